@@ -1,0 +1,28 @@
+cmake_minimum_required(VERSION 3.25)
+project(braid VERSION 0.1.0 LANGUAGES CXX)
+
+option(BRAID_ENGINE "Build the folders that need LibTorch; without them, braid only downloads and inspects data" ON)
+option(BRAID_TESTS "Build the tests and benchmark programs" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2")
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+
+include(cmake/folders.cmake)
+find_package(PkgConfig REQUIRED)
+
+foreach(folder core)
+  add_subdirectory(src/${folder})
+endforeach()
+
+if(BRAID_TESTS)
+  find_package(GTest REQUIRED)
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <stdexcept>
+#include <utility>
+
+#include <fmt/format.h>
+
+namespace braid {
+
+// The user can fix it by changing a file or a setting. The program exits with status 2.
+class InputError : public std::runtime_error {
+ public:
+  template <typename... Args>
+  explicit InputError(fmt::format_string<Args...> format, Args&&... args)
+      : std::runtime_error(fmt::format(format, std::forward<Args>(args)...)) {}
+};
+
+// The input was sound and the work failed: a full disk, a lost connection, a diverged run. Status 1.
+class RunError : public std::runtime_error {
+ public:
+  template <typename... Args>
+  explicit RunError(fmt::format_string<Args...> format, Args&&... args)
+      : std::runtime_error(fmt::format(format, std::forward<Args>(args)...)) {}
+};
+
+// A broken promise between two parts of Braid, which no input should reach.
+inline void expect(bool condition, const char* promise) {
+  if (!condition) throw std::logic_error(fmt::format("internal error: expected that {}", promise));
+}
+
+}  // namespace braid

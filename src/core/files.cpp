@@ -1,0 +1,106 @@
+#include "core/files.h"
+
+#include <array>
+#include <cerrno>
+#include <cstring>
+#include <utility>
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "core/error.h"
+
+namespace braid {
+namespace {
+
+int open_flags(File::Mode mode) {
+  if (mode == File::Mode::read) return O_RDONLY;
+  return O_WRONLY | O_CREAT | (mode == File::Mode::append ? O_APPEND : O_TRUNC);
+}
+
+}  // namespace
+
+File::File(Path path, Mode mode)
+    : path_(std::move(path)), descriptor_(open(path_.c_str(), open_flags(mode) | O_CLOEXEC, 0666)) {
+  if (descriptor_ >= 0) return;
+  if (mode == Mode::read) throw InputError("{}: cannot be read: {}", path_, std::strerror(errno));
+  throw RunError("{}: cannot be written: {}", path_, std::strerror(errno));
+}
+
+File::File(File&& other) noexcept : path_(std::move(other.path_)), descriptor_(std::exchange(other.descriptor_, -1)) {}
+
+File::~File() {
+  if (descriptor_ >= 0) close(descriptor_);
+}
+
+int64_t File::size() const {
+  struct stat status{};
+  if (fstat(descriptor_, &status) != 0) throw InputError("{}: cannot be read: {}", path_, std::strerror(errno));
+  return status.st_size;
+}
+
+void File::read_at(int64_t offset, void* into, int64_t count) const {
+  for (int64_t done = 0; done < count;) {
+    const ssize_t got =
+        TEMP_FAILURE_RETRY(pread(descriptor_, static_cast<char*>(into) + done, count - done, offset + done));
+    if (got < 0) throw InputError("{}: cannot be read: {}", path_, std::strerror(errno));
+    if (got == 0) throw InputError("{}: ends at byte {}, and {} were expected", path_, offset + done, offset + count);
+    done += got;
+  }
+}
+
+std::string File::read_rest() {
+  std::string contents;
+  contents.reserve(size());
+  std::array<char, 1 << 16> chunk{};
+  while (const ssize_t got = TEMP_FAILURE_RETRY(read(descriptor_, chunk.data(), chunk.size()))) {
+    if (got < 0) throw InputError("{}: cannot be read: {}", path_, std::strerror(errno));
+    contents.append(chunk.data(), got);
+  }
+  return contents;
+}
+
+void File::write(std::string_view data) {
+  while (!data.empty()) {
+    const ssize_t put = TEMP_FAILURE_RETRY(::write(descriptor_, data.data(), data.size()));
+    if (put < 0) throw RunError("{}: cannot be written: {}", path_, std::strerror(errno));
+    data.remove_prefix(put);
+  }
+}
+
+void File::sync() {
+  // EINVAL: this file system has nothing to sync, as with folders on some network mounts.
+  if (fsync(descriptor_) != 0 && errno != EINVAL) {
+    throw RunError("{}: cannot be written: {}", path_, std::strerror(errno));
+  }
+}
+
+bool File::lock(bool wait) {
+  if (TEMP_FAILURE_RETRY(flock(descriptor_, LOCK_EX | (wait ? 0 : LOCK_NB))) == 0) return true;
+  if (errno == EWOULDBLOCK) return false;
+  throw RunError("{}: cannot be locked: {}", path_, std::strerror(errno));
+}
+
+std::string read_file(const Path& path) {
+  return File(path, File::Mode::read).read_rest();
+}
+
+void write_file_atomically(const Path& path, std::string_view contents) {
+  File file(partial_path(path), File::Mode::create);
+  file.write(contents);
+  file.sync();
+  commit_rename(file.path(), path);
+}
+
+Path partial_path(const Path& path) {
+  return path.native() + ".partial";
+}
+
+void commit_rename(const Path& from, const Path& to) {
+  std::filesystem::rename(from, to);
+  File(std::filesystem::absolute(to).parent_path(), File::Mode::read).sync();
+}
+
+}  // namespace braid

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+#include <fmt/format.h>
+
+namespace braid {
+
+using Path = std::filesystem::path;
+
+// An open file. Failing to open or read one is an InputError, failing to write one a RunError; both name it.
+class File {
+ public:
+  enum class Mode { read, create, append };
+
+  File(Path path, Mode mode);
+  File(File&& other) noexcept;
+  File& operator=(File&&) = delete;
+  ~File();
+
+  const Path& path() const { return path_; }
+  int64_t size() const;
+  void read_at(int64_t offset, void* into, int64_t count) const;
+  std::string read_rest();
+  void write(std::string_view data);
+  void sync();
+
+  // An exclusive lock that ends with this object or its process. Without `wait`, false if another holds it.
+  bool lock(bool wait);
+
+ private:
+  Path path_;
+  int descriptor_;
+};
+
+std::string read_file(const Path& path);
+
+// After a crash at any moment, `path` holds its old contents or all of the new.
+void write_file_atomically(const Path& path, std::string_view contents);
+
+// Where a file or folder is written before commit_rename gives it its name.
+Path partial_path(const Path& path);
+
+// Renames a file or folder whose contents are already synced, and makes the new name survive a power cut.
+void commit_rename(const Path& from, const Path& to);
+
+}  // namespace braid
+
+// fmt/std.h has this too, but costs a second in every file that includes it.
+template <>
+struct fmt::formatter<braid::Path> : fmt::formatter<std::string_view> {
+  auto format(const braid::Path& path, fmt::format_context& context) const {
+    return fmt::formatter<std::string_view>::format(path.native(), context);
+  }
+};

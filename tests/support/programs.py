@@ -1,0 +1,55 @@
+"""Runs the programs that the build made."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("BRAID_BUILD_DIR", ROOT / "build"))
+BRAID = BUILD / "bin" / "braid"
+REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def command(*arguments, **options):
+    """command("data", max_length=8, json=True) is `braid data --max-length 8 --json true`. None leaves an option out."""
+    words = [str(BRAID), *map(str, arguments)]
+    for name, value in options.items():
+        for item in value if isinstance(value, list) else [value]:
+            if item is not None:
+                text = json.dumps(item) if isinstance(item, bool | dict) else str(item)
+                words += ["--" + name.replace("_", "-"), text]
+    return words
+
+
+def braid(*arguments, status=0, env=None, cwd=None, **options):
+    """Runs braid and checks its exit status. `env` adds to the environment, and a None in it removes a variable."""
+    environment = {name: str(value) for name, value in (os.environ | (env or {})).items() if value is not None}
+    words = command(*arguments, **options)
+    result = subprocess.run(words, capture_output=True, text=True, env=environment, cwd=cwd, timeout=900)
+    assert result.returncode == status, f"{' '.join(words)}\n{result.stderr}"
+    return result
+
+
+def refusal(*arguments, **options):
+    """The message of a command that must be refused as bad input."""
+    return braid(*arguments, status=2, **options).stderr
+
+
+def probe(name, requests, *arguments):
+    """Sends a probe program one JSON request a line, and returns its JSON answers."""
+    lines = "".join(json.dumps(request) + "\n" for request in requests)
+    result = subprocess.run(
+        [BUILD / "tests" / name, *arguments], input=lines, capture_output=True, text=True, timeout=300
+    )
+    assert result.returncode == 0, result.stderr
+    return json_lines(result.stdout)
+
+
+def json_lines(text):
+    return [json.loads(line) for line in text.split("\n") if line]
+
+
+def write_rows(path, rows):
+    path.write_text("".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows))
+    return path

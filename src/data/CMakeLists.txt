@@ -1,0 +1,1 @@
+braid_folder(data USES text hub)

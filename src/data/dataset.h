@@ -1,0 +1,75 @@
+#pragma once
+
+#include <cstdint>
+#include <set>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/files.h"
+
+namespace braid {
+
+struct TextFormat;
+
+constexpr int32_t kNoLabel = -100;
+
+// One row as the model sees it. Labels are unshifted: labels[i] is predicted from the tokens before i, so labels[0]
+// is never trained.
+struct Sample {
+  std::span<const int32_t> tokens;
+  std::span<const int32_t> labels;
+
+  int64_t label_count() const;  // not counting labels[0]
+};
+
+// Tokenized rows in file order. Each has at least one label.
+class Dataset {
+ public:
+  void add(Sample sample, std::string origin);
+
+  int64_t size() const { return static_cast<int64_t>(origins_.size()); }
+  Sample operator[](int64_t index) const;
+  const std::string& origin(int64_t index) const { return origins_[index]; }  // FILE:LINE
+
+  // Changes when any token, label or row boundary does.
+  std::string fingerprint() const;
+
+ private:
+  std::vector<int32_t> tokens_;
+  std::vector<int32_t> labels_;
+  std::vector<int64_t> starts_{0};
+  std::vector<std::string> origins_;
+};
+
+enum class TrainOn { assistant, last, all };
+
+struct DataRequest {
+  std::vector<std::string> files;
+  int64_t max_length = 0;
+  int64_t max_samples = 0;  // rows to read; 0 for all
+  int64_t vocab_size = 0;   // the model's: a larger id is a bad row
+  TrainOn train_on = TrainOn::assistant;
+};
+
+struct DataReport {
+  int64_t rows_read = 0;
+  int64_t rows_truncated = 0;
+  int64_t rows_without_labels = 0;  // dropped
+  int64_t turns_with_reasoning_removed = 0;
+  std::set<int32_t> stop_ids;  // the tokens that trained answers end with
+
+  // A line or two with every count, for the user.
+  std::string summary(const Dataset& dataset) const;
+};
+
+struct LoadedData {
+  Dataset dataset;
+  DataReport report;
+};
+
+// `text` is null for a model with no tokenizer.json, which can take pre-tokenized rows only. A bad row is an InputError
+// that names its file, line and field, and so is data that leaves no row to train on.
+LoadedData load_data(const DataRequest& request, const TextFormat* text);
+
+}  // namespace braid

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <ctime>
+#include <memory>
+#include <string>
+
+#include "core/json_fwd.h"
+
+namespace braid {
+
+// A Jinja chat template, rendered as transformers' apply_chat_template does. Safe to share between threads.
+class ChatTemplate {
+ public:
+  // `origin` names the template in errors. `variables` is an object of what every rendering sees, such as bos_token.
+  ChatTemplate(std::string source, std::string origin, const Json& variables, std::time_t now);
+  ChatTemplate(ChatTemplate&&) noexcept;
+  ~ChatTemplate();
+
+  const std::string& source() const;
+
+  // `tools` is an array or null. What the template raises, or cannot do, is an InputError with its line.
+  std::string render(const Json& messages, const Json& tools, bool add_generation_prompt) const;
+
+ private:
+  struct Compiled;
+  std::unique_ptr<const Compiled> compiled_;
+};
+
+}  // namespace braid

@@ -18,9 +18,10 @@ add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
 include(cmake/folders.cmake)
 find_package(PkgConfig REQUIRED)
 
-foreach(folder core)
+foreach(folder core config hub text data)
   add_subdirectory(src/${folder})
 endforeach()
+add_subdirectory(src/cli)
 
 if(BRAID_TESTS)
   find_package(GTest REQUIRED)

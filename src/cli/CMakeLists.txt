@@ -1,0 +1,5 @@
+find_package(CLI11 2.3 REQUIRED)
+add_executable(braid main.cpp arguments.cpp data.cpp download.cpp)
+target_link_libraries(braid PRIVATE braid_data CLI11::CLI11)
+target_compile_definitions(braid PRIVATE BRAID_VERSION="${PROJECT_VERSION}")
+set_target_properties(braid PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "cli/commands.h"
+
+namespace braid::cli {
+
+struct CommandEntry {
+  std::string_view name;
+  Command command;
+  std::string_view summary;
+  ExitStatus (*run)(const Settings&);
+};
+
+// The settings from the words after the command's name, and from the YAML file that they name. Nothing if they asked
+// for help, which has then been printed.
+std::optional<Settings> parse_arguments(const CommandEntry& entry, std::span<const std::string> words);
+
+}  // namespace braid::cli

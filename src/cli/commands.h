@@ -1,0 +1,16 @@
+#pragma once
+
+#include "config/settings.h"
+
+namespace braid::cli {
+
+enum ExitStatus { kDone = 0, kFailed = 1, kBadInput = 2, kStoppedAndSaved = 75 };
+
+ExitStatus train(const Settings& settings);
+ExitStatus eval(const Settings& settings);
+ExitStatus generate(const Settings& settings);
+ExitStatus data(const Settings& settings);
+ExitStatus merge(const Settings& settings);
+ExitStatus download(const Settings& settings);
+
+}  // namespace braid::cli

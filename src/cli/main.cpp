@@ -1,0 +1,75 @@
+#include <algorithm>
+#include <array>
+#include <csignal>
+#include <cstdio>
+#include <cstring>
+
+#include "cli/arguments.h"
+#include "config/reference.h"
+#include "core/error.h"
+#include "core/log.h"
+#include "core/suggest.h"
+
+namespace braid::cli {
+namespace {
+
+constexpr std::array kCommands{
+#ifdef BRAID_ENGINE
+    CommandEntry{"train", kTrain, "Fine-tune a model, or resume doing so", train},
+    CommandEntry{"eval", kEval, "Measure a model's loss and perplexity on a data file", eval},
+    CommandEntry{"generate", kGenerate, "Answer a prompt", generate},
+    CommandEntry{"merge", kMerge, "Fold an adapter into its base model", merge},
+#endif
+    CommandEntry{"data", kData, "Show rows as the model will see them, with the trained tokens marked", data},
+    CommandEntry{"download", kDownload, "Fill the Hugging Face cache, for machines with no network", download},
+};
+
+std::string usage() {
+  std::string text = "Braid fine-tunes Hugging Face language models.\n\nusage: braid COMMAND [OPTIONS]\n\n";
+  for (const CommandEntry& entry : kCommands) text += fmt::format("  {:<10}{}\n", entry.name, entry.summary);
+  return text + "  options   Print the reference of all options\n\nbraid COMMAND --help lists a command's own.\n";
+}
+
+ExitStatus run(const std::vector<std::string>& words) {
+  if (words.empty()) throw InputError("no command given\n\n{}", usage());
+  const std::string& name = words[0];
+  if (name == "--help" || name == "-h" || name == "help") {
+    fmt::print("{}", usage());
+  } else if (name == "--version") {
+    fmt::print("braid {}\n", BRAID_VERSION);
+  } else if (name == "options") {
+    fmt::print("{}", reference_page());
+  } else if (const auto* entry = std::ranges::find(kCommands, name, &CommandEntry::name); entry != kCommands.end()) {
+    if (const auto settings = parse_arguments(*entry, std::span(words).subspan(1))) return entry->run(*settings);
+  } else {
+    std::vector<std::string> names;
+    std::ranges::transform(kCommands, std::back_inserter(names),
+                           [](const auto& known) { return std::string(known.name); });
+    throw InputError("no such command as '{}'; the nearest is {}", name, nearest_name(name, names));
+  }
+  return kDone;
+}
+
+ExitStatus report(const std::exception& error, ExitStatus status) {
+  log::status("");
+  log::note("braid: {}", error.what());
+  return status;
+}
+
+}  // namespace
+}  // namespace braid::cli
+
+int main(int argc, char** argv) {
+  using namespace braid::cli;
+  // A write past a file size limit should fail with a message, as one to a full disk does.
+  std::signal(SIGXFSZ, SIG_IGN);
+  try {
+    const ExitStatus status = run({argv + 1, argv + argc});
+    if (std::fflush(stdout) != 0) throw braid::RunError("cannot write standard output: {}", std::strerror(errno));
+    return status;
+  } catch (const braid::InputError& error) {
+    return report(error, kBadInput);
+  } catch (const std::exception& error) {
+    return report(error, kFailed);
+  }
+}

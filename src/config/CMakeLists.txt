@@ -1,0 +1,2 @@
+find_package(yaml-cpp 0.8 REQUIRED)
+braid_folder(config USES core PRIVATE yaml-cpp::yaml-cpp)

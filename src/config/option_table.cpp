@@ -1,0 +1,188 @@
+#include "config/option_table.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "core/suggest.h"
+
+namespace braid {
+namespace {
+
+constexpr unsigned kRunsModel = kTrain | kEval | kGenerate;
+constexpr unsigned kReadsData = kTrain | kEval | kData;
+constexpr unsigned kOpensModel = kRunsModel | kData | kMerge;
+
+Allowed at_least(double least) {
+  return {.least = least};
+}
+Allowed share() {
+  return {.below = 1};
+}
+Allowed one_of(std::vector<std::string> choices) {
+  return {.choices = std::move(choices)};
+}
+
+#define OPTION(name, ...)              \
+  Option {                             \
+    #name, &Options::name, __VA_ARGS__ \
+  }
+
+std::vector<Option> job_options() {
+  return {
+      OPTION(model, kOpensModel | kDownload, "A model or an adapter: a folder or a hub name"),
+      OPTION(base_model, kOpensModel | kDownload, "For an adapter: its base, in place of the one that it records"),
+      OPTION(model_revision, kOpensModel | kDownload, "A branch, tag or commit on the hub, in place of main"),
+      OPTION(model_overrides, kOpensModel, "A JSON object whose fields replace those of the model's config"),
+      OPTION(init, kRunsModel, "Where the weights come from; random needs only a config",
+             one_of({"pretrained", "random"})),
+      OPTION(task, kTrain, "What to train for", one_of({"sft"})),
+      OPTION(output_dir, kTrain | kMerge, "The folder for the result"),
+      OPTION(seed, kRunsModel, "Decides the order of rows, random weights, dropout and sampling", {.below = 0x1p53}),
+  };
+}
+
+std::vector<Option> data_options() {
+  return {
+      OPTION(data, kReadsData, "A JSONL or JSON file of rows; repeat it for several"),
+      OPTION(max_samples, kReadsData, "Read only this many rows", at_least(1)),
+      OPTION(max_length, kReadsData, "Rows are cut to this many tokens", at_least(2)),
+      OPTION(shuffle, kTrain, "Take rows in a new order each epoch; false keeps file order"),
+      OPTION(train_on, kReadsData, "Train on every answer, the last answer, or all tokens",
+             one_of({"assistant", "last", "all"})),
+      OPTION(chat_template, kReadsData | kGenerate, "A Jinja file, in place of the model's chat template"),
+  };
+}
+
+std::vector<Option> optimisation_options() {
+  return {
+      OPTION(global_batch_size, kTrain, "Rows in an optimizer step; 8 unless the next two say otherwise", at_least(1)),
+      OPTION(per_device_train_batch_size, kTrain, "With the next, another way to say global_batch_size: their product",
+             at_least(1)),
+      OPTION(gradient_accumulation_steps, kTrain, "See per_device_train_batch_size", at_least(1)),
+      OPTION(num_train_epochs, kTrain, "Passes over the data; may be a fraction", at_least(1e-9)),
+      OPTION(max_steps, kTrain, "Optimizer steps, in place of num_train_epochs", at_least(1)),
+      OPTION(learning_rate, kTrain, "The peak rate; 2e-5, or 2e-4 for an adapter"),
+      OPTION(lr_scheduler_type, kTrain, "How the rate changes after warm-up",
+             one_of({"linear", "cosine", "constant", "constant_with_warmup", "inverse_sqrt"})),
+      OPTION(warmup_steps, kTrain, "Steps over which the rate rises from 0; under 1, a share of all steps"),
+      OPTION(warmup_ratio, kTrain, "Another way to say warmup_steps, as a share", {.below = 1 + 1e-9}),
+      OPTION(weight_decay, kTrain, "AdamW's decay, for everything but biases and norms"),
+      OPTION(max_grad_norm, kTrain, "Gradients are scaled down to this norm; 0 turns clipping off"),
+      OPTION(adam_beta1, kTrain, "Decay of AdamW's first moment", share()),
+      OPTION(adam_beta2, kTrain, "Decay of AdamW's second moment", share()),
+      OPTION(adam_epsilon, kTrain, "Added to AdamW's denominator", at_least(1e-30)),
+  };
+}
+
+std::vector<Option> evaluation_options() {
+  return {
+      OPTION(eval_data, kTrain, "Rows to evaluate on; repeat it for several files"),
+      OPTION(val_split, kTrain, "The share of data to hold out for evaluation, in place of eval_data", share()),
+      OPTION(eval_steps, kTrain, "Steps between evaluations, or epoch; the last step always has one"),
+      OPTION(load_best_model_at_end, kTrain, "Export the step with the lowest evaluation loss"),
+      OPTION(early_stopping_patience, kTrain, "Stop after this many evaluations in a row with no new best",
+             at_least(1)),
+  };
+}
+
+std::vector<Option> adapter_options() {
+  return {
+      OPTION(lora_r, kTrain, "LoRA's rank; 0 trains everything", {.below = 65536}),
+      OPTION(lora_alpha, kTrain, "An adapter's output is scaled by lora_alpha / lora_r; twice the rank if unset",
+             at_least(1e-9)),
+      OPTION(lora_dropout, kTrain, "Dropout on an adapter's input", share()),
+      OPTION(lora_target_modules, kTrain,
+             "Endings of the layers' names, such as q_proj; all linear layers but the head if unset"),
+      OPTION(modules_to_save, kTrain, "Modules to train whole beside the adapter, such as embed_tokens"),
+      OPTION(use_rslora, kTrain, "Scale by lora_alpha / sqrt(lora_r)"),
+  };
+}
+
+std::vector<Option> hardware_options() {
+  return {
+      OPTION(device, kRunsModel, "cpu, cuda, cuda:1 or any device that this LibTorch has; auto prefers an accelerator"),
+      OPTION(precision, kRunsModel, "The type that layers compute in", one_of({"auto", "fp32"})),
+      OPTION(kernels, kRunsModel, "Fused kernels where the device has them, or plain ATen everywhere",
+             one_of({"auto", "portable"})),
+      OPTION(threads, kRunsModel, "CPU threads; one a core if unset", {.least = 1, .below = 4097}),
+  };
+}
+
+std::vector<Option> layout_options() {
+  return {
+      OPTION(micro_batch_tokens, kTrain | kEval,
+             "Tokens computed at once, which changes memory and speed only; 1,024 on CPU and 4,096 elsewhere if unset",
+             at_least(1)),
+  };
+}
+
+std::vector<Option> saving_options() {
+  return {
+      OPTION(save_steps, kTrain, "Steps between checkpoints, or epoch; 0 saves only when the run is interrupted"),
+      OPTION(save_total_limit, kTrain, "Checkpoints to keep, beside the best; 0 keeps all"),
+      OPTION(save_dtype, kTrain | kMerge, "The type of the exported weights; auto is the precision, so nothing is lost",
+             one_of({"auto", "fp32", "bf16"})),
+      OPTION(resume, kTrain, "auto (the newest checkpoint in output_dir), never, or a checkpoint's folder"),
+      OPTION(overwrite_output_dir, kTrain | kMerge, "Replace another run or model in output_dir"),
+  };
+}
+
+std::vector<Option> generation_options() {
+  return {
+      OPTION(prompt, kGenerate, "One user turn"),
+      OPTION(raw_prompt, kGenerate, "Continue the prompt as plain text, with no chat template"),
+      OPTION(max_tokens, kGenerate, "The longest answer", at_least(1)),
+      OPTION(temperature, kGenerate, "0 takes the likeliest token each time"),
+  };
+}
+
+std::vector<Option> output_options() {
+  return {
+      OPTION(json, kEval | kData, "Print JSON and nothing else"),
+      OPTION(per_row, kEval, "Print each row's loss too"),
+  };
+}
+
+#undef OPTION
+
+}  // namespace
+
+std::string Option::flag() const {
+  std::string text = fmt::format("--{}", name);
+  std::ranges::replace(text, '_', '-');
+  return text;
+}
+
+std::span<const OptionArea> option_table() {
+  static const std::vector<OptionArea> table{
+      {"Job", true, job_options()},
+      {"Data", true, data_options()},
+      {"Optimisation", true, optimisation_options()},
+      {"Evaluation", false, evaluation_options()},
+      {"Adapters", true, adapter_options()},
+      {"Hardware", false, hardware_options()},
+      {"Layout", false, layout_options()},
+      {"Saving", false, saving_options()},
+      {"Generation", false, generation_options()},
+      {"Output", false, output_options()},
+  };
+  return table;
+}
+
+const Option& find_option(std::string_view name, Command command, std::string_view origin) {
+  std::string key(name);
+  std::ranges::replace(key, '-', '_');
+  std::vector<std::string> names;
+  for (const OptionArea& area : option_table()) {
+    for (const Option& option : area.options) {
+      const bool applies = (option.commands & command) != 0;
+      if (option.name == key && applies) return option;
+      if (option.name == key) throw InputError("{}: {} has no effect on this command", origin, key);
+      if (applies) names.emplace_back(option.name);
+    }
+  }
+  const Option& nearest = find_option(nearest_name(key, names), command, origin);
+  throw InputError("{}: no such option; the nearest is {} ({})", origin, nearest.name, nearest.flag());
+}
+
+}  // namespace braid

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <limits>
+#include <span>
+#include <string_view>
+#include <variant>
+
+#include "config/options.h"
+
+namespace braid {
+
+enum Command : unsigned {
+  kTrain = 1 << 0,
+  kEval = 1 << 1,
+  kGenerate = 1 << 2,
+  kData = 1 << 3,
+  kMerge = 1 << 4,
+  kDownload = 1 << 5,
+};
+
+template <typename... Types>
+using MemberOfOptions = std::variant<Types Options::*...>;
+using OptionField = MemberOfOptions<bool, int64_t, double, std::string, std::optional<int64_t>, std::optional<double>,
+                                    std::optional<std::string>, std::vector<std::string>, JsonText, Interval>;
+
+// What a value must be beyond its type.
+struct Allowed {
+  double least = 0;
+  double below = std::numeric_limits<int32_t>::max();
+  std::vector<std::string> choices{};
+};
+
+// One row of the table, from which come the flag, the YAML key, the help and the reference page.
+struct Option {
+  std::string_view name;
+  OptionField field;
+  unsigned commands;
+  std::string_view help;
+  Allowed allowed{};
+
+  bool is_switch() const { return std::holds_alternative<bool Options::*>(field); }
+  bool is_list() const { return std::holds_alternative<std::vector<std::string> Options::*>(field); }
+  std::string flag() const;  // --max-length
+};
+
+struct OptionArea {
+  std::string_view name;
+  bool decides_result;  // so a run cannot be resumed with other values
+  std::vector<Option> options;
+};
+
+std::span<const OptionArea> option_table();
+
+// Takes max_length or max-length. A name that `command` does not have is an InputError that starts with `origin`.
+const Option& find_option(std::string_view name, Command command, std::string_view origin);
+
+}  // namespace braid

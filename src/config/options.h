@@ -1,0 +1,90 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace braid {
+
+// A JSON object, as text.
+struct JsonText {
+  std::string text;
+};
+
+// A number of steps, or each epoch. Zero steps is never.
+struct Interval {
+  int64_t steps = 0;
+  bool each_epoch = false;
+};
+
+// Every setting of every command, at its default. The option table gives each its name, help and range. An empty
+// optional is filled in by a rule that the help states.
+struct Options {
+  std::string model;
+  std::string base_model;
+  std::string model_revision;
+  JsonText model_overrides;
+  std::string init = "pretrained";
+  std::string task = "sft";
+  std::string output_dir;
+  int64_t seed = 42;
+
+  std::vector<std::string> data;
+  std::optional<int64_t> max_samples;
+  int64_t max_length = 2048;
+  bool shuffle = true;
+  std::string train_on = "assistant";
+  std::string chat_template;
+
+  std::optional<int64_t> global_batch_size;
+  std::optional<int64_t> per_device_train_batch_size;
+  std::optional<int64_t> gradient_accumulation_steps;
+  double num_train_epochs = 3;
+  std::optional<int64_t> max_steps;
+  std::optional<double> learning_rate;
+  std::string lr_scheduler_type = "linear";
+  std::optional<double> warmup_steps;
+  std::optional<double> warmup_ratio;
+  double weight_decay = 0;
+  double max_grad_norm = 1;
+  double adam_beta1 = 0.9;
+  double adam_beta2 = 0.999;
+  double adam_epsilon = 1e-8;
+
+  std::vector<std::string> eval_data;
+  double val_split = 0;
+  Interval eval_steps{.each_epoch = true};
+  bool load_best_model_at_end = false;
+  std::optional<int64_t> early_stopping_patience;
+
+  int64_t lora_r = 0;
+  std::optional<double> lora_alpha;
+  double lora_dropout = 0;
+  std::vector<std::string> lora_target_modules;
+  std::vector<std::string> modules_to_save;
+  bool use_rslora = false;
+
+  std::string device = "auto";
+  std::string precision = "auto";
+  std::string kernels = "auto";
+  std::optional<int64_t> threads;
+
+  std::optional<int64_t> micro_batch_tokens;
+
+  Interval save_steps{.steps = 100};
+  int64_t save_total_limit = 2;
+  std::string save_dtype = "auto";
+  std::string resume = "auto";
+  bool overwrite_output_dir = false;
+
+  std::optional<std::string> prompt;
+  bool raw_prompt = false;
+  int64_t max_tokens = 256;
+  double temperature = 0;
+
+  bool json = false;
+  bool per_row = false;
+};
+
+}  // namespace braid

@@ -1,0 +1,128 @@
+#include "config/settings.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+
+#include <fmt/ranges.h>
+
+#include "core/error.h"
+#include "core/json.h"
+
+namespace braid {
+namespace {
+
+std::string lower(std::string text) {
+  std::ranges::transform(text, text.begin(), [](unsigned char c) { return std::tolower(c); });
+  return text;
+}
+
+// Turns the words of one flag or YAML value into a field of Options.
+struct ValueReader {
+  const Option& option;
+  const std::vector<std::string>& words;
+  const std::string& source;
+
+  const std::string& word() const { return words.back(); }
+
+  [[noreturn]] void refuse(std::string_view expected) const {
+    throw InputError("{}: {} must be {}, not '{}'", source, option.name, expected, word());
+  }
+
+  double number(std::string_view kind) const {
+    double value = 0;
+    const char* end = word().data() + word().size();
+    const auto [stop, error] = std::from_chars(word().data(), end, value);
+    if (error != std::errc() || stop != end || !std::isfinite(value)) refuse(kind);
+    if (value < option.allowed.least) refuse(fmt::format("at least {:g}", option.allowed.least));
+    if (value >= option.allowed.below) refuse(fmt::format("below {:.6g}", option.allowed.below));
+    return value;
+  }
+
+  // Through a double, because configs write 1e3.
+  int64_t whole_number(std::string_view kind) const {
+    const double value = number(kind);
+    if (value != std::floor(value)) refuse(kind);
+    return static_cast<int64_t>(value);
+  }
+
+  void read(double& value) const { value = number("a number"); }
+  void read(int64_t& value) const { value = whole_number("a whole number"); }
+  void read(std::vector<std::string>& value) const { value = words; }
+
+  void read(bool& value) const {
+    const std::string text = lower(word());
+    value = text == "true" || text == "yes" || text == "on";
+    if (!value && text != "false" && text != "no" && text != "off") refuse("true or false");
+  }
+
+  void read(std::string& value) const {
+    const std::vector<std::string>& choices = option.allowed.choices;
+    value = choices.empty() ? word() : lower(word());
+    if (!choices.empty() && std::ranges::find(choices, value) == choices.end()) {
+      refuse(fmt::format("{}", fmt::join(choices, " or ")));
+    }
+  }
+
+  void read(JsonText& value) const {
+    if (!parse_json(word(), source).is_object()) refuse("a JSON object");
+    value.text = word();
+  }
+
+  void read(Interval& value) const {
+    value = lower(word()) == "epoch" ? Interval{.each_epoch = true} : Interval{whole_number("a whole number or epoch")};
+  }
+
+  template <typename Number>
+  void read(std::optional<Number>& value) const {
+    if (std::is_arithmetic_v<Number> && lower(word()) == "auto") return value.reset();
+    read(value.emplace());
+  }
+};
+
+struct ValueWriter {
+  Json operator()(const JsonText& value) const { return value.text.empty() ? Json() : Json::parse(value.text); }
+  Json operator()(const Interval& value) const { return value.each_epoch ? Json("epoch") : Json(value.steps); }
+  Json operator()(const std::string& value) const { return value.empty() ? Json() : Json(value); }
+  template <typename Value>
+  Json operator()(const std::optional<Value>& value) const {
+    return value ? Json(*value) : Json();
+  }
+  template <typename Value>
+  Json operator()(const Value& value) const {
+    return value;
+  }
+};
+
+}  // namespace
+
+void Settings::set(const Option& option, const std::vector<std::string>& words, const std::string& source) {
+  const bool takes_empty = std::holds_alternative<std::optional<std::string> Options::*>(option.field);
+  if (!takes_empty && std::ranges::any_of(words, &std::string::empty)) {
+    throw InputError("{}: {} has an empty value", source, option.name);
+  }
+  std::visit([&](auto field) { ValueReader{option, words, source}.read(options_.*field); }, option.field);
+  sources_.insert_or_assign(std::string(option.name), source);
+}
+
+void Settings::require(std::string_view name) const {
+  if (is_set(name)) return;
+  const Option& option = find_option(name, command_, name);
+  throw InputError("{} is required ({}: {})", name, option.flag(), option.help);
+}
+
+Json option_value(const Options& options, const Option& option) {
+  return std::visit([&](auto field) { return ValueWriter{}(options.*field); }, option.field);
+}
+
+Json options_to_json(const Options& options, Command command) {
+  Json values = Json::object();
+  for (const OptionArea& area : option_table()) {
+    for (const Option& option : area.options) {
+      if ((option.commands & command) != 0) values[option.name] = option_value(options, option);
+    }
+  }
+  return values;
+}
+
+}  // namespace braid

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <map>
+
+#include "config/option_table.h"
+#include "core/files.h"
+#include "core/json_fwd.h"
+
+namespace braid {
+
+// The options of one command, and where the user set each.
+class Settings {
+ public:
+  explicit Settings(Command command) : command_(command) {}
+
+  Command command() const { return command_; }
+  const Options& options() const { return options_; }
+
+  // `words` has one element unless the option is a list. A later call replaces an earlier one.
+  void set(const Option& option, const std::vector<std::string>& words, const std::string& source);
+
+  bool is_set(std::string_view name) const { return sources_.contains(name); }
+  const std::map<std::string, std::string, std::less<>>& sources() const { return sources_; }
+
+  // An InputError unless the user set it.
+  void require(std::string_view name) const;
+
+ private:
+  Command command_;
+  Options options_;
+  std::map<std::string, std::string, std::less<>> sources_;
+};
+
+Json option_value(const Options& options, const Option& option);
+
+// Every option that `command` has, by name.
+Json options_to_json(const Options& options, Command command);
+
+}  // namespace braid

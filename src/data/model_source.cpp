@@ -1,0 +1,81 @@
+#include "data/model_source.h"
+
+#include "core/error.h"
+
+namespace braid {
+namespace {
+
+using std::filesystem::exists;
+
+bool holds_adapter(const Path& folder) {
+  if (!exists(folder / "adapter_config.json")) return false;
+  if (exists(folder / "model.safetensors") || exists(folder / "model.safetensors.index.json")) {
+    throw InputError("{} holds both a full model and an adapter. Which is meant? Move the other's files out", folder);
+  }
+  return true;
+}
+
+std::string text_member(const Json& object, std::string_view key) {
+  const Json* member = find_member(object, key);
+  return member != nullptr && member->is_string() ? member->get<std::string>() : "";
+}
+
+void find_base_of_adapter(ModelSource& source, const Options& options, hub::Files files) {
+  const Path config_path = source.adapter / "adapter_config.json";
+  const Json config = read_json_object(config_path);
+  const bool recorded = options.base_model.empty();
+  source.base_name = recorded ? text_member(config, "base_model_name_or_path") : options.base_model;
+  source.base_revision = recorded ? text_member(config, "revision") : "";
+  if (source.base_name.empty()) throw InputError("{}: names no base model; give one with --base-model", config_path);
+  try {
+    source.base = hub::model_folder(source.base_name, source.base_revision, files);
+  } catch (const InputError& error) {
+    throw InputError("{}\nThat is the base of the adapter {}; --base-model names another", error.what(),
+                     source.adapter);
+  }
+  if (holds_adapter(source.base)) throw InputError("{} is an adapter, so it cannot be another's base", source.base);
+}
+
+}  // namespace
+
+Path ModelSource::file(std::string_view name) const {
+  return !adapter.empty() && exists(adapter / name) ? adapter / name : base / name;
+}
+
+ModelSource find_model(const Options& options, hub::Files files) {
+  ModelSource source{.base_name = options.model, .base_revision = options.model_revision};
+  source.base = hub::model_folder(options.model, options.model_revision, files);
+  if (holds_adapter(source.base)) {
+    source.adapter = source.base;
+    find_base_of_adapter(source, options, files);
+  } else if (!options.base_model.empty()) {
+    throw InputError("base_model is for adapters, and {} has no adapter_config.json", source.base);
+  }
+  if (std::filesystem::is_directory(source.base_name)) {
+    source.base_name = std::filesystem::absolute(source.base_name).lexically_normal();
+  }
+  source.config = read_json_object(source.base / "config.json");
+  if (!options.model_overrides.text.empty()) source.config.update(Json::parse(options.model_overrides.text));
+  return source;
+}
+
+std::optional<TextFormat> find_text_format(const ModelSource& source, const Options& options, std::time_t now) {
+  if (!exists(source.file("tokenizer.json")) && options.chat_template.empty()) return std::nullopt;
+  return load_text_format(source.tokenizer_folder(), options.chat_template, now);
+}
+
+DataRequest data_request(const ModelSource& source, const Options& options) {
+  const Json* vocab_size = find_member(source.config, "vocab_size");
+  if (vocab_size == nullptr || !vocab_size->is_number_integer()) {
+    throw InputError("{}: vocab_size must be a whole number", source.base / "config.json");
+  }
+  DataRequest request{.files = options.data,
+                      .max_length = options.max_length,
+                      .max_samples = options.max_samples.value_or(0),
+                      .vocab_size = vocab_size->get<int64_t>()};
+  if (options.train_on == "last") request.train_on = TrainOn::last;
+  if (options.train_on == "all") request.train_on = TrainOn::all;
+  return request;
+}
+
+}  // namespace braid

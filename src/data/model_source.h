@@ -1,0 +1,34 @@
+#pragma once
+
+#include <ctime>
+#include <optional>
+
+#include "config/options.h"
+#include "core/json.h"
+#include "data/dataset.h"
+#include "hub/hub.h"
+#include "text/text_format.h"
+
+namespace braid {
+
+// What `--model` names, once its files are on this machine.
+struct ModelSource {
+  std::string base_name;  // as an adapter should record it: a hub name or an absolute path
+  std::string base_revision;
+  Path base;
+  Path adapter;  // empty for a plain model
+  Json config;   // the base's, with the overrides applied
+
+  // The adapter's own copy of a tokenizer or generation file if it has one, else the base's, which may not exist.
+  Path file(std::string_view name) const;
+  Path tokenizer_folder() const { return file("tokenizer.json").parent_path(); }
+};
+
+ModelSource find_model(const Options& options, hub::Files files);
+
+// Nothing for a model with no tokenizer.json.
+std::optional<TextFormat> find_text_format(const ModelSource& source, const Options& options, std::time_t now);
+
+DataRequest data_request(const ModelSource& source, const Options& options);
+
+}  // namespace braid

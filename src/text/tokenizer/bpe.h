@@ -1,0 +1,51 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "text/tokenizer.h"
+#include "text/tokenizer/byte_alphabet.h"
+#include "text/tokenizer/part.h"
+#include "text/tokenizer/pre_tokenizer.h"
+#include "text/tokenizer/vocabulary.h"
+
+namespace braid::tokenizer {
+
+// Byte-pair encoding: a word starts as its characters, and neighbours merge in the order that training found them.
+class Bpe {
+ public:
+  explicit Bpe(const Part& model);
+
+  const Vocabulary& vocabulary() const { return vocabulary_; }
+
+  void encode(const Words& words, Encoding& encoding) const;
+
+ private:
+  struct Merge {
+    int32_t rank;
+    int32_t id;
+  };
+  struct Symbol;
+  struct Candidate;
+
+  void read_vocabulary(const Part& vocab);
+  void read_merges(const Part& merges);
+
+  void spell(std::string_view text, ByteRange word, std::vector<Symbol>& symbols) const;
+  bool spell_bytes(std::string_view text, ByteRange character, std::vector<Symbol>& symbols) const;
+  void merge(std::vector<Symbol>& symbols, std::vector<Candidate>& heap) const;
+
+  Vocabulary vocabulary_;
+  std::unordered_map<uint64_t, Merge> merges_;                   // by the two ids
+  std::array<std::optional<int32_t>, kLetterLimit> letter_ids_;  // spares byte-level text a hash for each byte
+  std::array<std::optional<int32_t>, 256> byte_ids_;             // <0x00> to <0xFF>, under byte_fallback
+  std::optional<int32_t> unknown_id_;
+  bool fuse_unknown_;
+  bool ignore_merges_;
+};
+
+}  // namespace braid::tokenizer

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "text/tokenizer/part.h"
+
+namespace braid::tokenizer {
+
+// Turns tokens, as the vocabulary spells them, back into text.
+class Decoder {
+ public:
+  using Tokens = std::vector<std::string>;
+  using Step = std::function<void(Tokens&)>;
+
+  explicit Decoder(const std::optional<Part>& part);
+
+  std::string decode(Tokens tokens) const;
+
+ private:
+  std::vector<Step> steps_;
+  std::string separator_;
+};
+
+}  // namespace braid::tokenizer

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string>
+
+#include "text/tokenizer/part.h"
+
+namespace braid::tokenizer {
+
+// SentencePiece's way of writing a space, as the pre-tokenizer and the decoder both describe it.
+struct Metaspace {
+  enum class Prepend { always, first, never };
+
+  std::string replacement;
+  Prepend prepend = Prepend::always;
+
+  explicit Metaspace(const Part& part) : replacement(part["replacement"].character()) {
+    const std::optional<Part> scheme = part.find("prepend_scheme");
+    if (!part.flag("add_prefix_space", true) || (scheme && scheme->text() == "never")) {
+      prepend = Prepend::never;
+    } else if (scheme && scheme->text() == "first") {
+      prepend = Prepend::first;
+    } else if (scheme && scheme->text() != "always") {
+      scheme->refuse("expected always, first or never, found " + scheme->text());
+    }
+  }
+};
+
+}  // namespace braid::tokenizer

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "text/tokenizer/aligned_text.h"
+#include "text/tokenizer/part.h"
+#include "text/tokenizer/regex.h"
+
+namespace braid::tokenizer {
+
+// Rewrites the text between added tokens, before it is cut into words.
+class Normalizer {
+ public:
+  using Step = std::function<AlignedText(const AlignedText&)>;
+
+  explicit Normalizer(const std::optional<Part>& part);
+
+  AlignedText normalize(std::string_view original, ByteRange range) const;
+
+ private:
+  std::vector<Step> steps_;
+};
+
+AlignedText replace_all(const AlignedText& input, const Regex& pattern, std::string_view content);
+
+}  // namespace braid::tokenizer

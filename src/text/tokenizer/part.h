@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <nlohmann/json_fwd.hpp>
+
+namespace braid::tokenizer {
+
+// A value inside tokenizer.json that knows where it stands, so that a refusal can name the file and the part.
+// It views a plain nlohmann::json: the ordered kind finds keys by linear search, and a vocabulary has 150,000.
+class Part {
+ public:
+  Part(const nlohmann::json& value, std::string_view file, std::string path = "");
+
+  const nlohmann::json& json() const { return *value_; }
+
+  std::optional<Part> find(std::string_view key) const;  // nothing where it is missing or null
+  Part operator[](std::string_view key) const;
+  std::vector<Part> items() const;
+
+  // This part, or what it holds under `key` if it is a Sequence, however those nest.
+  std::vector<Part> steps(std::string_view key) const;
+
+  const std::string& text() const;
+  const std::string& character() const;
+  const std::string& type() const { return (*this)["type"].text(); }
+  int32_t index() const;  // an id or a count
+  bool flag(std::string_view key, bool otherwise) const;
+
+  [[noreturn]] void refuse(std::string_view cause) const;
+  [[noreturn]] void refuse_type(std::string_view supported) const;
+
+ private:
+  const nlohmann::json* value_;
+  std::string_view file_;
+  std::string path_;
+};
+
+// Tables are indexed by id, so a file must not name a huge one. The largest vocabularies in use have 2^18 tokens.
+constexpr int32_t kIdLimit = 1 << 22;
+
+}  // namespace braid::tokenizer

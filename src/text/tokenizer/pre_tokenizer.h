@@ -1,0 +1,34 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "text/tokenizer/aligned_text.h"
+#include "text/tokenizer/part.h"
+
+namespace braid::tokenizer {
+
+// A text and the pieces of it that no token may span. None is empty.
+struct Words {
+  AlignedText source;
+  std::vector<ByteRange> ranges;
+};
+
+// Cuts normalised text into words, and respells them in the vocabulary's alphabet.
+class PreTokenizer {
+ public:
+  using Step = std::function<void(Words&)>;
+
+  explicit PreTokenizer(const std::optional<Part>& part);
+
+  // `range` must not be empty.
+  Words split(const AlignedText& text, ByteRange range) const;
+
+ private:
+  void add_steps(const Part& part);
+
+  std::vector<Step> steps_;
+};
+
+}  // namespace braid::tokenizer

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace braid::tokenizer {
+
+constexpr std::string_view kReplacementCharacter = "\uFFFD";
+
+struct Character {
+  int32_t code;  // negative where the bytes are not UTF-8
+  size_t size;
+};
+
+Character multibyte_character_at(std::string_view text, size_t at);
+
+inline Character character_at(std::string_view text, size_t at) {
+  const auto lead = static_cast<unsigned char>(text[at]);
+  return lead < 0x80 ? Character{lead, 1} : multibyte_character_at(text, at);
+}
+
+inline bool continues_character(char byte) {
+  return (static_cast<unsigned char>(byte) & 0xC0) == 0x80;
+}
+
+void append_character(std::string& text, int32_t code);
+
+// How many bytes at the start of `bytes` are UTF-8.
+size_t valid_length(std::string_view bytes);
+
+// One U+FFFD for each stray byte or unfinished character, as Rust and Python count them.
+std::string replace_invalid(std::string_view bytes);
+
+}  // namespace braid::tokenizer

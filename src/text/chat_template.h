@@ -12,11 +12,14 @@ namespace braid {
 class ChatTemplate {
  public:
   // `origin` names the template in errors. `variables` is an object of what every rendering sees, such as bos_token.
-  ChatTemplate(std::string source, std::string origin, const Json& variables, std::time_t now);
+  // Some models have a second template, `tool_use_source`, which then renders the conversations that come with tools.
+  ChatTemplate(std::string source, std::string origin, const Json& variables, std::time_t now,
+               std::string tool_use_source = {});
   ChatTemplate(ChatTemplate&&) noexcept;
   ~ChatTemplate();
 
   const std::string& source() const;
+  const std::string& tool_use_source() const;
 
   // `tools` is an array or null. What the template raises, or cannot do, is an InputError with its line.
   std::string render(const Json& messages, const Json& tools, bool add_generation_prompt) const;

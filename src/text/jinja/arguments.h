@@ -1,0 +1,47 @@
+#pragma once
+
+#include <array>
+#include <optional>
+#include <span>
+#include <string_view>
+
+#include "text/jinja/value.h"
+
+namespace braid::jinja {
+
+struct Parameter {
+  std::string_view name;
+  std::optional<Value> fallback;  // none makes the parameter required
+};
+
+// The arguments of one call.
+struct Arguments {
+  Items positional;
+  Entries named;
+
+  // Matches them to parameters as Python does: auto [width, first] = arguments.bind({{"width", 4}, {"first", false}}).
+  template <size_t N>
+  std::array<Value, N> bind(const Parameter (&parameters)[N]) const {
+    std::array<Value, N> values;
+    bind(parameters, values);
+    return values;
+  }
+
+  Value only(std::string_view name) const { return bind({{name}})[0]; }
+  void expect_none() const { bind({}, {}); }
+
+ private:
+  void bind(std::span<const Parameter> parameters, std::span<Value> values) const;
+};
+
+// Makes a filter or method of a function of its subject alone.
+template <Value (*function)(const Value&)>
+Value no_arguments(const Value& subject, const Arguments& arguments) {
+  arguments.expect_none();
+  return function(subject);
+}
+
+// Nothing for Python's None, which optional string parameters default to.
+std::optional<std::string_view> optional_text(const Value& value);
+
+}  // namespace braid::jinja

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "text/jinja/arguments.h"
+
+// What a template can call by name. Nothing here reaches outside the values that it is given.
+namespace braid::jinja {
+
+// `subject | name(arguments)` and `subject is name(arguments)`. An unknown name is an error only when it is reached,
+// as templates keep branches for inputs that they may never get.
+Value apply_filter(std::string_view name, const Value& subject, const Arguments& arguments);
+bool apply_test(std::string_view name, const Value& subject, const Arguments& arguments);
+
+// Nothing where Python's type has no such method.
+std::optional<Value> bind_method(const Value& object, const Value& name);
+
+// The global functions that need no evaluator.
+std::optional<Value> find_global(std::string_view name);
+
+// The entries of dict(...) and namespace(...).
+Entries make_entries(const Arguments& arguments);
+
+}  // namespace braid::jinja

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <stdexcept>
+#include <utility>
+
+#include <fmt/format.h>
+
+namespace braid::jinja {
+
+// A fault in a template. Code that sees only values throws it with no line, and the evaluator adds that.
+struct Error : std::runtime_error {
+  template <typename... Args>
+  explicit Error(fmt::format_string<Args...> format, Args&&... args)
+      : std::runtime_error(fmt::format(format, std::forward<Args>(args)...)) {}
+
+  Error at(int where) && {
+    line = where;
+    return std::move(*this);
+  }
+
+  int line = 0;
+};
+
+}  // namespace braid::jinja

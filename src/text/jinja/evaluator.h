@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string>
+
+#include "text/jinja/syntax.h"
+
+namespace braid::jinja {
+
+// Runs a template within the limits of limits.h. `variables` maps names to values. Any fault is an Error with its line.
+std::string render(const Body& body, const Entries& variables);
+
+}  // namespace braid::jinja

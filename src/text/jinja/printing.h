@@ -1,0 +1,30 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "text/jinja/arguments.h"
+
+// The ways in which Python turns a value into text.
+namespace braid::jinja {
+
+// str(value), appended or as a string value.
+void print(std::string& out, const Value& value);
+Value to_string(const Value& value);
+
+struct JsonStyle {
+  bool ascii_only = false;
+  bool sort_keys = false;
+  std::optional<std::string> indent;
+  std::string item_separator;
+  std::string key_separator;
+};
+
+// json.dumps(value).
+std::string to_json(const Value& value, const JsonStyle& style);
+
+// `pattern % values` with %s, %d and %r, and `pattern.format(...)` with no format specifications.
+std::string format_percent(std::string_view pattern, const Items& values);
+std::string format_braces(std::string_view pattern, const Arguments& arguments);
+
+}  // namespace braid::jinja

@@ -1,0 +1,101 @@
+#include "text/text_format.h"
+
+#include "core/error.h"
+#include "core/json.h"
+
+namespace braid {
+namespace {
+
+Json read_if_present(const Path& path) {
+  return std::filesystem::exists(path) ? read_json_object(path) : Json::object();
+}
+
+// A token is written as a string, or as an AddedToken object. Flags such as add_bos_token are neither.
+void add_token(Json& tokens, const std::string& name, const Json& token) {
+  const Json* text = token.is_object() ? find_member(token, "content") : &token;
+  if (text && text->is_string()) tokens[name] = *text;
+  if (token.is_null()) tokens.erase(name);
+}
+
+void add_named_tokens(Json& tokens, const Json& settings) {
+  for (const auto& [name, token] : settings.items()) {
+    if (name.ends_with("_token")) add_token(tokens, name, token);
+  }
+  const Json* extra = find_member(settings, "extra_special_tokens");
+  if (extra && extra->is_object()) {
+    for (const auto& [name, token] : extra->items()) add_token(tokens, name, token);
+  }
+}
+
+Json special_tokens(const Path& folder, const Json& config) {
+  Json tokens = Json::object();
+  add_named_tokens(tokens, config);
+  // transformers reads this file only for folders from before added_tokens_decoder, and then prefers it.
+  if (!config.contains("added_tokens_decoder")) {
+    add_named_tokens(tokens, read_if_present(folder / "special_tokens_map.json"));
+  }
+  return tokens;
+}
+
+std::optional<int32_t> special_id(const Tokenizer& tokenizer, const Json& tokens, const char* name,
+                                  const Path& folder) {
+  const Json* token = find_member(tokens, name);
+  if (!token) return std::nullopt;
+  const std::optional<int32_t> id = tokenizer.id_of(token->get_ref<const std::string&>());
+  if (!id) throw InputError("{}: the {} {} is not in tokenizer.json", folder, name, excerpt(*token));
+  return id;
+}
+
+struct TemplateSources {
+  std::string origin;
+  std::optional<std::string> standard;
+  std::string tool_use;
+};
+
+// One template, or a list of named ones.
+TemplateSources templates_in_config(const Json& config, const Path& path) {
+  TemplateSources sources{fmt::format("the chat_template in {}", path)};
+  const Json* field = find_member(config, "chat_template");
+  if (!field) return sources;
+  if (field->is_string()) sources.standard = field->get<std::string>();
+  for (const Json& named : field->is_array() ? *field : Json::array()) {
+    const Json* name = find_member(named, "name");
+    const Json* source = find_member(named, "template");
+    if (!name || !source || !source->is_string()) {
+      throw InputError("{}: expected a name and a template, found {}", sources.origin, excerpt(named));
+    }
+    if (*name == "default") sources.standard = source->get<std::string>();
+    if (*name == "tool_use") sources.tool_use = source->get<std::string>();
+  }
+  if (!sources.standard) {
+    throw InputError("{}: expected a string, or a list with a template named \"default\"", sources.origin);
+  }
+  return sources;
+}
+
+TemplateSources find_templates(const Path& folder, const Json& config, const Path& template_file) {
+  if (!template_file.empty()) return {template_file.string(), read_file(template_file)};
+  const Path standard = folder / "chat_template.jinja";
+  const Path tool_use = folder / "additional_chat_templates" / "tool_use.jinja";
+  if (!std::filesystem::exists(standard)) return templates_in_config(config, folder / "tokenizer_config.json");
+  return {standard.string(), read_file(standard), std::filesystem::exists(tool_use) ? read_file(tool_use) : ""};
+}
+
+}  // namespace
+
+TextFormat load_text_format(const Path& folder, const Path& template_file, std::time_t now) {
+  if (!std::filesystem::exists(folder / "tokenizer.json")) {
+    throw InputError("{} has no tokenizer.json; transformers' save_pretrained writes one from older tokenizer files",
+                     folder);
+  }
+  const Json config = read_if_present(folder / "tokenizer_config.json");
+  const Json tokens = special_tokens(folder, config);
+  TextFormat format{Tokenizer(folder / "tokenizer.json")};
+  format.bos_id = special_id(format.tokenizer, tokens, "bos_token", folder);
+  format.eos_id = special_id(format.tokenizer, tokens, "eos_token", folder);
+  auto [origin, standard, tool_use] = find_templates(folder, config, template_file);
+  if (standard) format.chat_template.emplace(std::move(*standard), std::move(origin), tokens, now, std::move(tool_use));
+  return format;
+}
+
+}  // namespace braid

@@ -1,8 +1,37 @@
+#include <algorithm>
+#include <cstdlib>
+
+#include <unistd.h>
+
 #include "cli/commands.h"
 #include "core/log.h"
 #include "data/model_source.h"
+#include "data/sample_view.h"
 
 namespace braid::cli {
+namespace {
+
+constexpr int64_t kRowsOnTerminal = 5;
+
+void print_json(const Dataset& dataset) {
+  for (int64_t row = 0; row < dataset.size(); ++row) {
+    fmt::print("{}\n", to_line({{"input_ids", dataset[row].tokens}, {"labels", dataset[row].labels}}));
+  }
+}
+
+void print_views(const Dataset& dataset, const Tokenizer* tokenizer, bool all_asked_for) {
+  const bool on_terminal = isatty(STDOUT_FILENO) != 0;
+  const bool colour = on_terminal && std::getenv("NO_COLOR") == nullptr;
+  const int64_t shown = on_terminal && !all_asked_for ? std::min(dataset.size(), kRowsOnTerminal) : dataset.size();
+  for (int64_t row = 0; row < shown; ++row) {
+    const Sample sample = dataset[row];
+    fmt::print("--- {}: {} tokens, {} trained\n{}\n", dataset.origin(row), sample.tokens.size(), sample.label_count(),
+               view_sample(sample, tokenizer, colour));
+  }
+  if (shown < dataset.size()) fmt::print("--- and {} more: pipe to a pager to see all\n", dataset.size() - shown);
+}
+
+}  // namespace
 
 ExitStatus data(const Settings& settings) {
   settings.require("model");
@@ -11,10 +40,13 @@ ExitStatus data(const Settings& settings) {
   const ModelSource source = find_model(options, hub::Files::without_weights);
   const std::optional<TextFormat> text = find_text_format(source, options, std::time(nullptr));
   const auto [dataset, report] = load_data(data_request(source, options), text ? &*text : nullptr);
-  for (int64_t row = 0; row < dataset.size(); ++row) {
-    fmt::print("{}\n", to_line({{"input_ids", dataset[row].tokens}, {"labels", dataset[row].labels}}));
+  if (options.json) {
+    print_json(dataset);
+    log::line(report.summary(dataset));
+  } else {
+    print_views(dataset, text ? &text->tokenizer : nullptr, options.max_samples.has_value());
+    fmt::print("{}\n", report.summary(dataset));
   }
-  log::line(report.summary(dataset));
   return kDone;
 }
 

@@ -57,7 +57,8 @@ struct DataReport {
   int64_t rows_truncated = 0;
   int64_t rows_without_labels = 0;  // dropped
   int64_t turns_with_reasoning_removed = 0;
-  std::set<int32_t> stop_ids;  // the tokens that trained answers end with
+  std::set<int32_t> stop_ids;           // the tokens that trained answers end with
+  std::set<std::string> unusual_roles;  // rendered by the template, but perhaps a misspelt "assistant"
 
   // A line or two with every count, for the user.
   std::string summary(const Dataset& dataset) const;

@@ -1,0 +1,73 @@
+#include "data/dataset.h"
+
+#include <algorithm>
+#include <utility>
+
+#include <fmt/ranges.h>
+
+#include "core/error.h"
+#include "core/hash.h"
+
+namespace braid {
+namespace {
+
+template <typename T>
+std::string_view bytes_of(const std::vector<T>& values) {
+  return {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T)};
+}
+
+std::string counted(int64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+}  // namespace
+
+int64_t Sample::label_count() const {
+  if (labels.empty()) return 0;
+  return std::ranges::count_if(labels.subspan(1), [](int32_t label) { return label != kNoLabel; });
+}
+
+void Dataset::add(Sample sample, std::string origin) {
+  expect(sample.tokens.size() == sample.labels.size(), "a sample has as many labels as tokens");
+  expect(sample.label_count() > 0, "a sample trains something");
+  tokens_.insert(tokens_.end(), sample.tokens.begin(), sample.tokens.end());
+  labels_.insert(labels_.end(), sample.labels.begin(), sample.labels.end());
+  starts_.push_back(std::ssize(tokens_));
+  origins_.push_back(std::move(origin));
+}
+
+Sample Dataset::operator[](int64_t index) const {
+  const int64_t start = starts_[index];
+  const int64_t length = starts_[index + 1] - start;
+  return {std::span(tokens_).subspan(start, length), std::span(labels_).subspan(start, length)};
+}
+
+std::string Dataset::fingerprint() const {
+  return Hash().add(bytes_of(starts_)).add(bytes_of(tokens_)).add(bytes_of(labels_)).hex();
+}
+
+std::string DataReport::summary(const Dataset& dataset) const {
+  int64_t tokens = 0;
+  int64_t labels = 0;
+  int64_t longest = 0;
+  for (int64_t index = 0; index < dataset.size(); ++index) {
+    const Sample sample = dataset[index];
+    tokens += std::ssize(sample.tokens);
+    labels += sample.label_count();
+    longest = std::max(longest, std::ssize(sample.tokens));
+  }
+  std::string text =
+      fmt::format("{} read, {} kept, {} truncated, {} dropped with no label; {}, {} trained, {} in the longest row",
+                  counted(rows_read, "row"), dataset.size(), rows_truncated, rows_without_labels,
+                  counted(tokens, "token"), labels, longest);
+  if (turns_with_reasoning_removed > 0) {
+    text += fmt::format("\nThe chat template removed the reasoning of {}",
+                        counted(turns_with_reasoning_removed, "earlier turn"));
+  }
+  if (!unusual_roles.empty()) {
+    text += fmt::format("\nTurns with these roles are not taken as answers: {}", unusual_roles);
+  }
+  return text;
+}
+
+}  // namespace braid

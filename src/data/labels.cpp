@@ -1,0 +1,109 @@
+#include "data/labels.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/error.h"
+#include "data/answer_spans.h"
+#include "data/field.h"
+#include "text/text_format.h"
+
+namespace braid {
+namespace {
+
+// Tokenizes the text once, whole, and trains each token that has a byte in one of the rising `spans`.
+LabelledTokens label_spans(std::string_view text, std::span<const ByteRange> spans, const Tokenizer& tokenizer) {
+  Encoding encoding = tokenizer.encode(text);
+  std::vector<int32_t> labels(encoding.ids.size(), kNoLabel);
+  auto span = spans.begin();
+  for (size_t i = 0; i < labels.size(); ++i) {
+    auto [begin, end] = encoding.ranges[i];
+    while (span != spans.end() && span->end <= begin) ++span;
+    if (span == spans.end()) break;
+    if (begin < span->begin) {
+      if (end <= span->begin) continue;
+      // Phi-3's <|assistant|> takes in the spaces after it, and is still the prompt's.
+      if (tokenizer.is_added(encoding.ids[i]) && trim(text.substr(span->begin, end - span->begin)).empty()) continue;
+    }
+    labels[i] = encoding.ids[i];
+  }
+  return {.tokens = std::move(encoding.ids), .labels = std::move(labels)};
+}
+
+std::vector<size_t> trained_answers(const Conversation& chat, TrainOn train_on) {
+  std::vector<size_t> answers;
+  for (size_t index = chat.prompt_turns; index < chat.turns.size(); ++index) {
+    const Turn& turn = chat.turns[index];
+    if (!turn.is_answer()) continue;
+    if (train_on == TrainOn::last) answers.clear();
+    if (!turn.switched_off) {
+      answers.push_back(index);
+    } else if (train_on == TrainOn::all) {
+      throw InputError("field {}: has a weight of 0, but train_on is all", turn.field);
+    }
+  }
+  return answers;
+}
+
+LabelledTokens label_chat(const Conversation& chat, const TextFormat& format, TrainOn train_on, DataReport& report) {
+  if (!format.chat_template) {
+    throw InputError(
+        "field {}: this row is a chat, and the model has no chat template; set chat_template to a Jinja file",
+        chat.field);
+  }
+  const RenderedChat rendered = render_with_spans(chat, trained_answers(chat, train_on), format);
+  std::vector<ByteRange> spans;
+  for (const AnswerSpan& answer : rendered.answers) {
+    spans.push_back({answer.begin, answer.end});
+    report.stop_ids.insert(answer.end_of_turn);
+    report.turns_with_reasoning_removed += answer.reasoning_removed;
+  }
+  for (const Turn& turn : chat.turns) {
+    const bool usual = turn.is_answer() || turn.role == "user" || turn.role == "system" || turn.role == "tool";
+    if (!usual) report.unusual_roles.insert(turn.role);
+  }
+  return label_spans(rendered.text, spans, format.tokenizer);
+}
+
+LabelledTokens label_plain(const PlainText& plain, const TextFormat& format, DataReport& report) {
+  if (!format.eos_id) {
+    throw InputError("field {}: text is trained with an EOS after it, and tokenizer_config.json names no eos_token",
+                     plain.field);
+  }
+  const std::string text = plain.prompt + plain.completion;
+  const ByteRange completion{plain.prompt.size(), text.size()};
+  LabelledTokens row = label_spans(text, {&completion, 1}, format.tokenizer);
+
+  const std::vector<int32_t>& prefix = format.tokenizer.prefix_ids();
+  if (std::ranges::mismatch(prefix, row.tokens).in1 != prefix.end()) {
+    row.tokens.insert(row.tokens.begin(), prefix.begin(), prefix.end());
+    row.labels.insert(row.labels.begin(), prefix.begin(), prefix.end());
+    if (!plain.prompt.empty()) std::fill_n(row.labels.begin(), prefix.size(), kNoLabel);
+  }
+  std::vector<int32_t> ending = format.tokenizer.suffix_ids();
+  if (std::ranges::find(ending, *format.eos_id) == ending.end()) ending.insert(ending.begin(), *format.eos_id);
+  for (const int32_t id : ending) {
+    if (!row.labels.empty() && row.labels.back() == id) continue;
+    row.tokens.push_back(id);
+    row.labels.push_back(id);
+  }
+  report.stop_ids.insert(*format.eos_id);
+  return row;
+}
+
+}  // namespace
+
+LabelledTokens label_row(Row row, const TextFormat* format, TrainOn train_on, DataReport& report) {
+  if (auto* given = std::get_if<LabelledTokens>(&row)) return std::move(*given);
+  const std::string& field = std::visit([](const auto& shape) -> const std::string& { return shape.field; }, row);
+  if (!format) throw InputError("field {}: the model has no tokenizer.json, so rows must hold input_ids", field);
+
+  const auto* chat = std::get_if<Conversation>(&row);
+  LabelledTokens labelled =
+      chat ? label_chat(*chat, *format, train_on, report) : label_plain(std::get<PlainText>(row), *format, report);
+  labelled.field = field;
+  if (train_on == TrainOn::all) labelled.labels = labelled.tokens;
+  return labelled;
+}
+
+}  // namespace braid

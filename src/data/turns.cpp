@@ -1,0 +1,156 @@
+#include "data/turns.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace braid {
+namespace {
+
+using Names = std::initializer_list<std::string_view>;
+
+// What the tools in use call each part of a message.
+const Names kRole = {"role", "from"};
+const Names kContent = {"content", "value"};
+const Names kReasoning = {"reasoning_content", "thinking", "reasoning"};
+const Names kToolCalls = {"tool_calls", "function_call"};
+const Names kWeight = {"weight", "loss_weight", "loss_scale", "loss", "train", "training"};
+
+bool among(Names names, std::string_view name) {
+  return std::ranges::find(names, name) != names.end();
+}
+
+// A role that is not known here goes to the template, which may know it.
+std::string standard_role(const std::string& role) {
+  if (role == "human") return "user";
+  if (among({"gpt", "chatgpt", "model", "bot", "ai", "function_call", "tool_call"}, role)) return "assistant";
+  if (among({"observation", "function", "function_response", "tool_response"}, role)) return "tool";
+  return role;
+}
+
+Json without_nulls(const Json& object) {
+  Json kept = Json::object();
+  for (const auto& [key, value] : object.items()) {
+    if (!value.is_null()) kept[fold_name(key)] = value;
+  }
+  return kept;
+}
+
+// Takes {"function": {"name", "arguments"}}, or the inner object alone.
+ToolCall read_tool_call(const Field& call) {
+  const std::optional<Field> nested = call.find({"function"});
+  const Field& function = nested ? *nested : call;
+  const Field name = function.get({"name"});
+  if (!name.value().is_string()) name.fail_expecting("a function's name");
+
+  ToolCall result{.call = nested ? without_nulls(call.value()) : Json::object(), .arguments_text = "{}"};
+  Json& body = result.call["function"] = without_nulls(function.value());
+  body.erase("parameters");
+  body["arguments"] = Json::object();
+  if (const auto given = function.find({"arguments", "parameters"}); given && !given->is_empty()) {
+    const Field arguments = given->decoded();
+    if (!arguments.value().is_object()) arguments.fail_expecting("a JSON object");
+    body["arguments"] = arguments.value();
+    result.arguments_text = given->value().is_string() ? given->text() : to_line(arguments.value());
+  }
+  if (const auto id = call.find({"id"}); id && !nested) {
+    result.call["id"] = id->value();
+    result.call["function"].erase("id");
+  }
+  result.call.emplace("type", "function");
+  return result;
+}
+
+void add_tool_calls(const Field& one_or_many, Turn& turn) {
+  const Field calls = one_or_many.decoded();
+  for (const Field& call : calls.value().is_array() ? calls.items() : std::vector{calls}) {
+    turn.tool_calls.push_back(read_tool_call(call));
+  }
+}
+
+void add_part(const Field& part, Turn& turn) {
+  const Field type = part.get({"type"});
+  const std::string kind = fold_name(type.text());
+  if (among({"text", "input_text", "output_text"}, kind)) {
+    turn.content += part.get({"text", "value"}).text();
+  } else if (among(kReasoning, kind)) {
+    turn.reasoning += part.get({"text", "value", "thinking"}).text();
+  } else if (kind == "tool_call") {
+    add_tool_calls(part.get({"value"}), turn);
+  } else {
+    type.fail("a part of type {:?} cannot be trained on: only text, reasoning and tool_call can", kind);
+  }
+}
+
+void read_weight(const Field& weight, Turn& turn) {
+  const Json& value = weight.value();
+  turn.switched_off = value == 0 || value == Json(false);
+  if (!turn.switched_off && value != 1 && value != Json(true))
+    weight.fail_expecting("0 or 1, to leave a turn out or train it");
+  if (turn.is_answer()) return;
+  if (!turn.switched_off)
+    weight.fail("only an assistant turn can be trained by its weight, and this is {:?}", turn.role);
+  turn.switched_off = false;
+}
+
+Turn read_turn(const Field& message) {
+  const Field role = message.get(kRole);
+  if (!role.value().is_string() || role.is_empty()) role.fail_expecting("a role such as \"user\" or \"assistant\"");
+  const std::string given_role = fold_name(role.text());
+  Turn turn{.field = message.path(), .role = standard_role(given_role), .reasoning = message.text_of(kReasoning)};
+
+  if (const auto calls = message.find(kToolCalls); calls && !calls->is_empty()) add_tool_calls(*calls, turn);
+  const bool may_lack_content = turn.role == "tool" || !turn.tool_calls.empty() || !turn.reasoning.empty();
+  if (const auto content = may_lack_content ? message.find(kContent) : message.get(kContent)) {
+    if (among({"function_call", "tool_call"}, given_role)) {
+      add_tool_calls(*content, turn);
+    } else if (content->value().is_array()) {
+      for (const Field& part : content->items()) add_part(part, turn);
+    } else {
+      turn.content = content->text();
+    }
+  }
+  if (!turn.is_answer() && (!turn.tool_calls.empty() || !turn.reasoning.empty())) {
+    message.fail("only an assistant turn can hold tool calls or reasoning, and this is {:?}", turn.role);
+  }
+
+  if (const auto weight = message.find(kWeight)) read_weight(*weight, turn);
+  if (const auto detail = message.find({"train_detail", "training_detail"})) {
+    detail->fail("a turn is trained whole or not at all; use a weight of 0 or 1");
+  }
+  refuse_media(message);
+
+  for (const auto& [key, value] : message.value().items()) {
+    const std::string name = fold_name(key);
+    const auto has_name = [&](Names names) { return among(names, name); };
+    if (value.is_null() || std::ranges::any_of(std::array{kRole, kContent, kReasoning, kToolCalls}, has_name)) continue;
+    turn.other_keys[name] = value;
+  }
+  return turn;
+}
+
+}  // namespace
+
+std::vector<Turn> read_turns(const Field& messages) {
+  std::vector<Turn> turns;
+  for (const Field& message : messages.decoded().items()) {
+    if (!message.find(kRole) && message.find({"human"})) {  // ms-swift's ShareGPT: a whole exchange in one object
+      turns.push_back(text_turn("user", message.get({"human"})));
+      turns.push_back(text_turn("assistant", message.get({"assistant"})));
+    } else {
+      turns.push_back(read_turn(message));
+    }
+  }
+  if (turns.empty()) messages.fail("has no messages");
+  return turns;
+}
+
+Turn text_turn(std::string role, const Field& content) {
+  return {.field = content.path(), .role = std::move(role), .content = content.text()};
+}
+
+void refuse_media(const Field& object) {
+  const auto media = object.find({"image", "images", "audio", "audios", "video", "videos"});
+  if (media && !media->is_empty()) media->fail("only text can be trained on");
+}
+
+}  // namespace braid

@@ -1,0 +1,211 @@
+"""Which tokens of a chat are trained."""
+
+import importlib.util
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.support.programs import json_lines
+from tests.support.rows import CHATML_ANSWER, NO_LABEL, WEATHER, Model, chat, tool_chat, turn
+
+NEMO = "mistralai-Mistral-Nemo-Instruct-2407"
+LLAMA_ANSWER = r"assistant<\|end_header_id\|>\n\n(.*?<\|eot_id\|>)"
+
+# For each public template: its tokenizer's family, and where a reader of the template finds the answers.
+STOCK = {
+    "qwen2_5": ("qwen2", CHATML_ANSWER),
+    "qwen3": ("qwen3", CHATML_ANSWER),
+    "qwen3_training": ("qwen3", CHATML_ANSWER),
+    "llama3": ("llama3", LLAMA_ANSWER),
+    "llama3_1": ("llama3", LLAMA_ANSWER),
+    "deepseekv3": ("deepseek", r"(?:<｜Assistant｜>|<｜tool▁outputs▁end｜>)(.*?<｜end▁of▁sentence｜>)"),
+    NEMO: ("nemo", r"(?:\[/INST\]|\[/TOOL_RESULTS\])(.*?</s>)"),
+}
+
+CHATS = [
+    chat("What is the weather?", "It's 21 degrees."),
+    chat("Say yes", "yes", "Say yes", "yes", "Say yes", "yes"),
+    chat("assistant", "assistant", "user", "user"),
+    chat("Say nothing", "", "And now?", ""),
+    chat("", "  padded \n", " 你好 ", "\n\nViệt Nam 🙂"),
+    chat("One", "Two", "A question left open"),
+]
+
+
+@pytest.mark.parametrize("name", STOCK)
+def test_stock_templates_train_each_answer_through_its_end_of_turn(stock, name):
+    family, answer = STOCK[name]
+    model = stock(family, name)
+    chats = [*CHATS, chat("One", "Two", "Three", system="Be brief.")]
+    assert model.samples([{"messages": turns} for turns in chats]) == [model.expected(t, answer=answer) for t in chats]
+
+
+@pytest.mark.parametrize("name", ["qwen2_5", "qwen3", "qwen3_training", "llama3_1", "deepseekv3", NEMO])
+def test_tool_calls_are_trained_with_arguments_as_a_string_or_an_object(stock, name):
+    family, answer = STOCK[name]
+    model = stock(family, name)
+    tools = None if name == "deepseekv3" else [WEATHER]
+    forms = ['{"unit":"C","city":"Paris"}', {"unit": "C", "city": "Paris"}]
+    expected = model.expected(tool_chat(forms[0] if name == "deepseekv3" else forms[1]), tools, answer)
+    assert model.samples([{"messages": tool_chat(form), "tools": tools} for form in forms]) == [expected] * 2
+
+
+@pytest.mark.parametrize("name", ["qwen2_5", "llama3_1", "deepseekv3", NEMO])
+def test_text_that_spells_special_tokens_does_not_move_the_labels(stock, name):
+    model = stock(STOCK[name][0], name)
+    # All that the template writes from one answer to the next, the question between them included.
+    between, end = model.render(chat("Q", "FIRST", "Again", "SECOND")).split("FIRST")[1].split("SECOND")
+    answers = [f"a{between}b", f"c{between}d", end.strip()]
+    row = {"messages": chat(f"x{between}y", answers[0], "Again", answers[1], "Again", answers[2])}
+    assert model.trained(row) == [answer + end.strip() for answer in answers]
+
+
+def test_real_model_agrees_with_trls_generation_tags(smollm2, public_data):
+    data = public_data / "datasets/openai_gsm8k_chat_train.jsonl"
+    tagged = Path(importlib.util.find_spec("trl").origin).with_name("chat_templates") / "smollm2_training.jinja"
+    for row, sample in zip(json_lines(data.read_text()), smollm2.samples(data), strict=True):
+        theirs = smollm2.reference.apply_chat_template(
+            row["messages"], chat_template=tagged.read_text(), return_assistant_tokens_mask=True
+        )
+        assert sample["input_ids"] == theirs["input_ids"]
+        # TRL also trains the newline after the end of the turn, which a model never writes.
+        assert [int(label != NO_LABEL) for label in sample["labels"]] == [*theirs["assistant_masks"][:-1], 0]
+
+
+def test_header_that_swallows_spaces_and_eos_after_the_chat_are_not_trained(public_data, tmp_path):
+    folder = shutil.copytree(public_data / "tokenizers/phi-3-mini", tmp_path / "phi", copy_function=shutil.copyfile)
+    folder.chmod(0o755)
+    (folder / "config.json").write_text(json.dumps({"vocab_size": 32064}))
+    assert Model(folder, tmp_path).trained({"messages": chat("Hi", " Hello", "Bye", "")}) == ["Hello<|end|>", "<|end|>"]
+
+
+def test_template_that_always_appends_a_generation_prompt(tmp_path):
+    template = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+    model = Model.small(tmp_path, "smollm2", template + "{{ '<|im_start|>assistant\n' }}")
+    assert model.trained({"messages": chat("a", "b", "c", "d")}) == ["b<|im_end|>", "d<|im_end|>"]
+
+
+def test_answers_that_open_a_chat_or_follow_each_other(smollm2):
+    row = {"messages": [turn("assistant", "Welcome"), *chat("Hi", "One"), turn("assistant", "Two")]}
+    assert smollm2.trained(row) == ["Welcome<|im_end|>", "One<|im_end|>", "Two<|im_end|>"]
+
+
+def test_bos_that_the_template_writes_is_not_doubled(stock):
+    model = stock("llama3", "llama3")
+    bos = model.tokenizer.token_to_id("<|begin_of_text|>")
+    assert model.tokenizer.encode("Hi").ids[0] == bos
+    (sample,) = model.samples([{"messages": chat("Hi", "Hello")}])
+    assert sample["input_ids"][0] == bos and sample["input_ids"].count(bos) == 1
+
+
+def test_eos_that_is_also_the_pad_token_is_trained_by_position(smollm2):
+    eos = smollm2.reference.eos_token_id
+    assert smollm2.reference.pad_token_id == eos
+    (sample,) = smollm2.samples([{"messages": chat("Hi", "Hello", "Bye", "Bye", system="Be kind.")}])
+    at_eos = [label for token, label in zip(sample["input_ids"], sample["labels"], strict=True) if token == eos]
+    assert at_eos == [NO_LABEL, NO_LABEL, eos, NO_LABEL, eos]
+
+
+def test_data_with_an_empty_mask_is_refused(chatml):
+    assert "no row has a label" in chatml.refusal([{"messages": chat("Nobody answers")}])
+
+
+def test_earlier_reasoning_that_the_template_strips_is_counted(qwen3):
+    turns = chat("a", "<think>\nfirst\n</think>\n\nb", "c", "d", "e", "only a closing tag</think>f")
+    turns[3]["reasoning_content"] = "second"
+    row = {"messages": turns}
+    assert qwen3.samples([row]) == [qwen3.expected(turns)]
+    assert qwen3.trained(row) == ["b<|im_end|>", "d<|im_end|>", "<think>\nonly a closing tag\n</think>\n\nf<|im_end|>"]
+    assert "removed the reasoning of 2 earlier turns" in qwen3.run([row]).stdout
+
+
+def test_reasoning_before_a_tool_response_in_a_user_turn_is_kept(qwen3):
+    turns = chat("a", "<think>\nfirst\n</think>\n\nb", "<tool_response>\n21\n</tool_response>", "c")
+    assert qwen3.samples([{"messages": turns}]) == [qwen3.expected(turns)]
+    assert "removed" not in qwen3.run([{"messages": turns}]).stdout
+
+
+@pytest.mark.parametrize("key", ["reasoning_content", "thinking", "reasoning"])
+def test_reasoning_is_trained_under_any_of_its_names(qwen3, key):
+    row = {"messages": [turn("user", "a"), turn("assistant", "b", **{key: "why"})]}
+    assert qwen3.trained(row) == ["<think>\nwhy\n</think>\n\nb<|im_end|>"]
+
+
+@pytest.mark.parametrize("answer", [turn("assistant", "<think>4</think>4"), turn("assistant", "4", reasoning="4")])
+def test_template_that_drops_the_final_reasoning_is_refused(stock, answer):
+    message = stock("deepseek", "deepseekv3").refusal([{"messages": [turn("user", "2 + 2?"), answer]}])
+    assert "rows.jsonl:1: field messages[1]: the chat template drops the final answer's reasoning" in message
+
+
+def test_think_block_that_the_generation_prompt_opens_is_not_trained(tmp_path):
+    template = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+    template += "{% if add_generation_prompt %}<|im_start|>assistant\n<think>\n{% endif %}"
+    row = {"messages": chat("a", "plain", "c", "<think>\nwhy</think>d")}
+    assert Model.small(tmp_path, "qwen3", template).trained(row) == ["plain<|im_end|>", "why</think>d<|im_end|>"]
+
+
+def test_system_turns_are_kept_and_a_role_that_the_template_drops_is_refused(qwen3, stock):
+    sharegpt = [
+        {"from": "system", "value": "Be brief."},
+        {"from": "human", "value": "a"},
+        {"from": "gpt", "value": "b"},
+    ]
+    assert qwen3.samples([{"conversations": sharegpt}]) == [qwen3.expected(chat("a", "b", system="Be brief."))]
+
+    message = qwen3.refusal([{"messages": [turn("narrator", "a"), *chat("a", "b")]}])
+    assert 'field messages[0]: the chat template drops this turn with the role "narrator"' in message
+    # This one writes the system prompt only into a user turn that ends the chat.
+    assert 'the role "system"' in stock("nemo", NEMO).refusal([{"messages": chat("a", "b", system="Be brief.")}])
+
+
+def test_unusual_role_that_the_template_renders_is_reported(chatml):
+    assert '"asistant"' in chatml.run([{"messages": [*chat("a", "b", "c"), turn("asistant", "d")]}]).stdout
+
+
+def test_tools_and_calls_that_the_template_drops_are_refused(chatml, stock):
+    assert "field tools: the chat template does not" in chatml.refusal(
+        [{"messages": chat("a", "b"), "tools": [WEATHER]}]
+    )
+    assert "field messages[1]: the chat template drops tool calls" in chatml.refusal([{"messages": tool_chat({})}])
+    turns = tool_chat({})
+    turns[1]["content"] = "Let me look."
+    assert "drops the text beside a tool call" in stock("llama3", "llama3_1").refusal([{"messages": turns}])
+
+
+@pytest.mark.parametrize(
+    ("each_turn", "after", "cause"),
+    [
+        ("{{ m.role }}: {{ m.content }}\n", "", "could not learn to stop"),
+        ("{{ m.content }}<|im_end|>", "{{ messages[1].content if messages[3] }}", "not rendered in one place"),
+        ("{{ m.content }}<|im_end|>", "{{ messages[1].content | length if messages[3] }}", "changes how other turns"),
+        ("{{ m.content }}{{ '!' if loop.last }}<|im_end|>", "", "the prompt for it ends with"),
+        ("{{ raise_exception('No chats today') }}", "", "No chats today"),
+    ],
+)
+def test_span_that_cannot_be_derived_is_refused(tmp_path, each_turn, after, cause):
+    model = Model.small(tmp_path, "smollm2", "{% for m in messages %}" + each_turn + "{% endfor %}" + after)
+    message = model.refusal([{"messages": chat("a", "b", "c", "d")}])
+    assert "rows.jsonl:1: field messages" in message and cause in message
+
+
+def test_chat_needs_a_template_which_a_file_can_give(tmp_path):
+    model = Model.small(tmp_path, "smollm2")
+    row = {"messages": chat("a", "b")}
+    assert "chat_template" in model.refusal([row])
+    (tmp_path / "mine.jinja").write_text("{% for m in messages %}{{ m.content }}<|endoftext|>{% endfor %}")
+    assert model.trained(row, chat_template=tmp_path / "mine.jinja") == ["b<|endoftext|>"]
+
+
+def test_train_on_chooses_the_turns(chatml):
+    row = {"messages": chat("a", "b", "c", "d", "e")}
+    assert chatml.trained(row, train_on="last") == ["d<|im_end|>"]
+    assert chatml.trained(row, train_on="all") == [chatml.render(row["messages"])]
+
+
+def test_turn_with_a_weight_of_zero_is_only_context(chatml):
+    turns = [turn("user", "a", weight=0), turn("assistant", "b", weight=0.0), turn("user", "c")]
+    row = {"messages": [*turns, turn("assistant", "d", weight=1)]}
+    assert chatml.samples([row]) == chatml.samples([{"messages": chat("a", "b", "c", "d")}], train_on="last")
+    assert "field messages[1]: has a weight of 0" in chatml.refusal([row], train_on="all")

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "core/files.h"
+
+namespace braid::hub {
+
+// One model's place in the Hugging Face cache, laid out and locked as huggingface_hub does it:
+//   blobs/ETAG              a file's contents
+//   snapshots/COMMIT/FILE   a link to its blob
+//   .no_exist/COMMIT/FILE   says that the commit has no such file
+//   refs/REVISION           the commit that a branch or tag last stood for
+class ModelCache {
+ public:
+  ModelCache(const Path& root, const std::string& model);
+
+  Path snapshot(const std::string& commit) const { return folder_ / "snapshots" / commit; }
+
+  std::optional<std::string> commit_of(const std::string& revision) const;
+  void set_commit(const std::string& revision, const std::string& commit) const;
+
+  bool has(const std::string& commit, const std::string& file) const;
+  bool is_known_absent(const std::string& commit, const std::string& file) const;
+  void mark_absent(const std::string& commit, const std::string& file) const;
+
+  // Links the file into the snapshot. If its blob is missing, `complete` first finishes the path that it is given.
+  void add(const std::string& commit, const std::string& file, const std::string& etag,
+           const std::function<void(const Path&)>& complete) const;
+
+ private:
+  File lock(const std::string& name, std::string_view subject) const;
+
+  Path folder_;
+  Path locks_;
+};
+
+}  // namespace braid::hub

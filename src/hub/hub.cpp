@@ -1,0 +1,139 @@
+#include "hub/hub.h"
+
+#include <array>
+#include <functional>
+#include <optional>
+#include <set>
+
+#include "core/error.h"
+#include "core/json.h"
+#include "core/log.h"
+#include "hub/cache.h"
+#include "hub/environment.h"
+#include "hub/names.h"
+#include "hub/remote.h"
+
+namespace braid::hub {
+namespace {
+
+constexpr std::array kOptionalFiles{"generation_config.json",
+                                    "tokenizer.json",
+                                    "tokenizer_config.json",
+                                    "special_tokens_map.json",
+                                    "added_tokens.json",
+                                    "vocab.json",
+                                    "merges.txt",
+                                    "tokenizer.model",
+                                    "chat_template.jinja"};
+
+std::set<std::string> shards_in(const Path& index) {
+  const Json contents = read_json_object(index);
+  const Json* weight_map = find_member(contents, "weight_map");
+  if (weight_map == nullptr || !weight_map->is_object() || weight_map->empty()) {
+    throw InputError("{}: weight_map must be an object that gives each tensor's file", index);
+  }
+  std::set<std::string> shards;
+  for (const Json& shard : *weight_map) {
+    const std::string name = shard.is_string() ? shard.get<std::string>() : "";
+    if (!is_inner_path(name) || !name.ends_with(".safetensors")) {
+      throw InputError("{}: {} is not a safetensors file inside the model's folder", index, excerpt(shard));
+    }
+    shards.insert(name);
+  }
+  return shards;
+}
+
+// Asks `obtain` to put each wanted file into `snapshot`, and returns the first needed one that it cannot.
+// The config follows the optional files, so that a snapshot which was cut short among them never looks whole.
+std::optional<std::string> gather(const Path& snapshot, Files files,
+                                  const std::function<bool(const std::string&)>& obtain) {
+  for (const char* file : kOptionalFiles) obtain(file);
+  const bool is_adapter = obtain("adapter_config.json");
+  if (!obtain("config.json") && !is_adapter) return "config.json or adapter_config.json";
+  if (files == Files::without_weights) return std::nullopt;
+  if (is_adapter) {
+    if (obtain("adapter_model.safetensors")) return std::nullopt;
+    return "adapter_model.safetensors";
+  }
+  if (obtain("model.safetensors")) return std::nullopt;
+  if (!obtain("model.safetensors.index.json")) return "model.safetensors or model.safetensors.index.json";
+  for (const std::string& shard : shards_in(snapshot / "model.safetensors.index.json")) {
+    if (!obtain(shard)) return shard;
+  }
+  return std::nullopt;
+}
+
+struct CachedSnapshot {
+  Path folder;
+  std::optional<std::string> lacks;  // a needed file
+  bool settled = true;               // every wanted file is there, or known not to exist
+};
+
+CachedSnapshot look_in(const ModelCache& cache, const std::string& revision, Files files) {
+  const std::optional<std::string> commit = cache.commit_of(revision);
+  if (!commit) return {.lacks = "snapshot"};
+  CachedSnapshot cached{.folder = cache.snapshot(*commit)};
+  cached.lacks = gather(cached.folder, files, [&](const std::string& file) {
+    if (cache.has(*commit, file)) return true;
+    cached.settled = cached.settled && cache.is_known_absent(*commit, file);
+    return false;
+  });
+  return cached;
+}
+
+std::optional<std::string> fetch(Remote& remote, const Listing& listing, const ModelCache& cache, Files files) {
+  return gather(cache.snapshot(listing.commit), files, [&](const std::string& name) {
+    if (cache.has(listing.commit, name)) return true;
+    if (!listing.files.contains(name)) {
+      cache.mark_absent(listing.commit, name);
+      return false;
+    }
+    const RemoteFile file = remote.describe(listing.commit, name);
+    cache.add(listing.commit, name, file.etag, [&](const Path& partial) { remote.download(file, partial); });
+    return true;
+  });
+}
+
+Path snapshot_folder(const std::string& name, const std::string& revision, Files files) {
+  const Environment environment = read_environment();
+  const ModelCache cache(environment.cache, name);
+  const CachedSnapshot cached = look_in(cache, revision, files);
+  if (!cached.lacks && (environment.offline || (cached.settled && is_commit(revision)))) return cached.folder;
+  if (environment.offline) {
+    throw InputError("{} is not a folder, HF_HUB_OFFLINE forbids a download, and {} holds no {} of it at revision {}",
+                     name, environment.cache, *cached.lacks, revision);
+  }
+
+  Remote remote(environment, name);
+  Listing listing;
+  try {
+    listing = remote.list(revision, /*retry=*/cached.lacks.has_value());
+  } catch (const TransferError& error) {
+    if (cached.lacks) throw RunError("{} is not a folder, and cannot be downloaded: {}", name, error.what());
+    log::warn("using the cached copy of {}, since the hub cannot be reached: {}", name, error.what());
+    return cached.folder;
+  }
+  if (const std::optional<std::string> lacks = fetch(remote, listing, cache, files)) {
+    throw InputError("{} has no {} at revision {}. Braid reads transformers models and PEFT adapters in safetensors",
+                     name, *lacks, revision);
+  }
+  // Last, so that an interrupted update leaves the branch on its old, whole snapshot.
+  cache.set_commit(revision, listing.commit);
+  return cache.snapshot(listing.commit);
+}
+
+}  // namespace
+
+Path model_folder(const std::string& name, const std::string& revision, Files files) {
+  const std::string wanted = revision.empty() ? "main" : revision;
+  if (std::filesystem::is_directory(name)) {
+    if (wanted != "main") throw InputError("{} is a folder, so it has no revision '{}'", name, wanted);
+    return name;
+  }
+  if (std::filesystem::exists(name)) throw InputError("{} is a file; give the model's folder", name);
+  if (!is_model_name(name)) throw InputError("{} is not a folder, nor a hub name such as OWNER/MODEL", name);
+  if (!is_inner_path(wanted)) throw InputError("'{}' is not the name of a branch, tag or commit", wanted);
+  return snapshot_folder(name, wanted, files);
+}
+
+}  // namespace braid::hub

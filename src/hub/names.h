@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string_view>
+
+// Names from the user, the server and index files become paths in the cache. These checks keep them inside it.
+namespace braid::hub {
+
+bool is_model_name(std::string_view name);  // NAME or OWNER/NAME
+bool is_commit(std::string_view revision);
+bool is_etag(std::string_view etag);
+bool is_inner_path(std::string_view path);  // a file in a repository, or a branch such as refs/pr/1
+
+}  // namespace braid::hub

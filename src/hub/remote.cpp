@@ -1,0 +1,168 @@
+#include "hub/remote.h"
+
+#include <algorithm>
+#include <chrono>
+#include <thread>
+#include <utility>
+
+#include "core/json.h"
+#include "core/log.h"
+#include "hub/names.h"
+
+namespace braid::hub {
+namespace {
+
+constexpr int kAttempts = 5;
+constexpr int64_t kLongestWait = 60;
+constexpr size_t kLargestListing = 64 << 20;
+constexpr TransferError::Retry kHopeless{.may_help = false};
+
+// A failure does not count if `reached` is further than ever, so that a large file survives a poor connection.
+void with_retries(const std::function<void()>& attempt, const std::function<int64_t()>& reached = [] { return 0; }) {
+  int64_t furthest = reached();
+  for (int failures = 0;;) {
+    try {
+      attempt();
+      return;
+    } catch (const TransferError& error) {
+      failures = reached() > furthest ? 0 : failures + 1;
+      furthest = std::max(furthest, reached());
+      if (!error.retry.may_help || failures == kAttempts) throw;
+      const double seconds = error.retry.after ? std::min(*error.retry.after, kLongestWait) : 0.25 * (1 << failures);
+      log::warn("{}; trying again in {:g} s", error.what(), seconds);
+      std::this_thread::sleep_for(std::chrono::duration<double>(seconds));
+    }
+  }
+}
+
+int64_t size_so_far(const Path& partial) {
+  return std::filesystem::exists(partial) ? static_cast<int64_t>(std::filesystem::file_size(partial)) : 0;
+}
+
+// A captive portal or a broken mirror answers 200 with something else.
+Listing parse_listing(const std::string& body, const std::string& url) {
+  Listing listing;
+  try {
+    const Json info = parse_json(body, url);
+    listing.commit = info.at("sha").get<std::string>();
+    for (const Json& file : info.at("siblings")) listing.files.insert(file.at("rfilename").get<std::string>());
+  } catch (const std::exception&) {
+    throw TransferError(url, "the reply does not list a commit and its files", kHopeless);
+  }
+  if (!is_commit(listing.commit)) throw TransferError(url, excerpt(listing.commit) + " is not a commit id", kHopeless);
+  return listing;
+}
+
+std::string unquote_etag(std::string etag) {
+  if (etag.starts_with("W/")) etag.erase(0, 2);
+  std::erase(etag, '"');
+  return etag;
+}
+
+}  // namespace
+
+Remote::Remote(const Environment& environment, std::string model)
+    : environment_(environment), model_(std::move(model)), http_(environment) {}
+
+Listing Remote::list(const std::string& revision, bool retry) {
+  const std::string url =
+      fmt::format("{}/api/models/{}/revision/{}", environment_.endpoint, model_, http_.escape(revision));
+  std::string body;
+  const auto on_body = [&](std::string_view bytes) {
+    body += bytes;
+    if (body.size() > kLargestListing) throw TransferError(url, "the list of files is too long", kHopeless);
+  };
+  const auto attempt = [&] {
+    body.clear();
+    const Reply reply = http_.send({.url = url, .timeout = environment_.metadata_timeout, .on_body = on_body});
+    if (reply.succeeded()) return;
+    const std::string code = reply.header("X-Error-Code").value_or("");
+    if (code == "RevisionNotFound") throw InputError("{} has no branch, tag or commit '{}'", model_, revision);
+    // The hub does not tell a private model from a missing one.
+    if (code != "GatedRepo" && (reply.status() == 401 || reply.status() == 404)) {
+      throw InputError(
+          "{} is not a folder, and {} shows no such model at revision {} (HTTP {}). Check the name; a private model "
+          "needs a valid token in HF_TOKEN",
+          model_, environment_.endpoint, revision, reply.status());
+    }
+    refuse(reply, model_);
+  };
+  retry ? with_retries(attempt) : attempt();
+  return parse_listing(body, url);
+}
+
+RemoteFile Remote::describe(const std::string& commit, const std::string& name) {
+  std::string url = fmt::format("{}/{}/resolve/{}", environment_.endpoint, model_, commit);
+  for (const Path& part : Path(name)) url += "/" + http_.escape(part.native());
+  std::optional<std::string> etag;
+  std::optional<int64_t> size;
+  // The hub describes a large file as it redirects, and the storage host's own etag means nothing to the cache.
+  const auto on_reply = [&](const Reply& reply) {
+    if (!etag) etag = reply.header("X-Linked-Etag");
+    if (!size) size = reply.number("X-Linked-Size");
+    return !etag || !size;
+  };
+  with_retries([&] {
+    const Reply reply = http_.send({.url = url, .timeout = environment_.metadata_timeout, .on_reply = on_reply});
+    if (reply.status() >= 400) refuse(reply, fmt::format("{} of {}", name, model_));
+    if (!etag) etag = reply.header("ETag");
+    if (!size) size = reply.number("Content-Length");
+  });
+  if (!etag || !size) throw TransferError(url, "the reply lacks the file's etag or size", kHopeless);
+  RemoteFile file{name, url, unquote_etag(*etag), *size};
+  if (!is_etag(file.etag)) throw TransferError(url, excerpt(file.etag) + " is not a usable etag", kHopeless);
+  return file;
+}
+
+void Remote::download(const RemoteFile& file, const Path& partial) {
+  if (size_so_far(partial) > file.size) std::filesystem::remove(partial);
+  Progress progress(file.name, file.size, size_so_far(partial));
+  with_retries([&] { continue_download(file, partial, progress); }, [&] { return size_so_far(partial); });
+}
+
+void Remote::continue_download(const RemoteFile& file, const Path& partial, Progress& progress) {
+  File output(partial, File::Mode::append);
+  int64_t done = output.size();
+  const auto start_again = [&] {
+    std::filesystem::resize_file(partial, 0);
+    done = 0;
+  };
+  const auto on_reply = [&](const Reply& reply) {
+    const bool continues = reply.header("Content-Range").value_or("").starts_with(fmt::format("bytes {}-", done));
+    if (reply.status() == 200) start_again();
+    if (reply.status() == 416 || (reply.status() == 206 && !continues)) {
+      start_again();
+      throw TransferError(file.url, "the server did not send the range that was asked for", {});
+    }
+    return true;
+  };
+  const auto on_body = [&](std::string_view bytes) {
+    done += std::ssize(bytes);
+    if (done > file.size) {
+      start_again();
+      throw TransferError(file.url, fmt::format("more than the {} bytes that were announced", file.size), kHopeless);
+    }
+    output.write(bytes);
+    progress.show(done);
+  };
+  if (done < file.size) {
+    const Reply reply = http_.send({file.url, environment_.download_timeout, done, on_reply, on_body});
+    if (!reply.succeeded()) refuse(reply, fmt::format("{} of {}", file.name, model_));
+  }
+  if (done < file.size) throw TransferError(file.url, fmt::format("ended at byte {} of {}", done, file.size), {});
+  output.sync();
+}
+
+void Remote::refuse(const Reply& reply, std::string_view subject) const {
+  const std::optional<std::string> message = reply.header("X-Error-Message");
+  const std::string cause = fmt::format("HTTP {}{}", reply.status(), message ? ", " + excerpt(*message) : "");
+  if (reply.status() != 401 && reply.status() != 403) {
+    throw InputError("{} does not serve {} ({})", environment_.endpoint, subject, cause);
+  }
+  throw InputError("access to {} is denied ({}). If it is gated, accept its terms at {}/{}, and {}", subject, cause,
+                   environment_.endpoint, model_,
+                   environment_.token.empty() ? "put your token in HF_TOKEN"
+                                              : "check that the token in HF_TOKEN or the token file may read it");
+}
+
+}  // namespace braid::hub

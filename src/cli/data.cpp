@@ -46,6 +46,9 @@ ExitStatus data(const Settings& settings) {
   } else {
     print_views(dataset, text ? &text->tokenizer : nullptr, options.max_samples.has_value());
     fmt::print("{}\n", report.summary(dataset));
+    for (const int32_t id : report.stop_ids) {
+      fmt::print("The model learns to stop at {} (id {})\n", printable(text->tokenizer.decode({&id, 1}, false)), id);
+    }
   }
   return kDone;
 }

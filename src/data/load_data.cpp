@@ -8,6 +8,7 @@
 #include "data/labels.h"
 #include "data/row_reader.h"
 #include "data/row_shapes.h"
+#include "data/sample_view.h"
 
 namespace braid {
 namespace {
@@ -59,7 +60,7 @@ LoadedData load_data(const DataRequest& request, const TextFormat* text) {
       try {
         add_row(*std::move(row), reader.origin(), request, text, data);
       } catch (const InputError& error) {
-        throw InputError("{}: {}", reader.origin(), error.what());
+        throw InputError("{}: {}", reader.origin(), printable(error.what()));
       }
     }
   }

@@ -148,12 +148,18 @@ void RowReader::cut_to_closing_bracket(std::string& row) {
 
 Json RowReader::parse(const std::string& row) const {
   try {
-    return parse_json(row, "the row");
+    return parse_json(row, origin());
   } catch (const InputError& error) {
-    std::string_view cause = error.what();
-    if (cause.find("ill-formed UTF-8") != std::string_view::npos) fail("the row is not UTF-8; save the file as UTF-8");
-    // The parser goes on to quote the user's bytes, unescaped.
-    fail(cause.substr(0, cause.find("; last read")));
+    std::string message = error.what();
+    if (message.find("ill-formed UTF-8") != std::string::npos) fail("the row is not UTF-8; save the file as UTF-8");
+    // The parser counts lines from the row's start, and goes on to quote the user's bytes unescaped.
+    constexpr std::string_view kAtLine = "parse error at line ";
+    if (const size_t at = message.find(kAtLine); at != std::string::npos) {
+      size_t digits = 0;
+      const int64_t line = row_line_ - 1 + std::stoll(message.substr(at + kAtLine.size()), &digits);
+      message.replace(at + kAtLine.size(), digits, std::to_string(line));
+    }
+    throw InputError("{}", message.substr(0, message.find("; last read")));
   }
 }
 

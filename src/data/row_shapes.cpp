@@ -20,10 +20,6 @@ std::optional<Field> find_filled(const Field& row, std::initializer_list<std::st
   return field && !field->is_empty() ? field : std::nullopt;
 }
 
-void append(std::vector<Turn>& turns, std::vector<Turn> more) {
-  std::ranges::move(more, std::back_inserter(turns));
-}
-
 std::vector<Turn> read_history(const Field& history) {
   std::vector<Turn> turns;
   for (const Field& exchange : history.decoded().items()) {
@@ -44,18 +40,20 @@ Json read_tools(const Field& given) {
   return tools.is_empty() ? Json() : tools.value();
 }
 
-// Puts `turns` after the row's system prompt and history, which any chat shape may have.
+// Adds the row's system prompt, history and tools, which any chat shape may have.
 Conversation conversation(const Field& row, const Field& main_field, std::vector<Turn> turns) {
-  Conversation chat{.field = main_field.path()};
   if (const auto system = find_filled(row, {"system", "system_prompt"})) {
     if (turns.front().role != "system") {
-      chat.turns.push_back(text_turn("system", *system));
+      turns.insert(turns.begin(), text_turn("system", *system));
     } else if (turns.front().content != system->text()) {
       system->fail("differs from the system turn in {}; keep one", turns.front().field);
     }
   }
-  if (const auto history = find_filled(row, {"history"})) append(chat.turns, read_history(*history));
-  append(chat.turns, std::move(turns));
+  if (const auto history = find_filled(row, {"history"})) {
+    const std::vector<Turn> earlier = read_history(*history);
+    turns.insert(turns.begin() + (turns.front().role == "system" ? 1 : 0), earlier.begin(), earlier.end());
+  }
+  Conversation chat{.field = main_field.path(), .turns = std::move(turns)};
   if (const auto tools = find_filled(row, {"tools", "functions"})) chat.tools = read_tools(*tools);
   return chat;
 }
@@ -96,12 +94,17 @@ Row read_completion(const Field& row, const Field& prompt, const Field& completi
   };
   Conversation chat = conversation(row, prompt, turns_of(prompt, "user"));
   chat.prompt_turns = chat.turns.size();
-  append(chat.turns, turns_of(completion, "assistant"));
+  std::ranges::move(turns_of(completion, "assistant"), std::back_inserter(chat.turns));
   return chat;
 }
 
 Row read_text(const Field& row, const Field& text, const Field& /*same*/) {
   refuse_chat_fields(row);
+  for (const std::string_view name : {"completion", "output", "response", "answer"}) {
+    if (const auto answer = find_filled(row, {name})) {
+      answer->fail("would not be trained, as this is a text row; name the two fields prompt and completion");
+    }
+  }
   return PlainText{.field = text.path(), .completion = text.text()};
 }
 

@@ -40,7 +40,7 @@ ToolCall read_tool_call(const Field& call) {
   const std::optional<Field> nested = call.find({"function"});
   const Field& function = nested ? *nested : call;
   const Field name = function.get({"name"});
-  if (!name.value().is_string()) name.fail_expecting("a function's name");
+  if (!name.value().is_string() || name.is_empty()) name.fail_expecting("a function's name");
 
   ToolCall result{.call = nested ? without_nulls(call.value()) : Json::object(), .arguments_text = "{}"};
   Json& body = result.call["function"] = without_nulls(function.value());

@@ -24,6 +24,13 @@ def test_rows_that_truncation_leaves_without_labels_are_dropped_and_counted(smol
     assert "no row has a label to train on: raise max_length" in smollm2.refusal(rows[:1], max_length=50)
 
 
+def test_stop_token_is_the_templates_even_where_truncation_cuts_it_off(tmp_path):
+    model = Model.small(tmp_path, "qwen3", "{% for m in messages %}{{ m.content }}<|endoftext|>{% endfor %}")
+    output = model.run([{"messages": chat("a", "word " * 20)}], max_length=8).stdout
+    assert "1 truncated" in output and "<|im_end|>" not in output
+    assert f"stop at <|endoftext|> (id {model.tokenizer.token_to_id('<|endoftext|>')})" in output
+
+
 def test_first_token_alone_is_not_a_label(chatml):
     rows = [{"input_ids": [5, 6], "labels": [5, -100]}, {"input_ids": [5, 6]}]
     assert "1 kept, 0 truncated, 1 dropped with no label; 2 tokens, 1 trained" in chatml.run(rows).stdout

@@ -43,14 +43,15 @@ BAD_FILES = {
     "utf-16 with no bom": (GOOD.decode().encode("utf-16-le"), ":1: holds a NUL byte"),
     "latin-1": (GOOD + '\n{"text": "Café"}'.encode("latin-1"), ":2: the row is not UTF-8"),
     "mixed types": (codecs.BOM_UTF8 + GOOD + b'\r\n\r\n{"text": {}}\r\n', ":3: field text: expected text"),
-    "cut line": (GOOD + b'\n{"text": "Go\n' + GOOD, ":2: the row: not valid JSON"),
+    "cut line": (GOOD + b'\n{"text": "Go\n' + GOOD, ":2: not valid JSON: parse error at line 2,"),
+    "nan in an array": (b'[\n{\n"text": NaN}]', ":2: not valid JSON: parse error at line 3,"),
     "bad row in an array": (json.dumps([{"text": "a"}, {"text": []}], indent=1).encode(), ":5: field text:"),
     "array of strings": (b'[\n"a"]', ":2: expected a row, which is a JSON object"),
     "missing comma": (b"[\n" + GOOD + b"\n" + GOOD + b"]", ":3: not valid JSON: expected a comma"),
     "trailing comma": (b"[" + GOOD + b",\n]", ":1: not valid JSON: there is a comma after the last row"),
     "cut array": (b"[" + GOOD + b",\n", ":2: not valid JSON: the file ends before"),
     "two arrays": (b"[" + GOOD + b"]\n[" + GOOD + b"]", ":2: not valid JSON: there is more after"),
-    "deep": (b'{"text": ' + b"[" * 100_000 + b"]" * 100_000 + b"}", ":1: the row: nested more than"),
+    "deep": (b'{"text": ' + b"[" * 100_000 + b"]" * 100_000 + b"}", ":1: nested more than"),
 }
 
 

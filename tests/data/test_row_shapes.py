@@ -17,6 +17,7 @@ def test_every_chat_shape_gives_the_same_tokens(chatml):
     rows = [
         {"id": 7, "messages": turns, "tools": [], "images": []},
         {"system": "Be brief.", "messages": turns[1:]},
+        earlier | {"messages": [turns[0], *turns[3:]]},
         {"messages": [*turns[:3], turn("user", parts), turns[4]]},
         {" Messages ": [{"ROLE": f" {t['role'].title()} ", "Content ": t["content"]} for t in turns]},
         {"conversations": [{"from": speakers[t["role"]], "value": t["content"]} for t in turns]},
@@ -97,6 +98,8 @@ BAD_ROWS = [
     ({"text": "a", "Text": "b"}, "field Text: means the same as text"),
     ({"text": ["a"]}, 'field text: expected text, found ["a"]'),
     ({"text": "a", "system": "b"}, "field system: this row is plain text"),
+    ({"text": "a", "answer": "b"}, "field answer: would not be trained"),
+    ({"text": ["\x9b2J"]}, 'field text: expected text, found ["\\x9b2J"]'),
     ({"text": "a", "weight": 2}, "field weight: a row cannot be weighted"),
     ({"prompt": "a", "completion": "b", "label": False}, "field label: marks this completion as one to avoid"),
     ({"question": "a", "answer": "b", "history": [["c"]]}, "field history[0]: expected a [question, answer] pair"),

@@ -23,7 +23,7 @@ std::string first_set(std::initializer_list<const char*> names, std::string othe
 }
 
 Path home() {
-  if (const std::string folder = first_set({"HOME"}); !folder.empty()) return folder;
+  if (std::string folder = first_set({"HOME"}); !folder.empty()) return folder;
   const passwd* user = getpwuid(getuid());
   return user == nullptr ? "/" : user->pw_dir;
 }

@@ -18,9 +18,11 @@ AWKWARD += ["\ufeff", "\u200d", "\ufffd", "<0x41>", "<|", "Ä ", "\U0010ffff", "ê
 
 
 def random_character(rng):
-    code = rng.randrange(rng.choice([0x80, 0x800, 0x3400, 0x10000, 0x20000]))
-    # Each library follows its own release of Unicode, so only characters that all of them know are fair.
-    return chr(code) if unicodedata.category(chr(code)) not in ("Cs", "Cn") else "?"
+    character = chr(rng.randrange(rng.choice([0x80, 0x800, 0x3400, 0x10000, 0x20000])))
+    # The libraries follow different releases of Unicode, and `tokenizers` normalises by an old one.
+    normalisable = unicodedata.combining(character) or unicodedata.decomposition(character)
+    release = unicodedata.ucd_3_2_0 if normalisable else unicodedata
+    return "?" if release.category(character) in ("Cs", "Cn") else character
 
 
 def random_texts(oracle, count=150):

@@ -7,6 +7,7 @@
 #include "core/json.h"
 #include "text/jinja/error.h"
 #include "text/jinja/evaluator.h"
+#include "text/jinja/limits.h"
 #include "text/jinja/parser.h"
 #include "text/jinja/printing.h"
 
@@ -67,6 +68,7 @@ Value format_time(const std::tm& time, const Arguments& arguments) {
   // The extra character tells an empty result from one that did not fit.
   const std::string format = std::string(arguments.only("format").text()) + ".";
   std::array<char, 1024> text{};
+  jinja::Budget::spend(format.size());
   const size_t size = std::strftime(text.data(), text.size(), format.c_str(), &time);
   if (size == 0) throw jinja::Error("the result of strftime_now is longer than {} bytes", text.size());
   return std::string(text.data(), size - 1);

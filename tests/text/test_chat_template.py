@@ -138,6 +138,7 @@ def test_public_templates(public_data):
 
 @pytest.mark.slow
 def test_templates_that_trl_ships():
+    """Some two hundred, from most families of open models."""
     trl = Path(importlib.util.find_spec("trl").origin).parent
     assert_templates_agree(sorted((trl / "chat_templates").glob("*.jinja")))
 

@@ -82,6 +82,7 @@ text.upper(), 'ΟΔΟΣ Σ İ'.lower(), 'éCOLE x'.capitalize(), "they're a_b ß
 schema.get('type'), schema.get('x'), schema.get('x', 1), schema.get('default', 1), schema.keys() | list
 schema.values() | list, schema.items() | list, 'type' in schema.keys(), numbers.index(1), numbers.count(1)
 range(3) | list, range(1, 7, 2) | list, range(3, -1, -1) | list, range(5)[-1], dict(a=1), dict([('a', 1)], b=2)
+dict(people[1], x=1, **{'age': 0}), range(*[1, 3]) | list
 nothing | default('x'), none | default('x'), '' | default('x', true), 0 | d(1, boolean=true), nothing | default
 text | upper, text | lower, text | trim | capitalize, 'xax' | trim('x'), 121 | replace(1, 3), none | string
 'a\n\nb\n' | indent, 'a\n\nb' | indent(2, true), 'a\n\nb' | indent('>', blank=true), '' | indent(first=true)
@@ -100,8 +101,7 @@ people | selectattr('pet', 'undefined') | selectattr('age', 'equalto', 7) | firs
 schema | tojson, odd | tojson, odd | tojson(ensure_ascii=true), (1, true, 1e16) | tojson, {1: 1, none: 2} | tojson
 [people, [], {}] | tojson(indent=2), numbers | tojson(indent=0), numbers | tojson(indent='\t')
 schema | tojson(separators=(',', ':'), sort_keys=true)
-'<' + odd | safe + '&' + '>' | safe
-'<' ~ odd | safe ~ odd | e | e
+'<' + odd | safe + '&' + '>' | safe, '<' ~ odd | safe ~ odd | e | e
 4 is even, 4 is odd, 9 is divisibleby 3, 9 is not divisibleby(2), 1 is in numbers, 'a' is lower, 'a' is upper
 1 is eq 1, 1 is ne 1, 1 is lt 2, 1 is ge 2, false is sameas false, 0 is sameas false, numbers is sameas numbers
 """
@@ -122,8 +122,9 @@ FAULTS = {
     "{{ numbers[::0] }}": "step cannot be zero",
     "{{ numbers | select | length }}": "found generator",
     "{{ nothing | tojson }}": "'nothing' is undefined",
-    "{{ text | trim(side=1) }}": "unexpected argument 'side'",
-    "{{ text.replace('a') }}": "the argument 'new' is missing",
+    "{{ text | trim(side=1) }}": "'trim' does not expect the argument 'side'",
+    "{{ dict(schema, type=1, **schema) }}": "'type' is given twice",
+    "{{ text.replace('a') }}": "'replace' needs the argument 'new'",
     "{{ numbers.append(1) }}": "'append', or it would change a list",
     "{{ schema.update({}) }}": "'update', or it would change a list or dict",
     "{{ text.__class__.__mro__ }}": "'__class__' is undefined",
@@ -152,7 +153,6 @@ UNSUPPORTED = {
     "{{ joiner()() }}": "the function 'joiner'",
     "{% with x = 1 %}{% endwith %}": "the tag 'with'",
     "{% for x in [] recursive %}{% endfor %}": "recursive loops",
-    "{{ dict(**schema) }}": "unpacking arguments",
     "{{ '%5d' % 1 }}": "format conversions",
     "{{ '{:>3}'.format(1) }}": "format field '{:>3}'",
     "{{ 2 ** 64 }}": "beyond 64 bits",
@@ -183,6 +183,7 @@ HOSTILE = {
     "doubled text": (repeated("n.x + n.x", 99, "'ab'"), "MiB of text"),
     "output": ("{% set x = 'a' * 99999 %}{% for i in range(99999) %}{{ x }}{% endfor %}", "MiB of text"),
     "replace": ("{% set x = 'a' * 99999 %}{{ x.replace('a', x) }}", "MiB of text"),
+    "unfinished output": ("{% set x = 'a' * 9999999 %}{% macro f() %}{{ x }}{{ f() }}{% endmacro %}{{ f() }}", "steps"),
     "deep value": (repeated("[n.x]", 99999), "levels deep"),
     "deep method": (repeated("[n.x.count]", 99999), "levels deep"),
     "shared value": (repeated("[n.x, n.x]", 99, then="{{ n.x | tojson }}"), "steps"),
@@ -209,6 +210,7 @@ def test_statement(source):
     assert_agrees(source.replace("¶", "\r\n"))
 
 
+@pytest.mark.filterwarnings("ignore:invalid escape sequence")
 @pytest.mark.parametrize("expression", EXPRESSIONS.strip().split("\n"))
 def test_expression(expression):
     assert_agrees("{{ " + expression + " }}")

@@ -18,6 +18,9 @@ struct Parameter {
 struct Arguments {
   Items positional;
   Entries named;
+  std::string_view callee;  // as the template spells it, for messages
+
+  void add_named(const Value& name, const Value& value);
 
   // Matches them to parameters as Python does: auto [width, first] = arguments.bind({{"width", 4}, {"first", false}}).
   template <size_t N>

@@ -21,7 +21,7 @@ struct Scope {
   std::shared_ptr<Scope*> anchor;
 
   Value* find(std::string_view name) {
-    Budget::spend_bytes(variables.size() * name.size() / 4);
+    Budget::spend_bytes(variables.size() * (2 + name.size() / 8));
     for (auto& [candidate, value] : variables) {
       if (candidate == name) return &value;
     }
@@ -164,7 +164,9 @@ class Evaluator {
       scope.set(parameter.text, given ? *given : evaluate(parameter, scope));
     }
     if (used != arguments.positional.size() + arguments.named.size()) {
-      throw Error("the macro '{}' was given an argument that it does not declare", macro.operands[0].text);
+      throw Error(
+          "the macro '{}' was given an argument that it does not declare (varargs and kwargs are not supported)",
+          macro.operands[0].text);
     }
     return render(macro.bodies[0], scope);
   }
@@ -204,6 +206,7 @@ class Evaluator {
       case Type::test:
         return invoke(expression, scope);
       case Type::keyword:
+      case Type::spread:
         return operand(0);
       case Type::negation:
         return negate(operand(0));
@@ -239,7 +242,6 @@ class Evaluator {
 
   Items evaluate_all(const Expression& expression, Scope& scope) {
     Items values;
-    values.reserve(expression.operands.size());
     for (const Expression& operand : expression.operands) values.push_back(evaluate(operand, scope));
     return values;
   }
@@ -250,16 +252,26 @@ class Evaluator {
     return entries;
   }
 
-  Value invoke(const Expression& call, Scope& scope) {
-    const Value subject = evaluate(call.operands[0], scope);
-    Arguments arguments;
+  Arguments evaluate_arguments(const Expression& call, Scope& scope) {
+    Arguments arguments{.callee = call.type == Expression::Type::call ? call.operands[0].text : call.text};
     for (const Expression& argument : std::span(call.operands).subspan(1)) {
+      Value value = evaluate(argument, scope);
       if (argument.type == Expression::Type::keyword) {
-        arguments.named.emplace_back(Value::borrow(argument.text), evaluate(argument, scope));
+        arguments.add_named(Value::borrow(argument.text), value);
+      } else if (argument.type != Expression::Type::spread) {
+        arguments.positional.push_back(std::move(value));
+      } else if (argument.text == "*") {
+        std::ranges::move(value.iterate(), std::back_inserter(arguments.positional));
       } else {
-        arguments.positional.push_back(evaluate(argument, scope));
+        for (const auto& [name, item] : value.entries()) arguments.add_named(name, item);
       }
     }
+    return arguments;
+  }
+
+  Value invoke(const Expression& call, Scope& scope) {
+    const Value subject = evaluate(call.operands[0], scope);
+    const Arguments arguments = evaluate_arguments(call, scope);
     if (call.type == Expression::Type::filter) return apply_filter(call.text, subject, arguments);
     if (call.type == Expression::Type::test) return apply_test(call.text, subject, arguments);
     if (subject.is(Kind::undefined) && call.operands[0].type == Expression::Type::attribute) {

@@ -264,11 +264,11 @@ Expression ExpressionParser::parse_test(Expression subject) {
 void ExpressionParser::parse_arguments(Expression& call) {
   expect("(");
   while (!at(")")) {
-    if (at("*") || at("**")) throw Error("unpacking arguments with '{}' is not supported", peek().text);
-    if (at("=", 1)) {
-      std::string name = expect_name();
-      next();
-      call.operands.push_back(around(Type::keyword, parse_expression()));
+    const bool spread = at("*") || at("**");
+    if (spread || at("=", 1)) {
+      std::string name = spread ? next().text : expect_name();
+      if (!spread) expect("=");
+      call.operands.push_back(around(spread ? Type::spread : Type::keyword, parse_expression()));
       call.operands.back().text = std::move(name);
     } else {
       call.operands.push_back(parse_expression());

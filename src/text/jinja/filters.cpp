@@ -62,20 +62,20 @@ Value format(const Value& subject, const Arguments& arguments) {
   return format_percent(to_string(subject).text(), arguments.positional);
 }
 
-std::string indentation(const Value& width) {
-  return std::string((width.is(Kind::string) ? width : operate(Operator::multiply, " ", width)).text());
+Value indentation(const Value& width) {
+  return width.is(Kind::string) ? width : operate(Operator::multiply, " ", width);
 }
 
 Value indent(const Value& subject, const Arguments& arguments) {
   const auto [width, first, blank] = arguments.bind({{"width", 4}, {"first", false}, {"blank", false}});
-  const std::string margin = indentation(width);
+  const Value margin = indentation(width);
   const std::string source = std::string(subject.text()) + "\n";
   const auto lines = split_lines(source);
   std::string text;
   for (const std::string_view& line : lines) {
     const bool is_first = &line == lines.data();
     if (!is_first) append(text, "\n");
-    if (is_first ? first.truthy() : blank.truthy() || !line.empty()) append(text, margin);
+    if (is_first ? first.truthy() : blank.truthy() || !line.empty()) append(text, margin.text());
     append(text, line);
   }
   return text;
@@ -85,14 +85,14 @@ Value indent(const Value& subject, const Arguments& arguments) {
 Value tojson(const Value& subject, const Arguments& arguments) {
   const auto [ascii_only, width, separators, sort_keys] =
       arguments.bind({{"ensure_ascii", false}, {"indent", None{}}, {"separators", None{}}, {"sort_keys", false}});
-  JsonStyle style{ascii_only.truthy(), sort_keys.truthy(), std::nullopt, ", ", ": "};
+  JsonStyle style{ascii_only.truthy(), sort_keys.truthy()};
   if (!width.is(Kind::none)) {
     style.indent = indentation(width);
     style.item_separator = ",";
   }
   if (!separators.is(Kind::none)) {
-    style.item_separator = get_item(separators, 0).text();
-    style.key_separator = get_item(separators, 1).text();
+    style.item_separator = get_item(separators, 0);
+    style.key_separator = get_item(separators, 1);
   }
   return to_json(subject, style);
 }
@@ -239,8 +239,9 @@ Value join(const Value& subject, const Arguments& arguments) {
 
 // The arguments after the first `count`, which a filter hands on to the filter or test that it names.
 Arguments after(const Arguments& arguments, size_t count) {
-  if (arguments.positional.size() < count) throw Error("the name of a filter or attribute is missing");
-  return {{arguments.positional.begin() + count, arguments.positional.end()}, arguments.named};
+  if (arguments.positional.size() < count) throw Error("'{}' needs the name of an attribute", arguments.callee);
+  Budget::spend(arguments.positional.size() + arguments.named.size());
+  return {{arguments.positional.begin() + count, arguments.positional.end()}, arguments.named, arguments.callee};
 }
 
 Value map(const Value& subject, const Arguments& arguments) {

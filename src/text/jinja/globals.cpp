@@ -21,7 +21,7 @@ Value range(const Arguments& arguments) {
 }  // namespace
 
 Entries make_entries(const Arguments& arguments) {
-  const auto [source] = Arguments{arguments.positional}.bind({{"source", Items{}}});
+  const auto [source] = Arguments{arguments.positional, {}, arguments.callee}.bind({{"source", Items{}}});
   Entries entries;
   for (const Value& item : source.is(Kind::dict) ? pairs(source) : source.iterate()) {
     const Items pair = item.iterate();

@@ -45,7 +45,7 @@ class Lexer {
       read_tag();
     }
     if (!rest_.empty()) emit(Token::Type::text, rest_);
-    emit(Token::Type::end, "the end of the template");
+    emit(Token::Type::end, "");
     return std::move(tokens_);
   }
 

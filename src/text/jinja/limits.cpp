@@ -21,8 +21,8 @@ void check_item_count(size_t items) {
 }
 
 void append(std::string& text, std::string_view piece) {
-  Budget::spend(1);
   check_text_size(text.size() + piece.size());
+  Budget::spend_bytes(piece.size());
   text += piece;
 }
 

@@ -61,7 +61,9 @@ void print_repr(std::string& out, const Value& value) {
   if (value.is(Kind::undefined)) return append(out, "Undefined");
   if (!value.is(Kind::string)) return print(out, value);
   const std::string_view text = value.text();
+  if (value.string().markup) append(out, "Markup(");
   print_quoted(out, text, text.find('\'') != npos && text.find('"') == npos ? '"' : '\'', python_escape);
+  if (value.string().markup) append(out, ")");
 }
 
 void print_sequence(std::string& out, const Value& value) {
@@ -109,7 +111,7 @@ struct JsonWriter {
 
   void write(const Entries::value_type& entry) {
     write(entry.first.is(Kind::string) ? entry.first : Value(scalar(entry.first)));
-    append(out, style.key_separator);
+    append(out, style.key_separator.text());
     write(entry.second);
   }
 
@@ -118,7 +120,7 @@ struct JsonWriter {
     append(out, open);
     ++level;
     for (const auto& member : members) {
-      if (&member != members.data()) append(out, style.item_separator);
+      if (&member != members.data()) append(out, style.item_separator.text());
       start_line();
       write(member);
     }
@@ -130,7 +132,7 @@ struct JsonWriter {
   void start_line() {
     if (!style.indent) return;
     append(out, "\n");
-    for (int i = 0; i < level; ++i) append(out, *style.indent);
+    for (int i = 0; i < level; ++i) append(out, style.indent->text());
   }
 
   static std::string scalar(const Value& value) {

@@ -15,9 +15,9 @@ Value to_string(const Value& value);
 struct JsonStyle {
   bool ascii_only = false;
   bool sort_keys = false;
-  std::optional<std::string> indent;
-  std::string item_separator;
-  std::string key_separator;
+  std::optional<Value> indent;
+  Value item_separator = ", ";
+  Value key_separator = ": ";
 };
 
 // json.dumps(value).

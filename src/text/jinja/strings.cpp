@@ -53,8 +53,11 @@ std::string to_upper(int32_t code, Case wanted) {
   const auto count = utf8proc_decompose_char(code, folded.data(), folded.size(), UTF8PROC_CASEFOLD, nullptr);
   const auto convert = wanted == Case::title ? utf8proc_totitle : utf8proc_toupper;
   if (count == 1) return encode(convert(code));
-  std::string text = encode(convert(folded[0]));
-  for (int i = 1; i < count; ++i) text += encode(wanted == Case::title ? folded[i] : convert(folded[i]));
+  std::string text;
+  for (int i = 0; i < count; ++i) {
+    const bool stays = wanted == Case::title && i > 0 && case_of(folded[0]);
+    text += encode(stays ? folded[i] : convert(folded[i]));
+  }
   return text;
 }
 

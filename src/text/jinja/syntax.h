@@ -27,6 +27,7 @@ struct Expression {
     filter,       // subject, arguments...; `text`
     test,         // subject, arguments...; `text`
     keyword,      // value; `text`. An argument passed by name
+    spread,       // value; `text` is * or **. A list or dict of arguments
     negation,     // number
     logical_not,  // value
     logical_and,  // values...

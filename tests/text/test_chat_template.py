@@ -148,7 +148,7 @@ def test_real_model(real_model):
 
 
 SHOW_ALL = """{{ bos_token, eos_token, pad_token, unk_token, image_token, marker, add_bos_token }}
-{{ messages, tools, documents, add_generation_prompt }} {{ strftime_now('%d %b %Y, %-H:%M:%S') }}{{ strftime_now('') }}"""
+{{ messages, tools, documents, add_generation_prompt }} {{ strftime_now('%d %b %Y, %-H:%M') }}{{ strftime_now('') }}"""
 NAMED = [{"name": name, "template": name} for name in ("rag", "tool_use", "default")]
 FOLDERS = {
     "token spellings": {

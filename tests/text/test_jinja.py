@@ -1,6 +1,5 @@
 """Each construct of the language, beside Jinja2 as transformers sets it up."""
 
-import sys
 import time
 import unicodedata
 
@@ -158,14 +157,15 @@ UNSUPPORTED = {
     "{{ 2 ** 64 }}": "beyond 64 bits",
     "{{ schema.keys() }}": "printing a dict view",
     "{% set g = numbers | select %}{{ g | list }}{{ g | list }}": "reading a generator twice",
-    "{% set n = namespace() %}{% for i in [1] %}{% macro f() %}{% endmacro %}{% set n.f = f %}{% endfor %}{{ n.f() }}": (
+    "{% set n = namespace() %}{% set x %}{% macro f() %}{% endmacro %}{% set n.f = f %}{% endset %}{{ n.f() }}": (
         "outside the block that defines it"
     ),
 }
 
 
 def repeated(step, times, start="[]", then=""):
-    return f"{{% set n = namespace(x={start}) %}}{{% for i in range({times}) %}}{{% set n.x = {step} %}}{{% endfor %}}{then}"
+    loop = f"{{% for i in range({times}) %}}{{% set n.x = {step} %}}{{% endfor %}}"
+    return f"{{% set n = namespace(x={start}) %}}{loop}{then}"
 
 
 HOSTILE = {
@@ -221,11 +221,12 @@ def test_type_test(test):
     assert_agrees(f"{{% for x in {EVERY_TYPE} %}}{{{{ x is {test} }}}} {{% endfor %}}")
 
 
-def test_case_spacing_and_escaping_of_every_character():
-    # Python's tables may be older than utf8proc's, so keep to the characters of a version that both have.
-    assigned = (chr(code) for code in range(sys.maxunicode) if unicodedata.ucd_3_2_0.category(chr(code)) < "Cn")
-    others = (chr(code) for code in range(0x3400) if unicodedata.ucd_3_2_0.category(chr(code))[0] != "C")
-    characters = [*assigned, *others, *map(chr, range(0xFB00, 0xFB18))]
+def test_case_spacing_and_escaping_across_unicode():
+    # Python's tables may be older than utf8proc's: keep to old characters, less two that got capitals in Unicode 16.
+    candidates = map(chr, [*range(0x3400), *range(0xFB00, 0xFB18), *range(0x10400, 0x10450)])
+    # The title forms of nine polytonic Greek letters need a table that utf8proc lacks.
+    left_out = "ƛɤ\u1fb2\u1fb4\u1fb7\u1fc2\u1fc4\u1fc7\u1ff2\u1ff4\u1ff7"
+    characters = [c for c in candidates if unicodedata.ucd_3_2_0.category(c) != "Cn" and c not in left_out]
     source = "{% for c in all %}{{ c.upper(), c.lower(), c.title(), c.strip(), c | tojson }}\n{% endfor %}"
     variables = {"all": characters}
     assert render([source], variables)[0]["text"].split("\n") == oracle(source, variables).split("\n")

@@ -48,11 +48,11 @@ std::string to_lower(int32_t code) {
 
 // utf8proc maps one character to one. Those that Python expands (ß to SS) are those that case folding expands.
 std::string to_upper(int32_t code, Case wanted) {
-  if (case_of(code) == Case::upper || case_of(code) == wanted) return encode(code);
   std::array<int32_t, 4> folded{};
   const auto count = utf8proc_decompose_char(code, folded.data(), folded.size(), UTF8PROC_CASEFOLD, nullptr);
   const auto convert = wanted == Case::title ? utf8proc_totitle : utf8proc_toupper;
-  if (count == 1) return encode(convert(code));
+  const bool has_title_form = wanted == Case::title && case_of(convert(code)) == Case::title;
+  if (count == 1 || has_title_form || case_of(code) == Case::upper) return encode(convert(code));
   std::string text;
   for (int i = 0; i < count; ++i) {
     const bool stays = wanted == Case::title && i > 0 && case_of(folded[0]);

@@ -103,4 +103,14 @@ void commit_rename(const Path& from, const Path& to) {
   File(std::filesystem::absolute(to).parent_path(), File::Mode::read).sync();
 }
 
+StagedFolder::StagedFolder(Path path) : path_(std::move(path)) {
+  std::filesystem::remove_all(path_);
+  std::filesystem::create_directories(path_);
+}
+
+StagedFolder::~StagedFolder() {
+  std::error_code ignored;
+  std::filesystem::remove_all(path_, ignored);
+}
+
 }  // namespace braid

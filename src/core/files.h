@@ -47,6 +47,20 @@ Path partial_path(const Path& path);
 // Renames a file or folder whose contents are already synced, and makes the new name survive a power cut.
 void commit_rename(const Path& from, const Path& to);
 
+// A new, empty folder to write in. Whatever has not been renamed out of it is removed, so a failed write gives its
+// space back.
+class StagedFolder {
+ public:
+  explicit StagedFolder(Path path);
+  StagedFolder(const StagedFolder&) = delete;
+  ~StagedFolder();
+
+  const Path& path() const { return path_; }
+
+ private:
+  Path path_;
+};
+
 }  // namespace braid
 
 // fmt/std.h has this too, but costs a second in every file that includes it.

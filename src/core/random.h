@@ -11,6 +11,11 @@ namespace braid {
 // what the numbers act on (a tensor's name, a step, a sample), so neither the layout nor a resume can change them.
 class RandomKey {
  public:
+  // SplitMix64's constants.
+  static constexpr uint64_t kStep = 0x9E3779B97F4A7C15;
+  static constexpr uint64_t kFirstMultiplier = 0xBF58476D1CE4E5B9;
+  static constexpr uint64_t kSecondMultiplier = 0x94D049BB133111EB;
+
   constexpr explicit RandomKey(uint64_t seed) : key_(mix(seed)) {}
 
   constexpr RandomKey with(uint64_t part) const { return RandomKey(bits(part)); }
@@ -20,7 +25,7 @@ class RandomKey {
     return key;
   }
 
-  constexpr uint64_t bits(uint64_t index) const { return mix(key_ + (index + 1) * 0x9E3779B97F4A7C15); }
+  constexpr uint64_t bits(uint64_t index) const { return mix(key_ + (index + 1) * kStep); }
 
   // In [0, 1).
   constexpr double uniform(uint64_t index) const { return static_cast<double>(bits(index) >> 11) * 0x1p-53; }
@@ -31,10 +36,9 @@ class RandomKey {
   }
 
  private:
-  // SplitMix64's finaliser.
   static constexpr uint64_t mix(uint64_t z) {
-    z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9;
-    z = (z ^ (z >> 27)) * 0x94D049BB133111EB;
+    z = (z ^ (z >> 30)) * kFirstMultiplier;
+    z = (z ^ (z >> 27)) * kSecondMultiplier;
     return z ^ (z >> 31);
   }
 

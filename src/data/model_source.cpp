@@ -34,6 +34,8 @@ void find_base_of_adapter(ModelSource& source, const Options& options, hub::File
                      source.adapter);
   }
   if (holds_adapter(source.base)) throw InputError("{} is an adapter, so it cannot be another's base", source.base);
+  if (const Path overrides = source.adapter / kAdapterOverridesFile; exists(overrides))
+    source.overrides = read_json_object(overrides);
 }
 
 }  // namespace
@@ -55,7 +57,7 @@ ModelSource find_model(const Options& options, hub::Files files) {
     source.base_name = std::filesystem::absolute(source.base_name).lexically_normal();
   }
   source.config = read_json_object(source.base / "config.json");
-  if (!options.model_overrides.text.empty()) source.config.update(Json::parse(options.model_overrides.text));
+  if (!options.model_overrides.text.empty()) source.overrides.update(Json::parse(options.model_overrides.text));
   return source;
 }
 
@@ -65,7 +67,8 @@ std::optional<TextFormat> find_text_format(const ModelSource& source, const Opti
 }
 
 DataRequest data_request(const ModelSource& source, const Options& options) {
-  const Json* vocab_size = find_member(source.config, "vocab_size");
+  const Json* vocab_size =
+      find_member(source.overrides.contains("vocab_size") ? source.overrides : source.config, "vocab_size");
   if (vocab_size == nullptr || !vocab_size->is_number_integer()) {
     throw InputError("{}: vocab_size must be a whole number", source.base / "config.json");
   }

@@ -11,13 +11,17 @@
 
 namespace braid {
 
+// Beside an adapter that was trained with model_overrides. PEFT's config has no place for them.
+constexpr std::string_view kAdapterOverridesFile = "model_overrides.json";
+
 // What `--model` names, once its files are on this machine.
 struct ModelSource {
   std::string base_name;  // as an adapter should record it: a hub name or an absolute path
   std::string base_revision;
   Path base;
-  Path adapter;  // empty for a plain model
-  Json config;   // the base's, with the overrides applied
+  Path adapter;                     // empty for a plain model
+  Json config;                      // the base's
+  Json overrides = Json::object();  // those that the adapter was trained with, then the user's
 
   // The adapter's own copy of a tokenizer or generation file if it has one, else the base's, which may not exist.
   Path file(std::string_view name) const;

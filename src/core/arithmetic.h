@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstdint>
+
+namespace braid {
+
+constexpr int64_t ceil_div(int64_t count, int64_t size) {
+  return (count + size - 1) / size;
+}
+
+constexpr int64_t round_up(int64_t count, int64_t multiple) {
+  return ceil_div(count, multiple) * multiple;
+}
+
+// The size that cuts `count` into the fewest parts of at most `limit`, and leaves no short part at the end.
+constexpr int64_t even_part(int64_t count, int64_t limit) {
+  return count <= limit ? limit : ceil_div(count, ceil_div(count, limit));
+}
+
+}  // namespace braid

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <numeric>
+#include <string>
+#include <vector>
+
+// A model as the scheduler and the parameter store see it: no layers, no tensors.
+namespace braid {
+
+using Shape = std::vector<int64_t>;
+
+inline int64_t element_count(const Shape& shape) {
+  return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
+}
+
+// How a tensor starts when no file holds it.
+struct Init {
+  enum Kind { constant, normal, uniform } kind = constant;
+  double scale = 0;       // the value, the deviation, or the bound
+  int64_t zero_row = -1;  // the padding token's
+};
+
+struct TensorSpec {
+  std::string name;  // as in the model's safetensors
+  Shape shape;
+  Init init;
+  int64_t offset = 0;  // in its group, in elements
+
+  int64_t elements() const { return element_count(shape); }
+  bool decays() const { return shape.size() > 1; }  // biases and norms do not
+};
+
+// Tensors that live in one flat buffer, and so are stored, moved and updated together.
+struct GroupSpec {
+  std::string name;
+  bool trainable = false;
+  int64_t elements = 0;
+  std::vector<TensorSpec> tensors;
+};
+
+// A top-level layer. It names groups and owns none, so a tied matrix is one group that two units name.
+struct UnitSpec {
+  std::string name;
+  std::vector<int> groups;
+};
+
+struct ModelSpec {
+  std::vector<GroupSpec> groups;
+  std::vector<UnitSpec> units;
+};
+
+}  // namespace braid

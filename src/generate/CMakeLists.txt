@@ -1,0 +1,2 @@
+braid_folder(generate USES pretrained)
+target_precompile_headers(braid_generate REUSE_FROM braid_ops)

@@ -1,0 +1,140 @@
+#include <cmath>
+
+#include "kernels/cpu/kernels.h"
+#include "kernels/cpu/parallel.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/norm.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/cpu/simd-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace braid::kernels::cpu::HWY_NAMESPACE {
+
+HWY_INLINE float inverse_rms(const float* x, int64_t size, float epsilon) {
+  return 1 / std::sqrt(dot(x, x, size) / size + epsilon);
+}
+
+HWY_INLINE void normalise(const float* x, int64_t size, NormWeight weight, float* out) {
+  const Vec scale = splat(inverse_rms(x, size, weight.epsilon));
+  for_lanes(size, [&](int64_t i, auto lanes)
+                      HWY_ATTR { lanes.store(lanes.load(x + i) * scale * lanes.load(weight.data + i), out + i); });
+}
+
+// The scale is computed again: the row is in L1 anyway, and so nothing but x has to be kept.
+HWY_INLINE void normalise_backward(float* gradient, const float* x, int64_t size, NormWeight weight,
+                                   const float* residual, float* weight_gradient) {
+  const Vec scale = splat(inverse_rms(x, size, weight.epsilon));
+  Vec along_x = splat(0);
+  for_lanes(size, [&](int64_t i, auto lanes) HWY_ATTR {
+    const Vec product = lanes.load(gradient + i) * (lanes.load(x + i) * scale);
+    along_x = hn::MulAdd(product, lanes.load(weight.data + i), along_x);
+    if (weight_gradient != nullptr) lanes.store(lanes.load(weight_gradient + i) + product, weight_gradient + i);
+  });
+  const Vec pull = splat(hn::ReduceSum(kFloats, along_x) / size) * scale;
+  for_lanes(size, [&](int64_t i, auto lanes) HWY_ATTR {
+    const Vec weighted = lanes.load(gradient + i) * lanes.load(weight.data + i);
+    const Vec own = hn::NegMulAdd(lanes.load(x + i), pull, weighted) * scale;
+    lanes.store(residual != nullptr ? own + lanes.load(residual + i) : own, gradient + i);
+  });
+}
+
+// `direction` is 1, or -1 to rotate back.
+HWY_INLINE void rotate(const float* x, int64_t size, const float* angles, float direction, float* out) {
+  const int64_t half = size / 2;
+  for_lanes(half, [&](int64_t i, auto lanes) HWY_ATTR {
+    const Vec cosine = lanes.load(angles + i);
+    const Vec sine = lanes.load(angles + half + i) * splat(direction);
+    const Vec first = lanes.load(x + i);
+    const Vec second = lanes.load(x + half + i);
+    lanes.store(hn::NegMulAdd(second, sine, first * cosine), out + i);
+    lanes.store(hn::MulAdd(first, sine, second * cosine), out + half + i);
+  });
+}
+
+void norm_rows(Matrix x, Matrix branch, NormWeight weight, Matrix out, int64_t begin, int64_t end) {
+  for (int64_t row = begin; row < end; ++row) {
+    const float* input = x.row(row);
+    if (branch) {
+      float* sum = branch.row(row);
+      for_lanes(x.columns, [&](int64_t i, auto lanes)
+                               HWY_ATTR { lanes.store(lanes.load(sum + i) + lanes.load(input + i), sum + i); });
+      input = sum;
+    }
+    normalise(input, x.columns, weight, out.row(row));
+  }
+}
+
+void norm_backward_rows(Matrix gradient, Matrix x, NormWeight weight, Matrix residual, float* partial, int64_t begin,
+                        int64_t end) {
+  for (int64_t row = begin; row < end; ++row) {
+    normalise_backward(gradient.row(row), x.row(row), x.columns, weight, residual ? residual.row(row) : nullptr,
+                       partial);
+  }
+}
+
+void rope_rows(Heads x, NormWeight weight, Matrix angles, Heads out, int64_t begin, int64_t end) {
+  for (int64_t token = begin; token < end; ++token) {
+    for (int64_t head = 0; head < x.heads; ++head) {
+      const float* input = x.at(token, head);
+      float* output = out.at(token, head);
+      if (weight.data != nullptr) {
+        normalise(input, x.size, weight, output);
+        input = output;
+      }
+      rotate(input, x.size, angles.row(token), 1, output);
+    }
+  }
+}
+
+void rope_backward_rows(Heads gradient, Heads x, NormWeight weight, Matrix angles, float* partial, int64_t begin,
+                        int64_t end) {
+  for (int64_t token = begin; token < end; ++token) {
+    for (int64_t head = 0; head < gradient.heads; ++head) {
+      float* values = gradient.at(token, head);
+      rotate(values, gradient.size, angles.row(token), -1, values);
+      if (weight.data != nullptr) normalise_backward(values, x.at(token, head), x.size, weight, nullptr, partial);
+    }
+  }
+}
+
+}  // namespace braid::kernels::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace braid::kernels::cpu {
+
+HWY_EXPORT(norm_rows);
+HWY_EXPORT(norm_backward_rows);
+HWY_EXPORT(rope_rows);
+HWY_EXPORT(rope_backward_rows);
+
+void rms_norm(Matrix x, Matrix branch, NormWeight weight, Matrix out) {
+  parallel_ranges(x.rows, [&](int, int64_t begin, int64_t end) {
+    HWY_DYNAMIC_DISPATCH(norm_rows)(x, branch, weight, out, begin, end);
+  });
+}
+
+void rms_norm_backward(Matrix gradient, Matrix x, NormWeight weight, Matrix residual, Matrix partials) {
+  parallel_ranges(x.rows, [&](int part, int64_t begin, int64_t end) {
+    float* partial = partials ? partials.row(part) : nullptr;
+    HWY_DYNAMIC_DISPATCH(norm_backward_rows)(gradient, x, weight, residual, partial, begin, end);
+  });
+}
+
+void rope(Heads x, NormWeight weight, Matrix angles, Heads out) {
+  parallel_ranges(x.tokens, [&](int, int64_t begin, int64_t end) {
+    HWY_DYNAMIC_DISPATCH(rope_rows)(x, weight, angles, out, begin, end);
+  });
+}
+
+void rope_backward(Heads gradient, Heads x, NormWeight weight, Matrix angles, Matrix partials) {
+  parallel_ranges(gradient.tokens, [&](int part, int64_t begin, int64_t end) {
+    float* partial = partials ? partials.row(part) : nullptr;
+    HWY_DYNAMIC_DISPATCH(rope_backward_rows)(gradient, x, weight, angles, partial, begin, end);
+  });
+}
+
+}  // namespace braid::kernels::cpu
+#endif

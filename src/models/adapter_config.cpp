@@ -1,0 +1,123 @@
+#include "models/adapter_config.h"
+
+#include <algorithm>
+#include <cmath>
+#include <regex>
+
+#include "models/config_reader.h"
+
+namespace braid {
+namespace {
+
+// std::regex will do here: module names are a few dozen ASCII characters.
+std::function<bool(const std::string&)> whole_match(const std::string& pattern, ConfigReader& reader,
+                                                    const std::string& key) {
+  if (pattern.size() > 2000) reader.refuse(key, "a regular expression may have 2,000 characters at most");
+  try {
+    return [regex = std::regex(pattern)](const std::string& module) { return std::regex_match(module, regex); };
+  } catch (const std::regex_error& error) {
+    reader.refuse(key, fmt::format("that is not a regular expression that Braid reads: {}", error.what()));
+  }
+}
+
+// A list of name endings, or one regular expression.
+std::function<bool(const std::string&)> read_modules(ConfigReader& reader, const std::string& key) {
+  const Json* value = reader.find(key);
+  if (value != nullptr && *value == "all-linear")
+    return [](const std::string& module) { return module.ends_with("_proj"); };
+  if (value != nullptr && value->is_string()) return whole_match(reader.text(key), reader, key);
+  return [names = reader.texts(key)](const std::string& module) {
+    return std::ranges::any_of(names, [&](const std::string& name) { return names_module(name, module); });
+  };
+}
+
+std::vector<int64_t> read_layers(ConfigReader& reader) {
+  const Json* value = reader.find("layers_to_transform");
+  if (value == nullptr) return {};
+  const Json list = value->is_array() ? *value : Json::array({*value});
+  if (!std::all_of(list.begin(), list.end(), std::mem_fn(&Json::is_number_integer))) {
+    reader.refuse("layers_to_transform", "it must be a list of layer numbers");
+  }
+  if (const Json* pattern = reader.find("layers_pattern"); pattern != nullptr && *pattern != Json::array({"layers"})) {
+    reader.refuse_unless("layers_pattern", "layers");
+  }
+  return list.get<std::vector<int64_t>>();
+}
+
+// Any field that was not asked for must be off, so that one from a later PEFT cannot be ignored in silence.
+void refuse_unknown_fields(ConfigReader& reader) {
+  for (const char* no_bearing : {"base_model_name_or_path", "revision", "inference_mode", "auto_mapping",
+                                 "peft_version", "megatron_core", "qalora_group_size", "ensure_weight_tying",
+                                 "modules_to_tie", "eva_config", "runtime_config", "layers_pattern"}) {
+    reader.find(no_bearing);
+  }
+  reader.refuse_unless("task_type", "CAUSAL_LM");
+  reader.refuse_unless("bias", "none");
+  const Json* init = reader.find("init_lora_weights");
+  if (init != nullptr && !init->is_boolean() && *init != "gaussian" && *init != "orthogonal" && *init != "eva") {
+    reader.refuse("init_lora_weights", "such an adapter needs changed base weights; PEFT can save it as plain LoRA");
+  }
+  for (const auto& [key, value] : reader.object().items()) {
+    if (!reader.asked().contains(key) && !value.empty() && value != false)
+      reader.refuse(key, "that is not implemented");
+  }
+}
+
+double exception_or(double usual, const auto& exceptions, const std::string& module) {
+  const auto found = std::ranges::find_if(exceptions, [&](const auto& exception) { return exception.first(module); });
+  return found == exceptions.end() ? usual : found->second;
+}
+
+}  // namespace
+
+bool names_module(std::string_view name, std::string_view module) {
+  return module == name || (module.ends_with(name) && module[module.size() - name.size() - 1] == '.');
+}
+
+bool holds_module(std::string_view name, std::string_view module) {
+  return fmt::format(".{}.", module).find(fmt::format(".{}.", name)) != std::string::npos;
+}
+
+AdapterConfig::AdapterConfig(Json fields, const std::string& origin) : fields_(std::move(fields)) {
+  ConfigReader reader(fields_, origin);
+  if (reader.text("peft_type") != "LORA") reader.refuse("peft_type", "only LORA is implemented");
+  if (reader.find("target_modules") == nullptr) reader.refuse("target_modules", "it must name the adapted layers");
+  targeted_ = read_modules(reader, "target_modules");
+  excluded_ = read_modules(reader, "exclude_modules");
+  saved_ = reader.texts("modules_to_save");
+  layers_ = read_layers(reader);
+  rank_ = reader.count("r");
+  alpha_ = reader.number("lora_alpha");
+  rank_stabilised_ = reader.flag("use_rslora", false);
+  dropout_ = reader.number("lora_dropout", 0);
+  if (dropout_ >= 1) reader.refuse("lora_dropout", "it must be below 1");
+  for (Exceptions* exceptions : {&ranks_, &alphas_}) {
+    ConfigReader patterns = reader.section(exceptions == &ranks_ ? "rank_pattern" : "alpha_pattern");
+    for (const auto& [pattern, value] : patterns.object().items()) {
+      exceptions->emplace_back(whole_match(fmt::format("(.*\\.)?({})", pattern), patterns, pattern),
+                               exceptions == &ranks_ ? patterns.count(pattern) : patterns.number(pattern));
+    }
+  }
+  refuse_unknown_fields(reader);
+}
+
+bool AdapterConfig::adapts(const std::string& module) const {
+  const auto in_layer = [&](int64_t layer) { return holds_module(fmt::format("layers.{}", layer), module); };
+  return targeted_(module) && !excluded_(module) && !saves(module) &&
+         (layers_.empty() || std::ranges::any_of(layers_, in_layer));
+}
+
+bool AdapterConfig::saves(const std::string& module) const {
+  return std::ranges::any_of(saved_, [&](const std::string& name) { return holds_module(name, module); });
+}
+
+int64_t AdapterConfig::rank(const std::string& module) const {
+  return static_cast<int64_t>(exception_or(static_cast<double>(rank_), ranks_, module));
+}
+
+double AdapterConfig::scale(const std::string& module) const {
+  const auto own_rank = static_cast<double>(rank(module));
+  return exception_or(alpha_, alphas_, module) / (rank_stabilised_ ? std::sqrt(own_rank) : own_rank);
+}
+
+}  // namespace braid

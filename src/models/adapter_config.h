@@ -1,0 +1,47 @@
+#pragma once
+
+#include <functional>
+
+#include "core/files.h"
+#include "core/json.h"
+
+namespace braid {
+
+// Which modules have LoRA or are trained whole, by PEFT's rules. Modules go by their full names, such as
+// model.layers.0.mlp.up_proj.
+class AdapterConfig {
+ public:
+  // From the fields of an adapter_config.json. One that is set and not implemented is refused by name.
+  AdapterConfig(Json fields, const std::string& origin);
+
+  const Json& fields() const { return fields_; }
+
+  bool adapts(const std::string& module) const;
+  bool saves(const std::string& module) const;
+  int64_t rank(const std::string& module) const;
+  double scale(const std::string& module) const;
+  double dropout() const { return dropout_; }
+
+ private:
+  using Matcher = std::function<bool(const std::string&)>;
+  using Exceptions = std::vector<std::pair<Matcher, double>>;
+
+  Json fields_;
+  Matcher targeted_;
+  Matcher excluded_;
+  std::vector<std::string> saved_;
+  std::vector<int64_t> layers_;
+  int64_t rank_;
+  double alpha_;
+  Exceptions ranks_;
+  Exceptions alphas_;
+  bool rank_stabilised_;
+  double dropout_;
+};
+
+// Whether `name` is the module, or the end of its name from a dot on.
+bool names_module(std::string_view name, std::string_view module);
+// Whether `name` names the module, or one that it lies in.
+bool holds_module(std::string_view name, std::string_view module);
+
+}  // namespace braid

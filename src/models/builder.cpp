@@ -1,0 +1,142 @@
+#include "models/builder.h"
+
+#include <cmath>
+
+#include "core/error.h"
+#include "nn/attention.h"
+#include "nn/embedding.h"
+#include "nn/gated_mlp.h"
+#include "nn/head.h"
+
+namespace braid {
+
+using Role = GroupLayout::Role;
+
+RmsNorm Scope::norm(const std::string& name) const {
+  return builder_.norm(prefix_ + name, builder_.config_.hidden);
+}
+
+std::unique_ptr<Layer> Scope::attention(const std::string& name, AttentionKind kind) const {
+  const ModelConfig& config = builder_.config_;
+  const std::string module = prefix_ + name;
+  const int64_t queries = config.query_heads * config.head_size;
+  const int64_t keys = config.kv_heads * config.head_size;
+  auto layer = std::make_unique<Attention>();
+  layer->query_heads = config.query_heads;
+  layer->kv_heads = config.kv_heads;
+  layer->head_size = config.head_size;
+  layer->window = kind.window;
+  layer->qkv_projection =
+      builder_.linear({{module + ".q_proj", queries}, {module + ".k_proj", keys}, {module + ".v_proj", keys}},
+                      config.hidden, config.qkv_bias);
+  layer->out_projection = builder_.linear({{module + ".o_proj", config.hidden}}, queries, config.out_bias);
+  if (kind.qk_norm) {
+    layer->q_norm = builder_.norm(module + ".q_norm", config.head_size);
+    layer->k_norm = builder_.norm(module + ".k_norm", config.head_size);
+  }
+  return layer;
+}
+
+std::unique_ptr<Layer> Scope::mlp(const std::string& name) const {
+  const ModelConfig& config = builder_.config_;
+  const std::string module = prefix_ + name;
+  auto layer = std::make_unique<GatedMlp>();
+  layer->gate_up =
+      builder_.linear({{module + ".gate_proj", config.intermediate}, {module + ".up_proj", config.intermediate}},
+                      config.hidden, config.mlp_bias);
+  layer->down = builder_.linear({{module + ".down_proj", config.hidden}}, config.intermediate, config.mlp_bias);
+  return layer;
+}
+
+void ModelBuilder::embedding(const std::string& module) {
+  if (adapts(module)) throw InputError("LoRA on {} is not implemented; modules_to_save trains it whole", module);
+  layout_.begin_unit(module);
+  const Init init{Init::normal, config_.init_deviation, config_.padding_id};
+  const Role own_role = config_.tied && role(kHeadModule) == Role::trained ? Role::trained : role(module);
+  auto layer = std::make_unique<Embedding>();
+  layer->table = embedding_ = layout_.add({{module + ".weight", {config_.vocabulary, config_.hidden}, init}}, own_role);
+  layer->padding_id = config_.padding_id;
+  units_.push_back(std::move(layer));
+}
+
+Scope ModelBuilder::block(const std::string& list, int64_t index) {
+  const std::string name = fmt::format("{}.{}", list, index);
+  layout_.begin_unit(name);
+  auto layer = std::make_unique<Residual>();
+  block_ = layer.get();
+  units_.push_back(std::move(layer));
+  return {*this, name + "."};
+}
+
+void ModelBuilder::residual(RmsNorm norm, std::unique_ptr<Layer> branch) {
+  block_->branches.push_back({std::move(norm), std::move(branch)});
+}
+
+void ModelBuilder::head(const std::string& norm_module, const std::string& module) {
+  if (config_.tied && adapts(module)) {
+    throw InputError("LoRA on {} would untie it from the embedding; modules_to_save trains the shared matrix", module);
+  }
+  layout_.begin_unit(module);
+  auto layer = std::make_unique<Head>();
+  layer->norm = norm(norm_module, config_.hidden);
+  if (config_.tied) {
+    layer->projection.outputs = config_.vocabulary;
+    layer->projection.slabs.push_back({layout_.share(embedding_)});
+  } else {
+    layer->projection = linear({{module, config_.vocabulary}}, config_.hidden, false);
+  }
+  units_.push_back(std::move(layer));
+}
+
+Model ModelBuilder::finish() {
+  return {layout_.finish(), std::move(units_), config_.rope};
+}
+
+Role ModelBuilder::role(const std::string& module) const {
+  return (tuning_.adapter ? tuning_.adapter->saves(module) : tuning_.everything) ? Role::trained : Role::frozen;
+}
+
+RmsNorm ModelBuilder::norm(const std::string& module, int64_t size) {
+  return {layout_.add({{module + ".weight", {size}, {Init::constant, 1}}}, role(module)), config_.norm_epsilon};
+}
+
+Linear ModelBuilder::linear(const std::vector<Projection>& projections, int64_t inputs, bool bias) {
+  Linear linear;
+  for (auto next = projections.begin(); next != projections.end();) {
+    const Role shared_role = role(next->module);
+    const int64_t first_output = linear.outputs;
+    std::vector<TensorSpec> weights;
+    std::vector<TensorSpec> biases;
+    for (; next != projections.end() && role(next->module) == shared_role; ++next) {
+      weights.push_back({next->module + ".weight", {next->outputs, inputs}, {Init::normal, config_.init_deviation}});
+      biases.push_back({next->module + ".bias", {next->outputs}});
+      linear.outputs += next->outputs;
+    }
+    linear.slabs.push_back(
+        {layout_.add(weights, shared_role), bias ? layout_.add(biases, shared_role) : Param(), first_output});
+  }
+  add_adapters(linear, projections, inputs);
+  return linear;
+}
+
+void ModelBuilder::add_adapters(Linear& linear, const std::vector<Projection>& projections, int64_t inputs) {
+  std::vector<TensorSpec> downs;
+  int64_t first_output = 0;
+  int64_t first_rank = 0;
+  for (const auto& [module, outputs] : projections) {
+    if (adapts(module)) {
+      const int64_t rank = tuning_.adapter->rank(module);
+      downs.push_back({module + ".lora_A.weight", {rank, inputs}, {Init::uniform, 1 / std::sqrt(inputs)}});
+      const Param up = layout_.add({{module + ".lora_B.weight", {outputs, rank}}}, Role::adapter);
+      linear.adapters.push_back({up, first_output, first_rank, tuning_.adapter->scale(module)});
+      first_rank += rank;
+    }
+    first_output += outputs;
+  }
+  if (downs.empty()) return;
+  linear.dropout = tuning_.adapter->dropout();
+  linear.dropout_salt = RandomKey(0).with(downs[0].name).bits(0);
+  linear.down = layout_.add(downs, Role::adapter);
+}
+
+}  // namespace braid

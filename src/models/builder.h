@@ -1,0 +1,79 @@
+#pragma once
+
+#include "models/adapter_config.h"
+#include "models/group_layout.h"
+#include "models/model_config.h"
+#include "nn/linear.h"
+#include "nn/residual.h"
+
+namespace braid {
+
+// Every architecture so far calls them this.
+inline const std::string kEmbeddingModule = "model.embed_tokens";
+inline const std::string kHeadModule = "lm_head";
+
+inline bool is_lora(const TensorSpec& tensor) {
+  return tensor.name.ends_with(".lora_A.weight") || tensor.name.ends_with(".lora_B.weight");
+}
+
+// What can be trained: with an adapter, what it names, and without one everything or nothing.
+struct Tuning {
+  bool everything = false;
+  std::optional<AdapterConfig> adapter;
+};
+
+struct AttentionKind {
+  int64_t window = 0;
+  bool qk_norm = false;
+};
+
+class ModelBuilder;
+
+// Makes layers whose names start with one prefix.
+class Scope {
+ public:
+  Scope(ModelBuilder& builder, std::string prefix) : builder_(builder), prefix_(std::move(prefix)) {}
+
+  RmsNorm norm(const std::string& name) const;
+  std::unique_ptr<Layer> attention(const std::string& name, AttentionKind kind) const;
+  std::unique_ptr<Layer> mlp(const std::string& name) const;
+
+ private:
+  ModelBuilder& builder_;
+  std::string prefix_;
+};
+
+// An architecture says which layers it has, under which names. Fusing, freezing, tying and LoRA all happen here.
+class ModelBuilder {
+ public:
+  ModelBuilder(const ModelConfig& config, const Tuning& tuning) : config_(config), tuning_(tuning) {}
+
+  void embedding(const std::string& module);
+  Scope block(const std::string& list, int64_t index);
+  void residual(RmsNorm norm, std::unique_ptr<Layer> branch);  // in the latest block
+  void head(const std::string& norm_module, const std::string& module);
+  Model finish();
+
+ private:
+  friend class Scope;
+
+  struct Projection {
+    std::string module;
+    int64_t outputs;
+  };
+
+  GroupLayout::Role role(const std::string& module) const;
+  bool adapts(const std::string& module) const { return tuning_.adapter && tuning_.adapter->adapts(module); }
+  RmsNorm norm(const std::string& module, int64_t size);
+  Linear linear(const std::vector<Projection>& projections, int64_t inputs, bool bias);
+  void add_adapters(Linear& linear, const std::vector<Projection>& projections, int64_t inputs);
+
+  const ModelConfig& config_;
+  const Tuning& tuning_;
+  GroupLayout layout_;
+  std::vector<std::unique_ptr<Layer>> units_;
+  Residual* block_ = nullptr;
+  Param embedding_;
+};
+
+}  // namespace braid

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "models/config_reader.h"
+#include "ops/norm.h"
+
+// transformers 4 spells RoPE as rope_theta and rope_scaling, and transformers 5 as rope_parameters. A reader of one
+// that is given the other silently takes a base of 10,000.
+namespace braid {
+
+// Reads either spelling. Where a config has both, they must agree.
+ops::RopeFrequencies read_rope(ConfigReader& config, int64_t head_size);
+
+// Rewrites a config that read_rope accepts, so that it has the older spelling alone, or both.
+void use_old_rope_spelling(Json& config);
+void use_both_rope_spellings(Json& config);
+
+}  // namespace braid

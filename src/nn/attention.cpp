@@ -1,0 +1,56 @@
+#include "nn/attention.h"
+
+#include "core/error.h"
+#include "ops/rows.h"
+
+namespace braid {
+
+Tensor Attention::forward(const Pass& pass, const Tensor& x) const {
+  const Tensor fused = qkv_projection.forward(pass, x);
+  ops::Qkv qkv = split(fused);
+  qkv.q = ops::rope(pass.context, qkv.q, pass.batch.angles, q_norm.weight(pass));
+  qkv.k = ops::rope(pass.context, qkv.k, pass.batch.angles, k_norm.weight(pass));
+  if (pass.decode != nullptr) qkv = with_cache(pass, qkv);
+  const ops::Attended attended = ops::attention(pass.context, qkv, {pass.batch.spans, window});
+  for (const Tensor& kept : {fused, qkv.q, qkv.k, attended.out, attended.log_sums}) pass.stash.push(kept);
+  return out_projection.forward(pass, attended.out.flatten(1));
+}
+
+Tensor Attention::backward(const Pass& pass, const Tensor& gradient) const {
+  const Tensor out_gradient = out_projection.backward(pass, gradient).unflatten(1, {query_heads, head_size});
+  const Tensor log_sums = pass.stash.pop();
+  const Tensor out = pass.stash.pop();
+  const Tensor k = pass.stash.pop();
+  const Tensor q = pass.stash.pop();
+  const ops::Qkv projected = split(pass.stash.pop());
+
+  const Tensor fused_gradient = pass.context.empty({gradient.size(0), qkv_projection.outputs});
+  const ops::Qkv gradients = split(fused_gradient);
+  ops::attention_backward(pass.context, {q, k, projected.v}, {pass.batch.spans, window}, {out, log_sums}, out_gradient,
+                          gradients);
+  ops::rope_backward(pass.context, gradients.q, projected.q, pass.batch.angles, q_norm.weight(pass),
+                     pass.params.gradient(q_norm.scale));
+  ops::rope_backward(pass.context, gradients.k, projected.k, pass.batch.angles, k_norm.weight(pass),
+                     pass.params.gradient(k_norm.scale));
+  return qkv_projection.backward(pass, fused_gradient);
+}
+
+ops::Qkv Attention::split(const Tensor& fused) const {
+  const Tensor heads = fused.unflatten(1, {query_heads + 2 * kv_heads, head_size});
+  return {heads.narrow(1, 0, query_heads), heads.narrow(1, query_heads, kv_heads),
+          heads.narrow(1, query_heads + kv_heads, kv_heads)};
+}
+
+// Appends the new keys and values to the cached ones, and attends to all.
+ops::Qkv Attention::with_cache(const Pass& pass, const ops::Qkv& qkv) const {
+  expect(pass.batch.spans.size() == 1, "one sequence is generated at a time");
+  const ops::AttentionSpan& span = pass.batch.spans[0];
+  Tensor& cache = pass.decode->of_layer[this];
+  if (!cache.defined()) cache = pass.context.empty({2, pass.decode->capacity, kv_heads, head_size});
+  const Tensor fresh = cache.narrow(1, span.keys - span.queries, span.queries);
+  ops::copy(pass.context, qkv.k, fresh[0]);
+  ops::copy(pass.context, qkv.v, fresh[1]);
+  return {qkv.q, cache[0], cache[1]};
+}
+
+}  // namespace braid

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "nn/linear.h"
+#include "nn/rms_norm.h"
+
+namespace braid {
+
+// Causal grouped-query self-attention with RoPE.
+struct Attention final : Layer {
+  int64_t query_heads = 0;
+  int64_t kv_heads = 0;
+  int64_t head_size = 0;
+  int64_t window = 0;  // 0 for none
+  Linear qkv_projection;
+  Linear out_projection;
+  RmsNorm q_norm;  // over each head; absent in most models
+  RmsNorm k_norm;
+
+  Tensor forward(const Pass& pass, const Tensor& x) const override;
+  Tensor backward(const Pass& pass, const Tensor& gradient) const override;
+
+ private:
+  ops::Qkv split(const Tensor& fused) const;
+  ops::Qkv with_cache(const Pass& pass, const ops::Qkv& qkv) const;
+};
+
+}  // namespace braid

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <optional>
+
+#include "core/batch.h"
+#include "core/random.h"
+#include "ops/attention.h"
+#include "ops/norm.h"
+
+namespace braid {
+
+// What layers need of a Batch, where they compute. Made once a micro-batch.
+struct DeviceBatch {
+  // `noise` is the step's key for dropout. Without one there is no dropout.
+  DeviceBatch(ops::Context& context, const Batch& batch, const ops::RopeFrequencies& rope,
+              std::optional<RandomKey> noise);
+
+  int64_t rows;
+  std::vector<ops::AttentionSpan> spans;
+  Tensor tokens;
+  Tensor angles;
+  Tensor scored_rows;
+  Tensor targets;
+  Tensor row_keys;  // from the step, the sample and the position
+  Tensor scored_row_keys;
+};
+
+}  // namespace braid

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "nn/linear.h"
+
+namespace braid {
+
+struct GatedMlp final : Layer {
+  Linear gate_up;
+  Linear down;
+
+  Tensor forward(const Pass& pass, const Tensor& x) const override;
+  Tensor backward(const Pass& pass, const Tensor& gradient) const override;
+};
+
+}  // namespace braid

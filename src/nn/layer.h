@@ -1,0 +1,69 @@
+#pragma once
+
+#include <memory>
+#include <unordered_map>
+
+#include "nn/device_batch.h"
+#include "nn/objective.h"
+#include "nn/params.h"
+
+namespace braid {
+
+class Layer;
+
+// What forward keeps for backward, last in and first out. Where no backward follows, it keeps nothing.
+class Stash {
+ public:
+  explicit Stash(bool keeps) : keeps_(keeps) {}
+
+  void push(const Tensor& tensor) {
+    if (keeps_) tensors_.push_back(tensor);
+  }
+  Tensor pop() {
+    Tensor tensor = std::move(tensors_.back());
+    tensors_.pop_back();
+    return tensor;
+  }
+
+ private:
+  bool keeps_;
+  std::vector<Tensor> tensors_;
+};
+
+// What layers carry from one pass to the next while a sequence is generated. Each decides what its own entry holds.
+struct DecodeState {
+  int64_t capacity = 0;  // the sequence's greatest length
+  std::unordered_map<const Layer*, Tensor> of_layer;
+};
+
+// All that a layer can reach. With an objective the pass trains, with a decode state it generates, and with neither
+// it scores.
+struct Pass {
+  ops::Context& context;
+  const DeviceBatch& batch;
+  Params& params;
+  Stash& stash;
+  Objective* objective = nullptr;
+  DecodeState* decode = nullptr;
+  Tensor row_keys = batch.row_keys;  // dropout's, for the rows at hand
+};
+
+// A function of rows, with its derivative written out. Layers hold no tensors, compute only through ops, and change
+// neither of their arguments.
+class Layer {
+ public:
+  virtual ~Layer() = default;
+
+  virtual Tensor forward(const Pass& pass, const Tensor& x) const = 0;
+
+  // Pops what forward pushed, writes the weights' gradients, and returns the input's.
+  virtual Tensor backward(const Pass& pass, const Tensor& gradient) const = 0;
+};
+
+struct Model {
+  ModelSpec spec;
+  std::vector<std::unique_ptr<Layer>> units;  // in the order of spec.units
+  ops::RopeFrequencies rope;
+};
+
+}  // namespace braid

@@ -1,0 +1,82 @@
+#include "nn/linear.h"
+
+#include "ops/dropout.h"
+#include "ops/matmul.h"
+#include "ops/rows.h"
+
+namespace braid {
+namespace {
+
+Tensor outputs_of(const Linear::Slab& slab, const Tensor& y) {
+  return y.narrow(1, slab.first_output, slab.weight.shape[0]);
+}
+
+Tensor outputs_of(const Linear::Adapter& adapter, const Tensor& y) {
+  return y.narrow(1, adapter.first_output, adapter.up.shape[0]);
+}
+
+Tensor ranks_of(const Linear::Adapter& adapter, const Tensor& narrow) {
+  return narrow.narrow(1, adapter.first_rank, adapter.up.shape[1]);
+}
+
+}  // namespace
+
+Tensor Linear::forward(const Pass& pass, const Tensor& x) const {
+  Tensor y = pass.context.empty({x.size(0), outputs});
+  for (const Slab& slab : slabs) {
+    ops::matmul(pass.context, x, pass.params.weight(slab.weight).t(), {outputs_of(slab, y)});
+    if (slab.bias) ops::add(pass.context, outputs_of(slab, y), pass.params.weight(slab.bias));
+  }
+  if (down) adapters_forward(pass, x, y);
+  const bool learns = down || std::ranges::any_of(slabs, [](const Slab& slab) { return slab.weight.trainable; });
+  pass.stash.push(learns ? x : Tensor());
+  return y;
+}
+
+Tensor Linear::backward(const Pass& pass, const Tensor& gradient) const {
+  const Tensor x = pass.stash.pop();
+  Tensor x_gradient = pass.context.empty({gradient.size(0), slabs[0].weight.shape[1]});
+  for (const Slab& slab : slabs) {
+    const Tensor part = outputs_of(slab, gradient);
+    ops::matmul(pass.context, part, pass.params.weight(slab.weight), {x_gradient, slab.first_output > 0});
+    if (const auto weight = pass.params.gradient(slab.weight)) ops::matmul(pass.context, part.t(), x, weight);
+    if (const auto bias = pass.params.gradient(slab.bias)) ops::sum_rows(pass.context, part, bias);
+  }
+  if (down) adapters_backward(pass, gradient, x, x_gradient);
+  return x_gradient;
+}
+
+Tensor Linear::dropped(const Pass& pass, const Tensor& x) const {
+  return drops(pass) ? ops::dropout(pass.context, x, pass.row_keys, dropout_salt, dropout) : x;
+}
+
+void Linear::adapters_forward(const Pass& pass, const Tensor& x, const Tensor& y) const {
+  const Tensor narrow = ops::matmul(pass.context, dropped(pass, x), pass.params.weight(down).t());
+  for (const Adapter& adapter : adapters) {
+    const Tensor ranks = ranks_of(adapter, narrow);
+    ops::scale(pass.context, ranks, adapter.scale);
+    ops::matmul(pass.context, ranks, pass.params.weight(adapter.up).t(), {outputs_of(adapter, y), true});
+  }
+  pass.stash.push(narrow);
+}
+
+void Linear::adapters_backward(const Pass& pass, const Tensor& gradient, const Tensor& x,
+                               const Tensor& x_gradient) const {
+  const Tensor narrow = pass.stash.pop();
+  const Tensor narrow_gradient = pass.context.empty(narrow.sizes());
+  for (const Adapter& adapter : adapters) {
+    const Tensor part = outputs_of(adapter, gradient);
+    ops::matmul(pass.context, part.t(), ranks_of(adapter, narrow), pass.params.gradient(adapter.up));
+    ops::matmul(pass.context, part, pass.params.weight(adapter.up), {ranks_of(adapter, narrow_gradient)});
+    ops::scale(pass.context, ranks_of(adapter, narrow_gradient), adapter.scale);
+  }
+  ops::matmul(pass.context, narrow_gradient.t(), dropped(pass, x), pass.params.gradient(down));
+  if (drops(pass)) {
+    ops::add(pass.context, x_gradient,
+             dropped(pass, ops::matmul(pass.context, narrow_gradient, pass.params.weight(down))));
+  } else {
+    ops::matmul(pass.context, narrow_gradient, pass.params.weight(down), {x_gradient, true});
+  }
+}
+
+}  // namespace braid

@@ -1,0 +1,42 @@
+#pragma once
+
+#include "nn/layer.h"
+
+namespace braid {
+
+// One or more projections of the same input, such as q, k and v, with their outputs side by side.
+struct Linear final : Layer {
+  // Neighbouring projections that are one matrix, and so one GEMM. They split only where one trains and the next is
+  // frozen.
+  struct Slab {
+    Param weight;  // [outputs, inputs]
+    Param bias;
+    int64_t first_output = 0;
+  };
+
+  // LoRA on one projection.
+  struct Adapter {
+    Param up;  // B: [outputs, rank]
+    int64_t first_output = 0;
+    int64_t first_rank = 0;  // its rows of `down`
+    double scale = 1;
+  };
+
+  int64_t outputs = 0;
+  std::vector<Slab> slabs;
+  std::vector<Adapter> adapters;
+  Param down;  // every adapter's A, fused: [ranks, inputs]
+  double dropout = 0;
+  uint64_t dropout_salt = 0;
+
+  Tensor forward(const Pass& pass, const Tensor& x) const override;
+  Tensor backward(const Pass& pass, const Tensor& gradient) const override;
+
+ private:
+  bool drops(const Pass& pass) const { return dropout > 0 && pass.row_keys.defined(); }
+  Tensor dropped(const Pass& pass, const Tensor& x) const;
+  void adapters_forward(const Pass& pass, const Tensor& x, const Tensor& y) const;
+  void adapters_backward(const Pass& pass, const Tensor& gradient, const Tensor& x, const Tensor& x_gradient) const;
+};
+
+}  // namespace braid

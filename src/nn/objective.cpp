@@ -1,0 +1,20 @@
+#include "nn/objective.h"
+
+#include "ops/rows.h"
+
+namespace braid {
+
+Tensor NextTokenLoss::coefficients(ops::Context& context, const Tensor& log_probs) {
+  log_probs_.push_back(log_probs);
+  return ops::filled(context, log_probs.size(0), -weight_);
+}
+
+double NextTokenLoss::loss(const ops::Context& context) const {
+  double sum = 0;
+  for (const Tensor& tile : log_probs_) {
+    for (const float log_prob : context.download(tile)) sum -= log_prob;
+  }
+  return sum * weight_;
+}
+
+}  // namespace braid

@@ -1,0 +1,34 @@
+#include "nn/params.h"
+
+#include "core/error.h"
+
+namespace braid {
+namespace {
+
+Tensor view_of(const Param& param, const Tensor& flat) {
+  return flat.narrow(0, param.offset, element_count(param.shape)).view(param.shape);
+}
+
+}  // namespace
+
+void Params::take_back() {
+  weights_.clear();
+  gradients_.clear();
+}
+
+Tensor Params::weight(const Param& param) const {
+  if (!param) return {};
+  const auto group = weights_.find(param.group);
+  expect(group != weights_.end(), "a unit uses only the groups that it names");
+  return view_of(param, group->second);
+}
+
+ops::Destination Params::gradient(const Param& param) {
+  if (!param.trainable) return {};
+  const auto group = gradients_.find(param.group);
+  expect(group != gradients_.end(), "gradients are written only where the program says so");
+  const bool first_write = written_.emplace(param.group, param.offset).second;
+  return {view_of(param, group->second), !first_write};
+}
+
+}  // namespace braid

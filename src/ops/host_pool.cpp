@@ -1,0 +1,95 @@
+#include "ops/host_pool.h"
+
+#include <algorithm>
+
+#include <c10/core/CPUAllocator.h>
+#include <malloc.h>
+#include <sys/mman.h>
+
+#include "core/arithmetic.h"
+#include "core/error.h"
+#include "core/log.h"
+
+namespace braid::ops {
+namespace {
+
+constexpr int64_t kAlignment = 64;
+constexpr int64_t kHugePage = 2 << 20;
+constexpr int64_t kSmallestRegion = 32 * kHugePage;
+
+class PoolAllocator final : public c10::Allocator {
+ public:
+  c10::DataPtr allocate(size_t bytes) override {
+    void* block = bytes == 0 ? nullptr : HostPool::global().allocate(static_cast<int64_t>(bytes));
+    return {block, block, raw_deleter(), c10::kCPU};
+  }
+  c10::DeleterFnPtr raw_deleter() const override {
+    return [](void* block) { HostPool::global().release(block); };
+  }
+  void copy_data(void* to, const void* from, size_t bytes) const override { default_copy_data(to, from, bytes); }
+};
+
+}  // namespace
+
+HostPool& HostPool::global() {
+  // Never destroyed: LibTorch's own statics may hold tensors until exit.
+  static auto* pool = new HostPool;
+  return *pool;
+}
+
+void HostPool::install() {
+  static auto* allocator = new PoolAllocator;
+  c10::SetCPUAllocator(allocator);
+  // oneDNN's sgemm mallocs its packing buffers at every call, so malloc must keep its memory too.
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, 128 << 20);
+}
+
+void* HostPool::allocate(int64_t bytes) {
+  bytes = round_up(bytes, kAlignment);
+  const std::scoped_lock lock(mutex_);
+  if (free_by_size_.empty() || free_by_size_.rbegin()->first < bytes) add_region(bytes);
+  char* block = free_by_size_.lower_bound({bytes, nullptr})->second;
+  const int64_t spare = take_free(block) - bytes;
+  if (spare > 0) mark_free(block + bytes, spare);
+  used_[block] = bytes;
+  return block;
+}
+
+void HostPool::release(void* block) {
+  if (block == nullptr) return;
+  const std::scoped_lock lock(mutex_);
+  char* begin = static_cast<char*>(block);
+  int64_t bytes = used_.extract(block).mapped();
+  if (free_by_address_.contains(begin + bytes)) bytes += take_free(begin + bytes);
+  if (auto before = free_by_address_.lower_bound(begin); before != free_by_address_.begin()) {
+    --before;
+    if (before->first + before->second == begin) {
+      begin = before->first;
+      bytes += take_free(begin);
+    }
+  }
+  mark_free(begin, bytes);
+}
+
+void HostPool::add_region(int64_t bytes) {
+  bytes = round_up(std::max(bytes, kSmallestRegion), kHugePage);
+  void* region = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (region == MAP_FAILED) throw RunError("out of memory: the system refused {} more", log::bytes(bytes));
+  madvise(region, bytes, MADV_HUGEPAGE);
+  ++regions_;
+  mark_free(static_cast<char*>(region), bytes);
+}
+
+void HostPool::mark_free(char* block, int64_t bytes) {
+  free_by_address_.emplace(block, bytes);
+  free_by_size_.emplace(bytes, block);
+}
+
+int64_t HostPool::take_free(char* block) {
+  const int64_t bytes = free_by_address_.extract(block).mapped();
+  free_by_size_.erase({bytes, block});
+  return bytes;
+}
+
+}  // namespace braid::ops

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <mutex>
+#include <set>
+#include <unordered_map>
+
+namespace braid::ops {
+
+// Host memory that is never given back, so that a step pays for no page fault that an earlier one paid for. Blocks are
+// cut from large regions by best fit and merged when freed, since row counts, and so sizes, change all the time.
+class HostPool {
+ public:
+  // The pool behind every CPU tensor, once install() has run.
+  static HostPool& global();
+  static void install();
+
+  void* allocate(int64_t bytes);
+  void release(void* block);
+
+  int64_t regions() const { return regions_; }  // how often it has asked the system for memory
+
+ private:
+  void add_region(int64_t bytes);
+  void mark_free(char* block, int64_t bytes);
+  int64_t take_free(char* block);
+
+  std::mutex mutex_;
+  std::map<char*, int64_t> free_by_address_;
+  std::set<std::pair<int64_t, char*>> free_by_size_;
+  std::unordered_map<void*, int64_t> used_;
+  int64_t regions_ = 0;
+};
+
+}  // namespace braid::ops

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "core/error.h"
+#include "kernels/views.h"
+#include "ops/context.h"
+
+// Tensors as the kernels take them. An undefined tensor gives an absent view.
+namespace braid::ops {
+
+inline float* floats(const Tensor& tensor) {
+  return tensor.defined() ? tensor.mutable_data_ptr<float>() : nullptr;
+}
+
+inline kernels::Matrix matrix(const Tensor& tensor) {
+  if (!tensor.defined()) return {};
+  expect(tensor.dim() == 2 && (tensor.stride(1) == 1 || tensor.size(1) == 1), "a matrix has dense rows");
+  return {floats(tensor), tensor.size(0), tensor.size(1), tensor.stride(0)};
+}
+
+inline kernels::Heads heads(const Tensor& tensor) {
+  if (!tensor.defined()) return {};
+  expect(tensor.dim() == 3 && tensor.stride(2) == 1 && (tensor.size(1) == 1 || tensor.stride(1) == tensor.size(2)),
+         "a token's heads lie side by side");
+  return {floats(tensor), tensor.size(0), tensor.size(1), tensor.size(2), tensor.stride(0)};
+}
+
+}  // namespace braid::ops

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "ops/context.h"
+
+namespace braid::ops {
+
+// out (+)= a b. Either factor may be a transposed view or a slice, and b may be in any stored type.
+void matmul(Context& context, const Tensor& a, const Tensor& b, const Destination& out);
+Tensor matmul(Context& context, const Tensor& a, const Tensor& b);
+
+}  // namespace braid::ops

@@ -1,0 +1,158 @@
+#include "pretrained/export.h"
+
+#include <array>
+
+#include "core/error.h"
+#include "models/architectures.h"
+#include "models/rope_config.h"
+#include "state/safetensors.h"
+
+namespace braid {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::array<std::string_view, 8> kTokenizerFiles{
+    "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "vocab.json",
+    "merges.txt",     "tokenizer.model",       "chat_template.jinja"};
+constexpr std::array<std::string_view, 6> kModelFiles{
+    "config.json",         "generation_config.json",    "model.safetensors.index.json",
+    "adapter_config.json", "adapter_model.safetensors", kAdapterOverridesFile};
+
+Json generation_config(const Pretrained& pretrained, const std::set<int32_t>& stop_ids) {
+  Json config = Json::object();
+  if (const Path path = pretrained.source.file("generation_config.json"); fs::exists(path)) {
+    config = read_json_object(path);
+  } else {
+    for (const char* key : {"bos_token_id", "eos_token_id", "pad_token_id"}) {
+      if (const Json* id = find_member(pretrained.config_json, key)) config[key] = *id;
+    }
+  }
+  const Json* given = find_member(config, "eos_token_id");
+  Json ids = given == nullptr ? Json::array() : given->is_array() ? *given : Json::array({*given});
+  for (const int32_t id : stop_ids) {
+    if (std::find(ids.begin(), ids.end(), id) != ids.end()) continue;
+    ids.push_back(id);
+    config["eos_token_id"] = ids;
+    // With this flag, transformers may rebuild the file from config.json and lose the new id.
+    config.erase("_from_model_config");
+  }
+  return config;
+}
+
+// Everything is written aside first, and the file that makes the folder a model or an adapter arrives last.
+template <typename WriteWeights>
+void write_folder(const Pretrained& pretrained, const ExportRequest& request, std::string_view config_name,
+                  const Json& config, const WriteWeights& write_weights) {
+  const StagedFolder staged(partial_path(request.folder / "export"));
+  write_weights(staged.path());
+  for (const std::string_view name : kTokenizerFiles) {
+    const bool replaced = name == "chat_template.jinja" && !request.chat_template.empty();
+    const Path from = replaced ? request.chat_template : pretrained.source.tokenizer_folder() / name;
+    if (fs::exists(from)) write_file_atomically(staged.path() / name, read_file(from));
+  }
+  write_json(staged.path() / "generation_config.json", generation_config(pretrained, request.stop_ids));
+
+  for (const Path& old : model_files_in(request.folder)) fs::remove(old);
+  for (const Path& file : model_files_in(staged.path())) fs::rename(file, request.folder / file.filename());
+  write_json(request.folder / config_name, config);
+}
+
+void write_model(const Pretrained& pretrained, const ExportRequest& request,
+                 const std::vector<TensorToWrite>& tensors) {
+  Json config = pretrained.config_json;
+  use_both_rope_spellings(config);
+  config["architectures"] = {pretrained.config.architecture->class_name};
+  config["tie_word_embeddings"] = pretrained.config.tied;
+  config["dtype"] = request.dtype == DType::bf16 ? "bfloat16" : "float32";
+  config["torch_dtype"] = config["dtype"];
+  write_folder(pretrained, request, "config.json", config,
+               [&](const Path& folder) { write_model_weights(folder, tensors, request.dtype); });
+}
+
+void write_adapter(const Pretrained& pretrained, const ParamStore& store, const ExportRequest& request) {
+  Json config = pretrained.tuning.adapter->fields();
+  config["base_model_name_or_path"] = pretrained.source.base_name;
+  config["revision"] = pretrained.source.base_revision.empty() ? Json() : Json(pretrained.source.base_revision);
+  std::vector<TensorToWrite> tensors;
+  for (const ParamGroup& group : store.groups()) {
+    for (const TensorSpec& tensor : group.spec.tensors) {
+      const auto loaded = pretrained.adapter_keys.find(tensor.name);
+      if (!group.spec.trainable && loaded == pretrained.adapter_keys.end()) continue;
+      const auto values = [&] { return view_of(tensor, group.weights); };
+      tensors.push_back(
+          {group.spec.trainable ? kAdapterKeyPrefix + tensor.name : loaded->second, tensor.shape, values});
+      if (!group.spec.trainable || !pretrained.config.tied || tensor.name != kEmbeddingModule + ".weight") continue;
+      // PEFT gives each use of a tied matrix its own copy, and loads only those that the config names.
+      tensors.push_back({kAdapterKeyPrefix + kHeadModule + ".weight", tensor.shape, values});
+      for (const std::string& module : {kEmbeddingModule, kHeadModule}) {
+        if (!pretrained.tuning.adapter->saves(module)) config["modules_to_save"].push_back(module);
+      }
+    }
+  }
+  write_folder(pretrained, request, "adapter_config.json", config, [&](const Path& folder) {
+    write_safetensors(folder / "adapter_model.safetensors", tensors, request.dtype);
+    if (!pretrained.source.overrides.empty()) write_json(folder / kAdapterOverridesFile, pretrained.source.overrides);
+  });
+}
+
+Tensor merged(const Pretrained& pretrained, const std::string& name) {
+  Tensor weight = pretrained.stored.at(name).read_all();
+  const std::string module = name.substr(0, name.rfind('.'));
+  const auto down = pretrained.stored.find(module + ".lora_A.weight");
+  if (!name.ends_with(".weight") || down == pretrained.stored.end()) return weight;
+  const Tensor up = pretrained.stored.at(module + ".lora_B.weight").read_all();
+  return weight.addmm_(up, down->second.read_all(), 1, pretrained.tuning.adapter->scale(module));
+}
+
+}  // namespace
+
+ExportRequest export_request(const Options& options) {
+  return {options.output_dir, options.save_dtype == "bf16" ? DType::bf16 : DType::f32, options.chat_template};
+}
+
+void export_trained(const Pretrained& pretrained, const ParamStore& store, const ExportRequest& request) {
+  if (pretrained.tuning.adapter) return write_adapter(pretrained, store, request);
+  std::vector<TensorToWrite> tensors;
+  for (const ParamGroup& group : store.groups()) {
+    for (const TensorSpec& tensor : group.spec.tensors) {
+      tensors.push_back({tensor.name, tensor.shape, [&] { return view_of(tensor, group.weights); }});
+    }
+  }
+  write_model(pretrained, request, tensors);
+}
+
+void export_merged(const Pretrained& pretrained, const ExportRequest& request) {
+  std::vector<TensorToWrite> tensors;
+  for (const GroupSpec& group : pretrained.model.spec.groups) {
+    for (const TensorSpec& tensor : group.tensors) {
+      if (!is_lora(tensor))
+        tensors.push_back({tensor.name, tensor.shape, [&] { return merged(pretrained, tensor.name); }});
+    }
+  }
+  write_model(pretrained, request, tensors);
+}
+
+std::vector<Path> model_files_in(const Path& folder) {
+  std::vector<Path> files;
+  if (!fs::is_directory(folder)) return files;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    const std::string name = entry.path().filename();
+    const bool weights = name == "model.safetensors" || (name.starts_with("model-") && name.ends_with(".safetensors"));
+    if (weights || std::ranges::count(kModelFiles, name) + std::ranges::count(kTokenizerFiles, name) > 0)
+      files.push_back(entry.path());
+  }
+  std::ranges::sort(files);
+  return files;
+}
+
+void check_output_folder(const ModelSource& source, const Path& folder) {
+  if (!fs::exists(folder)) return;
+  if (!fs::is_directory(folder)) throw InputError("output_dir: {} is a file", folder);
+  for (const Path& input : {source.base, source.adapter}) {
+    if (!input.empty() && fs::equivalent(input, folder))
+      throw InputError("output_dir: {} is the model being read; choose another", folder);
+  }
+}
+
+}  // namespace braid

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "pretrained/pretrained.h"
+#include "state/param_store.h"
+
+namespace braid {
+
+struct ExportRequest {
+  Path folder;
+  DType dtype = DType::f32;
+  Path chat_template;          // in place of the model's, if not empty
+  std::set<int32_t> stop_ids;  // added to the generation config's
+};
+
+ExportRequest export_request(const Options& options);
+
+// Writes what was trained: the model as transformers loads it, or the adapter as PEFT does.
+void export_trained(const Pretrained& pretrained, const ParamStore& store, const ExportRequest& request);
+
+// Writes the base with its adapter folded in, from files to file, one tensor at a time.
+void export_merged(const Pretrained& pretrained, const ExportRequest& request);
+
+// The files in `folder` that an export writes or would be confused with. Each export replaces them all, so that no
+// folder holds both a model and an adapter.
+std::vector<Path> model_files_in(const Path& folder);
+
+// An InputError if writing to `folder` would replace the very files being read, or if it is not a folder.
+void check_output_folder(const ModelSource& source, const Path& folder);
+
+}  // namespace braid

@@ -1,0 +1,168 @@
+#include "pretrained/pretrained.h"
+
+#include <fmt/ranges.h>
+
+#include "core/error.h"
+#include "core/log.h"
+#include "core/suggest.h"
+#include "models/architectures.h"
+#include "state/safetensors.h"
+
+namespace braid {
+namespace {
+
+const std::string kEmbedding = kEmbeddingModule + ".weight";
+const std::string kHead = kHeadModule + ".weight";
+
+void read_config(Pretrained& pretrained) {
+  const ModelSource& source = pretrained.source;
+  pretrained.config_json = overridden(source.config, source.overrides);
+  const Path path = source.base / "config.json";
+  ConfigReader reader(pretrained.config_json,
+                      source.overrides.empty() ? path.native() : path.native() + " with model_overrides");
+  pretrained.config = read_model_config(reader);
+
+  std::vector<std::string> known{"bos_token_id", "eos_token_id", "max_position_embeddings"};
+  known.insert(known.end(), reader.asked().begin(), reader.asked().end());
+  for (const auto& [key, value] : source.overrides.items()) {
+    if (source.config.contains(key) || std::ranges::find(known, key) != known.end()) continue;
+    throw InputError("model_overrides: {} would have no effect on this model; the nearest field is {}", key,
+                     nearest_name(key, known));
+  }
+}
+
+// Whether the model is tied, and what its embedding and head are, can differ from what either the config or the files
+// say alone. Afterwards a tied model has no head in `stored`.
+void settle_base_tying(Pretrained& pretrained) {
+  StoredTensors& stored = pretrained.stored;
+  const bool user_chose = pretrained.source.overrides.contains("tie_word_embeddings");
+  bool& tied = pretrained.config.tied;
+  if (tied && stored.contains(kHead) && !stored.contains(kEmbedding)) stored[kEmbedding] = stored[kHead];
+  if (!tied && user_chose && !stored.contains(kHead) && stored.contains(kEmbedding)) stored[kHead] = stored[kEmbedding];
+  if (!tied || !stored.contains(kHead)) return;
+  if (same_values(stored[kHead], stored[kEmbedding])) {
+    stored.erase(kHead);
+  } else if (user_chose) {
+    throw InputError("model_overrides: tie_word_embeddings would lose {}, which differs from the embedding", kHead);
+  } else {
+    log::warn("the config says that the head is tied, but {} holds a different one; untying it", stored[kHead].path());
+    tied = false;
+  }
+}
+
+StoredTensors read_adapter_tensors(Pretrained& pretrained) {
+  const Path path = pretrained.source.adapter / "adapter_model.safetensors";
+  StoredTensors tensors;
+  for (auto& [key, tensor] : read_safetensors(path)) {
+    if (!key.starts_with(kAdapterKeyPrefix))
+      throw InputError("{}: the key {} does not start with {}", path, key, kAdapterKeyPrefix);
+    std::string name = key.substr(kAdapterKeyPrefix.size());
+    constexpr std::string_view kWrapped = ".base_layer";
+    if (const size_t at = name.find(kWrapped); at != std::string::npos) name.erase(at, kWrapped.size());
+    pretrained.adapter_keys[name] = key;
+    tensors[name] = std::move(tensor);
+  }
+  return tensors;
+}
+
+// PEFT trains separate copies of a tied matrix, and leaves the one that it was not told to save as it was.
+void lay_adapter_over_base(Pretrained& pretrained) {
+  StoredTensors& stored = pretrained.stored;
+  StoredTensors own = read_adapter_tensors(pretrained);
+  const bool splits = pretrained.config.tied && (own.contains(kEmbedding) || own.contains(kHead));
+  if (splits && stored.contains(kEmbedding)) stored[kHead] = stored[kEmbedding];
+  own.merge(stored);
+  stored = std::move(own);
+  if (!splits) return;
+  if (stored.contains(kHead) && stored.contains(kEmbedding) && same_values(stored[kHead], stored[kEmbedding])) {
+    stored.erase(kHead);
+    pretrained.adapter_keys.erase(kHead);
+  } else {
+    log::note("The adapter's embedding and head differ, so the model is untied.");
+    pretrained.config.tied = false;
+  }
+}
+
+void check_tensor(const Pretrained& pretrained, const TensorSpec& tensor, bool trainable, bool random_base) {
+  const ModelSource& source = pretrained.source;
+  const bool shared = pretrained.config.tied && tensor.name == kEmbedding;
+  if (trainable && !source.adapter.empty() && !shared && !pretrained.adapter_keys.contains(tensor.name)) {
+    throw InputError("{}: has no {}{}, which its config calls for", source.adapter / "adapter_model.safetensors",
+                     kAdapterKeyPrefix, tensor.name);
+  }
+  const auto found = pretrained.stored.find(tensor.name);
+  if (found == pretrained.stored.end()) {
+    if (random_base || is_lora(tensor)) return;
+    throw InputError("{}: the weights have no {}, which the config calls for", source.base, tensor.name);
+  }
+  if (found->second.shape != tensor.shape) {
+    throw InputError("{}: {} has the shape {}, and the config calls for {}", found->second.path(), tensor.name,
+                     found->second.shape, tensor.shape);
+  }
+}
+
+// A key that matches nothing would otherwise leave the model silently different from the one that was saved.
+void match_tensors(const Pretrained& pretrained, bool random_base) {
+  std::set<std::string> used;
+  for (const GroupSpec& group : pretrained.model.spec.groups) {
+    for (const TensorSpec& tensor : group.tensors) {
+      check_tensor(pretrained, tensor, group.trainable, random_base);
+      used.insert(tensor.name);
+    }
+  }
+  std::vector<std::string> left_out;
+  for (const auto& [name, tensor] : pretrained.stored) {
+    if (used.contains(name) || name.ends_with("rotary_emb.inv_freq")) continue;
+    if (pretrained.source.overrides.empty() || pretrained.adapter_keys.contains(name)) {
+      throw InputError("{}: its tensor {} has no place in the model that the config describes", tensor.path(), name);
+    }
+    left_out.push_back(name);
+  }
+  if (!left_out.empty())
+    log::warn("model_overrides leaves out {} stored tensors, such as {}", left_out.size(), left_out[0]);
+}
+
+void add_ids(std::set<int32_t>& ids, const Json& config, const Path& path) {
+  const Json* value = find_member(config, "eos_token_id");
+  if (value == nullptr) return;
+  for (const Json& id : value->is_array() ? *value : Json::array({*value})) {
+    if (!id.is_number_integer())
+      throw InputError("{}: eos_token_id is {}, and must be an id or a list of ids", path, excerpt(*value));
+    ids.insert(id.get<int32_t>());
+  }
+}
+
+}  // namespace
+
+ModelSource find_model(const Options& options) {
+  return find_model(options, options.init == "random" ? hub::Files::without_weights : hub::Files::all);
+}
+
+std::optional<AdapterConfig> read_adapter(const ModelSource& source) {
+  if (source.adapter.empty()) return std::nullopt;
+  const Path path = source.adapter / "adapter_config.json";
+  return AdapterConfig(read_json_object(path), path);
+}
+
+Pretrained open_pretrained(ModelSource source, Tuning tuning, const Options& options) {
+  Pretrained pretrained{.source = std::move(source), .tuning = std::move(tuning)};
+  const bool random_base = options.init == "random";
+  read_config(pretrained);
+  if (!random_base) pretrained.stored = read_model_weights(pretrained.source.base);
+  settle_base_tying(pretrained);
+  if (!pretrained.source.adapter.empty()) lay_adapter_over_base(pretrained);
+  pretrained.model = build_model(pretrained.config, pretrained.tuning);
+  match_tensors(pretrained, random_base);
+  return pretrained;
+}
+
+std::set<int32_t> stop_ids(const Pretrained& pretrained, const TextFormat* text) {
+  std::set<int32_t> ids;
+  const Path generation = pretrained.source.file("generation_config.json");
+  if (std::filesystem::exists(generation)) add_ids(ids, read_json_object(generation), generation);
+  add_ids(ids, pretrained.config_json, pretrained.source.base / "config.json");
+  if (text != nullptr && text->eos_id) ids.insert(*text->eos_id);
+  return ids;
+}
+
+}  // namespace braid

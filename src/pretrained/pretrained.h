@@ -1,0 +1,39 @@
+#pragma once
+
+#include <set>
+
+#include "data/model_source.h"
+#include "models/builder.h"
+#include "state/stored_tensor.h"
+
+namespace braid {
+
+// PEFT's files put this before every name.
+inline const std::string kAdapterKeyPrefix = "base_model.model.";
+
+// A model's files, matched to its layers and checked. No weight has been loaded.
+struct Pretrained {
+  ModelSource source;
+  Json config_json;  // with the overrides
+  ModelConfig config;
+  Tuning tuning;
+  Model model;
+  // The base's tensors, with the adapter's over them. A tensor that is not here starts from the seed.
+  StoredTensors stored;
+  // For each tensor that came from the adapter, its key there.
+  std::map<std::string, std::string> adapter_keys;
+};
+
+// The files that `options` needs: no weights under `init random`.
+ModelSource find_model(const Options& options);
+
+// The source's own adapter, if it has one.
+std::optional<AdapterConfig> read_adapter(const ModelSource& source);
+
+// `tuning` must have an adapter if the source does.
+Pretrained open_pretrained(ModelSource source, Tuning tuning, const Options& options);
+
+// The tokens that end an answer: the generation config's, the config's and the tokenizer's.
+std::set<int32_t> stop_ids(const Pretrained& pretrained, const TextFormat* text);
+
+}  // namespace braid

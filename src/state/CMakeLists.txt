@@ -1,0 +1,2 @@
+braid_folder(state USES ops)
+target_precompile_headers(braid_state REUSE_FROM braid_ops)

@@ -1,0 +1,34 @@
+#include "state/adamw.h"
+
+#include <cmath>
+
+#include "ops/optimizer.h"
+
+namespace braid {
+
+void AdamW::update(ops::Context& context, const ParamGroup& group, double norm) const {
+  const auto narrow = [](double value) { return static_cast<float>(value); };
+  kernels::AdamWStep step{
+      .gradient_scale = narrow(max_norm > 0 ? std::min(1.0, max_norm / (norm + 1e-6)) : 1),
+      .one_minus_beta1 = narrow(1 - beta1),
+      .beta2 = narrow(beta2),
+      .one_minus_beta2 = narrow(1 - beta2),
+      .step_size = narrow(learning_rate / (1 - std::pow(beta1, number))),
+      .inverse_root_bias = narrow(1 / std::sqrt(1 - std::pow(beta2, number))),
+      .epsilon = narrow(epsilon),
+  };
+  // One launch for each run of tensors that decay alike.
+  const std::vector<TensorSpec>& tensors = group.spec.tensors;
+  for (auto first = tensors.begin(); first != tensors.end();) {
+    const auto next = std::find_if(first, tensors.end(),
+                                   [&](const TensorSpec& tensor) { return tensor.decays() != first->decays(); });
+    const int64_t end = next == tensors.end() ? group.spec.elements : next->offset;
+    const auto run = [&](const Tensor& flat) { return flat.slice(0, first->offset, end); };
+    step.keep = narrow(first->decays() ? 1 - learning_rate * weight_decay : 1);
+    ops::adamw(context, step, run(group.weights), run(group.gradients), run(group.first_moments),
+               run(group.second_moments));
+    first = next;
+  }
+}
+
+}  // namespace braid

@@ -1,0 +1,36 @@
+#pragma once
+
+#include "core/error.h"
+#include "core/json.h"
+#include "state/param_store.h"
+
+// The format is described in docs/checkpoints.md.
+namespace braid {
+
+// One that this release should be able to read, and cannot. An older one may still be whole.
+struct DamagedCheckpoint : InputError {
+  using InputError::InputError;
+};
+
+// Writes every trained group and `run`, the trainer's own state. `folder` appears whole or not at all.
+void write_checkpoint(const Path& folder, const ParamStore& store, const Json& run);
+
+class Checkpoint {
+ public:
+  // Reads every byte, to check it.
+  explicit Checkpoint(Path folder);
+
+  const Path& folder() const { return folder_; }
+  const Json& run() const { return run_; }
+
+  void restore(const ParamStore& store) const;
+
+ private:
+  void read_manifest(Json manifest);
+
+  Path folder_;
+  Json run_;
+  StoredTensors tensors_;
+};
+
+}  // namespace braid

@@ -1,0 +1,42 @@
+#include "state/stored_tensor.h"
+
+#include <ATen/ops/empty.h>
+
+namespace braid {
+
+void StoredTensor::read(int64_t begin, const Tensor& into) const {
+  const Tensor flat = into.view(-1);
+  for (const StoredPiece& piece : pieces) {
+    const int64_t end = std::min(piece.end, begin + flat.numel());
+    for (int64_t first = std::max(piece.begin, begin); first < end; first += kStagedElements) {
+      // Read, not mapped: mapped pages would count as the process's own memory.
+      const Tensor target = flat.slice(0, first - begin, std::min(first + kStagedElements, end) - begin);
+      const at::ScalarType type = ops::scalar_type(piece.dtype);
+      const bool direct = target.is_cpu() && target.scalar_type() == type;
+      const Tensor staged = direct ? target : at::empty(target.sizes(), type);
+      piece.file->read_at(piece.byte_offset + (first - piece.begin) * size_of(piece.dtype), staged.data_ptr(),
+                          staged.nbytes());
+      if (!direct) target.copy_(staged);
+    }
+  }
+}
+
+Tensor StoredTensor::read_all() const {
+  Tensor values = at::empty(shape, at::kFloat);
+  read(0, values);
+  return values;
+}
+
+bool same_values(const StoredTensor& a, const StoredTensor& b) {
+  if (a.shape != b.shape) return false;
+  const int64_t elements = element_count(a.shape);
+  for (int64_t begin = 0; begin < elements; begin += kStagedElements) {
+    const Tensor both = at::empty({2, std::min(kStagedElements, elements - begin)}, at::kFloat);
+    a.read(begin, both[0]);
+    b.read(begin, both[1]);
+    if (!both[0].equal(both[1])) return false;
+  }
+  return true;
+}
+
+}  // namespace braid

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <map>
+#include <memory>
+
+#include "core/files.h"
+#include "core/model_spec.h"
+#include "ops/context.h"
+
+namespace braid {
+
+// The elements [begin, end) of a flattened tensor, as they lie in a file.
+struct StoredPiece {
+  std::shared_ptr<const File> file;
+  int64_t byte_offset = 0;
+  DType dtype = DType::f32;
+  int64_t begin = 0;
+  int64_t end = 0;
+};
+
+// A tensor on disk: one piece in a model's files, any number in a checkpoint's. So loading a model and resuming on any
+// layout are the same intersection of ranges.
+struct StoredTensor {
+  Shape shape;
+  std::vector<StoredPiece> pieces;  // in order, with no gaps
+
+  DType dtype() const { return pieces[0].dtype; }
+  const Path& path() const { return pieces[0].file->path(); }
+
+  // Fills a dense tensor, of any type and device, with the elements from `begin` on.
+  void read(int64_t begin, const Tensor& into) const;
+  Tensor read_all() const;  // in fp32, on the host
+};
+
+using StoredTensors = std::map<std::string, StoredTensor>;
+
+bool same_values(const StoredTensor& a, const StoredTensor& b);
+
+// Tensors pass to and from files this many elements at a time.
+constexpr int64_t kStagedElements = 1 << 20;
+
+}  // namespace braid

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "config/options.h"
+
+namespace braid {
+
+// The rate of a step, counted from 0, as transformers' Trainer has it: a warm-up's first update has rate 0.
+double learning_rate(const Options& resolved, int64_t step, int64_t total_steps);
+
+}  // namespace braid

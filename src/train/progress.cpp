@@ -1,0 +1,53 @@
+#include "train/progress.h"
+
+#include <cmath>
+
+#include "core/json.h"
+#include "core/log.h"
+
+namespace braid {
+namespace {
+
+constexpr double kDecay = 0.95;
+constexpr double kSecondsBetweenLines = 5;
+
+}  // namespace
+
+bool StepMetrics::skipped() const {
+  return !std::isfinite(grad_norm);
+}
+
+Json StepMetrics::to_json() const {
+  Json line{{"step", step},
+            {"loss", loss},
+            {"grad_norm", grad_norm},
+            {"learning_rate", learning_rate},
+            {"tokens", tokens},
+            {"label_tokens", label_tokens},
+            {"step_seconds", step_seconds},
+            {"peak_memory_bytes", peak_memory_bytes}};
+  if (skipped()) line["skipped"] = true;
+  return line;
+}
+
+void Progress::show(const StepMetrics& metrics) {
+  const bool first = steps_ == 0;
+  steps_ = steps_ * kDecay + 1;
+  tokens_ = tokens_ * kDecay + metrics.tokens;
+  seconds_ = seconds_ * kDecay + metrics.step_seconds;
+  seconds_since_line_ += metrics.step_seconds;
+  const std::string text =
+      fmt::format("step {}/{}  loss {:.4f}  {:.0f} tokens/s  {}  {} left", metrics.step, total_steps_, metrics.loss,
+                  tokens_ / seconds_, log::bytes(metrics.peak_memory_bytes),
+                  log::duration(seconds_ / steps_ * (total_steps_ - metrics.step)));
+  const bool last = metrics.step == total_steps_;
+  if (log::on_terminal() && !last) {
+    log::status(fmt::format("{} {}", log::bar(1.0 * metrics.step / total_steps_, 14), text));
+  } else if (first || last || seconds_since_line_ >= kSecondsBetweenLines) {
+    log::status("");
+    log::line(text);
+    seconds_since_line_ = 0;
+  }
+}
+
+}  // namespace braid

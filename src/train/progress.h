@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+
+#include "core/json_fwd.h"
+
+namespace braid {
+
+struct StepMetrics {
+  int64_t step = 0;  // from 1
+  double loss = 0;
+  double grad_norm = 0;
+  double learning_rate = 0;
+  int64_t tokens = 0;
+  int64_t label_tokens = 0;
+  double step_seconds = 0;
+  int64_t peak_memory_bytes = 0;
+
+  bool skipped() const;
+  Json to_json() const;
+};
+
+// A bar on a terminal, and otherwise a plain line every few seconds.
+class Progress {
+ public:
+  explicit Progress(int64_t total_steps) : total_steps_(total_steps) {}
+
+  void show(const StepMetrics& metrics);
+
+ private:
+  int64_t total_steps_;
+  // Decaying sums, so that the speed and the time left follow the machine and not one step.
+  double steps_ = 0;
+  double tokens_ = 0;
+  double seconds_ = 0;
+  double seconds_since_line_ = 0;
+};
+
+}  // namespace braid

@@ -1,0 +1,178 @@
+#include "train/resolve.h"
+
+#include <cmath>
+#include <ranges>
+#include <set>
+
+#include <fmt/ranges.h>
+
+#include "core/error.h"
+#include "core/log.h"
+#include "core/suggest.h"
+
+namespace braid {
+namespace {
+
+constexpr int64_t kDefaultBatchSize = 8;
+
+const std::vector<std::string> kAllLinear{"q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"};
+
+std::optional<int64_t> batch_size_by_parts(const Options& options) {
+  if (!options.per_device_train_batch_size && !options.gradient_accumulation_steps) return std::nullopt;
+  return options.per_device_train_batch_size.value_or(kDefaultBatchSize) *
+         options.gradient_accumulation_steps.value_or(1);
+}
+
+std::vector<std::string> module_names(const std::vector<std::string>& words) {
+  std::set<std::string> names;
+  for (std::string word : words) {
+    std::ranges::replace(word, ' ', ',');
+    for (const auto part : std::views::split(word, ',')) {
+      if (!part.empty()) names.emplace(part.begin(), part.end());
+    }
+  }
+  if (names.erase("all-linear") > 0) names.insert(kAllLinear.begin(), kAllLinear.end());
+  return {names.begin(), names.end()};
+}
+
+Json adapter_fields(const Options& options) {
+  // PEFT's lora_alpha is an integer wherever it can be.
+  const double alpha = options.lora_alpha.value_or(0);
+  return {{"peft_type", "LORA"},
+          {"task_type", "CAUSAL_LM"},
+          {"r", options.lora_r},
+          {"lora_alpha", alpha == std::floor(alpha) ? Json(static_cast<int64_t>(alpha)) : Json(alpha)},
+          {"lora_dropout", options.lora_dropout},
+          {"target_modules", options.lora_target_modules},
+          {"modules_to_save", options.modules_to_save.empty() ? Json() : Json(options.modules_to_save)},
+          {"use_rslora", options.use_rslora},
+          {"bias", "none"},
+          {"inference_mode", true}};
+}
+
+// An adapter's shape is fixed. The user may repeat its settings, and change its dropout.
+AdapterConfig continue_adapter(const Settings& settings, const AdapterConfig& continued, Options& options) {
+  Json fields = continued.fields();
+  if (settings.is_set("lora_dropout")) fields["lora_dropout"] = options.lora_dropout;
+  const auto adopt = [&]<typename Value>(std::string_view name, Value& value, const char* key) {
+    Value own{};
+    const Json* member = find_member(fields, key);
+    if constexpr (std::is_same_v<Value, std::vector<std::string>>) {
+      if (member != nullptr)
+        own = member->is_array() ? module_names(member->get<Value>()) : Value{member->get<std::string>()};
+    } else if (member != nullptr) {
+      own = member->get<Value>();
+    }
+    if (settings.is_set(name) && own != value) {
+      throw InputError("{} is {}, but the adapter being continued has {}; merge it first to start a new one", name,
+                       value, own);
+    }
+    value = own;
+  };
+  adopt("lora_r", options.lora_r, "r");
+  adopt("lora_alpha", *options.lora_alpha, "lora_alpha");
+  adopt("lora_dropout", options.lora_dropout, "lora_dropout");
+  adopt("lora_target_modules", options.lora_target_modules, "target_modules");
+  adopt("modules_to_save", options.modules_to_save, "modules_to_save");
+  adopt("use_rslora", options.use_rslora, "use_rslora");
+  return {fields, "adapter_config.json"};
+}
+
+void refuse_adapter_options(const Settings& settings) {
+  const Options& options = settings.options();
+  const std::pair<const char*, bool> used[] = {{"lora_alpha", options.lora_alpha.has_value()},
+                                               {"lora_dropout", options.lora_dropout > 0},
+                                               {"lora_target_modules", !options.lora_target_modules.empty()},
+                                               {"modules_to_save", !options.modules_to_save.empty()},
+                                               {"use_rslora", options.use_rslora}};
+  for (const auto& [name, is_used] : used) {
+    if (is_used) throw InputError("{}: {} has no effect without lora_r", settings.sources().at(name), name);
+  }
+}
+
+}  // namespace
+
+void check_training_settings(const Settings& settings) {
+  for (const char* name : {"model", "data", "output_dir"}) settings.require(name);
+  const Options& options = settings.options();
+  std::vector<std::string> problems;
+  const auto refuse_if = [&](bool wrong, std::string problem) {
+    if (wrong) problems.push_back(std::move(problem));
+  };
+
+  const std::optional<int64_t> product = batch_size_by_parts(options);
+  refuse_if(product && options.global_batch_size && *product != *options.global_batch_size,
+            fmt::format("global_batch_size is {}, but per_device_train_batch_size x gradient_accumulation_steps is {}",
+                        options.global_batch_size.value_or(0), product.value_or(0)));
+  const double warmup_steps = options.warmup_steps.value_or(0);
+  const double warmup_ratio = options.warmup_ratio.value_or(0);
+  refuse_if(warmup_steps > 0 && warmup_ratio > 0 && (warmup_steps != warmup_ratio || warmup_ratio == 1),
+            "warmup_steps and warmup_ratio disagree; set one");
+  refuse_if(warmup_steps > 1 && warmup_steps != std::floor(warmup_steps),
+            "warmup_steps must be a whole number, or a share under 1");
+  refuse_if(warmup_steps + warmup_ratio > 0 && options.lr_scheduler_type == "constant",
+            "lr_scheduler_type constant has no warm-up; use constant_with_warmup");
+
+  refuse_if(!options.eval_data.empty() && options.val_split > 0,
+            "eval_data and val_split both give rows to evaluate on; set one");
+  const bool evaluates = !options.eval_data.empty() || options.val_split > 0;
+  refuse_if(!evaluates && settings.is_set("eval_steps"), "eval_steps has no effect without eval_data or val_split");
+  refuse_if(!evaluates && options.load_best_model_at_end, "load_best_model_at_end needs eval_data or val_split");
+  refuse_if(!evaluates && options.early_stopping_patience, "early_stopping_patience needs eval_data or val_split");
+  if (!problems.empty()) throw InputError("{}", fmt::join(problems, "\n       "));
+
+  if (options.max_steps && settings.is_set("num_train_epochs")) log::warn("max_steps replaces num_train_epochs");
+}
+
+Resolved resolve_training(const Settings& settings, const std::optional<AdapterConfig>& continued) {
+  Resolved resolved{settings.options()};
+  Options& options = resolved.options;
+  options.global_batch_size =
+      options.global_batch_size.value_or(batch_size_by_parts(options).value_or(kDefaultBatchSize));
+  if (options.warmup_ratio == 0) options.warmup_ratio.reset();
+  options.lora_target_modules = module_names(options.lora_target_modules);
+  options.modules_to_save = module_names(options.modules_to_save);
+
+  if (continued || options.lora_r > 0) {
+    options.lora_alpha = options.lora_alpha.value_or(2.0 * options.lora_r);
+    if (options.lora_target_modules.empty()) options.lora_target_modules = module_names(kAllLinear);
+    resolved.tuning.adapter =
+        continued ? continue_adapter(settings, *continued, options) : AdapterConfig(adapter_fields(options), "options");
+  } else {
+    refuse_adapter_options(settings);
+    resolved.tuning.everything = true;
+  }
+  options.learning_rate = options.learning_rate.value_or(resolved.tuning.adapter ? 2e-4 : 2e-5);
+  return resolved;
+}
+
+void check_module_names(const Options& resolved, const ModelSpec& model) {
+  std::set<std::string> modules{kHeadModule};
+  std::vector<std::string> adapted;
+  for (const GroupSpec& group : model.groups) {
+    for (const TensorSpec& tensor : group.tensors) {
+      const std::string module =
+          tensor.name.substr(0, is_lora(tensor) ? tensor.name.find(".lora_") : tensor.name.rfind('.'));
+      modules.insert(module);
+      if (is_lora(tensor)) adapted.push_back(module);
+    }
+  }
+  std::vector<std::string> endings;
+  std::ranges::transform(modules, std::back_inserter(endings),
+                         [](const std::string& name) { return name.substr(name.rfind('.') + 1); });
+
+  for (const std::string& name : resolved.modules_to_save) {
+    if (std::ranges::any_of(modules, [&](const std::string& module) { return holds_module(name, module); })) continue;
+    throw InputError("modules_to_save: the model has no {}; the nearest is {}", name, nearest_name(name, endings));
+  }
+  for (const std::string& name : resolved.lora_target_modules) {
+    const auto named = [&](const std::string& module) { return names_module(name, module); };
+    // Saving a module whole takes it out of the targets.
+    if (std::ranges::any_of(adapted, named) || std::ranges::count(kAllLinear, name) > 0) continue;
+    throw InputError("lora_target_modules: no linear layer's name ends in {}; the nearest is {}", name,
+                     nearest_name(name, kAllLinear));
+  }
+  if (resolved.lora_r > 0 && adapted.empty()) throw InputError("lora_target_modules leaves no layer to adapt");
+}
+
+}  // namespace braid

@@ -1,0 +1,26 @@
+#pragma once
+
+#include "state/checkpoint.h"
+#include "train/job.h"
+#include "train/run_folder.h"
+
+namespace braid {
+
+// How a job relates to what its output folder holds.
+struct Start {
+  bool finished = false;     // this very run is there, and done
+  bool clear_first = false;  // something else is there, and the user said to replace it
+  std::optional<Checkpoint> checkpoint;
+};
+
+// When the run that these options would go on with was first started, or else now.
+std::time_t first_start(const Options& options);
+
+// Refuses a folder that holds a model but no run, unless it may be overwritten. It comes before the folder's lock, so
+// that not even that is left in it.
+void check_folder_is_ours(const Options& options);
+
+// Changes nothing on disk.
+Start decide_start(const Job& job, const RunFolder& folder);
+
+}  // namespace braid

@@ -1,0 +1,123 @@
+#include "train/run_folder.h"
+
+#include <charconv>
+#include <ranges>
+
+#include "core/error.h"
+#include "pretrained/export.h"
+
+namespace braid {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kRecord = "run.json";
+constexpr const char* kMetrics = "metrics.jsonl";
+constexpr const char* kEvaluations = "eval.jsonl";
+constexpr const char* kCheckpoints = "checkpoints";
+constexpr std::string_view kStepPrefix = "step-";
+
+Path lock_path(const Path& folder) {
+  std::error_code error;
+  fs::create_directories(folder, error);
+  if (error) throw InputError("output_dir: cannot make {}: {}", folder, error.message());
+  return folder / ".lock";
+}
+
+// A kill may have left half a line, and lines for steps that will now be done again.
+std::string lines_up_to(int64_t step, const Path& log) {
+  std::string kept;
+  const std::string text = step > 0 && fs::exists(log) ? read_file(log) : "";
+  for (const auto range : std::views::split(text, '\n')) {
+    const std::string_view line(range.begin(), range.end());
+    const Json entry = Json::parse(line, nullptr, false);
+    if (entry.contains("step") && entry["step"] <= step) kept.append(line).push_back('\n');
+  }
+  return kept;
+}
+
+// Renamed first, so that a kill halfway leaves nothing that looks like a checkpoint.
+void remove_checkpoint(const Path& folder) {
+  fs::remove_all(partial_path(folder));
+  fs::rename(folder, partial_path(folder));
+  fs::remove_all(partial_path(folder));
+}
+
+}  // namespace
+
+Json RunFolder::read_record(const Path& path) {
+  if (!fs::is_regular_file(path / kRecord)) return nullptr;
+  Json record = Json::parse(read_file(path / kRecord), nullptr, false);
+  return record.contains("data_fingerprint") ? record : Json();
+}
+
+std::vector<Path> RunFolder::occupants(const Path& path) {
+  std::vector<Path> found = model_files_in(path);
+  for (const char* name : {kCheckpoints, kMetrics, kEvaluations, kRecord}) {
+    if (fs::exists(path / name)) found.push_back(path / name);
+  }
+  return found;
+}
+
+RunFolder::RunFolder(Path path) : path_(std::move(path)), lock_(lock_path(path_), File::Mode::append) {
+  if (!lock_.lock(false)) throw InputError("output_dir: another run is writing to {} now", path_);
+}
+
+void RunFolder::write_record(const Json& record) const {
+  write_json(path_ / kRecord, record);
+}
+
+void RunFolder::clear() const {
+  // The record goes first: without it, whatever a kill leaves here is never taken for a finished run.
+  fs::remove(path_ / kRecord);
+  for (const Path& occupant : occupants(path_)) fs::remove_all(occupant);
+}
+
+void RunFolder::open_logs(int64_t step, const Path& history) {
+  write_file_atomically(path_ / kMetrics, lines_up_to(step, history / kMetrics));
+  metrics_.emplace(path_ / kMetrics, File::Mode::append);
+  const std::string evaluations = lines_up_to(step, history / kEvaluations);
+  if (!evaluations.empty() || fs::exists(path_ / kEvaluations))
+    write_file_atomically(path_ / kEvaluations, evaluations);
+}
+
+void RunFolder::log_evaluation(const Json& line) {
+  if (!evaluations_) evaluations_.emplace(path_ / kEvaluations, File::Mode::append);
+  evaluations_->write(to_line(line) + "\n");
+}
+
+void RunFolder::sync_logs() {
+  metrics_->sync();
+  if (evaluations_) evaluations_->sync();
+}
+
+Path RunFolder::checkpoint_path(int64_t step) const {
+  return path_ / kCheckpoints / fmt::format("{}{:06}", kStepPrefix, step);
+}
+
+std::vector<int64_t> RunFolder::checkpoint_steps() const {
+  std::vector<int64_t> steps;
+  if (!fs::is_directory(path_ / kCheckpoints)) return steps;
+  for (const fs::directory_entry& entry : fs::directory_iterator(path_ / kCheckpoints)) {
+    const std::string name = entry.path().filename();
+    int64_t step = 0;
+    if (name.starts_with(kStepPrefix))
+      std::from_chars(name.data() + kStepPrefix.size(), name.data() + name.size(), step);
+    if (entry.path() == checkpoint_path(step)) steps.push_back(step);
+  }
+  std::ranges::sort(steps, std::greater());
+  return steps;
+}
+
+void RunFolder::prune_checkpoints(int64_t step, int64_t count, int64_t also) const {
+  int64_t kept = 0;
+  for (const int64_t saved : checkpoint_steps()) {
+    const bool recent = saved <= step && (count == 0 || kept++ < count);
+    if (!recent && saved != also) remove_checkpoint(checkpoint_path(saved));
+  }
+  for (const fs::directory_entry& entry : fs::directory_iterator(path_ / kCheckpoints)) {
+    if (entry.path() == partial_path(Path(entry.path()).replace_extension())) fs::remove_all(entry.path());
+  }
+}
+
+}  // namespace braid

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <optional>
+
+#include "core/json.h"
+
+namespace braid {
+
+// The files of one run in its output_dir. Holds the folder's lock, which dies with the process.
+class RunFolder {
+ public:
+  // Its run.json, without taking the lock. Null if there is none.
+  static Json read_record(const Path& path);
+
+  // What in the folder a new run would replace.
+  static std::vector<Path> occupants(const Path& path);
+
+  explicit RunFolder(Path path);
+
+  const Path& path() const { return path_; }
+  void write_record(const Json& record) const;
+  void clear() const;
+
+  // Opens the logs for a run that goes on after `step`, taking their earlier lines from the run in `history`.
+  void open_logs(int64_t step, const Path& history);
+  void log_step(const Json& line) { metrics_->write(to_line(line) + "\n"); }
+  void log_evaluation(const Json& line);
+  void sync_logs();
+
+  Path checkpoint_path(int64_t step) const;
+  std::vector<int64_t> checkpoint_steps() const;  // newest first
+  // Keeps the `count` newest up to `step` (all, for 0) and `also`. Any after `step` belong to an abandoned future.
+  void prune_checkpoints(int64_t step, int64_t count, int64_t also) const;
+
+ private:
+  Path path_;
+  File lock_;
+  std::optional<File> metrics_;
+  std::optional<File> evaluations_;
+};
+
+}  // namespace braid

@@ -1,0 +1,30 @@
+#include "train/stop_signal.h"
+
+#include <atomic>
+#include <csignal>
+
+namespace braid {
+namespace {
+
+std::atomic<bool> requested = false;
+
+void on_signal(int /*signal*/) {
+  requested = true;
+  std::signal(SIGINT, SIG_DFL);
+  std::signal(SIGTERM, SIG_DFL);
+}
+
+}  // namespace
+
+void catch_stop_signals() {
+  std::signal(SIGINT, on_signal);
+  std::signal(SIGTERM, on_signal);
+  // A closed pipe on standard error, as after `| head`, must not cost the run.
+  std::signal(SIGPIPE, SIG_IGN);
+}
+
+bool stop_requested() {
+  return requested;
+}
+
+}  // namespace braid

@@ -1,0 +1,200 @@
+#include "train/trainer.h"
+
+#include <chrono>
+#include <cmath>
+
+#include "core/log.h"
+#include "data/packing.h"
+#include "ops/device.h"
+#include "schedule/passes.h"
+#include "train/evaluate.h"
+#include "train/learning_rate.h"
+#include "train/stop_signal.h"
+
+namespace braid {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TrainerState, step, updates, skipped_in_a_row, best_step, best_loss,
+                                   evaluations_since_best, eval_fingerprint)
+
+namespace {
+
+namespace fs = std::filesystem;
+using Clock = std::chrono::steady_clock;
+
+constexpr int64_t kMostSkipsInARow = 5;
+
+}  // namespace
+
+Trainer::Trainer(const Job& job, Engine& engine, RunFolder& folder)
+    : job_(job),
+      options_(job.options),
+      engine_(engine),
+      folder_(folder),
+      order_(job.train_rows.size(), *options_.global_batch_size, options_.shuffle, RandomKey(options_.seed)),
+      total_steps_(options_.max_steps.value_or(std::ceil(options_.num_train_epochs * order_.steps_per_epoch()))),
+      state_{.eval_fingerprint = job.eval_rows.fingerprint()} {
+  engine_.store.prepare_to_train(engine_.context);
+  reserve_memory();
+}
+
+bool Trainer::run() {
+  Progress progress(total_steps_);
+  for (Clock::time_point last = Clock::now(); !done();) {
+    StepMetrics metrics = train_step();
+    const Clock::time_point now = Clock::now();
+    metrics.step_seconds = std::chrono::duration<double>(now - std::exchange(last, now)).count();
+    metrics.peak_memory_bytes = ops::peak_memory_bytes(engine_.context.device());
+    folder_.log_step(metrics.to_json());
+    progress.show(metrics);
+    check_for_divergence(metrics);
+
+    if (job_.eval_rows.size() > 0 && (is_due(options_.eval_steps) || done())) run_evaluation();
+    const bool stopping = stop_requested() && !done();
+    const bool saves = options_.save_steps.each_epoch || options_.save_steps.steps > 0;
+    const bool is_best = options_.load_best_model_at_end && state_.best_step == state_.step;
+    if (is_due(options_.save_steps) || (saves && done()) || is_best || stopping) save();
+    if (stopping) {
+      log::status("");
+      log::note("Stopped after step {}, and saved. The same command goes on from here.", state_.step);
+      return false;
+    }
+  }
+  log::status("");
+  folder_.sync_logs();
+  if (out_of_patience())
+    log::note("Stopped early: {} evaluations in a row brought no new best.", state_.evaluations_since_best);
+  if (options_.load_best_model_at_end && state_.best_step > 0) {
+    log::note("The best evaluation loss was {:.4f}, after step {}; those weights are the result.", state_.best_loss,
+              state_.best_step);
+    if (state_.best_step != state_.step) Checkpoint(folder_.checkpoint_path(state_.best_step)).restore(engine_.store);
+  }
+  return true;
+}
+
+StepMetrics Trainer::train_step() {
+  const std::vector<Batch> batches = pack(job_.train_rows, order_.rows_of(state_.step), engine_.micro_batch_tokens);
+  StepMetrics metrics{.step = state_.step + 1, .learning_rate = learning_rate(options_, state_.step, total_steps_)};
+  for (const Batch& batch : batches) {
+    metrics.tokens += batch.rows();
+    metrics.label_tokens += std::ssize(batch.targets);
+  }
+  NextTokenLoss objective(metrics.label_tokens);
+  const StepInputs inputs{
+      .micro_batches = batches,
+      .objective = &objective,
+      .noise = RandomKey(options_.seed).with("dropout").with(state_.step),
+      .optimizer = {metrics.learning_rate, options_.adam_beta1, options_.adam_beta2, options_.adam_epsilon,
+                    options_.weight_decay, options_.max_grad_norm, state_.updates + 1},
+  };
+  metrics.grad_norm = engine_.run(train_program(engine_.spec(), std::ssize(batches)), inputs).gradient_norm;
+  metrics.loss = objective.loss(engine_.context);
+  ++state_.step;
+  if (!metrics.skipped()) ++state_.updates;
+  return metrics;
+}
+
+void Trainer::check_for_divergence(const StepMetrics& metrics) {
+  state_.skipped_in_a_row = metrics.skipped() ? state_.skipped_in_a_row + 1 : 0;
+  if (!metrics.skipped()) return;
+  log::warn("step {}: the gradient is not finite, so the update was skipped", metrics.step);
+  if (state_.skipped_in_a_row >= std::min(kMostSkipsInARow, total_steps_)) {
+    throw RunError("the gradient was not finite in {} steps in a row. The rate may be too high, or the weights damaged",
+                   state_.skipped_in_a_row);
+  }
+}
+
+void Trainer::run_evaluation() {
+  const LossSum total = evaluate(engine_, job_.eval_rows).total;
+  const bool improved = std::isfinite(total.mean()) && (state_.best_step == 0 || total.mean() < state_.best_loss);
+  state_.evaluations_since_best = improved ? 0 : state_.evaluations_since_best + 1;
+  if (improved) {
+    state_.best_step = state_.step;
+    state_.best_loss = total.mean();
+  }
+  Json line{{"step", state_.step}};
+  line.update(total.to_json());
+  folder_.log_evaluation(line);
+  log::note("step {}: evaluation loss {:.4f}{}", state_.step, total.mean(), improved ? ", the best so far" : "");
+}
+
+void Trainer::save() {
+  // The logs first: a resume keeps their lines up to its checkpoint, and must find them there.
+  folder_.sync_logs();
+  Json run = job_.identity.to_json();
+  run.update(
+      {{"started", job_.started}, {"plan", plan()}, {"config", engine_.pretrained.config_json}, {"trainer", state_}});
+  if (const auto& adapter = engine_.pretrained.tuning.adapter) run["adapter_config"] = adapter->fields();
+  write_checkpoint(folder_.checkpoint_path(state_.step), engine_.store, run);
+  folder_.prune_checkpoints(state_.step, options_.save_total_limit,
+                            options_.load_best_model_at_end ? state_.best_step : 0);
+}
+
+void Trainer::restore(const Checkpoint& checkpoint) {
+  checkpoint.restore(engine_.store);
+  state_ = checkpoint.run().at("trainer");
+  log::note("Resuming after step {}, from {}.", state_.step, checkpoint.folder());
+}
+
+void Trainer::take_over_history(const Path& checkpoint) {
+  const Path siblings = checkpoint.empty() ? Path() : fs::canonical(checkpoint).parent_path();
+  folder_.open_logs(state_.step, siblings.parent_path());
+  const Path best = folder_.checkpoint_path(state_.best_step);
+  const bool needs_best = options_.load_best_model_at_end && state_.best_step > 0;
+  if (needs_best && !fs::exists(best) && fs::exists(siblings / best.filename())) {
+    const StagedFolder staged(partial_path(best));
+    fs::copy(siblings / best.filename(), staged.path());
+    commit_rename(staged.path(), best);
+  }
+  const bool same_rows =
+      std::exchange(state_.eval_fingerprint, job_.eval_rows.fingerprint()) == job_.eval_rows.fingerprint();
+  if (state_.best_step > 0 && (!same_rows || (needs_best && !fs::exists(best)))) {
+    log::warn("{}, so the search for the best step starts again",
+              same_rows ? "the best step's checkpoint is gone" : "the evaluation rows have changed");
+    state_.best_step = state_.evaluations_since_best = 0;
+  }
+}
+
+// A dry run of the largest micro-batches that the data can make, so that no later batch asks for more.
+void Trainer::reserve_memory() {
+  const Batch batch = worst_micro_batch(job_.train_rows, *options_.global_batch_size, engine_.micro_batch_tokens);
+  NextTokenLoss objective(1);
+  worst_micro_batch_ = engine_.dry_run(train_program(engine_.spec(), 1),
+                                       {.micro_batches = {&batch, 1}, .objective = &objective, .noise = RandomKey(0)});
+  if (job_.eval_rows.size() > 0) {
+    const Batch held_out = worst_micro_batch(job_.eval_rows, job_.eval_rows.size(), engine_.micro_batch_tokens);
+    const Engine::Cost cost = engine_.dry_run(forward_program(engine_.spec()), {.micro_batches = {&held_out, 1}});
+    worst_micro_batch_.peak_bytes = std::max(worst_micro_batch_.peak_bytes, cost.peak_bytes);
+  }
+  engine_.context.reserve(worst_micro_batch_.peak_bytes);
+}
+
+Json Trainer::plan() const {
+  int64_t parameters = 0;
+  int64_t trained = 0;
+  for (const GroupSpec& group : engine_.spec().groups) {
+    for (const TensorSpec& tensor : group.tensors) {
+      parameters += tensor.elements();
+      trained += group.trainable ? tensor.elements() : 0;
+    }
+  }
+  return {{"device", engine_.context.device().str()},
+          {"kernels", engine_.context.fused_cpu() ? "fused" : "portable"},
+          {"precision", "fp32"},
+          {"threads", engine_.threads},
+          {"micro_batch_tokens", engine_.micro_batch_tokens},
+          {"steps", total_steps_},
+          {"parameters", parameters},
+          {"trained_parameters", trained},
+          {"activation_bytes", worst_micro_batch_.peak_bytes}};
+}
+
+bool Trainer::is_due(const Interval& interval) const {
+  const int64_t steps = interval.each_epoch ? order_.steps_per_epoch() : interval.steps;
+  return steps > 0 && state_.step % steps == 0;
+}
+
+bool Trainer::out_of_patience() const {
+  return options_.early_stopping_patience && state_.evaluations_since_best >= *options_.early_stopping_patience;
+}
+
+}  // namespace braid

@@ -1,0 +1,57 @@
+#pragma once
+
+#include "data/order.h"
+#include "pretrained/engine.h"
+#include "state/checkpoint.h"
+#include "train/job.h"
+#include "train/progress.h"
+#include "train/run_folder.h"
+
+namespace braid {
+
+// All that the loop knows beside the weights and moments. The order of rows and the rate follow from `step`.
+struct TrainerState {
+  int64_t step = 0;     // steps done
+  int64_t updates = 0;  // those of them that were not skipped
+  int64_t skipped_in_a_row = 0;
+  int64_t best_step = 0;  // 0 until an evaluation has a finite loss
+  double best_loss = 0;
+  int64_t evaluations_since_best = 0;
+  std::string eval_fingerprint;
+};
+
+// The supervised loop.
+class Trainer {
+ public:
+  // Takes all the memory that the run will need.
+  Trainer(const Job& job, Engine& engine, RunFolder& folder);
+
+  Json plan() const;
+  void restore(const Checkpoint& checkpoint);
+  // Starts the logs, and keeps what a run resumed from `checkpoint` (if not empty) needs of the folder that it lies in.
+  void take_over_history(const Path& checkpoint);
+
+  // Leaves the weights to export in the engine. False if it was asked to stop, and has saved.
+  bool run();
+
+ private:
+  void reserve_memory();
+  StepMetrics train_step();
+  void check_for_divergence(const StepMetrics& metrics);
+  void run_evaluation();
+  void save();
+  bool is_due(const Interval& interval) const;
+  bool out_of_patience() const;
+  bool done() const { return state_.step >= total_steps_ || out_of_patience(); }
+
+  const Job& job_;
+  const Options& options_;
+  Engine& engine_;
+  RunFolder& folder_;
+  Order order_;
+  int64_t total_steps_;
+  Engine::Cost worst_micro_batch_{};
+  TrainerState state_;
+};
+
+}  // namespace braid

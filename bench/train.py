@@ -1,0 +1,183 @@
+"""Training speed and memory beside transformers. docs/benchmarks.md explains the method."""
+
+import argparse
+import json
+import os
+import random
+import statistics
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+MIB = 1 << 20
+LEARNING_RATE = 2e-5
+ROW_LENGTH = 512
+
+
+@dataclass(frozen=True)
+class Work:
+    name: str
+    rows_a_step: int
+    lora_r: int
+    speed_target: float
+    memory_target: float | None = None
+    gemm_target: float | None = None
+
+
+WORKS = {
+    "full": Work("Full, 2 x 512 tokens", 2, 0, 1.25, 0.85, 0.80),
+    "lora": Work("LoRA rank 16, 2 x 512 tokens", 2, 16, 1.4, 0.80),
+    "chats": Work("Real chats, 8 rows a step", 8, 0, 1.5),
+}
+
+
+@dataclass(frozen=True)
+class Run:
+    tokens_per_second: float
+    peak_mib: float
+    first_loss: float
+
+    @staticmethod
+    def from_metrics(text: str) -> "Run":
+        lines = [json.loads(line) for line in text.splitlines()]
+        # The first step is the peer's warm-up: it allocates its optimizer state there.
+        speed = statistics.median(line["tokens"] / line["step_seconds"] for line in lines[1:])
+        return Run(speed, lines[-1]["peak_memory_bytes"] / MIB, lines[0]["loss"])
+
+
+def output_of(*words: object, **variables: str) -> str:
+    result = subprocess.run([str(word) for word in words], capture_output=True, text=True, env=os.environ | variables)
+    if result.returncode != 0:
+        sys.exit(f"{' '.join(map(str, words))} failed:\n{result.stderr}")
+    return result.stdout
+
+
+def flops_per_token(config: dict[str, int]) -> float:
+    """Of full training on rows of ROW_LENGTH: three products for each matrix, and the causal half of attention."""
+    hidden, heads = config["hidden_size"], config["num_attention_heads"]
+    head_size = config.get("head_dim") or hidden // heads
+    block = hidden * (2 * (heads + config["num_key_value_heads"]) * head_size + 3 * config["intermediate_size"])
+    attention = 2 * heads * head_size * (ROW_LENGTH + 1) / 2
+    return 6 * (config["num_hidden_layers"] * (block + attention) + hidden * config["vocab_size"])
+
+
+class Bench:
+    def __init__(self, arguments: argparse.Namespace, scratch: Path) -> None:
+        self.arguments = arguments
+        self.scratch = scratch
+        self.braid = arguments.build_dir / "bin" / "braid"
+        self.model = Path(output_of(self.braid, "download", arguments.model).strip())
+        self.config = json.loads((self.model / "config.json").read_text())
+        self.data = scratch / "rows.jsonl"
+
+    def write_rows(self, work: Work) -> None:
+        """Both sides get the same token ids and labels."""
+        count = work.rows_a_step * self.arguments.steps
+        if work is WORKS["chats"]:
+            options = ["--model", self.model, "--data", self.arguments.chats, "--max-samples", count]
+            self.data.write_text(output_of(self.braid, "data", "--json", *options))
+            return
+        draw = random.Random(0)
+        rows = [draw.choices(range(3, self.config["vocab_size"]), k=ROW_LENGTH) for _ in range(count)]
+        self.data.write_text("".join(json.dumps({"input_ids": row, "labels": row}) + "\n" for row in rows))
+
+    def shared_options(self, work: Work) -> list[object]:
+        return [
+            *("--model", self.model, "--data", self.data, "--threads", self.arguments.threads),
+            *("--lora-r", work.lora_r, "--learning-rate", LEARNING_RATE),
+        ]
+
+    def run_braid(self, work: Work) -> Run:
+        out = self.scratch / "out"
+        output_of(
+            *(self.braid, "train", *self.shared_options(work), "--device", "cpu", "--precision", "fp32"),
+            *("--global-batch-size", work.rows_a_step, "--max-steps", self.arguments.steps, "--shuffle", "false"),
+            *("--save-steps", 0, "--output-dir", out, "--resume", "never", "--overwrite-output-dir"),
+        )
+        return Run.from_metrics((out / "metrics.jsonl").read_text())
+
+    def peer(self, *words: object) -> str:
+        tcmalloc = Path(sys.prefix) / "lib" / "libtcmalloc.so"
+        if not tcmalloc.exists():
+            sys.exit(f"{tcmalloc} is missing; run this through ./dev bench")
+        return output_of(sys.executable, Path(__file__).with_name("peer.py"), *words, LD_PRELOAD=str(tcmalloc))
+
+    def run_peer(self, work: Work, mode: str) -> Run:
+        sizes = ["--batch-size", work.rows_a_step, "--steps", self.arguments.steps]
+        return Run.from_metrics(self.peer(mode, *self.shared_options(work), *sizes))
+
+    def gemm_limit(self) -> float:
+        """In tokens a second."""
+        threads = self.arguments.threads
+        rates = json.loads(output_of(self.arguments.build_dir / "bench" / "gemm_rate", OMP_NUM_THREADS=str(threads)))
+        rates |= json.loads(self.peer("gemm", "--threads", threads))
+        print("  GFLOP/s: " + ", ".join(f"{name} {rate:.0f}" for name, rate in rates.items()), file=sys.stderr)
+        return float(max(rates.values())) * 1e9 / flops_per_token(self.config)
+
+    def compare(self, work: Work) -> tuple[str, bool]:
+        """A row of the table, and whether it meets its targets."""
+        self.write_rows(work)
+        modes = ["padded", "one-row"]
+        pairs: list[tuple[Run, Run]] = []
+        shares = []
+        peer_mib = float("inf")
+        for _ in range(self.arguments.rounds):
+            limit = self.gemm_limit() if work.gemm_target else None
+            ours = self.run_braid(work)
+            peers = {mode: self.run_peer(work, mode) for mode in modes}
+            print(f"{work.name}: Braid {ours}, peer {peers}", file=sys.stderr)
+            modes = [max(peers, key=lambda mode: peers[mode].tokens_per_second)]
+            if abs(ours.first_loss / peers[modes[0]].first_loss - 1) > 1e-4:
+                sys.exit("The first losses differ, so the two are not doing the same work.")
+            pairs.append((ours, peers[modes[0]]))
+            peer_mib = min(peer_mib, *(run.peak_mib for run in peers.values()))
+            if limit:
+                shares.append(ours.tokens_per_second / limit)
+
+        speed = statistics.median(ours.tokens_per_second / peer.tokens_per_second for ours, peer in pairs)
+        our_mib = max(ours.peak_mib for ours, _ in pairs)
+        share = statistics.median(shares) if shares else 0
+        cells = [
+            work.name,
+            f"{statistics.median(ours.tokens_per_second for ours, _ in pairs):.0f}, {our_mib:,.0f}",
+            f"{statistics.median(peer.tokens_per_second for _, peer in pairs):.0f} ({modes[0]}), {peer_mib:,.0f}",
+            f"{speed:.2f}x ({work.speed_target}x)",
+            f"{our_mib / peer_mib:.2f}x" + (f" ({work.memory_target}x)" if work.memory_target else ""),
+            f"{share:.0%} ({work.gemm_target:.0%})" if work.gemm_target else "",
+        ]
+        fast = speed >= work.speed_target and share >= (work.gemm_target or 0)
+        return f"| {' | '.join(cells)} |", fast and our_mib / peer_mib <= (work.memory_target or float("inf"))
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
+    public = Path(os.environ.get("BRAID_TEST_DATA", "$BRAID_TEST_DATA"))
+    parser.add_argument("works", nargs="*", choices=list(WORKS), help="all of them by default")
+    parser.add_argument("--build-dir", type=Path, required=True)
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--chats", type=Path, default=public / "datasets" / "openai_gsm8k_chat_train.jsonl")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--steps", type=int, default=4, help="in each run, the first of them untimed")
+    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    arguments = parser.parse_args()
+
+    works = arguments.works or list(WORKS)
+    if "chats" in works and not arguments.chats.exists():
+        print(f"Skipping the real chats: there is no {arguments.chats}. Name a file with --chats.", file=sys.stderr)
+        works.remove("chats")
+    with tempfile.TemporaryDirectory(dir=arguments.build_dir) as scratch:
+        bench = Bench(arguments, Path(scratch))
+        results = [bench.compare(WORKS[work]) for work in works]
+    print(
+        "| Work | Braid tokens/s, MiB | Peer tokens/s, MiB | Speed (target) | Memory (target) | GEMM limit (target) |"
+    )
+    print("|---|---|---|---|---|---|")
+    for row, met in results:
+        print(row if met else f"{row} MISSED")
+    return 0 if all(met for _, met in results) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,6 +1,7 @@
 #include "ops/host_pool.h"
 
 #include <algorithm>
+#include <bit>
 
 #include <c10/core/CPUAllocator.h>
 #include <malloc.h>
@@ -15,7 +16,9 @@ namespace {
 
 constexpr int64_t kAlignment = 64;
 constexpr int64_t kHugePage = 2 << 20;
-constexpr int64_t kSmallestRegion = 32 * kHugePage;
+constexpr int64_t kSmallestRegion = 8 * kHugePage;
+// Far from where the system maps anything unasked, so that there is room to grow. Only a hint.
+constexpr uintptr_t kPreferredStart = uintptr_t{1} << 45;
 
 class PoolAllocator final : public c10::Allocator {
  public:
@@ -59,8 +62,22 @@ void* HostPool::allocate(int64_t bytes) {
 void HostPool::release(void* block) {
   if (block == nullptr) return;
   const std::scoped_lock lock(mutex_);
-  char* begin = static_cast<char*>(block);
-  int64_t bytes = used_.extract(block).mapped();
+  merge_free(static_cast<char*>(block), used_.extract(block).mapped());
+}
+
+void HostPool::add_region(int64_t bytes) {
+  bytes = round_up(std::max(bytes, kSmallestRegion), kHugePage);
+  // Each region right after the last, so that they merge and leave no useless ends.
+  void* wanted = end_ != nullptr ? end_ : std::bit_cast<void*>(kPreferredStart);
+  void* region = mmap(wanted, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (region == MAP_FAILED) throw RunError("out of memory: the system refused {} more", log::bytes(bytes));
+  madvise(region, bytes, MADV_HUGEPAGE);
+  ++regions_;
+  end_ = static_cast<char*>(region) + bytes;
+  merge_free(static_cast<char*>(region), bytes);
+}
+
+void HostPool::merge_free(char* begin, int64_t bytes) {
   if (free_by_address_.contains(begin + bytes)) bytes += take_free(begin + bytes);
   if (auto before = free_by_address_.lower_bound(begin); before != free_by_address_.begin()) {
     --before;
@@ -70,15 +87,6 @@ void HostPool::release(void* block) {
     }
   }
   mark_free(begin, bytes);
-}
-
-void HostPool::add_region(int64_t bytes) {
-  bytes = round_up(std::max(bytes, kSmallestRegion), kHugePage);
-  void* region = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (region == MAP_FAILED) throw RunError("out of memory: the system refused {} more", log::bytes(bytes));
-  madvise(region, bytes, MADV_HUGEPAGE);
-  ++regions_;
-  mark_free(static_cast<char*>(region), bytes);
 }
 
 void HostPool::mark_free(char* block, int64_t bytes) {

@@ -23,6 +23,7 @@ class HostPool {
 
  private:
   void add_region(int64_t bytes);
+  void merge_free(char* begin, int64_t bytes);
   void mark_free(char* block, int64_t bytes);
   int64_t take_free(char* block);
 
@@ -30,6 +31,7 @@ class HostPool {
   std::map<char*, int64_t> free_by_address_;
   std::set<std::pair<int64_t, char*>> free_by_size_;
   std::unordered_map<void*, int64_t> used_;
+  char* end_ = nullptr;
   int64_t regions_ = 0;
 };
 

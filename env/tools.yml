@@ -16,4 +16,4 @@ dependencies:
       - transformers==5.27.1
       - peft==0.22.0
       - trl==1.20.0
-      - pytest-xdist==3.*
+      - xxhash==3.*

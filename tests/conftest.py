@@ -3,7 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.programs import REAL_MODEL
+pytest.register_assert_rewrite("tests.support")
+
+from tests.support.programs import REAL_MODEL, write_rows  # noqa: E402
 
 
 def pytest_addoption(parser):
@@ -31,3 +33,36 @@ def real_model():
     from huggingface_hub import snapshot_download
 
     return Path(snapshot_download(REAL_MODEL, allow_patterns=["*.json", "model.safetensors"]))
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """A tied Llama with no tokenizer. Copy it before changing it."""
+    from tests.support.models import make_model
+
+    return make_model(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture(scope="session")
+def chat_model(tmp_path_factory, real_model):
+    from tests.support.models import make_chat_model
+
+    return make_chat_model(tmp_path_factory.mktemp("chat"), real_model)
+
+
+@pytest.fixture(scope="session")
+def rows():
+    from tests.support.models import uneven_rows
+
+    return uneven_rows(11)
+
+
+@pytest.fixture(scope="session")
+def data(tmp_path_factory, rows):
+    return write_rows(tmp_path_factory.mktemp("data") / "rows.jsonl", rows)
+
+
+@pytest.fixture
+def job(tiny_model, data, tmp_path):
+    """Options for `braid train`: three steps an epoch, the last of them short."""
+    return dict(model=tiny_model, data=data, output_dir=tmp_path / "out", global_batch_size=4, learning_rate=1e-3)

@@ -4,7 +4,6 @@
 #include <bit>
 
 #include <c10/core/CPUAllocator.h>
-#include <malloc.h>
 #include <sys/mman.h>
 
 #include "core/arithmetic.h"
@@ -43,9 +42,6 @@ HostPool& HostPool::global() {
 void HostPool::install() {
   static auto* allocator = new PoolAllocator;
   c10::SetCPUAllocator(allocator);
-  // oneDNN's sgemm mallocs its packing buffers at every call, so malloc must keep its memory too.
-  mallopt(M_MMAP_THRESHOLD, 32 << 20);
-  mallopt(M_TRIM_THRESHOLD, 128 << 20);
 }
 
 void* HostPool::allocate(int64_t bytes) {

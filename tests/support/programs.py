@@ -12,7 +12,7 @@ REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def command(*arguments, **options):
-    """command("data", max_length=8, json=True) is `braid data --max-length 8 --json true`. None leaves an option out."""
+    """command("data", max_length=8) is `braid data --max-length 8`. None leaves an option out."""
     words = [str(BRAID), *map(str, arguments)]
     for name, value in options.items():
         for item in value if isinstance(value, list) else [value]:

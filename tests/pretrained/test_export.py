@@ -1,0 +1,58 @@
+"""What Braid writes, read by transformers."""
+
+import json
+
+import pytest
+import torch
+from pytest import approx
+from safetensors.torch import load_file
+from transformers import AutoTokenizer
+
+from tests.support.models import VARIANTS, edit_json, load_model, make_model
+from tests.support.oracle import braid_row_losses, checkpoint_tensors, row_losses
+from tests.support.programs import ROOT, braid
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_the_export_is_the_trained_model_to_readers_of_either_rope_spelling(variant, job, rows, data, tmp_path):
+    out = job["output_dir"]
+    job["model"] = make_model(tmp_path / "base", variant, torch.bfloat16)
+    braid("train", **job, max_steps=2)
+    torch.testing.assert_close(load_file(out / "model.safetensors"), checkpoint_tensors(out, 2), rtol=0, atol=0)
+    ours = approx(braid_row_losses(out, data), rel=1e-5)
+    written = (out / "config.json").read_text()
+    for unknown in ([], ["rope_parameters"], ["rope_theta", "rope_scaling"]):
+        (out / "config.json").write_text(written)
+        edit_json(out / "config.json", drop=unknown)
+        model = load_model(out)
+        assert model.config.rope_parameters == load_model(job["model"]).config.rope_parameters
+        assert row_losses(model, rows) == ours
+    assert (model.lm_head.weight is model.model.embed_tokens.weight) == model.config.tie_word_embeddings
+
+
+def test_save_dtype(job):
+    out = job["output_dir"]
+    braid("train", **job, max_steps=1, save_dtype="bf16")
+    rounded = {name: value.bfloat16() for name, value in checkpoint_tensors(out, 1).items()}
+    torch.testing.assert_close(load_file(out / "model.safetensors"), rounded, rtol=0, atol=0)
+    assert json.loads((out / "config.json").read_text())["dtype"] == "bfloat16"
+
+
+def test_untying_by_override_starts_the_head_as_the_embedding(job):
+    braid("train", **job, max_steps=2, model_overrides={"tie_word_embeddings": False})
+    model = load_model(job["output_dir"])
+    assert 0 < (model.lm_head.weight - model.model.embed_tokens.weight).abs().max() < 0.01
+
+
+def test_tokenizer_files_are_copied_unchanged_and_a_new_template_travels(chat_model, job, tmp_path):
+    out = job["output_dir"]
+    template = tmp_path / "mine.jinja"
+    template.write_text(
+        "{% for m in messages %}[{{ m.role }}] {{ m.content }}<|im_end|>{% endfor %}{{ '[assistant]' if add_generation_prompt }}"
+    )
+    job |= dict(model=chat_model, data=ROOT / "examples" / "captain.jsonl", max_steps=1)
+    braid("train", **job, chat_template=template)
+    for name in ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"):
+        assert (out / name).read_bytes() == (chat_model / name).read_bytes()
+    chat = [{"role": "user", "content": "Hi"}]
+    assert AutoTokenizer.from_pretrained(out).apply_chat_template(chat, tokenize=False) == "[user] Hi<|im_end|>"

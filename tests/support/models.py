@@ -1,0 +1,93 @@
+"""Tiny models made by transformers, and rows for them."""
+
+import json
+import random
+import shutil
+
+import torch
+from peft import LoraConfig, get_peft_model
+from transformers import AutoConfig, AutoModelForCausalLM
+
+VOCABULARY = 203
+# No size is a multiple of a vector, so every kernel's tail runs.
+SIZES = dict(
+    vocab_size=VOCABULARY,
+    hidden_size=60,
+    intermediate_size=83,
+    num_hidden_layers=2,
+    num_attention_heads=6,
+    num_key_value_heads=2,
+    max_position_embeddings=256,
+    initializer_range=0.15,
+)
+YARN = {"rope_type": "yarn", "rope_theta": 500.0, "factor": 4.0, "original_max_position_embeddings": 64}
+LLAMA3 = YARN | {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+VARIANTS = {
+    "llama": ("llama", dict(tie_word_embeddings=True, pad_token_id=5)),
+    "llama3": ("llama", dict(rope_parameters=LLAMA3, attention_bias=True, mlp_bias=True, head_dim=34, pad_token_id=5)),
+    "mistral": (
+        "mistral",
+        dict(sliding_window=9, rope_parameters={"rope_type": "linear", "rope_theta": 100.0, "factor": 3.0}),
+    ),
+    "qwen2": ("qwen2", dict(use_sliding_window=True, sliding_window=20, max_window_layers=1, rope_parameters=YARN)),
+    "qwen3": ("qwen3", dict(head_dim=24, tie_word_embeddings=True, num_key_value_heads=3)),
+}
+
+
+def make_model(folder, variant="llama", dtype=torch.float32, shard_size="1GB", **fields):
+    kind, own_fields = VARIANTS[variant]
+    torch.manual_seed(0)
+    config = AutoConfig.for_model(kind, **json.loads(json.dumps(SIZES | own_fields | fields)))
+    model = AutoModelForCausalLM.from_config(config)
+    with torch.no_grad():
+        # Norms start at one and biases at zero, which would hide a mix-up of either.
+        for parameter in model.parameters():
+            if parameter.dim() == 1:
+                parameter.add_(0.2 * torch.randn_like(parameter))
+    model.to(dtype).save_pretrained(folder, max_shard_size=shard_size)
+    return folder
+
+
+def make_chat_model(folder, real_model, variant="llama", **fields):
+    """A tiny model with the real one's tokenizer and template."""
+    make_model(folder, variant, **(dict(vocab_size=49152, hidden_size=24, bos_token_id=1, eos_token_id=2) | fields))
+    for name in ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"):
+        shutil.copy(real_model / name, folder)
+    return folder
+
+
+def load_model(folder, **options):
+    model, report = AutoModelForCausalLM.from_pretrained(
+        folder, dtype=torch.float32, output_loading_info=True, **options
+    )
+    assert not any(report.values()), report
+    return model
+
+
+def make_adapter(folder, base, dtype=torch.float32, **fields):
+    """Saves an adapter by PEFT in which every trained tensor has moved, and returns PEFT's model."""
+    torch.manual_seed(1)
+    config = LoraConfig(**(dict(r=3, lora_alpha=5, target_modules="all-linear", task_type="CAUSAL_LM") | fields))
+    model = get_peft_model(load_model(base), config)
+    with torch.no_grad():
+        for parameter in model.parameters():
+            if parameter.requires_grad:
+                parameter.copy_((parameter + 0.1 * torch.randn_like(parameter)).to(dtype))
+    model.save_pretrained(folder)
+    return model.eval()
+
+
+def edit_json(path, drop=(), **fields):
+    kept = {key: value for key, value in json.loads(path.read_text()).items() if key not in drop}
+    path.write_text(json.dumps(kept | fields))
+
+
+def uneven_rows(count, seed=0, longest=130):
+    """Pre-tokenized rows of very different lengths and shares of labels."""
+    draw = random.Random(seed)
+    rows = []
+    for index in range(count):
+        ids = draw.choices(range(VOCABULARY - 1), k=[2, longest][index] if index < 2 else draw.randint(3, longest))
+        prompt = draw.randint(0, len(ids) - 1)
+        rows.append({"input_ids": ids, "labels": [-100] * prompt + ids[prompt:]})
+    return rows

@@ -1,0 +1,112 @@
+"""Training by transformers and torch, one row at a time, and readers of what Braid leaves."""
+
+import json
+
+import torch
+from safetensors.torch import load_file
+from transformers import get_scheduler
+
+from tests.support.programs import braid, json_lines
+
+
+def summed_loss(model, row):
+    ids, labels = torch.tensor([row["input_ids"]]), torch.tensor([row["labels"]])
+    return model(input_ids=ids, labels=labels, num_items_in_batch=1, use_cache=False).loss
+
+
+def label_count(rows):
+    return sum(label != -100 for row in rows for label in row["labels"][1:])
+
+
+@torch.no_grad()
+def row_losses(model, rows):
+    return [summed_loss(model, row).item() / label_count([row]) for row in rows]
+
+
+def braid_row_losses(model, data, **options):
+    result = json.loads(braid("eval", model=model, data=data, json=True, per_row=True, **options).stdout)
+    return [row["loss"] for row in result["rows"]]
+
+
+def plain_name(name):
+    """PEFT's name for a parameter, as a checkpoint has it."""
+    for wrapping in ("base_model.model.", ".modules_to_save.default", ".default"):
+        name = name.replace(wrapping, "")
+    return name
+
+
+def reference_run(
+    model, rows, steps, batch_size, rate, weight_decay=0.0, max_norm=1.0, schedule="linear", warmup=0, **adam
+):
+    """Returns each step's metrics, the first step's gradients and the final weights."""
+    trained = {plain_name(name): value for name, value in model.named_parameters() if value.requires_grad}
+    groups = [
+        {"params": [value for name, value in trained.items() if not (name.endswith("bias") or "norm" in name)]},
+        {
+            "params": [value for name, value in trained.items() if name.endswith("bias") or "norm" in name],
+            "weight_decay": 0,
+        },
+    ]
+    optimizer = torch.optim.AdamW(groups, lr=rate, weight_decay=weight_decay, **adam)
+    scheduler = get_scheduler(schedule, optimizer, warmup, steps)
+    batches = [rows[start : start + batch_size] for start in range(0, len(rows), batch_size)]
+    lines, gradients = [], None
+    for step in range(steps):
+        batch = batches[step % len(batches)]
+        loss = 0.0
+        for row in batch:
+            share = summed_loss(model, row) / label_count(batch)
+            share.backward()
+            loss += share.item()
+        gradients = gradients or {name: value.grad.clone() for name, value in trained.items()}
+        norm = torch.nn.utils.clip_grad_norm_(trained.values(), max_norm or float("inf"))
+        lines.append({"loss": loss, "grad_norm": norm.item(), "learning_rate": scheduler.get_last_lr()[0]})
+        optimizer.step()
+        scheduler.step()
+        optimizer.zero_grad()
+    return lines, gradients, {name: value.detach() for name, value in trained.items()}
+
+
+def metrics(folder, name="metrics.jsonl"):
+    return json_lines((folder / name).read_text())
+
+
+def column(lines, key):
+    return [line[key] for line in lines]
+
+
+def checkpoint_folder(folder, step):
+    return folder / "checkpoints" / f"step-{step:06}"
+
+
+def checkpoint_tensors(folder, step, kind="weights"):
+    """Reads a checkpoint as docs/checkpoints.md describes it."""
+    checkpoint = checkpoint_folder(folder, step)
+    manifest = json.loads((checkpoint / "manifest.json").read_text())
+    files = {name: load_file(checkpoint / name) for name in manifest["files"]}
+    return {
+        tensor["name"].removeprefix(kind + "/"): torch.cat(
+            [files[piece["file"]][tensor["name"]] for piece in tensor["pieces"]]
+        ).view(tensor["shape"])
+        for tensor in manifest["tensors"]
+        if tensor["name"].startswith(kind + "/")
+    }
+
+
+def first_gradients(folder, beta1=0.9, max_norm=1.0):
+    """After one step, Adam's first moment is the clipped gradient times 1 - beta1."""
+    clip = min(1, max_norm / (metrics(folder)[0]["grad_norm"] + 1e-6))
+    return {
+        name: moment / (1 - beta1) / clip for name, moment in checkpoint_tensors(folder, 1, "first_moments").items()
+    }
+
+
+def assert_tensors_close(ours, theirs, tolerance):
+    """By relative L2 distance, tensor by tensor."""
+    assert ours.keys() == theirs.keys()
+    errors = {name: ((ours[name] - theirs[name]).norm() / theirs[name].norm()).item() for name in theirs}
+    assert not {name: error for name, error in errors.items() if not error <= tolerance}
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}

@@ -122,22 +122,21 @@ class Bench:
         modes = ["padded", "one-row"]
         pairs: list[tuple[Run, Run]] = []
         shares = []
-        peer_mib = float("inf")
         for _ in range(self.arguments.rounds):
-            limit = self.gemm_limit() if work.gemm_target else None
+            before = self.gemm_limit() if work.gemm_target else 0
             ours = self.run_braid(work)
+            if work.gemm_target:
+                shares.append(ours.tokens_per_second / max(before, self.gemm_limit()))
             peers = {mode: self.run_peer(work, mode) for mode in modes}
             print(f"{work.name}: Braid {ours}, peer {peers}", file=sys.stderr)
             modes = [max(peers, key=lambda mode: peers[mode].tokens_per_second)]
             if abs(ours.first_loss / peers[modes[0]].first_loss - 1) > 1e-4:
                 sys.exit("The first losses differ, so the two are not doing the same work.")
             pairs.append((ours, peers[modes[0]]))
-            peer_mib = min(peer_mib, *(run.peak_mib for run in peers.values()))
-            if limit:
-                shares.append(ours.tokens_per_second / limit)
 
         speed = statistics.median(ours.tokens_per_second / peer.tokens_per_second for ours, peer in pairs)
         our_mib = max(ours.peak_mib for ours, _ in pairs)
+        peer_mib = min(peer.peak_mib for _, peer in pairs)
         share = statistics.median(shares) if shares else 0
         cells = [
             work.name,

@@ -1,0 +1,110 @@
+"""Formatters, linters, type checkers, and the rule for which folder may include which. Run it as ./dev lint."""
+
+import argparse
+import hashlib
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+TORCH_FREE = {"core", "config", "hub", "text", "data", "kernels", "schedule"}
+
+
+def files(*suffixes: str) -> list[Path]:
+    folders = [ROOT / name for name in ("src", "tests", "bench", "tools", "examples")]
+    return sorted(path for folder in folders for path in folder.rglob("*") if path.suffix in suffixes)
+
+
+def passes(*words: object) -> bool:
+    result = subprocess.run([str(word) for word in words], cwd=ROOT, capture_output=True, text=True)
+    if result.returncode != 0:
+        print(result.stdout + result.stderr, flush=True)
+    return result.returncode == 0
+
+
+def reachable_folders(folder: str) -> set[str]:
+    declaration = (ROOT / "src" / folder / "CMakeLists.txt").read_text()
+    uses = re.search(r"braid_folder\(\w+ USES((?: [a-z]+)+)", declaration)
+    return {folder}.union(*(reachable_folders(used) for used in (uses[1].split() if uses else [])))
+
+
+def includes_point_the_right_way() -> bool:
+    problems = []
+    for path in files(".h", ".cpp"):
+        top, folder, *_ = path.relative_to(ROOT).parts
+        if top != "src" or folder == "cli":
+            continue
+        allowed = reachable_folders(folder)
+        for number, line in enumerate(path.read_text().splitlines(), 1):
+            own = re.match(r'#include "(\w+)/', line)
+            torch = re.match(r"#include <(ATen|c10|torch)/", line)
+            # Layers compute only through ops, or a dry run would miss their memory.
+            if (own and own[1] not in allowed) or (torch and folder in TORCH_FREE | {"nn", "models", "runtime"}):
+                problems.append(f"{path}:{number}: {folder} may not have {line}")
+    print(*problems, sep="\n", end="\n" if problems else "")
+    return not problems
+
+
+def with_own_headers(path: Path, found: set[Path]) -> set[Path]:
+    if path.is_file() and path not in found:
+        found.add(path)
+        for name in re.findall(r'^#include "(.+)"', path.read_text(), re.MULTILINE):
+            for base in (ROOT / "src", ROOT):
+                with_own_headers(base / name, found)
+    return found
+
+
+def clang_tidy(build_dir: Path, cache: Path) -> bool:
+    """Takes seconds a file, so it remembers which files passed with which headers and flags."""
+    entries = json.loads((build_dir / "compile_commands.json").read_text())
+    cache.mkdir(parents=True, exist_ok=True)
+
+    def check(entry: dict[str, str]) -> bool:
+        source = Path(entry["file"])
+        # GCC's precompiled headers mean nothing to clang, and only the environment's GCC knows its include folder.
+        compiler, *arguments = shlex.split(
+            re.sub(r" (-Winvalid-pch|-Werror|(-include|-o|-c) \S+)", "", entry["command"])
+        )
+        prefix = Path(compiler).parents[1]
+        arguments += [f"-isystem{prefix}/include", f"--gcc-toolchain={prefix}"]
+        digest = hashlib.sha256(f"{sys.prefix} {arguments}".replace(str(ROOT), "").encode())
+        for path in [ROOT / ".clang-tidy", *sorted(with_own_headers(source, set()))]:
+            digest.update(path.read_bytes())
+        stamp = cache / digest.hexdigest()
+        if not stamp.exists() and passes("clang-tidy", "--quiet", source, "--", *arguments):
+            stamp.touch()
+        return stamp.exists()
+
+    ours = set(files(".cpp"))
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        return all(list(pool.map(check, [entry for entry in entries if Path(entry["file"]) in ours])))
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--build-dir", type=Path, required=True)
+    parser.add_argument("--cache", type=Path, required=True)
+    parser.add_argument("--fix", action="store_true", help="reformat files, and apply ruff's fixes")
+    arguments = parser.parse_args()
+    fix = arguments.fix
+    results = {
+        "clang-format": passes("clang-format", *(["-i"] if fix else ["--dry-run", "-Werror"]), *files(".h", ".cpp")),
+        "ruff format": passes("ruff", "format", *([] if fix else ["--check"])),
+        "ruff check": passes("ruff", "check", *(["--fix"] if fix else [])),
+        "mypy": passes("mypy"),
+        "shellcheck": passes("shellcheck", "dev", ".ci/run", *files(".sh")),
+        "includes": includes_point_the_right_way(),
+        "clang-tidy": clang_tidy(arguments.build_dir, arguments.cache),
+    }
+    for name, passed in results.items():
+        print(f"{name}: {'ok' if passed else 'FAILED'}")
+    return 0 if all(results.values()) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -11,6 +11,7 @@ dependencies:
   - libtorch=2.14.*=cpu_*
   - onednn=3.13.*=omp_*
   - libhwy=1.4.*
+  - gperftools=2.*
   - pcre2=10.*
   - libutf8proc=2.*
   - nlohmann_json=3.12.*

@@ -9,3 +9,11 @@ set(unused SSSE3 SSE4 AVX3_DL AVX3_ZEN4 AVX3_SPR AVX10_2 SVE SVE2 SVE_256 SVE2_1
 list(JOIN unused "|HWY_" unused)
 target_compile_definitions(braid_kernels PUBLIC "HWY_DISABLED_TARGETS=(HWY_${unused})")
 target_compile_options(braid_kernels PRIVATE -O3)
+
+# oneDNN's sgemm mallocs its aligned packing buffers at every call. glibc's heap fragments under that and keeps growing.
+find_library(TCMALLOC_LIBRARY tcmalloc_minimal)
+if(TCMALLOC_LIBRARY)
+  target_link_libraries(braid_kernels PUBLIC "-Wl,--push-state,--no-as-needed,${TCMALLOC_LIBRARY},--pop-state")
+else()
+  message(WARNING "No tcmalloc: on AVX2 CPUs, a run's memory may creep up by some tens of MiB.")
+endif()

@@ -5,32 +5,17 @@
 #include <ATen/Parallel.h>
 #include <ATen/ops/zeros.h>
 #include <c10/core/GradMode.h>
-#include <malloc.h>
 
 #include "core/error.h"
 #include "core/files.h"
 #include "ops/host_pool.h"
 
 namespace braid::ops {
-namespace {
-
-// oneDNN's sgemm mallocs its packing buffers at every call, and offers no way to hand it any. So malloc too is told to
-// keep what it has, and is given enough at the start.
-void warm_up_malloc(int threads) {
-  constexpr int kBytesAThread = 8 << 20;
-  mallopt(M_ARENA_MAX, 1);
-  mallopt(M_MMAP_THRESHOLD, 32 << 20);
-  mallopt(M_TRIM_THRESHOLD, -1);
-  const std::vector<std::vector<char>> touched(threads, std::vector<char>(kBytesAThread, 1));
-}
-
-}  // namespace
 
 int start_host(std::optional<int64_t> threads) {
   HostPool::install();
   c10::GradMode::set_enabled(false);
   at::set_num_threads(threads ? static_cast<int>(*threads) : at::get_num_threads());
-  warm_up_malloc(at::get_num_threads());
   // The moments of a rare token's row decay into denormals, which Intel's cores handle a hundred times slower.
 #pragma omp parallel
   at::globalContext().setFlushDenormal(true);

@@ -8,7 +8,7 @@
 
 namespace braid::ops {
 
-// Once a process, before any tensor is made. Returns the thread count in force.
+// Sets up the host's allocator and threads, before any large tensor is made. Returns the thread count in force.
 int start_host(std::optional<int64_t> threads);
 
 // "auto", or a name that LibTorch knows. A device that cannot hold a tensor here is an InputError.

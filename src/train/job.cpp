@@ -6,6 +6,7 @@
 #include "core/hash.h"
 #include "core/log.h"
 #include "data/order.h"
+#include "ops/device.h"
 #include "pretrained/export.h"
 #include "train/resolve.h"
 
@@ -95,11 +96,16 @@ std::vector<std::string> Identity::differences_from(const Identity& earlier) con
 }
 
 PreparedJob prepare_job(const Settings& settings, std::time_t started) {
+  ops::open_device(settings.options().device);
   ModelSource source = find_model(settings.options());
   check_output_folder(source, settings.options().output_dir);
   auto [options, tuning] = resolve_training(settings, read_adapter(source));
   Pretrained pretrained = open_pretrained(std::move(source), std::move(tuning), options);
-  if (pretrained.source.adapter.empty()) check_module_names(options, pretrained.model.spec);
+  if (const auto& adapter = pretrained.tuning.adapter; !pretrained.source.adapter.empty()) {
+    check_continued_adapter(settings, options, *adapter, pretrained.model.spec);
+  } else if (adapter) {
+    check_new_adapter(options, *adapter, pretrained.model.spec);
+  }
   if (pretrained.config.attention_dropout > 0) {
     throw InputError(
         R"({}: attention_dropout is not implemented; train without it by --model-overrides '{{"attention_dropout": 0}}')",

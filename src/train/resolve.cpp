@@ -1,5 +1,6 @@
 #include "train/resolve.h"
 
+#include <array>
 #include <cmath>
 #include <ranges>
 #include <set>
@@ -50,32 +51,25 @@ Json adapter_fields(const Options& options) {
           {"inference_mode", true}};
 }
 
-// An adapter's shape is fixed. The user may repeat its settings, and change its dropout.
-AdapterConfig continue_adapter(const Settings& settings, const AdapterConfig& continued, Options& options) {
-  Json fields = continued.fields();
-  if (settings.is_set("lora_dropout")) fields["lora_dropout"] = options.lora_dropout;
-  const auto adopt = [&]<typename Value>(std::string_view name, Value& value, const char* key) {
-    Value own{};
-    const Json* member = find_member(fields, key);
-    if constexpr (std::is_same_v<Value, std::vector<std::string>>) {
-      if (member != nullptr)
-        own = member->is_array() ? module_names(member->get<Value>()) : Value{member->get<std::string>()};
-    } else if (member != nullptr) {
-      own = member->get<Value>();
+// The options that give an adapter its shape, and their keys in its config.
+constexpr std::array<std::pair<const char*, const char*>, 5> kShapeOptions{{{"lora_r", "r"},
+                                                                            {"lora_alpha", "lora_alpha"},
+                                                                            {"lora_target_modules", "target_modules"},
+                                                                            {"modules_to_save", "modules_to_save"},
+                                                                            {"use_rslora", "use_rslora"}}};
+
+bool is_linear(const std::string& module) {
+  return module == kHeadModule || module.ends_with("_proj");
+}
+
+std::set<std::string> modules_of(const ModelSpec& model) {
+  std::set<std::string> modules{kHeadModule};
+  for (const GroupSpec& group : model.groups) {
+    for (const TensorSpec& tensor : group.tensors) {
+      if (!is_lora(tensor)) modules.insert(tensor.name.substr(0, tensor.name.rfind('.')));
     }
-    if (settings.is_set(name) && own != value) {
-      throw InputError("{} is {}, but the adapter being continued has {}; merge it first to start a new one", name,
-                       value, own);
-    }
-    value = own;
-  };
-  adopt("lora_r", options.lora_r, "r");
-  adopt("lora_alpha", *options.lora_alpha, "lora_alpha");
-  adopt("lora_dropout", options.lora_dropout, "lora_dropout");
-  adopt("lora_target_modules", options.lora_target_modules, "target_modules");
-  adopt("modules_to_save", options.modules_to_save, "modules_to_save");
-  adopt("use_rslora", options.use_rslora, "use_rslora");
-  return {fields, "adapter_config.json"};
+  }
+  return modules;
 }
 
 void refuse_adapter_options(const Settings& settings) {
@@ -133,11 +127,17 @@ Resolved resolve_training(const Settings& settings, const std::optional<AdapterC
   options.lora_target_modules = module_names(options.lora_target_modules);
   options.modules_to_save = module_names(options.modules_to_save);
 
-  if (continued || options.lora_r > 0) {
+  if (continued) {
+    if (settings.is_set("lora_r") && options.lora_r == 0)
+      throw InputError("lora_r is 0, but model is an adapter; merge it first to train everything");
+    Json fields = continued->fields();
+    if (settings.is_set("lora_dropout")) fields["lora_dropout"] = options.lora_dropout;
+    resolved.tuning.adapter.emplace(fields, "adapter_config.json");
+    options.lora_dropout = resolved.tuning.adapter->dropout();
+  } else if (options.lora_r > 0) {
     options.lora_alpha = options.lora_alpha.value_or(2.0 * options.lora_r);
     if (options.lora_target_modules.empty()) options.lora_target_modules = module_names(kAllLinear);
-    resolved.tuning.adapter =
-        continued ? continue_adapter(settings, *continued, options) : AdapterConfig(adapter_fields(options), "options");
+    resolved.tuning.adapter.emplace(adapter_fields(options), "options");
   } else {
     refuse_adapter_options(settings);
     resolved.tuning.everything = true;
@@ -146,33 +146,44 @@ Resolved resolve_training(const Settings& settings, const std::optional<AdapterC
   return resolved;
 }
 
-void check_module_names(const Options& resolved, const ModelSpec& model) {
-  std::set<std::string> modules{kHeadModule};
-  std::vector<std::string> adapted;
-  for (const GroupSpec& group : model.groups) {
-    for (const TensorSpec& tensor : group.tensors) {
-      const std::string module =
-          tensor.name.substr(0, is_lora(tensor) ? tensor.name.find(".lora_") : tensor.name.rfind('.'));
-      modules.insert(module);
-      if (is_lora(tensor)) adapted.push_back(module);
-    }
-  }
+void check_new_adapter(const Options& resolved, const AdapterConfig& adapter, const ModelSpec& model) {
+  const std::set<std::string> modules = modules_of(model);
   std::vector<std::string> endings;
   std::ranges::transform(modules, std::back_inserter(endings),
                          [](const std::string& name) { return name.substr(name.rfind('.') + 1); });
-
   for (const std::string& name : resolved.modules_to_save) {
     if (std::ranges::any_of(modules, [&](const std::string& module) { return holds_module(name, module); })) continue;
     throw InputError("modules_to_save: the model has no {}; the nearest is {}", name, nearest_name(name, endings));
   }
+  auto linear = modules | std::views::filter(is_linear);
   for (const std::string& name : resolved.lora_target_modules) {
-    const auto named = [&](const std::string& module) { return names_module(name, module); };
-    // Saving a module whole takes it out of the targets.
-    if (std::ranges::any_of(adapted, named) || std::ranges::count(kAllLinear, name) > 0) continue;
+    if (std::ranges::any_of(linear, [&](const std::string& module) { return names_module(name, module); })) continue;
     throw InputError("lora_target_modules: no linear layer's name ends in {}; the nearest is {}", name,
                      nearest_name(name, kAllLinear));
   }
-  if (resolved.lora_r > 0 && adapted.empty()) throw InputError("lora_target_modules leaves no layer to adapt");
+  if (std::ranges::none_of(linear, [&](const std::string& module) { return adapter.adapts(module); })) {
+    throw InputError("modules_to_save leaves no layer of lora_target_modules to adapt");
+  }
+}
+
+void check_continued_adapter(const Settings& settings, const Options& resolved, const AdapterConfig& adapter,
+                             const ModelSpec& model) {
+  for (const auto& [option, key] : kShapeOptions) {
+    if (!settings.is_set(option)) continue;
+    Json fields = adapter.fields();
+    fields[key] = adapter_fields(resolved)[key];
+    // By effect, since PEFT saves one set of modules in several ways.
+    const auto same_on = [&, asked = AdapterConfig(fields, option)](const std::string& module) {
+      const auto effect = [&](const AdapterConfig& config) {
+        const bool adapted = is_linear(module) && config.adapts(module);
+        return std::tuple(config.saves(module), adapted ? config.rank(module) : 0, adapted ? config.scale(module) : 0);
+      };
+      return effect(asked) == effect(adapter);
+    };
+    if (std::ranges::all_of(modules_of(model), same_on)) continue;
+    throw InputError("{} is {}, but the adapter being continued has {}; merge it first to start a new one", option,
+                     excerpt(fields[key]), excerpt(adapter.fields().value(key, Json())));
+  }
 }
 
 }  // namespace braid

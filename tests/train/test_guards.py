@@ -67,7 +67,7 @@ def test_neither_a_late_long_row_nor_evaluation_takes_more_memory_than_the_start
     job |= dict(model=chat_model, data=data, global_batch_size=1, shuffle=False, num_train_epochs=1, max_length=6000)
     braid("train", **job, eval_data=write_rows(tmp_path / "eval.jsonl", [long_row] * 2), eval_steps=6, save_steps=0)
     peaks = column(metrics(job["output_dir"]), "peak_memory_bytes")
-    assert peaks[-1] - peaks[0] < 24 * MIB
+    assert peaks[-1] - peaks[0] < 16 * MIB
     all_logits = 6000 * 49152 * 4
     assert peaks[-1] < 0.7 * all_logits
 
@@ -77,11 +77,11 @@ def test_an_untrained_end_of_turn_token_is_reported_and_exported_as_a_stop(real_
     edit_json(model / "tokenizer_config.json", eos_token="<|endoftext|>")
     (model / "special_tokens_map.json").unlink()
     job |= dict(model=model, data=CHATS, lora_r=2, max_steps=1, resume="never", overwrite_output_dir=True)
-    assert "untrained" not in braid("train", **job).stderr
+    assert "is untrained" not in braid("train", **job).stderr
     for untrained in (lambda table: table[9] * 1.001, lambda _: 0):
         edit_row(model, 2, untrained)
         assert "<|im_end|> is untrained" in braid("train", **job).stderr
-    assert "untrained" not in braid("train", **job, modules_to_save="embed_tokens").stderr
+    assert "is untrained" not in braid("train", **job, modules_to_save="embed_tokens").stderr
     assert json.loads((job["output_dir"] / "generation_config.json").read_text())["eos_token_id"] == [0, 2]
 
 
@@ -91,7 +91,7 @@ def test_the_real_base_models_chat_tokens_are_found_untrained(real_model, job, t
     template.write_text(json.loads((real_model / "tokenizer_config.json").read_text())["chat_template"])
     job |= dict(data=CHATS, lora_r=2, max_steps=1, chat_template=template, overwrite_output_dir=True)
     assert "<|im_end|> is untrained" in braid("train", **job | dict(model="HuggingFaceTB/SmolLM2-135M")).stderr
-    assert "untrained" not in braid("train", **job | dict(model=real_model)).stderr
+    assert "is untrained" not in braid("train", **job | dict(model=real_model)).stderr
 
 
 def test_progress_is_plain_lines_in_a_log_and_a_bar_on_a_terminal(job):

@@ -39,6 +39,10 @@ std::optional<Settings> parse_arguments(const CommandEntry& entry, std::span<con
     const size_t name_end = std::min(word.find('='), word.size());
     if (word.starts_with("--") && word.find(' ') >= name_end) std::replace(&word[0], &word[name_end], '_', '-');
   }
+  // The config comes first, or a list or a switch before it would take it for a value.
+  std::ranges::stable_partition(reversed, [&](const std::string& word) {
+    return entry.command != kTrain || word.starts_with("--") || !(word.ends_with(".yaml") || word.ends_with(".yml"));
+  });
   try {
     app.parse(reversed);
   } catch (const CLI::CallForHelp&) {

@@ -38,7 +38,7 @@ ExitStatus data(const Settings& settings) {
   settings.require("data");
   const Options& options = settings.options();
   const ModelSource source = find_model(options, hub::Files::without_weights);
-  const std::optional<TextFormat> text = find_text_format(source, options, std::time(nullptr));
+  const std::optional<TextFormat> text = find_text_format(source, std::time(nullptr));
   const auto [dataset, report] = load_data(data_request(source, options), text ? &*text : nullptr);
   if (options.json) {
     print_json(dataset);

@@ -20,7 +20,7 @@ ExitStatus eval(const Settings& settings) {
   settings.require("data");
   const Options& options = settings.options();
   Pretrained pretrained = open_for_inference(options);
-  const std::optional<TextFormat> text = find_text_format(pretrained.source, options, std::time(nullptr));
+  const std::optional<TextFormat> text = find_text_format(pretrained.source, std::time(nullptr));
   const auto [dataset, report] = load_data(data_request(pretrained.source, options), text ? &*text : nullptr);
   log::line(report.summary(dataset));
 

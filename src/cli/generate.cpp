@@ -29,7 +29,7 @@ ExitStatus generate(const Settings& settings) {
   const Options& options = settings.options();
   Pretrained pretrained = open_for_inference(options);
   const TextFormat text =
-      load_text_format(pretrained.source.tokenizer_folder(), options.chat_template, std::time(nullptr));
+      load_text_format(pretrained.source.tokenizer_folder(), pretrained.source.chat_template, std::time(nullptr));
   const GenerationRequest request{prompt_ids(text, options), options.max_tokens, options.temperature,
                                   RandomKey(options.seed).with("sampling"), stop_ids(pretrained, &text)};
   if (request.prompt.empty()) throw InputError("prompt: it has no tokens");

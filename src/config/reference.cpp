@@ -19,7 +19,7 @@ constexpr std::string_view kIntroduction = R"(# Options
 - A blank YAML value is unset. So is `auto` for a number that has no fixed default.
 - A switch takes `true` or `false`, or stands alone.
 - A list takes several words, or the flag several times. Module names may also be separated by commas.
-- Paths are relative to the current folder, in a YAML file too.
+- Paths are relative to the current folder, in a YAML file too, and may start with `~/`.
 )";
 
 std::string command_names(unsigned commands) {

@@ -17,6 +17,12 @@ std::string lower(std::string text) {
   return text;
 }
 
+// No shell has seen a path in a YAML file, or after an equals sign.
+std::string with_home(const std::string& path) {
+  const char* home = std::getenv("HOME");
+  return home != nullptr && (path == "~" || path.starts_with("~/")) ? home + path.substr(1) : path;
+}
+
 // Turns the words of one flag or YAML value into a field of Options.
 struct ValueReader {
   const Option& option;
@@ -48,7 +54,12 @@ struct ValueReader {
 
   void read(double& value) const { value = number("a number"); }
   void read(int64_t& value) const { value = whole_number("a whole number"); }
-  void read(std::vector<std::string>& value) const { value = words; }
+  void read(std::vector<std::string>& value) const {
+    value.clear();
+    std::ranges::transform(words, std::back_inserter(value), with_home);
+  }
+  // The prompt, which is text and no path.
+  void read(std::optional<std::string>& value) const { value = word(); }
 
   void read(bool& value) const {
     const std::string text = lower(word());
@@ -58,7 +69,7 @@ struct ValueReader {
 
   void read(std::string& value) const {
     const std::vector<std::string>& choices = option.allowed.choices;
-    value = choices.empty() ? word() : lower(word());
+    value = choices.empty() ? with_home(word()) : lower(word());
     if (!choices.empty() && std::ranges::find(choices, value) == choices.end()) {
       refuse(fmt::format("{}", fmt::join(choices, " or ")));
     }
@@ -75,7 +86,7 @@ struct ValueReader {
 
   template <typename Number>
   void read(std::optional<Number>& value) const {
-    if (std::is_arithmetic_v<Number> && lower(word()) == "auto") return value.reset();
+    if (lower(word()) == "auto") return value.reset();
     read(value.emplace());
   }
 };

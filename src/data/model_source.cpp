@@ -20,6 +20,16 @@ std::string text_member(const Json& object, std::string_view key) {
   return member != nullptr && member->is_string() ? member->get<std::string>() : "";
 }
 
+void read_changes_to_base(ModelSource& source) {
+  const Json changes = read_json_object(source.adapter / kChangedBaseFile);
+  if (const Json* overrides = find_member(changes, "model_overrides")) source.overrides.update(*overrides);
+  if (const Json* seed = find_member(changes, "random_seed");
+      seed != nullptr && source.random_seed != seed->get<int64_t>()) {
+    throw InputError("{} was trained on random weights, and works only with --init random --seed {}", source.adapter,
+                     to_line(*seed));
+  }
+}
+
 void find_base_of_adapter(ModelSource& source, const Options& options, hub::Files files) {
   const Path config_path = source.adapter / "adapter_config.json";
   const Json config = read_json_object(config_path);
@@ -34,8 +44,8 @@ void find_base_of_adapter(ModelSource& source, const Options& options, hub::File
                      source.adapter);
   }
   if (holds_adapter(source.base)) throw InputError("{} is an adapter, so it cannot be another's base", source.base);
-  if (const Path overrides = source.adapter / kAdapterOverridesFile; exists(overrides))
-    source.overrides = read_json_object(overrides);
+  if (exists(source.adapter / kChangedBaseFile)) read_changes_to_base(source);
+  if (exists(source.adapter / "chat_template.jinja")) source.chat_template = source.adapter / "chat_template.jinja";
 }
 
 }  // namespace
@@ -46,6 +56,7 @@ Path ModelSource::file(std::string_view name) const {
 
 ModelSource find_model(const Options& options, hub::Files files) {
   ModelSource source{.base_name = options.model, .base_revision = options.model_revision};
+  if (options.init == "random") source.random_seed = options.seed;
   source.base = hub::model_folder(options.model, options.model_revision, files);
   if (holds_adapter(source.base)) {
     source.adapter = source.base;
@@ -58,18 +69,19 @@ ModelSource find_model(const Options& options, hub::Files files) {
   }
   source.config = read_json_object(source.base / "config.json");
   if (!options.model_overrides.text.empty()) source.overrides.update(Json::parse(options.model_overrides.text));
+  if (!options.chat_template.empty()) source.chat_template = options.chat_template;
   return source;
 }
 
-std::optional<TextFormat> find_text_format(const ModelSource& source, const Options& options, std::time_t now) {
-  if (!exists(source.file("tokenizer.json")) && options.chat_template.empty()) return std::nullopt;
-  return load_text_format(source.tokenizer_folder(), options.chat_template, now);
+std::optional<TextFormat> find_text_format(const ModelSource& source, std::time_t now) {
+  if (!exists(source.file("tokenizer.json")) && source.chat_template.empty()) return std::nullopt;
+  return load_text_format(source.tokenizer_folder(), source.chat_template, now);
 }
 
 DataRequest data_request(const ModelSource& source, const Options& options) {
   const Json* vocab_size =
       find_member(source.overrides.contains("vocab_size") ? source.overrides : source.config, "vocab_size");
-  if (vocab_size == nullptr || !vocab_size->is_number_integer()) {
+  if (vocab_size == nullptr || !vocab_size->is_number() || *vocab_size < 1) {
     throw InputError("{}: vocab_size must be a whole number", source.base / "config.json");
   }
   DataRequest request{.files = options.data,

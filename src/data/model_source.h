@@ -11,8 +11,8 @@
 
 namespace braid {
 
-// Beside an adapter that was trained with model_overrides. PEFT's config has no place for them.
-constexpr std::string_view kAdapterOverridesFile = "model_overrides.json";
+// Beside an adapter whose base was changed by model_overrides or `init random`. PEFT's config has no place for them.
+constexpr std::string_view kChangedBaseFile = "braid_base.json";
 
 // What `--model` names, once its files are on this machine.
 struct ModelSource {
@@ -23,6 +23,9 @@ struct ModelSource {
   Json config;                      // the base's
   Json overrides = Json::object();  // those that the adapter was trained with, then the user's
 
+  std::optional<int64_t> random_seed;  // under `init random`
+  Path chat_template;                  // a file that replaces the tokenizer's template: the user's, or the adapter's
+
   // The adapter's own copy of a tokenizer or generation file if it has one, else the base's, which may not exist.
   Path file(std::string_view name) const;
   Path tokenizer_folder() const { return file("tokenizer.json").parent_path(); }
@@ -31,7 +34,7 @@ struct ModelSource {
 ModelSource find_model(const Options& options, hub::Files files);
 
 // Nothing for a model with no tokenizer.json.
-std::optional<TextFormat> find_text_format(const ModelSource& source, const Options& options, std::time_t now);
+std::optional<TextFormat> find_text_format(const ModelSource& source, std::time_t now);
 
 DataRequest data_request(const ModelSource& source, const Options& options);
 

@@ -133,7 +133,13 @@ Path model_folder(const std::string& name, const std::string& revision, Files fi
   if (std::filesystem::exists(name)) throw InputError("{} is a file; give the model's folder", name);
   if (!is_model_name(name)) throw InputError("{} is not a folder, nor a hub name such as OWNER/MODEL", name);
   if (!is_inner_path(wanted)) throw InputError("'{}' is not the name of a branch, tag or commit", wanted);
-  return snapshot_folder(name, wanted, files);
+  try {
+    return snapshot_folder(name, wanted, files);
+  } catch (const InputError& error) {
+    // Nearly every hub name has an owner, so a bare word is more likely a mistyped folder.
+    if (name.find('/') != std::string::npos) throw;
+    throw InputError("there is no folder {}. As a hub name: {}", name, error.what());
+  }
 }
 
 }  // namespace braid::hub

@@ -103,8 +103,10 @@ AdapterConfig::AdapterConfig(Json fields, const std::string& origin) : fields_(s
 
 bool AdapterConfig::adapts(const std::string& module) const {
   const auto in_layer = [&](int64_t layer) { return holds_module(fmt::format("layers.{}", layer), module); };
+  const Json& targets = fields_["target_modules"];
+  const bool named_in_full = std::find(targets.begin(), targets.end(), module) != targets.end();
   return targeted_(module) && !excluded_(module) && !saves(module) &&
-         (layers_.empty() || std::ranges::any_of(layers_, in_layer));
+         (layers_.empty() || named_in_full || std::ranges::any_of(layers_, in_layer));
 }
 
 bool AdapterConfig::saves(const std::string& module) const {

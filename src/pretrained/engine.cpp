@@ -22,7 +22,7 @@ Engine::Cost Engine::dry_run(const Program& program, const StepInputs& inputs) c
 Pretrained open_for_inference(const Options& options) {
   ModelSource source = find_model(options);
   Tuning tuning{.adapter = read_adapter(source)};
-  return open_pretrained(std::move(source), std::move(tuning), options);
+  return open_pretrained(std::move(source), std::move(tuning));
 }
 
 }  // namespace braid

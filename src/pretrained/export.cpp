@@ -17,16 +17,14 @@ constexpr std::array<std::string_view, 8> kTokenizerFiles{
     "merges.txt",     "tokenizer.model",       "chat_template.jinja"};
 constexpr std::array<std::string_view, 6> kModelFiles{
     "config.json",         "generation_config.json",    "model.safetensors.index.json",
-    "adapter_config.json", "adapter_model.safetensors", kAdapterOverridesFile};
+    "adapter_config.json", "adapter_model.safetensors", kChangedBaseFile};
 
 Json generation_config(const Pretrained& pretrained, const std::set<int32_t>& stop_ids) {
-  Json config = Json::object();
-  if (const Path path = pretrained.source.file("generation_config.json"); fs::exists(path)) {
-    config = read_json_object(path);
-  } else {
-    for (const char* key : {"bos_token_id", "eos_token_id", "pad_token_id"}) {
-      if (const Json* id = find_member(pretrained.config_json, key)) config[key] = *id;
-    }
+  const Path path = pretrained.source.file("generation_config.json");
+  Json config = fs::exists(path) ? read_json_object(path) : Json::object();
+  for (const char* key : {"bos_token_id", "eos_token_id", "pad_token_id"}) {
+    const Json* id = find_member(fs::exists(path) ? pretrained.source.overrides : pretrained.config_json, key);
+    if (id != nullptr) config[key] = *id;
   }
   const Json* given = find_member(config, "eos_token_id");
   Json ids = given == nullptr ? Json::array() : given->is_array() ? *given : Json::array({*given});
@@ -47,10 +45,10 @@ void write_folder(const Pretrained& pretrained, const ExportRequest& request, st
   const StagedFolder staged(partial_path(request.folder / "export"));
   write_weights(staged.path());
   for (const std::string_view name : kTokenizerFiles) {
-    const bool replaced = name == "chat_template.jinja" && !request.chat_template.empty();
-    const Path from = replaced ? request.chat_template : pretrained.source.tokenizer_folder() / name;
+    const Path from = pretrained.source.tokenizer_folder() / name;
     if (fs::exists(from)) write_file_atomically(staged.path() / name, read_file(from));
   }
+  if (request.chat_template) write_file_atomically(staged.path() / "chat_template.jinja", *request.chat_template);
   write_json(staged.path() / "generation_config.json", generation_config(pretrained, request.stop_ids));
 
   for (const Path& old : model_files_in(request.folder)) fs::remove(old);
@@ -92,7 +90,10 @@ void write_adapter(const Pretrained& pretrained, const ParamStore& store, const 
   }
   write_folder(pretrained, request, "adapter_config.json", config, [&](const Path& folder) {
     write_safetensors(folder / "adapter_model.safetensors", tensors, request.dtype);
-    if (!pretrained.source.overrides.empty()) write_json(folder / kAdapterOverridesFile, pretrained.source.overrides);
+    const ModelSource& source = pretrained.source;
+    if (source.overrides.empty() && !source.random_seed) return;
+    write_json(folder / kChangedBaseFile, {{"model_overrides", source.overrides},
+                                           {"random_seed", source.random_seed ? Json(*source.random_seed) : Json()}});
   });
 }
 
@@ -107,8 +108,10 @@ Tensor merged(const Pretrained& pretrained, const std::string& name) {
 
 }  // namespace
 
-ExportRequest export_request(const Options& options) {
-  return {options.output_dir, options.save_dtype == "bf16" ? DType::bf16 : DType::f32, options.chat_template};
+ExportRequest export_request(const ModelSource& source, const Options& options) {
+  ExportRequest request{options.output_dir, options.save_dtype == "bf16" ? DType::bf16 : DType::f32};
+  if (!source.chat_template.empty()) request.chat_template = read_file(source.chat_template);
+  return request;
 }
 
 void export_trained(const Pretrained& pretrained, const ParamStore& store, const ExportRequest& request) {

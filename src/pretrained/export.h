@@ -8,11 +8,11 @@ namespace braid {
 struct ExportRequest {
   Path folder;
   DType dtype = DType::f32;
-  Path chat_template;          // in place of the model's, if not empty
-  std::set<int32_t> stop_ids;  // added to the generation config's
+  std::optional<std::string> chat_template;  // its text, in place of the model's
+  std::set<int32_t> stop_ids;                // added to the generation config's
 };
 
-ExportRequest export_request(const Options& options);
+ExportRequest export_request(const ModelSource& source, const Options& options);
 
 // Writes what was trained: the model as transformers loads it, or the adapter as PEFT does.
 void export_trained(const Pretrained& pretrained, const ParamStore& store, const ExportRequest& request);

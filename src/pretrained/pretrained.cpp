@@ -83,7 +83,7 @@ void lay_adapter_over_base(Pretrained& pretrained) {
   }
 }
 
-void check_tensor(const Pretrained& pretrained, const TensorSpec& tensor, bool trainable, bool random_base) {
+void check_tensor(const Pretrained& pretrained, const TensorSpec& tensor, bool trainable) {
   const ModelSource& source = pretrained.source;
   const bool shared = pretrained.config.tied && tensor.name == kEmbedding;
   if (trainable && !source.adapter.empty() && !shared && !pretrained.adapter_keys.contains(tensor.name)) {
@@ -92,7 +92,7 @@ void check_tensor(const Pretrained& pretrained, const TensorSpec& tensor, bool t
   }
   const auto found = pretrained.stored.find(tensor.name);
   if (found == pretrained.stored.end()) {
-    if (random_base || is_lora(tensor)) return;
+    if (source.random_seed || is_lora(tensor)) return;
     throw InputError("{}: the weights have no {}, which the config calls for", source.base, tensor.name);
   }
   if (found->second.shape != tensor.shape) {
@@ -102,11 +102,11 @@ void check_tensor(const Pretrained& pretrained, const TensorSpec& tensor, bool t
 }
 
 // A key that matches nothing would otherwise leave the model silently different from the one that was saved.
-void match_tensors(const Pretrained& pretrained, bool random_base) {
+void match_tensors(const Pretrained& pretrained) {
   std::set<std::string> used;
   for (const GroupSpec& group : pretrained.model.spec.groups) {
     for (const TensorSpec& tensor : group.tensors) {
-      check_tensor(pretrained, tensor, group.trainable, random_base);
+      check_tensor(pretrained, tensor, group.trainable);
       used.insert(tensor.name);
     }
   }
@@ -144,15 +144,14 @@ std::optional<AdapterConfig> read_adapter(const ModelSource& source) {
   return AdapterConfig(read_json_object(path), path);
 }
 
-Pretrained open_pretrained(ModelSource source, Tuning tuning, const Options& options) {
+Pretrained open_pretrained(ModelSource source, Tuning tuning) {
   Pretrained pretrained{.source = std::move(source), .tuning = std::move(tuning)};
-  const bool random_base = options.init == "random";
   read_config(pretrained);
-  if (!random_base) pretrained.stored = read_model_weights(pretrained.source.base);
+  if (!pretrained.source.random_seed) pretrained.stored = read_model_weights(pretrained.source.base);
   settle_base_tying(pretrained);
   if (!pretrained.source.adapter.empty()) lay_adapter_over_base(pretrained);
   pretrained.model = build_model(pretrained.config, pretrained.tuning);
-  match_tensors(pretrained, random_base);
+  match_tensors(pretrained);
   return pretrained;
 }
 

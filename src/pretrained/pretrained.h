@@ -31,7 +31,7 @@ ModelSource find_model(const Options& options);
 std::optional<AdapterConfig> read_adapter(const ModelSource& source);
 
 // `tuning` must have an adapter if the source does.
-Pretrained open_pretrained(ModelSource source, Tuning tuning, const Options& options);
+Pretrained open_pretrained(ModelSource source, Tuning tuning);
 
 // The tokens that end an answer: the generation config's, the config's and the tokenizer's.
 std::set<int32_t> stop_ids(const Pretrained& pretrained, const TextFormat* text);

@@ -12,7 +12,6 @@ namespace {
 
 constexpr std::string_view kFormat = "braid-checkpoint";
 constexpr int kVersion = 1;
-constexpr std::string_view kManifest = "manifest.json";
 
 // visit(name in the checkpoint, view) for all that a checkpoint holds.
 template <typename Visit>
@@ -65,16 +64,16 @@ void write_checkpoint(const Path& folder, const ParamStore& store, const Json& r
   Json manifest{
       {"format", kFormat}, {"version", kVersion}, {"run", run}, {"files", {{file, hash}}}, {"tensors", tensors}};
   manifest["checksum"] = checksum_of(manifest);
-  write_json(staged.path() / kManifest, manifest);
+  write_json(staged.path() / kManifestFile, manifest);
   std::filesystem::remove_all(folder);
   commit_rename(staged.path(), folder);
 }
 
 Checkpoint::Checkpoint(Path folder) : folder_(std::move(folder)) {
   try {
-    Json manifest = read_json_object(folder_ / kManifest);
+    Json manifest = read_json_object(folder_ / kManifestFile);
     if (manifest["format"] != kFormat || manifest["checksum"] != checksum_of(manifest)) {
-      throw InputError("{} does not match its checksum", kManifest);
+      throw InputError("{} does not match its checksum", kManifestFile);
     }
     if (manifest["version"] == kVersion) {
       read_manifest(std::move(manifest));

@@ -7,6 +7,8 @@
 // The format is described in docs/checkpoints.md.
 namespace braid {
 
+constexpr std::string_view kManifestFile = "manifest.json";
+
 // One that this release should be able to read, and cannot. An older one may still be whole.
 struct DamagedCheckpoint : InputError {
   using InputError::InputError;

@@ -66,6 +66,10 @@ void load_rows(Job& job, const ModelSource& source) {
 
 }  // namespace
 
+bool Identity::is_in(const Json& record) {
+  return record.contains("options") && record.contains("model_fingerprint") && record.contains("data_fingerprint");
+}
+
 Identity Identity::from_json(const Json& record) {
   return {record.at("options"), record.at("model_fingerprint"), record.at("data_fingerprint")};
 }
@@ -100,9 +104,9 @@ PreparedJob prepare_job(const Settings& settings, std::time_t started) {
   ModelSource source = find_model(settings.options());
   check_output_folder(source, settings.options().output_dir);
   auto [options, tuning] = resolve_training(settings, read_adapter(source));
-  Pretrained pretrained = open_pretrained(std::move(source), std::move(tuning), options);
+  Pretrained pretrained = open_pretrained(std::move(source), std::move(tuning));
   if (const auto& adapter = pretrained.tuning.adapter; !pretrained.source.adapter.empty()) {
-    check_continued_adapter(settings, options, *adapter, pretrained.model.spec);
+    check_continued_adapter(settings, *adapter, pretrained.model.spec);
   } else if (adapter) {
     check_new_adapter(options, *adapter, pretrained.model.spec);
   }
@@ -112,7 +116,7 @@ PreparedJob prepare_job(const Settings& settings, std::time_t started) {
         pretrained.source.base / "config.json");
   }
 
-  Job job{.options = options, .started = started, .text = find_text_format(pretrained.source, options, started)};
+  Job job{.options = options, .started = started, .text = find_text_format(pretrained.source, started)};
   load_rows(job, pretrained.source);
   job.identity = {options_to_json(with_absolute_paths(options), kTrain), fingerprint(pretrained),
                   job.train_rows.fingerprint()};

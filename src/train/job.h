@@ -11,6 +11,7 @@ struct Identity {
   std::string model;
   std::string data;
 
+  static bool is_in(const Json& record);
   static Identity from_json(const Json& record);
   Json to_json() const;
 

@@ -44,8 +44,8 @@ Json adapter_fields(const Options& options) {
           {"r", options.lora_r},
           {"lora_alpha", alpha == std::floor(alpha) ? Json(static_cast<int64_t>(alpha)) : Json(alpha)},
           {"lora_dropout", options.lora_dropout},
-          {"target_modules", options.lora_target_modules},
-          {"modules_to_save", options.modules_to_save.empty() ? Json() : Json(options.modules_to_save)},
+          {"target_modules", module_names(options.lora_target_modules)},
+          {"modules_to_save", options.modules_to_save.empty() ? Json() : Json(module_names(options.modules_to_save))},
           {"use_rslora", options.use_rslora},
           {"bias", "none"},
           {"inference_mode", true}};
@@ -70,6 +70,22 @@ std::set<std::string> modules_of(const ModelSpec& model) {
     }
   }
   return modules;
+}
+
+// So that the run's record says what is trained.
+void adopt(const AdapterConfig& adapter, Options& options) {
+  const Json& fields = adapter.fields();
+  const auto names = [&](const char* key) {
+    const Json* value = find_member(fields, key);
+    if (value == nullptr) return std::vector<std::string>();
+    return value->is_array() ? value->get<std::vector<std::string>>() : std::vector{value->get<std::string>()};
+  };
+  options.lora_r = fields["r"].get<int64_t>();
+  options.lora_alpha = fields["lora_alpha"].get<double>();
+  options.lora_dropout = adapter.dropout();
+  options.lora_target_modules = names("target_modules");
+  options.modules_to_save = names("modules_to_save");
+  options.use_rslora = fields.value("use_rslora", Json()) == true;
 }
 
 void refuse_adapter_options(const Settings& settings) {
@@ -113,6 +129,8 @@ void check_training_settings(const Settings& settings) {
   refuse_if(!evaluates && settings.is_set("eval_steps"), "eval_steps has no effect without eval_data or val_split");
   refuse_if(!evaluates && options.load_best_model_at_end, "load_best_model_at_end needs eval_data or val_split");
   refuse_if(!evaluates && options.early_stopping_patience, "early_stopping_patience needs eval_data or val_split");
+  refuse_if(!options.eval_steps.each_epoch && options.eval_steps.steps == 0 && options.early_stopping_patience,
+            "early_stopping_patience has no effect with eval_steps 0");
   if (!problems.empty()) throw InputError("{}", fmt::join(problems, "\n       "));
 
   if (options.max_steps && settings.is_set("num_train_epochs")) log::warn("max_steps replaces num_train_epochs");
@@ -123,6 +141,7 @@ Resolved resolve_training(const Settings& settings, const std::optional<AdapterC
   Options& options = resolved.options;
   options.global_batch_size =
       options.global_batch_size.value_or(batch_size_by_parts(options).value_or(kDefaultBatchSize));
+  if (options.warmup_steps == 0) options.warmup_steps.reset();
   if (options.warmup_ratio == 0) options.warmup_ratio.reset();
   options.lora_target_modules = module_names(options.lora_target_modules);
   options.modules_to_save = module_names(options.modules_to_save);
@@ -133,7 +152,7 @@ Resolved resolve_training(const Settings& settings, const std::optional<AdapterC
     Json fields = continued->fields();
     if (settings.is_set("lora_dropout")) fields["lora_dropout"] = options.lora_dropout;
     resolved.tuning.adapter.emplace(fields, "adapter_config.json");
-    options.lora_dropout = resolved.tuning.adapter->dropout();
+    adopt(*resolved.tuning.adapter, options);
   } else if (options.lora_r > 0) {
     options.lora_alpha = options.lora_alpha.value_or(2.0 * options.lora_r);
     if (options.lora_target_modules.empty()) options.lora_target_modules = module_names(kAllLinear);
@@ -166,12 +185,11 @@ void check_new_adapter(const Options& resolved, const AdapterConfig& adapter, co
   }
 }
 
-void check_continued_adapter(const Settings& settings, const Options& resolved, const AdapterConfig& adapter,
-                             const ModelSpec& model) {
+void check_continued_adapter(const Settings& settings, const AdapterConfig& adapter, const ModelSpec& model) {
   for (const auto& [option, key] : kShapeOptions) {
     if (!settings.is_set(option)) continue;
     Json fields = adapter.fields();
-    fields[key] = adapter_fields(resolved)[key];
+    fields[key] = adapter_fields(settings.options())[key];
     // By effect, since PEFT saves one set of modules in several ways.
     const auto same_on = [&, asked = AdapterConfig(fields, option)](const std::string& module) {
       const auto effect = [&](const AdapterConfig& config) {

@@ -9,7 +9,7 @@ namespace braid {
 void check_training_settings(const Settings& settings);
 
 struct Resolved {
-  Options options;  // with the batch size, the rate and a new adapter's options filled in
+  Options options;  // with the batch size, the rate and the adapter's options filled in
   Tuning tuning;
 };
 
@@ -20,7 +20,6 @@ Resolved resolve_training(const Settings& settings, const std::optional<AdapterC
 void check_new_adapter(const Options& resolved, const AdapterConfig& adapter, const ModelSpec& model);
 
 // An adapter's shape is fixed: the user may repeat its settings, but not change them.
-void check_continued_adapter(const Settings& settings, const Options& resolved, const AdapterConfig& adapter,
-                             const ModelSpec& model);
+void check_continued_adapter(const Settings& settings, const AdapterConfig& adapter, const ModelSpec& model);
 
 }  // namespace braid

@@ -7,6 +7,8 @@
 namespace braid {
 namespace {
 
+namespace fs = std::filesystem;
+
 constexpr std::string_view kAdvice = "Choose another output_dir, or replace what is there with --overwrite-output-dir";
 
 bool names_checkpoint(const Options& options) {
@@ -33,30 +35,56 @@ std::optional<Checkpoint> newest_whole_checkpoint(const RunFolder& folder) {
                    folder.path());
 }
 
+bool lies_in(const Path& inner, const Path& outer) {
+  const Path relative = fs::weakly_canonical(inner).lexically_relative(fs::weakly_canonical(outer));
+  return !relative.empty() && *relative.begin() != "..";
+}
+
+void refuse_to_replace(const Path& input, const Path& folder) {
+  if (input.empty()) return;
+  for (const Path& occupant : RunFolder::occupants(folder)) {
+    if (!lies_in(input, occupant)) continue;
+    throw InputError("this run reads {}, and would replace it. Move it, or choose another output_dir", input);
+  }
+}
+
+bool holds_result(const Path& folder) {
+  const auto has = [&](const char* name) { return fs::exists(folder / name); };
+  return has("model.safetensors") || has("model.safetensors.index.json") || has("adapter_model.safetensors");
+}
+
+void warn_of_late_changes(const Job& job, const Json& record) {
+  for (const char* name :
+       {"save_dtype", "load_best_model_at_end", "early_stopping_patience", "eval_data", "eval_steps"}) {
+    if (record["options"].value(name, Json()) != job.identity.options[name])
+      log::warn("{} has changed, too late to have any effect", name);
+  }
+}
+
 }  // namespace
 
 std::time_t first_start(const Options& options) {
-  if (names_checkpoint(options)) {
-    if (!std::filesystem::exists(Path(options.resume) / "manifest.json")) {
-      if (RunFolder::read_record(options.output_dir).is_null()) {
-        throw InputError("resume must be auto, never or a checkpoint's folder, and {} has no manifest.json",
-                         options.resume);
-      }
-    } else {
-      return read_json_object(Path(options.resume) / "manifest.json")
-          .value("/run/started"_json_pointer, std::time(nullptr));
-    }
+  const Path manifest = Path(options.resume) / kManifestFile;
+  if (names_checkpoint(options) && fs::exists(manifest)) {
+    return read_json_object(manifest).value("/run/started"_json_pointer, std::time(nullptr));
   }
   const Json record = options.resume == "never" ? Json() : RunFolder::read_record(options.output_dir);
-  return record.is_null() ? std::time(nullptr) : record.at("started").get<std::time_t>();
+  // A run that began at the named checkpoint may have pruned it since.
+  if (names_checkpoint(options) && (record.is_null() || record.value("resumed_from", "") != options.resume)) {
+    throw InputError("resume must be auto, never or a checkpoint's folder, and {} has no {}", options.resume,
+                     kManifestFile);
+  }
+  return record.is_null() ? std::time(nullptr) : record.value("started", std::time(nullptr));
 }
 
 void check_folder_is_ours(const Options& options) {
-  const std::vector<Path> occupants = RunFolder::occupants(options.output_dir);
-  if (occupants.empty() || options.overwrite_output_dir || !RunFolder::read_record(options.output_dir).is_null())
-    return;
-  throw InputError("{} already holds {}, and no record of a Braid run. {}", options.output_dir, occupants[0].filename(),
-                   kAdvice);
+  const Path folder = options.output_dir;
+  for (const auto& inputs : {options.data, options.eval_data, {options.chat_template}}) {
+    for (const std::string& input : inputs) refuse_to_replace(input, folder);
+  }
+  const std::vector<Path> occupants = RunFolder::occupants(folder);
+  if (occupants.empty() || options.overwrite_output_dir || !RunFolder::read_record(folder).is_null()) return;
+  throw InputError("{} already holds {}, and no record of a Braid run. {}", folder, occupants[0].filename(), kAdvice);
 }
 
 Start decide_start(const Job& job, const RunFolder& folder) {
@@ -73,10 +101,12 @@ Start decide_start(const Job& job, const RunFolder& folder) {
   // A named checkpoint is where the command's first start began. The same command again goes on from there.
   const bool begun =
       !start.clear_first && (!names_checkpoint(options) || record.value("resumed_from", "") == options.resume);
-  start.finished = begun && record.at("status") == "finished";
+  start.finished = begun && record.value("status", "") == "finished" && holds_result(folder.path());
+  if (start.finished) warn_of_late_changes(job, record);
   if (begun && !start.finished) start.checkpoint = newest_whole_checkpoint(folder);
   if (names_checkpoint(options) && !start.finished && !start.checkpoint) start.checkpoint.emplace(options.resume);
   if (start.checkpoint) check_same_run(job, *start.checkpoint);
+  if (start.checkpoint && start.clear_first) refuse_to_replace(start.checkpoint->folder(), folder.path());
   return start;
 }
 

@@ -16,8 +16,8 @@ struct Start {
 // When the run that these options would go on with was first started, or else now.
 std::time_t first_start(const Options& options);
 
-// Refuses a folder that holds a model but no run, unless it may be overwritten. It comes before the folder's lock, so
-// that not even that is left in it.
+// Refuses a folder where the run would replace its own inputs, or a model that it may not overwrite. This comes before
+// the folder's lock, so that not even that is left in it.
 void check_folder_is_ours(const Options& options);
 
 // Changes nothing on disk.

@@ -5,6 +5,8 @@
 
 #include "core/error.h"
 #include "pretrained/export.h"
+#include "state/checkpoint.h"
+#include "train/job.h"
 
 namespace braid {
 namespace {
@@ -43,17 +45,43 @@ void remove_checkpoint(const Path& folder) {
   fs::remove_all(partial_path(folder));
 }
 
+Path checkpoint_in(const Path& folder, int64_t step) {
+  return folder / kCheckpoints / fmt::format("{}{:06}", kStepPrefix, step);
+}
+
+std::vector<int64_t> steps_saved_in(const Path& folder) {
+  std::vector<int64_t> steps;
+  if (!fs::is_directory(folder / kCheckpoints)) return steps;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder / kCheckpoints)) {
+    const std::string name = entry.path().filename();
+    int64_t step = 0;
+    if (name.starts_with(kStepPrefix))
+      std::from_chars(name.data() + kStepPrefix.size(), name.data() + name.size(), step);
+    if (entry.path() == checkpoint_in(folder, step)) steps.push_back(step);
+  }
+  std::ranges::sort(steps, std::greater());
+  return steps;
+}
+
+Json json_if_whole(const Path& file) {
+  return fs::is_regular_file(file) ? Json::parse(read_file(file), nullptr, false) : Json();
+}
+
 }  // namespace
 
 Json RunFolder::read_record(const Path& path) {
-  if (!fs::is_regular_file(path / kRecord)) return nullptr;
-  Json record = Json::parse(read_file(path / kRecord), nullptr, false);
-  return record.contains("data_fingerprint") ? record : Json();
+  if (Json record = json_if_whole(path / kRecord); Identity::is_in(record)) return record;
+  for (const int64_t step : steps_saved_in(path)) {
+    Json manifest = json_if_whole(checkpoint_in(path, step) / kManifestFile);
+    if (manifest.contains("run") && Identity::is_in(manifest["run"])) return manifest["run"];
+  }
+  return nullptr;
 }
 
 std::vector<Path> RunFolder::occupants(const Path& path) {
   std::vector<Path> found = model_files_in(path);
-  for (const char* name : {kCheckpoints, kMetrics, kEvaluations, kRecord}) {
+  for (const int64_t step : steps_saved_in(path)) found.push_back(checkpoint_in(path, step));
+  for (const char* name : {kMetrics, kEvaluations, kRecord}) {
     if (fs::exists(path / name)) found.push_back(path / name);
   }
   return found;
@@ -92,31 +120,23 @@ void RunFolder::sync_logs() {
 }
 
 Path RunFolder::checkpoint_path(int64_t step) const {
-  return path_ / kCheckpoints / fmt::format("{}{:06}", kStepPrefix, step);
+  return checkpoint_in(path_, step);
 }
 
 std::vector<int64_t> RunFolder::checkpoint_steps() const {
-  std::vector<int64_t> steps;
-  if (!fs::is_directory(path_ / kCheckpoints)) return steps;
-  for (const fs::directory_entry& entry : fs::directory_iterator(path_ / kCheckpoints)) {
-    const std::string name = entry.path().filename();
-    int64_t step = 0;
-    if (name.starts_with(kStepPrefix))
-      std::from_chars(name.data() + kStepPrefix.size(), name.data() + name.size(), step);
-    if (entry.path() == checkpoint_path(step)) steps.push_back(step);
-  }
-  std::ranges::sort(steps, std::greater());
-  return steps;
+  return steps_saved_in(path_);
 }
 
 void RunFolder::prune_checkpoints(int64_t step, int64_t count, int64_t also) const {
+  if (!fs::is_directory(path_ / kCheckpoints)) return;
   int64_t kept = 0;
   for (const int64_t saved : checkpoint_steps()) {
     const bool recent = saved <= step && (count == 0 || kept++ < count);
     if (!recent && saved != also) remove_checkpoint(checkpoint_path(saved));
   }
   for (const fs::directory_entry& entry : fs::directory_iterator(path_ / kCheckpoints)) {
-    if (entry.path() == partial_path(Path(entry.path()).replace_extension())) fs::remove_all(entry.path());
+    const bool ours = entry.path().filename().native().starts_with(kStepPrefix);
+    if (ours && entry.path() == partial_path(Path(entry.path()).replace_extension())) fs::remove_all(entry.path());
   }
 }
 

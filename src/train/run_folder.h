@@ -9,7 +9,7 @@ namespace braid {
 // The files of one run in its output_dir. Holds the folder's lock, which dies with the process.
 class RunFolder {
  public:
-  // Its run.json, without taking the lock. Null if there is none.
+  // Its run.json or, if that is lost, a checkpoint's account of the run. Null if there is neither. Takes no lock.
   static Json read_record(const Path& path);
 
   // What in the folder a new run would replace.

@@ -19,6 +19,8 @@ void on_signal(int /*signal*/) {
 void catch_stop_signals() {
   std::signal(SIGINT, on_signal);
   std::signal(SIGTERM, on_signal);
+  // A dropped SSH session, unless nohup has said to carry on.
+  if (std::signal(SIGHUP, on_signal) == SIG_IGN) std::signal(SIGHUP, SIG_IGN);
   // A closed pipe on standard error, as after `| head`, must not cost the run.
   std::signal(SIGPIPE, SIG_IGN);
 }

@@ -33,13 +33,10 @@ void show_settings(const Settings& settings, const Job& job, const Json& plan) {
 void warn_about_adapter(const Job& job, const Engine& engine) {
   if (!engine.pretrained.tuning.adapter) return;
   if (job.text) warn_of_untrained_tokens(engine, job.answer_ends, job.text->tokenizer);
-  if (job.options.init == "random")
-    log::warn("the base is not saved; to use this adapter, give the same --init and --seed");
+  if (job.options.init == "random") log::warn("the base is not saved, so only Braid can load this adapter");
 }
 
-void export_result(const Job& job, const Engine& engine) {
-  ExportRequest request = export_request(job.options);
-  request.stop_ids = job.answer_ends;
+void export_result(const Engine& engine, const ExportRequest& request) {
   export_trained(engine.pretrained, engine.store, request);
   log::note("Wrote the {} to {}.", engine.pretrained.tuning.adapter ? "adapter" : "model", request.folder);
 }
@@ -69,6 +66,9 @@ Outcome train(const Settings& settings) {
   show_settings(settings, job, record["plan"]);
   warn_about_adapter(job, engine);
 
+  ExportRequest request = export_request(engine.pretrained.source, job.options);
+  request.stop_ids = job.answer_ends;
+
   // All that can be refused has been. Only now does the folder change.
   catch_stop_signals();
   const auto write_status = [&](std::string_view status) {
@@ -76,12 +76,13 @@ Outcome train(const Settings& settings) {
     folder.write_record(record);
   };
   if (start.clear_first) folder.clear();
+  folder.prune_checkpoints(trainer.step(), 0, 0);
   write_status("running");
   try {
     trainer.take_over_history(start.checkpoint ? start.checkpoint->folder() : Path());
     start.checkpoint.reset();
     const bool done = trainer.run();
-    if (done) export_result(job, engine);
+    if (done) export_result(engine, request);
     write_status(done ? "finished" : "stopped");
     return done ? Outcome::finished : Outcome::stopped_and_saved;
   } catch (const std::exception& error) {

@@ -33,6 +33,7 @@ Trainer::Trainer(const Job& job, Engine& engine, RunFolder& folder)
       order_(job.train_rows.size(), *options_.global_batch_size, options_.shuffle, RandomKey(options_.seed)),
       total_steps_(options_.max_steps.value_or(std::ceil(options_.num_train_epochs * order_.steps_per_epoch()))),
       state_{.eval_fingerprint = job.eval_rows.fingerprint()} {
+  if (options_.warmup_steps >= total_steps_) log::warn("the run's {} steps end before its warm-up does", total_steps_);
   engine_.store.prepare_to_train(engine_.context);
   reserve_memory();
 }
@@ -97,7 +98,9 @@ void Trainer::check_for_divergence(const StepMetrics& metrics) {
   state_.skipped_in_a_row = metrics.skipped() ? state_.skipped_in_a_row + 1 : 0;
   if (!metrics.skipped()) return;
   log::warn("step {}: the gradient is not finite, so the update was skipped", metrics.step);
-  if (state_.skipped_in_a_row >= std::min(kMostSkipsInARow, total_steps_)) {
+  // One bad step may be one bad row. More at the very end are a divergence, whose weights must not pass for a result.
+  const bool last_weights_exported = state_.step == total_steps_ && !options_.load_best_model_at_end;
+  if (state_.skipped_in_a_row >= std::min(last_weights_exported ? 2 : kMostSkipsInARow, total_steps_)) {
     throw RunError("the gradient was not finite in {} steps in a row. The rate may be too high, or the weights damaged",
                    state_.skipped_in_a_row);
   }

@@ -27,6 +27,7 @@ class Trainer {
   Trainer(const Job& job, Engine& engine, RunFolder& folder);
 
   Json plan() const;
+  int64_t step() const { return state_.step; }
   void restore(const Checkpoint& checkpoint);
   // Starts the logs, and keeps what a run resumed from `checkpoint` (if not empty) needs of the folder that it lies in.
   void take_over_history(const Path& checkpoint);

@@ -14,8 +14,10 @@ def record(job):
 def test_flags_beat_the_file_and_each_value_is_shown_with_its_source(job, tmp_path):
     config = tmp_path / "job.yaml"
     config.write_bytes(
-        b"\xef\xbb\xbf# A comment\r\nmax_steps: 1e0\r\nmax-length: 50\r\nweight_decay:\r\nseed: 1\r\nshuffle: False\r\n\r\n"
-        b"lora_r: '2'\r\nlora_target_modules: [q_proj, v_proj]\r\nmodel_overrides: {rms_norm_eps: 1e-3, mlp_bias: False}\r\n"
+        b"\xef\xbb\xbf# A comment\r\nmax_steps: 1e0\r\nmax-length: 50\r\nweight_decay:\r\n"
+        b"seed: 1\r\nshuffle: False\r\n\r\n"
+        b"lora_r: '2'\r\nlora_target_modules: [q_proj, v_proj]\r\n"
+        b"model_overrides: {rms_norm_eps: 1e-3, mlp_bias: False}\r\n"
         b"micro_batch_tokens: auto\r\nlr_scheduler_type: Cosine\r\n"
     )
     shown = braid("train", config, "--seed=7", "--max_grad_norm", "0.5", "--use-rslora", **job).stderr
@@ -33,6 +35,12 @@ def test_flags_beat_the_file_and_each_value_is_shown_with_its_source(job, tmp_pa
         and "lora_alpha = 4.0 (default)" in shown
     )
     assert record(job)["sources"]["seed"] == "--seed" and record(job)["pids"] == []
+
+
+def test_the_config_may_come_last_and_its_paths_may_start_at_home(job, tmp_path):
+    (tmp_path / "job.yaml").write_text("output_dir: ~/out\nmax_steps: 1\n")
+    braid("train", "--model", job["model"], "--data", job["data"], tmp_path / "job.yaml", env={"HOME": tmp_path})
+    assert record(job)["status"] == "finished"
 
 
 def test_lists_take_several_words_and_repeat(job, data):

@@ -297,7 +297,7 @@ def test_a_redirect_cannot_read_local_files(hub, download, tmp_path):
     assert '"file"' in download(status=1).stderr
 
 
-@pytest.mark.parametrize("name", ["./missing", "../missing", "/missing/model", "a/b/c", "~/model", "a--b/c"])
+@pytest.mark.parametrize("name", ["./missing", "../missing", "/missing/model", "a/b/c", "a--b/c"])
 def test_a_path_that_is_no_folder_asks_no_server(hub, download, name):
     assert f"{name} is not a folder" in download(name, status=2).stderr
     assert hub.front.requests == []

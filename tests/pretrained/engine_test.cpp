@@ -18,7 +18,7 @@ Engine random_qwen3(Tuning tuning) {
       {"model_type", "qwen3"},  {"vocab_size", kVocabulary}, {"hidden_size", kHidden},   {"intermediate_size", 300},
       {"num_hidden_layers", 3}, {"num_attention_heads", 4},  {"num_key_value_heads", 2}, {"head_dim", 32}};
   const Options options{.init = "random", .device = "cpu", .threads = 2};
-  Engine engine(open_pretrained({.config = config}, std::move(tuning), options), options);
+  Engine engine(open_pretrained({.config = config, .random_seed = 0}, std::move(tuning)), options);
   engine.store.prepare_to_train(engine.context);
   return engine;
 }

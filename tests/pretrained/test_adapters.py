@@ -82,6 +82,7 @@ def test_braids_adapter_loads_in_peft_and_merges(variant, options, job, rows, da
             dict(target_modules=["q_proj", "down_proj"], layers_to_transform=[1], exclude_modules=["mlp.down_proj"]),
             True,
         ),
+        (dict(target_modules=["q_proj", "model.layers.1.mlp.up_proj"], layers_to_transform=[0]), True),
         (dict(modules_to_save=["lm_head"], ensure_weight_tying=True), True),
         (dict(modules_to_save=["embed_tokens", "lm_head"]), False),
         (dict(modules_to_save=["lm_head"]), False),
@@ -189,3 +190,22 @@ def test_a_continued_adapter_keeps_its_shape(adapter, job):
     assert "lora_target_modules" in refusal("train", **job, lora_target_modules="q_proj")
     braid("train", **job, lora_r=3, lora_alpha=5, lora_target_modules="all-linear", lora_dropout=0.25)
     assert json.loads((job["output_dir"] / "adapter_config.json").read_text())["lora_dropout"] == 0.25
+    assert json.loads((job["output_dir"] / "run.json").read_text())["options"]["lora_r"] == 3
+
+
+def test_an_adapter_of_random_weights_loads_only_on_them(job, data):
+    out = job["output_dir"]
+    braid("train", **job, lora_r=2, max_steps=1, eval_data=data, init="random", seed=3)
+    assert "--init random --seed 3" in refusal("eval", model=out, data=data)
+    result = json.loads(braid("eval", model=out, data=data, json=True, init="random", seed=3).stdout)
+    assert result["loss"] == json.loads((out / "eval.jsonl").read_text())["loss"]
+
+
+def test_an_adapters_own_template_is_used_and_merged(chat_model, tmp_path):
+    adapter = tmp_path / "adapter"
+    make_adapter(adapter, chat_model)
+    template = "{{ raise_exception('the adapter speaks') }}"
+    (adapter / "chat_template.jinja").write_text(template)
+    assert "the adapter speaks" in refusal("generate", model=adapter, prompt="Hi")
+    braid("merge", model=adapter, output_dir=tmp_path / "merged")
+    assert (tmp_path / "merged" / "chat_template.jinja").read_text() == template

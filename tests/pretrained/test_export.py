@@ -48,7 +48,8 @@ def test_tokenizer_files_are_copied_unchanged_and_a_new_template_travels(chat_mo
     out = job["output_dir"]
     template = tmp_path / "mine.jinja"
     template.write_text(
-        "{% for m in messages %}[{{ m.role }}] {{ m.content }}<|im_end|>{% endfor %}{{ '[assistant]' if add_generation_prompt }}"
+        "{% for m in messages %}[{{ m.role }}] {{ m.content }}<|im_end|>{% endfor %}"
+        "{{ '[assistant]' if add_generation_prompt }}"
     )
     job |= dict(model=chat_model, data=ROOT / "examples" / "captain.jsonl", max_steps=1)
     braid("train", **job, chat_template=template)

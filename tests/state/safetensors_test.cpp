@@ -12,6 +12,7 @@ TEST(ModelWeights, ShardsReadBackInAnyRange) {
   const StagedFolder folder(Path(testing::TempDir()) / fmt::format("braid-shards-{}", getpid()));
   const std::vector<Tensor> values{at::randn({3, 5}), at::randn({kStagedElements + 9, 2}), at::randn({7})};
   std::vector<TensorToWrite> tensors;
+  tensors.reserve(values.size());
   for (size_t i = 0; i < values.size(); ++i)
     tensors.push_back({std::to_string(i), values[i].sizes().vec(), [&, i] { return values[i]; }});
   write_model_weights(folder.path(), tensors, DType::bf16, 100);

@@ -61,6 +61,10 @@ def test_several_non_finite_gradients_in_a_row_fail_the_run(poisoned, tmp_path):
     assert json.loads((job["output_dir"] / "run.json").read_text())["status"] == "failed"
 
 
+def test_a_run_that_diverges_in_its_last_steps_fails(job):
+    assert "3 steps in a row" in braid("train", **job | dict(learning_rate=2e9), max_steps=4, status=1).stderr
+
+
 def test_neither_a_late_long_row_nor_evaluation_takes_more_memory_than_the_start(chat_model, job, tmp_path):
     long_row = {"input_ids": list(range(6000))}
     data = write_rows(tmp_path / "rows.jsonl", [*uneven_rows(4), long_row, *uneven_rows(2)])

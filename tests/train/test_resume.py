@@ -38,7 +38,7 @@ def rewind(folder, step):
 
 def start(job, step):
     """A run that has finished `step` steps, and is going on."""
-    process = subprocess.Popen(command("train", **job), stderr=subprocess.PIPE, text=True)
+    process = subprocess.Popen(["env", "--default-signal", *command("train", **job)], stderr=subprocess.PIPE, text=True)
     log = job["output_dir"] / "metrics.jsonl"
     while not (log.exists() and log.read_text().count("\n") >= step):
         assert process.poll() is None, process.stderr.read()
@@ -62,7 +62,9 @@ def test_resuming_at_an_epochs_end_or_in_the_second_gives_the_same_bits(options,
         assert result_of(out) == expected
 
 
-@pytest.mark.parametrize("stop, status", [(signal.SIGKILL, -signal.SIGKILL), (signal.SIGTERM, 75), (signal.SIGINT, 75)])
+@pytest.mark.parametrize(
+    "stop, status", [(signal.SIGKILL, -signal.SIGKILL), (signal.SIGTERM, 75), (signal.SIGINT, 75), (signal.SIGHUP, 75)]
+)
 def test_a_stopped_process_ends_where_an_undisturbed_one_does(stop, status, job, tmp_path):
     job |= dict(max_steps=150, save_steps=1 if stop == signal.SIGKILL else 0)
     braid("train", **job | dict(output_dir=tmp_path / "undisturbed", save_steps=0))
@@ -232,3 +234,41 @@ def test_two_runs_cannot_share_a_folder(job):
     finally:
         process.kill()
         process.communicate()
+
+
+def test_a_run_that_lost_its_record_or_its_result_is_finished_from_its_checkpoint(job):
+    out = job["output_dir"]
+    braid("train", **job)
+    expected = result_of(out)
+    for lost in ("run.json", "model.safetensors"):
+        (out / lost).unlink()
+        assert "Resuming after step 9" in braid("train", **job, overwrite_output_dir=True).stderr
+        assert result_of(out) == expected
+    assert "save_dtype has changed, too late" in braid("train", **job, save_dtype="bf16", warmup_steps=0).stderr
+
+
+def test_overwriting_never_takes_the_runs_own_inputs_or_others_checkpoints(job):
+    out = job["output_dir"]
+    base = shutil.copytree(job["model"], out / "checkpoints" / "theirs-500")
+    shutil.copy(job["data"], out / "eval.jsonl")
+    before = snapshot(out)
+    job |= dict(model=base, overwrite_output_dir=True, max_steps=1)
+    assert "would replace it" in refusal("train", **job, eval_data=out / "eval.jsonl")
+    assert snapshot(out) == before
+    braid("train", **job)
+    braid("train", **job, seed=1)
+    assert snapshot(base).items() <= before.items() and (base / "model.safetensors").exists()
+
+
+def test_a_rewind_that_is_killed_does_not_fall_into_its_old_future(job):
+    out = job["output_dir"]
+    job |= dict(max_steps=200, save_steps=100)
+    braid("train", **job)
+    expected = result_of(out)
+    job |= dict(resume=checkpoint_folder(out, 100))
+    (out / "metrics.jsonl").write_text("".join(json.dumps(line) + "\n" for line in metrics(out)[:100]))
+    process = start(job, 101)
+    process.kill()
+    process.communicate()
+    braid("train", **job)
+    assert result_of(out) == expected

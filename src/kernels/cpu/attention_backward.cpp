@@ -91,7 +91,12 @@ struct KeySums {
   int64_t kv_heads;
   int64_t padded;
 
-  int64_t parts() const { return std::min<int64_t>(thread_count() / std::gcd<int64_t>(thread_count(), kv_heads), 16); }
+  int64_t parts() const {
+    constexpr int64_t kMostFloats = 64 << 20;
+    const int64_t affordable = kMostFloats / std::max<int64_t>(1, 2 * part_floats());
+    const int64_t even = thread_count() / std::gcd<int64_t>(thread_count(), kv_heads);
+    return std::clamp<int64_t>(affordable, 1, std::min<int64_t>(even, 16));
+  }
   int64_t part_floats() const { return kv_heads * keys * padded; }
   int64_t floats() const { return 2 * parts() * part_floats(); }
   float* of_key(int64_t part, int64_t head, int64_t key) const {

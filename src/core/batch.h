@@ -6,12 +6,13 @@
 
 namespace braid {
 
-// One sequence's rows in a batch. Attention never crosses segments.
+// One sequence's rows in a batch, or a part of them. Attention never crosses segments, except into a prefix.
 struct Segment {
   int64_t begin = 0;
   int64_t length = 0;
-  int64_t first_position = 0;  // above 0 when decoding: that many tokens came before
-  int64_t sample = 0;          // which row of the dataset this is
+  int64_t first_position = 0;  // how many tokens came before: its prefix's, or those already decoded
+  int64_t sample = -1;         // which row of the dataset this is, if it is one row's
+  int64_t prefix = -1;         // an earlier segment that this one continues
 };
 
 // The tokens that go through the model at once, packed end to end with no padding.
@@ -24,17 +25,17 @@ struct Batch {
 
   int64_t rows() const { return static_cast<int64_t>(tokens.size()); }
 
-  // `labels` are unshifted and negative where nothing is scored. They may be absent.
-  void add(std::span<const int32_t> ids, std::span<const int32_t> labels, int64_t sample, int64_t first_position = 0) {
-    const int64_t begin = rows();
-    const auto length = static_cast<int64_t>(ids.size());
-    segments.push_back({begin, length, first_position, sample});
+  // `next` has what should follow each id, negative where nothing is scored, or is empty. `segment` is completed here.
+  void add(std::span<const int32_t> ids, std::span<const int32_t> next, Segment segment = {}) {
+    segment.begin = rows();
+    segment.length = static_cast<int64_t>(ids.size());
+    segments.push_back(segment);
     tokens.insert(tokens.end(), ids.begin(), ids.end());
-    for (int64_t i = 0; i < length; ++i) positions.push_back(first_position + i);
-    for (size_t i = 1; i < labels.size(); ++i) {
-      if (labels[i] < 0) continue;
-      scored_rows.push_back(begin + i - 1);
-      targets.push_back(labels[i]);
+    for (int64_t i = 0; i < segment.length; ++i) positions.push_back(segment.first_position + i);
+    for (size_t i = 0; i < next.size(); ++i) {
+      if (next[i] < 0) continue;
+      scored_rows.push_back(segment.begin + i);
+      targets.push_back(next[i]);
     }
   }
 };

@@ -13,7 +13,7 @@ bool generate(Engine& engine, const GenerationRequest& request, const std::funct
   for (int64_t seen = 0; std::ssize(tokens) < state.capacity;) {
     const int64_t count = std::min(engine.micro_batch_tokens, std::ssize(tokens) - seen);
     Batch batch;
-    batch.add(std::span(tokens).subspan(seen, count), {}, 0, seen);
+    batch.add(std::span(tokens).subspan(seen, count), {}, {.first_position = seen});
     seen += count;
     if (seen == std::ssize(tokens)) batch.scored_rows = {count - 1};
     const Tensor logits = engine.run(program, {.micro_batches = {&batch, 1}, .decode = &state}).output;

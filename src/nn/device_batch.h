@@ -21,7 +21,9 @@ struct DeviceBatch {
   Tensor angles;
   Tensor scored_rows;
   Tensor targets;
-  Tensor row_keys;  // from the step, the sample and the position
+  // Where segments share a prefix: the row of each key that the spans count, with the prefix's once for each of them.
+  Tensor attended_rows;
+  Tensor row_keys;  // dropout's
   Tensor scored_row_keys;
 };
 

@@ -39,7 +39,7 @@ Evaluation evaluate(Engine& engine, const Dataset& dataset) {
           fmt::format("evaluating {} {}/{} rows", log::bar(1.0 * done / dataset.size(), 20), done, dataset.size()));
       add_to_rows(batch, engine.context.download(engine.run(program, {.micro_batches = {&batch, 1}}).output),
                   evaluation.rows);
-      done += std::ssize(batch.segments);
+      done += std::ranges::count_if(batch.segments, [](const Segment& segment) { return segment.sample >= 0; });
     }
   }
   log::status("");

@@ -73,11 +73,12 @@ bool Trainer::run() {
 }
 
 StepMetrics Trainer::train_step() {
-  const std::vector<Batch> batches = pack(job_.train_rows, order_.rows_of(state_.step), engine_.micro_batch_tokens);
+  const std::vector<int64_t> rows = order_.rows_of(state_.step);
+  const std::vector<Batch> batches = pack(job_.train_rows, rows, engine_.micro_batch_tokens);
   StepMetrics metrics{.step = state_.step + 1, .learning_rate = learning_rate(options_, state_.step, total_steps_)};
-  for (const Batch& batch : batches) {
-    metrics.tokens += batch.rows();
-    metrics.label_tokens += std::ssize(batch.targets);
+  for (const int64_t row : rows) {
+    metrics.tokens += std::ssize(job_.train_rows[row].tokens);
+    metrics.label_tokens += job_.train_rows[row].label_count();
   }
   NextTokenLoss objective(metrics.label_tokens);
   const StepInputs inputs{

@@ -10,7 +10,27 @@
 namespace braid {
 namespace {
 
+// Every label is predicted from the row's own tokens before it, at their own positions.
+void expect_whole(const Sample& sample, const Batch& batch, const Segment& segment) {
+  for (int64_t position = 0; position < segment.first_position + segment.length; ++position) {
+    const bool shared = position < segment.first_position;
+    const int64_t row =
+        position + (shared ? batch.segments.at(segment.prefix).begin : segment.begin - segment.first_position);
+    EXPECT_EQ(batch.tokens[row], sample.tokens[position]);
+    EXPECT_EQ(batch.positions[row], position);
+  }
+  int64_t labels = 0;
+  for (size_t i = 0; i < batch.targets.size(); ++i) {
+    const int64_t row = batch.scored_rows[i];
+    if (row < segment.begin || row >= segment.begin + segment.length) continue;
+    EXPECT_EQ(batch.targets[i], sample.labels[batch.positions[row] + 1]);
+    ++labels;
+  }
+  EXPECT_EQ(labels, sample.label_count());
+}
+
 TEST(Pack, HoldsEachRowOnceAndWholeWithinTheLimit) {
+  int64_t shared_prefixes = 0;
   for (uint64_t seed = 0; seed < 300; ++seed) {
     const RandomKey random(seed);
     const int64_t limit = 1 + random.bits(0) % 200;
@@ -18,8 +38,14 @@ TEST(Pack, HoldsEachRowOnceAndWholeWithinTheLimit) {
     std::iota(rows.begin(), rows.end(), 0);
     Dataset dataset;
     for (const int64_t row : rows) {
-      const std::vector<int32_t> tokens(2 + random.bits(2 + row) % 90, static_cast<int32_t>(row));
-      dataset.add({tokens, tokens}, "");
+      // An opening that rows share for a while, then the row's own number. Any stretch may be the labels.
+      const RandomKey own = random.with(row);
+      std::vector<int32_t> tokens(2 + own.bits(0) % 90, static_cast<int32_t>(row));
+      std::fill_n(tokens.begin(), std::min<size_t>(tokens.size(), 5 + own.bits(1) % 20), 999);
+      std::vector<int32_t> labels(tokens.size(), kNoLabel);
+      const size_t first = 1 + own.bits(2) % (tokens.size() - 1);
+      std::copy_n(&tokens[first], 1 + own.bits(3) % (tokens.size() - first), &labels[first]);
+      dataset.add({tokens, labels}, "");
     }
 
     std::vector<int64_t> packed;
@@ -27,16 +53,15 @@ TEST(Pack, HoldsEachRowOnceAndWholeWithinTheLimit) {
       EXPECT_TRUE(batch.segments.size() == 1 || (batch.rows() > 0 && batch.rows() <= limit));
       EXPECT_LE(batch.rows(), worst_micro_batch(dataset, dataset.size(), limit).rows());
       for (const Segment& segment : batch.segments) {
-        EXPECT_EQ(std::ranges::count(batch.tokens, segment.sample), std::ssize(dataset[segment.sample].tokens));
-        EXPECT_EQ(batch.positions[segment.begin], 0);
-        packed.push_back(segment.sample);
+        if (segment.sample >= 0) packed.push_back(segment.sample);
+        if (segment.sample >= 0) expect_whole(dataset[segment.sample], batch, segment);
+        shared_prefixes += segment.sample < 0 ? 1 : 0;
       }
-      // No row's last token is asked to predict its neighbour's first.
-      for (size_t i = 0; i < batch.targets.size(); ++i) EXPECT_EQ(batch.tokens[batch.scored_rows[i]], batch.targets[i]);
     }
     std::ranges::sort(packed);
     EXPECT_EQ(packed, rows);
   }
+  EXPECT_GT(shared_prefixes, 100);
 }
 
 }  // namespace

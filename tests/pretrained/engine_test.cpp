@@ -33,7 +33,7 @@ Batch batch_of(std::initializer_list<int64_t> lengths, bool scored = true) {
   Batch batch;
   for (const int64_t length : lengths) {
     const std::vector<int32_t> tokens(length, 7);
-    batch.add(tokens, scored ? tokens : std::vector<int32_t>(), length);
+    batch.add(tokens, scored ? tokens : std::vector<int32_t>());
   }
   return batch;
 }
@@ -63,7 +63,7 @@ TEST(DryRun, CountsTheModelsFlops) {
   const int64_t matrices = 3 * kHidden * (2 * 128 + 2 * 64 + 3 * 300);
   const int64_t attention = 3L * 2 * 128 * (50 * 51 / 2);
   EXPECT_EQ(engine.dry_run(train_program(engine.spec(), 1), Step(batch_of({50})).inputs).flops,
-            6 * (50 * matrices + attention + 49 * kHidden * kVocabulary));
+            6 * (50 * matrices + attention + 50 * kHidden * kVocabulary));
 }
 
 TEST(Step, WithNoLabelsOrNoRowsLeavesNoOldGradient) {

@@ -83,11 +83,12 @@ def edit_json(path, drop=(), **fields):
 
 
 def uneven_rows(count, seed=0, longest=130):
-    """Pre-tokenized rows of very different lengths and shares of labels."""
+    """Pre-tokenized rows of very different lengths and shares of labels. After the first four, they open alike."""
     draw = random.Random(seed)
     rows = []
     for index in range(count):
         ids = draw.choices(range(VOCABULARY - 1), k=[2, longest][index] if index < 2 else draw.randint(3, longest))
         prompt = draw.randint(0, len(ids) - 1)
-        rows.append({"input_ids": ids, "labels": [-100] * prompt + ids[prompt:]})
+        opening = list(range(3, 15)) if index >= 4 else []
+        rows.append({"input_ids": opening + ids, "labels": [-100] * (len(opening) + prompt) + ids[prompt:]})
     return rows

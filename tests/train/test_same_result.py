@@ -18,7 +18,15 @@ def test_micro_batch_tokens_threads_and_kernels_change_nothing(lora, job, tmp_pa
 
     def run(name, **layout):
         out = tmp_path / name
-        braid("train", **job | dict(output_dir=out), max_steps=3, save_steps=1, save_total_limit=0, **layout)
+        braid(
+            "train",
+            **job | dict(output_dir=out),
+            max_steps=3,
+            shuffle=False,
+            save_steps=1,
+            save_total_limit=0,
+            **layout,
+        )
         return out
 
     whole = run("whole", micro_batch_tokens=100_000, threads=1)

@@ -13,15 +13,19 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_CXX_FLAGS_RELEASE "-O2")
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+# A folder is one translation unit. Most of a small file's cost is ATen's and the JSON library's templates, and so the
+# build and clang-tidy take a third of the time.
+option(CMAKE_UNITY_BUILD "Compile each folder as one file; turn it off for an editor's compile_commands.json" ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
 
 include(cmake/folders.cmake)
 find_package(PkgConfig REQUIRED)
 
-set(folders core config hub text data kernels schedule)
+set(folders core config hub text data kernels schedule launch)
 if(BRAID_ENGINE)
   include(cmake/libtorch.cmake)
-  list(APPEND folders ops nn models state runtime pretrained generate train)
+  list(APPEND folders ops comm nn models state runtime pretrained generate train doctor)
 endif()
 foreach(folder ${folders})
   add_subdirectory(src/${folder})

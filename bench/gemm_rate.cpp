@@ -45,7 +45,7 @@ double best_rate(GemmRoute route) {
     for (const kernels::Factor right : {kernels::Factor{b.data(), DType::f32, depth, columns, columns, 1},
                                         kernels::Factor{b.data(), DType::f32, depth, columns, 1, depth}}) {
       const kernels::Factor left{a.data(), DType::f32, rows, depth, depth, 1};
-      best = std::max(best, median_rate({left, right, {out.data(), rows, columns, columns}, false, route}));
+      best = std::max(best, median_rate({left, right, {out.data(), DType::f32, rows, columns, columns}, false, route}));
     }
   }
   return best;

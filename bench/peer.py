@@ -1,7 +1,9 @@
-"""transformers at its best on CPU. Trains on pre-tokenized rows in file order, and writes Braid's metrics lines."""
+"""transformers at its best on CPU, alone or under FSDP2 or DeepSpeed. Trains on pre-tokenized rows in file order, and
+writes Braid's metrics lines."""
 
 import argparse
 import json
+import os
 import re
 import statistics
 import time
@@ -9,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import torch.distributed as dist
 
 Row = dict[str, list[int]]
 
@@ -29,38 +32,105 @@ def padded(rows: list[Row]) -> dict[str, Any]:
     return {"input_ids": column("input_ids", 0), "labels": column("labels", -100)}
 
 
-def train(arguments: argparse.Namespace) -> None:
+class Plain:
+    """The three moves of a step."""
+
+    def __init__(self, model: Any, rate: float) -> None:
+        self.model = model
+        self.trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        self.optimizer = torch.optim.AdamW(self.trained, lr=rate, weight_decay=0, fused=True)
+
+    def backward(self, loss: Any) -> None:
+        loss.backward()
+
+    def update(self) -> None:
+        torch.nn.utils.clip_grad_norm_(self.trained, 1.0)
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+
+
+class Fsdp2(Plain):
+    def __init__(self, model: Any, rate: float) -> None:
+        from torch.distributed.device_mesh import init_device_mesh
+        from torch.distributed.fsdp import fully_shard
+
+        mesh = init_device_mesh("cpu", (dist.get_world_size(),))
+        for module in [*model.model.layers, model]:
+            fully_shard(module, mesh=mesh)
+        super().__init__(model, rate)
+
+
+class DeepSpeed(Plain):
+    def __init__(self, model: Any, rate: float) -> None:
+        import deepspeed
+
+        super().__init__(model, rate)
+        # The buckets that transformers gives it for "auto".
+        hidden = model.config.hidden_size
+        zero = {
+            "stage": 3,
+            "reduce_bucket_size": hidden**2,
+            "stage3_prefetch_bucket_size": int(0.9 * hidden**2),
+            "stage3_param_persistence_threshold": 10 * hidden,
+        }
+        config = {"train_micro_batch_size_per_gpu": 1, "gradient_clipping": 1.0, "zero_optimization": zero}
+        self.model, *_ = deepspeed.initialize(model=model, optimizer=self.optimizer, config=config)
+
+    def backward(self, loss: Any) -> None:
+        self.model.backward(loss)
+
+    def update(self) -> None:
+        self.model.step()
+
+
+def load_model(arguments: argparse.Namespace) -> Any:
     from peft import LoraConfig, get_peft_model
     from transformers import AutoModelForCausalLM
 
     model = AutoModelForCausalLM.from_pretrained(arguments.model, dtype=torch.float32, attn_implementation="sdpa")
+    if arguments.recompute == "true":
+        model.gradient_checkpointing_enable({"use_reentrant": False})
     if arguments.lora_r:
         lora = LoraConfig(r=arguments.lora_r, lora_alpha=2 * arguments.lora_r, target_modules="all-linear")
         model = get_peft_model(model, lora)
-    model.train()
-    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    optimizer = torch.optim.AdamW(trained, lr=arguments.learning_rate, weight_decay=0, fused=True)
+    return model.train()
+
+
+def train(arguments: argparse.Namespace) -> None:
+    rank, ranks = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+    if ranks > 1:
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[rank * arguments.threads :][: arguments.threads])
+        dist.init_process_group("gloo", init_method=f"file://{arguments.metrics}.store", rank=rank, world_size=ranks)
+    stepper = {"fsdp2": Fsdp2, "deepspeed": DeepSpeed}.get(arguments.mode, Plain)(
+        load_model(arguments), arguments.learning_rate
+    )
     rows: list[Row] = [json.loads(line) for line in arguments.data.read_text().splitlines()]
 
+    lines = []
     for step in range(arguments.steps):
         start = time.perf_counter()
         batch = rows[step * arguments.batch_size : (step + 1) * arguments.batch_size]
         labels = sum(label != -100 for row in batch for label in row["labels"][1:])
         total = 0.0
-        for micro_batch in [batch] if arguments.mode == "padded" else [[row] for row in batch]:
-            loss = model(**padded(micro_batch), num_items_in_batch=labels, use_cache=False).loss
-            loss.backward()
-            total += loss.item()
-        torch.nn.utils.clip_grad_norm_(trained, 1.0)
-        optimizer.step()
-        optimizer.zero_grad()
+        for micro_batch in [[row] for row in batch] if arguments.mode == "one-row" else [batch[rank::ranks]]:
+            with torch.autocast("cpu", torch.bfloat16, enabled=arguments.precision == "bf16"):
+                # Ranks' gradients are averaged.
+                loss = stepper.model(**padded(micro_batch), num_items_in_batch=labels / ranks, use_cache=False).loss
+            stepper.backward(loss)
+            total += loss.item() / ranks
+        stepper.update()
+        figures = [(total, peak_memory_bytes())] * ranks
+        if ranks > 1:
+            dist.all_gather_object(figures, figures[0])
         line = {
-            "loss": total,
+            "loss": sum(loss for loss, _ in figures),
             "tokens": sum(len(row["input_ids"]) for row in batch),
             "step_seconds": time.perf_counter() - start,
-            "peak_memory_bytes": peak_memory_bytes(),
+            "peak_memory_bytes": max(memory for _, memory in figures),
         }
-        print(json.dumps(line), flush=True)
+        lines.append(json.dumps(line) + "\n")
+    if rank == 0:
+        arguments.metrics.write_text("".join(lines))
 
 
 def gemm_rate() -> float:
@@ -80,10 +150,13 @@ def gemm_rate() -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("mode", choices=["padded", "one-row", "gemm"])
+    parser.add_argument("mode", choices=["padded", "one-row", "fsdp2", "deepspeed", "gemm"])
     parser.add_argument("--threads", type=int, required=True)
     parser.add_argument("--model")
     parser.add_argument("--data", type=Path)
+    parser.add_argument("--metrics", type=Path)
+    parser.add_argument("--precision", choices=["fp32", "bf16"])
+    parser.add_argument("--recompute", choices=["true", "false"])
     parser.add_argument("--steps", type=int)
     parser.add_argument("--batch-size", type=int)
     parser.add_argument("--lora-r", type=int)

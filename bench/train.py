@@ -1,4 +1,4 @@
-"""Training speed and memory beside transformers. docs/benchmarks.md explains the method."""
+"""Training speed and memory beside transformers, FSDP2 and DeepSpeed. docs/benchmarks.md explains the method."""
 
 import argparse
 import json
@@ -8,7 +8,8 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 MIB = 1 << 20
@@ -24,12 +25,25 @@ class Work:
     speed_target: float
     memory_target: float | None = None
     gemm_target: float | None = None
+    row_length: int = ROW_LENGTH
+    ranks: int = 1
+    zero: int = 0
+    precision: str = "fp32"
+    recompute: bool = False
+    peers: tuple[str, ...] = ("padded", "one-row")
 
 
 WORKS = {
     "full": Work("Full, 2 x 512 tokens", 2, 0, 1.25, 0.85, 0.80),
     "lora": Work("LoRA rank 16, 2 x 512 tokens", 2, 16, 1.4, 0.80),
     "chats": Work("Real chats, 8 rows a step", 8, 0, 1.5),
+    "fsdp": Work("ZeRO-3, 2 ranks, 2 x 512", 2, 0, 1.6, 0.85, ranks=2, zero=3, peers=("fsdp2", "deepspeed")),
+    **{
+        f"zero{zero}": Work(f"ZeRO-{zero}, 2 ranks, 8 x 512", 8, 0, 0.85, ranks=2, zero=zero, peers=("one rank",))
+        for zero in (1, 2, 3)
+    },
+    "bf16": Work("bf16, 2 x 512", 2, 0, 1.5, precision="bf16"),
+    "recompute": Work("Recompute, 1 x 4,096", 1, 0, 1.5, 0.65, row_length=4096, recompute=True, peers=("padded",)),
 }
 
 
@@ -80,33 +94,57 @@ class Bench:
             self.data.write_text(output_of(self.braid, "data", "--json", *options))
             return
         draw = random.Random(0)
-        rows = [draw.choices(range(3, self.config["vocab_size"]), k=ROW_LENGTH) for _ in range(count)]
+        rows = [draw.choices(range(3, self.config["vocab_size"]), k=work.row_length) for _ in range(count)]
         self.data.write_text("".join(json.dumps({"input_ids": row, "labels": row}) + "\n" for row in rows))
 
     def shared_options(self, work: Work) -> list[object]:
         return [
-            *("--model", self.model, "--data", self.data, "--threads", self.arguments.threads),
+            *("--model", self.model, "--data", self.data, "--threads", self.arguments.threads // work.ranks),
+            *("--precision", work.precision, "--recompute", str(work.recompute).lower()),
             *("--lora-r", work.lora_r, "--learning-rate", LEARNING_RATE),
         ]
 
     def run_braid(self, work: Work) -> Run:
         out = self.scratch / "out"
         output_of(
-            *(self.braid, "train", *self.shared_options(work), "--device", "cpu", "--precision", "fp32"),
+            *(self.braid, "train", *self.shared_options(work), "--device", "cpu"),
+            *("--ranks", work.ranks, "--zero", work.zero, "--max-length", 4096),
             *("--global-batch-size", work.rows_a_step, "--max-steps", self.arguments.steps, "--shuffle", "false"),
             *("--save-steps", 0, "--output-dir", out, "--resume", "never", "--overwrite-output-dir"),
         )
         return Run.from_metrics((out / "metrics.jsonl").read_text())
 
-    def peer(self, *words: object) -> str:
+    def peer(self, *words: object, **variables: str) -> str:
         tcmalloc = Path(sys.prefix) / "lib" / "libtcmalloc.so"
         if not tcmalloc.exists():
             sys.exit(f"{tcmalloc} is missing; run this through ./dev bench")
-        return output_of(sys.executable, Path(__file__).with_name("peer.py"), *words, LD_PRELOAD=str(tcmalloc))
+        return output_of(
+            sys.executable, Path(__file__).with_name("peer.py"), *words, LD_PRELOAD=str(tcmalloc), **variables
+        )
 
     def run_peer(self, work: Work, mode: str) -> Run:
-        sizes = ["--batch-size", work.rows_a_step, "--steps", self.arguments.steps]
-        return Run.from_metrics(self.peer(mode, *self.shared_options(work), *sizes))
+        if mode == "one rank":
+            return self.run_braid(replace(work, ranks=1, zero=0))
+        metrics = Path(tempfile.mkdtemp(dir=self.scratch)) / "metrics.jsonl"
+        options = ["--batch-size", work.rows_a_step, "--steps", self.arguments.steps, "--metrics", metrics]
+
+        def run_rank(rank: int) -> None:
+            place = {
+                "RANK": str(rank),
+                "LOCAL_RANK": str(rank),
+                "WORLD_SIZE": str(work.ranks),
+                "LOCAL_SIZE": str(work.ranks),
+            }
+            self.peer(
+                mode, *self.shared_options(work), *options, **place, DS_ACCELERATOR="cpu", GLOO_SOCKET_IFNAME="lo"
+            )
+
+        with ThreadPoolExecutor(work.ranks) as pool:
+            list(pool.map(run_rank, range(work.ranks)))
+        return Run.from_metrics(metrics.read_text())
+
+    def has_bf16(self) -> bool:
+        return bool(json.loads(output_of(self.braid, "doctor", "--json"))["kernels"]["cpu bf16 in hardware"]["works"])
 
     def gemm_limit(self) -> float:
         """In tokens a second."""
@@ -119,9 +157,10 @@ class Bench:
     def compare(self, work: Work) -> tuple[str, bool]:
         """A row of the table, and whether it meets its targets."""
         self.write_rows(work)
-        modes = ["padded", "one-row"]
+        modes = list(work.peers)
         pairs: list[tuple[Run, Run]] = []
         shares = []
+        peer_mib = float("inf")
         for _ in range(self.arguments.rounds):
             before = self.gemm_limit() if work.gemm_target else 0
             ours = self.run_braid(work)
@@ -130,13 +169,14 @@ class Bench:
             peers = {mode: self.run_peer(work, mode) for mode in modes}
             print(f"{work.name}: Braid {ours}, peer {peers}", file=sys.stderr)
             modes = [max(peers, key=lambda mode: peers[mode].tokens_per_second)]
-            if abs(ours.first_loss / peers[modes[0]].first_loss - 1) > 1e-4:
+            # Of two tools the smaller counts. Of one tool's two modes, the one that was chosen for its speed.
+            peer_mib = min(peer_mib, *(peers[mode].peak_mib for mode in (peers if work.ranks > 1 else modes)))
+            if abs(ours.first_loss / peers[modes[0]].first_loss - 1) > (1e-4 if work.precision == "fp32" else 1e-2):
                 sys.exit("The first losses differ, so the two are not doing the same work.")
             pairs.append((ours, peers[modes[0]]))
 
         speed = statistics.median(ours.tokens_per_second / peer.tokens_per_second for ours, peer in pairs)
         our_mib = max(ours.peak_mib for ours, _ in pairs)
-        peer_mib = min(peer.peak_mib for _, peer in pairs)
         share = statistics.median(shares) if shares else 0
         cells = [
             work.name,
@@ -168,14 +208,19 @@ def main() -> int:
         works.remove("chats")
     with tempfile.TemporaryDirectory(dir=arguments.build_dir) as scratch:
         bench = Bench(arguments, Path(scratch))
-        results = [bench.compare(WORKS[work]) for work in works]
-    print(
-        "| Work | Braid tokens/s, MiB | Peer tokens/s, MiB | Speed (target) | Memory (target) | GEMM limit (target) |"
-    )
-    print("|---|---|---|---|---|---|")
-    for row, met in results:
-        print(row if met else f"{row} MISSED")
-    return 0 if all(met for _, met in results) else 1
+        if "bf16" in works and not bench.has_bf16():
+            print("Skipping bf16: this CPU has none.", file=sys.stderr)
+            works.remove("bf16")
+        print(
+            "| Work | Braid tokens/s, MiB | Peer tokens/s, MiB | Speed (target) | Memory (target) | GEMM limit (target) |"
+        )
+        print("|---|---|---|---|---|---|")
+        missed = 0
+        for work in works:
+            row, met = bench.compare(WORKS[work])
+            print(row if met else f"{row} MISSED", flush=True)
+            missed += not met
+    return 1 if missed else 0
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ dependencies:
   - yaml-cpp=0.8.*
   - xxhash=0.8.*
   - libcurl=8.*
+  - libhwloc=2.*
   - cli11=2.*
   - fmt=12.*
   - gtest=1.17.*

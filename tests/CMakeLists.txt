@@ -1,5 +1,6 @@
 # In tests/FOLDER, the files *_test.cpp make one GoogleTest program, FOLDER_test. Each *_probe.cpp is a program of its
-# own, through which the Python tests hold a library up to an outside oracle.
+# own, through which the Python tests hold a library up to an outside oracle. Each *_shim.cpp is a shared library that
+# stands in for a driver or a system call.
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 set(CMAKE_COMPILE_WARNING_AS_ERROR OFF)
 add_compile_options(-O1)
@@ -20,5 +21,10 @@ foreach(folder ${folders})
     cmake_path(GET probe STEM name)
     add_executable(${name} ${probe})
     target_link_libraries(${name} PRIVATE braid_${folder})
+  endforeach()
+  file(GLOB shims CONFIGURE_DEPENDS ${folder}/*_shim.cpp)
+  foreach(shim ${shims})
+    cmake_path(GET shim STEM name)
+    add_library(${name} MODULE ${shim})
   endforeach()
 endforeach()

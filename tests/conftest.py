@@ -7,6 +7,11 @@ pytest.register_assert_rewrite("tests.support")
 
 from tests.support.programs import REAL_MODEL, write_rows  # noqa: E402
 
+# Tests run side by side, so an idle thread must not spin.
+os.environ["OMP_WAIT_POLICY"] = "passive"
+# oneDNN then sees no bf16, so `precision auto` is fp32 on every machine. Tests of 16 bits remove this.
+os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX512_CORE"
+
 
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the tests that take minutes")

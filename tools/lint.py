@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-TORCH_FREE = {"core", "config", "hub", "text", "data", "kernels", "schedule"}
+TORCH_FREE = {"core", "config", "hub", "text", "data", "kernels", "schedule", "launch"}
 
 
 def files(*suffixes: str) -> list[Path]:
@@ -60,29 +60,28 @@ def with_own_headers(path: Path, found: set[Path]) -> set[Path]:
 
 
 def clang_tidy(build_dir: Path, cache: Path) -> bool:
-    """Takes seconds a file, so it remembers which files passed with which headers and flags."""
+    """Takes up to a minute a folder, so it remembers which passed with which headers and flags."""
     entries = json.loads((build_dir / "compile_commands.json").read_text())
     cache.mkdir(parents=True, exist_ok=True)
 
     def check(entry: dict[str, str]) -> bool:
         source = Path(entry["file"])
-        # GCC's precompiled headers mean nothing to clang, and only the environment's GCC knows its include folder.
-        compiler, *arguments = shlex.split(
-            re.sub(r" (-Winvalid-pch|-Werror|(-include|-o|-c) \S+)", "", entry["command"])
-        )
+        compiler, *arguments = shlex.split(re.sub(r" (-Werror|-[oc] \S+)", "", entry["command"]))
+        # Only the environment's GCC knows its include folder.
         prefix = Path(compiler).parents[1]
         arguments += [f"-isystem{prefix}/include", f"--gcc-toolchain={prefix}"]
         digest = hashlib.sha256(f"{sys.prefix} {arguments}".replace(str(ROOT), "").encode())
         for path in [ROOT / ".clang-tidy", *sorted(with_own_headers(source, set()))]:
-            digest.update(path.read_bytes())
+            digest.update(path.read_bytes().replace(bytes(ROOT), b""))
         stamp = cache / digest.hexdigest()
-        if not stamp.exists() and passes("clang-tidy", "--quiet", source, "--", *arguments):
+        if not stamp.exists() and passes(
+            "clang-tidy", "--quiet", f"--config-file={ROOT}/.clang-tidy", source, "--", *arguments
+        ):
             stamp.touch()
         return stamp.exists()
 
-    ours = set(files(".cpp"))
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        return all(list(pool.map(check, [entry for entry in entries if Path(entry["file"]) in ours])))
+        return all(list(pool.map(check, entries)))
 
 
 def main() -> int:

@@ -4,11 +4,12 @@
 
 namespace braid::cli {
 
-enum ExitStatus { kDone = 0, kFailed = 1, kBadInput = 2, kStoppedAndSaved = 75 };
+enum ExitStatus : int { kDone = 0, kFailed = 1, kBadInput = 2, kStoppedAndSaved = 75 };
 
 ExitStatus train(const Settings& settings);
 ExitStatus eval(const Settings& settings);
 ExitStatus generate(const Settings& settings);
+ExitStatus doctor(const Settings& settings);
 ExitStatus data(const Settings& settings);
 ExitStatus merge(const Settings& settings);
 ExitStatus download(const Settings& settings);

@@ -24,7 +24,8 @@ ExitStatus eval(const Settings& settings) {
   const auto [dataset, report] = load_data(data_request(pretrained.source, options), text ? &*text : nullptr);
   log::line(report.summary(dataset));
 
-  Engine engine(std::move(pretrained), options);
+  World alone;
+  Engine engine(std::move(pretrained), options, alone);
   const Evaluation evaluation = evaluate(engine, dataset);
   if (!std::isfinite(evaluation.total.sum)) throw RunError("the loss is not finite; are the model's weights damaged?");
   Json result = evaluation.total.to_json();

@@ -38,7 +38,8 @@ ExitStatus generate(const Settings& settings) {
                      pretrained.config.vocabulary);
   }
 
-  Engine engine(std::move(pretrained), options);
+  World alone;
+  Engine engine(std::move(pretrained), options, alone);
   std::vector<int32_t> answer;
   size_t printed = 0;
   const auto print_new_text = [&](bool ended) {

@@ -19,6 +19,7 @@ constexpr std::array kCommands{
     CommandEntry{"eval", kEval, "Measure a model's loss and perplexity on a data file", eval},
     CommandEntry{"generate", kGenerate, "Answer a prompt", generate},
     CommandEntry{"merge", kMerge, "Fold an adapter into its base model", merge},
+    CommandEntry{"doctor", kDoctor, "Show this machine's topology, and which kernels and I/O paths work on it", doctor},
 #endif
     CommandEntry{"data", kData, "Show rows as the model will see them, with the trained tokens marked", data},
     CommandEntry{"download", kDownload, "Fill the Hugging Face cache, for machines with no network", download},
@@ -30,7 +31,9 @@ std::string usage() {
   return text + "  options   Print the reference of all options\n\nbraid COMMAND --help lists a command's own.\n";
 }
 
-ExitStatus run(const std::vector<std::string>& words) {
+ExitStatus run(std::vector<std::string> words) {
+  // deepspeed puts this before all else, and sets LOCAL_RANK too.
+  std::erase_if(words, [](const std::string& word) { return word.starts_with("--local_rank="); });
   if (words.empty()) throw InputError("no command given\n\n{}", usage());
   const std::string& name = words[0];
   if (name == "--help" || name == "-h" || name == "help") {
@@ -51,6 +54,7 @@ ExitStatus run(const std::vector<std::string>& words) {
 }
 
 ExitStatus report(const std::exception& error, ExitStatus status) {
+  log::silence_this_thread(false);
   log::status("");
   log::note("braid: {}", error.what());
   return status;

@@ -23,7 +23,7 @@ ExitStatus merge(const Settings& settings) {
                      options.output_dir, files[0].filename());
   }
   log::note("Merging {} into {}.", pretrained.source.adapter, pretrained.source.base);
-  export_merged(pretrained, export_request(pretrained.source, options));
+  export_merged(pretrained, export_request(pretrained.source, options, DType::f32));
   log::note("Wrote the model to {}.", options.output_dir);
   return kDone;
 }

@@ -56,7 +56,8 @@ std::vector<Option> data_options() {
 std::vector<Option> optimisation_options() {
   return {
       OPTION(global_batch_size, kTrain, "Rows in an optimizer step; 8 unless the next two say otherwise", at_least(1)),
-      OPTION(per_device_train_batch_size, kTrain, "With the next, another way to say global_batch_size: their product",
+      OPTION(per_device_train_batch_size, kTrain,
+             "With the next, another way to say global_batch_size: their product, times the ranks of the first start",
              at_least(1)),
       OPTION(gradient_accumulation_steps, kTrain, "See per_device_train_batch_size", at_least(1)),
       OPTION(num_train_epochs, kTrain, "Passes over the data; may be a fraction", at_least(1e-9)),
@@ -101,18 +102,57 @@ std::vector<Option> adapter_options() {
 std::vector<Option> hardware_options() {
   return {
       OPTION(device, kRunsModel, "cpu, cuda, cuda:1 or any device that this LibTorch has; auto prefers an accelerator"),
-      OPTION(precision, kRunsModel, "The type that layers compute in", one_of({"auto", "fp32"})),
+      OPTION(precision, kRunsModel, "The type that layers compute in; auto is bf16 on a CPU that has it, and else fp32",
+             one_of({"auto", "fp32", "bf16", "fp16"})),
       OPTION(kernels, kRunsModel, "Fused kernels where the device has them, or plain ATen everywhere",
              one_of({"auto", "portable"})),
-      OPTION(threads, kRunsModel, "CPU threads; one a core if unset", {.least = 1, .below = 4097}),
+      OPTION(threads, kRunsModel, "CPU threads of each rank; one for each of its cores if unset",
+             {.least = 1, .below = 4097}),
+      OPTION(trace, kTrain,
+             "Write a Perfetto timeline of the first steps, to the file given or to trace.json in output_dir"),
+  };
+}
+
+std::vector<Option> launch_options() {
+  const Allowed count{.least = 1, .below = 4097};
+  return {
+      OPTION(ranks, kTrain, "Workers on this node; one for each visible GPU if unset, and one on CPU", count),
+      OPTION(gpus, kTrain, "The same as ranks, but refused if there are too few GPUs and device is auto", count),
+      OPTION(nnodes, kTrain, "Nodes, each of which runs this command; 1 if unset", count),
+      OPTION(node_rank, kTrain, "Which of the nodes this is, from 0"),
+      OPTION(master_addr, kTrain, "The name or address of node 0"),
+      OPTION(master_port, kTrain, "Where ranks meet; a free port on one node, and 29500 on several, if unset",
+             {.below = 65536}),
+      OPTION(print_launch, kTrain, "Train nothing, and print the command for each launcher, or for the one named",
+             one_of({"braid", "torchrun", "accelerate", "deepspeed", "srun", "mpirun"})),
+      OPTION(allow_partial_xgmi, kTrain,
+             "Shard over 2 to 7 of a node's MI300X, though that leaves most of their links idle"),
+      OPTION(rendezvous_timeout, kTrain, "Seconds to wait for all ranks to start", at_least(1)),
+      OPTION(heartbeat_timeout, kTrain,
+             "Seconds of silence after which a rank counts as dead; a busy rank is never silent", at_least(1)),
   };
 }
 
 std::vector<Option> layout_options() {
   return {
+      OPTION(zero, kTrain,
+             "What ranks divide: 0 nothing, 1 the optimizer's state, 2 gradients too, 3 weights too; 1 for several "
+             "ranks if unset",
+             {.below = 4}),
+      OPTION(shard_size, kTrain, "Ranks that share one copy of what is divided, for hybrid sharding; all if unset",
+             at_least(1)),
       OPTION(micro_batch_tokens, kTrain | kEval,
              "Tokens computed at once, which changes memory and speed only; 1,024 on CPU and 4,096 elsewhere if unset",
              at_least(1)),
+      OPTION(recompute, kTrain,
+             "Compute each block's activations again in backward, in place of keeping them; off if unset"),
+  };
+}
+
+std::vector<Option> lossy_options() {
+  return {
+      OPTION(grad_accum_dtype, kTrain, "The type that gradients are held, summed and sent in",
+             one_of({"fp32", "bf16"})),
   };
 }
 
@@ -120,7 +160,8 @@ std::vector<Option> saving_options() {
   return {
       OPTION(save_steps, kTrain, "Steps between checkpoints, or epoch; 0 saves only when the run is interrupted"),
       OPTION(save_total_limit, kTrain, "Checkpoints to keep, beside the best; 0 keeps all"),
-      OPTION(save_dtype, kTrain | kMerge, "The type of the exported weights; auto is the precision, so nothing is lost",
+      OPTION(save_dtype, kTrain | kMerge,
+             "The type of the exported weights; auto is bf16 after training in bf16, and else fp32",
              one_of({"auto", "fp32", "bf16"})),
       OPTION(resume, kTrain, "auto (the newest checkpoint in output_dir), never, or a checkpoint's folder"),
       OPTION(overwrite_output_dir, kTrain | kMerge, "Replace another run or model in output_dir"),
@@ -138,8 +179,9 @@ std::vector<Option> generation_options() {
 
 std::vector<Option> output_options() {
   return {
-      OPTION(json, kEval | kData, "Print JSON and nothing else"),
+      OPTION(json, kEval | kData | kDoctor, "Print JSON and nothing else"),
       OPTION(per_row, kEval, "Print each row's loss too"),
+      OPTION(verbose, kDoctor, "Give the reason for each verdict"),
   };
 }
 
@@ -161,7 +203,9 @@ std::span<const OptionArea> option_table() {
       {"Evaluation", false, evaluation_options()},
       {"Adapters", true, adapter_options()},
       {"Hardware", false, hardware_options()},
+      {"Launch", false, launch_options()},
       {"Layout", false, layout_options()},
+      {"Lossy", true, lossy_options()},
       {"Saving", false, saving_options()},
       {"Generation", false, generation_options()},
       {"Output", false, output_options()},

@@ -16,12 +16,14 @@ enum Command : unsigned {
   kData = 1 << 3,
   kMerge = 1 << 4,
   kDownload = 1 << 5,
+  kDoctor = 1 << 6,
 };
 
 template <typename... Types>
 using MemberOfOptions = std::variant<Types Options::*...>;
 using OptionField = MemberOfOptions<bool, int64_t, double, std::string, std::optional<int64_t>, std::optional<double>,
-                                    std::optional<std::string>, std::vector<std::string>, JsonText, Interval>;
+                                    std::optional<std::string>, std::vector<std::string>, JsonText, Interval,
+                                    std::optional<bool>, SwitchOrWord>;
 
 // What a value must be beyond its type.
 struct Allowed {
@@ -38,8 +40,12 @@ struct Option {
   std::string_view help;
   Allowed allowed{};
 
-  bool is_switch() const { return std::holds_alternative<bool Options::*>(field); }
-  bool is_list() const { return std::holds_alternative<std::vector<std::string> Options::*>(field); }
+  template <typename Type>
+  bool has_type() const {
+    return std::holds_alternative<Type Options::*>(field);
+  }
+  bool is_switch() const { return has_type<bool>() || has_type<std::optional<bool>>() || has_type<SwitchOrWord>(); }
+  bool is_list() const { return has_type<std::vector<std::string>>(); }
   std::string flag() const;  // --max-length
 };
 

@@ -18,6 +18,12 @@ struct Interval {
   bool each_epoch = false;
 };
 
+// A switch that may be given a word in place of true.
+struct SwitchOrWord {
+  bool on = false;
+  std::string word;
+};
+
 // Every setting of every command, at its default. The option table gives each its name, help and range. An empty
 // optional is filled in by a rule that the help states.
 struct Options {
@@ -69,8 +75,25 @@ struct Options {
   std::string precision = "auto";
   std::string kernels = "auto";
   std::optional<int64_t> threads;
+  SwitchOrWord trace;
 
+  std::optional<int64_t> ranks;
+  std::optional<int64_t> gpus;
+  std::optional<int64_t> nnodes;
+  std::optional<int64_t> node_rank;
+  std::string master_addr;
+  std::optional<int64_t> master_port;
+  SwitchOrWord print_launch;
+  bool allow_partial_xgmi = false;
+  int64_t rendezvous_timeout = 900;
+  int64_t heartbeat_timeout = 30;
+
+  std::optional<int64_t> zero;
+  std::optional<int64_t> shard_size;
   std::optional<int64_t> micro_batch_tokens;
+  std::optional<bool> recompute;
+
+  std::string grad_accum_dtype = "fp32";
 
   Interval save_steps{.steps = 100};
   int64_t save_total_limit = 2;
@@ -85,6 +108,7 @@ struct Options {
 
   bool json = false;
   bool per_row = false;
+  bool verbose = false;
 };
 
 }  // namespace braid

@@ -61,10 +61,20 @@ struct ValueReader {
   // The prompt, which is text and no path.
   void read(std::optional<std::string>& value) const { value = word(); }
 
-  void read(bool& value) const {
+  std::optional<bool> truth() const {
     const std::string text = lower(word());
-    value = text == "true" || text == "yes" || text == "on";
-    if (!value && text != "false" && text != "no" && text != "off") refuse("true or false");
+    if (text == "true" || text == "yes" || text == "on") return true;
+    return text == "false" || text == "no" || text == "off" ? std::optional(false) : std::nullopt;
+  }
+
+  void read(bool& value) const {
+    if (!truth()) refuse("true or false");
+    value = *truth();
+  }
+
+  void read(SwitchOrWord& value) const {
+    value = {truth().value_or(true)};
+    if (!truth()) read(value.word);
   }
 
   void read(std::string& value) const {
@@ -84,8 +94,8 @@ struct ValueReader {
     value = lower(word()) == "epoch" ? Interval{.each_epoch = true} : Interval{whole_number("a whole number or epoch")};
   }
 
-  template <typename Number>
-  void read(std::optional<Number>& value) const {
+  template <typename Value>
+  void read(std::optional<Value>& value) const {
     if (lower(word()) == "auto") return value.reset();
     read(value.emplace());
   }
@@ -94,6 +104,7 @@ struct ValueReader {
 struct ValueWriter {
   Json operator()(const JsonText& value) const { return value.text.empty() ? Json() : Json::parse(value.text); }
   Json operator()(const Interval& value) const { return value.each_epoch ? Json("epoch") : Json(value.steps); }
+  Json operator()(const SwitchOrWord& value) const { return value.word.empty() ? Json(value.on) : Json(value.word); }
   Json operator()(const std::string& value) const { return value.empty() ? Json() : Json(value); }
   template <typename Value>
   Json operator()(const std::optional<Value>& value) const {
@@ -108,7 +119,7 @@ struct ValueWriter {
 }  // namespace
 
 void Settings::set(const Option& option, const std::vector<std::string>& words, const std::string& source) {
-  const bool takes_empty = std::holds_alternative<std::optional<std::string> Options::*>(option.field);
+  const bool takes_empty = option.has_type<std::optional<std::string>>();
   if (!takes_empty && std::ranges::any_of(words, &std::string::empty)) {
     throw InputError("{}: {} has an empty value", source, option.name);
   }

@@ -34,7 +34,7 @@ Json to_json(const YAML::Node& node, const std::string& source, int& budget) {
 
 std::vector<std::string> words_of(const YAML::Node& value, const Option& option, const std::string& source) {
   if (value.IsScalar()) return {value.Scalar()};
-  if (value.IsMap() && std::holds_alternative<JsonText Options::*>(option.field)) {
+  if (value.IsMap() && option.has_type<JsonText>()) {
     int budget = 2000;
     return {to_line(to_json(value, source, budget))};
   }

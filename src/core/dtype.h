@@ -1,14 +1,21 @@
 #pragma once
 
 #include <cstdint>
+#include <string_view>
 
 namespace braid {
 
-// The types that weights are stored in.
+// The types that weights are stored in, and that layers compute in.
 enum class DType { f32, bf16, f16 };
 
 constexpr int64_t size_of(DType type) {
   return type == DType::f32 ? 4 : 2;
+}
+
+// As the options spell it.
+constexpr std::string_view name_of(DType type) {
+  if (type == DType::f32) return "fp32";
+  return type == DType::bf16 ? "bf16" : "fp16";
 }
 
 }  // namespace braid

@@ -23,6 +23,12 @@ class RunError : public std::runtime_error {
       : std::runtime_error(fmt::format(format, std::forward<Args>(args)...)) {}
 };
 
+// Another rank has gone. That is a consequence, so it is shown only if no rank reports a cause.
+class PeerLost : public RunError {
+ public:
+  using RunError::RunError;
+};
+
 // A broken promise between two parts of Braid, which no input should reach.
 inline void expect(bool condition, const char* promise) {
   if (!condition) throw std::logic_error(fmt::format("internal error: expected that {}", promise));

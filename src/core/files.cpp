@@ -8,6 +8,7 @@
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 #include <unistd.h>
 
 #include "core/error.h"
@@ -92,6 +93,14 @@ void write_file_atomically(const Path& path, std::string_view contents) {
   file.write(contents);
   file.sync();
   commit_rename(file.path(), path);
+}
+
+bool is_on_nfs(const Path& path) {
+  constexpr int kNfsMagic = 0x6969;
+  struct statfs system{};
+  Path existing = std::filesystem::absolute(path);
+  while (statfs(existing.c_str(), &system) != 0 && existing.has_relative_path()) existing = existing.parent_path();
+  return system.f_type == kNfsMagic;
 }
 
 Path partial_path(const Path& path) {

@@ -41,6 +41,9 @@ std::string read_file(const Path& path);
 // After a crash at any moment, `path` holds its old contents or all of the new.
 void write_file_atomically(const Path& path, std::string_view contents);
 
+// Of the path, or of the nearest folder above it that exists.
+bool is_on_nfs(const Path& path);
+
 // Where a file or folder is written before commit_rename gives it its name.
 Path partial_path(const Path& path);
 

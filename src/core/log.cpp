@@ -13,6 +13,9 @@ namespace {
 
 std::mutex output_mutex;
 std::string shown_status;
+thread_local bool silenced = false;
+std::mutex stage_mutex;
+std::string current_stage = "starting";
 
 // Wrapping is off while the status is drawn: a wrapped line could not be erased.
 void redraw(std::string_view above, std::string_view status_text) {
@@ -28,16 +31,31 @@ bool on_terminal() {
   return isatty(STDERR_FILENO) != 0;
 }
 
+void silence_this_thread(bool silent) {
+  silenced = silent;
+}
+
 void line(std::string_view text) {
+  if (silenced) return;
   const std::scoped_lock lock(output_mutex);
   redraw(fmt::format("{}\n", text), shown_status);
 }
 
 void status(std::string_view text) {
-  if (!on_terminal()) return;
+  if (silenced || !on_terminal()) return;
   const std::scoped_lock lock(output_mutex);
   redraw("", text);
   shown_status = text;
+}
+
+void enter_stage(std::string stage) {
+  const std::scoped_lock lock(stage_mutex);
+  current_stage = std::move(stage);
+}
+
+std::string stage() {
+  const std::scoped_lock lock(stage_mutex);
+  return current_stage;
 }
 
 std::string bar(double share, int width) {

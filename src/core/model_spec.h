@@ -32,10 +32,14 @@ struct TensorSpec {
   bool decays() const { return shape.size() > 1; }  // biases and norms do not
 };
 
+// A cache line, in elements of the narrowest type.
+constexpr int64_t kGroupAlignment = 32;
+
 // Tensors that live in one flat buffer, and so are stored, moved and updated together.
 struct GroupSpec {
   std::string name;
   bool trainable = false;
+  bool resident = false;  // small, and named by many units: it moves once a step under every strategy
   int64_t elements = 0;
   std::vector<TensorSpec> tensors;
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <functional>
 #include <numeric>
+#include <unordered_map>
 
 #include "core/arithmetic.h"
 
@@ -30,6 +31,7 @@ int64_t shared_prefix(const Dataset& dataset, const std::vector<int64_t>& rows) 
 
 Batch batch_of(const Dataset& dataset, const std::vector<int64_t>& rows) {
   Batch batch;
+  if (rows.empty()) return batch;
   const int64_t shared = shared_prefix(dataset, rows);
   if (shared > 0) batch.add(dataset[rows[0]].tokens.first(shared), {});
   for (const int64_t row : rows) {
@@ -42,39 +44,70 @@ Batch batch_of(const Dataset& dataset, const std::vector<int64_t>& rows) {
   return batch;
 }
 
+struct Bin {
+  std::vector<int64_t> rows;
+  int64_t tokens = 0;
+  int64_t cost = 0;
+};
+
+// Costliest row first, into the cheapest bin that has room, of as few as there must be. Even sizes matter: a small
+// micro-batch reads all the weights for few tokens.
+std::vector<Bin> fill_bins(const Dataset& dataset, std::vector<int64_t> rows, int64_t token_limit,
+                           const Sharing& sharing) {
+  const auto length = [&](int64_t row) { return std::ssize(dataset[row].tokens); };
+  std::unordered_map<int64_t, int64_t> cost;
+  int64_t tokens = 0;
+  for (const int64_t row : rows) {
+    cost[row] = sharing.cost.of(dataset[row]);
+    tokens += std::min(length(row), token_limit);
+  }
+  std::ranges::stable_sort(rows, std::greater(), [&](int64_t row) { return cost[row]; });
+
+  std::vector<Bin> bins(round_up(ceil_div(tokens, token_limit), sharing.ranks));
+  for (const int64_t row : rows) {
+    const auto is_full = [&](const Bin& bin) { return bin.tokens > 0 && bin.tokens + length(row) > token_limit; };
+    if (std::ranges::all_of(bins, is_full)) bins.resize(bins.size() + sharing.ranks);
+    Bin& bin = *std::ranges::min_element(bins, {}, [&](const Bin& one) { return std::pair(is_full(one), one.cost); });
+    bin.rows.push_back(row);
+    bin.tokens += length(row);
+    bin.cost += cost[row];
+  }
+  return bins;
+}
+
 }  // namespace
 
-std::vector<Batch> pack(const Dataset& dataset, std::vector<int64_t> rows, int64_t token_limit) {
-  const auto length = [&](int64_t row) { return std::ssize(dataset[row].tokens); };
-  std::ranges::stable_sort(rows, std::greater(), length);
-  int64_t tokens = 0;
-  for (const int64_t row : rows) tokens += std::min(length(row), token_limit);
+int64_t RowCost::of(const Sample& sample) const {
+  const int64_t tokens = std::ssize(sample.tokens);
+  return token * tokens + label * sample.label_count() + pair * (tokens * (tokens + 1) / 2);
+}
 
-  // Longest row first, into the emptiest of as many micro-batches as there must be at least. Even sizes matter: a
-  // small micro-batch reads all the weights for few tokens.
-  struct Bin {
-    std::vector<int64_t> rows;
-    int64_t tokens = 0;
-  };
-  std::vector<Bin> bins(ceil_div(tokens, token_limit));
-  for (const int64_t row : rows) {
-    Bin* bin = &*std::ranges::min_element(bins, {}, &Bin::tokens);
-    if (bin->tokens > 0 && bin->tokens + length(row) > token_limit) bin = &bins.emplace_back();
-    bin->rows.push_back(row);
-    bin->tokens += length(row);
+std::vector<Batch> pack(const Dataset& dataset, std::vector<int64_t> rows, int64_t token_limit,
+                        const Sharing& sharing) {
+  std::vector<Bin> bins = fill_bins(dataset, std::move(rows), token_limit, sharing);
+  // Sharded ranks wait for each other at every unit, so bins of like cost run together. The costliest of each round
+  // goes to the rank that has had least.
+  std::ranges::stable_sort(bins, std::greater(), &Bin::cost);
+  std::vector<std::pair<int64_t, int>> loads(sharing.ranks);
+  for (int rank = 0; rank < sharing.ranks; ++rank) loads[rank].second = rank;
+  std::vector<Batch> batches;
+  for (auto bin = bins.begin(); bin != bins.end(); std::ranges::sort(loads)) {
+    for (auto& [load, rank] : loads) {
+      if (rank == sharing.rank) batches.push_back(batch_of(dataset, bin->rows));
+      load += bin++->cost;
+    }
   }
-  std::vector<Batch> batches(bins.size());
-  std::ranges::transform(bins, batches.begin(), [&](const Bin& bin) { return batch_of(dataset, bin.rows); });
   return batches;
 }
 
-Batch worst_micro_batch(const Dataset& dataset, int64_t batch_size, int64_t token_limit) {
+Batch worst_micro_batch(const Dataset& dataset, int64_t batch_size, int64_t token_limit, int ranks) {
   std::vector<int64_t> lengths(dataset.size());
   for (int64_t row = 0; row < dataset.size(); ++row) lengths[row] = std::ssize(dataset[row].tokens);
   std::ranges::sort(lengths, std::greater());
-  const int64_t step_tokens =
-      std::accumulate(lengths.begin(), lengths.begin() + std::min(batch_size, dataset.size()), int64_t{0});
-  const std::vector<int32_t> all_scored(std::max(lengths[0], std::min(step_tokens, token_limit)));
+  // No micro-batch gets a second row before every rank has one.
+  const int64_t most_rows = std::max<int64_t>(1, std::min(batch_size, dataset.size()) - (ranks - 1));
+  const int64_t most_tokens = std::accumulate(lengths.begin(), lengths.begin() + most_rows, int64_t{0});
+  const std::vector<int32_t> all_scored(std::max(lengths[0], std::min(most_tokens, token_limit)));
   Batch batch;
   batch.add(all_scored, all_scored);
   return batch;

@@ -5,11 +5,28 @@
 
 namespace braid {
 
-// Packs rows into few micro-batches of about equal size, each of at most `token_limit` tokens. A row is never cut: a
-// longer one runs alone. An opening that all rows of a micro-batch share is there once.
-std::vector<Batch> pack(const Dataset& dataset, std::vector<int64_t> rows, int64_t token_limit);
+// The work that a row makes, for each of its tokens, its labels, and the pairs of tokens that attention joins.
+struct RowCost {
+  int64_t token = 1;
+  int64_t label = 0;
+  int64_t pair = 0;
+
+  int64_t of(const Sample& sample) const;
+};
+
+struct Sharing {
+  int rank = 0;
+  int ranks = 1;
+  RowCost cost;
+};
+
+// Packs rows into few micro-batches of about equal cost, each of at most `token_limit` tokens, and returns one rank's.
+// Every rank gets as many, so some may be empty. A row is never cut: a longer one runs alone. An opening that all rows
+// of a micro-batch share is there once.
+std::vector<Batch> pack(const Dataset& dataset, std::vector<int64_t> rows, int64_t token_limit,
+                        const Sharing& sharing = {});
 
 // A micro-batch that needs at least as much memory as any that `pack` can make of `batch_size` rows.
-Batch worst_micro_batch(const Dataset& dataset, int64_t batch_size, int64_t token_limit);
+Batch worst_micro_batch(const Dataset& dataset, int64_t batch_size, int64_t token_limit, int ranks = 1);
 
 }  // namespace braid

@@ -1,2 +1,1 @@
 braid_folder(generate USES pretrained)
-target_precompile_headers(braid_generate REUSE_FROM braid_ops)

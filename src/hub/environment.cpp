@@ -80,4 +80,10 @@ Environment read_environment() {
           .certificate_folder = first_set({"SSL_CERT_DIR"})};
 }
 
+std::optional<std::string> slow_cache_warning(const Path& cache) {
+  if (!is_on_nfs(cache)) return std::nullopt;
+  return fmt::format(
+      "the hub cache {} is on NFS, where loading is slow and locks may not hold. HF_HUB_CACHE names another", cache);
+}
+
 }  // namespace braid::hub

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "core/files.h"
@@ -19,5 +20,8 @@ struct Environment {
 };
 
 Environment read_environment();
+
+// Something to tell the user, if the cache is on NFS.
+std::optional<std::string> slow_cache_warning(const Path& cache);
 
 }  // namespace braid::hub

@@ -97,6 +97,7 @@ std::optional<std::string> fetch(Remote& remote, const Listing& listing, const M
 Path snapshot_folder(const std::string& name, const std::string& revision, Files files) {
   const Environment environment = read_environment();
   const ModelCache cache(environment.cache, name);
+  if (const auto warning = slow_cache_warning(environment.cache)) log::warn("{}", *warning);
   const CachedSnapshot cached = look_in(cache, revision, files);
   if (!cached.lacks && (environment.offline || (cached.settled && is_commit(revision)))) return cached.folder;
   if (environment.offline) {

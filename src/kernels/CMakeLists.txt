@@ -9,6 +9,8 @@ set(unused SSSE3 SSE4 AVX3_DL AVX3_ZEN4 AVX3_SPR AVX10_2 SVE SVE2 SVE_256 SVE2_1
 list(JOIN unused "|HWY_" unused)
 target_compile_definitions(braid_kernels PUBLIC "HWY_DISABLED_TARGETS=(HWY_${unused})")
 target_compile_options(braid_kernels PRIVATE -O3)
+# Highway has each file include itself, once a target.
+set_target_properties(braid_kernels PROPERTIES UNITY_BUILD OFF)
 
 # oneDNN's sgemm mallocs its aligned packing buffers at every call. glibc's heap fragments under that and keeps growing.
 find_library(TCMALLOC_LIBRARY tcmalloc_minimal)

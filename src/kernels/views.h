@@ -7,6 +7,7 @@
 // What kernels take in place of tensors. Strides count elements. A view with null data is an absent argument.
 namespace braid::kernels {
 
+// Always fp32: sums, angles and scratch.
 struct Matrix {
   float* data = nullptr;
   int64_t rows = 0;
@@ -17,18 +18,41 @@ struct Matrix {
   explicit operator bool() const { return data != nullptr; }
 };
 
+// Activations and their gradients, in any type. A kernel's all have the same one, and it computes in fp32.
+struct Rows {
+  void* data = nullptr;
+  DType dtype = DType::f32;
+  int64_t rows = 0;
+  int64_t columns = 0;
+  int64_t stride = 0;
+
+  template <typename T>
+  T* row(int64_t index) const {
+    return static_cast<T*>(data) + index * stride;
+  }
+  Rows block(int64_t row, int64_t row_count, int64_t column, int64_t column_count) const {
+    return {static_cast<char*>(data) + (row * stride + column) * size_of(dtype), dtype, row_count, column_count,
+            stride};
+  }
+  explicit operator bool() const { return data != nullptr; }
+};
+
 // [tokens, heads, size], with a token's heads side by side.
 struct Heads {
-  float* data = nullptr;
+  void* data = nullptr;
+  DType dtype = DType::f32;
   int64_t tokens = 0;
   int64_t heads = 0;
   int64_t size = 0;
   int64_t stride = 0;
 
-  float* at(int64_t token, int64_t head) const { return data + token * stride + head * size; }
+  template <typename T>
+  T* at(int64_t token, int64_t head) const {
+    return static_cast<T*>(data) + token * stride + head * size;
+  }
 };
 
-// A factor of a matrix product, in any stored type. One of its strides is 1.
+// A factor of a matrix product, in any type. One of its strides is 1.
 struct Factor {
   const void* data = nullptr;
   DType dtype = DType::f32;
@@ -36,6 +60,8 @@ struct Factor {
   int64_t columns = 0;
   int64_t row_stride = 0;
   int64_t column_stride = 0;
+
+  static Factor of(const Rows& rows) { return {rows.data, rows.dtype, rows.rows, rows.columns, rows.stride, 1}; }
 
   bool transposed() const { return column_stride != 1; }
   Factor t() const { return {data, dtype, columns, rows, column_stride, row_stride}; }
@@ -60,7 +86,7 @@ struct AttentionSpan {
 
 // One step of AdamW, with the bias corrections folded in.
 struct AdamWStep {
-  float gradient_scale;  // the clip
+  float gradient_scale;  // the clip, over the loss scale
   float keep;            // 1 - rate x decay
   float one_minus_beta1;
   float beta2;

@@ -3,12 +3,6 @@
 #include "core/arithmetic.h"
 
 namespace braid {
-namespace {
-
-// A cache line, in the narrowest type.
-constexpr int64_t kAlignment = 32;
-
-}  // namespace
 
 void GroupLayout::begin_unit(std::string name) {
   spec_.units.push_back({std::move(name)});
@@ -18,11 +12,11 @@ void GroupLayout::begin_unit(std::string name) {
 
 Param GroupLayout::add(std::vector<TensorSpec> fused, Role role) {
   const auto [open, is_new] = open_groups_.try_emplace(role, static_cast<int>(spec_.groups.size()));
-  if (is_new)
-    spec_.groups.push_back({role == Role::adapter ? "adapters" : spec_.units.back().name, role != Role::frozen});
+  const bool adapter = role == Role::adapter;
+  if (is_new) spec_.groups.push_back({adapter ? "adapters" : spec_.units.back().name, role != Role::frozen, adapter});
   GroupSpec& group = spec_.groups[open->second];
 
-  group.elements = round_up(group.elements, kAlignment);
+  group.elements = round_up(group.elements, kGroupAlignment);
   Param param{open->second, group.elements, fused[0].shape, group.trainable};
   param.shape[0] = 0;
   for (TensorSpec& tensor : fused) {

@@ -5,7 +5,7 @@
 namespace braid {
 
 Tensor GatedMlp::forward(const Pass& pass, const Tensor& x) const {
-  const Tensor wide = gate_up.forward(pass, x);
+  const Tensor wide = gate_up.forward(pass.with_only_stashes(false), x);
   pass.stash.push(wide);
   return down.forward(pass, ops::swiglu(pass.context, wide));
 }

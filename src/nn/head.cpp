@@ -35,7 +35,7 @@ Tensor Head::forward(const Pass& pass, const Tensor& x) const {
 
 Tensor Head::backward(const Pass& pass, const Tensor& /*gradient*/) const {
   const Tensor hidden = pass.stash.pop();
-  const Tensor hidden_gradient = pass.context.empty(hidden.sizes());
+  const Tensor hidden_gradient = pass.context.activations(hidden.sizes());
   const int64_t scored = hidden.size(0);
   // With no rows there is still one empty tile, whose first write clears the projection's gradient.
   for (int64_t begin = 0; begin == 0 || begin < scored; begin += tile_rows()) {
@@ -49,7 +49,7 @@ Tensor Head::backward(const Pass& pass, const Tensor& /*gradient*/) const {
     ops::log_probs_backward(pass.context, logits, targets, scores.log_sums, coefficients);
     ops::copy(pass.context, projection.backward(tile_pass, logits), tile(hidden_gradient));
   }
-  Tensor x_gradient = pass.context.empty({pass.batch.rows, hidden.size(1)});
+  Tensor x_gradient = pass.context.activations({pass.batch.rows, hidden.size(1)});
   ops::scatter_rows(pass.context, norm.backward(pass, hidden_gradient), pass.batch.scored_rows, {x_gradient});
   return x_gradient;
 }

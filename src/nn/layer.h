@@ -46,6 +46,16 @@ struct Pass {
   Objective* objective = nullptr;
   DecodeState* decode = nullptr;
   Tensor row_keys = batch.row_keys;  // dropout's, for the rows at hand
+  // Under Recompute, the first forward may record a costly result, and the second then takes it back in the same order.
+  std::vector<Tensor>* recorded = nullptr;
+  Stash* replayed = nullptr;
+  bool only_stashes = false;  // the output will not be read
+
+  Pass with_only_stashes(bool only) const {
+    Pass pass = *this;
+    pass.only_stashes = only;
+    return pass;
+  }
 };
 
 // A function of rows, with its derivative written out. Layers hold no tensors, compute only through ops, and change

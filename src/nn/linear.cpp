@@ -22,8 +22,9 @@ Tensor ranks_of(const Linear::Adapter& adapter, const Tensor& narrow) {
 }  // namespace
 
 Tensor Linear::forward(const Pass& pass, const Tensor& x) const {
-  Tensor y = pass.context.empty({x.size(0), outputs});
+  Tensor y = pass.context.activations({x.size(0), outputs});
   for (const Slab& slab : slabs) {
+    if (pass.only_stashes) break;
     ops::matmul(pass.context, x, pass.params.weight(slab.weight).t(), {outputs_of(slab, y)});
     if (slab.bias) ops::add(pass.context, outputs_of(slab, y), pass.params.weight(slab.bias));
   }
@@ -35,7 +36,7 @@ Tensor Linear::forward(const Pass& pass, const Tensor& x) const {
 
 Tensor Linear::backward(const Pass& pass, const Tensor& gradient) const {
   const Tensor x = pass.stash.pop();
-  Tensor x_gradient = pass.context.empty({gradient.size(0), slabs[0].weight.shape[1]});
+  Tensor x_gradient = pass.context.activations({gradient.size(0), slabs[0].weight.shape[1]});
   for (const Slab& slab : slabs) {
     const Tensor part = outputs_of(slab, gradient);
     ops::matmul(pass.context, part, pass.params.weight(slab.weight), {x_gradient, slab.first_output > 0});
@@ -55,6 +56,7 @@ void Linear::adapters_forward(const Pass& pass, const Tensor& x, const Tensor& y
   for (const Adapter& adapter : adapters) {
     const Tensor ranks = ranks_of(adapter, narrow);
     ops::scale(pass.context, ranks, adapter.scale);
+    if (pass.only_stashes) continue;
     ops::matmul(pass.context, ranks, pass.params.weight(adapter.up).t(), {outputs_of(adapter, y), true});
   }
   pass.stash.push(narrow);
@@ -63,7 +65,7 @@ void Linear::adapters_forward(const Pass& pass, const Tensor& x, const Tensor& y
 void Linear::adapters_backward(const Pass& pass, const Tensor& gradient, const Tensor& x,
                                const Tensor& x_gradient) const {
   const Tensor narrow = pass.stash.pop();
-  const Tensor narrow_gradient = pass.context.empty(narrow.sizes());
+  const Tensor narrow_gradient = pass.context.activations(narrow.sizes());
   for (const Adapter& adapter : adapters) {
     const Tensor part = outputs_of(adapter, gradient);
     ops::matmul(pass.context, part.t(), ranks_of(adapter, narrow), pass.params.gradient(adapter.up));

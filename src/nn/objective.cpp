@@ -6,7 +6,7 @@ namespace braid {
 
 Tensor NextTokenLoss::coefficients(ops::Context& context, const Tensor& log_probs) {
   log_probs_.push_back(log_probs);
-  return ops::filled(context, log_probs.size(0), -weight_);
+  return ops::filled(context, log_probs.size(0), -weight_ * loss_scale_);
 }
 
 double NextTokenLoss::loss(const ops::Context& context) const {

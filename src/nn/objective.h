@@ -12,21 +12,24 @@ class Objective {
   // The derivative of the step's loss by each log-prob.
   virtual Tensor coefficients(ops::Context& context, const Tensor& log_probs) = 0;
 
-  // Once every token has been seen.
+  // This rank's share, once it has seen all its tokens.
   virtual double loss(const ops::Context& context) const = 0;
 };
 
 // The mean negative log-prob over the whole step. Dividing here, by the step's count, is what lets everything after
-// only add gradients, so that the cut into micro-batches cannot matter.
+// only add gradients, so that the cut into ranks and micro-batches cannot matter.
 class NextTokenLoss final : public Objective {
  public:
-  explicit NextTokenLoss(int64_t step_labels) : weight_(1.0 / static_cast<double>(step_labels)) {}
+  // `loss_scale` multiplies the gradients, and not the loss.
+  explicit NextTokenLoss(int64_t step_labels, double loss_scale = 1)
+      : weight_(1.0 / static_cast<double>(step_labels)), loss_scale_(loss_scale) {}
 
   Tensor coefficients(ops::Context& context, const Tensor& log_probs) override;
   double loss(const ops::Context& context) const override;
 
  private:
   double weight_;
+  double loss_scale_;
   std::vector<Tensor> log_probs_;
 };
 

@@ -16,6 +16,10 @@ void Params::take_back() {
   gradients_.clear();
 }
 
+void Params::restart_gradients(int group) {
+  written_.erase(written_.lower_bound({group, 0}), written_.lower_bound({group + 1, 0}));
+}
+
 Tensor Params::weight(const Param& param) const {
   if (!param) return {};
   const auto group = weights_.find(param.group);

@@ -25,10 +25,13 @@ class Params {
   void lend_gradients(int group, const Tensor& flat) { gradients_[group] = flat; }
   void take_back();
 
+  // The group's gradients have a new buffer, so the next write to each is a first one.
+  void restart_gradients(int group);
+
   // Undefined for an absent param.
   Tensor weight(const Param& param) const;
 
-  // Empty for an absent or frozen param. The caller must write it: only the step's first call does not accumulate.
+  // Empty for an absent or frozen param. The caller must write it: only a buffer's first call does not accumulate.
   ops::Destination gradient(const Param& param);
 
  private:

@@ -58,6 +58,10 @@ std::vector<PortableBlock> portable_blocks(const Qkv& qkv, const AttentionMask& 
   return blocks;
 }
 
+Qkv widened(const Qkv& qkv) {
+  return {wide(qkv.q), wide(qkv.k), wide(qkv.v)};
+}
+
 void portable_attention(const Qkv& qkv, const AttentionMask& mask, const Attended& attended) {
   for (const PortableBlock& block : portable_blocks(qkv, mask)) {
     const Tensor scores = block.scores(qkv);
@@ -68,8 +72,8 @@ void portable_attention(const Qkv& qkv, const AttentionMask& mask, const Attende
 
 void portable_attention_backward(const Qkv& qkv, const AttentionMask& mask, const Tensor& out_gradient,
                                  const Qkv& gradients) {
-  gradients.k.zero_();
-  gradients.v.zero_();
+  const Tensor key_sums = qkv.k.new_zeros(qkv.k.sizes());
+  const Tensor value_sums = qkv.v.new_zeros(qkv.v.sizes());
   for (const PortableBlock& block : portable_blocks(qkv, mask)) {
     const Tensor weights = block.scores(qkv).softmax(-1);
     const Tensor incoming = block.queries(out_gradient);
@@ -77,9 +81,11 @@ void portable_attention_backward(const Qkv& qkv, const AttentionMask& mask, cons
     const Tensor means = (weights * weight_gradients).sum(-1, true);
     const Tensor score_gradients = weights * (weight_gradients - means) / std::sqrt(qkv.q.size(2));
     block.queries(gradients.q).copy_(score_gradients.matmul(block.keys(qkv.k)));
-    block.keys(gradients.k).add_(score_gradients.mT().matmul(block.queries(qkv.q)).sum(1, true));
-    block.keys(gradients.v).add_(weights.mT().matmul(incoming).sum(1, true));
+    block.keys(key_sums).add_(score_gradients.mT().matmul(block.queries(qkv.q)).sum(1, true));
+    block.keys(value_sums).add_(weights.mT().matmul(incoming).sum(1, true));
   }
+  gradients.k.copy_(key_sums);
+  gradients.v.copy_(value_sums);
 }
 
 kernels::cpu::AttentionProblem problem(const Qkv& qkv, const AttentionMask& mask, const Attended& attended) {
@@ -92,13 +98,13 @@ kernels::cpu::AttentionProblem problem(const Qkv& qkv, const AttentionMask& mask
 Attended attention(Context& context, const Qkv& qkv, const AttentionMask& mask) {
   const int64_t size = qkv.q.size(2);
   context.count_flops(4 * visible_pairs(mask) * qkv.q.size(1) * size);
-  Attended attended{context.empty(qkv.q.sizes()), context.empty({qkv.q.size(0), qkv.q.size(1)})};
+  Attended attended{context.activations(qkv.q.sizes()), context.empty({qkv.q.size(0), qkv.q.size(1)})};
   const Tensor workspace = context.empty({context.fused_cpu() ? kernels::cpu::attention_workspace(size) : 0});
   if (context.dry()) return attended;
   if (context.fused_cpu()) {
     kernels::cpu::attention(problem(qkv, mask, attended), floats(workspace));
   } else {
-    portable_attention(qkv, mask, attended);
+    portable_attention(widened(qkv), mask, attended);
   }
   return attended;
 }
@@ -116,7 +122,7 @@ void attention_backward(Context& context, const Qkv& qkv, const AttentionMask& m
                                      {heads(out_gradient), heads(gradients.q), heads(gradients.k), heads(gradients.v)},
                                      floats(workspace));
   } else {
-    portable_attention_backward(qkv, mask, out_gradient, gradients);
+    portable_attention_backward(widened(qkv), mask, wide(out_gradient), gradients);
   }
 }
 

@@ -11,8 +11,13 @@ at::ScalarType scalar_type(DType type) {
   return type == DType::bf16 ? at::kBFloat16 : at::kHalf;
 }
 
+DType dtype_of(const Tensor& tensor) {
+  if (tensor.scalar_type() == at::kFloat) return DType::f32;
+  return tensor.scalar_type() == at::kBFloat16 ? DType::bf16 : DType::f16;
+}
+
 Context Context::dry_twin() const {
-  Context twin(device_, kernels_);
+  Context twin(device_, kernels_, precision_);
   twin.dry_ = true;
   return twin;
 }

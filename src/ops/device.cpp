@@ -6,13 +6,22 @@
 #include <ATen/ops/zeros.h>
 #include <c10/core/GradMode.h>
 
+// Declared here, since Logging.h needs glog's headers where LibTorch was built with it.
+namespace c10 {
+void initLogging();
+}
+
 #include "core/error.h"
 #include "core/files.h"
+#include "kernels/cpu/gemm.h"
 #include "ops/host_pool.h"
 
 namespace braid::ops {
 
 int start_host(std::optional<int64_t> threads) {
+  // In-process ranks start together.
+  static std::mutex one_at_a_time;
+  const std::scoped_lock lock(one_at_a_time);
   HostPool::install();
   c10::GradMode::set_enabled(false);
   at::set_num_threads(threads ? static_cast<int>(*threads) : at::get_num_threads());
@@ -20,6 +29,11 @@ int start_host(std::optional<int64_t> threads) {
 #pragma omp parallel
   at::globalContext().setFlushDenormal(true);
   return at::get_num_threads();
+}
+
+void keep_libtorch_quiet() {
+  setenv("TORCH_CPP_LOG_LEVEL", "FATAL", 0);
+  c10::initLogging();
 }
 
 c10::Device open_device(const std::string& name) {
@@ -35,6 +49,19 @@ c10::Device open_device(const std::string& name) {
     throw InputError("device: this LibTorch cannot use '{}' here: {}", name,
                      cause.substr(0, std::min(cause.find(". "), cause.find('\n'))));
   }
+}
+
+Accelerators find_accelerators(const std::string& name) {
+  const std::string asked = name.substr(0, name.find(':'));
+  const std::optional<c10::DeviceType> built = at::getAccelerator();
+  const std::string type = built ? c10::DeviceTypeName(*built, true) : "";
+  if (built && (asked == "auto" || asked == type)) return {type, at::accelerator::deviceCount()};
+  return {asked};
+}
+
+DType fastest_precision(c10::Device device, Kernels kernels) {
+  return Context(device, kernels).fused_cpu() && kernels::cpu::multiplies_natively(DType::bf16) ? DType::bf16
+                                                                                                : DType::f32;
 }
 
 int64_t peak_memory_bytes(c10::Device device) {

@@ -4,15 +4,28 @@
 #include <optional>
 #include <string>
 
-#include <c10/core/Device.h>
+#include "ops/context.h"
 
 namespace braid::ops {
 
 // Sets up the host's allocator and threads, before any large tensor is made. Returns the thread count in force.
 int start_host(std::optional<int64_t> threads);
 
+// Drops what LibTorch would log. Its failures still arrive as exceptions. TORCH_CPP_LOG_LEVEL overrides this.
+void keep_libtorch_quiet();
+
 // "auto", or a name that LibTorch knows. A device that cannot hold a tensor here is an InputError.
 c10::Device open_device(const std::string& name);
+
+// How many devices of the kind that the name asks for can be seen, and what LibTorch calls that kind. None for the CPU.
+struct Accelerators {
+  std::string type;
+  int count = 0;
+};
+Accelerators find_accelerators(const std::string& name);
+
+// bf16 where the fused kernels get it from the hardware. Anywhere else it would be less exact and no faster.
+DType fastest_precision(c10::Device device, Kernels kernels);
 
 // Since the process started: its resident set on CPU, and reserved memory on an accelerator.
 int64_t peak_memory_bytes(c10::Device device);

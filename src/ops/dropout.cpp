@@ -26,15 +26,15 @@ Tensor mix(Tensor bits) {
 }  // namespace
 
 Tensor dropout(Context& context, const Tensor& x, const Tensor& row_keys, uint64_t salt, double rate) {
-  Tensor out = context.empty(x.sizes());
+  Tensor out = context.activations(x.sizes());
   if (context.dry()) return out;
   if (context.fused_cpu()) {
-    kernels::cpu::dropout(matrix(x), row_keys.const_data_ptr<int64_t>(), salt, rate, matrix(out));
+    kernels::cpu::dropout(rows(x), row_keys.const_data_ptr<int64_t>(), salt, rate, rows(out));
   } else {
     const Tensor keys = mix(row_keys.bitwise_xor(static_cast<int64_t>(salt))).unsqueeze(1);
     const Tensor steps = at::arange(1, x.size(1) + 1, row_keys.options()) * static_cast<int64_t>(RandomKey::kStep);
     const Tensor kept = shift_right(mix(keys + steps), 11) >= static_cast<int64_t>(std::ceil(rate * 0x1p53));
-    out.copy_(x * kept * (1 / (1 - rate)));
+    out.copy_(wide(x) * kept * (1 / (1 - rate)));
   }
   return out;
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 
 #include <c10/core/CPUAllocator.h>
 #include <sys/mman.h>
@@ -58,7 +59,9 @@ void* HostPool::allocate(int64_t bytes) {
 void HostPool::release(void* block) {
   if (block == nullptr) return;
   const std::scoped_lock lock(mutex_);
-  merge_free(static_cast<char*>(block), used_.extract(block).mapped());
+  const int64_t bytes = used_.extract(block).mapped();
+  if (poison_) std::memset(block, 0xFF, bytes);
+  merge_free(static_cast<char*>(block), bytes);
 }
 
 void HostPool::add_region(int64_t bytes) {

@@ -19,6 +19,9 @@ class HostPool {
   void* allocate(int64_t bytes);
   void release(void* block);
 
+  // For tests: a block is filled with NaN as it is freed, so that a read that comes too early or too late shows.
+  void poison_released_blocks(bool poison) { poison_ = poison; }
+
   int64_t regions() const { return regions_; }  // how often it has asked the system for memory
 
  private:
@@ -33,6 +36,7 @@ class HostPool {
   std::unordered_map<void*, int64_t> used_;
   char* end_ = nullptr;
   int64_t regions_ = 0;
+  bool poison_ = false;
 };
 
 }  // namespace braid::ops

@@ -17,11 +17,24 @@ inline kernels::Matrix matrix(const Tensor& tensor) {
   return {floats(tensor), tensor.size(0), tensor.size(1), tensor.stride(0)};
 }
 
+// A flat tensor is one row.
+inline kernels::Rows rows(const Tensor& tensor) {
+  if (!tensor.defined()) return {};
+  expect(tensor.dim() <= 2 && (tensor.stride(-1) == 1 || tensor.size(-1) <= 1), "rows are dense");
+  return {tensor.data_ptr(), dtype_of(tensor), tensor.dim() == 2 ? tensor.size(0) : 1, tensor.size(-1),
+          tensor.stride(0)};
+}
+
 inline kernels::Heads heads(const Tensor& tensor) {
   if (!tensor.defined()) return {};
   expect(tensor.dim() == 3 && tensor.stride(2) == 1 && (tensor.size(1) == 1 || tensor.stride(1) == tensor.size(2)),
          "a token's heads lie side by side");
-  return {floats(tensor), tensor.size(0), tensor.size(1), tensor.size(2), tensor.stride(0)};
+  return {tensor.data_ptr(), dtype_of(tensor), tensor.size(0), tensor.size(1), tensor.size(2), tensor.stride(0)};
+}
+
+// The portable forms compute in fp32 too, whatever the type of their tensors.
+inline Tensor wide(const Tensor& tensor) {
+  return tensor.to(at::kFloat);
 }
 
 }  // namespace braid::ops

@@ -11,10 +11,10 @@ LogProbs log_probs(Context& context, const Tensor& logits, const Tensor& targets
   LogProbs out{context.empty({logits.size(0)}), context.empty({logits.size(0)})};
   if (context.dry()) return out;
   if (context.fused_cpu()) {
-    kernels::cpu::log_probs(matrix(logits), targets.const_data_ptr<int64_t>(), floats(out.log_sums),
+    kernels::cpu::log_probs(rows(logits), targets.const_data_ptr<int64_t>(), floats(out.log_sums),
                             floats(out.of_targets));
   } else {
-    out.log_sums.copy_(logits.logsumexp(1));
+    out.log_sums.copy_(wide(logits).logsumexp(1));
     out.of_targets.copy_(logits.gather(1, targets.unsqueeze(1)).squeeze(1) - out.log_sums);
   }
   return out;
@@ -24,11 +24,11 @@ void log_probs_backward(Context& context, const Tensor& logits, const Tensor& ta
                         const Tensor& coefficients) {
   if (context.dry()) return;
   if (context.fused_cpu()) {
-    kernels::cpu::log_probs_backward(matrix(logits), targets.const_data_ptr<int64_t>(), floats(log_sums),
+    kernels::cpu::log_probs_backward(rows(logits), targets.const_data_ptr<int64_t>(), floats(log_sums),
                                      floats(coefficients));
   } else {
-    logits.sub_(log_sums.unsqueeze(1)).exp_().mul_(-coefficients.unsqueeze(1));
-    logits.scatter_add_(1, targets.unsqueeze(1), coefficients.unsqueeze(1));
+    const Tensor gradient = wide(logits).sub_(log_sums.unsqueeze(1)).exp_().mul_(-coefficients.unsqueeze(1));
+    logits.copy_(gradient.scatter_add_(1, targets.unsqueeze(1), coefficients.unsqueeze(1)));
   }
 }
 

@@ -3,6 +3,7 @@
 #include "core/arithmetic.h"
 #include "core/error.h"
 #include "kernels/cpu/gemm.h"
+#include "ops/kernel_views.h"
 
 namespace braid::ops {
 namespace {
@@ -12,16 +13,16 @@ constexpr int64_t kWidenedColumns = 8192;
 
 kernels::Factor factor(const Tensor& tensor) {
   expect(tensor.stride(0) == 1 || tensor.stride(1) == 1, "a factor is dense along one axis");
-  const at::ScalarType type = tensor.scalar_type();
-  const DType dtype = type == at::kFloat ? DType::f32 : type == at::kBFloat16 ? DType::bf16 : DType::f16;
-  return {tensor.const_data_ptr(), dtype, tensor.size(0), tensor.size(1), tensor.stride(0), tensor.stride(1)};
+  return {tensor.const_data_ptr(), dtype_of(tensor), tensor.size(0),
+          tensor.size(1),          tensor.stride(0), tensor.stride(1)};
 }
 
 void portable_matmul(const Tensor& a, const Tensor& b, const Destination& out) {
   const int64_t step = b.scalar_type() == at::kFloat ? b.size(1) : even_part(b.size(1), kWidenedColumns);
+  const Tensor left = wide(a);
   for (int64_t column = 0; column < b.size(1); column += step) {
-    out.tensor.slice(1, column, column + step)
-        .addmm_(a, b.slice(1, column, column + step).to(at::kFloat), out.accumulate ? 1 : 0);
+    const Tensor part = out.tensor.slice(1, column, column + step);
+    part.copy_(wide(part).addmm_(left, wide(b.slice(1, column, column + step)), out.accumulate ? 1 : 0));
   }
 }
 
@@ -35,16 +36,14 @@ void matmul(Context& context, const Tensor& a, const Tensor& b, const Destinatio
     if (!context.dry()) portable_matmul(a, b, out);
     return;
   }
-  const kernels::Matrix product{static_cast<float*>(result.data_ptr()), result.size(0), result.size(1),
-                                result.stride(0)};
-  const kernels::cpu::Gemm gemm{factor(a), factor(b), product, out.accumulate};
+  const kernels::cpu::Gemm gemm{factor(a), factor(b), rows(result), out.accumulate};
   const int64_t bytes = gemm.workspace_bytes();
   const Tensor workspace = bytes > 0 ? context.empty({bytes}, at::kByte) : Tensor();
   if (!context.dry()) gemm.run(bytes > 0 ? workspace.data_ptr() : nullptr);
 }
 
 Tensor matmul(Context& context, const Tensor& a, const Tensor& b) {
-  Tensor out = context.empty({a.size(0), b.size(1)});
+  Tensor out = context.activations({a.size(0), b.size(1)});
   matmul(context, a, b, {out});
   return out;
 }

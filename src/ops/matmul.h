@@ -4,7 +4,8 @@
 
 namespace braid::ops {
 
-// out (+)= a b. Either factor may be a transposed view or a slice, and b may be in any stored type.
+// out (+)= a b. Either factor may be a transposed view or a slice, and all three may be in any type.
+// The sums are taken in fp32.
 void matmul(Context& context, const Tensor& a, const Tensor& b, const Destination& out);
 Tensor matmul(Context& context, const Tensor& a, const Tensor& b);
 

@@ -49,27 +49,27 @@ kernels::NormWeight view(const Tensor& values, double epsilon) {
 }  // namespace
 
 Tensor rms_norm(Context& context, const Tensor& x, const NormWeight& weight, const Tensor& branch) {
-  Tensor out = context.empty(x.sizes());
-  const Tensor values = as_float(context, weight.values);
+  Tensor out = context.activations(x.sizes());
+  const Tensor values = converted(context, weight.values, DType::f32);
   if (context.dry()) return out;
   if (context.fused_cpu()) {
-    kernels::cpu::rms_norm(matrix(x), matrix(branch), view(values, weight.epsilon), matrix(out));
+    kernels::cpu::rms_norm(rows(x), rows(branch), view(values, weight.epsilon), rows(out));
   } else {
-    out.copy_(portable_norm(branch.defined() ? branch.add_(x) : x, values, weight.epsilon));
+    out.copy_(portable_norm(wide(branch.defined() ? branch.add_(x) : x), values, weight.epsilon));
   }
   return out;
 }
 
 void rms_norm_backward(Context& context, const Tensor& gradient, const Tensor& x, const NormWeight& weight,
                        const Destination& weight_gradient, const Tensor& residual) {
-  const Tensor values = as_float(context, weight.values);
+  const Tensor values = converted(context, weight.values, DType::f32);
   const Tensor partials = partial_sums(context, weight_gradient);
   if (!context.dry() && context.fused_cpu()) {
-    kernels::cpu::rms_norm_backward(matrix(gradient), matrix(x), view(values, weight.epsilon), matrix(residual),
+    kernels::cpu::rms_norm_backward(rows(gradient), rows(x), view(values, weight.epsilon), rows(residual),
                                     matrix(partials));
   } else if (!context.dry()) {
-    gradient.copy_(portable_norm_backward(gradient, x, values, weight.epsilon, partials));
-    if (residual.defined()) gradient.add_(residual);
+    const Tensor own = portable_norm_backward(wide(gradient), wide(x), values, weight.epsilon, partials);
+    gradient.copy_(residual.defined() ? own + residual : own);
   }
   if (weight_gradient) sum_rows(context, partials, weight_gradient);
 }
@@ -88,27 +88,27 @@ Tensor rope_angles(Context& context, const RopeFrequencies& frequencies, const T
 }
 
 Tensor rope(Context& context, const Tensor& x, const Tensor& angles, const NormWeight& weight) {
-  const Tensor values = as_float(context, weight.values);
-  Tensor out = values.defined() ? context.empty(x.sizes()) : x;
+  const Tensor values = converted(context, weight.values, DType::f32);
+  Tensor out = values.defined() ? context.activations(x.sizes()) : x;
   if (context.dry()) return out;
   if (context.fused_cpu()) {
     kernels::cpu::rope(heads(x), view(values, weight.epsilon), matrix(angles), heads(out));
   } else {
-    out.copy_(portable_rotate(values.defined() ? portable_norm(x, values, weight.epsilon) : x, angles, 1));
+    out.copy_(portable_rotate(values.defined() ? portable_norm(wide(x), values, weight.epsilon) : wide(x), angles, 1));
   }
   return out;
 }
 
 void rope_backward(Context& context, const Tensor& gradient, const Tensor& x, const Tensor& angles,
                    const NormWeight& weight, const Destination& weight_gradient) {
-  const Tensor values = as_float(context, weight.values);
+  const Tensor values = converted(context, weight.values, DType::f32);
   const Tensor partials = partial_sums(context, weight_gradient);
   if (!context.dry() && context.fused_cpu()) {
     kernels::cpu::rope_backward(heads(gradient), heads(x), view(values, weight.epsilon), matrix(angles),
                                 matrix(partials));
   } else if (!context.dry()) {
-    const Tensor unrotated = portable_rotate(gradient, angles, -1);
-    gradient.copy_(values.defined() ? portable_norm_backward(unrotated, x, values, weight.epsilon, partials)
+    const Tensor unrotated = portable_rotate(wide(gradient), angles, -1);
+    gradient.copy_(values.defined() ? portable_norm_backward(unrotated, wide(x), values, weight.epsilon, partials)
                                     : unrotated);
   }
   if (weight_gradient) sum_rows(context, partials, weight_gradient);

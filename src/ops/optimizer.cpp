@@ -16,10 +16,10 @@ constexpr int64_t kChunk = 1 << 22;
 void sum_of_squares(Context& context, const Tensor& values, const Tensor& out) {
   if (context.dry()) return;
   if (context.fused_cpu()) {
-    *floats(out) = static_cast<float>(kernels::cpu::sum_of_squares(floats(values), values.numel()));
+    *floats(out) = static_cast<float>(kernels::cpu::sum_of_squares(rows(values)));
   } else {
     out.zero_();
-    for (const Tensor& chunk : values.split(kChunk)) out.add_(chunk.square().sum());
+    for (const Tensor& chunk : values.split(kChunk)) out.add_(wide(chunk).square().sum());
   }
 }
 
@@ -27,12 +27,11 @@ void adamw(Context& context, const kernels::AdamWStep& step, const Tensor& weigh
            const Tensor& first_moments, const Tensor& second_moments) {
   if (context.dry()) return;
   if (context.fused_cpu()) {
-    return kernels::cpu::adamw(step, weights.numel(), floats(weights), floats(gradients), floats(first_moments),
-                               floats(second_moments));
+    return kernels::cpu::adamw(step, rows(gradients), floats(weights), floats(first_moments), floats(second_moments));
   }
   for (int64_t begin = 0; begin < weights.numel(); begin += kChunk) {
     const auto chunk = [&](const Tensor& flat) { return flat.slice(0, begin, begin + kChunk); };
-    const Tensor gradient = chunk(gradients) * step.gradient_scale;
+    const Tensor gradient = wide(chunk(gradients)) * step.gradient_scale;
     const Tensor mean = chunk(first_moments).lerp_(gradient, step.one_minus_beta1);
     const Tensor square = chunk(second_moments).mul_(step.beta2).addcmul_(gradient, gradient, step.one_minus_beta2);
     const Tensor spread = square.sqrt().mul_(step.inverse_root_bias).add_(step.epsilon);

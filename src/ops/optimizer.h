@@ -8,7 +8,7 @@ namespace braid::ops {
 // Of a flat tensor, into a tensor of one element.
 void sum_of_squares(Context& context, const Tensor& values, const Tensor& out);
 
-// Clips, decays and updates flat tensors.
+// Clips, decays and updates flat tensors. Only the gradients may be narrower than fp32.
 void adamw(Context& context, const kernels::AdamWStep& step, const Tensor& weights, const Tensor& gradients,
            const Tensor& first_moments, const Tensor& second_moments);
 

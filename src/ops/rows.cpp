@@ -10,46 +10,52 @@ Tensor filled(Context& context, int64_t count, double value) {
   return context.dry() ? values : values.fill_(value);
 }
 
+void clear(Context& context, const Tensor& x) {
+  if (!context.dry()) x.zero_();
+}
+
 void copy(Context& context, const Tensor& from, const Tensor& to) {
   if (!context.dry()) to.copy_(from);
 }
 
 void add(Context& context, const Tensor& x, const Tensor& addend) {
-  const Tensor widened = as_float(context, addend);
-  if (!context.dry()) x.add_(widened);
+  const Tensor alike = converted(context, addend, dtype_of(x));
+  if (!context.dry()) x.add_(alike);
 }
 
 void scale(Context& context, const Tensor& x, double factor) {
   if (!context.dry()) x.mul_(factor);
 }
 
-Tensor as_float(Context& context, const Tensor& stored) {
-  if (!stored.defined() || stored.scalar_type() == at::kFloat) return stored;
-  Tensor widened = context.empty(stored.sizes());
-  copy(context, stored, widened);
-  return widened;
+Tensor converted(Context& context, const Tensor& tensor, DType type) {
+  if (!tensor.defined() || dtype_of(tensor) == type) return tensor;
+  Tensor result = context.empty(tensor.sizes(), scalar_type(type));
+  copy(context, tensor, result);
+  return result;
 }
 
 void sum_rows(Context& context, const Tensor& x, const Destination& out) {
-  Tensor sums = out.accumulate ? context.empty({x.size(1)}) : out.tensor;
+  const Tensor addends = converted(context, x, DType::f32);
+  Tensor sums = context.empty({x.size(1)});
   if (context.dry()) return;
-  at::sum_out(sums, x, 0);
-  if (out.accumulate) out.tensor.add_(sums);
+  at::sum_out(sums, addends, 0);
+  out.accumulate ? out.tensor.add_(sums) : out.tensor.copy_(sums);
 }
 
 Tensor gather_rows(Context& context, const Tensor& table, const Tensor& indices) {
   Tensor rows = context.empty({indices.size(0), table.size(1)}, table.scalar_type());
   if (!context.dry()) at::index_select_out(rows, table, 0, indices);
-  return as_float(context, rows);
+  return converted(context, rows, context.precision());
 }
 
 void scatter_rows(Context& context, const Tensor& rows, const Tensor& indices, const Destination& table,
                   int64_t skipped_index) {
+  const Tensor addends = converted(context, rows, dtype_of(table.tensor));
   const Tensor kept = context.empty({skipped_index < 0 ? 0 : rows.size(1)});
   if (context.dry()) return;
   if (!table.accumulate) table.tensor.zero_();
   if (skipped_index >= 0) kept.copy_(table.tensor[skipped_index]);
-  table.tensor.index_add_(0, indices, rows);
+  table.tensor.index_add_(0, indices, addends);
   if (skipped_index >= 0) table.tensor[skipped_index].copy_(kept);
 }
 

@@ -6,17 +6,18 @@
 namespace braid::ops {
 
 Tensor filled(Context& context, int64_t count, double value);
+void clear(Context& context, const Tensor& x);
 void copy(Context& context, const Tensor& from, const Tensor& to);
 // `addend` has x's shape, or that of one row, and any stored type.
 void add(Context& context, const Tensor& x, const Tensor& addend);
 void scale(Context& context, const Tensor& x, double factor);
 
-// The tensor itself if it is fp32, else a copy that is.
-Tensor as_float(Context& context, const Tensor& stored);
+// The tensor itself if it has that type, else a copy that does.
+Tensor converted(Context& context, const Tensor& tensor, DType type);
 
 void sum_rows(Context& context, const Tensor& x, const Destination& out);
 
-// In fp32, whatever the table's type.
+// In the context's precision, whatever the table's type.
 Tensor gather_rows(Context& context, const Tensor& table, const Tensor& indices);
 // Adds rows[i] to the table's row indices[i], unless that is `skipped_index`.
 void scatter_rows(Context& context, const Tensor& rows, const Tensor& indices, const Destination& table,

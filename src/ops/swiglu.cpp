@@ -10,23 +10,24 @@
 namespace braid::ops {
 
 Tensor swiglu(Context& context, const Tensor& gate_up) {
-  Tensor out = context.empty({gate_up.size(0), gate_up.size(1) / 2});
+  Tensor out = context.activations({gate_up.size(0), gate_up.size(1) / 2});
   if (context.dry()) return out;
   if (context.fused_cpu()) {
-    kernels::cpu::swiglu(matrix(gate_up), matrix(out));
+    kernels::cpu::swiglu(rows(gate_up), rows(out));
   } else {
-    const std::vector<Tensor> halves = gate_up.chunk(2, 1);
-    at::silu_out(out, halves[0]).mul_(halves[1]);
+    const std::vector<Tensor> halves = wide(gate_up).chunk(2, 1);
+    out.copy_(at::silu(halves[0]).mul_(halves[1]));
   }
   return out;
 }
 
 void swiglu_backward(Context& context, const Tensor& gradient, const Tensor& gate_up) {
   if (context.dry()) return;
-  if (context.fused_cpu()) return kernels::cpu::swiglu_backward(matrix(gradient), matrix(gate_up));
+  if (context.fused_cpu()) return kernels::cpu::swiglu_backward(rows(gradient), rows(gate_up));
   const std::vector<Tensor> halves = gate_up.chunk(2, 1);
-  const Tensor gate_gradient = at::silu_backward(gradient * halves[1], halves[0]);
-  halves[1].copy_(gradient * at::silu(halves[0]));
+  const Tensor gate = wide(halves[0]);
+  const Tensor gate_gradient = at::silu_backward(wide(gradient) * halves[1], gate);
+  halves[1].copy_(gradient * at::silu(gate));
   halves[0].copy_(gate_gradient);
 }
 

@@ -68,25 +68,46 @@ void write_model(const Pretrained& pretrained, const ExportRequest& request,
                [&](const Path& folder) { write_model_weights(folder, tensors, request.dtype); });
 }
 
-void write_adapter(const Pretrained& pretrained, const ParamStore& store, const ExportRequest& request) {
+bool trains_tied_matrix(const Pretrained& pretrained) {
+  return pretrained.config.tied &&
+         (pretrained.tuning.adapter->saves(kEmbeddingModule) || pretrained.tuning.adapter->saves(kHeadModule));
+}
+
+// In the order that they are written, which is the same on every rank.
+std::vector<TensorToWrite> tensors_to_export(const Engine& engine) {
+  const Pretrained& pretrained = engine.pretrained;
+  const bool adapter = pretrained.tuning.adapter.has_value();
+  std::vector<TensorToWrite> tensors;
+  for (const GroupSpec& group : engine.spec().groups) {
+    for (const TensorSpec& tensor : group.tensors) {
+      const auto trained = [&] { return engine.store.collect(engine.world.everyone(), tensor.name); };
+      // From its file, since the store may hold it rounded.
+      const auto as_loaded = [&] {
+        return engine.world.is_first() ? pretrained.stored.at(tensor.name).read_all() : Tensor();
+      };
+      if (group.trainable) {
+        tensors.push_back({adapter ? kAdapterKeyPrefix + tensor.name : tensor.name, tensor.shape, trained});
+      } else if (pretrained.adapter_keys.contains(tensor.name)) {
+        tensors.push_back({pretrained.adapter_keys.at(tensor.name), tensor.shape, as_loaded});
+      }
+      // PEFT gives each use of a tied matrix its own copy.
+      if (adapter && trains_tied_matrix(pretrained) && tensor.name == kEmbeddingModule + ".weight") {
+        tensors.push_back({kAdapterKeyPrefix + kHeadModule + ".weight", tensor.shape, trained});
+      }
+    }
+  }
+  return tensors;
+}
+
+void write_adapter(const Pretrained& pretrained, const ExportRequest& request,
+                   const std::vector<TensorToWrite>& tensors) {
   Json config = pretrained.tuning.adapter->fields();
   config["base_model_name_or_path"] = pretrained.source.base_name;
   config["revision"] = pretrained.source.base_revision.empty() ? Json() : Json(pretrained.source.base_revision);
-  std::vector<TensorToWrite> tensors;
-  for (const ParamGroup& group : store.groups()) {
-    for (const TensorSpec& tensor : group.spec.tensors) {
-      const auto loaded = pretrained.adapter_keys.find(tensor.name);
-      if (!group.spec.trainable && loaded == pretrained.adapter_keys.end()) continue;
-      const auto values = [&] { return view_of(tensor, group.weights); };
-      tensors.push_back(
-          {group.spec.trainable ? kAdapterKeyPrefix + tensor.name : loaded->second, tensor.shape, values});
-      if (!group.spec.trainable || !pretrained.config.tied || tensor.name != kEmbeddingModule + ".weight") continue;
-      // PEFT gives each use of a tied matrix its own copy, and loads only those that the config names.
-      tensors.push_back({kAdapterKeyPrefix + kHeadModule + ".weight", tensor.shape, values});
-      for (const std::string& module : {kEmbeddingModule, kHeadModule}) {
-        if (!pretrained.tuning.adapter->saves(module)) config["modules_to_save"].push_back(module);
-      }
-    }
+  // PEFT loads only the copies that the config names.
+  for (const std::string& module : {kEmbeddingModule, kHeadModule}) {
+    if (trains_tied_matrix(pretrained) && !pretrained.tuning.adapter->saves(module))
+      config["modules_to_save"].push_back(module);
   }
   write_folder(pretrained, request, "adapter_config.json", config, [&](const Path& folder) {
     write_safetensors(folder / "adapter_model.safetensors", tensors, request.dtype);
@@ -108,21 +129,22 @@ Tensor merged(const Pretrained& pretrained, const std::string& name) {
 
 }  // namespace
 
-ExportRequest export_request(const ModelSource& source, const Options& options) {
-  ExportRequest request{options.output_dir, options.save_dtype == "bf16" ? DType::bf16 : DType::f32};
+ExportRequest export_request(const ModelSource& source, const Options& options, DType precision) {
+  const bool bf16 = options.save_dtype == "bf16" || (options.save_dtype == "auto" && precision == DType::bf16);
+  ExportRequest request{options.output_dir, bf16 ? DType::bf16 : DType::f32};
   if (!source.chat_template.empty()) request.chat_template = read_file(source.chat_template);
   return request;
 }
 
-void export_trained(const Pretrained& pretrained, const ParamStore& store, const ExportRequest& request) {
-  if (pretrained.tuning.adapter) return write_adapter(pretrained, store, request);
-  std::vector<TensorToWrite> tensors;
-  for (const ParamGroup& group : store.groups()) {
-    for (const TensorSpec& tensor : group.spec.tensors) {
-      tensors.push_back({tensor.name, tensor.shape, [&] { return view_of(tensor, group.weights); }});
-    }
+void export_trained(const Engine& engine, const ExportRequest& request) {
+  const std::vector<TensorToWrite> tensors = tensors_to_export(engine);
+  if (!engine.world.is_first()) {
+    for (const TensorToWrite& tensor : tensors) tensor.values();
+  } else if (engine.pretrained.tuning.adapter) {
+    write_adapter(engine.pretrained, request, tensors);
+  } else {
+    write_model(engine.pretrained, request, tensors);
   }
-  write_model(pretrained, request, tensors);
 }
 
 void export_merged(const Pretrained& pretrained, const ExportRequest& request) {

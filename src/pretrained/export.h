@@ -1,7 +1,6 @@
 #pragma once
 
-#include "pretrained/pretrained.h"
-#include "state/param_store.h"
+#include "pretrained/engine.h"
 
 namespace braid {
 
@@ -12,10 +11,11 @@ struct ExportRequest {
   std::set<int32_t> stop_ids;                // added to the generation config's
 };
 
-ExportRequest export_request(const ModelSource& source, const Options& options);
+ExportRequest export_request(const ModelSource& source, const Options& options, DType precision);
 
-// Writes what was trained: the model as transformers loads it, or the adapter as PEFT does.
-void export_trained(const Pretrained& pretrained, const ParamStore& store, const ExportRequest& request);
+// Writes what was trained: the model as transformers loads it, or the adapter as PEFT does. Every rank calls this. The
+// first writes, and the others send it their pieces, one tensor at a time.
+void export_trained(const Engine& engine, const ExportRequest& request);
 
 // Writes the base with its adapter folded in, from files to file, one tensor at a time.
 void export_merged(const Pretrained& pretrained, const ExportRequest& request);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "nn/layer.h"
+#include "runtime/trace.h"
 #include "schedule/program.h"
 #include "state/adamw.h"
 
@@ -14,15 +15,19 @@ struct StepInputs {
   AdamW optimizer;
   // To generate:
   DecodeState* decode = nullptr;
+  // To watch:
+  std::shared_ptr<Trace> trace;
+  std::function<void(const Instruction&)> after_each;
 };
 
 struct StepOutputs {
-  Tensor output;             // the last unit's, from a forward program
-  double gradient_norm = 0;  // before clipping; if it is not finite, nothing was updated
+  std::vector<Tensor> outputs;  // the last unit's for each micro-batch, from a forward program
+  double gradient_norm = 0;     // before clipping; if it is not finite, nothing was updated
 };
 
-// The one place where a program runs: training, evaluation, generation and dry runs alike.
+// The one place where a program runs: training, evaluation, generation and dry runs alike. The calling thread is the
+// lane that computes. It also makes and frees every buffer, in program order, so memory never depends on timing.
 StepOutputs execute(const Program& program, ops::Context& context, const Model& model, const ParamStore& store,
-                    const StepInputs& inputs);
+                    World& world, const StepInputs& inputs);
 
 }  // namespace braid

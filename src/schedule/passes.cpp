@@ -3,6 +3,8 @@
 #include <ranges>
 #include <set>
 
+#include "schedule/sharding.h"
+
 namespace braid {
 namespace {
 
@@ -58,12 +60,22 @@ Program order_compute(const ModelSpec& model, int micro_batches) {
   return program;
 }
 
+// The first unit keeps only token ids, and the last already does its work in backward.
+void mark_recompute(Program& program, const ModelSpec& model) {
+  for (Instruction& instruction : program) {
+    const bool stashes = instruction.op == Instruction::backward ||
+                         instruction.writes_to({stash, instruction.target, instruction.micro_batch});
+    instruction.recompute = stashes && instruction.target > 0 && instruction.target + 1 < unit_count(model);
+  }
+}
+
 // Clipping is exact, so no group is updated before every group is measured.
 void add_update(Program& program, const ModelSpec& model) {
   auto trained = std::views::iota(0, static_cast<int>(model.groups.size())) |
                  std::views::filter([&](int group) { return model.groups[group].trainable; });
-  Instruction clip{Instruction::clip, 0, 0, {}, {{norm}}};
-  for (const int group : trained) {
+  Instruction clip{Instruction::clip, 0, 0, {}, {{norm}}, Axis::everyone};
+  // In the order in which the reductions end.
+  for (const int group : trained | std::views::reverse) {
     program.push_back({Instruction::measure, group, 0, {{gradients, group}}, {{squares, group}}});
     clip.reads.push_back({squares, group});
   }
@@ -74,36 +86,59 @@ void add_update(Program& program, const ModelSpec& model) {
   }
 }
 
+// A release waits for the last use. After one in the background, a unit runs first, so that the two overlap.
+size_t release_point(const Program& program, size_t last_use) {
+  if (!program[last_use].in_background()) return last_use;
+  const auto next = std::find_if(program.begin() + last_use, program.end(), [](const Instruction& instruction) {
+    return instruction.runs_unit() || instruction.op == Instruction::clip;
+  });
+  return std::min<size_t>(next - program.begin(), program.size() - 1);
+}
+
 // Frees each transient resource after its last use, except the `results`.
 void add_releases(Program& program, std::set<Resource> results = {}) {
   std::set<Resource> needed_later = std::move(results);
-  Program reversed;
-  for (Instruction& instruction : program | std::views::reverse) {
-    Instruction release{Instruction::release};
-    for (const auto* used : {&instruction.reads, &instruction.writes}) {
+  std::vector<std::vector<Resource>> freed_after(program.size());
+  for (size_t at = program.size(); at-- > 0;) {
+    for (const auto* used : {&program[at].reads, &program[at].writes}) {
       for (const Resource& resource : *used) {
-        if (resource.transient() && needed_later.insert(resource).second) release.writes.push_back(resource);
+        if (resource.transient() && needed_later.insert(resource).second)
+          freed_after[release_point(program, at)].push_back(resource);
       }
     }
-    if (!release.writes.empty()) reversed.push_back(std::move(release));
-    reversed.push_back(std::move(instruction));
   }
-  program.assign(std::make_move_iterator(reversed.rbegin()), std::make_move_iterator(reversed.rend()));
+  Program released;
+  for (size_t at = 0; at < program.size(); ++at) {
+    released.push_back(std::move(program[at]));
+    if (!freed_after[at].empty())
+      released.push_back({.op = Instruction::release, .writes = std::move(freed_after[at])});
+  }
+  program = std::move(released);
 }
 
 }  // namespace
 
-Program train_program(const ModelSpec& model, int micro_batches) {
+Program train_program(const ModelSpec& model, const Strategy& strategy, int micro_batches) {
   Program program = order_compute(model, micro_batches);
+  if (strategy.recompute) mark_recompute(program, model);
+  add_gathers(program, model, strategy);
+  add_reductions(program, model, strategy);
   add_update(program, model);
+  hoist_prefetches(program, model, strategy);
   add_releases(program);
   return program;
 }
 
-Program forward_program(const ModelSpec& model) {
+Program forward_program(const ModelSpec& model, const Strategy& strategy, int micro_batches) {
   Program program;
-  add_forwards(program, model, 0, unit_count(model));
-  add_releases(program, {{activation, unit_count(model)}});
+  std::set<Resource> results;
+  for (int micro_batch = 0; micro_batch < micro_batches; ++micro_batch) {
+    add_forwards(program, model, micro_batch, unit_count(model));
+    results.insert({activation, unit_count(model), micro_batch});
+  }
+  add_gathers(program, model, strategy);
+  hoist_prefetches(program, model, strategy);
+  add_releases(program, std::move(results));
   return program;
 }
 

@@ -1,14 +1,14 @@
 #pragma once
 
-#include "core/model_spec.h"
+#include "core/strategy.h"
 #include "schedule/program.h"
 
 namespace braid {
 
-// One optimizer step.
-Program train_program(const ModelSpec& model, int micro_batches);
+// One optimizer step. Every rank runs the same program, so the order of collectives never depends on data.
+Program train_program(const ModelSpec& model, const Strategy& strategy, int micro_batches);
 
-// One micro-batch through every unit, keeping nothing but the last unit's output. For evaluation and generation.
-Program forward_program(const ModelSpec& model);
+// Micro-batches through every unit, keeping nothing but the last unit's outputs. For evaluation and generation.
+Program forward_program(const ModelSpec& model, const Strategy& strategy, int micro_batches);
 
 }  // namespace braid

@@ -1,2 +1,1 @@
-braid_folder(state USES ops)
-target_precompile_headers(braid_state REUSE_FROM braid_ops)
+braid_folder(state USES comm)

@@ -9,7 +9,7 @@ namespace braid {
 void AdamW::update(ops::Context& context, const ParamGroup& group, double norm) const {
   const auto narrow = [](double value) { return static_cast<float>(value); };
   kernels::AdamWStep step{
-      .gradient_scale = narrow(max_norm > 0 ? std::min(1.0, max_norm / (norm + 1e-6)) : 1),
+      .gradient_scale = narrow((max_norm > 0 ? std::min(1.0, max_norm / (norm + 1e-6)) : 1) / loss_scale),
       .one_minus_beta1 = narrow(1 - beta1),
       .beta2 = narrow(beta2),
       .one_minus_beta2 = narrow(1 - beta2),
@@ -18,13 +18,14 @@ void AdamW::update(ops::Context& context, const ParamGroup& group, double norm) 
       .epsilon = narrow(epsilon),
   };
   // One launch for each run of tensors that decay alike.
-  const std::vector<TensorSpec>& tensors = group.spec.tensors;
-  for (auto first = tensors.begin(); first != tensors.end();) {
-    const auto next = std::find_if(first, tensors.end(),
-                                   [&](const TensorSpec& tensor) { return tensor.decays() != first->decays(); });
-    const int64_t end = next == tensors.end() ? group.spec.elements : next->offset;
-    const auto run = [&](const Tensor& flat) { return flat.slice(0, first->offset, end); };
-    step.keep = narrow(first->decays() ? 1 - learning_rate * weight_decay : 1);
+  const std::vector<ShardPiece> pieces = group.pieces();
+  for (auto first = pieces.begin(); first != pieces.end();) {
+    const bool decays = first->tensor->decays();
+    const auto next =
+        std::find_if(first, pieces.end(), [&](const ShardPiece& piece) { return piece.tensor->decays() != decays; });
+    const int64_t end = next == pieces.end() ? group.placement.shard_elements : next->offset;
+    const auto run = [&](const Tensor& shard) { return shard.slice(0, first->offset, end); };
+    step.keep = narrow(decays ? 1 - learning_rate * weight_decay : 1);
     ops::adamw(context, step, run(group.weights), run(group.gradients), run(group.first_moments),
                run(group.second_moments));
     first = next;

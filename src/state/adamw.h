@@ -11,10 +11,11 @@ struct AdamW {
   double beta2 = 0;
   double epsilon = 0;
   double weight_decay = 0;
-  double max_norm = 0;  // 0 for no clipping
-  int64_t number = 1;   // counts the updates made, this one included
+  double max_norm = 0;    // 0 for no clipping
+  int64_t number = 1;     // counts the updates made, this one included
+  double loss_scale = 1;  // what the gradients have been multiplied by
 
-  // `norm` is that of all the model's gradients, and finite.
+  // Of this rank's shard. `norm` is that of all the model's gradients without their scale, and finite.
   void update(ops::Context& context, const ParamGroup& group, double norm) const;
 };
 

@@ -4,6 +4,7 @@
 
 #include <fmt/ranges.h>
 
+#include "comm/messages.h"
 #include "core/hash.h"
 #include "state/safetensors.h"
 
@@ -13,17 +14,18 @@ namespace {
 constexpr std::string_view kFormat = "braid-checkpoint";
 constexpr int kVersion = 1;
 
-// visit(name in the checkpoint, view) for all that a checkpoint holds.
+// visit(name in the checkpoint, piece, values) for what a checkpoint holds of one of `parts` parts of this rank's
+// shards.
 template <typename Visit>
-void for_each_saved_tensor(const ParamStore& store, const Visit& visit) {
+void for_each_saved_piece(const ParamStore& store, int part, int parts, const Visit& visit) {
   constexpr std::array kKinds{std::pair{"weights", &ParamGroup::weights},
                               std::pair{"first_moments", &ParamGroup::first_moments},
                               std::pair{"second_moments", &ParamGroup::second_moments}};
   for (const ParamGroup& group : store.groups()) {
     if (!group.spec.trainable) continue;
     for (const auto& [kind, buffer] : kKinds) {
-      for (const TensorSpec& tensor : group.spec.tensors) {
-        visit(fmt::format("{}/{}", kind, tensor.name), view_of(tensor, group.*buffer));
+      for (const ShardPiece& piece : group.pieces(part, parts)) {
+        visit(fmt::format("{}/{}", kind, piece.tensor->name), piece, piece.in(group.*buffer));
       }
     }
   }
@@ -47,48 +49,90 @@ std::string hash_of_file(const Path& path) {
   return hash.hex();
 }
 
+// Replicas hold the same shard, so each writes a part of it. Returns what the manifest needs to know of the file.
+Json write_own_file(const Path& folder, const ParamStore& store, World& world) {
+  const std::string file = fmt::format("rank-{:05}.safetensors", world.rank());
+  std::vector<TensorToWrite> tensors;
+  Json pieces = Json::array();
+  const Comm& replicas = world.comm(Axis::replica);
+  for_each_saved_piece(
+      store, replicas.rank(), replicas.size(),
+      [&](const std::string& name, const ShardPiece& piece, const Tensor& values) {
+        tensors.push_back({name, {values.numel()}, [values] { return values; }});
+        pieces.push_back({{"name", name}, {"shape", piece.tensor->shape}, {"begin", piece.begin}, {"end", piece.end}});
+      });
+  return {{"file", file}, {"hash", write_safetensors(folder / file, tensors, DType::f32)}, {"pieces", pieces}};
+}
+
+Json manifest_of(const Json& files, const Json& run) {
+  struct Listed {
+    Json shape;
+    std::map<int64_t, Json> pieces;  // by their first element
+  };
+  std::map<std::string, Listed> tensors;
+  Json manifest{{"format", kFormat}, {"version", kVersion}, {"run", run}};
+  for (const Json& file : files) {
+    manifest["files"][file["file"].get<std::string>()] = file["hash"];
+    for (const Json& piece : file["pieces"]) {
+      Listed& listed = tensors[piece["name"]];
+      listed.shape = piece["shape"];
+      listed.pieces[piece["begin"]] = {{"file", file["file"]}, {"begin", piece["begin"]}, {"end", piece["end"]}};
+    }
+  }
+  for (const auto& [name, listed] : tensors) {
+    Json& entry = manifest["tensors"].emplace_back(Json{{"name", name}, {"shape", listed.shape}});
+    for (const auto& [begin, piece] : listed.pieces) entry["pieces"].push_back(piece);
+  }
+  manifest["checksum"] = checksum_of(manifest);
+  return manifest;
+}
+
 }  // namespace
 
-void write_checkpoint(const Path& folder, const ParamStore& store, const Json& run) {
-  const std::string file = "rank-00000.safetensors";
-  std::vector<TensorToWrite> pieces;
-  Json tensors = Json::array();
-  for_each_saved_tensor(store, [&](const std::string& name, const Tensor& values) {
-    pieces.push_back({name, {values.numel()}, [values] { return values; }});
-    const Json piece{{"file", file}, {"begin", 0}, {"end", values.numel()}};
-    tensors.push_back({{"name", name}, {"shape", values.sizes().vec()}, {"pieces", Json::array({piece})}});
-  });
-
-  StagedFolder staged(partial_path(folder));
-  const std::string hash = write_safetensors(staged.path() / file, pieces, DType::f32);
-  Json manifest{
-      {"format", kFormat}, {"version", kVersion}, {"run", run}, {"files", {{file, hash}}}, {"tensors", tensors}};
-  manifest["checksum"] = checksum_of(manifest);
-  write_json(staged.path() / kManifestFile, manifest);
-  std::filesystem::remove_all(folder);
-  commit_rename(staged.path(), folder);
-}
-
-Checkpoint::Checkpoint(Path folder) : folder_(std::move(folder)) {
-  try {
-    Json manifest = read_json_object(folder_ / kManifestFile);
-    if (manifest["format"] != kFormat || manifest["checksum"] != checksum_of(manifest)) {
-      throw InputError("{} does not match its checksum", kManifestFile);
-    }
-    if (manifest["version"] == kVersion) {
-      read_manifest(std::move(manifest));
-      return;
-    }
-  } catch (const InputError& error) {
-    throw DamagedCheckpoint("the checkpoint {} is damaged: {}", folder_, error.what());
+void write_checkpoint(const Path& folder, const ParamStore& store, const Json& run, World& world) {
+  std::optional<StagedFolder> staged;
+  if (world.is_first()) staged.emplace(partial_path(folder));
+  barrier(world.everyone());
+  const Json files = gather(world.everyone(), write_own_file(partial_path(folder), store, world));
+  if (staged) {
+    write_json(staged->path() / kManifestFile, manifest_of(files, run));
+    std::filesystem::remove_all(folder);
+    commit_rename(staged->path(), folder);
   }
-  throw InputError("{} was written by a later release of Braid; this one reads version {}", folder_, kVersion);
+  barrier(world.everyone());
 }
 
-void Checkpoint::read_manifest(Json manifest) {
+Checkpoint::Checkpoint(Path folder, Comm& everyone) : folder_(std::move(folder)) {
+  Json damage;
+  bool known_version = true;
+  try {
+    known_version = open(everyone);
+  } catch (const InputError& error) {
+    damage = error.what();
+  }
+  for (const Json& found : all_gather(everyone, damage)) {
+    if (found.is_string())
+      throw DamagedCheckpoint("the checkpoint {} is damaged: {}", folder_, found.get<std::string>());
+  }
+  if (!known_version)
+    throw InputError("{} was written by a later release of Braid; this one reads version {}", folder_, kVersion);
+}
+
+bool Checkpoint::open(const Comm& everyone) {
+  Json manifest = read_json_object(folder_ / kManifestFile);
+  if (manifest["format"] != kFormat || manifest["checksum"] != checksum_of(manifest)) {
+    throw InputError("{} does not match its checksum", kManifestFile);
+  }
+  if (manifest["version"] != kVersion) return false;
+  read_manifest(std::move(manifest), everyone);
+  return true;
+}
+
+void Checkpoint::read_manifest(Json manifest, const Comm& everyone) {
   std::map<std::string, StoredTensors> files;
   for (const auto& [file, hash] : manifest["files"].items()) {
-    if (hash != hash_of_file(folder_ / file)) throw InputError("{} does not match its checksum", file);
+    const bool own_turn = std::ssize(files) % everyone.size() == everyone.rank();
+    if (own_turn && hash != hash_of_file(folder_ / file)) throw InputError("{} does not match its checksum", file);
     files[file] = read_safetensors(folder_ / file);
   }
   for (const Json& entry : manifest["tensors"]) {
@@ -109,12 +153,12 @@ void Checkpoint::read_manifest(Json manifest) {
 }
 
 void Checkpoint::restore(const ParamStore& store) const {
-  for_each_saved_tensor(store, [&](const std::string& name, const Tensor& values) {
+  for_each_saved_piece(store, 0, 1, [&](const std::string& name, const ShardPiece& piece, const Tensor& values) {
     const auto found = tensors_.find(name);
-    if (found == tensors_.end() || found->second.shape != values.sizes().vec()) {
-      throw InputError("{}: has no {} of shape {}", folder_, name, values.sizes().vec());
+    if (found == tensors_.end() || found->second.shape != piece.tensor->shape) {
+      throw InputError("{}: has no {} of shape {}", folder_, name, piece.tensor->shape);
     }
-    found->second.read(0, values);
+    found->second.read(piece.begin, values);
   });
 }
 

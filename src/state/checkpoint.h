@@ -14,13 +14,14 @@ struct DamagedCheckpoint : InputError {
   using InputError::InputError;
 };
 
-// Writes every trained group and `run`, the trainer's own state. `folder` appears whole or not at all.
-void write_checkpoint(const Path& folder, const ParamStore& store, const Json& run);
+// Writes every trained group and `run`, the trainer's own state. Every rank calls this and writes its own slice, and
+// `folder` appears whole or not at all.
+void write_checkpoint(const Path& folder, const ParamStore& store, const Json& run, World& world);
 
 class Checkpoint {
  public:
-  // Reads every byte, to check it.
-  explicit Checkpoint(Path folder);
+  // Every rank calls this. Between them they read every byte, to check it, and all come to the same verdict.
+  Checkpoint(Path folder, Comm& everyone);
 
   const Path& folder() const { return folder_; }
   const Json& run() const { return run_; }
@@ -28,7 +29,8 @@ class Checkpoint {
   void restore(const ParamStore& store) const;
 
  private:
-  void read_manifest(Json manifest);
+  bool open(const Comm& everyone);
+  void read_manifest(Json manifest, const Comm& everyone);
 
   Path folder_;
   Json run_;

@@ -3,12 +3,15 @@
 #include <ATen/ops/empty.h>
 
 #include "core/error.h"
+#include "ops/rows.h"
 
 namespace braid {
 namespace {
 
-// fp32 holds any mix of types exactly.
-DType frozen_type(const GroupSpec& group, const StoredTensors& stored) {
+// Frozen weights stay as they are stored, unless layers compute in 16 bits. fp32 holds any mix of types exactly.
+DType type_of(const GroupSpec& group, DType precision, const StoredTensors& stored) {
+  if (group.trainable) return DType::f32;
+  if (precision != DType::f32) return precision;
   std::optional<DType> shared;
   for (const TensorSpec& tensor : group.tensors) {
     const auto found = stored.find(tensor.name);
@@ -19,61 +22,123 @@ DType frozen_type(const GroupSpec& group, const StoredTensors& stored) {
 }
 
 // Each element is a function of the seed, the tensor's name and its own index, whoever holds it.
-void initialise(const TensorSpec& tensor, RandomKey seed, const Tensor& values) {
-  const Init& init = tensor.init;
+void initialise(const ShardPiece& piece, RandomKey seed, const Tensor& values) {
+  const Init& init = piece.tensor->init;
   if (init.kind == Init::constant) {
     values.fill_(init.scale);
     return;
   }
-  const RandomKey key = seed.with(tensor.name);
-  for (int64_t begin = 0; begin < tensor.elements(); begin += kStagedElements) {
-    const int64_t count = std::min(kStagedElements, tensor.elements() - begin);
+  const RandomKey key = seed.with(piece.tensor->name);
+  const int64_t row_size = piece.tensor->shape.back();
+  for (int64_t begin = piece.begin; begin < piece.end; begin += kStagedElements) {
+    const int64_t count = std::min(kStagedElements, piece.end - begin);
     const Tensor staged = at::empty({count}, at::kFloat);
     float* drawn = staged.data_ptr<float>();
 #pragma omp parallel for
-    for (int64_t i = 0; i < count; ++i) {
-      drawn[i] = init.scale * (init.kind == Init::normal ? key.normal(begin + i) : 2 * key.uniform(begin + i) - 1);
+    for (int64_t i = begin; i < begin + count; ++i) {
+      const double value = init.kind == Init::normal ? key.normal(i) : 2 * key.uniform(i) - 1;
+      drawn[i - begin] = i / row_size == init.zero_row ? 0 : init.scale * value;
     }
-    values.view(-1).narrow(0, begin, count).copy_(staged);
+    values.narrow(0, begin - piece.begin, count).copy_(staged);
   }
-  if (init.zero_row >= 0) values[init.zero_row].zero_();
+}
+
+// What of a tensor lies in the elements [begin, end) of a shard. It may be nothing.
+ShardPiece piece_of(const TensorSpec& tensor, const Placement& placement, int shard, int64_t begin, int64_t end) {
+  const int64_t shift = shard * placement.shard_elements - tensor.offset;
+  const auto within = [&](int64_t at) { return std::clamp<int64_t>(at + shift, 0, tensor.elements()); };
+  return {&tensor, within(begin), within(end), std::clamp(within(begin) - shift, begin, end)};
+}
+
+Tensor shard_within(const Tensor& whole, const ParamGroup& group) {
+  return whole.chunk(group.placement.shards)[group.shard];
 }
 
 }  // namespace
 
-Tensor view_of(const TensorSpec& tensor, const Tensor& flat) {
-  return flat.narrow(0, tensor.offset, tensor.elements()).view(tensor.shape);
+std::vector<ShardPiece> ParamGroup::pieces(int part, int parts) const {
+  const int64_t size = placement.shard_elements;
+  std::vector<ShardPiece> found;
+  for (const TensorSpec& tensor : spec.tensors) {
+    const ShardPiece piece = piece_of(tensor, placement, shard, size * part / parts, size * (part + 1) / parts);
+    if (piece.begin < piece.end) found.push_back(piece);
+  }
+  return found;
 }
 
-ParamStore::ParamStore(ops::Context& context, const ModelSpec& model, const StoredTensors& stored, RandomKey seed) {
+Tensor ParamGroup::new_whole_gradients(ops::Context& context) const {
+  Tensor whole = context.empty({placement.whole_elements()}, gradients.scalar_type());
+  int64_t gap = 0;
+  for (const TensorSpec& tensor : spec.tensors) {
+    if (gap < tensor.offset) ops::clear(context, whole.slice(0, gap, tensor.offset));
+    gap = tensor.offset + tensor.elements();
+  }
+  ops::clear(context, whole.slice(0, gap));
+  return whole;
+}
+
+ParamStore::ParamStore(ops::Context& context, const ModelSpec& model, const Strategy& strategy, int rank,
+                       const StoredTensors& stored, RandomKey seed)
+    : strategy_(strategy) {
   for (const GroupSpec& spec : model.groups) {
-    const DType dtype = spec.trainable ? DType::f32 : frozen_type(spec, stored);
-    const ParamGroup& group = groups_.emplace_back(spec, context.zeros({spec.elements}, ops::scalar_type(dtype)));
-    for (const TensorSpec& tensor : spec.tensors) {
-      const auto found = stored.find(tensor.name);
+    ParamGroup& group = groups_.emplace_back(spec, place(spec, strategy));
+    const Placement& placement = group.placement;
+    group.shard = strategy.mesh.index(Axis::shard, rank) % placement.shards;
+    const at::ScalarType type = ops::scalar_type(type_of(spec, strategy.precision, stored));
+    const bool whole = placement.weights == Lifetime::run;
+    if (whole) group.whole_weights = context.zeros({placement.whole_elements()}, type);
+    group.weights = whole ? shard_within(group.whole_weights, group) : context.zeros({placement.shard_elements}, type);
+    for (const ShardPiece& piece : group.pieces()) {
+      const auto found = stored.find(piece.tensor->name);
       if (found == stored.end()) {
-        initialise(tensor, seed, view_of(tensor, group.weights));
+        initialise(piece, seed, piece.in(group.weights));
       } else {
-        found->second.read(0, view_of(tensor, group.weights));
+        found->second.read(piece.begin, piece.in(group.weights));
       }
     }
   }
 }
 
 void ParamStore::prepare_to_train(ops::Context& context) {
+  const at::ScalarType type = ops::scalar_type(strategy_.gradient_type);
+  int64_t largest_shard = 0;
   for (ParamGroup& group : groups_) {
     if (!group.spec.trainable) continue;
-    // Zeros for the gradients too: nothing ever writes the padding between tensors.
-    for (Tensor* buffer : {&group.gradients, &group.first_moments, &group.second_moments}) {
-      *buffer = context.zeros({group.spec.elements});
-    }
+    const Placement& placement = group.placement;
+    const bool whole = placement.gradients == Lifetime::run;
+    if (whole) group.whole_gradients = context.zeros({placement.whole_elements()}, type);
+    group.gradients =
+        whole ? shard_within(group.whole_gradients, group) : context.zeros({placement.shard_elements}, type);
+    group.first_moments = context.zeros({placement.shard_elements});
+    group.second_moments = context.zeros({placement.shard_elements});
+    largest_shard = std::max(largest_shard, placement.shard_elements);
+  }
+  for (const Axis axis : {Axis::shard, Axis::replica}) {
+    if (strategy_.mesh.size(axis) > 1)
+      staging_[static_cast<int>(axis)] = context.zeros({std::min(largest_shard, kStagedElements)}, type);
   }
 }
 
-Tensor ParamStore::weight(const std::string& name) const {
+Tensor ParamStore::collect(Comm& everyone, const std::string& name) const {
   for (const ParamGroup& group : groups_) {
     const auto tensor = std::ranges::find(group.spec.tensors, name, &TensorSpec::name);
-    if (tensor != group.spec.tensors.end()) return view_of(*tensor, group.weights);
+    if (tensor == group.spec.tensors.end()) continue;
+    // The first replica's ranks are numbered as their shards are.
+    const Placement& placement = group.placement;
+    const auto piece_on = [&](int rank) { return piece_of(*tensor, placement, rank, 0, placement.shard_elements); };
+    const Tensor own = piece_on(group.shard).in(group.weights);
+    if (everyone.rank() > 0) {
+      if (everyone.rank() < placement.shards) everyone.exchange({{0, own}}, {});
+      return {};
+    }
+    if (own.numel() == tensor->elements()) return own;
+    Tensor whole = at::empty({tensor->elements()}, own.scalar_type());
+    whole.narrow(0, 0, own.numel()).copy_(own);
+    Comm::Transfers receives;
+    for (int rank = 1; rank < placement.shards; ++rank)
+      receives.push_back({rank, whole.slice(0, piece_on(rank).begin, piece_on(rank).end)});
+    everyone.exchange({}, std::move(receives));
+    return whole;
   }
   throw std::logic_error(fmt::format("internal error: the model has no tensor {}", name));
 }

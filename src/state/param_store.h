@@ -1,34 +1,63 @@
 #pragma once
 
+#include "comm/world.h"
 #include "core/random.h"
+#include "core/strategy.h"
 #include "state/stored_tensor.h"
 
 namespace braid {
 
-// A group's flat buffers. Those after the first exist only while it is being trained.
+// The elements [begin, end) of a flattened tensor, and where they start in a shard.
+struct ShardPiece {
+  const TensorSpec* tensor;
+  int64_t begin;
+  int64_t end;
+  int64_t offset;
+
+  Tensor in(const Tensor& shard) const { return shard.narrow(0, offset, end - begin); }
+};
+
+// What one rank holds of a group.
 struct ParamGroup {
   GroupSpec spec;
+  Placement placement;
+  int shard = 0;
+
+  // The shard. A trained group's weights are fp32, and the rest exists only while it is being trained.
   Tensor weights;
   Tensor gradients;
   Tensor first_moments;
   Tensor second_moments;
-};
+  // The buffers that the shard lies in, where they last for the run.
+  Tensor whole_weights;
+  Tensor whole_gradients;
 
-// One tensor's part of a flat buffer, in its own shape.
-Tensor view_of(const TensorSpec& tensor, const Tensor& flat);
+  // The tensors in the shard, or in one of `parts` equal parts of it.
+  std::vector<ShardPiece> pieces(int part = 0, int parts = 1) const;
+
+  // A whole buffer of gradients, with zeros wherever no tensor lies: no layer writes there.
+  Tensor new_whole_gradients(ops::Context& context) const;
+};
 
 class ParamStore {
  public:
-  // Reads each tensor that `stored` has, and starts the rest from `seed`. A frozen group keeps the stored type.
-  ParamStore(ops::Context& context, const ModelSpec& model, const StoredTensors& stored, RandomKey seed);
+  // Reads this rank's share of each tensor that `stored` has, and starts the rest from `seed`.
+  ParamStore(ops::Context& context, const ModelSpec& model, const Strategy& strategy, int rank,
+             const StoredTensors& stored, RandomKey seed);
 
   void prepare_to_train(ops::Context& context);
 
   const std::vector<ParamGroup>& groups() const { return groups_; }
-  Tensor weight(const std::string& name) const;
+  // What gradients pass through as they are summed along the axis.
+  const Tensor& staging(Axis axis) const { return staging_[static_cast<int>(axis)]; }
+
+  // Every rank calls this. The first gets the whole of one tensor's weights, flat, and the others get nothing.
+  Tensor collect(Comm& everyone, const std::string& name) const;
 
  private:
+  Strategy strategy_;
   std::vector<ParamGroup> groups_;
+  std::array<Tensor, kAxes> staging_;
 };
 
 }  // namespace braid

@@ -21,9 +21,11 @@ void StoredTensor::read(int64_t begin, const Tensor& into) const {
   }
 }
 
-Tensor StoredTensor::read_all() const {
-  Tensor values = at::empty(shape, at::kFloat);
-  read(0, values);
+Tensor StoredTensor::read_rows(int64_t first, int64_t count) const {
+  Shape sizes = shape;
+  sizes[0] = count;
+  Tensor values = at::empty(sizes, at::kFloat);
+  read(first * element_count({shape.begin() + 1, shape.end()}), values);
   return values;
 }
 

@@ -29,7 +29,9 @@ struct StoredTensor {
 
   // Fills a dense tensor, of any type and device, with the elements from `begin` on.
   void read(int64_t begin, const Tensor& into) const;
-  Tensor read_all() const;  // in fp32, on the host
+  // In fp32, on the host.
+  Tensor read_rows(int64_t first, int64_t count) const;
+  Tensor read_all() const { return read_rows(0, shape[0]); }
 };
 
 using StoredTensors = std::map<std::string, StoredTensor>;

@@ -79,8 +79,10 @@ Value format_time(const std::tm& time, const Arguments& arguments) {
   throw InputError("{}, line {}: {}", origin, error.line, error.what());
 }
 
-struct Program {
-  Program(std::string text, std::string name) : source(std::move(text)), origin(std::move(name)) {
+}  // namespace
+
+struct ParsedTemplate {
+  ParsedTemplate(std::string text, std::string name) : source(std::move(text)), origin(std::move(name)) {
     try {
       body = jinja::parse(source);
     } catch (const jinja::Error& error) {
@@ -93,11 +95,9 @@ struct Program {
   jinja::Body body;
 };
 
-}  // namespace
-
 struct ChatTemplate::Compiled {
-  Program tool_use;
-  Program standard;
+  ParsedTemplate tool_use;
+  ParsedTemplate standard;
   Json variables;
   std::tm now;
 };
@@ -106,9 +106,10 @@ ChatTemplate::ChatTemplate(std::string source, std::string origin, const Json& v
                            std::string tool_use_source) {
   std::tm local{};
   localtime_r(&now, &local);
-  Program tool_use(std::move(tool_use_source), origin + " (tool_use)");
-  compiled_ = std::make_unique<const Compiled>(std::move(tool_use), Program(std::move(source), std::move(origin)),
-                                               variables.is_null() ? Json::object() : variables, local);
+  ParsedTemplate tool_use(std::move(tool_use_source), origin + " (tool_use)");
+  compiled_ =
+      std::make_unique<const Compiled>(std::move(tool_use), ParsedTemplate(std::move(source), std::move(origin)),
+                                       variables.is_null() ? Json::object() : variables, local);
 }
 
 ChatTemplate::ChatTemplate(ChatTemplate&&) noexcept = default;
@@ -123,7 +124,8 @@ const std::string& ChatTemplate::tool_use_source() const {
 }
 
 std::string ChatTemplate::render(const Json& messages, const Json& tools, bool add_generation_prompt) const {
-  const Program& program = tools.is_null() || tool_use_source().empty() ? compiled_->standard : compiled_->tool_use;
+  const ParsedTemplate& program =
+      tools.is_null() || tool_use_source().empty() ? compiled_->standard : compiled_->tool_use;
   try {
     Items conversation;
     conversation.reserve(messages.size());

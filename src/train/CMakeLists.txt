@@ -1,2 +1,1 @@
-braid_folder(train USES generate)
-target_precompile_headers(braid_train REUSE_FROM braid_ops)
+braid_folder(train USES generate launch)

@@ -2,23 +2,23 @@
 
 #include <cmath>
 
+#include "comm/messages.h"
 #include "core/log.h"
 #include "data/order.h"
-#include "data/packing.h"
-#include "schedule/passes.h"
 
 namespace braid {
 namespace {
 
-// Enough to fill micro-batches well.
+// For each rank. Enough to fill micro-batches well.
 constexpr int64_t kRowsPackedTogether = 128;
+// Weights that last a step are gathered once for this many.
+constexpr size_t kMicroBatchesAtOnce = 4;
 
-void add_to_rows(const Batch& batch, const std::vector<float>& log_probs, std::vector<LossSum>& rows) {
+void add_to_rows(const Batch& batch, const std::vector<float>& log_probs, std::vector<double>& sums) {
   const Segment* segment = batch.segments.data();
   for (size_t i = 0; i < log_probs.size(); ++i) {
     while (batch.scored_rows[i] >= segment->begin + segment->length) ++segment;
-    rows[segment->sample].sum -= log_probs[i];
-    ++rows[segment->sample].labels;
+    sums[segment->sample] -= log_probs[i];
   }
 }
 
@@ -29,21 +29,25 @@ Json LossSum::to_json() const {
 }
 
 Evaluation evaluate(Engine& engine, const Dataset& dataset) {
-  const Program program = forward_program(engine.spec());
-  Evaluation evaluation{.rows = std::vector<LossSum>(dataset.size())};
-  Order order(dataset.size(), kRowsPackedTogether, false, RandomKey(0));
-  int64_t done = 0;
+  const int ranks = engine.world.size();
+  std::vector<double> sums(dataset.size());
+  Order order(dataset.size(), kRowsPackedTogether * ranks, false, RandomKey(0));
   for (int64_t part = 0; part < order.steps_per_epoch(); ++part) {
-    for (const Batch& batch : pack(dataset, order.rows_of(part), engine.micro_batch_tokens)) {
+    const std::vector<int64_t> rows = order.rows_of(part);
+    const std::vector<Batch> batches = engine.share_of(dataset, rows);
+    for (size_t first = 0; first < batches.size(); first += kMicroBatchesAtOnce) {
+      const int64_t done = rows[0] + rows.size() * first / batches.size();
       log::status(
           fmt::format("evaluating {} {}/{} rows", log::bar(1.0 * done / dataset.size(), 20), done, dataset.size()));
-      add_to_rows(batch, engine.context.download(engine.run(program, {.micro_batches = {&batch, 1}}).output),
-                  evaluation.rows);
-      done += std::ranges::count_if(batch.segments, [](const Segment& segment) { return segment.sample >= 0; });
+      const auto some = std::span(batches).subspan(first, std::min(kMicroBatchesAtOnce, batches.size() - first));
+      const StepOutputs scored = engine.run(engine.forward_program(std::ssize(some)), {.micro_batches = some});
+      for (size_t i = 0; i < some.size(); ++i) add_to_rows(some[i], engine.context.download(scored.outputs[i]), sums);
     }
   }
   log::status("");
-  for (const LossSum& row : evaluation.rows) {
+  Evaluation evaluation;
+  for (const double sum : sum_over_ranks(engine.world.everyone(), std::move(sums))) {
+    const LossSum& row = evaluation.rows.emplace_back(sum, dataset[std::ssize(evaluation.rows)].label_count());
     evaluation.total.sum += row.sum;
     evaluation.total.labels += row.labels;
   }

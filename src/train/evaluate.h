@@ -18,6 +18,7 @@ struct Evaluation {
   std::vector<LossSum> rows;
 };
 
+// Every rank calls this, and gets the result for all rows.
 Evaluation evaluate(Engine& engine, const Dataset& dataset);
 
 }  // namespace braid

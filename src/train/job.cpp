@@ -64,6 +64,19 @@ void load_rows(Job& job, const ModelSource& source) {
   }
 }
 
+// A batch size that was given by device is resolved once, so that the run can go on with any number of ranks.
+void keep_first_batch_size(Job& job, const Identity& first) {
+  Identity kept = job.identity;
+  for (const char* part : {"per_device_train_batch_size", "gradient_accumulation_steps"}) {
+    if (kept.options[part] != first.options.value(part, Json())) return;
+  }
+  if (!job.options.per_device_train_batch_size && !job.options.gradient_accumulation_steps) return;
+  kept.options["global_batch_size"] = first.options.at("global_batch_size");
+  if (!kept.differences_from(first).empty()) return;
+  job.options.global_batch_size = kept.options["global_batch_size"].get<int64_t>();
+  job.identity = std::move(kept);
+}
+
 }  // namespace
 
 bool Identity::is_in(const Json& record) {
@@ -99,11 +112,12 @@ std::vector<std::string> Identity::differences_from(const Identity& earlier) con
   return differences;
 }
 
-PreparedJob prepare_job(const Settings& settings, std::time_t started) {
+PreparedJob prepare_job(const Settings& settings, const FirstStart& first, int ranks) {
+  log::enter_stage("opening the model");
   ops::open_device(settings.options().device);
   ModelSource source = find_model(settings.options());
   check_output_folder(source, settings.options().output_dir);
-  auto [options, tuning] = resolve_training(settings, read_adapter(source));
+  auto [options, tuning] = resolve_training(settings, read_adapter(source), ranks);
   Pretrained pretrained = open_pretrained(std::move(source), std::move(tuning));
   if (const auto& adapter = pretrained.tuning.adapter; !pretrained.source.adapter.empty()) {
     check_continued_adapter(settings, *adapter, pretrained.model.spec);
@@ -116,10 +130,12 @@ PreparedJob prepare_job(const Settings& settings, std::time_t started) {
         pretrained.source.base / "config.json");
   }
 
-  Job job{.options = options, .started = started, .text = find_text_format(pretrained.source, started)};
+  log::enter_stage("reading the data");
+  Job job{.options = options, .started = first.time, .text = find_text_format(pretrained.source, first.time)};
   load_rows(job, pretrained.source);
   job.identity = {options_to_json(with_absolute_paths(options), kTrain), fingerprint(pretrained),
                   job.train_rows.fingerprint()};
+  if (first.identity && !settings.options().global_batch_size) keep_first_batch_size(job, *first.identity);
   return {std::move(job), std::move(pretrained)};
 }
 

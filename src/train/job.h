@@ -35,7 +35,12 @@ struct PreparedJob {
   Pretrained pretrained;
 };
 
-// `started` is the date that the chat template sees. A resumed run passes its first start's.
-PreparedJob prepare_job(const Settings& settings, std::time_t started);
+// What a resumed run keeps from when it was first started.
+struct FirstStart {
+  std::time_t time = 0;  // the date that the chat template sees
+  std::optional<Identity> identity;
+};
+
+PreparedJob prepare_job(const Settings& settings, const FirstStart& first, int ranks);
 
 }  // namespace braid

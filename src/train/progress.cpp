@@ -26,6 +26,7 @@ Json StepMetrics::to_json() const {
             {"label_tokens", label_tokens},
             {"step_seconds", step_seconds},
             {"peak_memory_bytes", peak_memory_bytes}};
+  if (loss_scale > 0) line["loss_scale"] = loss_scale;
   if (skipped()) line["skipped"] = true;
   return line;
 }

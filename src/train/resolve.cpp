@@ -18,10 +18,10 @@ constexpr int64_t kDefaultBatchSize = 8;
 
 const std::vector<std::string> kAllLinear{"q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"};
 
-std::optional<int64_t> batch_size_by_parts(const Options& options) {
+std::optional<int64_t> batch_size_by_parts(const Options& options, int ranks) {
   if (!options.per_device_train_batch_size && !options.gradient_accumulation_steps) return std::nullopt;
   return options.per_device_train_batch_size.value_or(kDefaultBatchSize) *
-         options.gradient_accumulation_steps.value_or(1);
+         options.gradient_accumulation_steps.value_or(1) * ranks;
 }
 
 std::vector<std::string> module_names(const std::vector<std::string>& words) {
@@ -102,7 +102,7 @@ void refuse_adapter_options(const Settings& settings) {
 
 }  // namespace
 
-void check_training_settings(const Settings& settings) {
+void check_training_settings(const Settings& settings, int ranks) {
   for (const char* name : {"model", "data", "output_dir"}) settings.require(name);
   const Options& options = settings.options();
   std::vector<std::string> problems;
@@ -110,10 +110,12 @@ void check_training_settings(const Settings& settings) {
     if (wrong) problems.push_back(std::move(problem));
   };
 
-  const std::optional<int64_t> product = batch_size_by_parts(options);
-  refuse_if(product && options.global_batch_size && *product != *options.global_batch_size,
-            fmt::format("global_batch_size is {}, but per_device_train_batch_size x gradient_accumulation_steps is {}",
-                        options.global_batch_size.value_or(0), product.value_or(0)));
+  const std::optional<int64_t> product = batch_size_by_parts(options, ranks);
+  refuse_if(
+      product && options.global_batch_size && *product != *options.global_batch_size,
+      fmt::format("global_batch_size is {}, but per_device_train_batch_size x gradient_accumulation_steps{} is {}",
+                  options.global_batch_size.value_or(0), ranks > 1 ? fmt::format(" x {} ranks", ranks) : "",
+                  product.value_or(0)));
   const double warmup_steps = options.warmup_steps.value_or(0);
   const double warmup_ratio = options.warmup_ratio.value_or(0);
   refuse_if(warmup_steps > 0 && warmup_ratio > 0 && (warmup_steps != warmup_ratio || warmup_ratio == 1),
@@ -131,16 +133,20 @@ void check_training_settings(const Settings& settings) {
   refuse_if(!evaluates && options.early_stopping_patience, "early_stopping_patience needs eval_data or val_split");
   refuse_if(!options.eval_steps.each_epoch && options.eval_steps.steps == 0 && options.early_stopping_patience,
             "early_stopping_patience has no effect with eval_steps 0");
+  refuse_if(options.zero == 0 && options.shard_size > 1, "shard_size has no effect with zero 0, which shards nothing");
+  refuse_if(
+      ranks % options.shard_size.value_or(1) != 0,
+      fmt::format("shard_size is {}, and must divide the number of ranks, {}", options.shard_size.value_or(1), ranks));
   if (!problems.empty()) throw InputError("{}", fmt::join(problems, "\n       "));
 
   if (options.max_steps && settings.is_set("num_train_epochs")) log::warn("max_steps replaces num_train_epochs");
 }
 
-Resolved resolve_training(const Settings& settings, const std::optional<AdapterConfig>& continued) {
+Resolved resolve_training(const Settings& settings, const std::optional<AdapterConfig>& continued, int ranks) {
   Resolved resolved{settings.options()};
   Options& options = resolved.options;
   options.global_batch_size =
-      options.global_batch_size.value_or(batch_size_by_parts(options).value_or(kDefaultBatchSize));
+      options.global_batch_size.value_or(batch_size_by_parts(options, ranks).value_or(kDefaultBatchSize));
   if (options.warmup_steps == 0) options.warmup_steps.reset();
   if (options.warmup_ratio == 0) options.warmup_ratio.reset();
   options.lora_target_modules = module_names(options.lora_target_modules);

@@ -6,7 +6,7 @@
 namespace braid {
 
 // Refuses settings that contradict each other, or would have no effect, all in one message.
-void check_training_settings(const Settings& settings);
+void check_training_settings(const Settings& settings, int ranks);
 
 struct Resolved {
   Options options;  // with the batch size, the rate and the adapter's options filled in
@@ -14,7 +14,7 @@ struct Resolved {
 };
 
 // `continued` is the adapter that `model` names, if it names one.
-Resolved resolve_training(const Settings& settings, const std::optional<AdapterConfig>& continued);
+Resolved resolve_training(const Settings& settings, const std::optional<AdapterConfig>& continued, int ranks);
 
 // Refuses a name in lora_target_modules or modules_to_save that matched nothing.
 void check_new_adapter(const Options& resolved, const AdapterConfig& adapter, const ModelSpec& model);

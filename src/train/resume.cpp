@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include "comm/messages.h"
 #include "core/log.h"
 
 namespace braid {
@@ -21,11 +22,11 @@ void check_same_run(const Job& job, const Checkpoint& checkpoint) {
   throw InputError("the checkpoint {} is from another run:\n  {}", checkpoint.folder(), fmt::join(differences, "\n  "));
 }
 
-std::optional<Checkpoint> newest_whole_checkpoint(const RunFolder& folder) {
+std::optional<Checkpoint> newest_whole_checkpoint(const RunFolder& folder, Comm& everyone) {
   const std::vector<int64_t> steps = folder.checkpoint_steps();
   for (const int64_t step : steps) {
     try {
-      return Checkpoint(folder.checkpoint_path(step));
+      return Checkpoint(folder.checkpoint_path(step), everyone);
     } catch (const DamagedCheckpoint& damage) {
       log::warn("{}", damage.what());
     }
@@ -61,20 +62,26 @@ void warn_of_late_changes(const Job& job, const Json& record) {
   }
 }
 
-}  // namespace
-
-std::time_t first_start(const Options& options) {
+// Null if these options start a new run.
+Json earlier_record(const Options& options) {
   const Path manifest = Path(options.resume) / kManifestFile;
-  if (names_checkpoint(options) && fs::exists(manifest)) {
-    return read_json_object(manifest).value("/run/started"_json_pointer, std::time(nullptr));
-  }
-  const Json record = options.resume == "never" ? Json() : RunFolder::read_record(options.output_dir);
+  if (names_checkpoint(options) && fs::exists(manifest)) return read_json_object(manifest).value("run", Json());
+  Json record = options.resume == "never" ? Json() : RunFolder::read_record(options.output_dir);
   // A run that began at the named checkpoint may have pruned it since.
   if (names_checkpoint(options) && (record.is_null() || record.value("resumed_from", "") != options.resume)) {
     throw InputError("resume must be auto, never or a checkpoint's folder, and {} has no {}", options.resume,
                      kManifestFile);
   }
-  return record.is_null() ? std::time(nullptr) : record.value("started", std::time(nullptr));
+  return record;
+}
+
+}  // namespace
+
+FirstStart first_start(const Options& options, World& world) {
+  const std::time_t now = broadcast(world.everyone(), std::time(nullptr));
+  const Json record = earlier_record(options);
+  if (!Identity::is_in(record)) return {now};
+  return {record.value("started", now), Identity::from_json(record)};
 }
 
 void check_folder_is_ours(const Options& options) {
@@ -87,7 +94,7 @@ void check_folder_is_ours(const Options& options) {
   throw InputError("{} already holds {}, and no record of a Braid run. {}", folder, occupants[0].filename(), kAdvice);
 }
 
-Start decide_start(const Job& job, const RunFolder& folder) {
+Start decide_start(const Job& job, const RunFolder& folder, Comm& everyone) {
   const Options& options = job.options;
   const Json record = RunFolder::read_record(folder.path());
   std::vector<std::string> differences;
@@ -103,8 +110,9 @@ Start decide_start(const Job& job, const RunFolder& folder) {
       !start.clear_first && (!names_checkpoint(options) || record.value("resumed_from", "") == options.resume);
   start.finished = begun && record.value("status", "") == "finished" && holds_result(folder.path());
   if (start.finished) warn_of_late_changes(job, record);
-  if (begun && !start.finished) start.checkpoint = newest_whole_checkpoint(folder);
-  if (names_checkpoint(options) && !start.finished && !start.checkpoint) start.checkpoint.emplace(options.resume);
+  if (begun && !start.finished) start.checkpoint = newest_whole_checkpoint(folder, everyone);
+  if (names_checkpoint(options) && !start.finished && !start.checkpoint)
+    start.checkpoint.emplace(options.resume, everyone);
   if (start.checkpoint) check_same_run(job, *start.checkpoint);
   if (start.checkpoint && start.clear_first) refuse_to_replace(start.checkpoint->folder(), folder.path());
   return start;

@@ -13,14 +13,14 @@ struct Start {
   std::optional<Checkpoint> checkpoint;
 };
 
-// When the run that these options would go on with was first started, or else now.
-std::time_t first_start(const Options& options);
+// Of the run that these options would go on with. If there is none, it is now, by rank 0's clock.
+FirstStart first_start(const Options& options, World& world);
 
 // Refuses a folder where the run would replace its own inputs, or a model that it may not overwrite. This comes before
 // the folder's lock, so that not even that is left in it.
 void check_folder_is_ours(const Options& options);
 
 // Changes nothing on disk.
-Start decide_start(const Job& job, const RunFolder& folder);
+Start decide_start(const Job& job, const RunFolder& folder, Comm& everyone);
 
 }  // namespace braid

@@ -1,8 +1,10 @@
 #include "train/run_folder.h"
 
 #include <charconv>
+#include <random>
 #include <ranges>
 
+#include "comm/messages.h"
 #include "core/error.h"
 #include "pretrained/export.h"
 #include "state/checkpoint.h"
@@ -13,6 +15,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr const char* kLock = ".lock";
 constexpr const char* kRecord = "run.json";
 constexpr const char* kMetrics = "metrics.jsonl";
 constexpr const char* kEvaluations = "eval.jsonl";
@@ -23,7 +26,7 @@ Path lock_path(const Path& folder) {
   std::error_code error;
   fs::create_directories(folder, error);
   if (error) throw InputError("output_dir: cannot make {}: {}", folder, error.message());
-  return folder / ".lock";
+  return folder / kLock;
 }
 
 // A kill may have left half a line, and lines for steps that will now be done again.
@@ -87,21 +90,39 @@ std::vector<Path> RunFolder::occupants(const Path& path) {
   return found;
 }
 
-RunFolder::RunFolder(Path path) : path_(std::move(path)), lock_(lock_path(path_), File::Mode::append) {
-  if (!lock_.lock(false)) throw InputError("output_dir: another run is writing to {} now", path_);
+RunFolder::RunFolder(Path path, World& world) : path_(std::move(path)) {
+  if (world.is_first() && !lock_.emplace(lock_path(path_), File::Mode::append).lock(false)) {
+    throw InputError("output_dir: another run is writing to {} now", path_);
+  }
+  if (!on_any_rank(world.everyone(), broadcast(world.everyone(), world.node()) != world.node())) return;
+
+  // Each rank saves its own slice, so a folder of the same name on each node's own disk would not do.
+  const std::string mark = fmt::format("{} {}\n", world.node(), std::random_device()());
+  if (lock_) {
+    fs::resize_file(lock_->path(), 0);
+    lock_->write(mark);
+    lock_->sync();
+  }
+  const Json expected = broadcast(world.everyone(), mark);
+  if (!lock_ && (!fs::exists(path_ / kLock) || expected != read_file(path_ / kLock))) {
+    throw InputError(
+        "output_dir: {} is not the folder that rank 0 sees. It must be on a file system that all nodes share", path_);
+  }
 }
 
 void RunFolder::write_record(const Json& record) const {
-  write_json(path_ / kRecord, record);
+  if (lock_) write_json(path_ / kRecord, record);
 }
 
 void RunFolder::clear() const {
+  if (!lock_) return;
   // The record goes first: without it, whatever a kill leaves here is never taken for a finished run.
   fs::remove(path_ / kRecord);
   for (const Path& occupant : occupants(path_)) fs::remove_all(occupant);
 }
 
 void RunFolder::open_logs(int64_t step, const Path& history) {
+  if (!lock_) return;
   write_file_atomically(path_ / kMetrics, lines_up_to(step, history / kMetrics));
   metrics_.emplace(path_ / kMetrics, File::Mode::append);
   const std::string evaluations = lines_up_to(step, history / kEvaluations);
@@ -109,13 +130,18 @@ void RunFolder::open_logs(int64_t step, const Path& history) {
     write_file_atomically(path_ / kEvaluations, evaluations);
 }
 
+void RunFolder::log_step(const Json& line) {
+  if (metrics_) metrics_->write(to_line(line) + "\n");
+}
+
 void RunFolder::log_evaluation(const Json& line) {
+  if (!lock_) return;
   if (!evaluations_) evaluations_.emplace(path_ / kEvaluations, File::Mode::append);
   evaluations_->write(to_line(line) + "\n");
 }
 
 void RunFolder::sync_logs() {
-  metrics_->sync();
+  if (metrics_) metrics_->sync();
   if (evaluations_) evaluations_->sync();
 }
 
@@ -128,7 +154,7 @@ std::vector<int64_t> RunFolder::checkpoint_steps() const {
 }
 
 void RunFolder::prune_checkpoints(int64_t step, int64_t count, int64_t also) const {
-  if (!fs::is_directory(path_ / kCheckpoints)) return;
+  if (!lock_ || !fs::is_directory(path_ / kCheckpoints)) return;
   int64_t kept = 0;
   for (const int64_t saved : checkpoint_steps()) {
     const bool recent = saved <= step && (count == 0 || kept++ < count);

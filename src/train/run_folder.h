@@ -2,11 +2,13 @@
 
 #include <optional>
 
+#include "comm/world.h"
 #include "core/json.h"
 
 namespace braid {
 
-// The files of one run in its output_dir. Holds the folder's lock, which dies with the process.
+// The files of one run in its output_dir. The first rank holds the folder's lock, which dies with the process, and
+// only it changes anything here: on the others, those calls do nothing.
 class RunFolder {
  public:
   // Its run.json or, if that is lost, a checkpoint's account of the run. Null if there is neither. Takes no lock.
@@ -15,7 +17,8 @@ class RunFolder {
   // What in the folder a new run would replace.
   static std::vector<Path> occupants(const Path& path);
 
-  explicit RunFolder(Path path);
+  // Every rank calls this. An InputError unless they all see one folder.
+  RunFolder(Path path, World& world);
 
   const Path& path() const { return path_; }
   void write_record(const Json& record) const;
@@ -23,7 +26,7 @@ class RunFolder {
 
   // Opens the logs for a run that goes on after `step`, taking their earlier lines from the run in `history`.
   void open_logs(int64_t step, const Path& history);
-  void log_step(const Json& line) { metrics_->write(to_line(line) + "\n"); }
+  void log_step(const Json& line);
   void log_evaluation(const Json& line);
   void sync_logs();
 
@@ -34,7 +37,7 @@ class RunFolder {
 
  private:
   Path path_;
-  File lock_;
+  std::optional<File> lock_;
   std::optional<File> metrics_;
   std::optional<File> evaluations_;
 };

@@ -19,6 +19,8 @@ void on_signal(int /*signal*/) {
 void catch_stop_signals() {
   std::signal(SIGINT, on_signal);
   std::signal(SIGTERM, on_signal);
+  // The launcher's way to ask, which counts as no second signal.
+  std::signal(SIGUSR1, [](int) { requested = true; });
   // A dropped SSH session, unless nohup has said to carry on.
   if (std::signal(SIGHUP, on_signal) == SIG_IGN) std::signal(SIGHUP, SIG_IGN);
   // A closed pipe on standard error, as after `| head`, must not cost the run.

@@ -3,9 +3,11 @@
 #include <fmt/ranges.h>
 #include <unistd.h>
 
+#include "comm/messages.h"
 #include "core/log.h"
+#include "launch/watchdog.h"
 #include "pretrained/export.h"
-#include "train/resolve.h"
+#include "train/agreement.h"
 #include "train/resume.h"
 #include "train/stop_signal.h"
 #include "train/trainer.h"
@@ -25,37 +27,80 @@ void show_settings(const Settings& settings, const Job& job, const Json& plan) {
     }
   }
   log::note("Settings:\n  {}", fmt::join(lines, "\n  "));
-  log::note("Training {} of {} parameters for {} steps, on {} with {} threads, {} tokens at a time.",
+  const std::string layout =
+      plan["ranks"] == 1 ? ""
+                         : fmt::format("{} ranks under ZeRO-{}, each ", to_line(plan["ranks"]), to_line(plan["zero"]));
+  log::note("Training {} of {} parameters for {} steps in {}: {}on {} with {} threads, {} tokens at a time.",
             to_line(plan["trained_parameters"]), to_line(plan["parameters"]), to_line(plan["steps"]),
-            plan["device"].get<std::string>(), to_line(plan["threads"]), to_line(plan["micro_batch_tokens"]));
+            plan["precision"].get<std::string>(), layout, plan["device"].get<std::string>(), to_line(plan["threads"]),
+            to_line(plan["micro_batch_tokens"]));
 }
 
 void warn_about_adapter(const Job& job, const Engine& engine) {
-  if (!engine.pretrained.tuning.adapter) return;
-  if (job.text) warn_of_untrained_tokens(engine, job.answer_ends, job.text->tokenizer);
+  if (!engine.pretrained.tuning.adapter || !engine.world.is_first()) return;
+  if (job.text) warn_of_untrained_tokens(engine.pretrained, job.answer_ends, job.text->tokenizer);
   if (job.options.init == "random") log::warn("the base is not saved, so only Braid can load this adapter");
 }
 
 void export_result(const Engine& engine, const ExportRequest& request) {
-  export_trained(engine.pretrained, engine.store, request);
+  log::enter_stage("exporting");
+  export_trained(engine, request);
   log::note("Wrote the {} to {}.", engine.pretrained.tuning.adapter ? "adapter" : "model", request.folder);
 }
 
+Json pids_on_first_node(World& world) {
+  Json pids = Json::array();
+  for (const Json& worker : gather(world.everyone(), Json::array({world.node(), getpid()}))) {
+    if (worker[0] == world.node()) pids.push_back(worker[1]);
+  }
+  return pids;
+}
+
+// run.json, which the watchdog's thread may write too.
+class RunStatus {
+ public:
+  RunStatus(const RunFolder& folder, Json record) : folder_(folder), record_(std::move(record)) {}
+
+  void write(std::string_view status, const Json& pids = Json::array()) {
+    const std::scoped_lock lock(mutex_);
+    record_.update({{"status", status}, {"pids", pids}});
+    folder_.write_record(record_);
+  }
+
+  // Throws nothing: the first error is the one to show.
+  void write_failed() {
+    try {
+      write("failed");
+    } catch (const std::exception& second) {
+      log::warn("{}", second.what());
+    }
+  }
+
+ private:
+  const RunFolder& folder_;
+  Json record_;
+  std::mutex mutex_;
+};
+
 }  // namespace
 
-Outcome train(const Settings& settings) {
-  check_training_settings(settings);
+Outcome train(const Settings& settings, World& world) {
   const Options& given = settings.options();
-  auto [job, pretrained] = prepare_job(settings, first_start(given));
+  log::enter_stage("reading output_dir");
+  const FirstStart first = first_start(given, world);
+  auto [job, pretrained] = prepare_job(settings, first, world.size());
+  log::enter_stage("reading output_dir");
   check_folder_is_ours(given);
-  RunFolder folder(given.output_dir);
-  Start start = decide_start(job, folder);
+  RunFolder folder(given.output_dir, world);
+  Start start = decide_start(job, folder, world.everyone());
+  check_ranks_agree(job, start.checkpoint ? start.checkpoint->run()["trainer"]["step"].get<int64_t>() : 0, world);
   if (start.finished) {
     log::note("This run has already finished; its result is in {}.", folder.path());
     return Outcome::finished;
   }
 
-  Engine engine(std::move(pretrained), job.options);
+  log::enter_stage("loading the weights");
+  Engine engine(std::move(pretrained), job.options, world);
   Trainer trainer(job, engine, folder);
   if (start.checkpoint) trainer.restore(*start.checkpoint);
   Json record = job.identity.to_json();
@@ -66,31 +111,30 @@ Outcome train(const Settings& settings) {
   show_settings(settings, job, record["plan"]);
   warn_about_adapter(job, engine);
 
-  ExportRequest request = export_request(engine.pretrained.source, job.options);
+  ExportRequest request = export_request(engine.pretrained.source, job.options, engine.strategy.precision);
   request.stop_ids = job.answer_ends;
 
-  // All that can be refused has been. Only now does the folder change.
+  // All that can be refused has been, on every rank. Only now does the folder change.
   catch_stop_signals();
-  const auto write_status = [&](std::string_view status) {
-    record.update({{"status", status}, {"pids", status == "running" ? Json::array({getpid()}) : Json::array()}});
-    folder.write_record(record);
-  };
+  const Json pids = pids_on_first_node(world);
+  log::enter_stage("preparing output_dir");
   if (start.clear_first) folder.clear();
   folder.prune_checkpoints(trainer.step(), 0, 0);
-  write_status("running");
+  RunStatus status(folder, std::move(record));
+  const LastWords last_words([&] { status.write_failed(); });
+  status.write("running", pids);
   try {
     trainer.take_over_history(start.checkpoint ? start.checkpoint->folder() : Path());
     start.checkpoint.reset();
     const bool done = trainer.run();
     if (done) export_result(engine, request);
-    write_status(done ? "finished" : "stopped");
+    status.write(done ? "finished" : "stopped");
     return done ? Outcome::finished : Outcome::stopped_and_saved;
+  } catch (const PeerLost&) {
+    status.write_failed();
+    throw;
   } catch (const std::exception& error) {
-    try {
-      write_status("failed");
-    } catch (const std::exception& second) {
-      log::warn("{}", second.what());
-    }
+    status.write_failed();
     throw RunError("{}", error.what());
   }
 }

@@ -3,18 +3,20 @@
 #include <chrono>
 #include <cmath>
 
+#include "comm/messages.h"
 #include "core/log.h"
 #include "data/packing.h"
 #include "ops/device.h"
-#include "schedule/passes.h"
+#include "schedule/verifier.h"
 #include "train/evaluate.h"
 #include "train/learning_rate.h"
 #include "train/stop_signal.h"
 
 namespace braid {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TrainerState, step, updates, skipped_in_a_row, best_step, best_loss,
-                                   evaluations_since_best, eval_fingerprint)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LossScale, value, steps_without_overflow)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(TrainerState, step, updates, skipped_in_a_row, best_step, best_loss,
+                                                evaluations_since_best, eval_fingerprint, loss_scale)
 
 namespace {
 
@@ -29,11 +31,14 @@ Trainer::Trainer(const Job& job, Engine& engine, RunFolder& folder)
     : job_(job),
       options_(job.options),
       engine_(engine),
+      everyone_(engine.world.everyone()),
       folder_(folder),
       order_(job.train_rows.size(), *options_.global_batch_size, options_.shuffle, RandomKey(options_.seed)),
       total_steps_(options_.max_steps.value_or(std::ceil(options_.num_train_epochs * order_.steps_per_epoch()))),
+      trace_(options_, engine.world),
       state_{.eval_fingerprint = job.eval_rows.fingerprint()} {
   if (options_.warmup_steps >= total_steps_) log::warn("the run's {} steps end before its warm-up does", total_steps_);
+  verify_programs();
   engine_.store.prepare_to_train(engine_.context);
   reserve_memory();
 }
@@ -44,13 +49,13 @@ bool Trainer::run() {
     StepMetrics metrics = train_step();
     const Clock::time_point now = Clock::now();
     metrics.step_seconds = std::chrono::duration<double>(now - std::exchange(last, now)).count();
-    metrics.peak_memory_bytes = ops::peak_memory_bytes(engine_.context.device());
     folder_.log_step(metrics.to_json());
     progress.show(metrics);
+    trace_.end_step();
     check_for_divergence(metrics);
 
     if (job_.eval_rows.size() > 0 && (is_due(options_.eval_steps) || done())) run_evaluation();
-    const bool stopping = stop_requested() && !done();
+    const bool stopping = on_any_rank(everyone_, stop_requested()) && !done();
     const bool saves = options_.save_steps.each_epoch || options_.save_steps.steps > 0;
     const bool is_best = options_.load_best_model_at_end && state_.best_step == state_.step;
     if (is_due(options_.save_steps) || (saves && done()) || is_best || stopping) save();
@@ -67,32 +72,53 @@ bool Trainer::run() {
   if (options_.load_best_model_at_end && state_.best_step > 0) {
     log::note("The best evaluation loss was {:.4f}, after step {}; those weights are the result.", state_.best_loss,
               state_.best_step);
-    if (state_.best_step != state_.step) Checkpoint(folder_.checkpoint_path(state_.best_step)).restore(engine_.store);
+    if (state_.best_step != state_.step)
+      Checkpoint(folder_.checkpoint_path(state_.best_step), everyone_).restore(engine_.store);
   }
   return true;
 }
 
 StepMetrics Trainer::train_step() {
+  log::enter_stage(fmt::format("training step {}", state_.step + 1));
   const std::vector<int64_t> rows = order_.rows_of(state_.step);
-  const std::vector<Batch> batches = pack(job_.train_rows, rows, engine_.micro_batch_tokens);
+  const std::vector<Batch> batches = engine_.share_of(job_.train_rows, rows);
   StepMetrics metrics{.step = state_.step + 1, .learning_rate = learning_rate(options_, state_.step, total_steps_)};
   for (const int64_t row : rows) {
     metrics.tokens += std::ssize(job_.train_rows[row].tokens);
     metrics.label_tokens += job_.train_rows[row].label_count();
   }
-  NextTokenLoss objective(metrics.label_tokens);
+  if (engine_.strategy.precision == DType::f16) {
+    // A step that overflows is done again, so no rows are lost to the search for a scale.
+    LossScale scale = state_.loss_scale;
+    do {
+      run_step(batches, metrics.loss_scale = scale.value, metrics);
+    } while (metrics.skipped() && std::isfinite(metrics.loss) && scale.lower_after_overflow());
+    if (!metrics.skipped()) (state_.loss_scale = scale).count_good_step();
+  } else {
+    run_step(batches, 1, metrics);
+  }
+  ++state_.step;
+  if (!metrics.skipped()) ++state_.updates;
+  return metrics;
+}
+
+void Trainer::run_step(std::span<const Batch> batches, double loss_scale, StepMetrics& metrics) {
+  NextTokenLoss objective(metrics.label_tokens, loss_scale);
   const StepInputs inputs{
       .micro_batches = batches,
       .objective = &objective,
       .noise = RandomKey(options_.seed).with("dropout").with(state_.step),
       .optimizer = {metrics.learning_rate, options_.adam_beta1, options_.adam_beta2, options_.adam_epsilon,
-                    options_.weight_decay, options_.max_grad_norm, state_.updates + 1},
+                    options_.weight_decay, options_.max_grad_norm, state_.updates + 1, loss_scale},
+      .trace = trace_.recording(),
   };
-  metrics.grad_norm = engine_.run(train_program(engine_.spec(), std::ssize(batches)), inputs).gradient_norm;
-  metrics.loss = objective.loss(engine_.context);
-  ++state_.step;
-  if (!metrics.skipped()) ++state_.updates;
-  return metrics;
+  metrics.grad_norm = engine_.run(engine_.train_program(std::ssize(batches)), inputs).gradient_norm;
+  metrics.loss = 0;
+  for (const Json& rank :
+       all_gather(everyone_, {objective.loss(engine_.context), ops::peak_memory_bytes(engine_.context.device())})) {
+    metrics.loss += rank[0].get<double>();
+    metrics.peak_memory_bytes = std::max(metrics.peak_memory_bytes, rank[1].get<int64_t>());
+  }
 }
 
 void Trainer::check_for_divergence(const StepMetrics& metrics) {
@@ -108,6 +134,7 @@ void Trainer::check_for_divergence(const StepMetrics& metrics) {
 }
 
 void Trainer::run_evaluation() {
+  log::enter_stage(fmt::format("evaluating step {}", state_.step));
   const LossSum total = evaluate(engine_, job_.eval_rows).total;
   const bool improved = std::isfinite(total.mean()) && (state_.best_step == 0 || total.mean() < state_.best_loss);
   state_.evaluations_since_best = improved ? 0 : state_.evaluations_since_best + 1;
@@ -122,13 +149,14 @@ void Trainer::run_evaluation() {
 }
 
 void Trainer::save() {
+  log::enter_stage(fmt::format("saving step {}", state_.step));
   // The logs first: a resume keeps their lines up to its checkpoint, and must find them there.
   folder_.sync_logs();
   Json run = job_.identity.to_json();
   run.update(
       {{"started", job_.started}, {"plan", plan()}, {"config", engine_.pretrained.config_json}, {"trainer", state_}});
   if (const auto& adapter = engine_.pretrained.tuning.adapter) run["adapter_config"] = adapter->fields();
-  write_checkpoint(folder_.checkpoint_path(state_.step), engine_.store, run);
+  write_checkpoint(folder_.checkpoint_path(state_.step), engine_.store, run, engine_.world);
   folder_.prune_checkpoints(state_.step, options_.save_total_limit,
                             options_.load_best_model_at_end ? state_.best_step : 0);
 }
@@ -140,36 +168,55 @@ void Trainer::restore(const Checkpoint& checkpoint) {
 }
 
 void Trainer::take_over_history(const Path& checkpoint) {
-  const Path siblings = checkpoint.empty() ? Path() : fs::canonical(checkpoint).parent_path();
+  const Path siblings =
+      checkpoint.empty() || !engine_.world.is_first() ? Path() : fs::canonical(checkpoint).parent_path();
   folder_.open_logs(state_.step, siblings.parent_path());
   const Path best = folder_.checkpoint_path(state_.best_step);
   const bool needs_best = options_.load_best_model_at_end && state_.best_step > 0;
-  if (needs_best && !fs::exists(best) && fs::exists(siblings / best.filename())) {
+  if (engine_.world.is_first() && needs_best && !fs::exists(best) && fs::exists(siblings / best.filename())) {
     const StagedFolder staged(partial_path(best));
     fs::copy(siblings / best.filename(), staged.path());
     commit_rename(staged.path(), best);
   }
+  const bool has_best = broadcast(everyone_, fs::exists(best));
   const bool same_rows =
       std::exchange(state_.eval_fingerprint, job_.eval_rows.fingerprint()) == job_.eval_rows.fingerprint();
-  if (state_.best_step > 0 && (!same_rows || (needs_best && !fs::exists(best)))) {
+  if (state_.best_step > 0 && (!same_rows || (needs_best && !has_best))) {
     log::warn("{}, so the search for the best step starts again",
               same_rows ? "the best step's checkpoint is gone" : "the evaluation rows have changed");
     state_.best_step = state_.evaluations_since_best = 0;
   }
 }
 
+// Two micro-batches have every kind of instruction that more would.
+void Trainer::verify_programs() const {
+  if (!engine_.world.is_first()) return;
+  for (const Program& program : {engine_.train_program(2), engine_.forward_program(2)}) {
+    const std::vector<const Program*> programs(everyone_.size(), &program);
+    if (const auto fault = find_fault(programs, engine_.spec(), engine_.strategy.mesh))
+      throw std::logic_error("internal error: " + *fault);
+  }
+}
+
 // A dry run of the largest micro-batches that the data can make, so that no later batch asks for more.
 void Trainer::reserve_memory() {
-  const Batch batch = worst_micro_batch(job_.train_rows, *options_.global_batch_size, engine_.micro_batch_tokens);
+  const auto worst_two = [&](const Dataset& rows, int64_t batch_size, int ranks) {
+    return std::vector(2, worst_micro_batch(rows, batch_size, engine_.micro_batch_tokens, ranks));
+  };
   NextTokenLoss objective(1);
-  worst_micro_batch_ = engine_.dry_run(train_program(engine_.spec(), 1),
-                                       {.micro_batches = {&batch, 1}, .objective = &objective, .noise = RandomKey(0)});
+  worst_step_ =
+      engine_.dry_run(engine_.train_program(2),
+                      {.micro_batches = worst_two(job_.train_rows, *options_.global_batch_size, everyone_.size()),
+                       .objective = &objective,
+                       .noise = RandomKey(0)});
   if (job_.eval_rows.size() > 0) {
-    const Batch held_out = worst_micro_batch(job_.eval_rows, job_.eval_rows.size(), engine_.micro_batch_tokens);
-    const Engine::Cost cost = engine_.dry_run(forward_program(engine_.spec()), {.micro_batches = {&held_out, 1}});
-    worst_micro_batch_.peak_bytes = std::max(worst_micro_batch_.peak_bytes, cost.peak_bytes);
+    const StepCost cost =
+        engine_.dry_run(engine_.forward_program(2),
+                        {.micro_batches = worst_two(job_.eval_rows, job_.eval_rows.size(), everyone_.size())});
+    worst_step_.peak_bytes = std::max(worst_step_.peak_bytes, cost.peak_bytes);
   }
-  engine_.context.reserve(worst_micro_batch_.peak_bytes);
+  state_bytes_ = engine_.context.live_bytes();
+  engine_.context.reserve(worst_step_.peak_bytes);
 }
 
 Json Trainer::plan() const {
@@ -181,15 +228,28 @@ Json Trainer::plan() const {
       trained += group.trainable ? tensor.elements() : 0;
     }
   }
+  Json units;
+  for (size_t unit = 0; unit < worst_step_.units.size(); ++unit) {
+    const auto [saved_bytes, transient_bytes, flops] = worst_step_.units[unit];
+    units[engine_.spec().units[unit].name] = {
+        {"saved_bytes", saved_bytes}, {"transient_bytes", transient_bytes}, {"flops", flops}};
+  }
+  const Strategy& strategy = engine_.strategy;
   return {{"device", engine_.context.device().str()},
           {"kernels", engine_.context.fused_cpu() ? "fused" : "portable"},
-          {"precision", "fp32"},
+          {"precision", name_of(strategy.precision)},
+          {"ranks", strategy.mesh.ranks},
+          {"zero", strategy.zero},
+          {"shard_size", strategy.mesh.shard_size},
+          {"recompute", strategy.recompute},
           {"threads", engine_.threads},
           {"micro_batch_tokens", engine_.micro_batch_tokens},
           {"steps", total_steps_},
           {"parameters", parameters},
           {"trained_parameters", trained},
-          {"activation_bytes", worst_micro_batch_.peak_bytes}};
+          {"state_bytes", state_bytes_},
+          {"activation_bytes", worst_step_.peak_bytes},
+          {"units", units}};
 }
 
 bool Trainer::is_due(const Interval& interval) const {

@@ -4,8 +4,10 @@
 #include "pretrained/engine.h"
 #include "state/checkpoint.h"
 #include "train/job.h"
+#include "train/loss_scale.h"
 #include "train/progress.h"
 #include "train/run_folder.h"
+#include "train/trace_file.h"
 
 namespace braid {
 
@@ -18,9 +20,10 @@ struct TrainerState {
   double best_loss = 0;
   int64_t evaluations_since_best = 0;
   std::string eval_fingerprint;
+  LossScale loss_scale;
 };
 
-// The supervised loop.
+// The supervised loop. Every rank runs it, and takes each decision from numbers that all ranks have.
 class Trainer {
  public:
   // Takes all the memory that the run will need.
@@ -36,8 +39,10 @@ class Trainer {
   bool run();
 
  private:
+  void verify_programs() const;
   void reserve_memory();
   StepMetrics train_step();
+  void run_step(std::span<const Batch> batches, double loss_scale, StepMetrics& metrics);
   void check_for_divergence(const StepMetrics& metrics);
   void run_evaluation();
   void save();
@@ -48,10 +53,13 @@ class Trainer {
   const Job& job_;
   const Options& options_;
   Engine& engine_;
+  Comm& everyone_;
   RunFolder& folder_;
   Order order_;
   int64_t total_steps_;
-  Engine::Cost worst_micro_batch_{};
+  TraceFile trace_;
+  StepCost worst_step_;
+  int64_t state_bytes_ = 0;
   TrainerState state_;
 };
 

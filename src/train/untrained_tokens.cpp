@@ -10,32 +10,37 @@ namespace {
 constexpr double kIndistinct = 0.05;
 constexpr int64_t kRowsAtOnce = 1024;
 
-bool is_indistinct(const Tensor& table, int64_t id) {
-  const Tensor row = table[id].to(at::kFloat);
+// From the file, since no rank need hold the whole table.
+bool is_indistinct(const StoredTensor& table, int64_t id) {
+  const int64_t count = table.shape[0];
+  const Tensor row = table.read_rows(id, 1);
   auto nearest = row.norm().item<double>();
   double total_length = 0;
-  for (int64_t begin = 0; begin < table.size(0); begin += kRowsAtOnce) {
-    const Tensor rows = table.slice(0, begin, begin + kRowsAtOnce).to(at::kFloat);
+  for (int64_t begin = 0; begin < count; begin += kRowsAtOnce) {
+    const Tensor rows = table.read_rows(begin, std::min(kRowsAtOnce, count - begin));
     const Tensor distances = rows.sub(row).norm(2, 1);
     if (id >= begin && id < begin + kRowsAtOnce) distances[id - begin].fill_(INFINITY);
     nearest = std::min(nearest, distances.min().item<double>());
     total_length += rows.norm(2, 1).sum().item<double>();
   }
-  return nearest < kIndistinct * total_length / table.size(0);
+  return nearest < kIndistinct * total_length / count;
 }
 
 }  // namespace
 
-void warn_of_untrained_tokens(const Engine& engine, const std::set<int32_t>& answer_ends, const Tokenizer& tokenizer) {
-  std::vector<Tensor> frozen_tables;
-  for (const ParamGroup& group : engine.store.groups()) {
-    for (const TensorSpec& tensor : group.spec.tensors) {
+void warn_of_untrained_tokens(const Pretrained& pretrained, const std::set<int32_t>& answer_ends,
+                              const Tokenizer& tokenizer) {
+  std::vector<StoredTensor> frozen_tables;
+  for (const GroupSpec& group : pretrained.model.spec.groups) {
+    for (const TensorSpec& tensor : group.tensors) {
       const bool is_table = tensor.name == kEmbeddingModule + ".weight" || tensor.name == kHeadModule + ".weight";
-      if (is_table && !group.spec.trainable) frozen_tables.push_back(view_of(tensor, group.weights));
+      if (is_table && !group.trainable && pretrained.stored.contains(tensor.name))
+        frozen_tables.push_back(pretrained.stored.at(tensor.name));
     }
   }
   for (const int32_t id : answer_ends) {
-    if (std::ranges::none_of(frozen_tables, [&](const Tensor& table) { return is_indistinct(table, id); })) continue;
+    if (std::ranges::none_of(frozen_tables, [&](const StoredTensor& table) { return is_indistinct(table, id); }))
+      continue;
     log::warn(
         "the end-of-turn token {} is untrained in this model and the adapter leaves its rows frozen, so answers may "
         "never stop. Train them with --modules-to-save embed_tokens lm_head",

@@ -1,11 +1,12 @@
 #pragma once
 
-#include "pretrained/engine.h"
+#include "pretrained/pretrained.h"
 
 namespace braid {
 
 // A base model's chat tokens were often never seen in pretraining. Their rows are then zero, or all but equal to each
 // other's, and an adapter that leaves them frozen cannot teach the model to end its turn.
-void warn_of_untrained_tokens(const Engine& engine, const std::set<int32_t>& answer_ends, const Tokenizer& tokenizer);
+void warn_of_untrained_tokens(const Pretrained& pretrained, const std::set<int32_t>& answer_ends,
+                              const Tokenizer& tokenizer);
 
 }  // namespace braid

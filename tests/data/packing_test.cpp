@@ -49,9 +49,16 @@ TEST(Pack, HoldsEachRowOnceAndWholeWithinTheLimit) {
     }
 
     std::vector<int64_t> packed;
-    for (const Batch& batch : pack(dataset, rows, limit)) {
-      EXPECT_TRUE(batch.segments.size() == 1 || (batch.rows() > 0 && batch.rows() <= limit));
-      EXPECT_LE(batch.rows(), worst_micro_batch(dataset, dataset.size(), limit).rows());
+    const int ranks = 1 + seed % 5;
+    std::vector<Batch> batches;
+    for (int rank = 0; rank < ranks; ++rank) {
+      const std::vector<Batch> own = pack(dataset, rows, limit, {rank, ranks, {50, 20, 1}});
+      EXPECT_EQ(own.size() * rank, batches.size());
+      batches.insert(batches.end(), own.begin(), own.end());
+    }
+    for (const Batch& batch : batches) {
+      EXPECT_TRUE(batch.segments.size() == 1 || ((ranks > 1 || batch.rows() > 0) && batch.rows() <= limit));
+      EXPECT_LE(batch.rows(), worst_micro_batch(dataset, dataset.size(), limit, ranks).rows());
       for (const Segment& segment : batch.segments) {
         if (segment.sample >= 0) packed.push_back(segment.sample);
         if (segment.sample >= 0) expect_whole(dataset[segment.sample], batch, segment);
@@ -62,6 +69,19 @@ TEST(Pack, HoldsEachRowOnceAndWholeWithinTheLimit) {
     EXPECT_EQ(packed, rows);
   }
   EXPECT_GT(shared_prefixes, 100);
+}
+
+TEST(Pack, BalancesRanksByCostAndNotByTokens) {
+  Dataset dataset;
+  for (const int length : {210, 100, 100, 100, 100}) {
+    const std::vector<int32_t> tokens(length, static_cast<int32_t>(dataset.size()));
+    dataset.add({tokens, tokens}, "");
+  }
+  const auto rows_beside_the_longest = [&](RowCost cost) {
+    return pack(dataset, {0, 1, 2, 3, 4}, 1000, {0, 2, cost}).at(0).segments.size() - 1;
+  };
+  EXPECT_EQ(rows_beside_the_longest({.token = 1}), 1);
+  EXPECT_EQ(rows_beside_the_longest({.token = 0, .pair = 1}), 0);
 }
 
 }  // namespace

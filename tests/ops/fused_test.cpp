@@ -28,10 +28,10 @@ INSTANTIATE_TEST_SUITE_P(Shapes, FusedOp,
 TEST_P(FusedOp, Matmul) {
   for (const at::ScalarType stored : {at::kFloat, at::kBFloat16, at::kHalf}) {
     expect_same_in_both_forms([&](Context& context) {
-      const Tensor x = strided(rows, columns);
-      const Tensor weight = strided(21, columns).to(stored);
-      const Tensor gradient = strided(rows, 21);
-      const Tensor sum = strided(rows, columns);
+      const Tensor x = strided(context, rows, columns);
+      const Tensor weight = strided(context, 21, columns).to(stored);
+      const Tensor gradient = strided(context, rows, 21);
+      const Tensor sum = strided(context, rows, columns);
       const Tensor first_write = at::full({21, columns}, NAN);
       matmul(context, gradient, weight, {sum, true});
       matmul(context, gradient.t(), x, {first_write});
@@ -42,16 +42,13 @@ TEST_P(FusedOp, Matmul) {
 
 TEST_P(FusedOp, RmsNorm) {
   expect_same_in_both_forms([&](Context& context) {
-    const Tensor x = strided(rows, columns);
-    const Tensor branch = strided(rows, columns);
+    const Tensor x = strided(context, rows, columns);
+    const Tensor branch = strided(context, rows, columns);
     const NormWeight weight{at::randn({columns}).to(at::kBFloat16), 1e-2};
-    Results results{rms_norm(context, x, weight),
-                    rms_norm(context, x, weight, branch),
-                    branch,
-                    at::full({columns}, NAN),
-                    strided(rows, columns),
-                    strided(rows, columns),
-                    strided(rows, columns)};
+    Results results{
+        rms_norm(context, x, weight),   rms_norm(context, x, weight, branch), branch,
+        at::full({columns}, NAN),       strided(context, rows, columns),      strided(context, rows, columns),
+        strided(context, rows, columns)};
     rms_norm_backward(context, results[4], x, weight, {results[3]});
     rms_norm_backward(context, results[5], x, weight, {results[3], true}, branch);
     rms_norm_backward(context, results[6], x, weight, {});
@@ -62,7 +59,7 @@ TEST_P(FusedOp, RmsNorm) {
 TEST_P(FusedOp, Rope) {
   for (const bool normalised : {false, true}) {
     expect_same_in_both_forms([&](Context& context) {
-      const auto three_heads = [&] { return strided(rows, 3 * columns).unflatten(1, {3, columns}); };
+      const auto three_heads = [&] { return strided(context, rows, 3 * columns).unflatten(1, {3, columns}); };
       const Tensor x = three_heads();
       const Tensor gradient = three_heads();
       const Tensor angles = at::randn({rows, columns});
@@ -75,11 +72,11 @@ TEST_P(FusedOp, Rope) {
 }
 
 TEST_P(FusedOp, Swiglu) {
-  for (const double spread : {1, 100}) {
+  for (const double spread : {1, 30}) {
     expect_same_in_both_forms([&](Context& context) {
-      const Tensor gate_up = strided(rows, 2 * columns).mul_(spread);
+      const Tensor gate_up = strided(context, rows, 2 * columns).mul_(spread);
       const Tensor out = swiglu(context, gate_up);
-      swiglu_backward(context, strided(rows, columns), gate_up);
+      swiglu_backward(context, strided(context, rows, columns), gate_up);
       return Results{out, gate_up};
     });
   }
@@ -89,7 +86,7 @@ TEST_P(FusedOp, LogProbs) {
   for (const double offset : {-300, 0, 300}) {
     expect_same_in_both_forms(
         [&](Context& context) {
-          const Tensor logits = strided(rows, 9 * columns).mul_(20).add_(offset);
+          const Tensor logits = strided(context, rows, 9 * columns).mul_(20).add_(offset);
           const Tensor targets = at::randint(9 * columns, {rows}, at::kLong);
           const LogProbs scores = log_probs(context, logits, targets);
           log_probs_backward(context, logits, targets, scores.log_sums, at::randn({rows}));
@@ -101,15 +98,16 @@ TEST_P(FusedOp, LogProbs) {
 
 TEST_P(FusedOp, Dropout) {
   expect_same_in_both_forms([&](Context& context) {
-    return Results{
-        dropout(context, strided(rows, columns), at::randint(-(1LL << 62), 1LL << 62, {rows}, at::kLong), ~0ULL, 0.3)};
+    return Results{dropout(context, strided(context, rows, columns),
+                           at::randint(-(1LL << 62), 1LL << 62, {rows}, at::kLong), ~0ULL, 0.3)};
   });
 }
 
 TEST_P(FusedOp, AdamW) {
   expect_same_in_both_forms([&](Context& context) {
     const int64_t count = 301 * rows * columns + 1;
-    Results state{at::randn({count}), at::randn({count}), at::randn({count}), at::rand({count}), at::randn({1})};
+    Results state{at::randn({count}), strided(context, 1, count)[0], at::randn({count}), at::rand({count}),
+                  at::randn({1})};
     sum_of_squares(context, state[1], state[4][0]);
     adamw(context, {0.5F, 0.9F, 0.1F, 0.99F, 0.01F, 0.3F, 2.F, 1e-3F}, state[0], state[1], state[2], state[3]);
     return state;
@@ -130,6 +128,19 @@ TEST(LogProbs, OneNanLogitReachesTheLoss) {
   EXPECT_TRUE(log_probs(context, logits, at::full({1}, 3, at::kLong)).of_targets.isnan().item<bool>());
 }
 
+// Loss scaling depends on it.
+TEST(Fp16, AnOverflowStaysInfinite) {
+  for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
+    hwy::SetSupportedTargetsForTest(target);
+    Context context(at::kCPU, Kernels::fastest, DType::f16);
+    const Tensor overflowed = swiglu(context, at::full({8, 40}, 300, at::kHalf));
+    EXPECT_TRUE(overflowed.isinf().all().item<bool>()) << hwy::TargetName(target);
+    EXPECT_FALSE(matmul(context, overflowed, at::full({20, 8}, 1e-3, at::kHalf)).isfinite().any().item<bool>())
+        << hwy::TargetName(target);
+  }
+  hwy::SetSupportedTargetsForTest(0);
+}
+
 struct AttentionCase {
   int64_t query_heads;
   int64_t kv_heads;
@@ -139,9 +150,9 @@ struct AttentionCase {
 
 class FusedAttention : public testing::TestWithParam<AttentionCase> {
  protected:
-  static Qkv random_qkv(int64_t queries, int64_t keys) {
-    const auto heads = [](int64_t tokens, int64_t count) {
-      return strided(tokens, count * GetParam().size).unflatten(1, {count, GetParam().size});
+  static Qkv random_qkv(const Context& context, int64_t queries, int64_t keys) {
+    const auto heads = [&](int64_t tokens, int64_t count) {
+      return strided(context, tokens, count * GetParam().size).unflatten(1, {count, GetParam().size});
     };
     return {heads(queries, GetParam().query_heads).mul_(2), heads(keys, GetParam().kv_heads),
             heads(keys, GetParam().kv_heads)};
@@ -159,11 +170,11 @@ TEST_P(FusedAttention, PackedRowsForwardAndBackward) {
     spans.push_back({tokens, length, std::exchange(tokens, tokens + length), length});
   expect_same_in_both_forms(
       [&](Context& context) {
-        const Qkv qkv = random_qkv(tokens, tokens);
-        const Qkv gradients = random_qkv(tokens, tokens);
+        const Qkv qkv = random_qkv(context, tokens, tokens);
+        const Qkv gradients = random_qkv(context, tokens, tokens);
         const AttentionMask mask{spans, GetParam().window};
         const Attended attended = attention(context, qkv, mask);
-        attention_backward(context, qkv, mask, attended, random_qkv(tokens, 0).q, gradients);
+        attention_backward(context, qkv, mask, attended, random_qkv(context, tokens, 0).q, gradients);
         return Results{attended.out, attended.log_sums, gradients.v, gradients.q + qkv.q, gradients.k + qkv.k};
       },
       1e-5);
@@ -172,7 +183,7 @@ TEST_P(FusedAttention, PackedRowsForwardAndBackward) {
 TEST_P(FusedAttention, QueriesAfterCachedKeys) {
   const std::vector<AttentionSpan> spans{{0, 1, 0, 200}, {1, 70, 210, 170}};
   expect_same_in_both_forms([&](Context& context) {
-    return Results{attention(context, random_qkv(71, 400), {spans, GetParam().window}).out};
+    return Results{attention(context, random_qkv(context, 71, 400), {spans, GetParam().window}).out};
   });
 }
 

@@ -3,9 +3,9 @@
 #include <gtest/gtest.h>
 #include <sys/resource.h>
 
+#include "comm/in_process.h"
 #include "kernels/cpu/gemm.h"
 #include "ops/host_pool.h"
-#include "schedule/passes.h"
 
 namespace braid {
 namespace {
@@ -13,12 +13,15 @@ namespace {
 constexpr int64_t kVocabulary = 1000;
 constexpr int64_t kHidden = 128;
 
-Engine random_qwen3(Tuning tuning) {
+World alone;
+
+Engine random_qwen3(Tuning tuning, Options options = {.precision = "fp32"}, World& world = alone) {
   const Json config{
       {"model_type", "qwen3"},  {"vocab_size", kVocabulary}, {"hidden_size", kHidden},   {"intermediate_size", 300},
       {"num_hidden_layers", 3}, {"num_attention_heads", 4},  {"num_key_value_heads", 2}, {"head_dim", 32}};
-  const Options options{.init = "random", .device = "cpu", .threads = 2};
-  Engine engine(open_pretrained({.config = config, .random_seed = 0}, std::move(tuning)), options);
+  options.device = "cpu";
+  options.threads = 2;
+  Engine engine(open_pretrained({.config = config, .random_seed = 0}, std::move(tuning)), options, world);
   engine.store.prepare_to_train(engine.context);
   return engine;
 }
@@ -46,30 +49,49 @@ struct Step {
   StepInputs inputs{{&batch, 1}, &objective, RandomKey(0), {1e-3, 0.9, 0.999, 1e-8}};
 };
 
-TEST(DryRun, CountsTheBytesOfTheRealRun) {
-  for (const Tuning& tuning : {Tuning{.everything = true}, lora()}) {
-    Engine engine = random_qwen3(tuning);
-    const Program program = train_program(engine.spec(), 1);
-    const int64_t resident = engine.context.live_bytes();
-    const Engine::Cost cost = engine.dry_run(program, Step(batch_of({200, 31})).inputs);
-    engine.run(program, Step(batch_of({200, 31})).inputs);
-    EXPECT_EQ(cost.peak_bytes, engine.context.peak_bytes() - resident);
-    EXPECT_EQ(engine.context.live_bytes(), resident);
+TEST(DryRun, CountsTheBytesOfTheRealRunOnEveryLayout) {
+  for (int choice = 0; choice < 12; ++choice) {
+    const Options options{
+        .precision = choice % 3 == 1 ? "bf16" : "fp32", .zero = choice % 4, .recompute = choice % 3 == 2};
+    run_ranks_in_process(choice % 4 == 0 ? 1 : 2, [&](World& world) {
+      Engine engine = random_qwen3(choice < 6 ? Tuning{.everything = true} : lora(), options, world);
+      const int64_t resident = engine.context.live_bytes();
+      const StepCost cost = engine.dry_run(engine.train_program(1), Step(batch_of({200, 31})).inputs);
+      engine.run(engine.train_program(1), Step(batch_of({200, 31})).inputs);
+      EXPECT_EQ(cost.peak_bytes, engine.context.peak_bytes() - resident) << choice;
+      EXPECT_EQ(engine.context.live_bytes(), resident) << choice;
+    });
   }
+}
+
+TEST(DryRun, OfAUnitShowsWhatRecomputeSavesAndCosts) {
+  constexpr int64_t kTokens = 50;
+  const auto block_cost = [](bool recompute) {
+    const Engine engine = random_qwen3({.everything = true}, {.precision = "fp32", .recompute = recompute});
+    return engine.dry_run(engine.train_program(1), Step(batch_of({kTokens})).inputs).units[2];
+  };
+  const UnitCost plain = block_cost(false);
+  const UnitCost recomputed = block_cost(true);
+  // The block's output, attention's, and a log-sum for each head.
+  EXPECT_EQ(recomputed.saved_bytes, kTokens * (kHidden + 128 + 4) * 4);
+  EXPECT_GT(plain.saved_bytes, 5 * recomputed.saved_bytes);
+  EXPECT_GT(recomputed.transient_bytes, plain.saved_bytes);
+  // Neither attention nor the last projection runs twice.
+  EXPECT_EQ(recomputed.flops - plain.flops, 2 * kTokens * kHidden * (2 * 128 + 2 * 64 + 2 * 300));
 }
 
 TEST(DryRun, CountsTheModelsFlops) {
   const Engine engine = random_qwen3({.everything = true});
   const int64_t matrices = 3 * kHidden * (2 * 128 + 2 * 64 + 3 * 300);
   const int64_t attention = 3L * 2 * 128 * (50 * 51 / 2);
-  EXPECT_EQ(engine.dry_run(train_program(engine.spec(), 1), Step(batch_of({50})).inputs).flops,
+  EXPECT_EQ(engine.dry_run(engine.train_program(1), Step(batch_of({50})).inputs).flops,
             6 * (50 * matrices + attention + 50 * kHidden * kVocabulary));
 }
 
 TEST(Step, WithNoLabelsOrNoRowsLeavesNoOldGradient) {
   for (const Tuning& tuning : {Tuning{.everything = true}, lora()}) {
     Engine engine = random_qwen3(tuning);
-    const Program program = train_program(engine.spec(), 1);
+    const Program program = engine.train_program(1);
     for (const Batch& idle : {batch_of({9}, false), Batch()}) {
       EXPECT_GT(engine.run(program, Step(batch_of({20})).inputs).gradient_norm, 0);
       EXPECT_EQ(engine.run(program, Step(idle).inputs).gradient_norm, 0);
@@ -79,7 +101,7 @@ TEST(Step, WithNoLabelsOrNoRowsLeavesNoOldGradient) {
 
 TEST(Step, TakesNoMemoryFromTheSystemOnceWarm) {
   Engine engine = random_qwen3({.everything = true});
-  const Program program = train_program(engine.spec(), 1);
+  const Program program = engine.train_program(1);
   engine.context.reserve(engine.dry_run(program, Step(batch_of({1024})).inputs).peak_bytes);
   for (const int64_t length : {300, 700}) engine.run(program, Step(batch_of({length})).inputs);
   const auto page_faults = [] {

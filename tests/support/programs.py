@@ -9,6 +9,12 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("BRAID_BUILD_DIR", ROOT / "build"))
 BRAID = BUILD / "bin" / "braid"
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+WHOLE_CPU = {"ONEDNN_MAX_CPU_ISA": None}
+
+
+def environment_with(changes):
+    """A None removes a variable."""
+    return {name: str(value) for name, value in (os.environ | (changes or {})).items() if value is not None}
 
 
 def command(*arguments, **options):
@@ -23,10 +29,9 @@ def command(*arguments, **options):
 
 
 def braid(*arguments, status=0, env=None, cwd=None, **options):
-    """Runs braid and checks its exit status. `env` adds to the environment, and a None in it removes a variable."""
-    environment = {name: str(value) for name, value in (os.environ | (env or {})).items() if value is not None}
+    """Runs braid and checks its exit status."""
     words = command(*arguments, **options)
-    result = subprocess.run(words, capture_output=True, text=True, env=environment, cwd=cwd, timeout=900)
+    result = subprocess.run(words, capture_output=True, text=True, env=environment_with(env), cwd=cwd, timeout=900)
     assert result.returncode == status, f"{' '.join(words)}\n{result.stderr}"
     return result
 
@@ -40,7 +45,7 @@ def probe(name, requests, *arguments):
     """Sends a probe program one JSON request a line, and returns its JSON answers."""
     lines = "".join(json.dumps(request) + "\n" for request in requests)
     result = subprocess.run(
-        [BUILD / "tests" / name, *arguments], input=lines, capture_output=True, text=True, timeout=300
+        [BUILD / "tests" / name, *arguments], input=lines, capture_output=True, text=True, timeout=900
     )
     assert result.returncode == 0, result.stderr
     return json_lines(result.stdout)

@@ -68,10 +68,38 @@ HWY_INLINE void multiply(Scalars a, Matrix b, Matrix out, bool accumulate) {
 
 // Side by side: in the fused QKV matrix they are often a multiple of 4 KiB apart, and would share one set of L1.
 HWY_INLINE void load_keys(const Heads& from, int64_t first, int64_t count, int64_t head, float* to) {
-  for (int64_t key = 0; key < count; ++key, to += from.size) {
-    const float* source = from.at(first + key, head);
-    for_lanes(from.size, [&](int64_t i, auto lanes) HWY_ATTR { lanes.store(lanes.load(source + i), to + i); });
+  with_type(from.dtype, [&]<typename T>(T) HWY_ATTR {
+    for (int64_t key = 0; key < count; ++key) convert(from.at<T>(first + key, head), from.size, to + key * from.size);
+  });
+}
+
+// As [column, padded size], with zeros for padding.
+HWY_INLINE void load_columns(const QueryBlock& block, const Heads& from, float scale, float* to) {
+  const int64_t padded = padded_size(from.size);
+  with_type(from.dtype, [&]<typename T>(T) HWY_ATTR {
+    for (int64_t column = 0; column < block.columns; ++column) {
+      const T* source = from.at<T>(block.token[column], block.head[column]);
+      float* target = to + column * padded;
+      for_lanes(from.size, [&](int64_t i, auto lanes)
+                               HWY_ATTR { lanes.store(lanes.load(source + i) * splat(scale), target + i); });
+      std::fill(target + from.size, target + padded, 0.F);
+    }
+  });
+}
+
+// From [column, padded size] to [size, column].
+HWY_INLINE void transpose_columns(const QueryBlock& block, const float* from, int64_t size, float* to) {
+  for (int64_t column = 0; column < round_up(block.columns, kWidestVector); ++column, from += padded_size(size)) {
+    for (int64_t i = 0; i < size; ++i) to[i * kStride + column] = column < block.columns ? from[i] : 0;
   }
+}
+
+// One column of [size, column], by way of `staged`.
+HWY_INLINE void store_column(const QueryBlock& block, const float* from, int64_t column, float scale, float* staged,
+                             const Heads& to) {
+  for (int64_t i = 0; i < to.size; ++i) staged[i] = from[i * kStride + column] * scale;
+  with_type(to.dtype, [&]<typename T>(T)
+                          HWY_ATTR { convert(staged, to.size, to.at<T>(block.token[column], block.head[column])); });
 }
 
 // Applies the causal mask and the window.

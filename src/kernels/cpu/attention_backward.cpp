@@ -37,18 +37,17 @@ void backward_block(const AttentionProblem& problem, const AttentionGradients& g
   const QueryBlock block(problem, span, kv_head, first_column);
   const int64_t width = round_up(block.columns, kLanes);
 
+  load_columns(block, problem.q, score_scale(size), scratch.queries);
+  load_columns(block, gradients.out, 1, scratch.out_gradients);
+  load_columns(block, problem.out, 1, scratch.staged);
+  transpose_columns(block, scratch.queries, size, scratch.queries_t);
+  transpose_columns(block, scratch.out_gradients, size, scratch.out_gradients_t);
   float log_sums[kColumns] = {};
   float means[kColumns] = {};
   for (int64_t column = 0; column < block.columns; ++column) {
-    const int64_t token = block.token[column];
-    const int64_t head = block.head[column];
-    log_sums[column] = problem.log_sums.row(token)[head];
-    means[column] = dot(problem.out.at(token, head), gradients.out.at(token, head), size);
+    log_sums[column] = problem.log_sums.row(block.token[column])[block.head[column]];
+    means[column] = dot(scratch.staged + column * padded, scratch.out_gradients + column * padded, size);
   }
-  block.load_transposed(problem.q, score_scale(size), scratch.queries_t);
-  block.load_transposed(gradients.out, 1, scratch.out_gradients_t);
-  block.load(problem.q, score_scale(size), scratch.queries);
-  block.load(gradients.out, 1, scratch.out_gradients);
   const Matrix query_gradients{scratch.results_t, size, width, kStride};
 
   for (int64_t key = block.key_begin(); key < block.key_end(); key += kKeys) {
@@ -69,8 +68,19 @@ void backward_block(const AttentionProblem& problem, const AttentionGradients& g
   }
 
   for (int64_t column = 0; column < block.columns; ++column) {
-    block.store_column(query_gradients.data, column, score_scale(size), gradients.q);
+    store_column(block, query_gradients.data, column, score_scale(size), scratch.staged, gradients.q);
   }
+}
+
+// The sum of `parts` rows that lie `stride` apart, as one head of one token.
+void store_sum(const float* first, int64_t parts, int64_t stride, const Heads& to, int64_t token, int64_t head) {
+  with_type(to.dtype, [&]<typename T>(T) HWY_ATTR {
+    for_lanes(to.size, [&](int64_t i, auto lanes) HWY_ATTR {
+      Vec sum = lanes.load(first + i);
+      for (int64_t part = 1; part < parts; ++part) sum = sum + lanes.load(first + part * stride + i);
+      lanes.store(sum, to.at<T>(token, head) + i);
+    });
+  });
 }
 
 }  // namespace braid::kernels::cpu::HWY_NAMESPACE
@@ -80,6 +90,7 @@ HWY_AFTER_NAMESPACE();
 namespace braid::kernels::cpu {
 
 HWY_EXPORT(backward_block);
+HWY_EXPORT(store_sum);
 
 namespace {
 
@@ -107,18 +118,12 @@ struct KeySums {
 
 void add_parts(const KeySums& sums, const AttentionGradients& gradients) {
   const int64_t parts = sums.parts();
-  const auto add = [&](const float* first_part, float* out) {
-    std::copy_n(first_part, gradients.k.size, out);
-    for (int64_t part = 1; part < parts; ++part) {
-      const float* addend = first_part + 2 * part * sums.part_floats();
-      for (int64_t i = 0; i < gradients.k.size; ++i) out[i] += addend[i];
-    }
-  };
+  const int64_t stride = 2 * sums.part_floats();
   parallel_ranges(sums.keys, [&](int, int64_t begin, int64_t end) {
     for (int64_t key = begin; key < end; ++key) {
       for (int64_t head = 0; head < sums.kv_heads; ++head) {
-        add(sums.of_key(0, head, key), gradients.k.at(key, head));
-        add(sums.of_value(0, head, key), gradients.v.at(key, head));
+        HWY_DYNAMIC_DISPATCH(store_sum)(sums.of_key(0, head, key), parts, stride, gradients.k, key, head);
+        HWY_DYNAMIC_DISPATCH(store_sum)(sums.of_value(0, head, key), parts, stride, gradients.v, key, head);
       }
     }
   });

@@ -33,11 +33,11 @@ inline int64_t block_count(const AttentionProblem& problem, const AttentionSpan&
 // One thread's buffers. A name that ends in _t is [size, column].
 struct Scratch {
   static int64_t buffer_floats(int64_t size) { return std::max(padded_size(size), kStride) * kKeys; }
-  static int64_t floats(int64_t size) { return 9 * buffer_floats(size); }
+  static int64_t floats(int64_t size) { return 10 * buffer_floats(size); }
 
   Scratch(float* memory, int64_t size) {
     for (float** buffer : {&queries_t, &results_t, &keys, &values, &scores, &score_gradients, &out_gradients_t,
-                           &queries, &out_gradients}) {
+                           &queries, &out_gradients, &staged}) {
       *buffer = memory;
       memory += buffer_floats(size);
     }
@@ -52,6 +52,7 @@ struct Scratch {
   float* out_gradients_t;
   float* queries;
   float* out_gradients;
+  float* staged;  // [column, padded size], on its way in or out
 };
 
 struct QueryBlock {
@@ -75,29 +76,6 @@ struct QueryBlock {
 
   int64_t key_begin() const { return first_key[0]; }
   int64_t key_end() const { return last_key[kColumns - 1] + 1; }
-
-  // As [column, padded size].
-  void load(const Heads& from, float scale, float* to) const {
-    const int64_t padded = padded_size(from.size);
-    for (int64_t column = 0; column < columns; ++column, to += padded) {
-      const float* source = from.at(token[column], head[column]);
-      for (int64_t i = 0; i < from.size; ++i) to[i] = source[i] * scale;
-      std::fill(to + from.size, to + padded, 0.F);
-    }
-  }
-
-  void load_transposed(const Heads& from, float scale, float* to) const {
-    for (int64_t column = 0; column < round_up(columns, kWidestVector); ++column) {
-      const float* source = from.at(token[column], head[column]);
-      const float factor = column < columns ? scale : 0;
-      for (int64_t i = 0; i < from.size; ++i) to[i * kStride + column] = source[i] * factor;
-    }
-  }
-
-  void store_column(const float* from, int64_t column, float scale, const Heads& to) const {
-    float* target = to.at(token[column], head[column]);
-    for (int64_t i = 0; i < to.size; ++i) target[i] = from[i * kStride + column] * scale;
-  }
 
   int64_t columns;
   // Entries past `columns` repeat the last, and keys count from the span's first.

@@ -51,7 +51,8 @@ void attend_block(const AttentionProblem& problem, const AttentionSpan& span, in
   std::fill_n(peaks, kColumns, -1e30F);
   float sums[kColumns] = {};
   std::fill_n(outputs, size * kStride, 0.F);
-  block.load_transposed(problem.q, score_scale(size), scratch.queries_t);
+  load_columns(block, problem.q, score_scale(size), scratch.queries);
+  transpose_columns(block, scratch.queries, size, scratch.queries_t);
 
   for (int64_t key = block.key_begin(); key < block.key_end(); key += kKeys) {
     const int64_t keys = std::min(kKeys, block.key_end() - key);
@@ -65,7 +66,7 @@ void attend_block(const AttentionProblem& problem, const AttentionSpan& span, in
   }
 
   for (int64_t column = 0; column < block.columns; ++column) {
-    block.store_column(outputs, column, 1 / sums[column], problem.out);
+    store_column(block, outputs, column, 1 / sums[column], scratch.staged, problem.out);
     problem.log_sums.row(block.token[column])[block.head[column]] = peaks[column] + std::log(sums[column]);
   }
 }

@@ -12,11 +12,14 @@ enum class GemmRoute {
 
 GemmRoute fastest_gemm_route();
 
-// out (+)= a b. `a` is fp32 and no dimension is empty.
+// Whether this CPU multiplies the type itself. Any other is widened, a panel at a time, and so is no faster than fp32.
+bool multiplies_natively(DType type);
+
+// out (+)= a b, in any types, summed in fp32. No dimension is empty.
 struct Gemm {
   Factor a;
   Factor b;
-  Matrix out;
+  Rows out;
   bool accumulate = false;
   GemmRoute route = fastest_gemm_route();
 

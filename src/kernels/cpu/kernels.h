@@ -9,29 +9,30 @@
 namespace braid::kernels::cpu {
 
 // With `branch`, first adds x to it and normalises that sum.
-void rms_norm(Matrix x, Matrix branch, NormWeight weight, Matrix out);
+void rms_norm(Rows x, Rows branch, NormWeight weight, Rows out);
 
 // Replaces `gradient` with the input's, plus `residual` if given. Adds each thread's share of the weight's gradient to
 // its row of `partials`, if given.
-void rms_norm_backward(Matrix gradient, Matrix x, NormWeight weight, Matrix residual, Matrix partials);
+void rms_norm_backward(Rows gradient, Rows x, NormWeight weight, Rows residual, Matrix partials);
 
 // Normalises each head if there is a weight, then rotates it. `angles` holds a token's cosines, then its sines.
 // `out` may be x.
 void rope(Heads x, NormWeight weight, Matrix angles, Heads out);
 void rope_backward(Heads gradient, Heads x, NormWeight weight, Matrix angles, Matrix partials);
 
-void swiglu(Matrix gate_up, Matrix out);
+void swiglu(Rows gate_up, Rows out);
 // Replaces `gate_up` with its gradient.
-void swiglu_backward(Matrix gradient, Matrix gate_up);
+void swiglu_backward(Rows gradient, Rows gate_up);
 
-void log_probs(Matrix logits, const int64_t* targets, float* log_sums, float* out);
+void log_probs(Rows logits, const int64_t* targets, float* log_sums, float* out);
 // Replaces the logits with coefficient x (onehot - softmax).
-void log_probs_backward(Matrix logits, const int64_t* targets, const float* log_sums, const float* coefficients);
+void log_probs_backward(Rows logits, const int64_t* targets, const float* log_sums, const float* coefficients);
 
-void dropout(Matrix x, const int64_t* row_keys, uint64_t salt, double rate, Matrix out);
+void dropout(Rows x, const int64_t* row_keys, uint64_t salt, double rate, Rows out);
 
-double sum_of_squares(const float* values, int64_t count);
-void adamw(const AdamWStep& step, int64_t count, float* weights, const float* gradients, float* first, float* second);
+// These take one long row.
+double sum_of_squares(Rows values);
+void adamw(const AdamWStep& step, Rows gradients, float* weights, float* first, float* second);
 
 struct AttentionProblem {
   Heads q;

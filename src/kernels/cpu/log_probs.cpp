@@ -13,7 +13,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace braid::kernels::cpu::HWY_NAMESPACE {
 
-float log_sum_exp(const float* logits, int64_t count) {
+template <typename T>
+HWY_INLINE float log_sum_exp(const T* logits, int64_t count) {
   const Vec nothing = splat(-INFINITY);
   Vec largest = nothing;
   for_lanes(count,
@@ -33,9 +34,22 @@ float log_sum_exp(const float* logits, int64_t count) {
   return static_cast<float>(peak + std::log(total));
 }
 
-void scale_softmax(float* logits, int64_t count, float log_sum, float scale) {
-  for_lanes(count, [&](int64_t i, auto lanes) HWY_ATTR {
-    lanes.store(exp_of_negative(lanes.load(logits + i) - splat(log_sum)) * splat(scale), logits + i);
+void score_row(Rows logits, int64_t row, int64_t target, float& log_sum, float& log_prob) {
+  with_type(logits.dtype, [&]<typename T>(T) HWY_ATTR {
+    log_sum = log_sum_exp(logits.row<T>(row), logits.columns);
+    log_prob = hwy::ConvertScalarTo<float>(logits.row<T>(row)[target]) - log_sum;
+  });
+}
+
+void score_row_backward(Rows logits, int64_t row, int64_t target, float log_sum, float coefficient) {
+  with_type(logits.dtype, [&]<typename T>(T) HWY_ATTR {
+    T* values = logits.row<T>(row);
+    // Rounded once: 1 - p would be lost if p went through 16 bits first.
+    const Vec at_target = splat(1) - exp_of_negative(Tail{1}.load(values + target) - splat(log_sum));
+    for_lanes(logits.columns, [&](int64_t i, auto lanes) HWY_ATTR {
+      lanes.store(exp_of_negative(lanes.load(values + i) - splat(log_sum)) * splat(-coefficient), values + i);
+    });
+    Tail{1}.store(at_target * splat(coefficient), values + target);
   });
 }
 
@@ -45,20 +59,18 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace braid::kernels::cpu {
 
-HWY_EXPORT(log_sum_exp);
-HWY_EXPORT(scale_softmax);
+HWY_EXPORT(score_row);
+HWY_EXPORT(score_row_backward);
 
-void log_probs(Matrix logits, const int64_t* targets, float* log_sums, float* out) {
+void log_probs(Rows logits, const int64_t* targets, float* log_sums, float* out) {
   parallel_tasks(logits.rows, [&](int, int64_t row) {
-    log_sums[row] = HWY_DYNAMIC_DISPATCH(log_sum_exp)(logits.row(row), logits.columns);
-    out[row] = logits.row(row)[targets[row]] - log_sums[row];
+    HWY_DYNAMIC_DISPATCH(score_row)(logits, row, targets[row], log_sums[row], out[row]);
   });
 }
 
-void log_probs_backward(Matrix logits, const int64_t* targets, const float* log_sums, const float* coefficients) {
+void log_probs_backward(Rows logits, const int64_t* targets, const float* log_sums, const float* coefficients) {
   parallel_tasks(logits.rows, [&](int, int64_t row) {
-    HWY_DYNAMIC_DISPATCH(scale_softmax)(logits.row(row), logits.columns, log_sums[row], -coefficients[row]);
-    logits.row(row)[targets[row]] += coefficients[row];
+    HWY_DYNAMIC_DISPATCH(score_row_backward)(logits, row, targets[row], log_sums[row], coefficients[row]);
   });
 }
 

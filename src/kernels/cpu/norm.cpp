@@ -12,19 +12,22 @@
 HWY_BEFORE_NAMESPACE();
 namespace braid::kernels::cpu::HWY_NAMESPACE {
 
-HWY_INLINE float inverse_rms(const float* x, int64_t size, float epsilon) {
+template <typename T>
+HWY_INLINE float inverse_rms(const T* x, int64_t size, float epsilon) {
   return 1 / std::sqrt(dot(x, x, size) / size + epsilon);
 }
 
-HWY_INLINE void normalise(const float* x, int64_t size, NormWeight weight, float* out) {
+template <typename T>
+HWY_INLINE void normalise(const T* x, int64_t size, NormWeight weight, T* out) {
   const Vec scale = splat(inverse_rms(x, size, weight.epsilon));
   for_lanes(size, [&](int64_t i, auto lanes)
                       HWY_ATTR { lanes.store(lanes.load(x + i) * scale * lanes.load(weight.data + i), out + i); });
 }
 
 // The scale is computed again: the row is in L1 anyway, and so nothing but x has to be kept.
-HWY_INLINE void normalise_backward(float* gradient, const float* x, int64_t size, NormWeight weight,
-                                   const float* residual, float* weight_gradient) {
+template <typename T>
+HWY_INLINE void normalise_backward(T* gradient, const T* x, int64_t size, NormWeight weight, const T* residual,
+                                   float* weight_gradient) {
   const Vec scale = splat(inverse_rms(x, size, weight.epsilon));
   Vec along_x = splat(0);
   for_lanes(size, [&](int64_t i, auto lanes) HWY_ATTR {
@@ -41,7 +44,8 @@ HWY_INLINE void normalise_backward(float* gradient, const float* x, int64_t size
 }
 
 // `direction` is 1, or -1 to rotate back.
-HWY_INLINE void rotate(const float* x, int64_t size, const float* angles, float direction, float* out) {
+template <typename T>
+HWY_INLINE void rotate(const T* x, int64_t size, const float* angles, float direction, T* out) {
   const int64_t half = size / 2;
   for_lanes(half, [&](int64_t i, auto lanes) HWY_ATTR {
     const Vec cosine = lanes.load(angles + i);
@@ -53,50 +57,59 @@ HWY_INLINE void rotate(const float* x, int64_t size, const float* angles, float 
   });
 }
 
-void norm_rows(Matrix x, Matrix branch, NormWeight weight, Matrix out, int64_t begin, int64_t end) {
-  for (int64_t row = begin; row < end; ++row) {
-    const float* input = x.row(row);
-    if (branch) {
-      float* sum = branch.row(row);
-      for_lanes(x.columns, [&](int64_t i, auto lanes)
-                               HWY_ATTR { lanes.store(lanes.load(sum + i) + lanes.load(input + i), sum + i); });
-      input = sum;
+void norm_rows(Rows x, Rows branch, NormWeight weight, Rows out, int64_t begin, int64_t end) {
+  with_type(x.dtype, [&]<typename T>(T) HWY_ATTR {
+    for (int64_t row = begin; row < end; ++row) {
+      const T* input = x.row<T>(row);
+      if (branch) {
+        T* sum = branch.row<T>(row);
+        for_lanes(x.columns, [&](int64_t i, auto lanes)
+                                 HWY_ATTR { lanes.store(lanes.load(sum + i) + lanes.load(input + i), sum + i); });
+        input = sum;
+      }
+      normalise(input, x.columns, weight, out.row<T>(row));
     }
-    normalise(input, x.columns, weight, out.row(row));
-  }
+  });
 }
 
-void norm_backward_rows(Matrix gradient, Matrix x, NormWeight weight, Matrix residual, float* partial, int64_t begin,
+void norm_backward_rows(Rows gradient, Rows x, NormWeight weight, Rows residual, float* partial, int64_t begin,
                         int64_t end) {
-  for (int64_t row = begin; row < end; ++row) {
-    normalise_backward(gradient.row(row), x.row(row), x.columns, weight, residual ? residual.row(row) : nullptr,
-                       partial);
-  }
+  with_type(x.dtype, [&]<typename T>(T) HWY_ATTR {
+    for (int64_t row = begin; row < end; ++row) {
+      normalise_backward<T>(gradient.row<T>(row), x.row<T>(row), x.columns, weight,
+                            residual ? residual.row<T>(row) : nullptr, partial);
+    }
+  });
 }
 
 void rope_rows(Heads x, NormWeight weight, Matrix angles, Heads out, int64_t begin, int64_t end) {
-  for (int64_t token = begin; token < end; ++token) {
-    for (int64_t head = 0; head < x.heads; ++head) {
-      const float* input = x.at(token, head);
-      float* output = out.at(token, head);
-      if (weight.data != nullptr) {
-        normalise(input, x.size, weight, output);
-        input = output;
+  with_type(x.dtype, [&]<typename T>(T) HWY_ATTR {
+    for (int64_t token = begin; token < end; ++token) {
+      for (int64_t head = 0; head < x.heads; ++head) {
+        const T* input = x.at<T>(token, head);
+        T* output = out.at<T>(token, head);
+        if (weight.data != nullptr) {
+          normalise(input, x.size, weight, output);
+          input = output;
+        }
+        rotate(input, x.size, angles.row(token), 1, output);
       }
-      rotate(input, x.size, angles.row(token), 1, output);
     }
-  }
+  });
 }
 
 void rope_backward_rows(Heads gradient, Heads x, NormWeight weight, Matrix angles, float* partial, int64_t begin,
                         int64_t end) {
-  for (int64_t token = begin; token < end; ++token) {
-    for (int64_t head = 0; head < gradient.heads; ++head) {
-      float* values = gradient.at(token, head);
-      rotate(values, gradient.size, angles.row(token), -1, values);
-      if (weight.data != nullptr) normalise_backward(values, x.at(token, head), x.size, weight, nullptr, partial);
+  with_type(gradient.dtype, [&]<typename T>(T) HWY_ATTR {
+    for (int64_t token = begin; token < end; ++token) {
+      for (int64_t head = 0; head < gradient.heads; ++head) {
+        T* values = gradient.at<T>(token, head);
+        rotate(values, gradient.size, angles.row(token), -1, values);
+        if (weight.data == nullptr) continue;
+        normalise_backward<T>(values, x.at<T>(token, head), x.size, weight, nullptr, partial);
+      }
     }
-  }
+  });
 }
 
 }  // namespace braid::kernels::cpu::HWY_NAMESPACE
@@ -110,13 +123,13 @@ HWY_EXPORT(norm_backward_rows);
 HWY_EXPORT(rope_rows);
 HWY_EXPORT(rope_backward_rows);
 
-void rms_norm(Matrix x, Matrix branch, NormWeight weight, Matrix out) {
+void rms_norm(Rows x, Rows branch, NormWeight weight, Rows out) {
   parallel_ranges(x.rows, [&](int, int64_t begin, int64_t end) {
     HWY_DYNAMIC_DISPATCH(norm_rows)(x, branch, weight, out, begin, end);
   });
 }
 
-void rms_norm_backward(Matrix gradient, Matrix x, NormWeight weight, Matrix residual, Matrix partials) {
+void rms_norm_backward(Rows gradient, Rows x, NormWeight weight, Rows residual, Matrix partials) {
   parallel_ranges(x.rows, [&](int part, int64_t begin, int64_t end) {
     float* partial = partials ? partials.row(part) : nullptr;
     HWY_DYNAMIC_DISPATCH(norm_backward_rows)(gradient, x, weight, residual, partial, begin, end);

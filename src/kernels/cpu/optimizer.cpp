@@ -12,15 +12,21 @@
 HWY_BEFORE_NAMESPACE();
 namespace braid::kernels::cpu::HWY_NAMESPACE {
 
-double add_squares(const float* values, int64_t count) {
+double add_squares(Rows values) {
   // Blocks are short enough for fp32, and their total is a double.
   constexpr int64_t kBlock = 4096;
   double total = 0;
-  for (int64_t i = 0; i < count; i += kBlock) total += dot(values + i, values + i, std::min(kBlock, count - i));
+  with_type(values.dtype, [&]<typename T>(T) HWY_ATTR {
+    for (int64_t i = 0; i < values.columns; i += kBlock) {
+      total += dot(values.row<T>(0) + i, values.row<T>(0) + i, std::min(kBlock, values.columns - i));
+    }
+  });
   return total;
 }
 
-void update(AdamWStep step, int64_t count, float* weights, const float* gradients, float* first, float* second) {
+template <typename T>
+HWY_INLINE void update_from(const T* gradients, AdamWStep step, int64_t count, float* weights, float* first,
+                            float* second) {
   for_lanes(count, [&](int64_t i, auto lanes) HWY_ATTR {
     const Vec gradient = lanes.load(gradients + i) * splat(step.gradient_scale);
     const Vec old_mean = lanes.load(first + i);
@@ -35,6 +41,12 @@ void update(AdamWStep step, int64_t count, float* weights, const float* gradient
   });
 }
 
+void update(AdamWStep step, Rows gradients, float* weights, float* first, float* second) {
+  with_type(gradients.dtype, [&]<typename T>(T) HWY_ATTR {
+    update_from(gradients.row<T>(0), step, gradients.columns, weights, first, second);
+  });
+}
+
 }  // namespace braid::kernels::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -44,13 +56,14 @@ namespace braid::kernels::cpu {
 HWY_EXPORT(add_squares);
 HWY_EXPORT(update);
 
-double sum_of_squares(const float* values, int64_t count) {
+double sum_of_squares(Rows values) {
+  const int64_t count = values.columns;
   constexpr int64_t kParts = 256;
   double parts[kParts];
   parallel_ranges(kParts, [&](int, int64_t begin, int64_t end) {
     for (int64_t part = begin; part < end; ++part) {
       const int64_t first = count * part / kParts;
-      parts[part] = HWY_DYNAMIC_DISPATCH(add_squares)(values + first, count * (part + 1) / kParts - first);
+      parts[part] = HWY_DYNAMIC_DISPATCH(add_squares)(values.block(0, 1, first, count * (part + 1) / kParts - first));
     }
   });
   double total = 0;
@@ -58,9 +71,10 @@ double sum_of_squares(const float* values, int64_t count) {
   return total;
 }
 
-void adamw(const AdamWStep& step, int64_t count, float* weights, const float* gradients, float* first, float* second) {
-  parallel_ranges(count, [&](int, int64_t begin, int64_t end) {
-    HWY_DYNAMIC_DISPATCH(update)(step, end - begin, weights + begin, gradients + begin, first + begin, second + begin);
+void adamw(const AdamWStep& step, Rows gradients, float* weights, float* first, float* second) {
+  parallel_ranges(gradients.columns, [&](int, int64_t begin, int64_t end) {
+    HWY_DYNAMIC_DISPATCH(update)(step, gradients.block(0, 1, begin, end - begin), weights + begin, first + begin,
+                                 second + begin);
   });
 }
 

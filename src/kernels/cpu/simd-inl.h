@@ -6,9 +6,12 @@
 #define BRAID_SIMD_INL_H
 #endif
 
+#include <cmath>
 #include <cstdint>
 
 #include <hwy/highway.h>
+
+#include "kernels/cpu/element_type.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace braid::kernels::cpu::HWY_NAMESPACE {
@@ -24,29 +27,55 @@ HWY_INLINE Vec splat(float value) {
   return hn::Set(kFloats, value);
 }
 
-// A whole vector of an array. Loads widen 16-bit types.
+template <typename NarrowVec>
+HWY_INLINE Vec promote(NarrowVec narrow) {
+  const Vec wide = hn::PromoteTo(kFloats, narrow);
+  if constexpr (HWY_TARGET == HWY_SSE2 && hwy::IsSame<hn::TFromV<NarrowVec>, hwy::float16_t>()) {
+    // Without F16C, Highway reads infinity and NaN as large numbers, which would hide an overflow from the loss scale.
+    return hn::IfThenElse(hn::Ge(hn::Abs(wide), splat(0x1p16F)), wide * splat(INFINITY), wide);
+  }
+  return wide;
+}
+
+// A whole vector of an array. Loads widen 16-bit types, and stores round to the nearest even.
 struct Whole {
-  template <typename Stored>
-  HWY_INLINE Vec load(const Stored* from) const {
-    return hn::PromoteTo(kFloats, hn::LoadU(hn::Rebind<Stored, Floats>(), from));
+  template <typename Narrow>
+  HWY_INLINE Vec load(const Narrow* from) const {
+    return promote(hn::LoadU(hn::Rebind<Narrow, Floats>(), from));
   }
   HWY_INLINE Vec load(const float* from) const { return hn::LoadU(kFloats, from); }
-  HWY_INLINE Vec load_or(Vec /*filler*/, const float* from) const { return load(from); }
+  template <typename T>
+  HWY_INLINE Vec load_or(Vec /*filler*/, const T* from) const {
+    return load(from);
+  }
+  template <typename Narrow>
+  HWY_INLINE void store(Vec value, Narrow* to) const {
+    constexpr hn::Rebind<Narrow, Floats> kNarrow;
+    hn::StoreU(hn::DemoteTo(kNarrow, value), kNarrow, to);
+  }
   HWY_INLINE void store(Vec value, float* to) const { hn::StoreU(value, kFloats, to); }
 };
 
 // The last elements of an array. The other lanes load as zero and are not stored.
 struct Tail {
+  static constexpr hn::Rebind<uint16_t, Floats> kBits{};
   size_t count;
 
-  template <typename Stored>
-  HWY_INLINE Vec load(const Stored* from) const {
-    const hn::Rebind<uint16_t, Floats> bits;
-    const auto loaded = hn::LoadN(bits, reinterpret_cast<const uint16_t*>(from), count);
-    return hn::PromoteTo(kFloats, hn::BitCast(hn::Rebind<Stored, Floats>(), loaded));
+  template <typename Narrow>
+  HWY_INLINE Vec load(const Narrow* from) const {
+    const auto loaded = hn::LoadN(kBits, reinterpret_cast<const uint16_t*>(from), count);
+    return promote(hn::BitCast(hn::Rebind<Narrow, Floats>(), loaded));
   }
   HWY_INLINE Vec load(const float* from) const { return hn::LoadN(kFloats, from, count); }
-  HWY_INLINE Vec load_or(Vec filler, const float* from) const { return hn::LoadNOr(filler, kFloats, from, count); }
+  template <typename T>
+  HWY_INLINE Vec load_or(Vec filler, const T* from) const {
+    return hn::IfThenElse(hn::FirstN(kFloats, count), load(from), filler);
+  }
+  template <typename Narrow>
+  HWY_INLINE void store(Vec value, Narrow* to) const {
+    const auto rounded = hn::BitCast(kBits, hn::DemoteTo(hn::Rebind<Narrow, Floats>(), value));
+    hn::StoreN(rounded, kBits, reinterpret_cast<uint16_t*>(to), count);
+  }
   HWY_INLINE void store(Vec value, float* to) const { hn::StoreN(value, kFloats, to, count); }
 };
 
@@ -58,9 +87,14 @@ HWY_INLINE void for_lanes(int64_t count, const Body& body) {
   if (i < count) body(i, Tail{static_cast<size_t>(count - i)});
 }
 
+template <typename From, typename To>
+HWY_INLINE void convert(const From* from, int64_t count, To* to) {
+  for_lanes(count, [&](int64_t i, auto lanes) HWY_ATTR { lanes.store(lanes.load(from + i), to + i); });
+}
+
 // Four sums, because one would wait on the latency of each addition.
-template <typename Stored>
-HWY_INLINE float dot(const float* a, const Stored* b, int64_t count) {
+template <typename A, typename B>
+HWY_INLINE float dot(const A* a, const B* b, int64_t count) {
   Vec sums[4] = {splat(0), splat(0), splat(0), splat(0)};
   int64_t done = 0;
   while (done + 4 * kLanes <= count) {

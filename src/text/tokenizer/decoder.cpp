@@ -96,7 +96,7 @@ struct Strip {
   }
 };
 
-Decoder::Step read_step(const Part& part) {
+Decoder::Step read_decoder_step(const Part& part) {
   const std::string& type = part.type();
   if (type == "ByteLevel") return decode_byte_level;
   if (type == "ByteFallback") return decode_byte_fallback;
@@ -114,7 +114,7 @@ Decoder::Step read_step(const Part& part) {
 
 Decoder::Decoder(const std::optional<Part>& part) : separator_(part ? "" : " ") {
   if (!part) return;
-  for (const Part& step : part->steps("decoders")) steps_.push_back(read_step(step));
+  for (const Part& step : part->steps("decoders")) steps_.push_back(read_decoder_step(step));
 }
 
 std::string Decoder::decode(Tokens tokens) const {

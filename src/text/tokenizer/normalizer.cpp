@@ -15,7 +15,7 @@ AlignedText prepend(const AlignedText& input, std::string_view prefix) {
   return output;
 }
 
-Normalizer::Step read_step(const Part& part) {
+Normalizer::Step read_normalizer_step(const Part& part) {
   const std::string& type = part.type();
   if (type == "NFC" || type == "NFD" || type == "NFKC" || type == "NFKD") {
     const UnicodeForm form{.composed = type.ends_with('C'), .compatibility = type.starts_with("NFK")};
@@ -36,7 +36,7 @@ Normalizer::Step read_step(const Part& part) {
 
 Normalizer::Normalizer(const std::optional<Part>& part) {
   if (!part) return;
-  for (const Part& step : part->steps("normalizers")) steps_.push_back(read_step(step));
+  for (const Part& step : part->steps("normalizers")) steps_.push_back(read_normalizer_step(step));
 }
 
 AlignedText Normalizer::normalize(std::string_view original, ByteRange range) const {

@@ -1,0 +1,13 @@
+#include "cli/commands.h"
+#include "core/json.h"
+#include "doctor/report.h"
+
+namespace braid::cli {
+
+ExitStatus doctor(const Settings& settings) {
+  const Json report = examine_machine(BRAID_VERSION, settings.options().verbose);
+  fmt::print("{}", settings.options().json ? to_line(report) + "\n" : report_in_words(report));
+  return kDone;
+}
+
+}  // namespace braid::cli

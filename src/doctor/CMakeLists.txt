@@ -1,0 +1,1 @@
+braid_folder(doctor USES comm launch hub)

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace braid {
+
+struct Check {
+  std::string name;
+  bool works;
+  std::string reason;
+};
+
+// Each is tried here and now: a kernel against its portable form, and a path by sending something down it.
+std::vector<Check> check_kernels();
+std::vector<Check> check_io();
+
+}  // namespace braid

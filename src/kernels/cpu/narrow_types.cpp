@@ -1,0 +1,70 @@
+#include "kernels/cpu/narrow_types.h"
+
+#include "kernels/cpu/parallel.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/narrow_types.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/cpu/simd-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace braid::kernels::cpu::HWY_NAMESPACE {
+
+void widen_rows(const Factor& narrow, float* out, int64_t begin, int64_t end) {
+  with_type(narrow.dtype, [&]<typename T>(T) HWY_ATTR {
+    for (int64_t row = begin; row < end; ++row) {
+      convert(static_cast<const T*>(narrow.data) + row * narrow.row_stride, narrow.columns, out + row * narrow.columns);
+    }
+  });
+}
+
+void round_rows(const float* wide, Rows out, int64_t begin, int64_t end) {
+  with_type(out.dtype, [&]<typename T>(T) HWY_ATTR {
+    for (int64_t row = begin; row < end; ++row) convert(wide + row * out.columns, out.columns, out.row<T>(row));
+  });
+}
+
+void dot_rows(const Factor& x, const Factor& weights, Rows out, bool accumulate, int64_t begin, int64_t end) {
+  with_type(weights.dtype, [&]<typename T>(T) HWY_ATTR {
+    for (int64_t column = begin; column < end; ++column) {
+      for (int64_t row = 0; row < x.rows; ++row) {
+        const float* input = static_cast<const float*>(x.data) + row * x.row_stride;
+        const float sum = dot(input, static_cast<const T*>(weights.data) + column * weights.row_stride, x.columns);
+        float& result = out.row<float>(row)[column];
+        result = accumulate ? result + sum : sum;
+      }
+    }
+  });
+}
+
+}  // namespace braid::kernels::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace braid::kernels::cpu {
+
+HWY_EXPORT(widen_rows);
+HWY_EXPORT(round_rows);
+HWY_EXPORT(dot_rows);
+
+Factor widen(const Factor& narrow, float* out) {
+  if (narrow.transposed()) return widen(narrow.t(), out).t();
+  parallel_ranges(narrow.rows,
+                  [&](int, int64_t begin, int64_t end) { HWY_DYNAMIC_DISPATCH(widen_rows)(narrow, out, begin, end); });
+  return widened_layout(narrow, out);
+}
+
+void round_into(const float* wide, Rows out) {
+  parallel_ranges(out.rows,
+                  [&](int, int64_t begin, int64_t end) { HWY_DYNAMIC_DISPATCH(round_rows)(wide, out, begin, end); });
+}
+
+void multiply_few_rows(const Factor& x, const Factor& weights, Rows out, bool accumulate) {
+  parallel_ranges(weights.rows, [&](int, int64_t begin, int64_t end) {
+    HWY_DYNAMIC_DISPATCH(dot_rows)(x, weights, out, accumulate, begin, end);
+  });
+}
+
+}  // namespace braid::kernels::cpu
+#endif

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "config/settings.h"
+
+namespace braid {
+
+// Shell commands that start this job with `ranks` on each node: under the launcher that print_launch names, or else
+// under each, with a comment above it.
+std::string launch_commands(const Settings& settings, int ranks, bool on_cpu);
+
+}  // namespace braid

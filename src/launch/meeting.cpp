@@ -1,0 +1,187 @@
+#include "launch/meeting.h"
+
+#include <map>
+#include <random>
+#include <system_error>
+#include <thread>
+
+#include <fmt/ranges.h>
+
+#include "core/error.h"
+#include "core/json.h"
+#include "core/log.h"
+
+namespace braid {
+namespace {
+
+constexpr std::chrono::milliseconds kPause{20};
+
+// Says what it waits for after a while, and gives up at the time-out.
+class Patience {
+ public:
+  explicit Patience(std::chrono::seconds timeout) : timeout_(timeout) {}
+
+  void check(const std::string& awaited) {
+    const auto waited = std::chrono::steady_clock::now() - start_;
+    if (waited > timeout_)
+      throw RunError("gave up waiting for {} after {} s (rendezvous_timeout)", awaited, timeout_.count());
+    if (waited > std::chrono::seconds(10) && !std::exchange(said_, true)) log::note("Waiting for {}.", awaited);
+  }
+
+ private:
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  std::chrono::seconds timeout_;
+  bool said_ = false;
+};
+
+std::string master_of(const Seat& seat) {
+  return fmt::format("rank 0 at {}:{}", seat.master_addr, seat.master_port);
+}
+
+class Door {
+ public:
+  Door(const MeetingTerms& terms, std::string generation)
+      : terms_(terms), generation_(std::move(generation)), listener_(listen_as_master(terms.seat, 0)) {}
+
+  int port() const { return listener_.own_port(); }
+
+  void let_in_arrivals() {
+    std::vector<const Socket*> watched{&listener_};
+    for (const Socket& stranger : strangers_) watched.push_back(&stranger);
+    Socket::wait_for_any(watched, kPause);
+    while (std::optional<Socket> arrived = listener_.accept()) strangers_.push_back(std::move(*arrived));
+    // A rank that leaves before all have come may be started again.
+    for (auto& [rank, link] : seated_) link.receive();
+    std::erase_if(seated_, [](const auto& entry) { return entry.second.closed(); });
+    for (Socket& stranger : std::exchange(strangers_, {})) {
+      if (const std::optional<Json> hello = stranger.receive()) {
+        admit(*hello, std::move(stranger));
+      } else if (!stranger.closed()) {
+        strangers_.push_back(std::move(stranger));
+      }
+    }
+  }
+
+  std::vector<int> missing() const {
+    std::vector<int> ranks;
+    for (int rank = 1; rank < terms_.seat.world_size; ++rank) {
+      if (!seated_.contains(rank)) ranks.push_back(rank);
+    }
+    return ranks;
+  }
+
+  std::map<int, Socket>& seated() { return seated_; }
+
+ private:
+  // A refusal harms only the one refused: it may belong to another job.
+  void admit(const Json& hello, Socket link) {
+    const auto field = [&](const char* key) { return hello.value(key, Json()); };
+    if (field("generation") != generation_ || !field("rank").is_number_integer()) return;
+    std::string refusal;
+    if (field("job") != terms_.job) {
+      refusal =
+          fmt::format("it belongs to another job, whose output_dir is {} and not {}. Give each job its own master_port",
+                      terms_.job, to_line(field("job")));
+    } else if (field("world_size") != terms_.seat.world_size) {
+      refusal = fmt::format("its world has {} ranks, and not {}", terms_.seat.world_size, to_line(field("world_size")));
+    } else if (seated_.contains(field("rank"))) {
+      refusal = fmt::format("it already has a rank {}. Do two nodes have one node_rank?", to_line(field("rank")));
+    } else {
+      seated_.emplace(field("rank"), std::move(link));
+      return;
+    }
+    log::warn("a worker could not join this job: {}", refusal);
+    link.send({{"refusal", refusal}});
+  }
+
+  const MeetingTerms& terms_;
+  std::string generation_;
+  Socket listener_;
+  std::vector<Socket> strangers_;
+  std::map<int, Socket> seated_;
+};
+
+// Null if the notice was stale, or rank 0 left.
+Json knock(Socket& link, const Json& notice, const MeetingTerms& terms, Patience& patience) {
+  link.send({{"generation", notice["generation"]},
+             {"job", terms.job},
+             {"rank", terms.seat.rank},
+             {"world_size", terms.seat.world_size}});
+  while (!link.closed()) {
+    Socket::wait_for_any({{&link}}, kPause);
+    if (std::optional<Json> answer = link.receive()) return *answer;
+    patience.check("the other ranks to join " + master_of(terms.seat));
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+Socket listen_as_master(const Seat& seat, int port) {
+  try {
+    Socket listener = Socket::listen(seat.on_one_node() ? "127.0.0.1" : seat.master_addr, port);
+    // Many systems map their own name to loopback, though other nodes reach them by it.
+    if (seat.on_one_node() || is_loopback(seat.master_addr) || !is_loopback(listener.own_address())) return listener;
+  } catch (const std::system_error& error) {
+    if (error.code() != std::errc::address_not_available) {
+      throw InputError("cannot listen on port {}: {}. Choose another master_port", port, error.code().message());
+    }
+    log::warn("master_addr {} is not an address of this node, so it listens on all of its own", seat.master_addr);
+  }
+  return Socket::listen("", port);
+}
+
+void wait_for_master(const MeetingTerms& terms) {
+  Patience patience(terms.timeout);
+  while (!Socket::connect(terms.seat.master_addr, terms.seat.master_port)) {
+    patience.check(master_of(terms.seat));
+    std::this_thread::sleep_for(5 * kPause);
+  }
+}
+
+Meeting hold_meeting(const MeetingTerms& terms, const std::function<void(const std::string&)>& post_notice) {
+  std::random_device entropy;
+  Meeting meeting{fmt::format("{:08x}{:08x}", entropy(), entropy())};
+  Door door(terms, meeting.generation);
+  post_notice(to_line({{"generation", meeting.generation}, {"port", door.port()}}));
+  for (Patience patience(terms.timeout); !door.missing().empty(); door.let_in_arrivals()) {
+    const std::vector<int> missing = door.missing();
+    patience.check(fmt::format("rank{} {}", missing.size() > 1 ? "s" : "", fmt::join(missing, ", ")));
+  }
+  // The address by which the other nodes reached this one.
+  for (auto& [rank, link] : door.seated()) {
+    if (meeting.own_address.empty() || is_loopback(meeting.own_address)) meeting.own_address = link.own_address();
+    meeting.links.push_back(std::move(link));
+  }
+  for (const Socket& link : meeting.links) link.send({{"welcome", meeting.own_address}});
+  return meeting;
+}
+
+Meeting join_meeting(const MeetingTerms& terms, const std::function<std::optional<std::string>()>& read_notice) {
+  const Seat& seat = terms.seat;
+  for (Patience patience(terms.timeout);; std::this_thread::sleep_for(kPause)) {
+    patience.check(master_of(seat));
+    const std::optional<std::string> posted = read_notice();
+    if (!posted) continue;
+    const Json notice = parse_json(*posted, "the rendezvous store");
+    std::optional<Socket> link =
+        Socket::connect(seat.on_one_node() ? "127.0.0.1" : seat.master_addr, notice.at("port"));
+    const Json answer = link ? knock(*link, notice, terms, patience) : Json();
+    if (answer.contains("refusal"))
+      throw InputError("cannot join {}: {}", master_of(seat), answer["refusal"].get<std::string>());
+    if (answer.contains("welcome")) {
+      // A rank that came over loopback is on rank 0's node, and has its address.
+      Meeting meeting{notice["generation"],
+                      is_loopback(link->own_address()) ? answer["welcome"].get<std::string>() : link->own_address()};
+      meeting.links.push_back(std::move(*link));
+      return meeting;
+    }
+    // Only a launcher's store can hold a stale notice. Rank 0's own dies with it.
+    if (!seat.launcher_serves_store) {
+      throw InputError("cannot join {}: it has given up, or it is another job that has already started",
+                       master_of(seat));
+    }
+  }
+}
+
+}  // namespace braid

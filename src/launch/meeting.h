@@ -1,0 +1,33 @@
+#pragma once
+
+#include <functional>
+
+#include "launch/seat.h"
+#include "launch/socket.h"
+
+// How ranks first find each other. Rank 0 posts a notice in the rendezvous store, and the others connect to the port
+// that it names. A notice left by an earlier start leads nowhere, so only live ranks of this start can meet.
+namespace braid {
+
+struct Meeting {
+  std::string generation;     // new at every start
+  std::string own_address;    // where other ranks can reach this one
+  std::vector<Socket> links;  // from rank 0 to each other rank in order, and from each of those to rank 0
+};
+
+struct MeetingTerms {
+  Seat seat;
+  std::string job;  // two jobs that were given the same port differ in this
+  std::chrono::seconds timeout;
+};
+
+// On loopback for one node, and else on the master's address. An InputError if the port is taken.
+Socket listen_as_master(const Seat& seat, int port);
+
+// Returns once something listens at the meeting point.
+void wait_for_master(const MeetingTerms& terms);
+
+Meeting hold_meeting(const MeetingTerms& terms, const std::function<void(const std::string&)>& post_notice);
+Meeting join_meeting(const MeetingTerms& terms, const std::function<std::optional<std::string>()>& read_notice);
+
+}  // namespace braid

@@ -1,0 +1,142 @@
+#include "launch/socket.h"
+
+#include <array>
+#include <memory>
+#include <system_error>
+#include <utility>
+
+#include <netdb.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "core/json.h"
+
+namespace braid {
+namespace {
+
+constexpr size_t kLongestMessage = 1 << 20;
+
+using Addresses = std::unique_ptr<addrinfo, decltype(&freeaddrinfo)>;
+
+Addresses look_up(const std::string& host, int port) {
+  const addrinfo wanted{.ai_flags = AI_PASSIVE, .ai_socktype = SOCK_STREAM};
+  addrinfo* found = nullptr;
+  const int status = getaddrinfo(host.empty() ? nullptr : host.c_str(), std::to_string(port).c_str(), &wanted, &found);
+  return {status == 0 ? found : nullptr, freeaddrinfo};
+}
+
+void turn_on(int descriptor, int level, int option) {
+  const int on = 1;
+  setsockopt(descriptor, level, option, &on, sizeof on);
+}
+
+std::pair<std::string, int> own_end(int descriptor) {
+  sockaddr_storage address{};
+  socklen_t size = sizeof address;
+  std::array<char, NI_MAXHOST> host{};
+  std::array<char, NI_MAXSERV> port{};
+  auto* generic = reinterpret_cast<sockaddr*>(&address);
+  if (getsockname(descriptor, generic, &size) != 0 || getnameinfo(generic, size, host.data(), host.size(), port.data(),
+                                                                  port.size(), NI_NUMERICHOST | NI_NUMERICSERV) != 0) {
+    throw std::system_error(errno, std::generic_category(), "a socket has no address");
+  }
+  return {host.data(), std::stoi(port.data())};
+}
+
+}  // namespace
+
+Socket Socket::listen(const std::string& host, int port) {
+  const Addresses addresses = look_up(host, port);
+  int error = EADDRNOTAVAIL;
+  for (const addrinfo* one = addresses.get(); one != nullptr && error != EADDRINUSE; one = one->ai_next) {
+    Socket made(socket(one->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+    // Or a run could not be started again for a minute, while its old connections linger.
+    turn_on(made.descriptor_, SOL_SOCKET, SO_REUSEADDR);
+    if (bind(made.descriptor_, one->ai_addr, one->ai_addrlen) == 0 && ::listen(made.descriptor_, SOMAXCONN) == 0)
+      return made;
+    error = errno;
+  }
+  throw std::system_error(error, std::generic_category());
+}
+
+std::optional<Socket> Socket::connect(const std::string& host, int port) {
+  const Addresses addresses = look_up(host, port);
+  for (const addrinfo* one = addresses.get(); one != nullptr; one = one->ai_next) {
+    Socket made(socket(one->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
+    const timeval patience{.tv_sec = 3};
+    setsockopt(made.descriptor_, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
+    turn_on(made.descriptor_, IPPROTO_TCP, TCP_NODELAY);
+    if (::connect(made.descriptor_, one->ai_addr, one->ai_addrlen) == 0) return made;
+  }
+  return std::nullopt;
+}
+
+Socket::Socket(Socket&& other) noexcept
+    : descriptor_(other.release()), unread_(std::move(other.unread_)), ended_(other.ended_) {}
+
+Socket& Socket::operator=(Socket&& other) noexcept {
+  std::swap(descriptor_, other.descriptor_);
+  unread_ = std::move(other.unread_);
+  ended_ = other.ended_;
+  return *this;
+}
+
+Socket::~Socket() {
+  if (descriptor_ >= 0) close(descriptor_);
+}
+
+int Socket::release() {
+  return std::exchange(descriptor_, -1);
+}
+
+std::string Socket::own_address() const {
+  return own_end(descriptor_).first;
+}
+
+int Socket::own_port() const {
+  return own_end(descriptor_).second;
+}
+
+std::optional<Socket> Socket::accept() const {
+  const int accepted = accept4(descriptor_, nullptr, nullptr, SOCK_CLOEXEC);
+  if (accepted < 0) return std::nullopt;
+  turn_on(accepted, IPPROTO_TCP, TCP_NODELAY);
+  return Socket(accepted);
+}
+
+void Socket::send(const Json& message) const {
+  const std::string line = to_line(message) + "\n";
+  ::send(descriptor_, line.data(), line.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
+}
+
+std::optional<Json> Socket::receive() {
+  std::array<char, 4096> chunk{};
+  while (!ended_ && unread_.find('\n') == std::string::npos) {
+    const ssize_t got = recv(descriptor_, chunk.data(), chunk.size(), MSG_DONTWAIT);
+    if (got < 0 && (errno == EAGAIN || errno == EINTR)) break;
+    ended_ = got <= 0 || unread_.size() > kLongestMessage;
+    if (!ended_) unread_.append(chunk.data(), got);
+  }
+  const size_t end = unread_.find('\n');
+  if (end == std::string::npos) return std::nullopt;
+  Json message = Json::parse(unread_.substr(0, end), nullptr, false);
+  unread_.erase(0, end + 1);
+  return message.is_object() ? std::move(message) : Json::object();
+}
+
+void Socket::wait_for_any(std::span<const Socket* const> sockets, std::chrono::milliseconds timeout) {
+  std::vector<pollfd> watched;
+  for (const Socket* one : sockets) {
+    if (one->unread_.find('\n') != std::string::npos) return;
+    if (!one->ended_) watched.push_back({one->descriptor_, POLLIN, 0});
+  }
+  poll(watched.data(), watched.size(), static_cast<int>(timeout.count()));
+}
+
+bool is_loopback(const std::string& address) {
+  return address == "localhost" || address == "::1" || address.starts_with("127.");
+}
+
+}  // namespace braid

@@ -1,0 +1,46 @@
+#include "runtime/trace.h"
+
+#include <array>
+#include <chrono>
+#include <set>
+
+#include "core/json.h"
+
+namespace braid {
+
+int64_t Trace::now() {
+  return std::chrono::system_clock::now().time_since_epoch() / std::chrono::microseconds(1);
+}
+
+void Trace::add(Axis lane, std::string name, int micro_batch, int64_t begin) {
+  const int64_t end = now();
+  const std::scoped_lock lock(mutex_);
+  spans_.push_back({lane, std::move(name), micro_batch, begin, end});
+}
+
+Json Trace::events(int rank) const {
+  constexpr std::array<const char*, kAxes> kLaneNames{"compute", "shards", "replicas"};
+  const auto naming = [&](const char* what, int lane, const std::string& name) {
+    return Json{{"ph", "M"}, {"name", what}, {"pid", rank}, {"tid", lane}, {"args", {{"name", name}}}};
+  };
+  Json events = Json::array({naming("process_name", 0, fmt::format("rank {}", rank))});
+  std::set<int> named;
+  const std::scoped_lock lock(mutex_);
+  for (const Span& span : spans_) {
+    const int lane = static_cast<int>(span.lane);
+    // Perfetto takes a thread's number to be unique over all processes, and 0 to be the kernel's.
+    const int thread = 1 + rank * kAxes + lane;
+    if (named.insert(lane).second) events.push_back(naming("thread_name", thread, kLaneNames[lane]));
+    events.push_back({{"ph", "X"},
+                      {"name", span.name},
+                      {"cat", kLaneNames[lane]},
+                      {"pid", rank},
+                      {"tid", thread},
+                      {"ts", span.begin},
+                      {"dur", span.end - span.begin},
+                      {"args", {{"micro_batch", span.micro_batch}}}});
+  }
+  return events;
+}
+
+}  // namespace braid

@@ -1,0 +1,43 @@
+#include "train/agreement.h"
+
+#include <set>
+
+#include <fmt/ranges.h>
+
+#include "comm/messages.h"
+#include "core/error.h"
+#include "ops/device.h"
+#include "pretrained/engine.h"
+
+namespace braid {
+
+void check_ranks_agree(const Job& job, int64_t resumed_step, World& world) {
+  // A node's own business. Files may lie at other paths there, and are compared by their contents.
+  const std::set<std::string_view> free{"model",      "base_model", "data",    "eval_data", "chat_template",
+                                        "output_dir", "resume",     "threads", "device"};
+  Json own;
+  for (const OptionArea& area : option_table()) {
+    for (const Option& option : area.options) {
+      if (area.name != "Launch" && !free.contains(option.name)) own[option.name] = option_value(job.options, option);
+    }
+  }
+  own["precision"] = name_of(choose_strategy(job.options, world.size()).precision);
+  const Json contents{{"the kind of device", ops::open_device(job.options.device).is_cpu() ? "cpu" : "gpu"},
+                      {"the model's fingerprint", job.identity.model},
+                      {"the training rows' fingerprint", job.identity.data},
+                      {"the evaluation rows' fingerprint", job.eval_rows.fingerprint()},
+                      {"the step to go on from", resumed_step}};
+  own.update(contents);
+
+  const Json first = broadcast(world.everyone(), own);
+  std::vector<std::string> differences;
+  for (const auto& [name, value] : own.items()) {
+    if (value == first.value(name, Json())) continue;
+    differences.push_back(
+        fmt::format("{} is {} here, and {} there", name, excerpt(value), excerpt(first.value(name, Json()))));
+  }
+  if (!differences.empty()) throw InputError("its job is not rank 0's:\n  {}", fmt::join(differences, "\n  "));
+  barrier(world.everyone());
+}
+
+}  // namespace braid

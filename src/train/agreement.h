@@ -1,0 +1,12 @@
+#pragma once
+
+#include "comm/world.h"
+#include "train/job.h"
+
+namespace braid {
+
+// Refuses a job whose ranks differ in anything that they must do together, and names what. They would else hang, or
+// train on different things.
+void check_ranks_agree(const Job& job, int64_t resumed_step, World& world);
+
+}  // namespace braid

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "comm/world.h"
+#include "config/options.h"
+#include "core/files.h"
+#include "runtime/trace.h"
+
+namespace braid {
+
+// The timeline that `trace` asks for: the first steps after a start, on every rank.
+class TraceFile {
+ public:
+  // Refuses a file that could not be written.
+  TraceFile(const Options& options, World& world);
+
+  // Null when no step is being traced.
+  const std::shared_ptr<Trace>& recording() const { return trace_; }
+
+  // Every rank calls this. The file is written again after each traced step, so a run that fails still leaves one.
+  void end_step();
+
+ private:
+  World& world_;
+  Path path_;
+  std::shared_ptr<Trace> trace_;
+  int steps_ = 0;
+};
+
+}  // namespace braid

@@ -1,0 +1,140 @@
+#include "train/worker.h"
+
+#include <array>
+#include <cstdlib>
+
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "comm/gloo.h"
+#include "comm/messages.h"
+#include "core/error.h"
+#include "core/json.h"
+#include "core/log.h"
+#include "launch/cpus.h"
+#include "launch/gpus.h"
+#include "launch/watchdog.h"
+#include "ops/device.h"
+
+namespace braid {
+namespace {
+
+constexpr const char* kNoticeKey = "braid/notice";
+
+std::string host_name() {
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
+
+std::string variable_or_empty(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+// A rank has connections to all others, and opens a checkpoint's file from each.
+void allow_many_files() {
+  rlimit files{};
+  getrlimit(RLIMIT_NOFILE, &files);
+  files.rlim_cur = files.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &files);
+}
+
+Rendezvous reach_store(const MeetingTerms& terms) {
+  const Seat& seat = terms.seat;
+  if (seat.rank > 0 || seat.launcher_serves_store) {
+    wait_for_master(terms);
+    return {seat.master_addr, seat.master_port, std::nullopt, terms.timeout};
+  }
+  const int listener = seat.store_listener ? *seat.store_listener : listen_as_master(seat, seat.master_port).release();
+  // Behind NAT, a node may not reach itself by the address that others use.
+  const bool by_own_name = Socket::connect(seat.master_addr, seat.master_port).has_value();
+  return {by_own_name ? seat.master_addr : "127.0.0.1", seat.master_port, listener, terms.timeout};
+}
+
+void set_for_this_rank(Settings& settings, std::string_view name, const std::string& value, const std::string& source) {
+  settings.set(find_option(name, kTrain, name), {value}, source);
+}
+
+// Ranks that may run on the same cores divide them. Those that a launcher has bound keep what they have.
+void take_cores(Settings& settings, const Seat& seat, World& world) {
+  const std::vector<Core> cores = read_cpus().cores;
+  const Json own{host_name(), cores};
+  const Json all = all_gather(world.everyone(), own);
+  const std::vector<Core> share = share_of_cores(cores, std::count(all.begin(), all.begin() + world.rank(), own),
+                                                 std::count(all.begin(), all.end(), own));
+  pin_process(share);
+  // torchrun sets this to 1 wherever the user has not.
+  const std::string asked = variable_or_empty("OMP_NUM_THREADS");
+  if (settings.options().threads || (!asked.empty() && (asked != "1" || seat.launcher != "torchrun"))) return;
+  set_for_this_rank(settings, "threads", std::to_string(share.size()), "this rank's cores");
+}
+
+void take_device(Settings& settings, const Seat& seat) {
+  const std::string& asked = settings.options().device;
+  const auto [type, count] = ops::find_accelerators(asked);
+  // A scheduler may show each rank its own GPU alone.
+  if (count > 1 && asked.find(':') == std::string::npos) {
+    set_for_this_rank(settings, "device", fmt::format("{}:{}", type, seat.local_rank), "this rank's GPU");
+  }
+}
+
+}  // namespace
+
+NodePlan plan_node(const Options& options, const std::optional<Seat>& seat) {
+  const auto [type, visible] = ops::find_accelerators(options.device);
+  const bool on_cpu = type == "cpu" || (options.device == "auto" && visible == 0 && !options.gpus);
+  const bool one_device = options.device.find(':') != std::string::npos;
+  const int by_default = one_device ? 1 : std::max(visible, 1);
+  const int ranks = seat ? seat->local_size.value_or(seat->local_rank + 1) : ranks_asked(options).value_or(by_default);
+  // A command may be printed on one machine, to be run on others.
+  if (on_cpu || options.print_launch.on) return {ranks, on_cpu};
+
+  if (one_device && ranks > 1)
+    throw InputError("device {} is one GPU, and this node has {} ranks; say {}", options.device, ranks, type);
+  const bool each_sees_its_own = seat && seat->launcher == "srun" && visible == 1;
+  if (ranks > visible && (ranks > 1 || options.gpus) && !each_sees_its_own) {
+    throw InputError(
+        "{} GPUs are asked for on this node, and {} are visible to this LibTorch. For ranks on the CPU, add --device "
+        "cpu",
+        ranks, visible);
+  }
+  const bool one_node = seat ? seat->on_one_node() : options.nnodes.value_or(1) == 1;
+  apply_hints(gpu_hints(read_gpus(),
+                        {ranks, one_node, options.zero != 0 && options.shard_size != 1, options.allow_partial_xgmi}));
+  return {ranks, false};
+}
+
+Outcome train_as_worker(Settings settings, const Seat& seat) {
+  allow_many_files();
+  // c10d would print a page of its own about each lost connection.
+  ops::keep_libtorch_quiet();
+  const Options& options = settings.options();
+  const MeetingTerms terms{seat, std::filesystem::weakly_canonical(std::filesystem::absolute(options.output_dir) / ""),
+                           std::chrono::seconds(options.rendezvous_timeout)};
+  log::silence_this_thread(seat.local_rank > 0);
+  const Rendezvous store = reach_store(terms);
+  Meeting meeting = seat.rank == 0
+                        ? hold_meeting(terms, [&](const std::string& notice) { store.set(kNoticeKey, notice); })
+                        : join_meeting(terms, [&] { return store.find(kNoticeKey); });
+
+  log::silence_this_thread(seat.rank > 0);
+  Watchdog watchdog(seat, std::move(meeting.links), std::chrono::seconds(options.heartbeat_timeout));
+  std::optional<World> world;
+  try {
+    const std::string interfaces = seat.on_one_node() ? "" : variable_or_empty("GLOO_SOCKET_IFNAME");
+    world.emplace(
+        seat.rank, seat.world_size,
+        store.gloo(meeting.generation, seat.rank, meeting.own_address, interfaces.substr(0, interfaces.find(','))),
+        fmt::format("{} {}", host_name(), seat.node_rank.value_or(0)));
+    take_cores(settings, seat, *world);
+    take_device(settings, seat);
+    const Outcome outcome = train(settings, *world);
+    watchdog.finish();
+    return outcome;
+  } catch (const std::exception& error) {
+    watchdog.fail(error);
+  }
+}
+
+}  // namespace braid

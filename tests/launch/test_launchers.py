@@ -1,0 +1,221 @@
+"""The same binary under each launcher."""
+
+import os
+import shlex
+import signal
+import subprocess
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+from tests.support.layouts import THREE_STEPS, assert_same_result, plan_of
+from tests.support.oracle import column, metrics
+from tests.support.processes import ENDLESS, ending, free_port, isolated, running, worker, workers_once_training
+from tests.support.programs import braid, command, environment_with, refusal
+
+MPI_AS_ROOT = dict(
+    OMPI_ALLOW_RUN_AS_ROOT=1, OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1, PRTE_MCA_rmaps_default_mapping_policy=":oversubscribe"
+)
+
+
+@pytest.fixture(scope="module")
+def alone(tiny_model, data, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("alone")
+    braid(
+        "train", model=tiny_model, data=data, output_dir=folder, global_batch_size=4, learning_rate=1e-3, **THREE_STEPS
+    )
+    return folder
+
+
+def run_isolated(script):
+    result = subprocess.run(
+        isolated(script), capture_output=True, text=True, env=environment_with(MPI_AS_ROOT), timeout=400
+    )
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result
+
+
+@pytest.mark.parametrize("launcher", ["braid", "torchrun", "accelerate", "deepspeed", "mpirun"])
+def test_the_printed_command_trains_under_its_launcher(launcher, job, alone, tmp_path):
+    job["output_dir"] = tmp_path / "it's a $folder; `here`"
+    printed = braid("train", **job | THREE_STEPS, ranks=2, zero=3, print_launch=launcher).stdout
+    assert not job["output_dir"].exists()
+    run_isolated(printed)
+    assert plan_of(job["output_dir"])["ranks"] == 2
+    assert_same_result(job["output_dir"], alone)
+
+
+def test_print_launch_names_every_launcher_and_the_meeting_point(job):
+    page = braid("train", "--print-launch", **job, ranks=8, nnodes=2, master_addr="head", master_port=1234).stdout
+    titles, commands = page.splitlines()[::2], page.splitlines()[1::2]
+    assert [title.split()[1].strip(",") for title in titles] == [
+        "braid",
+        "torchrun",
+        "accelerate",
+        "deepspeed",
+        "srun",
+        "mpirun",
+    ]
+    assert all("1234" in shlex.split(line) for line in commands)
+    assert commands[4].startswith("srun --nodes 2 --ntasks-per-node 8 ")
+
+
+def test_ranks_meet_again_when_torchrun_restarts_them(job):
+    folder = job["output_dir"]
+    words = shlex.join(command("train", **job, max_steps=300, save_steps=1))
+    said = run_isolated(f"""
+        torchrun --standalone --max-restarts 1 --nproc-per-node 2 --no-python {words} &
+        until [ -e {folder}/checkpoints/step-000002 ]; do sleep 0.01; done
+        kill -9 $(python -S -c 'import json; print(json.load(open("{folder}/run.json"))["pids"][1])')
+        wait $!
+    """).stderr
+    assert "Resuming after step" in said
+    assert column(metrics(folder), "step") == list(range(1, 301))
+
+
+def test_workers_die_with_torchrun(job):
+    folder = job["output_dir"]
+    words = shlex.join(command("train", **job | ENDLESS))
+    run_isolated(f"""
+        torchrun --standalone --nproc-per-node 2 --no-python {words} &
+        until [ -s {folder}/metrics.jsonl ]; do sleep 0.05; done
+        kill -9 $!
+        timeout 30 flock {folder}/.lock true
+    """)
+
+
+def test_two_nodes_in_network_namespaces(job, alone):
+    words = shlex.join(
+        command("train", **job | THREE_STEPS, ranks=2, nnodes=2, master_addr="10.7.0.1", zero=3, shard_size=2)
+    )
+    run_isolated(f"""
+        unshare --net sleep 400 & other=$!
+        while [ "$(readlink /proc/$other/ns/net)" = "$(readlink /proc/self/ns/net)" ]; do sleep 0.01; done
+        there="nsenter --target $other --net"
+        ip link add near type veth peer name far netns $other
+        ip address add 10.7.0.1/24 dev near; ip link set near up
+        $there ip address add 10.7.0.2/24 dev far; $there ip link set far up; $there ip link set lo up
+        $there {words} --node-rank 1 & second=$!
+        {words} --node-rank 0
+        wait $second
+    """)
+    assert plan_of(job["output_dir"])["ranks"] == 4
+    assert_same_result(job["output_dir"], alone)
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        lambda rank: dict(
+            SLURM_PROCID=rank, SLURM_STEP_NUM_TASKS=2, SLURM_LOCALID=0, SLURM_NODEID=rank, SLURM_JOB_ID=os.getpid(),
+            SLURM_STEP_ID=0, SLURM_STEP_TASKS_PER_NODE="1(x2)", SLURM_JOB_NODELIST="127.0.0.[1-2,9],other",
+        ),
+        lambda rank: dict(PMI_RANK=rank, PMI_SIZE=2, MPI_LOCALRANKID=rank, MPI_LOCALNRANKS=2),
+    ],
+    ids=["srun", "mpich"],
+)  # fmt: skip
+def test_the_variables_of_other_launchers(variables, job, alone):
+    with ExitStack() as stack:
+        ranks = [
+            stack.enter_context(running(command("train", **job | THREE_STEPS), variables(rank))) for rank in (0, 1)
+        ]
+        assert [ending(rank)[0] for rank in ranks] == [0, 0]
+    assert plan_of(job["output_dir"])["ranks"] == 2
+    assert_same_result(job["output_dir"], alone)
+
+
+def test_a_batch_script_is_one_process(job):
+    braid("train", **job, max_steps=1, env=dict(SLURM_PROCID=0, SLURM_NTASKS=8, SLURM_JOB_NODELIST="other"))
+    assert plan_of(job["output_dir"])["ranks"] == 1
+
+
+TWO_HERE = dict(RANK=0, WORLD_SIZE=2, LOCAL_RANK=0, LOCAL_WORLD_SIZE=2, GROUP_RANK=0, MASTER_PORT=1)
+
+
+@pytest.mark.parametrize(
+    ("options", "variables", "words"),
+    [
+        (dict(ranks=4), TWO_HERE, "ranks is 4, but the launcher started 2"),
+        (dict(nnodes=2), TWO_HERE, "nnodes is 2, but"),
+        (dict(node_rank=1), TWO_HERE, "node_rank is 1, but"),
+        (dict(shard_size=3), TWO_HERE, "must divide the number of ranks, 2"),
+        (dict(per_device_train_batch_size=4), TWO_HERE, "x 2 ranks is 8"),
+        ({}, TWO_HERE | dict(RANK=2), "rank 2 (local rank 0) in a world of 2"),
+        ({}, TWO_HERE | dict(WORLD_SIZE="two"), "WORLD_SIZE must be a whole number"),
+        ({}, dict(OMPI_COMM_WORLD_RANK=0, OMPI_COMM_WORLD_SIZE=4, OMPI_COMM_WORLD_LOCAL_SIZE=2), "need master_addr"),
+        (dict(gpus=2), {}, "2 GPUs are asked for on this node, and 0 are visible"),
+        (dict(ranks=2, device="cuda"), {}, "2 GPUs are asked for"),
+        (dict(ranks=2, gpus=3), {}, "set one"),
+        (dict(ranks=2, zero=0, shard_size=2), {}, "no effect with zero 0"),
+        (dict(nnodes=2, node_rank=0), {}, "needs master_addr"),
+        (dict(nnodes=2, master_addr="127.0.0.1"), {}, "needs node_rank"),
+        (dict(nnodes=2, node_rank=2), {}, "must be below nnodes"),
+        (dict(trace="/no/such/folder/trace.json"), {}, "there is no folder"),
+    ],
+)
+def test_refused(options, variables, words, job):
+    assert words in refusal("train", **job | options, env=variables | dict(CUDA_VISIBLE_DEVICES=""))
+
+
+def listening_addresses(pid):
+    own = {os.readlink(link) for link in Path(f"/proc/{pid}/fd").iterdir()}  # noqa: PTH115
+    rows = [
+        line.split()
+        for name in ("tcp", "tcp6")
+        if (table := Path(f"/proc/net/{name}")).exists()
+        for line in table.read_text().splitlines()[1:]
+    ]
+    return {row[1].split(":")[0] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in own}
+
+
+def test_local_jobs_get_their_own_ports_on_loopback_and_their_own_cores(job, tmp_path):
+    with ExitStack() as stack:
+        for name, port in [("first", None), ("second", 0)]:
+            options = job | ENDLESS | dict(output_dir=tmp_path / name, ranks=2, master_port=port)
+            stack.enter_context(running(command("train", **options)))
+        for name in ("first", "second"):
+            pids = workers_once_training(tmp_path / name)
+            assert [listening_addresses(pid) for pid in pids] == [{"0100007F"}] * 2
+            first, second = (
+                set().union(*(os.sched_getaffinity(int(task.name)) for task in Path(f"/proc/{pid}/task").iterdir()))
+                for pid in pids
+            )
+            assert not first & second or len(os.sched_getaffinity(0)) == 1
+
+
+def test_a_worker_of_another_job_is_turned_away_and_harms_nothing(job, tmp_path):
+    port, job = free_port(), job | dict(max_steps=1)
+    other = job | dict(output_dir=tmp_path / "other")
+    with worker(0, 2, port, job) as first:
+        for rank, world, options, words in [
+            (1, 2, other, "another job"),
+            (1, 3, job, "its world has 2 ranks"),
+            (0, 2, other, "Choose another master_port"),
+        ]:
+            with worker(rank, world, port, options) as stray:
+                status, said = ending(stray)
+                assert status == 2 and words in said
+        with worker(1, 2, port, job) as second:
+            assert [ending(first)[0], ending(second)[0]] == [0, 0]
+
+
+def test_ranks_that_never_come_are_named(job):
+    with worker(0, 3, free_port(), job | dict(rendezvous_timeout=1)) as first:
+        status, said = ending(first)
+    assert status == 1 and "gave up waiting for ranks 1, 2" in said
+
+
+@pytest.mark.parametrize("to_group", [False, True])
+def test_a_stop_saves_and_the_run_goes_on_with_other_ranks_at_its_first_batch_size(to_group, job):
+    folder = job["output_dir"]
+    job |= ENDLESS | dict(global_batch_size=None, per_device_train_batch_size=2)
+    with running(command("train", **job, ranks=2), start_new_session=True) as launcher:
+        workers_once_training(folder)
+        os.killpg(launcher.pid, signal.SIGINT) if to_group else launcher.terminate()
+        assert ending(launcher)[0] == 75
+    stopped_at = len(metrics(folder))
+    with running(command("train", **job)) as resumed:
+        said = iter(resumed.stderr.readline, "")
+        assert any(f"Resuming after step {stopped_at}," in line for line in said)
+        assert any("global_batch_size = 4" in line for line in said)

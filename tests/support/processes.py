@@ -1,0 +1,69 @@
+"""Runs that are watched, signalled or killed while they go on."""
+
+import json
+import socket
+import subprocess
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from tests.support.programs import command, environment_with
+
+ENDLESS = dict(max_steps=10**6, save_steps=0)
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def is_alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    except OSError:
+        return False
+
+
+def workers_once_training(folder):
+    wait_until(lambda: (folder / "metrics.jsonl").exists() and (folder / "metrics.jsonl").stat().st_size > 0)
+    return json.loads((folder / "run.json").read_text())["pids"]
+
+
+@contextmanager
+def running(words, env=None, **options):
+    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True, env=environment_with(env), **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def ending(process):
+    """Its exit status and what it said."""
+    said = process.communicate(timeout=120)[1]
+    return process.returncode, said
+
+
+def worker(rank, world, port, options, **popen):
+    """Started as Kubernetes would, by variables alone."""
+    variables = dict(RANK=rank, WORLD_SIZE=world, MASTER_ADDR="127.0.0.1", MASTER_PORT=port)
+    return running(command("train", **options), variables, **popen)
+
+
+def isolated(script):
+    """A command that runs a shell script with a network and processes of its own: launchers listen everywhere."""
+    unshare = ["unshare", "--map-root-user", "--net", "--uts", "--pid", "--fork", "--kill-child", "--mount-proc"]
+    setup = "export PATH=$PATH:/usr/sbin:/sbin; set -e; ip link set lo up; hostname localhost"
+    trial = subprocess.run([*unshare, "bash", "-c", setup], capture_output=True, text=True)
+    if trial.returncode != 0:
+        pytest.skip(f"no namespaces here: {trial.stderr}")
+    return [*unshare, "bash", "-c", f"{setup}\n{script}"]

@@ -15,6 +15,9 @@ from pathlib import Path
 MIB = 1 << 20
 LEARNING_RATE = 2e-5
 ROW_LENGTH = 512
+TABLE_HEAD = """\
+| Work | Braid tokens/s, MiB | Peer tokens/s, MiB | Speed (target) | Memory (target) | GEMM limit (target) |
+|---|---|---|---|---|---|"""
 
 
 @dataclass(frozen=True)
@@ -211,10 +214,7 @@ def main() -> int:
         if "bf16" in works and not bench.has_bf16():
             print("Skipping bf16: this CPU has none.", file=sys.stderr)
             works.remove("bf16")
-        print(
-            "| Work | Braid tokens/s, MiB | Peer tokens/s, MiB | Speed (target) | Memory (target) | GEMM limit (target) |"
-        )
-        print("|---|---|---|---|---|---|")
+        print(TABLE_HEAD)
         missed = 0
         for work in works:
             row, met = bench.compare(WORKS[work])

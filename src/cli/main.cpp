@@ -4,6 +4,8 @@
 #include <cstdio>
 #include <cstring>
 
+#include <sys/resource.h>
+
 #include "cli/arguments.h"
 #include "config/reference.h"
 #include "core/error.h"
@@ -53,6 +55,14 @@ ExitStatus run(std::vector<std::string> words) {
   return kDone;
 }
 
+// A rank has connections to all others, and opens a checkpoint's file from each.
+void allow_many_files() {
+  rlimit files{};
+  getrlimit(RLIMIT_NOFILE, &files);
+  files.rlim_cur = files.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &files);
+}
+
 ExitStatus report(const std::exception& error, ExitStatus status) {
   log::silence_this_thread(false);
   log::status("");
@@ -67,6 +77,7 @@ int main(int argc, char** argv) {
   using namespace braid::cli;
   // A write past a file size limit should fail with a message, as one to a full disk does.
   std::signal(SIGXFSZ, SIG_IGN);
+  allow_many_files();
   try {
     const ExitStatus status = run({argv + 1, argv + argc});
     if (std::fflush(stdout) != 0) throw braid::RunError("cannot write standard output: {}", std::strerror(errno));

@@ -48,7 +48,7 @@ ExitStatus train(const Settings& settings) {
     return status_of(braid::train(settings, alone));
   }
   if (seat) return status_of(train_as_worker(settings, *seat));
-  return static_cast<ExitStatus>(launch_workers(options, node.ranks, own_arguments()));
+  return static_cast<ExitStatus>(launch_workers(settings, node.ranks, own_arguments()));
 }
 
 }  // namespace braid::cli

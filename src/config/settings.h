@@ -22,12 +22,17 @@ class Settings {
   bool is_set(std::string_view name) const { return sources_.contains(name); }
   const std::map<std::string, std::string, std::less<>>& sources() const { return sources_; }
 
+  // The YAML file, if there is one.
+  const Path& file() const { return file_; }
+  void set_file(Path file) { file_ = std::move(file); }
+
   // An InputError unless the user set it.
   void require(std::string_view name) const;
 
  private:
   Command command_;
   Options options_;
+  Path file_;
   std::map<std::string, std::string, std::less<>> sources_;
 };
 

@@ -68,6 +68,7 @@ YAML::Node parse(const Path& path) {
 }  // namespace
 
 void read_yaml(const Path& path, Settings& settings) {
+  settings.set_file(path);
   const YAML::Node document = parse(path);
   if (!document.IsMap()) throw InputError("{}:1: expected lines of the form 'option: value'", path);
   std::set<std::string_view> seen;

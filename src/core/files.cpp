@@ -21,12 +21,17 @@ int open_flags(File::Mode mode) {
   return O_WRONLY | O_CREAT | (mode == File::Mode::append ? O_APPEND : O_TRUNC);
 }
 
+[[noreturn]] void fail_to_read(const Path& path) {
+  if (errno == ENOENT) throw InputError("{}: cannot be read: {}", path, std::strerror(errno));
+  throw UnreadableFile("{}: cannot be read: {}", path, std::strerror(errno));
+}
+
 }  // namespace
 
 File::File(Path path, Mode mode)
     : path_(std::move(path)), descriptor_(open(path_.c_str(), open_flags(mode) | O_CLOEXEC, 0666)) {
   if (descriptor_ >= 0) return;
-  if (mode == Mode::read) throw InputError("{}: cannot be read: {}", path_, std::strerror(errno));
+  if (mode == Mode::read) fail_to_read(path_);
   throw RunError("{}: cannot be written: {}", path_, std::strerror(errno));
 }
 
@@ -38,7 +43,7 @@ File::~File() {
 
 int64_t File::size() const {
   struct stat status{};
-  if (fstat(descriptor_, &status) != 0) throw InputError("{}: cannot be read: {}", path_, std::strerror(errno));
+  if (fstat(descriptor_, &status) != 0) fail_to_read(path_);
   return status.st_size;
 }
 
@@ -46,7 +51,7 @@ void File::read_at(int64_t offset, void* into, int64_t count) const {
   for (int64_t done = 0; done < count;) {
     const ssize_t got =
         TEMP_FAILURE_RETRY(pread(descriptor_, static_cast<char*>(into) + done, count - done, offset + done));
-    if (got < 0) throw InputError("{}: cannot be read: {}", path_, std::strerror(errno));
+    if (got < 0) fail_to_read(path_);
     if (got == 0) throw InputError("{}: ends at byte {}, and {} were expected", path_, offset + done, offset + count);
     done += got;
   }
@@ -57,7 +62,7 @@ std::string File::read_rest() {
   contents.reserve(size());
   std::array<char, 1 << 16> chunk{};
   while (const ssize_t got = TEMP_FAILURE_RETRY(read(descriptor_, chunk.data(), chunk.size()))) {
-    if (got < 0) throw InputError("{}: cannot be read: {}", path_, std::strerror(errno));
+    if (got < 0) fail_to_read(path_);
     contents.append(chunk.data(), got);
   }
   return contents;
@@ -101,6 +106,14 @@ bool is_on_nfs(const Path& path) {
   Path existing = std::filesystem::absolute(path);
   while (statfs(existing.c_str(), &system) != 0 && existing.has_relative_path()) existing = existing.parent_path();
   return system.f_type == kNfsMagic;
+}
+
+void look_again_for(const Path& path) {
+  Path folder;
+  for (const Path& part : std::filesystem::absolute(path).parent_path()) {
+    std::error_code missing;
+    const std::filesystem::directory_iterator opened(folder /= part, missing);
+  }
 }
 
 Path partial_path(const Path& path) {

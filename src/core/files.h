@@ -5,11 +5,17 @@
 #include <string>
 #include <string_view>
 
-#include <fmt/format.h>
+#include "core/error.h"
 
 namespace braid {
 
 using Path = std::filesystem::path;
+
+// The file is there and may be whole, but the system will not give it now: no permission, or a failing disk or mount.
+class UnreadableFile : public InputError {
+ public:
+  using InputError::InputError;
+};
 
 // An open file. Failing to open or read one is an InputError, failing to write one a RunError; both name it.
 class File {
@@ -43,6 +49,10 @@ void write_file_atomically(const Path& path, std::string_view contents);
 
 // Of the path, or of the nearest folder above it that exists.
 bool is_on_nfs(const Path& path);
+
+// Lets this node see a path that another has just made. NFS remembers that a name was missing until its folder is
+// opened again.
+void look_again_for(const Path& path);
 
 // Where a file or folder is written before commit_rename gives it its name.
 Path partial_path(const Path& path);

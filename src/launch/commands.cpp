@@ -23,7 +23,7 @@ std::string shell_word(const std::string& word) {
 
 // Every setting as a flag, so that no node needs the YAML file. Where ranks run is the launcher's to say.
 std::string worker_command(const Settings& settings) {
-  const std::set<std::string_view> placing{"ranks",       "gpus",        "nnodes",      "node_rank",
+  const std::set<std::string_view> placing{"ranks",       "nnodes",      "node_rank",
                                            "master_addr", "master_port", "print_launch"};
   std::string command = shell_word(std::filesystem::read_symlink("/proc/self/exe")) + " train";
   for (const OptionArea& area : option_table()) {

@@ -13,6 +13,7 @@
 #include "core/files.h"
 #include "core/log.h"
 #include "launch/meeting.h"
+#include "launch/repeated_signal.h"
 
 namespace braid {
 namespace {
@@ -38,6 +39,16 @@ pid_t start_worker(const Path& program, std::span<const std::string> arguments, 
   if (inherited_socket >= 0) fcntl(inherited_socket, F_SETFD, 0);
   if (getppid() == launcher) execv(words[0], words.data());
   _exit(127);
+}
+
+void refuse_pipes(const Settings& settings) {
+  const Options& options = settings.options();
+  for (const auto& inputs : {options.data, options.eval_data, {options.chat_template, settings.file()}}) {
+    for (const std::string& input : inputs) {
+      if (std::filesystem::is_other(input))
+        throw InputError("{} can be read only once, and each rank reads it. Save it as a file", input);
+    }
+  }
 }
 
 class Workers {
@@ -66,7 +77,7 @@ class Workers {
       if (number == SIGALRM) signal_all(SIGKILL);
       // A terminal has sent Ctrl-C to the workers too, and they would take the same signal again for a second one.
       if (number == SIGINT || number == SIGTERM || number == SIGHUP) {
-        signal_all(stop_signal_ == 0 || number == SIGHUP ? SIGUSR1 : SIGKILL);
+        signal_all(number != SIGHUP && repeats_.is_second_request() ? SIGKILL : SIGUSR1);
         stop_signal_ = number;
       }
       reap();
@@ -102,6 +113,7 @@ class Workers {
   std::map<pid_t, int> running_;
   int status_ = 0;
   int stop_signal_ = 0;
+  RepeatedSignal repeats_;
   bool killed_ = false;
 };
 
@@ -124,7 +136,9 @@ void check_launch_options(const Options& options) {
     throw InputError("master_port 0 would be a port that the other nodes cannot know; choose one");
 }
 
-int launch_workers(const Options& options, int ranks, std::span<const std::string> arguments) {
+int launch_workers(const Settings& settings, int ranks, std::span<const std::string> arguments) {
+  refuse_pipes(settings);
+  const Options& options = settings.options();
   const int nodes = options.nnodes.value_or(1);
   const int node = options.node_rank.value_or(0);
   Seat seat{.world_size = nodes * ranks,

@@ -93,6 +93,7 @@ void write_checkpoint(const Path& folder, const ParamStore& store, const Json& r
   std::optional<StagedFolder> staged;
   if (world.is_first()) staged.emplace(partial_path(folder));
   barrier(world.everyone());
+  look_again_for(partial_path(folder));
   const Json files = gather(world.everyone(), write_own_file(partial_path(folder), store, world));
   if (staged) {
     write_json(staged->path() / kManifestFile, manifest_of(files, run));
@@ -107,6 +108,9 @@ Checkpoint::Checkpoint(Path folder, Comm& everyone) : folder_(std::move(folder))
   bool known_version = true;
   try {
     known_version = open(everyone);
+  } catch (const UnreadableFile&) {
+    // Not damage: going on from an older checkpoint would remove this one.
+    throw;
   } catch (const InputError& error) {
     damage = error.what();
   }
@@ -119,6 +123,7 @@ Checkpoint::Checkpoint(Path folder, Comm& everyone) : folder_(std::move(folder))
 }
 
 bool Checkpoint::open(const Comm& everyone) {
+  look_again_for(folder_ / kManifestFile);
   Json manifest = read_json_object(folder_ / kManifestFile);
   if (manifest["format"] != kFormat || manifest["checksum"] != checksum_of(manifest)) {
     throw InputError("{} does not match its checksum", kManifestFile);

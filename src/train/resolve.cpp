@@ -111,11 +111,11 @@ void check_training_settings(const Settings& settings, int ranks) {
   };
 
   const std::optional<int64_t> product = batch_size_by_parts(options, ranks);
-  refuse_if(
-      product && options.global_batch_size && *product != *options.global_batch_size,
-      fmt::format("global_batch_size is {}, but per_device_train_batch_size x gradient_accumulation_steps{} is {}",
-                  options.global_batch_size.value_or(0), ranks > 1 ? fmt::format(" x {} ranks", ranks) : "",
-                  product.value_or(0)));
+  refuse_if(product && options.global_batch_size && *product != *options.global_batch_size,
+            fmt::format("global_batch_size is {}, but per_device_train_batch_size x gradient_accumulation_steps{} is "
+                        "{}; set it in one way",
+                        options.global_batch_size.value_or(0), ranks > 1 ? fmt::format(" x {} ranks", ranks) : "",
+                        product.value_or(0)));
   const double warmup_steps = options.warmup_steps.value_or(0);
   const double warmup_ratio = options.warmup_ratio.value_or(0);
   refuse_if(warmup_steps > 0 && warmup_ratio > 0 && (warmup_steps != warmup_ratio || warmup_ratio == 1),
@@ -139,6 +139,8 @@ void check_training_settings(const Settings& settings, int ranks) {
       fmt::format("shard_size is {}, and must divide the number of ranks, {}", options.shard_size.value_or(1), ranks));
   if (!problems.empty()) throw InputError("{}", fmt::join(problems, "\n       "));
 
+  if (options.shard_size == 1 && options.zero != 0 && ranks > 1)
+    log::warn("shard_size is 1, so nothing is sharded, as with zero 0");
   if (options.max_steps && settings.is_set("num_train_epochs")) log::warn("max_steps replaces num_train_epochs");
 }
 

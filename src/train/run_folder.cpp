@@ -90,6 +90,10 @@ std::vector<Path> RunFolder::occupants(const Path& path) {
   return found;
 }
 
+bool RunFolder::is_own_name(const Path& name) {
+  return name == kRecord || name == kMetrics || name == kEvaluations || name == kCheckpoints || name == kLock;
+}
+
 RunFolder::RunFolder(Path path, World& world) : path_(std::move(path)) {
   if (world.is_first() && !lock_.emplace(lock_path(path_), File::Mode::append).lock(false)) {
     throw InputError("output_dir: another run is writing to {} now", path_);
@@ -104,6 +108,7 @@ RunFolder::RunFolder(Path path, World& world) : path_(std::move(path)) {
     lock_->sync();
   }
   const Json expected = broadcast(world.everyone(), mark);
+  look_again_for(path_ / kLock);
   if (!lock_ && (!fs::exists(path_ / kLock) || expected != read_file(path_ / kLock))) {
     throw InputError(
         "output_dir: {} is not the folder that rank 0 sees. It must be on a file system that all nodes share", path_);

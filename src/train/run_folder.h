@@ -17,6 +17,8 @@ class RunFolder {
   // What in the folder a new run would replace.
   static std::vector<Path> occupants(const Path& path);
 
+  static bool is_own_name(const Path& name);
+
   // Every rank calls this. An InputError unless they all see one folder.
   RunFolder(Path path, World& world);
 

@@ -3,15 +3,19 @@
 #include <atomic>
 #include <csignal>
 
+#include "launch/repeated_signal.h"
+
 namespace braid {
 namespace {
 
 std::atomic<bool> requested = false;
+RepeatedSignal repeats;
 
-void on_signal(int /*signal*/) {
+void on_signal(int number) {
   requested = true;
-  std::signal(SIGINT, SIG_DFL);
-  std::signal(SIGTERM, SIG_DFL);
+  if (number == SIGHUP || !repeats.is_second_request()) return;
+  std::signal(number, SIG_DFL);
+  std::raise(number);
 }
 
 }  // namespace

@@ -3,28 +3,35 @@
 #include "comm/messages.h"
 #include "core/error.h"
 #include "core/json.h"
+#include "train/run_folder.h"
 
 namespace braid {
 namespace {
 
 constexpr int kTracedSteps = 5;
 
+Path trace_path(const Options& options) {
+  return options.trace.word.empty() ? Path(options.output_dir) / "trace.json" : Path(options.trace.word);
+}
+
 }  // namespace
 
-TraceFile::TraceFile(const Options& options, World& world)
-    : world_(world),
-      path_(options.trace.word.empty() ? Path(options.output_dir) / "trace.json" : Path(options.trace.word)) {
+void check_trace_file(const Options& options) {
+  namespace fs = std::filesystem;
   if (!options.trace.on) return;
-  trace_ = std::make_shared<Trace>();
-  if (!world.is_first()) return;
-  const Path folder = std::filesystem::absolute(path_).parent_path();
-  if (!std::filesystem::is_directory(folder)) throw InputError("trace: there is no folder {}", folder);
-  if (!std::filesystem::exists(path_)) return;
-  if (!std::filesystem::is_regular_file(path_) ||
-      (std::filesystem::file_size(path_) > 0 && !read_file(path_).starts_with(R"({"traceEvents")"))) {
-    throw InputError("trace: {} is not a trace, and would be replaced", path_);
-  }
+  const Path path = trace_path(options);
+  const Path folder = fs::absolute(path).parent_path();
+  if (!fs::is_directory(folder)) throw InputError("trace: there is no folder {}", folder);
+  const bool is_the_runs = fs::equivalent(folder, options.output_dir) && RunFolder::is_own_name(path.filename());
+  const auto holds_trace = [&] {
+    return fs::is_regular_file(path) && (fs::is_empty(path) || read_file(path).starts_with(R"({"traceEvents")"));
+  };
+  if (is_the_runs || (fs::exists(path) && !holds_trace()))
+    throw InputError("trace: {} is not a trace, and would be replaced", path);
 }
+
+TraceFile::TraceFile(const Options& options, World& world)
+    : world_(world), path_(trace_path(options)), trace_(options.trace.on ? std::make_shared<Trace>() : nullptr) {}
 
 void TraceFile::end_step() {
   if (!trace_) return;

@@ -7,10 +7,12 @@
 
 namespace braid {
 
+// Refuses a file that could not be written, or that holds something else. output_dir must exist.
+void check_trace_file(const Options& options);
+
 // The timeline that `trace` asks for: the first steps after a start, on every rank.
 class TraceFile {
  public:
-  // Refuses a file that could not be written.
   TraceFile(const Options& options, World& world);
 
   // Null when no step is being traced.

@@ -92,6 +92,7 @@ Outcome train(const Settings& settings, World& world) {
   log::enter_stage("reading output_dir");
   check_folder_is_ours(given);
   RunFolder folder(given.output_dir, world);
+  if (world.is_first()) check_trace_file(given);
   Start start = decide_start(job, folder, world.everyone());
   check_ranks_agree(job, start.checkpoint ? start.checkpoint->run()["trainer"]["step"].get<int64_t>() : 0, world);
   if (start.finished) {

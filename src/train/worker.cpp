@@ -3,7 +3,6 @@
 #include <array>
 #include <cstdlib>
 
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include "comm/gloo.h"
@@ -30,14 +29,6 @@ std::string host_name() {
 std::string variable_or_empty(const char* name) {
   const char* value = std::getenv(name);
   return value == nullptr ? "" : value;
-}
-
-// A rank has connections to all others, and opens a checkpoint's file from each.
-void allow_many_files() {
-  rlimit files{};
-  getrlimit(RLIMIT_NOFILE, &files);
-  files.rlim_cur = files.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &files);
 }
 
 Rendezvous reach_store(const MeetingTerms& terms) {
@@ -87,6 +78,11 @@ NodePlan plan_node(const Options& options, const std::optional<Seat>& seat) {
   const bool one_device = options.device.find(':') != std::string::npos;
   const int by_default = one_device ? 1 : std::max(visible, 1);
   const int ranks = seat ? seat->local_size.value_or(seat->local_rank + 1) : ranks_asked(options).value_or(by_default);
+  if (on_cpu && options.allow_partial_xgmi && !seat) log::warn("allow_partial_xgmi has no effect on CPU");
+  if (on_cpu && options.print_launch.on && options.device == "auto") {
+    log::warn(
+        "no GPU is visible here, so these commands are for CPUs. For GPUs elsewhere, say --gpus in place of --ranks");
+  }
   // A command may be printed on one machine, to be run on others.
   if (on_cpu || options.print_launch.on) return {ranks, on_cpu};
 
@@ -106,7 +102,6 @@ NodePlan plan_node(const Options& options, const std::optional<Seat>& seat) {
 }
 
 Outcome train_as_worker(Settings settings, const Seat& seat) {
-  allow_many_files();
   // c10d would print a page of its own about each lost connection.
   ops::keep_libtorch_quiet();
   const Options& options = settings.options();

@@ -74,7 +74,7 @@ def test_lists_take_several_words_and_repeat(job, data):
         (["--learning-rate", "0,1"], "learning_rate must be a number"),
         (["--adam-beta1", "1"], "adam_beta1 must be below 1"),
         (["--shuffle", "maybe"], "shuffle must be true or false"),
-        (["--precision", "bf16"], "precision must be auto or fp32"),
+        (["--precision", "int8"], "precision must be auto or fp32"),
         (["--model-overrides", "[1]"], "must be a JSON object"),
         (["--device", "warp"], "cannot use 'warp'"),
         (["--device", "meta"], "meta holds no data"),

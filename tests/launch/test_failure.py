@@ -44,6 +44,18 @@ def test_a_failed_write_on_one_rank_is_what_all_show(culprit, save_steps, stage,
     braid("train", **job)
 
 
+def test_a_checkpoint_that_cannot_be_read_is_not_taken_for_damaged(job):
+    job |= dict(ranks=2, max_steps=2, save_steps=1)
+    braid("train", **job)
+    (job["output_dir"] / "model.safetensors").unlink()
+    # A link to itself, which even root cannot open.
+    piece = job["output_dir"] / "checkpoints/step-000002/rank-00001.safetensors"
+    piece.unlink()
+    piece.symlink_to(piece)
+    assert "rank-00001.safetensors: cannot be read" in refusal("train", **job)
+    assert piece.is_symlink()
+
+
 def test_bad_input_is_shown_once_with_its_status(job, tmp_path):
     job["data"] = write_rows(tmp_path / "bad.jsonl", [{"input_ids": "words"}])
     (line,) = refusal("train", **job, ranks=3).splitlines()

@@ -4,6 +4,7 @@ import os
 import shlex
 import signal
 import subprocess
+import time
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -158,6 +159,28 @@ def test_refused(options, variables, words, job):
     assert words in refusal("train", **job | options, env=variables | dict(CUDA_VISIBLE_DEVICES=""))
 
 
+def test_a_config_in_a_pipe_is_not_lost_on_the_way_to_the_workers(job):
+    words = command("train", "/dev/stdin", **job, ranks=2)
+    result = subprocess.run(words, input="lora_r: 4", capture_output=True, text=True)
+    assert result.returncode == 2 and "/dev/stdin can be read only once" in result.stderr
+
+
+def test_the_trace_replaces_no_other_file(job):
+    for path in (job["data"], job["output_dir"] / "metrics.jsonl"):
+        assert "is not a trace" in refusal("train", **job, trace=path)
+
+
+def test_nodes_must_share_the_output_folder(job):
+    folder = job["output_dir"]
+    folder.mkdir()
+    words = shlex.join(command("train", **job, nnodes=2, master_addr="127.0.0.1"))
+    said = run_isolated(f"""
+        unshare --mount bash -c 'mount -t tmpfs own {folder}; "$@"' - {words} --node-rank 1 &
+        {words} --node-rank 0 || [ $? = 2 ]
+    """).stderr
+    assert "a file system that all nodes share" in said
+
+
 def listening_addresses(pid):
     own = {os.readlink(link) for link in Path(f"/proc/{pid}/fd").iterdir()}  # noqa: PTH115
     rows = [
@@ -212,7 +235,11 @@ def test_a_stop_saves_and_the_run_goes_on_with_other_ranks_at_its_first_batch_si
     job |= ENDLESS | dict(global_batch_size=None, per_device_train_batch_size=2)
     with running(command("train", **job, ranks=2), start_new_session=True) as launcher:
         workers_once_training(folder)
-        os.killpg(launcher.pid, signal.SIGINT) if to_group else launcher.terminate()
+        # As `timeout` does it, the request arrives twice.
+        launcher.terminate()
+        if to_group:
+            time.sleep(0.01)
+            os.killpg(launcher.pid, signal.SIGINT)
         assert ending(launcher)[0] == 75
     stopped_at = len(metrics(folder))
     with running(command("train", **job)) as resumed:

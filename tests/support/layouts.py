@@ -17,8 +17,8 @@ def request(ranks, options, **faults):
     return json.loads(json.dumps(dict(ranks=ranks, options=given, **faults), default=str))
 
 
-def train_in_process(*requests):
-    assert [answer["error"] for answer in probe("ranks_probe", requests)] == [None] * len(requests)
+def train_in_process(*requests, env=None):
+    assert [answer["error"] for answer in probe("ranks_probe", requests, env=env)] == [None] * len(requests)
 
 
 def exported(folder):

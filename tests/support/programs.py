@@ -41,11 +41,16 @@ def refusal(*arguments, **options):
     return braid(*arguments, status=2, **options).stderr
 
 
-def probe(name, requests, *arguments):
+def probe(name, requests, *arguments, env=None):
     """Sends a probe program one JSON request a line, and returns its JSON answers."""
     lines = "".join(json.dumps(request) + "\n" for request in requests)
     result = subprocess.run(
-        [BUILD / "tests" / name, *arguments], input=lines, capture_output=True, text=True, timeout=900
+        [BUILD / "tests" / name, *arguments],
+        input=lines,
+        env=environment_with(env),
+        capture_output=True,
+        text=True,
+        timeout=900,
     )
     assert result.returncode == 0, result.stderr
     return json_lines(result.stdout)

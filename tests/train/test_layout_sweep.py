@@ -10,7 +10,7 @@ from pytest import approx
 from tests.support.layouts import THREE_STEPS, assert_same_result, exported, plan_of, request, train_in_process
 from tests.support.models import load_model, make_adapter, make_model, uneven_rows
 from tests.support.oracle import assert_tensors_close, checkpoint_tensors, column, metrics, row_losses
-from tests.support.programs import braid, json_lines, probe, write_rows
+from tests.support.programs import WHOLE_CPU, braid, json_lines, probe, write_rows
 
 # Two are tied, and two have biases. An adapter starts with B non-zero.
 MODELS = {
@@ -41,9 +41,9 @@ CASES = [(*layout, stressed) for layout in layouts() for stressed in (False, Tru
 
 @pytest.fixture(scope="module")
 def jobs(tmp_path_factory):
-    """For each model, options whose output_dir holds the run on one rank. Its steps have 7, 7 and 3 rows."""
+    """For each model, options whose output_dir holds the run on one rank. Its steps have 11, 11 and 3 rows."""
     root = tmp_path_factory.mktemp("sweep")
-    data = write_rows(root / "rows.jsonl", uneven_rows(17))
+    data = write_rows(root / "rows.jsonl", uneven_rows(25))
     found = {}
     for name, (variant, adapter) in MODELS.items():
         model = make_model(root / name, variant, num_hidden_layers=3)
@@ -51,7 +51,7 @@ def jobs(tmp_path_factory):
             make_adapter(root / f"{name}-adapter", model, **adapter)
             model = root / f"{name}-adapter"
         found[name] = THREE_STEPS | dict(
-            model=model, data=data, eval_data=data, output_dir=root / f"{name}-alone", global_batch_size=7,
+            model=model, data=data, eval_data=data, output_dir=root / f"{name}-alone", global_batch_size=11,
             learning_rate=1e-3, weight_decay=0.1, lr_scheduler_type="constant",
         )  # fmt: skip
     train_in_process(*(request(1, job) for job in found.values()))
@@ -75,7 +75,9 @@ def test_in_process_ranks_give_one_ranks_result(index, swept, jobs):
     folder, answer = swept[index]
     alone = jobs[model]["output_dir"]
     assert answer["error"] is None
-    assert plan_of(folder).items() >= {(key, value) for key, value in options.items() if value} | {("ranks", ranks)}
+    assert plan_of(folder).items() >= {(key, value) for key, value in options.items() if value is not None} | {
+        ("ranks", ranks)
+    }
     assert_same_result(folder, alone)
     assert metrics(folder, "eval.jsonl") == [approx(line, rel=1e-4) for line in metrics(alone, "eval.jsonl")]
     if stressed:
@@ -106,6 +108,27 @@ def test_an_adapter_trained_under_zero_3_is_whole_in_peft(jobs, tmp_path):
     counts = [sum(label != -100 for label in row["labels"][1:]) for row in rows]
     total = sum(loss * count for loss, count in zip(row_losses(model, rows), counts, strict=True))
     assert total / sum(counts) == approx(metrics(tmp_path, "eval.jsonl")[-1]["loss"], rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("model", "layout"),
+    [
+        ("tied", dict(precision="bf16", zero=1, shard_size=2)),
+        ("tied", dict(precision="bf16", zero=2, grad_accum_dtype="bf16")),
+        ("untied_lora_and_head", dict(precision="bf16", zero=3, shard_size=2)),
+        ("tied_lora", dict(precision="fp16", zero=3, recompute=True)),
+    ],
+)
+def test_in_16_bits_neither_stress_nor_a_resume_changes_a_bit(model, layout, jobs, tmp_path):
+    job = jobs[model] | layout | dict(micro_batch_tokens=140)
+    again = job | dict(output_dir=tmp_path / "again", resume=tmp_path / "calm/checkpoints/step-000001")
+    train_in_process(
+        request(4, job | dict(output_dir=tmp_path / "calm")), request(4, again, stress_seed=0), env=WHOLE_CPU
+    )
+    assert_tensors_close(checkpoint_tensors(tmp_path / "again", 3), checkpoint_tensors(tmp_path / "calm", 3), 0)
+    assert column(metrics(tmp_path / "calm"), "loss") == approx(
+        column(metrics(jobs[model]["output_dir"]), "loss"), rel=0.01
+    )
 
 
 def test_random_weights_do_not_depend_on_who_holds_them(jobs, tmp_path):

@@ -5,11 +5,7 @@
 #include <ATen/Parallel.h>
 #include <ATen/ops/zeros.h>
 #include <c10/core/GradMode.h>
-
-// Declared here, since Logging.h needs glog's headers where LibTorch was built with it.
-namespace c10 {
-void initLogging();
-}
+#include <c10/util/Logging.h>
 
 #include "core/error.h"
 #include "core/files.h"

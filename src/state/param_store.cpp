@@ -126,7 +126,7 @@ Tensor ParamStore::collect(Comm& everyone, const std::string& name) const {
     // The first replica's ranks are numbered as their shards are.
     const Placement& placement = group.placement;
     const auto piece_on = [&](int rank) { return piece_of(*tensor, placement, rank, 0, placement.shard_elements); };
-    const Tensor own = piece_on(group.shard).in(group.weights);
+    Tensor own = piece_on(group.shard).in(group.weights);
     if (everyone.rank() > 0) {
       if (everyone.rank() < placement.shards) everyone.exchange({{0, own}}, {});
       return {};

@@ -6,13 +6,16 @@ namespace braid {
 
 Tensor GatedMlp::forward(const Pass& pass, const Tensor& x) const {
   const Tensor wide = gate_up.forward(pass.with_only_stashes(false), x);
+  Tensor y = down.forward_forgetting_input(pass, ops::swiglu(pass.context, wide));
   pass.stash.push(wide);
-  return down.forward(pass, ops::swiglu(pass.context, wide));
+  return y;
 }
 
+// The gated rows would be a fifth of a block's stash, and take one pass to make again.
 Tensor GatedMlp::backward(const Pass& pass, const Tensor& gradient) const {
-  const Tensor gated_gradient = down.backward(pass, gradient);
   const Tensor wide = pass.stash.pop();
+  const Tensor gated_gradient =
+      down.backward_given_input(pass, gradient, down.learns() ? ops::swiglu(pass.context, wide) : Tensor());
   ops::swiglu_backward(pass.context, gated_gradient, wide);
   return gate_up.backward(pass, wide);
 }

@@ -12,8 +12,11 @@ constexpr int64_t kTileLogits = 24 << 20;
 
 }  // namespace
 
-int64_t Head::tile_rows() const {
-  return ceil_div(kTileLogits, projection.outputs);
+// The peak of a step is here, so fewer rows get a smaller tile. It never shrinks as they grow: the largest micro-batch
+// must be the one that needs most.
+int64_t Head::tile_rows(int64_t scored) const {
+  const int64_t tallest = ceil_div(kTileLogits, projection.outputs);
+  return std::clamp(ceil_div(scored, 2), ceil_div(tallest, 2), tallest);
 }
 
 Tensor Head::forward(const Pass& pass, const Tensor& x) const {
@@ -25,8 +28,8 @@ Tensor Head::forward(const Pass& pass, const Tensor& x) const {
   }
   const int64_t scored = hidden.size(0);
   Tensor log_probs = pass.context.empty({scored});
-  for (int64_t begin = 0; begin < scored; begin += tile_rows()) {
-    const auto tile = [&](const Tensor& rows) { return rows.slice(0, begin, begin + tile_rows()); };
+  for (int64_t begin = 0; begin < scored; begin += tile_rows(scored)) {
+    const auto tile = [&](const Tensor& rows) { return rows.slice(0, begin, begin + tile_rows(scored)); };
     const Tensor logits = projection.forward(pass, tile(hidden));
     ops::copy(pass.context, ops::log_probs(pass.context, logits, tile(pass.batch.targets)).of_targets, tile(log_probs));
   }
@@ -38,8 +41,8 @@ Tensor Head::backward(const Pass& pass, const Tensor& /*gradient*/) const {
   const Tensor hidden_gradient = pass.context.activations(hidden.sizes());
   const int64_t scored = hidden.size(0);
   // With no rows there is still one empty tile, whose first write clears the projection's gradient.
-  for (int64_t begin = 0; begin == 0 || begin < scored; begin += tile_rows()) {
-    const auto tile = [&](const Tensor& rows) { return rows.slice(0, begin, begin + tile_rows()); };
+  for (int64_t begin = 0; begin == 0 || begin < scored; begin += tile_rows(scored)) {
+    const auto tile = [&](const Tensor& rows) { return rows.slice(0, begin, begin + tile_rows(scored)); };
     Pass tile_pass = pass;
     if (pass.row_keys.defined()) tile_pass.row_keys = tile(pass.batch.scored_row_keys);
     const Tensor targets = tile(pass.batch.targets);

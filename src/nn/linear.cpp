@@ -22,6 +22,20 @@ Tensor ranks_of(const Linear::Adapter& adapter, const Tensor& narrow) {
 }  // namespace
 
 Tensor Linear::forward(const Pass& pass, const Tensor& x) const {
+  Tensor y = forward_forgetting_input(pass, x);
+  pass.stash.push(learns() ? x : Tensor());
+  return y;
+}
+
+Tensor Linear::backward(const Pass& pass, const Tensor& gradient) const {
+  return backward_given_input(pass, gradient, pass.stash.pop());
+}
+
+bool Linear::learns() const {
+  return down || std::ranges::any_of(slabs, [](const Slab& slab) { return slab.weight.trainable; });
+}
+
+Tensor Linear::forward_forgetting_input(const Pass& pass, const Tensor& x) const {
   Tensor y = pass.context.activations({x.size(0), outputs});
   for (const Slab& slab : slabs) {
     if (pass.only_stashes) break;
@@ -29,13 +43,10 @@ Tensor Linear::forward(const Pass& pass, const Tensor& x) const {
     if (slab.bias) ops::add(pass.context, outputs_of(slab, y), pass.params.weight(slab.bias));
   }
   if (down) adapters_forward(pass, x, y);
-  const bool learns = down || std::ranges::any_of(slabs, [](const Slab& slab) { return slab.weight.trainable; });
-  pass.stash.push(learns ? x : Tensor());
   return y;
 }
 
-Tensor Linear::backward(const Pass& pass, const Tensor& gradient) const {
-  const Tensor x = pass.stash.pop();
+Tensor Linear::backward_given_input(const Pass& pass, const Tensor& gradient, const Tensor& x) const {
   Tensor x_gradient = pass.context.activations({gradient.size(0), slabs[0].weight.shape[1]});
   for (const Slab& slab : slabs) {
     const Tensor part = outputs_of(slab, gradient);

@@ -32,6 +32,11 @@ struct Linear final : Layer {
   Tensor forward(const Pass& pass, const Tensor& x) const override;
   Tensor backward(const Pass& pass, const Tensor& gradient) const override;
 
+  // For a caller that can make the input again more cheaply than it can be kept. Backward reads it only if learns().
+  Tensor forward_forgetting_input(const Pass& pass, const Tensor& x) const;
+  Tensor backward_given_input(const Pass& pass, const Tensor& gradient, const Tensor& x) const;
+  bool learns() const;
+
  private:
   bool drops(const Pass& pass) const { return dropout > 0 && pass.row_keys.defined(); }
   Tensor dropped(const Pass& pass, const Tensor& x) const;

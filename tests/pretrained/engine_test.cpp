@@ -74,7 +74,7 @@ TEST(DryRun, OfAUnitShowsWhatRecomputeSavesAndCosts) {
   const UnitCost recomputed = block_cost(true);
   // The block's output, attention's, and a log-sum for each head.
   EXPECT_EQ(recomputed.saved_bytes, kTokens * (kHidden + 128 + 4) * 4);
-  EXPECT_GT(plain.saved_bytes, 5 * recomputed.saved_bytes);
+  EXPECT_GT(plain.saved_bytes, 4 * recomputed.saved_bytes);
   EXPECT_GT(recomputed.transient_bytes, plain.saved_bytes);
   // Neither attention nor the last projection runs twice.
   EXPECT_EQ(recomputed.flops - plain.flops, 2 * kTokens * kHidden * (2 * 128 + 2 * 64 + 2 * 300));

@@ -155,6 +155,7 @@ std::vector<Check> check_kernels() {
 }
 
 std::vector<Check> check_io() {
+  ops::keep_libtorch_quiet();
   return {tried("gloo over loopback", two_ranks_over_loopback),
           tried("hub cache", [] { return write_lock_and_rename(hub::read_environment().cache); }),
           tried("checkpoints in this folder", [] { return write_lock_and_rename(std::filesystem::current_path()); })};

@@ -1,5 +1,7 @@
 #include "ops/device.h"
 
+#include <iostream>
+
 #include <ATen/Context.h>
 #include <ATen/DeviceAccelerator.h>
 #include <ATen/Parallel.h>
@@ -30,6 +32,8 @@ int start_host(std::optional<int64_t> threads) {
 void keep_libtorch_quiet() {
   setenv("TORCH_CPP_LOG_LEVEL", "FATAL", 0);
   c10::initLogging();
+  // The Gloo in LibTorch 2.10 announces each connection there. Braid's own results go through stdio.
+  std::cout.setstate(std::ios::failbit);
 }
 
 c10::Device open_device(const std::string& name) {

@@ -13,7 +13,7 @@ from safetensors.torch import load_file, save_file
 
 from tests.support.models import VOCABULARY, edit_json, make_chat_model, make_model, uneven_rows
 from tests.support.oracle import checkpoint_tensors, column, metrics
-from tests.support.programs import ROOT, braid, command, write_rows
+from tests.support.programs import NO_GENERATED_GEMMS, ROOT, braid, command, write_rows
 
 CHATS = ROOT / "examples" / "captain.jsonl"
 MIB = 1 << 20
@@ -69,7 +69,8 @@ def test_neither_a_late_long_row_nor_evaluation_takes_more_memory_than_the_start
     long_row = {"input_ids": list(range(6000))}
     data = write_rows(tmp_path / "rows.jsonl", [*uneven_rows(4), long_row, *uneven_rows(2)])
     job |= dict(model=chat_model, data=data, global_batch_size=1, shuffle=False, num_train_epochs=1, max_length=6000)
-    braid("train", **job, eval_data=write_rows(tmp_path / "eval.jsonl", [long_row] * 2), eval_steps=6, save_steps=0)
+    held_out = write_rows(tmp_path / "eval.jsonl", [long_row] * 2)
+    braid("train", **job, eval_data=held_out, eval_steps=6, save_steps=0, env=NO_GENERATED_GEMMS)
     peaks = column(metrics(job["output_dir"]), "peak_memory_bytes")
     assert peaks[-1] - peaks[0] < 16 * MIB
     all_logits = 6000 * 49152 * 4

@@ -16,7 +16,7 @@ from tests.support.programs import WHOLE_CPU, braid, json_lines, probe, write_ro
 MODELS = {
     "tied": ("llama", None),
     "untied": ("llama3", None),
-    "tied_lora": ("qwen3", dict(lora_dropout=0.2)),
+    "tied_lora": ("qwen3", dict(lora_dropout=0.2, lora_alpha=10)),
     "untied_lora_and_head": ("qwen2", dict(modules_to_save=["lm_head", "post_attention_layernorm"])),
 }
 

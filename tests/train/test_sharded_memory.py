@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 from tests.support.models import make_model
-from tests.support.programs import command, write_rows
+from tests.support.programs import NO_GENERATED_GEMMS, command, environment_with, write_rows
 
 # From a small process, because a child's peak starts at its parent's.
 MEASURE = """
@@ -16,7 +16,8 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 
 def largest_ranks_peak_mib(**options):
     words = [sys.executable, "-S", "-c", MEASURE, *command("train", **options)]
-    return int(subprocess.run(words, check=True, capture_output=True, timeout=600).stdout) / 1024
+    environment = environment_with(NO_GENERATED_GEMMS)
+    return int(subprocess.run(words, env=environment, check=True, capture_output=True, timeout=600).stdout) / 1024
 
 
 def test_a_rank_holds_its_share_from_start_to_end(tiny_model, tmp_path):

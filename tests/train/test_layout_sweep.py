@@ -132,7 +132,7 @@ def test_in_16_bits_neither_stress_nor_a_resume_changes_a_bit(model, layout, job
 
 
 def test_random_weights_do_not_depend_on_who_holds_them(jobs, tmp_path):
-    job = jobs["untied"] | dict(init="random", zero=3)
+    job = jobs["tied"] | dict(init="random", zero=3)
     train_in_process(*(request(ranks, job | dict(output_dir=tmp_path / str(ranks))) for ranks in (1, 5)))
     assert_same_result(tmp_path / "5", tmp_path / "1")
 

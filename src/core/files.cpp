@@ -125,9 +125,13 @@ void commit_rename(const Path& from, const Path& to) {
   File(std::filesystem::absolute(to).parent_path(), File::Mode::read).sync();
 }
 
+void make_empty_folder(const Path& path) {
+  std::filesystem::remove_all(path);
+  std::filesystem::create_directories(path);
+}
+
 StagedFolder::StagedFolder(Path path) : path_(std::move(path)) {
-  std::filesystem::remove_all(path_);
-  std::filesystem::create_directories(path_);
+  make_empty_folder(path_);
 }
 
 StagedFolder::~StagedFolder() {

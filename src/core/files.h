@@ -60,8 +60,10 @@ Path partial_path(const Path& path);
 // Renames a file or folder whose contents are already synced, and makes the new name survive a power cut.
 void commit_rename(const Path& from, const Path& to);
 
-// A new, empty folder to write in. Whatever has not been renamed out of it is removed, so a failed write gives its
-// space back.
+void make_empty_folder(const Path& path);
+
+// A new, empty folder for one process to write in. Whatever has not been renamed out of it is removed, so a failed
+// write gives its space back.
 class StagedFolder {
  public:
   explicit StagedFolder(Path path);

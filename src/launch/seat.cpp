@@ -1,22 +1,17 @@
 #include "launch/seat.h"
 
 #include <charconv>
-#include <cstdlib>
 #include <ranges>
 
 #include <fmt/ranges.h>
 #include <unistd.h>
 
+#include "core/environment.h"
 #include "core/error.h"
 #include "core/random.h"
 
 namespace braid {
 namespace {
-
-std::string variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
 
 std::optional<int> number_in(const char* name) {
   const std::string text = variable(name);

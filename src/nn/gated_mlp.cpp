@@ -6,7 +6,8 @@ namespace braid {
 
 Tensor GatedMlp::forward(const Pass& pass, const Tensor& x) const {
   const Tensor wide = gate_up.forward(pass.with_only_stashes(false), x);
-  Tensor y = down.forward_forgetting_input(pass, ops::swiglu(pass.context, wide));
+  const bool needed = !pass.only_stashes || !down.adapters.empty();
+  Tensor y = needed ? down.forward_forgetting_input(pass, ops::swiglu(pass.context, wide)) : Tensor();
   pass.stash.push(wide);
   return y;
 }

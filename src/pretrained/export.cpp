@@ -69,8 +69,8 @@ void write_model(const Pretrained& pretrained, const ExportRequest& request,
 }
 
 bool trains_tied_matrix(const Pretrained& pretrained) {
-  return pretrained.config.tied &&
-         (pretrained.tuning.adapter->saves(kEmbeddingModule) || pretrained.tuning.adapter->saves(kHeadModule));
+  const ModelSpec& model = pretrained.model.spec;
+  return pretrained.config.tied && model.groups[model.units.front().groups.front()].trainable;
 }
 
 // In the order that they are written, which is the same on every rank.

@@ -49,9 +49,13 @@ std::string hash_of_file(const Path& path) {
   return hash.hex();
 }
 
+std::string file_of(int rank) {
+  return fmt::format("rank-{:05}.safetensors", rank);
+}
+
 // Replicas hold the same shard, so each writes a part of it. Returns what the manifest needs to know of the file.
 Json write_own_file(const Path& folder, const ParamStore& store, World& world) {
-  const std::string file = fmt::format("rank-{:05}.safetensors", world.rank());
+  const std::string file = file_of(world.rank());
   std::vector<TensorToWrite> tensors;
   Json pieces = Json::array();
   const Comm& replicas = world.comm(Axis::replica);
@@ -90,15 +94,23 @@ Json manifest_of(const Json& files, const Json& run) {
 }  // namespace
 
 void write_checkpoint(const Path& folder, const ParamStore& store, const Json& run, World& world) {
-  std::optional<StagedFolder> staged;
-  if (world.is_first()) staged.emplace(partial_path(folder));
+  const Path staged = partial_path(folder);
+  if (world.is_first()) make_empty_folder(staged);
   barrier(world.everyone());
-  look_again_for(partial_path(folder));
-  const Json files = gather(world.everyone(), write_own_file(partial_path(folder), store, world));
-  if (staged) {
-    write_json(staged->path() / kManifestFile, manifest_of(files, run));
+  look_again_for(staged);
+  try {
+    const Json files = gather(world.everyone(), write_own_file(staged, store, world));
+    if (world.is_first()) write_json(staged / kManifestFile, manifest_of(files, run));
+  } catch (const std::exception&) {
+    // Gives the space back. The folder stays for the next start to clear: a slower rank that found it gone would
+    // report that, and might be heard before the cause.
+    std::error_code ignored;
+    std::filesystem::remove(staged / file_of(world.rank()), ignored);
+    throw;
+  }
+  if (world.is_first()) {
     std::filesystem::remove_all(folder);
-    commit_rename(staged->path(), folder);
+    commit_rename(staged, folder);
   }
   barrier(world.everyone());
 }

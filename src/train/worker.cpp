@@ -1,12 +1,12 @@
 #include "train/worker.h"
 
 #include <array>
-#include <cstdlib>
 
 #include <unistd.h>
 
 #include "comm/gloo.h"
 #include "comm/messages.h"
+#include "core/environment.h"
 #include "core/error.h"
 #include "core/json.h"
 #include "core/log.h"
@@ -24,11 +24,6 @@ std::string host_name() {
   std::array<char, 256> name{};
   gethostname(name.data(), name.size() - 1);
   return name.data();
-}
-
-std::string variable_or_empty(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
 }
 
 Rendezvous reach_store(const MeetingTerms& terms) {
@@ -56,7 +51,7 @@ void take_cores(Settings& settings, const Seat& seat, World& world) {
                                                  std::count(all.begin(), all.end(), own));
   pin_process(share);
   // torchrun sets this to 1 wherever the user has not.
-  const std::string asked = variable_or_empty("OMP_NUM_THREADS");
+  const std::string asked = variable("OMP_NUM_THREADS");
   if (settings.options().threads || (!asked.empty() && (asked != "1" || seat.launcher != "torchrun"))) return;
   set_for_this_rank(settings, "threads", std::to_string(share.size()), "this rank's cores");
 }
@@ -117,7 +112,7 @@ Outcome train_as_worker(Settings settings, const Seat& seat) {
   Watchdog watchdog(seat, std::move(meeting.links), std::chrono::seconds(options.heartbeat_timeout));
   std::optional<World> world;
   try {
-    const std::string interfaces = seat.on_one_node() ? "" : variable_or_empty("GLOO_SOCKET_IFNAME");
+    const std::string interfaces = seat.on_one_node() ? "" : variable("GLOO_SOCKET_IFNAME");
     world.emplace(
         seat.rank, seat.world_size,
         store.gloo(meeting.generation, seat.rank, meeting.own_address, interfaces.substr(0, interfaces.find(','))),

@@ -41,7 +41,12 @@ def test_a_failed_write_on_one_rank_is_what_all_show(culprit, save_steps, stage,
             assert said.splitlines()[-1].startswith(f"braid: rank {culprit} failed while {stage}: ")
             assert said.endswith("cannot be written: File too large\n")
     assert status_of(job["output_dir"]) == "failed"
+    if save_steps:
+        # A slower rank must still find the folder, or its error would compete with the cause.
+        staged = job["output_dir"] / "checkpoints/step-000002.partial"
+        assert staged.is_dir() and not (staged / f"rank-{culprit:05}.safetensors").exists()
     braid("train", **job)
+    assert not list(job["output_dir"].rglob("*.partial"))
 
 
 def test_a_checkpoint_that_cannot_be_read_is_not_taken_for_damaged(job):

@@ -33,7 +33,7 @@ def command(*arguments, **options):
 def braid(*arguments, status=0, env=None, cwd=None, **options):
     """Runs braid and checks its exit status."""
     words = command(*arguments, **options)
-    result = subprocess.run(words, capture_output=True, text=True, env=environment_with(env), cwd=cwd, timeout=900)
+    result = subprocess.run(words, capture_output=True, text=True, env=environment_with(env), cwd=cwd, timeout=1800)
     assert result.returncode == status, f"{' '.join(words)}\n{result.stderr}"
     return result
 

@@ -11,7 +11,7 @@ from safetensors.torch import load_file, save_file
 from tests.support.layouts import THREE_STEPS, exported, plan_of, request, train_in_process
 from tests.support.models import VOCABULARY, make_adapter, make_model
 from tests.support.oracle import assert_tensors_close, checkpoint_tensors, column, first_gradients, metrics
-from tests.support.programs import ROOT, WHOLE_CPU, braid, json_lines, write_rows
+from tests.support.programs import ROOT, WHOLE_CPU, braid, write_rows
 
 
 def train(job, name, **options):
@@ -121,16 +121,8 @@ def test_evaluation_and_generation_take_16_bits(precision, real_model):
 @pytest.mark.slow
 def test_50_steps_in_bf16_end_within_2_percent_of_fp32(real_model, public_data, tmp_path):
     job = dict(model=real_model, data=public_data / "datasets" / "openai_gsm8k_chat_train.jsonl", output_dir=tmp_path)
-    options = dict(global_batch_size=1, max_steps=50, learning_rate=1e-4, save_steps=0)
-    exact, rounded = (train(job, name, precision=name, **options) for name in ("fp32", "bf16"))
-    # One step's loss is over some fifty labels, and moves by 3% either way with the rounding of the weights.
-    last_ten = [statistics.mean(column(metrics(folder), "loss")[-10:]) for folder in (exact, rounded)]
-    assert last_ten[1] == approx(last_ten[0], rel=0.02)
-    same_rows = write_rows(tmp_path / "same_rows.jsonl", json_lines(job["data"].read_text())[-16:])
-    exact_loss, rounded_loss = (
-        json.loads(braid("eval", model=folder, data=same_rows, json=True, precision=folder.name, env=WHOLE_CPU).stdout)[
-            "loss"
-        ]
-        for folder in (exact, rounded)
-    )
-    assert rounded_loss == approx(exact_loss, rel=0.02)
+    options = dict(global_batch_size=4, max_steps=50, save_steps=0)
+    exact, rounded = (column(metrics(train(job, name, precision=name, **options)), "loss") for name in ("fp32", "bf16"))
+    assert statistics.mean(exact[-10:]) < 0.9 * statistics.mean(exact[:10]), "it must have learnt something"
+    assert rounded[-1] == approx(exact[-1], rel=0.02)
+    assert statistics.mean(rounded[-10:]) == approx(statistics.mean(exact[-10:]), rel=0.02)

@@ -1,223 +1,59 @@
-"""Training speed and memory beside transformers, FSDP2 and DeepSpeed. docs/benchmarks.md explains the method."""
+"""Training speed and memory, beside peers and between layouts. docs/benchmarks.md explains the method."""
 
 import argparse
-import json
 import os
-import random
-import statistics
-import subprocess
 import sys
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
 from pathlib import Path
 
-MIB = 1 << 20
-LEARNING_RATE = 2e-5
-ROW_LENGTH = 512
-TABLE_HEAD = """\
-| Work | Braid tokens/s, MiB | Peer tokens/s, MiB | Speed (target) | Memory (target) | GEMM limit (target) |
-|---|---|---|---|---|---|"""
+from bench import layouts, peers
+
+ALL_WORKS = [*peers.WORKS, *layouts.LAYOUTS, *layouts.MEASURES]
 
 
-@dataclass(frozen=True)
-class Work:
-    name: str
-    rows_a_step: int
-    lora_r: int
-    speed_target: float
-    memory_target: float | None = None
-    gemm_target: float | None = None
-    row_length: int = ROW_LENGTH
-    ranks: int = 1
-    zero: int = 0
-    precision: str = "fp32"
-    recompute: bool = False
-    peers: tuple[str, ...] = ("padded", "one-row")
-
-
-WORKS = {
-    "full": Work("Full, 2 x 512 tokens", 2, 0, 1.25, 0.85, 0.80),
-    "lora": Work("LoRA rank 16, 2 x 512 tokens", 2, 16, 1.4, 0.80),
-    "chats": Work("Real chats, 8 rows a step", 8, 0, 1.5),
-    "fsdp": Work("ZeRO-3, 2 ranks, 2 x 512", 2, 0, 1.6, 0.85, ranks=2, zero=3, peers=("fsdp2", "deepspeed")),
-    **{
-        f"zero{zero}": Work(f"ZeRO-{zero}, 2 ranks, 8 x 512", 8, 0, 0.85, ranks=2, zero=zero, peers=("one rank",))
-        for zero in (1, 2, 3)
-    },
-    "bf16": Work("bf16, 2 x 512", 2, 0, 1.5, precision="bf16"),
-    "recompute": Work("Recompute, 1 x 4,096", 1, 0, 1.5, 0.65, row_length=4096, recompute=True, peers=("padded",)),
-}
-
-
-@dataclass(frozen=True)
-class Run:
-    tokens_per_second: float
-    peak_mib: float
-    first_loss: float
-
-    @staticmethod
-    def from_metrics(text: str) -> "Run":
-        lines = [json.loads(line) for line in text.splitlines()]
-        # The first step is the peer's warm-up: it allocates its optimizer state there.
-        speed = statistics.median(line["tokens"] / line["step_seconds"] for line in lines[1:])
-        return Run(speed, lines[-1]["peak_memory_bytes"] / MIB, lines[0]["loss"])
-
-
-def output_of(*words: object, **variables: str) -> str:
-    result = subprocess.run([str(word) for word in words], capture_output=True, text=True, env=os.environ | variables)
-    if result.returncode != 0:
-        sys.exit(f"{' '.join(map(str, words))} failed:\n{result.stderr}")
-    return result.stdout
-
-
-def flops_per_token(config: dict[str, int]) -> float:
-    """Of full training on rows of ROW_LENGTH: three products for each matrix, and the causal half of attention."""
-    hidden, heads = config["hidden_size"], config["num_attention_heads"]
-    head_size = config.get("head_dim") or hidden // heads
-    block = hidden * (2 * (heads + config["num_key_value_heads"]) * head_size + 3 * config["intermediate_size"])
-    attention = 2 * heads * head_size * (ROW_LENGTH + 1) / 2
-    return 6 * (config["num_hidden_layers"] * (block + attention) + hidden * config["vocab_size"])
-
-
-class Bench:
-    def __init__(self, arguments: argparse.Namespace, scratch: Path) -> None:
-        self.arguments = arguments
-        self.scratch = scratch
-        self.braid = arguments.build_dir / "bin" / "braid"
-        self.model = Path(output_of(self.braid, "download", arguments.model).strip())
-        self.config = json.loads((self.model / "config.json").read_text())
-        self.data = scratch / "rows.jsonl"
-
-    def write_rows(self, work: Work) -> None:
-        """Both sides get the same token ids and labels."""
-        count = work.rows_a_step * self.arguments.steps
-        if work is WORKS["chats"]:
-            options = ["--model", self.model, "--data", self.arguments.chats, "--max-samples", count]
-            self.data.write_text(output_of(self.braid, "data", "--json", *options))
-            return
-        draw = random.Random(0)
-        rows = [draw.choices(range(3, self.config["vocab_size"]), k=work.row_length) for _ in range(count)]
-        self.data.write_text("".join(json.dumps({"input_ids": row, "labels": row}) + "\n" for row in rows))
-
-    def shared_options(self, work: Work) -> list[object]:
-        return [
-            *("--model", self.model, "--data", self.data, "--threads", self.arguments.threads // work.ranks),
-            *("--precision", work.precision, "--recompute", str(work.recompute).lower()),
-            *("--lora-r", work.lora_r, "--learning-rate", LEARNING_RATE),
-        ]
-
-    def run_braid(self, work: Work) -> Run:
-        out = self.scratch / "out"
-        output_of(
-            *(self.braid, "train", *self.shared_options(work), "--device", "cpu"),
-            *("--ranks", work.ranks, "--zero", work.zero, "--max-length", 4096),
-            *("--global-batch-size", work.rows_a_step, "--max-steps", self.arguments.steps, "--shuffle", "false"),
-            *("--save-steps", 0, "--output-dir", out, "--resume", "never", "--overwrite-output-dir"),
-        )
-        return Run.from_metrics((out / "metrics.jsonl").read_text())
-
-    def peer(self, *words: object, **variables: str) -> str:
-        tcmalloc = Path(sys.prefix) / "lib" / "libtcmalloc.so"
-        if not tcmalloc.exists():
-            sys.exit(f"{tcmalloc} is missing; run this through ./dev bench")
-        return output_of(
-            sys.executable, Path(__file__).with_name("peer.py"), *words, LD_PRELOAD=str(tcmalloc), **variables
-        )
-
-    def run_peer(self, work: Work, mode: str) -> Run:
-        if mode == "one rank":
-            return self.run_braid(replace(work, ranks=1, zero=0))
-        metrics = Path(tempfile.mkdtemp(dir=self.scratch)) / "metrics.jsonl"
-        options = ["--batch-size", work.rows_a_step, "--steps", self.arguments.steps, "--metrics", metrics]
-
-        def run_rank(rank: int) -> None:
-            place = {
-                "RANK": str(rank),
-                "LOCAL_RANK": str(rank),
-                "WORLD_SIZE": str(work.ranks),
-                "LOCAL_SIZE": str(work.ranks),
-            }
-            self.peer(
-                mode, *self.shared_options(work), *options, **place, DS_ACCELERATOR="cpu", GLOO_SOCKET_IFNAME="lo"
-            )
-
-        with ThreadPoolExecutor(work.ranks) as pool:
-            list(pool.map(run_rank, range(work.ranks)))
-        return Run.from_metrics(metrics.read_text())
-
-    def has_bf16(self) -> bool:
-        return bool(json.loads(output_of(self.braid, "doctor", "--json"))["kernels"]["cpu bf16 in hardware"]["works"])
-
-    def gemm_limit(self) -> float:
-        """In tokens a second."""
-        threads = self.arguments.threads
-        rates = json.loads(output_of(self.arguments.build_dir / "bench" / "gemm_rate", OMP_NUM_THREADS=str(threads)))
-        rates |= json.loads(self.peer("gemm", "--threads", threads))
-        print("  GFLOP/s: " + ", ".join(f"{name} {rate:.0f}" for name, rate in rates.items()), file=sys.stderr)
-        return float(max(rates.values())) * 1e9 / flops_per_token(self.config)
-
-    def compare(self, work: Work) -> tuple[str, bool]:
-        """A row of the table, and whether it meets its targets."""
-        self.write_rows(work)
-        modes = list(work.peers)
-        pairs: list[tuple[Run, Run]] = []
-        shares = []
-        peer_mib = float("inf")
-        for _ in range(self.arguments.rounds):
-            before = self.gemm_limit() if work.gemm_target else 0
-            ours = self.run_braid(work)
-            if work.gemm_target:
-                shares.append(ours.tokens_per_second / max(before, self.gemm_limit()))
-            peers = {mode: self.run_peer(work, mode) for mode in modes}
-            print(f"{work.name}: Braid {ours}, peer {peers}", file=sys.stderr)
-            modes = [max(peers, key=lambda mode: peers[mode].tokens_per_second)]
-            # Of two tools the smaller counts. Of one tool's two modes, the one that was chosen for its speed.
-            peer_mib = min(peer_mib, *(peers[mode].peak_mib for mode in (peers if work.ranks > 1 else modes)))
-            if abs(ours.first_loss / peers[modes[0]].first_loss - 1) > (1e-4 if work.precision == "fp32" else 1e-2):
-                sys.exit("The first losses differ, so the two are not doing the same work.")
-            pairs.append((ours, peers[modes[0]]))
-
-        speed = statistics.median(ours.tokens_per_second / peer.tokens_per_second for ours, peer in pairs)
-        our_mib = max(ours.peak_mib for ours, _ in pairs)
-        share = statistics.median(shares) if shares else 0
-        cells = [
-            work.name,
-            f"{statistics.median(ours.tokens_per_second for ours, _ in pairs):.0f}, {our_mib:,.0f}",
-            f"{statistics.median(peer.tokens_per_second for _, peer in pairs):.0f} ({modes[0]}), {peer_mib:,.0f}",
-            f"{speed:.2f}x ({work.speed_target}x)",
-            f"{our_mib / peer_mib:.2f}x" + (f" ({work.memory_target}x)" if work.memory_target else ""),
-            f"{share:.0%} ({work.gemm_target:.0%})" if work.gemm_target else "",
-        ]
-        fast = speed >= work.speed_target and share >= (work.gemm_target or 0)
-        return f"| {' | '.join(cells)} |", fast and our_mib / peer_mib <= (work.memory_target or float("inf"))
-
-
-def main() -> int:
+def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     public = Path(os.environ.get("BRAID_TEST_DATA", "$BRAID_TEST_DATA"))
-    parser.add_argument("works", nargs="*", choices=list(WORKS), help="all of them by default")
+    parser.add_argument("works", nargs="*", choices=ALL_WORKS, help="all of them by default")
     parser.add_argument("--build-dir", type=Path, required=True)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--chats", type=Path, default=public / "datasets" / "openai_gsm8k_chat_train.jsonl")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--steps", type=int, default=4, help="in each run, the first of them untimed")
+    parser.add_argument("--steps", type=int, default=4, help="in each run, the first of several untimed")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     arguments = parser.parse_args()
+    arguments.works = arguments.works or ALL_WORKS
+    # The peers allocate their optimizer state in their first step. Braid has all its memory before it.
+    if arguments.steps < 2 and peers.WORKS.keys() & arguments.works:
+        parser.error("a peer needs a step to warm up, so --steps must be at least 2")
+    return arguments
 
-    works = arguments.works or list(WORKS)
-    if "chats" in works and not arguments.chats.exists():
-        print(f"Skipping the real chats: there is no {arguments.chats}. Name a file with --chats.", file=sys.stderr)
-        works.remove("chats")
+
+def rows_of(arguments: argparse.Namespace, scratch: Path) -> Iterator[layouts.Row]:
+    beside_peers, between_layouts = peers.Peers(arguments, scratch), layouts.Layouts(arguments, scratch)
+    lacking = {} if beside_peers.has_bf16() else {"bf16": "this CPU has none"}
+    if not arguments.chats.exists():
+        lacking |= dict.fromkeys(["chats", "lossy"], f"there is no {arguments.chats}; name a file with --chats")
+    for work in lacking.keys() & arguments.works:
+        print(f"Skipping {work}: {lacking[work]}.", file=sys.stderr)
+    works = [work for work in arguments.works if work not in lacking]
+
+    if peers.WORKS.keys() & works:
+        yield peers.TABLE_HEAD, True
+        yield from (beside_peers.compare(peers.WORKS[work]) for work in works if work in peers.WORKS)
+    if set(works) - peers.WORKS.keys():
+        yield "\n" + layouts.TABLE_HEAD, True
+    if layouts.LAYOUTS.keys() & works:
+        yield from between_layouts.speeds([layouts.LAYOUTS[work] for work in works if work in layouts.LAYOUTS])
+    yield from (layouts.MEASURES[work](between_layouts) for work in works if work in layouts.MEASURES)
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    missed = 0
     with tempfile.TemporaryDirectory(dir=arguments.build_dir) as scratch:
-        bench = Bench(arguments, Path(scratch))
-        if "bf16" in works and not bench.has_bf16():
-            print("Skipping bf16: this CPU has none.", file=sys.stderr)
-            works.remove("bf16")
-        print(TABLE_HEAD)
-        missed = 0
-        for work in works:
-            row, met = bench.compare(WORKS[work])
+        for row, met in rows_of(arguments, Path(scratch)):
             print(row if met else f"{row} MISSED", flush=True)
             missed += not met
     return 1 if missed else 0

@@ -21,21 +21,11 @@ def test_the_demo_changes_every_answer(tmp_path):
 
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="two ranks need two CPUs")
 def test_the_benchmark_runs_the_same_work_on_both_sides(tiny_model):
-    words = [
-        "-m",
-        "bench.train",
-        "lora",
-        "fsdp",
-        "--build-dir",
-        BUILD,
-        "--model",
-        tiny_model,
-        "--rounds",
-        "1",
-        "--steps",
-        "2",
-    ]
-    words += ["--threads", "2"]
-    result = subprocess.run([sys.executable, *words], cwd=ROOT, capture_output=True, text=True)
-    assert "| LoRA rank 16, 2 x 512 tokens |" in result.stdout, result.stderr
-    assert "| ZeRO-3, 2 ranks, 2 x 512 |" in result.stdout, result.stderr
+    works = ["lora", "fsdp", "ulysses", "pipeline", "activations", "bytes"]
+    words = ["--build-dir", BUILD, "--model", tiny_model, "--rounds", "1", "--steps", "2", "--threads", "2"]
+    result = subprocess.run(
+        [sys.executable, "-m", "bench.train", *works, *words], cwd=ROOT, capture_output=True, text=True
+    )
+    rows = [line.split(",")[0] for line in result.stdout.splitlines() if "(" in line and "target" not in line]
+    names = ["LoRA rank 16", "ZeRO-3", "Ulysses", "Pipeline", "Ulysses' activations"]
+    assert rows == [f"| {name}" for name in [*names, "ZeRO++'s bytes between 2 nodes of 2 ranks"]], result.stderr

@@ -6,6 +6,7 @@ void Comm::exchange(Transfers sends, Transfers receives) {
   for (Transfers* transfers : {&sends, &receives}) {
     std::erase_if(*transfers, [](const Transfer& one) { return one.tensor.numel() == 0; });
   }
+  for (const auto& [peer, tensor] : sends) bytes_sent_[peer] += static_cast<int64_t>(tensor.nbytes());
   if (!sends.empty() || !receives.empty()) transfer(sends, receives);
 }
 
@@ -14,7 +15,7 @@ void Comm::all_gather(const Tensor& whole) {
   Transfers sends;
   Transfers receives;
   for (int distance = 1; distance < size_; ++distance) {
-    const int peer = (rank_ + distance) % size_;
+    const int peer = ahead(distance);
     sends.push_back({peer, parts[rank_]});
     receives.push_back({peer, parts[peer]});
   }
@@ -28,8 +29,7 @@ void Comm::reduce_scatter(const Tensor& whole, const Tensor& staging) {
     const auto piece = [&](int rank) { return parts[rank].slice(0, begin, begin + staging.numel()); };
     const Tensor arrived = staging.narrow(0, 0, piece(rank_).numel());
     for (int distance = 1; distance < size_; ++distance) {
-      const int to = (rank_ + distance) % size_;
-      exchange({{to, piece(to)}}, {{(rank_ + size_ - distance) % size_, arrived}});
+      exchange({{ahead(distance), piece(ahead(distance))}}, {{behind(distance), arrived}});
       piece(rank_).add_(arrived);
     }
   }

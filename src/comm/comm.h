@@ -17,13 +17,18 @@ class Comm {
   };
   using Transfers = std::vector<Transfer>;
 
-  Comm(int rank, int size) : rank_(rank), size_(size) {}
+  Comm(int rank, int size) : rank_(rank), size_(size), bytes_sent_(size) {}
   virtual ~Comm() = default;
 
   int rank() const { return rank_; }
   int size() const { return size_; }
+  // Around the ring.
+  int ahead(int distance) const { return (rank_ + distance) % size_; }
+  int behind(int distance) const { return ahead(size_ - distance); }
+  int64_t bytes_sent_to(int peer) const { return bytes_sent_[peer]; }
 
-  // Posts them all, and returns when all are done. A send may wait for its receive. PeerLost if a rank has gone.
+  // Posts them all, and returns when all are done. Between two ranks, they match in order. A send may wait for its
+  // receive. PeerLost if a rank has gone.
   void exchange(Transfers sends, Transfers receives);
 
   // These cut a flat buffer into a part for each rank, as own_part does, and work in place.
@@ -41,6 +46,7 @@ class Comm {
 
   int rank_;
   int size_;
+  std::vector<int64_t> bytes_sent_;
 };
 
 // Makes this rank's end of a group. All its members, which are ranks of the world, call this with the same arguments.

@@ -1,6 +1,7 @@
 #include "comm/in_process.h"
 
 #include <map>
+#include <optional>
 
 #include "core/error.h"
 
@@ -57,15 +58,16 @@ class ThreadComm final : public Comm {
 
 }  // namespace
 
-void run_ranks_in_process(int ranks, const std::function<void(World&)>& body) {
+void run_ranks_in_process(int ranks, const std::function<void(World&)>& body, int nodes) {
   PostOffice office;
   const auto run_rank = [&](int rank) {
-    World world(rank, ranks, [&](const std::string& name, const std::vector<int>& members) {
+    const auto connect = [&](const std::string& name, const std::vector<int>& members) {
       return std::make_unique<ThreadComm>(office, name, std::ranges::find(members, rank) - members.begin(),
                                           members.size());
-    });
+    };
+    std::optional<World> world;
     try {
-      body(world);
+      body(world.emplace(rank, ranks, connect, std::to_string(rank * nodes / ranks)));
     } catch (...) {
       const std::scoped_lock lock(office.mutex);
       if (!office.failure) office.failure = std::current_exception();

@@ -1,12 +1,15 @@
 #pragma once
 
-#include <array>
-
 #include "comm/comm.h"
 #include "core/mesh.h"
 #include "ops/lane.h"
 
 namespace braid {
+
+struct BytesSent {
+  int64_t inside_nodes = 0;
+  int64_t across_nodes = 0;
+};
 
 // One rank's ties to the others: a Comm and a lane for each axis of the mesh.
 //
@@ -15,19 +18,25 @@ namespace braid {
 class World {
  public:
   World();  // of one rank
-  World(int rank, int size, Connect connect, std::string node = "");
+  // Every rank makes its own at the same time. `node` is the same for ranks that were started together.
+  World(int rank, int size, Connect connect, const std::string& node);
 
   int rank() const { return rank_; }
-  int size() const { return size_; }
+  int size() const { return static_cast<int>(nodes_.size()); }
   bool is_first() const { return rank_ == 0; }
-  const std::string& node() const { return node_; }  // the same for ranks that were started together
+  const std::string& node() const { return nodes_[rank_]; }
+  // If the nodes have equal runs of neighbouring ranks. Else 1.
+  int ranks_per_node() const;
 
   // Every rank calls this, with the same mesh, before it uses any axis but `everyone`.
   void form(const Mesh& mesh);
 
   Comm& everyone() { return comm(Axis::everyone); }
-  Comm& comm(Axis axis) { return *comms_[static_cast<int>(axis)]; }
-  ops::Lane& lane(Axis axis) { return *lanes_[static_cast<int>(axis)]; }
+  Comm& comm(Axis axis) { return *comms_[axis]; }
+  ops::Lane& lane(Axis axis) { return *lanes_[axis]; }
+
+  // By this rank so far. No lane may be at work.
+  BytesSent bytes_sent() const;
 
   // For tests, to delay lanes: each calls this at the start of every instruction.
   std::function<void(Axis lane)> disturb;
@@ -36,11 +45,11 @@ class World {
   void join(Axis axis, const Mesh& mesh);
 
   int rank_;
-  int size_;
   Connect connect_;
-  std::string node_;
-  std::array<std::unique_ptr<Comm>, kAxes> comms_;
-  std::array<std::unique_ptr<ops::Lane>, kAxes> lanes_;
+  std::vector<std::string> nodes_;  // each rank's
+  PerAxis<std::vector<int>> members_;
+  PerAxis<std::unique_ptr<Comm>> comms_;
+  PerAxis<std::unique_ptr<ops::Lane>> lanes_;
 };
 
 }  // namespace braid

@@ -57,7 +57,8 @@ std::vector<Option> optimisation_options() {
   return {
       OPTION(global_batch_size, kTrain, "Rows in an optimizer step; 8 unless the next two say otherwise", at_least(1)),
       OPTION(per_device_train_batch_size, kTrain,
-             "With the next, another way to say global_batch_size: their product, times the ranks of the first start",
+             "With the next, another way to say global_batch_size: their product, times the data-parallel ranks of the "
+             "first start",
              at_least(1)),
       OPTION(gradient_accumulation_steps, kTrain, "See per_device_train_batch_size", at_least(1)),
       OPTION(num_train_epochs, kTrain, "Passes over the data; may be a fraction", at_least(1e-9)),
@@ -136,13 +137,24 @@ std::vector<Option> launch_options() {
 std::vector<Option> layout_options() {
   return {
       OPTION(zero, kTrain,
-             "What ranks divide: 0 nothing, 1 the optimizer's state, 2 gradients too, 3 weights too; 1 for several "
-             "ranks if unset",
+             "What ranks divide: 0 nothing, 1 the optimizer's state, 2 gradients too, 3 weights too; if unset, 3 with "
+             "a ZeRO++ option, and else 1 for several ranks a stage",
              {.below = 4}),
-      OPTION(shard_size, kTrain, "Ranks that share one copy of what is divided, for hybrid sharding; all if unset",
+      OPTION(shard_size, kTrain,
+             "Ranks that share one copy of what is divided, for hybrid sharding; all of a stage if unset", at_least(1)),
+      OPTION(zero_hpz_partition_size, kTrain,
+             "ZeRO++: this many neighbouring ranks, as a rule a node's, keep a second copy of the weights between "
+             "them; 1, which is off, if unset",
+             at_least(1)),
+      OPTION(pipeline_stages, kTrain, "Runs of layers, each on ranks of its own; 1 if unset", at_least(1)),
+      OPTION(pipeline_interleave, kTrain,
+             "Separate runs of layers in each stage, for less idle time and more traffic; 1 if unset", at_least(1)),
+      OPTION(sequence_parallel, kTrain,
+             "Ranks that divide each micro-batch's tokens, and trade them for heads in attention (Ulysses); 1 if unset",
              at_least(1)),
       OPTION(micro_batch_tokens, kTrain | kEval,
-             "Tokens computed at once, which changes memory and speed only; 1,024 on CPU and 4,096 elsewhere if unset",
+             "Tokens that a rank computes at once, which changes memory and speed only; 1,024 on CPU and 4,096 "
+             "elsewhere if unset",
              at_least(1)),
       OPTION(recompute, kTrain,
              "Compute each block's activations again in backward, in place of keeping them; off if unset"),
@@ -153,6 +165,14 @@ std::vector<Option> lossy_options() {
   return {
       OPTION(grad_accum_dtype, kTrain, "The type that gradients are held, summed and sent in",
              one_of({"fp32", "bf16"})),
+  };
+}
+
+std::vector<Option> lossy_exchange_options() {
+  return {
+      OPTION(zero_quantized_weights, kTrain, "ZeRO++, lossy: shards of weights are sent in int8"),
+      OPTION(zero_quantized_gradients, kTrain,
+             "ZeRO++, lossy: gradients go to their shards in int4, with error feedback"),
   };
 }
 
@@ -206,6 +226,7 @@ std::span<const OptionArea> option_table() {
       {"Launch", false, launch_options()},
       {"Layout", false, layout_options()},
       {"Lossy", true, lossy_options()},
+      {"Lossy exchange", false, lossy_exchange_options()},
       {"Saving", false, saving_options()},
       {"Generation", false, generation_options()},
       {"Output", false, output_options()},

@@ -90,10 +90,16 @@ struct Options {
 
   std::optional<int64_t> zero;
   std::optional<int64_t> shard_size;
+  std::optional<int64_t> zero_hpz_partition_size;
+  std::optional<int64_t> pipeline_stages;
+  std::optional<int64_t> pipeline_interleave;
+  std::optional<int64_t> sequence_parallel;
   std::optional<int64_t> micro_batch_tokens;
   std::optional<bool> recompute;
 
   std::string grad_accum_dtype = "fp32";
+  bool zero_quantized_weights = false;
+  bool zero_quantized_gradients = false;
 
   Interval save_steps{.steps = 100};
   int64_t save_total_limit = 2;

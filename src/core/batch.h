@@ -15,6 +15,17 @@ struct Segment {
   int64_t prefix = -1;         // an earlier segment that this one continues
 };
 
+// One sequence rank's rows of a batch. They are dealt out like cards, so that labels, which come in runs, and with
+// them the head's work, are shared evenly.
+struct RowShare {
+  int64_t rank = 0;
+  int64_t ranks = 1;
+
+  bool has(int64_t row) const { return row % ranks == rank; }
+  int64_t own_index(int64_t row) const { return row / ranks; }
+  int64_t count_of(int64_t rows) const { return (rows + ranks - 1 - rank) / ranks; }
+};
+
 // The tokens that go through the model at once, packed end to end with no padding.
 struct Batch {
   std::vector<int64_t> tokens;

@@ -18,4 +18,9 @@ constexpr std::string_view name_of(DType type) {
   return type == DType::bf16 ? "bf16" : "fp16";
 }
 
+constexpr DType type_named(std::string_view name) {
+  if (name == name_of(DType::f32)) return DType::f32;
+  return name == name_of(DType::bf16) ? DType::bf16 : DType::f16;
+}
+
 }  // namespace braid

@@ -1,34 +1,80 @@
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <vector>
 
 namespace braid {
 
-// A way to group ranks. Each axis has a Comm and a lane of its own; that of `everyone` is the lane that computes.
-enum class Axis { everyone, shard, replica };
-constexpr int kAxes = 3;
+// A way to group ranks. Each axis has a Comm.
+enum class Axis {
+  everyone,
+  shard,     // on one node, with different shards of one copy
+  replica,   // with the same shard
+  node,      // at the same place on the different nodes that one copy spans
+  stage,     // at the same place in each pipeline stage
+  ends,      // likewise in the first and last stages, which share a tied matrix
+  sequence,  // with different rows of the same micro-batches
+};
+constexpr std::array kAxes{Axis::everyone, Axis::shard, Axis::replica, Axis::node,
+                           Axis::stage,    Axis::ends,  Axis::sequence};
 
-// Neighbouring ranks, which are on one node wherever they can be, hold the shards of one replica.
+template <typename Value>
+struct PerAxis {
+  std::array<Value, kAxes.size()> values{};
+
+  Value& operator[](Axis axis) { return values[static_cast<int>(axis)]; }
+  const Value& operator[](Axis axis) const { return values[static_cast<int>(axis)]; }
+};
+
+// Each axis has a lane of its own too, and that of `everyone` computes. Sequence ranks meet inside a unit, so on that.
+constexpr Axis lane_of(Axis axis) {
+  return axis == Axis::sequence ? Axis::everyone : axis;
+}
+
+// The world is stages x data x sequence. Within a stage, neighbouring ranks hold the shards of one copy.
 struct Mesh {
   int ranks = 1;
   int shard_size = 1;
+  int shard_nodes = 1;  // how many nodes those shard_size ranks are on
+  int stages = 1;
+  int sequence = 1;
 
-  int size(Axis axis) const {
-    if (axis == Axis::everyone) return ranks;
-    return axis == Axis::shard ? shard_size : ranks / shard_size;
-  }
+  int stage_ranks() const { return ranks / stages; }
+  int data_ranks() const { return stage_ranks() / sequence; }
+  int data_index(int rank) const { return rank % stage_ranks() / sequence; }
 
-  int index(Axis axis, int rank) const { return rank / stride(axis) % size(axis); }
+  int size(Axis axis) const { return extents()[axis].size; }
+  int index(Axis axis, int rank) const { return rank / extents()[axis].stride % size(axis); }
 
   // The ranks that differ from `rank` only along the axis, in order.
   std::vector<int> members(Axis axis, int rank) const {
-    std::vector<int> found(size(axis));
-    for (int i = 0; i < size(axis); ++i) found[i] = rank + (i - index(axis, rank)) * stride(axis);
+    const int stage = index(Axis::stage, rank);
+    if (axis == Axis::ends && stage > 0 && stage + 1 < stages) return {rank};
+    const auto [count, stride] = extents()[axis];
+    const int first = rank - index(axis, rank) * stride;
+    std::vector<int> found(count);
+    for (int i = 0; i < count; ++i) found[i] = first + i * stride;
     return found;
   }
 
  private:
-  int stride(Axis axis) const { return axis == Axis::replica ? shard_size : 1; }
+  struct Extent {
+    int size;
+    int stride;
+  };
+
+  PerAxis<Extent> extents() const {
+    PerAxis<Extent> of;
+    of[Axis::everyone] = {ranks, 1};
+    of[Axis::shard] = {shard_size / shard_nodes, 1};
+    of[Axis::node] = {shard_nodes, shard_size / shard_nodes};
+    of[Axis::replica] = {stage_ranks() / shard_size, shard_size};
+    of[Axis::stage] = {stages, stage_ranks()};
+    of[Axis::ends] = {std::min(stages, 2), std::max(ranks - stage_ranks(), 1)};
+    of[Axis::sequence] = {sequence, 1};
+    return of;
+  }
 };
 
 }  // namespace braid

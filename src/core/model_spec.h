@@ -32,8 +32,8 @@ struct TensorSpec {
   bool decays() const { return shape.size() > 1; }  // biases and norms do not
 };
 
-// A cache line, in elements of the narrowest type.
-constexpr int64_t kGroupAlignment = 32;
+// Tensors and shards start on a block of quantised values, so a block holds the same elements on every layout.
+constexpr int64_t kGroupAlignment = 64;
 
 // Tensors that live in one flat buffer, and so are stored, moved and updated together.
 struct GroupSpec {
@@ -48,11 +48,13 @@ struct GroupSpec {
 struct UnitSpec {
   std::string name;
   std::vector<int> groups;
+  bool mixes_rows = false;  // as attention does, so sequence ranks must run it together
 };
 
 struct ModelSpec {
   std::vector<GroupSpec> groups;
   std::vector<UnitSpec> units;
+  int64_t width = 0;  // of the rows that pass from one unit to the next
 };
 
 }  // namespace braid

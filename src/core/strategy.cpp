@@ -1,21 +1,37 @@
 #include "core/strategy.h"
 
+#include <set>
+
 #include "core/arithmetic.h"
 
 namespace braid {
 
-Placement place(const GroupSpec& group, const Strategy& strategy) {
-  // Below stage 3 the whole weights are always at hand, and a frozen group has nothing else to divide.
-  const bool divided = group.trainable || (strategy.zero == 3 && !group.resident);
-  Placement placement{.shards = divided ? strategy.mesh.shard_size : 1};
-  placement.shard_elements = round_up(ceil_div(group.elements, placement.shards), kGroupAlignment);
+std::vector<int> stages_holding(int group, const ModelSpec& model, const Strategy& strategy) {
+  std::set<int> stages;
+  for (int unit = 0; unit < std::ssize(model.units); ++unit) {
+    if (std::ranges::count(model.units[unit].groups, group) > 0) stages.insert(strategy.stage_of(unit));
+  }
+  return {stages.begin(), stages.end()};
+}
 
-  // A trained shard is fp32, so it cannot lie inside whole weights of another type.
-  const bool cast = group.trainable && strategy.precision != DType::f32;
-  if (cast) placement.weights = Lifetime::step;
+Placement place(const GroupSpec& group, const Strategy& strategy) {
+  Placement placement;
+  // Below stage 3 the whole weights are always at hand, and a frozen group has nothing else to divide.
+  if (group.trainable || (strategy.zero == 3 && !group.resident)) {
+    placement.parts = strategy.mesh.size(Axis::shard);
+    // A node's copy of frozen weights never goes stale, so it is all that is kept of them.
+    placement.nodes = strategy.node_copy && !group.trainable ? 1 : strategy.mesh.size(Axis::node);
+  }
+  const bool divided = placement.shards() > 1;
+  placement.shard_elements = round_up(ceil_div(group.elements, placement.shards()), kGroupAlignment);
+
+  // A trained shard is exact, so it cannot lie inside whole weights that are rounded.
+  const bool rounded = group.trainable && (strategy.precision != DType::f32 || (strategy.int8_weights && divided));
+  if (rounded) placement.weights = Lifetime::step;
   if (group.resident) return placement;
-  if (strategy.zero == 3 && (cast || placement.shards > 1)) placement.weights = Lifetime::use;
-  if (strategy.zero >= 2 && placement.shards > 1) placement.gradients = Lifetime::use;
+  if (strategy.zero == 3 && (rounded || divided)) placement.weights = Lifetime::use;
+  if (strategy.zero >= 2 && divided) placement.gradients = Lifetime::use;
+  placement.node_copy = strategy.node_copy && placement.weights == Lifetime::use && placement.nodes > 1;
   return placement;
 }
 

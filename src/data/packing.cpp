@@ -63,7 +63,8 @@ std::vector<Bin> fill_bins(const Dataset& dataset, std::vector<int64_t> rows, in
   }
   std::ranges::stable_sort(rows, std::greater(), [&](int64_t row) { return cost[row]; });
 
-  std::vector<Bin> bins(round_up(ceil_div(tokens, token_limit), sharing.ranks));
+  std::vector<Bin> bins(
+      std::max(round_up(ceil_div(tokens, token_limit), sharing.ranks), sharing.least_bins(std::ssize(rows))));
   for (const int64_t row : rows) {
     const auto is_full = [&](const Bin& bin) { return bin.tokens > 0 && bin.tokens + length(row) > token_limit; };
     if (std::ranges::all_of(bins, is_full)) bins.resize(bins.size() + sharing.ranks);
@@ -80,6 +81,10 @@ std::vector<Bin> fill_bins(const Dataset& dataset, std::vector<int64_t> rows, in
 int64_t RowCost::of(const Sample& sample) const {
   const int64_t tokens = std::ssize(sample.tokens);
   return token * tokens + label * sample.label_count() + pair * (tokens * (tokens + 1) / 2);
+}
+
+int64_t Sharing::least_bins(int64_t rows) const {
+  return std::min<int64_t>(rounds, ceil_div(rows, ranks)) * ranks;
 }
 
 std::vector<Batch> pack(const Dataset& dataset, std::vector<int64_t> rows, int64_t token_limit,
@@ -100,16 +105,30 @@ std::vector<Batch> pack(const Dataset& dataset, std::vector<int64_t> rows, int64
   return batches;
 }
 
-Batch worst_micro_batch(const Dataset& dataset, int64_t batch_size, int64_t token_limit, int ranks) {
+Batch worst_micro_batch(const Dataset& dataset, int64_t batch_size, int64_t token_limit, const Sharing& sharing) {
   std::vector<int64_t> lengths(dataset.size());
   for (int64_t row = 0; row < dataset.size(); ++row) lengths[row] = std::ssize(dataset[row].tokens);
   std::ranges::sort(lengths, std::greater());
-  // No micro-batch gets a second row before every rank has one.
-  const int64_t most_rows = std::max<int64_t>(1, std::min(batch_size, dataset.size()) - (ranks - 1));
+  // No micro-batch gets a second row before every one has one.
+  const int64_t rows = std::min(batch_size, dataset.size());
+  const int64_t most_rows = std::max<int64_t>(1, rows - (sharing.least_bins(rows) - 1));
   const int64_t most_tokens = std::accumulate(lengths.begin(), lengths.begin() + most_rows, int64_t{0});
   const std::vector<int32_t> all_scored(std::max(lengths[0], std::min(most_tokens, token_limit)));
   Batch batch;
   batch.add(all_scored, all_scored);
+  return batch;
+}
+
+Batch typical_micro_batch(const Dataset& dataset) {
+  int64_t tokens = 0;
+  int64_t labels = 0;
+  for (int64_t row = 0; row < dataset.size(); ++row) {
+    tokens += std::ssize(dataset[row].tokens);
+    labels += dataset[row].label_count();
+  }
+  const std::vector<int32_t> ids(ceil_div(tokens, dataset.size()));
+  Batch batch;
+  batch.add(ids, std::span(ids).first(ceil_div(labels, dataset.size())));
   return batch;
 }
 

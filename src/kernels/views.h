@@ -84,6 +84,21 @@ struct AttentionSpan {
   int64_t keys = 0;
 };
 
+// Quantised values lie in records: an fp32 scale, then a block of signed codes. A byte holds one 8-bit code, or in 4
+// bits, each plus 8, codes i (low) and i + 32. The scale of a block that is not finite is NaN.
+constexpr int64_t kCodedBlock = 64;
+constexpr int64_t kScaleBytes = 4;
+constexpr int kResidualBits = 8;
+constexpr float kLeastScale = 1e-30F;
+
+constexpr int64_t record_bytes(int bits) {
+  return kScaleBytes + kCodedBlock * bits / 8;
+}
+
+constexpr float largest_code(int bits) {
+  return static_cast<float>((1 << (bits - 1)) - 1);
+}
+
 // One step of AdamW, with the bias corrections folded in.
 struct AdamWStep {
   float gradient_scale;  // the clip, over the loss scale

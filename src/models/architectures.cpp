@@ -80,8 +80,8 @@ const Architecture& find_architecture(ConfigReader& reader) {
   reader.refuse("model_type", fmt::format("the architectures implemented are {}", fmt::join(known, ", ")));
 }
 
-Model build_model(const ModelConfig& config, const Tuning& tuning) {
-  ModelBuilder builder(config, tuning);
+Model build_model(const ModelConfig& config, const Tuning& tuning, const Strategy& strategy) {
+  ModelBuilder builder(config, tuning, strategy);
   config.architecture->build(config, builder);
   return builder.finish();
 }

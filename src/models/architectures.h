@@ -16,6 +16,7 @@ struct Architecture {
 
 const Architecture& find_architecture(ConfigReader& reader);
 
-Model build_model(const ModelConfig& config, const Tuning& tuning);
+// The strategy decides only which adapters share a group.
+Model build_model(const ModelConfig& config, const Tuning& tuning, const Strategy& strategy = {});
 
 }  // namespace braid

@@ -21,6 +21,7 @@ std::unique_ptr<Layer> Scope::attention(const std::string& name, AttentionKind k
   const std::string module = prefix_ + name;
   const int64_t queries = config.query_heads * config.head_size;
   const int64_t keys = config.kv_heads * config.head_size;
+  builder_.layout_.mark_as_mixing_rows();
   auto layer = std::make_unique<Attention>();
   layer->query_heads = config.query_heads;
   layer->kv_heads = config.kv_heads;

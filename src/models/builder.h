@@ -46,7 +46,8 @@ class Scope {
 // An architecture says which layers it has, under which names. Fusing, freezing, tying and LoRA all happen here.
 class ModelBuilder {
  public:
-  ModelBuilder(const ModelConfig& config, const Tuning& tuning) : config_(config), tuning_(tuning) {}
+  ModelBuilder(const ModelConfig& config, const Tuning& tuning, const Strategy& strategy)
+      : config_(config), tuning_(tuning), layout_(config.hidden, strategy) {}
 
   void embedding(const std::string& module);
   Scope block(const std::string& list, int64_t index);

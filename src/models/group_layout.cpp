@@ -6,13 +6,13 @@ namespace braid {
 
 void GroupLayout::begin_unit(std::string name) {
   spec_.units.push_back({std::move(name)});
-  open_groups_.erase(Role::frozen);
-  open_groups_.erase(Role::trained);
 }
 
 Param GroupLayout::add(std::vector<TensorSpec> fused, Role role) {
-  const auto [open, is_new] = open_groups_.try_emplace(role, static_cast<int>(spec_.groups.size()));
   const bool adapter = role == Role::adapter;
+  const int unit = static_cast<int>(spec_.units.size()) - 1;
+  const auto [open, is_new] =
+      groups_.try_emplace({role, adapter ? strategy_.stage_of(unit) : unit}, static_cast<int>(spec_.groups.size()));
   if (is_new) spec_.groups.push_back({adapter ? "adapters" : spec_.units.back().name, role != Role::frozen, adapter});
   GroupSpec& group = spec_.groups[open->second];
 

@@ -2,17 +2,21 @@
 
 #include <map>
 
+#include "core/strategy.h"
 #include "nn/params.h"
 
 namespace braid {
 
 // Decides which group each tensor lives in, and where. A unit has a frozen group, a trained one, or both; the adapters
-// of all units are small, and share one.
+// of a pipeline stage are small, and share one.
 class GroupLayout {
  public:
   enum class Role { frozen, trained, adapter };
 
+  GroupLayout(int64_t width, const Strategy& strategy) : spec_{.width = width}, strategy_(strategy) {}
+
   void begin_unit(std::string name);
+  void mark_as_mixing_rows() { spec_.units.back().mixes_rows = true; }
 
   // Lays the tensors end to end, so that one Param covers them all. They differ in dimension 0 only.
   Param add(std::vector<TensorSpec> fused, Role role);
@@ -24,7 +28,8 @@ class GroupLayout {
 
  private:
   ModelSpec spec_;
-  std::map<Role, int> open_groups_;
+  const Strategy& strategy_;
+  std::map<std::pair<Role, int>, int> groups_;  // by role, and by unit or stage
 };
 
 }  // namespace braid

@@ -1,1 +1,1 @@
-braid_folder(nn USES ops)
+braid_folder(nn USES comm)

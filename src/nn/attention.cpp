@@ -1,68 +1,29 @@
 #include "nn/attention.h"
 
 #include "core/error.h"
+#include "nn/attend.h"
+#include "nn/ulysses.h"
 #include "ops/rows.h"
 
 namespace braid {
 
-namespace {
-
-// The attention kernel knows no prefixes, so a shared one's keys and values are repeated for each continuation.
-ops::Qkv with_prefixes(const Pass& pass, const ops::Qkv& qkv) {
-  if (!pass.batch.attended_rows.defined()) return qkv;
-  const auto gather = [&](const Tensor& heads) {
-    return ops::gather_rows(pass.context, heads.flatten(1), pass.batch.attended_rows)
-        .unflatten(1, heads.sizes().slice(1));
-  };
-  return {qkv.q, gather(qkv.k), gather(qkv.v)};
-}
-
-// Attention's cost grows with the square of the length and its result only in step, so recompute keeps it.
-ops::Attended attend(const Pass& pass, const ops::Qkv& qkv, int64_t window) {
-  if (pass.replayed != nullptr) return {pass.replayed->pop(), pass.replayed->pop()};
-  ops::Attended attended = ops::attention(pass.context, with_prefixes(pass, qkv), {pass.batch.spans, window});
-  if (pass.recorded != nullptr) pass.recorded->insert(pass.recorded->end(), {attended.out, attended.log_sums});
-  return attended;
-}
-
-// The gradients of a shared prefix's repeats are summed.
-void attend_backward(const Pass& pass, const ops::Qkv& qkv, int64_t window, const ops::Attended& attended,
-                     const Tensor& out_gradient, const ops::Qkv& gradients) {
-  const Tensor& rows = pass.batch.attended_rows;
-  const ops::Qkv repeated = with_prefixes(pass, qkv);
-  const ops::Qkv written = rows.defined() ? ops::Qkv{gradients.q, pass.context.activations(repeated.k.sizes()),
-                                                     pass.context.activations(repeated.v.sizes())}
-                                          : gradients;
-  ops::attention_backward(pass.context, repeated, {pass.batch.spans, window}, attended, out_gradient, written);
-  if (!rows.defined()) return;
-  ops::scatter_rows(pass.context, written.k.flatten(1), rows, {gradients.k.flatten(1)});
-  ops::scatter_rows(pass.context, written.v.flatten(1), rows, {gradients.v.flatten(1)});
-}
-
-}  // namespace
-
 Tensor Attention::forward(const Pass& pass, const Tensor& x) const {
   const Tensor fused = qkv_projection.forward(pass.with_only_stashes(false), x);
+  if (q_norm.scale) pass.stash.push(fused);
   ops::Qkv qkv = split(fused);
   qkv.q = ops::rope(pass.context, qkv.q, pass.batch.angles, q_norm.weight(pass));
   qkv.k = ops::rope(pass.context, qkv.k, pass.batch.angles, k_norm.weight(pass));
   if (pass.decode != nullptr) qkv = with_cache(pass, qkv);
-  const ops::Attended attended = attend(pass, qkv, window);
-  for (const Tensor& kept : {fused, qkv.q, qkv.k, attended.out, attended.log_sums}) pass.stash.push(kept);
-  return out_projection.forward(pass, attended.out.flatten(1));
+  const Tensor out = (pass.batch.is_divided() ? attend_over_ranks : attend)(pass, qkv, window);
+  return out_projection.forward(pass, out.flatten(1));
 }
 
 Tensor Attention::backward(const Pass& pass, const Tensor& gradient) const {
   const Tensor out_gradient = out_projection.backward(pass, gradient).unflatten(1, {query_heads, head_size});
-  const Tensor log_sums = pass.stash.pop();
-  const Tensor out = pass.stash.pop();
-  const Tensor k = pass.stash.pop();
-  const Tensor q = pass.stash.pop();
-  const ops::Qkv projected = split(pass.stash.pop());
-
   const Tensor fused_gradient = pass.context.activations({gradient.size(0), qkv_projection.outputs});
   const ops::Qkv gradients = split(fused_gradient);
-  attend_backward(pass, {q, k, projected.v}, window, {out, log_sums}, out_gradient, gradients);
+  (pass.batch.is_divided() ? attend_over_ranks_backward : attend_backward)(pass, window, out_gradient, gradients);
+  const ops::Qkv projected = q_norm.scale ? split(pass.stash.pop()) : ops::Qkv();
   ops::rope_backward(pass.context, gradients.q, projected.q, pass.batch.angles, q_norm.weight(pass),
                      pass.params.gradient(q_norm.scale));
   ops::rope_backward(pass.context, gradients.k, projected.k, pass.batch.angles, k_norm.weight(pass),

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "comm/comm.h"
 #include "core/batch.h"
 #include "core/random.h"
 #include "ops/attention.h"
@@ -9,12 +10,17 @@
 
 namespace braid {
 
-// What layers need of a Batch, where they compute. Made once a micro-batch.
+// What layers need of a Batch, where they compute. Made once a micro-batch. It has this sequence rank's rows, except
+// for attention, which sees all.
 struct DeviceBatch {
   // `noise` is the step's key for dropout. Without one there is no dropout.
-  DeviceBatch(ops::Context& context, const Batch& batch, const ops::RopeFrequencies& rope,
+  DeviceBatch(ops::Context& context, const Batch& batch, Comm& sequence_ranks, const ops::RopeFrequencies& rope,
               std::optional<RandomKey> noise);
 
+  bool is_divided() const { return sequence.size() > 1; }
+
+  Comm& sequence;
+  int64_t all_rows;
   int64_t rows;
   std::vector<ops::AttentionSpan> spans;
   Tensor tokens;

@@ -1,68 +1,74 @@
 #include "pretrained/engine.h"
 
+#include "core/arithmetic.h"
+#include "core/error.h"
+#include "models/architectures.h"
 #include "ops/device.h"
+#include "pretrained/costs.h"
+#include "pretrained/layout.h"
 #include "schedule/passes.h"
 
 namespace braid {
 namespace {
 
+// A pipeline idles for (stages - 1) / micro-batches of its working time, so this keeps that under a quarter.
+constexpr int kMicroBatchesPerStage = 4;
+
 ops::Kernels kernels_of(const Options& options) {
   return options.kernels == "portable" ? ops::Kernels::portable : ops::Kernels::fastest;
 }
 
-DType type_named(const std::string& name) {
-  if (name == name_of(DType::f32)) return DType::f32;
-  return name == name_of(DType::bf16) ? DType::bf16 : DType::f16;
+// Also regroups the model's adapters by stage.
+Strategy lay_out(Pretrained& pretrained, const Options& options, DType precision, const World& world,
+                 const Dataset* rows) {
+  std::vector<int64_t> unit_costs;
+  if (options.pipeline_stages > 1) {
+    expect(rows != nullptr, "a pipeline is given rows to be split by");
+    unit_costs = measure_unit_costs(pretrained.model, typical_micro_batch(*rows), options.recompute.value_or(false));
+  }
+  Strategy strategy = choose_strategy(options, precision, world.size(), world.ranks_per_node(), unit_costs);
+  if (strategy.mesh.stages > 1) pretrained.model = build_model(pretrained.config, pretrained.tuning, strategy);
+  return strategy;
 }
 
 }  // namespace
 
-Strategy choose_strategy(const Options& options, int ranks) {
-  const int zero = options.zero.value_or(ranks > 1 ? 1 : 0);
-  const int shard_size = options.shard_size.value_or(zero > 0 ? ranks : 1);
-  const DType precision = options.precision == "auto"
-                              ? ops::fastest_precision(ops::open_device(options.device), kernels_of(options))
-                              : type_named(options.precision);
-  return {
-      {ranks, shard_size}, zero, options.recompute.value_or(false), precision, type_named(options.grad_accum_dtype)};
+DType choose_precision(const Options& options) {
+  if (options.precision != "auto") return type_named(options.precision);
+  return ops::fastest_precision(ops::open_device(options.device), kernels_of(options));
 }
 
-Engine::Engine(Pretrained opened, const Options& options, World& joined)
+Engine::Engine(Pretrained opened, const Options& options, World& joined, const Dataset* rows)
     : pretrained(std::move(opened)),
       world(joined),
       threads(ops::start_host(options.threads)),
-      strategy(choose_strategy(options, world.size())),
-      context(ops::open_device(options.device), kernels_of(options), strategy.precision),
+      context(ops::open_device(options.device), kernels_of(options), choose_precision(options)),
+      strategy(lay_out(pretrained, options, context.precision(), world, rows)),
       store(context, spec(), strategy, world.rank(), pretrained.stored, RandomKey(options.seed).with("weights")),
       // On CPU, GEMMs are at full speed by 1,024 rows, and more only costs memory.
-      micro_batch_tokens(options.micro_batch_tokens.value_or(context.device().is_cpu() ? 1024 : 4096)) {
+      micro_batch_tokens(options.micro_batch_tokens.value_or(context.device().is_cpu() ? 1024 : 4096)),
+      sharing_{strategy.mesh.data_index(world.rank()), strategy.mesh.data_ranks()} {
   world.form(strategy.mesh);
-  if (world.size() > 1) row_cost_ = measure_row_cost();
+  if (world.size() > 1) sharing_.cost = measure_row_cost(pretrained.model);
+  if (strategy.mesh.stages > 1) sharing_.rounds = kMicroBatchesPerStage * strategy.mesh.stages;
 }
 
 Program Engine::train_program(int micro_batches) const {
-  return braid::train_program(spec(), strategy, micro_batches);
+  return braid::train_program(spec(), strategy, stage(), micro_batches);
 }
 
 Program Engine::forward_program(int micro_batches) const {
-  return braid::forward_program(spec(), strategy, micro_batches);
+  return braid::forward_program(spec(), strategy, stage(), micro_batches);
 }
 
 std::vector<Batch> Engine::share_of(const Dataset& dataset, std::vector<int64_t> rows) const {
-  return pack(dataset, std::move(rows), micro_batch_tokens, {world.rank(), world.size(), row_cost_});
+  return pack(dataset, std::move(rows), token_limit(), sharing_);
 }
 
-// Three dry runs give the three terms, whatever the architecture.
-RowCost Engine::measure_row_cost() const {
-  const auto flops = [&](int64_t length, bool scored) {
-    const std::vector<int32_t> tokens(length);
-    Batch batch;
-    batch.add(tokens, std::span(tokens).first(scored ? length : 0));
-    return dry_run(forward_program(1), {.micro_batches = {&batch, 1}}).flops;
-  };
-  const int64_t one_token = flops(1, false);
-  const int64_t pair = flops(2, false) - 2 * one_token;
-  return {.token = one_token - pair, .label = flops(1, true) - one_token, .pair = pair};
+// Past the start and end of a step, more micro-batches only repeat what these do.
+std::vector<Batch> Engine::worst_share_of(const Dataset& dataset, int64_t rows) const {
+  const int64_t count = std::min<int64_t>(std::max(2, sharing_.rounds), ceil_div(rows, sharing_.ranks));
+  return std::vector(count, worst_micro_batch(dataset, rows, token_limit(), sharing_));
 }
 
 Pretrained open_for_inference(const Options& options) {

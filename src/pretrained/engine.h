@@ -6,13 +6,13 @@
 
 namespace braid {
 
-// Fills in what the user left open.
-Strategy choose_strategy(const Options& options, int ranks);
+DType choose_precision(const Options& options);
 
 // One rank's share of a model, with its weights on the device, ready to run programs.
 class Engine {
  public:
-  Engine(Pretrained opened, const Options& options, World& joined);
+  // A pipeline needs `rows`, whose lengths and labels decide what each unit costs.
+  Engine(Pretrained opened, const Options& options, World& joined, const Dataset* rows = nullptr);
 
   StepOutputs run(const Program& program, const StepInputs& inputs) {
     return execute(program, context, pretrained.model, store, world, inputs);
@@ -22,24 +22,27 @@ class Engine {
   }
 
   const ModelSpec& spec() const { return pretrained.model.spec; }
+  int stage() const { return strategy.mesh.index(Axis::stage, world.rank()); }
   Program train_program(int micro_batches) const;
   Program forward_program(int micro_batches) const;
 
-  // This rank's micro-batches of some rows. Every rank gets as many, and about as much work.
+  // The micro-batches that this rank has a part in, of some rows. Every rank gets as many, and about as much work.
   std::vector<Batch> share_of(const Dataset& dataset, std::vector<int64_t> rows) const;
+  // Micro-batches that need at least as much memory as any share of so many rows.
+  std::vector<Batch> worst_share_of(const Dataset& dataset, int64_t rows) const;
 
   Pretrained pretrained;
   World& world;
   int threads;
-  Strategy strategy;
   ops::Context context;
+  Strategy strategy;
   ParamStore store;
-  int64_t micro_batch_tokens;
+  int64_t micro_batch_tokens;  // on one rank
 
  private:
-  RowCost measure_row_cost() const;
+  int64_t token_limit() const { return micro_batch_tokens * strategy.mesh.sequence; }
 
-  RowCost row_cost_;
+  Sharing sharing_;
 };
 
 // The model or adapter that `options` names, with nothing to train.

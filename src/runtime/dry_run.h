@@ -13,7 +13,7 @@ struct UnitCost {
 struct StepCost {
   int64_t peak_bytes = 0;  // beyond what the store holds
   int64_t flops = 0;
-  std::vector<UnitCost> units;  // on the first micro-batch
+  std::vector<UnitCost> units;  // on the first micro-batch; zero for other stages'
 };
 
 // Allocates and counts as `context` would, but touches no memory and no other rank.

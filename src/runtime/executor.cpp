@@ -5,15 +5,12 @@
 #include "comm/messages.h"
 #include "nn/recompute.h"
 #include "ops/optimizer.h"
+#include "runtime/shard_moves.h"
 
 namespace braid {
 namespace {
 
 using enum Resource::Kind;
-
-// All that an instruction does after its buffers are made. For the background, it holds its tensors by value: a
-// failure may end the executor while a lane still waits for a peer.
-using Work = std::function<void()>;
 
 const Resource* find_kind(const std::vector<Resource>& resources, Resource::Kind kind) {
   const auto found = std::ranges::find(resources, kind, &Resource::kind);
@@ -23,7 +20,13 @@ const Resource* find_kind(const std::vector<Resource>& resources, Resource::Kind
 class Executor {
  public:
   Executor(ops::Context& context, const Model& model, const ParamStore& store, World& world, const StepInputs& inputs)
-      : context_(context), model_(model), store_(store), groups_(store.groups()), world_(world), inputs_(inputs) {}
+      : context_(context),
+        model_(model),
+        store_(store),
+        groups_(store.groups()),
+        world_(world),
+        inputs_(inputs),
+        moves_(context, store, world) {}
 
   StepOutputs run(const Program& program) {
     const std::vector<std::vector<int>> waits = waits_of(program);
@@ -47,7 +50,7 @@ class Executor {
   ops::Lane::Fence issue(const Instruction& instruction, std::vector<ops::Lane::Fence> before) {
     Work work = prepare(instruction);
     if (context_.dry()) {
-      if (!instruction.among && instruction.op != Instruction::gather) work();
+      if (instruction.runs_unit() || (!instruction.among && instruction.op != Instruction::gather)) work();
       return {};
     }
     const Axis lane = instruction.lane();
@@ -75,12 +78,14 @@ class Executor {
         return [&] { forward(instruction); };
       case Instruction::backward:
         return [&] { backward(instruction); };
+      case Instruction::exchange:
+        return exchange(instruction);
       case Instruction::gather:
         return gather(instruction);
       case Instruction::reduce:
         return reduce(instruction);
       case Instruction::all_reduce:
-        return all_reduce(instruction.target);
+        return moves_.all_reduce(groups_[instruction.target], instruction.lane());
       case Instruction::measure:
         return [&] { measure(instruction.target); };
       case Instruction::clip:
@@ -95,7 +100,7 @@ class Executor {
 
   void load(int micro_batch) {
     const auto loaded = batches_.try_emplace({batch, 0, micro_batch}, context_, inputs_.micro_batches[micro_batch],
-                                             model_.rope, inputs_.noise);
+                                             world_.comm(Axis::sequence), model_.rope, inputs_.noise);
     tensors_[{activation, 0, micro_batch}] = loaded.first->second.tokens;
   }
 
@@ -144,45 +149,55 @@ class Executor {
             inputs_.decode};
   }
 
+  // Every stage has the batches, so it knows the shape of what it receives with no handshake.
+  Work exchange(const Instruction& instruction) {
+    Comm& stages = world_.comm(Axis::stage);
+    const RowShare share{world_.comm(Axis::sequence).rank(), world_.comm(Axis::sequence).size()};
+    Comm::Transfers sends;
+    Comm::Transfers receives;
+    for (const Resource& sent : instruction.reads)
+      sends.push_back({sent.stage_after(stages.rank(), stages.size()), tensors_.at(sent)});
+    for (const Resource& received : instruction.writes) {
+      const int64_t rows = share.count_of(inputs_.micro_batches[received.instance].rows());
+      tensors_[received] = context_.activations({rows, model_.spec.width});
+      receives.push_back({received.stage_before(stages.rank(), stages.size()), tensors_[received]});
+    }
+    return [&stages, sends = std::move(sends), receives = std::move(receives)] { stages.exchange(sends, receives); };
+  }
+
   Work gather(const Instruction& instruction) {
     const ParamGroup& group = groups_[instruction.target];
-    Tensor whole = group.whole_weights;
-    if (const Resource* fresh = find_kind(instruction.writes, gathered)) {
+    const Resource& from = instruction.reads[0];
+    const Resource& into = instruction.writes[0];
+    if (into.transient() && into != from) {
+      const Placement& placement = group.placement;
       const DType type = group.spec.trainable ? context_.precision() : ops::dtype_of(group.weights);
-      whole = tensors_[*fresh] = context_.empty({group.placement.whole_elements()}, ops::scalar_type(type));
+      tensors_[into] = context_.empty({into.kind == node_copy ? placement.part_elements() : placement.whole_elements()},
+                                      ops::scalar_type(type));
     }
-    return [whole, shard = group.weights, comm = instruction.among ? &world_.comm(Axis::shard) : nullptr] {
-      if (!shard.is_alias_of(whole)) (comm != nullptr ? comm->own_part(whole) : whole).copy_(shard);
-      if (comm != nullptr) comm->all_gather(whole);
-    };
+    return moves_.gather(group, instruction.among, from.transient() ? tensors_.at(from) : group.weights,
+                         into.transient() ? tensors_.at(into) : group.whole_weights);
   }
 
   Work reduce(const Instruction& instruction) {
     const ParamGroup& group = groups_[instruction.target];
-    const Resource* fresh = find_kind(instruction.reads, unreduced);
-    return [whole = fresh != nullptr ? tensors_.at(*fresh) : group.whole_gradients, shard = group.gradients,
-            accumulate = instruction.reads_from({gradients, instruction.target}), &comm = world_.comm(Axis::shard),
-            staging = store_.staging(Axis::shard)] {
-      comm.reduce_scatter(whole, staging);
-      if (!shard.is_alias_of(whole)) accumulate ? shard.add_(comm.own_part(whole)) : shard.copy_(comm.own_part(whole));
-    };
-  }
-
-  Work all_reduce(int group) {
-    return [shard = groups_[group].gradients, &comm = world_.comm(Axis::replica),
-            staging = store_.staging(Axis::replica)] { comm.all_reduce(shard, staging); };
+    const Resource& whole = instruction.reads[0];
+    return moves_.reduce(group, instruction.lane(), whole.transient() ? tensors_.at(whole) : group.whole_gradients,
+                         instruction.reads_from({gradients, instruction.target}));
   }
 
   void measure(int group) {
     if (!squares_.defined()) squares_ = context_.zeros({std::ssize(groups_)});
-    ops::sum_of_squares(context_, groups_[group].gradients, squares_[group]);
+    if (groups_[group].at_home) ops::sum_of_squares(context_, groups_[group].gradients, squares_[group]);
   }
 
   // The step's one wait for the device. Replicas are equal by now, so only the first counts.
   void clip() {
-    const std::vector<float> sums = context_.download(squares_);
-    const double own = world_.comm(Axis::replica).rank() == 0 ? std::accumulate(sums.begin(), sums.end(), 0.0) : 0;
+    const bool counts = squares_.defined() && world_.comm(Axis::replica).rank() == 0;
+    const std::vector<float> sums = counts ? context_.download(squares_) : std::vector<float>();
+    const double own = std::accumulate(sums.begin(), sums.end(), 0.0);
     norm_ = std::sqrt(sum_over_ranks(world_.everyone(), {own})[0]) / inputs_.optimizer.loss_scale;
+    if (!std::isfinite(norm_)) store_.clear_spoilt_gradients(context_);
   }
 
   void update(int group) {
@@ -203,6 +218,7 @@ class Executor {
   const std::vector<ParamGroup>& groups_;
   World& world_;
   const StepInputs& inputs_;
+  ShardMoves moves_;
   Params params_;
   std::map<Resource, DeviceBatch> batches_;
   std::map<Resource, Tensor> tensors_;

@@ -21,7 +21,7 @@ struct StepInputs {
 };
 
 struct StepOutputs {
-  std::vector<Tensor> outputs;  // the last unit's for each micro-batch, from a forward program
+  std::vector<Tensor> outputs;  // the last unit's for each micro-batch, from a forward program's last stage
   double gradient_norm = 0;     // before clipping; if it is not finite, nothing was updated
 };
 

@@ -19,7 +19,7 @@ void Trace::add(Axis lane, std::string name, int micro_batch, int64_t begin) {
 }
 
 Json Trace::events(int rank) const {
-  constexpr std::array<const char*, kAxes> kLaneNames{"compute", "shards", "replicas"};
+  constexpr std::array kLaneNames{"compute", "shards", "replicas", "nodes", "stages", "tied"};
   const auto naming = [&](const char* what, int lane, const std::string& name) {
     return Json{{"ph", "M"}, {"name", what}, {"pid", rank}, {"tid", lane}, {"args", {{"name", name}}}};
   };
@@ -29,7 +29,7 @@ Json Trace::events(int rank) const {
   for (const Span& span : spans_) {
     const int lane = static_cast<int>(span.lane);
     // Perfetto takes a thread's number to be unique over all processes, and 0 to be the kernel's.
-    const int thread = 1 + rank * kAxes + lane;
+    const int thread = 1 + rank * static_cast<int>(kLaneNames.size()) + lane;
     if (named.insert(lane).second) events.push_back(naming("thread_name", thread, kLaneNames[lane]));
     events.push_back({{"ph", "X"},
                       {"name", span.name},

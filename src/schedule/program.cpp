@@ -3,20 +3,31 @@
 #include <array>
 #include <map>
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 namespace braid {
 namespace {
 
 // The latest instruction on each lane that did something.
 struct Latest {
-  std::array<int, kAxes> on_lane{};
+  PerAxis<int> on_lane;
 
-  Latest() { on_lane.fill(-1); }
+  Latest() { on_lane.values.fill(-1); }
   void include(const Latest& other) {
-    for (int lane = 0; lane < kAxes; ++lane) on_lane[lane] = std::max(on_lane[lane], other.on_lane[lane]);
+    for (const Axis lane : kAxes) on_lane[lane] = std::max(on_lane[lane], other.on_lane[lane]);
   }
 };
+
+std::string describe_exchange(const Instruction& exchange) {
+  std::vector<std::string> parts;
+  for (const auto& [verb, resources] : {std::pair{"send", &exchange.reads}, std::pair{"receive", &exchange.writes}}) {
+    for (const Resource& moved : *resources) {
+      parts.push_back(
+          fmt::format("{} {} {}", verb, moved.kind == Resource::activation ? "rows" : "gradient", moved.instance));
+    }
+  }
+  return fmt::format("exchange ({})", fmt::join(parts, ", "));
+}
 
 }  // namespace
 
@@ -31,10 +42,11 @@ std::vector<std::vector<int>> waits_of(const Program& program) {
       conflicts.include(writers[written]);
       conflicts.include(readers[written]);
     }
-    const int own_lane = static_cast<int>(instruction.lane());
+    const Axis own_lane = instruction.lane();
     const int position = static_cast<int>(waits.size());
     conflicts.on_lane[own_lane] = -1;
-    std::ranges::copy_if(conflicts.on_lane, std::back_inserter(waits.emplace_back()), [](int at) { return at >= 0; });
+    std::ranges::copy_if(conflicts.on_lane.values, std::back_inserter(waits.emplace_back()),
+                         [](int at) { return at >= 0; });
     for (const Resource& read : instruction.reads) readers[read].on_lane[own_lane] = position;
     for (const Resource& written : instruction.writes) writers[written].on_lane[own_lane] = position;
   }
@@ -43,9 +55,10 @@ std::vector<std::vector<int>> waits_of(const Program& program) {
 
 std::string describe(const Instruction& instruction, const ModelSpec& model) {
   using enum Instruction::Op;
-  constexpr std::array kNames{"load",       "forward", "backward", "gather", "reduce",
-                              "all_reduce", "measure", "clip",     "update", "release"};
+  constexpr std::array kNames{"load",       "forward", "backward", "exchange", "gather", "reduce",
+                              "all_reduce", "measure", "clip",     "update",   "release"};
   const Instruction::Op op = instruction.op;
+  if (op == exchange) return describe_exchange(instruction);
   if (op == load || op == clip || op == release) return kNames[op];
   const int target = instruction.target;
   return fmt::format("{} {}", kNames[op],

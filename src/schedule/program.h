@@ -19,9 +19,10 @@ struct Resource {
     activation,           // the input of unit `index`
     activation_gradient,  // its gradient
     stash,                // what unit `index` keeps for backward
-    // Of group `index`, whole:
-    gathered,   // its weights, in the type that layers compute in
-    unreduced,  // this rank's gradients from one backward
+    // Of group `index`:
+    node_copy,  // this rank's part of its weights, in the type that layers compute in
+    gathered,   // its whole weights, likewise
+    unreduced,  // this rank's whole gradients from one backward
     // What the store holds of group `index`:
     weights,
     gradients,
@@ -36,6 +37,9 @@ struct Resource {
   int instance = 0;  // the micro-batch, or which of a group's whole buffers
 
   bool transient() const { return kind <= unreduced; }
+  // An exchange takes activations to the next stage, and their gradients to the one before.
+  int stage_after(int stage, int stages) const { return (stage + (kind == activation ? 1 : stages - 1)) % stages; }
+  int stage_before(int stage, int stages) const { return (stage + (kind == activation ? stages - 1 : 1)) % stages; }
   auto operator<=>(const Resource&) const = default;
 };
 
@@ -44,9 +48,10 @@ struct Instruction {
     load,        // puts a micro-batch on the device
     forward,     // of unit `target`
     backward,    // of unit `target`
-    gather,      // makes group `target`'s whole weights from its shards
-    reduce,      // sums its whole gradients into its shards
-    all_reduce,  // sums a shard's gradients over its replicas
+    exchange,    // sends what it reads to other stages, and at the same time receives what it writes
+    gather,      // takes group `target`'s weights one hop from its shards towards the whole
+    reduce,      // sums its whole gradients one hop towards its shards
+    all_reduce,  // sums a shard's gradients over its replicas, or over the stages that it is tied across
     measure,     // sums the squares of a shard's gradients
     clip,        // takes the global norm, and decides the step's scale
     update,      // of group `target`
@@ -58,10 +63,10 @@ struct Instruction {
   int micro_batch = 0;
   std::vector<Resource> reads;
   std::vector<Resource> writes;
-  std::optional<Axis> among;  // the ranks that run it together, if it is a collective
+  std::optional<Axis> among;  // the ranks that run it together, if it involves others
   bool recompute = false;
 
-  Axis lane() const { return among.value_or(Axis::everyone); }
+  Axis lane() const { return lane_of(among.value_or(Axis::everyone)); }
   bool in_background() const { return lane() != Axis::everyone; }
   bool runs_unit() const { return op == forward || op == backward; }
   bool reads_from(const Resource& resource) const { return std::ranges::find(reads, resource) != reads.end(); }

@@ -4,33 +4,69 @@
 
 namespace braid {
 
+namespace {
+
 using enum Resource::Kind;
 
-void add_gathers(Program& program, const ModelSpec& model, const Strategy& strategy) {
+// Writes the gathers for a program's uses of groups, which it is told of in order.
+class GatherWriter {
+ public:
+  explicit GatherWriter(Program& out) : out_(out) {}
+
+  // Where the whole weights are for this use, which counts the instructions that run a unit.
+  Resource whole_weights(int group, const Placement& placement, int use, int micro_batch) {
+    if (placement.weights == Lifetime::run && placement.shards() == 1) return {weights, group};
+    const bool first = !held_.contains(group);
+    Held& held = held_[group];
+    // Two uses in a row, as the head's forward and backward are, share one gather.
+    const bool stale = placement.weights == Lifetime::use && held.last_use + 1 < use;
+    held.last_use = use;
+    if (!first && !stale) return held.whole;
+
+    Resource from{weights, group};
+    held.whole = placement.weights == Lifetime::run ? from : Resource{gathered, group, use};
+    if (placement.nodes > 1) {
+      const Resource part = placement.node_copy ? Resource{node_copy, group} : held.whole;
+      if (first || !placement.node_copy)
+        out_.push_back({Instruction::gather, group, micro_batch, {from}, {part}, Axis::node});
+      from = part;
+    }
+    out_.push_back({Instruction::gather, group, micro_batch, {from}, {held.whole}});
+    if (placement.shards() > 1) out_.back().among = Axis::shard;
+    return held.whole;
+  }
+
+ private:
   struct Held {
     Resource whole;
-    int last_use;  // counted in the instructions that run a unit
+    int last_use;
   };
-  std::map<int, Held> held;
+
+  Program& out_;
+  std::map<int, Held> held_;
+};
+
+// From `whole` into the shard's sums, which already hold some if it is a later buffer.
+void write_reduce(Program& out, const Resource& whole, const Placement& placement, int micro_batch) {
+  const Resource sums{gradients, whole.index};
+  if (placement.nodes > 1)
+    out.push_back({Instruction::reduce, whole.index, micro_batch, {whole}, {whole}, Axis::shard});
+  out.push_back({Instruction::reduce, whole.index, micro_batch, {whole}, {sums}, placement.shard_hop()});
+  if (whole.instance > 0) out.back().reads.push_back(sums);
+}
+
+}  // namespace
+
+void add_gathers(Program& program, const ModelSpec& model, const Strategy& strategy) {
   Program out;
+  GatherWriter gathers(out);
   int use = 0;
   for (Instruction& instruction : program) {
     use += instruction.runs_unit() ? 1 : 0;
     for (Resource& read : instruction.reads) {
-      if (read.kind != weights) continue;
-      const int group = read.index;
-      const Placement placement = place(model.groups[group], strategy);
-      if (placement.weights == Lifetime::run && placement.shards == 1) continue;
-
-      // Two uses in a row, as the head's forward and backward are, share one gather.
-      const auto found = held.find(group);
-      if (found == held.end() || (placement.weights == Lifetime::use && found->second.last_use + 1 < use)) {
-        held[group].whole = placement.weights == Lifetime::run ? read : Resource{gathered, group, use};
-        out.push_back({Instruction::gather, group, instruction.micro_batch, {read}, {held[group].whole}});
-        if (placement.shards > 1) out.back().among = Axis::shard;
-      }
-      held[group].last_use = use;
-      read = held[group].whole;
+      if (read.kind == weights)
+        read =
+            gathers.whole_weights(read.index, place(model.groups[read.index], strategy), use, instruction.micro_batch);
     }
     out.push_back(std::move(instruction));
   }
@@ -44,7 +80,7 @@ void add_reductions(Program& program, const ModelSpec& model, const Strategy& st
       if (written.kind == gradients) ++writes_left[written.index];
     }
   }
-  std::map<int, int> reductions;
+  std::map<int, int> buffers;
   Program out;
   for (Instruction& instruction : program) {
     Program after;
@@ -54,16 +90,15 @@ void add_reductions(Program& program, const ModelSpec& model, const Strategy& st
       const int group = sums.index;
       const Placement placement = place(model.groups[group], strategy);
       const bool last = --writes_left[group] == 0;
-      if (placement.gradients == Lifetime::use) {
-        written = {unreduced, group, reductions[group]++};
-        after.push_back({Instruction::reduce, group, instruction.micro_batch, {written}, {sums}, Axis::shard});
-        if (written.instance > 0) after.back().reads.push_back(sums);
-      } else if (last && placement.shards > 1) {
-        after.push_back({Instruction::reduce, group, instruction.micro_batch, {sums}, {sums}, Axis::shard});
-      }
-      if (last && strategy.mesh.size(Axis::replica) > 1) {
-        after.push_back({Instruction::all_reduce, group, instruction.micro_batch, {sums}, {sums}, Axis::replica});
-      }
+      if (placement.gradients == Lifetime::use) written = {unreduced, group, buffers[group]++};
+      if (placement.shards() > 1 && (last || written != sums))
+        write_reduce(after, written, placement, instruction.micro_batch);
+      if (!last) continue;
+      const auto sum_along = [&](Axis axis) {
+        after.push_back({Instruction::all_reduce, group, instruction.micro_batch, {sums}, {sums}, axis});
+      };
+      if (strategy.mesh.size(Axis::replica) > 1) sum_along(Axis::replica);
+      if (stages_holding(group, model, strategy).size() > 1) sum_along(Axis::ends);
     }
     out.push_back(std::move(instruction));
     std::ranges::move(after, std::back_inserter(out));
@@ -73,8 +108,10 @@ void add_reductions(Program& program, const ModelSpec& model, const Strategy& st
 
 void hoist_prefetches(Program& program, const ModelSpec& model, const Strategy& strategy) {
   const auto is_prefetch = [&](const Instruction& instruction, bool for_one_use) {
-    return instruction.op == Instruction::gather && instruction.in_background() &&
-           (place(model.groups[instruction.target], strategy).weights == Lifetime::use) == for_one_use;
+    if (instruction.op != Instruction::gather || !instruction.in_background()) return false;
+    const bool lasts_the_step = instruction.writes[0].kind == node_copy ||
+                                place(model.groups[instruction.target], strategy).weights != Lifetime::use;
+    return lasts_the_step != for_one_use;
   };
   // What stays for the step costs nothing more by starting at once, and what does not starts one unit ahead.
   const auto rest =

@@ -9,7 +9,7 @@ namespace braid {
 // Brings each group's whole weights together before the units that need them.
 void add_gathers(Program& program, const ModelSpec& model, const Strategy& strategy);
 
-// Sums gradients over ranks, as soon as each buffer has had its last write.
+// Sums gradients over ranks and tied stages, as soon as each buffer has had its last write.
 void add_reductions(Program& program, const ModelSpec& model, const Strategy& strategy);
 
 // Starts gathers early, so that they run while earlier units compute.

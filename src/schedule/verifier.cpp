@@ -1,8 +1,8 @@
 #include "schedule/verifier.h"
 
-#include <array>
 #include <deque>
 #include <map>
+#include <ranges>
 #include <set>
 #include <utility>
 
@@ -92,54 +92,106 @@ class RankInFlight {
     queue(lane).pop_front();
   }
 
+  bool is_exchanging(const Resource& resource) {
+    const Instruction* exchange = ready(Axis::stage);
+    return exchange != nullptr && !moved_.contains(resource) &&
+           (exchange->reads_from(resource) || exchange->writes_to(resource));
+  }
+
+  void count_as_moved(const Resource& resource) {
+    moved_.insert(resource);
+    const Instruction& exchange = *next(Axis::stage);
+    if (moved_.size() < exchange.reads.size() + exchange.writes.size()) return;
+    moved_.clear();
+    finish(Axis::stage);
+  }
+
  private:
   void finish_if_local() {
     if (const Instruction* next = ready(Axis::everyone); next != nullptr && !next->among) finish(Axis::everyone);
   }
 
-  std::deque<int>& queue(Axis lane) { return queues_[static_cast<int>(lane)]; }
+  std::deque<int>& queue(Axis lane) { return queues_[lane]; }
 
   const Program& program_;
   const std::vector<std::vector<int>>& waits_;
   std::vector<bool> done_;
-  std::array<std::deque<int>, kAxes> queues_;
+  PerAxis<std::deque<int>> queues_;
+  std::set<Resource> moved_;  // by the exchange at hand
   int issued_ = 0;
 };
 
-constexpr std::array kLanes{Axis::replica, Axis::shard, Axis::everyone};
+// Lets all ranks go as far as they can.
+class Simulation {
+ public:
+  Simulation(std::vector<RankInFlight> ranks, const ModelSpec& model, const Mesh& mesh)
+      : ranks_(std::move(ranks)), model_(model), mesh_(mesh) {}
 
-Fault find_deadlock(std::vector<RankInFlight>& ranks, const ModelSpec& model, const Mesh& mesh) {
-  for (bool moved = true; std::exchange(moved, false);) {
-    for (RankInFlight& rank : ranks) rank.run_alone();
-    for (int first = 0; first < mesh.ranks; ++first) {
-      for (const Axis lane : kLanes) {
-        const Instruction* own = mesh.index(lane, first) == 0 ? ranks[first].ready(lane) : nullptr;
-        if (own == nullptr || !own->among) continue;
-        const std::vector<int> members = mesh.members(lane, first);
-        const auto is_in = [&](int member) {
-          return ranks[member].ready(lane) != nullptr && ranks[member].next(lane)->among;
-        };
-        if (!std::ranges::all_of(members, is_in)) continue;
-        for (const int member : members) {
-          if (const Instruction& theirs = *ranks[member].next(lane);
-              theirs.op != own->op || theirs.target != own->target) {
-            return fmt::format("rank {} is in {} while rank {} is in {}", first, describe(*own, model), member,
-                               describe(theirs, model));
-          }
-          ranks[member].finish(lane);
-        }
-        moved = true;
+  Fault run() {
+    while (!mismatch_ && std::exchange(moved_, false)) {
+      for (RankInFlight& rank : ranks_) rank.run_alone();
+      for (int rank = 0; rank < mesh_.ranks; ++rank) {
+        for (const Axis lane : kAxes) try_next(rank, lane);
       }
     }
+    return mismatch_ ? mismatch_ : first_stuck();
   }
-  for (int rank = 0; rank < mesh.ranks; ++rank) {
-    for (const Axis lane : kLanes) {
-      if (const Instruction* stuck = ranks[rank].next(lane))
-        return fmt::format("deadlock: rank {} never gets past {}", rank, describe(*stuck, model));
+
+ private:
+  void try_next(int rank, Axis lane) {
+    const Instruction* own = ranks_[rank].ready(lane);
+    if (own == nullptr || !own->among) return;
+    if (own->op == Instruction::exchange) {
+      for (const Resource& sent : own->reads) try_send(rank, sent);
+    } else if (mesh_.index(*own->among, rank) == 0) {
+      try_collective(rank, *own, *own->among);
     }
   }
-  return std::nullopt;
-}
+
+  void try_send(int rank, const Resource& sent) {
+    const int stage = mesh_.index(Axis::stage, rank);
+    RankInFlight& receiver = ranks_[rank + (sent.stage_after(stage, mesh_.stages) - stage) * mesh_.stage_ranks()];
+    if (!ranks_[rank].is_exchanging(sent) || !receiver.is_exchanging(sent)) return;
+    ranks_[rank].count_as_moved(sent);
+    receiver.count_as_moved(sent);
+    moved_ = true;
+  }
+
+  void try_collective(int first, const Instruction& own, Axis axis) {
+    const std::vector<int> members = mesh_.members(axis, first);
+    const auto is_in = [&](int member) {
+      const Instruction* theirs = ranks_[member].ready(own.lane());
+      return theirs != nullptr && theirs->among == axis;
+    };
+    if (!std::ranges::all_of(members, is_in)) return;
+    for (const int member : members) {
+      const Instruction& theirs = *ranks_[member].next(own.lane());
+      if (!mismatch_ && (theirs.op != own.op || theirs.target != own.target || theirs.micro_batch != own.micro_batch)) {
+        mismatch_ = fmt::format("rank {} is in {} while rank {} is in {}", first, describe(own, model_), member,
+                                describe(theirs, model_));
+      }
+      ranks_[member].finish(own.lane());
+    }
+    moved_ = true;
+  }
+
+  // Other lanes first: the one that computes is mostly waiting for them.
+  Fault first_stuck() {
+    for (const Axis lane : kAxes | std::views::reverse) {
+      for (int rank = 0; rank < mesh_.ranks; ++rank) {
+        if (const Instruction* stuck = ranks_[rank].next(lane))
+          return fmt::format("deadlock: rank {} never gets past {}", rank, describe(*stuck, model_));
+      }
+    }
+    return std::nullopt;
+  }
+
+  std::vector<RankInFlight> ranks_;
+  const ModelSpec& model_;
+  const Mesh& mesh_;
+  bool moved_ = true;
+  Fault mismatch_;
+};
 
 }  // namespace
 
@@ -154,7 +206,7 @@ Fault find_fault(std::span<const Program* const> programs, const ModelSpec& mode
     }
     ranks.emplace_back(*program, waits[program]);
   }
-  return find_deadlock(ranks, model, mesh);
+  return Simulation(std::move(ranks), model, mesh).run();
 }
 
 }  // namespace braid

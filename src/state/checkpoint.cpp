@@ -14,21 +14,34 @@ namespace {
 constexpr std::string_view kFormat = "braid-checkpoint";
 constexpr int kVersion = 1;
 
-// visit(name in the checkpoint, piece, values) for what a checkpoint holds of one of `parts` parts of this rank's
-// shards.
+// visit(name in the checkpoint, piece, values) for what a checkpoint holds of one of `parts` parts of a shard.
 template <typename Visit>
-void for_each_saved_piece(const ParamStore& store, int part, int parts, const Visit& visit) {
+void for_each_saved_piece(const ParamGroup& group, int part, int parts, const Visit& visit) {
   constexpr std::array kKinds{std::pair{"weights", &ParamGroup::weights},
                               std::pair{"first_moments", &ParamGroup::first_moments},
                               std::pair{"second_moments", &ParamGroup::second_moments}};
-  for (const ParamGroup& group : store.groups()) {
-    if (!group.spec.trainable) continue;
-    for (const auto& [kind, buffer] : kKinds) {
-      for (const ShardPiece& piece : group.pieces(part, parts)) {
-        visit(fmt::format("{}/{}", kind, piece.tensor->name), piece, piece.in(group.*buffer));
-      }
-    }
+  if (!group.is_trained_here()) return;
+  for (const auto& [kind, buffer] : kKinds) {
+    for (const ShardPiece& piece : group.pieces(part, parts))
+      visit(fmt::format("{}/{}", kind, piece.tensor->name), piece, piece.in(group.*buffer));
   }
+}
+
+// Residuals mean something only to the same rank of the same layout, so their name says which.
+std::string residuals_name(const Strategy& strategy, int rank) {
+  const Mesh& mesh = strategy.mesh;
+  return fmt::format("residuals/{}/rank-{:05}",
+                     Hash()
+                         .add(to_line({mesh.ranks, mesh.shard_size, mesh.shard_nodes, mesh.stages, mesh.sequence,
+                                       strategy.zero, strategy.cuts}))
+                         .hex(),
+                     rank);
+}
+
+// As words, since a file has tensors of one type.
+Tensor residual_words(const ParamStore& store) {
+  const Tensor& bytes = store.residuals();
+  return bytes.defined() && bytes.numel() > 0 ? bytes.view(at::kFloat) : Tensor();
 }
 
 // Of everything but the checksum itself.
@@ -58,13 +71,20 @@ Json write_own_file(const Path& folder, const ParamStore& store, World& world) {
   const std::string file = file_of(world.rank());
   std::vector<TensorToWrite> tensors;
   Json pieces = Json::array();
+  const auto add = [&](const std::string& name, const Shape& shape, int64_t begin, const Tensor& values) {
+    tensors.push_back({name, {values.numel()}, [values] { return values; }});
+    pieces.push_back({{"name", name}, {"shape", shape}, {"begin", begin}, {"end", begin + values.numel()}});
+  };
   const Comm& replicas = world.comm(Axis::replica);
-  for_each_saved_piece(
-      store, replicas.rank(), replicas.size(),
-      [&](const std::string& name, const ShardPiece& piece, const Tensor& values) {
-        tensors.push_back({name, {values.numel()}, [values] { return values; }});
-        pieces.push_back({{"name", name}, {"shape", piece.tensor->shape}, {"begin", piece.begin}, {"end", piece.end}});
-      });
+  for (const ParamGroup& group : store.groups()) {
+    if (!group.at_home) continue;
+    for_each_saved_piece(group, replicas.rank(), replicas.size(),
+                         [&](const std::string& name, const ShardPiece& piece, const Tensor& values) {
+                           add(name, piece.tensor->shape, piece.begin, values);
+                         });
+  }
+  if (const Tensor words = residual_words(store); words.defined())
+    add(residuals_name(store.strategy(), world.rank()), {words.numel()}, 0, words);
   return {{"file", file}, {"hash", write_safetensors(folder / file, tensors, DType::f32)}, {"pieces", pieces}};
 }
 
@@ -170,13 +190,24 @@ void Checkpoint::read_manifest(Json manifest, const Comm& everyone) {
 }
 
 void Checkpoint::restore(const ParamStore& store) const {
-  for_each_saved_piece(store, 0, 1, [&](const std::string& name, const ShardPiece& piece, const Tensor& values) {
-    const auto found = tensors_.find(name);
-    if (found == tensors_.end() || found->second.shape != piece.tensor->shape) {
-      throw InputError("{}: has no {} of shape {}", folder_, name, piece.tensor->shape);
-    }
-    found->second.read(piece.begin, values);
-  });
+  for (const ParamGroup& group : store.groups()) {
+    for_each_saved_piece(group, 0, 1, [&](const std::string& name, const ShardPiece& piece, const Tensor& values) {
+      const auto found = tensors_.find(name);
+      if (found == tensors_.end() || found->second.shape != piece.tensor->shape) {
+        throw InputError("{}: has no {} of shape {}", folder_, name, piece.tensor->shape);
+      }
+      found->second.read(piece.begin, values);
+    });
+  }
+}
+
+bool Checkpoint::restore_residuals(const ParamStore& store, int rank) const {
+  const Tensor words = residual_words(store);
+  if (!words.defined()) return true;
+  const auto found = tensors_.find(residuals_name(store.strategy(), rank));
+  if (found == tensors_.end() || found->second.shape != Shape{words.numel()}) return false;
+  found->second.read(0, words);
+  return true;
 }
 
 }  // namespace braid

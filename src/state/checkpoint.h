@@ -27,6 +27,8 @@ class Checkpoint {
   const Json& run() const { return run_; }
 
   void restore(const ParamStore& store) const;
+  // False if the store has error-feedback residuals, and this has none from the same layout.
+  bool restore_residuals(const ParamStore& store, int rank) const;
 
  private:
   bool open(const Comm& everyone);

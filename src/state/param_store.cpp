@@ -3,10 +3,14 @@
 #include <ATen/ops/empty.h>
 
 #include "core/error.h"
+#include "ops/block_codec.h"
 #include "ops/rows.h"
 
 namespace braid {
 namespace {
+
+static_assert(kGroupAlignment % kernels::kCodedBlock == 0);
+constexpr int64_t kLeastStaging = 4 * kernels::kCodedBlock;
 
 // Frozen weights stay as they are stored, unless layers compute in 16 bits. fp32 holds any mix of types exactly.
 DType type_of(const GroupSpec& group, DType precision, const StoredTensors& stored) {
@@ -51,7 +55,7 @@ ShardPiece piece_of(const TensorSpec& tensor, const Placement& placement, int sh
 }
 
 Tensor shard_within(const Tensor& whole, const ParamGroup& group) {
-  return whole.chunk(group.placement.shards)[group.shard];
+  return whole.chunk(group.placement.shards())[group.shard];
 }
 
 }  // namespace
@@ -80,14 +84,17 @@ Tensor ParamGroup::new_whole_gradients(ops::Context& context) const {
 ParamStore::ParamStore(ops::Context& context, const ModelSpec& model, const Strategy& strategy, int rank,
                        const StoredTensors& stored, RandomKey seed)
     : strategy_(strategy) {
+  const int stage = strategy.mesh.index(Axis::stage, rank);
   for (const GroupSpec& spec : model.groups) {
-    ParamGroup& group = groups_.emplace_back(spec, place(spec, strategy));
-    const Placement& placement = group.placement;
-    group.shard = strategy.mesh.index(Axis::shard, rank) % placement.shards;
+    const std::vector<int> stages = stages_holding(static_cast<int>(groups_.size()), model, strategy);
+    const Placement placement = place(spec, strategy);
+    ParamGroup& group = groups_.emplace_back(spec, placement, placement.shard_on(rank), stages[0], stages[0] == stage);
+    if (std::ranges::count(stages, stage) == 0) continue;
     const at::ScalarType type = ops::scalar_type(type_of(spec, strategy.precision, stored));
     const bool whole = placement.weights == Lifetime::run;
     if (whole) group.whole_weights = context.zeros({placement.whole_elements()}, type);
     group.weights = whole ? shard_within(group.whole_weights, group) : context.zeros({placement.shard_elements}, type);
+    if (context.dry()) continue;
     for (const ShardPiece& piece : group.pieces()) {
       const auto found = stored.find(piece.tensor->name);
       if (found == stored.end()) {
@@ -101,21 +108,50 @@ ParamStore::ParamStore(ops::Context& context, const ModelSpec& model, const Stra
 
 void ParamStore::prepare_to_train(ops::Context& context) {
   const at::ScalarType type = ops::scalar_type(strategy_.gradient_type);
-  int64_t largest_shard = 0;
+  // Over all stages, since tied ones must cut their buffers alike.
+  int64_t largest_part = kLeastStaging;
   for (ParamGroup& group : groups_) {
-    if (!group.spec.trainable) continue;
     const Placement& placement = group.placement;
+    largest_part = std::max(largest_part, placement.part_elements());
+    if (!group.is_trained_here()) continue;
     const bool whole = placement.gradients == Lifetime::run;
     if (whole) group.whole_gradients = context.zeros({placement.whole_elements()}, type);
     group.gradients =
         whole ? shard_within(group.whole_gradients, group) : context.zeros({placement.shard_elements}, type);
     group.first_moments = context.zeros({placement.shard_elements});
     group.second_moments = context.zeros({placement.shard_elements});
-    largest_shard = std::max(largest_shard, placement.shard_elements);
   }
-  for (const Axis axis : {Axis::shard, Axis::replica}) {
-    if (strategy_.mesh.size(axis) > 1)
-      staging_[static_cast<int>(axis)] = context.zeros({std::min(largest_shard, kStagedElements)}, type);
+  for (const Axis axis : {Axis::shard, Axis::node, Axis::replica, Axis::ends}) {
+    if (strategy_.mesh.size(axis) > 1) staging_[axis] = context.zeros({std::min(largest_part, kStagedElements)}, type);
+  }
+  if (strategy_.int4_gradients) make_residuals(context);
+}
+
+void ParamStore::clear_spoilt_gradients(ops::Context& context) const {
+  if (!residuals_.defined()) return;
+  ops::clear(context, residuals_);
+  for (const ParamGroup& group : groups_) {
+    if (group.whole_gradients.defined()) ops::clear(context, group.whole_gradients);
+  }
+}
+
+void ParamStore::make_residuals(ops::Context& context) {
+  std::vector<std::pair<Tensor*, Shape>> wanted;
+  int64_t bytes = 0;
+  for (ParamGroup& group : groups_) {
+    if (!group.is_trained_here()) continue;
+    const auto want = [&](Axis hop, int ranks, int64_t sent_to_each) {
+      wanted.emplace_back(&group.residuals[hop], Shape{ranks - 1, ops::BlockCodec::residual_bytes(sent_to_each)});
+      bytes += element_count(wanted.back().second);
+    };
+    want(Axis::shard, group.placement.parts, group.placement.part_elements());
+    want(Axis::node, group.placement.nodes, group.placement.shard_elements);
+  }
+  residuals_ = context.zeros({bytes}, at::kByte);
+  int64_t offset = 0;
+  for (const auto& [tensor, shape] : wanted) {
+    *tensor = residuals_.narrow(0, offset, element_count(shape)).view(shape);
+    offset += element_count(shape);
   }
 }
 
@@ -123,20 +159,25 @@ Tensor ParamStore::collect(Comm& everyone, const std::string& name) const {
   for (const ParamGroup& group : groups_) {
     const auto tensor = std::ranges::find(group.spec.tensors, name, &TensorSpec::name);
     if (tensor == group.spec.tensors.end()) continue;
-    // The first replica's ranks are numbered as their shards are.
     const Placement& placement = group.placement;
-    const auto piece_on = [&](int rank) { return piece_of(*tensor, placement, rank, 0, placement.shard_elements); };
-    Tensor own = piece_on(group.shard).in(group.weights);
+    const auto piece_in = [&](int shard) { return piece_of(*tensor, placement, shard, 0, placement.shard_elements); };
+    const auto holder = [&](int shard) {
+      return group.home_stage * strategy_.mesh.stage_ranks() + placement.rank_with(shard);
+    };
+    const bool holds = holder(group.shard) == everyone.rank();
+    Tensor own = holds ? piece_in(group.shard).in(group.weights) : Tensor();
     if (everyone.rank() > 0) {
-      if (everyone.rank() < placement.shards) everyone.exchange({{0, own}}, {});
+      if (holds) everyone.exchange({{0, own}}, {});
       return {};
     }
-    if (own.numel() == tensor->elements()) return own;
-    Tensor whole = at::empty({tensor->elements()}, own.scalar_type());
-    whole.narrow(0, 0, own.numel()).copy_(own);
+    if (holds && own.numel() == tensor->elements()) return own;
+    Tensor whole = at::empty({tensor->elements()}, at::kFloat);
     Comm::Transfers receives;
-    for (int rank = 1; rank < placement.shards; ++rank)
-      receives.push_back({rank, whole.slice(0, piece_on(rank).begin, piece_on(rank).end)});
+    for (int shard = 0; shard < placement.shards(); ++shard) {
+      const Tensor into = whole.slice(0, piece_in(shard).begin, piece_in(shard).end);
+      if (holder(shard) == 0) into.copy_(own);
+      if (holder(shard) != 0) receives.push_back({holder(shard), into});
+    }
     everyone.exchange({}, std::move(receives));
     return whole;
   }

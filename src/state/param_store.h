@@ -17,11 +17,13 @@ struct ShardPiece {
   Tensor in(const Tensor& shard) const { return shard.narrow(0, offset, end - begin); }
 };
 
-// What one rank holds of a group.
+// What one rank holds of a group: nothing, if it is another stage's.
 struct ParamGroup {
   GroupSpec spec;
   Placement placement;
   int shard = 0;
+  int home_stage = 0;    // the first that holds it
+  bool at_home = false;  // so it is measured and saved here. The last stage's copy of a tied matrix is not
 
   // The shard. A trained group's weights are fp32, and the rest exists only while it is being trained.
   Tensor weights;
@@ -31,6 +33,10 @@ struct ParamGroup {
   // The buffers that the shard lies in, where they last for the run.
   Tensor whole_weights;
   Tensor whole_gradients;
+  // With int4 gradients, what each hop has rounded away and still owes.
+  PerAxis<Tensor> residuals;
+
+  bool is_trained_here() const { return spec.trainable && weights.defined(); }
 
   // The tensors in the shard, or in one of `parts` equal parts of it.
   std::vector<ShardPiece> pieces(int part = 0, int parts = 1) const;
@@ -41,23 +47,32 @@ struct ParamGroup {
 
 class ParamStore {
  public:
-  // Reads this rank's share of each tensor that `stored` has, and starts the rest from `seed`.
+  // Reads this rank's share of each tensor that `stored` has, and starts the rest from `seed`. A dry context only
+  // counts.
   ParamStore(ops::Context& context, const ModelSpec& model, const Strategy& strategy, int rank,
              const StoredTensors& stored, RandomKey seed);
 
   void prepare_to_train(ops::Context& context);
+  // After a step that was not finite. Quantising spreads a NaN to residuals and padding, which no step overwrites.
+  void clear_spoilt_gradients(ops::Context& context) const;
 
   const std::vector<ParamGroup>& groups() const { return groups_; }
-  // What gradients pass through as they are summed along the axis.
-  const Tensor& staging(Axis axis) const { return staging_[static_cast<int>(axis)]; }
+  const Strategy& strategy() const { return strategy_; }
+  // What values pass through as they are summed or quantised along the axis.
+  const Tensor& staging(Axis axis) const { return staging_[axis]; }
+  // Those of all groups, as flat bytes. Undefined without int4 gradients.
+  const Tensor& residuals() const { return residuals_; }
 
-  // Every rank calls this. The first gets the whole of one tensor's weights, flat, and the others get nothing.
+  // Every rank calls this. The first gets the whole of one trained tensor, flat, and the others get nothing.
   Tensor collect(Comm& everyone, const std::string& name) const;
 
  private:
+  void make_residuals(ops::Context& context);
+
   Strategy strategy_;
   std::vector<ParamGroup> groups_;
-  std::array<Tensor, kAxes> staging_;
+  PerAxis<Tensor> staging_;
+  Tensor residuals_;
 };
 
 }  // namespace braid

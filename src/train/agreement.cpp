@@ -21,7 +21,7 @@ void check_ranks_agree(const Job& job, int64_t resumed_step, World& world) {
       if (area.name != "Launch" && !free.contains(option.name)) own[option.name] = option_value(job.options, option);
     }
   }
-  own["precision"] = name_of(choose_strategy(job.options, world.size()).precision);
+  own["precision"] = name_of(choose_precision(job.options));
   const Json contents{{"the kind of device", ops::open_device(job.options.device).is_cpu() ? "cpu" : "gpu"},
                       {"the model's fingerprint", job.identity.model},
                       {"the training rows' fingerprint", job.identity.data},

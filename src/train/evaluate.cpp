@@ -11,14 +11,15 @@ namespace {
 
 // For each rank. Enough to fill micro-batches well.
 constexpr int64_t kRowsPackedTogether = 128;
-// Weights that last a step are gathered once for this many.
+// For each stage. Weights that last a step are gathered once for this many.
 constexpr size_t kMicroBatchesAtOnce = 4;
 
-void add_to_rows(const Batch& batch, const std::vector<float>& log_probs, std::vector<double>& sums) {
+void add_to_rows(const Batch& batch, RowShare share, const std::vector<float>& log_probs, std::vector<double>& sums) {
   const Segment* segment = batch.segments.data();
-  for (size_t i = 0; i < log_probs.size(); ++i) {
-    while (batch.scored_rows[i] >= segment->begin + segment->length) ++segment;
-    sums[segment->sample] -= log_probs[i];
+  auto log_prob = log_probs.begin();
+  for (const int64_t row : batch.scored_rows) {
+    while (row >= segment->begin + segment->length) ++segment;
+    if (share.has(row)) sums[segment->sample] -= *log_prob++;
   }
 }
 
@@ -30,18 +31,22 @@ Json LossSum::to_json() const {
 
 Evaluation evaluate(Engine& engine, const Dataset& dataset) {
   const int ranks = engine.world.size();
+  const Mesh& mesh = engine.strategy.mesh;
+  const RowShare share{mesh.index(Axis::sequence, engine.world.rank()), mesh.sequence};
+  const size_t at_once = kMicroBatchesAtOnce * mesh.stages;
   std::vector<double> sums(dataset.size());
   Order order(dataset.size(), kRowsPackedTogether * ranks, false, RandomKey(0));
   for (int64_t part = 0; part < order.steps_per_epoch(); ++part) {
     const std::vector<int64_t> rows = order.rows_of(part);
     const std::vector<Batch> batches = engine.share_of(dataset, rows);
-    for (size_t first = 0; first < batches.size(); first += kMicroBatchesAtOnce) {
+    for (size_t first = 0; first < batches.size(); first += at_once) {
       const int64_t done = rows[0] + rows.size() * first / batches.size();
       log::status(
           fmt::format("evaluating {} {}/{} rows", log::bar(1.0 * done / dataset.size(), 20), done, dataset.size()));
-      const auto some = std::span(batches).subspan(first, std::min(kMicroBatchesAtOnce, batches.size() - first));
+      const auto some = std::span(batches).subspan(first, std::min(at_once, batches.size() - first));
       const StepOutputs scored = engine.run(engine.forward_program(std::ssize(some)), {.micro_batches = some});
-      for (size_t i = 0; i < some.size(); ++i) add_to_rows(some[i], engine.context.download(scored.outputs[i]), sums);
+      for (size_t i = 0; i < scored.outputs.size(); ++i)
+        add_to_rows(some[i], share, engine.context.download(scored.outputs[i]), sums);
     }
   }
   log::status("");

@@ -119,6 +119,7 @@ PreparedJob prepare_job(const Settings& settings, const FirstStart& first, int r
   check_output_folder(source, settings.options().output_dir);
   auto [options, tuning] = resolve_training(settings, read_adapter(source), ranks);
   Pretrained pretrained = open_pretrained(std::move(source), std::move(tuning));
+  check_layout(options, ranks, pretrained.model.spec);
   if (const auto& adapter = pretrained.tuning.adapter; !pretrained.source.adapter.empty()) {
     check_continued_adapter(settings, *adapter, pretrained.model.spec);
   } else if (adapter) {

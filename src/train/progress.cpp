@@ -25,7 +25,9 @@ Json StepMetrics::to_json() const {
             {"tokens", tokens},
             {"label_tokens", label_tokens},
             {"step_seconds", step_seconds},
-            {"peak_memory_bytes", peak_memory_bytes}};
+            {"peak_memory_bytes", peak_memory_bytes},
+            {"bytes_sent_inside_nodes", bytes_sent_inside_nodes},
+            {"bytes_sent_across_nodes", bytes_sent_across_nodes}};
   if (loss_scale > 0) line["loss_scale"] = loss_scale;
   if (skipped()) line["skipped"] = true;
   return line;

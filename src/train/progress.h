@@ -15,6 +15,8 @@ struct StepMetrics {
   int64_t label_tokens = 0;
   double step_seconds = 0;
   int64_t peak_memory_bytes = 0;
+  int64_t bytes_sent_inside_nodes = 0;
+  int64_t bytes_sent_across_nodes = 0;
   double loss_scale = 0;  // under fp16
 
   bool skipped() const;

@@ -10,6 +10,7 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "core/suggest.h"
+#include "pretrained/layout.h"
 
 namespace braid {
 namespace {
@@ -18,10 +19,27 @@ constexpr int64_t kDefaultBatchSize = 8;
 
 const std::vector<std::string> kAllLinear{"q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"};
 
+int64_t data_ranks(const Options& options, int ranks) {
+  return std::max<int64_t>(1, ranks / options.pipeline_stages.value_or(1) / options.sequence_parallel.value_or(1));
+}
+
+void throw_if_any(const std::vector<std::string>& problems) {
+  if (!problems.empty()) throw InputError("{}", fmt::join(problems, "\n       "));
+}
+
+void warn_of_idle_layout(const Options& options, int ranks) {
+  const int64_t stage_ranks = ranks / options.pipeline_stages.value_or(1);
+  if (options.shard_size == 1 && options.zero != 0 && stage_ranks > 1)
+    log::warn("shard_size is 1, so nothing is sharded, as with zero 0");
+  if (options.zero_hpz_partition_size > 1 &&
+      options.zero_hpz_partition_size == options.shard_size.value_or(stage_ranks))
+    log::warn("zero_hpz_partition_size is the number of shards, so there is no second copy to keep");
+}
+
 std::optional<int64_t> batch_size_by_parts(const Options& options, int ranks) {
   if (!options.per_device_train_batch_size && !options.gradient_accumulation_steps) return std::nullopt;
   return options.per_device_train_batch_size.value_or(kDefaultBatchSize) *
-         options.gradient_accumulation_steps.value_or(1) * ranks;
+         options.gradient_accumulation_steps.value_or(1) * data_ranks(options, ranks);
 }
 
 std::vector<std::string> module_names(const std::vector<std::string>& words) {
@@ -110,11 +128,12 @@ void check_training_settings(const Settings& settings, int ranks) {
     if (wrong) problems.push_back(std::move(problem));
   };
 
+  const int64_t readers = data_ranks(options, ranks);
   const std::optional<int64_t> product = batch_size_by_parts(options, ranks);
   refuse_if(product && options.global_batch_size && *product != *options.global_batch_size,
             fmt::format("global_batch_size is {}, but per_device_train_batch_size x gradient_accumulation_steps{} is "
                         "{}; set it in one way",
-                        options.global_batch_size.value_or(0), ranks > 1 ? fmt::format(" x {} ranks", ranks) : "",
+                        options.global_batch_size.value_or(0), readers > 1 ? fmt::format(" x {} ranks", readers) : "",
                         product.value_or(0)));
   const double warmup_steps = options.warmup_steps.value_or(0);
   const double warmup_ratio = options.warmup_ratio.value_or(0);
@@ -133,15 +152,17 @@ void check_training_settings(const Settings& settings, int ranks) {
   refuse_if(!evaluates && options.early_stopping_patience, "early_stopping_patience needs eval_data or val_split");
   refuse_if(!options.eval_steps.each_epoch && options.eval_steps.steps == 0 && options.early_stopping_patience,
             "early_stopping_patience has no effect with eval_steps 0");
-  refuse_if(options.zero == 0 && options.shard_size > 1, "shard_size has no effect with zero 0, which shards nothing");
-  refuse_if(
-      ranks % options.shard_size.value_or(1) != 0,
-      fmt::format("shard_size is {}, and must divide the number of ranks, {}", options.shard_size.value_or(1), ranks));
-  if (!problems.empty()) throw InputError("{}", fmt::join(problems, "\n       "));
+  std::ranges::move(layout_problems(options, ranks, std::nullopt), std::back_inserter(problems));
+  throw_if_any(problems);
 
-  if (options.shard_size == 1 && options.zero != 0 && ranks > 1)
-    log::warn("shard_size is 1, so nothing is sharded, as with zero 0");
+  warn_of_idle_layout(options, ranks);
+  if (options.zero_quantized_weights) log::note("zero_quantized_weights is lossy: layers see weights rounded to int8.");
+  if (options.zero_quantized_gradients) log::note("zero_quantized_gradients is lossy: gradients are sent in int4.");
   if (options.max_steps && settings.is_set("num_train_epochs")) log::warn("max_steps replaces num_train_epochs");
+}
+
+void check_layout(const Options& options, int ranks, const ModelSpec& model) {
+  throw_if_any(layout_problems(options, ranks, static_cast<int>(model.units.size())));
 }
 
 Resolved resolve_training(const Settings& settings, const std::optional<AdapterConfig>& continued, int ranks) {

@@ -8,6 +8,9 @@ namespace braid {
 // Refuses settings that contradict each other, or would have no effect, all in one message.
 void check_training_settings(const Settings& settings, int ranks);
 
+// Refuses a layout that this model is too small for.
+void check_layout(const Options& options, int ranks, const ModelSpec& model);
+
 struct Resolved {
   Options options;  // with the batch size, the rate and the adapter's options filled in
   Tuning tuning;

@@ -8,6 +8,7 @@
 #include "launch/watchdog.h"
 #include "pretrained/export.h"
 #include "train/agreement.h"
+#include "train/plan.h"
 #include "train/resume.h"
 #include "train/stop_signal.h"
 #include "train/trainer.h"
@@ -16,7 +17,7 @@
 namespace braid {
 namespace {
 
-void show_settings(const Settings& settings, const Job& job, const Json& plan) {
+void show_settings(const Settings& settings, const Job& job, const Json& plan, std::string layout) {
   std::vector<std::string> lines;
   for (const auto& [name, value] : job.identity.options.items()) {
     const auto source = settings.sources().find(name);
@@ -27,9 +28,7 @@ void show_settings(const Settings& settings, const Job& job, const Json& plan) {
     }
   }
   log::note("Settings:\n  {}", fmt::join(lines, "\n  "));
-  const std::string layout =
-      plan["ranks"] == 1 ? ""
-                         : fmt::format("{} ranks under ZeRO-{}, each ", to_line(plan["ranks"]), to_line(plan["zero"]));
+  if (!layout.empty()) layout += ", each ";
   log::note("Training {} of {} parameters for {} steps in {}: {}on {} with {} threads, {} tokens at a time.",
             to_line(plan["trained_parameters"]), to_line(plan["parameters"]), to_line(plan["steps"]),
             plan["precision"].get<std::string>(), layout, plan["device"].get<std::string>(), to_line(plan["threads"]),
@@ -101,7 +100,7 @@ Outcome train(const Settings& settings, World& world) {
   }
 
   log::enter_stage("loading the weights");
-  Engine engine(std::move(pretrained), job.options, world);
+  Engine engine(std::move(pretrained), job.options, world, &job.train_rows);
   Trainer trainer(job, engine, folder);
   if (start.checkpoint) trainer.restore(*start.checkpoint);
   Json record = job.identity.to_json();
@@ -109,7 +108,7 @@ Outcome train(const Settings& settings, World& world) {
                  {"plan", trainer.plan()},
                  {"started", job.started},
                  {"resumed_from", given.resume}});
-  show_settings(settings, job, record["plan"]);
+  show_settings(settings, job, trainer.plan(), describe_layout(engine.strategy));
   warn_about_adapter(job, engine);
 
   ExportRequest request = export_request(engine.pretrained.source, job.options, engine.strategy.precision);

@@ -7,9 +7,9 @@
 #include "core/log.h"
 #include "data/packing.h"
 #include "ops/device.h"
-#include "schedule/verifier.h"
 #include "train/evaluate.h"
 #include "train/learning_rate.h"
+#include "train/plan.h"
 #include "train/stop_signal.h"
 
 namespace braid {
@@ -36,11 +36,10 @@ Trainer::Trainer(const Job& job, Engine& engine, RunFolder& folder)
       order_(job.train_rows.size(), *options_.global_batch_size, options_.shuffle, RandomKey(options_.seed)),
       total_steps_(options_.max_steps.value_or(std::ceil(options_.num_train_epochs * order_.steps_per_epoch()))),
       trace_(options_, engine.world),
+      plan_(prepare_engine(engine, job)),
       state_{.eval_fingerprint = job.eval_rows.fingerprint()} {
   if (options_.warmup_steps >= total_steps_) log::warn("the run's {} steps end before its warm-up does", total_steps_);
-  verify_programs();
-  engine_.store.prepare_to_train(engine_.context);
-  reserve_memory();
+  plan_["steps"] = total_steps_;
 }
 
 bool Trainer::run() {
@@ -112,12 +111,17 @@ void Trainer::run_step(std::span<const Batch> batches, double loss_scale, StepMe
                     options_.weight_decay, options_.max_grad_norm, state_.updates + 1, loss_scale},
       .trace = trace_.recording(),
   };
+  const BytesSent before = engine_.world.bytes_sent();
   metrics.grad_norm = engine_.run(engine_.train_program(std::ssize(batches)), inputs).gradient_norm;
+  const BytesSent after = engine_.world.bytes_sent();
+  const Json own{objective.loss(engine_.context), ops::peak_memory_bytes(engine_.context.device()),
+                 after.inside_nodes - before.inside_nodes, after.across_nodes - before.across_nodes};
   metrics.loss = 0;
-  for (const Json& rank :
-       all_gather(everyone_, {objective.loss(engine_.context), ops::peak_memory_bytes(engine_.context.device())})) {
+  for (const Json& rank : all_gather(everyone_, own)) {
     metrics.loss += rank[0].get<double>();
     metrics.peak_memory_bytes = std::max(metrics.peak_memory_bytes, rank[1].get<int64_t>());
+    metrics.bytes_sent_inside_nodes += rank[2].get<int64_t>();
+    metrics.bytes_sent_across_nodes += rank[3].get<int64_t>();
   }
 }
 
@@ -165,6 +169,8 @@ void Trainer::restore(const Checkpoint& checkpoint) {
   checkpoint.restore(engine_.store);
   state_ = checkpoint.run().at("trainer");
   log::note("Resuming after step {}, from {}.", state_.step, checkpoint.folder());
+  if (on_any_rank(everyone_, !checkpoint.restore_residuals(engine_.store, everyone_.rank())))
+    log::note("It has no error feedback from this layout, so that starts again from zero.");
 }
 
 void Trainer::take_over_history(const Path& checkpoint) {
@@ -186,70 +192,6 @@ void Trainer::take_over_history(const Path& checkpoint) {
               same_rows ? "the best step's checkpoint is gone" : "the evaluation rows have changed");
     state_.best_step = state_.evaluations_since_best = 0;
   }
-}
-
-// Two micro-batches have every kind of instruction that more would.
-void Trainer::verify_programs() const {
-  if (!engine_.world.is_first()) return;
-  for (const Program& program : {engine_.train_program(2), engine_.forward_program(2)}) {
-    const std::vector<const Program*> programs(everyone_.size(), &program);
-    if (const auto fault = find_fault(programs, engine_.spec(), engine_.strategy.mesh))
-      throw std::logic_error("internal error: " + *fault);
-  }
-}
-
-// A dry run of the largest micro-batches that the data can make, so that no later batch asks for more.
-void Trainer::reserve_memory() {
-  const auto worst_two = [&](const Dataset& rows, int64_t batch_size, int ranks) {
-    return std::vector(2, worst_micro_batch(rows, batch_size, engine_.micro_batch_tokens, ranks));
-  };
-  NextTokenLoss objective(1);
-  worst_step_ =
-      engine_.dry_run(engine_.train_program(2),
-                      {.micro_batches = worst_two(job_.train_rows, *options_.global_batch_size, everyone_.size()),
-                       .objective = &objective,
-                       .noise = RandomKey(0)});
-  if (job_.eval_rows.size() > 0) {
-    const StepCost cost =
-        engine_.dry_run(engine_.forward_program(2),
-                        {.micro_batches = worst_two(job_.eval_rows, job_.eval_rows.size(), everyone_.size())});
-    worst_step_.peak_bytes = std::max(worst_step_.peak_bytes, cost.peak_bytes);
-  }
-  state_bytes_ = engine_.context.live_bytes();
-  engine_.context.reserve(worst_step_.peak_bytes);
-}
-
-Json Trainer::plan() const {
-  int64_t parameters = 0;
-  int64_t trained = 0;
-  for (const GroupSpec& group : engine_.spec().groups) {
-    for (const TensorSpec& tensor : group.tensors) {
-      parameters += tensor.elements();
-      trained += group.trainable ? tensor.elements() : 0;
-    }
-  }
-  Json units;
-  for (size_t unit = 0; unit < worst_step_.units.size(); ++unit) {
-    const auto [saved_bytes, transient_bytes, flops] = worst_step_.units[unit];
-    units[engine_.spec().units[unit].name] = {
-        {"saved_bytes", saved_bytes}, {"transient_bytes", transient_bytes}, {"flops", flops}};
-  }
-  const Strategy& strategy = engine_.strategy;
-  return {{"device", engine_.context.device().str()},
-          {"kernels", engine_.context.fused_cpu() ? "fused" : "portable"},
-          {"precision", name_of(strategy.precision)},
-          {"ranks", strategy.mesh.ranks},
-          {"zero", strategy.zero},
-          {"shard_size", strategy.mesh.shard_size},
-          {"recompute", strategy.recompute},
-          {"threads", engine_.threads},
-          {"micro_batch_tokens", engine_.micro_batch_tokens},
-          {"steps", total_steps_},
-          {"parameters", parameters},
-          {"trained_parameters", trained},
-          {"state_bytes", state_bytes_},
-          {"activation_bytes", worst_step_.peak_bytes},
-          {"units", units}};
 }
 
 bool Trainer::is_due(const Interval& interval) const {

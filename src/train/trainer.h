@@ -29,7 +29,7 @@ class Trainer {
   // Takes all the memory that the run will need.
   Trainer(const Job& job, Engine& engine, RunFolder& folder);
 
-  Json plan() const;
+  const Json& plan() const { return plan_; }
   int64_t step() const { return state_.step; }
   void restore(const Checkpoint& checkpoint);
   // Starts the logs, and keeps what a run resumed from `checkpoint` (if not empty) needs of the folder that it lies in.
@@ -39,8 +39,6 @@ class Trainer {
   bool run();
 
  private:
-  void verify_programs() const;
-  void reserve_memory();
   StepMetrics train_step();
   void run_step(std::span<const Batch> batches, double loss_scale, StepMetrics& metrics);
   void check_for_divergence(const StepMetrics& metrics);
@@ -58,8 +56,7 @@ class Trainer {
   Order order_;
   int64_t total_steps_;
   TraceFile trace_;
-  StepCost worst_step_;
-  int64_t state_bytes_ = 0;
+  Json plan_;
   TrainerState state_;
 };
 

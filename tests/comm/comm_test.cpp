@@ -3,10 +3,12 @@
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/empty.h>
+#include <ATen/ops/zeros.h>
 #include <gtest/gtest.h>
 
 #include "comm/in_process.h"
 #include "comm/messages.h"
+#include "comm/quantized.h"
 #include "core/json.h"
 
 namespace braid {
@@ -33,6 +35,53 @@ TEST(World, ShardsAreNeighboursAndReplicasAreNot) {
     if (world.rank() != 4) return;
     EXPECT_EQ(shard, Json({3, 4, 5}));
     EXPECT_EQ(replica, Json({1, 4}));
+  });
+}
+
+TEST(World, CountsBytesByWhereTheyGo) {
+  const auto body = [](World& world) {
+    EXPECT_EQ(world.ranks_per_node(), 2);
+    const BytesSent before = world.bytes_sent();
+    world.everyone().all_gather(at::zeros({600}));
+    EXPECT_EQ(world.bytes_sent().inside_nodes - before.inside_nodes, 400);
+    EXPECT_EQ(world.bytes_sent().across_nodes - before.across_nodes, 1600);
+  };
+  run_ranks_in_process(6, body, 3);
+  run_ranks_in_process(5, [](World& world) { EXPECT_EQ(world.ranks_per_node(), 1); }, 2);
+}
+
+constexpr int64_t kPart = 640;  // several times the staging
+
+Tensor waves(int rank) {
+  return (at::arange(3 * kPart, at::kFloat) * (0.37 + rank)).sin();
+}
+
+TEST(Quantized, AllGatherGivesEveryRankTheSameRoundedValues) {
+  run_ranks_in_process(3, [](World& world) {
+    const ops::BlockCodec codec(ops::Context(at::kCPU, ops::Kernels::fastest), 8);
+    const Tensor whole = at::empty({3 * kPart});
+    quantized_all_gather(world.everyone(), codec, world.everyone().own_part(waves(0)), whole, at::empty({110}));
+    const auto error = (whole - waves(0)).abs().max().item<double>();
+    EXPECT_GT(error, 0.4 / 127);
+    EXPECT_LE(error, 0.501 / 127);
+    const Json sums = all_gather(world.everyone(), whole.sum().item<double>());
+    EXPECT_EQ(sums[0], sums[world.rank()]);
+  });
+}
+
+TEST(Quantized, ErrorFeedbackKeepsTheErrorOfManySumsToThatOfOne) {
+  run_ranks_in_process(3, [](World& world) {
+    Comm& comm = world.everyone();
+    const ops::BlockCodec codec(ops::Context(at::kCPU, ops::Kernels::fastest), 4);
+    const Tensor residuals = at::zeros({2, ops::BlockCodec::residual_bytes(kPart)}, at::kByte);
+    const Tensor error = at::zeros({kPart});
+    for (int step = 0; step < 50; ++step) {
+      const Tensor whole = waves(comm.rank());
+      quantized_reduce_scatter(comm, codec, whole, residuals, at::empty({60}));
+      error.add_(comm.own_part(whole - waves(0) - waves(1) - waves(2)));
+      EXPECT_GT(error.abs().max().item<double>(), 0.5 / 7);
+      EXPECT_LT(error.abs().max().item<double>(), 1.3 / 7);
+    }
   });
 }
 

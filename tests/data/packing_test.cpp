@@ -50,15 +50,18 @@ TEST(Pack, HoldsEachRowOnceAndWholeWithinTheLimit) {
 
     std::vector<int64_t> packed;
     const int ranks = 1 + seed % 5;
+    const int rounds = seed % 3 == 0 ? 8 : 1;
     std::vector<Batch> batches;
     for (int rank = 0; rank < ranks; ++rank) {
-      const std::vector<Batch> own = pack(dataset, rows, limit, {rank, ranks, {50, 20, 1}});
+      const std::vector<Batch> own = pack(dataset, rows, limit, {rank, ranks, {50, 20, 1}, rounds});
+      EXPECT_GE(std::ssize(own), std::min<int64_t>(rounds, std::ssize(rows) / ranks));
+      EXPECT_LT(std::ssize(own) * ranks, std::ssize(rows) + ranks);
       EXPECT_EQ(own.size() * rank, batches.size());
       batches.insert(batches.end(), own.begin(), own.end());
     }
     for (const Batch& batch : batches) {
       EXPECT_TRUE(batch.segments.size() == 1 || ((ranks > 1 || batch.rows() > 0) && batch.rows() <= limit));
-      EXPECT_LE(batch.rows(), worst_micro_batch(dataset, dataset.size(), limit, ranks).rows());
+      EXPECT_LE(batch.rows(), worst_micro_batch(dataset, dataset.size(), limit, {0, ranks, {}, rounds}).rows());
       for (const Segment& segment : batch.segments) {
         if (segment.sample >= 0) packed.push_back(segment.sample);
         if (segment.sample >= 0) expect_whole(dataset[segment.sample], batch, segment);

@@ -21,7 +21,10 @@ Engine random_qwen3(Tuning tuning, Options options = {.precision = "fp32"}, Worl
       {"num_hidden_layers", 3}, {"num_attention_heads", 4},  {"num_key_value_heads", 2}, {"head_dim", 32}};
   options.device = "cpu";
   options.threads = 2;
-  Engine engine(open_pretrained({.config = config, .random_seed = 0}, std::move(tuning)), options, world);
+  Dataset rows;
+  const std::vector<int32_t> tokens(50);
+  rows.add({tokens, tokens}, "");
+  Engine engine(open_pretrained({.config = config, .random_seed = 0}, std::move(tuning)), options, world, &rows);
   engine.store.prepare_to_train(engine.context);
   return engine;
 }
@@ -42,11 +45,12 @@ Batch batch_of(std::initializer_list<int64_t> lengths, bool scored = true) {
 }
 
 struct Step {
-  explicit Step(Batch one) : batch(std::move(one)) {}
+  explicit Step(std::vector<Batch> some) : batches(std::move(some)) {}
+  explicit Step(const Batch& one) : Step(std::vector{one}) {}
 
-  Batch batch;
+  std::vector<Batch> batches;
   NextTokenLoss objective{100};
-  StepInputs inputs{{&batch, 1}, &objective, RandomKey(0), {1e-3, 0.9, 0.999, 1e-8}};
+  StepInputs inputs{batches, &objective, RandomKey(0), {1e-3, 0.9, 0.999, 1e-8}};
 };
 
 TEST(DryRun, CountsTheBytesOfTheRealRunOnEveryLayout) {
@@ -60,6 +64,26 @@ TEST(DryRun, CountsTheBytesOfTheRealRunOnEveryLayout) {
       engine.run(engine.train_program(1), Step(batch_of({200, 31})).inputs);
       EXPECT_EQ(cost.peak_bytes, engine.context.peak_bytes() - resident) << choice;
       EXPECT_EQ(engine.context.live_bytes(), resident) << choice;
+    });
+  }
+}
+
+TEST(DryRun, CountsTheBytesOfEachRankOfACombinedLayout) {
+  const std::vector<Options> layouts{
+      {.zero = 3, .pipeline_stages = 2, .pipeline_interleave = 2, .sequence_parallel = 3},
+      {.zero_hpz_partition_size = 3,
+       .recompute = true,
+       .zero_quantized_weights = true,
+       .zero_quantized_gradients = true}};
+  for (const Options& layout : layouts) {
+    run_ranks_in_process(6, [&](World& world) {
+      Engine engine = random_qwen3({.everything = true}, layout, world);
+      const std::vector batches{batch_of({20, 31}), batch_of({2}), batch_of({90})};
+      const int64_t resident = engine.context.live_bytes();
+      const StepCost cost = engine.dry_run(engine.train_program(3), Step(batches).inputs);
+      engine.run(engine.train_program(3), Step(batches).inputs);
+      EXPECT_EQ(cost.peak_bytes, engine.context.peak_bytes() - resident) << world.rank();
+      EXPECT_EQ(engine.context.live_bytes(), resident) << world.rank();
     });
   }
 }

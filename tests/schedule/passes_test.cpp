@@ -1,10 +1,9 @@
 #include "schedule/passes.h"
 
-#include <set>
-
 #include <gtest/gtest.h>
 
-#include "schedule/verifier.h"
+#include "schedule/pipeline.h"
+#include "tests/schedule/programs.h"
 
 namespace braid {
 namespace {
@@ -12,73 +11,27 @@ namespace {
 using enum Resource::Kind;
 using enum Instruction::Op;
 
-// An embedding, two blocks, and a head tied to the embedding.
-ModelSpec tied_model(bool embedding_trains) {
-  return {.groups = {{"embedding", embedding_trains, false, 100},
-                     {"block 0", false, false, 100},
-                     {"block 1", true, false, 100}},
-          .units = {{"embedding", {0}}, {"block 0", {1}}, {"block 1", {2}}, {"head", {0}}}};
-}
-
-Strategy zero(int stage, int ranks = 2, int replicas = 1) {
-  return {{ranks, stage == 0 ? 1 : ranks / replicas}, stage};
-}
-
-std::vector<int> targets_of(const Program& program, Instruction::Op op) {
-  std::vector<int> targets;
-  for (const Instruction& instruction : program) {
-    if (instruction.op == op) targets.push_back(instruction.target);
-  }
-  return targets;
-}
-
-Program::iterator first(Program& program, Instruction::Op op, int target) {
-  return std::ranges::find_if(program, [&](const Instruction& one) { return one.op == op && one.target == target; });
-}
-
-// The most resources of a kind that are alive at once.
-size_t most_alive(const Program& program, Resource::Kind kind) {
-  std::set<Resource> alive;
-  size_t most = 0;
-  for (const Instruction& instruction : program) {
-    for (const Resource& written : instruction.writes) {
-      if (instruction.op == release) alive.erase(written);
-      if (instruction.op != release && written.kind == kind) alive.insert(written);
-    }
-    most = std::max(most, alive.size());
-  }
-  return most;
-}
-
-// With `odd` on the last rank.
-std::string fault_in(const Program& usual, const Program& odd, const Strategy& strategy,
-                     const ModelSpec& model = tied_model(true)) {
-  std::vector<const Program*> programs(strategy.mesh.ranks, &usual);
-  programs.back() = &odd;
-  return find_fault(programs, model, strategy.mesh).value_or("");
-}
-
 TEST(TrainProgram, HoldsOneMicroBatchAtATime) {
-  EXPECT_EQ(most_alive(train_program(tied_model(true), {}, 3), stash), 4);
+  EXPECT_EQ(most_alive(train_program(tied_model(true), {}, 0, 3), stash), 4);
 }
 
 TEST(TrainProgram, StopsBackwardAtTheLowestTrainedUnit) {
-  EXPECT_EQ(targets_of(train_program(tied_model(false), {}, 2), backward), (std::vector{3, 2, 3, 2}));
+  EXPECT_EQ(targets_of(train_program(tied_model(false), {}, 0, 2), backward), (std::vector{3, 2, 3, 2}));
 }
 
 TEST(TrainProgram, MeasuresAndUpdatesATiedGroupOnce) {
-  const Program program = train_program(tied_model(true), zero(3), 2);
+  const Program program = train_program(tied_model(true), zero(3), 0, 2);
   EXPECT_EQ(targets_of(program, measure), (std::vector{2, 0}));
   EXPECT_EQ(targets_of(program, update), (std::vector{0, 2}));
 }
 
 TEST(Zero, OneRankMovesNothing) {
-  EXPECT_EQ(train_program(tied_model(true), zero(3, 1), 2).size(), train_program(tied_model(true), {}, 2).size());
+  EXPECT_EQ(train_program(tied_model(true), zero(3, 1), 0, 2).size(), train_program(tied_model(true), {}, 0, 2).size());
 }
 
 TEST(Zero, StagesDifferInHowOftenGroupsMove) {
   const auto moved = [](int stage, Instruction::Op op) {
-    return targets_of(train_program(tied_model(true), zero(stage), 2), op);
+    return targets_of(train_program(tied_model(true), zero(stage), 0, 2), op);
   };
   EXPECT_EQ(moved(0, all_reduce), (std::vector{2, 0}));
   EXPECT_TRUE(moved(0, gather).empty());
@@ -90,43 +43,76 @@ TEST(Zero, StagesDifferInHowOftenGroupsMove) {
 }
 
 TEST(Zero, Stage3HoldsTheUnitAtHandAndTheNext) {
-  Program program = train_program(tied_model(true), zero(3), 3);
+  Program program = train_program(tied_model(true), zero(3), 0, 3);
   EXPECT_EQ(most_alive(program, gathered), 2);
   EXPECT_EQ(most_alive(program, unreduced), 2);
   EXPECT_LT(first(program, gather, 2), first(program, forward, 1));
 }
 
-TEST(Verifier, PassesEveryLayout) {
-  for (int choice = 0; choice < 64; ++choice) {
-    const auto chosen = [&](int bit) { return (choice >> bit & 1) != 0; };
-    Strategy strategy = zero(choice % 4, chosen(2) ? 64 : 4, chosen(3) ? 2 : 1);
-    strategy.precision = chosen(4) ? DType::bf16 : DType::f32;
-    const ModelSpec model = tied_model(chosen(5));
-    for (const Program& program :
-         {train_program(model, strategy, 1 + choice % 3), forward_program(model, strategy, 2)}) {
-      EXPECT_EQ(fault_in(program, program, strategy, model), "") << choice;
+TEST(Zero, ANodeCopyCrossesBetweenNodesOnceAStepAndFrozenWeightsNever) {
+  const auto crossing = [](bool keeps_copy) {
+    const Strategy strategy{.mesh = {4, 4, 2}, .zero = 3, .node_copy = keeps_copy};
+    Program program = train_program(tied_model(true), strategy, 0, 2);
+    std::erase_if(program, [](const Instruction& one) { return one.among != Axis::node; });
+    return targets_of(program, gather);
+  };
+  EXPECT_EQ(crossing(true), (std::vector{0, 2}));
+  EXPECT_EQ(crossing(false).size(), 13);
+}
+
+TEST(Pipeline, AStageHoldsOneMicroBatchForItselfAndEachLaterStage) {
+  const ModelSpec model = deep_model(6);
+  const Strategy strategy = pipelined({.ranks = 4, .stages = 4}, model, 1);
+  for (int stage = 0; stage < 4; ++stage) {
+    const Program program = train_program(model, strategy, stage, 20);
+    EXPECT_EQ(most_alive(program, stash), 2 * (4 - stage));
+    EXPECT_LE(most_alive(program, activation) + most_alive(program, activation_gradient), 8);
+    EXPECT_EQ(targets_of(program, all_reduce), stage % 3 == 0 ? std::vector{0} : std::vector<int>());
+  }
+}
+
+// The planned peak comes from four micro-batches a stage.
+TEST(Pipeline, MoreMicroBatchesHoldNoMore) {
+  for (int choice = 0; choice < 36; ++choice) {
+    ModelSpec model = deep_model(11);
+    const int stages = 2 + choice % 3;
+    const Strategy strategy = pipelined({.ranks = stages, .stages = stages}, model, 1 + choice / 3 % 3);
+    // The first stage may have no backward, and must still not run ahead.
+    for (int group = 0; group < (choice / 9 % 2 == 0 ? 0 : 7); ++group) model.groups[group].trainable = false;
+    const auto build = choice < 18 ? train_program : forward_program;
+    for (int stage = 0; stage + (choice < 18 ? 0 : 1) < stages; ++stage) {
+      for (const Resource::Kind kind : {stash, activation, activation_gradient}) {
+        EXPECT_LE(most_alive(build(model, strategy, stage, 41), kind),
+                  most_alive(build(model, strategy, stage, 4 * stages), kind))
+            << choice << " " << stage << " " << kind;
+      }
     }
   }
 }
 
-TEST(Verifier, FindsPlantedFaults) {
-  const Strategy strategy = zero(3, 4, 2);
-  const Program sound = train_program(tied_model(true), strategy, 1);
-  const auto expect_found = [&](const char* words, const auto& plant) {
-    Program damaged = sound;
-    plant(damaged);
-    EXPECT_PRED_FORMAT2(testing::IsSubstring, words, fault_in(sound, damaged, strategy));
-  };
-  expect_found("reads what nothing has written", [](Program& one) { one.erase(first(one, gather, 1)); });
-  expect_found("reads what has been released", [](Program& one) { one.push_back(*first(one, forward, 1)); });
-  expect_found("never reduced", [](Program& one) { first(one, reduce, 2)->reads.clear(); });
-  expect_found("unreleased", [](Program& one) { one.erase(first(one, release, 0)); });
-  expect_found("after its gradients were measured", [](Program& one) { one.push_back(*first(one, all_reduce, 2)); });
-  expect_found("never updates", [](Program& one) { one.erase(first(one, update, 2)); });
-  expect_found("while rank 3 is in gather block 0",
-               [](Program& one) { std::iter_swap(first(one, gather, 0), first(one, gather, 1)); });
-  expect_found("deadlock", [](Program& one) { one.erase(first(one, all_reduce, 0)); });
-  EXPECT_NE(fault_in(sound, train_program(tied_model(true), strategy, 2), strategy), "");
+TEST(Pipeline, InterleavingDividesTheIdleTime) {
+  for (const int stages : {2, 4, 8}) {
+    for (const int interleave : {1, 2, 3}) {
+      const int micro_batches = 2 * stages;
+      const int end = timetable(stages, stages * interleave, micro_batches, true)[0].back().ends_at;
+      EXPECT_EQ(end - 3 * interleave * micro_batches, 3 * (stages - 1));
+    }
+  }
+}
+
+TEST(Pipeline, StagesAreSplitByCost) {
+  // Qwen3-0.6B, whose head costs as much as ten blocks.
+  std::vector<int64_t> costs(30, 1);
+  costs.front() = 0;
+  costs.back() = 10;
+  EXPECT_EQ(cut_by_cost(costs, 2, 2), (std::vector{20}));
+  for (const int chunks : {4, 8}) {
+    const Strategy strategy{.mesh = {.ranks = 4, .stages = 4}, .cuts = cut_by_cost(costs, 4, chunks)};
+    std::vector<int64_t> loads(4);
+    for (int unit = 0; unit < 30; ++unit) loads[strategy.stage_of(unit)] += costs[unit];
+    EXPECT_EQ(std::ranges::max(loads), chunks == 4 ? 10 : 11);
+  }
+  EXPECT_EQ(cut_by_cost(std::vector<int64_t>{0, 1, 100}, 3, 3), (std::vector{1, 2}));
 }
 
 }  // namespace

@@ -11,8 +11,22 @@ from tests.support.programs import probe
 # With the `job` fixture's rate, 1e-3.
 THREE_STEPS = dict(max_steps=3, shuffle=False, save_steps=1, save_total_limit=0)
 
+# Variant, config and adapter. An adapter starts with B non-zero. The deep ones have eight units, and SmolLM2's heads.
+DEEP = dict(num_hidden_layers=6, num_attention_heads=9, num_key_value_heads=3, head_dim=6, hidden_size=54)
+MODELS = {
+    "tied": ("llama", {}, None),
+    "untied": ("llama3", {}, None),
+    "tied_lora": ("qwen3", {}, dict(lora_dropout=0.2, lora_alpha=10)),
+    "untied_lora_and_head": ("qwen2", {}, dict(modules_to_save=["lm_head", "post_attention_layernorm"])),
+    "deep_tied": ("qwen3", DEEP, None),
+    "deep_late_lora": ("mistral", DEEP, dict(target_modules=r".*layers\.[35]\..*_proj", lora_alpha=30)),
+}
+
 
 def request(ranks, options, **faults):
+    """For ranks_probe. `nodes` among the options is how many the ranks pretend to be on."""
+    options = dict(options)
+    faults["nodes"] = options.pop("nodes", 1)
     given = {name: value for name, value in (dict(threads=1) | options).items() if value is not None}
     return json.loads(json.dumps(dict(ranks=ranks, options=given, **faults), default=str))
 

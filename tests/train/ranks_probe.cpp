@@ -1,7 +1,6 @@
-// Trains on in-process ranks. Each line in is {"ranks", "options", "stress_seed", "collective_delay_ms"}, the last two
-// optional, and each line out is {"error"}, null if the run finished.
+// Trains on in-process ranks. Each line in is {"ranks", "options", "nodes", "stress_seed", "collective_delay_ms"}, the
+// last three optional, and each line out is {"error"}, null if the run finished.
 
-#include <array>
 #include <iostream>
 
 #include "comm/in_process.h"
@@ -16,14 +15,13 @@ namespace braid {
 namespace {
 
 std::function<void(Axis)> delays(const Json& request, int rank) {
-  return [&request, rank, calls = std::array<uint64_t, kAxes>{}](Axis lane) mutable {
-    const int index = static_cast<int>(lane);
+  return [&request, rank, calls = PerAxis<uint64_t>{}](Axis lane) mutable {
     if (lane != Axis::everyone)
       std::this_thread::sleep_for(std::chrono::milliseconds(request.value("collective_delay_ms", 0)));
     if (!request.contains("stress_seed")) return;
     // A few long stalls reorder more than many short ones.
     const uint64_t drawn =
-        RandomKey(request["stress_seed"].get<uint64_t>()).with(rank).with(index).bits(calls[index]++);
+        RandomKey(request["stress_seed"].get<uint64_t>()).with(rank).with(static_cast<int>(lane)).bits(calls[lane]++);
     if (drawn % (lane == Axis::everyone ? 32 : 3) == 0)
       std::this_thread::sleep_for(std::chrono::microseconds(drawn / 96 % 5000));
   };
@@ -37,11 +35,14 @@ void run(const Json& request) {
   }
   check_training_settings(settings, request["ranks"]);
   ops::HostPool::global().poison_released_blocks(request.contains("stress_seed"));
-  run_ranks_in_process(request["ranks"], [&](World& world) {
-    log::silence_this_thread();
-    world.disturb = delays(request, world.rank());
-    train(settings, world);
-  });
+  run_ranks_in_process(
+      request["ranks"],
+      [&](World& world) {
+        log::silence_this_thread();
+        world.disturb = delays(request, world.rank());
+        train(settings, world);
+      },
+      request.value("nodes", 1));
 }
 
 }  // namespace

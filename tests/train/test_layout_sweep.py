@@ -1,5 +1,6 @@
 """No layout may change the result. A new way to lay out a step becomes an axis of `layouts`."""
 
+import itertools
 import json
 import random
 
@@ -7,55 +8,52 @@ import pytest
 from peft import PeftModel
 from pytest import approx
 
-from tests.support.layouts import THREE_STEPS, assert_same_result, exported, plan_of, request, train_in_process
-from tests.support.models import load_model, make_adapter, make_model, uneven_rows
+from tests.support.layouts import MODELS, THREE_STEPS, assert_same_result, exported, plan_of, request, train_in_process
+from tests.support.models import load_model
 from tests.support.oracle import assert_tensors_close, checkpoint_tensors, column, metrics, row_losses
-from tests.support.programs import WHOLE_CPU, braid, json_lines, probe, write_rows
+from tests.support.programs import WHOLE_CPU, braid, json_lines, probe
 
-# Two are tied, and two have biases. An adapter starts with B non-zero.
-MODELS = {
-    "tied": ("llama", None),
-    "untied": ("llama3", None),
-    "tied_lora": ("qwen3", dict(lora_dropout=0.2, lora_alpha=10)),
-    "untied_lora_and_head": ("qwen2", dict(modules_to_save=["lm_head", "post_attention_layernorm"])),
-}
+
+def divisors(number):
+    return [size for size in range(2, number + 1) if number % size == 0]
+
+
+def meshes():
+    """Stages, sequence ranks, data ranks and ZeRO stage. Where a stage has four ranks or more, also with a partition."""
+    turn = itertools.count()
+    for stages, sequence, data in itertools.product(range(1, 9), repeat=3):
+        if stages * sequence * data > 8:
+            continue
+        every_zero = stages == sequence == 1 or stages == sequence == data == 2
+        for zero in range(4) if every_zero else [next(turn) % 4]:
+            yield stages, sequence, data, zero, False
+        if len(divisors(sequence * data)) > 1:
+            for zero in (1, 2, 3) if every_zero else [3]:
+                yield stages, sequence, data, zero, True
 
 
 def layouts():
-    """Every stage meets every number of ranks. The other axes are drawn."""
+    """Every mesh of up to 8 ranks. The other axes are drawn."""
     draw = random.Random(4)
-    for ranks in range(1, 9):
-        for zero, model in enumerate(draw.sample(list(MODELS), 4)):
-            divisors = [size for size in range(2, ranks + 1) if ranks % size == 0]
-            options = dict(
-                zero=zero,
-                shard_size=draw.choice(divisors) if zero and divisors else None,
-                recompute=draw.random() < 0.5,
-                micro_batch_tokens=draw.choice([1, 140, 10_000]),
-            )
-            yield model, ranks, options
+    for stages, sequence, data, zero, partitioned in meshes():
+        ranks, stage_ranks = stages * sequence * data, sequence * data
+        model = draw.choice([name for name in MODELS if stages <= 5 or name.startswith("deep")])
+        units = 8 if model.startswith("deep") else 5
+        options = dict(
+            zero=zero,
+            shard_size=draw.choice(divisors(stage_ranks)) if zero and stage_ranks > 1 and not partitioned else None,
+            zero_hpz_partition_size=draw.choice(divisors(stage_ranks)[:-1]) if partitioned else None,
+            pipeline_stages=stages,
+            pipeline_interleave=draw.randint(1, units // stages) if stages > 1 else 1,
+            sequence_parallel=sequence,
+            recompute=draw.random() < 0.5,
+            micro_batch_tokens=draw.choice([1, 140, 10_000]),
+            nodes=draw.choice([1, *divisors(ranks)[:2]]),
+        )
+        yield model, ranks, {name: value for name, value in options.items() if value is not None}
 
 
 CASES = [(*layout, stressed) for layout in layouts() for stressed in (False, True)]
-
-
-@pytest.fixture(scope="module")
-def jobs(tmp_path_factory):
-    """For each model, options whose output_dir holds the run on one rank. Its steps have 11, 11 and 3 rows."""
-    root = tmp_path_factory.mktemp("sweep")
-    data = write_rows(root / "rows.jsonl", uneven_rows(25))
-    found = {}
-    for name, (variant, adapter) in MODELS.items():
-        model = make_model(root / name, variant, num_hidden_layers=3)
-        if adapter:
-            make_adapter(root / f"{name}-adapter", model, **adapter)
-            model = root / f"{name}-adapter"
-        found[name] = THREE_STEPS | dict(
-            model=model, data=data, eval_data=data, output_dir=root / f"{name}-alone", global_batch_size=11,
-            learning_rate=1e-3, weight_decay=0.1, lr_scheduler_type="constant",
-        )  # fmt: skip
-    train_in_process(*(request(1, job) for job in found.values()))
-    return found
 
 
 @pytest.fixture(scope="module")
@@ -75,9 +73,7 @@ def test_in_process_ranks_give_one_ranks_result(index, swept, jobs):
     folder, answer = swept[index]
     alone = jobs[model]["output_dir"]
     assert answer["error"] is None
-    assert plan_of(folder).items() >= {(key, value) for key, value in options.items() if value is not None} | {
-        ("ranks", ranks)
-    }
+    assert (plan_of(folder) | dict(nodes=options["nodes"])).items() >= (options | dict(ranks=ranks)).items()
     assert_same_result(folder, alone)
     assert metrics(folder, "eval.jsonl") == [approx(line, rel=1e-4) for line in metrics(alone, "eval.jsonl")]
     if stressed:
@@ -91,12 +87,16 @@ def test_in_process_ranks_give_one_ranks_result(index, swept, jobs):
         ("tied", dict(ranks=3, zero=1, micro_batch_tokens=140)),
         ("untied_lora_and_head", dict(ranks=2, zero=2, recompute=True)),
         ("tied", dict(ranks=4, zero=3, shard_size=2, micro_batch_tokens=1)),
+        # Between them, every pair of ZeRO, pipeline, sequence, data and partition.
+        ("deep_tied", dict(ranks=4, zero=2, pipeline_stages=2, pipeline_interleave=2, sequence_parallel=2)),
+        ("tied", dict(ranks=8, zero=3, pipeline_stages=2, zero_hpz_partition_size=2)),
+        ("tied_lora", dict(ranks=4, zero=3, sequence_parallel=2, zero_hpz_partition_size=2)),
     ],
 )
 def test_real_processes_give_one_ranks_result(model, layout, jobs, tmp_path):
     braid("train", **jobs[model] | layout | dict(output_dir=tmp_path))
     assert_same_result(tmp_path, jobs[model]["output_dir"])
-    assert ("lm_head.weight" in checkpoint_tensors(tmp_path, 3)) == (model != "tied")
+    assert ("lm_head.weight" in checkpoint_tensors(tmp_path, 3)) == model.startswith("untied")
 
 
 def test_an_adapter_trained_under_zero_3_is_whole_in_peft(jobs, tmp_path):
@@ -117,6 +117,8 @@ def test_an_adapter_trained_under_zero_3_is_whole_in_peft(jobs, tmp_path):
         ("tied", dict(precision="bf16", zero=2, grad_accum_dtype="bf16")),
         ("untied_lora_and_head", dict(precision="bf16", zero=3, shard_size=2)),
         ("tied_lora", dict(precision="fp16", zero=3, recompute=True)),
+        ("deep_tied", dict(precision="bf16", zero=3, pipeline_stages=2, sequence_parallel=2, grad_accum_dtype="bf16")),
+        ("tied", dict(precision="fp16", zero=3, zero_hpz_partition_size=2, sequence_parallel=4, kernels="portable")),
     ],
 )
 def test_in_16_bits_neither_stress_nor_a_resume_changes_a_bit(model, layout, jobs, tmp_path):
@@ -137,32 +139,51 @@ def test_random_weights_do_not_depend_on_who_holds_them(jobs, tmp_path):
     assert_same_result(tmp_path / "5", tmp_path / "1")
 
 
+RESUMED = {
+    "one rank": (1, {}),
+    "zero": (5, dict(zero=3)),
+    "hybrid": (4, dict(zero=2, shard_size=2)),
+    "pipeline": (4, dict(pipeline_stages=2, pipeline_interleave=2)),
+    "sequence": (3, dict(sequence_parallel=3, zero=0)),
+    "partition": (4, dict(zero_hpz_partition_size=2)),
+}
+
+
 @pytest.mark.parametrize("model", ["tied", "untied_lora_and_head"])
 def test_a_checkpoint_resumes_on_any_layout(model, jobs, tmp_path):
-    job, alone = jobs[model], jobs[model]["output_dir"]
-    legs = [(5, dict(zero=3)), (4, dict(zero=2, shard_size=2)), (3, dict(zero=0))]
-    requests = [
-        request(ranks, job | layout | dict(output_dir=tmp_path / str(step), resume=resume))
-        for step, (ranks, layout) in enumerate(legs)
-        for resume in [tmp_path / str(step - 1) / "checkpoints" / f"step-{step:06}" if step else None]
-    ]
-    again = job | legs[0][1] | dict(output_dir=tmp_path / "again", resume=requests[1]["options"]["resume"])
-    train_in_process(*requests, request(5, again))
-    assert column(metrics(tmp_path / "2"), "loss") == approx(column(metrics(alone), "loss"), rel=1e-5)
-    assert_tensors_close(exported(tmp_path / "2"), exported(alone), 1e-4)
-    assert_tensors_close(exported(tmp_path / "again"), exported(tmp_path / "0"), 0)
+    job, alone = jobs[model] | dict(eval_data=None), jobs[model]["output_dir"]
+
+    def leg(layout, folder, resume=None):
+        ranks, options = RESUMED[layout]
+        return request(ranks, job | options | dict(output_dir=tmp_path / folder, resume=resume))
+
+    pairs = list(itertools.product(RESUMED, repeat=2))
+    train_in_process(
+        *(leg(saver, saver) for saver in RESUMED),
+        *(leg(reader, f"{saver}-{reader}", tmp_path / saver / "checkpoints/step-000002") for saver, reader in pairs),
+    )
+    for saver, reader in pairs:
+        folder = tmp_path / f"{saver}-{reader}"
+        assert column(metrics(folder), "loss") == approx(column(metrics(alone), "loss"), rel=1e-5)
+        assert_tensors_close(exported(folder), exported(alone), 1e-4)
+        if saver == reader:
+            assert_tensors_close(exported(folder), exported(tmp_path / saver), 0)
 
 
 @pytest.mark.parametrize(
-    ("zero", "lane", "pairs"),
-    [(3, "shards", [("gather", "forward"), ("reduce", "backward")]), (0, "replicas", [("all_reduce", "backward")])],
+    ("layout", "lanes_used", "pairs"),
+    [
+        (dict(zero=3), ["shards"], [("gather", "forward"), ("reduce", "backward")]),
+        (dict(zero=0), ["replicas"], [("all_reduce", "backward")]),
+        (dict(pipeline_stages=2, global_batch_size=4), ["stages", "tied"], [("exchange", "forward")]),
+    ],
 )
-def test_compute_goes_on_while_collectives_are_delayed(zero, lane, pairs, jobs, tmp_path):
-    options = jobs["tied"] | dict(output_dir=tmp_path, zero=zero, trace=True, max_steps=1, eval_data=None)
+def test_compute_goes_on_while_collectives_are_delayed(layout, lanes_used, pairs, jobs, tmp_path):
+    options = jobs["tied"] | layout | dict(output_dir=tmp_path, trace=True, max_steps=1, eval_data=None)
     train_in_process(request(2, options, collective_delay_ms=300))
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     lanes = {(event["pid"], event["args"]["name"]) for event in events if event["name"] == "thread_name"}
-    assert lanes == {(rank, name) for rank in (0, 1) for name in ("compute", lane)}
+    assert lanes == {(rank, name) for rank in (0, 1) for name in ("compute", *lanes_used)}
 
     def spans(rank, verb):
         named = [event for event in events if event["pid"] == rank and event["name"].startswith(verb + " ")]
@@ -177,9 +198,11 @@ def test_compute_goes_on_while_collectives_are_delayed(zero, lane, pairs, jobs, 
 
 
 @pytest.mark.slow
-def test_the_real_model_under_zero_3(real_model, public_data, tmp_path):
+def test_the_real_model_sharded_and_combined(real_model, public_data, tmp_path):
     data = public_data / "datasets" / "openai_gsm8k_chat_train.jsonl"
     job = THREE_STEPS | dict(model=real_model, data=data, max_samples=5, global_batch_size=2, learning_rate=1e-3)
     braid("train", **job, output_dir=tmp_path / "alone")
     braid("train", **job, output_dir=tmp_path / "sharded", ranks=2, zero=3, recompute=True)
     assert_same_result(tmp_path / "sharded", tmp_path / "alone")
+    braid("train", **job, output_dir=tmp_path / "combined", ranks=4, zero=2, pipeline_stages=2, sequence_parallel=2)
+    assert_same_result(tmp_path / "combined", tmp_path / "alone")

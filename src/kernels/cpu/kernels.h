@@ -34,6 +34,10 @@ void dropout(Rows x, const int64_t* row_keys, uint64_t salt, double rate, Rows o
 double sum_of_squares(Rows values);
 void adamw(const AdamWStep& step, Rows gradients, float* weights, float* first, float* second);
 
+// These take one long row of whole blocks. With `residuals`, encoding first adds them, and leaves its error in them.
+void encode_blocks(Rows values, int bits, uint8_t* records, uint8_t* residuals);
+void decode_blocks(const uint8_t* records, int bits, Rows values, bool accumulate);
+
 struct AttentionProblem {
   Heads q;
   Heads k;

@@ -1,0 +1,141 @@
+"""Speed and memory beside transformers, FSDP2 and DeepSpeed."""
+
+import json
+import statistics
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench.runs import LEARNING_RATE, ROW_LENGTH, Run, Runner, flags, json_lines, output_of
+
+TABLE_HEAD = """\
+| Work | Braid tokens/s, MiB | Peer tokens/s, MiB | Speed (target) | Memory (target) | GEMM limit (target) |
+|---|---|---|---|---|---|"""
+
+
+@dataclass(frozen=True)
+class Work:
+    name: str
+    rows_a_step: int
+    lora_r: int
+    speed_target: float
+    memory_target: float | None = None
+    gemm_target: float | None = None
+    row_length: int = ROW_LENGTH
+    ranks: int = 1
+    zero: int = 0
+    precision: str = "fp32"
+    recompute: bool = False
+    peers: tuple[str, ...] = ("padded", "one-row")
+
+    def settings(self) -> dict[str, object]:
+        """Those that both sides take."""
+        return dict(precision=self.precision, recompute=self.recompute, lora_r=self.lora_r)
+
+
+WORKS = {
+    "full": Work("Full, 2 x 512 tokens", 2, 0, 1.25, 0.85, 0.80),
+    "lora": Work("LoRA rank 16, 2 x 512 tokens", 2, 16, 1.4, 0.80),
+    "chats": Work("Real chats, 8 rows a step", 8, 0, 1.5),
+    "fsdp": Work("ZeRO-3, 2 ranks, 2 x 512", 2, 0, 1.6, 0.85, ranks=2, zero=3, peers=("fsdp2", "deepspeed")),
+    "bf16": Work("bf16, 2 x 512", 2, 0, 1.5, precision="bf16"),
+    "recompute": Work("Recompute, 1 x 4,096", 1, 0, 1.5, 0.65, row_length=4096, recompute=True, peers=("padded",)),
+}
+
+
+def flops_per_token(config: dict[str, int]) -> float:
+    """Of full training on rows of ROW_LENGTH: three products for each matrix, and the causal half of attention."""
+    hidden, heads = config["hidden_size"], config["num_attention_heads"]
+    head_size = config.get("head_dim") or hidden // heads
+    block = hidden * (2 * (heads + config["num_key_value_heads"]) * head_size + 3 * config["intermediate_size"])
+    attention = 2 * heads * head_size * (ROW_LENGTH + 1) / 2
+    return 6 * (config["num_hidden_layers"] * (block + attention) + hidden * config["vocab_size"])
+
+
+class Peers(Runner):
+    def write_rows_of(self, work: Work) -> None:
+        """Both sides get the same token ids and labels."""
+        count = work.rows_a_step * self.arguments.steps
+        if work is WORKS["chats"]:
+            self.data.write_text(self.tokenized_chats(count))
+        else:
+            self.write_random_rows(count, work.row_length)
+
+    def run_braid(self, work: Work) -> Run:
+        return self.train(work.ranks, zero=work.zero, global_batch_size=work.rows_a_step, **work.settings())
+
+    def peer(self, *words: object, **variables: str) -> str:
+        tcmalloc = Path(sys.prefix) / "lib" / "libtcmalloc.so"
+        if not tcmalloc.exists():
+            sys.exit(f"{tcmalloc} is missing; run this through ./dev bench")
+        return output_of(
+            sys.executable, Path(__file__).with_name("peer.py"), *words, LD_PRELOAD=str(tcmalloc), **variables
+        )
+
+    def run_peer(self, work: Work, mode: str) -> Run:
+        metrics = Path(tempfile.mkdtemp(dir=self.scratch)) / "metrics.jsonl"
+        options = flags(
+            model=self.model, data=self.data, threads=self.arguments.threads // work.ranks, metrics=metrics,
+            batch_size=work.rows_a_step, steps=self.arguments.steps, learning_rate=LEARNING_RATE, **work.settings(),
+        )  # fmt: skip
+
+        def run_rank(rank: int) -> None:
+            place = {
+                "RANK": str(rank),
+                "LOCAL_RANK": str(rank),
+                "WORLD_SIZE": str(work.ranks),
+                "LOCAL_SIZE": str(work.ranks),
+            }
+            self.peer(mode, *options, **place, DS_ACCELERATOR="cpu", GLOO_SOCKET_IFNAME="lo")
+
+        with ThreadPoolExecutor(work.ranks) as pool:
+            list(pool.map(run_rank, range(work.ranks)))
+        return Run.from_metrics(json_lines(metrics.read_text()))
+
+    def has_bf16(self) -> bool:
+        return bool(json.loads(output_of(self.braid, "doctor", "--json"))["kernels"]["cpu bf16 in hardware"]["works"])
+
+    def gemm_limit(self) -> float:
+        """In tokens a second."""
+        threads = self.arguments.threads
+        rates = json.loads(output_of(self.arguments.build_dir / "bench" / "gemm_rate", OMP_NUM_THREADS=str(threads)))
+        rates |= json.loads(self.peer("gemm", "--threads", threads))
+        print("  GFLOP/s: " + ", ".join(f"{name} {rate:.0f}" for name, rate in rates.items()), file=sys.stderr)
+        return float(max(rates.values())) * 1e9 / flops_per_token(self.config)
+
+    def compare(self, work: Work) -> tuple[str, bool]:
+        """A row of the table, and whether it meets its targets."""
+        self.write_rows_of(work)
+        modes = list(work.peers)
+        pairs: list[tuple[Run, Run]] = []
+        shares = []
+        peer_mib = float("inf")
+        for _ in range(self.arguments.rounds):
+            before = self.gemm_limit() if work.gemm_target else 0
+            ours = self.run_braid(work)
+            if work.gemm_target:
+                shares.append(ours.tokens_per_second / max(before, self.gemm_limit()))
+            peers = {mode: self.run_peer(work, mode) for mode in modes}
+            print(f"{work.name}: Braid {ours}, peer {peers}", file=sys.stderr)
+            modes = [max(peers, key=lambda mode: peers[mode].tokens_per_second)]
+            # Of two tools the smaller counts. Of one tool's two modes, the one that was chosen for its speed.
+            peer_mib = min(peer_mib, *(peers[mode].peak_mib for mode in (peers if work.ranks > 1 else modes)))
+            if abs(ours.first_loss / peers[modes[0]].first_loss - 1) > (1e-4 if work.precision == "fp32" else 1e-2):
+                sys.exit("The first losses differ, so the two are not doing the same work.")
+            pairs.append((ours, peers[modes[0]]))
+
+        speed = statistics.median(ours.tokens_per_second / peer.tokens_per_second for ours, peer in pairs)
+        our_mib = max(ours.peak_mib for ours, _ in pairs)
+        share = statistics.median(shares) if shares else 0
+        cells = [
+            work.name,
+            f"{statistics.median(ours.tokens_per_second for ours, _ in pairs):.0f}, {our_mib:,.0f}",
+            f"{statistics.median(peer.tokens_per_second for _, peer in pairs):.0f} ({modes[0]}), {peer_mib:,.0f}",
+            f"{speed:.2f}x ({work.speed_target}x)",
+            f"{our_mib / peer_mib:.2f}x" + (f" ({work.memory_target}x)" if work.memory_target else ""),
+            f"{share:.0%} ({work.gemm_target:.0%})" if work.gemm_target else "",
+        ]
+        fast = speed >= work.speed_target and share >= (work.gemm_target or 0)
+        return f"| {' | '.join(cells)} |", fast and our_mib / peer_mib <= (work.memory_target or float("inf"))

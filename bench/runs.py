@@ -1,0 +1,89 @@
+"""Runs Braid, and reads what it measured."""
+
+import argparse
+import json
+import os
+import random
+import statistics
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+MIB = 1 << 20
+LEARNING_RATE = 2e-5
+ROW_LENGTH = 512
+
+Lines = list[dict[str, Any]]
+
+
+def json_lines(text: str) -> Lines:
+    return [json.loads(line) for line in text.splitlines()]
+
+
+@dataclass(frozen=True)
+class Run:
+    tokens_per_second: float
+    peak_mib: float
+    first_loss: float
+
+    @staticmethod
+    def from_metrics(lines: Lines) -> "Run":
+        speed = statistics.median(line["tokens"] / line["step_seconds"] for line in lines[1:] or lines)
+        return Run(speed, lines[-1]["peak_memory_bytes"] / MIB, lines[0]["loss"])
+
+
+def output_of(*words: object, **variables: str) -> str:
+    result = subprocess.run([str(word) for word in words], capture_output=True, text=True, env=os.environ | variables)
+    if result.returncode != 0:
+        sys.exit(f"{' '.join(map(str, words))} failed:\n{result.stderr}")
+    return result.stdout
+
+
+def flags(**options: object) -> list[object]:
+    return [
+        word
+        for name, value in options.items()
+        for word in ("--" + name.replace("_", "-"), str(value).lower() if isinstance(value, bool) else value)
+    ]
+
+
+class Runner:
+    def __init__(self, arguments: argparse.Namespace, scratch: Path) -> None:
+        self.arguments = arguments
+        self.scratch = scratch
+        self.braid = arguments.build_dir / "bin" / "braid"
+        self.model = Path(output_of(self.braid, "download", arguments.model).strip())
+        self.config = json.loads((self.model / "config.json").read_text())
+        self.data = scratch / "rows.jsonl"
+        self.out = scratch / "out"
+
+    def write_rows(self, rows: list[list[int]]) -> None:
+        self.data.write_text("".join(json.dumps({"input_ids": row, "labels": row}) + "\n" for row in rows))
+
+    def write_random_rows(self, count: int, length: int = ROW_LENGTH) -> None:
+        draw = random.Random(0)
+        self.write_rows([draw.choices(range(3, self.config["vocab_size"]), k=length) for _ in range(count)])
+
+    def tokenized_chats(self, count: int) -> str:
+        return output_of(
+            self.braid, "data", *flags(json=True, model=self.model, data=self.arguments.chats, max_samples=count)
+        )
+
+    def command(self, **options: object) -> list[object]:
+        """Trains on the rows last written, in their order."""
+        usual = dict(
+            model=self.model, data=self.data, device="cpu", precision="fp32", learning_rate=LEARNING_RATE,
+            max_length=4096, max_steps=self.arguments.steps, shuffle=False, save_steps=0,
+            output_dir=self.out, resume="never", overwrite_output_dir=True,
+        )  # fmt: skip
+        return [self.braid, "train", *flags(**usual | options)]
+
+    def metrics(self) -> Lines:
+        return json_lines((self.out / "metrics.jsonl").read_text())
+
+    def train(self, ranks: int = 1, **options: object) -> Run:
+        """The ranks divide the threads."""
+        output_of(*self.command(ranks=ranks, threads=self.arguments.threads // ranks, **options))
+        return Run.from_metrics(self.metrics())

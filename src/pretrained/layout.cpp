@@ -1,0 +1,116 @@
+#include "pretrained/layout.h"
+
+#include <limits>
+
+#include <fmt/ranges.h>
+
+#include "schedule/pipeline.h"
+
+namespace braid {
+namespace {
+
+// The options that are numbers of ranks or chunks, and must divide one another.
+struct Counts {
+  Counts(const Options& options, int ranks)
+      : stages(options.pipeline_stages.value_or(1)),
+        interleave(options.pipeline_interleave.value_or(1)),
+        sequence(options.sequence_parallel.value_or(1)),
+        shards(options.shard_size.value_or(options.zero == 0 ? 1 : std::max<int64_t>(ranks / stages, 1))),
+        partition(options.zero_hpz_partition_size.value_or(1)) {}
+
+  int64_t stages;
+  int64_t interleave;
+  int64_t sequence;
+  int64_t shards;
+  int64_t partition;
+};
+
+// The smaller of two that are as near.
+int64_t nearest_divisor(int64_t wanted, int64_t of, int64_t most = std::numeric_limits<int64_t>::max()) {
+  int64_t nearest = 1;
+  for (int64_t divisor = 2; divisor <= std::min(of, most); ++divisor) {
+    if (of % divisor == 0 && std::abs(divisor - wanted) < std::abs(nearest - wanted)) nearest = divisor;
+  }
+  return nearest;
+}
+
+// Each count is mended in turn, given those before it.
+std::vector<std::string> count_problems(const Options& options, int ranks, int64_t units) {
+  std::vector<std::string> problems;
+  std::vector<std::string> flags;
+  const auto settle = [&](std::string name, std::optional<int64_t> given, int64_t nearest, const std::string& rule) {
+    if (!given) return nearest;
+    if (*given != nearest) problems.push_back(fmt::format("{} is {}, and {}", name, *given, rule));
+    std::ranges::replace(name, '_', '-');
+    flags.push_back(fmt::format("--{} {}", name, nearest));
+    return nearest;
+  };
+  const Counts asked(options, ranks);
+  const std::string model_has = fmt::format("the model has {} units: its embedding, blocks and head", units);
+  const int64_t stages =
+      settle("pipeline_stages", options.pipeline_stages, nearest_divisor(asked.stages, ranks, units),
+             asked.stages > units ? model_has : fmt::format("must divide the number of ranks, {}", ranks));
+  settle("pipeline_interleave", options.pipeline_interleave,
+         stages == 1 ? 1 : std::min(asked.interleave, units / stages),
+         stages == 1 ? "needs several pipeline_stages"
+                     : fmt::format("each of {} stages needs as many units, but {}", stages, model_has));
+
+  const int64_t stage_ranks = ranks / stages;
+  const std::string divide_stage =
+      fmt::format("must divide the number of ranks{}, {}", stages > 1 ? " in a stage" : "", stage_ranks);
+  settle("sequence_parallel", options.sequence_parallel, nearest_divisor(asked.sequence, stage_ranks), divide_stage);
+  if (options.zero != 0) {
+    const int64_t shards = settle("shard_size", options.shard_size,
+                                  nearest_divisor(options.shard_size.value_or(stage_ranks), stage_ranks), divide_stage);
+    settle("zero_hpz_partition_size", options.zero_hpz_partition_size, nearest_divisor(asked.partition, shards),
+           fmt::format("must divide the number of shards, {}", shards));
+  }
+  if (!problems.empty())
+    problems.push_back(fmt::format("The nearest layout that works on these ranks is {}", fmt::join(flags, " ")));
+  return problems;
+}
+
+}  // namespace
+
+std::vector<std::string> layout_problems(const Options& options, int ranks, std::optional<int> units) {
+  const Counts counts(options, ranks);
+  std::vector<std::string> problems;
+  const auto refuse_idle = [&](const char* name, bool is_used, bool shards_nothing) {
+    if (!is_used || !shards_nothing) return;
+    problems.push_back(fmt::format("{} has no effect with {}, which shards nothing", name,
+                                   options.zero == 0 ? "zero 0" : "one rank to a copy of the weights"));
+  };
+  refuse_idle("shard_size", counts.shards > 1, options.zero == 0);
+  refuse_idle("zero_hpz_partition_size", counts.partition > 1, options.zero == 0);
+  refuse_idle("zero_quantized_weights", options.zero_quantized_weights, counts.shards == 1);
+  refuse_idle("zero_quantized_gradients", options.zero_quantized_gradients, counts.shards == 1);
+  std::ranges::move(count_problems(options, ranks, units.value_or(std::numeric_limits<int>::max())),
+                    std::back_inserter(problems));
+  return problems;
+}
+
+Strategy choose_strategy(const Options& options, DType precision, int ranks, int ranks_per_node,
+                         std::span<const int64_t> unit_costs) {
+  const Counts counts(options, ranks);
+  Strategy strategy{.mesh = {.ranks = ranks},
+                    .recompute = options.recompute.value_or(false),
+                    .node_copy = counts.partition > 1,
+                    .precision = precision,
+                    .gradient_type = type_named(options.grad_accum_dtype),
+                    .int8_weights = options.zero_quantized_weights,
+                    .int4_gradients = options.zero_quantized_gradients};
+  Mesh& mesh = strategy.mesh;
+  mesh.stages = counts.stages;
+  mesh.sequence = counts.sequence;
+  mesh.shard_size = counts.shards;
+  const int64_t together = strategy.node_copy ? counts.partition : ranks_per_node;
+  if (together > 1 && counts.shards % together == 0) mesh.shard_nodes = counts.shards / together;
+
+  const bool zero_plus_plus = strategy.node_copy || strategy.int8_weights || strategy.int4_gradients;
+  const int by_default = mesh.stage_ranks() > 1 ? 1 : 0;
+  strategy.zero = options.zero.value_or(zero_plus_plus ? 3 : by_default);
+  if (mesh.stages > 1) strategy.cuts = cut_by_cost(unit_costs, mesh.stages, counts.stages * counts.interleave);
+  return strategy;
+}
+
+}  // namespace braid

@@ -1,0 +1,106 @@
+#include "train/plan.h"
+
+#include "comm/messages.h"
+#include "schedule/passes.h"
+#include "schedule/verifier.h"
+
+namespace braid {
+namespace {
+
+// This many micro-batches have every kind of instruction that more would.
+void verify_programs(const ModelSpec& model, const Strategy& strategy) {
+  const Mesh& mesh = strategy.mesh;
+  for (const auto build : {train_program, forward_program}) {
+    std::vector<Program> of_stages(mesh.stages);
+    for (int stage = 0; stage < mesh.stages; ++stage) of_stages[stage] = build(model, strategy, stage, mesh.stages + 1);
+    std::vector<const Program*> programs(mesh.ranks);
+    for (int rank = 0; rank < mesh.ranks; ++rank) programs[rank] = &of_stages[mesh.index(Axis::stage, rank)];
+    if (const auto fault = find_fault(programs, model, mesh)) throw std::logic_error("internal error: " + *fault);
+  }
+}
+
+// A dry run of the largest micro-batches that the data can make, so that no later batch asks for more.
+StepCost worst_step(const Engine& engine, const Job& job) {
+  NextTokenLoss objective(1);
+  std::vector<Batch> batches = engine.worst_share_of(job.train_rows, *job.options.global_batch_size);
+  StepCost cost = engine.dry_run(engine.train_program(std::ssize(batches)),
+                                 {.micro_batches = batches, .objective = &objective, .noise = RandomKey(0)});
+  if (job.eval_rows.size() > 0) {
+    batches = engine.worst_share_of(job.eval_rows, job.eval_rows.size());
+    const StepCost scoring = engine.dry_run(engine.forward_program(std::ssize(batches)), {.micro_batches = batches});
+    cost.peak_bytes = std::max(cost.peak_bytes, scoring.peak_bytes);
+  }
+  return cost;
+}
+
+void keep_larger_numbers(Json& kept, const Json& other) {
+  if (kept.is_number()) kept = std::max(kept, other);
+  if (!kept.is_object()) return;
+  for (const auto& [key, value] : kept.items()) keep_larger_numbers(value, other[key]);
+}
+
+// Each figure is the largest over ranks.
+Json memory_of(Engine& engine, const StepCost& cost) {
+  Json figures{{"state_bytes", engine.context.live_bytes()}, {"activation_bytes", cost.peak_bytes}};
+  for (int unit = 0; unit < std::ssize(cost.units); ++unit) {
+    const auto [saved_bytes, transient_bytes, flops] = cost.units[unit];
+    figures["units"][engine.spec().units[unit].name] = {{"stage", engine.strategy.stage_of(unit)},
+                                                        {"saved_bytes", saved_bytes},
+                                                        {"transient_bytes", transient_bytes},
+                                                        {"flops", flops}};
+  }
+  for (const Json& other : gather(engine.world.everyone(), figures)) keep_larger_numbers(figures, other);
+  return broadcast(engine.world.everyone(), figures);
+}
+
+Json layout_of(const Engine& engine) {
+  int64_t parameters = 0;
+  int64_t trained = 0;
+  for (const GroupSpec& group : engine.spec().groups) {
+    for (const TensorSpec& tensor : group.tensors) {
+      parameters += tensor.elements();
+      trained += group.trainable ? tensor.elements() : 0;
+    }
+  }
+  const Strategy& strategy = engine.strategy;
+  const Mesh& mesh = strategy.mesh;
+  return {{"device", engine.context.device().str()},
+          {"kernels", engine.context.fused_cpu() ? "fused" : "portable"},
+          {"precision", name_of(strategy.precision)},
+          {"ranks", mesh.ranks},
+          {"zero", strategy.zero},
+          {"shard_size", mesh.shard_size},
+          {"shard_nodes", mesh.shard_nodes},
+          {"zero_hpz_partition_size", strategy.node_copy ? mesh.size(Axis::shard) : 1},
+          {"pipeline_stages", mesh.stages},
+          {"pipeline_interleave", strategy.chunks() / mesh.stages},
+          {"sequence_parallel", mesh.sequence},
+          {"recompute", strategy.recompute},
+          {"threads", engine.threads},
+          {"micro_batch_tokens", engine.micro_batch_tokens},
+          {"parameters", parameters},
+          {"trained_parameters", trained}};
+}
+
+}  // namespace
+
+Json prepare_engine(Engine& engine, const Job& job) {
+  if (engine.world.is_first()) verify_programs(engine.spec(), engine.strategy);
+  engine.store.prepare_to_train(engine.context);
+  const StepCost cost = worst_step(engine, job);
+  engine.context.reserve(cost.peak_bytes);
+  Json plan = layout_of(engine);
+  plan.update(memory_of(engine, cost));
+  return plan;
+}
+
+std::string describe_layout(const Strategy& strategy) {
+  const Mesh& mesh = strategy.mesh;
+  if (mesh.ranks == 1) return "";
+  std::string axes;
+  if (mesh.data_ranks() < mesh.ranks)
+    axes = fmt::format(" ({} pipeline x {} data x {} sequence)", mesh.stages, mesh.data_ranks(), mesh.sequence);
+  return fmt::format("{} ranks{} under ZeRO-{}", mesh.ranks, axes, strategy.zero);
+}
+
+}  // namespace braid

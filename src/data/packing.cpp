@@ -107,13 +107,21 @@ std::vector<Batch> pack(const Dataset& dataset, std::vector<int64_t> rows, int64
 
 Batch worst_micro_batch(const Dataset& dataset, int64_t batch_size, int64_t token_limit, const Sharing& sharing) {
   std::vector<int64_t> lengths(dataset.size());
-  for (int64_t row = 0; row < dataset.size(); ++row) lengths[row] = std::ssize(dataset[row].tokens);
+  std::vector<int64_t> costs(dataset.size());
+  for (int64_t row = 0; row < dataset.size(); ++row) {
+    lengths[row] = std::ssize(dataset[row].tokens);
+    costs[row] = sharing.cost.of(dataset[row]);
+  }
   std::ranges::sort(lengths, std::greater());
   // No micro-batch gets a second row before every one has one.
   const int64_t rows = std::min(batch_size, dataset.size());
   const int64_t most_rows = std::max<int64_t>(1, rows - (sharing.least_bins(rows) - 1));
   const int64_t most_tokens = std::accumulate(lengths.begin(), lengths.begin() + most_rows, int64_t{0});
-  const std::vector<int32_t> all_scored(std::max(lengths[0], std::min(most_tokens, token_limit)));
+  // And a row joins the cheapest, which costs no more than the mean.
+  std::ranges::sort(costs, std::greater());
+  const double mean_cost = std::accumulate(costs.begin(), costs.begin() + rows, 0.0) / sharing.least_bins(rows);
+  const int64_t balanced = static_cast<int64_t>(mean_cost / sharing.cost.token) + lengths[0];
+  const std::vector<int32_t> all_scored(std::max(lengths[0], std::min({most_tokens, balanced, token_limit})));
   Batch batch;
   batch.add(all_scored, all_scored);
   return batch;

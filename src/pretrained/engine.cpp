@@ -2,6 +2,7 @@
 
 #include "core/arithmetic.h"
 #include "core/error.h"
+#include "core/log.h"
 #include "models/architectures.h"
 #include "ops/device.h"
 #include "pretrained/costs.h"
@@ -27,6 +28,9 @@ Strategy lay_out(Pretrained& pretrained, const Options& options, DType precision
     unit_costs = measure_unit_costs(pretrained.model, typical_micro_batch(*rows), options.recompute.value_or(false));
   }
   Strategy strategy = choose_strategy(options, precision, world.size(), world.ranks_per_node(), unit_costs);
+  if (strategy.node_copy && world.ranks_per_node() % strategy.mesh.size(Axis::shard) != 0)
+    log::warn(
+        "zero_hpz_partition_size does not divide the ranks into runs that are each on one node, so it saves less");
   if (strategy.mesh.stages > 1) pretrained.model = build_model(pretrained.config, pretrained.tuning, strategy);
   return strategy;
 }

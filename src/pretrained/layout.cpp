@@ -25,13 +25,25 @@ struct Counts {
   int64_t partition;
 };
 
-// The smaller of two that are as near.
-int64_t nearest_divisor(int64_t wanted, int64_t of, int64_t most = std::numeric_limits<int64_t>::max()) {
-  int64_t nearest = 1;
-  for (int64_t divisor = 2; divisor <= std::min(of, most); ++divisor) {
-    if (of % divisor == 0 && std::abs(divisor - wanted) < std::abs(nearest - wanted)) nearest = divisor;
+// Of those from `least` on; the smaller of two that are as near.
+int64_t nearest_divisor(int64_t wanted, int64_t of, int64_t least = 1) {
+  int64_t nearest = of;
+  for (int64_t divisor = of - 1; divisor >= least; --divisor) {
+    if (of % divisor == 0 && std::abs(divisor - wanted) <= std::abs(nearest - wanted)) nearest = divisor;
   }
   return nearest;
+}
+
+bool quantises(const Options& options) {
+  return options.zero_quantized_weights || options.zero_quantized_gradients;
+}
+
+// Never more than were asked for, since the model may not be known yet.
+int64_t nearest_stages(const Options& options, int ranks, int64_t units) {
+  const int64_t asked = options.pipeline_stages.value_or(1);
+  int64_t stages = std::min<int64_t>({asked, units, ranks});
+  while (ranks % stages != 0 || (stages != asked && stages > 1 && stages == ranks && quantises(options))) --stages;
+  return stages;
 }
 
 // Each count is mended in turn, given those before it.
@@ -48,7 +60,7 @@ std::vector<std::string> count_problems(const Options& options, int ranks, int64
   const Counts asked(options, ranks);
   const std::string model_has = fmt::format("the model has {} units: its embedding, blocks and head", units);
   const int64_t stages =
-      settle("pipeline_stages", options.pipeline_stages, nearest_divisor(asked.stages, ranks, units),
+      settle("pipeline_stages", options.pipeline_stages, nearest_stages(options, ranks, units),
              asked.stages > units ? model_has : fmt::format("must divide the number of ranks, {}", ranks));
   settle("pipeline_interleave", options.pipeline_interleave,
          stages == 1 ? 1 : std::min(asked.interleave, units / stages),
@@ -60,8 +72,10 @@ std::vector<std::string> count_problems(const Options& options, int ranks, int64
       fmt::format("must divide the number of ranks{}, {}", stages > 1 ? " in a stage" : "", stage_ranks);
   settle("sequence_parallel", options.sequence_parallel, nearest_divisor(asked.sequence, stage_ranks), divide_stage);
   if (options.zero != 0) {
-    const int64_t shards = settle("shard_size", options.shard_size,
-                                  nearest_divisor(options.shard_size.value_or(stage_ranks), stage_ranks), divide_stage);
+    const int64_t wanted = options.shard_size.value_or(stage_ranks);
+    const int64_t shards =
+        settle("shard_size", options.shard_size,
+               nearest_divisor(wanted, stage_ranks, wanted > 1 && quantises(options) ? 2 : 1), divide_stage);
     settle("zero_hpz_partition_size", options.zero_hpz_partition_size, nearest_divisor(asked.partition, shards),
            fmt::format("must divide the number of shards, {}", shards));
   }
@@ -74,7 +88,8 @@ std::vector<std::string> count_problems(const Options& options, int ranks, int64
 
 std::vector<std::string> layout_problems(const Options& options, int ranks, std::optional<int> units) {
   const Counts counts(options, ranks);
-  std::vector<std::string> problems;
+  std::vector<std::string> problems = count_problems(options, ranks, units.value_or(std::numeric_limits<int>::max()));
+  if (!problems.empty()) return problems;
   const auto refuse_idle = [&](const char* name, bool is_used, bool shards_nothing) {
     if (!is_used || !shards_nothing) return;
     problems.push_back(fmt::format("{} has no effect with {}, which shards nothing", name,
@@ -84,8 +99,6 @@ std::vector<std::string> layout_problems(const Options& options, int ranks, std:
   refuse_idle("zero_hpz_partition_size", counts.partition > 1, options.zero == 0);
   refuse_idle("zero_quantized_weights", options.zero_quantized_weights, counts.shards == 1);
   refuse_idle("zero_quantized_gradients", options.zero_quantized_gradients, counts.shards == 1);
-  std::ranges::move(count_problems(options, ranks, units.value_or(std::numeric_limits<int>::max())),
-                    std::back_inserter(problems));
   return problems;
 }
 
@@ -94,7 +107,7 @@ Strategy choose_strategy(const Options& options, DType precision, int ranks, int
   const Counts counts(options, ranks);
   Strategy strategy{.mesh = {.ranks = ranks},
                     .recompute = options.recompute.value_or(false),
-                    .node_copy = counts.partition > 1,
+                    .node_copy = counts.partition > 1 && counts.partition < counts.shards,
                     .precision = precision,
                     .gradient_type = type_named(options.grad_accum_dtype),
                     .int8_weights = options.zero_quantized_weights,
@@ -106,7 +119,7 @@ Strategy choose_strategy(const Options& options, DType precision, int ranks, int
   const int64_t together = strategy.node_copy ? counts.partition : ranks_per_node;
   if (together > 1 && counts.shards % together == 0) mesh.shard_nodes = counts.shards / together;
 
-  const bool zero_plus_plus = strategy.node_copy || strategy.int8_weights || strategy.int4_gradients;
+  const bool zero_plus_plus = counts.partition > 1 || quantises(options);
   const int by_default = mesh.stage_ranks() > 1 ? 1 : 0;
   strategy.zero = options.zero.value_or(zero_plus_plus ? 3 : by_default);
   if (mesh.stages > 1) strategy.cuts = cut_by_cost(unit_costs, mesh.stages, counts.stages * counts.interleave);

@@ -9,8 +9,9 @@ Work ShardMoves::gather(const ParamGroup& group, std::optional<Axis> hop, const 
   if (!hop) return [from, into] { into.copy_(from); };
   Comm& comm = world_.comm(*hop);
   const Tensor span = span_of(group, *hop, into);
-  // Once, as they leave the shard. That is the hop between nodes, if there is one.
-  if (store_.strategy().int8_weights && hop == group.placement.shard_hop()) {
+  // Once, and where the mesh has a hop between nodes, on that alone.
+  const Strategy& strategy = store_.strategy();
+  if (strategy.int8_weights && (hop == Axis::node || strategy.mesh.shard_nodes == 1)) {
     return [&comm, codec = ops::BlockCodec(context_, 8), from, span, staging = store_.staging(*hop)] {
       quantized_all_gather(comm, codec, from, span, staging);
     };

@@ -66,6 +66,8 @@ class TurnWriter {
 
   Instruction backward(int unit, int micro_batch) const {
     Instruction instruction = running(Instruction::backward, unit, micro_batch);
+    // The embedding passes no gradient on, so it does without its weights, and the largest group is not gathered.
+    if (unit == 0) std::erase_if(instruction.reads, [](const Resource& read) { return read.kind == weights; });
     instruction.reads.push_back({stash, unit, micro_batch});
     if (unit + 1 < units_) instruction.reads.push_back({activation_gradient, unit + 1, micro_batch});
     instruction.writes.push_back({activation_gradient, unit, micro_batch});

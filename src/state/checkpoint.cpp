@@ -27,15 +27,13 @@ void for_each_saved_piece(const ParamGroup& group, int part, int parts, const Vi
   }
 }
 
-// Residuals mean something only to the same rank of the same layout, so their name says which.
+// Residuals mean something only to the same rank of the same layout, so their name says which. The precision counts,
+// because under fp16 they carry the loss scale.
 std::string residuals_name(const Strategy& strategy, int rank) {
   const Mesh& mesh = strategy.mesh;
-  return fmt::format("residuals/{}/rank-{:05}",
-                     Hash()
-                         .add(to_line({mesh.ranks, mesh.shard_size, mesh.shard_nodes, mesh.stages, mesh.sequence,
-                                       strategy.zero, strategy.cuts}))
-                         .hex(),
-                     rank);
+  const Json layout{mesh.ranks,    mesh.shard_size, mesh.shard_nodes, mesh.stages,
+                    mesh.sequence, strategy.zero,   strategy.cuts,    name_of(strategy.precision)};
+  return fmt::format("residuals/{}/rank-{:05}", Hash().add(to_line(layout)).hex(), rank);
 }
 
 // As words, since a file has tensors of one type.

@@ -31,9 +31,15 @@ void warn_of_idle_layout(const Options& options, int ranks) {
   const int64_t stage_ranks = ranks / options.pipeline_stages.value_or(1);
   if (options.shard_size == 1 && options.zero != 0 && stage_ranks > 1)
     log::warn("shard_size is 1, so nothing is sharded, as with zero 0");
-  if (options.zero_hpz_partition_size > 1 &&
-      options.zero_hpz_partition_size == options.shard_size.value_or(stage_ranks))
+  if (options.zero > 0 && stage_ranks == 1)
+    log::warn("zero has nothing to divide: {} one rank", ranks > 1 ? "each stage has" : "there is");
+  if (options.zero_hpz_partition_size <= 1) return;
+  if (options.zero_hpz_partition_size == options.shard_size.value_or(stage_ranks)) {
     log::warn("zero_hpz_partition_size is the number of shards, so there is no second copy to keep");
+  } else if (options.zero.value_or(3) < 3) {
+    log::warn(
+        "below zero 3 no second copy is needed, and zero_hpz_partition_size only sets which ranks exchange first");
+  }
 }
 
 std::optional<int64_t> batch_size_by_parts(const Options& options, int ranks) {

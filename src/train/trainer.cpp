@@ -170,7 +170,7 @@ void Trainer::restore(const Checkpoint& checkpoint) {
   state_ = checkpoint.run().at("trainer");
   log::note("Resuming after step {}, from {}.", state_.step, checkpoint.folder());
   if (on_any_rank(everyone_, !checkpoint.restore_residuals(engine_.store, everyone_.rank())))
-    log::note("It has no error feedback from this layout, so that starts again from zero.");
+    log::note("It has no error feedback from this layout and precision, so that starts again from zero.");
 }
 
 void Trainer::take_over_history(const Path& checkpoint) {

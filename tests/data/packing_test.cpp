@@ -33,7 +33,7 @@ TEST(Pack, HoldsEachRowOnceAndWholeWithinTheLimit) {
   int64_t shared_prefixes = 0;
   for (uint64_t seed = 0; seed < 300; ++seed) {
     const RandomKey random(seed);
-    const int64_t limit = 1 + random.bits(0) % 200;
+    const int64_t limit = 1 + random.bits(0) % (seed % 4 == 0 ? 2000 : 200);
     std::vector<int64_t> rows(1 + random.bits(1) % 30);
     std::iota(rows.begin(), rows.end(), 0);
     Dataset dataset;
@@ -61,7 +61,8 @@ TEST(Pack, HoldsEachRowOnceAndWholeWithinTheLimit) {
     }
     for (const Batch& batch : batches) {
       EXPECT_TRUE(batch.segments.size() == 1 || ((ranks > 1 || batch.rows() > 0) && batch.rows() <= limit));
-      EXPECT_LE(batch.rows(), worst_micro_batch(dataset, dataset.size(), limit, {0, ranks, {}, rounds}).rows());
+      EXPECT_LE(batch.rows(),
+                worst_micro_batch(dataset, dataset.size(), limit, {0, ranks, {50, 20, 1}, rounds}).rows());
       for (const Segment& segment : batch.segments) {
         if (segment.sample >= 0) packed.push_back(segment.sample);
         if (segment.sample >= 0) expect_whole(dataset[segment.sample], batch, segment);
@@ -72,6 +73,13 @@ TEST(Pack, HoldsEachRowOnceAndWholeWithinTheLimit) {
     EXPECT_EQ(packed, rows);
   }
   EXPECT_GT(shared_prefixes, 100);
+}
+
+TEST(Pack, TheWorstMicroBatchIsNearTheRealOnes) {
+  Dataset dataset;
+  const std::vector<int32_t> tokens(60);
+  for (int row = 0; row < 32; ++row) dataset.add({tokens, tokens}, "");
+  EXPECT_EQ(worst_micro_batch(dataset, 32, 1024, {.rounds = 8}).rows(), 5 * 60);
 }
 
 TEST(Pack, BalancesRanksByCostAndNotByTokens) {

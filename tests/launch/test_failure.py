@@ -77,10 +77,13 @@ def test_ranks_with_different_settings_are_refused(change, words, job, tmp_path)
     assert status == 2 and words in said
 
 
-@pytest.mark.parametrize("victim", [0, 2])
+@pytest.mark.parametrize(
+    ("victim", "layout"),
+    [(0, dict(ranks=3)), (2, dict(ranks=3)), (3, dict(ranks=4, pipeline_stages=2, sequence_parallel=2))],
+)
 @pytest.mark.parametrize(("how", "words"), [(signal.SIGKILL, "died"), (signal.SIGSTOP, "fell silent")])
-def test_a_dead_or_frozen_rank_is_named_and_none_is_left(how, words, victim, job):
-    with running(command("train", **job | ENDLESS, ranks=3, zero=3, heartbeat_timeout=4)) as launcher:
+def test_a_dead_or_frozen_rank_is_named_and_none_is_left(how, words, victim, layout, job):
+    with running(command("train", **job | ENDLESS | layout, zero=3, heartbeat_timeout=4)) as launcher:
         pids = workers_once_training(job["output_dir"])
         time.sleep(1)
         os.kill(pids[victim], how)

@@ -39,7 +39,7 @@ TEST(Zero, StagesDifferInHowOftenGroupsMove) {
   EXPECT_EQ(moved(1, reduce), (std::vector{2, 0}));
   EXPECT_EQ(moved(2, gather), (std::vector{0, 2}));
   EXPECT_EQ(moved(2, reduce), (std::vector{0, 2, 0, 0, 2, 0}));
-  EXPECT_EQ(moved(3, gather), (std::vector{0, 1, 2, 0, 2, 1, 0, 1, 2, 0, 2, 1, 0}));
+  EXPECT_EQ(moved(3, gather), (std::vector{0, 1, 2, 0, 2, 1, 0, 1, 2, 0, 2, 1}));
 }
 
 TEST(Zero, Stage3HoldsTheUnitAtHandAndTheNext) {
@@ -57,7 +57,7 @@ TEST(Zero, ANodeCopyCrossesBetweenNodesOnceAStepAndFrozenWeightsNever) {
     return targets_of(program, gather);
   };
   EXPECT_EQ(crossing(true), (std::vector{0, 2}));
-  EXPECT_EQ(crossing(false).size(), 13);
+  EXPECT_EQ(crossing(false).size(), 12);
 }
 
 TEST(Pipeline, AStageHoldsOneMicroBatchForItselfAndEachLaterStage) {

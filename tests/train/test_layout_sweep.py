@@ -73,7 +73,11 @@ def test_in_process_ranks_give_one_ranks_result(index, swept, jobs):
     folder, answer = swept[index]
     alone = jobs[model]["output_dir"]
     assert answer["error"] is None
-    assert (plan_of(folder) | dict(nodes=options["nodes"])).items() >= (options | dict(ranks=ranks)).items()
+    plan = plan_of(folder)
+    assert plan.items() >= {item for item in options.items() if item[0] != "nodes"} | {("ranks", ranks)}
+    together = options.get("zero_hpz_partition_size", ranks // options["nodes"])
+    two_hops = together > 1 and plan["shard_size"] % together == 0
+    assert plan["shard_nodes"] == (plan["shard_size"] // together if two_hops else 1)
     assert_same_result(folder, alone)
     assert metrics(folder, "eval.jsonl") == [approx(line, rel=1e-4) for line in metrics(alone, "eval.jsonl")]
     if stressed:

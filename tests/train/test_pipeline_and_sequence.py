@@ -5,7 +5,7 @@ from pytest import approx
 
 from tests.support.layouts import THREE_STEPS, assert_same_result, exported, plan_of, request, train_in_process
 from tests.support.models import load_model, make_model
-from tests.support.oracle import assert_tensors_close, first_gradients, metrics, reference_run
+from tests.support.oracle import assert_tensors_close, column, first_gradients, metrics, reference_run
 from tests.support.programs import braid, json_lines, refusal, write_rows
 
 
@@ -67,6 +67,17 @@ def test_the_best_step_is_loaded_into_every_stage(jobs, tmp_path):
     assert scored["loss"] == approx(min(losses), rel=1e-5)
 
 
+def test_an_fp16_overflow_is_redone_by_every_stage(job, tmp_path):
+    data = write_rows(tmp_path / "short.jsonl", [{"input_ids": [9, n], "labels": [9, n]} for n in range(3)])
+    job |= THREE_STEPS | dict(data=data, global_batch_size=1, precision="fp16")
+    train_in_process(
+        request(1, job), request(4, job | dict(output_dir=tmp_path / "4", pipeline_stages=2, sequence_parallel=2))
+    )
+    ours, alone = metrics(tmp_path / "4"), metrics(job["output_dir"])
+    assert 1 < ours[0]["loss_scale"] < 2**16
+    assert column(ours, "grad_norm") == approx(column(alone, "grad_norm"), rel=0.02)
+
+
 def test_a_batch_size_by_device_counts_data_ranks_only(job):
     del job["global_batch_size"]
     options = dict(per_device_train_batch_size=3, pipeline_stages=2, sequence_parallel=2, num_train_epochs=1)
@@ -88,12 +99,17 @@ def test_a_batch_size_by_device_counts_data_ranks_only(job):
             "in a stage, 3",
             dict(sequence_parallel=1, shard_size=3),
         ),
+        (6, dict(pipeline_stages=5), "must divide the number of ranks, 6", dict(pipeline_stages=3)),
+        (3, dict(shard_size=2, zero_quantized_weights=True), "the number of ranks, 3", dict(shard_size=3)),
+        (2, dict(pipeline_stages=3, zero_quantized_weights=True), "the number of ranks, 2", dict(pipeline_stages=1)),
         (4, dict(zero_hpz_partition_size=3), "the number of shards, 4", dict(zero_hpz_partition_size=2)),
     ],
 )
 def test_a_layout_that_cannot_work_is_refused_with_one_that_does(ranks, layout, cause, nearest, job):
     said = refusal("train", **job | layout, ranks=ranks)
-    flags = " ".join(f"--{name.replace('_', '-')} {value}" for name, value in (layout | nearest).items())
+    flags = " ".join(
+        f"--{name.replace('_', '-')} {value}" for name, value in (layout | nearest).items() if value is not True
+    )
     assert cause in said and said.endswith(f"The nearest layout that works on these ranks is {flags}\n")
     assert not job["output_dir"].exists()
     train_in_process(request(ranks, job | layout | nearest | dict(max_steps=1)))

@@ -89,7 +89,39 @@ def test_neither_stress_nor_a_resume_changes_a_bit(model, ranks, layout, jobs, t
     again = job | dict(output_dir=tmp_path / "again", resume=calm / "checkpoints/step-000001")
     train_in_process(request(ranks, again, stress_seed=1), env=WHOLE_CPU)
     assert_tensors_close(checkpoint_tensors(tmp_path / "again", 3), checkpoint_tensors(calm, 3), 0)
-    assert column(metrics(calm), "loss") == approx(column(metrics(jobs[model]["output_dir"]), "loss"), rel=0.01)
+    assert_tensors_close(first_gradients(calm), first_gradients(jobs[model]["output_dir"]), 0.3)
+
+
+def test_any_other_layout_or_precision_resumes_with_no_error_feedback(jobs, tmp_path):
+    job = jobs["tied"] | dict(eval_data=None, precision="fp32")
+    lossy = dict(zero_quantized_gradients=True, nodes=2)
+    (saved,) = run_each(4, job | lossy, tmp_path, saved=dict(precision="fp16"))
+    job["resume"] = saved / "checkpoints/step-000001"
+    others = dict(exact={}, unscaled=lossy, piped=lossy | dict(precision="fp16", pipeline_stages=2))
+    for folder in run_each(4, job, tmp_path, **others):
+        assert column(metrics(folder), "grad_norm") == approx(column(metrics(saved), "grad_norm"), rel=0.1)
+
+
+def test_a_frozen_base_is_rounded_only_if_that_saves_bytes_between_nodes(job, tmp_path):
+    job |= dict(lora_r=2, max_steps=1, zero=3, nodes=2, precision="fp32")
+    int8 = dict(zero_quantized_weights=True)
+    exact, kept, sent = run_each(4, job, tmp_path, exact={}, kept=int8 | dict(zero_hpz_partition_size=2), sent=int8)
+    # A new adapter adds nothing, so the first loss is the base's.
+    assert metrics(kept)[0]["loss"] == metrics(exact)[0]["loss"] != metrics(sent)[0]["loss"]
+    assert metrics(sent)[0]["loss"] == approx(metrics(exact)[0]["loss"], rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("layout", "words"),
+    [
+        (dict(ranks=2, zero_hpz_partition_size=2), "no second copy to keep"),
+        (dict(ranks=4, zero_hpz_partition_size=2, zero=1), "only sets which ranks exchange first"),
+        (dict(ranks=2, shard_size=1), "nothing is sharded"),
+        (dict(ranks=2, pipeline_stages=2, zero=3), "nothing to divide"),
+    ],
+)
+def test_an_option_that_does_less_than_it_seems_to_says_so(layout, words, job):
+    assert words in braid("train", **job | layout, print_launch="braid").stderr
 
 
 def test_it_says_that_it_is_lossy_and_may_change_over_a_resume(job, tmp_path):
@@ -120,14 +152,15 @@ def test_bytes_are_counted_inside_and_across_nodes(job, tmp_path):
         tmp_path / "model", "mistral", hidden_size=192, intermediate_size=512, num_hidden_layers=6
     )
     job |= dict(zero=3, nodes=2, precision="bf16", grad_accum_dtype="bf16", max_steps=1)
-    plain, reduced, one_node = run_each(4, job, tmp_path, plain={}, reduced=ALL_THREE, one_node=dict(nodes=1))
+    layouts = dict(plain={}, reduced=ALL_THREE, one_node=dict(nodes=1), idle=dict(zero_hpz_partition_size=4))
+    plain, reduced, one_node, idle = run_each(4, job, tmp_path, **layouts)
     model_bytes = 2 * plan_of(plain)["parameters"]
 
     def sent(folder):
         return [metrics(folder)[0][f"bytes_sent_{where}_nodes"] / model_bytes for where in ("inside", "across")]
 
     # Two gathers and a reduce. In each, the model crosses between the nodes once, and moves once inside each.
-    assert sent(plain) == approx([6, 3], rel=0.02)
+    assert sent(idle) == sent(plain) == approx([6, 3], rel=0.02)
     assert sent(one_node) == approx([9, 0], rel=0.02)
     assert sent(reduced) == approx([4 + 2 * 36 / 128, (68 + 36) / 128], rel=0.02)
 

@@ -1,5 +1,5 @@
-// Trains on in-process ranks. Each line in is {"ranks", "options", "nodes", "stress_seed", "collective_delay_ms"}, the
-// last three optional, and each line out is {"error"}, null if the run finished.
+// Trains on in-process ranks. Each line in has "ranks" and "options", and may have "nodes", "stress_seed",
+// "collective_delay_ms" and "compute_delay_ms". Each line out is {"error"}, null if the run finished.
 
 #include <iostream>
 
@@ -16,8 +16,8 @@ namespace {
 
 std::function<void(Axis)> delays(const Json& request, int rank) {
   return [&request, rank, calls = PerAxis<uint64_t>{}](Axis lane) mutable {
-    if (lane != Axis::everyone)
-      std::this_thread::sleep_for(std::chrono::milliseconds(request.value("collective_delay_ms", 0)));
+    const char* fixed = lane == Axis::everyone ? "compute_delay_ms" : "collective_delay_ms";
+    std::this_thread::sleep_for(std::chrono::milliseconds(request.value(fixed, 0)));
     if (!request.contains("stress_seed")) return;
     // A few long stalls reorder more than many short ones.
     const uint64_t drawn =

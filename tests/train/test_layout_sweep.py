@@ -19,7 +19,7 @@ def divisors(number):
 
 
 def meshes():
-    """Stages, sequence ranks, data ranks and ZeRO stage. Where a stage has four ranks or more, also with a partition."""
+    """Stages, sequence ranks, data ranks and ZeRO stage. Also with a partition, where one fits."""
     turn = itertools.count()
     for stages, sequence, data in itertools.product(range(1, 9), repeat=3):
         if stages * sequence * data > 8:
@@ -184,7 +184,8 @@ def test_a_checkpoint_resumes_on_any_layout(model, jobs, tmp_path):
 )
 def test_compute_goes_on_while_collectives_are_delayed(layout, lanes_used, pairs, jobs, tmp_path):
     options = jobs["tied"] | layout | dict(output_dir=tmp_path, trace=True, max_steps=1, eval_data=None)
-    train_in_process(request(2, options, collective_delay_ms=300))
+    # Left alone, so small a unit could end before the system had even woken the other lane.
+    train_in_process(request(2, options, collective_delay_ms=300, compute_delay_ms=50))
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     lanes = {(event["pid"], event["args"]["name"]) for event in events if event["name"] == "thread_name"}
     assert lanes == {(rank, name) for rank in (0, 1) for name in ("compute", *lanes_used)}

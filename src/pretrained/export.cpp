@@ -5,6 +5,7 @@
 #include "core/error.h"
 #include "models/architectures.h"
 #include "models/rope_config.h"
+#include "ops/weight_cast.h"
 #include "state/safetensors.h"
 
 namespace braid {
@@ -73,14 +74,24 @@ bool trains_tied_matrix(const Pretrained& pretrained) {
   return pretrained.config.tied && model.groups[model.units.front().groups.front()].trainable;
 }
 
+// In the type that it was trained in, it is the very values that the layers saw.
+Tensor trained_tensor(const Engine& engine, const std::string& name, DType saved_as) {
+  Tensor master = engine.store.collect(engine.world.everyone(), name);
+  if (!master.defined() || saved_as == DType::f32 || saved_as != engine.strategy.precision) return master;
+  Tensor rounded = master.new_empty(master.sizes(), ops::scalar_type(saved_as));
+  const ops::WeightCast cast(engine.context);
+  cast(master, rounded);
+  return rounded;
+}
+
 // In the order that they are written, which is the same on every rank.
-std::vector<TensorToWrite> tensors_to_export(const Engine& engine) {
+std::vector<TensorToWrite> tensors_to_export(const Engine& engine, DType saved_as) {
   const Pretrained& pretrained = engine.pretrained;
   const bool adapter = pretrained.tuning.adapter.has_value();
   std::vector<TensorToWrite> tensors;
   for (const GroupSpec& group : engine.spec().groups) {
     for (const TensorSpec& tensor : group.tensors) {
-      const auto trained = [&] { return engine.store.collect(engine.world.everyone(), tensor.name); };
+      const auto trained = [&, saved_as] { return trained_tensor(engine, tensor.name, saved_as); };
       // From its file, since the store may hold it rounded.
       const auto as_loaded = [&] {
         return engine.world.is_first() ? pretrained.stored.at(tensor.name).read_all() : Tensor();
@@ -137,7 +148,7 @@ ExportRequest export_request(const ModelSource& source, const Options& options, 
 }
 
 void export_trained(const Engine& engine, const ExportRequest& request) {
-  const std::vector<TensorToWrite> tensors = tensors_to_export(engine);
+  const std::vector<TensorToWrite> tensors = tensors_to_export(engine, request.dtype);
   if (!engine.world.is_first()) {
     for (const TensorToWrite& tensor : tensors) tensor.values();
   } else if (engine.pretrained.tuning.adapter) {

@@ -1,12 +1,14 @@
 #include "runtime/shard_moves.h"
 
 #include "comm/quantized.h"
+#include "ops/weight_cast.h"
 
 namespace braid {
 
 Work ShardMoves::gather(const ParamGroup& group, std::optional<Axis> hop, const Tensor& from,
                         const Tensor& into) const {
-  if (!hop) return [from, into] { into.copy_(from); };
+  const ops::WeightCast cast(context_);
+  if (!hop) return [cast, from, into] { cast(from, into); };
   Comm& comm = world_.comm(*hop);
   const Tensor span = span_of(group, *hop, into);
   // Once, and where the mesh has a hop between nodes, on that alone.
@@ -16,8 +18,8 @@ Work ShardMoves::gather(const ParamGroup& group, std::optional<Axis> hop, const 
       quantized_all_gather(comm, codec, from, span, staging);
     };
   }
-  return [&comm, from, span] {
-    if (!from.is_alias_of(span)) comm.own_part(span).copy_(from);
+  return [&comm, cast, from, span] {
+    if (!from.is_alias_of(span)) cast(from, comm.own_part(span));
     comm.all_gather(span);
   };
 }

@@ -58,6 +58,25 @@ def test_updates_too_small_for_bf16_reach_the_master_weights(job):
     assert ((after - before).abs() < before.abs() * 2**-10).all()
 
 
+@pytest.mark.parametrize("layout", [{}, dict(ranks=2, zero=3, kernels="portable")])
+def test_updates_too_small_for_bf16_reach_the_layers_and_the_export(layout, job, tmp_path):
+    model = make_model(tmp_path / "model", dtype=torch.bfloat16)
+    job |= dict(model=model, learning_rate=1e-5, global_batch_size=11, eval_data=job["data"], max_grad_norm=0)
+    exact, rounded = train(job, "exact", precision="fp32"), train(job, "rounded", precision="bf16", **layout)
+    exact_fall, fall = (metrics(run)[0]["loss"] - metrics(run, "eval.jsonl")[-1]["loss"] for run in (exact, rounded))
+    assert fall == approx(exact_fall, rel=0.3)
+    scored = braid(
+        "eval",
+        model=rounded,
+        data=job["data"],
+        json=True,
+        precision="bf16",
+        kernels=layout.get("kernels"),
+        env=WHOLE_CPU,
+    )
+    assert json.loads(scored.stdout)["loss"] == approx(metrics(rounded, "eval.jsonl")[-1]["loss"], abs=0.05 * fall)
+
+
 def test_auto_is_bf16_only_where_the_cpu_has_it(job):
     native = json.loads(braid("doctor", json=True, env=WHOLE_CPU).stdout)["kernels"]["cpu bf16 in hardware"]["works"]
     assert plan_of(train(job, "auto"))["precision"] == ("bf16" if native else "fp32")

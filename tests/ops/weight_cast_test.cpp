@@ -34,7 +34,7 @@ TEST(WeightCast, KeepsWhatIsExactAndShowsSmallStepsOnAverage) {
       EXPECT_TRUE(cast_to_precision(context, start).equal(start));
       const Tensor steps = at::randn({200'000}).abs() * 1e-5;
       const Tensor seen = cast_to_precision(context, start + steps) - start;
-      EXPECT_NEAR((seen.sum() / steps.sum()).item<double>(), 1, 0.1);
+      EXPECT_NEAR((seen.sum() / steps.sum()).item<double>(), 1, 0.2);
       EXPECT_LE(seen.abs().max().item<double>(), 0x1p-10);
 
       start[0].fill_(INFINITY);

@@ -203,11 +203,14 @@ def test_compute_goes_on_while_collectives_are_delayed(layout, lanes_used, pairs
 
 
 @pytest.mark.slow
-def test_the_real_model_sharded_and_combined(real_model, public_data, tmp_path):
+@pytest.mark.parametrize(
+    "layout",
+    [dict(ranks=2, zero=3, recompute=True), dict(ranks=4, zero=2, pipeline_stages=2, sequence_parallel=2)],
+    ids=["sharded", "combined"],
+)
+def test_the_real_model_gives_one_ranks_result(layout, real_model, public_data, tmp_path):
     data = public_data / "datasets" / "openai_gsm8k_chat_train.jsonl"
     job = THREE_STEPS | dict(model=real_model, data=data, max_samples=5, global_batch_size=2, learning_rate=1e-3)
     braid("train", **job, output_dir=tmp_path / "alone")
-    braid("train", **job, output_dir=tmp_path / "sharded", ranks=2, zero=3, recompute=True)
-    assert_same_result(tmp_path / "sharded", tmp_path / "alone")
-    braid("train", **job, output_dir=tmp_path / "combined", ranks=4, zero=2, pipeline_stages=2, sequence_parallel=2)
-    assert_same_result(tmp_path / "combined", tmp_path / "alone")
+    braid("train", **job | layout, output_dir=tmp_path / "divided")
+    assert_same_result(tmp_path / "divided", tmp_path / "alone")

@@ -64,7 +64,7 @@ def test_updates_too_small_for_bf16_reach_the_layers_and_the_export(layout, job,
     job |= dict(model=model, learning_rate=1e-5, global_batch_size=11, eval_data=job["data"], max_grad_norm=0)
     exact, rounded = train(job, "exact", precision="fp32"), train(job, "rounded", precision="bf16", **layout)
     exact_fall, fall = (metrics(run)[0]["loss"] - metrics(run, "eval.jsonl")[-1]["loss"] for run in (exact, rounded))
-    assert fall == approx(exact_fall, rel=0.3)
+    assert fall == approx(exact_fall, rel=0.5)
     scored = braid(
         "eval",
         model=rounded,

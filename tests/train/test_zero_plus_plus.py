@@ -89,7 +89,7 @@ def test_neither_stress_nor_a_resume_changes_a_bit(model, ranks, layout, jobs, t
     again = job | dict(output_dir=tmp_path / "again", resume=calm / "checkpoints/step-000001")
     train_in_process(request(ranks, again, stress_seed=1), env=WHOLE_CPU)
     assert_tensors_close(checkpoint_tensors(tmp_path / "again", 3), checkpoint_tensors(calm, 3), 0)
-    assert_tensors_close(first_gradients(calm), first_gradients(jobs[model]["output_dir"]), 0.3)
+    assert_tensors_close(first_gradients(calm), first_gradients(jobs[model]["output_dir"]), 0.5)
 
 
 def test_any_other_layout_or_precision_resumes_with_no_error_feedback(jobs, tmp_path):

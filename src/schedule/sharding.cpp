@@ -81,6 +81,9 @@ void add_reductions(Program& program, const ModelSpec& model, const Strategy& st
     }
   }
   std::map<int, int> buffers;
+  // These cannot end before the first stage's last backward. Started any sooner on the last stage, one would hold up a
+  // GPU that waits for all its streams, as it does to load a kernel, and the first stage would never get that far.
+  Program over_ends;
   Program out;
   for (Instruction& instruction : program) {
     Program after;
@@ -95,14 +98,15 @@ void add_reductions(Program& program, const ModelSpec& model, const Strategy& st
         write_reduce(after, written, placement, instruction.micro_batch);
       if (!last) continue;
       const auto sum_along = [&](Axis axis) {
-        after.push_back({Instruction::all_reduce, group, instruction.micro_batch, {sums}, {sums}, axis});
+        return Instruction{Instruction::all_reduce, group, instruction.micro_batch, {sums}, {sums}, axis};
       };
-      if (strategy.mesh.size(Axis::replica) > 1) sum_along(Axis::replica);
-      if (stages_holding(group, model, strategy).size() > 1) sum_along(Axis::ends);
+      if (strategy.mesh.size(Axis::replica) > 1) after.push_back(sum_along(Axis::replica));
+      if (stages_holding(group, model, strategy).size() > 1) over_ends.push_back(sum_along(Axis::ends));
     }
     out.push_back(std::move(instruction));
     std::ranges::move(after, std::back_inserter(out));
   }
+  std::ranges::move(over_ends, std::back_inserter(out));
   program = std::move(out);
 }
 

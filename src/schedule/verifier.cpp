@@ -67,13 +67,13 @@ Fault find_lifetime_fault(const Program& program, const ModelSpec& model) {
 // One rank as the executor runs it: the host computes in program order, and hands the rest to the other lanes.
 class RankInFlight {
  public:
-  RankInFlight(const Program& program, const std::vector<std::vector<int>>& waits)
-      : program_(program), waits_(waits), done_(program.size()) {}
+  RankInFlight(const Program& program, const std::vector<std::vector<int>>& waits, Lanes lanes)
+      : program_(program), waits_(waits), lanes_(lanes), done_(program.size()) {}
 
   // Does all that needs no other rank.
   void run_alone() {
     finish_if_local();
-    while (queue(Axis::everyone).empty() && issued_ < std::ssize(program_)) {
+    while (may_issue() && issued_ < std::ssize(program_)) {
       queue(program_[issued_].lane()).push_back(issued_);
       ++issued_;
       finish_if_local();
@@ -107,6 +107,11 @@ class RankInFlight {
   }
 
  private:
+  bool may_issue() {
+    if (lanes_ == Lanes::overlapping) return queue(Axis::everyone).empty();
+    return std::ranges::all_of(kAxes, [&](Axis lane) { return queue(lane).empty(); });
+  }
+
   void finish_if_local() {
     if (const Instruction* next = ready(Axis::everyone); next != nullptr && !next->among) finish(Axis::everyone);
   }
@@ -115,6 +120,7 @@ class RankInFlight {
 
   const Program& program_;
   const std::vector<std::vector<int>>& waits_;
+  Lanes lanes_;
   std::vector<bool> done_;
   PerAxis<std::deque<int>> queues_;
   std::set<Resource> moved_;  // by the exchange at hand
@@ -195,7 +201,7 @@ class Simulation {
 
 }  // namespace
 
-Fault find_fault(std::span<const Program* const> programs, const ModelSpec& model, const Mesh& mesh) {
+Fault find_fault(std::span<const Program* const> programs, const ModelSpec& model, const Mesh& mesh, Lanes lanes) {
   std::map<const Program*, std::vector<std::vector<int>>> waits;
   std::vector<RankInFlight> ranks;
   for (const Program* program : programs) {
@@ -204,7 +210,7 @@ Fault find_fault(std::span<const Program* const> programs, const ModelSpec& mode
         return fmt::format("on rank {}, {}", ranks.size(), *fault);
       waits[program] = waits_of(*program);
     }
-    ranks.emplace_back(*program, waits[program]);
+    ranks.emplace_back(*program, waits[program], lanes);
   }
   return Simulation(std::move(ranks), model, mesh).run();
 }

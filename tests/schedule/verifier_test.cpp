@@ -28,12 +28,13 @@ struct Planned {
     Program damaged = *programs[odd_rank];
     if (plant) plant(damaged);
     programs[odd_rank] = &damaged;
-    return find_fault(programs, model, strategy.mesh).value_or("");
+    return find_fault(programs, model, strategy.mesh, lanes).value_or("");
   }
 
   ModelSpec model;
   Strategy strategy;
   std::vector<Program> of_stages;
+  Lanes lanes = Lanes::overlapping;
 };
 
 TEST(Verifier, PassesDrawnLayouts) {
@@ -54,9 +55,26 @@ TEST(Verifier, PassesDrawnLayouts) {
     strategy.zero = zero;
     strategy.node_copy = below(2) == 0;
     strategy.precision = below(2) == 0 ? DType::bf16 : DType::f32;
-    for (const auto build : {train_program, forward_program})
-      EXPECT_EQ(Planned(model, strategy, 1 + below(3 * stages), build).fault(), "") << seed;
+    for (const auto build : {train_program, forward_program}) {
+      Planned planned(model, strategy, 1 + below(3 * stages), build);
+      for (const Lanes lanes : {Lanes::overlapping, Lanes::one_at_a_time}) {
+        planned.lanes = lanes;
+        EXPECT_EQ(planned.fault(), "") << seed;
+      }
+    }
   }
+}
+
+TEST(Verifier, FindsADeadlockThatOnlyOverlapHides) {
+  const ModelSpec model = deep_model(2);
+  Planned planned(model, pipelined({.ranks = 2, .stages = 2}, model, 1), 1);
+  const auto sum_tied_matrix_early = [](Program& program) {
+    const auto sum = first(program, all_reduce, 0);
+    std::rotate(first(program, backward, 2), sum, sum + 1);
+  };
+  EXPECT_EQ(planned.fault(1, sum_tied_matrix_early), "");
+  planned.lanes = Lanes::one_at_a_time;
+  EXPECT_TRUE(planned.fault(1, sum_tied_matrix_early).starts_with("deadlock"));
 }
 
 Planned on_1024_ranks(int stages, int interleave, int micro_batches) {

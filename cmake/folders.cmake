@@ -1,10 +1,17 @@
-# braid_folder(NAME [USES FOLDER...] [PUBLIC LIBRARY...] [PRIVATE LIBRARY...])
+# braid_folder(NAME [USES FOLDER...] [PUBLIC LIBRARY...] [PRIVATE LIBRARY...] [WITHOUT FILE...])
 #
-# Makes the library braid_NAME from every source file in this folder. It may include only the folders that it USES,
-# and those that they use: tools/lint.py reads these calls and checks that.
+# Makes the library braid_NAME from the source files in this folder, and in a CUDA build, in its cuda/ too. It may
+# include only the folders that it USES, and those that they use: tools/lint.py reads these calls and checks that.
 function(braid_folder name)
-  cmake_parse_arguments(arg "" "" "USES;PUBLIC;PRIVATE" ${ARGN})
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp *.h)
+  cmake_parse_arguments(arg "" "" "USES;PUBLIC;PRIVATE;WITHOUT" ${ARGN})
+  file(GLOB_RECURSE sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS *.cpp *.cu *.h)
+  list(REMOVE_ITEM sources ${arg_WITHOUT})
+  if(NOT BRAID_CUDA)
+    list(FILTER sources EXCLUDE REGEX "^cuda/")
+  endif()
+  # Apart, so that lint can pick them out, and the rest does not wait for CUDA's headers.
+  file(GLOB for_cuda CONFIGURE_DEPENDS cuda/*)
+  set_source_files_properties(${for_cuda} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
   list(TRANSFORM arg_USES PREPEND braid_)
   add_library(braid_${name} STATIC ${sources})
   set_target_properties(braid_${name} PROPERTIES LINKER_LANGUAGE CXX)

@@ -6,6 +6,9 @@ set(CMAKE_COMPILE_WARNING_AS_ERROR OFF)
 add_compile_options(-O1)
 
 file(GLOB folders RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS *)
+if(NOT BRAID_ONEDNN)
+  list(REMOVE_ITEM folders kernels pretrained)
+endif()
 foreach(folder ${folders})
   if(NOT TARGET braid_${folder})
     continue()
@@ -28,3 +31,25 @@ foreach(folder ${folders})
     add_library(${name} MODULE ${shim})
   endforeach()
 endforeach()
+
+if(NOT BRAID_ENGINE)
+  return()
+endif()
+
+# The tests of the kernel table run on whichever subjects a program is linked with.
+file(GLOB table_tests CONFIGURE_DEPENDS ops/table/*_test.cpp)
+add_library(table_tests OBJECT ${table_tests})
+target_link_libraries(table_tests PUBLIC braid_ops GTest::gtest_main)
+target_include_directories(table_tests PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(ops_test PRIVATE table_tests)
+target_sources(ops_test PRIVATE ops/real_subjects.cpp)
+
+# In a CUDA build, the kernels' names are taken by the real ones.
+if(NOT BRAID_CUDA)
+  add_executable(emulator_test emulator/fibers.cpp emulator/emulator_test.cpp)
+  target_link_libraries(emulator_test PRIVATE table_tests -fsanitize=address,undefined)
+  set_target_properties(emulator_test PROPERTIES UNITY_BUILD OFF)
+  set_source_files_properties(emulator/fibers.cpp PROPERTIES COMPILE_OPTIONS -fcf-protection=none)
+  set_source_files_properties(emulator/emulator_test.cpp PROPERTIES COMPILE_OPTIONS
+    "-fsanitize=address,undefined;-fno-sanitize-recover=all;-fno-strict-aliasing;-Wno-unknown-pragmas")
+endif()

@@ -15,12 +15,22 @@ os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX512_CORE"
 
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the tests that take minutes")
+    parser.addoption("--gpu", action="store_true", help="run the tests for a GPU in place of the others")
+
+
+def pytest_configure(config):
+    if not config.getoption("--gpu"):
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("--slow"):
-        config.hook.pytest_deselected(items=[item for item in items if "slow" in item.keywords])
-        items[:] = [item for item in items if "slow" not in item.keywords]
+    def is_wanted(item):
+        marks = {mark.name for mark in item.iter_markers()}
+        on_this_device = marks & {"gpu", "gpu_too"} if config.getoption("--gpu") else "gpu" not in marks
+        return on_this_device and (config.getoption("--slow") or "slow" not in marks)
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+    items[:] = filter(is_wanted, items)
 
 
 @pytest.fixture(scope="session")
@@ -68,6 +78,7 @@ def data(tmp_path_factory, rows):
 
 
 @pytest.fixture
-def job(tiny_model, data, tmp_path):
+def job(tiny_model, data, tmp_path, pytestconfig):
     """Options for `braid train`: three steps an epoch, the last of them short."""
-    return dict(model=tiny_model, data=data, output_dir=tmp_path / "out", global_batch_size=4, learning_rate=1e-3)
+    options = dict(model=tiny_model, data=data, output_dir=tmp_path / "out", global_batch_size=4, learning_rate=1e-3)
+    return options | (dict(device="cuda:0", precision="fp32", threads=2) if pytestconfig.getoption("--gpu") else {})

@@ -7,8 +7,15 @@ import pytest
 from tests.support.programs import BUILD, ROOT, WHOLE_CPU, environment_with
 
 
-@pytest.mark.parametrize("folder", sorted({file.parent.name for file in ROOT.glob("tests/*/*_test.cpp")}))
+FOLDERS = sorted({file.parent.name for file in ROOT.glob("tests/*/*_test.cpp")})
+
+
+@pytest.mark.parametrize(
+    "folder", [pytest.param(name, marks=[pytest.mark.gpu_too] * (name == "ops")) for name in FOLDERS]
+)
 def test_native(folder):
+    if folder == "emulator" and "BRAID_CUDA:BOOL=ON" in (BUILD / "CMakeCache.txt").read_text():
+        pytest.skip("a CUDA build has the real kernels, for ./dev gpu-check")
     result = subprocess.run(
         [BUILD / "tests" / f"{folder}_test", "--gtest_brief=1"],
         capture_output=True,

@@ -35,7 +35,7 @@ def reachable_folders(folder: str) -> set[str]:
 
 def includes_point_the_right_way() -> bool:
     problems = []
-    for path in files(".h", ".cpp"):
+    for path in files(".h", ".cpp", ".cu"):
         top, folder, *_ = path.relative_to(ROOT).parts
         if top != "src" or folder == "cli":
             continue
@@ -59,9 +59,13 @@ def with_own_headers(path: Path, found: set[Path]) -> set[Path]:
     return found
 
 
-def clang_tidy(build_dir: Path, cache: Path) -> bool:
+def clang_tidy(build_dir: Path, cache: Path, only_cuda: bool) -> bool:
     """Takes up to a minute a folder, so it remembers which passed with which headers and flags."""
     entries = json.loads((build_dir / "compile_commands.json").read_text())
+    # The kernels in the .cu file are checked where the emulator compiles them.
+    entries = [entry for entry in entries if not entry["file"].endswith(".cu")]
+    if only_cuda:
+        entries = [entry for entry in entries if "/cuda/" in entry["file"].removeprefix(str(build_dir))]
     cache.mkdir(parents=True, exist_ok=True)
 
     def check(entry: dict[str, str]) -> bool:
@@ -89,16 +93,21 @@ def main() -> int:
     parser.add_argument("--build-dir", type=Path, required=True)
     parser.add_argument("--cache", type=Path, required=True)
     parser.add_argument("--fix", action="store_true", help="reformat files, and apply ruff's fixes")
+    parser.add_argument("--only-cuda", action="store_true", help="clang-tidy on what only a CUDA build compiles")
     arguments = parser.parse_args()
+    if arguments.only_cuda:
+        return 0 if clang_tidy(arguments.build_dir, arguments.cache, only_cuda=True) else 1
     fix = arguments.fix
     results = {
-        "clang-format": passes("clang-format", *(["-i"] if fix else ["--dry-run", "-Werror"]), *files(".h", ".cpp")),
+        "clang-format": passes(
+            "clang-format", *(["-i"] if fix else ["--dry-run", "-Werror"]), *files(".h", ".cpp", ".cu")
+        ),
         "ruff format": passes("ruff", "format", *([] if fix else ["--check"])),
         "ruff check": passes("ruff", "check", *(["--fix"] if fix else [])),
         "mypy": passes("mypy"),
         "shellcheck": passes("shellcheck", "dev", ".ci/run", *files(".sh")),
         "includes": includes_point_the_right_way(),
-        "clang-tidy": clang_tidy(arguments.build_dir, arguments.cache),
+        "clang-tidy": clang_tidy(arguments.build_dir, arguments.cache, only_cuda=False),
     }
     for name, passed in results.items():
         print(f"{name}: {'ok' if passed else 'FAILED'}")

@@ -10,6 +10,10 @@ void Comm::exchange(Transfers sends, Transfers receives) {
   if (!sends.empty() || !receives.empty()) transfer(sends, receives);
 }
 
+void Comm::count_sent_to_each(int64_t bytes) {
+  for (int distance = 1; distance < size_; ++distance) bytes_sent_[ahead(distance)] += bytes;
+}
+
 void Comm::all_gather(const Tensor& whole) {
   const std::vector<Tensor> parts = whole.tensor_split(size_);
   Transfers sends;

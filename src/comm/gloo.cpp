@@ -1,30 +1,16 @@
 #include "comm/gloo.h"
 
 #include <ATen/ops/empty_like.h>
-#include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
-#include "core/error.h"
+#include "comm/store.h"
+#include "ops/cuda/cuda.h"
 
 namespace braid {
 namespace {
 
 using Gloo = c10d::ProcessGroupGloo;
-
-// A peer that is slow is never an error. One that is dead stops sending heartbeats.
-constexpr std::chrono::days kPatience{365};
-
-// c10d's messages end in a backtrace.
-template <typename Call>
-auto or_peer_lost(std::string_view peer, const Call& call) {
-  try {
-    return call();
-  } catch (const std::exception& error) {
-    const std::string_view cause = error.what();
-    throw PeerLost("lost the connection to {}: {}", peer, cause.substr(0, cause.find('\n')));
-  }
-}
 
 class GlooComm final : public Comm {
  public:
@@ -62,10 +48,6 @@ constexpr std::string_view kStore = "the rendezvous store";
 
 }  // namespace
 
-struct Rendezvous::Store {
-  c10::intrusive_ptr<c10d::Store> client;
-};
-
 Rendezvous::Rendezvous(const std::string& host, int port, std::optional<int> listener, std::chrono::seconds timeout) {
   c10d::TCPStoreOptions options;
   options.port = port;
@@ -99,14 +81,20 @@ Connect Rendezvous::gloo(const std::string& generation, int rank, const std::str
     const auto options = Gloo::Options::create(kPatience);
     options->devices = {device};
     options->threads = 1;
-    const auto keys =
-        c10::make_intrusive<c10d::PrefixStore>(fmt::format("braid/{}/{}", generation, name), store->client);
+    const auto keys = store->keys_of(generation, name);
     const auto index = static_cast<int>(std::ranges::find(members, rank) - members.begin());
     return std::make_unique<GlooComm>(
         or_peer_lost("the other ranks",
                      [&] { return c10::make_intrusive<Gloo>(keys, index, std::ssize(members), options); }),
         members);
   };
+}
+
+std::optional<Connect> Rendezvous::for_device(const std::string& generation, int rank, c10::Device device) const {
+  if constexpr (ops::cuda::kBuilt) {
+    if (device.is_cuda()) return nccl(generation, rank, device);
+  }
+  return std::nullopt;
 }
 
 }  // namespace braid

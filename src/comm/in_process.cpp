@@ -10,6 +10,7 @@ namespace {
 
 struct Parcel {
   Tensor tensor;
+  ops::Marker ready;  // first to be read, and then to be written again
   bool taken = false;
 };
 
@@ -37,19 +38,24 @@ class ThreadComm final : public Comm {
     };
     std::vector<std::shared_ptr<Parcel>> sent;
     for (const auto& [peer, tensor] : sends) {
-      office_.waiting[{name_, rank(), peer}].push_back(sent.emplace_back(std::make_shared<Parcel>(tensor)));
+      office_.waiting[{name_, rank(), peer}].push_back(
+          sent.emplace_back(std::make_shared<Parcel>(tensor, ops::Marker(tensor.device()))));
     }
     for (const auto& [peer, tensor] : receives) {
       auto& queue = office_.waiting[{name_, peer, rank()}];
       wait_until([&] { return !queue.empty(); });
       Parcel& parcel = *queue.front();
-      expect(parcel.tensor.sizes() == tensor.sizes() && parcel.tensor.dtype() == tensor.dtype(),
+      expect(parcel.tensor.sizes() == tensor.sizes() && parcel.tensor.dtype() == tensor.dtype() &&
+                 parcel.tensor.device() == tensor.device(),
              "a receive matches its send");
+      parcel.ready.wait_on_device();
       tensor.copy_(std::exchange(parcel.tensor, {}));
+      parcel.ready = ops::Marker(tensor.device());
       parcel.taken = true;
       queue.pop_front();
     }
     wait_until([&] { return std::ranges::all_of(sent, [](const auto& parcel) { return parcel->taken; }); });
+    for (const auto& parcel : sent) parcel->ready.wait_on_device();
   }
 
   PostOffice& office_;

@@ -34,12 +34,13 @@ int World::ranks_per_node() const {
   return size() % count == 0 ? count : 1;
 }
 
-void World::form(const Mesh& mesh) {
+void World::form(const Mesh& mesh, c10::Device device) {
   expect(mesh.ranks == size(), "the mesh has the world's size");
   for (const Axis axis : kAxes) {
     if (axis == Axis::everyone) continue;
     join(axis, mesh);
-    if (comm(axis).size() > 1 && lane_of(axis) == axis) lanes_[axis] = std::make_unique<ops::Lane>();
+    if (comm(axis).size() > 1 && lane_of(axis) == axis)
+      lanes_[axis] = std::make_unique<ops::Lane>(device, comm(axis).only_queues());
   }
 }
 

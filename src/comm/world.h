@@ -28,8 +28,10 @@ class World {
   // If the nodes have equal runs of neighbouring ranks. Else 1.
   int ranks_per_node() const;
 
+  // For the axes of the mesh, which carry the device's tensors. `everyone` carries the host's messages.
+  void connect_mesh_by(Connect connect) { connect_ = std::move(connect); }
   // Every rank calls this, with the same mesh, before it uses any axis but `everyone`.
-  void form(const Mesh& mesh);
+  void form(const Mesh& mesh, c10::Device device = c10::kCPU);
 
   Comm& everyone() { return comm(Axis::everyone); }
   Comm& comm(Axis axis) { return *comms_[axis]; }

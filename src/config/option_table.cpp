@@ -103,12 +103,16 @@ std::vector<Option> adapter_options() {
 std::vector<Option> hardware_options() {
   return {
       OPTION(device, kRunsModel, "cpu, cuda, cuda:1 or any device that this LibTorch has; auto prefers an accelerator"),
-      OPTION(precision, kRunsModel, "The type that layers compute in; auto is bf16 on a CPU that has it, and else fp32",
+      OPTION(precision, kRunsModel,
+             "The type that layers compute in; auto is bf16 where the hardware has it, fp16 on older NVIDIA GPUs, and "
+             "else fp32",
              one_of({"auto", "fp32", "bf16", "fp16"})),
       OPTION(kernels, kRunsModel, "Fused kernels where the device has them, or plain ATen everywhere",
              one_of({"auto", "portable"})),
       OPTION(threads, kRunsModel, "CPU threads of each rank; one for each of its cores if unset",
              {.least = 1, .below = 4097}),
+      OPTION(full_determinism, kRunsModel,
+             "The same bits on a GPU each time, at some cost in speed; a CPU always gives them"),
       OPTION(trace, kTrain,
              "Write a Perfetto timeline of the first steps, to the file given or to trace.json in output_dir"),
   };
@@ -165,6 +169,9 @@ std::vector<Option> lossy_options() {
   return {
       OPTION(grad_accum_dtype, kTrain, "The type that gradients are held, summed and sent in",
              one_of({"fp32", "bf16"})),
+      OPTION(optimizer_state_dtype, kTrain, "The type that AdamW's moments are held in, rounded stochastically",
+             one_of({"fp32", "bf16", "int8"})),
+      OPTION(fp8_gemm, kTrain, "Multiply by the blocks' matrices in fp8, on an NVIDIA GPU from sm_89 on"),
   };
 }
 

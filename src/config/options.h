@@ -75,6 +75,7 @@ struct Options {
   std::string precision = "auto";
   std::string kernels = "auto";
   std::optional<int64_t> threads;
+  bool full_determinism = false;
   SwitchOrWord trace;
 
   std::optional<int64_t> ranks;
@@ -98,6 +99,8 @@ struct Options {
   std::optional<bool> recompute;
 
   std::string grad_accum_dtype = "fp32";
+  std::string optimizer_state_dtype = "fp32";
+  bool fp8_gemm = false;
   bool zero_quantized_weights = false;
   bool zero_quantized_gradients = false;
 

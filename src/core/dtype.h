@@ -12,6 +12,9 @@ constexpr int64_t size_of(DType type) {
   return type == DType::f32 ? 4 : 2;
 }
 
+// How AdamW's moments are held.
+enum class MomentType { f32, bf16, int8 };
+
 // As the options spell it.
 constexpr std::string_view name_of(DType type) {
   if (type == DType::f32) return "fp32";

@@ -29,6 +29,11 @@ class PeerLost : public RunError {
   using RunError::RunError;
 };
 
+// LibTorch's messages end in a backtrace.
+inline std::string first_line(std::string_view message) {
+  return std::string(message.substr(0, message.find('\n')));
+}
+
 // A broken promise between two parts of Braid, which no input should reach.
 inline void expect(bool condition, const char* promise) {
   if (!condition) throw std::logic_error(fmt::format("internal error: expected that {}", promise));

@@ -30,8 +30,10 @@ class RandomKey {
   // In [0, 1).
   constexpr double uniform(uint64_t index) const { return static_cast<double>(bits(index) >> 11) * 0x1p-53; }
 
-  double normal(uint64_t index) const {
-    const double radius = std::sqrt(-2 * std::log(1 - uniform(2 * index)));
+  // A template, and so allowed to be constexpr, which is what lets a CUDA kernel call it.
+  template <typename Real = double>
+  constexpr Real normal(uint64_t index) const {
+    const Real radius = std::sqrt(-2 * std::log(1 - uniform(2 * index)));
     return radius * std::cos(2 * std::numbers::pi * uniform(2 * index + 1));
   }
 

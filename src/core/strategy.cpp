@@ -25,11 +25,13 @@ Placement place(const GroupSpec& group, const Strategy& strategy) {
   const bool divided = placement.shards() > 1;
   placement.shard_elements = round_up(ceil_div(group.elements, placement.shards()), kGroupAlignment);
 
-  // A trained shard is exact, so it cannot lie inside whole weights that are rounded.
-  const bool rounded = group.trainable && (strategy.precision != DType::f32 || (strategy.int8_weights && divided));
-  if (rounded) placement.weights = Lifetime::step;
+  const bool narrow = group.trainable && strategy.precision != DType::f32;
+  const bool by_use = strategy.zero == 3 && !group.resident && (narrow || divided);
+  // A trained shard is exact, so it cannot lie inside whole weights that are quantised.
+  if (group.trainable && strategy.int8_weights && divided) placement.weights = Lifetime::step;
+  if (by_use) placement.weights = Lifetime::use;
+  placement.rounded = narrow && placement.weights == Lifetime::run;
   if (group.resident) return placement;
-  if (strategy.zero == 3 && (rounded || divided)) placement.weights = Lifetime::use;
   if (strategy.zero >= 2 && divided) placement.gradients = Lifetime::use;
   placement.node_copy = strategy.node_copy && placement.weights == Lifetime::use && placement.nodes > 1;
   return placement;

@@ -18,6 +18,7 @@ struct Strategy {
   // Only these can change the result by more than rounding.
   DType precision = DType::f32;
   DType gradient_type = DType::f32;
+  MomentType moment_type = MomentType::f32;
   bool int8_weights = false;
   bool int4_gradients = false;
 
@@ -48,6 +49,7 @@ struct Placement {
   Lifetime weights = Lifetime::run;
   Lifetime gradients = Lifetime::run;
   bool node_copy = false;  // this rank's part of the weights lasts the step
+  bool rounded = false;    // the whole weights that last the run are in 16 bits, so the exact shard lies apart
 
   int shards() const { return parts * nodes; }
   int64_t part_elements() const { return nodes * shard_elements; }

@@ -3,6 +3,7 @@
 #include <array>
 
 #include <fmt/ranges.h>
+#include <hwy/targets.h>
 #include <torch/csrc/api/include/torch/version.h>
 
 #include "core/json.h"
@@ -24,8 +25,11 @@ void add_cpus(Json& report) {
   const Cpus cpus = read_cpus();
   size_t threads = 0;
   for (const Core& core : cpus.cores) threads += core.size();
-  report["cpu"] = {
-      {"model", cpus.model}, {"packages", cpus.packages}, {"cores", cpus.cores.size()}, {"threads", threads}};
+  report["cpu"] = {{"model", cpus.model},
+                   {"packages", cpus.packages},
+                   {"cores", cpus.cores.size()},
+                   {"threads", threads},
+                   {"simd", hwy::TargetName(hwy::SupportedAndGeneratedTargets()[0])}};
   int64_t memory = 0;
   for (const NumaNode& node : cpus.numa_nodes) {
     report["numa"].push_back({{"node", node.number}, {"cores", node.cores}, {"memory_bytes", node.memory_bytes}});
@@ -82,8 +86,8 @@ std::string report_in_words(const Json& report) {
   const Json& cpu = report["cpu"];
   std::string page =
       fmt::format("Braid {}, LibTorch {}\n\n", text(report["versions"]["braid"]), text(report["versions"]["libtorch"]));
-  page += fmt::format("CPU      {}: {} cores and {} threads for this process\n", text(cpu["model"]), text(cpu["cores"]),
-                      text(cpu["threads"]));
+  page += fmt::format("CPU      {}: {} cores and {} threads for this process, with {}\n", text(cpu["model"]),
+                      text(cpu["cores"]), text(cpu["threads"]), text(cpu["simd"]));
   page += fmt::format("Memory   {}\n", log::bytes(report["memory_bytes"]));
   for (const Json& node : report["numa"])
     page += fmt::format("NUMA {:<4}{} cores, {}\n", text(node["node"]), text(node["cores"]),

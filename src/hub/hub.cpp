@@ -94,17 +94,9 @@ std::optional<std::string> fetch(Remote& remote, const Listing& listing, const M
   });
 }
 
-Path snapshot_folder(const std::string& name, const std::string& revision, Files files) {
-  const Environment environment = read_environment();
-  const ModelCache cache(environment.cache, name);
-  if (const auto warning = slow_cache_warning(environment.cache)) log::warn("{}", *warning);
-  const CachedSnapshot cached = look_in(cache, revision, files);
-  if (!cached.lacks && (environment.offline || (cached.settled && is_commit(revision)))) return cached.folder;
-  if (environment.offline) {
-    throw InputError("{} is not a folder, HF_HUB_OFFLINE forbids a download, and {} holds no {} of it at revision {}",
-                     name, environment.cache, *cached.lacks, revision);
-  }
-
+[[maybe_unused]] Path updated_snapshot(const Environment& environment, const ModelCache& cache,
+                                       const CachedSnapshot& cached, const std::string& name,
+                                       const std::string& revision, Files files) {
   Remote remote(environment, name);
   Listing listing;
   try {
@@ -121,6 +113,21 @@ Path snapshot_folder(const std::string& name, const std::string& revision, Files
   // Last, so that an interrupted update leaves the branch on its old, whole snapshot.
   cache.set_commit(revision, listing.commit);
   return cache.snapshot(listing.commit);
+}
+
+Path snapshot_folder(const std::string& name, const std::string& revision, Files files) {
+  const Environment environment = read_environment();
+  const ModelCache cache(environment.cache, name);
+  if (const auto warning = slow_cache_warning(environment.cache)) log::warn("{}", *warning);
+  const CachedSnapshot cached = look_in(cache, revision, files);
+  if (!cached.lacks && cached.settled && is_commit(revision)) return cached.folder;
+  if constexpr (kCanDownload) {
+    if (!environment.offline) return updated_snapshot(environment, cache, cached, name, revision, files);
+  }
+  if (!cached.lacks) return cached.folder;
+  throw InputError("{} is not a folder, {}, and {} holds no {} of it at revision {}", name,
+                   kCanDownload ? "HF_HUB_OFFLINE forbids a download" : "this build cannot download", environment.cache,
+                   *cached.lacks, revision);
 }
 
 }  // namespace

@@ -11,6 +11,13 @@
 
 namespace braid::hub {
 
+// Without libcurl, there is no Remote.
+#ifdef BRAID_HUB
+constexpr bool kCanDownload = true;
+#else
+constexpr bool kCanDownload = false;
+#endif
+
 struct Listing {
   std::string commit;
   std::set<std::string> files;

@@ -1,10 +1,12 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 
 #include "core/dtype.h"
 
 // What kernels take in place of tensors. Strides count elements. A view with null data is an absent argument.
+// What is constexpr here can be called on a GPU.
 namespace braid::kernels {
 
 // Always fp32: sums, angles and scratch.
@@ -14,8 +16,8 @@ struct Matrix {
   int64_t columns = 0;
   int64_t stride = 0;
 
-  float* row(int64_t index) const { return data + index * stride; }
-  explicit operator bool() const { return data != nullptr; }
+  constexpr float* row(int64_t index) const { return data + index * stride; }
+  constexpr explicit operator bool() const { return data != nullptr; }
 };
 
 // Activations and their gradients, in any type. A kernel's all have the same one, and it computes in fp32.
@@ -27,14 +29,14 @@ struct Rows {
   int64_t stride = 0;
 
   template <typename T>
-  T* row(int64_t index) const {
+  constexpr T* row(int64_t index) const {
     return static_cast<T*>(data) + index * stride;
   }
   Rows block(int64_t row, int64_t row_count, int64_t column, int64_t column_count) const {
     return {static_cast<char*>(data) + (row * stride + column) * size_of(dtype), dtype, row_count, column_count,
             stride};
   }
-  explicit operator bool() const { return data != nullptr; }
+  constexpr explicit operator bool() const { return data != nullptr; }
 };
 
 // [tokens, heads, size], with a token's heads side by side.
@@ -47,7 +49,7 @@ struct Heads {
   int64_t stride = 0;
 
   template <typename T>
-  T* at(int64_t token, int64_t head) const {
+  constexpr T* at(int64_t token, int64_t head) const {
     return static_cast<T*>(data) + token * stride + head * size;
   }
 };
@@ -72,7 +74,7 @@ struct Factor {
 };
 
 struct NormWeight {
-  const float* data = nullptr;
+  Rows values;  // one row, in the activations' type
   float epsilon = 0;
 };
 
@@ -82,6 +84,23 @@ struct AttentionSpan {
   int64_t queries = 0;
   int64_t key_begin = 0;
   int64_t keys = 0;
+};
+
+struct AttentionProblem {
+  Heads q;
+  Heads k;
+  Heads v;
+  Heads out;
+  Matrix log_sums;  // [tokens, heads]
+  std::span<const AttentionSpan> spans;
+  int64_t window;  // 0 for none
+};
+
+struct AttentionGradients {
+  Heads out;
+  Heads q;
+  Heads k;
+  Heads v;
 };
 
 // Quantised values lie in records: an fp32 scale, then a block of signed codes. A byte holds one 8-bit code, or in 4
@@ -99,6 +118,41 @@ constexpr float largest_code(int bits) {
   return static_cast<float>((1 << (bits - 1)) - 1);
 }
 
+constexpr float kLargestFp8 = 448;  // E4M3's
+
+// Random bits are the top ones of a hash: multiply, fold the high half down, multiply.
+constexpr uint32_t kDitherFirstMultiplier = 0x9E3779B1;
+constexpr uint32_t kDitherSecondMultiplier = 0x85EBCA6B;
+
+// Of fp32's significand.
+constexpr int bits_dropped_by(DType narrow) {
+  return narrow == DType::bf16 ? 16 : 13;
+}
+
+// One of AdamW's moments. In 8 bits, each block has its largest magnitude in `peaks`, and a value is that times
+// (code / top) to a power: 2 for the signed first moment, and 4 for the second, whose range is the square of its.
+struct Moment {
+  void* values = nullptr;
+  float* peaks = nullptr;
+};
+
+struct MomentCode {
+  float top;
+  int roots;  // the power is 2 to this
+};
+constexpr MomentCode kFirstMomentCode{127, 1};
+constexpr MomentCode kSecondMomentCode{255, 2};
+constexpr float kLeastPeak = 1e-37F;
+
+// What AdamW updates: flat, and in whole blocks if the moments are 8-bit.
+struct AdamWState {
+  float* weights;
+  MomentType type;
+  Moment first;
+  Moment second;
+  Rows rounded;  // gets the new weights, rounded stochastically, if it is there
+};
+
 // One step of AdamW, with the bias corrections folded in.
 struct AdamWStep {
   float gradient_scale;  // the clip, over the loss scale
@@ -109,6 +163,7 @@ struct AdamWStep {
   float step_size;          // rate / (1 - beta1^t)
   float inverse_root_bias;  // 1 / sqrt(1 - beta2^t)
   float epsilon;
+  uint32_t dither;  // plus an element's index, it decides how narrow moments are rounded
 };
 
 }  // namespace braid::kernels

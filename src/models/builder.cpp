@@ -86,6 +86,7 @@ void ModelBuilder::head(const std::string& norm_module, const std::string& modul
   } else {
     layer->projection = linear({{module, config_.vocabulary}}, config_.hidden, false);
   }
+  layer->projection.may_round = false;
   units_.push_back(std::move(layer));
 }
 

@@ -27,7 +27,7 @@ std::vector<int64_t> own_rows_of(const std::vector<int64_t>& values, RowShare sh
 DeviceBatch::DeviceBatch(ops::Context& context, const Batch& batch, Comm& sequence_ranks,
                          const ops::RopeFrequencies& rope, std::optional<RandomKey> noise)
     : sequence(sequence_ranks), all_rows(batch.rows()) {
-  const RowShare share{sequence.rank(), sequence.size()};
+  const RowShare share = sequence.row_share();
   rows = share.count_of(all_rows);
   tokens = context.upload(own_rows_of(batch.tokens, share));
   angles = ops::rope_angles(context, rope, context.upload(own_rows_of(batch.positions, share)));

@@ -17,7 +17,7 @@ struct Head final : Layer {
   Tensor backward(const Pass& pass, const Tensor& /*gradient*/) const override;
 
  private:
-  int64_t tile_rows(int64_t scored) const;
+  int64_t tile_rows(const Pass& pass, int64_t scored) const;
 };
 
 }  // namespace braid

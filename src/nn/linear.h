@@ -28,6 +28,7 @@ struct Linear final : Layer {
   Param down;  // every adapter's A, fused: [ranks, inputs]
   double dropout = 0;
   uint64_t dropout_salt = 0;
+  bool may_round = true;  // under fp8_gemm. The head does not
 
   Tensor forward(const Pass& pass, const Tensor& x) const override;
   Tensor backward(const Pass& pass, const Tensor& gradient) const override;
@@ -40,8 +41,11 @@ struct Linear final : Layer {
  private:
   bool drops(const Pass& pass) const { return dropout > 0 && pass.row_keys.defined(); }
   Tensor dropped(const Pass& pass, const Tensor& x) const;
-  void adapters_forward(const Pass& pass, const Tensor& x, const Tensor& y) const;
-  void adapters_backward(const Pass& pass, const Tensor& gradient, const Tensor& x, const Tensor& x_gradient) const;
+  bool adapters_go_first(const Pass& pass) const;
+  void multiply(const Pass& pass, const Tensor& x, const Tensor& weights, const ops::Destination& out) const;
+  void adapters_forward(const Pass& pass, const Tensor& x, const ops::Destination& y) const;
+  void adapters_backward(const Pass& pass, const Tensor& gradient, const Tensor& x,
+                         const ops::Destination& x_gradient) const;
 };
 
 }  // namespace braid

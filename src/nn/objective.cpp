@@ -5,14 +5,14 @@
 namespace braid {
 
 Tensor NextTokenLoss::coefficients(ops::Context& context, const Tensor& log_probs) {
-  log_probs_.push_back(log_probs);
+  log_probs_.push_back(context.start_download(log_probs));
   return ops::filled(context, log_probs.size(0), -weight_ * loss_scale_);
 }
 
-double NextTokenLoss::loss(const ops::Context& context) const {
+double NextTokenLoss::loss() const {
   double sum = 0;
-  for (const Tensor& tile : log_probs_) {
-    for (const float log_prob : context.download(tile)) sum -= log_prob;
+  for (const ops::Download& tile : log_probs_) {
+    for (const float log_prob : tile.values()) sum -= log_prob;
   }
   return sum * weight_;
 }

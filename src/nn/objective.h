@@ -13,7 +13,7 @@ class Objective {
   virtual Tensor coefficients(ops::Context& context, const Tensor& log_probs) = 0;
 
   // This rank's share, once it has seen all its tokens.
-  virtual double loss(const ops::Context& context) const = 0;
+  virtual double loss() const = 0;
 };
 
 // The mean negative log-prob over the whole step. Dividing here, by the step's count, is what lets everything after
@@ -25,12 +25,12 @@ class NextTokenLoss final : public Objective {
       : weight_(1.0 / static_cast<double>(step_labels)), loss_scale_(loss_scale) {}
 
   Tensor coefficients(ops::Context& context, const Tensor& log_probs) override;
-  double loss(const ops::Context& context) const override;
+  double loss() const override;
 
  private:
   double weight_;
   double loss_scale_;
-  std::vector<Tensor> log_probs_;
+  std::vector<ops::Download> log_probs_;  // they reach the host before the step's one wait ends
 };
 
 }  // namespace braid

@@ -1,1 +1,1 @@
-braid_folder(ops USES kernels PUBLIC libtorch)
+braid_folder(ops USES kernels PUBLIC libtorch WITHOUT ${without_cudnn})

@@ -1,129 +1,78 @@
 #include "ops/attention.h"
 
-#include <cmath>
-
-#include <ATen/TensorOperators.h>
-#include <ATen/ops/arange.h>
-
 #include "kernels/cpu/kernels.h"
-#include "ops/kernel_views.h"
+#include "ops/attention_forms.h"
 
 namespace braid::ops {
 namespace {
 
-// The portable form holds the scores of this many queries at a time.
-constexpr int64_t kPortableQueries = 256;
-
 int64_t visible_pairs(const AttentionMask& mask) {
+  // By the queries that see the first `keys` keys: one more each, until the window is full.
+  const auto up_to = [&](int64_t keys) {
+    const int64_t growing = mask.window > 0 ? std::min(keys, mask.window) : keys;
+    return growing * (growing + 1) / 2 + (keys - growing) * mask.window;
+  };
   int64_t pairs = 0;
-  for (const AttentionSpan& span : mask.spans) {
-    for (int64_t seen = span.keys - span.queries + 1; seen <= span.keys; ++seen) {
-      pairs += mask.window > 0 ? std::min(seen, mask.window) : seen;
-    }
-  }
+  for (const AttentionSpan& span : mask.spans) pairs += up_to(span.keys) - up_to(span.keys - span.queries);
   return pairs;
 }
 
-// Some of a span's queries with the keys that they see, as views of [KV head, group, token, ...].
-struct PortableBlock {
-  AttentionSpan span;
-  int64_t window;
-  int64_t kv_heads;
-
-  Tensor queries(const Tensor& x) const {
-    return x.narrow(0, span.query_begin, span.queries).unflatten(1, {kv_heads, -1}).movedim(0, 2);
-  }
-  Tensor keys(const Tensor& x) const { return x.narrow(0, span.key_begin, span.keys).unsqueeze(2).movedim(0, 2); }
-
-  Tensor scores(const Qkv& qkv) const {
-    const Tensor key_index = at::arange(span.keys, qkv.q.options().dtype(at::kLong));
-    const Tensor distance = key_index.narrow(0, span.keys - span.queries, span.queries).unsqueeze(1) - key_index;
-    const Tensor unseen = (distance < 0).logical_or(distance >= (window > 0 ? window : span.keys));
-    return queries(qkv.q).matmul(keys(qkv.k).mT()).div_(std::sqrt(qkv.q.size(2))).masked_fill_(unseen, -INFINITY);
-  }
-};
-
-std::vector<PortableBlock> portable_blocks(const Qkv& qkv, const AttentionMask& mask) {
-  std::vector<PortableBlock> blocks;
-  for (const AttentionSpan& span : mask.spans) {
-    for (int64_t done = 0; done < span.queries; done += kPortableQueries) {
-      const int64_t queries = std::min(kPortableQueries, span.queries - done);
-      const int64_t earlier = span.keys - span.queries + done;
-      const int64_t skipped = mask.window > 0 ? std::max<int64_t>(0, earlier - mask.window + 1) : 0;
-      blocks.push_back({{span.query_begin + done, queries, span.key_begin + skipped, earlier + queries - skipped},
-                        mask.window,
-                        qkv.k.size(1)});
-    }
-  }
-  return blocks;
+Attended cpu_forward(Context& context, const Qkv& qkv, const AttentionMask& mask) {
+  Attended attended = empty_attended(context, qkv);
+  const Tensor workspace = context.empty({kernels::cpu::attention_workspace(qkv.q.size(2))});
+  if (!context.dry()) kernels::cpu::attention(problem_of(qkv, mask, attended), floats(workspace));
+  return attended;
 }
 
-Qkv widened(const Qkv& qkv) {
-  return {wide(qkv.q), wide(qkv.k), wide(qkv.v)};
-}
-
-void portable_attention(const Qkv& qkv, const AttentionMask& mask, const Attended& attended) {
-  for (const PortableBlock& block : portable_blocks(qkv, mask)) {
-    const Tensor scores = block.scores(qkv);
-    block.queries(attended.log_sums).copy_(scores.logsumexp(-1));
-    block.queries(attended.out).copy_(scores.softmax(-1).matmul(block.keys(qkv.v)));
-  }
-}
-
-void portable_attention_backward(const Qkv& qkv, const AttentionMask& mask, const Tensor& out_gradient,
-                                 const Qkv& gradients) {
-  const Tensor key_sums = qkv.k.new_zeros(qkv.k.sizes());
-  const Tensor value_sums = qkv.v.new_zeros(qkv.v.sizes());
-  for (const PortableBlock& block : portable_blocks(qkv, mask)) {
-    const Tensor weights = block.scores(qkv).softmax(-1);
-    const Tensor incoming = block.queries(out_gradient);
-    const Tensor weight_gradients = incoming.matmul(block.keys(qkv.v).mT());
-    const Tensor means = (weights * weight_gradients).sum(-1, true);
-    const Tensor score_gradients = weights * (weight_gradients - means) / std::sqrt(qkv.q.size(2));
-    block.queries(gradients.q).copy_(score_gradients.matmul(block.keys(qkv.k)));
-    block.keys(key_sums).add_(score_gradients.mT().matmul(block.queries(qkv.q)).sum(1, true));
-    block.keys(value_sums).add_(weights.mT().matmul(incoming).sum(1, true));
-  }
-  gradients.k.copy_(key_sums);
-  gradients.v.copy_(value_sums);
-}
-
-kernels::cpu::AttentionProblem problem(const Qkv& qkv, const AttentionMask& mask, const Attended& attended) {
-  return {heads(qkv.q), heads(qkv.k), heads(qkv.v), heads(attended.out), matrix(attended.log_sums),
-          mask.spans,   mask.window};
+void cpu_backward(Context& context, const Qkv& qkv, const AttentionMask& mask, const Attended& attended,
+                  const Tensor& out_gradient, const Qkv& gradients) {
+  const Tensor workspace =
+      context.empty({kernels::cpu::attention_backward_workspace(qkv.k.size(0), qkv.k.size(1), qkv.k.size(2))});
+  if (context.dry()) return;
+  kernels::cpu::attention_backward(problem_of(qkv, mask, attended),
+                                   {heads(out_gradient), heads(gradients.q), heads(gradients.k), heads(gradients.v)},
+                                   floats(workspace));
 }
 
 }  // namespace
 
-Attended attention(Context& context, const Qkv& qkv, const AttentionMask& mask) {
-  const int64_t size = qkv.q.size(2);
-  context.count_flops(4 * visible_pairs(mask) * qkv.q.size(1) * size);
-  Attended attended{context.activations(qkv.q.sizes()), context.empty({qkv.q.size(0), qkv.q.size(1)})};
-  const Tensor workspace = context.empty({context.fused_cpu() ? kernels::cpu::attention_workspace(size) : 0});
-  if (context.dry()) return attended;
-  if (context.fused_cpu()) {
-    kernels::cpu::attention(problem(qkv, mask, attended), floats(workspace));
-  } else {
-    portable_attention(widened(qkv), mask, attended);
+const AttentionForm kCpuAttention{[](const Qkv&, const AttentionMask&) { return true; }, cpu_forward, cpu_backward};
+
+int64_t AttentionMask::longest(int64_t AttentionSpan::* count) const {
+  return spans.empty() ? 0 : std::ranges::max(spans, {}, count).*count;
+}
+
+bool suits_gpu_kernels(const Qkv& qkv, const AttentionMask& mask) {
+  AttentionSpan end;
+  for (const AttentionSpan& span : mask.spans) {
+    if (span.query_begin != end.query_begin || span.key_begin != end.key_begin) return false;
+    end = {span.query_begin + span.queries, 0, span.key_begin + span.keys};
   }
-  return attended;
+  const auto is_aligned = [](const Tensor& x) {
+    return (x.storage_offset() | x.stride(0) | x.size(2)) * x.element_size() % 16 == 0;
+  };
+  return qkv.q.numel() > 0 && is_aligned(qkv.q) && is_aligned(qkv.k) && is_aligned(qkv.v);
+}
+
+const AttentionForm& attention_form(const Context& context, const Qkv& qkv, const AttentionMask& mask) {
+  const Forms& forms = context.forms();
+  for (const AttentionForm* form :
+       {forms.cpu_attention, forms.cudnn_attention, forms.flash_attention, forms.efficient_attention}) {
+    if (form != nullptr && form->suits(qkv, mask)) return *form;
+  }
+  return kPortableAttention;
+}
+
+Attended attention(Context& context, const Qkv& qkv, const AttentionMask& mask) {
+  context.count_flops(4 * visible_pairs(mask) * qkv.q.size(1) * qkv.q.size(2));
+  return attention_form(context, qkv, mask).forward(context, qkv, mask);
 }
 
 void attention_backward(Context& context, const Qkv& qkv, const AttentionMask& mask, const Attended& attended,
                         const Tensor& out_gradient, const Qkv& gradients) {
-  const int64_t size = qkv.q.size(2);
-  // Four products. Computing the scores again is a fifth, which is this kernel's cost and not the model's.
-  context.count_flops(8 * visible_pairs(mask) * qkv.q.size(1) * size);
-  const Tensor workspace = context.empty(
-      {context.fused_cpu() ? kernels::cpu::attention_backward_workspace(qkv.k.size(0), qkv.k.size(1), size) : 0});
-  if (context.dry()) return;
-  if (context.fused_cpu()) {
-    kernels::cpu::attention_backward(problem(qkv, mask, attended),
-                                     {heads(out_gradient), heads(gradients.q), heads(gradients.k), heads(gradients.v)},
-                                     floats(workspace));
-  } else {
-    portable_attention_backward(widened(qkv), mask, wide(out_gradient), gradients);
-  }
+  // Four products. Computing the scores again is a fifth, which is a kernel's cost and not the model's.
+  context.count_flops(8 * visible_pairs(mask) * qkv.q.size(1) * qkv.q.size(2));
+  attention_form(context, qkv, mask).backward(context, qkv, mask, attended, out_gradient, gradients);
 }
 
 }  // namespace braid::ops

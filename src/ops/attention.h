@@ -18,11 +18,14 @@ struct Qkv {
 struct AttentionMask {
   std::span<const AttentionSpan> spans;
   int64_t window = 0;  // how many keys a query sees, its own included; 0 for all
+
+  int64_t longest(int64_t AttentionSpan::* count) const;
+  bool hides_early_keys() const { return window > 0 && window < longest(&AttentionSpan::keys); }
 };
 
 struct Attended {
   Tensor out;       // shaped as q
-  Tensor log_sums;  // [tokens, heads]
+  Tensor log_sums;  // laid out as the form that made them wants
 };
 
 Attended attention(Context& context, const Qkv& qkv, const AttentionMask& mask);

@@ -3,7 +3,6 @@
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/cat.h>
 
-#include "kernels/cpu/kernels.h"
 #include "ops/kernel_views.h"
 
 namespace braid::ops {
@@ -49,7 +48,7 @@ uint8_t* bytes_of(const Tensor& tensor) {
 
 void BlockCodec::encode(const Tensor& values, const Tensor& records, const Tensor& residuals) const {
   expect(values.numel() % kCodedBlock == 0 && records.numel() == bytes(values.numel()), "values fill whole records");
-  if (fused_) return kernels::cpu::encode_blocks(rows(values), bits_, bytes_of(records), bytes_of(residuals));
+  if (encode_ != nullptr) return encode_(rows(values), bits_, bytes_of(records), bytes_of(residuals));
   const Records coded(records, bits_);
   const Tensor blocks = wide(values).view({-1, kCodedBlock});
   if (!residuals.defined()) return coded.write(blocks);
@@ -60,7 +59,7 @@ void BlockCodec::encode(const Tensor& values, const Tensor& records, const Tenso
 }
 
 void BlockCodec::decode(const Tensor& records, const Destination& values) const {
-  if (fused_) return kernels::cpu::decode_blocks(bytes_of(records), bits_, rows(values.tensor), values.accumulate);
+  if (decode_ != nullptr) return decode_(bytes_of(records), bits_, rows(values.tensor), values.accumulate);
   const Tensor decoded = Records(records, bits_).read().view(-1);
   values.accumulate ? values.tensor.add_(decoded) : values.tensor.copy_(decoded);
 }

@@ -9,7 +9,8 @@ namespace braid::ops {
 // and in whole blocks, and records are flat bytes. It takes nothing from the arena, so a lane may use a copy of it.
 class BlockCodec {
  public:
-  BlockCodec(const Context& context, int bits) : bits_(bits), fused_(context.fused_cpu()) {}
+  BlockCodec(const Context& context, int bits)
+      : bits_(bits), encode_(context.forms().encode_blocks), decode_(context.forms().decode_blocks) {}
 
   int64_t bytes(int64_t values) const { return values / kernels::kCodedBlock * kernels::record_bytes(bits_); }
   int64_t values_in(int64_t bytes) const { return bytes / kernels::record_bytes(bits_) * kernels::kCodedBlock; }
@@ -23,7 +24,8 @@ class BlockCodec {
 
  private:
   int bits_;
-  bool fused_;
+  kernels::EncodeBlocks* encode_;
+  kernels::DecodeBlocks* decode_;
 };
 
 }  // namespace braid::ops

@@ -1,10 +1,30 @@
 #include "ops/context.h"
 
+#include <cstring>
+
+#include <ATen/DeviceAccelerator.h>
 #include <ATen/ops/empty.h>
-#include <ATen/ops/from_blob.h>
-#include <ATen/ops/zeros.h>
+
+#include "core/error.h"
+#include "core/log.h"
 
 namespace braid::ops {
+namespace {
+
+Tensor allocate(at::IntArrayRef shape, at::ScalarType type, c10::Device device) {
+  try {
+    return at::empty(shape, at::TensorOptions(type).device(device));
+  } catch (const c10::OutOfMemoryError&) {
+    const auto [free, total] = at::accelerator::getMemoryInfo(device.index());
+    throw RunError(
+        "out of memory on {}: {} more is needed, and {} of its {} is free. A lower micro_batch_tokens needs less, and "
+        "so do recompute, lora_r, optimizer_state_dtype, and zero on more GPUs",
+        device.str(), log::bytes(c10::multiply_integers(shape) * c10::elementSize(type)), log::bytes(free),
+        log::bytes(total));
+  }
+}
+
+}  // namespace
 
 at::ScalarType scalar_type(DType type) {
   if (type == DType::f32) return at::kFloat;
@@ -16,16 +36,30 @@ DType dtype_of(const Tensor& tensor) {
   return tensor.scalar_type() == at::kBFloat16 ? DType::bf16 : DType::f16;
 }
 
+Tensor staging_for(c10::Device device, at::IntArrayRef shape, at::ScalarType type) {
+  return at::empty(shape, at::TensorOptions(type).pinned_memory(at::accelerator::isAccelerator(device.type())));
+}
+
+std::vector<float> Download::values() const {
+  if (!on_host.defined()) return std::vector<float>(source.numel());
+  arrived.wait_on_host();
+  const Tensor wide = on_host.to(at::kFloat).contiguous();
+  return {wide.const_data_ptr<float>(), wide.const_data_ptr<float>() + wide.numel()};
+}
+
 Context Context::dry_twin() const {
-  Context twin(device_, kernels_, precision_);
+  Context twin(device_, forms_, precision_);
   twin.dry_ = true;
   return twin;
 }
 
 Tensor Context::empty(at::IntArrayRef shape, at::ScalarType type) {
-  Tensor tensor = at::empty(shape, at::TensorOptions(type).device(dry_ ? c10::kMeta : device_));
+  return adopt(allocate(shape, type, dry_ ? c10::kMeta : device_));
+}
+
+Tensor Context::adopt(Tensor tensor) {
   allocations_.push_back({tensor.storage().getWeakStorageImpl(), static_cast<int64_t>(tensor.nbytes())});
-  peak_bytes_ = std::max(peak_bytes_, live_bytes());
+  count_workspace(0);
   return tensor;
 }
 
@@ -34,28 +68,23 @@ Tensor Context::zeros(at::IntArrayRef shape, at::ScalarType type) {
   return dry_ ? tensor : tensor.zero_();
 }
 
-Tensor Context::upload(std::span<const int64_t> values) {
-  return upload(values.data(), std::ssize(values), at::kLong);
-}
-
-Tensor Context::upload(std::span<const float> values) {
-  return upload(values.data(), std::ssize(values), at::kFloat);
-}
-
 Tensor Context::upload(const void* values, int64_t count, at::ScalarType type) {
   Tensor tensor = empty({count}, type);
-  return dry_ || count == 0 ? tensor : tensor.copy_(at::from_blob(const_cast<void*>(values), {count}, type));
+  if (dry_ || count == 0) return tensor;
+  const Tensor staged = device_.is_cpu() ? tensor : staging_for(device_, {count}, type);
+  std::memcpy(staged.data_ptr(), values, staged.nbytes());
+  return tensor.copy_(staged, true);
 }
 
-std::vector<float> Context::download(const Tensor& values) const {
-  std::vector<float> host(values.numel());
-  if (!dry_ && !host.empty()) at::from_blob(host.data(), values.sizes(), at::kFloat).copy_(values);
-  return host;
+Download Context::start_download(const Tensor& values) const {
+  if (dry_) return {values};
+  if (device_.is_cpu()) return {values, values};
+  return {values, staging_for(device_, values.sizes(), values.scalar_type()).copy_(values, true), Marker(device_)};
 }
 
 void Context::reserve(int64_t bytes) const {
   // Written, because the system gives a page only when it is. The device's allocator keeps it when this returns.
-  at::zeros({bytes}, at::TensorOptions(at::kByte).device(device_));
+  allocate({bytes}, at::kByte, device_).zero_();
 }
 
 int64_t Context::live_bytes() {

@@ -1,11 +1,11 @@
 #pragma once
 
-#include <span>
 #include <vector>
 
 #include <ATen/core/Tensor.h>
 
-#include "core/dtype.h"
+#include "ops/forms.h"
+#include "ops/marker.h"
 
 namespace braid {
 using Tensor = at::Tensor;
@@ -18,12 +18,27 @@ enum class Kernels { fastest, portable };
 at::ScalarType scalar_type(DType type);
 DType dtype_of(const Tensor& tensor);
 
+// Host memory that the device can copy from, or to, while the host goes on.
+Tensor staging_for(c10::Device device, at::IntArrayRef shape, at::ScalarType type);
+
+// Values on their way to the host.
+struct Download {
+  Tensor source;
+  Tensor on_host;  // undefined in a dry run
+  Marker arrived;
+
+  // Waits for them. A dry run has zeros.
+  std::vector<float> values() const;
+};
+
 // Where ops run, and the arena that they take every output and workspace from. An op allocates first and launches
 // second, so under a dry context the same code counts its bytes and FLOPs, and touches no memory.
 class Context {
  public:
+  Context(c10::Device device, const Forms& forms, DType precision)
+      : device_(device), forms_(forms), precision_(precision) {}
   Context(c10::Device device, Kernels kernels, DType precision = DType::f32)
-      : device_(device), kernels_(kernels), precision_(precision) {}
+      : Context(device, kernels == Kernels::fastest ? fastest_forms(device, precision) : Forms(), precision) {}
 
   // A dry context that makes the same choices as this one.
   Context dry_twin() const;
@@ -31,15 +46,24 @@ class Context {
   c10::Device device() const { return device_; }
   DType precision() const { return precision_; }  // of activations and their gradients
   bool dry() const { return dry_; }
-  bool fused_cpu() const { return device_.is_cpu() && kernels_ == Kernels::fastest; }
+  const Forms& forms() const { return forms_; }
 
   Tensor empty(at::IntArrayRef shape, at::ScalarType type = at::kFloat);
   Tensor activations(at::IntArrayRef shape) { return empty(shape, scalar_type(precision_)); }
   Tensor zeros(at::IntArrayRef shape, at::ScalarType type = at::kFloat);
-  Tensor upload(std::span<const int64_t> values);
-  Tensor upload(std::span<const float> values);
-  // Waits for the device. A dry context gives zeros.
-  std::vector<float> download(const Tensor& values) const;
+  // Counts a tensor that a library made.
+  Tensor adopt(Tensor tensor);
+  // Counts what a library is about to take, and give back before it returns.
+  void count_workspace(int64_t bytes) { peak_bytes_ = std::max(peak_bytes_, live_bytes() + bytes); }
+
+  // Neither waits for the device.
+  template <typename T>
+  Tensor upload(const std::vector<T>& values) {
+    return upload(values.data(), std::ssize(values), c10::CppTypeToScalarType<T>::value);
+  }
+  Download start_download(const Tensor& values) const;
+
+  std::vector<float> download(const Tensor& values) const { return start_download(values).values(); }
 
   // Takes this much from the device now, so that running out happens at the start and not hours in.
   void reserve(int64_t bytes) const;
@@ -62,7 +86,7 @@ class Context {
   Tensor upload(const void* values, int64_t count, at::ScalarType type);
 
   c10::Device device_;
-  Kernels kernels_;
+  Forms forms_;
   DType precision_;
   bool dry_ = false;
   std::vector<Allocation> allocations_;

@@ -1,6 +1,7 @@
 #include "ops/device.h"
 
 #include <iostream>
+#include <map>
 
 #include <ATen/Context.h>
 #include <ATen/DeviceAccelerator.h>
@@ -11,10 +12,64 @@
 
 #include "core/error.h"
 #include "core/files.h"
+#include "core/log.h"
 #include "kernels/cpu/gemm.h"
+#include "ops/cuda/cuda.h"
 #include "ops/host_pool.h"
+#include "ops/self_check.h"
 
 namespace braid::ops {
+namespace {
+
+// 0 unless it is an NVIDIA GPU that this build has kernels for.
+int nvidia_capability(c10::Device device) {
+  if constexpr (cuda::kBuilt) {
+    if (device.is_cuda()) return cuda::capability(device);
+  }
+  return 0;
+}
+
+DType fastest_precision(c10::Device device) {
+  if constexpr (kernels::cpu::kHasOneDnn) {
+    if (device.is_cpu() && kernels::cpu::multiplies_natively(DType::bf16)) return DType::bf16;
+  }
+  const int sm = nvidia_capability(device);
+  if (sm == 0) return DType::f32;
+  return sm >= cuda::kFirstWithBf16 ? DType::bf16 : DType::f16;
+}
+
+void refuse_if_lacking(c10::Device device, DType type) {
+  const int sm = nvidia_capability(device);
+  if (type == DType::bf16 && sm > 0 && sm < cuda::kFirstWithBf16)
+    throw InputError("precision: {} is sm_{}, which has no bf16; use fp16", device.str(), sm);
+  try {
+    at::zeros({2}, at::TensorOptions(scalar_type(type)).device(device)).add_(1).to(at::kFloat).cpu();
+  } catch (const c10::Error& error) {
+    throw InputError("precision: {} cannot compute in {}: {}", device.str(), name_of(type), first_line(error.what()));
+  }
+}
+
+void refuse_fp8_if_lacking(const DeviceRequest& request, c10::Device device, DType precision) {
+  if (nvidia_capability(device) < cuda::kFirstWithFp8) {
+    throw InputError("fp8_gemm needs an NVIDIA GPU of sm_{} or later and a CUDA build, and this run is on {}",
+                     cuda::kFirstWithFp8, device.str());
+  }
+  if (precision != DType::bf16 || request.kernels == Kernels::portable)
+    throw InputError("fp8_gemm needs precision bf16 and kernels auto");
+}
+
+// Checked once in a process, however many ranks it has.
+Forms checked_forms(c10::Device device, DType precision, bool fp8) {
+  static std::mutex mutex;
+  static std::map<std::tuple<std::string, DType, bool>, Forms> checked;
+  const std::scoped_lock lock(mutex);
+  const std::tuple key{device.str(), precision, fp8};
+  if (const auto found = checked.find(key); found != checked.end()) return found->second;
+  if (device.is_cuda() && !cuda::kBuilt) log::warn("this build has no GPU kernels, so only the portable ops will run");
+  return checked[key] = sound_forms(fastest_forms(device, precision, fp8), device, precision);
+}
+
+}  // namespace
 
 int start_host(std::optional<int64_t> threads) {
   // In-process ranks start together.
@@ -59,9 +114,27 @@ Accelerators find_accelerators(const std::string& name) {
   return {asked};
 }
 
-DType fastest_precision(c10::Device device, Kernels kernels) {
-  return Context(device, kernels).fused_cpu() && kernels::cpu::multiplies_natively(DType::bf16) ? DType::bf16
-                                                                                                : DType::f32;
+DType choose_precision(const DeviceRequest& request) {
+  const c10::Device device = open_device(request.name);
+  const DType precision =
+      request.precision.value_or(request.kernels == Kernels::fastest ? fastest_precision(device) : DType::f32);
+  if (!device.is_cpu()) refuse_if_lacking(device, precision);
+  if (request.fp8_gemm) refuse_fp8_if_lacking(request, device, precision);
+  return precision;
+}
+
+Context open_context(const DeviceRequest& request) {
+  const c10::Device device = open_device(request.name);
+  const DType precision = choose_precision(request);
+  if (device.is_cpu()) return {device, request.kernels, precision};
+
+  const Forms forms =
+      request.kernels == Kernels::fastest ? checked_forms(device, precision, request.fp8_gemm) : Forms();
+  if (request.fp8_gemm && forms.encode_rows == nullptr) throw RunError("fp8_gemm does not work on {}", device.str());
+  at::globalContext().setDeterministicAlgorithms(request.deterministic, false);
+  // Nothing reads what it has not written, and filling would double the traffic.
+  at::globalContext().setDeterministicFillUninitializedMemory(false);
+  return {device, forms, precision};
 }
 
 int64_t peak_memory_bytes(c10::Device device) {

@@ -24,8 +24,21 @@ struct Accelerators {
 };
 Accelerators find_accelerators(const std::string& name);
 
-// bf16 where the fused kernels get it from the hardware. Anywhere else it would be less exact and no faster.
-DType fastest_precision(c10::Device device, Kernels kernels);
+// What the user asks of a device.
+struct DeviceRequest {
+  std::string name;
+  Kernels kernels = Kernels::fastest;
+  std::optional<DType> precision;  // unset for the fastest
+  bool deterministic = false;
+  bool fp8_gemm = false;
+};
+
+// Unless one is asked for, 16 bits where the fused kernels get them from the hardware. Anywhere else they would be less
+// exact and no faster. A type that the device lacks is an InputError.
+DType choose_precision(const DeviceRequest& request);
+
+// On an accelerator, each fused kernel is first checked against its portable form.
+Context open_context(const DeviceRequest& request);
 
 // Since the process started: its resident set on CPU, and reserved memory on an accelerator.
 int64_t peak_memory_bytes(c10::Device device);

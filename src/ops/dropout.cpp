@@ -6,7 +6,6 @@
 #include <ATen/ops/arange.h>
 
 #include "core/random.h"
-#include "kernels/cpu/kernels.h"
 #include "ops/kernel_views.h"
 
 namespace braid::ops {
@@ -28,8 +27,8 @@ Tensor mix(Tensor bits) {
 Tensor dropout(Context& context, const Tensor& x, const Tensor& row_keys, uint64_t salt, double rate) {
   Tensor out = context.activations(x.sizes());
   if (context.dry()) return out;
-  if (context.fused_cpu()) {
-    kernels::cpu::dropout(rows(x), row_keys.const_data_ptr<int64_t>(), salt, rate, rows(out));
+  if (auto* fused = context.forms().dropout) {
+    fused(rows(x), row_keys.const_data_ptr<int64_t>(), salt, rate, rows(out));
   } else {
     const Tensor keys = mix(row_keys.bitwise_xor(static_cast<int64_t>(salt))).unsqueeze(1);
     const Tensor steps = at::arange(1, x.size(1) + 1, row_keys.options()) * static_cast<int64_t>(RandomKey::kStep);

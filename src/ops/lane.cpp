@@ -1,6 +1,8 @@
 #include "ops/lane.h"
 
+#include <ATen/DeviceAccelerator.h>
 #include <ATen/Parallel.h>
+#include <c10/core/StreamGuard.h>
 #include <omp.h>
 
 namespace braid::ops {
@@ -10,9 +12,15 @@ void Lane::Fence::wait() const {
   std::unique_lock lock(lane->mutex_);
   lane->changed_.wait(lock, [&] { return lane->ended_ >= tasks || lane->failure_; });
   if (lane->failure_) std::rethrow_exception(lane->failure_);
+  on_device->wait_on_device();
 }
 
-Lane::Lane() : thread_(&Lane::work, this) {}
+Lane::Lane(c10::Device device, bool only_queues) : device_(device) {
+  // Of high priority: other ranks may be waiting for its short kernels.
+  if (at::accelerator::isAccelerator(device.type()))
+    stream_ = c10::impl::VirtualGuardImpl(device.type()).getStreamFromGlobalPool(device, true);
+  if (!only_queues) thread_ = std::thread(&Lane::work, this);
+}
 
 Lane::~Lane() {
   {
@@ -20,14 +28,25 @@ Lane::~Lane() {
     closing_ = true;
   }
   changed_.notify_all();
-  thread_.join();
+  if (thread_.joinable()) thread_.join();
 }
 
 Lane::Fence Lane::push(std::function<void()> task) {
+  const auto done = std::make_shared<Marker>();
+  auto on_stream = [this, task = std::move(task), before = Marker(device_), done] {
+    const c10::OptionalStreamGuard guard(stream_);
+    before.wait_on_device();
+    task();
+    *done = Marker(device_);
+  };
+  if (!thread_.joinable()) {
+    on_stream();
+    return {this, 0, done};
+  }
   const std::scoped_lock lock(mutex_);
-  queue_.push_back(std::move(task));
+  queue_.emplace_back(std::move(on_stream));
   changed_.notify_all();
-  return {this, ++pushed_};
+  return {this, ++pushed_, done};
 }
 
 void Lane::work() {

@@ -5,23 +5,33 @@
 #include <exception>
 #include <functional>
 #include <mutex>
+#include <optional>
 #include <thread>
+
+#include <c10/core/Stream.h>
+
+#include "ops/marker.h"
 
 namespace braid::ops {
 
-// An ordered queue of work that runs beside the caller, on one thread.
+// An ordered queue of work that runs beside the caller: a thread, and on an accelerator a stream. A task starts after
+// all that the caller computed before pushing it.
 class Lane {
  public:
   // Passed once the task that it came from has ended, and has let go of all that it held. A default one always is.
   struct Fence {
     Lane* lane = nullptr;
     int64_t tasks = 0;
+    std::shared_ptr<Marker> on_device;
 
-    // Throws what the task threw, or any before it: after a failure, the lane runs nothing more.
+    // Throws what the task threw, or any before it: after a failure, the lane runs nothing more. On an accelerator, it
+    // is this thread's stream that waits for the task's kernels.
     void wait() const;
   };
 
-  Lane();
+  // Tasks that only queue kernels need no thread. Without one, every rank launches them in its program's order, which
+  // NCCL needs of communicators that share a GPU.
+  explicit Lane(c10::Device device = c10::kCPU, bool only_queues = false);
   ~Lane();
 
   Fence push(std::function<void()> task);
@@ -29,6 +39,8 @@ class Lane {
  private:
   void work();
 
+  c10::Device device_;
+  std::optional<c10::Stream> stream_;
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<std::function<void()>> queue_;

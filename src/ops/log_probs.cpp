@@ -2,7 +2,6 @@
 
 #include <ATen/TensorOperators.h>
 
-#include "kernels/cpu/kernels.h"
 #include "ops/kernel_views.h"
 
 namespace braid::ops {
@@ -10,9 +9,8 @@ namespace braid::ops {
 LogProbs log_probs(Context& context, const Tensor& logits, const Tensor& targets) {
   LogProbs out{context.empty({logits.size(0)}), context.empty({logits.size(0)})};
   if (context.dry()) return out;
-  if (context.fused_cpu()) {
-    kernels::cpu::log_probs(rows(logits), targets.const_data_ptr<int64_t>(), floats(out.log_sums),
-                            floats(out.of_targets));
+  if (auto* fused = context.forms().log_probs) {
+    fused(rows(logits), targets.const_data_ptr<int64_t>(), floats(out.log_sums), floats(out.of_targets));
   } else {
     out.log_sums.copy_(wide(logits).logsumexp(1));
     out.of_targets.copy_(logits.gather(1, targets.unsqueeze(1)).squeeze(1) - out.log_sums);
@@ -23,9 +21,8 @@ LogProbs log_probs(Context& context, const Tensor& logits, const Tensor& targets
 void log_probs_backward(Context& context, const Tensor& logits, const Tensor& targets, const Tensor& log_sums,
                         const Tensor& coefficients) {
   if (context.dry()) return;
-  if (context.fused_cpu()) {
-    kernels::cpu::log_probs_backward(rows(logits), targets.const_data_ptr<int64_t>(), floats(log_sums),
-                                     floats(coefficients));
+  if (auto* fused = context.forms().log_probs_backward) {
+    fused(rows(logits), targets.const_data_ptr<int64_t>(), floats(log_sums), floats(coefficients));
   } else {
     const Tensor gradient = wide(logits).sub_(log_sums.unsqueeze(1)).exp_().mul_(-coefficients.unsqueeze(1));
     logits.copy_(gradient.scatter_add_(1, targets.unsqueeze(1), coefficients.unsqueeze(1)));

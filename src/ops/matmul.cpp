@@ -1,9 +1,13 @@
 #include "ops/matmul.h"
 
+#include <ATen/ops/addmm.h>
+
 #include "core/arithmetic.h"
 #include "core/error.h"
 #include "kernels/cpu/gemm.h"
+#include "ops/aten_private.h"
 #include "ops/kernel_views.h"
+#include "ops/rows.h"
 
 namespace braid::ops {
 namespace {
@@ -11,7 +15,7 @@ namespace {
 // The portable form widens 16-bit weights this many columns at a time, so that it never holds a whole head in fp32.
 constexpr int64_t kWidenedColumns = 8192;
 
-kernels::Factor factor(const Tensor& tensor) {
+[[maybe_unused]] kernels::Factor factor(const Tensor& tensor) {
   expect(tensor.stride(0) == 1 || tensor.stride(1) == 1, "a factor is dense along one axis");
   return {tensor.const_data_ptr(), dtype_of(tensor), tensor.size(0),
           tensor.size(1),          tensor.stride(0), tensor.stride(1)};
@@ -26,20 +30,60 @@ void portable_matmul(const Tensor& a, const Tensor& b, const Destination& out) {
   }
 }
 
+void onednn_matmul(Context& context, const Tensor& a, const Tensor& b, const Destination& out) {
+  if constexpr (kernels::cpu::kHasOneDnn) {
+    const kernels::cpu::Gemm gemm{factor(a), factor(b), rows(out.tensor), out.accumulate};
+    const int64_t bytes = gemm.workspace_bytes();
+    const Tensor workspace = bytes > 0 ? context.empty({bytes}, at::kByte) : Tensor();
+    if (!context.dry()) gemm.run(bytes > 0 ? workspace.data_ptr() : nullptr);
+  }
+}
+
+// The factors have one 16-bit type. BLAS gives that type, or fp32.
+void device_matmul(Context& context, const Tensor& a, const Tensor& b, const Destination& out) {
+  const bool alike = out.tensor.dtype() == a.dtype();
+  Tensor sums = alike ? out.tensor : converted(context, out.tensor, DType::f32);
+  if (context.dry()) return;
+  const int kept = out.accumulate ? 1 : 0;
+  alike ? at::addmm_out(sums, sums, a, b, kept) : at::addmm_out(sums, sums, a, b, at::kFloat, kept);
+  out.tensor.copy_(sums);
+}
+
+CodedRows in_fp8(Context& context, const Tensor& x) {
+  const Tensor dense = x.stride(1) == 1 ? x : context.activations(x.sizes());
+  copy(context, x, dense);
+  CodedRows coded{context.empty(x.sizes(), at::kFloat8_e4m3fn), context.empty({x.size(0)})};
+  if (!context.dry())
+    context.forms().encode_rows(rows(dense), static_cast<uint8_t*>(coded.codes.data_ptr()), floats(coded.scales));
+  return coded;
+}
+
 }  // namespace
 
 void matmul(Context& context, const Tensor& a, const Tensor& b, const Destination& out) {
   const Tensor& result = out.tensor;
   expect(a.size(1) == b.size(0) && a.size(0) == result.size(0) && b.size(1) == result.size(1), "factors' shapes agree");
   context.count_flops(2 * a.numel() * b.size(1));
-  if (a.numel() == 0 || !context.fused_cpu()) {
-    if (!context.dry()) portable_matmul(a, b, out);
-    return;
-  }
-  const kernels::cpu::Gemm gemm{factor(a), factor(b), rows(result), out.accumulate};
-  const int64_t bytes = gemm.workspace_bytes();
-  const Tensor workspace = bytes > 0 ? context.empty({bytes}, at::kByte) : Tensor();
-  if (!context.dry()) gemm.run(bytes > 0 ? workspace.data_ptr() : nullptr);
+  const Forms& forms = context.forms();
+  if (a.numel() > 0 && forms.onednn_gemm) return onednn_matmul(context, a, b, out);
+  if (a.numel() > 0 && forms.device_gemm && a.dtype() == b.dtype()) return device_matmul(context, a, b, out);
+  if (!context.dry()) portable_matmul(a, b, out);
+}
+
+bool rounds_to_fp8(const Context& context, const Tensor& weights) {
+  return context.forms().encode_rows != nullptr && weights.size(0) % 16 == 0 && weights.size(1) % 16 == 0;
+}
+
+void rounded_matmul(Context& context, const Tensor& x, const Tensor& weights, const Destination& out) {
+  if (x.numel() == 0 || !rounds_to_fp8(context, weights)) return matmul(context, x, weights, out);
+  context.count_flops(2 * x.numel() * weights.size(1));
+  const CodedRows left = in_fp8(context, x);
+  const CodedRows right = in_fp8(context, weights.t());
+  const bool direct = !out.accumulate && out.tensor.is_contiguous();
+  const Tensor product = direct ? out.tensor : context.activations(out.tensor.sizes());
+  if (context.dry()) return;
+  multiply_coded(left, right, product);
+  out.accumulate ? out.tensor.add_(product) : out.tensor.copy_(product);
 }
 
 Tensor matmul(Context& context, const Tensor& a, const Tensor& b) {

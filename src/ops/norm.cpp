@@ -3,8 +3,6 @@
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/cat.h>
 
-#include "kernels/cpu/kernels.h"
-#include "kernels/cpu/parallel.h"
 #include "ops/kernel_views.h"
 #include "ops/rows.h"
 
@@ -36,24 +34,25 @@ Tensor portable_rotate(const Tensor& x, const Tensor& angles, double direction) 
   return at::cat({halves[0] * cosines - halves[1] * sines, halves[1] * cosines + halves[0] * sines}, -1);
 }
 
-// A row for each thread's share of a norm weight's gradient.
-Tensor partial_sums(Context& context, const Destination& weight_gradient) {
+// A row for each share of a norm weight's gradient.
+Tensor partial_sums(Context& context, bool fused, const Tensor& gradient, const Destination& weight_gradient) {
   if (!weight_gradient) return {};
-  return context.zeros({context.fused_cpu() ? kernels::cpu::thread_count() : 1, weight_gradient.tensor.size(0)});
+  const int64_t size = gradient.size(-1);
+  return context.zeros({fused ? context.forms().partial_rows(gradient.numel() / size, size) : 1, size});
 }
 
 kernels::NormWeight view(const Tensor& values, double epsilon) {
-  return {floats(values), static_cast<float>(epsilon)};
+  return {rows(values), static_cast<float>(epsilon)};
 }
 
 }  // namespace
 
 Tensor rms_norm(Context& context, const Tensor& x, const NormWeight& weight, const Tensor& branch) {
   Tensor out = context.activations(x.sizes());
-  const Tensor values = converted(context, weight.values, DType::f32);
+  const Tensor values = converted(context, weight.values, context.precision());
   if (context.dry()) return out;
-  if (context.fused_cpu()) {
-    kernels::cpu::rms_norm(rows(x), rows(branch), view(values, weight.epsilon), rows(out));
+  if (auto* fused = context.forms().rms_norm) {
+    fused(rows(x), rows(branch), view(values, weight.epsilon), rows(out));
   } else {
     out.copy_(portable_norm(wide(branch.defined() ? branch.add_(x) : x), values, weight.epsilon));
   }
@@ -62,11 +61,11 @@ Tensor rms_norm(Context& context, const Tensor& x, const NormWeight& weight, con
 
 void rms_norm_backward(Context& context, const Tensor& gradient, const Tensor& x, const NormWeight& weight,
                        const Destination& weight_gradient, const Tensor& residual) {
-  const Tensor values = converted(context, weight.values, DType::f32);
-  const Tensor partials = partial_sums(context, weight_gradient);
-  if (!context.dry() && context.fused_cpu()) {
-    kernels::cpu::rms_norm_backward(rows(gradient), rows(x), view(values, weight.epsilon), rows(residual),
-                                    matrix(partials));
+  const Tensor values = converted(context, weight.values, context.precision());
+  auto* fused = context.forms().rms_norm_backward;
+  const Tensor partials = partial_sums(context, fused != nullptr, gradient, weight_gradient);
+  if (!context.dry() && fused != nullptr) {
+    fused(rows(gradient), rows(x), view(values, weight.epsilon), rows(residual), matrix(partials));
   } else if (!context.dry()) {
     const Tensor own = portable_norm_backward(wide(gradient), wide(x), values, weight.epsilon, partials);
     gradient.copy_(residual.defined() ? own + residual : own);
@@ -88,11 +87,11 @@ Tensor rope_angles(Context& context, const RopeFrequencies& frequencies, const T
 }
 
 Tensor rope(Context& context, const Tensor& x, const Tensor& angles, const NormWeight& weight) {
-  const Tensor values = converted(context, weight.values, DType::f32);
+  const Tensor values = converted(context, weight.values, context.precision());
   Tensor out = values.defined() ? context.activations(x.sizes()) : x;
   if (context.dry()) return out;
-  if (context.fused_cpu()) {
-    kernels::cpu::rope(heads(x), view(values, weight.epsilon), matrix(angles), heads(out));
+  if (auto* fused = context.forms().rope) {
+    fused(heads(x), view(values, weight.epsilon), matrix(angles), heads(out));
   } else {
     out.copy_(portable_rotate(values.defined() ? portable_norm(wide(x), values, weight.epsilon) : wide(x), angles, 1));
   }
@@ -101,11 +100,11 @@ Tensor rope(Context& context, const Tensor& x, const Tensor& angles, const NormW
 
 void rope_backward(Context& context, const Tensor& gradient, const Tensor& x, const Tensor& angles,
                    const NormWeight& weight, const Destination& weight_gradient) {
-  const Tensor values = converted(context, weight.values, DType::f32);
-  const Tensor partials = partial_sums(context, weight_gradient);
-  if (!context.dry() && context.fused_cpu()) {
-    kernels::cpu::rope_backward(heads(gradient), heads(x), view(values, weight.epsilon), matrix(angles),
-                                matrix(partials));
+  const Tensor values = converted(context, weight.values, context.precision());
+  auto* fused = context.forms().rope_backward;
+  const Tensor partials = partial_sums(context, fused != nullptr, gradient, weight_gradient);
+  if (!context.dry() && fused != nullptr) {
+    fused(heads(gradient), heads(x), view(values, weight.epsilon), matrix(angles), matrix(partials));
   } else if (!context.dry()) {
     const Tensor unrotated = portable_rotate(wide(gradient), angles, -1);
     gradient.copy_(values.defined() ? portable_norm_backward(unrotated, wide(x), values, weight.epsilon, partials)

@@ -1,9 +1,10 @@
 #include "ops/optimizer.h"
 
-#include <ATen/TensorOperators.h>
+#include <ATen/ops/arange.h>
 
-#include "kernels/cpu/kernels.h"
+#include "ops/dither.h"
 #include "ops/kernel_views.h"
+#include "ops/weight_cast.h"
 
 namespace braid::ops {
 namespace {
@@ -11,32 +12,41 @@ namespace {
 // Bounds the portable forms' temporaries.
 constexpr int64_t kChunk = 1 << 22;
 
+void portable_adamw(const kernels::AdamWStep& step, const Tensor& gradients, const AdamWState& state) {
+  const Tensor gradient = wide(gradients) * step.gradient_scale;
+  const Tensor mean = state.first.decoded().lerp_(gradient, step.one_minus_beta1);
+  const Tensor square = state.second.decoded().mul_(step.beta2).addcmul_(gradient, gradient, step.one_minus_beta2);
+  const Tensor spread = square.sqrt().mul_(step.inverse_root_bias).add_(step.epsilon);
+  state.weights.mul_(step.keep).addcdiv_(mean, spread, -step.step_size);
+  if (state.first.type() == MomentType::f32) return;
+  const Tensor indices = at::arange(gradient.numel(), gradient.options().dtype(at::kInt));
+  const Tensor chance = scrambled(indices + static_cast<int32_t>(step.dither));
+  state.first.write(mean, chance);
+  state.second.write(square, scrambled(chance));
+}
+
 }  // namespace
 
 void sum_of_squares(Context& context, const Tensor& values, const Tensor& out) {
+  const Tensor parts = context.empty({kernels::kSquareParts});
   if (context.dry()) return;
-  if (context.fused_cpu()) {
-    *floats(out) = static_cast<float>(kernels::cpu::sum_of_squares(rows(values)));
-  } else {
-    out.zero_();
-    for (const Tensor& chunk : values.split(kChunk)) out.add_(wide(chunk).square().sum());
-  }
+  if (auto* fused = context.forms().sum_of_squares) return fused(rows(values), floats(parts), floats(out));
+  out.zero_();
+  for (const Tensor& chunk : values.split(kChunk)) out.add_(wide(chunk).square().sum());
 }
 
-void adamw(Context& context, const kernels::AdamWStep& step, const Tensor& weights, const Tensor& gradients,
-           const Tensor& first_moments, const Tensor& second_moments) {
+void adamw(Context& context, const kernels::AdamWStep& step, const Tensor& gradients, const AdamWState& state) {
   if (context.dry()) return;
-  if (context.fused_cpu()) {
-    return kernels::cpu::adamw(step, rows(gradients), floats(weights), floats(first_moments), floats(second_moments));
+  if (auto* fused = context.forms().adamw) {
+    return fused(
+        step, rows(gradients),
+        {floats(state.weights), state.first.type(), state.first.view(), state.second.view(), rows(state.rounded)});
   }
-  for (int64_t begin = 0; begin < weights.numel(); begin += kChunk) {
-    const auto chunk = [&](const Tensor& flat) { return flat.slice(0, begin, begin + kChunk); };
-    const Tensor gradient = wide(chunk(gradients)) * step.gradient_scale;
-    const Tensor mean = chunk(first_moments).lerp_(gradient, step.one_minus_beta1);
-    const Tensor square = chunk(second_moments).mul_(step.beta2).addcmul_(gradient, gradient, step.one_minus_beta2);
-    const Tensor spread = square.sqrt().mul_(step.inverse_root_bias).add_(step.epsilon);
-    chunk(weights).mul_(step.keep).addcdiv_(mean, spread, -step.step_size);
-  }
+  kernels::AdamWStep of_chunk = step;
+  for (int64_t begin = 0; begin < gradients.numel(); begin += kChunk, of_chunk.dither += kChunk)
+    portable_adamw(of_chunk, gradients.slice(0, begin, begin + kChunk), state.slice(begin, begin + kChunk));
+  const WeightCast cast(context);
+  if (state.rounded.defined()) cast(state.weights, state.rounded);
 }
 
 }  // namespace braid::ops

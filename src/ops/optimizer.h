@@ -1,15 +1,26 @@
 #pragma once
 
-#include "kernels/views.h"
-#include "ops/context.h"
+#include "ops/moment.h"
 
 namespace braid::ops {
 
 // Of a flat tensor, into a tensor of one element.
 void sum_of_squares(Context& context, const Tensor& values, const Tensor& out);
 
-// Clips, decays and updates flat tensors. Only the gradients may be narrower than fp32.
-void adamw(Context& context, const kernels::AdamWStep& step, const Tensor& weights, const Tensor& gradients,
-           const Tensor& first_moments, const Tensor& second_moments);
+// All flat, and of one length.
+struct AdamWState {
+  Tensor weights;  // fp32
+  Moment first;
+  Moment second;
+  Tensor rounded;  // if there is one, it gets the new weights as WeightCast rounds them
+
+  AdamWState slice(int64_t begin, int64_t end) const {
+    return {weights.slice(0, begin, end), first.slice(begin, end), second.slice(begin, end),
+            rounded.defined() ? rounded.slice(0, begin, end) : rounded};
+  }
+};
+
+// Clips, decays, updates and casts.
+void adamw(Context& context, const kernels::AdamWStep& step, const Tensor& gradients, const AdamWState& state);
 
 }  // namespace braid::ops

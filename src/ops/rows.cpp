@@ -1,7 +1,10 @@
 #include "ops/rows.h"
 
 #include <ATen/ops/index_select.h>
+#include <ATen/ops/sort.h>
 #include <ATen/ops/sum.h>
+
+#include "ops/kernel_views.h"
 
 namespace braid::ops {
 
@@ -35,10 +38,11 @@ Tensor converted(Context& context, const Tensor& tensor, DType type) {
 }
 
 void sum_rows(Context& context, const Tensor& x, const Destination& out) {
-  const Tensor addends = converted(context, x, DType::f32);
+  // On the CPU, ATen would make this copy itself, where the arena cannot count it.
+  const Tensor addends = context.device().is_cpu() ? converted(context, x, DType::f32) : x;
   Tensor sums = context.empty({x.size(1)});
   if (context.dry()) return;
-  at::sum_out(sums, addends, 0);
+  at::sum_out(sums, addends, 0, false, at::kFloat);
   out.accumulate ? out.tensor.add_(sums) : out.tensor.copy_(sums);
 }
 
@@ -50,10 +54,18 @@ Tensor gather_rows(Context& context, const Tensor& table, const Tensor& indices)
 
 void scatter_rows(Context& context, const Tensor& rows, const Tensor& indices, const Destination& table,
                   int64_t skipped_index) {
+  if (!table.accumulate) clear(context, table.tensor);
+  if (auto* fused = context.forms().add_sorted_rows) {
+    Tensor sorted = context.empty(indices.sizes(), at::kLong);
+    Tensor order = context.empty(indices.sizes(), at::kLong);
+    if (context.dry()) return;
+    at::sort_out(sorted, order, indices, true, 0, false);
+    return fused(ops::rows(rows), sorted.const_data_ptr<int64_t>(), order.const_data_ptr<int64_t>(), skipped_index,
+                 ops::rows(table.tensor));
+  }
   const Tensor addends = converted(context, rows, dtype_of(table.tensor));
   const Tensor kept = context.empty({skipped_index < 0 ? 0 : rows.size(1)});
   if (context.dry()) return;
-  if (!table.accumulate) table.tensor.zero_();
   if (skipped_index >= 0) kept.copy_(table.tensor[skipped_index]);
   table.tensor.index_add_(0, indices, addends);
   if (skipped_index >= 0) table.tensor[skipped_index].copy_(kept);

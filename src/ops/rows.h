@@ -2,7 +2,7 @@
 
 #include "ops/context.h"
 
-// Ops that only move or add rows. ATen does each in one pass, so they have no fused form.
+// Ops that only move or add rows. ATen does most in one pass, so they need no fused form.
 namespace braid::ops {
 
 Tensor filled(Context& context, int64_t count, double value);

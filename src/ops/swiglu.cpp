@@ -4,7 +4,6 @@
 #include <ATen/ops/silu.h>
 #include <ATen/ops/silu_backward.h>
 
-#include "kernels/cpu/kernels.h"
 #include "ops/kernel_views.h"
 
 namespace braid::ops {
@@ -12,8 +11,8 @@ namespace braid::ops {
 Tensor swiglu(Context& context, const Tensor& gate_up) {
   Tensor out = context.activations({gate_up.size(0), gate_up.size(1) / 2});
   if (context.dry()) return out;
-  if (context.fused_cpu()) {
-    kernels::cpu::swiglu(rows(gate_up), rows(out));
+  if (auto* fused = context.forms().swiglu) {
+    fused(rows(gate_up), rows(out));
   } else {
     const std::vector<Tensor> halves = wide(gate_up).chunk(2, 1);
     out.copy_(at::silu(halves[0]).mul_(halves[1]));
@@ -23,7 +22,7 @@ Tensor swiglu(Context& context, const Tensor& gate_up) {
 
 void swiglu_backward(Context& context, const Tensor& gradient, const Tensor& gate_up) {
   if (context.dry()) return;
-  if (context.fused_cpu()) return kernels::cpu::swiglu_backward(rows(gradient), rows(gate_up));
+  if (auto* fused = context.forms().swiglu_backward) return fused(rows(gradient), rows(gate_up));
   const std::vector<Tensor> halves = gate_up.chunk(2, 1);
   const Tensor gate = wide(halves[0]);
   const Tensor gate_gradient = at::silu_backward(wide(gradient) * halves[1], gate);

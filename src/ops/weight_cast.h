@@ -12,12 +12,12 @@ namespace braid::ops {
 // This takes nothing from the arena, so a lane may use a copy of it.
 class WeightCast {
  public:
-  explicit WeightCast(const Context& context) : fused_(context.fused_cpu()) {}
+  explicit WeightCast(const Context& context) : fused_(context.forms().stochastic_round) {}
 
   void operator()(const Tensor& from, const Tensor& to) const;
 
  private:
-  bool fused_;
+  kernels::StochasticRound* fused_;
 };
 
 }  // namespace braid::ops

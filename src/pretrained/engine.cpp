@@ -15,8 +15,10 @@ namespace {
 // A pipeline idles for (stages - 1) / micro-batches of its working time, so this keeps that under a quarter.
 constexpr int kMicroBatchesPerStage = 4;
 
-ops::Kernels kernels_of(const Options& options) {
-  return options.kernels == "portable" ? ops::Kernels::portable : ops::Kernels::fastest;
+ops::DeviceRequest device_request(const Options& options) {
+  return {options.device, options.kernels == "portable" ? ops::Kernels::portable : ops::Kernels::fastest,
+          options.precision == "auto" ? std::nullopt : std::optional(type_named(options.precision)),
+          options.full_determinism, options.fp8_gemm};
 }
 
 // Also regroups the model's adapters by stage.
@@ -38,23 +40,26 @@ Strategy lay_out(Pretrained& pretrained, const Options& options, DType precision
 }  // namespace
 
 DType choose_precision(const Options& options) {
-  if (options.precision != "auto") return type_named(options.precision);
-  return ops::fastest_precision(ops::open_device(options.device), kernels_of(options));
+  return ops::choose_precision(device_request(options));
 }
 
 Engine::Engine(Pretrained opened, const Options& options, World& joined, const Dataset* rows)
     : pretrained(std::move(opened)),
       world(joined),
       threads(ops::start_host(options.threads)),
-      context(ops::open_device(options.device), kernels_of(options), choose_precision(options)),
+      context(ops::open_context(device_request(options))),
       strategy(lay_out(pretrained, options, context.precision(), world, rows)),
       store(context, spec(), strategy, world.rank(), pretrained.stored, RandomKey(options.seed).with("weights")),
       // On CPU, GEMMs are at full speed by 1,024 rows, and more only costs memory.
       micro_batch_tokens(options.micro_batch_tokens.value_or(context.device().is_cpu() ? 1024 : 4096)),
       sharing_{strategy.mesh.data_index(world.rank()), strategy.mesh.data_ranks()} {
-  world.form(strategy.mesh);
+  world.form(strategy.mesh, context.device());
   if (world.size() > 1) sharing_.cost = measure_row_cost(pretrained.model);
-  if (strategy.mesh.stages > 1) sharing_.rounds = kMicroBatchesPerStage * strategy.mesh.stages;
+  if (strategy.mesh.stages > 1) sharing_.rounds = micro_batches_at_once();
+}
+
+int Engine::micro_batches_at_once() const {
+  return kMicroBatchesPerStage * strategy.mesh.stages;
 }
 
 Program Engine::train_program(int micro_batches) const {

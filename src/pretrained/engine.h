@@ -23,6 +23,8 @@ class Engine {
 
   const ModelSpec& spec() const { return pretrained.model.spec; }
   int stage() const { return strategy.mesh.index(Axis::stage, world.rank()); }
+  // Enough to keep a pipeline busy. Its reservation covers no more in one forward program.
+  int micro_batches_at_once() const;
   Program train_program(int micro_batches) const;
   Program forward_program(int micro_batches) const;
 

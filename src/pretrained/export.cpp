@@ -79,7 +79,8 @@ Tensor trained_tensor(const Engine& engine, const std::string& name, DType saved
   Tensor master = engine.store.collect(engine.world.everyone(), name);
   if (!master.defined() || saved_as == DType::f32 || saved_as != engine.strategy.precision) return master;
   Tensor rounded = master.new_empty(master.sizes(), ops::scalar_type(saved_as));
-  const ops::WeightCast cast(engine.context);
+  // Every form rounds alike, and the tensor may have been collected on the host.
+  const ops::WeightCast cast(master.is_cpu() ? ops::Context(c10::kCPU, ops::Kernels::fastest) : engine.context);
   cast(master, rounded);
   return rounded;
 }

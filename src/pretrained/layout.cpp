@@ -4,6 +4,7 @@
 
 #include <fmt/ranges.h>
 
+#include "core/log.h"
 #include "schedule/pipeline.h"
 
 namespace braid {
@@ -32,6 +33,11 @@ int64_t nearest_divisor(int64_t wanted, int64_t of, int64_t least = 1) {
     if (of % divisor == 0 && std::abs(divisor - wanted) <= std::abs(nearest - wanted)) nearest = divisor;
   }
   return nearest;
+}
+
+MomentType moment_type_named(std::string_view name) {
+  if (name == "fp32") return MomentType::f32;
+  return name == "bf16" ? MomentType::bf16 : MomentType::int8;
 }
 
 bool quantises(const Options& options) {
@@ -102,6 +108,27 @@ std::vector<std::string> layout_problems(const Options& options, int ranks, std:
   return problems;
 }
 
+void warn_of_idle_layout(const Options& options, int ranks) {
+  const Counts counts(options, ranks);
+  const int64_t stage_ranks = ranks / counts.stages;
+  if (options.shard_size == 1 && options.zero != 0 && stage_ranks > 1)
+    log::warn("shard_size is 1, so nothing is sharded, as with zero 0");
+  if (options.zero > 0 && stage_ranks == 1)
+    log::warn("zero has nothing to divide: {} one rank", ranks > 1 ? "each stage has" : "there is");
+  if (counts.partition == 1) return;
+  if (counts.partition == counts.shards) {
+    log::warn("zero_hpz_partition_size is the number of shards, so there is no second copy to keep");
+  } else if (options.zero.value_or(3) < 3) {
+    log::warn(
+        "below zero 3 no second copy is needed, and zero_hpz_partition_size only sets which ranks exchange first");
+  }
+}
+
+int64_t data_ranks(const Options& options, int ranks) {
+  const Counts counts(options, ranks);
+  return std::max<int64_t>(1, ranks / counts.stages / counts.sequence);
+}
+
 Strategy choose_strategy(const Options& options, DType precision, int ranks, int ranks_per_node,
                          std::span<const int64_t> unit_costs) {
   const Counts counts(options, ranks);
@@ -110,6 +137,7 @@ Strategy choose_strategy(const Options& options, DType precision, int ranks, int
                     .node_copy = counts.partition > 1 && counts.partition < counts.shards,
                     .precision = precision,
                     .gradient_type = type_named(options.grad_accum_dtype),
+                    .moment_type = moment_type_named(options.optimizer_state_dtype),
                     .int8_weights = options.zero_quantized_weights,
                     .int4_gradients = options.zero_quantized_gradients};
   Mesh& mesh = strategy.mesh;

@@ -57,10 +57,11 @@ class Executor {
     Work task = [work = std::move(work), before = std::move(before), lane, &disturb = world_.disturb,
                  trace = inputs_.trace, name = inputs_.trace ? describe(instruction, model_.spec) : "",
                  micro_batch = instruction.micro_batch] {
-      const int64_t queued = Trace::now();
+      const auto now = [&] { return trace ? trace->now() : Trace::Instant(); };
+      const Trace::Instant queued = now();
       for (const ops::Lane::Fence& fence : before) fence.wait();
       if (trace && !before.empty()) trace->add(lane, "wait", micro_batch, queued);
-      const int64_t begin = Trace::now();
+      const Trace::Instant begin = now();
       if (disturb) disturb(lane);
       work();
       if (trace) trace->add(lane, name, micro_batch, begin);
@@ -152,7 +153,7 @@ class Executor {
   // Every stage has the batches, so it knows the shape of what it receives with no handshake.
   Work exchange(const Instruction& instruction) {
     Comm& stages = world_.comm(Axis::stage);
-    const RowShare share{world_.comm(Axis::sequence).rank(), world_.comm(Axis::sequence).size()};
+    const RowShare share = world_.comm(Axis::sequence).row_share();
     Comm::Transfers sends;
     Comm::Transfers receives;
     for (const Resource& sent : instruction.reads)
@@ -175,7 +176,7 @@ class Executor {
       tensors_[into] = context_.empty({into.kind == node_copy ? placement.part_elements() : placement.whole_elements()},
                                       ops::scalar_type(type));
     }
-    return moves_.gather(group, instruction.among, from.transient() ? tensors_.at(from) : group.weights,
+    return moves_.gather(group, instruction.among, from.transient() ? tensors_.at(from) : group.weights_to_gather(),
                          into.transient() ? tensors_.at(into) : group.whole_weights);
   }
 
@@ -193,9 +194,9 @@ class Executor {
 
   // The step's one wait for the device. Replicas are equal by now, so only the first counts.
   void clip() {
-    const bool counts = squares_.defined() && world_.comm(Axis::replica).rank() == 0;
-    const std::vector<float> sums = counts ? context_.download(squares_) : std::vector<float>();
-    const double own = std::accumulate(sums.begin(), sums.end(), 0.0);
+    if (!squares_.defined()) squares_ = context_.zeros({1});
+    const std::vector<float> sums = context_.download(squares_);
+    const double own = world_.comm(Axis::replica).rank() == 0 ? std::accumulate(sums.begin(), sums.end(), 0.0) : 0;
     norm_ = std::sqrt(sum_over_ranks(world_.everyone(), {own})[0]) / inputs_.optimizer.loss_scale;
     if (!std::isfinite(norm_)) store_.clear_spoilt_gradients(context_);
   }

@@ -8,14 +8,15 @@
 
 namespace braid {
 
-int64_t Trace::now() {
-  return std::chrono::system_clock::now().time_since_epoch() / std::chrono::microseconds(1);
+Trace::Instant Trace::now() const {
+  return {std::chrono::system_clock::now().time_since_epoch() / std::chrono::microseconds(1),
+          ops::Marker(device_, true)};
 }
 
-void Trace::add(Axis lane, std::string name, int micro_batch, int64_t begin) {
-  const int64_t end = now();
+void Trace::add(Axis lane, std::string name, int micro_batch, Instant begin) {
+  Instant end = now();
   const std::scoped_lock lock(mutex_);
-  spans_.push_back({lane, std::move(name), micro_batch, begin, end});
+  spans_.push_back({lane, std::move(name), micro_batch, std::move(begin), std::move(end)});
 }
 
 Json Trace::events(int rank) const {
@@ -24,6 +25,14 @@ Json Trace::events(int rank) const {
     return Json{{"ph", "M"}, {"name", what}, {"pid", rank}, {"tid", lane}, {"args", {{"name", name}}}};
   };
   Json events = Json::array({naming("process_name", 0, fmt::format("rank {}", rank))});
+  // With the device idle, its clock and the host's meet.
+  now().on_device.wait_on_host();
+  const Instant meeting = now();
+  meeting.on_device.wait_on_host();
+  const auto time_of = [&](const Instant& instant) {
+    return instant.on_device ? meeting.on_host - instant.on_device.microseconds_until(meeting.on_device)
+                             : instant.on_host;
+  };
   std::set<int> named;
   const std::scoped_lock lock(mutex_);
   for (const Span& span : spans_) {
@@ -36,8 +45,8 @@ Json Trace::events(int rank) const {
                       {"cat", kLaneNames[lane]},
                       {"pid", rank},
                       {"tid", thread},
-                      {"ts", span.begin},
-                      {"dur", span.end - span.begin},
+                      {"ts", time_of(span.begin)},
+                      {"dur", time_of(span.end) - time_of(span.begin)},
                       {"args", {{"micro_batch", span.micro_batch}}}});
   }
   return events;

@@ -6,17 +6,24 @@
 
 #include "core/json_fwd.h"
 #include "core/mesh.h"
+#include "ops/marker.h"
 
 namespace braid {
 
 // What each lane of one rank did, and when. Any thread may add to it.
 class Trace {
  public:
-  // Microseconds by the wall clock, which is the one that nodes share.
-  static int64_t now();
+  struct Instant {
+    int64_t on_host = 0;    // microseconds by the wall clock, which is the one that nodes share
+    ops::Marker on_device;  // which is what counts, on an accelerator
+  };
+
+  explicit Trace(c10::Device device) : device_(device) {}
+
+  Instant now() const;
 
   // Of something that ends now.
-  void add(Axis lane, std::string name, int micro_batch, int64_t begin);
+  void add(Axis lane, std::string name, int micro_batch, Instant begin);
 
   // In the Trace Event format, which Perfetto opens: a process for each rank, and a thread for each lane.
   Json events(int rank) const;
@@ -26,10 +33,11 @@ class Trace {
     Axis lane;
     std::string name;
     int micro_batch;
-    int64_t begin;
-    int64_t end;
+    Instant begin;
+    Instant end;
   };
 
+  c10::Device device_;
   mutable std::mutex mutex_;
   std::vector<Span> spans_;
 };

@@ -17,6 +17,8 @@ void AdamW::update(ops::Context& context, const ParamGroup& group, double norm) 
       .inverse_root_bias = narrow(1 / std::sqrt(1 - std::pow(beta2, number))),
       .epsilon = narrow(epsilon),
   };
+  const ops::AdamWState state{group.weights, group.first_moments, group.second_moments, group.rounded};
+  const uint64_t first_dither = dither.with(group.spec.name).bits(0) + group.shard * group.placement.shard_elements;
   // One launch for each run of tensors that decay alike.
   const std::vector<ShardPiece> pieces = group.pieces();
   for (auto first = pieces.begin(); first != pieces.end();) {
@@ -24,10 +26,9 @@ void AdamW::update(ops::Context& context, const ParamGroup& group, double norm) 
     const auto next =
         std::find_if(first, pieces.end(), [&](const ShardPiece& piece) { return piece.tensor->decays() != decays; });
     const int64_t end = next == pieces.end() ? group.placement.shard_elements : next->offset;
-    const auto run = [&](const Tensor& shard) { return shard.slice(0, first->offset, end); };
     step.keep = narrow(decays ? 1 - learning_rate * weight_decay : 1);
-    ops::adamw(context, step, run(group.weights), run(group.gradients), run(group.first_moments),
-               run(group.second_moments));
+    step.dither = static_cast<uint32_t>(first_dither + first->offset);
+    ops::adamw(context, step, group.gradients.slice(0, first->offset, end), state.slice(first->offset, end));
     first = next;
   }
 }

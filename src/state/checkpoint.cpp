@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include <ATen/ops/zeros.h>
 #include <fmt/ranges.h>
 
 #include "comm/messages.h"
@@ -14,17 +15,11 @@ namespace {
 constexpr std::string_view kFormat = "braid-checkpoint";
 constexpr int kVersion = 1;
 
-// visit(name in the checkpoint, piece, values) for what a checkpoint holds of one of `parts` parts of a shard.
-template <typename Visit>
-void for_each_saved_piece(const ParamGroup& group, int part, int parts, const Visit& visit) {
-  constexpr std::array kKinds{std::pair{"weights", &ParamGroup::weights},
-                              std::pair{"first_moments", &ParamGroup::first_moments},
+constexpr std::array kMoments{std::pair{"first_moments", &ParamGroup::first_moments},
                               std::pair{"second_moments", &ParamGroup::second_moments}};
-  if (!group.is_trained_here()) return;
-  for (const auto& [kind, buffer] : kKinds) {
-    for (const ShardPiece& piece : group.pieces(part, parts))
-      visit(fmt::format("{}/{}", kind, piece.tensor->name), piece, piece.in(group.*buffer));
-  }
+
+std::string saved_name(std::string_view kind, const ShardPiece& piece) {
+  return fmt::format("{}/{}", kind, piece.tensor->name);
 }
 
 // Residuals mean something only to the same rank of the same layout, so their name says which. The precision counts,
@@ -69,20 +64,26 @@ Json write_own_file(const Path& folder, const ParamStore& store, World& world) {
   const std::string file = file_of(world.rank());
   std::vector<TensorToWrite> tensors;
   Json pieces = Json::array();
-  const auto add = [&](const std::string& name, const Shape& shape, int64_t begin, const Tensor& values) {
-    tensors.push_back({name, {values.numel()}, [values] { return values; }});
-    pieces.push_back({{"name", name}, {"shape", shape}, {"begin", begin}, {"end", begin + values.numel()}});
+  const auto add = [&](const std::string& name, const Shape& shape, int64_t begin, int64_t end,
+                       std::function<Tensor()> values) {
+    tensors.push_back({name, {end - begin}, std::move(values)});
+    pieces.push_back({{"name", name}, {"shape", shape}, {"begin", begin}, {"end", end}});
   };
   const Comm& replicas = world.comm(Axis::replica);
   for (const ParamGroup& group : store.groups()) {
-    if (!group.at_home) continue;
-    for_each_saved_piece(group, replicas.rank(), replicas.size(),
-                         [&](const std::string& name, const ShardPiece& piece, const Tensor& values) {
-                           add(name, piece.tensor->shape, piece.begin, values);
-                         });
+    if (!group.at_home || !group.is_trained_here()) continue;
+    for (const ShardPiece& piece : group.pieces(replicas.rank(), replicas.size())) {
+      const Shape& shape = piece.tensor->shape;
+      add(saved_name("weights", piece), shape, piece.begin, piece.end,
+          [&group, piece] { return piece.in(group.weights); });
+      for (const auto& [kind, member] : kMoments) {
+        add(saved_name(kind, piece), shape, piece.begin, piece.end,
+            [&moment = group.*member, piece] { return moment.read(piece.offset, piece.end_offset()); });
+      }
+    }
   }
   if (const Tensor words = residual_words(store); words.defined())
-    add(residuals_name(store.strategy(), world.rank()), {words.numel()}, 0, words);
+    add(residuals_name(store.strategy(), world.rank()), {words.numel()}, 0, words.numel(), [words] { return words; });
   return {{"file", file}, {"hash", write_safetensors(folder / file, tensors, DType::f32)}, {"pieces", pieces}};
 }
 
@@ -187,16 +188,29 @@ void Checkpoint::read_manifest(Json manifest, const Comm& everyone) {
   run_ = std::move(manifest["run"]);
 }
 
+const StoredTensor& Checkpoint::find(std::string_view kind, const ShardPiece& piece) const {
+  const auto found = tensors_.find(saved_name(kind, piece));
+  if (found == tensors_.end() || found->second.shape != piece.tensor->shape)
+    throw InputError("{}: has no {} of shape {}", folder_, saved_name(kind, piece), piece.tensor->shape);
+  return found->second;
+}
+
 void Checkpoint::restore(const ParamStore& store) const {
   for (const ParamGroup& group : store.groups()) {
-    for_each_saved_piece(group, 0, 1, [&](const std::string& name, const ShardPiece& piece, const Tensor& values) {
-      const auto found = tensors_.find(name);
-      if (found == tensors_.end() || found->second.shape != piece.tensor->shape) {
-        throw InputError("{}: has no {} of shape {}", folder_, name, piece.tensor->shape);
+    if (!group.is_trained_here()) continue;
+    for (const ShardPiece& piece : group.pieces()) find("weights", piece).read(piece.begin, piece.in(group.weights));
+    // By runs of the shard, since a block of 8-bit moments may span two tensors.
+    for (int64_t begin = 0; begin < group.placement.shard_elements; begin += kStagedElements) {
+      const int64_t end = std::min(begin + kStagedElements, group.placement.shard_elements);
+      for (const auto& [kind, member] : kMoments) {
+        const Tensor staged = at::zeros({end - begin});
+        for (const ShardPiece& piece : group.pieces_within(begin, end))
+          find(kind, piece).read(piece.begin, staged.slice(0, piece.offset - begin, piece.end_offset() - begin));
+        (group.*member).slice(begin, end).write(staged);
       }
-      found->second.read(piece.begin, values);
-    });
+    }
   }
+  store.round_weights();
 }
 
 bool Checkpoint::restore_residuals(const ParamStore& store, int rank) const {

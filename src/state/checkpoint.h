@@ -32,6 +32,7 @@ class Checkpoint {
 
  private:
   bool open(const Comm& everyone);
+  const StoredTensor& find(std::string_view kind, const ShardPiece& piece) const;
   void read_manifest(Json manifest, const Comm& everyone);
 
   Path folder_;

@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "ops/block_codec.h"
+#include "ops/draw.h"
 #include "ops/rows.h"
 
 namespace braid {
@@ -26,25 +27,18 @@ DType type_of(const GroupSpec& group, DType precision, const StoredTensors& stor
 }
 
 // Each element is a function of the seed, the tensor's name and its own index, whoever holds it.
-void initialise(const ShardPiece& piece, RandomKey seed, const Tensor& values) {
+void initialise(const ops::Context& context, const ShardPiece& piece, RandomKey seed, const Tensor& values) {
   const Init& init = piece.tensor->init;
   if (init.kind == Init::constant) {
     values.fill_(init.scale);
     return;
   }
-  const RandomKey key = seed.with(piece.tensor->name);
-  const int64_t row_size = piece.tensor->shape.back();
-  for (int64_t begin = piece.begin; begin < piece.end; begin += kStagedElements) {
-    const int64_t count = std::min(kStagedElements, piece.end - begin);
-    const Tensor staged = at::empty({count}, at::kFloat);
-    float* drawn = staged.data_ptr<float>();
-#pragma omp parallel for
-    for (int64_t i = begin; i < begin + count; ++i) {
-      const double value = init.kind == Init::normal ? key.normal(i) : 2 * key.uniform(i) - 1;
-      drawn[i - begin] = i / row_size == init.zero_row ? 0 : init.scale * value;
-    }
-    values.narrow(0, begin - piece.begin, count).copy_(staged);
-  }
+  ops::draw(context, seed.with(piece.tensor->name), piece.begin,
+            init.kind == Init::normal ? ops::Distribution::normal : ops::Distribution::uniform, init.scale, values);
+  const auto start_of = [&](int64_t row) {
+    return std::max<int64_t>(0, row * piece.tensor->shape.back() - piece.begin);
+  };
+  values.slice(0, start_of(init.zero_row), start_of(init.zero_row + 1)).zero_();
 }
 
 // What of a tensor lies in the elements [begin, end) of a shard. It may be nothing.
@@ -62,9 +56,13 @@ Tensor shard_within(const Tensor& whole, const ParamGroup& group) {
 
 std::vector<ShardPiece> ParamGroup::pieces(int part, int parts) const {
   const int64_t size = placement.shard_elements;
+  return pieces_within(size * part / parts, size * (part + 1) / parts);
+}
+
+std::vector<ShardPiece> ParamGroup::pieces_within(int64_t begin, int64_t end) const {
   std::vector<ShardPiece> found;
   for (const TensorSpec& tensor : spec.tensors) {
-    const ShardPiece piece = piece_of(tensor, placement, shard, size * part / parts, size * (part + 1) / parts);
+    const ShardPiece piece = piece_of(tensor, placement, shard, begin, end);
     if (piece.begin < piece.end) found.push_back(piece);
   }
   return found;
@@ -83,7 +81,7 @@ Tensor ParamGroup::new_whole_gradients(ops::Context& context) const {
 
 ParamStore::ParamStore(ops::Context& context, const ModelSpec& model, const Strategy& strategy, int rank,
                        const StoredTensors& stored, RandomKey seed)
-    : strategy_(strategy) {
+    : strategy_(strategy), cast_(context) {
   const int stage = strategy.mesh.index(Axis::stage, rank);
   for (const GroupSpec& spec : model.groups) {
     const std::vector<int> stages = stages_holding(static_cast<int>(groups_.size()), model, strategy);
@@ -92,17 +90,28 @@ ParamStore::ParamStore(ops::Context& context, const ModelSpec& model, const Stra
     if (std::ranges::count(stages, stage) == 0) continue;
     const at::ScalarType type = ops::scalar_type(type_of(spec, strategy.precision, stored));
     const bool whole = placement.weights == Lifetime::run;
-    if (whole) group.whole_weights = context.zeros({placement.whole_elements()}, type);
-    group.weights = whole ? shard_within(group.whole_weights, group) : context.zeros({placement.shard_elements}, type);
+    if (whole) {
+      group.whole_weights =
+          context.zeros({placement.whole_elements()}, placement.rounded ? ops::scalar_type(strategy.precision) : type);
+      (placement.rounded ? group.rounded : group.weights) = shard_within(group.whole_weights, group);
+    }
+    if (!group.weights.defined()) group.weights = context.zeros({placement.shard_elements}, type);
     if (context.dry()) continue;
     for (const ShardPiece& piece : group.pieces()) {
       const auto found = stored.find(piece.tensor->name);
       if (found == stored.end()) {
-        initialise(piece, seed, piece.in(group.weights));
+        initialise(context, piece, seed, piece.in(group.weights));
       } else {
         found->second.read(piece.begin, piece.in(group.weights));
       }
     }
+  }
+  if (!context.dry()) round_weights();
+}
+
+void ParamStore::round_weights() const {
+  for (const ParamGroup& group : groups_) {
+    if (group.rounded.defined()) cast_(group.weights, group.rounded);
   }
 }
 
@@ -118,11 +127,13 @@ void ParamStore::prepare_to_train(ops::Context& context) {
     if (whole) group.whole_gradients = context.zeros({placement.whole_elements()}, type);
     group.gradients =
         whole ? shard_within(group.whole_gradients, group) : context.zeros({placement.shard_elements}, type);
-    group.first_moments = context.zeros({placement.shard_elements});
-    group.second_moments = context.zeros({placement.shard_elements});
+    group.first_moments = {context, ops::Moment::first, strategy_.moment_type, placement.shard_elements};
+    group.second_moments = {context, ops::Moment::second, strategy_.moment_type, placement.shard_elements};
   }
+  // A CPU adds a piece while it is in cache. An accelerator pays for each launch.
+  const int64_t most_staged = context.device().is_cpu() ? kStagedElements : 8 * kStagedElements;
   for (const Axis axis : {Axis::shard, Axis::node, Axis::replica, Axis::ends}) {
-    if (strategy_.mesh.size(axis) > 1) staging_[axis] = context.zeros({std::min(largest_part, kStagedElements)}, type);
+    if (strategy_.mesh.size(axis) > 1) staging_[axis] = context.zeros({std::min(largest_part, most_staged)}, type);
   }
   if (strategy_.int4_gradients) make_residuals(context);
 }
@@ -167,7 +178,7 @@ Tensor ParamStore::collect(Comm& everyone, const std::string& name) const {
     const bool holds = holder(group.shard) == everyone.rank();
     Tensor own = holds ? piece_in(group.shard).in(group.weights) : Tensor();
     if (everyone.rank() > 0) {
-      if (holds) everyone.exchange({{0, own}}, {});
+      if (holds) everyone.exchange({{0, own.cpu()}}, {});
       return {};
     }
     if (holds && own.numel() == tensor->elements()) return own;

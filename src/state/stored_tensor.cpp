@@ -13,10 +13,10 @@ void StoredTensor::read(int64_t begin, const Tensor& into) const {
       const Tensor target = flat.slice(0, first - begin, std::min(first + kStagedElements, end) - begin);
       const at::ScalarType type = ops::scalar_type(piece.dtype);
       const bool direct = target.is_cpu() && target.scalar_type() == type;
-      const Tensor staged = direct ? target : at::empty(target.sizes(), type);
+      const Tensor staged = direct ? target : ops::staging_for(target.device(), target.sizes(), type);
       piece.file->read_at(piece.byte_offset + (first - piece.begin) * size_of(piece.dtype), staged.data_ptr(),
                           staged.nbytes());
-      if (!direct) target.copy_(staged);
+      if (!direct) target.copy_(staged, true);
     }
   }
 }

@@ -11,8 +11,6 @@ namespace {
 
 // For each rank. Enough to fill micro-batches well.
 constexpr int64_t kRowsPackedTogether = 128;
-// For each stage. Weights that last a step are gathered once for this many.
-constexpr size_t kMicroBatchesAtOnce = 4;
 
 void add_to_rows(const Batch& batch, RowShare share, const std::vector<float>& log_probs, std::vector<double>& sums) {
   const Segment* segment = batch.segments.data();
@@ -31,9 +29,9 @@ Json LossSum::to_json() const {
 
 Evaluation evaluate(Engine& engine, const Dataset& dataset) {
   const int ranks = engine.world.size();
-  const Mesh& mesh = engine.strategy.mesh;
-  const RowShare share{mesh.index(Axis::sequence, engine.world.rank()), mesh.sequence};
-  const size_t at_once = kMicroBatchesAtOnce * mesh.stages;
+  const RowShare share = engine.world.comm(Axis::sequence).row_share();
+  // Weights that last a step are gathered once for this many.
+  const size_t at_once = engine.micro_batches_at_once();
   std::vector<double> sums(dataset.size());
   Order order(dataset.size(), kRowsPackedTogether * ranks, false, RandomKey(0));
   for (int64_t part = 0; part < order.steps_per_epoch(); ++part) {

@@ -15,7 +15,8 @@ void verify_programs(const ModelSpec& model, const Strategy& strategy) {
     for (int stage = 0; stage < mesh.stages; ++stage) of_stages[stage] = build(model, strategy, stage, mesh.stages + 1);
     std::vector<const Program*> programs(mesh.ranks);
     for (int rank = 0; rank < mesh.ranks; ++rank) programs[rank] = &of_stages[mesh.index(Axis::stage, rank)];
-    if (const auto fault = find_fault(programs, model, mesh)) throw std::logic_error("internal error: " + *fault);
+    if (const auto fault = find_fault(programs, model, mesh, Lanes::one_at_a_time))
+      throw std::logic_error("internal error: " + *fault);
   }
 }
 
@@ -65,7 +66,7 @@ Json layout_of(const Engine& engine) {
   const Strategy& strategy = engine.strategy;
   const Mesh& mesh = strategy.mesh;
   return {{"device", engine.context.device().str()},
-          {"kernels", engine.context.fused_cpu() ? "fused" : "portable"},
+          {"kernels", engine.context.forms().partial_rows != nullptr ? "fused" : "portable"},
           {"precision", name_of(strategy.precision)},
           {"ranks", mesh.ranks},
           {"zero", strategy.zero},

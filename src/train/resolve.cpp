@@ -19,27 +19,8 @@ constexpr int64_t kDefaultBatchSize = 8;
 
 const std::vector<std::string> kAllLinear{"q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"};
 
-int64_t data_ranks(const Options& options, int ranks) {
-  return std::max<int64_t>(1, ranks / options.pipeline_stages.value_or(1) / options.sequence_parallel.value_or(1));
-}
-
 void throw_if_any(const std::vector<std::string>& problems) {
   if (!problems.empty()) throw InputError("{}", fmt::join(problems, "\n       "));
-}
-
-void warn_of_idle_layout(const Options& options, int ranks) {
-  const int64_t stage_ranks = ranks / options.pipeline_stages.value_or(1);
-  if (options.shard_size == 1 && options.zero != 0 && stage_ranks > 1)
-    log::warn("shard_size is 1, so nothing is sharded, as with zero 0");
-  if (options.zero > 0 && stage_ranks == 1)
-    log::warn("zero has nothing to divide: {} one rank", ranks > 1 ? "each stage has" : "there is");
-  if (options.zero_hpz_partition_size <= 1) return;
-  if (options.zero_hpz_partition_size == options.shard_size.value_or(stage_ranks)) {
-    log::warn("zero_hpz_partition_size is the number of shards, so there is no second copy to keep");
-  } else if (options.zero.value_or(3) < 3) {
-    log::warn(
-        "below zero 3 no second copy is needed, and zero_hpz_partition_size only sets which ranks exchange first");
-  }
 }
 
 std::optional<int64_t> batch_size_by_parts(const Options& options, int ranks) {
@@ -164,6 +145,9 @@ void check_training_settings(const Settings& settings, int ranks) {
   warn_of_idle_layout(options, ranks);
   if (options.zero_quantized_weights) log::note("zero_quantized_weights is lossy: layers see weights rounded to int8.");
   if (options.zero_quantized_gradients) log::note("zero_quantized_gradients is lossy: gradients are sent in int4.");
+  if (options.optimizer_state_dtype != "fp32")
+    log::note("optimizer_state_dtype is lossy: AdamW's moments are rounded to {}.", options.optimizer_state_dtype);
+  if (options.fp8_gemm) log::note("fp8_gemm is lossy: the blocks multiply values that are rounded to fp8.");
   if (options.max_steps && settings.is_set("num_train_epochs")) log::warn("max_steps replaces num_train_epochs");
 }
 

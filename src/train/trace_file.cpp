@@ -30,8 +30,8 @@ void check_trace_file(const Options& options) {
     throw InputError("trace: {} is not a trace, and would be replaced", path);
 }
 
-TraceFile::TraceFile(const Options& options, World& world)
-    : world_(world), path_(trace_path(options)), trace_(options.trace.on ? std::make_shared<Trace>() : nullptr) {}
+TraceFile::TraceFile(const Options& options, World& world, c10::Device device)
+    : world_(world), path_(trace_path(options)), trace_(options.trace.on ? std::make_shared<Trace>(device) : nullptr) {}
 
 void TraceFile::end_step() {
   if (!trace_) return;

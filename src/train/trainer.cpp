@@ -35,7 +35,7 @@ Trainer::Trainer(const Job& job, Engine& engine, RunFolder& folder)
       folder_(folder),
       order_(job.train_rows.size(), *options_.global_batch_size, options_.shuffle, RandomKey(options_.seed)),
       total_steps_(options_.max_steps.value_or(std::ceil(options_.num_train_epochs * order_.steps_per_epoch()))),
-      trace_(options_, engine.world),
+      trace_(options_, engine.world, engine.context.device()),
       plan_(prepare_engine(engine, job)),
       state_{.eval_fingerprint = job.eval_rows.fingerprint()} {
   if (options_.warmup_steps >= total_steps_) log::warn("the run's {} steps end before its warm-up does", total_steps_);
@@ -108,13 +108,14 @@ void Trainer::run_step(std::span<const Batch> batches, double loss_scale, StepMe
       .objective = &objective,
       .noise = RandomKey(options_.seed).with("dropout").with(state_.step),
       .optimizer = {metrics.learning_rate, options_.adam_beta1, options_.adam_beta2, options_.adam_epsilon,
-                    options_.weight_decay, options_.max_grad_norm, state_.updates + 1, loss_scale},
+                    options_.weight_decay, options_.max_grad_norm, state_.updates + 1, loss_scale,
+                    RandomKey(options_.seed).with("moments").with(state_.updates)},
       .trace = trace_.recording(),
   };
   const BytesSent before = engine_.world.bytes_sent();
   metrics.grad_norm = engine_.run(engine_.train_program(std::ssize(batches)), inputs).gradient_norm;
   const BytesSent after = engine_.world.bytes_sent();
-  const Json own{objective.loss(engine_.context), ops::peak_memory_bytes(engine_.context.device()),
+  const Json own{objective.loss(), ops::peak_memory_bytes(engine_.context.device()),
                  after.inside_nodes - before.inside_nodes, after.across_nodes - before.across_nodes};
   metrics.loss = 0;
   for (const Json& rank : all_gather(everyone_, own)) {

@@ -119,6 +119,8 @@ Outcome train_as_worker(Settings settings, const Seat& seat) {
         fmt::format("{} {}", host_name(), seat.node_rank.value_or(0)));
     take_cores(settings, seat, *world);
     take_device(settings, seat);
+    if (auto connect = store.for_device(meeting.generation, seat.rank, ops::open_device(options.device)))
+      world->connect_mesh_by(std::move(*connect));
     const Outcome outcome = train(settings, *world);
     watchdog.finish();
     return outcome;

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.layouts import THREE_STEPS, assert_same_result, plan_of
-from tests.support.oracle import column, metrics
+from tests.support.layouts import THREE_STEPS, assert_same_result, exported, plan_of
+from tests.support.oracle import checkpoint_tensors, column, metrics
 from tests.support.processes import ENDLESS, ending, free_port, isolated, running, worker, workers_once_training
 from tests.support.programs import braid, command, environment_with, refusal
 
@@ -246,3 +246,22 @@ def test_a_stop_saves_and_the_run_goes_on_with_other_ranks_at_its_first_batch_si
         said = iter(resumed.stderr.readline, "")
         assert any(f"Resuming after step {stopped_at}," in line for line in said)
         assert any("global_batch_size = 4" in line for line in said)
+
+
+def test_a_stop_sent_to_one_stage_saves_them_all(job):
+    folder = job["output_dir"]
+    with running(command("train", **job, **ENDLESS, ranks=3, pipeline_stages=3)) as launcher:
+        os.kill(workers_once_training(folder)[-1], signal.SIGTERM)
+        assert ending(launcher)[0] == 75
+    steps = len(metrics(folder))
+    assert checkpoint_tensors(folder, steps).keys() == exported(job["model"]).keys()
+
+
+def test_a_partition_that_spans_nodes_is_warned_of(job):
+    job |= dict(
+        max_steps=1, ranks=1, nnodes=4, master_addr="127.0.0.1", master_port=free_port(), zero_hpz_partition_size=2
+    )
+    with ExitStack() as stack:
+        nodes = [stack.enter_context(running(command("train", **job, node_rank=node))) for node in range(4)]
+        statuses, said = zip(*map(ending, nodes), strict=True)
+    assert statuses == (0, 0, 0, 0) and "runs that are each on one node, so it saves less" in said[0]

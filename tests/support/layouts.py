@@ -1,12 +1,15 @@
 """What "the same result" means, and runs on in-process ranks."""
 
+import itertools
 import json
+import random
 
 from pytest import approx
 from safetensors.torch import load_file
 
+from tests.support.models import make_adapter, make_model, uneven_rows
 from tests.support.oracle import assert_tensors_close, checkpoint_tensors, column, first_gradients, metrics
-from tests.support.programs import probe
+from tests.support.programs import probe, write_rows
 
 # With the `job` fixture's rate, 1e-3.
 THREE_STEPS = dict(max_steps=3, shuffle=False, save_steps=1, save_total_limit=0)
@@ -21,6 +24,62 @@ MODELS = {
     "deep_tied": ("qwen3", DEEP, None),
     "deep_late_lora": ("mistral", DEEP, dict(target_modules=r".*layers\.[35]\..*_proj", lora_alpha=30)),
 }
+
+
+def divisors(number):
+    return [size for size in range(2, number + 1) if number % size == 0]
+
+
+def meshes():
+    """Stages, sequence ranks, data ranks and ZeRO stage. Also with a partition, where one fits."""
+    turn = itertools.count()
+    for stages, sequence, data in itertools.product(range(1, 9), repeat=3):
+        if stages * sequence * data > 8:
+            continue
+        every_zero = stages == sequence == 1 or stages == sequence == data == 2
+        for zero in range(4) if every_zero else [next(turn) % 4]:
+            yield stages, sequence, data, zero, False
+        if len(divisors(sequence * data)) > 1:
+            for zero in (1, 2, 3) if every_zero else [3]:
+                yield stages, sequence, data, zero, True
+
+
+def layouts():
+    """Every mesh of up to 8 ranks. The other axes are drawn."""
+    draw = random.Random(4)
+    for stages, sequence, data, zero, partitioned in meshes():
+        ranks, stage_ranks = stages * sequence * data, sequence * data
+        model = draw.choice([name for name in MODELS if stages <= 5 or name.startswith("deep")])
+        units = 8 if model.startswith("deep") else 5
+        options = dict(
+            zero=zero,
+            shard_size=draw.choice(divisors(stage_ranks)) if zero and stage_ranks > 1 and not partitioned else None,
+            zero_hpz_partition_size=draw.choice(divisors(stage_ranks)[:-1]) if partitioned else None,
+            pipeline_stages=stages,
+            pipeline_interleave=draw.randint(1, units // stages) if stages > 1 else 1,
+            sequence_parallel=sequence,
+            recompute=draw.random() < 0.5,
+            micro_batch_tokens=draw.choice([1, 140, 10_000]),
+            nodes=draw.choice([1, *divisors(ranks)[:2]]),
+        )
+        yield model, ranks, {name: value for name, value in options.items() if value is not None}
+
+
+def make_jobs(root, sizes=None, **options):
+    """For each of MODELS, options whose output_dir holds the run on one rank. Its steps have 11, 11 and 3 rows."""
+    data = write_rows(root / "rows.jsonl", uneven_rows(25))
+    found = {}
+    for name, (variant, fields, adapter) in MODELS.items():
+        model = make_model(root / name, variant, **dict(num_hidden_layers=3) | fields | (sizes or {}))
+        if adapter:
+            make_adapter(root / f"{name}-adapter", model, **adapter)
+            model = root / f"{name}-adapter"
+        found[name] = THREE_STEPS | options | dict(
+            model=model, data=data, eval_data=data, output_dir=root / f"{name}-alone", global_batch_size=11,
+            learning_rate=1e-3, weight_decay=0.1, lr_scheduler_type="constant",
+        )  # fmt: skip
+    train_in_process(*(request(1, job) for job in found.values()))
+    return found
 
 
 def request(ranks, options, **faults):

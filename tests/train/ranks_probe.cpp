@@ -1,7 +1,14 @@
 // Trains on in-process ranks. Each line in has "ranks" and "options", and may have "nodes", "stress_seed",
-// "collective_delay_ms" and "compute_delay_ms". Each line out is {"error"}, null if the run finished.
+// "collective_delay_ms" and "compute_delay_ms". Each line out has "error", null if the run finished,
+// and in a CUDA build "waits": how often ATen made the host wait for the GPU.
 
+#include <atomic>
 #include <iostream>
+
+#ifdef BRAID_CUDA
+#include <ATen/cuda/Sleep.h>
+#include <c10/cuda/CUDAFunctions.h>
+#endif
 
 #include "comm/in_process.h"
 #include "core/json.h"
@@ -14,20 +21,37 @@
 namespace braid {
 namespace {
 
+// On a GPU it is this thread's stream that stalls, while the host runs ahead.
+void stall(std::chrono::microseconds time) {
+#ifdef BRAID_CUDA
+  constexpr int64_t kCyclesInAMicrosecond = 500;
+  if (c10::cuda::device_count() > 0)
+    return time.count() > 0 ? at::cuda::sleep(time.count() * kCyclesInAMicrosecond) : void();
+#endif
+  std::this_thread::sleep_for(time);
+}
+
+struct WaitCounter : c10::WarningHandler {
+  void process(const c10::Warning& warning) override {
+    waits += warning.msg().starts_with("called a synchronizing") ? 1 : 0;
+  }
+
+  std::atomic<int> waits = 0;
+};
+
 std::function<void(Axis)> delays(const Json& request, int rank) {
   return [&request, rank, calls = PerAxis<uint64_t>{}](Axis lane) mutable {
     const char* fixed = lane == Axis::everyone ? "compute_delay_ms" : "collective_delay_ms";
-    std::this_thread::sleep_for(std::chrono::milliseconds(request.value(fixed, 0)));
+    stall(std::chrono::milliseconds(request.value(fixed, 0)));
     if (!request.contains("stress_seed")) return;
     // A few long stalls reorder more than many short ones.
     const uint64_t drawn =
         RandomKey(request["stress_seed"].get<uint64_t>()).with(rank).with(static_cast<int>(lane)).bits(calls[lane]++);
-    if (drawn % (lane == Axis::everyone ? 32 : 3) == 0)
-      std::this_thread::sleep_for(std::chrono::microseconds(drawn / 96 % 5000));
+    if (drawn % (lane == Axis::everyone ? 32 : 3) == 0) stall(std::chrono::microseconds(drawn / 96 % 5000));
   };
 }
 
-void run(const Json& request) {
+int run(const Json& request) {
   Settings settings(kTrain);
   for (const auto& [name, value] : request["options"].items()) {
     settings.set(find_option(name, kTrain, name), {value.is_string() ? value.get<std::string>() : to_line(value)},
@@ -35,14 +59,20 @@ void run(const Json& request) {
   }
   check_training_settings(settings, request["ranks"]);
   ops::HostPool::global().poison_released_blocks(request.contains("stress_seed"));
+  WaitCounter counter;
+#ifdef BRAID_CUDA
+  c10::cuda::warning_state().set_sync_debug_mode(c10::cuda::SyncDebugMode::L_WARN);
+#endif
   run_ranks_in_process(
       request["ranks"],
       [&](World& world) {
         log::silence_this_thread();
+        const c10::WarningUtils::WarningHandlerGuard counting(&counter);
         world.disturb = delays(request, world.rank());
         train(settings, world);
       },
       request.value("nodes", 1));
+  return counter.waits;
 }
 
 }  // namespace
@@ -52,7 +82,7 @@ int main() {
   for (std::string line; std::getline(std::cin, line);) {
     braid::Json answer{{"error", nullptr}};
     try {
-      braid::run(braid::parse_json(line, "request"));
+      answer["waits"] = braid::run(braid::parse_json(line, "request"));
     } catch (const std::exception& error) {
       answer["error"] = error.what();
     }

@@ -2,55 +2,15 @@
 
 import itertools
 import json
-import random
 
 import pytest
 from peft import PeftModel
 from pytest import approx
 
-from tests.support.layouts import MODELS, THREE_STEPS, assert_same_result, exported, plan_of, request, train_in_process
+from tests.support.layouts import THREE_STEPS, assert_same_result, exported, layouts, plan_of, request, train_in_process
 from tests.support.models import load_model
 from tests.support.oracle import assert_tensors_close, checkpoint_tensors, column, metrics, row_losses
 from tests.support.programs import WHOLE_CPU, braid, json_lines, probe
-
-
-def divisors(number):
-    return [size for size in range(2, number + 1) if number % size == 0]
-
-
-def meshes():
-    """Stages, sequence ranks, data ranks and ZeRO stage. Also with a partition, where one fits."""
-    turn = itertools.count()
-    for stages, sequence, data in itertools.product(range(1, 9), repeat=3):
-        if stages * sequence * data > 8:
-            continue
-        every_zero = stages == sequence == 1 or stages == sequence == data == 2
-        for zero in range(4) if every_zero else [next(turn) % 4]:
-            yield stages, sequence, data, zero, False
-        if len(divisors(sequence * data)) > 1:
-            for zero in (1, 2, 3) if every_zero else [3]:
-                yield stages, sequence, data, zero, True
-
-
-def layouts():
-    """Every mesh of up to 8 ranks. The other axes are drawn."""
-    draw = random.Random(4)
-    for stages, sequence, data, zero, partitioned in meshes():
-        ranks, stage_ranks = stages * sequence * data, sequence * data
-        model = draw.choice([name for name in MODELS if stages <= 5 or name.startswith("deep")])
-        units = 8 if model.startswith("deep") else 5
-        options = dict(
-            zero=zero,
-            shard_size=draw.choice(divisors(stage_ranks)) if zero and stage_ranks > 1 and not partitioned else None,
-            zero_hpz_partition_size=draw.choice(divisors(stage_ranks)[:-1]) if partitioned else None,
-            pipeline_stages=stages,
-            pipeline_interleave=draw.randint(1, units // stages) if stages > 1 else 1,
-            sequence_parallel=sequence,
-            recompute=draw.random() < 0.5,
-            micro_batch_tokens=draw.choice([1, 140, 10_000]),
-            nodes=draw.choice([1, *divisors(ranks)[:2]]),
-        )
-        yield model, ranks, {name: value for name, value in options.items() if value is not None}
 
 
 CASES = [(*layout, stressed) for layout in layouts() for stressed in (False, True)]

@@ -36,6 +36,7 @@ def assert_trains_like(model, job, rows, **options):
     assert_tensors_close(checkpoint_tensors(job["output_dir"], 5), weights, 1e-4)
 
 
+@pytest.mark.gpu_too
 @pytest.mark.parametrize("kernels", KERNELS)
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_packed_full_training_equals_transformers_on_single_rows(variant, kernels, job, rows, tmp_path):
@@ -56,6 +57,7 @@ ADAPTERS = {
 }
 
 
+@pytest.mark.gpu_too
 @pytest.mark.parametrize("kernels", KERNELS)
 @pytest.mark.parametrize("case", ADAPTERS)
 def test_continuing_an_adapter_equals_peft(case, kernels, job, rows, tmp_path):

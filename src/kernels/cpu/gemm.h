@@ -4,6 +4,13 @@
 
 namespace braid::kernels::cpu {
 
+// Without it, this file's functions do not exist.
+#ifdef BRAID_ONEDNN
+constexpr bool kHasOneDnn = true;
+#else
+constexpr bool kHasOneDnn = false;
+#endif
+
 // oneDNN has two fp32 GEMMs, and each is slow where the other is fast.
 enum class GemmRoute {
   primitive,  // generates code for each shape, and reads 16-bit weights itself

@@ -44,12 +44,11 @@ void score_row(Rows logits, int64_t row, int64_t target, float& log_sum, float& 
 void score_row_backward(Rows logits, int64_t row, int64_t target, float log_sum, float coefficient) {
   with_type(logits.dtype, [&]<typename T>(T) HWY_ATTR {
     T* values = logits.row<T>(row);
-    // Rounded once: 1 - p would be lost if p went through 16 bits first.
-    const Vec at_target = splat(1) - exp_of_negative(Tail{1}.load(values + target) - splat(log_sum));
+    const Vec at_target = logit_gradient(Tail{1}.load(values + target), splat(1), splat(log_sum), splat(coefficient));
     for_lanes(logits.columns, [&](int64_t i, auto lanes) HWY_ATTR {
-      lanes.store(exp_of_negative(lanes.load(values + i) - splat(log_sum)) * splat(-coefficient), values + i);
+      lanes.store(logit_gradient(lanes.load(values + i), splat(0), splat(log_sum), splat(coefficient)), values + i);
     });
-    Tail{1}.store(at_target * splat(coefficient), values + target);
+    Tail{1}.store(at_target, values + target);
   });
 }
 

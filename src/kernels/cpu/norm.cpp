@@ -20,8 +20,9 @@ HWY_INLINE float inverse_rms(const T* x, int64_t size, float epsilon) {
 template <typename T>
 HWY_INLINE void normalise(const T* x, int64_t size, NormWeight weight, T* out) {
   const Vec scale = splat(inverse_rms(x, size, weight.epsilon));
-  for_lanes(size, [&](int64_t i, auto lanes)
-                      HWY_ATTR { lanes.store(lanes.load(x + i) * scale * lanes.load(weight.data + i), out + i); });
+  for_lanes(size, [&](int64_t i, auto lanes) HWY_ATTR {
+    lanes.store(normalised(lanes.load(x + i), scale, lanes.load(weight.values.row<T>(0) + i)), out + i);
+  });
 }
 
 // The scale is computed again: the row is in L1 anyway, and so nothing but x has to be kept.
@@ -29,16 +30,16 @@ template <typename T>
 HWY_INLINE void normalise_backward(T* gradient, const T* x, int64_t size, NormWeight weight, const T* residual,
                                    float* weight_gradient) {
   const Vec scale = splat(inverse_rms(x, size, weight.epsilon));
+  const T* weights = weight.values.row<T>(0);
   Vec along_x = splat(0);
   for_lanes(size, [&](int64_t i, auto lanes) HWY_ATTR {
     const Vec product = lanes.load(gradient + i) * (lanes.load(x + i) * scale);
-    along_x = hn::MulAdd(product, lanes.load(weight.data + i), along_x);
+    along_x = hn::MulAdd(product, lanes.load(weights + i), along_x);
     if (weight_gradient != nullptr) lanes.store(lanes.load(weight_gradient + i) + product, weight_gradient + i);
   });
   const Vec pull = splat(hn::ReduceSum(kFloats, along_x) / size) * scale;
   for_lanes(size, [&](int64_t i, auto lanes) HWY_ATTR {
-    const Vec weighted = lanes.load(gradient + i) * lanes.load(weight.data + i);
-    const Vec own = hn::NegMulAdd(lanes.load(x + i), pull, weighted) * scale;
+    const Vec own = norm_gradient(lanes.load(gradient + i), lanes.load(x + i), scale, lanes.load(weights + i), pull);
     lanes.store(residual != nullptr ? own + lanes.load(residual + i) : own, gradient + i);
   });
 }
@@ -48,12 +49,10 @@ template <typename T>
 HWY_INLINE void rotate(const T* x, int64_t size, const float* angles, float direction, T* out) {
   const int64_t half = size / 2;
   for_lanes(half, [&](int64_t i, auto lanes) HWY_ATTR {
-    const Vec cosine = lanes.load(angles + i);
-    const Vec sine = lanes.load(angles + half + i) * splat(direction);
-    const Vec first = lanes.load(x + i);
-    const Vec second = lanes.load(x + half + i);
-    lanes.store(hn::NegMulAdd(second, sine, first * cosine), out + i);
-    lanes.store(hn::MulAdd(first, sine, second * cosine), out + half + i);
+    const Two turned = rotated({lanes.load(x + i), lanes.load(x + half + i)}, lanes.load(angles + i),
+                               lanes.load(angles + half + i) * splat(direction));
+    lanes.store(turned.first, out + i);
+    lanes.store(turned.second, out + half + i);
   });
 }
 
@@ -88,7 +87,7 @@ void rope_rows(Heads x, NormWeight weight, Matrix angles, Heads out, int64_t beg
       for (int64_t head = 0; head < x.heads; ++head) {
         const T* input = x.at<T>(token, head);
         T* output = out.at<T>(token, head);
-        if (weight.data != nullptr) {
+        if (weight.values) {
           normalise(input, x.size, weight, output);
           input = output;
         }
@@ -105,7 +104,7 @@ void rope_backward_rows(Heads gradient, Heads x, NormWeight weight, Matrix angle
       for (int64_t head = 0; head < gradient.heads; ++head) {
         T* values = gradient.at<T>(token, head);
         rotate(values, gradient.size, angles.row(token), -1, values);
-        if (weight.data == nullptr) continue;
+        if (!weight.values) continue;
         normalise_backward<T>(values, x.at<T>(token, head), x.size, weight, nullptr, partial);
       }
     }

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "core/arithmetic.h"
 #include "kernels/cpu/kernels.h"
 #include "kernels/cpu/parallel.h"
 
@@ -24,26 +25,80 @@ double add_squares(Rows values) {
   return total;
 }
 
-template <typename T>
-HWY_INLINE void update_from(const T* gradients, AdamWStep step, int64_t count, float* weights, float* first,
-                            float* second) {
-  for_lanes(count, [&](int64_t i, auto lanes) HWY_ATTR {
-    const Vec gradient = lanes.load(gradients + i) * splat(step.gradient_scale);
-    const Vec old_mean = lanes.load(first + i);
-    const Vec mean = hn::MulAdd(gradient - old_mean, splat(step.one_minus_beta1), old_mean);
-    const Vec square =
-        hn::MulAdd(gradient * splat(step.one_minus_beta2), gradient, lanes.load(second + i) * splat(step.beta2));
-    const Vec spread = hn::MulAdd(hn::Sqrt(square), splat(step.inverse_root_bias), splat(step.epsilon));
-    lanes.store(mean, first + i);
-    lanes.store(square, second + i);
-    lanes.store(hn::NegMulAdd(splat(step.step_size), mean / spread, lanes.load(weights + i) * splat(step.keep)),
-                weights + i);
+// The first moment's. The second's is this scrambled again.
+HWY_INLINE Words chance_at(const AdamWStep& step, int64_t index) {
+  return scrambled(hn::Iota(kWords, step.dither + static_cast<uint32_t>(index)));
+}
+
+template <typename Held, typename T>
+HWY_INLINE void update_plainly(AdamWStep step, const T* gradients, AdamWState state, int64_t begin, int64_t end) {
+  auto* first = static_cast<Held*>(state.first.values);
+  auto* second = static_cast<Held*>(state.second.values);
+  for_lanes(end - begin, [&](int64_t done, auto lanes) HWY_ATTR {
+    const int64_t i = begin + done;
+    Two moments = next_moments(step, lanes.load(gradients + i), {lanes.load(first + i), lanes.load(second + i)});
+    lanes.store(next_weight(step, lanes.load(state.weights + i), moments), state.weights + i);
+    if constexpr (!hwy::IsSame<Held, float>()) {
+      constexpr int kDropped = bits_dropped_by(DType::bf16);
+      const Words chance = chance_at(step, i);
+      moments = {rounded_by(chance, moments.first, kDropped), rounded_by(scrambled(chance), moments.second, kDropped)};
+    }
+    lanes.store(moments.first, first + i);
+    lanes.store(moments.second, second + i);
   });
 }
 
-void update(AdamWStep step, Rows gradients, float* weights, float* first, float* second) {
+template <typename Code>
+HWY_INLINE Vec load_codes(const Moment& moment, int64_t index) {
+  const auto codes = hn::LoadU(hn::Rebind<Code, Floats>(), static_cast<const Code*>(moment.values) + index);
+  return hn::ConvertTo(kFloats, hn::PromoteTo(hn::RebindToSigned<Floats>(), codes));
+}
+
+template <typename Code>
+HWY_INLINE void store_codes(Vec codes, const Moment& moment, int64_t index) {
+  constexpr hn::Rebind<Code, Floats> kCodes;
+  hn::StoreU(hn::DemoteTo(kCodes, hn::NearestInt(codes)), kCodes, static_cast<Code*>(moment.values) + index);
+}
+
+template <typename T>
+HWY_INLINE void update_coded_block(AdamWStep step, const T* gradients, AdamWState state, int64_t block) {
+  float& first_peak = state.first.peaks[block];
+  float& second_peak = state.second.peaks[block];
+  Two moments[kCodedBlock / kLanes];
+  Two peaks{splat(kLeastPeak), splat(kLeastPeak)};
+  for (int64_t i = block * kCodedBlock; Two& next : moments) {
+    next = next_moments(step, Whole{}.load(gradients + i),
+                        {decoded_moment(load_codes<int8_t>(state.first, i), splat(first_peak), kFirstMomentCode),
+                         decoded_moment(load_codes<uint8_t>(state.second, i), splat(second_peak), kSecondMomentCode)});
+    Whole{}.store(next_weight(step, Whole{}.load(state.weights + i), next), state.weights + i);
+    peaks = {hn::Max(peaks.first, hn::Abs(next.first)), hn::Max(peaks.second, next.second)};
+    i += kLanes;
+  }
+  first_peak = hn::ReduceMax(kFloats, peaks.first);
+  second_peak = hn::ReduceMax(kFloats, peaks.second);
+  for (int64_t i = block * kCodedBlock; const Two& next : moments) {
+    const Words chance = chance_at(step, i);
+    store_codes<int8_t>(moment_code(chance, next.first, splat(first_peak), kFirstMomentCode), state.first, i);
+    store_codes<uint8_t>(second_moment_code(scrambled(chance), next.second, splat(second_peak), kSecondMomentCode),
+                         state.second, i);
+    i += kLanes;
+  }
+}
+
+void update(AdamWStep step, Rows gradients, AdamWState state, int64_t begin, int64_t end) {
   with_type(gradients.dtype, [&]<typename T>(T) HWY_ATTR {
-    update_from(gradients.row<T>(0), step, gradients.columns, weights, first, second);
+    const T* values = gradients.row<T>(0);
+    if (state.type == MomentType::f32) return update_plainly<float>(step, values, state, begin, end);
+    if (state.type == MomentType::bf16) return update_plainly<hwy::bfloat16_t>(step, values, state, begin, end);
+    for (int64_t block = begin / kCodedBlock; block < end / kCodedBlock; ++block)
+      update_coded_block(step, values, state, block);
+  });
+  if (!state.rounded) return;
+  const int dropped = bits_dropped_by(state.rounded.dtype);
+  with_type(state.rounded.dtype, [&]<typename T>(T) HWY_ATTR {
+    for_lanes(end - begin, [&](int64_t i, auto lanes) HWY_ATTR {
+      lanes.store(rounded_weight(lanes.load(state.weights + begin + i), dropped), state.rounded.row<T>(0) + begin + i);
+    });
   });
 }
 
@@ -56,7 +111,7 @@ namespace braid::kernels::cpu {
 HWY_EXPORT(add_squares);
 HWY_EXPORT(update);
 
-double sum_of_squares(Rows values) {
+void sum_of_squares(Rows values, float* /*parts*/, float* out) {
   const int64_t count = values.columns;
   constexpr int64_t kParts = 256;
   double parts[kParts];
@@ -68,13 +123,15 @@ double sum_of_squares(Rows values) {
   });
   double total = 0;
   for (const double part : parts) total += part;
-  return total;
+  *out = static_cast<float>(total);
 }
 
-void adamw(const AdamWStep& step, Rows gradients, float* weights, float* first, float* second) {
-  parallel_ranges(gradients.columns, [&](int, int64_t begin, int64_t end) {
-    HWY_DYNAMIC_DISPATCH(update)(step, gradients.block(0, 1, begin, end - begin), weights + begin, first + begin,
-                                 second + begin);
+void adamw(const AdamWStep& step, Rows gradients, const AdamWState& state) {
+  // A piece's new weights are still in L1 when they are rounded.
+  constexpr int64_t kPiece = 16 * kCodedBlock;
+  parallel_ranges(ceil_div(gradients.columns, kPiece), [&](int, int64_t begin, int64_t end) {
+    for (int64_t i = begin * kPiece; i < end * kPiece; i += kPiece)
+      HWY_DYNAMIC_DISPATCH(update)(step, gradients, state, i, std::min(i + kPiece, gradients.columns));
   });
 }
 

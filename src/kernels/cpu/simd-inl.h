@@ -12,6 +12,7 @@
 #include <hwy/highway.h>
 
 #include "kernels/cpu/element_type.h"
+#include "kernels/views.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace braid::kernels::cpu::HWY_NAMESPACE {
@@ -25,6 +26,21 @@ constexpr int64_t kLanes = hn::MaxLanes(kFloats);
 
 HWY_INLINE Vec splat(float value) {
   return hn::Set(kFloats, value);
+}
+
+constexpr hn::RebindToUnsigned<Floats> kWords;
+using Words = hn::Vec<hn::RebindToUnsigned<Floats>>;
+
+HWY_INLINE Words splat_word(uint32_t word) {
+  return hn::Set(kWords, word);
+}
+
+HWY_INLINE Words bits_of(Vec value) {
+  return hn::BitCast(kWords, value);
+}
+
+HWY_INLINE Vec from_bits(Words bits) {
+  return hn::BitCast(kFloats, bits);
 }
 
 template <typename NarrowVec>
@@ -123,6 +139,9 @@ HWY_INLINE Vec exp_of_negative(Vec x) {
   const Vec two_to_power = hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::BitCast(hn::RebindToSigned<Floats>(), shifted)));
   return hn::IfThenZeroElse(hn::Lt(x, splat(-64)), series * two_to_power);
 }
+
+#define BRAID_FORMULA HWY_INLINE
+#include "kernels/formulas-inl.h"
 
 }  // namespace braid::kernels::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -1,5 +1,4 @@
-#include "kernels/cpu/stochastic_round.h"
-
+#include "kernels/cpu/kernels.h"
 #include "kernels/cpu/parallel.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -15,13 +14,7 @@ void round_range(const float* values, Rows out) {
   const int dropped = bits_dropped_by(out.dtype);
   with_type(out.dtype, [&]<typename T>(T) HWY_ATTR {
     for_lanes(out.columns, [&](int64_t i, auto lanes) HWY_ATTR {
-      constexpr hn::RebindToUnsigned<Floats> kWords;
-      const Vec value = lanes.load(values + i);
-      const auto bits = hn::BitCast(kWords, value);
-      const auto spread = bits * hn::Set(kWords, kDitherFirstMultiplier);
-      const auto hash = hn::Xor(spread, hn::ShiftRight<16>(spread)) * hn::Set(kWords, kDitherSecondMultiplier);
-      const auto kept = hn::And(bits + hn::ShiftRightSame(hash, 32 - dropped), hn::Set(kWords, ~0U << dropped));
-      lanes.store(hn::IfThenElse(hn::IsNaN(value), splat(NAN), hn::BitCast(kFloats, kept)), out.row<T>(0) + i);
+      lanes.store(rounded_weight(lanes.load(values + i), dropped), out.row<T>(0) + i);
     });
   });
 }

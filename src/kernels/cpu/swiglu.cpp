@@ -10,11 +10,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace braid::kernels::cpu::HWY_NAMESPACE {
 
-HWY_INLINE Vec sigmoid(Vec x) {
-  const Vec small = exp_of_negative(hn::Neg(hn::Abs(x)));
-  return hn::IfThenElse(hn::Lt(x, splat(0)), small, splat(1)) / (splat(1) + small);
-}
-
 void swiglu_rows(Rows gate_up, Rows out, int64_t begin, int64_t end) {
   with_type(out.dtype, [&]<typename T>(T) HWY_ATTR {
     for (int64_t row = begin; row < end; ++row) {
@@ -22,8 +17,7 @@ void swiglu_rows(Rows gate_up, Rows out, int64_t begin, int64_t end) {
       const T* ups = gates + out.columns;
       T* outputs = out.row<T>(row);
       for_lanes(out.columns, [&](int64_t i, auto lanes) HWY_ATTR {
-        const Vec gate = lanes.load(gates + i);
-        lanes.store(gate * sigmoid(gate) * lanes.load(ups + i), outputs + i);
+        lanes.store(gated(lanes.load(gates + i), lanes.load(ups + i)), outputs + i);
       });
     }
   });
@@ -36,11 +30,9 @@ void swiglu_backward_rows(Rows gradient, Rows gate_up, int64_t begin, int64_t en
       T* ups = gates + gradient.columns;
       const T* gradients = gradient.row<T>(row);
       for_lanes(gradient.columns, [&](int64_t i, auto lanes) HWY_ATTR {
-        const Vec gate = lanes.load(gates + i);
-        const Vec open = sigmoid(gate);
-        const Vec passed = lanes.load(gradients + i) * open;
-        lanes.store(passed * lanes.load(ups + i) * hn::MulAdd(gate, splat(1) - open, splat(1)), gates + i);
-        lanes.store(passed * gate, ups + i);
+        const Two both = gated_gradients(lanes.load(gradients + i), lanes.load(gates + i), lanes.load(ups + i));
+        lanes.store(both.first, gates + i);
+        lanes.store(both.second, ups + i);
       });
     }
   });

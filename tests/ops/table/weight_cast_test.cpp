@@ -8,10 +8,10 @@ namespace braid::ops {
 namespace {
 
 Tensor cast_to_precision(const Context& context, const Tensor& values) {
-  const Tensor rounded = at::empty(values.sizes(), scalar_type(context.precision()));
+  const Tensor rounded = on(context, at::empty(values.sizes(), scalar_type(context.precision())));
   const WeightCast cast(context);
-  cast(values, rounded);
-  return rounded.to(at::kFloat);
+  cast(on(context, values), rounded);
+  return rounded.cpu().to(at::kFloat);
 }
 
 TEST(WeightCast, BothFormsGiveTheSameBits) {
@@ -19,7 +19,8 @@ TEST(WeightCast, BothFormsGiveTheSameBits) {
     // Away from fp16's denormals, which the two may round differently.
     const auto compute = [](Context& context) {
       const Tensor values = at::randn({1001});
-      return std::vector{cast_to_precision(context, values + values.sign() * 0.01)};
+      const Tensor normal = values + values.sign() * 0.01;
+      return std::vector{cast_to_precision(context, normal), cast_to_precision(context, normal.slice(0, 0, 1000))};
     };
     expect_same_in(type, compute, 0);
   }
@@ -27,9 +28,9 @@ TEST(WeightCast, BothFormsGiveTheSameBits) {
 
 TEST(WeightCast, KeepsWhatIsExactAndShowsSmallStepsOnAverage) {
   at::manual_seed(0);
-  for (const Kernels form : {Kernels::fastest, Kernels::portable}) {
+  for (const Subject& subject : every_form()) {
     for (const DType type : {DType::bf16, DType::f16}) {
-      const Context context(at::kCPU, form, type);
+      const Context context = subject.context(type);
       const Tensor start = (at::randn({200'000}) * 0.01 + 0.19).to(scalar_type(type)).to(at::kFloat);
       EXPECT_TRUE(cast_to_precision(context, start).equal(start));
       const Tensor steps = at::randn({200'000}).abs() * 1e-5;

@@ -1,0 +1,32 @@
+#pragma once
+
+#include "kernels/cuda/embedding.h"
+#include "kernels/cuda/log_probs.h"
+#include "kernels/cuda/optimizer.h"
+#include "kernels/cuda/quantisers.h"
+#include "kernels/cuda/random.h"
+#include "kernels/cuda/rope.h"
+#include "kernels/cuda/swiglu.h"
+
+namespace braid::kernels::cuda {
+
+constexpr Table kAllKernels{.partial_rows = partial_rows,
+                            .rms_norm = rms_norm,
+                            .rms_norm_backward = rms_norm_backward,
+                            .rope = rope,
+                            .rope_backward = rope_backward,
+                            .swiglu = swiglu,
+                            .swiglu_backward = swiglu_backward,
+                            .log_probs = log_probs,
+                            .log_probs_backward = log_probs_backward,
+                            .add_sorted_rows = add_sorted_rows,
+                            .dropout = dropout,
+                            .encode_rows = encode_rows,
+                            .sum_of_squares = sum_of_squares,
+                            .adamw = adamw,
+                            .stochastic_round = stochastic_round,
+                            .draw = draw,
+                            .encode_blocks = encode_blocks,
+                            .decode_blocks = decode_blocks};
+
+}  // namespace braid::kernels::cuda

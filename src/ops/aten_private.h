@@ -1,0 +1,18 @@
+#pragma once
+
+#include "ops/context.h"
+
+// With LibTorch's attention kernels in attention_forms.h, these are all the calls of ATen's underscore-prefixed
+// functions, whose signatures it does not promise to keep.
+namespace braid::ops {
+
+// A matrix in fp8, with a scale for each row.
+struct CodedRows {
+  Tensor codes;
+  Tensor scales;
+};
+
+// out = a b', in bf16.
+void multiply_coded(const CodedRows& a, const CodedRows& b, Tensor out);
+
+}  // namespace braid::ops

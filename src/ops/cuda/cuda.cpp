@@ -1,0 +1,39 @@
+#include "ops/cuda/cuda.h"
+
+#include <ATen/Context.h>
+#include <c10/cuda/CUDAException.h>
+#include <c10/cuda/CUDAStream.h>
+
+#include "kernels/cuda/table.h"
+#include "ops/attention_forms.h"
+
+namespace braid::ops::cuda {
+
+int capability(c10::Device device) {
+  int major = 0;
+  int minor = 0;
+  C10_CUDA_CHECK(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device.index()));
+  C10_CUDA_CHECK(cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, device.index()));
+  return 10 * major + minor;
+}
+
+Forms forms(c10::Device device, DType precision, bool fp8) {
+  // Left alone, cuBLAS may add the parts of a long sum in 16 bits.
+  at::globalContext().setAllowBF16ReductionCuBLAS(false);
+  at::globalContext().setAllowFP16ReductionCuBLAS(false);
+
+  const int sm = capability(device);
+  const bool narrow = precision != DType::f32;
+  Forms forms{kernels::cuda::table([] { return c10::cuda::getCurrentCUDAStream().stream(); })};
+  if (!fp8 || sm < kFirstWithFp8 || precision != DType::bf16) forms.encode_rows = nullptr;
+  forms.device_gemm = narrow;
+  forms.efficient_attention = &kEfficientAttention;
+  if (narrow && sm >= kFirstWithBf16) forms.flash_attention = &kFlashAttention;
+#ifdef BRAID_CUDNN
+  // LibTorch's flash attention uses none of these chips' own instructions.
+  if (narrow && (sm / 10 == 9 || sm / 10 == 10)) forms.cudnn_attention = &kCudnnAttention;
+#endif
+  return forms;
+}
+
+}  // namespace braid::ops::cuda

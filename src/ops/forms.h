@@ -1,0 +1,25 @@
+#pragma once
+
+#include <c10/core/Device.h>
+
+#include "kernels/table.h"
+
+namespace braid::ops {
+
+struct AttentionForm;
+
+// The fused form that each op has on one device. Where there is none, the op takes its portable form, in plain ATen.
+struct Forms : kernels::Table {
+  bool onednn_gemm = false;
+  bool device_gemm = false;  // 16-bit factors, summed in fp32 by the device's BLAS
+  // A call goes to the first of these that suits it.
+  const AttentionForm* cpu_attention = nullptr;
+  const AttentionForm* cudnn_attention = nullptr;
+  const AttentionForm* flash_attention = nullptr;
+  const AttentionForm* efficient_attention = nullptr;
+};
+
+// All that this build has for the device and the precision, unchecked. fp8 is lossy, and so only on request.
+Forms fastest_forms(c10::Device device, DType precision, bool fp8 = false);
+
+}  // namespace braid::ops

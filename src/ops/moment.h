@@ -1,0 +1,37 @@
+#pragma once
+
+#include "ops/context.h"
+
+namespace braid::ops {
+
+// One of AdamW's moments for a flat shard, in fp32, bf16 or 8 bits; kernels/views.h has the last format. In 8 bits,
+// slices start and end on a block.
+class Moment {
+ public:
+  enum Kind { first, second };
+
+  Moment() = default;
+  // Of zeros.
+  Moment(Context& context, Kind kind, MomentType type, int64_t elements);
+
+  MomentType type() const { return type_; }
+  kernels::Moment view() const;
+  Moment slice(int64_t begin, int64_t end) const;
+
+  Tensor decoded() const;  // in fp32
+  // Any elements, for saving. They take no memory on an accelerator.
+  Tensor read(int64_t begin, int64_t end) const;
+  // Rounds by `chance`, a word for each value. Without it, to the nearest: what was read is restored exactly.
+  void write(const Tensor& values, const Tensor& chance = {}) const;
+
+ private:
+  kernels::MomentCode code() const { return kind_ == first ? kernels::kFirstMomentCode : kernels::kSecondMomentCode; }
+  Tensor share_of(const Tensor& codes) const;
+
+  Kind kind_ = first;
+  MomentType type_ = MomentType::f32;
+  Tensor values_;
+  Tensor peaks_;
+};
+
+}  // namespace braid::ops

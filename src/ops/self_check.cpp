@@ -1,0 +1,232 @@
+#include "ops/self_check.h"
+
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/arange.h>
+#include <ATen/ops/empty.h>
+
+#include "core/error.h"
+#include "core/log.h"
+#include "ops/attention.h"
+#include "ops/block_codec.h"
+#include "ops/draw.h"
+#include "ops/dropout.h"
+#include "ops/log_probs.h"
+#include "ops/matmul.h"
+#include "ops/norm.h"
+#include "ops/optimizer.h"
+#include "ops/rows.h"
+#include "ops/swiglu.h"
+#include "ops/weight_cast.h"
+
+namespace braid::ops {
+namespace {
+
+using Outputs = std::vector<Tensor>;
+
+// The same inputs on every device.
+class Samples {
+ public:
+  explicit Samples(Context& where) : context(where) {}
+
+  Tensor in(DType type, at::IntArrayRef shape) {
+    const Tensor values = at::empty({c10::multiply_integers(shape)}, at::kFloat);
+    draw(Context(c10::kCPU, Kernels::portable), RandomKey(++drawn_), 0, Distribution::uniform, 2, values);
+    return values.view(shape).to(scalar_type(type)).to(context.device());
+  }
+  Tensor operator()(at::IntArrayRef shape) { return in(context.precision(), shape); }
+  Tensor indices(int64_t count, int64_t below) const {
+    return (at::arange(count, at::kLong) * 5 % below).to(context.device());
+  }
+
+  Context& context;
+
+ private:
+  uint64_t drawn_ = 0;
+};
+
+Outputs try_gemm(Samples& some) {
+  const Tensor sums = some.in(DType::f32, {64, 48});
+  matmul(some.context, some({40, 64}).t(), some({40, 48}), {sums, true});
+  return {sums, matmul(some.context, some({40, 64}), some({48, 64}).t())};
+}
+
+Outputs try_fp8_gemm(Samples& some) {
+  const Tensor out = some({40, 48});
+  rounded_matmul(some.context, some({40, 64}), some({48, 64}).t(), {out});
+  return {out};
+}
+
+Outputs try_attention(Samples& some) {
+  const auto split = [](const Tensor& all) {
+    return Qkv{all.narrow(1, 0, 4), all.narrow(1, 4, 2), all.narrow(1, 6, 2)};
+  };
+  const std::vector<AttentionSpan> spans{{0, 40, 0, 40}, {40, 260, 40, 260}};
+  Qkv qkv = split(some({300, 8, 64}));
+  qkv.q = qkv.q.contiguous();
+  const Qkv gradients = split(some({300, 8, 64}));
+  const Attended attended = attention(some.context, qkv, {spans});
+  attention_backward(some.context, qkv, {spans}, attended, some({300, 4, 64}), gradients);
+  return {attended.out, gradients.q, gradients.k, gradients.v};
+}
+
+Outputs try_rms_norm(Samples& some) {
+  const Outputs rows{some({9, 320}), some({9, 320}), some({9, 320}), some.in(DType::f32, {320})};
+  const NormWeight weight{some({320}), 1e-5};
+  rms_norm_backward(some.context, rows[2], rows[0], weight, {rows[3]}, rows[1]);
+  return {rms_norm(some.context, rows[0], weight, rows[1]), rows[1], rows[2], rows[3]};
+}
+
+Outputs try_rope(Samples& some) {
+  const Outputs given{some({9, 3, 64}), some({9, 3, 64}), some.in(DType::f32, {9, 64}), some.in(DType::f32, {64})};
+  const NormWeight weight{some({64}), 1e-5};
+  rope_backward(some.context, given[1], given[0], given[2], weight, {given[3]});
+  return {rope(some.context, given[0], given[2], weight), given[1], given[3]};
+}
+
+Outputs try_swiglu(Samples& some) {
+  const Tensor gate_up = some({9, 640});
+  const Tensor out = swiglu(some.context, gate_up);
+  swiglu_backward(some.context, some({9, 320}), gate_up);
+  return {out, gate_up};
+}
+
+Outputs try_cross_entropy(Samples& some) {
+  const Tensor logits = some({9, 3200});
+  const Tensor targets = some.indices(9, 3200);
+  const LogProbs scores = log_probs(some.context, logits, targets);
+  log_probs_backward(some.context, logits, targets, scores.log_sums, some.in(DType::f32, {9}));
+  return {scores.of_targets, logits};
+}
+
+Outputs try_embedding_backward(Samples& some) {
+  const Tensor table = some.in(DType::f32, {7, 320});
+  scatter_rows(some.context, some({20, 320}), some.indices(20, 7), {table, true}, 3);
+  return {table};
+}
+
+Outputs try_dropout(Samples& some) {
+  return {dropout(some.context, some({9, 320}), some.indices(9, 100), 1, 0.3)};
+}
+
+Outputs try_adamw(Samples& some) {
+  constexpr int64_t kCount = 640;
+  Context& context = some.context;
+  Outputs outputs{some.in(DType::f32, {1})};
+  sum_of_squares(context, some.in(DType::f32, {10 * kCount}), outputs[0][0]);
+  for (const MomentType type : {MomentType::f32, MomentType::bf16, MomentType::int8}) {
+    const AdamWState state{some.in(DType::f32, {kCount}), Moment(context, Moment::first, type, kCount),
+                           Moment(context, Moment::second, type, kCount), some.in(DType::bf16, {kCount})};
+    // The second step reads what the first stored.
+    for (int step = 0; step < 2; ++step)
+      adamw(context, {1, 1, 0.1F, 0.9F, 0.1F, 1, 1, 1e-8F}, some.in(DType::f32, {kCount}), state);
+    outputs.insert(outputs.end(), {state.weights, state.rounded});
+  }
+  return outputs;
+}
+
+Outputs try_stochastic_round(Samples& some) {
+  const Tensor rounded = some.in(DType::bf16, {640});
+  const WeightCast cast(some.context);
+  cast(some.in(DType::f32, {640}), rounded);
+  return {rounded};
+}
+
+Outputs try_random_weights(Samples& some) {
+  const Tensor values = some({640});
+  draw(some.context, RandomKey(0), 5, Distribution::normal, 0.02, values);
+  return {values};
+}
+
+Outputs try_quantisers(Samples& some) {
+  Outputs outputs;
+  for (const int bits : {8, 4}) {
+    const BlockCodec codec(some.context, bits);
+    const Tensor records = some.context.empty({codec.bytes(640)}, at::kByte);
+    codec.encode(some.in(DType::f32, {640}), records, some.context.zeros({BlockCodec::residual_bytes(640)}, at::kByte));
+    codec.decode(records, {outputs.emplace_back(some({640})), true});
+  }
+  return outputs;
+}
+
+// Some members of Forms that stand or fall together.
+struct Candidate {
+  const char* name;
+  Outputs (*compute)(Samples&);
+  bool (*move)(Forms& from, Forms& to);  // false if `from` has none
+  double tolerance;                      // beyond the precision's own
+};
+
+template <auto... kMembers>
+constexpr Candidate candidate(const char* name, Outputs (*compute)(Samples&), double tolerance = 0) {
+  return {name, compute,
+          [](Forms& from, Forms& to) {
+            return (static_cast<bool>(to.*kMembers = std::exchange(from.*kMembers, {})) && ...);
+          },
+          tolerance};
+}
+
+constexpr std::array kCandidates{
+    candidate<&Forms::onednn_gemm>("gemm", try_gemm),
+    candidate<&Forms::device_gemm>("gemm", try_gemm),
+    candidate<&Forms::encode_rows>("fp8_gemm", try_fp8_gemm, 0.05),
+    candidate<&Forms::cpu_attention>("attention", try_attention),
+    candidate<&Forms::cudnn_attention>("cudnn_attention", try_attention),
+    candidate<&Forms::flash_attention>("flash_attention", try_attention),
+    candidate<&Forms::efficient_attention>("efficient_attention", try_attention),
+    candidate<&Forms::rms_norm, &Forms::rms_norm_backward>("rms_norm", try_rms_norm),
+    candidate<&Forms::rope, &Forms::rope_backward>("rope", try_rope),
+    candidate<&Forms::swiglu, &Forms::swiglu_backward>("swiglu", try_swiglu),
+    candidate<&Forms::log_probs, &Forms::log_probs_backward>("cross_entropy", try_cross_entropy),
+    candidate<&Forms::add_sorted_rows>("embedding_backward", try_embedding_backward),
+    candidate<&Forms::dropout>("dropout", try_dropout),
+    candidate<&Forms::adamw, &Forms::sum_of_squares>("adamw", try_adamw, 0.01),
+    candidate<&Forms::stochastic_round>("stochastic_round", try_stochastic_round),
+    candidate<&Forms::draw>("random_weights", try_random_weights),
+    candidate<&Forms::encode_blocks, &Forms::decode_blocks>("quantisers", try_quantisers, 0.01),
+};
+
+void compare(const Candidate& tried, Context fused) {
+  Context portable(c10::kCPU, Kernels::portable, fused.precision());
+  Samples for_fused(fused);
+  Samples for_portable(portable);
+  const Outputs found = tried.compute(for_fused);
+  const Outputs expected = tried.compute(for_portable);
+  for (size_t i = 0; i < found.size(); ++i) {
+    const Tensor wanted = expected[i].to(at::kFloat);
+    const auto error = ((found[i].cpu() - wanted).norm() / wanted.norm()).item<double>();
+    if (!(error < tried.tolerance + (fused.precision() == DType::f32 ? 1e-4 : 1e-2)))
+      throw RunError("it differs from the portable form by {:.1e}", error);
+  }
+}
+
+}  // namespace
+
+std::vector<Verdict> check_forms(Forms& forms, c10::Device device, DType precision) {
+  std::vector<Verdict> verdicts;
+  for (const Candidate& tried : kCandidates) {
+    Forms alone{{.partial_rows = forms.partial_rows}};
+    if (!tried.move(forms, alone)) continue;
+    verdicts.push_back({tried.name});
+    try {
+      compare(tried, Context(device, alone, precision));
+      tried.move(alone, forms);
+    } catch (const std::exception& error) {
+      verdicts.back().fault = first_line(error.what());
+    }
+  }
+  return verdicts;
+}
+
+void check_portable_forms(c10::Device device) {
+  for (const Candidate& tried : kCandidates) compare(tried, Context(device, Kernels::portable));
+}
+
+Forms sound_forms(Forms forms, c10::Device device, DType precision) {
+  for (const auto& [name, fault] : check_forms(forms, device, precision)) {
+    if (!fault.empty())
+      log::warn("THE FUSED {} FAILED ITS CHECK on {}, and a slower form replaces it: {}", name, device.str(), fault);
+  }
+  return forms;
+}
+
+}  // namespace braid::ops

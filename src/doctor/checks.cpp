@@ -72,7 +72,7 @@ std::string one_rank_over_nccl() {
   const Tensor values = at::ones({100}, device);
   (*connect)("doctor", {0})->all_reduce(values, {});
   if (values.sum().item<double>() != 100) throw RunError("the sum came out wrong");
-  return "a group of one rank summed a tensor";
+  return "a group of one rank started, and ran a collective";
 }
 
 std::string two_ranks_over_loopback() {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
 
@@ -85,6 +86,11 @@ struct AttentionSpan {
   int64_t key_begin = 0;
   int64_t keys = 0;
 };
+
+// As with a shared prefix, or a cache.
+inline bool has_earlier_keys(std::span<const AttentionSpan> spans) {
+  return std::ranges::any_of(spans, [](const AttentionSpan& span) { return span.keys > span.queries; });
+}
 
 struct AttentionProblem {
   Heads q;

@@ -1,5 +1,6 @@
 #include "ops/aten_private.h"
 
+#include <ATen/Context.h>
 #include <ATen/ops/_efficient_attention_backward.h>
 #include <ATen/ops/_efficient_attention_forward.h>
 #include <ATen/ops/_flash_attention_backward.h>
@@ -15,14 +16,15 @@
 namespace braid::ops {
 namespace {
 
+// Counted from the first.
 struct SpanStarts {
   SpanStarts(Context& context, const AttentionMask& mask)
       : most_queries(mask.longest(&AttentionSpan::queries)), most_keys(mask.longest(&AttentionSpan::keys)) {
     const int64_t count = std::ssize(mask.spans) + 1;
     std::vector<int32_t> starts(2 * count);
     for (int64_t i = 1; const AttentionSpan& span : mask.spans) {
-      starts[i] = static_cast<int32_t>(span.query_begin + span.queries);
-      starts[count + i++] = static_cast<int32_t>(span.key_begin + span.keys);
+      starts[i] = static_cast<int32_t>(span.query_begin + span.queries - mask.spans[0].query_begin);
+      starts[count + i++] = static_cast<int32_t>(span.key_begin + span.keys - mask.spans[0].key_begin);
     }
     const Tensor both = context.upload(starts);
     queries = both.slice(0, 0, count);
@@ -40,10 +42,10 @@ Tensor no_seed(c10::Device device) {
   return at::empty({2}, at::TensorOptions(at::kLong).device(device));
 }
 
-// The three gradients, with a KV head's repeated for its group, and the queries' summed in fp32.
-int64_t backward_bytes(const Qkv& qkv) {
+// The three gradients, with a KV head's repeated for its group, and so many rows of sums in fp32.
+int64_t backward_bytes(const Qkv& qkv, int64_t summed_rows) {
   const int64_t row = qkv.q.size(1) * qkv.q.size(2);
-  return row * (qkv.q.size(0) * 4 + (qkv.q.size(0) + 3 * qkv.k.size(0)) * qkv.q.element_size());
+  return row * (summed_rows * 4 + (qkv.q.size(0) + 3 * qkv.k.size(0)) * qkv.q.element_size());
 }
 
 // Above 192, backward needs more shared memory than most cards have.
@@ -68,7 +70,12 @@ Attended flash_forward(Context& context, const Qkv& qkv, const AttentionMask& ma
 void flash_backward(Context& context, const Qkv& qkv, const AttentionMask& mask, const Attended& attended,
                     const Tensor& out_gradient, const Qkv& gradients) {
   const SpanStarts starts(context, mask);
-  context.count_workspace(backward_bytes(qkv));
+  // To be deterministic, it keeps a copy of its sums for each multiprocessor that shares a head.
+  constexpr int64_t kMostMultiprocessors = 192;
+  const int64_t spans = std::ssize(mask.spans);
+  const int64_t copies =
+      at::globalContext().deterministicAlgorithms() ? ceil_div(kMostMultiprocessors, spans * qkv.q.size(1)) : 1;
+  context.count_workspace(backward_bytes(qkv, copies * (qkv.q.size(0) + 128 * spans)));
   if (context.dry()) return;
   const Tensor seed = no_seed(context.device());
   const auto [q, k, v] = at::_flash_attention_backward(
@@ -81,15 +88,20 @@ void flash_backward(Context& context, const Qkv& qkv, const AttentionMask& mask,
 
 constexpr int64_t kCausalFromBottomRight = 2;
 
-// The memory-efficient kernel takes a batch of one, and knows no groups.
+// Its backward places a window as if no keys came before the first query.
+bool suits_efficient(const Qkv& qkv, const AttentionMask& mask) {
+  return suits_gpu_kernels(qkv, mask) && !(mask.hides_early_keys() && kernels::has_earlier_keys(mask.spans));
+}
+
+// The memory-efficient kernel knows no groups.
 Qkv ungrouped(Context& context, const Qkv& qkv) {
   const auto repeated = [&](const Tensor& x) {
-    if (x.size(1) == qkv.q.size(1)) return x.unsqueeze(0);
+    if (x.size(1) == qkv.q.size(1)) return x;
     const Tensor all = context.activations({x.size(0), x.size(1), qkv.q.size(1) / x.size(1), x.size(2)});
     copy(context, x.unsqueeze(2), all);
-    return all.flatten(1, 2).unsqueeze(0);
+    return all.flatten(1, 2);
   };
-  return {qkv.q.unsqueeze(0), repeated(qkv.k), repeated(qkv.v)};
+  return {qkv.q, repeated(qkv.k), repeated(qkv.v)};
 }
 
 std::optional<int64_t> efficient_window(const AttentionMask& mask) {
@@ -103,33 +115,58 @@ Attended efficient_forward(Context& context, const Qkv& grouped, const Attention
     return {context.activations(grouped.q.sizes()),
             context.empty({std::ssize(mask.spans), grouped.q.size(1), round_up(starts.most_queries, 32)})};
   }
-  const auto results = at::_efficient_attention_forward(
-      qkv.q, qkv.k, qkv.v, std::nullopt, starts.queries, starts.keys, starts.most_queries, starts.most_keys, 0,
-      kCausalFromBottomRight, true, std::nullopt, std::nullopt, efficient_window(mask));
+  const auto results = at::_efficient_attention_forward(qkv.q.unsqueeze(0), qkv.k.unsqueeze(0), qkv.v.unsqueeze(0),
+                                                        std::nullopt, starts.queries, starts.keys, starts.most_queries,
+                                                        starts.most_keys, 0, kCausalFromBottomRight, true, std::nullopt,
+                                                        std::nullopt, efficient_window(mask));
   return {context.adopt(std::get<0>(results))[0], context.adopt(std::get<1>(results))};
+}
+
+// The spans from `first` on that one backward call takes. Its workspace has the longest one's rows for each.
+size_t run_from(std::span<const AttentionSpan> spans, size_t first, int64_t most_rows) {
+  int64_t count = 0;
+  for (int64_t longest = 0; const AttentionSpan& span : spans.subspan(first)) {
+    longest = std::max(longest, round_up(span.keys, 128));
+    if (count > 0 && (count + 1) * longest > most_rows) break;
+    ++count;
+  }
+  return count;
 }
 
 void efficient_backward(Context& context, const Qkv& grouped, const AttentionMask& mask, const Attended& attended,
                         const Tensor& out_gradient, const Qkv& gradients) {
-  const SpanStarts starts(context, mask);
+  const int64_t most_rows = 2 * round_up(grouped.k.size(0), 128);
   const Qkv qkv = ungrouped(context, grouped);
-  context.count_workspace(backward_bytes(grouped));
-  if (context.dry()) return;
-  const Tensor seed = no_seed(c10::kCPU);
-  const auto [q, k, v, bias] = at::_efficient_attention_backward(
-      out_gradient.unsqueeze(0), qkv.q, qkv.k, qkv.v, std::nullopt, attended.out.unsqueeze(0), starts.queries,
-      starts.keys, starts.most_queries, starts.most_keys, attended.log_sums, 0, seed, seed, kCausalFromBottomRight,
-      false, std::nullopt, std::nullopt, efficient_window(mask));
-  const auto summed = [&](const Tensor& x) { return x[0].unflatten(1, {grouped.k.size(1), -1}).sum(2); };
-  gradients.q.copy_(q[0]);
-  gradients.k.copy_(summed(k));
-  gradients.v.copy_(summed(v));
+  for (size_t first = 0, count = 0; first < mask.spans.size(); first += count) {
+    count = run_from(mask.spans, first, most_rows);
+    const AttentionMask part{mask.spans.subspan(first, count), mask.window};
+    const SpanStarts starts(context, part);
+    context.count_workspace(backward_bytes(grouped, most_rows));
+    if (context.dry()) continue;
+    const AttentionSpan& head = part.spans.front();
+    const AttentionSpan& last = part.spans.back();
+    const auto queries = [&](const Tensor& x) {
+      return x.slice(0, head.query_begin, last.query_begin + last.queries).unsqueeze(0);
+    };
+    const auto keys = [&](const Tensor& x) {
+      return x.slice(0, head.key_begin, last.key_begin + last.keys).unsqueeze(0);
+    };
+    const Tensor seed = no_seed(c10::kCPU);
+    const auto [q, k, v, bias] = at::_efficient_attention_backward(
+        queries(out_gradient), queries(qkv.q), keys(qkv.k), keys(qkv.v), std::nullopt, queries(attended.out),
+        starts.queries, starts.keys, starts.most_queries, starts.most_keys, attended.log_sums.narrow(0, first, count),
+        0, seed, seed, kCausalFromBottomRight, false, std::nullopt, std::nullopt, efficient_window(part));
+    const auto summed = [&](const Tensor& x) { return x.unflatten(2, {grouped.k.size(1), -1}).sum(3); };
+    queries(gradients.q).copy_(q);
+    keys(gradients.k).copy_(summed(k));
+    keys(gradients.v).copy_(summed(v));
+  }
 }
 
 }  // namespace
 
 const AttentionForm kFlashAttention{suits_flash, flash_forward, flash_backward};
-const AttentionForm kEfficientAttention{suits_gpu_kernels, efficient_forward, efficient_backward};
+const AttentionForm kEfficientAttention{suits_efficient, efficient_forward, efficient_backward};
 
 void multiply_coded(const CodedRows& a, const CodedRows& b, Tensor out) {
   at::_scaled_mm_out(out, a.codes, b.codes.t(), a.scales.unsqueeze(1), b.scales.unsqueeze(0), std::nullopt,

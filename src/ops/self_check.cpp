@@ -60,13 +60,23 @@ Outputs try_attention(Samples& some) {
   const auto split = [](const Tensor& all) {
     return Qkv{all.narrow(1, 0, 4), all.narrow(1, 4, 2), all.narrow(1, 6, 2)};
   };
-  const std::vector<AttentionSpan> spans{{0, 40, 0, 40}, {40, 260, 40, 260}};
-  Qkv qkv = split(some({300, 8, 64}));
-  qkv.q = qkv.q.contiguous();
-  const Qkv gradients = split(some({300, 8, 64}));
-  const Attended attended = attention(some.context, qkv, {spans});
-  attention_backward(some.context, qkv, {spans}, attended, some({300, 4, 64}), gradients);
-  return {attended.out, gradients.q, gradients.k, gradients.v};
+  const std::vector<AttentionSpan> plain{{0, 40, 0, 40}, {40, 260, 40, 260}};
+  const std::vector<AttentionSpan> prefixed{{0, 40, 0, 40}, {40, 260, 40, 300}};
+  Outputs outputs;
+  for (const AttentionMask& mask : {AttentionMask{plain}, {prefixed}, {plain, 70}}) {
+    const auto some_qkv = [&] {
+      Qkv qkv = split(some({40 + mask.spans[1].keys, 8, 64}));
+      qkv.q = qkv.q.narrow(0, 0, 300);
+      return qkv;
+    };
+    Qkv qkv = some_qkv();
+    qkv.q = qkv.q.contiguous();
+    const Qkv gradients = some_qkv();
+    const Attended attended = attention(some.context, qkv, mask);
+    attention_backward(some.context, qkv, mask, attended, some({300, 4, 64}), gradients);
+    outputs.insert(outputs.end(), {attended.out, gradients.q, gradients.k, gradients.v});
+  }
+  return outputs;
 }
 
 Outputs try_rms_norm(Samples& some) {

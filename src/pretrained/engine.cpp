@@ -1,5 +1,6 @@
 #include "pretrained/engine.h"
 
+#include "comm/messages.h"
 #include "core/arithmetic.h"
 #include "core/error.h"
 #include "core/log.h"
@@ -53,6 +54,8 @@ Engine::Engine(Pretrained opened, const Options& options, World& joined, const D
       // On CPU, GEMMs are at full speed by 1,024 rows, and more only costs memory.
       micro_batch_tokens(options.micro_batch_tokens.value_or(context.device().is_cpu() ? 1024 : 4096)),
       sharing_{strategy.mesh.data_index(world.rank()), strategy.mesh.data_ranks()} {
+  // Ranks may take very different times to load, and only a barrier has no time-out.
+  barrier(world.everyone());
   world.form(strategy.mesh, context.device());
   if (world.size() > 1) sharing_.cost = measure_row_cost(pretrained.model);
   if (strategy.mesh.stages > 1) sharing_.rounds = micro_batches_at_once();

@@ -7,7 +7,7 @@
 
 #ifdef BRAID_CUDA
 #include <ATen/cuda/Sleep.h>
-#include <c10/cuda/CUDAFunctions.h>
+#include <c10/cuda/CUDAStream.h>
 #endif
 
 #include "comm/in_process.h"
@@ -68,6 +68,10 @@ int run(const Json& request) {
       [&](World& world) {
         log::silence_this_thread();
         const c10::WarningUtils::WarningHandlerGuard counting(&counter);
+#ifdef BRAID_CUDA
+        // On a shared stream, one rank's wait would hide another's missing one.
+        if (c10::cuda::device_count() > 0) c10::cuda::setCurrentCUDAStream(c10::cuda::getStreamFromPool());
+#endif
         world.disturb = delays(request, world.rank());
         train(settings, world);
       },

@@ -1,4 +1,7 @@
+#include <bit>
+
 #include <ATen/Context.h>
+#include <torch/csrc/cuda/nccl.h>
 #include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
 
 #include "comm/store.h"
@@ -8,7 +11,8 @@ namespace {
 
 using Nccl = c10d::ProcessGroupNCCL;
 
-// Straight onto this thread's stream. c10d's own would make the allocator hold each buffer until the GPU had caught up.
+// Every call goes straight onto this thread's stream. c10d's own would make the allocator hold each buffer until the
+// GPU had caught up.
 template <typename Options>
 Options on_this_stream() {
   Options options;
@@ -52,14 +56,12 @@ class NcclComm final : public Comm {
   static bool needs_fixed_order() { return at::globalContext().deterministicAlgorithms(); }
 
   void transfer(const Transfers& sends, const Transfers& receives) override {
-    backend_->startCoalescing();
-    for (const Transfers* transfers : {&sends, &receives}) {
-      for (const auto& [peer, tensor] : *transfers) {
-        std::vector tensors{tensor};
-        transfers == &sends ? backend_->send(tensors, peer, 0) : backend_->recv(tensors, peer, 0);
-      }
-    }
-    if (const auto work = backend_->endCoalescing()) work->wait();
+    namespace nccl = torch::cuda::nccl;
+    auto* communicator = std::bit_cast<nccl::ncclComm_t>(backend_->getCommPtr());
+    const c10::cuda::CUDAStream stream = c10::cuda::getCurrentCUDAStream();
+    const nccl::AutoNcclGroup together;
+    for (const auto& [peer, tensor] : sends) nccl::send(tensor, communicator, stream, peer);
+    for (auto [peer, tensor] : receives) nccl::recv(tensor, communicator, stream, peer);
   }
 
   c10::intrusive_ptr<Nccl> backend_;
@@ -68,9 +70,6 @@ class NcclComm final : public Comm {
 }  // namespace
 
 Connect Rendezvous::nccl(const std::string& generation, int rank, c10::Device device) const {
-  // Braid's heartbeats name the rank that failed. c10d would abort this one first.
-  setenv("TORCH_NCCL_ASYNC_ERROR_HANDLING", "0", 0);
-  setenv("TORCH_NCCL_ENABLE_MONITORING", "0", 0);
   return [=, store = store_](const std::string& name, const std::vector<int>& members) {
     const auto options = Nccl::Options::create(true);
     options->timeout = kPatience;

@@ -118,7 +118,7 @@ Extents extents_of(const AttentionProblem& problem) {
   extents.longest = bucket(std::ranges::max(problem.spans, {}, &AttentionSpan::keys).keys, 1024);
   extents.all_queries = bucket(problem.q.tokens, 1024);
   extents.all_keys = bucket(problem.k.tokens, 1024);
-  extents.has_prefixes = std::ranges::any_of(problem.spans, [](const auto& span) { return span.keys > span.queries; });
+  extents.has_prefixes = has_earlier_keys(problem.spans);
   return extents;
 }
 

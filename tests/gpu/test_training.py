@@ -14,6 +14,7 @@ from tests.support.oracle import (
     braid_row_losses,
     checkpoint_tensors,
     column,
+    distance,
     first_gradients,
     metrics,
     reference_run,
@@ -111,7 +112,7 @@ def test_fp8_rounds_the_result_and_no_more(lora_r, job, tmp_path):
     job |= dict(lora_r=lora_r)
     train_in_process(*(request(1, job | dict(fp8_gemm=on, output_dir=tmp_path / str(on))) for on in (False, True)))
     exact, rounded = (first_gradients(tmp_path / str(on)) for on in (False, True))
-    errors = [((rounded[name] - exact[name]).norm() / exact[name].norm()).item() for name in exact if exact[name].any()]
+    errors = [distance(rounded[name], exact[name]) for name in exact if exact[name].any()]
     assert 0.02 < max(errors) < 0.3
     assert column(metrics(tmp_path / "True"), "loss") == approx(column(metrics(tmp_path / "False"), "loss"), rel=0.01)
     assert "needs precision bf16" in refusal("train", **job, fp8_gemm=True, precision="fp16")

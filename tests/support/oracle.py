@@ -4,7 +4,7 @@ import json
 
 import torch
 from safetensors.torch import load_file
-from transformers import get_scheduler
+from transformers import AutoModelForCausalLM, get_scheduler
 
 from tests.support.programs import braid, json_lines
 
@@ -67,6 +67,19 @@ def reference_run(
     return lines, gradients, {name: value.detach() for name, value in trained.items()}
 
 
+def gradients_in_fp64(folder, rows):
+    """transformers computes its norms and its loss in fp32 whatever the model's type, so they are replaced."""
+    model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float64)
+    for name, module in model.named_modules():
+        if name.endswith("norm"):
+            module.forward = lambda x, norm=module: torch.rms_norm(x, x.shape[-1:], norm.weight, norm.variance_epsilon)
+    for row in rows:
+        logits = model(input_ids=torch.tensor([row["input_ids"]])).logits[0, :-1]
+        loss = torch.nn.functional.cross_entropy(logits, torch.tensor(row["labels"][1:]), reduction="sum")
+        (loss / label_count(rows)).backward()
+    return {name: value.grad for name, value in model.named_parameters()}
+
+
 def metrics(folder, name="metrics.jsonl"):
     return json_lines((folder / name).read_text())
 
@@ -101,10 +114,14 @@ def first_gradients(folder, beta1=0.9, max_norm=1.0):
     }
 
 
+def distance(ours, theirs):
+    """Relative L2."""
+    return ((ours - theirs).norm() / theirs.norm()).item()
+
+
 def assert_tensors_close(ours, theirs, tolerance):
-    """By relative L2 distance, tensor by tensor."""
     assert ours.keys() == theirs.keys()
-    errors = {name: ((ours[name] - theirs[name]).norm() / theirs[name].norm()).item() for name in theirs}
+    errors = {name: distance(ours[name], theirs[name]) for name in theirs}
     assert not {name: error for name, error in errors.items() if not error <= tolerance}
 
 

@@ -9,7 +9,16 @@ from pytest import approx
 
 from tests.support.layouts import THREE_STEPS, assert_same_result, exported, layouts, plan_of, request, train_in_process
 from tests.support.models import load_model
-from tests.support.oracle import assert_tensors_close, checkpoint_tensors, column, metrics, row_losses
+from tests.support.oracle import (
+    assert_tensors_close,
+    checkpoint_tensors,
+    column,
+    distance,
+    first_gradients,
+    gradients_in_fp64,
+    metrics,
+    row_losses,
+)
 from tests.support.programs import WHOLE_CPU, braid, json_lines, probe
 
 
@@ -162,15 +171,32 @@ def test_compute_goes_on_while_collectives_are_delayed(layout, lanes_used, pairs
             assert sum(hidden) >= 2, (rank, collective)
 
 
+@pytest.fixture(scope="module")
+def real_job(real_model, public_data, tmp_path_factory):
+    """Its output_dir holds the run on one rank."""
+    job = THREE_STEPS | dict(
+        model=real_model, data=public_data / "datasets" / "openai_gsm8k_chat_train.jsonl", max_samples=5,
+        global_batch_size=2, learning_rate=1e-3, output_dir=tmp_path_factory.mktemp("alone"),
+    )  # fmt: skip
+    braid("train", **job)
+    return job
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "layout",
-    [dict(ranks=2, zero=3, recompute=True), dict(ranks=4, zero=2, pipeline_stages=2, sequence_parallel=2)],
-    ids=["sharded", "combined"],
-)
-def test_the_real_model_gives_one_ranks_result(layout, real_model, public_data, tmp_path):
-    data = public_data / "datasets" / "openai_gsm8k_chat_train.jsonl"
-    job = THREE_STEPS | dict(model=real_model, data=data, max_samples=5, global_batch_size=2, learning_rate=1e-3)
-    braid("train", **job, output_dir=tmp_path / "alone")
-    braid("train", **job | layout, output_dir=tmp_path / "divided")
-    assert_same_result(tmp_path / "divided", tmp_path / "alone")
+def test_the_real_model_gives_one_ranks_result_when_sharded(real_job, tmp_path):
+    braid("train", **real_job | dict(output_dir=tmp_path), ranks=2, zero=3, recompute=True)
+    assert_same_result(tmp_path, real_job["output_dir"])
+
+
+@pytest.mark.slow
+def test_the_real_model_differs_under_a_combined_layout_by_one_ranks_own_rounding_at_most(real_job, tmp_path):
+    """A few of its gradients are more than 1e-5 from the exact ones on one rank too, so those are held up to fp64."""
+    braid("train", **real_job | dict(output_dir=tmp_path), ranks=4, zero=2, pipeline_stages=2, sequence_parallel=2)
+    rows = json_lines(braid("data", model=real_job["model"], data=real_job["data"], max_samples=2, json=True).stdout)
+    exact = gradients_in_fp64(real_job["model"], rows)
+    alone, divided = first_gradients(real_job["output_dir"]), first_gradients(tmp_path)
+    for name, gradient in divided.items():
+        if distance(gradient, alone[name]) > 1e-5:
+            assert distance(gradient, exact[name]) <= distance(alone[name], exact[name]) < 2e-5, name
+    assert column(metrics(tmp_path), "loss") == approx(column(metrics(real_job["output_dir"]), "loss"), rel=1e-5)
+    assert_tensors_close(exported(tmp_path), exported(real_job["output_dir"]), 1e-4)

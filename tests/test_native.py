@@ -6,7 +6,6 @@ import pytest
 
 from tests.support.programs import BUILD, ROOT, WHOLE_CPU, environment_with
 
-
 FOLDERS = sorted({file.parent.name for file in ROOT.glob("tests/*/*_test.cpp")})
 
 

@@ -83,7 +83,8 @@ Json write_own_file(const Path& folder, const ParamStore& store, World& world) {
     }
   }
   if (const Tensor words = residual_words(store); words.defined())
-    add(residuals_name(store.strategy(), world.rank()), {words.numel()}, 0, words.numel(), [words] { return words; });
+    add(residuals_name(store.strategy(), world.rank()), {words.numel()}, 0, words.numel(),
+        [&store] { return residual_words(store); });
   return {{"file", file}, {"hash", write_safetensors(folder / file, tensors, DType::f32)}, {"pieces", pieces}};
 }
 

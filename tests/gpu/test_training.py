@@ -80,10 +80,11 @@ def test_training_equals_transformers_in_fp32_but_for_rounding(variant, lora, op
 def test_a_run_moves_between_the_gpu_and_the_cpu(job, tmp_path):
     job |= dict(precision="fp32", lora_r=8, lora_dropout=0.1, init="random", max_grad_norm=0)
     for first, second in [("cuda", "cpu"), ("cpu", "cuda")]:
+        resume = tmp_path / first / "checkpoints/step-000001"
         train_in_process(
             request(1, job | dict(device=first, output_dir=tmp_path / first)),
-            request(1, job | dict(device=second, output_dir=tmp_path / f"to-{second}", resume=tmp_path / first / "checkpoints/step-000001")),
-        )  # fmt: skip
+            request(1, job | dict(device=second, output_dir=tmp_path / f"to-{second}", resume=resume)),
+        )
     for other in ("cuda", "to-cpu", "to-cuda"):
         assert_tensors_close(exported(tmp_path / other), exported(tmp_path / "cpu"), 1e-3)
 

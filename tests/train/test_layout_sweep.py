@@ -21,7 +21,6 @@ from tests.support.oracle import (
 )
 from tests.support.programs import WHOLE_CPU, braid, json_lines, probe
 
-
 CASES = [(*layout, stressed) for layout in layouts() for stressed in (False, True)]
 
 

@@ -37,11 +37,12 @@ def test_each_moment_is_rounded_alike_on_every_layout(dtype, job, tmp_path):
     job |= dict(
         optimizer_state_dtype=dtype, max_steps=3, save_steps=1, save_total_limit=0, global_batch_size=1, max_grad_norm=0
     )
+    first_step = tmp_path / "sharded/checkpoints/step-000001"
     train_in_process(
         request(1, job | dict(output_dir=tmp_path / "alone")),
         request(3, job | dict(output_dir=tmp_path / "sharded", zero=3)),
-        request(4, job | dict(output_dir=tmp_path / "moved", shard_size=2, resume=tmp_path / "sharded/checkpoints/step-000001")),
-    )  # fmt: skip
+        request(4, job | dict(output_dir=tmp_path / "moved", shard_size=2, resume=first_step)),
+    )
     for folder in ("sharded", "moved"):
         for kind in ("first_moments", "second_moments"):
             assert_tensors_close(

@@ -1,4 +1,4 @@
-"""The demo and the benchmark, as ./dev runs them."""
+"""The demo, the benchmark and the GPU check, as ./dev runs them."""
 
 import os
 import subprocess
@@ -29,3 +29,15 @@ def test_the_benchmark_runs_the_same_work_on_both_sides(tiny_model):
     rows = [line.split(",")[0] for line in result.stdout.splitlines() if "(" in line and "target" not in line]
     names = ["LoRA rank 16", "ZeRO-3", "Ulysses", "Pipeline", "Ulysses' activations"]
     assert rows == [f"| {name}" for name in [*names, "ZeRO++'s bytes between 2 nodes of 2 ranks"]], result.stderr
+
+
+def test_the_gpu_check_fails_where_there_is_no_gpu(tmp_path):
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho No devices were found; exit 6")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    result = subprocess.run(
+        [ROOT / "dev", "gpu-check"],
+        env=os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}"},
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 1 and "no NVIDIA GPU" in result.stderr

@@ -37,11 +37,6 @@ struct SpanStarts {
   int64_t most_keys;
 };
 
-// There is no dropout inside attention, so this is never read.
-Tensor no_seed(c10::Device device) {
-  return at::empty({2}, at::TensorOptions(at::kLong).device(device));
-}
-
 // The three gradients, with a KV head's repeated for its group, and so many rows of sums in fp32.
 int64_t backward_bytes(const Qkv& qkv, int64_t summed_rows) {
   const int64_t row = qkv.q.size(1) * qkv.q.size(2);
@@ -77,7 +72,8 @@ void flash_backward(Context& context, const Qkv& qkv, const AttentionMask& mask,
       at::globalContext().deterministicAlgorithms() ? ceil_div(kMostMultiprocessors, spans * qkv.q.size(1)) : 1;
   context.count_workspace(backward_bytes(qkv, copies * (qkv.q.size(0) + 128 * spans)));
   if (context.dry()) return;
-  const Tensor seed = no_seed(context.device());
+  // Never read, with no dropout.
+  const Tensor seed = qkv.q.new_empty({2}, at::kUInt64);
   const auto [q, k, v] = at::_flash_attention_backward(
       out_gradient, qkv.q, qkv.k, qkv.v, attended.out, attended.log_sums, starts.queries, starts.keys,
       starts.most_queries, starts.most_keys, 0, true, seed, seed, std::nullopt, flash_window(mask), 0);
@@ -151,7 +147,7 @@ void efficient_backward(Context& context, const Qkv& grouped, const AttentionMas
     const auto keys = [&](const Tensor& x) {
       return x.slice(0, head.key_begin, last.key_begin + last.keys).unsqueeze(0);
     };
-    const Tensor seed = no_seed(c10::kCPU);
+    const Tensor seed = at::empty({}, at::kLong);
     const auto [q, k, v, bias] = at::_efficient_attention_backward(
         queries(out_gradient), queries(qkv.q), keys(qkv.k), keys(qkv.v), std::nullopt, queries(attended.out),
         starts.queries, starts.keys, starts.most_queries, starts.most_keys, attended.log_sums.narrow(0, first, count),

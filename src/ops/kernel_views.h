@@ -7,8 +7,11 @@
 // Tensors as the kernels take them. An undefined tensor gives an absent view.
 namespace braid::ops {
 
+// Not by ATen's typed pointer, which throws on a dry run's tensor.
 inline float* floats(const Tensor& tensor) {
-  return tensor.defined() ? tensor.mutable_data_ptr<float>() : nullptr;
+  if (!tensor.defined()) return nullptr;
+  expect(tensor.scalar_type() == at::kFloat, "sums are in fp32");
+  return static_cast<float*>(tensor.data_ptr());
 }
 
 inline kernels::Matrix matrix(const Tensor& tensor) {

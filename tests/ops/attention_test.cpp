@@ -87,6 +87,16 @@ TEST_P(FusedAttention, QueriesAfterCachedKeys) {
   }
 }
 
+// cuDNN is asked for its workspace with them.
+TEST(AttentionForms, CanDescribeADryRunsTensors) {
+  Context dry = Context(c10::kCPU, Kernels::portable, DType::bf16).dry_twin();
+  const Tensor fused = dry.activations({300, 4, 64});
+  const Qkv qkv{fused.narrow(1, 0, 2), fused.narrow(1, 2, 1), fused.narrow(1, 3, 1)};
+  const kernels::AttentionProblem problem = problem_of(qkv, {}, empty_attended(dry, qkv));
+  EXPECT_EQ(problem.v.stride, 256);
+  EXPECT_EQ(problem.log_sums.stride, 2);
+}
+
 // Else the tests above would hold the portable form up to itself.
 TEST(AttentionForms, EachSuitsARealModelsRows) {
   const std::vector<AttentionSpan> spans{{0, 300, 0, 300}};

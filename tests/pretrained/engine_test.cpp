@@ -5,6 +5,7 @@
 
 #include "comm/in_process.h"
 #include "kernels/cpu/gemm.h"
+#include "ops/attention_forms.h"
 #include "ops/host_pool.h"
 
 namespace braid {
@@ -110,6 +111,21 @@ TEST(DryRun, CountsTheModelsFlops) {
   const int64_t attention = 3L * 2 * 128 * (50 * 51 / 2);
   EXPECT_EQ(engine.dry_run(engine.train_program(1), Step(batch_of({50})).inputs).flops,
             6 * (50 * matrices + attention + 50 * kHidden * kVocabulary));
+}
+
+TEST(DryRun, OfAGpusFormsCountsTheSameFlopsAndLaunchesNothing) {
+  constexpr auto kNever = [](auto...) { ADD_FAILURE() << "a kernel was launched"; };
+  for (const Tuning& tuning : {Tuning{.everything = true}, lora()}) {
+    const Engine engine = random_qwen3(tuning, {.precision = "bf16"});
+    const int64_t flops = engine.dry_run(engine.train_program(1), Step(batch_of({200, 31, 2})).inputs).flops;
+    for (const ops::AttentionForm* attention : {&ops::kFlashAttention, &ops::kEfficientAttention}) {
+      const ops::Forms forms{{.add_sorted_rows = kNever, .encode_rows = kNever}, false, true, attention};
+      const ops::Context gpu(c10::Device("cuda:0"), forms, DType::bf16);
+      const Step step(batch_of({200, 31, 2}));
+      EXPECT_EQ(dry_run(engine.train_program(1), gpu, engine.pretrained.model, engine.store, alone, step.inputs).flops,
+                flops);
+    }
+  }
 }
 
 TEST(Step, WithNoLabelsOrNoRowsLeavesNoOldGradient) {

@@ -58,3 +58,22 @@ def test_it_says_that_it_is_lossy_and_cannot_change_within_a_run(job):
 def test_fp8_is_refused_on_a_cpu_before_anything_is_written(job):
     assert "fp8_gemm needs an NVIDIA GPU" in refusal("train", **job, fp8_gemm=True)
     assert not list(job["output_dir"].glob("*.json*"))
+
+
+@pytest.mark.slow
+def test_the_real_model_learns_alike_with_narrow_moments(real_model, public_data, tmp_path):
+    job = dict(model=real_model, data=public_data / "datasets" / "openai_gsm8k_chat_train.jsonl", global_batch_size=2)
+    losses = {}
+    for dtype in ("fp32", *BYTES):
+        braid(
+            "train",
+            **job,
+            max_steps=30,
+            learning_rate=1e-4,
+            save_steps=0,
+            output_dir=tmp_path / dtype,
+            optimizer_state_dtype=dtype,
+        )
+        losses[dtype] = column(metrics(tmp_path / dtype), "loss")
+    for dtype in BYTES:
+        assert losses["fp32"] != losses[dtype] == approx(losses["fp32"], rel=0.01)

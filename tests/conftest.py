@@ -23,6 +23,16 @@ def pytest_configure(config):
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
+def pytest_ignore_collect(collection_path, config):
+    """A GPU machine need not have what the other tests import."""
+    if (
+        config.getoption("--gpu")
+        and collection_path.match("test_*.py")
+        and "mark.gpu" not in collection_path.read_text()
+    ):
+        return True
+
+
 def pytest_collection_modifyitems(config, items):
     def is_wanted(item):
         marks = {mark.name for mark in item.iter_markers()}

@@ -51,31 +51,36 @@ Outputs try_gemm(Samples& some) {
 }
 
 Outputs try_fp8_gemm(Samples& some) {
-  const Tensor out = some({40, 48});
-  rounded_matmul(some.context, some({40, 64}), some({48, 64}).t(), {out});
+  const Tensor out = some({41, 48});
+  rounded_matmul(some.context, some({41, 64}), some({48, 64}).t(), {out});
   return {out};
 }
 
-Outputs try_attention(Samples& some) {
-  const auto split = [](const Tensor& all) {
-    return Qkv{all.narrow(1, 0, 4), all.narrow(1, 4, 2), all.narrow(1, 6, 2)};
+// Heads lie as in a fused projection's output. A model that normalises them has dense queries and keys.
+void attend_both_ways(Samples& some, const AttentionMask& mask, int64_t size, bool normalised, Outputs& outputs) {
+  const AttentionSpan& last = mask.spans.back();
+  const int64_t queries = last.query_begin + last.queries;
+  const auto some_qkv = [&] {
+    const Tensor all = some({last.key_begin + last.keys, 10, size});
+    return Qkv{all.narrow(0, 0, queries).narrow(1, 0, 6), all.narrow(1, 6, 2), all.narrow(1, 8, 2)};
   };
-  const std::vector<AttentionSpan> plain{{0, 40, 0, 40}, {40, 260, 40, 260}};
+  Qkv qkv = some_qkv();
+  if (normalised) qkv = {qkv.q.contiguous(), qkv.k.contiguous(), qkv.v};
+  const Qkv gradients = some_qkv();
+  const Attended attended = attention(some.context, qkv, mask);
+  attention_backward(some.context, qkv, mask, attended, some({queries, 6, size}), gradients);
+  outputs.insert(outputs.end(), {attended.out, gradients.q, gradients.k, gradients.v});
+}
+
+Outputs try_attention(Samples& some) {
+  const std::vector<AttentionSpan> plain{
+      {0, 9, 0, 9}, {9, 1, 9, 1}, {10, 7, 10, 7}, {17, 260, 17, 260}, {277, 3, 277, 3}};
   const std::vector<AttentionSpan> prefixed{{0, 40, 0, 40}, {40, 260, 40, 300}};
   Outputs outputs;
-  for (const AttentionMask& mask : {AttentionMask{plain}, {prefixed}, {plain, 70}}) {
-    const auto some_qkv = [&] {
-      Qkv qkv = split(some({40 + mask.spans[1].keys, 8, 64}));
-      qkv.q = qkv.q.narrow(0, 0, 300);
-      return qkv;
-    };
-    Qkv qkv = some_qkv();
-    qkv.q = qkv.q.contiguous();
-    const Qkv gradients = some_qkv();
-    const Attended attended = attention(some.context, qkv, mask);
-    attention_backward(some.context, qkv, mask, attended, some({300, 4, 64}), gradients);
-    outputs.insert(outputs.end(), {attended.out, gradients.q, gradients.k, gradients.v});
-  }
+  attend_both_ways(some, {plain}, 128, false, outputs);
+  attend_both_ways(some, {prefixed}, 64, true, outputs);
+  attend_both_ways(some, {plain, 7}, 64, false, outputs);
+  attend_both_ways(some, {prefixed, 7}, 64, true, outputs);
   return outputs;
 }
 

@@ -70,9 +70,15 @@ class NcclComm final : public Comm {
 }  // namespace
 
 Connect Rendezvous::nccl(const std::string& generation, int rank, c10::Device device) const {
+  // c10d would write a newer ncclConfig_t than there is room for.
+  if (const uint64_t used = torch::cuda::nccl::version(); used >> 16 > (NCCL_MAJOR << 16 | NCCL_MINOR)) {
+    throw RunError("Braid was built with the header of NCCL {}.{}, and LibTorch with {}.{}; set NCCL_INCLUDE_DIR",
+                   NCCL_MAJOR, NCCL_MINOR, used >> 32, used >> 16 & 0xFFFF);
+  }
   return [=, store = store_](const std::string& name, const std::vector<int>& members) {
     const auto options = Nccl::Options::create(true);
     options->timeout = kPatience;
+    options->config.blocking = 1;
     const auto index = static_cast<int>(std::ranges::find(members, rank) - members.begin());
     try {
       auto backend =

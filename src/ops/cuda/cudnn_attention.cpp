@@ -14,11 +14,12 @@ using kernels::cuda::CudnnAttention;
 // Below this, flash attention is as fast, and builds no graph.
 constexpr int64_t kShortestForCudnn = 256;
 
-// Its backward adds with atomics.
+// Its backward adds with atomics. Nor is it given a cache, whose unwritten rows it might read.
 bool suits_cudnn(const Qkv& qkv, const AttentionMask& mask) {
   const int64_t size = qkv.q.size(2);
-  return !at::globalContext().deterministicAlgorithms() && suits_gpu_kernels(qkv, mask) && size % 16 == 0 &&
-         size <= 128 && mask.longest(&AttentionSpan::queries) >= kShortestForCudnn && !mask.hides_early_keys();
+  if (at::globalContext().deterministicAlgorithms() || !suits_gpu_kernels(qkv, mask)) return false;
+  return size % 16 == 0 && size <= 128 && mask.longest(&AttentionSpan::queries) >= kShortestForCudnn &&
+         !mask.hides_early_keys() && mask.spans.back().key_begin + mask.spans.back().keys == qkv.k.size(0);
 }
 
 void run_cudnn(Context& context, const CudnnAttention& call) {

@@ -13,7 +13,7 @@ INSTANTIATE_TEST_SUITE_P(Shapes, Matmul, WithShapes::all());
 
 TEST_P(Matmul, InAnyTypes) {
   for (const at::ScalarType stored : {at::kFloat, at::kBFloat16, at::kHalf}) {
-    expect_same_in_both_forms([&](Context& context) {
+    const auto compute = [&](Context& context) {
       const Tensor x = strided(context, rows, columns);
       const Tensor weight = strided(context, 21, columns).to(stored);
       const Tensor gradient = strided(context, rows, 21);
@@ -24,7 +24,9 @@ TEST_P(Matmul, InAnyTypes) {
       matmul(context, gradient.t(), x, {first_write});
       matmul(context, gradient.t(), x, {wide_sum, true});
       return Results{matmul(context, x, weight.t()), sum, first_write, wide_sum};
-    });
+    };
+    // Rounding grows with the root of a sum's length.
+    expect_same_in_both_forms(compute, columns > 1000 ? 6e-6 : 2e-6);
   }
 }
 

@@ -11,7 +11,7 @@ namespace {
 
 using kernels::cuda::CudnnAttention;
 
-// Below this, flash attention is as fast, and builds no graph.
+// Below this, attention is too small a part of a step to be worth building a graph for.
 constexpr int64_t kShortestForCudnn = 256;
 
 // Its backward adds with atomics. Nor is it given a cache, whose unwritten rows it might read.

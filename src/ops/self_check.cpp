@@ -5,7 +5,6 @@
 #include <ATen/ops/empty.h>
 
 #include "core/error.h"
-#include "core/log.h"
 #include "ops/attention.h"
 #include "ops/block_codec.h"
 #include "ops/draw.h"
@@ -238,8 +237,10 @@ void check_portable_forms(c10::Device device) {
 
 Forms sound_forms(Forms forms, c10::Device device, DType precision) {
   for (const auto& [name, fault] : check_forms(forms, device, precision)) {
-    if (!fault.empty())
-      log::warn("THE FUSED {} FAILED ITS CHECK on {}, and a slower form replaces it: {}", name, device.str(), fault);
+    if (fault.empty()) continue;
+    // Not through the log, in which only the first rank speaks: this one's GPU may be the only one to fail.
+    fmt::print(stderr, "warning: THE FUSED {} FAILED ITS CHECK on {}, and a slower form replaces it: {}\n", name,
+               device.str(), fault);
   }
   return forms;
 }

@@ -4,6 +4,7 @@
 // The kernels need those names.
 #include <ATen/ops/ones.h>
 
+#include "core/log.h"
 #include "kernels/cuda/all_kernels.h"
 #include "ops/kernel_views.h"
 #include "ops/norm.h"
@@ -43,6 +44,7 @@ TEST(Emulator, CatchesAMisalignedLoad) {
 
 // The first barrier of a sum over a block comes before its reads, and the second before the next sum's writes.
 TEST(Emulator, CatchesEitherMissingBarrierAndTheKernelIsReplaced) {
+  log::silence_this_thread();
   for (const int skipped : {-1, 0, 1}) {
     emulator::skipped_barrier = skipped;
     testing::internal::CaptureStderr();

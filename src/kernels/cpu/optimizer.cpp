@@ -25,6 +25,15 @@ double add_squares(Rows values) {
   return total;
 }
 
+void round_range(const float* values, Rows out) {
+  const int dropped = bits_dropped_by(out.dtype);
+  with_type(out.dtype, [&]<typename T>(T) HWY_ATTR {
+    for_lanes(out.columns, [&](int64_t i, auto lanes) HWY_ATTR {
+      lanes.store(rounded_weight(lanes.load(values + i), dropped), out.row<T>(0) + i);
+    });
+  });
+}
+
 // The first moment's. The second's is this scrambled again.
 HWY_INLINE Words chance_at(const AdamWStep& step, int64_t index) {
   return scrambled(hn::Iota(kWords, step.dither + static_cast<uint32_t>(index)));
@@ -93,13 +102,7 @@ void update(AdamWStep step, Rows gradients, AdamWState state, int64_t begin, int
     for (int64_t block = begin / kCodedBlock; block < end / kCodedBlock; ++block)
       update_coded_block(step, values, state, block);
   });
-  if (!state.rounded) return;
-  const int dropped = bits_dropped_by(state.rounded.dtype);
-  with_type(state.rounded.dtype, [&]<typename T>(T) HWY_ATTR {
-    for_lanes(end - begin, [&](int64_t i, auto lanes) HWY_ATTR {
-      lanes.store(rounded_weight(lanes.load(state.weights + begin + i), dropped), state.rounded.row<T>(0) + begin + i);
-    });
-  });
+  if (state.rounded) round_range(state.weights + begin, state.rounded.block(0, 1, begin, end - begin));
 }
 
 }  // namespace braid::kernels::cpu::HWY_NAMESPACE
@@ -109,6 +112,7 @@ HWY_AFTER_NAMESPACE();
 namespace braid::kernels::cpu {
 
 HWY_EXPORT(add_squares);
+HWY_EXPORT(round_range);
 HWY_EXPORT(update);
 
 void sum_of_squares(Rows values, float* /*parts*/, float* out) {
@@ -124,6 +128,12 @@ void sum_of_squares(Rows values, float* /*parts*/, float* out) {
   double total = 0;
   for (const double part : parts) total += part;
   *out = static_cast<float>(total);
+}
+
+void stochastic_round(const float* values, Rows out) {
+  parallel_ranges(out.columns, [&](int, int64_t begin, int64_t end) {
+    HWY_DYNAMIC_DISPATCH(round_range)(values + begin, out.block(0, 1, begin, end - begin));
+  });
 }
 
 void adamw(const AdamWStep& step, Rows gradients, const AdamWState& state) {

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from bench.runs import MIB, ROW_LENGTH, Lines, Runner, json_lines, output_of
+from bench.runs import MIB, ROW_LENGTH, Lines, Row, Runner, json_lines, output_of
 
 TABLE_HEAD = """\
 | Work | Braid | Beside | Ratio (target) |
@@ -30,8 +30,6 @@ LAYOUTS = {
     "ulysses": Layout("Ulysses", 0.85, dict(sequence_parallel=2)),
     "pipeline": Layout("Pipeline", 0.80, dict(pipeline_stages=2)),
 }
-
-Row = tuple[str, bool]  # of the table, and whether it meets its target
 
 
 class Layouts(Runner):
@@ -71,7 +69,16 @@ class Layouts(Runner):
     def train_on_two_nodes(self, **options: object) -> Lines:
         with socket.create_server(("127.0.0.1", 0)) as listener:
             port = listener.getsockname()[1]
-        words = self.command(ranks=2, threads=1, nnodes=2, master_addr="127.0.0.1", master_port=port, zero=3, **options)
+        words = self.command(
+            ranks=2,
+            threads=1,
+            nnodes=2,
+            master_addr="127.0.0.1",
+            master_port=port,
+            zero=3,
+            sequence_parallel=1,
+            **options,
+        )
         with ThreadPoolExecutor(2) as pool:
             list(pool.map(lambda node: output_of(*words, "--node-rank", node), range(2)))
         return self.metrics()

@@ -16,6 +16,7 @@ LEARNING_RATE = 2e-5
 ROW_LENGTH = 512
 
 Lines = list[dict[str, Any]]
+Row = tuple[str, bool]  # of a table, and whether it meets its target
 
 
 def json_lines(text: str) -> Lines:
@@ -79,6 +80,17 @@ class Runner:
             output_dir=self.out, resume="never", overwrite_output_dir=True,
         )  # fmt: skip
         return [self.braid, "train", *flags(**usual | options)]
+
+    def plan(self, **options: object) -> dict[str, Any]:
+        return dict(json.loads(output_of(self.braid, "plan", "--json", *self.command(**options)[2:])))
+
+    def peak_bytes(self, **options: object) -> int:
+        """The largest rank's by the system's count, which goes on through the last save and the export."""
+        with subprocess.Popen([str(word) for word in self.command(**options)], stderr=subprocess.DEVNULL) as process:
+            _, status, usage = os.wait4(process.pid, 0)
+        if status != 0:
+            sys.exit(f"{process.args!r} failed")
+        return usage.ru_maxrss * 1024
 
     def metrics(self) -> Lines:
         return json_lines((self.out / "metrics.jsonl").read_text())

@@ -7,9 +7,11 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from bench import layouts, peers
+from bench import layouts, memory, peers, planner
+from bench.runs import Row
 
-ALL_WORKS = [*peers.WORKS, *layouts.LAYOUTS, *layouts.MEASURES]
+PLANNED = memory.MEASURES | planner.MEASURES
+ALL_WORKS = [*peers.WORKS, *layouts.LAYOUTS, *layouts.MEASURES, *PLANNED]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -30,11 +32,13 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def rows_of(arguments: argparse.Namespace, scratch: Path) -> Iterator[layouts.Row]:
+def rows_of(arguments: argparse.Namespace, scratch: Path) -> Iterator[Row]:
     beside_peers, between_layouts = peers.Peers(arguments, scratch), layouts.Layouts(arguments, scratch)
     lacking = {} if beside_peers.has_bf16() else {"bf16": "this CPU has none"}
     if not arguments.chats.exists():
-        lacking |= dict.fromkeys(["chats", "lossy"], f"there is no {arguments.chats}; name a file with --chats")
+        lacking |= dict.fromkeys(
+            ["chats", "lossy", "rounding"], f"there is no {arguments.chats}; name a file with --chats"
+        )
     for work in lacking.keys() & arguments.works:
         print(f"Skipping {work}: {lacking[work]}.", file=sys.stderr)
     works = [work for work in arguments.works if work not in lacking]
@@ -47,6 +51,9 @@ def rows_of(arguments: argparse.Namespace, scratch: Path) -> Iterator[layouts.Ro
     if layouts.LAYOUTS.keys() & works:
         yield from between_layouts.speeds([layouts.LAYOUTS[work] for work in works if work in layouts.LAYOUTS])
     yield from (layouts.MEASURES[work](between_layouts) for work in works if work in layouts.MEASURES)
+    within_limits = planner.Planner(arguments, scratch)
+    for work in filter(PLANNED.__contains__, works):
+        yield from PLANNED[work](within_limits)
 
 
 def main() -> int:

@@ -27,6 +27,7 @@ dependencies:
   - xxhash=0.8.*
   - libcurl=8.*
   - libhwloc=2.*
+  - liburing=2.*
   - cli11=2.*
   - fmt=12.*
   - gtest=1.17.*

@@ -20,4 +20,5 @@ dependencies:
       - trl==1.20.0
       - accelerate==1.16.*
       - deepspeed==0.20.*
+      - bitsandbytes==0.*
       - xxhash==3.*

@@ -9,6 +9,8 @@ from tests.support.programs import REAL_MODEL, write_rows  # noqa: E402
 
 # Tests run side by side, so an idle thread must not spin.
 os.environ["OMP_WAIT_POLICY"] = "passive"
+# Or bitsandbytes would compile its kernels.
+os.environ["TORCHDYNAMO_DISABLE"] = "1"
 # oneDNN then sees no bf16, so `precision auto` is fp32 on every machine. Tests of 16 bits remove this.
 os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX512_CORE"
 

@@ -2,6 +2,7 @@
 
 #include <CLI/CLI.hpp>
 
+#include "config/recipes.h"
 #include "config/reference.h"
 #include "config/yaml.h"
 #include "core/error.h"
@@ -23,8 +24,14 @@ std::optional<Settings> parse_arguments(const CommandEntry& entry, std::span<con
   CLI::App app(std::string(entry.summary), fmt::format("braid {}", entry.name));
   app.allow_extras();
   std::string operand;
-  if (entry.command == kTrain) app.add_option("CONFIG.yaml", operand, "A file of options; flags beat it");
-  if (entry.command == kDownload) app.add_option("NAME", operand, "The same as --model");
+  const bool takes_file = (entry.command & kTrain) != 0;
+  const std::string named_option = entry.command == kDownload ? "model" : entry.command == kRecipes ? "recipe" : "";
+  if (takes_file) {
+    app.add_option(
+        "CONFIG.yaml", operand,
+        entry.command == kInit ? "The file to write; braid.yaml if none" : "A file of options; flags beat it");
+  }
+  if (!named_option.empty()) app.add_option("NAME", operand, "The same as --" + named_option);
 
   std::vector<std::pair<const Option*, CLI::Option*>> flags;
   for (const OptionArea& area : option_table()) {
@@ -41,7 +48,7 @@ std::optional<Settings> parse_arguments(const CommandEntry& entry, std::span<con
   }
   // The config comes first, or a list or a switch before it would take it for a value.
   std::ranges::stable_partition(reversed, [&](const std::string& word) {
-    return entry.command != kTrain || word.starts_with("--") || !(word.ends_with(".yaml") || word.ends_with(".yml"));
+    return !takes_file || word.starts_with("--") || !(word.ends_with(".yaml") || word.ends_with(".yml"));
   });
   try {
     app.parse(reversed);
@@ -57,16 +64,17 @@ std::optional<Settings> parse_arguments(const CommandEntry& entry, std::span<con
   }
 
   Settings settings(entry.command);
-  if (!operand.empty() && entry.command == kTrain) read_yaml(operand, settings);
-  if (!operand.empty() && entry.command == kDownload) {
-    settings.set(find_option("model", kDownload, "NAME"), {operand}, "NAME");
-  }
+  if (!operand.empty() && takes_file)
+    entry.command == kInit ? settings.set_file(operand) : read_yaml(operand, settings);
+  if (!operand.empty() && !takes_file)
+    settings.set(find_option(named_option, entry.command, "NAME"), {operand}, "NAME");
   for (const auto& [option, flag] : flags) {
     if (flag->count() == 0) continue;
     std::vector<std::string> values = flag->results();
     if (option->is_switch() && values.back().empty()) values = {"true"};
     settings.set(*option, values, option->flag());
   }
+  if (takes_file) apply_recipe(settings);
   return settings;
 }
 

@@ -7,6 +7,10 @@ namespace braid::cli {
 enum ExitStatus : int { kDone = 0, kFailed = 1, kBadInput = 2, kStoppedAndSaved = 75 };
 
 ExitStatus train(const Settings& settings);
+ExitStatus plan(const Settings& settings);
+ExitStatus measure(const Settings& settings);
+ExitStatus recipes(const Settings& settings);
+ExitStatus init(const Settings& settings);
 ExitStatus eval(const Settings& settings);
 ExitStatus generate(const Settings& settings);
 ExitStatus doctor(const Settings& settings);

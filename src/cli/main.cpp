@@ -18,13 +18,17 @@ namespace {
 constexpr std::array kCommands{
 #ifdef BRAID_ENGINE
     CommandEntry{"train", kTrain, "Fine-tune a model, or resume doing so", train},
+    CommandEntry{"plan", kPlan, "Show the layout, memory and time that train would have", plan},
     CommandEntry{"eval", kEval, "Measure a model's loss and perplexity on a data file", eval},
     CommandEntry{"generate", kGenerate, "Answer a prompt", generate},
     CommandEntry{"merge", kMerge, "Fold an adapter into its base model", merge},
     CommandEntry{"doctor", kDoctor, "Show this machine's topology, and which kernels and I/O paths work on it", doctor},
+    CommandEntry{"measure", kMeasure, "Measure this machine again for the planner, and print its figures", measure},
 #endif
     CommandEntry{"data", kData, "Show rows as the model will see them, with the trained tokens marked", data},
     CommandEntry{"download", kDownload, "Fill the Hugging Face cache, for machines with no network", download},
+    CommandEntry{"recipes", kRecipes, "List the ready configs, or print one", recipes},
+    CommandEntry{"init", kInit, "Write a config to start from", init},
 };
 
 std::string usage() {

@@ -34,14 +34,16 @@ int World::ranks_per_node() const {
   return size() % count == 0 ? count : 1;
 }
 
-void World::form(const Mesh& mesh, c10::Device device) {
+void World::form(const Mesh& mesh, c10::Device device, bool offloads) {
   expect(mesh.ranks == size(), "the mesh has the world's size");
   for (const Axis axis : kAxes) {
     if (axis == Axis::everyone) continue;
     join(axis, mesh);
-    if (comm(axis).size() > 1 && lane_of(axis) == axis)
-      lanes_[axis] = std::make_unique<ops::Lane>(device, comm(axis).only_queues());
+    if (comm(axis).size() > 1 && lane_of(axis) != LaneId::compute)
+      lanes_[lane_of(axis)] = std::make_unique<ops::Lane>(device, comm(axis).only_queues());
   }
+  if (!offloads) return;
+  for (const LaneId id : {LaneId::inbound, LaneId::outbound}) lanes_[id] = std::make_unique<ops::Lane>(device);
 }
 
 BytesSent World::bytes_sent() const {

@@ -11,7 +11,7 @@ struct BytesSent {
   int64_t across_nodes = 0;
 };
 
-// One rank's ties to the others: a Comm and a lane for each axis of the mesh.
+// One rank's ties to the others: a Comm for each axis of the mesh, and its lanes.
 //
 // It should outlive all that can throw. A lane may be waiting for a peer then, and the error has to be reported before
 // anything waits for that lane.
@@ -27,21 +27,22 @@ class World {
   const std::string& node() const { return nodes_[rank_]; }
   // If the nodes have equal runs of neighbouring ranks. Else 1.
   int ranks_per_node() const;
+  int ranks_on_own_node() const { return static_cast<int>(std::ranges::count(nodes_, node())); }
 
   // For the axes of the mesh, which carry the device's tensors. `everyone` carries the host's messages.
   void connect_mesh_by(Connect connect) { connect_ = std::move(connect); }
   // Every rank calls this, with the same mesh, before it uses any axis but `everyone`.
-  void form(const Mesh& mesh, c10::Device device = c10::kCPU);
+  void form(const Mesh& mesh, c10::Device device = c10::kCPU, bool offloads = false);
 
   Comm& everyone() { return comm(Axis::everyone); }
   Comm& comm(Axis axis) { return *comms_[axis]; }
-  ops::Lane& lane(Axis axis) { return *lanes_[axis]; }
+  ops::Lane& lane(LaneId id) { return *lanes_[id]; }
 
   // By this rank so far. No lane may be at work.
   BytesSent bytes_sent() const;
 
   // For tests, to delay lanes: each calls this at the start of every instruction.
-  std::function<void(Axis lane)> disturb;
+  std::function<void(LaneId lane)> disturb;
 
  private:
   void join(Axis axis, const Mesh& mesh);
@@ -51,7 +52,7 @@ class World {
   std::vector<std::string> nodes_;  // each rank's
   PerAxis<std::vector<int>> members_;
   PerAxis<std::unique_ptr<Comm>> comms_;
-  PerAxis<std::unique_ptr<ops::Lane>> lanes_;
+  PerLane<std::unique_ptr<ops::Lane>> lanes_;
 };
 
 }  // namespace braid

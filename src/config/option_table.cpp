@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/dtype.h"
 #include "core/error.h"
 #include "core/suggest.h"
 
@@ -36,7 +37,8 @@ std::vector<Option> job_options() {
       OPTION(init, kRunsModel, "Where the weights come from; random needs only a config",
              one_of({"pretrained", "random"})),
       OPTION(task, kTrain, "What to train for", one_of({"sft"})),
-      OPTION(output_dir, kTrain | kMerge, "The folder for the result"),
+      OPTION(output_dir, kTrain | kMerge | kMeasure, "The folder for the result"),
+      OPTION(recipe, kTrain | kRecipes, "A ready config to start from, which a file and flags beat; see braid recipes"),
       OPTION(seed, kRunsModel, "Decides the order of rows, random weights, dropout and sampling", {.below = 0x1p53}),
   };
 }
@@ -97,20 +99,29 @@ std::vector<Option> adapter_options() {
              "Endings of the layers' names, such as q_proj; all linear layers but the head if unset"),
       OPTION(modules_to_save, kTrain, "Modules to train whole beside the adapter, such as embed_tokens"),
       OPTION(use_rslora, kTrain, "Scale by lora_alpha / sqrt(lora_r)"),
+      OPTION(use_dora, kTrain, "DoRA: train each adapted row's length apart from its direction"),
   };
 }
 
 std::vector<Option> hardware_options() {
   return {
-      OPTION(device, kRunsModel, "cpu, cuda, cuda:1 or any device that this LibTorch has; auto prefers an accelerator"),
+      OPTION(device, kRunsModel | kMeasure,
+             "cpu, cuda, cuda:1 or any device that this LibTorch has; auto prefers an accelerator"),
       OPTION(precision, kRunsModel,
              "The type that layers compute in; auto is bf16 where the hardware has it, fp16 on older NVIDIA GPUs, and "
              "else fp32",
              one_of({"auto", "fp32", "bf16", "fp16"})),
-      OPTION(kernels, kRunsModel, "Fused kernels where the device has them, or plain ATen everywhere",
+      OPTION(kernels, kRunsModel | kMeasure, "Fused kernels where the device has them, or plain ATen everywhere",
              one_of({"auto", "portable"})),
-      OPTION(threads, kRunsModel, "CPU threads of each rank; one for each of its cores if unset",
+      OPTION(threads, kRunsModel | kMeasure, "CPU threads of each rank; one for each of its cores if unset",
              {.least = 1, .below = 4097}),
+      OPTION(
+          memory_limit, kTrain,
+          "The most that a rank may hold: GPU memory, or on CPU its resident set; its share of what there is if unset"),
+      OPTION(host_memory_limit, kTrain, "The most RAM that a GPU rank may hold; its share of the node's if unset"),
+      OPTION(hardware, kPlanAlone,
+             "Plan for GPUs such as 8xH100, for a file as braid measure prints, or for here; if unset, a recipe's "
+             "hardware, or else here"),
       OPTION(full_determinism, kRunsModel,
              "The same bits on a GPU each time, at some cost in speed; a CPU always gives them"),
       OPTION(trace, kTrain,
@@ -138,40 +149,51 @@ std::vector<Option> launch_options() {
   };
 }
 
+// The planner fills in those that are unset or auto.
 std::vector<Option> layout_options() {
+  const Allowed tier = one_of({"auto", "none", "host", "disk"});
   return {
-      OPTION(zero, kTrain,
-             "What ranks divide: 0 nothing, 1 the optimizer's state, 2 gradients too, 3 weights too; if unset, 3 with "
-             "a ZeRO++ option, and else 1 for several ranks a stage",
+      OPTION(zero, kTrain, "What ranks divide: 0 nothing, 1 the optimizer's state, 2 gradients too, 3 weights too",
              {.below = 4}),
-      OPTION(shard_size, kTrain,
-             "Ranks that share one copy of what is divided, for hybrid sharding; all of a stage if unset", at_least(1)),
+      OPTION(shard_size, kTrain, "Ranks that share one copy of what is divided, for hybrid sharding", at_least(1)),
       OPTION(zero_hpz_partition_size, kTrain,
              "ZeRO++: this many neighbouring ranks, as a rule a node's, keep a second copy of the weights between "
-             "them; 1, which is off, if unset",
+             "them; 1 is off",
              at_least(1)),
-      OPTION(pipeline_stages, kTrain, "Runs of layers, each on ranks of its own; 1 if unset", at_least(1)),
-      OPTION(pipeline_interleave, kTrain,
-             "Separate runs of layers in each stage, for less idle time and more traffic; 1 if unset", at_least(1)),
+      OPTION(pipeline_stages, kTrain, "Runs of layers, each on ranks of its own", at_least(1)),
+      OPTION(pipeline_interleave, kTrain, "Separate runs of layers in each stage, for less idle time and more traffic",
+             at_least(1)),
       OPTION(sequence_parallel, kTrain,
-             "Ranks that divide each micro-batch's tokens, and trade them for heads in attention (Ulysses); 1 if unset",
+             "Ranks that divide each micro-batch's tokens, and trade them for heads in attention (Ulysses)",
              at_least(1)),
-      OPTION(micro_batch_tokens, kTrain | kEval,
-             "Tokens that a rank computes at once, which changes memory and speed only; 1,024 on CPU and 4,096 "
-             "elsewhere if unset",
+      OPTION(micro_batch_tokens, kTrain | kEval, "Tokens that a rank computes at once; a longer row runs alone",
              at_least(1)),
-      OPTION(recompute, kTrain,
-             "Compute each block's activations again in backward, in place of keeping them; off if unset"),
+      OPTION(recompute, kTrain, "Compute blocks' activations again in backward, in place of keeping them"),
+      OPTION(recompute_blocks, kTrain, "How many of each stage's blocks are recomputed; all if recompute is true",
+             at_least(1)),
+      OPTION(recompute_attention, kTrain, "Recomputed blocks run their attention again too, and keep only their input"),
+      OPTION(tiled_mlp, kTrain, "Run each MLP on a tile of tokens at a time, and again in backward"),
+      OPTION(tiled_vocabulary, kTrain, "Cut the head's tiles of logits along the vocabulary too, for a fourth product"),
+      OPTION(offload_activations, kTrain, "Where blocks' activations wait for backward", tier),
+      OPTION(offload_optimizer, kTrain, "Where gradients and AdamW's state are kept; the CPU then updates them", tier),
+      OPTION(offload_params, kTrain, "Where weights are kept between their uses", tier),
+      OPTION(offload_dir, kTrain | kMeasure, "A folder on a fast local disk, for offloading; output_dir if unset"),
   };
 }
 
 std::vector<Option> lossy_options() {
   return {
+      OPTION(quantize, kRunsModel | kMerge,
+             "Hold the blocks' frozen matrices in blocks of 64 such codes; if unset, as the adapter was trained, and "
+             "else none",
+             one_of({kCodingNames.begin(), kCodingNames.end()})),
       OPTION(grad_accum_dtype, kTrain, "The type that gradients are held, summed and sent in",
              one_of({"fp32", "bf16"})),
       OPTION(optimizer_state_dtype, kTrain, "The type that AdamW's moments are held in, rounded stochastically",
              one_of({"fp32", "bf16", "int8"})),
       OPTION(fp8_gemm, kTrain, "Multiply by the blocks' matrices in fp8, on an NVIDIA GPU from sm_89 on"),
+      OPTION(cce_filter, kTrain,
+             "Drop each logit's gradient that is under 2^-12, and skip the products that leaves idle"),
   };
 }
 
@@ -206,7 +228,7 @@ std::vector<Option> generation_options() {
 
 std::vector<Option> output_options() {
   return {
-      OPTION(json, kEval | kData | kDoctor, "Print JSON and nothing else"),
+      OPTION(json, kEval | kData | kDoctor | kPlanAlone, "Print JSON and nothing else"),
       OPTION(per_row, kEval, "Print each row's loss too"),
       OPTION(verbose, kDoctor, "Give the reason for each verdict"),
   };
@@ -239,6 +261,10 @@ std::span<const OptionArea> option_table() {
       {"Output", false, output_options()},
   };
   return table;
+}
+
+const OptionArea& area_named(std::string_view name) {
+  return *std::ranges::find(option_table(), name, &OptionArea::name);
 }
 
 const Option& find_option(std::string_view name, Command command, std::string_view origin) {

@@ -17,13 +17,20 @@ enum Command : unsigned {
   kMerge = 1 << 4,
   kDownload = 1 << 5,
   kDoctor = 1 << 6,
+  kPlanAlone = 1 << 7,
+  kMeasure = 1 << 8,
+  kRecipes = 1 << 9,
+  kInitAlone = 1 << 10,
+  // These take all that train does.
+  kPlan = kPlanAlone | kTrain,
+  kInit = kInitAlone | kTrain,
 };
 
 template <typename... Types>
 using MemberOfOptions = std::variant<Types Options::*...>;
 using OptionField = MemberOfOptions<bool, int64_t, double, std::string, std::optional<int64_t>, std::optional<double>,
                                     std::optional<std::string>, std::vector<std::string>, JsonText, Interval,
-                                    std::optional<bool>, SwitchOrWord>;
+                                    std::optional<bool>, SwitchOrWord, ByteSize>;
 
 // What a value must be beyond its type.
 struct Allowed {
@@ -56,6 +63,7 @@ struct OptionArea {
 };
 
 std::span<const OptionArea> option_table();
+const OptionArea& area_named(std::string_view name);
 
 // Takes max_length or max-length. A name that `command` does not have is an InputError that starts with `origin`.
 const Option& find_option(std::string_view name, Command command, std::string_view origin);

@@ -18,6 +18,11 @@ struct Interval {
   bool each_epoch = false;
 };
 
+// Zero is unset.
+struct ByteSize {
+  int64_t bytes = 0;
+};
+
 // A switch that may be given a word in place of true.
 struct SwitchOrWord {
   bool on = false;
@@ -34,6 +39,7 @@ struct Options {
   std::string init = "pretrained";
   std::string task = "sft";
   std::string output_dir;
+  std::string recipe;
   int64_t seed = 42;
 
   std::vector<std::string> data;
@@ -70,11 +76,15 @@ struct Options {
   std::vector<std::string> lora_target_modules;
   std::vector<std::string> modules_to_save;
   bool use_rslora = false;
+  bool use_dora = false;
 
   std::string device = "auto";
   std::string precision = "auto";
   std::string kernels = "auto";
   std::optional<int64_t> threads;
+  ByteSize memory_limit;
+  ByteSize host_memory_limit;
+  std::string hardware;
   bool full_determinism = false;
   SwitchOrWord trace;
 
@@ -97,10 +107,20 @@ struct Options {
   std::optional<int64_t> sequence_parallel;
   std::optional<int64_t> micro_batch_tokens;
   std::optional<bool> recompute;
+  std::optional<int64_t> recompute_blocks;
+  std::optional<bool> recompute_attention;
+  std::optional<bool> tiled_mlp;
+  std::optional<bool> tiled_vocabulary;
+  std::string offload_activations = "auto";
+  std::string offload_optimizer = "auto";
+  std::string offload_params = "auto";
+  std::string offload_dir;
 
+  std::string quantize;
   std::string grad_accum_dtype = "fp32";
   std::string optimizer_state_dtype = "fp32";
   bool fp8_gemm = false;
+  bool cce_filter = false;
   bool zero_quantized_weights = false;
   bool zero_quantized_gradients = false;
 

@@ -17,13 +17,16 @@ constexpr std::string_view kIntroduction = R"(# Options
 - `--max-length`, `--max_length` and the YAML key `max_length` are the same. Flags beat the file, and a flag given
   twice takes its last value, unless it is a list.
 - A blank YAML value is unset. So is `auto` for a number or a switch that has no fixed default.
+- `plan` and `init` take every option that `train` does.
+- A size has a unit, as in `3GiB` or `500MB`. `K`, `M`, `G` and `T` alone are powers of 1,024.
 - A switch takes `true` or `false`, or stands alone.
 - A list takes several words, or the flag several times. Module names may also be separated by commas.
 - Paths are relative to the current folder, in a YAML file too, and may start with `~/`.
 )";
 
 std::string command_names(unsigned commands) {
-  constexpr std::array kNames{"train", "eval", "generate", "data", "merge", "download", "doctor"};
+  constexpr std::array kNames{"train",    "eval",   "generate", "data",    "merge",
+                              "download", "doctor", "plan",     "measure", "recipes"};
   std::vector<std::string_view> names;
   for (size_t bit = 0; bit < kNames.size(); ++bit) {
     if ((commands >> bit & 1) != 0) names.emplace_back(kNames[bit]);

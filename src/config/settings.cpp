@@ -94,6 +94,23 @@ struct ValueReader {
     value = lower(word()) == "epoch" ? Interval{.each_epoch = true} : Interval{whole_number("a whole number or epoch")};
   }
 
+  void read(ByteSize& value) const {
+    const std::string text = lower(word());
+    value = {};
+    if (text == "auto") return;
+    double count = 0;
+    std::string_view unit(std::from_chars(text.data(), text.data() + text.size(), count).ptr);
+    if (unit.starts_with(' ')) unit.remove_prefix(1);
+    const size_t prefix = unit.empty() ? std::string_view::npos : std::string_view("kmgt").find(unit[0]);
+    if (prefix != std::string_view::npos) {
+      count *= std::pow(unit.substr(1) == "b" ? 1000 : 1024, prefix + 1);
+      unit.remove_prefix(unit.substr(1) == "ib" || unit.substr(1) == "i" ? 2 : 1);
+    }
+    if ((!unit.empty() && unit != "b") || !(count >= 0x1p20 && count < 0x1p53))
+      refuse("a size of at least 1MiB, such as 3GiB or 500MB");
+    value.bytes = static_cast<int64_t>(count);
+  }
+
   template <typename Value>
   void read(std::optional<Value>& value) const {
     if (lower(word()) == "auto") return value.reset();
@@ -104,6 +121,7 @@ struct ValueReader {
 struct ValueWriter {
   Json operator()(const JsonText& value) const { return value.text.empty() ? Json() : Json::parse(value.text); }
   Json operator()(const Interval& value) const { return value.each_epoch ? Json("epoch") : Json(value.steps); }
+  Json operator()(const ByteSize& value) const { return value.bytes == 0 ? Json() : Json(value.bytes); }
   Json operator()(const SwitchOrWord& value) const { return value.word.empty() ? Json(value.on) : Json(value.word); }
   Json operator()(const std::string& value) const { return value.empty() ? Json() : Json(value); }
   template <typename Value>
@@ -118,12 +136,17 @@ struct ValueWriter {
 
 }  // namespace
 
-void Settings::set(const Option& option, const std::vector<std::string>& words, const std::string& source) {
+void set_option(Options& options, const Option& option, const std::vector<std::string>& words,
+                const std::string& source) {
   const bool takes_empty = option.has_type<std::optional<std::string>>();
   if (!takes_empty && std::ranges::any_of(words, &std::string::empty)) {
     throw InputError("{}: {} has an empty value", source, option.name);
   }
-  std::visit([&](auto field) { ValueReader{option, words, source}.read(options_.*field); }, option.field);
+  std::visit([&](auto field) { ValueReader{option, words, source}.read(options.*field); }, option.field);
+}
+
+void Settings::set(const Option& option, const std::vector<std::string>& words, const std::string& source) {
+  set_option(options_, option, words, source);
   sources_.insert_or_assign(std::string(option.name), source);
 }
 

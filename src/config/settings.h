@@ -36,6 +36,10 @@ class Settings {
   std::map<std::string, std::string, std::less<>> sources_;
 };
 
+// As Settings::set, with no record of the source.
+void set_option(Options& options, const Option& option, const std::vector<std::string>& words,
+                const std::string& source);
+
 Json option_value(const Options& options, const Option& option);
 
 // Every option that `command` has, by name.

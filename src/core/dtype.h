@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <cstdint>
 #include <string_view>
 
@@ -24,6 +26,36 @@ constexpr std::string_view name_of(DType type) {
 constexpr DType type_named(std::string_view name) {
   if (name == name_of(DType::f32)) return DType::f32;
   return name == name_of(DType::bf16) ? DType::bf16 : DType::f16;
+}
+
+// Quantised values lie in records: an fp32 scale, then the codes of a block of values.
+constexpr int64_t kCodedBlock = 64;
+constexpr int64_t kScaleBytes = 4;
+
+constexpr int64_t record_bytes(int bits) {
+  return kScaleBytes + kCodedBlock * bits / 8;
+}
+
+constexpr int64_t bytes_of_moment(MomentType type, int64_t elements) {
+  if (type == MomentType::int8) return elements / kCodedBlock * record_bytes(8);
+  return elements * (type == MomentType::f32 ? 4 : 2);
+}
+
+// How a frozen matrix is quantised.
+enum class Coding { none, nf4, int8, fp8 };
+constexpr std::array<std::string_view, 4> kCodingNames{"none", "nf4", "int8", "fp8"};
+
+constexpr Coding coding_named(std::string_view name) {
+  return static_cast<Coding>(std::ranges::find(kCodingNames, name) - kCodingNames.begin());
+}
+
+constexpr int64_t record_bytes(Coding coding) {
+  return record_bytes(coding == Coding::nf4 ? 4 : 8);
+}
+
+// Of the blocks that hold so many values.
+constexpr int64_t coded_bytes(Coding coding, int64_t values) {
+  return (values + kCodedBlock - 1) / kCodedBlock * record_bytes(coding);
 }
 
 }  // namespace braid

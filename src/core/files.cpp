@@ -6,6 +6,7 @@
 #include <utility>
 
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
@@ -24,6 +25,12 @@ int open_flags(File::Mode mode) {
 [[noreturn]] void fail_to_read(const Path& path) {
   if (errno == ENOENT) throw InputError("{}: cannot be read: {}", path, std::strerror(errno));
   throw UnreadableFile("{}: cannot be read: {}", path, std::strerror(errno));
+}
+
+uint32_t file_system_of(const Path& path) {
+  struct statfs system{};
+  statfs(nearest_existing(path).c_str(), &system);
+  return system.f_type;
 }
 
 }  // namespace
@@ -100,12 +107,18 @@ void write_file_atomically(const Path& path, std::string_view contents) {
   commit_rename(file.path(), path);
 }
 
-bool is_on_nfs(const Path& path) {
-  constexpr int kNfsMagic = 0x6969;
-  struct statfs system{};
+Path nearest_existing(const Path& path) {
   Path existing = std::filesystem::absolute(path);
-  while (statfs(existing.c_str(), &system) != 0 && existing.has_relative_path()) existing = existing.parent_path();
-  return system.f_type == kNfsMagic;
+  while (access(existing.c_str(), F_OK) != 0 && existing.has_relative_path()) existing = existing.parent_path();
+  return existing;
+}
+
+bool is_on_nfs(const Path& path) {
+  return file_system_of(path) == NFS_SUPER_MAGIC;
+}
+
+bool is_in_memory(const Path& path) {
+  return file_system_of(path) == TMPFS_MAGIC || file_system_of(path) == RAMFS_MAGIC;
 }
 
 void look_again_for(const Path& path) {

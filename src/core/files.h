@@ -47,8 +47,12 @@ std::string read_file(const Path& path);
 // After a crash at any moment, `path` holds its old contents or all of the new.
 void write_file_atomically(const Path& path, std::string_view contents);
 
-// Of the path, or of the nearest folder above it that exists.
+// The path, or the nearest folder above it that exists.
+Path nearest_existing(const Path& path);
+
+// These two ask of that.
 bool is_on_nfs(const Path& path);
+bool is_in_memory(const Path& path);  // as on tmpfs
 
 // Lets this node see a path that another has just made. NFS remembers that a name was missing until its folder is
 // opened again.

@@ -4,6 +4,8 @@
 #include <array>
 #include <vector>
 
+#include "core/enum_array.h"
+
 namespace braid {
 
 // A way to group ranks. Each axis has a Comm.
@@ -20,17 +22,21 @@ constexpr std::array kAxes{Axis::everyone, Axis::shard, Axis::replica, Axis::nod
                            Axis::stage,    Axis::ends,  Axis::sequence};
 
 template <typename Value>
-struct PerAxis {
-  std::array<Value, kAxes.size()> values{};
+using PerAxis = EnumArray<Axis, kAxes.size(), Value>;
 
-  Value& operator[](Axis axis) { return values[static_cast<int>(axis)]; }
-  const Value& operator[](Axis axis) const { return values[static_cast<int>(axis)]; }
-};
+// The queues that a rank's work is spread over: one computes, one serves each axis that meets between units, and two
+// move what is offloaded.
+enum class LaneId { compute, shard, replica, node, stage, ends, inbound, outbound };
+constexpr std::array kLanes{LaneId::compute, LaneId::shard, LaneId::replica, LaneId::node,
+                            LaneId::stage,   LaneId::ends,  LaneId::inbound, LaneId::outbound};
 
-// Each axis has a lane of its own too, and that of `everyone` computes. Sequence ranks meet inside a unit, so on that.
-constexpr Axis lane_of(Axis axis) {
-  return axis == Axis::sequence ? Axis::everyone : axis;
+template <typename Value>
+using PerLane = EnumArray<LaneId, kLanes.size(), Value>;
+
+constexpr LaneId lane_of(Axis axis) {
+  return axis == Axis::sequence ? LaneId::compute : static_cast<LaneId>(axis);
 }
+static_assert(lane_of(Axis::everyone) == LaneId::compute && lane_of(Axis::ends) == LaneId::ends);
 
 // The world is stages x data x sequence. Within a stage, neighbouring ranks hold the shards of one copy.
 struct Mesh {

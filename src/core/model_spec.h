@@ -3,8 +3,11 @@
 #include <cstdint>
 #include <functional>
 #include <numeric>
+#include <stdexcept>
 #include <string>
 #include <vector>
+
+#include "core/dtype.h"
 
 // A model as the scheduler and the parameter store see it: no layers, no tensors.
 namespace braid {
@@ -17,9 +20,10 @@ inline int64_t element_count(const Shape& shape) {
 
 // How a tensor starts when no file holds it.
 struct Init {
-  enum Kind { constant, normal, uniform } kind = constant;
+  enum Kind { constant, normal, uniform, row_norms } kind = constant;
   double scale = 0;       // the value, the deviation, or the bound
   int64_t zero_row = -1;  // the padding token's
+  std::string matrix{};   // whose rows' norms it takes
 };
 
 struct TensorSpec {
@@ -29,19 +33,21 @@ struct TensorSpec {
   int64_t offset = 0;  // in its group, in elements
 
   int64_t elements() const { return element_count(shape); }
-  bool decays() const { return shape.size() > 1; }  // biases and norms do not
+  bool decays() const { return shape.size() > 1 || init.kind == Init::row_norms; }  // biases and norms do not
 };
 
 // Tensors and shards start on a block of quantised values, so a block holds the same elements on every layout.
-constexpr int64_t kGroupAlignment = 64;
+constexpr int64_t kGroupAlignment = kCodedBlock;
 
 // Tensors that live in one flat buffer, and so are stored, moved and updated together.
 struct GroupSpec {
   std::string name;
   bool trainable = false;
-  bool resident = false;  // small, and named by many units: it moves once a step under every strategy
+  bool resident = false;  // small: it stays on the device, and moves once a step at most
   int64_t elements = 0;
   std::vector<TensorSpec> tensors;
+  DType stored_as = DType::f32;  // holds all of its tensors in the model's files exactly
+  Coding coding = Coding::none;
 };
 
 // A top-level layer. It names groups and owns none, so a tied matrix is one group that two units name.
@@ -49,12 +55,22 @@ struct UnitSpec {
   std::string name;
   std::vector<int> groups;
   bool mixes_rows = false;  // as attention does, so sequence ranks must run it together
+  int like = 0;             // the first unit that does the same work on tensors of the same shapes
 };
 
 struct ModelSpec {
   std::vector<GroupSpec> groups;
   std::vector<UnitSpec> units;
   int64_t width = 0;  // of the rows that pass from one unit to the next
+
+  std::pair<const GroupSpec&, const TensorSpec&> find(const std::string& name) const {
+    for (const GroupSpec& group : groups) {
+      for (const TensorSpec& tensor : group.tensors) {
+        if (tensor.name == name) return {group, tensor};
+      }
+    }
+    throw std::logic_error("internal error: the model has no tensor " + name);
+  }
 };
 
 }  // namespace braid

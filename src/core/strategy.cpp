@@ -25,16 +25,32 @@ Placement place(const GroupSpec& group, const Strategy& strategy) {
   const bool divided = placement.shards() > 1;
   placement.shard_elements = round_up(ceil_div(group.elements, placement.shards()), kGroupAlignment);
 
+  if (group.trainable) placement.moments_tier = strategy.optimizer;
+  if (!group.resident) {
+    placement.weights_tier = strategy.params;
+    placement.gradients_tier = placement.moments_tier;
+  }
+
   const bool narrow = group.trainable && strategy.precision != DType::f32;
   const bool by_use = strategy.zero == 3 && !group.resident && (narrow || divided);
   // A trained shard is exact, so it cannot lie inside whole weights that are quantised.
   if (group.trainable && strategy.int8_weights && divided) placement.weights = Lifetime::step;
-  if (by_use) placement.weights = Lifetime::use;
-  placement.rounded = narrow && placement.weights == Lifetime::run;
+  if (by_use || placement.weights_tier != Tier::device) placement.weights = Lifetime::use;
+  placement.rounded =
+      narrow && (placement.weights == Lifetime::run || placement.is_offloaded() || (divided && !strategy.int8_weights));
   if (group.resident) return placement;
-  if (strategy.zero >= 2 && divided) placement.gradients = Lifetime::use;
+  if ((strategy.zero >= 2 && divided) || placement.gradients_tier != Tier::device) placement.gradients = Lifetime::use;
   placement.node_copy = strategy.node_copy && placement.weights == Lifetime::use && placement.nodes > 1;
   return placement;
+}
+
+DType layer_type(const GroupSpec& group, DType precision) {
+  return group.trainable || precision != DType::f32 ? precision : group.stored_as;
+}
+
+int64_t layer_bytes(const GroupSpec& group, DType precision, int64_t elements) {
+  if (group.coding != Coding::none) return coded_bytes(group.coding, elements);
+  return elements * size_of(layer_type(group, precision));
 }
 
 }  // namespace braid

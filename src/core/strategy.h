@@ -1,10 +1,29 @@
 #pragma once
 
+#include <limits>
+
 #include "core/dtype.h"
 #include "core/mesh.h"
 #include "core/model_spec.h"
 
 namespace braid {
+
+// Where something is kept while it is not in use.
+enum class Tier { device, host, disk };
+constexpr std::array kTiers{Tier::device, Tier::host, Tier::disk};
+
+template <typename Value>
+using PerTier = EnumArray<Tier, kTiers.size(), Value>;
+
+// What layers do differently, to need less memory or less work.
+struct Savings {
+  bool recompute_attention = false;  // a recomputed block does not keep its attention's result
+  bool tiled_mlp = false;
+  bool tiled_vocabulary = false;
+  bool cce_filter = false;  // lossy
+
+  auto operator<=>(const Savings&) const = default;
+};
 
 // How a step is laid out.
 struct Strategy {
@@ -14,6 +33,11 @@ struct Strategy {
   bool node_copy = false;  // ZeRO++'s hierarchical partition: a node's ranks keep all the weights between them
   // A pipeline cuts the units into chunks, which are dealt to the stages in turn. The units before which it does.
   std::vector<int> cuts;
+  int recompute_blocks = std::numeric_limits<int>::max();  // the first so many of each stage
+  Savings savings;
+  Tier activations = Tier::device;
+  Tier optimizer = Tier::device;  // with the gradients
+  Tier params = Tier::device;
 
   // Only these can change the result by more than rounding.
   DType precision = DType::f32;
@@ -22,6 +46,11 @@ struct Strategy {
   bool int8_weights = false;
   bool int4_gradients = false;
 
+  // Once, and where the mesh has a hop between nodes, on that alone.
+  bool sends_in_int8(const GroupSpec& group, Axis hop) const {
+    return int8_weights && group.coding == Coding::none && (hop == Axis::node || mesh.shard_nodes == 1);
+  }
+  bool uses(Tier tier) const { return activations == tier || optimizer == tier || params == tier; }
   int chunks() const { return static_cast<int>(cuts.size()) + 1; }
   int stage_of(int unit) const {
     return static_cast<int>(std::ranges::upper_bound(cuts, unit) - cuts.begin()) % mesh.stages;
@@ -38,7 +67,7 @@ enum class Lifetime {
   use,   // made for one forward or backward
 };
 
-// All that the ZeRO stages differ in. The optimizer's state is always a shard.
+// All that the ZeRO stages and offloading differ in. The optimizer's state is always a shard.
 //
 // A whole buffer has a part for each rank of a node, and each part has a shard for each node. So data crosses between
 // nodes once, in a hop of its own.
@@ -49,8 +78,14 @@ struct Placement {
   Lifetime weights = Lifetime::run;
   Lifetime gradients = Lifetime::run;
   bool node_copy = false;  // this rank's part of the weights lasts the step
-  bool rounded = false;    // the whole weights that last the run are in 16 bits, so the exact shard lies apart
+  bool rounded = false;    // a 16-bit copy of the shard is kept for the layers, so the exact one lies apart
+  // Of the shard.
+  Tier weights_tier = Tier::device;  // those that are gathered
+  Tier gradients_tier = Tier::device;
+  Tier moments_tier = Tier::device;
 
+  Tier master_tier() const { return rounded ? moments_tier : weights_tier; }
+  bool is_offloaded() const { return weights_tier != Tier::device || moments_tier != Tier::device; }
   int shards() const { return parts * nodes; }
   int64_t part_elements() const { return nodes * shard_elements; }
   int64_t whole_elements() const { return parts * part_elements(); }
@@ -63,5 +98,9 @@ struct Placement {
 };
 
 Placement place(const GroupSpec& group, const Strategy& strategy);
+
+// What layers see a group's weights in, unless they are quantised. Frozen ones stay as they are stored under fp32.
+DType layer_type(const GroupSpec& group, DType precision);
+int64_t layer_bytes(const GroupSpec& group, DType precision, int64_t elements);
 
 }  // namespace braid

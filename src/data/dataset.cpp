@@ -42,6 +42,12 @@ Sample Dataset::operator[](int64_t index) const {
   return {std::span(tokens_).subspan(start, length), std::span(labels_).subspan(start, length)};
 }
 
+int64_t Dataset::memory_bytes() const {
+  size_t bytes = 2 * tokens_.size() * sizeof(int32_t) + starts_.size() * sizeof(int64_t);
+  for (const std::string& origin : origins_) bytes += sizeof(std::string) + origin.size();
+  return static_cast<int64_t>(bytes);
+}
+
 std::string Dataset::fingerprint() const {
   return Hash().add(bytes_of(starts_)).add(bytes_of(tokens_)).add(bytes_of(labels_)).hex();
 }

@@ -32,6 +32,8 @@ class Dataset {
   Sample operator[](int64_t index) const;
   const std::string& origin(int64_t index) const { return origins_[index]; }  // FILE:LINE
 
+  int64_t memory_bytes() const;
+
   // Changes when any token, label or row boundary does.
   std::string fingerprint() const;
 

@@ -1,5 +1,6 @@
 #include "data/model_source.h"
 
+#include "config/recipes.h"
 #include "core/error.h"
 
 namespace braid {
@@ -23,6 +24,12 @@ std::string text_member(const Json& object, std::string_view key) {
 void read_changes_to_base(ModelSource& source) {
   const Json changes = read_json_object(source.adapter / kChangedBaseFile);
   if (const Json* overrides = find_member(changes, "model_overrides")) source.overrides.update(*overrides);
+  if (const Json* name = find_member(changes, "quantize")) {
+    if (std::ranges::count(kCodingNames, text_member(changes, "quantize")) == 0)
+      throw InputError("{}: quantize is {}, which is not implemented", source.adapter / kChangedBaseFile,
+                       excerpt(*name));
+    source.trained_on = coding_named(name->get<std::string>());
+  }
   if (const Json* seed = find_member(changes, "random_seed");
       seed != nullptr && source.random_seed != seed->get<int64_t>()) {
     throw InputError("{} was trained on random weights, and works only with --init random --seed {}", source.adapter,
@@ -48,6 +55,18 @@ void find_base_of_adapter(ModelSource& source, const Options& options, hub::File
   if (exists(source.adapter / "chat_template.jinja")) source.chat_template = source.adapter / "chat_template.jinja";
 }
 
+ModelSource named_source(const Options& options) {
+  ModelSource source{.base_name = options.model, .base_revision = options.model_revision};
+  if (options.init == "random") source.random_seed = options.seed;
+  return source;
+}
+
+void apply_changes(ModelSource& source, const Options& options) {
+  if (!options.model_overrides.text.empty()) source.overrides.update(Json::parse(options.model_overrides.text));
+  if (!options.chat_template.empty()) source.chat_template = options.chat_template;
+  source.coding = options.quantize.empty() ? source.trained_on : coding_named(options.quantize);
+}
+
 }  // namespace
 
 Path ModelSource::file(std::string_view name) const {
@@ -55,8 +74,7 @@ Path ModelSource::file(std::string_view name) const {
 }
 
 ModelSource find_model(const Options& options, hub::Files files) {
-  ModelSource source{.base_name = options.model, .base_revision = options.model_revision};
-  if (options.init == "random") source.random_seed = options.seed;
+  ModelSource source = named_source(options);
   source.base = hub::model_folder(options.model, options.model_revision, files);
   if (holds_adapter(source.base)) {
     source.adapter = source.base;
@@ -68,8 +86,18 @@ ModelSource find_model(const Options& options, hub::Files files) {
     source.base_name = std::filesystem::absolute(source.base_name).lexically_normal();
   }
   source.config = read_json_object(source.base / "config.json");
-  if (!options.model_overrides.text.empty()) source.overrides.update(Json::parse(options.model_overrides.text));
-  if (!options.chat_template.empty()) source.chat_template = options.chat_template;
+  apply_changes(source, options);
+  return source;
+}
+
+std::optional<ModelSource> carried_model(const Options& options) {
+  const std::optional<std::string_view> config = carried_config(options.model);
+  if (options.recipe.empty() || !config || !options.model_revision.empty() || exists(options.model))
+    return std::nullopt;
+  ModelSource source = named_source(options);
+  source.base = options.model;
+  source.config = Json::parse(*config);
+  apply_changes(source, options);
   return source;
 }
 

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "config/options.h"
+#include "core/dtype.h"
 #include "core/json.h"
 #include "data/dataset.h"
 #include "hub/hub.h"
@@ -11,7 +12,8 @@
 
 namespace braid {
 
-// Beside an adapter whose base was changed by model_overrides or `init random`. PEFT's config has no place for them.
+// Beside an adapter whose base was changed by model_overrides, `init random` or quantize. PEFT's config has no place
+// for them.
 constexpr std::string_view kChangedBaseFile = "braid_base.json";
 
 // What `--model` names, once its files are on this machine.
@@ -23,6 +25,8 @@ struct ModelSource {
   Json config;                      // the base's
   Json overrides = Json::object();  // those that the adapter was trained with, then the user's
 
+  Coding trained_on = Coding::none;    // how the adapter's base was quantised
+  Coding coding = Coding::none;        // and how it is now
   std::optional<int64_t> random_seed;  // under `init random`
   Path chat_template;                  // a file that replaces the tokenizer's template: the user's, or the adapter's
 
@@ -32,6 +36,9 @@ struct ModelSource {
 };
 
 ModelSource find_model(const Options& options, hub::Files files);
+
+// The model of the options' recipe, by the dimensions that the recipe carries and with no files. Nothing for any other.
+std::optional<ModelSource> carried_model(const Options& options);
 
 // Nothing for a model with no tokenizer.json.
 std::optional<TextFormat> find_text_format(const ModelSource& source, std::time_t now);

@@ -105,39 +105,55 @@ std::vector<Batch> pack(const Dataset& dataset, std::vector<int64_t> rows, int64
   return batches;
 }
 
-Batch worst_micro_batch(const Dataset& dataset, int64_t batch_size, int64_t token_limit, const Sharing& sharing) {
-  std::vector<int64_t> lengths(dataset.size());
+RowProfile::RowProfile(const Dataset& dataset, int64_t batch_size, RowCost cost) : longest(dataset.size()) {
   std::vector<int64_t> costs(dataset.size());
   for (int64_t row = 0; row < dataset.size(); ++row) {
-    lengths[row] = std::ssize(dataset[row].tokens);
-    costs[row] = sharing.cost.of(dataset[row]);
+    mean_tokens += longest[row] = std::ssize(dataset[row].tokens);
+    mean_labels += dataset[row].label_count();
+    costs[row] = cost.of(dataset[row]);
   }
-  std::ranges::sort(lengths, std::greater());
-  // No micro-batch gets a second row before every one has one.
-  const int64_t rows = std::min(batch_size, dataset.size());
-  const int64_t most_rows = std::max<int64_t>(1, rows - (sharing.least_bins(rows) - 1));
-  const int64_t most_tokens = std::accumulate(lengths.begin(), lengths.begin() + most_rows, int64_t{0});
-  // And a row joins the cheapest, which costs no more than the mean.
+  mean_tokens = ceil_div(mean_tokens, dataset.size());
+  mean_labels = ceil_div(mean_labels, dataset.size());
+  std::ranges::sort(longest, std::greater());
   std::ranges::sort(costs, std::greater());
-  const double mean_cost = std::accumulate(costs.begin(), costs.begin() + rows, 0.0) / sharing.least_bins(rows);
-  const int64_t balanced = static_cast<int64_t>(mean_cost / sharing.cost.token) + lengths[0];
-  const std::vector<int32_t> all_scored(std::max(lengths[0], std::min({most_tokens, balanced, token_limit})));
-  Batch batch;
-  batch.add(all_scored, all_scored);
-  return batch;
+  shortest = longest.back();
+  longest.resize(std::min(batch_size, dataset.size()));
+  most_cost = std::accumulate(costs.begin(), costs.begin() + rows(), 0.0) / cost.token;
 }
 
-Batch typical_micro_batch(const Dataset& dataset) {
-  int64_t tokens = 0;
-  int64_t labels = 0;
-  for (int64_t row = 0; row < dataset.size(); ++row) {
-    tokens += std::ssize(dataset[row].tokens);
-    labels += dataset[row].label_count();
+RowProfile::RowProfile(int64_t length, int64_t batch_size, RowCost cost)
+    : longest(batch_size, length), shortest(length), mean_tokens(length), mean_labels(length - 1) {
+  most_cost =
+      1.0 * batch_size * (length * (1.0 * cost.token + cost.label + cost.pair * (length + 1) / 2.0)) / cost.token;
+}
+
+Batch BatchShape::batch() const {
+  const std::vector<int32_t> ids(tokens);
+  Batch made;
+  for (int64_t rows_left = rows; rows_left > 0; --rows_left) {
+    const int64_t length = rows_left == rows ? longest : (tokens - made.rows()) / rows_left;
+    made.add(std::span(ids).first(length), std::span(ids).first(ceil_div(length * labels, tokens)));
   }
-  const std::vector<int32_t> ids(ceil_div(tokens, dataset.size()));
-  Batch batch;
-  batch.add(ids, std::span(ids).first(ceil_div(labels, dataset.size())));
-  return batch;
+  return made;
+}
+
+BatchShape worst_micro_batch(const RowProfile& profile, int64_t token_limit, const Sharing& sharing) {
+  const std::vector<int64_t>& lengths = profile.longest;
+  // No micro-batch gets a second row before every one has one.
+  const int64_t bins = sharing.least_bins(profile.rows());
+  const int64_t most_rows =
+      std::clamp<int64_t>(token_limit / profile.shortest, 1, std::max<int64_t>(1, profile.rows() - (bins - 1)));
+  const int64_t most_tokens = std::accumulate(lengths.begin(), lengths.begin() + most_rows, int64_t{0});
+  // And a row joins the cheapest, which costs no more than the mean.
+  const int64_t balanced = static_cast<int64_t>(profile.most_cost / bins) + lengths[0];
+  const int64_t tokens = std::max(lengths[0], std::min({most_tokens, balanced, token_limit}));
+  // A GPU's attention takes workspace for each row, and for the longest.
+  const int64_t rows = std::min(most_rows, tokens);
+  return {rows, tokens, std::min(lengths[0], tokens - (rows - 1)), tokens};
+}
+
+BatchShape typical_micro_batch(const RowProfile& profile, int64_t rows) {
+  return {rows, rows * profile.mean_tokens, profile.mean_tokens, rows * profile.mean_labels};
 }
 
 }  // namespace braid

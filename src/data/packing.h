@@ -30,10 +30,37 @@ struct Sharing {
 std::vector<Batch> pack(const Dataset& dataset, std::vector<int64_t> rows, int64_t token_limit,
                         const Sharing& sharing = {});
 
-// A micro-batch that needs at least as much memory as any that `pack` can make of `batch_size` rows.
-Batch worst_micro_batch(const Dataset& dataset, int64_t batch_size, int64_t token_limit, const Sharing& sharing = {});
+// All that the size of a micro-batch can depend on, of steps that take some rows of a dataset.
+struct RowProfile {
+  RowProfile(const Dataset& dataset, int64_t batch_size, RowCost cost = {});
+  // Of rows that are all alike, and all labels.
+  RowProfile(int64_t length, int64_t batch_size, RowCost cost);
 
-// One row of the mean length, with the mean number of labels.
-Batch typical_micro_batch(const Dataset& dataset);
+  int64_t rows() const { return std::ssize(longest); }
+
+  std::vector<int64_t> longest;  // a step's worth of lengths, from the greatest down
+  int64_t shortest = 0;
+  double most_cost = 0;  // of a step, in tokens
+  int64_t mean_tokens = 0;
+  int64_t mean_labels = 0;
+};
+
+// The sizes of a micro-batch, for dry runs.
+struct BatchShape {
+  int64_t rows;
+  int64_t tokens;
+  int64_t longest;
+  int64_t labels;
+
+  // The other rows are about equal.
+  Batch batch() const;
+  auto operator<=>(const BatchShape&) const = default;
+};
+
+// It needs at least as much memory as any micro-batch that `pack` can make, at the cost that the profile had.
+BatchShape worst_micro_batch(const RowProfile& profile, int64_t token_limit, const Sharing& sharing = {});
+
+// Rows of the mean length, with the mean number of labels.
+BatchShape typical_micro_batch(const RowProfile& profile, int64_t rows = 1);
 
 }  // namespace braid

@@ -1,1 +1,1 @@
-braid_folder(doctor USES comm launch hub)
+braid_folder(doctor USES plan)

@@ -1,18 +1,18 @@
 #include "doctor/checks.h"
 
-#include <future>
-
 #include <ATen/ops/ones.h>
+#include <fmt/ranges.h>
 #include <unistd.h>
 
-#include "comm/gloo.h"
+#include "core/buffers.h"
 #include "core/error.h"
 #include "core/files.h"
 #include "hub/environment.h"
 #include "kernels/cpu/gemm.h"
-#include "launch/socket.h"
 #include "ops/device.h"
+#include "ops/offload_disk.h"
 #include "ops/self_check.h"
+#include "plan/loopback.h"
 
 namespace braid {
 namespace {
@@ -61,13 +61,9 @@ c10::Device visible_gpu() {
                                                                      : "LibTorch sees no GPU");
 }
 
-constexpr std::chrono::seconds kTimeout{10};
-
 std::string one_rank_over_nccl() {
   const c10::Device device = visible_gpu();
-  Socket listener = Socket::listen("127.0.0.1", 0);
-  const int port = listener.own_port();
-  const auto connect = Rendezvous("127.0.0.1", port, listener.release(), kTimeout).for_device("doctor", 0, device);
+  const auto connect = serve_on_loopback().first.for_device("doctor", 0, device);
   if (!connect) throw RunError("this build has none for {}, so its tensors go through Gloo", device.str());
   const Tensor values = at::ones({100}, device);
   (*connect)("doctor", {0})->all_reduce(values, {});
@@ -76,30 +72,39 @@ std::string one_rank_over_nccl() {
 }
 
 std::string two_ranks_over_loopback() {
-  Socket listener = Socket::listen("127.0.0.1", 0);
-  const int port = listener.own_port();
-  const std::array stores{Rendezvous("127.0.0.1", port, listener.release(), kTimeout),
-                          Rendezvous("127.0.0.1", port, std::nullopt, kTimeout)};
-  const auto sum_on = [](const Connect& connect) {
+  on_two_loopback_ranks([](Comm& comm) {
     const Tensor values = at::ones({100});
-    std::shared_ptr<Comm> comm = connect("doctor", {0, 1});
-    comm->all_reduce(values, at::ones({100}));
-    return std::pair(values.sum().item<double>(), comm);
-  };
-  const Connect first = stores[0].gloo("doctor", 0, "127.0.0.1", "");
-  auto second = std::async(std::launch::async, sum_on, stores[1].gloo("doctor", 1, "127.0.0.1", ""));
-  const auto own = sum_on(first);
-  if (own.first != 200 || second.get().first != 200) throw RunError("the sum of two ranks came out wrong");
+    comm.all_reduce(values, at::ones({100}));
+    if (values.sum().item<double>() != 200) throw RunError("the sum of two ranks came out wrong");
+  });
   return "two ranks summed a tensor";
 }
 
 std::string write_lock_and_rename(const Path& folder) {
-  Path existing = std::filesystem::absolute(folder);
-  while (!std::filesystem::exists(existing)) existing = existing.parent_path();
+  const Path existing = nearest_existing(folder);
   const StagedFolder scratch(existing / fmt::format(".braid-doctor-{}", getpid()));
   write_file_atomically(scratch.path() / "file", "text");
   File(scratch.path() / "file", File::Mode::append).lock(false);
   return fmt::format("a file in {} was written, synced, renamed and locked", existing);
+}
+
+std::string offload_to_this_folder() {
+  const Tensor buffers = ops::host_bytes(c10::kCPU, kDiskBlock * 2 * kDiskDepth);
+  ScratchFile file(std::filesystem::current_path(), {static_cast<char*>(buffers.data_ptr()), buffers.nbytes()});
+  const int64_t offset = file.extend(kDiskBlock);
+  file.write(offset, kDiskBlock, [](std::span<char> piece, int64_t) { std::ranges::fill(piece, 'x'); });
+  file.read(offset, kDiskBlock, [](std::span<char> piece, int64_t) {
+    if (std::ranges::count(piece, 'x') != kDiskBlock) throw RunError("a block came back changed");
+  });
+  if (file.shortcomings().empty()) return "by io_uring, with O_DIRECT";
+  return fmt::format("but {}", fmt::join(file.shortcomings(), ", and "));
+}
+
+std::string gpu_direct_storage() {
+  if (!ops::OffloadDisk(visible_gpu(), std::filesystem::current_path(), kDiskBlock * 2 * kDiskDepth)
+           .reaches_gpu_directly())
+    throw RunError("cuFile is missing or does not work here, so offloading to disk goes through the host");
+  return "a block went from the GPU to this folder and back";
 }
 
 }  // namespace
@@ -120,9 +125,12 @@ std::vector<Check> check_kernels() {
 
 std::vector<Check> check_io() {
   ops::keep_libtorch_quiet();
-  return {tried("gloo over loopback", two_ranks_over_loopback), tried("nccl", one_rank_over_nccl),
+  return {tried("gloo over loopback", two_ranks_over_loopback),
+          tried("nccl", one_rank_over_nccl),
           tried("hub cache", [] { return write_lock_and_rename(hub::read_environment().cache); }),
-          tried("checkpoints in this folder", [] { return write_lock_and_rename(std::filesystem::current_path()); })};
+          tried("checkpoints in this folder", [] { return write_lock_and_rename(std::filesystem::current_path()); }),
+          tried("offload to this folder", offload_to_this_folder),
+          tried("gpudirect storage", gpu_direct_storage)};
 }
 
 }  // namespace braid

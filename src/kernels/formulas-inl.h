@@ -95,3 +95,10 @@ BRAID_FORMULA Vec moment_code(Words chance, Vec moment, Vec peak, MomentCode kin
 BRAID_FORMULA Vec second_moment_code(Words chance, Vec moment, Vec peak, MomentCode kind) {
   return Max(moment_code(chance, moment, peak, kind), IfThenElse(Lt(splat(0), moment), splat(1), splat(0)));
 }
+
+// Of an E4M3 byte. Not by one product with 2^120, since denormal inputs count as zero.
+BRAID_FORMULA Vec fp8_value(Words code) {
+  const Vec normal = from_bits(And(code, splat_word(127)) * splat_word(1 << 20) + splat_word(120 << 23));
+  const Vec size = IfThenElse(Lt(normal, splat(0x1p-6F)), MulAdd(normal, splat(2), splat(-0x1p-6F)), normal);
+  return CopySign(size, from_bits(code * splat_word(1 << 24)));
+}

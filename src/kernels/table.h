@@ -25,6 +25,7 @@ using Swiglu = void(Rows gate_up, Rows out);
 // Replaces `gate_up` with its gradient.
 using SwigluBackward = void(Rows gradient, Rows gate_up);
 
+// A target outside the columns is none, and its log-prob is 0.
 using LogProbs = void(Rows logits, const int64_t* targets, float* log_sums, float* out);
 // Replaces the logits with coefficient x (onehot - softmax).
 using LogProbsBackward = void(Rows logits, const int64_t* targets, const float* log_sums, const float* coefficients);
@@ -48,6 +49,7 @@ using Draw = void(RandomKey key, int64_t first, bool normal, double scale, Rows 
 // In whole blocks. With `residuals`, encoding first adds them, and leaves its error in them.
 using EncodeBlocks = void(Rows values, int bits, uint8_t* records, uint8_t* residuals);
 using DecodeBlocks = void(const uint8_t* records, int bits, Rows values, bool accumulate);
+using DecodeWeights = void(const uint8_t* records, Coding coding, Rows values);
 
 // Null where a device has none.
 struct Table {
@@ -69,6 +71,7 @@ struct Table {
   Draw* draw = nullptr;
   EncodeBlocks* encode_blocks = nullptr;
   DecodeBlocks* decode_blocks = nullptr;
+  DecodeWeights* decode_weights = nullptr;
 };
 
 }  // namespace braid::kernels

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <span>
 
@@ -33,6 +34,7 @@ struct Rows {
   constexpr T* row(int64_t index) const {
     return static_cast<T*>(data) + index * stride;
   }
+  constexpr bool has_column(int64_t index) const { return index >= 0 && index < columns; }
   Rows block(int64_t row, int64_t row_count, int64_t column, int64_t column_count) const {
     return {static_cast<char*>(data) + (row * stride + column) * size_of(dtype), dtype, row_count, column_count,
             stride};
@@ -109,16 +111,28 @@ struct AttentionGradients {
   Heads v;
 };
 
-// Quantised values lie in records: an fp32 scale, then a block of signed codes. A byte holds one 8-bit code, or in 4
-// bits, each plus 8, codes i (low) and i + 32. The scale of a block that is not finite is NaN.
-constexpr int64_t kCodedBlock = 64;
-constexpr int64_t kScaleBytes = 4;
+// In a record, a byte holds one 8-bit code, or in 4 bits, codes i (low) and i + 32. Integer codes are signed, and in 4
+// bits have 8 added. The scale of a block that is not finite is NaN.
 constexpr int kResidualBits = 8;
 constexpr float kLeastScale = 1e-30F;
 
-constexpr int64_t record_bytes(int bits) {
-  return kScaleBytes + kCodedBlock * bits / 8;
-}
+// What NF4's codes stand for, as QLoRA defines them: quantiles of a normal distribution, with an exact zero.
+constexpr std::array<float, 16> kNf4Levels{-1.0F,
+                                           -0.6961928009986877F,
+                                           -0.5250730514526367F,
+                                           -0.39491748809814453F,
+                                           -0.28444138169288635F,
+                                           -0.18477343022823334F,
+                                           -0.09105003625154495F,
+                                           0.0F,
+                                           0.07958029955625534F,
+                                           0.16093020141124725F,
+                                           0.24611230194568634F,
+                                           0.33791524171829224F,
+                                           0.44070982933044434F,
+                                           0.5626170039176941F,
+                                           0.7229568362236023F,
+                                           1.0F};
 
 constexpr float largest_code(int bits) {
   return static_cast<float>((1 << (bits - 1)) - 1);

@@ -89,6 +89,7 @@ AdapterConfig::AdapterConfig(Json fields, const std::string& origin) : fields_(s
   rank_ = reader.count("r");
   alpha_ = reader.number("lora_alpha");
   rank_stabilised_ = reader.flag("use_rslora", false);
+  is_dora_ = reader.flag("use_dora", false);
   dropout_ = reader.number("lora_dropout", 0);
   if (dropout_ >= 1) reader.refuse("lora_dropout", "it must be below 1");
   for (Exceptions* exceptions : {&ranks_, &alphas_}) {

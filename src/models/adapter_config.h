@@ -21,6 +21,7 @@ class AdapterConfig {
   int64_t rank(const std::string& module) const;
   double scale(const std::string& module) const;
   double dropout() const { return dropout_; }
+  bool is_dora() const { return is_dora_; }
 
  private:
   using Matcher = std::function<bool(const std::string&)>;
@@ -36,6 +37,7 @@ class AdapterConfig {
   Exceptions ranks_;
   Exceptions alphas_;
   bool rank_stabilised_;
+  bool is_dora_;
   double dropout_;
 };
 

@@ -7,6 +7,7 @@
 #include "nn/embedding.h"
 #include "nn/gated_mlp.h"
 #include "nn/head.h"
+#include "nn/tiled.h"
 
 namespace braid {
 
@@ -21,7 +22,7 @@ std::unique_ptr<Layer> Scope::attention(const std::string& name, AttentionKind k
   const std::string module = prefix_ + name;
   const int64_t queries = config.query_heads * config.head_size;
   const int64_t keys = config.kv_heads * config.head_size;
-  builder_.layout_.mark_as_mixing_rows();
+  builder_.layout_.mark_as_attending(kind.window);
   auto layer = std::make_unique<Attention>();
   layer->query_heads = config.query_heads;
   layer->kv_heads = config.kv_heads;
@@ -46,7 +47,7 @@ std::unique_ptr<Layer> Scope::mlp(const std::string& name) const {
       builder_.linear({{module + ".gate_proj", config.intermediate}, {module + ".up_proj", config.intermediate}},
                       config.hidden, config.mlp_bias);
   layer->down = builder_.linear({{module + ".down_proj", config.hidden}}, config.intermediate, config.mlp_bias);
-  return layer;
+  return std::make_unique<Tiled>(std::move(layer));
 }
 
 void ModelBuilder::embedding(const std::string& module) {
@@ -107,15 +108,17 @@ Linear ModelBuilder::linear(const std::vector<Projection>& projections, int64_t 
   for (auto next = projections.begin(); next != projections.end();) {
     const Role shared_role = role(next->module);
     const int64_t first_output = linear.outputs;
+    const bool quantised = shared_role == Role::frozen && tuning_.coding != Coding::none && next->module != kHeadModule;
     std::vector<TensorSpec> weights;
     std::vector<TensorSpec> biases;
     for (; next != projections.end() && role(next->module) == shared_role; ++next) {
+      if (quantised && (linear.outputs - first_output) * inputs % kCodedBlock != 0) break;
       weights.push_back({next->module + ".weight", {next->outputs, inputs}, {Init::normal, config_.init_deviation}});
       biases.push_back({next->module + ".bias", {next->outputs}});
       linear.outputs += next->outputs;
     }
-    linear.slabs.push_back(
-        {layout_.add(weights, shared_role), bias ? layout_.add(biases, shared_role) : Param(), first_output});
+    linear.slabs.push_back({layout_.add(weights, quantised ? Role::quantised : shared_role),
+                            bias ? layout_.add(biases, shared_role) : Param(), first_output});
   }
   add_adapters(linear, projections, inputs);
   return linear;
@@ -131,6 +134,10 @@ void ModelBuilder::add_adapters(Linear& linear, const std::vector<Projection>& p
       downs.push_back({module + ".lora_A.weight", {rank, inputs}, {Init::uniform, 1 / std::sqrt(inputs)}});
       const Param up = layout_.add({{module + ".lora_B.weight", {outputs, rank}}}, Role::adapter);
       linear.adapters.push_back({up, first_output, first_rank, tuning_.adapter->scale(module)});
+      if (tuning_.adapter->is_dora()) {
+        const Init init{.kind = Init::row_norms, .matrix = module + ".weight"};
+        linear.adapters.back().magnitude = layout_.add({{module + kMagnitudeSuffix, {outputs}, init}}, Role::adapter);
+      }
       first_rank += rank;
     }
     first_output += outputs;

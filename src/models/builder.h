@@ -12,14 +12,18 @@ namespace braid {
 inline const std::string kEmbeddingModule = "model.embed_tokens";
 inline const std::string kHeadModule = "lm_head";
 
+inline const std::string kMagnitudeSuffix = ".lora_magnitude_vector";
+
 inline bool is_lora(const TensorSpec& tensor) {
-  return tensor.name.ends_with(".lora_A.weight") || tensor.name.ends_with(".lora_B.weight");
+  return tensor.name.ends_with(".lora_A.weight") || tensor.name.ends_with(".lora_B.weight") ||
+         tensor.name.ends_with(kMagnitudeSuffix);
 }
 
 // What can be trained: with an adapter, what it names, and without one everything or nothing.
 struct Tuning {
   bool everything = false;
   std::optional<AdapterConfig> adapter;
+  Coding coding = Coding::none;  // of the blocks' frozen matrices
 };
 
 struct AttentionKind {
@@ -47,7 +51,7 @@ class Scope {
 class ModelBuilder {
  public:
   ModelBuilder(const ModelConfig& config, const Tuning& tuning, const Strategy& strategy)
-      : config_(config), tuning_(tuning), layout_(config.hidden, strategy) {}
+      : config_(config), tuning_(tuning), layout_(config.hidden, tuning.coding, strategy) {}
 
   void embedding(const std::string& module);
   Scope block(const std::string& list, int64_t index);

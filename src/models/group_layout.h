@@ -7,16 +7,17 @@
 
 namespace braid {
 
-// Decides which group each tensor lives in, and where. A unit has a frozen group, a trained one, or both; the adapters
-// of a pipeline stage are small, and share one.
+// Decides which group each tensor lives in, and where. A unit has a group for each role that its tensors have; the
+// adapters of a pipeline stage are small, and share one.
 class GroupLayout {
  public:
-  enum class Role { frozen, trained, adapter };
+  enum class Role { frozen, quantised, trained, adapter };
 
-  GroupLayout(int64_t width, const Strategy& strategy) : spec_{.width = width}, strategy_(strategy) {}
+  GroupLayout(int64_t width, Coding coding, const Strategy& strategy)
+      : spec_{.width = width}, coding_(coding), strategy_(strategy) {}
 
   void begin_unit(std::string name);
-  void mark_as_mixing_rows() { spec_.units.back().mixes_rows = true; }
+  void mark_as_attending(int64_t window);
 
   // Lays the tensors end to end, so that one Param covers them all. They differ in dimension 0 only.
   Param add(std::vector<TensorSpec> fused, Role role);
@@ -24,11 +25,13 @@ class GroupLayout {
   // Lets the current unit use another's tensor.
   Param share(const Param& param);
 
-  ModelSpec finish() { return std::move(spec_); }
+  ModelSpec finish();
 
  private:
   ModelSpec spec_;
+  Coding coding_;
   const Strategy& strategy_;
+  std::vector<Shape> signatures_;               // of each unit: all that decides its work
   std::map<std::pair<Role, int>, int> groups_;  // by role, and by unit or stage
 };
 

@@ -1,7 +1,7 @@
 #include "nn/head.h"
 
 #include "core/arithmetic.h"
-#include "ops/log_probs.h"
+#include "ops/matmul.h"
 #include "ops/rows.h"
 
 namespace braid {
@@ -11,14 +11,82 @@ namespace {
 constexpr int64_t kTileLogitsOnCpu = 24 << 20;
 constexpr int64_t kTileLogitsElsewhere = 640 << 20;
 
+// With the vocabulary cut too, a tile is square, and about as small as GEMMs are fast at.
+int64_t tile_side(const Pass& pass) {
+  return pass.context.device().is_cpu() ? 1024 : 8192;
+}
+
+// The projection's backward, over only those columns of the gradient that the filter leaves anything in.
+Tensor filtered_backward(const Pass& pass, const Linear& projection, const Tensor& gradient,
+                         const Tensor& coefficients) {
+  ops::Context& context = pass.context;
+  const Tensor columns = ops::filter_gradient(context, gradient, coefficients);
+  if (projection.down) return projection.backward(pass, gradient);
+  const Tensor hidden = pass.stash.pop();
+  const Param& weight = projection.slabs[0].weight;
+  const ops::Destination weight_gradient = pass.params.gradient(weight);
+  if (weight_gradient && !weight_gradient.accumulate) ops::clear(context, weight_gradient.tensor);
+  Tensor hidden_gradient = context.zeros({gradient.size(0), weight.shape[1]});
+  for (const Tensor& tokens : columns.split(tile_side(pass))) {
+    const Tensor some = ops::gather_columns(context, gradient, tokens);
+    ops::matmul(context, some, ops::gather_rows(context, pass.params.weight(weight), tokens), {hidden_gradient, true});
+    if (weight_gradient)
+      ops::scatter_rows(context, ops::matmul(context, some.t(), hidden), tokens, {weight_gradient.tensor, true});
+  }
+  return hidden_gradient;
+}
+
 }  // namespace
 
 // The peak of a step is here, so fewer rows get a smaller tile. It never shrinks as they grow: the largest micro-batch
 // must be the one that needs most.
 int64_t Head::tile_rows(const Pass& pass, int64_t scored) const {
+  if (pass.savings.tiled_vocabulary) return tile_side(pass);
   const int64_t tallest =
       ceil_div(pass.context.device().is_cpu() ? kTileLogitsOnCpu : kTileLogitsElsewhere, projection.outputs);
   return std::clamp(ceil_div(scored, 2), ceil_div(tallest, 2), tallest);
+}
+
+int64_t Head::tile_columns(const Pass& pass) const {
+  if (!pass.savings.tiled_vocabulary) return projection.outputs;
+  return std::min(tile_side(pass), round_up(ceil_div(projection.outputs, 4), 8));
+}
+
+ops::LogProbs Head::score(const Pass& pass, const Tensor& hidden, const Tensor& targets) const {
+  ops::Context& context = pass.context;
+  Stash nothing(false);
+  const Pass scoring = pass.with_stash(nothing);
+  const int64_t width = tile_columns(pass);
+  if (width >= projection.outputs) return ops::log_probs(context, projection.forward(scoring, hidden), targets);
+  const Shape shape{ceil_div(projection.outputs, width), hidden.size(0)};
+  const ops::LogProbs parts{context.empty(shape), context.empty(shape)};
+  for (int64_t first = 0; first < projection.outputs; first += width) {
+    const Linear part = projection.narrowed(first, std::min(width, projection.outputs - first));
+    const ops::LogProbs within = ops::log_probs(context, part.forward(scoring, hidden), targets, first);
+    ops::copy(context, within.of_targets, parts.of_targets[first / width]);
+    ops::copy(context, within.log_sums, parts.log_sums[first / width]);
+  }
+  return ops::join_parts(context, parts, targets, width);
+}
+
+// From a tile's rows to their gradient.
+Tensor Head::sweep(const Pass& pass, const Tensor& hidden, const Tensor& targets) const {
+  ops::Context& context = pass.context;
+  const int64_t width = tile_columns(pass);
+  const Tensor whole = width >= projection.outputs ? projection.forward(pass, hidden) : Tensor();
+  const ops::LogProbs scores = whole.defined() ? ops::log_probs(context, whole, targets) : score(pass, hidden, targets);
+  const Tensor coefficients = pass.objective->coefficients(context, scores.of_targets);
+  const auto back_through = [&](const Linear& part, const Tensor& logits, int64_t first) {
+    ops::log_probs_backward(context, logits, targets, scores.log_sums, coefficients, first);
+    return pass.savings.cce_filter ? filtered_backward(pass, part, logits, coefficients) : part.backward(pass, logits);
+  };
+  if (whole.defined()) return back_through(projection, whole, 0);
+  Tensor sums = context.zeros(hidden.sizes());
+  for (int64_t first = 0; first < projection.outputs; first += width) {
+    const Linear part = projection.narrowed(first, std::min(width, projection.outputs - first));
+    ops::add(context, sums, back_through(part, part.forward(pass, hidden), first));
+  }
+  return sums;
 }
 
 Tensor Head::forward(const Pass& pass, const Tensor& x) const {
@@ -33,8 +101,7 @@ Tensor Head::forward(const Pass& pass, const Tensor& x) const {
   Tensor log_probs = pass.context.empty({scored});
   for (int64_t begin = 0; begin < scored; begin += height) {
     const auto tile = [&](const Tensor& rows) { return rows.slice(0, begin, begin + height); };
-    const Tensor logits = projection.forward(pass, tile(hidden));
-    ops::copy(pass.context, ops::log_probs(pass.context, logits, tile(pass.batch.targets)).of_targets, tile(log_probs));
+    ops::copy(pass.context, score(pass, tile(hidden), tile(pass.batch.targets)).of_targets, tile(log_probs));
   }
   return log_probs;
 }
@@ -49,12 +116,7 @@ Tensor Head::backward(const Pass& pass, const Tensor& /*gradient*/) const {
     const auto tile = [&](const Tensor& rows) { return rows.slice(0, begin, begin + height); };
     Pass tile_pass = pass;
     if (pass.row_keys.defined()) tile_pass.row_keys = tile(pass.batch.scored_row_keys);
-    const Tensor targets = tile(pass.batch.targets);
-    const Tensor logits = projection.forward(tile_pass, tile(hidden));
-    const ops::LogProbs scores = ops::log_probs(pass.context, logits, targets);
-    const Tensor coefficients = pass.objective->coefficients(pass.context, scores.of_targets);
-    ops::log_probs_backward(pass.context, logits, targets, scores.log_sums, coefficients);
-    ops::copy(pass.context, projection.backward(tile_pass, logits), tile(hidden_gradient));
+    ops::copy(pass.context, sweep(tile_pass, tile(hidden), tile(pass.batch.targets)), tile(hidden_gradient));
   }
   Tensor x_gradient = pass.context.activations({pass.batch.rows, hidden.size(1)});
   ops::scatter_rows(pass.context, norm.backward(pass, hidden_gradient), pass.batch.scored_rows, {x_gradient});

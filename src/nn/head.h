@@ -2,13 +2,15 @@
 
 #include "nn/linear.h"
 #include "nn/rms_norm.h"
+#include "ops/log_probs.h"
 
 namespace braid {
 
 // The final norm and the projection onto the vocabulary, on scored rows only and one tile of them at a time.
 //
 // Forward gives the targets' log-probs when scoring, and logits when generating. When training it gives nothing:
-// backward makes each tile's logits, asks the objective, and turns them into their gradient where they lie.
+// backward makes each tile's logits, asks the objective, and turns them into their gradient where they lie. Under
+// tiled_vocabulary a tile has only a part of the vocabulary, so backward scores all parts and then makes each again.
 struct Head final : Layer {
   RmsNorm norm;
   Linear projection;
@@ -18,6 +20,9 @@ struct Head final : Layer {
 
  private:
   int64_t tile_rows(const Pass& pass, int64_t scored) const;
+  int64_t tile_columns(const Pass& pass) const;
+  ops::LogProbs score(const Pass& pass, const Tensor& hidden, const Tensor& targets) const;
+  Tensor sweep(const Pass& pass, const Tensor& hidden, const Tensor& targets) const;
 };
 
 }  // namespace braid

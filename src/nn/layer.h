@@ -3,6 +3,7 @@
 #include <memory>
 #include <unordered_map>
 
+#include "core/strategy.h"
 #include "nn/device_batch.h"
 #include "nn/objective.h"
 #include "nn/params.h"
@@ -25,6 +26,8 @@ class Stash {
     return tensor;
   }
 
+  const std::vector<Tensor>& tensors() const { return tensors_; }
+
  private:
   bool keeps_;
   std::vector<Tensor> tensors_;
@@ -45,11 +48,15 @@ struct Pass {
   Stash& stash;
   Objective* objective = nullptr;
   DecodeState* decode = nullptr;
+  Savings savings{};
   Tensor row_keys = batch.row_keys;  // dropout's, for the rows at hand
   // Under Recompute, the first forward may record a costly result, and the second then takes it back in the same order.
   std::vector<Tensor>* recorded = nullptr;
   Stash* replayed = nullptr;
   bool only_stashes = false;  // the output will not be read
+
+  // For a layer that is run twice.
+  Pass with_stash(Stash& other) const { return {context, batch, params, other, objective, decode, savings, row_keys}; }
 
   Pass with_only_stashes(bool only) const {
     Pass pass = *this;

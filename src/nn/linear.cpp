@@ -7,14 +7,6 @@
 namespace braid {
 namespace {
 
-Tensor outputs_of(const Linear::Slab& slab, const Tensor& y) {
-  return y.narrow(1, slab.first_output, slab.weight.shape[0]);
-}
-
-Tensor outputs_of(const Linear::Adapter& adapter, const Tensor& y) {
-  return y.narrow(1, adapter.first_output, adapter.up.shape[0]);
-}
-
 Tensor ranks_of(const Linear::Adapter& adapter, const Tensor& narrow) {
   return narrow.narrow(1, adapter.first_rank, adapter.up.shape[1]);
 }
@@ -35,31 +27,62 @@ bool Linear::learns() const {
   return down || std::ranges::any_of(slabs, [](const Slab& slab) { return slab.weight.trainable; });
 }
 
-Tensor Linear::forward_forgetting_input(const Pass& pass, const Tensor& x) const {
-  Tensor y = pass.context.activations({x.size(0), outputs});
-  const bool adapted = adapters_go_first(pass);
-  if (adapted) adapters_forward(pass, x, {y});
-  for (const Slab& slab : slabs) {
-    if (pass.only_stashes) break;
-    multiply(pass, x, pass.params.weight(slab.weight).t(), {outputs_of(slab, y), adapted});
-    if (slab.bias) ops::add(pass.context, outputs_of(slab, y), pass.params.weight(slab.bias));
+Linear Linear::narrowed(int64_t first, int64_t count) const {
+  Linear part = *this;
+  part.outputs = count;
+  for (Param* param : {&part.slabs[0].weight, &part.slabs[0].bias}) *param = param->narrowed(first, count);
+  for (Adapter& adapter : part.adapters) {
+    for (Param* param : {&adapter.up, &adapter.magnitude}) *param = param->narrowed(first, count);
   }
-  if (down && !adapted) adapters_forward(pass, x, {y, true});
+  return part;
+}
+
+Tensor Linear::forward_forgetting_input(const Pass& pass, const Tensor& x) const {
+  Tensor y = is_dora() ? dora_forward(pass, x) : project(pass, x);
+  for (const Slab& slab : slabs) {
+    if (slab.bias && !pass.only_stashes) ops::add(pass.context, slab.outputs_in(y), pass.params.weight(slab.bias));
+  }
   return y;
 }
 
 Tensor Linear::backward_given_input(const Pass& pass, const Tensor& gradient, const Tensor& x) const {
+  for (const Slab& slab : slabs) {
+    if (const auto bias = pass.params.gradient(slab.bias)) ops::sum_rows(pass.context, slab.outputs_in(gradient), bias);
+  }
+  return is_dora() ? dora_backward(pass, gradient, x) : project_backward(pass, gradient, x);
+}
+
+Tensor Linear::project(const Pass& pass, const Tensor& x) const {
+  Tensor y = pass.context.activations({x.size(0), outputs});
+  const bool adapted = adapters_go_first(pass);
+  if (adapted) adapters_forward(pass, x, {y});
+  if (!pass.only_stashes) slabs_forward(pass, x, {y, adapted});
+  if (down && !adapted) adapters_forward(pass, x, {y, true});
+  return y;
+}
+
+Tensor Linear::project_backward(const Pass& pass, const Tensor& gradient, const Tensor& x) const {
   Tensor x_gradient = pass.context.activations({gradient.size(0), slabs[0].weight.shape[1]});
   const bool adapted = adapters_go_first(pass) && !drops(pass);
   if (adapted) adapters_backward(pass, gradient, x, {x_gradient});
-  for (const Slab& slab : slabs) {
-    const Tensor part = outputs_of(slab, gradient);
-    multiply(pass, part, pass.params.weight(slab.weight), {x_gradient, adapted || slab.first_output > 0});
-    if (const auto weight = pass.params.gradient(slab.weight)) ops::matmul(pass.context, part.t(), x, weight);
-    if (const auto bias = pass.params.gradient(slab.bias)) ops::sum_rows(pass.context, part, bias);
-  }
+  slabs_backward(pass, gradient, x, {x_gradient, adapted});
   if (down && !adapted) adapters_backward(pass, gradient, x, {x_gradient, true});
   return x_gradient;
+}
+
+void Linear::slabs_forward(const Pass& pass, const Tensor& x, const ops::Destination& y) const {
+  for (const Slab& slab : slabs)
+    pass.params.matrix(slab.weight).forward(pass.context, x, {slab.outputs_in(y.tensor), y.accumulate}, may_round);
+}
+
+void Linear::slabs_backward(const Pass& pass, const Tensor& gradient, const Tensor& x,
+                            const ops::Destination& x_gradient) const {
+  for (const Slab& slab : slabs) {
+    const Tensor part = slab.outputs_in(gradient);
+    pass.params.matrix(slab.weight)
+        .backward(pass.context, part, {x_gradient.tensor, x_gradient.accumulate || slab.first_output > 0}, may_round);
+    if (const auto weight = pass.params.gradient(slab.weight)) ops::matmul(pass.context, part.t(), x, weight);
+  }
 }
 
 // An adapter's product waits on memory, and a slab's on arithmetic. So where adapters write every output, the slab is
@@ -67,11 +90,7 @@ Tensor Linear::backward_given_input(const Pass& pass, const Tensor& gradient, co
 bool Linear::adapters_go_first(const Pass& pass) const {
   int64_t covered = 0;
   for (const Adapter& adapter : adapters) covered += adapter.up.shape[0];
-  return covered == outputs && !(may_round && ops::rounds_to_fp8(pass.context, pass.params.weight(slabs[0].weight)));
-}
-
-void Linear::multiply(const Pass& pass, const Tensor& x, const Tensor& weights, const ops::Destination& out) const {
-  may_round ? ops::rounded_matmul(pass.context, x, weights, out) : ops::matmul(pass.context, x, weights, out);
+  return covered == outputs && !(may_round && ops::rounds_to_fp8(pass.context, slabs[0].weight.shape));
 }
 
 Tensor Linear::dropped(const Pass& pass, const Tensor& x) const {
@@ -84,7 +103,7 @@ void Linear::adapters_forward(const Pass& pass, const Tensor& x, const ops::Dest
     const Tensor ranks = ranks_of(adapter, narrow);
     ops::scale(pass.context, ranks, adapter.scale);
     if (pass.only_stashes) continue;
-    ops::matmul(pass.context, ranks, pass.params.weight(adapter.up).t(), {outputs_of(adapter, y.tensor), y.accumulate});
+    ops::matmul(pass.context, ranks, pass.params.weight(adapter.up).t(), {adapter.outputs_in(y.tensor), y.accumulate});
   }
   pass.stash.push(narrow);
 }
@@ -94,7 +113,7 @@ void Linear::adapters_backward(const Pass& pass, const Tensor& gradient, const T
   const Tensor narrow = pass.stash.pop();
   const Tensor narrow_gradient = pass.context.activations(narrow.sizes());
   for (const Adapter& adapter : adapters) {
-    const Tensor part = outputs_of(adapter, gradient);
+    const Tensor part = adapter.outputs_in(gradient);
     ops::matmul(pass.context, part.t(), ranks_of(adapter, narrow), pass.params.gradient(adapter.up));
     ops::matmul(pass.context, part, pass.params.weight(adapter.up), {ranks_of(adapter, narrow_gradient)});
     ops::scale(pass.context, ranks_of(adapter, narrow_gradient), adapter.scale);

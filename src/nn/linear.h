@@ -7,11 +7,13 @@ namespace braid {
 // One or more projections of the same input, such as q, k and v, with their outputs side by side.
 struct Linear final : Layer {
   // Neighbouring projections that are one matrix, and so one GEMM. They split only where one trains and the next is
-  // frozen.
+  // frozen, or where a quantised one ends inside a block.
   struct Slab {
     Param weight;  // [outputs, inputs]
     Param bias;
     int64_t first_output = 0;
+
+    Tensor outputs_in(const Tensor& y) const { return y.narrow(-1, first_output, weight.shape[0]); }
   };
 
   // LoRA on one projection.
@@ -20,6 +22,9 @@ struct Linear final : Layer {
     int64_t first_output = 0;
     int64_t first_rank = 0;  // its rows of `down`
     double scale = 1;
+    Param magnitude;  // DoRA's: [outputs]
+
+    Tensor outputs_in(const Tensor& y) const { return y.narrow(-1, first_output, up.shape[0]); }
   };
 
   int64_t outputs = 0;
@@ -38,14 +43,29 @@ struct Linear final : Layer {
   Tensor backward_given_input(const Pass& pass, const Tensor& gradient, const Tensor& x) const;
   bool learns() const;
 
+  // Some of the outputs, of one plain projection.
+  Linear narrowed(int64_t first, int64_t count) const;
+
  private:
   bool drops(const Pass& pass) const { return dropout > 0 && pass.row_keys.defined(); }
   Tensor dropped(const Pass& pass, const Tensor& x) const;
   bool adapters_go_first(const Pass& pass) const;
-  void multiply(const Pass& pass, const Tensor& x, const Tensor& weights, const ops::Destination& out) const;
+
+  // Without the biases.
+  Tensor project(const Pass& pass, const Tensor& x) const;
+  Tensor project_backward(const Pass& pass, const Tensor& gradient, const Tensor& x) const;
+  void slabs_forward(const Pass& pass, const Tensor& x, const ops::Destination& y) const;
+  void slabs_backward(const Pass& pass, const Tensor& gradient, const Tensor& x,
+                      const ops::Destination& x_gradient) const;
   void adapters_forward(const Pass& pass, const Tensor& x, const ops::Destination& y) const;
   void adapters_backward(const Pass& pass, const Tensor& gradient, const Tensor& x,
                          const ops::Destination& x_gradient) const;
+
+  // In dora.cpp.
+  bool is_dora() const { return !adapters.empty() && adapters[0].magnitude; }
+  Tensor dora_factors(const Pass& pass) const;
+  Tensor dora_forward(const Pass& pass, const Tensor& x) const;
+  Tensor dora_backward(const Pass& pass, const Tensor& gradient, const Tensor& x) const;
 };
 
 }  // namespace braid

@@ -6,10 +6,21 @@ namespace braid {
 namespace {
 
 Tensor view_of(const Param& param, const Tensor& flat) {
+  if (param.coding != Coding::none)
+    return flat.narrow(0, coded_bytes(param.coding, param.offset),
+                       coded_bytes(param.coding, element_count(param.shape)));
   return flat.narrow(0, param.offset, element_count(param.shape)).view(param.shape);
 }
 
 }  // namespace
+
+Param Param::narrowed(int64_t first, int64_t count) const {
+  if (!*this) return {};
+  Param part = *this;
+  part.offset += first * (element_count(shape) / shape[0]);
+  part.shape[0] = count;
+  return part;
+}
 
 void Params::take_back() {
   weights_.clear();
@@ -25,6 +36,10 @@ Tensor Params::weight(const Param& param) const {
   const auto group = weights_.find(param.group);
   expect(group != weights_.end(), "a unit uses only the groups that it names");
   return view_of(param, group->second);
+}
+
+ops::WeightMatrix Params::matrix(const Param& param) const {
+  return {weight(param), param.coding, param.shape[0], param.shape[1]};
 }
 
 ops::Destination Params::gradient(const Param& param) {

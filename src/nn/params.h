@@ -4,7 +4,7 @@
 #include <set>
 
 #include "core/model_spec.h"
-#include "ops/context.h"
+#include "ops/weight_matrix.h"
 
 namespace braid {
 
@@ -14,8 +14,11 @@ struct Param {
   int64_t offset = 0;
   Shape shape;
   bool trainable = false;
+  Coding coding = Coding::none;
 
   explicit operator bool() const { return group >= 0; }
+  // Along dimension 0, of one that is not quantised.
+  Param narrowed(int64_t first, int64_t count) const;
 };
 
 // The whole, flat groups that the executor lends to the running unit. One of these lasts a step.
@@ -30,6 +33,8 @@ class Params {
 
   // Undefined for an absent param.
   Tensor weight(const Param& param) const;
+  // The only way to one that may be quantised.
+  ops::WeightMatrix matrix(const Param& param) const;
 
   // Empty for an absent or frozen param. The caller must write it: only a buffer's first call does not accumulate.
   ops::Destination gradient(const Param& param);

@@ -71,6 +71,7 @@ class Trade {
       } else {
         sends.push_back({peer, context_.activations(view.sizes())});
         ops::copy(context_, view, sends.back().tensor);
+        context_.effort().sent_bytes += static_cast<int64_t>(view.nbytes());
       }
     }
     std::vector<Tensor> arrivals;

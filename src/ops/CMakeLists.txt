@@ -1,1 +1,1 @@
-braid_folder(ops USES kernels PUBLIC libtorch WITHOUT ${without_cudnn})
+braid_folder(ops USES kernels disk PUBLIC libtorch WITHOUT ${without_cudnn})

@@ -64,14 +64,14 @@ const AttentionForm& attention_form(const Context& context, const Qkv& qkv, cons
 }
 
 Attended attention(Context& context, const Qkv& qkv, const AttentionMask& mask) {
-  context.count_flops(4 * visible_pairs(mask) * qkv.q.size(1) * qkv.q.size(2));
+  context.effort().flops += 4 * visible_pairs(mask) * qkv.q.size(1) * qkv.q.size(2);
   return attention_form(context, qkv, mask).forward(context, qkv, mask);
 }
 
 void attention_backward(Context& context, const Qkv& qkv, const AttentionMask& mask, const Attended& attended,
                         const Tensor& out_gradient, const Qkv& gradients) {
   // Four products. Computing the scores again is a fifth, which is a kernel's cost and not the model's.
-  context.count_flops(8 * visible_pairs(mask) * qkv.q.size(1) * qkv.q.size(2));
+  context.effort().flops += 8 * visible_pairs(mask) * qkv.q.size(1) * qkv.q.size(2);
   attention_form(context, qkv, mask).backward(context, qkv, mask, attended, out_gradient, gradients);
 }
 

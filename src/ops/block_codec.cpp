@@ -8,14 +8,12 @@
 namespace braid::ops {
 namespace {
 
-using kernels::kCodedBlock;
-
 // The portable form's view of records. Values are [blocks, kCodedBlock], in fp32.
 struct Records {
   Records(const Tensor& bytes, int code_bits) : bits(code_bits) {
-    const Tensor records = bytes.view({-1, kernels::record_bytes(bits)});
-    scales = records.slice(1, 0, kernels::kScaleBytes).view(at::kFloat);
-    codes = records.slice(1, kernels::kScaleBytes);
+    const Tensor records = bytes.view({-1, record_bytes(bits)});
+    scales = records.slice(1, 0, kScaleBytes).view(at::kFloat);
+    codes = records.slice(1, kScaleBytes);
   }
 
   Tensor read() const {

@@ -12,11 +12,9 @@ class BlockCodec {
   BlockCodec(const Context& context, int bits)
       : bits_(bits), encode_(context.forms().encode_blocks), decode_(context.forms().decode_blocks) {}
 
-  int64_t bytes(int64_t values) const { return values / kernels::kCodedBlock * kernels::record_bytes(bits_); }
-  int64_t values_in(int64_t bytes) const { return bytes / kernels::record_bytes(bits_) * kernels::kCodedBlock; }
-  static int64_t residual_bytes(int64_t values) {
-    return values / kernels::kCodedBlock * kernels::record_bytes(kernels::kResidualBits);
-  }
+  int64_t bytes(int64_t values) const { return values / kCodedBlock * record_bytes(bits_); }
+  int64_t values_in(int64_t bytes) const { return bytes / record_bytes(bits_) * kCodedBlock; }
+  static int64_t residual_bytes(int64_t values) { return values / kCodedBlock * record_bytes(kernels::kResidualBits); }
 
   // With `residuals`, which start as zero bytes, what one call rounds away is added to the next: error feedback.
   void encode(const Tensor& values, const Tensor& records, const Tensor& residuals = {}) const;

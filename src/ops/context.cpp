@@ -17,8 +17,8 @@ Tensor allocate(at::IntArrayRef shape, at::ScalarType type, c10::Device device) 
   } catch (const c10::OutOfMemoryError&) {
     const auto [free, total] = at::accelerator::getMemoryInfo(device.index());
     throw RunError(
-        "out of memory on {}: {} more is needed, and {} of its {} is free. A lower micro_batch_tokens needs less, and "
-        "so do recompute, lora_r, optimizer_state_dtype, and zero on more GPUs",
+        "out of memory on {}: {} more is needed, and {} of its {} is free. If another program shares it, set "
+        "memory_limit to what is left",
         device.str(), log::bytes(c10::multiply_integers(shape) * c10::elementSize(type)), log::bytes(free),
         log::bytes(total));
   }
@@ -48,9 +48,9 @@ std::vector<float> Download::values() const {
 }
 
 Context Context::dry_twin() const {
-  Context twin(device_, forms_, precision_);
-  twin.dry_ = true;
-  return twin;
+  Context dry = twin();
+  dry.dry_ = true;
+  return dry;
 }
 
 Tensor Context::empty(at::IntArrayRef shape, at::ScalarType type) {
@@ -60,6 +60,8 @@ Tensor Context::empty(at::IntArrayRef shape, at::ScalarType type) {
 Tensor Context::adopt(Tensor tensor) {
   allocations_.push_back({tensor.storage().getWeakStorageImpl(), static_cast<int64_t>(tensor.nbytes())});
   count_workspace(0);
+  effort_.traffic_bytes += 2 * allocations_.back().bytes;
+  ++effort_.tensors;
   return tensor;
 }
 

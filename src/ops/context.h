@@ -4,6 +4,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include "core/effort.h"
 #include "ops/forms.h"
 #include "ops/marker.h"
 
@@ -40,7 +41,8 @@ class Context {
   Context(c10::Device device, Kernels kernels, DType precision = DType::f32)
       : Context(device, kernels == Kernels::fastest ? fastest_forms(device, precision) : Forms(), precision) {}
 
-  // A dry context that makes the same choices as this one.
+  // These make the same choices as this one, in an arena of their own.
+  Context twin() const { return {device_, forms_, precision_}; }
   Context dry_twin() const;
 
   c10::Device device() const { return device_; }
@@ -73,8 +75,8 @@ class Context {
   int64_t peak_bytes() const { return peak_bytes_; }
   void restart_peak() { peak_bytes_ = live_bytes(); }
 
-  void count_flops(int64_t flops) { flops_ += flops; }
-  int64_t flops() const { return flops_; }
+  // Ops add to it. Each tensor of the arena is taken to be written once and read once.
+  Effort& effort() { return effort_; }
 
  private:
   // A weak reference leaves the device's own allocator, and its deleter, as they are.
@@ -91,7 +93,7 @@ class Context {
   bool dry_ = false;
   std::vector<Allocation> allocations_;
   int64_t peak_bytes_ = 0;
-  int64_t flops_ = 0;
+  Effort effort_;
 };
 
 // Where an op puts a result that may be a sum, such as a weight's gradient. The first write overwrites, so nothing is

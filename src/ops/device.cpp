@@ -11,8 +11,8 @@
 #include <c10/util/Logging.h>
 
 #include "core/error.h"
-#include "core/files.h"
 #include "core/log.h"
+#include "core/memory.h"
 #include "kernels/cpu/gemm.h"
 #include "ops/cuda/cuda.h"
 #include "ops/host_pool.h"
@@ -137,15 +137,15 @@ Context open_context(const DeviceRequest& request) {
   return {device, forms, precision};
 }
 
+int64_t total_memory_bytes(c10::Device accelerator) {
+  return static_cast<int64_t>(at::accelerator::getMemoryInfo(accelerator.index()).second);
+}
+
 int64_t peak_memory_bytes(c10::Device device) {
   if (!device.is_cpu() && dynamic_cast<c10::DeviceAllocator*>(c10::GetAllocator(device.type())) != nullptr) {
     return at::accelerator::getDeviceStats(device.index()).reserved_bytes[0].peak;
   }
-  // Not getrusage, whose figure a process inherits from the one that started it.
-  const std::string status = read_file("/proc/self/status");
-  constexpr std::string_view kField = "VmHWM:";
-  const size_t field = status.find(kField);
-  return field == std::string::npos ? 0 : std::stoll(status.substr(field + kField.size())) * 1024;
+  return peak_resident_bytes();
 }
 
 }  // namespace braid::ops

@@ -40,6 +40,8 @@ DType choose_precision(const DeviceRequest& request);
 // On an accelerator, each fused kernel is first checked against its portable form.
 Context open_context(const DeviceRequest& request);
 
+int64_t total_memory_bytes(c10::Device accelerator);
+
 // Since the process started: its resident set on CPU, and reserved memory on an accelerator.
 int64_t peak_memory_bytes(c10::Device device);
 

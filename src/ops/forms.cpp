@@ -18,4 +18,15 @@ Forms fastest_forms(c10::Device device, DType precision, bool fp8) {
   return forms;
 }
 
+Forms imagined_gpu_forms(DType precision, bool fp8) {
+  constexpr auto kNever = [](auto...) { expect(false, "an imagined GPU runs nothing"); };
+  Forms forms{kernels::cpu::table()};
+  forms.add_sorted_rows = kNever;
+  if (fp8) forms.encode_rows = kNever;
+  forms.device_gemm = precision != DType::f32;
+  forms.efficient_attention = &kEfficientAttention;
+  if (precision == DType::bf16) forms.flash_attention = &kFlashAttention;
+  return forms;
+}
+
 }  // namespace braid::ops

@@ -22,4 +22,7 @@ struct Forms : kernels::Table {
 // All that this build has for the device and the precision, unchecked. fp8 is lossy, and so only on request.
 Forms fastest_forms(c10::Device device, DType precision, bool fp8 = false);
 
+// What an NVIDIA GPU would have, as far as a dry run can tell, in any build. Nothing may be launched with them.
+Forms imagined_gpu_forms(DType precision, bool fp8);
+
 }  // namespace braid::ops

@@ -20,6 +20,10 @@ constexpr int64_t kSmallestRegion = 8 * kHugePage;
 // Far from where the system maps anything unasked, so that there is room to grow. Only a hint.
 constexpr uintptr_t kPreferredStart = uintptr_t{1} << 45;
 
+char* page_of(char* address) {
+  return address - std::bit_cast<uintptr_t>(address) % kHugePage;
+}
+
 class PoolAllocator final : public c10::Allocator {
  public:
   c10::DataPtr allocate(size_t bytes) override {
@@ -53,6 +57,8 @@ void* HostPool::allocate(int64_t bytes) {
   const int64_t spare = take_free(block) - bytes;
   if (spare > 0) mark_free(block + bytes, spare);
   used_[block] = bytes;
+  count_users(block, bytes, 1);
+  give_back_excess();
   return block;
 }
 
@@ -62,18 +68,43 @@ void HostPool::release(void* block) {
   const int64_t bytes = used_.extract(block).mapped();
   if (poison_) std::memset(block, 0xFF, bytes);
   merge_free(static_cast<char*>(block), bytes);
+  count_users(static_cast<char*>(block), bytes, -1);
+}
+
+void HostPool::keep_at_most(int64_t bytes) {
+  const std::scoped_lock lock(mutex_);
+  most_resident_ = bytes;
+  give_back_excess();
+}
+
+void HostPool::count_users(char* block, int64_t bytes, int change) {
+  for (char* page = page_of(block); page < block + bytes; page += kHugePage) {
+    idle_pages_.erase(page);
+    if ((blocks_on_page_[page] += change) > 0) continue;
+    blocks_on_page_.erase(page);
+    idle_pages_.insert(page);
+  }
+}
+
+void HostPool::give_back_excess() {
+  while (!poison_ && !idle_pages_.empty() &&
+         (std::ssize(blocks_on_page_) + std::ssize(idle_pages_)) * kHugePage > most_resident_)
+    madvise(idle_pages_.extract(std::prev(idle_pages_.end())).value(), kHugePage, MADV_DONTNEED);
 }
 
 void HostPool::add_region(int64_t bytes) {
   bytes = round_up(std::max(bytes, kSmallestRegion), kHugePage);
   // Each region right after the last, so that they merge and leave no useless ends.
   void* wanted = end_ != nullptr ? end_ : std::bit_cast<void*>(kPreferredStart);
-  void* region = mmap(wanted, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (region == MAP_FAILED) throw RunError("out of memory: the system refused {} more", log::bytes(bytes));
+  // With a page to spare, since one that lands elsewhere may not start on a huge page.
+  void* mapped = mmap(wanted, bytes + kHugePage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapped == MAP_FAILED) throw RunError("out of memory: the system refused {} more", log::bytes(bytes));
+  char* region = page_of(static_cast<char*>(mapped) + kHugePage - 1);
+  end_ = region + bytes;
+  munmap(end_, static_cast<char*>(mapped) + bytes + kHugePage - end_);
   madvise(region, bytes, MADV_HUGEPAGE);
   ++regions_;
-  end_ = static_cast<char*>(region) + bytes;
-  merge_free(static_cast<char*>(region), bytes);
+  merge_free(region, bytes);
 }
 
 void HostPool::merge_free(char* begin, int64_t bytes) {

@@ -5,13 +5,15 @@
 #include <c10/core/StreamGuard.h>
 #include <omp.h>
 
+#include "core/error.h"
+
 namespace braid::ops {
 
 void Lane::Fence::wait() const {
   if (lane == nullptr) return;
-  std::unique_lock lock(lane->mutex_);
-  lane->changed_.wait(lock, [&] { return lane->ended_ >= tasks || lane->failure_; });
-  if (lane->failure_) std::rethrow_exception(lane->failure_);
+  std::unique_lock lock(lane->mutex);
+  lane->changed.wait(lock, [&] { return lane->ended >= tasks || lane->failure; });
+  if (lane->failure) std::rethrow_exception(lane->failure);
   on_device->wait_on_device();
 }
 
@@ -24,10 +26,10 @@ Lane::Lane(c10::Device device, bool only_queues) : device_(device) {
 
 Lane::~Lane() {
   {
-    const std::scoped_lock lock(mutex_);
+    const std::scoped_lock lock(progress_->mutex);
     closing_ = true;
   }
-  changed_.notify_all();
+  progress_->changed.notify_all();
   if (thread_.joinable()) thread_.join();
 }
 
@@ -41,12 +43,12 @@ Lane::Fence Lane::push(std::function<void()> task) {
   };
   if (!thread_.joinable()) {
     on_stream();
-    return {this, 0, done};
+    return {progress_, 0, done};
   }
-  const std::scoped_lock lock(mutex_);
+  const std::scoped_lock lock(progress_->mutex);
   queue_.emplace_back(std::move(on_stream));
-  changed_.notify_all();
-  return {this, ++pushed_, done};
+  progress_->changed.notify_all();
+  return {progress_, ++pushed_, done};
 }
 
 void Lane::work() {
@@ -54,10 +56,14 @@ void Lane::work() {
   at::internal::lazy_init_num_threads();
   omp_set_num_threads(1);
 
-  std::unique_lock lock(mutex_);
-  while (!failure_) {
-    changed_.wait(lock, [&] { return closing_ || !queue_.empty(); });
-    if (closing_) return;
+  std::unique_lock lock(progress_->mutex);
+  while (!progress_->failure) {
+    progress_->changed.wait(lock, [&] { return closing_ || !queue_.empty(); });
+    if (closing_) {
+      if (!queue_.empty()) progress_->failure = std::make_exception_ptr(RunError("a lane ended with work undone"));
+      progress_->changed.notify_all();
+      return;
+    }
     std::function<void()> task = std::move(queue_.front());
     queue_.pop_front();
     lock.unlock();
@@ -68,9 +74,9 @@ void Lane::work() {
       thrown = std::current_exception();
     }
     lock.lock();
-    failure_ = thrown;
-    ++ended_;
-    changed_.notify_all();
+    progress_->failure = thrown;
+    ++progress_->ended;
+    progress_->changed.notify_all();
   }
 }
 

@@ -17,10 +17,18 @@ namespace braid::ops {
 // An ordered queue of work that runs beside the caller: a thread, and on an accelerator a stream. A task starts after
 // all that the caller computed before pushing it.
 class Lane {
+  // Fences share it, since another lane may be waiting on one when this ends.
+  struct Progress {
+    std::mutex mutex;
+    std::condition_variable changed;
+    int64_t ended = 0;
+    std::exception_ptr failure;
+  };
+
  public:
   // Passed once the task that it came from has ended, and has let go of all that it held. A default one always is.
   struct Fence {
-    Lane* lane = nullptr;
+    std::shared_ptr<Progress> lane;
     int64_t tasks = 0;
     std::shared_ptr<Marker> on_device;
 
@@ -41,12 +49,9 @@ class Lane {
 
   c10::Device device_;
   std::optional<c10::Stream> stream_;
-  std::mutex mutex_;
-  std::condition_variable changed_;
+  std::shared_ptr<Progress> progress_ = std::make_shared<Progress>();
   std::deque<std::function<void()>> queue_;
   int64_t pushed_ = 0;
-  int64_t ended_ = 0;
-  std::exception_ptr failure_;
   bool closing_ = false;
   std::thread thread_;
 };

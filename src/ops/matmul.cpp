@@ -63,23 +63,24 @@ CodedRows in_fp8(Context& context, const Tensor& x) {
 void matmul(Context& context, const Tensor& a, const Tensor& b, const Destination& out) {
   const Tensor& result = out.tensor;
   expect(a.size(1) == b.size(0) && a.size(0) == result.size(0) && b.size(1) == result.size(1), "factors' shapes agree");
-  context.count_flops(2 * a.numel() * b.size(1));
+  context.effort().flops += 2 * a.numel() * b.size(1);
+  context.effort().traffic_bytes += static_cast<int64_t>(b.nbytes() + (out.accumulate ? result.nbytes() : 0));
   const Forms& forms = context.forms();
   if (a.numel() > 0 && forms.onednn_gemm) return onednn_matmul(context, a, b, out);
   if (a.numel() > 0 && forms.device_gemm && a.dtype() == b.dtype()) return device_matmul(context, a, b, out);
   if (!context.dry()) portable_matmul(a, b, out);
 }
 
-bool rounds_to_fp8(const Context& context, const Tensor& weights) {
-  return context.forms().encode_rows != nullptr && weights.size(0) % 16 == 0 && weights.size(1) % 16 == 0;
+bool rounds_to_fp8(const Context& context, at::IntArrayRef weights_shape) {
+  return context.forms().encode_rows != nullptr && weights_shape[0] % 16 == 0 && weights_shape[1] % 16 == 0;
 }
 
 void rounded_matmul(Context& context, const Tensor& x, const Tensor& weights, const Destination& out) {
-  if (x.numel() == 0 || !rounds_to_fp8(context, weights)) return matmul(context, x, weights, out);
-  context.count_flops(2 * x.numel() * weights.size(1));
+  if (x.numel() == 0 || !rounds_to_fp8(context, weights.sizes())) return matmul(context, x, weights, out);
+  context.effort().flops += 2 * x.numel() * weights.size(1);
   const CodedRows left = in_fp8(context, x);
   const CodedRows right = in_fp8(context, weights.t());
-  const bool direct = !out.accumulate && out.tensor.is_contiguous();
+  const bool direct = !out.accumulate && out.tensor.is_contiguous() && out.tensor.dtype() == x.dtype();
   const Tensor product = direct ? out.tensor : context.activations(out.tensor.sizes());
   if (context.dry()) return;
   multiply_coded(left, right, product);

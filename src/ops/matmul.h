@@ -10,7 +10,7 @@ void matmul(Context& context, const Tensor& a, const Tensor& b, const Destinatio
 Tensor matmul(Context& context, const Tensor& a, const Tensor& b);
 
 // Whether rounded_matmul rounds: the context has fp8, and both sides of the weights are multiples of 16.
-bool rounds_to_fp8(const Context& context, const Tensor& weights);
+bool rounds_to_fp8(const Context& context, at::IntArrayRef weights_shape);
 // matmul, with both factors rounded to fp8 where that can be done. Each row of x has its own scale, so its result does
 // not depend on the others.
 void rounded_matmul(Context& context, const Tensor& x, const Tensor& weights, const Destination& out);

@@ -1,23 +1,19 @@
 #include "ops/moment.h"
 
-#include <ATen/ops/empty.h>
 #include <ATen/ops/scalar_tensor.h>
 
-#include "core/arithmetic.h"
 #include "ops/dither.h"
 #include "ops/kernel_views.h"
 
 namespace braid::ops {
 
-using kernels::kCodedBlock;
+Moment::Moment(Context& context, Kind kind, MomentType type, int64_t elements)
+    : Moment(kind, type, context.zeros({elements}, value_type(kind, type)),
+             type == MomentType::int8 ? context.zeros({elements / kCodedBlock}) : Tensor()) {}
 
-Moment::Moment(Context& context, Kind kind, MomentType type, int64_t elements) : kind_(kind), type_(type) {
-  if (type != MomentType::int8) {
-    values_ = context.zeros({elements}, type == MomentType::f32 ? at::kFloat : at::kBFloat16);
-    return;
-  }
-  values_ = context.zeros({elements}, kind == first ? at::kChar : at::kByte);
-  peaks_ = context.zeros({elements / kCodedBlock});
+at::ScalarType Moment::value_type(Kind kind, MomentType type) {
+  if (type == MomentType::int8) return kind == first ? at::kChar : at::kByte;
+  return type == MomentType::f32 ? at::kFloat : at::kBFloat16;
 }
 
 kernels::Moment Moment::view() const {
@@ -44,18 +40,6 @@ Tensor Moment::decoded() const {
   if (!peaks_.defined()) return wide(values_);
   const Tensor codes = wide(values_).view({-1, kCodedBlock});
   return (share_of(codes) * peaks_.unsqueeze(1)).copysign(codes).view(-1);
-}
-
-Tensor Moment::read(int64_t begin, int64_t end) const {
-  if (!peaks_.defined()) return values_.slice(0, begin, end);
-  constexpr int64_t kAtOnce = 1 << 20;
-  const int64_t first_block = begin / kCodedBlock * kCodedBlock;
-  const Tensor on_host = at::empty({round_up(end, kCodedBlock) - first_block}, at::kFloat);
-  for (int64_t done = 0; done < on_host.numel(); done += kAtOnce) {
-    const Tensor part = on_host.slice(0, done, done + kAtOnce);
-    part.copy_(slice(first_block + done, first_block + done + part.numel()).decoded());
-  }
-  return on_host.slice(0, begin - first_block, end - first_block);
 }
 
 void Moment::write(const Tensor& values, const Tensor& chance) const {

@@ -11,17 +11,20 @@ class Moment {
   enum Kind { first, second };
 
   Moment() = default;
+  // Only 8 bits have peaks, one for each block.
+  Moment(Kind kind, MomentType type, Tensor values, Tensor peaks)
+      : kind_(kind), type_(type), values_(std::move(values)), peaks_(std::move(peaks)) {}
   // Of zeros.
   Moment(Context& context, Kind kind, MomentType type, int64_t elements);
+
+  static at::ScalarType value_type(Kind kind, MomentType type);
 
   MomentType type() const { return type_; }
   kernels::Moment view() const;
   Moment slice(int64_t begin, int64_t end) const;
 
   Tensor decoded() const;  // in fp32
-  // Any elements, for saving. They take no memory on an accelerator.
-  Tensor read(int64_t begin, int64_t end) const;
-  // Rounds by `chance`, a word for each value. Without it, to the nearest: what was read is restored exactly.
+  // Rounds by `chance`, a word for each value. Without it, to the nearest: what was decoded is restored exactly.
   void write(const Tensor& values, const Tensor& chance = {}) const;
 
  private:

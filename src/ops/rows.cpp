@@ -1,6 +1,8 @@
 #include "ops/rows.h"
 
 #include <ATen/ops/index_select.h>
+#include <ATen/ops/linalg_vector_norm.h>
+#include <ATen/ops/mul.h>
 #include <ATen/ops/sort.h>
 #include <ATen/ops/sum.h>
 
@@ -21,13 +23,29 @@ void copy(Context& context, const Tensor& from, const Tensor& to) {
   if (!context.dry()) to.copy_(from);
 }
 
-void add(Context& context, const Tensor& x, const Tensor& addend) {
+void add(Context& context, const Tensor& x, const Tensor& addend, double factor) {
   const Tensor alike = converted(context, addend, dtype_of(x));
-  if (!context.dry()) x.add_(alike);
+  if (!context.dry()) x.add_(alike, factor);
 }
 
 void scale(Context& context, const Tensor& x, double factor) {
   if (!context.dry()) x.mul_(factor);
+}
+
+Tensor multiplied(Context& context, const Tensor& x, const Tensor& factors) {
+  // On the CPU, ATen would widen x where the arena cannot count it.
+  const Tensor alike = context.device().is_cpu() ? converted(context, x, DType::f32) : x;
+  Tensor product = alike.is_same(x) ? context.empty(x.sizes(), x.scalar_type()) : alike;
+  if (!context.dry()) at::mul_out(product, alike, factors);
+  return converted(context, product, dtype_of(x));
+}
+
+void divide(Context& context, const Tensor& x, const Tensor& divisors) {
+  if (!context.dry()) x.div_(divisors);
+}
+
+void row_norms(Context& context, const Tensor& x, const Tensor& out) {
+  if (!context.dry()) out.copy_(at::linalg_vector_norm(x, 2, 1));
 }
 
 Tensor converted(Context& context, const Tensor& tensor, DType type) {
@@ -50,6 +68,12 @@ Tensor gather_rows(Context& context, const Tensor& table, const Tensor& indices)
   Tensor rows = context.empty({indices.size(0), table.size(1)}, table.scalar_type());
   if (!context.dry()) at::index_select_out(rows, table, 0, indices);
   return converted(context, rows, context.precision());
+}
+
+Tensor gather_columns(Context& context, const Tensor& x, const Tensor& indices) {
+  Tensor columns = context.empty({x.size(0), indices.size(0)}, x.scalar_type());
+  if (!context.dry()) at::index_select_out(columns, x, 1, indices);
+  return columns;
 }
 
 void scatter_rows(Context& context, const Tensor& rows, const Tensor& indices, const Destination& table,

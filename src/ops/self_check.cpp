@@ -16,6 +16,7 @@
 #include "ops/rows.h"
 #include "ops/swiglu.h"
 #include "ops/weight_cast.h"
+#include "ops/weight_matrix.h"
 
 namespace braid::ops {
 namespace {
@@ -162,6 +163,14 @@ Outputs try_quantisers(Samples& some) {
   return outputs;
 }
 
+Outputs try_quantised_weights(Samples& some) {
+  Outputs outputs;
+  for (const Coding coding : {Coding::nf4, Coding::int8, Coding::fp8})
+    decode_weights(some.context, coding, encode_weights(coding, some.in(DType::f32, {640})),
+                   outputs.emplace_back(some({640})));
+  return outputs;
+}
+
 // Some members of Forms that stand or fall together.
 struct Candidate {
   const char* name;
@@ -197,6 +206,7 @@ constexpr std::array kCandidates{
     candidate<&Forms::stochastic_round>("stochastic_round", try_stochastic_round),
     candidate<&Forms::draw>("random_weights", try_random_weights),
     candidate<&Forms::encode_blocks, &Forms::decode_blocks>("quantisers", try_quantisers, 0.01),
+    candidate<&Forms::decode_weights>("quantised_weights", try_quantised_weights, 0.01),
 };
 
 void compare(const Candidate& tried, Context fused) {

@@ -6,7 +6,7 @@
 namespace braid::ops {
 
 void WeightCast::operator()(const Tensor& from, const Tensor& to) const {
-  if (dtype_of(from) != DType::f32 || dtype_of(to) == DType::f32) {
+  if (from.scalar_type() != at::kFloat || to.scalar_type() == at::kFloat) {
     to.copy_(from);
   } else if (fused_ != nullptr) {
     fused_(floats(from), rows(to));

@@ -1,15 +1,17 @@
 #pragma once
 
+#include "config/options.h"
 #include "data/packing.h"
 #include "nn/layer.h"
 
-// FLOPs, from dry runs of the whole model on one imagined rank. So they hold for any architecture, and every rank gets
-// the same figures, whatever it holds.
+// FLOPs, from dry runs on one imagined rank. So they hold for any architecture, and every rank gets the same figures,
+// whatever it holds.
 namespace braid {
 
-RowCost measure_row_cost(const Model& model);
+// What ranks share rows by. One rank has no use for it.
+RowCost measure_row_cost(const Model& model, int ranks);
 
-// Of each unit's forward and backward.
-std::vector<int64_t> measure_unit_costs(const Model& model, const Batch& batch, bool recompute);
+// What a pipeline is split by: each unit's forward and backward on a typical row. Empty without a pipeline.
+std::vector<int64_t> measure_unit_costs(const Model& model, const RowProfile& rows, const Options& options);
 
 }  // namespace braid

@@ -4,8 +4,6 @@
 #include "core/arithmetic.h"
 #include "core/error.h"
 #include "core/log.h"
-#include "models/architectures.h"
-#include "ops/device.h"
 #include "pretrained/costs.h"
 #include "pretrained/layout.h"
 #include "schedule/passes.h"
@@ -13,32 +11,29 @@
 namespace braid {
 namespace {
 
-// A pipeline idles for (stages - 1) / micro-batches of its working time, so this keeps that under a quarter.
-constexpr int kMicroBatchesPerStage = 4;
-
-ops::DeviceRequest device_request(const Options& options) {
-  return {options.device, options.kernels == "portable" ? ops::Kernels::portable : ops::Kernels::fastest,
-          options.precision == "auto" ? std::nullopt : std::optional(type_named(options.precision)),
-          options.full_determinism, options.fp8_gemm};
-}
-
 // Also regroups the model's adapters by stage.
 Strategy lay_out(Pretrained& pretrained, const Options& options, DType precision, const World& world,
                  const Dataset* rows) {
   std::vector<int64_t> unit_costs;
   if (options.pipeline_stages > 1) {
     expect(rows != nullptr, "a pipeline is given rows to be split by");
-    unit_costs = measure_unit_costs(pretrained.model, typical_micro_batch(*rows), options.recompute.value_or(false));
+    unit_costs = measure_unit_costs(pretrained.model, {*rows, 1}, options);
   }
   Strategy strategy = choose_strategy(options, precision, world.size(), world.ranks_per_node(), unit_costs);
   if (strategy.node_copy && world.ranks_per_node() % strategy.mesh.size(Axis::shard) != 0)
     log::warn(
         "zero_hpz_partition_size does not divide the ranks into runs that are each on one node, so it saves less");
-  if (strategy.mesh.stages > 1) pretrained.model = build_model(pretrained.config, pretrained.tuning, strategy);
+  if (strategy.mesh.stages > 1) pretrained.model = regrouped(pretrained, strategy);
   return strategy;
 }
 
 }  // namespace
+
+ops::DeviceRequest device_request(const Options& options) {
+  return {options.device, options.kernels == "portable" ? ops::Kernels::portable : ops::Kernels::fastest,
+          options.precision == "auto" ? std::nullopt : std::optional(type_named(options.precision)),
+          options.full_determinism, options.fp8_gemm};
+}
 
 DType choose_precision(const Options& options) {
   return ops::choose_precision(device_request(options));
@@ -50,19 +45,13 @@ Engine::Engine(Pretrained opened, const Options& options, World& joined, const D
       threads(ops::start_host(options.threads)),
       context(ops::open_context(device_request(options))),
       strategy(lay_out(pretrained, options, context.precision(), world, rows)),
-      store(context, spec(), strategy, world.rank(), pretrained.stored, RandomKey(options.seed).with("weights")),
-      // On CPU, GEMMs are at full speed by 1,024 rows, and more only costs memory.
-      micro_batch_tokens(options.micro_batch_tokens.value_or(context.device().is_cpu() ? 1024 : 4096)),
-      sharing_{strategy.mesh.data_index(world.rank()), strategy.mesh.data_ranks()} {
+      store(context, spec(), strategy, world.rank(), pretrained.stored, RandomKey(options.seed).with("weights"),
+            offload_folder(options)),
+      micro_batch_tokens(options.micro_batch_tokens.value_or(usual_micro_batch_tokens(context.device().is_cpu()))),
+      sharing_(sharing_on(strategy.mesh, world.rank(), measure_row_cost(pretrained.model, world.size()))) {
   // Ranks may take very different times to load, and only a barrier has no time-out.
   barrier(world.everyone());
-  world.form(strategy.mesh, context.device());
-  if (world.size() > 1) sharing_.cost = measure_row_cost(pretrained.model);
-  if (strategy.mesh.stages > 1) sharing_.rounds = micro_batches_at_once();
-}
-
-int Engine::micro_batches_at_once() const {
-  return kMicroBatchesPerStage * strategy.mesh.stages;
+  world.form(strategy.mesh, context.device(), strategy.uses(Tier::host) || strategy.uses(Tier::disk));
 }
 
 Program Engine::train_program(int micro_batches) const {
@@ -80,7 +69,7 @@ std::vector<Batch> Engine::share_of(const Dataset& dataset, std::vector<int64_t>
 // Past the start and end of a step, more micro-batches only repeat what these do.
 std::vector<Batch> Engine::worst_share_of(const Dataset& dataset, int64_t rows) const {
   const int64_t count = std::min<int64_t>(std::max(2, sharing_.rounds), ceil_div(rows, sharing_.ranks));
-  return std::vector(count, worst_micro_batch(dataset, rows, token_limit(), sharing_));
+  return std::vector(count, worst_micro_batch({dataset, rows, sharing_.cost}, token_limit(), sharing_).batch());
 }
 
 Pretrained open_for_inference(const Options& options) {

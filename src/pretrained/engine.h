@@ -1,11 +1,13 @@
 #pragma once
 
 #include "data/packing.h"
+#include "ops/device.h"
 #include "pretrained/pretrained.h"
 #include "runtime/dry_run.h"
 
 namespace braid {
 
+ops::DeviceRequest device_request(const Options& options);
 DType choose_precision(const Options& options);
 
 // One rank's share of a model, with its weights on the device, ready to run programs.
@@ -23,8 +25,6 @@ class Engine {
 
   const ModelSpec& spec() const { return pretrained.model.spec; }
   int stage() const { return strategy.mesh.index(Axis::stage, world.rank()); }
-  // Enough to keep a pipeline busy. Its reservation covers no more in one forward program.
-  int micro_batches_at_once() const;
   Program train_program(int micro_batches) const;
   Program forward_program(int micro_batches) const;
 

@@ -6,6 +6,7 @@
 #include "models/architectures.h"
 #include "models/rope_config.h"
 #include "ops/weight_cast.h"
+#include "ops/weight_matrix.h"
 #include "state/safetensors.h"
 
 namespace braid {
@@ -75,9 +76,8 @@ bool trains_tied_matrix(const Pretrained& pretrained) {
 }
 
 // In the type that it was trained in, it is the very values that the layers saw.
-Tensor trained_tensor(const Engine& engine, const std::string& name, DType saved_as) {
-  Tensor master = engine.store.collect(engine.world.everyone(), name);
-  if (!master.defined() || saved_as == DType::f32 || saved_as != engine.strategy.precision) return master;
+Tensor as_saved(const Engine& engine, const Tensor& master, DType saved_as) {
+  if (saved_as == DType::f32 || saved_as != engine.strategy.precision) return master;
   Tensor rounded = master.new_empty(master.sizes(), ops::scalar_type(saved_as));
   // Every form rounds alike, and the tensor may have been collected on the host.
   const ops::WeightCast cast(master.is_cpu() ? ops::Context(c10::kCPU, ops::Kernels::fastest) : engine.context);
@@ -90,14 +90,19 @@ std::vector<TensorToWrite> tensors_to_export(const Engine& engine, DType saved_a
   const Pretrained& pretrained = engine.pretrained;
   const bool adapter = pretrained.tuning.adapter.has_value();
   std::vector<TensorToWrite> tensors;
-  for (const GroupSpec& group : engine.spec().groups) {
-    for (const TensorSpec& tensor : group.tensors) {
-      const auto trained = [&, saved_as] { return trained_tensor(engine, tensor.name, saved_as); };
-      // From its file, since the store may hold it rounded.
-      const auto as_loaded = [&] {
-        return engine.world.is_first() ? pretrained.stored.at(tensor.name).read_all() : Tensor();
+  for (const ParamGroup& group : engine.store.groups()) {
+    for (const TensorSpec& tensor : group.spec.tensors) {
+      const auto trained = [&, saved_as](const TensorSink& sink) {
+        engine.store.collect(engine.world.everyone(), group, tensor,
+                             [&](const Tensor& next) { sink(as_saved(engine, next, saved_as)); });
       };
-      if (group.trainable) {
+      // From its file, since the store may hold it rounded.
+      const auto as_loaded = [&](const TensorSink& sink) {
+        const int64_t height = std::max<int64_t>(1, kStagedElements * tensor.shape[0] / tensor.elements());
+        for (int64_t row = 0; engine.world.is_first() && row < tensor.shape[0]; row += height)
+          sink(pretrained.stored.at(tensor.name).read_rows(row, std::min(height, tensor.shape[0] - row)));
+      };
+      if (group.spec.trainable) {
         tensors.push_back({adapter ? kAdapterKeyPrefix + tensor.name : tensor.name, tensor.shape, trained});
       } else if (pretrained.adapter_keys.contains(tensor.name)) {
         tensors.push_back({pretrained.adapter_keys.at(tensor.name), tensor.shape, as_loaded});
@@ -124,26 +129,34 @@ void write_adapter(const Pretrained& pretrained, const ExportRequest& request,
   write_folder(pretrained, request, "adapter_config.json", config, [&](const Path& folder) {
     write_safetensors(folder / "adapter_model.safetensors", tensors, request.dtype);
     const ModelSource& source = pretrained.source;
-    if (source.overrides.empty() && !source.random_seed) return;
+    if (source.overrides.empty() && !source.random_seed && source.coding == Coding::none) return;
     write_json(folder / kChangedBaseFile, {{"model_overrides", source.overrides},
-                                           {"random_seed", source.random_seed ? Json(*source.random_seed) : Json()}});
+                                           {"random_seed", source.random_seed ? Json(*source.random_seed) : Json()},
+                                           {"quantize", kCodingNames[static_cast<int>(source.coding)]}});
   });
 }
 
-Tensor merged(const Pretrained& pretrained, const std::string& name) {
-  Tensor weight = pretrained.stored.at(name).read_all();
+Tensor merged(const Pretrained& pretrained, const std::string& name, Coding coding) {
+  const StoredTensor& base = pretrained.stored.at(name);
+  Tensor weight = ops::as_quantised(coding, base.read_all().view(-1)).view(base.shape);
   const std::string module = name.substr(0, name.rfind('.'));
   const auto down = pretrained.stored.find(module + ".lora_A.weight");
   if (!name.ends_with(".weight") || down == pretrained.stored.end()) return weight;
   const Tensor up = pretrained.stored.at(module + ".lora_B.weight").read_all();
-  return weight.addmm_(up, down->second.read_all(), 1, pretrained.tuning.adapter->scale(module));
+  weight.addmm_(up, down->second.read_all(), 1, pretrained.tuning.adapter->scale(module));
+  if (!pretrained.tuning.adapter->is_dora()) return weight;
+  return weight.mul_(pretrained.stored.at(module + kMagnitudeSuffix).read_all().div_(weight.norm(2, 1)).unsqueeze(1));
 }
 
 }  // namespace
 
-ExportRequest export_request(const ModelSource& source, const Options& options, DType precision) {
+DType export_type(const Options& options, DType precision) {
   const bool bf16 = options.save_dtype == "bf16" || (options.save_dtype == "auto" && precision == DType::bf16);
-  ExportRequest request{options.output_dir, bf16 ? DType::bf16 : DType::f32};
+  return bf16 ? DType::bf16 : DType::f32;
+}
+
+ExportRequest export_request(const ModelSource& source, const Options& options, DType precision) {
+  ExportRequest request{options.output_dir, export_type(options, precision)};
   if (!source.chat_template.empty()) request.chat_template = read_file(source.chat_template);
   return request;
 }
@@ -151,7 +164,7 @@ ExportRequest export_request(const ModelSource& source, const Options& options, 
 void export_trained(const Engine& engine, const ExportRequest& request) {
   const std::vector<TensorToWrite> tensors = tensors_to_export(engine, request.dtype);
   if (!engine.world.is_first()) {
-    for (const TensorToWrite& tensor : tensors) tensor.values();
+    for (const TensorToWrite& tensor : tensors) tensor.produce({});
   } else if (engine.pretrained.tuning.adapter) {
     write_adapter(engine.pretrained, request, tensors);
   } else {
@@ -164,7 +177,8 @@ void export_merged(const Pretrained& pretrained, const ExportRequest& request) {
   for (const GroupSpec& group : pretrained.model.spec.groups) {
     for (const TensorSpec& tensor : group.tensors) {
       if (!is_lora(tensor))
-        tensors.push_back({tensor.name, tensor.shape, [&] { return merged(pretrained, tensor.name); }});
+        tensors.push_back({tensor.name, tensor.shape,
+                           [&](const TensorSink& sink) { sink(merged(pretrained, tensor.name, group.coding)); }});
     }
   }
   write_model(pretrained, request, tensors);
@@ -187,7 +201,7 @@ void check_output_folder(const ModelSource& source, const Path& folder) {
   if (!fs::exists(folder)) return;
   if (!fs::is_directory(folder)) throw InputError("output_dir: {} is a file", folder);
   for (const Path& input : {source.base, source.adapter}) {
-    if (!input.empty() && fs::equivalent(input, folder))
+    if (fs::exists(input) && fs::equivalent(input, folder))
       throw InputError("output_dir: {} is the model being read; choose another", folder);
   }
 }

@@ -11,6 +11,7 @@ struct ExportRequest {
   std::set<int32_t> stop_ids;                // added to the generation config's
 };
 
+DType export_type(const Options& options, DType precision);
 ExportRequest export_request(const ModelSource& source, const Options& options, DType precision);
 
 // Writes what was trained: the model as transformers loads it, or the adapter as PEFT does. Every rank calls this. The

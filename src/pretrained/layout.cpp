@@ -40,6 +40,11 @@ MomentType moment_type_named(std::string_view name) {
   return name == "bf16" ? MomentType::bf16 : MomentType::int8;
 }
 
+Tier tier_named(std::string_view name) {
+  if (name == "host") return Tier::host;
+  return name == "disk" ? Tier::disk : Tier::device;
+}
+
 bool quantises(const Options& options) {
   return options.zero_quantized_weights || options.zero_quantized_gradients;
 }
@@ -129,17 +134,32 @@ int64_t data_ranks(const Options& options, int ranks) {
   return std::max<int64_t>(1, ranks / counts.stages / counts.sequence);
 }
 
+Sharing sharing_on(const Mesh& mesh, int rank, RowCost cost) {
+  return {mesh.data_index(rank), mesh.data_ranks(), cost, mesh.stages > 1 ? micro_batches_at_once(mesh) : 1};
+}
+
+Path offload_folder(const Options& options) {
+  if (!options.offload_dir.empty()) return options.offload_dir;
+  return options.output_dir.empty() ? "." : options.output_dir;
+}
+
 Strategy choose_strategy(const Options& options, DType precision, int ranks, int ranks_per_node,
                          std::span<const int64_t> unit_costs) {
   const Counts counts(options, ranks);
   Strategy strategy{.mesh = {.ranks = ranks},
-                    .recompute = options.recompute.value_or(false),
+                    .recompute = options.recompute.value_or(options.recompute_blocks.has_value()),
                     .node_copy = counts.partition > 1 && counts.partition < counts.shards,
+                    .savings = {options.recompute_attention.value_or(false), options.tiled_mlp.value_or(false),
+                                options.tiled_vocabulary.value_or(false), options.cce_filter},
+                    .activations = tier_named(options.offload_activations),
+                    .optimizer = tier_named(options.offload_optimizer),
+                    .params = tier_named(options.offload_params),
                     .precision = precision,
                     .gradient_type = type_named(options.grad_accum_dtype),
                     .moment_type = moment_type_named(options.optimizer_state_dtype),
                     .int8_weights = options.zero_quantized_weights,
                     .int4_gradients = options.zero_quantized_gradients};
+  if (options.recompute_blocks) strategy.recompute_blocks = static_cast<int>(*options.recompute_blocks);
   Mesh& mesh = strategy.mesh;
   mesh.stages = counts.stages;
   mesh.sequence = counts.sequence;

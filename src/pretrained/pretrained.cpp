@@ -122,6 +122,44 @@ void match_tensors(const Pretrained& pretrained) {
     log::warn("model_overrides leaves out {} stored tensors, such as {}", left_out.size(), left_out[0]);
 }
 
+// fp32 holds any mix of types exactly. A stored model with no files here is taken at its config's word.
+DType stored_type(const Pretrained& pretrained, const GroupSpec& group) {
+  if (pretrained.stored.empty() && !pretrained.source.random_seed) {
+    const Json named = pretrained.config_json.value("dtype", pretrained.config_json.value("torch_dtype", Json()));
+    if (named == "bfloat16") return DType::bf16;
+    return named == "float16" ? DType::f16 : DType::f32;
+  }
+  std::optional<DType> shared;
+  for (const TensorSpec& tensor : group.tensors) {
+    const auto found = pretrained.stored.find(tensor.name);
+    if (found == pretrained.stored.end() || shared.value_or(found->second.dtype()) != found->second.dtype())
+      return DType::f32;
+    shared = found->second.dtype();
+  }
+  return shared.value_or(DType::f32);
+}
+
+Pretrained with_config(ModelSource source, Tuning tuning) {
+  tuning.coding = source.coding;
+  Pretrained pretrained{.source = std::move(source), .tuning = std::move(tuning)};
+  read_config(pretrained);
+  return pretrained;
+}
+
+void say_which_base(const ModelSource& source) {
+  if (source.adapter.empty() || (source.trained_on == Coding::none && source.coding == Coding::none)) return;
+  const auto in_words = [](Coding coding) {
+    return coding == Coding::none ? "exact" : kCodingNames[static_cast<int>(coding)];
+  };
+  if (source.coding == source.trained_on) {
+    log::note("The base is quantised to {}, as the adapter was trained; --quantize none leaves it exact.",
+              in_words(source.coding));
+  } else {
+    log::warn("the adapter was trained on the {} base, and now gets the {} one", in_words(source.trained_on),
+              in_words(source.coding));
+  }
+}
+
 void add_ids(std::set<int32_t>& ids, const Json& config, const Path& path) {
   const Json* value = find_member(config, "eos_token_id");
   if (value == nullptr) return;
@@ -135,7 +173,15 @@ void add_ids(std::set<int32_t>& ids, const Json& config, const Path& path) {
 }  // namespace
 
 ModelSource find_model(const Options& options) {
-  return find_model(options, options.init == "random" ? hub::Files::without_weights : hub::Files::all);
+  if (options.init != "random") return find_model(options, hub::Files::all);
+  try {
+    return find_model(options, hub::Files::without_weights);
+  } catch (const std::runtime_error& error) {
+    const std::optional<ModelSource> carried = carried_model(options);
+    if (!carried) throw;
+    log::warn("going by the recipe's dimensions, with no tokenizer: {}", first_line(error.what()));
+    return *carried;
+  }
 }
 
 std::optional<AdapterConfig> read_adapter(const ModelSource& source) {
@@ -145,14 +191,29 @@ std::optional<AdapterConfig> read_adapter(const ModelSource& source) {
 }
 
 Pretrained open_pretrained(ModelSource source, Tuning tuning) {
-  Pretrained pretrained{.source = std::move(source), .tuning = std::move(tuning)};
-  read_config(pretrained);
+  say_which_base(source);
+  Pretrained pretrained = with_config(std::move(source), std::move(tuning));
   if (!pretrained.source.random_seed) pretrained.stored = read_model_weights(pretrained.source.base);
   settle_base_tying(pretrained);
   if (!pretrained.source.adapter.empty()) lay_adapter_over_base(pretrained);
-  pretrained.model = build_model(pretrained.config, pretrained.tuning);
+  pretrained.model = regrouped(pretrained, {});
   match_tensors(pretrained);
   return pretrained;
+}
+
+Pretrained outline_pretrained(ModelSource source, Tuning tuning) {
+  if (has_model_weights(source.base) &&
+      (source.adapter.empty() || exists(source.adapter / "adapter_model.safetensors")))
+    return open_pretrained(std::move(source), std::move(tuning));
+  Pretrained pretrained = with_config(std::move(source), std::move(tuning));
+  pretrained.model = regrouped(pretrained, {});
+  return pretrained;
+}
+
+Model regrouped(const Pretrained& pretrained, const Strategy& strategy) {
+  Model model = build_model(pretrained.config, pretrained.tuning, strategy);
+  for (GroupSpec& group : model.spec.groups) group.stored_as = stored_type(pretrained, group);
+  return model;
 }
 
 std::set<int32_t> stop_ids(const Pretrained& pretrained, const TextFormat* text) {

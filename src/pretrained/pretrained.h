@@ -32,6 +32,11 @@ std::optional<AdapterConfig> read_adapter(const ModelSource& source);
 
 // `tuning` must have an adapter if the source does.
 Pretrained open_pretrained(ModelSource source, Tuning tuning);
+// For a plan: the same where the weights' files are at hand, and else with none, by the config alone.
+Pretrained outline_pretrained(ModelSource source, Tuning tuning);
+
+// The model again, with its adapters grouped by the strategy's stages.
+Model regrouped(const Pretrained& pretrained, const Strategy& strategy);
 
 // The tokens that end an answer: the generation config's, the config's and the tokenizer's.
 std::set<int32_t> stop_ids(const Pretrained& pretrained, const TextFormat* text);

@@ -12,14 +12,14 @@ StepCost dry_run(const Program& program, const ops::Context& context, const Mode
       UnitCost& unit = cost.units[instruction.target];
       if (instruction.op == Instruction::forward) unit.saved_bytes = dry.live_bytes() - live_before;
       unit.transient_bytes = std::max(unit.transient_bytes, dry.peak_bytes() - live_before);
-      unit.flops += dry.flops() - cost.flops;
+      unit.flops += dry.effort().flops - cost.flops;
     }
     cost.peak_bytes = std::max(cost.peak_bytes, dry.peak_bytes());
-    cost.flops = dry.flops();
+    cost.flops = dry.effort().flops;
     live_before = dry.live_bytes();
     dry.restart_peak();
   };
-  execute(program, dry, model, store, world, inputs);
+  cost.parked_bytes = execute(program, dry, model, store, world, inputs).parked_bytes;
   return cost;
 }
 

@@ -14,6 +14,7 @@ struct StepCost {
   int64_t peak_bytes = 0;  // beyond what the store holds
   int64_t flops = 0;
   std::vector<UnitCost> units;  // on the first micro-batch; zero for other stages'
+  std::map<int, int64_t> parked_bytes;
 };
 
 // Allocates and counts as `context` would, but touches no memory and no other rank.

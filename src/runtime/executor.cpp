@@ -5,17 +5,13 @@
 #include "comm/messages.h"
 #include "nn/recompute.h"
 #include "ops/optimizer.h"
-#include "runtime/shard_moves.h"
+#include "runtime/parked_stash.h"
+#include "state/streamed_update.h"
 
 namespace braid {
 namespace {
 
 using enum Resource::Kind;
-
-const Resource* find_kind(const std::vector<Resource>& resources, Resource::Kind kind) {
-  const auto found = std::ranges::find(resources, kind, &Resource::kind);
-  return found == resources.end() ? nullptr : &*found;
-}
 
 class Executor {
  public:
@@ -41,7 +37,7 @@ class Executor {
     }
     for (const ops::Lane::Fence& fence : fences) fence.wait();
 
-    StepOutputs outputs{.gradient_norm = norm_};
+    StepOutputs outputs{.gradient_norm = norm_, .parked_bytes = parked_bytes_};
     for (const auto& [resource, tensor] : tensors_) outputs.outputs.push_back(tensor);
     return outputs;
   }
@@ -50,10 +46,11 @@ class Executor {
   ops::Lane::Fence issue(const Instruction& instruction, std::vector<ops::Lane::Fence> before) {
     Work work = prepare(instruction);
     if (context_.dry()) {
-      if (instruction.runs_unit() || (!instruction.among && instruction.op != Instruction::gather)) work();
+      if (!instruction.in_background() && instruction.op != Instruction::gather && instruction.op != Instruction::clip)
+        work();
       return {};
     }
-    const Axis lane = instruction.lane();
+    const LaneId lane = instruction.lane();
     Work task = [work = std::move(work), before = std::move(before), lane, &disturb = world_.disturb,
                  trace = inputs_.trace, name = inputs_.trace ? describe(instruction, model_.spec) : "",
                  micro_batch = instruction.micro_batch] {
@@ -86,13 +83,19 @@ class Executor {
       case Instruction::reduce:
         return reduce(instruction);
       case Instruction::all_reduce:
-        return moves_.all_reduce(groups_[instruction.target], instruction.lane());
+        return all_reduce(instruction);
+      case Instruction::fetch:
+        return fetch(instruction);
+      case Instruction::evict:
+        return evict(instruction);
       case Instruction::measure:
         return [&] { measure(instruction.target); };
       case Instruction::clip:
         return [&] { clip(); };
       case Instruction::update:
         return [&] { update(instruction.target); };
+      case Instruction::stream:
+        return [&] { stream(instruction); };
       case Instruction::release:
         break;
     }
@@ -120,8 +123,9 @@ class Executor {
     const int micro_batch = instruction.micro_batch;
     // The last unit has no gradient coming in: it asks the objective.
     const Resource* incoming = find_kind(instruction.reads, activation_gradient);
+    const Resource::Kind kept = find_kind(instruction.reads, stash) != nullptr ? stash : restored;
     tensors_[{activation_gradient, unit, micro_batch}] =
-        run_unit(&Layer::backward, instruction, stashes_.at({stash, unit, micro_batch}),
+        run_unit(&Layer::backward, instruction, stashes_.at({kept, unit, micro_batch}),
                  incoming != nullptr ? tensors_.at(*incoming) : Tensor());
   }
 
@@ -146,8 +150,13 @@ class Executor {
       params_.lend_gradients(written.index, tensors_[written] = groups_[written.index].new_whole_gradients(context_));
       params_.restart_gradients(written.index);
     }
-    return {context_,      batches_.at({batch, 0, instruction.micro_batch}), params_, unit_stash, inputs_.objective,
-            inputs_.decode};
+    return {context_,
+            batches_.at({batch, 0, instruction.micro_batch}),
+            params_,
+            unit_stash,
+            inputs_.objective,
+            inputs_.decode,
+            store_.strategy().savings};
   }
 
   // Every stage has the batches, so it knows the shape of what it receives with no handshake.
@@ -172,37 +181,89 @@ class Executor {
     const Resource& into = instruction.writes[0];
     if (into.transient() && into != from) {
       const Placement& placement = group.placement;
-      const DType type = group.spec.trainable ? context_.precision() : ops::dtype_of(group.weights);
-      tensors_[into] = context_.empty({into.kind == node_copy ? placement.part_elements() : placement.whole_elements()},
-                                      ops::scalar_type(type));
+      tensors_[into] = new_layer_weights(
+          context_, group.spec, into.kind == node_copy ? placement.part_elements() : placement.whole_elements());
     }
-    return moves_.gather(group, instruction.among, from.transient() ? tensors_.at(from) : group.weights_to_gather(),
+    return moves_.gather(group, instruction.among,
+                         from.transient() ? tensors_.at(from) : group.weights_to_gather().tensor(),
                          into.transient() ? tensors_.at(into) : group.whole_weights);
   }
 
   Work reduce(const Instruction& instruction) {
     const ParamGroup& group = groups_[instruction.target];
     const Resource& whole = instruction.reads[0];
-    return moves_.reduce(group, instruction.lane(), whole.transient() ? tensors_.at(whole) : group.whole_gradients,
-                         instruction.reads_from({gradients, instruction.target}));
+    const Resource sums{gradients, instruction.target};
+    const bool ends_in_sums = instruction.among == group.placement.shard_hop() && instruction.writes_to(sums);
+    return moves_.reduce(group, *instruction.among, whole.transient() ? tensors_.at(whole) : group.whole_gradients,
+                         {ends_in_sums ? group.gradients.tensor() : Tensor(), instruction.reads_from(sums)});
+  }
+
+  Work all_reduce(const Instruction& instruction) {
+    const ParamGroup& group = groups_[instruction.target];
+    const Resource& sums = instruction.reads[0];
+    return moves_.all_reduce(*instruction.among,
+                             sums.transient() ? group.shard_in(tensors_.at(sums)) : group.gradients.tensor());
+  }
+
+  Work fetch(const Instruction& instruction) {
+    const Resource& into = instruction.writes[0];
+    if (instruction.moves_stash()) {
+      const auto& [layout, shelf] = parked_.at(instruction.reads[0].index);
+      return layout.fetch(context_, stashes_.try_emplace(into, true).first->second, shelf);
+    }
+    const ParamGroup& group = groups_[instruction.target];
+    if (into.kind == unreduced) return moves_.fetch_gradients(group, tensors_.at(into));
+    tensors_[into] = new_layer_weights(context_, group.spec, group.placement.shard_elements);
+    return [shelf = group.weights_to_gather(), shard = tensors_[into]] { shelf.read(0, shard); };
+  }
+
+  Work evict(const Instruction& instruction) {
+    const int target = instruction.target;
+    if (!instruction.moves_stash()) {
+      const bool measures = instruction.writes_to({squares, target}) && groups_[target].at_home;
+      return moves_.evict_gradients(groups_[target], tensors_.at(instruction.reads[0]),
+                                    measures ? all_squares()[target] : Tensor());
+    }
+    const Stash& kept = stashes_.at(instruction.reads[0]);
+    const ParkedStash layout(kept);
+    const int place = instruction.writes[0].index;
+    parked_bytes_[place] = std::max(parked_bytes_[place], layout.bytes());
+    const ops::Shelf shelf =
+        context_.dry() ? ops::Shelf()
+                       : store_.depot().parking(context_, store_.strategy().activations, place, layout.bytes());
+    parked_.insert_or_assign(place, std::pair(layout, shelf));
+    return layout.evict(kept, shelf);
+  }
+
+  const Tensor& all_squares() {
+    if (!squares_.defined()) squares_ = context_.zeros({std::ssize(groups_)});
+    return squares_;
   }
 
   void measure(int group) {
-    if (!squares_.defined()) squares_ = context_.zeros({std::ssize(groups_)});
-    if (groups_[group].at_home) ops::sum_of_squares(context_, groups_[group].gradients, squares_[group]);
+    if (groups_[group].at_home) ops::sum_of_squares(context_, groups_[group].gradients.tensor(), all_squares()[group]);
   }
 
   // The step's one wait for the device. Replicas are equal by now, so only the first counts.
   void clip() {
-    if (!squares_.defined()) squares_ = context_.zeros({1});
-    const std::vector<float> sums = context_.download(squares_);
+    const std::vector<float> sums = context_.download(all_squares());
     const double own = world_.comm(Axis::replica).rank() == 0 ? std::accumulate(sums.begin(), sums.end(), 0.0) : 0;
     norm_ = std::sqrt(sum_over_ranks(world_.everyone(), {own})[0]) / inputs_.optimizer.loss_scale;
     if (!std::isfinite(norm_)) store_.clear_spoilt_gradients(context_);
   }
 
   void update(int group) {
-    if (std::isfinite(norm_)) inputs_.optimizer.update(context_, groups_[group], norm_);
+    const ShardSlice whole(groups_[group], 0, groups_[group].placement.shard_elements,
+                           [](const ops::Shelf& shelf) { return shelf.tensor(); });
+    if (std::isfinite(norm_)) inputs_.optimizer.update(context_, whole, norm_);
+  }
+
+  void stream(const Instruction& instruction) {
+    std::vector<int> updated;
+    for (const Resource& written : instruction.writes) {
+      if (written.kind == weights) updated.push_back(written.index);
+    }
+    if (std::isfinite(norm_)) stream_update(context_, store_, updated, inputs_.optimizer, norm_, world_);
   }
 
   void release(const Instruction& instruction) {
@@ -224,6 +285,8 @@ class Executor {
   std::map<Resource, DeviceBatch> batches_;
   std::map<Resource, Tensor> tensors_;
   std::map<Resource, Stash> stashes_;
+  std::map<int, std::pair<ParkedStash, ops::Shelf>> parked_;  // by place
+  std::map<int, int64_t> parked_bytes_;
   Tensor squares_;
   double norm_ = 0;
 };

@@ -4,6 +4,7 @@
 #include "runtime/trace.h"
 #include "schedule/program.h"
 #include "state/adamw.h"
+#include "state/param_store.h"
 
 namespace braid {
 
@@ -21,8 +22,9 @@ struct StepInputs {
 };
 
 struct StepOutputs {
-  std::vector<Tensor> outputs;  // the last unit's for each micro-batch, from a forward program's last stage
-  double gradient_norm = 0;     // before clipping; if it is not finite, nothing was updated
+  std::vector<Tensor> outputs;          // the last unit's for each micro-batch, from a forward program's last stage
+  double gradient_norm = 0;             // before clipping; if it is not finite, nothing was updated
+  std::map<int, int64_t> parked_bytes;  // the most in each place for an offloaded stash
 };
 
 // The one place where a program runs: training, evaluation, generation and dry runs alike. The calling thread is the

@@ -1,6 +1,7 @@
 #include "runtime/shard_moves.h"
 
 #include "comm/quantized.h"
+#include "ops/optimizer.h"
 #include "ops/weight_cast.h"
 
 namespace braid {
@@ -11,10 +12,8 @@ Work ShardMoves::gather(const ParamGroup& group, std::optional<Axis> hop, const 
   if (!hop) return [cast, from, into] { cast(from, into); };
   Comm& comm = world_.comm(*hop);
   const Tensor span = span_of(group, *hop, into);
-  // Once, and where the mesh has a hop between nodes, on that alone.
-  const Strategy& strategy = store_.strategy();
-  if (strategy.int8_weights && (hop == Axis::node || strategy.mesh.shard_nodes == 1)) {
-    return [&comm, codec = ops::BlockCodec(context_, 8), from, span, staging = store_.staging(*hop)] {
+  if (store_.strategy().sends_in_int8(group.spec, *hop)) {
+    return [&comm, codec = ops::BlockCodec(context_, 8), from, span, staging = store_.staging(lane_of(*hop))] {
       quantized_all_gather(comm, codec, from, span, staging);
     };
   }
@@ -24,23 +23,39 @@ Work ShardMoves::gather(const ParamGroup& group, std::optional<Axis> hop, const 
   };
 }
 
-Work ShardMoves::reduce(const ParamGroup& group, Axis hop, const Tensor& whole, bool accumulate) const {
-  const bool copies = hop == group.placement.shard_hop() && !group.gradients.is_alias_of(whole);
-  return [&comm = world_.comm(hop), span = span_of(group, hop, whole), staging = store_.staging(hop),
-          codec = ops::BlockCodec(context_, 4), residuals = group.residuals[hop],
-          shard = copies ? group.gradients : Tensor(), accumulate] {
+Work ShardMoves::reduce(const ParamGroup& group, Axis hop, const Tensor& whole, const ops::Destination& sums) const {
+  return [&comm = world_.comm(hop), span = span_of(group, hop, whole), staging = store_.staging(lane_of(hop)),
+          codec = ops::BlockCodec(context_, 4), residuals = group.residuals[hop], sums] {
     if (residuals.defined()) {
       quantized_reduce_scatter(comm, codec, span, residuals, staging);
     } else {
       comm.reduce_scatter(span, staging);
     }
-    if (shard.defined()) accumulate ? shard.add_(comm.own_part(span)) : shard.copy_(comm.own_part(span));
+    if (!sums || sums.tensor.is_alias_of(span)) return;
+    sums.accumulate ? sums.tensor.add_(comm.own_part(span)) : sums.tensor.copy_(comm.own_part(span));
   };
 }
 
-Work ShardMoves::all_reduce(const ParamGroup& group, Axis axis) const {
-  return [&comm = world_.comm(axis), shard = group.gradients, staging = store_.staging(axis)] {
-    comm.all_reduce(shard, staging);
+Work ShardMoves::all_reduce(Axis axis, const Tensor& shard) const {
+  return
+      [&comm = world_.comm(axis), shard, staging = store_.staging(lane_of(axis))] { comm.all_reduce(shard, staging); };
+}
+
+Work ShardMoves::fetch_gradients(const ParamGroup& group, const Tensor& whole) const {
+  return [shelf = group.gradients, shard = group.shard_in(whole), staging = store_.staging(LaneId::inbound)] {
+    for (int64_t begin = 0; begin < shard.numel(); begin += staging.numel()) {
+      const Tensor run = shard.slice(0, begin, begin + staging.numel());
+      const Tensor earlier = staging.narrow(0, 0, run.numel());
+      shelf.read(begin, earlier);
+      run.add_(earlier);
+    }
+  };
+}
+
+Work ShardMoves::evict_gradients(const ParamGroup& group, const Tensor& whole, const Tensor& squares) const {
+  return [shelf = group.gradients, shard = group.shard_in(whole), squares, own = context_.twin()]() mutable {
+    if (squares.defined()) ops::sum_of_squares(own, shard, squares);
+    shelf.write(0, shard);
   };
 }
 

@@ -18,9 +18,14 @@ class ShardMoves {
 
   // `from` is the shard, or what an earlier hop filled. With no `hop` there is one shard, and only its type changes.
   Work gather(const ParamGroup& group, std::optional<Axis> hop, const Tensor& from, const Tensor& into) const;
-  // Spoils `whole`. The hop that reaches the shard overwrites its gradients, or adds to them.
-  Work reduce(const ParamGroup& group, Axis hop, const Tensor& whole, bool accumulate) const;
-  Work all_reduce(const ParamGroup& group, Axis axis) const;
+  // Spoils `whole`. The hop that reaches the shard may also put it into `sums`.
+  Work reduce(const ParamGroup& group, Axis hop, const Tensor& whole, const ops::Destination& sums) const;
+  Work all_reduce(Axis axis, const Tensor& shard) const;
+
+  // Of offloaded gradients. The first adds them to those in `whole`, and the second puts those in their place, with the
+  // sum of their squares in `squares` if that is given.
+  Work fetch_gradients(const ParamGroup& group, const Tensor& whole) const;
+  Work evict_gradients(const ParamGroup& group, const Tensor& whole, const Tensor& squares) const;
 
  private:
   Tensor span_of(const ParamGroup& group, Axis hop, const Tensor& buffer) const;

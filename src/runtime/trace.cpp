@@ -13,14 +13,14 @@ Trace::Instant Trace::now() const {
           ops::Marker(device_, true)};
 }
 
-void Trace::add(Axis lane, std::string name, int micro_batch, Instant begin) {
+void Trace::add(LaneId lane, std::string name, int micro_batch, Instant begin) {
   Instant end = now();
   const std::scoped_lock lock(mutex_);
   spans_.push_back({lane, std::move(name), micro_batch, std::move(begin), std::move(end)});
 }
 
 Json Trace::events(int rank) const {
-  constexpr std::array kLaneNames{"compute", "shards", "replicas", "nodes", "stages", "tied"};
+  constexpr std::array kLaneNames{"compute", "shards", "replicas", "nodes", "stages", "tied", "fetch", "evict"};
   const auto naming = [&](const char* what, int lane, const std::string& name) {
     return Json{{"ph", "M"}, {"name", what}, {"pid", rank}, {"tid", lane}, {"args", {{"name", name}}}};
   };

@@ -23,14 +23,14 @@ class Trace {
   Instant now() const;
 
   // Of something that ends now.
-  void add(Axis lane, std::string name, int micro_batch, Instant begin);
+  void add(LaneId lane, std::string name, int micro_batch, Instant begin);
 
   // In the Trace Event format, which Perfetto opens: a process for each rank, and a thread for each lane.
   Json events(int rank) const;
 
  private:
   struct Span {
-    Axis lane;
+    LaneId lane;
     std::string name;
     int micro_batch;
     Instant begin;

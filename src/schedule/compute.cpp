@@ -14,11 +14,15 @@ using enum Resource::Kind;
 class TurnWriter {
  public:
   TurnWriter(const ModelSpec& model, const Strategy& strategy, bool trains)
-      : model_(model), strategy_(strategy), units_(static_cast<int>(model.units.size())) {
+      : model_(model), strategy_(strategy), units_(static_cast<int>(model.units.size())), recomputed_(units_) {
     const auto learns = [&](const UnitSpec& unit) {
       return trains && std::ranges::any_of(unit.groups, [&](int group) { return model.groups[group].trainable; });
     };
     lowest_trained_ = static_cast<int>(std::ranges::find_if(model.units, learns) - model.units.begin());
+    // The first unit keeps only token ids, and the last already does its work in backward.
+    std::vector<int> of_stage(strategy.mesh.stages);
+    for (int unit = std::max(lowest_trained_, 1); strategy.recompute && unit + 1 < units_; ++unit)
+      recomputed_[unit] = of_stage[strategy.stage_of(unit)]++ < strategy.recompute_blocks;
   }
 
   void write(const Turn& turn, Program& program) const {
@@ -51,8 +55,7 @@ class TurnWriter {
     Instruction instruction{op, unit, micro_batch, {{batch, 0, micro_batch}}};
     for (const int group : model_.units[unit].groups) instruction.reads.push_back({weights, group});
     if (strategy_.mesh.sequence > 1 && model_.units[unit].mixes_rows) instruction.among = Axis::sequence;
-    // The first unit keeps only token ids, and the last already does its work in backward.
-    instruction.recompute = strategy_.recompute && unit >= std::max(lowest_trained_, 1) && unit + 1 < units_;
+    instruction.recompute = recomputed_[unit];
     return instruction;
   }
 
@@ -80,6 +83,7 @@ class TurnWriter {
   const ModelSpec& model_;
   const Strategy& strategy_;
   int units_;
+  std::vector<bool> recomputed_;
   int lowest_trained_;  // backward stops here: the units below have nothing to learn
 };
 

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "schedule/compute.h"
+#include "schedule/parking.h"
 #include "schedule/sharding.h"
 
 namespace braid {
@@ -12,24 +13,32 @@ namespace {
 using enum Resource::Kind;
 
 // Clipping is exact, so no group is updated before every group is measured.
-void add_update(Program& program) {
+void add_update(Program& program, const ModelSpec& model, const Strategy& strategy) {
   std::set<int> trained;
+  std::set<int> measured;
   for (const Instruction& instruction : program) {
     for (const Resource& written : instruction.writes) {
       if (written.kind == gradients) trained.insert(written.index);
+      if (written.kind == squares) measured.insert(written.index);
     }
   }
   Instruction clip{Instruction::clip, 0, 0, {}, {{norm}}, Axis::everyone};
   // In the order in which the reductions end.
   for (const int group : trained | std::views::reverse) {
-    program.push_back({Instruction::measure, group, 0, {{gradients, group}}, {{squares, group}}});
+    if (!measured.contains(group))
+      program.push_back({Instruction::measure, group, 0, {{gradients, group}}, {{squares, group}}});
     clip.reads.push_back({squares, group});
   }
   program.push_back(clip);
+  Instruction stream{Instruction::stream, 0, 0, {{norm}}};
   for (const int group : trained) {
-    program.push_back(
-        {Instruction::update, group, 0, {{norm}, {gradients, group}}, {{weights, group}, {moments, group}}});
+    const bool offloaded = place(model.groups[group], strategy).is_offloaded();
+    Instruction& update =
+        offloaded ? stream : program.emplace_back(Instruction{Instruction::update, group, 0, {{norm}}});
+    update.reads.push_back({gradients, group});
+    update.writes.insert(update.writes.end(), {{weights, group}, {moments, group}});
   }
+  if (!stream.writes.empty()) program.push_back(std::move(stream));
 }
 
 bool sends(const Instruction& instruction) {
@@ -74,7 +83,8 @@ Program train_program(const ModelSpec& model, const Strategy& strategy, int stag
   Program program = order_compute(model, strategy, stage, micro_batches, true);
   add_gathers(program, model, strategy);
   add_reductions(program, model, strategy);
-  add_update(program);
+  if (strategy.activations != Tier::device) park_stashes(program, model);
+  add_update(program, model, strategy);
   hoist_prefetches(program, model, strategy);
   add_releases(program);
   return program;

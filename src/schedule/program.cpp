@@ -10,11 +10,11 @@ namespace {
 
 // The latest instruction on each lane that did something.
 struct Latest {
-  PerAxis<int> on_lane;
+  PerLane<int> on_lane;
 
   Latest() { on_lane.values.fill(-1); }
   void include(const Latest& other) {
-    for (const Axis lane : kAxes) on_lane[lane] = std::max(on_lane[lane], other.on_lane[lane]);
+    for (const LaneId lane : kLanes) on_lane[lane] = std::max(on_lane[lane], other.on_lane[lane]);
   }
 };
 
@@ -42,7 +42,7 @@ std::vector<std::vector<int>> waits_of(const Program& program) {
       conflicts.include(writers[written]);
       conflicts.include(readers[written]);
     }
-    const Axis own_lane = instruction.lane();
+    const LaneId own_lane = instruction.lane();
     const int position = static_cast<int>(waits.size());
     conflicts.on_lane[own_lane] = -1;
     std::ranges::copy_if(conflicts.on_lane.values, std::back_inserter(waits.emplace_back()),
@@ -55,12 +55,13 @@ std::vector<std::vector<int>> waits_of(const Program& program) {
 
 std::string describe(const Instruction& instruction, const ModelSpec& model) {
   using enum Instruction::Op;
-  constexpr std::array kNames{"load",       "forward", "backward", "exchange", "gather", "reduce",
-                              "all_reduce", "measure", "clip",     "update",   "release"};
+  constexpr std::array kNames{"load",  "forward", "backward", "exchange", "gather", "reduce", "all_reduce",
+                              "fetch", "evict",   "measure",  "clip",     "update", "stream", "release"};
   const Instruction::Op op = instruction.op;
   if (op == exchange) return describe_exchange(instruction);
-  if (op == load || op == clip || op == release) return kNames[op];
+  if (op == load || op == clip || op == stream || op == release) return kNames[op];
   const int target = instruction.target;
+  if (instruction.moves_stash()) return fmt::format("{} activations of {}", kNames[op], model.units[target].name);
   return fmt::format("{} {}", kNames[op],
                      instruction.runs_unit() ? model.units[target].name : model.groups[target].name);
 }

@@ -19,8 +19,10 @@ struct Resource {
     activation,           // the input of unit `index`
     activation_gradient,  // its gradient
     stash,                // what unit `index` keeps for backward
+    restored,             // the same, back from being offloaded
     // Of group `index`:
-    node_copy,  // this rank's part of its weights, in the type that layers compute in
+    fetched,    // this rank's shard of its offloaded weights, in the type that layers compute in
+    node_copy,  // this rank's part of its weights, likewise
     gathered,   // its whole weights, likewise
     unreduced,  // this rank's whole gradients from one backward
     // What the store holds of group `index`:
@@ -30,6 +32,7 @@ struct Resource {
     squares,  // the sum of the gradients' squares
     // Of the step:
     norm,
+    parking,  // the place `index` for an offloaded stash
   };
 
   Kind kind;
@@ -52,9 +55,12 @@ struct Instruction {
     gather,      // takes group `target`'s weights one hop from its shards towards the whole
     reduce,      // sums its whole gradients one hop towards its shards
     all_reduce,  // sums a shard's gradients over its replicas, or over the stages that it is tied across
+    fetch,       // brings an offloaded stash or shard of weights to the device, or adds offloaded gradients to new ones
+    evict,       // offloads a stash, or a shard of gradients. It measures those that are final
     measure,     // sums the squares of a shard's gradients
     clip,        // takes the global norm, and decides the step's scale
     update,      // of group `target`
+    stream,      // updates the offloaded groups that it writes, a slice at a time
     release,     // frees what it writes
   };
 
@@ -66,12 +72,24 @@ struct Instruction {
   std::optional<Axis> among;  // the ranks that run it together, if it involves others
   bool recompute = false;
 
-  Axis lane() const { return lane_of(among.value_or(Axis::everyone)); }
-  bool in_background() const { return lane() != Axis::everyone; }
+  LaneId lane() const {
+    if (op == fetch || op == evict) return op == fetch ? LaneId::inbound : LaneId::outbound;
+    return among ? lane_of(*among) : LaneId::compute;
+  }
+  bool in_background() const { return lane() != LaneId::compute; }
+  bool moves_stash() const {
+    return (op == fetch && writes[0].kind == Resource::restored) || (op == evict && reads[0].kind == Resource::stash);
+  }
   bool runs_unit() const { return op == forward || op == backward; }
   bool reads_from(const Resource& resource) const { return std::ranges::find(reads, resource) != reads.end(); }
   bool writes_to(const Resource& resource) const { return std::ranges::find(writes, resource) != writes.end(); }
 };
+
+// Null if there is none.
+inline const Resource* find_kind(const std::vector<Resource>& resources, Resource::Kind kind) {
+  const auto found = std::ranges::find(resources, kind, &Resource::kind);
+  return found == resources.end() ? nullptr : &*found;
+}
 
 // A step as data. An instruction can reach nothing but what it declares.
 using Program = std::vector<Instruction>;

@@ -25,6 +25,12 @@ class GatherWriter {
 
     Resource from{weights, group};
     held.whole = placement.weights == Lifetime::run ? from : Resource{gathered, group, use};
+    if (placement.weights_tier != Tier::device && (first || !placement.node_copy)) {
+      const Resource shard = placement.shards() > 1 ? Resource{fetched, group, use} : held.whole;
+      out_.push_back({Instruction::fetch, group, micro_batch, {from}, {shard}});
+      if (placement.shards() == 1) return held.whole;
+      from = shard;
+    }
     if (placement.nodes > 1) {
       const Resource part = placement.node_copy ? Resource{node_copy, group} : held.whole;
       if (first || !placement.node_copy)
@@ -46,13 +52,48 @@ class GatherWriter {
   std::map<int, Held> held_;
 };
 
-// From `whole` into the shard's sums, which already hold some if it is a later buffer.
-void write_reduce(Program& out, const Resource& whole, const Placement& placement, int micro_batch) {
-  const Resource sums{gradients, whole.index};
-  if (placement.nodes > 1)
-    out.push_back({Instruction::reduce, whole.index, micro_batch, {whole}, {whole}, Axis::shard});
-  out.push_back({Instruction::reduce, whole.index, micro_batch, {whole}, {sums}, placement.shard_hop()});
-  if (whole.instance > 0) out.back().reads.push_back(sums);
+// Writes what takes a buffer of gradients that has had its last write to the shard's sums.
+struct ReductionWriter {
+  Resource whole;
+  Placement placement;
+  int micro_batch;
+
+  Resource sums() const { return {gradients, whole.index}; }
+  bool is_offloaded() const { return placement.gradients_tier != Tier::device; }
+  // Offloaded sums are finished inside the buffer.
+  Resource latest() const { return is_offloaded() ? whole : sums(); }
+
+  // The sums already hold some if this is a later buffer.
+  void add_to_sums(Program& out) const {
+    const bool later = whole.instance > 0;
+    if (placement.nodes > 1)
+      out.push_back({Instruction::reduce, whole.index, micro_batch, {whole}, {whole}, Axis::shard});
+    if (placement.shards() > 1) {
+      out.push_back({Instruction::reduce, whole.index, micro_batch, {whole}, {latest()}, placement.shard_hop()});
+      if (later && !is_offloaded()) out.back().reads.push_back(sums());
+    }
+    if (later && is_offloaded())
+      out.push_back({Instruction::fetch, whole.index, micro_batch, {sums(), whole}, {whole}});
+  }
+
+  void sum_along(Axis axis, Program& out) const {
+    out.push_back({Instruction::all_reduce, whole.index, micro_batch, {latest()}, {latest()}, axis});
+  }
+
+  void put_away(bool final, Program& out) const {
+    if (!is_offloaded()) return;
+    out.push_back({Instruction::evict, whole.index, micro_batch, {whole}, {sums()}});
+    if (final) out.back().writes.push_back({squares, whole.index});
+  }
+};
+
+// Moves the chosen instructions to before the latest unit that precedes them.
+void hoist_by_one_unit(Program::iterator begin, Program::iterator end, const auto& is_chosen) {
+  auto previous_unit = end;
+  for (auto at = begin; at != end; ++at) {
+    if (at->runs_unit()) previous_unit = at;
+    if (is_chosen(*at) && previous_unit != end) previous_unit = std::rotate(previous_unit, at, at + 1);
+  }
 }
 
 }  // namespace
@@ -94,14 +135,13 @@ void add_reductions(Program& program, const ModelSpec& model, const Strategy& st
       const Placement placement = place(model.groups[group], strategy);
       const bool last = --writes_left[group] == 0;
       if (placement.gradients == Lifetime::use) written = {unreduced, group, buffers[group]++};
-      if (placement.shards() > 1 && (last || written != sums))
-        write_reduce(after, written, placement, instruction.micro_batch);
-      if (!last) continue;
-      const auto sum_along = [&](Axis axis) {
-        return Instruction{Instruction::all_reduce, group, instruction.micro_batch, {sums}, {sums}, axis};
-      };
-      if (strategy.mesh.size(Axis::replica) > 1) after.push_back(sum_along(Axis::replica));
-      if (stages_holding(group, model, strategy).size() > 1) over_ends.push_back(sum_along(Axis::ends));
+      if (!last && written == sums) continue;
+      const ReductionWriter writer{written, placement, instruction.micro_batch};
+      writer.add_to_sums(after);
+      if (last && strategy.mesh.size(Axis::replica) > 1) writer.sum_along(Axis::replica, after);
+      const bool tied = last && strategy.mesh.stages > 1 && stages_holding(group, model, strategy).size() > 1;
+      if (tied) writer.sum_along(Axis::ends, over_ends);
+      writer.put_away(last, tied ? over_ends : after);
     }
     out.push_back(std::move(instruction));
     std::ranges::move(after, std::back_inserter(out));
@@ -111,20 +151,23 @@ void add_reductions(Program& program, const ModelSpec& model, const Strategy& st
 }
 
 void hoist_prefetches(Program& program, const ModelSpec& model, const Strategy& strategy) {
-  const auto is_prefetch = [&](const Instruction& instruction, bool for_one_use) {
-    if (instruction.op != Instruction::gather || !instruction.in_background()) return false;
-    const bool lasts_the_step = instruction.writes[0].kind == node_copy ||
-                                place(model.groups[instruction.target], strategy).weights != Lifetime::use;
-    return lasts_the_step != for_one_use;
+  const auto is_prefetch = [](const Instruction& one) {
+    return one.op == Instruction::gather ? one.in_background()
+                                         : one.op == Instruction::fetch && one.reads[0].kind != gradients;
+  };
+  const auto lasts_the_step = [&](const Instruction& one) {
+    if (one.op != Instruction::gather || !one.in_background()) return false;
+    const Placement placement = place(model.groups[one.target], strategy);
+    return placement.weights_tier == Tier::device &&
+           (one.writes[0].kind == node_copy || placement.weights != Lifetime::use);
   };
   // What stays for the step costs nothing more by starting at once, and what does not starts one unit ahead.
-  const auto rest =
-      std::ranges::stable_partition(program, [&](const Instruction& one) { return is_prefetch(one, false); });
-  auto previous_unit = rest.end();
-  for (auto at = rest.begin(); at != rest.end(); ++at) {
-    if (at->runs_unit()) previous_unit = at;
-    if (is_prefetch(*at, true) && previous_unit != rest.end()) previous_unit = std::rotate(previous_unit, at, at + 1);
-  }
+  const auto rest = std::ranges::stable_partition(program, lasts_the_step);
+  hoist_by_one_unit(rest.begin(), rest.end(), is_prefetch);
+  // A shard that has yet to be gathered needs another.
+  hoist_by_one_unit(rest.begin(), rest.end(), [](const Instruction& one) {
+    return one.op == Instruction::fetch && one.writes[0].kind == fetched;
+  });
 }
 
 }  // namespace braid

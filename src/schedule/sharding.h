@@ -3,7 +3,8 @@
 #include "core/strategy.h"
 #include "schedule/program.h"
 
-// ZeRO, as passes over a program that was written for one rank. They know each group's Placement, and no stage.
+// ZeRO and offloaded shards, as passes over a program that was written for one rank. They know each group's Placement,
+// and no stage.
 namespace braid {
 
 // Brings each group's whole weights together before the units that need them.
@@ -12,7 +13,7 @@ void add_gathers(Program& program, const ModelSpec& model, const Strategy& strat
 // Sums gradients over ranks and tied stages, as soon as each buffer has had its last write.
 void add_reductions(Program& program, const ModelSpec& model, const Strategy& strategy);
 
-// Starts gathers early, so that they run while earlier units compute.
+// Starts gathers and fetches early, so that they run while earlier units compute.
 void hoist_prefetches(Program& program, const ModelSpec& model, const Strategy& strategy);
 
 }  // namespace braid

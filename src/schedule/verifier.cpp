@@ -80,49 +80,56 @@ class RankInFlight {
     }
   }
 
-  const Instruction* next(Axis lane) { return queue(lane).empty() ? nullptr : &program_[queue(lane).front()]; }
+  const Instruction* next(LaneId lane) { return queue(lane).empty() ? nullptr : &program_[queue(lane).front()]; }
 
-  const Instruction* ready(Axis lane) {
+  const Instruction* ready(LaneId lane) {
     const auto is_done = [&](int at) -> bool { return done_[at]; };
     return !queue(lane).empty() && std::ranges::all_of(waits_[queue(lane).front()], is_done) ? next(lane) : nullptr;
   }
 
-  void finish(Axis lane) {
+  void finish(LaneId lane) {
     done_[queue(lane).front()] = true;
     queue(lane).pop_front();
   }
 
   bool is_exchanging(const Resource& resource) {
-    const Instruction* exchange = ready(Axis::stage);
+    const Instruction* exchange = ready(LaneId::stage);
     return exchange != nullptr && !moved_.contains(resource) &&
            (exchange->reads_from(resource) || exchange->writes_to(resource));
   }
 
   void count_as_moved(const Resource& resource) {
     moved_.insert(resource);
-    const Instruction& exchange = *next(Axis::stage);
+    const Instruction& exchange = *next(LaneId::stage);
     if (moved_.size() < exchange.reads.size() + exchange.writes.size()) return;
     moved_.clear();
-    finish(Axis::stage);
+    finish(LaneId::stage);
   }
 
  private:
   bool may_issue() {
-    if (lanes_ == Lanes::overlapping) return queue(Axis::everyone).empty();
-    return std::ranges::all_of(kAxes, [&](Axis lane) { return queue(lane).empty(); });
+    if (lanes_ == Lanes::overlapping) return queue(LaneId::compute).empty();
+    return std::ranges::all_of(kLanes, [&](LaneId lane) { return queue(lane).empty(); });
   }
 
   void finish_if_local() {
-    if (const Instruction* next = ready(Axis::everyone); next != nullptr && !next->among) finish(Axis::everyone);
+    for (bool moved = true; std::exchange(moved, false);) {
+      for (const LaneId lane : {LaneId::compute, LaneId::inbound, LaneId::outbound}) {
+        const Instruction* next = ready(lane);
+        if (next == nullptr || next->among) continue;
+        finish(lane);
+        moved = true;
+      }
+    }
   }
 
-  std::deque<int>& queue(Axis lane) { return queues_[lane]; }
+  std::deque<int>& queue(LaneId lane) { return queues_[lane]; }
 
   const Program& program_;
   const std::vector<std::vector<int>>& waits_;
   Lanes lanes_;
   std::vector<bool> done_;
-  PerAxis<std::deque<int>> queues_;
+  PerLane<std::deque<int>> queues_;
   std::set<Resource> moved_;  // by the exchange at hand
   int issued_ = 0;
 };
@@ -137,14 +144,14 @@ class Simulation {
     while (!mismatch_ && std::exchange(moved_, false)) {
       for (RankInFlight& rank : ranks_) rank.run_alone();
       for (int rank = 0; rank < mesh_.ranks; ++rank) {
-        for (const Axis lane : kAxes) try_next(rank, lane);
+        for (const LaneId lane : kLanes) try_next(rank, lane);
       }
     }
     return mismatch_ ? mismatch_ : first_stuck();
   }
 
  private:
-  void try_next(int rank, Axis lane) {
+  void try_next(int rank, LaneId lane) {
     const Instruction* own = ranks_[rank].ready(lane);
     if (own == nullptr || !own->among) return;
     if (own->op == Instruction::exchange) {
@@ -183,7 +190,7 @@ class Simulation {
 
   // Other lanes first: the one that computes is mostly waiting for them.
   Fault first_stuck() {
-    for (const Axis lane : kAxes | std::views::reverse) {
+    for (const LaneId lane : kLanes | std::views::reverse) {
       for (int rank = 0; rank < mesh_.ranks; ++rank) {
         if (const Instruction* stuck = ranks_[rank].next(lane))
           return fmt::format("deadlock: rank {} never gets past {}", rank, describe(*stuck, model_));

@@ -2,11 +2,10 @@
 
 #include <cmath>
 
-#include "ops/optimizer.h"
-
 namespace braid {
 
-void AdamW::update(ops::Context& context, const ParamGroup& group, double norm) const {
+void AdamW::update(ops::Context& context, const ShardSlice& slice, double norm) const {
+  const ParamGroup& group = *slice.group;
   const auto narrow = [](double value) { return static_cast<float>(value); };
   kernels::AdamWStep step{
       .gradient_scale = narrow((max_norm > 0 ? std::min(1.0, max_norm / (norm + 1e-6)) : 1) / loss_scale),
@@ -17,18 +16,18 @@ void AdamW::update(ops::Context& context, const ParamGroup& group, double norm) 
       .inverse_root_bias = narrow(1 / std::sqrt(1 - std::pow(beta2, number))),
       .epsilon = narrow(epsilon),
   };
-  const ops::AdamWState state{group.weights, group.first_moments, group.second_moments, group.rounded};
   const uint64_t first_dither = dither.with(group.spec.name).bits(0) + group.shard * group.placement.shard_elements;
   // One launch for each run of tensors that decay alike.
-  const std::vector<ShardPiece> pieces = group.pieces();
+  const std::vector<ShardPiece> pieces = group.pieces_within(slice.begin, slice.end);
   for (auto first = pieces.begin(); first != pieces.end();) {
     const bool decays = first->tensor->decays();
     const auto next =
         std::find_if(first, pieces.end(), [&](const ShardPiece& piece) { return piece.tensor->decays() != decays; });
-    const int64_t end = next == pieces.end() ? group.placement.shard_elements : next->offset;
+    const int64_t begin = first->offset - slice.begin;
+    const int64_t end = (next == pieces.end() ? slice.end : next->offset) - slice.begin;
     step.keep = narrow(decays ? 1 - learning_rate * weight_decay : 1);
     step.dither = static_cast<uint32_t>(first_dither + first->offset);
-    ops::adamw(context, step, group.gradients.slice(0, first->offset, end), state.slice(first->offset, end));
+    ops::adamw(context, step, slice.gradients.slice(0, begin, end), slice.state.slice(begin, end));
     first = next;
   }
 }

@@ -1,8 +1,28 @@
 #pragma once
 
-#include "state/param_store.h"
+#include "core/random.h"
+#include "ops/optimizer.h"
+#include "state/param_group.h"
 
 namespace braid {
+
+// The elements [begin, end) of a shard, where they are updated.
+struct ShardSlice {
+  // `part` gives the tensor for each of the group's shelves.
+  ShardSlice(const ParamGroup& of, int64_t from, int64_t to, const auto& part)
+      : group(&of),
+        begin(from),
+        end(to),
+        gradients(part(of.gradients)),
+        state{part(of.weights), of.first_moments.over(part), of.second_moments.over(part),
+              of.rounded ? part(of.rounded) : Tensor()} {}
+
+  const ParamGroup* group;
+  int64_t begin;
+  int64_t end;
+  Tensor gradients;
+  ops::AdamWState state;
+};
 
 // One update of torch's AdamW, after its clip_grad_norm_.
 struct AdamW {
@@ -16,8 +36,8 @@ struct AdamW {
   double loss_scale = 1;  // what the gradients have been multiplied by
   RandomKey dither{0};    // this update's, for moments narrower than fp32
 
-  // Of this rank's shard. `norm` is that of all the model's gradients without their scale, and finite.
-  void update(ops::Context& context, const ParamGroup& group, double norm) const;
+  // `norm` is that of all the model's gradients without their scale, and finite.
+  void update(ops::Context& context, const ShardSlice& slice, double norm) const;
 };
 
 }  // namespace braid

@@ -6,6 +6,7 @@
 #include <fmt/ranges.h>
 
 #include "comm/messages.h"
+#include "core/arithmetic.h"
 #include "core/hash.h"
 #include "state/safetensors.h"
 
@@ -59,14 +60,25 @@ std::string file_of(int rank) {
   return fmt::format("rank-{:05}.safetensors", rank);
 }
 
+// `read` gives whole blocks of the shard, which 8-bit moments need.
+auto by_runs(const ShardPiece& piece, std::function<Tensor(int64_t begin, int64_t end)> read) {
+  return [piece, read = std::move(read)](const TensorSink& sink) {
+    for (int64_t begin = piece.offset / kCodedBlock * kCodedBlock; begin < piece.end_offset();
+         begin += kStagedElements) {
+      const int64_t end = std::min(begin + kStagedElements, round_up(piece.end_offset(), kCodedBlock));
+      sink(read(begin, end).slice(0, std::max<int64_t>(0, piece.offset - begin), piece.end_offset() - begin));
+    }
+  };
+}
+
 // Replicas hold the same shard, so each writes a part of it. Returns what the manifest needs to know of the file.
 Json write_own_file(const Path& folder, const ParamStore& store, World& world) {
   const std::string file = file_of(world.rank());
   std::vector<TensorToWrite> tensors;
   Json pieces = Json::array();
   const auto add = [&](const std::string& name, const Shape& shape, int64_t begin, int64_t end,
-                       std::function<Tensor()> values) {
-    tensors.push_back({name, {end - begin}, std::move(values)});
+                       std::function<void(const TensorSink&)> produce) {
+    tensors.push_back({name, {end - begin}, std::move(produce)});
     pieces.push_back({{"name", name}, {"shape", shape}, {"begin", begin}, {"end", end}});
   };
   const Comm& replicas = world.comm(Axis::replica);
@@ -75,16 +87,18 @@ Json write_own_file(const Path& folder, const ParamStore& store, World& world) {
     for (const ShardPiece& piece : group.pieces(replicas.rank(), replicas.size())) {
       const Shape& shape = piece.tensor->shape;
       add(saved_name("weights", piece), shape, piece.begin, piece.end,
-          [&group, piece] { return piece.in(group.weights); });
+          by_runs(piece, [&group](int64_t begin, int64_t end) { return group.weights.read(begin, end); }));
       for (const auto& [kind, member] : kMoments) {
         add(saved_name(kind, piece), shape, piece.begin, piece.end,
-            [&moment = group.*member, piece] { return moment.read(piece.offset, piece.end_offset()); });
+            by_runs(piece, [&moment = group.*member](int64_t begin, int64_t end) {
+              return moment.over([&](const ops::Shelf& shelf) { return shelf.read(begin, end); }).decoded();
+            }));
       }
     }
   }
   if (const Tensor words = residual_words(store); words.defined())
     add(residuals_name(store.strategy(), world.rank()), {words.numel()}, 0, words.numel(),
-        [&store] { return residual_words(store); });
+        [words](const TensorSink& sink) { sink(words); });
   return {{"file", file}, {"hash", write_safetensors(folder / file, tensors, DType::f32)}, {"pieces", pieces}};
 }
 
@@ -199,19 +213,19 @@ const StoredTensor& Checkpoint::find(std::string_view kind, const ShardPiece& pi
 void Checkpoint::restore(const ParamStore& store) const {
   for (const ParamGroup& group : store.groups()) {
     if (!group.is_trained_here()) continue;
-    for (const ShardPiece& piece : group.pieces()) find("weights", piece).read(piece.begin, piece.in(group.weights));
+    store.fill_weights(
+        group, [&](const ShardPiece& piece, const Tensor& into) { find("weights", piece).read(piece.begin, into); });
     // By runs of the shard, since a block of 8-bit moments may span two tensors.
     for (int64_t begin = 0; begin < group.placement.shard_elements; begin += kStagedElements) {
       const int64_t end = std::min(begin + kStagedElements, group.placement.shard_elements);
       for (const auto& [kind, member] : kMoments) {
         const Tensor staged = at::zeros({end - begin});
         for (const ShardPiece& piece : group.pieces_within(begin, end))
-          find(kind, piece).read(piece.begin, staged.slice(0, piece.offset - begin, piece.end_offset() - begin));
-        (group.*member).slice(begin, end).write(staged);
+          find(kind, piece).read(piece.begin, piece.in(staged, begin));
+        (group.*member).write(begin, staged);
       }
     }
   }
-  store.round_weights();
 }
 
 bool Checkpoint::restore_residuals(const ParamStore& store, int rank) const {

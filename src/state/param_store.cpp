@@ -1,139 +1,90 @@
 #include "state/param_store.h"
 
 #include <ATen/ops/empty.h>
+#include <ATen/ops/zeros.h>
 
-#include "core/error.h"
 #include "ops/block_codec.h"
-#include "ops/draw.h"
 #include "ops/rows.h"
+#include "ops/weight_cast.h"
+#include "ops/weight_matrix.h"
+#include "state/initial_weights.h"
 
 namespace braid {
-namespace {
-
-static_assert(kGroupAlignment % kernels::kCodedBlock == 0);
-constexpr int64_t kLeastStaging = 4 * kernels::kCodedBlock;
-
-// Frozen weights stay as they are stored, unless layers compute in 16 bits. fp32 holds any mix of types exactly.
-DType type_of(const GroupSpec& group, DType precision, const StoredTensors& stored) {
-  if (group.trainable) return DType::f32;
-  if (precision != DType::f32) return precision;
-  std::optional<DType> shared;
-  for (const TensorSpec& tensor : group.tensors) {
-    const auto found = stored.find(tensor.name);
-    if (found == stored.end() || shared.value_or(found->second.dtype()) != found->second.dtype()) return DType::f32;
-    shared = found->second.dtype();
-  }
-  return shared.value_or(DType::f32);
-}
-
-// Each element is a function of the seed, the tensor's name and its own index, whoever holds it.
-void initialise(const ops::Context& context, const ShardPiece& piece, RandomKey seed, const Tensor& values) {
-  const Init& init = piece.tensor->init;
-  if (init.kind == Init::constant) {
-    values.fill_(init.scale);
-    return;
-  }
-  ops::draw(context, seed.with(piece.tensor->name), piece.begin,
-            init.kind == Init::normal ? ops::Distribution::normal : ops::Distribution::uniform, init.scale, values);
-  const auto start_of = [&](int64_t row) {
-    return std::max<int64_t>(0, row * piece.tensor->shape.back() - piece.begin);
-  };
-  values.slice(0, start_of(init.zero_row), start_of(init.zero_row + 1)).zero_();
-}
-
-// What of a tensor lies in the elements [begin, end) of a shard. It may be nothing.
-ShardPiece piece_of(const TensorSpec& tensor, const Placement& placement, int shard, int64_t begin, int64_t end) {
-  const int64_t shift = shard * placement.shard_elements - tensor.offset;
-  const auto within = [&](int64_t at) { return std::clamp<int64_t>(at + shift, 0, tensor.elements()); };
-  return {&tensor, within(begin), within(end), std::clamp(within(begin) - shift, begin, end)};
-}
-
-Tensor shard_within(const Tensor& whole, const ParamGroup& group) {
-  return whole.chunk(group.placement.shards())[group.shard];
-}
-
-}  // namespace
-
-std::vector<ShardPiece> ParamGroup::pieces(int part, int parts) const {
-  const int64_t size = placement.shard_elements;
-  return pieces_within(size * part / parts, size * (part + 1) / parts);
-}
-
-std::vector<ShardPiece> ParamGroup::pieces_within(int64_t begin, int64_t end) const {
-  std::vector<ShardPiece> found;
-  for (const TensorSpec& tensor : spec.tensors) {
-    const ShardPiece piece = piece_of(tensor, placement, shard, begin, end);
-    if (piece.begin < piece.end) found.push_back(piece);
-  }
-  return found;
-}
-
-Tensor ParamGroup::new_whole_gradients(ops::Context& context) const {
-  Tensor whole = context.empty({placement.whole_elements()}, gradients.scalar_type());
-  int64_t gap = 0;
-  for (const TensorSpec& tensor : spec.tensors) {
-    if (gap < tensor.offset) ops::clear(context, whole.slice(0, gap, tensor.offset));
-    gap = tensor.offset + tensor.elements();
-  }
-  ops::clear(context, whole.slice(0, gap));
-  return whole;
-}
 
 ParamStore::ParamStore(ops::Context& context, const ModelSpec& model, const Strategy& strategy, int rank,
-                       const StoredTensors& stored, RandomKey seed)
-    : strategy_(strategy), cast_(context) {
+                       const StoredTensors& stored, RandomKey seed, const Path& offload_dir)
+    : strategy_(strategy),
+      loading_(context.twin()),
+      sizes_(model, strategy, context.device().is_cpu()),
+      depot_(std::make_unique<ops::Depot>(context.device(), offload_dir, sizes_.disk_bytes())) {
   const int stage = strategy.mesh.index(Axis::stage, rank);
+  const InitialWeights initial{context, model, stored, seed};
   for (const GroupSpec& spec : model.groups) {
     const std::vector<int> stages = stages_holding(static_cast<int>(groups_.size()), model, strategy);
     const Placement placement = place(spec, strategy);
     ParamGroup& group = groups_.emplace_back(spec, placement, placement.shard_on(rank), stages[0], stages[0] == stage);
     if (std::ranges::count(stages, stage) == 0) continue;
-    const at::ScalarType type = ops::scalar_type(type_of(spec, strategy.precision, stored));
-    const bool whole = placement.weights == Lifetime::run;
-    if (whole) {
-      group.whole_weights =
-          context.zeros({placement.whole_elements()}, placement.rounded ? ops::scalar_type(strategy.precision) : type);
-      (placement.rounded ? group.rounded : group.weights) = shard_within(group.whole_weights, group);
-    }
-    if (!group.weights.defined()) group.weights = context.zeros({placement.shard_elements}, type);
-    if (context.dry()) continue;
-    for (const ShardPiece& piece : group.pieces()) {
-      const auto found = stored.find(piece.tensor->name);
-      if (found == stored.end()) {
-        initialise(context, piece, seed, piece.in(group.weights));
-      } else {
-        found->second.read(piece.begin, piece.in(group.weights));
-      }
-    }
+    make_weights(context, group);
+    fill_weights(group,
+                 [&](const ShardPiece& piece, const Tensor& into) { initial.read(*piece.tensor, piece.begin, into); });
   }
-  if (!context.dry()) round_weights();
 }
 
-void ParamStore::round_weights() const {
-  for (const ParamGroup& group : groups_) {
-    if (group.rounded.defined()) cast_(group.weights, group.rounded);
+void ParamStore::make_weights(ops::Context& context, ParamGroup& group) {
+  const Placement& placement = group.placement;
+  const bool coded = group.spec.coding != Coding::none;
+  const int64_t per_block = coded ? record_bytes(group.spec.coding) : kCodedBlock;
+  const at::ScalarType type = coded ? at::kByte : ops::scalar_type(layer_type(group.spec, strategy_.precision));
+  ops::Shelf& for_layers = placement.rounded ? group.rounded : group.weights;
+  if (placement.weights == Lifetime::run) {
+    group.whole_weights = new_layer_weights(context, group.spec, placement.whole_elements()).zero_();
+    for_layers = ops::Shelf(group.shard_in(group.whole_weights), per_block);
+  } else if (placement.rounded || !group.spec.trainable) {
+    for_layers = depot_->shelf(context, placement.weights_tier, placement.shard_elements, type, per_block);
+  }
+  if (!group.weights)
+    group.weights = depot_->shelf(context, placement.master_tier(), placement.shard_elements, at::kFloat);
+}
+
+void ParamStore::fill_weights(const ParamGroup& group,
+                              const std::function<void(const ShardPiece&, const Tensor&)>& read) const {
+  const Coding coding = group.spec.coding;
+  const ops::WeightCast cast(loading_);
+  for (int64_t begin = 0; begin < group.placement.shard_elements; begin += kStagedElements) {
+    const int64_t end = std::min(begin + kStagedElements, group.placement.shard_elements);
+    const Tensor values =
+        coding == Coding::none ? group.weights.blank(begin, end) : at::zeros({end - begin}, loading_.device());
+    for (const ShardPiece& piece : group.pieces_within(begin, end)) read(piece, piece.in(values, begin));
+    group.weights.write(begin, coding == Coding::none ? values : ops::encode_weights(coding, values));
+    if (!group.rounded) continue;
+    const Tensor rounded = group.rounded.blank(begin, end);
+    cast(values, rounded);
+    group.rounded.write(begin, rounded);
   }
 }
 
 void ParamStore::prepare_to_train(ops::Context& context) {
   const at::ScalarType type = ops::scalar_type(strategy_.gradient_type);
-  // Over all stages, since tied ones must cut their buffers alike.
-  int64_t largest_part = kLeastStaging;
   for (ParamGroup& group : groups_) {
-    const Placement& placement = group.placement;
-    largest_part = std::max(largest_part, placement.part_elements());
     if (!group.is_trained_here()) continue;
+    const Placement& placement = group.placement;
+    const auto new_moment = [&](ops::Moment::Kind kind) {
+      const MomentType held = strategy_.moment_type;
+      const Tier tier = placement.moments_tier;
+      return ShelvedMoment{
+          kind, held, depot_->shelf(context, tier, placement.shard_elements, ops::Moment::value_type(kind, held)),
+          held == MomentType::int8 ? depot_->shelf(context, tier, placement.shard_elements, at::kFloat, 1)
+                                   : ops::Shelf()};
+    };
     const bool whole = placement.gradients == Lifetime::run;
     if (whole) group.whole_gradients = context.zeros({placement.whole_elements()}, type);
-    group.gradients =
-        whole ? shard_within(group.whole_gradients, group) : context.zeros({placement.shard_elements}, type);
-    group.first_moments = {context, ops::Moment::first, strategy_.moment_type, placement.shard_elements};
-    group.second_moments = {context, ops::Moment::second, strategy_.moment_type, placement.shard_elements};
+    group.gradients = whole ? ops::Shelf(group.shard_in(group.whole_gradients))
+                            : depot_->shelf(context, placement.gradients_tier, placement.shard_elements, type);
+    group.first_moments = new_moment(ops::Moment::first);
+    group.second_moments = new_moment(ops::Moment::second);
   }
-  // A CPU adds a piece while it is in cache. An accelerator pays for each launch.
-  const int64_t most_staged = context.device().is_cpu() ? kStagedElements : 8 * kStagedElements;
-  for (const Axis axis : {Axis::shard, Axis::node, Axis::replica, Axis::ends}) {
-    if (strategy_.mesh.size(axis) > 1) staging_[axis] = context.zeros({std::min(largest_part, most_staged)}, type);
+  for (const LaneId lane : kLanes) {
+    if (sizes_.staged_elements[lane] > 0) staging_[lane] = context.zeros({sizes_.staged_elements[lane]}, type);
   }
   if (strategy_.int4_gradients) make_residuals(context);
 }
@@ -166,33 +117,22 @@ void ParamStore::make_residuals(ops::Context& context) {
   }
 }
 
-Tensor ParamStore::collect(Comm& everyone, const std::string& name) const {
-  for (const ParamGroup& group : groups_) {
-    const auto tensor = std::ranges::find(group.spec.tensors, name, &TensorSpec::name);
-    if (tensor == group.spec.tensors.end()) continue;
-    const Placement& placement = group.placement;
-    const auto piece_in = [&](int shard) { return piece_of(*tensor, placement, shard, 0, placement.shard_elements); };
-    const auto holder = [&](int shard) {
-      return group.home_stage * strategy_.mesh.stage_ranks() + placement.rank_with(shard);
-    };
-    const bool holds = holder(group.shard) == everyone.rank();
-    Tensor own = holds ? piece_in(group.shard).in(group.weights) : Tensor();
-    if (everyone.rank() > 0) {
-      if (holds) everyone.exchange({{0, own.cpu()}}, {});
-      return {};
+void ParamStore::collect(Comm& everyone, const ParamGroup& group, const TensorSpec& tensor,
+                         const TensorSink& sink) const {
+  const Placement& placement = group.placement;
+  for (int shard = 0; shard < placement.shards(); ++shard) {
+    const int holder = group.home_stage * strategy_.mesh.stage_ranks() + placement.rank_with(shard);
+    if (everyone.rank() != holder && everyone.rank() != 0) continue;
+    const ShardPiece piece = piece_of(tensor, placement, shard, 0, placement.shard_elements);
+    for (int64_t begin = piece.offset; begin < piece.end_offset(); begin += kStagedElements) {
+      const int64_t end = std::min(begin + kStagedElements, piece.end_offset());
+      const Tensor run =
+          everyone.rank() == holder ? group.weights.read(begin, end) : at::empty({end - begin}, at::kFloat);
+      if (everyone.rank() != 0) everyone.exchange({{0, run.cpu()}}, {});
+      if (everyone.rank() != holder) everyone.exchange({}, {{holder, run}});
+      if (everyone.rank() == 0) sink(run);
     }
-    if (holds && own.numel() == tensor->elements()) return own;
-    Tensor whole = at::empty({tensor->elements()}, at::kFloat);
-    Comm::Transfers receives;
-    for (int shard = 0; shard < placement.shards(); ++shard) {
-      const Tensor into = whole.slice(0, piece_in(shard).begin, piece_in(shard).end);
-      if (holder(shard) == 0) into.copy_(own);
-      if (holder(shard) != 0) receives.push_back({holder(shard), into});
-    }
-    everyone.exchange({}, std::move(receives));
-    return whole;
   }
-  throw std::logic_error(fmt::format("internal error: the model has no tensor {}", name));
 }
 
 }  // namespace braid

@@ -135,15 +135,22 @@ std::string write_safetensors(const Path& path, std::span<const TensorToWrite> t
   append(&length, 8);
   append(text.data(), text.size());
   for (const TensorToWrite& tensor : tensors) {
-    const Tensor values = tensor.values().view(-1);
-    expect(values.numel() == element_count(tensor.shape), "a written tensor has the shape that it declared");
-    for (const Tensor& chunk : values.split(kStagedElements)) {
-      const Tensor staged = chunk.to(at::kCPU, ops::scalar_type(dtype));
-      append(staged.data_ptr(), staged.nbytes());
-    }
+    int64_t written = 0;
+    tensor.produce([&](const Tensor& next) {
+      written += next.numel();
+      for (const Tensor& chunk : next.view(-1).split(kStagedElements)) {
+        const Tensor staged = chunk.to(at::kCPU, ops::scalar_type(dtype));
+        append(staged.data_ptr(), staged.nbytes());
+      }
+    });
+    expect(written == element_count(tensor.shape), "a written tensor has the shape that it declared");
   }
   file.sync();
   return hash.hex();
+}
+
+bool has_model_weights(const Path& folder) {
+  return std::filesystem::exists(folder / "model.safetensors") || std::filesystem::exists(folder / kIndexName);
 }
 
 StoredTensors read_model_weights(const Path& folder) {

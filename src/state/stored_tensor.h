@@ -1,10 +1,11 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 
+#include "core/buffers.h"
 #include "core/files.h"
-#include "core/model_spec.h"
 #include "ops/context.h"
 
 namespace braid {
@@ -34,11 +35,11 @@ struct StoredTensor {
   Tensor read_all() const { return read_rows(0, shape[0]); }
 };
 
+// Takes a tensor's elements in order, a run at a time, so that it need never be whole.
+using TensorSink = std::function<void(const Tensor& next)>;
+
 using StoredTensors = std::map<std::string, StoredTensor>;
 
 bool same_values(const StoredTensor& a, const StoredTensor& b);
-
-// Tensors pass to and from files this many elements at a time.
-constexpr int64_t kStagedElements = 1 << 20;
 
 }  // namespace braid

@@ -1,1 +1,1 @@
-braid_folder(train USES generate launch)
+braid_folder(train USES generate plan)

@@ -14,7 +14,7 @@ namespace braid {
 void check_ranks_agree(const Job& job, int64_t resumed_step, World& world) {
   // A node's own business. Files may lie at other paths there, and are compared by their contents.
   const std::set<std::string_view> free{"model",      "base_model", "data",    "eval_data", "chat_template",
-                                        "output_dir", "resume",     "threads", "device"};
+                                        "output_dir", "resume",     "threads", "device",    "offload_dir"};
   Json own;
   for (const OptionArea& area : option_table()) {
     for (const Option& option : area.options) {

@@ -5,6 +5,7 @@
 #include "comm/messages.h"
 #include "core/log.h"
 #include "data/order.h"
+#include "pretrained/layout.h"
 
 namespace braid {
 namespace {
@@ -31,7 +32,7 @@ Evaluation evaluate(Engine& engine, const Dataset& dataset) {
   const int ranks = engine.world.size();
   const RowShare share = engine.world.comm(Axis::sequence).row_share();
   // Weights that last a step are gathered once for this many.
-  const size_t at_once = engine.micro_batches_at_once();
+  const size_t at_once = micro_batches_at_once(engine.strategy.mesh);
   std::vector<double> sums(dataset.size());
   Order order(dataset.size(), kRowsPackedTogether * ranks, false, RandomKey(0));
   for (int64_t part = 0; part < order.steps_per_epoch(); ++part) {

@@ -5,6 +5,7 @@
 #include "core/error.h"
 #include "core/hash.h"
 #include "core/log.h"
+#include "core/memory.h"
 #include "data/order.h"
 #include "ops/device.h"
 #include "pretrained/export.h"
@@ -39,12 +40,14 @@ std::string fingerprint(const Pretrained& pretrained) {
 
 void load_rows(Job& job, const ModelSource& source) {
   const Options& options = job.options;
-  const TextFormat* text = job.text ? &*job.text : nullptr;
+  // It goes once the rows are read: a large vocabulary takes over 100 MiB.
+  const std::optional<TextFormat> format = find_text_format(source, job.started);
+  const TextFormat* text = format ? &*format : nullptr;
   DataRequest request = data_request(source, options);
   LoadedData loaded = load_data(request, text);
   log::note("Data: {}", loaded.report.summary(loaded.dataset));
   job.train_rows = std::move(loaded.dataset);
-  job.answer_ends = loaded.report.stop_ids;
+  for (const int32_t id : loaded.report.stop_ids) job.answer_ends[id] = format->tokenizer.decode({&id, 1}, false);
 
   if (options.val_split > 0) {
     const int64_t rows = job.train_rows.size();
@@ -77,6 +80,27 @@ void keep_first_batch_size(Job& job, const Identity& first) {
   job.identity = std::move(kept);
 }
 
+PreparedJob open_job(const Settings& settings, ModelSource source, decltype(open_pretrained) open, int ranks) {
+  auto [options, tuning] = resolve_training(settings, read_adapter(source), ranks);
+  if (source.coding != Coding::none && !tuning.adapter)
+    throw InputError("quantize is for a frozen base, so it needs lora_r");
+  // So that leaving it unset and naming its default are the same run.
+  options.quantize = source.coding == Coding::none ? "" : kCodingNames[static_cast<int>(source.coding)];
+  Pretrained pretrained = open(std::move(source), std::move(tuning));
+  check_layout(options, ranks, pretrained.model.spec);
+  if (const auto& adapter = pretrained.tuning.adapter; !pretrained.source.adapter.empty()) {
+    check_continued_adapter(settings, *adapter, pretrained.model.spec);
+  } else if (adapter) {
+    check_new_adapter(options, *adapter, pretrained.model.spec);
+  }
+  if (pretrained.config.attention_dropout > 0) {
+    throw InputError(
+        R"({}: attention_dropout is not implemented; train without it by --model-overrides '{{"attention_dropout": 0}}')",
+        pretrained.source.base / "config.json");
+  }
+  return {{.options = std::move(options)}, std::move(pretrained)};
+}
+
 }  // namespace
 
 bool Identity::is_in(const Json& record) {
@@ -97,7 +121,9 @@ std::vector<std::string> Identity::differences_from(const Identity& earlier) con
     for (const Option& option : area.options) {
       // These two count only through global_batch_size.
       const bool alias = option.name == "per_device_train_batch_size" || option.name == "gradient_accumulation_steps";
-      if (!area.decides_result || alias || option.name == "output_dir" || !options.contains(option.name)) continue;
+      if (!area.decides_result || alias || option.name == "output_dir" || option.name == "recipe" ||
+          !options.contains(option.name))
+        continue;
       // An option that an earlier release lacked was at its default.
       const Json before = earlier.options.value(option.name, option_value(Options{}, option));
       if (nlohmann::json(before) == nlohmann::json(options[option.name])) continue;
@@ -117,27 +143,31 @@ PreparedJob prepare_job(const Settings& settings, const FirstStart& first, int r
   ops::open_device(settings.options().device);
   ModelSource source = find_model(settings.options());
   check_output_folder(source, settings.options().output_dir);
-  auto [options, tuning] = resolve_training(settings, read_adapter(source), ranks);
-  Pretrained pretrained = open_pretrained(std::move(source), std::move(tuning));
-  check_layout(options, ranks, pretrained.model.spec);
-  if (const auto& adapter = pretrained.tuning.adapter; !pretrained.source.adapter.empty()) {
-    check_continued_adapter(settings, *adapter, pretrained.model.spec);
-  } else if (adapter) {
-    check_new_adapter(options, *adapter, pretrained.model.spec);
-  }
-  if (pretrained.config.attention_dropout > 0) {
-    throw InputError(
-        R"({}: attention_dropout is not implemented; train without it by --model-overrides '{{"attention_dropout": 0}}')",
-        pretrained.source.base / "config.json");
-  }
+  auto [job, pretrained] = open_job(settings, std::move(source), open_pretrained, ranks);
 
   log::enter_stage("reading the data");
-  Job job{.options = options, .started = first.time, .text = find_text_format(pretrained.source, first.time)};
+  job.started = first.time;
   load_rows(job, pretrained.source);
-  job.identity = {options_to_json(with_absolute_paths(options), kTrain), fingerprint(pretrained),
+  job.identity = {options_to_json(with_absolute_paths(job.options), kTrain), fingerprint(pretrained),
                   job.train_rows.fingerprint()};
   if (first.identity && !settings.options().global_batch_size) keep_first_batch_size(job, *first.identity);
+  trim_heap();
   return {std::move(job), std::move(pretrained)};
+}
+
+PreparedJob outline_job(const Settings& settings, int ranks) {
+  const Options& options = settings.options();
+  std::optional<ModelSource> source = options.data.empty() ? carried_model(options) : std::nullopt;
+  if (!source)
+    source = options.init == "random" ? find_model(options) : find_model(options, hub::Files::without_weights);
+  PreparedJob prepared = open_job(settings, std::move(*source), outline_pretrained, ranks);
+  prepared.job.started = std::time(nullptr);
+  if (!options.data.empty()) load_rows(prepared.job, prepared.pretrained.source);
+  return prepared;
+}
+
+int64_t total_steps(const Options& options, int64_t steps_per_epoch) {
+  return options.max_steps.value_or(std::ceil(options.num_train_epochs * steps_per_epoch));
 }
 
 }  // namespace braid

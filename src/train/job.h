@@ -23,10 +23,9 @@ struct Identity {
 struct Job {
   Options options;  // resolved
   std::time_t started = 0;
-  std::optional<TextFormat> text;
   Dataset train_rows;
   Dataset eval_rows;
-  std::set<int32_t> answer_ends;  // the tokens that trained answers end with
+  std::map<int32_t, std::string> answer_ends;  // the tokens that trained answers end with
   Identity identity;
 };
 
@@ -42,5 +41,9 @@ struct FirstStart {
 };
 
 PreparedJob prepare_job(const Settings& settings, const FirstStart& first, int ranks);
+// As much of that as a plan needs: no weights, and the data only if some is named.
+PreparedJob outline_job(const Settings& settings, int ranks);
+
+int64_t total_steps(const Options& options, int64_t steps_per_epoch);
 
 }  // namespace braid

@@ -52,16 +52,18 @@ Json adapter_fields(const Options& options) {
           {"target_modules", module_names(options.lora_target_modules)},
           {"modules_to_save", options.modules_to_save.empty() ? Json() : Json(module_names(options.modules_to_save))},
           {"use_rslora", options.use_rslora},
+          {"use_dora", options.use_dora},
           {"bias", "none"},
           {"inference_mode", true}};
 }
 
 // The options that give an adapter its shape, and their keys in its config.
-constexpr std::array<std::pair<const char*, const char*>, 5> kShapeOptions{{{"lora_r", "r"},
+constexpr std::array<std::pair<const char*, const char*>, 6> kShapeOptions{{{"lora_r", "r"},
                                                                             {"lora_alpha", "lora_alpha"},
                                                                             {"lora_target_modules", "target_modules"},
                                                                             {"modules_to_save", "modules_to_save"},
-                                                                            {"use_rslora", "use_rslora"}}};
+                                                                            {"use_rslora", "use_rslora"},
+                                                                            {"use_dora", "use_dora"}}};
 
 bool is_linear(const std::string& module) {
   return module == kHeadModule || module.ends_with("_proj");
@@ -91,6 +93,7 @@ void adopt(const AdapterConfig& adapter, Options& options) {
   options.lora_target_modules = names("target_modules");
   options.modules_to_save = names("modules_to_save");
   options.use_rslora = fields.value("use_rslora", Json()) == true;
+  options.use_dora = adapter.is_dora();
 }
 
 void refuse_adapter_options(const Settings& settings) {
@@ -99,7 +102,8 @@ void refuse_adapter_options(const Settings& settings) {
                                                {"lora_dropout", options.lora_dropout > 0},
                                                {"lora_target_modules", !options.lora_target_modules.empty()},
                                                {"modules_to_save", !options.modules_to_save.empty()},
-                                               {"use_rslora", options.use_rslora}};
+                                               {"use_rslora", options.use_rslora},
+                                               {"use_dora", options.use_dora}};
   for (const auto& [name, is_used] : used) {
     if (is_used) throw InputError("{}: {} has no effect without lora_r", settings.sources().at(name), name);
   }
@@ -108,7 +112,10 @@ void refuse_adapter_options(const Settings& settings) {
 }  // namespace
 
 void check_training_settings(const Settings& settings, int ranks) {
-  for (const char* name : {"model", "data", "output_dir"}) settings.require(name);
+  settings.require("model");
+  if (settings.command() == kTrain) {
+    for (const char* name : {"data", "output_dir"}) settings.require(name);
+  }
   const Options& options = settings.options();
   std::vector<std::string> problems;
   const auto refuse_if = [&](bool wrong, std::string problem) {
@@ -139,6 +146,12 @@ void check_training_settings(const Settings& settings, int ranks) {
   refuse_if(!evaluates && options.early_stopping_patience, "early_stopping_patience needs eval_data or val_split");
   refuse_if(!options.eval_steps.each_epoch && options.eval_steps.steps == 0 && options.early_stopping_patience,
             "early_stopping_patience has no effect with eval_steps 0");
+  refuse_if(options.recompute == false && (options.recompute_blocks || options.recompute_attention == true),
+            "recompute_blocks and recompute_attention have no effect with recompute false");
+  const auto avoids_disk = [](const std::string& tier) { return tier == "none" || tier == "host"; };
+  refuse_if(!options.offload_dir.empty() && avoids_disk(options.offload_activations) &&
+                avoids_disk(options.offload_optimizer) && avoids_disk(options.offload_params),
+            "offload_dir has no effect when nothing may be offloaded to disk");
   std::ranges::move(layout_problems(options, ranks, std::nullopt), std::back_inserter(problems));
   throw_if_any(problems);
 
@@ -147,11 +160,16 @@ void check_training_settings(const Settings& settings, int ranks) {
   if (options.zero_quantized_gradients) log::note("zero_quantized_gradients is lossy: gradients are sent in int4.");
   if (options.optimizer_state_dtype != "fp32")
     log::note("optimizer_state_dtype is lossy: AdamW's moments are rounded to {}.", options.optimizer_state_dtype);
+  if (!options.quantize.empty() && options.quantize != "none")
+    log::note("quantize is lossy: the blocks' frozen matrices are rounded to {}.", options.quantize);
+  if (options.cce_filter) log::note("cce_filter is lossy: the logits' smallest gradients are dropped.");
   if (options.fp8_gemm) log::note("fp8_gemm is lossy: the blocks multiply values that are rounded to fp8.");
   if (options.max_steps && settings.is_set("num_train_epochs")) log::warn("max_steps replaces num_train_epochs");
 }
 
 void check_layout(const Options& options, int ranks, const ModelSpec& model) {
+  if (const int64_t blocks = std::ssize(model.units) - 2; options.recompute_blocks > blocks)
+    throw InputError("recompute_blocks is {}, and the model has {} blocks", *options.recompute_blocks, blocks);
   throw_if_any(layout_problems(options, ranks, static_cast<int>(model.units.size())));
 }
 
@@ -213,7 +231,8 @@ void check_continued_adapter(const Settings& settings, const AdapterConfig& adap
     const auto same_on = [&, asked = AdapterConfig(fields, option)](const std::string& module) {
       const auto effect = [&](const AdapterConfig& config) {
         const bool adapted = is_linear(module) && config.adapts(module);
-        return std::tuple(config.saves(module), adapted ? config.rank(module) : 0, adapted ? config.scale(module) : 0);
+        return std::tuple(config.is_dora(), config.saves(module), adapted ? config.rank(module) : 0,
+                          adapted ? config.scale(module) : 0);
       };
       return effect(asked) == effect(adapter);
     };

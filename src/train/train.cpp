@@ -6,9 +6,10 @@
 #include "comm/messages.h"
 #include "core/log.h"
 #include "launch/watchdog.h"
+#include "plan/report.h"
 #include "pretrained/export.h"
 #include "train/agreement.h"
-#include "train/plan.h"
+#include "train/planning.h"
 #include "train/resume.h"
 #include "train/stop_signal.h"
 #include "train/trainer.h"
@@ -37,7 +38,7 @@ void show_settings(const Settings& settings, const Job& job, const Json& plan, s
 
 void warn_about_adapter(const Job& job, const Engine& engine) {
   if (!engine.pretrained.tuning.adapter || !engine.world.is_first()) return;
-  if (job.text) warn_of_untrained_tokens(engine.pretrained, job.answer_ends, job.text->tokenizer);
+  warn_of_untrained_tokens(engine.pretrained, job.answer_ends);
   if (job.options.init == "random") log::warn("the base is not saved, so only Braid can load this adapter");
 }
 
@@ -83,11 +84,12 @@ class RunStatus {
 
 }  // namespace
 
-Outcome train(const Settings& settings, World& world) {
+Outcome train(const Settings& settings, World& world, const std::optional<Machine>& described) {
   const Options& given = settings.options();
   log::enter_stage("reading output_dir");
   const FirstStart first = first_start(given, world);
-  auto [job, pretrained] = prepare_job(settings, first, world.size());
+  PreparedJob prepared = prepare_job(settings, first, world.size());
+  const Job& job = prepared.job;
   log::enter_stage("reading output_dir");
   check_folder_is_ours(given);
   RunFolder folder(given.output_dir, world);
@@ -99,20 +101,23 @@ Outcome train(const Settings& settings, World& world) {
     return Outcome::finished;
   }
 
+  log::enter_stage("planning");
+  const JobPlan plan = plan_job(prepared, world, described);
   log::enter_stage("loading the weights");
-  Engine engine(std::move(pretrained), job.options, world, &job.train_rows);
-  Trainer trainer(job, engine, folder);
+  Engine engine(std::move(prepared.pretrained), plan.options, world, &job.train_rows);
+  Trainer trainer(job, engine, folder, plan.record);
   if (start.checkpoint) trainer.restore(*start.checkpoint);
   Json record = job.identity.to_json();
   record.update({{"sources", settings.sources()},
                  {"plan", trainer.plan()},
                  {"started", job.started},
                  {"resumed_from", given.resume}});
-  show_settings(settings, job, trainer.plan(), describe_layout(engine.strategy));
+  show_settings(settings, job, trainer.plan(), describe_ranks(engine.strategy));
+  log::line(plan.summary);
   warn_about_adapter(job, engine);
 
   ExportRequest request = export_request(engine.pretrained.source, job.options, engine.strategy.precision);
-  request.stop_ids = job.answer_ends;
+  for (const auto& [id, text] : job.answer_ends) request.stop_ids.insert(id);
 
   // All that can be refused has been, on every rank. Only now does the folder change.
   catch_stop_signals();

@@ -9,7 +9,7 @@
 #include "ops/device.h"
 #include "train/evaluate.h"
 #include "train/learning_rate.h"
-#include "train/plan.h"
+#include "train/reserve.h"
 #include "train/stop_signal.h"
 
 namespace braid {
@@ -27,18 +27,19 @@ constexpr int64_t kMostSkipsInARow = 5;
 
 }  // namespace
 
-Trainer::Trainer(const Job& job, Engine& engine, RunFolder& folder)
+Trainer::Trainer(const Job& job, Engine& engine, RunFolder& folder, const Json& planned)
     : job_(job),
       options_(job.options),
       engine_(engine),
       everyone_(engine.world.everyone()),
       folder_(folder),
       order_(job.train_rows.size(), *options_.global_batch_size, options_.shuffle, RandomKey(options_.seed)),
-      total_steps_(options_.max_steps.value_or(std::ceil(options_.num_train_epochs * order_.steps_per_epoch()))),
+      total_steps_(total_steps(options_, order_.steps_per_epoch())),
       trace_(options_, engine.world, engine.context.device()),
       plan_(prepare_engine(engine, job)),
       state_{.eval_fingerprint = job.eval_rows.fingerprint()} {
   if (options_.warmup_steps >= total_steps_) log::warn("the run's {} steps end before its warm-up does", total_steps_);
+  plan_.update(planned);
   plan_["steps"] = total_steps_;
 }
 

@@ -26,8 +26,8 @@ struct TrainerState {
 // The supervised loop. Every rank runs it, and takes each decision from numbers that all ranks have.
 class Trainer {
  public:
-  // Takes all the memory that the run will need.
-  Trainer(const Job& job, Engine& engine, RunFolder& folder);
+  // Takes all the memory that the run will need. `planned` goes into its plan.
+  Trainer(const Job& job, Engine& engine, RunFolder& folder, const Json& planned);
 
   const Json& plan() const { return plan_; }
   int64_t step() const { return state_.step; }

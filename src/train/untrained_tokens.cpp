@@ -8,18 +8,18 @@ namespace {
 // Of a typical row's length. SmolLM2's <|im_end|> is 0.015 from its nearest row in the base model, and 0.14 after
 // tuning.
 constexpr double kIndistinct = 0.05;
-constexpr int64_t kRowsAtOnce = 1024;
 
 // From the file, since no rank need hold the whole table.
 bool is_indistinct(const StoredTensor& table, int64_t id) {
   const int64_t count = table.shape[0];
+  const int64_t at_once = std::max<int64_t>(1, kStagedElements / table.shape[1]);
   const Tensor row = table.read_rows(id, 1);
   auto nearest = row.norm().item<double>();
   double total_length = 0;
-  for (int64_t begin = 0; begin < count; begin += kRowsAtOnce) {
-    const Tensor rows = table.read_rows(begin, std::min(kRowsAtOnce, count - begin));
+  for (int64_t begin = 0; begin < count; begin += at_once) {
+    const Tensor rows = table.read_rows(begin, std::min(at_once, count - begin));
     const Tensor distances = rows.sub(row).norm(2, 1);
-    if (id >= begin && id < begin + kRowsAtOnce) distances[id - begin].fill_(INFINITY);
+    if (id >= begin && id < begin + at_once) distances[id - begin].fill_(INFINITY);
     nearest = std::min(nearest, distances.min().item<double>());
     total_length += rows.norm(2, 1).sum().item<double>();
   }
@@ -28,8 +28,7 @@ bool is_indistinct(const StoredTensor& table, int64_t id) {
 
 }  // namespace
 
-void warn_of_untrained_tokens(const Pretrained& pretrained, const std::set<int32_t>& answer_ends,
-                              const Tokenizer& tokenizer) {
+void warn_of_untrained_tokens(const Pretrained& pretrained, const std::map<int32_t, std::string>& answer_ends) {
   std::vector<StoredTensor> frozen_tables;
   for (const GroupSpec& group : pretrained.model.spec.groups) {
     for (const TensorSpec& tensor : group.tensors) {
@@ -38,13 +37,13 @@ void warn_of_untrained_tokens(const Pretrained& pretrained, const std::set<int32
         frozen_tables.push_back(pretrained.stored.at(tensor.name));
     }
   }
-  for (const int32_t id : answer_ends) {
+  for (const auto& [id, text] : answer_ends) {
     if (std::ranges::none_of(frozen_tables, [&](const StoredTensor& table) { return is_indistinct(table, id); }))
       continue;
     log::warn(
         "the end-of-turn token {} is untrained in this model and the adapter leaves its rows frozen, so answers may "
         "never stop. Train them with --modules-to-save embed_tokens lm_head",
-        tokenizer.decode({&id, 1}, false));
+        text);
   }
 }
 

@@ -61,8 +61,10 @@ TEST(Pack, HoldsEachRowOnceAndWholeWithinTheLimit) {
     }
     for (const Batch& batch : batches) {
       EXPECT_TRUE(batch.segments.size() == 1 || ((ranks > 1 || batch.rows() > 0) && batch.rows() <= limit));
-      EXPECT_LE(batch.rows(),
-                worst_micro_batch(dataset, dataset.size(), limit, {0, ranks, {50, 20, 1}, rounds}).rows());
+      const Batch worst =
+          worst_micro_batch({dataset, dataset.size(), {50, 20, 1}}, limit, {0, ranks, {}, rounds}).batch();
+      EXPECT_LE(batch.rows(), worst.rows());
+      EXPECT_LE(batch.segments.size(), worst.segments.size() + 1);
       for (const Segment& segment : batch.segments) {
         if (segment.sample >= 0) packed.push_back(segment.sample);
         if (segment.sample >= 0) expect_whole(dataset[segment.sample], batch, segment);
@@ -79,7 +81,7 @@ TEST(Pack, TheWorstMicroBatchIsNearTheRealOnes) {
   Dataset dataset;
   const std::vector<int32_t> tokens(60);
   for (int row = 0; row < 32; ++row) dataset.add({tokens, tokens}, "");
-  EXPECT_EQ(worst_micro_batch(dataset, 32, 1024, {.rounds = 8}).rows(), 5 * 60);
+  EXPECT_EQ(worst_micro_batch({dataset, 32}, 1024, {.rounds = 8}).tokens, 5 * 60);
 }
 
 TEST(Pack, BalancesRanksByCostAndNotByTokens) {

@@ -1,7 +1,10 @@
 #include "ops/host_pool.h"
 
+#include <cstring>
+
 #include <gtest/gtest.h>
 
+#include "core/memory.h"
 #include "core/random.h"
 
 namespace braid::ops {
@@ -29,6 +32,21 @@ TEST(HostPool, BlocksNeverOverlapAndFreedOnesMerge) {
   for (const auto& [block, bytes] : live) pool.release(block);
   pool.release(pool.allocate(kWhole));
   EXPECT_EQ(pool.regions(), 1);
+}
+
+TEST(HostPool, GapsDoNotTakeItPastItsBudget) {
+  constexpr int64_t kBlock = 8 << 20;
+  HostPool pool;
+  pool.keep_at_most(10 * kBlock);
+  const int64_t before = resident_bytes();
+  const auto touched = [&](int64_t bytes) { return std::memset(pool.allocate(bytes), 1, bytes); };
+  std::vector<void*> blocks(10);
+  for (void*& block : blocks) block = touched(kBlock);
+  for (size_t i = 0; i < blocks.size(); i += 2) pool.release(blocks[i]);
+  touched(5 * kBlock);
+  EXPECT_LT(resident_bytes() - before, 11 * kBlock);
+  for (size_t i = 1; i < blocks.size(); i += 2)
+    EXPECT_EQ(std::count(static_cast<char*>(blocks[i]), static_cast<char*>(blocks[i]) + kBlock, 1), kBlock);
 }
 
 }  // namespace

@@ -31,5 +31,15 @@ TEST(Lane, AFailureReachesEveryLaterFence) {
   EXPECT_FALSE(ran);
 }
 
+TEST(Lane, OneThatEndsWithWorkUndoneDoesNotLeaveItsFencesWaiting) {
+  Lane::Fence never_run;
+  {
+    Lane lane;
+    lane.push([] { std::this_thread::sleep_for(std::chrono::milliseconds(300)); });
+    never_run = lane.push([] {});
+  }
+  EXPECT_THROW(never_run.wait(), std::runtime_error);
+}
+
 }  // namespace
 }  // namespace braid::ops

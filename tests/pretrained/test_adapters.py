@@ -53,6 +53,7 @@ def adapter(tiny_model, tmp_path):
         ("llama", dict(modules_to_save=["embed_tokens", "layers.1.mlp"])),
         ("mistral", dict(modules_to_save=["lm_head", "norm"], save_dtype="bf16")),
         ("llama3", dict(lora_target_modules=["all-linear", "lm_head"])),
+        ("qwen2", dict(use_dora=True)),
     ],
 )
 def test_braids_adapter_loads_in_peft_and_merges(variant, options, job, rows, data, tmp_path):
@@ -73,6 +74,7 @@ def test_braids_adapter_loads_in_peft_and_merges(variant, options, job, rows, da
     "fields, tied",
     [
         (dict(use_rslora=True, r=9), True),
+        (dict(use_dora=True, rank_pattern={"k_proj": 7}), True),
         (dict(target_modules=r".*\.1\..*(k|gate)_proj"), True),
         (
             dict(rank_pattern={"k_proj": 7, r"layers\.0.*up_proj": 1}, alpha_pattern={"v_proj": 30}, use_rslora=True),
@@ -112,7 +114,7 @@ def test_a_new_adapter_starts_as_pefts_does(job):
 @pytest.mark.parametrize(
     "fields",
     [
-        dict(use_dora=True),
+        dict(lora_bias=True),
         dict(bias="all"),
         dict(lora_bias=True),
         dict(peft_type="IA3"),

@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "schedule/pipeline.h"
+#include "schedule/simulator.h"
 #include "tests/schedule/programs.h"
 
 namespace braid {
@@ -60,6 +61,38 @@ TEST(Zero, ANodeCopyCrossesBetweenNodesOnceAStepAndFrozenWeightsNever) {
   EXPECT_EQ(crossing(false).size(), 12);
 }
 
+TEST(TrainProgram, RecomputesTheFirstBlocksOfEachStage) {
+  const ModelSpec model = deep_model(6);
+  Strategy strategy = pipelined({.ranks = 2, .stages = 2}, model, 1);
+  strategy.recompute = true;
+  strategy.recompute_blocks = 2;
+  for (int stage = 0; stage < 2; ++stage) {
+    Program program = train_program(model, strategy, stage, 1);
+    std::erase_if(program, [](const Instruction& one) { return !one.recompute; });
+    EXPECT_EQ(targets_of(program, forward), (std::vector{1 + 3 * stage, 2 + 3 * stage}));
+  }
+}
+
+TEST(Offload, StashesLeaveWhileTheNextUnitRunsAndReturnOneAhead) {
+  Program program = train_program(deep_model(20), {.activations = Tier::disk}, 0, 3);
+  // The embedding's and the head's are small.
+  EXPECT_EQ(most_alive(program, stash), 3);
+  EXPECT_EQ(most_alive(program, restored), 2);
+  EXPECT_EQ(most_alive(program, parking), 19);
+  EXPECT_EQ(first(program, evict, 20), program.end());
+  EXPECT_LT(first(program, fetch, 5), first(program, backward, 6));
+  EXPECT_GT(first(program, fetch, 5), first(program, backward, 7));
+}
+
+TEST(Offload, OnlyTheUnitAtHandAndItsNeighbourAreOnTheDevice) {
+  Program program = train_program(deep_model(20), {.optimizer = Tier::disk, .params = Tier::disk}, 0, 3);
+  EXPECT_EQ(most_alive(program, gathered), 2);
+  EXPECT_EQ(most_alive(program, unreduced), 2);
+  EXPECT_LT(first(program, fetch, 5), first(program, forward, 4));
+  EXPECT_TRUE(targets_of(program, update).empty());
+  EXPECT_EQ(targets_of(program, stream).size(), 1);
+}
+
 TEST(Pipeline, AStageHoldsOneMicroBatchForItselfAndEachLaterStage) {
   const ModelSpec model = deep_model(6);
   const Strategy strategy = pipelined({.ranks = 4, .stages = 4}, model, 1);
@@ -87,6 +120,23 @@ TEST(Pipeline, MoreMicroBatchesHoldNoMore) {
             << choice << " " << stage << " " << kind;
       }
     }
+  }
+}
+
+TEST(Pipeline, MoreMicroBatchesParkNoMore) {
+  const ModelSpec model = deep_model(30);
+  for (int choice = 0; choice < 18; ++choice) {
+    const int stages = 2 + choice % 3;
+    Strategy strategy = pipelined({.ranks = stages, .stages = stages}, model, 1 + choice / 3 % 3);
+    strategy.recompute = true;
+    strategy.recompute_blocks = choice < 9 ? 2 : 6;
+    strategy.activations = Tier::disk;
+    const auto parked = [&](int stage, int micro_batches) {
+      Footprints sizes{.kept = {{.parked_bytes = 10}}, .recomputed = {{.parked_bytes = 1}}};
+      return simulate(train_program(model, strategy, stage, micro_batches), model, strategy, sizes, sizes, {})
+          .parked_bytes;
+    };
+    for (int stage = 0; stage < stages; ++stage) EXPECT_LE(parked(stage, 41), parked(stage, 4 * stages)) << choice;
   }
 }
 

@@ -55,6 +55,8 @@ TEST(Verifier, PassesDrawnLayouts) {
     strategy.zero = zero;
     strategy.node_copy = below(2) == 0;
     strategy.precision = below(2) == 0 ? DType::bf16 : DType::f32;
+    for (Tier* tier : {&strategy.activations, &strategy.optimizer, &strategy.params})
+      *tier = below(3) == 0 ? Tier::disk : Tier::device;
     for (const auto build : {train_program, forward_program}) {
       Planned planned(model, strategy, 1 + below(3 * stages), build);
       for (const Lanes lanes : {Lanes::overlapping, Lanes::one_at_a_time}) {

@@ -14,7 +14,8 @@ TEST(ModelWeights, ShardsReadBackInAnyRange) {
   std::vector<TensorToWrite> tensors;
   tensors.reserve(values.size());
   for (size_t i = 0; i < values.size(); ++i)
-    tensors.push_back({std::to_string(i), values[i].sizes().vec(), [&, i] { return values[i]; }});
+    tensors.push_back(
+        {std::to_string(i), values[i].sizes().vec(), [&, i](const TensorSink& sink) { sink(values[i]); }});
   write_model_weights(folder.path(), tensors, DType::bf16, 100);
   EXPECT_TRUE(std::filesystem::exists(folder.path() / "model-00003-of-00003.safetensors"));
 

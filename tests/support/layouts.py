@@ -21,8 +21,13 @@ MODELS = {
     "untied": ("llama3", {}, None),
     "tied_lora": ("qwen3", {}, dict(lora_dropout=0.2, lora_alpha=10)),
     "untied_lora_and_head": ("qwen2", {}, dict(modules_to_save=["lm_head", "post_attention_layernorm"])),
+    "dora_with_head": (
+        "llama3",
+        {},
+        dict(use_dora=True, lora_dropout=0.1, lora_alpha=16, target_modules=["v_proj", "up_proj", "lm_head"]),
+    ),
     "deep_tied": ("qwen3", DEEP, None),
-    "deep_late_lora": ("mistral", DEEP, dict(target_modules=r".*layers\.[35]\..*_proj", lora_alpha=30)),
+    "deep_late_lora": ("mistral", DEEP, dict(target_modules=r".*layers\.[35]\..*_proj", lora_alpha=20)),
 }
 
 
@@ -44,6 +49,16 @@ def meshes():
                 yield stages, sequence, data, zero, True
 
 
+def drawn_savings(draw, recompute):
+    tiers = {
+        f"offload_{what}": draw.choice(["none", "none", "host", "disk"])
+        for what in ("activations", "optimizer", "params")
+    }
+    switches = {name: draw.random() < 0.5 for name in ("tiled_mlp", "tiled_vocabulary")}
+    recomputed = dict(recompute_blocks=draw.choice([None, 1]), recompute_attention=draw.random() < 0.5)
+    return tiers | switches | (recomputed if recompute else {})
+
+
 def layouts():
     """Every mesh of up to 8 ranks. The other axes are drawn."""
     draw = random.Random(4)
@@ -62,6 +77,7 @@ def layouts():
             micro_batch_tokens=draw.choice([1, 140, 10_000]),
             nodes=draw.choice([1, *divisors(ranks)[:2]]),
         )
+        options |= drawn_savings(draw, options["recompute"])
         yield model, ranks, {name: value for name, value in options.items() if value is not None}
 
 

@@ -32,7 +32,7 @@ def plain_name(name):
     """PEFT's name for a parameter, as a checkpoint has it."""
     for wrapping in ("base_model.model.", ".modules_to_save.default", ".default"):
         name = name.replace(wrapping, "")
-    return name
+    return name.replace("magnitude_vector.weight", "magnitude_vector")
 
 
 def reference_run(

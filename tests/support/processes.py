@@ -3,15 +3,32 @@
 import json
 import socket
 import subprocess
+import sys
 import time
 from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
-from tests.support.programs import command, environment_with
+from tests.support.programs import NO_GENERATED_GEMMS, command, environment_with
 
 ENDLESS = dict(max_steps=10**6, save_steps=0)
+
+# From a small process, because a child's peak starts at its parent's.
+MEASURE = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
+
+def largest_peak_bytes(**options):
+    """Trains. The figure is the system's, for the largest rank, from start to exit."""
+    words = [sys.executable, "-S", "-c", MEASURE, *command("train", **options)]
+    environment = environment_with(NO_GENERATED_GEMMS)
+    # Or the process that measures the machine might be the largest.
+    subprocess.run(command("plan", **options), env=environment, check=True, capture_output=True, timeout=600)
+    return int(subprocess.run(words, env=environment, check=True, capture_output=True, timeout=600).stdout) * 1024
 
 
 def wait_until(condition, seconds=120):

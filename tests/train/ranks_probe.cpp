@@ -11,9 +11,11 @@
 #endif
 
 #include "comm/in_process.h"
+#include "config/recipes.h"
 #include "core/json.h"
 #include "core/log.h"
 #include "core/random.h"
+#include "ops/device.h"
 #include "ops/host_pool.h"
 #include "train/resolve.h"
 #include "train/train.h"
@@ -39,15 +41,15 @@ struct WaitCounter : c10::WarningHandler {
   std::atomic<int> waits = 0;
 };
 
-std::function<void(Axis)> delays(const Json& request, int rank) {
-  return [&request, rank, calls = PerAxis<uint64_t>{}](Axis lane) mutable {
-    const char* fixed = lane == Axis::everyone ? "compute_delay_ms" : "collective_delay_ms";
+std::function<void(LaneId)> delays(const Json& request, int rank) {
+  return [&request, rank, calls = PerLane<uint64_t>{}](LaneId lane) mutable {
+    const char* fixed = lane == LaneId::compute ? "compute_delay_ms" : "collective_delay_ms";
     stall(std::chrono::milliseconds(request.value(fixed, 0)));
     if (!request.contains("stress_seed")) return;
     // A few long stalls reorder more than many short ones.
     const uint64_t drawn =
         RandomKey(request["stress_seed"].get<uint64_t>()).with(rank).with(static_cast<int>(lane)).bits(calls[lane]++);
-    if (drawn % (lane == Axis::everyone ? 32 : 3) == 0) stall(std::chrono::microseconds(drawn / 96 % 5000));
+    if (drawn % (lane == LaneId::compute ? 32 : 3) == 0) stall(std::chrono::microseconds(drawn / 96 % 5000));
   };
 }
 
@@ -57,6 +59,7 @@ int run(const Json& request) {
     settings.set(find_option(name, kTrain, name), {value.is_string() ? value.get<std::string>() : to_line(value)},
                  name);
   }
+  apply_recipe(settings);
   check_training_settings(settings, request["ranks"]);
   ops::HostPool::global().poison_released_blocks(request.contains("stress_seed"));
   WaitCounter counter;
@@ -73,7 +76,8 @@ int run(const Json& request) {
         if (c10::cuda::device_count() > 0) c10::cuda::setCurrentCUDAStream(c10::cuda::getStreamFromPool());
 #endif
         world.disturb = delays(request, world.rank());
-        train(settings, world);
+        train(settings, world,
+              described_machine(ops::open_device(settings.options().device).is_cpu() ? "laptop" : "H100"));
       },
       request.value("nodes", 1));
   return counter.waits;

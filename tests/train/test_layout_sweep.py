@@ -21,6 +21,7 @@ from tests.support.oracle import (
 )
 from tests.support.programs import WHOLE_CPU, braid, json_lines, probe
 
+ON_DISK = dict(offload_activations="disk", offload_optimizer="disk", offload_params="disk")
 CASES = [(*layout, stressed) for layout in layouts() for stressed in (False, True)]
 
 
@@ -63,6 +64,7 @@ def test_in_process_ranks_give_one_ranks_result(index, swept, jobs):
         ("deep_tied", dict(ranks=4, zero=2, pipeline_stages=2, pipeline_interleave=2, sequence_parallel=2)),
         ("tied", dict(ranks=8, zero=3, pipeline_stages=2, zero_hpz_partition_size=2)),
         ("tied_lora", dict(ranks=4, zero=3, sequence_parallel=2, zero_hpz_partition_size=2)),
+        ("deep_tied", dict(ranks=4, zero=3, pipeline_stages=2, micro_batch_tokens=140, **ON_DISK)),
     ],
 )
 def test_real_processes_give_one_ranks_result(model, layout, jobs, tmp_path):
@@ -89,6 +91,8 @@ def test_an_adapter_trained_under_zero_3_is_whole_in_peft(jobs, tmp_path):
         ("tied", dict(precision="bf16", zero=2, grad_accum_dtype="bf16")),
         ("untied_lora_and_head", dict(precision="bf16", zero=3, shard_size=2)),
         ("tied_lora", dict(precision="fp16", zero=3, recompute=True)),
+        ("tied", dict(precision="bf16", zero=1, offload_optimizer="host", tiled_vocabulary=True, tiled_mlp=True)),
+        ("dora_with_head", dict(precision="bf16", zero=3, quantize="nf4", **ON_DISK)),
         ("deep_tied", dict(precision="bf16", zero=3, pipeline_stages=2, sequence_parallel=2, grad_accum_dtype="bf16")),
         ("tied", dict(precision="fp16", zero=3, zero_hpz_partition_size=2, sequence_parallel=4, kernels="portable")),
     ],
@@ -101,7 +105,7 @@ def test_in_16_bits_neither_stress_nor_a_resume_changes_a_bit(model, layout, job
     )
     assert_tensors_close(checkpoint_tensors(tmp_path / "again", 3), checkpoint_tensors(tmp_path / "calm", 3), 0)
     assert column(metrics(tmp_path / "calm"), "loss") == approx(
-        column(metrics(jobs[model]["output_dir"]), "loss"), rel=0.01
+        column(metrics(jobs[model]["output_dir"]), "loss"), rel=0.05 if "quantize" in layout else 0.01
     )
 
 
@@ -118,6 +122,7 @@ RESUMED = {
     "pipeline": (4, dict(pipeline_stages=2, pipeline_interleave=2)),
     "sequence": (3, dict(sequence_parallel=3, zero=0)),
     "partition": (4, dict(zero_hpz_partition_size=2)),
+    "disk": (2, dict(zero=3, **ON_DISK)),
 }
 
 
@@ -146,6 +151,12 @@ def test_a_checkpoint_resumes_on_any_layout(model, jobs, tmp_path):
     ("layout", "lanes_used", "pairs"),
     [
         (dict(zero=3), ["shards"], [("gather", "forward"), ("reduce", "backward")]),
+        (dict(zero=0, offload_params="disk"), ["replicas", "fetch"], [("fetch", "forward")]),
+        (
+            dict(zero=0, offload_activations="disk"),
+            ["replicas", "fetch", "evict"],
+            [("evict", "forward"), ("fetch", "backward")],
+        ),
         (dict(zero=0), ["replicas"], [("all_reduce", "backward")]),
         (dict(pipeline_stages=2, global_batch_size=4), ["stages", "tied"], [("exchange", "forward")]),
     ],

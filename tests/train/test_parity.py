@@ -54,6 +54,12 @@ ADAPTERS = {
     "saved modules": ("llama3", torch.bfloat16, dict(modules_to_save=["embed_tokens", "lm_head", "norm", "k_proj"])),
     "the head, and rank 1": ("mistral", torch.float32, dict(r=1, target_modules=["lm_head", "o_proj"])),
     "a tied matrix": ("llama", torch.float32, dict(modules_to_save=["embed_tokens"], ensure_weight_tying=True)),
+    "DoRA": ("qwen2", torch.bfloat16, dict(use_dora=True)),
+    "DoRA beside a saved module": (
+        "llama3",
+        torch.float32,
+        dict(use_dora=True, target_modules=["q_proj", "v_proj", "lm_head"], modules_to_save=["k_proj"]),
+    ),
 }
 
 

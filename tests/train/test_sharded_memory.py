@@ -1,23 +1,12 @@
 """No rank may ever hold the whole model: not to load it, to resume, or to export."""
 
-import subprocess
-import sys
-
 from tests.support.models import make_model
-from tests.support.programs import NO_GENERATED_GEMMS, command, environment_with, write_rows
-
-# From a small process, because a child's peak starts at its parent's.
-MEASURE = """
-import resource, subprocess, sys
-subprocess.run(sys.argv[1:], check=True)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
-"""
+from tests.support.processes import largest_peak_bytes
+from tests.support.programs import write_rows
 
 
 def largest_ranks_peak_mib(**options):
-    words = [sys.executable, "-S", "-c", MEASURE, *command("train", **options)]
-    environment = environment_with(NO_GENERATED_GEMMS)
-    return int(subprocess.run(words, env=environment, check=True, capture_output=True, timeout=600).stdout) / 1024
+    return largest_peak_bytes(**options) / 2**20
 
 
 def test_a_rank_holds_its_share_from_start_to_end(tiny_model, tmp_path):

@@ -18,6 +18,7 @@ AdamW adamw;
 StochasticRound stochastic_round;
 EncodeBlocks encode_blocks;
 DecodeBlocks decode_blocks;
+DecodeWeights decode_weights;
 
 // Those above.
 Table table();

@@ -37,18 +37,20 @@ HWY_INLINE float log_sum_exp(const T* logits, int64_t count) {
 void score_row(Rows logits, int64_t row, int64_t target, float& log_sum, float& log_prob) {
   with_type(logits.dtype, [&]<typename T>(T) HWY_ATTR {
     log_sum = log_sum_exp(logits.row<T>(row), logits.columns);
-    log_prob = hwy::ConvertScalarTo<float>(logits.row<T>(row)[target]) - log_sum;
+    log_prob = logits.has_column(target) ? hwy::ConvertScalarTo<float>(logits.row<T>(row)[target]) - log_sum : 0;
   });
 }
 
 void score_row_backward(Rows logits, int64_t row, int64_t target, float log_sum, float coefficient) {
   with_type(logits.dtype, [&]<typename T>(T) HWY_ATTR {
     T* values = logits.row<T>(row);
-    const Vec at_target = logit_gradient(Tail{1}.load(values + target), splat(1), splat(log_sum), splat(coefficient));
+    const bool has_target = logits.has_column(target);
+    const Vec logit = has_target ? Tail{1}.load(values + target) : splat(0);
+    const Vec at_target = logit_gradient(logit, splat(1), splat(log_sum), splat(coefficient));
     for_lanes(logits.columns, [&](int64_t i, auto lanes) HWY_ATTR {
       lanes.store(logit_gradient(lanes.load(values + i), splat(0), splat(log_sum), splat(coefficient)), values + i);
     });
-    Tail{1}.store(at_target, values + target);
+    if (has_target) Tail{1}.store(at_target, values + target);
   });
 }
 

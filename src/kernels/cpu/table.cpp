@@ -18,7 +18,8 @@ Table table() {
           .adamw = adamw,
           .stochastic_round = stochastic_round,
           .encode_blocks = encode_blocks,
-          .decode_blocks = decode_blocks};
+          .decode_blocks = decode_blocks,
+          .decode_weights = decode_weights};
 }
 
 }  // namespace braid::kernels::cpu

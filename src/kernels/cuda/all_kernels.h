@@ -27,6 +27,7 @@ constexpr Table kAllKernels{.partial_rows = partial_rows,
                             .stochastic_round = stochastic_round,
                             .draw = draw,
                             .encode_blocks = encode_blocks,
-                            .decode_blocks = decode_blocks};
+                            .decode_blocks = decode_blocks,
+                            .decode_weights = decode_weights};
 
 }  // namespace braid::kernels::cuda

@@ -24,7 +24,8 @@ __global__ void log_probs_kernel(Rows logits, const int64_t* targets, float* log
   const float log_sum = row_peak + logf(over_block(sum * exp_of_negative(peak - row_peak), Sum()));
   if (threadIdx.x > 0) return;
   log_sums[row] = log_sum;
-  out[row] = static_cast<float>(logits.row<T>(row)[targets[row]]) - log_sum;
+  const int64_t target = targets[row];
+  out[row] = logits.has_column(target) ? static_cast<float>(logits.row<T>(row)[target]) - log_sum : 0;
 }
 
 template <typename T, int N>

@@ -4,6 +4,8 @@
 
 namespace braid::kernels::cuda {
 
+__device__ constexpr std::array kNf4LevelsOnDevice = kNf4Levels;
+
 // Its scale is NaN unless every value is finite.
 struct Peak {
   float largest = 0;
@@ -60,6 +62,18 @@ struct BlockPart {
     each<2 * kQuad>([&](int i) { values[i] = fmaf(codes.values[i], scale, values[i]); });
   }
 
+  __device__ void read_weights(const uint8_t* record, Coding coding) {
+    if (coding == Coding::int8) return add_decoded(record, 8);
+    const float scale = *reinterpret_cast<const float*>(record);
+    const auto* codes = reinterpret_cast<const Pack<uint8_t, kQuad>*>(record + kScaleBytes + first);
+    const Pack<uint8_t, kQuad> low = codes[0];
+    const Pack<uint8_t, kQuad> high = codes[coding == Coding::fp8 ? kHalf / kQuad : 0];
+    each<kQuad>([&](int i) {
+      values[i] = scale * (coding == Coding::fp8 ? fp8_value(low[i]) : kNf4LevelsOnDevice[low[i] & 15]);
+      values[kQuad + i] = scale * (coding == Coding::fp8 ? fp8_value(high[i]) : kNf4LevelsOnDevice[high[i] >> 4]);
+    });
+  }
+
   // Leaves what the codes miss. The whole warp calls this, and a lane with no block gives no record.
   __device__ void encode(uint8_t* record, int bits) {
     Peak peak;
@@ -104,6 +118,15 @@ __global__ void decode_blocks_kernel(const uint8_t* records, int bits, Rows valu
 }
 
 template <typename T, int N>
+__global__ void decode_weights_kernel(const uint8_t* records, Coding coding, Rows values) {
+  const int64_t block = thread_in_grid() / BlockPart::kLanes;
+  if (block >= values.columns / kCodedBlock) return;
+  BlockPart part;
+  part.read_weights(records + block * record_bytes(coding), coding);
+  part.write<N>(values.row<T>(0) + block * kCodedBlock);
+}
+
+template <typename T, int N>
 __global__ void encode_rows_kernel(Rows values, uint8_t* codes, float* scales) {
   const int64_t row = blockIdx.x;
   Peak peak;
@@ -135,6 +158,13 @@ inline void decode_blocks(const uint8_t* records, int bits, Rows values, bool ac
   with_packs(values.dtype, std::tie(values), [&]<typename T, int N>() {
     launch(decode_blocks_kernel<T, std::min(N, BlockPart::kQuad)>, blocks_to_code(values), kMostThreads, records, bits,
            values, accumulate);
+  });
+}
+
+inline void decode_weights(const uint8_t* records, Coding coding, Rows values) {
+  with_packs(values.dtype, std::tie(values), [&]<typename T, int N>() {
+    launch(decode_weights_kernel<T, std::min(N, BlockPart::kQuad)>, blocks_to_code(values), kMostThreads, records,
+           coding, values);
   });
 }
 

@@ -17,6 +17,14 @@ int capability(c10::Device device) {
   return 10 * major + minor;
 }
 
+void pin(void* memory, int64_t bytes) {
+  C10_CUDA_CHECK(cudaHostRegister(memory, bytes, cudaHostRegisterPortable));
+}
+
+void unpin(void* memory) {
+  C10_CUDA_CHECK_WARN(cudaHostUnregister(memory));
+}
+
 Forms forms(c10::Device device, DType precision, bool fp8) {
   // Left alone, cuBLAS may add the parts of a long sum in 16 bits.
   at::globalContext().setAllowBF16ReductionCuBLAS(false);

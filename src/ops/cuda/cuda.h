@@ -18,6 +18,9 @@ constexpr int kFirstWithFp8 = 89;
 // 90 for sm_90.
 int capability(c10::Device device);
 
+void pin(void* memory, int64_t bytes);
+void unpin(void* memory);
+
 Forms forms(c10::Device device, DType precision, bool fp8);
 
 }  // namespace braid::ops::cuda

@@ -5,7 +5,7 @@
 namespace braid::ops {
 namespace {
 
-constexpr int64_t kValues = 7 * kernels::kCodedBlock;
+constexpr int64_t kValues = 7 * kCodedBlock;
 
 Tensor round_trip(const BlockCodec& codec, const Tensor& values, const Tensor& residuals = {}) {
   const Tensor records = values.new_empty({codec.bytes(kValues)}, at::kByte);
@@ -36,7 +36,7 @@ TEST(BlockCodec, FusedFormReadsAndWritesThePortableOnesRecords) {
 TEST(BlockCodec, EachBlockHasItsOwnScaleAndKeepsZerosAndWhatIsNotFinite) {
   for (const Subject& subject : every_form()) {
     for (const int bits : {8, 4}) {
-      const Tensor values = at::randn({7, kernels::kCodedBlock});
+      const Tensor values = at::randn({7, kCodedBlock});
       values[1].mul_(1e-20);
       values[2].mul_(1e20);
       values[3].zero_();

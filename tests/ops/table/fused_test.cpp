@@ -74,6 +74,29 @@ TEST_P(FusedOp, LogProbs) {
   }
 }
 
+TEST(LogProbs, InPartsOfTheVocabularyEqualThoseOfTheWhole) {
+  for (const Subject& subject : every_form()) {
+    Context context = subject.context();
+    const Tensor whole = on(context, at::randn({9, 200}) * 5);
+    const Tensor cut = whole.clone();
+    const Tensor targets = on(context, at::randint(200, {9}, at::kLong));
+    const Tensor coefficients = on(context, at::randn({9}));
+    const LogProbs parts{context.empty({4, 9}), context.empty({4, 9})};
+    for (int64_t first = 0; first < 200; first += 64) {
+      const LogProbs within = log_probs(context, cut.slice(1, first, first + 64), targets, first);
+      parts.of_targets[first / 64].copy_(within.of_targets);
+      parts.log_sums[first / 64].copy_(within.log_sums);
+    }
+    const LogProbs joined = join_parts(context, parts, targets, 64);
+    const LogProbs expected = log_probs(context, whole, targets);
+    for (int64_t first = 0; first < 200; first += 64)
+      log_probs_backward(context, cut.slice(1, first, first + 64), targets, joined.log_sums, coefficients, first);
+    log_probs_backward(context, whole, targets, expected.log_sums, coefficients);
+    EXPECT_TRUE(joined.of_targets.allclose(expected.of_targets, 1e-5, 1e-5)) << subject.name;
+    EXPECT_TRUE(cut.allclose(whole, 1e-4, 1e-5)) << subject.name;
+  }
+}
+
 TEST_P(FusedOp, Dropout) {
   expect_same_in_both_forms([&](Context& context) {
     const Tensor keys = on(context, at::randint(-(1LL << 62), 1LL << 62, {rows}, at::kLong));
@@ -134,7 +157,7 @@ AdamWState fresh_state(Context& context, MomentType type, int64_t count) {
 
 TEST_P(FusedOp, AdamW) {
   for (const MomentType type : {MomentType::f32, MomentType::bf16, MomentType::int8}) {
-    const int64_t count = round_up(2 * rows * columns + columns, type == MomentType::int8 ? kernels::kCodedBlock : 1);
+    const int64_t count = round_up(2 * rows * columns + columns, type == MomentType::int8 ? kCodedBlock : 1);
     const auto compute = [&](Context& context) {
       AdamWState state = fresh_state(context, type, count);
       const Tensor narrow = strided(context, 1, count)[0];
@@ -157,7 +180,7 @@ TEST_P(FusedOp, AdamW) {
 
 // Rounded to the nearest, a moment would never decay by so little.
 TEST(NarrowMoments, DecayAsExactOnesDoAndSurviveACheckpoint) {
-  constexpr int64_t kCount = 32 * kernels::kCodedBlock;
+  constexpr int64_t kCount = 32 * kCodedBlock;
   for (const Subject& subject : every_form()) {
     for (const MomentType type : {MomentType::bf16, MomentType::int8}) {
       at::manual_seed(0);
@@ -165,7 +188,7 @@ TEST(NarrowMoments, DecayAsExactOnesDoAndSurviveACheckpoint) {
       const AdamWState state = fresh_state(context, type, kCount);
       // Each block's first gradient holds its peak steady.
       const Tensor gradients = context.zeros({kCount});
-      gradients.slice(0, 0, kCount, kernels::kCodedBlock).fill_(1);
+      gradients.slice(0, 0, kCount, kCodedBlock).fill_(1);
       state.second.write(gradients.maximum(on(context, at::rand({kCount})) * 0.9));
       const auto others = [&] { return (state.second.decoded() * (1 - gradients)).sum().item<double>(); };
       const double before = others();
@@ -178,9 +201,8 @@ TEST(NarrowMoments, DecayAsExactOnesDoAndSurviveACheckpoint) {
       for (const auto& [kind, moment] :
            {std::pair(Moment::first, state.first), std::pair(Moment::second, state.second)}) {
         const Moment restored(context, kind, type, kCount);
-        restored.write(moment.read(0, kCount).to(at::kFloat));
+        restored.write(moment.decoded());
         EXPECT_TRUE(restored.decoded().equal(moment.decoded())) << subject.name;
-        EXPECT_TRUE(moment.read(70, 200).cpu().to(at::kFloat).equal(moment.decoded().slice(0, 70, 200).cpu()));
       }
       EXPECT_GT(state.second.decoded().min().item<double>(), 0) << subject.name;
     }

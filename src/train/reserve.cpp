@@ -1,6 +1,8 @@
-#include "train/plan.h"
+#include "train/reserve.h"
 
 #include "comm/messages.h"
+#include "core/memory.h"
+#include "ops/host_pool.h"
 #include "schedule/passes.h"
 #include "schedule/verifier.h"
 
@@ -32,6 +34,17 @@ StepCost worst_step(const Engine& engine, const Job& job) {
     cost.peak_bytes = std::max(cost.peak_bytes, scoring.peak_bytes);
   }
   return cost;
+}
+
+void take_memory(Engine& engine, const StepCost& cost) {
+  for (const auto& [place, bytes] : cost.parked_bytes)
+    engine.store.depot().parking(engine.context, engine.strategy.activations, place, bytes);
+  trim_heap();
+  // Gaps get a part of the plan's headroom. Ranks that are threads of one process share the pool, and only lose some
+  // time by this.
+  if (engine.context.device().is_cpu())
+    ops::HostPool::global().keep_at_most((engine.context.live_bytes() + cost.peak_bytes) * 65 / 64 + (4 << 20));
+  engine.context.reserve(cost.peak_bytes);
 }
 
 void keep_larger_numbers(Json& kept, const Json& other) {
@@ -69,16 +82,8 @@ Json layout_of(const Engine& engine) {
           {"kernels", engine.context.forms().partial_rows != nullptr ? "fused" : "portable"},
           {"precision", name_of(strategy.precision)},
           {"ranks", mesh.ranks},
-          {"zero", strategy.zero},
-          {"shard_size", mesh.shard_size},
           {"shard_nodes", mesh.shard_nodes},
-          {"zero_hpz_partition_size", strategy.node_copy ? mesh.size(Axis::shard) : 1},
-          {"pipeline_stages", mesh.stages},
-          {"pipeline_interleave", strategy.chunks() / mesh.stages},
-          {"sequence_parallel", mesh.sequence},
-          {"recompute", strategy.recompute},
           {"threads", engine.threads},
-          {"micro_batch_tokens", engine.micro_batch_tokens},
           {"parameters", parameters},
           {"trained_parameters", trained}};
 }
@@ -89,19 +94,10 @@ Json prepare_engine(Engine& engine, const Job& job) {
   if (engine.world.is_first()) verify_programs(engine.spec(), engine.strategy);
   engine.store.prepare_to_train(engine.context);
   const StepCost cost = worst_step(engine, job);
-  engine.context.reserve(cost.peak_bytes);
+  take_memory(engine, cost);
   Json plan = layout_of(engine);
   plan.update(memory_of(engine, cost));
   return plan;
-}
-
-std::string describe_layout(const Strategy& strategy) {
-  const Mesh& mesh = strategy.mesh;
-  if (mesh.ranks == 1) return "";
-  std::string axes;
-  if (mesh.data_ranks() < mesh.ranks)
-    axes = fmt::format(" ({} pipeline x {} data x {} sequence)", mesh.stages, mesh.data_ranks(), mesh.sequence);
-  return fmt::format("{} ranks{} under ZeRO-{}", mesh.ranks, axes, strategy.zero);
 }
 
 }  // namespace braid

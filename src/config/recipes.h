@@ -1,0 +1,24 @@
+#pragma once
+
+#include "config/settings.h"
+
+namespace braid {
+
+// A file of recipes/, built into the program. Its first two lines are comments, with the summary and the hardware.
+struct Recipe {
+  std::string name;
+  std::string summary;
+  std::string hardware;  // as that option takes it
+  std::string text;
+};
+
+std::vector<Recipe> recipes();
+Recipe find_recipe(const std::string& name);
+
+// If the settings name a recipe, it sets whatever they do not.
+void apply_recipe(Settings& settings);
+
+// The config.json of a model that a recipe names.
+std::optional<std::string_view> carried_config(const std::string& model);
+
+}  // namespace braid

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstdint>
+
+namespace braid {
+
+// What some computing asks of a machine.
+struct Effort {
+  int64_t flops = 0;
+  int64_t traffic_bytes = 0;  // to and from the device's memory
+  int64_t tensors = 0;        // made, which stands for kernels launched
+  int64_t sent_bytes = 0;     // to other sequence ranks
+
+  Effort since(const Effort& earlier) const {
+    return {flops - earlier.flops, traffic_bytes - earlier.traffic_bytes, tensors - earlier.tensors,
+            sent_bytes - earlier.sent_bytes};
+  }
+};
+
+}  // namespace braid

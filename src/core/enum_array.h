@@ -1,0 +1,16 @@
+#pragma once
+
+#include <array>
+
+namespace braid {
+
+// A value for each member of an enum that counts from 0.
+template <typename Enum, size_t kCount, typename Value>
+struct EnumArray {
+  std::array<Value, kCount> values{};
+
+  Value& operator[](Enum key) { return values[static_cast<int>(key)]; }
+  const Value& operator[](Enum key) const { return values[static_cast<int>(key)]; }
+};
+
+}  // namespace braid

@@ -1,0 +1,178 @@
+#include "plan/estimator.h"
+
+#include "core/arithmetic.h"
+#include "core/buffers.h"
+#include "pretrained/costs.h"
+#include "pretrained/layout.h"
+#include "runtime/footprints.h"
+#include "schedule/passes.h"
+
+namespace braid {
+namespace {
+
+// For gaps between blocks, and for what the hub's client and the tokenizer leave resident.
+constexpr double kHeadroomShare = 0.025;
+constexpr int64_t kHeadroomBytes = 20 << 20;
+
+constexpr int64_t kMostTokens = 1 << 23;
+
+// With this many, a stage holds the most that it ever will, and its last ones take the steady time.
+int64_t micro_batches_to_simulate(const Strategy& strategy) {
+  const Mesh& mesh = strategy.mesh;
+  return strategy.chunks() == mesh.stages ? mesh.stages + 2 : micro_batches_at_once(mesh);
+}
+
+// From a simulation of a few micro-batches to a step of so many.
+Simulated::Totals extrapolated(const Simulated& few, const Strategy& strategy, double micro_batches) {
+  const int64_t simulated = std::ssize(few.at_loads);
+  const int64_t period =
+      std::min<int64_t>(strategy.chunks() == strategy.mesh.stages ? 1 : strategy.mesh.stages, simulated - 1);
+  Simulated::Totals totals = few.at_end;
+  if (period == 0) return totals;
+  const Simulated::Totals& last = few.at_loads.back();
+  const Simulated::Totals& earlier = few.at_loads[simulated - 1 - period];
+  const double more = (micro_batches - simulated) / period;
+  totals.seconds += more * (last.seconds - earlier.seconds);
+  for (const Axis axis : kAxes) totals.sent_bytes[axis] += more * (last.sent_bytes[axis] - earlier.sent_bytes[axis]);
+  for (const Tier tier : kTiers)
+    totals.offload_bytes[tier] += more * (last.offload_bytes[tier] - earlier.offload_bytes[tier]);
+  return totals;
+}
+
+// Over a stage's working time.
+double bubble_of(const Strategy& strategy, double micro_batches) {
+  const int stages = strategy.mesh.stages;
+  return (stages - 1.0) * stages / strategy.chunks() / std::ceil(micro_batches);
+}
+
+// Loading and saving hold a few runs of a shard at once, while no activations are alive.
+int64_t file_buffer_bytes(const ModelSpec& model) {
+  return 4 * size_of(DType::f32) *
+         std::min(kStagedElements, std::ranges::max(model.groups, {}, &GroupSpec::elements).elements);
+}
+
+}  // namespace
+
+std::pair<Strategy, const ModelSpec&> Estimator::lay_out(const Options& layout) {
+  const Pretrained& pretrained = *problem_.pretrained;
+  const bool splits_by_recompute = layout.pipeline_stages > 1 && layout.recompute == true && !layout.recompute_blocks;
+  const auto [split, is_new] = splits_.try_emplace(
+      {layout.pipeline_stages.value_or(1), layout.pipeline_interleave.value_or(1), splits_by_recompute});
+  auto& [unit_costs, model] = split->second;
+  if (is_new) unit_costs = measure_unit_costs(pretrained.model, problem_.rows, layout);
+  Strategy strategy = choose_strategy(layout, problem_.context.precision(), problem_.ranks(),
+                                      static_cast<int>(problem_.machine.ranks_per_node), unit_costs);
+  if (is_new) model = strategy.mesh.stages > 1 ? regrouped(pretrained, strategy).spec : pretrained.model.spec;
+  return {std::move(strategy), model};
+}
+
+Estimator::Packing Estimator::packing_of(const RowProfile& rows, const Options& layout, const Mesh& mesh) const {
+  const Sharing sharing = sharing_on(mesh, 0, {});
+  const int64_t limit = *layout.micro_batch_tokens * mesh.sequence;
+  const int64_t own_rows = ceil_div(rows.rows(), sharing.ranks);
+  const int64_t count = std::max(ceil_div(own_rows, std::max<int64_t>(1, limit / rows.mean_tokens)),
+                                 std::min<int64_t>(sharing.rounds, own_rows));
+  const int64_t rows_in_each = ceil_div(own_rows, count);
+  return {own_rows, 1.0 * own_rows / rows_in_each, worst_micro_batch(rows, limit, sharing),
+          typical_micro_batch(rows, rows_in_each)};
+}
+
+const Footprints& Estimator::footprints_of(const BatchShape& shape, const Strategy& strategy) {
+  const auto [found, is_new] = footprints_.try_emplace({shape, strategy.mesh.sequence, strategy.savings});
+  if (!is_new) return found->second;
+  if (shape.tokens > kMostTokens)
+    throw InputError("a micro-batch would have {} tokens, and {} is the most; lower max_length or micro_batch_tokens",
+                     shape.tokens, kMostTokens);
+  const Footprints& measured = found->second =
+      measure_footprints(problem_.pretrained->model, problem_.context, strategy, shape.batch());
+  spent_ += shape.tokens / 30;
+  for (const auto* units : {&measured.kept, &measured.recomputed}) {
+    for (const UnitFootprint& unit : *units)
+      spent_ += 3 * (unit.scoring.effort.tensors + unit.forward.effort.tensors + unit.backward.effort.tensors);
+  }
+  return measured;
+}
+
+// Adds the runtime to what one stage holds, and keeps whichever of its tiers are the fullest so far.
+void Estimator::settle(Estimate& estimate, PerTier<Holdings> stage) const {
+  const Machine& machine = problem_.machine;
+  stage[Tier::device].runtime = machine.gpu_runtime_bytes;
+  stage[Tier::host].runtime =
+      machine.host_runtime_bytes + (problem_.ranks() > 1 ? machine.meeting_bytes : 0) + problem_.data_bytes;
+  if (machine.on_cpu()) stage[Tier::device].add(std::exchange(stage[Tier::host], {}));
+  estimate.excess_bytes = 0;
+  for (const Tier tier : kTiers) {
+    if (stage[tier].total() > estimate.memory[tier].total()) estimate.memory[tier] = stage[tier];
+    estimate.needed[tier] = static_cast<int64_t>(estimate.memory[tier].total() * (1 + kHeadroomShare));
+    if (tier == Tier::device) estimate.needed[tier] += kHeadroomBytes + machine.generated_code_bytes;
+    estimate.excess_bytes +=
+        (tier == Tier::disk ? 100 : 1) * std::max<int64_t>(0, estimate.needed[tier] - limits_[tier].bytes);
+  }
+}
+
+Estimator::Glance Estimator::glance(const Options& layout) {
+  const auto [strategy, model] = lay_out(layout);
+  Estimate of_state;
+  for (const PerTier<Holdings>& stage : stores_of(model, strategy, problem_.machine.on_cpu())) settle(of_state, stage);
+  const Packing packing = packing_of(problem_.rows, layout, strategy.mesh);
+  const Footprints& row = footprints_of(typical_micro_batch(problem_.rows), {.savings = strategy.savings});
+  double flops = 0;
+  for (int unit = 1; unit < std::ssize(model.units); ++unit) {
+    const bool recomputed = strategy.recompute && !layout.recompute_blocks && unit + 1 < std::ssize(model.units);
+    const UnitFootprint& footprint = row.of(model.units[unit], recomputed);
+    flops += footprint.forward.effort.flops + footprint.backward.effort.flops;
+  }
+  const Mesh& mesh = strategy.mesh;
+  return {of_state.fits(),
+          flops * packing.most_micro_batches / mesh.stages / mesh.sequence *
+              (1 + bubble_of(strategy, packing.micro_batches)),
+          {packing.largest.tokens, packing.typical.tokens}};
+}
+
+Estimate Estimator::estimate(const Options& layout) {
+  const auto [strategy, model] = lay_out(layout);
+  const Mesh& mesh = strategy.mesh;
+  const bool on_cpu = problem_.machine.on_cpu();
+  const Speeds speeds = problem_.speeds(mesh);
+  const auto run = [&](auto build, int stage, const Packing& packing) {
+    const int64_t count = std::min(micro_batches_to_simulate(strategy), packing.most_micro_batches);
+    const Program program = build(model, strategy, stage, static_cast<int>(count));
+    spent_ += std::ssize(program) + count * strategy.chunks();
+    return simulate(program, model, strategy, footprints_of(packing.largest, strategy),
+                    footprints_of(packing.typical, strategy), speeds);
+  };
+  const Packing training = packing_of(problem_.rows, layout, mesh);
+  const std::optional<Packing> scoring =
+      problem_.eval_rows ? std::optional(packing_of(*problem_.eval_rows, layout, mesh)) : std::nullopt;
+
+  Estimate estimate{layout, strategy};
+  std::vector<PerTier<Holdings>> stages = stores_of(model, strategy, on_cpu);
+  for (int stage = 0; stage < mesh.stages; ++stage) {
+    const Simulated step = run(train_program, stage, training);
+    const Simulated peak = std::ranges::max({step, scoring ? run(forward_program, stage, *scoring) : Simulated(),
+                                             Simulated{.buffer_bytes = file_buffer_bytes(model)}},
+                                            {}, &Simulated::peak_bytes);
+    PerTier<Holdings>& held = stages[stage];
+    held[Tier::device].add({.activations = peak.activation_bytes, .buffers = peak.buffer_bytes});
+    held[strategy.activations].activations += step.parked_bytes;
+    // ATen rounds pinned buffers up to a power of two.
+    if (!on_cpu && strategy.optimizer != Tier::device)
+      held[Tier::host].buffers += std::bit_ceil<uint64_t>(BufferSizes(model, strategy, false).update_bytes());
+    settle(estimate, held);
+
+    const Simulated::Totals totals = extrapolated(step, strategy, training.micro_batches);
+    if (totals.seconds < estimate.step_seconds) continue;
+    estimate.step_seconds = totals.seconds;
+    estimate.offload_bytes = totals.offload_bytes;
+    estimate.sent_inside_nodes = estimate.sent_across_nodes = 0;
+    for (const Axis axis : kAxes)
+      (problem_.crosses_nodes(mesh, axis) ? estimate.sent_across_nodes : estimate.sent_inside_nodes) +=
+          totals.sent_bytes[axis];
+  }
+  const double bubble = bubble_of(strategy, training.micro_batches);
+  estimate.step_seconds *= 1 + bubble;
+  estimate.idle_share = bubble / (1 + bubble);
+  return estimate;
+}
+
+}  // namespace braid

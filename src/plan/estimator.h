@@ -1,0 +1,68 @@
+#pragma once
+
+#include "plan/holdings.h"
+#include "plan/problem.h"
+
+namespace braid {
+
+// What a layout would do. Each tier's figures are of the rank that has most there.
+struct Estimate {
+  Options options;  // with the layout
+  Strategy strategy;
+  PerTier<Holdings> memory;
+  PerTier<int64_t> needed;   // with room for what no plan can count
+  int64_t excess_bytes = 0;  // over the limits. The disk's count for most, since no option raises that one
+  double step_seconds = 0;
+  double idle_share = 0;  // the pipeline's bubble
+  // By the busiest rank, in a step.
+  double sent_inside_nodes = 0;
+  double sent_across_nodes = 0;
+  PerTier<double> offload_bytes;
+
+  bool fits() const { return excess_bytes == 0; }
+};
+
+// Simulates the programs of layouts. It remembers the dry runs that they share.
+class Estimator {
+ public:
+  explicit Estimator(const Problem& problem) : problem_(problem), limits_(problem.limits()) {}
+
+  // Options that are unset count as off.
+  Estimate estimate(const Options& layout);
+
+  // What can be said of a layout with no program.
+  struct Glance {
+    bool state_fits;
+    double flops;   // of a rank, with the pipeline's bubble
+    Shape packing;  // the same for two sizes of micro-batch that pack alike
+  };
+  Glance glance(const Options& layout);
+
+  // A measure of the work done so far, which is the same on every machine.
+  int64_t spent() const { return spent_; }
+
+ private:
+  struct Split {
+    std::vector<int64_t> unit_costs;
+    ModelSpec model;
+  };
+  struct Packing {
+    int64_t most_micro_batches;
+    double micro_batches;  // of the typical kind
+    BatchShape largest;
+    BatchShape typical;
+  };
+
+  std::pair<Strategy, const ModelSpec&> lay_out(const Options& layout);
+  Packing packing_of(const RowProfile& rows, const Options& layout, const Mesh& mesh) const;
+  const Footprints& footprints_of(const BatchShape& shape, const Strategy& strategy);
+  void settle(Estimate& estimate, PerTier<Holdings> stage) const;
+
+  const Problem& problem_;
+  PerTier<Limit> limits_;
+  std::map<Shape, Split> splits_;
+  std::map<std::tuple<BatchShape, int, Savings>, Footprints> footprints_;
+  int64_t spent_ = 0;
+};
+
+}  // namespace braid

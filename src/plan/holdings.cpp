@@ -1,0 +1,59 @@
+#include "plan/holdings.h"
+
+#include "core/buffers.h"
+#include "ops/block_codec.h"
+
+namespace braid {
+namespace {
+
+void add_group(const GroupSpec& group, const Strategy& strategy, PerTier<Holdings>& held) {
+  const Placement placement = place(group, strategy);
+  const int64_t shard = placement.shard_elements;
+  const auto elements = [&](Lifetime lifetime) {
+    return lifetime == Lifetime::run ? placement.whole_elements() : shard;
+  };
+  if (placement.weights == Lifetime::run || placement.rounded || !group.trainable) {
+    held[placement.weights_tier].weights += layer_bytes(group, strategy.precision, elements(placement.weights));
+  } else {
+    held[placement.master_tier()].weights += shard * size_of(DType::f32);
+  }
+  if (!group.trainable) return;
+  if (placement.rounded) held[placement.master_tier()].optimizer += shard * size_of(DType::f32);
+  held[placement.gradients_tier].gradients += elements(placement.gradients) * size_of(strategy.gradient_type);
+  held[placement.moments_tier].optimizer += 2 * bytes_of_moment(strategy.moment_type, shard);
+  if (strategy.int4_gradients)
+    held[Tier::device].buffers += ops::BlockCodec::residual_bytes(placement.whole_elements() - shard);
+}
+
+}  // namespace
+
+void Holdings::add(const Holdings& more) {
+  weights += more.weights;
+  gradients += more.gradients;
+  optimizer += more.optimizer;
+  activations += more.activations;
+  buffers += more.buffers;
+  runtime += more.runtime;
+}
+
+std::vector<PerTier<Holdings>> stores_of(const ModelSpec& model, const Strategy& strategy, bool on_cpu) {
+  const BufferSizes sizes(model, strategy, on_cpu);
+  PerTier<Holdings> fixed;
+  for (const int64_t elements : sizes.staged_elements.values)
+    fixed[Tier::device].buffers += elements * size_of(strategy.gradient_type);
+  fixed[Tier::host].buffers = sizes.disk_bytes();
+
+  std::vector<PerTier<Holdings>> stages(strategy.mesh.stages, fixed);
+  std::vector<bool> counted(stages.size() * model.groups.size());
+  for (int unit = 0; unit < std::ssize(model.units); ++unit) {
+    const int stage = strategy.stage_of(unit);
+    for (const int group : model.units[unit].groups) {
+      auto seen = counted[stage * model.groups.size() + group];
+      if (!seen) add_group(model.groups[group], strategy, stages[stage]);
+      seen = true;
+    }
+  }
+  return stages;
+}
+
+}  // namespace braid

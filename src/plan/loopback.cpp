@@ -1,0 +1,36 @@
+#include "plan/loopback.h"
+
+#include <future>
+
+#include "launch/socket.h"
+
+namespace braid {
+namespace {
+
+constexpr const char* kLoopback = "127.0.0.1";
+constexpr std::chrono::seconds kLoopbackTimeout{10};
+
+}  // namespace
+
+std::pair<Rendezvous, int> serve_on_loopback() {
+  Socket listener = Socket::listen(kLoopback, 0);
+  const int port = listener.own_port();
+  return {Rendezvous(kLoopback, port, listener.release(), kLoopbackTimeout), port};
+}
+
+void on_two_loopback_ranks(const std::function<void(Comm&)>& body) {
+  const auto [server, port] = serve_on_loopback();
+  const Rendezvous client(kLoopback, port, std::nullopt, kLoopbackTimeout);
+  // Each keeps its connections until both are done.
+  const auto run = [&](const Connect& connect) {
+    std::unique_ptr<Comm> comm = connect("loopback", {0, 1});
+    body(*comm);
+    return comm;
+  };
+  const Connect first = server.gloo("loopback", 0, kLoopback, "");
+  auto second = std::async(std::launch::async, run, client.gloo("loopback", 1, kLoopback, ""));
+  const std::unique_ptr<Comm> own = run(first);
+  second.get();
+}
+
+}  // namespace braid

@@ -1,0 +1,258 @@
+#include "plan/measure.h"
+
+#include <chrono>
+#include <cstring>
+
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <torch/version.h>
+#include <unistd.h>
+
+#include "core/environment.h"
+#include "core/hash.h"
+#include "core/log.h"
+#include "core/memory.h"
+#include "launch/cpus.h"
+#include "launch/gpus.h"
+#include "ops/host_pool.h"
+#include "ops/matmul.h"
+#include "ops/offload_disk.h"
+#include "ops/rows.h"
+#include "plan/loopback.h"
+#include "pretrained/engine.h"
+#include "pretrained/layout.h"
+
+namespace braid {
+namespace {
+
+// The least of a few tries. `work` gives a tensor that is ready once it is done.
+double least_seconds(const std::function<Tensor()>& work) {
+  double least = INFINITY;
+  for (int attempt = 0; attempt < 3; ++attempt) {
+    const auto start = std::chrono::steady_clock::now();
+    work().view(-1)[0].cpu();
+    least = std::min(least, std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+  }
+  return least;
+}
+
+// So that the code and the workspaces which training touches are resident.
+void train_a_little(const Options& options) {
+  const Json config{{"model_type", "qwen3"},    {"vocab_size", 512},      {"hidden_size", 128},
+                    {"intermediate_size", 256}, {"num_hidden_layers", 1}, {"num_attention_heads", 2},
+                    {"num_key_value_heads", 1}, {"head_dim", 64}};
+  World alone;
+  Engine engine(open_pretrained({.config = config, .random_seed = 0}, {.everything = true}), options, alone);
+  engine.store.prepare_to_train(engine.context);
+  const std::vector<int32_t> tokens(300);
+  Batch batch;
+  batch.add(tokens, tokens);
+  NextTokenLoss objective(1);
+  const StepInputs inputs{{&batch, 1}, &objective, RandomKey(0), {1e-3, 0.9, 0.999, 1e-8}};
+  engine.dry_run(engine.train_program(1), inputs);
+  engine.run(engine.train_program(1), inputs);
+}
+
+// Over a layer's three products.
+double gemm_flops(ops::Context context) {
+  const int64_t size = context.device().is_cpu() ? 1024 : 4096;
+  const auto matrix = [&](int64_t columns) {
+    return context.zeros({size, columns}, ops::scalar_type(context.precision()));
+  };
+  const Tensor x = matrix(size);
+  const Tensor weights = matrix(2 * size).view({-1, size});
+  const Tensor y = matrix(2 * size);
+  return 12.0 * size * size * size / least_seconds([&] {
+           ops::matmul(context, x, weights.t(), {y});
+           ops::matmul(context, y, weights, {x});
+           ops::matmul(context, y.t(), x, {weights});
+           return Tensor(weights);
+         });
+}
+
+double copy_rate(const Tensor& from, const Tensor& to) {
+  return static_cast<double>(from.nbytes()) / least_seconds([&] { return to.copy_(from); });
+}
+
+void measure_rates(ops::Context context, const Options& options, Machine& machine) {
+  constexpr int64_t kBytes = 32 << 20;
+  const Tensor on_device = context.zeros({2, context.device().is_cpu() ? kBytes : 8 * kBytes}, at::kByte);
+  const Tensor on_host = ops::host_bytes(context.device(), 2 * kBytes).view({2, kBytes});
+  machine.memory_bandwidth = 2 * copy_rate(on_device[0], on_device[1]);
+  machine.host_bandwidth = 2 * copy_rate(on_host[0], on_host[1]);
+  machine.bus_bandwidth = copy_rate(on_host[0], on_device[0].narrow(0, 0, kBytes)) / (machine.on_cpu() ? 2 : 1);
+  constexpr int kLaunches = 200;
+  machine.launch_seconds = least_seconds([&] {
+                             Tensor small;
+                             for (int i = 0; i < kLaunches; ++i) small = ops::filled(context, 8, 0).add_(1);
+                             return small;
+                           }) /
+                           kLaunches;
+
+  // These are assumed, since they would take other devices and nodes to measure.
+  const bool linked = !machine.on_cpu() && interconnect(read_gpus()) != GpuLink::pcie;
+  machine.node_bandwidth = linked ? 200e9 : machine.bus_bandwidth / 2;
+  machine.network_bandwidth = machine.on_cpu() ? 1e9 : 10e9;
+
+  machine.disk_read_bandwidth = machine.disk_write_bandwidth = 0.5e9;
+  try {
+    log::silence_this_thread();
+    ops::OffloadDisk disk(c10::kCPU, nearest_existing(offload_folder(options)), 16 << 20);
+    const int64_t offset = disk.extend(2 * kBytes);
+    const Tensor all = on_host.view(-1);
+    machine.disk_write_bandwidth = 2 * kBytes / least_seconds([&] { return disk.write(offset, all), all; });
+    machine.disk_read_bandwidth = 2 * kBytes / least_seconds([&] { return disk.read(offset, all), all; });
+    log::silence_this_thread(false);
+  } catch (const RunError& error) {
+    log::silence_this_thread(false);
+    log::warn("the disk's rates are guessed: {}", error.what());
+  }
+}
+
+int64_t resident_without_tensors() {
+  ops::HostPool::global().keep_at_most(0);
+  const int64_t bytes = resident_bytes();
+  ops::HostPool::global().keep_at_most(std::numeric_limits<int64_t>::max());
+  return bytes;
+}
+
+void meet_another_rank(Machine& machine) {
+  ops::keep_libtorch_quiet();
+  try {
+    on_two_loopback_ranks([&](Comm& comm) {
+      const Tensor both = ops::host_bytes(c10::kCPU, 16 << 20);
+      const double seconds = least_seconds([&] { return comm.all_gather(both), both; });
+      if (machine.on_cpu() && comm.rank() == 0) machine.node_bandwidth = both.numel() / (2 * seconds);
+    });
+  } catch (const std::exception& error) {
+    log::warn("the rate between ranks is guessed: {}", first_line(error.what()));
+  }
+}
+
+void meet_many_shapes(ops::Context context) {
+  const Tensor weights = context.zeros({256, 256}, ops::scalar_type(context.precision()));
+  for (int64_t rows = 100; rows < 250; ++rows) ops::matmul(context, weights.narrow(0, 0, rows), weights.t());
+}
+
+std::string name_of_machine(bool on_cpu) {
+  const std::vector<Gpu> gpus = on_cpu ? std::vector<Gpu>() : read_gpus();
+  return gpus.empty() ? read_cpus().model : gpus[0].name;
+}
+
+bool is_writable_folder(const Path& path) {
+  return std::filesystem::is_directory(path) && access(path.c_str(), W_OK | X_OK) == 0;
+}
+
+// Named after all that the figures depend on.
+Path cache_file(const Options& options, int threads) {
+  const bool on_cpu = ops::open_device(options.device).is_cpu();
+  struct stat disk{};
+  stat(nearest_existing(offload_folder(options)).c_str(), &disk);
+  const Json key{BRAID_VERSION,
+                 TORCH_VERSION,
+                 name_of_machine(on_cpu),
+                 options.kernels,
+                 threads,
+                 variable("ONEDNN_MAX_CPU_ISA"),
+                 disk.st_dev,
+                 is_writable_folder(nearest_existing(offload_folder(options)))};
+  Path home = variable("BRAID_HOME");
+  if (home.empty())
+    home = (variable("XDG_CACHE_HOME").empty() ? variable("HOME") + "/.cache" : variable("XDG_CACHE_HOME")) + "/braid";
+  return home / "machines" / (Hash().add(to_line(key)).hex() + ".json");
+}
+
+// The planner fills a disk unasked only if that saves memory, and is the node's own.
+Machine with_present_room(Machine machine, const Options& options) {
+  machine.host_memory_bytes = usable_memory_bytes();
+  const Path folder = nearest_existing(offload_folder(options));
+  const bool named = !options.offload_dir.empty();
+  if (named && !is_writable_folder(folder))
+    throw InputError("offload_dir: {} is not a folder that can be written", folder);
+  const bool asked =
+      options.offload_activations == "disk" || options.offload_optimizer == "disk" || options.offload_params == "disk";
+  const bool suits = asked || (!is_in_memory(folder) && (named || !is_on_nfs(folder)));
+  machine.disk_bytes = suits ? static_cast<int64_t>(std::filesystem::space(folder).available) : 0;
+  return machine;
+}
+
+std::string output_of_own_command(std::vector<std::string> words) {
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) throw RunError("cannot make a pipe: {}", std::strerror(errno));
+  std::vector<char*> pointers;
+  pointers.reserve(words.size() + 1);
+  for (std::string& word : words) pointers.push_back(word.data());
+  pointers.push_back(nullptr);
+  posix_spawn_file_actions_t actions{};
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
+  pid_t child = 0;
+  const int error = posix_spawn(&child, "/proc/self/exe", &actions, nullptr, pointers.data(), environ);
+  posix_spawn_file_actions_destroy(&actions);
+  File reader(fmt::format("/proc/self/fd/{}", ends[0]), File::Mode::read);
+  for (const int end : ends) close(end);
+  if (error != 0) throw RunError("cannot run braid {}: {}", words[1], std::strerror(error));
+  std::string output = reader.read_rest();
+  waitpid(child, nullptr, 0);
+  if (output.empty()) throw RunError("braid {} failed", words[1]);
+  return output;
+}
+
+}  // namespace
+
+Machine measure_machine(const Options& options) {
+  const int threads = ops::start_host(options.threads);
+  ops::DeviceRequest request = device_request(options);
+  const ops::Context usual = ops::open_context(request);
+  const bool on_cpu = usual.device().is_cpu();
+  Machine machine{name_of_machine(on_cpu), on_cpu ? "cpu" : "gpu", std::string(name_of(usual.precision()))};
+  train_a_little(options);
+  if (!on_cpu) {
+    machine.gpu_memory_bytes = ops::total_memory_bytes(usual.device());
+    machine.gpu_runtime_bytes = ops::peak_memory_bytes(usual.device());
+  }
+  request.precision = DType::f32;
+  machine.fp32_flops = gemm_flops(ops::open_context(request));
+  machine.narrow_flops = usual.precision() == DType::f32 ? machine.fp32_flops : gemm_flops(usual);
+  measure_rates(usual, options, machine);
+  machine.host_runtime_bytes = resident_without_tensors();
+  const auto growth_by = [](const auto& work) {
+    const int64_t before = resident_without_tensors();
+    work();
+    return std::max<int64_t>(0, resident_without_tensors() - before);
+  };
+  machine.meeting_bytes = growth_by([&] { meet_another_rank(machine); });
+  if (on_cpu) machine.generated_code_bytes = growth_by([&] { meet_many_shapes(usual); });
+
+  const Path file = cache_file(options, threads);
+  try {
+    std::filesystem::create_directories(file.parent_path());
+    write_json(file, machine.to_json());
+  } catch (const std::exception& error) {
+    log::warn("the machine's figures cannot be kept, so the next plan may differ: {}", error.what());
+  }
+  return with_present_room(machine, options);
+}
+
+Machine this_machine(const Options& options) {
+  const int threads = ops::start_host(options.threads);
+  const Path file = cache_file(options, threads);
+  std::error_code unwritable;
+  std::filesystem::create_directories(file.parent_path(), unwritable);
+  // Two jobs that start together must not time each other, or plan by different figures.
+  std::optional<File> lock;
+  if (access(file.parent_path().c_str(), R_OK) == 0 && !is_on_nfs(file))
+    lock.emplace(file.parent_path(), File::Mode::read).lock(true);
+  if (std::filesystem::exists(file, unwritable))
+    return with_present_room(Machine::from_json(read_json_object(file), file.native() + " (braid measure rewrites it)"),
+                             options);
+  log::note("Measuring this machine, once.");
+  const std::string printed =
+      output_of_own_command({"braid", "measure", "--device", options.device, "--kernels", options.kernels, "--threads",
+                             std::to_string(threads), "--output-dir", offload_folder(options)});
+  return with_present_room(Machine::from_json(parse_json(printed, "braid measure"), "braid measure"), options);
+}
+
+}  // namespace braid

@@ -1,0 +1,77 @@
+#include "plan/problem.h"
+
+#include "core/log.h"
+
+namespace braid {
+namespace {
+
+// For the driver's context and NCCL's buffers, which the allocator does not see.
+constexpr int64_t kOutsideGpuAllocator = 1536L << 20;
+
+// Unless it is asked to take some amount that there is, a rank takes `share` of that.
+Limit least_of(const char* option, ByteSize asked, int64_t present, double share, std::string_view what) {
+  if (asked.bytes > 0 && asked.bytes <= present)
+    return {asked.bytes, fmt::format("{} is {}", option, log::bytes(asked.bytes))};
+  const auto bytes = static_cast<int64_t>(present * share);
+  return {bytes, fmt::format("{} leaves it {}", what, log::bytes(bytes))};
+}
+
+}  // namespace
+
+PerTier<Limit> Problem::limits() const {
+  if (machine.on_cpu() && options.host_memory_limit.bytes > 0)
+    throw InputError("host_memory_limit has no effect on CPU, where memory_limit bounds all that a rank holds");
+  const auto of_ram = [&](const char* option, ByteSize asked) {
+    return least_of(option, asked, machine.host_memory_bytes / machine.ranks_per_node, 0.9,
+                    "the RAM of the machine or container");
+  };
+  PerTier<Limit> limits;
+  if (machine.on_cpu()) {
+    limits[Tier::device] = of_ram("memory_limit", options.memory_limit);
+  } else {
+    limits[Tier::device] =
+        least_of("memory_limit", options.memory_limit,
+                 std::max<int64_t>(0, machine.gpu_memory_bytes - kOutsideGpuAllocator), 1, "the GPU");
+    limits[Tier::host] = of_ram("host_memory_limit", options.host_memory_limit);
+  }
+  limits[Tier::disk] = least_of("", {}, machine.disk_bytes / ranks_on_disk(), 1, "offload_dir's disk");
+  return limits;
+}
+
+bool Problem::crosses_nodes(const Mesh& mesh, Axis axis) const {
+  return mesh.members(axis, 0).back() >= machine.ranks_per_node;
+}
+
+Speeds Problem::speeds(const Mesh& mesh) const {
+  const bool on_cpu = machine.on_cpu();
+  Speeds speeds{on_cpu, context.precision() == DType::f32 ? machine.fp32_flops : machine.narrow_flops,
+                machine.memory_bandwidth, machine.host_bandwidth, machine.launch_seconds};
+  // On a CPU, the cores that compute also make every copy.
+  const auto link = [&](double rate, double latency, double copy_rate) {
+    return Link{rate, latency, on_cpu ? std::min(1.0, rate / copy_rate) : 0};
+  };
+  for (const Axis axis : kAxes) {
+    const double hops = std::log2(mesh.size(axis));
+    speeds.to_ranks[axis] = crosses_nodes(mesh, axis)
+                                ? link(machine.network_bandwidth, 50e-6 * hops, machine.node_bandwidth)
+                                : link(machine.node_bandwidth, 15e-6 * hops, machine.node_bandwidth);
+  }
+  const double copying = machine.host_bandwidth / 2;
+  speeds.inbound[Tier::host] = speeds.outbound[Tier::host] = link(machine.bus_bandwidth, 20e-6, copying);
+  speeds.inbound[Tier::disk] = link(machine.disk_read_bandwidth / ranks_on_disk(), 500e-6, copying);
+  speeds.outbound[Tier::disk] = link(machine.disk_write_bandwidth / ranks_on_disk(), 500e-6, copying);
+  return speeds;
+}
+
+ops::Context imagined_context(const Machine& machine, const Options& options) {
+  const bool portable = options.kernels == "portable";
+  const DType precision = type_named(options.precision != "auto" ? options.precision
+                                     : portable                  ? "fp32"
+                                                                 : machine.precision);
+  const c10::Device device = machine.on_cpu() ? c10::Device(c10::kCPU) : c10::Device(c10::kCUDA, 0);
+  const ops::Forms forms =
+      machine.on_cpu() ? ops::fastest_forms(device, precision) : ops::imagined_gpu_forms(precision, options.fp8_gemm);
+  return ops::Context(device, portable ? ops::Forms() : forms, precision).dry_twin();
+}
+
+}  // namespace braid

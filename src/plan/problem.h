@@ -1,0 +1,38 @@
+#pragma once
+
+#include "data/packing.h"
+#include "plan/machine.h"
+#include "pretrained/pretrained.h"
+#include "schedule/simulator.h"
+
+namespace braid {
+
+// What one rank may hold on a tier, and why, as in "memory_limit is 1.0 GiB".
+struct Limit {
+  int64_t bytes = 0;
+  std::string reason;
+};
+
+// A job and the hardware for it. The plan is a pure function of this.
+struct Problem {
+  const Pretrained* pretrained;
+  Options options;  // the user's, with the batch size resolved
+  Machine machine;
+  ops::Context context;  // whose forms the dry runs take
+  RowProfile rows;
+  std::optional<RowProfile> eval_rows;
+  int64_t data_bytes = 0;
+
+  int ranks() const { return static_cast<int>(machine.nodes * machine.ranks_per_node); }
+  // output_dir is the same folder on all nodes.
+  int64_t ranks_on_disk() const { return options.offload_dir.empty() ? ranks() : machine.ranks_per_node; }
+  // A CPU's host tier is part of its device's, and has no limit of its own.
+  PerTier<Limit> limits() const;
+  bool crosses_nodes(const Mesh& mesh, Axis axis) const;
+  Speeds speeds(const Mesh& mesh) const;
+};
+
+// A dry context for a machine that is only described.
+ops::Context imagined_context(const Machine& machine, const Options& options);
+
+}  // namespace braid

@@ -1,0 +1,140 @@
+#include "plan/remedies.h"
+
+#include <fmt/ranges.h>
+
+#include "config/settings.h"
+#include "core/arithmetic.h"
+#include "core/log.h"
+#include "plan/search.h"
+#include "pretrained/costs.h"
+#include "pretrained/layout.h"
+
+namespace braid {
+namespace {
+
+class Remedies {
+ public:
+  explicit Remedies(const Problem& problem) : problem_(problem), given_(problem.options) {}
+
+  void try_higher_limits(const Estimate& nearest) {
+    Problem changed = problem_;
+    std::vector<std::string> flags;
+    const auto raise = [&](const char* flag, ByteSize& limit, Tier tier) {
+      if (limit.bytes == 0 || limit.bytes >= nearest.needed[tier]) return;
+      limit.bytes = round_up(nearest.needed[tier], 1 << 20);
+      flags.push_back(fmt::format("{} {}MiB", flag, limit.bytes >> 20));
+    };
+    raise("--memory-limit", changed.options.memory_limit, Tier::device);
+    raise("--host-memory-limit", changed.options.host_memory_limit, Tier::host);
+    offer(changed, flags);
+  }
+
+  // The fewest that are found by freeing all, and then putting each back.
+  void try_freeing_layout_options() {
+    std::vector<const Option*> freed;
+    for (const Option& option : area_named("Layout").options) {
+      if (option.name != "offload_dir" && option_value(given_, option) != option_value({}, option))
+        freed.push_back(&option);
+    }
+    const auto without = [&](const std::vector<const Option*>& options) {
+      Problem changed = problem_;
+      for (const Option* option : options) set_option(changed.options, *option, {"auto"}, "");
+      return changed;
+    };
+    if (freed.empty() || !works(without(freed))) return;
+    for (size_t index = freed.size(); index-- > 0;) {
+      std::vector<const Option*> fewer = freed;
+      fewer.erase(fewer.begin() + index);
+      if (works(without(fewer))) freed = fewer;
+    }
+    std::vector<std::string> flags;
+    std::ranges::transform(freed, std::back_inserter(flags),
+                           [](const Option* option) { return option->flag() + " auto"; });
+    offer(without(freed), flags);
+  }
+
+  void try_shorter_rows() {
+    Problem changed = problem_;
+    const RowCost cost = measure_row_cost(problem_.pretrained->model, problem_.ranks());
+    const int64_t longest = std::max(problem_.rows.longest[0], problem_.eval_rows ? problem_.eval_rows->longest[0] : 0);
+    const auto cut_to = [&](int64_t length) {
+      changed.rows = RowProfile(length, problem_.rows.rows(), cost);
+      if (changed.eval_rows) changed.eval_rows = changed.rows;
+      return changed;
+    };
+    constexpr int64_t kShortest = 128;
+    if (longest <= kShortest || !works(cut_to(kShortest))) return;
+    for (auto length = static_cast<int64_t>(std::bit_floor<uint64_t>(longest - 1)); length >= kShortest; length /= 2) {
+      if (offer(cut_to(length), {fmt::format("--max-length {}", length)})) return;
+    }
+  }
+
+  void try_smaller_state() {
+    const Pretrained& pretrained = *problem_.pretrained;
+    Tuning tuning = pretrained.tuning;
+    std::vector<std::string> flags;
+    const auto offer_tuning = [&](std::string flag) {
+      Pretrained other{pretrained.source, pretrained.config_json, pretrained.config, tuning, {}, pretrained.stored};
+      other.model = regrouped(other, {});
+      Problem changed = problem_;
+      changed.pretrained = &other;
+      flags.push_back(std::move(flag));
+      return offer(changed, flags);
+    };
+    if (!tuning.adapter) {
+      Problem narrow = problem_;
+      narrow.options.optimizer_state_dtype = "int8";
+      narrow.options.grad_accum_dtype = "bf16";
+      offer(narrow, {"--optimizer-state-dtype int8 --grad-accum-dtype bf16 (lossy)"});
+      tuning = {.adapter = AdapterConfig(
+                    {{"peft_type", "LORA"}, {"r", 16}, {"lora_alpha", 32}, {"target_modules", "all-linear"}}, "")};
+      if (offer_tuning("--lora-r 16")) return;
+    }
+    if (std::exchange(tuning.coding, Coding::nf4) != Coding::nf4) offer_tuning("--quantize nf4 (lossy)");
+  }
+
+  std::vector<std::string> found;
+
+ private:
+  static bool works(const Problem& changed) {
+    const int units = static_cast<int>(changed.pretrained->model.units.size());
+    return layout_problems(changed.options, changed.ranks(), units).empty() && has_layout(changed);
+  }
+
+  bool offer(const Problem& changed, const std::vector<std::string>& flags) {
+    if (flags.empty() || !works(changed)) return false;
+    found.push_back(fmt::format("{}", fmt::join(flags, " ")));
+    return true;
+  }
+
+  const Problem& problem_;
+  const Options& given_;
+};
+
+}  // namespace
+
+std::vector<std::string> remedies(const Problem& problem, const Estimate& nearest) {
+  Remedies search(problem);
+  search.try_higher_limits(nearest);
+  search.try_freeing_layout_options();
+  search.try_shorter_rows();
+  search.try_smaller_state();
+  return search.found;
+}
+
+std::string refusal(const Problem& problem, const Estimate& nearest, const std::vector<std::string>& remedies) {
+  const PerTier<const char*> names{{problem.machine.on_cpu() ? "RAM" : "GPU memory", "RAM", "disk"}};
+  const PerTier<Limit> limits = problem.limits();
+  std::string text = "the job does not fit.";
+  for (const Tier tier : kTiers) {
+    if (nearest.needed[tier] <= limits[tier].bytes) continue;
+    text += fmt::format(" At its leanest a rank needs {} of {}, and {}.", log::bytes(nearest.needed[tier]), names[tier],
+                        limits[tier].reason);
+  }
+  if (!nearest.strategy.uses(Tier::disk) && problem.machine.disk_bytes == 0)
+    text += " There is no room on a local disk to offload to; offload_dir can name one.";
+  if (remedies.empty()) return text + " It needs more ranks, more memory or a smaller model.";
+  return fmt::format("{} It would fit with any one of:\n  {}", text, fmt::join(remedies, "\n  "));
+}
+
+}  // namespace braid

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "nn/layer.h"
+#include "schedule/simulator.h"
+
+namespace braid {
+
+// Dry runs of one unit of each kind, as `like` would run it on the busiest sequence rank. They need no weights and no
+// other rank. Of the strategy, only the savings, the sequence ranks and the types count.
+Footprints measure_footprints(const Model& model, const ops::Context& like, const Strategy& strategy,
+                              const Batch& batch);
+
+}  // namespace braid

@@ -1,0 +1,158 @@
+#include "train/planning.h"
+
+#include <sys/stat.h>
+
+#include "comm/messages.h"
+#include "core/arithmetic.h"
+#include "core/log.h"
+#include "core/memory.h"
+#include "plan/measure.h"
+#include "plan/remedies.h"
+#include "plan/report.h"
+#include "plan/search.h"
+#include "pretrained/costs.h"
+#include "pretrained/engine.h"
+#include "pretrained/export.h"
+#include "pretrained/layout.h"
+#include "train/run_folder.h"
+
+namespace braid {
+namespace {
+
+// With no data, there is no end to them.
+int64_t checkpoints_written(const Job& job) {
+  const Interval& interval = job.options.save_steps;
+  if (!interval.each_epoch && interval.steps == 0) return 0;
+  if (job.train_rows.size() == 0 && !job.options.max_steps)
+    return std::max<int64_t>(job.options.save_total_limit, 1) + 1;
+  const int64_t epoch = std::max<int64_t>(1, ceil_div(job.train_rows.size(), *job.options.global_batch_size));
+  return ceil_div(total_steps(job.options, epoch), interval.each_epoch ? epoch : interval.steps);
+}
+
+// The most at one time. A checkpoint is whole before an old one goes.
+int64_t output_bytes(const PreparedJob& prepared, DType precision) {
+  const Options& options = prepared.job.options;
+  int64_t trained = 0;
+  for (const GroupSpec& group : prepared.pretrained.model.spec.groups) trained += group.trainable ? group.elements : 0;
+  const int64_t checkpoint = 3 * size_of(DType::f32) * trained;
+  const int64_t written = checkpoints_written(prepared.job);
+  const int64_t kept = options.save_total_limit == 0 ? written : std::min(written, options.save_total_limit);
+  const int64_t result = size_of(export_type(options, precision)) * trained;
+  return (kept + (options.load_best_model_at_end ? 1 : 0)) * checkpoint + (written > kept ? checkpoint : result);
+}
+
+// Of what the run would resume from or replace.
+int64_t reusable_bytes(const Path& folder) {
+  namespace fs = std::filesystem;
+  int64_t bytes = 0;
+  for (const Path& occupant : RunFolder::occupants(folder)) {
+    if (!fs::is_directory(occupant)) continue;
+    for (const fs::directory_entry& entry : fs::directory_iterator(occupant))
+      bytes += entry.is_regular_file() ? static_cast<int64_t>(entry.file_size()) : 0;
+  }
+  return bytes;
+}
+
+int64_t output_bytes_to_come(const PreparedJob& prepared, const Problem& problem) {
+  const std::string& folder = problem.options.output_dir;
+  return folder.empty() ? 0 : output_bytes(prepared, problem.context.precision()) - reusable_bytes(folder);
+}
+
+dev_t disk_of(const Path& path) {
+  struct stat status{};
+  stat(nearest_existing(path).c_str(), &status);
+  return status.st_dev;
+}
+
+// Of unequal nodes, the smallest counts.
+Machine machine_of(World& world, const Options& options, const ops::Context& context,
+                   const std::optional<Machine>& described) {
+  const bool on_cpu = context.device().is_cpu();
+  const Json rooms = gather(world.everyone(), Json::array({usable_memory_bytes() / world.ranks_on_own_node(),
+                                                           on_cpu ? 0 : ops::total_memory_bytes(context.device())}));
+  if (!world.is_first()) return {};
+  Machine machine = described ? *described : this_machine(options);
+  machine.ranks_per_node = world.ranks_per_node();
+  machine.nodes = world.size() / machine.ranks_per_node;
+  if (!on_cpu) machine.gpu_memory_bytes = rooms[0][1];
+  for (const Json& room : rooms) {
+    machine.host_memory_bytes = std::min(machine.host_memory_bytes, room[0].get<int64_t>() * machine.ranks_per_node);
+    machine.gpu_memory_bytes = std::min(machine.gpu_memory_bytes, room[1].get<int64_t>());
+  }
+  return machine;
+}
+
+Json choose_or_refuse(const PreparedJob& prepared, Problem problem) {
+  if (const auto shortage = shortage_here(prepared, problem)) throw InputError("{}", *shortage);
+  set_aside_output_space(prepared, problem);
+  const Estimate chosen = choose_layout(problem);
+  if (!chosen.fits()) throw InputError("{}", refusal(problem, chosen, remedies(problem, chosen)));
+  Json layout;
+  for (const Option& option : area_named("Layout").options) layout[option.name] = option_value(chosen.options, option);
+  layout.erase("offload_dir");
+  return {{"layout", layout}, {"predicted", plan_figures(problem, chosen)}, {"summary", summarise(problem, chosen)}};
+}
+
+}  // namespace
+
+Problem problem_of(const PreparedJob& prepared, Machine machine, ops::Context context) {
+  const auto& [job, pretrained] = prepared;
+  const Options& options = job.options;
+  const RowCost cost = measure_row_cost(pretrained.model, static_cast<int>(machine.nodes * machine.ranks_per_node));
+  const int64_t batch_size = *options.global_batch_size;
+  Problem problem{&pretrained, options, std::move(machine), std::move(context),
+                  job.train_rows.size() > 0 ? RowProfile(job.train_rows, batch_size, cost)
+                                            : RowProfile(options.max_length, batch_size, cost)};
+  if (job.eval_rows.size() > 0) problem.eval_rows.emplace(job.eval_rows, job.eval_rows.size(), cost);
+  problem.data_bytes = job.train_rows.memory_bytes() + job.eval_rows.memory_bytes();
+  return problem;
+}
+
+std::optional<std::string> shortage_here(const PreparedJob& prepared, const Problem& problem) {
+  const Options& options = problem.options;
+  const int64_t limit = (problem.machine.on_cpu() ? options.memory_limit : options.host_memory_limit).bytes;
+  // A limit too low for the runtime itself is the planner's to refuse, with one that would do.
+  if (limit > problem.machine.host_runtime_bytes && peak_resident_bytes() > limit) {
+    return fmt::format(
+        "reading the tokenizer and the data takes {}, and the limit is {}. Raise it, or give rows that "
+        "braid data --json has tokenized",
+        log::bytes(peak_resident_bytes()), log::bytes(limit));
+  }
+  const int64_t needed = output_bytes_to_come(prepared, problem);
+  const auto free = static_cast<int64_t>(
+      std::filesystem::space(nearest_existing(options.output_dir.empty() ? "." : options.output_dir)).available);
+  if (needed <= free) return std::nullopt;
+  return fmt::format(
+      "output_dir: checkpoints and the result need {} more in {}, and its disk has {} free. "
+      "--save-total-limit 1 needs less, and --save-steps 0 room for the result alone",
+      log::bytes(needed), options.output_dir, log::bytes(free));
+}
+
+void set_aside_output_space(const PreparedJob& prepared, Problem& problem) {
+  const int64_t needed = output_bytes_to_come(prepared, problem);
+  if (needed > 0 && disk_of(problem.options.output_dir) == disk_of(offload_folder(problem.options)))
+    problem.machine.disk_bytes = std::max<int64_t>(0, problem.machine.disk_bytes - needed);
+}
+
+JobPlan plan_job(const PreparedJob& prepared, World& world, const std::optional<Machine>& described) {
+  const Options& options = prepared.job.options;
+  ops::start_host(options.threads);
+  const ops::Context context = ops::open_context(device_request(options));
+  Machine machine = machine_of(world, options, context, described);
+  Json record = broadcast(
+      world.everyone(),
+      world.is_first() ? choose_or_refuse(prepared, problem_of(prepared, std::move(machine), context)) : Json());
+  JobPlan plan{options, record["layout"], record["summary"]};
+  for (const auto& [name, value] : record["layout"].items()) {
+    if (!value.is_null())
+      set_option(plan.options, find_option(name, kTrain, name),
+                 {value.is_string() ? value.get<std::string>() : to_line(value)}, "the plan");
+  }
+  plan.record["predicted"] = std::move(record["predicted"]);
+  if (context.device().is_cpu() && (options.offload_activations == "host" || options.offload_optimizer == "host" ||
+                                    options.offload_params == "host"))
+    log::warn("on a CPU, offloading to the host saves no memory; disk does");
+  return plan;
+}
+
+}  // namespace braid

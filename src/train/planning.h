@@ -1,0 +1,30 @@
+#pragma once
+
+#include "comm/world.h"
+#include "plan/estimator.h"
+#include "train/job.h"
+
+// Where a job meets the planner.
+namespace braid {
+
+// With no data, rows are of max_length. The context may be dry.
+Problem problem_of(const PreparedJob& prepared, Machine machine, ops::Context context);
+
+// Why the job cannot run on this machine, whatever its layout: too little disk for its checkpoints, or a limit that
+// reading its data has already passed.
+std::optional<std::string> shortage_here(const PreparedJob& prepared, const Problem& problem);
+
+// What the run's checkpoints and result will take of output_dir's disk is not left for offloading.
+void set_aside_output_space(const PreparedJob& prepared, Problem& problem);
+
+struct JobPlan {
+  Options options;  // with the layout filled in
+  Json record;      // for run.json
+  std::string summary;
+};
+
+// Every rank calls this, and gets the first one's choice. A job that cannot fit is an InputError. `described` takes the
+// place of this machine's figures.
+JobPlan plan_job(const PreparedJob& prepared, World& world, const std::optional<Machine>& described);
+
+}  // namespace braid

@@ -1,0 +1,111 @@
+#include "plan/estimator.h"
+
+#include <gtest/gtest.h>
+
+#include "comm/in_process.h"
+#include "core/log.h"
+#include "pretrained/costs.h"
+#include "pretrained/engine.h"
+
+namespace braid {
+namespace {
+
+constexpr int64_t kLength = 96;
+constexpr int64_t kRows = 16;
+
+struct Case {
+  Options options;
+  int ranks;
+  Tuning tuning;
+};
+
+Case drawn_case(uint64_t seed) {
+  uint64_t draws = 0;
+  const auto below = [&](int count) { return static_cast<int>(RandomKey(seed).bits(draws++) % count); };
+  const auto tier = [&] { return std::array{"none", "none", "host", "disk"}[below(4)]; };
+  Case drawn{{.global_batch_size = kRows, .device = "cpu", .precision = below(3) == 0 ? "bf16" : "fp32", .threads = 1}};
+  Options& options = drawn.options;
+  options.pipeline_stages = 1 + below(3) / 2;
+  options.pipeline_interleave = 1 + below(*options.pipeline_stages);
+  options.sequence_parallel = 1 + below(4) / 3;
+  const int stage_ranks = *options.sequence_parallel << below(3);
+  drawn.ranks = *options.pipeline_stages * stage_ranks;
+  options.zero = below(4);
+  if (options.zero == 3 && stage_ranks == 4) options.zero_hpz_partition_size = 2;
+  options.zero_quantized_gradients = options.zero > 0 && stage_ranks > 1 && below(4) == 0;
+  options.micro_batch_tokens = kLength << below(2);
+  options.recompute = below(2) == 0;
+  if (options.recompute == true && below(2) == 0) options.recompute_blocks = 1;
+  for (auto* option : {&options.recompute_attention, &options.tiled_mlp, &options.tiled_vocabulary})
+    *option = below(2) == 0;
+  for (auto* option : {&options.offload_activations, &options.offload_optimizer, &options.offload_params})
+    *option = tier();
+  options.offload_dir = testing::TempDir();
+  options.optimizer_state_dtype = std::array{"fp32", "bf16", "int8"}[below(3)];
+  drawn.tuning.everything = below(2) == 0;
+  if (drawn.tuning.everything) return drawn;
+  drawn.tuning.adapter.emplace(Json{{"peft_type", "LORA"},
+                                    {"r", 4},
+                                    {"lora_alpha", 4},
+                                    {"use_dora", below(2) == 0},
+                                    {"target_modules", "all-linear"}},
+                               "test");
+  drawn.tuning.coding = static_cast<Coding>(below(4));
+  return drawn;
+}
+
+Pretrained small_qwen3(const Tuning& tuning) {
+  const Json config{{"model_type", "qwen3"},    {"vocab_size", 500},      {"hidden_size", 64},
+                    {"intermediate_size", 160}, {"num_hidden_layers", 6}, {"num_attention_heads", 4},
+                    {"num_key_value_heads", 2}, {"head_dim", 16},         {"tie_word_embeddings", true}};
+  return open_pretrained({.config = config, .coding = tuning.coding, .random_seed = 0}, tuning);
+}
+
+// On each tier, the most that any rank's store and arena really hold.
+PerTier<int64_t> really_held(const Case& drawn, const Dataset& rows) {
+  PerTier<int64_t> most;
+  std::mutex mutex;
+  run_ranks_in_process(drawn.ranks, [&](World& world) {
+    log::silence_this_thread();
+    Engine engine(small_qwen3(drawn.tuning), drawn.options, world, &rows);
+    engine.store.prepare_to_train(engine.context);
+    const std::vector<Batch> batches = engine.worst_share_of(rows, kRows);
+    NextTokenLoss objective(1);
+    engine.run(engine.train_program(std::ssize(batches)),
+               {batches, &objective, RandomKey(0), {1e-3, 0.9, 0.999, 1e-8}});
+    const ops::Depot& depot = engine.store.depot();
+    const std::scoped_lock lock(mutex);
+    most[Tier::device] = std::max(most[Tier::device], engine.context.peak_bytes() + depot.bytes_on(Tier::host) +
+                                                          engine.store.buffer_sizes().disk_bytes());
+    most[Tier::disk] = std::max(most[Tier::disk], depot.bytes_on(Tier::disk));
+  });
+  return most;
+}
+
+TEST(Estimator, CountsWhatRanksReallyHoldOnDrawnLayouts) {
+  Dataset rows;
+  const std::vector<int32_t> tokens(kLength);
+  for (int64_t row = 0; row < kRows; ++row) rows.add({tokens, tokens}, "");
+  for (uint64_t seed = 0; seed < 60; ++seed) {
+    const Case drawn = drawn_case(seed);
+    const PerTier<int64_t> held = really_held(drawn, rows);
+    ops::start_host(1);
+    const Pretrained pretrained = small_qwen3(drawn.tuning);
+    Machine machine = described_machine("laptop");
+    machine.ranks_per_node = drawn.ranks;
+    machine.host_runtime_bytes = 0;
+    const Problem problem{&pretrained,
+                          drawn.options,
+                          machine,
+                          imagined_context(machine, drawn.options),
+                          {rows, kRows, measure_row_cost(pretrained.model, drawn.ranks)}};
+    const Estimate estimate = Estimator(problem).estimate(drawn.options);
+    for (const Tier tier : {Tier::device, Tier::disk}) {
+      EXPECT_GE(estimate.memory[tier].total(), 0.99 * held[tier]) << seed;
+      EXPECT_LE(estimate.memory[tier].total(), 1.03 * held[tier]) << seed;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace braid

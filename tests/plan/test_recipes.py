@@ -1,0 +1,77 @@
+"""Every recipe is planned at full size for its hardware, and trained on a shrunken model."""
+
+import json
+import math
+
+import pytest
+import yaml
+
+from tests.support.layouts import request, train_in_process
+from tests.support.oracle import column, metrics
+from tests.support.programs import ROOT, braid, refusal
+
+NAMES = sorted(path.stem for path in (ROOT / "recipes").glob("*.yaml"))
+OFFLINE = dict(HF_HUB_OFFLINE=1, HF_HUB_CACHE="/nonexistent")
+SHRUNKEN = dict(num_hidden_layers=2, hidden_size=64, intermediate_size=96, head_dim=8, vocab_size=256)
+
+
+def options_of(name):
+    options = yaml.safe_load(braid("recipes", name).stdout)
+    return options | dict(learning_rate=float(options["learning_rate"]))
+
+
+def test_they_are_listed_with_their_hardware():
+    lines = {line.split()[0]: line for line in braid("recipes").stdout.splitlines()}
+    assert sorted(lines) == NAMES and len(NAMES) >= 14
+    assert lines["qwen3-8b-qlora"].split()[1:3] == ["1xRTX4090", "4-bit"]
+    assert "the nearest is qwen3-8b-qlora" in refusal("recipes", "qwen3-8b-qlorra")
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_it_fits_its_hardware_with_no_hub_and_trains_shrunken(name, data, tmp_path):
+    found = json.loads(braid("plan", recipe=name, json=True, env=OFFLINE).stdout)
+    assert found["fits"], found["reason"]
+    stated = {key: value for key, value in options_of(name).items() if key != "memory_limit"}
+    assert found["options"].items() >= stated.items()
+
+    ranks = min(found["ranks"], 16)
+    job = dict(
+        recipe=name, init="random", model_overrides=json.dumps(SHRUNKEN), data=data, output_dir=tmp_path, max_steps=2
+    )
+    train_in_process(request(ranks, job | dict(nodes=math.ceil(ranks / 8))), env=OFFLINE)
+    losses = column(metrics(tmp_path), "loss")
+    assert len(losses) == 2 and all(abs(loss - math.log(256)) < 0.2 for loss in losses)
+    del stated["num_train_epochs"]
+    assert json.loads((tmp_path / "run.json").read_text())["options"].items() >= stated.items()
+
+
+def test_a_file_beats_its_recipe_and_flags_beat_both(job, tmp_path):
+    (tmp_path / "job.yaml").write_text("recipe: qwen3-8b-qlora\nlora_r: 2\nlora_alpha: 3\n")
+    said = braid("train", tmp_path / "job.yaml", **job, lora_alpha=4, max_steps=1).stderr
+    assert "lora_r = 2 (" + str(tmp_path) in said and "lora_alpha = 4.0 (--lora-alpha)" in said
+    assert 'quantize = "nf4" (recipe qwen3-8b-qlora:' in said
+
+
+def test_another_way_to_say_a_setting_beats_the_recipes_too():
+    found = json.loads(
+        braid("plan", recipe="qwen3-8b-full", warmup_steps=10, per_device_train_batch_size=2, json=True).stdout
+    )
+    assert found["options"].items() >= dict(warmup_steps=10, warmup_ratio=None, global_batch_size=16).items()
+
+
+def test_a_recipe_is_planned_here_on_request():
+    for where in (dict(hardware="here"), dict(device="cpu")):
+        assert "on this machine" in braid("plan", recipe="smollm2-135m-lora", **where).stdout
+
+
+def test_init_writes_a_config_that_trains_and_replaces_nothing(tiny_model, tmp_path):
+    data = tmp_path / "rows: #1.jsonl"
+    data.write_text('{"input_ids": [1, 2, 3], "labels": [1, 2, 3]}\n')
+    braid("init", model=tiny_model, data=data, memory_limit="2GiB", cwd=tmp_path)
+    braid("train", "braid.yaml", max_steps=1, cwd=tmp_path)
+    assert (tmp_path / "out" / "adapter_model.safetensors").exists()
+    written = (tmp_path / "braid.yaml").read_text()
+    assert "already there" in refusal("init", cwd=tmp_path) and (tmp_path / "braid.yaml").read_text() == written
+
+    braid("init", "big.yaml", recipe="llama3-70b-fsdp2", cwd=tmp_path)
+    assert yaml.safe_load((tmp_path / "big.yaml").read_text()).items() >= options_of("llama3-70b-fsdp2").items()

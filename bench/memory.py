@@ -28,7 +28,15 @@ class Memory(Runner):
 
     def planned(self) -> str:
         plan = json.loads((self.out / "run.json").read_text())["plan"]
-        chosen = ("micro_batch_tokens", "recompute", "tiled_", "offload_")
+        chosen = (
+            "zero",
+            "pipeline_stages",
+            "sequence_parallel",
+            "micro_batch_tokens",
+            "recompute",
+            "tiled_",
+            "offload_",
+        )
         return ", ".join(
             f"{name} {value}"
             for name, value in plan.items()

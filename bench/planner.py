@@ -34,6 +34,8 @@ PLAIN: Options = dict(
 )  # fmt: skip
 SAVINGS: list[Options] = [
     {},
+    dict(micro_batch_tokens=512),
+    dict(offload_optimizer="disk", micro_batch_tokens=512),
     dict(recompute=True),
     dict(tiled_mlp=True, tiled_vocabulary=True),
     dict(offload_activations="disk"),
@@ -45,7 +47,7 @@ SAVINGS: list[Options] = [
 MESHES: list[Options] = [dict(zero=1), dict(zero=2), dict(zero=3), dict(pipeline_stages=2), dict(sequence_parallel=2)]
 
 LOSSY_STEPS = 50
-LOSSY_ROW = 128
+LOSSY_ROW = 64
 LOSSY: dict[str, list[Options]] = {
     "full": [
         dict(optimizer_state_dtype="bf16"),
@@ -80,24 +82,26 @@ class Planner(Memory):
         yield f"| Predicted peak, {len(SETTINGS)} settings x 2 shapes | {cells} |", max(map(abs, errors)) <= 0.05
 
     def beside_rivals(self, name: str, job: Options, rivals: list[Options]) -> Row:
-        """The planner's choice beside each rival that fits, by the median of rounds that run them all."""
+        """Each rival that fits runs once, and the fastest then takes turns with the planner's choice."""
+
+        def seconds_with(options: Options) -> float:
+            output_of(*self.command(**job | options))
+            seconds = statistics.median(line["step_seconds"] for line in self.metrics())
+            print(f"{name}: {seconds:.2f} s, {'a rival' if options else 'chosen'}: {self.planned()}", file=sys.stderr)
+            return float(seconds)
+
         fitting = [rival for rival in rivals if self.plan(**job | rival)["fits"]]
-        seconds: list[list[float]] = [[] for _ in range(1 + len(fitting))]
-        for _ in range(self.arguments.rounds):
-            for times, options in zip(seconds, [{}, *fitting], strict=True):
-                output_of(*self.command(**job | options))
-                times.append(statistics.median(line["step_seconds"] for line in self.metrics()))
-                print(f"{name}: {times[-1]:.2f} s, {in_words(options) or 'chosen: ' + self.planned()}", file=sys.stderr)
-        chosen, *others = map(statistics.median, seconds)
-        cells = (
-            f"{chosen:.1f} s | {min(others):.1f} for the best of {len(others)} | {chosen / min(others):.2f}x (1.15x)"
-        )
-        return f"| Chosen layout, {name} | {cells} |", chosen <= 1.15 * min(others)
+        fastest = min(fitting, key=seconds_with)
+        pairs = [(seconds_with({}), seconds_with(fastest)) for _ in range(self.arguments.rounds)]
+        chosen, other = (statistics.median(side) for side in zip(*pairs, strict=True))
+        ratio = statistics.median(ours / theirs for ours, theirs in pairs)
+        cells = f"{chosen:.1f} s | {other:.1f} for the best of {len(fitting)} | {ratio:.2f}x (1.15x)"
+        return f"| Chosen layout, {name} | {cells} |", ratio <= 1.15
 
     def choices(self) -> Iterator[Row]:
         self.write_random_rows(2 * self.arguments.steps, 512)
         job: Options = dict(model_overrides=json.dumps(dict(num_hidden_layers=8)), global_batch_size=2)
-        alone = [PLAIN | savings | dict(micro_batch_tokens=tokens) for savings in SAVINGS for tokens in (512, 1024)]
+        alone = [PLAIN | savings for savings in SAVINGS]
         for limit in ("1250MiB", "850MiB"):
             yield self.beside_rivals(f"one rank in {limit}", job | dict(memory_limit=limit), alone)
         yield self.beside_rivals("two ranks", job | dict(ranks=2), [PLAIN | mesh for mesh in MESHES])

@@ -6,8 +6,8 @@
 
 namespace braid {
 
-// All that the planner knows of hardware; docs/memory.md lists the fields. Rates are those that one rank achieves, in a
-// second.
+// All that the planner knows of hardware; docs/planning.md lists the fields. Rates are those that one rank achieves, in
+// a second.
 struct Machine {
   std::string name;
   std::string device = "cpu";      // or gpu

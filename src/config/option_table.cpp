@@ -166,7 +166,9 @@ std::vector<Option> layout_options() {
       OPTION(sequence_parallel, kTrain,
              "Ranks that divide each micro-batch's tokens, and trade them for heads in attention (Ulysses)",
              at_least(1)),
-      OPTION(micro_batch_tokens, kTrain | kEval, "Tokens that a rank computes at once; a longer row runs alone",
+      OPTION(micro_batch_tokens, kTrain | kEval,
+             "Tokens that a rank computes at once; a longer row runs alone. For eval, 1,024 on CPU and 4,096 elsewhere "
+             "if unset",
              at_least(1)),
       OPTION(recompute, kTrain, "Compute blocks' activations again in backward, in place of keeping them"),
       OPTION(recompute_blocks, kTrain, "How many of each stage's blocks are recomputed; all if recompute is true",
@@ -192,8 +194,7 @@ std::vector<Option> lossy_options() {
       OPTION(optimizer_state_dtype, kTrain, "The type that AdamW's moments are held in, rounded stochastically",
              one_of({"fp32", "bf16", "int8"})),
       OPTION(fp8_gemm, kTrain, "Multiply by the blocks' matrices in fp8, on an NVIDIA GPU from sm_89 on"),
-      OPTION(cce_filter, kTrain,
-             "Drop each logit's gradient that is under 2^-12, and skip the products that leaves idle"),
+      OPTION(cce_filter, kTrain, "Skip the head's backward for tiles of logits whose gradients are all under 2^-12"),
   };
 }
 

@@ -17,6 +17,7 @@ constexpr std::string_view kIntroduction = R"(# Options
 - `--max-length`, `--max_length` and the YAML key `max_length` are the same. Flags beat the file, and a flag given
   twice takes its last value, unless it is a list.
 - A blank YAML value is unset. So is `auto` for a number or a switch that has no fixed default.
+- The [planner](planning.md) fills in the Layout options that are unset or `auto`.
 - `plan` and `init` take every option that `train` does.
 - A size has a unit, as in `3GiB` or `500MB`. `K`, `M`, `G` and `T` alone are powers of 1,024.
 - A switch takes `true` or `false`, or stands alone.

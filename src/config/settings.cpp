@@ -106,8 +106,8 @@ struct ValueReader {
       count *= std::pow(unit.substr(1) == "b" ? 1000 : 1024, prefix + 1);
       unit.remove_prefix(unit.substr(1) == "ib" || unit.substr(1) == "i" ? 2 : 1);
     }
-    if ((!unit.empty() && unit != "b") || !(count >= 0x1p20 && count < 0x1p53))
-      refuse("a size of at least 1MiB, such as 3GiB or 500MB");
+    const bool in_range = count >= 0x1p20 && count < 0x1p53;
+    if (!in_range || (!unit.empty() && unit != "b")) refuse("a size of at least 1MiB, such as 3GiB or 500MB");
     value.bytes = static_cast<int64_t>(count);
   }
 

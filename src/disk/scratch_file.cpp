@@ -83,7 +83,8 @@ void ScratchFile::transfer(Direction& direction, int64_t offset, int64_t bytes, 
     for (int64_t done = 0;; start(index, done)) {
       const int64_t moved = direction.queue->finish(static_cast<int>(index % kDiskDepth));
       if (moved <= 0) return moved < 0 ? std::strerror(static_cast<int>(-moved)) : "its file has been cut short";
-      if ((done += moved) == padded(index)) return "";
+      done += moved;
+      if (done == padded(index)) return "";
     }
   };
 

@@ -80,7 +80,8 @@ void HostPool::keep_at_most(int64_t bytes) {
 void HostPool::count_users(char* block, int64_t bytes, int change) {
   for (char* page = page_of(block); page < block + bytes; page += kHugePage) {
     idle_pages_.erase(page);
-    if ((blocks_on_page_[page] += change) > 0) continue;
+    const int users = blocks_on_page_[page] += change;
+    if (users > 0) continue;
     blocks_on_page_.erase(page);
     idle_pages_.insert(page);
   }

@@ -13,6 +13,9 @@ namespace braid::ops {
 // cut from large regions by best fit and merged when freed, since row counts, and so sizes, change all the time.
 class HostPool {
  public:
+  // Pages are huge, so this much is resident beyond the blocks even with no gaps between them.
+  static constexpr int64_t kRoundingBytes = 4 << 20;
+
   // The pool behind every CPU tensor, once install() has run.
   static HostPool& global();
   static void install();

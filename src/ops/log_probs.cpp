@@ -2,6 +2,7 @@
 
 #include <ATen/TensorOperators.h>
 
+#include "core/arithmetic.h"
 #include "ops/kernel_views.h"
 
 namespace braid::ops {
@@ -59,18 +60,21 @@ void log_probs_backward(Context& context, const Tensor& logits, const Tensor& ta
 }
 
 Tensor filter_gradient(Context& context, const Tensor& gradient, const Tensor& coefficients) {
-  const Tensor kept = context.empty({gradient.size(1)}, at::kLong);
+  Tensor kept = context.empty({gradient.size(1)}, at::kLong);
   // Bounds the temporaries.
   const int64_t height = std::max<int64_t>(1, (context.device().is_cpu() ? 1 << 19 : 1 << 26) / gradient.size(1));
   context.count_workspace(std::min(height, gradient.size(0)) * gradient.size(1) * 9);
   if (context.dry()) return kept;
-  const Tensor idle = gradient.new_ones(kept.sizes(), at::kBool);
+  constexpr int64_t kTileWidth = 128;
+  const Tensor padded = gradient.new_ones({round_up(kept.numel(), kTileWidth)}, at::kBool);
+  const Tensor idle = padded.narrow(0, 0, kept.numel());
   for (int64_t begin = 0; begin < gradient.size(0); begin += height) {
-    const Tensor some = gradient.slice(0, begin, begin + height);
-    const Tensor small = some.abs() <= coefficients.slice(0, begin, begin + height).abs().unsqueeze(1) * 0x1p-12;
-    some.masked_fill_(small, 0);
-    idle.logical_and_(small.all(0));
+    const Tensor floors = coefficients.slice(0, begin, begin + height).abs().unsqueeze(1) * 0x1p-12;
+    idle.logical_and_((gradient.slice(0, begin, begin + height).abs() <= floors).all(0));
   }
+  const Tensor tiles = padded.view({-1, kTileWidth});
+  tiles.logical_and_(tiles.all(1, true));
+  gradient.masked_fill_(idle, 0);
   const Tensor columns = idle.logical_not().nonzero().view(-1);
   return kept.narrow(0, 0, columns.numel()).copy_(columns);
 }

@@ -19,8 +19,8 @@ LogProbs join_parts(Context& context, const LogProbs& parts, const Tensor& targe
 void log_probs_backward(Context& context, const Tensor& logits, const Tensor& targets, const Tensor& log_sums,
                         const Tensor& coefficients, int64_t first = 0);
 
-// Cut cross-entropy's filter: clears that gradient wherever softmax is within 2^-12 of onehot. It judges each element
-// alone, so the layout cannot matter. Returns the columns with anything left, and waits for the device to count them.
+// Cut cross-entropy's filter: clears that gradient in each run of 128 columns where softmax is within 2^-12 of onehot
+// in every row. Returns the other columns, and waits for the device to count them.
 Tensor filter_gradient(Context& context, const Tensor& gradient, const Tensor& coefficients);
 
 }  // namespace braid::ops

@@ -10,9 +10,9 @@
 namespace braid {
 namespace {
 
-// For gaps between blocks, and for what the hub's client and the tokenizer leave resident.
+// For gaps between blocks, and for what the hub's client leaves resident.
 constexpr double kHeadroomShare = 0.025;
-constexpr int64_t kHeadroomBytes = 20 << 20;
+constexpr int64_t kHeadroomBytes = 16 << 20;
 
 constexpr int64_t kMostTokens = 1 << 23;
 

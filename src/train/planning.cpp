@@ -105,6 +105,9 @@ Problem problem_of(const PreparedJob& prepared, Machine machine, ops::Context co
                                             : RowProfile(options.max_length, batch_size, cost)};
   if (job.eval_rows.size() > 0) problem.eval_rows.emplace(job.eval_rows, job.eval_rows.size(), cost);
   problem.data_bytes = job.train_rows.memory_bytes() + job.eval_rows.memory_bytes();
+  // The tokenizer is freed, but what outlives it pins pages among the many small blocks of its parsing.
+  if (const Path tokenizer = pretrained.source.file("tokenizer.json"); std::filesystem::exists(tokenizer))
+    problem.data_bytes += 3 * static_cast<int64_t>(std::filesystem::file_size(tokenizer));
   return problem;
 }
 

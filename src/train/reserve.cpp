@@ -43,7 +43,8 @@ void take_memory(Engine& engine, const StepCost& cost) {
   // Gaps get a part of the plan's headroom. Ranks that are threads of one process share the pool, and only lose some
   // time by this.
   if (engine.context.device().is_cpu())
-    ops::HostPool::global().keep_at_most((engine.context.live_bytes() + cost.peak_bytes) * 65 / 64 + (4 << 20));
+    ops::HostPool::global().keep_at_most((engine.context.live_bytes() + cost.peak_bytes) * 65 / 64 +
+                                         ops::HostPool::kRoundingBytes);
   engine.context.reserve(cost.peak_bytes);
 }
 

@@ -58,7 +58,7 @@ TEST_F(Scratch, ReachesPastFourGibibytes) {
 
 TEST_F(Scratch, FailsRatherThanGiveLess) {
   const int64_t offset = file.extend(100'000);
-  ASSERT_EQ(ftruncate(file.descriptor(), 50 * 1024), 0);
+  ASSERT_EQ(ftruncate(file.descriptor(), 51'200), 0);
   EXPECT_THROW(read(offset, 100'000), RunError);
   EXPECT_EQ(read(offset, 20'000), std::string(20'000, 0));
 }

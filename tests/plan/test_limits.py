@@ -83,9 +83,10 @@ def in_own_mounts(setup, job, tmp_path):
 
 
 def test_the_containers_limit_counts(big_job, tmp_path):
-    setup = "mount -t tmpfs none /sys/fs/cgroup; cd /sys/fs/cgroup; mkdir memory; echo 104857600 | tee memory.max memory/memory.limit_in_bytes"
+    setup = """mount -t tmpfs none /sys/fs/cgroup; cd /sys/fs/cgroup; mkdir memory
+        echo 104857600 | tee memory.max memory/memory.limit_in_bytes"""
     result = in_own_mounts(setup, big_job | dict(output_dir=tmp_path / "out", memory_limit="8GiB"), tmp_path)
-    assert result.returncode == 2 and "machine or container leaves it 100.0 MiB" in result.stderr
+    assert result.returncode == 2 and "machine or container leaves it 90.0 MiB" in result.stderr
 
 
 def test_room_for_checkpoints_and_for_offloading_counts(big_job, tmp_path):

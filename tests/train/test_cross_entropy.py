@@ -15,27 +15,31 @@ def gradients_by_torch(folder, rows, floor):
         labels = torch.tensor(row["labels"][1:])
         logits, labels = logits[labels != -100], labels[labels != -100]
         error = logits.detach().softmax(1) - torch.nn.functional.one_hot(labels, logits.shape[1])
-        logits.backward(error * (error.abs() > floor) / label_count(rows))
+        tiles = [tile * (tile.abs().max() > floor) for tile in error.split(128, 1)]
+        logits.backward(torch.cat(tiles, 1) / label_count(rows))
     return {name: value.grad for name, value in model.named_parameters()}
 
 
 @pytest.fixture(scope="module")
 def wide_model(tmp_path_factory):
-    """Most of its probabilities are under the filter's floor."""
-    return make_model(tmp_path_factory.mktemp("wide"), vocab_size=6000)
+    """The probabilities of the later half of its words are under the filter's floor."""
+    folder = make_model(tmp_path_factory.mktemp("wide"), vocab_size=6000)
+    model = load_model(folder)
+    model.lm_head.weight.data[3000:] *= 0.01
+    model.save_pretrained(folder)
+    return folder
 
 
 @pytest.mark.parametrize("tiled", [False, True])
 def test_only_the_filter_drops_small_gradients(tiled, wide_model, job, rows, tmp_path):
-    job |= dict(model=wide_model, max_steps=1, shuffle=False, tiled_vocabulary=tiled)
+    job |= dict(model=wide_model, max_steps=1, shuffle=False, tiled_vocabulary=tiled, micro_batch_tokens=1)
     exact = gradients_by_torch(wide_model, rows[:4], 0)
     assert "lossy" not in braid("train", **job).stderr
     assert_tensors_close(first_gradients(job["output_dir"]), exact, 1e-5)
 
     assert "cce_filter is lossy" in braid("train", **job | dict(output_dir=tmp_path / "cut"), cce_filter=True).stderr
     filtered = first_gradients(tmp_path / "cut")
-    # A few probabilities are within rounding of the floor.
-    assert_tensors_close(filtered, gradients_by_torch(wide_model, rows[:4], 2**-12), 1e-4)
+    assert_tensors_close(filtered, gradients_by_torch(wide_model, rows[:4], 2**-12), 1e-5)
     assert distance(filtered["model.embed_tokens.weight"], exact["model.embed_tokens.weight"]) > 1e-3
 
 

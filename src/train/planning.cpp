@@ -141,10 +141,9 @@ JobPlan plan_job(const PreparedJob& prepared, World& world, const std::optional<
   const Options& options = prepared.job.options;
   ops::start_host(options.threads);
   const ops::Context context = ops::open_context(device_request(options));
-  Machine machine = machine_of(world, options, context, described);
+  const Machine machine = machine_of(world, options, context, described);
   Json record = broadcast(
-      world.everyone(),
-      world.is_first() ? choose_or_refuse(prepared, problem_of(prepared, std::move(machine), context)) : Json());
+      world.everyone(), world.is_first() ? choose_or_refuse(prepared, problem_of(prepared, machine, context)) : Json());
   JobPlan plan{options, record["layout"], record["summary"]};
   for (const auto& [name, value] : record["layout"].items()) {
     if (!value.is_null())

@@ -25,7 +25,7 @@ add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;-Wno-missi
 include(cmake/folders.cmake)
 find_package(PkgConfig REQUIRED)
 
-set(folders core config hub text data disk kernels schedule launch)
+set(folders core config hub saving text data disk kernels schedule launch)
 if(BRAID_ENGINE)
   include(cmake/libtorch.cmake)
   include(cmake/cuda.cmake)

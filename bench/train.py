@@ -7,11 +7,11 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from bench import layouts, memory, peers, planner
+from bench import layouts, memory, peers, planner, saving
 from bench.runs import Row
 
 PLANNED = memory.MEASURES | planner.MEASURES
-ALL_WORKS = [*peers.WORKS, *layouts.LAYOUTS, *layouts.MEASURES, *PLANNED]
+ALL_WORKS = [*peers.WORKS, *layouts.LAYOUTS, *layouts.MEASURES, *PLANNED, *saving.MEASURES]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -54,6 +54,8 @@ def rows_of(arguments: argparse.Namespace, scratch: Path) -> Iterator[Row]:
     within_limits = planner.Planner(arguments, scratch)
     for work in filter(PLANNED.__contains__, works):
         yield from PLANNED[work](within_limits)
+    for work in filter(saving.MEASURES.__contains__, works):
+        yield from saving.MEASURES[work](saving.Saving(arguments, scratch))
 
 
 def main() -> int:

@@ -17,6 +17,7 @@ os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX512_CORE"
 
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the tests that take minutes")
+    parser.addoption("--kills", type=int, default=50, help="how many kills come at seeded moments")
     parser.addoption("--gpu", action="store_true", help="run the tests for a GPU in place of the others")
 
 

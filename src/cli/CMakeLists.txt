@@ -5,7 +5,7 @@ target_compile_definitions(braid PRIVATE BRAID_VERSION="${PROJECT_VERSION}")
 set_target_properties(braid PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
 if(BRAID_ENGINE)
-  target_sources(braid PRIVATE train.cpp plan.cpp measure.cpp eval.cpp generate.cpp merge.cpp doctor.cpp)
+  target_sources(braid PRIVATE train.cpp plan.cpp measure.cpp eval.cpp generate.cpp merge.cpp export.cpp doctor.cpp)
   target_link_libraries(braid PRIVATE braid_train braid_doctor)
   target_compile_definitions(braid PRIVATE BRAID_ENGINE)
 endif()

@@ -16,6 +16,7 @@ ExitStatus generate(const Settings& settings);
 ExitStatus doctor(const Settings& settings);
 ExitStatus data(const Settings& settings);
 ExitStatus merge(const Settings& settings);
+ExitStatus export_model(const Settings& settings);
 ExitStatus download(const Settings& settings);
 
 }  // namespace braid::cli

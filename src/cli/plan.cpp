@@ -6,7 +6,6 @@
 #include "plan/measure.h"
 #include "plan/remedies.h"
 #include "plan/report.h"
-#include "plan/search.h"
 #include "pretrained/engine.h"
 #include "train/planning.h"
 #include "train/resolve.h"
@@ -72,7 +71,7 @@ ExitStatus plan(const Settings& settings) {
       prepared, machine, described ? imagined_context(machine, options) : ops::open_context(device_request(options)));
   std::optional<std::string> reason = described ? std::nullopt : shortage_here(prepared, problem);
   if (!described && !reason) set_aside_output_space(prepared, problem);
-  const Estimate chosen = choose_layout(problem);
+  const Estimate chosen = choose_with_snapshots(problem);
   const std::vector<std::string> ways = chosen.fits() ? std::vector<std::string>() : remedies(problem, chosen);
   if (!chosen.fits() && !reason) reason = refusal(problem, chosen, ways);
 

@@ -4,7 +4,8 @@
 #include "core/log.h"
 #include "launch/commands.h"
 #include "launch/launcher.h"
-#include "launch/watchdog.h"
+#include "launch/pulse.h"
+#include "launch/stop_signal.h"
 #include "train/resolve.h"
 #include "train/worker.h"
 
@@ -13,6 +14,17 @@ namespace {
 
 ExitStatus status_of(Outcome outcome) {
   return outcome == Outcome::finished ? kDone : kStoppedAndSaved;
+}
+
+void warn_of_idle_restarts(const Settings& settings, const std::optional<Seat>& seat) {
+  if (!settings.is_set("max_restarts") || settings.options().max_restarts == 0) return;
+  if (seat) {
+    log::warn("max_restarts has no effect under another launcher; set that one's own");
+  } else if (settings.options().nnodes > 1) {
+    log::warn("max_restarts has no effect on several nodes; torchrun and dlrover-run restart those");
+  } else if (const auto pipe = piped_input(settings)) {
+    log::warn("max_restarts has no effect, since {} can be read only once", *pipe);
+  }
 }
 
 std::vector<std::string> own_arguments() {
@@ -26,8 +38,9 @@ std::vector<std::string> own_arguments() {
 
 }  // namespace
 
-// One process may be a whole run, a launcher, or a worker that some launcher has started.
+// One process may be a launcher, a worker that some launcher has started, or, if it reads a pipe, a whole run.
 ExitStatus train(const Settings& settings) {
+  catch_stop_signals();
   const Options& options = settings.options();
   const std::optional<Seat> seat = options.print_launch.on ? std::nullopt : read_seat(options);
   if (!seat) check_launch_options(options);
@@ -36,19 +49,19 @@ ExitStatus train(const Settings& settings) {
   // The launcher has given the warnings, or the first rank will.
   log::silence_this_thread(seat && (seat->rank > 0 || seat->launcher == "braid"));
   check_training_settings(settings, ranks);
+  if (!options.print_launch.on) warn_of_idle_restarts(settings, seat);
   log::silence_this_thread(false);
 
   if (options.print_launch.on) {
     fmt::print("{}", launch_commands(settings, node.ranks, node.on_cpu));
     return kDone;
   }
-  if (seat && !seat->launcher.empty()) die_with_parent();
-  if (ranks == 1) {
-    World alone;
-    return status_of(braid::train(settings, alone));
-  }
-  if (seat) return status_of(train_as_worker(settings, *seat));
-  return static_cast<ExitStatus>(launch_workers(settings, node.ranks, own_arguments()));
+  if (!seat && (ranks > 1 || !piped_input(settings)))
+    return static_cast<ExitStatus>(launch_workers(settings, node.ranks, own_arguments()));
+  start_pulse(seat);
+  if (seat && ranks > 1) return status_of(train_as_worker(settings, *seat));
+  World alone;
+  return status_of(braid::train(settings, alone));
 }
 
 }  // namespace braid::cli

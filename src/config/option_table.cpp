@@ -11,7 +11,7 @@ namespace {
 
 constexpr unsigned kRunsModel = kTrain | kEval | kGenerate;
 constexpr unsigned kReadsData = kTrain | kEval | kData;
-constexpr unsigned kOpensModel = kRunsModel | kData | kMerge;
+constexpr unsigned kOpensModel = kRunsModel | kData | kMerge | kExport;
 
 Allowed at_least(double least) {
   return {.least = least};
@@ -30,14 +30,16 @@ Allowed one_of(std::vector<std::string> choices) {
 
 std::vector<Option> job_options() {
   return {
-      OPTION(model, kOpensModel | kDownload, "A model or an adapter: a folder or a hub name"),
-      OPTION(base_model, kOpensModel | kDownload, "For an adapter: its base, in place of the one that it records"),
+      OPTION(model, kOpensModel | kDownload,
+             "A model or an adapter: a folder or a hub name. Except to train, a checkpoint too"),
+      OPTION(base_model, kOpensModel | kDownload,
+             "For an adapter or a checkpoint: its base, in place of the one that it records"),
       OPTION(model_revision, kOpensModel | kDownload, "A branch, tag or commit on the hub, in place of main"),
       OPTION(model_overrides, kOpensModel, "A JSON object whose fields replace those of the model's config"),
       OPTION(init, kRunsModel, "Where the weights come from; random needs only a config",
              one_of({"pretrained", "random"})),
       OPTION(task, kTrain, "What to train for", one_of({"sft"})),
-      OPTION(output_dir, kTrain | kMerge | kMeasure, "The folder for the result"),
+      OPTION(output_dir, kTrain | kMerge | kExport | kMeasure, "The folder for the result"),
       OPTION(recipe, kTrain | kRecipes, "A ready config to start from, which a file and flags beat; see braid recipes"),
       OPTION(seed, kRunsModel, "Decides the order of rows, random weights, dropout and sampling", {.below = 0x1p53}),
   };
@@ -146,6 +148,9 @@ std::vector<Option> launch_options() {
       OPTION(rendezvous_timeout, kTrain, "Seconds to wait for all ranks to start", at_least(1)),
       OPTION(heartbeat_timeout, kTrain,
              "Seconds of silence after which a rank counts as dead; a busy rank is never silent", at_least(1)),
+      OPTION(step_timeout, kTrain,
+             "The time after which a step counts as hung; 0 is never. If unset, 10 minutes and 20 times the longest "
+             "step so far, and more while a checkpoint is written"),
   };
 }
 
@@ -209,12 +214,28 @@ std::vector<Option> lossy_exchange_options() {
 std::vector<Option> saving_options() {
   return {
       OPTION(save_steps, kTrain, "Steps between checkpoints, or epoch; 0 saves only when the run is interrupted"),
+      OPTION(snapshot_steps, kTrain,
+             "Steps between snapshots in shared memory; 0 uses none. If unset, a checkpoint passes through there where "
+             "that fits and saves time"),
       OPTION(save_total_limit, kTrain, "Checkpoints to keep, beside the best; 0 keeps all"),
       OPTION(save_dtype, kTrain | kMerge,
              "The type of the exported weights; auto is bf16 after training in bf16, and else fp32",
              one_of({"auto", "fp32", "bf16"})),
       OPTION(resume, kTrain, "auto (the newest checkpoint in output_dir), never, or a checkpoint's folder"),
-      OPTION(overwrite_output_dir, kTrain | kMerge, "Replace another run or model in output_dir"),
+      OPTION(overwrite_output_dir, kTrain | kMerge | kExport, "Replace another run or model in output_dir"),
+      OPTION(max_restarts, kTrain,
+             "How often Braid's launcher, on one node, starts the workers again after one has died or hung"),
+      OPTION(max_runtime, kTrain, "Save and exit with 75 at the first step's end after this time", at_least(1e-3)),
+  };
+}
+
+std::vector<Option> export_options() {
+  return {
+      OPTION(format, kExport, "What to write: hf is a model as transformers loads it, or an adapter as PEFT does",
+             one_of({"hf"})),
+      OPTION(type, kExport,
+             "The type of the weights; auto is the one that they have, or that the checkpoint's run exports",
+             one_of({"auto", "fp32", "bf16"})),
   };
 }
 
@@ -258,6 +279,7 @@ std::span<const OptionArea> option_table() {
       {"Lossy", true, lossy_options()},
       {"Lossy exchange", false, lossy_exchange_options()},
       {"Saving", false, saving_options()},
+      {"Export", false, export_options()},
       {"Generation", false, generation_options()},
       {"Output", false, output_options()},
   };

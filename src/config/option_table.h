@@ -20,7 +20,8 @@ enum Command : unsigned {
   kPlanAlone = 1 << 7,
   kMeasure = 1 << 8,
   kRecipes = 1 << 9,
-  kInitAlone = 1 << 10,
+  kExport = 1 << 10,
+  kInitAlone = 1 << 11,
   // These take all that train does.
   kPlan = kPlanAlone | kTrain,
   kInit = kInitAlone | kTrain,
@@ -30,7 +31,7 @@ template <typename... Types>
 using MemberOfOptions = std::variant<Types Options::*...>;
 using OptionField = MemberOfOptions<bool, int64_t, double, std::string, std::optional<int64_t>, std::optional<double>,
                                     std::optional<std::string>, std::vector<std::string>, JsonText, Interval,
-                                    std::optional<bool>, SwitchOrWord, ByteSize>;
+                                    std::optional<bool>, SwitchOrWord, ByteSize, std::optional<Duration>>;
 
 // What a value must be beyond its type.
 struct Allowed {

@@ -23,6 +23,10 @@ struct ByteSize {
   int64_t bytes = 0;
 };
 
+struct Duration {
+  double seconds = 0;
+};
+
 // A switch that may be given a word in place of true.
 struct SwitchOrWord {
   bool on = false;
@@ -98,6 +102,7 @@ struct Options {
   bool allow_partial_xgmi = false;
   int64_t rendezvous_timeout = 900;
   int64_t heartbeat_timeout = 30;
+  std::optional<Duration> step_timeout;
 
   std::optional<int64_t> zero;
   std::optional<int64_t> shard_size;
@@ -125,10 +130,16 @@ struct Options {
   bool zero_quantized_gradients = false;
 
   Interval save_steps{.steps = 100};
+  std::optional<int64_t> snapshot_steps;
   int64_t save_total_limit = 2;
   std::string save_dtype = "auto";
   std::string resume = "auto";
   bool overwrite_output_dir = false;
+  int64_t max_restarts = 3;
+  std::optional<Duration> max_runtime;
+
+  std::string format = "hf";
+  std::string type = "auto";
 
   std::optional<std::string> prompt;
   bool raw_prompt = false;

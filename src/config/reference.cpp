@@ -20,14 +20,15 @@ constexpr std::string_view kIntroduction = R"(# Options
 - The [planner](planning.md) fills in the Layout options that are unset or `auto`.
 - `plan` and `init` take every option that `train` does.
 - A size has a unit, as in `3GiB` or `500MB`. `K`, `M`, `G` and `T` alone are powers of 1,024.
+- A time is in seconds, or as in `45m`, `1.5h`, `2d` or `HH:MM:SS`.
 - A switch takes `true` or `false`, or stands alone.
 - A list takes several words, or the flag several times. Module names may also be separated by commas.
 - Paths are relative to the current folder, in a YAML file too, and may start with `~/`.
 )";
 
 std::string command_names(unsigned commands) {
-  constexpr std::array kNames{"train",    "eval",   "generate", "data",    "merge",
-                              "download", "doctor", "plan",     "measure", "recipes"};
+  constexpr std::array kNames{"train",  "eval", "generate", "data",    "merge", "download",
+                              "doctor", "plan", "measure",  "recipes", "export"};
   std::vector<std::string_view> names;
   for (size_t bit = 0; bit < kNames.size(); ++bit) {
     if ((commands >> bit & 1) != 0) names.emplace_back(kNames[bit]);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <regex>
 
 #include <fmt/ranges.h>
 
@@ -111,6 +112,23 @@ struct ValueReader {
     value.bytes = static_cast<int64_t>(count);
   }
 
+  void read(Duration& value) const {
+    static const std::regex kWithUnit(R"(([0-9]{1,12}(?:\.[0-9]{1,20})?) ?(s|m|min|h|d|))");
+    static const std::regex kClock("([0-9]{1,6}):([0-5][0-9]):([0-5][0-9])");
+    static const std::map<std::string, double> kSeconds{{"", 1},     {"s", 1},    {"m", 60},
+                                                        {"min", 60}, {"h", 3600}, {"d", 86400}};
+    const std::string text = lower(word());
+    std::smatch parts;
+    if (std::regex_match(text, parts, kWithUnit)) {
+      value.seconds = std::stod(parts[1]) * kSeconds.at(parts[2]);
+    } else if (std::regex_match(text, parts, kClock)) {
+      value.seconds = 3600 * std::stod(parts[1]) + 60 * std::stod(parts[2]) + std::stod(parts[3]);
+    } else {
+      refuse("a time, such as 90 (seconds), 45m, 1.5h or 01:30:00");
+    }
+    if (value.seconds < option.allowed.least) refuse("more than no time");
+  }
+
   template <typename Value>
   void read(std::optional<Value>& value) const {
     if (lower(word()) == "auto") return value.reset();
@@ -122,6 +140,7 @@ struct ValueWriter {
   Json operator()(const JsonText& value) const { return value.text.empty() ? Json() : Json::parse(value.text); }
   Json operator()(const Interval& value) const { return value.each_epoch ? Json("epoch") : Json(value.steps); }
   Json operator()(const ByteSize& value) const { return value.bytes == 0 ? Json() : Json(value.bytes); }
+  Json operator()(const std::optional<Duration>& value) const { return value ? Json(value->seconds) : Json(); }
   Json operator()(const SwitchOrWord& value) const { return value.word.empty() ? Json(value.on) : Json(value.word); }
   Json operator()(const std::string& value) const { return value.empty() ? Json() : Json(value); }
   template <typename Value>

@@ -19,6 +19,7 @@ namespace {
 
 int open_flags(File::Mode mode) {
   if (mode == File::Mode::read) return O_RDONLY;
+  if (mode == File::Mode::update) return O_RDWR | O_CREAT;
   return O_WRONLY | O_CREAT | (mode == File::Mode::append ? O_APPEND : O_TRUNC);
 }
 
@@ -35,14 +36,17 @@ uint32_t file_system_of(const Path& path) {
 
 }  // namespace
 
-File::File(Path path, Mode mode)
-    : path_(std::move(path)), descriptor_(open(path_.c_str(), open_flags(mode) | O_CLOEXEC, 0666)) {
+File::File(Path path, Mode mode, unsigned permissions)
+    : path_(std::move(path)), descriptor_(open(path_.c_str(), open_flags(mode) | O_CLOEXEC, permissions)) {
   if (descriptor_ >= 0) return;
   if (mode == Mode::read) fail_to_read(path_);
   throw RunError("{}: cannot be written: {}", path_, std::strerror(errno));
 }
 
-File::File(File&& other) noexcept : path_(std::move(other.path_)), descriptor_(std::exchange(other.descriptor_, -1)) {}
+File::File(File&& other) noexcept
+    : path_(std::move(other.path_)),
+      descriptor_(std::exchange(other.descriptor_, -1)),
+      bypasses_cache_(other.bypasses_cache_) {}
 
 File::~File() {
   if (descriptor_ >= 0) close(descriptor_);
@@ -52,6 +56,11 @@ int64_t File::size() const {
   struct stat status{};
   if (fstat(descriptor_, &status) != 0) fail_to_read(path_);
   return status.st_size;
+}
+
+bool File::is_removed() const {
+  struct stat status{};
+  return fstat(descriptor_, &status) == 0 && status.st_nlink == 0;
 }
 
 void File::read_at(int64_t offset, void* into, int64_t count) const {
@@ -78,6 +87,10 @@ std::string File::read_rest() {
 void File::write(std::string_view data) {
   while (!data.empty()) {
     const ssize_t put = TEMP_FAILURE_RETRY(::write(descriptor_, data.data(), data.size()));
+    if (put < 0 && errno == EINVAL && std::exchange(bypasses_cache_, false)) {
+      fcntl(descriptor_, F_SETFL, 0);
+      continue;
+    }
     if (put < 0) throw RunError("{}: cannot be written: {}", path_, std::strerror(errno));
     data.remove_prefix(put);
   }
@@ -90,18 +103,45 @@ void File::sync() {
   }
 }
 
+void File::bypass_cache() {
+  bypasses_cache_ = fcntl(descriptor_, F_SETFL, O_DIRECT) == 0;
+}
+
 bool File::lock(bool wait) {
   if (TEMP_FAILURE_RETRY(flock(descriptor_, LOCK_EX | (wait ? 0 : LOCK_NB))) == 0) return true;
   if (errno == EWOULDBLOCK) return false;
   throw RunError("{}: cannot be locked: {}", path_, std::strerror(errno));
 }
 
+std::optional<File> open_if_there(const Path& path) {
+  try {
+    return File(path, File::Mode::read);
+  } catch (const UnreadableFile&) {
+    throw;
+  } catch (const InputError&) {
+    return std::nullopt;
+  }
+}
+
+std::vector<Path> entries_of(const Path& folder) {
+  std::error_code error;
+  const std::filesystem::directory_iterator first(folder, error);
+  if (error && error != std::errc::no_such_file_or_directory && error != std::errc::not_a_directory)
+    throw UnreadableFile("{}: cannot be read: {}", folder, error.message());
+  return {first, {}};
+}
+
+void check_room_for(const Path& file, int64_t bytes) {
+  const int64_t free_bytes = std::filesystem::space(nearest_existing(file)).available;
+  if (free_bytes < bytes) throw RunError("{}: needs {} bytes, and its disk has {} free", file, bytes, free_bytes);
+}
+
 std::string read_file(const Path& path) {
   return File(path, File::Mode::read).read_rest();
 }
 
-void write_file_atomically(const Path& path, std::string_view contents) {
-  File file(partial_path(path), File::Mode::create);
+void write_file_atomically(const Path& path, std::string_view contents, unsigned permissions) {
+  File file(partial_path(path), File::Mode::create, permissions);
   file.write(contents);
   file.sync();
   commit_rename(file.path(), path);

@@ -2,8 +2,10 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "core/error.h"
 
@@ -17,22 +19,28 @@ class UnreadableFile : public InputError {
   using InputError::InputError;
 };
 
+constexpr unsigned kUsualPermissions = 0666;
+
 // An open file. Failing to open or read one is an InputError, failing to write one a RunError; both name it.
 class File {
  public:
-  enum class Mode { read, create, append };
+  enum class Mode { read, create, append, update };
 
-  File(Path path, Mode mode);
+  File(Path path, Mode mode, unsigned permissions = kUsualPermissions);
   File(File&& other) noexcept;
   File& operator=(File&&) = delete;
   ~File();
 
   const Path& path() const { return path_; }
+  int descriptor() const { return descriptor_; }
   int64_t size() const;
+  bool is_removed() const;
   void read_at(int64_t offset, void* into, int64_t count) const;
   std::string read_rest();
   void write(std::string_view data);
   void sync();
+  // Writes go straight to the disk, where the file system can, until one is not of whole and aligned blocks.
+  void bypass_cache();
 
   // An exclusive lock that ends with this object or its process. Without `wait`, false if another holds it.
   bool lock(bool wait);
@@ -40,12 +48,21 @@ class File {
  private:
   Path path_;
   int descriptor_;
+  bool bypasses_cache_ = false;
 };
+
+std::optional<File> open_if_there(const Path& path);
+
+// Empty if there is no such folder.
+std::vector<Path> entries_of(const Path& folder);
+
+// A RunError if the file's disk has less free.
+void check_room_for(const Path& file, int64_t bytes);
 
 std::string read_file(const Path& path);
 
 // After a crash at any moment, `path` holds its old contents or all of the new.
-void write_file_atomically(const Path& path, std::string_view contents);
+void write_file_atomically(const Path& path, std::string_view contents, unsigned permissions = kUsualPermissions);
 
 // The path, or the nearest folder above it that exists.
 Path nearest_existing(const Path& path);

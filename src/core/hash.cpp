@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <xxhash.h>
 
+#include "core/files.h"
+
 namespace braid {
 
 Hash::Hash() : state_(XXH3_createState(), [](XXH3_state_s* state) { XXH3_freeState(state); }) {
@@ -14,8 +16,22 @@ Hash& Hash::add(std::string_view bytes) {
   return *this;
 }
 
+Hash& Hash::add(const File& file, int64_t offset, int64_t bytes) {
+  std::string chunk;
+  for (int64_t done = 0; done < bytes; done += std::ssize(chunk)) {
+    chunk.resize(std::min<int64_t>(1 << 18, bytes - done));
+    file.read_at(offset + done, chunk.data(), std::ssize(chunk));
+    add(chunk);
+  }
+  return *this;
+}
+
+uint64_t Hash::value() const {
+  return XXH3_64bits_digest(state_.get());
+}
+
 std::string Hash::hex() const {
-  return fmt::format("{:016x}", XXH3_64bits_digest(state_.get()));
+  return fmt::format("{:016x}", value());
 }
 
 }  // namespace braid

@@ -11,11 +11,6 @@
 namespace braid {
 namespace {
 
-template <typename T>
-std::string_view bytes_of(const std::vector<T>& values) {
-  return {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T)};
-}
-
 std::string counted(int64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
@@ -49,7 +44,7 @@ int64_t Dataset::memory_bytes() const {
 }
 
 std::string Dataset::fingerprint() const {
-  return Hash().add(bytes_of(starts_)).add(bytes_of(tokens_)).add(bytes_of(labels_)).hex();
+  return Hash().add_numbers(std::span(starts_)).add_numbers(std::span(tokens_)).add_numbers(std::span(labels_)).hex();
 }
 
 std::string DataReport::summary(const Dataset& dataset) const {

@@ -1,7 +1,9 @@
 #include "data/model_source.h"
 
 #include "config/recipes.h"
+#include "config/settings.h"
 #include "core/error.h"
+#include "saving/manifest.h"
 
 namespace braid {
 namespace {
@@ -67,6 +69,44 @@ void apply_changes(ModelSource& source, const Options& options) {
   source.coding = options.quantize.empty() ? source.trained_on : coding_named(options.quantize);
 }
 
+Options first_options_of(const Json& run) {
+  Options first;
+  for (const char* name :
+       {"model", "base_model", "model_revision", "model_overrides", "init", "seed", "chat_template", "quantize"}) {
+    if (const Json* value = find_member(run.at("options"), name))
+      set_option(first, find_option(name, kTrain, name),
+                 {value->is_string() ? value->get<std::string>() : to_line(*value)}, kManifestFile.data());
+  }
+  return first;
+}
+
+// It has only what was trained. The tokenizer, and an adapter's base, are those of the model that its run began with.
+ModelSource find_checkpoint(const Options& options, hub::Files files) {
+  if (options.init == "random" || !options.model_revision.empty())
+    throw InputError("{} is a checkpoint, so init and model_revision have no effect", options.model);
+  const Json run = read_manifest(options.model).at("run");
+  Options first = first_options_of(run);
+  if (!options.base_model.empty()) {
+    first.model = options.base_model;
+    first.base_model = first.model_revision = "";
+  }
+  const bool needs_base_weights = run.contains("adapter_config") && first.init != "random";
+  ModelSource source;
+  try {
+    source = find_model(first, needs_base_weights ? files : hub::Files::without_weights);
+  } catch (const InputError& error) {
+    throw InputError("{}\nThat is the model that the checkpoint {} began from; --base-model names another",
+                     error.what(), options.model);
+  }
+  if (!source.checkpoint.empty()) throw InputError("{} is a checkpoint, so it cannot be another's base", first.model);
+  source.checkpoint = options.model;
+  source.run = run;
+  source.config = run.at("config");
+  source.trained_on = source.coding;
+  apply_changes(source, options);
+  return source;
+}
+
 }  // namespace
 
 Path ModelSource::file(std::string_view name) const {
@@ -74,6 +114,9 @@ Path ModelSource::file(std::string_view name) const {
 }
 
 ModelSource find_model(const Options& options, hub::Files files) {
+  if (exists(Path(options.model) / kManifestFile) && !exists(Path(options.model) / "config.json") &&
+      !holds_adapter(options.model))
+    return find_checkpoint(options, files);
   ModelSource source = named_source(options);
   source.base = hub::model_folder(options.model, options.model_revision, files);
   if (holds_adapter(source.base)) {

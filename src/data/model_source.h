@@ -30,6 +30,11 @@ struct ModelSource {
   std::optional<int64_t> random_seed;  // under `init random`
   Path chat_template;                  // a file that replaces the tokenizer's template: the user's, or the adapter's
 
+  // Where `--model` names a checkpoint. The rest is then of the model that its run began with.
+  Path checkpoint;
+  Json run;
+
+  bool has_adapter() const { return !adapter.empty() || run.contains("adapter_config"); }
   // The adapter's own copy of a tokenizer or generation file if it has one, else the base's, which may not exist.
   Path file(std::string_view name) const;
   Path tokenizer_folder() const { return file("tokenizer.json").parent_path(); }

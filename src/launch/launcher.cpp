@@ -1,123 +1,79 @@
 #include "launch/launcher.h"
 
-#include <csignal>
-#include <cstring>
-#include <map>
+#include <future>
 
-#include <fcntl.h>
-#include <sys/prctl.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "core/error.h"
 #include "core/files.h"
 #include "core/log.h"
 #include "launch/meeting.h"
-#include "launch/repeated_signal.h"
+#include "launch/stop_signal.h"
+#include "launch/workers.h"
+#include "saving/leftovers.h"
+#include "saving/shared_memory.h"
 
 namespace braid {
 namespace {
 
-// How long the others get to end by themselves once one has failed.
-constexpr unsigned kGraceSeconds = 5;
+constexpr int kBadInputStatus = 2;
 
 void set_variable(const char* name, const auto& value) {
   setenv(name, fmt::format("{}", value).c_str(), 1);
 }
 
-pid_t start_worker(const Path& program, std::span<const std::string> arguments, const sigset_t& mask,
-                   int inherited_socket) {
-  std::vector<char*> words{const_cast<char*>(program.c_str())};
-  for (const std::string& argument : arguments) words.push_back(const_cast<char*>(argument.c_str()));
-  words.push_back(nullptr);
-  const pid_t launcher = getpid();
-  const pid_t worker = fork();
-  if (worker < 0) throw RunError("cannot start a worker: {}", std::strerror(errno));
-  if (worker > 0) return worker;
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
-  sigprocmask(SIG_SETMASK, &mask, nullptr);
-  if (inherited_socket >= 0) fcntl(inherited_socket, F_SETFD, 0);
-  if (getppid() == launcher) execv(words[0], words.data());
-  _exit(127);
+void start_all(Workers& workers, const Options& options, int ranks, std::span<const std::string> arguments) {
+  const int nodes = options.nnodes.value_or(1);
+  const int node = options.node_rank.value_or(0);
+  Seat seat{.world_size = nodes * ranks,
+            .local_size = ranks,
+            .master_addr = nodes > 1 ? options.master_addr : "127.0.0.1",
+            .master_port = static_cast<int>(options.master_port.value_or(nodes > 1 ? kDefaultMasterPort : 0))};
+  // Bound here and handed down, so that no other job can take the port in between.
+  std::optional<Socket> listener;
+  if (node == 0 && seat.world_size > 1)
+    seat.master_port = listener.emplace(listen_as_master(seat, seat.master_port)).own_port();
+  if (node > 0) log::note("Starting this node's ranks, from {} on. Node 0 shows the progress.", node * ranks);
+
+  unsetenv("TORCHELASTIC_USE_AGENT_STORE");
+  set_variable("BRAID_LAUNCHER", getpid());
+  set_variable("MASTER_ADDR", seat.master_addr);
+  set_variable("MASTER_PORT", seat.master_port);
+  set_variable("WORLD_SIZE", seat.world_size);
+  set_variable("LOCAL_WORLD_SIZE", ranks);
+  set_variable("GROUP_RANK", node);
+  for (int local_rank = 0; local_rank < ranks; ++local_rank) {
+    const std::optional<int> socket = listener ? std::optional(listener->descriptor()) : std::nullopt;
+    set_variable("RANK", node * ranks + local_rank);
+    set_variable("LOCAL_RANK", local_rank);
+    set_variable("BRAID_STORE_FD", socket ? std::to_string(*socket) : "");
+    workers.start(node * ranks + local_rank, arguments, socket);
+    listener.reset();
+  }
 }
 
-void refuse_pipes(const Settings& settings) {
+// New workers may be reading the snapshots, and then remove them themselves.
+void rescue(const Path& output_dir, bool then_discard) {
+  try {
+    if (const auto step = rescue_snapshots(output_dir)) log::note("Wrote the snapshot of step {} to disk.", *step);
+    if (then_discard) discard_snapshots(output_dir);
+  } catch (const std::exception& error) {
+    log::warn("the last snapshot stays in {}, where the same command finds it: {}", snapshot_folder(output_dir),
+              error.what());
+  }
+}
+
+}  // namespace
+
+std::optional<std::string> piped_input(const Settings& settings) {
   const Options& options = settings.options();
   for (const auto& inputs : {options.data, options.eval_data, {options.chat_template, settings.file()}}) {
     for (const std::string& input : inputs) {
-      if (std::filesystem::is_other(input))
-        throw InputError("{} can be read only once, and each rank reads it. Save it as a file", input);
+      if (std::filesystem::is_other(input)) return input;
     }
   }
+  return std::nullopt;
 }
-
-class Workers {
- public:
-  // Signals are taken in wait(), and not by handlers, so they are blocked from before the first worker exists.
-  Workers() {
-    sigemptyset(&awaited_);
-    for (const int number : {SIGCHLD, SIGALRM, SIGINT, SIGTERM}) sigaddset(&awaited_, number);
-    if (std::signal(SIGHUP, SIG_IGN) != SIG_IGN) {
-      std::signal(SIGHUP, SIG_DFL);
-      sigaddset(&awaited_, SIGHUP);
-    }
-    std::signal(SIGCHLD, SIG_DFL);
-    sigprocmask(SIG_BLOCK, &awaited_, &workers_mask_);
-  }
-
-  void start(int rank, std::span<const std::string> arguments, int inherited_socket) {
-    running_[start_worker(std::filesystem::read_symlink("/proc/self/exe"), arguments, workers_mask_,
-                          inherited_socket)] = rank;
-  }
-
-  int wait() {
-    std::signal(SIGPIPE, SIG_IGN);
-    while (!running_.empty()) {
-      const int number = sigwaitinfo(&awaited_, nullptr);
-      if (number == SIGALRM) signal_all(SIGKILL);
-      // A terminal has sent Ctrl-C to the workers too, and they would take the same signal again for a second one.
-      if (number == SIGINT || number == SIGTERM || number == SIGHUP) {
-        signal_all(number != SIGHUP && repeats_.is_second_request() ? SIGKILL : SIGUSR1);
-        stop_signal_ = number;
-      }
-      reap();
-    }
-    return status_;
-  }
-
- private:
-  void signal_all(int number) {
-    killed_ = killed_ || number == SIGKILL;
-    for (const auto& [pid, rank] : running_) kill(pid, number);
-  }
-
-  void reap() {
-    int how = 0;
-    for (pid_t pid = 0; (pid = waitpid(-1, &how, WNOHANG)) > 0;) {
-      const auto worker = running_.extract(pid);
-      if (!worker || how == 0) continue;
-      if (WIFSIGNALED(how) && !killed_ && stop_signal_ == 0) {
-        log::note("braid: rank {} was ended by signal {} ({}){}", worker.mapped(), WTERMSIG(how),
-                  strsignal(WTERMSIG(how)),
-                  WTERMSIG(how) == SIGKILL ? ", which is what the system sends when memory runs out" : "");
-      }
-      if (status_ != 0) continue;
-      const int after_signal = stop_signal_ != 0 ? 128 + stop_signal_ : 1;
-      status_ = WIFEXITED(how) ? WEXITSTATUS(how) : after_signal;
-      alarm(kGraceSeconds);
-    }
-  }
-
-  sigset_t awaited_{};
-  sigset_t workers_mask_{};
-  std::map<pid_t, int> running_;
-  int status_ = 0;
-  int stop_signal_ = 0;
-  RepeatedSignal repeats_;
-  bool killed_ = false;
-};
-
-}  // namespace
 
 void check_launch_options(const Options& options) {
   const int64_t nodes = options.nnodes.value_or(1);
@@ -137,35 +93,33 @@ void check_launch_options(const Options& options) {
 }
 
 int launch_workers(const Settings& settings, int ranks, std::span<const std::string> arguments) {
-  refuse_pipes(settings);
+  if (const auto pipe = piped_input(settings))
+    throw InputError("{} can be read only once, and each rank reads it. Save it as a file", *pipe);
   const Options& options = settings.options();
-  const int nodes = options.nnodes.value_or(1);
-  const int node = options.node_rank.value_or(0);
-  Seat seat{.world_size = nodes * ranks,
-            .local_size = ranks,
-            .master_addr = nodes > 1 ? options.master_addr : "127.0.0.1",
-            .master_port = static_cast<int>(options.master_port.value_or(nodes > 1 ? kDefaultMasterPort : 0))};
-  // Bound here and handed down, so that no other job can take the port in between.
-  std::optional<Socket> listener;
-  if (node == 0) seat.master_port = listener.emplace(listen_as_master(seat, seat.master_port)).own_port();
-  if (node > 0) log::note("Starting this node's ranks, from {} on. Node 0 shows the progress.", node * ranks);
+  const int64_t most_restarts = options.nnodes.value_or(1) == 1 ? options.max_restarts : 0;
+  Workers workers(options);
+  for (int64_t restarts = 0;; ++restarts) {
+    start_all(workers, options, ranks, arguments);
+    std::future<void> rescuing;
+    if (restarts > 0) rescuing = std::async(std::launch::async, rescue, options.output_dir, false);
+    const Ending ending = workers.wait();
+    // With no wait for the disk.
+    if (ending.stopped_at_once) _exit(ending.status);
+    if (rescuing.valid()) rescuing.get();
 
-  unsetenv("TORCHELASTIC_USE_AGENT_STORE");
-  set_variable("BRAID_LAUNCHER", getpid());
-  set_variable("MASTER_ADDR", seat.master_addr);
-  set_variable("MASTER_PORT", seat.master_port);
-  set_variable("WORLD_SIZE", seat.world_size);
-  set_variable("LOCAL_WORLD_SIZE", ranks);
-  set_variable("GROUP_RANK", node);
-  Workers workers;
-  for (int local_rank = 0; local_rank < ranks; ++local_rank) {
-    set_variable("RANK", node * ranks + local_rank);
-    set_variable("LOCAL_RANK", local_rank);
-    set_variable("BRAID_STORE_FD", listener ? std::to_string(listener->descriptor()) : "");
-    workers.start(node * ranks + local_rank, arguments, listener ? listener->descriptor() : -1);
-    listener.reset();
+    const bool may_restart = ending.lost_a_worker && ending.status == 1 && !ending.stop_requested;
+    if (may_restart && restarts < most_restarts) {
+      log::note("Starting the workers again (restart {} of {}).", restarts + 1, most_restarts);
+      continue;
+    }
+    if (may_restart && restarts > 0) log::note("braid: giving up after {} restarts (max_restarts)", restarts);
+    // A command that was refused has no business with the snapshots of the run that is there.
+    if (ending.status != 0 && (ending.status != kBadInputStatus || restarts > 0)) {
+      end_at_stop_signals();
+      rescue(options.output_dir, true);
+    }
+    return ending.status;
   }
-  return workers.wait();
 }
 
 }  // namespace braid

@@ -75,7 +75,8 @@ std::optional<Seat> seat_in_variables() {
                 .local_size = either("LOCAL_WORLD_SIZE", "LOCAL_SIZE"),
                 .node_rank = either("GROUP_RANK", "CROSS_RANK"),
                 .launcher_serves_store = variable("TORCHELASTIC_USE_AGENT_STORE") == "True",
-                .store_listener = number_in("BRAID_STORE_FD")};
+                .store_listener = number_in("BRAID_STORE_FD"),
+                .pulse_pipe = number_in("BRAID_PULSE_FD")};
   }
   if (number_in("OMPI_COMM_WORLD_RANK") && number_in("OMPI_COMM_WORLD_SIZE")) {
     const std::string job = variable("PMIX_NAMESPACE");

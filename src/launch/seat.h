@@ -19,6 +19,7 @@ struct Seat {
   int master_port = 0;
   bool launcher_serves_store = false;  // torchrun's agent does, and its store outlives restarts
   std::optional<int> store_listener;   // Braid's own launcher hands rank 0 the port that it has bound
+  std::optional<int> pulse_pipe;       // and every rank this, for its heartbeats
 
   bool on_one_node() const { return local_size == world_size; }
 };

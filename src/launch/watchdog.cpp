@@ -1,17 +1,15 @@
 #include "launch/watchdog.h"
 
-#include <csignal>
-
 #include <unistd.h>
 
 #include "core/error.h"
 #include "core/json.h"
 #include "core/log.h"
+#include "launch/pulse.h"
 
 namespace braid {
 namespace {
 
-constexpr std::chrono::milliseconds kBeat{250};
 constexpr std::chrono::seconds kWaitForVerdict{3};
 constexpr size_t kLongestReport = 8000;
 
@@ -114,14 +112,6 @@ LastWords::LastWords(std::function<void()> speak) {
 LastWords::~LastWords() {
   const std::scoped_lock lock(last_words_mutex);
   last_words = nullptr;
-}
-
-void die_with_parent() {
-  // Not PR_SET_PDEATHSIG, which also fires when only the launcher's thread that started this has ended.
-  std::thread([parent = getppid()] {
-    while (getppid() == parent) std::this_thread::sleep_for(kBeat);
-    std::raise(SIGKILL);
-  }).detach();
 }
 
 }  // namespace braid

@@ -53,7 +53,4 @@ class LastWords {
   ~LastWords();
 };
 
-// Has this process killed when the one that started it has gone, however that went.
-void die_with_parent();
-
 }  // namespace braid

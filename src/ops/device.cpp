@@ -9,6 +9,8 @@
 #include <ATen/ops/zeros.h>
 #include <c10/core/GradMode.h>
 #include <c10/util/Logging.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "core/error.h"
 #include "core/log.h"
@@ -81,6 +83,8 @@ int start_host(std::optional<int64_t> threads) {
   // The moments of a rare token's row decay into denormals, which Intel's cores handle a hundred times slower.
 #pragma omp parallel
   at::globalContext().setFlushDenormal(true);
+  // LLVM's and Intel's OpenMP look for a second copy of themselves through this, and a kill would leave it behind.
+  shm_unlink(fmt::format("/__KMP_REGISTERED_LIB_{}_{}", getpid(), getuid()).c_str());
   return at::get_num_threads();
 }
 

@@ -17,6 +17,13 @@ void Lane::Fence::wait() const {
   on_device->wait_on_device();
 }
 
+bool Lane::Fence::is_passed() const {
+  if (lane == nullptr) return true;
+  const std::scoped_lock lock(lane->mutex);
+  if (lane->failure) std::rethrow_exception(lane->failure);
+  return lane->ended >= tasks;
+}
+
 Lane::Lane(c10::Device device, bool only_queues) : device_(device) {
   // Of high priority: other ranks may be waiting for its short kernels.
   if (at::accelerator::isAccelerator(device.type()))

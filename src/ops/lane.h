@@ -35,6 +35,8 @@ class Lane {
     // Throws what the task threw, or any before it: after a failure, the lane runs nothing more. On an accelerator, it
     // is this thread's stream that waits for the task's kernels.
     void wait() const;
+    // Throws as that does.
+    bool is_passed() const;
   };
 
   // Tasks that only queue kernels need no thread. Without one, every rank launches them in its program's order, which

@@ -45,7 +45,7 @@ double bubble_of(const Strategy& strategy, double micro_batches) {
   return (stages - 1.0) * stages / strategy.chunks() / std::ceil(micro_batches);
 }
 
-// Loading and saving hold a few runs of a shard at once, while no activations are alive.
+// Loading and saving hold a few runs of a shard at once.
 int64_t file_buffer_bytes(const ModelSpec& model) {
   return 4 * size_of(DType::f32) *
          std::min(kStagedElements, std::ranges::max(model.groups, {}, &GroupSpec::elements).elements);
@@ -147,6 +147,11 @@ Estimate Estimator::estimate(const Options& layout) {
 
   Estimate estimate{layout, strategy};
   std::vector<PerTier<Holdings>> stages = stores_of(model, strategy, on_cpu);
+  const std::vector<int64_t> saved_bytes = checkpoint_bytes_of(model, strategy);
+  estimate.checkpoint_bytes = std::ranges::max(saved_bytes);
+  // A save runs beside the next step, and needs buffers unless it finds the state in memory, in fp32.
+  const bool saving_needs_buffers =
+      strategy.optimizer == Tier::disk || strategy.params == Tier::disk || strategy.moment_type != MomentType::f32;
   for (int stage = 0; stage < mesh.stages; ++stage) {
     const Simulated step = run(train_program, stage, training);
     const Simulated peak = std::ranges::max({step, scoring ? run(forward_program, stage, *scoring) : Simulated(),
@@ -155,6 +160,8 @@ Estimate Estimator::estimate(const Options& layout) {
     PerTier<Holdings>& held = stages[stage];
     held[Tier::device].add({.activations = peak.activation_bytes, .buffers = peak.buffer_bytes});
     held[strategy.activations].activations += step.parked_bytes;
+    if (problem_.saves_while_training && saving_needs_buffers) held[Tier::device].buffers += file_buffer_bytes(model);
+    held[Tier::host].snapshots = problem_.snapshot_slots * saved_bytes[stage];
     // ATen rounds pinned buffers up to a power of two.
     if (!on_cpu && strategy.optimizer != Tier::device)
       held[Tier::host].buffers += std::bit_ceil<uint64_t>(BufferSizes(model, strategy, false).update_bytes());

@@ -33,6 +33,7 @@ void Holdings::add(const Holdings& more) {
   optimizer += more.optimizer;
   activations += more.activations;
   buffers += more.buffers;
+  snapshots += more.snapshots;
   runtime += more.runtime;
 }
 
@@ -51,6 +52,24 @@ std::vector<PerTier<Holdings>> stores_of(const ModelSpec& model, const Strategy&
       auto seen = counted[stage * model.groups.size() + group];
       if (!seen) add_group(model.groups[group], strategy, stages[stage]);
       seen = true;
+    }
+  }
+  return stages;
+}
+
+std::vector<int64_t> checkpoint_bytes_of(const ModelSpec& model, const Strategy& strategy) {
+  std::vector<int64_t> stages(strategy.mesh.stages);
+  std::vector<bool> counted(model.groups.size());
+  for (int unit = 0; unit < std::ssize(model.units); ++unit) {
+    for (const int index : model.units[unit].groups) {
+      const GroupSpec& group = model.groups[index];
+      if (!group.trainable || counted[index]) continue;
+      counted[index] = true;
+      const Placement placement = place(group, strategy);
+      int64_t& bytes = stages[strategy.stage_of(unit)];
+      bytes += 3 * size_of(DType::f32) * placement.shard_elements / strategy.mesh.size(Axis::replica);
+      if (strategy.int4_gradients)
+        bytes += ops::BlockCodec::residual_bytes(placement.whole_elements() - placement.shard_elements);
     }
   }
   return stages;

@@ -22,6 +22,8 @@ struct Problem {
   RowProfile rows;
   std::optional<RowProfile> eval_rows;
   int64_t data_bytes = 0;
+  bool saves_while_training = false;
+  int snapshot_slots = 0;
 
   int ranks() const { return static_cast<int>(machine.nodes * machine.ranks_per_node); }
   // output_dir is the same folder on all nodes.

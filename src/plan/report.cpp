@@ -11,7 +11,8 @@ constexpr PerTier<const char*> kTierNames{{"device", "host", "disk"}};
 constexpr std::array kKinds{
     std::pair{"weights", &Holdings::weights},     std::pair{"gradients", &Holdings::gradients},
     std::pair{"optimizer", &Holdings::optimizer}, std::pair{"activations", &Holdings::activations},
-    std::pair{"buffers", &Holdings::buffers},     std::pair{"runtime", &Holdings::runtime}};
+    std::pair{"buffers", &Holdings::buffers},     std::pair{"snapshots", &Holdings::snapshots},
+    std::pair{"runtime", &Holdings::runtime}};
 
 std::string in_seconds(double seconds) {
   return seconds < 60 ? fmt::format("{:.3g} s", seconds) : log::duration(seconds);

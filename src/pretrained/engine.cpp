@@ -45,8 +45,8 @@ Engine::Engine(Pretrained opened, const Options& options, World& joined, const D
       threads(ops::start_host(options.threads)),
       context(ops::open_context(device_request(options))),
       strategy(lay_out(pretrained, options, context.precision(), world, rows)),
-      store(context, spec(), strategy, world.rank(), pretrained.stored, RandomKey(options.seed).with("weights"),
-            offload_folder(options)),
+      store(context, spec(), strategy, world.rank(), pretrained.stored,
+            RandomKey(pretrained.source.random_seed.value_or(options.seed)).with("weights"), offload_folder(options)),
       micro_batch_tokens(options.micro_batch_tokens.value_or(usual_micro_batch_tokens(context.device().is_cpu()))),
       sharing_(sharing_on(strategy.mesh, world.rank(), measure_row_cost(pretrained.model, world.size()))) {
   // Ranks may take very different times to load, and only a barrier has no time-out.

@@ -7,6 +7,7 @@
 #include "models/rope_config.h"
 #include "ops/weight_cast.h"
 #include "ops/weight_matrix.h"
+#include "saving/points.h"
 #include "state/safetensors.h"
 
 namespace braid {
@@ -53,8 +54,10 @@ void write_folder(const Pretrained& pretrained, const ExportRequest& request, st
   if (request.chat_template) write_file_atomically(staged.path() / "chat_template.jinja", *request.chat_template);
   write_json(staged.path() / "generation_config.json", generation_config(pretrained, request.stop_ids));
 
+  reach_point("export written");
   for (const Path& old : model_files_in(request.folder)) fs::remove(old);
   for (const Path& file : model_files_in(staged.path())) fs::rename(file, request.folder / file.filename());
+  reach_point("export moved");
   write_json(request.folder / config_name, config);
 }
 
@@ -76,33 +79,39 @@ bool trains_tied_matrix(const Pretrained& pretrained) {
 }
 
 // In the type that it was trained in, it is the very values that the layers saw.
-Tensor as_saved(const Engine& engine, const Tensor& master, DType saved_as) {
-  if (saved_as == DType::f32 || saved_as != engine.strategy.precision) return master;
-  Tensor rounded = master.new_empty(master.sizes(), ops::scalar_type(saved_as));
-  // Every form rounds alike, and the tensor may have been collected on the host.
-  const ops::WeightCast cast(master.is_cpu() ? ops::Context(c10::kCPU, ops::Kernels::fastest) : engine.context);
-  cast(master, rounded);
-  return rounded;
+TensorSink saving_as(DType saved_as, DType trained_in, const ops::Context& context, const TensorSink& sink) {
+  if (saved_as == DType::f32 || saved_as != trained_in) return sink;
+  return [&context, &sink, saved_as](const Tensor& master) {
+    const Tensor rounded = master.new_empty(master.sizes(), ops::scalar_type(saved_as));
+    // Every form rounds alike, and the tensor may have been collected on the host.
+    const ops::WeightCast cast(master.is_cpu() ? ops::Context(c10::kCPU, ops::Kernels::fastest) : context);
+    cast(master, rounded);
+    sink(rounded);
+  };
 }
 
-// In the order that they are written, which is the same on every rank.
-std::vector<TensorToWrite> tensors_to_export(const Engine& engine, DType saved_as) {
-  const Pretrained& pretrained = engine.pretrained;
+void read_by_rows(const StoredTensor& tensor, const TensorSink& sink) {
+  const int64_t height = std::max<int64_t>(1, kStagedElements * tensor.shape[0] / element_count(tensor.shape));
+  for (int64_t row = 0; row < tensor.shape[0]; row += height)
+    sink(tensor.read_rows(row, std::min(height, tensor.shape[0] - row)).view(-1));
+}
+
+using ReadTrained = std::function<void(int group, const TensorSpec& tensor, const TensorSink& sink)>;
+
+// In the order that they are written, which is the same on every rank. Those that do not write pass no sink.
+std::vector<TensorToWrite> tensors_to_export(const Pretrained& pretrained, const ReadTrained& read_trained) {
   const bool adapter = pretrained.tuning.adapter.has_value();
   std::vector<TensorToWrite> tensors;
-  for (const ParamGroup& group : engine.store.groups()) {
-    for (const TensorSpec& tensor : group.spec.tensors) {
-      const auto trained = [&, saved_as](const TensorSink& sink) {
-        engine.store.collect(engine.world.everyone(), group, tensor,
-                             [&](const Tensor& next) { sink(as_saved(engine, next, saved_as)); });
+  for (int index = 0; const GroupSpec& group : pretrained.model.spec.groups) {
+    for (const TensorSpec& tensor : group.tensors) {
+      const auto trained = [read_trained, index, &tensor](const TensorSink& sink) {
+        read_trained(index, tensor, sink);
       };
       // From its file, since the store may hold it rounded.
       const auto as_loaded = [&](const TensorSink& sink) {
-        const int64_t height = std::max<int64_t>(1, kStagedElements * tensor.shape[0] / tensor.elements());
-        for (int64_t row = 0; engine.world.is_first() && row < tensor.shape[0]; row += height)
-          sink(pretrained.stored.at(tensor.name).read_rows(row, std::min(height, tensor.shape[0] - row)));
+        if (sink) read_by_rows(pretrained.stored.at(tensor.name), sink);
       };
-      if (group.spec.trainable) {
+      if (group.trainable || !adapter) {
         tensors.push_back({adapter ? kAdapterKeyPrefix + tensor.name : tensor.name, tensor.shape, trained});
       } else if (pretrained.adapter_keys.contains(tensor.name)) {
         tensors.push_back({pretrained.adapter_keys.at(tensor.name), tensor.shape, as_loaded});
@@ -112,6 +121,7 @@ std::vector<TensorToWrite> tensors_to_export(const Engine& engine, DType saved_a
         tensors.push_back({kAdapterKeyPrefix + kHeadModule + ".weight", tensor.shape, trained});
       }
     }
+    ++index;
   }
   return tensors;
 }
@@ -148,7 +158,22 @@ Tensor merged(const Pretrained& pretrained, const std::string& name, Coding codi
   return weight.mul_(pretrained.stored.at(module + kMagnitudeSuffix).read_all().div_(weight.norm(2, 1)).unsqueeze(1));
 }
 
+DType precision_of_run(const ModelSource& source) {
+  return source.checkpoint.empty() ? DType::f32 : type_named(source.run.at("plan").at("precision").get<std::string>());
+}
+
 }  // namespace
+
+DType own_type(const Pretrained& pretrained) {
+  const ModelSource& source = pretrained.source;
+  if (!source.checkpoint.empty())
+    return export_type({.save_dtype = source.run.at("options").at("save_dtype")}, precision_of_run(source));
+  const bool all_bf16 = std::ranges::all_of(pretrained.stored, [&](const auto& entry) {
+    return entry.second.dtype() == DType::bf16 ||
+           (source.has_adapter() && !pretrained.adapter_keys.contains(entry.first));
+  });
+  return all_bf16 ? DType::bf16 : DType::f32;
+}
 
 DType export_type(const Options& options, DType precision) {
   const bool bf16 = options.save_dtype == "bf16" || (options.save_dtype == "auto" && precision == DType::bf16);
@@ -156,20 +181,32 @@ DType export_type(const Options& options, DType precision) {
 }
 
 ExportRequest export_request(const ModelSource& source, const Options& options, DType precision) {
-  ExportRequest request{options.output_dir, export_type(options, precision)};
+  ExportRequest request{options.output_dir, export_type(options, precision), std::nullopt, stop_ids_of_run(source)};
   if (!source.chat_template.empty()) request.chat_template = read_file(source.chat_template);
   return request;
 }
 
 void export_trained(const Engine& engine, const ExportRequest& request) {
-  const std::vector<TensorToWrite> tensors = tensors_to_export(engine, request.dtype);
-  if (!engine.world.is_first()) {
-    for (const TensorToWrite& tensor : tensors) tensor.produce({});
-  } else if (engine.pretrained.tuning.adapter) {
-    write_adapter(engine.pretrained, request, tensors);
+  const std::vector<TensorToWrite> tensors =
+      tensors_to_export(engine.pretrained, [&](int group, const TensorSpec& tensor, const TensorSink& sink) {
+        engine.store.collect(engine.world.everyone(), engine.store.groups()[group], tensor,
+                             saving_as(request.dtype, engine.strategy.precision, engine.context, sink));
+      });
+  if (engine.world.is_first()) {
+    (engine.pretrained.tuning.adapter ? write_adapter : write_model)(engine.pretrained, request, tensors);
   } else {
-    write_model(engine.pretrained, request, tensors);
+    for (const TensorToWrite& tensor : tensors) tensor.produce({});
   }
+}
+
+void export_stored(const Pretrained& pretrained, const ExportRequest& request) {
+  const ops::Context host(c10::kCPU, ops::Kernels::fastest);
+  const std::vector<TensorToWrite> tensors =
+      tensors_to_export(pretrained, [&](int /*group*/, const TensorSpec& tensor, const TensorSink& sink) {
+        read_by_rows(pretrained.stored.at(tensor.name),
+                     saving_as(request.dtype, precision_of_run(pretrained.source), host, sink));
+      });
+  (pretrained.tuning.adapter ? write_adapter : write_model)(pretrained, request, tensors);
 }
 
 void export_merged(const Pretrained& pretrained, const ExportRequest& request) {
@@ -200,7 +237,7 @@ std::vector<Path> model_files_in(const Path& folder) {
 void check_output_folder(const ModelSource& source, const Path& folder) {
   if (!fs::exists(folder)) return;
   if (!fs::is_directory(folder)) throw InputError("output_dir: {} is a file", folder);
-  for (const Path& input : {source.base, source.adapter}) {
+  for (const Path& input : {source.base, source.adapter, source.checkpoint}) {
     if (fs::exists(input) && fs::equivalent(input, folder))
       throw InputError("output_dir: {} is the model being read; choose another", folder);
   }

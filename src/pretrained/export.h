@@ -12,11 +12,16 @@ struct ExportRequest {
 };
 
 DType export_type(const Options& options, DType precision);
+// The narrowest that holds its stored weights, or the one that a checkpoint's run exports.
+DType own_type(const Pretrained& pretrained);
 ExportRequest export_request(const ModelSource& source, const Options& options, DType precision);
 
 // Writes what was trained: the model as transformers loads it, or the adapter as PEFT does. Every rank calls this. The
 // first writes, and the others send it their pieces, one tensor at a time.
 void export_trained(const Engine& engine, const ExportRequest& request);
+
+// The same, of a model, adapter or checkpoint as it is stored.
+void export_stored(const Pretrained& pretrained, const ExportRequest& request);
 
 // Writes the base with its adapter folded in, from files to file, one tensor at a time.
 void export_merged(const Pretrained& pretrained, const ExportRequest& request);

@@ -6,7 +6,7 @@
 #include "core/log.h"
 #include "core/suggest.h"
 #include "models/architectures.h"
-#include "state/safetensors.h"
+#include "state/checkpoint.h"
 
 namespace braid {
 namespace {
@@ -146,8 +146,13 @@ Pretrained with_config(ModelSource source, Tuning tuning) {
   return pretrained;
 }
 
+StoredTensors weights_of_checkpoint(const ModelSource& source) {
+  World alone;
+  return source.checkpoint.empty() ? StoredTensors() : Checkpoint(source.checkpoint, alone.everyone()).weights();
+}
+
 void say_which_base(const ModelSource& source) {
-  if (source.adapter.empty() || (source.trained_on == Coding::none && source.coding == Coding::none)) return;
+  if (!source.has_adapter() || (source.trained_on == Coding::none && source.coding == Coding::none)) return;
   const auto in_words = [](Coding coding) {
     return coding == Coding::none ? "exact" : kCodingNames[static_cast<int>(coding)];
   };
@@ -185,6 +190,8 @@ ModelSource find_model(const Options& options) {
 }
 
 std::optional<AdapterConfig> read_adapter(const ModelSource& source) {
+  if (source.run.contains("adapter_config"))
+    return AdapterConfig(source.run["adapter_config"], source.checkpoint / kManifestFile);
   if (source.adapter.empty()) return std::nullopt;
   const Path path = source.adapter / "adapter_config.json";
   return AdapterConfig(read_json_object(path), path);
@@ -193,9 +200,18 @@ std::optional<AdapterConfig> read_adapter(const ModelSource& source) {
 Pretrained open_pretrained(ModelSource source, Tuning tuning) {
   say_which_base(source);
   Pretrained pretrained = with_config(std::move(source), std::move(tuning));
-  if (!pretrained.source.random_seed) pretrained.stored = read_model_weights(pretrained.source.base);
+  const ModelSource& found = pretrained.source;
+  StoredTensors trained = weights_of_checkpoint(found);
+  if (!found.checkpoint.empty() && !found.has_adapter()) {
+    pretrained.stored.swap(trained);
+    // Its run may have untied a model whose config says otherwise.
+    pretrained.config.tied = !pretrained.stored.contains(kHead);
+  } else if (!found.random_seed) {
+    pretrained.stored = read_model_weights(found.base);
+  }
   settle_base_tying(pretrained);
-  if (!pretrained.source.adapter.empty()) lay_adapter_over_base(pretrained);
+  if (!found.adapter.empty()) lay_adapter_over_base(pretrained);
+  for (auto& [name, tensor] : trained) pretrained.stored[name] = std::move(tensor);
   pretrained.model = regrouped(pretrained, {});
   match_tensors(pretrained);
   return pretrained;
@@ -216,11 +232,16 @@ Model regrouped(const Pretrained& pretrained, const Strategy& strategy) {
   return model;
 }
 
+std::set<int32_t> stop_ids_of_run(const ModelSource& source) {
+  return source.run.contains("stop_ids") ? source.run["stop_ids"].get<std::set<int32_t>>() : std::set<int32_t>();
+}
+
 std::set<int32_t> stop_ids(const Pretrained& pretrained, const TextFormat* text) {
   std::set<int32_t> ids;
   const Path generation = pretrained.source.file("generation_config.json");
   if (std::filesystem::exists(generation)) add_ids(ids, read_json_object(generation), generation);
   add_ids(ids, pretrained.config_json, pretrained.source.base / "config.json");
+  ids.merge(stop_ids_of_run(pretrained.source));
   if (text != nullptr && text->eos_id) ids.insert(*text->eos_id);
   return ids;
 }

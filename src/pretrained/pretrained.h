@@ -38,7 +38,9 @@ Pretrained outline_pretrained(ModelSource source, Tuning tuning);
 // The model again, with its adapters grouped by the strategy's stages.
 Model regrouped(const Pretrained& pretrained, const Strategy& strategy);
 
-// The tokens that end an answer: the generation config's, the config's and the tokenizer's.
+// The tokens that a checkpoint's run trained answers to end with.
+std::set<int32_t> stop_ids_of_run(const ModelSource& source);
+// The tokens that end an answer: those, the generation config's, the config's and the tokenizer's.
 std::set<int32_t> stop_ids(const Pretrained& pretrained, const TextFormat* text);
 
 }  // namespace braid

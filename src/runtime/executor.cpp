@@ -27,7 +27,9 @@ class Executor {
   StepOutputs run(const Program& program) {
     const std::vector<std::vector<int>> waits = waits_of(program);
     std::vector<ops::Lane::Fence> fences(program.size());
+    std::function<void()> before_change = inputs_.before_changing_state;
     for (size_t at = 0; at < program.size(); ++at) {
+      if (before_change && changes_state(program[at])) std::exchange(before_change, nullptr)();
       std::vector<ops::Lane::Fence> before;
       for (const int earlier : waits[at]) {
         if (fences[earlier].lane != nullptr) before.push_back(fences[earlier]);
@@ -43,6 +45,11 @@ class Executor {
   }
 
  private:
+  bool changes_state(const Instruction& instruction) const {
+    return instruction.op == Instruction::update || instruction.op == Instruction::stream ||
+           (instruction.op == Instruction::reduce && store_.residuals().defined());
+  }
+
   ops::Lane::Fence issue(const Instruction& instruction, std::vector<ops::Lane::Fence> before) {
     Work work = prepare(instruction);
     if (context_.dry()) {

@@ -14,6 +14,8 @@ struct StepInputs {
   Objective* objective = nullptr;
   std::optional<RandomKey> noise;
   AdamW optimizer;
+  // Called before the first instruction that changes what a checkpoint holds.
+  std::function<void()> before_changing_state;
   // To generate:
   DecodeState* decode = nullptr;
   // To watch:

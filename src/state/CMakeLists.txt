@@ -1,1 +1,1 @@
-braid_folder(state USES comm)
+braid_folder(state USES comm saving)

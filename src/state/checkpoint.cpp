@@ -8,14 +8,11 @@
 #include "comm/messages.h"
 #include "core/arithmetic.h"
 #include "core/hash.h"
-#include "state/safetensors.h"
 
 namespace braid {
 namespace {
 
-constexpr std::string_view kFormat = "braid-checkpoint";
-constexpr int kVersion = 1;
-
+constexpr std::string_view kWeights = "weights";
 constexpr std::array kMoments{std::pair{"first_moments", &ParamGroup::first_moments},
                               std::pair{"second_moments", &ParamGroup::second_moments}};
 
@@ -38,26 +35,9 @@ Tensor residual_words(const ParamStore& store) {
   return bytes.defined() && bytes.numel() > 0 ? bytes.view(at::kFloat) : Tensor();
 }
 
-// Of everything but the checksum itself.
-std::string checksum_of(Json manifest) {
-  manifest.erase("checksum");
-  return Hash().add(to_line(manifest)).hex();
-}
-
 std::string hash_of_file(const Path& path) {
   const File file(path, File::Mode::read);
-  Hash hash;
-  std::string chunk;
-  for (int64_t done = 0; done < file.size(); done += std::ssize(chunk)) {
-    chunk.resize(std::min<int64_t>(1 << 20, file.size() - done));
-    file.read_at(done, chunk.data(), std::ssize(chunk));
-    hash.add(chunk);
-  }
-  return hash.hex();
-}
-
-std::string file_of(int rank) {
-  return fmt::format("rank-{:05}.safetensors", rank);
+  return Hash().add(file, 0, file.size()).hex();
 }
 
 // `read` gives whole blocks of the shard, which 8-bit moments need.
@@ -71,22 +51,22 @@ auto by_runs(const ShardPiece& piece, std::function<Tensor(int64_t begin, int64_
   };
 }
 
-// Replicas hold the same shard, so each writes a part of it. Returns what the manifest needs to know of the file.
-Json write_own_file(const Path& folder, const ParamStore& store, World& world) {
-  const std::string file = file_of(world.rank());
+}  // namespace
+
+CheckpointPiece own_piece(const ParamStore& store, World& world) {
   std::vector<TensorToWrite> tensors;
-  Json pieces = Json::array();
+  Json ranges = Json::array();
   const auto add = [&](const std::string& name, const Shape& shape, int64_t begin, int64_t end,
                        std::function<void(const TensorSink&)> produce) {
     tensors.push_back({name, {end - begin}, std::move(produce)});
-    pieces.push_back({{"name", name}, {"shape", shape}, {"begin", begin}, {"end", end}});
+    ranges.push_back({{"name", name}, {"shape", shape}, {"begin", begin}, {"end", end}});
   };
   const Comm& replicas = world.comm(Axis::replica);
   for (const ParamGroup& group : store.groups()) {
     if (!group.at_home || !group.is_trained_here()) continue;
     for (const ShardPiece& piece : group.pieces(replicas.rank(), replicas.size())) {
       const Shape& shape = piece.tensor->shape;
-      add(saved_name("weights", piece), shape, piece.begin, piece.end,
+      add(saved_name(kWeights, piece), shape, piece.begin, piece.end,
           by_runs(piece, [&group](int64_t begin, int64_t end) { return group.weights.read(begin, end); }));
       for (const auto& [kind, member] : kMoments) {
         add(saved_name(kind, piece), shape, piece.begin, piece.end,
@@ -99,87 +79,22 @@ Json write_own_file(const Path& folder, const ParamStore& store, World& world) {
   if (const Tensor words = residual_words(store); words.defined())
     add(residuals_name(store.strategy(), world.rank()), {words.numel()}, 0, words.numel(),
         [words](const TensorSink& sink) { sink(words); });
-  return {{"file", file}, {"hash", write_safetensors(folder / file, tensors, DType::f32)}, {"pieces", pieces}};
+  return {{std::move(tensors), DType::f32}, std::move(ranges)};
 }
 
-Json manifest_of(const Json& files, const Json& run) {
-  struct Listed {
-    Json shape;
-    std::map<int64_t, Json> pieces;  // by their first element
-  };
-  std::map<std::string, Listed> tensors;
-  Json manifest{{"format", kFormat}, {"version", kVersion}, {"run", run}};
-  for (const Json& file : files) {
-    manifest["files"][file["file"].get<std::string>()] = file["hash"];
-    for (const Json& piece : file["pieces"]) {
-      Listed& listed = tensors[piece["name"]];
-      listed.shape = piece["shape"];
-      listed.pieces[piece["begin"]] = {{"file", file["file"]}, {"begin", piece["begin"]}, {"end", piece["end"]}};
-    }
-  }
-  for (const auto& [name, listed] : tensors) {
-    Json& entry = manifest["tensors"].emplace_back(Json{{"name", name}, {"shape", listed.shape}});
-    for (const auto& [begin, piece] : listed.pieces) entry["pieces"].push_back(piece);
-  }
-  manifest["checksum"] = checksum_of(manifest);
-  return manifest;
-}
-
-}  // namespace
-
-void write_checkpoint(const Path& folder, const ParamStore& store, const Json& run, World& world) {
-  const Path staged = partial_path(folder);
-  if (world.is_first()) make_empty_folder(staged);
-  barrier(world.everyone());
-  look_again_for(staged);
-  try {
-    const Json files = gather(world.everyone(), write_own_file(staged, store, world));
-    if (world.is_first()) write_json(staged / kManifestFile, manifest_of(files, run));
-  } catch (const std::exception&) {
-    // Gives the space back. The folder stays for the next start to clear: a slower rank that found it gone would
-    // report that, and might be heard before the cause.
-    std::error_code ignored;
-    std::filesystem::remove(staged / file_of(world.rank()), ignored);
-    throw;
-  }
-  if (world.is_first()) {
-    std::filesystem::remove_all(folder);
-    commit_rename(staged, folder);
-  }
-  barrier(world.everyone());
-}
-
-Checkpoint::Checkpoint(Path folder, Comm& everyone) : folder_(std::move(folder)) {
+Checkpoint::Checkpoint(Path folder, Comm& everyone, Json manifest) : folder_(std::move(folder)) {
   Json damage;
-  bool known_version = true;
   try {
-    known_version = open(everyone);
-  } catch (const UnreadableFile&) {
-    // Not damage: going on from an older checkpoint would remove this one.
-    throw;
-  } catch (const InputError& error) {
+    open_files(manifest.is_null() ? read_manifest(folder_) : std::move(manifest), everyone);
+  } catch (const DamagedCheckpoint& error) {
     damage = error.what();
   }
   for (const Json& found : all_gather(everyone, damage)) {
-    if (found.is_string())
-      throw DamagedCheckpoint("the checkpoint {} is damaged: {}", folder_, found.get<std::string>());
+    if (found.is_string()) throw DamagedCheckpoint("{}", found.get<std::string>());
   }
-  if (!known_version)
-    throw InputError("{} was written by a later release of Braid; this one reads version {}", folder_, kVersion);
 }
 
-bool Checkpoint::open(const Comm& everyone) {
-  look_again_for(folder_ / kManifestFile);
-  Json manifest = read_json_object(folder_ / kManifestFile);
-  if (manifest["format"] != kFormat || manifest["checksum"] != checksum_of(manifest)) {
-    throw InputError("{} does not match its checksum", kManifestFile);
-  }
-  if (manifest["version"] != kVersion) return false;
-  read_manifest(std::move(manifest), everyone);
-  return true;
-}
-
-void Checkpoint::read_manifest(Json manifest, const Comm& everyone) {
+void Checkpoint::open_files(Json manifest, const Comm& everyone) try {
   std::map<std::string, StoredTensors> files;
   for (const auto& [file, hash] : manifest["files"].items()) {
     const bool own_turn = std::ssize(files) % everyone.size() == everyone.rank();
@@ -201,6 +116,19 @@ void Checkpoint::read_manifest(Json manifest, const Comm& everyone) {
     if (covered != element_count(tensor.shape)) throw InputError("its pieces do not make up {}", name);
   }
   run_ = std::move(manifest["run"]);
+} catch (const UnreadableFile&) {
+  // Not damage: going on from an older checkpoint would remove this one.
+  throw;
+} catch (const InputError& error) {
+  throw damaged(folder_, error.what());
+}
+
+StoredTensors Checkpoint::weights() const {
+  StoredTensors weights;
+  for (const auto& [name, tensor] : tensors_) {
+    if (name.starts_with(kWeights)) weights[name.substr(kWeights.size() + 1)] = tensor;
+  }
+  return weights;
 }
 
 const StoredTensor& Checkpoint::find(std::string_view kind, const ShardPiece& piece) const {
@@ -214,7 +142,7 @@ void Checkpoint::restore(const ParamStore& store) const {
   for (const ParamGroup& group : store.groups()) {
     if (!group.is_trained_here()) continue;
     store.fill_weights(
-        group, [&](const ShardPiece& piece, const Tensor& into) { find("weights", piece).read(piece.begin, into); });
+        group, [&](const ShardPiece& piece, const Tensor& into) { find(kWeights, piece).read(piece.begin, into); });
     // By runs of the shard, since a block of 8-bit moments may span two tensors.
     for (int64_t begin = 0; begin < group.placement.shard_elements; begin += kStagedElements) {
       const int64_t end = std::min(begin + kStagedElements, group.placement.shard_elements);

@@ -1,39 +1,39 @@
 #pragma once
 
-#include "core/error.h"
-#include "core/json.h"
+#include "saving/manifest.h"
 #include "state/param_store.h"
+#include "state/safetensors.h"
 
-// The format is described in docs/checkpoints.md.
 namespace braid {
 
-constexpr std::string_view kManifestFile = "manifest.json";
-
-// One that this release should be able to read, and cannot. An older one may still be whole.
-struct DamagedCheckpoint : InputError {
-  using InputError::InputError;
+// One rank's file in a checkpoint. Replicas hold the same shard, so each has a part of it.
+struct CheckpointPiece {
+  SafetensorsImage image;
+  Json tensors;  // as a Mark lists them
 };
 
-// Writes every trained group and `run`, the trainer's own state. Every rank calls this and writes its own slice, and
-// `folder` appears whole or not at all.
-void write_checkpoint(const Path& folder, const ParamStore& store, const Json& run, World& world);
+// It reads the store each time that its image is produced.
+CheckpointPiece own_piece(const ParamStore& store, World& world);
 
 class Checkpoint {
  public:
-  // Every rank calls this. Between them they read every byte, to check it, and all come to the same verdict.
-  Checkpoint(Path folder, Comm& everyone);
+  // Every rank calls this. Between them they read every byte, to check it, and all come to the same verdict. A
+  // snapshot's folder has no manifest, so that is given.
+  Checkpoint(Path folder, Comm& everyone, Json manifest = nullptr);
 
   const Path& folder() const { return folder_; }
   const Json& run() const { return run_; }
+  int64_t step() const { return run_.at("trainer").at("step"); }
 
+  // By their names in the model.
+  StoredTensors weights() const;
   void restore(const ParamStore& store) const;
   // False if the store has error-feedback residuals, and this has none from the same layout.
   bool restore_residuals(const ParamStore& store, int rank) const;
 
  private:
-  bool open(const Comm& everyone);
+  void open_files(Json manifest, const Comm& everyone);
   const StoredTensor& find(std::string_view kind, const ShardPiece& piece) const;
-  void read_manifest(Json manifest, const Comm& everyone);
 
   Path folder_;
   Json run_;

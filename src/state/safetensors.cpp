@@ -7,7 +7,6 @@
 
 #include "core/arithmetic.h"
 #include "core/error.h"
-#include "core/hash.h"
 #include "core/json.h"
 
 namespace braid {
@@ -112,41 +111,42 @@ StoredTensors read_safetensors(const Path& path) {
   return tensors;
 }
 
-std::string write_safetensors(const Path& path, std::span<const TensorToWrite> tensors, DType dtype) {
+SafetensorsImage::SafetensorsImage(std::vector<TensorToWrite> tensors, DType dtype)
+    : tensors_(std::move(tensors)), dtype_(dtype) {
   Header header{{"__metadata__", {{"format", "pt"}}}};
-  int64_t end = 0;
-  for (const TensorToWrite& tensor : tensors) {
-    const int64_t begin = std::exchange(end, end + bytes_of(tensor, dtype));
-    header[tensor.name] = {
-        {"dtype", kTypeNames[static_cast<int>(dtype)]}, {"shape", tensor.shape}, {"data_offsets", {begin, end}}};
+  for (const TensorToWrite& tensor : tensors_) {
+    const int64_t begin = std::exchange(data_bytes_, data_bytes_ + bytes_of(tensor, dtype));
+    header[tensor.name] = {{"dtype", kTypeNames[static_cast<int>(dtype)]},
+                           {"shape", tensor.shape},
+                           {"data_offsets", {begin, data_bytes_}}};
   }
   std::string text = header.dump();
   text.resize(round_up(std::ssize(text), 8), ' ');
-  const uint64_t length = text.size();
+  const auto length = std::bit_cast<std::array<char, 8>>(uint64_t{text.size()});
+  header_ = std::string(length.begin(), length.end()) + text;
+}
 
-  const int64_t free_bytes = std::filesystem::space(std::filesystem::absolute(path).parent_path()).available;
-  if (free_bytes < end) throw RunError("{}: needs {} bytes, and its disk has {} free", path, end, free_bytes);
-  File file(path, File::Mode::create);
-  Hash hash;
-  const auto append = [&](const void* data, size_t bytes) {
-    file.write({static_cast<const char*>(data), bytes});
-    hash.add({static_cast<const char*>(data), bytes});
-  };
-  append(&length, 8);
-  append(text.data(), text.size());
-  for (const TensorToWrite& tensor : tensors) {
+void SafetensorsImage::produce(const ByteSink& sink) const {
+  sink(header_);
+  for (const TensorToWrite& tensor : tensors_) {
     int64_t written = 0;
     tensor.produce([&](const Tensor& next) {
       written += next.numel();
       for (const Tensor& chunk : next.view(-1).split(kStagedElements)) {
-        const Tensor staged = chunk.to(at::kCPU, ops::scalar_type(dtype));
-        append(staged.data_ptr(), staged.nbytes());
+        const Tensor staged = chunk.to(at::kCPU, ops::scalar_type(dtype_));
+        sink({static_cast<const char*>(staged.data_ptr()), staged.nbytes()});
       }
     });
     expect(written == element_count(tensor.shape), "a written tensor has the shape that it declared");
   }
+}
+
+void write_safetensors(const Path& path, std::span<const TensorToWrite> tensors, DType dtype) {
+  const SafetensorsImage image({tensors.begin(), tensors.end()}, dtype);
+  check_room_for(path, image.bytes());
+  File file(path, File::Mode::create);
+  image.produce([&](std::string_view next) { file.write(next); });
   file.sync();
-  return hash.hex();
 }
 
 bool has_model_weights(const Path& folder) {

@@ -16,8 +16,25 @@ struct TensorToWrite {
   std::function<void(const TensorSink&)> produce;  // called when its turn comes
 };
 
-// Writes and syncs the file, and returns its Hash.
-std::string write_safetensors(const Path& path, std::span<const TensorToWrite> tensors, DType dtype);
+using ByteSink = std::function<void(std::string_view next)>;
+
+// The bytes of a file of these tensors, with the values that they have each time it is produced.
+class SafetensorsImage {
+ public:
+  SafetensorsImage(std::vector<TensorToWrite> tensors, DType dtype);
+
+  int64_t bytes() const { return std::ssize(header_) + data_bytes_; }
+  void produce(const ByteSink& sink) const;
+
+ private:
+  std::vector<TensorToWrite> tensors_;
+  DType dtype_;
+  std::string header_;
+  int64_t data_bytes_ = 0;
+};
+
+// And syncs it.
+void write_safetensors(const Path& path, std::span<const TensorToWrite> tensors, DType dtype);
 
 // A model's weights: model.safetensors, or the shards that its index lists.
 bool has_model_weights(const Path& folder);

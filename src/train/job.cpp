@@ -1,9 +1,9 @@
 #include "train/job.h"
 
 #include <cmath>
+#include <ranges>
 
 #include "core/error.h"
-#include "core/hash.h"
 #include "core/log.h"
 #include "core/memory.h"
 #include "data/order.h"
@@ -14,31 +14,8 @@
 namespace braid {
 namespace {
 
-// So that the same command from another folder is the same run.
-Options with_absolute_paths(Options options) {
-  const auto resolve = [](std::string& name) {
-    if (!name.empty() && std::filesystem::exists(name)) name = std::filesystem::canonical(name);
-  };
-  for (std::string* name : {&options.model, &options.base_model, &options.chat_template}) resolve(*name);
-  std::ranges::for_each(options.data, resolve);
-  std::ranges::for_each(options.eval_data, resolve);
-  return options;
-}
-
-// The config, and a sample of every stored tensor: enough to tell a replaced model without reading all of it.
-std::string fingerprint(const Pretrained& pretrained) {
-  Hash hash;
-  hash.add(to_line(pretrained.config_json));
-  for (const auto& [name, tensor] : pretrained.stored) {
-    const StoredPiece& piece = tensor.pieces[0];
-    std::string sample(std::min<int64_t>(4096, piece.end * size_of(piece.dtype)), '\0');
-    piece.file->read_at(piece.byte_offset, sample.data(), std::ssize(sample));
-    hash.add(name).add(sample);
-  }
-  return hash.hex();
-}
-
-void load_rows(Job& job, const ModelSource& source) {
+// Returns what describe_files says of the training data.
+Json load_rows(Job& job, const ModelSource& source) {
   const Options& options = job.options;
   // It goes once the rows are read: a large vocabulary takes over 100 MiB.
   const std::optional<TextFormat> format = find_text_format(source, job.started);
@@ -47,6 +24,7 @@ void load_rows(Job& job, const ModelSource& source) {
   LoadedData loaded = load_data(request, text);
   log::note("Data: {}", loaded.report.summary(loaded.dataset));
   job.train_rows = std::move(loaded.dataset);
+  Json files = describe_files(job.train_rows);
   for (const int32_t id : loaded.report.stop_ids) job.answer_ends[id] = format->tokenizer.decode({&id, 1}, false);
 
   if (options.val_split > 0) {
@@ -65,6 +43,7 @@ void load_rows(Job& job, const ModelSource& source) {
     log::note("Evaluation data: {}", loaded.report.summary(loaded.dataset));
     job.eval_rows = std::move(loaded.dataset);
   }
+  return files;
 }
 
 // A batch size that was given by device is resolved once, so that the run can go on with any number of ranks.
@@ -81,6 +60,12 @@ void keep_first_batch_size(Job& job, const Identity& first) {
 }
 
 PreparedJob open_job(const Settings& settings, ModelSource source, decltype(open_pretrained) open, int ranks) {
+  if (!source.checkpoint.empty()) {
+    throw InputError(
+        "model: {} is a checkpoint. To go on with its run, name it in --resume. To start another from its weights, "
+        "braid export them first",
+        source.checkpoint);
+  }
   auto [options, tuning] = resolve_training(settings, read_adapter(source), ranks);
   if (source.coding != Coding::none && !tuning.adapter)
     throw InputError("quantize is for a frozen base, so it needs lora_r");
@@ -103,53 +88,22 @@ PreparedJob open_job(const Settings& settings, ModelSource source, decltype(open
 
 }  // namespace
 
-bool Identity::is_in(const Json& record) {
-  return record.contains("options") && record.contains("model_fingerprint") && record.contains("data_fingerprint");
+std::set<int32_t> Job::stop_ids() const {
+  const auto ids = std::views::keys(answer_ends);
+  return {ids.begin(), ids.end()};
 }
 
-Identity Identity::from_json(const Json& record) {
-  return {record.at("options"), record.at("model_fingerprint"), record.at("data_fingerprint")};
-}
-
-Json Identity::to_json() const {
-  return {{"options", options}, {"model_fingerprint", model}, {"data_fingerprint", data}};
-}
-
-std::vector<std::string> Identity::differences_from(const Identity& earlier) const {
-  std::vector<std::string> differences;
-  for (const OptionArea& area : option_table()) {
-    for (const Option& option : area.options) {
-      // These two count only through global_batch_size.
-      const bool alias = option.name == "per_device_train_batch_size" || option.name == "gradient_accumulation_steps";
-      if (!area.decides_result || alias || option.name == "output_dir" || option.name == "recipe" ||
-          !options.contains(option.name))
-        continue;
-      // An option that an earlier release lacked was at its default.
-      const Json before = earlier.options.value(option.name, option_value(Options{}, option));
-      if (nlohmann::json(before) == nlohmann::json(options[option.name])) continue;
-      differences.push_back(
-          fmt::format("{} was {} and is now {}", option.name, to_line(before), to_line(options[option.name])));
-    }
-  }
-  if (!differences.empty()) return differences;
-  if (model != earlier.model) differences.emplace_back("the model's config or weights have changed");
-  if (data != earlier.data)
-    differences.emplace_back("the training rows have changed: the data, val_split, the tokenizer or the template");
-  return differences;
-}
-
-PreparedJob prepare_job(const Settings& settings, const FirstStart& first, int ranks) {
+PreparedJob prepare_job(const Settings& settings, const FirstStart& first, Comm& everyone) {
   log::enter_stage("opening the model");
   ops::open_device(settings.options().device);
   ModelSource source = find_model(settings.options());
   check_output_folder(source, settings.options().output_dir);
-  auto [job, pretrained] = open_job(settings, std::move(source), open_pretrained, ranks);
+  auto [job, pretrained] = open_job(settings, std::move(source), open_pretrained, everyone.size());
 
   log::enter_stage("reading the data");
   job.started = first.time;
-  load_rows(job, pretrained.source);
-  job.identity = {options_to_json(with_absolute_paths(job.options), kTrain), fingerprint(pretrained),
-                  job.train_rows.fingerprint()};
+  Json data_files = load_rows(job, pretrained.source);
+  job.identity = identify(job.options, pretrained, job.train_rows, std::move(data_files), everyone);
   if (first.identity && !settings.options().global_batch_size) keep_first_batch_size(job, *first.identity);
   trim_heap();
   return {std::move(job), std::move(pretrained)};

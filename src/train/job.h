@@ -1,23 +1,9 @@
 #pragma once
 
 #include "config/settings.h"
-#include "pretrained/pretrained.h"
+#include "train/identity.h"
 
 namespace braid {
-
-// What a run is: two with the same identity compute the same thing, so one may resume the other.
-struct Identity {
-  Json options;  // resolved
-  std::string model;
-  std::string data;
-
-  static bool is_in(const Json& record);
-  static Identity from_json(const Json& record);
-  Json to_json() const;
-
-  // One line for each way that this differs from an earlier run.
-  std::vector<std::string> differences_from(const Identity& earlier) const;
-};
 
 // Everything about a training run that can be read and checked before any weight loads or any file is written.
 struct Job {
@@ -27,6 +13,8 @@ struct Job {
   Dataset eval_rows;
   std::map<int32_t, std::string> answer_ends;  // the tokens that trained answers end with
   Identity identity;
+
+  std::set<int32_t> stop_ids() const;
 };
 
 struct PreparedJob {
@@ -40,7 +28,8 @@ struct FirstStart {
   std::optional<Identity> identity;
 };
 
-PreparedJob prepare_job(const Settings& settings, const FirstStart& first, int ranks);
+// Every rank calls this.
+PreparedJob prepare_job(const Settings& settings, const FirstStart& first, Comm& everyone);
 // As much of that as a plan needs: no weights, and the data only if some is named.
 PreparedJob outline_job(const Settings& settings, int ranks);
 

@@ -82,15 +82,53 @@ Machine machine_of(World& world, const Options& options, const ops::Context& con
   return machine;
 }
 
-Json choose_or_refuse(const PreparedJob& prepared, Problem problem) {
+Json hardware_of(const Problem& problem) {
+  return {problem.machine.name, problem.machine.nodes, problem.machine.ranks_per_node};
+}
+
+Options with_layout(Options options, const Json& layout) {
+  for (const Option& option : area_named("Layout").options) {
+    const Json value = layout.value(option.name, Json());
+    if (!value.is_null())
+      set_option(options, option, {value.is_string() ? value.get<std::string>() : to_line(value)}, "the plan");
+  }
+  return options;
+}
+
+// On the same hardware a run keeps its layout, and so its bits, though the machine's figures or free disk have moved.
+std::optional<Options> layout_to_keep(const Problem& problem, const Json& resumed) {
+  if (resumed.is_null()) return std::nullopt;
+  const Json& plan = resumed.at("plan");
+  if (plan.value("planned_for", Json()) != hardware_of(problem)) return std::nullopt;
+  for (const char* area : {"Hardware", "Layout", "Lossy exchange"}) {
+    for (const Option& option : area_named(area).options) {
+      if (option.name != "trace" &&
+          resumed.at("options").value(option.name, Json()) != option_value(problem.options, option))
+        return std::nullopt;
+    }
+  }
+  return with_layout(problem.options, plan);
+}
+
+Json choose_or_refuse(const PreparedJob& prepared, Problem problem, const Json& resumed) {
   if (const auto shortage = shortage_here(prepared, problem)) throw InputError("{}", *shortage);
   set_aside_output_space(prepared, problem);
-  const Estimate chosen = choose_layout(problem);
+  const Estimate chosen = choose_with_snapshots(problem, layout_to_keep(problem, resumed));
   if (!chosen.fits()) throw InputError("{}", refusal(problem, chosen, remedies(problem, chosen)));
-  Json layout;
-  for (const Option& option : area_named("Layout").options) layout[option.name] = option_value(chosen.options, option);
-  layout.erase("offload_dir");
-  return {{"layout", layout}, {"predicted", plan_figures(problem, chosen)}, {"summary", summarise(problem, chosen)}};
+  Json record;
+  for (const Option& option : area_named("Layout").options) record[option.name] = option_value(chosen.options, option);
+  record.erase("offload_dir");
+  record.update({{"snapshot_slots", problem.snapshot_slots},
+                 {"planned_for", hardware_of(problem)},
+                 {"predicted", plan_figures(problem, chosen)}});
+  return {{"record", record}, {"summary", summarise(problem, chosen)}};
+}
+
+// The next update waits for a save's copy, which is hidden if it takes under about half a step.
+bool would_wait_for_disk(const Problem& problem, const Estimate& chosen) {
+  constexpr double kNoticeableSeconds = 0.1;
+  const double writing = 1.0 * chosen.checkpoint_bytes * problem.ranks() / problem.machine.disk_write_bandwidth;
+  return problem.saves_while_training && writing > chosen.step_seconds / 2 + kNoticeableSeconds;
 }
 
 }  // namespace
@@ -105,6 +143,8 @@ Problem problem_of(const PreparedJob& prepared, Machine machine, ops::Context co
                                             : RowProfile(options.max_length, batch_size, cost)};
   if (job.eval_rows.size() > 0) problem.eval_rows.emplace(job.eval_rows, job.eval_rows.size(), cost);
   problem.data_bytes = job.train_rows.memory_bytes() + job.eval_rows.memory_bytes();
+  problem.saves_while_training =
+      checkpoints_written(job) > 1 || options.snapshot_steps > 0 || options.load_best_model_at_end;
   // The tokenizer is freed, but what outlives it pins pages among the many small blocks of its parsing.
   if (const Path tokenizer = pretrained.source.file("tokenizer.json"); std::filesystem::exists(tokenizer))
     problem.data_bytes += 3 * static_cast<int64_t>(std::filesystem::file_size(tokenizer));
@@ -117,8 +157,8 @@ std::optional<std::string> shortage_here(const PreparedJob& prepared, const Prob
   // A limit too low for the runtime itself is the planner's to refuse, with one that would do.
   if (limit > problem.machine.host_runtime_bytes && peak_resident_bytes() > limit) {
     return fmt::format(
-        "reading the tokenizer and the data takes {}, and the limit is {}. Raise it, or give rows that "
-        "braid data --json has tokenized",
+        "reading the tokenizer and the data takes {}, and the limit is {}. Raise it, or read fewer "
+        "rows with max_samples",
         log::bytes(peak_resident_bytes()), log::bytes(limit));
   }
   const int64_t needed = output_bytes_to_come(prepared, problem);
@@ -137,24 +177,44 @@ void set_aside_output_space(const PreparedJob& prepared, Problem& problem) {
     problem.machine.disk_bytes = std::max<int64_t>(0, problem.machine.disk_bytes - needed);
 }
 
-JobPlan plan_job(const PreparedJob& prepared, World& world, const std::optional<Machine>& described) {
+Estimate choose_with_snapshots(Problem& problem, const std::optional<Options>& earlier) {
+  const auto choose_with = [&](int slots) {
+    problem.snapshot_slots = slots;
+    const std::optional<Estimate> kept = earlier ? std::optional(Estimator(problem).estimate(*earlier)) : std::nullopt;
+    return kept && kept->fits() ? *kept : choose_layout(problem);
+  };
+  if (problem.options.snapshot_steps > 0) {
+    // Two, so that one is whole while the other is written.
+    Estimate with_slots = choose_with(2);
+    if (with_slots.fits()) return with_slots;
+    Estimate without = choose_with(0);
+    if (without.fits()) {
+      log::warn("snapshots go straight to disk: no layout has room for their {} of shared memory a rank",
+                log::bytes(2.0 * without.checkpoint_bytes));
+    }
+    return without;
+  }
+  Estimate chosen = choose_with(0);
+  if (problem.options.snapshot_steps || !chosen.fits() || !would_wait_for_disk(problem, chosen)) return chosen;
+  problem.snapshot_slots = 1;
+  if (Estimate with_slot = Estimator(problem).estimate(chosen.options); with_slot.fits()) return with_slot;
+  problem.snapshot_slots = 0;
+  return chosen;
+}
+
+JobPlan plan_job(const PreparedJob& prepared, World& world, const std::optional<Machine>& described,
+                 const Json& resumed) {
   const Options& options = prepared.job.options;
   ops::start_host(options.threads);
   const ops::Context context = ops::open_context(device_request(options));
   const Machine machine = machine_of(world, options, context, described);
-  Json record = broadcast(
-      world.everyone(), world.is_first() ? choose_or_refuse(prepared, problem_of(prepared, machine, context)) : Json());
-  JobPlan plan{options, record["layout"], record["summary"]};
-  for (const auto& [name, value] : record["layout"].items()) {
-    if (!value.is_null())
-      set_option(plan.options, find_option(name, kTrain, name),
-                 {value.is_string() ? value.get<std::string>() : to_line(value)}, "the plan");
-  }
-  plan.record["predicted"] = std::move(record["predicted"]);
+  const Json chosen = broadcast(
+      world.everyone(),
+      world.is_first() ? choose_or_refuse(prepared, problem_of(prepared, machine, context), resumed) : Json());
   if (context.device().is_cpu() && (options.offload_activations == "host" || options.offload_optimizer == "host" ||
                                     options.offload_params == "host"))
     log::warn("on a CPU, offloading to the host saves no memory; disk does");
-  return plan;
+  return {with_layout(options, chosen["record"]), chosen["record"], chosen["summary"]};
 }
 
 }  // namespace braid

@@ -17,6 +17,10 @@ std::optional<std::string> shortage_here(const PreparedJob& prepared, const Prob
 // What the run's checkpoints and result will take of output_dir's disk is not left for offloading.
 void set_aside_output_space(const PreparedJob& prepared, Problem& problem);
 
+// The fastest layout that fits, or the nearest, beside as much shared memory for snapshots as is wanted and fits. Sets
+// that in the problem. `earlier` is a layout to keep if it still fits.
+Estimate choose_with_snapshots(Problem& problem, const std::optional<Options>& earlier = std::nullopt);
+
 struct JobPlan {
   Options options;  // with the layout filled in
   Json record;      // for run.json
@@ -24,7 +28,8 @@ struct JobPlan {
 };
 
 // Every rank calls this, and gets the first one's choice. A job that cannot fit is an InputError. `described` takes the
-// place of this machine's figures.
-JobPlan plan_job(const PreparedJob& prepared, World& world, const std::optional<Machine>& described);
+// place of this machine's figures. `resumed` is a checkpoint's account of its run, or null.
+JobPlan plan_job(const PreparedJob& prepared, World& world, const std::optional<Machine>& described,
+                 const Json& resumed);
 
 }  // namespace braid

@@ -4,6 +4,10 @@
 
 #include "comm/messages.h"
 #include "core/log.h"
+#include "launch/origin.h"
+#include "pretrained/export.h"
+#include "saving/leftovers.h"
+#include "saving/shared_memory.h"
 
 namespace braid {
 namespace {
@@ -22,11 +26,34 @@ void check_same_run(const Job& job, const Checkpoint& checkpoint) {
   throw InputError("the checkpoint {} is from another run:\n  {}", checkpoint.folder(), fmt::join(differences, "\n  "));
 }
 
+// One that is newer than all on disk, and that every rank can read where it lies.
+std::optional<Checkpoint> snapshot_in_reach(const RunFolder& folder, World& world) {
+  Json manifest;
+  if (world.is_first() && world.ranks_on_own_node() == world.size()) {
+    manifest = newest_whole_snapshot(folder.path());
+    const std::vector<int64_t> on_disk = folder.checkpoints().steps();
+    if (!manifest.is_null() && !on_disk.empty() && manifest["run"]["trainer"]["step"] <= on_disk[0]) manifest = nullptr;
+  }
+  manifest = broadcast(world.everyone(), manifest);
+  if (manifest.is_null()) return std::nullopt;
+  try {
+    return Checkpoint(snapshot_folder(folder.path()), world.everyone(), std::move(manifest));
+  } catch (const DamagedCheckpoint&) {
+    // The way through the disk names it, and tries the one before.
+    return std::nullopt;
+  }
+}
+
+// Each node brings its pieces of the last snapshots there first.
 std::optional<Checkpoint> newest_whole_checkpoint(const RunFolder& folder, Comm& everyone) {
-  const std::vector<int64_t> steps = folder.checkpoint_steps();
+  rescue_snapshots(folder.path());
+  barrier(everyone);
+  // Two nodes that end at once may each have missed the other's last mark.
+  if (everyone.rank() == 0 && everyone.size() > 1) rescue_snapshots(folder.path());
+  const Json steps = broadcast(everyone, folder.checkpoints().steps());
   for (const int64_t step : steps) {
     try {
-      return Checkpoint(folder.checkpoint_path(step), everyone);
+      return Checkpoint(folder.checkpoints().path(step), everyone);
     } catch (const DamagedCheckpoint& damage) {
       log::warn("{}", damage.what());
     }
@@ -77,6 +104,25 @@ Json earlier_record(const Options& options) {
 
 }  // namespace
 
+Json launchers_of(World& world) {
+  auto ids = all_gather(world.everyone(), launcher_id()).get<std::set<std::string>>();
+  ids.erase("");
+  return ids;
+}
+
+Settings as_restart_needs(Settings settings, const Json& launchers, World& world) {
+  const Json record = world.is_first() ? RunFolder::read_record(settings.options().output_dir) : Json();
+  const Json earlier = broadcast(world.everyone(), record.is_null() ? Json() : record.value("launchers", Json()));
+  if (std::find_first_of(launchers.begin(), launchers.end(), earlier.begin(), earlier.end()) == launchers.end())
+    return settings;
+  const auto set = [&](const char* name, const char* value) {
+    settings.set(find_option(name, kTrain, name), {value}, "the restart");
+  };
+  if (settings.options().resume == "never") set("resume", "auto");
+  if (settings.options().overwrite_output_dir) set("overwrite_output_dir", "false");
+  return settings;
+}
+
 FirstStart first_start(const Options& options, World& world) {
   const std::time_t now = broadcast(world.everyone(), std::time(nullptr));
   const Json record = earlier_record(options);
@@ -94,7 +140,18 @@ void check_folder_is_ours(const Options& options) {
   throw InputError("{} already holds {}, and no record of a Braid run. {}", folder, occupants[0].filename(), kAdvice);
 }
 
-Start decide_start(const Job& job, const RunFolder& folder, Comm& everyone) {
+void check_folder_takes_export(const ModelSource& source, const Options& options) {
+  const Path folder = options.output_dir;
+  check_output_folder(source, folder);
+  if (!RunFolder::read_record(folder).is_null())
+    throw InputError("{} holds a training run; choose another output_dir", folder);
+  if (const auto files = model_files_in(folder); !files.empty() && !options.overwrite_output_dir) {
+    throw InputError("{} already holds {}. Choose another output_dir, or replace it with --overwrite-output-dir",
+                     folder, files[0].filename());
+  }
+}
+
+Start decide_start(const Job& job, const RunFolder& folder, World& world) {
   const Options& options = job.options;
   const Json record = RunFolder::read_record(folder.path());
   std::vector<std::string> differences;
@@ -109,10 +166,17 @@ Start decide_start(const Job& job, const RunFolder& folder, Comm& everyone) {
   const bool begun =
       !start.clear_first && (!names_checkpoint(options) || record.value("resumed_from", "") == options.resume);
   start.finished = begun && record.value("status", "") == "finished" && holds_result(folder.path());
-  if (start.finished) warn_of_late_changes(job, record);
-  if (begun && !start.finished) start.checkpoint = newest_whole_checkpoint(folder, everyone);
-  if (names_checkpoint(options) && !start.finished && !start.checkpoint)
-    start.checkpoint.emplace(options.resume, everyone);
+  if (start.finished) {
+    warn_of_late_changes(job, record);
+    return start;
+  }
+  if (begun) start.checkpoint = snapshot_in_reach(folder, world);
+  if (start.checkpoint) start.source = Start::snapshot;
+  if (begun && !start.checkpoint) start.checkpoint = newest_whole_checkpoint(folder, world.everyone());
+  if (names_checkpoint(options) && !start.checkpoint) {
+    start.checkpoint.emplace(options.resume, world.everyone());
+    start.source = Start::named_checkpoint;
+  }
   if (start.checkpoint) check_same_run(job, *start.checkpoint);
   if (start.checkpoint && start.clear_first) refuse_to_replace(start.checkpoint->folder(), folder.path());
   return start;

@@ -11,7 +11,14 @@ struct Start {
   bool finished = false;     // this very run is there, and done
   bool clear_first = false;  // something else is there, and the user said to replace it
   std::optional<Checkpoint> checkpoint;
+  enum Source { own_checkpoint, snapshot, named_checkpoint } source = own_checkpoint;
 };
+
+// Of each node, for run.json.
+Json launchers_of(World& world);
+
+// If one of these launchers has started this run before, this is a restart, which must not replace it.
+Settings as_restart_needs(Settings settings, const Json& launchers, World& world);
 
 // Of the run that these options would go on with. If there is none, it is now, by rank 0's clock.
 FirstStart first_start(const Options& options, World& world);
@@ -20,7 +27,10 @@ FirstStart first_start(const Options& options, World& world);
 // the folder's lock, so that not even that is left in it.
 void check_folder_is_ours(const Options& options);
 
-// Changes nothing on disk.
-Start decide_start(const Job& job, const RunFolder& folder, Comm& everyone);
+// The same for a command that only writes a model.
+void check_folder_takes_export(const ModelSource& source, const Options& options);
+
+// Changes nothing on disk, except that it may commit a snapshot of this very run.
+Start decide_start(const Job& job, const RunFolder& folder, World& world);
 
 }  // namespace braid

@@ -1,14 +1,14 @@
 #include "train/run_folder.h"
 
-#include <charconv>
 #include <random>
 #include <ranges>
+#include <thread>
 
 #include "comm/messages.h"
 #include "core/error.h"
 #include "pretrained/export.h"
-#include "state/checkpoint.h"
-#include "train/job.h"
+#include "saving/manifest.h"
+#include "train/identity.h"
 
 namespace braid {
 namespace {
@@ -17,10 +17,6 @@ namespace fs = std::filesystem;
 
 constexpr const char* kLock = ".lock";
 constexpr const char* kRecord = "run.json";
-constexpr const char* kMetrics = "metrics.jsonl";
-constexpr const char* kEvaluations = "eval.jsonl";
-constexpr const char* kCheckpoints = "checkpoints";
-constexpr std::string_view kStepPrefix = "step-";
 
 Path lock_path(const Path& folder) {
   std::error_code error;
@@ -41,29 +37,14 @@ std::string lines_up_to(int64_t step, const Path& log) {
   return kept;
 }
 
-// Renamed first, so that a kill halfway leaves nothing that looks like a checkpoint.
-void remove_checkpoint(const Path& folder) {
-  fs::remove_all(partial_path(folder));
-  fs::rename(folder, partial_path(folder));
-  fs::remove_all(partial_path(folder));
-}
-
-Path checkpoint_in(const Path& folder, int64_t step) {
-  return folder / kCheckpoints / fmt::format("{}{:06}", kStepPrefix, step);
-}
-
-std::vector<int64_t> steps_saved_in(const Path& folder) {
-  std::vector<int64_t> steps;
-  if (!fs::is_directory(folder / kCheckpoints)) return steps;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder / kCheckpoints)) {
-    const std::string name = entry.path().filename();
-    int64_t step = 0;
-    if (name.starts_with(kStepPrefix))
-      std::from_chars(name.data() + kStepPrefix.size(), name.data() + name.size(), step);
-    if (entry.path() == checkpoint_in(folder, step)) steps.push_back(step);
+// A worker that has just been killed keeps its lock until the system has taken its memory back.
+bool lock_patiently(File& file) {
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(3);
+  while (!file.lock(false)) {
+    if (std::chrono::steady_clock::now() > deadline) return false;
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
   }
-  std::ranges::sort(steps, std::greater());
-  return steps;
+  return true;
 }
 
 Json json_if_whole(const Path& file) {
@@ -74,8 +55,9 @@ Json json_if_whole(const Path& file) {
 
 Json RunFolder::read_record(const Path& path) {
   if (Json record = json_if_whole(path / kRecord); Identity::is_in(record)) return record;
-  for (const int64_t step : steps_saved_in(path)) {
-    Json manifest = json_if_whole(checkpoint_in(path, step) / kManifestFile);
+  const CheckpointFolders checkpoints(path);
+  for (const int64_t step : checkpoints.steps()) {
+    Json manifest = json_if_whole(checkpoints.path(step) / kManifestFile);
     if (manifest.contains("run") && Identity::is_in(manifest["run"])) return manifest["run"];
   }
   return nullptr;
@@ -83,19 +65,21 @@ Json RunFolder::read_record(const Path& path) {
 
 std::vector<Path> RunFolder::occupants(const Path& path) {
   std::vector<Path> found = model_files_in(path);
-  for (const int64_t step : steps_saved_in(path)) found.push_back(checkpoint_in(path, step));
-  for (const char* name : {kMetrics, kEvaluations, kRecord}) {
+  const CheckpointFolders checkpoints(path);
+  for (const int64_t step : checkpoints.steps()) found.push_back(checkpoints.path(step));
+  for (const char* name : {kMetricsFile, kEvaluationsFile, kRecord}) {
     if (fs::exists(path / name)) found.push_back(path / name);
   }
   return found;
 }
 
 bool RunFolder::is_own_name(const Path& name) {
-  return name == kRecord || name == kMetrics || name == kEvaluations || name == kCheckpoints || name == kLock;
+  return name == kRecord || name == kMetricsFile || name == kEvaluationsFile || name == kCheckpointsFolder ||
+         name == kLock;
 }
 
 RunFolder::RunFolder(Path path, World& world) : path_(std::move(path)) {
-  if (world.is_first() && !lock_.emplace(lock_path(path_), File::Mode::append).lock(false)) {
+  if (world.is_first() && !lock_patiently(lock_.emplace(lock_path(path_), File::Mode::append))) {
     throw InputError("output_dir: another run is writing to {} now", path_);
   }
   if (!on_any_rank(world.everyone(), broadcast(world.everyone(), world.node()) != world.node())) return;
@@ -128,20 +112,20 @@ void RunFolder::clear() const {
 
 void RunFolder::open_logs(int64_t step, const Path& history) {
   if (!lock_) return;
-  write_file_atomically(path_ / kMetrics, lines_up_to(step, history / kMetrics));
-  metrics_.emplace(path_ / kMetrics, File::Mode::append);
-  const std::string evaluations = lines_up_to(step, history / kEvaluations);
-  if (!evaluations.empty() || fs::exists(path_ / kEvaluations))
-    write_file_atomically(path_ / kEvaluations, evaluations);
+  write_file_atomically(path_ / kMetricsFile, lines_up_to(step, history / kMetricsFile));
+  metrics_.emplace(path_ / kMetricsFile, File::Mode::append);
+  const std::string evaluations = lines_up_to(step, history / kEvaluationsFile);
+  if (!evaluations.empty() || fs::exists(path_ / kEvaluationsFile))
+    write_file_atomically(path_ / kEvaluationsFile, evaluations);
 }
 
-void RunFolder::log_step(const Json& line) {
-  if (metrics_) metrics_->write(to_line(line) + "\n");
+void RunFolder::log_step(std::string_view line) {
+  if (metrics_) metrics_->write(fmt::format("{}\n", line));
 }
 
 void RunFolder::log_evaluation(const Json& line) {
   if (!lock_) return;
-  if (!evaluations_) evaluations_.emplace(path_ / kEvaluations, File::Mode::append);
+  if (!evaluations_) evaluations_.emplace(path_ / kEvaluationsFile, File::Mode::append);
   evaluations_->write(to_line(line) + "\n");
 }
 
@@ -150,25 +134,8 @@ void RunFolder::sync_logs() {
   if (evaluations_) evaluations_->sync();
 }
 
-Path RunFolder::checkpoint_path(int64_t step) const {
-  return checkpoint_in(path_, step);
-}
-
-std::vector<int64_t> RunFolder::checkpoint_steps() const {
-  return steps_saved_in(path_);
-}
-
-void RunFolder::prune_checkpoints(int64_t step, int64_t count, int64_t also) const {
-  if (!lock_ || !fs::is_directory(path_ / kCheckpoints)) return;
-  int64_t kept = 0;
-  for (const int64_t saved : checkpoint_steps()) {
-    const bool recent = saved <= step && (count == 0 || kept++ < count);
-    if (!recent && saved != also) remove_checkpoint(checkpoint_path(saved));
-  }
-  for (const fs::directory_entry& entry : fs::directory_iterator(path_ / kCheckpoints)) {
-    const bool ours = entry.path().filename().native().starts_with(kStepPrefix);
-    if (ours && entry.path() == partial_path(Path(entry.path()).replace_extension())) fs::remove_all(entry.path());
-  }
+void RunFolder::remove_checkpoints_after(int64_t step) const {
+  if (lock_) checkpoints().remove_after(step);
 }
 
 }  // namespace braid

@@ -4,6 +4,7 @@
 
 #include "comm/world.h"
 #include "core/json.h"
+#include "saving/checkpoint_folders.h"
 
 namespace braid {
 
@@ -28,14 +29,14 @@ class RunFolder {
 
   // Opens the logs for a run that goes on after `step`, taking their earlier lines from the run in `history`.
   void open_logs(int64_t step, const Path& history);
-  void log_step(const Json& line);
+  void log_step(std::string_view line);
   void log_evaluation(const Json& line);
   void sync_logs();
 
-  Path checkpoint_path(int64_t step) const;
-  std::vector<int64_t> checkpoint_steps() const;  // newest first
-  // Keeps the `count` newest up to `step` (all, for 0) and `also`. Any after `step` belong to an abandoned future.
-  void prune_checkpoints(int64_t step, int64_t count, int64_t also) const;
+  // For every rank to read.
+  CheckpointFolders checkpoints() const { return CheckpointFolders(path_); }
+  // A run that goes on from `step` abandons them.
+  void remove_checkpoints_after(int64_t step) const;
 
  private:
   Path path_;

@@ -5,13 +5,15 @@
 
 #include "comm/messages.h"
 #include "core/log.h"
+#include "launch/stop_signal.h"
 #include "launch/watchdog.h"
 #include "plan/report.h"
 #include "pretrained/export.h"
+#include "saving/leftovers.h"
+#include "saving/points.h"
 #include "train/agreement.h"
 #include "train/planning.h"
 #include "train/resume.h"
-#include "train/stop_signal.h"
 #include "train/trainer.h"
 #include "train/untrained_tokens.h"
 
@@ -61,9 +63,10 @@ class RunStatus {
  public:
   RunStatus(const RunFolder& folder, Json record) : folder_(folder), record_(std::move(record)) {}
 
-  void write(std::string_view status, const Json& pids = Json::array()) {
+  void write(std::string_view status, const Json& more = Json::object()) {
     const std::scoped_lock lock(mutex_);
-    record_.update({{"status", status}, {"pids", pids}});
+    record_.update({{"status", status}, {"pids", Json::array()}});
+    record_.update(more);
     folder_.write_record(record_);
   }
 
@@ -84,25 +87,28 @@ class RunStatus {
 
 }  // namespace
 
-Outcome train(const Settings& settings, World& world, const std::optional<Machine>& described) {
-  const Options& given = settings.options();
+Outcome train(const Settings& asked, World& world, const std::optional<Machine>& described) {
   log::enter_stage("reading output_dir");
+  const Json launchers = launchers_of(world);
+  const Settings settings = as_restart_needs(asked, launchers, world);
+  const Options& given = settings.options();
   const FirstStart first = first_start(given, world);
-  PreparedJob prepared = prepare_job(settings, first, world.size());
+  PreparedJob prepared = prepare_job(settings, first, world.everyone());
   const Job& job = prepared.job;
   log::enter_stage("reading output_dir");
   check_folder_is_ours(given);
   RunFolder folder(given.output_dir, world);
   if (world.is_first()) check_trace_file(given);
-  Start start = decide_start(job, folder, world.everyone());
-  check_ranks_agree(job, start.checkpoint ? start.checkpoint->run()["trainer"]["step"].get<int64_t>() : 0, world);
+  Start start = decide_start(job, folder, world);
+  check_ranks_agree(job, start.checkpoint ? start.checkpoint->step() : 0, world);
   if (start.finished) {
+    discard_snapshots(folder.path());
     log::note("This run has already finished; its result is in {}.", folder.path());
     return Outcome::finished;
   }
 
   log::enter_stage("planning");
-  const JobPlan plan = plan_job(prepared, world, described);
+  const JobPlan plan = plan_job(prepared, world, described, start.checkpoint ? start.checkpoint->run() : Json());
   log::enter_stage("loading the weights");
   Engine engine(std::move(prepared.pretrained), plan.options, world, &job.train_rows);
   Trainer trainer(job, engine, folder, plan.record);
@@ -111,29 +117,36 @@ Outcome train(const Settings& settings, World& world, const std::optional<Machin
   record.update({{"sources", settings.sources()},
                  {"plan", trainer.plan()},
                  {"started", job.started},
-                 {"resumed_from", given.resume}});
+                 {"resumed_from", given.resume},
+                 {"launchers", launchers}});
   show_settings(settings, job, trainer.plan(), describe_ranks(engine.strategy));
   log::line(plan.summary);
   warn_about_adapter(job, engine);
 
   ExportRequest request = export_request(engine.pretrained.source, job.options, engine.strategy.precision);
-  for (const auto& [id, text] : job.answer_ends) request.stop_ids.insert(id);
+  request.stop_ids = job.stop_ids();
 
   // All that can be refused has been, on every rank. Only now does the folder change.
-  catch_stop_signals();
-  const Json pids = pids_on_first_node(world);
+  barrier(world.everyone());
+  defer_stop_signals();
   log::enter_stage("preparing output_dir");
+  if (start.source != Start::snapshot) discard_snapshots(folder.path());
+  const Json pids = pids_on_first_node(world);
   if (start.clear_first) folder.clear();
-  folder.prune_checkpoints(trainer.step(), 0, 0);
+  folder.remove_checkpoints_after(trainer.step());
   RunStatus status(folder, std::move(record));
   const LastWords last_words([&] { status.write_failed(); });
-  status.write("running", pids);
+  status.write("running", {{"pids", pids}});
   try {
-    trainer.take_over_history(start.checkpoint ? start.checkpoint->folder() : Path());
     start.checkpoint.reset();
+    trainer.take_over_history(start.source == Start::named_checkpoint ? given.resume : "");
     const bool done = trainer.run();
     if (done) export_result(engine, request);
-    status.write(done ? "finished" : "stopped");
+    reach_point("ended");
+    status.write(done ? "finished" : "stopped", {{"saving", trainer.saver().figures()}});
+    // Until rank 0 has said so, the snapshots may be all that there is of the run.
+    barrier(world.everyone());
+    trainer.saver().release();
     return done ? Outcome::finished : Outcome::stopped_and_saved;
   } catch (const PeerLost&) {
     status.write_failed();

@@ -6,11 +6,13 @@
 #include "comm/messages.h"
 #include "core/log.h"
 #include "data/packing.h"
+#include "launch/origin.h"
+#include "launch/pulse.h"
+#include "launch/stop_signal.h"
 #include "ops/device.h"
 #include "train/evaluate.h"
 #include "train/learning_rate.h"
 #include "train/reserve.h"
-#include "train/stop_signal.h"
 
 namespace braid {
 
@@ -37,7 +39,8 @@ Trainer::Trainer(const Job& job, Engine& engine, RunFolder& folder, const Json& 
       total_steps_(total_steps(options_, order_.steps_per_epoch())),
       trace_(options_, engine.world, engine.context.device()),
       plan_(prepare_engine(engine, job)),
-      state_{.eval_fingerprint = job.eval_rows.fingerprint()} {
+      state_{.eval_fingerprint = job.eval_rows.fingerprint()},
+      saver_(engine.store, engine.world, engine.context.device(), folder.path(), options_.save_total_limit) {
   if (options_.warmup_steps >= total_steps_) log::warn("the run's {} steps end before its warm-up does", total_steps_);
   plan_.update(planned);
   plan_["steps"] = total_steps_;
@@ -49,37 +52,56 @@ bool Trainer::run() {
     StepMetrics metrics = train_step();
     const Clock::time_point now = Clock::now();
     metrics.step_seconds = std::chrono::duration<double>(now - std::exchange(last, now)).count();
-    folder_.log_step(metrics.to_json());
+    longest_step_seconds_ = std::max(longest_step_seconds_, metrics.step_seconds);
+    const std::string line = to_line(metrics.to_json());
+    folder_.log_step(line);
     progress.show(metrics);
     trace_.end_step();
     check_for_divergence(metrics);
 
     if (job_.eval_rows.size() > 0 && (is_due(options_.eval_steps) || done())) run_evaluation();
-    const bool stopping = on_any_rank(everyone_, stop_requested()) && !done();
+    const bool out_of_time = options_.max_runtime && seconds_since_launch() >= options_.max_runtime->seconds;
+    const bool stopping = on_any_rank(everyone_, stop_requested() || out_of_time) && !done();
     const bool saves = options_.save_steps.each_epoch || options_.save_steps.steps > 0;
-    const bool is_best = options_.load_best_model_at_end && state_.best_step == state_.step;
-    if (is_due(options_.save_steps) || (saves && done()) || is_best || stopping) save();
+    const bool due = is_due(options_.save_steps) || (saves && done()) || kept_step() == state_.step || stopping;
+    if (due || (is_due({options_.snapshot_steps.value_or(0)}) && !done())) save(line, due);
     if (stopping) {
+      saver_.finish();
       log::status("");
-      log::note("Stopped after step {}, and saved. The same command goes on from here.", state_.step);
+      log::note("Stopped after step {}{}, and saved. The same command goes on from here.", state_.step,
+                out_of_time ? ", at max_runtime" : "");
       return false;
     }
   }
   log::status("");
+  saver_.finish();
   folder_.sync_logs();
   if (out_of_patience())
     log::note("Stopped early: {} evaluations in a row brought no new best.", state_.evaluations_since_best);
-  if (options_.load_best_model_at_end && state_.best_step > 0) {
-    log::note("The best evaluation loss was {:.4f}, after step {}; those weights are the result.", state_.best_loss,
-              state_.best_step);
-    if (state_.best_step != state_.step)
-      Checkpoint(folder_.checkpoint_path(state_.best_step), everyone_).restore(engine_.store);
-  }
+  if (kept_step() > 0) load_best();
   return true;
+}
+
+void Trainer::load_best() {
+  log::note("The best evaluation loss was {:.4f}, after step {}; those weights are the result.", state_.best_loss,
+            state_.best_step);
+  if (state_.best_step != state_.step)
+    Checkpoint(folder_.checkpoints().path(state_.best_step), everyone_).restore(engine_.store);
+}
+
+// A wrong verdict costs a restart, so the default is far beyond any healthy step. The first has none to go by.
+double Trainer::step_allowance() const {
+  constexpr double kLeastSeconds = 600;
+  constexpr double kSlowdown = 20;
+  constexpr double kSlowestDisk = 1e7;
+  if (options_.step_timeout) return options_.step_timeout->seconds;
+  if (longest_step_seconds_ == 0) return 0;
+  return kLeastSeconds + kSlowdown * longest_step_seconds_ + saver_.bytes_in_flight() / kSlowestDisk;
 }
 
 StepMetrics Trainer::train_step() {
   log::enter_stage(fmt::format("training step {}", state_.step + 1));
+  const StepDeadline deadline(step_allowance());
   const std::vector<int64_t> rows = order_.rows_of(state_.step);
   const std::vector<Batch> batches = engine_.share_of(job_.train_rows, rows);
   StepMetrics metrics{.step = state_.step + 1, .learning_rate = learning_rate(options_, state_.step, total_steps_)};
@@ -111,10 +133,13 @@ void Trainer::run_step(std::span<const Batch> batches, double loss_scale, StepMe
       .optimizer = {metrics.learning_rate, options_.adam_beta1, options_.adam_beta2, options_.adam_epsilon,
                     options_.weight_decay, options_.max_grad_norm, state_.updates + 1, loss_scale,
                     RandomKey(options_.seed).with("moments").with(state_.updates)},
+      .before_changing_state = [&] { saver_.wait_for_copy(); },
       .trace = trace_.recording(),
   };
   const BytesSent before = engine_.world.bytes_sent();
   metrics.grad_norm = engine_.run(engine_.train_program(std::ssize(batches)), inputs).gradient_norm;
+  // A rank with nothing to update has not waited. No step may end before all have marked the snapshot before it.
+  saver_.wait_for_copy();
   const BytesSent after = engine_.world.bytes_sent();
   const Json own{objective.loss(), ops::peak_memory_bytes(engine_.context.device()),
                  after.inside_nodes - before.inside_nodes, after.across_nodes - before.across_nodes};
@@ -154,17 +179,16 @@ void Trainer::run_evaluation() {
   log::note("step {}: evaluation loss {:.4f}{}", state_.step, total.mean(), improved ? ", the best so far" : "");
 }
 
-void Trainer::save() {
+void Trainer::save(const std::string& metrics_line, bool due_on_disk) {
   log::enter_stage(fmt::format("saving step {}", state_.step));
-  // The logs first: a resume keeps their lines up to its checkpoint, and must find them there.
-  folder_.sync_logs();
-  Json run = job_.identity.to_json();
-  run.update(
-      {{"started", job_.started}, {"plan", plan()}, {"config", engine_.pretrained.config_json}, {"trainer", state_}});
-  if (const auto& adapter = engine_.pretrained.tuning.adapter) run["adapter_config"] = adapter->fields();
-  write_checkpoint(folder_.checkpoint_path(state_.step), engine_.store, run, engine_.world);
-  folder_.prune_checkpoints(state_.step, options_.save_total_limit,
-                            options_.load_best_model_at_end ? state_.best_step : 0);
+  Json run;
+  if (engine_.world.is_first()) {
+    run = job_.identity.to_json();
+    run.update({{"started", job_.started}, {"plan", plan()}, {"stop_ids", job_.stop_ids()}, {"trainer", state_}});
+    if (const auto& adapter = engine_.pretrained.tuning.adapter) run["adapter_config"] = adapter->fields();
+  }
+  // Rank 0's line, since each rank has timed the step itself.
+  saver_.save({state_.step, due_on_disk, kept_step(), broadcast(everyone_, metrics_line), std::move(run)});
 }
 
 void Trainer::restore(const Checkpoint& checkpoint) {
@@ -175,17 +199,22 @@ void Trainer::restore(const Checkpoint& checkpoint) {
     log::note("It has no error feedback from this layout and precision, so that starts again from zero.");
 }
 
-void Trainer::take_over_history(const Path& checkpoint) {
+void Trainer::take_over_history(const Path& named_checkpoint) {
   const Path siblings =
-      checkpoint.empty() || !engine_.world.is_first() ? Path() : fs::canonical(checkpoint).parent_path();
-  folder_.open_logs(state_.step, siblings.parent_path());
-  const Path best = folder_.checkpoint_path(state_.best_step);
-  const bool needs_best = options_.load_best_model_at_end && state_.best_step > 0;
-  if (engine_.world.is_first() && needs_best && !fs::exists(best) && fs::exists(siblings / best.filename())) {
+      named_checkpoint.empty() || !engine_.world.is_first() ? Path() : fs::canonical(named_checkpoint).parent_path();
+  folder_.open_logs(state_.step, siblings.empty() ? folder_.path() : siblings.parent_path());
+  const Path best = folder_.checkpoints().path(state_.best_step);
+  const bool needs_best = kept_step() > 0;
+  if (!siblings.empty() && needs_best && !fs::exists(best) && fs::exists(siblings / best.filename())) {
     const StagedFolder staged(partial_path(best));
     fs::copy(siblings / best.filename(), staged.path());
     commit_rename(staged.path(), best);
   }
+  // No rank holds the old snapshots open any more, so their memory is free for the new.
+  barrier(everyone_);
+  saver_.start(plan_.at("snapshot_slots"), kept_step());
+  // The best may have been among them.
+  if (needs_best && !fs::exists(best)) saver_.wait_until_started();
   const bool has_best = broadcast(everyone_, fs::exists(best));
   const bool same_rows =
       std::exchange(state_.eval_fingerprint, job_.eval_rows.fingerprint()) == job_.eval_rows.fingerprint();

@@ -7,6 +7,7 @@
 #include "train/loss_scale.h"
 #include "train/progress.h"
 #include "train/run_folder.h"
+#include "train/saver.h"
 #include "train/trace_file.h"
 
 namespace braid {
@@ -32,8 +33,10 @@ class Trainer {
   const Json& plan() const { return plan_; }
   int64_t step() const { return state_.step; }
   void restore(const Checkpoint& checkpoint);
-  // Starts the logs, and keeps what a run resumed from `checkpoint` (if not empty) needs of the folder that it lies in.
-  void take_over_history(const Path& checkpoint);
+  // Starts the logs and the saver. A run that begins at a named checkpoint keeps what it needs of the folder that
+  // that lies in.
+  void take_over_history(const Path& named_checkpoint);
+  Saver& saver() { return saver_; }
 
   // Leaves the weights to export in the engine. False if it was asked to stop, and has saved.
   bool run();
@@ -43,7 +46,10 @@ class Trainer {
   void run_step(std::span<const Batch> batches, double loss_scale, StepMetrics& metrics);
   void check_for_divergence(const StepMetrics& metrics);
   void run_evaluation();
-  void save();
+  void save(const std::string& metrics_line, bool due_on_disk);
+  void load_best();
+  double step_allowance() const;
+  int64_t kept_step() const { return options_.load_best_model_at_end ? state_.best_step : 0; }
   bool is_due(const Interval& interval) const;
   bool out_of_patience() const;
   bool done() const { return state_.step >= total_steps_ || out_of_patience(); }
@@ -58,6 +64,8 @@ class Trainer {
   TraceFile trace_;
   Json plan_;
   TrainerState state_;
+  double longest_step_seconds_ = 0;
+  Saver saver_;
 };
 
 }  // namespace braid

@@ -43,8 +43,8 @@ def test_a_failed_write_on_one_rank_is_what_all_show(culprit, save_steps, stage,
     assert status_of(job["output_dir"]) == "failed"
     if save_steps:
         # A slower rank must still find the folder, or its error would compete with the cause.
-        staged = job["output_dir"] / "checkpoints/step-000002.partial"
-        assert staged.is_dir() and not (staged / f"rank-{culprit:05}.safetensors").exists()
+        (staged,) = job["output_dir"].glob("checkpoints/step-000002.*.partial")
+        assert not (staged / f"rank-{culprit:05}.safetensors").exists()
     braid("train", **job)
     assert not list(job["output_dir"].rglob("*.partial"))
 
@@ -83,7 +83,7 @@ def test_ranks_with_different_settings_are_refused(change, words, job, tmp_path)
 )
 @pytest.mark.parametrize(("how", "words"), [(signal.SIGKILL, "died"), (signal.SIGSTOP, "fell silent")])
 def test_a_dead_or_frozen_rank_is_named_and_none_is_left(how, words, victim, layout, job):
-    with running(command("train", **job | ENDLESS | layout, zero=3, heartbeat_timeout=4)) as launcher:
+    with running(command("train", **job | ENDLESS | layout, zero=3, heartbeat_timeout=4, max_restarts=0)) as launcher:
         pids = workers_once_training(job["output_dir"])
         time.sleep(1)
         os.kill(pids[victim], how)

@@ -14,15 +14,7 @@ from safetensors.torch import load_file, save_file
 from tests.support.models import edit_json, make_model, uneven_rows
 from tests.support.oracle import checkpoint_folder, column, metrics, snapshot
 from tests.support.programs import braid, command, refusal, write_rows
-
-
-def result_of(folder):
-    """All of a run's outcome that does not depend on the clock."""
-    timeless = [
-        {key: line[key] for key in line if key not in ("step_seconds", "peak_memory_bytes")} for line in metrics(folder)
-    ]
-    evaluations = metrics(folder, "eval.jsonl") if (folder / "eval.jsonl").exists() else None
-    return next(folder.glob("*.safetensors")).read_bytes(), timeless, evaluations
+from tests.support.saves import children_of, flip_a_bit, result_of
 
 
 def rewind(folder, step):
@@ -70,7 +62,7 @@ def test_a_stopped_process_ends_where_an_undisturbed_one_does(stop, status, job,
     braid("train", **job | dict(output_dir=tmp_path / "undisturbed", save_steps=0))
     for step in (4, 40):
         process = start(job, step)
-        assert json.loads((job["output_dir"] / "run.json").read_text())["pids"] == [process.pid]
+        assert json.loads((job["output_dir"] / "run.json").read_text())["pids"] == children_of(process.pid)
         process.send_signal(stop)
         process.communicate(timeout=60)
         assert process.returncode == status
@@ -129,18 +121,13 @@ def test_a_damaged_checkpoint_is_named_and_the_one_before_it_used(file, saving_j
     braid("train", **saving_job)
     expected = result_of(out)
 
-    def damage(step):
-        contents = bytearray((checkpoint_folder(out, step) / file).read_bytes())
-        contents[len(contents) // 2] ^= 1
-        (checkpoint_folder(out, step) / file).write_bytes(contents)
-
     rewind(out, 5)
-    damage(5)
+    flip_a_bit(checkpoint_folder(out, 5) / file)
     messages = braid("train", **saving_job).stderr
     assert "step-000005 is damaged" in messages and "Resuming after step 4" in messages
     assert result_of(out) == expected
     rewind(out, 1)
-    damage(1)
+    flip_a_bit(checkpoint_folder(out, 1) / file)
     assert "every checkpoint" in refusal("train", **saving_job)
 
 
@@ -160,7 +147,7 @@ def test_a_failed_save_leaves_the_last_checkpoint_whole(saving_job):
     braid("train", **saving_job)
     expected = result_of(out)
     rewind(out, 3)
-    before = snapshot(out / "checkpoints")
+    before = snapshot(checkpoint_folder(out, 3))
     failed = subprocess.run(
         command("train", **saving_job | dict(save_total_limit=1)),
         capture_output=True,
@@ -204,6 +191,43 @@ def test_a_finished_run_says_so_and_any_other_is_refused_untouched(job, tmp_path
     make_model(job["model"], initializer_range=0.1)
     assert "weights have changed" in refusal("train", **job)
     assert snapshot(out) == before
+
+
+def test_a_change_to_the_data_or_the_model_is_named(job, chat_model, tmp_path):
+    model = shutil.copytree(chat_model, tmp_path / "model")
+    texts = [write_rows(tmp_path / f"{name}.jsonl", [{"text": f"{name} and {name}"}] * 3) for name in ("one", "two")]
+    job |= dict(model=model, data=texts, max_runtime=0.001)
+    braid("train", **job, status=75)
+
+    def refusal_after(path, change):
+        before = path.read_bytes()
+        path.write_bytes(change(before))
+        said = refusal("train", **job)
+        path.write_bytes(before)
+        return said.splitlines()[2:-1]
+
+    for path, change, words in [
+        (texts[1], lambda text: text.replace(b"two", b"six", 1), f"those of {texts[1]} differ"),
+        (texts[0], lambda text: text * 2, f"{texts[0]} gave 3 and now gives 6"),
+        (
+            model / "config.json",
+            lambda text: text.replace(b"1e-06", b"0.001"),
+            "rms_norm_eps was 1e-06 and is now 0.001",
+        ),
+        (
+            model / "model.safetensors",
+            lambda data: data[:1_000_000] + b"abcd" + data[1_000_004:],
+            "in model.safetensors",
+        ),
+        (
+            model / "tokenizer_config.json",
+            lambda text: text.replace(b'"eos_token": "<|im_end|>"', b'"eos_token": "<repo_name>"'),
+            "tokenizer_config.json differs",
+        ),
+    ]:
+        (line,) = refusal_after(path, change)
+        assert words in line
+    assert "Resuming after step 1" in braid("train", **job, status=75).stderr
 
 
 def test_overwriting_replaces_a_model_with_an_adapter_and_keeps_the_users_files(job):

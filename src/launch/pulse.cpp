@@ -1,0 +1,56 @@
+#include "launch/pulse.h"
+
+#include <atomic>
+#include <thread>
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "core/log.h"
+#include "launch/stop_signal.h"
+
+namespace braid {
+namespace {
+
+constexpr double kBeatSeconds = std::chrono::duration<double>(kBeat).count();
+
+std::atomic<int64_t> beats = 0;
+std::atomic<int64_t> step_began = 0;
+std::atomic<double> step_allowance = 0;
+
+void end_if_hung(int rank) {
+  const double allowed = step_allowance;
+  if (allowed == 0 || (beats - step_began - 1) * kBeatSeconds < allowed) return;
+  log::status("");
+  log::note("braid: rank {} hung while {}: it did not end within {} (step_timeout)", rank, log::stage(),
+            log::duration(allowed));
+  unblock_signal(kHungSignal);
+  std::signal(kHungSignal, SIG_DFL);
+  std::raise(kHungSignal);
+}
+
+}  // namespace
+
+void start_pulse(const std::optional<Seat>& seat) {
+  if (seat && seat->pulse_pipe) fcntl(*seat->pulse_pipe, F_SETFD, FD_CLOEXEC);
+  std::thread([seat = seat.value_or(Seat()), parent = getppid()] {
+    // Not PR_SET_PDEATHSIG, which also fires when only the launcher's thread that started this has ended.
+    for (; seat.launcher.empty() || getppid() == parent; std::this_thread::sleep_for(kBeat)) {
+      if (seat.pulse_pipe) std::ignore = write(*seat.pulse_pipe, &seat.rank, sizeof seat.rank);
+      ++beats;
+      end_if_hung(seat.rank);
+    }
+    std::raise(SIGKILL);
+  }).detach();
+}
+
+StepDeadline::StepDeadline(double allowed_seconds) {
+  step_began = beats.load();
+  step_allowance = allowed_seconds;
+}
+
+StepDeadline::~StepDeadline() {
+  step_allowance = 0;
+}
+
+}  // namespace braid

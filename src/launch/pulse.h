@@ -1,0 +1,29 @@
+#pragma once
+
+#include <chrono>
+#include <csignal>
+#include <optional>
+
+#include "launch/seat.h"
+
+// A worker's thread that watches over its own process. It counts time in beats, so a job that is suspended as a whole
+// can go on.
+namespace braid {
+
+constexpr std::chrono::milliseconds kBeat{250};
+
+// A worker that has hung ends by this signal.
+constexpr int kHungSignal = SIGALRM;
+
+// The thread tells Braid's launcher that this process is not frozen, and kills it once any launcher has gone.
+void start_pulse(const std::optional<Seat>& seat);
+
+// The process ends if this lives for longer than it is allowed, unless that is 0.
+class StepDeadline {
+ public:
+  explicit StepDeadline(double allowed_seconds);
+  StepDeadline(const StepDeadline&) = delete;
+  ~StepDeadline();
+};
+
+}  // namespace braid

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <array>
+#include <csignal>
+
+namespace braid {
+
+constexpr int kStoppedStatus = 75;
+constexpr std::array kStopSignals{SIGINT, SIGTERM, SIGUSR1, SIGHUP};
+
+void unblock_signal(int number);
+
+// From now on a stop signal ends the process with kStoppedStatus, since it has nothing to save yet.
+void catch_stop_signals();
+
+// From now on the first only sets a flag, and a second ends the process.
+void defer_stop_signals();
+bool stop_requested();
+
+// From now on a stop signal ends the process as if it had never been caught.
+void end_at_stop_signals();
+
+// The launcher's way to ask, which counts as no second signal: a terminal sends Ctrl-C to the workers too.
+void request_stop(pid_t worker);
+
+}  // namespace braid

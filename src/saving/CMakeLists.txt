@@ -1,0 +1,1 @@
+braid_folder(saving USES core PRIVATE ${CMAKE_DL_LIBS})

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <vector>
+
+#include "core/files.h"
+
+namespace braid {
+
+// In output_dir.
+constexpr const char* kMetricsFile = "metrics.jsonl";
+constexpr const char* kEvaluationsFile = "eval.jsonl";
+constexpr const char* kCheckpointsFolder = "checkpoints";
+
+// The checkpoints of one output_dir. Whatever else lies among them is left alone.
+class CheckpointFolders {
+ public:
+  explicit CheckpointFolders(const Path& output_dir) : folder_(output_dir / kCheckpointsFolder) {}
+
+  Path path(int64_t step) const;
+  // Where a generation of workers writes it, before it is committed.
+  Path staging_path(int64_t step, std::string_view generation) const;
+  std::vector<int64_t> steps() const;  // newest first
+
+  void remove(int64_t step) const;
+  void remove_after(int64_t step) const;
+  // Keeps `also`, and the `count` newest or, for 0, all.
+  void prune(int64_t count, int64_t also) const;
+  // What saves and removals that were cut short have left.
+  void remove_partial(std::string_view but_of_generation) const;
+
+ private:
+  std::vector<Path> entries() const;
+
+  Path folder_;
+};
+
+}  // namespace braid

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <dlfcn.h>
+
+namespace braid {
+
+// A named moment of a save. Tests preload a library that defines the hook, and kill the process there.
+inline void reach_point(const char* name) {
+  static const auto hook = reinterpret_cast<void (*)(const char*)>(dlsym(RTLD_DEFAULT, "braid_reached_point"));
+  if (hook != nullptr) hook(name);
+}
+
+}  // namespace braid

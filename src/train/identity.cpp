@@ -1,0 +1,166 @@
+#include "train/identity.h"
+
+#include <fmt/ranges.h>
+
+#include "comm/messages.h"
+#include "config/settings.h"
+#include "core/hash.h"
+
+namespace braid {
+namespace {
+
+// So that the same command from another folder is the same run.
+Options with_absolute_paths(Options options) {
+  const auto resolve = [](std::string& name) {
+    if (!name.empty() && std::filesystem::exists(name)) name = std::filesystem::canonical(name);
+  };
+  for (std::string* name : {&options.model, &options.base_model, &options.chat_template}) resolve(*name);
+  std::ranges::for_each(options.data, resolve);
+  std::ranges::for_each(options.eval_data, resolve);
+  return options;
+}
+
+std::string sampled_fingerprint(const Pretrained& pretrained) {
+  Hash hash;
+  hash.add(to_line(pretrained.config_json));
+  for (const auto& [name, tensor] : pretrained.stored) {
+    const StoredPiece& piece = tensor.pieces[0];
+    hash.add(name).add(*piece.file, piece.byte_offset, std::min<int64_t>(4096, piece.end * size_of(piece.dtype)));
+  }
+  return hash.hex();
+}
+
+// Sums of the tensors' hashes, so that they do not depend on which rank read which.
+Json hash_weight_files(const StoredTensors& stored, Comm& everyone) {
+  std::map<std::string, uint64_t> sums;
+  for (int64_t index = 0; const auto& [name, tensor] : stored) {
+    if (index++ % everyone.size() != everyone.rank()) continue;
+    const StoredPiece& piece = tensor.pieces[0];
+    sums[tensor.path().filename()] +=
+        Hash().add(name).add(*piece.file, piece.byte_offset, piece.end * size_of(piece.dtype)).value();
+  }
+  for (const Json& of_rank : gather(everyone, std::exchange(sums, {}))) {
+    for (const auto& [file, sum] : of_rank.items()) sums[file] += sum.get<uint64_t>();
+  }
+  Json hashes = Json::object();
+  for (const auto& [file, sum] : sums) hashes[file] = fmt::format("{:016x}", sum);
+  return broadcast(everyone, hashes);
+}
+
+Json hash_text_files(const ModelSource& source) {
+  Json hashes = Json::object();
+  const Path folder = source.tokenizer_folder();
+  for (const Path& path : {folder / "tokenizer.json", folder / "tokenizer_config.json",
+                           source.chat_template.empty() ? folder / "chat_template.jinja" : source.chat_template}) {
+    if (!std::filesystem::is_regular_file(path)) continue;
+    const File file(path, File::Mode::read);
+    hashes[path.filename()] = Hash().add(file, 0, file.size()).hex();
+  }
+  return hashes;
+}
+
+// Of two objects, whatever the order of the keys inside them.
+std::vector<std::string> changed_keys(const Json& before, const Json& now) {
+  if (!before.is_object()) return {};
+  std::set<std::string> keys;
+  for (const Json* object : {&before, &now}) {
+    for (const auto& [key, value] : object->items()) {
+      if (nlohmann::json(before.value(key, Json())) != nlohmann::json(now.value(key, Json()))) keys.insert(key);
+    }
+  }
+  return {keys.begin(), keys.end()};
+}
+
+std::vector<std::string> option_differences(const Json& options, const Identity& earlier) {
+  std::vector<std::string> differences;
+  for (const OptionArea& area : option_table()) {
+    for (const Option& option : area.options) {
+      // These two count only through global_batch_size.
+      const bool alias = option.name == "per_device_train_batch_size" || option.name == "gradient_accumulation_steps";
+      if (!area.decides_result || alias || option.name == "output_dir" || option.name == "recipe" ||
+          !options.contains(option.name))
+        continue;
+      // An option that an earlier release lacked was at its default.
+      const Json before = earlier.options.value(option.name, option_value(Options{}, option));
+      if (nlohmann::json(before) == nlohmann::json(options[option.name])) continue;
+      differences.push_back(
+          fmt::format("{} was {} and is now {}", option.name, to_line(before), to_line(options[option.name])));
+    }
+  }
+  return differences;
+}
+
+std::string why_rows_differ(const Identity& now, const Identity& earlier) {
+  std::vector<std::string> causes;
+  for (const std::string& file : changed_keys(earlier.text_files, now.text_files)) causes.push_back(file + " differs");
+  if (!causes.empty()) return fmt::format("{}", fmt::join(causes, ", "));
+  for (const std::string& file : changed_keys(earlier.data_files, now.data_files)) {
+    const auto rows_in = [&](const Identity& run) {
+      return run.data_files.value(file, Json::object()).value("rows", 0L);
+    };
+    causes.push_back(rows_in(earlier) == rows_in(now)
+                         ? fmt::format("those of {} differ, or are in another order", file)
+                         : fmt::format("{} gave {} and now gives {}", file, rows_in(earlier), rows_in(now)));
+  }
+  return causes.empty() ? "val_split differs, or the data, the tokenizer or the template does"
+                        : fmt::format("{}", fmt::join(causes, "; "));
+}
+
+}  // namespace
+
+bool Identity::is_in(const Json& record) {
+  return record.contains("options") && record.contains("model_fingerprint") && record.contains("data_fingerprint");
+}
+
+Identity Identity::from_json(const Json& record) {
+  const auto if_recorded = [&](const char* key) { return record.value(key, Json()); };
+  return {record.at("options"),     record.at("model_fingerprint"), record.at("data_fingerprint"),
+          if_recorded("config"),    if_recorded("weight_files"),    if_recorded("text_files"),
+          if_recorded("data_files")};
+}
+
+Json Identity::to_json() const {
+  return {{"options", options},           {"model_fingerprint", model}, {"data_fingerprint", data}, {"config", config},
+          {"weight_files", weight_files}, {"text_files", text_files},   {"data_files", data_files}};
+}
+
+std::vector<std::string> Identity::differences_from(const Identity& earlier) const {
+  std::vector<std::string> differences = option_differences(options, earlier);
+  if (!differences.empty()) return differences;
+  for (const std::string& key : changed_keys(earlier.config, config)) {
+    differences.push_back(fmt::format("the model's config has changed: {} was {} and is now {}", key,
+                                      excerpt(earlier.config.value(key, Json())), excerpt(config.value(key, Json()))));
+  }
+  if (const auto files = changed_keys(earlier.weight_files, weight_files); !files.empty())
+    differences.push_back(fmt::format("the model's weights have changed, in {}", fmt::join(files, ", ")));
+  if (differences.empty() && model != earlier.model)
+    differences.emplace_back("the model's config or weights have changed");
+  if (data != earlier.data) differences.push_back("the training rows have changed: " + why_rows_differ(*this, earlier));
+  return differences;
+}
+
+Identity identify(const Options& resolved, const Pretrained& pretrained, const Dataset& train_rows, Json data_files,
+                  Comm& everyone) {
+  return {options_to_json(with_absolute_paths(resolved), kTrain),
+          sampled_fingerprint(pretrained),
+          train_rows.fingerprint(),
+          pretrained.config_json,
+          hash_weight_files(pretrained.stored, everyone),
+          hash_text_files(pretrained.source),
+          std::move(data_files)};
+}
+
+Json describe_files(const Dataset& rows) {
+  std::map<std::string, std::pair<int64_t, Hash>> files;
+  for (int64_t index = 0; index < rows.size(); ++index) {
+    auto& [count, hash] = files[rows.origin(index).substr(0, rows.origin(index).rfind(':'))];
+    ++count;
+    hash.add_numbers(rows[index].tokens).add_numbers(rows[index].labels);
+  }
+  Json described = Json::object();
+  for (const auto& [file, seen] : files)
+    described[std::filesystem::absolute(file).lexically_normal()] = {{"rows", seen.first}, {"hash", seen.second.hex()}};
+  return described;
+}
+
+}  // namespace braid

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "comm/comm.h"
+#include "pretrained/pretrained.h"
+
+namespace braid {
+
+// What a run is: two with the same identity compute the same thing, so one may resume the other.
+struct Identity {
+  Json options;       // resolved
+  std::string model;  // the config and a sample of each tensor, which a rank can take alone
+  std::string data;
+  // Earlier releases recorded none of these but a checkpoint's config, and what is null is not compared.
+  Json config;
+  Json weight_files;  // a hash of every tensor in each
+  // These two only say why the rows differ.
+  Json text_files;
+  Json data_files;
+
+  static bool is_in(const Json& record);
+  static Identity from_json(const Json& record);
+  Json to_json() const;
+
+  // One line for each way that this differs from an earlier run.
+  std::vector<std::string> differences_from(const Identity& earlier) const;
+};
+
+// Every rank calls this, and reads its share of the weights. `data_files` is from describe_files.
+Identity identify(const Options& resolved, const Pretrained& pretrained, const Dataset& train_rows, Json data_files,
+                  Comm& everyone);
+
+// The number and hash of the rows that came from each.
+Json describe_files(const Dataset& rows);
+
+}  // namespace braid

@@ -1,0 +1,232 @@
+#include "train/saver.h"
+
+#include <random>
+
+#include "comm/messages.h"
+#include "core/hash.h"
+#include "core/log.h"
+#include "saving/leftovers.h"
+#include "saving/points.h"
+
+namespace braid {
+namespace {
+
+// Adds its lifetime to a total.
+class Stopwatch {
+ public:
+  explicit Stopwatch(double& seconds) : seconds_(seconds) {}
+  Stopwatch(const Stopwatch&) = delete;
+  ~Stopwatch() { seconds_ += std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count(); }
+
+ private:
+  double& seconds_;
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+};
+
+// Returns its hash.
+std::string copy_out(const SafetensorsImage& image, const char* halfway_point, const ByteSink& sink) {
+  Hash hash;
+  int64_t done = 0;
+  image.produce([&](std::string_view next) {
+    sink(next);
+    hash.add(next);
+    if (std::exchange(done, done + std::ssize(next)) < image.bytes() / 2 && done >= image.bytes() / 2)
+      reach_point(halfway_point);
+  });
+  return hash.hex();
+}
+
+}  // namespace
+
+Saver::Saver(const ParamStore& store, World& world, c10::Device device, Path output_dir, int64_t checkpoints_kept)
+    : world_(world),
+      output_dir_(std::move(output_dir)),
+      checkpoints_(output_dir_),
+      checkpoints_kept_(checkpoints_kept),
+      piece_(own_piece(store, world)),
+      generation_(broadcast(world.everyone(), fmt::format("{:08x}", std::random_device()()))),
+      copier_(device) {}
+
+Saver::~Saver() {
+  no_more_marks_ = true;
+}
+
+void Saver::start(int slots, int64_t kept_step) {
+  started_ = writer_.push([this, slots, kept_step] {
+    // The run may have resumed straight from them.
+    rescue_snapshots(output_dir_);
+    discard_snapshots(output_dir_);
+    if (world_.is_first()) {
+      checkpoints_.remove_partial(generation_);
+      checkpoints_.prune(checkpoints_kept_, kept_step);
+    }
+    clear_stale_snapshots(output_dir_);
+    take_slots(slots);
+  });
+}
+
+void Saver::wait_until_started() {
+  naming_failed_save([&] { started_.wait(); });
+}
+
+void Saver::take_slots(int count) {
+  try {
+    for (int index = 0; index < count; ++index)
+      slots_.emplace_back(output_dir_, fmt::format("{}-rank-{:05}-{}", generation_, world_.rank(), index),
+                          piece_.image.bytes());
+  } catch (const RunError& error) {
+    why_no_slots_ = error.what();
+    release();
+  }
+}
+
+// A snapshot needs every rank's piece.
+void Saver::agree_on_slots() {
+  wait_until_started();
+  for (const Json& reason : all_gather(world_.everyone(), why_no_slots_ ? Json(*why_no_slots_) : Json())) {
+    if (reason.is_null()) continue;
+    log::warn("snapshots go straight to disk, for lack of shared memory: {}", reason.get<std::string>());
+    return release();
+  }
+}
+
+void Saver::release() {
+  slots_.clear();
+  discard_snapshots(output_dir_);
+}
+
+void Saver::save(SaveRequest request) {
+  wait_for_copy();
+  const Stopwatch blocked(blocked_seconds_);
+  ++saves_;
+  if (!std::exchange(agreed_, true)) agree_on_slots();
+  const bool to_disk = request.due_on_disk || slots_.empty();
+  if (to_disk) wait_for_disk();
+  const auto mark = std::make_shared<Mark>(Mark{.generation = generation_,
+                                                .step = request.step,
+                                                .due_on_disk = to_disk,
+                                                .metrics_line = std::move(request.metrics_line),
+                                                .rank = world_.rank(),
+                                                .ranks = world_.size(),
+                                                .on_one_node = world_.ranks_on_own_node() == world_.size(),
+                                                .run = std::move(request.run)});
+  slots_.empty() ? save_straight_to_disk(mark) : save_through(free_slot(), mark);
+  if (!to_disk) return;
+  in_flight_ = true;
+  no_more_marks_ = false;
+  if (!world_.is_first()) return;
+  committed_ = push(writer_, request.step,
+                    [this, step = request.step, stands_in = !request.due_on_disk, kept_step = request.kept_step] {
+                      commit(step, stands_in, kept_step);
+                    });
+}
+
+// They take turns, so that the snapshot before this one stays whole. One that the disk is still reading is whole too,
+// and is passed over.
+Slot& Saver::free_slot() {
+  Slot& older = newest_ == &slots_.front() ? slots_.back() : slots_.front();
+  bool is_being_read = false;
+  naming_failed_save([&] { is_being_read = &older == on_its_way_to_disk_ && !staged_.is_passed(); });
+  if (!is_being_read) return older;
+  expect(slots_.size() > 1, "a lone slot is only for saves that have waited for the disk");
+  return &older == &slots_.front() ? slots_.back() : slots_.front();
+}
+
+void Saver::save_through(Slot& slot, const std::shared_ptr<Mark>& mark) {
+  newest_ = &slot;
+  copied_ = push(copier_, mark->step, [this, &slot, mark] {
+    char* next = slot.unmark().data();
+    mark->tensors = piece_.tensors;
+    mark->hash = copy_out(piece_.image, "slot half filled",
+                          [&](std::string_view bytes) { next = std::ranges::copy(bytes, next).out; });
+    slot.mark(*mark);
+  });
+  if (!mark->due_on_disk) return;
+  on_its_way_to_disk_ = &slot;
+  staged_ = push(writer_, mark->step, [this, &slot, mark, copied = copied_] {
+    copied.wait();
+    Staging(output_dir_, generation_, mark->step).copy_piece(slot.file(), *mark);
+  });
+}
+
+void Saver::save_straight_to_disk(const std::shared_ptr<Mark>& mark) {
+  const Staging staging(output_dir_, generation_, mark->step);
+  const auto file = std::make_shared<std::optional<File>>();
+  copied_ = push(copier_, mark->step, [this, staging, file, mark] {
+    mark->tensors = piece_.tensors;
+    file->emplace(staging.write_piece(mark->rank, piece_.image.bytes(), [&](File& into) {
+      mark->hash = copy_out(piece_.image, "piece half written", [&](std::string_view bytes) { into.write(bytes); });
+    }));
+  });
+  staged_ = push(writer_, mark->step, [staging, file, mark, copied = copied_] {
+    copied.wait();
+    staging.mark_piece(file->value(), *mark);
+  });
+}
+
+// The other ranks' marks are watched for, since their loops may be deep in a step.
+void Saver::commit(int64_t step, bool stands_in, int64_t kept_step) {
+  const Staging staging(output_dir_, generation_, step);
+  constexpr std::chrono::milliseconds kLongestPause{100};
+  for (std::chrono::milliseconds pause{1};; pause = std::min(2 * pause, kLongestPause)) {
+    const bool last_look = no_more_marks_;
+    if (staging.commit(world_.size())) break;
+    if (last_look) throw RunError("{}: a rank's piece has gone", checkpoints_.staging_path(step, generation_));
+    std::this_thread::sleep_for(pause);
+  }
+  if (const auto replaced = std::exchange(stand_in_, stands_in ? std::optional(step) : std::nullopt))
+    checkpoints_.remove(*replaced);
+  if (!stands_in) checkpoints_.prune(checkpoints_kept_, kept_step);
+}
+
+void Saver::wait_for_copy() {
+  const Stopwatch blocked(blocked_seconds_);
+  naming_failed_save([&] {
+    copied_.wait();
+    // Only so that a failure there ends the run now.
+    started_.is_passed();
+  });
+}
+
+// Rank 0 waits for the commit only once it knows that no rank has failed to write.
+void Saver::wait_for_disk() {
+  if (!std::exchange(in_flight_, false)) return;
+  naming_failed_save([&] { staged_.wait(); });
+  barrier(world_.everyone());
+  no_more_marks_ = true;
+  naming_failed_save([&] { committed_.wait(); });
+  barrier(world_.everyone());
+}
+
+void Saver::finish() {
+  wait_until_started();
+  naming_failed_save([&] { copied_.wait(); });
+  wait_for_disk();
+}
+
+Json Saver::figures() const {
+  return {{"saves", saves_}, {"blocked_seconds", blocked_seconds_}};
+}
+
+ops::Lane::Fence Saver::push(ops::Lane& lane, int64_t step, std::function<void()> task) {
+  return lane.push([this, step, task = std::move(task)] {
+    try {
+      task();
+    } catch (const std::exception&) {
+      failed_step_ = step;
+      throw;
+    }
+  });
+}
+
+// The loop has moved on by the time that it hears of the failure.
+void Saver::naming_failed_save(const std::function<void()>& wait) const {
+  try {
+    wait();
+  } catch (const std::exception&) {
+    if (failed_step_ > 0) log::enter_stage(fmt::format("saving step {}", failed_step_.load()));
+    throw;
+  }
+}
+
+}  // namespace braid

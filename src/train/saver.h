@@ -1,0 +1,87 @@
+#pragma once
+
+#include <atomic>
+#include <deque>
+
+#include "saving/shared_memory.h"
+#include "saving/staging.h"
+#include "state/checkpoint.h"
+
+namespace braid {
+
+struct SaveRequest {
+  int64_t step = 0;
+  bool due_on_disk = false;  // or only a snapshot
+  int64_t kept_step = 0;     // a checkpoint that is not to be pruned
+  std::string metrics_line;
+  Json run;
+};
+
+// Saves beside the training loop. One lane copies this rank's piece to a slot of shared memory, or with none to its
+// file, while the next step computes. Another takes it to disk from there, and on rank 0 commits and prunes.
+//
+// Every rank makes the same calls in the same order. A lane's failure is thrown by the next call.
+class Saver {
+ public:
+  Saver(const ParamStore& store, World& world, c10::Device device, Path output_dir, int64_t checkpoints_kept);
+  Saver(const Saver&) = delete;
+  ~Saver();
+
+  // In the background: settles what earlier workers left, and then takes the slots.
+  void start(int slots, int64_t kept_step);
+  void wait_until_started();
+
+  // The state must stay as it is until wait_for_copy() has returned.
+  void save(SaveRequest request);
+  void wait_for_copy();
+
+  // Until all that was due on disk is committed.
+  void finish();
+  // Gives the shared memory back.
+  void release();
+
+  // Of this rank's piece, if one may be on its way to disk.
+  int64_t bytes_in_flight() const { return in_flight_ ? piece_.image.bytes() : 0; }
+  // For run.json.
+  Json figures() const;
+
+ private:
+  void take_slots(int count);
+  void agree_on_slots();
+  Slot& free_slot();
+  void save_through(Slot& slot, const std::shared_ptr<Mark>& mark);
+  void save_straight_to_disk(const std::shared_ptr<Mark>& mark);
+  void commit(int64_t step, bool stands_in, int64_t kept_step);
+  void wait_for_disk();
+  ops::Lane::Fence push(ops::Lane& lane, int64_t step, std::function<void()> task);
+  void naming_failed_save(const std::function<void()>& wait) const;
+
+  World& world_;
+  Path output_dir_;
+  CheckpointFolders checkpoints_;
+  int64_t checkpoints_kept_;
+  CheckpointPiece piece_;
+  std::string generation_;
+
+  std::deque<Slot> slots_;
+  std::optional<std::string> why_no_slots_;
+  bool agreed_ = false;
+  const Slot* newest_ = nullptr;
+  const Slot* on_its_way_to_disk_ = nullptr;
+  std::optional<int64_t> stand_in_;  // a checkpoint that is on disk only because there is no shared memory
+
+  int64_t saves_ = 0;
+  double blocked_seconds_ = 0;
+  bool in_flight_ = false;
+  std::atomic<int64_t> failed_step_ = 0;
+  std::atomic<bool> no_more_marks_ = false;
+  ops::Lane::Fence started_;
+  ops::Lane::Fence copied_;
+  ops::Lane::Fence staged_;
+  ops::Lane::Fence committed_;
+  // Last, so that they end before all that their tasks use.
+  ops::Lane copier_;
+  ops::Lane writer_;
+};
+
+}  // namespace braid

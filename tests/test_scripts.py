@@ -1,4 +1,4 @@
-"""The demo, the benchmark and the GPU check, as ./dev runs them."""
+"""The demo, the benchmark, the GPU check and the Slurm script."""
 
 import os
 import subprocess
@@ -6,7 +6,8 @@ import sys
 
 import pytest
 
-from tests.support.programs import BRAID, BUILD, ROOT
+from tests.support.programs import BRAID, BUILD, ROOT, command, environment_with
+from tests.support.saves import at_point
 
 
 @pytest.mark.slow
@@ -21,14 +22,31 @@ def test_the_demo_changes_every_answer(tmp_path):
 
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="two ranks need two CPUs")
 def test_the_benchmark_runs_the_same_work_on_both_sides(tiny_model):
-    works = ["lora", "fsdp", "ulysses", "pipeline", "activations", "bytes"]
+    works = ["lora", "fsdp", "ulysses", "pipeline", "activations", "bytes", "save"]
     words = ["--build-dir", BUILD, "--model", tiny_model, "--rounds", "1", "--steps", "2", "--threads", "2"]
     result = subprocess.run(
         [sys.executable, "-m", "bench.train", *works, *words], cwd=ROOT, capture_output=True, text=True
     )
     rows = [line.split(",")[0] for line in result.stdout.splitlines() if "(" in line and "target" not in line]
     names = ["LoRA rank 16", "ZeRO-3", "Ulysses", "Pipeline", "Ulysses' activations"]
-    assert rows == [f"| {name}" for name in [*names, "ZeRO++'s bytes between 2 nodes of 2 ranks"]], result.stderr
+    names += ["ZeRO++'s bytes between 2 nodes of 2 ranks", "A save blocks the loop", "The same"]
+    assert rows == [f"| {name}" for name in names], result.stderr
+
+
+def test_the_slurm_script_requeues_a_stop_retries_a_lost_rank_and_gives_up_on_bad_input(job, tmp_path):
+    for name, body in dict(srun='shift; exec "$@"', scontrol="").items():
+        (tmp_path / name).write_text(f'#!/bin/sh\necho {name} "$1" "$2"\n{body}')
+        (tmp_path / name).chmod(0o755)
+
+    def submit(variables, **options):
+        variables |= dict(PATH=f"{tmp_path}:{BRAID.parent}:{os.environ['PATH']}", SLURM_JOB_ID=7)
+        words = [ROOT / "deploy" / "slurm.sh", *command(**job | options, max_restarts=0)[1:]]
+        result = subprocess.run(words, env=environment_with(variables), capture_output=True, text=True)
+        return result.returncode, result.stdout.count("srun"), "scontrol requeue 7" in result.stdout
+
+    assert submit({}, max_runtime=0.001) == (0, 1, True)
+    assert submit({}, seed=1) == (2, 1, False)
+    assert submit(at_point("export written", "kill", tmp_path / "reached")) == (0, 2, False)
 
 
 def test_the_gpu_check_fails_where_there_is_no_gpu(tmp_path):

@@ -16,7 +16,7 @@ TORCH_FREE = {"core", "config", "hub", "saving", "text", "data", "disk", "kernel
 
 
 def files(*suffixes: str) -> list[Path]:
-    folders = [ROOT / name for name in ("src", "tests", "bench", "tools", "examples")]
+    folders = [ROOT / name for name in ("src", "tests", "bench", "tools", "examples", "deploy")]
     return sorted(path for folder in folders for path in folder.rglob("*") if path.suffix in suffixes)
 
 

@@ -14,6 +14,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
+// A sync waits for all that the disk has cached, and restarted workers make some before they train.
+constexpr int64_t kBytesBetweenSyncs = 64 << 20;
+
 struct alignas(kDiskBlock) CopyBuffer : std::array<char, kStagedElements * sizeof(float)> {};
 
 }  // namespace
@@ -84,6 +87,7 @@ void Staging::copy_piece(const File& snapshot, const Mark& mark) const {
       snapshot.read_at(done, buffer->data(), std::ssize(chunk));
       hash.add(chunk);
       into.write(chunk);
+      if (done > 0 && done % kBytesBetweenSyncs == 0) into.sync();
     }
     if (hash.hex() != mark.hash) throw DamagedCheckpoint("{} does not match its checksum", snapshot.path());
   });

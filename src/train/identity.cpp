@@ -71,7 +71,9 @@ std::vector<std::string> changed_keys(const Json& before, const Json& now) {
   return {keys.begin(), keys.end()};
 }
 
-std::vector<std::string> option_differences(const Json& options, const Identity& earlier) {
+std::vector<std::string> option_differences(const Json& options, const Identity& earlier, bool same_contents) {
+  // Files may have moved, or lie elsewhere on the node that has rank 0 now.
+  const std::set<std::string_view> places{"model", "base_model", "data", "chat_template"};
   std::vector<std::string> differences;
   for (const OptionArea& area : option_table()) {
     for (const Option& option : area.options) {
@@ -80,6 +82,7 @@ std::vector<std::string> option_differences(const Json& options, const Identity&
       if (!area.decides_result || alias || option.name == "output_dir" || option.name == "recipe" ||
           !options.contains(option.name))
         continue;
+      if (same_contents && places.contains(option.name)) continue;
       // An option that an earlier release lacked was at its default.
       const Json before = earlier.options.value(option.name, option_value(Options{}, option));
       if (nlohmann::json(before) == nlohmann::json(options[option.name])) continue;
@@ -125,8 +128,7 @@ Json Identity::to_json() const {
 }
 
 std::vector<std::string> Identity::differences_from(const Identity& earlier) const {
-  std::vector<std::string> differences = option_differences(options, earlier);
-  if (!differences.empty()) return differences;
+  std::vector<std::string> differences;
   for (const std::string& key : changed_keys(earlier.config, config)) {
     differences.push_back(fmt::format("the model's config has changed: {} was {} and is now {}", key,
                                       excerpt(earlier.config.value(key, Json())), excerpt(config.value(key, Json()))));
@@ -136,7 +138,9 @@ std::vector<std::string> Identity::differences_from(const Identity& earlier) con
   if (differences.empty() && model != earlier.model)
     differences.emplace_back("the model's config or weights have changed");
   if (data != earlier.data) differences.push_back("the training rows have changed: " + why_rows_differ(*this, earlier));
-  return differences;
+  // A changed option is the cause of whatever else has changed.
+  std::vector<std::string> of_options = option_differences(options, earlier, differences.empty());
+  return of_options.empty() ? differences : of_options;
 }
 
 Identity identify(const Options& resolved, const Pretrained& pretrained, const Dataset& train_rows, Json data_files,

@@ -149,8 +149,8 @@ std::vector<Option> launch_options() {
       OPTION(heartbeat_timeout, kTrain,
              "Seconds of silence after which a rank counts as dead; a busy rank is never silent", at_least(1)),
       OPTION(step_timeout, kTrain,
-             "The time after which a step counts as hung; 0 is never. If unset, 10 minutes and 20 times the longest "
-             "step so far, and more while a checkpoint is written"),
+             "The time after which a step counts as hung; 0 is never. If unset, 10 minutes, plus 20 times the longest "
+             "step so far, plus a checkpoint's time at 50 MB/s"),
   };
 }
 

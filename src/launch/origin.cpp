@@ -1,6 +1,7 @@
 #include "launch/origin.h"
 
 #include <ctime>
+#include <fstream>
 #include <sstream>
 
 #include <unistd.h>
@@ -12,30 +13,46 @@
 namespace braid {
 namespace {
 
-bool may_be_restarted() {
-  return !variable("BRAID_LAUNCHER").empty() || !variable("TORCHELASTIC_RUN_ID").empty();
-}
+constexpr int kParentField = 4;
+constexpr int kStartField = 22;  // in clock ticks since boot
 
-// In clock ticks since boot: the 22nd field. The second is the program's name, which may hold anything.
-int64_t launch_ticks() {
-  const std::string status = read_file(fmt::format("/proc/{}/stat", may_be_restarted() ? getppid() : getpid()));
+// The second field is the program's name, which may hold anything.
+int64_t status_field(pid_t process, int wanted) {
+  const std::string status = read_file(fmt::format("/proc/{}/stat", process));
   std::istringstream fields(status.substr(status.rfind(')') + 1));
   std::string field;
-  for (int number = 3; number <= 22; ++number) fields >> field;
+  for (int number = 3; number <= wanted; ++number) fields >> field;
   return std::stoll(field);
+}
+
+bool was_started_by_agent(pid_t process) {
+  std::ifstream environment(fmt::format("/proc/{}/environ", process));
+  for (std::string entry; std::getline(environment, entry, '\0');) {
+    if (entry.starts_with("TORCHELASTIC_RUN_ID=")) return true;
+  }
+  return false;
+}
+
+// A script may stand between an agent and its worker.
+pid_t origin() {
+  if (!variable("BRAID_LAUNCHER").empty()) return getppid();
+  pid_t process = getpid();
+  while (was_started_by_agent(process) && status_field(process, kParentField) > 0)
+    process = static_cast<pid_t>(status_field(process, kParentField));
+  return process;
 }
 
 }  // namespace
 
 std::string launcher_id() {
-  if (!may_be_restarted()) return "";
-  return Hash()
-      .add(fmt::format("{} {} {}", read_file("/proc/sys/kernel/random/boot_id"), getppid(), launch_ticks()))
-      .hex();
+  const pid_t launcher = origin();
+  if (launcher == getpid()) return "";
+  const std::string boot = read_file("/proc/sys/kernel/random/boot_id");
+  return Hash().add(fmt::format("{} {} {}", boot, launcher, status_field(launcher, kStartField))).hex();
 }
 
 double seconds_since_launch() {
-  static const double launched = 1.0 * launch_ticks() / sysconf(_SC_CLK_TCK);
+  static const double launched = 1.0 * status_field(origin(), kStartField) / sysconf(_SC_CLK_TCK);
   timespec now{};
   clock_gettime(CLOCK_BOOTTIME, &now);
   return now.tv_sec + now.tv_nsec * 1e-9 - launched;

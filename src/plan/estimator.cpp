@@ -14,6 +14,9 @@ namespace {
 constexpr double kHeadroomShare = 0.025;
 constexpr int64_t kHeadroomBytes = 16 << 20;
 
+// No option raises the disk's limit.
+constexpr int64_t kDiskExcessWeight = 100;
+
 constexpr int64_t kMostTokens = 1 << 23;
 
 // With this many, a stage holds the most that it ever will, and its last ones take the steady time.
@@ -105,8 +108,8 @@ void Estimator::settle(Estimate& estimate, PerTier<Holdings> stage) const {
     if (stage[tier].total() > estimate.memory[tier].total()) estimate.memory[tier] = stage[tier];
     estimate.needed[tier] = static_cast<int64_t>(estimate.memory[tier].total() * (1 + kHeadroomShare));
     if (tier == Tier::device) estimate.needed[tier] += kHeadroomBytes + machine.generated_code_bytes;
-    estimate.excess_bytes +=
-        (tier == Tier::disk ? 100 : 1) * std::max<int64_t>(0, estimate.needed[tier] - limits_[tier].bytes);
+    estimate.excess_bytes += (tier == Tier::disk ? kDiskExcessWeight : 1) *
+                             std::max<int64_t>(0, estimate.needed[tier] - limits_[tier].bytes);
   }
 }
 

@@ -11,7 +11,7 @@ struct Estimate {
   Strategy strategy;
   PerTier<Holdings> memory;
   PerTier<int64_t> needed;       // with room for what no plan can count
-  int64_t excess_bytes = 0;      // over the limits. The disk's count for most, since no option raises that one
+  int64_t excess_bytes = 0;      // over the limits, with the disk's counting for most
   int64_t checkpoint_bytes = 0;  // of the largest rank's file
   double step_seconds = 0;
   double idle_share = 0;  // the pipeline's bubble

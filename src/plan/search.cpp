@@ -8,9 +8,9 @@
 namespace braid {
 namespace {
 
-// In Estimator::spent, so that the choice never depends on a clock. It is about two seconds, and only large clusters
-// reach it.
+// In Estimator::spent, so that the choice never depends on a clock. It is about two seconds.
 constexpr int64_t kSearchBudget = 300'000;
+constexpr double kShareForStarts = 0.5;  // the rest is for making them fit
 
 // Times are estimates, so each departure from the plain layout has to win this share of a step, and this long.
 constexpr double kDepartureShare = 0.03;
@@ -55,14 +55,14 @@ class Search {
     const auto offer = [&](const Estimate& other) {
       if (other.fits() && cost_of(other) < cost_of(best)) best = other;
     };
-    std::vector<Estimate> too_large;
+    std::vector<Estimate> tried;
     for (const auto& [state_spills, least_cost, layout] : starts()) {
-      if (has_spent(0.5)) break;
+      if (has_spent(kShareForStarts)) break;
       if (least_cost >= cost_of(best)) continue;
-      offer(too_large.emplace_back(estimator_.estimate(layout)));
+      offer(tried.emplace_back(estimator_.estimate(layout)));
     }
-    std::ranges::stable_sort(too_large, {}, [&](const Estimate& start) { return promise_of(start); });
-    for (const Estimate& start : too_large) {
+    std::ranges::stable_sort(tried, {}, [&](const Estimate& start) { return promise_of(start); });
+    for (const Estimate& start : tried) {
       if (has_spent(1)) break;
       if (!start.fits() && cost_of(start) < cost_of(best)) offer(speed_up(make_fit(start, cost_of(best))));
     }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <functional>
 
 #include "saving/points.h"
 
@@ -12,7 +13,22 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kStepPrefix = "step-";
 
+// Two nodes that rescue a snapshot may both prune.
+void unless_gone(const std::function<void()>& change) {
+  try {
+    change();
+  } catch (const fs::filesystem_error& error) {
+    if (error.code() != std::errc::no_such_file_or_directory) throw;
+  }
+}
+
 }  // namespace
+
+void sync_logs_in(const Path& output_dir) {
+  for (const Path& log : {output_dir / kMetricsFile, output_dir / kEvaluationsFile, output_dir}) {
+    if (fs::exists(log)) File(log, File::Mode::read).sync();
+  }
+}
 
 Path CheckpointFolders::path(int64_t step) const {
   return folder_ / fmt::format("{}{:06}", kStepPrefix, step);
@@ -40,13 +56,24 @@ std::vector<int64_t> CheckpointFolders::steps() const {
   return steps;
 }
 
+int64_t CheckpointFolders::bytes() const {
+  int64_t total = 0;
+  for (const Path& entry : entries()) {
+    for (const Path& file : entries_of(entry))
+      unless_gone([&] { total += fs::is_regular_file(file) ? static_cast<int64_t>(fs::file_size(file)) : 0; });
+  }
+  return total;
+}
+
 // Renamed first, so that a kill halfway leaves nothing that looks like a checkpoint.
 void CheckpointFolders::remove(int64_t step) const {
   const Path doomed = partial_path(path(step));
-  fs::remove_all(doomed);
-  fs::rename(path(step), doomed);
-  reach_point("removing");
-  fs::remove_all(doomed);
+  unless_gone([&] {
+    fs::remove_all(doomed);
+    fs::rename(path(step), doomed);
+    reach_point("removing");
+    fs::remove_all(doomed);
+  });
 }
 
 void CheckpointFolders::remove_after(int64_t step) const {

@@ -11,6 +11,9 @@ constexpr const char* kMetricsFile = "metrics.jsonl";
 constexpr const char* kEvaluationsFile = "eval.jsonl";
 constexpr const char* kCheckpointsFolder = "checkpoints";
 
+// A resume keeps their lines up to its step, and must find them. They wait in the cache of rank 0's node.
+void sync_logs_in(const Path& output_dir);
+
 // The checkpoints of one output_dir. Whatever else lies among them is left alone.
 class CheckpointFolders {
  public:
@@ -20,6 +23,7 @@ class CheckpointFolders {
   // Where a generation of workers writes it, before it is committed.
   Path staging_path(int64_t step, std::string_view generation) const;
   std::vector<int64_t> steps() const;  // newest first
+  int64_t bytes() const;               // of those that are partial too
 
   void remove(int64_t step) const;
   void remove_after(int64_t step) const;

@@ -57,6 +57,17 @@ bool rescue(const Snapshot& snapshot, const Path& folder, const Path& output_dir
   return staging.commit(first.ranks);
 }
 
+// The disk may have room for only one more checkpoint than is kept.
+void prune_as_newest_says(const CheckpointFolders& checkpoints) try {
+  const std::vector<int64_t> steps = checkpoints.steps();
+  if (steps.empty()) return;
+  const Json retention = read_manifest(checkpoints.path(steps[0]))["run"][kRetentionField];
+  if (retention.is_array()) checkpoints.prune(retention[0], retention[1]);
+} catch (const DamagedCheckpoint&) {
+  // Then the older ones are needed, and a resume names this one.
+  return;
+}
+
 std::optional<int64_t> rescue_all(const Path& folder, const Path& output_dir) {
   const CheckpointFolders checkpoints(output_dir);
   std::vector<Snapshot> snapshots = snapshots_in(folder, output_dir);
@@ -66,6 +77,7 @@ std::optional<int64_t> rescue_all(const Path& folder, const Path& output_dir) {
     const int64_t step = snapshot[0].step;
     if (const auto on_disk = checkpoints.steps(); !on_disk.empty() && on_disk[0] >= step) continue;
     try {
+      prune_as_newest_says(checkpoints);
       if (rescue(snapshot, folder, output_dir)) committed = step;
     } catch (const DamagedCheckpoint& damage) {
       log::warn("the snapshot of step {} is damaged: {}", step, damage.what());
@@ -74,6 +86,7 @@ std::optional<int64_t> rescue_all(const Path& folder, const Path& output_dir) {
       if (!fs::exists(checkpoints.path(step))) throw;
     }
   }
+  if (committed) prune_as_newest_says(checkpoints);
   return committed;
 }
 

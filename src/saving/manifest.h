@@ -10,6 +10,9 @@ namespace braid {
 
 constexpr std::string_view kManifestFile = "manifest.json";
 
+// In a manifest's `run`: the arguments of the pruning that follows its commit.
+constexpr const char* kRetentionField = "retention";
+
 // One that this release should be able to read, and cannot. An older one may still be whole.
 struct DamagedCheckpoint : InputError {
   using InputError::InputError;

@@ -64,10 +64,7 @@ File Staging::write_piece(int rank, int64_t bytes, const std::function<void(File
 void Staging::mark_piece(File& piece, Mark mark) const {
   withdrawing_on_failure(mark.rank, [&] {
     piece.sync();
-    // A resume keeps the logs' lines up to its checkpoint, and must find them. Rank 0's node has them in its cache.
-    for (const Path& log : {output_dir_ / kMetricsFile, output_dir_ / kEvaluationsFile, output_dir_}) {
-      if (mark.rank == 0 && fs::exists(log)) File(log, File::Mode::read).sync();
-    }
+    if (mark.rank == 0) sync_logs_in(output_dir_);
     reach_point("piece synced");
     mark.file = piece.path().filename();
     mark.write(mark_path(piece.path()));

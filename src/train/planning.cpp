@@ -14,7 +14,7 @@
 #include "pretrained/engine.h"
 #include "pretrained/export.h"
 #include "pretrained/layout.h"
-#include "train/run_folder.h"
+#include "saving/checkpoint_folders.h"
 
 namespace braid {
 namespace {
@@ -35,27 +35,17 @@ int64_t output_bytes(const PreparedJob& prepared, DType precision) {
   int64_t trained = 0;
   for (const GroupSpec& group : prepared.pretrained.model.spec.groups) trained += group.trainable ? group.elements : 0;
   const int64_t checkpoint = 3 * size_of(DType::f32) * trained;
-  const int64_t written = checkpoints_written(prepared.job);
+  // A snapshot is there to be rescued.
+  const int64_t written = checkpoints_written(prepared.job) + (options.snapshot_steps > 0 ? 1 : 0);
   const int64_t kept = options.save_total_limit == 0 ? written : std::min(written, options.save_total_limit);
   const int64_t result = size_of(export_type(options, precision)) * trained;
   return (kept + (options.load_best_model_at_end ? 1 : 0)) * checkpoint + (written > kept ? checkpoint : result);
 }
 
-// Of what the run would resume from or replace.
-int64_t reusable_bytes(const Path& folder) {
-  namespace fs = std::filesystem;
-  int64_t bytes = 0;
-  for (const Path& occupant : RunFolder::occupants(folder)) {
-    if (!fs::is_directory(occupant)) continue;
-    for (const fs::directory_entry& entry : fs::directory_iterator(occupant))
-      bytes += entry.is_regular_file() ? static_cast<int64_t>(entry.file_size()) : 0;
-  }
-  return bytes;
-}
-
+// The checkpoints that are there will be kept or replaced.
 int64_t output_bytes_to_come(const PreparedJob& prepared, const Problem& problem) {
   const std::string& folder = problem.options.output_dir;
-  return folder.empty() ? 0 : output_bytes(prepared, problem.context.precision()) - reusable_bytes(folder);
+  return folder.empty() ? 0 : output_bytes(prepared, problem.context.precision()) - CheckpointFolders(folder).bytes();
 }
 
 dev_t disk_of(const Path& path) {

@@ -26,39 +26,49 @@ void check_same_run(const Job& job, const Checkpoint& checkpoint) {
   throw InputError("the checkpoint {} is from another run:\n  {}", checkpoint.folder(), fmt::join(differences, "\n  "));
 }
 
-// One that is newer than all on disk, and that every rank can read where it lies.
-std::optional<Checkpoint> snapshot_in_reach(const RunFolder& folder, World& world) {
-  Json manifest;
-  if (world.is_first() && world.ranks_on_own_node() == world.size()) {
-    manifest = newest_whole_snapshot(folder.path());
-    const std::vector<int64_t> on_disk = folder.checkpoints().steps();
-    if (!manifest.is_null() && !on_disk.empty() && manifest["run"]["trainer"]["step"] <= on_disk[0]) manifest = nullptr;
-  }
-  manifest = broadcast(world.everyone(), manifest);
-  if (manifest.is_null()) return std::nullopt;
+// One that is newer than `step`, and that every rank can read where it lies.
+bool take_snapshot(Start& start, int64_t step, const RunFolder& folder, World& world) {
+  const bool in_reach = world.is_first() && world.ranks_on_own_node() == world.size();
+  Json manifest = in_reach ? newest_whole_snapshot(folder.path()) : Json();
+  const bool is_newer = !manifest.is_null() && manifest["run"]["trainer"]["step"] > step;
+  manifest = broadcast(world.everyone(), is_newer ? manifest : Json());
+  if (manifest.is_null()) return false;
   try {
-    return Checkpoint(snapshot_folder(folder.path()), world.everyone(), std::move(manifest));
+    start.checkpoint.emplace(snapshot_folder(folder.path()), world.everyone(), std::move(manifest));
   } catch (const DamagedCheckpoint&) {
     // The way through the disk names it, and tries the one before.
-    return std::nullopt;
+    return false;
   }
+  start.source = Start::snapshot;
+  return true;
 }
 
-// Each node brings its pieces of the last snapshots there first.
-std::optional<Checkpoint> newest_whole_checkpoint(const RunFolder& folder, Comm& everyone) {
+// Each node brings its pieces of the last snapshots there.
+std::vector<int64_t> steps_on_disk_after_rescue(const RunFolder& folder, Comm& everyone) {
   rescue_snapshots(folder.path());
   barrier(everyone);
   // Two nodes that end at once may each have missed the other's last mark.
   if (everyone.rank() == 0 && everyone.size() > 1) rescue_snapshots(folder.path());
-  const Json steps = broadcast(everyone, folder.checkpoints().steps());
-  for (const int64_t step : steps) {
+  return broadcast(everyone, folder.checkpoints().steps());
+}
+
+void take_newest_whole_save(Start& start, const RunFolder& folder, World& world) {
+  const auto step_at = [](const std::vector<int64_t>& steps, size_t index) {
+    return index < steps.size() ? steps[index] : 0;
+  };
+  if (take_snapshot(start, step_at(folder.checkpoints().steps(), 0), folder, world)) return;
+  const std::vector<int64_t> steps = steps_on_disk_after_rescue(folder, world.everyone());
+  for (size_t index = 0; index < steps.size(); ++index) {
     try {
-      return Checkpoint(folder.checkpoints().path(step), everyone);
+      start.checkpoint.emplace(folder.checkpoints().path(steps[index]), world.everyone());
+      return;
     } catch (const DamagedCheckpoint& damage) {
       log::warn("{}", damage.what());
+      start.oldest_damaged = steps[index];
     }
+    if (take_snapshot(start, step_at(steps, index + 1), folder, world)) return;
   }
-  if (steps.empty()) return std::nullopt;
+  if (steps.empty()) return;
   throw InputError("every checkpoint in {} is damaged. Start again with --resume never --overwrite-output-dir",
                    folder.path());
 }
@@ -170,9 +180,7 @@ Start decide_start(const Job& job, const RunFolder& folder, World& world) {
     warn_of_late_changes(job, record);
     return start;
   }
-  if (begun) start.checkpoint = snapshot_in_reach(folder, world);
-  if (start.checkpoint) start.source = Start::snapshot;
-  if (begun && !start.checkpoint) start.checkpoint = newest_whole_checkpoint(folder, world.everyone());
+  if (begun) take_newest_whole_save(start, folder, world);
   if (names_checkpoint(options) && !start.checkpoint) {
     start.checkpoint.emplace(options.resume, world.everyone());
     start.source = Start::named_checkpoint;

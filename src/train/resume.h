@@ -12,6 +12,7 @@ struct Start {
   bool clear_first = false;  // something else is there, and the user said to replace it
   std::optional<Checkpoint> checkpoint;
   enum Source { own_checkpoint, snapshot, named_checkpoint } source = own_checkpoint;
+  int64_t oldest_damaged = std::numeric_limits<int64_t>::max();
 };
 
 // Of each node, for run.json.

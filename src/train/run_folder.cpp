@@ -129,9 +129,8 @@ void RunFolder::log_evaluation(const Json& line) {
   evaluations_->write(to_line(line) + "\n");
 }
 
-void RunFolder::sync_logs() {
-  if (metrics_) metrics_->sync();
-  if (evaluations_) evaluations_->sync();
+void RunFolder::sync_logs() const {
+  if (lock_) sync_logs_in(path_);
 }
 
 void RunFolder::remove_checkpoints_after(int64_t step) const {

@@ -31,7 +31,7 @@ class RunFolder {
   void open_logs(int64_t step, const Path& history);
   void log_step(std::string_view line);
   void log_evaluation(const Json& line);
-  void sync_logs();
+  void sync_logs() const;
 
   // For every rank to read.
   CheckpointFolders checkpoints() const { return CheckpointFolders(path_); }

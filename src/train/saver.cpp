@@ -102,6 +102,7 @@ void Saver::save(SaveRequest request) {
   if (!std::exchange(agreed_, true)) agree_on_slots();
   const bool to_disk = request.due_on_disk || slots_.empty();
   if (to_disk) wait_for_disk();
+  if (world_.is_first()) request.run[kRetentionField] = {checkpoints_kept_, request.kept_step};
   const auto mark = std::make_shared<Mark>(Mark{.generation = generation_,
                                                 .step = request.step,
                                                 .due_on_disk = to_disk,
@@ -112,7 +113,7 @@ void Saver::save(SaveRequest request) {
                                                 .run = std::move(request.run)});
   slots_.empty() ? save_straight_to_disk(mark) : save_through(free_slot(), mark);
   if (!to_disk) return;
-  in_flight_ = true;
+  step_in_flight_ = request.step;
   no_more_marks_ = false;
   if (!world_.is_first()) return;
   committed_ = push(writer_, request.step,
@@ -121,13 +122,13 @@ void Saver::save(SaveRequest request) {
                     });
 }
 
-// They take turns, so that the snapshot before this one stays whole. One that the disk is still reading is whole too,
-// and is passed over.
+// They take turns, so that the snapshot before this one stays whole. One that is due on disk is passed over until it is
+// committed, since only its marks would lead a rescue to it.
 Slot& Saver::free_slot() {
   Slot& older = newest_ == &slots_.front() ? slots_.back() : slots_.front();
-  bool is_being_read = false;
-  naming_failed_save([&] { is_being_read = &older == on_its_way_to_disk_ && !staged_.is_passed(); });
-  if (!is_being_read) return older;
+  if (&older != on_its_way_to_disk_ || !step_in_flight_) return older;
+  look_again_for(checkpoints_.path(*step_in_flight_));
+  if (std::filesystem::exists(checkpoints_.path(*step_in_flight_))) return older;
   expect(slots_.size() > 1, "a lone slot is only for saves that have waited for the disk");
   return &older == &slots_.front() ? slots_.back() : slots_.front();
 }
@@ -139,6 +140,8 @@ void Saver::save_through(Slot& slot, const std::shared_ptr<Mark>& mark) {
     mark->tensors = piece_.tensors;
     mark->hash = copy_out(piece_.image, "slot half filled",
                           [&](std::string_view bytes) { next = std::ranges::copy(bytes, next).out; });
+    // Other nodes look for the step's line before they rescue their pieces.
+    if (mark->rank == 0 && !mark->on_one_node) sync_logs_in(output_dir_);
     slot.mark(*mark);
   });
   if (!mark->due_on_disk) return;
@@ -190,7 +193,7 @@ void Saver::wait_for_copy() {
 
 // Rank 0 waits for the commit only once it knows that no rank has failed to write.
 void Saver::wait_for_disk() {
-  if (!std::exchange(in_flight_, false)) return;
+  if (!std::exchange(step_in_flight_, std::nullopt)) return;
   naming_failed_save([&] { staged_.wait(); });
   barrier(world_.everyone());
   no_more_marks_ = true;

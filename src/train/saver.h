@@ -40,8 +40,7 @@ class Saver {
   // Gives the shared memory back.
   void release();
 
-  // Of this rank's piece, if one may be on its way to disk.
-  int64_t bytes_in_flight() const { return in_flight_ ? piece_.image.bytes() : 0; }
+  int64_t piece_bytes() const { return piece_.image.bytes(); }
   // For run.json.
   Json figures() const;
 
@@ -68,11 +67,11 @@ class Saver {
   bool agreed_ = false;
   const Slot* newest_ = nullptr;
   const Slot* on_its_way_to_disk_ = nullptr;
+  std::optional<int64_t> step_in_flight_;
   std::optional<int64_t> stand_in_;  // a checkpoint that is on disk only because there is no shared memory
 
   int64_t saves_ = 0;
   double blocked_seconds_ = 0;
-  bool in_flight_ = false;
   std::atomic<int64_t> failed_step_ = 0;
   std::atomic<bool> no_more_marks_ = false;
   ops::Lane::Fence started_;

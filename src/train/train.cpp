@@ -133,7 +133,7 @@ Outcome train(const Settings& asked, World& world, const std::optional<Machine>&
   if (start.source != Start::snapshot) discard_snapshots(folder.path());
   const Json pids = pids_on_first_node(world);
   if (start.clear_first) folder.clear();
-  folder.remove_checkpoints_after(trainer.step());
+  folder.remove_checkpoints_after(std::min(trainer.step(), start.oldest_damaged - 1));
   RunStatus status(folder, std::move(record));
   const LastWords last_words([&] { status.write_failed(); });
   status.write("running", {{"pids", pids}});

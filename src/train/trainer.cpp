@@ -66,7 +66,7 @@ bool Trainer::run() {
     const bool due = is_due(options_.save_steps) || (saves && done()) || kept_step() == state_.step || stopping;
     if (due || (is_due({options_.snapshot_steps.value_or(0)}) && !done())) save(line, due);
     if (stopping) {
-      saver_.finish();
+      finish_saving();
       log::status("");
       log::note("Stopped after step {}{}, and saved. The same command goes on from here.", state_.step,
                 out_of_time ? ", at max_runtime" : "");
@@ -74,7 +74,7 @@ bool Trainer::run() {
     }
   }
   log::status("");
-  saver_.finish();
+  finish_saving();
   folder_.sync_logs();
   if (out_of_patience())
     log::note("Stopped early: {} evaluations in a row brought no new best.", state_.evaluations_since_best);
@@ -89,14 +89,27 @@ void Trainer::load_best() {
     Checkpoint(folder_.checkpoints().path(state_.best_step), everyone_).restore(engine_.store);
 }
 
-// A wrong verdict costs a restart, so the default is far beyond any healthy step. The first has none to go by.
-double Trainer::step_allowance() const {
+// A wrong verdict costs a restart, so this is far beyond any healthy step or save.
+double Trainer::ample_seconds() const {
   constexpr double kLeastSeconds = 600;
   constexpr double kSlowdown = 20;
-  constexpr double kSlowestDisk = 1e7;
+  constexpr double kSlowestDisk = 50e6;
+  return kLeastSeconds + kSlowdown * longest_step_seconds_ + saver_.piece_bytes() / kSlowestDisk * everyone_.size();
+}
+
+// The first step has nothing to go by.
+double Trainer::step_allowance() const {
   if (options_.step_timeout) return options_.step_timeout->seconds;
-  if (longest_step_seconds_ == 0) return 0;
-  return kLeastSeconds + kSlowdown * longest_step_seconds_ + saver_.bytes_in_flight() / kSlowestDisk;
+  return longest_step_seconds_ == 0 ? 0 : ample_seconds();
+}
+
+double Trainer::saving_allowance() const {
+  return step_allowance() == 0 ? 0 : std::max(step_allowance(), ample_seconds());
+}
+
+void Trainer::finish_saving() {
+  const StepDeadline deadline(saving_allowance());
+  saver_.finish();
 }
 
 StepMetrics Trainer::train_step() {
@@ -181,6 +194,7 @@ void Trainer::run_evaluation() {
 
 void Trainer::save(const std::string& metrics_line, bool due_on_disk) {
   log::enter_stage(fmt::format("saving step {}", state_.step));
+  const StepDeadline deadline(saving_allowance());
   Json run;
   if (engine_.world.is_first()) {
     run = job_.identity.to_json();

@@ -48,7 +48,10 @@ class Trainer {
   void run_evaluation();
   void save(const std::string& metrics_line, bool due_on_disk);
   void load_best();
+  void finish_saving();
+  double ample_seconds() const;
   double step_allowance() const;
+  double saving_allowance() const;
   int64_t kept_step() const { return options_.load_best_model_at_end ? state_.best_step : 0; }
   bool is_due(const Interval& interval) const;
   bool out_of_patience() const;

@@ -43,6 +43,13 @@ def test_the_config_may_come_last_and_its_paths_may_start_at_home(job, tmp_path)
     assert record(job)["status"] == "finished"
 
 
+@pytest.mark.parametrize(
+    "text, seconds", [("90", 90), ("45m", 2700), ("1.5 H", 5400), ("2d", 172800), ("1:02:03", 3723), ("auto", None)]
+)
+def test_a_time_has_a_unit_or_reads_as_a_clock(text, seconds, job):
+    assert json.loads(braid("plan", **job, max_runtime=text, json=True).stdout)["options"]["max_runtime"] == seconds
+
+
 def test_lists_take_several_words_and_repeat(job, data):
     braid(
         "train",
@@ -73,6 +80,9 @@ def test_lists_take_several_words_and_repeat(job, data):
         (["--learning-rate", "nan"], "learning_rate must be a number"),
         (["--learning-rate", "0,1"], "learning_rate must be a number"),
         (["--adam-beta1", "1"], "adam_beta1 must be below 1"),
+        (["--max-runtime", "10:30"], "max_runtime must be a time, such as"),
+        (["--max-runtime", "0"], "max_runtime must be more than no time"),
+        (["--step-timeout", "9" * 100_000], "step_timeout must be a time"),
         (["--shuffle", "maybe"], "shuffle must be true or false"),
         (["--precision", "int8"], "precision must be auto or fp32"),
         (["--model-overrides", "[1]"], "must be a JSON object"),

@@ -126,6 +126,24 @@ def test_a_node_leaves_torchrun_and_rejoins(job, tmp_path):
     assert_same_longer_result(job["output_dir"], job)
 
 
+def test_a_restart_by_torchrun_through_a_script_does_not_replace_its_own_run(job, tmp_path):
+    job |= dict(max_steps=50, snapshot_steps=1, resume="never", overwrite_output_dir=True)
+    (tmp_path / "run.sh").write_text(f"{shlex.join(command('train', **job))}\nexit $?")
+    said = run_slowly(
+        """
+        torchrun --standalone --max-restarts 1 --no-python bash run.sh & agent=$!
+        trains_on 1
+        kill -9 $(record "run['pids'][0]")
+        rm $slow
+        wait $agent
+        """,
+        job,
+        tmp_path,
+    )
+    assert ", from /dev/shm/braid-" in said
+    assert result_of(job["output_dir"]) == undisturbed(job)
+
+
 @pytest.mark.slow
 def test_a_worker_is_killed_under_dlrover(job, tmp_path):
     if "BRAID_DLROVER" not in os.environ:

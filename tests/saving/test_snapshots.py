@@ -85,6 +85,20 @@ def test_a_flipped_bit_in_one_sends_the_run_back_to_the_disk(kind, job):
     assert result_of(out) == undisturbed(job)
 
 
+def test_a_whole_one_takes_the_place_of_a_damaged_checkpoint(job, tmp_path):
+    out, job = job["output_dir"], job | dict(save_steps=4, save_total_limit=0)
+    with running(
+        command("train", **job), at_point("slot unmarked", "hang", tmp_path / "hung", 5), start_new_session=True
+    ) as launcher:
+        wait_until(lambda: (tmp_path / "hung").exists() and steps_saved(out) == [4])
+        kill_job(launcher)
+    flip_a_bit(checkpoint_folder(out, 4) / "rank-00000.safetensors")
+    said = braid("train", **job).stderr
+    assert "step-000004 is damaged" in said and "Resuming after step 4, from /dev/shm" in said
+    braid("eval", model=checkpoint_folder(out, 4), data=job["data"])
+    assert result_of(out) == undisturbed(job)
+
+
 def test_one_is_not_used_for_a_folder_with_another_history(job):
     out = job["output_dir"]
     leave_snapshots(job, 5)
@@ -153,17 +167,17 @@ def test_their_memory_is_in_the_plan_and_gives_way_to_the_limit(job):
     assert limited["fits"] and limited["memory"]["device"]["snapshots"] == 0 and "no layout has room" in said
 
 
-@pytest.mark.parametrize("ranks", [1, 2])
-def test_a_slow_disk_gets_the_step_that_was_due_and_holds_up_no_snapshot(ranks, job, tmp_path):
+@pytest.mark.parametrize("ranks, point", [(1, "piece begun"), (2, "piece begun"), (2, "manifest written")])
+def test_a_slow_disk_gets_the_step_that_was_due_and_holds_up_no_snapshot(ranks, point, job, tmp_path):
     job |= dict(ranks=ranks, max_steps=30, save_steps=10, save_total_limit=0)
     braid("train", **job | dict(output_dir=tmp_path / "plain", snapshot_steps=0))
     (tmp_path / "slow").touch()
-    braid("train", **job, env=at_point("piece begun", "slow", tmp_path / "slow"))
+    braid("train", **job, env=at_point(point, "slow", tmp_path / "slow"))
     assert pieces_saved(job["output_dir"]) == pieces_saved(tmp_path / "plain")
 
     shutil.rmtree(job["output_dir"])
     with running(
-        command("train", **job), at_point("piece begun", "hang", tmp_path / "hung"), start_new_session=True
+        command("train", **job), at_point(point, "hang", tmp_path / "hung"), start_new_session=True
     ) as launcher:
         wait_until(lambda: steps_logged(job["output_dir"]) == 20)
         kill_job(launcher)

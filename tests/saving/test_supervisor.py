@@ -134,6 +134,24 @@ def test_a_stop_before_the_first_step_loses_nothing(ranks, job):
 
 
 @pytest.mark.parametrize("snapshot_steps", [0, 1])
+def test_a_disk_with_no_room_to_spare_is_enough_to_recover_on(snapshot_steps, job, tmp_path):
+    disk, out = tmp_path / "disk", tmp_path / "disk" / "out"
+    disk.mkdir()
+    job |= dict(output_dir=out, max_steps=12, save_steps=4, save_total_limit=1, snapshot_steps=snapshot_steps)
+    script = f"""
+        {shlex.join(command("train", **job))} &
+        until [ -e {tmp_path}/hung ] && [ $(wc -l < {out}/metrics.jsonl) = 12 ]; do sleep 0.01; done
+        kill -9 $(cat /proc/$!/task/$!/children)
+        wait $!
+    """
+    # Two checkpoints and the logs.
+    words = with_mounts([["-t", "tmpfs", "-o", "size=1700k", "small", disk]], ["bash", "-ec", script])
+    with running(words, at_point("piece synced", "hang", tmp_path / "hung", 2)) as shell:
+        status, said = ending(shell)
+    assert status == 0 and f"Resuming after step {11 if snapshot_steps else 4}," in said and "warning" not in said, said
+
+
+@pytest.mark.parametrize("snapshot_steps", [0, 1])
 def test_a_disk_that_fills_ends_the_run_with_its_last_checkpoint_whole(snapshot_steps, job, tmp_path):
     disk = tmp_path / "disk"
     disk.mkdir()

@@ -174,8 +174,10 @@ Path partial_path(const Path& path) {
 }
 
 void commit_rename(const Path& from, const Path& to) {
+  // Opened first: whoever sees the new name may rename the folder.
+  File folder(std::filesystem::absolute(to).parent_path(), File::Mode::read);
   std::filesystem::rename(from, to);
-  File(std::filesystem::absolute(to).parent_path(), File::Mode::read).sync();
+  folder.sync();
 }
 
 void make_empty_folder(const Path& path) {

@@ -69,6 +69,9 @@ Footprints measure_footprints(const Model& model, const ops::Context& like, cons
     NextTokenLoss objective(1);
     const Pass pass{dry, loaded, params, stash, &objective, nullptr, strategy.savings};
     footprints.kept[unit] = footprint_of(*model.units[unit], pass, spec, unit);
+    // Now the gradients accumulate, for which oneDNN may want more workspace.
+    int64_t& peak = footprints.kept[unit].backward.peak_bytes;
+    peak = std::max(peak, footprint_of(*model.units[unit], pass, spec, unit).backward.peak_bytes);
     if (unit > 0 && unit + 1 < units)
       footprints.recomputed[unit] = footprint_of(Recompute(*model.units[unit]), pass, spec, unit);
   }

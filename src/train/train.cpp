@@ -70,10 +70,10 @@ class RunStatus {
     folder_.write_record(record_);
   }
 
-  // Throws nothing: the first error is the one to show.
+  // Throws nothing: the first error is the one to show. Only once, or the process might end amid a second write.
   void write_failed() {
     try {
-      write("failed");
+      std::call_once(failed_, [&] { write("failed"); });
     } catch (const std::exception& second) {
       log::warn("{}", second.what());
     }
@@ -83,6 +83,7 @@ class RunStatus {
   const RunFolder& folder_;
   Json record_;
   std::mutex mutex_;
+  std::once_flag failed_;
 };
 
 }  // namespace

@@ -94,7 +94,7 @@ def test_a_disk_that_fails_mid_run_is_named_and_the_run_resumes(env, job, tmp_pa
     with running(command("train", **job, offload_dir=tmp_path / "failing"), env) as process:
         wait_until((out / "checkpoints/step-000002").exists)
         # Above the size of a checkpoint's file, and within the offloaded state.
-        resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (1_000_000, 1_000_000))
+        resource.prlimit(workers_once_training(out)[0], resource.RLIMIT_FSIZE, (1_000_000, 1_000_000))
         status, said = ending(process)
     assert status == 1 and f"offload_dir: cannot write in {tmp_path / 'failing'}" in said
 

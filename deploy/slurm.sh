@@ -18,8 +18,8 @@ for _ in 1 2 3; do
   srun --kill-on-bad-exit=0 braid train "$@"
   status=$?
   case $status in
-    0 | 2) exit $status ;;
+    0 | 2) exit "$status" ;;
     75) exec scontrol requeue "$SLURM_JOB_ID" ;;
   esac
 done
-exit $status
+exit "$status"

@@ -179,6 +179,11 @@ Json option_value(const Options& options, const Option& option) {
   return std::visit([&](auto field) { return ValueWriter{}(options.*field); }, option.field);
 }
 
+void restore_option(Options& options, const Option& option, const Json& recorded) {
+  if (const Json* value = find_member(recorded, option.name))
+    set_option(options, option, {value->is_string() ? value->get<std::string>() : to_line(*value)}, "the run's record");
+}
+
 Json options_to_json(const Options& options, Command command) {
   Json values = Json::object();
   for (const OptionArea& area : option_table()) {

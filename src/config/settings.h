@@ -41,6 +41,8 @@ void set_option(Options& options, const Option& option, const std::vector<std::s
                 const std::string& source);
 
 Json option_value(const Options& options, const Option& option);
+// Its inverse, for an option that is no list. If `recorded` has no value for it, it stays as it is.
+void restore_option(Options& options, const Option& option, const Json& recorded);
 
 // Every option that `command` has, by name.
 Json options_to_json(const Options& options, Command command);

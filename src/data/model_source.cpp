@@ -73,9 +73,7 @@ Options first_options_of(const Json& run) {
   Options first;
   for (const char* name :
        {"model", "base_model", "model_revision", "model_overrides", "init", "seed", "chat_template", "quantize"}) {
-    if (const Json* value = find_member(run.at("options"), name))
-      set_option(first, find_option(name, kTrain, name),
-                 {value->is_string() ? value->get<std::string>() : to_line(*value)}, kManifestFile.data());
+    restore_option(first, find_option(name, kTrain, name), run.at("options"));
   }
   return first;
 }

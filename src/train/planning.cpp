@@ -77,11 +77,7 @@ Json hardware_of(const Problem& problem) {
 }
 
 Options with_layout(Options options, const Json& layout) {
-  for (const Option& option : area_named("Layout").options) {
-    const Json value = layout.value(option.name, Json());
-    if (!value.is_null())
-      set_option(options, option, {value.is_string() ? value.get<std::string>() : to_line(value)}, "the plan");
-  }
+  for (const Option& option : area_named("Layout").options) restore_option(options, option, layout);
   return options;
 }
 

@@ -12,7 +12,7 @@ import pytest
 
 from tests.support.processes import ending, is_alive, running, wait_until
 from tests.support.programs import command
-from tests.support.saves import assert_tidy, children_of, kill_job, record_of, result_of, undisturbed
+from tests.support.saves import assert_tidy, children_of, kill_job, record_of, result_of, steps_logged, undisturbed
 
 JOBS = [
     dict(snapshot_steps=1, save_steps=7),
@@ -35,7 +35,11 @@ def wait_for_moment(launcher, job, draw):
 
     starting = draw.random() < 0.25
     wait_until(lambda: launcher.poll() is not None or (workers() if starting else is_training()))
-    time.sleep(draw.uniform(0, 0.8 if starting else 0.15))
+    if not starting:
+        # Past the first step, which is slow, and then anywhere in the next few.
+        step = min(steps_logged(job["output_dir"]) + draw.randint(1, 6), job["max_steps"])
+        wait_until(lambda: launcher.poll() is not None or steps_logged(job["output_dir"]) >= step)
+    time.sleep(draw.uniform(0, 0.8 if starting else 0.03))
     return workers(), "starting" if starting else "training"
 
 
@@ -61,7 +65,7 @@ def run_under_fire(job, draw, kills, wanted):
 
 @pytest.mark.parametrize("seed", range(len(JOBS)))
 def test_killed_runs_end_with_the_bits_of_an_undisturbed_one(seed, job, pytestconfig):
-    job |= JOBS[seed] | dict(max_steps=40, threads=1)
+    job |= JOBS[seed] | dict(max_steps=30, threads=1)
     expected, draw, kills = undisturbed(job), random.Random(seed), Counter()
     wanted, runs = pytestconfig.getoption("--kills") / len(JOBS), 0
     while kills.total() < wanted:

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+#include <set>
 #include <vector>
 
 #include <ATen/core/Tensor.h>
@@ -77,6 +79,8 @@ class Context {
 
   // Ops add to it. Each tensor of the arena is taken to be written once and read once.
   Effort& effort() { return effort_; }
+  // Those that a dry run has met, for each of which oneDNN may generate code.
+  std::set<std::array<int64_t, 6>>& gemm_shapes() { return gemm_shapes_; }
 
  private:
   // A weak reference leaves the device's own allocator, and its deleter, as they are.
@@ -94,6 +98,7 @@ class Context {
   std::vector<Allocation> allocations_;
   int64_t peak_bytes_ = 0;
   Effort effort_;
+  std::set<std::array<int64_t, 6>> gemm_shapes_;
 };
 
 // Where an op puts a result that may be a sum, such as a weight's gradient. The first write overwrites, so nothing is

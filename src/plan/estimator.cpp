@@ -2,6 +2,7 @@
 
 #include "core/arithmetic.h"
 #include "core/buffers.h"
+#include "kernels/cpu/gemm.h"
 #include "pretrained/costs.h"
 #include "pretrained/layout.h"
 #include "runtime/footprints.h"
@@ -96,18 +97,26 @@ const Footprints& Estimator::footprints_of(const BatchShape& shape, const Strate
   return measured;
 }
 
+// Uneven micro-batches fill the cache of primitives before long.
+int64_t Estimator::generated_code_bytes(const Packing& packing, const Strategy& strategy) {
+  constexpr auto kMost = static_cast<int64_t>(kernels::cpu::kMostPrimitives);
+  const bool even = packing.largest.tokens == packing.typical.tokens;
+  const int64_t shapes = even ? std::min(kMost, footprints_of(packing.typical, strategy).gemm_shapes) : kMost;
+  return problem_.machine.generated_code_bytes * shapes / kMost;
+}
+
 // Adds the runtime to what one stage holds, and keeps whichever of its tiers are the fullest so far.
-void Estimator::settle(Estimate& estimate, PerTier<Holdings> stage) const {
+void Estimator::settle(Estimate& estimate, PerTier<Holdings> stage, int64_t code_bytes) const {
   const Machine& machine = problem_.machine;
   stage[Tier::device].runtime = machine.gpu_runtime_bytes;
-  stage[Tier::host].runtime =
-      machine.host_runtime_bytes + (problem_.ranks() > 1 ? machine.meeting_bytes : 0) + problem_.data_bytes;
+  stage[Tier::host].runtime = machine.host_runtime_bytes + (problem_.ranks() > 1 ? machine.meeting_bytes : 0) +
+                              problem_.data_bytes + code_bytes;
   if (machine.on_cpu()) stage[Tier::device].add(std::exchange(stage[Tier::host], {}));
   estimate.excess_bytes = 0;
   for (const Tier tier : kTiers) {
     if (stage[tier].total() > estimate.memory[tier].total()) estimate.memory[tier] = stage[tier];
     estimate.needed[tier] = static_cast<int64_t>(estimate.memory[tier].total() * (1 + kHeadroomShare));
-    if (tier == Tier::device) estimate.needed[tier] += kHeadroomBytes + machine.generated_code_bytes;
+    if (tier == Tier::device) estimate.needed[tier] += kHeadroomBytes + machine.generated_code_bytes - code_bytes;
     estimate.excess_bytes += (tier == Tier::disk ? kDiskExcessWeight : 1) *
                              std::max<int64_t>(0, estimate.needed[tier] - limits_[tier].bytes);
   }
@@ -116,7 +125,8 @@ void Estimator::settle(Estimate& estimate, PerTier<Holdings> stage) const {
 Estimator::Glance Estimator::glance(const Options& layout) {
   const auto [strategy, model] = lay_out(layout);
   Estimate of_state;
-  for (const PerTier<Holdings>& stage : stores_of(model, strategy, problem_.machine.on_cpu())) settle(of_state, stage);
+  for (const PerTier<Holdings>& stage : stores_of(model, strategy, problem_.machine.on_cpu()))
+    settle(of_state, stage, 0);
   const Packing packing = packing_of(problem_.rows, layout, strategy.mesh);
   const Footprints& row = footprints_of(typical_micro_batch(problem_.rows), {.savings = strategy.savings});
   double flops = 0;
@@ -168,7 +178,7 @@ Estimate Estimator::estimate(const Options& layout) {
     // ATen rounds pinned buffers up to a power of two.
     if (!on_cpu && strategy.optimizer != Tier::device)
       held[Tier::host].buffers += std::bit_ceil<uint64_t>(BufferSizes(model, strategy, false).update_bytes());
-    settle(estimate, held);
+    settle(estimate, held, generated_code_bytes(training, strategy));
 
     const Simulated::Totals totals = extrapolated(step, strategy, training.micro_batches);
     if (totals.seconds < estimate.step_seconds) continue;

@@ -57,7 +57,8 @@ class Estimator {
   std::pair<Strategy, const ModelSpec&> lay_out(const Options& layout);
   Packing packing_of(const RowProfile& rows, const Options& layout, const Mesh& mesh) const;
   const Footprints& footprints_of(const BatchShape& shape, const Strategy& strategy);
-  void settle(Estimate& estimate, PerTier<Holdings> stage) const;
+  int64_t generated_code_bytes(const Packing& packing, const Strategy& strategy);
+  void settle(Estimate& estimate, PerTier<Holdings> stage, int64_t code_bytes) const;
 
   const Problem& problem_;
   PerTier<Limit> limits_;

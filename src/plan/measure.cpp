@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstring>
+#include <future>
 
 #include <fcntl.h>
 #include <spawn.h>
@@ -131,9 +132,16 @@ void meet_another_rank(Machine& machine) {
   }
 }
 
+// A linear layer's three products. No size is a multiple of a block, since each kind of remainder has its own code.
 void meet_many_shapes(ops::Context context) {
-  const Tensor weights = context.zeros({256, 256}, ops::scalar_type(context.precision()));
-  for (int64_t rows = 100; rows < 250; ++rows) ops::matmul(context, weights.narrow(0, 0, rows), weights.t());
+  const at::ScalarType type = ops::scalar_type(context.precision());
+  const Tensor weights = context.zeros({1100, 600}, type);
+  for (int64_t rows = 300; rows < 350; ++rows) {
+    const Tensor x = context.zeros({rows, weights.size(1)}, type);
+    const Tensor y = ops::matmul(context, x, weights.t());
+    ops::matmul(context, y, weights);
+    ops::matmul(context, y.t(), x);
+  }
 }
 
 std::string name_of_machine(bool on_cpu) {
@@ -224,7 +232,12 @@ Machine measure_machine(const Options& options) {
     return std::max<int64_t>(0, resident_without_tensors() - before);
   };
   machine.meeting_bytes = growth_by([&] { meet_another_rank(machine); });
-  if (on_cpu) machine.generated_code_bytes = growth_by([&] { meet_many_shapes(usual); });
+  // On a new thread, whose cache of primitives starts empty, so that this is the size of a whole one.
+  const auto fill_a_cache = [&] {
+    ops::start_host(threads);
+    return growth_by([&] { meet_many_shapes(usual); });
+  };
+  if (on_cpu) machine.generated_code_bytes = std::async(std::launch::async, fill_a_cache).get();
 
   const Path file = cache_file(options, threads);
   try {

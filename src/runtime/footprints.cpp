@@ -75,6 +75,7 @@ Footprints measure_footprints(const Model& model, const ops::Context& like, cons
     if (unit > 0 && unit + 1 < units)
       footprints.recomputed[unit] = footprint_of(Recompute(*model.units[unit]), pass, spec, unit);
   }
+  footprints.gemm_shapes = std::ssize(dry.gemm_shapes());
   return footprints;
 }
 

@@ -27,6 +27,7 @@ struct Footprints {
   // By UnitSpec::like.
   std::vector<UnitFootprint> kept;
   std::vector<UnitFootprint> recomputed;
+  int64_t gemm_shapes = 0;
 
   const UnitFootprint& of(const UnitSpec& unit, bool recompute) const {
     return (recompute ? recomputed : kept)[unit.like];

@@ -35,11 +35,15 @@ def wait_for_moment(launcher, job, draw):
 
     starting = draw.random() < 0.25
     wait_until(lambda: launcher.poll() is not None or (workers() if starting else is_training()))
-    if not starting:
-        # Past the first step, which is slow, and then anywhere in the next few.
-        step = min(steps_logged(job["output_dir"]) + draw.randint(1, 6), job["max_steps"])
-        wait_until(lambda: launcher.poll() is not None or steps_logged(job["output_dir"]) >= step)
-    time.sleep(draw.uniform(0, 0.8 if starting else 0.03))
+    if starting:
+        time.sleep(draw.uniform(0, 0.8))
+    else:
+        step = steps_logged(job["output_dir"]) + draw.randint(1, 6)
+        wait_until(
+            lambda: launcher.poll() is not None or steps_logged(job["output_dir"]) >= min(step, job["max_steps"])
+        )
+        # The end gets longer, or the run would be killed there again and again.
+        time.sleep(draw.uniform(0, 0.03 if step < job["max_steps"] else 0.5))
     return workers(), "starting" if starting else "training"
 
 

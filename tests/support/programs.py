@@ -10,7 +10,7 @@ BUILD = Path(os.environ.get("BRAID_BUILD_DIR", ROOT / "build"))
 BRAID = BUILD / "bin" / "braid"
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 WHOLE_CPU = {"ONEDNN_MAX_CPU_ISA": None}
-# With AVX-512, oneDNN generates code for each new shape. That is some tens of MiB, which no plan counts.
+# With AVX-512, oneDNN generates code for each new shape. That is some tens of MiB, which a plan only estimates.
 NO_GENERATED_GEMMS = {"ONEDNN_MAX_CPU_ISA": "AVX2"}
 
 

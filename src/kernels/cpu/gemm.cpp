@@ -20,7 +20,6 @@ namespace {
 constexpr int64_t kFewRows = 4;
 constexpr int64_t kLongestDepth = 4096;    // the primitive halves in speed over a whole vocabulary
 constexpr int64_t kPanelFloats = 1 << 21;  // a widened panel is still in L3 when it is multiplied
-constexpr size_t kMostPrimitives = 128;    // row counts change with every micro-batch, and generated code is not small
 
 const dnnl::engine& engine() {
   static const dnnl::engine cpu(dnnl::engine::kind::cpu, 0);

@@ -11,6 +11,9 @@ constexpr bool kHasOneDnn = true;
 constexpr bool kHasOneDnn = false;
 #endif
 
+// Kept at once. Row counts change with every micro-batch, and generated code is not small.
+constexpr size_t kMostPrimitives = 128;
+
 // oneDNN has two fp32 GEMMs, and each is slow where the other is fast.
 enum class GemmRoute {
   primitive,  // generates code for each shape, and reads 16-bit weights itself

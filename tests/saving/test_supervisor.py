@@ -148,7 +148,7 @@ def test_a_disk_with_no_room_to_spare_is_enough_to_recover_on(snapshot_steps, jo
     words = with_mounts([["-t", "tmpfs", "-o", "size=1700k", "small", disk]], ["bash", "-ec", script])
     with running(words, at_point("piece synced", "hang", tmp_path / "hung", 2)) as shell:
         status, said = ending(shell)
-    assert status == 0 and f"Resuming after step {11 if snapshot_steps else 4}," in said and "warning" not in said, said
+    assert status == 0 and f"Resuming after step {11 if snapshot_steps else 4}," in said and "needs" not in said, said
 
 
 @pytest.mark.parametrize("snapshot_steps", [0, 1])

@@ -25,10 +25,10 @@ spec:
                 - >-
                   exec dlrover-run --nnodes 2:4 --nproc-per-node 8 --max-restarts 20 --no-python
                   braid train braid.yaml --snapshot-steps 10
-              workingDir: /work
+              workingDir: /data
               env:
                 - name: HF_HOME
-                  value: /work/huggingface
+                  value: /data/huggingface
               resources:
                 limits:
                   nvidia.com/gpu: 8
@@ -36,7 +36,7 @@ spec:
                   memory: 768Gi
               volumeMounts:
                 - name: work
-                  mountPath: /work
+                  mountPath: /data
                 - name: shared-memory
                   mountPath: /dev/shm
           volumes:

@@ -27,10 +27,10 @@ spec:
         - name: braid
           image: braid
           args: [train, braid.yaml, --snapshot-steps, "10"]
-          workingDir: /work
+          workingDir: /data
           env:
             - name: HF_HOME
-              value: /work/huggingface
+              value: /data/huggingface
           resources:
             limits:
               nvidia.com/gpu: 8
@@ -38,7 +38,7 @@ spec:
               memory: 768Gi
           volumeMounts:
             - name: work
-              mountPath: /work
+              mountPath: /data
             - name: shared-memory
               mountPath: /dev/shm
       volumes:

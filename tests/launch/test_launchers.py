@@ -12,7 +12,16 @@ import pytest
 
 from tests.support.layouts import THREE_STEPS, assert_same_result, exported, plan_of
 from tests.support.oracle import checkpoint_tensors, column, metrics
-from tests.support.processes import ENDLESS, ending, free_port, isolated, running, worker, workers_once_training
+from tests.support.processes import (
+    ENDLESS,
+    SECOND_NODE,
+    ending,
+    free_port,
+    isolated,
+    running,
+    worker,
+    workers_once_training,
+)
 from tests.support.programs import braid, command, environment_with, refusal
 
 MPI_AS_ROOT = dict(
@@ -91,12 +100,7 @@ def test_two_nodes_in_network_namespaces(job, alone):
         command("train", **job | THREE_STEPS, ranks=2, nnodes=2, master_addr="10.7.0.1", zero=3, shard_size=2)
     )
     run_isolated(f"""
-        unshare --net sleep 400 & other=$!
-        while [ "$(readlink /proc/$other/ns/net)" = "$(readlink /proc/self/ns/net)" ]; do sleep 0.01; done
-        there="nsenter --target $other --net"
-        ip link add near type veth peer name far netns $other
-        ip address add 10.7.0.1/24 dev near; ip link set near up
-        $there ip address add 10.7.0.2/24 dev far; $there ip link set far up; $there ip link set lo up
+        {SECOND_NODE}
         $there {words} --node-rank 1 & second=$!
         {words} --node-rank 0
         wait $second

@@ -9,7 +9,7 @@ import pytest
 from tests.support.layouts import THREE_STEPS, assert_same_result, exported, plan_of
 from tests.support.models import edit_json
 from tests.support.oracle import assert_tensors_close, column, metrics
-from tests.support.processes import isolated
+from tests.support.processes import SECOND_NODE, isolated
 from tests.support.programs import braid, command, environment_with
 from tests.support.saves import assert_tidy, at_point, leave_snapshots, result_of, steps_logged, undisturbed
 
@@ -171,12 +171,7 @@ def test_a_cut_network_ends_both_nodes_and_their_launchers_commit_the_last_snaps
     words = shlex.join(command("train", **job, nnodes=2, master_addr="10.7.0.1", heartbeat_timeout=3))
     said = run_slowly(
         f"""
-        unshare --net sleep 400 & other=$!
-        while [ "$(readlink /proc/$other/ns/net)" = "$(readlink /proc/self/ns/net)" ]; do sleep 0.01; done
-        there="nsenter --target $other --net"
-        ip link add near type veth peer name far netns $other
-        ip address add 10.7.0.1/24 dev near; ip link set near up
-        $there ip address add 10.7.0.2/24 dev far; $there ip link set far up; $there ip link set lo up
+        {SECOND_NODE}
         on_own_node $there {words} --node-rank 1 & second=$!
         {words} --node-rank 0 & first=$!
         trains_on 2

@@ -14,6 +14,16 @@ from tests.support.programs import NO_GENERATED_GEMMS, command, environment_with
 
 ENDLESS = dict(max_steps=10**6, save_steps=0)
 
+# For an isolated script: this node is 10.7.0.1, and $there runs a command on another, beyond the link `near`.
+SECOND_NODE = """
+unshare --net sleep 400 & other=$!
+while [ "$(readlink /proc/$other/ns/net)" = "$(readlink /proc/self/ns/net)" ]; do sleep 0.01; done
+there="nsenter --target $other --net"
+ip link add near type veth peer name far netns $other
+ip address add 10.7.0.1/24 dev near; ip link set near up
+$there ip address add 10.7.0.2/24 dev far; $there ip link set far up; $there ip link set lo up
+"""
+
 # From a small process, because a child's peak starts at its parent's.
 MEASURE = """
 import resource, subprocess, sys

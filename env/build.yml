@@ -18,6 +18,7 @@ dependencies:
   - yaml-cpp=0.8.*
   - xxhash=0.8.*
   - libcurl=8.*
+  - cpp-httplib=0.43.*
   - libhwloc=2.*
   - liburing=2.*
   - cli11=2.*

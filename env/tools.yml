@@ -22,3 +22,4 @@ dependencies:
       - deepspeed==0.20.*
       - bitsandbytes==0.*
       - xxhash==3.*
+      - openai==3.*

@@ -6,6 +6,6 @@ set_target_properties(braid PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY
 
 if(BRAID_ENGINE)
   target_sources(braid PRIVATE train.cpp plan.cpp measure.cpp eval.cpp generate.cpp merge.cpp export.cpp doctor.cpp)
-  target_link_libraries(braid PRIVATE braid_train braid_doctor)
+  target_link_libraries(braid PRIVATE braid_train braid_doctor braid_gguf)
   target_compile_definitions(braid PRIVATE BRAID_ENGINE)
 endif()

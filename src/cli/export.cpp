@@ -2,14 +2,15 @@
 
 #include "cli/commands.h"
 #include "core/log.h"
+#include "gguf/export.h"
 #include "train/resume.h"
 
 namespace braid::cli {
+namespace {
 
-ExitStatus export_model(const Settings& settings) {
-  settings.require("model");
-  settings.require("output_dir");
-  const Options& options = settings.options();
+void export_as_hf(const Options& options) {
+  if (options.type == "f16" || options.type == "q8_0")
+    throw InputError("type: {} is for --format gguf; hf takes fp32 or bf16", options.type);
   const Pretrained pretrained = open_for_inference(options);
   check_folder_takes_export(pretrained.source, options);
   ExportRequest request = export_request(pretrained.source, options, DType::f32);
@@ -17,6 +18,23 @@ ExitStatus export_model(const Settings& settings) {
   export_stored(pretrained, request);
   log::note("Wrote the {} to {}, in {}.", pretrained.source.has_adapter() ? "adapter" : "model", options.output_dir,
             name_of(request.dtype));
+}
+
+void export_as_gguf(const Options& options) {
+  const Pretrained pretrained = open_for_inference(options);
+  check_output_folder(pretrained.source, options.output_dir);
+  if (!RunFolder::read_record(options.output_dir).is_null())
+    throw InputError("{} holds a training run; choose another output_dir", options.output_dir);
+  gguf::export_gguf(pretrained, options);
+}
+
+}  // namespace
+
+ExitStatus export_model(const Settings& settings) {
+  settings.require("model");
+  settings.require("output_dir");
+  const Options& options = settings.options();
+  (options.format == "gguf" ? export_as_gguf : export_as_hf)(options);
   return kDone;
 }
 

@@ -22,7 +22,7 @@ constexpr std::array kCommands{
     CommandEntry{"eval", kEval, "Measure a model's loss and perplexity on a data file", eval},
     CommandEntry{"generate", kGenerate, "Answer a prompt", generate},
     CommandEntry{"merge", kMerge, "Fold an adapter into its base model", merge},
-    CommandEntry{"export", kExport, "Write a checkpoint, model or adapter as transformers or PEFT loads it",
+    CommandEntry{"export", kExport, "Write a checkpoint, model or adapter for transformers, PEFT or llama.cpp",
                  export_model},
     CommandEntry{"doctor", kDoctor, "Show this machine's topology, and which kernels and I/O paths work on it", doctor},
     CommandEntry{"measure", kMeasure, "Measure this machine again for the planner, and print its figures", measure},

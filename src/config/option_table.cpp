@@ -231,11 +231,14 @@ std::vector<Option> saving_options() {
 
 std::vector<Option> export_options() {
   return {
-      OPTION(format, kExport, "What to write: hf is a model as transformers loads it, or an adapter as PEFT does",
-             one_of({"hf"})),
+      OPTION(format, kExport,
+             "What to write: hf is a model as transformers loads it, or an adapter as PEFT does; gguf is one file for "
+             "llama.cpp, and a Modelfile for Ollama",
+             one_of({"hf", "gguf"})),
       OPTION(type, kExport,
-             "The type of the weights; auto is the one that they have, or that the checkpoint's run exports",
-             one_of({"auto", "fp32", "bf16"})),
+             "The type of the weights; auto is the one that they have, or that the checkpoint's run exports, but "
+             "for gguf it is f16 unless that is bf16. f16 and q8_0 are for gguf only",
+             one_of({"auto", "fp32", "bf16", "f16", "q8_0"})),
   };
 }
 

@@ -11,6 +11,8 @@ namespace {
 
 constexpr double kTurn = 2 * std::numbers::pi;
 constexpr double kDefaultTheta = 10000;
+constexpr double kDefaultBetaFast = 32;
+constexpr double kDefaultBetaSlow = 1;
 
 // A scaling section without its base, and with its type under one name. Null for no scaling.
 Json scaling_of(const Json& config, const char* key) {
@@ -42,6 +44,19 @@ double original_context(ConfigReader& config, ConfigReader& scaling) {
   return scaling.find(key) != nullptr ? scaling.positive(key) : config.positive("max_position_embeddings");
 }
 
+double yarn_factor(ConfigReader& config, ConfigReader& scaling) {
+  if (scaling.find("factor") != nullptr) return scaling.positive("factor");
+  return config.positive("max_position_embeddings") / original_context(config, scaling);
+}
+
+ConfigReader scaling_section(ConfigReader& config) {
+  return config.section(scaling_of(config.object(), "rope_scaling").is_null() ? "rope_parameters" : "rope_scaling");
+}
+
+std::string key_of_type(ConfigReader& scaling) {
+  return scaling.find("rope_type") != nullptr ? "rope_type" : "type";
+}
+
 // Each kind of scaling slows some of the frequencies by `factor`, and blends between the two rates in a band.
 void slow_down(std::vector<float>& rates, double factor, const auto& slowed_share) {
   for (size_t pair = 0; pair < rates.size(); ++pair) {
@@ -61,14 +76,13 @@ void scale_llama3(ops::RopeFrequencies& rope, ConfigReader& scaling, double cont
 
 void scale_yarn(ops::RopeFrequencies& rope, ConfigReader& config, ConfigReader& scaling, double theta) {
   const double context = original_context(config, scaling);
-  const double factor = scaling.find("factor") != nullptr ? scaling.positive("factor")
-                                                          : config.positive("max_position_embeddings") / context;
+  const double factor = yarn_factor(config, scaling);
   const auto pairs = static_cast<double>(rope.radians_per_token.size());
   const auto pair_that_turns = [&](double times) {
     return pairs * std::log(context / (times * kTurn)) / std::log(theta);
   };
-  double first = pair_that_turns(scaling.positive("beta_fast", 32));
-  double last = pair_that_turns(scaling.positive("beta_slow", 1));
+  double first = pair_that_turns(scaling.positive("beta_fast", kDefaultBetaFast));
+  double last = pair_that_turns(scaling.positive("beta_slow", kDefaultBetaSlow));
   if (scaling.flag("truncate", true)) {
     first = std::floor(first);
     last = std::ceil(last);
@@ -86,6 +100,15 @@ void scale_yarn(ops::RopeFrequencies& rope, ConfigReader& config, ConfigReader& 
 
 }  // namespace
 
+ops::RopeFrequencies unscaled_rope(double theta, int64_t head_size) {
+  // Rounded to fp32 at each step, as in transformers.
+  ops::RopeFrequencies rope;
+  for (int64_t i = 0; i < head_size; i += 2) {
+    rope.radians_per_token.push_back(1 / std::pow(static_cast<float>(theta), static_cast<float>(i) / head_size));
+  }
+  return rope;
+}
+
 ops::RopeFrequencies read_rope(ConfigReader& config, int64_t head_size) {
   const double theta = read_theta(config);
   const Json old_scaling = scaling_of(config.object(), "rope_scaling");
@@ -93,16 +116,12 @@ ops::RopeFrequencies read_rope(ConfigReader& config, int64_t head_size) {
   if (!old_scaling.is_null() && !new_scaling.is_null() && nlohmann::json(old_scaling) != nlohmann::json(new_scaling)) {
     config.refuse("rope_scaling", "rope_parameters says otherwise");
   }
-  ConfigReader scaling = config.section(old_scaling.is_null() ? "rope_parameters" : "rope_scaling");
+  ConfigReader scaling = scaling_section(config);
   for (ConfigReader* holder : {&config, &scaling}) holder->refuse_unless("partial_rotary_factor", 1);
   for (const char* kind : {"full_attention", "sliding_attention"}) scaling.refuse_unless(kind, nullptr);
 
-  // Rounded to fp32 at each step, as in transformers.
-  ops::RopeFrequencies rope;
-  for (int64_t i = 0; i < head_size; i += 2) {
-    rope.radians_per_token.push_back(1 / std::pow(static_cast<float>(theta), static_cast<float>(i) / head_size));
-  }
-  const std::string type_key = scaling.find("rope_type") != nullptr ? "rope_type" : "type";
+  ops::RopeFrequencies rope = unscaled_rope(theta, head_size);
+  const std::string type_key = key_of_type(scaling);
   const std::string type = scaling.text(type_key, "default");
   if (type == "linear") {
     slow_down(rope.radians_per_token, scaling.positive("factor"), [](size_t) { return 1; });
@@ -114,6 +133,21 @@ ops::RopeFrequencies read_rope(ConfigReader& config, int64_t head_size) {
     scaling.refuse(type_key, "only default, linear, llama3 and yarn are implemented");
   }
   return rope;
+}
+
+RopeScaling read_rope_scaling(ConfigReader& config) {
+  ConfigReader scaling = scaling_section(config);
+  RopeScaling read{.type = scaling.text(key_of_type(scaling), "default"), .theta = read_theta(config)};
+  if (read.type == "yarn") {
+    read.factor = yarn_factor(config, scaling);
+    read.original_context = original_context(config, scaling);
+    read.has_usual_band = scaling.positive("beta_fast", kDefaultBetaFast) == kDefaultBetaFast &&
+                          scaling.positive("beta_slow", kDefaultBetaSlow) == kDefaultBetaSlow &&
+                          scaling.flag("truncate", true);
+  } else if (read.type != "default") {
+    read.factor = scaling.positive("factor");
+  }
+  return read;
 }
 
 void use_old_rope_spelling(Json& config) {

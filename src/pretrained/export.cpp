@@ -221,6 +221,16 @@ void export_merged(const Pretrained& pretrained, const ExportRequest& request) {
   write_model(pretrained, request, tensors);
 }
 
+Tensor whole_model_tensor(const Pretrained& pretrained, const std::string& name, DType saved_as) {
+  Tensor values = merged(pretrained, name, pretrained.model.spec.find(name).first.coding);
+  if (pretrained.source.has_adapter()) return values;
+  const ops::Context host(c10::kCPU, ops::Kernels::fastest);
+  const Tensor flat = values.view(-1);
+  const TensorSink in_place = [&](const Tensor& rounded) { flat.copy_(rounded); };
+  saving_as(saved_as, precision_of_run(pretrained.source), host, in_place)(flat);
+  return values;
+}
+
 std::vector<Path> model_files_in(const Path& folder) {
   std::vector<Path> files;
   if (!fs::is_directory(folder)) return files;

@@ -26,6 +26,10 @@ void export_stored(const Pretrained& pretrained, const ExportRequest& request);
 // Writes the base with its adapter folded in, from files to file, one tensor at a time.
 void export_merged(const Pretrained& pretrained, const ExportRequest& request);
 
+// One tensor of the whole model, in fp32, for an export in another format. An adapter is folded in, and a checkpoint
+// that is `saved_as` the type that it was trained in gives the values that its layers saw.
+Tensor whole_model_tensor(const Pretrained& pretrained, const std::string& name, DType saved_as);
+
 // The files in `folder` that an export writes or would be confused with. Each export replaces them all, so that no
 // folder holds both a model and an adapter.
 std::vector<Path> model_files_in(const Path& folder);

@@ -1,0 +1,137 @@
+"""Models to export, a reader of GGUF files, and the programs that run them."""
+
+import json
+import os
+import struct
+import subprocess
+import urllib.request
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+import torch
+
+from tests.support.models import make_model
+from tests.support.processes import free_port, wait_until
+from tests.support.programs import braid
+from tests.support.tokenizers import write_tokenizer
+
+# More rows than any of the small tokenizers has tokens, and columns that Q8_0 can divide.
+SIZES = dict(vocab_size=730, hidden_size=96, intermediate_size=64, bos_token_id=None, eos_token_id=None)
+CHATML = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+F32, F16, Q8_0, BF16 = 0, 1, 8, 30
+
+
+def make_text_model(folder, variant="llama", family="smollm2", template=CHATML, **fields):
+    make_model(folder, variant, **(SIZES | fields))
+    return write_tokenizer(folder, family, template)
+
+
+def edit_tokenizer(folder, change):
+    content = json.loads((folder / "tokenizer.json").read_text())
+    change(content)
+    (folder / "tokenizer.json").write_text(json.dumps(content))
+
+
+def export(model, folder, **options):
+    """The file, and what Braid said."""
+    return folder / "model.gguf", braid("export", model=model, format="gguf", output_dir=folder, **options).stderr
+
+
+def read_gguf(path):
+    """Its metadata, and for each tensor's name its type, shape and bytes."""
+    with path.open("rb") as file:
+
+        def number(code):
+            return struct.unpack("<" + code, file.read(struct.calcsize(code)))[0]
+
+        def value(tag):
+            if tag == 8:
+                return file.read(number("Q")).decode()
+            if tag == 9:
+                item_tag = number("I")
+                return [value(item_tag) for _ in range(number("Q"))]
+            return number("BbHhIif?--Qqd"[tag])
+
+        assert (file.read(4), number("I")) == (b"GGUF", 3)
+        tensor_count, key_count = number("Q"), number("Q")
+        metadata = {value(8): value(number("I")) for _ in range(key_count)}
+        listed = [
+            (value(8), [number("Q") for _ in range(number("I"))], number("I"), number("Q")) for _ in range(tensor_count)
+        ]
+        start = -(-file.tell() // 32) * 32
+        tensors = {}
+        for name, shape, kind, offset in listed:
+            file.seek(start + offset)
+            size = torch.Size(shape).numel() * {F32: 128, F16: 64, BF16: 64, Q8_0: 34}[kind] // 32
+            tensors[name] = (kind, shape[::-1], file.read(size))
+    return metadata, tensors
+
+
+def installed(variable, program):
+    if not os.environ.get(variable):
+        pytest.skip(f"{variable} is not set")
+    return Path(os.environ[variable]) / "bin" / program
+
+
+@contextmanager
+def serving(words, port, log, ready, env=None):
+    """Starts a server on loopback, and gives a function that posts to it."""
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+    def request(route, **body):
+        data = json.dumps(body).encode() if body else None
+        with direct.open(f"http://127.0.0.1:{port}{route}", data, timeout=120) as answer:
+            return json.load(answer)
+
+    def answers():
+        assert process.poll() is None, log.read_text(errors="replace")[-3000:]
+        try:
+            return request(ready)
+        except OSError:
+            return False
+
+    with log.open("w") as said, subprocess.Popen(words, stdout=said, stderr=said, env=env) as process:
+        try:
+            wait_until(answers)
+            yield request
+        finally:
+            process.terminate()
+
+
+def llama_server(gguf, *flags):
+    port = free_port()
+    words = [installed("BRAID_LLAMA_CPP", "llama-server"), "--model", gguf, "--host", "127.0.0.1", "--port", str(port)]
+    words += ["--offline", "--threads", "1", "--parallel", "1", "--no-warmup", "--fit", "off", *flags]
+    return serving(words, port, gguf.parent.with_suffix(".log"), "/health")
+
+
+def exact_llama_server(gguf):
+    """It rounds nothing but what the file's types make it."""
+    return llama_server(gguf, "--flash-attn", "off", "--cache-type-k", "f32", "--cache-type-v", "f32")
+
+
+def assert_same_greedy_output(request, model, prompt, tolerance, count=24, banned=()):
+    """llama.cpp's every token is transformers' choice, or nearly tied with it, and its log-probabilities are theirs."""
+    answer = request(
+        "/completion",
+        prompt=prompt,
+        n_predict=count,
+        temperature=0,
+        n_probs=5,
+        return_tokens=True,
+        logit_bias=[[token, False] for token in banned],
+    )
+    tokens = answer["tokens"]
+    assert len(tokens) == count or answer["stop_type"] == "eos"
+    with torch.no_grad():
+        expected = model(torch.tensor([prompt + tokens])).logits[0, len(prompt) - 1 : -1].log_softmax(-1)
+    allowed = expected.index_fill(1, torch.tensor(banned, dtype=torch.long), -torch.inf)
+    assert (allowed.max(1).values - allowed[range(len(tokens)), tokens]).max() <= tolerance
+    for step, row in zip(answer["completion_probabilities"], expected, strict=True):
+        likeliest = {entry["id"]: entry["logprob"] for entry in step["top_logprobs"]}
+        assert likeliest == pytest.approx({token: row[token].item() for token in likeliest}, abs=tolerance)
+    return tokens

@@ -13,6 +13,8 @@ ExitStatus recipes(const Settings& settings);
 ExitStatus init(const Settings& settings);
 ExitStatus eval(const Settings& settings);
 ExitStatus generate(const Settings& settings);
+ExitStatus chat(const Settings& settings);
+ExitStatus serve(const Settings& settings);
 ExitStatus doctor(const Settings& settings);
 ExitStatus data(const Settings& settings);
 ExitStatus merge(const Settings& settings);

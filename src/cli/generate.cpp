@@ -1,63 +1,79 @@
-#include "generate/generate.h"
-
-#include "cli/commands.h"
-#include "core/error.h"
+#include "cli/printed_answer.h"
+#include "cli/stages.h"
 #include "core/log.h"
 
 namespace braid::cli {
 namespace {
 
-std::vector<int32_t> prompt_ids(const TextFormat& text, const Options& options) {
-  if (options.raw_prompt && !options.chat_template.empty())
-    throw InputError("chat_template has no effect with raw_prompt");
-  if (text.chat_template && !options.raw_prompt) {
-    const Json messages = Json::array({{{"role", "user"}, {"content", *options.prompt}}});
-    return text.tokenizer.encode(text.chat_template->render(messages, nullptr, true)).ids;
+void check_generate_settings(const Settings& settings) {
+  settings.require("model");
+  const Options& options = settings.options();
+  if (options.data.empty()) settings.require("prompt");
+  if (options.prompt && !options.data.empty()) throw InputError("prompt and data both say what to answer; set one");
+  for (const char* name : {"chat_template", "system_prompt"}) {
+    if (options.raw_prompt && settings.is_set(name)) throw InputError("{} has no effect with raw_prompt", name);
   }
-  if (!options.raw_prompt) log::warn("the model has no chat_template, so the prompt is continued as plain text");
-  std::vector<int32_t> ids = text.tokenizer.encode(*options.prompt).ids;
-  const std::vector<int32_t>& prefix = text.tokenizer.prefix_ids();
-  if (std::ranges::mismatch(prefix, ids).in1 != prefix.end()) ids.insert(ids.begin(), prefix.begin(), prefix.end());
-  return ids;
+  for (const char* name : {"max_samples", "max_sequences"}) {
+    if (options.prompt && settings.is_set(name)) throw InputError("{} has no effect without data", name);
+  }
+  check_sampling_settings(settings);
+}
+
+// A line of JSON for each, in their order.
+void answer_rows(Generator& generator, const Speaker& speaker, std::span<const Question> questions,
+                 const Options& options) {
+  const AnswerRules rules = answer_rules_of(options);
+  const GeneratorLimits& limits = generator.limits();
+  std::map<int64_t, WholeAnswer> unprinted;
+  for (int64_t asked = 0, printed = 0; printed < std::ssize(questions);) {
+    for (; asked < std::ssize(questions) && generator.load().waiting < limits.sequences; ++asked) {
+      Request request = speaker.request(questions[asked].prompt, rules, sampling_key(options.seed, asked));
+      request.max_tokens = std::min(request.max_tokens, limits.context - std::ssize(request.prompt));
+      request.on_piece = [&answer = unprinted[asked]](const Piece& piece) { answer.add(piece); };
+      generator.submit(std::move(request));
+    }
+    generator.step();
+    for (; !unprinted.empty() && unprinted[printed].finish != Finish::not_yet; unprinted.erase(printed++)) {
+      if (unprinted[printed].finish == Finish::not_finite)
+        throw RunError("{}: {}", questions[printed].origin, kNotFinite);
+      log::status("");
+      print_now(to_line(unprinted[printed].to_json(questions[printed])) + "\n");
+    }
+    log::status(fmt::format("answering {} {}/{} rows", log::bar(1.0 * printed / questions.size(), 20), printed,
+                            questions.size()));
+  }
+  log::status("");
+}
+
+void generate_on_rank(const Settings& settings, World& world) {
+  const Options& options = settings.options();
+  const AnswerRules rules = answer_rules_of(options);
+  Pretrained pretrained = open_for_stages(options, world);
+  const Speaker speaker(pretrained);
+  const std::vector<Question> questions = read_questions(speaker, options);
+  const Question& longest = *std::ranges::max_element(questions, {}, [](const Question& q) { return q.prompt.size(); });
+
+  log::enter_stage("loading the weights");
+  Engine engine(std::move(pretrained), options, world);
+  const GeneratorLimits limits =
+      choose_limits(engine, options, std::ssize(longest.prompt) + options.max_tokens, std::ssize(questions));
+  if (std::ssize(longest.prompt) >= limits.context) {
+    throw InputError("{}: it has {} tokens, and the cache has room for {} with the answer (cache_tokens)",
+                     options.prompt ? "prompt" : longest.origin, longest.prompt.size(), limits.context);
+  }
+  log::enter_stage("generating");
+  Generator generator(engine, limits);
+  if (generator.leads() && options.prompt)
+    print_answer(generator, speaker.request(questions[0].prompt, rules, sampling_key(options.seed)));
+  if (generator.leads() && !options.prompt) answer_rows(generator, speaker, questions, options);
+  generator.finish();
 }
 
 }  // namespace
 
 ExitStatus generate(const Settings& settings) {
-  settings.require("model");
-  settings.require("prompt");
-  const Options& options = settings.options();
-  Pretrained pretrained = open_for_inference(options);
-  const TextFormat text =
-      load_text_format(pretrained.source.tokenizer_folder(), pretrained.source.chat_template, std::time(nullptr));
-  const GenerationRequest request{prompt_ids(text, options), options.max_tokens, options.temperature,
-                                  RandomKey(options.seed).with("sampling"), stop_ids(pretrained, &text)};
-  if (request.prompt.empty()) throw InputError("prompt: it has no tokens");
-  if (const int32_t largest = std::ranges::max(request.prompt); largest >= pretrained.config.vocabulary) {
-    throw InputError("prompt: the tokenizer gives the id {}, and the model's vocab_size is {}", largest,
-                     pretrained.config.vocabulary);
-  }
-
-  World alone;
-  Engine engine(std::move(pretrained), options, alone);
-  std::vector<int32_t> answer;
-  size_t printed = 0;
-  const auto print_new_text = [&](bool ended) {
-    const std::string so_far = text.tokenizer.decode(answer, true);
-    // A token may end inside a character, which decodes as U+FFFD until the next one completes it.
-    if (so_far.size() <= printed || (!ended && so_far.ends_with("\uFFFD"))) return;
-    fmt::print("{}", std::string_view(so_far).substr(std::exchange(printed, so_far.size())));
-    std::fflush(stdout);
-  };
-  const bool stopped = braid::generate(engine, request, [&](int32_t token) {
-    answer.push_back(token);
-    print_new_text(false);
-  });
-  print_new_text(true);
-  fmt::print("\n");
-  std::fflush(stdout);
-  if (!stopped) log::note("(cut off at max_tokens, {})", options.max_tokens);
-  return kDone;
+  check_generate_settings(settings);
+  return run_in_stages(settings, generate_on_rank);
 }
 
 }  // namespace braid::cli

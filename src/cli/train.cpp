@@ -1,4 +1,4 @@
-#include <ranges>
+#include "train/train.h"
 
 #include "cli/commands.h"
 #include "core/log.h"
@@ -27,15 +27,6 @@ void warn_of_idle_restarts(const Settings& settings, const std::optional<Seat>& 
   }
 }
 
-std::vector<std::string> own_arguments() {
-  std::string line = read_file("/proc/self/cmdline");
-  line.pop_back();
-  std::vector<std::string> words;
-  for (const auto word : std::views::split(line, '\0') | std::views::drop(1))
-    words.emplace_back(word.begin(), word.end());
-  return words;
-}
-
 }  // namespace
 
 // One process may be a launcher, a worker that some launcher has started, or, if it reads a pipe, a whole run.
@@ -57,11 +48,17 @@ ExitStatus train(const Settings& settings) {
     return kDone;
   }
   if (!seat && (ranks > 1 || !piped_input(settings)))
-    return static_cast<ExitStatus>(launch_workers(settings, node.ranks, own_arguments()));
+    return static_cast<ExitStatus>(launch_workers(settings, node.ranks));
   start_pulse(seat);
-  if (seat && ranks > 1) return status_of(train_as_worker(settings, *seat));
-  World alone;
-  return status_of(braid::train(settings, alone));
+  Outcome outcome{};
+  const RankWork work = [&](const Settings& own, World& world) { outcome = braid::train(own, world); };
+  if (seat && ranks > 1) {
+    run_as_worker(settings, *seat, work);
+  } else {
+    World alone;
+    work(settings, alone);
+  }
+  return status_of(outcome);
 }
 
 }  // namespace braid::cli

@@ -21,7 +21,8 @@ class Alone final : public Comm {
 
 World::World() : World(0, 1, nullptr, "") {}
 
-World::World(int rank, int size, Connect connect, const std::string& node) : rank_(rank), connect_(std::move(connect)) {
+World::World(int rank, int size, Connect connect, const std::string& node)
+    : rank_(rank), connect_(std::move(connect)), alone_(std::make_unique<Alone>()) {
   join(Axis::everyone, {.ranks = size});
   all_gather(everyone(), node).get_to(nodes_);
 }

@@ -35,6 +35,7 @@ class World {
   void form(const Mesh& mesh, c10::Device device = c10::kCPU, bool offloads = false);
 
   Comm& everyone() { return comm(Axis::everyone); }
+  Comm& alone() { return *alone_; }
   Comm& comm(Axis axis) { return *comms_[axis]; }
   ops::Lane& lane(LaneId id) { return *lanes_[id]; }
 
@@ -52,6 +53,7 @@ class World {
   std::vector<std::string> nodes_;  // each rank's
   PerAxis<std::vector<int>> members_;
   PerAxis<std::unique_ptr<Comm>> comms_;
+  std::unique_ptr<Comm> alone_;
   PerLane<std::unique_ptr<ops::Lane>> lanes_;
 };
 

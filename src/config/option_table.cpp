@@ -9,7 +9,9 @@
 namespace braid {
 namespace {
 
-constexpr unsigned kRunsModel = kTrain | kEval | kGenerate;
+constexpr unsigned kAnswers = kGenerate | kChat;
+constexpr unsigned kGenerates = kAnswers | kServe;
+constexpr unsigned kRunsModel = kTrain | kEval | kGenerates;
 constexpr unsigned kReadsData = kTrain | kEval | kData;
 constexpr unsigned kOpensModel = kRunsModel | kData | kMerge | kExport;
 
@@ -47,13 +49,13 @@ std::vector<Option> job_options() {
 
 std::vector<Option> data_options() {
   return {
-      OPTION(data, kReadsData, "A JSONL or JSON file of rows; repeat it for several"),
-      OPTION(max_samples, kReadsData, "Read only this many rows", at_least(1)),
+      OPTION(data, kReadsData | kGenerate, "A JSONL or JSON file of rows; repeat it for several"),
+      OPTION(max_samples, kReadsData | kGenerate, "Read only this many rows", at_least(1)),
       OPTION(max_length, kReadsData, "Rows are cut to this many tokens", at_least(2)),
       OPTION(shuffle, kTrain, "Take rows in a new order each epoch; false keeps file order"),
       OPTION(train_on, kReadsData, "Train on every answer, the last answer, or all tokens",
              one_of({"assistant", "last", "all"})),
-      OPTION(chat_template, kReadsData | kGenerate, "A Jinja file, in place of the model's chat template"),
+      OPTION(chat_template, kReadsData | kGenerates, "A Jinja file, in place of the model's chat template"),
   };
 }
 
@@ -85,6 +87,12 @@ std::vector<Option> evaluation_options() {
       OPTION(eval_data, kTrain, "Rows to evaluate on; repeat it for several files"),
       OPTION(val_split, kTrain, "The share of data to hold out for evaluation, in place of eval_data", share()),
       OPTION(eval_steps, kTrain, "Steps between evaluations, or epoch; the last step always has one"),
+      OPTION(
+          eval_limit, kTrain,
+          "Each evaluation also answers this many of its rows, into samples.jsonl; none if unset, or 16 with the next",
+          at_least(1)),
+      OPTION(eval_generation_config, kTrain,
+             "How those answers are made: a JSON object with max_tokens and the other sampling options of generate"),
       OPTION(load_best_model_at_end, kTrain, "Export the step with the lowest evaluation loss"),
       OPTION(early_stopping_patience, kTrain, "Stop after this many evaluations in a row with no new best",
              at_least(1)),
@@ -165,16 +173,17 @@ std::vector<Option> layout_options() {
              "ZeRO++: this many neighbouring ranks, as a rule a node's, keep a second copy of the weights between "
              "them; 1 is off",
              at_least(1)),
-      OPTION(pipeline_stages, kTrain, "Runs of layers, each on ranks of its own", at_least(1)),
+      OPTION(pipeline_stages, kTrain | kGenerates, "Runs of layers, each on ranks of its own", at_least(1)),
       OPTION(pipeline_interleave, kTrain, "Separate runs of layers in each stage, for less idle time and more traffic",
              at_least(1)),
       OPTION(sequence_parallel, kTrain,
              "Ranks that divide each micro-batch's tokens, and trade them for heads in attention (Ulysses)",
              at_least(1)),
-      OPTION(micro_batch_tokens, kTrain | kEval,
-             "Tokens that a rank computes at once; a longer row runs alone. For eval, 1,024 on CPU and 4,096 elsewhere "
-             "if unset",
-             at_least(1)),
+      OPTION(
+          micro_batch_tokens, kRunsModel,
+          "Tokens that a rank computes at once; a longer row runs alone, and a longer prompt is split. If unset, for "
+          "eval 1,024 on CPU and 4,096 elsewhere, and for several answers at once 128 and 2,048",
+          at_least(1)),
       OPTION(recompute, kTrain, "Compute blocks' activations again in backward, in place of keeping them"),
       OPTION(recompute_blocks, kTrain, "How many of each stage's blocks are recomputed; all if recompute is true",
              at_least(1)),
@@ -243,11 +252,45 @@ std::vector<Option> export_options() {
 }
 
 std::vector<Option> generation_options() {
+  const Allowed up_to_one{.below = 1 + 1e-9};
+  const Allowed penalty{.least = -2, .below = 2 + 1e-9};
   return {
       OPTION(prompt, kGenerate, "One user turn"),
       OPTION(raw_prompt, kGenerate, "Continue the prompt as plain text, with no chat template"),
-      OPTION(max_tokens, kGenerate, "The longest answer", at_least(1)),
-      OPTION(temperature, kGenerate, "0 takes the likeliest token each time"),
+      OPTION(system_prompt, kAnswers, "The system turn, for a chat that has none"),
+      OPTION(max_tokens, kAnswers, "The longest answer", at_least(1)),
+      OPTION(temperature, kAnswers, "0 takes the likeliest token each time"),
+      OPTION(top_k, kAnswers, "Sample from this many of the likeliest tokens; 0 is all"),
+      OPTION(top_p, kAnswers, "Sample from the fewest tokens that have this much of the probability", up_to_one),
+      OPTION(min_p, kAnswers, "Leave out tokens with less than this share of the likeliest one's probability",
+             up_to_one),
+      OPTION(repetition_penalty, kAnswers, "Divides the logits of tokens in the prompt or the answer so far",
+             {.least = 0.01, .below = 100 + 1e-9}),
+      OPTION(presence_penalty, kAnswers, "Taken from the logit of each token in the answer so far", penalty),
+      OPTION(frequency_penalty, kAnswers, "The same, for each time that the token is there", penalty),
+      OPTION(stop, kAnswers, "An answer ends before the first of these texts", {.verbatim = true}),
+      OPTION(max_context, kChat | kServe,
+             "The most tokens in a prompt and its answer; if unset, the model's limit, or what the cache holds",
+             at_least(2)),
+      OPTION(max_sequences, kGenerate | kServe, "Answers that are made at once; 32 on CPU and 256 elsewhere if unset",
+             {.least = 1, .below = 4097}),
+      OPTION(cache_tokens, kGenerates,
+             "The size of the cache of keys and values; if unset, what max_sequences can fill, within half of the free "
+             "RAM or 85% of the free GPU memory",
+             at_least(2)),
+  };
+}
+
+std::vector<Option> server_options() {
+  return {
+      OPTION(host, kServe, "The address to listen on; 0.0.0.0 is all"),
+      OPTION(port, kServe, "The port to listen on; 0 is any free one", {.below = 65536}),
+      OPTION(api_key, kServe, "What clients must send as their bearer token; BRAID_API_KEY if unset, and else none"),
+      OPTION(served_model_name, kServe, "The model's name in requests; model as it was typed if unset"),
+      OPTION(adapter, kServe,
+             "NAME=DIR: a LoRA adapter to serve beside the model, by that name; repeat it for several"),
+      OPTION(max_queue, kServe, "Requests that may wait for their turn; one more is refused with 429", {.below = 4097}),
+      OPTION(max_body, kServe, "The largest request, as a size; a larger one is refused with 413"),
   };
 }
 
@@ -284,6 +327,7 @@ std::span<const OptionArea> option_table() {
       {"Saving", false, saving_options()},
       {"Export", false, export_options()},
       {"Generation", false, generation_options()},
+      {"Server", false, server_options()},
       {"Output", false, output_options()},
   };
   return table;

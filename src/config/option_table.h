@@ -21,7 +21,9 @@ enum Command : unsigned {
   kMeasure = 1 << 8,
   kRecipes = 1 << 9,
   kExport = 1 << 10,
-  kInitAlone = 1 << 11,
+  kChat = 1 << 11,
+  kServe = 1 << 12,
+  kInitAlone = 1 << 13,
   // These take all that train does.
   kPlan = kPlanAlone | kTrain,
   kInit = kInitAlone | kTrain,
@@ -38,6 +40,7 @@ struct Allowed {
   double least = 0;
   double below = std::numeric_limits<int32_t>::max();
   std::vector<std::string> choices{};
+  bool verbatim = false;  // a list of texts, in which ~ is no home folder
 };
 
 // One row of the table, from which come the flag, the YAML key, the help and the reference page.

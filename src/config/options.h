@@ -71,6 +71,8 @@ struct Options {
   std::vector<std::string> eval_data;
   double val_split = 0;
   Interval eval_steps{.each_epoch = true};
+  std::optional<int64_t> eval_limit;
+  JsonText eval_generation_config;
   bool load_best_model_at_end = false;
   std::optional<int64_t> early_stopping_patience;
 
@@ -143,8 +145,27 @@ struct Options {
 
   std::optional<std::string> prompt;
   bool raw_prompt = false;
+  std::optional<std::string> system_prompt;
   int64_t max_tokens = 256;
   double temperature = 0;
+  int64_t top_k = 0;
+  double top_p = 1;
+  double min_p = 0;
+  double repetition_penalty = 1;
+  double presence_penalty = 0;
+  double frequency_penalty = 0;
+  std::vector<std::string> stop;
+  std::optional<int64_t> max_context;
+  std::optional<int64_t> max_sequences;
+  std::optional<int64_t> cache_tokens;
+
+  std::string host = "127.0.0.1";
+  int64_t port = 8000;
+  std::optional<std::string> api_key;
+  std::optional<std::string> served_model_name;
+  std::vector<std::string> adapter;
+  int64_t max_queue = 256;
+  ByteSize max_body{8 << 20};
 
   bool json = false;
   bool per_row = false;

@@ -56,10 +56,10 @@ struct ValueReader {
   void read(double& value) const { value = number("a number"); }
   void read(int64_t& value) const { value = whole_number("a whole number"); }
   void read(std::vector<std::string>& value) const {
-    value.clear();
-    std::ranges::transform(words, std::back_inserter(value), with_home);
+    value = words;
+    if (!option.allowed.verbatim) std::ranges::transform(words, value.begin(), with_home);
   }
-  // The prompt, which is text and no path.
+  // Text, such as the prompt, and no path.
   void read(std::optional<std::string>& value) const { value = word(); }
 
   std::optional<bool> truth() const {

@@ -6,6 +6,11 @@
 
 namespace braid {
 
+// The cache of keys and values is handed out in pages of so many tokens.
+constexpr int64_t kPageTokens = 16;
+// No sequence is given this page. Rows that only fill a batch write there.
+constexpr int32_t kScratchPage = 0;
+
 // One sequence's rows in a batch, or a part of them. Attention never crosses segments, except into a prefix.
 struct Segment {
   int64_t begin = 0;
@@ -13,6 +18,9 @@ struct Segment {
   int64_t first_position = 0;  // how many tokens came before: its prefix's, or those already decoded
   int64_t sample = -1;         // which row of the dataset this is, if it is one row's
   int64_t prefix = -1;         // an earlier segment that this one continues
+  // When generating:
+  int adapter = 0;               // which of the model's served adapters, from 1
+  std::vector<int32_t> pages{};  // of the whole sequence so far
 };
 
 // One sequence rank's rows of a batch. They are dealt out like cards, so that labels, which come in runs, and with

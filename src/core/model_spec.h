@@ -54,8 +54,9 @@ struct GroupSpec {
 struct UnitSpec {
   std::string name;
   std::vector<int> groups;
-  bool mixes_rows = false;  // as attention does, so sequence ranks must run it together
-  int like = 0;             // the first unit that does the same work on tensors of the same shapes
+  bool mixes_rows = false;    // as attention does, so sequence ranks must run it together
+  int like = 0;               // the first unit that does the same work on tensors of the same shapes
+  int64_t cached_values = 0;  // for each token of a sequence that is generated
 };
 
 struct ModelSpec {

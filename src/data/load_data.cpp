@@ -8,7 +8,6 @@
 #include "data/labels.h"
 #include "data/row_reader.h"
 #include "data/row_shapes.h"
-#include "data/sample_view.h"
 
 namespace braid {
 namespace {
@@ -50,20 +49,8 @@ void add_row(Json json, const std::string& origin, const DataRequest& request, c
 LoadedData load_data(const DataRequest& request, const TextFormat* text) {
   expect(!request.files.empty() && request.max_length > 0 && request.vocab_size > 0, "a data request is filled in");
   LoadedData data;
-  const auto wants_more = [&] { return request.max_samples == 0 || data.report.rows_read < request.max_samples; };
-  for (const std::string& file : request.files) {
-    RowReader reader(file);
-    for (bool first = true; wants_more(); first = false) {
-      std::optional<Json> row = reader.next();
-      if (!row && first) throw InputError("{}: is empty: it has no rows", file);
-      if (!row) break;
-      try {
-        add_row(*std::move(row), reader.origin(), request, text, data);
-      } catch (const InputError& error) {
-        throw InputError("{}: {}", reader.origin(), printable(error.what()));
-      }
-    }
-  }
+  for_each_row(request.files, request.max_samples,
+               [&](Json row, const std::string& origin) { add_row(std::move(row), origin, request, text, data); });
   if (data.dataset.size() == 0) explain_empty(request, data.report);
   return data;
 }

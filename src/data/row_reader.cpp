@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/error.h"
+#include "data/sample_view.h"
 
 namespace braid {
 namespace {
@@ -165,6 +166,24 @@ Json RowReader::parse(const std::string& row) const {
 
 void RowReader::fail(std::string_view cause) const {
   throw InputError("{}: {}", origin(), cause);
+}
+
+void for_each_row(std::span<const std::string> files, int64_t most,
+                  const std::function<void(Json row, const std::string& origin)>& take) {
+  int64_t count = 0;
+  for (const std::string& file : files) {
+    RowReader reader(file);
+    for (bool first = true; most == 0 || count < most; first = false, ++count) {
+      std::optional<Json> row = reader.next();
+      if (!row && first) throw InputError("{}: is empty: it has no rows", file);
+      if (!row) break;
+      try {
+        take(*std::move(row), reader.origin());
+      } catch (const InputError& error) {
+        throw InputError("{}: {}", reader.origin(), printable(error.what()));
+      }
+    }
+  }
 }
 
 }  // namespace braid

@@ -2,7 +2,9 @@
 
 #include <cstdint>
 #include <fstream>
+#include <functional>
 #include <optional>
+#include <span>
 #include <string>
 
 #include "core/files.h"
@@ -47,5 +49,9 @@ class RowReader {
   int64_t line_ = 1;
   int64_t row_line_ = 1;
 };
+
+// The files' rows, or the first `most` unless that is 0. An InputError from `take` gets the row's origin.
+void for_each_row(std::span<const std::string> files, int64_t most,
+                  const std::function<void(Json row, const std::string& origin)>& take);
 
 }  // namespace braid

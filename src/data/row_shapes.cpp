@@ -192,7 +192,7 @@ constexpr std::array kShapes{
   throw InputError("{}, and needs one of: {}", found, fmt::join(names, "; "));
 }
 
-const Shape& shape_of(const Field& row) {
+const Shape* shape_of(const Field& row) {
   const Shape* found = nullptr;
   for (const Shape& shape : kShapes) {
     if (!row.find({shape.first}) || !row.find({shape.second})) continue;
@@ -202,15 +202,10 @@ const Shape& shape_of(const Field& row) {
     }
     found = &shape;
   }
-  if (!found) explain_no_shape(row);
-  return *found;
+  return found;
 }
 
-}  // namespace
-
-Row recognise_row(Json json) {
-  const Field row(std::move(json));
-  const Shape& shape = shape_of(row);
+void refuse_what_would_be_lost(const Field& row) {
   refuse_media(row);
   if (const auto weight = row.find({"weight", "loss_weight", "sample_weight"}); weight && weight->value() != 1) {
     weight->fail("a row cannot be weighted: every trained token counts the same");
@@ -218,7 +213,29 @@ Row recognise_row(Json json) {
   if (const auto options = find_filled(row, {"chat_template_kwargs"})) {
     options->fail("a row cannot set the chat template's variables");
   }
-  return shape.read(row, row.get({shape.first}), row.get({shape.second}));
+}
+
+Row read_shape(const Field& row, const Shape* shape) {
+  if (shape == nullptr) explain_no_shape(row);
+  refuse_what_would_be_lost(row);
+  return shape->read(row, row.get({shape->first}), row.get({shape->second}));
+}
+
+}  // namespace
+
+Row recognise_row(Json json) {
+  const Field row(std::move(json));
+  return read_shape(row, shape_of(row));
+}
+
+Row recognise_question(Json json) {
+  const Field row(std::move(json));
+  const Shape* shape = shape_of(row);
+  const auto question = shape != nullptr ? std::nullopt : row.find({"prompt", "question", "instruction"});
+  if (!question) return read_shape(row, shape);
+  refuse_what_would_be_lost(row);
+  const Field answer = row.find({"answer", "response", "output"}).value_or(Field(""));
+  return (question->value().is_array() ? read_completion : read_exchange)(row, *question, answer);
 }
 
 }  // namespace braid

@@ -9,4 +9,7 @@ namespace braid {
 // an id, are ignored. An InputError names the field.
 Row recognise_row(Json row);
 
+// The same for a row that is to be answered, and so may lack its answer. A prompt with no completion is a user's turn.
+Row recognise_question(Json row);
+
 }  // namespace braid

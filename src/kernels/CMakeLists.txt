@@ -7,9 +7,13 @@ braid_folder(kernels USES core PUBLIC OpenMP::OpenMP_CXX hwy::hwy WITHOUT ${with
 
 # One build of each kernel for AVX-512, AVX2 and the baseline, or for NEON. The targets between them add nothing for
 # fp32, and SVE's vectors cannot be held in the arrays that register tiles are written with.
-set(unused SSSE3 SSE4 AVX3_DL AVX3_ZEN4 AVX3_SPR AVX10_2 SVE SVE2 SVE_256 SVE2_128)
+set(unused SSSE3 SSE4 AVX3_DL AVX3_SPR AVX10_2 SVE SVE2 SVE_256 SVE2_128)
 list(JOIN unused "|HWY_" unused)
-target_compile_definitions(braid_kernels PUBLIC "$<$<COMPILE_LANGUAGE:CXX>:HWY_DISABLED_TARGETS=(HWY_${unused})>")
+target_compile_definitions(braid_kernels PUBLIC
+  "$<$<COMPILE_LANGUAGE:CXX>:HWY_DISABLED_TARGETS=(HWY_${unused}|HWY_AVX3_ZEN4)>")
+# This one has a use for AVX-512's bf16 dot product, which Highway names after the first AMD core to have it.
+set_source_files_properties(cpu/few_rows.cpp PROPERTIES
+  COMPILE_OPTIONS "-UHWY_DISABLED_TARGETS;-DHWY_DISABLED_TARGETS=(HWY_${unused})")
 target_compile_options(braid_kernels PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O3>)
 # Highway has each file include itself, once a target.
 set_target_properties(braid_kernels PROPERTIES UNITY_BUILD OFF)

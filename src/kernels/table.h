@@ -51,6 +51,14 @@ using EncodeBlocks = void(Rows values, int bits, uint8_t* records, uint8_t* resi
 using DecodeBlocks = void(const uint8_t* records, int bits, Rows values, bool accumulate);
 using DecodeWeights = void(const uint8_t* records, Coding coding, Rows values);
 
+// out (+)= x W^T as dot products, straight from the stored weights: for few rows, packing or decoding them first would
+// cost more than the product. The inputs are whole blocks, and `workspace` has a float for each of x's elements.
+constexpr int64_t kFewRows = 32;
+using MultiplyFewRows = void(Rows x, StoredMatrix weights, Rows out, bool accumulate, float* workspace);
+
+// A head's size is a multiple of 8, up to kLargestPagedHead.
+using PagedAttention = void(const PagedProblem& problem);
+
 // Null where a device has none.
 struct Table {
   PartialRows* partial_rows = nullptr;
@@ -72,6 +80,8 @@ struct Table {
   EncodeBlocks* encode_blocks = nullptr;
   DecodeBlocks* decode_blocks = nullptr;
   DecodeWeights* decode_weights = nullptr;
+  MultiplyFewRows* multiply_few_rows = nullptr;
+  PagedAttention* paged_attention = nullptr;
 };
 
 }  // namespace braid::kernels

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <span>
 
+#include "core/batch.h"
 #include "core/dtype.h"
 
 // What kernels take in place of tensors. Strides count elements. A view with null data is an absent argument.
@@ -76,6 +77,13 @@ struct Factor {
   }
 };
 
+// A layer's [outputs, inputs] as it is held: dense rows in any type, or their records.
+struct StoredMatrix {
+  const void* data = nullptr;
+  DType dtype = DType::f32;
+  Coding coding = Coding::none;
+};
+
 struct NormWeight {
   Rows values;  // one row, in the activations' type
   float epsilon = 0;
@@ -103,6 +111,33 @@ struct AttentionProblem {
   std::span<const AttentionSpan> spans;
   int64_t window;  // 0 for none
 };
+
+// One query for each row, over that row's pages of a cache. A row's keys are cut into parts that run side by side.
+struct PagedProblem {
+  Heads q;
+  Heads k;  // [slots, heads, size]
+  Heads v;
+  Heads out;
+  const int32_t* pages;
+  int64_t pages_stride;
+  const int64_t* positions;  // of each query, and so of the last key that it sees
+  int64_t window;            // 0 for none
+  int64_t parts;             // a multiple of kPagedPartsAtOnce
+  Matrix partials;
+
+  constexpr int64_t first_key(int64_t row) const {
+    return window > 0 && positions[row] >= window ? positions[row] - window + 1 : 0;
+  }
+  constexpr int64_t slot(int64_t row, int64_t key) const {
+    return pages[row * pages_stride + key / kPageTokens] * kPageTokens + key % kPageTokens;
+  }
+  // A part's weighted sum of values, then its highest score, then the sum of its weights.
+  constexpr float* partial(int64_t row, int64_t head, int64_t part) const {
+    return partials.row((row * parts + part) * q.heads + head);
+  }
+};
+constexpr int64_t kPagedPartsAtOnce = 4;
+constexpr int64_t kLargestPagedHead = 256;
 
 struct AttentionGradients {
   Heads out;

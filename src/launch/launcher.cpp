@@ -1,6 +1,7 @@
 #include "launch/launcher.h"
 
 #include <future>
+#include <ranges>
 
 #include <unistd.h>
 
@@ -22,7 +23,16 @@ void set_variable(const char* name, const auto& value) {
   setenv(name, fmt::format("{}", value).c_str(), 1);
 }
 
-void start_all(Workers& workers, const Options& options, int ranks, std::span<const std::string> arguments) {
+std::vector<std::string> own_arguments() {
+  std::string line = read_file("/proc/self/cmdline");
+  line.pop_back();
+  std::vector<std::string> words;
+  for (const auto word : std::views::split(line, '\0') | std::views::drop(1))
+    words.emplace_back(word.begin(), word.end());
+  return words;
+}
+
+void start_all(Workers& workers, const Options& options, int ranks) {
   const int nodes = options.nnodes.value_or(1);
   const int node = options.node_rank.value_or(0);
   Seat seat{.world_size = nodes * ranks,
@@ -47,7 +57,7 @@ void start_all(Workers& workers, const Options& options, int ranks, std::span<co
     set_variable("RANK", node * ranks + local_rank);
     set_variable("LOCAL_RANK", local_rank);
     set_variable("BRAID_STORE_FD", socket ? std::to_string(*socket) : "");
-    workers.start(node * ranks + local_rank, arguments, socket);
+    workers.start(node * ranks + local_rank, own_arguments(), socket);
     listener.reset();
   }
 }
@@ -92,14 +102,15 @@ void check_launch_options(const Options& options) {
     throw InputError("master_port 0 would be a port that the other nodes cannot know; choose one");
 }
 
-int launch_workers(const Settings& settings, int ranks, std::span<const std::string> arguments) {
+int launch_workers(const Settings& settings, int ranks) {
   if (const auto pipe = piped_input(settings))
     throw InputError("{} can be read only once, and each rank reads it. Save it as a file", *pipe);
   const Options& options = settings.options();
   const int64_t most_restarts = options.nnodes.value_or(1) == 1 ? options.max_restarts : 0;
   Workers workers(options);
   for (int64_t restarts = 0;; ++restarts) {
-    start_all(workers, options, ranks, arguments);
+    start_all(workers, options, ranks);
+    if (settings.command() != kTrain) return workers.wait().status;
     std::future<void> rescuing;
     if (restarts > 0) rescuing = std::async(std::launch::async, rescue, options.output_dir, false);
     const Ending ending = workers.wait();

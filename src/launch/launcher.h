@@ -1,6 +1,5 @@
 #pragma once
 
-#include <span>
 #include <string>
 
 #include "config/settings.h"
@@ -14,8 +13,8 @@ void check_launch_options(const Options& options);
 std::optional<std::string> piped_input(const Settings& settings);
 
 // Starts this program again with the same arguments, once for each of this node's ranks, and returns the job's exit
-// status. When a worker is lost it writes the last snapshot to disk and, on one node, starts them all again. No worker
-// outlives the call, or this process.
-int launch_workers(const Settings& settings, int ranks, std::span<const std::string> arguments);
+// status. When a training worker is lost it writes the last snapshot to disk and, on one node, starts them all again.
+// No worker outlives the call, or this process.
+int launch_workers(const Settings& settings, int ranks);
 
 }  // namespace braid

@@ -22,7 +22,7 @@ std::unique_ptr<Layer> Scope::attention(const std::string& name, AttentionKind k
   const std::string module = prefix_ + name;
   const int64_t queries = config.query_heads * config.head_size;
   const int64_t keys = config.kv_heads * config.head_size;
-  builder_.layout_.mark_as_attending(kind.window);
+  builder_.layout_.mark_as_attending(kind.window, 2 * keys);
   auto layer = std::make_unique<Attention>();
   layer->query_heads = config.query_heads;
   layer->kv_heads = config.kv_heads;
@@ -120,30 +120,36 @@ Linear ModelBuilder::linear(const std::vector<Projection>& projections, int64_t 
     linear.slabs.push_back({layout_.add(weights, quantised ? Role::quantised : shared_role),
                             bias ? layout_.add(biases, shared_role) : Param(), first_output});
   }
-  add_adapters(linear, projections, inputs);
+  std::vector<Linear> served(tuning_.served.size(), linear);
+  for (size_t i = 0; i < served.size(); ++i)
+    add_adapters(served[i], tuning_.served[i], served_prefix(i), projections, inputs);
+  linear.served = std::move(served);
+  if (tuning_.adapter) add_adapters(linear, *tuning_.adapter, "", projections, inputs);
   return linear;
 }
 
-void ModelBuilder::add_adapters(Linear& linear, const std::vector<Projection>& projections, int64_t inputs) {
+void ModelBuilder::add_adapters(Linear& linear, const AdapterConfig& adapter, const std::string& prefix,
+                                const std::vector<Projection>& projections, int64_t inputs) {
   std::vector<TensorSpec> downs;
   int64_t first_output = 0;
   int64_t first_rank = 0;
   for (const auto& [module, outputs] : projections) {
-    if (adapts(module)) {
-      const int64_t rank = tuning_.adapter->rank(module);
-      downs.push_back({module + ".lora_A.weight", {rank, inputs}, {Init::uniform, 1 / std::sqrt(inputs)}});
-      const Param up = layout_.add({{module + ".lora_B.weight", {outputs, rank}}}, Role::adapter);
-      linear.adapters.push_back({up, first_output, first_rank, tuning_.adapter->scale(module)});
-      if (tuning_.adapter->is_dora()) {
+    if (adapter.adapts(module)) {
+      const std::string name = prefix + module;
+      const int64_t rank = adapter.rank(module);
+      downs.push_back({name + ".lora_A.weight", {rank, inputs}, {Init::uniform, 1 / std::sqrt(inputs)}});
+      const Param up = layout_.add({{name + ".lora_B.weight", {outputs, rank}}}, Role::adapter);
+      linear.adapters.push_back({up, first_output, first_rank, adapter.scale(module)});
+      if (adapter.is_dora()) {
         const Init init{.kind = Init::row_norms, .matrix = module + ".weight"};
-        linear.adapters.back().magnitude = layout_.add({{module + kMagnitudeSuffix, {outputs}, init}}, Role::adapter);
+        linear.adapters.back().magnitude = layout_.add({{name + kMagnitudeSuffix, {outputs}, init}}, Role::adapter);
       }
       first_rank += rank;
     }
     first_output += outputs;
   }
   if (downs.empty()) return;
-  linear.dropout = tuning_.adapter->dropout();
+  linear.dropout = adapter.dropout();
   linear.dropout_salt = RandomKey(0).with(downs[0].name).bits(0);
   linear.down = layout_.add(downs, Role::adapter);
 }

@@ -19,11 +19,17 @@ inline bool is_lora(const TensorSpec& tensor) {
          tensor.name.ends_with(kMagnitudeSuffix);
 }
 
+// Before the names of a served adapter's tensors.
+inline std::string served_prefix(size_t index) {
+  return "served." + std::to_string(index) + ".";
+}
+
 // What can be trained: with an adapter, what it names, and without one everything or nothing.
 struct Tuning {
   bool everything = false;
   std::optional<AdapterConfig> adapter;
-  Coding coding = Coding::none;  // of the blocks' frozen matrices
+  Coding coding = Coding::none;         // of the blocks' frozen matrices
+  std::vector<AdapterConfig> served{};  // in place of `adapter`: several, among which each generated row chooses
 };
 
 struct AttentionKind {
@@ -71,7 +77,8 @@ class ModelBuilder {
   bool adapts(const std::string& module) const { return tuning_.adapter && tuning_.adapter->adapts(module); }
   RmsNorm norm(const std::string& module, int64_t size);
   Linear linear(const std::vector<Projection>& projections, int64_t inputs, bool bias);
-  void add_adapters(Linear& linear, const std::vector<Projection>& projections, int64_t inputs);
+  void add_adapters(Linear& linear, const AdapterConfig& adapter, const std::string& prefix,
+                    const std::vector<Projection>& projections, int64_t inputs);
 
   const ModelConfig& config_;
   const Tuning& tuning_;

@@ -9,7 +9,8 @@ void GroupLayout::begin_unit(std::string name) {
   signatures_.emplace_back();
 }
 
-void GroupLayout::mark_as_attending(int64_t window) {
+void GroupLayout::mark_as_attending(int64_t window, int64_t cached_values) {
+  spec_.units.back().cached_values += cached_values;
   spec_.units.back().mixes_rows = true;
   signatures_.back().push_back(window);
 }

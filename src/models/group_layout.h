@@ -17,7 +17,7 @@ class GroupLayout {
       : spec_{.width = width}, coding_(coding), strategy_(strategy) {}
 
   void begin_unit(std::string name);
-  void mark_as_attending(int64_t window);
+  void mark_as_attending(int64_t window, int64_t cached_values);
 
   // Lays the tensors end to end, so that one Param covers them all. They differ in dimension 0 only.
   Param add(std::vector<TensorSpec> fused, Role role);

@@ -1,9 +1,7 @@
 #include "nn/attention.h"
 
-#include "core/error.h"
 #include "nn/attend.h"
 #include "nn/ulysses.h"
-#include "ops/rows.h"
 
 namespace braid {
 
@@ -13,8 +11,8 @@ Tensor Attention::forward(const Pass& pass, const Tensor& x) const {
   ops::Qkv qkv = split(fused);
   qkv.q = ops::rope(pass.context, qkv.q, pass.batch.angles, q_norm.weight(pass));
   qkv.k = ops::rope(pass.context, qkv.k, pass.batch.angles, k_norm.weight(pass));
-  if (pass.decode != nullptr) qkv = with_cache(pass, qkv);
-  const Tensor out = (pass.batch.is_divided() ? attend_over_ranks : attend)(pass, qkv, window);
+  const Tensor out = pass.decode != nullptr ? attend_through_cache(pass, cache(pass), qkv, window)
+                                            : (pass.batch.is_divided() ? attend_over_ranks : attend)(pass, qkv, window);
   return out_projection.forward(pass, out.flatten(1));
 }
 
@@ -37,16 +35,10 @@ ops::Qkv Attention::split(const Tensor& fused) const {
           heads.narrow(1, query_heads + kv_heads, kv_heads)};
 }
 
-// Appends the new keys and values to the cached ones, and attends to all.
-ops::Qkv Attention::with_cache(const Pass& pass, const ops::Qkv& qkv) const {
-  expect(pass.batch.spans.size() == 1, "one sequence is generated at a time");
-  const ops::AttentionSpan& span = pass.batch.spans[0];
-  Tensor& cache = pass.decode->of_layer[this];
-  if (!cache.defined()) cache = pass.context.activations({2, pass.decode->capacity, kv_heads, head_size});
-  const Tensor fresh = cache.narrow(1, span.keys - span.queries, span.queries);
-  ops::copy(pass.context, qkv.k, fresh[0]);
-  ops::copy(pass.context, qkv.v, fresh[1]);
-  return {qkv.q, cache[0], cache[1]};
+ops::KeyValueCache Attention::cache(const Pass& pass) const {
+  Tensor& both = pass.decode->of_layer[this];
+  if (!both.defined()) both = pass.context.activations({2, pass.decode->pages * kPageTokens, kv_heads, head_size});
+  return {both[0], both[1]};
 }
 
 }  // namespace braid

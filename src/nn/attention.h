@@ -2,6 +2,7 @@
 
 #include "nn/linear.h"
 #include "nn/rms_norm.h"
+#include "ops/paged_attention.h"
 
 namespace braid {
 
@@ -21,7 +22,7 @@ struct Attention final : Layer {
 
  private:
   ops::Qkv split(const Tensor& fused) const;
-  ops::Qkv with_cache(const Pass& pass, const ops::Qkv& qkv) const;
+  ops::KeyValueCache cache(const Pass& pass) const;
 };
 
 }  // namespace braid

@@ -10,6 +10,23 @@
 
 namespace braid {
 
+// Neighbouring rows that have the same served adapter.
+struct AdapterRun {
+  int adapter;
+  int64_t begin;
+  int64_t rows;
+};
+
+// Where the keys and values of a batch that generates are. Its segments of one token come before the longer ones.
+struct CachePlaces {
+  Tensor slots;  // of each row's own
+  // Of the segments of one token:
+  Tensor pages;
+  Tensor positions;
+  // Of each longer one, with all that came before it:
+  std::vector<Tensor> key_slots;
+};
+
 // What layers need of a Batch, where they compute. Made once a micro-batch. It has this sequence rank's rows, except
 // for attention, which sees all.
 struct DeviceBatch {
@@ -18,6 +35,9 @@ struct DeviceBatch {
               std::optional<RandomKey> noise);
 
   bool is_divided() const { return sequence.size() > 1; }
+
+  // Takes the values of another that generates one token for as many sequences, and keeps its own tensors.
+  void refill(ops::Context& context, const DeviceBatch& other) const;
 
   Comm& sequence;
   int64_t all_rows;
@@ -31,6 +51,9 @@ struct DeviceBatch {
   Tensor attended_rows;
   Tensor row_keys;  // dropout's
   Tensor scored_row_keys;
+  CachePlaces cache;
+  std::vector<AdapterRun> adapter_runs;
+  std::vector<AdapterRun> scored_adapter_runs;
 };
 
 }  // namespace braid

@@ -47,13 +47,17 @@ Tensor Linear::dora_factors(const Pass& pass) const {
   return factors;
 }
 
+// They cost far more than one decoded token.
+Tensor Linear::kept_dora_factors(const Pass& pass) const {
+  Tensor& factors = pass.decode->of_layer[this];
+  if (!factors.defined()) factors = dora_factors(pass);
+  return factors;
+}
+
 Tensor Linear::dora_forward(const Pass& pass, const Tensor& x) const {
   const Tensor kept = dropped(pass, x);
   const Tensor unscaled = project(without_dropout(pass), kept);
-  // They cost far more than one decoded token.
-  Tensor uncached;
-  Tensor& factors = pass.decode != nullptr ? pass.decode->of_layer[this] : uncached;
-  if (!factors.defined()) factors = dora_factors(pass);
+  const Tensor factors = pass.decode != nullptr ? kept_dora_factors(pass) : dora_factors(pass);
   pass.stash.push(unscaled);
   pass.stash.push(factors);
   if (pass.only_stashes) return {};

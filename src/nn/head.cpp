@@ -91,7 +91,11 @@ Tensor Head::sweep(const Pass& pass, const Tensor& hidden, const Tensor& targets
 
 Tensor Head::forward(const Pass& pass, const Tensor& x) const {
   const Tensor hidden = norm.forward(pass, ops::gather_rows(pass.context, x, pass.batch.scored_rows));
-  if (pass.decode != nullptr) return projection.forward(pass, hidden);
+  if (pass.decode != nullptr) {
+    Pass on_scored = pass;
+    on_scored.adapter_runs = pass.batch.scored_adapter_runs;
+    return projection.forward(on_scored, hidden);
+  }
   if (pass.objective != nullptr) {
     pass.stash.push(hidden);
     return {};

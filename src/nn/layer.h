@@ -33,9 +33,9 @@ class Stash {
   std::vector<Tensor> tensors_;
 };
 
-// What layers carry from one pass to the next while a sequence is generated. Each decides what its own entry holds.
+// What layers carry from one pass to the next while sequences are generated. Each decides what its own entry holds.
 struct DecodeState {
-  int64_t capacity = 0;  // the sequence's greatest length
+  int64_t pages = 0;  // in each layer's cache, with the scratch page
   std::unordered_map<const Layer*, Tensor> of_layer;
 };
 
@@ -53,7 +53,8 @@ struct Pass {
   // Under Recompute, the first forward may record a costly result, and the second then takes it back in the same order.
   std::vector<Tensor>* recorded = nullptr;
   Stash* replayed = nullptr;
-  bool only_stashes = false;  // the output will not be read
+  bool only_stashes = false;                                      // the output will not be read
+  std::span<const AdapterRun> adapter_runs = batch.adapter_runs;  // of the rows at hand
 
   // For a layer that is run twice.
   Pass with_stash(Stash& other) const { return {context, batch, params, other, objective, decode, savings, row_keys}; }

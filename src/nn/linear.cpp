@@ -39,6 +39,7 @@ Linear Linear::narrowed(int64_t first, int64_t count) const {
 
 Tensor Linear::forward_forgetting_input(const Pass& pass, const Tensor& x) const {
   Tensor y = is_dora() ? dora_forward(pass, x) : project(pass, x);
+  served_forward(pass, x, y);
   for (const Slab& slab : slabs) {
     if (slab.bias && !pass.only_stashes) ops::add(pass.context, slab.outputs_in(y), pass.params.weight(slab.bias));
   }
@@ -106,6 +107,17 @@ void Linear::adapters_forward(const Pass& pass, const Tensor& x, const ops::Dest
     ops::matmul(pass.context, ranks, pass.params.weight(adapter.up).t(), {adapter.outputs_in(y.tensor), y.accumulate});
   }
   pass.stash.push(narrow);
+}
+
+void Linear::served_forward(const Pass& pass, const Tensor& x, const Tensor& y) const {
+  for (const AdapterRun& run : pass.adapter_runs) {
+    if (served.empty() || !served[run.adapter - 1].down) continue;
+    const Linear& adapted = served[run.adapter - 1];
+    const Tensor own = y.narrow(0, run.begin, run.rows);
+    adapted.adapters_forward(pass, x.narrow(0, run.begin, run.rows), {own, true});
+    if (adapted.is_dora())
+      ops::copy(pass.context, ops::multiplied(pass.context, own, adapted.kept_dora_factors(pass)[0]), own);
+  }
 }
 
 void Linear::adapters_backward(const Pass& pass, const Tensor& gradient, const Tensor& x,

@@ -34,6 +34,8 @@ struct Linear final : Layer {
   double dropout = 0;
   uint64_t dropout_salt = 0;
   bool may_round = true;  // under fp8_gemm. The head does not
+  // This with each of the adapters that a generated row may choose. The slabs are the same, and run once for all rows.
+  std::vector<Linear> served;
 
   Tensor forward(const Pass& pass, const Tensor& x) const override;
   Tensor backward(const Pass& pass, const Tensor& gradient) const override;
@@ -60,10 +62,12 @@ struct Linear final : Layer {
   void adapters_forward(const Pass& pass, const Tensor& x, const ops::Destination& y) const;
   void adapters_backward(const Pass& pass, const Tensor& gradient, const Tensor& x,
                          const ops::Destination& x_gradient) const;
+  void served_forward(const Pass& pass, const Tensor& x, const Tensor& y) const;
 
   // In dora.cpp.
   bool is_dora() const { return !adapters.empty() && adapters[0].magnitude; }
   Tensor dora_factors(const Pass& pass) const;
+  Tensor kept_dora_factors(const Pass& pass) const;
   Tensor dora_forward(const Pass& pass, const Tensor& x) const;
   Tensor dora_backward(const Pass& pass, const Tensor& gradient, const Tensor& x) const;
 };

@@ -132,9 +132,10 @@ Context open_context(const DeviceRequest& request) {
   const DType precision = choose_precision(request);
   if (device.is_cpu()) return {device, request.kernels, precision};
 
-  const Forms forms =
-      request.kernels == Kernels::fastest ? checked_forms(device, precision, request.fp8_gemm) : Forms();
+  Forms forms = request.kernels == Kernels::fastest ? checked_forms(device, precision, request.fp8_gemm) : Forms();
   if (request.fp8_gemm && forms.encode_rows == nullptr) throw RunError("fp8_gemm does not work on {}", device.str());
+  // ATen's deterministic scatter checks its indices on the host, which a recording cannot hold.
+  if (request.deterministic) forms.record = nullptr;
   at::globalContext().setDeterministicAlgorithms(request.deterministic, false);
   // Nothing reads what it has not written, and filling would double the traffic.
   at::globalContext().setDeterministicFillUninitializedMemory(false);
@@ -143,6 +144,10 @@ Context open_context(const DeviceRequest& request) {
 
 int64_t total_memory_bytes(c10::Device accelerator) {
   return static_cast<int64_t>(at::accelerator::getMemoryInfo(accelerator.index()).second);
+}
+
+int64_t free_memory_bytes(c10::Device accelerator) {
+  return static_cast<int64_t>(at::accelerator::getMemoryInfo(accelerator.index()).first);
 }
 
 int64_t peak_memory_bytes(c10::Device device) {

@@ -41,6 +41,7 @@ DType choose_precision(const DeviceRequest& request);
 Context open_context(const DeviceRequest& request);
 
 int64_t total_memory_bytes(c10::Device accelerator);
+int64_t free_memory_bytes(c10::Device accelerator);
 
 // Since the process started: its resident set on CPU, and reserved memory on an accelerator.
 int64_t peak_memory_bytes(c10::Device device);

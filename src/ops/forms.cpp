@@ -22,6 +22,7 @@ Forms imagined_gpu_forms(DType precision, bool fp8) {
   constexpr auto kNever = [](auto...) { expect(false, "an imagined GPU runs nothing"); };
   Forms forms{kernels::cpu::table()};
   forms.add_sorted_rows = kNever;
+  forms.multiply_few_rows = nullptr;
   if (fp8) forms.encode_rows = kNever;
   forms.device_gemm = precision != DType::f32;
   forms.efficient_attention = &kEfficientAttention;

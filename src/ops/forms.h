@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include <c10/core/Device.h>
 
 #include "kernels/table.h"
@@ -7,6 +9,10 @@
 namespace braid::ops {
 
 struct AttentionForm;
+
+// Notes the kernels that `work` launches, without running them, and returns what launches them all at once. `work` must
+// not wait for the device, and the tensors that it reads must stay where they are.
+using Record = std::function<void()>(const std::function<void()>& work);
 
 // The fused form that each op has on one device. Where there is none, the op takes its portable form, in plain ATen.
 struct Forms : kernels::Table {
@@ -17,6 +23,7 @@ struct Forms : kernels::Table {
   const AttentionForm* cudnn_attention = nullptr;
   const AttentionForm* flash_attention = nullptr;
   const AttentionForm* efficient_attention = nullptr;
+  Record* record = nullptr;
 };
 
 // All that this build has for the device and the precision, unchecked. fp8 is lossy, and so only on request.

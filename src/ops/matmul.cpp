@@ -64,12 +64,29 @@ CodedRows in_fp8(Context& context, const Tensor& x) {
 void matmul(Context& context, const Tensor& a, const Tensor& b, const Destination& out) {
   const Tensor& result = out.tensor;
   expect(a.size(1) == b.size(0) && a.size(0) == result.size(0) && b.size(1) == result.size(1), "factors' shapes agree");
+  if (has_few_rows(context, a) && b.stride(0) == 1 && b.stride(1) == b.size(0))
+    return multiply_few_rows(context, a, b, Coding::none, out);
   context.effort().flops += 2 * a.numel() * b.size(1);
   context.effort().traffic_bytes += static_cast<int64_t>(b.nbytes() + (out.accumulate ? result.nbytes() : 0));
   const Forms& forms = context.forms();
   if (a.numel() > 0 && forms.onednn_gemm) return onednn_matmul(context, a, b, out);
   if (a.numel() > 0 && forms.device_gemm && a.dtype() == b.dtype()) return device_matmul(context, a, b, out);
   if (!context.dry()) portable_matmul(a, b, out);
+}
+
+bool has_few_rows(const Context& context, const Tensor& x) {
+  return context.forms().multiply_few_rows != nullptr && x.numel() > 0 && x.size(0) <= kernels::kFewRows &&
+         x.size(1) % kCodedBlock == 0 && x.stride(1) == 1;
+}
+
+void multiply_few_rows(Context& context, const Tensor& x, const Tensor& weights, Coding coding,
+                       const Destination& out) {
+  context.effort().flops += 2 * x.numel() * out.tensor.size(1);
+  context.effort().traffic_bytes += static_cast<int64_t>(weights.nbytes());
+  const Tensor workspace = context.empty({x.numel()});
+  if (context.dry()) return;
+  context.forms().multiply_few_rows(rows(x), {weights.const_data_ptr(), dtype_of(weights), coding}, rows(out.tensor),
+                                    out.accumulate, floats(workspace));
 }
 
 bool rounds_to_fp8(const Context& context, at::IntArrayRef weights_shape) {

@@ -13,6 +13,7 @@
 #include "ops/matmul.h"
 #include "ops/norm.h"
 #include "ops/optimizer.h"
+#include "ops/paged_attention.h"
 #include "ops/rows.h"
 #include "ops/swiglu.h"
 #include "ops/weight_cast.h"
@@ -82,6 +83,21 @@ Outputs try_attention(Samples& some) {
   attend_both_ways(some, {plain, 7}, 64, false, outputs);
   attend_both_ways(some, {prefixed, 7}, 64, true, outputs);
   return outputs;
+}
+
+Outputs try_paged_attention(Samples& some) {
+  const Tensor pages = some.indices(12, 7).to(at::kInt).view({3, 4});
+  const Tensor positions = some.indices(3, 11) * 6;
+  Outputs outputs;
+  for (const int64_t size : {64, 128}) {
+    const KeyValueCache cache{some({7 * kPageTokens, 2, size}), some({7 * kPageTokens, 2, size})};
+    outputs.push_back(paged_attention(some.context, some({3, 6, size}), cache, pages, positions, size == 64 ? 20 : 0));
+  }
+  return outputs;
+}
+
+Outputs try_few_rows(Samples& some) {
+  return {matmul(some.context, some({5, 128}), some({50, 128}).t())};
 }
 
 Outputs try_rms_norm(Samples& some) {
@@ -196,6 +212,8 @@ constexpr std::array kCandidates{
     candidate<&Forms::cudnn_attention>("cudnn_attention", try_attention),
     candidate<&Forms::flash_attention>("flash_attention", try_attention),
     candidate<&Forms::efficient_attention>("efficient_attention", try_attention),
+    candidate<&Forms::paged_attention>("paged_attention", try_paged_attention),
+    candidate<&Forms::multiply_few_rows>("few_rows", try_few_rows),
     candidate<&Forms::rms_norm, &Forms::rms_norm_backward>("rms_norm", try_rms_norm),
     candidate<&Forms::rope, &Forms::rope_backward>("rope", try_rope),
     candidate<&Forms::swiglu, &Forms::swiglu_backward>("swiglu", try_swiglu),

@@ -86,6 +86,7 @@ Tensor WeightMatrix::rows(Context& context, int64_t first, int64_t count) const 
 }
 
 void WeightMatrix::forward(Context& context, const Tensor& x, const Destination& y, bool may_round) const {
+  if (has_few_rows(context, x)) return multiply_few_rows(context, x, stored, coding, y);
   const int64_t height = coding == Coding::none ? outputs : panel_height(context);
   for (int64_t first = 0; first < outputs; first += height) {
     const int64_t count = std::min(height, outputs - first);

@@ -167,9 +167,10 @@ Estimate Estimator::estimate(const Options& layout) {
       strategy.optimizer == Tier::disk || strategy.params == Tier::disk || strategy.moment_type != MomentType::f32;
   for (int stage = 0; stage < mesh.stages; ++stage) {
     const Simulated step = run(train_program, stage, training);
-    const Simulated peak = std::ranges::max({step, scoring ? run(forward_program, stage, *scoring) : Simulated(),
-                                             Simulated{.buffer_bytes = file_buffer_bytes(model)}},
-                                            {}, &Simulated::peak_bytes);
+    Simulated evaluation = scoring ? run(forward_program, stage, *scoring) : Simulated();
+    evaluation.activation_bytes += problem_.cache_tokens * cache_bytes_of_token(model, strategy, stage);
+    const Simulated peak = std::ranges::max({step, evaluation, Simulated{.buffer_bytes = file_buffer_bytes(model)}}, {},
+                                            &Simulated::peak_bytes);
     PerTier<Holdings>& held = stages[stage];
     held[Tier::device].add({.activations = peak.activation_bytes, .buffers = peak.buffer_bytes});
     held[strategy.activations].activations += step.parked_bytes;

@@ -21,6 +21,7 @@ struct Problem {
   ops::Context context;  // whose forms the dry runs take
   RowProfile rows;
   std::optional<RowProfile> eval_rows;
+  int64_t cache_tokens = 0;  // for the answers of an evaluation
   int64_t data_bytes = 0;
   bool saves_while_training = false;
   int snapshot_slots = 0;

@@ -40,4 +40,12 @@ std::vector<int64_t> measure_unit_costs(const Model& model, const RowProfile& ro
   return flops_by_unit(model, train_program(model.spec, strategy, 0, 1), typical_micro_batch(rows).batch());
 }
 
+int64_t cache_bytes_of_token(const ModelSpec& model, const Strategy& strategy, int stage) {
+  int64_t values = 0;
+  for (int unit = 0; unit < std::ssize(model.units); ++unit) {
+    if (strategy.stage_of(unit) == stage) values += model.units[unit].cached_values;
+  }
+  return values * size_of(strategy.precision);
+}
+
 }  // namespace braid

@@ -14,4 +14,7 @@ RowCost measure_row_cost(const Model& model, int ranks);
 // What a pipeline is split by: each unit's forward and backward on a typical row. Empty without a pipeline.
 std::vector<int64_t> measure_unit_costs(const Model& model, const RowProfile& rows, const Options& options);
 
+// What generation keeps on a stage for each token.
+int64_t cache_bytes_of_token(const ModelSpec& model, const Strategy& strategy, int stage);
+
 }  // namespace braid

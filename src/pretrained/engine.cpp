@@ -11,13 +11,28 @@
 namespace braid {
 namespace {
 
+// Generating a token takes as long as reading the weights does.
+std::vector<int64_t> weights_of_units(const ModelSpec& model) {
+  std::vector<int64_t> bytes;
+  for (const UnitSpec& unit : model.units) {
+    bytes.push_back(0);
+    for (const int index : unit.groups) {
+      const GroupSpec& group = model.groups[index];
+      if (group.resident) continue;
+      bytes.back() += group.coding == Coding::none ? group.elements * size_of(group.stored_as)
+                                                   : coded_bytes(group.coding, group.elements);
+    }
+  }
+  return bytes;
+}
+
 // Also regroups the model's adapters by stage.
 Strategy lay_out(Pretrained& pretrained, const Options& options, DType precision, const World& world,
                  const Dataset* rows) {
   std::vector<int64_t> unit_costs;
   if (options.pipeline_stages > 1) {
-    expect(rows != nullptr, "a pipeline is given rows to be split by");
-    unit_costs = measure_unit_costs(pretrained.model, {*rows, 1}, options);
+    unit_costs = rows != nullptr ? measure_unit_costs(pretrained.model, {*rows, 1}, options)
+                                 : weights_of_units(pretrained.model.spec);
   }
   Strategy strategy = choose_strategy(options, precision, world.size(), world.ranks_per_node(), unit_costs);
   if (strategy.node_copy && world.ranks_per_node() % strategy.mesh.size(Axis::shard) != 0)

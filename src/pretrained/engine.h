@@ -13,7 +13,7 @@ DType choose_precision(const Options& options);
 // One rank's share of a model, with its weights on the device, ready to run programs.
 class Engine {
  public:
-  // A pipeline needs `rows`, whose lengths and labels decide what each unit costs.
+  // A pipeline is split by what each unit costs on `rows`, or without them, by its weights.
   Engine(Pretrained opened, const Options& options, World& joined, const Dataset* rows = nullptr);
 
   StepOutputs run(const Program& program, const StepInputs& inputs) {

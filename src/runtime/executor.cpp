@@ -109,9 +109,15 @@ class Executor {
     return [&] { release(instruction); };
   }
 
+  // Sequences that are generated are never divided.
+  Comm& sequence_ranks() { return inputs_.decode != nullptr ? world_.alone() : world_.comm(Axis::sequence); }
+
   void load(int micro_batch) {
-    const auto loaded = batches_.try_emplace({batch, 0, micro_batch}, context_, inputs_.micro_batches[micro_batch],
-                                             world_.comm(Axis::sequence), model_.rope, inputs_.noise);
+    const Resource into{batch, 0, micro_batch};
+    const auto loaded = inputs_.loaded != nullptr
+                            ? batches_.try_emplace(into, *inputs_.loaded)
+                            : batches_.try_emplace(into, context_, inputs_.micro_batches[micro_batch], sequence_ranks(),
+                                                   model_.rope, inputs_.noise);
     tensors_[{activation, 0, micro_batch}] = loaded.first->second.tokens;
   }
 
@@ -169,7 +175,7 @@ class Executor {
   // Every stage has the batches, so it knows the shape of what it receives with no handshake.
   Work exchange(const Instruction& instruction) {
     Comm& stages = world_.comm(Axis::stage);
-    const RowShare share = world_.comm(Axis::sequence).row_share();
+    const RowShare share = sequence_ranks().row_share();
     Comm::Transfers sends;
     Comm::Transfers receives;
     for (const Resource& sent : instruction.reads)

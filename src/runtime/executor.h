@@ -18,6 +18,7 @@ struct StepInputs {
   std::function<void()> before_changing_state;
   // To generate:
   DecodeState* decode = nullptr;
+  const DeviceBatch* loaded = nullptr;  // the one micro-batch, if it is on the device already
   // To watch:
   std::shared_ptr<Trace> trace;
   std::function<void(const Instruction&)> after_each;

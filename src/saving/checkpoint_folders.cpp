@@ -25,9 +25,10 @@ void unless_gone(const std::function<void()>& change) {
 }  // namespace
 
 void sync_logs_in(const Path& output_dir) {
-  for (const Path& log : {output_dir / kMetricsFile, output_dir / kEvaluationsFile, output_dir}) {
-    if (fs::exists(log)) File(log, File::Mode::read).sync();
+  for (const char* log : kLogFiles) {
+    if (fs::exists(output_dir / log)) File(output_dir / log, File::Mode::read).sync();
   }
+  if (fs::exists(output_dir)) File(output_dir, File::Mode::read).sync();
 }
 
 Path CheckpointFolders::path(int64_t step) const {

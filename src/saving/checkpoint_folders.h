@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <vector>
 
 #include "core/files.h"
@@ -9,6 +10,9 @@ namespace braid {
 // In output_dir.
 constexpr const char* kMetricsFile = "metrics.jsonl";
 constexpr const char* kEvaluationsFile = "eval.jsonl";
+constexpr const char* kSamplesFile = "samples.jsonl";
+// Each line of these has a step.
+constexpr std::array kLogFiles{kMetricsFile, kEvaluationsFile, kSamplesFile};
 constexpr const char* kCheckpointsFolder = "checkpoints";
 
 // A resume keeps their lines up to its step, and must find them. They wait in the cache of rank 0's node.

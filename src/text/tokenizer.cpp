@@ -130,6 +130,11 @@ std::string Tokenizer::decode(std::span<const int32_t> ids, bool skip_special) c
   return pipeline_->decoder.decode(std::move(tokens));
 }
 
+std::string Tokenizer::bytes_of(int32_t id, bool starts_text) const {
+  const std::string token(pipeline_->token_of(id));
+  return token.empty() ? token : pipeline_->decoder.bytes_of(token, starts_text);
+}
+
 std::optional<int32_t> Tokenizer::id_of(std::string_view token) const {
   return pipeline_->id_of(token);
 }

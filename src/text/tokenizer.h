@@ -39,6 +39,8 @@ class Tokenizer {
 
   // Bytes that are not UTF-8 become U+FFFD. An id that the tokenizer lacks gives nothing.
   std::string decode(std::span<const int32_t> ids, bool skip_special) const;
+  // What one token adds to a text, which may be a part of a character. SentencePiece drops a text's first space.
+  std::string bytes_of(int32_t id, bool starts_text = false) const;
 
   std::optional<int32_t> id_of(std::string_view token) const;
   bool is_added(int32_t id) const;

@@ -103,6 +103,7 @@ PreparedJob prepare_job(const Settings& settings, const FirstStart& first, Comm&
   log::enter_stage("reading the data");
   job.started = first.time;
   Json data_files = load_rows(job, pretrained.source);
+  job.samples = Samples::asked_for(job.options, pretrained, job.eval_rows, job.stop_ids());
   job.identity = identify(job.options, pretrained, job.train_rows, std::move(data_files), everyone);
   if (first.identity && !settings.options().global_batch_size) keep_first_batch_size(job, *first.identity);
   trim_heap();
@@ -116,7 +117,10 @@ PreparedJob outline_job(const Settings& settings, int ranks) {
     source = options.init == "random" ? find_model(options) : find_model(options, hub::Files::without_weights);
   PreparedJob prepared = open_job(settings, std::move(*source), outline_pretrained, ranks);
   prepared.job.started = std::time(nullptr);
-  if (!options.data.empty()) load_rows(prepared.job, prepared.pretrained.source);
+  if (options.data.empty()) return prepared;
+  auto& [job, pretrained] = prepared;
+  load_rows(job, pretrained.source);
+  job.samples = Samples::asked_for(job.options, pretrained, job.eval_rows, job.stop_ids());
   return prepared;
 }
 

@@ -2,6 +2,7 @@
 
 #include "config/settings.h"
 #include "train/identity.h"
+#include "train/samples.h"
 
 namespace braid {
 
@@ -12,6 +13,7 @@ struct Job {
   Dataset train_rows;
   Dataset eval_rows;
   std::map<int32_t, std::string> answer_ends;  // the tokens that trained answers end with
+  std::optional<Samples> samples;
   Identity identity;
 
   std::set<int32_t> stop_ids() const;

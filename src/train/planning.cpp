@@ -128,12 +128,14 @@ Problem problem_of(const PreparedJob& prepared, Machine machine, ops::Context co
                   job.train_rows.size() > 0 ? RowProfile(job.train_rows, batch_size, cost)
                                             : RowProfile(options.max_length, batch_size, cost)};
   if (job.eval_rows.size() > 0) problem.eval_rows.emplace(job.eval_rows, job.eval_rows.size(), cost);
+  if (job.samples) problem.cache_tokens = job.samples->cache_tokens();
   problem.data_bytes = job.train_rows.memory_bytes() + job.eval_rows.memory_bytes();
   problem.saves_while_training =
       checkpoints_written(job) > 1 || options.snapshot_steps > 0 || options.load_best_model_at_end;
-  // The tokenizer is freed, but what outlives it pins pages among the many small blocks of its parsing.
+  // Samples keep the tokenizer. Else it is freed, but what outlives it pins pages among the small blocks of its
+  // parsing.
   if (const Path tokenizer = pretrained.source.file("tokenizer.json"); std::filesystem::exists(tokenizer))
-    problem.data_bytes += 3 * static_cast<int64_t>(std::filesystem::file_size(tokenizer));
+    problem.data_bytes += (job.samples ? 7 : 3) * static_cast<int64_t>(std::filesystem::file_size(tokenizer));
   return problem;
 }
 

@@ -33,6 +33,14 @@ StepCost worst_step(const Engine& engine, const Job& job) {
     const StepCost scoring = engine.dry_run(engine.forward_program(std::ssize(batches)), {.micro_batches = batches});
     cost.peak_bytes = std::max(cost.peak_bytes, scoring.peak_bytes);
   }
+  if (job.samples) {
+    const GeneratorLimits limits = job.samples->limits(engine.micro_batch_tokens);
+    DecodeState state{.pages = limits.pages() + 1};
+    batches.assign(engine.strategy.mesh.stages, worst_pass(limits));
+    const StepCost answering =
+        engine.dry_run(engine.forward_program(std::ssize(batches)), {.micro_batches = batches, .decode = &state});
+    cost.peak_bytes = std::max(cost.peak_bytes, answering.peak_bytes);
+  }
   return cost;
 }
 

@@ -142,6 +142,8 @@ void check_training_settings(const Settings& settings, int ranks) {
             "eval_data and val_split both give rows to evaluate on; set one");
   const bool evaluates = !options.eval_data.empty() || options.val_split > 0;
   refuse_if(!evaluates && settings.is_set("eval_steps"), "eval_steps has no effect without eval_data or val_split");
+  refuse_if(!evaluates && (options.eval_limit || settings.is_set("eval_generation_config")),
+            "eval_limit and eval_generation_config need eval_data or val_split");
   refuse_if(!evaluates && options.load_best_model_at_end, "load_best_model_at_end needs eval_data or val_split");
   refuse_if(!evaluates && options.early_stopping_patience, "early_stopping_patience needs eval_data or val_split");
   refuse_if(!options.eval_steps.each_epoch && options.eval_steps.steps == 0 && options.early_stopping_patience,

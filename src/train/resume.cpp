@@ -92,8 +92,8 @@ bool holds_result(const Path& folder) {
 }
 
 void warn_of_late_changes(const Job& job, const Json& record) {
-  for (const char* name :
-       {"save_dtype", "load_best_model_at_end", "early_stopping_patience", "eval_data", "eval_steps"}) {
+  for (const char* name : {"save_dtype", "load_best_model_at_end", "early_stopping_patience", "eval_data", "eval_steps",
+                           "eval_limit", "eval_generation_config"}) {
     if (record["options"].value(name, Json()) != job.identity.options[name])
       log::warn("{} has changed, too late to have any effect", name);
   }

@@ -67,15 +67,15 @@ std::vector<Path> RunFolder::occupants(const Path& path) {
   std::vector<Path> found = model_files_in(path);
   const CheckpointFolders checkpoints(path);
   for (const int64_t step : checkpoints.steps()) found.push_back(checkpoints.path(step));
-  for (const char* name : {kMetricsFile, kEvaluationsFile, kRecord}) {
+  for (const char* name : kLogFiles) {
     if (fs::exists(path / name)) found.push_back(path / name);
   }
+  if (fs::exists(path / kRecord)) found.push_back(path / kRecord);
   return found;
 }
 
 bool RunFolder::is_own_name(const Path& name) {
-  return name == kRecord || name == kMetricsFile || name == kEvaluationsFile || name == kCheckpointsFolder ||
-         name == kLock;
+  return name == kRecord || name == kCheckpointsFolder || name == kLock || std::ranges::count(kLogFiles, name) > 0;
 }
 
 RunFolder::RunFolder(Path path, World& world) : path_(std::move(path)) {
@@ -114,19 +114,18 @@ void RunFolder::open_logs(int64_t step, const Path& history) {
   if (!lock_) return;
   write_file_atomically(path_ / kMetricsFile, lines_up_to(step, history / kMetricsFile));
   metrics_.emplace(path_ / kMetricsFile, File::Mode::append);
-  const std::string evaluations = lines_up_to(step, history / kEvaluationsFile);
-  if (!evaluations.empty() || fs::exists(path_ / kEvaluationsFile))
-    write_file_atomically(path_ / kEvaluationsFile, evaluations);
+  for (const char* log : {kEvaluationsFile, kSamplesFile}) {
+    const std::string lines = lines_up_to(step, history / log);
+    if (!lines.empty() || fs::exists(path_ / log)) write_file_atomically(path_ / log, lines);
+  }
 }
 
 void RunFolder::log_step(std::string_view line) {
   if (metrics_) metrics_->write(fmt::format("{}\n", line));
 }
 
-void RunFolder::log_evaluation(const Json& line) {
-  if (!lock_) return;
-  if (!evaluations_) evaluations_.emplace(path_ / kEvaluationsFile, File::Mode::append);
-  evaluations_->write(to_line(line) + "\n");
+void RunFolder::log_to(const char* log, const Json& line) const {
+  if (lock_) File(path_ / log, File::Mode::append).write(to_line(line) + "\n");
 }
 
 void RunFolder::sync_logs() const {

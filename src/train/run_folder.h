@@ -30,7 +30,7 @@ class RunFolder {
   // Opens the logs for a run that goes on after `step`, taking their earlier lines from the run in `history`.
   void open_logs(int64_t step, const Path& history);
   void log_step(std::string_view line);
-  void log_evaluation(const Json& line);
+  void log_to(const char* log, const Json& line) const;
   void sync_logs() const;
 
   // For every rank to read.
@@ -42,7 +42,6 @@ class RunFolder {
   Path path_;
   std::optional<File> lock_;
   std::optional<File> metrics_;
-  std::optional<File> evaluations_;
 };
 
 }  // namespace braid

@@ -188,8 +188,24 @@ void Trainer::run_evaluation() {
   }
   Json line{{"step", state_.step}};
   line.update(total.to_json());
-  folder_.log_evaluation(line);
+  if (job_.samples) line["exact_match"] = write_samples();
+  folder_.log_to(kEvaluationsFile, line);
   log::note("step {}: evaluation loss {:.4f}{}", state_.step, total.mean(), improved ? ", the best so far" : "");
+}
+
+// Returns the share of answers that equal their references.
+double Trainer::write_samples() {
+  log::status("answering the evaluation's rows");
+  const Json samples = job_.samples->answer(engine_);
+  log::status("");
+  double matches = 0;
+  for (const Json& sample : samples) {
+    Json line{{"step", state_.step}};
+    line.update(sample);
+    folder_.log_to(kSamplesFile, line);
+    matches += sample.at("exact_match").get<bool>() ? 1 : 0;
+  }
+  return matches / static_cast<double>(samples.size());
 }
 
 void Trainer::save(const std::string& metrics_line, bool due_on_disk) {

@@ -46,6 +46,7 @@ class Trainer {
   void run_step(std::span<const Batch> batches, double loss_scale, StepMetrics& metrics);
   void check_for_divergence(const StepMetrics& metrics);
   void run_evaluation();
+  double write_samples();
   void save(const std::string& metrics_line, bool due_on_disk);
   void load_best();
   void finish_saving();

@@ -96,11 +96,12 @@ NodePlan plan_node(const Options& options, const std::optional<Seat>& seat) {
   return {ranks, false};
 }
 
-Outcome train_as_worker(Settings settings, const Seat& seat) {
+void run_as_worker(Settings settings, const Seat& seat, const RankWork& work) {
   // c10d would print a page of its own about each lost connection.
   ops::keep_libtorch_quiet();
   const Options& options = settings.options();
-  const MeetingTerms terms{seat, std::filesystem::weakly_canonical(std::filesystem::absolute(options.output_dir) / ""),
+  const Path job = settings.command() == kTrain ? options.output_dir : options.model;
+  const MeetingTerms terms{seat, std::filesystem::weakly_canonical(std::filesystem::absolute(job) / ""),
                            std::chrono::seconds(options.rendezvous_timeout)};
   log::silence_this_thread(seat.local_rank > 0);
   const Rendezvous store = reach_store(terms);
@@ -121,9 +122,8 @@ Outcome train_as_worker(Settings settings, const Seat& seat) {
     take_device(settings, seat);
     if (auto connect = store.for_device(meeting.generation, seat.rank, ops::open_device(options.device)))
       world->connect_mesh_by(std::move(*connect));
-    const Outcome outcome = train(settings, *world);
+    work(settings, *world);
     watchdog.finish();
-    return outcome;
   } catch (const std::exception& error) {
     watchdog.fail(error);
   }

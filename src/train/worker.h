@@ -1,7 +1,10 @@
 #pragma once
 
+#include <functional>
+
+#include "comm/world.h"
+#include "config/settings.h"
 #include "launch/seat.h"
-#include "train/train.h"
 
 namespace braid {
 
@@ -13,7 +16,9 @@ struct NodePlan {
 // How many ranks this node runs, and on what. Refuses more than there are GPUs, and sets the GPUs' variables.
 NodePlan plan_node(const Options& options, const std::optional<Seat>& seat);
 
-// Meets the other ranks, takes this one's cores and device, and trains. If any rank fails, the process ends here.
-Outcome train_as_worker(Settings settings, const Seat& seat);
+using RankWork = std::function<void(const Settings&, World&)>;
+
+// Meets the other ranks, takes this one's cores and device, and works. If any rank fails, the process ends here.
+void run_as_worker(Settings settings, const Seat& seat, const RankWork& work);
 
 }  // namespace braid

@@ -13,19 +13,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace braid::kernels::cpu::HWY_NAMESPACE {
 
-constexpr hn::RebindToSigned<Floats> kInts;
-constexpr hn::Rebind<int8_t, Floats> kSignedBytes;
-constexpr hn::Rebind<uint8_t, Floats> kBytes;
 constexpr int64_t kVectors = kCodedBlock / kLanes;
-
-HWY_INLINE Vec nf4_value(hn::Vec<decltype(kInts)> code) {
-  if constexpr (kLanes < 8) {
-    return hn::GatherIndex(kFloats, kNf4Levels.data(), code);
-  } else {
-    return hn::TwoTablesLookupLanes(kFloats, Whole{}.load(kNf4Levels.data()),
-                                    Whole{}.load(kNf4Levels.data() + kLanes % 16), hn::IndicesFromVec(kFloats, code));
-  }
-}
 
 // One block in registers, or as near as they fit.
 struct Block {
@@ -60,20 +48,9 @@ struct Block {
     }
   }
 
-  HWY_INLINE void load_weights(const uint8_t* record, Coding coding) {
-    clear();
-    if (coding == Coding::int8) return add_decoded(record, 8);
-    float scale = 0;
-    std::memcpy(&scale, record, kScaleBytes);
-    const auto codes = [&](int64_t i) HWY_ATTR {
-      return hn::PromoteTo(kInts, hn::LoadU(kBytes, record + kScaleBytes + i * kLanes));
-    };
-    for (int64_t i = 0; coding == Coding::fp8 && i < kVectors; ++i)
-      values[i] = fp8_value(hn::BitCast(kWords, codes(i))) * splat(scale);
-    for (int64_t i = 0; coding == Coding::nf4 && i < kVectors / 2; ++i) {
-      values[i] = nf4_value(hn::And(codes(i), hn::Set(kInts, 15))) * splat(scale);
-      values[i + kVectors / 2] = nf4_value(hn::ShiftRight<4>(codes(i))) * splat(scale);
-    }
+  template <Coding kCoding>
+  HWY_INLINE void load_weights(const uint8_t* record) {
+    for (int64_t i = 0; i < kVectors; ++i) values[i] = decoded_weights<kCoding>(record, i);
   }
 
   // Leaves what the codes miss.
@@ -129,11 +106,13 @@ void decode_range(const uint8_t* records, int bits, Rows values, bool accumulate
 
 void decode_weight_range(const uint8_t* records, Coding coding, Rows values, int64_t begin, int64_t end) {
   with_type(values.dtype, [&]<typename T>(T) HWY_ATTR {
-    for (int64_t index = begin; index < end; ++index) {
-      Block block{};
-      block.load_weights(records + index * record_bytes(coding), coding);
-      block.store(values.row<T>(0) + index * kCodedBlock);
-    }
+    with_coding(coding, [&]<Coding kCoding>() HWY_ATTR {
+      for (int64_t index = begin; index < end; ++index) {
+        Block block{};
+        block.load_weights<kCoding>(records + index * record_bytes(kCoding));
+        block.store(values.row<T>(0) + index * kCodedBlock);
+      }
+    });
   });
 }
 

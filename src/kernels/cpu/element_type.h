@@ -14,4 +14,12 @@ void with_type(DType type, const Body& body) {
   return body(hwy::float16_t{});
 }
 
+// Calls body<coding>(), for any but none.
+template <typename Body>
+void with_coding(Coding coding, const Body& body) {
+  if (coding == Coding::nf4) return body.template operator()<Coding::nf4>();
+  if (coding == Coding::int8) return body.template operator()<Coding::int8>();
+  return body.template operator()<Coding::fp8>();
+}
+
 }  // namespace braid::kernels::cpu

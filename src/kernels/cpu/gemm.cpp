@@ -17,7 +17,6 @@
 namespace braid::kernels::cpu {
 namespace {
 
-constexpr int64_t kFewRows = 4;
 constexpr int64_t kLongestDepth = 4096;    // the primitive halves in speed over a whole vocabulary
 constexpr int64_t kPanelFloats = 1 << 21;  // a widened panel is still in L3 when it is multiplied
 
@@ -89,16 +88,12 @@ void run_sgemm(const Gemm& gemm) {
   if (status != dnnl::status::success) throw RunError("oneDNN's sgemm failed with status {}", static_cast<int>(status));
 }
 
-bool has_few_rows(const Gemm& gemm) {
-  return gemm.a.rows <= kFewRows && !gemm.a.transposed() && gemm.b.row_stride == 1;
-}
-
 bool suits_primitive(const Gemm& gemm) {
   const DType input = gemm.a.dtype;
   const bool inputs_suit = input == DType::f32 || (input == gemm.b.dtype && multiplies_natively(input));
   // A sum that is cut by depth must not pass through 16 bits between its parts.
   const bool output_suits = gemm.out.dtype == DType::f32 || (gemm.out.dtype == input && gemm.b.rows <= kLongestDepth);
-  return gemm.route == GemmRoute::primitive && !has_few_rows(gemm) && inputs_suit && output_suits;
+  return gemm.route == GemmRoute::primitive && inputs_suit && output_suits;
 }
 
 enum class Axis { rows, columns, depth };
@@ -150,7 +145,6 @@ struct Walk {
     if (suits_primitive(gemm) && by_primitive(gemm, used)) return;
     if (gemm.out.dtype != DType::f32) return with_wide_output(gemm, used);
     if (gemm.a.dtype != DType::f32) return with_wide_factor(gemm, &Gemm::a, Axis::rows, used);
-    if (has_few_rows(gemm)) return runs ? multiply_few_rows(gemm.a, gemm.b.t(), gemm.out, gemm.accumulate) : void();
     if (gemm.b.dtype != DType::f32) return with_wide_factor(gemm, &Gemm::b, Axis::columns, used);
     if (runs) run_sgemm(gemm);
   }

@@ -19,6 +19,8 @@ StochasticRound stochastic_round;
 EncodeBlocks encode_blocks;
 DecodeBlocks decode_blocks;
 DecodeWeights decode_weights;
+MultiplyFewRows multiply_few_rows;
+PagedAttention paged_attention;
 
 // Those above.
 Table table();

@@ -25,19 +25,6 @@ void round_rows(const float* wide, Rows out, int64_t begin, int64_t end) {
   });
 }
 
-void dot_rows(const Factor& x, const Factor& weights, Rows out, bool accumulate, int64_t begin, int64_t end) {
-  with_type(weights.dtype, [&]<typename T>(T) HWY_ATTR {
-    for (int64_t column = begin; column < end; ++column) {
-      for (int64_t row = 0; row < x.rows; ++row) {
-        const float* input = static_cast<const float*>(x.data) + row * x.row_stride;
-        const float sum = dot(input, static_cast<const T*>(weights.data) + column * weights.row_stride, x.columns);
-        float& result = out.row<float>(row)[column];
-        result = accumulate ? result + sum : sum;
-      }
-    }
-  });
-}
-
 }  // namespace braid::kernels::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -46,7 +33,6 @@ namespace braid::kernels::cpu {
 
 HWY_EXPORT(widen_rows);
 HWY_EXPORT(round_rows);
-HWY_EXPORT(dot_rows);
 
 Factor widen(const Factor& narrow, float* out) {
   if (narrow.transposed()) return widen(narrow.t(), out).t();
@@ -58,12 +44,6 @@ Factor widen(const Factor& narrow, float* out) {
 void round_into(const float* wide, Rows out) {
   parallel_ranges(out.rows,
                   [&](int, int64_t begin, int64_t end) { HWY_DYNAMIC_DISPATCH(round_rows)(wide, out, begin, end); });
-}
-
-void multiply_few_rows(const Factor& x, const Factor& weights, Rows out, bool accumulate) {
-  parallel_ranges(weights.rows, [&](int, int64_t begin, int64_t end) {
-    HWY_DYNAMIC_DISPATCH(dot_rows)(x, weights, out, accumulate, begin, end);
-  });
 }
 
 }  // namespace braid::kernels::cpu

@@ -16,8 +16,4 @@ Factor widen(const Factor& narrow, float* out);
 // From dense fp32 rows.
 void round_into(const float* wide, Rows out);
 
-// out (+)= x weights^T as dot products, with x and out in fp32. With few rows, as in decoding, packing the weights
-// would cost more than that.
-void multiply_few_rows(const Factor& x, const Factor& weights, Rows out, bool accumulate);
-
 }  // namespace braid::kernels::cpu

@@ -8,6 +8,7 @@
 
 #include <cmath>
 #include <cstdint>
+#include <cstring>
 
 #include <hwy/highway.h>
 
@@ -125,6 +126,29 @@ HWY_INLINE float dot(const A* a, const B* b, int64_t count) {
   return hn::ReduceSum(kFloats, (sums[0] + sums[1]) + (sums[2] + sums[3]));
 }
 
+template <typename D>
+HWY_INLINE hn::Vec128<float> sum_of_blocks(D tag, hn::Vec<D> value) {
+  if constexpr (hn::MaxLanes(D()) == 4) {
+    return value;
+  } else {
+    const hn::Half<D> half;
+    return sum_of_blocks(half, hn::LowerHalf(half, value) + hn::UpperHalf(half, value));
+  }
+}
+
+// The sum of each vector's lanes, for under half the shuffles that four reductions take.
+HWY_INLINE void store_four_sums(const Vec (&vectors)[4], float* to) {
+  constexpr hn::Repartition<double, Floats> kPairs;
+  const auto halved = [](Vec a, Vec b) HWY_ATTR {
+    return hn::BitCast(kPairs, hn::InterleaveLower(kFloats, a, b) + hn::InterleaveUpper(kFloats, a, b));
+  };
+  const auto first = halved(vectors[0], vectors[1]);
+  const auto second = halved(vectors[2], vectors[3]);
+  const Vec in_blocks = hn::BitCast(kFloats, hn::InterleaveLower(kPairs, first, second)) +
+                        hn::BitCast(kFloats, hn::InterleaveUpper(kPairs, first, second));
+  hn::StoreU(sum_of_blocks(kFloats, in_blocks), hn::Full128<float>(), to);
+}
+
 // e^x for x that is not much above 0, to two units in the last place. Unlike Highway's, it keeps a NaN, which must
 // reach the loss, and it gives 0 below e^-64, so that no later product is a slow denormal.
 HWY_INLINE Vec exp_of_negative(Vec x) {
@@ -142,6 +166,37 @@ HWY_INLINE Vec exp_of_negative(Vec x) {
 
 #define BRAID_FORMULA HWY_INLINE
 #include "kernels/formulas-inl.h"
+
+constexpr hn::RebindToSigned<Floats> kInts;
+constexpr hn::Rebind<int8_t, Floats> kSignedBytes;
+constexpr hn::Rebind<uint8_t, Floats> kBytes;
+
+HWY_INLINE Vec nf4_value(hn::Vec<decltype(kInts)> code) {
+  if constexpr (kLanes < 8) {
+    return hn::GatherIndex(kFloats, kNf4Levels.data(), code);
+  } else {
+    return hn::TwoTablesLookupLanes(kFloats, Whole{}.load(kNf4Levels.data()),
+                                    Whole{}.load(kNf4Levels.data() + kLanes % 16), hn::IndicesFromVec(kFloats, code));
+  }
+}
+
+// One of the vectors that a record's block of weights makes.
+template <Coding kCoding>
+HWY_INLINE Vec decoded_weights(const uint8_t* record, int64_t vector) {
+  float scale = 0;
+  std::memcpy(&scale, record, kScaleBytes);
+  const int64_t first = vector * kLanes;
+  const uint8_t* codes = record + kScaleBytes + (kCoding == Coding::nf4 ? first % (kCodedBlock / 2) : first);
+  if constexpr (kCoding == Coding::int8) {
+    const auto code = hn::PromoteTo(kInts, hn::LoadU(kSignedBytes, reinterpret_cast<const int8_t*>(codes)));
+    return hn::ConvertTo(kFloats, code) * splat(scale);
+  } else {
+    const auto code = hn::PromoteTo(kInts, hn::LoadU(kBytes, codes));
+    if constexpr (kCoding == Coding::fp8) return fp8_value(hn::BitCast(kWords, code)) * splat(scale);
+    return nf4_value(first < kCodedBlock / 2 ? hn::And(code, hn::Set(kInts, 15)) : hn::ShiftRight<4>(code)) *
+           splat(scale);
+  }
+}
 
 }  // namespace braid::kernels::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -19,7 +19,9 @@ Table table() {
           .stochastic_round = stochastic_round,
           .encode_blocks = encode_blocks,
           .decode_blocks = decode_blocks,
-          .decode_weights = decode_weights};
+          .decode_weights = decode_weights,
+          .multiply_few_rows = multiply_few_rows,
+          .paged_attention = paged_attention};
 }
 
 }  // namespace braid::kernels::cpu

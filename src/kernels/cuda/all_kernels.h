@@ -3,6 +3,7 @@
 #include "kernels/cuda/embedding.h"
 #include "kernels/cuda/log_probs.h"
 #include "kernels/cuda/optimizer.h"
+#include "kernels/cuda/paged_attention.h"
 #include "kernels/cuda/quantisers.h"
 #include "kernels/cuda/random.h"
 #include "kernels/cuda/rope.h"
@@ -28,6 +29,7 @@ constexpr Table kAllKernels{.partial_rows = partial_rows,
                             .draw = draw,
                             .encode_blocks = encode_blocks,
                             .decode_blocks = decode_blocks,
-                            .decode_weights = decode_weights};
+                            .decode_weights = decode_weights,
+                            .paged_attention = paged_attention};
 
 }  // namespace braid::kernels::cuda

@@ -1,13 +1,37 @@
 #include "ops/cuda/cuda.h"
 
 #include <ATen/Context.h>
+#include <ATen/cuda/CUDAGraph.h>
 #include <c10/cuda/CUDAException.h>
+#include <c10/cuda/CUDAGuard.h>
 #include <c10/cuda/CUDAStream.h>
 
 #include "kernels/cuda/table.h"
 #include "ops/attention_forms.h"
 
 namespace braid::ops::cuda {
+namespace {
+
+std::function<void()> record_graph(const std::function<void()>& work) {
+  c10::cuda::getCurrentCUDAStream().synchronize();
+  // The default stream cannot be captured. One run on the other lets cuBLAS set up its workspace there.
+  static thread_local const c10::cuda::CUDAStream stream = c10::cuda::getStreamFromPool();
+  const c10::cuda::CUDAStreamGuard on_stream(stream);
+  work();
+  stream.synchronize();
+  auto graph = std::make_shared<at::cuda::CUDAGraph>();
+  graph->capture_begin({0, 0}, cudaStreamCaptureModeThreadLocal);
+  try {
+    work();
+  } catch (...) {
+    graph->capture_end();
+    throw;
+  }
+  graph->capture_end();
+  return [graph] { graph->replay(); };
+}
+
+}  // namespace
 
 int capability(c10::Device device) {
   int major = 0;
@@ -35,6 +59,7 @@ Forms forms(c10::Device device, DType precision, bool fp8) {
   Forms forms{kernels::cuda::table([] { return c10::cuda::getCurrentCUDAStream().stream(); })};
   if (!fp8 || sm < kFirstWithFp8 || precision != DType::bf16) forms.encode_rows = nullptr;
   forms.device_gemm = narrow;
+  forms.record = record_graph;
   forms.efficient_attention = &kEfficientAttention;
   if (narrow && sm >= kFirstWithBf16) forms.flash_attention = &kFlashAttention;
 #ifdef BRAID_CUDNN

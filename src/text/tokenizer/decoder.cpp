@@ -114,12 +114,24 @@ Decoder::Step read_decoder_step(const Part& part) {
 
 Decoder::Decoder(const std::optional<Part>& part) : separator_(part ? "" : " ") {
   if (!part) return;
-  for (const Part& step : part->steps("decoders")) steps_.push_back(read_decoder_step(step));
+  for (const Part& step : part->steps("decoders")) {
+    steps_.push_back(read_decoder_step(step));
+    byte_level_ = byte_level_ || step.type() == "ByteLevel";
+    byte_fallback_ = byte_fallback_ || step.type() == "ByteFallback";
+  }
 }
 
 std::string Decoder::decode(Tokens tokens) const {
   for (const Step& step : steps_) step(tokens);
   return fmt::to_string(fmt::join(tokens, separator_));
+}
+
+std::string Decoder::bytes_of(const std::string& token, bool starts_text) const {
+  if (byte_level_) return letters_as_bytes(token);
+  const std::optional<char> byte = byte_fallback_ ? named_byte(token) : std::nullopt;
+  if (byte && static_cast<unsigned char>(*byte) >= 0x80) return {*byte};
+  // The steps treat the first token apart, so a later one is decoded behind another.
+  return starts_text ? decode({token}) : decode({"a", token}).substr(decode({"a"}).size());
 }
 
 }  // namespace braid::tokenizer

@@ -18,10 +18,14 @@ class Decoder {
   explicit Decoder(const std::optional<Part>& part);
 
   std::string decode(Tokens tokens) const;
+  // What one token adds to a text, which may be a part of a character.
+  std::string bytes_of(const std::string& token, bool starts_text) const;
 
  private:
   std::vector<Step> steps_;
   std::string separator_;
+  bool byte_level_ = false;
+  bool byte_fallback_ = false;
 };
 
 }  // namespace braid::tokenizer

@@ -1,0 +1,34 @@
+#include "cli/printed_answer.h"
+
+#include <cstring>
+
+#include "core/log.h"
+
+namespace braid::cli {
+
+void print_now(std::string_view text) {
+  fmt::print("{}", text);
+  if (std::fflush(stdout) != 0) throw RunError("cannot write standard output: {}", std::strerror(errno));
+}
+
+WholeAnswer print_answer(Generator& generator, Request request, std::shared_ptr<const std::atomic<bool>> interrupted) {
+  const int64_t asked = request.max_tokens;
+  request.max_tokens = std::min(asked, generator.limits().context - std::ssize(request.prompt));
+  WholeAnswer answer;
+  request.cancelled = std::move(interrupted);
+  request.on_piece = [&](const Piece& piece) {
+    if (piece.finish == Finish::not_finite) throw RunError("{}", kNotFinite);
+    answer.add(piece);
+    print_now(piece.text);
+  };
+  generator.submit(std::move(request));
+  while (generator.step()) {
+  }
+  print_now("\n");
+  if (answer.finish == Finish::length && answer.tokens == asked) log::note("(cut off at max_tokens, {})", asked);
+  if (answer.finish == Finish::length && answer.tokens < asked)
+    log::note("(cut off at the end of the context, {} tokens)", generator.limits().context);
+  return answer;
+}
+
+}  // namespace braid::cli

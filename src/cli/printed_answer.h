@@ -1,0 +1,15 @@
+#pragma once
+
+#include "generate/generator.h"
+#include "generate/questions.h"
+
+namespace braid::cli {
+
+// Prints the answer as it comes. It ends early if `interrupted` is set.
+WholeAnswer print_answer(Generator& generator, Request request,
+                         std::shared_ptr<const std::atomic<bool>> interrupted = nullptr);
+
+// A RunError if standard output cannot take it.
+void print_now(std::string_view text);
+
+}  // namespace braid::cli

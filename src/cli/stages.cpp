@@ -1,0 +1,45 @@
+#include "cli/stages.h"
+
+#include "core/error.h"
+#include "core/log.h"
+#include "launch/launcher.h"
+#include "launch/pulse.h"
+#include "launch/stop_signal.h"
+#include "pretrained/engine.h"
+#include "train/resolve.h"
+
+namespace braid::cli {
+
+ExitStatus run_in_stages(const Settings& settings, const RankWork& work) {
+  const int stages = settings.options().pipeline_stages.value_or(1);
+  if (stages == 1) {
+    World alone;
+    work(settings, alone);
+    return kDone;
+  }
+  const std::optional<Seat> seat = read_seat(settings.options());
+  if (seat && seat->world_size != stages)
+    throw InputError("pipeline_stages is {}, and the launcher started {} ranks", stages, seat->world_size);
+  Options on_this_node = settings.options();
+  on_this_node.ranks = stages;
+  plan_node(on_this_node, seat);
+  if (!seat) return static_cast<ExitStatus>(launch_workers(settings, stages));
+
+  // The launcher has started this with them blocked.
+  if (settings.command() != kServe) end_at_stop_signals();
+  start_pulse(seat);
+  run_as_worker(settings, *seat, [&](const Settings& own, World& world) {
+    log::silence_this_thread(!is_last(world));
+    work(own, world);
+  });
+  return kDone;
+}
+
+Pretrained open_for_stages(const Options& options, const World& world) {
+  log::enter_stage("opening the model");
+  Pretrained pretrained = open_for_inference(options);
+  check_layout(options, world.size(), pretrained.model.spec);
+  return pretrained;
+}
+
+}  // namespace braid::cli

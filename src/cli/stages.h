@@ -1,0 +1,19 @@
+#pragma once
+
+#include "cli/commands.h"
+#include "pretrained/pretrained.h"
+#include "train/worker.h"
+
+namespace braid::cli {
+
+// Runs `work` here or, with pipeline_stages, on a worker for each stage. Only the last stage prints.
+ExitStatus run_in_stages(const Settings& settings, const RankWork& work);
+
+// As open_for_inference, and refuses more stages than the model can have.
+Pretrained open_for_stages(const Options& options, const World& world);
+
+inline bool is_last(const World& world) {
+  return world.rank() + 1 == world.size();
+}
+
+}  // namespace braid::cli

@@ -1,0 +1,54 @@
+#include "generate/speaker.h"
+
+#include "data/chat_renderer.h"
+
+namespace braid {
+
+RandomKey sampling_key(int64_t seed, int64_t index) {
+  const RandomKey key = RandomKey(seed).with("sampling");
+  return index == 0 ? key : key.with(index);
+}
+
+Speaker::Speaker(const Pretrained& pretrained, int adapter)
+    : text_(std::make_shared<TextFormat>(
+          load_text_format(pretrained.source.tokenizer_folder(), pretrained.source.chat_template, std::time(nullptr)))),
+      stop_ids_(stop_ids(pretrained, text_.get())),
+      vocabulary_(pretrained.config.vocabulary),
+      adapter_(adapter) {}
+
+std::vector<int32_t> Speaker::plain_prompt(std::string_view text) const {
+  std::vector<int32_t> ids = tokenizer().encode(text).ids;
+  const std::vector<int32_t>& prefix = tokenizer().prefix_ids();
+  if (std::ranges::mismatch(prefix, ids).in1 != prefix.end()) ids.insert(ids.begin(), prefix.begin(), prefix.end());
+  return checked(std::move(ids));
+}
+
+std::vector<int32_t> Speaker::chat_prompt(const Conversation& chat, std::string_view answer_start) const {
+  const std::optional<ChatTemplate>& own_template = chat_template();
+  if (!own_template) throw InputError("the model has no chat template; name a file with one in chat_template");
+  return checked(
+      tokenizer().encode(ChatRenderer(*own_template, chat).render(chat.turns, true).append(answer_start)).ids);
+}
+
+std::vector<int32_t> Speaker::checked(std::vector<int32_t> prompt) const {
+  if (prompt.empty()) throw FieldError("prompt", "it has no tokens");
+  if (const int32_t largest = std::ranges::max(prompt); largest >= vocabulary_) {
+    throw FieldError("prompt",
+                     fmt::format("it has the token {}, and the model's vocab_size is {}", largest, vocabulary_));
+  }
+  return prompt;
+}
+
+Request Speaker::request(std::vector<int32_t> prompt, const AnswerRules& rules, RandomKey seed,
+                         TextStream::Rules text_rules) const {
+  text_rules.stop = rules.stop;
+  return {.prompt = std::move(prompt),
+          .max_tokens = rules.max_tokens.value_or(1),
+          .adapter = adapter_,
+          .sampling = rules.sampling,
+          .seed = seed,
+          .stop_ids = rules.ignore_eos ? std::set<int32_t>() : stop_ids_,
+          .text = TextStream(tokenizer(), std::move(text_rules))};
+}
+
+}  // namespace braid

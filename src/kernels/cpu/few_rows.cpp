@@ -1,0 +1,214 @@
+#include <algorithm>
+
+#include "core/arithmetic.h"
+#include "kernels/cpu/kernels.h"
+#include "kernels/cpu/parallel.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/few_rows.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/cpu/simd-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace braid::kernels::cpu::HWY_NAMESPACE {
+
+// A tile's sums, a vector of each of its rows, and one of weights fill the registers.
+constexpr int kTileColumns = 4;
+constexpr int kTileRows = HWY_ARCH_X86 && kLanes < 16 ? 3 : 4;
+// So many outputs' weights stay in cache while every tile of rows passes over them.
+constexpr int64_t kStripColumns = 16;
+
+// A reader takes a step of kBytes along a row of weights, and makes kVectors of it. `pack` lays a row of x out to
+// match.
+struct InOrder {
+  template <typename T>
+  static HWY_INLINE void pack(const T* x, int64_t count, float* packed) {
+    convert(x, count, packed);
+  }
+  static HWY_INLINE Vec multiply_add(Vec x, Vec weights, Vec sum) { return hn::MulAdd(x, weights, sum); }
+};
+
+template <typename T>
+struct PlainReader : InOrder {
+  static constexpr int kVectors = 2;
+  static constexpr int64_t kValues = kVectors * kLanes;
+  static constexpr int64_t kStepBytes = kValues * sizeof(T);
+
+  static HWY_INLINE Vec read(const uint8_t* step, int vector) {
+    return Whole{}.load(reinterpret_cast<const T*>(step) + vector * kLanes);
+  }
+};
+
+template <Coding kCoding>
+struct CodedReader : InOrder {
+  static constexpr int kVectors = kCodedBlock / kLanes;
+  static constexpr int64_t kValues = kCodedBlock;
+  static constexpr int64_t kStepBytes = record_bytes(kCoding);
+
+  static HWY_INLINE Vec read(const uint8_t* step, int vector) { return decoded_weights<kCoding>(step, vector); }
+};
+
+// A word holds two bf16 values, and a shift or a mask makes a float of either, with no shuffle.
+struct EvenOddReader : PlainReader<hwy::bfloat16_t> {
+  template <typename T>
+  static HWY_INLINE void pack(const T* x, int64_t count, float* packed) {
+    for (int64_t i = 0; i < count; i += kValues) {
+      const Vec low = Whole{}.load(x + i);
+      const Vec high = Whole{}.load(x + i + kLanes);
+      Whole{}.store(hn::ConcatEven(kFloats, high, low), packed + i);
+      Whole{}.store(hn::ConcatOdd(kFloats, high, low), packed + i + kLanes);
+    }
+  }
+  static HWY_INLINE Vec read(const uint8_t* step, int vector) {
+    const Words pairs = hn::LoadU(kWords, reinterpret_cast<const uint32_t*>(step));
+    return from_bits(vector == 0 ? hn::ShiftLeft<16>(pairs) : hn::And(pairs, splat_word(0xFFFF0000)));
+  }
+};
+
+// For x in bf16 too, where one instruction multiplies both halves of each word.
+struct PairReader {
+  static constexpr int kVectors = 1;
+  static constexpr int64_t kValues = 2 * kLanes;
+  static constexpr int64_t kStepBytes = 2 * kValues;
+
+  static HWY_INLINE void pack(const hwy::bfloat16_t* x, int64_t count, float* packed) {
+    std::memcpy(packed, x, count * sizeof(*x));
+  }
+  static HWY_INLINE Vec read(const uint8_t* step, int /*vector*/) {
+    return Whole{}.load(reinterpret_cast<const float*>(step));
+  }
+  static HWY_INLINE Vec multiply_add(Vec x, Vec weights, Vec sum) {
+    constexpr hn::Repartition<hwy::bfloat16_t, Floats> kHalves;
+    Vec unused = splat(0);
+    return hn::ReorderWidenMulAccumulate(kFloats, hn::BitCast(kHalves, x), hn::BitCast(kHalves, weights), sum, unused);
+  }
+};
+
+// Asks for the next strip's weights in one run, at the pace of the work on this one. The hardware's own prefetcher
+// loses its way among a tile's short rows.
+struct Lookahead {
+  const uint8_t* next;
+  int64_t pace;
+
+  HWY_INLINE void advance() {
+    __builtin_prefetch(next, 0, 2);
+    next += pace;
+  }
+};
+
+struct Tile {
+  const float* x;
+  int64_t inputs;
+  const uint8_t* weights[kTileColumns];
+  float* sums;  // rows of kStripColumns
+};
+
+// A sum's order does not depend on kRows, so a row's result does not depend on the rows beside it.
+template <typename Reader, int kRows>
+HWY_INLINE void multiply_tile(const Tile& tile, Lookahead& lookahead) {
+  Vec sums[kRows][kTileColumns];
+  for (auto& row : sums) {
+    for (Vec& sum : row) sum = splat(0);
+  }
+  const float* x = tile.x;
+  const int64_t row_bytes = tile.inputs / Reader::kValues * Reader::kStepBytes;
+  for (int64_t offset = 0; offset < row_bytes; offset += Reader::kStepBytes) {
+    HWY_UNROLL(16)
+    for (int vector = 0; vector < Reader::kVectors; ++vector, x += kLanes) {
+      Vec inputs[kRows];
+      for (int row = 0; row < kRows; ++row) inputs[row] = Whole{}.load(x + row * tile.inputs);
+      for (int column = 0; column < kTileColumns; ++column) {
+        if (vector == 0) lookahead.advance();
+        const Vec weights = Reader::read(tile.weights[column] + offset, vector);
+        for (int row = 0; row < kRows; ++row)
+          sums[row][column] = Reader::multiply_add(inputs[row], weights, sums[row][column]);
+      }
+    }
+  }
+  for (int row = 0; row < kRows; ++row) store_four_sums(sums[row], tile.sums + row * kStripColumns);
+}
+
+template <typename Reader, int kRows = kTileRows>
+HWY_INLINE void multiply_tile_of(int64_t rows, const Tile& tile, Lookahead& lookahead) {
+  if (rows >= kRows) return multiply_tile<Reader, kRows>(tile, lookahead);
+  if constexpr (kRows > 1) multiply_tile_of<Reader, kRows - 1>(rows, tile, lookahead);
+}
+
+struct PackedProduct {
+  const float* x;
+  int64_t inputs;
+  const uint8_t* weights;
+  Rows out;
+  bool accumulate;
+};
+
+void store_strip(const float* sums, Rows out, bool accumulate) {
+  with_type(out.dtype, [&]<typename T>(T) HWY_ATTR {
+    for (int64_t row = 0; row < out.rows; ++row) {
+      T* results = out.row<T>(row);
+      for_lanes(out.columns, [&](int64_t i, auto lanes) HWY_ATTR {
+        const Vec sum = lanes.load(sums + row * kStripColumns + i);
+        lanes.store(accumulate ? sum + lanes.load(results + i) : sum, results + i);
+      });
+    }
+  });
+}
+
+template <typename Reader>
+void multiply_strips(const PackedProduct& product, int64_t begin, int64_t end) {
+  const Rows& out = product.out;
+  const int64_t row_bytes = product.inputs / Reader::kValues * Reader::kStepBytes;
+  const int64_t pace = ceil_div(Reader::kStepBytes, ceil_div(out.rows, kTileRows));
+  HWY_ALIGN float sums[kFewRows * kStripColumns];
+  for (int64_t first = begin * kStripColumns; first < end * kStripColumns; first += kStripColumns) {
+    const int64_t columns = std::min(kStripColumns, out.columns - first);
+    const uint8_t* strip = product.weights + first * row_bytes;
+    Lookahead lookahead{strip + columns * row_bytes, pace};
+    for (int64_t row = 0; row < out.rows; row += kTileRows) {
+      for (int64_t column = 0; column < columns; column += kTileColumns) {
+        Tile tile{product.x + row * product.inputs, product.inputs, {}, sums + row * kStripColumns + column};
+        for (int i = 0; i < kTileColumns; ++i) tile.weights[i] = strip + std::min(column + i, columns - 1) * row_bytes;
+        multiply_tile_of<Reader>(out.rows - row, tile, lookahead);
+      }
+    }
+    store_strip(sums, out.block(0, out.rows, first, columns), product.accumulate);
+  }
+}
+
+template <typename Reader, typename T>
+void pack_and_multiply(Rows x, float* packed, const PackedProduct& product) {
+  for (int64_t row = 0; row < x.rows; ++row) Reader::pack(x.row<T>(row), x.columns, packed + row * x.columns);
+  parallel_ranges(ceil_div(product.out.columns, kStripColumns),
+                  [&](int, int64_t begin, int64_t end) { multiply_strips<Reader>(product, begin, end); });
+}
+
+void few_rows(Rows x, StoredMatrix weights, Rows out, bool accumulate, float* workspace) {
+  const PackedProduct product{workspace, x.columns, static_cast<const uint8_t*>(weights.data), out, accumulate};
+  with_type(x.dtype, [&]<typename T>(T) HWY_ATTR {
+    if (weights.coding != Coding::none) {
+      return with_coding(weights.coding, [&]<Coding kCoding>() HWY_ATTR {
+        pack_and_multiply<CodedReader<kCoding>, T>(x, workspace, product);
+      });
+    }
+    if (weights.dtype == DType::f32) return pack_and_multiply<PlainReader<float>, T>(x, workspace, product);
+    if (weights.dtype == DType::f16) return pack_and_multiply<PlainReader<hwy::float16_t>, T>(x, workspace, product);
+    constexpr bool kInPairs = HWY_ARCH_X86 && HWY_NATIVE_DOT_BF16 && std::is_same_v<T, hwy::bfloat16_t>;
+    pack_and_multiply<std::conditional_t<kInPairs, PairReader, EvenOddReader>, T>(x, workspace, product);
+  });
+}
+
+}  // namespace braid::kernels::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace braid::kernels::cpu {
+
+HWY_EXPORT(few_rows);
+
+void multiply_few_rows(Rows x, StoredMatrix weights, Rows out, bool accumulate, float* workspace) {
+  HWY_DYNAMIC_DISPATCH(few_rows)(x, weights, out, accumulate, workspace);
+}
+
+}  // namespace braid::kernels::cpu
+#endif

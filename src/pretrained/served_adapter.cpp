@@ -1,0 +1,41 @@
+#include "pretrained/served_adapter.h"
+
+#include "core/error.h"
+#include "pretrained/engine.h"
+
+namespace braid {
+
+Pretrained add_served_adapter(Pretrained& base, const std::string& name_or_folder, Options options) {
+  if (base.tuning.adapter || !base.source.checkpoint.empty()) {
+    throw InputError("adapter: the model must be a plain one, and {} is {}", options.model,
+                     base.tuning.adapter ? "an adapter; name its base" : "a checkpoint; export it");
+  }
+  options.model = name_or_folder;
+  options.base_model = base.source.base;
+  options.model_revision.clear();
+  options.quantize = kCodingNames[static_cast<int>(base.source.coding)];
+  Pretrained adapted = open_for_inference(options);
+  if (!adapted.tuning.adapter) throw InputError("adapter: {} is a whole model", name_or_folder);
+  const auto refuse = [&](std::string_view cause) {
+    throw InputError("adapter: {} {}, so it cannot share the model. Serve it alone, as the model", name_or_folder,
+                     cause);
+  };
+  if (adapted.config_json != base.config_json || adapted.source.random_seed != base.source.random_seed)
+    refuse("was trained with other model_overrides or init");
+  for (const auto& [name, key] : adapted.adapter_keys) {
+    if (!is_lora({name})) refuse(fmt::format("has a {} of its own", name));
+  }
+
+  const std::string prefix = served_prefix(base.tuning.served.size());
+  for (const GroupSpec& group : adapted.model.spec.groups) {
+    for (const TensorSpec& tensor : group.tensors) {
+      if (group.trainable && !is_lora(tensor)) refuse(fmt::format("has a {} of its own", tensor.name));
+      if (group.trainable) base.stored[prefix + tensor.name] = adapted.stored.at(tensor.name);
+    }
+  }
+  base.tuning.served.push_back(*adapted.tuning.adapter);
+  base.model = regrouped(base, {});
+  return adapted;
+}
+
+}  // namespace braid

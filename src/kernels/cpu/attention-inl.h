@@ -104,7 +104,6 @@ HWY_INLINE void store_column(const QueryBlock& block, const float* from, int64_t
 
 // Applies the causal mask and the window.
 HWY_INLINE void hide_unseen(const QueryBlock& block, int64_t first, int64_t count, int64_t width, float* scores) {
-  constexpr hn::RebindToSigned<Floats> kInts;
   for (int64_t key = first; key < first + count; ++key, scores += kStride) {
     if (key >= block.first_key[kColumns - 1] && key <= block.last_key[0]) continue;
     const auto index = hn::Set(kInts, static_cast<int32_t>(key));

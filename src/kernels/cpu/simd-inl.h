@@ -127,7 +127,7 @@ HWY_INLINE float dot(const A* a, const B* b, int64_t count) {
 }
 
 template <typename D>
-HWY_INLINE hn::Vec128<float> sum_of_blocks(D tag, hn::Vec<D> value) {
+HWY_INLINE hn::Vec128<float> sum_of_blocks([[maybe_unused]] D tag, hn::Vec<D> value) {
   if constexpr (hn::MaxLanes(D()) == 4) {
     return value;
   } else {

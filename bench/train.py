@@ -1,4 +1,4 @@
-"""Training speed and memory, beside peers and between layouts. docs/benchmarks.md explains the method."""
+"""Speed and memory, beside peers and between layouts. docs/benchmarks.md explains the method."""
 
 import argparse
 import os
@@ -7,11 +7,11 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from bench import layouts, memory, peers, planner, saving
+from bench import generation, layouts, memory, peers, planner, saving
 from bench.runs import Row
 
 PLANNED = memory.MEASURES | planner.MEASURES
-ALL_WORKS = [*peers.WORKS, *layouts.LAYOUTS, *layouts.MEASURES, *PLANNED, *saving.MEASURES]
+ALL_WORKS = [*peers.WORKS, *layouts.LAYOUTS, *layouts.MEASURES, *PLANNED, *saving.MEASURES, "generate"]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -56,6 +56,8 @@ def rows_of(arguments: argparse.Namespace, scratch: Path) -> Iterator[Row]:
         yield from PLANNED[work](within_limits)
     for work in filter(saving.MEASURES.__contains__, works):
         yield from saving.MEASURES[work](saving.Saving(arguments, scratch))
+    if "generate" in works:
+        yield from generation.Generation(arguments, scratch).all_rows()
 
 
 def main() -> int:

@@ -11,23 +11,10 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests.support.models import make_model
 from tests.support.processes import free_port, wait_until
 from tests.support.programs import braid
-from tests.support.tokenizers import write_tokenizer
 
-# More rows than any of the small tokenizers has tokens, and columns that Q8_0 can divide.
-SIZES = dict(vocab_size=730, hidden_size=96, intermediate_size=64, bos_token_id=None, eos_token_id=None)
-CHATML = (
-    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
-    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
-)
 F32, F16, Q8_0, BF16 = 0, 1, 8, 30
-
-
-def make_text_model(folder, variant="llama", family="smollm2", template=CHATML, **fields):
-    make_model(folder, variant, **(SIZES | fields))
-    return write_tokenizer(folder, family, template)
 
 
 def edit_tokenizer(folder, change):

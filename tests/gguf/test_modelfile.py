@@ -7,8 +7,8 @@ import pytest
 import torch
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
-from tests.gguf.support import CHATML, export, installed, make_text_model, serving
-from tests.support.models import load_model
+from tests.gguf.support import export, installed, serving
+from tests.support.models import CHATML, load_model, make_text_model
 from tests.support.processes import free_port
 
 FAMILY_OF_TEMPLATE = {

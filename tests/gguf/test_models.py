@@ -18,10 +18,9 @@ from tests.gguf.support import (
     export,
     installed,
     llama_server,
-    make_text_model,
     read_gguf,
 )
-from tests.support.models import YARN, load_model, make_adapter
+from tests.support.models import YARN, load_model, make_adapter, make_text_model
 from tests.support.oracle import checkpoint_folder
 from tests.support.programs import WHOLE_CPU, braid
 from tests.support.tokenizers import SENTENCES
@@ -99,7 +98,7 @@ def test_an_adapter_is_folded_in(fields, tmp_path):
 
 @pytest.mark.parametrize(
     ("options", "kind"),
-    [(dict(), F16), (dict(precision="bf16"), BF16), (dict(lora_r=2, quantize="nf4"), F16)],
+    [(dict(precision="fp32"), F16), (dict(precision="bf16"), BF16), (dict(lora_r=2, quantize="nf4"), F16)],
     ids=["fp32", "bf16", "qlora"],
 )
 def test_a_checkpoint_and_its_run_give_one_file(options, kind, job, tmp_path):

@@ -6,8 +6,8 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from tests.gguf.support import BF16, F16, edit_tokenizer, export, make_text_model, read_gguf
-from tests.support.models import LLAMA3, YARN, edit_json
+from tests.gguf.support import BF16, F16, edit_tokenizer, export, read_gguf
+from tests.support.models import LLAMA3, YARN, edit_json, make_text_model
 from tests.support.oracle import checkpoint_folder
 from tests.support.programs import braid, refusal
 

@@ -7,8 +7,8 @@ import pytest
 from tokenizers import Tokenizer
 from transformers import PreTrainedTokenizerFast
 
-from tests.gguf.support import CHATML, edit_tokenizer, export, llama_server, make_text_model, read_gguf
-from tests.support.models import edit_json
+from tests.gguf.support import edit_tokenizer, export, llama_server, read_gguf
+from tests.support.models import CHATML, edit_json, make_text_model
 from tests.support.programs import braid, write_rows
 from tests.support.tokenizers import FAMILIES, SENTENCES, small_tokenizer
 

@@ -8,6 +8,8 @@ import torch
 from peft import LoraConfig, get_peft_model
 from transformers import AutoConfig, AutoModelForCausalLM
 
+from tests.support.tokenizers import write_tokenizer
+
 VOCABULARY = 203
 # No size is a multiple of a vector, so every kernel's tail runs.
 SIZES = dict(
@@ -32,6 +34,12 @@ VARIANTS = {
     "qwen2": ("qwen2", dict(use_sliding_window=True, sliding_window=20, max_window_layers=1, rope_parameters=YARN)),
     "qwen3": ("qwen3", dict(head_dim=24, tie_word_embeddings=True, num_key_value_heads=3)),
 }
+# More rows than any of the small tokenizers has tokens, and columns that Q8_0 can divide.
+TEXT_SIZES = dict(vocab_size=730, hidden_size=96, intermediate_size=64, bos_token_id=None, eos_token_id=None)
+CHATML = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
 
 
 def make_model(folder, variant="llama", dtype=torch.float32, shard_size="1GB", **fields):
@@ -54,6 +62,12 @@ def make_chat_model(folder, real_model, variant="llama", **fields):
     for name in ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"):
         shutil.copy(real_model / name, folder)
     return folder
+
+
+def make_text_model(folder, variant="llama", family="smollm2", template=CHATML, **fields):
+    """A tiny model with a small tokenizer of that family."""
+    make_model(folder, variant, **(TEXT_SIZES | fields))
+    return write_tokenizer(folder, family, template)
 
 
 def load_model(folder, **options):

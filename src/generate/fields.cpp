@@ -1,6 +1,7 @@
 #include "generate/fields.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "core/suggest.h"
 
@@ -36,8 +37,9 @@ std::optional<double> Fields::number(std::string_view name, double least, double
 std::optional<int64_t> Fields::integer(std::string_view name, int64_t least, int64_t most) {
   const Json* value = find(name);
   if (value == nullptr) return std::nullopt;
-  if (!value->is_number_integer() || value->get<double>() < static_cast<double>(least) ||
-      value->get<double>() > static_cast<double>(most))
+  const bool fits =
+      value->is_number_unsigned() ? std::in_range<int64_t>(value->get<uint64_t>()) : value->is_number_integer();
+  if (!fits || value->get<int64_t>() < least || value->get<int64_t>() > most)
     refuse(name, fmt::format("a whole number from {} to {}", least, most));
   return value->get<int64_t>();
 }

@@ -15,7 +15,7 @@ Pretrained add_served_adapter(Pretrained& base, const std::string& name_or_folde
   options.model_revision.clear();
   options.quantize = kCodingNames[static_cast<int>(base.source.coding)];
   Pretrained adapted = open_for_inference(options);
-  if (!adapted.tuning.adapter) throw InputError("adapter: {} is a whole model", name_or_folder);
+  if (!adapted.tuning.adapter) throw InputError("adapter: {} is a whole model's checkpoint", name_or_folder);
   const auto refuse = [&](std::string_view cause) {
     throw InputError("adapter: {} {}, so it cannot share the model. Serve it alone, as the model", name_or_folder,
                      cause);

@@ -1,5 +1,7 @@
 #include "serve/routes.h"
 
+#include <strings.h>
+
 #include "core/log.h"
 #include "serve/api_error.h"
 #include "serve/reply.h"
@@ -134,7 +136,10 @@ void Routes::add_to(httplib::Server& http) {
 }
 
 bool Routes::has_key(const httplib::Request& request) const {
-  return key_.empty() || same_secret(httplib::get_bearer_token_auth(request), key_);
+  constexpr std::string_view kScheme = "bearer ";
+  const std::string given = request.get_header_value("Authorization");
+  return key_.empty() || (strncasecmp(given.c_str(), kScheme.data(), kScheme.size()) == 0 &&
+                          same_secret(given.substr(kScheme.size()), key_));
 }
 
 std::string Routes::read_body(const httplib::Request& request, const httplib::Response& response,

@@ -62,11 +62,11 @@ def test_a_bad_row_stops_it_before_any_answer(model, tmp_path):
 
 def test_options_reach_the_answer(model):
     def answer(**options):
-        return braid("generate", model=model, prompt="Hi", **dict(max_tokens=40) | options).stdout
+        return braid("generate", model=model, prompt="Tell me more", **dict(max_tokens=40) | options).stdout
 
     plain = answer()
-    assert answer(system_prompt="Be brief.") == greedy(model, turns("Hi", system="Be brief."), 40) + "\n"
-    stop = next(plain[at : at + 2] for at in range(3, len(plain)) if plain[at : at + 2].isalpha())
+    assert answer(system_prompt="Be brief.") == greedy(model, turns("Tell me more", system="Be brief."), 40) + "\n"
+    stop = plain[3:6]
     assert answer(stop=stop) == plain.partition(stop)[0] + "\n"
     for only_the_likeliest in (dict(top_k=1), dict(top_p=0), dict(min_p=1)):
         assert answer(temperature=5, **only_the_likeliest) == plain != answer(temperature=5)
@@ -86,7 +86,9 @@ def test_options_with_no_effect_are_refused(model, tmp_path):
 
 
 def chat(text, **options):
-    return subprocess.run(command("chat", **options), input=text, capture_output=True, text=True, timeout=120)
+    result = subprocess.run(command("chat", **options), input=text.encode(), capture_output=True, timeout=120)
+    result.stdout, result.stderr = result.stdout.decode(), result.stderr.decode()
+    return result
 
 
 @pytest.mark.parametrize("stages", [1, 2])
@@ -106,7 +108,9 @@ def test_a_chat_forgets_what_the_context_cannot_hold(model):
 
 def test_ctrl_c_ends_only_the_answer(model):
     keyboard, terminal = pty.openpty()
-    words = command("chat", model=model, max_tokens=500_000, max_context=10**6, repetition_penalty=0.01)
+    words = command(
+        "chat", model=model, max_tokens=500_000, max_context=10**6, presence_penalty=-2, frequency_penalty=-2
+    )
     with running(words, stdin=terminal, stdout=subprocess.PIPE) as process:
         os.write(keyboard, b"Hi\n")
         os.read(process.stdout.fileno(), 1)

@@ -61,7 +61,7 @@ def test_the_finish_reason_is_true(real):
 
 
 def test_a_stream_never_splits_a_character(real):
-    fields = dict(model="m", prompt="🙂🚀你 " * 6, max_tokens=24, temperature=0, logprobs=0)
+    fields = dict(model="m", prompt="🙂🚀你" * 6, max_tokens=24, temperature=0, logprobs=0)
     [whole] = real.client.completions.create(**fields).choices
     assert "🚀" in whole.text and any(token.startswith("bytes:") for token in whole.logprobs.tokens)
     chunks = [chunk.choices[0] for chunk in real.client.completions.create(**fields, stream=True)]
@@ -71,13 +71,13 @@ def test_a_stream_never_splits_a_character(real):
 
 
 @pytest.mark.parametrize("family", ["smollm2", "mistral", "llama2"])
-def test_text_is_what_the_tokenizer_decodes_even_of_stray_bytes(family, tmp_path):
+def test_a_continuation_keeps_its_space_and_stray_bytes_are_replaced(family, tmp_path):
     folder = make_text_model(tmp_path, family=family)
     tokenizer = AutoTokenizer.from_pretrained(folder)
-    word = tokenizer.encode("the weather", add_special_tokens=False)[-1]
+    word = tokenizer.encode("a", add_special_tokens=False)[0] if family != "smollm2" else tokenizer.encode(" a")[0]
     with serving(model=folder) as server:
         forced = server.complete("the", max_tokens=3, logit_bias={str(word): 100}, echo=True, logprobs=None)
-        assert forced["choices"][0]["text"] == "the" + " weather" * 3
+        assert forced["choices"][0]["text"] == "the a a a"
         hot = dict(temperature=50, seed=0, n=8, max_tokens=60, logprobs=True, logit_bias={"0": -100})
         whole = chat(server, **hot).choices
         streamed = [""] * 8

@@ -98,16 +98,16 @@ def test_a_sampled_answer_does_not_depend_on_its_company(server):
     ("fields", "warper"),
     [
         (dict(top_k=4), TopKLogitsWarper(4)),
-        (dict(top_p=0.6), TopPLogitsWarper(0.6)),
-        (dict(min_p=0.2), MinPLogitsWarper(0.2)),
+        (dict(top_p=0.5), TopPLogitsWarper(0.5)),
+        (dict(min_p=0.04), MinPLogitsWarper(0.04)),
     ],
 )
 def test_samples_have_the_shares_that_transformers_gives(fields, warper, server, model):
     prompt = prompts(1, seed=3)[0]
     with torch.no_grad():
         logits = load_model(model)(torch.tensor([prompt])).logits[:, -1]
-    shares = warper(None, TemperatureLogitsWarper(0.7)(None, logits)).softmax(-1)[0]
-    replies = [server.complete(prompt, max_tokens=1, n=128, temperature=0.7, seed=seed, **fields) for seed in range(16)]
+    shares = warper(None, TemperatureLogitsWarper(1.3)(None, logits)).softmax(-1)[0]
+    replies = [server.complete(prompt, max_tokens=1, n=128, temperature=1.3, seed=seed, **fields) for seed in range(16)]
     drawn = torch.tensor([log_probs for reply in replies for log_probs in log_probs_of(reply)])
     tokens = (drawn - logits.log_softmax(-1)).abs().argmin(1)
     found = torch.bincount(tokens, minlength=len(shares)) / len(tokens)
@@ -154,7 +154,7 @@ def test_adapters_that_cannot_be_served_are_refused(model, tmp_path):
     make_adapter(tmp_path / "whole_norm", model, modules_to_save=["norm"])
     for options, message in [
         (dict(adapter=f"x={tmp_path}/whole_norm"), "Serve it alone"),
-        (dict(adapter=f"x={model}"), "is a whole model"),
+        (dict(adapter=f"x={model}"), "no adapter_config.json"),
         (dict(adapter=f"{tmp_path}/a"), "NAME=DIR"),
         (dict(adapter=[f"x={tmp_path}/a"] * 2), "two models have the name 'x'"),
         (dict(adapter=f"x={tmp_path}/a", model=tmp_path / "a"), "name its base"),

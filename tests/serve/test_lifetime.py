@@ -36,7 +36,9 @@ def test_64_clients_with_disconnects_and_malformed_requests(model):
         texts = set()
         for kind in draw.sample(["whole", "stream", "drop", "drop_stream", "half_sent", "garbage", "bad_field"], 7):
             if kind == "whole":
-                texts.add(server.complete(**good(index))["choices"][0]["text"])
+                # The longer ones cannot all end without giving way to each other.
+                several = good(index) | dict(prompt=[good(index)["prompt"]] * 12)
+                texts |= {choice["text"] for choice in server.complete(**several)["choices"]}
             elif kind == "stream":
                 chunks = server.client.completions.create(
                     model="m", stream=True, extra_body={"ignore_eos": True}, **good(index)
@@ -56,13 +58,13 @@ def test_64_clients_with_disconnects_and_malformed_requests(model):
                     raw.sendall(half if kind == "half_sent" else draw.randbytes(300) + b"\r\n\r\n")
         return texts
 
-    with serving(model=model, cache_tokens=1024) as server, ThreadPoolExecutor(64) as pool:
+    with serving(model=model, cache_tokens=640) as server, ThreadPoolExecutor(64) as pool:
         found = list(pool.map(client, range(64)))
         server.wait_for(answers_running=0, answers_waiting=0, cache_pages_held=0)
         assert server.metric("preemptions_total") > 0
         assert found == [{server.complete(**good(index))["choices"][0]["text"]} for index in range(64)]
         # Every page can still be used.
-        assert server.complete([3] * 1000, max_tokens=24)["usage"]["total_tokens"] == 1024
+        assert server.complete([3] * 600, max_tokens=40)["usage"]["total_tokens"] == 640
 
 
 @pytest.mark.parametrize("stream", [False, True])

@@ -26,8 +26,8 @@ def samples(folder):
 
 def test_samples_are_what_each_checkpoint_answers(job):
     out = job["output_dir"]
-    braid("train", **job | dict(max_steps=40, eval_steps=4), eval_limit=4, save_steps=4, save_total_limit=0)
-    for step in (4, 40):
+    braid("train", **job | dict(max_steps=12, eval_steps=1), eval_limit=4, save_steps=1, save_total_limit=0)
+    for step in (1, 12):
         said = braid("generate", model=checkpoint_folder(out, step), data=job["data"], max_samples=4, max_tokens=9)
         lines = [line for line in samples(out) if line["step"] == step]
         for ours, expected in zip(lines, json_lines(said.stdout), strict=True):

@@ -52,10 +52,14 @@ class Generation(Runner):
     def server(self, **options: object) -> Iterator[int]:
         words = [self.braid, "serve", *flags(model=self.model, device="cpu", threads=self.arguments.threads, port=0)]
         words += flags(**options)
-        with subprocess.Popen([str(word) for word in words], stdout=subprocess.PIPE, text=True) as process:
+        log = self.scratch / "serve.log"
+        with (
+            log.open("w") as errors,
+            subprocess.Popen(list(map(str, words)), stdout=subprocess.PIPE, stderr=errors, text=True) as process,
+        ):
             try:
                 port = process.stdout and urllib.parse.urlsplit(process.stdout.readline()).port
-                yield port or sys.exit("braid serve did not start")
+                yield port or sys.exit(f"braid serve did not start:\n{log.read_text()}")
             finally:
                 process.terminate()
 

@@ -80,7 +80,7 @@ void Dispatcher::generate(const std::function<bool()>& told_to_stop) {
     std::unique_lock lock(mutex_);
     if (!busy && arrived_.empty()) wake_.wait_for(lock, kMoment);
     if (told_to_stop() && !draining_.exchange(true))
-      log::note("Stopping, once the {} requests in progress have ended. A second signal stops at once.", calls_);
+      log::note("Stopping, after the requests in progress ({}). A second signal stops at once.", calls_);
     if (draining_ && calls_ == 0) return;
     for (Request& request : std::exchange(arrived_, {})) generator_.submit(std::move(request));
   }

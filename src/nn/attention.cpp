@@ -30,9 +30,9 @@ Tensor Attention::backward(const Pass& pass, const Tensor& gradient) const {
 }
 
 ops::Qkv Attention::split(const Tensor& fused) const {
-  const Tensor heads = fused.unflatten(1, {query_heads + 2 * kv_heads, head_size});
-  return {heads.narrow(1, 0, query_heads), heads.narrow(1, query_heads, kv_heads),
-          heads.narrow(1, query_heads + kv_heads, kv_heads)};
+  const Tensor heads = fused.view({fused.size(0), query_heads + 2 * kv_heads, head_size});
+  const std::vector<Tensor> parts = heads.split_with_sizes({query_heads, kv_heads, kv_heads}, 1);
+  return {parts[0], parts[1], parts[2]};
 }
 
 ops::KeyValueCache Attention::cache(const Pass& pass) const {

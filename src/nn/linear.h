@@ -13,7 +13,9 @@ struct Linear final : Layer {
     Param bias;
     int64_t first_output = 0;
 
-    Tensor outputs_in(const Tensor& y) const { return y.narrow(-1, first_output, weight.shape[0]); }
+    Tensor outputs_in(const Tensor& y) const {
+      return weight.shape[0] == y.size(-1) ? y : y.narrow(-1, first_output, weight.shape[0]);
+    }
   };
 
   // LoRA on one projection.

@@ -9,7 +9,10 @@ Tensor view_of(const Param& param, const Tensor& flat) {
   if (param.coding != Coding::none)
     return flat.narrow(0, coded_bytes(param.coding, param.offset),
                        coded_bytes(param.coding, element_count(param.shape)));
-  return flat.narrow(0, param.offset, element_count(param.shape)).view(param.shape);
+  // One call, since a token's pass makes hundreds of these.
+  const int64_t strides[] = {param.shape.back(), 1};
+  return flat.as_strided(param.shape, at::IntArrayRef(strides).slice(2 - param.shape.size()),
+                         flat.storage_offset() + param.offset);
 }
 
 }  // namespace

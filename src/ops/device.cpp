@@ -79,6 +79,9 @@ int start_host(std::optional<int64_t> threads) {
   const std::scoped_lock lock(one_at_a_time);
   HostPool::install();
   c10::GradMode::set_enabled(false);
+  // Even so, autograd would keep a record of each view, which takes longer than making it.
+  for (const auto key : {c10::DispatchKey::AutogradFunctionality, c10::DispatchKey::ADInplaceOrView})
+    c10::impl::tls_set_dispatch_key_excluded(key, true);
   at::set_num_threads(threads ? static_cast<int>(*threads) : at::get_num_threads());
   // The moments of a rare token's row decay into denormals, which Intel's cores handle a hundred times slower.
 #pragma omp parallel

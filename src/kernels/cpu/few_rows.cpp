@@ -16,8 +16,13 @@ namespace braid::kernels::cpu::HWY_NAMESPACE {
 // A tile's sums, a vector of each of its rows, and one of weights fill the registers.
 constexpr int kTileColumns = 4;
 constexpr int kTileRows = HWY_ARCH_X86 && kLanes < 16 ? 3 : 4;
-// So many outputs' weights stay in cache while every tile of rows passes over them.
-constexpr int64_t kStripColumns = 16;
+// A thread cuts its outputs into a run for each of a tile's columns. Memory is then read in a few long streams, which
+// the hardware's prefetcher can follow; among neighbouring rows it loses its way.
+constexpr int kRuns = kTileColumns;
+// The weights of so many outputs of each run stay in cache while every tile of rows passes over them.
+constexpr int64_t kStripOutputs = 4;
+// And so many are stored together.
+constexpr int64_t kStoredOutputs = 16;
 
 // A reader takes a step of kBytes along a row of weights, and makes kVectors of it. `pack` lays a row of x out to
 // match.
@@ -85,23 +90,30 @@ struct PairReader {
   }
 };
 
-// Asks for the next strip's weights in one run, at the pace of the work on this one. The hardware's own prefetcher
-// loses its way among a tile's short rows.
+// Asks for the next strip's weights, at the pace of the work on this one.
 struct Lookahead {
   const uint8_t* next;
+  int64_t run_bytes;
   int64_t pace;
 
+  template <int64_t kMostBytes>
   HWY_INLINE void advance() {
-    __builtin_prefetch(next, 0, 2);
+    for (int run = 0; run < kRuns; ++run) {
+      for (int64_t line = 0; line < kMostBytes; line += 64) __builtin_prefetch(next + run * run_bytes + line, 0, 2);
+    }
     next += pace;
   }
 };
 
+using Sums = float[kRuns][kFewRows][kStoredOutputs];
+
 struct Tile {
   const float* x;
   int64_t inputs;
-  const uint8_t* weights[kTileColumns];
-  float* sums;  // rows of kStripColumns
+  const uint8_t* weights[kRuns];
+  Sums& sums;
+  int64_t first_row;
+  int64_t output;
 };
 
 // A sum's order does not depend on kRows, so a row's result does not depend on the rows beside it.
@@ -114,19 +126,23 @@ HWY_INLINE void multiply_tile(const Tile& tile, Lookahead& lookahead) {
   const float* x = tile.x;
   const int64_t row_bytes = tile.inputs / Reader::kValues * Reader::kStepBytes;
   for (int64_t offset = 0; offset < row_bytes; offset += Reader::kStepBytes) {
+    lookahead.advance<Reader::kStepBytes>();
     HWY_UNROLL(16)
     for (int vector = 0; vector < Reader::kVectors; ++vector, x += kLanes) {
       Vec inputs[kRows];
       for (int row = 0; row < kRows; ++row) inputs[row] = Whole{}.load(x + row * tile.inputs);
       for (int column = 0; column < kTileColumns; ++column) {
-        if (vector == 0) lookahead.advance();
         const Vec weights = Reader::read(tile.weights[column] + offset, vector);
         for (int row = 0; row < kRows; ++row)
           sums[row][column] = Reader::multiply_add(inputs[row], weights, sums[row][column]);
       }
     }
   }
-  for (int row = 0; row < kRows; ++row) store_four_sums(sums[row], tile.sums + row * kStripColumns);
+  for (int row = 0; row < kRows; ++row) {
+    float four[kRuns];
+    store_four_sums(sums[row], four);
+    for (int run = 0; run < kRuns; ++run) tile.sums[run][tile.first_row + row][tile.output] = four[run];
+  }
 }
 
 template <typename Reader, int kRows = kTileRows>
@@ -143,12 +159,12 @@ struct PackedProduct {
   bool accumulate;
 };
 
-void store_strip(const float* sums, Rows out, bool accumulate) {
+void store_sums(const float* sums, Rows out, bool accumulate) {
   with_type(out.dtype, [&]<typename T>(T) HWY_ATTR {
     for (int64_t row = 0; row < out.rows; ++row) {
       T* results = out.row<T>(row);
       for_lanes(out.columns, [&](int64_t i, auto lanes) HWY_ATTR {
-        const Vec sum = lanes.load(sums + row * kStripColumns + i);
+        const Vec sum = lanes.load(sums + row * kStoredOutputs + i);
         lanes.store(accumulate ? sum + lanes.load(results + i) : sum, results + i);
       });
     }
@@ -156,31 +172,36 @@ void store_strip(const float* sums, Rows out, bool accumulate) {
 }
 
 template <typename Reader>
-void multiply_strips(const PackedProduct& product, int64_t begin, int64_t end) {
+void multiply_outputs(const PackedProduct& product, int64_t begin, int64_t end) {
   const Rows& out = product.out;
   const int64_t row_bytes = product.inputs / Reader::kValues * Reader::kStepBytes;
+  const int64_t run_length = ceil_div(end - begin, kRuns);
   const int64_t pace = ceil_div(Reader::kStepBytes, ceil_div(out.rows, kTileRows));
-  HWY_ALIGN float sums[kFewRows * kStripColumns];
-  for (int64_t first = begin * kStripColumns; first < end * kStripColumns; first += kStripColumns) {
-    const int64_t columns = std::min(kStripColumns, out.columns - first);
-    const uint8_t* strip = product.weights + first * row_bytes;
-    Lookahead lookahead{strip + columns * row_bytes, pace};
-    for (int64_t row = 0; row < out.rows; row += kTileRows) {
-      for (int64_t column = 0; column < columns; column += kTileColumns) {
-        Tile tile{product.x + row * product.inputs, product.inputs, {}, sums + row * kStripColumns + column};
-        for (int i = 0; i < kTileColumns; ++i) tile.weights[i] = strip + std::min(column + i, columns - 1) * row_bytes;
-        multiply_tile_of<Reader>(out.rows - row, tile, lookahead);
+  const auto weights_of = [&](int64_t output) { return product.weights + output * row_bytes; };
+  HWY_ALIGN Sums sums;
+  for (int64_t first = begin; first < begin + run_length; first += kStoredOutputs) {
+    const int64_t count = std::min(kStoredOutputs, begin + run_length - first);
+    for (int64_t strip = 0; strip < count; strip += kStripOutputs) {
+      Lookahead lookahead{weights_of(first + strip + kStripOutputs), run_length * row_bytes, pace};
+      for (int64_t row = 0; row < out.rows; row += kTileRows) {
+        for (int64_t output = strip; output < std::min(strip + kStripOutputs, count); ++output) {
+          Tile tile{product.x + row * product.inputs, product.inputs, {}, sums, row, output};
+          for (int run = 0; run < kRuns; ++run)
+            tile.weights[run] = weights_of(std::min(first + run * run_length + output, end - 1));
+          multiply_tile_of<Reader>(out.rows - row, tile, lookahead);
+        }
       }
     }
-    store_strip(sums, out.block(0, out.rows, first, columns), product.accumulate);
+    for (int64_t run = 0, column = first; run < kRuns && column < end; ++run, column += run_length)
+      store_sums(sums[run][0], out.block(0, out.rows, column, std::min(count, end - column)), product.accumulate);
   }
 }
 
 template <typename Reader, typename T>
 void pack_and_multiply(Rows x, float* packed, const PackedProduct& product) {
   for (int64_t row = 0; row < x.rows; ++row) Reader::pack(x.row<T>(row), x.columns, packed + row * x.columns);
-  parallel_ranges(ceil_div(product.out.columns, kStripColumns),
-                  [&](int, int64_t begin, int64_t end) { multiply_strips<Reader>(product, begin, end); });
+  parallel_ranges(product.out.columns,
+                  [&](int, int64_t begin, int64_t end) { multiply_outputs<Reader>(product, begin, end); });
 }
 
 void few_rows(Rows x, StoredMatrix weights, Rows out, bool accumulate, float* workspace) {

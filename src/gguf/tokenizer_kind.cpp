@@ -117,7 +117,10 @@ TokenizerKind tokenizer_kind(const Part& file) {
   const std::vector<Part> steps = steps_of(file, "pre_tokenizer", "pretokenizers");
   if (steps.empty() || steps.back().type() != "ByteLevel") return sentencepiece_kind(file, normalizers, steps);
   if (!normalizers.empty()) refuse_step(normalizers.front());
-  return byte_level_kind(file, steps);
+  TokenizerKind kind = byte_level_kind(file, steps);
+  if (kind.splitting == "tekken")
+    log::note("llama.cpp gives other ids for words with combining marks, or with capitals outside ASCII inside them.");
+  return kind;
 }
 
 }  // namespace braid::gguf

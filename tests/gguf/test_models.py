@@ -47,6 +47,14 @@ def assert_runs_as(gguf, model, folder, tolerance):
         assert len(assert_same_greedy_output(request, model, prompt, tolerance, banned=banned)) == 24
 
 
+def as_llama_cpp_rounds(folder, name, tmp_path):
+    exact, _ = export(folder, tmp_path / "exact", type="fp32")
+    quantize = [installed("BRAID_LLAMA_CPP", "llama-quantize"), "--pure", exact, tmp_path / "theirs.gguf", name, "1"]
+    subprocess.run(quantize, check=True, capture_output=True)
+    exact.unlink()
+    return read_gguf(tmp_path / "theirs.gguf")
+
+
 @pytest.mark.parametrize("case", CASES)
 def test_each_architecture_gives_the_same_output(case, tmp_path):
     folder = make_text_model(tmp_path / "model", **CASES[case])
@@ -59,10 +67,7 @@ def test_each_type_has_the_bits_that_llama_cpp_would_give_it(name, kind, toleran
     folder = make_text_model(tmp_path / "model", "qwen2", "qwen2", use_sliding_window=False)
     gguf, said = export(folder, tmp_path / "out", type=name)
     assert "warning" not in said
-    exact, _ = export(folder, tmp_path / "exact", type="fp32")
-    quantize = [installed("BRAID_LLAMA_CPP", "llama-quantize"), "--pure", exact, tmp_path / "theirs.gguf", name, "1"]
-    subprocess.run(quantize, check=True, capture_output=True)
-    (metadata, tensors), (their_metadata, theirs) = read_gguf(gguf), read_gguf(tmp_path / "theirs.gguf")
+    (metadata, tensors), (their_metadata, theirs) = read_gguf(gguf), as_llama_cpp_rounds(folder, name, tmp_path)
     assert metadata == their_metadata
     assert tensors == theirs
     assert {(len(shape), stored) for stored, shape, _ in tensors.values()} == {(1, F32), (2, kind)}
@@ -98,7 +103,11 @@ def test_an_adapter_is_folded_in(fields, tmp_path):
 
 @pytest.mark.parametrize(
     ("options", "kind"),
-    [(dict(precision="fp32"), F16), (dict(precision="bf16"), BF16), (dict(lora_r=2, quantize="nf4"), F16)],
+    [
+        (dict(precision="fp32"), F16),
+        (dict(precision="bf16"), BF16),
+        (dict(precision="fp32", lora_r=2, quantize="nf4"), F16),
+    ],
     ids=["fp32", "bf16", "qlora"],
 )
 def test_a_checkpoint_and_its_run_give_one_file(options, kind, job, tmp_path):
@@ -115,11 +124,13 @@ def test_a_checkpoint_and_its_run_give_one_file(options, kind, job, tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "tolerance"),
-    [("f16", 0.1), pytest.param("bf16", 0.3, marks=pytest.mark.slow), ("q8_0", 1.0)],
+    [("f16", 0.1), pytest.param("bf16", 0.3, marks=pytest.mark.slow), ("q8_0", 1.5)],
 )
 def test_the_real_model(name, tolerance, real_model, tmp_path):
     gguf, said = export(real_model, tmp_path / "out", type=name)
     assert "warning" not in said
+    # Q8_0 itself moves some of this model's log-probs by 1, so the bytes are the closer check.
+    assert name != "q8_0" or read_gguf(gguf) == as_llama_cpp_rounds(real_model, name, tmp_path)
     tokenizer, model = AutoTokenizer.from_pretrained(real_model), load_model(real_model)
     chat = [{"role": "user", "content": "What is the capital of France?"}]
     prompt = tokenizer.apply_chat_template(chat, tokenize=False, add_generation_prompt=True)

@@ -2,6 +2,7 @@
 
 import random
 import shutil
+import unicodedata
 
 import pytest
 from tokenizers import Tokenizer
@@ -37,11 +38,24 @@ def assert_same_ids(request, folder, texts):
         assert request("/tokenize", content=text, add_special=True)["tokens"] == tokenizer.encode(text).ids, text
 
 
-@pytest.mark.parametrize("family", ["llama2", "llama3", "nemo", "qwen3", "smollm2", "deepseek"])
+@pytest.mark.parametrize("family", ["llama2", "llama3", "qwen3", "smollm2", "deepseek"])
 def test_each_family_gives_the_same_ids(family, tmp_path):
     folder = make_text_model(tmp_path / "model", family=family, template=None)
     with llama_server(export(folder, tmp_path / "out")[0]) as request:
         assert_same_ids(request, folder, texts_with(FAMILIES[family].special + FAMILIES[family].plain))
+
+
+def test_tekken_gives_the_same_ids_but_where_the_export_says(tmp_path):
+    folder = make_text_model(tmp_path / "model", family="nemo", template=None)
+    gguf, said = export(folder, tmp_path / "out")
+    assert "combining marks, or with capitals outside ASCII" in said
+
+    def is_spared(letter):
+        return letter.isascii() or not (letter.isupper() or unicodedata.category(letter).startswith("M"))
+
+    texts = texts_with(FAMILIES["nemo"].special + FAMILIES["nemo"].plain)
+    with llama_server(gguf) as request:
+        assert_same_ids(request, folder, ["".join(filter(is_spared, text)) for text in texts])
 
 
 @pytest.mark.parametrize(

@@ -25,11 +25,11 @@ add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;-Wno-missi
 include(cmake/folders.cmake)
 find_package(PkgConfig REQUIRED)
 
-set(folders core config hub saving text data disk kernels schedule launch)
+set(folders core config hub saving text data reward disk kernels schedule launch)
 if(BRAID_ENGINE)
   include(cmake/libtorch.cmake)
   include(cmake/cuda.cmake)
-  list(APPEND folders ops comm nn models state runtime pretrained gguf plan generate serve train doctor)
+  list(APPEND folders ops comm nn models state runtime pretrained gguf plan generate serve task train doctor)
 endif()
 foreach(folder ${folders})
   add_subdirectory(src/${folder})

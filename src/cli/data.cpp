@@ -14,19 +14,26 @@ namespace {
 constexpr int64_t kRowsOnTerminal = 5;
 
 void print_json(const Dataset& dataset) {
-  for (int64_t row = 0; row < dataset.size(); ++row) {
-    fmt::print("{}\n", to_line({{"input_ids", dataset[row].tokens}, {"labels", dataset[row].labels}}));
-  }
+  const auto line_of = [&](int64_t row) {
+    return Json{{"input_ids", dataset[row].tokens}, {"labels", dataset[row].labels}};
+  };
+  const int64_t sides = dataset.grouping().size;
+  for (int64_t row = 0; row < dataset.size(); row += sides)
+    fmt::print("{}\n",
+               to_line(sides == 1 ? line_of(row) : Json{{"chosen", line_of(row)}, {"rejected", line_of(row + 1)}}));
 }
 
 void print_views(const Dataset& dataset, const Tokenizer* tokenizer, bool all_asked_for) {
   const bool on_terminal = isatty(STDOUT_FILENO) != 0;
   const bool colour = on_terminal && std::getenv("NO_COLOR") == nullptr;
-  const int64_t shown = on_terminal && !all_asked_for ? std::min(dataset.size(), kRowsOnTerminal) : dataset.size();
+  const int64_t shown = on_terminal && !all_asked_for
+                            ? std::min(dataset.size(), kRowsOnTerminal * dataset.grouping().size)
+                            : dataset.size();
   for (int64_t row = 0; row < shown; ++row) {
     const Sample sample = dataset[row];
-    fmt::print("--- {}: {} tokens, {} trained\n{}\n", dataset.origin(row), sample.tokens.size(), sample.label_count(),
-               view_sample(sample, tokenizer, colour));
+    const char* side = dataset.grouping().size == 1 ? "" : row % 2 == 0 ? ", chosen" : ", rejected";
+    fmt::print("--- {}{}: {} tokens, {} trained\n{}\n", dataset.origin(row), side, sample.tokens.size(),
+               sample.label_count(), view_sample(sample, tokenizer, colour));
   }
   if (shown < dataset.size()) fmt::print("--- and {} more: pipe to a pager to see all\n", dataset.size() - shown);
 }
@@ -37,6 +44,7 @@ ExitStatus data(const Settings& settings) {
   settings.require("model");
   settings.require("data");
   const Options& options = settings.options();
+  if (options.task == "grpo" && settings.is_set("train_on")) throw InputError("train_on has no effect under task grpo");
   const ModelSource source = find_model(options, hub::Files::without_weights);
   const std::optional<TextFormat> text = find_text_format(source, std::time(nullptr));
   const auto [dataset, report] = load_data(data_request(source, options), text ? &*text : nullptr);

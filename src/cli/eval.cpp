@@ -3,7 +3,10 @@
 #include "cli/commands.h"
 #include "core/error.h"
 #include "core/log.h"
-#include "train/evaluate.h"
+#include "data/row_shapes.h"
+#include "generate/limits.h"
+#include "task/evaluate.h"
+#include "task/samples.h"
 
 namespace braid::cli {
 namespace {
@@ -13,27 +16,96 @@ std::string in_words(const LossSum& loss) {
                      loss.labels);
 }
 
-}  // namespace
-
-ExitStatus eval(const Settings& settings) {
+void check_eval_settings(const Settings& settings) {
   settings.require("model");
   settings.require("data");
-  const Options& options = settings.options();
-  Pretrained pretrained = open_for_inference(options);
-  const std::optional<TextFormat> text = find_text_format(pretrained.source, std::time(nullptr));
-  const auto [dataset, report] = load_data(data_request(pretrained.source, options), text ? &*text : nullptr);
-  log::line(report.summary(dataset));
+  check_reward_options(settings.options());
+  check_sampling_settings(settings);
+  if (settings.is_set("max_tokens") && settings.is_set("max_completion_length"))
+    throw InputError("max_tokens and max_completion_length say the same; set one");
+  if (settings.is_set("reward")) return;
+  for (const char* area : {"Evaluation", "GRPO and DPO", "Generation"}) {
+    for (const Option& option : area_named(area).options) {
+      if (settings.is_set(option.name)) throw InputError("{} has no effect without reward", option.name);
+    }
+  }
+  if (settings.is_set("max_sequences")) throw InputError("max_sequences has no effect without reward");
+}
 
-  World alone;
-  Engine engine(std::move(pretrained), options, alone);
+Dataset reported(LoadedData data) {
+  log::line(data.report.summary(data.dataset));
+  return std::move(data.dataset);
+}
+
+// Either may be empty.
+struct EvalRows {
+  Dataset prompts;
+  Dataset answered;
+};
+
+// With a reward, rows need no answers. If all have them, they have a loss too.
+EvalRows read_rows(const ModelSource& source, const Options& options) {
+  const std::optional<TextFormat> format = find_text_format(source, std::time(nullptr));
+  const TextFormat* text = format ? &*format : nullptr;
+  const DataRequest for_loss = data_request(source, options);
+  if (options.reward.empty()) return {.answered = reported(load_data(for_loss, text))};
+  DataRequest for_reward = for_loss;
+  for_reward.kind = RowKind::prompt;
+  EvalRows rows{reported(load_data(for_reward, text))};
+  try {
+    rows.answered = reported(load_again(rows.prompts, for_loss, text));
+  } catch (const InputError& error) {
+    if (has_answer_to_train(rows.prompts.fields(0)))
+      log::warn("there is no loss to report: {}", first_line(error.what()));
+  }
+  return rows;
+}
+
+void add_loss(Json& result, Engine& engine, const Dataset& dataset, const Options& options) {
   const Evaluation evaluation = evaluate(engine, dataset);
   if (!std::isfinite(evaluation.total.sum)) throw RunError("the loss is not finite; are the model's weights damaged?");
-  Json result = evaluation.total.to_json();
+  result.update(evaluation.total.to_json());
   for (int64_t row = 0; options.per_row && row < dataset.size(); ++row) {
     if (!options.json) fmt::print("{}: {}\n", dataset.origin(row), in_words(evaluation.rows[row]));
     result["rows"].emplace_back(evaluation.rows[row].to_json())["origin"] = dataset.origin(row);
   }
-  fmt::print("{}\n", options.json ? to_line(result) : in_words(evaluation.total));
+  if (!options.json) fmt::print("{}\n", in_words(evaluation.total));
+}
+
+void add_reward(Json& result, Engine& engine, const Samples& samples, Rewards& rewards, const Options& options) {
+  const GenerationLoad load = samples.load();
+  const GeneratorLimits limits = choose_limits(engine, options, load.context(), load.prompts);
+  if (limits.context < load.context())
+    throw InputError("a prompt and its answer may have {} tokens, and memory has room for {}; lower max_tokens",
+                     load.context(), limits.context);
+  const auto [lines, figures] = samples.answer(engine, limits, &rewards);
+  result.update(figures);
+  if (options.per_row) result["answers"] = lines;
+  if (options.json) return;
+  for (const Json& line : result.value("answers", Json::array()))
+    fmt::print("{}: reward {}  {}\n", line["origin"].get<std::string>(), to_line(line["reward"]),
+               to_line(line["answer"]));
+  fmt::print("reward {:.4f}  over {} answers\n", figures["reward"].get<double>(), lines.size());
+}
+
+}  // namespace
+
+ExitStatus eval(const Settings& settings) {
+  check_eval_settings(settings);
+  const Options& options = settings.options();
+  Pretrained pretrained = open_for_inference(options);
+  const EvalRows rows = read_rows(pretrained.source, options);
+  std::optional<Samples> samples;
+  std::optional<Rewards> rewards;
+  if (rows.prompts.size() > 0)
+    rewards.emplace(options, std::array{&samples.emplace(options, Speaker(pretrained), rows.prompts).prompts()});
+
+  World alone;
+  Engine engine(std::move(pretrained), options, alone);
+  Json result = Json::object();
+  if (rows.answered.size() > 0) add_loss(result, engine, rows.answered, options);
+  if (samples) add_reward(result, engine, *samples, *rewards, options);
+  if (options.json) fmt::print("{}\n", to_line(result));
   return kDone;
 }
 

@@ -53,6 +53,7 @@ Json as_config(const Settings& settings, const Estimate& chosen) {
   options["precision"] = name_of(chosen.strategy.precision);
   if (options["quantize"].is_null()) options["quantize"] = "none";
   if (!settings.is_set("eval_steps")) options.erase("eval_steps");
+  if (chosen.options.task != "sft") options.erase("lora_dropout");
   if (chosen.options.max_steps) options.erase("num_train_epochs");
   return options;
 }

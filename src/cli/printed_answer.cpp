@@ -25,8 +25,9 @@ WholeAnswer print_answer(Generator& generator, Request request, std::shared_ptr<
   while (generator.step()) {
   }
   print_now("\n");
-  if (answer.finish == Finish::length && answer.tokens == asked) log::note("(cut off at max_tokens, {})", asked);
-  if (answer.finish == Finish::length && answer.tokens < asked)
+  if (answer.finish == Finish::length && std::ssize(answer.tokens) == asked)
+    log::note("(cut off at max_tokens, {})", asked);
+  if (answer.finish == Finish::length && std::ssize(answer.tokens) < asked)
     log::note("(cut off at the end of the context, {} tokens)", generator.limits().context);
   return answer;
 }

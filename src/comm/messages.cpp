@@ -4,6 +4,7 @@
 #include <ATen/ops/from_blob.h>
 #include <ATen/ops/full.h>
 
+#include "core/arithmetic.h"
 #include "core/json.h"
 
 namespace braid {
@@ -71,6 +72,15 @@ std::vector<double> sum_over_ranks(Comm& comm, std::vector<double> values) {
     for (size_t i = 0; i < values.size(); ++i) values[i] += all[rank].at(i).get<double>();
   }
   return broadcast(comm, values).get<std::vector<double>>();
+}
+
+void sum_in_place(Comm& comm, std::span<float> values) {
+  if (comm.size() == 1 || values.empty()) return;
+  const Tensor whole = at::from_blob(values.data(), {std::ssize(values)}, at::kFloat);
+  // As with a message, a failed exchange may outlive the caller's memory.
+  const Tensor sums = whole.clone();
+  comm.all_reduce(sums, at::empty({ceil_div(sums.numel(), comm.size())}, at::kFloat));
+  whole.copy_(sums);
 }
 
 }  // namespace braid

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <span>
+
 #include "comm/comm.h"
 #include "core/json_fwd.h"
 
@@ -18,5 +20,7 @@ bool on_any_rank(Comm& comm, bool condition);
 
 // Added in the order of the ranks.
 std::vector<double> sum_over_ranks(Comm& comm, std::vector<double> values);
+// For too many values to pass through one rank.
+void sum_in_place(Comm& comm, std::span<float> values);
 
 }  // namespace braid

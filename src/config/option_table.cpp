@@ -10,6 +10,7 @@ namespace braid {
 namespace {
 
 constexpr unsigned kAnswers = kGenerate | kChat;
+constexpr unsigned kSamples = kAnswers | kEval;
 constexpr unsigned kGenerates = kAnswers | kServe;
 constexpr unsigned kRunsModel = kTrain | kEval | kGenerates;
 constexpr unsigned kReadsData = kTrain | kEval | kData;
@@ -40,7 +41,8 @@ std::vector<Option> job_options() {
       OPTION(model_overrides, kOpensModel, "A JSON object whose fields replace those of the model's config"),
       OPTION(init, kRunsModel, "Where the weights come from; random needs only a config",
              one_of({"pretrained", "random"})),
-      OPTION(task, kTrain, "What to train for", one_of({"sft"})),
+      OPTION(task, kTrain | kData, "What to learn from: answers, preference pairs, or rewards",
+             one_of({"sft", "dpo", "grpo"})),
       OPTION(output_dir, kTrain | kMerge | kExport | kMeasure, "The folder for the result"),
       OPTION(recipe, kTrain | kRecipes, "A ready config to start from, which a file and flags beat; see braid recipes"),
       OPTION(seed, kRunsModel, "Decides the order of rows, random weights, dropout and sampling", {.below = 0x1p53}),
@@ -51,7 +53,8 @@ std::vector<Option> data_options() {
   return {
       OPTION(data, kReadsData | kGenerate, "A JSONL or JSON file of rows; repeat it for several"),
       OPTION(max_samples, kReadsData | kGenerate, "Read only this many rows", at_least(1)),
-      OPTION(max_length, kReadsData, "Rows are cut to this many tokens", at_least(2)),
+      OPTION(max_length, kReadsData, "Rows are cut to this many tokens; a longer prompt for a reward is dropped",
+             at_least(2)),
       OPTION(shuffle, kTrain, "Take rows in a new order each epoch; false keeps file order"),
       OPTION(train_on, kReadsData, "Train on every answer, the last answer, or all tokens",
              one_of({"assistant", "last", "all"})),
@@ -61,15 +64,19 @@ std::vector<Option> data_options() {
 
 std::vector<Option> optimisation_options() {
   return {
-      OPTION(global_batch_size, kTrain, "Rows in an optimizer step; 8 unless the next two say otherwise", at_least(1)),
+      OPTION(global_batch_size, kTrain,
+             "Rows in an optimizer step, which are pairs or prompts under dpo or grpo; 8 unless the next two say "
+             "otherwise",
+             at_least(1)),
       OPTION(per_device_train_batch_size, kTrain,
              "With the next, another way to say global_batch_size: their product, times the data-parallel ranks of the "
-             "first start",
+             "first start. Under grpo that counts completions, as in TRL",
              at_least(1)),
       OPTION(gradient_accumulation_steps, kTrain, "See per_device_train_batch_size", at_least(1)),
       OPTION(num_train_epochs, kTrain, "Passes over the data; may be a fraction", at_least(1e-9)),
       OPTION(max_steps, kTrain, "Optimizer steps, in place of num_train_epochs", at_least(1)),
-      OPTION(learning_rate, kTrain, "The peak rate; 2e-5, or 2e-4 for an adapter"),
+      OPTION(learning_rate, kTrain,
+             "The peak rate; 2e-5, or 1e-6 under dpo and grpo, and ten times that for an adapter"),
       OPTION(lr_scheduler_type, kTrain, "How the rate changes after warm-up",
              one_of({"linear", "cosine", "constant", "constant_with_warmup", "inverse_sqrt"})),
       OPTION(warmup_steps, kTrain, "Steps over which the rate rises from 0; under 1, a share of all steps"),
@@ -87,13 +94,14 @@ std::vector<Option> evaluation_options() {
       OPTION(eval_data, kTrain, "Rows to evaluate on; repeat it for several files"),
       OPTION(val_split, kTrain, "The share of data to hold out for evaluation, in place of eval_data", share()),
       OPTION(eval_steps, kTrain, "Steps between evaluations, or epoch; the last step always has one"),
-      OPTION(
-          eval_limit, kTrain,
-          "Each evaluation also answers this many of its rows, into samples.jsonl; none if unset, or 16 with the next",
-          at_least(1)),
-      OPTION(eval_generation_config, kTrain,
+      OPTION(eval_limit, kTrain | kEval,
+             "An evaluation answers this many of its rows, in training into samples.jsonl; if unset, all with a "
+             "reward, 16 with the next, and else none",
+             at_least(1)),
+      OPTION(eval_generation_config, kTrain | kEval,
              "How those answers are made: a JSON object with max_tokens and the other sampling options of generate"),
-      OPTION(load_best_model_at_end, kTrain, "Export the step with the lowest evaluation loss"),
+      OPTION(load_best_model_at_end, kTrain,
+             "Export the step with the lowest evaluation loss, or under grpo the highest reward"),
       OPTION(early_stopping_patience, kTrain, "Stop after this many evaluations in a row with no new best",
              at_least(1)),
   };
@@ -110,6 +118,46 @@ std::vector<Option> adapter_options() {
       OPTION(modules_to_save, kTrain, "Modules to train whole beside the adapter, such as embed_tokens"),
       OPTION(use_rslora, kTrain, "Scale by lora_alpha / sqrt(lora_r)"),
       OPTION(use_dora, kTrain, "DoRA: train each adapted row's length apart from its direction"),
+  };
+}
+
+std::vector<Option> post_training_options() {
+  return {
+      OPTION(reward, kTrain | kEval,
+             "What scores an answer: numeric, exact_match, regex:PATTERN, json, length[:CHARACTERS], FILE.py:FUNCTION "
+             "or exec:COMMAND; repeat it for several",
+             {.verbatim = true}),
+      OPTION(reward_weights, kTrain | kEval, "A number for each reward; 1 if unset"),
+      OPTION(num_generations, kTrain, "GRPO: completions of each prompt; 8 if unset", {.least = 2, .below = 4097}),
+      OPTION(max_completion_length, kTrain | kEval, "GRPO: the most tokens in a completion; 512 if unset",
+             {.least = 1, .below = 1 << 22}),
+      {"temperature",
+       &Options::rollout_temperature,
+       kTrain,
+       "GRPO: of the policy, as it is sampled and as it is trained; 1 if unset",
+       {.least = 0.01, .below = 100 + 1e-9}},
+      OPTION(beta, kTrain, "How closely to keep to the starting policy; if unset, 0 under grpo and 0.1 under dpo"),
+      OPTION(loss_type, kTrain, "The first three are for grpo, and the rest for dpo; dapo or sigmoid if unset",
+             one_of({"dapo", "grpo", "dr_grpo", "sigmoid", "ipo"})),
+      OPTION(epsilon, kTrain, "GRPO: a ratio is clipped this far from 1; 0.2 if unset"),
+      OPTION(epsilon_high, kTrain, "GRPO: the same above 1; epsilon if unset"),
+      OPTION(scale_rewards, kTrain,
+             "GRPO: whose standard deviation divides an advantage; group if unset. true is group, and false none",
+             one_of({"group", "batch", "none", "true", "false"})),
+      OPTION(num_iterations, kTrain, "GRPO: optimizer steps on each rollout; 1 if unset", {.least = 1, .below = 4097}),
+      OPTION(mask_truncated_completions, kTrain,
+             "GRPO: leave completions that did not end by themselves out of the loss"),
+      OPTION(importance_sampling_level, kTrain,
+             "GRPO: a ratio for each token, or their geometric mean for each sequence; token if unset",
+             one_of({"token", "sequence"})),
+  };
+}
+
+std::vector<Option> reward_program_options() {
+  return {
+      OPTION(reward_timeout, kTrain | kEval,
+             "The time after which a function's batch, or a program's line, counts as hung; 5 minutes if unset",
+             at_least(1e-3)),
   };
 }
 
@@ -194,6 +242,12 @@ std::vector<Option> layout_options() {
       OPTION(offload_optimizer, kTrain, "Where gradients and AdamW's state are kept; the CPU then updates them", tier),
       OPTION(offload_params, kTrain, "Where weights are kept between their uses", tier),
       OPTION(offload_dir, kTrain | kMeasure, "A folder on a fast local disk, for offloading; output_dir if unset"),
+      OPTION(max_sequences, kTrain | kEval | kGenerate | kServe,
+             "Answers that a rank makes at once; if unset, 32 on CPU and 256 elsewhere, or in training as many of "
+             "those as fit",
+             {.least = 1, .below = 4097}),
+      OPTION(gather_for_generation, kTrain,
+             "Hold sharded or offloaded weights whole while generating, in place of fetching them for each token"),
   };
 }
 
@@ -258,22 +312,20 @@ std::vector<Option> generation_options() {
       OPTION(prompt, kGenerate, "One user turn"),
       OPTION(raw_prompt, kGenerate, "Continue the prompt as plain text, with no chat template"),
       OPTION(system_prompt, kAnswers, "The system turn, for a chat that has none"),
-      OPTION(max_tokens, kAnswers, "The longest answer", at_least(1)),
-      OPTION(temperature, kAnswers, "0 takes the likeliest token each time"),
-      OPTION(top_k, kAnswers, "Sample from this many of the likeliest tokens; 0 is all"),
-      OPTION(top_p, kAnswers, "Sample from the fewest tokens that have this much of the probability", up_to_one),
-      OPTION(min_p, kAnswers, "Leave out tokens with less than this share of the likeliest one's probability",
+      OPTION(max_tokens, kSamples, "The longest answer", at_least(1)),
+      OPTION(temperature, kSamples, "0 takes the likeliest token each time"),
+      OPTION(top_k, kSamples, "Sample from this many of the likeliest tokens; 0 is all"),
+      OPTION(top_p, kSamples, "Sample from the fewest tokens that have this much of the probability", up_to_one),
+      OPTION(min_p, kSamples, "Leave out tokens with less than this share of the likeliest one's probability",
              up_to_one),
-      OPTION(repetition_penalty, kAnswers, "Divides the logits of tokens in the prompt or the answer so far",
+      OPTION(repetition_penalty, kSamples, "Divides the logits of tokens in the prompt or the answer so far",
              {.least = 0.01, .below = 100 + 1e-9}),
-      OPTION(presence_penalty, kAnswers, "Taken from the logit of each token in the answer so far", penalty),
-      OPTION(frequency_penalty, kAnswers, "The same, for each time that the token is there", penalty),
-      OPTION(stop, kAnswers, "An answer ends before the first of these texts", {.verbatim = true}),
+      OPTION(presence_penalty, kSamples, "Taken from the logit of each token in the answer so far", penalty),
+      OPTION(frequency_penalty, kSamples, "The same, for each time that the token is there", penalty),
+      OPTION(stop, kSamples, "An answer ends before the first of these texts", {.verbatim = true}),
       OPTION(max_context, kChat | kServe,
              "The most tokens in a prompt and its answer; if unset, the model's limit, or what the cache holds",
              at_least(2)),
-      OPTION(max_sequences, kGenerate | kServe, "Answers that are made at once; 32 on CPU and 256 elsewhere if unset",
-             {.least = 1, .below = 4097}),
       OPTION(cache_tokens, kGenerates,
              "The size of the cache of keys and values; if unset, what max_sequences can fill, within half of the free "
              "RAM or 85% of the free GPU memory",
@@ -319,6 +371,8 @@ std::span<const OptionArea> option_table() {
       {"Optimisation", true, optimisation_options()},
       {"Evaluation", false, evaluation_options()},
       {"Adapters", true, adapter_options()},
+      {"GRPO and DPO", true, post_training_options()},
+      {"Reward programs", false, reward_program_options()},
       {"Hardware", false, hardware_options()},
       {"Launch", false, launch_options()},
       {"Layout", false, layout_options()},
@@ -341,14 +395,16 @@ const Option& find_option(std::string_view name, Command command, std::string_vi
   std::string key(name);
   std::ranges::replace(key, '-', '_');
   std::vector<std::string> names;
+  bool is_for_others = false;
   for (const OptionArea& area : option_table()) {
     for (const Option& option : area.options) {
       const bool applies = (option.commands & command) != 0;
       if (option.name == key && applies) return option;
-      if (option.name == key) throw InputError("{}: {} has no effect on this command", origin, key);
+      is_for_others = is_for_others || option.name == key;
       if (applies) names.emplace_back(option.name);
     }
   }
+  if (is_for_others) throw InputError("{}: {} has no effect on this command", origin, key);
   const Option& nearest = find_option(nearest_name(key, names), command, origin);
   throw InputError("{}: no such option; the nearest is {} ({})", origin, nearest.name, nearest.flag());
 }

@@ -84,6 +84,21 @@ struct Options {
   bool use_rslora = false;
   bool use_dora = false;
 
+  std::vector<std::string> reward;
+  std::vector<std::string> reward_weights;
+  std::optional<int64_t> num_generations;
+  std::optional<int64_t> max_completion_length;
+  std::optional<double> rollout_temperature;  // train's `temperature`
+  std::optional<double> beta;
+  std::string loss_type;
+  std::optional<double> epsilon;
+  std::optional<double> epsilon_high;
+  std::string scale_rewards;
+  std::optional<int64_t> num_iterations;
+  bool mask_truncated_completions = false;
+  std::string importance_sampling_level;
+  std::optional<Duration> reward_timeout;
+
   std::string device = "auto";
   std::string precision = "auto";
   std::string kernels = "auto";
@@ -122,6 +137,8 @@ struct Options {
   std::string offload_optimizer = "auto";
   std::string offload_params = "auto";
   std::string offload_dir;
+  std::optional<int64_t> max_sequences;
+  std::optional<bool> gather_for_generation;
 
   std::string quantize;
   std::string grad_accum_dtype = "fp32";
@@ -156,7 +173,6 @@ struct Options {
   double frequency_penalty = 0;
   std::vector<std::string> stop;
   std::optional<int64_t> max_context;
-  std::optional<int64_t> max_sequences;
   std::optional<int64_t> cache_tokens;
 
   std::string host = "127.0.0.1";

@@ -18,12 +18,6 @@ std::string lower(std::string text) {
   return text;
 }
 
-// No shell has seen a path in a YAML file, or after an equals sign.
-std::string with_home(const std::string& path) {
-  const char* home = std::getenv("HOME");
-  return home != nullptr && (path == "~" || path.starts_with("~/")) ? home + path.substr(1) : path;
-}
-
 // Turns the words of one flag or YAML value into a field of Options.
 struct ValueReader {
   const Option& option;
@@ -154,6 +148,11 @@ struct ValueWriter {
 };
 
 }  // namespace
+
+std::string with_home(const std::string& path) {
+  const char* home = std::getenv("HOME");
+  return home != nullptr && (path == "~" || path.starts_with("~/")) ? home + path.substr(1) : path;
+}
 
 void set_option(Options& options, const Option& option, const std::vector<std::string>& words,
                 const std::string& source) {

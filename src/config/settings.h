@@ -36,6 +36,9 @@ class Settings {
   std::map<std::string, std::string, std::less<>> sources_;
 };
 
+// No shell has seen a path in a YAML file, or after an equals sign.
+std::string with_home(const std::string& path);
+
 // As Settings::set, with no record of the source.
 void set_option(Options& options, const Option& option, const std::vector<std::string>& words,
                 const std::string& source);

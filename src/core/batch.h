@@ -34,6 +34,12 @@ struct RowShare {
   int64_t count_of(int64_t rows) const { return (rows + ranks - 1 - rank) / ranks; }
 };
 
+// Which of a sample's labels a scored row predicts.
+struct Label {
+  int64_t sample;
+  int64_t index;
+};
+
 // The tokens that go through the model at once, packed end to end with no padding.
 struct Batch {
   std::vector<int64_t> tokens;
@@ -43,6 +49,18 @@ struct Batch {
   std::vector<int64_t> targets;      // the token that should follow each scored row
 
   int64_t rows() const { return static_cast<int64_t>(tokens.size()); }
+
+  // Of the scored rows that are in the share.
+  std::vector<Label> labels(RowShare share = {}) const {
+    std::vector<Label> found;
+    auto row = scored_rows.begin();
+    for (const Segment& segment : segments) {
+      for (int64_t index = 0; row != scored_rows.end() && *row < segment.begin + segment.length; ++row, ++index) {
+        if (share.has(*row)) found.push_back({segment.sample, index});
+      }
+    }
+    return found;
+  }
 
   // `next` has what should follow each id, negative where nothing is scored, or is empty. `segment` is completed here.
   void add(std::span<const int32_t> ids, std::span<const int32_t> next, Segment segment = {}) {

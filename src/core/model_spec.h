@@ -64,6 +64,12 @@ struct ModelSpec {
   std::vector<UnitSpec> units;
   int64_t width = 0;  // of the rows that pass from one unit to the next
 
+  ModelSpec frozen() const {
+    ModelSpec copy = *this;
+    for (GroupSpec& group : copy.groups) group.trainable = false;
+    return copy;
+  }
+
   std::pair<const GroupSpec&, const TensorSpec&> find(const std::string& name) const {
     for (const GroupSpec& group : groups) {
       for (const TensorSpec& tensor : group.tensors) {

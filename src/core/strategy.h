@@ -25,6 +25,12 @@ struct Savings {
   auto operator<=>(const Savings&) const = default;
 };
 
+// What the task asks of the head.
+struct Scoring {
+  double temperature = 1;
+  bool by_sequence = false;  // the objective needs all of a sequence's log-probs before it can answer for any
+};
+
 // How a step is laid out.
 struct Strategy {
   Mesh mesh;  // under ZeRO-0 its shard size is 1
@@ -38,6 +44,10 @@ struct Strategy {
   Tier activations = Tier::device;
   Tier optimizer = Tier::device;  // with the gradients
   Tier params = Tier::device;
+  bool gathers_for_generation = true;  // once, and holds the whole weights until it ends
+
+  Scoring scoring;
+  bool keeps_reference = false;  // a frozen copy of the trained groups, as they were at the start
 
   // Only these can change the result by more than rounding.
   DType precision = DType::f32;

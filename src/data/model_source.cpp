@@ -159,6 +159,8 @@ DataRequest data_request(const ModelSource& source, const Options& options) {
                       .vocab_size = vocab_size->get<int64_t>()};
   if (options.train_on == "last") request.train_on = TrainOn::last;
   if (options.train_on == "all") request.train_on = TrainOn::all;
+  if (options.task != "sft") request.kind = options.task == "dpo" ? RowKind::pair : RowKind::prompt;
+  request.keeps_fields = request.kind == RowKind::prompt || !options.reward.empty();
   return request;
 }
 

@@ -33,12 +33,12 @@ std::vector<int64_t> Order::rows_of(int64_t step) {
 }
 
 Split split_rows(const Dataset& dataset, int64_t count, RandomKey seed) {
-  std::vector<int64_t> places(dataset.size());
+  std::vector<int64_t> places(dataset.groups());
   std::iota(places.begin(), places.end(), 0);
   shuffle(places, seed.with("split"));
-  Split split;
+  Split split{Dataset(dataset.grouping()), Dataset(dataset.grouping())};
   for (int64_t row = 0; row < dataset.size(); ++row) {
-    (places[row] < count ? split.held_out : split.kept).add(dataset[row], dataset.origin(row));
+    (places[row / dataset.grouping().size] < count ? split.held_out : split.kept).add_from(dataset, row);
   }
   return split;
 }

@@ -29,7 +29,7 @@ struct Split {
   Dataset held_out;
 };
 
-// Holds out `count` rows, chosen by the seed. Both parts keep file order.
+// Holds out `count` groups of rows, chosen by the seed. Both parts keep file order.
 Split split_rows(const Dataset& dataset, int64_t count, RandomKey seed);
 
 }  // namespace braid

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <functional>
 #include <numeric>
-#include <unordered_map>
 
 #include "core/arithmetic.h"
 
@@ -29,67 +28,124 @@ int64_t shared_prefix(const Dataset& dataset, const std::vector<int64_t>& rows) 
   return rows.size() > 1 && std::ssize(shared) >= kShortestSharedPrefix ? std::ssize(shared) : 0;
 }
 
-Batch batch_of(const Dataset& dataset, const std::vector<int64_t>& rows) {
-  Batch batch;
-  if (rows.empty()) return batch;
+void add_with_one_prefix(Batch& batch, const Dataset& dataset, const std::vector<int64_t>& rows) {
   const int64_t shared = shared_prefix(dataset, rows);
+  const int64_t prefix = shared > 0 ? std::ssize(batch.segments) : -1;
   if (shared > 0) batch.add(dataset[rows[0]].tokens.first(shared), {});
   for (const int64_t row : rows) {
     // No token from the last label on can affect the loss.
     const auto [tokens, labels] = dataset[row];
     const int64_t count = std::find_if(labels.rbegin(), labels.rend(), is_label).base() - labels.begin() - 1 - shared;
     batch.add(tokens.subspan(shared, count), labels.subspan(shared + 1, count),
-              {.first_position = shared, .sample = row, .prefix = shared > 0 ? 0 : -1});
+              {.first_position = shared, .sample = row, .prefix = prefix});
+  }
+}
+
+std::vector<std::vector<int64_t>> by_group(const Dataset& dataset, const std::vector<int64_t>& rows) {
+  const int64_t size = dataset.grouping().size;
+  std::vector<std::vector<int64_t>> groups;
+  for (const int64_t row : rows) {
+    if (groups.empty() || groups.back()[0] / size != row / size) groups.emplace_back();
+    groups.back().push_back(row);
+  }
+  return groups;
+}
+
+Batch batch_of(const Dataset& dataset, std::vector<int64_t> rows) {
+  Batch batch;
+  if (dataset.grouping().size > 1) {
+    std::ranges::sort(rows);
+    for (const std::vector<int64_t>& group : by_group(dataset, rows)) add_with_one_prefix(batch, dataset, group);
+  } else if (!rows.empty()) {
+    add_with_one_prefix(batch, dataset, rows);
   }
   return batch;
 }
 
+// Rows that stay together.
 struct Bin {
   std::vector<int64_t> rows;
   int64_t tokens = 0;
   int64_t cost = 0;
 };
 
-// Costliest row first, into the cheapest bin that has room, of as few as there must be. Even sizes matter: a small
-// micro-batch reads all the weights for few tokens.
-std::vector<Bin> fill_bins(const Dataset& dataset, std::vector<int64_t> rows, int64_t token_limit,
-                           const Sharing& sharing) {
-  const auto length = [&](int64_t row) { return std::ssize(dataset[row].tokens); };
-  std::unordered_map<int64_t, int64_t> cost;
-  int64_t tokens = 0;
-  for (const int64_t row : rows) {
-    cost[row] = sharing.cost.of(dataset[row]);
-    tokens += std::min(length(row), token_limit);
+// Of one group's rows.
+Bin bundle_of(const Dataset& dataset, std::vector<int64_t> rows, RowCost cost) {
+  const int64_t shared = shared_prefix(dataset, rows);
+  const int64_t spared = std::ssize(rows) - 1;
+  Bin bundle{std::move(rows), -spared * shared, -spared * cost.of(shared, 0)};
+  for (const int64_t row : bundle.rows) {
+    bundle.tokens += std::ssize(dataset[row].tokens);
+    bundle.cost += cost.of(dataset[row]);
   }
-  std::ranges::stable_sort(rows, std::greater(), [&](int64_t row) { return cost[row]; });
+  return bundle;
+}
 
-  std::vector<Bin> bins(
-      std::max(round_up(ceil_div(tokens, token_limit), sharing.ranks), sharing.least_bins(std::ssize(rows))));
-  for (const int64_t row : rows) {
-    const auto is_full = [&](const Bin& bin) { return bin.tokens > 0 && bin.tokens + length(row) > token_limit; };
+// Into the fewest parts, from `parts` on, that each fit. Each computes the prompt again.
+std::vector<Bin> divide_group(const Dataset& dataset, std::vector<int64_t> rows, int64_t parts, int64_t token_limit,
+                              RowCost cost) {
+  std::ranges::stable_sort(rows, std::greater(), [&](int64_t row) { return dataset[row].tokens.size(); });
+  parts = std::max(parts, ceil_div(bundle_of(dataset, rows, cost).tokens, token_limit));
+  for (parts = std::min(parts, std::ssize(rows));; ++parts) {
+    std::vector<Bin> bundles(parts);
+    for (int64_t i = 0; i < std::ssize(rows); ++i) bundles[i % parts].rows.push_back(rows[i]);
+    for (Bin& bundle : bundles) bundle = bundle_of(dataset, std::move(bundle.rows), cost);
+    const auto fits = [&](const Bin& bundle) { return bundle.rows.size() == 1 || bundle.tokens <= token_limit; };
+    if (std::ranges::all_of(bundles, fits)) return bundles;
+  }
+}
+
+std::vector<Bin> bundles_of(const Dataset& dataset, const std::vector<int64_t>& rows, int64_t token_limit,
+                            const Sharing& sharing) {
+  std::vector<std::vector<int64_t>> groups = by_group(dataset, rows);
+  const int64_t bins = sharing.least_bins(std::ssize(rows));
+  std::vector<Bin> bundles;
+  for (std::vector<int64_t>& group : groups) {
+    if (!dataset.grouping().divisible) {
+      bundles.push_back(bundle_of(dataset, std::move(group), sharing.cost));
+      continue;
+    }
+    // Enough parts for every bin, and where the groups are few, as many for each.
+    const int64_t for_evenness = std::ssize(groups) < 4 * bins ? bins / std::gcd(bins, std::ssize(groups)) : 1;
+    const int64_t parts = std::max(for_evenness, ceil_div(std::ssize(group) * bins, std::ssize(rows)));
+    std::ranges::move(divide_group(dataset, std::move(group), parts, token_limit, sharing.cost),
+                      std::back_inserter(bundles));
+  }
+  return bundles;
+}
+
+// Costliest bundle first, into the cheapest bin that has room, of as few as there must be. Even sizes matter: a small
+// micro-batch reads all the weights for few tokens.
+std::vector<Bin> fill_bins(std::vector<Bin> bundles, int64_t token_limit, const Sharing& sharing) {
+  int64_t tokens = 0;
+  for (const Bin& bundle : bundles) tokens += std::min(bundle.tokens, token_limit);
+  std::ranges::stable_sort(bundles, std::greater(), &Bin::cost);
+  std::vector<Bin> bins(std::max(round_up(ceil_div(tokens, token_limit), sharing.ranks),
+                                 sharing.least_bins(std::max<int64_t>(1, std::ssize(bundles)))));
+  for (const Bin& bundle : bundles) {
+    const auto is_full = [&](const Bin& bin) { return bin.tokens > 0 && bin.tokens + bundle.tokens > token_limit; };
     if (std::ranges::all_of(bins, is_full)) bins.resize(bins.size() + sharing.ranks);
     Bin& bin = *std::ranges::min_element(bins, {}, [&](const Bin& one) { return std::pair(is_full(one), one.cost); });
-    bin.rows.push_back(row);
-    bin.tokens += length(row);
-    bin.cost += cost[row];
+    bin.rows.insert(bin.rows.end(), bundle.rows.begin(), bundle.rows.end());
+    bin.tokens += bundle.tokens;
+    bin.cost += bundle.cost;
   }
   return bins;
 }
 
 }  // namespace
 
-int64_t RowCost::of(const Sample& sample) const {
-  const int64_t tokens = std::ssize(sample.tokens);
-  return token * tokens + label * sample.label_count() + pair * (tokens * (tokens + 1) / 2);
+int64_t RowCost::of(int64_t tokens, int64_t labels) const {
+  return token * tokens + label * labels + pair * (tokens * (tokens + 1) / 2);
 }
 
 int64_t Sharing::least_bins(int64_t rows) const {
   return std::min<int64_t>(rounds, ceil_div(rows, ranks)) * ranks;
 }
 
-std::vector<Batch> pack(const Dataset& dataset, std::vector<int64_t> rows, int64_t token_limit,
+std::vector<Batch> pack(const Dataset& dataset, const std::vector<int64_t>& rows, int64_t token_limit,
                         const Sharing& sharing) {
-  std::vector<Bin> bins = fill_bins(dataset, std::move(rows), token_limit, sharing);
+  std::vector<Bin> bins = fill_bins(bundles_of(dataset, rows, token_limit, sharing), token_limit, sharing);
   // Sharded ranks wait for each other at every unit, so bins of like cost run together. The costliest of each round
   // goes to the rank that has had least.
   std::ranges::stable_sort(bins, std::greater(), &Bin::cost);
@@ -105,19 +161,21 @@ std::vector<Batch> pack(const Dataset& dataset, std::vector<int64_t> rows, int64
   return batches;
 }
 
-RowProfile::RowProfile(const Dataset& dataset, int64_t batch_size, RowCost cost) : longest(dataset.size()) {
-  std::vector<int64_t> costs(dataset.size());
-  for (int64_t row = 0; row < dataset.size(); ++row) {
-    mean_tokens += longest[row] = std::ssize(dataset[row].tokens);
-    mean_labels += dataset[row].label_count();
-    costs[row] = cost.of(dataset[row]);
+RowProfile::RowProfile(const Dataset& dataset, int64_t batch_size, RowCost cost)
+    : longest(dataset.groups()), sharers(dataset.grouping().size) {
+  std::vector<int64_t> costs(dataset.groups());
+  for (int64_t group = 0; group < dataset.groups(); ++group) {
+    const Bin bundle = bundle_of(dataset, dataset.rows_of({&group, 1}), cost);
+    mean_tokens += longest[group] = bundle.tokens;
+    for (const int64_t row : bundle.rows) mean_labels += dataset[row].label_count();
+    costs[group] = bundle.cost;
   }
-  mean_tokens = ceil_div(mean_tokens, dataset.size());
-  mean_labels = ceil_div(mean_labels, dataset.size());
+  mean_tokens = ceil_div(mean_tokens, dataset.groups());
+  mean_labels = ceil_div(mean_labels, dataset.groups());
   std::ranges::sort(longest, std::greater());
   std::ranges::sort(costs, std::greater());
   shortest = longest.back();
-  longest.resize(std::min(batch_size, dataset.size()));
+  longest.resize(std::min(batch_size, dataset.groups()));
   most_cost = std::accumulate(costs.begin(), costs.begin() + rows(), 0.0) / cost.token;
 }
 
@@ -127,6 +185,22 @@ RowProfile::RowProfile(int64_t length, int64_t batch_size, RowCost cost)
       1.0 * batch_size * (length * (1.0 * cost.token + cost.label + cost.pair * (length + 1) / 2.0)) / cost.token;
 }
 
+RowProfile RowProfile::with_completions(int64_t count, int64_t length) const {
+  RowProfile rollout = *this;
+  rollout.longest.clear();
+  for (const int64_t prompt : longest) rollout.longest.insert(rollout.longest.end(), count, prompt + length);
+  rollout.shortest = 1;
+  // Balance bounds nothing, since a group's rows are packed many at a time.
+  rollout.most_cost = 0x1p60;
+  rollout.mean_tokens = ceil_div(mean_tokens, count) + length;
+  rollout.mean_labels = length;
+  rollout.sharers = count;
+  rollout.most_prompt_tokens = std::accumulate(longest.begin(), longest.end(), int64_t{0});
+  // A prompt that is too short to share is there for each, and so is its last token.
+  rollout.most_tokens = rollout.most_prompt_tokens + rollout.rows() * (length + kShortestSharedPrefix);
+  return rollout;
+}
+
 Batch BatchShape::batch() const {
   const std::vector<int32_t> ids(tokens);
   Batch made;
@@ -134,6 +208,8 @@ Batch BatchShape::batch() const {
     const int64_t length = rows_left == rows ? longest : (tokens - made.rows()) / rows_left;
     made.add(std::span(ids).first(length), std::span(ids).first(ceil_div(length * labels, tokens)));
   }
+  for (int64_t repeated = 0; repeated < repeated_keys; repeated += longest)
+    made.add(std::span(ids).first(1), {}, {.first_position = longest, .prefix = 0});
   return made;
 }
 
@@ -146,10 +222,12 @@ BatchShape worst_micro_batch(const RowProfile& profile, int64_t token_limit, con
   const int64_t most_tokens = std::accumulate(lengths.begin(), lengths.begin() + most_rows, int64_t{0});
   // And a row joins the cheapest, which costs no more than the mean.
   const int64_t balanced = static_cast<int64_t>(profile.most_cost / bins) + lengths[0];
-  const int64_t tokens = std::max(lengths[0], std::min({most_tokens, balanced, token_limit}));
+  const int64_t tokens = std::max(lengths[0], std::min({most_tokens, balanced, token_limit, profile.most_tokens}));
   // A GPU's attention takes workspace for each row, and for the longest.
-  const int64_t rows = std::min(most_rows, tokens);
-  return {rows, tokens, std::min(lengths[0], tokens - (rows - 1)), tokens};
+  const int64_t segments_of_row = profile.sharers > 1 ? 3 : 1;
+  const int64_t rows = std::min(most_rows * segments_of_row, profile.sharers > 1 ? ceil_div(tokens, 2) : tokens);
+  return {rows, tokens, std::min(lengths[0], tokens - (rows - 1)), tokens,
+          profile.sharers > 1 ? profile.sharers * std::min(tokens, profile.most_prompt_tokens) : 0};
 }
 
 BatchShape typical_micro_batch(const RowProfile& profile, int64_t rows) {

@@ -9,7 +9,11 @@ namespace braid {
 // an id, are ignored. An InputError names the field.
 Row recognise_row(Json row);
 
-// The same for a row that is to be answered, and so may lack its answer. A prompt with no completion is a user's turn.
+// Whether it has the fields of one of those shapes.
+bool has_answer_to_train(Json row);
+
+// As recognise_row, for a row that is to be answered, and so may lack its answer. A prompt with no completion is a
+// user's turn.
 Row recognise_question(Json row);
 
 }  // namespace braid

@@ -92,6 +92,8 @@ void read_weight(const Field& weight, Turn& turn) {
   turn.switched_off = false;
 }
 
+}  // namespace
+
 Turn read_turn(const Field& message) {
   const Field role = message.get(kRole);
   if (!role.value().is_string() || role.is_empty()) role.fail_expecting("a role such as \"user\" or \"assistant\"");
@@ -127,8 +129,6 @@ Turn read_turn(const Field& message) {
   }
   return turn;
 }
-
-}  // namespace
 
 std::vector<Turn> read_turns(const Field& messages) {
   std::vector<Turn> turns;

@@ -10,6 +10,7 @@ namespace braid {
 // A list of messages in OpenAI's or ShareGPT's form, or a string that spells one.
 std::vector<Turn> read_turns(const Field& messages);
 
+Turn read_turn(const Field& message);
 Turn text_turn(std::string role, const Field& content);
 
 // Pictures and sound, in a row or a message, are refused: the text around them would be trained without them.

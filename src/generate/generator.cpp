@@ -52,8 +52,13 @@ bool Generator::step() {
   return !answers_.empty() && run_pass();
 }
 
+bool Generator::advance(int passes) {
+  while (passes > 0 && (step() || run_pass())) --passes;
+  return passes == 0;
+}
+
 void Generator::finish() {
-  while (step() || run_pass()) {
+  while (advance(1)) {
   }
 }
 
@@ -86,7 +91,7 @@ void Generator::extend(std::span<Answering* const> answers, std::span<float> log
     const std::vector<int32_t>& tokens = answers[i]->tokens;
     const Request& request = answers[i]->request;
     choices[i] = sample(logits.subspan(i * vocabulary, vocabulary), request.sampling,
-                        {tokens, std::ssize(request.prompt)}, request.seed.uniform(tokens.size()));
+                        {tokens, std::ssize(request.prompt)}, request.seed.with(tokens.size()));
   });
   for (size_t i = 0; i < answers.size(); ++i) {
     Piece piece = next_piece(*answers[i], choices[i]);

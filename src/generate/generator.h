@@ -22,7 +22,10 @@ class Generator {
   void submit(Request request);
   // Runs one pass, if this rank has a request.
   bool step();
-  // Runs passes until no rank has one.
+  // Runs up to so many passes, for this rank's requests or for those of ranks that need it. False if it ran out of
+  // them.
+  bool advance(int passes);
+  // Until it does.
   void finish();
 
  private:

@@ -13,8 +13,6 @@ namespace {
 // A pass of so many tokens takes some ten times as long as one of a single token.
 constexpr int64_t kPassTokensOnCpu = 128;
 constexpr int64_t kPassTokensElsewhere = 2048;
-constexpr int64_t kSequencesOnCpu = 32;
-constexpr int64_t kSequencesElsewhere = 256;
 // transformers assumes no less for any of the architectures.
 constexpr int64_t kLeastUsualContext = 2048;
 
@@ -42,15 +40,10 @@ int64_t cache_tokens_that_fit(Engine& engine, const Options& options) {
 
 }  // namespace
 
-int64_t GeneratorLimits::pages() const {
-  return ceil_div(cache_tokens, kPageTokens);
-}
-
 GeneratorLimits choose_limits(Engine& engine, const Options& options, int64_t context, int64_t sequences) {
   const bool on_cpu = engine.context.device().is_cpu();
-  GeneratorLimits limits{
-      std::min(sequences, options.max_sequences.value_or(on_cpu ? kSequencesOnCpu : kSequencesElsewhere)),
-      options.micro_batch_tokens.value_or(on_cpu ? kPassTokensOnCpu : kPassTokensElsewhere)};
+  GeneratorLimits limits{std::min(sequences, options.max_sequences.value_or(usual_sequences(on_cpu))),
+                         options.micro_batch_tokens.value_or(on_cpu ? kPassTokensOnCpu : kPassTokensElsewhere)};
   // Short passes are for the sake of other sequences.
   if (limits.sequences == 1) limits.pass_tokens = engine.micro_batch_tokens;
   limits.cache_tokens = cache_tokens_that_fit(engine, options);

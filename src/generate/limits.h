@@ -1,18 +1,9 @@
 #pragma once
 
 #include "pretrained/engine.h"
+#include "pretrained/generation_load.h"
 
 namespace braid {
-
-// The same on every rank.
-struct GeneratorLimits {
-  int64_t sequences = 1;     // that run at once
-  int64_t pass_tokens = 1;   // of all sequences together
-  int64_t context = 1;       // of one sequence, with its answer
-  int64_t cache_tokens = 1;  // at least `context`
-
-  int64_t pages() const;  // without the scratch page
-};
 
 // What the options say, and for the rest what suits the device and its free memory. The cache is never larger than so
 // many sequences can fill, nor the context than the cache. Every rank calls this.

@@ -25,24 +25,20 @@ Batch from_message(const Json& message) {
   return batch;
 }
 
-// Whole weights that the store holds stay as the first pass has gathered them.
-Program without_lasting_gathers(Program program) {
-  std::erase_if(program, [](const Instruction& instruction) {
-    return instruction.op == Instruction::gather && instruction.writes[0].kind == Resource::weights;
-  });
-  return program;
-}
-
 }  // namespace
 
 Passes::Passes(Engine& engine, const GeneratorLimits& limits)
     : engine_(engine),
       leader_(engine.strategy.mesh.members(Axis::stage, engine.world.rank()).back()),
       state_{.pages = limits.pages() + 1},
-      program_(without_lasting_gathers(engine.forward_program(micro_batches()))),
-      replays_(engine, program_, state_, limits) {
+      held_(engine.run(engine.gather_program(), {}).held),
+      inputs_{.decode = &state_, .held = &held_},
+      program_(engine.decode_program()),
+      needs_others_(std::ranges::any_of(
+          program_, [](const Instruction& instruction) { return instruction.among && !instruction.runs_unit(); })),
+      replays_(engine, program_, inputs_, limits) {
   // This also makes the cache, so that a lack of memory shows before any request.
-  compute(engine.forward_program(micro_batches()), {});
+  compute({});
 }
 
 std::optional<std::vector<float>> Passes::run(std::vector<Batch> own) {
@@ -51,11 +47,11 @@ std::optional<std::vector<float>> Passes::run(std::vector<Batch> own) {
   if (batches->size() == 1) {
     if (auto logits = replays_.run(batches->front())) return logits;
   }
-  return compute(program_, std::move(*batches));
+  return compute(std::move(*batches));
 }
 
 std::optional<std::vector<Batch>> Passes::batches_of_leader(std::vector<Batch> own) {
-  if (engine_.world.size() == 1) return own.empty() ? std::nullopt : std::optional(std::move(own));
+  if (!needs_others_) return own.empty() ? std::nullopt : std::optional(std::move(own));
   Json message = Json::array();
   for (const Batch& batch : own) message.push_back(as_message(batch));
   const Json all = all_gather(engine_.world.everyone(), message);
@@ -65,10 +61,12 @@ std::optional<std::vector<Batch>> Passes::batches_of_leader(std::vector<Batch> o
   return batches;
 }
 
-std::vector<float> Passes::compute(const Program& program, std::vector<Batch> batches) {
+std::vector<float> Passes::compute(std::vector<Batch> batches) {
   const size_t wanted = leads() ? batches.size() : 0;
   while (std::ssize(batches) < micro_batches()) add_filler_row(batches.emplace_back());
-  const std::vector<Tensor> outputs = engine_.run(program, {.micro_batches = batches, .decode = &state_}).outputs;
+  StepInputs inputs = inputs_;
+  inputs.micro_batches = batches;
+  const std::vector<Tensor> outputs = engine_.run(program_, inputs).outputs;
   std::vector<float> logits = wanted > 0 ? engine_.context.download(outputs[0]) : std::vector<float>();
   for (size_t i = 1; i < wanted; ++i)
     std::ranges::copy(engine_.context.download(outputs[i]), std::back_inserter(logits));

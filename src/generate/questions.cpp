@@ -69,7 +69,8 @@ Question question_in(Sample sample, const Tokenizer& tokenizer) {
 
 void WholeAnswer::add(const Piece& piece) {
   text += piece.text;
-  ++tokens;
+  tokens.push_back(piece.choice.token.id);
+  drawn_log_probs.push_back(piece.choice.drawn_log_prob);
   finish = piece.finish;
 }
 
@@ -78,7 +79,7 @@ Json WholeAnswer::to_json(const Question& question) const {
             {"answer", text},
             {"finish_reason", finish_reason(finish)},
             {"prompt_tokens", question.prompt.size()},
-            {"completion_tokens", tokens}};
+            {"completion_tokens", tokens.size()}};
   if (!question.reference.empty()) line["reference"] = question.reference;
   return line;
 }

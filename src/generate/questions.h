@@ -20,7 +20,8 @@ Question question_in(Sample sample, const Tokenizer& tokenizer);
 
 struct WholeAnswer {
   std::string text;
-  int64_t tokens = 0;
+  std::vector<int32_t> tokens;
+  std::vector<float> drawn_log_probs;
   Finish finish = Finish::not_yet;
 
   // Logits that are not finite are the caller's to report.

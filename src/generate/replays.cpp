@@ -26,10 +26,10 @@ void check_same_logits(std::span<const float> replayed, std::span<const float> c
 
 }  // namespace
 
-Replays::Replays(Engine& engine, const Program& program, DecodeState& state, const GeneratorLimits& limits)
+Replays::Replays(Engine& engine, const Program& program, const StepInputs& inputs, const GeneratorLimits& limits)
     : engine_(engine),
       program_(program),
-      state_(state),
+      inputs_(inputs),
       most_pages_(ceil_div(limits.context, kPageTokens)),
       // The portable attention would read the longest context for every row.
       works_(engine.context.forms().record != nullptr && engine.context.forms().paged_attention != nullptr &&
@@ -69,7 +69,9 @@ DeviceBatch Replays::load(const Batch& batch) {
 }
 
 Tensor Replays::compute(const DeviceBatch& input) {
-  return engine_.run(program_, {.decode = &state_, .loaded = &input}).outputs[0];
+  StepInputs inputs = inputs_;
+  inputs.loaded = &input;
+  return engine_.run(program_, inputs).outputs[0];
 }
 
 void Replays::record(Recording& recording, int64_t rows, int adapter) {

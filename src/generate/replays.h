@@ -9,7 +9,7 @@ namespace braid {
 class Replays {
  public:
   // All must outlive this.
-  Replays(Engine& engine, const Program& program, DecodeState& state, const GeneratorLimits& limits);
+  Replays(Engine& engine, const Program& program, const StepInputs& inputs, const GeneratorLimits& limits);
 
   // The batch's logits, or nothing if it has to run as usual.
   std::optional<std::vector<float>> run(Batch batch);
@@ -28,7 +28,7 @@ class Replays {
 
   Engine& engine_;
   const Program& program_;
-  DecodeState& state_;
+  const StepInputs& inputs_;
   int64_t most_pages_;
   bool works_;
   std::map<std::pair<int64_t, int>, Recording> recordings_;

@@ -5,6 +5,8 @@
 #include <numeric>
 #include <set>
 
+#include "kernels/cpu/softmax.h"
+
 namespace braid {
 namespace {
 
@@ -55,7 +57,7 @@ void penalise(std::span<float> logits, const Sampling& sampling, History history
 }
 
 // Each filter keeps the tokens from some weight up. The highest weight is 1.
-double least_kept_weight(std::span<const double> weights, const Sampling& sampling) {
+double least_kept_weight(std::span<const float> weights, const Sampling& sampling) {
   const bool by_count = sampling.top_k > 0 && sampling.top_k < std::ssize(weights);
   if (!by_count && sampling.top_p >= 1) return sampling.min_p;
   std::vector<double> kept(by_count ? sampling.top_k : 0);
@@ -76,27 +78,45 @@ double least_kept_weight(std::span<const double> weights, const Sampling& sampli
   return std::max(sampling.min_p, last == kept.end() ? kept.back() : *last);
 }
 
-int32_t draw_token(std::span<const float> logits, const Sampling& sampling, double uniform) {
-  const float highest = highest_of(logits);
-  if (sampling.temperature == 0) return static_cast<int32_t>(std::ranges::find(logits, highest) - logits.begin());
-  std::vector<double> weights(logits.size());
-  std::ranges::transform(logits, weights.begin(),
-                         [&](float logit) { return std::exp((logit - highest) / sampling.temperature); });
-  const double least = least_kept_weight(weights, sampling);
+double total_of(std::span<const float> weights) {
   double total = 0;
-  for (double& weight : weights) weight = total += weight >= least ? weight : 0;
-  return static_cast<int32_t>(std::upper_bound(weights.begin(), weights.end() - 1, uniform * total) - weights.begin());
+#pragma omp simd reduction(+ : total)
+  for (size_t id = 0; id < weights.size(); ++id) total += weights[id];
+  return total;
+}
+
+// By halves, each with a number of its own. With one number for a whole running sum, rounding would move every token's
+// border, and a draw would change with the layout thousands of times as often.
+const float& drawn_from(std::span<const float> weights, RandomKey random) {
+  for (uint64_t level = 0; weights.size() > 1; ++level) {
+    const auto lower = weights.first(weights.size() / 2);
+    const auto upper = weights.subspan(lower.size());
+    const double below = total_of(lower);
+    weights = random.uniform(level) < below / (below + total_of(upper)) ? lower : upper;
+  }
+  return weights[0];
+}
+
+ScoredToken draw_token(std::span<const float> logits, const Sampling& sampling, RandomKey random) {
+  const float highest = highest_of(logits);
+  if (sampling.temperature == 0) return {static_cast<int32_t>(std::ranges::find(logits, highest) - logits.begin())};
+  std::vector<float> weights(logits.size());
+  kernels::cpu::softmax_weights(logits, highest, static_cast<float>(sampling.temperature), weights.data());
+  const double least = least_kept_weight(weights, sampling);
+  if (least > 0) std::ranges::replace_if(weights, [&](float weight) { return weight < least; }, 0.F);
+  const float& drawn = drawn_from(weights, random);
+  return {static_cast<int32_t>(&drawn - weights.data()), static_cast<float>(std::log(drawn / total_of(weights)))};
 }
 
 }  // namespace
 
-std::optional<Choice> sample(std::span<float> logits, const Sampling& sampling, History history, double uniform) {
+std::optional<Choice> sample(std::span<float> logits, const Sampling& sampling, History history, RandomKey random) {
   if (!all_finite(logits)) return std::nullopt;
   const std::vector<float> log_probs = sampling.top_log_probs ? log_softmax(logits) : std::vector<float>();
   penalise(logits, sampling, history);
-  const int32_t id = draw_token(logits, sampling, uniform);
-  if (!sampling.top_log_probs) return Choice{{id}};
-  return Choice{{id, log_probs[id]}, likeliest_of(log_probs, *sampling.top_log_probs)};
+  const auto [id, drawn_log_prob] = draw_token(logits, sampling, random);
+  if (!sampling.top_log_probs) return Choice{{id}, drawn_log_prob};
+  return Choice{{id, log_probs[id]}, drawn_log_prob, likeliest_of(log_probs, *sampling.top_log_probs)};
 }
 
 }  // namespace braid

@@ -6,6 +6,8 @@
 #include <span>
 #include <vector>
 
+#include "core/random.h"
+
 namespace braid {
 
 // Applied in this order, which is transformers'.
@@ -30,6 +32,7 @@ struct ScoredToken {
 
 struct Choice {
   ScoredToken token;
+  float drawn_log_prob = 0;  // under what it was drawn from
   std::vector<ScoredToken> likeliest{};
 };
 
@@ -38,7 +41,7 @@ struct History {
   int64_t prompt_size = 0;
 };
 
-// The token that `uniform`, in [0, 1), falls on. Nothing if a logit is not finite. Overwrites the logits.
-std::optional<Choice> sample(std::span<float> logits, const Sampling& sampling, History history, double uniform);
+// Nothing if a logit is not finite. Overwrites the logits.
+std::optional<Choice> sample(std::span<float> logits, const Sampling& sampling, History history, RandomKey random);
 
 }  // namespace braid

@@ -1,6 +1,6 @@
 #include "generate/speaker.h"
 
-#include "data/chat_renderer.h"
+#include "data/prompts.h"
 
 namespace braid {
 
@@ -17,17 +17,11 @@ Speaker::Speaker(const Pretrained& pretrained, int adapter)
       adapter_(adapter) {}
 
 std::vector<int32_t> Speaker::plain_prompt(std::string_view text) const {
-  std::vector<int32_t> ids = tokenizer().encode(text).ids;
-  const std::vector<int32_t>& prefix = tokenizer().prefix_ids();
-  if (std::ranges::mismatch(prefix, ids).in1 != prefix.end()) ids.insert(ids.begin(), prefix.begin(), prefix.end());
-  return checked(std::move(ids));
+  return checked(plain_prompt_tokens(*text_, text));
 }
 
 std::vector<int32_t> Speaker::chat_prompt(const Conversation& chat, std::string_view answer_start) const {
-  const std::optional<ChatTemplate>& own_template = chat_template();
-  if (!own_template) throw InputError("the model has no chat template; name a file with one in chat_template");
-  return checked(
-      tokenizer().encode(ChatRenderer(*own_template, chat).render(chat.turns, true).append(answer_start)).ids);
+  return checked(chat_prompt_tokens(*text_, chat, answer_start));
 }
 
 std::vector<int32_t> Speaker::checked(std::vector<int32_t> prompt) const {

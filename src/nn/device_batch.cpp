@@ -81,10 +81,13 @@ DeviceBatch::DeviceBatch(ops::Context& context, const Batch& batch, Comm& sequen
   for (size_t i = 0; i < batch.scored_rows.size(); ++i) {
     if (!share.has(batch.scored_rows[i])) continue;
     own_scored.push_back(share.own_index(batch.scored_rows[i]));
+    label_places.push_back(static_cast<int64_t>(i));
     if (!batch.targets.empty()) own_targets.push_back(batch.targets[i]);
   }
   scored_rows = context.upload(own_scored);
   targets = context.upload(own_targets);
+  labels = batch.labels(share);
+  all_labels = batch.labels();
 
   std::vector<int64_t> attended;
   const auto attend_to = [&](const Segment& segment) {

@@ -47,6 +47,10 @@ struct DeviceBatch {
   Tensor angles;
   Tensor scored_rows;
   Tensor targets;
+  std::vector<Label> labels;
+  // Those of all sequence ranks, and where among them this one's are.
+  std::vector<Label> all_labels;
+  std::vector<int64_t> label_places;
   // Where segments share a prefix: the row of each key that the spans count, with the prefix's once for each of them.
   Tensor attended_rows;
   Tensor row_keys;  // dropout's

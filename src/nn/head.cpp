@@ -36,6 +36,24 @@ Tensor filtered_backward(const Pass& pass, const Linear& projection, const Tenso
   return hidden_gradient;
 }
 
+// The projection is linear, so this does the same to the logits, on the narrow side.
+void divide_by_temperature(const Pass& pass, const Tensor& rows) {
+  if (pass.scoring.temperature != 1) ops::scale(pass.context, rows, 1 / pass.scoring.temperature);
+}
+
+// The others add zeros to each rank's values, so all get them exactly.
+std::vector<float> of_all_sequence_ranks(const Pass& pass, const Tensor& log_probs) {
+  const DeviceBatch& batch = pass.batch;
+  std::vector<float> own = pass.context.download(log_probs);
+  if (!batch.is_divided() || batch.all_labels.empty()) return own;
+  std::vector<float> all(batch.all_labels.size());
+  for (size_t i = 0; i < own.size(); ++i) all[batch.label_places[i]] = own[i];
+  const Tensor sums = pass.context.upload(all);
+  const Tensor staging = pass.context.empty(sums.sizes());
+  if (!pass.context.dry()) batch.sequence.all_reduce(sums, staging);
+  return pass.context.download(sums);
+}
+
 }  // namespace
 
 // The peak of a step is here, so fewer rows get a smaller tile. It never shrinks as they grow: the largest micro-batch
@@ -69,13 +87,24 @@ ops::LogProbs Head::score(const Pass& pass, const Tensor& hidden, const Tensor& 
   return ops::join_parts(context, parts, targets, width);
 }
 
+Tensor Head::score_all(const Pass& pass, const Tensor& hidden) const {
+  const int64_t scored = hidden.size(0);
+  const int64_t height = tile_rows(pass, scored);
+  Tensor log_probs = pass.context.empty({scored});
+  for (int64_t begin = 0; begin < scored; begin += height) {
+    const auto tile = [&](const Tensor& rows) { return rows.slice(0, begin, begin + height); };
+    ops::copy(pass.context, score(pass, tile(hidden), tile(pass.batch.targets)).of_targets, tile(log_probs));
+  }
+  return log_probs;
+}
+
 // From a tile's rows to their gradient.
-Tensor Head::sweep(const Pass& pass, const Tensor& hidden, const Tensor& targets) const {
+Tensor Head::sweep(const Pass& pass, const Tensor& hidden, const Tensor& targets, std::span<const Label> labels) const {
   ops::Context& context = pass.context;
   const int64_t width = tile_columns(pass);
   const Tensor whole = width >= projection.outputs ? projection.forward(pass, hidden) : Tensor();
   const ops::LogProbs scores = whole.defined() ? ops::log_probs(context, whole, targets) : score(pass, hidden, targets);
-  const Tensor coefficients = pass.objective->coefficients(context, scores.of_targets);
+  const Tensor coefficients = pass.objective->coefficients(context, labels, scores.of_targets);
   const auto back_through = [&](const Linear& part, const Tensor& logits, int64_t first) {
     ops::log_probs_backward(context, logits, targets, scores.log_sums, coefficients, first);
     return pass.savings.cce_filter ? filtered_backward(pass, part, logits, coefficients) : part.backward(pass, logits);
@@ -96,22 +125,18 @@ Tensor Head::forward(const Pass& pass, const Tensor& x) const {
     on_scored.adapter_runs = pass.batch.scored_adapter_runs;
     return projection.forward(on_scored, hidden);
   }
+  divide_by_temperature(pass, hidden);
   if (pass.objective != nullptr) {
     pass.stash.push(hidden);
     return {};
   }
-  const int64_t scored = hidden.size(0);
-  const int64_t height = tile_rows(pass, scored);
-  Tensor log_probs = pass.context.empty({scored});
-  for (int64_t begin = 0; begin < scored; begin += height) {
-    const auto tile = [&](const Tensor& rows) { return rows.slice(0, begin, begin + height); };
-    ops::copy(pass.context, score(pass, tile(hidden), tile(pass.batch.targets)).of_targets, tile(log_probs));
-  }
-  return log_probs;
+  return score_all(pass, hidden);
 }
 
 Tensor Head::backward(const Pass& pass, const Tensor& /*gradient*/) const {
   const Tensor hidden = pass.stash.pop();
+  if (pass.scoring.by_sequence)
+    pass.objective->preview(pass.batch.all_labels, of_all_sequence_ranks(pass, score_all(pass, hidden)));
   const Tensor hidden_gradient = pass.context.activations(hidden.sizes());
   const int64_t scored = hidden.size(0);
   const int64_t height = tile_rows(pass, scored);
@@ -120,8 +145,10 @@ Tensor Head::backward(const Pass& pass, const Tensor& /*gradient*/) const {
     const auto tile = [&](const Tensor& rows) { return rows.slice(0, begin, begin + height); };
     Pass tile_pass = pass;
     if (pass.row_keys.defined()) tile_pass.row_keys = tile(pass.batch.scored_row_keys);
-    ops::copy(pass.context, sweep(tile_pass, tile(hidden), tile(pass.batch.targets)), tile(hidden_gradient));
+    const auto labels = std::span(pass.batch.labels).subspan(begin, std::min(height, scored - begin));
+    ops::copy(pass.context, sweep(tile_pass, tile(hidden), tile(pass.batch.targets), labels), tile(hidden_gradient));
   }
+  divide_by_temperature(pass, hidden_gradient);
   Tensor x_gradient = pass.context.activations({pass.batch.rows, hidden.size(1)});
   ops::scatter_rows(pass.context, norm.backward(pass, hidden_gradient), pass.batch.scored_rows, {x_gradient});
   return x_gradient;

@@ -11,6 +11,7 @@ namespace braid {
 // Forward gives the targets' log-probs when scoring, and logits when generating. When training it gives nothing:
 // backward makes each tile's logits, asks the objective, and turns them into their gradient where they lie. Under
 // tiled_vocabulary a tile has only a part of the vocabulary, so backward scores all parts and then makes each again.
+// For an objective on whole sequences, it first scores all tiles.
 struct Head final : Layer {
   RmsNorm norm;
   Linear projection;
@@ -22,7 +23,8 @@ struct Head final : Layer {
   int64_t tile_rows(const Pass& pass, int64_t scored) const;
   int64_t tile_columns(const Pass& pass) const;
   ops::LogProbs score(const Pass& pass, const Tensor& hidden, const Tensor& targets) const;
-  Tensor sweep(const Pass& pass, const Tensor& hidden, const Tensor& targets) const;
+  Tensor score_all(const Pass& pass, const Tensor& hidden) const;
+  Tensor sweep(const Pass& pass, const Tensor& hidden, const Tensor& targets, std::span<const Label> labels) const;
 };
 
 }  // namespace braid

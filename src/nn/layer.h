@@ -49,6 +49,7 @@ struct Pass {
   Objective* objective = nullptr;
   DecodeState* decode = nullptr;
   Savings savings{};
+  Scoring scoring{};
   Tensor row_keys = batch.row_keys;  // dropout's, for the rows at hand
   // Under Recompute, the first forward may record a costly result, and the second then takes it back in the same order.
   std::vector<Tensor>* recorded = nullptr;
@@ -57,7 +58,9 @@ struct Pass {
   std::span<const AdapterRun> adapter_runs = batch.adapter_runs;  // of the rows at hand
 
   // For a layer that is run twice.
-  Pass with_stash(Stash& other) const { return {context, batch, params, other, objective, decode, savings, row_keys}; }
+  Pass with_stash(Stash& other) const {
+    return {context, batch, params, other, objective, decode, savings, scoring, row_keys};
+  }
 
   Pass with_only_stashes(bool only) const {
     Pass pass = *this;

@@ -4,7 +4,7 @@
 
 namespace braid {
 
-Tensor NextTokenLoss::coefficients(ops::Context& context, const Tensor& log_probs) {
+Tensor NextTokenLoss::coefficients(ops::Context& context, std::span<const Label> /*labels*/, const Tensor& log_probs) {
   log_probs_.push_back(context.start_download(log_probs));
   return ops::filled(context, log_probs.size(0), -weight_ * loss_scale_);
 }

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <span>
+
+#include "core/batch.h"
 #include "ops/context.h"
 
 namespace braid {
@@ -9,11 +12,10 @@ class Objective {
  public:
   virtual ~Objective() = default;
 
+  // Under Scoring::by_sequence, every sequence rank gets all of a micro-batch's before it is asked about any.
+  virtual void preview(std::span<const Label> /*labels*/, std::span<const float> /*log_probs*/) {}
   // The derivative of the step's loss by each log-prob.
-  virtual Tensor coefficients(ops::Context& context, const Tensor& log_probs) = 0;
-
-  // This rank's share, once it has seen all its tokens.
-  virtual double loss() const = 0;
+  virtual Tensor coefficients(ops::Context& context, std::span<const Label> labels, const Tensor& log_probs) = 0;
 };
 
 // The mean negative log-prob over the whole step. Dividing here, by the step's count, is what lets everything after
@@ -24,8 +26,9 @@ class NextTokenLoss final : public Objective {
   explicit NextTokenLoss(int64_t step_labels, double loss_scale = 1)
       : weight_(1.0 / static_cast<double>(step_labels)), loss_scale_(loss_scale) {}
 
-  Tensor coefficients(ops::Context& context, const Tensor& log_probs) override;
-  double loss() const override;
+  Tensor coefficients(ops::Context& context, std::span<const Label> labels, const Tensor& log_probs) override;
+  // This rank's share, once it has seen all its tokens.
+  double loss() const;
 
  private:
   double weight_;

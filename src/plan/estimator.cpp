@@ -128,7 +128,8 @@ Estimator::Glance Estimator::glance(const Options& layout) {
   for (const PerTier<Holdings>& stage : stores_of(model, strategy, problem_.machine.on_cpu()))
     settle(of_state, stage, 0);
   const Packing packing = packing_of(problem_.rows, layout, strategy.mesh);
-  const Footprints& row = footprints_of(typical_micro_batch(problem_.rows), {.savings = strategy.savings});
+  const Footprints& row =
+      footprints_of(typical_micro_batch(problem_.rows), {.savings = strategy.savings, .scoring = strategy.scoring});
   double flops = 0;
   for (int unit = 1; unit < std::ssize(model.units); ++unit) {
     const bool recomputed = strategy.recompute && !layout.recompute_blocks && unit + 1 < std::ssize(model.units);
@@ -147,11 +148,11 @@ Estimate Estimator::estimate(const Options& layout) {
   const Mesh& mesh = strategy.mesh;
   const bool on_cpu = problem_.machine.on_cpu();
   const Speeds speeds = problem_.speeds(mesh);
-  const auto run = [&](auto build, int stage, const Packing& packing) {
+  const auto run = [&](auto build, const ModelSpec& spec, int stage, const Packing& packing) {
     const int64_t count = std::min(micro_batches_to_simulate(strategy), packing.most_micro_batches);
-    const Program program = build(model, strategy, stage, static_cast<int>(count));
+    const Program program = build(spec, strategy, stage, static_cast<int>(count));
     spent_ += std::ssize(program) + count * strategy.chunks();
-    return simulate(program, model, strategy, footprints_of(packing.largest, strategy),
+    return simulate(program, spec, strategy, footprints_of(packing.largest, strategy),
                     footprints_of(packing.typical, strategy), speeds);
   };
   const Packing training = packing_of(problem_.rows, layout, mesh);
@@ -165,23 +166,26 @@ Estimate Estimator::estimate(const Options& layout) {
   // A save runs beside the next step, and needs buffers unless it finds the state in memory, in fp32.
   const bool saving_needs_buffers =
       strategy.optimizer == Tier::disk || strategy.params == Tier::disk || strategy.moment_type != MomentType::f32;
+  const auto iterations = static_cast<double>(layout.num_iterations.value_or(1));
+  std::vector<Simulated> peaks(mesh.stages);
   for (int stage = 0; stage < mesh.stages; ++stage) {
-    const Simulated step = run(train_program, stage, training);
-    Simulated evaluation = scoring ? run(forward_program, stage, *scoring) : Simulated();
-    evaluation.activation_bytes += problem_.cache_tokens * cache_bytes_of_token(model, strategy, stage);
-    const Simulated peak = std::ranges::max({step, evaluation, Simulated{.buffer_bytes = file_buffer_bytes(model)}}, {},
-                                            &Simulated::peak_bytes);
+    const Simulated step = run(train_program, model, stage, training);
+    const Simulated evaluation = scoring ? run(forward_program, model, stage, *scoring) : Simulated();
+    const Simulated reference =
+        strategy.keeps_reference ? run(forward_program, model.frozen(), stage, training) : Simulated();
+    peaks[stage] = std::ranges::max({step, evaluation, reference, Simulated{.buffer_bytes = file_buffer_bytes(model)}},
+                                    {}, &Simulated::peak_bytes);
     PerTier<Holdings>& held = stages[stage];
-    held[Tier::device].add({.activations = peak.activation_bytes, .buffers = peak.buffer_bytes});
     held[strategy.activations].activations += step.parked_bytes;
     if (problem_.saves_while_training && saving_needs_buffers) held[Tier::device].buffers += file_buffer_bytes(model);
     held[Tier::host].snapshots = problem_.snapshot_slots * saved_bytes[stage];
     // ATen rounds pinned buffers up to a power of two.
     if (!on_cpu && strategy.optimizer != Tier::device)
       held[Tier::host].buffers += std::bit_ceil<uint64_t>(BufferSizes(model, strategy, false).update_bytes());
-    settle(estimate, held, generated_code_bytes(training, strategy));
 
-    const Simulated::Totals totals = extrapolated(step, strategy, training.micro_batches);
+    Simulated::Totals totals = extrapolated(step, strategy, training.micro_batches);
+    if (strategy.keeps_reference)
+      totals.seconds += extrapolated(reference, strategy, training.micro_batches).seconds / iterations;
     if (totals.seconds < estimate.step_seconds) continue;
     estimate.step_seconds = totals.seconds;
     estimate.offload_bytes = totals.offload_bytes;
@@ -193,7 +197,26 @@ Estimate Estimator::estimate(const Options& layout) {
   const double bubble = bubble_of(strategy, training.micro_batches);
   estimate.step_seconds *= 1 + bubble;
   estimate.idle_share = bubble / (1 + bubble);
-  return estimate;
+
+  // The quickest of those that fit, or that come nearest.
+  std::optional<Estimate> best;
+  double best_seconds = 0;
+  for (const WayToGenerate& way : ways_to_generate(layout, strategy, model)) {
+    Estimate with_way = estimate;
+    with_way.sequences = way.sequences;
+    with_way.strategy.gathers_for_generation = way.gathers;
+    if (problem_.rollout) with_way.step_seconds += way.seconds / iterations;
+    for (int stage = 0; stage < mesh.stages; ++stage) {
+      const Simulated& peak = std::ranges::max(peaks[stage], way.peaks[stage], {}, &Simulated::peak_bytes);
+      PerTier<Holdings> held = stages[stage];
+      held[Tier::device].add({.activations = peak.activation_bytes, .buffers = peak.buffer_bytes});
+      settle(with_way, held, generated_code_bytes(training, strategy));
+    }
+    if (best && std::pair(with_way.excess_bytes, way.seconds) >= std::pair(best->excess_bytes, best_seconds)) continue;
+    best = std::move(with_way);
+    best_seconds = way.seconds;
+  }
+  return std::move(*best);
 }
 
 }  // namespace braid

@@ -10,9 +10,10 @@ struct Estimate {
   Options options;  // with the layout
   Strategy strategy;
   PerTier<Holdings> memory;
-  PerTier<int64_t> needed;       // with room for what no plan can count
-  int64_t excess_bytes = 0;      // over the limits, with the disk's counting for most
-  int64_t checkpoint_bytes = 0;  // of the largest rank's file
+  PerTier<int64_t> needed;           // with room for what no plan can count
+  int64_t excess_bytes = 0;          // over the limits, with the disk's counting for most
+  int64_t checkpoint_bytes = 0;      // of the largest rank's file
+  std::optional<int64_t> sequences;  // that a rank generates at once
   double step_seconds = 0;
   double idle_share = 0;  // the pipeline's bubble
   // By the busiest rank, in a step.
@@ -53,6 +54,19 @@ class Estimator {
     BatchShape largest;
     BatchShape typical;
   };
+
+  // How generation spends what memory the layout leaves it.
+  struct WayToGenerate {
+    std::optional<int64_t> sequences;
+    bool gathers = true;
+    std::vector<Simulated> peaks;  // each stage's
+    double seconds = 0;            // of a rollout, or with none, of an evaluation's answers
+  };
+
+  // In generation.cpp. There is one, that takes nothing, if the job does not generate.
+  std::vector<WayToGenerate> ways_to_generate(const Options& layout, Strategy strategy, const ModelSpec& model);
+  void add_load(std::span<WayToGenerate> ways, const GenerationLoad& load, const Options& layout,
+                const Strategy& strategy, const ModelSpec& model);
 
   std::pair<Strategy, const ModelSpec&> lay_out(const Options& layout);
   Packing packing_of(const RowProfile& rows, const Options& layout, const Mesh& mesh) const;

@@ -50,8 +50,13 @@ std::vector<PerTier<Holdings>> stores_of(const ModelSpec& model, const Strategy&
     const int stage = strategy.stage_of(unit);
     for (const int group : model.units[unit].groups) {
       auto seen = counted[stage * model.groups.size() + group];
-      if (!seen) add_group(model.groups[group], strategy, stages[stage]);
+      if (seen) continue;
       seen = true;
+      add_group(model.groups[group], strategy, stages[stage]);
+      if (!strategy.keeps_reference || !model.groups[group].trainable) continue;
+      GroupSpec reference = model.groups[group];
+      reference.trainable = false;
+      add_group(reference, strategy, stages[stage]);
     }
   }
   return stages;

@@ -2,6 +2,7 @@
 
 #include "data/packing.h"
 #include "plan/machine.h"
+#include "pretrained/generation_load.h"
 #include "pretrained/pretrained.h"
 #include "schedule/simulator.h"
 
@@ -21,7 +22,8 @@ struct Problem {
   ops::Context context;  // whose forms the dry runs take
   RowProfile rows;
   std::optional<RowProfile> eval_rows;
-  int64_t cache_tokens = 0;  // for the answers of an evaluation
+  std::optional<GenerationLoad> rollout;
+  std::optional<GenerationLoad> samples;  // an evaluation's
   int64_t data_bytes = 0;
   bool saves_while_training = false;
   int snapshot_slots = 0;

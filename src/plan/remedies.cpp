@@ -53,12 +53,24 @@ class Remedies {
     offer(without(freed), flags);
   }
 
+  void try_shorter_completions() {
+    Problem changed = problem_;
+    GenerationLoad& load = *changed.rollout;
+    const RowProfile prompts(load.longest_prompt, load.prompts, {});
+    constexpr int64_t kShortest = 16;
+    while ((load.answer_tokens = static_cast<int64_t>(std::bit_floor<uint64_t>(load.answer_tokens - 1))) >= kShortest) {
+      changed.rows = prompts.with_completions(load.answers_each, load.answer_tokens);
+      if (offer(changed, {fmt::format("--max-completion-length {}", load.answer_tokens)})) return;
+    }
+  }
+
   void try_shorter_rows() {
     Problem changed = problem_;
     const RowCost cost = measure_row_cost(problem_.pretrained->model, problem_.ranks());
     const int64_t longest = std::max(problem_.rows.longest[0], problem_.eval_rows ? problem_.eval_rows->longest[0] : 0);
     const auto cut_to = [&](int64_t length) {
-      changed.rows = RowProfile(length, problem_.rows.rows(), cost);
+      changed.rows = RowProfile(problem_.rows.sharers * length, problem_.rows.rows(), cost);
+      changed.rows.sharers = problem_.rows.sharers;
       if (changed.eval_rows) changed.eval_rows = changed.rows;
       return changed;
     };
@@ -117,7 +129,7 @@ std::vector<std::string> remedies(const Problem& problem, const Estimate& neares
   Remedies search(problem);
   search.try_higher_limits(nearest);
   search.try_freeing_layout_options();
-  search.try_shorter_rows();
+  problem.rollout ? search.try_shorter_completions() : search.try_shorter_rows();
   search.try_smaller_state();
   return search.found;
 }

@@ -36,6 +36,7 @@ std::string savings_line(const Estimate& estimate) {
     if (!there.empty())
       parts.push_back(fmt::format("offloading the {} to the {}", fmt::join(there, ", "), kTierNames[tier]));
   }
+  if (!strategy.gathers_for_generation) parts.emplace_back("fetching the weights anew for each generated token");
   return parts.empty() ? "" : fmt::format("Memory is saved by {}.\n", fmt::join(parts, "; "));
 }
 

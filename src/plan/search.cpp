@@ -197,6 +197,8 @@ Estimate choose_layout(const Problem& problem) {
   if (!chosen.fits() && arrangements(settled, true).size() > arrangements(settled, false).size())
     chosen = Search(settled, true).best_answer();
   chosen.options = with_layout_filled_in(chosen.options, chosen.strategy);
+  chosen.options.max_sequences = chosen.sequences;
+  if (chosen.sequences) chosen.options.gather_for_generation = chosen.strategy.gathers_for_generation;
   return chosen;
 }
 

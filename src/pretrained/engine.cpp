@@ -28,11 +28,10 @@ std::vector<int64_t> weights_of_units(const ModelSpec& model) {
 
 // Also regroups the model's adapters by stage.
 Strategy lay_out(Pretrained& pretrained, const Options& options, DType precision, const World& world,
-                 const Dataset* rows) {
+                 const std::optional<RowProfile>& rows) {
   std::vector<int64_t> unit_costs;
   if (options.pipeline_stages > 1) {
-    unit_costs = rows != nullptr ? measure_unit_costs(pretrained.model, {*rows, 1}, options)
-                                 : weights_of_units(pretrained.model.spec);
+    unit_costs = rows ? measure_unit_costs(pretrained.model, *rows, options) : weights_of_units(pretrained.model.spec);
   }
   Strategy strategy = choose_strategy(options, precision, world.size(), world.ranks_per_node(), unit_costs);
   if (strategy.node_copy && world.ranks_per_node() % strategy.mesh.size(Axis::shard) != 0)
@@ -54,7 +53,7 @@ DType choose_precision(const Options& options) {
   return ops::choose_precision(device_request(options));
 }
 
-Engine::Engine(Pretrained opened, const Options& options, World& joined, const Dataset* rows)
+Engine::Engine(Pretrained opened, const Options& options, World& joined, const std::optional<RowProfile>& rows)
     : pretrained(std::move(opened)),
       world(joined),
       threads(ops::start_host(options.threads)),
@@ -63,6 +62,7 @@ Engine::Engine(Pretrained opened, const Options& options, World& joined, const D
       store(context, spec(), strategy, world.rank(), pretrained.stored,
             RandomKey(pretrained.source.random_seed.value_or(options.seed)).with("weights"), offload_folder(options)),
       micro_batch_tokens(options.micro_batch_tokens.value_or(usual_micro_batch_tokens(context.device().is_cpu()))),
+      max_sequences_(options.max_sequences.value_or(usual_sequences(context.device().is_cpu()))),
       sharing_(sharing_on(strategy.mesh, world.rank(), measure_row_cost(pretrained.model, world.size()))) {
   // Ranks may take very different times to load, and only a barrier has no time-out.
   barrier(world.everyone());
@@ -77,14 +77,26 @@ Program Engine::forward_program(int micro_batches) const {
   return braid::forward_program(spec(), strategy, stage(), micro_batches);
 }
 
-std::vector<Batch> Engine::share_of(const Dataset& dataset, std::vector<int64_t> rows) const {
-  return pack(dataset, std::move(rows), token_limit(), sharing_);
+Program Engine::reference_program(int micro_batches) const {
+  return braid::forward_program(spec().frozen(), strategy, stage(), micro_batches);
+}
+
+Program Engine::decode_program() const {
+  return braid::decode_program(spec(), strategy, stage(), strategy.mesh.stages);
+}
+
+Program Engine::gather_program() const {
+  return braid::gather_program(spec(), strategy, stage());
+}
+
+std::vector<Batch> Engine::share_of(const Dataset& dataset, const std::vector<int64_t>& rows) const {
+  return pack(dataset, rows, token_limit(), sharing_);
 }
 
 // Past the start and end of a step, more micro-batches only repeat what these do.
-std::vector<Batch> Engine::worst_share_of(const Dataset& dataset, int64_t rows) const {
-  const int64_t count = std::min<int64_t>(std::max(2, sharing_.rounds), ceil_div(rows, sharing_.ranks));
-  return std::vector(count, worst_micro_batch({dataset, rows, sharing_.cost}, token_limit(), sharing_).batch());
+std::vector<Batch> Engine::worst_share_of(const RowProfile& rows) const {
+  const int64_t count = std::min<int64_t>(std::max(2, sharing_.rounds), ceil_div(rows.rows(), sharing_.ranks));
+  return std::vector(count, worst_micro_batch(rows, token_limit(), sharing_).batch());
 }
 
 Pretrained open_for_inference(const Options& options) {

@@ -2,6 +2,7 @@
 
 #include "data/packing.h"
 #include "ops/device.h"
+#include "pretrained/generation_load.h"
 #include "pretrained/pretrained.h"
 #include "runtime/dry_run.h"
 
@@ -13,8 +14,9 @@ DType choose_precision(const Options& options);
 // One rank's share of a model, with its weights on the device, ready to run programs.
 class Engine {
  public:
-  // A pipeline is split by what each unit costs on `rows`, or without them, by its weights.
-  Engine(Pretrained opened, const Options& options, World& joined, const Dataset* rows = nullptr);
+  // A pipeline is split by what each unit costs on such `rows`, or without them, by its weights.
+  Engine(Pretrained opened, const Options& options, World& joined,
+         const std::optional<RowProfile>& rows = std::nullopt);
 
   StepOutputs run(const Program& program, const StepInputs& inputs) {
     return execute(program, context, pretrained.model, store, world, inputs);
@@ -27,11 +29,19 @@ class Engine {
   int stage() const { return strategy.mesh.index(Axis::stage, world.rank()); }
   Program train_program(int micro_batches) const;
   Program forward_program(int micro_batches) const;
+  Program reference_program(int micro_batches) const;
+  // A pass has a micro-batch for each stage.
+  Program decode_program() const;
+  Program gather_program() const;
+  GeneratorLimits limits_for(const GenerationLoad& load) const {
+    return load.limits(strategy.mesh, max_sequences_, micro_batch_tokens);
+  }
 
   // The micro-batches that this rank has a part in, of some rows. Every rank gets as many, and about as much work.
-  std::vector<Batch> share_of(const Dataset& dataset, std::vector<int64_t> rows) const;
-  // Micro-batches that need at least as much memory as any share of so many rows.
-  std::vector<Batch> worst_share_of(const Dataset& dataset, int64_t rows) const;
+  std::vector<Batch> share_of(const Dataset& dataset, const std::vector<int64_t>& rows) const;
+  // Micro-batches that need at least as much memory as any share of such rows, at row_cost().
+  std::vector<Batch> worst_share_of(const RowProfile& rows) const;
+  RowCost row_cost() const { return sharing_.cost; }
 
   Pretrained pretrained;
   World& world;
@@ -44,6 +54,7 @@ class Engine {
  private:
   int64_t token_limit() const { return micro_batch_tokens * strategy.mesh.sequence; }
 
+  int64_t max_sequences_;
   Sharing sharing_;
 };
 

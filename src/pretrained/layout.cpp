@@ -45,6 +45,12 @@ Tier tier_named(std::string_view name) {
   return name == "disk" ? Tier::disk : Tier::device;
 }
 
+// A rollout's first step has every ratio at 1, whatever the level.
+Scoring scoring_of(const Options& options) {
+  return {options.rollout_temperature.value_or(1),
+          options.task == "dpo" || (options.importance_sampling_level == "sequence" && options.num_iterations > 1)};
+}
+
 bool quantises(const Options& options) {
   return options.zero_quantized_weights || options.zero_quantized_gradients;
 }
@@ -154,6 +160,9 @@ Strategy choose_strategy(const Options& options, DType precision, int ranks, int
                     .activations = tier_named(options.offload_activations),
                     .optimizer = tier_named(options.offload_optimizer),
                     .params = tier_named(options.offload_params),
+                    .gathers_for_generation = options.gather_for_generation.value_or(true),
+                    .scoring = scoring_of(options),
+                    .keeps_reference = options.task == "grpo" && options.beta > 0,
                     .precision = precision,
                     .gradient_type = type_named(options.grad_accum_dtype),
                     .moment_type = moment_type_named(options.optimizer_state_dtype),

@@ -19,7 +19,9 @@ StepCost dry_run(const Program& program, const ops::Context& context, const Mode
     live_before = dry.live_bytes();
     dry.restart_peak();
   };
-  cost.parked_bytes = execute(program, dry, model, store, world, inputs).parked_bytes;
+  StepOutputs outputs = execute(program, dry, model, store, world, inputs);
+  cost.parked_bytes = std::move(outputs.parked_bytes);
+  cost.held = std::move(outputs.held);
   return cost;
 }
 

@@ -15,6 +15,7 @@ struct StepCost {
   int64_t flops = 0;
   std::vector<UnitCost> units;  // on the first micro-batch; zero for other stages'
   std::map<int, int64_t> parked_bytes;
+  HeldWeights held;
 };
 
 // Allocates and counts as `context` would, but touches no memory and no other rank.

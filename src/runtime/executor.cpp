@@ -19,7 +19,7 @@ class Executor {
       : context_(context),
         model_(model),
         store_(store),
-        groups_(store.groups()),
+        groups_(inputs.on_reference ? store.reference_groups() : store.groups()),
         world_(world),
         inputs_(inputs),
         moves_(context, store, world) {}
@@ -40,7 +40,8 @@ class Executor {
     for (const ops::Lane::Fence& fence : fences) fence.wait();
 
     StepOutputs outputs{.gradient_norm = norm_, .parked_bytes = parked_bytes_};
-    for (const auto& [resource, tensor] : tensors_) outputs.outputs.push_back(tensor);
+    for (const auto& [resource, tensor] : tensors_)
+      (resource.kind == gathered ? outputs.held[resource.index] : outputs.outputs.emplace_back()) = tensor;
     return outputs;
   }
 
@@ -151,10 +152,14 @@ class Executor {
     return output;
   }
 
+  const Tensor& whole_weights(int group) const {
+    return groups_[group].whole_weights.defined() ? groups_[group].whole_weights : inputs_.held->at(group);
+  }
+
   // Lends the unit the groups that its instruction declares, and no others.
   Pass pass(const Instruction& instruction, Stash& unit_stash) {
     for (const Resource& read : instruction.reads) {
-      if (read.kind == weights) params_.lend_weights(read.index, groups_[read.index].whole_weights);
+      if (read.kind == weights) params_.lend_weights(read.index, whole_weights(read.index));
       if (read.kind == gathered) params_.lend_weights(read.index, tensors_.at(read));
     }
     for (const Resource& written : instruction.writes) {
@@ -169,7 +174,8 @@ class Executor {
             unit_stash,
             inputs_.objective,
             inputs_.decode,
-            store_.strategy().savings};
+            store_.strategy().savings,
+            store_.strategy().scoring};
   }
 
   // Every stage has the batches, so it knows the shape of what it receives with no handshake.

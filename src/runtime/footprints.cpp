@@ -67,7 +67,7 @@ Footprints measure_footprints(const Model& model, const ops::Context& like, cons
     }
     Stash stash(true);
     NextTokenLoss objective(1);
-    const Pass pass{dry, loaded, params, stash, &objective, nullptr, strategy.savings};
+    const Pass pass{dry, loaded, params, stash, &objective, nullptr, strategy.savings, strategy.scoring};
     footprints.kept[unit] = footprint_of(*model.units[unit], pass, spec, unit);
     // Now the gradients accumulate, for which oneDNN may want more workspace.
     int64_t& peak = footprints.kept[unit].backward.peak_bytes;

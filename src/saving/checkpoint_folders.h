@@ -11,8 +11,9 @@ namespace braid {
 constexpr const char* kMetricsFile = "metrics.jsonl";
 constexpr const char* kEvaluationsFile = "eval.jsonl";
 constexpr const char* kSamplesFile = "samples.jsonl";
+constexpr const char* kCompletionsFile = "completions.jsonl";
 // Each line of these has a step.
-constexpr std::array kLogFiles{kMetricsFile, kEvaluationsFile, kSamplesFile};
+constexpr std::array kLogFiles{kMetricsFile, kEvaluationsFile, kSamplesFile, kCompletionsFile};
 constexpr const char* kCheckpointsFolder = "checkpoints";
 
 // A resume keeps their lines up to its step, and must find them. They wait in the cache of rank 0's node.

@@ -54,7 +54,9 @@ class TurnWriter {
   Instruction running(Instruction::Op op, int unit, int micro_batch) const {
     Instruction instruction{op, unit, micro_batch, {{batch, 0, micro_batch}}};
     for (const int group : model_.units[unit].groups) instruction.reads.push_back({weights, group});
-    if (strategy_.mesh.sequence > 1 && model_.units[unit].mixes_rows) instruction.among = Axis::sequence;
+    const bool joins_scores = strategy_.scoring.by_sequence && op == Instruction::backward && unit + 1 == units_;
+    if (strategy_.mesh.sequence > 1 && (model_.units[unit].mixes_rows || joins_scores))
+      instruction.among = Axis::sequence;
     instruction.recompute = recomputed_[unit];
     return instruction;
   }

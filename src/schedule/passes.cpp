@@ -77,6 +77,14 @@ void add_releases(Program& program, std::set<Resource> results = {}) {
   program = std::move(released);
 }
 
+Program keeping_outputs(Program program, const ModelSpec& model, int micro_batches) {
+  std::set<Resource> results;
+  for (int micro_batch = 0; micro_batch < micro_batches; ++micro_batch)
+    results.insert({activation, static_cast<int>(model.units.size()), micro_batch});
+  add_releases(program, std::move(results));
+  return program;
+}
+
 }  // namespace
 
 Program train_program(const ModelSpec& model, const Strategy& strategy, int stage, int micro_batches) {
@@ -94,10 +102,32 @@ Program forward_program(const ModelSpec& model, const Strategy& strategy, int st
   Program program = order_compute(model, strategy, stage, micro_batches, false);
   add_gathers(program, model, strategy);
   hoist_prefetches(program, model, strategy);
-  std::set<Resource> results;
-  for (int micro_batch = 0; micro_batch < micro_batches; ++micro_batch)
-    results.insert({activation, static_cast<int>(model.units.size()), micro_batch});
-  add_releases(program, std::move(results));
+  return keeping_outputs(std::move(program), model, micro_batches);
+}
+
+Program gather_program(const ModelSpec& model, const Strategy& strategy, int stage) {
+  Program program{{Instruction::forward}};
+  for (int group = 0; group < std::ssize(model.groups); ++group) {
+    const bool lasts = place(model.groups[group], strategy).weights == Lifetime::run;
+    if ((lasts || strategy.gathers_for_generation) &&
+        std::ranges::count(stages_holding(group, model, strategy), stage) > 0)
+      program[0].reads.push_back({weights, group});
+  }
+  // That one use of them all is there only to be given its gathers.
+  add_gathers(program, model, strategy);
+  const std::set<Resource> results(program.back().reads.begin(), program.back().reads.end());
+  program.pop_back();
+  add_releases(program, results);
+  return program;
+}
+
+Program decode_program(const ModelSpec& model, const Strategy& strategy, int stage, int micro_batches) {
+  if (strategy.gathers_for_generation)
+    return keeping_outputs(order_compute(model, strategy, stage, micro_batches, false), model, micro_batches);
+  Program program = forward_program(model, strategy, stage, micro_batches);
+  std::erase_if(program, [](const Instruction& instruction) {
+    return instruction.op == Instruction::gather && instruction.writes[0].kind == weights;
+  });
   return program;
 }
 

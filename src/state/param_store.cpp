@@ -7,7 +7,6 @@
 #include "ops/rows.h"
 #include "ops/weight_cast.h"
 #include "ops/weight_matrix.h"
-#include "state/initial_weights.h"
 
 namespace braid {
 
@@ -17,17 +16,27 @@ ParamStore::ParamStore(ops::Context& context, const ModelSpec& model, const Stra
       loading_(context.twin()),
       sizes_(model, strategy, context.device().is_cpu()),
       depot_(std::make_unique<ops::Depot>(context.device(), offload_dir, sizes_.disk_bytes())) {
-  const int stage = strategy.mesh.index(Axis::stage, rank);
   const InitialWeights initial{context, model, stored, seed};
-  for (const GroupSpec& spec : model.groups) {
-    const std::vector<int> stages = stages_holding(static_cast<int>(groups_.size()), model, strategy);
-    const Placement placement = place(spec, strategy);
-    ParamGroup& group = groups_.emplace_back(spec, placement, placement.shard_on(rank), stages[0], stages[0] == stage);
-    if (std::ranges::count(stages, stage) == 0) continue;
-    make_weights(context, group);
-    fill_weights(group,
-                 [&](const ShardPiece& piece, const Tensor& into) { initial.read(*piece.tensor, piece.begin, into); });
+  for (int index = 0; index < std::ssize(model.groups); ++index) {
+    GroupSpec spec = model.groups[index];
+    groups_.push_back(load(context, spec, index, rank, initial));
+    if (!strategy.keeps_reference) continue;
+    const bool changes = std::exchange(spec.trainable, false);
+    reference_groups_.push_back(changes ? load(context, spec, index, rank, initial) : groups_.back());
   }
+}
+
+ParamGroup ParamStore::load(ops::Context& context, const GroupSpec& spec, int index, int rank,
+                            const InitialWeights& initial) {
+  const int stage = strategy_.mesh.index(Axis::stage, rank);
+  const std::vector<int> stages = stages_holding(index, initial.model, strategy_);
+  const Placement placement = place(spec, strategy_);
+  ParamGroup group{spec, placement, placement.shard_on(rank), stages[0], stages[0] == stage};
+  if (std::ranges::count(stages, stage) == 0) return group;
+  make_weights(context, group);
+  fill_weights(group,
+               [&](const ShardPiece& piece, const Tensor& into) { initial.read(*piece.tensor, piece.begin, into); });
+  return group;
 }
 
 void ParamStore::make_weights(ops::Context& context, ParamGroup& group) {

@@ -2,6 +2,7 @@
 
 #include "comm/world.h"
 #include "core/random.h"
+#include "state/initial_weights.h"
 #include "state/param_group.h"
 #include "state/stored_tensor.h"
 
@@ -21,6 +22,8 @@ class ParamStore {
   void clear_spoilt_gradients(ops::Context& context) const;
 
   const std::vector<ParamGroup>& groups() const { return groups_; }
+  // The same as they were at the start, and all frozen, if the strategy keeps that. Frozen ones are not held twice.
+  const std::vector<ParamGroup>& reference_groups() const { return reference_groups_; }
   const Strategy& strategy() const { return strategy_; }
   const BufferSizes& buffer_sizes() const { return sizes_; }
   ops::Depot& depot() const { return *depot_; }
@@ -33,6 +36,7 @@ class ParamStore {
   void collect(Comm& everyone, const ParamGroup& group, const TensorSpec& tensor, const TensorSink& sink) const;
 
  private:
+  ParamGroup load(ops::Context& context, const GroupSpec& spec, int index, int rank, const InitialWeights& initial);
   void make_weights(ops::Context& context, ParamGroup& group);
   void make_residuals(ops::Context& context);
 
@@ -41,6 +45,7 @@ class ParamStore {
   BufferSizes sizes_;
   std::unique_ptr<ops::Depot> depot_;
   std::vector<ParamGroup> groups_;
+  std::vector<ParamGroup> reference_groups_;
   PerLane<Tensor> staging_;
   Tensor residuals_;
 };

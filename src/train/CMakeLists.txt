@@ -1,1 +1,1 @@
-braid_folder(train USES generate plan)
+braid_folder(train USES task plan)

@@ -15,10 +15,11 @@ namespace braid {
 namespace {
 
 // Returns what describe_files says of the training data.
-Json load_rows(Job& job, const ModelSource& source) {
+Json load_rows(Job& job, const Pretrained& pretrained) {
+  const ModelSource& source = pretrained.source;
   const Options& options = job.options;
   // It goes once the rows are read: a large vocabulary takes over 100 MiB.
-  const std::optional<TextFormat> format = find_text_format(source, job.started);
+  std::optional<TextFormat> format = find_text_format(source, job.started);
   const TextFormat* text = format ? &*format : nullptr;
   DataRequest request = data_request(source, options);
   LoadedData loaded = load_data(request, text);
@@ -28,7 +29,7 @@ Json load_rows(Job& job, const ModelSource& source) {
   for (const int32_t id : loaded.report.stop_ids) job.answer_ends[id] = format->tokenizer.decode({&id, 1}, false);
 
   if (options.val_split > 0) {
-    const int64_t rows = job.train_rows.size();
+    const int64_t rows = job.train_rows.groups();
     const auto count = static_cast<int64_t>(std::ceil(options.val_split * rows - 1e-9));
     if (count < 1 || count >= rows)
       throw InputError("val_split {} of {} rows leaves none on one side", options.val_split, rows);
@@ -43,7 +44,25 @@ Json load_rows(Job& job, const ModelSource& source) {
     log::note("Evaluation data: {}", loaded.report.summary(loaded.dataset));
     job.eval_rows = std::move(loaded.dataset);
   }
+  if (!Samples::are_asked_for(options)) return files;
+  // A reward is given the row's prompt and its other fields.
+  std::optional<Dataset> prompts;
+  if (!options.reward.empty() && std::exchange(request.kind, RowKind::prompt) != RowKind::prompt)
+    prompts = load_again(job.eval_rows, request, text).dataset;
+  format.reset();
+  job.speaker.emplace(pretrained);
+  if (job.eval_rows.size() > 0)
+    job.samples.emplace(options, *job.speaker, prompts ? *prompts : job.eval_rows, job.stop_ids());
   return files;
+}
+
+void start_rewards(Job& job) {
+  if (job.options.reward.empty()) return;
+  log::enter_stage("starting the rewards");
+  std::vector<const Dataset*> prompts;
+  if (job.options.task == "grpo") prompts.push_back(&job.train_rows);
+  if (job.samples) prompts.push_back(&job.samples->prompts());
+  job.rewards = std::make_unique<Rewards>(job.options, prompts);
 }
 
 // A batch size that was given by device is resolved once, so that the run can go on with any number of ranks.
@@ -83,7 +102,7 @@ PreparedJob open_job(const Settings& settings, ModelSource source, decltype(open
         R"({}: attention_dropout is not implemented; train without it by --model-overrides '{{"attention_dropout": 0}}')",
         pretrained.source.base / "config.json");
   }
-  return {{.options = std::move(options)}, std::move(pretrained)};
+  return {{{.options = std::move(options)}}, std::move(pretrained)};
 }
 
 }  // namespace
@@ -102,8 +121,8 @@ PreparedJob prepare_job(const Settings& settings, const FirstStart& first, Comm&
 
   log::enter_stage("reading the data");
   job.started = first.time;
-  Json data_files = load_rows(job, pretrained.source);
-  job.samples = Samples::asked_for(job.options, pretrained, job.eval_rows, job.stop_ids());
+  Json data_files = load_rows(job, pretrained);
+  start_rewards(job);
   job.identity = identify(job.options, pretrained, job.train_rows, std::move(data_files), everyone);
   if (first.identity && !settings.options().global_batch_size) keep_first_batch_size(job, *first.identity);
   trim_heap();
@@ -117,15 +136,8 @@ PreparedJob outline_job(const Settings& settings, int ranks) {
     source = options.init == "random" ? find_model(options) : find_model(options, hub::Files::without_weights);
   PreparedJob prepared = open_job(settings, std::move(*source), outline_pretrained, ranks);
   prepared.job.started = std::time(nullptr);
-  if (options.data.empty()) return prepared;
-  auto& [job, pretrained] = prepared;
-  load_rows(job, pretrained.source);
-  job.samples = Samples::asked_for(job.options, pretrained, job.eval_rows, job.stop_ids());
+  if (!options.data.empty()) load_rows(prepared.job, prepared.pretrained);
   return prepared;
-}
-
-int64_t total_steps(const Options& options, int64_t steps_per_epoch) {
-  return options.max_steps.value_or(std::ceil(options.num_train_epochs * steps_per_epoch));
 }
 
 }  // namespace braid

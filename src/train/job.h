@@ -1,17 +1,15 @@
 #pragma once
 
 #include "config/settings.h"
+#include "task/samples.h"
+#include "task/task.h"
 #include "train/identity.h"
-#include "train/samples.h"
 
 namespace braid {
 
 // Everything about a training run that can be read and checked before any weight loads or any file is written.
-struct Job {
-  Options options;  // resolved
+struct Job : Material {
   std::time_t started = 0;
-  Dataset train_rows;
-  Dataset eval_rows;
   std::map<int32_t, std::string> answer_ends;  // the tokens that trained answers end with
   std::optional<Samples> samples;
   Identity identity;
@@ -34,7 +32,5 @@ struct FirstStart {
 PreparedJob prepare_job(const Settings& settings, const FirstStart& first, Comm& everyone);
 // As much of that as a plan needs: no weights, and the data only if some is named.
 PreparedJob outline_job(const Settings& settings, int ranks);
-
-int64_t total_steps(const Options& options, int64_t steps_per_epoch);
 
 }  // namespace braid

@@ -25,8 +25,7 @@ int64_t checkpoints_written(const Job& job) {
   if (!interval.each_epoch && interval.steps == 0) return 0;
   if (job.train_rows.size() == 0 && !job.options.max_steps)
     return std::max<int64_t>(job.options.save_total_limit, 1) + 1;
-  const int64_t epoch = std::max<int64_t>(1, ceil_div(job.train_rows.size(), *job.options.global_batch_size));
-  return ceil_div(total_steps(job.options, epoch), interval.each_epoch ? epoch : interval.steps);
+  return ceil_div(job.total_steps(), interval.each_epoch ? job.steps_per_epoch() : interval.steps);
 }
 
 // The most at one time. A checkpoint is whole before an old one goes.
@@ -123,19 +122,19 @@ Problem problem_of(const PreparedJob& prepared, Machine machine, ops::Context co
   const auto& [job, pretrained] = prepared;
   const Options& options = job.options;
   const RowCost cost = measure_row_cost(pretrained.model, static_cast<int>(machine.nodes * machine.ranks_per_node));
-  const int64_t batch_size = *options.global_batch_size;
-  Problem problem{&pretrained, options, std::move(machine), std::move(context),
-                  job.train_rows.size() > 0 ? RowProfile(job.train_rows, batch_size, cost)
-                                            : RowProfile(options.max_length, batch_size, cost)};
-  if (job.eval_rows.size() > 0) problem.eval_rows.emplace(job.eval_rows, job.eval_rows.size(), cost);
-  if (job.samples) problem.cache_tokens = job.samples->cache_tokens();
+  Problem problem{&pretrained, options, std::move(machine), std::move(context), job.step_rows(cost)};
+  if (job.eval_rows.size() > 0 && options.task != "grpo")
+    problem.eval_rows.emplace(job.eval_rows, job.eval_rows.size(), cost);
+  problem.rollout = job.rollout_load();
+  if (job.samples) problem.samples = job.samples->load();
   problem.data_bytes = job.train_rows.memory_bytes() + job.eval_rows.memory_bytes();
   problem.saves_while_training =
       checkpoints_written(job) > 1 || options.snapshot_steps > 0 || options.load_best_model_at_end;
-  // Samples keep the tokenizer. Else it is freed, but what outlives it pins pages among the small blocks of its
+  // Generation keeps the tokenizer. Else it is freed, but what outlives it pins pages among the small blocks of its
   // parsing.
   if (const Path tokenizer = pretrained.source.file("tokenizer.json"); std::filesystem::exists(tokenizer))
-    problem.data_bytes += (job.samples ? 7 : 3) * static_cast<int64_t>(std::filesystem::file_size(tokenizer));
+    problem.data_bytes +=
+        (Samples::are_asked_for(options) ? 7 : 3) * static_cast<int64_t>(std::filesystem::file_size(tokenizer));
   return problem;
 }
 

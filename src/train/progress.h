@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "core/json_fwd.h"
+#include "core/json.h"
 
 namespace braid {
 
@@ -18,6 +18,7 @@ struct StepMetrics {
   int64_t bytes_sent_inside_nodes = 0;
   int64_t bytes_sent_across_nodes = 0;
   double loss_scale = 0;  // under fp16
+  Json of_task = Json::object();
 
   bool skipped() const;
   Json to_json() const;

@@ -2,6 +2,7 @@
 
 #include "comm/messages.h"
 #include "core/memory.h"
+#include "generate/limits.h"
 #include "ops/host_pool.h"
 #include "schedule/passes.h"
 #include "schedule/verifier.h"
@@ -12,35 +13,50 @@ namespace {
 // This many micro-batches have every kind of instruction that more would.
 void verify_programs(const ModelSpec& model, const Strategy& strategy) {
   const Mesh& mesh = strategy.mesh;
-  for (const auto build : {train_program, forward_program}) {
+  const auto reference_program = [](const ModelSpec& trained, const Strategy& layout, int stage, int micro_batches) {
+    return forward_program(trained.frozen(), layout, stage, micro_batches);
+  };
+  for (const auto build : {train_program, forward_program, +reference_program}) {
+    if (build == +reference_program && !strategy.keeps_reference) continue;
     std::vector<Program> of_stages(mesh.stages);
     for (int stage = 0; stage < mesh.stages; ++stage) of_stages[stage] = build(model, strategy, stage, mesh.stages + 1);
     std::vector<const Program*> programs(mesh.ranks);
     for (int rank = 0; rank < mesh.ranks; ++rank) programs[rank] = &of_stages[mesh.index(Axis::stage, rank)];
-    if (const auto fault = find_fault(programs, model, mesh, Lanes::one_at_a_time))
+    if (const auto fault =
+            find_fault(programs, build == +reference_program ? model.frozen() : model, mesh, Lanes::one_at_a_time))
       throw std::logic_error("internal error: " + *fault);
   }
+}
+
+int64_t peak_of_generation(const Engine& engine, const GenerationLoad& load) {
+  const GeneratorLimits limits = engine.limits_for(load);
+  const StepCost gathering = engine.dry_run(engine.gather_program(), {});
+  int64_t held_bytes = 0;
+  for (const auto& [group, weights] : gathering.held) held_bytes += static_cast<int64_t>(weights.nbytes());
+  DecodeState state{.pages = limits.pages() + 1};
+  const std::vector batches(engine.strategy.mesh.stages, worst_pass(limits));
+  const StepCost pass =
+      engine.dry_run(engine.decode_program(), {.micro_batches = batches, .decode = &state, .held = &gathering.held});
+  return std::max(gathering.peak_bytes, held_bytes + pass.peak_bytes);
 }
 
 // A dry run of the largest micro-batches that the data can make, so that no later batch asks for more.
 StepCost worst_step(const Engine& engine, const Job& job) {
   NextTokenLoss objective(1);
-  std::vector<Batch> batches = engine.worst_share_of(job.train_rows, *job.options.global_batch_size);
+  std::vector<Batch> batches = engine.worst_share_of(job.step_rows(engine.row_cost()));
   StepCost cost = engine.dry_run(engine.train_program(std::ssize(batches)),
                                  {.micro_batches = batches, .objective = &objective, .noise = RandomKey(0)});
-  if (job.eval_rows.size() > 0) {
-    batches = engine.worst_share_of(job.eval_rows, job.eval_rows.size());
-    const StepCost scoring = engine.dry_run(engine.forward_program(std::ssize(batches)), {.micro_batches = batches});
-    cost.peak_bytes = std::max(cost.peak_bytes, scoring.peak_bytes);
+  const auto allow = [&](int64_t bytes) { cost.peak_bytes = std::max(cost.peak_bytes, bytes); };
+  if (engine.strategy.keeps_reference)
+    allow(
+        engine.dry_run(engine.reference_program(std::ssize(batches)), {.micro_batches = batches, .on_reference = true})
+            .peak_bytes);
+  if (job.eval_rows.size() > 0 && job.options.task != "grpo") {
+    batches = engine.worst_share_of({job.eval_rows, job.eval_rows.size(), engine.row_cost()});
+    allow(engine.dry_run(engine.forward_program(std::ssize(batches)), {.micro_batches = batches}).peak_bytes);
   }
-  if (job.samples) {
-    const GeneratorLimits limits = job.samples->limits(engine.micro_batch_tokens);
-    DecodeState state{.pages = limits.pages() + 1};
-    batches.assign(engine.strategy.mesh.stages, worst_pass(limits));
-    const StepCost answering =
-        engine.dry_run(engine.forward_program(std::ssize(batches)), {.micro_batches = batches, .decode = &state});
-    cost.peak_bytes = std::max(cost.peak_bytes, answering.peak_bytes);
-  }
+  if (job.samples) allow(peak_of_generation(engine, job.samples->load()));
+  if (const auto rollout = job.rollout_load()) allow(peak_of_generation(engine, *rollout));
   return cost;
 }
 

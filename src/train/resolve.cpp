@@ -11,6 +11,8 @@
 #include "core/log.h"
 #include "core/suggest.h"
 #include "pretrained/layout.h"
+#include "reward/rewards.h"
+#include "task/task_options.h"
 
 namespace braid {
 namespace {
@@ -27,6 +29,11 @@ std::optional<int64_t> batch_size_by_parts(const Options& options, int ranks) {
   if (!options.per_device_train_batch_size && !options.gradient_accumulation_steps) return std::nullopt;
   return options.per_device_train_batch_size.value_or(kDefaultBatchSize) *
          options.gradient_accumulation_steps.value_or(1) * data_ranks(options, ranks);
+}
+
+// As in TRL, a batch size by device counts completions.
+int64_t rows_in_example(const Options& options) {
+  return options.task == "grpo" ? options.num_generations.value_or(kUsualGenerations) : 1;
 }
 
 std::vector<std::string> module_names(const std::vector<std::string>& words) {
@@ -117,18 +124,22 @@ void check_training_settings(const Settings& settings, int ranks) {
     for (const char* name : {"data", "output_dir"}) settings.require(name);
   }
   const Options& options = settings.options();
-  std::vector<std::string> problems;
+  std::vector<std::string> problems = task_problems(settings);
   const auto refuse_if = [&](bool wrong, std::string problem) {
     if (wrong) problems.push_back(std::move(problem));
   };
 
   const int64_t readers = data_ranks(options, ranks);
   const std::optional<int64_t> product = batch_size_by_parts(options, ranks);
-  refuse_if(product && options.global_batch_size && *product != *options.global_batch_size,
+  const int64_t each = rows_in_example(options);
+  refuse_if(product && *product % each != 0, fmt::format("under task grpo, a batch size by device counts completions, "
+                                                         "and its {} are no multiple of num_generations, {}",
+                                                         product.value_or(0), each));
+  refuse_if(product && options.global_batch_size && *product / each != *options.global_batch_size,
             fmt::format("global_batch_size is {}, but per_device_train_batch_size x gradient_accumulation_steps{} is "
-                        "{}; set it in one way",
+                        "{}{}; set it in one way",
                         options.global_batch_size.value_or(0), readers > 1 ? fmt::format(" x {} ranks", readers) : "",
-                        product.value_or(0)));
+                        product.value_or(0), each > 1 ? fmt::format(" completions, of {} for each prompt", each) : ""));
   const double warmup_steps = options.warmup_steps.value_or(0);
   const double warmup_ratio = options.warmup_ratio.value_or(0);
   refuse_if(warmup_steps > 0 && warmup_ratio > 0 && (warmup_steps != warmup_ratio || warmup_ratio == 1),
@@ -157,7 +168,12 @@ void check_training_settings(const Settings& settings, int ranks) {
   std::ranges::move(layout_problems(options, ranks, std::nullopt), std::back_inserter(problems));
   throw_if_any(problems);
 
+  check_reward_options(options);
+  warn_of_idle_task_options(options);
   warn_of_idle_layout(options, ranks);
+  if (product && each > 1)
+    log::note("The batch size by device makes {} completions a step, so global_batch_size is {}.", *product,
+              *product / each);
   if (options.zero_quantized_weights) log::note("zero_quantized_weights is lossy: layers see weights rounded to int8.");
   if (options.zero_quantized_gradients) log::note("zero_quantized_gradients is lossy: gradients are sent in int4.");
   if (options.optimizer_state_dtype != "fp32")
@@ -178,8 +194,10 @@ void check_layout(const Options& options, int ranks, const ModelSpec& model) {
 Resolved resolve_training(const Settings& settings, const std::optional<AdapterConfig>& continued, int ranks) {
   Resolved resolved{settings.options()};
   Options& options = resolved.options;
-  options.global_batch_size =
-      options.global_batch_size.value_or(batch_size_by_parts(options, ranks).value_or(kDefaultBatchSize));
+  resolve_task_options(options);
+  const std::optional<int64_t> product = batch_size_by_parts(options, ranks);
+  if (!options.global_batch_size)
+    options.global_batch_size = product ? *product / rows_in_example(options) : kDefaultBatchSize;
   if (options.warmup_steps == 0) options.warmup_steps.reset();
   if (options.warmup_ratio == 0) options.warmup_ratio.reset();
   options.lora_target_modules = module_names(options.lora_target_modules);
@@ -200,7 +218,8 @@ Resolved resolve_training(const Settings& settings, const std::optional<AdapterC
     refuse_adapter_options(settings);
     resolved.tuning.everything = true;
   }
-  options.learning_rate = options.learning_rate.value_or(resolved.tuning.adapter ? 2e-4 : 2e-5);
+  const auto [for_all, for_adapter] = options.task == "sft" ? std::pair(2e-5, 2e-4) : std::pair(1e-6, 1e-5);
+  options.learning_rate = options.learning_rate.value_or(resolved.tuning.adapter ? for_adapter : for_all);
   return resolved;
 }
 

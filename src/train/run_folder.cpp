@@ -17,6 +17,7 @@ namespace fs = std::filesystem;
 
 constexpr const char* kLock = ".lock";
 constexpr const char* kRecord = "run.json";
+constexpr const char* kReference = "reference.json";
 
 Path lock_path(const Path& folder) {
   std::error_code error;
@@ -70,12 +71,15 @@ std::vector<Path> RunFolder::occupants(const Path& path) {
   for (const char* name : kLogFiles) {
     if (fs::exists(path / name)) found.push_back(path / name);
   }
-  if (fs::exists(path / kRecord)) found.push_back(path / kRecord);
+  for (const char* name : {kReference, kRecord}) {
+    if (fs::exists(path / name)) found.push_back(path / name);
+  }
   return found;
 }
 
 bool RunFolder::is_own_name(const Path& name) {
-  return name == kRecord || name == kCheckpointsFolder || name == kLock || std::ranges::count(kLogFiles, name) > 0;
+  return name == kRecord || name == kReference || name == kCheckpointsFolder || name == kLock ||
+         std::ranges::count(kLogFiles, name) > 0;
 }
 
 RunFolder::RunFolder(Path path, World& world) : path_(std::move(path)) {
@@ -114,7 +118,7 @@ void RunFolder::open_logs(int64_t step, const Path& history) {
   if (!lock_) return;
   write_file_atomically(path_ / kMetricsFile, lines_up_to(step, history / kMetricsFile));
   metrics_.emplace(path_ / kMetricsFile, File::Mode::append);
-  for (const char* log : {kEvaluationsFile, kSamplesFile}) {
+  for (const char* log : {kEvaluationsFile, kSamplesFile, kCompletionsFile}) {
     const std::string lines = lines_up_to(step, history / log);
     if (!lines.empty() || fs::exists(path_ / log)) write_file_atomically(path_ / log, lines);
   }
@@ -130,6 +134,15 @@ void RunFolder::log_to(const char* log, const Json& line) const {
 
 void RunFolder::sync_logs() const {
   if (lock_) sync_logs_in(path_);
+}
+
+Json RunFolder::read_reference() const {
+  Json scores = lock_ ? json_if_whole(path_ / kReference) : Json();
+  return scores.is_object() ? scores : Json();
+}
+
+void RunFolder::write_reference(const Json& scores) const {
+  if (lock_) write_file_atomically(path_ / kReference, to_line(scores) + "\n");
 }
 
 void RunFolder::remove_checkpoints_after(int64_t step) const {

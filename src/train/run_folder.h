@@ -33,6 +33,10 @@ class RunFolder {
   void log_to(const char* log, const Json& line) const;
   void sync_logs() const;
 
+  // The starting weights' scores, on the first rank. Null unless they are there, and are JSON.
+  Json read_reference() const;
+  void write_reference(const Json& scores) const;
+
   // For every rank to read.
   CheckpointFolders checkpoints() const { return CheckpointFolders(path_); }
   // A run that goes on from `step` abandons them.

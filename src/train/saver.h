@@ -40,6 +40,8 @@ class Saver {
   // Gives the shared memory back.
   void release();
 
+  // Once it has saved.
+  bool has_slots() const { return !slots_.empty(); }
   int64_t piece_bytes() const { return piece_.image.bytes(); }
   // For run.json.
   Json figures() const;

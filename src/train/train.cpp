@@ -111,7 +111,7 @@ Outcome train(const Settings& asked, World& world, const std::optional<Machine>&
   log::enter_stage("planning");
   const JobPlan plan = plan_job(prepared, world, described, start.checkpoint ? start.checkpoint->run() : Json());
   log::enter_stage("loading the weights");
-  Engine engine(std::move(prepared.pretrained), plan.options, world, &job.train_rows);
+  Engine engine(std::move(prepared.pretrained), plan.options, world, job.step_rows());
   Trainer trainer(job, engine, folder, plan.record);
   if (start.checkpoint) trainer.restore(*start.checkpoint);
   Json record = job.identity.to_json();

@@ -3,14 +3,16 @@
 #include <chrono>
 #include <cmath>
 
+#include <fmt/ranges.h>
+
 #include "comm/messages.h"
+#include "core/hash.h"
 #include "core/log.h"
 #include "data/packing.h"
 #include "launch/origin.h"
 #include "launch/pulse.h"
 #include "launch/stop_signal.h"
 #include "ops/device.h"
-#include "train/evaluate.h"
 #include "train/learning_rate.h"
 #include "train/reserve.h"
 
@@ -27,6 +29,18 @@ using Clock = std::chrono::steady_clock;
 
 constexpr int64_t kMostSkipsInARow = 5;
 
+// The task checks that what was cached is of its rows, and this that it is of the same starting weights.
+Json score_reference(Task& task, const Job& job, const RunFolder& folder, Comm& everyone) {
+  const std::string weights =
+      Hash()
+          .add(to_line({job.identity.model, job.identity.weight_files, job.options.quantize, job.options.seed}))
+          .hex();
+  const Json cached = broadcast(everyone, folder.read_reference());
+  Json scores = task.score_reference(cached.contains("weights") && cached["weights"] == weights ? cached : Json());
+  if (!scores.is_null()) scores["weights"] = weights;
+  return scores;
+}
+
 }  // namespace
 
 Trainer::Trainer(const Job& job, Engine& engine, RunFolder& folder, const Json& planned)
@@ -35,8 +49,8 @@ Trainer::Trainer(const Job& job, Engine& engine, RunFolder& folder, const Json& 
       engine_(engine),
       everyone_(engine.world.everyone()),
       folder_(folder),
-      order_(job.train_rows.size(), *options_.global_batch_size, options_.shuffle, RandomKey(options_.seed)),
-      total_steps_(total_steps(options_, order_.steps_per_epoch())),
+      task_(make_task(job, engine)),
+      total_steps_(job.total_steps()),
       trace_(options_, engine.world, engine.context.device()),
       plan_(prepare_engine(engine, job)),
       state_{.eval_fingerprint = job.eval_rows.fingerprint()},
@@ -44,17 +58,42 @@ Trainer::Trainer(const Job& job, Engine& engine, RunFolder& folder, const Json& 
   if (options_.warmup_steps >= total_steps_) log::warn("the run's {} steps end before its warm-up does", total_steps_);
   plan_.update(planned);
   plan_["steps"] = total_steps_;
+  log::enter_stage("scoring the reference");
+  reference_ = score_reference(*task_, job, folder, everyone_);
 }
 
 bool Trainer::run() {
+  try {
+    return take_steps();
+  } catch (const Interrupted&) {
+    save_unless_saved();
+    log::note("Stopped after step {}, and saved. The same command goes on from here.", state_.step);
+    return false;
+  } catch (const RewardFailed&) {
+    const std::string stage = log::stage();
+    save_unless_saved();
+    if (state_.step > 0)
+      log::note("Saved step {}. Once the reward works, the same command goes on from here.", state_.step);
+    log::enter_stage(stage);
+    throw;
+  }
+}
+
+// Every rank has met the same exception, between two steps.
+void Trainer::save_unless_saved() {
+  log::status("");
+  if (step_on_disk_ < state_.step) save(true);
+  finish_saving();
+}
+
+bool Trainer::take_steps() {
   Progress progress(total_steps_);
   for (Clock::time_point last = Clock::now(); !done();) {
     StepMetrics metrics = train_step();
     const Clock::time_point now = Clock::now();
     metrics.step_seconds = std::chrono::duration<double>(now - std::exchange(last, now)).count();
     longest_step_seconds_ = std::max(longest_step_seconds_, metrics.step_seconds);
-    const std::string line = to_line(metrics.to_json());
-    folder_.log_step(line);
+    folder_.log_step(metrics_line_ = to_line(metrics.to_json()));
     progress.show(metrics);
     trace_.end_step();
     check_for_divergence(metrics);
@@ -64,7 +103,7 @@ bool Trainer::run() {
     const bool stopping = on_any_rank(everyone_, stop_requested() || out_of_time) && !done();
     const bool saves = options_.save_steps.each_epoch || options_.save_steps.steps > 0;
     const bool due = is_due(options_.save_steps) || (saves && done()) || kept_step() == state_.step || stopping;
-    if (due || (is_due({options_.snapshot_steps.value_or(0)}) && !done())) save(line, due);
+    if (due || (is_due({options_.snapshot_steps.value_or(0)}) && !done())) save(due);
     if (stopping) {
       finish_saving();
       log::status("");
@@ -83,7 +122,8 @@ bool Trainer::run() {
 }
 
 void Trainer::load_best() {
-  log::note("The best evaluation loss was {:.4f}, after step {}; those weights are the result.", state_.best_loss,
+  log::note("The best evaluation {} was {:.4f}, after step {}; those weights are the result.",
+            seeks_reward() ? "reward" : "loss", seeks_reward() ? -state_.best_loss : state_.best_loss,
             state_.best_step);
   if (state_.best_step != state_.step)
     Checkpoint(folder_.checkpoints().path(state_.best_step), everyone_).restore(engine_.store);
@@ -112,16 +152,21 @@ void Trainer::finish_saving() {
   saver_.finish();
 }
 
+Occasion Trainer::occasion() const {
+  return {state_.step, total_steps_, static_cast<double>(state_.step) / static_cast<double>(job_.steps_per_epoch())};
+}
+
 StepMetrics Trainer::train_step() {
   log::enter_stage(fmt::format("training step {}", state_.step + 1));
   const StepDeadline deadline(step_allowance());
-  const std::vector<int64_t> rows = order_.rows_of(state_.step);
-  const std::vector<Batch> batches = engine_.share_of(job_.train_rows, rows);
-  StepMetrics metrics{.step = state_.step + 1, .learning_rate = learning_rate(options_, state_.step, total_steps_)};
-  for (const int64_t row : rows) {
-    metrics.tokens += std::ssize(job_.train_rows[row].tokens);
-    metrics.label_tokens += job_.train_rows[row].label_count();
-  }
+  Occasion now = occasion();
+  now.told_to_stop = stop_requested;
+  const Lesson lesson = task_->lesson(now);
+  const std::vector<Batch>& batches = lesson.micro_batches;
+  StepMetrics metrics{.step = state_.step + 1,
+                      .learning_rate = learning_rate(options_, state_.step, total_steps_),
+                      .tokens = lesson.tokens,
+                      .label_tokens = lesson.label_tokens};
   if (engine_.strategy.precision == DType::f16) {
     // A step that overflows is done again, so no rows are lost to the search for a scale.
     LossScale scale = state_.loss_scale;
@@ -133,35 +178,38 @@ StepMetrics Trainer::train_step() {
     run_step(batches, 1, metrics);
   }
   ++state_.step;
+  log_lines(kCompletionsFile, lesson.completions);
   if (!metrics.skipped()) ++state_.updates;
   return metrics;
 }
 
 void Trainer::run_step(std::span<const Batch> batches, double loss_scale, StepMetrics& metrics) {
-  NextTokenLoss objective(metrics.label_tokens, loss_scale);
-  const StepInputs inputs{
+  StepInputs inputs{
       .micro_batches = batches,
-      .objective = &objective,
-      .noise = RandomKey(options_.seed).with("dropout").with(state_.step),
       .optimizer = {metrics.learning_rate, options_.adam_beta1, options_.adam_beta2, options_.adam_epsilon,
                     options_.weight_decay, options_.max_grad_norm, state_.updates + 1, loss_scale,
                     RandomKey(options_.seed).with("moments").with(state_.updates)},
       .before_changing_state = [&] { saver_.wait_for_copy(); },
       .trace = trace_.recording(),
   };
-  const BytesSent before = engine_.world.bytes_sent();
-  metrics.grad_norm = engine_.run(engine_.train_program(std::ssize(batches)), inputs).gradient_norm;
-  // A rank with nothing to update has not waited. No step may end before all have marked the snapshot before it.
-  saver_.wait_for_copy();
-  const BytesSent after = engine_.world.bytes_sent();
-  const Json own{objective.loss(), ops::peak_memory_bytes(engine_.context.device()),
-                 after.inside_nodes - before.inside_nodes, after.across_nodes - before.across_nodes};
-  metrics.loss = 0;
+  if (options_.task == "sft") inputs.noise = RandomKey(options_.seed).with("dropout").with(state_.step);
+  Json own;
+  StepLoss loss = task_->learn(loss_scale, [&](Objective& objective) {
+    inputs.objective = &objective;
+    const BytesSent before = engine_.world.bytes_sent();
+    metrics.grad_norm = engine_.run(engine_.train_program(std::ssize(batches)), inputs).gradient_norm;
+    // A rank with nothing to update has not waited. No step may end before all have marked the snapshot before it.
+    saver_.wait_for_copy();
+    const BytesSent after = engine_.world.bytes_sent();
+    own = {ops::peak_memory_bytes(engine_.context.device()), after.inside_nodes - before.inside_nodes,
+           after.across_nodes - before.across_nodes};
+  });
+  metrics.loss = loss.value;
+  metrics.of_task = std::move(loss.figures);
   for (const Json& rank : all_gather(everyone_, own)) {
-    metrics.loss += rank[0].get<double>();
-    metrics.peak_memory_bytes = std::max(metrics.peak_memory_bytes, rank[1].get<int64_t>());
-    metrics.bytes_sent_inside_nodes += rank[2].get<int64_t>();
-    metrics.bytes_sent_across_nodes += rank[3].get<int64_t>();
+    metrics.peak_memory_bytes = std::max(metrics.peak_memory_bytes, rank[0].get<int64_t>());
+    metrics.bytes_sent_inside_nodes += rank[1].get<int64_t>();
+    metrics.bytes_sent_across_nodes += rank[2].get<int64_t>();
   }
 }
 
@@ -179,36 +227,37 @@ void Trainer::check_for_divergence(const StepMetrics& metrics) {
 
 void Trainer::run_evaluation() {
   log::enter_stage(fmt::format("evaluating step {}", state_.step));
-  const LossSum total = evaluate(engine_, job_.eval_rows).total;
-  const bool improved = std::isfinite(total.mean()) && (state_.best_step == 0 || total.mean() < state_.best_loss);
+  Json figures = task_->evaluate();
+  if (job_.samples) {
+    const Samples::Answered answered =
+        job_.samples->answer(engine_, engine_.limits_for(job_.samples->load()), job_.rewards.get(), occasion());
+    log_lines(kSamplesFile, answered.lines);
+    figures.update(answered.figures);
+  }
+  const double loss = seeks_reward() ? -figures["reward"].get<double>() : figures["loss"].get<double>();
+  const bool improved = std::isfinite(loss) && (state_.best_step == 0 || loss < state_.best_loss);
   state_.evaluations_since_best = improved ? 0 : state_.evaluations_since_best + 1;
   if (improved) {
     state_.best_step = state_.step;
-    state_.best_loss = total.mean();
+    state_.best_loss = loss;
   }
-  Json line{{"step", state_.step}};
-  line.update(total.to_json());
-  if (job_.samples) line["exact_match"] = write_samples();
-  folder_.log_to(kEvaluationsFile, line);
-  log::note("step {}: evaluation loss {:.4f}{}", state_.step, total.mean(), improved ? ", the best so far" : "");
+  log_lines(kEvaluationsFile, {&figures, 1});
+  std::vector<std::string> told;
+  for (const char* name : {"loss", "accuracy", "reward"}) {
+    if (figures.contains(name)) told.push_back(fmt::format("{} {:.4f}", name, figures[name].get<double>()));
+  }
+  log::note("step {}: evaluation {}{}", state_.step, fmt::join(told, ", "), improved ? ", the best so far" : "");
 }
 
-// Returns the share of answers that equal their references.
-double Trainer::write_samples() {
-  log::status("answering the evaluation's rows");
-  const Json samples = job_.samples->answer(engine_);
-  log::status("");
-  double matches = 0;
-  for (const Json& sample : samples) {
+void Trainer::log_lines(const char* log, std::span<const Json> lines) const {
+  for (const Json& fields : lines) {
     Json line{{"step", state_.step}};
-    line.update(sample);
-    folder_.log_to(kSamplesFile, line);
-    matches += sample.at("exact_match").get<bool>() ? 1 : 0;
+    line.update(fields);
+    folder_.log_to(log, line);
   }
-  return matches / static_cast<double>(samples.size());
 }
 
-void Trainer::save(const std::string& metrics_line, bool due_on_disk) {
+void Trainer::save(bool due_on_disk) {
   log::enter_stage(fmt::format("saving step {}", state_.step));
   const StepDeadline deadline(saving_allowance());
   Json run;
@@ -216,14 +265,20 @@ void Trainer::save(const std::string& metrics_line, bool due_on_disk) {
     run = job_.identity.to_json();
     run.update({{"started", job_.started}, {"plan", plan()}, {"stop_ids", job_.stop_ids()}, {"trainer", state_}});
     if (const auto& adapter = engine_.pretrained.tuning.adapter) run["adapter_config"] = adapter->fields();
+    if (Json unfinished = task_->unfinished_work(state_.step); !unfinished.is_null())
+      run["rollout"] = std::move(unfinished);
   }
   // Rank 0's line, since each rank has timed the step itself.
-  saver_.save({state_.step, due_on_disk, kept_step(), broadcast(everyone_, metrics_line), std::move(run)});
+  saver_.save({state_.step, due_on_disk, kept_step(), broadcast(everyone_, metrics_line_), std::move(run)});
+  // With no shared memory, a snapshot is on disk too.
+  if (due_on_disk || !saver_.has_slots()) step_on_disk_ = state_.step;
 }
 
 void Trainer::restore(const Checkpoint& checkpoint) {
   checkpoint.restore(engine_.store);
   state_ = checkpoint.run().at("trainer");
+  step_on_disk_ = state_.step;
+  task_->resume(checkpoint.run().value("rollout", Json()));
   log::note("Resuming after step {}, from {}.", state_.step, checkpoint.folder());
   if (on_any_rank(everyone_, !checkpoint.restore_residuals(engine_.store, everyone_.rank())))
     log::note("It has no error feedback from this layout and precision, so that starts again from zero.");
@@ -233,6 +288,7 @@ void Trainer::take_over_history(const Path& named_checkpoint) {
   const Path siblings =
       named_checkpoint.empty() || !engine_.world.is_first() ? Path() : fs::canonical(named_checkpoint).parent_path();
   folder_.open_logs(state_.step, siblings.empty() ? folder_.path() : siblings.parent_path());
+  if (!reference_.is_null()) folder_.write_reference(std::exchange(reference_, nullptr));
   const Path best = folder_.checkpoints().path(state_.best_step);
   const bool needs_best = kept_step() > 0;
   if (!siblings.empty() && needs_best && !fs::exists(best) && fs::exists(siblings / best.filename())) {
@@ -256,7 +312,7 @@ void Trainer::take_over_history(const Path& named_checkpoint) {
 }
 
 bool Trainer::is_due(const Interval& interval) const {
-  const int64_t steps = interval.each_epoch ? order_.steps_per_epoch() : interval.steps;
+  const int64_t steps = interval.each_epoch ? job_.steps_per_epoch() : interval.steps;
   return steps > 0 && state_.step % steps == 0;
 }
 

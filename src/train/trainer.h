@@ -1,6 +1,5 @@
 #pragma once
 
-#include "data/order.h"
 #include "pretrained/engine.h"
 #include "state/checkpoint.h"
 #include "train/job.h"
@@ -18,13 +17,13 @@ struct TrainerState {
   int64_t updates = 0;  // those of them that were not skipped
   int64_t skipped_in_a_row = 0;
   int64_t best_step = 0;  // 0 until an evaluation has a finite loss
-  double best_loss = 0;
+  double best_loss = 0;   // under GRPO, minus the reward
   int64_t evaluations_since_best = 0;
   std::string eval_fingerprint;
   LossScale loss_scale;
 };
 
-// The supervised loop. Every rank runs it, and takes each decision from numbers that all ranks have.
+// The loop, for any task. Every rank runs it, and takes each decision from numbers that all ranks have.
 class Trainer {
  public:
   // Takes all the memory that the run will need. `planned` goes into its plan.
@@ -42,17 +41,21 @@ class Trainer {
   bool run();
 
  private:
+  bool take_steps();
+  void save_unless_saved();
+  Occasion occasion() const;
   StepMetrics train_step();
   void run_step(std::span<const Batch> batches, double loss_scale, StepMetrics& metrics);
   void check_for_divergence(const StepMetrics& metrics);
   void run_evaluation();
-  double write_samples();
-  void save(const std::string& metrics_line, bool due_on_disk);
+  void log_lines(const char* log, std::span<const Json> lines) const;
+  void save(bool due_on_disk);
   void load_best();
   void finish_saving();
   double ample_seconds() const;
   double step_allowance() const;
   double saving_allowance() const;
+  bool seeks_reward() const { return options_.task == "grpo"; }
   int64_t kept_step() const { return options_.load_best_model_at_end ? state_.best_step : 0; }
   bool is_due(const Interval& interval) const;
   bool out_of_patience() const;
@@ -63,11 +66,14 @@ class Trainer {
   Engine& engine_;
   Comm& everyone_;
   RunFolder& folder_;
-  Order order_;
+  std::unique_ptr<Task> task_;
   int64_t total_steps_;
   TraceFile trace_;
   Json plan_;
+  Json reference_;  // the scores, until they are written
   TrainerState state_;
+  std::string metrics_line_;  // the latest step's
+  int64_t step_on_disk_ = 0;
   double longest_step_seconds_ = 0;
   Saver saver_;
 };

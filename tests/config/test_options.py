@@ -73,7 +73,7 @@ def test_lists_take_several_words_and_repeat(job, data):
         (["--learning-rat", "1"], "the nearest is learning_rate (--learning-rate)"),
         (["--max_lenght=5"], "the nearest is max_length"),
         (["--epochs", "2"], "the nearest is num_train_epochs"),
-        (["--temperature", "1"], "temperature has no effect on this command"),
+        (["--temperature", "1"], "temperature has no effect under task sft"),
         (["--max-steps", "1.5"], "max_steps must be a whole number, not '1.5'"),
         (["--max-steps"], "--max-steps"),
         (["--learning-rate", "-1"], "learning_rate must be at least 0"),

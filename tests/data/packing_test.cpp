@@ -1,6 +1,7 @@
 #include "data/packing.h"
 
 #include <algorithm>
+#include <map>
 #include <numeric>
 
 #include <gtest/gtest.h>
@@ -75,6 +76,76 @@ TEST(Pack, HoldsEachRowOnceAndWholeWithinTheLimit) {
     EXPECT_EQ(packed, rows);
   }
   EXPECT_GT(shared_prefixes, 100);
+}
+
+struct GroupedRows {
+  Dataset prompts;
+  Dataset rows;
+  std::vector<int64_t> packed;
+};
+
+// Every answer has up to 40 tokens. Of a rollout's rows, some are left out.
+GroupedRows drawn_groups(RandomKey random, Grouping grouping) {
+  GroupedRows drawn{.rows = Dataset(grouping)};
+  for (uint64_t group = 0; group <= random.bits(0) % 6; ++group) {
+    const std::vector<int32_t> prompt(1 + random.with(group).bits(0) % 80, static_cast<int32_t>(group));
+    drawn.prompts.add({prompt, std::vector(prompt.size(), kNoLabel)}, "", "{}");
+    for (int64_t member = 0; member < grouping.size; ++member) {
+      const RandomKey own = random.with(group).with(member + 1);
+      std::vector<int32_t> tokens = prompt;
+      tokens.resize(prompt.size() + 1 + own.bits(0) % 40, static_cast<int32_t>(100 + member));
+      std::vector<int32_t> labels = tokens;
+      std::fill_n(labels.begin(), prompt.size(), kNoLabel);
+      if (!grouping.divisible || own.uniform(1) < 2 * random.uniform(1)) drawn.packed.push_back(drawn.rows.size());
+      drawn.rows.add({tokens, labels}, "");
+    }
+  }
+  return drawn;
+}
+
+int64_t keys_of(const Batch& batch) {
+  int64_t keys = 0;
+  for (const Segment& segment : batch.segments) keys += segment.first_position + segment.length;
+  return keys;
+}
+
+TEST(Pack, ComputesAGroupsPromptOnceAMicroBatchAndKeepsPairsWhole) {
+  for (uint64_t seed = 0; seed < 1000; ++seed) {
+    const RandomKey random(seed);
+    const Grouping grouping =
+        seed % 3 == 0 ? Grouping{2} : Grouping{static_cast<int64_t>(2 + random.bits(2) % 9), true};
+    const auto [prompts, rows, wanted] = drawn_groups(random, grouping);
+    const int64_t limit = 1 + random.bits(3) % (seed % 4 == 0 ? 3000 : 300);
+    const RowCost cost{50, 20, 1};
+    const RowProfile profile = grouping.divisible
+                                   ? RowProfile(prompts, prompts.size(), cost).with_completions(grouping.size, 40)
+                                   : RowProfile(rows, rows.groups(), cost);
+    std::vector<int64_t> packed;
+    for (Sharing sharing{0, static_cast<int>(1 + seed % 5), cost, seed % 7 == 0 ? 4 : 1}; sharing.rank < sharing.ranks;
+         ++sharing.rank) {
+      const Batch worst = worst_micro_batch(profile, limit, sharing).batch();
+      const std::vector<Batch> batches = pack(rows, wanted, limit, sharing);
+      EXPECT_FALSE(batches.empty());
+      for (const Batch& batch : batches) {
+        EXPECT_LE(batch.rows(), worst.rows()) << seed;
+        EXPECT_LE(keys_of(batch), keys_of(worst)) << seed;
+        std::map<int64_t, std::vector<int64_t>> prefixes;
+        for (const Segment& segment : batch.segments) {
+          if (segment.sample < 0) continue;
+          packed.push_back(segment.sample);
+          expect_whole(rows[segment.sample], batch, segment);
+          prefixes[segment.sample / grouping.size].push_back(segment.prefix);
+        }
+        for (const auto& [group, used] : prefixes) {
+          EXPECT_TRUE(grouping.divisible || used.size() == 2);
+          EXPECT_EQ(std::ranges::count(used, used[0]), std::ssize(used));
+          EXPECT_EQ(used[0] >= 0, used.size() > 1 && prompts[group].tokens.size() > 4);
+        }
+      }
+    }
+    std::ranges::sort(packed);
+    EXPECT_EQ(packed, wanted);
+  }
 }
 
 TEST(Pack, TheWorstMicroBatchIsNearTheRealOnes) {

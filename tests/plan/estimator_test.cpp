@@ -67,9 +67,9 @@ PerTier<int64_t> really_held(const Case& drawn, const Dataset& rows) {
   std::mutex mutex;
   run_ranks_in_process(drawn.ranks, [&](World& world) {
     log::silence_this_thread();
-    Engine engine(small_qwen3(drawn.tuning), drawn.options, world, &rows);
+    Engine engine(small_qwen3(drawn.tuning), drawn.options, world, RowProfile(rows, 1));
     engine.store.prepare_to_train(engine.context);
-    const std::vector<Batch> batches = engine.worst_share_of(rows, kRows);
+    const std::vector<Batch> batches = engine.worst_share_of({rows, kRows, engine.row_cost()});
     NextTokenLoss objective(1);
     engine.run(engine.train_program(std::ssize(batches)),
                {batches, &objective, RandomKey(0), {1e-3, 0.9, 0.999, 1e-8}});

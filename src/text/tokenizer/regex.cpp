@@ -97,16 +97,22 @@ Regex::Regex(const Part& pattern) {
   if (const auto complaint = compile()) pattern.refuse("not a valid regular expression: " + *complaint);
 }
 
+Regex Regex::of_user(std::string pattern) {
+  Regex regex;
+  regex.pattern_ = std::move(pattern);
+  if (const auto complaint = regex.compile(false)) throw InputError("not a valid regular expression: {}", *complaint);
+  return regex;
+}
+
 Regex Regex::literal(std::string_view text) {
   return Regex(escaped(text));
 }
 
-std::optional<std::string> Regex::compile() {
+std::optional<std::string> Regex::compile(bool by_lines) {
   int error = 0;
   size_t error_at = 0;
-  // In Oniguruma, ^ and $ always match at line ends.
   code_.reset(pcre2_compile(reinterpret_cast<PCRE2_SPTR>(pattern_.data()), pattern_.size(),
-                            PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE, &error, &error_at, nullptr),
+                            PCRE2_UTF | PCRE2_UCP | (by_lines ? PCRE2_MULTILINE : 0), &error, &error_at, nullptr),
               pcre2_code_free);
   if (!code_) return error_text(error);
   // Where executable memory is forbidden this fails, and the interpreter finds the same matches.
@@ -121,7 +127,7 @@ std::optional<ByteRange> Regex::find(std::string_view text, size_t from) const {
   const int result = pcre2_match(code_.get(), reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), from,
                                  PCRE2_NO_UTF_CHECK, matcher.data.get(), matcher.context.get());
   if (result == PCRE2_ERROR_NOMATCH) return std::nullopt;
-  if (result < 0) throw InputError("the tokenizer's pattern {} fails on this text: {}", pattern_, error_text(result));
+  if (result < 0) throw InputError("the pattern {} fails on this text: {}", pattern_, error_text(result));
   const size_t* bounds = pcre2_get_ovector_pointer(matcher.data.get());
   return ByteRange{bounds[0], bounds[1]};
 }

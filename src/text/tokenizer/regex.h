@@ -21,6 +21,8 @@ class Regex {
   // {"String": ...} or {"Regex": ...}, the latter in Oniguruma's syntax, which `tokenizers` uses.
   explicit Regex(const Part& pattern);
 
+  // In PCRE2's own syntax, where ^ and $ are the text's ends. An InputError if it is none.
+  static Regex of_user(std::string pattern);
   static Regex literal(std::string_view text);
 
   bool found_in(std::string_view text) const;
@@ -29,8 +31,10 @@ class Regex {
   void find_all(std::string_view text, std::vector<ByteRange>& matches) const;
 
  private:
-  // The library's complaint, or nothing.
-  std::optional<std::string> compile();
+  Regex() = default;
+
+  // The library's complaint, or nothing. In Oniguruma, ^ and $ always match at line ends.
+  std::optional<std::string> compile(bool by_lines = true);
   std::optional<ByteRange> find(std::string_view text, size_t from) const;
 
   std::string pattern_;

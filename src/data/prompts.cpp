@@ -1,0 +1,107 @@
+#include "data/prompts.h"
+
+#include <algorithm>
+
+#include "data/chat_renderer.h"
+#include "data/dataset.h"
+#include "data/pairs.h"
+#include "data/row_parts.h"
+#include "data/turns.h"
+
+namespace braid {
+
+namespace {
+
+std::string stated_reference(const Field& row) {
+  const auto answer = first_filled(
+      row, {"answer", "ground_truth", "solution", "response", "output", "completion", "reference", "target"});
+  if (!answer) return "";
+  const Json& value = answer->value();
+  const Json& text = value.is_array() && value.back().contains("content") ? value.back()["content"] : value;
+  return text.is_string() ? text.get<std::string>() : to_line(text);
+}
+
+// Takes the answer off its end.
+Prompt without_answer(Row row) {
+  std::string reference;
+  if (auto* chat = std::get_if<Conversation>(&row); chat != nullptr && chat->turns.back().is_answer()) {
+    if (chat->turns.size() == 1) throw InputError("field {}: has an answer, and no prompt before it", chat->field);
+    reference = std::move(chat->turns.back().content);
+    chat->turns.pop_back();
+  } else if (auto* plain = std::get_if<PlainText>(&row)) {
+    reference.swap(plain->completion);
+  } else if (auto* ids = std::get_if<LabelledTokens>(&row); ids != nullptr && ids->labels != ids->tokens) {
+    const auto is_trained = [](int32_t label) { return label != kNoLabel; };
+    ids->tokens.resize(std::find_if(ids->labels.begin() + 1, ids->labels.end(), is_trained) - ids->labels.begin());
+  }
+  return {std::move(row), std::move(reference)};
+}
+
+Row implied_prompt(const Field& row) {
+  if (const auto ids = row.find({"input_ids"})) return read_tokens(row, *ids);
+  if (has_pair(row)) return recognise_pair(row.value())[0];
+  throw InputError("{}, and needs one of these, not empty: prompt; question; instruction; messages; input_ids",
+                   list_fields(row));
+}
+
+}  // namespace
+
+Json Prompt::for_rewards(const Json& row, const Tokenizer& tokenizer) const {
+  if (const auto* plain = std::get_if<PlainText>(&asked)) return plain->prompt;
+  if (const auto* ids = std::get_if<LabelledTokens>(&asked)) return tokenizer.decode(ids->tokens, false);
+  if (const Json* given = find_member(row, "prompt"); given != nullptr && given->is_array()) return *given;
+  Json messages = Json::array();
+  for (const Turn& turn : std::get<Conversation>(asked).turns)
+    messages.push_back({{"role", turn.role}, {"content", turn.content}});
+  return messages;
+}
+
+std::optional<Row> stated_prompt(const Field& row) {
+  if (const auto prompt = find_filled(row, {"prompt"})) {
+    if (prompt->value().is_array()) return conversation(row, *prompt, read_turns(*prompt));
+    if (find_chat_field(row)) return conversation(row, *prompt, {text_turn("user", *prompt)});
+    return PlainText{.field = prompt->path(), .prompt = prompt->text()};
+  }
+  if (const auto messages = first_filled(row, {"messages", "conversations", "conversation"}))
+    return conversation(row, *messages, read_turns(*messages));
+  if (const auto question = first_filled(row, {"question", "instruction", "problem", "query"}))
+    return conversation(row, *question, {question_turn(row, *question)});
+  const auto input = find_filled(row, {"input"});
+  if (!input) return std::nullopt;
+  if (!input->value().is_object()) return conversation(row, *input, {text_turn("user", *input)});
+  // OpenAI's, which has the tools in there too.
+  return conversation(*input, *input, read_turns(input->get({"messages"})));
+}
+
+Prompt recognise_prompt(Json json) {
+  const Field row(std::move(json));
+  refuse_what_cannot_be_rendered(row);
+  std::optional<Row> stated = stated_prompt(row);
+  Prompt prompt = find_filled(row, {"prompt"}) ? Prompt{std::move(*stated)}
+                                               : without_answer(stated ? std::move(*stated) : implied_prompt(row));
+  if (std::string reference = stated_reference(row); !reference.empty()) prompt.reference = std::move(reference);
+  return prompt;
+}
+
+std::vector<int32_t> prompt_tokens(const TextFormat& format, const Row& asked) {
+  if (const auto* plain = std::get_if<PlainText>(&asked)) return plain_prompt_tokens(format, plain->prompt);
+  if (const auto* ids = std::get_if<LabelledTokens>(&asked)) return ids->tokens;
+  return chat_prompt_tokens(format, std::get<Conversation>(asked));
+}
+
+std::vector<int32_t> plain_prompt_tokens(const TextFormat& format, std::string_view text) {
+  std::vector<int32_t> ids = format.tokenizer.encode(text).ids;
+  const std::vector<int32_t>& prefix = format.tokenizer.prefix_ids();
+  if (std::ranges::mismatch(prefix, ids).in1 != prefix.end()) ids.insert(ids.begin(), prefix.begin(), prefix.end());
+  return ids;
+}
+
+std::vector<int32_t> chat_prompt_tokens(const TextFormat& format, const Conversation& chat,
+                                        std::string_view answer_start) {
+  if (!format.chat_template) throw InputError("the model has no chat template; name a file with one in chat_template");
+  return format.tokenizer
+      .encode(ChatRenderer(*format.chat_template, chat).render(chat.turns, true).append(answer_start))
+      .ids;
+}
+
+}  // namespace braid

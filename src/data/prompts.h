@@ -1,0 +1,29 @@
+#pragma once
+
+#include "data/field.h"
+#include "data/row.h"
+#include "text/text_format.h"
+
+namespace braid {
+
+// A row for a policy to complete. It may have any other fields, which are for rewards to read.
+struct Prompt {
+  Row asked;              // with no answer. As in TRL, a `prompt` that is a string is plain text
+  std::string reference;  // the row's own answer, if it has one
+
+  // As a reward sees it: messages, or a text.
+  Json for_rewards(const Json& row, const Tokenizer& tokenizer) const;
+};
+
+Prompt recognise_prompt(Json row);
+// The prompt of a row that has it in a field of its own.
+std::optional<Row> stated_prompt(const Field& row);
+
+std::vector<int32_t> prompt_tokens(const TextFormat& format, const Row& asked);
+// With the tokenizer's BOS.
+std::vector<int32_t> plain_prompt_tokens(const TextFormat& format, std::string_view text);
+// Through the template's generation prompt, and then `answer_start`.
+std::vector<int32_t> chat_prompt_tokens(const TextFormat& format, const Conversation& chat,
+                                        std::string_view answer_start = "");
+
+}  // namespace braid

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "data/field.h"
+#include "data/row.h"
+
+namespace braid {
+
+// What the shapes of rows, pairs and prompts have in common.
+
+std::optional<Field> find_filled(const Field& row, std::initializer_list<std::string_view> names);
+// The first of these that is filled. Unlike names for one field, they may differ.
+std::optional<Field> first_filled(const Field& row, std::initializer_list<std::string_view> names);
+
+// With the row's input or context after it.
+Turn question_turn(const Field& row, const Field& question);
+// Adds the row's system prompt, history and tools, which any chat shape may have.
+Conversation conversation(const Field& row, const Field& main_field, std::vector<Turn> turns);
+// One of those three, if it has any.
+std::optional<Field> find_chat_field(const Field& row);
+LabelledTokens read_tokens(const Field& row, const Field& ids);
+
+void refuse_chat_fields(const Field& row);
+void refuse_what_would_be_lost(const Field& row);
+void refuse_what_cannot_be_rendered(const Field& row);
+std::string list_fields(const Field& row);
+
+}  // namespace braid

@@ -1,0 +1,10 @@
+#pragma once
+
+#include <span>
+
+namespace braid::kernels::cpu {
+
+// exp((logit - highest) / temperature), on the calling thread. The highest logit's is exactly 1.
+void softmax_weights(std::span<const float> logits, float highest, float temperature, float* weights);
+
+}  // namespace braid::kernels::cpu

@@ -1,0 +1,92 @@
+"""Calls a reward function as TRL would. Requests come on descriptor 3 and replies go to 4, a line of JSON each."""
+
+from __future__ import annotations
+
+import asyncio
+import importlib.util
+import inspect
+import json
+import math
+import os
+import sys
+import traceback
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+
+def load(path: Path, name: str) -> Any:
+    # As when the file is run, it can import its neighbours.
+    sys.path.insert(0, str(path.parent))
+    spec: Any = importlib.util.spec_from_file_location(path.stem, path)
+    module = importlib.util.module_from_spec(spec)
+    sys.modules.setdefault(path.stem, module)
+    spec.loader.exec_module(module)
+    function = getattr(module, name)
+    if not callable(function):
+        raise TypeError(f"{name} is no function")
+    return function
+
+
+def plain(value: Any) -> Any:
+    """A finite number or None. Anything else is spelt out, for the message that refuses it."""
+    if value is None:
+        return None
+    try:
+        if not isinstance(value, (str, bytes)) and math.isfinite(float(value)):
+            return float(value)
+    except (TypeError, ValueError, OverflowError, RuntimeError):
+        pass
+    return repr(value)
+
+
+def call(function: Any, request: dict[str, Any], loop: asyncio.AbstractEventLoop) -> dict[str, Any]:
+    columns: dict[str, list[Any]] = {}
+    metrics: dict[str, list[Any]] = {}
+
+    def log_extra(column: str, values: Any) -> None:
+        columns.setdefault(column, []).extend(json.loads(json.dumps(list(values), default=repr), parse_constant=str))
+
+    def log_metric(name: str, value: float) -> None:
+        metrics.setdefault(name, []).append(plain(value))
+
+    request["trainer_state"] = SimpleNamespace(**request["trainer_state"])
+    rewards = function(**request, log_extra=log_extra, log_metric=log_metric)
+    if inspect.isawaitable(rewards):
+        rewards = loop.run_until_complete(rewards)
+    if isinstance(rewards, (str, bytes, dict)) or not hasattr(rewards, "__iter__"):
+        return {"error": f"it returned {repr(rewards)[:200]}, and must return a list"}
+    return {"rewards": [plain(reward) for reward in rewards], "columns": columns, "metrics": metrics}
+
+
+def failure(error: BaseException) -> dict[str, Any]:
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith("<")]
+    lines = traceback.format_exception_only(type(error), error) + traceback.format_list(frames[-8:])
+    return {"error": "".join(lines).rstrip()}
+
+
+def main() -> None:
+    for descriptor in (3, 4):
+        os.set_inheritable(descriptor, False)
+    with os.fdopen(3, "rb") as requests, os.fdopen(4, "wb") as replies:
+
+        def reply(answer: dict[str, Any]) -> None:
+            replies.write(json.dumps(answer, ensure_ascii=False).encode(errors="replace") + b"\n")
+            replies.flush()
+
+        loop = asyncio.new_event_loop()
+        asyncio.set_event_loop(loop)
+        path, name = sys.argv.pop(1), sys.argv.pop(1)
+        try:
+            function = load(Path(path).resolve(), name)
+        except BaseException as error:
+            return reply(failure(error))
+        reply({})
+        for line in requests:
+            try:
+                reply(call(function, json.loads(line), loop))
+            except BaseException as error:
+                reply(failure(error))
+
+
+main()

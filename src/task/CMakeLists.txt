@@ -1,0 +1,1 @@
+braid_folder(task USES generate reward)

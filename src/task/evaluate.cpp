@@ -1,0 +1,51 @@
+#include "task/evaluate.h"
+
+#include <cmath>
+
+#include "core/json.h"
+#include "core/log.h"
+#include "data/order.h"
+#include "task/scores.h"
+
+namespace braid {
+
+Json LossSum::to_json() const {
+  return {{"loss", mean()}, {"perplexity", std::exp(mean())}, {"label_tokens", labels}};
+}
+
+std::vector<double> row_log_probs(Engine& engine, const Dataset& dataset, std::span<const std::vector<int64_t>> parts,
+                                  std::string_view purpose) {
+  int64_t total = 0;
+  for (const std::vector<int64_t>& rows : parts) total += std::ssize(rows);
+  std::vector<double> sums(dataset.size());
+  for (int64_t before = 0; const std::vector<int64_t>& rows : parts) {
+    const Scores scores = score_rows(engine, dataset, rows, Policy::in_training, [&](double share_done) {
+      const auto done = before + static_cast<int64_t>(share_done * std::ssize(rows));
+      log::status(fmt::format("{} {} {}/{} rows", purpose, log::bar(1.0 * done / total, 20), done, total));
+    });
+    for (const int64_t row : rows) sums[row] = scores.sum(row);
+    before += std::ssize(rows);
+  }
+  log::status("");
+  return sums;
+}
+
+std::vector<std::vector<int64_t>> in_parts(const Dataset& dataset, int ranks) {
+  constexpr int64_t kGroupsForEachRank = 128;
+  Order order(dataset.groups(), kGroupsForEachRank * ranks, false, RandomKey(0));
+  std::vector<std::vector<int64_t>> parts(order.steps_per_epoch());
+  for (int64_t part = 0; part < std::ssize(parts); ++part) parts[part] = dataset.rows_of(order.rows_of(part));
+  return parts;
+}
+
+Evaluation evaluate(Engine& engine, const Dataset& dataset) {
+  Evaluation evaluation;
+  for (const double sum : row_log_probs(engine, dataset, in_parts(dataset, engine.world.size()), "evaluating")) {
+    const LossSum& row = evaluation.rows.emplace_back(-sum, dataset[std::ssize(evaluation.rows)].label_count());
+    evaluation.total.sum += row.sum;
+    evaluation.total.labels += row.labels;
+  }
+  return evaluation;
+}
+
+}  // namespace braid

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "pretrained/engine.h"
+
+namespace braid {
+
+// The negative log-prob of some labels.
+struct LossSum {
+  double sum = 0;
+  int64_t labels = 0;
+
+  double mean() const { return sum / static_cast<double>(labels); }
+  Json to_json() const;  // loss, perplexity and label_tokens
+};
+
+struct Evaluation {
+  LossSum total;
+  std::vector<LossSum> rows;
+};
+
+// Every rank calls these, and gets the result for all rows.
+
+// Each row's log-prob, and 0 for those in none of the parts. A part's rows are packed together.
+std::vector<double> row_log_probs(Engine& engine, const Dataset& dataset, std::span<const std::vector<int64_t>> parts,
+                                  std::string_view purpose);
+// All the rows, in parts that fill micro-batches well.
+std::vector<std::vector<int64_t>> in_parts(const Dataset& dataset, int ranks);
+
+Evaluation evaluate(Engine& engine, const Dataset& dataset);
+
+}  // namespace braid

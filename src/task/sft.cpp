@@ -1,0 +1,24 @@
+#include "task/sft.h"
+
+#include "comm/messages.h"
+#include "task/evaluate.h"
+
+namespace braid {
+
+Lesson Sft::lesson(const Occasion& occasion) {
+  Lesson lesson = lesson_on(material_.train_rows, rows_of(occasion.step));
+  labels_ = lesson.label_tokens;
+  return lesson;
+}
+
+StepLoss Sft::learn(double loss_scale, const std::function<void(Objective&)>& run) {
+  NextTokenLoss objective(labels_, loss_scale);
+  run(objective);
+  return {sum_over_ranks(engine_.world.everyone(), {objective.loss()})[0]};
+}
+
+Json Sft::evaluate() {
+  return braid::evaluate(engine_, material_.eval_rows).total.to_json();
+}
+
+}  // namespace braid

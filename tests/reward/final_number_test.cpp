@@ -1,0 +1,46 @@
+#include "reward/final_number.h"
+
+#include <vector>
+
+#include <gtest/gtest.h>
+
+namespace braid {
+namespace {
+
+TEST(FinalNumber, IsTheOneThatAReaderWouldTake) {
+  const std::vector<std::pair<const char*, const char*>> alike{
+      {"She makes 9 * 2 = $<<9*2=18>>18 a day.\n#### 18", "18"},
+      {"#### 1,234,567 in 3 years", "1234567"},
+      {R"(So \boxed{1{,}200} of the 5000)", "1200"},
+      {"It costs $1,080.50.", "1080.5"},
+      {"The answer is 18.00.", "18"},
+      {"about .50", "0.5"},
+      {"Wait...5", "5"},
+      {"He loses -$5", "-5"},
+      {"a balance of $-5", "-5"},
+      {"x = \u22127", "-7"},
+      {"####-3", "-3"},
+      {"16-3", "3"},
+      {"(2+1)-4", "4"},
+      {"- 12", "12"},
+      {"1,2,3", "3"},
+      {"1,2345", "2345"},
+      {"-0.0", "0"},
+      {"007", "7"},
+  };
+  for (const auto& [text, number] : alike) EXPECT_EQ(final_number(text), final_number(number)) << text;
+}
+
+TEST(FinalNumber, TellsNumbersApart) {
+  const std::vector<const char*> numbers{
+      "0", "1", "-1", "10", "100", "0.1", "0.01", "1.1", "11", "-0.1", "90071992547409931", "90071992547409932"};
+  for (const char* one : numbers) {
+    EXPECT_TRUE(final_number(one).has_value());
+    for (const char* other : numbers)
+      EXPECT_EQ(final_number(one) == final_number(other), one == other) << one << " " << other;
+  }
+  for (const char* text : {"", "none", "12 ####", "-", "."}) EXPECT_EQ(final_number(text), std::nullopt) << text;
+}
+
+}  // namespace
+}  // namespace braid

@@ -1,0 +1,20 @@
+"""Reward functions as TRL's users write them."""
+
+import json
+import os
+from pathlib import Path
+
+
+def by_tokens(completion_ids, **_):
+    return [sum(ids) % 7 / 3 for ids in completion_ids]
+
+
+def with_gaps(completion_ids, number, **_):
+    """The second prompt's group is even, and some completions have no reward. It also writes them all down."""
+    if "COMPLETIONS_FILE" in os.environ:
+        with Path(os.environ["COMPLETIONS_FILE"]).open("a") as file:
+            print(json.dumps(completion_ids), file=file)
+    return [
+        0.5 if own == 1 else None if ids[0] % 4 == 0 else len(ids) % 5
+        for ids, own in zip(completion_ids, number, strict=True)
+    ]

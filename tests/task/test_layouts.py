@@ -1,0 +1,122 @@
+"""Neither the layout nor a kill changes a run of GRPO or DPO."""
+
+import json
+import signal
+
+import pytest
+from pytest import approx
+
+from tests.support.layouts import plan_of, request, train_in_process
+from tests.support.models import make_adapter
+from tests.support.oracle import assert_tensors_close, checkpoint_tensors, column, first_gradients, metrics
+from tests.support.processes import ending, largest_peak_bytes, running
+from tests.support.programs import NO_GENERATED_GEMMS, braid, command
+from tests.support.saves import at_point, result_of, steps_saved, undisturbed
+from tests.task.support import STEPS, make_policy, write_pairs, write_prompts
+
+GRPO = dict(task="grpo", reward="length:20", num_generations=5, max_completion_length=20, global_batch_size=2)
+TASKS = {
+    "grpo": GRPO,
+    "grpo with fewer members than ranks": GRPO | dict(num_generations=2, global_batch_size=1, beta=0.1),
+    "grpo by sequence": GRPO
+    | dict(
+        importance_sampling_level="sequence",
+        num_iterations=2,
+        beta=0.1,
+        temperature=0.8,
+        mask_truncated_completions=True,
+    ),
+    "dpo": dict(task="dpo", global_batch_size=5),
+}
+LAYOUTS = [
+    (1, dict(micro_batch_tokens=1, max_sequences=1, recompute=True, tiled_vocabulary=True)),
+    (1, dict(offload_params="disk", offload_optimizer="disk", offload_activations="host")),
+    (2, dict(zero=1)),
+    (3, dict(zero=2, micro_batch_tokens=70)),
+    (3, dict(zero=3, gather_for_generation=True)),
+    (3, dict(zero=3, gather_for_generation=False)),
+    (4, dict(zero=3, zero_hpz_partition_size=2, offload_params="host")),
+    (2, dict(pipeline_stages=2, pipeline_interleave=2)),
+    (3, dict(sequence_parallel=3)),
+    (8, dict(pipeline_stages=2, sequence_parallel=2, zero=3)),
+]
+
+
+def make_job(task, folder, adapter=False, **sizes):
+    model = make_policy(folder / "model", **sizes)
+    if adapter:
+        make_adapter(folder / "adapter", model, modules_to_save=["post_attention_layernorm"])
+    data = (write_pairs if task == "dpo" else write_prompts)(folder / "rows.jsonl")
+    return (
+        STEPS | TASKS[task] | dict(model=folder / "adapter" if adapter else model, data=data, output_dir=folder / "out")
+    )
+
+
+def assert_same_run(folder, reference):
+    ours, theirs = metrics(folder), metrics(reference)
+    for key in theirs[0].keys() & {"tokens", "label_tokens", "reward", "completion_length"}:
+        assert column(ours, key) == column(theirs, key)
+    assert column(ours, "loss") == approx(column(theirs, "loss"), rel=1e-3, abs=1e-5)
+    assert_tensors_close(checkpoint_tensors(folder, 3), checkpoint_tensors(reference, 3), 1e-4)
+
+
+@pytest.mark.parametrize("adapter", [False, True], ids=["full", "lora"])
+@pytest.mark.parametrize("task", TASKS)
+def test_every_layout_gives_the_same_run(task, adapter, tmp_path):
+    job = make_job(task, tmp_path, adapter)
+    job |= dict(eval_data=job["data"])
+    idle = dict(max_sequences=None, gather_for_generation=None) if task == "dpo" else {}
+    train_in_process(
+        request(1, job),
+        *(
+            request(ranks, job | own | idle | dict(output_dir=tmp_path / str(index)), stress_seed=index)
+            for index, (ranks, own) in enumerate(LAYOUTS)
+        ),
+    )
+    alone = job["output_dir"]
+    for index in range(len(LAYOUTS)):
+        folder = tmp_path / str(index)
+        assert_same_run(folder, alone)
+        assert_tensors_close(first_gradients(folder), first_gradients(alone), 1e-5)
+        key = "loss" if task == "dpo" else "reward"
+        assert column(metrics(folder, "eval.jsonl"), key) == approx(column(metrics(alone, "eval.jsonl"), key), rel=1e-3)
+
+
+@pytest.mark.parametrize("task", ["grpo by sequence", "dpo"])
+def test_a_killed_run_ends_with_the_same_bits_and_goes_on_with_other_ranks(task, tmp_path):
+    job = make_job(task, tmp_path) | dict(ranks=2, zero=3, threads=1, max_steps=5)
+    # Under GRPO, the last whole save is then between two steps on one rollout.
+    with running(
+        command("train", **job | dict(snapshot_steps=1)),
+        at_point("slot filled", "kill-job", tmp_path / "killed", 2),
+        start_new_session=True,
+    ) as launcher:
+        assert ending(launcher)[0] == -signal.SIGKILL
+    assert "Resuming after step 1" in braid("train", **job).stderr
+    assert result_of(job["output_dir"]) == undisturbed(job) and steps_saved(job["output_dir"]) == [1, 2, 3, 4, 5]
+    resized = dict(ranks=3, output_dir=tmp_path / "resized", resume=job["output_dir"] / "checkpoints/step-000001")
+    braid("train", **job | resized)
+    assert_same_run(tmp_path / "resized", job["output_dir"])
+
+
+@pytest.mark.parametrize("task", ["grpo by sequence", "dpo"])
+def test_the_plans_peak_is_the_measured_one(task, tmp_path):
+    sizes = dict(hidden_size=384, intermediate_size=1024, num_hidden_layers=10, vocab_size=8000, initializer_range=0.05)
+    job = make_job(task, tmp_path, **sizes) | dict(max_steps=2, save_steps=0)
+    planned = json.loads(braid("plan", **job, json=True, env=NO_GENERATED_GEMMS).stdout)
+    assert largest_peak_bytes(**job) == approx(planned["peak_memory_bytes"], rel=0.05)
+    assert plan_of(job["output_dir"])["predicted"]["peak_memory_bytes"] == planned["peak_memory_bytes"]
+
+
+def test_sharded_weights_are_gathered_for_a_rollout_only_where_they_fit():
+    def planned(recipe, **options):
+        options |= dict(task="grpo", reward="json", max_length=512, zero=3, hardware="8xH100", global_batch_size=64)
+        found = json.loads(braid("plan", recipe=recipe, **options, json=True).stdout)
+        assert found["fits"]
+        return found["options"]["gather_for_generation"], found["options"]["max_sequences"]
+
+    assert planned("qwen3-8b-full") == (True, 64)
+    assert planned("llama3-70b-fsdp2", quantize="none") == (False, 64)
+    assert planned("llama3-70b-fsdp2") == (True, 64)
+    gathers, sequences = planned("llama3-70b-fsdp2", memory_limit="16GiB")
+    assert not gathers and sequences < 64

@@ -54,6 +54,13 @@ def flops_per_token(config: dict[str, int]) -> float:
     return 6 * (config["num_hidden_layers"] * (block + attention) + hidden * config["vocab_size"])
 
 
+def with_tcmalloc() -> dict[str, str]:
+    tcmalloc = Path(sys.prefix) / "lib" / "libtcmalloc.so"
+    if not tcmalloc.exists():
+        sys.exit(f"{tcmalloc} is missing; run this through ./dev bench")
+    return {"LD_PRELOAD": str(tcmalloc)}
+
+
 class Peers(Runner):
     def write_rows_of(self, work: Work) -> None:
         """Both sides get the same token ids and labels."""
@@ -67,12 +74,7 @@ class Peers(Runner):
         return self.train(work.ranks, zero=work.zero, global_batch_size=work.rows_a_step, **work.settings())
 
     def peer(self, *words: object, **variables: str) -> str:
-        tcmalloc = Path(sys.prefix) / "lib" / "libtcmalloc.so"
-        if not tcmalloc.exists():
-            sys.exit(f"{tcmalloc} is missing; run this through ./dev bench")
-        return output_of(
-            sys.executable, Path(__file__).with_name("peer.py"), *words, LD_PRELOAD=str(tcmalloc), **variables
-        )
+        return output_of(sys.executable, Path(__file__).with_name("peer.py"), *words, **with_tcmalloc(), **variables)
 
     def run_peer(self, work: Work, mode: str) -> Run:
         metrics = Path(tempfile.mkdtemp(dir=self.scratch)) / "metrics.jsonl"

@@ -7,11 +7,12 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from bench import generation, layouts, memory, peers, planner, saving
+from bench import generation, layouts, memory, peers, planner, post_training, saving
 from bench.runs import Row
 
 PLANNED = memory.MEASURES | planner.MEASURES
-ALL_WORKS = [*peers.WORKS, *layouts.LAYOUTS, *layouts.MEASURES, *PLANNED, *saving.MEASURES, "generate"]
+BESIDE_PEERS = [*peers.WORKS, *post_training.WORKS]
+ALL_WORKS = [*BESIDE_PEERS, *layouts.LAYOUTS, *layouts.MEASURES, *PLANNED, *saving.MEASURES, "generate"]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -21,13 +22,14 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--build-dir", type=Path, required=True)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--chats", type=Path, default=public / "datasets" / "openai_gsm8k_chat_train.jsonl")
+    parser.add_argument("--datasets", type=Path, default=public / "datasets", help="has the files for grpo and dpo")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--steps", type=int, default=4, help="in each run, the first of several untimed")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     arguments = parser.parse_args()
     arguments.works = arguments.works or ALL_WORKS
     # The peers allocate their optimizer state in their first step. Braid has all its memory before it.
-    if arguments.steps < 2 and peers.WORKS.keys() & arguments.works:
+    if arguments.steps < 2 and set(BESIDE_PEERS) & set(arguments.works):
         parser.error("a peer needs a step to warm up, so --steps must be at least 2")
     return arguments
 
@@ -39,14 +41,19 @@ def rows_of(arguments: argparse.Namespace, scratch: Path) -> Iterator[Row]:
         lacking |= dict.fromkeys(
             ["chats", "lossy", "rounding"], f"there is no {arguments.chats}; name a file with --chats"
         )
+    for work, name in post_training.FILES.items():
+        if not (arguments.datasets / name).exists():
+            lacking[work] = f"there is no {arguments.datasets / name}; name its folder with --datasets"
     for work in lacking.keys() & arguments.works:
         print(f"Skipping {work}: {lacking[work]}.", file=sys.stderr)
     works = [work for work in arguments.works if work not in lacking]
 
-    if peers.WORKS.keys() & works:
+    if set(BESIDE_PEERS) & set(works):
         yield peers.TABLE_HEAD, True
         yield from (beside_peers.compare(peers.WORKS[work]) for work in works if work in peers.WORKS)
-    if set(works) - peers.WORKS.keys():
+        beside_trl = post_training.PostTraining(arguments, scratch)
+        yield from (post_training.WORKS[work](beside_trl) for work in works if work in post_training.WORKS)
+    if set(works) - set(BESIDE_PEERS):
         yield "\n" + layouts.TABLE_HEAD, True
     if layouts.LAYOUTS.keys() & works:
         yield from between_layouts.speeds([layouts.LAYOUTS[work] for work in works if work in layouts.LAYOUTS])

@@ -1,0 +1,111 @@
+"""GRPO and DPO beside TRL."""
+
+import json
+import statistics
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from bench.peers import with_tcmalloc
+from bench.runs import MIB, Lines, Row, Run, Runner, flags, output_of
+
+GENERATIONS = 8
+COMPLETION_TOKENS = 64
+PAIRS_A_STEP = 4
+LEARNING_RATE = 1e-6
+FILES = {"grpo": "gsm8k_test.jsonl", "dpo": "pref_openai_orca.jsonl"}
+
+Settings = dict[str, object]
+
+
+def run_of(lines: Lines, reference_seconds: float) -> Run:
+    """Steps differ in size, so all but the first are summed. They bear their tokens' share of the reference pass."""
+    tokens = sum(line["tokens"] for line in lines[1:])
+    share = tokens / (tokens + lines[0]["tokens"])
+    seconds = sum(line["step_seconds"] for line in lines[1:]) + share * reference_seconds
+    return Run(tokens / seconds, lines[-1]["peak_memory_bytes"] / MIB, lines[0]["loss"])
+
+
+class PostTraining(Runner):
+    def take_rows(self, task: str, count: int) -> None:
+        lines = (self.arguments.datasets / FILES[task]).read_text().splitlines(keepends=True)
+        self.data.write_text("".join(lines[:count]))
+
+    def endless_model(self) -> Path:
+        """It ends with a token that it never says, so every completion has the full length on both sides."""
+        token = "<empty_output>"
+        tokenizer = json.loads((self.model / "tokenizer.json").read_text())
+        number = next(added["id"] for added in tokenizer["added_tokens"] if added["content"] == token)
+        edits: dict[str, Settings] = dict.fromkeys(["config.json", "generation_config.json"], {"eos_token_id": number})
+        edits |= dict.fromkeys(["tokenizer_config.json", "special_tokens_map.json"], {"eos_token": token})
+        folder = self.scratch / "endless"
+        folder.mkdir()
+        for file in self.model.iterdir():
+            if file.name in edits:
+                (folder / file.name).write_text(json.dumps(json.loads(file.read_text()) | edits[file.name]))
+            else:
+                (folder / file.name).symlink_to(file)
+        return folder
+
+    def run_braid(self, task: str, settings: Settings) -> Run:
+        self.train(task=task, learning_rate=LEARNING_RATE, **settings)
+        if any(line.get("zero_advantage_fraction") for line in self.metrics()):
+            sys.exit("A group's rewards were all equal, so Braid skipped work that TRL does.")
+        reference = json.loads((self.out / "reference.json").read_text())["train"]["seconds"] if task == "dpo" else 0
+        return run_of(self.metrics(), reference)
+
+    def run_peer(self, task: str, settings: Settings) -> Run:
+        common = dict(data=self.data, steps=self.arguments.steps, threads=self.arguments.threads)
+        words = flags(**common, **settings, learning_rate=LEARNING_RATE)
+        found = json.loads(output_of(sys.executable, "-m", "bench.post_training_peer", task, *words, **with_tcmalloc()))
+        if [line["tokens"] for line in found["lines"]] != [line["tokens"] for line in self.metrics()]:
+            sys.exit("The counts of tokens differ, so the two are not doing the same work.")
+        return run_of(found["lines"], found["reference_seconds"])
+
+    def compare(self, name: str, task: str, ours: Settings, ways: dict[str, Settings], target: float) -> Row:
+        """The first round tries all the peer's ways, and the others its fastest."""
+        pairs: list[tuple[Run, Run]] = []
+        for _ in range(self.arguments.rounds):
+            own = self.run_braid(task, ours)
+            peers = {way: self.run_peer(task, settings) for way, settings in ways.items()}
+            print(f"{name}: Braid {own}, TRL {peers}", file=sys.stderr)
+            best = max(peers, key=lambda way: peers[way].tokens_per_second)
+            ways = {best: ways[best]}
+            pairs.append((own, peers[best]))
+        speed = statistics.median(own.tokens_per_second / peer.tokens_per_second for own, peer in pairs)
+        our_mib, peer_mib = max(own.peak_mib for own, _ in pairs), min(peer.peak_mib for _, peer in pairs)
+        cells = [
+            name,
+            f"{statistics.median(own.tokens_per_second for own, _ in pairs):.0f}, {our_mib:,.0f}",
+            f"{statistics.median(peer.tokens_per_second for _, peer in pairs):.0f} ({best}), {peer_mib:,.0f}",
+            f"{speed:.2f}x ({target}x)",
+            f"{our_mib / peer_mib:.2f}x (1x)",
+            "",
+        ]
+        return f"| {' | '.join(cells)} |", speed >= target and our_mib < peer_mib
+
+    def grpo(self) -> Row:
+        self.take_rows("grpo", self.arguments.steps)
+        model = self.endless_model()
+        ours = dict(
+            model=model, reward="length", global_batch_size=1, num_generations=GENERATIONS,
+            max_completion_length=COMPLETION_TOKENS,
+        )  # fmt: skip
+        theirs = dict(model=model, batch_size=GENERATIONS, max_length=COMPLETION_TOKENS)
+        ways = {
+            f"{size} at once, {cache} cache": theirs | dict(micro_batch_size=size, cache=cache)
+            for size, cache in [(8, "dynamic"), (4, "dynamic"), (2, "dynamic"), (4, "static")]
+        }
+        return self.compare(f"GRPO, {GENERATIONS} x {COMPLETION_TOKENS} tokens", "grpo", ours, ways, 3)
+
+    def dpo(self) -> Row:
+        self.take_rows("dpo", PAIRS_A_STEP * self.arguments.steps)
+        both: Settings = dict(model=self.model, max_length=1024)
+        # More than one pair at once only adds padding.
+        ways = {"one pair at once": both | dict(batch_size=PAIRS_A_STEP, micro_batch_size=1)}
+        return self.compare(
+            f"DPO, {PAIRS_A_STEP} pairs a step", "dpo", both | dict(global_batch_size=PAIRS_A_STEP), ways, 1.6
+        )
+
+
+WORKS: dict[str, Callable[[PostTraining], Row]] = {"grpo": PostTraining.grpo, "dpo": PostTraining.dpo}

@@ -1,0 +1,104 @@
+"""TRL's GRPOTrainer or DPOTrainer at its best on CPU. Takes rows in file order, and prints Braid's metrics lines."""
+
+import argparse
+import json
+import sys
+import tempfile
+import time
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import torch
+from datasets import Dataset
+from transformers import TrainerCallback
+from trl import DPOConfig, DPOTrainer, GRPOConfig, GRPOTrainer
+
+from bench.peer import peak_memory_bytes
+
+
+class Timer(TrainerCallback):  # type: ignore[misc]
+    def __init__(self) -> None:
+        self.lines: list[dict[str, float]] = []
+        self.tokens = 0
+
+    def on_train_begin(self, *_: Any, **__: Any) -> None:
+        self.last = time.perf_counter()
+
+    def on_log(self, *_: Any, logs: dict[str, Any], **__: Any) -> None:
+        if "loss" not in logs:
+            return
+        now, tokens = time.perf_counter(), int(logs["num_tokens"])
+        figures = dict(tokens=tokens - self.tokens, step_seconds=now - self.last, peak_memory_bytes=peak_memory_bytes())
+        self.lines.append(dict(loss=logs["loss"], **figures))
+        self.last, self.tokens = now, tokens
+
+
+class TimedDpo(DPOTrainer):  # type: ignore[misc]
+    """Its reference is scored as it is made."""
+
+    reference_seconds = 0.0
+
+    def compute_ref_log_probs(self, *arguments: Any) -> Any:
+        start = time.perf_counter()
+        log_probs = super().compute_ref_log_probs(*arguments)
+        self.reference_seconds += time.perf_counter() - start
+        return log_probs
+
+
+def length(completions: list[list[dict[str, str]]], **_: Any) -> list[float]:
+    return [-len(completion[0]["content"]) / 100 for completion in completions]
+
+
+def grpo(arguments: argparse.Namespace, rows: list[dict[str, Any]], settings: dict[str, Any]) -> Any:
+    prompts = Dataset.from_list([{"prompt": [{"role": "user", "content": row["question"]}]} for row in rows])
+    config = GRPOConfig(
+        num_generations=arguments.batch_size,
+        max_completion_length=arguments.max_length,
+        shuffle_dataset=False,
+        cache_implementation=arguments.cache,
+        **settings,
+    )
+    return GRPOTrainer(arguments.model, length, config, prompts)
+
+
+def dpo(arguments: argparse.Namespace, rows: list[dict[str, Any]], settings: dict[str, Any]) -> Any:
+    pairs = [
+        dict(prompt=row["input"]["messages"], chosen=row["preferred_output"], rejected=row["non_preferred_output"])
+        for row in rows
+    ]
+    config = DPOConfig(
+        max_length=arguments.max_length, precompute_ref_log_probs=True, train_sampling_strategy="sequential", **settings
+    )
+    return TimedDpo(arguments.model, args=config, train_dataset=Dataset.from_list(pairs))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("task", choices=["grpo", "dpo"])
+    parser.add_argument("--model", required=True)
+    parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("--learning-rate", type=float, required=True)
+    parser.add_argument("--cache", choices=["dynamic", "static"])
+    for name in ("threads", "steps", "batch-size", "micro-batch-size", "max-length"):
+        parser.add_argument(f"--{name}", type=int, required=True)
+    arguments = parser.parse_args()
+    torch.set_num_threads(arguments.threads)
+    rows = [json.loads(line) for line in arguments.data.read_text().splitlines()]
+    with tempfile.TemporaryDirectory() as out, redirect_stdout(sys.stderr):
+        settings = dict(
+            output_dir=out, max_steps=arguments.steps, learning_rate=arguments.learning_rate,
+            per_device_train_batch_size=arguments.micro_batch_size,
+            gradient_accumulation_steps=arguments.batch_size // arguments.micro_batch_size,
+            model_init_kwargs=dict(dtype=torch.float32, attn_implementation="sdpa"), optim="adamw_torch_fused",
+            use_cpu=True, bf16=False, gradient_checkpointing=False, logging_steps=1, save_strategy="no",
+            report_to="none", disable_tqdm=True,
+        )  # fmt: skip
+        trainer = {"grpo": grpo, "dpo": dpo}[arguments.task](arguments, rows, settings)
+        trainer.add_callback(timer := Timer())
+        trainer.train()
+    print(json.dumps(dict(lines=timer.lines, reference_seconds=getattr(trainer, "reference_seconds", 0))))
+
+
+if __name__ == "__main__":
+    main()

@@ -13,9 +13,9 @@
 HWY_BEFORE_NAMESPACE();
 namespace braid::kernels::cpu::HWY_NAMESPACE {
 
-// A tile's sums, a vector of each of its rows, and one of weights fill the registers.
-constexpr int kTileColumns = 4;
-constexpr int kTileRows = HWY_ARCH_X86 && kLanes < 16 ? 3 : 4;
+// A tile's sums, a vector of weights for each of its columns, and one of x fill the registers.
+constexpr int kTileRows = 4;
+constexpr int kTileColumns = HWY_ARCH_X86 && kLanes < 16 ? 3 : 4;
 // A thread cuts its outputs into a run for each of a tile's columns. Memory is then read in a few long streams, which
 // the hardware's prefetcher can follow; among neighbouring rows it loses its way.
 constexpr int kRuns = kTileColumns;
@@ -116,6 +116,13 @@ struct Tile {
   int64_t output;
 };
 
+// With no register to spare, GCC would otherwise reorder the tile and spill its sums, which takes half as long again.
+HWY_INLINE void keep_in_register([[maybe_unused]] Vec& sum) {
+#if HWY_TARGET == HWY_AVX2
+  asm volatile("" : "+x"(sum.raw));
+#endif
+}
+
 // A sum's order does not depend on kRows, so a row's result does not depend on the rows beside it.
 template <typename Reader, int kRows>
 HWY_INLINE void multiply_tile(const Tile& tile, Lookahead& lookahead) {
@@ -129,19 +136,26 @@ HWY_INLINE void multiply_tile(const Tile& tile, Lookahead& lookahead) {
     lookahead.advance<Reader::kStepBytes>();
     HWY_UNROLL(16)
     for (int vector = 0; vector < Reader::kVectors; ++vector, x += kLanes) {
-      Vec inputs[kRows];
-      for (int row = 0; row < kRows; ++row) inputs[row] = Whole{}.load(x + row * tile.inputs);
-      for (int column = 0; column < kTileColumns; ++column) {
-        const Vec weights = Reader::read(tile.weights[column] + offset, vector);
-        for (int row = 0; row < kRows; ++row)
-          sums[row][column] = Reader::multiply_add(inputs[row], weights, sums[row][column]);
+      Vec weights[kTileColumns];
+      for (int column = 0; column < kTileColumns; ++column)
+        weights[column] = Reader::read(tile.weights[column] + offset, vector);
+      for (int row = 0; row < kRows; ++row) {
+        const Vec input = Whole{}.load(x + row * tile.inputs);
+        for (int column = 0; column < kTileColumns; ++column)
+          sums[row][column] = Reader::multiply_add(input, weights[column], sums[row][column]);
+        for (Vec& sum : sums[row]) keep_in_register(sum);
       }
     }
   }
-  for (int row = 0; row < kRows; ++row) {
-    float four[kRuns];
-    store_four_sums(sums[row], four);
-    for (int run = 0; run < kRuns; ++run) tile.sums[run][tile.first_row + row][tile.output] = four[run];
+  constexpr int kSums = kRows * kRuns;
+  HWY_UNROLL(4)
+  for (int first = 0; first < kSums; first += 4) {
+    Vec four[4];
+    for (int i = first; i < first + 4; ++i) four[i - first] = i < kSums ? sums[i / kRuns][i % kRuns] : splat(0);
+    float totals[4];
+    store_four_sums(four, totals);
+    for (int i = first; i < std::min(first + 4, kSums); ++i)
+      tile.sums[i % kRuns][tile.first_row + i / kRuns][tile.output] = totals[i - first];
   }
 }
 

@@ -52,14 +52,18 @@ void generate_on_rank(const Settings& settings, World& world) {
   const Speaker speaker(pretrained);
   const std::vector<Question> questions = read_questions(speaker, options);
   const Question& longest = *std::ranges::max_element(questions, {}, [](const Question& q) { return q.prompt.size(); });
+  const std::string origin = options.prompt ? "prompt" : longest.origin;
+  if (const int64_t context = context_of(pretrained, options); std::ssize(longest.prompt) >= context)
+    log::warn("{}: it has {} tokens, and the model's max_position_embeddings is {}", origin, longest.prompt.size(),
+              context);
 
   log::enter_stage("loading the weights");
   Engine engine(std::move(pretrained), options, world);
   const GeneratorLimits limits =
       choose_limits(engine, options, std::ssize(longest.prompt) + options.max_tokens, std::ssize(questions));
   if (std::ssize(longest.prompt) >= limits.context) {
-    throw InputError("{}: it has {} tokens, and the cache has room for {} with the answer (cache_tokens)",
-                     options.prompt ? "prompt" : longest.origin, longest.prompt.size(), limits.context);
+    throw InputError("{}: it has {} tokens, and the cache has room for {} with the answer (cache_tokens)", origin,
+                     longest.prompt.size(), limits.context);
   }
   log::enter_stage("generating");
   Generator generator(engine, limits);

@@ -11,27 +11,47 @@ std::string_view cause(const Json::exception& error) {
   return message.substr(message.find(' ') + 1, 240);
 }
 
-// Copying and printing recurse once a level, so depth is bounded on the way in.
-bool too_deep(const Json& value, int allowed) {
-  if (!value.is_structured()) return false;
-  return allowed == 0 ||
-         std::any_of(value.begin(), value.end(), [&](const Json& child) { return too_deep(child, allowed - 1); });
+// Before the parser runs: it recurses once a level as it copies, and searches an object's keys for each new one.
+void check_size(std::string_view text, std::string_view origin, size_t most_members) {
+  std::vector<size_t> members;
+  bool in_string = false;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const char c = text[i];
+    if (c == '"') {
+      in_string = !in_string;
+    } else if (in_string) {
+      i += c == '\\' ? 1 : 0;
+    } else if (c == '[' || c == '{') {
+      members.push_back(0);
+      if (members.size() > kMaxJsonDepth)
+        throw InputError("{}: nested more than {} levels deep", origin, kMaxJsonDepth);
+    } else if (!members.empty() && (c == ']' || c == '}')) {
+      members.pop_back();
+    } else if (!members.empty() && c == ':' && ++members.back() > most_members) {
+      throw InputError("{}: an object has more than {} keys", origin, most_members);
+    }
+  }
 }
 
-}  // namespace
-
-Json parse_json(std::string_view text, std::string_view origin) {
+Json parse_within(size_t most_members, std::string_view text, std::string_view origin) {
+  check_size(text, origin, most_members);
   try {
-    Json value = Json::parse(text);
-    if (too_deep(value, kMaxJsonDepth)) throw InputError("{}: nested more than {} levels deep", origin, kMaxJsonDepth);
-    return value;
+    return Json::parse(text);
   } catch (const Json::exception& error) {
     throw InputError("{}: not valid JSON: {}", origin, cause(error));
   }
 }
 
+}  // namespace
+
+Json parse_json(std::string_view text, std::string_view origin) {
+  constexpr size_t kMostMembers = 4096;
+  return parse_within(kMostMembers, text, origin);
+}
+
 Json read_json_object(const Path& path) {
-  Json value = parse_json(read_file(path), path.native());
+  // A model's index has a key for each tensor.
+  Json value = parse_within(SIZE_MAX, read_file(path), path.native());
   if (!value.is_object()) throw InputError("{}: expected a JSON object, found {}", path, excerpt(value));
   return value;
 }

@@ -59,7 +59,10 @@ GeneratorLimits choose_limits(Engine& engine, const Options& options, int64_t co
 
 int64_t context_of(const Pretrained& pretrained, const Options& options) {
   ConfigReader reader(pretrained.config_json, pretrained.source.base / "config.json");
-  return options.max_context.value_or(reader.count("max_position_embeddings", kLeastUsualContext));
+  const int64_t trained = reader.count("max_position_embeddings", kLeastUsualContext);
+  if (options.max_context > trained)
+    log::warn("max_context is {}, and the model's max_position_embeddings {}", *options.max_context, trained);
+  return options.max_context.value_or(trained);
 }
 
 Batch worst_pass(const GeneratorLimits& limits) {

@@ -1,6 +1,7 @@
 #include "pretrained/served_adapter.h"
 
 #include "core/error.h"
+#include "core/log.h"
 #include "pretrained/engine.h"
 
 namespace braid {
@@ -25,6 +26,14 @@ Pretrained add_served_adapter(Pretrained& base, const std::string& name_or_folde
   for (const auto& [name, key] : adapted.adapter_keys) {
     if (!is_lora({name})) refuse(fmt::format("has a {} of its own", name));
   }
+
+  const ModelSource& source = adapted.source;
+  const Json config = source.checkpoint.empty() ? read_json_object(source.adapter / "adapter_config.json")
+                                                : source.run.at("adapter_config");
+  const Json* recorded = find_member(config, "base_model_name_or_path");
+  if (recorded != nullptr && *recorded != base.source.base_name)
+    log::warn("the adapter {} was trained on {}, and is served over {}", name_or_folder, excerpt(*recorded),
+              base.source.base_name);
 
   const std::string prefix = served_prefix(base.tuning.served.size());
   for (const GroupSpec& group : adapted.model.spec.groups) {

@@ -59,7 +59,9 @@ std::optional<Json> Reply::add(size_t index, const Piece& piece) {
   if (ends && index % call_.n == 0) cached_tokens_ += piece.reused_tokens;
   if (call_.has_log_probs && piece.finish != Finish::stop_token)
     untold.scored.push_back({piece.choice, answer.characters});
-  answer.characters += characters_in(piece.text);
+  // Not the piece's text, of which the start of a stop string is held back.
+  if (call_.has_log_probs)
+    answer.characters += characters_in(call_.model->speaker.tokenizer().bytes_of(piece.choice.token.id));
   untold.text += answer.tools ? answer.tools->add(piece.text) : piece.text;
   if (answer.tools && ends) untold.text += answer.tools->finish();
   if (!call_.streams || (answer.begun && !ends && untold.text.empty())) return std::nullopt;

@@ -14,6 +14,8 @@ namespace {
 
 // For /health, /metrics and refusals, while every place in the queue has a thread.
 constexpr size_t kSpareThreads = 16;
+// A connection has a thread even between requests.
+constexpr size_t kMostIdleClients = 4096;
 constexpr std::chrono::seconds kSilentClient{30};
 
 // The library's own choice, SO_REUSEPORT, would let a second server share the port with no error.
@@ -73,7 +75,9 @@ void Server::run(Generator& generator, const Catalog& catalog, const std::functi
   Dispatcher dispatcher(generator, most_calls, metrics);
   Routes routes(options_, key_, catalog, generator.limits().context, dispatcher, metrics);
   routes.add_to(*http_);
-  http_->new_task_queue = [&] { return new httplib::ThreadPool(most_calls + kSpareThreads); };
+  http_->new_task_queue = [&] {
+    return new httplib::ThreadPool(most_calls + kSpareThreads, most_calls + kMostIdleClients);
+  };
   const Listening listening(*http_);
   dispatcher.run(told_to_stop);
 }

@@ -175,6 +175,8 @@ def test_bad_bodies_and_paths(tiny):
     large = json.dumps({"messages": QUESTION, "user": "x" * 2**20})
     for path, body, expected in [
         *((CHAT, text, 400) for text in ["", "{", "[]", "[" * 10**5, b'{"messages": "\xff"}', '{"n": 1e999}']),
+        (CHAT, '{"metadata": ' + "[" * 200_000 + "]" * 200_000 + ', "n": 1}', 400),
+        (CHAT, {"messages": QUESTION, "metadata": dict.fromkeys(range(4097), 0)}, 400),
         (CHAT, large, 413),
         (CHAT, iter([large.encode()]), 413),
         ("/v1/embeddings", "{}", 404),
@@ -182,6 +184,19 @@ def test_bad_bodies_and_paths(tiny):
     ]:
         status, reply = tiny.request(path, body)
         assert status == expected and set(reply["error"]) == {"message", "type", "param", "code"}
+
+
+def test_brackets_in_a_string_are_no_nesting(tiny):
+    assert tiny.complete("a", max_tokens=1, user='\\"' + "[{:" * 5000)["usage"]["completion_tokens"] == 1
+
+
+def test_offsets_do_not_wait_for_a_stop_string(real):
+    def choice(**fields):
+        return real.complete("The capital of France is", max_tokens=6, **fields)["choices"][0]
+
+    free = choice()
+    assert choice(stop=free["text"] + "never")["logprobs"]["text_offset"] == free["logprobs"]["text_offset"]
+    assert free["logprobs"]["text_offset"][1] == len(free["logprobs"]["tokens"][0])
 
 
 def test_metrics_count_what_was_served(tiny):

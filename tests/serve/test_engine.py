@@ -15,7 +15,8 @@ from transformers import (
     TopPLogitsWarper,
 )
 
-from tests.support.models import VARIANTS, load_model, make_adapter, make_text_model
+from tests.support.models import VARIANTS, edit_json, load_model, make_adapter, make_text_model
+from tests.support.processes import ending
 from tests.support.programs import WHOLE_CPU, braid, refusal
 from tests.support.server import serving
 
@@ -147,6 +148,20 @@ def test_several_adapters_answer_at_once(stages, model, tmp_path):
     for name, reply in zip(theirs, replies, strict=True):
         assert reply["model"] == name
         assert_greedy(reply, theirs[name], asked, 12, 1e-3)
+
+
+def test_another_base_and_too_long_a_context_are_warned_of(model, tmp_path):
+    make_adapter(tmp_path / "own", model)
+    make_adapter(tmp_path / "foreign", model)
+    edit_json(tmp_path / "foreign/adapter_config.json", base_model_name_or_path="some/other")
+    with serving(
+        model=model, adapter=[f"{name}={tmp_path / name}" for name in ("own", "foreign")], max_context=9000
+    ) as server:
+        server.process.terminate()
+        said = ending(server.process)[1]
+    assert said.count("was trained on") == 1 and 'foreign was trained on "some/other"' in said
+    assert "max_context is 9000" in said
+    assert "max_position_embeddings is" in braid("generate", model=model, prompt="a b " * 1500, max_tokens=1).stderr
 
 
 def test_adapters_that_cannot_be_served_are_refused(model, tmp_path):

@@ -89,6 +89,8 @@ std::string DataReport::summary(const Dataset& dataset) const {
     text += fmt::format("\nThe chat template removed the reasoning of {}",
                         counted(turns_with_reasoning_removed, "earlier turn"));
   }
+  if (plain_prompts > 0)
+    text += fmt::format("\nAs in TRL, {} of plain strings got no chat template", counted(plain_prompts, "pair"));
   if (identical_pairs > 0)
     text += fmt::format("\nThe two sides are the same, and teach nothing, in {}", counted(identical_pairs, "pair"));
   if (!unusual_roles.empty()) {

@@ -44,6 +44,7 @@ class Loader {
     const bool is_plain = std::holds_alternative<PlainText>(chosen);
     std::array pair{labelled(std::move(chosen)), labelled(std::move(rejected))};
     if (is_plain) label_from_same_token(pair);
+    if (is_plain && text_->chat_template) ++data_.report.plain_prompts;
     data_.report.identical_pairs += pair[0].tokens == pair[1].tokens ? 1 : 0;
     add_group(pair, origin, fields);
   }

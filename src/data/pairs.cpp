@@ -18,7 +18,7 @@ std::optional<Field> find_rejected(const Field& row) {
 
 Sides sides_of(const Field& row) {
   const std::optional<Field> rejected = find_rejected(row);
-  std::optional<Field> chosen = row.find({"chosen", "chosen_messages", "preferred_output"});
+  std::optional<Field> chosen = row.find({"chosen", "chosen_messages", "preferred_output", "chosen_response"});
   // ms-swift's rows have the chosen answer where any chat has its last.
   if (!chosen && rejected && fold_name(rejected->path()).starts_with("rejected_")) chosen = row.find({"messages"});
   if (!chosen || !rejected)
@@ -86,7 +86,7 @@ std::array<Row, 2> chat_pair(const Field& row, const Sides& sides, std::optional
   } else if (stated) {
     prompt = std::get<Conversation>(std::move(*stated));
     // `messages` beside a pair is often the chosen chat again.
-    if (prompt.turns.back().is_answer()) prompt.turns.pop_back();
+    if (prompt.turns.back().is_answer() && !find_filled(row, {"prompt"})) prompt.turns.pop_back();
   }
   Conversation chosen = chat_of_side(row, sides[0], prompt);
   Conversation rejected = chat_of_side(row, sides[1], prompt);

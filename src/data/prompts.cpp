@@ -44,6 +44,33 @@ Row implied_prompt(const Field& row) {
                    list_fields(row));
 }
 
+// Even an empty one, so that all rows of a table are read alike.
+bool has_chat_column(const Field& row) {
+  const auto is_for_chat = [](const auto& member) {
+    return std::ranges::count(kChatFields, fold_name(member.key())) > 0;
+  };
+  const auto members = row.value().items();
+  return std::any_of(members.begin(), members.end(), is_for_chat);
+}
+
+// Many files have a chat or a pair, and its question again as a string.
+std::optional<Row> chat_that_asks(const Field& row, const PlainText& plain) {
+  if (has_pair(row)) return recognise_pair(row.value())[0];
+  const auto messages = first_filled(row, {"messages", "conversations"});
+  if (!messages) return std::nullopt;
+  Conversation chat = conversation(row, *messages, read_turns(*messages));
+  const auto repeats = [&](const Turn& turn) { return trim(turn.content) == trim(plain.prompt); };
+  return std::ranges::any_of(chat.turns, repeats) ? std::optional<Row>(std::move(chat)) : std::nullopt;
+}
+
+Prompt prompt_in(const Field& row) {
+  std::optional<Row> stated = stated_prompt(row);
+  if (!stated) return without_answer(implied_prompt(row));
+  if (const auto* plain = std::get_if<PlainText>(&*stated))
+    return without_answer(chat_that_asks(row, *plain).value_or(*stated));
+  return find_filled(row, {"prompt"}) ? Prompt{std::move(*stated)} : without_answer(std::move(*stated));
+}
+
 }  // namespace
 
 Json Prompt::for_rewards(const Json& row, const Tokenizer& tokenizer) const {
@@ -59,13 +86,16 @@ Json Prompt::for_rewards(const Json& row, const Tokenizer& tokenizer) const {
 std::optional<Row> stated_prompt(const Field& row) {
   if (const auto prompt = find_filled(row, {"prompt"})) {
     if (prompt->value().is_array()) return conversation(row, *prompt, read_turns(*prompt));
-    if (find_chat_field(row)) return conversation(row, *prompt, {text_turn("user", *prompt)});
+    if (has_chat_column(row)) return conversation(row, *prompt, {text_turn("user", *prompt)});
     return PlainText{.field = prompt->path(), .prompt = prompt->text()};
   }
   if (const auto messages = first_filled(row, {"messages", "conversations", "conversation"}))
     return conversation(row, *messages, read_turns(*messages));
-  if (const auto question = first_filled(row, {"question", "instruction", "problem", "query"}))
+  if (const auto question = first_filled(row, {"question", "instruction"}))
     return conversation(row, *question, {question_turn(row, *question)});
+  // An input beside these is a test's, and not for the model to see.
+  if (const auto problem = first_filled(row, {"problem", "query"}))
+    return conversation(row, *problem, {text_turn("user", *problem)});
   const auto input = find_filled(row, {"input"});
   if (!input) return std::nullopt;
   if (!input->value().is_object()) return conversation(row, *input, {text_turn("user", *input)});
@@ -76,9 +106,7 @@ std::optional<Row> stated_prompt(const Field& row) {
 Prompt recognise_prompt(Json json) {
   const Field row(std::move(json));
   refuse_what_cannot_be_rendered(row);
-  std::optional<Row> stated = stated_prompt(row);
-  Prompt prompt = find_filled(row, {"prompt"}) ? Prompt{std::move(*stated)}
-                                               : without_answer(stated ? std::move(*stated) : implied_prompt(row));
+  Prompt prompt = prompt_in(row);
   if (std::string reference = stated_reference(row); !reference.empty()) prompt.reference = std::move(reference);
   return prompt;
 }

@@ -89,10 +89,6 @@ Conversation conversation(const Field& row, const Field& main_field, std::vector
   return chat;
 }
 
-std::optional<Field> find_chat_field(const Field& row) {
-  return first_filled(row, {"system", "system_prompt", "history", "tools"});
-}
-
 LabelledTokens read_tokens(const Field& row, const Field& ids) {
   LabelledTokens result{.field = ids.path(), .tokens = read_numbers(ids, 0, is_id, "a token id")};
   const size_t length = result.tokens.size();
@@ -118,8 +114,10 @@ LabelledTokens read_tokens(const Field& row, const Field& ids) {
 }
 
 void refuse_chat_fields(const Field& row) {
-  if (const auto field = find_chat_field(row))
-    field->fail("this row is plain text, which has no place for it; write the row as messages");
+  for (const std::string_view name : kChatFields) {
+    if (const auto field = find_filled(row, {name}))
+      field->fail("this row is plain text, which has no place for it; write the row as messages");
+  }
 }
 
 void refuse_what_would_be_lost(const Field& row) {

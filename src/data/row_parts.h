@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+
 #include "data/field.h"
 #include "data/row.h"
 
@@ -11,12 +13,12 @@ std::optional<Field> find_filled(const Field& row, std::initializer_list<std::st
 // The first of these that is filled. Unlike names for one field, they may differ.
 std::optional<Field> first_filled(const Field& row, std::initializer_list<std::string_view> names);
 
+constexpr std::array<std::string_view, 4> kChatFields{"system", "system_prompt", "history", "tools"};
+
 // With the row's input or context after it.
 Turn question_turn(const Field& row, const Field& question);
 // Adds the row's system prompt, history and tools, which any chat shape may have.
 Conversation conversation(const Field& row, const Field& main_field, std::vector<Turn> turns);
-// One of those three, if it has any.
-std::optional<Field> find_chat_field(const Field& row);
 LabelledTokens read_tokens(const Field& row, const Field& ids);
 
 void refuse_chat_fields(const Field& row);

@@ -53,15 +53,18 @@ class Remedies {
     offer(without(freed), flags);
   }
 
+  // From below, since long ones are slow to try.
   void try_shorter_completions() {
-    Problem changed = problem_;
-    GenerationLoad& load = *changed.rollout;
-    const RowProfile prompts(load.longest_prompt, load.prompts, {});
-    constexpr int64_t kShortest = 16;
-    while ((load.answer_tokens = static_cast<int64_t>(std::bit_floor<uint64_t>(load.answer_tokens - 1))) >= kShortest) {
-      changed.rows = prompts.with_completions(load.answers_each, load.answer_tokens);
-      if (offer(changed, {fmt::format("--max-completion-length {}", load.answer_tokens)})) return;
-    }
+    const GenerationLoad& load = *problem_.rollout;
+    const auto cut_to = [&](int64_t length) {
+      Problem changed = problem_;
+      changed.rollout->answer_tokens = length;
+      changed.rows = RowProfile(load.longest_prompt, load.prompts, {}).with_completions(load.answers_each, length);
+      return changed;
+    };
+    int64_t length = 16;
+    while (2 * length < load.answer_tokens && works(cut_to(2 * length))) length *= 2;
+    if (length < load.answer_tokens) offer(cut_to(length), {fmt::format("--max-completion-length {}", length)});
   }
 
   void try_shorter_rows() {

@@ -49,6 +49,16 @@ Rule length_rule(const std::string& wanted) {
   });
 }
 
+bool matches_exactly(const Attempt& attempt) {
+  const std::string_view said = trim(attempt.completion);
+  const Json* accepted = find_member(attempt.row, "answer");
+  const auto is_said = [&](const Json& one) {
+    return one.is_string() && trim(one.get_ref<const std::string&>()) == said;
+  };
+  return said == trim(attempt.reference) ||
+         (accepted != nullptr && accepted->is_array() && std::any_of(accepted->begin(), accepted->end(), is_said));
+}
+
 Rule rule_named(std::string_view name, const std::optional<std::string>& argument) {
   if (name == "length") return length_rule(argument.value_or("0"));
   if (name == "regex") {
@@ -59,8 +69,7 @@ Rule rule_named(std::string_view name, const std::optional<std::string>& argumen
   }
   if (name == "json" && !argument) return Rule([](const Attempt& attempt) { return Json::accept(attempt.completion); });
   if (name == "exact_match" && !argument) {
-    return Rule([](const Attempt& attempt) { return trim(attempt.completion) == trim(attempt.reference); },
-                [](std::string_view reference) { return !reference.empty(); });
+    return Rule(matches_exactly, [](std::string_view reference) { return !reference.empty(); });
   }
   if (name == "numeric" && !argument) {
     return Rule(

@@ -25,17 +25,32 @@ std::string spelt_plainly(std::string_view written) {
   return (negative && !digits.empty() ? "-0" : "0") + digits;
 }
 
+// A Markdown heading has words after its ####, or a number and then words.
+std::optional<size_t> after_last_marker(std::string_view text) {
+  static const tokenizer::Regex marker(R"(####(?=\s*[-\x{2212}\p{Sc}.0-9])(?! *[0-9]+[.)] +\S)|\\boxed\{)");
+  std::vector<ByteRange> markers;
+  marker.find_all(text, markers);
+  return markers.empty() ? std::nullopt : std::optional<size_t>(markers.back().end);
+}
+
+// The 2 of 1/2 is no answer.
+bool is_in_expression(std::string_view before, std::string_view after) {
+  static const tokenizer::Regex opens(R"((?:frac\{?|\}\{|sqrt[{(]?|\^\{?|[0-9]/|[0-9][eE][-+]?)\z)");
+  static const tokenizer::Regex goes_on(R"(\A(?:/[0-9]|\^(?!\{?\\circ)| ?\\(?:pi|sqrt|[dt]?frac)|[eE][-+]?[0-9]))");
+  return opens.found_in(before) || goes_on.found_in(after);
+}
+
 }  // namespace
 
 std::optional<std::string> final_number(std::string_view text) {
   static const tokenizer::Regex pattern(kNumber);
-  size_t marked = text.rfind("####");
-  if (marked == std::string_view::npos) marked = text.rfind("\\boxed{");
-  if (marked != std::string_view::npos) text.remove_prefix(marked);
+  const std::optional<size_t> marked = after_last_marker(text);
+  text.remove_prefix(marked.value_or(0));
   std::vector<ByteRange> numbers;
   pattern.find_all(text, numbers);
   if (numbers.empty()) return std::nullopt;
-  const auto [begin, end] = marked == std::string_view::npos ? numbers.back() : numbers.front();
+  const auto [begin, end] = marked ? numbers.front() : numbers.back();
+  if (is_in_expression(text.substr(0, begin), text.substr(end))) return std::nullopt;
   return spelt_plainly(text.substr(begin, end - begin));
 }
 

@@ -16,11 +16,14 @@ from typing import Any
 
 
 def load(path: Path, name: str) -> Any:
-    # As when the file is run, it can import its neighbours.
-    sys.path.insert(0, str(path.parent))
-    spec: Any = importlib.util.spec_from_file_location(path.stem, path)
+    root, names = path.parent, [path.stem]
+    while (root / "__init__.py").exists():
+        root, names = root.parent, [root.name, *names]
+    # It can import its neighbours, as a script does, and any package that it is part of.
+    sys.path[:0] = [str(root), str(path.parent)]
+    spec: Any = importlib.util.spec_from_file_location(".".join(names), path)
     module = importlib.util.module_from_spec(spec)
-    sys.modules.setdefault(path.stem, module)
+    sys.modules.setdefault(spec.name, module)
     spec.loader.exec_module(module)
     function = getattr(module, name)
     if not callable(function):

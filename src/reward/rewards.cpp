@@ -101,6 +101,7 @@ Rewards::Rewards(const Options& options, std::span<const Dataset* const> prompts
       if (!std::filesystem::is_regular_file(file)) throw InputError("there is no file {}", file);
       return python_reward(file, named.name, columns_of(prompts), timeout);
     });
+    if (named.is_command() || !named.file.empty()) timeout_seconds_ = timeout;
     const int count = ++namesakes[named.name];
     entries_.push_back({given, count > 1 ? fmt::format("{} {}", named.name, count) : named.name,
                         weights[entries_.size()], std::move(reward)});

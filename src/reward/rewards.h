@@ -21,6 +21,9 @@ class Rewards {
   // each by name, and `logged` what functions have added. And `metrics`, the figures that they have logged.
   Json grade(std::span<const Attempt> attempts, const Occasion& occasion);
 
+  // 0 if all are built in.
+  double timeout_seconds() const { return timeout_seconds_; }
+
  private:
   struct Entry {
     std::string given;
@@ -32,6 +35,7 @@ class Rewards {
   void check_references(const Dataset& prompts) const;
 
   std::vector<Entry> entries_;
+  double timeout_seconds_ = 0;
 };
 
 }  // namespace braid

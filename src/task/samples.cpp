@@ -62,11 +62,14 @@ GenerationLoad Samples::load() const {
 
 Samples::Answered Samples::answer(Engine& engine, const GeneratorLimits& limits, Rewards* rewards,
                                   const Occasion& occasion) const {
-  const std::vector<WholeAnswer> answers = answer_all(engine, limits, std::ssize(questions_), [&](int64_t row) {
-    Request request = speaker_.request(questions_[row].prompt, rules_, sampling_key(rules_.seed.value_or(0), row));
-    request.stop_ids.insert(stop_ids_.begin(), stop_ids_.end());
-    return request;
-  });
+  const std::vector<WholeAnswer> answers = answer_all(
+      engine, limits, std::ssize(questions_),
+      [&](int64_t row) {
+        Request request = speaker_.request(questions_[row].prompt, rules_, sampling_key(rules_.seed.value_or(0), row));
+        request.stop_ids.insert(stop_ids_.begin(), stop_ids_.end());
+        return request;
+      },
+      occasion);
   Answered answered;
   double matches = 0;
   for (size_t row = 0; row < answers.size(); ++row) {

@@ -114,12 +114,13 @@ void RunFolder::clear() const {
   for (const Path& occupant : occupants(path_)) fs::remove_all(occupant);
 }
 
-void RunFolder::open_logs(int64_t step, const Path& history) {
+void RunFolder::open_logs(int64_t step, bool evaluation_due, const Path& history) {
   if (!lock_) return;
   write_file_atomically(path_ / kMetricsFile, lines_up_to(step, history / kMetricsFile));
   metrics_.emplace(path_ / kMetricsFile, File::Mode::append);
   for (const char* log : {kEvaluationsFile, kSamplesFile, kCompletionsFile}) {
-    const std::string lines = lines_up_to(step, history / log);
+    const bool will_be_written = evaluation_due && std::string_view(log) != kCompletionsFile;
+    const std::string lines = lines_up_to(will_be_written ? step - 1 : step, history / log);
     if (!lines.empty() || fs::exists(path_ / log)) write_file_atomically(path_ / log, lines);
   }
 }

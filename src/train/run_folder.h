@@ -28,7 +28,7 @@ class RunFolder {
   void clear() const;
 
   // Opens the logs for a run that goes on after `step`, taking their earlier lines from the run in `history`.
-  void open_logs(int64_t step, const Path& history);
+  void open_logs(int64_t step, bool evaluation_due, const Path& history);
   void log_step(std::string_view line);
   void log_to(const char* log, const Json& line) const;
   void sync_logs() const;

@@ -20,7 +20,7 @@ namespace braid {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LossScale, value, steps_without_overflow)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(TrainerState, step, updates, skipped_in_a_row, best_step, best_loss,
-                                                evaluations_since_best, eval_fingerprint, loss_scale)
+                                                evaluations_since_best, evaluation_due, eval_fingerprint, loss_scale)
 
 namespace {
 
@@ -87,12 +87,15 @@ void Trainer::save_unless_saved() {
 }
 
 bool Trainer::take_steps() {
+  make_up_evaluation();
   Progress progress(total_steps_);
   for (Clock::time_point last = Clock::now(); !done();) {
     StepMetrics metrics = train_step();
     const Clock::time_point now = Clock::now();
     metrics.step_seconds = std::chrono::duration<double>(now - std::exchange(last, now)).count();
-    longest_step_seconds_ = std::max(longest_step_seconds_, metrics.step_seconds);
+    // A run that resumes in the middle of a rollout has yet to time one.
+    if (longest_step_seconds_ > 0 || (state_.step - 1) % options_.num_iterations.value_or(1) == 0)
+      longest_step_seconds_ = std::max(longest_step_seconds_, metrics.step_seconds);
     folder_.log_step(metrics_line_ = to_line(metrics.to_json()));
     progress.show(metrics);
     trace_.end_step();
@@ -119,6 +122,14 @@ bool Trainer::take_steps() {
     log::note("Stopped early: {} evaluations in a row brought no new best.", state_.evaluations_since_best);
   if (kept_step() > 0) load_best();
   return true;
+}
+
+void Trainer::make_up_evaluation() {
+  if (!std::exchange(state_.evaluation_due, false) || job_.eval_rows.size() == 0) return;
+  run_evaluation();
+  // It may have resumed from another folder.
+  if (kept_step() == state_.step && !broadcast(everyone_, fs::exists(folder_.checkpoints().path(state_.step))))
+    save(true);
 }
 
 void Trainer::load_best() {
@@ -153,15 +164,16 @@ void Trainer::finish_saving() {
 }
 
 Occasion Trainer::occasion() const {
-  return {state_.step, total_steps_, static_cast<double>(state_.step) / static_cast<double>(job_.steps_per_epoch())};
+  return {state_.step, total_steps_, static_cast<double>(state_.step) / static_cast<double>(job_.steps_per_epoch()),
+          stop_requested};
 }
 
 StepMetrics Trainer::train_step() {
   log::enter_stage(fmt::format("training step {}", state_.step + 1));
-  const StepDeadline deadline(step_allowance());
-  Occasion now = occasion();
-  now.told_to_stop = stop_requested;
-  const Lesson lesson = task_->lesson(now);
+  // A reward that hangs must meet its own limit first, which names the row and saves.
+  const double for_rewards = seeks_reward() ? job_.rewards->timeout_seconds() : 0;
+  const StepDeadline deadline(step_allowance() == 0 ? 0 : step_allowance() + for_rewards);
+  const Lesson lesson = task_->lesson(occasion());
   const std::vector<Batch>& batches = lesson.micro_batches;
   StepMetrics metrics{.step = state_.step + 1,
                       .learning_rate = learning_rate(options_, state_.step, total_steps_),
@@ -227,6 +239,7 @@ void Trainer::check_for_divergence(const StepMetrics& metrics) {
 
 void Trainer::run_evaluation() {
   log::enter_stage(fmt::format("evaluating step {}", state_.step));
+  state_.evaluation_due = true;
   Json figures = task_->evaluate();
   if (job_.samples) {
     const Samples::Answered answered =
@@ -234,6 +247,7 @@ void Trainer::run_evaluation() {
     log_lines(kSamplesFile, answered.lines);
     figures.update(answered.figures);
   }
+  state_.evaluation_due = false;
   const double loss = seeks_reward() ? -figures["reward"].get<double>() : figures["loss"].get<double>();
   const bool improved = std::isfinite(loss) && (state_.best_step == 0 || loss < state_.best_loss);
   state_.evaluations_since_best = improved ? 0 : state_.evaluations_since_best + 1;
@@ -287,7 +301,7 @@ void Trainer::restore(const Checkpoint& checkpoint) {
 void Trainer::take_over_history(const Path& named_checkpoint) {
   const Path siblings =
       named_checkpoint.empty() || !engine_.world.is_first() ? Path() : fs::canonical(named_checkpoint).parent_path();
-  folder_.open_logs(state_.step, siblings.empty() ? folder_.path() : siblings.parent_path());
+  folder_.open_logs(state_.step, state_.evaluation_due, siblings.empty() ? folder_.path() : siblings.parent_path());
   if (!reference_.is_null()) folder_.write_reference(std::exchange(reference_, nullptr));
   const Path best = folder_.checkpoints().path(state_.best_step);
   const bool needs_best = kept_step() > 0;

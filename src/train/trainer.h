@@ -19,6 +19,7 @@ struct TrainerState {
   int64_t best_step = 0;  // 0 until an evaluation has a finite loss
   double best_loss = 0;   // under GRPO, minus the reward
   int64_t evaluations_since_best = 0;
+  bool evaluation_due = false;  // this step's was cut short
   std::string eval_fingerprint;
   LossScale loss_scale;
 };
@@ -48,6 +49,7 @@ class Trainer {
   void run_step(std::span<const Batch> batches, double loss_scale, StepMetrics& metrics);
   void check_for_divergence(const StepMetrics& metrics);
   void run_evaluation();
+  void make_up_evaluation();
   void log_lines(const char* log, std::span<const Json> lines) const;
   void save(bool due_on_disk);
   void load_best();

@@ -32,6 +32,7 @@ def test_every_shape_of_a_pair_gives_the_same_tokens(chat_model, tmp_path):
         whole | dict(prompt=asked, messages=whole["chosen"], score_chosen=8),
         dict(prompt=[SYSTEM, ASKED], chosen=good, rejected=bad),
         dict(System=system, Question=asked, Chosen=good, Rejected=bad),
+        dict(system=system, query=asked, chosen_response=good, rejected_response=bad),
         dict(system=system, input=asked, chosen=good, rejected=bad),
         dict(system=system, prompt=asked, chosen=good, rejected=bad),
         dict(input=dict(messages=[SYSTEM, ASKED]), preferred_output=[GOOD], non_preferred_output=[BAD]),
@@ -121,14 +122,33 @@ def test_every_shape_of_a_prompt_gives_the_same_tokens(chat_model, tmp_path):
         dict(system=SYSTEM["content"], question=ASKED["content"], answer=4),
         dict(system=SYSTEM["content"], prompt=ASKED["content"]),
         dict(chosen=[SYSTEM, ASKED, GOOD], rejected=[SYSTEM, ASKED, BAD]),
+        dict(prompt=ASKED["content"], messages=[SYSTEM, ASKED, GOOD]),
+        dict(prompt=ASKED["content"], chosen=[SYSTEM, ASKED, GOOD], rejected=[SYSTEM, ASKED, BAD]),
+        dict(system=SYSTEM["content"], problem=ASKED["content"], input=["3 4"], output=["7"]),
         dict(input_ids=ids),
         dict(input_ids=[*ids, 9], labels=[-100] * len(ids) + [9]),
         dict(prompt="too long " * 40),
         dict(prompt="The sky is"),
     ]
     path = write_rows(tmp_path / "prompts.jsonl", rows)
-    assert [row["input_ids"] for row in read(chat_model, path, "grpo", max_length=40)] == [ids] * 8 + [
+    assert [row["input_ids"] for row in read(chat_model, path, "grpo", max_length=40)] == [ids] * 11 + [
         tokenizer.encode("The sky is")
     ]
     said = braid("data", model=chat_model, data=path, task="grpo", max_length=40).stdout
     assert "1 dropped as longer than max_length" in said and "continued as plain text" in said
+
+
+@pytest.mark.parametrize("task", ["dpo", "grpo"])
+def test_an_empty_system_column_leaves_a_row_a_chat(task, chat_model, tmp_path):
+    sides = dict(chosen=GOOD["content"], rejected=BAD["content"])
+    rows = [dict(prompt=[ASKED]), dict(prompt=ASKED["content"], system=""), dict(prompt=ASKED["content"], System=None)]
+    first, *others = read(chat_model, write_rows(tmp_path / "rows.jsonl", [row | sides for row in rows]), task)
+    assert others == [first, first]
+
+
+def test_an_answer_at_the_end_of_a_pairs_prompt_is_context(chat_model, tmp_path):
+    row = dict(prompt=[ASKED, turn("assistant", "Let me see.")], chosen=[GOOD], rejected=[BAD])
+    chosen = read(chat_model, write_rows(tmp_path / "pairs.jsonl", [row]), "dpo")[0]["chosen"]
+    tokenizer = AutoTokenizer.from_pretrained(chat_model)
+    assert chosen["input_ids"] == tokenizer.apply_chat_template([*row["prompt"], GOOD])["input_ids"]
+    assert trained_text(tokenizer, chosen) == "It is blue.<|im_end|>"

@@ -27,6 +27,11 @@ TEST(FinalNumber, IsTheOneThatAReaderWouldTake) {
       {"1,2345", "2345"},
       {"-0.0", "0"},
       {"007", "7"},
+      {"#### Step 3\nSo \\boxed{72}", "72"},
+      {"#### 3. Add them\nIt is 72", "72"},
+      {"\\boxed{3}, or rather\n#### 72.", "72"},
+      {"48/2 = $24/day", "24"},
+      {R"(\boxed{\text{90}^\circ})", "90"},
   };
   for (const auto& [text, number] : alike) EXPECT_EQ(final_number(text), final_number(number)) << text;
 }
@@ -39,7 +44,9 @@ TEST(FinalNumber, TellsNumbersApart) {
     for (const char* other : numbers)
       EXPECT_EQ(final_number(one) == final_number(other), one == other) << one << " " << other;
   }
-  for (const char* text : {"", "none", "12 ####", "-", "."}) EXPECT_EQ(final_number(text), std::nullopt) << text;
+  for (const char* text : {"", "none", "-", ".", "3/4", "1e-05", "2^10", R"(\frac{1}{2})", R"(\boxed{\frac{1}{2}})",
+                           R"(\boxed{2\sqrt{3}})", "#### 3/4"})
+    EXPECT_EQ(final_number(text), std::nullopt) << text;
 }
 
 }  // namespace

@@ -6,7 +6,8 @@ from pathlib import Path
 
 
 def by_tokens(completion_ids, **_):
-    return [sum(ids) % 7 / 3 for ids in completion_ids]
+    """No reward equals its group's mean, where TRL's rounding would give the advantage a sign."""
+    return [(sum(ids) % 97) ** 0.5 / 5 for ids in completion_ids]
 
 
 def with_gaps(completion_ids, number, **_):

@@ -9,7 +9,7 @@ import pytest
 from pytest import approx
 
 from tests.support.models import edit_json
-from tests.support.oracle import column, metrics
+from tests.support.oracle import checkpoint_folder, column, metrics
 from tests.support.processes import ending, is_alive, running, wait_until
 from tests.support.programs import braid, command, json_lines, refusal, write_rows
 from tests.support.saves import record_of, result_of, steps_logged, steps_saved
@@ -50,7 +50,7 @@ def test_the_built_in_rewards_on_answers_that_a_model_has_learnt(policy, tmp_pat
         ("So it is $1,200.", "12 * 100\n#### 1200", dict(numeric=1, exact_match=0, json=0, regex=1)),
         ("-5", "5", dict(numeric=0, exact_match=0, json=1, regex=0)),
         ('{"a": [1]}', ' {"a": [1]} ', dict(numeric=1, exact_match=1, json=1, regex=0)),
-        ("{no\nSo", "none", dict(numeric=None, exact_match=0, json=0, regex=0)),
+        ("{no\nSo", ["none", "{no\nSo"], dict(numeric=None, exact_match=1, json=0, regex=0)),
     ]
     taught = write_rows(
         tmp_path / "taught.jsonl", [dict(question=f"{i}?", answer=case[0]) for i, case in enumerate(cases)]
@@ -69,8 +69,8 @@ def test_the_built_in_rewards_on_answers_that_a_model_has_learnt(policy, tmp_pat
     for line, (said, _, expected) in zip(found["answers"], cases, strict=True):
         assert line["answer"] == said
         assert line["rewards"] == expected | dict(length=-abs(len(said) - 4) / 100)
-    assert column(found["answers"], "reward") == approx([9 + 12, 4 + 2, 7 + 6, 2])
-    assert found["reward"] == approx(10.5) and found["rewards"]["numeric"]["mean"] == approx(2 / 3)
+    assert column(found["answers"], "reward") == approx([9 + 12, 4 + 2, 7 + 6, 2 + 2])
+    assert found["reward"] == approx(11) and found["rewards"]["numeric"]["mean"] == approx(2 / 3)
 
 
 def test_gsm8k_has_a_number_in_every_row_and_eval_keeps_its_loss(public_data, policy):
@@ -82,11 +82,13 @@ def test_gsm8k_has_a_number_in_every_row_and_eval_keeps_its_loss(public_data, po
 
 def test_a_function_gets_what_trl_gives_it_and_may_print(job, tmp_path):
     (tmp_path / "neighbour.py").write_text("print('importing')\nUNIT = 0.5")
+    (tmp_path / "__init__.py").touch()
     reward = function(
         tmp_path,
         """
         import json, os, sys, numpy
-        from neighbour import UNIT
+        import neighbour
+        from .neighbour import UNIT
 
         async def score(prompts, completions, completion_ids, tag, trainer_state, log_extra, log_metric, **others):
             print('{"rewards": []}', sys.stdin.read()), os.system("echo noise")
@@ -181,6 +183,26 @@ def test_a_reward_that_fails_on_one_rank_stops_all_with_the_work_saved(kind, fau
         assert "Resuming after step 1" in braid("train", **job | dict(reward_timeout=None), cwd=tmp_path).stderr
         braid("train", **job | dict(output_dir=tmp_path / "whole"), cwd=tmp_path)
         assert result_of(job["output_dir"]) == result_of(tmp_path / "whole")
+
+
+@pytest.mark.parametrize("elsewhere", [False, True])
+@pytest.mark.parametrize("failing_step", [2, 4])
+def test_an_evaluation_that_a_reward_has_cut_short_is_done_on_resuming(failing_step, elsewhere, job, tmp_path):
+    source = f"""
+        import os
+        def score(prompts, trainer_state, **_):
+            step, evaluating = trainer_state.global_step, len(prompts) == 12
+            assert not (evaluating and step == {failing_step} and not os.path.exists("MENDED"))
+            return [step == {failing_step} if evaluating else index % 2 for index in range(len(prompts))]
+    """
+    job |= dict(reward=function(tmp_path, source), eval_data=job["data"], eval_steps=2, max_steps=4)
+    job |= dict(load_best_model_at_end=True, cwd=tmp_path)
+    braid("train", **job, status=1)
+    (tmp_path / "MENDED").touch()
+    if elsewhere:
+        job |= dict(resume=checkpoint_folder(job["output_dir"], failing_step), output_dir=tmp_path / "elsewhere")
+    assert f"after step {failing_step}; those weights are the result" in braid("train", **job).stderr
+    assert column(metrics(job["output_dir"], "eval.jsonl"), "step") == [2, 4]
 
 
 @pytest.mark.parametrize(

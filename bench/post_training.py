@@ -32,12 +32,9 @@ class PostTraining(Runner):
         self.data.write_text("".join(lines[:count]))
 
     def endless_model(self) -> Path:
-        """It ends with a token that it never says, so every completion has the full length on both sides."""
-        token = "<empty_output>"
-        tokenizer = json.loads((self.model / "tokenizer.json").read_text())
-        number = next(added["id"] for added in tokenizer["added_tokens"] if added["content"] == token)
-        edits: dict[str, Settings] = dict.fromkeys(["config.json", "generation_config.json"], {"eos_token_id": number})
-        edits |= dict.fromkeys(["tokenizer_config.json", "special_tokens_map.json"], {"eos_token": token})
+        """No token ends its answers, so every completion has the full length."""
+        edits = dict.fromkeys(["config.json", "generation_config.json"], {"eos_token_id": None})
+        edits |= dict.fromkeys(["tokenizer_config.json", "special_tokens_map.json"], {"eos_token": None})
         folder = self.scratch / "endless"
         folder.mkdir()
         for file in self.model.iterdir():
@@ -86,12 +83,11 @@ class PostTraining(Runner):
 
     def grpo(self) -> Row:
         self.take_rows("grpo", self.arguments.steps)
-        model = self.endless_model()
         ours = dict(
-            model=model, reward="length", global_batch_size=1, num_generations=GENERATIONS,
+            model=self.endless_model(), reward="length", global_batch_size=1, num_generations=GENERATIONS,
             max_completion_length=COMPLETION_TOKENS,
         )  # fmt: skip
-        theirs = dict(model=model, batch_size=GENERATIONS, max_length=COMPLETION_TOKENS)
+        theirs = dict(model=self.model, batch_size=GENERATIONS, max_length=COMPLETION_TOKENS)
         ways = {
             f"{size} at once, {cache} cache": theirs | dict(micro_batch_size=size, cache=cache)
             for size, cache in [(8, "dynamic"), (4, "dynamic"), (2, "dynamic"), (4, "static")]

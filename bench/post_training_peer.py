@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 from datasets import Dataset
-from transformers import TrainerCallback
+from transformers import PreTrainedTokenizerFast, TrainerCallback
 from trl import DPOConfig, DPOTrainer, GRPOConfig, GRPOTrainer
 
 from bench.peer import peak_memory_bytes
@@ -46,6 +46,11 @@ class TimedDpo(DPOTrainer):  # type: ignore[misc]
         return log_probs
 
 
+def tokenizer_of(model: str) -> Any:
+    """As its tokenizer.json has it. AutoTokenizer drops a step of SmolLM2's, and makes a few more tokens."""
+    return PreTrainedTokenizerFast.from_pretrained(model, padding_side="left")
+
+
 def length(completions: list[list[dict[str, str]]], **_: Any) -> list[float]:
     return [-len(completion[0]["content"]) / 100 for completion in completions]
 
@@ -55,11 +60,12 @@ def grpo(arguments: argparse.Namespace, rows: list[dict[str, Any]], settings: di
     config = GRPOConfig(
         num_generations=arguments.batch_size,
         max_completion_length=arguments.max_length,
+        generation_kwargs=dict(min_new_tokens=arguments.max_length),
         shuffle_dataset=False,
         cache_implementation=arguments.cache,
         **settings,
     )
-    return GRPOTrainer(arguments.model, length, config, prompts)
+    return GRPOTrainer(arguments.model, length, config, prompts, processing_class=tokenizer_of(arguments.model))
 
 
 def dpo(arguments: argparse.Namespace, rows: list[dict[str, Any]], settings: dict[str, Any]) -> Any:
@@ -70,7 +76,12 @@ def dpo(arguments: argparse.Namespace, rows: list[dict[str, Any]], settings: dic
     config = DPOConfig(
         max_length=arguments.max_length, precompute_ref_log_probs=True, train_sampling_strategy="sequential", **settings
     )
-    return TimedDpo(arguments.model, args=config, train_dataset=Dataset.from_list(pairs))
+    return TimedDpo(
+        arguments.model,
+        args=config,
+        train_dataset=Dataset.from_list(pairs),
+        processing_class=tokenizer_of(arguments.model),
+    )
 
 
 def main() -> None:

@@ -16,6 +16,7 @@ dependencies:
   - libutf8proc=2.*
   - nlohmann_json=3.12.*
   - yaml-cpp=0.8.*
+  - libparquet>=21
   - xxhash=0.8.*
   - libcurl=8.*
   - cpp-httplib=0.43.*

@@ -145,7 +145,7 @@ def test_the_plans_options_are_a_config_and_a_batch_by_device_counts_completions
         (dict(max_length=2), "every prompt is longer than max_length"),
         (dict(task="dpo"), "num_generations has no effect under task dpo"),
         (dict(task="sft", num_generations=None, max_completion_length=None), "needs eval_data or val_split"),
-        (dict(max_completion_length=150_000, memory_limit="1GiB"), "--max-completion-length"),
+        (dict(max_completion_length=300_000, memory_limit="1GiB"), "--max-completion-length"),
     ],
 )
 def test_bad_settings_are_refused(options, message, job):

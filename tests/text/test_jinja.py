@@ -48,7 +48,19 @@ a¶  {# one¶two #}¶b {#- x -#} c {#+ y +#}¶d{#-#} e
 {% macro f(a) %}{{ a is defined }}{{ i }}{{ late }}{% endmacro %}{% set late = 1 %}{% for i in 'a' %}{{f()}}{% endfor %}
 {% macro f(ns) %}{% set ns.x = 2 %}{% endmacro %}{% set n = namespace() %}{{ f(n) }}{{ n.x }}
 {% for i in 'ab' %}{% macro f() %}{{ i }}{% endmacro %}{{ f() }}{% endfor %}
-{% if false %}{{ 1 | no_such_filter }}{% endif %}
+{% if false %}{{ 1 | no_such_filter }}{% endif %}{% print 1 + 1 %}
+{% set a = 1 %}{% with a = 2, b = a %}{{ a, b }}{% set c = 3 %}{% endwith %}{{ a, c }}{% with %}x{% endwith %}
+{% for x in numbers %}{% with y = x %}{% if y == 2 %}{% break %}{% endif %}{{ y }}{% endwith %}{% endfor %}
+{% macro f(a) %}<{{ caller(a, 2) }}>{% endmacro %}{% for i in 'x' %}{%call(p, q) f(1)%}{{p,q,i}}{%endcall%}{%endfor%}
+{% macro f() %}{{ caller() if caller else 'none' }}{% endmacro %}{{ f() }}{% call f() %}¶body¶{% endcall %}
+{% macro f(a) %}{{ a, varargs, kwargs }}{% endmacro %}{{ f(1) }}{{ f(1, 2, 3, x=4) }}{{ f(y=1, a=2) }}
+{% macro f(kwargs) %}{{ kwargs }}{% endmacro %}{{ f(1) }}
+{% for x in [1, [2, [3], []], 4] recursive %}{{ loop(x) if x is iterable else (x, loop.depth) }}{% else %}e{% endfor %}
+{% for x in [[1, 0], 0] if x recursive %}{{ loop.depth0, loop.length }}{{ loop(x) if x is iterable }}{% endfor %}
+{% for p in people %}{{ loop.changed(p.age > 8), loop.changed(p.age > 8) }}{% endfor %}
+{% set j = joiner('|') %}{% set k = joiner() %}{% for x in numbers %}{{ j() }}{{ x }}{{ k() }}{% endfor %}
+{% set c = cycler('a', 'b') %}{{ c.next(), c.current, c.next(), c.next(), c.reset(), c.next() }}
+{% for g in people | groupby('age') %}{{ g.grouper, g.list | length, g[0] }}{% endfor %}
 """
 
 # Each line is printed. Most are tuples, whose items Python prints with their types showing.
@@ -101,6 +113,17 @@ schema | tojson, odd | tojson, odd | tojson(ensure_ascii=true), (1, true, 1e16) 
 [people, [], {}] | tojson(indent=2), numbers | tojson(indent=0), numbers | tojson(indent='\t')
 schema | tojson(separators=(',', ':'), sort_keys=true)
 '<' + odd | safe + '&' + '>' | safe, '<' ~ odd | safe ~ odd | e | e
+people | groupby('age'), people | groupby('x', default=0), ['b', 'A', 'a'] | groupby(0)
+people | sort(attribute='age,name'), people | sort(attribute='age,name', reverse=true), schema | attr('type')
+numbers | batch(3) | list, numbers | batch(3, 0) | list, numbers | slice(3) | list, numbers | slice(3, 0) | list
+text | wordcount, 'a_b 2² -' | wordcount, 'é' | center(4), 'ab' | center(5), 'a'.ljust(3, 'é'), '世'.rjust(3)
+'ab cd éf gh' | truncate(8, leeway=0), 'ab cd ef gh' | truncate(7, true, '…', 0), 'ab cd ef gh' | truncate(8)
+'-1'.zfill(4), 'a=b=c'.rpartition('='), 'a'.rpartition('='), 'éaé'.rindex('é'), 'abc'.startswith('b', 1)
+'²'.isdecimal(), '٣'.isdecimal(), ''.isascii(), 'é'.isascii()
+'%5d|%-5d|%05d|%+d|% d|%x|%i' % (1, 2, -3, 4, 5, -255, 2.9), '%.2f %8.1e %g %G' % (2.675, 1234.5, 1e-5, 1e20)
+'%5s|%-5s|%.2s|%05s' % ('é', 'b', 'éfg', 1), '%(type)s %(ratio)d' % schema, '%s' % schema, '%(a)s' | format(a=1)
+'{:>3}|{:é^4}|{:<3}|{:03d}|{:+.1f}|{:,}|{:_.2f}|{:.0%}'.format('世', 1, 2, -4, 0.25, 1234567, -1e4, 0.5)
+'{0[0]} {p.name} {p[age]:b} {1!r:>6} {1:.1} {2:6} {3:3} {2:.3g}'.format(numbers, 'ab', 1.0, true, p=people[0])
 4 is even, 4 is odd, 9 is divisibleby 3, 9 is not divisibleby(2), 1 is in numbers, 'a' is lower, 'a' is upper
 1 is eq 1, 1 is ne 1, 1 is lt 2, 1 is ge 2, false is sameas false, 0 is sameas false, numbers is sameas numbers
 """
@@ -132,6 +155,9 @@ FAULTS = {
     "{% set a, b = numbers %}": "expected 2 values to unpack, found 4",
     "{% set schema.x = 1 %}": "expected a namespace, found dict",
     "{% macro f() %}{% endmacro %}{{ f(1) }}": "the macro 'f'",
+    "{% macro f() %}{% endmacro %}{% call f() %}{% endcall %}": "the macro 'f'",
+    "{% for x in 'a' %}{{ loop([]) }}{% endfor %}": "marked 'recursive'",
+    "{{ '{:d}'.format('a') }}": "expected a number",
     "{% include '/etc/hostname' %}": "the tag 'include' is not supported",
     "{% if true %}": "expected 'endif', found the end of the template",
     "{% if true %}{% endfor %}": "unexpected 'endfor'",
@@ -148,12 +174,11 @@ FAULTS = {
 UNSUPPORTED = {
     "{{ text | wordwrap }}": "the filter 'wordwrap'",
     "{{ text is escaped }}": "the test 'escaped'",
-    "{{ text.zfill(3) }}": "the method 'zfill'",
-    "{{ joiner()() }}": "the function 'joiner'",
-    "{% with x = 1 %}{% endwith %}": "the tag 'with'",
-    "{% for x in [] recursive %}{% endfor %}": "recursive loops",
-    "{{ '%5d' % 1 }}": "format conversions",
-    "{{ '{:>3}'.format(1) }}": "format field '{:>3}'",
+    "{{ text.swapcase() }}": "the method 'swapcase'",
+    "{{ lipsum() }}": "the function 'lipsum'",
+    "{% block a %}{% endblock %}": "the tag 'block'",
+    "{{ '%*d' % (3, 1) }}": "format conversion at '*d'",
+    "{{ '{:#x}'.format(1) }}": "format at '#x'",
     "{{ 2 ** 64 }}": "beyond 64 bits",
     "{{ schema.keys() }}": "printing a dict view",
     "{% set g = numbers | select %}{{ g | list }}{{ g | list }}": "reading a generator twice",
@@ -171,6 +196,11 @@ def repeated(step, times, start="[]", then=""):
 HOSTILE = {
     "loops": ("{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}", "steps"),
     "recursion": ("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "levels deep"),
+    "recursive loop": ("{% for x in [1] recursive %}{{ loop([1]) }}{% endfor %}", "levels deep"),
+    "padding": ("{{ 'a'.center(2 ** 62) }}", "MiB of text"),
+    "wide field": ("{{ '%4000000000d' % 1 }}", "MiB of text"),
+    "slices": ("{{ [1] | slice(2 ** 62) }}", "items"),
+    "deep joiner": (repeated("joiner(n.x)", 99999), "levels deep"),
     "brackets": ("{{ " + "(" * 100_000 + " }}", "levels deep"),
     "signs": ("{{ " + "-" * 100_000 + "1 }}", "levels deep"),
     "attributes": ("{{ x" + ".y" * 100_000 + " }}", "levels deep"),

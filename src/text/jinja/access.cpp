@@ -43,8 +43,8 @@ std::optional<Value> loop_attribute(Loop& loop, std::string_view name) {
   if (name == "revindex0") return length_of(loop) - loop.index - 1;
   if (name == "previtem" && loop.index > 0) return loop.items[loop.index - 1];
   if (name == "nextitem" && loop.has(loop.index + 1)) return loop.items[loop.index + 1];
-  if (name == "depth") return 1;
-  if (name == "depth0") return 0;
+  if (name == "depth") return loop.depth + 1;
+  if (name == "depth0") return loop.depth;
   return std::nullopt;
 }
 
@@ -53,6 +53,8 @@ std::optional<Value> find_attribute(const Value& object, const Value& name) {
     if (const Value* attribute = lookup(object.name_space().attributes, name)) return *attribute;
   } else if (object.is(Kind::loop)) {
     if (auto attribute = loop_attribute(object.loop(), name.text())) return attribute;
+  } else if (object.is(Kind::sequence) && object.sequence().is_group && (name == "grouper" || name == "list")) {
+    return object.sequence().items[name == "grouper" ? 0 : 1];
   }
   return bind_method(object, name);
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <forward_list>
 #include <optional>
 #include <string_view>
 
@@ -16,10 +17,9 @@ bool apply_test(std::string_view name, const Value& subject, const Arguments& ar
 // Nothing where Python's type has no such method.
 std::optional<Value> bind_method(const Value& object, const Value& name);
 
-// The global functions that need no evaluator.
-std::optional<Value> find_global(std::string_view name);
+// Holds the objects that can change, for as long as a rendering lasts.
+using Namespaces = std::forward_list<Namespace>;
 
-// The entries of dict(...) and namespace(...).
-Entries make_entries(const Arguments& arguments);
+std::optional<Value> find_global(std::string_view name, Namespaces& namespaces);
 
 }  // namespace braid::jinja

@@ -79,7 +79,7 @@ class Evaluator {
         bind(operands[0], evaluate(operands[1], scope), scope);
         break;
       case Statement::Type::macro:
-        define_macro(statement, scope);
+        scope.set(operands[0].text, make_macro(statement, scope));
         break;
       case Statement::Type::branch: {
         size_t taken = 0;
@@ -87,7 +87,12 @@ class Evaluator {
         return run(statement.bodies[taken], scope, out);
       }
       case Statement::Type::loop:
-        return run_loop(statement, scope, out);
+        return run_loop(statement, evaluate(operands[1], scope), 0, scope, out);
+      case Statement::Type::with: {
+        Scope inner{&scope};
+        for (size_t i = 0; i < operands.size(); i += 2) bind(operands[i], evaluate(operands[i + 1], scope), inner);
+        return run(statement.bodies[0], inner, out);
+      }
       case Statement::Type::loop_break:
         return Flow::loop_break;
       case Statement::Type::loop_continue:
@@ -96,11 +101,20 @@ class Evaluator {
     return Flow::next;
   }
 
-  Flow run_loop(const Statement& statement, Scope& scope, std::string& out) {
+  Flow run_loop(const Statement& statement, const Value& items, int depth, Scope& scope, std::string& out) {
     const Expression& target = statement.operands[0];
     const Expression& condition = statement.operands[2];
-    Items candidates = evaluate(statement.operands[1], scope).iterate();
-    Loop& loop = loops_.emplace_front();
+    Items candidates = items.iterate();
+    // It is kept to the end, since a namespace may carry it out.
+    Budget::spend_bytes(sizeof(Loop));
+    Loop& loop = loops_.emplace_front(Loop{.depth = depth});
+    if (statement.is_recursive) {
+      loop.recurse = [&](const Value& inner_items) {
+        std::string inner_out;
+        run_loop(statement, inner_items, depth + 1, scope, inner_out);
+        return inner_out;
+      };
+    }
     size_t tested = 0;
     if (condition.constant.truthy()) {
       loop.items.swap(candidates);
@@ -128,6 +142,7 @@ class Evaluator {
       if (flow == Flow::loop_break) break;
     }
     loop.fetch = nullptr;
+    loop.recurse = nullptr;
     return completed ? Flow::next : run(statement.bodies[1], pass, out);
   }
 
@@ -143,31 +158,37 @@ class Evaluator {
     for (size_t i = 0; i < items.size(); ++i) bind(target.operands[i], items[i], scope);
   }
 
-  void define_macro(const Statement& macro, Scope& scope) {
+  Value make_macro(const Statement& macro, Scope& scope) {
     if (!scope.anchor) scope.anchor = std::make_shared<Scope*>(&scope);
     const auto call = [this, &macro, home = std::weak_ptr(scope.anchor)](const Arguments& arguments) {
       if (home.expired()) throw Error("calling a macro outside the block that defines it is not supported");
       return call_macro(macro, **home.lock(), arguments);
     };
-    scope.set(macro.operands[0].text, Function{call});
+    return Function{call};
   }
 
   Value call_macro(const Statement& macro, Scope& home, const Arguments& arguments) {
     const auto parameters = std::span(macro.operands).subspan(1);
     Scope scope{&home};
-    size_t used = 0;
+    const Items& positional = arguments.positional;
+    Entries named = arguments.named;
+    const auto take_named = [&](std::string_view name) -> std::optional<Value> {
+      const auto entry = std::ranges::find(named, Value::borrow(name), &Entries::value_type::first);
+      if (entry == named.end()) return std::nullopt;
+      Value value = std::move(entry->second);
+      named.erase(entry);
+      return value;
+    };
     for (size_t i = 0; i < parameters.size(); ++i) {
-      const Expression& parameter = parameters[i];
-      const Value* given = i < arguments.positional.size() ? &arguments.positional[i]
-                                                           : lookup(arguments.named, Value::borrow(parameter.text));
-      if (given) ++used;
-      scope.set(parameter.text, given ? *given : evaluate(parameter, scope));
+      const std::optional<Value> given = i < positional.size() ? positional[i] : take_named(parameters[i].text);
+      scope.set(parameters[i].text, given ? *given : evaluate(parameters[i], scope));
     }
-    if (used != arguments.positional.size() + arguments.named.size()) {
-      throw Error(
-          "the macro '{}' was given an argument that it does not declare (varargs and kwargs are not supported)",
-          macro.operands[0].text);
-    }
+    if (macro.takes_caller) scope.set("caller", take_named("caller").value_or(Undefined{{"caller"}}));
+    Items further(positional.begin() + std::min(parameters.size(), positional.size()), positional.end());
+    if ((!further.empty() && !macro.takes_varargs) || (!named.empty() && !macro.takes_kwargs))
+      throw Error("the macro '{}' was given an argument that it does not declare", macro.operands[0].text);
+    if (macro.takes_varargs) scope.set("varargs", {std::move(further), Sequence::Type::tuple});
+    if (macro.takes_kwargs) scope.set("kwargs", std::move(named));
     return render(macro.bodies[0], scope);
   }
 
@@ -225,6 +246,8 @@ class Evaluator {
         Scope inner{&scope};
         return render(expression.body, inner);
       }
+      case Type::caller:
+        return make_macro(expression.body[0], scope);
     }
     return expression.constant;
   }
@@ -233,11 +256,7 @@ class Evaluator {
     for (Scope* scope = &innermost; scope; scope = scope->parent) {
       if (const Value* value = scope->find(name)) return *value;
     }
-    if (name == "namespace") {
-      return Function{
-          [this](const Arguments& arguments) { return &namespaces_.emplace_front(make_entries(arguments)); }};
-    }
-    return find_global(name).value_or(Undefined{{name}});
+    return find_global(name, namespaces_).value_or(Undefined{{name}});
   }
 
   Items evaluate_all(const Expression& expression, Scope& scope) {
@@ -278,7 +297,9 @@ class Evaluator {
       throw Error("there is no method '{}', or it would change a list or dict, which the sandbox forbids",
                   call.operands[0].text);
     }
-    return subject.function().call(arguments);
+    if (!subject.is(Kind::loop)) return subject.function().call(arguments);
+    if (!subject.loop().recurse) throw Error("only a running loop that is marked 'recursive' can be called");
+    return subject.loop().recurse(arguments.only("iterable"));
   }
 
   Value short_circuit(const Expression& chain, Scope& scope) {
@@ -309,7 +330,7 @@ class Evaluator {
   }
 
   int depth_ = 0;
-  std::forward_list<Namespace> namespaces_;
+  Namespaces namespaces_;
   std::forward_list<Loop> loops_;
 };
 

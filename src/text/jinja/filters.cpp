@@ -1,11 +1,13 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <ranges>
 #include <unordered_map>
 
 #include "text/jinja/access.h"
 #include "text/jinja/builtins.h"
 #include "text/jinja/error.h"
+#include "text/jinja/formatting.h"
 #include "text/jinja/limits.h"
 #include "text/jinja/operators.h"
 #include "text/jinja/printing.h"
@@ -59,7 +61,34 @@ Value replace_filter(const Value& subject, const Arguments& arguments) {
 }
 
 Value format(const Value& subject, const Arguments& arguments) {
-  return format_percent(to_string(subject).text(), arguments.positional);
+  if (!arguments.named.empty() && !arguments.positional.empty())
+    throw Error("'format' takes its arguments by position or by name, not both");
+  return format_percent(to_string(subject).text(),
+                        arguments.named.empty() ? Value(arguments.positional, Sequence::Type::tuple) : arguments.named);
+}
+
+Value center(const Value& subject, const Arguments& arguments) {
+  return pad(to_string(subject).text(), arguments.bind({{"width", 80}})[0].integer(), 'c', " ");
+}
+
+Value truncate(const Value& subject, const Arguments& arguments) {
+  const auto [length, mid_word, end, leeway] =
+      arguments.bind({{"length", 255}, {"killwords", false}, {"end", "..."}, {"leeway", None{}}});
+  if (less(length, end.length())) throw Error("'truncate' needs a length of at least its end's");
+  if (!less(operate(Operator::add, length, leeway.is(Kind::none) ? 5 : leeway), subject.length())) return subject;
+  const Value kept = get_slice(subject, None{}, length.integer() - static_cast<int64_t>(end.length()), None{});
+  return operate(Operator::add,
+                 mid_word.truthy() ? kept : kept.substring(kept.text().substr(0, kept.text().rfind(' '))), end);
+}
+
+Value wordcount(const Value& subject) {
+  const Value text = to_string(subject);
+  size_t words = 0;
+  for (bool in_word = false; const std::string_view character : characters(text.text())) {
+    const bool was_in_word = std::exchange(in_word, is_word_character(code_point(character)));
+    words += in_word && !was_in_word ? 1 : 0;
+  }
+  return words;
 }
 
 Value indentation(const Value& width) {
@@ -189,10 +218,72 @@ Value sorted(Entries entries, bool descending) {
 Value sort(const Value& subject, const Arguments& arguments) {
   const auto [descending, case_sensitive, path] =
       arguments.bind({{"reverse", false}, {"case_sensitive", false}, {"attribute", None{}}});
-  if (path.is(Kind::string) && find(path.text(), ",") != std::string_view::npos) {
-    throw Error("sorting by several attributes is not supported");
+  if (!path.is(Kind::string) || find(path.text(), ",") == std::string_view::npos)
+    return sorted(keyed(subject.iterate(), path, case_sensitive), descending.truthy());
+  // The sort is stable, so the first key goes last.
+  Value items = subject;
+  for (const std::string_view key : split(path.text(), ",", -1) | std::views::reverse)
+    items = sorted(keyed(items.iterate(), path.substring(key), case_sensitive), descending.truthy());
+  return items;
+}
+
+Value groupby(const Value& subject, const Arguments& arguments) {
+  const auto [path, fallback, case_sensitive] =
+      arguments.bind({{"attribute"}, {"default", None{}}, {"case_sensitive", false}});
+  Items labelled;
+  for (const Value& item : subject.iterate()) {
+    const Value label = follow(item, path);
+    labelled.emplace_back(Items{label.is(Kind::undefined) && !fallback.is(Kind::none) ? fallback : label, item});
   }
-  return sorted(keyed(subject.iterate(), path, case_sensitive), descending.truthy());
+  const Entries in_order = keyed(sorted(keyed(labelled, 0, case_sensitive), false).iterate(), 0, case_sensitive);
+  Items groups;
+  for (auto next = in_order.begin(); next != in_order.end();) {
+    const auto first = next;
+    Items members;
+    do {
+      members.push_back(get_item(next->second, 1));
+    } while (++next != in_order.end() && next->first == first->first);
+    groups.push_back(Value::group(get_item(first->second, 0), std::move(members)));
+  }
+  return groups;
+}
+
+Value batch(const Value& subject, const Arguments& arguments) {
+  const auto [count, filler] = arguments.bind({{"linecount"}, {"fill_with", None{}}});
+  if (count.integer() < 1) throw Error("a batch of fewer than one item is not supported");
+  check_item_count(count.integer());
+  const Items items = subject.iterate();
+  Items batches;
+  for (int64_t first = 0; first < std::ssize(items); first += count.integer()) {
+    Items own(items.begin() + first, items.begin() + std::min(first + count.integer(), std::ssize(items)));
+    if (!filler.is(Kind::none)) own.resize(count.integer(), filler);
+    batches.emplace_back(std::move(own));
+  }
+  return generator(std::move(batches));
+}
+
+Value slice(const Value& subject, const Arguments& arguments) {
+  const auto [slices, filler] = arguments.bind({{"slices"}, {"fill_with", None{}}});
+  const int64_t count = slices.integer();
+  if (count < 1) throw Error("'slice' needs at least one slice");
+  const Items items = subject.iterate();
+  const int64_t longer = std::ssize(items) % count;
+  Items columns;
+  for (auto next = items.begin(); std::ssize(columns) < count; check_item_count(columns.size())) {
+    const bool is_longer = std::ssize(columns) < longer;
+    const auto first = std::exchange(next, next + std::ssize(items) / count + (is_longer ? 1 : 0));
+    Items own(first, next);
+    if (!filler.is(Kind::none) && !is_longer) own.push_back(filler);
+    columns.emplace_back(std::move(own));
+  }
+  return generator(std::move(columns));
+}
+
+// Unlike the dot, it never finds an item.
+Value attr(const Value& subject, const Arguments& arguments) {
+  const Value name = arguments.only("name");
+  if (!subject.is(Kind::dict)) return get_attribute(subject, name);
+  return bind_method(subject, name).value_or(Undefined{name.string()});
 }
 
 Value dictsort(const Value& subject, const Arguments& arguments) {
@@ -304,7 +395,10 @@ Value default_filter(const Value& subject, const Arguments& arguments) {
 
 const std::unordered_map<std::string_view, Value (*)(const Value&, const Arguments&)> kFilters = {
     {"abs", no_arguments<absolute>},
+    {"attr", attr},
+    {"batch", batch},
     {"capitalize", no_arguments<recase<Case::title, Case::lower>>},
+    {"center", center},
     {"count", no_arguments<length>},
     {"d", default_filter},
     {"default", default_filter},
@@ -314,6 +408,7 @@ const std::unordered_map<std::string_view, Value (*)(const Value&, const Argumen
     {"first", no_arguments<pick<0>>},
     {"float", float_filter},
     {"format", format},
+    {"groupby", groupby},
     {"indent", indent},
     {"int", int_filter},
     {"items", no_arguments<items>},
@@ -333,14 +428,17 @@ const std::unordered_map<std::string_view, Value (*)(const Value&, const Argumen
     {"safe", no_arguments<safe>},
     {"select", select<false, true>},
     {"selectattr", select<true, true>},
+    {"slice", slice},
     {"sort", sort},
     {"string", no_arguments<to_string>},
     {"sum", sum},
     {"title", no_arguments<title>},
     {"tojson", tojson},
     {"trim", trim},
+    {"truncate", truncate},
     {"unique", unique},
     {"upper", no_arguments<recase<Case::upper, Case::upper>>},
+    {"wordcount", no_arguments<wordcount>},
 };
 
 }  // namespace

@@ -18,8 +18,6 @@ Value range(const Arguments& arguments) {
   return {std::move(items), Sequence::Type::range};
 }
 
-}  // namespace
-
 Entries make_entries(const Arguments& arguments) {
   const auto [source] = Arguments{arguments.positional, {}, arguments.callee}.bind({{"source", Items{}}});
   Entries entries;
@@ -32,12 +30,53 @@ Entries make_entries(const Arguments& arguments) {
   return entries;
 }
 
-std::optional<Value> find_global(std::string_view name) {
+Value joiner(const Arguments& arguments) {
+  const auto [separator] = arguments.bind({{"sep", ", "}});
+  const auto call = [separator, used = std::make_shared<bool>()](const Arguments& none) {
+    none.expect_none();
+    return std::exchange(*used, true) ? separator : Value("");
+  };
+  return Function{call, Value(Items{separator}).depth()};
+}
+
+Value cycler(const Arguments& arguments, Namespace& self) {
+  if (arguments.positional.empty()) throw Error("there is nothing to cycle through");
+  const Value items(arguments.positional, Sequence::Type::tuple);
+  const auto move_to = [&self, items](size_t position) {
+    const Items& all = items.sequence().items;
+    assign(self.attributes, "pos", position % all.size());
+    assign(self.attributes, "current", all[position % all.size()]);
+  };
+  const auto next = [&self, move_to](const Arguments& none) {
+    none.expect_none();
+    Value current = *lookup(self.attributes, "current");
+    move_to(static_cast<size_t>(lookup(self.attributes, "pos")->integer()) + 1);
+    return current;
+  };
+  const auto reset = [move_to](const Arguments& none) {
+    none.expect_none();
+    move_to(0);
+    return None{};
+  };
+  self.attributes = {
+      {"items", items}, {"next", Function{next, items.depth()}}, {"reset", Function{reset, items.depth()}}};
+  move_to(0);
+  return &self;
+}
+
+}  // namespace
+
+std::optional<Value> find_global(std::string_view name, Namespaces& namespaces) {
   if (name == "range") return Function{range};
   if (name == "dict") return Function{make_entries};
-  if (name == "cycler" || name == "joiner" || name == "lipsum") {
-    return Function{[name](const Arguments&) -> Value { throw Error("the function '{}' is not supported", name); }};
-  }
+  if (name == "joiner") return Function{joiner};
+  if (name == "namespace")
+    return Function{
+        [&](const Arguments& arguments) { return &namespaces.emplace_front(Namespace{make_entries(arguments)}); }};
+  if (name == "cycler")
+    return Function{[&](const Arguments& arguments) { return cycler(arguments, namespaces.emplace_front()); }};
+  if (name == "lipsum")
+    return Function{[](const Arguments&) -> Value { throw Error("the function 'lipsum' is not supported"); }};
   return std::nullopt;
 }
 

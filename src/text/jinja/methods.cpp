@@ -4,8 +4,8 @@
 #include "text/jinja/access.h"
 #include "text/jinja/builtins.h"
 #include "text/jinja/error.h"
+#include "text/jinja/formatting.h"
 #include "text/jinja/limits.h"
-#include "text/jinja/printing.h"
 #include "text/jinja/strings.h"
 
 namespace braid::jinja {
@@ -35,10 +35,11 @@ bool has_affix(std::string_view text, std::string_view affix) {
 
 template <Side side>
 Value affix_method(const Value& self, const Arguments& arguments) {
-  const Value affixes = arguments.only("affix");
-  if (!affixes.is(Sequence::Type::tuple)) return has_affix<side>(self.text(), affixes.text());
+  const auto [affixes, start, end] = arguments.bind({{"affix"}, {"start", None{}}, {"end", None{}}});
+  const Value part = arguments.positional.size() > 1 ? get_slice(self, start, end, None{}) : self;
+  if (!affixes.is(Sequence::Type::tuple)) return has_affix<side>(part.text(), affixes.text());
   return std::ranges::any_of(affixes.sequence().items,
-                             [&](const Value& affix) { return has_affix<side>(self.text(), affix.text()); });
+                             [&](const Value& affix) { return has_affix<side>(part.text(), affix.text()); });
 }
 
 template <Side side>
@@ -76,6 +77,28 @@ Value partition(const Value& self, const Arguments& arguments) {
   return {Items{self.substring(parts[0]), separator, self.substring(parts[1])}, Sequence::Type::tuple};
 }
 
+Value rpartition(const Value& self, const Arguments& arguments) {
+  Items parts = reversed(partition(reversed(self), {{reversed(arguments.only("sep"))}})).iterate();
+  for (Value& part : parts) part = reversed(part);
+  return {std::move(parts), Sequence::Type::tuple};
+}
+
+template <char align>
+Value justify(const Value& self, const Arguments& arguments) {
+  const auto [width, fill] = arguments.bind({{"width"}, {"fillchar", " "}});
+  if (fill.length() != 1) throw Error("the fill must be one character");
+  return pad(self.text(), width.integer(), align, fill.text());
+}
+
+Value zfill(const Value& self, const Arguments& arguments) {
+  return pad(self.text(), arguments.only("width").integer(), '=', "0");
+}
+
+Value is_ascii(const Value& self) {
+  Budget::spend_bytes(self.text().size());
+  return std::ranges::all_of(self.text(), [](unsigned char byte) { return byte < 0x80; });
+}
+
 Value find_method(const Value& self, const Arguments& arguments) {
   const auto [needle, start] = arguments.bind({{"sub"}, {"start", 0}});
   const size_t from = self.text().size() - get_slice(self, start, None{}, None{}).text().size();
@@ -89,8 +112,9 @@ Value rfind_method(const Value& self, const Arguments& arguments) {
   return from_end < 0 ? Value(-1) : self.length() - needle.length() - static_cast<size_t>(from_end);
 }
 
+template <Method search>
 Value index_in_string(const Value& self, const Arguments& arguments) {
-  Value index = find_method(self, arguments);
+  Value index = search(self, arguments);
   if (index.integer() < 0) throw Error("the substring is not in the string");
   return index;
 }
@@ -193,6 +217,11 @@ Value cycle(const Value& self, const Arguments& arguments) {
   return arguments.positional[self.loop().index % arguments.positional.size()];
 }
 
+Value changed(const Value& self, const Arguments& arguments) {
+  const Value now(arguments.positional, Sequence::Type::tuple);
+  return std::exchange(self.loop().last_changed, now) != now;
+}
+
 struct MethodTable {
   std::unordered_map<std::string_view, Method> implemented;
   std::vector<std::string_view> unsupported;  // Python has these, so they are defined, and refused when called
@@ -202,18 +231,22 @@ struct MethodTable {
 const MethodTable kStringMethods = {
     {
         {"capitalize", no_arguments<recase<Case::title, Case::lower>>},
+        {"center", justify<'c'>},
         {"count", count_in_string},
         {"endswith", affix_method<Side::right>},
         {"find", find_method},
         {"format", format},
-        {"index", index_in_string},
+        {"index", index_in_string<find_method>},
         {"isalnum", no_arguments<consists_of<is_letter, is_digit>>},
         {"isalpha", no_arguments<consists_of<is_letter>>},
+        {"isascii", no_arguments<is_ascii>},
+        {"isdecimal", no_arguments<consists_of<is_digit>>},
         {"isdigit", no_arguments<consists_of<is_digit>>},
         {"islower", no_arguments<is_in_case<Case::lower>>},
         {"isspace", no_arguments<consists_of<is_space>>},
         {"isupper", no_arguments<is_in_case<Case::upper>>},
         {"join", join},
+        {"ljust", justify<'<'>},
         {"lower", no_arguments<recase<Case::lower, Case::lower>>},
         {"lstrip", strip_method<Side::left>},
         {"partition", partition},
@@ -221,6 +254,9 @@ const MethodTable kStringMethods = {
         {"removesuffix", remove_affix<Side::right>},
         {"replace", replace_method},
         {"rfind", rfind_method},
+        {"rindex", index_in_string<rfind_method>},
+        {"rjust", justify<'>'>},
+        {"rpartition", rpartition},
         {"rsplit", rsplit_method},
         {"rstrip", strip_method<Side::right>},
         {"split", split_method},
@@ -229,9 +265,10 @@ const MethodTable kStringMethods = {
         {"strip", strip_method<Side::both>},
         {"title", no_arguments<title>},
         {"upper", no_arguments<recase<Case::upper, Case::upper>>},
+        {"zfill", zfill},
     },
-    {"casefold", "center", "encode", "expandtabs", "format_map", "isascii", "isdecimal", "isidentifier", "isnumeric",
-     "isprintable", "istitle", "ljust", "maketrans", "rindex", "rjust", "rpartition", "swapcase", "translate", "zfill"},
+    {"casefold", "encode", "expandtabs", "format_map", "isidentifier", "isnumeric", "isprintable", "istitle",
+     "maketrans", "swapcase", "translate"},
 };
 
 const MethodTable kListMethods = {
@@ -250,7 +287,7 @@ const MethodTable kDictMethods = {
     {"clear", "pop", "popitem", "setdefault", "update"},
 };
 
-const MethodTable kLoopMethods = {{{"cycle", cycle}}, {"changed"}};
+const MethodTable kLoopMethods = {{{"changed", changed}, {"cycle", cycle}}};
 
 const MethodTable* methods_of(const Value& object) {
   if (object.is(Kind::dict)) return &kDictMethods;

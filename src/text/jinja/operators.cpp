@@ -5,6 +5,7 @@
 #include <compare>
 
 #include "text/jinja/error.h"
+#include "text/jinja/formatting.h"
 #include "text/jinja/limits.h"
 #include "text/jinja/printing.h"
 #include "text/jinja/strings.h"
@@ -150,7 +151,7 @@ Value operate(Operator op, const Value& left, const Value& right) {
       return multiply(left, right);
     case Operator::modulo:
       if (!left.is(Kind::string)) return arithmetic(op, left, right);
-      return format_percent(left.text(), right.is(Sequence::Type::tuple) ? right.sequence().items : Items{right});
+      return format_percent(left.text(), right);
     case Operator::concatenate:
       return concatenate(to_string(left).text(), to_string(right).text());
     case Operator::equal:

@@ -11,6 +11,21 @@ namespace {
 
 using Type = Statement::Type;
 
+bool reads(const Body& body, std::string_view name);
+
+bool reads(const Expression& expression, std::string_view name) {
+  if (expression.type == Expression::Type::variable) return expression.text == name;
+  return reads(expression.body, name) ||
+         std::ranges::any_of(expression.operands, [&](const Expression& operand) { return reads(operand, name); });
+}
+
+bool reads(const Body& body, std::string_view name) {
+  const auto has_it = [&](const auto& part) { return reads(part, name); };
+  return std::ranges::any_of(body, [&](const Statement& statement) {
+    return std::ranges::any_of(statement.operands, has_it) || std::ranges::any_of(statement.bodies, has_it);
+  });
+}
+
 class Parser : public ExpressionParser {
  public:
   using ExpressionParser::ExpressionParser;
@@ -71,7 +86,10 @@ class Parser : public ExpressionParser {
     if (accept("if")) return parse_if();
     if (accept("for")) return parse_for();
     if (accept("set")) return parse_set();
+    if (accept("with")) return parse_with();
     if (accept("macro")) return parse_macro();
+    if (accept("call")) return output(parse_call());
+    if (accept("print")) return output(parse_expression());
     if (accept("filter")) return output(parse_capture("endfilter", true));
     if (accept("generation")) return output(parse_capture("endgeneration", false));
     if (at("break") || at("continue")) {
@@ -99,11 +117,12 @@ class Parser : public ExpressionParser {
     expect("in");
     loop.operands.push_back(parse_tuple(false));
     loop.operands.push_back(accept("if") ? parse_expression() : constant(true));
-    if (at("recursive")) throw Error("recursive loops are not supported");
+    loop.is_recursive = accept("recursive");
     const bool was_in_loop = std::exchange(in_loop_, true);
     loop.bodies.push_back(parse_block({"else", "endfor"}));
-    in_loop_ = was_in_loop;
+    in_loop_ = was_in_loop && !loop.is_recursive;
     loop.bodies.push_back(parse_else("endfor"));
+    in_loop_ = was_in_loop;
     return loop;
   }
 
@@ -114,9 +133,43 @@ class Parser : public ExpressionParser {
     return assignment;
   }
 
+  Statement parse_with() {
+    Statement with{Type::with, line()};
+    while (!at("%}")) {
+      if (!with.operands.empty()) expect(",");
+      with.operands.push_back(parse_targets());
+      expect("=");
+      with.operands.push_back(parse_expression());
+    }
+    with.bodies.push_back(parse_block({"endwith"}));
+    next();
+    return with;
+  }
+
   Statement parse_macro() {
     Statement macro{Type::macro, line()};
     macro.operands.push_back(parse_variable());
+    parse_parameters(macro);
+    parse_macro_body(macro, "endmacro");
+    return macro;
+  }
+
+  // The block is a macro, which the call gets as its argument `caller`.
+  Expression parse_call() {
+    Statement macro{Type::macro, line()};
+    macro.operands.push_back({.type = Expression::Type::variable, .line = line(), .text = "caller"});
+    if (at("(")) parse_parameters(macro);
+    Expression call = parse_expression();
+    if (call.type != Expression::Type::call) refuse("a call");
+    parse_macro_body(macro, "endcall");
+    Expression caller = node(Expression::Type::caller);
+    caller.body.push_back(std::move(macro));
+    call.operands.push_back(around(Expression::Type::keyword, std::move(caller)));
+    call.operands.back().text = "caller";
+    return call;
+  }
+
+  void parse_parameters(Statement& macro) {
     expect("(");
     while (!at(")")) {
       std::string name = expect_name();
@@ -126,8 +179,17 @@ class Parser : public ExpressionParser {
       if (!accept(",")) break;
     }
     expect(")");
-    macro.bodies.push_back(parse_closed_block("endmacro"));
-    return macro;
+  }
+
+  void parse_macro_body(Statement& macro, std::string_view closer) {
+    const Body& body = macro.bodies.emplace_back(parse_closed_block(closer));
+    const auto takes = [&](std::string_view name) {
+      const auto declares = [&](const Expression& parameter) { return parameter.text == name; };
+      return std::none_of(macro.operands.begin() + 1, macro.operands.end(), declares) && reads(body, name);
+    };
+    macro.takes_varargs = takes("varargs");
+    macro.takes_kwargs = takes("kwargs");
+    macro.takes_caller = takes("caller");
   }
 
   // The filters stand before the block that they apply to.

@@ -1,7 +1,6 @@
 #include "text/jinja/printing.h"
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 
 #include "text/jinja/error.h"
@@ -145,16 +144,6 @@ struct JsonWriter {
   }
 };
 
-const Value& field_value(std::string_view field, size_t& next_position, const Arguments& arguments) {
-  size_t position = field.empty() ? next_position++ : npos;
-  if (std::from_chars(field.data(), field.data() + field.size(), position).ptr != field.data() + field.size()) {
-    if (const Value* named = lookup(arguments.named, Value::borrow(field))) return *named;
-  } else if (position < arguments.positional.size()) {
-    return arguments.positional[position];
-  }
-  throw Error("the format field '{{{:.80}}}' has no argument, or is not supported", field);
-}
-
 }  // namespace
 
 void print(std::string& out, const Value& value) {
@@ -192,51 +181,10 @@ std::string to_json(const Value& value, const JsonStyle& style) {
   return std::move(writer.out);
 }
 
-std::string format_percent(std::string_view pattern, const Items& values) {
-  std::string out;
-  size_t used = 0;
-  for (size_t mark = find(pattern, "%"); mark != npos; mark = find(pattern, "%")) {
-    append(out, pattern.substr(0, mark));
-    const std::string_view conversion = pattern.substr(mark, 2);
-    pattern.remove_prefix(mark + conversion.size());
-    if (conversion == "%%") {
-      append(out, "%");
-    } else if (used == values.size()) {
-      throw Error("too few arguments for the format string");
-    } else if (conversion == "%s") {
-      print(out, values[used++]);
-    } else if (conversion == "%r") {
-      print_repr(out, values[used++]);
-    } else if (conversion == "%d") {
-      print(out, values[used++].integer());
-    } else {
-      throw Error("of the format conversions, only %s, %r and %d are supported");
-    }
-  }
-  if (used != values.size()) throw Error("too many arguments for the format string");
-  append(out, pattern);
-  return out;
-}
-
-std::string format_braces(std::string_view pattern, const Arguments& arguments) {
-  Budget::spend(pattern.size() / 4);
-  std::string out;
-  size_t next_position = 0;
-  for (size_t mark = pattern.find_first_of("{}"); mark != npos; mark = pattern.find_first_of("{}")) {
-    append(out, pattern.substr(0, mark));
-    pattern.remove_prefix(mark);
-    if (pattern.starts_with("{{") || pattern.starts_with("}}")) {
-      append(out, pattern.substr(0, 1));
-      pattern.remove_prefix(2);
-      continue;
-    }
-    const size_t close = pattern.find('}');
-    if (close == 0 || close == npos) throw Error("a brace in the format string has no partner");
-    print(out, field_value(pattern.substr(1, close - 1), next_position, arguments));
-    pattern.remove_prefix(close + 1);
-  }
-  append(out, pattern);
-  return out;
+std::string repr(const Value& value) {
+  std::string text;
+  print_repr(text, value);
+  return text;
 }
 
 }  // namespace braid::jinja

@@ -11,6 +11,7 @@ namespace braid::jinja {
 // str(value), appended or as a string value.
 void print(std::string& out, const Value& value);
 Value to_string(const Value& value);
+std::string repr(const Value& value);
 
 struct JsonStyle {
   bool ascii_only = false;
@@ -22,9 +23,5 @@ struct JsonStyle {
 
 // json.dumps(value).
 std::string to_json(const Value& value, const JsonStyle& style);
-
-// `pattern % values` with %s, %d and %r, and `pattern.format(...)` with no format specifications.
-std::string format_percent(std::string_view pattern, const Items& values);
-std::string format_braces(std::string_view pattern, const Arguments& arguments);
 
 }  // namespace braid::jinja

@@ -111,6 +111,11 @@ bool is_digit(int32_t code) {
   return utf8proc_category(code) == UTF8PROC_CATEGORY_ND;
 }
 
+bool is_word_character(int32_t code) {
+  const auto category = utf8proc_category(code);
+  return code == '_' || is_letter(code) || (category >= UTF8PROC_CATEGORY_ND && category <= UTF8PROC_CATEGORY_NO);
+}
+
 std::optional<Case> case_of(int32_t code) {
   const auto category = utf8proc_category(code);
   if (category == UTF8PROC_CATEGORY_LT) return Case::title;

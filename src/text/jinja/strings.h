@@ -24,6 +24,7 @@ bool is_space(int32_t code);
 bool is_printable(int32_t code);
 bool is_letter(int32_t code);
 bool is_digit(int32_t code);
+bool is_word_character(int32_t code);  // \w
 std::optional<Case> case_of(int32_t code);
 
 // A byte offset or npos, in linear time whatever the needle.

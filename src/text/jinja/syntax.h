@@ -36,6 +36,7 @@ struct Expression {
     comparison,   // values..., with `operators` between them
     conditional,  // value, condition, alternative
     capture,      // `body`, whose output is the value
+    caller,       // `body`, which is one macro: the block of a `call`
   };
 
   Type type;
@@ -53,6 +54,7 @@ struct Statement {
     assignment,     // target, value
     branch,         // conditions...; a body for each, then one for `else`
     loop,           // target, items, condition; the body, then one for `else`
+    with,           // target, value, target, value...; the body
     macro,          // name, a keyword for each parameter and its default...; the body
     loop_break,     //
     loop_continue,  //
@@ -62,6 +64,11 @@ struct Statement {
   int line;
   std::vector<Expression> operands;
   std::vector<Body> bodies;
+  bool is_recursive = false;  // a loop
+  // A macro takes these only if it uses them.
+  bool takes_varargs = false;
+  bool takes_kwargs = false;
+  bool takes_caller = false;
 };
 
 }  // namespace braid::jinja

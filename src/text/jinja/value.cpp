@@ -40,6 +40,14 @@ Value::Value(Items items, Sequence::Type type) {
   data_ = std::make_shared<const Sequence>(type, std::move(items), depth_around(inner));
 }
 
+Value Value::group(Value grouper, Items members) {
+  Value value(Items{std::move(grouper), std::move(members)}, Sequence::Type::tuple);
+  Sequence named = value.sequence();
+  named.is_group = true;
+  value.data_ = std::make_shared<const Sequence>(std::move(named));
+  return value;
+}
+
 Value::Value(Entries entries) {
   Budget::spend(1 + 2 * entries.size());
   int inner = 0;

@@ -40,6 +40,7 @@ struct Sequence {
   Items items;
   int depth;
   mutable bool consumed = false;  // generators only
+  bool is_group = false;          // a tuple from `groupby`, whose items have names
 };
 
 struct Dict {
@@ -86,6 +87,8 @@ class Value {
 
   // `text` must outlive the rendering.
   static Value borrow(std::string_view text) { return String{text}; }
+
+  static Value group(Value grouper, Items members);
 
   Kind kind() const { return static_cast<Kind>(data_.index()); }
   bool is(Kind wanted) const { return kind() == wanted; }
@@ -142,6 +145,9 @@ struct Loop {
   Items items;
   size_t index = 0;
   std::function<bool()> fetch;  // tests one more item; false when none is left
+  int depth = 0;
+  std::function<Value(const Value& items)> recurse;
+  Value last_changed;  // what loop.changed was last given
 
   bool has(size_t position);
 };

@@ -7,12 +7,12 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from bench import generation, layouts, memory, peers, planner, post_training, saving
+from bench import generation, layouts, memory, peers, planner, post_training, saving, tokenizing
 from bench.runs import Row
 
 PLANNED = memory.MEASURES | planner.MEASURES
 BESIDE_PEERS = [*peers.WORKS, *post_training.WORKS]
-ALL_WORKS = [*BESIDE_PEERS, *layouts.LAYOUTS, *layouts.MEASURES, *PLANNED, *saving.MEASURES, "generate"]
+ALL_WORKS = [*BESIDE_PEERS, *layouts.LAYOUTS, *layouts.MEASURES, *PLANNED, *saving.MEASURES, "generate", "tokenize"]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -22,7 +22,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--build-dir", type=Path, required=True)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--chats", type=Path, default=public / "datasets" / "openai_gsm8k_chat_train.jsonl")
-    parser.add_argument("--datasets", type=Path, default=public / "datasets", help="has the files for grpo and dpo")
+    parser.add_argument(
+        "--datasets", type=Path, default=public / "datasets", help="has the files for grpo, dpo and tokenize"
+    )
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--steps", type=int, default=4, help="in each run, the first of several untimed")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
@@ -41,7 +43,7 @@ def rows_of(arguments: argparse.Namespace, scratch: Path) -> Iterator[Row]:
         lacking |= dict.fromkeys(
             ["chats", "lossy", "rounding"], f"there is no {arguments.chats}; name a file with --chats"
         )
-    for work, name in post_training.FILES.items():
+    for work, name in (post_training.FILES | {"tokenize": "gsm8k_test.jsonl"}).items():
         if not (arguments.datasets / name).exists():
             lacking[work] = f"there is no {arguments.datasets / name}; name its folder with --datasets"
     for work in lacking.keys() & arguments.works:
@@ -65,6 +67,8 @@ def rows_of(arguments: argparse.Namespace, scratch: Path) -> Iterator[Row]:
         yield from saving.MEASURES[work](saving.Saving(arguments, scratch))
     if "generate" in works:
         yield from generation.Generation(arguments, scratch).all_rows()
+    if "tokenize" in works:
+        yield from tokenizing.Tokenizing(arguments, scratch).all_rows()
 
 
 def main() -> int:

@@ -31,6 +31,7 @@ foreach(folder ${folders})
     add_library(${name} MODULE ${shim})
   endforeach()
 endforeach()
+add_subdirectory(fuzz)
 
 if(NOT BRAID_ENGINE)
   return()

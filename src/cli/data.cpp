@@ -5,6 +5,8 @@
 
 #include "cli/commands.h"
 #include "core/log.h"
+#include "data/load_data.h"
+#include "data/mix.h"
 #include "data/model_source.h"
 #include "data/sample_view.h"
 
@@ -47,13 +49,16 @@ ExitStatus data(const Settings& settings) {
   if (options.task == "grpo" && settings.is_set("train_on")) throw InputError("train_on has no effect under task grpo");
   const ModelSource source = find_model(options, hub::Files::without_weights);
   const std::optional<TextFormat> text = find_text_format(source, std::time(nullptr));
-  const auto [dataset, report] = load_data(data_request(source, options), text ? &*text : nullptr);
+  const DataRequest request = data_request(source, options);
+  const auto [in_file_order, report] = load_data(request, text ? &*text : nullptr);
+  refuse_idle_options(request, report);
+  const Dataset dataset = mix_sources(in_file_order, request.reading);
   if (options.json) {
     print_json(dataset);
-    log::line(report.summary(dataset));
+    log::line(report.summary(in_file_order));
   } else {
     print_views(dataset, text ? &text->tokenizer : nullptr, options.max_samples.has_value());
-    fmt::print("{}\n", report.summary(dataset));
+    fmt::print("{}\n", report.summary(in_file_order));
     for (const int32_t id : report.stop_ids) {
       fmt::print("The model learns to stop at {} (id {})\n", printable(text->tokenizer.decode({&id, 1}, false)), id);
     }

@@ -3,6 +3,7 @@
 #include "cli/commands.h"
 #include "core/error.h"
 #include "core/log.h"
+#include "data/load_data.h"
 #include "data/row_shapes.h"
 #include "generate/limits.h"
 #include "task/evaluate.h"
@@ -32,7 +33,9 @@ void check_eval_settings(const Settings& settings) {
   if (settings.is_set("max_sequences")) throw InputError("max_sequences has no effect without reward");
 }
 
-Dataset reported(LoadedData data) {
+Dataset load_and_report(const DataRequest& request, const TextFormat* text, const Dataset* kept = nullptr) {
+  LoadedData data = kept != nullptr ? load_again(*kept, request, text) : load_data(request, text);
+  if (kept == nullptr) refuse_idle_options(request, data.report);
   log::line(data.report.summary(data.dataset));
   return std::move(data.dataset);
 }
@@ -48,12 +51,12 @@ EvalRows read_rows(const ModelSource& source, const Options& options) {
   const std::optional<TextFormat> format = find_text_format(source, std::time(nullptr));
   const TextFormat* text = format ? &*format : nullptr;
   const DataRequest for_loss = data_request(source, options);
-  if (options.reward.empty()) return {.answered = reported(load_data(for_loss, text))};
+  if (options.reward.empty()) return {.answered = load_and_report(for_loss, text)};
   DataRequest for_reward = for_loss;
   for_reward.kind = RowKind::prompt;
-  EvalRows rows{reported(load_data(for_reward, text))};
+  EvalRows rows{load_and_report(for_reward, text)};
   try {
-    rows.answered = reported(load_again(rows.prompts, for_loss, text));
+    rows.answered = load_and_report(for_loss, text, &rows.prompts);
   } catch (const InputError& error) {
     if (has_answer_to_train(rows.prompts.fields(0)))
       log::warn("there is no loss to report: {}", first_line(error.what()));
@@ -64,12 +67,14 @@ EvalRows read_rows(const ModelSource& source, const Options& options) {
 void add_loss(Json& result, Engine& engine, const Dataset& dataset, const Options& options) {
   const Evaluation evaluation = evaluate(engine, dataset);
   if (!std::isfinite(evaluation.total.sum)) throw RunError("the loss is not finite; are the model's weights damaged?");
-  result.update(evaluation.total.to_json());
+  result.update(evaluation.to_json());
   for (int64_t row = 0; options.per_row && row < dataset.size(); ++row) {
     if (!options.json) fmt::print("{}: {}\n", dataset.origin(row), in_words(evaluation.rows[row]));
     result["rows"].emplace_back(evaluation.rows[row].to_json())["origin"] = dataset.origin(row);
   }
-  if (!options.json) fmt::print("{}\n", in_words(evaluation.total));
+  if (options.json) return;
+  for (const auto& [name, loss] : evaluation.by_source.sums()) fmt::print("{}: {}\n", name, in_words(loss));
+  fmt::print("{}\n", in_words(evaluation.total));
 }
 
 void add_reward(Json& result, Engine& engine, const Samples& samples, Rewards& rewards, const Options& options) {

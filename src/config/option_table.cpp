@@ -51,7 +51,11 @@ std::vector<Option> job_options() {
 
 std::vector<Option> data_options() {
   return {
-      OPTION(data, kReadsData | kGenerate, "A JSONL or JSON file of rows; repeat it for several"),
+      OPTION(data, kReadsData | kGenerate,
+             "A source of rows: a file, a folder, a glob or hf://datasets/OWNER/NAME/GLOB; repeat it for several"),
+      OPTION(data_weights, kTrain | kData, "A number for each source, for its share of the rows that are trained on"),
+      OPTION(columns, kReadsData | kGenerate,
+             "A JSON object that gives a file's columns Braid's names, or null to leave one out"),
       OPTION(max_samples, kReadsData | kGenerate, "Read only this many rows", at_least(1)),
       OPTION(max_length, kReadsData, "Rows are cut to this many tokens; a longer prompt for a reward is dropped",
              at_least(2)),
@@ -59,6 +63,11 @@ std::vector<Option> data_options() {
       OPTION(train_on, kReadsData, "Train on every answer, the last answer, or all tokens",
              one_of({"assistant", "last", "all"})),
       OPTION(chat_template, kReadsData | kGenerates, "A Jinja file, in place of the model's chat template"),
+      OPTION(chat_template_kwargs, kReadsData | kGenerates,
+             "A JSON object of variables for the chat template, such as enable_thinking"),
+      OPTION(system_prompt, kReadsData | kAnswers, "The system turn, for a chat that has none"),
+      OPTION(skip_bad_rows, kReadsData | kGenerate,
+             "Count and list rows that cannot be used, in place of stopping at the first"),
   };
 }
 
@@ -91,7 +100,7 @@ std::vector<Option> optimisation_options() {
 
 std::vector<Option> evaluation_options() {
   return {
-      OPTION(eval_data, kTrain, "Rows to evaluate on; repeat it for several files"),
+      OPTION(eval_data, kTrain, "A source of rows to evaluate on; repeat it for several"),
       OPTION(val_split, kTrain, "The share of data to hold out for evaluation, in place of eval_data", share()),
       OPTION(eval_steps, kTrain, "Steps between evaluations, or epoch; the last step always has one"),
       OPTION(eval_limit, kTrain | kEval,
@@ -311,7 +320,6 @@ std::vector<Option> generation_options() {
   return {
       OPTION(prompt, kGenerate, "One user turn"),
       OPTION(raw_prompt, kGenerate, "Continue the prompt as plain text, with no chat template"),
-      OPTION(system_prompt, kAnswers, "The system turn, for a chat that has none"),
       OPTION(max_tokens, kSamples, "The longest answer", at_least(1)),
       OPTION(temperature, kSamples, "0 takes the likeliest token each time"),
       OPTION(top_k, kSamples, "Sample from this many of the likeliest tokens; 0 is all"),

@@ -47,11 +47,16 @@ struct Options {
   int64_t seed = 42;
 
   std::vector<std::string> data;
+  std::vector<std::string> data_weights;
+  JsonText columns;
   std::optional<int64_t> max_samples;
   int64_t max_length = 2048;
   bool shuffle = true;
   std::string train_on = "assistant";
   std::string chat_template;
+  JsonText chat_template_kwargs;
+  std::optional<std::string> system_prompt;
+  bool skip_bad_rows = false;
 
   std::optional<int64_t> global_batch_size;
   std::optional<int64_t> per_device_train_batch_size;
@@ -162,7 +167,6 @@ struct Options {
 
   std::optional<std::string> prompt;
   bool raw_prompt = false;
-  std::optional<std::string> system_prompt;
   int64_t max_tokens = 256;
   double temperature = 0;
   int64_t top_k = 0;

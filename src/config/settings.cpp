@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <ranges>
 #include <regex>
 
 #include <fmt/ranges.h>
@@ -152,6 +153,24 @@ struct ValueWriter {
 std::string with_home(const std::string& path) {
   const char* home = std::getenv("HOME");
   return home != nullptr && (path == "~" || path.starts_with("~/")) ? home + path.substr(1) : path;
+}
+
+std::vector<double> weights_for(const std::vector<std::string>& words, std::string_view name, size_t count,
+                                std::string_view thing) {
+  std::vector<double> weights;
+  for (const std::string& list : words) {
+    for (const auto part : std::views::split(list, ',')) {
+      std::string_view word(part.begin(), part.end());
+      word = word.substr(0, word.find_last_not_of(' ') + 1);
+      word.remove_prefix(std::min(word.find_first_not_of(' '), word.size()));
+      const auto [end, error] = std::from_chars(word.begin(), word.end(), weights.emplace_back());
+      if (error != std::errc() || end != word.end() || !(std::abs(weights.back()) < 1e30))
+        throw InputError("{} must be numbers, not '{}'", name, word);
+    }
+  }
+  if (weights.empty()) weights.assign(count, 1);
+  if (weights.size() == count) return weights;
+  throw InputError("{} must have a number for each {}, and has {} for {}", name, thing, weights.size(), count);
 }
 
 void set_option(Options& options, const Option& option, const std::vector<std::string>& words,

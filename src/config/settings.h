@@ -39,6 +39,10 @@ class Settings {
 // No shell has seen a path in a YAML file, or after an equals sign.
 std::string with_home(const std::string& path);
 
+// The numbers of the list `name`, in which a word may hold several with commas: one for each of `count` things.
+std::vector<double> weights_for(const std::vector<std::string>& words, std::string_view name, size_t count,
+                                std::string_view thing);
+
 // As Settings::set, with no record of the source.
 void set_option(Options& options, const Option& option, const std::vector<std::string>& words,
                 const std::string& source);

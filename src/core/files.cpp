@@ -1,15 +1,16 @@
 #include "core/files.h"
 
-#include <array>
 #include <cerrno>
 #include <cstring>
 #include <utility>
 
 #include <fcntl.h>
 #include <linux/magic.h>
+#include <linux/memfd.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "core/error.h"
@@ -43,6 +44,21 @@ File::File(Path path, Mode mode, unsigned permissions)
   throw RunError("{}: cannot be written: {}", path_, std::strerror(errno));
 }
 
+File::File(int descriptor, Path place) : path_(std::move(place)), descriptor_(descriptor) {
+  if (descriptor_ < 0) throw RunError("{}: cannot be written: {}", path_, std::strerror(errno));
+}
+
+File File::nameless_in(const Path& folder) {
+  std::string name = folder / "scratch-XXXXXX";
+  File file(mkostemp(name.data(), O_CLOEXEC), folder);
+  unlink(name.c_str());
+  return file;
+}
+
+File File::in_memory() {
+  return {static_cast<int>(syscall(SYS_memfd_create, "braid", MFD_CLOEXEC)), "a file in memory"};
+}
+
 File::File(File&& other) noexcept
     : path_(std::move(other.path_)),
       descriptor_(std::exchange(other.descriptor_, -1)),
@@ -73,14 +89,21 @@ void File::read_at(int64_t offset, void* into, int64_t count) const {
   }
 }
 
+std::string File::read_up_to(size_t count) {
+  std::string bytes(count, '\0');
+  size_t done = 0;
+  while (const ssize_t got = TEMP_FAILURE_RETRY(read(descriptor_, bytes.data() + done, count - done))) {
+    if (got < 0) fail_to_read(path_);
+    if ((done += got) == count) break;
+  }
+  bytes.resize(done);
+  return bytes;
+}
+
 std::string File::read_rest() {
   std::string contents;
   contents.reserve(size());
-  std::array<char, 1 << 16> chunk{};
-  while (const ssize_t got = TEMP_FAILURE_RETRY(read(descriptor_, chunk.data(), chunk.size()))) {
-    if (got < 0) fail_to_read(path_);
-    contents.append(chunk.data(), got);
-  }
+  for (std::string chunk; !(chunk = read_up_to(1 << 16)).empty();) contents += chunk;
   return contents;
 }
 
@@ -111,6 +134,11 @@ bool File::lock(bool wait) {
   if (TEMP_FAILURE_RETRY(flock(descriptor_, LOCK_EX | (wait ? 0 : LOCK_NB))) == 0) return true;
   if (errno == EWOULDBLOCK) return false;
   throw RunError("{}: cannot be locked: {}", path_, std::strerror(errno));
+}
+
+void File::lock_shared() {
+  if (TEMP_FAILURE_RETRY(flock(descriptor_, LOCK_SH)) != 0)
+    throw RunError("{}: cannot be locked: {}", path_, std::strerror(errno));
 }
 
 std::optional<File> open_if_there(const Path& path) {
@@ -145,6 +173,10 @@ void write_file_atomically(const Path& path, std::string_view contents, unsigned
   file.write(contents);
   file.sync();
   commit_rename(file.path(), path);
+}
+
+bool is_writable_folder(const Path& path) {
+  return access((path / ".").c_str(), W_OK | X_OK) == 0;
 }
 
 Path nearest_existing(const Path& path) {

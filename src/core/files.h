@@ -27,6 +27,9 @@ class File {
   enum class Mode { read, create, append, update };
 
   File(Path path, Mode mode, unsigned permissions = kUsualPermissions);
+  // These two go when they are closed.
+  static File nameless_in(const Path& folder);
+  static File in_memory();
   File(File&& other) noexcept;
   File& operator=(File&&) = delete;
   ~File();
@@ -36,6 +39,7 @@ class File {
   int64_t size() const;
   bool is_removed() const;
   void read_at(int64_t offset, void* into, int64_t count) const;
+  std::string read_up_to(size_t count);  // fewer only at the end
   std::string read_rest();
   void write(std::string_view data);
   void sync();
@@ -44,8 +48,12 @@ class File {
 
   // An exclusive lock that ends with this object or its process. Without `wait`, false if another holds it.
   bool lock(bool wait);
+  // One that keeps out only an exclusive lock.
+  void lock_shared();
 
  private:
+  File(int descriptor, Path place);
+
   Path path_;
   int descriptor_;
   bool bypasses_cache_ = false;
@@ -63,6 +71,8 @@ std::string read_file(const Path& path);
 
 // After a crash at any moment, `path` holds its old contents or all of the new.
 void write_file_atomically(const Path& path, std::string_view contents, unsigned permissions = kUsualPermissions);
+
+bool is_writable_folder(const Path& path);
 
 // The path, or the nearest folder above it that exists.
 Path nearest_existing(const Path& path);

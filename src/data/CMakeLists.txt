@@ -1,1 +1,1 @@
-braid_folder(data USES config text hub saving)
+braid_folder(data USES config text rows saving)

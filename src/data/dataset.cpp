@@ -3,33 +3,38 @@
 #include <algorithm>
 #include <utility>
 
-#include <fmt/ranges.h>
-
-#include "core/error.h"
 #include "core/hash.h"
+#include "data/row_stream.h"
+#include "data/token_file.h"
 
 namespace braid {
-namespace {
-
-std::string counted(int64_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
-
-}  // namespace
 
 int64_t Sample::label_count() const {
   if (labels.empty()) return 0;
   return std::ranges::count_if(labels.subspan(1), [](int32_t label) { return label != kNoLabel; });
 }
 
-void Dataset::add(Sample sample, std::string origin, std::string fields) {
-  expect(sample.tokens.size() == sample.labels.size(), "a sample has as many labels as tokens");
-  expect(sample.label_count() > 0 || !fields.empty(), "a sample trains something, or is a prompt");
-  tokens_.insert(tokens_.end(), sample.tokens.begin(), sample.tokens.end());
-  labels_.insert(labels_.end(), sample.labels.begin(), sample.labels.end());
-  starts_.push_back(std::ssize(tokens_));
-  origins_.push_back(std::move(origin));
-  fields_.push_back(std::move(fields));
+void Dataset::add(const StoredRow& row) {
+  const auto [tokens, labels] = row.sample;
+  expect(!file_ && tokens.size() == labels.size(), "a sample in memory has as many labels as tokens");
+  expect(row.sample.label_count() > 0 || !row.fields.empty(), "a sample trains something, or is a prompt");
+  own_.push_back(
+      {{tokens.begin(), tokens.end()}, {labels.begin(), labels.end()}, std::string(row.fields), row.file, row.line});
+}
+
+Dataset Dataset::pick(std::vector<int64_t> rows, Grouping grouping) const {
+  Dataset picked(grouping, inputs_, file_);
+  for (int64_t& index : rows) {
+    if (!file_) picked.add(row(index));
+    if (picked_) index = (*picked_)[index];
+  }
+  if (file_) picked.picked_ = std::move(rows);
+  return picked;
+}
+
+int64_t Dataset::size() const {
+  if (picked_) return std::ssize(*picked_);
+  return file_ ? file_->rows() : std::ssize(own_);
 }
 
 std::vector<int64_t> Dataset::rows_of(std::span<const int64_t> groups) const {
@@ -40,63 +45,49 @@ std::vector<int64_t> Dataset::rows_of(std::span<const int64_t> groups) const {
   return rows;
 }
 
-Json Dataset::fields(int64_t index) const {
-  return Json::parse(fields_[index]);
+StoredRow Dataset::row(int64_t index) const {
+  if (file_) return file_->row(picked_ ? (*picked_)[index] : index);
+  const OwnRow& own = own_[index];
+  return {{own.tokens, own.labels}, own.fields, own.file, own.line};
 }
 
-Sample Dataset::operator[](int64_t index) const {
-  const int64_t start = starts_[index];
-  const int64_t length = starts_[index + 1] - start;
-  return {std::span(tokens_).subspan(start, length), std::span(labels_).subspan(start, length)};
+std::string Dataset::origin(int64_t index) const {
+  const StoredRow stored = row(index);
+  return inputs_ ? inputs_->origin(stored.file, stored.line) : "";
+}
+
+std::span<const std::string> Dataset::sources() const {
+  return inputs_ ? inputs_->sources : std::span<const std::string>();
+}
+
+int Dataset::source_of(int64_t index) const {
+  return inputs_->source_of_file[row(index).file];
+}
+
+std::vector<std::vector<int64_t>> Dataset::groups_by_source() const {
+  std::vector<std::vector<int64_t>> found(sources().size());
+  for (int64_t group = 0; group < groups(); ++group) found[source_of(group * grouping_.size)].push_back(group);
+  return found;
 }
 
 int64_t Dataset::memory_bytes() const {
-  size_t bytes = 2 * tokens_.size() * sizeof(int32_t) + starts_.size() * sizeof(int64_t);
-  for (int64_t row = 0; row < size(); ++row)
-    bytes += 2 * sizeof(std::string) + origins_[row].size() + fields_[row].size();
+  // With the place of each row in an epoch's order.
+  size_t bytes = (file_ ? file_->resident_bytes() : 0) + (picked_ ? 2 : 1) * size() * sizeof(int64_t);
+  for (const OwnRow& own : own_) bytes += sizeof(own) + 2 * own.tokens.size() * sizeof(int32_t) + own.fields.size();
   return static_cast<int64_t>(bytes);
 }
 
+// Checkpoints hold it, so its bytes and their order must stay.
 std::string Dataset::fingerprint() const {
   Hash hash;
-  hash.add_numbers(std::span(starts_)).add_numbers(std::span(tokens_)).add_numbers(std::span(labels_));
-  for (const std::string& fields : fields_) hash.add(fields);
+  int64_t start = 0;
+  const auto add_start = [&] { hash.add_numbers<int64_t>({&start, 1}); };
+  for (int64_t index = 0; index < size(); start += std::ssize(row(index++).sample.tokens)) add_start();
+  add_start();
+  for (int64_t index = 0; index < size(); ++index) hash.add_numbers(row(index).sample.tokens);
+  for (int64_t index = 0; index < size(); ++index) hash.add_numbers(row(index).sample.labels);
+  for (int64_t index = 0; index < size(); ++index) hash.add(row(index).fields);
   return hash.hex();
-}
-
-std::string DataReport::summary(const Dataset& dataset) const {
-  int64_t tokens = 0;
-  int64_t labels = 0;
-  int64_t longest = 0;
-  for (int64_t index = 0; index < dataset.size(); ++index) {
-    const Sample sample = dataset[index];
-    tokens += std::ssize(sample.tokens);
-    labels += sample.label_count();
-    longest = std::max(longest, std::ssize(sample.tokens));
-  }
-  if (prompts_too_long > 0 || (labels == 0 && tokens > 0)) {
-    return fmt::format("{} read, {} kept, {} dropped as longer than max_length; {}, {} in the longest prompt{}",
-                       counted(rows_read, "row"), dataset.size(), prompts_too_long, counted(tokens, "token"), longest,
-                       plain_prompts == 0 ? ""
-                                          : "\nA prompt that is a string is continued as plain text, as in TRL. A "
-                                            "question, or messages, get the chat template");
-  }
-  std::string text =
-      fmt::format("{} read, {} kept, {} truncated, {} dropped with no label; {}, {} trained, {} in the longest row",
-                  counted(rows_read, dataset.grouping().size > 1 ? "pair" : "row"), dataset.groups(), rows_truncated,
-                  rows_without_labels, counted(tokens, "token"), labels, longest);
-  if (turns_with_reasoning_removed > 0) {
-    text += fmt::format("\nThe chat template removed the reasoning of {}",
-                        counted(turns_with_reasoning_removed, "earlier turn"));
-  }
-  if (plain_prompts > 0)
-    text += fmt::format("\nAs in TRL, {} of plain strings got no chat template", counted(plain_prompts, "pair"));
-  if (identical_pairs > 0)
-    text += fmt::format("\nThe two sides are the same, and teach nothing, in {}", counted(identical_pairs, "pair"));
-  if (!unusual_roles.empty()) {
-    text += fmt::format("\nTurns with these roles are not taken as answers: {}", unusual_roles);
-  }
-  return text;
 }
 
 }  // namespace braid

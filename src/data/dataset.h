@@ -1,17 +1,17 @@
 #pragma once
 
 #include <cstdint>
-#include <set>
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
 
-#include "core/files.h"
 #include "core/json.h"
 
 namespace braid {
 
-struct TextFormat;
+struct Inputs;
+class TokenFile;
 
 constexpr int32_t kNoLabel = -100;
 
@@ -24,82 +24,69 @@ struct Sample {
   int64_t label_count() const;  // not counting labels[0]
 };
 
+struct StoredRow {
+  Sample sample;
+  std::string_view fields{};  // the file's row as JSON, where a reward will need that
+  int file = 0;
+  int64_t line = 0;
+};
+
 // Runs of so many rows have the same prompt: a pair's two, or a rollout's completions.
 struct Grouping {
   int64_t size = 1;
   bool divisible = false;  // between micro-batches
 };
 
-// Tokenized rows in file order. Each has at least one label, unless it is a prompt.
+// Tokenized rows: some of a token file's, or else in memory. Each has at least one label, unless it is a prompt.
 class Dataset {
  public:
   Dataset() = default;
-  explicit Dataset(Grouping grouping) : grouping_(grouping) {}
+  explicit Dataset(Grouping grouping, std::shared_ptr<const Inputs> inputs = nullptr,
+                   std::shared_ptr<const TokenFile> file = nullptr)
+      : grouping_(grouping), inputs_(std::move(inputs)), file_(std::move(file)) {}
 
-  // `fields` is the file's row as JSON, where a reward will need that.
-  void add(Sample sample, std::string origin, std::string fields = "");
-  void add_from(const Dataset& other, int64_t row) { add(other[row], other.origin(row), other.fields_[row]); }
+  // To one that has no file.
+  void add(const StoredRow& row);
+  // These rows, in this order. One may come several times.
+  Dataset pick(std::vector<int64_t> rows, Grouping grouping) const;
+  Dataset pick_groups(std::span<const int64_t> groups) const { return pick(rows_of(groups), grouping_); }
 
   Grouping grouping() const { return grouping_; }
+  int64_t size() const;
   int64_t groups() const { return size() / grouping_.size; }
   std::vector<int64_t> rows_of(std::span<const int64_t> groups) const;
-  Json fields(int64_t index) const;
-  int64_t size() const { return static_cast<int64_t>(origins_.size()); }
-  Sample operator[](int64_t index) const;
-  const std::string& origin(int64_t index) const { return origins_[index]; }  // FILE:LINE
 
+  StoredRow row(int64_t index) const;
+  Sample operator[](int64_t index) const { return row(index).sample; }
+  Json fields(int64_t index) const { return Json::parse(row(index).fields); }
+
+  // Null for rows that came from no file, which have no origin.
+  const std::shared_ptr<const Inputs>& inputs() const { return inputs_; }
+  std::string origin(int64_t index) const;  // FILE:LINE
+  std::span<const std::string> sources() const;
+  int source_of(int64_t index) const;
+  std::vector<std::vector<int64_t>> groups_by_source() const;
+
+  // The most that it adds to the resident set.
   int64_t memory_bytes() const;
 
   // Changes when any token, label, field or row boundary does.
   std::string fingerprint() const;
 
  private:
+  struct OwnRow {
+    std::vector<int32_t> tokens;
+    std::vector<int32_t> labels;
+    std::string fields;
+    int file;
+    int64_t line;
+  };
+
   Grouping grouping_;
-  std::vector<int32_t> tokens_;
-  std::vector<int32_t> labels_;
-  std::vector<int64_t> starts_{0};
-  std::vector<std::string> origins_;
-  std::vector<std::string> fields_;
+  std::shared_ptr<const Inputs> inputs_;
+  std::shared_ptr<const TokenFile> file_;
+  std::optional<std::vector<int64_t>> picked_;  // of the file's rows
+  std::vector<OwnRow> own_;
 };
-
-enum class TrainOn { assistant, last, all };
-
-enum class RowKind { answer, pair, prompt };
-
-struct DataRequest {
-  std::vector<std::string> files;
-  int64_t max_length = 0;
-  int64_t max_samples = 0;  // rows to read; 0 for all
-  int64_t vocab_size = 0;   // the model's: a larger id is a bad row
-  TrainOn train_on = TrainOn::assistant;
-  RowKind kind = RowKind::answer;
-  bool keeps_fields = false;
-};
-
-struct DataReport {
-  int64_t rows_read = 0;
-  int64_t rows_truncated = 0;
-  int64_t rows_without_labels = 0;  // dropped
-  int64_t prompts_too_long = 0;     // likewise
-  int64_t plain_prompts = 0;
-  int64_t identical_pairs = 0;
-  int64_t turns_with_reasoning_removed = 0;
-  std::set<int32_t> stop_ids;           // the tokens that trained answers end with
-  std::set<std::string> unusual_roles;  // rendered by the template, but perhaps a misspelt "assistant"
-
-  // A line or two with every count, for the user.
-  std::string summary(const Dataset& dataset) const;
-};
-
-struct LoadedData {
-  Dataset dataset;
-  DataReport report;
-};
-
-// `text` is null for a model with no tokenizer.json, which can take pre-tokenized rows only. A bad row is an InputError
-// that names its file, line and field, and so is data that leaves no row to train on.
-LoadedData load_data(const DataRequest& request, const TextFormat* text);
-// The same, from the fields that a dataset has kept.
-LoadedData load_again(const Dataset& kept, const DataRequest& request, const TextFormat* text);
 
 }  // namespace braid

@@ -4,20 +4,6 @@
 
 namespace braid {
 
-std::string_view trim(std::string_view text) {
-  constexpr std::string_view kSpace = " \t\n\v\f\r";
-  text.remove_prefix(std::min(text.find_first_not_of(kSpace), text.size()));
-  return text.substr(0, text.find_last_not_of(kSpace) + 1);
-}
-
-std::string fold_name(std::string_view name) {
-  std::string folded(trim(name));
-  for (char& c : folded) {
-    if (c >= 'A' && c <= 'Z') c += 'a' - 'A';
-  }
-  return folded;
-}
-
 std::optional<Field> Field::find(std::initializer_list<std::string_view> names) const {
   if (!value_->is_object()) fail_expecting("a JSON object");
   std::optional<Field> found;

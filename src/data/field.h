@@ -10,13 +10,9 @@
 
 #include "core/error.h"
 #include "core/json.h"
+#include "rows/names.h"
 
 namespace braid {
-
-std::string_view trim(std::string_view text);
-
-// A field's or role's name with no regard to letter case or the spaces around it.
-std::string fold_name(std::string_view name);
 
 // A value inside a row, which knows its path there (messages[2].content) for errors.
 class Field {

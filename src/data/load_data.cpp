@@ -1,135 +1,169 @@
-#include <algorithm>
+#include "data/load_data.h"
+
 #include <utility>
 
 #include <fmt/ranges.h>
+#include <unistd.h>
 
-#include "core/error.h"
-#include "data/dataset.h"
-#include "data/labels.h"
-#include "data/pairs.h"
-#include "data/prompts.h"
-#include "data/row_reader.h"
-#include "data/row_shapes.h"
+#include "core/log.h"
+#include "core/ordered_jobs.h"
+#include "data/token_cache.h"
+#include "data/tokenize_row.h"
+#include "rows/formats.h"
+#include "text/text_format.h"
 
 namespace braid {
 namespace {
 
-void check_ids(std::span<const int32_t> ids, std::string_view field, int64_t vocab_size) {
-  const auto outside = std::ranges::find_if(ids, [&](int32_t id) { return id >= vocab_size; });
-  if (outside == ids.end()) return;
-  throw InputError("field {}: token {} is outside the model's vocabulary of {}", field, *outside, vocab_size);
+constexpr size_t kJobBytes = 256 << 10;
+// Tokenizing so few takes less time than hashing a large file.
+constexpr int64_t kFewRows = 10'000;
+
+// Changes when any of the files is written to.
+std::string stamp_of(std::span<const DataFile> files) {
+  std::string stamp;
+  for (const DataFile& file : files) {
+    stamp += fmt::format("{} {};", std::filesystem::file_size(file.path),
+                         std::filesystem::last_write_time(file.path).time_since_epoch().count());
+  }
+  return stamp;
 }
 
-// Where an answer's first token takes in the end of the prompt on one side only, both sides are scored from there.
-void label_from_same_token(std::span<LabelledTokens, 2> pair) {
-  const auto first_label = [](const LabelledTokens& row) {
-    return std::ranges::find_if(row.labels, [](int32_t label) { return label != kNoLabel; }) - row.labels.begin();
+bool can_be_cached(const DataRequest& request, const Inputs& inputs) {
+  const auto is_file = [](const DataFile& file) {
+    std::error_code reported_by_open;
+    return std::filesystem::is_regular_file(file.path, reported_by_open);
   };
-  const int64_t first = std::min(first_label(pair[0]), first_label(pair[1]));
-  for (LabelledTokens& row : pair) std::copy(row.tokens.begin() + first, row.tokens.end(), row.labels.begin() + first);
+  const int64_t most = request.reading.max_samples;
+  return (most == 0 || most > kFewRows) && std::ranges::all_of(inputs.files, is_file);
 }
 
-class Loader {
- public:
-  Loader(const DataRequest& request, const TextFormat* text)
-      : request_(request), text_(text), data_{Dataset({request.kind == RowKind::pair ? 2 : 1})} {}
-
-  void add(Json row, const std::string& origin) {
-    ++data_.report.rows_read;
-    const std::string fields = request_.keeps_fields ? to_line(row) : "";
-    if (request_.kind == RowKind::prompt) return add_prompt(recognise_prompt(std::move(row)).asked, origin, fields);
-    if (request_.kind == RowKind::answer)
-      return add_group(std::array{labelled(recognise_row(std::move(row)))}, origin, fields);
-    auto [chosen, rejected] = recognise_pair(std::move(row));
-    const bool is_plain = std::holds_alternative<PlainText>(chosen);
-    std::array pair{labelled(std::move(chosen)), labelled(std::move(rejected))};
-    if (is_plain) label_from_same_token(pair);
-    if (is_plain && text_->chat_template) ++data_.report.plain_prompts;
-    data_.report.identical_pairs += pair[0].tokens == pair[1].tokens ? 1 : 0;
-    add_group(pair, origin, fields);
+// Of all that the tokens depend on, this program included, and of no path.
+std::string cache_key(const DataRequest& request, const Inputs& inputs, const TextFormat* text) {
+  const auto& [reading, max_length, vocab_size, train_on, kind, system_prompt] = request;
+  const auto& [sources, shares, max_samples, columns, for_rewards, skip_bad_rows] = reading;
+  Json key{getuid(),
+           stamp_of({{{"/proc/self/exe"}}}),
+           text != nullptr ? text->fingerprint : "",
+           max_length,
+           vocab_size,
+           train_on,
+           kind,
+           system_prompt ? Json(*system_prompt) : Json(),
+           max_samples,
+           max_samples > 0 ? Json(shares) : Json(),
+           columns,
+           for_rewards,
+           skip_bad_rows,
+           inputs.source_of_file};
+  for (const DataFile& data : inputs.files) {
+    const File file(data.path, File::Mode::read);
+    key.push_back(Hash().add(file, 0, file.size()).hex() + ending_of(data.name));
   }
+  return Hash().add(to_line(key)).hex();
+}
 
-  LoadedData finish() && {
-    if (data_.dataset.size() == 0) explain_empty();
-    return std::move(data_);
-  }
-
- private:
-  LabelledTokens labelled(Row row) {
-    LabelledTokens tokens = label_row(std::move(row), text_, request_.train_on, data_.report);
-    check_ids(tokens.tokens, tokens.field, request_.vocab_size);
-    check_ids(tokens.labels, "labels", request_.vocab_size);
-    return tokens;
-  }
-
-  // All of them or none.
-  void add_group(std::span<const LabelledTokens> rows, const std::string& origin, const std::string& fields) {
-    const auto cut = [&](const LabelledTokens& row) {
-      const int64_t length = std::min(std::ssize(row.tokens), request_.max_length);
-      return Sample{std::span(row.tokens).first(length), std::span(row.labels).first(length)};
-    };
-    data_.report.rows_truncated += std::ranges::any_of(
-        rows, [&](const LabelledTokens& row) { return std::ssize(row.tokens) > request_.max_length; });
-    if (std::ranges::any_of(rows, [&](const LabelledTokens& row) { return cut(row).label_count() == 0; })) {
-      ++data_.report.rows_without_labels;
-      return;
-    }
-    for (const LabelledTokens& row : rows) data_.dataset.add(cut(row), origin, fields);
-  }
-
-  // A prompt that is cut asks something else.
-  void add_prompt(const Row& asked, const std::string& origin, const std::string& fields) {
-    if (text_ == nullptr)
-      throw InputError("the model has no tokenizer.json, and a reward needs the text of its answers");
-    const std::vector<int32_t> tokens = prompt_tokens(*text_, asked);
-    if (tokens.empty()) throw InputError("the prompt has no tokens");
-    check_ids(tokens, "prompt", request_.vocab_size);
-    if (std::holds_alternative<PlainText>(asked) && text_->chat_template) ++data_.report.plain_prompts;
-    if (std::ssize(tokens) > request_.max_length) {
-      ++data_.report.prompts_too_long;
-      return;
-    }
-    data_.dataset.add({tokens, std::vector(tokens.size(), kNoLabel)}, origin, fields);
-  }
-
-  [[noreturn]] void explain_empty() const {
-    const DataReport& report = data_.report;
-    if (report.prompts_too_long > 0)
-      throw InputError("{}: every prompt is longer than max_length, {}", fmt::join(request_.files, ", "),
-                       request_.max_length);
-    const std::string cause =
-        report.rows_truncated > 0
-            ? fmt::format("raise max_length, as {} tokens end before anything that is trained", request_.max_length)
-            : "a chat needs an assistant turn, and other rows a label after their first token";
-    throw InputError("{}: no row has a label to train on: {}\n{}", fmt::join(request_.files, ", "), cause,
-                     report.summary(data_.dataset));
-  }
-
-  const DataRequest& request_;
-  const TextFormat* text_;
-  LoadedData data_;
+struct Tokenized {
+  TokenBlock block;
+  DataReport report;
 };
+
+DataReport tokenize_all(const DataRequest& request, const Inputs& inputs, const TextFormat* text,
+                        TokenFileWriter& writer) {
+  DataReport report;
+  RowStream stream(request.reading, inputs);
+  const auto tokenize = [&](std::span<const FileRecord> records) {
+    Tokenized done;
+    for (const FileRecord& record : records) {
+      stream.try_row(record, done.report, [&](Json row) {
+        tokenize_row(std::move(row), request, text, done.report, [&](Sample sample, std::string_view fields) {
+          done.block.add({sample, fields, record.file, record.line});
+        });
+      });
+    }
+    return done;
+  };
+  OrderedJobs<Tokenized> jobs([&](Tokenized done) {
+    writer.add(std::move(done.block));
+    report.add(done.report);
+    log::status(fmt::format("tokenizing: {} rows", report.rows_read));
+  });
+
+  std::exception_ptr unreadable;
+  for (bool more = true; more;) {
+    std::vector<FileRecord> records;
+    size_t bytes = 0;
+    try {
+      for (std::optional<FileRecord> record;
+           more && bytes < kJobBytes && (more = (record = stream.next()).has_value());) {
+        more = record->kind != Record::Kind::fault || request.reading.skip_bad_rows;
+        bytes += sizeof(FileRecord) + records.emplace_back(*std::move(record)).text.size();
+      }
+    } catch (const InputError&) {
+      // A bad row before this place comes first.
+      unreadable = std::current_exception();
+      more = false;
+    }
+    jobs.add([&tokenize, own = std::move(records)] { return tokenize(own); }, std::max<size_t>(1, bytes / kJobBytes));
+  }
+  jobs.finish();
+  log::status("");
+  if (unreadable) std::rethrow_exception(unreadable);
+  stream.finish(report);
+  return report;
+}
+
+void refuse_if_empty(const LoadedData& data, const DataRequest& request) {
+  if (data.dataset.size() > 0) return;
+  const auto sources = fmt::to_string(fmt::join(request.reading.sources, ", "));
+  if (data.report.prompts_too_long > 0)
+    throw InputError("{}: every prompt is longer than max_length, {}", sources, request.max_length);
+  const std::string cause =
+      data.report.rows_truncated > 0
+          ? fmt::format("raise max_length, as {} tokens end before anything that is trained", request.max_length)
+          : "a chat needs an assistant turn, and other rows a label after their first token";
+  throw InputError("{}: no row has a label to train on: {}\n{}", sources, cause, data.report.summary(data.dataset));
+}
 
 }  // namespace
 
 LoadedData load_data(const DataRequest& request, const TextFormat* text) {
-  expect(!request.files.empty() && request.max_length > 0 && request.vocab_size > 0, "a data request is filled in");
-  Loader loader(request, text);
-  for_each_row(request.files, request.max_samples,
-               [&](Json row, const std::string& origin) { loader.add(std::move(row), origin); });
-  return std::move(loader).finish();
+  expect(!request.reading.sources.empty() && request.max_length > 0 && request.vocab_size > 0,
+         "a data request is filled in");
+  const auto inputs = std::make_shared<const Inputs>(request.reading.sources);
+  const bool cached = can_be_cached(request, *inputs);
+  const std::string stamp = cached ? stamp_of(inputs->files) : "";
+  const auto file = cached_tokens(cached ? cache_key(request, *inputs, text) : "", [&](TokenFileWriter& writer) {
+    writer.finish(tokenize_all(request, *inputs, text, writer).to_bytes());
+    if (cached && stamp != stamp_of(inputs->files))
+      throw InputError("{}: changed while it was being read", fmt::join(inputs->sources, ", "));
+  });
+  LoadedData data{Dataset({request.group_size()}, inputs, file), DataReport::from_bytes(file->note())};
+  refuse_if_empty(data, request);
+  return data;
 }
 
 LoadedData load_again(const Dataset& kept, const DataRequest& request, const TextFormat* text) {
-  Loader loader(request, text);
-  for (int64_t row = 0; row < kept.size(); row += kept.grouping().size) {
+  LoadedData data{Dataset({request.group_size()}, kept.inputs())};
+  for (int64_t index = 0; index < kept.size(); index += kept.grouping().size) {
+    const StoredRow row = kept.row(index);
+    ++data.report.rows_read;
     try {
-      loader.add(kept.fields(row), kept.origin(row));
+      tokenize_row(kept.fields(index), request, text, data.report, [&](Sample sample, std::string_view fields) {
+        data.dataset.add({sample, fields, row.file, row.line});
+      });
     } catch (const InputError& error) {
-      throw InputError("{}: {}", kept.origin(row), error.what());
+      throw InputError("{}: {}", kept.origin(index), error.what());
     }
   }
-  return std::move(loader).finish();
+  refuse_if_empty(data, request);
+  return data;
+}
+
+void refuse_idle_options(const DataRequest& request, const DataReport& report) {
+  refuse_unused_columns(request.reading, report);
+  if (request.system_prompt && report.chats_given_system + report.chats_with_own_system == 0)
+    throw InputError("system_prompt has no effect, since no row is a chat");
 }
 
 }  // namespace braid

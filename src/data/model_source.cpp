@@ -66,6 +66,8 @@ ModelSource named_source(const Options& options) {
 void apply_changes(ModelSource& source, const Options& options) {
   if (!options.model_overrides.text.empty()) source.overrides.update(Json::parse(options.model_overrides.text));
   if (!options.chat_template.empty()) source.chat_template = options.chat_template;
+  if (!options.chat_template_kwargs.text.empty())
+    source.template_variables = Json::parse(options.chat_template_kwargs.text);
   source.coding = options.quantize.empty() ? source.trained_on : coding_named(options.quantize);
 }
 
@@ -142,9 +144,14 @@ std::optional<ModelSource> carried_model(const Options& options) {
   return source;
 }
 
+TextFormat text_format_of(const ModelSource& source, std::time_t now) {
+  return load_text_format(source.tokenizer_folder(), source.chat_template, now, source.template_variables);
+}
+
 std::optional<TextFormat> find_text_format(const ModelSource& source, std::time_t now) {
-  if (!exists(source.file("tokenizer.json")) && source.chat_template.empty()) return std::nullopt;
-  return load_text_format(source.tokenizer_folder(), source.chat_template, now);
+  if (!exists(source.file("tokenizer.json")) && source.chat_template.empty() && source.template_variables.empty())
+    return std::nullopt;
+  return text_format_of(source, now);
 }
 
 DataRequest data_request(const ModelSource& source, const Options& options) {
@@ -153,14 +160,13 @@ DataRequest data_request(const ModelSource& source, const Options& options) {
   if (vocab_size == nullptr || !vocab_size->is_number() || *vocab_size < 1) {
     throw InputError("{}: vocab_size must be a whole number", source.base / "config.json");
   }
-  DataRequest request{.files = options.data,
+  DataRequest request{.reading = reading_of(options),
                       .max_length = options.max_length,
-                      .max_samples = options.max_samples.value_or(0),
-                      .vocab_size = vocab_size->get<int64_t>()};
+                      .vocab_size = vocab_size->get<int64_t>(),
+                      .system_prompt = options.system_prompt};
   if (options.train_on == "last") request.train_on = TrainOn::last;
   if (options.train_on == "all") request.train_on = TrainOn::all;
   if (options.task != "sft") request.kind = options.task == "dpo" ? RowKind::pair : RowKind::prompt;
-  request.keeps_fields = request.kind == RowKind::prompt || !options.reward.empty();
   return request;
 }
 

@@ -6,7 +6,7 @@
 #include "config/options.h"
 #include "core/dtype.h"
 #include "core/json.h"
-#include "data/dataset.h"
+#include "data/data_request.h"
 #include "hub/hub.h"
 #include "text/text_format.h"
 
@@ -29,6 +29,7 @@ struct ModelSource {
   Coding coding = Coding::none;        // and how it is now
   std::optional<int64_t> random_seed;  // under `init random`
   Path chat_template;                  // a file that replaces the tokenizer's template: the user's, or the adapter's
+  Json template_variables = Json::object();
 
   // Where `--model` names a checkpoint. The rest is then of the model that its run began with.
   Path checkpoint;
@@ -45,6 +46,7 @@ ModelSource find_model(const Options& options, hub::Files files);
 // The model of the options' recipe, by the dimensions that the recipe carries and with no files. Nothing for any other.
 std::optional<ModelSource> carried_model(const Options& options);
 
+TextFormat text_format_of(const ModelSource& source, std::time_t now);
 // Nothing for a model with no tokenizer.json.
 std::optional<TextFormat> find_text_format(const ModelSource& source, std::time_t now);
 

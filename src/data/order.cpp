@@ -1,6 +1,7 @@
 #include "data/order.h"
 
 #include <algorithm>
+#include <array>
 #include <numeric>
 
 #include "core/arithmetic.h"
@@ -36,11 +37,9 @@ Split split_rows(const Dataset& dataset, int64_t count, RandomKey seed) {
   std::vector<int64_t> places(dataset.groups());
   std::iota(places.begin(), places.end(), 0);
   shuffle(places, seed.with("split"));
-  Split split{Dataset(dataset.grouping()), Dataset(dataset.grouping())};
-  for (int64_t row = 0; row < dataset.size(); ++row) {
-    (places[row / dataset.grouping().size] < count ? split.held_out : split.kept).add_from(dataset, row);
-  }
-  return split;
+  std::array<std::vector<int64_t>, 2> sides;
+  for (int64_t group = 0; group < dataset.groups(); ++group) sides[places[group] < count ? 1 : 0].push_back(group);
+  return {dataset.pick_groups(sides[0]), dataset.pick_groups(sides[1])};
 }
 
 }  // namespace braid

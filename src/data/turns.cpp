@@ -19,14 +19,6 @@ bool among(Names names, std::string_view name) {
   return std::ranges::find(names, name) != names.end();
 }
 
-// A role that is not known here goes to the template, which may know it.
-std::string standard_role(const std::string& role) {
-  if (role == "human") return "user";
-  if (among({"gpt", "chatgpt", "model", "bot", "ai", "function_call", "tool_call"}, role)) return "assistant";
-  if (among({"observation", "function", "function_response", "tool_response"}, role)) return "tool";
-  return role;
-}
-
 Json without_nulls(const Json& object) {
   Json kept = Json::object();
   for (const auto& [key, value] : object.items()) {
@@ -94,10 +86,17 @@ void read_weight(const Field& weight, Turn& turn) {
 
 }  // namespace
 
+std::string standard_role(const std::string& role) {
+  if (role == "human") return "user";
+  if (among({"gpt", "chatgpt", "model", "bot", "ai", "function_call", "tool_call"}, role)) return "assistant";
+  if (among({"observation", "function", "function_response", "tool_response"}, role)) return "tool";
+  return role;
+}
+
 Turn read_turn(const Field& message) {
   const Field role = message.get(kRole);
   if (!role.value().is_string() || role.is_empty()) role.fail_expecting("a role such as \"user\" or \"assistant\"");
-  const std::string given_role = fold_name(role.text());
+  const std::string given_role = fold_case(role.text());
   Turn turn{.field = message.path(), .role = standard_role(given_role), .reasoning = message.text_of(kReasoning)};
 
   if (const auto calls = message.find(kToolCalls); calls && !calls->is_empty()) add_tool_calls(*calls, turn);

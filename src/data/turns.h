@@ -10,6 +10,9 @@ namespace braid {
 // A list of messages in OpenAI's or ShareGPT's form, or a string that spells one.
 std::vector<Turn> read_turns(const Field& messages);
 
+// Of a folded one. A role that is not known here goes to the template, which may know it.
+std::string standard_role(const std::string& role);
+
 Turn read_turn(const Field& message);
 Turn text_turn(std::string role, const Field& content);
 

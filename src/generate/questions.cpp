@@ -1,8 +1,8 @@
 #include "generate/questions.h"
 
 #include "core/log.h"
-#include "data/row_reader.h"
 #include "data/row_shapes.h"
+#include "data/tokenize_row.h"
 
 namespace braid {
 namespace {
@@ -14,8 +14,7 @@ Question question_of(Conversation chat, const Speaker& speaker, const Options& o
     question.reference = std::move(turns.back().content);
     turns.pop_back();
   }
-  if (options.system_prompt && turns.front().role != "system")
-    turns.insert(turns.begin(), {.role = "system", .content = *options.system_prompt});
+  if (options.system_prompt) add_system_turn(chat, *options.system_prompt);
   const bool is_one_text = turns.size() == 1 && chat.tools.is_null();
   if (options.raw_prompt && !is_one_text) throw InputError("raw_prompt takes one text, and this is a whole chat");
   const bool plain = is_one_text && (options.raw_prompt || !speaker.chat_template());
@@ -49,10 +48,21 @@ std::vector<Question> read_questions(const Speaker& speaker, const Options& opti
     return {question_of(chat, speaker, options)};
   }
   std::vector<Question> questions;
-  for_each_row(options.data, options.max_samples.value_or(0), [&](Json row, const std::string& origin) {
-    const auto ask = [&](const auto& shaped) { return question_of(shaped, speaker, options); };
-    questions.emplace_back(std::visit(ask, recognise_question(std::move(row)))).origin = origin;
-  });
+  const Reading reading = reading_of(options);
+  const Inputs inputs(reading.sources);
+  RowStream stream(reading, inputs);
+  DataReport report;
+  const auto ask = [&](const auto& shaped) { return question_of(shaped, speaker, options); };
+  while (const std::optional<FileRecord> record = stream.next()) {
+    stream.try_row(*record, report, [&](Json row) {
+      questions.emplace_back(std::visit(ask, recognise_question(std::move(row)))).origin =
+          inputs.origin(record->file, record->line);
+    });
+  }
+  stream.finish(report);
+  refuse_unused_columns(reading, report);
+  if (report.rows_skipped > 0)
+    log::note("{} of {} rows are bad:{}", report.rows_skipped, report.rows_read, report.list_bad_rows(inputs));
   return questions;
 }
 

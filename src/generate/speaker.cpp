@@ -10,8 +10,7 @@ RandomKey sampling_key(int64_t seed, int64_t index) {
 }
 
 Speaker::Speaker(const Pretrained& pretrained, int adapter)
-    : text_(std::make_shared<TextFormat>(
-          load_text_format(pretrained.source.tokenizer_folder(), pretrained.source.chat_template, std::time(nullptr)))),
+    : text_(std::make_shared<TextFormat>(text_format_of(pretrained.source, std::time(nullptr)))),
       stop_ids_(stop_ids(pretrained, text_.get())),
       vocabulary_(pretrained.config.vocabulary),
       adapter_(adapter) {}

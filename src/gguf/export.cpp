@@ -37,7 +37,7 @@ void export_gguf(const Pretrained& pretrained, const Options& options) {
     throw InputError("{} was trained on random weights, so it has no base to be folded into", options.model);
 
   const TargetArchitecture architecture = target_architecture(pretrained);
-  const TextFormat format = load_text_format(source.tokenizer_folder(), source.chat_template, std::time(nullptr));
+  const TextFormat format = text_format_of(source, std::time(nullptr));
   TargetText text = target_text(pretrained, format);
   const std::string description = modelfile(kGgufFile, format.chat_template, text);
   const TensorType& type = chosen_type(pretrained, options);

@@ -2,8 +2,9 @@
 
 #include <fstream>
 
+#include <fmt/ranges.h>
+
 #include "core/log.h"
-#include "hub/names.h"
 
 namespace braid::hub {
 
@@ -11,17 +12,18 @@ namespace fs = std::filesystem;
 
 namespace {
 
-std::string folder_name(std::string model) {
-  if (const size_t slash = model.find('/'); slash != std::string::npos) model.replace(slash, 1, "--");
-  return "models--" + model;
+std::string folder_name(const Repository& repository) {
+  std::string name = repository.name;
+  if (const size_t slash = name.find('/'); slash != std::string::npos) name.replace(slash, 1, "--");
+  return fmt::format("{}s--{}", repository.kind(), name);
 }
 
 }  // namespace
 
-ModelCache::ModelCache(const Path& root, const std::string& model)
-    : folder_(root / folder_name(model)), locks_(root / ".locks" / folder_name(model)) {}
+RepositoryCache::RepositoryCache(const Path& root, const Repository& repository)
+    : folder_(root / folder_name(repository)), locks_(root / ".locks" / folder_name(repository)) {}
 
-std::optional<std::string> ModelCache::commit_of(const std::string& revision) const {
+std::optional<std::string> RepositoryCache::commit_of(const std::string& revision) const {
   if (is_commit(revision)) return revision;
   const Path ref = folder_ / "refs" / revision;
   if (!fs::is_regular_file(ref)) return std::nullopt;
@@ -29,7 +31,7 @@ std::optional<std::string> ModelCache::commit_of(const std::string& revision) co
   return is_commit(commit) ? std::optional(commit) : std::nullopt;
 }
 
-void ModelCache::set_commit(const std::string& revision, const std::string& commit) const {
+void RepositoryCache::set_commit(const std::string& revision, const std::string& commit) const {
   if (commit_of(revision) == commit) return;
   const Path ref = folder_ / "refs" / revision;
   const File held = lock("refs", revision);
@@ -37,16 +39,16 @@ void ModelCache::set_commit(const std::string& revision, const std::string& comm
   write_file_atomically(ref, commit);
 }
 
-bool ModelCache::has(const std::string& commit, const std::string& file) const {
+bool RepositoryCache::has(const std::string& commit, const std::string& file) const {
   return fs::exists(snapshot(commit) / file);
 }
 
-bool ModelCache::is_known_absent(const std::string& commit, const std::string& file) const {
+bool RepositoryCache::is_known_absent(const std::string& commit, const std::string& file) const {
   return fs::exists(folder_ / ".no_exist" / commit / file);
 }
 
 // The mark only saves a request, and a cache that is mounted read-only must stay usable, so this may fail unseen.
-void ModelCache::mark_absent(const std::string& commit, const std::string& file) const {
+void RepositoryCache::mark_absent(const std::string& commit, const std::string& file) const {
   if (is_known_absent(commit, file)) return;
   const Path mark = folder_ / ".no_exist" / commit / file;
   std::error_code read_only;
@@ -54,8 +56,24 @@ void ModelCache::mark_absent(const std::string& commit, const std::string& file)
   const std::ofstream created(mark);
 }
 
-void ModelCache::add(const std::string& commit, const std::string& file, const std::string& etag,
-                     const std::function<void(const Path&)>& complete) const {
+std::optional<std::vector<std::string>> RepositoryCache::listing_of(const std::string& commit) const {
+  std::ifstream file(folder_ / ".listings" / commit);
+  if (!file) return std::nullopt;
+  std::vector<std::string> paths;
+  for (std::string path; std::getline(file, path);) paths.push_back(path);
+  return paths;
+}
+
+void RepositoryCache::set_listing(const std::string& commit, const std::vector<std::string>& paths) const {
+  const Path file = folder_ / ".listings" / commit;
+  if (fs::exists(file)) return;
+  const File held = lock("refs", commit);
+  fs::create_directories(file.parent_path());
+  write_file_atomically(file, fmt::format("{}\n", fmt::join(paths, "\n")));
+}
+
+void RepositoryCache::add(const std::string& commit, const std::string& file, const std::string& etag,
+                          const std::function<void(const Path&)>& complete) const {
   const File held = lock(etag, file);
   if (has(commit, file)) return;
   const Path blob = folder_ / "blobs" / etag;
@@ -71,7 +89,7 @@ void ModelCache::add(const std::string& commit, const std::string& file, const s
   fs::create_symlink(blob.lexically_relative(link.parent_path()), link);
 }
 
-File ModelCache::lock(const std::string& name, std::string_view subject) const {
+File RepositoryCache::lock(const std::string& name, std::string_view subject) const {
   fs::create_directories(locks_);
   File file(locks_ / (name + ".lock"), File::Mode::append);
   if (!file.lock(/*wait=*/false)) {

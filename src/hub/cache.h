@@ -3,19 +3,23 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "core/files.h"
+#include "hub/names.h"
 
 namespace braid::hub {
 
-// One model's place in the Hugging Face cache, laid out and locked as huggingface_hub does it:
+// One repository's place in the Hugging Face cache, laid out and locked as huggingface_hub does it:
 //   blobs/ETAG              a file's contents
 //   snapshots/COMMIT/FILE   a link to its blob
 //   .no_exist/COMMIT/FILE   says that the commit has no such file
 //   refs/REVISION           the commit that a branch or tag last stood for
-class ModelCache {
+// and Braid's own, so that a glob means the same with no network:
+//   .listings/COMMIT        the paths of all the commit's files, one a line
+class RepositoryCache {
  public:
-  ModelCache(const Path& root, const std::string& model);
+  RepositoryCache(const Path& root, const Repository& repository);
 
   Path snapshot(const std::string& commit) const { return folder_ / "snapshots" / commit; }
 
@@ -25,6 +29,9 @@ class ModelCache {
   bool has(const std::string& commit, const std::string& file) const;
   bool is_known_absent(const std::string& commit, const std::string& file) const;
   void mark_absent(const std::string& commit, const std::string& file) const;
+
+  std::optional<std::vector<std::string>> listing_of(const std::string& commit) const;
+  void set_listing(const std::string& commit, const std::vector<std::string>& paths) const;
 
   // Links the file into the snapshot. If its blob is missing, `complete` first finishes the path that it is given.
   void add(const std::string& commit, const std::string& file, const std::string& etag,

@@ -69,7 +69,7 @@ struct CachedSnapshot {
   bool settled = true;               // every wanted file is there, or known not to exist
 };
 
-CachedSnapshot look_in(const ModelCache& cache, const std::string& revision, Files files) {
+CachedSnapshot look_in(const RepositoryCache& cache, const std::string& revision, Files files) {
   const std::optional<std::string> commit = cache.commit_of(revision);
   if (!commit) return {.lacks = "snapshot"};
   CachedSnapshot cached{.folder = cache.snapshot(*commit)};
@@ -81,23 +81,22 @@ CachedSnapshot look_in(const ModelCache& cache, const std::string& revision, Fil
   return cached;
 }
 
-std::optional<std::string> fetch(Remote& remote, const Listing& listing, const ModelCache& cache, Files files) {
+std::optional<std::string> fetch(Remote& remote, const Listing& listing, const RepositoryCache& cache, Files files) {
   return gather(cache.snapshot(listing.commit), files, [&](const std::string& name) {
     if (cache.has(listing.commit, name)) return true;
     if (!listing.files.contains(name)) {
       cache.mark_absent(listing.commit, name);
       return false;
     }
-    const RemoteFile file = remote.describe(listing.commit, name);
-    cache.add(listing.commit, name, file.etag, [&](const Path& partial) { remote.download(file, partial); });
+    remote.fetch(listing.commit, name, cache);
     return true;
   });
 }
 
-[[maybe_unused]] Path updated_snapshot(const Environment& environment, const ModelCache& cache,
+[[maybe_unused]] Path updated_snapshot(const Environment& environment, const RepositoryCache& cache,
                                        const CachedSnapshot& cached, const std::string& name,
                                        const std::string& revision, Files files) {
-  Remote remote(environment, name);
+  Remote remote(environment, {name});
   Listing listing;
   try {
     listing = remote.list(revision, /*retry=*/cached.lacks.has_value());
@@ -117,7 +116,7 @@ std::optional<std::string> fetch(Remote& remote, const Listing& listing, const M
 
 Path snapshot_folder(const std::string& name, const std::string& revision, Files files) {
   const Environment environment = read_environment();
-  const ModelCache cache(environment.cache, name);
+  const RepositoryCache cache(environment.cache, {name});
   if (const auto warning = slow_cache_warning(environment.cache)) log::warn("{}", *warning);
   const CachedSnapshot cached = look_in(cache, revision, files);
   if (!cached.lacks && cached.settled && is_commit(revision)) return cached.folder;
@@ -139,7 +138,7 @@ Path model_folder(const std::string& name, const std::string& revision, Files fi
     return name;
   }
   if (std::filesystem::exists(name)) throw InputError("{} is a file; give the model's folder", name);
-  if (!is_model_name(name)) throw InputError("{} is not a folder, nor a hub name such as OWNER/MODEL", name);
+  if (!is_repository_name(name)) throw InputError("{} is not a folder, nor a hub name such as OWNER/MODEL", name);
   if (!is_inner_path(wanted)) throw InputError("'{}' is not the name of a branch, tag or commit", wanted);
   try {
     return snapshot_folder(name, wanted, files);

@@ -22,7 +22,7 @@ bool is_plain_word(std::string_view word) {
 }  // namespace
 
 // The cache spells the slash as two dashes, so a name may not hold those.
-bool is_model_name(std::string_view name) {
+bool is_repository_name(std::string_view name) {
   return all_parts(name, is_plain_word) && std::ranges::count(name, '/') <= 1 &&
          name.find("--") == std::string_view::npos;
 }

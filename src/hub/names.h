@@ -1,11 +1,20 @@
 #pragma once
 
+#include <string>
 #include <string_view>
 
 // Names from the user, the server and index files become paths in the cache. These checks keep them inside it.
 namespace braid::hub {
 
-bool is_model_name(std::string_view name);  // NAME or OWNER/NAME
+struct Repository {
+  std::string name;
+  bool is_dataset = false;
+
+  const char* kind() const { return is_dataset ? "dataset" : "model"; }
+  std::string page() const { return (is_dataset ? "datasets/" : "") + name; }  // under the endpoint
+};
+
+bool is_repository_name(std::string_view name);  // NAME or OWNER/NAME
 bool is_commit(std::string_view revision);
 bool is_etag(std::string_view etag);
 bool is_inner_path(std::string_view path);  // a file in a repository, or a branch such as refs/pr/1

@@ -61,12 +61,12 @@ std::string unquote_etag(std::string etag) {
 
 }  // namespace
 
-Remote::Remote(const Environment& environment, std::string model)
-    : environment_(environment), model_(std::move(model)), http_(environment) {}
+Remote::Remote(const Environment& environment, Repository repository)
+    : environment_(environment), repository_(std::move(repository)), http_(environment) {}
 
 Listing Remote::list(const std::string& revision, bool retry) {
-  const std::string url =
-      fmt::format("{}/api/models/{}/revision/{}", environment_.endpoint, model_, http_.escape(revision));
+  const std::string url = fmt::format("{}/api/{}s/{}/revision/{}", environment_.endpoint, repository_.kind(),
+                                      repository_.name, http_.escape(revision));
   std::string body;
   const auto on_body = [&](std::string_view bytes) {
     body += bytes;
@@ -77,22 +77,30 @@ Listing Remote::list(const std::string& revision, bool retry) {
     const Reply reply = http_.send({.url = url, .timeout = environment_.metadata_timeout, .on_body = on_body});
     if (reply.succeeded()) return;
     const std::string code = reply.header("X-Error-Code").value_or("");
-    if (code == "RevisionNotFound") throw InputError("{} has no branch, tag or commit '{}'", model_, revision);
+    if (code == "RevisionNotFound")
+      throw InputError("{} has no branch, tag or commit '{}'", repository_.name, revision);
     // The hub does not tell a private model from a missing one.
     if (code != "GatedRepo" && (reply.status() == 401 || reply.status() == 404)) {
       throw InputError(
-          "{} is not a folder, and {} shows no such model at revision {} (HTTP {}). Check the name; a private model "
-          "needs a valid token in HF_TOKEN",
-          model_, environment_.endpoint, revision, reply.status());
+          "{0}{1} {2} shows no such {3} at revision {4} (HTTP {5}). Check the name; a private {3} needs a valid token "
+          "in "
+          "HF_TOKEN",
+          repository_.name, repository_.is_dataset ? ":" : " is not a folder, and", environment_.endpoint,
+          repository_.kind(), revision, reply.status());
     }
-    refuse(reply, model_);
+    refuse(reply, repository_.name);
   };
   retry ? with_retries(attempt) : attempt();
   return parse_listing(body, url);
 }
 
+void Remote::fetch(const std::string& commit, const std::string& name, const RepositoryCache& into) {
+  const RemoteFile file = describe(commit, name);
+  into.add(commit, name, file.etag, [&](const Path& partial) { download(file, partial); });
+}
+
 RemoteFile Remote::describe(const std::string& commit, const std::string& name) {
-  std::string url = fmt::format("{}/{}/resolve/{}", environment_.endpoint, model_, commit);
+  std::string url = fmt::format("{}/{}/resolve/{}", environment_.endpoint, repository_.page(), commit);
   for (const Path& part : Path(name)) url += "/" + http_.escape(part.native());
   std::optional<std::string> etag;
   std::optional<int64_t> size;
@@ -104,7 +112,7 @@ RemoteFile Remote::describe(const std::string& commit, const std::string& name) 
   };
   with_retries([&] {
     const Reply reply = http_.send({.url = url, .timeout = environment_.metadata_timeout, .on_reply = on_reply});
-    if (reply.status() >= 400) refuse(reply, fmt::format("{} of {}", name, model_));
+    if (reply.status() >= 400) refuse(reply, fmt::format("{} of {}", name, repository_.name));
     if (!etag) etag = reply.header("ETag");
     if (!size) size = reply.number("Content-Length");
   });
@@ -147,7 +155,7 @@ void Remote::continue_download(const RemoteFile& file, const Path& partial, Prog
   };
   if (done < file.size) {
     const Reply reply = http_.send({file.url, environment_.download_timeout, done, on_reply, on_body});
-    if (!reply.succeeded()) refuse(reply, fmt::format("{} of {}", file.name, model_));
+    if (!reply.succeeded()) refuse(reply, fmt::format("{} of {}", file.name, repository_.name));
   }
   if (done < file.size) throw TransferError(file.url, fmt::format("ended at byte {} of {}", done, file.size), {});
   output.sync();
@@ -160,7 +168,7 @@ void Remote::refuse(const Reply& reply, std::string_view subject) const {
     throw InputError("{} does not serve {} ({})", environment_.endpoint, subject, cause);
   }
   throw InputError("access to {} is denied ({}). If it is gated, accept its terms at {}/{}, and {}", subject, cause,
-                   environment_.endpoint, model_,
+                   environment_.endpoint, repository_.page(),
                    environment_.token.empty() ? "put your token in HF_TOKEN"
                                               : "check that the token in HF_TOKEN or the token file may read it");
 }

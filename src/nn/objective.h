@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <span>
 
 #include "core/batch.h"
@@ -30,10 +31,18 @@ class NextTokenLoss final : public Objective {
   // This rank's share, once it has seen all its tokens.
   double loss() const;
 
+  struct Sum {
+    double loss = 0;
+    int64_t labels = 0;
+  };
+  // The same share by sample, and not divided.
+  std::map<int64_t, Sum> sample_sums() const;
+
  private:
   double weight_;
   double loss_scale_;
   std::vector<ops::Download> log_probs_;  // they reach the host before the step's one wait ends
+  std::vector<int64_t> samples_;          // of each of those
 };
 
 }  // namespace braid

@@ -13,6 +13,7 @@
 
 #include "core/environment.h"
 #include "core/hash.h"
+#include "core/home.h"
 #include "core/log.h"
 #include "core/memory.h"
 #include "launch/cpus.h"
@@ -149,10 +150,6 @@ std::string name_of_machine(bool on_cpu) {
   return gpus.empty() ? read_cpus().model : gpus[0].name;
 }
 
-bool is_writable_folder(const Path& path) {
-  return std::filesystem::is_directory(path) && access(path.c_str(), W_OK | X_OK) == 0;
-}
-
 // Named after all that the figures depend on.
 Path cache_file(const Options& options, int threads) {
   const bool on_cpu = ops::open_device(options.device).is_cpu();
@@ -166,10 +163,7 @@ Path cache_file(const Options& options, int threads) {
                  variable("ONEDNN_MAX_CPU_ISA"),
                  disk.st_dev,
                  is_writable_folder(nearest_existing(offload_folder(options)))};
-  Path home = variable("BRAID_HOME");
-  if (home.empty())
-    home = (variable("XDG_CACHE_HOME").empty() ? variable("HOME") + "/.cache" : variable("XDG_CACHE_HOME")) + "/braid";
-  return home / "machines" / (Hash().add(to_line(key)).hex() + ".json");
+  return braid_home() / "machines" / (Hash().add(to_line(key)).hex() + ".json");
 }
 
 // The planner fills a disk unasked only if that saves memory, and is the node's own.

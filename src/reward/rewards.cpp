@@ -1,9 +1,7 @@
 #include "reward/rewards.h"
 
-#include <charconv>
 #include <cmath>
 #include <filesystem>
-#include <ranges>
 
 #include "config/settings.h"
 #include "core/log.h"
@@ -37,19 +35,7 @@ struct RewardName {
 };
 
 std::vector<double> weights_of(const Options& options) {
-  std::vector<double> weights;
-  for (const std::string& words : options.reward_weights) {
-    for (const auto part : std::views::split(words, ',')) {
-      const std::string_view word = trim({part.begin(), part.end()});
-      const auto [end, error] = std::from_chars(word.begin(), word.end(), weights.emplace_back());
-      if (error != std::errc() || end != word.end() || !(std::abs(weights.back()) < 1e30))
-        throw InputError("reward_weights must be numbers, not '{}'", word);
-    }
-  }
-  if (weights.empty()) weights.assign(options.reward.size(), 1);
-  if (weights.size() == options.reward.size()) return weights;
-  throw InputError("reward_weights must have a number for each reward, and has {} for {}", weights.size(),
-                   options.reward.size());
+  return weights_for(options.reward_weights, "reward_weights", options.reward.size(), "reward");
 }
 
 auto naming_reward(const std::string& given, const auto& work) {

@@ -3,95 +3,17 @@
 #include <array>
 #include <bit>
 
-#include <fmt/ranges.h>
-
 #include "core/arithmetic.h"
 #include "core/error.h"
 #include "core/json.h"
+#include "state/safetensors_header.h"
 
 namespace braid {
 namespace {
 
 static_assert(std::endian::native == std::endian::little);
 
-constexpr std::array<std::string_view, 3> kTypeNames{"F32", "BF16", "F16"};
-constexpr uint64_t kLongestHeader = 100'000'000;  // the format's own limit
 constexpr std::string_view kIndexName = "model.safetensors.index.json";
-
-// With sorted keys, since Json's lookups are linear and a header may be long.
-using Header = nlohmann::json;
-
-Header read_header(const File& file, int64_t& data_begin) {
-  uint64_t length = 0;
-  if (file.size() < 8) throw InputError("{}: too short for a safetensors file; was it cut off?", file.path());
-  file.read_at(0, &length, 8);
-  if (length > std::min<uint64_t>(kLongestHeader, file.size() - 8)) {
-    throw InputError(
-        "{}: claims a header of {} bytes in a file of {}. It is cut off, or not a safetensors file (a Git LFS "
-        "pointer?)",
-        file.path(), length, file.size());
-  }
-  std::string text(length, '\0');
-  file.read_at(8, text.data(), std::ssize(text));
-  Header header = Header::parse(text, nullptr, false);
-  if (!header.is_object()) throw InputError("{}: its safetensors header is not a JSON object", file.path());
-  data_begin = 8 + std::ssize(text);
-  return header;
-}
-
-// Empty unless the entry has a list of sizes under `key`.
-std::optional<Shape> sizes_of(const Header& entry, const char* key) {
-  const auto is_size = [](const Header& size) {
-    return size.is_number_unsigned() && size.get<uint64_t>() < (1ULL << 60);
-  };
-  const auto list = entry.find(key);
-  if (list == entry.end() || !list->is_array() || !std::all_of(list->begin(), list->end(), is_size))
-    return std::nullopt;
-  return list->get<Shape>();
-}
-
-StoredTensor read_entry(const std::shared_ptr<const File>& file, int64_t data_begin, const std::string& name,
-                        const Header& entry) {
-  const std::optional<Shape> shape = sizes_of(entry, "shape");
-  const std::optional<Shape> offsets = sizes_of(entry, "data_offsets");
-  if (!shape || !offsets || offsets->size() != 2 || !entry.contains("dtype") || !entry["dtype"].is_string()) {
-    throw InputError("{}: tensor {} lacks a valid dtype, shape or data_offsets", file->path(), name);
-  }
-  const auto type_name = entry["dtype"].get<std::string>();
-  const auto* type = std::ranges::find(kTypeNames, type_name);
-  if (type == kTypeNames.end()) {
-    throw InputError("{}: tensor {} is {}; only {} can be read", file->path(), name, type_name,
-                     fmt::join(kTypeNames, ", "));
-  }
-  const auto dtype = static_cast<DType>(type - kTypeNames.begin());
-  int64_t bytes = size_of(dtype);
-  const bool overflows =
-      std::ranges::any_of(*shape, [&](int64_t size) { return __builtin_mul_overflow(bytes, size, &bytes); });
-  if (overflows || bytes != offsets->at(1) - offsets->at(0)) {
-    throw InputError("{}: tensor {} of shape {} in {} cannot be the bytes {} to {}", file->path(), name, *shape,
-                     type_name, offsets->at(0), offsets->at(1));
-  }
-  return {*shape, {{file, data_begin + offsets->at(0), dtype, 0, bytes / size_of(dtype)}}};
-}
-
-void check_coverage(const File& file, int64_t data_begin, const StoredTensors& tensors) {
-  std::vector<std::tuple<int64_t, int64_t, std::string_view>> extents;
-  for (const auto& [name, tensor] : tensors) {
-    const StoredPiece& piece = tensor.pieces[0];
-    extents.emplace_back(piece.byte_offset, piece.byte_offset + piece.end * size_of(piece.dtype), name);
-  }
-  std::ranges::sort(extents);
-  int64_t covered = data_begin;
-  for (const auto& [begin, end, name] : extents) {
-    if (begin != covered)
-      throw InputError("{}: tensor {} overlaps the one before it, or leaves a gap", file.path(), name);
-    covered = end;
-  }
-  if (covered != file.size()) {
-    throw InputError("{}: its header describes {} bytes and the file has {}{}", file.path(), covered, file.size(),
-                     covered > file.size() ? "; it is truncated" : "");
-  }
-}
 
 int64_t bytes_of(const TensorToWrite& tensor, DType dtype) {
   return element_count(tensor.shape) * size_of(dtype);
@@ -101,22 +23,18 @@ int64_t bytes_of(const TensorToWrite& tensor, DType dtype) {
 
 StoredTensors read_safetensors(const Path& path) {
   const auto file = std::make_shared<const File>(path, File::Mode::read);
-  int64_t data_begin = 0;
-  const Header header = read_header(*file, data_begin);
   StoredTensors tensors;
-  for (const auto& [name, entry] : header.items()) {
-    if (name != "__metadata__") tensors[name] = read_entry(file, data_begin, name, entry);
-  }
-  check_coverage(*file, data_begin, tensors);
+  for (const HeaderEntry& entry : read_safetensors_header(*file))
+    tensors[entry.name] = {entry.shape, {{file, entry.offset, entry.dtype, 0, entry.bytes / size_of(entry.dtype)}}};
   return tensors;
 }
 
 SafetensorsImage::SafetensorsImage(std::vector<TensorToWrite> tensors, DType dtype)
     : tensors_(std::move(tensors)), dtype_(dtype) {
-  Header header{{"__metadata__", {{"format", "pt"}}}};
+  nlohmann::json header{{"__metadata__", {{"format", "pt"}}}};
   for (const TensorToWrite& tensor : tensors_) {
     const int64_t begin = std::exchange(data_bytes_, data_bytes_ + bytes_of(tensor, dtype));
-    header[tensor.name] = {{"dtype", kTypeNames[static_cast<int>(dtype)]},
+    header[tensor.name] = {{"dtype", kSafetensorsTypes[static_cast<int>(dtype)]},
                            {"shape", tensor.shape},
                            {"data_offsets", {begin, data_bytes_}}};
   }
@@ -188,7 +106,7 @@ void write_model_weights(const Path& folder, std::span<const TensorToWrite> tens
     filled += bytes_of(tensor, dtype);
     total += bytes_of(tensor, dtype);
   }
-  Header files;
+  nlohmann::json files;
   for (size_t i = 0; i < shards.size(); ++i) {
     const std::string name = shards.size() == 1 ? "model.safetensors"
                                                 : fmt::format("model-{:05}-of-{:05}.safetensors", i + 1, shards.size());

@@ -7,7 +7,7 @@
 
 namespace braid {
 
-// Reads the header, and checks that it accounts for every byte of the file exactly once.
+// Reads only the header.
 StoredTensors read_safetensors(const Path& path);
 
 struct TensorToWrite {

@@ -113,6 +113,11 @@ Judgement judge(Rewards& rewards, Comm& everyone, const Tokenizer& tokenizer, co
       std::ranges::copy(values, std::back_inserter(metrics[name]));
   }
   judgement.figures = reward_figures(judgement.verdicts, metrics);
+  std::map<std::string, std::vector<Json>> by_source;
+  for (size_t index = 0; prompts.sources().size() > 1 && index < answers.size(); ++index)
+    by_source[prompts.sources()[prompts.source_of(rows[index / each])]].push_back(judgement.verdicts[index]);
+  for (const auto& [name, verdicts] : by_source)
+    judgement.figures["reward_by_source"][name] = spread_at(verdicts, Json::json_pointer("/reward")).mean;
   return judgement;
 }
 

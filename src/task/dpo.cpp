@@ -43,18 +43,22 @@ struct PairJudge {
     double loss = 0;
     double right = 0;
     std::array<double, 2> rewards{};
+    SourceLosses by_source(pairs);
     for (size_t i = 0; i < rows.size(); i += 2) {
       const PairLoss pair = of(rows[i], log_prob_of);
       loss += pair.loss;
+      by_source.add(rows[i], {pair.loss, 1});
       right += pair.rewards[0] > pair.rewards[1] ? 1 : 0;
       for (const int side : {0, 1}) rewards[side] += pair.rewards[side];
     }
     const double count = static_cast<double>(rows.size()) / 2;
-    return {loss / count,
-            {{"accuracy", right / count},
-             {"margin", (rewards[0] - rewards[1]) / count},
-             {"chosen_reward", rewards[0] / count},
-             {"rejected_reward", rewards[1] / count}}};
+    StepLoss mean{loss / count,
+                  {{"accuracy", right / count},
+                   {"margin", (rewards[0] - rewards[1]) / count},
+                   {"chosen_reward", rewards[0] / count},
+                   {"rejected_reward", rewards[1] / count}}};
+    by_source.add_to(mean.figures);
+    return mean;
   }
 };
 

@@ -1,7 +1,5 @@
 #include "task/evaluate.h"
 
-#include <cmath>
-
 #include "core/json.h"
 #include "core/log.h"
 #include "data/order.h"
@@ -9,8 +7,10 @@
 
 namespace braid {
 
-Json LossSum::to_json() const {
-  return {{"loss", mean()}, {"perplexity", std::exp(mean())}, {"label_tokens", labels}};
+Json Evaluation::to_json() const {
+  Json figures = total.to_json();
+  by_source.add_to(figures);
+  return figures;
 }
 
 std::vector<double> row_log_probs(Engine& engine, const Dataset& dataset, std::span<const std::vector<int64_t>> parts,
@@ -39,9 +39,10 @@ std::vector<std::vector<int64_t>> in_parts(const Dataset& dataset, int ranks) {
 }
 
 Evaluation evaluate(Engine& engine, const Dataset& dataset) {
-  Evaluation evaluation;
+  Evaluation evaluation{SourceLosses(dataset)};
   for (const double sum : row_log_probs(engine, dataset, in_parts(dataset, engine.world.size()), "evaluating")) {
     const LossSum& row = evaluation.rows.emplace_back(-sum, dataset[std::ssize(evaluation.rows)].label_count());
+    evaluation.by_source.add(std::ssize(evaluation.rows) - 1, row);
     evaluation.total.sum += row.sum;
     evaluation.total.labels += row.labels;
   }

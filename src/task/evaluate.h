@@ -1,21 +1,16 @@
 #pragma once
 
 #include "pretrained/engine.h"
+#include "task/loss_sum.h"
 
 namespace braid {
 
-// The negative log-prob of some labels.
-struct LossSum {
-  double sum = 0;
-  int64_t labels = 0;
-
-  double mean() const { return sum / static_cast<double>(labels); }
-  Json to_json() const;  // loss, perplexity and label_tokens
-};
-
 struct Evaluation {
-  LossSum total;
-  std::vector<LossSum> rows;
+  SourceLosses by_source;
+  LossSum total{};
+  std::vector<LossSum> rows{};
+
+  Json to_json() const;
 };
 
 // Every rank calls these, and gets the result for all rows.

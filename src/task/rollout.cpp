@@ -87,7 +87,7 @@ void Rollout::lay_out(const Material& material) {
     std::vector labels(no_labels.begin(), no_labels.end());
     for (auto* ids : {&tokens, &labels})
       ids->insert(ids->end(), answers[index].tokens.begin(), answers[index].tokens.end());
-    rows.add({tokens, labels}, "");
+    rows.add({{tokens, labels}});
     if (options.mask_truncated_completions && answers[index].finish == Finish::length) continue;
     counted.push_back(index);
     if (advantages[index] != 0 || options.beta > 0) trained.push_back(index);

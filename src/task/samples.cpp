@@ -43,14 +43,16 @@ Samples::Samples(const Options& options, Speaker speaker, const Dataset& rows, s
   if (!rules_.ignore_eos) stop_ids_ = std::move(stop_ids);
   const bool rewarded = !options.reward.empty();
   const int64_t count = std::min(rows.groups(), options.eval_limit.value_or(rewarded ? rows.groups() : kUsualSamples));
+  std::vector<int64_t> rewarded_rows;
   for (int64_t group = 0; group < count; ++group) {
     const int64_t row = group * rows.grouping().size;
     Question& question = questions_.emplace_back(question_in(rows[row], speaker_.tokenizer()));
     question.origin = rows.origin(row);
     if (!rewarded) continue;
     question.reference = recognise_prompt(rows.fields(row)).reference;
-    prompts_.add_from(rows, row);
+    rewarded_rows.push_back(row);
   }
+  prompts_ = rows.pick(std::move(rewarded_rows), {});
 }
 
 GenerationLoad Samples::load() const {

@@ -14,11 +14,16 @@ Lesson Sft::lesson(const Occasion& occasion) {
 StepLoss Sft::learn(double loss_scale, const std::function<void(Objective&)>& run) {
   NextTokenLoss objective(labels_, loss_scale);
   run(objective);
-  return {sum_over_ranks(engine_.world.everyone(), {objective.loss()})[0]};
+  StepLoss loss{sum_over_ranks(engine_.world.everyone(), {objective.loss()})[0]};
+  SourceLosses by_source(material_.train_rows);
+  for (const auto& [row, sum] : objective.sample_sums()) by_source.add(row, {sum.loss, sum.labels});
+  by_source.join(engine_.world.everyone());
+  by_source.add_to(loss.figures);
+  return loss;
 }
 
 Json Sft::evaluate() {
-  return braid::evaluate(engine_, material_.eval_rows).total.to_json();
+  return braid::evaluate(engine_, material_.eval_rows).to_json();
 }
 
 }  // namespace braid

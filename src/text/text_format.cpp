@@ -1,6 +1,11 @@
 #include "text/text_format.h"
 
+#include <regex>
+
+#include <fmt/chrono.h>
+
 #include "core/error.h"
+#include "core/hash.h"
 #include "core/json.h"
 
 namespace braid {
@@ -81,19 +86,45 @@ TemplateSources find_templates(const Path& folder, const Json& config, const Pat
   return {standard.string(), read_file(standard), std::filesystem::exists(tool_use) ? read_file(tool_use) : ""};
 }
 
+void check_variables(const Json& variables, std::string_view templates) {
+  for (const auto& [name, value] : variables.items()) {
+    if (name == "messages" || name == "tools" || name == "add_generation_prompt")
+      throw InputError("chat_template_kwargs: {} comes from each row, and cannot be set", name);
+    if (name.empty() || templates.find(name) == std::string_view::npos)
+      throw InputError("chat_template_kwargs: {} has no effect, since {}", name,
+                       templates.empty() ? "the model has no chat template" : "the chat template never reads it");
+  }
+}
+
+// As much of the time as the templates may show. Most that show any show the date.
+std::string time_seen_by(const std::string& templates, std::time_t now) {
+  static const std::regex kTimeOfDay("%[-_0^#EO]?[HIMSTRXcklprsPzZ+]");
+  if (templates.find("strftime_now") == std::string::npos) return "";
+  std::tm local{};
+  localtime_r(&now, &local);
+  return std::regex_search(templates, kTimeOfDay) ? fmt::format("{:%F %T} {}", local, now)
+                                                  : fmt::format("{:%F}", local);
+}
+
 }  // namespace
 
-TextFormat load_text_format(const Path& folder, const Path& template_file, std::time_t now) {
+TextFormat load_text_format(const Path& folder, const Path& template_file, std::time_t now, const Json& variables) {
   if (!std::filesystem::exists(folder / "tokenizer.json")) {
     throw InputError("{} has no tokenizer.json; transformers' save_pretrained writes one from older tokenizer files",
                      folder);
   }
   const Json config = read_if_present(folder / "tokenizer_config.json");
-  const Json tokens = special_tokens(folder, config);
+  Json tokens = special_tokens(folder, config);
   TextFormat format{Tokenizer(folder / "tokenizer.json")};
   format.bos_id = special_id(format.tokenizer, tokens, "bos_token", folder);
   format.eos_id = special_id(format.tokenizer, tokens, "eos_token", folder);
   auto [origin, standard, tool_use] = find_templates(folder, config, template_file);
+  const std::string templates = standard.value_or("") + tool_use;
+  check_variables(variables, templates);
+  const File tokenizer(folder / "tokenizer.json", File::Mode::read);
+  const Json rest{tokens, variables, standard ? Json(standard->size()) : Json(), time_seen_by(templates, now)};
+  format.fingerprint = Hash().add(tokenizer, 0, tokenizer.size()).add(to_line(rest)).add(templates).hex();
+  tokens.update(variables);
   if (standard) format.chat_template.emplace(std::move(*standard), std::move(origin), tokens, now, std::move(tool_use));
   return format;
 }

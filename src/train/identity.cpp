@@ -157,13 +157,15 @@ Identity identify(const Options& resolved, const Pretrained& pretrained, const D
 Json describe_files(const Dataset& rows) {
   std::map<std::string, std::pair<int64_t, Hash>> files;
   for (int64_t index = 0; index < rows.size(); ++index) {
-    auto& [count, hash] = files[rows.origin(index).substr(0, rows.origin(index).rfind(':'))];
+    const StoredRow row = rows.row(index);
+    auto& [count, hash] = files[rows.inputs()->files[row.file].name];
     ++count;
-    hash.add_numbers(rows[index].tokens).add_numbers(rows[index].labels);
+    hash.add_numbers(row.sample.tokens).add_numbers(row.sample.labels);
   }
   Json described = Json::object();
   for (const auto& [file, seen] : files)
-    described[std::filesystem::absolute(file).lexically_normal()] = {{"rows", seen.first}, {"hash", seen.second.hex()}};
+    described[file.starts_with(kHubPrefix) ? file : std::filesystem::absolute(file).lexically_normal().native()] = {
+        {"rows", seen.first}, {"hash", seen.second.hex()}};
   return described;
 }
 

@@ -6,6 +6,8 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "core/memory.h"
+#include "data/load_data.h"
+#include "data/mix.h"
 #include "data/order.h"
 #include "ops/device.h"
 #include "pretrained/export.h"
@@ -23,6 +25,7 @@ Json load_rows(Job& job, const Pretrained& pretrained) {
   const TextFormat* text = format ? &*format : nullptr;
   DataRequest request = data_request(source, options);
   LoadedData loaded = load_data(request, text);
+  refuse_idle_options(request, loaded.report);
   log::note("Data: {}", loaded.report.summary(loaded.dataset));
   job.train_rows = std::move(loaded.dataset);
   Json files = describe_files(job.train_rows);
@@ -38,12 +41,16 @@ Json load_rows(Job& job, const Pretrained& pretrained) {
     job.eval_rows = std::move(split.held_out);
     log::note("Evaluation data: {} of those rows, held out.", count);
   } else if (!options.eval_data.empty()) {
-    request.files = options.eval_data;
-    request.max_samples = 0;
-    loaded = load_data(request, text);
+    DataRequest for_evaluation = request;
+    for_evaluation.reading.sources = options.eval_data;
+    for_evaluation.reading.shares = {};
+    for_evaluation.reading.max_samples = 0;
+    loaded = load_data(for_evaluation, text);
     log::note("Evaluation data: {}", loaded.report.summary(loaded.dataset));
     job.eval_rows = std::move(loaded.dataset);
   }
+  // After the split, or a repeated row could be on both sides.
+  job.train_rows = mix_sources(std::move(job.train_rows), request.reading);
   if (!Samples::are_asked_for(options)) return files;
   // A reward is given the row's prompt and its other fields.
   std::optional<Dataset> prompts;

@@ -143,7 +143,13 @@ FirstStart first_start(const Options& options, World& world) {
 void check_folder_is_ours(const Options& options) {
   const Path folder = options.output_dir;
   for (const auto& inputs : {options.data, options.eval_data, {options.chat_template}}) {
-    for (const std::string& input : inputs) refuse_to_replace(input, folder);
+    for (const std::string& input : inputs) {
+      if (input.starts_with(kHubPrefix)) continue;
+      if (fs::is_directory(input) && lies_in(folder, input))
+        throw InputError("output_dir is inside {}, so what the run writes would become its data; choose another",
+                         input);
+      for (const DataFile& file : files_of(input)) refuse_to_replace(file.path, folder);
+    }
   }
   const std::vector<Path> occupants = RunFolder::occupants(folder);
   if (occupants.empty() || options.overwrite_output_dir || !RunFolder::read_record(folder).is_null()) return;

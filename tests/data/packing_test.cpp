@@ -46,7 +46,7 @@ TEST(Pack, HoldsEachRowOnceAndWholeWithinTheLimit) {
       std::vector<int32_t> labels(tokens.size(), kNoLabel);
       const size_t first = 1 + own.bits(2) % (tokens.size() - 1);
       std::copy_n(&tokens[first], 1 + own.bits(3) % (tokens.size() - first), &labels[first]);
-      dataset.add({tokens, labels}, "");
+      dataset.add({{tokens, labels}});
     }
 
     std::vector<int64_t> packed;
@@ -89,7 +89,7 @@ GroupedRows drawn_groups(RandomKey random, Grouping grouping) {
   GroupedRows drawn{.rows = Dataset(grouping)};
   for (uint64_t group = 0; group <= random.bits(0) % 6; ++group) {
     const std::vector<int32_t> prompt(1 + random.with(group).bits(0) % 80, static_cast<int32_t>(group));
-    drawn.prompts.add({prompt, std::vector(prompt.size(), kNoLabel)}, "", "{}");
+    drawn.prompts.add({{prompt, std::vector(prompt.size(), kNoLabel)}, "{}"});
     for (int64_t member = 0; member < grouping.size; ++member) {
       const RandomKey own = random.with(group).with(member + 1);
       std::vector<int32_t> tokens = prompt;
@@ -97,7 +97,7 @@ GroupedRows drawn_groups(RandomKey random, Grouping grouping) {
       std::vector<int32_t> labels = tokens;
       std::fill_n(labels.begin(), prompt.size(), kNoLabel);
       if (!grouping.divisible || own.uniform(1) < 2 * random.uniform(1)) drawn.packed.push_back(drawn.rows.size());
-      drawn.rows.add({tokens, labels}, "");
+      drawn.rows.add({{tokens, labels}});
     }
   }
   return drawn;
@@ -151,7 +151,7 @@ TEST(Pack, ComputesAGroupsPromptOnceAMicroBatchAndKeepsPairsWhole) {
 TEST(Pack, TheWorstMicroBatchIsNearTheRealOnes) {
   Dataset dataset;
   const std::vector<int32_t> tokens(60);
-  for (int row = 0; row < 32; ++row) dataset.add({tokens, tokens}, "");
+  for (int row = 0; row < 32; ++row) dataset.add({{tokens, tokens}});
   EXPECT_EQ(worst_micro_batch({dataset, 32}, 1024, {.rounds = 8}).tokens, 5 * 60);
 }
 
@@ -159,7 +159,7 @@ TEST(Pack, BalancesRanksByCostAndNotByTokens) {
   Dataset dataset;
   for (const int length : {210, 100, 100, 100, 100}) {
     const std::vector<int32_t> tokens(length, static_cast<int32_t>(dataset.size()));
-    dataset.add({tokens, tokens}, "");
+    dataset.add({{tokens, tokens}});
   }
   const auto rows_beside_the_longest = [&](RowCost cost) {
     return pack(dataset, {0, 1, 2, 3, 4}, 1000, {0, 2, cost}).at(0).segments.size() - 1;

@@ -90,7 +90,7 @@ def test_tokenized_rows_need_no_tokenizer(chatml):
 
 
 BAD_ROWS = [
-    ([1, 2], "expected a JSON object, found [1,2]"),
+    ([1, 2], "expected a JSON object, found [1, 2]"),
     ({"title": "a"}, 'the row has the fields ["title"], and needs one of: messages;'),
     ({"instruction": "a", "output": None}, "field output: is missing or null"),
     ({"instruction": "a", "output": "b", "text": "c"}, "field text: the row fits two shapes"),

@@ -85,7 +85,7 @@ PerTier<int64_t> really_held(const Case& drawn, const Dataset& rows) {
 TEST(Estimator, CountsWhatRanksReallyHoldOnDrawnLayouts) {
   Dataset rows;
   const std::vector<int32_t> tokens(kLength);
-  for (int64_t row = 0; row < kRows; ++row) rows.add({tokens, tokens}, "");
+  for (int64_t row = 0; row < kRows; ++row) rows.add({{tokens, tokens}});
   for (uint64_t seed = 0; seed < 60; ++seed) {
     const Case drawn = drawn_case(seed);
     const PerTier<int64_t> held = really_held(drawn, rows);

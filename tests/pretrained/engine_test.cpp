@@ -24,7 +24,7 @@ Engine random_qwen3(Tuning tuning, Options options = {.precision = "fp32"}, Worl
   options.threads = 2;
   Dataset rows;
   const std::vector<int32_t> tokens(50);
-  rows.add({tokens, tokens}, "");
+  rows.add({{tokens, tokens}});
   Engine engine(open_pretrained({.config = config, .random_seed = 0}, std::move(tuning)), options, world,
                 RowProfile(rows, 1));
   engine.store.prepare_to_train(engine.context);

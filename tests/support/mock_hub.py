@@ -113,7 +113,10 @@ class MockHub:
 
     def route_front(self, request):
         path = urlsplit(request.target).path
-        match = re.fullmatch(r"(/api/models|/cached|)/([^/]+/[^/]+)/(revision|resolve)/([^/]+)/?(.*)", path)
+        repository = "(?:datasets/)?[^/]+/[^/]+"
+        match = re.fullmatch(
+            rf"(/api/models|/api(?=/datasets/)|/cached|)/({repository})/(revision|resolve)/([^/]+)/?(.*)", path
+        )
         if not match or match[2] not in self.models:
             return error(401, "RepoNotFound")
         prefix, model, action, revision, name = map(unquote, match.groups())

@@ -6,6 +6,7 @@ import random
 import unicodedata
 
 import pytest
+from huggingface_hub import hf_hub_download
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, normalizers, pre_tokenizers, processors
 
 from tests.support.programs import probe
@@ -90,6 +91,16 @@ def check_description(path):
     )
 
 
+def vector_texts(public_data, name):
+    return (public_data / f"vectors/ggml-vocab-{name}.gguf.inp").read_text().split("\n__ggml_vocab_test__\n")[:-1]
+
+
+def check_vectors(path, public_data, name):
+    lines = (public_data / f"vectors/ggml-vocab-{name}.gguf.out").read_text().splitlines()
+    answers = ask(path, [{"encode": text} for text in vector_texts(public_data, name)])
+    assert [answer["ids"] for answer in answers] == [list(map(int, line.split())) for line in lines]
+
+
 def is_nfc(text):
     return unicodedata.is_normalized("NFC", text)
 
@@ -116,10 +127,22 @@ def test_real_phi3(public_data):
     check_encoding(path)
     check_decoding(path)
     check_description(path)
-    texts = (public_data / "vectors/ggml-vocab-phi-3.gguf.inp").read_text().split("\n__ggml_vocab_test__\n")[:-1]
-    lines = (public_data / "vectors/ggml-vocab-phi-3.gguf.out").read_text().splitlines()
-    answers = ask(path, [{"encode": text} for text in texts])
-    assert [answer["ids"] for answer in answers] == [list(map(int, line.split())) for line in lines]
+    check_vectors(path, public_data, "phi-3")
+
+
+def test_real_gpt2(public_data):
+    path = hf_hub_download("openai-community/gpt2", "tokenizer.json")
+    check_encoding(path, lambda text: False)
+    check_vectors(path, public_data, "gpt-2")
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_vectors_texts_under_each_pipeline(family, public_data, tmp_path):
+    oracle, texts = small_tokenizer(family), vector_texts(public_data, "qwen2")
+    answers = ask(save(oracle, tmp_path), [{"encode": text} for text in texts])
+    assert [answer["ids"] for answer in answers] == [
+        oracle.encode(text, add_special_tokens=False).ids for text in texts
+    ]
 
 
 @pytest.mark.parametrize("behavior", ["removed", "isolated", "merged_with_previous", "merged_with_next", "contiguous"])

@@ -1,0 +1,29 @@
+#include "core/home.h"
+
+#include "core/environment.h"
+#include "core/log.h"
+
+namespace braid {
+
+Path braid_home() {
+  if (!variable("BRAID_HOME").empty()) return variable("BRAID_HOME");
+  return (variable("XDG_CACHE_HOME").empty() ? variable("HOME") + "/.cache" : variable("XDG_CACHE_HOME")) + "/braid";
+}
+
+std::optional<Path> token_folder() {
+  static const std::optional<Path> kFolder = []() -> std::optional<Path> {
+    const Path folder = braid_home() / "tokens";
+    std::error_code checked_next;
+    std::filesystem::create_directories(folder, checked_next);
+    if (is_writable_folder(folder)) return folder;
+    log::warn("{} cannot be written, so the tokenized data stays in memory. BRAID_HOME names another place", folder);
+    return std::nullopt;
+  }();
+  return kFolder;
+}
+
+File scratch_file() {
+  return token_folder() ? File::nameless_in(*token_folder()) : File::in_memory();
+}
+
+}  // namespace braid

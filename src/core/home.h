@@ -1,0 +1,18 @@
+#pragma once
+
+#include <optional>
+
+#include "core/files.h"
+
+namespace braid {
+
+// Where Braid keeps what it can make again: $BRAID_HOME, or braid in the user's cache.
+Path braid_home();
+
+// The folder there for tokenized data. Nothing, with a warning, if it cannot be written.
+std::optional<Path> token_folder();
+
+// A file with no name in that folder, or else in memory.
+File scratch_file();
+
+}  // namespace braid

@@ -1,0 +1,121 @@
+#include "data/data_report.h"
+
+#include <algorithm>
+
+#include <fmt/ranges.h>
+
+#include "data/dataset.h"
+#include "data/row_stream.h"
+
+namespace braid {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BadRow, file, line, cause)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DataReport, rows_read, rows_skipped, bad_rows, rows_truncated, rows_without_labels,
+                                   prompts_too_long, plain_prompts, identical_pairs, turns_with_reasoning_removed,
+                                   chats_given_system, chats_with_own_system, stop_ids, unusual_roles, used_columns)
+
+namespace {
+
+std::string counted(int64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+std::string counts_of(const DataReport& report, const Dataset& dataset) {
+  int64_t tokens = 0;
+  int64_t labels = 0;
+  int64_t longest = 0;
+  for (int64_t index = 0; index < dataset.size(); ++index) {
+    const Sample sample = dataset[index];
+    tokens += std::ssize(sample.tokens);
+    labels += sample.label_count();
+    longest = std::max(longest, std::ssize(sample.tokens));
+  }
+  const std::string read = fmt::format(
+      "{} read, {}{} kept", counted(report.rows_read, dataset.grouping().size > 1 ? "pair" : "row"),
+      report.rows_skipped > 0 ? fmt::format("{} skipped as bad, ", report.rows_skipped) : "", dataset.groups());
+  if (report.prompts_too_long > 0 || (labels == 0 && tokens > 0)) {
+    return fmt::format("{}, {} dropped as longer than max_length; {}, {} in the longest prompt{}", read,
+                       report.prompts_too_long, counted(tokens, "token"), longest,
+                       report.plain_prompts == 0
+                           ? ""
+                           : "\nA prompt that is a string is continued as plain text, as in TRL. A "
+                             "question, or messages, get the chat template");
+  }
+  std::string text =
+      fmt::format("{}, {} truncated, {} dropped with no label; {}, {} trained, {} in the longest row", read,
+                  report.rows_truncated, report.rows_without_labels, counted(tokens, "token"), labels, longest);
+  if (report.plain_prompts > 0)
+    text += fmt::format("\nAs in TRL, {} of plain strings got no chat template", counted(report.plain_prompts, "pair"));
+  return text;
+}
+
+// What a folder or a glob has taken in must not go unseen.
+std::string sources_of(const Dataset& dataset, const Inputs& inputs) {
+  constexpr size_t kMostNamed = 8;
+  if (inputs.files.size() == 1) return "";
+  const std::vector<std::vector<int64_t>> groups = dataset.groups_by_source();
+  std::string text;
+  for (int source = 0; source < std::ssize(inputs.sources); ++source) {
+    std::vector<std::string> names;
+    for (size_t file = 0; file < inputs.files.size(); ++file) {
+      if (inputs.source_of_file[file] == source) names.push_back(Path(inputs.files[file].name).filename());
+    }
+    text += fmt::format("\n  {}: {} kept", inputs.sources[source], groups[source].size());
+    if (names.size() == 1) continue;
+    text += fmt::format(", from {} files: {}{}", names.size(),
+                        fmt::join(std::span(names).first(std::min(names.size(), kMostNamed)), ", "),
+                        names.size() > kMostNamed ? ", ..." : "");
+  }
+  return text;
+}
+
+}  // namespace
+
+void DataReport::add(const DataReport& more) {
+  for (const auto count : {&DataReport::rows_read, &DataReport::rows_skipped, &DataReport::rows_truncated,
+                           &DataReport::rows_without_labels, &DataReport::prompts_too_long, &DataReport::plain_prompts,
+                           &DataReport::identical_pairs, &DataReport::turns_with_reasoning_removed,
+                           &DataReport::chats_given_system, &DataReport::chats_with_own_system})
+    this->*count += more.*count;
+  std::copy_n(more.bad_rows.begin(), std::min(more.bad_rows.size(), kMostListed - bad_rows.size()),
+              std::back_inserter(bad_rows));
+  stop_ids.insert(more.stop_ids.begin(), more.stop_ids.end());
+  used_columns.insert(more.used_columns.begin(), more.used_columns.end());
+  if (unusual_roles.size() < kMostListed) unusual_roles.insert(more.unusual_roles.begin(), more.unusual_roles.end());
+}
+
+std::string DataReport::to_bytes() const {
+  return nlohmann::json(*this).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+}
+
+DataReport DataReport::from_bytes(std::string_view bytes) {
+  return nlohmann::json::parse(bytes);
+}
+
+std::string DataReport::summary(const Dataset& dataset) const {
+  std::string text = counts_of(*this, dataset);
+  if (dataset.inputs() != nullptr) text += sources_of(dataset, *dataset.inputs());
+  if (turns_with_reasoning_removed > 0) {
+    text += fmt::format("\nThe chat template removed the reasoning of {}",
+                        counted(turns_with_reasoning_removed, "earlier turn"));
+  }
+  if (identical_pairs > 0)
+    text += fmt::format("\nThe two sides are the same, and teach nothing, in {}", counted(identical_pairs, "pair"));
+  if (!unusual_roles.empty())
+    text += fmt::format("\nTurns with these roles are not taken as answers: {}", unusual_roles);
+  if (chats_with_own_system > 0) {
+    text += fmt::format("\nsystem_prompt went to {}; {} kept a system turn of their own",
+                        counted(chats_given_system, "chat"), chats_with_own_system);
+  }
+  return rows_skipped > 0 ? text + list_bad_rows(*dataset.inputs()) : text;
+}
+
+std::string DataReport::list_bad_rows(const Inputs& inputs) const {
+  std::string text;
+  for (const BadRow& row : bad_rows)
+    text += fmt::format("\nSkipped {}: {}", inputs.origin(row.file, row.line), row.cause);
+  if (rows_skipped > std::ssize(bad_rows)) text += fmt::format("\nSkipped {} more", rows_skipped - bad_rows.size());
+  return text;
+}
+
+}  // namespace braid

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+#include <set>
+#include <string>
+#include <vector>
+
+namespace braid {
+
+class Dataset;
+struct Inputs;
+
+struct BadRow {
+  int file = 0;
+  int64_t line = 0;
+  std::string cause;
+};
+
+// What became of the rows that were read.
+struct DataReport {
+  static constexpr size_t kMostListed = 1000;
+
+  int64_t rows_read = 0;
+  int64_t rows_skipped = 0;
+  std::vector<BadRow> bad_rows{};  // the first of those
+  int64_t rows_truncated = 0;
+  int64_t rows_without_labels = 0;  // dropped
+  int64_t prompts_too_long = 0;     // likewise
+  int64_t plain_prompts = 0;
+  int64_t identical_pairs = 0;
+  int64_t turns_with_reasoning_removed = 0;
+  int64_t chats_given_system = 0;
+  int64_t chats_with_own_system = 0;      // counted only beside system_prompt
+  std::set<int32_t> stop_ids{};           // the tokens that trained answers end with
+  std::set<std::string> unusual_roles{};  // rendered by the template, but perhaps a misspelt "assistant"
+  std::set<std::string> used_columns{};
+
+  // That of later rows.
+  void add(const DataReport& more);
+
+  std::string to_bytes() const;
+  static DataReport from_bytes(std::string_view bytes);
+
+  // For the user: a few lines with every count, and a line for each bad row, each after a line break.
+  std::string summary(const Dataset& dataset) const;
+  std::string list_bad_rows(const Inputs& inputs) const;
+};
+
+}  // namespace braid

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "data/row_stream.h"
+
+namespace braid {
+
+enum class TrainOn { assistant, last, all };
+
+enum class RowKind { answer, pair, prompt };
+
+// Whatever is added here must go into the cache's key, in load_data.cpp.
+struct DataRequest {
+  Reading reading;
+  int64_t max_length = 0;
+  int64_t vocab_size = 0;  // the model's: a larger id is a bad row
+  TrainOn train_on = TrainOn::assistant;
+  RowKind kind = RowKind::answer;
+  std::optional<std::string> system_prompt;
+
+  bool keeps_fields() const { return reading.for_rewards; }
+  int64_t group_size() const { return kind == RowKind::pair ? 2 : 1; }
+};
+
+}  // namespace braid

@@ -1,0 +1,113 @@
+#include "data/row_stream.h"
+
+#include <cmath>
+#include <numeric>
+
+#include "config/settings.h"
+#include "core/json.h"
+#include "data/message_table.h"
+#include "data/sample_view.h"
+
+namespace braid {
+namespace {
+
+std::vector<double> shares_of(const Options& options) {
+  if (options.data_weights.empty()) return {};
+  std::vector<double> shares = weights_for(options.data_weights, "data_weights", options.data.size(), "source in data");
+  const double total = std::accumulate(shares.begin(), shares.end(), 0.0);
+  if (std::ranges::min(shares) <= 0) throw InputError("data_weights must be above 0; leave out a source that has none");
+  for (double& share : shares) share /= total;
+  return shares;
+}
+
+// A message that had a row of its own is found on that one's line.
+int64_t line_at_fault(const Record& record, std::string_view cause) {
+  constexpr std::string_view kMessage = "field messages[";
+  if (record.message_lines.empty() || !cause.starts_with(kMessage)) return record.line;
+  return record.message_lines.at(std::stoul(std::string(cause.substr(kMessage.size()))));
+}
+
+}  // namespace
+
+Reading reading_of(const Options& options) {
+  return {.sources = options.data,
+          .shares = shares_of(options),
+          .max_samples = options.max_samples.value_or(0),
+          .columns = options.columns.text.empty() ? "{}" : options.columns.text,
+          .for_rewards = options.task == "grpo" || !options.reward.empty(),
+          .skip_bad_rows = options.skip_bad_rows};
+}
+
+void refuse_unused_columns(const Reading& reading, const DataReport& report) {
+  Columns(Json::parse(reading.columns), reading.for_rewards).refuse_unused(report.used_columns);
+}
+
+Inputs::Inputs(std::vector<std::string> names) : sources(std::move(names)) {
+  for (int source = 0; source < std::ssize(sources); ++source) {
+    std::ranges::move(files_of(sources[source]), std::back_inserter(files));
+    source_of_file.resize(files.size(), source);
+  }
+}
+
+RowStream::RowStream(const Reading& reading, const Inputs& inputs)
+    : reading_(reading),
+      inputs_(inputs),
+      columns_(Json::parse(reading.columns), reading.for_rewards),
+      rows_by_source_(inputs.sources.size()) {}
+
+// Weighted sources each give their share of max_samples.
+bool RowStream::has_enough() const {
+  if (reading_.max_samples == 0) return false;
+  if (reading_.shares.empty()) return rows_ >= reading_.max_samples;
+  const int source = inputs_.source_of_file[file_];
+  return static_cast<double>(rows_by_source_[source]) >= reading_.shares[source] * reading_.max_samples - 1e-9;
+}
+
+std::optional<Record> RowStream::open_next_file() {
+  const DataFile& file = inputs_.files[++file_];
+  reader_ = open_records(file, columns_.known());
+  if (has_enough()) return std::nullopt;
+  std::optional<Record> first = reader_->next();
+  const int source = inputs_.source_of_file[file_];
+  const bool ends_source = file_ + 1 == std::ssize(inputs_.files) || inputs_.source_of_file[file_ + 1] != source;
+  if (!first && ends_source && rows_by_source_[source] == 0)
+    throw InputError("{}: is empty: it has no rows", inputs_.sources[source]);
+  if (!first) return first;
+  try {
+    if (!is_message_row(columns_.row_of(*first, used_columns_))) return first;
+  } catch (const InputError&) {
+    return first;  // to be reported in its turn
+  }
+  reader_ = gather_conversations(*std::move(first), *reader_, file.name, columns_, used_columns_);
+  return reader_->next();
+}
+
+std::optional<FileRecord> RowStream::next() {
+  std::optional<Record> record = reader_ && !has_enough() ? reader_->next() : std::nullopt;
+  while (!record && file_ + 1 < std::ssize(inputs_.files)) record = open_next_file();
+  if (!record) {
+    reader_.reset();
+    return std::nullopt;
+  }
+  ++rows_;
+  ++rows_by_source_[inputs_.source_of_file[file_]];
+  return FileRecord{*std::move(record), file_};
+}
+
+void RowStream::try_row(const FileRecord& record, DataReport& report, const std::function<void(Json row)>& take) const {
+  ++report.rows_read;
+  try {
+    take(record.message_lines.empty() ? columns_.row_of(record, report.used_columns) : record.parse());
+  } catch (const InputError& error) {
+    const BadRow bad{record.file, line_at_fault(record, error.what()), printable(error.what())};
+    if (!reading_.skip_bad_rows) throw InputError("{}: {}", inputs_.origin(bad.file, bad.line), bad.cause);
+    report.add({.rows_skipped = 1, .bad_rows = {bad}});
+  }
+}
+
+void RowStream::finish(DataReport& report) const {
+  report.used_columns.insert(used_columns_.begin(), used_columns_.end());
+  if (report.rows_skipped == report.rows_read) throw InputError("every row is bad:{}", report.list_bad_rows(inputs_));
+}
+
+}  // namespace braid

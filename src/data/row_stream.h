@@ -1,0 +1,69 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "config/options.h"
+#include "data/columns.h"
+#include "data/data_report.h"
+#include "rows/sources.h"
+
+namespace braid {
+
+// Which rows to read, and how.
+struct Reading {
+  std::vector<std::string> sources;
+  std::vector<double> shares;  // of each source in the mix; empty if they are not weighted
+  int64_t max_samples = 0;     // 0 for all
+  std::string columns = "{}";
+  bool for_rewards = false;
+  bool skip_bad_rows = false;
+};
+
+Reading reading_of(const Options& options);
+void refuse_unused_columns(const Reading& reading, const DataReport& report);
+
+// Every file of some sources.
+struct Inputs {
+  std::vector<std::string> sources;
+  std::vector<DataFile> files;
+  std::vector<int> source_of_file;
+
+  explicit Inputs(std::vector<std::string> names);
+  std::string origin(int file, int64_t line) const { return fmt::format("{}:{}", files[file].name, line); }
+};
+
+struct FileRecord : Record {
+  int file = 0;
+};
+
+// The records of all the files in their order, up to max_samples.
+class RowStream {
+ public:
+  // Both must outlive this.
+  RowStream(const Reading& reading, const Inputs& inputs);
+
+  std::optional<FileRecord> next();
+
+  // Hands the record's row to `take`. An InputError gets the row's place, and under skip_bad_rows goes to the report
+  // instead. Safe to call from any thread.
+  void try_row(const FileRecord& record, DataReport& report, const std::function<void(Json row)>& take) const;
+
+  // Once all rows have been tried.
+  void finish(DataReport& report) const;
+
+ private:
+  bool has_enough() const;
+  std::optional<Record> open_next_file();
+
+  const Reading& reading_;
+  const Inputs& inputs_;
+  Columns columns_;
+  std::set<std::string> used_columns_;
+  std::unique_ptr<RecordReader> reader_;
+  int file_ = -1;
+  std::vector<int64_t> rows_by_source_;
+  int64_t rows_ = 0;
+};
+
+}  // namespace braid

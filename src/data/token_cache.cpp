@@ -1,0 +1,89 @@
+#include "data/token_cache.h"
+
+#include <algorithm>
+#include <chrono>
+
+#include "core/home.h"
+#include "core/log.h"
+
+namespace braid {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr auto kLongestUnused = std::chrono::days(14);
+constexpr uintmax_t kMostUnusedBytes = uintmax_t{20} << 30;
+constexpr unsigned kOwnerOnly = 0600;
+
+// The shared lock says that a run has it mapped. On NFS, removing it would kill a reader on another node.
+std::shared_ptr<const TokenFile> open_kept(const Path& path) {
+  std::optional<File> file = open_if_there(path);
+  if (!file) return nullptr;
+  file->lock_shared();
+  std::error_code only_decides_what_goes_first;
+  fs::last_write_time(path, fs::file_time_type::clock::now(), only_decides_what_goes_first);
+  return TokenFile::open(*std::move(file));
+}
+
+// Others may be doing the same, or own some of the files, so whatever fails is left.
+void remove_stale_files(const Path& folder) {
+  std::error_code left;
+  std::vector<std::pair<fs::file_time_type, Path>> files;
+  for (const Path& path : entries_of(folder)) files.emplace_back(fs::last_write_time(path, left), path);
+  std::ranges::sort(files, std::greater());
+  for (uintmax_t newer_bytes = 0; const auto& [used, path] : files) {
+    const uintmax_t bytes = fs::file_size(path, left);
+    if (left) continue;
+    const bool is_stale = newer_bytes > kMostUnusedBytes || used < fs::file_time_type::clock::now() - kLongestUnused;
+    newer_bytes += bytes;
+    try {
+      if (is_stale && File(path, File::Mode::update, kOwnerOnly).lock(/*wait=*/false)) fs::remove(path, left);
+    } catch (const RunError&) {
+      continue;
+    }
+  }
+}
+
+void write_tokens(File& file, const std::function<void(TokenFileWriter&)>& write) {
+  TokenFileWriter writer(file);
+  write(writer);
+}
+
+}  // namespace
+
+std::shared_ptr<const TokenFile> cached_tokens(const std::string& key,
+                                               const std::function<void(TokenFileWriter&)>& write) {
+  if (key.empty() || !token_folder()) {
+    File file = scratch_file();
+    write_tokens(file, write);
+    return TokenFile::open(std::move(file));
+  }
+  const Path path = *token_folder() / key;
+  if (auto kept = open_kept(path)) return kept;
+
+  File turn(path.native() + ".lock", File::Mode::update, kOwnerOnly);
+  if (!turn.lock(/*wait=*/false)) {
+    log::status("waiting for another process that is tokenizing the same data");
+    turn.lock(/*wait=*/true);
+    log::status("");
+  }
+  if (auto kept = open_kept(path)) return kept;
+  if (fs::exists(path)) log::warn("{} is damaged, so the data is tokenized again", path);
+  remove_stale_files(*token_folder());
+  std::error_code left;
+  try {
+    // There is no sync: after a power cut, the checksum tells.
+    File partial(partial_path(path), File::Mode::create, kOwnerOnly);
+    partial.lock(/*wait=*/true);
+    write_tokens(partial, write);
+    fs::rename(partial.path(), path);
+  } catch (...) {
+    fs::remove(partial_path(path), left);
+    throw;
+  }
+  fs::remove(turn.path(), left);
+  if (auto kept = open_kept(path)) return kept;
+  throw RunError("{}: does not read back as it was written", path);
+}
+
+}  // namespace braid

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "core/files.h"
+
+namespace braid::hub {
+
+struct DatasetFiles {
+  Path folder;  // a snapshot in the Hugging Face cache
+  std::vector<std::string> paths;
+};
+
+// Picks some of a data set's paths. An InputError if it finds none.
+using ChooseFiles = std::function<std::vector<std::string>(std::vector<std::string> all)>;
+
+// Downloads those of the chosen files that the cache lacks.
+DatasetFiles dataset_files(const std::string& name, const std::string& revision, const ChooseFiles& choose);
+
+}  // namespace braid::hub

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <memory>
+
+#include "rows/formats.h"
+#include "rows/record.h"
+#include "rows/text_input.h"
+
+namespace braid {
+
+// For Format::json, which is JSONL, an array or indented objects, and for Format::text, in which each line is a row.
+std::unique_ptr<RecordReader> read_json_or_text(Format format, TextInput input, std::string name);
+
+}  // namespace braid

@@ -1,0 +1,30 @@
+#include "core/json.h"
+#include "rows/text_readers.h"
+#include "tests/fuzz/fuzzer.h"
+
+namespace {
+
+// The records, and the error that ends them.
+std::vector<std::pair<int64_t, std::string>> read_all(braid::Format format, std::string_view input, size_t at_once) {
+  const auto read = [&] {
+    return std::string(std::exchange(input, input.substr(std::min(at_once, input.size()))).substr(0, at_once));
+  };
+  std::vector<std::pair<int64_t, std::string>> records;
+  try {
+    const auto reader = braid::read_json_or_text(format, {"", read}, "fuzz");
+    while (const auto record = reader->next()) records.emplace_back(record->line, record->text);
+  } catch (const braid::InputError& error) {
+    records.emplace_back(0, error.what());
+  }
+  return records;
+}
+
+}  // namespace
+
+void try_input(std::string_view input) {
+  const braid::Format format = braid::format_of(input.size() % 4 == 0 ? "a.txt" : "a", input, {"question", "answer"});
+  if (format != braid::Format::json && format != braid::Format::text) return;
+  const auto records = read_all(format, input, input.size());
+  require(records == read_all(format, input, 3));
+  for (const auto& [line, text] : records) braid::Record{line, braid::Record::Kind::json, text}.parse();
+}

@@ -15,9 +15,14 @@ std::optional<Path> token_folder() {
     const Path folder = braid_home() / "tokens";
     std::error_code checked_next;
     std::filesystem::create_directories(folder, checked_next);
-    if (is_writable_folder(folder)) return folder;
-    log::warn("{} cannot be written, so the tokenized data stays in memory. BRAID_HOME names another place", folder);
-    return std::nullopt;
+    try {
+      // Some clusters' file systems have no locks.
+      File::nameless_in(folder).lock_shared();
+      return folder;
+    } catch (const RunError& error) {
+      log::warn("{}. The tokenized data stays in memory. BRAID_HOME names another place", error.what());
+      return std::nullopt;
+    }
   }();
   return kFolder;
 }

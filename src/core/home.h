@@ -9,7 +9,7 @@ namespace braid {
 // Where Braid keeps what it can make again: $BRAID_HOME, or braid in the user's cache.
 Path braid_home();
 
-// The folder there for tokenized data. Nothing, with a warning, if it cannot be written.
+// The folder there for tokenized data. Nothing, with a warning, if files there cannot be written and locked.
 std::optional<Path> token_folder();
 
 // A file with no name in that folder, or else in memory.

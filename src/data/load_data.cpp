@@ -15,7 +15,7 @@
 namespace braid {
 namespace {
 
-constexpr size_t kJobBytes = 256 << 10;
+constexpr size_t kJobBytes = 128 << 10;
 // Tokenizing so few takes less time than hashing a large file.
 constexpr int64_t kFewRows = 10'000;
 

@@ -20,6 +20,14 @@ std::string_view as_text(std::span<const Plain> values) {
   return {reinterpret_cast<const char*>(values.data()), values.size_bytes()};
 }
 
+void append(File& file, std::string_view bytes) {
+  try {
+    file.write(bytes);
+  } catch (const RunError& error) {
+    throw RunError("{}. It is for the tokenized data, and BRAID_HOME names another place", error.what());
+  }
+}
+
 }  // namespace
 
 void TokenBlock::add(const StoredRow& row) {
@@ -32,14 +40,14 @@ void TokenBlock::add(const StoredRow& row) {
 TokenFileWriter::TokenFileWriter(File& file) : file_(file), entries_(scratch_file()) {}
 
 void TokenFileWriter::write(std::string_view bytes) {
-  file_.write(bytes);
+  append(file_, bytes);
   hash_.add(bytes);
   bytes_ += std::ssize(bytes);
 }
 
 void TokenFileWriter::add(TokenBlock block) {
   for (TokenBlock::Entry& entry : block.entries_) entry.offset += bytes_;
-  entries_.write(as_text<TokenBlock::Entry>(block.entries_));
+  append(entries_, as_text<TokenBlock::Entry>(block.entries_));
   write(block.bytes_);
 }
 
@@ -55,7 +63,7 @@ void TokenFileWriter::finish(std::string_view note) {
   const std::array sizes{entry_bytes / int64_t{sizeof(TokenBlock::Entry)}, int64_t{std::ssize(note)}};
   write(as_text<int64_t>(sizes));
   const uint64_t checksum = hash_.value();
-  file_.write(as_text<uint64_t>({&checksum, 1}));
+  append(file_, as_text<uint64_t>({&checksum, 1}));
 }
 
 std::shared_ptr<const TokenFile> TokenFile::open(File file) {

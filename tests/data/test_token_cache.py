@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import shutil
 import subprocess
 import time
@@ -10,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.models import edit_json
-from tests.support.programs import braid, command, environment_with, json_lines, write_rows
+from tests.support.programs import BUILD, braid, command, environment_with, json_lines, write_rows
 from tests.support.rows import Model, chat
 from tests.support.saves import flip_a_bit
 
@@ -94,6 +95,26 @@ def test_a_damaged_file_is_made_again(cached, damage):
 def test_with_nowhere_to_write_the_rows_stay_in_memory(cached):
     result = cached.run(home=cached.data / "home")
     assert result.stdout == cached.run().stdout and "cannot be written" in result.stderr
+
+
+def test_with_no_locks_the_rows_stay_in_memory(cached):
+    variables = {"BRAID_HOME": cached.home, "LD_PRELOAD": BUILD / "tests" / "libno_locks_shim.so"}
+    result = braid("data", env=variables, model=cached.model, data=cached.data, json=True)
+    assert "cannot be locked" in result.stderr and not cached.files()
+    assert result.stdout == cached.run().stdout
+
+
+def test_a_full_disk_is_named_with_the_way_out_and_leaves_no_tokens(cached):
+    write_rows(cached.data, ROWS * 500)
+    result = subprocess.run(
+        command("data", model=cached.model, data=cached.data),
+        env=environment_with({"BRAID_HOME": cached.home}),
+        capture_output=True,
+        text=True,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000)),
+    )
+    assert result.returncode == 1 and "cannot be written" in result.stderr and "BRAID_HOME" in result.stderr
+    assert [path.stat().st_size for path in cached.files()] == [0]
 
 
 def test_refused_data_leaves_no_tokens_and_old_files_go(cached):

@@ -149,11 +149,8 @@ class SpanFinder {
 
     const std::string_view ending = skeleton_.before(last + 1);
     const Encoding tokens = format_.tokenizer.encode(ending);
-    // Tool calls have closing tags of their own, so they end at the token that ends a plain answer.
-    const size_t index = chat_.turns[turn].tool_calls.empty()
-                             ? end_of_turn_in(ending, tokens, turn)
-                             : std::ranges::find(tokens.ids, plain_end_of_turn(turn)) - tokens.ids.begin();
-    if (index == tokens.ids.size()) refuse(turn, "no end-of-turn token follows its tool calls");
+    const size_t index =
+        chat_.turns[turn].tool_calls.empty() ? end_of_turn_in(ending, tokens, turn) : end_of_calls_in(tokens, turn);
     const std::string_view token = spelling(ending, tokens.ranges[index]);
     return {.turn = turn,
             .lead = opening.substr(prompt_lengths_[opening]),
@@ -173,7 +170,10 @@ class SpanFinder {
       refuse(turn,
              fmt::format("the prompt for it ends with {:?}, but it is rendered after {:?}", prompted.tail(), opening));
     }
-    return shared;
+    // <think> and <tool_call> begin alike, but the second is the answer's.
+    const size_t bracket = opening.substr(0, shared).find_last_of("<>");
+    const bool parts_in_tag = shared < prompted.tail().size() && bracket != kNowhere && opening[bracket] == '<';
+    return parts_in_tag ? bracket : shared;
   }
 
   // An added token may have taken in the spaces beside it.
@@ -182,23 +182,58 @@ class SpanFinder {
   }
 
   // The index of the token that ends a plain answer, among the tokens of the text after it.
-  size_t end_of_turn_in(std::string_view ending, const Encoding& tokens, size_t turn) const {
+  size_t end_of_turn_in(std::string_view ending, const Encoding& tokens, size_t turn) {
     const Tokenizer& tokenizer = format_.tokenizer;
+    const size_t eos = std::ranges::find(tokens.ids, format_.eos_id) - tokens.ids.begin();
     for (size_t i = 0; i < tokens.ids.size(); ++i) {
       if (!tokenizer.is_added(tokens.ids[i]) || spelling(ending, tokens.ranges[i]).empty()) continue;
-      const bool is_tag_before_eos =
-          !tokenizer.is_special(tokens.ids[i]) && i + 1 < tokens.ids.size() && tokens.ids[i + 1] == format_.eos_id;
-      if (!is_tag_before_eos) return i;
+      if (eos == i || eos == tokens.ids.size()) return i;
+      const bool is_tag_before_eos = eos == i + 1 && !tokenizer.is_special(tokens.ids[i]);
+      return is_tag_before_eos || has_eos_between_turns() ? eos : i;
     }
     refuse(turn, fmt::format("it is followed by {:?}, which holds none of the tokenizer's special tokens, so the model "
                              "could not learn to stop",
                              ending.substr(0, 80)));
   }
 
+  // Rather than only after the whole chat, as in Phi-3's template.
+  bool has_eos_between_turns() {
+    if (!has_eos_between_turns_) {
+      const MarkedText chat = render(empty_turns({"user", "assistant", "user"}));
+      has_eos_between_turns_ = chat.markers.size() == 3 &&
+                               std::ranges::count(format_.tokenizer.encode(chat.before(2)).ids, format_.eos_id) > 0;
+    }
+    return *has_eos_between_turns_;
+  }
+
+  std::vector<Turn> empty_turns(std::initializer_list<const char*> roles) {
+    std::vector<Turn> turns;
+    for (const char* role : roles) turns.push_back(markers_.stand_in({.role = role}, kNowhere));
+    return turns;
+  }
+
+  // Tool calls have closing tags of their own, so they end at the token that ends a plain answer. Failing that, as with
+  // Llama's <|eom_id|>, it is the last special token of a chat that stops there.
+  size_t end_of_calls_in(const Encoding& tokens, size_t turn) {
+    auto end = std::ranges::find(tokens.ids, plain_end_of_turn(turn));
+    if (end == tokens.ids.end()) {
+      const auto so_far = std::span(stand_ins_).first(stand_in_index(turn) + 1);
+      const MarkedText stopped = render(so_far);
+      const std::vector<int32_t> ids = format_.tokenizer.encode(stopped.tail()).ids;
+      const auto last =
+          std::find_if(ids.rbegin(), ids.rend(), [&](int32_t id) { return format_.tokenizer.is_special(id); });
+      const bool always_prompts = render(so_far, true).text == stopped.text;
+      const auto [own, theirs] = std::mismatch(ids.begin(), last.base(), tokens.ids.begin(), tokens.ids.end());
+      if (last == ids.rend() || always_prompts || own != last.base())
+        refuse(turn, "no end-of-turn token follows its tool calls");
+      end = std::prev(theirs);
+    }
+    return end - tokens.ids.begin();
+  }
+
   int32_t plain_end_of_turn(size_t turn) {
     if (!plain_end_of_turn_) {
-      const MarkedText exchange = render(std::vector{markers_.stand_in({.role = "user"}, kNowhere),
-                                                     markers_.stand_in({.role = "assistant"}, kNowhere)});
+      const MarkedText exchange = render(empty_turns({"user", "assistant"}));
       const Encoding tokens = format_.tokenizer.encode(exchange.tail());
       plain_end_of_turn_ = tokens.ids[end_of_turn_in(exchange.tail(), tokens, turn)];
     }
@@ -242,6 +277,7 @@ class SpanFinder {
   std::vector<bool> reasoning_removed_;
   std::map<std::string_view, size_t> prompt_lengths_;  // by opening, so that a long chat costs no more renderings
   std::optional<int32_t> plain_end_of_turn_;
+  std::optional<bool> has_eos_between_turns_;
 };
 
 }  // namespace

@@ -9,11 +9,13 @@ namespace braid {
 
 ChatRenderer::ChatRenderer(const ChatTemplate& chat_template, const Conversation& chat)
     : template_(chat_template), chat_(chat) {
+  const bool has_calls = std::ranges::any_of(chat.turns, [](const Turn& turn) { return !turn.tool_calls.empty(); });
+  arguments_as_text_ = has_calls && prints_arguments_as_they_are();
   try {
     text_ = render(chat.turns);
   } catch (const InputError& with_objects) {
     // Templates take a call's arguments as an object, but DeepSeek's adds them to a string.
-    if (std::ranges::all_of(chat.turns, [](const Turn& turn) { return turn.tool_calls.empty(); })) throw;
+    if (!has_calls) throw;
     arguments_as_text_ = true;
     try {
       text_ = render(chat.turns);
@@ -21,10 +23,27 @@ ChatRenderer::ChatRenderer(const ChatTemplate& chat_template, const Conversation
       throw InputError("{}", with_objects.what());
     }
   }
-  if (!chat.tools.is_null() && render_with(nullptr, chat.turns, false) == text_) {
+  if (!chat.tools.is_null() && try_render(nullptr, chat.turns) == text_) {
     throw InputError(
         "field tools: the chat template does not render tools; remove them, or set chat_template to one "
         "that does");
+  }
+}
+
+// Such a template expects JSON text, and would spell an object as Python does.
+bool ChatRenderer::prints_arguments_as_they_are() const {
+  std::vector<Turn> turns = chat_.turns;
+  for (Turn& turn : turns) {
+    for (ToolCall& tool_call : turn.tool_calls) tool_call.call["function"]["arguments"] = {{"braid_trial", true}};
+  }
+  return try_render(chat_.tools, turns).value_or("").find("{'braid_trial': True}") != std::string::npos;
+}
+
+std::optional<std::string> ChatRenderer::try_render(const Json& tools, std::span<const Turn> turns) const {
+  try {
+    return render_with(tools, turns, false);
+  } catch (const InputError&) {
+    return std::nullopt;
   }
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 
@@ -18,6 +19,8 @@ class ChatRenderer {
   std::string render(std::span<const Turn> turns, bool add_generation_prompt = false) const;
 
  private:
+  bool prints_arguments_as_they_are() const;
+  std::optional<std::string> try_render(const Json& tools, std::span<const Turn> turns) const;
   Json messages(std::span<const Turn> turns) const;
   std::string render_with(const Json& tools, std::span<const Turn> turns, bool add_generation_prompt) const;
 

@@ -87,6 +87,46 @@ def test_template_that_always_appends_a_generation_prompt(tmp_path):
     assert model.trained({"messages": chat("a", "b", "c", "d")}) == ["b<|im_end|>", "d<|im_end|>"]
 
 
+def chatml_with(calls, closing="<|im_end|>", prompt=""):
+    template = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}"
+    template += "{% for c in m.tool_calls %}" + calls + "{% endfor %}" + closing + "\n{% endfor %}"
+    return template + "{% if add_generation_prompt %}<|im_start|>assistant\n" + prompt + "{% endif %}"
+
+
+@pytest.mark.parametrize("arguments", ['{"warm": true}', {"warm": True}])
+def test_arguments_that_the_template_prints_bare_are_json(tmp_path, arguments):
+    model = Model.small(tmp_path, "smollm2", chatml_with("{{ c.function.arguments }}"))
+    assert model.trained({"messages": tool_chat(arguments)})[0] == '{"warm": true}<|im_end|>'
+
+
+def test_template_that_cannot_do_without_tools(tmp_path):
+    template = "{% for tool in tools %}{{ tool | tojson }}{% endfor %}" + chatml_with("")
+    model = Model.small(tmp_path, "smollm2", template)
+    row = {"messages": chat("a", "b"), "tools": [WEATHER]}
+    assert model.samples([row]) == [model.expected(row["messages"], row["tools"])]
+
+
+def test_special_tokens_before_each_turns_eos_are_trained_with_it(tmp_path):
+    closing = "<|endoftext|>message<|im_end|>"
+    model = Model.small(tmp_path, "smollm2", chatml_with("{{ c.function.arguments | tojson }}<|endoftext|>", closing))
+    assert model.reference.eos_token == "<|im_end|>"
+    assert model.trained({"messages": tool_chat({})}) == ["{}<|endoftext|>" + closing, "It is." + closing]
+
+
+def test_call_whose_tag_begins_like_the_prompts_is_trained_whole(tmp_path):
+    template = chatml_with("<tool>{{ c.function.arguments | tojson }}", prompt="<thought>")
+    assert Model.small(tmp_path, "smollm2", template).trained({"messages": tool_chat({})})[0] == "<tool>{}<|im_end|>"
+
+
+def test_call_that_ends_with_a_token_of_its_own(tmp_path):
+    closing = "{{ '<|endoftext|>' if m.tool_calls else '<|im_end|>' }}"
+    template = chatml_with("{{ c.function.arguments | tojson }}", closing)
+    row = {"messages": tool_chat({})}
+    assert Model.small(tmp_path, "smollm2", template).trained(row) == ["{}<|endoftext|>", "It is.<|im_end|>"]
+    always_prompts = Model.small(tmp_path, "qwen3", template.replace("add_generation_prompt", "true"))
+    assert "no end-of-turn token follows its tool calls" in always_prompts.refusal([row])
+
+
 def test_answers_that_open_a_chat_or_follow_each_other(smollm2):
     row = {"messages": [turn("assistant", "Welcome"), *chat("Hi", "One"), turn("assistant", "Two")]}
     assert smollm2.trained(row) == ["Welcome<|im_end|>", "One<|im_end|>", "Two<|im_end|>"]

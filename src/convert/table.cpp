@@ -28,7 +28,8 @@ void append_quoted(std::string& text, std::string_view cell) {
 // Takes one row at a time from Arrow's parser, which then guesses no types, and leaves each row's line known.
 class TableReader final : public RecordReader {
  public:
-  TableReader(TextInput input, const std::string& name, const KnownColumns& known) : input_(std::move(input)) {
+  TableReader(TextInput input, const std::string& name, const KnownColumns& known)
+      : input_(std::move(input)), name_(name) {
     const std::optional<TableHeader> header = find_header(input_.ahead(kStartBytes), known);
     expect(header.has_value(), "a table has a header");
     input_.skip(header->offset);
@@ -42,6 +43,10 @@ class TableReader final : public RecordReader {
         throw InputError("{}:{}: two columns are called {}; remove one", name, input_.line(), folded);
       columns_.emplace_back(trim(cell));
     }
+    widest_ = columns_.size();
+    has_space_after_separators_ =
+        widest_ > 1 && std::all_of(row->cells.begin() + 1, row->cells.end(),
+                                   [](const std::string& cell) { return cell.starts_with(' '); });
     // A spreadsheet pads every line to the widest.
     while (!columns_.empty() && columns_.back().empty()) columns_.pop_back();
     input_.skip(row->bytes);
@@ -54,8 +59,7 @@ class TableReader final : public RecordReader {
       if (input_.ahead().empty()) return std::nullopt;
       const int64_t line = input_.line();
       std::optional<TableRow> row = parse_row();
-      if ((at_bad_line_ = !row))
-        return input_.rest_of_line() ? Record{line, Record::Kind::fault, kBadQuotes} : Record::too_large(line);
+      if ((at_bad_line_ = !row)) return fault_at(line);
       input_.skip(row->bytes);
       if (!is_blank(row->cells) && !repeats_header(row->cells)) return record_of(line, std::move(row->cells));
     }
@@ -64,6 +68,17 @@ class TableReader final : public RecordReader {
  private:
   static constexpr const char* kBadQuotes =
       "a cell starts with a quote, and does not end with one. A quote inside a quoted cell is written twice";
+
+  Record fault_at(int64_t line) {
+    const std::optional<std::string_view> text = input_.rest_of_line();
+    if (!text) return Record::too_large(line);
+    // The lines below may be the rest of this cell, or rows.
+    if (std::ranges::count(*text, '"') % 2 == 1) {
+      throw InputError("{}:{}: {}, and a row takes at most {} MiB. Where the next row starts cannot be told", name_,
+                       line, kBadQuotes, kMaxRowBytes >> 20);
+    }
+    return {line, Record::Kind::fault, kBadQuotes};
+  }
 
   static bool is_blank(std::span<const std::string> cells) {
     return std::ranges::all_of(cells, [](const std::string& cell) { return trim(cell).empty(); });
@@ -75,7 +90,8 @@ class TableReader final : public RecordReader {
   }
 
   Record record_of(int64_t line, Cells cells) const {
-    if (cells.size() < columns_.size() || !is_blank(std::span(cells).subspan(columns_.size()))) {
+    if (cells.size() < columns_.size() || cells.size() > widest_ ||
+        !is_blank(std::span(cells).subspan(columns_.size()))) {
       return {line, Record::Kind::fault,
               fmt::format("the row has {} cells, and the header has {}. A cell that holds {:?} or a line break needs "
                           "quotes around it",
@@ -84,6 +100,8 @@ class TableReader final : public RecordReader {
     Json row = Json::object();
     for (size_t i = 0; i < columns_.size(); ++i) {
       if (cells[i].find('\0') != std::string::npos) return {line, Record::Kind::fault, kHoldsNul};
+      if (has_space_after_separators_ && cells[i].starts_with(" \""))
+        return {line, Record::Kind::fault, "a space stands before a cell's quote; remove the spaces after separators"};
       if (!columns_[i].empty()) row[columns_[i]] = cells[i].empty() ? Json() : Json(std::move(cells[i]));
     }
     return Record::of(line, Record::Kind::cells, row);
@@ -120,11 +138,13 @@ class TableReader final : public RecordReader {
     TableRow row{.bytes = bytes};
     checked(parser.VisitLastRow([&](const uint8_t* data, uint32_t size, bool quoted) {
       if (!row.cells.empty()) rewritten += separator_;
-      const std::string& cell = row.cells.emplace_back(reinterpret_cast<const char*>(data), size);
+      std::string& cell = row.cells.emplace_back(reinterpret_cast<const char*>(data), size);
       if (quoted) {
         append_quoted(rewritten, cell);
       } else {
         rewritten += cell;
+        if (has_space_after_separators_ && row.cells.size() > 1 && cell.starts_with(' ') && !cell.starts_with(" \""))
+          cell.erase(0, 1);
       }
       return arrow::Status::OK();
     }));
@@ -132,8 +152,11 @@ class TableReader final : public RecordReader {
   }
 
   TextInput input_;
+  std::string name_;
   char separator_ = ',';
+  bool has_space_after_separators_ = false;
   Cells columns_;
+  size_t widest_ = 0;  // with the header's unnamed cells
   bool at_bad_line_ = false;
 };
 

@@ -66,12 +66,12 @@ const KnownColumns kNumberOrTruth{"weight", "loss_weight", "sample_weight", "los
                                   "loss",   "train",       "training",      "label"};
 
 // As a table's cell has to hold a message, a list of them or of typed parts, or OpenAI's prompt for a pair.
-bool spells_messages(const Json& value) {
+bool spells_messages(const std::string& column, const Json& value) {
   const Json& first = value.is_array() && !value.empty() ? value[0] : value;
-  const bool is_part =
-      value.is_array() && first.contains("type") && (first.contains("text") || first.contains("value"));
-  return is_part || first.contains("messages") || (first.contains("role") && first.contains("content")) ||
-         (first.contains("from") && first.contains("value"));
+  if (column == "content")
+    return value.is_array() && first.contains("type") && (first.contains("text") || first.contains("value"));
+  if (column == "input") return value.contains("messages");
+  return (first.contains("role") && first.contains("content")) || (first.contains("from") && first.contains("value"));
 }
 
 void decode_cell(const std::string& name, Json& cell) {
@@ -84,7 +84,7 @@ void decode_cell(const std::string& name, Json& cell) {
     if (text.starts_with("[{'role':") || text.starts_with("[{'content':") || text.starts_with("[{'from':"))
       throw InputError("field {}: is a list as Python prints it; write it with json.dumps, or save as Parquet", name);
     if (!Json::accept(text)) return;
-    if (Json value = parse_json(text, "field " + name); spells_messages(value)) cell = std::move(value);
+    if (Json value = parse_json(text, "field " + name); spells_messages(name, value)) cell = std::move(value);
   }
 }
 

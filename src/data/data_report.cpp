@@ -12,7 +12,8 @@ namespace braid {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BadRow, file, line, cause)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DataReport, rows_read, rows_skipped, bad_rows, rows_truncated, rows_without_labels,
                                    prompts_too_long, plain_prompts, identical_pairs, turns_with_reasoning_removed,
-                                   chats_given_system, chats_with_own_system, stop_ids, unusual_roles, used_columns)
+                                   chats_opened_by_answer, chats_given_system, chats_with_own_system, stop_ids,
+                                   unusual_roles, used_columns)
 
 namespace {
 
@@ -72,10 +73,11 @@ std::string sources_of(const Dataset& dataset, const Inputs& inputs) {
 }  // namespace
 
 void DataReport::add(const DataReport& more) {
-  for (const auto count : {&DataReport::rows_read, &DataReport::rows_skipped, &DataReport::rows_truncated,
-                           &DataReport::rows_without_labels, &DataReport::prompts_too_long, &DataReport::plain_prompts,
-                           &DataReport::identical_pairs, &DataReport::turns_with_reasoning_removed,
-                           &DataReport::chats_given_system, &DataReport::chats_with_own_system})
+  for (const auto count :
+       {&DataReport::rows_read, &DataReport::rows_skipped, &DataReport::rows_truncated,
+        &DataReport::rows_without_labels, &DataReport::prompts_too_long, &DataReport::plain_prompts,
+        &DataReport::identical_pairs, &DataReport::turns_with_reasoning_removed, &DataReport::chats_opened_by_answer,
+        &DataReport::chats_given_system, &DataReport::chats_with_own_system})
     this->*count += more.*count;
   std::copy_n(more.bad_rows.begin(), std::min(more.bad_rows.size(), kMostListed - bad_rows.size()),
               std::back_inserter(bad_rows));
@@ -98,6 +100,11 @@ std::string DataReport::summary(const Dataset& dataset) const {
   if (turns_with_reasoning_removed > 0) {
     text += fmt::format("\nThe chat template removed the reasoning of {}",
                         counted(turns_with_reasoning_removed, "earlier turn"));
+  }
+  if (chats_opened_by_answer > 0) {
+    text +=
+        fmt::format("\nAn answer comes before any question in {}; if that is not meant, check the order of messages",
+                    counted(chats_opened_by_answer, "chat"));
   }
   if (identical_pairs > 0)
     text += fmt::format("\nThe two sides are the same, and teach nothing, in {}", counted(identical_pairs, "pair"));

@@ -29,6 +29,7 @@ struct DataReport {
   int64_t plain_prompts = 0;
   int64_t identical_pairs = 0;
   int64_t turns_with_reasoning_removed = 0;
+  int64_t chats_opened_by_answer = 0;
   int64_t chats_given_system = 0;
   int64_t chats_with_own_system = 0;      // counted only beside system_prompt
   std::set<int32_t> stop_ids{};           // the tokens that trained answers end with

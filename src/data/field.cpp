@@ -1,6 +1,7 @@
 #include "data/field.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace braid {
 
@@ -31,6 +32,8 @@ std::string Field::text_of(std::initializer_list<std::string_view> names) const 
 }
 
 std::string Field::text() const {
+  if (value_->is_number_float() && std::abs(value_->get<double>()) >= 0x1p63)
+    fail("is a number too large to keep its digits; write it as a string");
   if (value_->is_number()) return to_line(*value_);
   if (!value_->is_string()) fail_expecting("text");
   return value_->get<std::string>();

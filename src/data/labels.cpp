@@ -58,6 +58,8 @@ LabelledTokens label_chat(const Conversation& chat, const TextFormat& format, Tr
     report.stop_ids.insert(answer.end_of_turn);
     report.turns_with_reasoning_removed += answer.reasoning_removed;
   }
+  const auto opening = std::ranges::find_if(chat.turns, [](const Turn& turn) { return turn.role != "system"; });
+  if (opening != chat.turns.end() && opening->is_answer()) report.chats_opened_by_answer = 1;
   for (const Turn& turn : chat.turns) {
     const bool usual = turn.is_answer() || turn.role == "user" || turn.role == "system" || turn.role == "tool";
     if (!usual) report.unusual_roles.insert(turn.role);

@@ -23,12 +23,6 @@ const ColumnNames kTexts = {"content", "value", "message", "text"};
 const ColumnNames kPositions = {"turn",          "turn_index", "turn_id",  "turn_number", "message_index",
                                 "message_order", "position",   "sequence", "order"};
 
-bool has_column(const Json& row, ColumnNames names) {
-  const auto& members = row.get_ref<const Json::object_t&>();
-  return std::ranges::any_of(members,
-                             [&](const auto& member) { return std::ranges::count(names, fold_name(member.first)); });
-}
-
 // Nothing for an id such as "t1", which says nothing of the order.
 std::optional<double> position_of(const Field& row) {
   const std::optional<Field> field = first_filled(row, kPositions);

@@ -120,6 +120,8 @@ std::array<Row, 2> recognise_pair(Json json) {
                        (stated && std::holds_alternative<Conversation>(*stated));
   if (is_chat) return chat_pair(row, sides, std::move(stated));
   refuse_chat_fields(row);
+  // Or the letters that both answers happen to begin with would be taken for it.
+  if (!stated && has_column(row.value(), {"prompt"})) throw InputError("field prompt: is missing or null");
   return text_pair(sides, stated ? &std::get<PlainText>(*stated) : nullptr);
 }
 

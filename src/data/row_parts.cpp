@@ -1,5 +1,6 @@
 #include "data/row_parts.h"
 
+#include <algorithm>
 #include <limits>
 
 #include "data/dataset.h"
@@ -51,6 +52,12 @@ bool is_id(double number) {
 }
 
 }  // namespace
+
+bool has_column(const Json& row, std::initializer_list<std::string_view> names) {
+  const auto& members = row.get_ref<const Json::object_t&>();
+  return std::ranges::any_of(members,
+                             [&](const auto& member) { return std::ranges::count(names, fold_name(member.first)); });
+}
 
 std::optional<Field> find_filled(const Field& row, std::initializer_list<std::string_view> names) {
   std::optional<Field> field = row.find(names);

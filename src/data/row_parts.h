@@ -9,6 +9,8 @@ namespace braid {
 
 // What the shapes of rows, pairs and prompts have in common.
 
+// Even if it is null.
+bool has_column(const Json& row, std::initializer_list<std::string_view> names);
 std::optional<Field> find_filled(const Field& row, std::initializer_list<std::string_view> names);
 // The first of these that is filled. Unlike names for one field, they may differ.
 std::optional<Field> first_filled(const Field& row, std::initializer_list<std::string_view> names);

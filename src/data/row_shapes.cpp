@@ -15,12 +15,27 @@
 namespace braid {
 namespace {
 
+// Unless `read` repeats it, as where a prompt was made from other columns.
+void refuse_unread(const Field& row, std::initializer_list<std::string_view> names, const Field& read) {
+  for (const std::string_view name : names) {
+    const auto field = find_filled(row, {name});
+    if (!field || !field->value().is_string()) continue;
+    const std::string spelling = to_line(trim(field->text()));
+    if (to_line(read.value()).find(spelling.substr(1, spelling.size() - 2)) == std::string::npos)
+      field->fail("would be lost, as the row is read from {}; move it there, or leave it out with --columns",
+                  read.path());
+  }
+}
+
 // Each reader gets the row and the one or two fields that identified its shape.
 Row read_messages(const Field& row, const Field& messages, const Field& /*same*/) {
-  return conversation(row, messages, read_turns(messages));
+  Conversation chat = conversation(row, messages, read_turns(messages));
+  if (!chat.turns.back().is_answer()) refuse_unread(row, {"response", "completion"}, messages);
+  return chat;
 }
 
 Row read_exchange(const Field& row, const Field& question, const Field& answer) {
+  refuse_unread(row, {"instruction", "question"}, question);
   Turn assistant = text_turn("assistant", answer);
   assistant.reasoning = row.text_of({"reasoning_content", "thinking", "reasoning"});
   return conversation(row, question, {question_turn(row, question), std::move(assistant)});
@@ -30,6 +45,8 @@ Row read_completion(const Field& row, const Field& prompt, const Field& completi
   if (const auto label = row.find({"label"}); label && label->value() == Json(false)) {
     label->fail("marks this completion as one to avoid, and fine-tuning would teach it; remove such rows");
   }
+  refuse_unread(row, {"input", "context"}, prompt);
+  refuse_unread(row, {"reasoning_content", "thinking", "reasoning"}, completion);
   if (!prompt.value().is_array() && !completion.value().is_array()) {
     refuse_chat_fields(row);
     return PlainText{.field = completion.path(), .prompt = prompt.text(), .completion = completion.text()};
@@ -45,6 +62,10 @@ Row read_completion(const Field& row, const Field& prompt, const Field& completi
 
 Row read_text(const Field& row, const Field& text, const Field& /*same*/) {
   refuse_chat_fields(row);
+  if (const auto role = first_filled(row, {"role", "from", "speaker", "sender"}); role && role->value().is_string()) {
+    if (const std::string name(standard_role(fold_case(role->text()))); name == "user" || name == "assistant")
+      role->fail("makes this row a message, but no column is its conversation_id; name that one with --columns");
+  }
   for (const std::string_view name : {"completion", "output", "response", "answer"}) {
     if (const auto answer = find_filled(row, {name})) {
       answer->fail("would not be trained, as this is a text row; name the two fields prompt and completion");
@@ -83,14 +104,15 @@ constexpr std::array kShapes{
     preferred->fail("this is a preference pair, and fine-tuning takes one answer a row; pairs are for --task dpo");
   }
   const std::string found = list_fields(row);
+  constexpr std::string_view kAdvice = "If yours have other names, give them with --columns";
   for (const Shape& shape : kShapes) {
-    const auto is_first = [&](const auto& member) { return fold_name(member.first) == shape.first; };
-    if (std::ranges::none_of(row.value().get_ref<const Json::object_t&>(), is_first)) continue;
-    throw InputError("field {}: is missing or null; {}", row.find({shape.first}) ? shape.second : shape.first, found);
+    if (!has_column(row.value(), {shape.first})) continue;
+    throw InputError("field {}: is missing or null; {}. {}", row.find({shape.first}) ? shape.second : shape.first,
+                     found, kAdvice);
   }
   std::vector<std::string> names;
   std::ranges::transform(kShapes, std::back_inserter(names), &Shape::name);
-  throw InputError("{}, and needs one of: {}", found, fmt::join(names, "; "));
+  throw InputError("{}, and needs one of: {}. {}", found, fmt::join(names, "; "), kAdvice);
 }
 
 const Shape* shape_of(const Field& row) {

@@ -74,6 +74,13 @@ TableHeader as_header(std::string_view line, const KnownColumns& known) {
   return header;
 }
 
+// Spreadsheets save a table with tabs as .txt.
+bool stands_out_from_prose(const TableHeader& header) {
+  const int signs =
+      (header.separator == '\t' ? 1 : 0) + (header.offset == 0 ? 1 : 0) + (header.known_columns > 1 ? 1 : 0);
+  return header.separator && signs > 1;
+}
+
 }  // namespace
 
 std::string ending_of(std::string_view name) {
@@ -103,9 +110,8 @@ Format format_of(std::string_view name, std::string_view start, const KnownColum
   if (ending == ".parquet") throw refusal("does not start as Parquet does; it is damaged, or has the wrong name");
   if (text.substr(0, text.find('\n')).find('\0') != std::string_view::npos) throw refusal(kHoldsNul);
   const std::optional<TableHeader> header = find_header(start, known);
-  // Spreadsheets save a table with tabs as .txt.
   if (names_text(ending))
-    return header && header->separator && header->known_columns > 1 ? Format::table : Format::text;
+    return ending != ".md" && header && stands_out_from_prose(*header) ? Format::table : Format::text;
   if (text.empty() || names_json(ending)) return Format::json;
   if (header) return Format::table;
   if (text.starts_with('{') || text.starts_with('[')) return Format::json;
@@ -117,7 +123,7 @@ Format format_of(std::string_view name, std::string_view start, const KnownColum
 }
 
 std::optional<TableHeader> find_header(std::string_view start, const KnownColumns& known) {
-  std::optional<TableHeader> alone;  // one such word may be a title
+  std::optional<TableHeader> found;
   int lines_left = kLinesAboveHeader + 1;
   for (size_t begin = 0, end = 0; begin < start.size() && lines_left > 0; begin = end + 1) {
     end = std::min(start.find_first_of("\r\n", begin), start.size());
@@ -126,13 +132,15 @@ std::optional<TableHeader> find_header(std::string_view start, const KnownColumn
     --lines_left;
     TableHeader header = as_header(line, known);
     header.offset = begin;
-    if (header.known_columns > 1) return header;
-    if (header.known_columns == 1 && !alone) {
-      alone = header;
+    // A title may list names too, and then gives way to a line that has nothing else.
+    if (found && found->known_columns > 1)
+      return header.separator && header.known_columns > std::ranges::count(line, *header.separator) ? header : found;
+    if (header.known_columns > 1 || (header.known_columns == 1 && !found)) {
+      found = header;
       lines_left = 2;
     }
   }
-  return alone;
+  return found;
 }
 
 }  // namespace braid

@@ -27,7 +27,7 @@ struct TableHeader {
   int known_columns = 0;
 };
 
-// The first line that names known columns. Titles and notes may stand above it.
+// The first line that names known columns. Titles and notes may stand above it, and may have one such word.
 std::optional<TableHeader> find_header(std::string_view start, const KnownColumns& known);
 
 }  // namespace braid

@@ -38,7 +38,8 @@ Json Record::parse() const {
       const int64_t in_file = line - 1 + std::stoll(message.substr(at + kAtLine.size()), &digits);
       message.replace(at + kAtLine.size(), digits, std::to_string(in_file));
     }
-    throw InputError("{}", message.substr(0, message.find("; last read")));
+    const bool has_nan = message.find("invalid literal") != std::string::npos && text.find("NaN") != std::string::npos;
+    throw InputError("{}{}", message.substr(0, message.find("; last read")), has_nan ? "; write null for NaN" : "");
   }
 }
 

@@ -46,9 +46,10 @@ bool holds_rows(const std::string& file) {
 
 const std::string* first_named(const Parts& files, std::initializer_list<std::string_view> splits) {
   const auto found = std::ranges::find_if(files, [&](const std::string& file) {
-    return std::ranges::any_of(parts_of(fold_case(file)), [&](std::string_view part) {
-      return std::ranges::count(splits, part.substr(0, part.find_first_of("-_.0123456789"))) > 0;
-    });
+    std::string words = fold_case(file);
+    std::ranges::replace_if(words, [](char c) { return c < 'a' || c > 'z'; }, '/');
+    return std::ranges::any_of(parts_of(words),
+                               [&](std::string_view word) { return std::ranges::count(splits, word); });
   });
   return found == files.end() ? nullptr : &*found;
 }
@@ -65,8 +66,9 @@ Parts choose(const std::string& source, Parts pattern, Parts paths) {
                      pattern.size() == 1 ? "holds no file that ends in .jsonl, .json, .csv, .tsv, .parquet or .txt"
                                          : "no data file matches");
   std::ranges::sort(paths);
-  const std::string* trained = first_named(paths, {"train"});
-  const std::string* held_out = first_named(paths, {"test", "val", "valid", "validation", "dev", "eval"});
+  const std::string* trained = first_named(paths, {"train", "training"});
+  const std::string* held_out =
+      first_named(paths, {"test", "testing", "val", "valid", "validation", "dev", "eval", "evaluation"});
   if (is_folder && trained != nullptr && held_out != nullptr && trained != held_out)
     throw InputError("{}: holds several splits, such as {} and {}. Name the files that you mean, or a glob", source,
                      *trained, *held_out);

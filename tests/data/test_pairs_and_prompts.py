@@ -99,6 +99,7 @@ def test_public_files(name, chosen, public_data, chat_model):
         ),
         (dict(prompt="Another?", chosen=[ASKED, GOOD], rejected=[ASKED, BAD]), "lacks what prompt says"),
         (dict(prompt="a", chosen="b", rejected="c", images=["d"]), "only text"),
+        (dict(prompt=None, chosen="The sun", rejected="That"), "field prompt: is missing or null"),
         (dict(prompt="a", chosen=[], rejected=[BAD]), "field chosen: has no messages"),
     ],
 )

@@ -52,6 +52,11 @@ def test_prompt_and_completion_as_messages_train_only_the_completion(chatml):
     assert chatml.trained(row) == ["d<|im_end|>"]
 
 
+def test_a_column_that_the_prompt_was_made_from_is_not_lost(chatml):
+    row = {"prompt": 'Read "this"\nand answer:', "completion": " Yes"}
+    assert chatml.samples([row | {"context": '"this"\n'}]) == chatml.samples([row])
+
+
 def test_prompts_trailing_space_merges_into_a_trained_token(smollm2):
     row = {"prompt": "The sky is ", "completion": "blue."}
     whole = smollm2.tokenizer.encode("The sky is blue.<|im_end|>").ids
@@ -100,6 +105,11 @@ BAD_ROWS = [
     ({"text": "a", "system": "b"}, "field system: this row is plain text"),
     ({"text": "a", "answer": "b"}, "field answer: would not be trained"),
     ({"text": ["\x9b2J"]}, 'field text: expected text, found ["\\x9b2J"]'),
+    ({"instruction": "a", "question": "b", "answer": "c"}, "field instruction: would be lost"),
+    ({"context": "a", "prompt": "b", "completion": "c"}, "field context: would be lost"),
+    ({"prompt": chat("a"), "reasoning": "b", "completion": "c"}, "field reasoning: would be lost"),
+    ({"messages": chat("a", "b", "c"), "response": "Yes"}, "field response: would be lost"),
+    ({"question": "25!", "answer": 15511210043330985984000000}, "field answer: is a number too large"),
     ({"text": "a", "weight": 2}, "field weight: a row cannot be weighted"),
     ({"prompt": "a", "completion": "b", "label": False}, "field label: marks this completion as one to avoid"),
     ({"question": "a", "answer": "b", "history": [["c"]]}, "field history[0]: expected a [question, answer] pair"),

@@ -94,6 +94,14 @@ def test_a_source_with_no_files_or_with_several_splits_is_refused(chatml, folder
     assert len(chatml.samples(folder / "t*.jsonl")) == 2
 
 
+@pytest.mark.parametrize("names", ["sums_train.jsonl sums_test.jsonl", "split=training/0.jsonl split=dev/0.jsonl"])
+def test_a_split_is_known_by_any_word_of_its_path(chatml, tmp_path, names):
+    for name in names.split():
+        (tmp_path / "splits" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "splits" / name).write_bytes(row(7))
+    assert "holds several splits" in chatml.refusal(tmp_path / "splits")
+
+
 def test_only_chosen_files_are_fetched_once_and_a_part_never_passes_for_the_whole(hub, from_hub, tmp_path):
     assert numbers_in(from_hub("datasets/owner/rows/*.jsonl")) == [1]
     assert [file.name for file in (tmp_path / "cache").glob("datasets--owner--rows/snapshots/*/*")] == ["a.jsonl"]

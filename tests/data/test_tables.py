@@ -47,6 +47,7 @@ SAVED_AS = {
     "blank lines.csv": written([[], HEADER, [], CELLS[0], [""] * 4, [" "], *CELLS[1:], []]),
     "title.csv": '[Export] "Support, 2026\nMade on 1 May,,,\n,,,\n' + CLEAN,
     "title that is a name.csv": "Instruction,,,\n\n" + CLEAN,
+    "title that lists names.csv": "Input, output, and more\n\n" + CLEAN,
     "names.csv": written([[" System Prompt", "INSTRUCTION ", " Input ", "Output"], *CELLS]),
     "padded.csv": written([[*cells, "", ""] for cells in [HEADER, *CELLS]]),
     "joined.csv": "".join("\ufeff" + written([HEADER, cells]) for cells in CELLS),
@@ -99,6 +100,9 @@ def test_with_one_column_a_comma_is_text_and_with_tabs_a_stray_quote_is(chatml, 
 
 BAD_TABLES = {
     "unquoted comma": ('question,answer\n"a\nb",c\nd,e, f', ":4: the row has 3 cells, and the header has 2"),
+    "shifted cells": ("question,answer,input\nAdd 1,000,b,", ":2: the row has 4 cells"),
+    "space before a quote": ('question, answer\na, "b"', ":2: a space stands before a cell's quote"),
+    "messages with no id": ("ticket,role,text\n1,user,a", ":2: field role: makes this row a message"),
     "short row": ("question,answer,input\na,b", ":2: the row has 2 cells"),
     "stray quote": ('question,answer\n"No," she said,b', ":2: a cell starts with a quote"),
     "open quote": ('question,answer\na,"b\nc,d\n', ":2: a cell starts with a quote"),
@@ -119,11 +123,22 @@ def test_bad_table_is_named_with_its_line_and_cause(chatml, save, kind):
     assert "rows.csv" + message in chatml.refusal(save("rows.csv", contents))
 
 
-def test_an_open_quote_that_is_skipped_takes_no_other_row_with_it(chatml, save):
-    path = save("rows.csv", 'question,answer\na,"b\nc,d\ne,"f"\n')
-    assert chatml.samples(path, skip_bad_rows=True) == chatml.samples(
-        [dict(question="c", answer="d"), dict(question="e", answer="f")]
-    )
+def test_bad_quotes_are_skipped_only_where_the_next_row_is_certain(chatml, save):
+    path = save("rows.csv", 'question,answer\na,"b" c\nd,"e"\n')
+    assert chatml.samples(path, skip_bad_rows=True) == chatml.samples([dict(question="d", answer="e")])
+    path = save("rows.csv", 'question,answer\na,"Press "Start".\nThen, wait"\n')
+    assert "Where the next row starts cannot be told" in chatml.refusal(path, skip_bad_rows=True)
+
+
+def test_a_space_after_each_comma_is_not_text(chatml, save):
+    path = save("rows.csv", 'prompt, completion\na, b\nc," d"\n')
+    assert chatml.samples(path) == chatml.samples([dict(prompt="a", completion="b"), dict(prompt="c", completion=" d")])
+
+
+def test_a_text_file_is_a_table_only_with_a_real_header(chatml, save):
+    for name, line in {"a.md": "| Input | Output |", "a.txt": "With a context, question, answer, and score."}.items():
+        assert chatml.samples(save(name, f"Guide\n{line}")) == chatml.samples([{"text": "Guide"}, {"text": line}])
+    assert chatml.samples(save("a.txt", "id\ttext\n1\tHi")) == chatml.samples([{"text": "Hi"}])
 
 
 @pytest.mark.parametrize(
@@ -132,6 +147,8 @@ def test_an_open_quote_that_is_skipped_takes_no_other_row_with_it(chatml, save):
         ("sft", {"messages": tool_chat({"city": "Paris"}), "tools": [WEATHER], "weight": 1}),
         ("sft", {"prompt": chat("a"), "completion": [turn("assistant", "b")]}),
         ("sft", {"prompt": "List them: ", "completion": '[{"name": "a"}]'}),
+        ("sft", {"prompt": "Tag it: ", "completion": '[{"type": "person", "text": "a"}]'}),
+        ("sft", {"instruction": "Sum up", "input": json.dumps(chat("a")), "output": "b"}),
         ("sft", {"input_ids": [1, 2, 3], "labels": [-100, 2, 3]}),
         ("dpo", {"chosen": chat("a", "b"), "rejected": chat("a", "c")}),
     ],
@@ -206,6 +223,12 @@ def test_a_row_for_each_message_gives_the_tokens_of_the_chats(chatml, save, parq
     assert chatml.samples(path, max_samples=1) == clean[1:]
     path = save("rows.csv", written([["ticket", "who", "said"], *([n, *m.values()] for n, _, m in MESSAGES)]))
     assert chatml.samples(path, columns=dict(ticket="conversation_id", who="role", said="content")) == clean
+
+
+def test_chats_that_open_with_an_answer_are_counted(chatml):
+    rows = [{"conversation_id": number, **message} for number, _, message in MESSAGES]
+    assert "An answer comes before" not in chatml.run(rows).stdout
+    assert "An answer comes before any question in 2 chats" in chatml.run(rows[::-1]).stdout
 
 
 def test_messages_in_a_table_keep_tools_calls_and_weights(qwen3, save):

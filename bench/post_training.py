@@ -45,7 +45,7 @@ class PostTraining(Runner):
         return folder
 
     def run_braid(self, task: str, settings: Settings) -> Run:
-        self.train(task=task, learning_rate=LEARNING_RATE, **settings)
+        self.train(ranks=1, task=task, learning_rate=LEARNING_RATE, **settings)
         if any(line.get("zero_advantage_fraction") for line in self.metrics()):
             sys.exit("A group's rewards were all equal, so Braid skipped work that TRL does.")
         reference = json.loads((self.out / "reference.json").read_text())["train"]["seconds"] if task == "dpo" else 0

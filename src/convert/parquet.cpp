@@ -125,7 +125,8 @@ class ParquetReader final : public RecordReader {
 
   std::optional<Record> next() override {
     for (; !batch_ || index_ == batch_->num_rows(); index_ = 0) {
-      if (!(batch_ = checked(batches_->Next()))) return std::nullopt;
+      batch_ = checked(batches_->Next());
+      if (!batch_) return std::nullopt;
     }
     const int64_t index = index_++;
     ++number_;

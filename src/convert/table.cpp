@@ -59,7 +59,8 @@ class TableReader final : public RecordReader {
       if (input_.ahead().empty()) return std::nullopt;
       const int64_t line = input_.line();
       std::optional<TableRow> row = parse_row();
-      if ((at_bad_line_ = !row)) return fault_at(line);
+      at_bad_line_ = !row;
+      if (!row) return fault_at(line);
       input_.skip(row->bytes);
       if (!is_blank(row->cells) && !repeats_header(row->cells)) return record_of(line, std::move(row->cells));
     }

@@ -94,7 +94,8 @@ std::string File::read_up_to(size_t count) {
   size_t done = 0;
   while (const ssize_t got = TEMP_FAILURE_RETRY(read(descriptor_, bytes.data() + done, count - done))) {
     if (got < 0) fail_to_read(path_);
-    if ((done += got) == count) break;
+    done += got;
+    if (done == count) break;
   }
   bytes.resize(done);
   return bytes;

@@ -12,7 +12,7 @@ Path braid_home() {
 
 std::optional<Path> token_folder() {
   static const std::optional<Path> kFolder = []() -> std::optional<Path> {
-    const Path folder = braid_home() / "tokens";
+    Path folder = braid_home() / "tokens";
     std::error_code checked_next;
     std::filesystem::create_directories(folder, checked_next);
     try {

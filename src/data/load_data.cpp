@@ -94,10 +94,10 @@ DataReport tokenize_all(const DataRequest& request, const Inputs& inputs, const 
     std::vector<FileRecord> records;
     size_t bytes = 0;
     try {
-      for (std::optional<FileRecord> record;
-           more && bytes < kJobBytes && (more = (record = stream.next()).has_value());) {
-        more = record->kind != Record::Kind::fault || request.reading.skip_bad_rows;
-        bytes += sizeof(FileRecord) + records.emplace_back(*std::move(record)).text.size();
+      while (more && bytes < kJobBytes) {
+        std::optional<FileRecord> record = stream.next();
+        more = record && (record->kind != Record::Kind::fault || request.reading.skip_bad_rows);
+        if (record) bytes += sizeof(FileRecord) + records.emplace_back(*std::move(record)).text.size();
       }
     } catch (const InputError&) {
       // A bad row before this place comes first.

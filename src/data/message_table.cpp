@@ -96,7 +96,8 @@ class ConversationReader final : public RecordReader {
     Json chat{{"messages", Json::array()}};
     std::vector<int64_t> lines;
     for (size_t total = 0; const Place& place : own) {
-      if ((total += place.bytes) > kMaxRowBytes) return Record::too_large(first_line);
+      total += place.bytes;
+      if (total > kMaxRowBytes) return Record::too_large(first_line);
       std::string text(place.bytes, '\0');
       waiting_.read_at(place.offset, text.data(), place.bytes);
       try {

@@ -10,6 +10,7 @@
 namespace braid {
 namespace {
 
+// NOLINTBEGIN(modernize-loop-convert): omp simd takes no iterators.
 bool all_finite(std::span<const float> logits) {
   float nan_unless_finite = 0;
 #pragma omp simd reduction(+ : nan_unless_finite)
@@ -23,6 +24,14 @@ float highest_of(std::span<const float> logits) {
   for (size_t id = 0; id < logits.size(); ++id) highest = logits[id] > highest ? logits[id] : highest;
   return highest;
 }
+
+double total_of(std::span<const float> weights) {
+  double total = 0;
+#pragma omp simd reduction(+ : total)
+  for (size_t id = 0; id < weights.size(); ++id) total += weights[id];
+  return total;
+}
+// NOLINTEND(modernize-loop-convert)
 
 std::vector<float> log_softmax(std::span<const float> logits) {
   const float highest = highest_of(logits);
@@ -76,13 +85,6 @@ double least_kept_weight(std::span<const float> weights, const Sampling& samplin
   const auto last =
       std::ranges::find_if(kept, [&](double weight) { return (sum += weight) >= sampling.top_p * total; });
   return std::max(sampling.min_p, last == kept.end() ? kept.back() : *last);
-}
-
-double total_of(std::span<const float> weights) {
-  double total = 0;
-#pragma omp simd reduction(+ : total)
-  for (size_t id = 0; id < weights.size(); ++id) total += weights[id];
-  return total;
 }
 
 // By halves, each with a number of its own. With one number for a whole running sum, rounding would move every token's

@@ -1,5 +1,6 @@
 #include "gguf/tensors.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "core/log.h"
@@ -73,9 +74,9 @@ FileTensor file_tensor(const Pretrained& pretrained, const TensorSpec& tensor, c
 }
 
 // llama.cpp adds and multiplies vectors in fp32 only, and a block cannot span two rows.
-const TensorType& type_for(const Shape& shape, const TensorType& asked) {
-  if (shape.size() == 1) return kF32;
-  return shape.back() % asked.block_values == 0 ? asked : kF16;
+const TensorType* type_for(const Shape& shape, const TensorType* asked) {
+  if (shape.size() == 1) return &kF32;
+  return shape.back() % asked->block_values == 0 ? asked : &kF16;
 }
 
 void warn_of_other_types(const std::vector<FileTensor>& tensors, const TensorType& asked) {
@@ -100,11 +101,13 @@ std::vector<FileTensor> file_tensors(const Pretrained& pretrained, const TargetA
   for (const GroupSpec& group : pretrained.model.spec.groups) {
     for (const TensorSpec& tensor : group.tensors) {
       if (is_lora(tensor)) continue;
-      tensors.push_back(file_tensor(pretrained, tensor, type_for(tensor.shape, type), exported_as,
+      tensors.push_back(file_tensor(pretrained, tensor, *type_for(tensor.shape, &type), exported_as,
                                     target.pairs_neighbours && feeds_rope(tensor.name)));
     }
   }
   warn_of_other_types(tensors, type);
+  // How they were grouped for training leaves no trace in the file.
+  std::ranges::sort(tensors, {}, &FileTensor::name);
   return tensors;
 }
 

@@ -57,7 +57,8 @@ Child::Child(const std::string& script, const std::vector<std::string>& argument
   const auto [input, to] = new_pipe();
   const auto [from, output] = new_pipe();
   const auto [watched, lifeline] = new_pipe();
-  if ((pid_ = fork()) < 0) throw RunError("cannot start a reward: {}", std::strerror(errno));
+  pid_ = fork();
+  if (pid_ < 0) throw RunError("cannot start a reward: {}", std::strerror(errno));
   if (pid_ == 0) become(const_cast<char* const*>(words.data()), input, output, watched);
   setpgid(pid_, pid_);
   for (const int end : {input, output, watched}) close(end);

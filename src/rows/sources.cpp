@@ -121,6 +121,7 @@ std::vector<DataFile> hub_files(const std::string& source) {
       parts[1] + "/" + parts[2].substr(0, at), at == std::string::npos ? "main" : parts[2].substr(at + 1),
       [&](Parts paths) { return choose(source, {parts.begin() + 3, parts.end()}, std::move(paths)); });
   std::vector<DataFile> files;
+  files.reserve(chosen.paths.size());
   for (const std::string& path : chosen.paths)
     files.push_back({chosen.folder / path, fmt::format("{}datasets/{}/{}/{}", kHubPrefix, parts[1], parts[2], path)});
   return files;

@@ -107,7 +107,8 @@ class ObjectReader final : public RecordReader {
     size_t size = 1;
     for (int64_t depth = 1; depth > 0; ++size) {
       if (size >= kMaxRowBytes) fail(Record::too_large(line_).text);
-      if (size >= text.size() && size >= (text = input_.ahead(size + 1)).size()) return text.size();
+      if (size >= text.size()) text = input_.ahead(size + 1);
+      if (size >= text.size()) return text.size();
       const char c = text[size];
       if (c == '"') {
         in_string = !in_string;

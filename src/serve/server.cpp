@@ -53,7 +53,8 @@ Server::Server(const Options& options)
   http_->set_write_timeout(kSilentClient);
   port_ = static_cast<int>(options.port);
   errno = 0;
-  if (port_ == 0 ? (port_ = http_->bind_to_any_port(options.host)) < 0 : !http_->bind_to_port(options.host, port_)) {
+  if (options.port == 0) port_ = http_->bind_to_any_port(options.host);
+  if (options.port == 0 ? port_ < 0 : !http_->bind_to_port(options.host, port_)) {
     const bool by_socket = errno == EADDRINUSE || errno == EADDRNOTAVAIL || errno == EACCES;
     throw InputError("cannot listen on host {} and port {}: {}", options.host, options.port,
                      by_socket ? std::strerror(errno) : "no such host");

@@ -56,6 +56,7 @@ Rollout Rollout::make(const Material& material, Engine& engine, std::vector<int6
   const Judgement judgement =
       judge(*material.rewards, engine.world.everyone(), speaker.tokenizer(), data, prompts, rollout.answers, occasion);
   std::vector<std::optional<double>> rewards;
+  rewards.reserve(judgement.verdicts.size());
   for (const Json& verdict : judgement.verdicts)
     rewards.push_back(verdict["reward"].is_null() ? std::nullopt : std::optional(verdict["reward"].get<double>()));
   if (std::ranges::none_of(rewards, &std::optional<double>::has_value))

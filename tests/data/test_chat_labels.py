@@ -93,10 +93,10 @@ def chatml_with(calls, closing="<|im_end|>", prompt=""):
     return template + "{% if add_generation_prompt %}<|im_start|>assistant\n" + prompt + "{% endif %}"
 
 
-@pytest.mark.parametrize("arguments", ['{"warm": true}', {"warm": True}])
+@pytest.mark.parametrize("arguments", ['{"warm":true}', {"warm": True}])
 def test_arguments_that_the_template_prints_bare_are_json(tmp_path, arguments):
     model = Model.small(tmp_path, "smollm2", chatml_with("{{ c.function.arguments }}"))
-    assert model.trained({"messages": tool_chat(arguments)})[0] == '{"warm": true}<|im_end|>'
+    assert model.trained({"messages": tool_chat(arguments)})[0] == '{"warm":true}<|im_end|>'
 
 
 def test_template_that_cannot_do_without_tools(tmp_path):

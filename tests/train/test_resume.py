@@ -204,7 +204,7 @@ def test_a_change_to_the_data_or_the_model_is_named(job, chat_model, tmp_path):
         path.write_bytes(change(before))
         said = refusal("train", **job)
         path.write_bytes(before)
-        return said.splitlines()[2:-1]
+        return said.split("holds another run:\n")[1].splitlines()[:-1]
 
     for path, change, words in [
         (texts[1], lambda text: text.replace(b"two", b"six", 1), f"those of {texts[1]} differ"),

@@ -138,7 +138,7 @@ HWY_INLINE hn::Vec128<float> sum_of_blocks([[maybe_unused]] D tag, hn::Vec<D> va
 
 // The sum of each vector's lanes, for under half the shuffles that four reductions take.
 HWY_INLINE void store_four_sums(const Vec (&vectors)[4], float* to) {
-  constexpr hn::Repartition<double, Floats> kPairs;
+  static constexpr hn::Repartition<double, Floats> kPairs;
   const auto halved = [](Vec a, Vec b) HWY_ATTR {
     return hn::BitCast(kPairs, hn::InterleaveLower(kFloats, a, b) + hn::InterleaveUpper(kFloats, a, b));
   };

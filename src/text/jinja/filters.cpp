@@ -242,7 +242,8 @@ Value groupby(const Value& subject, const Arguments& arguments) {
     Items members;
     do {
       members.push_back(get_item(next->second, 1));
-    } while (++next != in_order.end() && next->first == first->first);
+      ++next;
+    } while (next != in_order.end() && next->first == first->first);
     groups.push_back(Value::group(get_item(first->second, 0), std::move(members)));
   }
   return groups;

@@ -1,4 +1,4 @@
-"""Formatters, linters, type checkers, and the rule for which folder may include which. Run it as ./dev lint."""
+"""Formatters, linters, type checkers, and the rules for includes and type names. Run it as ./dev lint."""
 
 import argparse
 import hashlib
@@ -47,6 +47,26 @@ def includes_point_the_right_way() -> bool:
             # Layers compute only through ops, or a dry run would miss their memory.
             if (own and own[1] not in allowed) or (torch and folder in TORCH_FREE | {"nn", "models", "runtime"}):
                 problems.append(f"{path}:{number}: {folder} may not have {line}")
+    print(*problems, sep="\n", end="\n" if problems else "")
+    return not problems
+
+
+def types_have_one_definition() -> bool:
+    """Of two types with one name, the linker silently keeps one's inline functions and templates for both."""
+    first_seen: dict[str, Path] = {}
+    problems = []
+    for path in files(".h", ".cpp", ".cu"):
+        namespaces: list[str] = []
+        for number, line in enumerate(path.read_text().splitlines(), 1):
+            defined = re.match(r"(?:struct|class|union|enum class|enum) (\w+)(?: final)? [:{]", line)
+            if opened := re.match(r"namespace ?([\w:]*) {$", line):
+                namespaces.append(opened[1])
+            elif line.startswith("}  // namespace"):
+                namespaces.pop()
+            elif defined and "" not in namespaces:
+                name = "::".join([*namespaces, defined[1]])
+                if first_seen.setdefault(name, path) != path:
+                    problems.append(f"{path}:{number}: {name} is also defined in {first_seen[name]}")
     print(*problems, sep="\n", end="\n" if problems else "")
     return not problems
 
@@ -108,6 +128,7 @@ def main() -> int:
         "mypy": passes("mypy"),
         "shellcheck": passes("shellcheck", "dev", ".ci/run", *files(".sh")),
         "includes": includes_point_the_right_way(),
+        "type names": types_have_one_definition(),
         "clang-tidy": clang_tidy(arguments.build_dir, arguments.cache, only_cuda=False),
     }
     for name, passed in results.items():

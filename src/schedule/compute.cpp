@@ -10,7 +10,7 @@ namespace {
 
 using enum Resource::Kind;
 
-// Turns a Turn into instructions.
+// Turns a StageTurn into instructions.
 class TurnWriter {
  public:
   TurnWriter(const ModelSpec& model, const Strategy& strategy, bool trains)
@@ -25,7 +25,7 @@ class TurnWriter {
       recomputed_[unit] = of_stage[strategy.stage_of(unit)]++ < strategy.recompute_blocks;
   }
 
-  void write(const Turn& turn, Program& program) const {
+  void write(const StageTurn& turn, Program& program) const {
     const int number = turn.micro_batch;
     if (turn.backward) {
       for (int unit = end_of(turn) - 1; unit >= std::max(begin_of(turn), lowest_trained_); --unit)
@@ -38,7 +38,7 @@ class TurnWriter {
   }
 
   // What it leaves for another stage.
-  std::optional<Resource> product_of(const Turn& turn) const {
+  std::optional<Resource> product_of(const StageTurn& turn) const {
     if (turn.backward && begin_of(turn) > lowest_trained_)
       return Resource{activation_gradient, begin_of(turn), turn.micro_batch};
     if (!turn.backward && end_of(turn) < units_) return Resource{activation, end_of(turn), turn.micro_batch};
@@ -46,8 +46,8 @@ class TurnWriter {
   }
 
  private:
-  int begin_of(const Turn& turn) const { return turn.chunk == 0 ? 0 : strategy_.cuts[turn.chunk - 1]; }
-  int end_of(const Turn& turn) const {
+  int begin_of(const StageTurn& turn) const { return turn.chunk == 0 ? 0 : strategy_.cuts[turn.chunk - 1]; }
+  int end_of(const StageTurn& turn) const {
     return turn.chunk + 1 == strategy_.chunks() ? units_ : strategy_.cuts[turn.chunk];
   }
 
@@ -91,12 +91,12 @@ class TurnWriter {
 
 // By the timetable's time at which what they carry is ready. All stages keep to that one order, so none can wait for
 // an exchange that waits for it.
-std::map<int, Instruction> exchanges_of(int stage, const std::vector<std::vector<Turn>>& table,
+std::map<int, Instruction> exchanges_of(int stage, const std::vector<std::vector<StageTurn>>& table,
                                         const TurnWriter& writer) {
   const int stages = static_cast<int>(table.size());
   std::map<int, Instruction> exchanges;
   for (int sender = 0; sender < stages; ++sender) {
-    for (const Turn& turn : table[sender]) {
+    for (const StageTurn& turn : table[sender]) {
       const std::optional<Resource> product = writer.product_of(turn);
       if (!product || (sender != stage && product->stage_after(sender, stages) != stage)) continue;
       const Instruction empty{.op = Instruction::exchange, .micro_batch = turn.micro_batch, .among = Axis::stage};
@@ -118,7 +118,7 @@ Program order_compute(const ModelSpec& model, const Strategy& strategy, int stag
     while (!exchanges.empty() && exchanges.begin()->first < time)
       program.push_back(std::move(exchanges.extract(exchanges.begin()).mapped()));
   };
-  for (const Turn& turn : table[stage]) {
+  for (const StageTurn& turn : table[stage]) {
     post_exchanges_before(turn.ends_at);
     writer.write(turn, program);
   }

@@ -21,15 +21,25 @@ def test_the_demo_changes_every_answer(tmp_path):
 
 
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="two ranks need two CPUs")
-def test_the_benchmark_runs_the_same_work_on_both_sides(tiny_model):
-    works = ["lora", "fsdp", "ulysses", "pipeline", "activations", "bytes", "save"]
+@pytest.mark.parametrize(
+    ("works", "names"),
+    [
+        (["lora"], ["LoRA rank 16"]),
+        pytest.param(
+            ["fsdp", "ulysses", "pipeline", "activations", "bytes", "save"],
+            ["ZeRO-3", "Ulysses", "Pipeline", "Ulysses' activations", "ZeRO++'s bytes between 2 nodes of 2 ranks"]
+            + ["A save blocks the loop", "The same"],
+            marks=pytest.mark.slow,
+        ),
+    ],
+    ids=["one rank", "ranks and saves"],
+)
+def test_the_benchmark_runs_the_same_work_on_both_sides(works, names, tiny_model):
     words = ["--build-dir", BUILD, "--model", tiny_model, "--rounds", "1", "--steps", "2", "--threads", "2"]
     result = subprocess.run(
         [sys.executable, "-m", "bench.train", *works, *words], cwd=ROOT, capture_output=True, text=True
     )
     rows = [line.split(",")[0] for line in result.stdout.splitlines() if "(" in line and "target" not in line]
-    names = ["LoRA rank 16", "ZeRO-3", "Ulysses", "Pipeline", "Ulysses' activations"]
-    names += ["ZeRO++'s bytes between 2 nodes of 2 ranks", "A save blocks the loop", "The same"]
     assert rows == [f"| {name}" for name in names], result.stderr
 
 

@@ -97,8 +97,9 @@ def chats():
         yield from (system + turns[:count] for count in (1, 3, 7))
 
 
-def assert_same_prompts(chat, folder):
+def assert_same_prompts(chat, folder, takes_whole_words=False):
     tokenizer = PreTrainedTokenizerFast.from_pretrained(folder)
+    tokenizer.backend_tokenizer.model.ignore_merges |= takes_whole_words
     for messages in chats():
         expected = tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
         rendered = chat(messages, _debug_render_only=True)["_debug_info"]["rendered_template"]
@@ -115,7 +116,8 @@ def test_ollama_builds_the_prompts_of_each_public_template(name, ollama, public_
     variant = "qwen3" if family == "qwen3" else "llama"
     folder = make_text_model(tmp_path / "model", variant, family, template, max_position_embeddings=2048, head_dim=32)
     export(folder, tmp_path / "out")
-    assert_same_prompts(ollama(tmp_path / "out"), folder)
+    # For Qwen3, Ollama also uses the tokens that no merge makes, and the small vocabulary has some.
+    assert_same_prompts(ollama(tmp_path / "out"), folder, takes_whole_words=variant == "qwen3")
 
 
 @pytest.mark.slow

@@ -46,11 +46,7 @@ Row implied_prompt(const Field& row) {
 
 // Even an empty one, so that all rows of a table are read alike.
 bool has_chat_column(const Field& row) {
-  const auto is_for_chat = [](const auto& member) {
-    return std::ranges::count(kChatFields, fold_name(member.key())) > 0;
-  };
-  const auto members = row.value().items();
-  return std::any_of(members.begin(), members.end(), is_for_chat);
+  return std::ranges::any_of(kChatFields, [&](std::string_view name) { return has_column(row.value(), {name}); });
 }
 
 // Many files have a chat or a pair, and its question again as a string.

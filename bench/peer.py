@@ -87,7 +87,9 @@ def load_model(arguments: argparse.Namespace) -> Any:
     from peft import LoraConfig, get_peft_model
     from transformers import AutoModelForCausalLM
 
-    model = AutoModelForCausalLM.from_pretrained(arguments.model, dtype=torch.float32, attn_implementation="sdpa")
+    model = AutoModelForCausalLM.from_pretrained(
+        arguments.model, dtype=torch.float32, attn_implementation="sdpa", experts_implementation=arguments.experts
+    )
     if arguments.recompute == "true":
         model.gradient_checkpointing_enable({"use_reentrant": False})
     if arguments.lora_r:
@@ -151,6 +153,7 @@ def gemm_rate() -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("mode", choices=["padded", "one-row", "fsdp2", "deepspeed", "gemm"])
+    parser.add_argument("experts", nargs="?", choices=["eager", "grouped_mm", "batched_mm"])
     parser.add_argument("--threads", type=int, required=True)
     parser.add_argument("--model")
     parser.add_argument("--data", type=Path)

@@ -90,7 +90,7 @@ class Peers(Runner):
                 "WORLD_SIZE": str(work.ranks),
                 "LOCAL_SIZE": str(work.ranks),
             }
-            self.peer(mode, *options, **place, DS_ACCELERATOR="cpu", GLOO_SOCKET_IFNAME="lo")
+            self.peer(*mode.split(), *options, **place, DS_ACCELERATOR="cpu", GLOO_SOCKET_IFNAME="lo")
 
         with ThreadPoolExecutor(work.ranks) as pool:
             list(pool.map(run_rank, range(work.ranks)))

@@ -7,12 +7,13 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from bench import generation, layouts, memory, peers, planner, post_training, saving, tokenizing
+from bench import experts, generation, layouts, memory, peers, planner, post_training, saving, tokenizing
 from bench.runs import Row
 
 PLANNED = memory.MEASURES | planner.MEASURES
-BESIDE_PEERS = [*peers.WORKS, *post_training.WORKS]
-ALL_WORKS = [*BESIDE_PEERS, *layouts.LAYOUTS, *layouts.MEASURES, *PLANNED, *saving.MEASURES, "generate", "tokenize"]
+BESIDE_PEERS = [*peers.WORKS, *post_training.WORKS, "experts"]
+BETWEEN_LAYOUTS = [*layouts.LAYOUTS, "expert-ranks", *layouts.MEASURES]
+ALL_WORKS = [*BESIDE_PEERS, *BETWEEN_LAYOUTS, *PLANNED, *saving.MEASURES, "generate", "tokenize"]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -53,12 +54,16 @@ def rows_of(arguments: argparse.Namespace, scratch: Path) -> Iterator[Row]:
     if set(BESIDE_PEERS) & set(works):
         yield peers.TABLE_HEAD, True
         yield from (beside_peers.compare(peers.WORKS[work]) for work in works if work in peers.WORKS)
+        if "experts" in works:
+            yield experts.beside_transformers(arguments, scratch)
         beside_trl = post_training.PostTraining(arguments, scratch)
         yield from (post_training.WORKS[work](beside_trl) for work in works if work in post_training.WORKS)
     if set(works) - set(BESIDE_PEERS):
         yield "\n" + layouts.TABLE_HEAD, True
     if layouts.LAYOUTS.keys() & works:
         yield from between_layouts.speeds([layouts.LAYOUTS[work] for work in works if work in layouts.LAYOUTS])
+    if "expert-ranks" in works:
+        yield from experts.over_ranks(arguments, scratch)
     yield from (layouts.MEASURES[work](between_layouts) for work in works if work in layouts.MEASURES)
     within_limits = planner.Planner(arguments, scratch)
     for work in filter(PLANNED.__contains__, works):

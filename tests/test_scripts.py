@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from tests.support.models import make_model
 from tests.support.programs import BRAID, BUILD, ROOT, command, environment_with
 from tests.support.saves import at_point
 
@@ -31,11 +32,13 @@ def test_the_demo_changes_every_answer(tmp_path):
             + ["A save blocks the loop", "The same"],
             marks=pytest.mark.slow,
         ),
+        pytest.param(["experts", "expert-ranks"], ["Experts", "Expert parallel"], marks=pytest.mark.slow),
     ],
-    ids=["one rank", "ranks and saves"],
+    ids=["one rank", "ranks and saves", "experts"],
 )
-def test_the_benchmark_runs_the_same_work_on_both_sides(works, names, tiny_model):
-    words = ["--build-dir", BUILD, "--model", tiny_model, "--rounds", "1", "--steps", "2", "--threads", "2"]
+def test_the_benchmark_runs_the_same_work_on_both_sides(works, names, tmp_path):
+    model = make_model(tmp_path, "qwen3_moe" if "experts" in works else "llama")
+    words = ["--build-dir", BUILD, "--model", model, "--rounds", "1", "--steps", "2", "--threads", "2"]
     result = subprocess.run(
         [sys.executable, "-m", "bench.train", *works, *words], cwd=ROOT, capture_output=True, text=True
     )

@@ -40,7 +40,7 @@ void World::form(const Mesh& mesh, c10::Device device, bool offloads) {
   for (const Axis axis : kAxes) {
     if (axis == Axis::everyone) continue;
     join(axis, mesh);
-    if (comm(axis).size() > 1 && lane_of(axis) != LaneId::compute)
+    if (comm(axis).size() > 1 && lane_of(axis) != LaneId::compute && !lanes_[lane_of(axis)])
       lanes_[lane_of(axis)] = std::make_unique<ops::Lane>(device, comm(axis).only_queues());
   }
   if (!offloads) return;

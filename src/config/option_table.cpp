@@ -130,6 +130,22 @@ std::vector<Option> adapter_options() {
   };
 }
 
+std::vector<Option> expert_options() {
+  return {
+      OPTION(router_aux_loss_coef, kTrain,
+             "The weight of the loss that balances the experts' loads; that of the model's config if unset"),
+      OPTION(router_z_loss_coef, kTrain, "The weight of the loss that keeps the routers' logits small"),
+      OPTION(moe_bias_update_rate, kTrain,
+             "DeepSeek: how far a step moves each expert's routing bias, up if its load was under the mean, else down"),
+      OPTION(moe_capacity_factor, kTrain,
+             "Lossy, for SFT: an expert takes at most this times an even share of a row's choices; all if unset",
+             at_least(1e-9)),
+      OPTION(moe_drop_policy, kTrain,
+             "Whether a full expert keeps its likeliest tokens or its earliest; probs if unset",
+             one_of({"probs", "position"})),
+  };
+}
+
 std::vector<Option> post_training_options() {
   return {
       OPTION(reward, kTrain | kEval,
@@ -235,6 +251,8 @@ std::vector<Option> layout_options() {
              at_least(1)),
       OPTION(sequence_parallel, kTrain,
              "Ranks that divide each micro-batch's tokens, and trade them for heads in attention (Ulysses)",
+             at_least(1)),
+      OPTION(expert_parallel, kTrain, "Ranks that divide each layer's experts, and send each other the tokens for them",
              at_least(1)),
       OPTION(
           micro_batch_tokens, kRunsModel,
@@ -379,6 +397,7 @@ std::span<const OptionArea> option_table() {
       {"Optimisation", true, optimisation_options()},
       {"Evaluation", false, evaluation_options()},
       {"Adapters", true, adapter_options()},
+      {"Experts", true, expert_options()},
       {"GRPO and DPO", true, post_training_options()},
       {"Reward programs", false, reward_program_options()},
       {"Hardware", false, hardware_options()},

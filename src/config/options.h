@@ -89,6 +89,12 @@ struct Options {
   bool use_rslora = false;
   bool use_dora = false;
 
+  std::optional<double> moe_capacity_factor;
+  std::string moe_drop_policy;
+  std::optional<double> router_aux_loss_coef;
+  double router_z_loss_coef = 0;
+  double moe_bias_update_rate = 0;
+
   std::vector<std::string> reward;
   std::vector<std::string> reward_weights;
   std::optional<int64_t> num_generations;
@@ -132,6 +138,7 @@ struct Options {
   std::optional<int64_t> pipeline_stages;
   std::optional<int64_t> pipeline_interleave;
   std::optional<int64_t> sequence_parallel;
+  std::optional<int64_t> expert_parallel;
   std::optional<int64_t> micro_batch_tokens;
   std::optional<bool> recompute;
   std::optional<int64_t> recompute_blocks;

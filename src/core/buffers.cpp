@@ -19,7 +19,8 @@ BufferSizes::BufferSizes(const ModelSpec& model, const Strategy& strategy, bool 
   }
   // A CPU adds a piece while it is in cache. An accelerator pays for each launch.
   const int64_t staged = std::min(largest_part, on_cpu ? kStagedElements : 8 * kStagedElements);
-  for (const Axis axis : {Axis::shard, Axis::node, Axis::replica, Axis::ends}) {
+  for (const Axis axis :
+       {Axis::shard, Axis::node, Axis::replica, Axis::ends, Axis::expert_shard, Axis::expert_replica}) {
     if (strategy.mesh.size(axis) > 1) staged_elements[lane_of(axis)] = staged;
   }
   if (adds_from_afar) staged_elements[LaneId::inbound] = staged;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 #include <vector>
 
 #include "core/enum_array.h"
@@ -17,9 +18,13 @@ enum class Axis {
   stage,     // at the same place in each pipeline stage
   ends,      // likewise in the first and last stages, which share a tied matrix
   sequence,  // with different rows of the same micro-batches
+  experts,   // with different experts of each layer
+  // Among the ranks that have the same experts, as `shard` and `replica` are among all:
+  expert_shard,
+  expert_replica,
 };
-constexpr std::array kAxes{Axis::everyone, Axis::shard, Axis::replica, Axis::node,
-                           Axis::stage,    Axis::ends,  Axis::sequence};
+constexpr std::array kAxes{Axis::everyone, Axis::shard,    Axis::replica, Axis::node,         Axis::stage,
+                           Axis::ends,     Axis::sequence, Axis::experts, Axis::expert_shard, Axis::expert_replica};
 
 template <typename Value>
 using PerAxis = EnumArray<Axis, kAxes.size(), Value>;
@@ -34,17 +39,21 @@ template <typename Value>
 using PerLane = EnumArray<LaneId, kLanes.size(), Value>;
 
 constexpr LaneId lane_of(Axis axis) {
-  return axis == Axis::sequence ? LaneId::compute : static_cast<LaneId>(axis);
+  if (axis == Axis::expert_shard) return LaneId::shard;
+  if (axis == Axis::expert_replica) return LaneId::replica;
+  return axis == Axis::sequence || axis == Axis::experts ? LaneId::compute : static_cast<LaneId>(axis);
 }
 static_assert(lane_of(Axis::everyone) == LaneId::compute && lane_of(Axis::ends) == LaneId::ends);
 
-// The world is stages x data x sequence. Within a stage, neighbouring ranks hold the shards of one copy.
+// The world is stages x data x sequence. Within a stage, neighbouring ranks hold the shards of one copy, and
+// different experts.
 struct Mesh {
   int ranks = 1;
   int shard_size = 1;
   int shard_nodes = 1;  // how many nodes those shard_size ranks are on
   int stages = 1;
   int sequence = 1;
+  int experts = 1;  // how many ranks a layer's are dealt to
 
   int stage_ranks() const { return ranks / stages; }
   int data_ranks() const { return stage_ranks() / sequence; }
@@ -79,6 +88,11 @@ struct Mesh {
     of[Axis::stage] = {stages, stage_ranks()};
     of[Axis::ends] = {std::min(stages, 2), std::max(ranks - stage_ranks(), 1)};
     of[Axis::sequence] = {sequence, 1};
+    // Undivided experts go by the usual axes.
+    const int expert_copy = std::lcm(shard_size, experts);
+    of[Axis::experts] = {experts, 1};
+    of[Axis::expert_shard] = {experts > 1 ? expert_copy / experts : 1, experts};
+    of[Axis::expert_replica] = {experts > 1 ? stage_ranks() / expert_copy : 1, expert_copy};
     return of;
   }
 };

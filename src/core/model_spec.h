@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <numeric>
@@ -31,8 +32,10 @@ struct TensorSpec {
   Shape shape;
   Init init;
   int64_t offset = 0;  // in its group, in elements
+  int slices = 1;      // along dimension 0. A rank's group holds one
 
   int64_t elements() const { return element_count(shape); }
+  int64_t slice_elements() const { return elements() / slices; }
   bool decays() const { return shape.size() > 1 || init.kind == Init::row_norms; }  // biases and norms do not
 };
 
@@ -48,6 +51,12 @@ struct GroupSpec {
   std::vector<TensorSpec> tensors;
   DType stored_as = DType::f32;  // holds all of its tensors in the model's files exactly
   Coding coding = Coding::none;
+  bool of_experts = false;  // so its tensors have a slice for each expert rank, and `elements` counts one
+  bool exact = false;       // layers see it in fp32, whatever the precision
+  bool steered = false;     // no gradient trains it, but a run may change it: a router's bias
+
+  int slices() const { return of_experts ? tensors[0].slices : 1; }
+  bool changes() const { return trainable || steered; }
 };
 
 // A top-level layer. It names groups and owns none, so a tied matrix is one group that two units name.
@@ -57,12 +66,16 @@ struct UnitSpec {
   bool mixes_rows = false;    // as attention does, so sequence ranks must run it together
   int like = 0;               // the first unit that does the same work on tensors of the same shapes
   int64_t cached_values = 0;  // for each token of a sequence that is generated
+  bool routes = false;        // to experts, so expert ranks must run it together
 };
 
 struct ModelSpec {
   std::vector<GroupSpec> groups;
   std::vector<UnitSpec> units;
-  int64_t width = 0;  // of the rows that pass from one unit to the next
+  int64_t width = 0;    // of the rows that pass from one unit to the next
+  int64_t experts = 0;  // in each unit that routes
+
+  int64_t routing_units() const { return std::ranges::count(units, true, &UnitSpec::routes); }
 
   ModelSpec frozen() const {
     ModelSpec copy = *this;

@@ -15,12 +15,13 @@ std::vector<int> stages_holding(int group, const ModelSpec& model, const Strateg
 }
 
 Placement place(const GroupSpec& group, const Strategy& strategy) {
-  Placement placement;
+  Placement placement{.slices = group.slices()};
   // Below stage 3 the whole weights are always at hand, and a frozen group has nothing else to divide.
   if (group.trainable || (strategy.zero == 3 && !group.resident)) {
-    placement.parts = strategy.mesh.size(Axis::shard);
+    placement.parts = strategy.mesh.size(placement.part_axis());
     // A node's copy of frozen weights never goes stale, so it is all that is kept of them.
-    placement.nodes = strategy.node_copy && !group.trainable ? 1 : strategy.mesh.size(Axis::node);
+    const bool on_each_node = strategy.node_copy && !group.trainable;
+    if (placement.slices == 1 && !on_each_node) placement.nodes = strategy.mesh.size(Axis::node);
   }
   const bool divided = placement.shards() > 1;
   placement.shard_elements = round_up(ceil_div(group.elements, placement.shards()), kGroupAlignment);
@@ -45,6 +46,7 @@ Placement place(const GroupSpec& group, const Strategy& strategy) {
 }
 
 DType layer_type(const GroupSpec& group, DType precision) {
+  if (group.exact) return DType::f32;
   return group.trainable || precision != DType::f32 ? precision : group.stored_as;
 }
 

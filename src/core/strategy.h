@@ -58,7 +58,7 @@ struct Strategy {
 
   // Once, and where the mesh has a hop between nodes, on that alone.
   bool sends_in_int8(const GroupSpec& group, Axis hop) const {
-    return int8_weights && group.coding == Coding::none && (hop == Axis::node || mesh.shard_nodes == 1);
+    return int8_weights && group.coding == Coding::none && (hop != Axis::shard || mesh.shard_nodes == 1);
   }
   bool uses(Tier tier) const { return activations == tier || optimizer == tier || params == tier; }
   int chunks() const { return static_cast<int>(cuts.size()) + 1; }
@@ -80,8 +80,9 @@ enum class Lifetime {
 // All that the ZeRO stages and offloading differ in. The optimizer's state is always a shard.
 //
 // A whole buffer has a part for each rank of a node, and each part has a shard for each node. So data crosses between
-// nodes once, in a hop of its own.
+// nodes once, in a hop of its own. A slice of experts is whole by itself, and is sharded in one hop.
 struct Placement {
+  int slices = 1;
   int parts = 1;
   int nodes = 1;
   int64_t shard_elements = 0;
@@ -99,12 +100,14 @@ struct Placement {
   int shards() const { return parts * nodes; }
   int64_t part_elements() const { return nodes * shard_elements; }
   int64_t whole_elements() const { return parts * part_elements(); }
+  Axis part_axis() const { return slices > 1 ? Axis::expert_shard : Axis::shard; }
+  Axis replica_axis() const { return slices > 1 ? Axis::expert_replica : Axis::replica; }
   // Along this axis, a hop begins or ends at the shards.
-  Axis shard_hop() const { return nodes > 1 ? Axis::node : Axis::shard; }
+  Axis shard_hop() const { return nodes > 1 ? Axis::node : part_axis(); }
 
-  int shard_on(int rank) const { return rank % parts * nodes + rank / parts % nodes; }
+  int shard_on(int rank) const { return rank / slices % parts * nodes + rank / parts % nodes; }
   // The first of a stage's ranks that holds it.
-  int rank_with(int shard) const { return shard % nodes * parts + shard / nodes; }
+  int rank_with(int slice, int shard) const { return (shard % nodes * parts + shard / nodes) * slices + slice; }
 };
 
 Placement place(const GroupSpec& group, const Strategy& strategy);

@@ -28,16 +28,17 @@ int64_t shared_prefix(const Dataset& dataset, const std::vector<int64_t>& rows) 
   return rows.size() > 1 && std::ssize(shared) >= kShortestSharedPrefix ? std::ssize(shared) : 0;
 }
 
-void add_with_one_prefix(Batch& batch, const Dataset& dataset, const std::vector<int64_t>& rows) {
-  const int64_t shared = shared_prefix(dataset, rows);
+void add_with_one_prefix(Batch& batch, const Dataset& dataset, const std::vector<int64_t>& rows,
+                         const Sharing& sharing) {
+  const int64_t shared = sharing.shares_openings ? shared_prefix(dataset, rows) : 0;
   const int64_t prefix = shared > 0 ? std::ssize(batch.segments) : -1;
   if (shared > 0) batch.add(dataset[rows[0]].tokens.first(shared), {});
   for (const int64_t row : rows) {
     // No token from the last label on can affect the loss.
     const auto [tokens, labels] = dataset[row];
     const int64_t count = std::find_if(labels.rbegin(), labels.rend(), is_label).base() - labels.begin() - 1 - shared;
-    batch.add(tokens.subspan(shared, count), labels.subspan(shared + 1, count),
-              {.first_position = shared, .sample = row, .prefix = prefix});
+    batch.add(tokens.subspan(shared, sharing.whole_rows ? std::dynamic_extent : count),
+              labels.subspan(shared + 1, count), {.first_position = shared, .sample = row, .prefix = prefix});
   }
 }
 
@@ -51,13 +52,14 @@ std::vector<std::vector<int64_t>> by_group(const Dataset& dataset, const std::ve
   return groups;
 }
 
-Batch batch_of(const Dataset& dataset, std::vector<int64_t> rows) {
+Batch batch_of(const Dataset& dataset, std::vector<int64_t> rows, const Sharing& sharing) {
   Batch batch;
   if (dataset.grouping().size > 1) {
     std::ranges::sort(rows);
-    for (const std::vector<int64_t>& group : by_group(dataset, rows)) add_with_one_prefix(batch, dataset, group);
+    for (const std::vector<int64_t>& group : by_group(dataset, rows))
+      add_with_one_prefix(batch, dataset, group, sharing);
   } else if (!rows.empty()) {
-    add_with_one_prefix(batch, dataset, rows);
+    add_with_one_prefix(batch, dataset, rows, sharing);
   }
   return batch;
 }
@@ -154,7 +156,7 @@ std::vector<Batch> pack(const Dataset& dataset, const std::vector<int64_t>& rows
   std::vector<Batch> batches;
   for (auto bin = bins.begin(); bin != bins.end(); std::ranges::sort(loads)) {
     for (auto& [load, rank] : loads) {
-      if (rank == sharing.rank) batches.push_back(batch_of(dataset, bin->rows));
+      if (rank == sharing.rank) batches.push_back(batch_of(dataset, bin->rows, sharing));
       load += bin++->cost;
     }
   }

@@ -35,7 +35,8 @@ Passes::Passes(Engine& engine, const GeneratorLimits& limits)
       inputs_{.decode = &state_, .held = &held_},
       program_(engine.decode_program()),
       needs_others_(std::ranges::any_of(
-          program_, [](const Instruction& instruction) { return instruction.among && !instruction.runs_unit(); })),
+          program_,
+          [](const Instruction& instruction) { return instruction.among && instruction.among != Axis::sequence; })),
       replays_(engine, program_, inputs_, limits) {
   // This also makes the cache, so that a lack of memory shows before any request.
   compute({});

@@ -31,9 +31,9 @@ Replays::Replays(Engine& engine, const Program& program, const StepInputs& input
       program_(program),
       inputs_(inputs),
       most_pages_(ceil_div(limits.context, kPageTokens)),
-      // The portable attention would read the longest context for every row.
-      works_(engine.context.forms().record != nullptr && engine.context.forms().paged_attention != nullptr &&
-             std::ranges::all_of(program, only_computes)) {}
+      // The portable attention would read the longest context for every row, and experts' rows vary.
+      works_(engine.spec().experts == 0 && engine.context.forms().record != nullptr &&
+             engine.context.forms().paged_attention != nullptr && std::ranges::all_of(program, only_computes)) {}
 
 std::optional<std::vector<float>> Replays::run(Batch batch) {
   const int64_t rows = batch.rows();

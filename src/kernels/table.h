@@ -21,9 +21,13 @@ using RmsNormBackward = void(Rows gradient, Rows x, NormWeight weight, Rows resi
 using Rope = void(Heads x, NormWeight weight, Matrix angles, Heads out);
 using RopeBackward = void(Heads gradient, Heads x, NormWeight weight, Matrix angles, Matrix partials);
 
-using Swiglu = void(Rows gate_up, Rows out);
-// Replaces `gate_up` with its gradient.
-using SwigluBackward = void(Rows gradient, Rows gate_up);
+// Each row is multiplied by its gain, if there are any.
+using Swiglu = void(Rows gate_up, const float* gains, Rows out);
+// Replaces `gate_up` with its gradient, and the gains with theirs.
+using SwigluBackward = void(Rows gradient, Rows gate_up, float* gains);
+
+// Each row of `out` has `count` picks, and gets the sum of the table's rows that they name. A negative one names none.
+using SumPickedRows = void(Rows table, const int64_t* picks, int64_t count, Rows out);
 
 // A target outside the columns is none, and its log-prob is 0.
 using LogProbs = void(Rows logits, const int64_t* targets, float* log_sums, float* out);
@@ -68,6 +72,7 @@ struct Table {
   RopeBackward* rope_backward = nullptr;
   Swiglu* swiglu = nullptr;
   SwigluBackward* swiglu_backward = nullptr;
+  SumPickedRows* sum_picked_rows = nullptr;
   LogProbs* log_probs = nullptr;
   LogProbsBackward* log_probs_backward = nullptr;
   AddSortedRows* add_sorted_rows = nullptr;

@@ -4,6 +4,9 @@
 #include <cmath>
 #include <regex>
 
+#include <fmt/ranges.h>
+
+#include "core/error.h"
 #include "models/config_reader.h"
 
 namespace braid {
@@ -20,15 +23,17 @@ std::function<bool(const std::string&)> whole_match(const std::string& pattern, 
   }
 }
 
+bool names_any(const std::vector<std::string>& names, const std::string& module) {
+  return std::ranges::any_of(names, [&](const std::string& name) { return names_module(name, module); });
+}
+
 // A list of name endings, or one regular expression.
 std::function<bool(const std::string&)> read_modules(ConfigReader& reader, const std::string& key) {
   const Json* value = reader.find(key);
   if (value != nullptr && *value == "all-linear")
-    return [](const std::string& module) { return module.ends_with("_proj"); };
+    return [](const std::string& module) { return module.find(".layers.") != std::string::npos; };
   if (value != nullptr && value->is_string()) return whole_match(reader.text(key), reader, key);
-  return [names = reader.texts(key)](const std::string& module) {
-    return std::ranges::any_of(names, [&](const std::string& name) { return names_module(name, module); });
-  };
+  return [names = reader.texts(key)](const std::string& module) { return names_any(names, module); };
 }
 
 std::vector<int64_t> read_layers(ConfigReader& reader) {
@@ -81,7 +86,9 @@ bool holds_module(std::string_view name, std::string_view module) {
 AdapterConfig::AdapterConfig(Json fields, const std::string& origin) : fields_(std::move(fields)) {
   ConfigReader reader(fields_, origin);
   if (reader.text("peft_type") != "LORA") reader.refuse("peft_type", "only LORA is implemented");
-  if (reader.find("target_modules") == nullptr) reader.refuse("target_modules", "it must name the adapted layers");
+  parameters_ = reader.texts("target_parameters");
+  if (reader.find("target_modules") == nullptr && parameters_.empty())
+    reader.refuse("target_modules", "it must name the adapted layers");
   targeted_ = read_modules(reader, "target_modules");
   excluded_ = read_modules(reader, "exclude_modules");
   saved_ = reader.texts("modules_to_save");
@@ -104,7 +111,8 @@ AdapterConfig::AdapterConfig(Json fields, const std::string& origin) : fields_(s
 
 bool AdapterConfig::adapts(const std::string& module) const {
   const auto in_layer = [&](int64_t layer) { return holds_module(fmt::format("layers.{}", layer), module); };
-  const Json& targets = fields_["target_modules"];
+  if (names_any(parameters_, module + ".weight")) return !saves(module);
+  const Json targets = fields_.value("target_modules", Json());
   const bool named_in_full = std::find(targets.begin(), targets.end(), module) != targets.end();
   return targeted_(module) && !excluded_(module) && !saves(module) &&
          (layers_.empty() || named_in_full || std::ranges::any_of(layers_, in_layer));
@@ -119,8 +127,27 @@ int64_t AdapterConfig::rank(const std::string& module) const {
 }
 
 double AdapterConfig::scale(const std::string& module) const {
-  const auto own_rank = static_cast<double>(rank(module));
-  return exception_or(alpha_, alphas_, module) / (rank_stabilised_ ? std::sqrt(own_rank) : own_rank);
+  return scale_of(exception_or(alpha_, alphas_, module), rank(module));
+}
+
+std::optional<LoraShape> AdapterConfig::of_experts(const std::string& parameter,
+                                                   const std::vector<const char*>& fused) const {
+  const std::string experts = parameter.substr(0, parameter.rfind('.'));
+  if (saves(experts)) return std::nullopt;
+  const auto count = std::ranges::count_if(fused, [&](const char* name) {
+    return adapts(fmt::format("{}.{}", experts, name)) || adapts(fmt::format("{}.0.{}", experts, name));
+  });
+  if (count > 0 && count < std::ssize(fused)) {
+    throw InputError("LoRA on experts takes {} together, since they are one matrix. Name both, or neither",
+                     fmt::join(fused, " and "));
+  }
+  if (count > 1) return LoraShape{count * rank_, scale_of(static_cast<double>(count) * alpha_, count * rank_)};
+  if (count == 0 && !names_any(parameters_, parameter)) return std::nullopt;
+  return LoraShape{rank(parameter), scale(parameter)};
+}
+
+double AdapterConfig::scale_of(double alpha, int64_t rank) const {
+  return alpha / (rank_stabilised_ ? std::sqrt(rank) : static_cast<double>(rank));
 }
 
 }  // namespace braid

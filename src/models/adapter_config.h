@@ -7,6 +7,13 @@
 
 namespace braid {
 
+struct LoraShape {
+  int64_t rank;
+  double scale;
+
+  bool operator==(const LoraShape&) const = default;
+};
+
 // Which modules have LoRA or are trained whole, by PEFT's rules. Modules go by their full names, such as
 // model.layers.0.mlp.up_proj.
 class AdapterConfig {
@@ -20,6 +27,9 @@ class AdapterConfig {
   bool saves(const std::string& module) const;
   int64_t rank(const std::string& module) const;
   double scale(const std::string& module) const;
+  // Of a parameter that has a matrix for each expert, if it is adapted: by its own name, or by those of the projections
+  // that it fuses. Their ranks then add up.
+  std::optional<LoraShape> of_experts(const std::string& parameter, const std::vector<const char*>& fused) const;
   double dropout() const { return dropout_; }
   bool is_dora() const { return is_dora_; }
 
@@ -27,9 +37,12 @@ class AdapterConfig {
   using Matcher = std::function<bool(const std::string&)>;
   using Exceptions = std::vector<std::pair<Matcher, double>>;
 
+  double scale_of(double alpha, int64_t rank) const;
+
   Json fields_;
   Matcher targeted_;
   Matcher excluded_;
+  std::vector<std::string> parameters_;
   std::vector<std::string> saved_;
   std::vector<int64_t> layers_;
   int64_t rank_;

@@ -5,7 +5,6 @@
 #include "core/error.h"
 #include "nn/attention.h"
 #include "nn/embedding.h"
-#include "nn/gated_mlp.h"
 #include "nn/head.h"
 #include "nn/tiled.h"
 
@@ -39,15 +38,44 @@ std::unique_ptr<Layer> Scope::attention(const std::string& name, AttentionKind k
   return layer;
 }
 
-std::unique_ptr<Layer> Scope::mlp(const std::string& name) const {
+std::unique_ptr<Layer> Scope::latent_attention(const std::string& name) const {
+  // transformers gives the latents' norms this, whatever the config says.
+  constexpr double kLatentEpsilon = 1e-6;
   const ModelConfig& config = builder_.config_;
+  const LatentSizes& sizes = *config.latent;
   const std::string module = prefix_ + name;
+  const int64_t heads = config.query_heads;
+  builder_.layout_.mark_as_attending(0, 2 * heads * sizes.padded());
+
+  auto layer = std::make_unique<LatentAttention>();
+  layer->heads = heads;
+  layer->sizes = sizes;
+  const ModelBuilder::Projection to_kv{module + ".kv_a_proj_with_mqa", sizes.kv_rank + sizes.rotated};
+  if (sizes.query_rank > 0) {
+    layer->to_latents =
+        builder_.linear({{module + ".q_a_proj", sizes.query_rank}, to_kv}, config.hidden, config.qkv_bias);
+    layer->query_norm = {builder_.norm(module + ".q_a_layernorm", sizes.query_rank).scale, kLatentEpsilon};
+    layer->to_queries = builder_.linear({{module + ".q_b_proj", heads * sizes.query()}}, sizes.query_rank, false);
+  } else {
+    layer->to_latents = builder_.linear({{module + ".q_proj", heads * sizes.query()}, to_kv}, config.hidden, false);
+  }
+  layer->kv_norm = {builder_.norm(module + ".kv_a_layernorm", sizes.kv_rank).scale, kLatentEpsilon};
+  layer->to_keys_and_values =
+      builder_.linear({{module + ".kv_b_proj", heads * (sizes.plain + sizes.value)}}, sizes.kv_rank, false);
+  layer->out_projection = builder_.linear({{module + ".o_proj", config.hidden}}, heads * sizes.value, config.out_bias);
+  return layer;
+}
+
+std::unique_ptr<Layer> Scope::mlp(const std::string& name) const {
+  return std::make_unique<Tiled>(builder_.gated_mlp(prefix_ + name, builder_.config_.intermediate));
+}
+
+std::unique_ptr<GatedMlp> ModelBuilder::gated_mlp(const std::string& module, int64_t intermediate) {
   auto layer = std::make_unique<GatedMlp>();
-  layer->gate_up =
-      builder_.linear({{module + ".gate_proj", config.intermediate}, {module + ".up_proj", config.intermediate}},
-                      config.hidden, config.mlp_bias);
-  layer->down = builder_.linear({{module + ".down_proj", config.hidden}}, config.intermediate, config.mlp_bias);
-  return std::make_unique<Tiled>(std::move(layer));
+  layer->gate_up = linear({{module + ".gate_proj", intermediate}, {module + ".up_proj", intermediate}}, config_.hidden,
+                          config_.mlp_bias);
+  layer->down = linear({{module + ".down_proj", config_.hidden}}, intermediate, config_.mlp_bias);
+  return layer;
 }
 
 void ModelBuilder::embedding(const std::string& module) {
@@ -85,7 +113,7 @@ void ModelBuilder::head(const std::string& norm_module, const std::string& modul
     layer->projection.outputs = config_.vocabulary;
     layer->projection.slabs.push_back({layout_.share(embedding_)});
   } else {
-    layer->projection = linear({{module, config_.vocabulary}}, config_.hidden, false);
+    layer->projection = linear({{module, config_.vocabulary, false}}, config_.hidden, false);
   }
   layer->projection.may_round = false;
   units_.push_back(std::move(layer));
@@ -108,7 +136,7 @@ Linear ModelBuilder::linear(const std::vector<Projection>& projections, int64_t 
   for (auto next = projections.begin(); next != projections.end();) {
     const Role shared_role = role(next->module);
     const int64_t first_output = linear.outputs;
-    const bool quantised = shared_role == Role::frozen && tuning_.coding != Coding::none && next->module != kHeadModule;
+    const bool quantised = shared_role == Role::frozen && tuning_.coding != Coding::none && next->may_quantise;
     std::vector<TensorSpec> weights;
     std::vector<TensorSpec> biases;
     for (; next != projections.end() && role(next->module) == shared_role; ++next) {
@@ -133,7 +161,7 @@ void ModelBuilder::add_adapters(Linear& linear, const AdapterConfig& adapter, co
   std::vector<TensorSpec> downs;
   int64_t first_output = 0;
   int64_t first_rank = 0;
-  for (const auto& [module, outputs] : projections) {
+  for (const auto& [module, outputs, may_quantise] : projections) {
     if (adapter.adapts(module)) {
       const std::string name = prefix + module;
       const int64_t rank = adapter.rank(module);

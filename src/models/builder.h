@@ -3,7 +3,8 @@
 #include "models/adapter_config.h"
 #include "models/group_layout.h"
 #include "models/model_config.h"
-#include "nn/linear.h"
+#include "nn/experts.h"
+#include "nn/gated_mlp.h"
 #include "nn/residual.h"
 
 namespace braid {
@@ -12,6 +13,7 @@ namespace braid {
 inline const std::string kEmbeddingModule = "model.embed_tokens";
 inline const std::string kHeadModule = "lm_head";
 
+inline const std::string kRouterBiasSuffix = ".e_score_correction_bias";
 inline const std::string kMagnitudeSuffix = ".lora_magnitude_vector";
 
 inline bool is_lora(const TensorSpec& tensor) {
@@ -24,12 +26,27 @@ inline std::string served_prefix(size_t index) {
   return "served." + std::to_string(index) + ".";
 }
 
+// One tensor that has a matrix for each expert, as transformers fuses them.
+struct ExpertMatrices {
+  std::string mixture;
+  std::string name;
+  Shape shape;                           // [experts, outputs, inputs]
+  std::vector<const char*> projections;  // whose outputs those are
+
+  std::string module() const { return mixture + ".experts"; }
+};
+
+// The two of a mixture such as model.layers.0.mlp: gate and up, and down.
+std::array<ExpertMatrices, 2> expert_matrices(const ModelConfig& config, const std::string& mixture);
+std::vector<ExpertMatrices> all_expert_matrices(const ModelConfig& config);
+
 // What can be trained: with an adapter, what it names, and without one everything or nothing.
 struct Tuning {
   bool everything = false;
   std::optional<AdapterConfig> adapter;
   Coding coding = Coding::none;         // of the blocks' frozen matrices
   std::vector<AdapterConfig> served{};  // in place of `adapter`: several, among which each generated row chooses
+  Balancing balancing{};
 };
 
 struct AttentionKind {
@@ -46,7 +63,9 @@ class Scope {
 
   RmsNorm norm(const std::string& name) const;
   std::unique_ptr<Layer> attention(const std::string& name, AttentionKind kind) const;
+  std::unique_ptr<Layer> latent_attention(const std::string& name) const;
   std::unique_ptr<Layer> mlp(const std::string& name) const;
+  std::unique_ptr<Layer> mixture(const std::string& name) const;  // in mixture_builder.cpp
 
  private:
   ModelBuilder& builder_;
@@ -71,6 +90,7 @@ class ModelBuilder {
   struct Projection {
     std::string module;
     int64_t outputs;
+    bool may_quantise = true;
   };
 
   GroupLayout::Role role(const std::string& module) const;
@@ -80,12 +100,20 @@ class ModelBuilder {
   void add_adapters(Linear& linear, const AdapterConfig& adapter, const std::string& prefix,
                     const std::vector<Projection>& projections, int64_t inputs);
 
+  std::unique_ptr<GatedMlp> gated_mlp(const std::string& module, int64_t intermediate);
+
+  // In mixture_builder.cpp.
+  Linear logits(const std::string& module, int64_t outputs);
+  Router router(const std::string& mixture);
+  ExpertLinear expert_linear(const ExpertMatrices& matrices);
+
   const ModelConfig& config_;
   const Tuning& tuning_;
   GroupLayout layout_;
   std::vector<std::unique_ptr<Layer>> units_;
   Residual* block_ = nullptr;
   Param embedding_;
+  int64_t routers_ = 0;
 };
 
 }  // namespace braid

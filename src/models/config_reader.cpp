@@ -65,6 +65,17 @@ std::vector<std::string> ConfigReader::texts(const std::string& key) {
   return value->get<std::vector<std::string>>();
 }
 
+std::vector<int64_t> ConfigReader::counts(const std::string& key, int64_t least) {
+  const Json* value = find(key);
+  if (value == nullptr) return {};
+  const auto is_count = [&](const Json& one) {
+    return one.is_number_integer() && one >= least && one <= kLargestCount;
+  };
+  if (!value->is_array() || !std::all_of(value->begin(), value->end(), is_count))
+    refuse(key, fmt::format("it must be a list of whole numbers from {} to {}", least, kLargestCount));
+  return value->get<std::vector<int64_t>>();
+}
+
 ConfigReader ConfigReader::section(const std::string& key) {
   static const Json empty = Json::object();
   const Json* value = find(key);

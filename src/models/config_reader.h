@@ -24,6 +24,7 @@ class ConfigReader {
   bool flag(const std::string& key, bool fallback);
   std::string text(const std::string& key, const std::optional<std::string>& fallback = {});
   std::vector<std::string> texts(const std::string& key);
+  std::vector<int64_t> counts(const std::string& key, int64_t least = 1);
   ConfigReader section(const std::string& key);  // empty if missing
 
   [[noreturn]] void refuse(const std::string& key, std::string_view reason) const;

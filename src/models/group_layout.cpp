@@ -16,22 +16,47 @@ void GroupLayout::mark_as_attending(int64_t window, int64_t cached_values) {
 }
 
 Param GroupLayout::add(std::vector<TensorSpec> fused, Role role) {
+  return add_to(Kind::plain, role, std::move(fused));
+}
+
+Param GroupLayout::add_experts(TensorSpec matrices, Role role) {
+  spec_.units.back().routes = true;
+  spec_.experts = matrices.shape[0];
+  matrices.slices = strategy_.mesh.experts;
+  Param param = add_to(Kind::experts, role == Role::adapter ? Role::trained : role, {matrices});
+  param.shape = {matrices.slice_elements() / matrices.shape[2], matrices.shape[2]};
+  return param;
+}
+
+Param GroupLayout::add_exact(TensorSpec tensor, bool steered) {
+  Param param = add_to(Kind::exact, Role::frozen, {std::move(tensor)});
+  spec_.groups[param.group].steered = steered;
+  return param;
+}
+
+Param GroupLayout::add_to(Kind kind, Role role, std::vector<TensorSpec> fused) {
   const bool adapter = role == Role::adapter;
   const int unit = static_cast<int>(spec_.units.size()) - 1;
-  const auto [open, is_new] =
-      groups_.try_emplace({role, adapter ? strategy_.stage_of(unit) : unit}, static_cast<int>(spec_.groups.size()));
-  if (is_new)
-    spec_.groups.push_back({adapter ? "adapters" : spec_.units.back().name, adapter || role == Role::trained, adapter});
+  const auto [open, is_new] = groups_.try_emplace({kind, role, adapter ? strategy_.stage_of(unit) : unit},
+                                                  static_cast<int>(spec_.groups.size()));
+  if (is_new) {
+    spec_.groups.push_back(
+        {.name = adapter ? "adapters" : spec_.units.back().name + (kind == Kind::experts ? " experts" : ""),
+         .trainable = adapter || role == Role::trained,
+         .resident = adapter || kind == Kind::exact,
+         .coding = role == Role::quantised ? coding_ : Coding::none,
+         .of_experts = kind == Kind::experts,
+         .exact = kind == Kind::exact});
+  }
   GroupSpec& group = spec_.groups[open->second];
-  if (role == Role::quantised) group.coding = coding_;
-
   group.elements = round_up(group.elements, kGroupAlignment);
+
   Param param{open->second, group.elements, fused[0].shape, group.trainable, group.coding};
   param.shape[0] = 0;
   for (TensorSpec& tensor : fused) {
     param.shape[0] += tensor.shape[0];
     tensor.offset = group.elements;
-    group.elements += tensor.elements();
+    group.elements += tensor.slice_elements();
     group.tensors.push_back(std::move(tensor));
   }
   signatures_.back().push_back(static_cast<int64_t>(role));

@@ -5,12 +5,12 @@
 #include <numbers>
 
 #include "core/json.h"
+#include "models/architectures.h"
 
 namespace braid {
 namespace {
 
 constexpr double kTurn = 2 * std::numbers::pi;
-constexpr double kDefaultTheta = 10000;
 constexpr double kDefaultBetaFast = 32;
 constexpr double kDefaultBetaSlow = 1;
 
@@ -35,7 +35,7 @@ double read_theta(ConfigReader& config) {
     theta = holder.positive("rope_theta");
   }
   config.find("rope_theta");
-  return theta.value_or(kDefaultTheta);
+  return theta ? *theta : find_architecture(config).default_theta;
 }
 
 double original_context(ConfigReader& config, ConfigReader& scaling) {
@@ -74,6 +74,10 @@ void scale_llama3(ops::RopeFrequencies& rope, ConfigReader& scaling, double cont
             [&](size_t pair) { return (high - context * rates[pair] / kTurn) / (high - low); });
 }
 
+double yarn_gain(double factor, double weight) {
+  return factor <= 1 ? 1 : 0.1 * weight * std::log(factor) + 1;
+}
+
 void scale_yarn(ops::RopeFrequencies& rope, ConfigReader& config, ConfigReader& scaling, double theta) {
   const double context = original_context(config, scaling);
   const double factor = yarn_factor(config, scaling);
@@ -92,7 +96,7 @@ void scale_yarn(ops::RopeFrequencies& rope, ConfigReader& config, ConfigReader& 
   const double band = last == first ? 0.001 : last - first;
   slow_down(rope.radians_per_token, factor, [&](size_t pair) { return (static_cast<double>(pair) - first) / band; });
 
-  const auto gain = [&](double weight) { return factor <= 1 ? 1 : 0.1 * weight * std::log(factor) + 1; };
+  const auto gain = [&](double weight) { return yarn_gain(factor, weight); };
   const double above = scaling.number("mscale", 0);
   const double below = scaling.number("mscale_all_dim", 0);
   rope.amplitude = scaling.positive("attention_factor", above > 0 && below > 0 ? gain(above) / gain(below) : gain(1));
@@ -148,6 +152,11 @@ RopeScaling read_rope_scaling(ConfigReader& config) {
     read.factor = scaling.positive("factor");
   }
   return read;
+}
+
+double read_latent_score_gain(ConfigReader& config) {
+  const double gain = yarn_gain(read_rope_scaling(config).factor, scaling_section(config).number("mscale_all_dim", 0));
+  return gain * gain;
 }
 
 void use_old_rope_spelling(Json& config) {

@@ -23,6 +23,8 @@ ops::RopeFrequencies read_rope(ConfigReader& config, int64_t head_size);
 
 // Of a config that read_rope accepts.
 RopeScaling read_rope_scaling(ConfigReader& config);
+// What latent attention multiplies its whole scores by, and not only their rotated part.
+double read_latent_score_gain(ConfigReader& config);
 
 // Rewrites a config that read_rope accepts, so that it has the older spelling alone, or both.
 void use_old_rope_spelling(Json& config);

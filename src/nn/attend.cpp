@@ -19,9 +19,10 @@ ops::Qkv with_prefixes(const Pass& pass, const ops::Qkv& qkv) {
 
 // Attention's cost grows with the square of the length and its result only in step, so recompute keeps it.
 ops::Attended compute_or_replay(const Pass& pass, const ops::Qkv& qkv, int64_t window) {
-  if (pass.replayed != nullptr) return {pass.replayed->pop(), pass.replayed->pop()};
+  const bool keeps = !pass.savings.recompute_attention;
+  if (keeps && pass.replayed != nullptr) return {pass.replayed->pop(), pass.replayed->pop()};
   ops::Attended attended = ops::attention(pass.context, with_prefixes(pass, qkv), {pass.batch.spans, window});
-  if (pass.recorded != nullptr) pass.recorded->insert(pass.recorded->end(), {attended.out, attended.log_sums});
+  if (keeps && pass.recorded != nullptr) pass.recorded->insert(pass.recorded->end(), {attended.out, attended.log_sums});
   return attended;
 }
 

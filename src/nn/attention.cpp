@@ -11,16 +11,14 @@ Tensor Attention::forward(const Pass& pass, const Tensor& x) const {
   ops::Qkv qkv = split(fused);
   qkv.q = ops::rope(pass.context, qkv.q, pass.batch.angles, q_norm.weight(pass));
   qkv.k = ops::rope(pass.context, qkv.k, pass.batch.angles, k_norm.weight(pass));
-  const Tensor out = pass.decode != nullptr ? attend_through_cache(pass, cache(pass), qkv, window)
-                                            : (pass.batch.is_divided() ? attend_over_ranks : attend)(pass, qkv, window);
-  return out_projection.forward(pass, out.flatten(1));
+  return out_projection.forward(pass, attend_in(pass, *this, qkv, window).flatten(1));
 }
 
 Tensor Attention::backward(const Pass& pass, const Tensor& gradient) const {
   const Tensor out_gradient = out_projection.backward(pass, gradient).unflatten(1, {query_heads, head_size});
   const Tensor fused_gradient = pass.context.activations({gradient.size(0), qkv_projection.outputs});
   const ops::Qkv gradients = split(fused_gradient);
-  (pass.batch.is_divided() ? attend_over_ranks_backward : attend_backward)(pass, window, out_gradient, gradients);
+  attend_backward_in(pass, window, out_gradient, gradients);
   const ops::Qkv projected = q_norm.scale ? split(pass.stash.pop()) : ops::Qkv();
   ops::rope_backward(pass.context, gradients.q, projected.q, pass.batch.angles, q_norm.weight(pass),
                      pass.params.gradient(q_norm.scale));
@@ -35,10 +33,16 @@ ops::Qkv Attention::split(const Tensor& fused) const {
   return {parts[0], parts[1], parts[2]};
 }
 
-ops::KeyValueCache Attention::cache(const Pass& pass) const {
-  Tensor& both = pass.decode->of_layer[this];
-  if (!both.defined()) both = pass.context.activations({2, pass.decode->pages * kPageTokens, kv_heads, head_size});
-  return {both[0], both[1]};
+Tensor attend_in(const Pass& pass, const Layer& layer, const ops::Qkv& qkv, int64_t window) {
+  if (pass.decode == nullptr) return (pass.batch.is_divided() ? attend_over_ranks : attend)(pass, qkv, window);
+  Tensor& both = pass.decode->of_layer[&layer];
+  if (!both.defined())
+    both = pass.context.activations({2, pass.decode->pages * kPageTokens, qkv.k.size(1), qkv.k.size(2)});
+  return attend_through_cache(pass, {both[0], both[1]}, qkv, window);
+}
+
+void attend_backward_in(const Pass& pass, int64_t window, const Tensor& out_gradient, const ops::Qkv& gradients) {
+  (pass.batch.is_divided() ? attend_over_ranks_backward : attend_backward)(pass, window, out_gradient, gradients);
 }
 
 }  // namespace braid

@@ -22,7 +22,10 @@ struct Attention final : Layer {
 
  private:
   ops::Qkv split(const Tensor& fused) const;
-  ops::KeyValueCache cache(const Pass& pass) const;
 };
+
+// attend and attend_backward as the pass has it: here, over sequence ranks, or through the layer's cache.
+Tensor attend_in(const Pass& pass, const Layer& layer, const ops::Qkv& qkv, int64_t window);
+void attend_backward_in(const Pass& pass, int64_t window, const Tensor& out_gradient, const ops::Qkv& gradients);
 
 }  // namespace braid

@@ -95,6 +95,7 @@ DeviceBatch::DeviceBatch(ops::Context& context, const Batch& batch, Comm& sequen
   };
   for (const Segment& segment : batch.segments) {
     spans.push_back({segment.begin, segment.length, std::ssize(attended), segment.first_position + segment.length});
+    prefixes.push_back(segment.prefix);
     if (segment.prefix >= 0) attend_to(batch.segments[segment.prefix]);
     attend_to(segment);
   }

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <map>
 #include <optional>
 
 #include "comm/comm.h"
 #include "core/batch.h"
 #include "core/random.h"
 #include "ops/attention.h"
+#include "ops/grouped_matmul.h"
 #include "ops/norm.h"
 
 namespace braid {
@@ -27,6 +29,19 @@ struct CachePlaces {
   std::vector<Tensor> key_slots;
 };
 
+// How many tokens cross between this rank and each other expert rank, on their way to the experts.
+struct SplitSizes {
+  std::vector<int64_t> sent;
+  std::vector<int64_t> received;
+  int64_t received_choices = 0;  // of this rank's experts, by all those
+};
+
+// What the host must know of one layer's routing. Forward finds it out, so nothing later waits for the device again.
+struct RoutedSizes {
+  SplitSizes splits;
+  ops::HostCounts ends;  // of the experts' rows
+};
+
 // What layers need of a Batch, where they compute. Made once a micro-batch. It has this sequence rank's rows, except
 // for attention, which sees all.
 struct DeviceBatch {
@@ -43,6 +58,7 @@ struct DeviceBatch {
   int64_t all_rows;
   int64_t rows;
   std::vector<ops::AttentionSpan> spans;
+  std::vector<int64_t> prefixes;  // as each span's segment has it
   Tensor tokens;
   Tensor angles;
   Tensor scored_rows;
@@ -58,6 +74,7 @@ struct DeviceBatch {
   CachePlaces cache;
   std::vector<AdapterRun> adapter_runs;
   std::vector<AdapterRun> scored_adapter_runs;
+  mutable std::map<const void*, RoutedSizes> routed;  // by the layer's experts
 };
 
 }  // namespace braid

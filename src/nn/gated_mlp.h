@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "nn/linear.h"
 
 namespace braid {
@@ -7,6 +9,7 @@ namespace braid {
 struct GatedMlp final : Layer {
   Linear gate_up;
   Linear down;
+  std::optional<Linear> opening;  // one logit, whose sigmoid scales the row
 
   Tensor forward(const Pass& pass, const Tensor& x) const override;
   Tensor backward(const Pass& pass, const Tensor& gradient) const override;

@@ -39,6 +39,20 @@ struct DecodeState {
   std::unordered_map<const Layer*, Tensor> of_layer;
 };
 
+// What a training step's routers add up, on one rank.
+struct RoutingTally {
+  double token_weight = 1;  // of one token in one layer, in the penalties' gradients
+  Tensor loads;             // [layers that route, experts + 1]: each expert's choices, and then how many were dropped
+  Tensor penalties;         // the balance loss and the z-loss, summed over tokens and layers
+};
+
+// What a mixture of experts needs beside the rest of a pass.
+struct ExpertScope {
+  Comm* ranks = nullptr;  // a dry run needs none
+  const RoutingTally* tally = nullptr;
+  bool skewed = true;  // a dry run then sends this rank all that could come, and else an even share
+};
+
 // All that a layer can reach. With an objective the pass trains, with a decode state it generates, and with neither
 // it scores.
 struct Pass {
@@ -50,6 +64,7 @@ struct Pass {
   DecodeState* decode = nullptr;
   Savings savings{};
   Scoring scoring{};
+  ExpertScope experts{};
   Tensor row_keys = batch.row_keys;  // dropout's, for the rows at hand
   // Under Recompute, the first forward may record a costly result, and the second then takes it back in the same order.
   std::vector<Tensor>* recorded = nullptr;
@@ -59,7 +74,7 @@ struct Pass {
 
   // For a layer that is run twice.
   Pass with_stash(Stash& other) const {
-    return {context, batch, params, other, objective, decode, savings, scoring, row_keys};
+    return {context, batch, params, other, objective, decode, savings, scoring, experts, row_keys};
   }
 
   Pass with_only_stashes(bool only) const {

@@ -54,7 +54,8 @@ Tensor Linear::backward_given_input(const Pass& pass, const Tensor& gradient, co
 }
 
 Tensor Linear::project(const Pass& pass, const Tensor& x) const {
-  Tensor y = pass.context.activations({x.size(0), outputs});
+  Tensor y =
+      pass.context.empty({x.size(0), outputs}, ops::scalar_type(in_fp32 ? DType::f32 : pass.context.precision()));
   const bool adapted = adapters_go_first(pass);
   if (adapted) adapters_forward(pass, x, {y});
   if (!pass.only_stashes) slabs_forward(pass, x, {y, adapted});

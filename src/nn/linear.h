@@ -36,6 +36,7 @@ struct Linear final : Layer {
   double dropout = 0;
   uint64_t dropout_salt = 0;
   bool may_round = true;  // under fp8_gemm. The head does not
+  bool in_fp32 = false;   // its outputs, whatever the precision: a router's
   // This with each of the adapters that a generated row may choose. The slabs are the same, and run once for all rows.
   std::vector<Linear> served;
 

@@ -8,7 +8,7 @@ Tensor Recompute::forward(const Pass& pass, const Tensor& x) const {
   Stash nothing(false);
   std::vector<Tensor> costly;
   Pass first = pass.with_stash(nothing);
-  if (!pass.savings.recompute_attention) first.recorded = &costly;
+  first.recorded = &costly;
   Tensor y = inner_.forward(first, x);
   for (const Tensor& result : costly | std::views::reverse) pass.stash.push(result);
   pass.stash.push(x);
@@ -18,7 +18,7 @@ Tensor Recompute::forward(const Pass& pass, const Tensor& x) const {
 Tensor Recompute::backward(const Pass& pass, const Tensor& gradient) const {
   Stash rebuilt(true);
   Pass again = pass.with_stash(rebuilt);
-  if (!pass.savings.recompute_attention) again.replayed = &pass.stash;
+  again.replayed = &pass.stash;
   inner_.forward(again.with_only_stashes(true), pass.stash.pop());
   return inner_.backward(again, gradient);
 }

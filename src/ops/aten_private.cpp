@@ -5,6 +5,7 @@
 #include <ATen/ops/_efficient_attention_forward.h>
 #include <ATen/ops/_flash_attention_backward.h>
 #include <ATen/ops/_flash_attention_forward.h>
+#include <ATen/ops/_grouped_mm.h>
 #include <ATen/ops/_scaled_mm.h>
 #include <ATen/ops/empty.h>
 
@@ -163,6 +164,10 @@ void efficient_backward(Context& context, const Qkv& grouped, const AttentionMas
 
 const AttentionForm kFlashAttention{suits_flash, flash_forward, flash_backward};
 const AttentionForm kEfficientAttention{suits_efficient, efficient_forward, efficient_backward};
+
+Tensor multiply_grouped(const Tensor& rows, const Tensor& matrices, const Tensor& ends) {
+  return at::_grouped_mm(rows, matrices, ends);
+}
 
 void multiply_coded(const CodedRows& a, const CodedRows& b, Tensor out) {
   at::_scaled_mm_out(out, a.codes, b.codes.t(), a.scales.unsqueeze(1), b.scales.unsqueeze(0), std::nullopt,

@@ -15,4 +15,7 @@ struct CodedRows {
 // out = a b', in bf16.
 void multiply_coded(const CodedRows& a, const CodedRows& b, Tensor out);
 
+// Each group of rows times its own of the matrices, in bf16 and in one launch. `ends` stays on the device.
+Tensor multiply_grouped(const Tensor& rows, const Tensor& matrices, const Tensor& ends);
+
 }  // namespace braid::ops

@@ -25,6 +25,7 @@ Forms imagined_gpu_forms(DType precision, bool fp8) {
   forms.multiply_few_rows = nullptr;
   if (fp8) forms.encode_rows = kNever;
   forms.device_gemm = precision != DType::f32;
+  forms.grouped_gemm = precision == DType::bf16;
   forms.efficient_attention = &kEfficientAttention;
   if (precision == DType::bf16) forms.flash_attention = &kFlashAttention;
   return forms;

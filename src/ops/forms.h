@@ -17,7 +17,8 @@ using Record = std::function<void()>(const std::function<void()>& work);
 // The fused form that each op has on one device. Where there is none, the op takes its portable form, in plain ATen.
 struct Forms : kernels::Table {
   bool onednn_gemm = false;
-  bool device_gemm = false;  // 16-bit factors, summed in fp32 by the device's BLAS
+  bool device_gemm = false;   // 16-bit factors, summed in fp32 by the device's BLAS
+  bool grouped_gemm = false;  // all experts' products in one launch
   // A call goes to the first of these that suits it.
   const AttentionForm* cpu_attention = nullptr;
   const AttentionForm* cudnn_attention = nullptr;

@@ -64,6 +64,11 @@ void sum_rows(Context& context, const Tensor& x, const Destination& out) {
   out.accumulate ? out.tensor.add_(sums) : out.tensor.copy_(sums);
 }
 
+Tensor sum_heads(Context& context, const Tensor& x) {
+  Tensor sums = context.activations({x.size(0), 1, x.size(2)});
+  return context.dry() ? sums : at::sum_out(sums, x, 1, true);
+}
+
 Tensor gather_rows(Context& context, const Tensor& table, const Tensor& indices) {
   Tensor rows = context.empty({indices.size(0), table.size(1)}, table.scalar_type());
   if (!context.dry()) at::index_select_out(rows, table, 0, indices);

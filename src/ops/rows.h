@@ -21,6 +21,8 @@ void row_norms(Context& context, const Tensor& x, const Tensor& out);
 Tensor converted(Context& context, const Tensor& tensor, DType type);
 
 void sum_rows(Context& context, const Tensor& x, const Destination& out);
+// From [tokens, heads, size] to [tokens, 1, size].
+Tensor sum_heads(Context& context, const Tensor& x);
 
 // In the context's precision, whatever the table's type.
 Tensor gather_rows(Context& context, const Tensor& table, const Tensor& indices);

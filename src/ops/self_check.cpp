@@ -9,11 +9,13 @@
 #include "ops/block_codec.h"
 #include "ops/draw.h"
 #include "ops/dropout.h"
+#include "ops/grouped_matmul.h"
 #include "ops/log_probs.h"
 #include "ops/matmul.h"
 #include "ops/norm.h"
 #include "ops/optimizer.h"
 #include "ops/paged_attention.h"
+#include "ops/permute.h"
 #include "ops/rows.h"
 #include "ops/swiglu.h"
 #include "ops/weight_cast.h"
@@ -116,9 +118,27 @@ Outputs try_rope(Samples& some) {
 
 Outputs try_swiglu(Samples& some) {
   const Tensor gate_up = some({9, 640});
-  const Tensor out = swiglu(some.context, gate_up);
-  swiglu_backward(some.context, some({9, 320}), gate_up);
-  return {out, gate_up};
+  const Tensor gains = some.in(DType::f32, {9, 1});
+  const Outputs out{swiglu(some.context, gate_up), swiglu(some.context, gate_up, gains)};
+  swiglu_backward(some.context, some({9, 320}), gate_up, gains);
+  return {out[0], out[1], gate_up, gains};
+}
+
+Outputs try_permute(Samples& some) {
+  const Permutation order = permute(some.context, some.indices(27, 4).view({9, 3}), 3, 27, 2);
+  const Tensor spread = sum_picked_rows(some.context, some({9, 320}), order.token_of_row);
+  return {spread, sum_picked_rows(some.context, spread, order.row_of_choice)};
+}
+
+// Every second group has no rows, and the others have odd numbers.
+Outputs try_grouped_gemm(Samples& some) {
+  const Tensor ends = permute(some.context, (some.indices(21, 3) * 2).unsqueeze(1), 6, 21).ends;
+  const RowGroups groups{ends, {some.context, ends}};
+  const WeightMatrix stacked{some({288, 64}), Coding::none, 288, 64};
+  const Outputs outputs{some({21, 48}), some({21, 64})};
+  grouped_forward(some.context, groups, stacked, some({21, 64}), {outputs[0]});
+  grouped_backward(some.context, groups, stacked, some({21, 48}), {outputs[1], true});
+  return outputs;
 }
 
 Outputs try_cross_entropy(Samples& some) {
@@ -207,6 +227,7 @@ constexpr Candidate candidate(const char* name, Outputs (*compute)(Samples&), do
 constexpr std::array kCandidates{
     candidate<&Forms::onednn_gemm>("gemm", try_gemm),
     candidate<&Forms::device_gemm>("gemm", try_gemm),
+    candidate<&Forms::grouped_gemm>("grouped_gemm", try_grouped_gemm),
     candidate<&Forms::encode_rows>("fp8_gemm", try_fp8_gemm, 0.05),
     candidate<&Forms::cpu_attention>("attention", try_attention),
     candidate<&Forms::cudnn_attention>("cudnn_attention", try_attention),
@@ -217,6 +238,7 @@ constexpr std::array kCandidates{
     candidate<&Forms::rms_norm, &Forms::rms_norm_backward>("rms_norm", try_rms_norm),
     candidate<&Forms::rope, &Forms::rope_backward>("rope", try_rope),
     candidate<&Forms::swiglu, &Forms::swiglu_backward>("swiglu", try_swiglu),
+    candidate<&Forms::sum_picked_rows>("permute", try_permute),
     candidate<&Forms::log_probs, &Forms::log_probs_backward>("cross_entropy", try_cross_entropy),
     candidate<&Forms::add_sorted_rows>("embedding_backward", try_embedding_backward),
     candidate<&Forms::dropout>("dropout", try_dropout),

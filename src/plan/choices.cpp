@@ -67,6 +67,12 @@ std::vector<Options> arrangements(const Problem& problem, bool freely) {
   branch(layouts, &Options::sequence_parallel, [&](const Options& layout) {
     return unset_or_dividing(stage_ranks(layout), problem.pretrained->config.query_heads);
   });
+  const ModelSpec& model = problem.pretrained->model.spec;
+  if (regroups && model.experts > 0) {
+    branch(layouts, &Options::expert_parallel, [&](const Options& layout) {
+      return unset_or_dividing(std::gcd(stage_ranks(layout), model.experts), model.experts);
+    });
+  }
   // Stage 0 sends as much as stage 1, which is the plain choice, and holds more.
   if (!quantises && given.zero_hpz_partition_size <= 1) {
     branch(layouts, &Options::zero, [&](const Options& layout) {
@@ -80,8 +86,7 @@ std::vector<Options> arrangements(const Problem& problem, bool freely) {
       return unset_or_node(layout.zero == 3 && layout.shard_size.value_or(stage_ranks(layout)) > node);
     });
   }
-  const int units = static_cast<int>(problem.pretrained->model.units.size());
-  std::erase_if(layouts, [&](const Options& layout) { return !layout_problems(layout, ranks, units).empty(); });
+  std::erase_if(layouts, [&](const Options& layout) { return !layout_problems(layout, ranks, &model).empty(); });
   return layouts;
 }
 
@@ -146,6 +151,7 @@ int distance_between(const Options& a, const Options& b) {
                                &Options::pipeline_stages,
                                &Options::pipeline_interleave,
                                &Options::sequence_parallel,
+                               &Options::expert_parallel,
                                &Options::micro_batch_tokens};
   return differing(kCounts) + differing(kSwitches) + differing(kOffloads);
 }
@@ -158,6 +164,7 @@ Options with_layout_filled_in(Options layout, const Strategy& strategy) {
   layout.pipeline_stages = mesh.stages;
   layout.pipeline_interleave = strategy.chunks() / mesh.stages;
   layout.sequence_parallel = mesh.sequence;
+  layout.expert_parallel = mesh.experts;
   for (const auto option : kSwitches) layout.*option = (layout.*option).value_or(false);
   for (const auto option : kOffloads) {
     if (layout.*option == "auto") layout.*option = "none";

@@ -6,7 +6,8 @@
 namespace braid {
 
 // The user's options, with each way to arrange the ranks filled in. The first is the plainest. A user who names a ZeRO
-// option means it of all ranks, so pipelines, smaller groups and second copies are then tried only `freely`.
+// option means it of all ranks, so pipelines, expert ranks, smaller groups and second copies are then tried only
+// `freely`.
 std::vector<Options> arrangements(const Problem& problem, bool freely);
 
 // The usual one first.

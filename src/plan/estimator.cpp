@@ -60,13 +60,16 @@ int64_t file_buffer_bytes(const ModelSpec& model) {
 std::pair<Strategy, const ModelSpec&> Estimator::lay_out(const Options& layout) {
   const Pretrained& pretrained = *problem_.pretrained;
   const bool splits_by_recompute = layout.pipeline_stages > 1 && layout.recompute == true && !layout.recompute_blocks;
-  const auto [split, is_new] = splits_.try_emplace(
-      {layout.pipeline_stages.value_or(1), layout.pipeline_interleave.value_or(1), splits_by_recompute});
+  const auto [split, is_new] =
+      splits_.try_emplace({layout.pipeline_stages.value_or(1), layout.pipeline_interleave.value_or(1),
+                           splits_by_recompute, layout.expert_parallel.value_or(1)});
   auto& [unit_costs, model] = split->second;
   if (is_new) unit_costs = measure_unit_costs(pretrained.model, problem_.rows, layout);
   Strategy strategy = choose_strategy(layout, problem_.context.precision(), problem_.ranks(),
                                       static_cast<int>(problem_.machine.ranks_per_node), unit_costs);
-  if (is_new) model = strategy.mesh.stages > 1 ? regrouped(pretrained, strategy).spec : pretrained.model.spec;
+  if (is_new)
+    model = strategy.mesh.stages > 1 || strategy.mesh.experts > 1 ? regrouped(pretrained, strategy).spec
+                                                                  : pretrained.model.spec;
   return {std::move(strategy), model};
 }
 
@@ -81,14 +84,19 @@ Estimator::Packing Estimator::packing_of(const RowProfile& rows, const Options& 
           typical_micro_batch(rows, rows_in_each)};
 }
 
-const Footprints& Estimator::footprints_of(const BatchShape& shape, const Strategy& strategy) {
-  const auto [found, is_new] = footprints_.try_emplace({shape, strategy.mesh.sequence, strategy.savings});
+const Footprints& Estimator::footprints_of(const BatchShape& shape, const Strategy& strategy, bool skewed) {
+  const Mesh& mesh = strategy.mesh;
+  const auto [found, is_new] =
+      footprints_.try_emplace({shape, mesh.sequence, mesh.experts, strategy.savings, skewed && mesh.experts > 1});
   if (!is_new) return found->second;
   if (shape.tokens > kMostTokens)
     throw InputError("a micro-batch would have {} tokens, and {} is the most; lower max_length or micro_batch_tokens",
                      shape.tokens, kMostTokens);
+  if (mesh.experts > 1 && !on_expert_ranks_.contains(mesh.experts))
+    on_expert_ranks_[mesh.experts] = regrouped(*problem_.pretrained, {.mesh = {.experts = mesh.experts}});
+  const Model& model = mesh.experts > 1 ? on_expert_ranks_[mesh.experts] : problem_.pretrained->model;
   const Footprints& measured = found->second =
-      measure_footprints(problem_.pretrained->model, problem_.context, strategy, shape.batch());
+      measure_footprints(model, problem_.context, strategy, shape.batch(), skewed);
   spent_ += shape.tokens / 30;
   for (const auto* units : {&measured.kept, &measured.recomputed}) {
     for (const UnitFootprint& unit : *units)
@@ -97,10 +105,10 @@ const Footprints& Estimator::footprints_of(const BatchShape& shape, const Strate
   return measured;
 }
 
-// Uneven micro-batches fill the cache of primitives before long.
+// Uneven micro-batches and experts fill the cache of primitives before long.
 int64_t Estimator::generated_code_bytes(const Packing& packing, const Strategy& strategy) {
   constexpr auto kMost = static_cast<int64_t>(kernels::cpu::kMostPrimitives);
-  const bool even = packing.largest.tokens == packing.typical.tokens;
+  const bool even = problem_.pretrained->model.spec.experts == 0 && packing.largest.tokens == packing.typical.tokens;
   const int64_t shapes = even ? std::min(kMost, footprints_of(packing.typical, strategy).gemm_shapes) : kMost;
   return problem_.machine.generated_code_bytes * shapes / kMost;
 }
@@ -152,7 +160,7 @@ Estimate Estimator::estimate(const Options& layout) {
     const int64_t count = std::min(micro_batches_to_simulate(strategy), packing.most_micro_batches);
     const Program program = build(spec, strategy, stage, static_cast<int>(count));
     spent_ += std::ssize(program) + count * strategy.chunks();
-    return simulate(program, spec, strategy, footprints_of(packing.largest, strategy),
+    return simulate(program, spec, strategy, footprints_of(packing.largest, strategy, skewed_),
                     footprints_of(packing.typical, strategy), speeds);
   };
   const Packing training = packing_of(problem_.rows, layout, mesh);

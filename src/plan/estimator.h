@@ -27,7 +27,9 @@ struct Estimate {
 // Simulates the programs of layouts. It remembers the dry runs that they share.
 class Estimator {
  public:
-  explicit Estimator(const Problem& problem) : problem_(problem), limits_(problem.limits()) {}
+  // If `skewed`, memory is for the worst that routers could do, and else for even loads. Time is always for even ones.
+  explicit Estimator(const Problem& problem, bool skewed = true)
+      : problem_(problem), limits_(problem.limits()), skewed_(skewed) {}
 
   // Options that are unset count as off.
   Estimate estimate(const Options& layout);
@@ -70,14 +72,16 @@ class Estimator {
 
   std::pair<Strategy, const ModelSpec&> lay_out(const Options& layout);
   Packing packing_of(const RowProfile& rows, const Options& layout, const Mesh& mesh) const;
-  const Footprints& footprints_of(const BatchShape& shape, const Strategy& strategy);
+  const Footprints& footprints_of(const BatchShape& shape, const Strategy& strategy, bool skewed = false);
   int64_t generated_code_bytes(const Packing& packing, const Strategy& strategy);
   void settle(Estimate& estimate, PerTier<Holdings> stage, int64_t code_bytes) const;
 
   const Problem& problem_;
   PerTier<Limit> limits_;
+  bool skewed_;
   std::map<Shape, Split> splits_;
-  std::map<std::tuple<BatchShape, int, Savings>, Footprints> footprints_;
+  std::map<int, Model> on_expert_ranks_;
+  std::map<std::tuple<BatchShape, int, int, Savings, bool>, Footprints> footprints_;
   int64_t spent_ = 0;
 };
 

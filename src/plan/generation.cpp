@@ -54,9 +54,9 @@ void Estimator::add_load(std::span<WayToGenerate> ways, const GenerationLoad& lo
   };
   const GeneratorLimits widest = limits_of(ways[0]);
   const int64_t singles = ceil_div(widest.sequences, mesh.stages);
-  const Strategy undivided{.savings = strategy.savings, .scoring = strategy.scoring};
-  const Footprints& largest =
-      footprints_of({widest.sequences + 1, widest.pass_tokens + widest.sequences, widest.pass_tokens, 1}, undivided);
+  const Strategy undivided{.mesh = {.experts = mesh.experts}, .savings = strategy.savings, .scoring = strategy.scoring};
+  const Footprints& largest = footprints_of(
+      {widest.sequences + 1, widest.pass_tokens + widest.sequences, widest.pass_tokens, 1}, undivided, skewed_);
   const Footprints& typical = footprints_of({singles, singles, 1, singles}, undivided);
   const Speeds speeds = problem_.speeds(mesh);
   for (WayToGenerate& way : ways) way.seconds = 0;

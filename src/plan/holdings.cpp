@@ -53,7 +53,7 @@ std::vector<PerTier<Holdings>> stores_of(const ModelSpec& model, const Strategy&
       if (seen) continue;
       seen = true;
       add_group(model.groups[group], strategy, stages[stage]);
-      if (!strategy.keeps_reference || !model.groups[group].trainable) continue;
+      if (!strategy.keeps_reference || !model.groups[group].changes()) continue;
       GroupSpec reference = model.groups[group];
       reference.trainable = false;
       add_group(reference, strategy, stages[stage]);
@@ -72,7 +72,7 @@ std::vector<int64_t> checkpoint_bytes_of(const ModelSpec& model, const Strategy&
       counted[index] = true;
       const Placement placement = place(group, strategy);
       int64_t& bytes = stages[strategy.stage_of(unit)];
-      bytes += 3 * size_of(DType::f32) * placement.shard_elements / strategy.mesh.size(Axis::replica);
+      bytes += 3 * size_of(DType::f32) * placement.shard_elements / strategy.mesh.size(placement.replica_axis());
       if (strategy.int4_gradients)
         bytes += ops::BlockCodec::residual_bytes(placement.whole_elements() - placement.shard_elements);
     }

@@ -112,8 +112,8 @@ class Remedies {
 
  private:
   static bool works(const Problem& changed) {
-    const int units = static_cast<int>(changed.pretrained->model.units.size());
-    return layout_problems(changed.options, changed.ranks(), units).empty() && has_layout(changed);
+    return layout_problems(changed.options, changed.ranks(), &changed.pretrained->model.spec).empty() &&
+           has_layout(changed);
   }
 
   bool offer(const Problem& changed, const std::vector<std::string>& flags) {

@@ -61,6 +61,19 @@ std::string memory_table(const Problem& problem, const Estimate& estimate) {
   return table;
 }
 
+int64_t balanced_peak_bytes(const Problem& problem, const Estimate& estimate) {
+  return Estimator(problem, false).estimate(estimate.options).memory[Tier::device].total();
+}
+
+std::string experts_line(const Problem& problem, const Estimate& estimate) {
+  if (problem.pretrained->model.spec.experts == 0) return "";
+  if (estimate.strategy.mesh.experts == 1)
+    return "Experts: each rank runs them all, so their loads do not move the peak.\n";
+  return fmt::format(
+      "Experts: that peak is the worst case, in which all tokens choose one rank's. Balanced, it is {}.\n",
+      log::bytes(balanced_peak_bytes(problem, estimate)));
+}
+
 std::string traffic_line(const Estimate& estimate) {
   std::vector<std::string> parts;
   for (const auto& [bytes, where] : {std::pair{estimate.sent_inside_nodes, "inside its node"},
@@ -85,6 +98,7 @@ std::string describe_ranks(const Strategy& strategy) {
   if (mesh.shard_size > 1 && mesh.shard_size < mesh.stage_ranks())
     text += fmt::format(" in groups of {}", mesh.shard_size);
   if (strategy.node_copy) text += fmt::format(" with a copy on each {}", mesh.size(Axis::shard));
+  if (mesh.experts > 1) text += fmt::format(", with the experts dealt to {}", mesh.experts);
   return text;
 }
 
@@ -105,14 +119,16 @@ std::string plan_page(const Problem& problem, const Estimate& estimate) {
       "Time: {} for a step of {} rows of {} tokens, or {:.0f} tokens a second.\n",
       problem.options.model, problem.machine.name, name_of(strategy.precision), ranks.empty() ? "one rank" : ranks,
       *estimate.options.micro_batch_tokens, savings_line(estimate), memory_table(problem, estimate),
-      traffic_line(estimate), 100 * estimate.idle_share, in_seconds(estimate.step_seconds), problem.rows.rows(),
-      problem.rows.mean_tokens, tokens / estimate.step_seconds);
+      experts_line(problem, estimate) + traffic_line(estimate), 100 * estimate.idle_share,
+      in_seconds(estimate.step_seconds), problem.rows.rows(), problem.rows.mean_tokens, tokens / estimate.step_seconds);
 }
 
 Json plan_figures(const Problem& problem, const Estimate& estimate) {
   Json figures{{"fits", estimate.fits()},
                {"peak_memory_bytes", estimate.memory[Tier::device].total()},
                {"step_seconds", estimate.step_seconds}};
+  if (problem.pretrained->model.spec.experts > 0)
+    figures["balanced_peak_memory_bytes"] = balanced_peak_bytes(problem, estimate);
   const PerTier<Limit> limits = problem.limits();
   int64_t model_state = 0;
   for (const Tier tier : kTiers) {

@@ -88,7 +88,7 @@ class Search {
     if (other.excess_bytes < nearest.excess_bytes) nearest = other;
   }
 
-  // Full sharding, alone and with the most sequence ranks, and then the longest pipeline.
+  // Full sharding, alone and with the most sequence ranks, then the longest pipeline, and the most expert ranks.
   std::vector<Options> most_divided() const {
     const auto greatest = [&](auto rank_by) {
       return std::ranges::max(arrangements_, {},
@@ -97,7 +97,8 @@ class Search {
     std::vector<Options> found;
     for (const Options& layout : {greatest([](const Options&) { return 0; }),
                                   greatest([](const Options& one) { return one.sequence_parallel; }),
-                                  greatest([](const Options& one) { return one.pipeline_stages; })}) {
+                                  greatest([](const Options& one) { return one.pipeline_stages; }),
+                                  greatest([](const Options& one) { return one.expert_parallel; })}) {
       if (found.empty() || distance_between(layout, found[0]) > 0) found.push_back(layout);
     }
     return found;

@@ -26,7 +26,7 @@ std::vector<int64_t> weights_of_units(const ModelSpec& model) {
   return bytes;
 }
 
-// Also regroups the model's adapters by stage.
+// Also regroups the model's adapters by stage, and deals out its experts.
 Strategy lay_out(Pretrained& pretrained, const Options& options, DType precision, const World& world,
                  const std::optional<RowProfile>& rows) {
   std::vector<int64_t> unit_costs;
@@ -37,7 +37,7 @@ Strategy lay_out(Pretrained& pretrained, const Options& options, DType precision
   if (strategy.node_copy && world.ranks_per_node() % strategy.mesh.size(Axis::shard) != 0)
     log::warn(
         "zero_hpz_partition_size does not divide the ranks into runs that are each on one node, so it saves less");
-  if (strategy.mesh.stages > 1) pretrained.model = regrouped(pretrained, strategy);
+  if (strategy.mesh.stages > 1 || strategy.mesh.experts > 1) pretrained.model = regrouped(pretrained, strategy);
   return strategy;
 }
 
@@ -64,6 +64,8 @@ Engine::Engine(Pretrained opened, const Options& options, World& joined, const s
       micro_batch_tokens(options.micro_batch_tokens.value_or(usual_micro_batch_tokens(context.device().is_cpu()))),
       max_sequences_(options.max_sequences.value_or(usual_sequences(context.device().is_cpu()))),
       sharing_(sharing_on(strategy.mesh, world.rank(), measure_row_cost(pretrained.model, world.size()))) {
+  sharing_.whole_rows = spec().experts > 0;
+  sharing_.shares_openings = pretrained.tuning.balancing.capacity_factor == 0;
   // Ranks may take very different times to load, and only a barrier has no time-out.
   barrier(world.everyone());
   world.form(strategy.mesh, context.device(), strategy.uses(Tier::host) || strategy.uses(Tier::disk));

@@ -2,11 +2,15 @@
 
 #include <array>
 
+#include <ATen/ops/cat.h>
+#include <ATen/ops/empty.h>
+
 #include "core/error.h"
 #include "models/architectures.h"
 #include "models/rope_config.h"
 #include "ops/weight_cast.h"
 #include "ops/weight_matrix.h"
+#include "pretrained/expert_files.h"
 #include "saving/points.h"
 #include "state/safetensors.h"
 
@@ -64,6 +68,12 @@ void write_folder(const Pretrained& pretrained, const ExportRequest& request, st
 void write_model(const Pretrained& pretrained, const ExportRequest& request,
                  const std::vector<TensorToWrite>& tensors) {
   Json config = pretrained.config_json;
+  config.erase("quantization_config");
+  if (pretrained.config.latent) {
+    // Neither the multi-token head nor DeepSeek's own code is copied.
+    config["num_nextn_predict_layers"] = 0;
+    config.erase("auto_map");
+  }
   use_both_rope_spellings(config);
   config["architectures"] = {pretrained.config.architecture->class_name};
   config["tie_word_embeddings"] = pretrained.config.tied;
@@ -90,39 +100,76 @@ TensorSink saving_as(DType saved_as, DType trained_in, const ops::Context& conte
   };
 }
 
-void read_by_rows(const StoredTensor& tensor, const TensorSink& sink) {
-  const int64_t height = std::max<int64_t>(1, kStagedElements * tensor.shape[0] / element_count(tensor.shape));
-  for (int64_t row = 0; row < tensor.shape[0]; row += height)
-    sink(tensor.read_rows(row, std::min(height, tensor.shape[0] - row)).view(-1));
+Tensor read_run(const StoredTensor& tensor, int64_t begin, int64_t end) {
+  Tensor run = at::empty({end - begin}, at::kFloat);
+  tensor.read(begin, run);
+  return run;
 }
 
-using ReadTrained = std::function<void(int group, const TensorSpec& tensor, const TensorSink& sink)>;
+void read_by_runs(const StoredTensor& tensor, const FilePart& part, const TensorSink& sink) {
+  for (int64_t begin = part.begin; begin < part.end(); begin += kStagedElements)
+    sink(read_run(tensor, begin, std::min(begin + kStagedElements, part.end())));
+}
 
-// In the order that they are written, which is the same on every rank. Those that do not write pass no sink.
-std::vector<TensorToWrite> tensors_to_export(const Pretrained& pretrained, const ReadTrained& read_trained) {
-  const bool adapter = pretrained.tuning.adapter.has_value();
+// Gives the sink the part's elements in the model's order.
+using ReadPart = std::function<void(int group, const TensorSpec& tensor, const FilePart& part, const TensorSink& sink)>;
+
+TensorToWrite to_write(const ModelSpec& model, int group, const TensorSpec& tensor, FilePart part,
+                       const ReadPart& read) {
+  const auto produce = [=, &tensor](const TensorSink& sink) {
+    if (!part.experts_last || !sink) return read(group, tensor, part, sink);
+    std::vector<Tensor> runs;
+    read(group, tensor, part, [&](const Tensor& run) { runs.push_back(run.cpu()); });
+    sink(at::cat(runs).view({tensor.shape[0], -1}).t().contiguous());
+  };
+  return {part.name, part.shape, produce, model.groups[group].exact};
+}
+
+std::vector<TensorToWrite> tensors_of_model(const Pretrained& pretrained, const ReadPart& read) {
+  const ModelSpec& model = pretrained.model.spec;
   std::vector<TensorToWrite> tensors;
-  for (int index = 0; const GroupSpec& group : pretrained.model.spec.groups) {
-    for (const TensorSpec& tensor : group.tensors) {
-      const auto trained = [read_trained, index, &tensor](const TensorSink& sink) {
-        read_trained(index, tensor, sink);
+  for (int group = 0; group < std::ssize(model.groups); ++group) {
+    for (const TensorSpec& tensor : model.groups[group].tensors) {
+      if (is_lora(tensor)) continue;
+      for (const FilePart& part : parts_in_model_files(tensor, pretrained.config))
+        tensors.push_back(to_write(model, group, tensor, part, read));
+    }
+  }
+  return tensors;
+}
+
+std::vector<TensorToWrite> tensors_of_adapter(const Pretrained& pretrained, const ReadPart& read_trained) {
+  // From its file, since the store may hold it rounded.
+  const ReadPart as_loaded = [&](int /*group*/, const TensorSpec& tensor, const FilePart& part,
+                                 const TensorSink& sink) {
+    if (sink) read_by_runs(pretrained.stored.at(tensor.name), part, sink);
+  };
+  const ModelSpec& model = pretrained.model.spec;
+  std::vector<TensorToWrite> tensors;
+  for (int group = 0; group < std::ssize(model.groups); ++group) {
+    for (const TensorSpec& tensor : model.groups[group].tensors) {
+      FilePart part = part_in_adapter_file(tensor, pretrained.config, *pretrained.tuning.adapter);
+      const auto add = [&](std::string key, const ReadPart& read) {
+        part.name = std::move(key);
+        tensors.push_back(to_write(model, group, tensor, part, read));
       };
-      // From its file, since the store may hold it rounded.
-      const auto as_loaded = [&](const TensorSink& sink) {
-        if (sink) read_by_rows(pretrained.stored.at(tensor.name), sink);
-      };
-      if (group.trainable || !adapter) {
-        tensors.push_back({adapter ? kAdapterKeyPrefix + tensor.name : tensor.name, tensor.shape, trained});
+      if (model.groups[group].changes()) {
+        add(kAdapterKeyPrefix + part.name, read_trained);
       } else if (pretrained.adapter_keys.contains(tensor.name)) {
-        tensors.push_back({pretrained.adapter_keys.at(tensor.name), tensor.shape, as_loaded});
+        add(pretrained.adapter_keys.at(tensor.name), as_loaded);
       }
       // PEFT gives each use of a tied matrix its own copy.
-      if (adapter && trains_tied_matrix(pretrained) && tensor.name == kEmbeddingModule + ".weight") {
-        tensors.push_back({kAdapterKeyPrefix + kHeadModule + ".weight", tensor.shape, trained});
-      }
+      if (trains_tied_matrix(pretrained) && tensor.name == kEmbeddingModule + ".weight")
+        add(kAdapterKeyPrefix + kHeadModule + ".weight", read_trained);
     }
-    ++index;
   }
+  return tensors;
+}
+
+// In the order that they are written, which is the same on every rank. Those that do not write pass no sink.
+std::vector<TensorToWrite> tensors_to_export(const Pretrained& pretrained, bool as_adapter, const ReadPart& read) {
+  std::vector<TensorToWrite> tensors = (as_adapter ? tensors_of_adapter : tensors_of_model)(pretrained, read);
+  std::ranges::stable_partition(tensors, &TensorToWrite::exact);
   return tensors;
 }
 
@@ -146,9 +193,24 @@ void write_adapter(const Pretrained& pretrained, const ExportRequest& request,
   });
 }
 
-Tensor merged(const Pretrained& pretrained, const std::string& name, Coding coding) {
-  const StoredTensor& base = pretrained.stored.at(name);
-  Tensor weight = ops::as_quantised(coding, base.read_all().view(-1)).view(base.shape);
+// Rows of one expert's matrix.
+Tensor merged_of_expert(const Pretrained& pretrained, const TensorSpec& tensor, const FilePart& part, Tensor weight) {
+  const auto down = pretrained.stored.find(tensor.name + ".lora_A.weight");
+  if (down == pretrained.stored.end()) return weight;
+  const int64_t first_row = part.begin / tensor.shape[2];
+  const int64_t rank = down->second.shape[1];
+  const Tensor up = read_run(pretrained.stored.at(tensor.name + ".lora_B.weight"), first_row * rank,
+                             (first_row + part.shape[0]) * rank);
+  const ExpertMatrices matrices = matrices_of(tensor, pretrained.config);
+  return weight.addmm_(up.view({-1, rank}), down->second.read_rows(first_row / tensor.shape[1], 1)[0], 1,
+                       pretrained.tuning.adapter->of_experts(matrices.name, matrices.projections)->scale);
+}
+
+Tensor merged(const Pretrained& pretrained, const TensorSpec& tensor, const FilePart& part, Coding coding) {
+  const std::string& name = tensor.name;
+  Tensor weight =
+      ops::as_quantised(coding, read_run(pretrained.stored.at(name), part.begin, part.end())).view(part.shape);
+  if (tensor.shape.size() == 3) return merged_of_expert(pretrained, tensor, part, weight);
   const std::string module = name.substr(0, name.rfind('.'));
   const auto down = pretrained.stored.find(module + ".lora_A.weight");
   if (!name.ends_with(".weight") || down == pretrained.stored.end()) return weight;
@@ -169,7 +231,7 @@ DType own_type(const Pretrained& pretrained) {
   if (!source.checkpoint.empty())
     return export_type({.save_dtype = source.run.at("options").at("save_dtype")}, precision_of_run(source));
   const bool all_bf16 = std::ranges::all_of(pretrained.stored, [&](const auto& entry) {
-    return entry.second.dtype() == DType::bf16 ||
+    return entry.second.dtype() == DType::bf16 || entry.first.ends_with(kRouterBiasSuffix) ||
            (source.has_adapter() && !pretrained.adapter_keys.contains(entry.first));
   });
   return all_bf16 ? DType::bf16 : DType::f32;
@@ -187,11 +249,14 @@ ExportRequest export_request(const ModelSource& source, const Options& options, 
 }
 
 void export_trained(const Engine& engine, const ExportRequest& request) {
+  const auto read = [&](int index, const TensorSpec& tensor, const FilePart& part, const TensorSink& sink) {
+    const ParamGroup& group = engine.store.groups()[index];
+    engine.store.collect(
+        engine.world.everyone(), group, tensor, part.begin, part.end(),
+        group.spec.exact ? sink : saving_as(request.dtype, engine.strategy.precision, engine.context, sink));
+  };
   const std::vector<TensorToWrite> tensors =
-      tensors_to_export(engine.pretrained, [&](int group, const TensorSpec& tensor, const TensorSink& sink) {
-        engine.store.collect(engine.world.everyone(), engine.store.groups()[group], tensor,
-                             saving_as(request.dtype, engine.strategy.precision, engine.context, sink));
-      });
+      tensors_to_export(engine.pretrained, engine.pretrained.tuning.adapter.has_value(), read);
   if (engine.world.is_first()) {
     (engine.pretrained.tuning.adapter ? write_adapter : write_model)(engine.pretrained, request, tensors);
   } else {
@@ -201,28 +266,25 @@ void export_trained(const Engine& engine, const ExportRequest& request) {
 
 void export_stored(const Pretrained& pretrained, const ExportRequest& request) {
   const ops::Context host(c10::kCPU, ops::Kernels::fastest);
-  const std::vector<TensorToWrite> tensors =
-      tensors_to_export(pretrained, [&](int /*group*/, const TensorSpec& tensor, const TensorSink& sink) {
-        read_by_rows(pretrained.stored.at(tensor.name),
-                     saving_as(request.dtype, precision_of_run(pretrained.source), host, sink));
-      });
-  (pretrained.tuning.adapter ? write_adapter : write_model)(pretrained, request, tensors);
+  const auto read = [&](int group, const TensorSpec& tensor, const FilePart& part, const TensorSink& sink) {
+    const DType saved_as = pretrained.model.spec.groups[group].exact ? DType::f32 : request.dtype;
+    read_by_runs(pretrained.stored.at(tensor.name), part,
+                 saving_as(saved_as, precision_of_run(pretrained.source), host, sink));
+  };
+  const bool as_adapter = pretrained.tuning.adapter.has_value();
+  (as_adapter ? write_adapter : write_model)(pretrained, request, tensors_to_export(pretrained, as_adapter, read));
 }
 
 void export_merged(const Pretrained& pretrained, const ExportRequest& request) {
-  std::vector<TensorToWrite> tensors;
-  for (const GroupSpec& group : pretrained.model.spec.groups) {
-    for (const TensorSpec& tensor : group.tensors) {
-      if (!is_lora(tensor))
-        tensors.push_back({tensor.name, tensor.shape,
-                           [&](const TensorSink& sink) { sink(merged(pretrained, tensor.name, group.coding)); }});
-    }
-  }
-  write_model(pretrained, request, tensors);
+  const auto read = [&](int group, const TensorSpec& tensor, const FilePart& part, const TensorSink& sink) {
+    sink(merged(pretrained, tensor, part, pretrained.model.spec.groups[group].coding));
+  };
+  write_model(pretrained, request, tensors_to_export(pretrained, false, read));
 }
 
 Tensor whole_model_tensor(const Pretrained& pretrained, const std::string& name, DType saved_as) {
-  Tensor values = merged(pretrained, name, pretrained.model.spec.find(name).first.coding);
+  const auto [group, tensor] = pretrained.model.spec.find(name);
+  Tensor values = merged(pretrained, tensor, {name, tensor.shape}, group.coding);
   if (pretrained.source.has_adapter()) return values;
   const ops::Context host(c10::kCPU, ops::Kernels::fastest);
   const Tensor flat = values.view(-1);

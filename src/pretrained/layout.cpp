@@ -64,7 +64,8 @@ int64_t nearest_stages(const Options& options, int ranks, int64_t units) {
 }
 
 // Each count is mended in turn, given those before it.
-std::vector<std::string> count_problems(const Options& options, int ranks, int64_t units) {
+std::vector<std::string> count_problems(const Options& options, int ranks, const ModelSpec* model) {
+  const int64_t units = model != nullptr ? std::ssize(model->units) : std::numeric_limits<int>::max();
   std::vector<std::string> problems;
   std::vector<std::string> flags;
   const auto settle = [&](std::string name, std::optional<int64_t> given, int64_t nearest, const std::string& rule) {
@@ -88,6 +89,11 @@ std::vector<std::string> count_problems(const Options& options, int ranks, int64
   const std::string divide_stage =
       fmt::format("must divide the number of ranks{}, {}", stages > 1 ? " in a stage" : "", stage_ranks);
   settle("sequence_parallel", options.sequence_parallel, nearest_divisor(asked.sequence, stage_ranks), divide_stage);
+  const int64_t experts = model != nullptr ? model->experts : stage_ranks;
+  settle("expert_parallel", options.expert_parallel,
+         experts == 0 ? 1 : nearest_divisor(options.expert_parallel.value_or(1), std::gcd(stage_ranks, experts)),
+         experts == 0 ? "the model has no experts"
+                      : divide_stage + (model != nullptr ? fmt::format(", and that of the experts, {}", experts) : ""));
   if (options.zero != 0) {
     const int64_t wanted = options.shard_size.value_or(stage_ranks);
     const int64_t shards =
@@ -103,9 +109,9 @@ std::vector<std::string> count_problems(const Options& options, int ranks, int64
 
 }  // namespace
 
-std::vector<std::string> layout_problems(const Options& options, int ranks, std::optional<int> units) {
+std::vector<std::string> layout_problems(const Options& options, int ranks, const ModelSpec* model) {
   const Counts counts(options, ranks);
-  std::vector<std::string> problems = count_problems(options, ranks, units.value_or(std::numeric_limits<int>::max()));
+  std::vector<std::string> problems = count_problems(options, ranks, model);
   if (!problems.empty()) return problems;
   const auto refuse_idle = [&](const char* name, bool is_used, bool shards_nothing) {
     if (!is_used || !shards_nothing) return;
@@ -172,6 +178,7 @@ Strategy choose_strategy(const Options& options, DType precision, int ranks, int
   Mesh& mesh = strategy.mesh;
   mesh.stages = counts.stages;
   mesh.sequence = counts.sequence;
+  mesh.experts = options.expert_parallel.value_or(1);
   mesh.shard_size = counts.shards;
   const int64_t together = strategy.node_copy ? counts.partition : ranks_per_node;
   if (together > 1 && counts.shards % together == 0) mesh.shard_nodes = counts.shards / together;

@@ -13,8 +13,8 @@
 namespace braid {
 
 // Why these options cannot work on so many ranks, or would have no effect; if they cannot work, the last line is the
-// nearest layout that can. `units` is the model's number of them, once that is known.
-std::vector<std::string> layout_problems(const Options& options, int ranks, std::optional<int> units);
+// nearest layout that can. `model` is null until it is known.
+std::vector<std::string> layout_problems(const Options& options, int ranks, const ModelSpec* model);
 
 // Of options that work, but do less than they seem to.
 void warn_of_idle_layout(const Options& options, int ranks);

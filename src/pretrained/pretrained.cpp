@@ -1,11 +1,15 @@
 #include "pretrained/pretrained.h"
 
+#include <ranges>
+
 #include <fmt/ranges.h>
 
 #include "core/error.h"
 #include "core/log.h"
 #include "core/suggest.h"
 #include "models/architectures.h"
+#include "pretrained/expert_files.h"
+#include "pretrained/fp8_weights.h"
 #include "state/checkpoint.h"
 
 namespace braid {
@@ -50,16 +54,36 @@ void settle_base_tying(Pretrained& pretrained) {
   }
 }
 
+StoredTensors read_base_tensors(const Pretrained& pretrained) {
+  const ModelConfig& config = pretrained.config;
+  StoredTensors stored = read_model_weights(pretrained.source.base);
+  const auto is_skipped = [&](const auto& entry) {
+    const auto lies_in = [&](int64_t layer) { return entry.first.starts_with(fmt::format("model.layers.{}.", layer)); };
+    return std::ranges::any_of(std::views::iota(config.layers, config.layers + config.skipped_layers), lies_in);
+  };
+  if (!pretrained.source.overrides.contains("num_hidden_layers") && std::erase_if(stored, is_skipped) > 0)
+    log::note("The model's multi-token prediction head is skipped.");
+  scale_fp8_weights(stored, config.fp8_block);
+  fuse_expert_weights(stored, config);
+  return stored;
+}
+
 StoredTensors read_adapter_tensors(Pretrained& pretrained) {
   const Path path = pretrained.source.adapter / "adapter_model.safetensors";
-  StoredTensors tensors;
+  StoredTensors in_file;
   for (auto& [key, tensor] : read_safetensors(path)) {
     if (!key.starts_with(kAdapterKeyPrefix))
       throw InputError("{}: the key {} does not start with {}", path, key, kAdapterKeyPrefix);
-    std::string name = key.substr(kAdapterKeyPrefix.size());
+    in_file[key.substr(kAdapterKeyPrefix.size())] = std::move(tensor);
+  }
+  scale_fp8_weights(in_file, {});
+  fuse_expert_adapters(in_file, pretrained.config, *pretrained.tuning.adapter);
+  StoredTensors tensors;
+  for (auto& [key, tensor] : in_file) {
+    std::string name = key;
     constexpr std::string_view kWrapped = ".base_layer";
     if (const size_t at = name.find(kWrapped); at != std::string::npos) name.erase(at, kWrapped.size());
-    pretrained.adapter_keys[name] = key;
+    pretrained.adapter_keys[name] = kAdapterKeyPrefix + key;
     tensors[name] = std::move(tensor);
   }
   return tensors;
@@ -112,7 +136,8 @@ void match_tensors(const Pretrained& pretrained) {
   }
   std::vector<std::string> left_out;
   for (const auto& [name, tensor] : pretrained.stored) {
-    if (used.contains(name) || name.ends_with("rotary_emb.inv_freq")) continue;
+    const bool has_scales = !pretrained.config.fp8_block.empty() && name.ends_with(kFp8ScalesSuffix);
+    if (used.contains(name) || has_scales || name.ends_with("rotary_emb.inv_freq")) continue;
     if (pretrained.source.overrides.empty() || pretrained.adapter_keys.contains(name)) {
       throw InputError("{}: its tensor {} has no place in the model that the config describes", tensor.path(), name);
     }
@@ -197,6 +222,10 @@ std::optional<AdapterConfig> read_adapter(const ModelSource& source) {
   return AdapterConfig(read_json_object(path), path);
 }
 
+ModelConfig config_of(const ModelSource& source) {
+  return with_config(source, {}).config;
+}
+
 Pretrained open_pretrained(ModelSource source, Tuning tuning) {
   say_which_base(source);
   Pretrained pretrained = with_config(std::move(source), std::move(tuning));
@@ -207,7 +236,7 @@ Pretrained open_pretrained(ModelSource source, Tuning tuning) {
     // Its run may have untied a model whose config says otherwise.
     pretrained.config.tied = !pretrained.stored.contains(kHead);
   } else if (!found.random_seed) {
-    pretrained.stored = read_model_weights(found.base);
+    pretrained.stored = read_base_tensors(pretrained);
   }
   settle_base_tying(pretrained);
   if (!found.adapter.empty()) lay_adapter_over_base(pretrained);

@@ -30,12 +30,15 @@ ModelSource find_model(const Options& options);
 // The source's own adapter, if it has one.
 std::optional<AdapterConfig> read_adapter(const ModelSource& source);
 
+// With its overrides.
+ModelConfig config_of(const ModelSource& source);
+
 // `tuning` must have an adapter if the source does.
 Pretrained open_pretrained(ModelSource source, Tuning tuning);
 // For a plan: the same where the weights' files are at hand, and else with none, by the config alone.
 Pretrained outline_pretrained(ModelSource source, Tuning tuning);
 
-// The model again, with its adapters grouped by the strategy's stages.
+// The model again, with its adapters grouped by the strategy's stages, and one rank's share of the experts.
 Model regrouped(const Pretrained& pretrained, const Strategy& strategy);
 
 // The tokens that a checkpoint's run trained answers to end with.

@@ -175,7 +175,8 @@ class Executor {
             inputs_.objective,
             inputs_.decode,
             store_.strategy().savings,
-            store_.strategy().scoring};
+            store_.strategy().scoring,
+            {&world_.comm(Axis::experts), inputs_.routing}};
   }
 
   // Every stage has the batches, so it knows the shape of what it receives with no handshake.
@@ -266,7 +267,9 @@ class Executor {
   // The step's one wait for the device. Replicas are equal by now, so only the first counts.
   void clip() {
     const std::vector<float> sums = context_.download(all_squares());
-    const double own = world_.comm(Axis::replica).rank() == 0 ? std::accumulate(sums.begin(), sums.end(), 0.0) : 0;
+    double own = 0;
+    for (size_t group = 0; group < sums.size(); ++group)
+      own += world_.comm(groups_[group].placement.replica_axis()).rank() == 0 ? sums[group] : 0;
     norm_ = std::sqrt(sum_over_ranks(world_.everyone(), {own})[0]) / inputs_.optimizer.loss_scale;
     if (!std::isfinite(norm_)) store_.clear_spoilt_gradients(context_);
   }

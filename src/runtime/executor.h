@@ -17,6 +17,7 @@ struct StepInputs {
   Objective* objective = nullptr;
   std::optional<RandomKey> noise;
   AdamW optimizer;
+  const RoutingTally* routing = nullptr;
   // Called before the first instruction that changes what a checkpoint holds.
   std::function<void()> before_changing_state;
   // To score:

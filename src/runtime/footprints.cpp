@@ -49,7 +49,7 @@ UnitFootprint footprint_of(const Layer& layer, const Pass& pass, const ModelSpec
 }  // namespace
 
 Footprints measure_footprints(const Model& model, const ops::Context& like, const Strategy& strategy,
-                              const Batch& batch) {
+                              const Batch& batch, bool skewed) {
   const ModelSpec& spec = model.spec;
   const int units = static_cast<int>(spec.units.size());
   ops::Context dry = like.dry_twin();
@@ -67,7 +67,8 @@ Footprints measure_footprints(const Model& model, const ops::Context& like, cons
     }
     Stash stash(true);
     NextTokenLoss objective(1);
-    const Pass pass{dry, loaded, params, stash, &objective, nullptr, strategy.savings, strategy.scoring};
+    const Pass pass{
+        dry, loaded, params, stash, &objective, nullptr, strategy.savings, strategy.scoring, {.skewed = skewed}};
     footprints.kept[unit] = footprint_of(*model.units[unit], pass, spec, unit);
     // Now the gradients accumulate, for which oneDNN may want more workspace.
     int64_t& peak = footprints.kept[unit].backward.peak_bytes;

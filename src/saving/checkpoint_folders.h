@@ -12,8 +12,9 @@ constexpr const char* kMetricsFile = "metrics.jsonl";
 constexpr const char* kEvaluationsFile = "eval.jsonl";
 constexpr const char* kSamplesFile = "samples.jsonl";
 constexpr const char* kCompletionsFile = "completions.jsonl";
+constexpr const char* kExpertsFile = "experts.jsonl";
 // Each line of these has a step.
-constexpr std::array kLogFiles{kMetricsFile, kEvaluationsFile, kSamplesFile, kCompletionsFile};
+constexpr std::array kLogFiles{kMetricsFile, kEvaluationsFile, kSamplesFile, kCompletionsFile, kExpertsFile};
 constexpr const char* kCheckpointsFolder = "checkpoints";
 
 // A resume keeps their lines up to its step, and must find them. They wait in the cache of rank 0's node.

@@ -57,6 +57,7 @@ class TurnWriter {
     const bool joins_scores = strategy_.scoring.by_sequence && op == Instruction::backward && unit + 1 == units_;
     if (strategy_.mesh.sequence > 1 && (model_.units[unit].mixes_rows || joins_scores))
       instruction.among = Axis::sequence;
+    if (strategy_.mesh.experts > 1 && model_.units[unit].routes) instruction.among = Axis::experts;
     instruction.recompute = recomputed_[unit];
     return instruction;
   }

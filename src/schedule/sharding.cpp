@@ -38,7 +38,7 @@ class GatherWriter {
       from = part;
     }
     out_.push_back({Instruction::gather, group, micro_batch, {from}, {held.whole}});
-    if (placement.shards() > 1) out_.back().among = Axis::shard;
+    if (placement.shards() > 1) out_.back().among = placement.part_axis();
     return held.whole;
   }
 
@@ -138,7 +138,7 @@ void add_reductions(Program& program, const ModelSpec& model, const Strategy& st
       if (!last && written == sums) continue;
       const ReductionWriter writer{written, placement, instruction.micro_batch};
       writer.add_to_sums(after);
-      if (last && strategy.mesh.size(Axis::replica) > 1) writer.sum_along(Axis::replica, after);
+      if (last && strategy.mesh.size(placement.replica_axis()) > 1) writer.sum_along(placement.replica_axis(), after);
       const bool tied = last && strategy.mesh.stages > 1 && stages_holding(group, model, strategy).size() > 1;
       if (tied) writer.sum_along(Axis::ends, over_ends);
       writer.put_away(last, tied ? over_ends : after);

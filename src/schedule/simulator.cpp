@@ -138,6 +138,7 @@ class Stopwatch {
 
   Duration compute(const Effort& effort) {
     totals_.sent_bytes[Axis::sequence] += effort.sent_bytes;
+    totals_.sent_bytes[Axis::experts] += effort.routed_bytes;
     return {speeds_.seconds(effort)};
   }
 
@@ -226,9 +227,10 @@ const RunFootprint& Footprints::of(const Instruction& instruction, const ModelSp
 }
 
 double Speeds::seconds(const Effort& effort) const {
-  const double trading = effort.sent_bytes > 0 ? to_ranks[Axis::sequence].seconds(effort.sent_bytes) : 0;
-  return effort.flops / flops + effort.traffic_bytes / memory_bytes_per_second + effort.tensors * launch_seconds +
-         trading;
+  const auto trading = [&](Axis axis, int64_t bytes) { return bytes > 0 ? to_ranks[axis].seconds(bytes) : 0; };
+  return effort.flops / flops + effort.traffic_bytes / memory_bytes_per_second +
+         (effort.tensors + effort.launches) * launch_seconds + trading(Axis::sequence, effort.sent_bytes) +
+         trading(Axis::experts, effort.routed_bytes);
 }
 
 Simulated simulate(const Program& program, const ModelSpec& model, const Strategy& strategy, const Footprints& largest,

@@ -21,12 +21,15 @@ void AdamW::update(ops::Context& context, const ShardSlice& slice, double norm) 
   const std::vector<ShardPiece> pieces = group.pieces_within(slice.begin, slice.end);
   for (auto first = pieces.begin(); first != pieces.end();) {
     const bool decays = first->tensor->decays();
-    const auto next =
-        std::find_if(first, pieces.end(), [&](const ShardPiece& piece) { return piece.tensor->decays() != decays; });
+    const auto next = std::find_if(first + 1, pieces.end(), [&](const ShardPiece& piece) {
+      return piece.tensor->decays() != decays || group.spec.of_experts;
+    });
     const int64_t begin = first->offset - slice.begin;
     const int64_t end = (next == pieces.end() ? slice.end : next->offset) - slice.begin;
     step.keep = narrow(decays ? 1 - learning_rate * weight_decay : 1);
-    step.dither = static_cast<uint32_t>(first_dither + first->offset);
+    // Where an expert lies in its group depends on the layout, and where it lies in its tensor does not.
+    step.dither = static_cast<uint32_t>(group.spec.of_experts ? dither.with(first->tensor->name).bits(0) + first->begin
+                                                              : first_dither + first->offset);
     ops::adamw(context, step, slice.gradients.slice(0, begin, end), slice.state.slice(begin, end));
     first = next;
   }

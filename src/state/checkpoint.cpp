@@ -24,8 +24,9 @@ std::string saved_name(std::string_view kind, const ShardPiece& piece) {
 // because under fp16 they carry the loss scale.
 std::string residuals_name(const Strategy& strategy, int rank) {
   const Mesh& mesh = strategy.mesh;
-  const Json layout{mesh.ranks,    mesh.shard_size, mesh.shard_nodes, mesh.stages,
-                    mesh.sequence, strategy.zero,   strategy.cuts,    name_of(strategy.precision)};
+  Json layout{mesh.ranks,    mesh.shard_size, mesh.shard_nodes, mesh.stages,
+              mesh.sequence, strategy.zero,   strategy.cuts,    name_of(strategy.precision)};
+  if (mesh.experts > 1) layout.push_back(mesh.experts);
   return fmt::format("residuals/{}/rank-{:05}", Hash().add(to_line(layout)).hex(), rank);
 }
 
@@ -61,13 +62,17 @@ CheckpointPiece own_piece(const ParamStore& store, World& world) {
     tensors.push_back({name, {end - begin}, std::move(produce)});
     ranges.push_back({{"name", name}, {"shape", shape}, {"begin", begin}, {"end", end}});
   };
-  const Comm& replicas = world.comm(Axis::replica);
   for (const ParamGroup& group : store.groups()) {
-    if (!group.at_home || !group.is_trained_here()) continue;
-    for (const ShardPiece& piece : group.pieces(replicas.rank(), replicas.size())) {
+    if (!group.at_home || !group.spec.changes()) continue;
+    // Every rank of the stage has all of a steered group.
+    const int stage_ranks = store.strategy().mesh.stage_ranks();
+    const Comm& replicas = world.comm(group.placement.replica_axis());
+    for (const ShardPiece& piece : group.spec.steered ? group.pieces(world.rank() % stage_ranks, stage_ranks)
+                                                      : group.pieces(replicas.rank(), replicas.size())) {
       const Shape& shape = piece.tensor->shape;
       add(saved_name(kWeights, piece), shape, piece.begin, piece.end,
           by_runs(piece, [&group](int64_t begin, int64_t end) { return group.weights.read(begin, end); }));
+      if (group.spec.steered) continue;
       for (const auto& [kind, member] : kMoments) {
         add(saved_name(kind, piece), shape, piece.begin, piece.end,
             by_runs(piece, [&moment = group.*member](int64_t begin, int64_t end) {
@@ -140,9 +145,10 @@ const StoredTensor& Checkpoint::find(std::string_view kind, const ShardPiece& pi
 
 void Checkpoint::restore(const ParamStore& store) const {
   for (const ParamGroup& group : store.groups()) {
-    if (!group.is_trained_here()) continue;
+    if (!group.is_trained_here() && !group.is_steered_here()) continue;
     store.fill_weights(
         group, [&](const ShardPiece& piece, const Tensor& into) { find(kWeights, piece).read(piece.begin, into); });
+    if (group.spec.steered) continue;
     // By runs of the shard, since a block of 8-bit moments may span two tensors.
     for (int64_t begin = 0; begin < group.placement.shard_elements; begin += kStagedElements) {
       const int64_t end = std::min(begin + kStagedElements, group.placement.shard_elements);

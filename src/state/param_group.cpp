@@ -4,10 +4,12 @@
 
 namespace braid {
 
-ShardPiece piece_of(const TensorSpec& tensor, const Placement& placement, int shard, int64_t begin, int64_t end) {
+ShardPiece piece_of(const TensorSpec& tensor, const Placement& placement, int slice, int shard, int64_t begin,
+                    int64_t end) {
   const int64_t shift = shard * placement.shard_elements - tensor.offset;
-  const auto within = [&](int64_t at) { return std::clamp<int64_t>(at + shift, 0, tensor.elements()); };
-  return {&tensor, within(begin), within(end), std::clamp(within(begin) - shift, begin, end)};
+  const auto within = [&](int64_t at) { return std::clamp<int64_t>(at + shift, 0, tensor.slice_elements()); };
+  const int64_t first = slice * tensor.slice_elements();
+  return {&tensor, first + within(begin), first + within(end), std::clamp(within(begin) - shift, begin, end)};
 }
 
 void ShelvedMoment::write(int64_t begin, const Tensor& exact) const {
@@ -27,7 +29,7 @@ std::vector<ShardPiece> ParamGroup::pieces(int part, int parts) const {
 std::vector<ShardPiece> ParamGroup::pieces_within(int64_t begin, int64_t end) const {
   std::vector<ShardPiece> found;
   for (const TensorSpec& tensor : spec.tensors) {
-    const ShardPiece piece = piece_of(tensor, placement, shard, begin, end);
+    const ShardPiece piece = piece_of(tensor, placement, slice, shard, begin, end);
     if (piece.begin < piece.end) found.push_back(piece);
   }
   return found;
@@ -38,7 +40,7 @@ Tensor ParamGroup::new_whole_gradients(ops::Context& context) const {
   int64_t gap = 0;
   for (const TensorSpec& tensor : spec.tensors) {
     if (gap < tensor.offset) ops::clear(context, whole.slice(0, gap, tensor.offset));
-    gap = tensor.offset + tensor.elements();
+    gap = tensor.offset + tensor.slice_elements();
   }
   ops::clear(context, whole.slice(0, gap));
   return whole;

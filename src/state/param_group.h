@@ -19,7 +19,8 @@ struct ShardPiece {
 };
 
 // What of a tensor lies in the elements [begin, end) of a shard. It may be nothing.
-ShardPiece piece_of(const TensorSpec& tensor, const Placement& placement, int shard, int64_t begin, int64_t end);
+ShardPiece piece_of(const TensorSpec& tensor, const Placement& placement, int slice, int shard, int64_t begin,
+                    int64_t end);
 
 // One of AdamW's moments for a shard.
 struct ShelvedMoment {
@@ -38,6 +39,7 @@ struct ShelvedMoment {
 struct ParamGroup {
   GroupSpec spec;
   Placement placement;
+  int slice = 0;  // of the experts
   int shard = 0;
   int home_stage = 0;    // the first that holds it
   bool at_home = false;  // so it is measured and saved here. The last stage's copy of a tied matrix is not
@@ -56,6 +58,7 @@ struct ParamGroup {
 
   const ops::Shelf& weights_to_gather() const { return rounded ? rounded : weights; }
   bool is_trained_here() const { return spec.trainable && weights; }
+  bool is_steered_here() const { return spec.steered && weights; }
   Tensor shard_in(const Tensor& whole) const { return whole.chunk(placement.shards())[shard]; }
 
   // The tensors in one of `parts` equal parts of the shard.

@@ -21,7 +21,8 @@ ParamStore::ParamStore(ops::Context& context, const ModelSpec& model, const Stra
     GroupSpec spec = model.groups[index];
     groups_.push_back(load(context, spec, index, rank, initial));
     if (!strategy.keeps_reference) continue;
-    const bool changes = std::exchange(spec.trainable, false);
+    const bool changes = spec.changes();
+    spec.trainable = spec.steered = false;
     reference_groups_.push_back(changes ? load(context, spec, index, rank, initial) : groups_.back());
   }
 }
@@ -31,7 +32,7 @@ ParamGroup ParamStore::load(ops::Context& context, const GroupSpec& spec, int in
   const int stage = strategy_.mesh.index(Axis::stage, rank);
   const std::vector<int> stages = stages_holding(index, initial.model, strategy_);
   const Placement placement = place(spec, strategy_);
-  ParamGroup group{spec, placement, placement.shard_on(rank), stages[0], stages[0] == stage};
+  ParamGroup group{spec, placement, rank % placement.slices, placement.shard_on(rank), stages[0], stages[0] == stage};
   if (std::ranges::count(stages, stage) == 0) return group;
   make_weights(context, group);
   fill_weights(group,
@@ -115,7 +116,7 @@ void ParamStore::make_residuals(ops::Context& context) {
       wanted.emplace_back(&group.residuals[hop], Shape{ranks - 1, ops::BlockCodec::residual_bytes(sent_to_each)});
       bytes += element_count(wanted.back().second);
     };
-    want(Axis::shard, group.placement.parts, group.placement.part_elements());
+    want(group.placement.part_axis(), group.placement.parts, group.placement.part_elements());
     want(Axis::node, group.placement.nodes, group.placement.shard_elements);
   }
   residuals_ = context.zeros({bytes}, at::kByte);
@@ -126,17 +127,19 @@ void ParamStore::make_residuals(ops::Context& context) {
   }
 }
 
-void ParamStore::collect(Comm& everyone, const ParamGroup& group, const TensorSpec& tensor,
+void ParamStore::collect(Comm& everyone, const ParamGroup& group, const TensorSpec& tensor, int64_t begin, int64_t end,
                          const TensorSink& sink) const {
   const Placement& placement = group.placement;
-  for (int shard = 0; shard < placement.shards(); ++shard) {
-    const int holder = group.home_stage * strategy_.mesh.stage_ranks() + placement.rank_with(shard);
+  for (int index = 0; index < placement.slices * placement.shards(); ++index) {
+    const auto [slice, shard] = std::div(index, placement.shards());
+    const int holder = group.home_stage * strategy_.mesh.stage_ranks() + placement.rank_with(slice, shard);
     if (everyone.rank() != holder && everyone.rank() != 0) continue;
-    const ShardPiece piece = piece_of(tensor, placement, shard, 0, placement.shard_elements);
-    for (int64_t begin = piece.offset; begin < piece.end_offset(); begin += kStagedElements) {
-      const int64_t end = std::min(begin + kStagedElements, piece.end_offset());
+    const ShardPiece piece = piece_of(tensor, placement, slice, shard, 0, placement.shard_elements);
+    for (int64_t first = std::max(begin, piece.begin); first < std::min(end, piece.end); first += kStagedElements) {
+      const int64_t count = std::min(kStagedElements, std::min(end, piece.end) - first);
+      const int64_t at = piece.offset + first - piece.begin;
       const Tensor run =
-          everyone.rank() == holder ? group.weights.read(begin, end) : at::empty({end - begin}, at::kFloat);
+          everyone.rank() == holder ? group.weights.read(at, at + count) : at::empty({count}, at::kFloat);
       if (everyone.rank() != 0) everyone.exchange({{0, run.cpu()}}, {});
       if (everyone.rank() != holder) everyone.exchange({}, {{holder, run}});
       if (everyone.rank() == 0) sink(run);

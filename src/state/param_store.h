@@ -32,8 +32,9 @@ class ParamStore {
   // Those of all groups, as flat bytes. Undefined without int4 gradients.
   const Tensor& residuals() const { return residuals_; }
 
-  // Every rank calls this, and the first one's sink gets the tensor of a trained group.
-  void collect(Comm& everyone, const ParamGroup& group, const TensorSpec& tensor, const TensorSink& sink) const;
+  // Every rank calls this, and the first one's sink gets the elements [begin, end) of a tensor that may have changed.
+  void collect(Comm& everyone, const ParamGroup& group, const TensorSpec& tensor, int64_t begin, int64_t end,
+               const TensorSink& sink) const;
 
  private:
   ParamGroup load(ops::Context& context, const GroupSpec& spec, int index, int rank, const InitialWeights& initial);

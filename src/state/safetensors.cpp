@@ -15,8 +15,12 @@ static_assert(std::endian::native == std::endian::little);
 
 constexpr std::string_view kIndexName = "model.safetensors.index.json";
 
+DType written_type(const TensorToWrite& tensor, DType dtype) {
+  return tensor.exact ? DType::f32 : dtype;
+}
+
 int64_t bytes_of(const TensorToWrite& tensor, DType dtype) {
-  return element_count(tensor.shape) * size_of(dtype);
+  return element_count(tensor.shape) * size_of(written_type(tensor, dtype));
 }
 
 }  // namespace
@@ -25,7 +29,8 @@ StoredTensors read_safetensors(const Path& path) {
   const auto file = std::make_shared<const File>(path, File::Mode::read);
   StoredTensors tensors;
   for (const HeaderEntry& entry : read_safetensors_header(*file))
-    tensors[entry.name] = {entry.shape, {{file, entry.offset, entry.dtype, 0, entry.bytes / size_of(entry.dtype)}}};
+    tensors[entry.name] = {
+        entry.shape, {{file, entry.offset, entry.dtype, 0, element_count(entry.shape), entry.bytes, entry.is_fp8}}};
   return tensors;
 }
 
@@ -34,7 +39,7 @@ SafetensorsImage::SafetensorsImage(std::vector<TensorToWrite> tensors, DType dty
   nlohmann::json header{{"__metadata__", {{"format", "pt"}}}};
   for (const TensorToWrite& tensor : tensors_) {
     const int64_t begin = std::exchange(data_bytes_, data_bytes_ + bytes_of(tensor, dtype));
-    header[tensor.name] = {{"dtype", kSafetensorsTypes[static_cast<int>(dtype)]},
+    header[tensor.name] = {{"dtype", kSafetensorsTypes[static_cast<int>(written_type(tensor, dtype))]},
                            {"shape", tensor.shape},
                            {"data_offsets", {begin, data_bytes_}}};
   }
@@ -51,7 +56,7 @@ void SafetensorsImage::produce(const ByteSink& sink) const {
     tensor.produce([&](const Tensor& next) {
       written += next.numel();
       for (const Tensor& chunk : next.view(-1).split(kStagedElements)) {
-        const Tensor staged = chunk.to(at::kCPU, ops::scalar_type(dtype_));
+        const Tensor staged = chunk.to(at::kCPU, ops::scalar_type(written_type(tensor, dtype_)));
         sink({static_cast<const char*>(staged.data_ptr()), staged.nbytes()});
       }
     });
@@ -78,9 +83,11 @@ StoredTensors read_model_weights(const Path& folder) {
     throw InputError("{} has no model.safetensors or {}. Other formats are not read; --init random needs no weights",
                      folder, kIndexName);
   }
-  const Json index = read_json_object(index_path);
-  const Json* files = find_member(index, "weight_map");
-  if (files == nullptr || !files->is_object()) throw InputError("{}: has no weight_map", index_path);
+  // With sorted keys: Json's lookups are linear, and DeepSeek-V3 has 92,000 tensors.
+  const auto index = nlohmann::json::parse(read_file(index_path), nullptr, false);
+  if (index.is_discarded()) throw InputError("{}: not valid JSON", index_path);
+  const auto files = index.find("weight_map");
+  if (files == index.end() || !files->is_object()) throw InputError("{}: has no weight_map", index_path);
   std::map<std::string, StoredTensors> shards;
   StoredTensors tensors;
   for (const auto& [name, file] : files->items()) {

@@ -14,6 +14,7 @@ struct TensorToWrite {
   std::string name;
   Shape shape;
   std::function<void(const TensorSink&)> produce;  // called when its turn comes
+  bool exact = false;  // in fp32, whatever the others are in. Such tensors go first, so that they are aligned
 };
 
 using ByteSink = std::function<void(std::string_view next)>;

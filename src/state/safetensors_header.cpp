@@ -50,20 +50,21 @@ HeaderEntry read_entry(const File& file, int64_t data_begin, const std::string& 
     throw InputError("{}: tensor {} lacks a valid dtype, shape or data_offsets", file.path(), name);
   }
   const auto type_name = entry["dtype"].get<std::string>();
-  const auto* type = std::ranges::find(kSafetensorsTypes, type_name);
+  const bool is_fp8 = type_name == kSafetensorsFp8;
+  const auto* type = std::ranges::find(kSafetensorsTypes, is_fp8 ? "F32" : type_name);
   if (type == kSafetensorsTypes.end()) {
-    throw InputError("{}: tensor {} is {}; only {} can be read", file.path(), name, type_name,
-                     fmt::join(kSafetensorsTypes, ", "));
+    throw InputError("{}: tensor {} is {}; only {} and {} can be read", file.path(), name, type_name,
+                     fmt::join(kSafetensorsTypes, ", "), kSafetensorsFp8);
   }
   const auto dtype = static_cast<DType>(type - kSafetensorsTypes.begin());
-  int64_t bytes = size_of(dtype);
+  int64_t bytes = is_fp8 ? 1 : size_of(dtype);
   const bool overflows =
       std::ranges::any_of(*shape, [&](int64_t size) { return __builtin_mul_overflow(bytes, size, &bytes); });
   if (overflows || bytes != offsets->at(1) - offsets->at(0)) {
     throw InputError("{}: tensor {} of shape {} in {} cannot be the bytes {} to {}", file.path(), name, *shape,
                      type_name, offsets->at(0), offsets->at(1));
   }
-  return {name, *shape, dtype, data_begin + offsets->at(0), bytes};
+  return {name, *shape, dtype, data_begin + offsets->at(0), bytes, is_fp8};
 }
 
 void check_coverage(const File& file, int64_t data_begin, const std::vector<HeaderEntry>& entries) {

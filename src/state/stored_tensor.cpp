@@ -4,6 +4,11 @@
 
 namespace braid {
 
+DType StoredTensor::dtype() const {
+  const DType first = pieces[0].dtype;
+  return std::ranges::count(pieces, first, &StoredPiece::dtype) == std::ssize(pieces) ? first : DType::f32;
+}
+
 void StoredTensor::read(int64_t begin, const Tensor& into) const {
   const Tensor flat = into.view(-1);
   for (const StoredPiece& piece : pieces) {
@@ -11,6 +16,10 @@ void StoredTensor::read(int64_t begin, const Tensor& into) const {
     for (int64_t first = std::max(piece.begin, begin); first < end; first += kStagedElements) {
       // Read, not mapped: mapped pages would count as the process's own memory.
       const Tensor target = flat.slice(0, first - begin, std::min(first + kStagedElements, end) - begin);
+      if (piece.decode) {
+        target.copy_(piece.decode(first - piece.begin, target.numel()));
+        continue;
+      }
       const at::ScalarType type = ops::scalar_type(piece.dtype);
       const bool direct = target.is_cpu() && target.scalar_type() == type;
       const Tensor staged = direct ? target : ops::staging_for(target.device(), target.sizes(), type);

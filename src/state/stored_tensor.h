@@ -17,15 +17,19 @@ struct StoredPiece {
   DType dtype = DType::f32;
   int64_t begin = 0;
   int64_t end = 0;
+  int64_t bytes = 0;
+  bool is_fp8 = false;
+  // Where those bytes are not just the elements in order: gives so many in fp32, counted from the piece's first.
+  std::function<Tensor(int64_t first, int64_t count)> decode{};
 };
 
-// A tensor on disk: one piece in a model's files, any number in a checkpoint's. So loading a model and resuming on any
-// layout are the same intersection of ranges.
+// A tensor on disk: a piece for each expert's matrix or checkpoint file that it comes from, and else one. So loading a
+// model and resuming on any layout are the same intersection of ranges.
 struct StoredTensor {
   Shape shape;
   std::vector<StoredPiece> pieces;  // in order, with no gaps
 
-  DType dtype() const { return pieces[0].dtype; }
+  DType dtype() const;  // holds all its values
   const Path& path() const { return pieces[0].file->path(); }
 
   // Fills a dense tensor, of any type and device, with the elements from `begin` on.

@@ -106,6 +106,7 @@ Lesson Grpo::lesson(const Occasion& occasion) {
   Lesson lesson{.micro_batches = engine_.share_of(rollout_.rows, rollout_.trained),
                 .completions = std::exchange(rollout_.examples, {})};
   for (int64_t row = 0; row < rollout_.rows.size(); ++row) lesson.tokens += std::ssize(rollout_.rows[row].tokens);
+  for (const int64_t row : rollout_.trained) lesson.trained_tokens += std::ssize(rollout_.rows[row].tokens);
   for (const int64_t row : rollout_.counted) lesson.label_tokens += std::ssize(rollout_.answers[row].tokens);
   return lesson;
 }

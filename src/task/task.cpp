@@ -46,6 +46,7 @@ Lesson Task::lesson_on(const Dataset& dataset, const std::vector<int64_t>& rows)
     lesson.tokens += std::ssize(dataset[row].tokens);
     lesson.label_tokens += dataset[row].label_count();
   }
+  lesson.trained_tokens = lesson.tokens;
   return lesson;
 }
 

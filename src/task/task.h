@@ -30,6 +30,7 @@ struct Lesson {
   std::vector<Batch> micro_batches;  // this rank's
   int64_t tokens = 0;
   int64_t label_tokens = 0;
+  int64_t trained_tokens = 0;       // of the rows that are in micro-batches
   std::vector<Json> completions{};  // some that are worth a look
 };
 

@@ -25,7 +25,7 @@ std::string sampled_fingerprint(const Pretrained& pretrained) {
   hash.add(to_line(pretrained.config_json));
   for (const auto& [name, tensor] : pretrained.stored) {
     const StoredPiece& piece = tensor.pieces[0];
-    hash.add(name).add(*piece.file, piece.byte_offset, std::min<int64_t>(4096, piece.end * size_of(piece.dtype)));
+    hash.add(name).add(*piece.file, piece.byte_offset, std::min<int64_t>(4096, piece.bytes));
   }
   return hash.hex();
 }
@@ -35,9 +35,11 @@ Json hash_weight_files(const StoredTensors& stored, Comm& everyone) {
   std::map<std::string, uint64_t> sums;
   for (int64_t index = 0; const auto& [name, tensor] : stored) {
     if (index++ % everyone.size() != everyone.rank()) continue;
-    const StoredPiece& piece = tensor.pieces[0];
-    sums[tensor.path().filename()] +=
-        Hash().add(name).add(*piece.file, piece.byte_offset, piece.end * size_of(piece.dtype)).value();
+    for (const StoredPiece& piece : tensor.pieces) {
+      const std::string own_name = piece.begin == 0 ? name : fmt::format("{} from {}", name, piece.begin);
+      sums[piece.file->path().filename()] +=
+          Hash().add(own_name).add(*piece.file, piece.byte_offset, piece.bytes).value();
+    }
   }
   for (const Json& of_rank : gather(everyone, std::exchange(sums, {}))) {
     for (const auto& [file, sum] : of_rank.items()) sums[file] += sum.get<uint64_t>();

@@ -92,7 +92,7 @@ PreparedJob open_job(const Settings& settings, ModelSource source, decltype(open
         "braid export them first",
         source.checkpoint);
   }
-  auto [options, tuning] = resolve_training(settings, read_adapter(source), ranks);
+  auto [options, tuning] = resolve_training(settings, config_of(source), read_adapter(source), ranks);
   if (source.coding != Coding::none && !tuning.adapter)
     throw InputError("quantize is for a frozen base, so it needs lora_r");
   // So that leaving it unset and naming its default are the same run.
@@ -100,14 +100,15 @@ PreparedJob open_job(const Settings& settings, ModelSource source, decltype(open
   Pretrained pretrained = open(std::move(source), std::move(tuning));
   check_layout(options, ranks, pretrained.model.spec);
   if (const auto& adapter = pretrained.tuning.adapter; !pretrained.source.adapter.empty()) {
-    check_continued_adapter(settings, *adapter, pretrained.model.spec);
+    check_continued_adapter(settings, *adapter, pretrained.config);
   } else if (adapter) {
-    check_new_adapter(options, *adapter, pretrained.model.spec);
+    check_new_adapter(options, *adapter, pretrained.config);
   }
-  if (pretrained.config.attention_dropout > 0) {
-    throw InputError(
-        R"({}: attention_dropout is not implemented; train without it by --model-overrides '{{"attention_dropout": 0}}')",
-        pretrained.source.base / "config.json");
+  for (const auto& [field, noise] : {std::pair{"attention_dropout", pretrained.config.attention_dropout},
+                                     std::pair{"router_jitter_noise", pretrained.config.router_jitter}}) {
+    if (noise == 0) continue;
+    throw InputError(R"({0}: {1} is not implemented; train without it by --model-overrides '{{"{1}": 0}}')",
+                     pretrained.source.base / "config.json", field);
   }
   return {{{.options = std::move(options)}}, std::move(pretrained)};
 }

@@ -19,6 +19,7 @@ struct StepMetrics {
   int64_t bytes_sent_across_nodes = 0;
   double loss_scale = 0;  // under fp16
   Json of_task = Json::object();
+  Json expert_loads{};  // by layer. They have a log of their own
 
   bool skipped() const;
   Json to_json() const;

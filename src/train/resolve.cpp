@@ -10,16 +10,16 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "core/suggest.h"
+#include "models/architectures.h"
 #include "pretrained/layout.h"
 #include "reward/rewards.h"
 #include "task/task_options.h"
+#include "train/balancing.h"
 
 namespace braid {
 namespace {
 
 constexpr int64_t kDefaultBatchSize = 8;
-
-const std::vector<std::string> kAllLinear{"q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"};
 
 void throw_if_any(const std::vector<std::string>& problems) {
   if (!problems.empty()) throw InputError("{}", fmt::join(problems, "\n       "));
@@ -36,7 +36,7 @@ int64_t rows_in_example(const Options& options) {
   return options.task == "grpo" ? options.num_generations.value_or(kUsualGenerations) : 1;
 }
 
-std::vector<std::string> module_names(const std::vector<std::string>& words) {
+std::vector<std::string> module_names(const std::vector<std::string>& words, const ModelConfig& config) {
   std::set<std::string> names;
   for (std::string word : words) {
     std::ranges::replace(word, ' ', ',');
@@ -44,11 +44,11 @@ std::vector<std::string> module_names(const std::vector<std::string>& words) {
       if (!part.empty()) names.emplace(part.begin(), part.end());
     }
   }
-  if (names.erase("all-linear") > 0) names.insert(kAllLinear.begin(), kAllLinear.end());
+  if (names.erase("all-linear") > 0) std::ranges::copy(linear_names(config), std::inserter(names, names.end()));
   return {names.begin(), names.end()};
 }
 
-Json adapter_fields(const Options& options) {
+Json adapter_fields(const Options& options, const ModelConfig& config) {
   // PEFT's lora_alpha is an integer wherever it can be.
   const double alpha = options.lora_alpha.value_or(0);
   return {{"peft_type", "LORA"},
@@ -56,8 +56,9 @@ Json adapter_fields(const Options& options) {
           {"r", options.lora_r},
           {"lora_alpha", alpha == std::floor(alpha) ? Json(static_cast<int64_t>(alpha)) : Json(alpha)},
           {"lora_dropout", options.lora_dropout},
-          {"target_modules", module_names(options.lora_target_modules)},
-          {"modules_to_save", options.modules_to_save.empty() ? Json() : Json(module_names(options.modules_to_save))},
+          {"target_modules", module_names(options.lora_target_modules, config)},
+          {"modules_to_save",
+           options.modules_to_save.empty() ? Json() : Json(module_names(options.modules_to_save, config))},
           {"use_rslora", options.use_rslora},
           {"use_dora", options.use_dora},
           {"bias", "none"},
@@ -72,18 +73,33 @@ constexpr std::array<std::pair<const char*, const char*>, 6> kShapeOptions{{{"lo
                                                                             {"use_rslora", "use_rslora"},
                                                                             {"use_dora", "use_dora"}}};
 
-bool is_linear(const std::string& module) {
-  return module == kHeadModule || module.ends_with("_proj");
-}
-
-std::set<std::string> modules_of(const ModelSpec& model) {
-  std::set<std::string> modules{kHeadModule};
-  for (const GroupSpec& group : model.groups) {
+// Each with whether LoRA can adapt it. A projection of the experts is one module, as in "experts.up_proj".
+std::map<std::string, bool> modules_of(const ModelConfig& config) {
+  std::map<std::string, bool> modules{{kHeadModule, true}};
+  for (const GroupSpec& group : build_model(config, {}).spec.groups) {
     for (const TensorSpec& tensor : group.tensors) {
-      if (!is_lora(tensor)) modules.insert(tensor.name.substr(0, tensor.name.rfind('.')));
+      const std::string module = tensor.name.substr(0, tensor.name.rfind('.'));
+      modules[module] |= tensor.shape.size() == 2 && module != kEmbeddingModule;
     }
   }
+  for (const ExpertMatrices& matrices : all_expert_matrices(config)) {
+    for (const char* name : matrices.projections) modules[fmt::format("{}.{}", matrices.module(), name)] = true;
+  }
   return modules;
+}
+
+// All that an adapter's config does to a model: for each module, whether it is saved, and its LoRA.
+auto effects_of(const AdapterConfig& adapter, const ModelConfig& config) {
+  std::vector<std::pair<bool, std::optional<LoraShape>>> effects;
+  for (const auto& [module, is_linear] : modules_of(config)) {
+    const bool adapted = is_linear && !holds_module("experts", module) && adapter.adapts(module);
+    effects.emplace_back(
+        adapter.saves(module),
+        adapted ? std::optional(LoraShape{adapter.rank(module), adapter.scale(module)}) : std::nullopt);
+  }
+  for (const ExpertMatrices& matrices : all_expert_matrices(config))
+    effects.emplace_back(false, adapter.of_experts(matrices.name, matrices.projections));
+  return std::pair(adapter.is_dora(), effects);
 }
 
 // So that the run's record says what is trained.
@@ -161,11 +177,18 @@ void check_training_settings(const Settings& settings, int ranks) {
             "early_stopping_patience has no effect with eval_steps 0");
   refuse_if(options.recompute == false && (options.recompute_blocks || options.recompute_attention == true),
             "recompute_blocks and recompute_attention have no effect with recompute false");
+  refuse_if(!options.moe_capacity_factor && !options.moe_drop_policy.empty(),
+            "moe_drop_policy has no effect without moe_capacity_factor");
+  refuse_if(
+      options.moe_capacity_factor && options.task != "sft",
+      fmt::format("moe_capacity_factor is for task sft: {} compares log-probs between passes, and what is dropped "
+                  "would differ",
+                  options.task));
   const auto avoids_disk = [](const std::string& tier) { return tier == "none" || tier == "host"; };
   refuse_if(!options.offload_dir.empty() && avoids_disk(options.offload_activations) &&
                 avoids_disk(options.offload_optimizer) && avoids_disk(options.offload_params),
             "offload_dir has no effect when nothing may be offloaded to disk");
-  std::ranges::move(layout_problems(options, ranks, std::nullopt), std::back_inserter(problems));
+  std::ranges::move(layout_problems(options, ranks, nullptr), std::back_inserter(problems));
   throw_if_any(problems);
 
   check_reward_options(options);
@@ -180,6 +203,7 @@ void check_training_settings(const Settings& settings, int ranks) {
     log::note("optimizer_state_dtype is lossy: AdamW's moments are rounded to {}.", options.optimizer_state_dtype);
   if (!options.quantize.empty() && options.quantize != "none")
     log::note("quantize is lossy: the blocks' frozen matrices are rounded to {}.", options.quantize);
+  if (options.moe_capacity_factor) log::note("moe_capacity_factor is lossy: a full expert drops tokens.");
   if (options.cce_filter) log::note("cce_filter is lossy: the logits' smallest gradients are dropped.");
   if (options.fp8_gemm) log::note("fp8_gemm is lossy: the blocks multiply values that are rounded to fp8.");
   if (options.max_steps && settings.is_set("num_train_epochs")) log::warn("max_steps replaces num_train_epochs");
@@ -188,10 +212,11 @@ void check_training_settings(const Settings& settings, int ranks) {
 void check_layout(const Options& options, int ranks, const ModelSpec& model) {
   if (const int64_t blocks = std::ssize(model.units) - 2; options.recompute_blocks > blocks)
     throw InputError("recompute_blocks is {}, and the model has {} blocks", *options.recompute_blocks, blocks);
-  throw_if_any(layout_problems(options, ranks, static_cast<int>(model.units.size())));
+  throw_if_any(layout_problems(options, ranks, &model));
 }
 
-Resolved resolve_training(const Settings& settings, const std::optional<AdapterConfig>& continued, int ranks) {
+Resolved resolve_training(const Settings& settings, const ModelConfig& config,
+                          const std::optional<AdapterConfig>& continued, int ranks) {
   Resolved resolved{settings.options()};
   Options& options = resolved.options;
   resolve_task_options(options);
@@ -200,8 +225,8 @@ Resolved resolve_training(const Settings& settings, const std::optional<AdapterC
     options.global_batch_size = product ? *product / rows_in_example(options) : kDefaultBatchSize;
   if (options.warmup_steps == 0) options.warmup_steps.reset();
   if (options.warmup_ratio == 0) options.warmup_ratio.reset();
-  options.lora_target_modules = module_names(options.lora_target_modules);
-  options.modules_to_save = module_names(options.modules_to_save);
+  options.lora_target_modules = module_names(options.lora_target_modules, config);
+  options.modules_to_save = module_names(options.modules_to_save, config);
 
   if (continued) {
     if (settings.is_set("lora_r") && options.lora_r == 0)
@@ -212,52 +237,55 @@ Resolved resolve_training(const Settings& settings, const std::optional<AdapterC
     adopt(*resolved.tuning.adapter, options);
   } else if (options.lora_r > 0) {
     options.lora_alpha = options.lora_alpha.value_or(2.0 * options.lora_r);
-    if (options.lora_target_modules.empty()) options.lora_target_modules = module_names(kAllLinear);
-    resolved.tuning.adapter.emplace(adapter_fields(options), "options");
+    if (options.lora_target_modules.empty()) options.lora_target_modules = linear_names(config);
+    resolved.tuning.adapter.emplace(adapter_fields(options, config), "options");
   } else {
     refuse_adapter_options(settings);
     resolved.tuning.everything = true;
   }
+  resolved.tuning.balancing = resolve_balancing(options, config, resolved.tuning);
   const auto [for_all, for_adapter] = options.task == "sft" ? std::pair(2e-5, 2e-4) : std::pair(1e-6, 1e-5);
   options.learning_rate = options.learning_rate.value_or(resolved.tuning.adapter ? for_adapter : for_all);
   return resolved;
 }
 
-void check_new_adapter(const Options& resolved, const AdapterConfig& adapter, const ModelSpec& model) {
-  const std::set<std::string> modules = modules_of(model);
+void check_new_adapter(const Options& resolved, const AdapterConfig& adapter, const ModelConfig& config) {
+  std::vector<std::string> modules;
+  std::vector<std::string> linear;
   std::vector<std::string> endings;
-  std::ranges::transform(modules, std::back_inserter(endings),
-                         [](const std::string& name) { return name.substr(name.rfind('.') + 1); });
+  for (const auto& [module, is_linear] : modules_of(config)) {
+    modules.push_back(module);
+    if (is_linear) linear.push_back(module);
+    endings.push_back(module.substr(module.rfind('.') + 1));
+  }
   for (const std::string& name : resolved.modules_to_save) {
-    if (std::ranges::any_of(modules, [&](const std::string& module) { return holds_module(name, module); })) continue;
+    const auto holds = [&](const std::string& module) {
+      // The experts' projections are one parameter, which is saved whole or not at all.
+      return holds_module(name, holds_module("experts", module) && !module.ends_with("experts")
+                                    ? module.substr(0, module.rfind('.'))
+                                    : module);
+    };
+    if (std::ranges::any_of(modules, holds)) continue;
     throw InputError("modules_to_save: the model has no {}; the nearest is {}", name, nearest_name(name, endings));
   }
-  auto linear = modules | std::views::filter(is_linear);
   for (const std::string& name : resolved.lora_target_modules) {
     if (std::ranges::any_of(linear, [&](const std::string& module) { return names_module(name, module); })) continue;
-    throw InputError("lora_target_modules: no linear layer's name ends in {}; the nearest is {}", name,
-                     nearest_name(name, kAllLinear));
+    const std::vector<std::string> names = linear_names(config);
+    throw InputError("lora_target_modules: no linear layer's name ends in {}; the nearest is {}, of {}", name,
+                     nearest_name(name, names), fmt::join(names, ", "));
   }
   if (std::ranges::none_of(linear, [&](const std::string& module) { return adapter.adapts(module); })) {
     throw InputError("modules_to_save leaves no layer of lora_target_modules to adapt");
   }
 }
 
-void check_continued_adapter(const Settings& settings, const AdapterConfig& adapter, const ModelSpec& model) {
+void check_continued_adapter(const Settings& settings, const AdapterConfig& adapter, const ModelConfig& config) {
   for (const auto& [option, key] : kShapeOptions) {
     if (!settings.is_set(option)) continue;
     Json fields = adapter.fields();
-    fields[key] = adapter_fields(settings.options())[key];
+    fields[key] = adapter_fields(settings.options(), config)[key];
     // By effect, since PEFT saves one set of modules in several ways.
-    const auto same_on = [&, asked = AdapterConfig(fields, option)](const std::string& module) {
-      const auto effect = [&](const AdapterConfig& config) {
-        const bool adapted = is_linear(module) && config.adapts(module);
-        return std::tuple(config.is_dora(), config.saves(module), adapted ? config.rank(module) : 0,
-                          adapted ? config.scale(module) : 0);
-      };
-      return effect(asked) == effect(adapter);
-    };
-    if (std::ranges::all_of(modules_of(model), same_on)) continue;
+    if (effects_of(AdapterConfig(fields, option), config) == effects_of(adapter, config)) continue;
     throw InputError("{} is {}, but the adapter being continued has {}; merge it first to start a new one", option,
                      excerpt(fields[key]), excerpt(adapter.fields().value(key, Json())));
   }

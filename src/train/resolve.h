@@ -17,12 +17,13 @@ struct Resolved {
 };
 
 // `continued` is the adapter that `model` names, if it names one.
-Resolved resolve_training(const Settings& settings, const std::optional<AdapterConfig>& continued, int ranks);
+Resolved resolve_training(const Settings& settings, const ModelConfig& config,
+                          const std::optional<AdapterConfig>& continued, int ranks);
 
 // Refuses a name in lora_target_modules or modules_to_save that matched nothing.
-void check_new_adapter(const Options& resolved, const AdapterConfig& adapter, const ModelSpec& model);
+void check_new_adapter(const Options& resolved, const AdapterConfig& adapter, const ModelConfig& config);
 
 // An adapter's shape is fixed: the user may repeat its settings, but not change them.
-void check_continued_adapter(const Settings& settings, const AdapterConfig& adapter, const ModelSpec& model);
+void check_continued_adapter(const Settings& settings, const AdapterConfig& adapter, const ModelConfig& config);
 
 }  // namespace braid

@@ -118,8 +118,9 @@ void RunFolder::open_logs(int64_t step, bool evaluation_due, const Path& history
   if (!lock_) return;
   write_file_atomically(path_ / kMetricsFile, lines_up_to(step, history / kMetricsFile));
   metrics_.emplace(path_ / kMetricsFile, File::Mode::append);
-  for (const char* log : {kEvaluationsFile, kSamplesFile, kCompletionsFile}) {
-    const bool will_be_written = evaluation_due && std::string_view(log) != kCompletionsFile;
+  for (const char* log : {kEvaluationsFile, kSamplesFile, kCompletionsFile, kExpertsFile}) {
+    const bool will_be_written =
+        evaluation_due && (log == std::string_view(kEvaluationsFile) || log == std::string_view(kSamplesFile));
     const std::string lines = lines_up_to(will_be_written ? step - 1 : step, history / log);
     if (!lines.empty() || fs::exists(path_ / log)) write_file_atomically(path_ / log, lines);
   }

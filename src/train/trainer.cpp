@@ -13,6 +13,7 @@
 #include "launch/pulse.h"
 #include "launch/stop_signal.h"
 #include "ops/device.h"
+#include "train/balancing.h"
 #include "train/learning_rate.h"
 #include "train/reserve.h"
 
@@ -174,7 +175,6 @@ StepMetrics Trainer::train_step() {
   const double for_rewards = seeks_reward() ? job_.rewards->timeout_seconds() : 0;
   const StepDeadline deadline(step_allowance() == 0 ? 0 : step_allowance() + for_rewards);
   const Lesson lesson = task_->lesson(occasion());
-  const std::vector<Batch>& batches = lesson.micro_batches;
   StepMetrics metrics{.step = state_.step + 1,
                       .learning_rate = learning_rate(options_, state_.step, total_steps_),
                       .tokens = lesson.tokens,
@@ -183,19 +183,21 @@ StepMetrics Trainer::train_step() {
     // A step that overflows is done again, so no rows are lost to the search for a scale.
     LossScale scale = state_.loss_scale;
     do {
-      run_step(batches, metrics.loss_scale = scale.value, metrics);
+      run_step(lesson, metrics.loss_scale = scale.value, metrics);
     } while (metrics.skipped() && std::isfinite(metrics.loss) && scale.lower_after_overflow());
     if (!metrics.skipped()) (state_.loss_scale = scale).count_good_step();
   } else {
-    run_step(batches, 1, metrics);
+    run_step(lesson, 1, metrics);
   }
   ++state_.step;
   log_lines(kCompletionsFile, lesson.completions);
+  if (!metrics.expert_loads.is_null()) log_lines(kExpertsFile, std::array{Json{{"loads", metrics.expert_loads}}});
   if (!metrics.skipped()) ++state_.updates;
   return metrics;
 }
 
-void Trainer::run_step(std::span<const Batch> batches, double loss_scale, StepMetrics& metrics) {
+void Trainer::run_step(const Lesson& lesson, double loss_scale, StepMetrics& metrics) {
+  const std::vector<Batch>& batches = lesson.micro_batches;
   StepInputs inputs{
       .micro_batches = batches,
       .optimizer = {metrics.learning_rate, options_.adam_beta1, options_.adam_beta2, options_.adam_epsilon,
@@ -205,6 +207,8 @@ void Trainer::run_step(std::span<const Batch> batches, double loss_scale, StepMe
       .trace = trace_.recording(),
   };
   if (options_.task == "sft") inputs.noise = RandomKey(options_.seed).with("dropout").with(state_.step);
+  std::optional<RoutingStep> routing;
+  if (engine_.spec().experts > 0) inputs.routing = &routing.emplace(engine_, lesson.trained_tokens, loss_scale).tally();
   Json own;
   StepLoss loss = task_->learn(loss_scale, [&](Objective& objective) {
     inputs.objective = &objective;
@@ -218,6 +222,7 @@ void Trainer::run_step(std::span<const Batch> batches, double loss_scale, StepMe
   });
   metrics.loss = loss.value;
   metrics.of_task = std::move(loss.figures);
+  if (routing) routing->finish(options_.moe_bias_update_rate, metrics);
   for (const Json& rank : all_gather(everyone_, own)) {
     metrics.peak_memory_bytes = std::max(metrics.peak_memory_bytes, rank[0].get<int64_t>());
     metrics.bytes_sent_inside_nodes += rank[1].get<int64_t>();

@@ -46,7 +46,7 @@ class Trainer {
   void save_unless_saved();
   Occasion occasion() const;
   StepMetrics train_step();
-  void run_step(std::span<const Batch> batches, double loss_scale, StepMetrics& metrics);
+  void run_step(const Lesson& lesson, double loss_scale, StepMetrics& metrics);
   void check_for_divergence(const StepMetrics& metrics);
   void run_evaluation();
   void make_up_evaluation();

@@ -31,15 +31,15 @@ TEST(Emulator, CatchesAnOverrun) {
   const Tensor out = at::ones({2, 16});
   kernels::Rows one_row_too_many = rows(out);
   ++one_row_too_many.rows;
-  EXPECT_DEATH(kernels::cuda::swiglu(rows(gate_up), one_row_too_many), "heap-buffer-overflow");
+  EXPECT_DEATH(kernels::cuda::swiglu(rows(gate_up), nullptr, one_row_too_many), "heap-buffer-overflow");
 }
 
 TEST(Emulator, CatchesAMisalignedLoad) {
   const Tensor gate_up = at::ones({1, 33});
   const Tensor out = at::ones({1, 16});
-  EXPECT_DEATH(
-      kernels::cuda::launch(kernels::cuda::swiglu_kernel<float, 8>, 1, 32, rows(gate_up.slice(1, 1)), rows(out)),
-      "misaligned address");
+  EXPECT_DEATH(kernels::cuda::launch(kernels::cuda::swiglu_kernel<float, 8>, 1, 32, rows(gate_up.slice(1, 1)), nullptr,
+                                     rows(out)),
+               "misaligned address");
 }
 
 // The first barrier of a sum over a block comes before its reads, and the second before the next sum's writes.

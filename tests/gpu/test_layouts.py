@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from pytest import approx
 
-from tests.support.layouts import assert_same_result, layouts, make_jobs, request, train_in_process
+from tests.support.layouts import assert_same_result, expert_layouts, layouts, make_jobs, request, train_in_process
 from tests.support.oracle import assert_tensors_close, checkpoint_tensors, column, metrics
 from tests.support.processes import free_port
 from tests.support.programs import command, environment_with
@@ -25,7 +25,7 @@ def jobs(tmp_path_factory):
 
 @pytest.mark.parametrize("part", range(PARTS))
 def test_every_layout_gives_one_ranks_result_while_streams_stall(part, jobs, tmp_path):
-    cases = list(enumerate(layouts()))[part::PARTS]
+    cases = list(enumerate([*layouts(), *expert_layouts()]))[part::PARTS]
     train_in_process(
         *(
             request(ranks, jobs[model] | options | dict(output_dir=tmp_path / str(seed)), stress_seed=seed)

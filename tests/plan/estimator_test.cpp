@@ -17,6 +17,7 @@ struct Case {
   Options options;
   int ranks;
   Tuning tuning;
+  bool has_experts = false;
 };
 
 Case drawn_case(uint64_t seed) {
@@ -54,10 +55,27 @@ Case drawn_case(uint64_t seed) {
   return drawn;
 }
 
-Pretrained small_qwen3(const Tuning& tuning) {
-  const Json config{{"model_type", "qwen3"},    {"vocab_size", 500},      {"hidden_size", 64},
-                    {"intermediate_size", 160}, {"num_hidden_layers", 6}, {"num_attention_heads", 4},
-                    {"num_key_value_heads", 2}, {"head_dim", 16},         {"tie_word_embeddings", true}};
+// PEFT has no DoRA for them.
+Case with_experts(Case drawn, uint64_t seed) {
+  drawn.has_experts = true;
+  drawn.options.expert_parallel = std::min(drawn.ranks / *drawn.options.pipeline_stages, int64_t{1} << seed % 3);
+  drawn.tuning.balancing = {0.1, seed % 2 * 0.1};
+  if (!drawn.tuning.adapter) return drawn;
+  Json fields = drawn.tuning.adapter->fields();
+  fields["use_dora"] = false;
+  drawn.tuning.adapter.emplace(fields, "test");
+  return drawn;
+}
+
+Pretrained small_qwen3(const Case& drawn) {
+  const Tuning& tuning = drawn.tuning;
+  Json config{{"model_type", "qwen3"},    {"vocab_size", 500},      {"hidden_size", 64},
+              {"intermediate_size", 160}, {"num_hidden_layers", 6}, {"num_attention_heads", 4},
+              {"num_key_value_heads", 2}, {"head_dim", 16},         {"tie_word_embeddings", true}};
+  if (drawn.has_experts) {
+    config.update(
+        {{"model_type", "qwen3_moe"}, {"num_experts", 8}, {"num_experts_per_tok", 2}, {"moe_intermediate_size", 48}});
+  }
   return open_pretrained({.config = config, .coding = tuning.coding, .random_seed = 0}, tuning);
 }
 
@@ -67,7 +85,7 @@ PerTier<int64_t> really_held(const Case& drawn, const Dataset& rows) {
   std::mutex mutex;
   run_ranks_in_process(drawn.ranks, [&](World& world) {
     log::silence_this_thread();
-    Engine engine(small_qwen3(drawn.tuning), drawn.options, world, RowProfile(rows, 1));
+    Engine engine(small_qwen3(drawn), drawn.options, world, RowProfile(rows, 1));
     engine.store.prepare_to_train(engine.context);
     const std::vector<Batch> batches = engine.worst_share_of({rows, kRows, engine.row_cost()});
     NextTokenLoss objective(1);
@@ -86,11 +104,12 @@ TEST(Estimator, CountsWhatRanksReallyHoldOnDrawnLayouts) {
   Dataset rows;
   const std::vector<int32_t> tokens(kLength);
   for (int64_t row = 0; row < kRows; ++row) rows.add({{tokens, tokens}});
-  for (uint64_t seed = 0; seed < 60; ++seed) {
-    const Case drawn = drawn_case(seed);
+  // The tokens are all alike, and so choose the same experts.
+  for (uint64_t seed = 0; seed < 90; ++seed) {
+    const Case drawn = seed < 60 ? drawn_case(seed) : with_experts(drawn_case(seed), seed);
     const PerTier<int64_t> held = really_held(drawn, rows);
     ops::start_host(1);
-    const Pretrained pretrained = small_qwen3(drawn.tuning);
+    const Pretrained pretrained = small_qwen3(drawn);
     Machine machine = described_machine("laptop");
     machine.ranks_per_node = drawn.ranks;
     machine.host_runtime_bytes = 0;
@@ -102,7 +121,8 @@ TEST(Estimator, CountsWhatRanksReallyHoldOnDrawnLayouts) {
     const Estimate estimate = Estimator(problem).estimate(drawn.options);
     for (const Tier tier : {Tier::device, Tier::disk}) {
       EXPECT_GE(estimate.memory[tier].total(), 0.99 * held[tier]) << seed;
-      EXPECT_LE(estimate.memory[tier].total(), 1.03 * held[tier]) << seed;
+      // But those may lie on two ranks, which is not the worst case.
+      EXPECT_LE(estimate.memory[tier].total(), (drawn.options.expert_parallel > 1 ? 1.7 : 1.03) * held[tier]) << seed;
     }
   }
 }

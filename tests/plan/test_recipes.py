@@ -4,7 +4,9 @@ import json
 import math
 
 import pytest
+import torch
 import yaml
+from transformers import AutoConfig, AutoModelForCausalLM
 
 from tests.support.layouts import request, train_in_process
 from tests.support.oracle import column, metrics
@@ -13,6 +15,14 @@ from tests.support.programs import ROOT, braid, refusal
 NAMES = sorted(path.stem for path in (ROOT / "recipes").glob("*.yaml"))
 OFFLINE = dict(HF_HUB_OFFLINE=1, HF_HUB_CACHE="/nonexistent")
 SHRUNKEN = dict(num_hidden_layers=2, hidden_size=64, intermediate_size=96, head_dim=8, vocab_size=256)
+SHRUNKEN_OTHERWISE = {
+    "qwen3-30b-a3b-full": SHRUNKEN | dict(moe_intermediate_size=16, num_experts=16),
+    "deepseek-v3-pipeline": dict(
+        num_hidden_layers=6, hidden_size=64, intermediate_size=96, vocab_size=256, moe_intermediate_size=16,
+        n_routed_experts=32, num_attention_heads=4, num_key_value_heads=4, q_lora_rank=32, kv_lora_rank=16,
+        qk_nope_head_dim=8, qk_rope_head_dim=4, v_head_dim=8,
+    ),
+}  # fmt: skip
 
 
 def options_of(name):
@@ -34,15 +44,22 @@ def test_it_fits_its_hardware_with_no_hub_and_trains_shrunken(name, data, tmp_pa
     stated = {key: value for key, value in options_of(name).items() if key != "memory_limit"}
     assert found["options"].items() >= stated.items()
 
-    ranks = min(found["ranks"], 16)
-    job = dict(
-        recipe=name, init="random", model_overrides=json.dumps(SHRUNKEN), data=data, output_dir=tmp_path, max_steps=2
-    )
+    ranks = min(found["ranks"], 16 * stated.get("pipeline_stages", 1))
+    overrides = json.dumps(SHRUNKEN_OTHERWISE.get(name, SHRUNKEN))
+    job = dict(recipe=name, init="random", model_overrides=overrides, data=data, output_dir=tmp_path, max_steps=2)
     train_in_process(request(ranks, job | dict(nodes=math.ceil(ranks / 8))), env=OFFLINE)
     losses = column(metrics(tmp_path), "loss")
     assert len(losses) == 2 and all(abs(loss - math.log(256)) < 0.2 for loss in losses)
     del stated["num_train_epochs"]
     assert json.loads((tmp_path / "run.json").read_text())["options"].items() >= stated.items()
+
+
+@pytest.mark.parametrize("name", SHRUNKEN_OTHERWISE)
+def test_its_mixture_of_experts_has_the_published_size(name):
+    with torch.device("meta"):
+        config = json.loads((ROOT / "recipes" / "models" / f"{options_of(name)['model']}.json").read_text())
+        model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**config))
+    assert model.num_parameters() == pytest.approx(671e9 if "deepseek" in name else 30.5e9, rel=2e-3)
 
 
 def test_a_file_beats_its_recipe_and_flags_beat_both(job, tmp_path):

@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
-from tests.support.layouts import THREE_STEPS, assert_same_result, exported, plan_of
-from tests.support.models import edit_json
+from tests.support.layouts import EXPERT_OPTIONS, THREE_STEPS, assert_same_result, exported, plan_of
+from tests.support.models import edit_json, make_model
 from tests.support.oracle import assert_tensors_close, column, metrics
 from tests.support.processes import SECOND_NODE, isolated
 from tests.support.programs import braid, command, environment_with
@@ -49,6 +49,15 @@ def test_so_has_one_that_is_killed_and_goes_on_from_its_snapshots(journey, job):
     assert "Resuming after step 6, from /dev/shm" in braid("train", **job, **journey[2]).stderr
     assert_tidy(out)
     assert_same_longer_result(out, job | dict(per_device_train_batch_size=4))
+
+
+def test_so_has_one_whose_experts_are_dealt_out_anew(job, tmp_path):
+    job |= EXPERT_OPTIONS["idle_experts"] | dict(model=make_model(tmp_path / "model", "deepseek_v3"), max_steps=10)
+    for ranks in (2, 3):
+        leave_snapshots(job | dict(ranks=ranks, expert_parallel=ranks, snapshot_steps=1), 4)
+    assert "Resuming after step 6, from /dev/shm" in braid("train", **job).stderr
+    assert_same_longer_result(job["output_dir"], job)
+    assert metrics(job["output_dir"], "experts.jsonl") == metrics(tmp_path / "undisturbed", "experts.jsonl")
 
 
 def test_on_the_same_hardware_a_run_keeps_its_layout(job, tmp_path):

@@ -123,6 +123,17 @@ TEST(Verifier, FindsPlantedDeadlocksAmong1024Ranks) {
   EXPECT_PRED_FORMAT2(testing::IsSubstring, "never gets past exchange (send", planned.fault());
 }
 
+TEST(Verifier, HoldsExpertRanksToTheSameMicroBatches) {
+  ModelSpec model = deep_model(2);
+  model.units[1].routes = true;
+  for (const int experts : {1, 2}) {
+    const Planned sound(model, {.mesh = {.ranks = 2, .experts = experts}}, 2);
+    EXPECT_EQ(sound.fault(), "");
+    EXPECT_EQ(sound.fault(1, [&](Program& one) { one = train_program(model, sound.strategy, 0, 1); }).empty(),
+              experts == 1);
+  }
+}
+
 TEST(Verifier, FindsPlantedFaults) {
   const Planned sound(tied_model(true), zero(3, 4, 2), 1);
   const auto expect_found = [&](const char* words, const auto& plant) {

@@ -131,12 +131,13 @@ def test_the_likeliest_tokens_are_listed(server, model):
     assert [entry.logprob for entry in reply.choices[0].logprobs.content[0].top_logprobs] == approx(expected, abs=1e-4)
 
 
-@pytest.mark.parametrize("stages", [1, 3])
-def test_several_adapters_answer_at_once(stages, model, tmp_path):
+@pytest.mark.parametrize(("variant", "stages"), [("llama", 1), ("llama", 3), ("qwen2_moe", 2)])
+def test_several_adapters_answer_at_once(variant, stages, tmp_path):
+    model = make_text_model(tmp_path / "model", variant, num_hidden_layers=3, **WIDE)
     kinds = dict(
         a=dict(),
         b=dict(r=5, target_modules=["q_proj", "down_proj"], use_rslora=True),
-        c=dict(use_dora=True, target_modules=["v_proj", "up_proj"]),
+        c=dict(use_dora=True, target_modules=["v_proj", "up_proj" if variant == "llama" else "o_proj"]),
     )
     theirs = {name: make_adapter(tmp_path / name, model, **fields) for name, fields in kinds.items()}
     theirs["m"] = load_model(model)

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import math
 import random
 
 from pytest import approx
@@ -28,6 +29,20 @@ MODELS = {
     ),
     "deep_tied": ("qwen3", DEEP, None),
     "deep_late_lora": ("mistral", DEEP, dict(target_modules=r".*layers\.[35]\..*_proj", lora_alpha=20)),
+}
+
+
+# They train with both penalties on. Half of DeepSeek's experts get no token, and so neither do whole expert ranks.
+PENALTIES = dict(router_aux_loss_coef=0.3, router_z_loss_coef=0.02)
+EXPERT_MODELS = {
+    "idle_experts": ("deepseek_v3", dict(idle_experts=6), None),
+    "dropping": ("qwen2_moe", dict(num_experts=12, num_experts_per_tok=3, tie_word_embeddings=True), None),
+    "expert_lora": ("qwen3_moe", dict(num_experts=12), dict(lora_alpha=10)),
+}
+EXPERT_OPTIONS = {
+    "idle_experts": PENALTIES | dict(moe_bias_update_rate=0.02),
+    "dropping": PENALTIES | dict(moe_capacity_factor=0.9),
+    "expert_lora": PENALTIES,
 }
 
 
@@ -81,16 +96,37 @@ def layouts():
         yield model, ranks, {name: value for name, value in options.items() if value is not None}
 
 
+def expert_layouts():
+    """Every mesh of up to 8 ranks whose stages can divide 12 experts, each way that they can. The rest is drawn."""
+    draw = random.Random(5)
+    models, zeros = itertools.cycle(EXPERT_MODELS), itertools.cycle(range(4))
+    for stages, sequence, data in itertools.product(range(1, 5), range(1, 4), range(1, 9)):
+        ranks, stage_ranks = stages * sequence * data, sequence * data
+        for experts in divisors(math.gcd(stage_ranks, 12)) if ranks <= 8 else []:
+            zero, recompute = next(zeros), draw.random() < 0.5
+            partitioned = zero == 3 and stage_ranks % 2 == 0 and stage_ranks > 2 and draw.random() < 0.5
+            options = drawn_savings(draw, recompute) | dict(
+                expert_parallel=experts, zero=zero, pipeline_stages=stages, sequence_parallel=sequence,
+                shard_size=draw.choice(divisors(stage_ranks)) if zero and not partitioned else None,
+                zero_hpz_partition_size=2 if partitioned else None, recompute=recompute,
+                micro_batch_tokens=draw.choice([1, 140, 10_000]), nodes=draw.choice([1, *divisors(ranks)[:2]]),
+            )  # fmt: skip
+            yield next(models), ranks, {name: value for name, value in options.items() if value is not None}
+    for model in EXPERT_MODELS:
+        yield model, 4, dict(expert_parallel=1, zero=3, sequence_parallel=2, micro_batch_tokens=140, nodes=2)
+
+
 def make_jobs(root, sizes=None, **options):
-    """For each of MODELS, options whose output_dir holds the run on one rank. Its steps have 11, 11 and 3 rows."""
+    """For each of the models, options whose output_dir holds the run on one rank. Its steps have 11, 11 and 3 rows."""
     data = write_rows(root / "rows.jsonl", uneven_rows(25))
     found = {}
-    for name, (variant, fields, adapter) in MODELS.items():
-        model = make_model(root / name, variant, **dict(num_hidden_layers=3) | fields | (sizes or {}))
+    for name, (variant, fields, adapter) in (MODELS | EXPERT_MODELS).items():
+        own_sizes = {key: size for key, size in (sizes or {}).items() if key != "head_dim" or "deepseek" not in variant}
+        model = make_model(root / name, variant, **dict(num_hidden_layers=3) | fields | own_sizes)
         if adapter:
             make_adapter(root / f"{name}-adapter", model, **adapter)
             model = root / f"{name}-adapter"
-        found[name] = THREE_STEPS | options | dict(
+        found[name] = THREE_STEPS | EXPERT_OPTIONS.get(name, {}) | options | dict(
             model=model, data=data, eval_data=data, output_dir=root / f"{name}-alone", global_batch_size=11,
             learning_rate=1e-3, weight_decay=0.1, lr_scheduler_type="constant",
         )  # fmt: skip
@@ -129,3 +165,7 @@ def assert_same_result(folder, reference):
     assert_tensors_close(first_gradients(folder), first_gradients(reference), 1e-5)
     assert_tensors_close(checkpoint_tensors(folder, 3), checkpoint_tensors(reference, 3), 1e-4)
     assert_tensors_close(exported(folder), exported(reference), 1e-4)
+    if (reference / "experts.jsonl").exists():
+        assert metrics(folder, "experts.jsonl") == metrics(reference, "experts.jsonl")
+        for key in ("aux_loss", "z_loss", "dropped_share"):
+            assert column(ours, key) == approx(column(theirs, key), rel=1e-5)

@@ -24,6 +24,32 @@ SIZES = dict(
 )
 YARN = {"rope_type": "yarn", "rope_theta": 500.0, "factor": 4.0, "original_max_position_embeddings": 64}
 LLAMA3 = YARN | {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+# The balance loss is off, as it is in transformers' own forward. Between them: one expert a token, a dense layer before
+# and after, gains that are normalised and not, queries with and without a latent, and values shorter and longer.
+EXPERTS = dict(num_experts=6, moe_intermediate_size=16, router_aux_loss_coef=0.0)
+DEEPSEEK = dict(
+    num_key_value_heads=6, n_routed_experts=12, n_group=4, topk_group=2, num_experts_per_tok=3, n_shared_experts=2,
+    moe_intermediate_size=16, first_k_dense_replace=1, q_lora_rank=22, kv_lora_rank=18, qk_nope_head_dim=10,
+    qk_rope_head_dim=6, v_head_dim=12, rms_norm_eps=1e-3, rope_parameters=YARN | dict(mscale=1.0, mscale_all_dim=0.7),
+)  # fmt: skip
+MIXTURES = {
+    "qwen2_moe": (
+        "qwen2_moe",
+        EXPERTS
+        | dict(num_experts_per_tok=1, shared_expert_intermediate_size=29, use_sliding_window=True, sliding_window=20),
+    ),
+    "qwen3_moe": (
+        "qwen3_moe",
+        EXPERTS | dict(num_experts_per_tok=3, norm_topk_prob=True, mlp_only_layers=[1], head_dim=24),
+    ),
+    "mixtral": ("mixtral", dict(num_local_experts=4, sliding_window=9, router_aux_loss_coef=0.0)),
+    "deepseek_v3": ("deepseek_v3", DEEPSEEK | dict(attention_bias=True)),
+    "deepseek_lite": (
+        "deepseek_v3",
+        DEEPSEEK
+        | dict(q_lora_rank=None, v_head_dim=21, rope_interleave=False, norm_topk_prob=False, first_k_dense_replace=0),
+    ),
+}
 VARIANTS = {
     "llama": ("llama", dict(tie_word_embeddings=True, pad_token_id=5)),
     "llama3": ("llama", dict(rope_parameters=LLAMA3, attention_bias=True, mlp_bias=True, head_dim=34, pad_token_id=5)),
@@ -33,7 +59,7 @@ VARIANTS = {
     ),
     "qwen2": ("qwen2", dict(use_sliding_window=True, sliding_window=20, max_window_layers=1, rope_parameters=YARN)),
     "qwen3": ("qwen3", dict(head_dim=24, tie_word_embeddings=True, num_key_value_heads=3)),
-}
+} | MIXTURES
 # More rows than any of the small tokenizers has tokens, and columns that Q8_0 can divide.
 TEXT_SIZES = dict(vocab_size=730, hidden_size=96, intermediate_size=64, bos_token_id=None, eos_token_id=None)
 CHATML = (
@@ -42,7 +68,8 @@ CHATML = (
 )
 
 
-def make_model(folder, variant="llama", dtype=torch.float32, shard_size="1GB", **fields):
+def make_model(folder, variant="llama", dtype=torch.float32, shard_size="1GB", idle_experts=0, **fields):
+    """The last `idle_experts` of a DeepSeek layer get a bias that no token overcomes."""
     kind, own_fields = VARIANTS[variant]
     torch.manual_seed(0)
     config = AutoConfig.for_model(kind, **json.loads(json.dumps(SIZES | own_fields | fields)))
@@ -52,6 +79,9 @@ def make_model(folder, variant="llama", dtype=torch.float32, shard_size="1GB", *
         for parameter in model.parameters():
             if parameter.dim() == 1:
                 parameter.add_(0.2 * torch.randn_like(parameter))
+        for name, bias in model.named_buffers():
+            if name.endswith("e_score_correction_bias"):
+                bias.add_(0.1 * torch.randn_like(bias))[len(bias) - idle_experts :] = -10
     model.to(dtype).save_pretrained(folder, max_shard_size=shard_size)
     return folder
 

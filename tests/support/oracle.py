@@ -35,10 +35,35 @@ def plain_name(name):
     return name.replace("magnitude_vector.weight", "magnitude_vector")
 
 
+def by_expert(model, tensors):
+    """PEFT's adapters of fused experts, as a checkpoint has them: [experts, rank, inputs] and [experts, outputs, rank]."""
+    tensors = dict(tensors)
+    for name, module in model.named_modules():
+        if getattr(module, "parameter_name", "weight") == "weight":
+            continue
+        wrapper, experts = plain_name(name), module.num_experts
+        own = f"{wrapper.removesuffix('.base_layer')}.{module.parameter_name}"
+        tensors[f"{own}.lora_A.weight"] = tensors.pop(f"{wrapper}.lora_A.weight").unflatten(0, (experts, -1))
+        tensors[f"{own}.lora_B.weight"] = (
+            tensors.pop(f"{wrapper}.lora_B.weight").unflatten(1, (-1, experts)).permute(2, 0, 1)
+        )
+    return tensors
+
+
 def reference_run(
-    model, rows, steps, batch_size, rate, weight_decay=0.0, max_norm=1.0, schedule="linear", warmup=0, **adam
+    model,
+    rows,
+    steps,
+    batch_size,
+    rate,
+    weight_decay=0.0,
+    max_norm=1.0,
+    schedule="linear",
+    warmup=0,
+    routers=None,
+    **adam,
 ):
-    """Returns each step's metrics, the first step's gradients and the final weights."""
+    """Returns each step's metrics, the first step's gradients and the final weights. `routers` is a Routers."""
     trained = {plain_name(name): value for name, value in model.named_parameters() if value.requires_grad}
     groups = [
         {"params": [value for name, value in trained.items() if not (name.endswith("bias") or "norm" in name)]},
@@ -56,15 +81,23 @@ def reference_run(
         loss = 0.0
         for row in batch:
             share = summed_loss(model, row) / label_count(batch)
+            if routers:
+                share = share + routers.penalty_of_row(sum(len(other["input_ids"]) for other in batch))
             share.backward()
             loss += share.item()
         gradients = gradients or {name: value.grad.clone() for name, value in trained.items()}
         norm = torch.nn.utils.clip_grad_norm_(trained.values(), max_norm or float("inf"))
         lines.append({"loss": loss, "grad_norm": norm.item(), "learning_rate": scheduler.get_last_lr()[0]})
+        if routers:
+            lines[-1] |= routers.end_step()
         optimizer.step()
         scheduler.step()
         optimizer.zero_grad()
-    return lines, gradients, {name: value.detach() for name, value in trained.items()}
+    biases = {plain_name(name): bias for name, bias in model.named_buffers() if name.endswith("correction_bias")}
+    weights = {name: value.detach() for name, value in trained.items()} | (
+        biases if "lora" not in str(trained.keys()) else {}
+    )
+    return lines, by_expert(model, gradients), by_expert(model, weights)
 
 
 def gradients_in_fp64(folder, rows):

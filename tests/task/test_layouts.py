@@ -6,7 +6,7 @@ import signal
 import pytest
 from pytest import approx
 
-from tests.support.layouts import plan_of, request, train_in_process
+from tests.support.layouts import PENALTIES, plan_of, request, train_in_process
 from tests.support.models import make_adapter
 from tests.support.oracle import assert_tensors_close, checkpoint_tensors, column, first_gradients, metrics
 from tests.support.processes import ending, largest_peak_bytes, running
@@ -80,6 +80,33 @@ def test_every_layout_gives_the_same_run(task, adapter, tmp_path):
         assert_tensors_close(first_gradients(folder), first_gradients(alone), 1e-5)
         key = "loss" if task == "dpo" else "reward"
         assert column(metrics(folder, "eval.jsonl"), key) == approx(column(metrics(alone, "eval.jsonl"), key), rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("task", "variant"),
+    [("grpo by sequence", "deepseek_v3"), ("grpo with fewer members than ranks", "qwen3_moe"), ("dpo", "qwen2_moe")],
+)
+def test_so_does_every_way_to_deal_out_experts(task, variant, tmp_path):
+    """A prompt that rows share counts in the balance loss of each, as it does where they are apart."""
+    job = make_job(task, tmp_path, variant=variant) | PENALTIES
+    job |= dict(eval_data=job["data"])
+    layouts = [
+        (1, dict(micro_batch_tokens=1)),
+        (3, dict(expert_parallel=3, zero=1)),
+        (4, dict(expert_parallel=2, zero=3, recompute=True)),
+        (4, dict(expert_parallel=2, sequence_parallel=2, pipeline_stages=2)),
+    ]
+    train_in_process(
+        request(1, job),
+        *(
+            request(ranks, job | own | dict(output_dir=tmp_path / str(index)), stress_seed=index)
+            for index, (ranks, own) in enumerate(layouts)
+        ),
+    )
+    for folder in (tmp_path / str(index) for index in range(len(layouts))):
+        assert_same_run(folder, job["output_dir"])
+        assert_tensors_close(first_gradients(folder), first_gradients(job["output_dir"]), 1e-5)
+        assert metrics(folder, "experts.jsonl") == metrics(job["output_dir"], "experts.jsonl")
 
 
 @pytest.mark.parametrize("task", ["grpo by sequence", "dpo"])

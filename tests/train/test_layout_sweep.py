@@ -7,7 +7,16 @@ import pytest
 from peft import PeftModel
 from pytest import approx
 
-from tests.support.layouts import THREE_STEPS, assert_same_result, exported, layouts, plan_of, request, train_in_process
+from tests.support.layouts import (
+    THREE_STEPS,
+    assert_same_result,
+    expert_layouts,
+    exported,
+    layouts,
+    plan_of,
+    request,
+    train_in_process,
+)
 from tests.support.models import load_model
 from tests.support.oracle import (
     assert_tensors_close,
@@ -23,6 +32,7 @@ from tests.support.programs import WHOLE_CPU, braid, json_lines, probe
 
 ON_DISK = dict(offload_activations="disk", offload_optimizer="disk", offload_params="disk")
 CASES = [(*layout, stressed) for layout in layouts() for stressed in (False, True)]
+CASES += [(*layout, index % 2 == 1) for index, layout in enumerate(expert_layouts())]
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +59,7 @@ def test_in_process_ranks_give_one_ranks_result(index, swept, jobs):
     assert plan["shard_nodes"] == (plan["shard_size"] // together if two_hops else 1)
     assert_same_result(folder, alone)
     assert metrics(folder, "eval.jsonl") == [approx(line, rel=1e-4) for line in metrics(alone, "eval.jsonl")]
-    if stressed:
+    if stressed and CASES[index - 1][:3] == CASES[index][:3]:
         assert_tensors_close(exported(folder), exported(swept[index - 1][0]), 0)
 
 
@@ -65,6 +75,7 @@ def test_in_process_ranks_give_one_ranks_result(index, swept, jobs):
         ("tied", dict(ranks=8, zero=3, pipeline_stages=2, zero_hpz_partition_size=2)),
         ("tied_lora", dict(ranks=4, zero=3, sequence_parallel=2, zero_hpz_partition_size=2)),
         ("deep_tied", dict(ranks=4, zero=3, pipeline_stages=2, micro_batch_tokens=140, **ON_DISK)),
+        ("idle_experts", dict(ranks=4, zero=3, expert_parallel=2, sequence_parallel=2, recompute=True)),
     ],
 )
 def test_real_processes_give_one_ranks_result(model, layout, jobs, tmp_path):
@@ -95,6 +106,9 @@ def test_an_adapter_trained_under_zero_3_is_whole_in_peft(jobs, tmp_path):
         ("dora_with_head", dict(precision="bf16", zero=3, quantize="nf4", **ON_DISK)),
         ("deep_tied", dict(precision="bf16", zero=3, pipeline_stages=2, sequence_parallel=2, grad_accum_dtype="bf16")),
         ("tied", dict(precision="fp16", zero=3, zero_hpz_partition_size=2, sequence_parallel=4, kernels="portable")),
+        ("idle_experts", dict(precision="bf16", zero=3, expert_parallel=2, optimizer_state_dtype="int8")),
+        ("dropping", dict(precision="fp16", zero=2, expert_parallel=4, sequence_parallel=2, kernels="portable")),
+        ("expert_lora", dict(precision="bf16", zero=3, expert_parallel=2, quantize="nf4", **ON_DISK)),
     ],
 )
 def test_in_16_bits_neither_stress_nor_a_resume_changes_a_bit(model, layout, jobs, tmp_path):

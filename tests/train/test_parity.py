@@ -60,6 +60,14 @@ ADAPTERS = {
         torch.float32,
         dict(use_dora=True, target_modules=["q_proj", "v_proj", "lm_head"], modules_to_save=["k_proj"]),
     ),
+    "experts, router and shared expert": ("qwen2_moe", torch.bfloat16, {}),
+    "experts and latents": ("deepseek_v3", torch.float32, dict(use_rslora=True)),
+    "the experts' second matrix alone": ("mixtral", torch.float32, dict(target_modules=["w2"])),
+    "their first, as a parameter": (
+        "qwen3_moe",
+        torch.float32,
+        dict(target_modules=["v_proj"], target_parameters=["mlp.experts.gate_up_proj"]),
+    ),
 }
 
 

@@ -10,6 +10,7 @@ Rope rope;
 RopeBackward rope_backward;
 Swiglu swiglu;
 SwigluBackward swiglu_backward;
+SumPickedRows sum_picked_rows;
 LogProbs log_probs;
 LogProbsBackward log_probs_backward;
 Dropout dropout;

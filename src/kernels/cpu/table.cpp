@@ -11,6 +11,7 @@ Table table() {
           .rope_backward = rope_backward,
           .swiglu = swiglu,
           .swiglu_backward = swiglu_backward,
+          .sum_picked_rows = sum_picked_rows,
           .log_probs = log_probs,
           .log_probs_backward = log_probs_backward,
           .dropout = dropout,

@@ -4,6 +4,7 @@
 #include "kernels/cuda/log_probs.h"
 #include "kernels/cuda/optimizer.h"
 #include "kernels/cuda/paged_attention.h"
+#include "kernels/cuda/picked_rows.h"
 #include "kernels/cuda/quantisers.h"
 #include "kernels/cuda/random.h"
 #include "kernels/cuda/rope.h"
@@ -18,6 +19,7 @@ constexpr Table kAllKernels{.partial_rows = partial_rows,
                             .rope_backward = rope_backward,
                             .swiglu = swiglu,
                             .swiglu_backward = swiglu_backward,
+                            .sum_picked_rows = sum_picked_rows,
                             .log_probs = log_probs,
                             .log_probs_backward = log_probs_backward,
                             .add_sorted_rows = add_sorted_rows,

@@ -59,6 +59,8 @@ Forms forms(c10::Device device, DType precision, bool fp8) {
   Forms forms{kernels::cuda::table([] { return c10::cuda::getCurrentCUDAStream().stream(); })};
   if (!fp8 || sm < kFirstWithFp8 || precision != DType::bf16) forms.encode_rows = nullptr;
   forms.device_gemm = narrow;
+  // On other chips, LibTorch's own form waits for the counts and loops.
+  forms.grouped_gemm = precision == DType::bf16 && (sm / 10 == 9 || sm / 10 == 10);
   forms.record = record_graph;
   forms.efficient_attention = &kEfficientAttention;
   if (narrow && sm >= kFirstWithBf16) forms.flash_attention = &kFlashAttention;

@@ -8,6 +8,7 @@
 #include "ops/log_probs.h"
 #include "ops/norm.h"
 #include "ops/optimizer.h"
+#include "ops/permute.h"
 #include "ops/rows.h"
 #include "ops/swiglu.h"
 #include "tests/ops/both_forms.h"
@@ -58,6 +59,27 @@ TEST_P(FusedOp, Swiglu) {
       return Results{out, gate_up};
     });
   }
+}
+
+TEST_P(FusedOp, SwigluWithGains) {
+  expect_same_in_both_forms([&](Context& context) {
+    const Tensor gate_up = strided(context, rows, 2 * columns);
+    const Tensor gains = on(context, at::randn({rows, 1}));
+    const Tensor out = swiglu(context, gate_up, gains);
+    swiglu_backward(context, strided(context, rows, columns), gate_up, gains);
+    return Results{out, gate_up, gains};
+  });
+}
+
+TEST_P(FusedOp, SumPickedRows) {
+  expect_same_in_both_forms([&](Context& context) {
+    const auto picks = [&](int64_t table_rows, int64_t count) {
+      return on(context, at::randint(-1, table_rows, {rows, count}, at::kLong));
+    };
+    const Tensor table = strided(context, 5, columns);
+    return Results{sum_picked_rows(context, table, picks(5, 1)), sum_picked_rows(context, table, picks(5, 4)),
+                   sum_picked_rows(context, table.narrow(0, 0, 0), picks(0, 2))};
+  });
 }
 
 TEST_P(FusedOp, LogProbs) {

@@ -1,0 +1,98 @@
+#include "train/balancing.h"
+
+#include <numeric>
+
+#include "comm/messages.h"
+#include "core/error.h"
+#include "ops/rows.h"
+
+namespace braid {
+namespace {
+
+void refuse_idle_expert_options(const Options& options, const ModelConfig& config, const Tuning& tuning) {
+  const std::pair<const char*, bool> used[] = {{"moe_capacity_factor", options.moe_capacity_factor.has_value()},
+                                               {"router_aux_loss_coef", options.router_aux_loss_coef > 0},
+                                               {"router_z_loss_coef", options.router_z_loss_coef > 0},
+                                               {"moe_bias_update_rate", options.moe_bias_update_rate > 0}};
+  for (const auto& [name, is_used] : used) {
+    if (is_used && !config.mixture) throw InputError("{} has no effect on this model, which has no experts", name);
+  }
+  if (options.moe_bias_update_rate == 0) return;
+  if (!config.mixture.has_bias)
+    throw InputError("moe_bias_update_rate has no effect on this model, whose routers have no bias as DeepSeek's do");
+  for (const ExpertMatrices& matrices : all_expert_matrices(config)) {
+    if (tuning.adapter && !tuning.adapter->saves(matrices.mixture + ".gate"))
+      throw InputError(
+          "moe_bias_update_rate changes the routers, and an adapter holds those only with --modules-to-save gate");
+  }
+}
+
+}  // namespace
+
+Balancing resolve_balancing(Options& options, const ModelConfig& config, const Tuning& tuning) {
+  refuse_idle_expert_options(options, config, tuning);
+  options.router_aux_loss_coef =
+      config.mixture ? std::optional(options.router_aux_loss_coef.value_or(config.mixture.balance_coefficient))
+                     : std::nullopt;
+  if (options.moe_capacity_factor && options.moe_drop_policy.empty()) options.moe_drop_policy = "probs";
+  return {options.router_aux_loss_coef.value_or(0), options.router_z_loss_coef, options.moe_capacity_factor.value_or(0),
+          options.moe_drop_policy != "position"};
+}
+
+RoutingStep::RoutingStep(Engine& engine, int64_t tokens, double loss_scale)
+    : engine_(engine), token_weight_(1.0 / std::max<int64_t>(1, tokens * engine.spec().routing_units())) {
+  // They are small, and no plan counts them.
+  ops::Context apart = engine.context.twin();
+  tally_ = {token_weight_ * loss_scale, apart.zeros({engine.spec().routing_units(), engine.spec().experts + 1}),
+            apart.zeros({2})};
+}
+
+void RoutingStep::finish(double bias_rate, StepMetrics& metrics) const {
+  Comm& everyone = engine_.world.everyone();
+  const std::vector<float> own = engine_.context.download(tally_.penalties);
+  const std::vector<double> penalties = sum_over_ranks(everyone, {own[0] * token_weight_, own[1] * token_weight_});
+  const Balancing& balancing = engine_.pretrained.tuning.balancing;
+  metrics.loss += balancing.balance_coefficient * penalties[0] + balancing.z_coefficient * penalties[1];
+  if (balancing.balance_coefficient > 0) metrics.of_task["aux_loss"] = penalties[0];
+  if (balancing.z_coefficient > 0) metrics.of_task["z_loss"] = penalties[1];
+
+  std::vector<float> loads = engine_.context.download(tally_.loads.flatten());
+  sum_in_place(everyone, loads);
+  const int64_t experts = engine_.spec().experts;
+  double choices = 0;
+  double dropped = 0;
+  double busiest = 0;
+  metrics.expert_loads = Json::object();
+  for (auto layer = loads.begin(); const UnitSpec& unit : engine_.spec().units) {
+    if (!unit.routes) continue;
+    choices += std::accumulate(layer, layer + experts, 0.0);
+    busiest = std::max<double>(busiest, *std::max_element(layer, layer + experts));
+    dropped += layer[experts];
+    metrics.expert_loads[unit.name] = std::vector<int64_t>(layer, layer + experts);
+    layer += experts + 1;
+  }
+  choices = std::max(choices, 1.0);
+  metrics.of_task["max_expert_load"] = busiest * experts * engine_.spec().routing_units() / choices;
+  metrics.of_task["dropped_share"] = dropped / choices;
+  if (bias_rate > 0 && !metrics.skipped()) steer(loads, bias_rate);
+}
+
+// Every rank of a stage has the biases whole, and the same loads.
+void RoutingStep::steer(std::span<const float> loads, double rate) const {
+  const int64_t experts = engine_.spec().experts;
+  for (const UnitSpec& unit : engine_.spec().units) {
+    if (!unit.routes) continue;
+    const std::span<const float> own = std::exchange(loads, loads.subspan(experts + 1)).first(experts);
+    const double mean = std::accumulate(own.begin(), own.end(), 0.0) / experts;
+    std::vector<float> signs(experts);
+    std::ranges::transform(own, signs.begin(),
+                           [&](float load) { return load == mean ? 0 : std::copysign(1, mean - load); });
+    for (const int index : unit.groups) {
+      const ParamGroup& group = engine_.store.groups()[index];
+      if (group.is_steered_here())
+        ops::add(engine_.context, group.weights.tensor().narrow(0, 0, experts), engine_.context.upload(signs), rate);
+    }
+  }
+}
+
+}  // namespace braid

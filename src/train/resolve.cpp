@@ -48,6 +48,36 @@ std::vector<std::string> module_names(const std::vector<std::string>& words, con
   return {names.begin(), names.end()};
 }
 
+// Each with whether LoRA can adapt it. A projection of the experts is one module, as in "experts.up_proj".
+std::map<std::string, bool> modules_of(const ModelConfig& config) {
+  std::map<std::string, bool> modules{{kHeadModule, true}};
+  for (const GroupSpec& group : build_model(config, {}).spec.groups) {
+    for (const TensorSpec& tensor : group.tensors) {
+      const std::string module = tensor.name.substr(0, tensor.name.rfind('.'));
+      modules[module] |= tensor.shape.size() == 2 && module != kEmbeddingModule;
+    }
+  }
+  for (const ExpertMatrices& matrices : all_expert_matrices(config)) {
+    for (const char* name : matrices.projections) modules[fmt::format("{}.{}", matrices.module(), name)] = true;
+  }
+  return modules;
+}
+
+// PEFT passes over a saved layer, but refuses a saved router or experts as targets. So names that adapt nothing go.
+std::vector<std::string> target_names(const Options& options, const ModelConfig& config) {
+  std::vector<std::string> names = module_names(options.lora_target_modules, config);
+  if (!config.mixture) return names;
+  const std::vector<std::string> saved = module_names(options.modules_to_save, config);
+  const std::map<std::string, bool> modules = modules_of(config);
+  std::erase_if(names, [&](const std::string& name) {
+    return std::ranges::none_of(std::views::keys(modules), [&](const std::string& module) {
+      return names_module(name, module) &&
+             std::ranges::none_of(saved, [&](const std::string& whole) { return holds_module(whole, module); });
+    });
+  });
+  return names;
+}
+
 Json adapter_fields(const Options& options, const ModelConfig& config) {
   // PEFT's lora_alpha is an integer wherever it can be.
   const double alpha = options.lora_alpha.value_or(0);
@@ -56,7 +86,7 @@ Json adapter_fields(const Options& options, const ModelConfig& config) {
           {"r", options.lora_r},
           {"lora_alpha", alpha == std::floor(alpha) ? Json(static_cast<int64_t>(alpha)) : Json(alpha)},
           {"lora_dropout", options.lora_dropout},
-          {"target_modules", module_names(options.lora_target_modules, config)},
+          {"target_modules", target_names(options, config)},
           {"modules_to_save",
            options.modules_to_save.empty() ? Json() : Json(module_names(options.modules_to_save, config))},
           {"use_rslora", options.use_rslora},
@@ -72,21 +102,6 @@ constexpr std::array<std::pair<const char*, const char*>, 6> kShapeOptions{{{"lo
                                                                             {"modules_to_save", "modules_to_save"},
                                                                             {"use_rslora", "use_rslora"},
                                                                             {"use_dora", "use_dora"}}};
-
-// Each with whether LoRA can adapt it. A projection of the experts is one module, as in "experts.up_proj".
-std::map<std::string, bool> modules_of(const ModelConfig& config) {
-  std::map<std::string, bool> modules{{kHeadModule, true}};
-  for (const GroupSpec& group : build_model(config, {}).spec.groups) {
-    for (const TensorSpec& tensor : group.tensors) {
-      const std::string module = tensor.name.substr(0, tensor.name.rfind('.'));
-      modules[module] |= tensor.shape.size() == 2 && module != kEmbeddingModule;
-    }
-  }
-  for (const ExpertMatrices& matrices : all_expert_matrices(config)) {
-    for (const char* name : matrices.projections) modules[fmt::format("{}.{}", matrices.module(), name)] = true;
-  }
-  return modules;
-}
 
 // All that an adapter's config does to a model: for each module, whether it is saved, and its LoRA.
 auto effects_of(const AdapterConfig& adapter, const ModelConfig& config) {
@@ -273,6 +288,15 @@ void check_new_adapter(const Options& resolved, const AdapterConfig& adapter, co
     const std::vector<std::string> names = linear_names(config);
     throw InputError("lora_target_modules: no linear layer's name ends in {}; the nearest is {}, of {}", name,
                      nearest_name(name, names), fmt::join(names, ", "));
+  }
+  for (const std::string& name : target_names(resolved, config)) {
+    for (const std::string& module : linear) {
+      const bool is_parameter = holds_module("experts", module) || names_module("gate", module);
+      if (is_parameter && names_module(name, module) && adapter.saves(module)) {
+        throw InputError("{} is in modules_to_save, and PEFT could not load it with {} in lora_target_modules", module,
+                         name);
+      }
+    }
   }
   if (std::ranges::none_of(linear, [&](const std::string& module) { return adapter.adapts(module); })) {
     throw InputError("modules_to_save leaves no layer of lora_target_modules to adapt");

@@ -105,6 +105,7 @@ def test_the_routing_bias_stays_in_fp32(job, tmp_path):
         *((variant, {}) for variant in MIXTURES),
         ("qwen3_moe", dict(lora_target_modules=["gate_proj", "up_proj"], use_rslora=True)),
         ("qwen3_moe", dict(lora_target_modules="q_proj", modules_to_save="experts", lora_dropout=0.1)),
+        ("mixtral", dict(modules_to_save="experts")),
         ("deepseek_v3", dict(modules_to_save="gate", moe_bias_update_rate=0.05)),
     ],
 )
@@ -138,7 +139,8 @@ def test_quantised_experts_train_as_the_model_that_merging_gives(coding, job, ro
     braid("train", **job, quantize=coding, ranks=2, expert_parallel=2)
     braid("train", **job | dict(model=tmp_path / "rounded", output_dir=tmp_path / "plain"))
     assert metrics(job["output_dir"])[1]["loss"] == approx(metrics(tmp_path / "plain")[1]["loss"], rel=1e-5)
-    assert_tensors_close(exported(job["output_dir"]), exported(tmp_path / "plain"), 1e-4)
+    moments = [checkpoint_tensors(folder, 2, "first_moments") for folder in (job["output_dir"], tmp_path / "plain")]
+    assert_tensors_close(*moments, 1e-4)
 
 
 @pytest.mark.parametrize(

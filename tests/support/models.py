@@ -100,9 +100,10 @@ def make_text_model(folder, variant="llama", family="smollm2", template=CHATML, 
     return write_tokenizer(folder, family, template)
 
 
-def load_model(folder, **options):
+def load_model(folder, dtype=torch.float32, **options):
+    """With transformers' loop over experts, since its grouped products refuse odd sizes."""
     model, report = AutoModelForCausalLM.from_pretrained(
-        folder, dtype=torch.float32, output_loading_info=True, **options
+        folder, dtype=dtype, experts_implementation="eager", output_loading_info=True, **options
     )
     assert not any(report.values()), report
     return model

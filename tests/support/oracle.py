@@ -36,7 +36,7 @@ def plain_name(name):
 
 
 def by_expert(model, tensors):
-    """PEFT's adapters of fused experts, as a checkpoint has them: [experts, rank, inputs] and [experts, outputs, rank]."""
+    """PEFT's adapters of experts as a checkpoint has them: [experts, rank, inputs] and [experts, outputs, rank]."""
     tensors = dict(tensors)
     for name, module in model.named_modules():
         if getattr(module, "parameter_name", "weight") == "weight":

@@ -70,7 +70,8 @@ def test_the_balance_loss_has_the_configs_weight_unless_told(job, tmp_path):
 @pytest.mark.parametrize("policy", ["probs", "position"])
 @pytest.mark.parametrize(("factor", "batch_size"), [(0.7, 1), (1.0, 4)])
 def test_drops_are_deepspeeds_on_each_sequence(policy, factor, batch_size, job, rows, tmp_path):
-    rows = rows[1:]
+    # If only late tokens had labels, they could all keep one expert or none, and the last router have no gradient.
+    rows = [row | dict(labels=row["input_ids"]) for row in rows[1:]]
     job |= dict(model=make_model(tmp_path / "model", "qwen3_moe", mlp_only_layers=[]), global_batch_size=batch_size)
     job["data"] = write_rows(tmp_path / "rows.jsonl", rows)
     braid(
@@ -117,6 +118,7 @@ def test_a_capacity_that_drops_nothing_leaves_unnormalised_gains_as_they_are(var
         ("mixtral", dict(lora_r=2, modules_to_save="w2"), "modules_to_save: the model has no w2"),
         ("mixtral", dict(lora_r=2, quantize="nf4"), "must be whole blocks of 64"),
         ("mixtral", dict(model_overrides=dict(router_jitter_noise=0.1)), "router_jitter_noise is not implemented"),
+        ("qwen2_moe", dict(lora_r=2, modules_to_save="experts"), "PEFT could not load it with down_proj in"),
         ("deepseek_v3", dict(lora_r=2, moe_bias_update_rate=0.1), "--modules-to-save gate"),
     ],
 )

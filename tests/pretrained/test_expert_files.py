@@ -11,7 +11,14 @@ from safetensors.torch import load_file, save_file
 
 from tests.support.layouts import exported
 from tests.support.models import MIXTURES, edit_json, load_model, make_adapter, make_model
-from tests.support.oracle import assert_tensors_close, braid_row_losses, checkpoint_tensors, metrics, row_losses
+from tests.support.oracle import (
+    assert_tensors_close,
+    braid_row_losses,
+    checkpoint_tensors,
+    first_gradients,
+    metrics,
+    row_losses,
+)
 from tests.support.programs import WHOLE_CPU, braid, refusal
 
 BIAS = "model.layers.1.mlp.gate.e_score_correction_bias"
@@ -129,7 +136,7 @@ def test_a_new_adapter_is_the_same_in_peft_and_merged(variant, options, job, row
 
 @pytest.mark.parametrize("coding", ["nf4", "fp8"])
 def test_quantised_experts_train_as_the_model_that_merging_gives(coding, job, rows, tmp_path):
-    job |= dict(model=make_model(tmp_path / "model", "deepseek_v3"), shuffle=False, lora_r=2, max_steps=2)
+    job |= dict(model=make_model(tmp_path / "model", "deepseek_v3"), shuffle=False, lora_r=2, max_steps=2, save_steps=1)
     braid("train", **job | dict(learning_rate=0, output_dir=tmp_path / "zero"), quantize=coding)
     braid("merge", model=tmp_path / "zero", output_dir=tmp_path / "rounded")
     rounded, exact = exported(tmp_path / "rounded"), exported(job["model"])
@@ -139,8 +146,12 @@ def test_quantised_experts_train_as_the_model_that_merging_gives(coding, job, ro
     braid("train", **job, quantize=coding, ranks=2, expert_parallel=2)
     braid("train", **job | dict(model=tmp_path / "rounded", output_dir=tmp_path / "plain"))
     assert metrics(job["output_dir"])[1]["loss"] == approx(metrics(tmp_path / "plain")[1]["loss"], rel=1e-5)
-    moments = [checkpoint_tensors(folder, 2, "first_moments") for folder in (job["output_dir"], tmp_path / "plain")]
-    assert_tensors_close(*moments, 1e-4)
+    # While B is zero, A has no gradient.
+    ours, theirs = (
+        {name: value for name, value in first_gradients(folder).items() if "lora_B" in name}
+        for folder in (job["output_dir"], tmp_path / "plain")
+    )
+    assert_tensors_close(ours, theirs, 1e-5)
 
 
 @pytest.mark.parametrize(

@@ -39,6 +39,8 @@ struct ExpertMatrices {
 // The two of a mixture such as model.layers.0.mlp: gate and up, and down.
 std::array<ExpertMatrices, 2> expert_matrices(const ModelConfig& config, const std::string& mixture);
 std::vector<ExpertMatrices> all_expert_matrices(const ModelConfig& config);
+// For training. An adapter that older PEFT trained so is still read.
+void refuse_dropout_on_experts(const AdapterConfig& adapter, const ModelConfig& config);
 
 // What can be trained: with an adapter, what it names, and without one everything or nothing.
 struct Tuning {

@@ -9,15 +9,24 @@ namespace braid {
 namespace {
 
 // PEFT adapts these as bare parameters, by changing the matrix itself.
-void refuse_more_than_plain_lora(const AdapterConfig& adapter, const std::string& name) {
-  if (adapter.dropout() == 0 && !adapter.is_dora()) return;
+[[noreturn]] void refuse_more_than_plain_lora(std::string_view feature, const std::string& name) {
   throw InputError(
       "PEFT has no {} for experts or a router, such as {}, and could not load the adapter. Train without it, or name "
       "only attention's layers in lora_target_modules",
-      adapter.is_dora() ? "DoRA" : "lora_dropout", name);
+      feature, name);
 }
 
 }  // namespace
+
+void refuse_dropout_on_experts(const AdapterConfig& adapter, const ModelConfig& config) {
+  if (adapter.dropout() == 0) return;
+  for (const ExpertMatrices& matrices : all_expert_matrices(config)) {
+    if (adapter.of_experts(matrices.name, matrices.projections))
+      refuse_more_than_plain_lora("lora_dropout", matrices.name);
+    if (const std::string router = matrices.mixture + ".gate"; adapter.adapts(router))
+      refuse_more_than_plain_lora("lora_dropout", router);
+  }
+}
 
 std::array<ExpertMatrices, 2> expert_matrices(const ModelConfig& config, const std::string& mixture) {
   const ExpertNames& names = config.architecture->expert_names;
@@ -65,7 +74,7 @@ Linear ModelBuilder::logits(const std::string& module, int64_t outputs) {
 Router ModelBuilder::router(const std::string& mixture) {
   const ops::RoutingRule& rule = config_.mixture.rule;
   const std::string module = mixture + ".gate";
-  if (adapts(module)) refuse_more_than_plain_lora(*tuning_.adapter, module);
+  if (adapts(module) && tuning_.adapter->is_dora()) refuse_more_than_plain_lora("DoRA", module);
   Router router{rule, tuning_.balancing, logits(module, rule.experts), {}, routers_++};
   if (config_.mixture.has_bias)
     router.bias =
@@ -88,7 +97,7 @@ ExpertLinear ModelBuilder::expert_linear(const ExpertMatrices& matrices) {
   const auto adapter_for = [&](const AdapterConfig& config, const std::string& prefix) -> ExpertLinear::Adapter {
     const std::optional<LoraShape> lora = config.of_experts(name, matrices.projections);
     if (!lora) return {};
-    refuse_more_than_plain_lora(config, name);
+    if (config.is_dora()) refuse_more_than_plain_lora("DoRA", name);
     const Init init{Init::uniform, 1 / std::sqrt(shape[2])};
     return {layout_.add_experts({prefix + name + ".lora_A.weight", {shape[0], lora->rank, shape[2]}, init}, adapter),
             layout_.add_experts({prefix + name + ".lora_B.weight", {shape[0], shape[1], lora->rank}}, adapter),

@@ -89,6 +89,7 @@ MixtureConfig read_deepseek_mixture(ConfigReader& reader, int64_t layers) {
           .rule = rule,
           .intermediate = intermediate,
           .has_bias = true,
+          .balance_coefficient = reader.number("router_aux_loss_coef", reader.number("aux_loss_alpha", 0)),
           .shared_module = "shared_experts",
           .shared_intermediate = intermediate * reader.count("n_shared_experts", 1)};
 }

@@ -26,10 +26,11 @@ void rename_mixtures(StoredTensors& stored, const ModelConfig& config) {
   }
 }
 
-// The tensor that joins each expert's `suffix` of the projections. `adjust` gets each, with its projection's index.
-std::optional<StoredTensor> take_from_each(StoredTensors& stored, const ExpertMatrices& matrices,
-                                           const std::string& suffix,
-                                           const std::function<void(StoredTensor&, int64_t)>& adjust = {}) {
+// The tensor that joins each expert's `suffix` of the projections. `adjust` gets each, with its module and its
+// projection's index.
+std::optional<StoredTensor> take_from_each(
+    StoredTensors& stored, const ExpertMatrices& matrices, const std::string& suffix,
+    const std::function<void(StoredTensor&, const std::string&, int64_t)>& adjust = {}) {
   const auto name_of = [&](int64_t expert, int64_t projection) {
     return fmt::format("{}.{}.{}{}", matrices.module(), expert, matrices.projections[projection], suffix);
   };
@@ -45,7 +46,7 @@ std::optional<StoredTensor> take_from_each(StoredTensors& stored, const ExpertMa
     if (part.shape != first.shape || part.shape.size() != 2)
       throw InputError("{}: {} has the shape {}, and must be a matrix like the other experts'", part.path(), name,
                        part.shape);
-    if (adjust) adjust(part, index % count);
+    if (adjust) adjust(part, name.substr(0, name.size() - suffix.size()), index % count);
     StoredPiece& piece = fused.pieces.emplace_back(part.pieces[0]);
     piece.begin = index * element_count(part.shape);
     piece.end = piece.begin + element_count(part.shape);
@@ -54,13 +55,15 @@ std::optional<StoredTensor> take_from_each(StoredTensors& stored, const ExpertMa
   return fused;
 }
 
-// Two adapters side by side are one of twice the rank, whose B is zero but on its diagonal.
-void put_on_diagonal(StoredTensor& up, int64_t place, int64_t places) {
-  const int64_t rank = up.shape[1];
-  up.pieces[0].decode = [narrow = up, before = place * rank, after = (places - 1 - place) * rank](int64_t first,
-                                                                                                  int64_t count) {
-    return at::constant_pad_nd(narrow.read_all(), {before, after}).view(-1).narrow(0, first, count);
+// Two adapters side by side are one of twice the rank, whose B is zero but on its diagonal. `gain` makes up for
+// the one's scale where that is not each's own, as under rsLoRA.
+void put_on_diagonal(StoredTensor& up, int64_t place, int64_t places, double gain) {
+  const int64_t before = place * up.shape[1];
+  const int64_t after = (places - 1 - place) * up.shape[1];
+  up.pieces[0].decode = [narrow = up, before, after, gain](int64_t first, int64_t count) {
+    return at::constant_pad_nd(narrow.read_all().mul_(gain), {before, after}).view(-1).narrow(0, first, count);
   };
+  if (gain != 1) up.pieces[0].dtype = DType::f32;
   up.shape[1] *= places;
 }
 
@@ -114,15 +117,17 @@ void fuse_expert_weights(StoredTensors& stored, const ModelConfig& config) {
 void fuse_expert_adapters(StoredTensors& stored, const ModelConfig& config, const AdapterConfig& adapter) {
   fuse_expert_weights(stored, config);
   for (const ExpertMatrices& matrices : all_expert_matrices(config)) {
-    if (!adapter.of_experts(matrices.name, matrices.projections)) continue;
+    const std::optional<LoraShape> lora = adapter.of_experts(matrices.name, matrices.projections);
+    if (!lora) continue;
     const std::string module = module_in_peft(matrices, config, adapter);
     for (const std::string& half : {kLoraA, kLoraB})
       put_fused(stored, matrices.name + half, take_from_peft(stored, module + half, matrices.shape[0]));
     put_fused(stored, matrices.name + kLoraA, take_from_each(stored, matrices, kLoraA));
-    put_fused(stored, matrices.name + kLoraB,
-              take_from_each(stored, matrices, kLoraB, [&](StoredTensor& up, int64_t place) {
-                put_on_diagonal(up, place, std::ssize(matrices.projections));
-              }));
+    const auto widen = [&](StoredTensor& up, const std::string& own_module, int64_t place) {
+      const double gain = lora->scale > 0 ? adapter.scale(own_module) / lora->scale : 1;
+      put_on_diagonal(up, place, std::ssize(matrices.projections), gain);
+    };
+    put_fused(stored, matrices.name + kLoraB, take_from_each(stored, matrices, kLoraB, widen));
   }
 }
 

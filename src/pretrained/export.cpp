@@ -193,24 +193,38 @@ void write_adapter(const Pretrained& pretrained, const ExportRequest& request,
   });
 }
 
-// Rows of one expert's matrix.
-Tensor merged_of_expert(const Pretrained& pretrained, const TensorSpec& tensor, const FilePart& part, Tensor weight) {
-  const auto down = pretrained.stored.find(tensor.name + ".lora_A.weight");
-  if (down == pretrained.stored.end()) return weight;
-  const int64_t first_row = part.begin / tensor.shape[2];
-  const int64_t rank = down->second.shape[1];
-  const Tensor up = read_run(pretrained.stored.at(tensor.name + ".lora_B.weight"), first_row * rank,
-                             (first_row + part.shape[0]) * rank);
-  const ExpertMatrices matrices = matrices_of(tensor, pretrained.config);
-  return weight.addmm_(up.view({-1, rank}), down->second.read_rows(first_row / tensor.shape[1], 1)[0], 1,
-                       pretrained.tuning.adapter->of_experts(matrices.name, matrices.projections)->scale);
+Tensor base_part(const Pretrained& pretrained, const TensorSpec& tensor, const FilePart& part, Coding coding) {
+  return ops::as_quantised(coding, read_run(pretrained.stored.at(tensor.name), part.begin, part.end()))
+      .view(part.shape);
 }
+
+// PEFT's file interleaves the experts' B, so that is read once for all of a tensor's parts.
+class ExpertMerger {
+ public:
+  explicit ExpertMerger(const Pretrained& pretrained) : pretrained_(pretrained) {}
+
+  Tensor merged(const TensorSpec& tensor, const FilePart& part, Coding coding) {
+    Tensor weight = base_part(pretrained_, tensor, part, coding);
+    const auto down = pretrained_.stored.find(tensor.name + ".lora_A.weight");
+    if (down == pretrained_.stored.end()) return weight;
+    if (std::exchange(name_, tensor.name) != tensor.name)
+      up_ = pretrained_.stored.at(tensor.name + ".lora_B.weight").read_all().flatten(0, 1);
+    const int64_t first_row = part.begin / tensor.shape[2];
+    const ExpertMatrices matrices = matrices_of(tensor, pretrained_.config);
+    return weight.addmm_(up_.narrow(0, first_row, part.shape[0]),
+                         down->second.read_rows(first_row / tensor.shape[1], 1)[0], 1,
+                         pretrained_.tuning.adapter->of_experts(matrices.name, matrices.projections)->scale);
+  }
+
+ private:
+  const Pretrained& pretrained_;
+  std::string name_;
+  Tensor up_;
+};
 
 Tensor merged(const Pretrained& pretrained, const TensorSpec& tensor, const FilePart& part, Coding coding) {
   const std::string& name = tensor.name;
-  Tensor weight =
-      ops::as_quantised(coding, read_run(pretrained.stored.at(name), part.begin, part.end())).view(part.shape);
-  if (tensor.shape.size() == 3) return merged_of_expert(pretrained, tensor, part, weight);
+  Tensor weight = base_part(pretrained, tensor, part, coding);
   const std::string module = name.substr(0, name.rfind('.'));
   const auto down = pretrained.stored.find(module + ".lora_A.weight");
   if (!name.ends_with(".weight") || down == pretrained.stored.end()) return weight;
@@ -276,8 +290,10 @@ void export_stored(const Pretrained& pretrained, const ExportRequest& request) {
 }
 
 void export_merged(const Pretrained& pretrained, const ExportRequest& request) {
+  ExpertMerger experts(pretrained);
   const auto read = [&](int group, const TensorSpec& tensor, const FilePart& part, const TensorSink& sink) {
-    sink(merged(pretrained, tensor, part, pretrained.model.spec.groups[group].coding));
+    const Coding coding = pretrained.model.spec.groups[group].coding;
+    sink(tensor.shape.size() == 3 ? experts.merged(tensor, part, coding) : merged(pretrained, tensor, part, coding));
   };
   write_model(pretrained, request, tensors_to_export(pretrained, false, read));
 }

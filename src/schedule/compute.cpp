@@ -57,7 +57,9 @@ class TurnWriter {
     const bool joins_scores = strategy_.scoring.by_sequence && op == Instruction::backward && unit + 1 == units_;
     if (strategy_.mesh.sequence > 1 && (model_.units[unit].mixes_rows || joins_scores))
       instruction.among = Axis::sequence;
-    if (strategy_.mesh.experts > 1 && model_.units[unit].routes) instruction.among = Axis::experts;
+    // Both axes are runs of neighbours, so a block that uses both waits for the wider.
+    if (model_.units[unit].routes && strategy_.mesh.experts > (instruction.among ? strategy_.mesh.sequence : 1))
+      instruction.among = Axis::experts;
     instruction.recompute = recomputed_[unit];
     return instruction;
   }

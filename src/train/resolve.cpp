@@ -258,6 +258,7 @@ Resolved resolve_training(const Settings& settings, const ModelConfig& config,
     refuse_adapter_options(settings);
     resolved.tuning.everything = true;
   }
+  if (resolved.tuning.adapter) refuse_dropout_on_experts(*resolved.tuning.adapter, config);
   resolved.tuning.balancing = resolve_balancing(options, config, resolved.tuning);
   const auto [for_all, for_adapter] = options.task == "sft" ? std::pair(2e-5, 2e-4) : std::pair(1e-6, 1e-5);
   options.learning_rate = options.learning_rate.value_or(resolved.tuning.adapter ? for_adapter : for_all);

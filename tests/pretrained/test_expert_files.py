@@ -155,23 +155,30 @@ def test_quantised_experts_train_as_the_model_that_merging_gives(coding, job, ro
 
 
 @pytest.mark.parametrize(
-    ("variant", "names"), [("qwen3_moe", ["gate_proj", "up_proj", "down_proj"]), ("mixtral", ["w1", "w3", "w2"])]
+    ("variant", "scales", "fields"),
+    [
+        ("qwen3_moe", dict(gate_proj=2.5, up_proj=2.5, down_proj=2.5), dict(lora_dropout=0.05)),
+        ("qwen3_moe", dict.fromkeys(["gate_proj", "up_proj", "down_proj"], 5 / 2**0.5), dict(use_rslora=True)),
+        ("mixtral", dict(w1=2.5, w3=0.5, w2=1.5), dict(alpha_pattern=dict(w3=1, w2=3))),
+    ],
 )
-def test_an_adapter_with_a_pair_for_each_expert_is_read(variant, names, data, rows, tmp_path):
+def test_an_adapter_with_a_pair_for_each_expert_is_read(variant, scales, fields, data, rows, tmp_path):
     """As PEFT saved them before transformers fused the experts."""
     base = make_model(tmp_path / "base", variant)
     weights, adapter = exported(base), {}
     for name, weight in weights.items():
-        if name.split(".")[-2] in names:
+        if scale := scales.get(name.split(".")[-2]):
             down, up = 0.2 * torch.randn(2, weight.shape[1]), 0.2 * torch.randn(weight.shape[0], 2)
-            weight += 2.5 * up @ down
+            weight += scale * up @ down
             module = "base_model.model." + name.removesuffix(".weight")
             adapter |= {f"{module}.lora_A.weight": down, f"{module}.lora_B.weight": up}
     rewrite(shutil.copytree(base, tmp_path / "merged"), lambda _: weights)
     (tmp_path / "adapter").mkdir()
     save_file(adapter, tmp_path / "adapter" / "adapter_model.safetensors")
-    config = dict(peft_type="LORA", r=2, lora_alpha=5, target_modules=names, base_model_name_or_path=str(base))
-    (tmp_path / "adapter" / "adapter_config.json").write_text(json.dumps(config))
+    config = dict(peft_type="LORA", r=2, lora_alpha=5, target_modules=list(scales), base_model_name_or_path=str(base))
+    (tmp_path / "adapter" / "adapter_config.json").write_text(json.dumps(config | fields))
     assert braid_row_losses(tmp_path / "adapter", data) == approx(
         row_losses(load_model(tmp_path / "merged"), rows), rel=1e-5
     )
+    braid("merge", model=tmp_path / "adapter", output_dir=tmp_path / "folded")
+    assert_tensors_close(exported(tmp_path / "folded"), weights, 1e-6)

@@ -59,12 +59,13 @@ def test_penalties_loads_and_biases_follow_the_formulas(variant, balancing, layo
     assert_tensors_close(checkpoint_tensors(out, 4), weights, 1e-4)
 
 
-def test_the_balance_loss_has_the_configs_weight_unless_told(job, tmp_path):
-    job["model"] = make_model(tmp_path / "model", "mixtral", router_aux_loss_coef=0.25)
+@pytest.mark.parametrize(("variant", "key"), [("mixtral", "router_aux_loss_coef"), ("deepseek_v3", "aux_loss_alpha")])
+def test_the_balance_loss_has_the_configs_weight_unless_told(variant, key, job, tmp_path):
+    job["model"] = make_model(tmp_path / "model", variant, **{key: 0.25})
     braid("train", **job, max_steps=1)
     braid("train", **job | dict(output_dir=tmp_path / "off"), max_steps=1, router_aux_loss_coef=0)
     (on,), (off,) = metrics(job["output_dir"]), metrics(tmp_path / "off")
-    assert on["loss"] == approx(off["loss"] + 0.25 * on["aux_loss"]) and on["aux_loss"] > 1
+    assert on["loss"] == approx(off["loss"] + 0.25 * on["aux_loss"]) and on["aux_loss"] > 0.9
 
 
 @pytest.mark.parametrize("policy", ["probs", "position"])

@@ -10,7 +10,7 @@ ExitStatus recipes(const Settings& settings) {
     return kDone;
   }
   for (const Recipe& recipe : braid::recipes())
-    fmt::print("{:<20}{:<11}{}\n", recipe.name, recipe.hardware, recipe.summary);
+    fmt::print("{:<22}{:<11}{}\n", recipe.name, recipe.hardware, recipe.summary);
   return kDone;
 }
 

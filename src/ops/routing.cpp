@@ -59,7 +59,7 @@ bool gains_are_scores(const RoutingRule& rule, const Routes& routes) {
 
 Tensor chosen_scores_gradient(const RoutingRule& rule, const Routes& routes, const Tensor& scores,
                               const Tensor& gains_gradient) {
-  const Tensor gradient = gains_gradient * rule.scale;
+  Tensor gradient = gains_gradient * rule.scale;
   if (gains_are_scores(rule, routes)) return gradient;
   const Shares of(rule, routes, scores);
   const Tensor by_whole = (gradient * of.shares).sum(1, true);

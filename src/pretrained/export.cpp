@@ -114,7 +114,7 @@ void read_by_runs(const StoredTensor& tensor, const FilePart& part, const Tensor
 // Gives the sink the part's elements in the model's order.
 using ReadPart = std::function<void(int group, const TensorSpec& tensor, const FilePart& part, const TensorSink& sink)>;
 
-TensorToWrite to_write(const ModelSpec& model, int group, const TensorSpec& tensor, FilePart part,
+TensorToWrite to_write(const ModelSpec& model, int group, const TensorSpec& tensor, const FilePart& part,
                        const ReadPart& read) {
   const auto produce = [=, &tensor](const TensorSink& sink) {
     if (!part.experts_last || !sink) return read(group, tensor, part, sink);

@@ -31,7 +31,8 @@ def test_the_real_model_by_its_hub_name(prompt, real_model):
 def test_cached_decoding_of_each_architecture(variant, kernels, real_model, tmp_path):
     model = make_chat_model(tmp_path, real_model, variant, initializer_range=0.5)
     result = braid("generate", model=model, prompt="Hello", max_tokens=30, kernels=kernels)
-    assert result.stdout == greedy(load_model(model), model, "Hello", 30)
+    # By lines, since reading the output as text has changed any \r.
+    assert result.stdout.splitlines() == greedy(load_model(model), model, "Hello", 30).splitlines()
     assert "cut off" in result.stderr
 
 

@@ -72,9 +72,10 @@ Pretrained small_qwen3(const Case& drawn) {
   Json config{{"model_type", "qwen3"},    {"vocab_size", 500},      {"hidden_size", 64},
               {"intermediate_size", 160}, {"num_hidden_layers", 6}, {"num_attention_heads", 4},
               {"num_key_value_heads", 2}, {"head_dim", 16},         {"tie_word_embeddings", true}};
+  // Blocks stay as small, or the buffers for loading one, which are not counted here, would be the peak.
   if (drawn.has_experts) {
     config.update(
-        {{"model_type", "qwen3_moe"}, {"num_experts", 8}, {"num_experts_per_tok", 2}, {"moe_intermediate_size", 48}});
+        {{"model_type", "qwen3_moe"}, {"num_experts", 8}, {"num_experts_per_tok", 2}, {"moe_intermediate_size", 20}});
   }
   return open_pretrained({.config = config, .coding = tuning.coding, .random_seed = 0}, tuning);
 }
@@ -122,7 +123,7 @@ TEST(Estimator, CountsWhatRanksReallyHoldOnDrawnLayouts) {
     for (const Tier tier : {Tier::device, Tier::disk}) {
       EXPECT_GE(estimate.memory[tier].total(), 0.99 * held[tier]) << seed;
       // But those may lie on two ranks, which is not the worst case.
-      EXPECT_LE(estimate.memory[tier].total(), (drawn.options.expert_parallel > 1 ? 1.7 : 1.03) * held[tier]) << seed;
+      EXPECT_LE(estimate.memory[tier].total(), (drawn.options.expert_parallel > 1 ? 1.25 : 1.03) * held[tier]) << seed;
     }
   }
 }

@@ -120,7 +120,9 @@ TEST(DryRun, OfAGpusFormsCountsTheSameFlopsAndLaunchesNothing) {
     const Engine engine = random_qwen3(tuning, {.precision = "bf16"});
     const int64_t flops = engine.dry_run(engine.train_program(1), Step(batch_of({200, 31, 2})).inputs).flops;
     for (const ops::AttentionForm* attention : {&ops::kFlashAttention, &ops::kEfficientAttention}) {
-      const ops::Forms forms{{.add_sorted_rows = kNever, .encode_rows = kNever}, false, true, attention};
+      ops::Forms forms{{.add_sorted_rows = kNever, .encode_rows = kNever}};
+      forms.device_gemm = true;
+      forms.flash_attention = attention;
       const ops::Context gpu(c10::Device("cuda:0"), forms, DType::bf16);
       const Step step(batch_of({200, 31, 2}));
       EXPECT_EQ(dry_run(engine.train_program(1), gpu, engine.pretrained.model, engine.store, alone, step.inputs).flops,

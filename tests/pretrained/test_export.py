@@ -18,7 +18,11 @@ def test_the_export_is_the_trained_model_to_readers_of_either_rope_spelling(vari
     out = job["output_dir"]
     job["model"] = make_model(tmp_path / "base", variant, torch.bfloat16)
     braid("train", **job, max_steps=2)
-    torch.testing.assert_close(load_file(out / "model.safetensors"), checkpoint_tensors(out, 2), rtol=0, atol=0)
+    trained, saved = checkpoint_tensors(out, 2), load_model(out).state_dict()
+    torch.testing.assert_close({name: saved[name] for name in trained}, trained, rtol=0, atol=0)
+    assert sum(map(torch.numel, load_file(out / "model.safetensors").values())) == sum(
+        map(torch.numel, trained.values())
+    )
     ours = approx(braid_row_losses(out, data), rel=1e-5)
     written = (out / "config.json").read_text()
     for unknown in ([], ["rope_parameters"], ["rope_theta", "rope_scaling"]):

@@ -129,8 +129,12 @@ TEST(Verifier, HoldsExpertRanksToTheSameMicroBatches) {
   for (const int experts : {1, 2}) {
     const Planned sound(model, {.mesh = {.ranks = 2, .experts = experts}}, 2);
     EXPECT_EQ(sound.fault(), "");
-    EXPECT_EQ(sound.fault(1, [&](Program& one) { one = train_program(model, sound.strategy, 0, 1); }).empty(),
-              experts == 1);
+    const auto route_alone = [](Program& one) {
+      for (Instruction& instruction : one) {
+        if (instruction.among == Axis::experts && instruction.micro_batch == 1) instruction.among.reset();
+      }
+    };
+    EXPECT_EQ(sound.fault(1, route_alone).empty(), experts == 1);
   }
 }
 

@@ -1,7 +1,6 @@
 """What docs/experts.md says of balancing, written for autograd over transformers' routers."""
 
 
-
 def routers_of(model):
     return {
         name.removesuffix(".mlp.gate"): module for name, module in model.named_modules() if name.endswith("mlp.gate")

@@ -81,7 +81,7 @@ def test_in_process_ranks_give_one_ranks_result(index, swept, jobs):
 def test_real_processes_give_one_ranks_result(model, layout, jobs, tmp_path):
     braid("train", **jobs[model] | layout | dict(output_dir=tmp_path))
     assert_same_result(tmp_path, jobs[model]["output_dir"])
-    assert ("lm_head.weight" in checkpoint_tensors(tmp_path, 3)) == model.startswith("untied")
+    assert ("lm_head.weight" in checkpoint_tensors(tmp_path, 3)) == model.startswith(("untied", "idle"))
 
 
 def test_an_adapter_trained_under_zero_3_is_whole_in_peft(jobs, tmp_path):

@@ -62,11 +62,11 @@ ADAPTERS = {
     ),
     "experts, router and shared expert": ("qwen2_moe", torch.bfloat16, {}),
     "experts and latents": ("deepseek_v3", torch.float32, dict(use_rslora=True)),
-    "the experts' second matrix alone": ("mixtral", torch.float32, dict(target_modules=["w2"])),
+    "the experts' second matrix alone": ("mixtral", torch.float32, dict(target_modules=["w2"], lora_alpha=30)),
     "their first, as a parameter": (
         "qwen3_moe",
         torch.float32,
-        dict(target_modules=["v_proj"], target_parameters=["mlp.experts.gate_up_proj"]),
+        dict(target_modules=["v_proj"], target_parameters=["mlp.experts.gate_up_proj"], lora_alpha=15),
     ),
 }
 

@@ -120,10 +120,11 @@ TEST(Estimator, CountsWhatRanksReallyHoldOnDrawnLayouts) {
                           imagined_context(machine, drawn.options),
                           {rows, kRows, measure_row_cost(pretrained.model, drawn.ranks)}};
     const Estimate estimate = Estimator(problem).estimate(drawn.options);
+    // The estimate is of the worst case: one expert's workspace for all rows, and all chosen experts on one rank.
+    const double slack = drawn.options.expert_parallel > 1 ? 1.3 : pretrained.model.spec.experts > 0 ? 1.1 : 1.03;
     for (const Tier tier : {Tier::device, Tier::disk}) {
       EXPECT_GE(estimate.memory[tier].total(), 0.99 * held[tier]) << seed;
-      // But those may lie on two ranks, which is not the worst case.
-      EXPECT_LE(estimate.memory[tier].total(), (drawn.options.expert_parallel > 1 ? 1.25 : 1.03) * held[tier]) << seed;
+      EXPECT_LE(estimate.memory[tier].total(), slack * held[tier]) << seed;
     }
   }
 }

@@ -28,7 +28,7 @@ from tests.support.oracle import (
     metrics,
     row_losses,
 )
-from tests.support.programs import WHOLE_CPU, braid, json_lines, probe
+from tests.support.programs import NO_GENERATED_GEMMS, WHOLE_CPU, braid, json_lines, probe
 
 ON_DISK = dict(offload_activations="disk", offload_optimizer="disk", offload_params="disk")
 CASES = [(*layout, stressed) for layout in layouts() for stressed in (False, True)]
@@ -43,7 +43,8 @@ def swept(jobs, tmp_path_factory):
         request(ranks, jobs[model] | options | dict(output_dir=folder), **(dict(stress_seed=seed) if stressed else {}))
         for seed, ((model, ranks, options, stressed), folder) in enumerate(zip(CASES, folders, strict=True))
     ]
-    return list(zip(folders, probe("ranks_probe", requests), strict=True))
+    # Every rank of every case would generate its own GEMMs, which takes longer than the training.
+    return list(zip(folders, probe("ranks_probe", requests, env=NO_GENERATED_GEMMS), strict=True))
 
 
 @pytest.mark.parametrize("index", range(len(CASES)), ids=[json.dumps(case) for case in CASES])

@@ -1,5 +1,7 @@
 #include "config/recipes.h"
 
+#include <algorithm>
+
 #include "cli/commands.h"
 
 namespace braid::cli {
@@ -9,8 +11,15 @@ ExitStatus recipes(const Settings& settings) {
     fmt::print("{}", find_recipe(name).text);
     return kDone;
   }
-  for (const Recipe& recipe : braid::recipes())
-    fmt::print("{:<22}{:<11}{}\n", recipe.name, recipe.hardware, recipe.summary);
+  const std::vector<Recipe> all = braid::recipes();
+  size_t name_width = 0;
+  size_t hardware_width = 0;
+  for (const Recipe& recipe : all) {
+    name_width = std::max(name_width, recipe.name.size());
+    hardware_width = std::max(hardware_width, recipe.hardware.size());
+  }
+  for (const Recipe& recipe : all)
+    fmt::print("{:<{}}  {:<{}}  {}\n", recipe.name, name_width, recipe.hardware, hardware_width, recipe.summary);
   return kDone;
 }
 

@@ -1,5 +1,6 @@
 """braid generate, against transformers' generate."""
 
+import re
 import shutil
 
 import pytest
@@ -31,8 +32,8 @@ def test_the_real_model_by_its_hub_name(prompt, real_model):
 def test_cached_decoding_of_each_architecture(variant, kernels, real_model, tmp_path):
     model = make_chat_model(tmp_path, real_model, variant, initializer_range=0.5)
     result = braid("generate", model=model, prompt="Hello", max_tokens=30, kernels=kernels)
-    # By lines, since reading the output as text has changed any \r.
-    assert result.stdout.splitlines() == greedy(load_model(model), model, "Hello", 30).splitlines()
+    # Reading the output as text has changed any \r.
+    assert result.stdout == re.sub("\r\n?", "\n", greedy(load_model(model), model, "Hello", 30))
     assert "cut off" in result.stderr
 
 

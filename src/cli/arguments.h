@@ -1,9 +1,9 @@
 #pragma once
 
 #include <optional>
-#include <span>
 
 #include "cli/commands.h"
+#include "config/gather.h"
 
 namespace braid::cli {
 
@@ -14,8 +14,9 @@ struct CommandEntry {
   ExitStatus (*run)(const Settings&);
 };
 
-// The settings from the words after the command's name, and from the YAML file that they name. Nothing if they asked
+// The settings from the words after the command's name, and from the files that they name. Nothing if they asked
 // for help, which has then been printed.
-std::optional<Settings> parse_arguments(const CommandEntry& entry, std::span<const std::string> words);
+std::optional<Settings> parse_arguments(const CommandEntry& entry, std::vector<std::string> words,
+                                        const CountRanks& count_ranks);
 
 }  // namespace braid::cli

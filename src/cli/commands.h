@@ -8,6 +8,7 @@ enum ExitStatus : int { kDone = 0, kFailed = 1, kBadInput = 2, kStoppedAndSaved 
 
 ExitStatus train(const Settings& settings);
 ExitStatus plan(const Settings& settings);
+ExitStatus config(const Settings& settings);
 ExitStatus measure(const Settings& settings);
 ExitStatus recipes(const Settings& settings);
 ExitStatus init(const Settings& settings);

@@ -11,6 +11,11 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "core/suggest.h"
+#include "launch/seat.h"
+
+#ifdef BRAID_ENGINE
+#include "cli/hardware.h"
+#endif
 
 namespace braid::cli {
 namespace {
@@ -19,6 +24,7 @@ constexpr std::array kCommands{
 #ifdef BRAID_ENGINE
     CommandEntry{"train", kTrain, "Fine-tune a model, or resume doing so", train},
     CommandEntry{"plan", kPlan, "Show the layout, memory and time that train would have", plan},
+    CommandEntry{"config", kConfig, "Print the settings as a file for Braid, DeepSpeed or Accelerate", config},
     CommandEntry{"eval", kEval, "Measure a model's loss and perplexity on a data file", eval},
     CommandEntry{"generate", kGenerate, "Answer a prompt, or each row of a data file", generate},
     CommandEntry{"chat", kChat, "Talk to a model in the terminal", chat},
@@ -34,6 +40,13 @@ constexpr std::array kCommands{
     CommandEntry{"recipes", kRecipes, "List the ready configs, or print one", recipes},
     CommandEntry{"init", kInit, "Write a config to start from", init},
 };
+
+#ifndef BRAID_ENGINE
+RankCount count_ranks(const Settings& settings) {
+  const int64_t on_node = ranks_asked(settings.options()).value_or(1);
+  return {on_node * settings.options().nnodes.value_or(1), on_node};
+}
+#endif
 
 std::string usage() {
   std::string text = "Braid fine-tunes Hugging Face language models.\n\nusage: braid COMMAND [OPTIONS]\n\n";
@@ -53,7 +66,10 @@ ExitStatus run(std::vector<std::string> words) {
   } else if (name == "options") {
     fmt::print("{}", reference_page());
   } else if (const auto* entry = std::ranges::find(kCommands, name, &CommandEntry::name); entry != kCommands.end()) {
-    if (const auto settings = parse_arguments(*entry, std::span(words).subspan(1))) return entry->run(*settings);
+    const auto settings = parse_arguments(*entry, {words.begin() + 1, words.end()}, count_ranks);
+    if (!settings) return kDone;
+    if (!repeats_another_process()) std::ranges::for_each(settings->notes(), log::line);
+    return entry->run(*settings);
   } else {
     std::vector<std::string> names;
     std::ranges::transform(kCommands, std::back_inserter(names),

@@ -37,8 +37,7 @@ ExitStatus train(const Settings& settings) {
   if (!seat) check_launch_options(options);
   const NodePlan node = plan_node(options, seat);
   const int ranks = seat ? seat->world_size : node.ranks * options.nnodes.value_or(1);
-  // The launcher has given the warnings, or the first rank will.
-  log::silence_this_thread(seat && (seat->rank > 0 || seat->launcher == "braid"));
+  log::silence_this_thread(seat && repeats_another_process());
   check_training_settings(settings, ranks);
   if (!options.print_launch.on) warn_of_idle_restarts(settings, seat);
   log::silence_this_thread(false);

@@ -52,17 +52,27 @@ std::vector<Option> job_options() {
 std::vector<Option> data_options() {
   return {
       OPTION(data, kReadsData | kGenerate,
-             "A source of rows: a file, a folder, a glob or hf://datasets/OWNER/NAME/GLOB; repeat it for several"),
+             "A source of rows: a file, a folder, a glob or hf://datasets/OWNER/NAME/GLOB, with ::SPLIT after it for "
+             "one split; repeat it for several"),
       OPTION(data_weights, kTrain | kData, "A number for each source, for its share of the rows that are trained on"),
       OPTION(columns, kReadsData | kGenerate,
              "A JSON object that gives a file's columns Braid's names, or null to leave one out"),
       OPTION(max_samples, kReadsData | kGenerate, "Read only this many rows", at_least(1)),
       OPTION(max_length, kReadsData, "Rows are cut to this many tokens; a longer prompt for a reward is dropped",
              at_least(2)),
+      OPTION(drop_long_rows, kReadsData, "Leave out rows that are longer than max_length, in place of cutting them"),
       OPTION(shuffle, kTrain, "Take rows in a new order each epoch; false keeps file order"),
       OPTION(train_on, kReadsData, "Train on every answer, the last answer, or all tokens",
              one_of({"assistant", "last", "all"})),
-      OPTION(chat_template, kReadsData | kGenerates, "A Jinja file, in place of the model's chat template"),
+      OPTION(completion_only_loss, kReadsData,
+             "With train_on all, still leave out the prompt of a row that has a prompt and a completion, as TRL does"),
+      OPTION(alpaca_prompt, kReadsData,
+             "Write Alpaca rows in Stanford Alpaca's plain-text prompt, in place of the chat template"),
+      OPTION(special_tokens, kReadsData,
+             "A JSON object with a bos_token or an eos_token of the vocabulary, in place of the tokenizer's own"),
+      OPTION(chat_template, kReadsData | kGenerates,
+             "A Jinja file, chatml or llama3, in place of the model's chat template. qwen2 and qwen3 are the own "
+             "template of such a model"),
       OPTION(chat_template_kwargs, kReadsData | kGenerates,
              "A JSON object of variables for the chat template, such as enable_thinking"),
       OPTION(system_prompt, kReadsData | kAnswers, "The system turn, for a chat that has none"),
@@ -82,15 +92,23 @@ std::vector<Option> optimisation_options() {
              "first start. Under grpo that counts completions, as in TRL",
              at_least(1)),
       OPTION(gradient_accumulation_steps, kTrain, "See per_device_train_batch_size", at_least(1)),
+      OPTION(packing, kTrain,
+             "A batch size by device counts sequences of max_length, and becomes the rows that fill those on average. "
+             "Rows are always computed packed"),
       OPTION(num_train_epochs, kTrain, "Passes over the data; may be a fraction", at_least(1e-9)),
       OPTION(max_steps, kTrain, "Optimizer steps, in place of num_train_epochs", at_least(1)),
       OPTION(learning_rate, kTrain,
              "The peak rate; 2e-5, or 1e-6 under dpo and grpo, and ten times that for an adapter"),
-      OPTION(lr_scheduler_type, kTrain, "How the rate changes after warm-up",
-             one_of({"linear", "cosine", "constant", "constant_with_warmup", "inverse_sqrt"})),
+      OPTION(lr_scheduler_type, kTrain,
+             "How the rate changes after warm-up. The last three are DeepSpeed's own schedulers",
+             one_of({"linear", "cosine", "constant", "constant_with_warmup", "inverse_sqrt", "cosine_with_min_lr",
+                     "deepspeed_warmup", "deepspeed_warmup_decay", "deepspeed_warmup_cosine"})),
+      OPTION(lr_scheduler_kwargs, kTrain,
+             "A JSON object: min_lr or min_lr_rate for cosine_with_min_lr, or the params of DeepSpeed's scheduler"),
       OPTION(warmup_steps, kTrain, "Steps over which the rate rises from 0; under 1, a share of all steps"),
       OPTION(warmup_ratio, kTrain, "Another way to say warmup_steps, as a share", {.below = 1 + 1e-9}),
       OPTION(weight_decay, kTrain, "AdamW's decay, for everything but biases and norms"),
+      OPTION(decay_norms_and_biases, kTrain, "Decay those too, as DeepSpeed's own optimizer does"),
       OPTION(max_grad_norm, kTrain, "Gradients are scaled down to this norm; 0 turns clipping off"),
       OPTION(adam_beta1, kTrain, "Decay of AdamW's first moment", share()),
       OPTION(adam_beta2, kTrain, "Decay of AdamW's second moment", share()),
@@ -102,7 +120,8 @@ std::vector<Option> evaluation_options() {
   return {
       OPTION(eval_data, kTrain, "A source of rows to evaluate on; repeat it for several"),
       OPTION(val_split, kTrain, "The share of data to hold out for evaluation, in place of eval_data", share()),
-      OPTION(eval_steps, kTrain, "Steps between evaluations, or epoch; the last step always has one"),
+      OPTION(eval_steps, kTrain,
+             "Steps between evaluations, under 1 a share of all steps, or epoch; the last step always has one"),
       OPTION(eval_limit, kTrain | kEval,
              "An evaluation answers this many of its rows, in training into samples.jsonl; if unset, all with a "
              "reward, 16 with the next, and else none",
@@ -202,7 +221,7 @@ std::vector<Option> hardware_options() {
           memory_limit, kTrain,
           "The most that a rank may hold: GPU memory, or on CPU its resident set; its share of what there is if unset"),
       OPTION(host_memory_limit, kTrain, "The most RAM that a GPU rank may hold; its share of the node's if unset"),
-      OPTION(hardware, kPlanAlone,
+      OPTION(hardware, kPlanAlone | kConfigAlone,
              "Plan for GPUs such as 8xH100, for a file as braid measure prints, or for here; if unset, a recipe's "
              "hardware, or else here"),
       OPTION(full_determinism, kRunsModel,
@@ -303,7 +322,9 @@ std::vector<Option> lossy_exchange_options() {
 
 std::vector<Option> saving_options() {
   return {
-      OPTION(save_steps, kTrain, "Steps between checkpoints, or epoch; 0 saves only when the run is interrupted"),
+      OPTION(save_steps, kTrain,
+             "Steps between checkpoints, under 1 a share of all steps, or epoch; 0 saves only when the run is "
+             "interrupted"),
       OPTION(snapshot_steps, kTrain,
              "Steps between snapshots in shared memory; 0 uses none. If unset, a checkpoint passes through there where "
              "that fits and saves time"),
@@ -316,6 +337,20 @@ std::vector<Option> saving_options() {
       OPTION(max_restarts, kTrain,
              "How often Braid's launcher, on one node, starts the workers again after one has died or hung"),
       OPTION(max_runtime, kTrain, "Save and exit with 75 at the first step's end after this time", at_least(1e-3)),
+  };
+}
+
+std::vector<Option> other_tools_options() {
+  return {
+      OPTION(config_format, kTrain,
+             "Whose keys and defaults the config and the flags have; auto tells by the file's keys",
+             one_of({"auto", "braid", "trl", "axolotl", "soup"})),
+      OPTION(deepspeed, kTrain,
+             "A JSON file for DeepSpeed, or zero0 to zero3, zero2_offload, zero3_offload or zero++; it must agree with "
+             "the other settings"),
+      OPTION(accelerate_config, kTrain, "A YAML file for accelerate launch; flags beat it"),
+      OPTION(to, kConfigAlone, "Whose file to print", one_of({"braid", "deepspeed", "accelerate"})),
+      OPTION(sources, kConfigAlone, "Show every value, and where it came from"),
   };
 }
 
@@ -406,6 +441,7 @@ std::span<const OptionArea> option_table() {
       {"Lossy", true, lossy_options()},
       {"Lossy exchange", false, lossy_exchange_options()},
       {"Saving", false, saving_options()},
+      {kOtherToolsArea, false, other_tools_options()},
       {"Export", false, export_options()},
       {"Generation", false, generation_options()},
       {"Server", false, server_options()},
@@ -418,22 +454,38 @@ const OptionArea& area_named(std::string_view name) {
   return *std::ranges::find(option_table(), name, &OptionArea::name);
 }
 
-const Option& find_option(std::string_view name, Command command, std::string_view origin) {
-  std::string key(name);
-  std::ranges::replace(key, '-', '_');
-  std::vector<std::string> names;
-  bool is_for_others = false;
+const Option* option_if_any(std::string_view name, Command command) {
+  const std::string key = with_underscores(name);
   for (const OptionArea& area : option_table()) {
     for (const Option& option : area.options) {
-      const bool applies = (option.commands & command) != 0;
-      if (option.name == key && applies) return option;
-      is_for_others = is_for_others || option.name == key;
-      if (applies) names.emplace_back(option.name);
+      if (option.name == key && (option.commands & command) != 0) return &option;
     }
   }
-  if (is_for_others) throw InputError("{}: {} has no effect on this command", origin, key);
-  const Option& nearest = find_option(nearest_name(key, names), command, origin);
+  return nullptr;
+}
+
+const Option& find_option(std::string_view name, Command command, std::string_view origin) {
+  if (const Option* option = option_if_any(name, command)) return *option;
+  if (const Option* other = option_if_any(name, kAnyCommand))
+    throw InputError("{}: {} has no effect on this command", origin, other->name);
+  const Option& nearest = *option_if_any(nearest_name(with_underscores(name), option_names(command)), command);
   throw InputError("{}: no such option; the nearest is {} ({})", origin, nearest.name, nearest.flag());
+}
+
+std::vector<std::string> option_names(Command command) {
+  std::vector<std::string> names;
+  for (const OptionArea& area : option_table()) {
+    for (const Option& option : area.options) {
+      if ((option.commands & command) != 0) names.emplace_back(option.name);
+    }
+  }
+  return names;
+}
+
+std::string with_underscores(std::string_view name) {
+  std::string text(name);
+  std::ranges::replace(text, '-', '_');
+  return text;
 }
 
 }  // namespace braid

@@ -23,10 +23,13 @@ enum Command : unsigned {
   kExport = 1 << 10,
   kChat = 1 << 11,
   kServe = 1 << 12,
-  kInitAlone = 1 << 13,
+  kConfigAlone = 1 << 13,
+  kInitAlone = 1 << 14,
   // These take all that train does.
   kPlan = kPlanAlone | kTrain,
+  kConfig = kConfigAlone | kTrain,
   kInit = kInitAlone | kTrain,
+  kAnyCommand = ~0U,
 };
 
 template <typename... Types>
@@ -66,10 +69,18 @@ struct OptionArea {
   std::vector<Option> options;
 };
 
+// These options only say where others' values are read from, so what is written of a run needs none of them.
+constexpr std::string_view kOtherToolsArea = "Other tools' files";
+
 std::span<const OptionArea> option_table();
 const OptionArea& area_named(std::string_view name);
 
-// Takes max_length or max-length. A name that `command` does not have is an InputError that starts with `origin`.
+// Both take max_length or max-length. For a name that `command` does not have, the first gives null, and the second an
+// InputError that starts with `origin`.
+const Option* option_if_any(std::string_view name, Command command);
 const Option& find_option(std::string_view name, Command command, std::string_view origin);
+
+std::vector<std::string> option_names(Command command);
+std::string with_underscores(std::string_view name);
 
 }  // namespace braid

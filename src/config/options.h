@@ -12,10 +12,13 @@ struct JsonText {
   std::string text;
 };
 
-// A number of steps, or each epoch. Zero steps is never.
+// A number of steps, a share of them all, or each epoch.
 struct Interval {
   int64_t steps = 0;
+  double share = 0;
   bool each_epoch = false;
+
+  bool is_never() const { return steps == 0 && share == 0 && !each_epoch; }
 };
 
 // Zero is unset.
@@ -51,8 +54,12 @@ struct Options {
   JsonText columns;
   std::optional<int64_t> max_samples;
   int64_t max_length = 2048;
+  bool drop_long_rows = false;
   bool shuffle = true;
   std::string train_on = "assistant";
+  bool completion_only_loss = false;
+  bool alpaca_prompt = false;
+  JsonText special_tokens;
   std::string chat_template;
   JsonText chat_template_kwargs;
   std::optional<std::string> system_prompt;
@@ -61,13 +68,16 @@ struct Options {
   std::optional<int64_t> global_batch_size;
   std::optional<int64_t> per_device_train_batch_size;
   std::optional<int64_t> gradient_accumulation_steps;
+  bool packing = false;
   double num_train_epochs = 3;
   std::optional<int64_t> max_steps;
   std::optional<double> learning_rate;
   std::string lr_scheduler_type = "linear";
+  JsonText lr_scheduler_kwargs;
   std::optional<double> warmup_steps;
   std::optional<double> warmup_ratio;
   double weight_decay = 0;
+  bool decay_norms_and_biases = false;
   double max_grad_norm = 1;
   double adam_beta1 = 0.9;
   double adam_beta2 = 0.999;
@@ -168,6 +178,12 @@ struct Options {
   bool overwrite_output_dir = false;
   int64_t max_restarts = 3;
   std::optional<Duration> max_runtime;
+
+  std::string config_format = "auto";
+  std::string deepspeed;
+  std::string accelerate_config;
+  std::string to = "braid";
+  bool sources = false;
 
   std::string format = "hf";
   std::string type = "auto";

@@ -1,6 +1,7 @@
 #include "config/settings.h"
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <cmath>
 #include <ranges>
@@ -8,16 +9,12 @@
 
 #include <fmt/ranges.h>
 
+#include "config/words.h"
 #include "core/error.h"
 #include "core/json.h"
 
 namespace braid {
 namespace {
-
-std::string lower(std::string text) {
-  std::ranges::transform(text, text.begin(), [](unsigned char c) { return std::tolower(c); });
-  return text;
-}
 
 // Turns the words of one flag or YAML value into a field of Options.
 struct ValueReader {
@@ -32,10 +29,8 @@ struct ValueReader {
   }
 
   double number(std::string_view kind) const {
-    double value = 0;
-    const char* end = word().data() + word().size();
-    const auto [stop, error] = std::from_chars(word().data(), end, value);
-    if (error != std::errc() || stop != end || !std::isfinite(value)) refuse(kind);
+    if (!number_of(word())) refuse(kind);
+    const double value = *number_of(word());
     if (value < option.allowed.least) refuse(fmt::format("at least {:g}", option.allowed.least));
     if (value >= option.allowed.below) refuse(fmt::format("below {:.6g}", option.allowed.below));
     return value;
@@ -57,11 +52,7 @@ struct ValueReader {
   // Text, such as the prompt, and no path.
   void read(std::optional<std::string>& value) const { value = word(); }
 
-  std::optional<bool> truth() const {
-    const std::string text = lower(word());
-    if (text == "true" || text == "yes" || text == "on") return true;
-    return text == "false" || text == "no" || text == "off" ? std::optional(false) : std::nullopt;
-  }
+  std::optional<bool> truth() const { return truth_of(word()); }
 
   void read(bool& value) const {
     if (!truth()) refuse("true or false");
@@ -87,7 +78,10 @@ struct ValueReader {
   }
 
   void read(Interval& value) const {
-    value = lower(word()) == "epoch" ? Interval{.each_epoch = true} : Interval{whole_number("a whole number or epoch")};
+    constexpr std::string_view kKind = "a whole number, a share under 1, or epoch";
+    value = {.each_epoch = lower(word()) == "epoch"};
+    if (value.each_epoch) return;
+    value = number(kKind) < 1 ? Interval{.share = number(kKind)} : Interval{whole_number(kKind)};
   }
 
   void read(ByteSize& value) const {
@@ -133,7 +127,10 @@ struct ValueReader {
 
 struct ValueWriter {
   Json operator()(const JsonText& value) const { return value.text.empty() ? Json() : Json::parse(value.text); }
-  Json operator()(const Interval& value) const { return value.each_epoch ? Json("epoch") : Json(value.steps); }
+  Json operator()(const Interval& value) const {
+    if (value.each_epoch) return "epoch";
+    return value.share > 0 ? Json(value.share) : Json(value.steps);
+  }
   Json operator()(const ByteSize& value) const { return value.bytes == 0 ? Json() : Json(value.bytes); }
   Json operator()(const std::optional<Duration>& value) const { return value ? Json(value->seconds) : Json(); }
   Json operator()(const SwitchOrWord& value) const { return value.word.empty() ? Json(value.on) : Json(value.word); }
@@ -185,6 +182,24 @@ void set_option(Options& options, const Option& option, const std::vector<std::s
 void Settings::set(const Option& option, const std::vector<std::string>& words, const std::string& source) {
   set_option(options_, option, words, source);
   sources_.insert_or_assign(std::string(option.name), source);
+}
+
+void Settings::unset(const Option& option) {
+  std::visit([&](auto field) { options_.*field = Options{}.*field; }, option.field);
+  sources_.erase(std::string(option.name));
+}
+
+bool Settings::is_said_otherwise(std::string_view name, const std::function<bool(std::string_view)>& counts) const {
+  constexpr std::array<std::pair<std::string_view, std::string_view>, 5> kTwoWays{
+      {{"global_batch_size", "per_device_train_batch_size"},
+       {"global_batch_size", "gradient_accumulation_steps"},
+       {"warmup_ratio", "warmup_steps"},
+       {"eval_data", "val_split"},
+       {"ranks", "gpus"}}};
+  const auto says = [&](std::string_view other) { return is_set(other) && (!counts || counts(other)); };
+  return (name == "num_train_epochs" && says("max_steps")) || std::ranges::any_of(kTwoWays, [&](const auto& ways) {
+           return (ways.first == name && says(ways.second)) || (ways.second == name && says(ways.first));
+         });
 }
 
 void Settings::require(std::string_view name) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 
 #include "config/option_table.h"
@@ -18,13 +19,20 @@ class Settings {
 
   // `words` has one element unless the option is a list. A later call replaces an earlier one.
   void set(const Option& option, const std::vector<std::string>& words, const std::string& source);
+  void unset(const Option& option);
 
   bool is_set(std::string_view name) const { return sources_.contains(name); }
+  // Whether another option that is set, and that `counts`, says the same thing: warmup_steps for warmup_ratio.
+  bool is_said_otherwise(std::string_view name, const std::function<bool(std::string_view)>& counts = {}) const;
   const std::map<std::string, std::string, std::less<>>& sources() const { return sources_; }
 
   // The YAML file, if there is one.
   const Path& file() const { return file_; }
   void set_file(Path file) { file_ = std::move(file); }
+
+  // What the user should know of how another tool's keys were read.
+  const std::vector<std::string>& notes() const { return notes_; }
+  void add_note(std::string note) { notes_.push_back(std::move(note)); }
 
   // An InputError unless the user set it.
   void require(std::string_view name) const;
@@ -33,6 +41,7 @@ class Settings {
   Command command_;
   Options options_;
   Path file_;
+  std::vector<std::string> notes_;
   std::map<std::string, std::string, std::less<>> sources_;
 };
 

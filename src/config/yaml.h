@@ -4,13 +4,13 @@
 
 namespace braid {
 
-// Sets each option that the file gives a value. Errors name the file and line.
-void read_yaml(const Path& path, Settings& settings);
+// Sets each option that the text gives a value, unless it is set already. Errors call the text `name`.
+void fill_from_yaml(const std::string& text, const std::string& name, Settings& settings);
 
-// The same from text, which errors call `path`. What is already set stays.
-void fill_from_yaml(const std::string& text, const std::string& path, Settings& settings);
-
-// What is set, each under its help.
+// A config of what is set, each under its help. It needs no other tool's file beside it.
 std::string to_yaml(const Settings& settings);
+
+// Every option of train that has a value in `resolved`, each with where that came from.
+std::string with_sources(const Settings& settings, const Options& resolved);
 
 }  // namespace braid

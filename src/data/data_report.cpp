@@ -11,9 +11,9 @@ namespace braid {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BadRow, file, line, cause)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DataReport, rows_read, rows_skipped, bad_rows, rows_truncated, rows_without_labels,
-                                   prompts_too_long, plain_prompts, identical_pairs, turns_with_reasoning_removed,
-                                   chats_opened_by_answer, chats_given_system, chats_with_own_system, stop_ids,
-                                   unusual_roles, used_columns)
+                                   prompts_too_long, rows_too_long, plain_prompts, identical_pairs,
+                                   turns_with_reasoning_removed, chats_opened_by_answer, chats_given_system,
+                                   chats_with_own_system, stop_ids, unusual_roles, used_columns)
 
 namespace {
 
@@ -45,6 +45,8 @@ std::string counts_of(const DataReport& report, const Dataset& dataset) {
   std::string text =
       fmt::format("{}, {} truncated, {} dropped with no label; {}, {} trained, {} in the longest row", read,
                   report.rows_truncated, report.rows_without_labels, counted(tokens, "token"), labels, longest);
+  if (report.rows_too_long > 0)
+    text += fmt::format("\ndrop_long_rows left out {} as longer than max_length", report.rows_too_long);
   if (report.plain_prompts > 0)
     text += fmt::format("\nAs in TRL, {} of plain strings got no chat template", counted(report.plain_prompts, "pair"));
   return text;
@@ -75,9 +77,9 @@ std::string sources_of(const Dataset& dataset, const Inputs& inputs) {
 void DataReport::add(const DataReport& more) {
   for (const auto count :
        {&DataReport::rows_read, &DataReport::rows_skipped, &DataReport::rows_truncated,
-        &DataReport::rows_without_labels, &DataReport::prompts_too_long, &DataReport::plain_prompts,
-        &DataReport::identical_pairs, &DataReport::turns_with_reasoning_removed, &DataReport::chats_opened_by_answer,
-        &DataReport::chats_given_system, &DataReport::chats_with_own_system})
+        &DataReport::rows_without_labels, &DataReport::prompts_too_long, &DataReport::rows_too_long,
+        &DataReport::plain_prompts, &DataReport::identical_pairs, &DataReport::turns_with_reasoning_removed,
+        &DataReport::chats_opened_by_answer, &DataReport::chats_given_system, &DataReport::chats_with_own_system})
     this->*count += more.*count;
   std::copy_n(more.bad_rows.begin(), std::min(more.bad_rows.size(), kMostListed - bad_rows.size()),
               std::back_inserter(bad_rows));

@@ -26,6 +26,7 @@ struct DataReport {
   int64_t rows_truncated = 0;
   int64_t rows_without_labels = 0;  // dropped
   int64_t prompts_too_long = 0;     // likewise
+  int64_t rows_too_long = 0;
   int64_t plain_prompts = 0;
   int64_t identical_pairs = 0;
   int64_t turns_with_reasoning_removed = 0;

@@ -7,7 +7,8 @@
 
 namespace braid {
 
-enum class TrainOn { assistant, last, all };
+// From `all` on, more than answers are trained.
+enum class TrainOn { assistant, last, all, all_but_prompt };
 
 enum class RowKind { answer, pair, prompt };
 
@@ -19,6 +20,8 @@ struct DataRequest {
   TrainOn train_on = TrainOn::assistant;
   RowKind kind = RowKind::answer;
   std::optional<std::string> system_prompt;
+  bool drop_long_rows = false;
+  bool alpaca_prompt = false;
 
   bool keeps_fields() const { return reading.for_rewards; }
   int64_t group_size() const { return kind == RowKind::pair ? 2 : 1; }

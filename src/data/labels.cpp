@@ -38,7 +38,7 @@ std::vector<size_t> trained_answers(const Conversation& chat, TrainOn train_on) 
     if (train_on == TrainOn::last) answers.clear();
     if (!turn.switched_off) {
       answers.push_back(index);
-    } else if (train_on == TrainOn::all) {
+    } else if (train_on >= TrainOn::all) {
       throw InputError("field {}: has a weight of 0, but train_on is all", turn.field);
     }
   }
@@ -104,7 +104,13 @@ LabelledTokens label_row(Row row, const TextFormat* format, TrainOn train_on, Da
   LabelledTokens labelled =
       chat ? label_chat(*chat, *format, train_on, report) : label_plain(std::get<PlainText>(row), *format, report);
   labelled.field = field;
-  if (train_on == TrainOn::all) labelled.labels = labelled.tokens;
+  if (train_on < TrainOn::all) return labelled;
+  const bool has_prompt = chat ? chat->prompt_turns > 0 : !std::get<PlainText>(row).prompt.empty();
+  const auto is_label = [](int32_t label) { return label != kNoLabel; };
+  const int64_t first = train_on == TrainOn::all_but_prompt && has_prompt
+                            ? std::ranges::find_if(labelled.labels, is_label) - labelled.labels.begin()
+                            : 0;
+  std::copy(labelled.tokens.begin() + first, labelled.tokens.end(), labelled.labels.begin() + first);
   return labelled;
 }
 

@@ -40,7 +40,7 @@ bool can_be_cached(const DataRequest& request, const Inputs& inputs) {
 
 // Of all that the tokens depend on, this program included, and of no path.
 std::string cache_key(const DataRequest& request, const Inputs& inputs, const TextFormat* text) {
-  const auto& [reading, max_length, vocab_size, train_on, kind, system_prompt] = request;
+  const auto& [reading, max_length, vocab_size, train_on, kind, system_prompt, drop_long_rows, alpaca_prompt] = request;
   const auto& [sources, shares, max_samples, columns, for_rewards, skip_bad_rows] = reading;
   Json key{getuid(),
            stamp_of({{{"/proc/self/exe"}}}),
@@ -50,6 +50,8 @@ std::string cache_key(const DataRequest& request, const Inputs& inputs, const Te
            train_on,
            kind,
            system_prompt ? Json(*system_prompt) : Json(),
+           drop_long_rows,
+           alpaca_prompt,
            max_samples,
            max_samples > 0 ? Json(shares) : Json(),
            columns,
@@ -118,6 +120,8 @@ void refuse_if_empty(const LoadedData& data, const DataRequest& request) {
   const auto sources = fmt::to_string(fmt::join(request.reading.sources, ", "));
   if (data.report.prompts_too_long > 0)
     throw InputError("{}: every prompt is longer than max_length, {}", sources, request.max_length);
+  if (data.report.rows_too_long > 0)
+    throw InputError("{}: drop_long_rows leaves no row, as max_length is {}", sources, request.max_length);
   const std::string cause =
       data.report.rows_truncated > 0
           ? fmt::format("raise max_length, as {} tokens end before anything that is trained", request.max_length)

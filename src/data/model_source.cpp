@@ -54,7 +54,8 @@ void find_base_of_adapter(ModelSource& source, const Options& options, hub::File
   }
   if (holds_adapter(source.base)) throw InputError("{} is an adapter, so it cannot be another's base", source.base);
   if (exists(source.adapter / kChangedBaseFile)) read_changes_to_base(source);
-  if (exists(source.adapter / "chat_template.jinja")) source.chat_template = source.adapter / "chat_template.jinja";
+  if (exists(source.adapter / "chat_template.jinja"))
+    source.text.chat_template = source.adapter / "chat_template.jinja";
 }
 
 ModelSource named_source(const Options& options) {
@@ -63,18 +64,28 @@ ModelSource named_source(const Options& options) {
   return source;
 }
 
+// Other tools' configs name the template of the model's own family.
+bool names_own_template(const std::string& name, const Json& config) {
+  if ((name != "qwen2" && name != "qwen3") || exists(name)) return false;
+  if (text_member(config, "model_type").starts_with(name)) return true;
+  throw InputError("chat_template: Braid has no template of {} for a model of type {}; name a Jinja file", name,
+                   text_member(config, "model_type"));
+}
+
 void apply_changes(ModelSource& source, const Options& options) {
   if (!options.model_overrides.text.empty()) source.overrides.update(Json::parse(options.model_overrides.text));
-  if (!options.chat_template.empty()) source.chat_template = options.chat_template;
+  const std::string& name = options.chat_template;
+  if (!name.empty() && !names_own_template(name, source.config)) source.text.chat_template = name;
   if (!options.chat_template_kwargs.text.empty())
-    source.template_variables = Json::parse(options.chat_template_kwargs.text);
+    source.text.variables = Json::parse(options.chat_template_kwargs.text);
+  if (!options.special_tokens.text.empty()) source.text.special_tokens = Json::parse(options.special_tokens.text);
   source.coding = options.quantize.empty() ? source.trained_on : coding_named(options.quantize);
 }
 
 Options first_options_of(const Json& run) {
   Options first;
-  for (const char* name :
-       {"model", "base_model", "model_revision", "model_overrides", "init", "seed", "chat_template", "quantize"}) {
+  for (const char* name : {"model", "base_model", "model_revision", "model_overrides", "init", "seed", "chat_template",
+                           "special_tokens", "quantize"}) {
     restore_option(first, find_option(name, kTrain, name), run.at("options"));
   }
   return first;
@@ -145,12 +156,11 @@ std::optional<ModelSource> carried_model(const Options& options) {
 }
 
 TextFormat text_format_of(const ModelSource& source, std::time_t now) {
-  return load_text_format(source.tokenizer_folder(), source.chat_template, now, source.template_variables);
+  return load_text_format(source.tokenizer_folder(), source.text, now);
 }
 
 std::optional<TextFormat> find_text_format(const ModelSource& source, std::time_t now) {
-  if (!exists(source.file("tokenizer.json")) && source.chat_template.empty() && source.template_variables.empty())
-    return std::nullopt;
+  if (!exists(source.file("tokenizer.json")) && source.text == TextChanges{}) return std::nullopt;
   return text_format_of(source, now);
 }
 
@@ -163,9 +173,13 @@ DataRequest data_request(const ModelSource& source, const Options& options) {
   DataRequest request{.reading = reading_of(options),
                       .max_length = options.max_length,
                       .vocab_size = vocab_size->get<int64_t>(),
-                      .system_prompt = options.system_prompt};
+                      .system_prompt = options.system_prompt,
+                      .drop_long_rows = options.drop_long_rows,
+                      .alpaca_prompt = options.alpaca_prompt};
   if (options.train_on == "last") request.train_on = TrainOn::last;
-  if (options.train_on == "all") request.train_on = TrainOn::all;
+  if (options.train_on == "all")
+    request.train_on = options.completion_only_loss ? TrainOn::all_but_prompt : TrainOn::all;
+  if (options.alpaca_prompt && options.task != "sft") throw InputError("alpaca_prompt is for task sft");
   if (options.task != "sft") request.kind = options.task == "dpo" ? RowKind::pair : RowKind::prompt;
   return request;
 }

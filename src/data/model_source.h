@@ -28,8 +28,7 @@ struct ModelSource {
   Coding trained_on = Coding::none;    // how the adapter's base was quantised
   Coding coding = Coding::none;        // and how it is now
   std::optional<int64_t> random_seed;  // under `init random`
-  Path chat_template;                  // a file that replaces the tokenizer's template: the user's, or the adapter's
-  Json template_variables = Json::object();
+  TextChanges text;                    // the user's, or the adapter's template
 
   // Where `--model` names a checkpoint. The rest is then of the model that its run began with.
   Path checkpoint;

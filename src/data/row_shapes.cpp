@@ -141,6 +141,23 @@ Row recognise_row(Json json) {
   return read_shape(row, shape_of(row));
 }
 
+Row recognise_with_alpaca_prompt(Json json) {
+  const Field row(std::move(json));
+  const auto instruction = row.find({"instruction"});
+  const auto answer = instruction ? row.find({"output", "response"}) : std::nullopt;
+  if (!answer) return read_shape(row, shape_of(row));
+  refuse_what_would_be_lost(row);
+  refuse_chat_fields(row);
+  refuse_unread(row, {"reasoning_content", "thinking", "reasoning"}, *answer);
+  const auto input = find_filled(row, {"input", "context"});
+  const std::string prompt = fmt::format(
+      "Below is an instruction that describes a task{}. Write a response that appropriately completes the request."
+      "\n\n### Instruction:\n{}\n\n{}### Response:\n",
+      input ? ", paired with an input that provides further context" : "", instruction->text(),
+      input ? fmt::format("### Input:\n{}\n\n", input->text()) : "");
+  return PlainText{.field = answer->path(), .prompt = prompt, .completion = answer->text()};
+}
+
 bool has_answer_to_train(Json json) {
   return shape_of(Field(std::move(json))) != nullptr;
 }

@@ -9,6 +9,9 @@ namespace braid {
 // an id, are ignored. An InputError names the field.
 Row recognise_row(Json row);
 
+// The same, but an Alpaca row becomes a prompt and a completion, in the words of Stanford Alpaca.
+Row recognise_with_alpaca_prompt(Json row);
+
 // Whether it has the fields of one of those shapes.
 bool has_answer_to_train(Json row);
 

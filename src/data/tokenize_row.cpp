@@ -31,7 +31,9 @@ struct RowTokenizer {
   const TextFormat* text;
   DataReport report{};
 
-  std::vector<LabelledTokens> answer(Json row) { return cut({labelled(recognise_row(std::move(row)))}); }
+  std::vector<LabelledTokens> answer(Json row) {
+    return cut({labelled((request.alpaca_prompt ? recognise_with_alpaca_prompt : recognise_row)(std::move(row)))});
+  }
 
   std::vector<LabelledTokens> pair(Json row) {
     auto [chosen, rejected] = recognise_pair(std::move(row));
@@ -74,6 +76,10 @@ struct RowTokenizer {
   std::vector<LabelledTokens> cut(std::vector<LabelledTokens> rows) {
     for (LabelledTokens& row : rows) {
       if (std::ssize(row.tokens) > request.max_length) {
+        if (request.drop_long_rows) {
+          report.rows_too_long = 1;
+          return {};
+        }
         report.rows_truncated = 1;
         row.tokens.resize(request.max_length);
         row.labels.resize(request.max_length);

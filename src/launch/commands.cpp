@@ -21,14 +21,14 @@ std::string shell_word(const std::string& word) {
   return quoted + "'";
 }
 
-// Every setting as a flag, so that no node needs the YAML file. Where ranks run is the launcher's to say.
+// Every setting as a flag, so that no node needs the files that had them. Where ranks run is the launcher's to say.
 std::string worker_command(const Settings& settings) {
   const std::set<std::string_view> placing{"ranks",       "nnodes",      "node_rank",
                                            "master_addr", "master_port", "print_launch"};
   std::string command = shell_word(std::filesystem::read_symlink("/proc/self/exe")) + " train";
   for (const OptionArea& area : option_table()) {
     for (const Option& option : area.options) {
-      if (!settings.is_set(option.name) || placing.contains(option.name)) continue;
+      if (!settings.is_set(option.name) || placing.contains(option.name) || area.name == kOtherToolsArea) continue;
       const Json value = option_value(settings.options(), option);
       if (value.is_null()) continue;
       for (const Json& item : option.is_list() ? value : Json::array({value})) {

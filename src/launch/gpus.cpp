@@ -68,8 +68,6 @@ std::vector<KfdProperties> read_kfd_folders(const Path& parent) {
   return all;
 }
 
-constexpr std::string_view kMi300x = "AMD Instinct MI300X";
-
 std::string amd_name(KfdProperties& node) {
   constexpr std::array<uint64_t, 4> kMi300xIds{0x74a1, 0x74a9, 0x74b5, 0x74bd};
   if (std::ranges::count(kMi300xIds, node["device_id"]) > 0) return std::string(kMi300x);
@@ -112,6 +110,10 @@ GpuLink interconnect(const std::vector<Gpu>& gpus) {
     }
   }
   return gpus.size() > 1 ? gpus[0].links[1] : GpuLink::pcie;
+}
+
+GpuJob gpu_job(const Options& options, int ranks_on_node, bool one_node) {
+  return {ranks_on_node, one_node, options.zero != 0 && options.shard_size != 1, options.allow_partial_xgmi};
 }
 
 std::map<std::string, std::string> gpu_hints(const std::vector<Gpu>& gpus, const GpuJob& job) {

@@ -4,9 +4,12 @@
 #include <string>
 #include <vector>
 
+#include "config/options.h"
 #include "core/files.h"
 
 namespace braid {
+
+constexpr std::string_view kMi300x = "AMD Instinct MI300X";
 
 enum class GpuLink { pcie, nvlink, xgmi };
 
@@ -30,6 +33,8 @@ struct GpuJob {
   bool shards = false;
   bool allow_partial_xgmi = false;
 };
+
+GpuJob gpu_job(const Options& options, int ranks_on_node, bool one_node);
 
 // Variables for NCCL and the allocator. An InputError if the job would shard over part of an MI300X mesh.
 std::map<std::string, std::string> gpu_hints(const std::vector<Gpu>& gpus, const GpuJob& job);

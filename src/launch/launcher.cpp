@@ -77,7 +77,9 @@ void rescue(const Path& output_dir, bool then_discard) {
 
 std::optional<std::string> piped_input(const Settings& settings) {
   const Options& options = settings.options();
-  for (const auto& inputs : {options.data, options.eval_data, {options.chat_template, settings.file()}}) {
+  for (const auto& inputs : {options.data,
+                             options.eval_data,
+                             {options.chat_template, options.deepspeed, options.accelerate_config, settings.file()}}) {
     for (const std::string& input : inputs) {
       if (std::filesystem::is_other(input)) return input;
     }

@@ -168,6 +168,11 @@ std::optional<Seat> read_seat(const Options& options) {
   return seat;
 }
 
+bool repeats_another_process() {
+  const std::optional<Seat> seat = seat_in_variables();
+  return seat && (seat->rank > 0 || seat->launcher == "braid");
+}
+
 std::optional<int64_t> ranks_asked(const Options& options) {
   if (options.ranks && options.gpus && *options.ranks != *options.gpus) {
     throw InputError("ranks is {} and gpus is {}; set one", *options.ranks, *options.gpus);

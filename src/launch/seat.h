@@ -32,4 +32,7 @@ std::optional<Seat> read_seat(const Options& options);
 // `ranks`, or `gpus`.
 std::optional<int64_t> ranks_asked(const Options& options);
 
+// Whether what there is to say of the settings has been said by Braid's launcher, or will be by the first rank.
+bool repeats_another_process();
+
 }  // namespace braid

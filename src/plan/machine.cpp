@@ -39,6 +39,7 @@ constexpr std::array kCards{
     Card{"B200", 183'359, "bf16", 75, 2250, 8000, 900, 64, 50, 256},
     Card{"H200", 143'771, "bf16", 67, 989, 4800, 450, 64, 50, 256},
     Card{"H100", 81'559, "bf16", 67, 989, 3350, 450, 64, 50, 256},
+    Card{"MI300X", 196'592, "bf16", 163, 1307, 5300, 448, 64, 50, 256},
     Card{"A100", 81'920, "bf16", 19.5, 312, 2039, 300, 32, 25, 128},
     Card{"A100-40GB", 40'960, "bf16", 19.5, 312, 1555, 300, 32, 25, 128},
     Card{"L40S", 46'068, "bf16", 91, 362, 864, 16, 32, 6, 64},
@@ -53,6 +54,7 @@ Machine machine_with(const Card& card, int64_t nodes, int64_t per_node) {
   constexpr double kAchieved = 0.7;
   return {.device = "gpu",
           .precision = card.precision,
+          .is_mi300x = card.name == std::string_view("MI300X"),
           .nodes = nodes,
           .ranks_per_node = per_node,
           .gpu_memory_bytes = card.memory_mib << 20,
@@ -145,11 +147,14 @@ Machine described_machine(const std::string& description) {
   if (std::filesystem::is_regular_file(description, not_a_path)) {
     Json fields = read_json_object(description);
     if (const Json* like = find_member(fields, "like"); like != nullptr && like->is_string()) {
-      Json own = std::exchange(fields, named_machine(*like).to_json());
+      machine = named_machine(*like);
+      Json own = std::exchange(fields, machine.to_json());
       own.erase("like");
       fields.update(own);
     }
+    const bool is_mi300x = machine.is_mi300x;
     machine = Machine::from_json(fields, description);
+    machine.is_mi300x = is_mi300x;
   } else {
     machine = named_machine(description);
   }

@@ -71,7 +71,7 @@ ops::Context imagined_context(const Machine& machine, const Options& options) {
   const c10::Device device = machine.on_cpu() ? c10::Device(c10::kCPU) : c10::Device(c10::kCUDA, 0);
   const ops::Forms forms =
       machine.on_cpu() ? ops::fastest_forms(device, precision) : ops::imagined_gpu_forms(precision, options.fp8_gemm);
-  return ops::Context(device, portable ? ops::Forms() : forms, precision).dry_twin();
+  return ops::Context(device, portable || machine.is_mi300x ? ops::Forms() : forms, precision).dry_twin();
 }
 
 }  // namespace braid

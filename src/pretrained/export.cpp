@@ -55,6 +55,12 @@ void write_folder(const Pretrained& pretrained, const ExportRequest& request, st
     const Path from = pretrained.source.tokenizer_folder() / name;
     if (fs::exists(from)) write_file_atomically(staged.path() / name, read_file(from));
   }
+  for (const char* name : {"tokenizer_config.json", "special_tokens_map.json"}) {
+    if (request.special_tokens.empty() || !fs::exists(staged.path() / name)) continue;
+    Json fields = read_json_object(staged.path() / name);
+    fields.update(request.special_tokens);
+    write_json(staged.path() / name, fields);
+  }
   if (request.chat_template) write_file_atomically(staged.path() / "chat_template.jinja", *request.chat_template);
   write_json(staged.path() / "generation_config.json", generation_config(pretrained, request.stop_ids));
 
@@ -257,8 +263,9 @@ DType export_type(const Options& options, DType precision) {
 }
 
 ExportRequest export_request(const ModelSource& source, const Options& options, DType precision) {
-  ExportRequest request{options.output_dir, export_type(options, precision), std::nullopt, stop_ids_of_run(source)};
-  if (!source.chat_template.empty()) request.chat_template = read_file(source.chat_template);
+  ExportRequest request{options.output_dir, export_type(options, precision), std::nullopt, stop_ids_of_run(source),
+                        source.text.special_tokens};
+  if (!source.text.chat_template.empty()) request.chat_template = read_chat_template(source.text.chat_template);
   return request;
 }
 

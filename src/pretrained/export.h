@@ -9,6 +9,7 @@ struct ExportRequest {
   DType dtype = DType::f32;
   std::optional<std::string> chat_template;  // its text, in place of the model's
   std::set<int32_t> stop_ids;                // added to the generation config's
+  Json special_tokens = Json::object();      // in place of the tokenizer's
 };
 
 DType export_type(const Options& options, DType precision);

@@ -15,6 +15,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr std::string_view kSplitMark = "::";
+
 using Parts = std::vector<std::string>;
 
 Parts parts_of(const Path& path) {
@@ -44,14 +46,46 @@ bool holds_rows(const std::string& file) {
   return has_data_ending(name) && std::ranges::count(kDescriptions, name.substr(0, name.find('.'))) == 0;
 }
 
-const std::string* first_named(const Parts& files, std::initializer_list<std::string_view> splits) {
-  const auto found = std::ranges::find_if(files, [&](const std::string& file) {
-    std::string words = fold_case(file);
-    std::ranges::replace_if(words, [](char c) { return c < 'a' || c > 'z'; }, '/');
-    return std::ranges::any_of(parts_of(words),
-                               [&](std::string_view word) { return std::ranges::count(splits, word); });
+// The words that the datasets library takes for one split.
+const Parts kTrainWords{"train", "training"};
+const Parts kValidationWords{"validation", "valid", "val", "dev"};
+const Parts kTestWords{"test", "testing", "eval", "evaluation"};
+
+// Those whose paths have one of `names`, as whole words.
+Parts named_by(Parts paths, const Parts& names) {
+  const auto in_words = [](const std::string& text) {
+    std::string words = " " + fold_case(text) + " ";
+    std::ranges::replace_if(words, [](char c) { return c < 'a' || c > 'z'; }, ' ');
+    return words;
+  };
+  std::erase_if(paths, [&](const std::string& path) {
+    return std::ranges::none_of(names, [&](const std::string& name) {
+      const bool is_plain = name.find_first_of("0123456789") == std::string::npos;
+      return (is_plain ? in_words(path).find(in_words(name)) : path.find(name)) != std::string::npos;
+    });
   });
-  return found == files.end() ? nullptr : &*found;
+  return paths;
+}
+
+Parts held_out_among(const Parts& paths) {
+  const Parts tests = named_by(paths, kTestWords);
+  return tests.empty() ? named_by(paths, kValidationWords) : tests;
+}
+
+// Files that name no split at all are for training.
+Parts files_of_split(const std::string& source, const std::string& split, const Parts& paths) {
+  Parts names{split};
+  for (const Parts& same : {kTrainWords, kValidationWords, kTestWords}) {
+    if (split == same[0]) names = same;
+  }
+  const Parts chosen = named_by(paths, names);
+  if (chosen.empty() && split == "train" && held_out_among(paths).empty()) return paths;
+  if (chosen.empty()) throw InputError("{}: no file is of the split {}; there are such as {}", source, split, paths[0]);
+  const auto top = [](const std::string& path) { return path.substr(0, path.find('/') + 1); };
+  if (top(chosen.front()) != top(chosen.back()))
+    throw InputError("{}: that split is in several subsets, such as {} and {}. Name one's folder", source,
+                     chosen.front(), chosen.back());
+  return chosen;
 }
 
 // Of the paths under a folder, those that `pattern` names. It may name a folder there, or be empty for all of it.
@@ -66,12 +100,15 @@ Parts choose(const std::string& source, Parts pattern, Parts paths) {
                      pattern.size() == 1 ? "holds no file that ends in .jsonl, .json, .csv, .tsv, .parquet or .txt"
                                          : "no data file matches");
   std::ranges::sort(paths);
-  const std::string* trained = first_named(paths, {"train", "training"});
-  const std::string* held_out =
-      first_named(paths, {"test", "testing", "val", "valid", "validation", "dev", "eval", "evaluation"});
-  if (is_folder && trained != nullptr && held_out != nullptr && trained != held_out)
-    throw InputError("{}: holds several splits, such as {} and {}. Name the files that you mean, or a glob", source,
-                     *trained, *held_out);
+  if (const size_t end = without_split(source).size(); end < source.size())
+    return files_of_split(source, source.substr(end + kSplitMark.size()), paths);
+  const Parts trained = named_by(paths, kTrainWords);
+  const Parts held_out = held_out_among(paths);
+  if (is_folder && !trained.empty() && !held_out.empty() && trained[0] != held_out[0]) {
+    throw InputError(
+        "{0}: holds several splits, such as {1} and {2}. Name the files that you mean, a glob, or {0}::train", source,
+        trained[0], held_out[0]);
+  }
   return paths;
 }
 
@@ -90,11 +127,15 @@ void list_files(const Path& root, const Path& inner, std::span<const std::string
 
 std::vector<DataFile> local_files(const std::string& source) {
   std::error_code reported_by_open;
-  const bool is_folder = fs::is_directory(source, reported_by_open);
-  if (!is_folder && (fs::exists(source, reported_by_open) || !has_wildcard(source))) return {{source, source}};
+  const std::string name = without_split(source);
+  const bool is_folder = fs::is_directory(name, reported_by_open);
+  if (!is_folder && (fs::exists(name, reported_by_open) || !has_wildcard(name))) {
+    if (name != source) throw InputError("{}: only a folder or a glob has splits, and {} is neither", source, name);
+    return {{source, source}};
+  }
   Path root;
   Parts pattern;
-  for (const std::string& part : parts_of(source)) {
+  for (const std::string& part : parts_of(name)) {
     if (pattern.empty() && (!has_wildcard(part) || fs::is_directory(root / part, reported_by_open))) {
       root /= part;
     } else {
@@ -113,7 +154,7 @@ std::vector<DataFile> local_files(const std::string& source) {
 }
 
 std::vector<DataFile> hub_files(const std::string& source) {
-  const Parts parts = parts_of(source.substr(kHubPrefix.size()));
+  const Parts parts = parts_of(without_split(source).substr(kHubPrefix.size()));
   if (parts.size() < 3 || parts[0] != "datasets")
     throw InputError("{}: data on the hub is named as hf://datasets/OWNER/NAME/GLOB", source);
   const size_t at = parts[2].find('@');
@@ -128,6 +169,13 @@ std::vector<DataFile> hub_files(const std::string& source) {
 }
 
 }  // namespace
+
+std::string without_split(const std::string& source) {
+  std::error_code reported_by_open;
+  const size_t mark = source.rfind(kSplitMark);
+  const bool ends_it = mark != std::string::npos && source.find_first_of("/.", mark) == std::string::npos;
+  return ends_it && !fs::exists(source, reported_by_open) ? source.substr(0, mark) : source;
+}
 
 std::vector<DataFile> files_of(const std::string& source) {
   return source.starts_with(kHubPrefix) ? hub_files(source) : local_files(source);

@@ -23,4 +23,7 @@ std::vector<DataFile> files_of(const std::string& source);
 
 std::unique_ptr<RecordReader> open_records(const DataFile& file, const KnownColumns& known);
 
+// Of FOLDER::SPLIT, the folder.
+std::string without_split(const std::string& source);
+
 }  // namespace braid

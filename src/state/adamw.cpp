@@ -26,7 +26,7 @@ void AdamW::update(ops::Context& context, const ShardSlice& slice, double norm) 
     });
     const int64_t begin = first->offset - slice.begin;
     const int64_t end = (next == pieces.end() ? slice.end : next->offset) - slice.begin;
-    step.keep = narrow(decays ? 1 - learning_rate * weight_decay : 1);
+    step.keep = narrow(decays || decays_all ? 1 - learning_rate * weight_decay : 1);
     // Where an expert lies in its group depends on the layout, and where it lies in its tensor does not.
     step.dither = static_cast<uint32_t>(group.spec.of_experts ? dither.with(first->tensor->name).bits(0) + first->begin
                                                               : first_dither + first->offset);

@@ -31,10 +31,11 @@ struct AdamW {
   double beta2 = 0;
   double epsilon = 0;
   double weight_decay = 0;
-  double max_norm = 0;    // 0 for no clipping
-  int64_t number = 1;     // counts the updates made, this one included
-  double loss_scale = 1;  // what the gradients have been multiplied by
-  RandomKey dither{0};    // this update's, for moments narrower than fp32
+  double max_norm = 0;      // 0 for no clipping
+  int64_t number = 1;       // counts the updates made, this one included
+  double loss_scale = 1;    // what the gradients have been multiplied by
+  RandomKey dither{0};      // this update's, for moments narrower than fp32
+  bool decays_all = false;  // norms and biases too
 
   // `norm` is that of all the model's gradients without their scale, and finite.
   void update(ops::Context& context, const ShardSlice& slice, double norm) const;

@@ -34,6 +34,11 @@ int64_t Material::total_steps() const {
   return options.max_steps.value_or(std::ceil(options.num_train_epochs * steps_per_epoch()));
 }
 
+int64_t Material::steps_in(const Interval& interval) const {
+  if (interval.each_epoch) return steps_per_epoch();
+  return interval.share > 0 ? std::ceil(interval.share * total_steps()) : interval.steps;
+}
+
 Task::Task(const Material& material, Engine& engine)
     : material_(material),
       options_(material.options),

@@ -23,6 +23,7 @@ struct Material {
   std::optional<GenerationLoad> rollout_load() const;
   int64_t steps_per_epoch() const;
   int64_t total_steps() const;
+  int64_t steps_in(const Interval& interval) const;
 };
 
 // One step's work.

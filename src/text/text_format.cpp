@@ -79,7 +79,7 @@ TemplateSources templates_in_config(const Json& config, const Path& path) {
 }
 
 TemplateSources find_templates(const Path& folder, const Json& config, const Path& template_file) {
-  if (!template_file.empty()) return {template_file.string(), read_file(template_file)};
+  if (!template_file.empty()) return {template_file.string(), read_chat_template(template_file)};
   const Path standard = folder / "chat_template.jinja";
   const Path tool_use = folder / "additional_chat_templates" / "tool_use.jinja";
   if (!std::filesystem::exists(standard)) return templates_in_config(config, folder / "tokenizer_config.json");
@@ -108,7 +108,19 @@ std::string time_seen_by(const std::string& templates, std::time_t now) {
 
 }  // namespace
 
-TextFormat load_text_format(const Path& folder, const Path& template_file, std::time_t now, const Json& variables) {
+std::string read_chat_template(const Path& name) {
+  if (std::filesystem::exists(name) || (name != "chatml" && name != "llama3")) return read_file(name);
+  if (name == "chatml") {
+    return "{% for turn in messages %}<|im_start|>{{ turn.role }}\n{{ turn.content }}<|im_end|>\n{% endfor %}"
+           "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}";
+  }
+  return "{{ bos_token }}{% for turn in messages %}<|start_header_id|>{{ turn.role }}<|end_header_id|>\n\n"
+         "{{ turn.content | trim }}<|eot_id|>{% endfor %}"
+         "{% if add_generation_prompt %}<|start_header_id|>assistant<|end_header_id|>\n\n{% endif %}";
+}
+
+TextFormat load_text_format(const Path& folder, const TextChanges& changes, std::time_t now) {
+  const auto& [template_file, variables, own_tokens] = changes;
   if (!std::filesystem::exists(folder / "tokenizer.json")) {
     throw InputError("{} has no tokenizer.json; transformers' save_pretrained writes one from older tokenizer files",
                      folder);
@@ -116,6 +128,14 @@ TextFormat load_text_format(const Path& folder, const Path& template_file, std::
   const Json config = read_if_present(folder / "tokenizer_config.json");
   Json tokens = special_tokens(folder, config);
   TextFormat format{Tokenizer(folder / "tokenizer.json")};
+  for (const auto& [name, token] : own_tokens.items()) {
+    if (name != "bos_token" && name != "eos_token")
+      throw InputError("special_tokens: takes bos_token and eos_token, not {}", name);
+    if (!token.is_string() || !format.tokenizer.id_of(token.get<std::string>()))
+      throw InputError("special_tokens: {} is {}, which is not in the vocabulary, and Braid adds no tokens", name,
+                       excerpt(token));
+    tokens[name] = token;
+  }
   format.bos_id = special_id(format.tokenizer, tokens, "bos_token", folder);
   format.eos_id = special_id(format.tokenizer, tokens, "eos_token", folder);
   auto [origin, standard, tool_use] = find_templates(folder, config, template_file);

@@ -4,7 +4,7 @@
 #include <ctime>
 #include <optional>
 
-#include "core/files.h"
+#include "core/json.h"
 #include "text/chat_template.h"
 #include "text/tokenizer.h"
 
@@ -19,8 +19,20 @@ struct TextFormat {
   std::string fingerprint;  // of all that can change a token
 };
 
-// Reads tokenizer.json, tokenizer_config.json and the chat template, which a non-empty `template_file` replaces.
-// `now` is the time that the template's strftime_now reports, and `variables` are the user's for it.
-TextFormat load_text_format(const Path& folder, const Path& template_file, std::time_t now, const Json& variables);
+// What takes the place of the folder's own.
+struct TextChanges {
+  Path chat_template{};                  // as read_chat_template takes it
+  Json variables = Json::object();       // for the template
+  Json special_tokens = Json::object();  // bos_token and eos_token
+
+  bool operator==(const TextChanges&) const = default;
+};
+
+// A file's text, or if there is none, that of the built-in chatml or llama3.
+std::string read_chat_template(const Path& name);
+
+// Reads tokenizer.json, tokenizer_config.json and the chat template. `now` is the time that the template's
+// strftime_now reports.
+TextFormat load_text_format(const Path& folder, const TextChanges& changes, std::time_t now);
 
 }  // namespace braid

@@ -18,7 +18,8 @@ void check_ranks_agree(const Job& job, int64_t resumed_step, World& world) {
   Json own;
   for (const OptionArea& area : option_table()) {
     for (const Option& option : area.options) {
-      if (area.name != "Launch" && (option.commands & kTrain) != 0 && !free.contains(option.name))
+      if (area.name != "Launch" && area.name != kOtherToolsArea && (option.commands & kTrain) != 0 &&
+          !free.contains(option.name))
         own[option.name] = option_value(job.options, option);
     }
   }

@@ -52,8 +52,9 @@ Json hash_weight_files(const StoredTensors& stored, Comm& everyone) {
 Json hash_text_files(const ModelSource& source) {
   Json hashes = Json::object();
   const Path folder = source.tokenizer_folder();
-  for (const Path& path : {folder / "tokenizer.json", folder / "tokenizer_config.json",
-                           source.chat_template.empty() ? folder / "chat_template.jinja" : source.chat_template}) {
+  for (const Path& path :
+       {folder / "tokenizer.json", folder / "tokenizer_config.json",
+        source.text.chat_template.empty() ? folder / "chat_template.jinja" : source.text.chat_template}) {
     if (!std::filesystem::is_regular_file(path)) continue;
     const File file(path, File::Mode::read);
     hashes[path.filename()] = Hash().add(file, 0, file.size()).hex();

@@ -130,6 +130,8 @@ PreparedJob prepare_job(const Settings& settings, const FirstStart& first, Comm&
   log::enter_stage("reading the data");
   job.started = first.time;
   Json data_files = load_rows(job, pretrained);
+  if (job.options.packing)
+    job.options.global_batch_size = rows_in_packed_batch(settings.options(), everyone.size(), job.train_rows);
   start_rewards(job);
   job.identity = identify(job.options, pretrained, job.train_rows, std::move(data_files), everyone);
   if (first.identity && !settings.options().global_batch_size) keep_first_batch_size(job, *first.identity);
@@ -144,7 +146,10 @@ PreparedJob outline_job(const Settings& settings, int ranks) {
     source = options.init == "random" ? find_model(options) : find_model(options, hub::Files::without_weights);
   PreparedJob prepared = open_job(settings, std::move(*source), outline_pretrained, ranks);
   prepared.job.started = std::time(nullptr);
-  if (!options.data.empty()) load_rows(prepared.job, prepared.pretrained);
+  if (options.data.empty()) return prepared;
+  Job& job = prepared.job;
+  load_rows(job, prepared.pretrained);
+  if (options.packing) job.options.global_batch_size = rows_in_packed_batch(options, ranks, job.train_rows);
   return prepared;
 }
 

@@ -22,10 +22,10 @@ namespace {
 // With no data, there is no end to them.
 int64_t checkpoints_written(const Job& job) {
   const Interval& interval = job.options.save_steps;
-  if (!interval.each_epoch && interval.steps == 0) return 0;
+  if (interval.is_never()) return 0;
   if (job.train_rows.size() == 0 && !job.options.max_steps)
     return std::max<int64_t>(job.options.save_total_limit, 1) + 1;
-  return ceil_div(job.total_steps(), interval.each_epoch ? job.steps_per_epoch() : interval.steps);
+  return ceil_div(job.total_steps(), job.steps_in(interval));
 }
 
 // The most at one time. A checkpoint is whole before an old one goes.

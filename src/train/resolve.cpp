@@ -7,6 +7,7 @@
 
 #include <fmt/ranges.h>
 
+#include "config/words.h"
 #include "core/error.h"
 #include "core/log.h"
 #include "core/suggest.h"
@@ -15,6 +16,7 @@
 #include "reward/rewards.h"
 #include "task/task_options.h"
 #include "train/balancing.h"
+#include "train/learning_rate.h"
 
 namespace braid {
 namespace {
@@ -38,12 +40,7 @@ int64_t rows_in_example(const Options& options) {
 
 std::vector<std::string> module_names(const std::vector<std::string>& words, const ModelConfig& config) {
   std::set<std::string> names;
-  for (std::string word : words) {
-    std::ranges::replace(word, ' ', ',');
-    for (const auto part : std::views::split(word, ',')) {
-      if (!part.empty()) names.emplace(part.begin(), part.end());
-    }
-  }
+  for (const std::string& word : words) std::ranges::move(split_words(word), std::inserter(names, names.end()));
   if (names.erase("all-linear") > 0) std::ranges::copy(linear_names(config), std::inserter(names, names.end()));
   return {names.begin(), names.end()};
 }
@@ -150,7 +147,7 @@ void refuse_adapter_options(const Settings& settings) {
 }  // namespace
 
 void check_training_settings(const Settings& settings, int ranks) {
-  settings.require("model");
+  if (settings.command() != kConfig) settings.require("model");
   if (settings.command() == kTrain) {
     for (const char* name : {"data", "output_dir"}) settings.require(name);
   }
@@ -166,11 +163,12 @@ void check_training_settings(const Settings& settings, int ranks) {
   refuse_if(product && *product % each != 0, fmt::format("under task grpo, a batch size by device counts completions, "
                                                          "and its {} are no multiple of num_generations, {}",
                                                          product.value_or(0), each));
-  refuse_if(product && options.global_batch_size && *product / each != *options.global_batch_size,
+  refuse_if(product && options.global_batch_size && !options.packing && *product / each != *options.global_batch_size,
             fmt::format("global_batch_size is {}, but per_device_train_batch_size x gradient_accumulation_steps{} is "
                         "{}{}; set it in one way",
                         options.global_batch_size.value_or(0), readers > 1 ? fmt::format(" x {} ranks", readers) : "",
                         product.value_or(0), each > 1 ? fmt::format(" completions, of {} for each prompt", each) : ""));
+  refuse_if(options.packing && options.task != "sft", "packing is for task sft");
   const double warmup_steps = options.warmup_steps.value_or(0);
   const double warmup_ratio = options.warmup_ratio.value_or(0);
   refuse_if(warmup_steps > 0 && warmup_ratio > 0 && (warmup_steps != warmup_ratio || warmup_ratio == 1),
@@ -179,6 +177,7 @@ void check_training_settings(const Settings& settings, int ranks) {
             "warmup_steps must be a whole number, or a share under 1");
   refuse_if(warmup_steps + warmup_ratio > 0 && options.lr_scheduler_type == "constant",
             "lr_scheduler_type constant has no warm-up; use constant_with_warmup");
+  std::ranges::move(schedule_problems(options), std::back_inserter(problems));
 
   refuse_if(!options.eval_data.empty() && options.val_split > 0,
             "eval_data and val_split both give rows to evaluate on; set one");
@@ -188,7 +187,7 @@ void check_training_settings(const Settings& settings, int ranks) {
             "eval_limit and eval_generation_config need eval_data or val_split");
   refuse_if(!evaluates && options.load_best_model_at_end, "load_best_model_at_end needs eval_data or val_split");
   refuse_if(!evaluates && options.early_stopping_patience, "early_stopping_patience needs eval_data or val_split");
-  refuse_if(!options.eval_steps.each_epoch && options.eval_steps.steps == 0 && options.early_stopping_patience,
+  refuse_if(options.eval_steps.is_never() && options.early_stopping_patience,
             "early_stopping_patience has no effect with eval_steps 0");
   refuse_if(options.recompute == false && (options.recompute_blocks || options.recompute_attention == true),
             "recompute_blocks and recompute_attention have no effect with recompute false");
@@ -230,16 +229,42 @@ void check_layout(const Options& options, int ranks, const ModelSpec& model) {
   throw_if_any(layout_problems(options, ranks, &model));
 }
 
-Resolved resolve_training(const Settings& settings, const ModelConfig& config,
-                          const std::optional<AdapterConfig>& continued, int ranks) {
-  Resolved resolved{settings.options()};
-  Options& options = resolved.options;
+Options with_usual_values(Options options, int ranks, bool trains_adapter) {
   resolve_task_options(options);
   const std::optional<int64_t> product = batch_size_by_parts(options, ranks);
   if (!options.global_batch_size)
     options.global_batch_size = product ? *product / rows_in_example(options) : kDefaultBatchSize;
   if (options.warmup_steps == 0) options.warmup_steps.reset();
   if (options.warmup_ratio == 0) options.warmup_ratio.reset();
+  if (options.lora_r > 0) options.lora_alpha = options.lora_alpha.value_or(2.0 * options.lora_r);
+  const auto [for_all, for_adapter] = options.task == "sft" ? std::pair(2e-5, 2e-4) : std::pair(1e-6, 1e-5);
+  options.learning_rate = options.learning_rate.value_or(trains_adapter ? for_adapter : for_all);
+  return options;
+}
+
+int64_t rows_in_packed_batch(const Options& given, int ranks, const Dataset& rows) {
+  const std::optional<int64_t> product = batch_size_by_parts(given, ranks);
+  if (given.global_batch_size && !product) {
+    log::note("packing has no bearing here, since global_batch_size counts rows.");
+    return *given.global_batch_size;
+  }
+  double tokens = 0;
+  for (int64_t index = 0; index < rows.size(); ++index) tokens += std::ssize(rows[index].tokens);
+  const int64_t sequences = product.value_or(kDefaultBatchSize);
+  const int64_t count = std::llround(1.0 * sequences * given.max_length * rows.size() / tokens);
+  const std::string account =
+      fmt::format("with packing, a step has {} sequences of {} tokens, which {} rows fill on average", sequences,
+                  given.max_length, count);
+  if (given.global_batch_size.value_or(count) != count)
+    throw InputError("global_batch_size is {}, but {}; set it in one way", *given.global_batch_size, account);
+  log::note("global_batch_size is {}: {}.", count, account);
+  return count;
+}
+
+Resolved resolve_training(const Settings& settings, const ModelConfig& config,
+                          const std::optional<AdapterConfig>& continued, int ranks) {
+  Resolved resolved{with_usual_values(settings.options(), ranks, continued || settings.options().lora_r > 0)};
+  Options& options = resolved.options;
   options.lora_target_modules = module_names(options.lora_target_modules, config);
   options.modules_to_save = module_names(options.modules_to_save, config);
 
@@ -251,7 +276,6 @@ Resolved resolve_training(const Settings& settings, const ModelConfig& config,
     resolved.tuning.adapter.emplace(fields, "adapter_config.json");
     adopt(*resolved.tuning.adapter, options);
   } else if (options.lora_r > 0) {
-    options.lora_alpha = options.lora_alpha.value_or(2.0 * options.lora_r);
     if (options.lora_target_modules.empty()) options.lora_target_modules = linear_names(config);
     resolved.tuning.adapter.emplace(adapter_fields(options, config), "options");
   } else {
@@ -260,8 +284,6 @@ Resolved resolve_training(const Settings& settings, const ModelConfig& config,
   }
   if (resolved.tuning.adapter) refuse_dropout_on_experts(*resolved.tuning.adapter, config);
   resolved.tuning.balancing = resolve_balancing(options, config, resolved.tuning);
-  const auto [for_all, for_adapter] = options.task == "sft" ? std::pair(2e-5, 2e-4) : std::pair(1e-6, 1e-5);
-  options.learning_rate = options.learning_rate.value_or(resolved.tuning.adapter ? for_adapter : for_all);
   return resolved;
 }
 

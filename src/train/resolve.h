@@ -1,6 +1,7 @@
 #pragma once
 
 #include "config/settings.h"
+#include "data/dataset.h"
 #include "models/builder.h"
 
 namespace braid {
@@ -10,6 +11,12 @@ void check_training_settings(const Settings& settings, int ranks);
 
 // Refuses a layout that this model is too small for.
 void check_layout(const Options& options, int ranks, const ModelSpec& model);
+
+// Fills in those that are unset, as far as that needs no model.
+Options with_usual_values(Options options, int ranks, bool trains_adapter);
+
+// global_batch_size under packing, which is known only once the rows are.
+int64_t rows_in_packed_batch(const Options& given, int ranks, const Dataset& rows);
 
 struct Resolved {
   Options options;  // with the batch size, the rate and the adapter's options filled in

@@ -145,7 +145,7 @@ void check_folder_is_ours(const Options& options) {
   for (const auto& inputs : {options.data, options.eval_data, {options.chat_template}}) {
     for (const std::string& input : inputs) {
       if (input.starts_with(kHubPrefix)) continue;
-      if (fs::is_directory(input) && lies_in(folder, input))
+      if (fs::is_directory(without_split(input)) && lies_in(folder, without_split(input)))
         throw InputError("output_dir is inside {}, so what the run writes would become its data; choose another",
                          input);
       for (const DataFile& file : files_of(input)) refuse_to_replace(file.path, folder);

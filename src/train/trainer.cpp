@@ -105,7 +105,7 @@ bool Trainer::take_steps() {
     if (job_.eval_rows.size() > 0 && (is_due(options_.eval_steps) || done())) run_evaluation();
     const bool out_of_time = options_.max_runtime && seconds_since_launch() >= options_.max_runtime->seconds;
     const bool stopping = on_any_rank(everyone_, stop_requested() || out_of_time) && !done();
-    const bool saves = options_.save_steps.each_epoch || options_.save_steps.steps > 0;
+    const bool saves = !options_.save_steps.is_never();
     const bool due = is_due(options_.save_steps) || (saves && done()) || kept_step() == state_.step || stopping;
     if (due || (is_due({options_.snapshot_steps.value_or(0)}) && !done())) save(due);
     if (stopping) {
@@ -202,7 +202,7 @@ void Trainer::run_step(const Lesson& lesson, double loss_scale, StepMetrics& met
       .micro_batches = batches,
       .optimizer = {metrics.learning_rate, options_.adam_beta1, options_.adam_beta2, options_.adam_epsilon,
                     options_.weight_decay, options_.max_grad_norm, state_.updates + 1, loss_scale,
-                    RandomKey(options_.seed).with("moments").with(state_.updates)},
+                    RandomKey(options_.seed).with("moments").with(state_.updates), options_.decay_norms_and_biases},
       .before_changing_state = [&] { saver_.wait_for_copy(); },
       .trace = trace_.recording(),
   };
@@ -331,7 +331,7 @@ void Trainer::take_over_history(const Path& named_checkpoint) {
 }
 
 bool Trainer::is_due(const Interval& interval) const {
-  const int64_t steps = interval.each_epoch ? job_.steps_per_epoch() : interval.steps;
+  const int64_t steps = job_.steps_in(interval);
   return steps > 0 && state_.step % steps == 0;
 }
 

@@ -56,23 +56,30 @@ void take_cores(Settings& settings, const Seat& seat, World& world) {
   set_for_this_rank(settings, "threads", std::to_string(share.size()), "this rank's cores");
 }
 
+bool names_one_device(const Options& options) {
+  return options.device.find(':') != std::string::npos;
+}
+
 void take_device(Settings& settings, const Seat& seat) {
-  const std::string& asked = settings.options().device;
-  const auto [type, count] = ops::find_accelerators(asked);
+  const auto [type, count] = ops::find_accelerators(settings.options().device);
   // A scheduler may show each rank its own GPU alone.
-  if (count > 1 && asked.find(':') == std::string::npos) {
+  if (count > 1 && !names_one_device(settings.options())) {
     set_for_this_rank(settings, "device", fmt::format("{}:{}", type, seat.local_rank), "this rank's GPU");
   }
 }
 
 }  // namespace
 
+int ranks_on_node(const Options& options, const std::optional<Seat>& seat) {
+  if (seat) return seat->local_size.value_or(seat->local_rank + 1);
+  const auto [type, visible] = ops::find_accelerators(options.device);
+  return ranks_asked(options).value_or(names_one_device(options) ? 1 : std::max(visible, 1));
+}
+
 NodePlan plan_node(const Options& options, const std::optional<Seat>& seat) {
   const auto [type, visible] = ops::find_accelerators(options.device);
   const bool on_cpu = type == "cpu" || (options.device == "auto" && visible == 0 && !options.gpus);
-  const bool one_device = options.device.find(':') != std::string::npos;
-  const int by_default = one_device ? 1 : std::max(visible, 1);
-  const int ranks = seat ? seat->local_size.value_or(seat->local_rank + 1) : ranks_asked(options).value_or(by_default);
+  const int ranks = ranks_on_node(options, seat);
   if (on_cpu && options.allow_partial_xgmi && !seat) log::warn("allow_partial_xgmi has no effect on CPU");
   if (on_cpu && options.print_launch.on && options.device == "auto") {
     log::warn(
@@ -81,7 +88,7 @@ NodePlan plan_node(const Options& options, const std::optional<Seat>& seat) {
   // A command may be printed on one machine, to be run on others.
   if (on_cpu || options.print_launch.on) return {ranks, on_cpu};
 
-  if (one_device && ranks > 1)
+  if (names_one_device(options) && ranks > 1)
     throw InputError("device {} is one GPU, and this node has {} ranks; say {}", options.device, ranks, type);
   const bool each_sees_its_own = seat && seat->launcher == "srun" && visible == 1;
   if (ranks > visible && (ranks > 1 || options.gpus) && !each_sees_its_own) {
@@ -91,8 +98,7 @@ NodePlan plan_node(const Options& options, const std::optional<Seat>& seat) {
         ranks, visible);
   }
   const bool one_node = seat ? seat->on_one_node() : options.nnodes.value_or(1) == 1;
-  apply_hints(gpu_hints(read_gpus(),
-                        {ranks, one_node, options.zero != 0 && options.shard_size != 1, options.allow_partial_xgmi}));
+  apply_hints(gpu_hints(read_gpus(), gpu_job(options, ranks, one_node)));
   return {ranks, false};
 }
 

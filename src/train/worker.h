@@ -21,4 +21,7 @@ using RankWork = std::function<void(const Settings&, World&)>;
 // Meets the other ranks, takes this one's cores and device, and works. If any rank fails, the process ends here.
 void run_as_worker(Settings settings, const Seat& seat, const RankWork& work);
 
+// That plan's ranks, with nothing checked or set.
+int ranks_on_node(const Options& options, const std::optional<Seat>& seat);
+
 }  // namespace braid

@@ -20,8 +20,7 @@ Json answer(const Json& request) {
   if (request.contains("source")) {
     return {{"text", render({request["source"], "probe.jinja", request.value("variables", Json()), now}, request)}};
   }
-  const auto format = braid::load_text_format(request.value("folder", ""), request.value("template_file", ""), now,
-                                              braid::Json::object());
+  const auto format = braid::load_text_format(request.value("folder", ""), {request.value("template_file", "")}, now);
   return {{"text", format.chat_template ? Json(render(*format.chat_template, request)) : Json()},
           {"bos_id", format.bos_id ? Json(*format.bos_id) : Json()},
           {"eos_id", format.eos_id ? Json(*format.eos_id) : Json()}};

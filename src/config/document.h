@@ -1,0 +1,39 @@
+#pragma once
+
+#include "config/option_table.h"
+#include "core/json_fwd.h"
+
+namespace braid {
+
+// A key of a YAML or JSON file and all that is under it, or a flag and its words.
+struct Entry {
+  enum class Kind { blank, word, list, map };
+
+  std::string name;
+  std::string path;   // with its sections, as in training.lora.r; or the flag
+  std::string place;  // FILE:LINE; empty for a flag
+  Kind kind = Kind::blank;
+  std::string word{};
+  bool quoted = false;
+  std::vector<Entry> items{};
+
+  bool is_flag() const { return place.empty(); }
+  std::string source() const { return is_flag() ? path : place + ": " + path; }
+  bool is_blank() const { return kind == Kind::blank || (kind == Kind::word && word.empty()); }
+  // Blank, false, 0, none, or with nothing in it.
+  bool is_off() const;
+
+  // A map's item, even if it is blank. Null if there is none.
+  const Entry* find(std::string_view key) const;
+  Json to_json() const;
+  // As Settings::set takes them. None if it is blank.
+  std::vector<std::string> words_for(const Option& option, const std::string& origin) const;
+};
+
+// Always a map. Errors name `file` and the line.
+Entry parse_document(const std::string& text, const std::string& file);
+
+// With no words, it is true.
+Entry flag_entry(const std::string& flag, const std::vector<std::string>& words);
+
+}  // namespace braid

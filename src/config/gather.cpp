@@ -1,0 +1,94 @@
+#include "config/gather.h"
+
+#include "config/import/tools.h"
+#include "config/recipes.h"
+#include "config/words.h"
+
+namespace braid {
+namespace {
+
+struct ConfigFormat {
+  std::string_view name;
+  KeyTable (*keys)();
+  void (*fill_in)(Importer&, const Entry&);
+};
+
+constexpr std::array kFormats{ConfigFormat{"trl", keys::trl, keys::fill_in_trl},
+                              ConfigFormat{"axolotl", keys::axolotl, keys::fill_in_axolotl},
+                              ConfigFormat{"soup", keys::soup, keys::fill_in_soup}};
+
+bool has_any(const Entry& file, std::string_view names) {
+  return std::ranges::any_of(split_words(names), [&](const std::string& name) { return file.find(name) != nullptr; });
+}
+
+// By the key that names the model. A file that has only Braid's options is always Braid's.
+std::string format_of(const Entry& file) {
+  if (const Entry* said = file.find("config_format"); said != nullptr && !said->is_blank() && said->word != "auto")
+    return lower(said->word);
+  if (has_any(file, "base")) return "soup";
+  if (has_any(file, "model_name_or_path")) return "trl";
+  const bool is_own = std::ranges::all_of(
+      file.items, [](const Entry& entry) { return option_if_any(entry.name, kAnyCommand) != nullptr; });
+  if (is_own || has_any(file, "model recipe")) return "braid";
+  if (has_any(file, "base_model sequence_len micro_batch_size")) return "axolotl";
+  if (has_any(file, "training")) return "soup";
+  return has_any(file, "dataset_name datasets use_peft assistant_only_loss reward_funcs") ? "trl" : "braid";
+}
+
+// TRL's command names the task, and its file does not.
+void guess_task(Importer& importer, const Entry& file) {
+  if (importer.settings().is_set("task") || has_any(file, "task")) return;
+  const bool has_rollouts = has_any(file, "reward_funcs reward reward_model_name_or_path num_generations");
+  const Entry* loss = file.find("loss_type");
+  const bool has_pairs = has_any(file, "beta precompute_ref_log_probs") || importer.settings().is_set("beta") ||
+                         (loss != nullptr && !loss->is_blank() && !loss->word.ends_with("nll") && loss->word != "dft");
+  if (!has_rollouts && !has_pairs && !importer.settings().is_set("reward")) return;
+  importer.settings().set(find_option("task", kTrain, "task"), {has_pairs && !has_rollouts ? "dpo" : "grpo"},
+                          "the keys of TRL's config");
+}
+
+// A flag takes the place of the file's key, so that the rules see both as one section. What decides the task is first.
+Entry as_one_section(std::vector<Entry> flags, const Entry& file) {
+  Entry section{.kind = Entry::Kind::map, .items = std::move(flags)};
+  const Entry given = section;
+  std::ranges::copy_if(file.items, std::back_inserter(section.items),
+                       [&](const Entry& entry) { return given.find(with_underscores(entry.name)) == nullptr; });
+  std::ranges::stable_partition(section.items,
+                                [](const Entry& entry) { return entry.name == "task" || entry.name == "rl"; });
+  return section;
+}
+
+}  // namespace
+
+void gather_settings(Settings& settings, std::vector<Entry> other_flags, const Path& config, CountRanks count_ranks) {
+  Importer importer(settings, std::move(count_ranks));
+  const Entry file = config.empty() ? Entry() : parse_document(read_file(config), config);
+  const std::string name =
+      settings.options().config_format == "auto" ? format_of(file) : settings.options().config_format;
+  const auto* format = std::ranges::find(kFormats, name, &ConfigFormat::name);
+  const bool is_own = format == kFormats.end();
+  const KeyTable for_file = is_own ? keys::flags() : format->keys();
+  const KeyTable for_flags = is_own || name == "soup" ? keys::flags() : for_file.then(keys::flags());
+
+  const Entry& section = importer.keep(as_one_section(std::move(other_flags), file));
+  if (name == "trl" || (is_own && has_any(section, "reward_funcs"))) guess_task(importer, section);
+  for (const Entry& entry : section.items) {
+    const Option* own = is_own ? option_if_any(entry.name, settings.command()) : nullptr;
+    own != nullptr ? importer.read_own(entry, *own)
+                   : importer.read(entry, section, entry.is_flag() ? for_flags : for_file);
+  }
+  if (!is_own) format->fill_in(importer, section);
+
+  if (settings.is_set("accelerate_config"))
+    importer.attempt([&] { keys::read_accelerate(importer.key_of("accelerate_config")); });
+  if (settings.is_set("deepspeed")) {
+    importer.attempt([&] { keys::read_deepspeed(importer.key_of("deepspeed")); });
+  } else if (const Entry* inner = section.find("deepspeed");
+             !is_own && inner != nullptr && inner->kind == Entry::Kind::map) {
+    importer.attempt([&] { keys::read_deepspeed({importer, *inner, section}); });
+  }
+  importer.attempt([&] { apply_recipe(settings); });
+  importer.finish();
+}
+
+}  // namespace braid

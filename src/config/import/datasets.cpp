@@ -1,0 +1,96 @@
+#include "config/import/datasets.h"
+
+#include <regex>
+
+#include "core/json.h"
+
+namespace braid::keys {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool is_there(const Path& path) {
+  std::error_code reported_by_open;
+  return fs::exists(path, reported_by_open);
+}
+
+bool is_hub_name(const std::string& path) {
+  static const std::regex kOwnerAndName(R"(\w[\w.-]{0,95}/\w[\w.-]{0,95})");
+  static const std::regex kDataFile(R"(.*\.(jsonl?|ndjson|csv|tsv|txt|parquet|gz|zst))", std::regex::icase);
+  return std::regex_match(path, kOwnerAndName) && !std::regex_match(path, kDataFile) && !is_there(path);
+}
+
+DatasetName name_in(const Key& dataset) {
+  const auto text_of = [&](std::string_view name, const std::string& usual = "") {
+    return dataset.inside(name) ? dataset.inside(name)->text() : usual;
+  };
+  if (!dataset.inside("path")) dataset.refuse("needs a path");
+  DatasetName name{text_of("path"), text_of("data_dir", text_of("name")), text_of("split", "train"),
+                   text_of("revision")};
+  std::optional<Key> files = dataset.inside("data_files");
+  if (files && files->entry().kind == Entry::Kind::map) {
+    if (!files->inside(name.split)) files->refuse("has no split {}", name.split);
+    files = files->inside(name.split);
+  }
+  if (files) name.files = files->texts();
+  return name;
+}
+
+// Of train[:1000], leaves train.
+void take_slice(const Key& key, DatasetName& name, bool is_all_data) {
+  static const std::regex kFirstRows(R"(([\w.-]{1,100})\[0?:(\d{1,12})\])");
+  if (name.split.find_first_of("[+") == std::string::npos) return;
+  std::smatch parts;
+  if (!is_all_data || !std::regex_match(name.split, parts, kFirstRows))
+    key.refuse("Braid reads whole splits, not {}; max_samples takes a number of the first rows", name.split);
+  key.set("max_samples", parts[2]);
+  name.split = parts[1].str();
+}
+
+}  // namespace
+
+std::vector<std::string> sources_of(const Key& key, const DatasetName& name) {
+  const std::string path = with_home(name.path);
+  std::error_code reported_by_open;
+  const bool is_folder = fs::is_directory(path, reported_by_open);
+  const std::string root =
+      is_hub_name(path) ? fmt::format("hf://datasets/{}{}{}", path, name.revision.empty() ? "" : "@", name.revision)
+                        : path;
+  std::vector<std::string> sources;
+  sources.reserve(name.files.size());
+  for (const std::string& file : name.files)
+    sources.push_back((is_folder || is_hub_name(path)) && !is_there(file) ? (Path(root) / file).native() : file);
+  if (!sources.empty()) return sources;
+  if (!is_folder && !is_hub_name(path)) {
+    if (name.split != "train") key.refuse("{} is no folder, so it has no split {}", name.path, name.split);
+    return {path};
+  }
+  const bool has_subset = !name.subset.empty() && name.subset != "default";
+  return {fmt::format("{}::{}", has_subset ? (Path(root) / name.subset).native() : root, name.split)};
+}
+
+void read_datasets(const Key& key, std::string_view option, const KeyTable& more) {
+  const KeyTable table = more.then({.rules = {{"path name data_dir data_files split revision", [](const Key&) {}},
+                                              {"ds_type trust_remote_code", no_bearing(kAny, kOwnReading)}}});
+  std::vector<std::string> sources;
+  for (const Key& dataset : key.items()) {
+    dataset.read_section(table);
+    DatasetName name = name_in(dataset);
+    const Key blamed = dataset.inside("split").value_or(dataset);
+    take_slice(blamed, name, option == "data" && key.items().size() == 1);
+    // A file is its own one split, whatever that is called.
+    if (std::error_code error; fs::is_regular_file(with_home(name.path), error)) name.split = "train";
+    std::ranges::move(sources_of(blamed, name), std::back_inserter(sources));
+  }
+  if (!sources.empty()) key.set_list(option, sources);
+}
+
+Action column_for(std::string own) {
+  return [name = std::move(own)](const Key& key) {
+    const bool is_read = key.text() == name || (name == "messages" && key.text().starts_with("conversation") &&
+                                                key.text().size() <= std::size("conversation"));
+    is_read ? key.no_bearing("Braid reads that column anyway") : key.add_to("columns", key.text(), name);
+  };
+}
+
+}  // namespace braid::keys

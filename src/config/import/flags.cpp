@@ -1,0 +1,70 @@
+#include "config/import/datasets.h"
+#include "config/import/tools.h"
+
+namespace braid::keys {
+namespace {
+
+// OWNER/NAME:SUBSET#ROWS
+Action swift_datasets(std::string_view option) {
+  return [option](const Key& key) {
+    std::vector<std::string> sources;
+    for (const std::string& text : key.texts()) {
+      std::error_code not_a_path;
+      const bool is_plain = std::filesystem::exists(text, not_a_path) || text.starts_with("hf://");
+      const size_t rows = is_plain ? std::string::npos : text.find('#');
+      const std::string name = text.substr(0, rows);
+      const size_t subset = is_plain ? std::string::npos : name.find(':');
+      if (rows != std::string::npos) {
+        if (option != "data" || key.items().size() > 1)
+          key.refuse("Braid takes #ROWS for one data set only; see data_weights");
+        key.set("max_samples", text.substr(rows + 1));
+        key.differs("Braid takes the first rows, where ms-swift draws them");
+      }
+      const DatasetName dataset{name.substr(0, subset), subset == std::string::npos ? "" : name.substr(subset + 1)};
+      std::ranges::move(sources_of(key, dataset), std::back_inserter(sources));
+    }
+    key.set_list(option, sources);
+  };
+}
+
+void read_tuner(const Key& key) {
+  if (choose(key, {{"full", "full"}, {"lora", "lora"}}) == "full") return key.set("lora_r", "0");
+  key.imply("lora_r", "8");
+  key.importer().by_default("ms-swift", {{"lora_alpha", "32"}});
+}
+
+// Each checkpoint goes through shared memory.
+void read_flash_checkpoints(const Key& key) {
+  if (!key.on()) return key.set("snapshot_steps", "0");
+  key.later([](const Key& own) {
+    if (!own.options().snapshot_steps)
+      own.set("snapshot_steps", std::to_string(std::max<int64_t>(1, own.options().save_steps.steps)));
+  });
+}
+
+}  // namespace
+
+KeyTable flags() {
+  const KeyTable own{
+      "Braid",
+      {
+          {"dataset", swift_datasets("data")},
+          {"val_dataset", swift_datasets("eval_data")},
+          {"split_dataset_ratio", to("val_split")},
+          {"system", to("system_prompt")},
+          {"train_type tuner_type", read_tuner},
+          {"lora_rank", to("lora_r")},
+          {"target_modules", to("lora_target_modules")},
+          {"quant_bits", to("quantize", {{"4", "nf4"}, {"8", "int8"}})},
+          {"quant_method", only("bnb", "Braid has NF4 and int8")},
+          {"use_flash_ckpt", read_flash_checkpoints},
+          {"use_cce", no_bearing(kSwitch, "the head never holds all logits; cce_filter is the lossy part")},
+          {"attn_impl", no_bearing(kAny, kOwnKernels)},
+          {"use_hf", only("true", "Braid downloads from the Hugging Face hub only")},
+          {"elastic", no_bearing(kSwitch, "every run may resume on another number of ranks")},
+          {"yes", no_bearing(kSwitch, "Braid asks no questions")},
+      }};
+  return own.then(trl());
+}
+
+}  // namespace braid::keys

@@ -1,0 +1,122 @@
+#include <fmt/ranges.h>
+
+#include "config/import/importer.h"
+#include "config/words.h"
+#include "core/json.h"
+
+namespace braid {
+
+const Options& Key::options() const {
+  return importer_->settings_.options();
+}
+
+const std::string& Key::text() const {
+  if (entry_->kind != Entry::Kind::word) refuse("must be one value, not {}", excerpt(entry_->to_json()));
+  return entry_->word;
+}
+
+std::string Key::word() const {
+  return lower(text());
+}
+
+bool Key::on() const {
+  // The parsers of flags in Python take 1 and 0.
+  if (text() == "1" || text() == "0") return text() == "1";
+  if (!truth_of(text())) refuse("must be true or false, not '{}'", text());
+  return *truth_of(text());
+}
+
+double Key::number() const {
+  if (!(number_of(text()) >= 0)) refuse("must be a number that is not negative, not '{}'", text());
+  return *number_of(text());
+}
+
+int64_t Key::count() const {
+  if (number() < 1 || number() >= 0x1p31 || number() != std::floor(number()))
+    refuse("must be a whole number above 0, not '{}'", text());
+  return static_cast<int64_t>(number());
+}
+
+std::vector<Key> Key::items() const {
+  if (entry_->kind != Entry::Kind::list) return {*this};
+  std::vector<Key> keys;
+  keys.reserve(entry_->items.size());
+  for (const Entry& item : entry_->items) keys.emplace_back(*importer_, item, *section_);
+  return keys;
+}
+
+std::vector<std::string> Key::texts() const {
+  std::vector<std::string> all;
+  std::ranges::transform(items(), std::back_inserter(all), &Key::text);
+  return all;
+}
+
+std::optional<Key> Key::beside(std::string_view name) const {
+  return Key(*importer_, *section_, *section_).inside(name);
+}
+
+std::optional<Key> Key::inside(std::string_view name) const {
+  const Entry* found = entry_->find(name);
+  return found == nullptr || found->is_blank() ? std::nullopt : std::optional(Key(*importer_, *found, *entry_));
+}
+
+bool Key::has_on_beside(std::string_view name) const {
+  return beside(name) && !beside(name)->entry().is_off();
+}
+
+void Key::set_list(std::string_view option, const std::vector<std::string>& words) const {
+  const Settings& settings = importer_->settings_;
+  const Option& own = importer_->option_named(option);
+  if (settings.is_said_otherwise(option, [&](std::string_view other) { return importer_->gives_way(*entry_, other); }))
+    return;
+  const bool is_new = !settings.is_set(option);
+  importer_->set(*entry_, own, words, entry_->source());
+  if (is_new) importer_->imported_[own.name] = entry_;
+}
+
+void Key::pass_to(std::string_view option) const {
+  const std::vector<std::string> words = entry_->words_for(importer_->option_named(option), entry_->source());
+  if (!words.empty()) set_list(option, words);
+}
+
+void Key::add_to(std::string_view option, const std::string& member, const Json& value) const {
+  Json object = Json::object();
+  if (importer_->imported_.contains(option)) {
+    object = option_value(options(), importer_->option_named(option));
+    if (object.value(member, value) == value) importer_->unset(option);
+  }
+  object[member] = value;
+  set(option, to_line(object));
+}
+
+void Key::imply(std::string_view option, const std::string& word) const {
+  importer_->implied_.push_back({importer_->option_named(option).name, word, entry_->source()});
+}
+
+void Key::deny(std::string_view option, const std::string& word) const {
+  later([option, word, flag_wins = importer_->gives_way(*entry_, option)](const Key& key) {
+    if (flag_wins || option_value(key.options(), key.importer_->option_named(option)) != word) return;
+    key.refuse("is {}, but {} makes {} {}", key.text(), key.importer_->settings_.sources().find(option)->second, option,
+               word);
+  });
+}
+
+void Key::read_section(const KeyTable& table) const {
+  if (entry_->kind != Entry::Kind::map) refuse("must be a section of keys, not {}", excerpt(entry_->to_json()));
+  importer_->read(*entry_, table);
+}
+
+void Key::later(std::function<void(const Key&)> step) const {
+  importer_->later_.emplace_back([key = *this, own = std::move(step)] { own(key); });
+}
+
+void Key::no_bearing(std::string_view reason) const {
+  importer_->idle_.emplace_back(entry_, reason);
+}
+
+void Key::differs(std::string_view how) const {
+  std::erase(importer_->unreported_, entry_);
+  importer_->settings_.add_note(fmt::format("warning: {}: {}", entry_->source(), how));
+}
+
+}  // namespace braid

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "config/import/rules.h"
+
+// Each tool's table of keys, and its defaults where they are not Braid's.
+namespace braid::keys {
+
+// Those of transformers' Trainer, which the other tools build on.
+KeyTable trainer();
+void read_recompute(const Key& key);
+void read_optimizer(const Key& key);
+void read_template_name(const Key& key);
+// With the targets that PEFT takes where none are named.
+void lora_by_default(Importer& importer, std::string_view tool, const std::string& alpha, const std::string& dropout);
+
+KeyTable trl();
+void fill_in_trl(Importer& importer, const Entry& file);
+
+KeyTable axolotl();
+void fill_in_axolotl(Importer& importer, const Entry& file);
+
+KeyTable soup();
+void fill_in_soup(Importer& importer, const Entry& file);
+
+// ms-swift's and Soup's, and all of TRL's keys.
+KeyTable flags();
+
+// `key` holds a file's name, a preset's, or the section itself.
+void read_deepspeed(const Key& key);
+// Where "auto" leaves a value to the trainer.
+Entry with_auto_blank(Entry entry);
+Action offload_device(std::string_view option);
+
+void read_accelerate(const Key& key);
+// Trainer's `fsdp`, and everyone's `fsdp_config`.
+void read_fsdp_words(const Key& key);
+void read_fsdp_config(const Key& key);
+
+}  // namespace braid::keys

@@ -1,0 +1,183 @@
+#include "config/import/tools.h"
+#include "config/words.h"
+#include "core/json.h"
+
+namespace braid::keys {
+namespace {
+
+const Choices kTypes{{"bfloat16 bf16", "bf16"}, {"float16 fp16", "fp16"}, {"float32 fp32", "fp32"}, {"auto", "auto"}};
+
+Action precision_switch(const std::string& type) {
+  return [type](const Key& key) {
+    if (key.word() == "auto") return key.imply("precision", "auto");
+    if (key.word() == "full" || key.on()) return key.set("precision", type);
+    for (const char* name : {"dtype", "torch_dtype"}) {
+      if (key.beside(name) && choose(*key.beside(name), kTypes) == type) return;
+    }
+    key.deny("precision", type);
+    if (type == "bf16") key.imply("precision", "fp32");
+  };
+}
+
+void read_dtype(const Key& key) {
+  const std::string type = choose(key, kTypes);
+  const bool is_mixed = std::ranges::any_of(std::array{"bf16", "fp16"}, [&](const char* name) {
+    return key.has_on_beside(name) && (!key.entry().is_flag() || key.beside(name)->entry().is_flag());
+  });
+  if (is_mixed || type == "auto")
+    return key.no_bearing("trained weights are held in fp32, and others as they are stored");
+  key.set("precision", type);
+}
+
+void read_activation_offload(const Key& key) {
+  const std::string tier = choose(key, {{"true cpu legacy", "host"}, {"disk", "disk"}, {"false", ""}});
+  tier.empty() ? key.no_bearing("it is off") : key.set("offload_activations", tier);
+}
+
+void read_eval_strategy(const Key& key) {
+  const std::string strategy = choose(key, {{"no", "no"}, {"steps", "steps"}, {"epoch", "epoch"}});
+  if (strategy == "no") return key.no_bearing("only eval_data and val_split bring an evaluation");
+  if (strategy == "epoch") key.set("eval_steps", "epoch");
+  key.imply("eval_steps", key.beside("logging_steps") ? key.beside("logging_steps")->text() : "10");
+  key.later([](const Key& own) {
+    if (own.options().eval_data.empty() && own.options().val_split == 0)
+      own.refuse("there are no rows to evaluate on; set eval_data or val_split");
+  });
+}
+
+// Steps count only under the strategy that is named after them.
+Action steps_for(std::string_view option, std::string_view strategies) {
+  return [=](const Key& key) {
+    for (const std::string& name : split_words(strategies)) {
+      if (key.beside(name) && key.beside(name)->word() != "steps") return key.no_bearing("the strategy is not steps");
+    }
+    key.pass_to(option);
+  };
+}
+
+void read_save_strategy(const Key& key) {
+  const std::string steps = choose(key, {{"no", "0"}, {"epoch", "epoch"}, {"steps", "500"}});
+  key.word() == "steps" ? key.imply("save_steps", steps) : key.set("save_steps", steps);
+}
+
+void read_resume(const Key& key) {
+  const std::optional<bool> truth = truth_of(key.text());
+  if (truth == false) return key.no_bearing("the same command always resumes an unfinished run");
+  key.set("resume", truth ? "auto" : key.text());
+}
+
+void read_max_steps(const Key& key) {
+  number_of(key.text()) <= 0 && number_of(key.text()) ? key.no_bearing("it is off") : key.pass_to("max_steps");
+}
+
+void read_four_bits(const Key& key) {
+  if (key.on()) key.differs("Braid's NF4 keeps its blocks' scales exact, for 0.4 bits more a weight");
+}
+
+}  // namespace
+
+void read_recompute(const Key& key) {
+  const std::string way = choose(key, {{"true full selective medium unsloth", "true"},
+                                       {"false", "false"},
+                                       {"auto", "auto"},
+                                       {"offload", "host"},
+                                       {"offload_disk", "disk"}});
+  // FSDP's own may be on beside it.
+  if (way == "false" || way == "auto") return key.imply("recompute", way);
+  key.set("recompute", "true");
+  if (way != "true") key.set("offload_activations", way);
+}
+
+void read_optimizer(const Key& key) {
+  key.set("optimizer_state_dtype",
+          choose(key, {{"adamw_torch adamw_torch_fused adamw_hf adamw_apex_fused paged_adamw_32bit", "fp32"},
+                       {"adamw_8bit adamw_bnb_8bit paged_adamw_8bit adamw_torch_8bit ao_adamw_8bit", "int8"}}));
+}
+
+void read_template_name(const Key& key) {
+  if (key.word() == "tokenizer_default") return key.no_bearing("the model's own template is the default");
+  if (key.word().ends_with(".jinja")) return key.pass_to("chat_template");
+  if (key.word() == "jinja" || key.text().find('{') != std::string::npos)
+    key.refuse("save the template as a file that ends in .jinja, and name that here");
+  key.set("chat_template",
+          choose(key, {{"chatml", "chatml"}, {"llama3", "llama3"}, {"qwen_25 qwen2.5", "qwen2"}, {"qwen3", "qwen3"}}));
+}
+
+void lora_by_default(Importer& importer, std::string_view tool, const std::string& alpha, const std::string& dropout) {
+  importer.by_default(tool, {{"lora_alpha", alpha}, {"lora_target_modules", "q_proj v_proj"}});
+  if (importer.settings().options().task != "grpo") return importer.by_default(tool, {{"lora_dropout", dropout}});
+  if (number_of(dropout) > 0 && !importer.settings().is_set("lora_dropout"))
+    importer.settings().add_note(
+        fmt::format("warning: GRPO runs with no lora_dropout, where {} has {}", tool, dropout));
+}
+
+KeyTable trainer() {
+  return {
+      .rules = {
+          {"bf16 bfloat16", precision_switch("bf16")},
+          {"fp16 float16", precision_switch("fp16")},
+          {"dtype torch_dtype", read_dtype},
+          {"use_cpu no_cuda", if_on("device", "cpu")},
+          {"activation_checkpointing gradient_checkpointing", read_recompute},
+          {"activation_offloading", read_activation_offload},
+          {"fsdp", read_fsdp_words},
+          {"fsdp_config", read_fsdp_config},
+          {"deepspeed",
+           [](const Key& key) {
+             if (key.entry().kind != Entry::Kind::map && !key.entry().is_off()) key.pass_to("deepspeed");
+           }},
+
+          {"load_in_4bit", if_on("quantize", "nf4")},
+          {"load_in_8bit", if_on("quantize", "int8")},
+          {"bnb_4bit_quant_type", only("nf4", "Braid's 4 bits are nf4")},
+          {"use_bnb_nested_quant bnb_4bit_use_double_quant", read_four_bits},
+          {"bnb_4bit_quant_storage bnb_4bit_compute_dtype", no_bearing(kAny, kOwnLoading)},
+          {"lora_modules_to_save", to("modules_to_save")},
+
+          {"optim", read_optimizer},
+          {"max_steps", read_max_steps},
+          {"data_seed", to("seed")},
+          {"train_sampling_strategy", to("shuffle", {{"random", "true"}, {"sequential", "false"}})},
+          {"eval_strategy evaluation_strategy", read_eval_strategy},
+          {"eval_steps", steps_for("eval_steps", "eval_strategy evaluation_strategy")},
+          {"metric_for_best_model", only("loss eval_loss", "Braid's best has the lowest loss, or the highest reward")},
+          {"save_strategy", read_save_strategy},
+          {"save_steps", steps_for("save_steps", "save_strategy")},
+          {"resume_from_checkpoint", read_resume},
+
+          {"average_tokens_across_devices", only("true", "Braid averages the loss over all of a step's labels")},
+          {"group_by_length", lacks("Braid draws rows at random, and pads nothing; remove this")},
+          {"auto_find_batch_size", lacks("Braid keeps the batch size, and fits it by micro-batches; remove this")},
+          {"push_to_hub", lacks(kNoUpload)},
+          {"label_smoothing_factor neftune_noise_alpha optim_args optim_target_modules dataloader_drop_last "
+           "greater_is_better eval_delay ignore_data_skip lora_target_parameters parallelism_config "
+           "accelerator_config",
+           lacks(kNotImplemented)},
+
+          {"logging_steps", no_bearing(kNumber, kOwnLogs)},
+          {"logging_* log_* report_to run_name project trackio_* wandb_* disable_tqdm debug skip_memory_metrics "
+           "include_num_input_tokens_seen include_tokens_per_second",
+           no_bearing(kAny, kOwnLogs)},
+          {"hub_*", no_bearing(kAny, "nothing is uploaded")},
+          {"save_only_model save_safetensors save_on_each_node enable_jit_checkpoint "
+           "restore_callback_states_from_checkpoint",
+           no_bearing(kSwitch, kOwnCheckpoints)},
+          {"use_liger_kernel use_liger torch_compile tf32 use_cache", no_bearing(kSwitch, kOwnKernels)},
+          {"attn_implementation torch_compile_* liger_kernel_config activation_checkpointing_kwargs "
+           "gradient_checkpointing_kwargs torch_empty_cache_steps",
+           no_bearing(kAny, kOwnKernels)},
+          {"trust_remote_code low_cpu_mem_usage device_map", no_bearing(kAny, kOwnLoading)},
+          {"dataloader_* dataset_num_proc remove_unused_columns label_names length_column_name",
+           no_bearing(kAny, kOwnReading)},
+          {"pad_to_multiple_of padding_free pad_token", no_bearing(kAny, kNoPadding)},
+          {"per_device_eval_batch_size eval_accumulation_steps",
+           no_bearing(kNumber, "evaluations run in micro-batches too")},
+          {"do_train do_eval eval_on_start prediction_loss_only eval_do_concat_batches eval_use_gather_object "
+           "batch_eval_metrics bf16_full_eval fp16_full_eval",
+           no_bearing(kSwitch, "evaluations come at eval_steps and at the end, in the run's precision")},
+          {"do_predict include_for_metrics", lacks(kNotImplemented)},
+          {"ddp_* local_rank", no_bearing(kAny, kOwnLaunch)},
+      }};
+}
+
+}  // namespace braid::keys

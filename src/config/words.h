@@ -1,0 +1,42 @@
+#pragma once
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <optional>
+#include <ranges>
+#include <string>
+#include <vector>
+
+// What one word of a flag or a YAML file says.
+namespace braid {
+
+inline std::string lower(std::string text) {
+  std::ranges::transform(text, text.begin(), [](unsigned char c) { return std::tolower(c); });
+  return text;
+}
+
+inline std::optional<bool> truth_of(const std::string& word) {
+  const std::string text = lower(word);
+  if (text == "true" || text == "yes" || text == "on") return true;
+  return text == "false" || text == "no" || text == "off" ? std::optional(false) : std::nullopt;
+}
+
+inline std::optional<double> number_of(std::string_view word) {
+  double value = 0;
+  const auto [stop, error] = std::from_chars(word.begin(), word.end(), value);
+  return error == std::errc() && stop == word.end() && std::isfinite(value) ? std::optional(value) : std::nullopt;
+}
+
+// Between spaces and commas.
+inline std::vector<std::string> split_words(std::string_view text) {
+  std::string spaced(text);
+  std::ranges::replace(spaced, ',', ' ');
+  std::vector<std::string> words;
+  for (const auto part : std::views::split(spaced, ' ')) {
+    if (!part.empty()) words.emplace_back(part.begin(), part.end());
+  }
+  return words;
+}
+
+}  // namespace braid

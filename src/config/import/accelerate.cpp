@@ -204,7 +204,7 @@ void read_accelerate(const Key& key) {
     return key.set("zero", zero);
   }
   const Entry& file = key.importer().keep(parse_document(read_file(key.text()), key.text()));
-  if (file.find("distributed_type") == nullptr) throw InputError("{}: needs distributed_type", key.text());
+  if (!Key(key.importer(), file, file).inside("distributed_type")) throw InputError("{}: needs distributed_type", key.text());
   key.importer().read(file, accelerate_keys());
 }
 

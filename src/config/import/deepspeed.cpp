@@ -292,7 +292,7 @@ Entry open_deepspeed_file(const Key& key) {
 }  // namespace
 
 Entry with_auto_blank(Entry entry) {
-  if (entry.kind == Entry::Kind::word && entry.word == "auto") entry.kind = Entry::Kind::blank;
+  if (entry.kind == Entry::Kind::word && lower(entry.word) == "auto") entry.kind = Entry::Kind::blank;
   for (Entry& item : entry.items) item = with_auto_blank(std::move(item));
   return entry;
 }

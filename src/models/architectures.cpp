@@ -17,7 +17,7 @@ void build_decoder(const ModelConfig& config, ModelBuilder& model) {
     const Scope block = model.block("model.layers", i);
     model.residual(block.norm("input_layernorm"),
                    config.latent ? block.latent_attention("self_attn")
-                                 : block.attention("self_attn", {.window = config.windows[i], .qk_norm = kQkNorm}));
+                                 : block.attention("self_attn", {config.windows[i], kQkNorm, config.rotates[i]}));
     model.residual(block.norm("post_attention_layernorm"),
                    config.mixture.in_layer[i] ? block.mixture("mlp") : block.mlp("mlp"));
   }
@@ -70,6 +70,20 @@ void read_qwen3(ConfigReader& reader, ModelConfig& config) {
   read_qwen_windows(reader, config);
 }
 
+// Every fourth layer has no RoPE, and only those may have a window.
+void read_smollm3(ConfigReader& reader, ModelConfig& config) {
+  read_llama(reader, config);
+  config.tied = reader.flag("tie_word_embeddings", true);
+  const int64_t interval = reader.count("no_rope_layer_interval", 4);
+  const std::vector<int64_t> uses_rope = reader.counts("no_rope_layers", 0);
+  if (!uses_rope.empty() && std::ssize(uses_rope) < config.layers)
+    reader.refuse("no_rope_layers", "it must have an entry a layer");
+  for (int64_t i = 0; i < config.layers; ++i)
+    config.rotates[i] = uses_rope.empty() ? (i + 1) % interval != 0 : uses_rope[i] != 0;
+  const int64_t window = reader.flag("use_sliding_window", false) ? reader.count("sliding_window", 0) : 0;
+  read_layer_types(reader, config, window, [&](int64_t layer) { return !config.rotates[layer]; });
+}
+
 void read_qwen2_moe(ConfigReader& reader, ModelConfig& config) {
   config.qkv_bias = reader.flag("qkv_bias", true);
   const int64_t end = reader.count("max_window_layers", 28, 0);
@@ -115,6 +129,7 @@ constexpr std::array kArchitectures{
     Architecture{"mistral", "MistralForCausalLM", read_mistral, build_decoder<false>, 8},
     Architecture{"qwen2", "Qwen2ForCausalLM", read_qwen2, build_decoder<false>, 32},
     Architecture{"qwen3", "Qwen3ForCausalLM", read_qwen3, build_decoder<true>, 32, 128},
+    Architecture{"smollm3", "SmolLM3ForCausalLM", read_smollm3, build_decoder<false>, 4, 0, 2e6},
     Architecture{"qwen2_moe", "Qwen2MoeForCausalLM", read_qwen2_moe, build_decoder<false>, 16},
     Architecture{"qwen3_moe", "Qwen3MoeForCausalLM", read_qwen3_moe, build_decoder<true>, 4},
     Architecture{"mixtral",

@@ -27,6 +27,7 @@ std::unique_ptr<Layer> Scope::attention(const std::string& name, AttentionKind k
   layer->kv_heads = config.kv_heads;
   layer->head_size = config.head_size;
   layer->window = kind.window;
+  layer->rotates = kind.rotates;
   layer->qkv_projection =
       builder_.linear({{module + ".q_proj", queries}, {module + ".k_proj", keys}, {module + ".v_proj", keys}},
                       config.hidden, config.qkv_bias);

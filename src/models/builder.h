@@ -54,6 +54,7 @@ struct Tuning {
 struct AttentionKind {
   int64_t window = 0;
   bool qk_norm = false;
+  bool rotates = true;  // true wherever there is a qk_norm, which is fused with it
 };
 
 class ModelBuilder;

@@ -61,6 +61,7 @@ Json overridden(Json config, const Json& overrides) {
     if (overrides.contains(section) && overrides[section].contains("rope_theta")) config.erase("rope_theta");
   }
   if (overrides_any({"num_hidden_layers", "use_sliding_window", "max_window_layers"})) config.erase("layer_types");
+  if (overrides.contains("no_rope_layer_interval")) config.erase("no_rope_layers");
   if (overrides_any({"num_experts", "n_routed_experts"})) config.erase("num_local_experts");
   if (overrides.contains("num_local_experts")) {
     for (const char* other_name : {"num_experts", "n_routed_experts"}) config.erase(other_name);
@@ -84,6 +85,7 @@ ModelConfig read_model_config(ConfigReader& reader) {
   config.vocabulary = reader.count("vocab_size");
   read_heads(reader, config);
   config.windows.assign(config.layers, 0);
+  config.rotates.assign(config.layers, true);
   config.mixture.in_layer.assign(config.layers, false);
   config.rope = read_rope(reader, config.head_size);
   config.norm_epsilon = reader.number("rms_norm_eps", config.architecture->default_epsilon);

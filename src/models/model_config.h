@@ -35,6 +35,7 @@ struct ModelConfig {
   int64_t kv_heads = 0;
   int64_t head_size = 0;
   std::vector<int64_t> windows;  // each layer's; 0 for none
+  std::vector<bool> rotates;     // whether each layer has RoPE
   ops::RopeFrequencies rope;
   double norm_epsilon = 0;
   bool qkv_bias = false;

@@ -9,8 +9,10 @@ Tensor Attention::forward(const Pass& pass, const Tensor& x) const {
   const Tensor fused = qkv_projection.forward(pass.with_only_stashes(false), x);
   if (q_norm.scale) pass.stash.push(fused);
   ops::Qkv qkv = split(fused);
-  qkv.q = ops::rope(pass.context, qkv.q, pass.batch.angles, q_norm.weight(pass));
-  qkv.k = ops::rope(pass.context, qkv.k, pass.batch.angles, k_norm.weight(pass));
+  if (rotates) {
+    qkv.q = ops::rope(pass.context, qkv.q, pass.batch.angles, q_norm.weight(pass));
+    qkv.k = ops::rope(pass.context, qkv.k, pass.batch.angles, k_norm.weight(pass));
+  }
   return out_projection.forward(pass, attend_in(pass, *this, qkv, window).flatten(1));
 }
 
@@ -19,6 +21,7 @@ Tensor Attention::backward(const Pass& pass, const Tensor& gradient) const {
   const Tensor fused_gradient = pass.context.activations({gradient.size(0), qkv_projection.outputs});
   const ops::Qkv gradients = split(fused_gradient);
   attend_backward_in(pass, window, out_gradient, gradients);
+  if (!rotates) return qkv_projection.backward(pass, fused_gradient);
   const ops::Qkv projected = q_norm.scale ? split(pass.stash.pop()) : ops::Qkv();
   ops::rope_backward(pass.context, gradients.q, projected.q, pass.batch.angles, q_norm.weight(pass),
                      pass.params.gradient(q_norm.scale));

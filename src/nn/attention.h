@@ -6,12 +6,13 @@
 
 namespace braid {
 
-// Causal grouped-query self-attention with RoPE.
+// Causal grouped-query self-attention, as a rule with RoPE.
 struct Attention final : Layer {
   int64_t query_heads = 0;
   int64_t kv_heads = 0;
   int64_t head_size = 0;
   int64_t window = 0;  // 0 for none
+  bool rotates = true;
   Linear qkv_projection;
   Linear out_projection;
   RmsNorm q_norm;  // over each head; absent in most models

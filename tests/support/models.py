@@ -59,6 +59,17 @@ VARIANTS = {
     ),
     "qwen2": ("qwen2", dict(use_sliding_window=True, sliding_window=20, max_window_layers=1, rope_parameters=YARN)),
     "qwen3": ("qwen3", dict(head_dim=24, tie_word_embeddings=True, num_key_value_heads=3)),
+    "smollm3": (
+        "smollm3",
+        dict(
+            no_rope_layer_interval=2,
+            use_sliding_window=True,
+            sliding_window=9,
+            pad_token_id=5,
+            bos_token_id=1,
+            eos_token_id=2,
+        ),
+    ),
 } | MIXTURES
 # More rows than any of the small tokenizers has tokens, and columns that Q8_0 can divide.
 TEXT_SIZES = dict(vocab_size=730, hidden_size=96, intermediate_size=64, bos_token_id=None, eos_token_id=None)

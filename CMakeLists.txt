@@ -7,6 +7,7 @@ option(BRAID_HUB "Download models with libcurl; without it, they come from folde
 option(BRAID_ARROW "Read CSV, Parquet, gzip and zstd with Arrow; without it, only JSON and plain text" ON)
 option(BRAID_URING "Reach the offload disk through liburing; without it, threads do" ON)
 option(BRAID_TESTS "Build the tests and benchmark programs" OFF)
+set(BRAID_SANITIZE "" CACHE STRING "What -fsanitize is for everything, such as address,undefined or thread")
 option(BRAID_FUZZ "Build the fuzzers in place of those, with Clang and its sanitizers" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -18,6 +19,8 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_CXX_FLAGS_RELEASE "-O2")
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+# An installed program finds its libraries where the build did.
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 # A folder is one translation unit. Most of a small file's cost is ATen's and the JSON library's templates, and so the
 # build and clang-tidy take a third of the time.
 option(CMAKE_UNITY_BUILD "Compile each folder as one file; turn it off for an editor's compile_commands.json" ON)
@@ -27,11 +30,15 @@ if(BRAID_FUZZ)
   add_compile_options(-O1 -g1 -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
   add_link_options(-fsanitize=address,undefined)
 endif()
+if(BRAID_SANITIZE)
+  add_compile_options(-O1 -g1 -fsanitize=${BRAID_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${BRAID_SANITIZE})
+endif()
 
 include(cmake/folders.cmake)
 find_package(PkgConfig REQUIRED)
 
-set(folders core config hub saving text rows data reward disk kernels schedule launch)
+set(folders core config hub saving report text rows data reward disk kernels schedule launch)
 if(BRAID_ARROW)
   list(APPEND folders convert)
 endif()
@@ -44,6 +51,7 @@ foreach(folder ${folders})
   add_subdirectory(src/${folder})
 endforeach()
 add_subdirectory(src/cli)
+include(cmake/install.cmake)
 
 if(BRAID_TESTS)
   find_package(GTest REQUIRED)

@@ -18,3 +18,28 @@ function(braid_folder name)
   target_include_directories(braid_${name} PUBLIC ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(braid_${name} PUBLIC ${arg_USES} ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
 endfunction()
+
+# braid_embed(TARGET NAME FILE)
+#
+# Lets the target include NAME, which is the file's text as a string literal.
+function(braid_embed target name file)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
+  file(READ ${file} text)
+  file(CONFIGURE OUTPUT ${name} CONTENT "R\"file(@text@)file\"" @ONLY)
+  target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+endfunction()
+
+# braid_embed_folder(TARGET NAME FOLDER PATTERN...)
+#
+# The same for many: NAME is a list of {path in the folder, text}.
+function(braid_embed_folder target name folder)
+  list(TRANSFORM ARGN PREPEND ${folder}/)
+  file(GLOB_RECURSE files RELATIVE ${folder} CONFIGURE_DEPENDS ${ARGN})
+  foreach(file ${files})
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${folder}/${file})
+    file(READ ${folder}/${file} text)
+    string(APPEND entries "{\"${file}\", R\"file(${text})file\"},\n")
+  endforeach()
+  file(CONFIGURE OUTPUT ${name} CONTENT "@entries@" @ONLY)
+  target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+endfunction()

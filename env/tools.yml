@@ -13,6 +13,9 @@ dependencies:
   - pytest=9.*
   - pytest-xdist=3.*
   - openmpi=5.*
+  - zsh=5.*
+  - fish=4.*
+  - jsonschema=4.*
   - pip
   - pip:
       - transformers==5.27.1
@@ -23,3 +26,4 @@ dependencies:
       - bitsandbytes==0.*
       - xxhash==3.*
       - openai==3.*
+      - tensorboard==2.*

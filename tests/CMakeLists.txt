@@ -45,8 +45,8 @@ target_include_directories(table_tests PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(ops_test PRIVATE table_tests)
 target_sources(ops_test PRIVATE ops/real_subjects.cpp)
 
-# In a CUDA build, the kernels' names are taken by the real ones.
-if(NOT BRAID_CUDA)
+# In a CUDA build, the kernels' names are taken by the real ones. It has its own sanitizers.
+if(NOT BRAID_CUDA AND NOT BRAID_SANITIZE)
   add_executable(emulator_test emulator/fibers.cpp emulator/emulator_test.cpp)
   target_link_libraries(emulator_test PRIVATE table_tests -fsanitize=address,undefined)
   set_target_properties(emulator_test PROPERTIES UNITY_BUILD OFF)

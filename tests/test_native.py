@@ -1,5 +1,6 @@
 """Runs each folder's GoogleTest program."""
 
+import re
 import subprocess
 
 import pytest
@@ -7,14 +8,14 @@ import pytest
 from tests.support.programs import BUILD, ROOT, WHOLE_CPU, environment_with
 
 FOLDERS = sorted({file.parent.name for file in ROOT.glob("tests/*/*_test.cpp")})
+MARKS = dict(ops=[pytest.mark.gpu_too, pytest.mark.threads], comm=[pytest.mark.threads], disk=[pytest.mark.threads])
 
 
-@pytest.mark.parametrize(
-    "folder", [pytest.param(name, marks=[pytest.mark.gpu_too] * (name == "ops")) for name in FOLDERS]
-)
+@pytest.mark.parametrize("folder", [pytest.param(name, marks=MARKS.get(name, [])) for name in FOLDERS])
 def test_native(folder):
-    if folder == "emulator" and "BRAID_CUDA:BOOL=ON" in (BUILD / "CMakeCache.txt").read_text():
-        pytest.skip("a CUDA build has the real kernels, for ./dev gpu-check")
+    settings = (BUILD / "CMakeCache.txt").read_text() if folder == "emulator" else ""
+    if re.search(r"BRAID_CUDA:BOOL=ON|BRAID_SANITIZE:STRING=\w", settings):
+        pytest.skip("a CUDA build has the real kernels, and the emulator has sanitizers of its own")
     result = subprocess.run(
         [BUILD / "tests" / f"{folder}_test", "--gtest_brief=1"],
         capture_output=True,

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-TORCH_FREE = {"core", "config", "hub", "saving", "text", "rows", "convert", "data", "reward"}
+TORCH_FREE = {"core", "config", "hub", "saving", "report", "text", "rows", "convert", "data", "reward"}
 TORCH_FREE |= {"disk", "kernels", "schedule", "launch"}
 
 

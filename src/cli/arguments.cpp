@@ -23,43 +23,46 @@ std::string name_in(const std::string& flag) {
   return with_underscores(flag.substr(2, flag.find('=') - 2));
 }
 
-// The config comes first, or a list or a switch before it would take it for a value. Other tools have it after
-// --config.
-void move_config_first(std::vector<std::string>& words) {
-  for (auto word = words.begin(); word != words.end(); ++word) {
-    const bool is_named = *word == "--config" && word + 1 != words.end();
-    if (is_named) word = words.erase(word);
-    const bool has_name = word->starts_with("--config=");
-    if (has_name) word->erase(0, std::size("--config"));
-    const std::string before =
-        word != words.begin() && is_flag(word[-1]) && word[-1].find('=') == std::string::npos ? name_in(word[-1]) : "";
-    const bool is_value = before == "accelerate_config" || before == "fsdp_config";
-    if (is_named || has_name || (!is_flag(*word) && !is_value && (word->ends_with(".yaml") || word->ends_with(".yml"))))
-      std::rotate(words.begin(), word, word + 1);
-  }
-}
+struct SortedWords {
+  std::vector<std::string> configs;
+  std::vector<std::string> own;  // as CLI11 knows them, with dashes
+  std::vector<Entry> other_flags;
+};
 
-// Takes out the flags that are none of Braid's, each with the words up to the next. One given twice has its last value.
-std::vector<Entry> take_other_flags(std::vector<std::string>& words, Command command) {
-  std::vector<Entry> others;
+// A config may stand anywhere, though a list or a switch before it would take it for a value. Other tools have it
+// after --config.
+SortedWords sort_words(const std::vector<std::string>& words, Command command) {
+  const auto is_config = [&](const std::string& word) {
+    return (command & kTrain) != 0 && !is_flag(word) && (word.ends_with(".yaml") || word.ends_with(".yml"));
+  };
+  SortedWords sorted;
   for (auto word = words.begin(); word != words.end();) {
-    const size_t equals = word->find('=');
-    const Option* own = is_flag(*word) ? option_if_any(name_in(*word), command) : nullptr;
-    if (!is_flag(*word) || *word == "--help" || own != nullptr) {
-      // Its value may look like a flag.
-      const bool needs_value = own != nullptr && !own->is_switch() && equals == std::string::npos;
-      word += needs_value && word + 1 != words.end() ? 2 : 1;
+    const std::string text = *word == "-c" ? "--config" : *word;
+    ++word;
+    if (!is_flag(text) || text == "--help") {
+      (is_config(text) ? sorted.configs : sorted.own).push_back(text);
       continue;
     }
-    const auto end =
-        std::find_if(word + 1, words.end(), [](const std::string& next) { return is_flag(next) || next == "-h"; });
-    std::vector<std::string> values(word + 1, end);
-    if (equals != std::string::npos) values.insert(values.begin(), word->substr(equals + 1));
-    std::erase_if(others, [&](const Entry& earlier) { return earlier.name == name_in(*word); });
-    others.push_back(flag_entry(word->substr(0, equals), values));
-    word = words.erase(word, end);
+    const size_t equals = text.find('=');
+    const std::string name = name_in(text);
+    std::vector<std::string> values;
+    if (equals != std::string::npos) values.push_back(text.substr(equals + 1));
+    const Option* own = option_if_any(name, command);
+    const bool needs_value = own != nullptr ? !own->is_switch() : name == "config" || name == "fsdp_config";
+    if (needs_value && values.empty() && word != words.end()) values.push_back(*word++);
+    if (own != nullptr) {
+      sorted.own.push_back(own->flag() + (equals == std::string::npos ? "" : text.substr(equals)));
+      if (equals == std::string::npos) std::ranges::move(values, std::back_inserter(sorted.own));
+    } else if (name == "config" && (command & kTrain) != 0) {
+      std::ranges::move(values, std::back_inserter(sorted.configs));
+    } else {
+      while (word != words.end() && !is_flag(*word) && *word != "-h" && *word != "-c" && !is_config(*word))
+        values.push_back(*word++);
+      std::erase_if(sorted.other_flags, [&](const Entry& earlier) { return earlier.name == name; });
+      sorted.other_flags.push_back(flag_entry(text.substr(0, equals), values));
+    }
   }
-  return others;
+  return sorted;
 }
 
 void refuse_other_flags(const std::vector<Entry>& flags, Settings& settings) {
@@ -71,20 +74,23 @@ void refuse_other_flags(const std::vector<Entry>& flags, Settings& settings) {
 
 }  // namespace
 
-std::optional<Settings> parse_arguments(const CommandEntry& entry, std::vector<std::string> words,
+std::optional<Settings> parse_arguments(const CommandEntry& entry, const std::vector<std::string>& words,
                                         const CountRanks& count_ranks) {
   CLI::App app(std::string(entry.summary), fmt::format("braid {}", entry.name));
   app.allow_extras();
-  std::string operand;
+  std::string config;
   const bool takes_file = (entry.command & kTrain) != 0;
-  const std::string named_option = entry.command == kDownload ? "model" : entry.command == kRecipes ? "recipe" : "";
+  std::vector<std::string> operands;
+  const Option* of_operands = option_if_any(entry.operand, entry.command);
   if (takes_file) {
-    app.add_option("CONFIG.yaml", operand,
+    app.add_option("CONFIG.yaml", config,
                    entry.command == kInit ? "The file to write; braid.yaml if none"
                                           : "A file of Braid's options, or one of TRL, axolotl or Soup; flags beat it");
-    move_config_first(words);
   }
-  if (!named_option.empty()) app.add_option("NAME", operand, "The same as --" + named_option);
+  if (of_operands != nullptr) {
+    app.add_option(of_operands->is_list() ? "NAMES" : "NAME", operands, "The same as " + of_operands->flag())
+        ->expected(1, of_operands->is_list() ? -1 : 1);
+  }
 
   std::vector<std::pair<const Option*, CLI::Option*>> flags;
   for (const OptionArea& area : option_table()) {
@@ -93,14 +99,12 @@ std::optional<Settings> parse_arguments(const CommandEntry& entry, std::vector<s
     }
   }
 
-  std::vector<Entry> other_flags = take_other_flags(words, entry.command);
-  // CLI11 takes the words in reverse, and knows each flag by its spelling with dashes.
-  std::ranges::reverse(words);
-  for (std::string& word : words) {
-    if (is_flag(word)) std::replace(&word[0], &word[std::min(word.find('='), word.size())], '_', '-');
-  }
+  auto [configs, own, other_flags] = sort_words(words, entry.command);
+  // CLI11 takes the words in reverse.
+  std::vector<std::string> reversed(own.rbegin(), own.rend());
+  reversed.insert(reversed.end(), configs.rbegin(), configs.rend());
   try {
-    app.parse(words);
+    app.parse(reversed);
   } catch (const CLI::CallForHelp&) {
     fmt::print("{}", app.help());
     return std::nullopt;
@@ -111,17 +115,18 @@ std::optional<Settings> parse_arguments(const CommandEntry& entry, std::vector<s
     throw InputError("unexpected argument '{}'; see braid {} --help", app.remaining()[0], entry.name);
 
   Settings settings(entry.command);
-  if (!operand.empty() && !takes_file)
-    settings.set(find_option(named_option, entry.command, "NAME"), {operand}, "NAME");
+  if (!operands.empty()) settings.set(*of_operands, operands, "NAME");
   for (const auto& [option, flag] : flags) {
     if (flag->count() == 0) continue;
     std::vector<std::string> values = flag->results();
     if (option->is_switch() && values.back().empty()) values = {"true"};
+    // As transformers says that there is no limit.
+    if (option->name == "max_steps" && values.back() == "-1") values = {"auto"};
     settings.set(*option, values, option->flag());
   }
   if (takes_file) {
-    settings.set_file(operand);
-    gather_settings(settings, std::move(other_flags), entry.command == kInit ? "" : operand, count_ranks);
+    settings.set_file(config);
+    gather_settings(settings, std::move(other_flags), entry.command == kInit ? "" : config, count_ranks);
   } else {
     refuse_other_flags(other_flags, settings);
   }

@@ -21,5 +21,9 @@ ExitStatus data(const Settings& settings);
 ExitStatus merge(const Settings& settings);
 ExitStatus export_model(const Settings& settings);
 ExitStatus download(const Settings& settings);
+ExitStatus report(const Settings& settings);
+ExitStatus examples(const Settings& settings);
+
+std::string version();
 
 }  // namespace braid::cli

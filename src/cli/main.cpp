@@ -7,8 +7,11 @@
 #include <sys/resource.h>
 
 #include "cli/arguments.h"
+#include "cli/completion.h"
 #include "config/reference.h"
+#include "config/schema.h"
 #include "core/error.h"
+#include "core/json.h"
 #include "core/log.h"
 #include "core/suggest.h"
 #include "launch/seat.h"
@@ -19,6 +22,18 @@
 
 namespace braid::cli {
 namespace {
+
+ExitStatus print_options(const Settings& /*settings*/) {
+  fmt::print("{}", reference_page());
+  return kDone;
+}
+
+ExitStatus print_schema(const Settings& /*settings*/) {
+  fmt::print("{}\n", config_schema().dump(2));
+  return kDone;
+}
+
+ExitStatus print_completion(const Settings& settings);
 
 constexpr std::array kCommands{
 #ifdef BRAID_ENGINE
@@ -36,10 +51,21 @@ constexpr std::array kCommands{
     CommandEntry{"measure", kMeasure, "Measure this machine again for the planner, and print its figures", measure},
 #endif
     CommandEntry{"data", kData, "Show rows as the model will see them, with the trained tokens marked", data},
-    CommandEntry{"download", kDownload, "Fill the Hugging Face cache, for machines with no network", download},
-    CommandEntry{"recipes", kRecipes, "List the ready configs, or print one", recipes},
+    CommandEntry{"download", kDownload, "Fill the Hugging Face cache, for machines with no network", download, "model"},
+    CommandEntry{"recipes", kRecipes, "List the ready configs, or print one", recipes, "recipe"},
     CommandEntry{"init", kInit, "Write a config to start from", init},
+    CommandEntry{"examples", kTakesNone, "Write the bundled examples to examples/", examples},
+    CommandEntry{"report", kReport, "Write one page that compares runs", report, "runs"},
+    CommandEntry{"options", kTakesNone, "Print the reference of all options", print_options},
+    CommandEntry{"schema", kTakesNone, "Print a JSON Schema of the YAML config, for editors", print_schema},
+    CommandEntry{"completion", kCompletion, "Print a script that completes commands in a shell", print_completion,
+                 "shell"},
 };
+
+ExitStatus print_completion(const Settings& settings) {
+  fmt::print("{}", completion_script(settings.options().shell, kCommands));
+  return kDone;
+}
 
 #ifndef BRAID_ENGINE
 RankCount count_ranks(const Settings& settings) {
@@ -50,8 +76,8 @@ RankCount count_ranks(const Settings& settings) {
 
 std::string usage() {
   std::string text = "Braid fine-tunes Hugging Face language models.\n\nusage: braid COMMAND [OPTIONS]\n\n";
-  for (const CommandEntry& entry : kCommands) text += fmt::format("  {:<10}{}\n", entry.name, entry.summary);
-  return text + "  options   Print the reference of all options\n\nbraid COMMAND --help lists a command's own.\n";
+  for (const CommandEntry& entry : kCommands) text += fmt::format("  {:<12}{}\n", entry.name, entry.summary);
+  return text + "\nbraid COMMAND --help lists its options.\n";
 }
 
 ExitStatus run(std::vector<std::string> words) {
@@ -62,9 +88,7 @@ ExitStatus run(std::vector<std::string> words) {
   if (name == "--help" || name == "-h" || name == "help") {
     fmt::print("{}", usage());
   } else if (name == "--version") {
-    fmt::print("braid {}\n", BRAID_VERSION);
-  } else if (name == "options") {
-    fmt::print("{}", reference_page());
+    fmt::print("{}", version());
   } else if (const auto* entry = std::ranges::find(kCommands, name, &CommandEntry::name); entry != kCommands.end()) {
     const auto settings = parse_arguments(*entry, {words.begin() + 1, words.end()}, count_ranks);
     if (!settings) return kDone;
@@ -87,7 +111,7 @@ void allow_many_files() {
   setrlimit(RLIMIT_NOFILE, &files);
 }
 
-ExitStatus report(const std::exception& error, ExitStatus status) {
+ExitStatus fail(const std::exception& error, ExitStatus status) {
   log::silence_this_thread(false);
   log::status("");
   log::note("braid: {}", error.what());
@@ -107,8 +131,8 @@ int main(int argc, char** argv) {
     if (std::fflush(stdout) != 0) throw braid::RunError("cannot write standard output: {}", std::strerror(errno));
     return status;
   } catch (const braid::InputError& error) {
-    return report(error, kBadInput);
+    return fail(error, kBadInput);
   } catch (const std::exception& error) {
-    return report(error, kFailed);
+    return fail(error, kFailed);
   }
 }

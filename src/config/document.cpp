@@ -72,6 +72,7 @@ Json Entry::to_json() const {
 
 std::vector<std::string> Entry::words_for(const Option& option, const std::string& origin) const {
   if (is_blank()) return {};
+  if (is_bare && !option.is_switch()) throw InputError("{}: needs a value", origin);
   if (kind == Kind::word) return {word};
   if (kind == Kind::map && option.has_type<JsonText>()) return {to_line(to_json())};
   if (kind == Kind::map || !option.is_list())
@@ -108,10 +109,8 @@ Entry flag_entry(const std::string& flag, const std::vector<std::string>& words)
     for (const std::string& word : words) entry.items.push_back(flag_entry(flag, {word}));
     return entry;
   }
+  entry.is_bare = words.empty();
   entry.word = words.empty() ? "true" : words[0];
-  if (!entry.word.starts_with('{')) return entry;
-  entry.kind = Entry::Kind::map;
-  entry.items = parse_document(to_line(parse_json(entry.word, flag)), flag).items;
   return entry;
 }
 

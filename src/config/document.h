@@ -15,6 +15,7 @@ struct Entry {
   Kind kind = Kind::blank;
   std::string word{};
   bool quoted = false;
+  bool is_bare = false;  // a flag with no words, which is true
   std::vector<Entry> items{};
 
   bool is_flag() const { return place.empty(); }
@@ -33,7 +34,6 @@ struct Entry {
 // Always a map. Errors name `file` and the line.
 Entry parse_document(const std::string& text, const std::string& file);
 
-// With no words, it is true.
 Entry flag_entry(const std::string& flag, const std::vector<std::string>& words);
 
 }  // namespace braid

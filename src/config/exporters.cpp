@@ -46,10 +46,12 @@ std::string_view obstacle(std::string_view name, const Options& options, RankCou
                                                           : "only FSDP shards over fewer ranks, and then over a node's";
   }
   if (name.starts_with("zero_")) return by_accelerate ? "use --to deepspeed" : zero < 3 ? "ZeRO++ needs zero 3" : "";
-  if (name == "grad_accum_dtype" && !by_accelerate) return options.precision == "bf16" ? "" : "it needs precision bf16";
+  if (name == "grad_accum_dtype" && !by_accelerate)
+    return options.precision.starts_with("fp") ? "it needs precision bf16" : "";
   if (name == "recompute")
     return by_fsdp && zero > 0 && count.ranks > 1 ? "" : "that is the trainer's gradient_checkpointing";
-  return name == "quantize" ? "that is the trainer's load_in_4bit" : "it has no such key";
+  return name == "quantize" ? "that is the trainer's load_in_4bit or load_in_8bit"
+                            : "it has nothing that does the same";
 }
 
 bool asks_for_something(const Option& option, const Json& value) {

@@ -13,12 +13,18 @@ struct ConfigFormat {
   void (*fill_in)(Importer&, const Entry&);
 };
 
-constexpr std::array kFormats{ConfigFormat{"trl", keys::trl, keys::fill_in_trl},
-                              ConfigFormat{"axolotl", keys::axolotl, keys::fill_in_axolotl},
-                              ConfigFormat{"soup", keys::soup, keys::fill_in_soup}};
+constexpr std::array kFormats{
+    ConfigFormat{"trl", keys::trl, keys::fill_in_trl}, ConfigFormat{"axolotl", keys::axolotl, keys::fill_in_axolotl},
+    ConfigFormat{"soup", keys::soup, keys::fill_in_soup}, ConfigFormat{"swift", keys::swift, keys::fill_in_swift}};
 
 bool has_any(const Entry& file, std::string_view names) {
   return std::ranges::any_of(split_words(names), [&](const std::string& name) { return file.find(name) != nullptr; });
+}
+
+bool has_value_for_any(const Entry& file, std::string_view names) {
+  return std::ranges::any_of(split_words(names), [&](const std::string& name) {
+    return file.find(name) != nullptr && !file.find(name)->is_blank();
+  });
 }
 
 // By the key that names the model. A file that has only Braid's options is always Braid's.
@@ -29,6 +35,7 @@ std::string format_of(const Entry& file) {
   if (has_any(file, "model_name_or_path")) return "trl";
   const bool is_own = std::ranges::all_of(
       file.items, [](const Entry& entry) { return option_if_any(entry.name, kAnyCommand) != nullptr; });
+  if (has_any(file, "dataset tuner_type train_type")) return "swift";
   if (is_own || has_any(file, "model recipe")) return "braid";
   if (has_any(file, "base_model sequence_len micro_batch_size")) return "axolotl";
   if (has_any(file, "training")) return "soup";
@@ -37,14 +44,22 @@ std::string format_of(const Entry& file) {
 
 // TRL's command names the task, and its file does not.
 void guess_task(Importer& importer, const Entry& file) {
-  if (importer.settings().is_set("task") || has_any(file, "task")) return;
-  const bool has_rollouts = has_any(file, "reward_funcs reward reward_model_name_or_path num_generations");
+  Settings& settings = importer.settings();
+  if (settings.is_set("task") || has_value_for_any(file, "task")) return;
+  const bool has_rollouts = settings.is_set("reward") ||
+                            has_value_for_any(file, "reward_funcs reward reward_model_name_or_path num_generations");
   const Entry* loss = file.find("loss_type");
-  const bool has_pairs = has_any(file, "beta precompute_ref_log_probs") || importer.settings().is_set("beta") ||
-                         (loss != nullptr && !loss->is_blank() && !loss->word.ends_with("nll") && loss->word != "dft");
-  if (!has_rollouts && !has_pairs && !importer.settings().is_set("reward")) return;
-  importer.settings().set(find_option("task", kTrain, "task"), {has_pairs && !has_rollouts ? "dpo" : "grpo"},
-                          "the keys of TRL's config");
+  const bool has_pairs = settings.is_set("beta") || has_value_for_any(file, "beta precompute_ref_log_probs") ||
+                         (has_value_for_any(file, "loss_type") && !loss->word.ends_with("nll") && loss->word != "dft");
+  if (has_rollouts || has_pairs)
+    settings.set(find_option("task", kTrain, "task"), {has_rollouts ? "grpo" : "dpo"}, "the keys of TRL's config");
+}
+
+std::string keeps_own_defaults(std::string_view tool, std::string_view format) {
+  return fmt::format(
+      "warning: {0}'s flags are only other names here, and the rate, the batch and the rest have Braid's defaults. "
+      "--config-format {1} gives them {0}'s",
+      tool, format);
 }
 
 // A flag takes the place of the file's key, so that the rules see both as one section. What decides the task is first.
@@ -77,10 +92,13 @@ void gather_settings(Settings& settings, std::vector<Entry> other_flags, const P
     own != nullptr ? importer.read_own(entry, *own)
                    : importer.read(entry, section, entry.is_flag() ? for_flags : for_file);
   }
-  if (!is_own) format->fill_in(importer, section);
+  if (!is_own) importer.attempt([&] { format->fill_in(importer, section); });
+  if (!is_own || std::ranges::any_of(section.items, &Entry::is_flag)) importer.pass_over_idle_flags();
+  if (is_own && has_any(section, "model_name_or_path use_peft")) settings.add_note(keeps_own_defaults("TRL", "trl"));
+  if (is_own && has_any(section, "dataset tuner_type train_type"))
+    settings.add_note(keeps_own_defaults("ms-swift", "swift"));
 
-  if (settings.is_set("accelerate_config"))
-    importer.attempt([&] { keys::read_accelerate(importer.key_of("accelerate_config")); });
+  importer.attempt([&] { keys::read_accelerate(importer, section); });
   if (settings.is_set("deepspeed")) {
     importer.attempt([&] { keys::read_deepspeed(importer.key_of("deepspeed")); });
   } else if (const Entry* inner = section.find("deepspeed");

@@ -43,7 +43,7 @@ std::vector<Option> job_options() {
              one_of({"pretrained", "random"})),
       OPTION(task, kTrain | kData, "What to learn from: answers, preference pairs, or rewards",
              one_of({"sft", "dpo", "grpo"})),
-      OPTION(output_dir, kTrain | kMerge | kExport | kMeasure, "The folder for the result"),
+      OPTION(output_dir, kTrain | kMerge | kExport | kMeasure | kReport, "The folder for the result"),
       OPTION(recipe, kTrain | kRecipes, "A ready config to start from, which a file and flags beat; see braid recipes"),
       OPTION(seed, kRunsModel, "Decides the order of rows, random weights, dropout and sampling", {.below = 0x1p53}),
   };
@@ -57,6 +57,10 @@ std::vector<Option> data_options() {
       OPTION(data_weights, kTrain | kData, "A number for each source, for its share of the rows that are trained on"),
       OPTION(columns, kReadsData | kGenerate,
              "A JSON object that gives a file's columns Braid's names, or null to leave one out"),
+      OPTION(
+          row_shapes, kReadsData,
+          "A row that fits several shapes is read as the first of these that it fits, each named by its first field: "
+          "messages, conversations, instruction, question, prompt or text"),
       OPTION(max_samples, kReadsData | kGenerate, "Read only this many rows", at_least(1)),
       OPTION(max_length, kReadsData, "Rows are cut to this many tokens; a longer prompt for a reward is dropped",
              at_least(2)),
@@ -344,7 +348,7 @@ std::vector<Option> other_tools_options() {
   return {
       OPTION(config_format, kTrain,
              "Whose keys and defaults the config and the flags have; auto tells by the file's keys",
-             one_of({"auto", "braid", "trl", "axolotl", "soup"})),
+             one_of({"auto", "braid", "trl", "axolotl", "soup", "swift"})),
       OPTION(deepspeed, kTrain,
              "A JSON file for DeepSpeed, or zero0 to zero3, zero2_offload, zero3_offload or zero++; it must agree with "
              "the other settings"),
@@ -411,6 +415,8 @@ std::vector<Option> output_options() {
   return {
       OPTION(json, kEval | kData | kDoctor | kPlanAlone, "Print JSON and nothing else"),
       OPTION(per_row, kEval, "Print each row's loss too"),
+      OPTION(runs, kReport, "The output_dir of each run to show"),
+      OPTION(shell, kCompletion, "Whose script to print", one_of({"bash", "zsh", "fish"})),
       OPTION(verbose, kDoctor, "Give the reason for each verdict"),
   };
 }
@@ -454,31 +460,34 @@ const OptionArea& area_named(std::string_view name) {
   return *std::ranges::find(option_table(), name, &OptionArea::name);
 }
 
-const Option* option_if_any(std::string_view name, Command command) {
-  const std::string key = with_underscores(name);
+std::vector<const Option*> options_of(Command command) {
+  std::vector<const Option*> options;
   for (const OptionArea& area : option_table()) {
     for (const Option& option : area.options) {
-      if (option.name == key && (option.commands & command) != 0) return &option;
+      if ((option.commands & command) != 0) options.push_back(&option);
     }
   }
-  return nullptr;
+  return options;
+}
+
+const Option* option_if_any(std::string_view name, Command command) {
+  const std::vector<const Option*> options = options_of(command);
+  const auto found = std::ranges::find(options, with_underscores(name), &Option::name);
+  return found == options.end() ? nullptr : *found;
 }
 
 const Option& find_option(std::string_view name, Command command, std::string_view origin) {
   if (const Option* option = option_if_any(name, command)) return *option;
   if (const Option* other = option_if_any(name, kAnyCommand))
     throw InputError("{}: {} has no effect on this command", origin, other->name);
+  if (options_of(command).empty()) throw InputError("{}: this command takes no options", origin);
   const Option& nearest = *option_if_any(nearest_name(with_underscores(name), option_names(command)), command);
   throw InputError("{}: no such option; the nearest is {} ({})", origin, nearest.name, nearest.flag());
 }
 
 std::vector<std::string> option_names(Command command) {
   std::vector<std::string> names;
-  for (const OptionArea& area : option_table()) {
-    for (const Option& option : area.options) {
-      if ((option.commands & command) != 0) names.emplace_back(option.name);
-    }
-  }
+  for (const Option* option : options_of(command)) names.emplace_back(option->name);
   return names;
 }
 

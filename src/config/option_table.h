@@ -24,7 +24,10 @@ enum Command : unsigned {
   kChat = 1 << 11,
   kServe = 1 << 12,
   kConfigAlone = 1 << 13,
-  kInitAlone = 1 << 14,
+  kReport = 1 << 14,
+  kCompletion = 1 << 15,
+  kInitAlone = 1 << 16,
+  kTakesNone = 0,
   // These take all that train does.
   kPlan = kPlanAlone | kTrain,
   kConfig = kConfigAlone | kTrain,
@@ -80,6 +83,7 @@ const OptionArea& area_named(std::string_view name);
 const Option* option_if_any(std::string_view name, Command command);
 const Option& find_option(std::string_view name, Command command, std::string_view origin);
 
+std::vector<const Option*> options_of(Command command);
 std::vector<std::string> option_names(Command command);
 std::string with_underscores(std::string_view name);
 

@@ -52,6 +52,7 @@ struct Options {
   std::vector<std::string> data;
   std::vector<std::string> data_weights;
   JsonText columns;
+  std::vector<std::string> row_shapes;
   std::optional<int64_t> max_samples;
   int64_t max_length = 2048;
   bool drop_long_rows = false;
@@ -213,6 +214,8 @@ struct Options {
   bool json = false;
   bool per_row = false;
   bool verbose = false;
+  std::vector<std::string> runs;
+  std::string shell = "bash";
 };
 
 }  // namespace braid

@@ -27,8 +27,8 @@ constexpr std::string_view kIntroduction = R"(# Options
 )";
 
 std::string command_names(unsigned commands) {
-  constexpr std::array kNames{"train", "eval",    "generate", "data",   "merge", "download", "doctor",
-                              "plan",  "measure", "recipes",  "export", "chat",  "serve",    "config"};
+  constexpr std::array kNames{"train",   "eval",    "generate", "data", "merge", "download", "doctor", "plan",
+                              "measure", "recipes", "export",   "chat", "serve", "config",   "report", "completion"};
   std::vector<std::string_view> names;
   for (size_t bit = 0; bit < kNames.size(); ++bit) {
     if ((commands >> bit & 1) != 0) names.emplace_back(kNames[bit]);

@@ -219,11 +219,7 @@ void restore_option(Options& options, const Option& option, const Json& recorded
 
 Json options_to_json(const Options& options, Command command) {
   Json values = Json::object();
-  for (const OptionArea& area : option_table()) {
-    for (const Option& option : area.options) {
-      if ((option.commands & command) != 0) values[option.name] = option_value(options, option);
-    }
-  }
+  for (const Option* option : options_of(command)) values[option->name] = option_value(options, *option);
   return values;
 }
 

@@ -22,6 +22,7 @@ struct DataRequest {
   std::optional<std::string> system_prompt;
   bool drop_long_rows = false;
   bool alpaca_prompt = false;
+  std::vector<std::string> row_shapes{};
 
   bool keeps_fields() const { return reading.for_rewards; }
   int64_t group_size() const { return kind == RowKind::pair ? 2 : 1; }

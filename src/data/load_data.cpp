@@ -40,7 +40,8 @@ bool can_be_cached(const DataRequest& request, const Inputs& inputs) {
 
 // Of all that the tokens depend on, this program included, and of no path.
 std::string cache_key(const DataRequest& request, const Inputs& inputs, const TextFormat* text) {
-  const auto& [reading, max_length, vocab_size, train_on, kind, system_prompt, drop_long_rows, alpaca_prompt] = request;
+  const auto& [reading, max_length, vocab_size, train_on, kind, system_prompt, drop_long_rows, alpaca_prompt,
+               row_shapes] = request;
   const auto& [sources, shares, max_samples, columns, for_rewards, skip_bad_rows] = reading;
   Json key{getuid(),
            stamp_of({{{"/proc/self/exe"}}}),
@@ -52,6 +53,7 @@ std::string cache_key(const DataRequest& request, const Inputs& inputs, const Te
            system_prompt ? Json(*system_prompt) : Json(),
            drop_long_rows,
            alpaca_prompt,
+           row_shapes,
            max_samples,
            max_samples > 0 ? Json(shares) : Json(),
            columns,

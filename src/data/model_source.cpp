@@ -3,6 +3,7 @@
 #include "config/recipes.h"
 #include "config/settings.h"
 #include "core/error.h"
+#include "data/row_shapes.h"
 #include "saving/manifest.h"
 
 namespace braid {
@@ -175,11 +176,14 @@ DataRequest data_request(const ModelSource& source, const Options& options) {
                       .vocab_size = vocab_size->get<int64_t>(),
                       .system_prompt = options.system_prompt,
                       .drop_long_rows = options.drop_long_rows,
-                      .alpaca_prompt = options.alpaca_prompt};
+                      .alpaca_prompt = options.alpaca_prompt,
+                      .row_shapes = options.row_shapes};
+  check_shape_names(options.row_shapes);
   if (options.train_on == "last") request.train_on = TrainOn::last;
   if (options.train_on == "all")
     request.train_on = options.completion_only_loss ? TrainOn::all_but_prompt : TrainOn::all;
-  if (options.alpaca_prompt && options.task != "sft") throw InputError("alpaca_prompt is for task sft");
+  if ((options.alpaca_prompt || !options.row_shapes.empty()) && options.task != "sft")
+    throw InputError("alpaca_prompt and row_shapes are for task sft");
   if (options.task != "sft") request.kind = options.task == "dpo" ? RowKind::pair : RowKind::prompt;
   return request;
 }

@@ -120,8 +120,9 @@ const Shape* shape_of(const Field& row) {
   for (const Shape& shape : kShapes) {
     if (!row.find({shape.first}) || !row.find({shape.second})) continue;
     if (found) {
-      throw InputError("field {}: the row fits two shapes, ({}) and ({}); remove the fields of one", shape.second,
-                       found->name(), shape.name());
+      throw InputError(
+          "field {}: the row fits two shapes, ({}) and ({}); remove the fields of one, or choose by --row-shapes",
+          shape.second, found->name(), shape.name());
     }
     found = &shape;
   }
@@ -156,6 +157,37 @@ Row recognise_with_alpaca_prompt(Json json) {
       input ? ", paired with an input that provides further context" : "", instruction->text(),
       input ? fmt::format("### Input:\n{}\n\n", input->text()) : "");
   return PlainText{.field = answer->path(), .prompt = prompt, .completion = answer->text()};
+}
+
+Json in_one_shape(Json row, const std::vector<std::string>& shapes) {
+  if (!row.is_object()) return row;
+  for (const std::string& name : shapes) {
+    const auto is_filled = [&](std::string_view field) {
+      return std::ranges::any_of(
+          row.items(), [&](const auto& item) { return fold_name(item.key()) == field && !item.value().is_null(); });
+    };
+    const auto* kept = std::ranges::find_if(kShapes, [&](const Shape& shape) {
+      return shape.first == name && is_filled(shape.first) && is_filled(shape.second);
+    });
+    if (kept == kShapes.end()) continue;
+    Json rest = Json::object();
+    for (auto& [key, value] : row.get_ref<Json::object_t&>()) {
+      const auto is_part = [field = fold_name(key)](const Shape& shape) {
+        return field == shape.first || field == shape.second;
+      };
+      if (is_part(*kept) || std::ranges::none_of(kShapes, is_part)) rest[key] = std::move(value);
+    }
+    return rest;
+  }
+  return row;
+}
+
+void check_shape_names(const std::vector<std::string>& shapes) {
+  for (const std::string& name : shapes) {
+    if (std::ranges::count(kShapes, name, &Shape::first) == 0)
+      throw InputError("row_shapes: no shape's first field is {}; such are messages, instruction, prompt and text",
+                       name);
+  }
 }
 
 bool has_answer_to_train(Json json) {

@@ -32,6 +32,7 @@ struct RowTokenizer {
   DataReport report{};
 
   std::vector<LabelledTokens> answer(Json row) {
+    if (!request.row_shapes.empty()) row = in_one_shape(std::move(row), request.row_shapes);
     return cut({labelled((request.alpaca_prompt ? recognise_with_alpaca_prompt : recognise_row)(std::move(row)))});
   }
 

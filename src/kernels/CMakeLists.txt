@@ -37,6 +37,10 @@ find_package(dnnl 3 REQUIRED)
 target_link_libraries(braid_kernels PRIVATE DNNL::dnnl)
 target_compile_definitions(braid_kernels PUBLIC BRAID_ONEDNN)
 
+# A sanitizer has its own malloc.
+if(BRAID_SANITIZE)
+  return()
+endif()
 # oneDNN's sgemm mallocs its aligned packing buffers at every call. glibc's heap fragments under that and keeps growing.
 find_library(TCMALLOC_LIBRARY tcmalloc_minimal)
 if(TCMALLOC_LIBRARY)

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "pretrained/engine.h"
+#include "report/model_card.h"
 
 namespace braid {
 
@@ -10,6 +11,7 @@ struct ExportRequest {
   std::optional<std::string> chat_template;  // its text, in place of the model's
   std::set<int32_t> stop_ids;                // added to the generation config's
   Json special_tokens = Json::object();      // in place of the tokenizer's
+  ModelCard card{};
 };
 
 DType export_type(const Options& options, DType precision);

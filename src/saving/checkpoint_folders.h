@@ -8,6 +8,7 @@
 namespace braid {
 
 // In output_dir.
+constexpr const char* kRecordFile = "run.json";
 constexpr const char* kMetricsFile = "metrics.jsonl";
 constexpr const char* kEvaluationsFile = "eval.jsonl";
 constexpr const char* kSamplesFile = "samples.jsonl";

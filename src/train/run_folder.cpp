@@ -6,7 +6,9 @@
 
 #include "comm/messages.h"
 #include "core/error.h"
+#include "core/log.h"
 #include "pretrained/export.h"
+#include "report/page.h"
 #include "saving/manifest.h"
 #include "train/identity.h"
 
@@ -16,7 +18,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kLock = ".lock";
-constexpr const char* kRecord = "run.json";
 constexpr const char* kReference = "reference.json";
 
 Path lock_path(const Path& folder) {
@@ -55,7 +56,7 @@ Json json_if_whole(const Path& file) {
 }  // namespace
 
 Json RunFolder::read_record(const Path& path) {
-  if (Json record = json_if_whole(path / kRecord); Identity::is_in(record)) return record;
+  if (Json record = json_if_whole(path / kRecordFile); Identity::is_in(record)) return record;
   const CheckpointFolders checkpoints(path);
   for (const int64_t step : checkpoints.steps()) {
     Json manifest = json_if_whole(checkpoints.path(step) / kManifestFile);
@@ -71,15 +72,15 @@ std::vector<Path> RunFolder::occupants(const Path& path) {
   for (const char* name : kLogFiles) {
     if (fs::exists(path / name)) found.push_back(path / name);
   }
-  for (const char* name : {kReference, kRecord}) {
+  for (const char* name : {kReference, kRecordFile}) {
     if (fs::exists(path / name)) found.push_back(path / name);
   }
   return found;
 }
 
 bool RunFolder::is_own_name(const Path& name) {
-  return name == kRecord || name == kReference || name == kCheckpointsFolder || name == kLock ||
-         std::ranges::count(kLogFiles, name) > 0;
+  return name == kRecordFile || name == kReference || name == kCheckpointsFolder || name == kLock ||
+         name == kReportFile || std::ranges::count(kLogFiles, name) > 0;
 }
 
 RunFolder::RunFolder(Path path, World& world) : path_(std::move(path)) {
@@ -104,14 +105,15 @@ RunFolder::RunFolder(Path path, World& world) : path_(std::move(path)) {
 }
 
 void RunFolder::write_record(const Json& record) const {
-  if (lock_) write_json(path_ / kRecord, record);
+  if (lock_) write_json(path_ / kRecordFile, record);
 }
 
 void RunFolder::clear() const {
   if (!lock_) return;
   // The record goes first: without it, whatever a kill leaves here is never taken for a finished run.
-  fs::remove(path_ / kRecord);
+  fs::remove(path_ / kRecordFile);
   for (const Path& occupant : occupants(path_)) fs::remove_all(occupant);
+  if (is_report(path_ / kReportFile)) fs::remove(path_ / kReportFile);
 }
 
 void RunFolder::open_logs(int64_t step, bool evaluation_due, const Path& history) {
@@ -124,14 +126,27 @@ void RunFolder::open_logs(int64_t step, bool evaluation_due, const Path& history
     const std::string lines = lines_up_to(will_be_written ? step - 1 : step, history / log);
     if (!lines.empty() || fs::exists(path_ / log)) write_file_atomically(path_ / log, lines);
   }
+  events_.emplace(path_);
 }
 
-void RunFolder::log_step(std::string_view line) {
-  if (metrics_) metrics_->write(fmt::format("{}\n", line));
+void RunFolder::log_step(const Json& line) {
+  if (!lock_) return;
+  metrics_->write(to_line(line) + "\n");
+  events_->add_step(line);
 }
 
-void RunFolder::log_to(const char* log, const Json& line) const {
-  if (lock_) File(path_ / log, File::Mode::append).write(to_line(line) + "\n");
+void RunFolder::log_to(const char* log, const Json& line) {
+  if (!lock_) return;
+  File(path_ / log, File::Mode::append).write(to_line(line) + "\n");
+  if (log == std::string_view(kEvaluationsFile)) events_->add_evaluation(line);
+}
+
+void RunFolder::write_report() const {
+  try {
+    if (lock_) braid::write_report({&path_, 1}, path_ / kReportFile);
+  } catch (const std::exception& error) {
+    log::warn("there is no report: {}", error.what());
+  }
 }
 
 void RunFolder::sync_logs() const {

@@ -4,6 +4,7 @@
 
 #include "comm/world.h"
 #include "core/json.h"
+#include "report/tensorboard.h"
 #include "saving/checkpoint_folders.h"
 
 namespace braid {
@@ -25,12 +26,14 @@ class RunFolder {
 
   const Path& path() const { return path_; }
   void write_record(const Json& record) const;
+  // Only warns if it cannot, since the run is whole without it.
+  void write_report() const;
   void clear() const;
 
   // Opens the logs for a run that goes on after `step`, taking their earlier lines from the run in `history`.
   void open_logs(int64_t step, bool evaluation_due, const Path& history);
-  void log_step(std::string_view line);
-  void log_to(const char* log, const Json& line) const;
+  void log_step(const Json& line);
+  void log_to(const char* log, const Json& line);
   void sync_logs() const;
 
   // The starting weights' scores, on the first rank. Null unless they are there, and are JSON.
@@ -46,6 +49,7 @@ class RunFolder {
   Path path_;
   std::optional<File> lock_;
   std::optional<File> metrics_;
+  std::optional<EventFile> events_;
 };
 
 }  // namespace braid

@@ -58,6 +58,16 @@ Json pids_on_first_node(World& world) {
   return pids;
 }
 
+// With this one.
+Json starts_of_run(const Json& earlier_record, const Job& job, int64_t step, int ranks) {
+  const bool is_same_run = earlier_record.contains("starts") &&
+                           earlier_record.value("started", Json()) == job.started &&
+                           earlier_record.value("status", Json()) != "finished";
+  Json starts = is_same_run ? earlier_record["starts"] : Json::array();
+  starts.push_back({{"time", std::time(nullptr)}, {"step", step}, {"ranks", ranks}});
+  return starts;
+}
+
 // run.json, which the watchdog's thread may write too.
 class RunStatus {
  public:
@@ -68,6 +78,7 @@ class RunStatus {
     record_.update({{"status", status}, {"pids", Json::array()}});
     record_.update(more);
     folder_.write_record(record_);
+    if (status != "running") folder_.write_report();
   }
 
   // Throws nothing: the first error is the one to show. Only once, or the process might end amid a second write.
@@ -120,12 +131,16 @@ Outcome train(const Settings& asked, World& world, const std::optional<Machine>&
                  {"started", job.started},
                  {"resumed_from", given.resume},
                  {"launchers", launchers}});
+  if (world.is_first())
+    record["starts"] = starts_of_run(RunFolder::read_record(folder.path()), job, trainer.step(), world.size());
   show_settings(settings, job, trainer.plan(), describe_ranks(engine.strategy));
   log::line(plan.summary);
   warn_about_adapter(job, engine);
 
   ExportRequest request = export_request(engine.pretrained.source, job.options, engine.strategy.precision);
   request.stop_ids = job.stop_ids();
+  request.card = {engine.pretrained.source.base_name, job.identity.options};
+  request.card.options["precision"] = trainer.plan()["precision"];
 
   // All that can be refused has been, on every rank. Only now does the folder change.
   barrier(world.everyone());

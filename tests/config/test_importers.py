@@ -488,3 +488,55 @@ def test_trls_files_for_accelerate(name, zero, here):
         True,
     )
     assert native(accelerate_config=name)["zero"] == zero
+
+
+@pytest.mark.parametrize(
+    "words, expected",
+    [
+        ("--max_steps -1 --eval_strategy no --eval_steps 100", dict(max_steps="auto", eval_steps=None)),
+        ("--lr_scheduler_type constant --warmup_ratio 0.03", dict(warmup_ratio=None)),
+        ("--save_strategy epoch --save_steps 50", dict(save_steps="epoch")),
+        ("--task dpo --use_peft --lora_dropout 0.05", dict(lora_r=16, lora_dropout=None)),
+        ("--num_processes 16 --num_machines 2", dict(ranks=8, nnodes=2)),
+        ("--reward numeric --beta 0.04", dict(task="grpo")),
+        ("--system {name} --system_prompt {name}", dict(system_prompt="{name}")),
+        ("--system_prompt --like_a.yml", dict(system_prompt="--like_a.yml")),
+    ],
+)
+def test_trls_flags_pass_as_its_keys_do(words, expected, here):
+    assert part_of(native(*words.split(), "-c", config(TRL)), expected) == expected
+
+
+def test_trls_precision_and_ranks_beside_accelerates(here):
+    job = write(Path("job.yaml"), "model_name_or_path: model\ndtype: float32\nbeta:\nreward_funcs:\nnum_processes: 7")
+    other = write(Path("a.yaml"), "distributed_type: MULTI_GPU\nnum_processes: 8\nmixed_precision: 'no'")
+    expected = dict(task=None, precision="bf16", ranks=7)
+    assert part_of(native(job, accelerate_config=other), expected) == expected
+    assert (
+        native(accelerate_config=Path(trl.__file__).with_name("accelerate_configs") / "single_gpu.yaml")["ranks"] == 1
+    )
+    assert "packing needs a length" in refusal(
+        "config", write(job, "model_name_or_path: m\nmax_length:\npacking: true")
+    )
+
+
+def test_ms_swifts_defaults_come_when_they_are_asked_for(here):
+    words = ["--model", "model", "--dataset", "chats.jsonl", "--per_device_train_batch_size", "3", "--eval_steps", "50"]
+    assert "--config-format swift" in braid("config", *words).stderr
+    expected = dict(lora_r=8, lora_alpha=32, learning_rate=1e-4, adam_beta2=0.95, global_batch_size=18)
+    assert part_of(planned(*words, config_format="swift")[0], expected) == expected
+    assert native(*words, config_format="swift", tuner_type="full", lora_rank=8)["learning_rate"] == 1e-5
+    assert "--dataset: needs a value" in refusal("config", "--dataset")
+
+
+@pytest.mark.parametrize(
+    "text, as_text",
+    [
+        ("model_name_or_path: model\ndataset_name: both.jsonl\ndataset_text_field: text", True),
+        ("base_model: model\ndatasets: [{path: both.jsonl, type: completion}]", True),
+        ("base: model\ndata: {train: both.jsonl, format: alpaca, val_split: 0}", False),
+    ],
+)
+def test_a_config_says_which_shape_its_rows_have(text, as_text, here):
+    write_rows(Path("both.jsonl"), [dict(instruction="Add", input="1 and 2", output="3", text="a")])
+    assert (" 2 tokens, " in planned(write(Path("job.yaml"), text))[1]) == as_text

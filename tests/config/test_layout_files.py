@@ -69,6 +69,7 @@ def test_presets(name, expected):
                     "offload_optimizer": {"device": "nvme", "nvme_path": "/nvme"},
                     "stage": 3e0,
                     "stage3_gather_fp16_weights_on_model_save": True,
+                    "max_live_parameters": 0,
                     "mics_shard_size": 2,
                 },
                 "aio": {"thread_count": 1, "block_size": 1048576},

@@ -13,6 +13,8 @@ from tests.support.oracle import metrics
 from tests.support.processes import isolated, largest_peak_bytes
 from tests.support.programs import NO_GENERATED_GEMMS, braid, command, refusal, write_rows
 
+pytestmark = pytest.mark.counts_memory
+
 MIB = 1 << 20
 
 

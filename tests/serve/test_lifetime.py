@@ -17,6 +17,8 @@ from tests.support.processes import ending, is_alive, wait_until
 from tests.support.programs import refusal
 from tests.support.server import serving
 
+pytestmark = pytest.mark.threads
+
 PATH = "/v1/completions"
 # It would take minutes.
 ENDLESS = dict(prompt="Hi", max_tokens=900_000, ignore_eos=True)

@@ -96,6 +96,7 @@ def test_an_adapter_trained_under_zero_3_is_whole_in_peft(jobs, tmp_path):
     assert total / sum(counts) == approx(metrics(tmp_path, "eval.jsonl")[-1]["loss"], rel=1e-5)
 
 
+@pytest.mark.threads
 @pytest.mark.parametrize(
     ("model", "layout"),
     [
@@ -162,6 +163,7 @@ def test_a_checkpoint_resumes_on_any_layout(model, jobs, tmp_path):
             assert_tensors_close(exported(folder), exported(tmp_path / saver), 0)
 
 
+@pytest.mark.threads
 @pytest.mark.parametrize(
     ("layout", "lanes_used", "pairs"),
     [

@@ -24,6 +24,7 @@ def wide_job(tmp_path_factory, data):
     return THREE_STEPS | dict(model=model, data=data, global_batch_size=6, learning_rate=1e-3, weight_decay=0.1)
 
 
+@pytest.mark.threads
 def test_gradients_are_exact_while_every_buffer_is_reused(wide_job, tmp_path):
     cases = [
         (1, {}),

@@ -1,8 +1,12 @@
 """No rank may ever hold the whole model: not to load it, to resume, or to export."""
 
+import pytest
+
 from tests.support.models import make_model
 from tests.support.processes import largest_peak_bytes
 from tests.support.programs import write_rows
+
+pytestmark = pytest.mark.counts_memory
 
 
 def largest_ranks_peak_mib(**options):

@@ -65,6 +65,8 @@ void read_distributed_type(const Key& key) {
 }
 
 void read_processes(const Key& key) {
+  if (key.beside("distributed_type") && key.beside("distributed_type")->entry().is_off())
+    return key.no_bearing("distributed_type is NO");
   const int64_t nodes = key.beside("num_machines") ? key.beside("num_machines")->count() : 1;
   if (key.count() % nodes != 0)
     key.refuse("counts the processes of all machines, so num_machines, {}, must divide it", nodes);
@@ -72,6 +74,8 @@ void read_processes(const Key& key) {
 }
 
 void read_mixed_precision(const Key& key) {
+  // A trainer may still turn it on.
+  if (key.entry().is_off()) return key.importer().by_default("Accelerate", {{"precision", "fp32"}});
   key.set("precision", choose(key, {{"no", "fp32"}, {"bf16 fp8", "bf16"}, {"fp16", "fp16"}}));
   if (key.word() == "fp8") key.set("fp8_gemm", "true");
 }
@@ -146,6 +150,21 @@ KeyTable accelerate_keys() {
           }};
 }
 
+// TRL has some by name, which say only how to shard.
+Entry open_accelerate_file(const Key& key) {
+  std::error_code error;
+  if (!std::filesystem::exists(key.text(), error) && key.text().find_first_of("./") == std::string::npos) {
+    key.set("zero",
+            choose(key, {{"single_gpu multi_gpu", "0"}, {"zero1", "1"}, {"zero2", "2"}, {"zero3 fsdp1 fsdp2", "3"}}));
+    if (key.word() == "single_gpu") key.set("ranks", "1");
+    return {};
+  }
+  Entry file = parse_document(read_file(key.text()), key.text());
+  if (!Key(key.importer(), file, file).inside("distributed_type"))
+    throw InputError("{}: needs distributed_type", key.text());
+  return file;
+}
+
 }  // namespace
 
 void read_fsdp_words(const Key& key) {
@@ -154,7 +173,7 @@ void read_fsdp_words(const Key& key) {
   for (const std::string& text : key.texts()) {
     for (const std::string& word : split_words(lower(text))) {
       if (word == "offload" || word == "full_offload") set_offload(key, true);
-      if (word != "offload" && word != "auto_wrap" && truth_of(word) != true)
+      if (word != "offload" && word != "auto_wrap" && word != "fsdp2" && truth_of(word) != true)
         set_strategy(key, word == "full_offload" ? "full_shard" : word);
     }
   }
@@ -162,8 +181,8 @@ void read_fsdp_words(const Key& key) {
 
 void read_fsdp_config(const Key& key) {
   if (key.entry().is_off()) return key.no_bearing("it is off");
-  const bool is_file = key.entry().kind == Entry::Kind::word;
-  Entry config = is_file ? parse_document(read_file(with_home(key.text())), key.text()) : key.entry();
+  const bool is_file = key.entry().kind == Entry::Kind::word && !key.text().starts_with('{');
+  Entry config = is_file ? parse_document(read_file(with_home(key.text())), key.text()) : key.as_section();
   for (Entry& item : config.items) {
     if (item.name.starts_with("fsdp_")) item.name.erase(0, std::size("fsdp"));
   }
@@ -194,18 +213,18 @@ void read_fsdp_config(const Key& key) {
                       {"xla* mixed_precision_policy", lacks(kNotImplemented)}}});
 }
 
-void read_accelerate(const Key& key) {
-  // TRL has these by name.
-  if (std::error_code error;
-      !std::filesystem::exists(key.text(), error) && key.text().find_first_of("./") == std::string::npos) {
-    const std::string zero =
-        choose(key, {{"single_gpu multi_gpu", "0"}, {"zero1", "1"}, {"zero2", "2"}, {"zero3 fsdp1 fsdp2", "3"}});
-    if (key.word() == "single_gpu") key.set("ranks", "1");
-    return key.set("zero", zero);
+void read_accelerate(Importer& importer, const Entry& config) {
+  Entry section{.kind = Entry::Kind::map};
+  for (const std::string& name : split_words(kLaunchKeys)) {
+    if (const Entry* entry = config.find(name)) section.items.push_back(*entry);
   }
-  const Entry& file = key.importer().keep(parse_document(read_file(key.text()), key.text()));
-  if (!Key(key.importer(), file, file).inside("distributed_type")) throw InputError("{}: needs distributed_type", key.text());
-  key.importer().read(file, accelerate_keys());
+  if (importer.settings().is_set("accelerate_config")) {
+    const Entry launch = section;
+    std::ranges::copy_if(open_accelerate_file(importer.key_of("accelerate_config")).items,
+                         std::back_inserter(section.items),
+                         [&](const Entry& entry) { return launch.find(entry.name) == nullptr; });
+  }
+  importer.read(importer.keep(std::move(section)), accelerate_keys());
 }
 
 }  // namespace braid::keys

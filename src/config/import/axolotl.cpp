@@ -14,6 +14,7 @@ void read_dataset_type(const Key& key) {
   if (kind == "alpaca") key.set("alpaca_prompt", "true");
   if (kind == "chat") key.no_bearing("Braid tells each row's shape by its fields");
   if (kind != "text") return;
+  key.append_to("row_shapes", "text");
   key.imply("drop_long_rows", "false");
   key.differs("Braid cuts a text at sequence_len, where axolotl makes several rows of it");
 }
@@ -112,6 +113,11 @@ KeyTable axolotl() {
       "axolotl",
       {
           {"base_model", [](const Key& key) { key.pass_to(key.beside("lora_model_dir") ? "base_model" : "model"); }},
+          {"model_type type_of_model",
+           [](const Key& key) {
+             if (!key.text().ends_with("ForCausalLM")) key.refuse("Braid trains causal language models");
+             key.no_bearing(kOwnLoading);
+           }},
           {"lora_model_dir", to("model")},
           {"revision_of_model", to("model_revision")},
           {"model_config overrides_of_model_config", to("model_overrides")},
@@ -133,7 +139,10 @@ KeyTable axolotl() {
 
           {"datasets", [](const Key& key) { read_datasets(key, "data", dataset_keys()); }},
           {"test_datasets", [](const Key& key) { read_datasets(key, "eval_data", dataset_keys()); }},
-          {"val_set_size", to("val_split")},
+          {"val_set_size",
+           [](const Key& key) {
+             key.number() < 1 ? key.pass_to("val_split") : key.refuse("Braid takes a share under 1, and no count");
+           }},
           {"sequence_len", to("max_length")},
           {"excess_length_strategy", to("drop_long_rows", {{"drop", "true"}, {"truncate", "false"}})},
           {"sample_packing", to("packing")},
@@ -141,7 +150,11 @@ KeyTable axolotl() {
           {"chat_template", read_template_name},
           {"chat_template_jinja",
            lacks("save the template as a file that ends in .jinja, and name that in chat_template")},
-          {"default_system_message", to("system_prompt")},
+          {"default_system_message",
+           [](const Key& key) {
+             key.pass_to("system_prompt");
+             key.differs("it opens each chat that has no system turn, where axolotl only replaces a template's own");
+           }},
           {"curriculum_sampling sample_packing_sequentially", if_on("shuffle", "false")},
 
           {"adapter", read_adapter},
@@ -189,7 +202,7 @@ KeyTable axolotl() {
           {"attention flex_attn_compile_kwargs experts_implementation tiled_mlp_* chunked_cross_entropy_num_chunks "
            "heads_k_stride ring_attn_func gc_steps",
            no_bearing(kAny, kOwnKernels)},
-          {"model_type type_of_model tokenizer_type tokenizer_use_fast tokenizer_legacy is_*_derived_model strict "
+          {"tokenizer_type tokenizer_use_fast tokenizer_legacy is_*_derived_model strict "
            "hf_use_auth_token lora_on_cpu qlora_sharded_model_loading embeddings_skip_upcast eot_tokens",
            no_bearing(kAny, kOwnLoading)},
           {"dataset_prepared_path dataset_processes dataset_keep_in_memory skip_prepare_dataset streaming "

@@ -50,6 +50,7 @@ void take_slice(const Key& key, DatasetName& name, bool is_all_data) {
 }  // namespace
 
 std::vector<std::string> sources_of(const Key& key, const DatasetName& name) {
+  if (key.entry().is_bare) key.refuse("needs a value");
   const std::string path = with_home(name.path);
   std::error_code reported_by_open;
   const bool is_folder = fs::is_directory(path, reported_by_open);
@@ -75,6 +76,7 @@ void read_datasets(const Key& key, std::string_view option, const KeyTable& more
   std::vector<std::string> sources;
   for (const Key& dataset : key.items()) {
     dataset.read_section(table);
+    if (key.importer().gives_way(key.entry(), option)) continue;
     DatasetName name = name_in(dataset);
     const Key blamed = dataset.inside("split").value_or(dataset);
     take_slice(blamed, name, option == "data" && key.items().size() == 1);
@@ -87,9 +89,9 @@ void read_datasets(const Key& key, std::string_view option, const KeyTable& more
 
 Action column_for(std::string own) {
   return [name = std::move(own)](const Key& key) {
-    const bool is_read = key.text() == name || (name == "messages" && key.text().starts_with("conversation") &&
-                                                key.text().size() <= std::size("conversation"));
-    is_read ? key.no_bearing("Braid reads that column anyway") : key.add_to("columns", key.text(), name);
+    const bool is_chat = name == "messages" && (key.text() == "conversations" || key.text() == "conversation");
+    if (key.text() != name && !is_chat) key.add_to("columns", key.text(), name);
+    if (name == "messages" || name == "text") key.append_to("row_shapes", is_chat ? key.text() : name);
   };
 }
 

@@ -79,18 +79,18 @@ void read_zero(const Key& section) {
               number_of(key.text()) == -1 ? key.no_bearing("it is off") : key.pass_to("shard_size");
             }},
            {"zenflow reflow", lacks(kNotImplemented)},
-           {"reduce_bucket_size allgather_bucket_size sub_group_size stage3_prefetch_bucket_size "
-            "stage3_param_persistence_threshold stage3_model_persistence_threshold stage3_max_live_parameters "
-            "stage3_max_reuse_distance stage3_module_granularity_threshold",
+           {"reduce_bucket_size allgather_bucket_size sub_group_size *prefetch_bucket_size *_persistence_threshold "
+            "*max_live_parameters *max_reuse_distance *module_granularity_threshold",
             no_bearing(kNumber, kOwnTransfers)},
            {"overlap_comm contiguous_gradients reduce_scatter allgather_partitions use_multi_rank_bucket_allreduce "
             "round_robin_gradients memory_efficient_linear ignore_unused_parameters legacy_stage1 "
             "override_module_apply "
-            "cpu_offload_use_pin_memory mics_hierarchical_params_gather stage3_use_all_reduce_for_fetch_params "
+            "cpu_offload_use_pin_memory mics_hierarchical_params_gather *use_all_reduce_for_fetch_params "
+            "*allgather_sequential "
             "log_trace_cache_warnings",
             no_bearing(kSwitch, kOwnTransfers)},
            {"leaf_module", no_bearing(kAny, kOwnTransfers)},
-           {"stage3_gather_16bit_weights_on_model_save stage3_gather_fp16_weights_on_model_save elastic_checkpoint "
+           {"*gather_16bit_weights_on_model_save stage3_gather_fp16_weights_on_model_save elastic_checkpoint "
             "load_from_fp32_weights",
             no_bearing(kSwitch, kOwnCheckpoints)},
        }});

@@ -1,5 +1,6 @@
 #include "config/import/datasets.h"
 #include "config/import/tools.h"
+#include "core/arithmetic.h"
 
 namespace braid::keys {
 namespace {
@@ -33,6 +34,11 @@ void read_tuner(const Key& key) {
   key.importer().by_default("ms-swift", {{"lora_alpha", "32"}});
 }
 
+void read_swift_rank(const Key& key) {
+  const std::optional<Key> tuner = key.beside("tuner_type") ? key.beside("tuner_type") : key.beside("train_type");
+  tuner && tuner->word() == "full" ? key.no_bearing("no adapter is asked for") : key.pass_to("lora_r");
+}
+
 // Each checkpoint goes through shared memory.
 void read_flash_checkpoints(const Key& key) {
   if (!key.on()) return key.set("snapshot_steps", "0");
@@ -53,7 +59,7 @@ KeyTable flags() {
           {"split_dataset_ratio", to("val_split")},
           {"system", to("system_prompt")},
           {"train_type tuner_type", read_tuner},
-          {"lora_rank", to("lora_r")},
+          {"lora_rank", read_swift_rank},
           {"target_modules", to("lora_target_modules")},
           {"quant_bits", to("quantize", {{"4", "nf4"}, {"8", "int8"}})},
           {"quant_method", only("bnb", "Braid has NF4 and int8")},
@@ -62,9 +68,35 @@ KeyTable flags() {
           {"attn_impl", no_bearing(kAny, kOwnKernels)},
           {"use_hf", only("true", "Braid downloads from the Hugging Face hub only")},
           {"elastic", no_bearing(kSwitch, "every run may resume on another number of ranks")},
+          {"load_from_cache_file", no_bearing(kSwitch, kOwnReading)},
+          {"nodes", to("nnodes")},
+          {"name wandb tensorboard", no_bearing(kAny, kOwnLogs)},
           {"yes", no_bearing(kSwitch, "Braid asks no questions")},
       }};
   return own.then(trl());
+}
+
+KeyTable swift() {
+  return KeyTable{"ms-swift", {{"lora_r", to("lora_r")}}, true}.then(flags());
+}
+
+void fill_in_swift(Importer& importer, const Entry& /*file*/) {
+  const Settings& settings = importer.settings();
+  const bool is_full = settings.is_set("lora_r") && settings.options().lora_r == 0;
+  // It accumulates until a step has 16 rows.
+  const int64_t at_once = settings.options().per_device_train_batch_size.value_or(1) * importer.ranks().ranks;
+  importer.by_default("ms-swift", {{"output_dir", "output"},
+                                   {"drop_long_rows", "true"},
+                                   {"per_device_train_batch_size", "1"},
+                                   {"gradient_accumulation_steps", std::to_string(ceil_div(16, at_once))},
+                                   {"learning_rate", is_full ? "1e-5" : "1e-4"},
+                                   {"lr_scheduler_type", "cosine"},
+                                   {"weight_decay", "0.1"},
+                                   {"adam_beta2", "0.95"},
+                                   {"recompute", "true"},
+                                   {"lora_r", "8"},
+                                   {"lora_alpha", "32"}});
+  if (settings.options().task == "sft") importer.by_default("ms-swift", {{"lora_dropout", "0.05"}});
 }
 
 }  // namespace braid::keys

@@ -45,6 +45,8 @@ constexpr std::array kIdleOptions{
                 "a constant rate has no warm-up"},
     IdleOptions{"num_train_epochs", [](const Options& options) { return options.max_steps.has_value(); },
                 "max_steps replaces it"},
+    IdleOptions{"row_shapes", [](const Options& options) { return options.task != "sft"; },
+                "Braid tells the parts of pairs and prompts by their fields"},
     IdleOptions{"completion_only_loss", [](const Options& options) { return options.train_on != "all"; },
                 "only answers are trained"},
 };
@@ -161,8 +163,10 @@ void Importer::drop_idle_options() {
   for (const auto& [names, holds, reason] : kIdleOptions) {
     for (const std::string& name : split_words(names)) {
       const auto found = imported_.find(name);
-      if (found == imported_.end() || !holds(settings_.options())) continue;
-      if (found->second != nullptr) idle_.emplace_back(found->second, reason);
+      const bool is_imported = found != imported_.end();
+      if ((!is_imported && (spares_flags_ || !flagged_.contains(name))) || !holds(settings_.options())) continue;
+      const Entry* entry = is_imported ? found->second : &keep(flag_entry(option_named(name).flag(), {}));
+      if (entry != nullptr) idle_.emplace_back(entry, reason);
       unset(name);
     }
   }

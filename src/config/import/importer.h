@@ -51,6 +51,7 @@ class Key {
   int64_t count() const;
   std::vector<Key> items() const;  // one value is a list of one
   std::vector<std::string> texts() const;
+  const Entry& as_section() const;  // which a flag gives as JSON
 
   // Nothing for a key that is missing or blank.
   std::optional<Key> beside(std::string_view name) const;
@@ -62,6 +63,7 @@ class Key {
   void pass_to(std::string_view option) const;
   // To the JSON object that the option has from other keys.
   void add_to(std::string_view option, const std::string& member, const Json& value) const;
+  void append_to(std::string_view option, const std::string& word) const;
   // Unless something else sets it. This beats a tool's default.
   void imply(std::string_view option, const std::string& word) const;
   // The option may have any value but this.
@@ -106,6 +108,10 @@ class Importer {
 
   // As a rule, a flag beats a file, and two files must agree. From now on, flags must too.
   void demand_agreement() { flags_win_ = false; }
+  // Flags that came with another tool's keys may be idle too.
+  void pass_over_idle_flags() { spares_flags_ = false; }
+  // Whether a flag has set the option, so that this key cannot.
+  bool gives_way(const Entry& entry, std::string_view option) const;
   void unset(std::string_view option);
   void by_default(std::string_view tool, std::initializer_list<std::pair<std::string_view, std::string>> values);
 
@@ -122,7 +128,6 @@ class Importer {
   };
 
   const Option& option_named(std::string_view name) const { return find_option(name, kTrain, name); }
-  bool gives_way(const Entry& entry, std::string_view option) const;
   void set(const Entry& entry, const Option& option, const std::vector<std::string>& words, const std::string& source);
   void apply_fallbacks(const std::vector<Fallback>& fallbacks);
   void drop_idle_options();
@@ -131,6 +136,7 @@ class Importer {
   Settings& settings_;
   CountRanks count_ranks_;
   bool flags_win_ = true;
+  bool spares_flags_ = true;
   std::list<Entry> kept_;
   std::set<std::string, std::less<>> flagged_;
   std::map<std::string_view, const Entry*> imported_;  // null for a default

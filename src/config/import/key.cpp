@@ -89,6 +89,16 @@ void Key::add_to(std::string_view option, const std::string& member, const Json&
   set(option, to_line(object));
 }
 
+void Key::append_to(std::string_view option, const std::string& word) const {
+  std::vector<std::string> words;
+  if (importer_->imported_.contains(option)) {
+    words = option_value(options(), importer_->option_named(option));
+    importer_->unset(option);
+  }
+  words.push_back(word);
+  set_list(option, words);
+}
+
 void Key::imply(std::string_view option, const std::string& word) const {
   importer_->implied_.push_back({importer_->option_named(option).name, word, entry_->source()});
 }
@@ -101,9 +111,14 @@ void Key::deny(std::string_view option, const std::string& word) const {
   });
 }
 
+const Entry& Key::as_section() const {
+  if (entry_->kind == Entry::Kind::map) return *entry_;
+  if (!entry_->word.starts_with('{')) refuse("must be a section of keys, not {}", excerpt(entry_->to_json()));
+  return importer_->keep(parse_document(to_line(parse_json(entry_->word, entry_->source())), entry_->source()));
+}
+
 void Key::read_section(const KeyTable& table) const {
-  if (entry_->kind != Entry::Kind::map) refuse("must be a section of keys, not {}", excerpt(entry_->to_json()));
-  importer_->read(*entry_, table);
+  importer_->read(as_section(), table);
 }
 
 void Key::later(std::function<void(const Key&)> step) const {

@@ -32,6 +32,15 @@ void read_train(const Key& key) {
   if (!sources.empty()) key.set_list("data", sources);
 }
 
+void read_soup_format(const Key& key) {
+  const std::string shape = choose(key, {{"alpaca", "instruction"},
+                                         {"sharegpt", "conversations"},
+                                         {"chatml tool-calling", "messages"},
+                                         {"plaintext", "text"},
+                                         {"auto dpo pre_tokenized", ""}});
+  shape.empty() ? key.no_bearing("Braid tells each row's shape by its fields") : key.set("row_shapes", shape);
+}
+
 void read_soup_length(const Key& key) {
   key.pass_to("max_length");
   if (key.options().task == "grpo") key.imply("max_completion_length", key.text());
@@ -75,20 +84,16 @@ KeyTable soup_data() {
       "Soup",
       {
           {"train", read_train},
-          {"format",
-           [](const Key& key) {
-             choose(key, {{"auto alpaca sharegpt chatml dpo plaintext tool-calling pre_tokenized", ""}});
-             key.no_bearing("Braid tells each row's shape by its fields");
-           }},
+          {"format", read_soup_format},
           {"val_split", to("val_split")},
           {"max_length", read_soup_length},
           {"chat_template", read_template_name},
           {"train_on_responses_only", [](const Key& key) { key.imply("train_on", key.on() ? "assistant" : "all"); }},
           {"train_on_prompt", if_on("train_on", "all")},
+          {"train_on_messages_with_train_field", if_on("train_on", "assistant")},
           {"mask_history", if_on("train_on", "last")},
           {"interleave", only("concat", "Braid mixes sources by data_weights")},
-          {"streaming buffer_size remove_unused_columns skip_prepare_dataset train_on_messages_with_train_field",
-           no_bearing(kAny, kOwnReading)},
+          {"streaming buffer_size remove_unused_columns skip_prepare_dataset", no_bearing(kAny, kOwnReading)},
           {"image_* audio_dir video_* replay tokenized_path shards split_thinking add_new_tokens new_special_tokens "
            "resize_vocab extend_conversation prompt_strategy eval_on_each_dataset",
            lacks(kNotImplemented)},

@@ -24,6 +24,8 @@ void fill_in_soup(Importer& importer, const Entry& file);
 
 // ms-swift's and Soup's, and all of TRL's keys.
 KeyTable flags();
+KeyTable swift();
+void fill_in_swift(Importer& importer, const Entry& file);
 
 // `key` holds a file's name, a preset's, or the section itself.
 void read_deepspeed(const Key& key);
@@ -31,7 +33,10 @@ void read_deepspeed(const Key& key);
 Entry with_auto_blank(Entry entry);
 Action offload_device(std::string_view option);
 
-void read_accelerate(const Key& key);
+// TRL's command passes these on to accelerate launch, where they beat its file.
+constexpr std::string_view kLaunchKeys = "num_processes num_machines machine_rank main_process_ip main_process_port";
+// Reads accelerate_config, if it is set, with those keys of the config.
+void read_accelerate(Importer& importer, const Entry& config);
 // Trainer's `fsdp`, and everyone's `fsdp_config`.
 void read_fsdp_words(const Key& key);
 void read_fsdp_config(const Key& key);

@@ -26,6 +26,9 @@ void read_dtype(const Key& key) {
   });
   if (is_mixed || type == "auto")
     return key.no_bearing("trained weights are held in fp32, and others as they are stored");
+  const bool is_trls = !key.entry().is_flag() && key.beside("model_name_or_path");
+  if (is_trls && type != "bf16" && !key.beside("bf16"))
+    return key.no_bearing("TRL computes in bf16 unless bf16 is false");
   key.set("precision", type);
 }
 
@@ -34,10 +37,18 @@ void read_activation_offload(const Key& key) {
   tier.empty() ? key.no_bearing("it is off") : key.set("offload_activations", tier);
 }
 
+// A strategy beats a number of steps, unless only that is a flag.
+void replace_steps(const Key& strategy, std::string_view option, const std::string& steps) {
+  if (strategy.entry().is_flag()) strategy.importer().unset(option);
+  strategy.set(option, steps);
+}
+
 void read_eval_strategy(const Key& key) {
+  if (key.entry().name == "evaluation_strategy" && key.beside("eval_strategy"))
+    return key.no_bearing("eval_strategy replaces it");
   const std::string strategy = choose(key, {{"no", "no"}, {"steps", "steps"}, {"epoch", "epoch"}});
   if (strategy == "no") return key.no_bearing("only eval_data and val_split bring an evaluation");
-  if (strategy == "epoch") key.set("eval_steps", "epoch");
+  if (strategy == "epoch") replace_steps(key, "eval_steps", "epoch");
   key.imply("eval_steps", key.beside("logging_steps") ? key.beside("logging_steps")->text() : "10");
   key.later([](const Key& own) {
     if (own.options().eval_data.empty() && own.options().val_split == 0)
@@ -57,7 +68,7 @@ Action steps_for(std::string_view option, std::string_view strategies) {
 
 void read_save_strategy(const Key& key) {
   const std::string steps = choose(key, {{"no", "0"}, {"epoch", "epoch"}, {"steps", "500"}});
-  key.word() == "steps" ? key.imply("save_steps", steps) : key.set("save_steps", steps);
+  key.word() == "steps" ? key.imply("save_steps", steps) : replace_steps(key, "save_steps", steps);
 }
 
 void read_resume(const Key& key) {
@@ -136,7 +147,7 @@ KeyTable trainer() {
 
           {"optim", read_optimizer},
           {"max_steps", read_max_steps},
-          {"data_seed", to("seed")},
+          {"data_seed", [](const Key& key) { key.differs("Braid shuffles by seed, in an order of its own"); }},
           {"train_sampling_strategy", to("shuffle", {{"random", "true"}, {"sequential", "false"}})},
           {"eval_strategy evaluation_strategy", read_eval_strategy},
           {"eval_steps", steps_for("eval_steps", "eval_strategy evaluation_strategy")},

@@ -17,7 +17,7 @@ void read_dataset_name(const Key& key) {
   DatasetName name{key.text(), text_of("dataset_config", text_of("dataset_config_name", "")),
                    text_of("dataset_train_split", "train")};
   key.set_list("data", sources_of(key, name));
-  const bool evaluates = key.has_on_beside("eval_strategy") || key.has_on_beside("evaluation_strategy");
+  const bool evaluates = key.has_on_beside(key.beside("eval_strategy") ? "eval_strategy" : "evaluation_strategy");
   if (!evaluates || key.options().val_split > 0 || !key.options().eval_data.empty() || key.beside("eval_data") ||
       key.beside("val_split"))
     return;
@@ -102,7 +102,7 @@ KeyTable trl() {
       {
           {"model_name_or_path", to("model")},
           {"model_init_kwargs", section(model_arguments)},
-          {"num_processes", to("ranks")},
+          {kLaunchKeys, [](const Key&) {}},
           {"env", lacks("Braid sets no variables; export them in the shell")},
 
           {"dataset_name", read_dataset_name},
@@ -113,7 +113,10 @@ KeyTable trl() {
            }},
           {"datasets", read_mixture},
           {"test_split_size", to("val_split")},
-          {"dataset_text_field", column_for("text")},
+          {"dataset_text_field",
+           [](const Key& key) {
+             key.text() == "text" ? key.no_bearing("it is the default") : key.add_to("columns", key.text(), "text");
+           }},
           {"max_seq_length", to("max_length")},
           {"max_prompt_length", read_prompt_length},
           {"truncation_mode", only("keep_start", "Braid cuts a row's end")},
@@ -163,6 +166,8 @@ void fill_in_trl(Importer& importer, const Entry& file) {
   // To TRL, null is no limit.
   const Entry* length = file.find("max_length");
   const bool is_whole = task == "grpo" || (length != nullptr && length->is_blank());
+  if (is_whole && importer.settings().options().packing && !importer.settings().is_set("max_length"))
+    throw InputError("{}: packing needs a length", length != nullptr ? length->source() : "max_length");
   importer.by_default("TRL", {{"output_dir", "trainer_output"},
                               {"max_length", is_whole ? kAnyLength : "1024"},
                               {"per_device_train_batch_size", "8"},
@@ -171,7 +176,10 @@ void fill_in_trl(Importer& importer, const Entry& file) {
                               {"recompute", "true"},
                               {"save_steps", "500"},
                               {"save_total_limit", "0"}});
-  if (task == "sft") importer.by_default("TRL", {{"train_on", "all"}, {"completion_only_loss", "true"}});
+  if (task == "sft")
+    importer.by_default("TRL", {{"train_on", "all"},
+                                {"completion_only_loss", "true"},
+                                {"row_shapes", "input_ids prompt messages conversations text"}});
   if (importer.settings().options().lora_r > 0 && file.find("use_peft") == nullptr)
     lora_by_default(importer, "TRL", "32", "0.05");
 }

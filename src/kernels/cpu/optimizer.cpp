@@ -73,24 +73,29 @@ template <typename T>
 HWY_INLINE void update_coded_block(AdamWStep step, const T* gradients, AdamWState state, int64_t block) {
   float& first_peak = state.first.peaks[block];
   float& second_peak = state.second.peaks[block];
-  Two moments[kCodedBlock / kLanes];
+  // Apart, since GCC cannot make an implicit constructor for a target of Arm's.
+  Vec firsts[kCodedBlock / kLanes];
+  Vec seconds[kCodedBlock / kLanes];
   Two peaks{splat(kLeastPeak), splat(kLeastPeak)};
-  for (int64_t i = block * kCodedBlock; Two& next : moments) {
-    next = next_moments(step, Whole{}.load(gradients + i),
-                        {decoded_moment(load_codes<int8_t>(state.first, i), splat(first_peak), kFirstMomentCode),
-                         decoded_moment(load_codes<uint8_t>(state.second, i), splat(second_peak), kSecondMomentCode)});
+  for (int64_t part = 0; part < kCodedBlock / kLanes; ++part) {
+    const int64_t i = block * kCodedBlock + part * kLanes;
+    const Two next =
+        next_moments(step, Whole{}.load(gradients + i),
+                     {decoded_moment(load_codes<int8_t>(state.first, i), splat(first_peak), kFirstMomentCode),
+                      decoded_moment(load_codes<uint8_t>(state.second, i), splat(second_peak), kSecondMomentCode)});
     Whole{}.store(next_weight(step, Whole{}.load(state.weights + i), next), state.weights + i);
     peaks = {hn::Max(peaks.first, hn::Abs(next.first)), hn::Max(peaks.second, next.second)};
-    i += kLanes;
+    firsts[part] = next.first;
+    seconds[part] = next.second;
   }
   first_peak = hn::ReduceMax(kFloats, peaks.first);
   second_peak = hn::ReduceMax(kFloats, peaks.second);
-  for (int64_t i = block * kCodedBlock; const Two& next : moments) {
+  for (int64_t part = 0; part < kCodedBlock / kLanes; ++part) {
+    const int64_t i = block * kCodedBlock + part * kLanes;
     const Words chance = chance_at(step, i);
-    store_codes<int8_t>(moment_code(chance, next.first, splat(first_peak), kFirstMomentCode), state.first, i);
-    store_codes<uint8_t>(second_moment_code(scrambled(chance), next.second, splat(second_peak), kSecondMomentCode),
+    store_codes<int8_t>(moment_code(chance, firsts[part], splat(first_peak), kFirstMomentCode), state.first, i);
+    store_codes<uint8_t>(second_moment_code(scrambled(chance), seconds[part], splat(second_peak), kSecondMomentCode),
                          state.second, i);
-    i += kLanes;
   }
 }
 

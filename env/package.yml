@@ -1,0 +1,4 @@
+channels:
+  - conda-forge
+dependencies:
+  - rattler-build=0.*

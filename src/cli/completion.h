@@ -1,0 +1,12 @@
+#pragma once
+
+#include <span>
+
+#include "cli/arguments.h"
+
+namespace braid::cli {
+
+// For bash, zsh or fish.
+std::string completion_script(std::string_view shell, std::span<const CommandEntry> commands);
+
+}  // namespace braid::cli

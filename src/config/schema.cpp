@@ -1,0 +1,68 @@
+#include "config/schema.h"
+
+#include "config/reference.h"
+#include "config/settings.h"
+#include "core/json.h"
+
+namespace braid {
+namespace {
+
+// The forms that a type's values take.
+struct SchemaForms {
+  const Allowed& allowed;
+
+  static Json of_type(const char* type) { return {{"type", type}}; }
+  static Json word(const char* text) { return {{"const", text}}; }
+  Json in_range(const char* type) const {
+    return {{"type", type}, {"minimum", allowed.least}, {"exclusiveMaximum", allowed.below}};
+  }
+  // YAML 1.1 takes 1e-4 for text.
+  static Json exponent() { return {{"type", "string"}, {"pattern", "^[0-9.]+[eE][-+]?[0-9]+$"}}; }
+  Json text() const {
+    if (allowed.choices.empty()) return of_type("string");
+    Json choices = allowed.choices;
+    if (std::ranges::count(allowed.choices, "true") > 0) choices.insert(choices.end(), {true, false});
+    return {{"enum", choices}};
+  }
+
+  std::vector<Json> operator()(bool) const { return {of_type("boolean")}; }
+  std::vector<Json> operator()(int64_t) const { return {in_range("integer"), exponent()}; }
+  std::vector<Json> operator()(double) const { return {in_range("number"), exponent()}; }
+  std::vector<Json> operator()(const std::string&) const { return {text()}; }
+  std::vector<Json> operator()(const JsonText&) const { return {of_type("object"), of_type("string")}; }
+  std::vector<Json> operator()(const Interval&) const { return {in_range("number"), word("epoch")}; }
+  std::vector<Json> operator()(const SwitchOrWord&) const { return {of_type("boolean"), text()}; }
+  std::vector<Json> operator()(const ByteSize&) const { return {of_type("string"), of_type("integer")}; }
+  std::vector<Json> operator()(const Duration&) const { return {of_type("string"), in_range("number")}; }
+  std::vector<Json> operator()(const std::vector<std::string>&) const {
+    const Json item{{"type", {"string", "number"}}};
+    return {item, {{"type", "array"}, {"items", item}}};
+  }
+  template <typename Value>
+  std::vector<Json> operator()(const std::optional<Value>&) const {
+    std::vector<Json> forms = (*this)(Value());
+    forms.push_back(word("auto"));
+    return forms;
+  }
+};
+
+}  // namespace
+
+Json config_schema() {
+  Json properties;
+  const Options usual;
+  for (const Option* option : options_of(kTrain)) {
+    std::vector<Json> forms =
+        std::visit([&](auto field) { return SchemaForms{option->allowed}(usual.*field); }, option->field);
+    forms.push_back(SchemaForms::of_type("null"));
+    Json& property = properties[option->name] = {{"description", describe(*option)}, {"anyOf", forms}};
+    if (const Json value = option_value(usual, *option); !value.empty()) property["default"] = value;
+  }
+  return {{"$schema", "http://json-schema.org/draft-07/schema#"},
+          {"title", "A config for braid train"},
+          {"type", "object"},
+          {"properties", properties},
+          {"additionalProperties", false}};
+}
+
+}  // namespace braid

@@ -8,12 +8,12 @@ ARG DEVICE=cuda
 ENV BRAID_HOME=/opt/braid
 WORKDIR /src
 COPY . .
-RUN ./dev --$DEVICE build && rm -rf $BRAID_HOME/ccache
+RUN ./dev --$DEVICE install /opt/installed && rm -rf $BRAID_HOME/ccache
 
 # The program loads its libraries from where it was built.
 FROM ubuntu:24.04 AS plain
 COPY --from=build /opt/braid /opt/braid
-COPY --from=build /src/build/bin/braid /usr/local/bin/braid
+COPY --from=build /opt/installed /usr/local
 
 FROM build AS dlrover-tools
 RUN conda env create --yes --prefix /opt/dlrover --file env/dlrover.yml

@@ -1,5 +1,5 @@
 # Teaches a small chat model to answer as a ship's captain. The 48 chats in captain.jsonl are model-written.
-# From the repository's root:  braid train examples/captain.yaml --output-dir out
+# From the folder that holds examples/:  braid train examples/captain.yaml --output-dir out
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 data: examples/captain.jsonl
 lora_r: 16

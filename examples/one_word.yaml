@@ -1,6 +1,6 @@
 # Teaches a small chat model, by rewards alone, to answer in one word. The questions come from model-written patterns,
 # and the held-out ones have other names, places and deeds.
-# From the repository's root:  braid train examples/one_word.yaml --output-dir out
+# From the folder that holds examples/:  braid train examples/one_word.yaml --output-dir out
 task: grpo
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 data: examples/one_word.jsonl

@@ -17,7 +17,7 @@ build:
 requirements:
   build:
     - gxx_${{ target_platform }} 15.*
-    - sysroot_${{ target_platform }} 2.28.*
+    - sysroot_${{ target_platform }} 2.34.*
     - cmake >=3.25
     - ninja
     - pkg-config

@@ -132,7 +132,7 @@ constexpr std::array kPlotted{
     Plotted{"KL from the reference", "train/kl", true},
     Plotted{"Completion length, in tokens", "train/completion_length", true},
     Plotted{"Speed, in tokens a second", "train/tokens_per_second", true},
-    Plotted{"Peak memory in MiB: measured, and predicted (dashed)", "train/peak_memory_bytes", true, kMiB,
+    Plotted{"Peak memory in MiB, with the prediction dashed", "train/peak_memory_bytes", true, kMiB,
             "/plan/predicted/peak_memory_bytes"},
     Plotted{"Learning rate", "train/learning_rate", true},
     Plotted{"Gradient norm", "train/grad_norm", true},
@@ -234,6 +234,9 @@ std::string page_of(const ReportedRuns& runs) {
   std::vector<std::string> names;
   std::ranges::transform(runs, std::back_inserter(names),
                          [](const ReportedRun& run) { return html::escape(run.name); });
+  std::string legend;
+  for (size_t index = 0; index < runs.size() && runs.size() > 1; ++index)
+    legend += fmt::format("<p class=\"key {}\">{}</p>\n", html::colour_class(index), names[index]);
   std::string charts;
   for (const Plotted& plotted : kPlotted) charts += chart_of(plotted, runs);
   return fmt::format(R"({0}<meta name="viewport" content="width=device-width, initial-scale=1">
@@ -245,7 +248,7 @@ std::string page_of(const ReportedRuns& runs) {
 <body>
 <h1>{1}</h1>
 {3}<h2>Charts</h2>
-<div class="charts">
+{9}<div class="charts">
 {4}</div>
 {5}{6}{7}<h2>Settings</h2>
 {8}</body>
@@ -253,7 +256,7 @@ std::string page_of(const ReportedRuns& runs) {
 )",
                      kOpening, fmt::join(names, ", "), kStyle, summary(runs), charts, restarts(runs),
                      samples(runs, "Sample answers", kSamplesFile), samples(runs, "Sample rollouts", kCompletionsFile),
-                     settings(runs));
+                     settings(runs), legend);
 }
 
 }  // namespace

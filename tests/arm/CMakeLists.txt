@@ -16,6 +16,7 @@ set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 file(GLOB core ${PROJECT_SOURCE_DIR}/src/core/*.cpp)
 add_library(braid_core STATIC ${core})
 target_include_directories(braid_core PUBLIC ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(braid_core PUBLIC rt)
 target_compile_definitions(braid_core PUBLIC FMT_HEADER_ONLY PRIVATE XXH_STATIC_LINKING_ONLY XXH_IMPLEMENTATION)
 
 include(${PROJECT_SOURCE_DIR}/cmake/folders.cmake)

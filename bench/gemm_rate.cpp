@@ -1,4 +1,5 @@
-// Prints the fp32 GFLOP/s of oneDNN's two GEMMs, each on the shape and layout that suits it best.
+// Prints the GFLOP/s of oneDNN's two GEMMs in the type that it is given, each on the shape and layout that suits it
+// best.
 #include <algorithm>
 #include <array>
 #include <chrono>
@@ -7,6 +8,7 @@
 #include <fmt/format.h>
 
 #include "core/random.h"
+#include "kernels/cpu/element_type.h"
 #include "kernels/cpu/gemm.h"
 
 namespace {
@@ -15,10 +17,14 @@ using namespace braid;
 using kernels::cpu::Gemm;
 using kernels::cpu::GemmRoute;
 
-std::vector<float> random_values(int64_t count) {
-  std::vector<float> values(count);
-  for (int64_t i = 0; i < count; ++i) values[i] = static_cast<float>(RandomKey(0).uniform(i) - 0.5);
-  return values;
+std::vector<char> random_values(int64_t count, DType type) {
+  std::vector<char> bytes(count * size_of(type));
+  kernels::cpu::with_type(type, [&]<typename T>(T) {
+    for (int64_t i = 0; i < count; ++i)
+      reinterpret_cast<T*>(bytes.data())[i] =
+          hwy::ConvertScalarTo<T>(static_cast<float>(RandomKey(0).uniform(i) - 0.5));
+  });
+  return bytes;
 }
 
 double median_rate(const Gemm& gemm) {
@@ -34,18 +40,18 @@ double median_rate(const Gemm& gemm) {
   return rates[rates.size() / 2];
 }
 
-double best_rate(GemmRoute route) {
+double best_rate(GemmRoute route, DType type) {
   constexpr std::array<std::array<int64_t, 3>, 4> kShapes{
       {{2048, 2048, 2048}, {1024, 960, 576}, {1024, 3072, 576}, {1024, 576, 1536}}};
   double best = 0;
   for (const auto& [rows, columns, depth] : kShapes) {
-    const std::vector<float> a = random_values(rows * depth);
-    const std::vector<float> b = random_values(depth * columns);
+    const std::vector<char> a = random_values(rows * depth, type);
+    const std::vector<char> b = random_values(depth * columns, type);
     std::vector<float> out(rows * columns);
-    for (const kernels::Factor right : {kernels::Factor{b.data(), DType::f32, depth, columns, columns, 1},
-                                        kernels::Factor{b.data(), DType::f32, depth, columns, 1, depth}}) {
-      const kernels::Factor left{a.data(), DType::f32, rows, depth, depth, 1};
-      best = std::max(best, median_rate({left, right, {out.data(), DType::f32, rows, columns, columns}, false, route}));
+    for (const kernels::Factor right : {kernels::Factor{b.data(), type, depth, columns, columns, 1},
+                                        kernels::Factor{b.data(), type, depth, columns, 1, depth}}) {
+      const kernels::Factor left{a.data(), type, rows, depth, depth, 1};
+      best = std::max(best, median_rate({left, right, {out.data(), type, rows, columns, columns}, false, route}));
     }
   }
   return best;
@@ -53,7 +59,8 @@ double best_rate(GemmRoute route) {
 
 }  // namespace
 
-int main() {
-  fmt::print("{{\"oneDNN matmul\": {:.1f}, \"oneDNN sgemm\": {:.1f}}}\n", best_rate(GemmRoute::primitive),
-             best_rate(GemmRoute::sgemm));
+int main(int argc, char** argv) {
+  const DType type = type_named(argc > 1 ? argv[1] : "fp32");
+  fmt::print("{{\"oneDNN matmul\": {:.1f}, \"oneDNN sgemm\": {:.1f}}}\n", best_rate(GemmRoute::primitive, type),
+             best_rate(GemmRoute::sgemm, type));
 }

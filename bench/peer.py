@@ -135,12 +135,12 @@ def train(arguments: argparse.Namespace) -> None:
         arguments.metrics.write_text("".join(lines))
 
 
-def gemm_rate() -> float:
-    """ATen's fp32 GFLOP/s, on the shapes of gemm_rate.cpp."""
+def gemm_rate(dtype: torch.dtype) -> float:
+    """ATen's GFLOP/s, on the shapes of gemm_rate.cpp."""
     best = 0.0
     for rows, columns, depth in [(2048, 2048, 2048), (1024, 960, 576), (1024, 3072, 576), (1024, 576, 1536)]:
-        left, out = torch.randn(rows, depth), torch.empty(rows, columns)
-        for right in (torch.randn(depth, columns), torch.randn(columns, depth).T):
+        left, out = torch.randn(rows, depth, dtype=dtype), torch.empty(rows, columns, dtype=dtype)
+        for right in (torch.randn(depth, columns, dtype=dtype), torch.randn(columns, depth, dtype=dtype).T):
             seconds = []
             for _ in range(9):
                 start = time.perf_counter()
@@ -167,7 +167,7 @@ def main() -> None:
     arguments = parser.parse_args()
     torch.set_num_threads(arguments.threads)
     if arguments.mode == "gemm":
-        print(json.dumps({"ATen mm": gemm_rate()}))
+        print(json.dumps({"ATen mm": gemm_rate(torch.bfloat16 if arguments.precision == "bf16" else torch.float32)}))
     else:
         train(arguments)
 

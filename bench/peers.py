@@ -36,11 +36,11 @@ class Work:
 
 
 WORKS = {
-    "full": Work("Full, 2 x 512 tokens", 2, 0, 1.25, 0.85, 0.80),
+    "full": Work("Full, 2 x 512 tokens", 2, 0, 1.25, 0.85, 0.90),
     "lora": Work("LoRA rank 16, 2 x 512 tokens", 2, 16, 1.4, 0.80),
     "chats": Work("Real chats, 8 rows a step", 8, 0, 1.5),
     "fsdp": Work("ZeRO-3, 2 ranks, 2 x 512", 2, 0, 1.6, 0.85, ranks=2, zero=3, peers=("fsdp2", "deepspeed")),
-    "bf16": Work("bf16, 2 x 512", 2, 0, 1.5, precision="bf16"),
+    "bf16": Work("bf16, 2 x 512", 2, 0, 1.5, gemm_target=0.90, precision="bf16"),
     "recompute": Work("Recompute, 1 x 4,096", 1, 0, 1.5, 0.65, row_length=4096, recompute=True, peers=("padded",)),
 }
 
@@ -99,11 +99,13 @@ class Peers(Runner):
     def has_bf16(self) -> bool:
         return bool(json.loads(output_of(self.braid, "doctor", "--json"))["kernels"]["cpu bf16 in hardware"]["works"])
 
-    def gemm_limit(self) -> float:
+    def gemm_limit(self, precision: str = "fp32") -> float:
         """In tokens a second."""
         threads = self.arguments.threads
-        rates = json.loads(output_of(self.arguments.build_dir / "bench" / "gemm_rate", OMP_NUM_THREADS=str(threads)))
-        rates |= json.loads(self.peer("gemm", "--threads", threads))
+        rates = json.loads(
+            output_of(self.arguments.build_dir / "bench" / "gemm_rate", precision, OMP_NUM_THREADS=str(threads))
+        )
+        rates |= json.loads(self.peer("gemm", "--threads", threads, "--precision", precision))
         print("  GFLOP/s: " + ", ".join(f"{name} {rate:.0f}" for name, rate in rates.items()), file=sys.stderr)
         return float(max(rates.values())) * 1e9 / flops_per_token(self.config)
 
@@ -115,10 +117,10 @@ class Peers(Runner):
         shares = []
         peer_mib = float("inf")
         for _ in range(self.arguments.rounds):
-            before = self.gemm_limit() if work.gemm_target else 0
+            before = self.gemm_limit(work.precision) if work.gemm_target else 0
             ours = self.run_braid(work)
             if work.gemm_target:
-                shares.append(ours.tokens_per_second / max(before, self.gemm_limit()))
+                shares.append(ours.tokens_per_second / max(before, self.gemm_limit(work.precision)))
             peers = {mode: self.run_peer(work, mode) for mode in modes}
             print(f"{work.name}: Braid {ours}, peer {peers}", file=sys.stderr)
             modes = [max(peers, key=lambda mode: peers[mode].tokens_per_second)]

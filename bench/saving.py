@@ -1,13 +1,15 @@
-"""What saving costs, and how soon a killed run trains again."""
+"""What saving costs, and how soon a new run trains, or a killed one again."""
 
 import json
 import os
+import shutil
 import signal
 import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 from bench.runs import Row, Runner, flags, output_of
@@ -51,6 +53,30 @@ class Saving(Runner):
             cost < 0.05,
         )
 
+    def start(self) -> Iterator[Row]:
+        """As a user would: the model by its name, and chats that have yet to be tokenized."""
+        chats = Path(__file__).parents[1] / "examples" / "captain.jsonl"
+        job = self.command(model=self.arguments.model, data=chats, precision="auto", max_steps=1000)
+        seconds = []
+        for _ in range(self.arguments.rounds + 1):
+            shutil.rmtree(self.out, ignore_errors=True)
+            shutil.rmtree(self.scratch / "home" / "tokens", ignore_errors=True)
+            variables = os.environ | {"BRAID_HOME": str(self.scratch / "home")}
+            start = time.perf_counter()
+            with subprocess.Popen([str(word) for word in job], stderr=subprocess.DEVNULL, env=variables) as launcher:
+                # The log is made just before the first step.
+                while not (self.out / "metrics.jsonl").exists():
+                    if launcher.poll() is not None:
+                        sys.exit(f"{launcher.args!r} failed")
+                    time.sleep(0.005)
+                seconds.append(time.perf_counter() - start)
+                launcher.terminate()
+        first, usual = seconds[0], statistics.median(seconds[1:])
+        yield (
+            f"| From the command to the first step | {usual:.2f} s | {first:.1f} s on a new machine | (2 s) |",
+            usual < 2,
+        )
+
     def recovery(self) -> Iterator[Row]:
         """Kills fall in turn during a snapshot, and in the middle of a step."""
         self.write_random_rows(8)
@@ -91,4 +117,4 @@ class Saving(Runner):
         yield f"| Finished steps lost in {kills} kills | {max(lost)} at most | | (1) |", max(lost) <= 1
 
 
-MEASURES = {"save": Saving.blocking, "snapshot": Saving.snapshots, "restart": Saving.recovery}
+MEASURES = {"save": Saving.blocking, "snapshot": Saving.snapshots, "restart": Saving.recovery, "start": Saving.start}

@@ -118,6 +118,8 @@ std::optional<Settings> parse_arguments(const CommandEntry& entry, const std::ve
   if (!operands.empty()) settings.set(*of_operands, operands, "NAME");
   for (const auto& [option, flag] : flags) {
     if (flag->count() == 0) continue;
+    if (settings.is_set(option->name))
+      throw InputError("{} and '{}' say the same thing; give one", option->flag(), operands[0]);
     std::vector<std::string> values = flag->results();
     if (option->is_switch() && values.back().empty()) values = {"true"};
     // As transformers says that there is no limit.

@@ -4,8 +4,6 @@
 
 namespace braid::cli {
 
-enum ExitStatus : int { kDone = 0, kFailed = 1, kBadInput = 2, kStoppedAndSaved = 75 };
-
 ExitStatus train(const Settings& settings);
 ExitStatus plan(const Settings& settings);
 ExitStatus config(const Settings& settings);

@@ -7,7 +7,7 @@ namespace {
 
 // Inside single quotes, and zsh's brackets. A menu has room for the first clause.
 std::string brief(std::string_view help) {
-  std::string text(help.substr(0, std::min(help.find_first_of(";:"), help.find(". "))));
+  std::string text(help.substr(0, std::min(help.find_first_of(";:", std::size("ZeRO++, lossy:")), help.find(". "))));
   std::erase_if(text, [](char c) { return c == '\'' || c == '[' || c == ']' || c == '\\'; });
   return text;
 }

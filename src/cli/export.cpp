@@ -22,9 +22,7 @@ void export_as_hf(const Options& options) {
 
 void export_as_gguf(const Options& options) {
   const Pretrained pretrained = open_for_inference(options);
-  check_output_folder(pretrained.source, options.output_dir);
-  if (!RunFolder::read_record(options.output_dir).is_null())
-    throw InputError("{} holds a training run; choose another output_dir", options.output_dir);
+  check_folder_has_no_run(pretrained.source, options.output_dir);
   gguf::export_gguf(pretrained, options);
 }
 

@@ -111,11 +111,11 @@ void allow_many_files() {
   setrlimit(RLIMIT_NOFILE, &files);
 }
 
-ExitStatus fail(const std::exception& error, ExitStatus status) {
+ExitStatus fail(const std::exception& error) {
   log::silence_this_thread(false);
   log::status("");
   log::note("braid: {}", error.what());
-  return status;
+  return status_of(error);
 }
 
 }  // namespace
@@ -127,12 +127,10 @@ int main(int argc, char** argv) {
   std::signal(SIGXFSZ, SIG_IGN);
   allow_many_files();
   try {
-    const ExitStatus status = run({argv + 1, argv + argc});
+    const braid::ExitStatus status = run({argv + 1, argv + argc});
     if (std::fflush(stdout) != 0) throw braid::RunError("cannot write standard output: {}", std::strerror(errno));
     return status;
-  } catch (const braid::InputError& error) {
-    return fail(error, kBadInput);
   } catch (const std::exception& error) {
-    return fail(error, kFailed);
+    return fail(error);
   }
 }

@@ -7,8 +7,7 @@ ExitStatus report(const Settings& settings) {
   settings.require("runs");
   const Options& options = settings.options();
   const Path folder = options.output_dir.empty() ? "." : options.output_dir;
-  if (std::error_code error; !std::filesystem::create_directories(folder, error) && error)
-    throw InputError("output_dir: cannot make {}: {}", folder, error.message());
+  make_output_dir(folder);
   const Path page = (folder / kReportFile).lexically_normal();
   write_report(std::vector<Path>(options.runs.begin(), options.runs.end()), page);
   fmt::print("{}\n", page);

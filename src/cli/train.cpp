@@ -12,7 +12,7 @@
 namespace braid::cli {
 namespace {
 
-ExitStatus status_of(Outcome outcome) {
+ExitStatus status_after(Outcome outcome) {
   return outcome == Outcome::finished ? kDone : kStoppedAndSaved;
 }
 
@@ -57,7 +57,7 @@ ExitStatus train(const Settings& settings) {
     World alone;
     work(settings, alone);
   }
-  return status_of(outcome);
+  return status_after(outcome);
 }
 
 }  // namespace braid::cli

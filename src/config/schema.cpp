@@ -38,6 +38,7 @@ struct SchemaForms {
     const Json item{{"type", {"string", "number"}}};
     return {item, {{"type", "array"}, {"items", item}}};
   }
+  std::vector<Json> operator()(const std::optional<std::string>&) const { return {of_type("string")}; }
   template <typename Value>
   std::vector<Json> operator()(const std::optional<Value>&) const {
     std::vector<Json> forms = (*this)(Value());
@@ -50,6 +51,7 @@ struct SchemaForms {
 
 Json config_schema() {
   Json properties;
+  Json with_dashes;
   const Options usual;
   for (const Option* option : options_of(kTrain)) {
     std::vector<Json> forms =
@@ -57,11 +59,14 @@ Json config_schema() {
     forms.push_back(SchemaForms::of_type("null"));
     Json& property = properties[option->name] = {{"description", describe(*option)}, {"anyOf", forms}};
     if (const Json value = option_value(usual, *option); !value.empty()) property["default"] = value;
+    if (const std::string name = option->flag().substr(2); name != option->name)
+      with_dashes["^" + name + "$"] = {{"$ref", fmt::format("#/properties/{}", option->name)}};
   }
   return {{"$schema", "http://json-schema.org/draft-07/schema#"},
           {"title", "A config for braid train"},
           {"type", "object"},
           {"properties", properties},
+          {"patternProperties", with_dashes},
           {"additionalProperties", false}};
 }
 

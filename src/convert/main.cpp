@@ -23,7 +23,7 @@ void send(const Record& record) {
   // The rest of a row that is too large may be long in coming.
   if (record.kind == Record::Kind::fault) fflush(stdout);
   // Nobody is listening.
-  if (ferror(stdout) != 0) _exit(1);
+  if (ferror(stdout) != 0) _exit(braid::kFailed);
 }
 
 void send_all(const std::unique_ptr<RecordReader>& reader) {
@@ -58,7 +58,7 @@ int main(int count, char** words) {
   if (count < 3) {
     fputs("braid runs this program to read tables and compressed files. To see a file's rows, use braid data.\n",
           stderr);
-    return 2;
+    return braid::kBadInput;
   }
   braid::Record end{.line = braid::Frame::kEnd};
   try {

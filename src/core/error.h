@@ -29,6 +29,12 @@ class PeerLost : public RunError {
   using RunError::RunError;
 };
 
+enum ExitStatus : int { kDone = 0, kFailed = 1, kBadInput = 2, kStoppedAndSaved = 75 };
+
+inline ExitStatus status_of(const std::exception& error) {
+  return dynamic_cast<const InputError*>(&error) != nullptr ? kBadInput : kFailed;
+}
+
 // LibTorch's messages end in a backtrace.
 inline std::string first_line(std::string_view message) {
   return std::string(message.substr(0, message.find('\n')));

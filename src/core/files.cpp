@@ -213,6 +213,12 @@ void commit_rename(const Path& from, const Path& to) {
   folder.sync();
 }
 
+void make_output_dir(const Path& path) {
+  std::error_code error;
+  std::filesystem::create_directories(path, error);
+  if (error) throw InputError("output_dir: cannot make {}: {}", path, error.message());
+}
+
 void make_empty_folder(const Path& path) {
   std::filesystem::remove_all(path);
   std::filesystem::create_directories(path);

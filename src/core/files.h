@@ -91,6 +91,9 @@ Path partial_path(const Path& path);
 // Renames a file or folder whose contents are already synced, and makes the new name survive a power cut.
 void commit_rename(const Path& from, const Path& to);
 
+// An InputError if it cannot be made.
+void make_output_dir(const Path& path);
+
 void make_empty_folder(const Path& path);
 
 // A new, empty folder for one process to write in. Whatever has not been renamed out of it is removed, so a failed

@@ -56,6 +56,10 @@ Json read_json_object(const Path& path) {
   return value;
 }
 
+Json json_if_whole(const Path& file) {
+  return std::filesystem::is_regular_file(file) ? Json::parse(read_file(file), nullptr, false) : Json();
+}
+
 void write_json(const Path& path, const Json& value) {
   write_file_atomically(path, value.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
 }

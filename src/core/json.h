@@ -18,6 +18,9 @@ Json parse_json(std::string_view text, std::string_view origin);
 // A file that must hold one JSON object.
 Json read_json_object(const Path& path);
 
+// Null if there is no such file, and discarded if it is not JSON.
+Json json_if_whole(const Path& file);
+
 void write_json(const Path& path, const Json& value);
 
 // The member, or nullptr where it is missing or null: Hugging Face's files use the two alike.

@@ -179,6 +179,8 @@ DataRequest data_request(const ModelSource& source, const Options& options) {
                       .alpaca_prompt = options.alpaca_prompt,
                       .row_shapes = options.row_shapes};
   check_shape_names(options.row_shapes);
+  if (options.completion_only_loss && options.train_on != "all")
+    throw InputError("completion_only_loss has no effect unless train_on is all");
   if (options.train_on == "last") request.train_on = TrainOn::last;
   if (options.train_on == "all")
     request.train_on = options.completion_only_loss ? TrainOn::all_but_prompt : TrainOn::all;

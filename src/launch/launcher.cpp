@@ -17,8 +17,6 @@
 namespace braid {
 namespace {
 
-constexpr int kBadInputStatus = 2;
-
 void set_variable(const char* name, const auto& value) {
   setenv(name, fmt::format("{}", value).c_str(), 1);
 }
@@ -120,14 +118,14 @@ int launch_workers(const Settings& settings, int ranks) {
     if (ending.stopped_at_once) _exit(ending.status);
     if (rescuing.valid()) rescuing.get();
 
-    const bool may_restart = ending.lost_a_worker && ending.status == 1 && !ending.stop_requested;
+    const bool may_restart = ending.lost_a_worker && ending.status == kFailed && !ending.stop_requested;
     if (may_restart && restarts < most_restarts) {
       log::note("Starting the workers again (restart {} of {}).", restarts + 1, most_restarts);
       continue;
     }
     if (may_restart && restarts > 0) log::note("braid: giving up after {} restarts (max_restarts)", restarts);
     // A command that was refused has no business with the snapshots of the run that is there.
-    if (ending.status != 0 && (ending.status != kBadInputStatus || restarts > 0)) {
+    if (ending.status != kDone && (ending.status != kBadInput || restarts > 0)) {
       end_at_stop_signals();
       rescue(options.output_dir, true);
     }

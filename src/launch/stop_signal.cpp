@@ -14,7 +14,7 @@ std::atomic<bool> requested = false;
 RepeatedSignal repeats;
 
 void on_signal(int number, siginfo_t* signal, void* /*context*/) {
-  if (!deferred) _exit(kStoppedStatus);
+  if (!deferred) _exit(kStoppedAndSaved);
   requested = true;
   if (number == SIGHUP || signal->si_code == SI_QUEUE || !repeats.is_second_request()) return;
   std::signal(number, SIG_DFL);

@@ -3,14 +3,15 @@
 #include <array>
 #include <csignal>
 
+#include "core/error.h"
+
 namespace braid {
 
-constexpr int kStoppedStatus = 75;
 constexpr std::array kStopSignals{SIGINT, SIGTERM, SIGUSR1, SIGHUP};
 
 void unblock_signal(int number);
 
-// From now on a stop signal ends the process with kStoppedStatus, since it has nothing to save yet.
+// From now on a stop signal ends the process with kStoppedAndSaved, since it has nothing to save yet.
 void catch_stop_signals();
 
 // From now on the first only sets a flag, and a second ends the process.

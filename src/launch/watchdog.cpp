@@ -35,9 +35,8 @@ Watchdog::Watchdog(Seat seat, std::vector<Socket> links, std::chrono::seconds ti
 void Watchdog::fail(const std::exception& error) {
   // The cause is on its way, if there is one.
   if (dynamic_cast<const PeerLost*>(&error) != nullptr) std::this_thread::sleep_for(kWaitForVerdict);
-  const int status = dynamic_cast<const InputError*>(&error) != nullptr ? 2 : 1;
   const Json failure =
-      failure_of(seat_.rank, fmt::format("failed while {}: {}", log::stage(), error.what()), status, true);
+      failure_of(seat_.rank, fmt::format("failed while {}: {}", log::stage(), error.what()), status_of(error), true);
   if (seat_.rank > 0) {
     peers_[0].link.send({{"failure", failure}});
     std::this_thread::sleep_for(kWaitForVerdict);

@@ -121,9 +121,10 @@ void Workers::note_end(int rank, int how) {
   const int signal = WIFSIGNALED(how) ? WTERMSIG(how) : 0;
   // Only a second signal ends a worker so.
   const bool by_user = is_stop_signal(signal);
-  const int status = signal == 0 ? WEXITSTATUS(how) : by_user ? 128 + signal : 1;
+  const int status = signal == 0 ? WEXITSTATUS(how) : by_user ? 128 + signal : kFailed;
   // The ranks that then miss this one report a failure, and may have ended first.
-  if (ending_.status == 0 || (ending_.status == 1 && (by_user || status == kStoppedStatus))) ending_.status = status;
+  if (ending_.status == kDone || (ending_.status == kFailed && (by_user || status == kStoppedAndSaved)))
+    ending_.status = status;
   ending_.stopped_at_once = ending_.stopped_at_once || by_user;
   if (signal != 0 && !by_user && std::ranges::count(killed_, rank) == 0) {
     ending_.lost_a_worker = true;

@@ -1,1 +1,1 @@
-braid_folder(pretrained USES report data models runtime)
+braid_folder(pretrained USES data models runtime)

@@ -11,7 +11,6 @@
 #include "ops/weight_cast.h"
 #include "ops/weight_matrix.h"
 #include "pretrained/expert_files.h"
-#include "saving/checkpoint_folders.h"
 #include "saving/points.h"
 #include "state/safetensors.h"
 
@@ -44,16 +43,6 @@ Json generation_config(const Pretrained& pretrained, const std::set<int32_t>& st
     config.erase("_from_model_config");
   }
   return config;
-}
-
-// What a checkpoint, or the run's folder that the model lies in, says of its training.
-ModelCard card_of(const ModelSource& source) {
-  const Path record = (source.adapter.empty() ? source.base : source.adapter) / kRecordFile;
-  const Json run =
-      source.run.is_null() && fs::exists(record) ? Json::parse(read_file(record), nullptr, false) : source.run;
-  if (!run.contains("options")) return {source.base_name, nullptr};
-  const bool is_result = source.checkpoint.empty() && source.adapter.empty();
-  return {is_result ? run["options"].value("model", "") : source.base_name, run["options"]};
 }
 
 // Everything is written aside first, and the file that makes the folder a model or an adapter arrives last.
@@ -277,7 +266,7 @@ DType export_type(const Options& options, DType precision) {
 ExportRequest export_request(const ModelSource& source, const Options& options, DType precision) {
   ExportRequest request{options.output_dir, export_type(options, precision), std::nullopt, stop_ids_of_run(source),
                         source.text.special_tokens};
-  request.card = card_of(source);
+  request.card = ModelCard::of_stored(source);
   if (!source.text.chat_template.empty()) request.chat_template = read_chat_template(source.text.chat_template);
   return request;
 }

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "pretrained/engine.h"
-#include "report/model_card.h"
+#include "pretrained/model_card.h"
 
 namespace braid {
 

@@ -55,19 +55,14 @@ std::string record(double time, const std::string& fields) {
 
 // A TensorBoard that is running moves on to a file with a later name.
 Path replace_event_files(const Path& folder) {
-  for (const Path& old : EventFile::all_in(folder)) std::filesystem::remove(old);
+  for (const Path& old : entries_of(folder)) {
+    if (old.filename().native().starts_with(kEventsPrefix) && old.extension() == kEventsSuffix)
+      std::filesystem::remove(old);
+  }
   return folder / fmt::format("{}{:.3f}{}", kEventsPrefix, seconds_now(), kEventsSuffix);
 }
 
 }  // namespace
-
-std::vector<Path> EventFile::all_in(const Path& folder) {
-  std::vector<Path> files = entries_of(folder);
-  std::erase_if(files, [](const Path& path) {
-    return !path.filename().native().starts_with(kEventsPrefix) || path.extension() != kEventsSuffix;
-  });
-  return files;
-}
 
 EventFile::EventFile(const Path& folder) : file_(replace_event_files(folder), File::Mode::append) {
   // The logs have no times of day, so earlier steps are laid end to end before now.

@@ -7,10 +7,8 @@ namespace braid {
 // A run's metrics and evaluations, as TensorBoard reads them.
 class EventFile {
  public:
-  // Those that Braid wrote.
-  static std::vector<Path> all_in(const Path& folder);
-
-  // Takes their place, and starts with what the folder's logs have, so that each step is there once.
+  // Takes the place of those that Braid wrote there, and starts with what the folder's logs have, so that each step is
+  // there once.
   explicit EventFile(const Path& folder);
 
   void add_step(const Json& line) { file_.write(event_of("train", line)); }

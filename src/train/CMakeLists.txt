@@ -1,1 +1,1 @@
-braid_folder(train USES task plan)
+braid_folder(train USES task plan report)

@@ -213,6 +213,7 @@ void check_training_settings(const Settings& settings, int ranks) {
               *product / each);
   if (options.zero_quantized_weights) log::note("zero_quantized_weights is lossy: layers see weights rounded to int8.");
   if (options.zero_quantized_gradients) log::note("zero_quantized_gradients is lossy: gradients are sent in int4.");
+  if (options.grad_accum_dtype != "fp32") log::note("grad_accum_dtype is lossy: gradients are summed in bf16.");
   if (options.optimizer_state_dtype != "fp32")
     log::note("optimizer_state_dtype is lossy: AdamW's moments are rounded to {}.", options.optimizer_state_dtype);
   if (!options.quantize.empty() && options.quantize != "none")

@@ -156,11 +156,15 @@ void check_folder_is_ours(const Options& options) {
   throw InputError("{} already holds {}, and no record of a Braid run. {}", folder, occupants[0].filename(), kAdvice);
 }
 
-void check_folder_takes_export(const ModelSource& source, const Options& options) {
-  const Path folder = options.output_dir;
+void check_folder_has_no_run(const ModelSource& source, const Path& folder) {
   check_output_folder(source, folder);
   if (!RunFolder::read_record(folder).is_null())
     throw InputError("{} holds a training run; choose another output_dir", folder);
+}
+
+void check_folder_takes_export(const ModelSource& source, const Options& options) {
+  const Path folder = options.output_dir;
+  check_folder_has_no_run(source, folder);
   if (const auto files = model_files_in(folder); !files.empty() && !options.overwrite_output_dir) {
     throw InputError("{} already holds {}. Choose another output_dir, or replace it with --overwrite-output-dir",
                      folder, files[0].filename());

@@ -30,6 +30,8 @@ void check_folder_is_ours(const Options& options);
 
 // The same for a command that only writes a model.
 void check_folder_takes_export(const ModelSource& source, const Options& options);
+// The part of that which holds for any format.
+void check_folder_has_no_run(const ModelSource& source, const Path& folder);
 
 // Changes nothing on disk, except that it may commit a snapshot of this very run.
 Start decide_start(const Job& job, const RunFolder& folder, World& world);

@@ -21,9 +21,7 @@ constexpr const char* kLock = ".lock";
 constexpr const char* kReference = "reference.json";
 
 Path lock_path(const Path& folder) {
-  std::error_code error;
-  fs::create_directories(folder, error);
-  if (error) throw InputError("output_dir: cannot make {}: {}", folder, error.message());
+  make_output_dir(folder);
   return folder / kLock;
 }
 
@@ -47,10 +45,6 @@ bool lock_patiently(File& file) {
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
   }
   return true;
-}
-
-Json json_if_whole(const Path& file) {
-  return fs::is_regular_file(file) ? Json::parse(read_file(file), nullptr, false) : Json();
 }
 
 }  // namespace
@@ -113,6 +107,7 @@ void RunFolder::clear() const {
   // The record goes first: without it, whatever a kill leaves here is never taken for a finished run.
   fs::remove(path_ / kRecordFile);
   for (const Path& occupant : occupants(path_)) fs::remove_all(occupant);
+  ModelCard::remove_from(path_);
   if (is_report(path_ / kReportFile)) fs::remove(path_ / kReportFile);
 }
 

@@ -59,11 +59,8 @@ Json pids_on_first_node(World& world) {
 }
 
 // With this one.
-Json starts_of_run(const Json& earlier_record, const Job& job, int64_t step, int ranks) {
-  const bool is_same_run = earlier_record.contains("starts") &&
-                           earlier_record.value("started", Json()) == job.started &&
-                           earlier_record.value("status", Json()) != "finished";
-  Json starts = is_same_run ? earlier_record["starts"] : Json::array();
+Json starts_of_run(const Json& earlier_record, int64_t step, int ranks) {
+  Json starts = earlier_record.contains("starts") ? earlier_record["starts"] : Json::array();
   starts.push_back({{"time", std::time(nullptr)}, {"step", step}, {"ranks", ranks}});
   return starts;
 }
@@ -115,6 +112,8 @@ Outcome train(const Settings& asked, World& world, const std::optional<Machine>&
   check_ranks_agree(job, start.checkpoint ? start.checkpoint->step() : 0, world);
   if (start.finished) {
     discard_snapshots(folder.path());
+    // A kill may have come between the record and the report.
+    folder.write_report();
     log::note("This run has already finished; its result is in {}.", folder.path());
     return Outcome::finished;
   }
@@ -132,15 +131,15 @@ Outcome train(const Settings& asked, World& world, const std::optional<Machine>&
                  {"resumed_from", given.resume},
                  {"launchers", launchers}});
   if (world.is_first())
-    record["starts"] = starts_of_run(RunFolder::read_record(folder.path()), job, trainer.step(), world.size());
+    record["starts"] =
+        starts_of_run(start.clear_first ? Json() : RunFolder::read_record(folder.path()), trainer.step(), world.size());
   show_settings(settings, job, trainer.plan(), describe_ranks(engine.strategy));
   log::line(plan.summary);
   warn_about_adapter(job, engine);
 
   ExportRequest request = export_request(engine.pretrained.source, job.options, engine.strategy.precision);
   request.stop_ids = job.stop_ids();
-  request.card = {engine.pretrained.source.base_name, job.identity.options};
-  request.card.options["precision"] = trainer.plan()["precision"];
+  request.card = ModelCard::of_run(engine.pretrained.source.base_name, record);
 
   // All that can be refused has been, on every rank. Only now does the folder change.
   barrier(world.everyone());

@@ -114,14 +114,14 @@ def test_the_card_has_the_base_the_data_and_the_settings(runs, tmp_path):
 
     braid("merge", model=runs[0], output_dir=tmp_path)
     merged = ModelCard.load(tmp_path / "README.md")
-    assert merged.data.library_name == "transformers" and settings_in(merged)["data"] == ["chats.jsonl"]
+    assert merged.data.library_name == "transformers" and settings_in(merged).items() >= expected.items()
     (tmp_path / "README.md").write_text("mine")
     braid("merge", model=runs[0], output_dir=tmp_path, overwrite_output_dir=True)
     assert (tmp_path / "README.md").read_text() == "mine"
 
 
 def test_a_new_run_in_the_folder_has_no_restarts(job):
-    for seed in (1, 2):
-        braid("train", **job, max_steps=1, seed=seed, overwrite_output_dir=True)
+    braid("train", **job, max_runtime=0.001, status=75)
+    braid("train", **job, max_steps=1, overwrite_output_dir=True)
     assert len(json.loads((job["output_dir"] / "run.json").read_text())["starts"]) == 1
     assert len(list(job["output_dir"].glob("events.out.tfevents.*"))) == 1

@@ -10,8 +10,6 @@ from tests.support.models import make_text_model
 from tests.support.programs import braid
 from tests.support.server import serving
 
-pytestmark = pytest.mark.threads
-
 QUESTION = [{"role": "user", "content": "What is the capital of France?"}]
 CHAT = "/v1/chat/completions"
 

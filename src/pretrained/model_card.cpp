@@ -1,15 +1,26 @@
-#include "report/model_card.h"
+#include "pretrained/model_card.h"
 
 #include <regex>
 #include <set>
 
 #include "config/settings.h"
+#include "saving/checkpoint_folders.h"
 
 namespace braid {
 namespace {
 
 constexpr std::string_view kCardMark =
     "<!-- Braid wrote this card, and replaces it at each export while this line is here. -->";
+
+constexpr const char* kCardFile = "README.md";
+
+bool is_own_card(const Path& path) {
+  return std::filesystem::is_regular_file(path) && read_file(path).find(kCardMark) != std::string::npos;
+}
+
+bool is_from_scratch(const ModelCard& card) {
+  return card.options.contains("init") && card.options["init"] == "random";
+}
 
 // A card is published, and should not show its author's folders.
 std::string public_name(const std::string& name) {
@@ -30,7 +41,8 @@ std::string front_matter(const ModelCard& card, bool of_adapter) {
   static const std::regex kHubDataset(R"(hf://datasets/([\w.-]{1,96}/[\w.-]{1,96}).*)");
   std::string text =
       fmt::format("library_name: {}\npipeline_tag: text-generation\n", of_adapter ? "peft" : "transformers");
-  if (public_name(card.base) == card.base) text += fmt::format("base_model: {}\n", to_line(card.base));
+  if (public_name(card.base) == card.base && !is_from_scratch(card))
+    text += fmt::format("base_model: {}\n", to_line(card.base));
   Json tags{"braid"};
   if (card.options.contains("task")) tags.push_back(card.options["task"]);
   if (of_adapter) tags.push_back("lora");
@@ -64,9 +76,31 @@ std::string settings_of(const ModelCard& card) {
 
 }  // namespace
 
+ModelCard ModelCard::of_run(std::string base, const Json& run) {
+  ModelCard card{std::move(base), run.at("options")};
+  card.options["precision"] = run.at("plan").at("precision");
+  return card;
+}
+
+ModelCard ModelCard::of_stored(const ModelSource& source) {
+  if (!source.run.is_null()) return of_run(source.base_name, source.run);
+  const Json run = json_if_whole((source.adapter.empty() ? source.base : source.adapter) / kRecordFile);
+  // Other tools write files of that name too.
+  if (!run.contains("model_fingerprint") || !run.contains("plan")) return {source.base_name, nullptr};
+  return of_run(source.adapter.empty() ? run.at("options").value("model", "") : source.base_name, run);
+}
+
+void ModelCard::remove_from(const Path& folder) {
+  if (is_own_card(folder / kCardFile)) std::filesystem::remove(folder / kCardFile);
+}
+
 void ModelCard::write(const Path& folder, bool of_adapter) const {
-  const Path path = folder / "README.md";
-  if (std::filesystem::exists(path) && read_file(path).find(kCardMark) == std::string::npos) return;
+  const Path path = folder / kCardFile;
+  if (std::filesystem::exists(path) && !is_own_card(path)) return;
+  const char* origin =
+      is_from_scratch(*this)
+          ? "Braid trained it from random weights in this model's shape, on this data, and with these settings:"
+          : "Braid trained it from this base, on this data, and with these settings:";
   const char* loader = of_adapter ? "AutoPeftModelForCausalLM" : "AutoModelForCausalLM";
   write_file_atomically(
       path, fmt::format(R"(---
@@ -92,7 +126,7 @@ The licences and limits of the base model and the data hold for it too.
 )",
                         front_matter(*this, of_adapter), kCardMark, of_adapter ? "A LoRA adapter" : "A language model",
                         options.is_null() ? "Braid wrote it from this model, which came with no record of its training:"
-                                          : "Braid trained it from this base, on this data, and with these settings:",
+                                          : origin,
                         settings_of(*this), of_adapter ? "peft" : "transformers", loader, loader));
 }
 

@@ -8,7 +8,7 @@ import pytest
 from tests.support.programs import BUILD, ROOT, WHOLE_CPU, environment_with
 
 FOLDERS = sorted({file.parent.name for file in ROOT.glob("tests/*/*_test.cpp")})
-MARKS = dict(ops=[pytest.mark.gpu_too, pytest.mark.threads], comm=[pytest.mark.threads], disk=[pytest.mark.threads])
+MARKS = dict(ops=[pytest.mark.gpu_too], comm=[pytest.mark.threads], disk=[pytest.mark.threads])
 
 
 @pytest.mark.parametrize("folder", [pytest.param(name, marks=MARKS.get(name, [])) for name in FOLDERS])
@@ -23,3 +23,10 @@ def test_native(folder):
         env=environment_with(WHOLE_CPU),
     )
     assert result.returncode == 0, result.stdout + result.stderr
+
+
+@pytest.mark.threads
+def test_lanes():
+    """Alone, since the other tests of ops want OpenMP's threads, which ThreadSanitizer cannot follow."""
+    result = subprocess.run([BUILD / "tests" / "ops_test", "--gtest_filter=Lane.*"], capture_output=True, text=True)
+    assert result.returncode == 0 and "[       OK ] Lane." in result.stdout, result.stdout + result.stderr

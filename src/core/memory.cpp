@@ -30,7 +30,10 @@ int64_t peak_resident_bytes() {
 
 void trim_heap() {
   if (MallocExtension_ReleaseFreeMemory == nullptr) {
+    // A sanitizer has its own heap, and threads that wake glibc's unused one together crash in it.
+#if !defined(__SANITIZE_THREAD__) && !defined(__SANITIZE_ADDRESS__)
     malloc_trim(0);
+#endif
     return;
   }
   MallocExtension_MarkThreadIdle();

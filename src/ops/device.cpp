@@ -9,6 +9,7 @@
 #include <ATen/ops/zeros.h>
 #include <c10/core/GradMode.h>
 #include <c10/util/Logging.h>
+#include <omp.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -82,7 +83,11 @@ int start_host(std::optional<int64_t> threads) {
   // Even so, autograd would keep a record of each view, which takes longer than making it.
   for (const auto key : {c10::DispatchKey::AutogradFunctionality, c10::DispatchKey::ADInplaceOrView})
     c10::impl::tls_set_dispatch_key_excluded(key, true);
-  at::set_num_threads(threads ? static_cast<int>(*threads) : at::get_num_threads());
+  // oneDNN cuts its work by the threads that it asks for. Given fewer, it leaves the rest undone, and says nothing.
+  omp_set_dynamic(0);
+  if (threads > omp_get_thread_limit())
+    log::warn("threads is {}, but OMP_THREAD_LIMIT allows {}", *threads, omp_get_thread_limit());
+  at::set_num_threads(std::min<int64_t>(threads.value_or(at::get_num_threads()), omp_get_thread_limit()));
   // The moments of a rare token's row decay into denormals, which Intel's cores handle a hundred times slower.
 #pragma omp parallel
   at::globalContext().setFlushDenormal(true);

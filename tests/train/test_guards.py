@@ -111,3 +111,10 @@ def test_progress_is_plain_lines_in_a_log_and_a_bar_on_a_terminal(job):
     while b"Wrote the model" not in shown:
         shown += os.read(screen, 1 << 16)
     assert re.search(rf"\[#\.+\] {line}", shown.decode())
+
+
+@pytest.mark.parametrize("env", [dict(OMP_THREAD_LIMIT=1), dict(OMP_DYNAMIC="true")])
+def test_fewer_threads_than_were_asked_for_give_the_same_loss(env, job, tmp_path):
+    braid("train", **job, max_steps=1, threads=8, env=env)
+    braid("train", **job | dict(output_dir=tmp_path / "plain"), max_steps=1, threads=1)
+    assert metrics(job["output_dir"])[0]["loss"] == pytest.approx(metrics(tmp_path / "plain")[0]["loss"], rel=1e-5)

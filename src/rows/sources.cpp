@@ -78,7 +78,7 @@ Parts files_of_split(const std::string& source, const std::string& split, const 
   for (const Parts& same : {kTrainWords, kValidationWords, kTestWords}) {
     if (split == same[0]) names = same;
   }
-  const Parts chosen = named_by(paths, names);
+  Parts chosen = named_by(paths, names);
   if (chosen.empty() && split == "train" && held_out_among(paths).empty()) return paths;
   if (chosen.empty()) throw InputError("{}: no file is of the split {}; there are such as {}", source, split, paths[0]);
   const auto top = [](const std::string& path) { return path.substr(0, path.find('/') + 1); };

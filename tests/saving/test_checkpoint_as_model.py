@@ -47,7 +47,7 @@ def test_a_checkpoint_evaluates_and_exports_as_its_run_did(options, job, tmp_pat
     assert loss == pytest.approx(metrics(out, "eval.jsonl")[0]["loss"], rel=1e-2 if "precision" in options else 1e-5)
 
     braid("export", model=checkpoint_folder(out, 2), format="hf", output_dir=tmp_path / "exported")
-    own = {".lock", "run.json", "metrics.jsonl", "eval.jsonl"}
+    own = {".lock", "run.json", "metrics.jsonl", "eval.jsonl", "report.html", next(out.glob("events.*")).name}
     assert files_of(tmp_path / "exported") == {name: data for name, data in files_of(out).items() if name not in own}
 
 

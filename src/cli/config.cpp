@@ -30,7 +30,7 @@ RankCount ranks_for_file(const Settings& settings, bool is_described) {
   return {ranks, ranks};
 }
 
-// The fastest stage that fits, with nothing that the other tool lacks. Offloading is the last resort.
+// The fastest stage that fits, with nothing that the other tool lacks.
 void plan_stage(Options& layout, const Settings& settings, const std::optional<Machine>& described, RankCount count) {
   const PreparedJob prepared = outline_job(settings, count.ranks);
   Problem problem =

@@ -58,6 +58,12 @@ const Entry* Entry::find(std::string_view key) const {
   return found == items.end() ? nullptr : &*found;
 }
 
+void Entry::fill_from(const Entry& weaker) {
+  for (const Entry& item : weaker.items) {
+    if (find(with_underscores(item.name)) == nullptr) items.push_back(item);
+  }
+}
+
 Json Entry::to_json() const {
   if (kind == Kind::blank) return nullptr;
   if (kind == Kind::word) {

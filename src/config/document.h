@@ -26,6 +26,8 @@ struct Entry {
 
   // A map's item, even if it is blank. Null if there is none.
   const Entry* find(std::string_view key) const;
+  // Adds the items of another map that this one lacks.
+  void fill_from(const Entry& weaker);
   Json to_json() const;
   // As Settings::set takes them. None if it is blank.
   std::vector<std::string> words_for(const Option& option, const std::string& origin) const;

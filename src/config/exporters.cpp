@@ -55,7 +55,7 @@ std::string_view obstacle(std::string_view name, const Options& options, RankCou
 }
 
 bool asks_for_something(const Option& option, const Json& value) {
-  const bool is_count = option.name != "zero" && option.name != "recompute_blocks" && option.name != "shard_size" &&
+  const bool is_count = option.name != "recompute_blocks" && option.name != "shard_size" &&
                         option.name != "micro_batch_tokens" && value.is_number_integer();
   return !value.is_null() && value != false && value != "none" && value != "auto" && value != "fp32" &&
          !(is_count && value == 1);

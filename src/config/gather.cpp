@@ -65,9 +65,7 @@ std::string keeps_own_defaults(std::string_view tool, std::string_view format) {
 // A flag takes the place of the file's key, so that the rules see both as one section. What decides the task is first.
 Entry as_one_section(std::vector<Entry> flags, const Entry& file) {
   Entry section{.kind = Entry::Kind::map, .items = std::move(flags)};
-  const Entry given = section;
-  std::ranges::copy_if(file.items, std::back_inserter(section.items),
-                       [&](const Entry& entry) { return given.find(with_underscores(entry.name)) == nullptr; });
+  section.fill_from(file);
   std::ranges::stable_partition(section.items,
                                 [](const Entry& entry) { return entry.name == "task" || entry.name == "rl"; });
   return section;

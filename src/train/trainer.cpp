@@ -97,8 +97,9 @@ bool Trainer::take_steps() {
     // A run that resumes in the middle of a rollout has yet to time one.
     if (longest_step_seconds_ > 0 || (state_.step - 1) % options_.num_iterations.value_or(1) == 0)
       longest_step_seconds_ = std::max(longest_step_seconds_, metrics.step_seconds);
-    metrics_line_ = to_line(metrics.to_json());
-    folder_.log_step(metrics.to_json());
+    const Json line = metrics.to_json();
+    metrics_line_ = to_line(line);
+    folder_.log_step(line);
     progress.show(metrics);
     trace_.end_step();
     check_for_divergence(metrics);

@@ -36,11 +36,6 @@ void read_reshard(const Key& key) {
   set_strategy(key, key.text());
 }
 
-void read_own_recompute(const Key& key) {
-  if (key.on()) return key.set("recompute", "true");
-  key.no_bearing("it is off");
-}
-
 // accelerate reads only the section of its distributed_type.
 Action under_type(std::string_view type, Action action) {
   return [type, own = std::move(action)](const Key& key) {
@@ -94,12 +89,6 @@ void read_deepspeed_section(const Key& key) {
     const bool is_third = own.beside("zero_stage") && own.beside("zero_stage")->text() == "3";
     is_third ? offload_device("offload_params")(own) : own.no_bearing("it is for stage 3");
   };
-  const auto path_for = [](const char* device) {
-    return [device](const Key& own) {
-      const bool is_used = own.beside(device) && own.beside(device)->word() == "nvme";
-      is_used ? own.pass_to("offload_dir") : own.no_bearing("the device is not nvme");
-    };
-  };
   const Entry& kept = key.importer().keep(with_auto_blank(key.entry()));
   Key(key.importer(), kept, kept)
       .read_section(
@@ -108,8 +97,8 @@ void read_deepspeed_section(const Key& key) {
             {"zero_stage", to("zero")},
             {"offload_optimizer_device", offload_device("offload_optimizer")},
             {"offload_param_device", read_params},
-            {"offload_optimizer_nvme_path", path_for("offload_optimizer_device")},
-            {"offload_param_nvme_path", path_for("offload_param_device")},
+            {"offload_optimizer_nvme_path", offload_path("offload_optimizer_device")},
+            {"offload_param_nvme_path", offload_path("offload_param_device")},
             {"gradient_accumulation_steps", to("gradient_accumulation_steps")},
             {"gradient_clipping",
              [](const Key& own) { own.word() == "none" ? own.no_bearing("it is off") : own.pass_to("max_grad_norm"); }},
@@ -152,8 +141,7 @@ KeyTable accelerate_keys() {
 
 // TRL has some by name, which say only how to shard.
 Entry open_accelerate_file(const Key& key) {
-  std::error_code error;
-  if (!std::filesystem::exists(key.text(), error) && key.text().find_first_of("./") == std::string::npos) {
+  if (!is_there(key.text()) && key.text().find_first_of("./") == std::string::npos) {
     key.set("zero",
             choose(key, {{"single_gpu multi_gpu", "0"}, {"zero1", "1"}, {"zero2", "2"}, {"zero3 fsdp1 fsdp2", "3"}}));
     if (key.word() == "single_gpu") key.set("ranks", "1");
@@ -199,7 +187,7 @@ void read_fsdp_config(const Key& key) {
                      {{"sharding_strategy", [](const Key& own) { set_strategy(own, own.text()); }},
                       {"reshard_after_forward", read_reshard},
                       {"offload_params cpu_offload", [](const Key& own) { set_offload(own, own.on()); }},
-                      {"activation_checkpointing", read_own_recompute},
+                      {"activation_checkpointing", if_on("recompute", "true")},
                       {"activation_checkpointing_offload", if_on("offload_activations", "host")},
                       {"version", one_of("1 2")},
                       {"auto_wrap_policy", one_of("TRANSFORMER_BASED_WRAP SIZE_BASED_WRAP NO_WRAP")},
@@ -218,12 +206,8 @@ void read_accelerate(Importer& importer, const Entry& config) {
   for (const std::string& name : split_words(kLaunchKeys)) {
     if (const Entry* entry = config.find(name)) section.items.push_back(*entry);
   }
-  if (importer.settings().is_set("accelerate_config")) {
-    const Entry launch = section;
-    std::ranges::copy_if(open_accelerate_file(importer.key_of("accelerate_config")).items,
-                         std::back_inserter(section.items),
-                         [&](const Entry& entry) { return launch.find(entry.name) == nullptr; });
-  }
+  if (importer.settings().is_set("accelerate_config"))
+    section.fill_from(open_accelerate_file(importer.key_of("accelerate_config")));
   importer.read(importer.keep(std::move(section)), accelerate_keys());
 }
 

@@ -9,11 +9,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-bool is_there(const Path& path) {
-  std::error_code reported_by_open;
-  return fs::exists(path, reported_by_open);
-}
-
 bool is_hub_name(const std::string& path) {
   static const std::regex kOwnerAndName(R"(\w[\w.-]{0,95}/\w[\w.-]{0,95})");
   static const std::regex kDataFile(R"(.*\.(jsonl?|ndjson|csv|tsv|txt|parquet|gz|zst))", std::regex::icase);
@@ -54,15 +49,15 @@ std::vector<std::string> sources_of(const Key& key, const DatasetName& name) {
   const std::string path = with_home(name.path);
   std::error_code reported_by_open;
   const bool is_folder = fs::is_directory(path, reported_by_open);
+  const bool is_on_hub = is_hub_name(path);
   const std::string root =
-      is_hub_name(path) ? fmt::format("hf://datasets/{}{}{}", path, name.revision.empty() ? "" : "@", name.revision)
-                        : path;
+      is_on_hub ? fmt::format("hf://datasets/{}{}{}", path, name.revision.empty() ? "" : "@", name.revision) : path;
   std::vector<std::string> sources;
   sources.reserve(name.files.size());
   for (const std::string& file : name.files)
-    sources.push_back((is_folder || is_hub_name(path)) && !is_there(file) ? (Path(root) / file).native() : file);
+    sources.push_back((is_folder || is_on_hub) && !is_there(file) ? (Path(root) / file).native() : file);
   if (!sources.empty()) return sources;
-  if (!is_folder && !is_hub_name(path)) {
+  if (!is_folder && !is_on_hub) {
     if (name.split != "train") key.refuse("{} is no folder, so it has no split {}", name.path, name.split);
     return {path};
   }
@@ -71,7 +66,7 @@ std::vector<std::string> sources_of(const Key& key, const DatasetName& name) {
 }
 
 void read_datasets(const Key& key, std::string_view option, const KeyTable& more) {
-  const KeyTable table = more.then({.rules = {{"path name data_dir data_files split revision", [](const Key&) {}},
+  const KeyTable table = more.then({.rules = {{"path name data_dir data_files split revision", read_elsewhere},
                                               {"ds_type trust_remote_code", no_bearing(kAny, kOwnReading)}}});
   std::vector<std::string> sources;
   for (const Key& dataset : key.items()) {

@@ -9,13 +9,10 @@ namespace {
 
 constexpr std::string_view kTool = "DeepSpeed";
 
-void read_elsewhere(const Key& /*key*/) {}
-
 Action precision_section(const std::string& type) {
   const auto read_enabled = [type](const Key& key) {
     if (key.on()) return key.set("precision", type);
-    key.deny("precision", type);
-    if (type == "bf16") key.imply("precision", "fp32");
+    rule_out_precision(key, type);
   };
   constexpr std::string_view kScaling = "Braid finds its own loss scale, and repeats a step that overflows";
   return section(
@@ -36,14 +33,10 @@ Action from_stage(int least, Action action) {
 }
 
 Action offload_section(std::string_view option) {
-  const auto read_path = [](const Key& key) {
-    const bool is_used = key.beside("device") && key.beside("device")->word() == "nvme";
-    is_used ? key.pass_to("offload_dir") : key.no_bearing("the device is not nvme");
-  };
   return section(
       {kTool,
        {{"device", offload_device(option)},
-        {"nvme_path", read_path},
+        {"nvme_path", offload_path("device")},
         {"buffer_count buffer_size max_in_cpu ratio cpuadam_cores_perc", no_bearing(kNumber, kOwnTransfers)},
         {"pin_memory pipeline_read pipeline_write fast_init super_offload", no_bearing(kSwitch, kOwnTransfers)}}});
 }
@@ -281,7 +274,7 @@ bool read_preset(const Key& key) {
 
 Entry open_deepspeed_file(const Key& key) {
   const std::string path = with_home(key.text());
-  if (std::error_code error; !std::filesystem::exists(path, error))
+  if (!is_there(path))
     key.refuse("{} is no file, nor one of zero0 to zero3, zero2_offload, zero3_offload and zero++", path);
   const std::string text = read_file(path);
   // The first reading is as strict as transformers', and the second knows the lines.
@@ -301,11 +294,18 @@ Action offload_device(std::string_view option) {
   return to(option, {{"none", "none"}, {"cpu", "host"}, {"nvme", "disk"}});
 }
 
+Action offload_path(std::string_view device) {
+  return [device](const Key& key) {
+    const bool is_used = key.beside(device) && key.beside(device)->word() == "nvme";
+    is_used ? key.pass_to("offload_dir") : key.no_bearing("the device is not nvme");
+  };
+}
+
 void read_deepspeed(const Key& key) {
   Importer& importer = key.importer();
   importer.demand_agreement();
   const bool is_inline = key.entry().kind == Entry::Kind::map;
-  if (std::error_code error; !is_inline && !std::filesystem::exists(key.text(), error) && read_preset(key)) return;
+  if (!is_inline && !is_there(key.text()) && read_preset(key)) return;
   const Entry& top = importer.keep(with_auto_blank(is_inline ? key.entry() : open_deepspeed_file(key)));
   const Key file(importer, top, top);
   file.read_section(deepspeed_keys());

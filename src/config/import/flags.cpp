@@ -10,8 +10,7 @@ Action swift_datasets(std::string_view option) {
   return [option](const Key& key) {
     std::vector<std::string> sources;
     for (const std::string& text : key.texts()) {
-      std::error_code not_a_path;
-      const bool is_plain = std::filesystem::exists(text, not_a_path) || text.starts_with("hf://");
+      const bool is_plain = is_there(text) || text.starts_with("hf://");
       const size_t rows = is_plain ? std::string::npos : text.find('#');
       const std::string name = text.substr(0, rows);
       const size_t subset = is_plain ? std::string::npos : name.find(':');

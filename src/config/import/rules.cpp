@@ -17,6 +17,11 @@ bool is_among(const std::string& word, std::string_view values) {
 
 }  // namespace
 
+bool is_there(const Path& path) {
+  std::error_code reported_by_open;
+  return std::filesystem::exists(path, reported_by_open);
+}
+
 Action to(std::string_view option) {
   return [option](const Key& key) { key.pass_to(option); };
 }

@@ -16,6 +16,11 @@ std::string choose(const Key& key, const Choices& choices);
 // A switch. When it is off, the option is left to others.
 Action if_on(std::string_view option, std::string word);
 Action section(KeyTable table);
+// Another rule reads it.
+inline void read_elsewhere(const Key& /*key*/) {}
+
+// A word may be a preset or a hub name, and too long for a path.
+bool is_there(const Path& path);
 
 enum Type { kAny, kSwitch, kNumber };
 Action no_bearing(Type type, std::string_view reason);

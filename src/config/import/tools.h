@@ -7,6 +7,8 @@ namespace braid::keys {
 
 // Those of transformers' Trainer, which the other tools build on.
 KeyTable trainer();
+// The switch of bf16 or fp16 is false.
+void rule_out_precision(const Key& key, const std::string& type);
 void read_recompute(const Key& key);
 void read_optimizer(const Key& key);
 void read_template_name(const Key& key);
@@ -32,6 +34,8 @@ void read_deepspeed(const Key& key);
 // Where "auto" leaves a value to the trainer.
 Entry with_auto_blank(Entry entry);
 Action offload_device(std::string_view option);
+// Of the device that the key `device` beside it names.
+Action offload_path(std::string_view device);
 
 // TRL's command passes these on to accelerate launch, where they beat its file.
 constexpr std::string_view kLaunchKeys = "num_processes num_machines machine_rank main_process_ip main_process_port";

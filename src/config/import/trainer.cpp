@@ -14,8 +14,7 @@ Action precision_switch(const std::string& type) {
     for (const char* name : {"dtype", "torch_dtype"}) {
       if (key.beside(name) && choose(*key.beside(name), kTypes) == type) return;
     }
-    key.deny("precision", type);
-    if (type == "bf16") key.imply("precision", "fp32");
+    rule_out_precision(key, type);
   };
 }
 
@@ -86,6 +85,11 @@ void read_four_bits(const Key& key) {
 }
 
 }  // namespace
+
+void rule_out_precision(const Key& key, const std::string& type) {
+  key.deny("precision", type);
+  if (type == "bf16") key.imply("precision", "fp32");
+}
 
 void read_recompute(const Key& key) {
   const std::string way = choose(key, {{"true full selective medium unsloth", "true"},

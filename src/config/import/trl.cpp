@@ -102,7 +102,7 @@ KeyTable trl() {
       {
           {"model_name_or_path", to("model")},
           {"model_init_kwargs", section(model_arguments)},
-          {kLaunchKeys, [](const Key&) {}},
+          {kLaunchKeys, read_elsewhere},
           {"env", lacks("Braid sets no variables; export them in the shell")},
 
           {"dataset_name", read_dataset_name},

@@ -66,40 +66,69 @@ HWY_INLINE void multiply(Scalars a, Matrix b, Matrix out, bool accumulate) {
   if constexpr (kVectors > 1) multiply<kVectors / 2>(a, b, out, accumulate);
 }
 
+// Of a whole number of vectors each way. A round deals the even lanes of a square to the first half of its vectors,
+// and the odd ones to the second.
+HWY_INLINE void transpose(Matrix from, float* to, int64_t to_stride) {
+  for (int64_t row = 0; row < from.rows; row += kLanes) {
+    for (int64_t column = 0; column < from.columns; column += kLanes) {
+      Vec square[kLanes];
+      for (int64_t i = 0; i < kLanes; ++i) square[i] = Whole{}.load(from.row(row + i) + column);
+      HWY_UNROLL(4)
+      for (int64_t dealt = 1; dealt < kLanes; dealt *= 2) {
+        Vec next[kLanes];
+        for (int64_t i = 0; i < kLanes / 2; ++i) {
+          next[i] = hn::ConcatEven(kFloats, square[2 * i + 1], square[2 * i]);
+          next[i + kLanes / 2] = hn::ConcatOdd(kFloats, square[2 * i + 1], square[2 * i]);
+        }
+        for (int64_t i = 0; i < kLanes; ++i) square[i] = next[i];
+      }
+      for (int64_t i = 0; i < kLanes; ++i) Whole{}.store(square[i], to + (column + i) * to_stride + row);
+    }
+  }
+}
+
 // Side by side: in the fused QKV matrix they are often a multiple of 4 KiB apart, and would share one set of L1.
-HWY_INLINE void load_keys(const Heads& from, int64_t first, int64_t count, int64_t head, float* to) {
-  with_type(from.dtype, [&]<typename T>(T) HWY_ATTR {
-    for (int64_t key = 0; key < count; ++key) convert(from.at<T>(first + key, head), from.size, to + key * from.size);
+HWY_INLINE void load_keys(const AttentionProblem& problem, int64_t first, int64_t count, int64_t head,
+                          const Scratch& to) {
+  const int64_t size = problem.k.size;
+  with_type(problem.k.dtype, [&]<typename T>(T) HWY_ATTR {
+    for (int64_t key = 0; key < count; ++key) {
+      convert(problem.k.at<T>(first + key, head), size, to.keys + key * size);
+      convert(problem.v.at<T>(first + key, head), size, to.values + key * size);
+    }
   });
 }
 
-// As [column, padded size], with zeros for padding.
-HWY_INLINE void load_columns(const QueryBlock& block, const Heads& from, float scale, float* to) {
+// As [column, padded size], with zeros for padding both ways.
+HWY_INLINE Matrix load_columns(const QueryBlock& block, const Heads& from, float scale, float* to) {
   const int64_t padded = padded_size(from.size);
+  const Matrix loaded{to, round_up(block.columns, kLanes), padded, padded};
   with_type(from.dtype, [&]<typename T>(T) HWY_ATTR {
     for (int64_t column = 0; column < block.columns; ++column) {
       const T* source = from.at<T>(block.token[column], block.head[column]);
-      float* target = to + column * padded;
+      float* target = loaded.row(column);
       for_lanes(from.size, [&](int64_t i, auto lanes)
                                HWY_ATTR { lanes.store(lanes.load(source + i) * splat(scale), target + i); });
       std::fill(target + from.size, target + padded, 0.F);
     }
   });
+  std::fill(loaded.row(block.columns), loaded.row(loaded.rows), 0.F);
+  return loaded;
 }
 
-// From [column, padded size] to [size, column].
-HWY_INLINE void transpose_columns(const QueryBlock& block, const float* from, int64_t size, float* to) {
-  for (int64_t column = 0; column < round_up(block.columns, kWidestVector); ++column, from += padded_size(size)) {
-    for (int64_t i = 0; i < size; ++i) to[i * kStride + column] = column < block.columns ? from[i] : 0;
-  }
-}
-
-// One column of [size, column], by way of `staged`.
-HWY_INLINE void store_column(const QueryBlock& block, const float* from, int64_t column, float scale, float* staged,
-                             const Heads& to) {
-  for (int64_t i = 0; i < to.size; ++i) staged[i] = from[i * kStride + column] * scale;
-  with_type(to.dtype, [&]<typename T>(T)
-                          HWY_ATTR { convert(staged, to.size, to.at<T>(block.token[column], block.head[column])); });
+// From [padded size, column], by way of `staged`.
+HWY_INLINE void store_columns(const QueryBlock& block, float* from, const float* scales, float* staged,
+                              const Heads& to) {
+  const int64_t padded = padded_size(to.size);
+  transpose({from, padded, round_up(block.columns, kLanes), kStride}, staged, padded);
+  with_type(to.dtype, [&]<typename T>(T) HWY_ATTR {
+    for (int64_t column = 0; column < block.columns; ++column, staged += padded) {
+      T* target = to.at<T>(block.token[column], block.head[column]);
+      const Vec scale = splat(scales[column]);
+      for_lanes(to.size,
+                [&](int64_t i, auto lanes) HWY_ATTR { lanes.store(lanes.load(staged + i) * scale, target + i); });
+    }
+  });
 }
 
 // Applies the causal mask and the window.

@@ -37,11 +37,9 @@ void backward_block(const AttentionProblem& problem, const AttentionGradients& g
   const QueryBlock block(problem, span, kv_head, first_column);
   const int64_t width = round_up(block.columns, kLanes);
 
-  load_columns(block, problem.q, score_scale(size), scratch.queries);
-  load_columns(block, gradients.out, 1, scratch.out_gradients);
+  transpose(load_columns(block, problem.q, score_scale(size), scratch.queries), scratch.queries_t, kStride);
+  transpose(load_columns(block, gradients.out, 1, scratch.out_gradients), scratch.out_gradients_t, kStride);
   load_columns(block, problem.out, 1, scratch.staged);
-  transpose_columns(block, scratch.queries, size, scratch.queries_t);
-  transpose_columns(block, scratch.out_gradients, size, scratch.out_gradients_t);
   float log_sums[kColumns] = {};
   float means[kColumns] = {};
   for (int64_t column = 0; column < block.columns; ++column) {
@@ -54,8 +52,7 @@ void backward_block(const AttentionProblem& problem, const AttentionGradients& g
     const int64_t keys = std::min(kKeys, block.key_end() - key);
     const Matrix scores{scratch.scores, keys, width, kStride};
     const Matrix score_gradients{scratch.score_gradients, keys, width, kStride};
-    load_keys(problem.k, span.key_begin + key, keys, kv_head, scratch.keys);
-    load_keys(problem.v, span.key_begin + key, keys, kv_head, scratch.values);
+    load_keys(problem, span.key_begin + key, keys, kv_head, scratch);
     multiply({scratch.keys, size, 1}, {scratch.queries_t, size, width, kStride}, scores, false);
     multiply({scratch.values, size, 1}, {scratch.out_gradients_t, size, width, kStride}, score_gradients, false);
     hide_unseen(block, key, keys, width, scores.data);
@@ -67,9 +64,9 @@ void backward_block(const AttentionProblem& problem, const AttentionGradients& g
     multiply({scratch.keys, 1, size}, score_gradients, query_gradients, key != block.key_begin());
   }
 
-  for (int64_t column = 0; column < block.columns; ++column) {
-    store_column(block, query_gradients.data, column, score_scale(size), scratch.staged, gradients.q);
-  }
+  float scales[kColumns];
+  std::fill_n(scales, kColumns, score_scale(size));
+  store_columns(block, query_gradients.data, scales, scratch.staged, gradients.q);
 }
 
 // The sum of `parts` rows that lie `stride` apart, as one head of one token.

@@ -51,13 +51,11 @@ void attend_block(const AttentionProblem& problem, const AttentionSpan& span, in
   std::fill_n(peaks, kColumns, -1e30F);
   float sums[kColumns] = {};
   std::fill_n(outputs, size * kStride, 0.F);
-  load_columns(block, problem.q, score_scale(size), scratch.queries);
-  transpose_columns(block, scratch.queries, size, scratch.queries_t);
+  transpose(load_columns(block, problem.q, score_scale(size), scratch.queries), scratch.queries_t, kStride);
 
   for (int64_t key = block.key_begin(); key < block.key_end(); key += kKeys) {
     const int64_t keys = std::min(kKeys, block.key_end() - key);
-    load_keys(problem.k, span.key_begin + key, keys, kv_head, scratch.keys);
-    load_keys(problem.v, span.key_begin + key, keys, kv_head, scratch.values);
+    load_keys(problem, span.key_begin + key, keys, kv_head, scratch);
     multiply({scratch.keys, size, 1}, {scratch.queries_t, size, width, kStride}, {scratch.scores, keys, width, kStride},
              false);
     hide_unseen(block, key, keys, width, scratch.scores);
@@ -65,10 +63,12 @@ void attend_block(const AttentionProblem& problem, const AttentionSpan& span, in
     multiply({scratch.values, 1, size}, {scratch.scores, keys, width, kStride}, {outputs, size, width, kStride}, true);
   }
 
+  float scales[kColumns];
   for (int64_t column = 0; column < block.columns; ++column) {
-    store_column(block, outputs, column, 1 / sums[column], scratch.staged, problem.out);
+    scales[column] = 1 / sums[column];
     problem.log_sums.row(block.token[column])[block.head[column]] = peaks[column] + std::log(sums[column]);
   }
+  store_columns(block, outputs, scales, scratch.staged, problem.out);
 }
 
 }  // namespace braid::kernels::cpu::HWY_NAMESPACE
@@ -90,11 +90,12 @@ void attention(const AttentionProblem& problem, float* workspace) {
     for (int64_t block = block_count(problem, span) - 1; block >= 0; --block)
       blocks.emplace_back(&span, block * kColumns);
   }
-  const int64_t kv_heads = problem.k.heads;
-  parallel_tasks(std::ssize(blocks) * kv_heads, [&](int thread, int64_t task) {
-    const auto [span, first_column] = blocks[task / kv_heads];
+  // One head after another, whose keys then stay in cache.
+  const int64_t count = std::ssize(blocks);
+  parallel_tasks(count * problem.k.heads, [&](int thread, int64_t task) {
+    const auto [span, first_column] = blocks[task % count];
     float* scratch = workspace + thread * Scratch::floats(problem.q.size);
-    HWY_DYNAMIC_DISPATCH(attend_block)(problem, *span, task % kv_heads, first_column, scratch);
+    HWY_DYNAMIC_DISPATCH(attend_block)(problem, *span, task / count, first_column, scratch);
   });
 }
 

@@ -34,7 +34,8 @@ void enter_stage(std::string stage);
 std::string stage();
 
 std::string bar(double share, int width);
-std::string bytes(double count);       // 1.5 GiB
-std::string duration(double seconds);  // 3m05s
+std::string bytes(double count);                            // 1.5 GiB
+std::string counted(int64_t count, std::string_view noun);  // "1 row", "2 rows"
+std::string duration(double seconds);                       // 3m05s
 
 }  // namespace braid::log

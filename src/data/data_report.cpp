@@ -4,6 +4,7 @@
 
 #include <fmt/ranges.h>
 
+#include "core/log.h"
 #include "data/dataset.h"
 #include "data/row_stream.h"
 
@@ -17,10 +18,6 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DataReport, rows_read, rows_skipped, bad_rows
 
 namespace {
 
-std::string counted(int64_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
-
 std::string counts_of(const DataReport& report, const Dataset& dataset) {
   int64_t tokens = 0;
   int64_t labels = 0;
@@ -32,11 +29,11 @@ std::string counts_of(const DataReport& report, const Dataset& dataset) {
     longest = std::max(longest, std::ssize(sample.tokens));
   }
   const std::string read = fmt::format(
-      "{} read, {}{} kept", counted(report.rows_read, dataset.grouping().size > 1 ? "pair" : "row"),
+      "{} read, {}{} kept", log::counted(report.rows_read, dataset.grouping().size > 1 ? "pair" : "row"),
       report.rows_skipped > 0 ? fmt::format("{} skipped as bad, ", report.rows_skipped) : "", dataset.groups());
   if (report.prompts_too_long > 0 || (labels == 0 && tokens > 0)) {
     return fmt::format("{}, {} dropped as longer than max_length; {}, {} in the longest prompt{}", read,
-                       report.prompts_too_long, counted(tokens, "token"), longest,
+                       report.prompts_too_long, log::counted(tokens, "token"), longest,
                        report.plain_prompts == 0
                            ? ""
                            : "\nA prompt that is a string is continued as plain text, as in TRL. A "
@@ -44,11 +41,12 @@ std::string counts_of(const DataReport& report, const Dataset& dataset) {
   }
   std::string text =
       fmt::format("{}, {} truncated, {} dropped with no label; {}, {} trained, {} in the longest row", read,
-                  report.rows_truncated, report.rows_without_labels, counted(tokens, "token"), labels, longest);
+                  report.rows_truncated, report.rows_without_labels, log::counted(tokens, "token"), labels, longest);
   if (report.rows_too_long > 0)
     text += fmt::format("\ndrop_long_rows left out {} as longer than max_length", report.rows_too_long);
   if (report.plain_prompts > 0)
-    text += fmt::format("\nAs in TRL, {} of plain strings got no chat template", counted(report.plain_prompts, "pair"));
+    text += fmt::format("\nAs in TRL, {} of plain strings got no chat template",
+                        log::counted(report.plain_prompts, "pair"));
   return text;
 }
 
@@ -101,20 +99,21 @@ std::string DataReport::summary(const Dataset& dataset) const {
   if (dataset.inputs() != nullptr) text += sources_of(dataset, *dataset.inputs());
   if (turns_with_reasoning_removed > 0) {
     text += fmt::format("\nThe chat template removed the reasoning of {}",
-                        counted(turns_with_reasoning_removed, "earlier turn"));
+                        log::counted(turns_with_reasoning_removed, "earlier turn"));
   }
   if (chats_opened_by_answer > 0) {
     text +=
         fmt::format("\nAn answer comes before any question in {}; if that is not meant, check the order of messages",
-                    counted(chats_opened_by_answer, "chat"));
+                    log::counted(chats_opened_by_answer, "chat"));
   }
   if (identical_pairs > 0)
-    text += fmt::format("\nThe two sides are the same, and teach nothing, in {}", counted(identical_pairs, "pair"));
+    text +=
+        fmt::format("\nThe two sides are the same, and teach nothing, in {}", log::counted(identical_pairs, "pair"));
   if (!unusual_roles.empty())
     text += fmt::format("\nTurns with these roles are not taken as answers: {}", unusual_roles);
   if (chats_with_own_system > 0) {
     text += fmt::format("\nsystem_prompt went to {}; {} kept a system turn of their own",
-                        counted(chats_given_system, "chat"), chats_with_own_system);
+                        log::counted(chats_given_system, "chat"), chats_with_own_system);
   }
   return rows_skipped > 0 ? text + list_bad_rows(*dataset.inputs()) : text;
 }

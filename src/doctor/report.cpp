@@ -86,11 +86,11 @@ std::string report_in_words(const Json& report) {
   const Json& cpu = report["cpu"];
   std::string page =
       fmt::format("Braid {}, LibTorch {}\n\n", text(report["versions"]["braid"]), text(report["versions"]["libtorch"]));
-  page += fmt::format("CPU      {}: {} cores and {} threads for this process, with {}\n", text(cpu["model"]),
-                      text(cpu["cores"]), text(cpu["threads"]), text(cpu["simd"]));
+  page += fmt::format("CPU      {}: {} and {} for this process, with {}\n", text(cpu["model"]),
+                      log::counted(cpu["cores"], "core"), log::counted(cpu["threads"], "thread"), text(cpu["simd"]));
   page += fmt::format("Memory   {}\n", log::bytes(report["memory_bytes"]));
   for (const Json& node : report["numa"])
-    page += fmt::format("NUMA {:<4}{} cores, {}\n", text(node["node"]), text(node["cores"]),
+    page += fmt::format("NUMA {:<4}{}, {}\n", text(node["node"]), log::counted(node["cores"], "core"),
                         log::bytes(node["memory_bytes"]));
   if (report["gpus"].empty()) page += "GPU      none\n";
   for (int index = 0; const Json& gpu : report["gpus"]) {

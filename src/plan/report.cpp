@@ -116,11 +116,12 @@ std::string plan_page(const Problem& problem, const Estimate& estimate) {
   const int64_t tokens = problem.rows.rows() * problem.rows.mean_tokens;
   return fmt::format(
       "{} on {}, in {}.\nLayout: {}, {} tokens at a time.\n{}\n{}\n{}Pipeline bubble: {:.0f}%.\n"
-      "Time: {} for a step of {} rows of {} tokens, or {:.0f} tokens a second.\n",
+      "Time: {} for a step of {} of {} tokens, or {:.0f} tokens a second.\n",
       problem.options.model, problem.machine.name, name_of(strategy.precision), ranks.empty() ? "one rank" : ranks,
       *estimate.options.micro_batch_tokens, savings_line(estimate), memory_table(problem, estimate),
       experts_line(problem, estimate) + traffic_line(estimate), 100 * estimate.idle_share,
-      in_seconds(estimate.step_seconds), problem.rows.rows(), problem.rows.mean_tokens, tokens / estimate.step_seconds);
+      in_seconds(estimate.step_seconds), log::counted(problem.rows.rows(), "row"), problem.rows.mean_tokens,
+      tokens / estimate.step_seconds);
 }
 
 Json plan_figures(const Problem& problem, const Estimate& estimate) {

@@ -32,10 +32,10 @@ void show_settings(const Settings& settings, const Job& job, const Json& plan, s
   }
   log::note("Settings:\n  {}", fmt::join(lines, "\n  "));
   if (!layout.empty()) layout += ", each ";
-  log::note("Training {} of {} parameters for {} steps in {}: {}on {} with {} threads, {} tokens at a time.",
-            to_line(plan["trained_parameters"]), to_line(plan["parameters"]), to_line(plan["steps"]),
-            plan["precision"].get<std::string>(), layout, plan["device"].get<std::string>(), to_line(plan["threads"]),
-            to_line(plan["micro_batch_tokens"]));
+  log::note("Training {} of {} parameters for {} in {}: {}on {} with {}, {} tokens at a time.",
+            to_line(plan["trained_parameters"]), to_line(plan["parameters"]), log::counted(plan["steps"], "step"),
+            plan["precision"].get<std::string>(), layout, plan["device"].get<std::string>(),
+            log::counted(plan["threads"], "thread"), to_line(plan["micro_batch_tokens"]));
 }
 
 void warn_about_adapter(const Job& job, const Engine& engine) {

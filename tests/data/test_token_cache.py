@@ -139,6 +139,7 @@ def test_processes_that_start_together_tokenize_once(cached):
     assert [process.wait(60) for process in processes] == [0, 0, 0]
 
 
+@pytest.mark.counts_memory
 def test_a_large_file_is_neither_held_nor_left_resident(cached):
     def peak_mib(rows):
         cached.data.write_text((json.dumps({"input_ids": [1] * 2000}, separators=(",", ":")) + "\n") * rows)

@@ -157,6 +157,9 @@ TEST(Step, TakesNoMemoryFromTheSystemOnceWarm) {
   constexpr int64_t kSteps = 20;
   for (int64_t step = 0; step < kSteps; ++step) engine.run(program, Step(batch_of({100 + 37 * step, 150})).inputs);
   EXPECT_EQ(ops::HostPool::global().regions(), regions);
+#ifdef __SANITIZE_ADDRESS__
+  GTEST_SKIP() << "AddressSanitizer holds freed memory back, so it keeps touching new pages";
+#endif
   // Fresh tensors would be about 10,000 pages a step. With AVX-512, oneDNN still maps code for each new row count.
   EXPECT_LT((page_faults() - faults) / kSteps,
             kernels::cpu::fastest_gemm_route() == kernels::cpu::GemmRoute::sgemm ? 10 : 2000);

@@ -64,7 +64,7 @@ def test_on_the_same_hardware_a_run_keeps_its_layout(job, tmp_path):
     job |= dict(
         ranks=2, max_runtime=0.001, model_overrides=dict(hidden_size=600, intermediate_size=4000), init="random"
     )
-    cache = dict(XDG_CACHE_HOME=tmp_path / "cache")
+    cache = dict(BRAID_HOME=tmp_path / "cache")
 
     def layout_of(**options):
         braid("train", **job | options, env=cache, status=75)

@@ -200,7 +200,7 @@ def test_the_next_update_waits_for_a_slow_copy(layout, job, tmp_path):
 
 def test_a_checkpoint_passes_through_memory_by_itself_where_the_disk_is_slow(job, tmp_path):
     job |= dict(snapshot_steps=None, save_steps=2, threads=1)
-    cache = dict(XDG_CACHE_HOME=tmp_path / "cache")
+    cache = dict(BRAID_HOME=tmp_path / "cache")
     braid("plan", **job, env=cache)
     (figures,) = (tmp_path / "cache").rglob("*.json")
     for rate, slots in ((1e9, 0), (1e5, 1)):

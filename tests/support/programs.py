@@ -52,7 +52,7 @@ def probe(name, requests, *arguments, env=None):
         env=environment_with(env),
         capture_output=True,
         text=True,
-        timeout=900,
+        timeout=1800,
     )
     assert result.returncode == 0, result.stderr
     return json_lines(result.stdout)

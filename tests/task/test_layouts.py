@@ -127,6 +127,7 @@ def test_a_killed_run_ends_with_the_same_bits_and_goes_on_with_other_ranks(task,
 
 
 @pytest.mark.parametrize("task", ["grpo by sequence", "dpo"])
+@pytest.mark.counts_memory
 def test_the_plans_peak_is_the_measured_one(task, tmp_path):
     sizes = dict(hidden_size=384, intermediate_size=1024, num_hidden_layers=10, vocab_size=8000, initializer_range=0.05)
     job = make_job(task, tmp_path, **sizes) | dict(max_steps=2, save_steps=0)

@@ -65,6 +65,7 @@ def test_a_run_that_diverges_in_its_last_steps_fails(job):
     assert "3 steps in a row" in braid("train", **job | dict(learning_rate=2e9), max_steps=4, status=1).stderr
 
 
+@pytest.mark.counts_memory
 def test_neither_a_late_long_row_nor_evaluation_takes_more_memory_than_the_start(chat_model, job, tmp_path):
     long_row = {"input_ids": list(range(6000))}
     data = write_rows(tmp_path / "rows.jsonl", [*uneven_rows(4), long_row, *uneven_rows(2)])

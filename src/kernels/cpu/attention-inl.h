@@ -105,10 +105,8 @@ HWY_INLINE Matrix load_columns(const QueryBlock& block, const Heads& from, float
   const Matrix loaded{to, round_up(block.columns, kLanes), padded, padded};
   with_type(from.dtype, [&]<typename T>(T) HWY_ATTR {
     for (int64_t column = 0; column < block.columns; ++column) {
-      const T* source = from.at<T>(block.token[column], block.head[column]);
       float* target = loaded.row(column);
-      for_lanes(from.size, [&](int64_t i, auto lanes)
-                               HWY_ATTR { lanes.store(lanes.load(source + i) * splat(scale), target + i); });
+      convert_scaled(from.at<T>(block.token[column], block.head[column]), from.size, scale, target);
       std::fill(target + from.size, target + padded, 0.F);
     }
   });
@@ -123,10 +121,7 @@ HWY_INLINE void store_columns(const QueryBlock& block, float* from, const float*
   transpose({from, padded, round_up(block.columns, kLanes), kStride}, staged, padded);
   with_type(to.dtype, [&]<typename T>(T) HWY_ATTR {
     for (int64_t column = 0; column < block.columns; ++column, staged += padded) {
-      T* target = to.at<T>(block.token[column], block.head[column]);
-      const Vec scale = splat(scales[column]);
-      for_lanes(to.size,
-                [&](int64_t i, auto lanes) HWY_ATTR { lanes.store(lanes.load(staged + i) * scale, target + i); });
+      convert_scaled(staged, to.size, scales[column], to.at<T>(block.token[column], block.head[column]));
     }
   });
 }

@@ -109,6 +109,11 @@ HWY_INLINE void convert(const From* from, int64_t count, To* to) {
   for_lanes(count, [&](int64_t i, auto lanes) HWY_ATTR { lanes.store(lanes.load(from + i), to + i); });
 }
 
+template <typename From, typename To>
+HWY_INLINE void convert_scaled(const From* from, int64_t count, float scale, To* to) {
+  for_lanes(count, [&](int64_t i, auto lanes) HWY_ATTR { lanes.store(lanes.load(from + i) * splat(scale), to + i); });
+}
+
 // Four sums, because one would wait on the latency of each addition.
 template <typename A, typename B>
 HWY_INLINE float dot(const A* a, const B* b, int64_t count) {

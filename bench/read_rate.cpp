@@ -13,20 +13,25 @@
 
 namespace {
 
-using Line [[gnu::vector_size(64)]] = uint64_t;
+// No wider than the machine's registers: GCC takes a wider vector through the stack, which is slower than memory.
+using Words [[gnu::vector_size(__BIGGEST_ALIGNMENT__)]] = uint64_t;
+
+struct Line {
+  Words parts[64 / sizeof(Words)];
+};
 
 // Several runs at once keep more reads in flight, and so does asking ahead.
 [[gnu::noinline]] uint64_t read_lines(const Line* lines, int64_t count, int64_t runs, int64_t ahead) {
   const int64_t length = count / runs;
-  Line all{};
+  Words all{};
   for (const Line* line = lines; line < lines + length; ++line) {
     for (int64_t run = 0; run < runs; ++run) {
       if (ahead > 0) __builtin_prefetch(line + run * length + ahead, 0, 2);
-      all ^= line[run * length];
+      for (const Words part : line[run * length].parts) all ^= part;
     }
   }
   uint64_t folded = 0;
-  for (int word = 0; word < 8; ++word) folded ^= all[word];
+  for (size_t word = 0; word < sizeof(Words) / sizeof(uint64_t); ++word) folded ^= all[word];
   return folded;
 }
 

@@ -141,6 +141,10 @@ Options leanest_layout(const Problem& problem, Options layout, const std::string
   return layout;
 }
 
+bool offloads_to_disk(const Options& layout) {
+  return std::ranges::any_of(kOffloads, [&](auto option) { return layout.*option == "disk"; });
+}
+
 int distance_between(const Options& a, const Options& b) {
   const auto differing = [&](const auto& options) {
     return static_cast<int>(std::ranges::count_if(options, [&](auto option) { return a.*option != b.*option; }));

@@ -20,6 +20,8 @@ std::vector<Options> quicker_layouts(const Problem& problem, const Options& layo
 // With every saving that costs only computing. With a tier's name, all that can be is offloaded there too.
 Options leanest_layout(const Problem& problem, Options layout, const std::string& tier = "");
 
+bool offloads_to_disk(const Options& layout);
+
 // In how many options two layouts differ.
 int distance_between(const Options& a, const Options& b);
 

@@ -22,6 +22,7 @@
 #include "ops/matmul.h"
 #include "ops/offload_disk.h"
 #include "ops/rows.h"
+#include "plan/choices.h"
 #include "plan/loopback.h"
 #include "pretrained/engine.h"
 #include "pretrained/layout.h"
@@ -173,9 +174,7 @@ Machine with_present_room(Machine machine, const Options& options) {
   const bool named = !options.offload_dir.empty();
   if (named && !is_writable_folder(folder))
     throw InputError("offload_dir: {} is not a folder that can be written", folder);
-  const bool asked =
-      options.offload_activations == "disk" || options.offload_optimizer == "disk" || options.offload_params == "disk";
-  const bool suits = asked || (!is_in_memory(folder) && (named || !is_on_nfs(folder)));
+  const bool suits = offloads_to_disk(options) || (!is_in_memory(folder) && (named || !is_on_nfs(folder)));
   machine.disk_bytes = suits ? static_cast<int64_t>(std::filesystem::space(folder).available) : 0;
   return machine;
 }

@@ -75,7 +75,9 @@ class Search {
   }
 
   double cost_of(double seconds, const Options& layout) const {
-    return seconds + distance_between(layout, plain_) * (kDepartureShare * seconds + kDepartureSeconds);
+    // The disk counts as one more: its rate is measured in a burst, which a disk's cache flatters.
+    const int departures = distance_between(layout, plain_) + (offloads_to_disk(layout) ? 1 : 0);
+    return seconds + departures * (kDepartureShare * seconds + kDepartureSeconds);
   }
   double cost_of(const Estimate& estimate) const { return cost_of(estimate.step_seconds, estimate.options); }
 

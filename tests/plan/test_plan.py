@@ -115,6 +115,17 @@ def test_the_host_and_the_disk_have_limits_too(qwen_8b, tmp_path):
     assert capped["fits"] and capped["memory"]["host"]["needed"] <= 32 * GIB < capped["memory"]["disk"]["needed"]
 
 
+def test_a_slight_gain_is_not_worth_the_disk(tmp_path):
+    box = dict(like="laptop", disk_read_bandwidth=9e9, disk_write_bandwidth=9e9, host_bandwidth=90e9)
+    (tmp_path / "box.json").write_text(json.dumps(box))
+    model = config_only(tmp_path, "HuggingFaceTB/SmolLM2-135M-Instruct", num_hidden_layers=8)
+    job = dict(model=model, hardware=tmp_path / "box.json", global_batch_size=2, max_length=512)
+    halved, on_disk = plan(**job, micro_batch_tokens=512), plan(**job, offload_activations="disk")
+    assert 0.98 < on_disk["step_seconds"] / halved["step_seconds"] < 1
+    limit = max(rival["memory"]["device"]["needed"] for rival in (halved, on_disk))
+    assert plan(**job, memory_limit=limit)["options"].items() >= (NO_OFFLOAD | dict(micro_batch_tokens=512)).items()
+
+
 def test_naming_a_zero_stage_keeps_its_meaning_and_frees_the_sequence(qwen_8b):
     found = plan(model=qwen_8b, hardware="8xH100", zero=3, max_length=131072, global_batch_size=1)["options"]
     assert (found["shard_size"], found["pipeline_stages"], found["sequence_parallel"]) == (8, 1, 8)

@@ -5,7 +5,7 @@ if(BRAID_ARROW)
 endif()
 install(DIRECTORY recipes examples DESTINATION ${CMAKE_INSTALL_DATADIR}/braid PATTERN __pycache__ EXCLUDE PATTERN *.sh EXCLUDE)
 install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DOCDIR})
-install(FILES README.md LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR})
+install(FILES README.md CHANGELOG.md LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR})
 
 # What the program prints of itself. A cross build cannot run it.
 function(install_printed path)

@@ -6,6 +6,7 @@
 #include "launch/launcher.h"
 #include "launch/pulse.h"
 #include "launch/stop_signal.h"
+#include "ops/self_check.h"
 #include "train/resolve.h"
 #include "train/worker.h"
 
@@ -50,7 +51,14 @@ ExitStatus train(const Settings& settings) {
     return static_cast<ExitStatus>(launch_workers(settings, node.ranks));
   start_pulse(seat);
   Outcome outcome{};
-  const RankWork work = [&](const Settings& own, World& world) { outcome = braid::train(own, world); };
+  const RankWork work = [&](const Settings& own, World& world) {
+    try {
+      outcome = braid::train(own, world);
+    } catch (const ops::KernelCrashed& crash) {
+      if (seat) end_for_restart(crash.what());
+      throw;
+    }
+  };
   if (seat && ranks > 1) {
     run_as_worker(settings, *seat, work);
   } else {

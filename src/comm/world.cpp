@@ -1,5 +1,7 @@
 #include "comm/world.h"
 
+#include <ATen/ops/zeros.h>
+
 #include "comm/messages.h"
 #include "core/error.h"
 #include "core/json.h"
@@ -16,6 +18,19 @@ class Alone final : public Comm {
     expect(false, "a rank sends nothing to itself");
   }
 };
+
+// NCCL allocates a pair's buffers at their first exchange, and the plan has to count them.
+void greet_peers(Comm& comm, c10::Device device) {
+  const Tensor values = at::zeros({2, comm.size(), 4}, device);
+  Comm::Transfers sends;
+  Comm::Transfers receives;
+  for (int distance = 1; distance < comm.size(); ++distance) {
+    sends.push_back({comm.ahead(distance), values[0][distance]});
+    receives.push_back({comm.behind(distance), values[1][distance]});
+  }
+  comm.exchange(std::move(sends), std::move(receives));
+  ops::Marker(device).wait_on_host();
+}
 
 }  // namespace
 
@@ -35,11 +50,17 @@ int World::ranks_per_node() const {
   return size() % count == 0 ? count : 1;
 }
 
-void World::form(const Mesh& mesh, c10::Device device, bool offloads) {
+void World::connect(const Mesh& mesh, c10::Device device) {
   expect(mesh.ranks == size(), "the mesh has the world's size");
+  ++meshes_;
   for (const Axis axis : kAxes) {
-    if (axis == Axis::everyone) continue;
-    join(axis, mesh);
+    if (members_[axis] != mesh.members(axis, rank_)) join(axis, mesh, device);
+  }
+}
+
+void World::form(const Mesh& mesh, c10::Device device, bool offloads) {
+  connect(mesh, device);
+  for (const Axis axis : kAxes) {
     if (comm(axis).size() > 1 && lane_of(axis) != LaneId::compute && !lanes_[lane_of(axis)])
       lanes_[lane_of(axis)] = std::make_unique<ops::Lane>(device, comm(axis).only_queues());
   }
@@ -58,10 +79,13 @@ BytesSent World::bytes_sent() const {
   return sent;
 }
 
-void World::join(Axis axis, const Mesh& mesh) {
+void World::join(Axis axis, const Mesh& mesh, c10::Device device) {
   const std::vector<int>& members = members_[axis] = mesh.members(axis, rank_);
-  const std::string name = fmt::format("{}-{}", static_cast<int>(axis), members[0]);
+  const std::string name = fmt::format("{}-{}-{}", meshes_, static_cast<int>(axis), members[0]);
+  comms_[axis].reset();
   comms_[axis] = members.size() > 1 ? connect_(name, members) : std::make_unique<Alone>();
+  const bool is_point_to_point = axis == Axis::stage || axis == Axis::sequence || axis == Axis::experts;
+  if (is_point_to_point && comm(axis).only_queues()) greet_peers(comm(axis), device);
 }
 
 }  // namespace braid

@@ -31,7 +31,9 @@ class World {
 
   // For the axes of the mesh, which carry the device's tensors. `everyone` carries the host's messages.
   void connect_mesh_by(Connect connect) { connect_ = std::move(connect); }
-  // Every rank calls this, with the same mesh, before it uses any axis but `everyone`.
+  // Makes the mesh's communicators, and keeps those that it shares with an earlier mesh. Every rank calls this.
+  void connect(const Mesh& mesh, c10::Device device);
+  // Connects, and makes the lanes. Every rank calls this, with the same mesh, before it uses any axis but `everyone`.
   void form(const Mesh& mesh, c10::Device device = c10::kCPU, bool offloads = false);
 
   Comm& everyone() { return comm(Axis::everyone); }
@@ -46,10 +48,11 @@ class World {
   std::function<void(LaneId lane)> disturb;
 
  private:
-  void join(Axis axis, const Mesh& mesh);
+  void join(Axis axis, const Mesh& mesh, c10::Device device = c10::kCPU);
 
   int rank_;
   Connect connect_;
+  int meshes_ = 0;                  // connected so far
   std::vector<std::string> nodes_;  // each rank's
   PerAxis<std::vector<int>> members_;
   PerAxis<std::unique_ptr<Comm>> comms_;

@@ -219,6 +219,8 @@ std::vector<Option> hardware_options() {
              one_of({"auto", "fp32", "bf16", "fp16"})),
       OPTION(kernels, kRunsModel | kMeasure, "Fused kernels where the device has them, or plain ATen everywhere",
              one_of({"auto", "portable"})),
+      OPTION(disable_kernels, kRunsModel | kMeasure,
+             "Fused kernels to turn off, by their names in braid doctor; each gives way to the next best"),
       OPTION(threads, kRunsModel | kMeasure, "CPU threads of each rank; one for each of its cores if unset",
              {.least = 1, .below = 4097}),
       OPTION(

@@ -124,6 +124,7 @@ struct Options {
   std::string device = "auto";
   std::string precision = "auto";
   std::string kernels = "auto";
+  std::vector<std::string> disable_kernels;
   std::optional<int64_t> threads;
   ByteSize memory_limit;
   ByteSize host_memory_limit;

@@ -31,13 +31,16 @@ Check tried(std::string name, const std::function<std::string()>& attempt) {
 void add_verdicts(std::vector<Check>& checks, c10::Device device, std::initializer_list<DType> precisions) {
   for (const DType precision : precisions) {
     ops::Forms forms = ops::fastest_forms(device, precision, true);
-    for (const auto& [form, fault] : ops::check_forms(forms, device, precision)) {
+    for (const auto& [form, fault, has_crashed] : ops::check_forms(forms, device, precision)) {
       const std::string name = fmt::format("{} {}", device.is_cpu() ? "cpu" : "gpu", form);
       const auto found = std::ranges::find(checks, name, &Check::name);
       Check& check = found != checks.end() ? *found : checks.emplace_back(name, true, "");
       check.works = check.works && fault.empty();
       check.reason += fmt::format("{}in {} {}", check.reason.empty() ? "" : "; ", name_of(precision),
                                   fault.empty() ? "it agrees with the portable form" : fault);
+      if (!has_crashed) continue;
+      checks.push_back({"gpu kernels after that", false, "run braid doctor again, and it will pass over that one"});
+      return;
     }
   }
 }

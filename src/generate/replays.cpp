@@ -10,12 +10,6 @@
 namespace braid {
 namespace {
 
-// No lane takes part, and no other rank.
-bool only_computes(const Instruction& instruction) {
-  const Instruction::Op op = instruction.op;
-  return op == Instruction::load || op == Instruction::forward || op == Instruction::release;
-}
-
 void check_same_logits(std::span<const float> replayed, std::span<const float> computed) {
   for (size_t i = 0; i < computed.size(); ++i) {
     if (!std::isfinite(computed[i]) || std::abs(replayed[i] - computed[i]) <= 0.02F * (1 + std::abs(computed[i])))
@@ -31,37 +25,48 @@ Replays::Replays(Engine& engine, const Program& program, const StepInputs& input
       program_(program),
       inputs_(inputs),
       most_pages_(ceil_div(limits.context, kPageTokens)),
-      // The portable attention would read the longest context for every row, and experts' rows vary.
-      works_(engine.spec().experts == 0 && engine.context.forms().record != nullptr &&
-             engine.context.forms().paged_attention != nullptr && std::ranges::all_of(program, only_computes)) {}
+      is_possible_(can_record(program, engine.spec(), engine.context.forms())) {}
 
 std::optional<std::vector<float>> Replays::run(Batch batch) {
   const int64_t rows = batch.rows();
   const int adapter = batch.segments[0].adapter;
   const auto is_alike = [&](const Segment& segment) { return segment.length == 1 && segment.adapter == adapter; };
-  if (!works_ || std::ssize(batch.scored_rows) != rows || !std::ranges::all_of(batch.segments, is_alike))
+  RecordedPasses& recorded = engine_.recorded_passes;
+  if (!is_possible_ || recorded.has_failed || std::ssize(batch.scored_rows) != rows ||
+      !std::ranges::all_of(batch.segments, is_alike))
     return std::nullopt;
 
   while (!std::has_single_bit<uint64_t>(batch.rows())) add_filler_row(batch, adapter);
   const DeviceBatch input = load(batch);
-  const auto [recording, is_new] = recordings_.try_emplace({batch.rows(), adapter});
-  if (is_new) {
+  if (checked_.empty()) drop_stale_recordings();
+  Recording& recording = recorded.by_rows_and_adapter[{batch.rows(), adapter}];
+  if (checked_.insert(&recording).second) {
     try {
-      record(recording->second, batch.rows(), adapter);
+      if (!recording.replay) record(recording, batch.rows(), adapter);
       // The replay goes first, or it could pass by reading what the other has cached.
-      const std::vector<float> replayed = replay(recording->second, input);
+      const std::vector<float> replayed = replay(recording, input);
       check_same_logits(replayed, engine_.context.download(compute(input)));
     } catch (const std::exception& error) {
       log::warn("PASSES CANNOT BE REPLAYED on {}, so generation is slower: {}", engine_.context.device().str(),
                 first_line(error.what()));
-      works_ = false;
-      recordings_.clear();
+      recorded = {.has_failed = true};
       return std::nullopt;
     }
   }
-  std::vector<float> logits = replay(recording->second, input);
+  std::vector<float> logits = replay(recording, input);
   logits.resize(logits.size() / batch.rows() * rows);
   return logits;
+}
+
+// The store's weights never move. All else that a graph reads is the cache, or weights gathered for this generator.
+void Replays::drop_stale_recordings() {
+  std::vector<int64_t> made_for{most_pages_};
+  const auto add = [&](const Tensor& tensor) {
+    made_for.insert(made_for.end(), {std::bit_cast<int64_t>(tensor.data_ptr()), tensor.numel()});
+  };
+  for (const auto& [layer, tensor] : inputs_.decode->of_layer) add(tensor);
+  for (const auto& [group, tensor] : *inputs_.held) add(tensor);
+  if (made_for != engine_.recorded_passes.made_for) engine_.recorded_passes = {std::move(made_for)};
 }
 
 DeviceBatch Replays::load(const Batch& batch) {
@@ -79,7 +84,7 @@ void Replays::record(Recording& recording, int64_t rows, int adapter) {
   while (filler.rows() < rows) add_filler_row(filler, adapter);
   filler.segments[0].pages.resize(most_pages_, kScratchPage);
   const DeviceBatch& input = recording.input.emplace(load(filler));
-  // What layers keep from their first pass must not become a part of the recording.
+  // A plain pass goes first. What layers and libraries set up at their first call must not become part of the graph.
   compute(input);
   recording.replay = engine_.context.forms().record([this, &recording, &input] { recording.logits = compute(input); });
 }

@@ -15,12 +15,9 @@ class Replays {
   std::optional<std::vector<float>> run(Batch batch);
 
  private:
-  struct Recording {
-    std::optional<DeviceBatch> input;
-    Tensor logits;
-    std::function<void()> replay;
-  };
+  using Recording = RecordedPasses::Recording;
 
+  void drop_stale_recordings();
   DeviceBatch load(const Batch& batch);
   Tensor compute(const DeviceBatch& input);
   void record(Recording& recording, int64_t rows, int adapter);
@@ -30,8 +27,8 @@ class Replays {
   const Program& program_;
   const StepInputs& inputs_;
   int64_t most_pages_;
-  bool works_;
-  std::map<std::pair<int64_t, int>, Recording> recordings_;
+  bool is_possible_;
+  std::set<const Recording*> checked_;  // against a plain pass, by this generator
 };
 
 }  // namespace braid

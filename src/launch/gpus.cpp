@@ -121,6 +121,8 @@ std::map<std::string, std::string> gpu_hints(const std::vector<Gpu>& gpus, const
   std::map<std::string, std::string> hints{{"NCCL_P2P_DISABLE", "0"},
                                            {"PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True"}};
   if (interconnect(gpus) == GpuLink::nvlink) hints["NCCL_NVLS_ENABLE"] = "1";
+  // NCCL then takes its memory as a communicator is made, where the plan measures it, and not in the first step.
+  hints["NCCL_RUNTIME_CONNECT"] = "0";
   if (job.one_node) hints["NCCL_IB_DISABLE"] = "1";
   if (gpus[0].name != kMi300x || !job.shards || job.ranks_on_node == 1 || job.ranks_on_node >= 8) return hints;
   if (!job.allow_partial_xgmi) {

@@ -21,15 +21,20 @@ std::atomic<double> step_allowance = 0;
 void end_if_hung(int rank) {
   const double allowed = step_allowance;
   if (allowed == 0 || (beats - step_began - 1) * kBeatSeconds < allowed) return;
-  log::status("");
-  log::note("braid: rank {} hung while {}: it did not end within {} (step_timeout)", rank, log::stage(),
-            log::duration(allowed));
-  unblock_signal(kHungSignal);
-  std::signal(kHungSignal, SIG_DFL);
-  std::raise(kHungSignal);
+  end_for_restart(fmt::format("rank {} hung while {}: it did not end within {} (step_timeout)", rank, log::stage(),
+                              log::duration(allowed)));
 }
 
 }  // namespace
+
+void end_for_restart(std::string_view reason) {
+  log::silence_this_thread(false);
+  log::status("");
+  log::note("braid: {}", reason);
+  unblock_signal(kRestartSignal);
+  std::signal(kRestartSignal, SIG_DFL);
+  std::raise(kRestartSignal);
+}
 
 void start_pulse(const std::optional<Seat>& seat) {
   if (seat && seat->pulse_pipe) fcntl(*seat->pulse_pipe, F_SETFD, FD_CLOEXEC);

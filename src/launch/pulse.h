@@ -3,6 +3,7 @@
 #include <chrono>
 #include <csignal>
 #include <optional>
+#include <string_view>
 
 #include "launch/seat.h"
 
@@ -12,8 +13,9 @@ namespace braid {
 
 constexpr std::chrono::milliseconds kBeat{250};
 
-// A worker that has hung ends by this signal.
-constexpr int kHungSignal = SIGALRM;
+// A worker that cannot go on, where a new one could, says why and ends by this signal. Launchers then start it again.
+constexpr int kRestartSignal = SIGALRM;
+void end_for_restart(std::string_view reason);
 
 // The thread tells Braid's launcher that this process is not frozen, and kills it once any launcher has gone.
 void start_pulse(const std::optional<Seat>& seat);

@@ -128,7 +128,7 @@ void Workers::note_end(int rank, int how) {
   ending_.stopped_at_once = ending_.stopped_at_once || by_user;
   if (signal != 0 && !by_user && std::ranges::count(killed_, rank) == 0) {
     ending_.lost_a_worker = true;
-    if (signal != kHungSignal) {
+    if (signal != kRestartSignal) {
       log::note("braid: rank {} was ended by signal {} ({}){}", rank, signal, strsignal(signal),
                 signal == SIGKILL ? ", which is what the system sends when memory runs out" : "");
     }

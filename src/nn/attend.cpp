@@ -53,7 +53,8 @@ Tensor attend_through_cache(const Pass& pass, const ops::KeyValueCache& cache, c
     const auto own = [&](const Tensor& rows) { return rows.narrow(0, span.query_begin, span.queries); };
     const ops::AttentionSpan alone{0, span.queries, 0, span.keys};
     const ops::Qkv dense = with_keys_at(pass, {own(qkv.q), cache.k, cache.v}, places.key_slots[i]);
-    ops::copy(context, ops::attention(context, dense, {{&alone, 1}, window}).out, own(out));
+    ops::copy(context, ops::attention(context, dense, {.spans = {&alone, 1}, .window = window, .is_prefill = true}).out,
+              own(out));
   }
   return out;
 }

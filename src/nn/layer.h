@@ -1,7 +1,7 @@
 #pragma once
 
+#include <map>
 #include <memory>
-#include <unordered_map>
 
 #include "core/strategy.h"
 #include "nn/device_batch.h"
@@ -36,7 +36,7 @@ class Stash {
 // What layers carry from one pass to the next while sequences are generated. Each decides what its own entry holds.
 struct DecodeState {
   int64_t pages = 0;  // in each layer's cache, with the scratch page
-  std::unordered_map<const Layer*, Tensor> of_layer;
+  std::map<const Layer*, Tensor> of_layer;
 };
 
 // What a training step's routers add up, on one rank.

@@ -54,8 +54,7 @@ bool suits_gpu_kernels(const Qkv& qkv, const AttentionMask& mask) {
   return qkv.q.numel() > 0 && is_aligned(qkv.q) && is_aligned(qkv.k) && is_aligned(qkv.v);
 }
 
-const AttentionForm& attention_form(const Context& context, const Qkv& qkv, const AttentionMask& mask) {
-  const Forms& forms = context.forms();
+const AttentionForm& attention_form(const Forms& forms, const Qkv& qkv, const AttentionMask& mask) {
   for (const AttentionForm* form :
        {forms.cpu_attention, forms.cudnn_attention, forms.flash_attention, forms.efficient_attention}) {
     if (form != nullptr && form->suits(qkv, mask)) return *form;
@@ -65,14 +64,14 @@ const AttentionForm& attention_form(const Context& context, const Qkv& qkv, cons
 
 Attended attention(Context& context, const Qkv& qkv, const AttentionMask& mask) {
   context.effort().flops += 4 * visible_pairs(mask) * qkv.q.size(1) * qkv.q.size(2);
-  return attention_form(context, qkv, mask).forward(context, qkv, mask);
+  return attention_form(context.forms(), qkv, mask).forward(context, qkv, mask);
 }
 
 void attention_backward(Context& context, const Qkv& qkv, const AttentionMask& mask, const Attended& attended,
                         const Tensor& out_gradient, const Qkv& gradients) {
   // Four products. Computing the scores again is a fifth, which is a kernel's cost and not the model's.
   context.effort().flops += 8 * visible_pairs(mask) * qkv.q.size(1) * qkv.q.size(2);
-  attention_form(context, qkv, mask).backward(context, qkv, mask, attended, out_gradient, gradients);
+  attention_form(context.forms(), qkv, mask).backward(context, qkv, mask, attended, out_gradient, gradients);
 }
 
 }  // namespace braid::ops

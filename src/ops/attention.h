@@ -17,7 +17,8 @@ struct Qkv {
 // Causal within each span, and nothing across them.
 struct AttentionMask {
   std::span<const AttentionSpan> spans;
-  int64_t window = 0;  // how many keys a query sees, its own included; 0 for all
+  int64_t window = 0;       // how many keys a query sees, its own included; 0 for all
+  bool is_prefill = false;  // a prompt's, in generation, where a request waits for it
 
   int64_t longest(int64_t AttentionSpan::* count) const;
   bool hides_early_keys() const { return window > 0 && window < longest(&AttentionSpan::keys); }

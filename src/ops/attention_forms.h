@@ -19,7 +19,7 @@ extern const AttentionForm kCudnnAttention;
 extern const AttentionForm kFlashAttention;
 extern const AttentionForm kEfficientAttention;
 
-const AttentionForm& attention_form(const Context& context, const Qkv& qkv, const AttentionMask& mask);
+const AttentionForm& attention_form(const Forms& forms, const Qkv& qkv, const AttentionMask& mask);
 
 // There are rows, the spans follow one another from the first, and every head starts on 16 bytes.
 bool suits_gpu_kernels(const Qkv& qkv, const AttentionMask& mask);

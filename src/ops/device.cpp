@@ -24,14 +24,6 @@
 namespace braid::ops {
 namespace {
 
-// 0 unless it is an NVIDIA GPU that this build has kernels for.
-int nvidia_capability(c10::Device device) {
-  if constexpr (cuda::kBuilt) {
-    if (device.is_cuda()) return cuda::capability(device);
-  }
-  return 0;
-}
-
 DType fastest_precision(c10::Device device) {
   if constexpr (kernels::cpu::kHasOneDnn) {
     if (device.is_cpu() && kernels::cpu::multiplies_natively(DType::bf16)) return DType::bf16;
@@ -59,17 +51,31 @@ void refuse_fp8_if_lacking(const DeviceRequest& request, c10::Device device, DTy
   }
   if (precision != DType::bf16 || request.kernels == Kernels::portable)
     throw InputError("fp8_gemm needs precision bf16 and kernels auto");
+  if (std::ranges::count(request.disabled_kernels, "fp8_gemm") > 0)
+    throw InputError("fp8_gemm is asked for, and disable_kernels turns it off");
 }
 
-// Checked once in a process, however many ranks it has.
-Forms checked_forms(c10::Device device, DType precision, bool fp8) {
+// An accelerator's kernels are checked once in a process, however many ranks it has. A disabled one never runs.
+Forms usable_forms(const DeviceRequest& request, c10::Device device, DType precision) {
+  if (request.kernels == Kernels::portable) {
+    if (!request.disabled_kernels.empty()) throw InputError("disable_kernels has no effect with kernels portable");
+    return {};
+  }
+  Forms forms = fastest_forms(device, precision, request.fp8_gemm);
+  disable_forms(forms, request.disabled_kernels, [&](DType type) { return fastest_forms(device, type, true); });
+  if (device.is_cpu()) return forms;
+
   static std::mutex mutex;
-  static std::map<std::tuple<std::string, DType, bool>, Forms> checked;
+  static std::map<std::tuple<std::string, DType, bool, std::vector<std::string>>, Forms> checked;
   const std::scoped_lock lock(mutex);
-  const std::tuple key{device.str(), precision, fp8};
+  const std::tuple key{device.str(), precision, request.fp8_gemm, request.disabled_kernels};
   if (const auto found = checked.find(key); found != checked.end()) return found->second;
   if (device.is_cuda() && !cuda::kBuilt) log::warn("this build has no GPU kernels, so only the portable ops will run");
-  return checked[key] = sound_forms(fastest_forms(device, precision, fp8), device, precision);
+  return checked[key] = sound_forms(forms, device, precision);
+}
+
+bool has_caching_allocator(c10::Device device) {
+  return !device.is_cpu() && dynamic_cast<c10::DeviceAllocator*>(c10::GetAllocator(device.type())) != nullptr;
 }
 
 }  // namespace
@@ -138,9 +144,9 @@ DType choose_precision(const DeviceRequest& request) {
 Context open_context(const DeviceRequest& request) {
   const c10::Device device = open_device(request.name);
   const DType precision = choose_precision(request);
-  if (device.is_cpu()) return {device, request.kernels, precision};
+  Forms forms = usable_forms(request, device, precision);
+  if (device.is_cpu()) return {device, forms, precision};
 
-  Forms forms = request.kernels == Kernels::fastest ? checked_forms(device, precision, request.fp8_gemm) : Forms();
   if (request.fp8_gemm && forms.encode_rows == nullptr) throw RunError("fp8_gemm does not work on {}", device.str());
   // ATen's deterministic scatter checks its indices on the host, which a recording cannot hold.
   if (request.deterministic) forms.record = nullptr;
@@ -148,6 +154,13 @@ Context open_context(const DeviceRequest& request) {
   // Nothing reads what it has not written, and filling would double the traffic.
   at::globalContext().setDeterministicFillUninitializedMemory(false);
   return {device, forms, precision};
+}
+
+int nvidia_capability(c10::Device device) {
+  if constexpr (cuda::kBuilt) {
+    if (device.is_cuda()) return cuda::capability(device);
+  }
+  return 0;
 }
 
 int64_t total_memory_bytes(c10::Device accelerator) {
@@ -158,10 +171,15 @@ int64_t free_memory_bytes(c10::Device accelerator) {
   return static_cast<int64_t>(at::accelerator::getMemoryInfo(accelerator.index()).first);
 }
 
+int64_t bytes_outside_allocator(c10::Device accelerator) {
+  const auto [free, total] = at::accelerator::getMemoryInfo(accelerator.index());
+  const auto used = static_cast<int64_t>(total - free);
+  if (!has_caching_allocator(accelerator)) return used;
+  return used - at::accelerator::getDeviceStats(accelerator.index()).reserved_bytes[0].current;
+}
+
 int64_t peak_memory_bytes(c10::Device device) {
-  if (!device.is_cpu() && dynamic_cast<c10::DeviceAllocator*>(c10::GetAllocator(device.type())) != nullptr) {
-    return at::accelerator::getDeviceStats(device.index()).reserved_bytes[0].peak;
-  }
+  if (has_caching_allocator(device)) return at::accelerator::getDeviceStats(device.index()).reserved_bytes[0].peak;
   return peak_resident_bytes();
 }
 

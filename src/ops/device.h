@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "ops/context.h"
 
@@ -31,6 +32,7 @@ struct DeviceRequest {
   std::optional<DType> precision;  // unset for the fastest
   bool deterministic = false;
   bool fp8_gemm = false;
+  std::vector<std::string> disabled_kernels;
 };
 
 // Unless one is asked for, 16 bits where the fused kernels get them from the hardware. Anywhere else they would be less
@@ -40,8 +42,13 @@ DType choose_precision(const DeviceRequest& request);
 // On an accelerator, each fused kernel is first checked against its portable form.
 Context open_context(const DeviceRequest& request);
 
+// 90 for sm_90, and 0 unless it is an NVIDIA GPU that this build has kernels for.
+int nvidia_capability(c10::Device device);
+
 int64_t total_memory_bytes(c10::Device accelerator);
 int64_t free_memory_bytes(c10::Device accelerator);
+// What is in use that LibTorch's allocator did not take: the driver's context, NCCL's buffers and other programs.
+int64_t bytes_outside_allocator(c10::Device accelerator);
 
 // Since the process started: its resident set on CPU, and reserved memory on an accelerator.
 int64_t peak_memory_bytes(c10::Device device);

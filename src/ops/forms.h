@@ -11,7 +11,8 @@ namespace braid::ops {
 struct AttentionForm;
 
 // Notes the kernels that `work` launches, without running them, and returns what launches them all at once. `work` must
-// not wait for the device, and the tensors that it reads must stay where they are.
+// not wait for the device, and the tensors that it reads must stay where they are. A thread's recordings share their
+// memory, so read one's results before replaying another.
 using Record = std::function<void()>(const std::function<void()>& work);
 
 // The fused form that each op has on one device. Where there is none, the op takes its portable form, in plain ATen.
@@ -30,7 +31,10 @@ struct Forms : kernels::Table {
 // All that this build has for the device and the precision, unchecked. fp8 is lossy, and so only on request.
 Forms fastest_forms(c10::Device device, DType precision, bool fp8 = false);
 
-// What an NVIDIA GPU would have, as far as a dry run can tell, in any build. Nothing may be launched with them.
-Forms imagined_gpu_forms(DType precision, bool fp8);
+// Braid's own `kernels`, and those of NVIDIA's libraries that a card of this compute capability has.
+Forms nvidia_forms(const kernels::Table& kernels, int capability, DType precision, bool fp8);
+
+// What such a card would have, as far as a dry run can tell, in any build. Nothing may be launched with them.
+Forms imagined_gpu_forms(int capability, DType precision, bool fp8);
 
 }  // namespace braid::ops

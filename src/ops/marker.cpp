@@ -23,6 +23,8 @@ void Marker::wait_on_host() const {
 }
 
 int64_t Marker::microseconds_until(const Marker& later) const {
+  wait_on_host();
+  later.wait_on_host();
   return std::llround(event_->elapsedTime(*later.event_) * 1000);
 }
 

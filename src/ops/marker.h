@@ -21,7 +21,7 @@ class Marker {
   // Holds back what this thread queues from now on, and not the thread.
   void wait_on_device() const;
   void wait_on_host() const;
-  // Both are timed, and have been reached.
+  // Both are timed. It waits until they have been reached.
   int64_t microseconds_until(const Marker& later) const;
 
   explicit operator bool() const { return event_ != nullptr; }

@@ -1,265 +1,78 @@
 #include "ops/self_check.h"
 
-#include <ATen/TensorOperators.h>
-#include <ATen/ops/arange.h>
-#include <ATen/ops/empty.h>
+#include <set>
 
-#include "core/error.h"
-#include "ops/attention.h"
-#include "ops/block_codec.h"
-#include "ops/draw.h"
-#include "ops/dropout.h"
-#include "ops/grouped_matmul.h"
-#include "ops/log_probs.h"
-#include "ops/matmul.h"
-#include "ops/norm.h"
-#include "ops/optimizer.h"
-#include "ops/paged_attention.h"
-#include "ops/permute.h"
-#include "ops/rows.h"
-#include "ops/swiglu.h"
-#include "ops/weight_cast.h"
-#include "ops/weight_matrix.h"
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/zeros.h>
+#include <dlfcn.h>
+#include <fmt/ranges.h>
+#include <torch/csrc/api/include/torch/version.h>
+
+#include "core/home.h"
+#include "ops/cuda/cuda.h"
+#include "ops/kernel_cases.h"
 
 namespace braid::ops {
 namespace {
 
-using Outputs = std::vector<Tensor>;
-
-// The same inputs on every device.
-class Samples {
- public:
-  explicit Samples(Context& where) : context(where) {}
-
-  Tensor in(DType type, at::IntArrayRef shape) {
-    const Tensor values = at::empty({c10::multiply_integers(shape)}, at::kFloat);
-    draw(Context(c10::kCPU, Kernels::portable), RandomKey(++drawn_), 0, Distribution::uniform, 2, values);
-    return values.view(shape).to(scalar_type(type)).to(context.device());
-  }
-  Tensor operator()(at::IntArrayRef shape) { return in(context.precision(), shape); }
-  Tensor indices(int64_t count, int64_t below) const {
-    return (at::arange(count, at::kLong) * 5 % below).to(context.device());
-  }
-
-  Context& context;
-
- private:
-  uint64_t drawn_ = 0;
-};
-
-Outputs try_gemm(Samples& some) {
-  const Tensor sums = some.in(DType::f32, {64, 48});
-  matmul(some.context, some({40, 64}).t(), some({40, 48}), {sums, true});
-  return {sums, matmul(some.context, some({40, 64}), some({48, 64}).t())};
+// The tests' null GPU defines this hook, since it launches kernels and runs none.
+bool computes_nothing(c10::Device device) {
+  static const auto hook = reinterpret_cast<bool (*)()>(dlsym(RTLD_DEFAULT, "braid_device_computes_nothing"));
+  return device.is_cuda() && hook != nullptr && hook();
 }
 
-Outputs try_fp8_gemm(Samples& some) {
-  const Tensor out = some({41, 48});
-  rounded_matmul(some.context, some({41, 64}), some({48, 64}).t(), {out});
-  return {out};
-}
-
-// Heads lie as in a fused projection's output. A model that normalises them has dense queries and keys.
-void attend_both_ways(Samples& some, const AttentionMask& mask, int64_t size, bool normalised, Outputs& outputs) {
-  const AttentionSpan& last = mask.spans.back();
-  const int64_t queries = last.query_begin + last.queries;
-  const auto some_qkv = [&] {
-    const Tensor all = some({last.key_begin + last.keys, 10, size});
-    return Qkv{all.narrow(0, 0, queries).narrow(1, 0, 6), all.narrow(1, 6, 2), all.narrow(1, 8, 2)};
-  };
-  Qkv qkv = some_qkv();
-  if (normalised) qkv = {qkv.q.contiguous(), qkv.k.contiguous(), qkv.v};
-  const Qkv gradients = some_qkv();
-  const Attended attended = attention(some.context, qkv, mask);
-  attention_backward(some.context, qkv, mask, attended, some({queries, 6, size}), gradients);
-  outputs.insert(outputs.end(), {attended.out, gradients.q, gradients.k, gradients.v});
-}
-
-Outputs try_attention(Samples& some) {
-  const std::vector<AttentionSpan> plain{
-      {0, 9, 0, 9}, {9, 1, 9, 1}, {10, 7, 10, 7}, {17, 260, 17, 260}, {277, 3, 277, 3}};
-  const std::vector<AttentionSpan> prefixed{{0, 40, 0, 40}, {40, 260, 40, 300}};
-  Outputs outputs;
-  attend_both_ways(some, {plain}, 128, false, outputs);
-  attend_both_ways(some, {prefixed}, 64, true, outputs);
-  attend_both_ways(some, {plain, 7}, 64, false, outputs);
-  attend_both_ways(some, {prefixed, 7}, 64, true, outputs);
-  return outputs;
-}
-
-Outputs try_paged_attention(Samples& some) {
-  const Tensor pages = some.indices(12, 7).to(at::kInt).view({3, 4});
-  const Tensor positions = some.indices(3, 11) * 6;
-  Outputs outputs;
-  for (const int64_t size : {64, 128}) {
-    const KeyValueCache cache{some({7 * kPageTokens, 2, size}), some({7 * kPageTokens, 2, size})};
-    outputs.push_back(paged_attention(some.context, some({3, 6, size}), cache, pages, positions, size == 64 ? 20 : 0));
-  }
-  return outputs;
-}
-
-Outputs try_few_rows(Samples& some) {
-  return {matmul(some.context, some({5, 128}), some({50, 128}).t())};
-}
-
-Outputs try_rms_norm(Samples& some) {
-  const Outputs rows{some({9, 320}), some({9, 320}), some({9, 320}), some.in(DType::f32, {320})};
-  const NormWeight weight{some({320}), 1e-5};
-  rms_norm_backward(some.context, rows[2], rows[0], weight, {rows[3]}, rows[1]);
-  return {rms_norm(some.context, rows[0], weight, rows[1]), rows[1], rows[2], rows[3]};
-}
-
-Outputs try_rope(Samples& some) {
-  const Outputs given{some({9, 3, 64}), some({9, 3, 64}), some.in(DType::f32, {9, 64}), some.in(DType::f32, {64})};
-  const NormWeight weight{some({64}), 1e-5};
-  rope_backward(some.context, given[1], given[0], given[2], weight, {given[3]});
-  return {rope(some.context, given[0], given[2], weight), given[1], given[3]};
-}
-
-Outputs try_swiglu(Samples& some) {
-  const Tensor gate_up = some({9, 640});
-  const Tensor gains = some.in(DType::f32, {9, 1});
-  const Outputs out{swiglu(some.context, gate_up), swiglu(some.context, gate_up, gains)};
-  swiglu_backward(some.context, some({9, 320}), gate_up, gains);
-  return {out[0], out[1], gate_up, gains};
-}
-
-Outputs try_permute(Samples& some) {
-  const Permutation order = permute(some.context, some.indices(27, 4).view({9, 3}), 3, 27, 2);
-  const Tensor spread = sum_picked_rows(some.context, some({9, 320}), order.token_of_row);
-  return {spread, sum_picked_rows(some.context, spread, order.row_of_choice)};
-}
-
-// Every second group has no rows, and the others have odd numbers.
-Outputs try_grouped_gemm(Samples& some) {
-  const Tensor ends = permute(some.context, (some.indices(21, 3) * 2).unsqueeze(1), 6, 21).ends;
-  const RowGroups groups{ends, {some.context, ends}};
-  const WeightMatrix stacked{some({288, 64}), Coding::none, 288, 64};
-  const Outputs outputs{some({21, 48}), some({21, 64})};
-  grouped_forward(some.context, groups, stacked, some({21, 64}), {outputs[0]});
-  grouped_backward(some.context, groups, stacked, some({21, 48}), {outputs[1], true});
-  return outputs;
-}
-
-Outputs try_cross_entropy(Samples& some) {
-  const Tensor logits = some({9, 3200});
-  const Tensor targets = some.indices(9, 3200);
-  const LogProbs scores = log_probs(some.context, logits, targets);
-  log_probs_backward(some.context, logits, targets, scores.log_sums, some.in(DType::f32, {9}));
-  return {scores.of_targets, logits};
-}
-
-Outputs try_embedding_backward(Samples& some) {
-  const Tensor table = some.in(DType::f32, {7, 320});
-  scatter_rows(some.context, some({20, 320}), some.indices(20, 7), {table, true}, 3);
-  return {table};
-}
-
-Outputs try_dropout(Samples& some) {
-  return {dropout(some.context, some({9, 320}), some.indices(9, 100), 1, 0.3)};
-}
-
-Outputs try_adamw(Samples& some) {
-  constexpr int64_t kCount = 640;
-  Context& context = some.context;
-  Outputs outputs{some.in(DType::f32, {1})};
-  sum_of_squares(context, some.in(DType::f32, {10 * kCount}), outputs[0][0]);
-  for (const MomentType type : {MomentType::f32, MomentType::bf16, MomentType::int8}) {
-    const AdamWState state{some.in(DType::f32, {kCount}), Moment(context, Moment::first, type, kCount),
-                           Moment(context, Moment::second, type, kCount), some.in(DType::bf16, {kCount})};
-    // The second step reads what the first stored.
-    for (int step = 0; step < 2; ++step)
-      adamw(context, {1, 1, 0.1F, 0.9F, 0.1F, 1, 1, 1e-8F}, some.in(DType::f32, {kCount}), state);
-    outputs.insert(outputs.end(), {state.weights, state.rounded});
-  }
-  return outputs;
-}
-
-Outputs try_stochastic_round(Samples& some) {
-  const Tensor rounded = some.in(DType::bf16, {640});
-  const WeightCast cast(some.context);
-  cast(some.in(DType::f32, {640}), rounded);
-  return {rounded};
-}
-
-Outputs try_random_weights(Samples& some) {
-  const Tensor values = some({640});
-  draw(some.context, RandomKey(0), 5, Distribution::normal, 0.02, values);
-  return {values};
-}
-
-Outputs try_quantisers(Samples& some) {
-  Outputs outputs;
-  for (const int bits : {8, 4}) {
-    const BlockCodec codec(some.context, bits);
-    const Tensor records = some.context.empty({codec.bytes(640)}, at::kByte);
-    codec.encode(some.in(DType::f32, {640}), records, some.context.zeros({BlockCodec::residual_bytes(640)}, at::kByte));
-    codec.decode(records, {outputs.emplace_back(some({640})), true});
-  }
-  return outputs;
-}
-
-Outputs try_quantised_weights(Samples& some) {
-  Outputs outputs;
-  for (const Coding coding : {Coding::nf4, Coding::int8, Coding::fp8})
-    decode_weights(some.context, coding, encode_weights(coding, some.in(DType::f32, {640})),
-                   outputs.emplace_back(some({640})));
-  return outputs;
-}
-
-// Some members of Forms that stand or fall together.
-struct Candidate {
-  const char* name;
-  Outputs (*compute)(Samples&);
-  bool (*move)(Forms& from, Forms& to);  // false if `from` has none
-  double tolerance;                      // beyond the precision's own
-};
-
-template <auto... kMembers>
-constexpr Candidate candidate(const char* name, Outputs (*compute)(Samples&), double tolerance = 0) {
-  return {name, compute,
-          [](Forms& from, Forms& to) {
-            return (static_cast<bool>(to.*kMembers = std::exchange(from.*kMembers, {})) && ...);
-          },
-          tolerance};
-}
-
-constexpr std::array kCandidates{
-    candidate<&Forms::onednn_gemm>("gemm", try_gemm),
-    candidate<&Forms::device_gemm>("gemm", try_gemm),
-    candidate<&Forms::grouped_gemm>("grouped_gemm", try_grouped_gemm),
-    candidate<&Forms::encode_rows>("fp8_gemm", try_fp8_gemm, 0.05),
-    candidate<&Forms::cpu_attention>("attention", try_attention),
-    candidate<&Forms::cudnn_attention>("cudnn_attention", try_attention),
-    candidate<&Forms::flash_attention>("flash_attention", try_attention),
-    candidate<&Forms::efficient_attention>("efficient_attention", try_attention),
-    candidate<&Forms::paged_attention>("paged_attention", try_paged_attention),
-    candidate<&Forms::multiply_few_rows>("few_rows", try_few_rows),
-    candidate<&Forms::rms_norm, &Forms::rms_norm_backward>("rms_norm", try_rms_norm),
-    candidate<&Forms::rope, &Forms::rope_backward>("rope", try_rope),
-    candidate<&Forms::swiglu, &Forms::swiglu_backward>("swiglu", try_swiglu),
-    candidate<&Forms::sum_picked_rows>("permute", try_permute),
-    candidate<&Forms::log_probs, &Forms::log_probs_backward>("cross_entropy", try_cross_entropy),
-    candidate<&Forms::add_sorted_rows>("embedding_backward", try_embedding_backward),
-    candidate<&Forms::dropout>("dropout", try_dropout),
-    candidate<&Forms::adamw, &Forms::sum_of_squares>("adamw", try_adamw, 0.01),
-    candidate<&Forms::stochastic_round>("stochastic_round", try_stochastic_round),
-    candidate<&Forms::draw>("random_weights", try_random_weights),
-    candidate<&Forms::encode_blocks, &Forms::decode_blocks>("quantisers", try_quantisers, 0.01),
-    candidate<&Forms::decode_weights>("quantised_weights", try_quantised_weights, 0.01),
-};
-
-void compare(const Candidate& tried, Context fused) {
+void compare(const KernelCase& tried, Context fused) {
   Context portable(c10::kCPU, Kernels::portable, fused.precision());
-  Samples for_fused(fused);
-  Samples for_portable(portable);
+  CaseInputs for_fused(fused);
+  CaseInputs for_portable(portable);
   const Outputs found = tried.compute(for_fused);
   const Outputs expected = tried.compute(for_portable);
   for (size_t i = 0; i < found.size(); ++i) {
     const Tensor wanted = expected[i].to(at::kFloat);
     const auto error = ((found[i].cpu() - wanted).norm() / wanted.norm()).item<double>();
-    if (!(error < tried.tolerance + (fused.precision() == DType::f32 ? 1e-4 : 1e-2)))
+    const double tolerance = tried.tolerance + (fused.precision() == DType::f32 ? 1e-4 : 1e-2);
+    if (!(error < tolerance) && !computes_nothing(fused.device()))
       throw RunError("it differs from the portable form by {:.1e}", error);
+  }
+}
+
+// After an illegal address, every later call to the GPU fails.
+bool still_works(c10::Device device) {
+  try {
+    at::zeros({1}, device).cpu();
+    return true;
+  } catch (const c10::Error&) {
+    return false;
+  }
+}
+
+// A file that exists once the kernel has crashed on this kind of device, under this LibTorch.
+Path crash_record(const KernelCase& kernel, c10::Device device) {
+  std::string kind = c10::DeviceTypeName(device.type(), true);
+  if constexpr (cuda::kBuilt) {
+    if (device.is_cuda()) kind = fmt::format("sm_{}", cuda::capability(device));
+  }
+  return braid_home() / "crashed-kernels" / fmt::format("{}-{}-torch-{}", kernel.name, kind, TORCH_VERSION);
+}
+
+Verdict check_form(const KernelCase& kernel, const Forms& alone, c10::Device device, DType precision) {
+  const Path record = device.is_cpu() ? Path() : crash_record(kernel, device);
+  if (std::error_code unreadable; std::filesystem::exists(record, unreadable))
+    return {kernel.name, fmt::format("it crashed at an earlier start; to try it again, delete {}", record)};
+  try {
+    compare(kernel, Context(device, alone, precision));
+    return {kernel.name};
+  } catch (const std::exception& error) {
+    const std::string cause = first_line(error.what());
+    if (still_works(device)) return {kernel.name, cause};
+    try {
+      std::filesystem::create_directories(record.parent_path());
+      write_file_atomically(record, cause + "\n");
+    } catch (const std::exception&) {
+      throw RunError("the fused {0} crashed on {1} ({2}). Run again with --disable-kernels {0}", kernel.name,
+                     device.str(), cause);
+    }
+    return {kernel.name, fmt::format("it crashed ({})", cause), true};
   }
 }
 
@@ -267,32 +80,51 @@ void compare(const Candidate& tried, Context fused) {
 
 std::vector<Verdict> check_forms(Forms& forms, c10::Device device, DType precision) {
   std::vector<Verdict> verdicts;
-  for (const Candidate& tried : kCandidates) {
+  for (const KernelCase& kernel : kernel_cases()) {
     Forms alone{{.partial_rows = forms.partial_rows}};
-    if (!tried.move(forms, alone)) continue;
-    verdicts.push_back({tried.name});
-    try {
-      compare(tried, Context(device, alone, precision));
-      tried.move(alone, forms);
-    } catch (const std::exception& error) {
-      verdicts.back().fault = first_line(error.what());
-    }
+    if (!kernel.move(forms, alone)) continue;
+    const Verdict& verdict = verdicts.emplace_back(check_form(kernel, alone, device, precision));
+    if (verdict.has_crashed) break;
+    if (verdict.fault.empty()) kernel.move(alone, forms);
   }
   return verdicts;
 }
 
 void check_portable_forms(c10::Device device) {
-  for (const Candidate& tried : kCandidates) compare(tried, Context(device, Kernels::portable));
+  for (const KernelCase& kernel : kernel_cases()) compare(kernel, Context(device, Kernels::portable));
 }
 
 Forms sound_forms(Forms forms, c10::Device device, DType precision) {
-  for (const auto& [name, fault] : check_forms(forms, device, precision)) {
+  for (const auto& [name, fault, has_crashed] : check_forms(forms, device, precision)) {
+    if (has_crashed) {
+      throw KernelCrashed("THE FUSED {} FAILED ITS CHECK on {}: {}. From the next start on, a slower form replaces it",
+                          name, device.str(), fault);
+    }
     if (fault.empty()) continue;
     // Not through the log, in which only the first rank speaks: this one's GPU may be the only one to fail.
     fmt::print(stderr, "warning: THE FUSED {} FAILED ITS CHECK on {}, and a slower form replaces it: {}\n", name,
                device.str(), fault);
   }
   return forms;
+}
+
+void disable_forms(Forms& forms, std::span<const std::string> names, const std::function<Forms(DType)>& all_forms) {
+  if (names.empty()) return;
+  Forms removed;
+  std::set<std::string> known;
+  for (const DType precision : {DType::f32, DType::bf16, DType::f16}) {
+    Forms all = all_forms(precision);
+    for (const KernelCase& kernel : kernel_cases()) {
+      if (kernel.move(all, removed)) known.insert(kernel.name);
+    }
+  }
+  for (const std::string& name : names) {
+    if (!known.contains(name))
+      throw InputError("disable_kernels: this device has no fused '{}'. It has: {}", name, fmt::join(known, ", "));
+  }
+  for (const KernelCase& kernel : kernel_cases()) {
+    if (std::ranges::count(names, kernel.name) > 0) kernel.move(forms, removed);
+  }
 }
 
 }  // namespace braid::ops

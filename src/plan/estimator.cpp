@@ -14,6 +14,9 @@ namespace {
 // For gaps between blocks, and for what the hub's client leaves resident.
 constexpr double kHeadroomShare = 0.025;
 constexpr int64_t kHeadroomBytes = 16 << 20;
+// The gaps in a GPU's caching allocator are some hundreds of MiB, whatever the model's size.
+constexpr int64_t kGpuGapBytes = 512 << 20;
+constexpr double kMostGpuGapShare = 0.05;
 
 // No option raises the disk's limit.
 constexpr int64_t kDiskExcessWeight = 100;
@@ -120,19 +123,24 @@ void Estimator::settle(Estimate& estimate, PerTier<Holdings> stage, int64_t code
   stage[Tier::host].runtime = machine.host_runtime_bytes + (problem_.ranks() > 1 ? machine.meeting_bytes : 0) +
                               problem_.data_bytes + code_bytes;
   if (machine.on_cpu()) stage[Tier::device].add(std::exchange(stage[Tier::host], {}));
+  const PerTier<Limit> limits = problem_.limits(estimate.strategy.mesh);
   estimate.excess_bytes = 0;
   for (const Tier tier : kTiers) {
     if (stage[tier].total() > estimate.memory[tier].total()) estimate.memory[tier] = stage[tier];
-    estimate.needed[tier] = static_cast<int64_t>(estimate.memory[tier].total() * (1 + kHeadroomShare));
+    const int64_t total = estimate.memory[tier].total();
+    double headroom = total * kHeadroomShare;
+    if (tier == Tier::device && !machine.on_cpu())
+      headroom = std::clamp<double>(kGpuGapBytes, headroom, total * kMostGpuGapShare);
+    estimate.needed[tier] = total + static_cast<int64_t>(headroom);
     if (tier == Tier::device) estimate.needed[tier] += kHeadroomBytes + machine.generated_code_bytes - code_bytes;
-    estimate.excess_bytes += (tier == Tier::disk ? kDiskExcessWeight : 1) *
-                             std::max<int64_t>(0, estimate.needed[tier] - limits_[tier].bytes);
+    estimate.excess_bytes +=
+        (tier == Tier::disk ? kDiskExcessWeight : 1) * std::max<int64_t>(0, estimate.needed[tier] - limits[tier].bytes);
   }
 }
 
 Estimator::Glance Estimator::glance(const Options& layout) {
   const auto [strategy, model] = lay_out(layout);
-  Estimate of_state;
+  Estimate of_state{.strategy = strategy};
   for (const PerTier<Holdings>& stage : stores_of(model, strategy, problem_.machine.on_cpu()))
     settle(of_state, stage, 0);
   const Packing packing = packing_of(problem_.rows, layout, strategy.mesh);
@@ -217,7 +225,7 @@ Estimate Estimator::estimate(const Options& layout) {
     for (int stage = 0; stage < mesh.stages; ++stage) {
       const Simulated& peak = std::ranges::max(peaks[stage], way.peaks[stage], {}, &Simulated::peak_bytes);
       PerTier<Holdings> held = stages[stage];
-      held[Tier::device].add({.activations = peak.activation_bytes, .buffers = peak.buffer_bytes});
+      held[Tier::device].add({.activations = peak.activation_bytes, .buffers = peak.buffer_bytes + way.graph_bytes});
       settle(with_way, held, generated_code_bytes(training, strategy));
     }
     if (best && std::pair(with_way.excess_bytes, way.seconds) >= std::pair(best->excess_bytes, best_seconds)) continue;

@@ -28,8 +28,7 @@ struct Estimate {
 class Estimator {
  public:
   // If `skewed`, memory is for the worst that routers could do, and else for even loads. Time is always for even ones.
-  explicit Estimator(const Problem& problem, bool skewed = true)
-      : problem_(problem), limits_(problem.limits()), skewed_(skewed) {}
+  explicit Estimator(const Problem& problem, bool skewed = true) : problem_(problem), skewed_(skewed) {}
 
   // Options that are unset count as off.
   Estimate estimate(const Options& layout);
@@ -62,6 +61,7 @@ class Estimator {
     std::optional<int64_t> sequences;
     bool gathers = true;
     std::vector<Simulated> peaks;  // each stage's
+    int64_t graph_bytes = 0;       // the CUDA graphs' pool, which is held during training too
     double seconds = 0;            // of a rollout, or with none, of an evaluation's answers
   };
 
@@ -77,7 +77,6 @@ class Estimator {
   void settle(Estimate& estimate, PerTier<Holdings> stage, int64_t code_bytes) const;
 
   const Problem& problem_;
-  PerTier<Limit> limits_;
   bool skewed_;
   std::map<Shape, Split> splits_;
   std::map<int, Model> on_expert_ranks_;

@@ -1,19 +1,32 @@
 #include <algorithm>
+#include <bit>
 
 #include "plan/estimator.h"
 #include "pretrained/costs.h"
+#include "runtime/recorded_passes.h"
 #include "schedule/passes.h"
 
 namespace braid {
 
 namespace {
 
-// What a pass holds beside its layers' rows: logits, with their copies on the host, and one prompt's keys, densely.
-int64_t bytes_beside_layers(const GeneratorLimits& limits, const ModelSpec& model, const Strategy& strategy,
-                            int64_t vocabulary) {
+// What a pass holds beside its layers' rows: the logits, and one prompt's keys, densely. On a CPU, their two copies for
+// the sampler share the same memory.
+int64_t bytes_beside_layers(const Problem& problem, const GeneratorLimits& limits, const ModelSpec& model) {
+  const int64_t value_bytes = size_of(problem.context.precision());
+  const int64_t logit_bytes = problem.machine.on_cpu() ? 3 * size_of(DType::f32) : value_bytes;
   const int64_t cached_values = std::ranges::max(model.units, {}, &UnitSpec::cached_values).cached_values;
-  return 3 * size_of(DType::f32) * limits.sequences * vocabulary +
-         limits.context * cached_values * size_of(strategy.precision);
+  return logit_bytes * limits.sequences * problem.pretrained->config.vocabulary +
+         limits.context * cached_values * value_bytes;
+}
+
+// There is a graph for each power of two of sequences, and each keeps its logits. They share the rest of a pass, and
+// cuBLAS's workspace for the stream that records them.
+int64_t graph_pool_bytes(const Problem& problem, const GeneratorLimits& limits, int64_t pass_bytes) {
+  constexpr int64_t kBlasWorkspaceBytes = 32 << 20;
+  const auto rows = static_cast<int64_t>(std::bit_ceil<uint64_t>(limits.sequences));
+  return 2 * rows * problem.pretrained->config.vocabulary * size_of(problem.context.precision()) + pass_bytes +
+         kBlasWorkspaceBytes;
 }
 
 }  // namespace
@@ -66,14 +79,18 @@ void Estimator::add_load(std::span<WayToGenerate> ways, const GenerationLoad& lo
       return simulate(program, model, strategy, largest, typical, speeds);
     };
     const Simulated gathering = run(gather_program(model, strategy, stage));
-    const Simulated pass = run(decode_program(model, strategy, stage, mesh.stages));
+    const Program decoding = decode_program(model, strategy, stage, mesh.stages);
+    const Simulated pass = run(decoding);
+    const bool records = can_record(decoding, model, problem_.context.forms());
+    const int64_t decode_bytes =
+        records ? simulate(decoding, model, strategy, typical, typical, speeds).activation_bytes : 0;
     for (WayToGenerate& way : ways) {
       const GeneratorLimits limits = limits_of(way);
-      const Simulated peak{pass.activation_bytes +
-                               bytes_beside_layers(limits, model, strategy, problem_.pretrained->config.vocabulary) +
+      const Simulated peak{pass.activation_bytes + bytes_beside_layers(problem_, limits, model) +
                                (limits.pages() + 1) * kPageTokens * cache_bytes_of_token(model, strategy, stage),
                            pass.buffer_bytes + gathering.buffer_bytes};
       way.peaks[stage] = std::ranges::max(way.peaks[stage], peak, {}, &Simulated::peak_bytes);
+      if (records) way.graph_bytes = std::max(way.graph_bytes, graph_pool_bytes(problem_, limits, decode_bytes));
       // A pipeline fills and drains in each pass.
       const double pass_seconds = pass.at_end.seconds * (2 * mesh.stages - 1) / mesh.stages;
       const int64_t passes = ceil_div(load.share(mesh), limits.sequences) * load.answer_tokens;

@@ -10,11 +10,12 @@
 
 namespace braid {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Machine, name, device, precision, nodes, ranks_per_node, gpu_memory_bytes,
-                                   host_memory_bytes, disk_bytes, host_runtime_bytes, gpu_runtime_bytes, meeting_bytes,
-                                   generated_code_bytes, fp32_flops, narrow_flops, launch_seconds, memory_bandwidth,
-                                   host_bandwidth, bus_bandwidth, node_bandwidth, network_bandwidth,
-                                   disk_read_bandwidth, disk_write_bandwidth)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Machine, name, device, precision, compute_capability, nodes,
+                                                ranks_per_node, gpu_memory_bytes, host_memory_bytes, disk_bytes,
+                                                host_runtime_bytes, gpu_runtime_bytes, meeting_bytes,
+                                                generated_code_bytes, fp32_flops, narrow_flops, launch_seconds,
+                                                memory_bandwidth, host_bandwidth, bus_bandwidth, node_bandwidth,
+                                                network_bandwidth, disk_read_bandwidth, disk_write_bandwidth)
 
 namespace {
 
@@ -25,6 +26,7 @@ struct Card {
   const char* name;
   int64_t memory_mib;
   const char* precision;
+  int64_t compute_capability;
   double fp32_teraflops;
   double narrow_teraflops;
   // In GB a second, one way.
@@ -36,17 +38,17 @@ struct Card {
 };
 
 constexpr std::array kCards{
-    Card{"B200", 183'359, "bf16", 75, 2250, 8000, 900, 64, 50, 256},
-    Card{"H200", 143'771, "bf16", 67, 989, 4800, 450, 64, 50, 256},
-    Card{"H100", 81'559, "bf16", 67, 989, 3350, 450, 64, 50, 256},
-    Card{"MI300X", 196'592, "bf16", 163, 1307, 5300, 448, 64, 50, 256},
-    Card{"A100", 81'920, "bf16", 19.5, 312, 2039, 300, 32, 25, 128},
-    Card{"A100-40GB", 40'960, "bf16", 19.5, 312, 1555, 300, 32, 25, 128},
-    Card{"L40S", 46'068, "bf16", 91, 362, 864, 16, 32, 6, 64},
-    Card{"L4", 23'034, "bf16", 30, 121, 300, 16, 32, 3, 32},
-    Card{"RTX4090", 24'564, "bf16", 83, 165, 1008, 16, 32, 1, 64},
-    Card{"RTX3090", 24'576, "bf16", 36, 71, 936, 16, 32, 1, 64},
-    Card{"T4", 15'360, "fp16", 8.1, 65, 320, 8, 16, 3, 16},
+    Card{"B200", 183'359, "bf16", 100, 75, 2250, 8000, 900, 64, 50, 256},
+    Card{"H200", 143'771, "bf16", 90, 67, 989, 4800, 450, 64, 50, 256},
+    Card{"H100", 81'559, "bf16", 90, 67, 989, 3350, 450, 64, 50, 256},
+    Card{"MI300X", 196'592, "bf16", 0, 163, 1307, 5300, 448, 64, 50, 256},
+    Card{"A100", 81'920, "bf16", 80, 19.5, 312, 2039, 300, 32, 25, 128},
+    Card{"A100-40GB", 40'960, "bf16", 80, 19.5, 312, 1555, 300, 32, 25, 128},
+    Card{"L40S", 46'068, "bf16", 89, 91, 362, 864, 16, 32, 6, 64},
+    Card{"L4", 23'034, "bf16", 89, 30, 121, 300, 16, 32, 3, 32},
+    Card{"RTX4090", 24'564, "bf16", 89, 83, 165, 1008, 16, 32, 1, 64},
+    Card{"RTX3090", 24'576, "bf16", 86, 36, 71, 936, 16, 32, 1, 64},
+    Card{"T4", 15'360, "fp16", 75, 8.1, 65, 320, 8, 16, 3, 16},
 };
 
 Machine machine_with(const Card& card, int64_t nodes, int64_t per_node) {
@@ -55,6 +57,7 @@ Machine machine_with(const Card& card, int64_t nodes, int64_t per_node) {
   return {.device = "gpu",
           .precision = card.precision,
           .is_mi300x = card.name == std::string_view("MI300X"),
+          .compute_capability = card.compute_capability,
           .nodes = nodes,
           .ranks_per_node = per_node,
           .gpu_memory_bytes = card.memory_mib << 20,
@@ -125,7 +128,7 @@ Machine Machine::from_json(const Json& fields, const std::string& origin) {
       throw InputError("{}: there is no field {}; the nearest is {}", origin, name, nearest_name(name, names));
   }
   for (const auto& [name, example] : blank.items()) {
-    const Json value = fields.value(name, Json());
+    const Json value = fields.value(name, name == "compute_capability" ? example : Json());
     const auto demand = [&](bool holds, std::string_view rule) {
       if (!holds)
         throw InputError("{}: {} is {}, and must be {}", origin, name, value.is_null() ? "missing" : excerpt(value),

@@ -13,6 +13,7 @@ struct Machine {
   std::string device = "cpu";      // or gpu
   std::string precision = "fp32";  // what auto is
   bool is_mi300x = false;          // known only by a card's name, and so in no file
+  int64_t compute_capability = 0;  // 90 for sm_90; 0 if it is not known
   int64_t nodes = 1;
   int64_t ranks_per_node = 1;
 

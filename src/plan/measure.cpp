@@ -160,6 +160,7 @@ Path cache_file(const Options& options, int threads) {
                  TORCH_VERSION,
                  name_of_machine(on_cpu),
                  options.kernels,
+                 options.disable_kernels,
                  threads,
                  variable("ONEDNN_MAX_CPU_ISA"),
                  disk.st_dev,
@@ -211,6 +212,7 @@ Machine measure_machine(const Options& options) {
   Machine machine{name_of_machine(on_cpu), on_cpu ? "cpu" : "gpu", std::string(name_of(usual.precision()))};
   train_a_little(options);
   if (!on_cpu) {
+    machine.compute_capability = ops::nvidia_capability(usual.device());
     machine.gpu_memory_bytes = ops::total_memory_bytes(usual.device());
     machine.gpu_runtime_bytes = ops::peak_memory_bytes(usual.device());
   }
@@ -254,10 +256,16 @@ Machine this_machine(const Options& options) {
   if (std::filesystem::exists(file, unwritable))
     return with_present_room(Machine::from_json(read_json_object(file), file.native() + " (braid measure rewrites it)"),
                              options);
+  // This refuses bad options here, where the other process would only fail.
+  ops::open_context(device_request(options));
   log::note("Measuring this machine, once.");
-  const std::string printed =
-      output_of_own_command({"braid", "measure", "--device", options.device, "--kernels", options.kernels, "--threads",
-                             std::to_string(threads), "--output-dir", offload_folder(options)});
+  std::vector<std::string> words{"braid",        "measure",
+                                 "--device",     options.device,
+                                 "--kernels",    options.kernels,
+                                 "--threads",    std::to_string(threads),
+                                 "--output-dir", offload_folder(options)};
+  for (const std::string& name : options.disable_kernels) words.insert(words.end(), {"--disable-kernels", name});
+  const std::string printed = output_of_own_command(std::move(words));
   return with_present_room(Machine::from_json(parse_json(printed, "braid measure"), "braid measure"), options);
 }
 

@@ -1,12 +1,15 @@
 #include "plan/problem.h"
 
 #include "core/log.h"
+#include "ops/self_check.h"
+#include "pretrained/engine.h"
 
 namespace braid {
 namespace {
 
-// For the driver's context and NCCL's buffers, which the allocator does not see.
-constexpr int64_t kOutsideGpuAllocator = 1536L << 20;
+// Both are assumed. A run measures their sum before it loads the model, and plans again if that is larger.
+constexpr int64_t kGpuContextBytes = 1024L << 20;
+constexpr int64_t kCommunicatorBytes = 512L << 20;
 
 // Unless it is asked to take some amount that there is, a rank takes `share` of that.
 Limit least_of(const char* option, ByteSize asked, int64_t present, double share, std::string_view what) {
@@ -18,7 +21,13 @@ Limit least_of(const char* option, ByteSize asked, int64_t present, double share
 
 }  // namespace
 
-PerTier<Limit> Problem::limits() const {
+int64_t Problem::bytes_outside_allocator(const Mesh& mesh) const {
+  const auto has_communicator = [&](Axis axis) { return axis != Axis::everyone && mesh.size(axis) > 1; };
+  return kGpuContextBytes + std::ranges::count_if(kAxes, has_communicator) * kCommunicatorBytes +
+         more_outside_allocator;
+}
+
+PerTier<Limit> Problem::limits(const Mesh& mesh) const {
   if (machine.on_cpu() && options.host_memory_limit.bytes > 0)
     throw InputError("host_memory_limit has no effect on CPU, where memory_limit bounds all that a rank holds");
   const auto of_ram = [&](const char* option, ByteSize asked) {
@@ -31,7 +40,7 @@ PerTier<Limit> Problem::limits() const {
   } else {
     limits[Tier::device] =
         least_of("memory_limit", options.memory_limit,
-                 std::max<int64_t>(0, machine.gpu_memory_bytes - kOutsideGpuAllocator), 1, "the GPU");
+                 std::max<int64_t>(0, machine.gpu_memory_bytes - bytes_outside_allocator(mesh)), 1, "the GPU");
     limits[Tier::host] = of_ram("host_memory_limit", options.host_memory_limit);
   }
   limits[Tier::disk] = least_of("", {}, machine.disk_bytes / ranks_on_disk(), 1, "offload_dir's disk");
@@ -69,9 +78,19 @@ ops::Context imagined_context(const Machine& machine, const Options& options) {
                                      : portable                  ? "fp32"
                                                                  : machine.precision);
   const c10::Device device = machine.on_cpu() ? c10::Device(c10::kCPU) : c10::Device(c10::kCUDA, 0);
-  const ops::Forms forms =
-      machine.on_cpu() ? ops::fastest_forms(device, precision) : ops::imagined_gpu_forms(precision, options.fp8_gemm);
-  return ops::Context(device, portable || machine.is_mi300x ? ops::Forms() : forms, precision).dry_twin();
+  // An unknown card is planned as a T4 if it lacks bf16, and else as an H100, whose attention takes the most memory.
+  const int assumed = machine.precision == "fp16" ? 75 : 90;
+  const int capability = machine.compute_capability > 0 ? static_cast<int>(machine.compute_capability) : assumed;
+  const auto forms_in = [&](DType type, bool fp8) {
+    if (portable || machine.is_mi300x) return ops::Forms();
+    return machine.on_cpu() ? ops::fastest_forms(device, type) : ops::imagined_gpu_forms(capability, type, fp8);
+  };
+  ops::Forms forms = forms_in(precision, options.fp8_gemm);
+  ops::disable_forms(forms, device_request(options).disabled_kernels, [&](DType type) { return forms_in(type, true); });
+  if (options.fp8_gemm && forms.encode_rows == nullptr)
+    throw InputError("fp8_gemm needs precision bf16 and its fused kernel on sm_89 or later, which {} lacks",
+                     machine.name);
+  return ops::Context(device, forms, precision).dry_twin();
 }
 
 }  // namespace braid

@@ -27,12 +27,16 @@ struct Problem {
   int64_t data_bytes = 0;
   bool saves_while_training = false;
   int snapshot_slots = 0;
+  int64_t more_outside_allocator = 0;  // what a GPU was measured to hold there, beyond what is assumed
 
   int ranks() const { return static_cast<int>(machine.nodes * machine.ranks_per_node); }
   // output_dir is the same folder on all nodes.
   int64_t ranks_on_disk() const { return options.offload_dir.empty() ? ranks() : machine.ranks_per_node; }
   // A CPU's host tier is part of its device's, and has no limit of its own.
-  PerTier<Limit> limits() const;
+  PerTier<Limit> limits(const Mesh& mesh) const;
+  // What a GPU holds that LibTorch's allocator does not see: the driver's context, and each NCCL communicator's
+  // buffers.
+  int64_t bytes_outside_allocator(const Mesh& mesh) const;
   bool crosses_nodes(const Mesh& mesh, Axis axis) const;
   Speeds speeds(const Mesh& mesh) const;
 };

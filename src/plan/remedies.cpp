@@ -139,7 +139,7 @@ std::vector<std::string> remedies(const Problem& problem, const Estimate& neares
 
 std::string refusal(const Problem& problem, const Estimate& nearest, const std::vector<std::string>& remedies) {
   const PerTier<const char*> names{{problem.machine.on_cpu() ? "RAM" : "GPU memory", "RAM", "disk"}};
-  const PerTier<Limit> limits = problem.limits();
+  const PerTier<Limit> limits = problem.limits(nearest.strategy.mesh);
   std::string text = "the job does not fit.";
   for (const Tier tier : kTiers) {
     if (nearest.needed[tier] <= limits[tier].bytes) continue;

@@ -42,7 +42,7 @@ std::string savings_line(const Estimate& estimate) {
 
 std::string memory_table(const Problem& problem, const Estimate& estimate) {
   const PerTier<const char*> headings{{problem.machine.on_cpu() ? "RAM" : "GPU", "RAM", "Disk"}};
-  const PerTier<Limit> limits = problem.limits();
+  const PerTier<Limit> limits = problem.limits(estimate.strategy.mesh);
   std::string table;
   const auto add_row = [&](std::string_view name, const auto& cell) {
     table += fmt::format("  {:<12}", name);
@@ -104,10 +104,10 @@ std::string describe_ranks(const Strategy& strategy) {
 
 std::string summarise(const Problem& problem, const Estimate& estimate) {
   const int64_t on_disk = estimate.memory[Tier::disk].total();
-  return fmt::format("{}Expect a peak of {} a rank ({}){}, and {} a step.", savings_line(estimate),
-                     log::bytes(estimate.memory[Tier::device].total()), problem.limits()[Tier::device].reason,
-                     on_disk > 0 ? fmt::format(", {} on disk", log::bytes(on_disk)) : "",
-                     in_seconds(estimate.step_seconds));
+  return fmt::format(
+      "{}Expect a peak of {} a rank ({}){}, and {} a step.", savings_line(estimate),
+      log::bytes(estimate.memory[Tier::device].total()), problem.limits(estimate.strategy.mesh)[Tier::device].reason,
+      on_disk > 0 ? fmt::format(", {} on disk", log::bytes(on_disk)) : "", in_seconds(estimate.step_seconds));
 }
 
 std::string plan_page(const Problem& problem, const Estimate& estimate) {
@@ -116,21 +116,23 @@ std::string plan_page(const Problem& problem, const Estimate& estimate) {
   const int64_t tokens = problem.rows.rows() * problem.rows.mean_tokens;
   return fmt::format(
       "{} on {}, in {}.\nLayout: {}, {} tokens at a time.\n{}\n{}\n{}Pipeline bubble: {:.0f}%.\n"
-      "Time: {} for a step of {} of {} tokens, or {:.0f} tokens a second.\n",
+      "Time: {} for a step of {} of {} tokens, or {:.0f} tokens a second.\n{}",
       problem.options.model, problem.machine.name, name_of(strategy.precision), ranks.empty() ? "one rank" : ranks,
       *estimate.options.micro_batch_tokens, savings_line(estimate), memory_table(problem, estimate),
       experts_line(problem, estimate) + traffic_line(estimate), 100 * estimate.idle_share,
       in_seconds(estimate.step_seconds), log::counted(problem.rows.rows(), "row"), problem.rows.mean_tokens,
-      tokens / estimate.step_seconds);
+      tokens / estimate.step_seconds,
+      problem.machine.on_cpu() ? "" : "These figures are unchecked: Braid has not yet run on a real GPU.\n");
 }
 
 Json plan_figures(const Problem& problem, const Estimate& estimate) {
   Json figures{{"fits", estimate.fits()},
                {"peak_memory_bytes", estimate.memory[Tier::device].total()},
                {"step_seconds", estimate.step_seconds}};
+  if (!problem.machine.on_cpu()) figures["unchecked"] = true;
   if (problem.pretrained->model.spec.experts > 0)
     figures["balanced_peak_memory_bytes"] = balanced_peak_bytes(problem, estimate);
-  const PerTier<Limit> limits = problem.limits();
+  const PerTier<Limit> limits = problem.limits(estimate.strategy.mesh);
   int64_t model_state = 0;
   for (const Tier tier : kTiers) {
     Json& of_tier = figures["memory"][kTierNames[tier]];

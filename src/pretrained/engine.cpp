@@ -1,6 +1,7 @@
 #include "pretrained/engine.h"
 
 #include "comm/messages.h"
+#include "config/words.h"
 #include "core/arithmetic.h"
 #include "core/error.h"
 #include "core/log.h"
@@ -26,6 +27,15 @@ std::vector<int64_t> weights_of_units(const ModelSpec& model) {
   return bytes;
 }
 
+// Names may be joined by commas or spaces. braid doctor prints each after "cpu" or "gpu", which may be copied along.
+std::vector<std::string> kernel_names(const std::vector<std::string>& lists) {
+  std::vector<std::string> names;
+  for (const std::string& list : lists) std::ranges::copy(split_words(lower(list)), std::back_inserter(names));
+  std::erase_if(names, [](const std::string& name) { return name == "cpu" || name == "gpu"; });
+  if (names.empty() && !lists.empty()) throw InputError("disable_kernels names no kernel; braid doctor lists them");
+  return names;
+}
+
 // Also regroups the model's adapters by stage, and deals out its experts.
 Strategy lay_out(Pretrained& pretrained, const Options& options, DType precision, const World& world,
                  const std::optional<RowProfile>& rows) {
@@ -44,9 +54,12 @@ Strategy lay_out(Pretrained& pretrained, const Options& options, DType precision
 }  // namespace
 
 ops::DeviceRequest device_request(const Options& options) {
-  return {options.device, options.kernels == "portable" ? ops::Kernels::portable : ops::Kernels::fastest,
-          options.precision == "auto" ? std::nullopt : std::optional(type_named(options.precision)),
-          options.full_determinism, options.fp8_gemm};
+  return {.name = options.device,
+          .kernels = options.kernels == "portable" ? ops::Kernels::portable : ops::Kernels::fastest,
+          .precision = options.precision == "auto" ? std::nullopt : std::optional(type_named(options.precision)),
+          .deterministic = options.full_determinism,
+          .fp8_gemm = options.fp8_gemm,
+          .disabled_kernels = kernel_names(options.disable_kernels)};
 }
 
 DType choose_precision(const Options& options) {

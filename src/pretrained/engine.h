@@ -5,6 +5,7 @@
 #include "pretrained/generation_load.h"
 #include "pretrained/pretrained.h"
 #include "runtime/dry_run.h"
+#include "runtime/recorded_passes.h"
 
 namespace braid {
 
@@ -50,6 +51,7 @@ class Engine {
   Strategy strategy;
   ParamStore store;
   int64_t micro_batch_tokens;  // on one rank
+  RecordedPasses recorded_passes;
 
  private:
   int64_t token_limit() const { return micro_batch_tokens * strategy.mesh.sequence; }

@@ -17,6 +17,9 @@
 #include "saving/checkpoint_folders.h"
 
 namespace braid {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Mesh, ranks, shard_size, shard_nodes, stages, sequence, experts)
+
 namespace {
 
 // With no data, there is no end to them.
@@ -87,18 +90,15 @@ std::optional<Options> layout_to_keep(const Problem& problem, const Json& resume
   if (plan.value("planned_for", Json()) != hardware_of(problem)) return std::nullopt;
   for (const char* area : {"Hardware", "Layout", "Lossy exchange"}) {
     for (const Option& option : area_named(area).options) {
-      if (option.name != "trace" &&
-          resumed.at("options").value(option.name, Json()) != option_value(problem.options, option))
-        return std::nullopt;
+      const Json earlier = resumed.at("options").value(option.name, option_value(Options{}, option));
+      if (option.name != "trace" && earlier != option_value(problem.options, option)) return std::nullopt;
     }
   }
   return with_layout(problem.options, plan);
 }
 
-Json choose_or_refuse(const PreparedJob& prepared, Problem problem, const Json& resumed) {
-  if (const auto shortage = shortage_here(prepared, problem)) throw InputError("{}", *shortage);
-  set_aside_output_space(prepared, problem);
-  const Estimate chosen = choose_with_snapshots(problem, layout_to_keep(problem, resumed));
+Json choose_or_refuse(Problem& problem, const std::optional<Options>& earlier) {
+  const Estimate chosen = choose_with_snapshots(problem, earlier);
   if (!chosen.fits()) throw InputError("{}", refusal(problem, chosen, remedies(problem, chosen)));
   Json record;
   for (const Option& option : area_named("Layout").options) record[option.name] = option_value(chosen.options, option);
@@ -106,7 +106,21 @@ Json choose_or_refuse(const PreparedJob& prepared, Problem problem, const Json& 
   record.update({{"snapshot_slots", problem.snapshot_slots},
                  {"planned_for", hardware_of(problem)},
                  {"predicted", plan_figures(problem, chosen)}});
-  return {{"record", record}, {"summary", summarise(problem, chosen)}};
+  return {{"record", record},
+          {"summary", summarise(problem, chosen)},
+          {"mesh", chosen.strategy.mesh},
+          {"outside_allocator", problem.bytes_outside_allocator(chosen.strategy.mesh)}};
+}
+
+// Forms the mesh's communicators, and gives the most that any rank's GPU will hold outside the allocator.
+int64_t measure_outside_allocator(World& world, const Mesh& mesh, c10::Device device) {
+  // Libraries load each kernel at its first launch, and a step has more kernels than the start-up check.
+  constexpr int64_t kLoadedLaterBytes = 256L << 20;
+  // Rounded, so that another program's small changes do not bring one new plan after another.
+  constexpr int64_t kGranuleBytes = 64L << 20;
+  world.connect(mesh, device);
+  const Json of_ranks = all_gather(world.everyone(), ops::bytes_outside_allocator(device));
+  return round_up(std::ranges::max(of_ranks.get<std::vector<int64_t>>()), kGranuleBytes) + kLoadedLaterBytes;
 }
 
 // The next update waits for a save's copy, which is hidden if it takes under about half a step.
@@ -195,9 +209,23 @@ JobPlan plan_job(const PreparedJob& prepared, World& world, const std::optional<
   ops::start_host(options.threads);
   const ops::Context context = ops::open_context(device_request(options));
   const Machine machine = machine_of(world, options, context, described);
-  const Json chosen = broadcast(
-      world.everyone(),
-      world.is_first() ? choose_or_refuse(prepared, problem_of(prepared, machine, context), resumed) : Json());
+  std::optional<Problem> problem;
+  if (world.is_first()) {
+    problem = problem_of(prepared, machine, context);
+    if (const auto shortage = shortage_here(prepared, *problem)) throw InputError("{}", *shortage);
+    set_aside_output_space(prepared, *problem);
+  }
+  Json chosen =
+      broadcast(world.everyone(), problem ? choose_or_refuse(*problem, layout_to_keep(*problem, resumed)) : Json());
+  // If a GPU has less room than the plan assumed, the layout is kept where it still fits, and else chosen again.
+  while (!context.device().is_cpu()) {
+    const int64_t shortfall =
+        measure_outside_allocator(world, chosen["mesh"], context.device()) - chosen["outside_allocator"].get<int64_t>();
+    if (shortfall <= 0) break;
+    if (problem) problem->more_outside_allocator += shortfall;
+    chosen = broadcast(world.everyone(),
+                       problem ? choose_or_refuse(*problem, with_layout(options, chosen["record"])) : Json());
+  }
   if (context.device().is_cpu() && (options.offload_activations == "host" || options.offload_optimizer == "host" ||
                                     options.offload_params == "host"))
     log::warn("on a CPU, offloading to the host saves no memory; disk does");

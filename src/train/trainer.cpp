@@ -13,6 +13,7 @@
 #include "launch/pulse.h"
 #include "launch/stop_signal.h"
 #include "ops/device.h"
+#include "saving/points.h"
 #include "train/balancing.h"
 #include "train/learning_rate.h"
 #include "train/reserve.h"
@@ -102,6 +103,7 @@ bool Trainer::take_steps() {
     folder_.log_step(line);
     progress.show(metrics);
     trace_.end_step();
+    reach_point("step ended");
     check_for_divergence(metrics);
 
     if (job_.eval_rows.size() > 0 && (is_due(options_.eval_steps) || done())) run_evaluation();

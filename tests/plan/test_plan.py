@@ -58,6 +58,45 @@ def test_the_page_has_each_kind_of_memory_the_traffic_the_bubble_and_the_time(qw
     assert 1 < found["step_seconds"] / (6 * 8.2e9 * 64 * 4096 / (16 * 989e12)) < 4
 
 
+def test_a_plan_for_a_gpu_says_that_it_is_unchecked(tiny_model):
+    for hardware, unchecked in dict(H100=True, laptop=False).items():
+        assert ("unchecked" in braid("plan", model=tiny_model, hardware=hardware).stdout) == unchecked
+        assert plan(model=tiny_model, hardware=hardware).get("unchecked", False) == unchecked
+
+
+def test_cudnns_workspace_is_counted_on_the_cards_that_have_it(qwen_8b):
+    """At 8,193 tokens it is 0.94 GB, where flash attention's is 0.40. The MLP's and the head's are tiled below that."""
+    job = NO_OFFLOAD | dict(
+        model=qwen_8b, lora_r=16, max_length=8194, global_batch_size=1, micro_batch_tokens=8193, recompute=True,
+        tiled_mlp=True, tiled_vocabulary=True,
+    )  # fmt: skip
+    with_cudnn = plan(**job, hardware="H100")["peak_memory_bytes"]
+    without = plan(**job, hardware="H100", disable_kernels="cudnn_attention")["peak_memory_bytes"]
+    assert (
+        with_cudnn - without == approx(0.54e9, rel=0.1) and plan(**job, hardware="A100")["peak_memory_bytes"] == without
+    )
+    assert "has no fused 'cudnn_attention'" in refusal(
+        "plan", **job, hardware="A100", disable_kernels="cudnn_attention"
+    )
+    assert "sm_89" in refusal("plan", **job, hardware="A100", fp8_gemm=True)
+
+
+def test_each_nccl_communicator_leaves_the_allocator_less(qwen_8b):
+    def limit(**layout):
+        return plan(model=qwen_8b, lora_r=16, **layout)["memory"]["device"]["limit"]
+
+    flat = dict(hardware="8xH100", zero=3, pipeline_stages=1, sequence_parallel=1)
+    assert limit(hardware="H100") == (81_559 << 20) - GIB
+    assert limit(hardware="H100") > limit(**flat) > limit(**flat | dict(sequence_parallel=2))
+
+
+def test_a_description_with_no_compute_capability_is_read(tiny_model, tmp_path):
+    described = json.loads(braid("measure", device="cpu").stdout)
+    del described["compute_capability"]
+    (tmp_path / "machine.json").write_text(json.dumps(described))
+    assert plan(model=tiny_model, hardware=tmp_path / "machine.json")["fits"]
+
+
 def test_a_tighter_limit_fits_by_exact_means_and_never_speeds_it_up(qwen_8b):
     options = dict(model=qwen_8b, hardware="2xH100", global_batch_size=16, max_length=8192)
     plans = {gib: plan(**options, memory_limit=f"{gib}GiB") for gib in (76, 40, 20, 8)}

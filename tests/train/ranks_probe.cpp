@@ -76,8 +76,10 @@ int run(const Json& request) {
         if (c10::cuda::device_count() > 0) c10::cuda::setCurrentCUDAStream(c10::cuda::getStreamFromPool());
 #endif
         world.disturb = delays(request, world.rank());
-        train(settings, world,
-              described_machine(ops::open_device(settings.options().device).is_cpu() ? "laptop" : "H100"));
+        Machine machine = described_machine(ops::open_device(settings.options().device).is_cpu() ? "laptop" : "H100");
+        // The ranks share one copy of the GPU's libraries.
+        if (!machine.on_cpu()) machine.host_runtime_bytes /= world.size();
+        train(settings, world, machine);
       },
       request.value("nodes", 1));
   return counter.waits;

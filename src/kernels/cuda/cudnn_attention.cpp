@@ -9,7 +9,9 @@
 #define CUDNN_FRONTEND_SKIP_JSON_LIB
 #include <cudnn_frontend.h>
 
+#include "core/arithmetic.h"
 #include "core/error.h"
+#include "kernels/cuda/cudnn_sizes.h"
 
 namespace braid::kernels::cuda {
 namespace {
@@ -23,7 +25,7 @@ enum Id { kQ, kK, kV, kOut, kLogSums, kOutGradient, kQGradient, kKGradient, kVGr
 
 // Everything that a graph is built for, but its operands' heads and strides.
 struct Extents {
-  int64_t slots;
+  int64_t spans;
   int64_t longest;
   int64_t all_queries;
   int64_t all_keys;
@@ -45,14 +47,14 @@ cudnnHandle_t handle() {
   return made;
 }
 
-int64_t bucket(int64_t count, int64_t least) {
-  return static_cast<int64_t>(std::bit_ceil<uint64_t>(std::max(count, least)));
+// Where a call's lists begin in its layout, in 64-bit words. First come the query counts and the key counts, in 32
+// bits, and then each operand's offsets. Every list starts on 16 bytes.
+int64_t start_of_key_counts(int64_t spans) {
+  return round_up(spans, 4) / 2;
 }
 
-// In words. The layout has the query counts and the key counts, in 32 bits, and then each operand's offsets. Every
-// part starts on 16 bytes.
-int64_t start_of_offsets(int64_t slots, size_t operand) {
-  return slots + static_cast<int64_t>(operand) * (slots + 2);
+int64_t start_of_offsets(int64_t spans, size_t operand) {
+  return 2 * start_of_key_counts(spans) + static_cast<int64_t>(operand) * round_up(spans + 1, 2);
 }
 
 class GraphWriter {
@@ -87,9 +89,9 @@ class GraphWriter {
   Node describe(Node node, int id) {
     const Heads& heads = operands_[id].heads;
     node->set_uid(id)
-        .set_dim({extents_.slots, heads.heads, extents_.longest, heads.size})
+        .set_dim({extents_.spans, heads.heads, extents_.longest, heads.size})
         .set_stride({extents_.longest * heads.stride, heads.size, heads.stride, 1})
-        .set_ragged_offset(list(kOffsets + id, extents_.slots + 1, fe::DataType_t::INT64));
+        .set_ragged_offset(list(kOffsets + id, extents_.spans + 1, fe::DataType_t::INT64));
     if (id == kLogSums) node->set_data_type(fe::DataType_t::FLOAT);
     return node;
   }
@@ -103,8 +105,8 @@ class GraphWriter {
         .set_diagonal_alignment(extents_.has_prefixes ? BOTTOM_RIGHT : TOP_LEFT)
         .set_diagonal_band_right_bound(0)
         .set_padding_mask(true)
-        .set_seq_len_q(list(kQueries, extents_.slots, fe::DataType_t::INT32))
-        .set_seq_len_kv(list(kKeys, extents_.slots, fe::DataType_t::INT32));
+        .set_seq_len_q(list(kQueries, extents_.spans, fe::DataType_t::INT32))
+        .set_seq_len_kv(list(kKeys, extents_.spans, fe::DataType_t::INT32));
   }
 
   fe::graph::Graph& graph_;
@@ -112,34 +114,31 @@ class GraphWriter {
   const Extents& extents_;
 };
 
-Extents extents_of(const AttentionProblem& problem) {
-  Extents extents{.slots = 4};
-  while (extents.slots < std::ssize(problem.spans)) extents.slots *= 4;
-  extents.longest = bucket(std::ranges::max(problem.spans, {}, &AttentionSpan::keys).keys, 1024);
-  extents.all_queries = bucket(problem.q.tokens, 1024);
-  extents.all_keys = bucket(problem.k.tokens, 1024);
-  extents.has_prefixes = has_earlier_keys(problem.spans);
-  return extents;
+// All the calls of a batch have the same, but for their number of spans.
+Extents extents_of(const AttentionProblem& problem, bool is_backward) {
+  // Only backward has a workspace that grows with the tokens.
+  return {.longest = cudnn_bucket(std::ranges::max(problem.spans, {}, &AttentionSpan::keys).keys),
+          .all_queries = is_backward ? cudnn_bucket(problem.q.tokens) : 0,
+          .all_keys = is_backward ? cudnn_bucket(problem.k.tokens) : 0,
+          .has_prefixes = has_earlier_keys(problem.spans)};
 }
 
-// Slots past the last span are empty ones at its end.
-std::vector<int64_t> layout_of(std::span<const AttentionSpan> spans, const std::vector<Operand>& operands,
-                               int64_t slots) {
-  std::vector<int64_t> words(start_of_offsets(slots, operands.size()));
-  std::vector<int32_t> counts(2 * slots);
-  const AttentionSpan end{spans.back().query_begin + spans.back().queries, 0,
-                          spans.back().key_begin + spans.back().keys};
-  for (int64_t slot = 0; slot <= slots; ++slot) {
-    const AttentionSpan& span = slot < std::ssize(spans) ? spans[slot] : end;
-    for (size_t i = 0; i < operands.size(); ++i) {
-      const auto& [heads, by_keys] = operands[i];
-      words[start_of_offsets(slots, i) + slot] = (by_keys ? span.key_begin : span.query_begin) * heads.stride;
+// Offsets count from the first span.
+std::vector<int64_t> layout_of(std::span<const AttentionSpan> spans, const std::vector<Operand>& operands) {
+  const int64_t count = std::ssize(spans);
+  std::vector<int64_t> words(start_of_offsets(count, operands.size()));
+  std::vector<int32_t> lengths(4 * start_of_key_counts(count));
+  for (int64_t index = 0; index < count; ++index) {
+    const AttentionSpan& span = spans[index];
+    lengths[index] = static_cast<int32_t>(span.queries);
+    lengths[lengths.size() / 2 + index] = static_cast<int32_t>(span.keys);
+    for (size_t id = 0; id < operands.size(); ++id) {
+      const auto& [heads, by_keys] = operands[id];
+      int64_t* offsets = &words[start_of_offsets(count, id)];
+      offsets[index + 1] = offsets[index] + (by_keys ? span.keys : span.queries) * heads.stride;
     }
-    if (slot == slots) break;
-    counts[slot] = static_cast<int32_t>(span.queries);
-    counts[slots + slot] = static_cast<int32_t>(span.keys);
   }
-  std::memcpy(words.data(), counts.data(), counts.size() * sizeof(int32_t));
+  std::memcpy(words.data(), lengths.data(), lengths.size() * sizeof(int32_t));
   return words;
 }
 
@@ -152,50 +151,76 @@ struct CudnnAttention::Graph {
         .set_compute_data_type(fe::DataType_t::FLOAT);
     GraphWriter writer(graph, operands, extents);
     operands.size() > kOutGradient ? writer.backward() : writer.forward();
-    check(graph.build(handle(), {fe::HeurMode_t::A}));
-    check(graph.get_workspace_size(workspace_bytes));
+    const fe::error_t built = graph.build(handle(), {fe::HeurMode_t::A});
+    if (built.code == fe::error_code_t::OK) {
+      check(graph.get_workspace_size(workspace_bytes));
+    } else {
+      refusal = first_line(built.err_msg);
+    }
+  }
+
+  static const Graph& kept_for(const std::vector<Operand>& operands, const Extents& extents) {
+    std::vector<int64_t> key{extents.spans,    extents.longest,      extents.all_queries,
+                             extents.all_keys, extents.has_prefixes, static_cast<int>(operands[kQ].heads.dtype)};
+    for (const auto& [heads, by_keys] : operands) key.insert(key.end(), {heads.heads, heads.size, heads.stride});
+    thread_local auto& built = *new std::map<std::vector<int64_t>, Graph>;
+    return built.try_emplace(std::move(key), operands, extents).first->second;
   }
 
   fe::graph::Graph graph;
   int64_t workspace_bytes = 0;
+  std::optional<std::string> refusal;
 };
 
 CudnnAttention::CudnnAttention(const AttentionProblem& problem, const std::optional<AttentionGradients>& gradients) {
-  const Matrix& sums = problem.log_sums;
-  operands_ = {{problem.q, false},
-               {problem.k, true},
-               {problem.v, true},
-               {problem.out, false},
-               {{sums.data, DType::f32, sums.rows, sums.columns, 1, sums.stride}, false}};
+  const Heads log_sums{problem.log_sums.data, DType::f32, problem.q.tokens, problem.q.heads, 1, problem.q.heads};
+  std::vector<Operand> operands{
+      {problem.q, false}, {problem.k, true}, {problem.v, true}, {problem.out, false}, {log_sums, false}};
   if (gradients) {
-    operands_.insert(operands_.end(),
-                     {{gradients->out, false}, {gradients->q, false}, {gradients->k, true}, {gradients->v, true}});
+    operands.insert(operands.end(),
+                    {{gradients->out, false}, {gradients->q, false}, {gradients->k, true}, {gradients->v, true}});
   }
-  Extents extents = extents_of(problem);
-  // Only backward has a workspace that grows with them.
-  if (!gradients) extents.all_queries = extents.all_keys = 0;
-  slots_ = extents.slots;
-  layout_ = layout_of(problem.spans, operands_, slots_);
+  Extents extents = extents_of(problem, gradients.has_value());
+  int64_t log_sum_row = 0;
+  for (std::span<const AttentionSpan> left = problem.spans; !left.empty(); left = left.subspan(extents.spans)) {
+    const std::span<const AttentionSpan> spans = left.first(std::bit_floor(left.size()));
+    extents.spans = std::ssize(spans);
+    Call& call = calls_.emplace_back(&Graph::kept_for(operands, extents), extents.spans, std::ssize(layout_));
+    std::ranges::copy(layout_of(spans, operands), std::back_inserter(layout_));
+    for (size_t id = 0; id < operands.size(); ++id) {
+      const auto& [heads, by_keys] = operands[id];
+      const int64_t row = id == kLogSums ? log_sum_row : by_keys ? spans[0].key_begin : spans[0].query_begin;
+      auto* first = static_cast<char*>(heads.data);
+      call.operands.push_back(first == nullptr ? nullptr : first + row * heads.stride * size_of(heads.dtype));
+    }
+    log_sum_row += round_up(spans.back().query_begin + spans.back().queries - spans[0].query_begin, kCudnnRowAlignment);
+  }
+}
 
-  std::vector<int64_t> key{extents.slots,    extents.longest,      extents.all_queries,
-                           extents.all_keys, extents.has_prefixes, static_cast<int>(problem.q.dtype)};
-  for (const auto& [heads, by_keys] : operands_) key.insert(key.end(), {heads.heads, heads.size, heads.stride});
-  thread_local auto& built = *new std::map<std::vector<int64_t>, Graph>;
-  graph_ = &built.try_emplace(std::move(key), operands_, extents).first->second;
+std::optional<std::string> CudnnAttention::refusal() const {
+  for (const Call& call : calls_) {
+    if (call.graph->refusal) return call.graph->refusal;
+  }
+  return std::nullopt;
 }
 
 int64_t CudnnAttention::workspace_bytes() const {
-  return graph_->workspace_bytes;
+  int64_t most = 0;
+  for (const Call& call : calls_) most = std::max(most, call.graph->workspace_bytes);
+  return most;
 }
 
 void CudnnAttention::run(int64_t* layout, void* workspace, cudaStream_t stream) const {
-  std::unordered_map<int64_t, void*> pointers{{kQueries, layout}, {kKeys, layout + slots_ / 2}};
-  for (size_t id = 0; id < operands_.size(); ++id) {
-    pointers[id] = operands_[id].heads.data;
-    pointers[kOffsets + id] = layout + start_of_offsets(slots_, id);
-  }
   check(cudnnSetStream(handle(), stream));
-  check(graph_->graph.execute(handle(), pointers, workspace));
+  for (const Call& call : calls_) {
+    int64_t* lists = layout + call.layout_begin;
+    std::unordered_map<int64_t, void*> pointers{{kQueries, lists}, {kKeys, lists + start_of_key_counts(call.spans)}};
+    for (size_t id = 0; id < call.operands.size(); ++id) {
+      pointers[id] = call.operands[id];
+      pointers[kOffsets + id] = lists + start_of_offsets(call.spans, id);
+    }
+    check(call.graph->graph.execute(handle(), pointers, workspace));
+  }
 }
 
 }  // namespace braid::kernels::cuda

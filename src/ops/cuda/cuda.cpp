@@ -2,32 +2,50 @@
 
 #include <ATen/Context.h>
 #include <ATen/cuda/CUDAGraph.h>
+#include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAException.h>
 #include <c10/cuda/CUDAGuard.h>
 #include <c10/cuda/CUDAStream.h>
 
 #include "kernels/cuda/table.h"
-#include "ops/attention_forms.h"
 
 namespace braid::ops::cuda {
 namespace {
 
+// A capture that failed may not have ended, and then the allocator still takes itself to be inside it.
+void abandon_capture(const std::shared_ptr<at::cuda::CUDAGraph>& graph, c10::MempoolId_t pool) {
+  // LibTorch's allocators may keep a pointer to the graph, so it is never destroyed.
+  new std::shared_ptr(graph);
+  const auto ignoring_errors = [](const auto& step) {
+    try {
+      step();
+    } catch (const c10::Error&) {
+      std::ignore = cudaGetLastError();
+    }
+  };
+  ignoring_errors([&] { graph->capture_end(); });
+  ignoring_errors([&] { c10::cuda::CUDACachingAllocator::endAllocateToPool(c10::cuda::current_device(), pool); });
+}
+
 std::function<void()> record_graph(const std::function<void()>& work) {
+  // All graphs share one memory pool, because LibTorch frees an unused pool only once an allocation has failed. The
+  // latest graph keeps the pool alive. It is never destroyed, since the driver may be gone at exit.
+  thread_local const c10::MempoolId_t pool = at::cuda::graph_pool_handle();
+  thread_local auto& latest = *new std::shared_ptr<at::cuda::CUDAGraph>;
+  // The default stream cannot be captured.
+  thread_local const c10::cuda::CUDAStream stream = c10::cuda::getStreamFromPool();
   c10::cuda::getCurrentCUDAStream().synchronize();
-  // The default stream cannot be captured. One run on the other lets cuBLAS set up its workspace there.
-  static thread_local const c10::cuda::CUDAStream stream = c10::cuda::getStreamFromPool();
   const c10::cuda::CUDAStreamGuard on_stream(stream);
-  work();
-  stream.synchronize();
   auto graph = std::make_shared<at::cuda::CUDAGraph>();
-  graph->capture_begin({0, 0}, cudaStreamCaptureModeThreadLocal);
   try {
+    graph->capture_begin(pool, cudaStreamCaptureModeThreadLocal);
     work();
-  } catch (...) {
     graph->capture_end();
+  } catch (...) {
+    abandon_capture(graph, pool);
     throw;
   }
-  graph->capture_end();
+  latest = graph;
   return [graph] { graph->replay(); };
 }
 
@@ -54,20 +72,10 @@ Forms forms(c10::Device device, DType precision, bool fp8) {
   at::globalContext().setAllowBF16ReductionCuBLAS(false);
   at::globalContext().setAllowFP16ReductionCuBLAS(false);
 
-  const int sm = capability(device);
-  const bool narrow = precision != DType::f32;
-  Forms forms{kernels::cuda::table([] { return c10::cuda::getCurrentCUDAStream().stream(); })};
-  if (!fp8 || sm < kFirstWithFp8 || precision != DType::bf16) forms.encode_rows = nullptr;
-  forms.device_gemm = narrow;
-  // On other chips, LibTorch's own form waits for the counts and loops.
-  forms.grouped_gemm = precision == DType::bf16 && (sm / 10 == 9 || sm / 10 == 10);
+  const auto stream = [] { return c10::cuda::getCurrentCUDAStream().stream(); };
+  Forms forms = nvidia_forms(kernels::cuda::table(stream), capability(device), precision, fp8);
   forms.record = record_graph;
-  forms.efficient_attention = &kEfficientAttention;
-  if (narrow && sm >= kFirstWithBf16) forms.flash_attention = &kFlashAttention;
-#ifdef BRAID_CUDNN
-  // LibTorch's flash attention uses none of these chips' own instructions.
-  if (narrow && (sm / 10 == 9 || sm / 10 == 10)) forms.cudnn_attention = &kCudnnAttention;
-#endif
+  if (!kHasCudnn) forms.cudnn_attention = nullptr;
   return forms;
 }
 

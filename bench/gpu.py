@@ -1,102 +1,92 @@
-"""Speed and memory on one GPU, beside transformers. docs/benchmarks.md explains the method."""
+"""Speed and memory of one job on one GPU, alone or beside transformers. docs/benchmarks.md explains the method."""
 
 import argparse
 import json
+import os
 import statistics
+import subprocess
 import sys
 import tempfile
-from dataclasses import dataclass
+from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
-from bench.runs import Run, Runner, flags, json_lines, output_of
+from bench.gpu_works import WORKS, Work, prepare
+from bench.runs import MIB, Run, Runner, flags, json_lines
 
-
-def qwen(kind: str, layers: int, hidden: int, mlp: int, heads: int, kv_heads: int, tied: bool) -> dict[str, object]:
-    return dict(
-        model_type=kind, num_hidden_layers=layers, hidden_size=hidden, intermediate_size=mlp, head_dim=128,
-        num_attention_heads=heads, num_key_value_heads=kv_heads, tie_word_embeddings=tied, vocab_size=151936,
-        max_position_embeddings=32768, rope_theta=1e6, rms_norm_eps=1e-6, initializer_range=0.02,
-    )  # fmt: skip
+# Braid traces five steps, and the sixth's time includes writing the file.
+STEPS_SLOWED_BY_TRACE = 6
+TIMED_STEPS = 3
 
 
-@dataclass(frozen=True)
-class Work:
-    name: str
-    config: dict[str, object]
-    lora_r: int
-    row_length: int
-    rows_a_step: int
-    micro_batch: int  # Braid's, in rows
-    peer_micro_batches: tuple[int, ...]
-    speed_target: float
-    memory_target: float | None = None
+def run_braid(runner: Runner, options: dict[str, object], trace: Path | None = None) -> Run:
+    """What Braid prints goes to standard error."""
+    untimed = STEPS_SLOWED_BY_TRACE if trace else 1
+    words = runner.command(**options, max_steps=untimed + TIMED_STEPS, **(dict(trace=trace) if trace else {}))
+    subprocess.run([str(word) for word in words], stdout=sys.stderr, check=True)
+    lines = runner.metrics()
+    return Run.from_metrics([lines[0], *lines[untimed:]])
 
 
-WORKS = {
-    "0.6b": Work("Qwen3-0.6B, LoRA 16", qwen("qwen3", 28, 1024, 3072, 16, 8, True), 16, 2048, 32, 8, (8,), 1.5),
-    "8b": Work("Qwen3-8B, LoRA 16", qwen("qwen3", 36, 4096, 12288, 32, 8, False), 16, 2048, 16, 4, (2, 4), 1.2),
-    "1.5b": Work("Qwen2.5-1.5B, full", qwen("qwen2", 28, 1536, 8960, 12, 2, True), 0, 1024, 32, 4, (8, 16), 1.2, 0.7),
-}
-
-TABLE_HEAD = """\
-| Work | Braid tokens/s, MiB | Eager | Compiled | Speed (target) | Memory (target) |
-|---|---|---|---|---|---|"""
-
-
-def run_braid(runner: Runner, work: Work) -> Run:
-    size = dict(global_batch_size=work.rows_a_step, micro_batch_tokens=work.micro_batch * work.row_length)
-    output_of(*runner.command(device="cuda:0", precision="bf16", init="random", lora_r=work.lora_r, **size))
-    return Run.from_metrics(runner.metrics())
+def alone(runner: Runner, options: dict[str, object], trace: Path | None) -> dict[str, Any]:
+    run = run_braid(runner, options, trace)
+    predicted = json.loads((runner.out / "run.json").read_text())["plan"]["predicted"]
+    return asdict(run) | {
+        "step_seconds": [line["step_seconds"] for line in runner.metrics()],
+        "predicted_peak_mib": predicted["peak_memory_bytes"] / MIB,
+        "predicted_step_seconds": predicted["step_seconds"],
+    }
 
 
-def run_peer(runner: Runner, work: Work) -> dict[str, Run]:
-    """Each mode at its fastest micro-batch."""
-    options = flags(model=runner.model, lora_r=work.lora_r, rows=work.rows_a_step, row_length=work.row_length, steps=3)
-    printed = output_of(
-        sys.executable, Path(__file__).with_name("gpu_peer.py"), *options, "--micro-batches", *work.peer_micro_batches,
-        PYTORCH_ALLOC_CONF="expandable_segments:True",
-    )  # fmt: skip
-    print(printed, end="", file=sys.stderr)
+def run_peer(runner: Runner, work: Work, device: str) -> dict[str, Run]:
+    """Each mode that fits, at its fastest micro-batch."""
+    sizes = dict(lora_r=work.lora_r, rows=work.rows_a_step, row_length=work.row_length, steps=3)
+    options = flags(model=runner.model, device=device, **sizes)
+    words = [sys.executable, Path(__file__).with_name("gpu_peer.py"), *options]
+    words += ["--micro-batches", *work.peer_micro_batches]
+    variables = os.environ | dict(PYTORCH_ALLOC_CONF="expandable_segments:True")
+    printed = subprocess.check_output([str(word) for word in words], env=variables, text=True)
     lines = sorted(json_lines(printed), key=lambda line: line["run"]["tokens_per_second"])
     return {line["mode"]: Run(**line["run"]) for line in lines}
 
 
-def compare(work: Work, arguments: argparse.Namespace, scratch: Path) -> tuple[str, bool]:
-    """A row of the table, and whether it meets its targets."""
-    (scratch / "config.json").write_text(json.dumps(work.config))
-    runner = Runner(argparse.Namespace(**vars(arguments), model=scratch), scratch)
-    runner.write_random_rows(work.rows_a_step, work.row_length)
-    before, peers, after = run_braid(runner, work), run_peer(runner, work), run_braid(runner, work)
-    print(f"{work.name}: Braid {before}, and then {after}", file=sys.stderr)
+def beside_peer(runner: Runner, options: dict[str, object], work: Work, device: str) -> dict[str, Any]:
+    before, peers, after = run_braid(runner, options), run_peer(runner, work, device), run_braid(runner, options)
     if not peers:
-        return f"| {work.name} | transformers does not fit on this GPU |", False
+        sys.exit("transformers does not fit on this GPU.")
     ours = Run(statistics.median([before.tokens_per_second, after.tokens_per_second]), after.peak_mib, after.first_loss)
     best = max(peers.values(), key=lambda run: run.tokens_per_second)
     if abs(ours.first_loss / best.first_loss - 1) > 0.01:
-        sys.exit("The first losses differ, so the two are not doing the same work.")
+        sys.exit(f"The first losses are {ours.first_loss} and {best.first_loss}, so the work is not the same.")
     speed, memory = ours.tokens_per_second / best.tokens_per_second, ours.peak_mib / best.peak_mib
-    runs = [ours, peers.get("eager"), peers.get("compiled")]
-    cells = [
-        f"{work.name}, {work.rows_a_step} x {work.row_length:,}",
-        *(f"{run.tokens_per_second:,.0f}, {run.peak_mib:,.0f}" if run else "does not fit" for run in runs),
-        f"{speed:.2f}x ({work.speed_target}x)",
-        f"{memory:.2f}x" + (f" ({work.memory_target}x)" if work.memory_target else ""),
-    ]
-    return f"| {' | '.join(cells)} |", speed >= work.speed_target and memory <= (work.memory_target or float("inf"))
+    return {name: asdict(run) for name, run in (dict(braid=ours) | peers).items()} | {
+        "speed": speed,
+        "speed_target": work.speed_target,
+        "memory": memory,
+        "memory_target": work.memory_target,
+        "meets_targets": speed >= work.speed_target and memory <= (work.memory_target or float("inf")),
+    }
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("works", nargs="*", help=f"of {', '.join(WORKS)}; all by default")
+    parser.add_argument("work", choices=WORKS)
     parser.add_argument("--build-dir", type=Path, required=True)
-    parser.add_argument("--steps", type=int, default=4, help="in each of Braid's runs, the first untimed")
+    parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda", help="cpu rehearses at a tiny size")
+    way = parser.add_mutually_exclusive_group()
+    way.add_argument("--peer", action="store_true", help="run transformers too, between two of Braid's runs")
+    way.add_argument("--trace", type=Path, help="write a timeline of the first steps to this file")
     arguments = parser.parse_args()
-    rows = []
-    for name in arguments.works or WORKS:
-        with tempfile.TemporaryDirectory() as scratch:
-            rows.append(compare(WORKS[name], arguments, Path(scratch)))
-    print(TABLE_HEAD, *(row if met else f"{row} MISSED" for row, met in rows), sep="\n")
-    return 0 if all(met for _, met in rows) else 1
+    work = WORKS[arguments.work] if arguments.device == "cuda" else WORKS[arguments.work].shrunk()
+    with tempfile.TemporaryDirectory() as scratch:
+        runner, options = prepare(work, arguments.build_dir, Path(scratch))
+        options |= dict(device=arguments.device, ranks=1)
+        if arguments.peer:
+            figures = beside_peer(runner, options, work, arguments.device)
+        else:
+            figures = alone(runner, options, arguments.trace)
+    print(json.dumps({"work": work.title()} | figures))
+    return 0 if figures.get("meets_targets", True) else 1
 
 
 if __name__ == "__main__":

@@ -3,7 +3,9 @@
 import argparse
 import gc
 import json
+import resource
 import statistics
+import sys
 import time
 from typing import Any
 
@@ -14,7 +16,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 def make_model(arguments: argparse.Namespace) -> Any:
     """All in bf16 under LoRA, which is its fastest. Trained in full, it has fp32 master weights."""
-    with torch.device("cuda"):
+    with torch.device(arguments.device):
         model = AutoModelForCausalLM.from_config(
             AutoConfig.from_pretrained(arguments.model),
             dtype=torch.bfloat16 if arguments.lora_r else torch.float32,
@@ -26,11 +28,11 @@ def make_model(arguments: argparse.Namespace) -> Any:
     return model.train()
 
 
-def compile_parts(model: Any) -> None:
+def compile_parts(model: Any, backend: str) -> None:
     """Each block, and the loss. That is all but the embedding, the last norm and one GEMM, and compiles in seconds."""
     for block in model.model.layers:
-        block.compile(dynamic=False)
-    model.loss_function = torch.compile(model.loss_function, dynamic=False)
+        block.compile(dynamic=False, backend=backend)
+    model.loss_function = torch.compile(model.loss_function, dynamic=False, backend=backend)
 
 
 def measure(model: Any, optimizer: Any, rows: Any, micro_batch: int, steps: int) -> dict[str, float]:
@@ -38,9 +40,9 @@ def measure(model: Any, optimizer: Any, rows: Any, micro_batch: int, steps: int)
     seconds, losses = [], []
     for _ in range(steps):
         start = time.perf_counter()
-        total = torch.zeros((), device="cuda")
+        total = torch.zeros((), device=rows.device)
         for ids in rows.split(micro_batch):
-            with torch.autocast("cuda", torch.bfloat16, enabled=trained[0].dtype == torch.float32):
+            with torch.autocast(rows.device.type, torch.bfloat16, enabled=trained[0].dtype == torch.float32):
                 loss = model(input_ids=ids, labels=ids, use_cache=False).loss * len(ids) / len(rows)
             loss.backward()
             total += loss.detach()
@@ -49,9 +51,10 @@ def measure(model: Any, optimizer: Any, rows: Any, micro_batch: int, steps: int)
         optimizer.zero_grad()
         losses.append(total.item())
         seconds.append(time.perf_counter() - start)
+    peak_bytes = torch.cuda.max_memory_reserved() if rows.is_cuda else resource.getrusage(resource.RUSAGE_SELF)[2] << 10
     return {
         "tokens_per_second": rows.numel() / statistics.median(seconds[1:]),
-        "peak_mib": torch.cuda.max_memory_reserved() / (1 << 20),
+        "peak_mib": peak_bytes / (1 << 20),
         "first_loss": losses[0],
     }
 
@@ -59,6 +62,7 @@ def measure(model: Any, optimizer: Any, rows: Any, micro_batch: int, steps: int)
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", required=True)
+    parser.add_argument("--device", required=True)
     for name in ("--lora-r", "--rows", "--row-length", "--steps"):
         parser.add_argument(name, type=int, required=True)
     parser.add_argument("--micro-batches", type=int, nargs="+", required=True, help="the row counts to try")
@@ -66,20 +70,25 @@ def main() -> None:
     model = make_model(arguments)
     # At rate 0 it does the same work, and every way of running starts from the same weights.
     optimizer = torch.optim.AdamW([value for value in model.parameters() if value.requires_grad], lr=0, fused=True)
-    rows = torch.randint(3, model.config.vocab_size, (arguments.rows, arguments.row_length), device="cuda")
+    rows = torch.randint(3, model.config.vocab_size, (arguments.rows, arguments.row_length), device=model.device)
     for mode in ("eager", "compiled"):
         if mode == "compiled":
-            compile_parts(model.get_base_model() if arguments.lora_r else model)
+            # A rehearsal on the CPU traces the graphs, and generates no code.
+            backend = "inductor" if rows.is_cuda else "eager"
+            compile_parts(model.get_base_model() if arguments.lora_r else model, backend)
         for micro_batch in arguments.micro_batches:
             optimizer.zero_grad()
             gc.collect()
-            torch.cuda.empty_cache()
-            torch.cuda.reset_peak_memory_stats()
+            if rows.is_cuda:
+                torch.cuda.empty_cache()
+                torch.cuda.reset_peak_memory_stats()
             try:
                 run = measure(model, optimizer, rows, micro_batch, arguments.steps)
             except torch.OutOfMemoryError:
                 continue
-            print(json.dumps({"mode": mode, "rows": micro_batch, "run": run}), flush=True)
+            # Also to standard error, where it is kept if a later mode runs out of time.
+            for stream in (sys.stdout, sys.stderr):
+                print(json.dumps({"mode": mode, "rows": micro_batch, "run": run}), file=stream, flush=True)
 
 
 if __name__ == "__main__":

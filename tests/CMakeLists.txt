@@ -45,6 +45,10 @@ target_include_directories(table_tests PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(ops_test PRIVATE table_tests)
 target_sources(ops_test PRIVATE ops/real_subjects.cpp)
 
+if(BRAID_CUDNN)
+  add_subdirectory(null_gpu)
+endif()
+
 # In a CUDA build, the kernels' names are taken by the real ones. It has its own sanitizers.
 if(NOT BRAID_CUDA AND NOT BRAID_SANITIZE)
   add_executable(emulator_test emulator/fibers.cpp emulator/emulator_test.cpp)

@@ -19,31 +19,50 @@ def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the tests that take minutes")
     parser.addoption("--kills", type=int, default=50, help="how many kills come at seeded moments")
     parser.addoption("--gpu", action="store_true", help="run the tests for a GPU in place of the others")
+    parser.addoption("--rehearse", action="store_true", help="with --gpu, run those tests on the CPU")
+    parser.addoption("--null-gpu", action="store_true", help="run the tests over the null GPU in place of the others")
 
 
 def pytest_configure(config):
-    if not config.getoption("--gpu"):
+    if not config.getoption("--gpu") or config.getoption("--rehearse"):
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
 def pytest_ignore_collect(collection_path, config):
     """A GPU machine need not have what the other tests import."""
-    if (
-        config.getoption("--gpu")
-        and collection_path.match("test_*.py")
-        and "mark.gpu" not in collection_path.read_text()
-    ):
+    if not collection_path.match("test_*.py"):
+        return None
+    if (collection_path.parent.name == "null_gpu") != config.getoption("--null-gpu"):
+        return True
+    if config.getoption("--gpu") and "mark.gpu" not in collection_path.read_text():
         return True
 
 
 def pytest_collection_modifyitems(config, items):
+    first_cases = {item.function: item for item in reversed(items)}
+
     def is_wanted(item):
         marks = {mark.name for mark in item.iter_markers()}
         on_this_device = marks & {"gpu", "gpu_too"} if config.getoption("--gpu") else "gpu" not in marks
+        # A rehearsal takes one case of each test that CI runs on the CPU anyway.
+        if config.getoption("--rehearse") and "gpu_too" in marks and first_cases[item.function] is not item:
+            return False
         return on_this_device and (config.getoption("--slow") or "slow" not in marks)
 
     config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
     items[:] = filter(is_wanted, items)
+
+
+@pytest.fixture(scope="session")
+def gpu(pytestconfig):
+    """The device of the tests for a GPU."""
+    return "cpu" if pytestconfig.getoption("--rehearse") else "cuda:0"
+
+
+@pytest.fixture(scope="session")
+def real_gpu(gpu):
+    if gpu == "cpu":
+        pytest.skip("this cannot be rehearsed on the CPU")
 
 
 @pytest.fixture(scope="session")
@@ -91,7 +110,7 @@ def data(tmp_path_factory, rows):
 
 
 @pytest.fixture
-def job(tiny_model, data, tmp_path, pytestconfig):
+def job(tiny_model, data, tmp_path, pytestconfig, gpu):
     """Options for `braid train`: three steps an epoch, the last of them short."""
     options = dict(model=tiny_model, data=data, output_dir=tmp_path / "out", global_batch_size=4, learning_rate=1e-3)
-    return options | (dict(device="cuda:0", precision="fp32", threads=2) if pytestconfig.getoption("--gpu") else {})
+    return options | (dict(device=gpu, precision="fp32", threads=2) if pytestconfig.getoption("--gpu") else {})

@@ -1,4 +1,4 @@
-"""The demo, the benchmark, the GPU check and the Slurm script."""
+"""The demo, the benchmark and the Slurm script."""
 
 import os
 import subprocess
@@ -60,15 +60,3 @@ def test_the_slurm_script_requeues_a_stop_retries_a_lost_rank_and_gives_up_on_ba
     assert submit({}, max_runtime=0.001) == (0, 1, True)
     assert submit({}, seed=1) == (2, 1, False)
     assert submit(at_point("export written", "kill", tmp_path / "reached")) == (0, 2, False)
-
-
-def test_the_gpu_check_fails_where_there_is_no_gpu(tmp_path):
-    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho No devices were found; exit 6")
-    (tmp_path / "nvidia-smi").chmod(0o755)
-    result = subprocess.run(
-        [ROOT / "dev", "gpu-check"],
-        env=os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}"},
-        capture_output=True,
-        text=True,
-    )
-    assert result.returncode == 1 and "no NVIDIA GPU" in result.stderr

@@ -86,7 +86,9 @@ def clang_tidy(build_dir: Path, cache: Path, only_cuda: bool) -> bool:
     # The kernels in the .cu file are checked where the emulator compiles them.
     entries = [entry for entry in entries if not entry["file"].endswith(".cu")]
     if only_cuda:
-        entries = [entry for entry in entries if "/cuda/" in entry["file"].removeprefix(str(build_dir))]
+        entries = [
+            entry for entry in entries if re.search(r"/(cuda|null_gpu)/", entry["file"].removeprefix(str(build_dir)))
+        ]
     cache.mkdir(parents=True, exist_ok=True)
 
     def check(entry: dict[str, str]) -> bool:

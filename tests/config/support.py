@@ -9,7 +9,7 @@ import yaml
 
 from tests.support.processes import free_port
 from tests.support.programs import braid, environment_with, write_rows
-from tests.task.support import WORDS
+from tests.support.tasks import WORDS
 
 
 def write(path, content):

@@ -11,7 +11,7 @@ from tests.config.support import chats, native, planned, write, write_splits
 from tests.support.models import make_text_model
 from tests.support.oracle import column, metrics
 from tests.support.programs import braid, refusal, write_rows
-from tests.task.support import write_pairs, write_prompts
+from tests.support.tasks import write_pairs, write_prompts
 
 TRL = """
 model_name_or_path: model

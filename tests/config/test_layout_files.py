@@ -17,7 +17,7 @@ from tests.config.support import chats, native, planned, run_python, write, writ
 from tests.support.models import load_model
 from tests.support.oracle import column, metrics
 from tests.support.programs import braid, refusal
-from tests.task.support import make_policy
+from tests.support.tasks import make_policy
 
 HOST = dict(offload_optimizer="host", offload_params="host")
 DISK = dict(offload_optimizer="disk", offload_params="disk", offload_dir="/nvme")

@@ -13,7 +13,7 @@ from transformers import get_scheduler
 from tests.config.support import chats, run_python, write, write_splits, write_yaml
 from tests.support.oracle import assert_tensors_close, column, metrics
 from tests.support.programs import braid
-from tests.task.support import make_policy
+from tests.support.tasks import make_policy
 
 
 def run_in_both(tmp_path, rows, **fields):

@@ -6,10 +6,19 @@ import subprocess
 import pytest
 from pytest import approx
 
-from tests.support.layouts import assert_same_result, expert_layouts, layouts, make_jobs, request, train_in_process
-from tests.support.oracle import assert_tensors_close, checkpoint_tensors, column, metrics
+from tests.support.layouts import (
+    THREE_STEPS,
+    assert_same_result,
+    expert_layouts,
+    layouts,
+    make_jobs,
+    request,
+    train_in_process,
+)
+from tests.support.models import GPU_SIZES, make_model, uneven_rows
+from tests.support.oracle import assert_tensors_close, checkpoint_tensors, column, first_gradients, metrics
 from tests.support.processes import free_port
-from tests.support.programs import command, environment_with
+from tests.support.programs import command, environment_with, pass_on_failed_checks, write_rows
 
 pytestmark = pytest.mark.gpu
 
@@ -17,15 +26,17 @@ PARTS = 4
 
 
 @pytest.fixture(scope="session")
-def jobs(tmp_path_factory):
+def jobs(tmp_path_factory, gpu):
     """With sizes that the attention kernels and 16-byte accesses take."""
     sizes = dict(hidden_size=72, intermediate_size=96, head_dim=16)
-    return make_jobs(tmp_path_factory.mktemp("sweep"), sizes, device="cuda", precision="fp32")
+    return make_jobs(tmp_path_factory.mktemp("sweep"), sizes, device=gpu, precision="fp32")
 
 
 @pytest.mark.parametrize("part", range(PARTS))
-def test_every_layout_gives_one_ranks_result_while_streams_stall(part, jobs, tmp_path):
+def test_every_layout_gives_one_ranks_result_while_streams_stall(part, jobs, gpu, tmp_path):
     cases = list(enumerate([*layouts(), *expert_layouts()]))[part::PARTS]
+    if gpu == "cpu":
+        cases = cases[:2]  # The CPU has a sweep of its own.
     train_in_process(
         *(
             request(ranks, jobs[model] | options | dict(output_dir=tmp_path / str(seed)), stress_seed=seed)
@@ -36,6 +47,20 @@ def test_every_layout_gives_one_ranks_result_while_streams_stall(part, jobs, tmp
         folder, alone = tmp_path / str(seed), jobs[model]["output_dir"]
         assert_same_result(folder, alone)
         assert metrics(folder, "eval.jsonl") == [approx(line, rel=1e-4) for line in metrics(alone, "eval.jsonl")]
+
+
+@pytest.mark.parametrize("layout", [dict(zero=3), dict(sequence_parallel=2), dict(pipeline_stages=2)], ids=json.dumps)
+def test_ranks_in_bf16_with_rows_long_enough_for_cudnn(layout, gpu, tmp_path):
+    job = THREE_STEPS | dict(
+        model=make_model(tmp_path / "model", "qwen2", **GPU_SIZES, use_sliding_window=False), global_batch_size=6,
+        data=write_rows(tmp_path / "rows.jsonl", uneven_rows(6, longest=700)), device=gpu, precision="bf16",
+        max_steps=1,
+    )  # fmt: skip
+    train_in_process(
+        request(1, job | dict(output_dir=tmp_path / "one", precision="fp32")),
+        request(2, job | layout | dict(output_dir=tmp_path / "two"), stress_seed=0),
+    )
+    assert_tensors_close(first_gradients(tmp_path / "two"), first_gradients(tmp_path / "one"), 0.08)
 
 
 LOSSY = dict(zero_quantized_weights=True, zero_quantized_gradients=True, optimizer_state_dtype="int8")
@@ -71,7 +96,7 @@ def test_the_trace_has_the_gpus_times_and_shows_its_streams_overlap(jobs, tmp_pa
     [dict(zero=3), dict(zero=0), dict(pipeline_stages=2), dict(sequence_parallel=2, full_determinism=True)],
     ids=json.dumps,
 )
-def test_two_processes_over_nccl(layout, jobs, tmp_path):
+def test_two_processes_over_nccl(layout, jobs, gpu, tmp_path):
     """NCCL refuses two ranks on one GPU of one host, so each is told that it is a host of its own."""
     options = (
         jobs["tied"]
@@ -96,6 +121,7 @@ def test_two_processes_over_nccl(layout, jobs, tmp_path):
         for node in nodes:
             node.kill()
     assert [node.returncode for node in nodes] == [0, 0], said
-    assert "NCCL version" in said[0]
+    pass_on_failed_checks("".join(said))
+    assert ("NCCL version" in said[0]) == (gpu != "cpu")
     assert metrics(tmp_path)[0]["bytes_sent_across_nodes"] > 0
     assert_same_result(tmp_path, jobs["tied"]["output_dir"])

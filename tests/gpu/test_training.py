@@ -3,12 +3,13 @@
 import json
 
 import pytest
-import tokenizers
 from peft import PeftModel
 from pytest import approx
+from tokenizers import Tokenizer
 
+from bench.gpu_works import write_byte_tokenizer
 from tests.support.layouts import THREE_STEPS, exported, plan_of, request, train_in_process
-from tests.support.models import load_model, make_adapter, make_model, uneven_rows
+from tests.support.models import GPU_SIZES, load_model, make_adapter, make_model, uneven_rows
 from tests.support.oracle import (
     assert_tensors_close,
     braid_row_losses,
@@ -24,26 +25,18 @@ from tests.support.programs import braid, probe, refusal, write_rows
 
 pytestmark = pytest.mark.gpu
 
-SIZES = dict(
-    hidden_size=192,
-    intermediate_size=320,
-    head_dim=64,
-    vocab_size=256,
-    max_position_embeddings=1024,
-    initializer_range=0.05,
-)
 ROWS = uneven_rows(12, longest=700)[::-1]
 
 
 @pytest.fixture
-def job(tmp_path):
+def job(tmp_path, gpu):
     return THREE_STEPS | dict(
-        model=make_model(tmp_path / "model", "qwen3", **SIZES), data=write_rows(tmp_path / "rows.jsonl", ROWS),
-        output_dir=tmp_path / "out", global_batch_size=4, learning_rate=1e-3, device="cuda:0", threads=2,
+        model=make_model(tmp_path / "model", "qwen3", **GPU_SIZES), data=write_rows(tmp_path / "rows.jsonl", ROWS),
+        output_dir=tmp_path / "out", global_batch_size=4, learning_rate=1e-3, device=gpu, threads=2,
     )  # fmt: skip
 
 
-def test_every_kernel_passes_its_check():
+def test_every_kernel_passes_its_check(real_gpu):
     found = json.loads(braid("doctor", json=True, verbose=True).stdout)
     verdicts = {name: verdict for name, verdict in found["kernels"].items() if name.startswith("gpu")}
     assert {"gpu rms_norm", "gpu efficient_attention", "gpu adamw", "gpu quantisers"} < verdicts.keys()
@@ -64,7 +57,7 @@ def test_every_kernel_passes_its_check():
     ],
 )
 def test_training_equals_transformers_in_fp32_but_for_rounding(variant, lora, options, tolerance, job, tmp_path):
-    job["model"] = make_model(tmp_path / "base", variant, **SIZES)
+    job["model"] = make_model(tmp_path / "base", variant, **GPU_SIZES)
     model = load_model(job["model"])
     if lora:
         make_adapter(tmp_path / "adapter", job["model"], r=8)
@@ -77,13 +70,14 @@ def test_training_equals_transformers_in_fp32_but_for_rounding(variant, lora, op
     assert_tensors_close(first_gradients(job["output_dir"]), gradients, tolerance)
 
 
-def test_a_run_moves_between_the_gpu_and_the_cpu(job, tmp_path):
+def test_a_run_moves_between_the_gpu_and_the_cpu(job, gpu, tmp_path):
     job |= dict(precision="fp32", lora_r=8, lora_dropout=0.1, init="random", max_grad_norm=0)
+    devices = dict(cuda=gpu, cpu="cpu")
     for first, second in [("cuda", "cpu"), ("cpu", "cuda")]:
         resume = tmp_path / first / "checkpoints/step-000001"
         train_in_process(
-            request(1, job | dict(device=first, output_dir=tmp_path / first)),
-            request(1, job | dict(device=second, output_dir=tmp_path / f"to-{second}", resume=resume)),
+            request(1, job | dict(device=devices[first], output_dir=tmp_path / first)),
+            request(1, job | dict(device=devices[second], output_dir=tmp_path / f"to-{second}", resume=resume)),
         )
     for other in ("cuda", "to-cpu", "to-cuda"):
         assert_tensors_close(exported(tmp_path / other), exported(tmp_path / "cpu"), 1e-3)
@@ -96,7 +90,7 @@ def test_full_determinism_repeats_every_bit(job, tmp_path):
 
 
 @pytest.mark.parametrize("options", [{}, dict(lora_r=8, lora_dropout=0.1, recompute=True)])
-def test_aten_never_waits_for_the_gpu_in_a_step(options, job, tmp_path):
+def test_aten_never_waits_for_the_gpu_in_a_step(options, job, real_gpu, tmp_path):
     """The step's one wait is on an event, which is not counted. Exporting is."""
     job |= options | dict(save_steps=0, micro_batch_tokens=800)
     runs = [request(1, job | dict(max_steps=steps, output_dir=tmp_path / str(steps))) for steps in (1, 2, 5)]
@@ -119,28 +113,21 @@ def test_fp8_rounds_the_result_and_no_more(lora_r, job, tmp_path):
     assert "needs precision bf16" in refusal("train", **job, fp8_gemm=True, precision="fp16")
 
 
-def test_evaluation_and_generation(job):
+def test_evaluation_and_generation(job, gpu):
     expected = row_losses(load_model(job["model"]), ROWS)
-    assert braid_row_losses(job["model"], job["data"], device="cuda") == approx(expected, rel=0.01)
+    assert braid_row_losses(job["model"], job["data"], device=gpu) == approx(expected, rel=0.01)
 
-    alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
-    tokenizer = tokenizers.Tokenizer(
-        tokenizers.models.BPE({letter: index for index, letter in enumerate(alphabet)}, [])
-    )
-    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokenizer.decoder = tokenizers.decoders.ByteLevel()
-    tokenizer.save(str(job["model"] / "tokenizer.json"))
-    (job["model"] / "tokenizer_config.json").write_text("{}")
+    write_byte_tokenizer(job["model"])
     text = "Round the rugged rock the ragged rascal ran."
-    ids = tokenizer.encode(text).ids
+    ids = Tokenizer.from_file(str(job["model"] / "tokenizer.json")).encode(text).ids
     data = write_rows(job["data"], [dict(input_ids=ids, labels=ids)])
     braid("train", **job | dict(data=data, max_steps=60, save_steps=0, learning_rate=3e-3))
     for precision in ("auto", "fp32"):
         options = dict(prompt=text[:5], raw_prompt=True, max_tokens=len(text) - 5, precision=precision)
-        assert braid("generate", model=job["output_dir"], device="cuda", **options).stdout.strip() == text[5:].strip()
+        assert braid("generate", model=job["output_dir"], device=gpu, **options).stdout.strip() == text[5:].strip()
 
 
-def test_too_large_a_job_says_what_to_change(job):
-    huge = dict(hidden_size=1 << 20, vocab_size=1 << 18)
-    said = braid("train", status=1, **job, init="random", model_overrides=huge).stderr
-    assert "out of memory on cuda:0" in said and "micro_batch_tokens" in said and "frame #" not in said
+def test_too_large_a_job_is_refused_before_it_loads(job):
+    huge = dict(hidden_size=1 << 20, vocab_size=1 << 20)
+    said = refusal("train", **job, init="random", model_overrides=huge, lora_r=1)
+    assert "the job does not fit" in said and "frame #" not in said

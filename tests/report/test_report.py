@@ -13,7 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tests.config.support import chats
 from tests.support.oracle import column, metrics
 from tests.support.programs import braid, refusal, write_rows
-from tests.task.support import make_policy, write_prompts
+from tests.support.tasks import make_policy, write_prompts
 
 MARKUP = "</td></table><script>alert(\"x\")</script><img src=x onerror='y'> &amp; ``` {0}"
 

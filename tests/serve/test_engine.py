@@ -1,6 +1,5 @@
 """The generator as the server drives it, against transformers and PEFT."""
 
-import random
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -15,6 +14,7 @@ from transformers import (
     TopPLogitsWarper,
 )
 
+from tests.support.greedy import assert_greedy, greedy_log_probs, log_probs_of, prompts
 from tests.support.models import VARIANTS, edit_json, load_model, make_adapter, make_text_model
 from tests.support.processes import ending
 from tests.support.programs import WHOLE_CPU, braid, refusal
@@ -22,34 +22,6 @@ from tests.support.server import serving
 
 # Wide enough for the kernels that take few rows, with outputs that leave them a tail.
 WIDE = dict(hidden_size=192, intermediate_size=128, max_position_embeddings=512)
-
-
-def prompts(count, seed=0, longest=90):
-    """Half of them open alike."""
-    draw = random.Random(seed)
-    opening = draw.choices(range(700), k=40)
-    return [opening * (index % 2) + draw.choices(range(700), k=draw.randint(1, longest)) for index in range(count)]
-
-
-def log_probs_of(reply):
-    return [choice["logprobs"]["token_logprobs"] for choice in reply["choices"]]
-
-
-@torch.no_grad()
-def greedy_log_probs(model, prompt, count, process=lambda ids, logits: logits):
-    """With no cache."""
-    ids, found = torch.tensor([prompt]), []
-    for _ in range(count):
-        logits = model(ids).logits[:, -1]
-        token = process(ids, logits.clone()).argmax()
-        found.append(logits[0].log_softmax(-1)[token].item())
-        ids = torch.cat([ids, token.view(1, 1)], 1)
-    return found
-
-
-def assert_greedy(reply, model, asked, count, tolerance=2e-4):
-    for ours, prompt in zip(log_probs_of(reply), asked, strict=True):
-        assert ours == approx(greedy_log_probs(model, prompt, count), abs=tolerance)
 
 
 @pytest.fixture(scope="module")

@@ -22,6 +22,11 @@ SIZES = dict(
     max_position_embeddings=256,
     initializer_range=0.15,
 )
+# A real model's head size, and room for rows that are long enough for cuDNN.
+GPU_SIZES = dict(
+    hidden_size=192, intermediate_size=320, head_dim=64, vocab_size=264, max_position_embeddings=1024,
+    initializer_range=0.05,
+)  # fmt: skip
 YARN = {"rope_type": "yarn", "rope_theta": 500.0, "factor": 4.0, "original_max_position_embeddings": 64}
 LLAMA3 = YARN | {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0}
 # The balance loss is off, as it is in transformers' own forward. Between them: one expert a token, a dense layer before

@@ -3,7 +3,10 @@
 import json
 import os
 import subprocess
+import warnings
 from pathlib import Path
+
+from tools.gpu_check.steps import reports_failed_check
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("BRAID_BUILD_DIR", ROOT / "build"))
@@ -30,10 +33,18 @@ def command(*arguments, **options):
     return words
 
 
+def pass_on_failed_checks(said):
+    """A run goes on without a kernel that fails its check. pytest prints this warning, and gpu-check fails on it."""
+    for line in said.splitlines():
+        if reports_failed_check(line):
+            warnings.warn(line, stacklevel=3)
+
+
 def braid(*arguments, status=0, env=None, cwd=None, **options):
     """Runs braid and checks its exit status."""
     words = command(*arguments, **options)
     result = subprocess.run(words, capture_output=True, text=True, env=environment_with(env), cwd=cwd, timeout=1800)
+    pass_on_failed_checks(result.stderr)
     assert result.returncode == status, f"{' '.join(words)}\n{result.stderr}"
     return result
 
@@ -54,6 +65,7 @@ def probe(name, requests, *arguments, env=None):
         text=True,
         timeout=1800,
     )
+    pass_on_failed_checks(result.stderr)
     assert result.returncode == 0, result.stderr
     return json_lines(result.stdout)
 

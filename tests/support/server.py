@@ -5,8 +5,7 @@ import json
 import subprocess
 import urllib.parse
 from contextlib import closing, contextmanager
-
-import openai
+from functools import cached_property
 
 from tests.support.processes import running, wait_until
 from tests.support.programs import command
@@ -17,8 +16,14 @@ class Server:
         self.process = process
         self.port = urllib.parse.urlsplit(url).port
         self.headers = {"Authorization": f"Bearer {key}"} if key else {}
+        self.url, self.key = url, key
+
+    @cached_property
+    def client(self):
+        import openai  # A GPU machine need not have it.
+
         direct = openai.DefaultHttpxClient(trust_env=False)
-        self.client = openai.OpenAI(base_url=url, api_key=key or "none", max_retries=0, http_client=direct)
+        return openai.OpenAI(base_url=self.url, api_key=self.key or "none", max_retries=0, http_client=direct)
 
     def send(self, path, body=None, headers=None):
         """The connection, with the request sent and nothing read."""

@@ -10,6 +10,10 @@ def by_tokens(completion_ids, **_):
     return [(sum(ids) % 97) ** 0.5 / 5 for ids in completion_ids]
 
 
+def alternating(completions, **_):
+    return [index % 2 for index in range(len(completions))]
+
+
 def with_gaps(completion_ids, number, **_):
     """The second prompt's group is even, and some completions have no reward. It also writes them all down."""
     if "COMPLETIONS_FILE" in os.environ:

@@ -11,7 +11,8 @@ from tests.support.models import make_adapter
 from tests.support.oracle import checkpoint_folder, column, metrics
 from tests.support.programs import WHOLE_CPU, braid, json_lines, refusal
 from tests.support.saves import result_of
-from tests.task.support import STEPS, assert_same_training, make_policy, trl_trainer, write_pairs
+from tests.support.tasks import STEPS, make_policy, write_pairs
+from tests.task.support import assert_same_training, trl_trainer
 
 NAMES = dict(
     loss="loss",

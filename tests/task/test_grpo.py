@@ -11,8 +11,9 @@ from tests.support.models import make_adapter
 from tests.support.oracle import column, metrics
 from tests.support.programs import braid, json_lines, refusal, write_rows
 from tests.support.saves import record_of
+from tests.support.tasks import BY_TOKENS, STEPS, make_policy, write_prompts
 from tests.task import rewards
-from tests.task.support import BY_TOKENS, STEPS, assert_same_training, make_policy, trl_trainer, write_prompts
+from tests.task.support import assert_same_training, trl_trainer
 
 BOTH = {rewards.by_tokens: 0.5, rewards.with_gaps: 2}
 SHAPE = dict(num_generations=4, max_completion_length=14)

@@ -12,7 +12,7 @@ from tests.support.oracle import assert_tensors_close, checkpoint_tensors, colum
 from tests.support.processes import ending, largest_peak_bytes, running
 from tests.support.programs import NO_GENERATED_GEMMS, braid, command
 from tests.support.saves import at_point, result_of, steps_saved, undisturbed
-from tests.task.support import STEPS, make_policy, write_pairs, write_prompts
+from tests.support.tasks import STEPS, make_policy, write_pairs, write_prompts
 
 GRPO = dict(task="grpo", reward="length:20", num_generations=5, max_completion_length=20, global_batch_size=2)
 TASKS = {

@@ -13,7 +13,7 @@ from tests.support.oracle import checkpoint_folder, column, metrics
 from tests.support.processes import ending, is_alive, running, wait_until
 from tests.support.programs import braid, command, json_lines, refusal, write_rows
 from tests.support.saves import record_of, result_of, steps_logged, steps_saved
-from tests.task.support import make_policy, write_prompts
+from tests.support.tasks import make_policy, write_prompts
 
 
 @pytest.fixture(scope="module")

@@ -8,7 +8,7 @@ from pytest import approx
 from tests.support.models import load_model, uneven_rows
 from tests.support.oracle import column, label_count, metrics, summed_loss
 from tests.support.programs import braid, json_lines, refusal, write_rows
-from tests.task.support import make_policy, write_pairs
+from tests.support.tasks import make_policy, write_pairs
 
 
 @pytest.fixture

@@ -1,0 +1,143 @@
+"""Every kind of job runs over the null GPU, with no mistake of the host's. No number is checked."""
+
+import json
+import os
+import re
+import signal
+from pathlib import Path
+
+import pytest
+from safetensors import safe_open
+
+from tests.support.programs import ROOT, json_lines, write_rows
+from tests.support.server import serving
+
+EXPERTS = dict(model_type="qwen3_moe", num_experts=24, num_experts_per_tok=2, moe_intermediate_size=64)
+TUNINGS = dict(full={}, lora=dict(lora_r=8, lora_dropout=0.1), qlora=dict(lora_r=8, quantize="nf4", recompute=True))
+
+
+def launches(log, kernel):
+    return sum(kernel in name for name in log.of_kind("launch"))
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+@pytest.mark.parametrize("tuning", TUNINGS)
+def test_a_dense_step_waits_for_the_device_once(tuning, precision, job, card):
+    card.run("train", **job, **TUNINGS[tuning], precision=precision)
+    for step in card.worker.steps()[1:]:
+        assert step.of_kind("wait") == ["cudaEventSynchronize"]
+        assert launches(step, "cudnn backward") > 0 and launches(step, "adamw") > 0
+        assert (launches(step, "decode_weights") > 0) == (tuning == "qlora")
+    assert list(job["output_dir"].glob("*.safetensors"))
+
+
+@pytest.mark.parametrize(
+    ("options", "kernel"),
+    [
+        (dict(fp8_gemm=True), "encode_rows"),
+        (dict(precision="fp32"), "fmha_cutlassB"),
+        (dict(full_determinism=True), "flash_bwd"),
+        (dict(lora_r=8, use_dora=True, tiled_mlp=True, tiled_vocabulary=True, optimizer_state_dtype="int8"), "adamw"),
+    ],
+    ids=["fp8", "fp32", "deterministic", "dora"],
+)
+def test_other_ways_to_compute(options, kernel, job, card):
+    card.run("train", **job, **options)
+    step = card.worker.steps()[-1]
+    assert launches(step, kernel) > 0 and step.counts()["wait"] == 1
+
+
+def test_the_portable_ops(job, card):
+    card.run("train", **job, kernels="portable")
+    step = card.worker.steps()[-1]
+    assert launches(step, "gemm") > 0 == launches(step, "braid")
+
+
+@pytest.mark.parametrize("options", [{}, dict(precision="fp16", lora_r=8)], ids=["bf16", "fp16-lora"])
+def test_experts(options, job, card):
+    card.run("train", **job, **options, model_overrides=EXPERTS, card=dict(experts=24, expert_rows=9))
+    step = card.worker.steps()[-1]
+    assert (launches(step, "cutlass") > 0) == (not options), "bf16 multiplies by all the experts in one launch"
+    assert launches(step, "gemm") > 24 * 2 * 2
+
+
+def test_dpo(job, card):
+    write_rows(job["data"], [dict(prompt=f"{n} " * 200, chosen="yes " * 80, rejected="no") for n in range(7)])
+    card.run("train", **job, task="dpo", eval_data=job["data"])
+    assert launches(card.worker.steps()[-1], "cudnn backward") > 0
+
+
+def test_grpo_records_its_graphs_once(grpo, card):
+    card.run("train", **grpo | dict(max_steps=4), beta=0.1)
+    first, *later = card.worker.steps()
+    assert first.counts()["capture"] > 0
+    assert all(step.counts()["replay"] >= 3 and step.counts()["capture"] == 0 for step in later[1:])
+
+
+def test_serving_replays_graphs_and_never_compiles_for_a_request(job, card, tmp_path):
+    card.run("train", **job)
+    with serving(card.variables(), model=job["output_dir"], device="cuda", threads=1) as server:
+        at_start = len(card.logs[0].lines)
+        reply = server.complete([[5] * 600, [6] * 300, [7]], max_tokens=8)
+        server.process.send_signal(signal.SIGTERM)
+        said = server.process.communicate(timeout=60)[1]
+    assert reply["usage"]["completion_tokens"] == 24 and "warning" not in said and not card.faults
+    requests = card.logs[0].lines[at_start:]
+    assert not [line for line in requests if "cudnn" in line]
+    assert any("flash_fwd" in line for line in requests) and sum(line.startswith("replay") for line in requests) >= 7
+
+
+@pytest.mark.parametrize("tier", ["host", "disk"])
+def test_offloading(tier, job, card):
+    card.run("train", **job, offload_optimizer=tier, offload_params=tier, offload_activations=tier)
+    step = card.worker.steps()[-1]
+    assert min(sum(map(int, step.of_kind(way))) for way in ("upload", "download")) > 10 << 20
+    assert "a pageable copy" not in step.of_kind("wait")
+
+
+def test_a_killed_run_resumes_from_its_snapshot(job, card):
+    said = card.run("train", **job | dict(max_steps=4), snapshot_steps=1, card=dict(planted="killed")).stderr
+    assert "Starting the workers again" in said and re.search("Resuming after step [12], from", said)
+    assert [line["step"] for line in json_lines((job["output_dir"] / "metrics.jsonl").read_text())] == [1, 2, 3, 4]
+
+
+def test_a_stopped_run_resumes_from_its_checkpoint(job, card):
+    card.run("train", **job, max_runtime=0.001, status=75)
+    assert "Resuming after step 1" in card.run("train", **job).stderr and len(card.worker.steps()) == 2
+
+
+@pytest.mark.parametrize(
+    ("layout", "calls"),
+    [
+        (dict(zero=3), {"all_gather", "reduce_scatter"}),
+        (dict(pipeline_stages=2), {"send", "receive"}),
+        (dict(sequence_parallel=2, zero=0), {"send", "receive", "all_reduce"}),
+    ],
+    ids=["zero3", "pipeline", "ulysses"],
+)
+def test_two_ranks_over_nccl(layout, calls, job, card):
+    card.run("train", **job | dict(save_steps=2), **layout, card=dict(count=2))
+    ranks = [log.steps()[1] for log in card.logs if log.steps()]
+    assert len(ranks) == 2
+    for step in ranks:
+        assert calls <= {line.split()[2] for line in step.of_kind("nccl")}
+        assert launches(step, "cudnn backward") > 0 and step.counts()["wait"] == 1
+
+
+def test_the_trace_has_times_from_every_stream(job, card):
+    card.run("train", **job, zero=3, offload_optimizer="host", trace=True, card=dict(count=2))
+    events = json.loads((job["output_dir"] / "trace.json").read_text())["traceEvents"]
+    assert {"compute", "shards", "evict"} <= {event.get("cat") for event in events}
+
+
+def test_smollm2_goes_through_real_chats_from_loading_to_export(real_model, card, tmp_path):
+    public = Path(os.environ.get("BRAID_TEST_DATA", "")) / "datasets/openai_gsm8k_chat_train.jsonl"
+    chats = public if public.exists() else ROOT / "examples/captain.jsonl"
+    out = tmp_path / "out"
+    said = card.run("train", model=real_model, data=chats, output_dir=out, device="cuda", val_split=0.1).stderr
+    assert "Wrote the model" in said and "warning" not in said
+    plan = json.loads((out / "run.json").read_text())["plan"]
+    assert (plan["device"], plan["kernels"], plan["precision"]) == ("cuda:0", "fused", "bf16")
+    with safe_open(out / "model.safetensors", "np") as ours, safe_open(real_model / "model.safetensors", "np") as base:
+        assert ours.keys() == base.keys()
+    assert card.run("generate", model=out, device="cuda", prompt="Hello", max_tokens=4).returncode == 0

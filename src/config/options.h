@@ -51,6 +51,9 @@ struct Options {
 
   std::vector<std::string> data;
   std::vector<std::string> data_weights;
+  std::string dataset_config;
+  std::string text_unit = "document";
+  std::string prompt_format = "auto";
   JsonText columns;
   std::vector<std::string> row_shapes;
   std::optional<int64_t> max_samples;
@@ -209,6 +212,7 @@ struct Options {
   std::optional<std::string> api_key;
   std::optional<std::string> served_model_name;
   std::vector<std::string> adapter;
+  std::vector<std::string> allowed_origins;
   int64_t max_queue = 256;
   ByteSize max_body{8 << 20};
 

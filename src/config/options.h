@@ -176,6 +176,7 @@ struct Options {
   bool zero_quantized_gradients = false;
 
   Interval save_steps{.steps = 100};
+  std::optional<Duration> save_interval;
   std::optional<int64_t> snapshot_steps;
   int64_t save_total_limit = 2;
   std::string save_dtype = "auto";

@@ -96,7 +96,8 @@ class PolicyLoss {
 }  // namespace
 
 Lesson Grpo::lesson(const Occasion& occasion) {
-  is_first_step_ = occasion.step % *options_.num_iterations == 0;
+  // A run that resumes on other rows has lost its rollout.
+  is_first_step_ = occasion.step % *options_.num_iterations == 0 || rollout_.prompts.empty();
   if (is_first_step_) {
     rollout_ = Rollout::make(material_, engine_, rows_of(occasion.step / *options_.num_iterations), occasion);
     log::enter_stage(fmt::format("training step {}", occasion.step + 1));

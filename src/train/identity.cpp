@@ -5,6 +5,7 @@
 #include "comm/messages.h"
 #include "config/settings.h"
 #include "core/hash.h"
+#include "core/log.h"
 
 namespace braid {
 namespace {
@@ -12,7 +13,10 @@ namespace {
 // So that the same command from another folder is the same run.
 Options with_absolute_paths(Options options) {
   const auto resolve = [](std::string& name) {
-    if (!name.empty() && std::filesystem::exists(name)) name = std::filesystem::canonical(name);
+    // A hub name, a glob and a pipe have no such path.
+    std::error_code has_none;
+    const Path path = std::filesystem::canonical(name, has_none);
+    if (!has_none) name = path;
   };
   for (std::string* name : {&options.model, &options.base_model, &options.chat_template}) resolve(*name);
   std::ranges::for_each(options.data, resolve);
@@ -74,26 +78,90 @@ std::vector<std::string> changed_keys(const Json& before, const Json& now) {
   return {keys.begin(), keys.end()};
 }
 
-std::vector<std::string> option_differences(const Json& options, const Identity& earlier, bool same_contents) {
+struct Comparison {
+  std::vector<std::string> differences;
+  std::vector<std::string> upgrades;
+};
+
+bool was_given(const Identity& run, std::string_view option) {
+  return std::ranges::any_of(run.given_options, [&](const Json& name) { return name.get<std::string>() == option; });
+}
+
+// Whether the option's new value comes from a newer release, and is no change of the user's.
+bool is_upgrade(const OptionArea& area, std::string_view option, const Identity& now, const Identity& earlier) {
+  const bool is_left_open = !was_given(now, option) && !was_given(earlier, option);
+  const bool is_new = !earlier.options.contains(option);
+  if (is_new && is_left_open) return true;
+  if (earlier.data_version >= now.data_version) return false;
+  if (area.name == "Data") return is_new || is_left_open;
+  return option == "global_batch_size" && is_left_open && now.options.value("packing", false);
+}
+
+Comparison compare_options(const Identity& now, const Identity& earlier, bool same_contents) {
   // Files may have moved, or lie elsewhere on the node that has rank 0 now.
   const std::set<std::string_view> places{"model", "base_model", "data", "chat_template"};
-  std::vector<std::string> differences;
+  Comparison found;
   for (const OptionArea& area : option_table()) {
     for (const Option& option : area.options) {
       // These two count only through global_batch_size.
       const bool alias = option.name == "per_device_train_batch_size" || option.name == "gradient_accumulation_steps";
       if (!area.decides_result || alias || option.name == "output_dir" || option.name == "recipe" ||
-          !options.contains(option.name))
+          !now.options.contains(option.name))
         continue;
       if (same_contents && places.contains(option.name)) continue;
       // An option that an earlier release lacked was at its default.
       const Json before = earlier.options.value(option.name, option_value(Options{}, option));
-      if (nlohmann::json(before) == nlohmann::json(options[option.name])) continue;
-      differences.push_back(
-          fmt::format("{} was {} and is now {}", option.name, to_line(before), to_line(options[option.name])));
+      const Json& value = now.options[option.name];
+      if (nlohmann::json(before) == nlohmann::json(value)) continue;
+      const std::string line = fmt::format("{} was {} and is now {}", option.name, to_line(before), to_line(value));
+      // The default length follows from the rows, which are compared themselves.
+      const bool follows_rows =
+          option.name == "max_length" && !was_given(now, option.name) && !was_given(earlier, option.name);
+      if (is_upgrade(area, option.name, now, earlier)) {
+        if (earlier.options.contains(option.name)) found.upgrades.push_back(line);
+      } else if (!follows_rows) {
+        found.differences.push_back(line);
+      }
     }
   }
-  return differences;
+  return found;
+}
+
+// The files may have moved, but they keep their names and sizes.
+bool names_same_sources(const Json& before, const Json& now) {
+  return std::ranges::equal(before, now, [](const Json& one, const Json& other) {
+    const Path old_path = one.get<std::string>();
+    const Path new_path = other.get<std::string>();
+    std::error_code no_old_file;
+    std::error_code no_new_file;
+    const bool same_size =
+        std::filesystem::file_size(old_path, no_old_file) == std::filesystem::file_size(new_path, no_new_file);
+    return old_path.filename() == new_path.filename() && (same_size || no_old_file || no_new_file);
+  });
+}
+
+// A record holds a hash of the tokens and none of the files, so this rules out only what is surely the user's change.
+bool may_be_read_differently(const Identity& now, const Identity& earlier) {
+  if (earlier.data_version >= now.data_version) return false;
+  if (!names_same_sources(earlier.options.at("data"), now.options.at("data"))) return false;
+  for (const std::string& file : changed_keys(earlier.text_files, now.text_files)) {
+    if (earlier.text_files.contains(file)) return false;
+  }
+  // With no tokenizer the rows are token ids, which only another choice of files or a later cut can change.
+  const bool other_files = earlier.data_files.is_object() && earlier.data_files.size() != now.data_files.size();
+  return !now.text_files.empty() || other_files || now.options.at("max_length") > earlier.options.at("max_length");
+}
+
+std::string how_rows_are_read_now(const Identity& now, const Identity& earlier) {
+  const auto rows_of = [](const Identity& run) {
+    int64_t rows = 0;
+    for (const Json& file : run.data_files) rows += file.value("rows", 0L);
+    return rows;
+  };
+  if (earlier.data_files.is_null() || rows_of(earlier) == rows_of(now)) return "the rows have other tokens or labels";
+  return fmt::format("the data gave {} from {}, and now gives {} from {}", log::counted(rows_of(earlier), "row"),
+                     log::counted(std::ssize(earlier.data_files), "file"), log::counted(rows_of(now), "row"),
+                     log::counted(std::ssize(now.data_files), "file"));
 }
 
 std::string why_rows_differ(const Identity& now, const Identity& earlier) {
@@ -120,14 +188,32 @@ bool Identity::is_in(const Json& record) {
 
 Identity Identity::from_json(const Json& record) {
   const auto if_recorded = [&](const char* key) { return record.value(key, Json()); };
-  return {record.at("options"),     record.at("model_fingerprint"), record.at("data_fingerprint"),
-          if_recorded("config"),    if_recorded("weight_files"),    if_recorded("text_files"),
-          if_recorded("data_files")};
+  Identity identity{.options = record.at("options"),
+                    .model = record.at("model_fingerprint"),
+                    .data = record.at("data_fingerprint"),
+                    .config = if_recorded("config"),
+                    .weight_files = if_recorded("weight_files"),
+                    .text_files = if_recorded("text_files"),
+                    .data_files = if_recorded("data_files"),
+                    .data_version = record.value("data_version", 0),
+                    .given_options = if_recorded("given_options")};
+  if (identity.given_options.is_null() && record.contains("sources")) {
+    for (const auto& [name, source] : record["sources"].items()) identity.given_options.push_back(name);
+  }
+  return identity;
 }
 
 Json Identity::to_json() const {
-  return {{"options", options},           {"model_fingerprint", model}, {"data_fingerprint", data}, {"config", config},
-          {"weight_files", weight_files}, {"text_files", text_files},   {"data_files", data_files}};
+  return {{"options", options},       {"model_fingerprint", model},   {"data_fingerprint", data},
+          {"config", config},         {"weight_files", weight_files}, {"text_files", text_files},
+          {"data_files", data_files}, {"data_version", data_version}, {"given_options", given_options}};
+}
+
+std::vector<std::string> Identity::upgrades_from(const Identity& earlier) const {
+  if (data == earlier.data && options.at("global_batch_size") == earlier.options.at("global_batch_size")) return {};
+  std::vector<std::string> upgrades = compare_options(*this, earlier, /*same_contents=*/true).upgrades;
+  if (data != earlier.data) upgrades.insert(upgrades.begin(), how_rows_are_read_now(*this, earlier));
+  return upgrades;
 }
 
 std::vector<std::string> Identity::differences_from(const Identity& earlier) const {
@@ -140,9 +226,10 @@ std::vector<std::string> Identity::differences_from(const Identity& earlier) con
     differences.push_back(fmt::format("the model's weights have changed, in {}", fmt::join(files, ", ")));
   if (differences.empty() && model != earlier.model)
     differences.emplace_back("the model's config or weights have changed");
-  if (data != earlier.data) differences.push_back("the training rows have changed: " + why_rows_differ(*this, earlier));
+  if (data != earlier.data && !may_be_read_differently(*this, earlier))
+    differences.push_back("the training rows have changed: " + why_rows_differ(*this, earlier));
   // A changed option is the cause of whatever else has changed.
-  std::vector<std::string> of_options = option_differences(options, earlier, differences.empty());
+  std::vector<std::string> of_options = compare_options(*this, earlier, differences.empty()).differences;
   return of_options.empty() ? differences : of_options;
 }
 

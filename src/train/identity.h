@@ -5,6 +5,9 @@
 
 namespace braid {
 
+// Raise this with any release that makes other tokens of the same files and options.
+constexpr int kDataVersion = 1;
+
 // What a run is: two with the same identity compute the same thing, so one may resume the other.
 struct Identity {
   Json options;       // resolved
@@ -16,13 +19,17 @@ struct Identity {
   // These two only say why the rows differ.
   Json text_files;
   Json data_files;
+  int data_version = kDataVersion;  // 0 in a record that has none
+  Json given_options{};             // the names of those that the user set, or null if that is not known
 
   static bool is_in(const Json& record);
   static Identity from_json(const Json& record);
   Json to_json() const;
 
-  // One line for each way that this differs from an earlier run.
+  // One line for each difference from an earlier run that makes this another run.
   std::vector<std::string> differences_from(const Identity& earlier) const;
+  // One line for each difference that comes of an earlier release having read the data otherwise. The run goes on.
+  std::vector<std::string> upgrades_from(const Identity& earlier) const;
 };
 
 // Every rank calls this, and reads its share of the weights. `data_files` is from describe_files.

@@ -134,6 +134,7 @@ PreparedJob prepare_job(const Settings& settings, const FirstStart& first, Comm&
     job.options.global_batch_size = rows_in_packed_batch(settings.options(), everyone.size(), job.train_rows);
   start_rewards(job);
   job.identity = identify(job.options, pretrained, job.train_rows, std::move(data_files), everyone);
+  for (const auto& [name, origin] : settings.sources()) job.identity.given_options.push_back(name);
   if (first.identity && !settings.options().global_batch_size) keep_first_batch_size(job, *first.identity);
   trim_heap();
   return {std::move(job), std::move(pretrained)};

@@ -15,6 +15,8 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kAdvice = "Choose another output_dir, or replace what is there with --overwrite-output-dir";
+constexpr std::string_view kAdviceToGoOn =
+    "That run is unfinished. To go on with it, undo these changes. To start a new one, choose another output_dir";
 
 bool names_checkpoint(const Options& options) {
   return options.resume != "auto" && options.resume != "never";
@@ -74,7 +76,9 @@ void take_newest_whole_save(Start& start, const RunFolder& folder, World& world)
 }
 
 bool lies_in(const Path& inner, const Path& outer) {
-  const Path relative = fs::weakly_canonical(inner).lexically_relative(fs::weakly_canonical(outer));
+  std::error_code a_pipe_lies_nowhere;
+  const Path relative =
+      fs::weakly_canonical(inner, a_pipe_lies_nowhere).lexically_relative(fs::weakly_canonical(outer));
   return !relative.empty() && *relative.begin() != "..";
 }
 
@@ -171,14 +175,38 @@ void check_folder_takes_export(const ModelSource& source, const Options& options
   }
 }
 
+void carry_over_upgrade(Job& job, const Checkpoint& checkpoint) {
+  const int64_t steps = checkpoint.run().value("plan", Json::object()).value("steps", job.total_steps());
+  if (steps != job.total_steps()) job.options.max_steps = steps;
+  const std::vector<std::string> upgrades = job.identity.upgrades_from(Identity::from_json(checkpoint.run()));
+  if (upgrades.empty()) return;
+  log::note(
+      "An earlier release began this run, and its data is now read differently:\n  {}\n"
+      "It goes on with the new rows, and keeps its weights, its optimizer state and its schedule of {}.",
+      fmt::join(upgrades, "\n  "), log::counted(steps, "step"));
+}
+
 Start decide_start(const Job& job, const RunFolder& folder, World& world) {
   const Options& options = job.options;
   const Json record = RunFolder::read_record(folder.path());
   std::vector<std::string> differences;
   if (!record.is_null()) differences = job.identity.differences_from(Identity::from_json(record));
   if (!record.is_null() && options.resume == "never") differences.emplace_back("resume is never");
+  const bool has_finished = !record.is_null() && record.value("status", "") == "finished";
+  if (has_finished && differences.empty()) {
+    // A finished run has nothing to go on with, and its files may have been edited since.
+    const std::vector<std::string> upgrades = job.identity.upgrades_from(Identity::from_json(record));
+    if (options.overwrite_output_dir) {
+      differences = upgrades;
+    } else if (!upgrades.empty()) {
+      log::warn("an earlier release trained this run, and {}. To train on these, choose another output_dir",
+                fmt::join(upgrades, "; "));
+    }
+  }
   if (!differences.empty() && !options.overwrite_output_dir) {
-    throw InputError("{} holds another run:\n  {}\n{}", folder.path(), fmt::join(differences, "\n  "), kAdvice);
+    const bool can_go_on = !has_finished && options.resume != "never";
+    throw InputError("{} holds another run:\n  {}\n{}", folder.path(), fmt::join(differences, "\n  "),
+                     can_go_on ? kAdviceToGoOn : kAdvice);
   }
 
   Start start{.clear_first = record.is_null() || !differences.empty()};

@@ -33,6 +33,10 @@ void check_folder_takes_export(const ModelSource& source, const Options& options
 // The part of that which holds for any format.
 void check_folder_has_no_run(const ModelSource& source, const Path& folder);
 
+// A run keeps the number of steps that it began with, and so its learning-rate schedule, even where a newer release
+// makes other rows of its data. This says what has changed.
+void carry_over_upgrade(Job& job, const Checkpoint& checkpoint);
+
 // Changes nothing on disk, except that it may commit a snapshot of this very run.
 Start decide_start(const Job& job, const RunFolder& folder, World& world);
 

@@ -109,6 +109,7 @@ Outcome train(const Settings& asked, World& world, const std::optional<Machine>&
   RunFolder folder(given.output_dir, world);
   if (world.is_first()) check_trace_file(given);
   Start start = decide_start(job, folder, world);
+  if (start.checkpoint) carry_over_upgrade(prepared.job, *start.checkpoint);
   check_ranks_agree(job, start.checkpoint ? start.checkpoint->step() : 0, world);
   if (start.finished) {
     discard_snapshots(folder.path());

@@ -301,7 +301,9 @@ void Trainer::restore(const Checkpoint& checkpoint) {
   checkpoint.restore(engine_.store);
   state_ = checkpoint.run().at("trainer");
   step_on_disk_ = state_.step;
-  task_->resume(checkpoint.run().value("rollout", Json()));
+  // A saved rollout refers to its prompts by their place among the rows.
+  if (checkpoint.run().at("data_fingerprint") == job_.identity.data)
+    task_->resume(checkpoint.run().value("rollout", Json()));
   log::note("Resuming after step {}, from {}.", state_.step, checkpoint.folder());
   if (on_any_rank(everyone_, !checkpoint.restore_residuals(engine_.store, everyone_.rank())))
     log::note("It has no error feedback from this layout and precision, so that starts again from zero.");

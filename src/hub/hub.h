@@ -1,15 +1,26 @@
 #pragma once
 
+#include <functional>
 #include <string>
 
 #include "core/files.h"
 
 namespace braid::hub {
 
-enum class Files {
-  without_weights,  // config, generation config, tokenizer, chat template, and an adapter's config
-  all,              // and the safetensors
+// Which of a model's files are wanted.
+struct Files {
+  static const Files without_weights;  // config, generation config, tokenizer, chat template, and an adapter's config
+  static const Files all;              // and the safetensors
+
+  bool has_weights = false;
+  // Is called before any weights are downloaded, and throws to refuse a model that could not be used.
+  const std::function<void()>* check_config = nullptr;
+
+  bool operator==(const Files& other) const { return has_weights == other.has_weights; }
 };
+
+inline constexpr Files Files::without_weights{};
+inline constexpr Files Files::all{.has_weights = true};
 
 // The folder that holds a model or adapter: `name` itself if it is a folder, else its snapshot in the Hugging Face
 // cache, after downloading what is missing there. An empty `revision` means main.

@@ -203,7 +203,8 @@ void add_ids(std::set<int32_t>& ids, const Json& config, const Path& path) {
 }  // namespace
 
 ModelSource find_model(const Options& options) {
-  if (options.init != "random") return find_model(options, hub::Files::all);
+  const std::function<void()> check_config = [&] { config_of(find_model(options, hub::Files::without_weights)); };
+  if (options.init != "random") return find_model(options, {.has_weights = true, .check_config = &check_config});
   try {
     return find_model(options, hub::Files::without_weights);
   } catch (const std::runtime_error& error) {

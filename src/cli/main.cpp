@@ -8,6 +8,7 @@
 
 #include "cli/arguments.h"
 #include "cli/completion.h"
+#include "cli/hidden_key.h"
 #include "config/reference.h"
 #include "config/schema.h"
 #include "core/error.h"
@@ -127,7 +128,7 @@ int main(int argc, char** argv) {
   std::signal(SIGXFSZ, SIG_IGN);
   allow_many_files();
   try {
-    const braid::ExitStatus status = run({argv + 1, argv + argc});
+    const braid::ExitStatus status = run(read_arguments_and_hide_key({argv + 1, argv + argc}));
     if (std::fflush(stdout) != 0) throw braid::RunError("cannot write standard output: {}", std::strerror(errno));
     return status;
   } catch (const std::exception& error) {

@@ -7,7 +7,6 @@
 #include "cli/stages.h"
 #include "core/log.h"
 #include "data/field.h"
-#include "data/tokenize_row.h"
 
 namespace braid::cli {
 namespace {
@@ -36,9 +35,7 @@ class Chat {
 
  private:
   std::vector<int32_t> prompt_of(const std::vector<Turn>& turns) const {
-    Conversation chat{.field = "message", .turns = turns};
-    if (options_.system_prompt) add_system_turn(chat, *options_.system_prompt);
-    return speaker_.chat_prompt(chat);
+    return speaker_.chat_prompt({.field = "message", .turns = turns});
   }
 
   // Drops the oldest exchanges until the answer has room.

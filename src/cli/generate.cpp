@@ -10,7 +10,7 @@ void check_generate_settings(const Settings& settings) {
   const Options& options = settings.options();
   if (options.data.empty()) settings.require("prompt");
   if (options.prompt && !options.data.empty()) throw InputError("prompt and data both say what to answer; set one");
-  for (const char* name : {"chat_template", "chat_template_kwargs", "system_prompt"}) {
+  for (const char* name : {"chat_template", "chat_template_kwargs", "system_prompt", "prompt_format"}) {
     if (options.raw_prompt && settings.is_set(name)) throw InputError("{} has no effect with raw_prompt", name);
   }
   for (const char* name : {"max_samples", "max_sequences", "columns", "skip_bad_rows"}) {

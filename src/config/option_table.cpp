@@ -71,6 +71,11 @@ std::vector<Option> data_options() {
              one_of({"assistant", "last", "all"})),
       OPTION(completion_only_loss, kReadsData,
              "With train_on all, still leave out the prompt of a row that has a prompt and a completion, as TRL does"),
+      OPTION(
+          prompt_format, kReadsData | kGenerates,
+          "For a prompt that is a string: chat makes it a user's turn, and plain uses it as it stands. auto is the "
+          "way that Braid trained the model, or else chat if it has a template and the prompt holds no special token",
+          one_of({"auto", "chat", "plain"})),
       OPTION(alpaca_prompt, kReadsData,
              "Write Alpaca rows in Stanford Alpaca's plain-text prompt, in place of the chat template"),
       OPTION(special_tokens, kReadsData,
@@ -80,7 +85,8 @@ std::vector<Option> data_options() {
              "template of such a model"),
       OPTION(chat_template_kwargs, kReadsData | kGenerates,
              "A JSON object of variables for the chat template, such as enable_thinking"),
-      OPTION(system_prompt, kReadsData | kAnswers, "The system turn, for a chat that has none"),
+      OPTION(system_prompt, kReadsData | kGenerates,
+             "The system turn, for a chat that has none. The exported chat template has it as its default"),
       OPTION(skip_bad_rows, kReadsData | kGenerate,
              "Count and list rows that cannot be used, in place of stopping at the first"),
   };

@@ -12,9 +12,10 @@ namespace braid {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BadRow, file, line, cause)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DataReport, rows_read, rows_skipped, bad_rows, rows_truncated, rows_without_labels,
-                                   prompts_too_long, rows_too_long, plain_prompts, identical_pairs,
-                                   turns_with_reasoning_removed, chats_opened_by_answer, chats_given_system,
-                                   chats_with_own_system, stop_ids, unusual_roles, used_columns)
+                                   prompts_too_long, rows_too_long, chats, plain_prompts, rendered_prompts,
+                                   alpaca_prompts, alpaca_inputs, identical_pairs, turns_with_reasoning_removed,
+                                   chats_opened_by_answer, chats_given_system, chats_with_own_system, stop_ids,
+                                   unusual_roles, used_columns)
 
 namespace {
 
@@ -32,21 +33,14 @@ std::string counts_of(const DataReport& report, const Dataset& dataset) {
       "{} read, {}{} kept", log::counted(report.rows_read, dataset.grouping().size > 1 ? "pair" : "row"),
       report.rows_skipped > 0 ? fmt::format("{} skipped as bad, ", report.rows_skipped) : "", dataset.groups());
   if (report.prompts_too_long > 0 || (labels == 0 && tokens > 0)) {
-    return fmt::format("{}, {} dropped as longer than max_length; {}, {} in the longest prompt{}", read,
-                       report.prompts_too_long, log::counted(tokens, "token"), longest,
-                       report.plain_prompts == 0
-                           ? ""
-                           : "\nA prompt that is a string is continued as plain text, as in TRL. A "
-                             "question, or messages, get the chat template");
+    return fmt::format("{}, {} dropped as longer than max_length; {}, {} in the longest prompt", read,
+                       report.prompts_too_long, log::counted(tokens, "token"), longest);
   }
   std::string text =
       fmt::format("{}, {} truncated, {} dropped with no label; {}, {} trained, {} in the longest row", read,
                   report.rows_truncated, report.rows_without_labels, log::counted(tokens, "token"), labels, longest);
   if (report.rows_too_long > 0)
     text += fmt::format("\ndrop_long_rows left out {} as longer than max_length", report.rows_too_long);
-  if (report.plain_prompts > 0)
-    text += fmt::format("\nAs in TRL, {} of plain strings got no chat template",
-                        log::counted(report.plain_prompts, "pair"));
   return text;
 }
 
@@ -75,8 +69,9 @@ std::string sources_of(const Dataset& dataset, const Inputs& inputs) {
 void DataReport::add(const DataReport& more) {
   for (const auto count :
        {&DataReport::rows_read, &DataReport::rows_skipped, &DataReport::rows_truncated,
-        &DataReport::rows_without_labels, &DataReport::prompts_too_long, &DataReport::rows_too_long,
-        &DataReport::plain_prompts, &DataReport::identical_pairs, &DataReport::turns_with_reasoning_removed,
+        &DataReport::rows_without_labels, &DataReport::prompts_too_long, &DataReport::rows_too_long, &DataReport::chats,
+        &DataReport::plain_prompts, &DataReport::rendered_prompts, &DataReport::alpaca_prompts,
+        &DataReport::alpaca_inputs, &DataReport::identical_pairs, &DataReport::turns_with_reasoning_removed,
         &DataReport::chats_opened_by_answer, &DataReport::chats_given_system, &DataReport::chats_with_own_system})
     this->*count += more.*count;
   std::copy_n(more.bad_rows.begin(), std::min(more.bad_rows.size(), kMostListed - bad_rows.size()),
@@ -111,6 +106,10 @@ std::string DataReport::summary(const Dataset& dataset) const {
         fmt::format("\nThe two sides are the same, and teach nothing, in {}", log::counted(identical_pairs, "pair"));
   if (!unusual_roles.empty())
     text += fmt::format("\nTurns with these roles are not taken as answers: {}", unusual_roles);
+  if (const int64_t as_text = plain_prompts + rendered_prompts; as_text > 0)
+    text += fmt::format("\nThe prompt is plain text, with no chat template, in {}", log::counted(as_text, "row"));
+  if (chats + rendered_prompts > 0 && plain_prompts + alpaca_prompts > 0)
+    text += "\nThe rows are prompted in more than one way, and an export will use the chat template";
   if (chats_with_own_system > 0) {
     text += fmt::format("\nsystem_prompt went to {}; {} kept a system turn of their own",
                         log::counted(chats_given_system, "chat"), chats_with_own_system);

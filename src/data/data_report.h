@@ -27,7 +27,11 @@ struct DataReport {
   int64_t rows_without_labels = 0;  // dropped
   int64_t prompts_too_long = 0;     // likewise
   int64_t rows_too_long = 0;
+  int64_t chats = 0;
   int64_t plain_prompts = 0;
+  int64_t rendered_prompts = 0;  // plain text that is in a chat template's form already
+  int64_t alpaca_prompts = 0;
+  int64_t alpaca_inputs = 0;  // those of them that have an input
   int64_t identical_pairs = 0;
   int64_t turns_with_reasoning_removed = 0;
   int64_t chats_opened_by_answer = 0;

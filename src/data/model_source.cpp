@@ -76,7 +76,13 @@ bool names_own_template(const std::string& name, const Json& config) {
 void apply_changes(ModelSource& source, const Options& options) {
   if (!options.model_overrides.text.empty()) source.overrides.update(Json::parse(options.model_overrides.text));
   const std::string& name = options.chat_template;
-  if (!name.empty() && !names_own_template(name, source.config)) source.text.chat_template = name;
+  if (!name.empty() && !names_own_template(name, source.config)) {
+    source.text.chat_template = name;
+    source.text.trained.reset();
+  }
+  source.text.system_prompt = options.system_prompt;
+  source.text.prompt_format = options.prompt_format;
+  source.text.alpaca_prompt = options.alpaca_prompt;
   if (!options.chat_template_kwargs.text.empty())
     source.text.variables = Json::parse(options.chat_template_kwargs.text);
   if (!options.special_tokens.text.empty()) source.text.special_tokens = Json::parse(options.special_tokens.text);
@@ -90,6 +96,23 @@ Options first_options_of(const Json& run) {
     restore_option(first, find_option(name, kTrain, name), run.at("options"));
   }
   return first;
+}
+
+// A checkpoint that has no record of them has the options that they came from.
+PromptDefaults prompt_defaults_of(const Json& run, const ModelSource& source) {
+  Json recorded = run.value("prompt_defaults", Json::object());
+  if (!run.contains("prompt_defaults")) {
+    for (const char* name : {"system_prompt", "chat_template_kwargs", "alpaca_prompt"}) {
+      if (const Json* value = find_member(run.at("options"), name)) recorded[name] = *value;
+    }
+    if (recorded.value("alpaca_prompt", false) && exists(source.file("tokenizer.json"))) {
+      recorded["layout"] = "alpaca";
+      recorded["text_prefix"] = text_prefix_of(load_text_format(source.tokenizer_folder(), {}, 0).tokenizer);
+    }
+  }
+  const std::optional<PromptDefaults> defaults = PromptDefaults::from_json(recorded);
+  if (!defaults) throw InputError("{}: prompt_defaults is damaged", source.checkpoint / kManifestFile);
+  return *defaults;
 }
 
 // It has only what was trained. The tokenizer, and an adapter's base, are those of the model that its run began with.
@@ -115,6 +138,7 @@ ModelSource find_checkpoint(const Options& options, hub::Files files) {
   source.run = run;
   source.config = run.at("config");
   source.trained_on = source.coding;
+  source.text.trained = prompt_defaults_of(run, source);
   apply_changes(source, options);
   return source;
 }
@@ -157,12 +181,19 @@ std::optional<ModelSource> carried_model(const Options& options) {
 }
 
 TextFormat text_format_of(const ModelSource& source, std::time_t now) {
-  return load_text_format(source.tokenizer_folder(), source.text, now);
+  return load_text_format(source.tokenizer_folder(), source.text, now, TemplateUse::requests);
 }
 
 std::optional<TextFormat> find_text_format(const ModelSource& source, std::time_t now) {
-  if (!exists(source.file("tokenizer.json")) && source.text == TextChanges{}) return std::nullopt;
-  return text_format_of(source, now);
+  if (!exists(source.file("tokenizer.json")) && !source.text.needs_tokenizer()) return std::nullopt;
+  return load_text_format(source.tokenizer_folder(), source.text, now, TemplateUse::rows);
+}
+
+std::map<std::string, std::string> exported_templates(const ModelSource& source,
+                                                      const std::optional<PromptDefaults>& trained) {
+  TextChanges changes = source.text;
+  if (trained) changes.trained = trained;
+  return chat_template_files(source.tokenizer_folder(), changes);
 }
 
 DataRequest data_request(const ModelSource& source, const Options& options) {

@@ -45,9 +45,14 @@ ModelSource find_model(const Options& options, hub::Files files);
 // The model of the options' recipe, by the dimensions that the recipe carries and with no files. Nothing for any other.
 std::optional<ModelSource> carried_model(const Options& options);
 
+// For answering requests, so its template is the one that an export has.
 TextFormat text_format_of(const ModelSource& source, std::time_t now);
-// Nothing for a model with no tokenizer.json.
+// For reading rows of data. Nothing for a model with no tokenizer.json.
 std::optional<TextFormat> find_text_format(const ModelSource& source, std::time_t now);
+
+// The template files of an export, by their paths in its folder. They apply `trained`, or else the source's defaults.
+std::map<std::string, std::string> exported_templates(const ModelSource& source,
+                                                      const std::optional<PromptDefaults>& trained = {});
 
 DataRequest data_request(const ModelSource& source, const Options& options);
 

@@ -5,6 +5,7 @@
 #include "data/chat_renderer.h"
 #include "data/dataset.h"
 #include "data/pairs.h"
+#include "data/prompt_rule.h"
 #include "data/row_parts.h"
 #include "data/turns.h"
 
@@ -69,13 +70,23 @@ Prompt prompt_in(const Field& row) {
 
 }  // namespace
 
-Json Prompt::for_rewards(const Json& row, const Tokenizer& tokenizer) const {
-  if (const auto* plain = std::get_if<PlainText>(&asked)) return plain->prompt;
-  if (const auto* ids = std::get_if<LabelledTokens>(&asked)) return tokenizer.decode(ids->tokens, false);
-  if (const Json* given = find_member(row, "prompt"); given != nullptr && given->is_array()) return *given;
+Json Prompt::for_rewards(const Json& row, const TextFormat& format) const {
+  if (const auto* ids = std::get_if<LabelledTokens>(&asked)) return format.tokenizer.decode(ids->tokens, false);
+  Json fields = row;
+  DataReport report;
+  const Row prompted = PromptRule(&format, fields).without_answer(asked, report);
+  const bool has_added_turn = report.chats_given_system > 0;
+  if (const auto* plain = std::get_if<PlainText>(&asked); plain != nullptr && !has_added_turn) return plain->prompt;
+  const std::vector<Turn>& turns = std::get<Conversation>(has_added_turn ? prompted : asked).turns;
   Json messages = Json::array();
-  for (const Turn& turn : std::get<Conversation>(asked).turns)
-    messages.push_back({{"role", turn.role}, {"content", turn.content}});
+  for (const Turn& turn : turns) messages.push_back({{"role", turn.role}, {"content", turn.content}});
+  // A row's own messages keep all their keys. They are the last turns, after any system turn or history.
+  const Json* given = find_member(row, "prompt");
+  if (given == nullptr || !given->is_array() || given->empty()) return messages;
+  if (turns.front().field.starts_with("prompt[")) return *given;
+  const auto is_own = [](const Turn& turn) { return turn.field.starts_with("prompt["); };
+  messages.erase(messages.begin() + (std::ranges::find_if(turns, is_own) - turns.begin()), messages.end());
+  messages.insert(messages.end(), given->begin(), given->end());
   return messages;
 }
 

@@ -8,11 +8,11 @@ namespace braid {
 
 // A row for a policy to complete. It may have any other fields, which are for rewards to read.
 struct Prompt {
-  Row asked;              // with no answer. As in TRL, a `prompt` that is a string is plain text
+  Row asked;              // with no answer, and before PromptRule has given it its format
   std::string reference;  // the row's own answer, if it has one
 
-  // As a reward sees it: messages, or a text.
-  Json for_rewards(const Json& row, const Tokenizer& tokenizer) const;
+  // As a reward sees it: messages or a text, as the row has it. One that was given a system turn is messages.
+  Json for_rewards(const Json& row, const TextFormat& format) const;
 };
 
 Prompt recognise_prompt(Json row);

@@ -5,6 +5,7 @@
 
 #include "data/labels.h"
 #include "data/pairs.h"
+#include "data/prompt_rule.h"
 #include "data/prompts.h"
 #include "data/row_shapes.h"
 
@@ -33,41 +34,38 @@ struct RowTokenizer {
 
   std::vector<LabelledTokens> answer(Json row) {
     if (!request.row_shapes.empty()) row = in_one_shape(std::move(row), request.row_shapes);
-    return cut({labelled((request.alpaca_prompt ? recognise_with_alpaca_prompt : recognise_row)(std::move(row)))});
+    const PromptRule rule(text, row);
+    Row shaped = (rule.uses_alpaca() ? recognise_with_alpaca_prompt : recognise_row)(std::move(row));
+    return cut({labelled(rule.with_answer(std::move(shaped), report))});
   }
 
   std::vector<LabelledTokens> pair(Json row) {
+    const PromptRule rule(text, row);
     auto [chosen, rejected] = recognise_pair(std::move(row));
+    for (Row* side : {&chosen, &rejected}) *side = rule.with_answer(std::move(*side), report);
     const bool is_plain = std::holds_alternative<PlainText>(chosen);
     std::vector sides{labelled(std::move(chosen)), labelled(std::move(rejected))};
     if (is_plain) label_from_same_token(std::span(sides).first<2>());
-    report.plain_prompts = is_plain && text->chat_template ? 1 : 0;
     report.identical_pairs = sides[0].tokens == sides[1].tokens ? 1 : 0;
     return cut(std::move(sides));
   }
 
   // A prompt that is cut asks something else.
   std::vector<LabelledTokens> prompt(Json row) {
-    const Row asked = with_system(recognise_prompt(std::move(row)).asked);
+    const PromptRule rule(text, row);
+    const Row asked = rule.without_answer(recognise_prompt(std::move(row)).asked, report);
     if (text == nullptr)
       throw InputError("the model has no tokenizer.json, and a reward needs the text of its answers");
     const std::vector<int32_t> tokens = prompt_tokens(*text, asked);
     if (tokens.empty()) throw InputError("the prompt has no tokens");
     check_ids(tokens, "prompt", request.vocab_size);
-    report.plain_prompts = std::holds_alternative<PlainText>(asked) && text->chat_template ? 1 : 0;
     report.prompts_too_long = std::ssize(tokens) > request.max_length ? 1 : 0;
     if (report.prompts_too_long > 0) return {};
     return {{.tokens = tokens, .labels = std::vector(tokens.size(), kNoLabel)}};
   }
 
-  Row with_system(Row row) {
-    if (auto* chat = std::get_if<Conversation>(&row); chat != nullptr && request.system_prompt)
-      (add_system_turn(*chat, *request.system_prompt) ? report.chats_given_system : report.chats_with_own_system) = 1;
-    return row;
-  }
-
   LabelledTokens labelled(Row row) {
-    LabelledTokens tokens = label_row(with_system(std::move(row)), text, request.train_on, report);
+    LabelledTokens tokens = label_row(std::move(row), text, request.train_on, report);
     check_ids(tokens.tokens, tokens.field, request.vocab_size);
     check_ids(tokens.labels, "labels", request.vocab_size);
     return tokens;

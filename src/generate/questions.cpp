@@ -1,29 +1,24 @@
 #include "generate/questions.h"
 
 #include "core/log.h"
+#include "data/prompt_rule.h"
 #include "data/row_shapes.h"
-#include "data/tokenize_row.h"
 
 namespace braid {
 namespace {
 
-Question question_of(Conversation chat, const Speaker& speaker, const Options& options) {
-  std::vector<Turn>& turns = chat.turns;
+Question question_of(Conversation chat, const Speaker& speaker, const Options& /*options*/) {
   Question question;
-  if (turns.size() > 1 && turns.back().is_answer()) {
-    question.reference = std::move(turns.back().content);
-    turns.pop_back();
+  if (chat.turns.size() > 1 && chat.turns.back().is_answer()) {
+    question.reference = std::move(chat.turns.back().content);
+    chat.turns.pop_back();
   }
-  if (options.system_prompt) add_system_turn(chat, *options.system_prompt);
-  const bool is_one_text = turns.size() == 1 && chat.tools.is_null();
-  if (options.raw_prompt && !is_one_text) throw InputError("raw_prompt takes one text, and this is a whole chat");
-  const bool plain = is_one_text && (options.raw_prompt || !speaker.chat_template());
-  question.prompt = plain ? speaker.plain_prompt(turns[0].content) : speaker.chat_prompt(chat);
+  question.prompt = speaker.chat_prompt(chat);
   return question;
 }
 
 void refuse_system_prompt(const Options& options) {
-  if (options.system_prompt) throw InputError("system_prompt has no place in this row, which is no chat");
+  if (options.system_prompt) throw InputError("system_prompt has no place in this prompt, which is no chat");
 }
 
 Question question_of(const PlainText& text, const Speaker& speaker, const Options& options) {
@@ -38,24 +33,53 @@ Question question_of(const LabelledTokens& row, const Speaker& speaker, const Op
   return row.labels == row.tokens ? question : question_in({row.tokens, row.labels}, speaker.tokenizer());
 }
 
+// A chat of one question may have been a string, or may have to be continued as one.
+Row as_text_if_needed(Row row, const Speaker& speaker, const Options& options) {
+  const auto* chat = std::get_if<Conversation>(&row);
+  if (chat == nullptr) return row;
+  const std::vector<Turn>& turns = chat->turns;
+  const bool has_answer = turns.size() == 2 && turns[1].is_answer();
+  if ((turns.size() > 1 && !has_answer) || !chat->tools.is_null()) {
+    if (options.raw_prompt) throw InputError("raw_prompt takes one text, and this is a whole chat");
+    return row;
+  }
+  // The template of a model that was trained on plain text has a place for a system prompt.
+  if (options.system_prompt && speaker.text().defaults.layout == "plain") return row;
+  const bool was_string = fold_name(turns[0].field) == "prompt";
+  const bool has_no_template = !speaker.chat_template() && options.prompt_format != "chat";
+  if (!options.raw_prompt && !has_no_template && !was_string) return row;
+  if (turns[0].content.empty() && !options.raw_prompt && !has_no_template) return row;
+  if (turns[0].content.empty()) return PlainText{.field = chat->field};
+  return PlainText{.field = chat->field, .prompt = turns[0].content, .completion = has_answer ? turns[1].content : ""};
+}
+
+Question question_for(Row row, const PromptRule& rule, const Speaker& speaker, const Options& options) {
+  row = as_text_if_needed(std::move(row), speaker, options);
+  DataReport unused;
+  if (!options.raw_prompt) row = rule.with_answer(std::move(row), unused);
+  return std::visit([&](const auto& shaped) { return question_of(shaped, speaker, options); }, row);
+}
+
 }  // namespace
 
 std::vector<Question> read_questions(const Speaker& speaker, const Options& options) {
   if (!options.raw_prompt && !speaker.chat_template())
     log::warn("the model has no chat_template, so the prompt is continued as plain text");
   if (options.prompt) {
-    const Conversation chat{.field = "prompt", .turns = {{.role = "user", .content = *options.prompt}}};
-    return {question_of(chat, speaker, options)};
+    const Conversation chat{.field = "prompt",
+                            .turns = {{.field = "prompt", .role = "user", .content = *options.prompt}}};
+    Json no_fields = Json::object();
+    return {question_for(chat, PromptRule(&speaker.text(), no_fields), speaker, options)};
   }
   std::vector<Question> questions;
   const Reading reading = reading_of(options);
   const Inputs inputs(reading.sources);
   RowStream stream(reading, inputs);
   DataReport report;
-  const auto ask = [&](const auto& shaped) { return question_of(shaped, speaker, options); };
   while (const std::optional<FileRecord> record = stream.next()) {
     stream.try_row(*record, report, [&](Json row) {
-      questions.emplace_back(std::visit(ask, recognise_question(std::move(row)))).origin =
+      const PromptRule rule(&speaker.text(), row);
+      questions.emplace_back(question_for(recognise_question(std::move(row)), rule, speaker, options)).origin =
           inputs.origin(record->file, record->line);
     });
   }

@@ -16,6 +16,7 @@ class Speaker {
  public:
   explicit Speaker(const Pretrained& pretrained, int adapter = 0);
 
+  const TextFormat& text() const { return *text_; }
   const Tokenizer& tokenizer() const { return text_->tokenizer; }
   const std::optional<ChatTemplate>& chat_template() const { return text_->chat_template; }
   int64_t vocabulary() const { return vocabulary_; }

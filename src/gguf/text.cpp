@@ -144,11 +144,16 @@ void add_vocabulary(Metadata& metadata, Vocabulary vocabulary, const TokenizerKi
   metadata["tokenizer.ggml.token_type"] = std::move(vocabulary.types);
 }
 
+std::string for_llama_cpp(std::string source) {
+  const PromptDefaults defaults = take_defaults_from(source);
+  return with_defaults(source, defaults, TemplateReader::llama_cpp);
+}
+
 void add_chat_template(Metadata& metadata, const ChatTemplate& chat) {
-  metadata["tokenizer.chat_template"] = chat.source();
+  metadata["tokenizer.chat_template"] = for_llama_cpp(chat.source());
   if (chat.tool_use_source().empty()) return;
   metadata["tokenizer.chat_templates"] = std::vector<std::string>{"tool_use"};
-  metadata["tokenizer.chat_template.tool_use"] = chat.tool_use_source();
+  metadata["tokenizer.chat_template.tool_use"] = for_llama_cpp(chat.tool_use_source());
 }
 
 }  // namespace

@@ -45,6 +45,17 @@ Json generation_config(const Pretrained& pretrained, const std::set<int32_t>& st
   return config;
 }
 
+void write_chat_templates(const Path& folder, const std::map<std::string, std::string>& templates) {
+  for (const auto& [name, text] : templates) {
+    fs::create_directories((folder / name).parent_path());
+    write_file_atomically(folder / name, text);
+  }
+  // Some programs prefer the template in this file, so it must not keep an older one.
+  const Path config_path = folder / "tokenizer_config.json";
+  if (templates.empty() || !fs::exists(config_path)) return;
+  if (Json config = read_json_object(config_path); config.erase("chat_template") > 0) write_json(config_path, config);
+}
+
 // Everything is written aside first, and the file that makes the folder a model or an adapter arrives last.
 template <typename WriteWeights>
 void write_folder(const Pretrained& pretrained, const ExportRequest& request, std::string_view config_name,
@@ -61,12 +72,16 @@ void write_folder(const Pretrained& pretrained, const ExportRequest& request, st
     fields.update(request.special_tokens);
     write_json(staged.path() / name, fields);
   }
-  if (request.chat_template) write_file_atomically(staged.path() / "chat_template.jinja", *request.chat_template);
+  write_chat_templates(staged.path(), request.chat_templates);
   write_json(staged.path() / "generation_config.json", generation_config(pretrained, request.stop_ids));
 
   reach_point("export written");
   for (const Path& old : model_files_in(request.folder)) fs::remove(old);
-  for (const Path& file : model_files_in(staged.path())) fs::rename(file, request.folder / file.filename());
+  for (const Path& file : model_files_in(staged.path())) {
+    const Path target = request.folder / file.lexically_relative(staged.path());
+    fs::create_directories(target.parent_path());
+    fs::rename(file, target);
+  }
   reach_point("export moved");
   request.card.write(request.folder, config_name == "adapter_config.json");
   write_json(request.folder / config_name, config);
@@ -76,6 +91,8 @@ void write_model(const Pretrained& pretrained, const ExportRequest& request,
                  const std::vector<TensorToWrite>& tensors) {
   Json config = pretrained.config_json;
   config.erase("quantization_config");
+  // It is often a folder on the machine that saved the base.
+  config.erase("_name_or_path");
   if (pretrained.config.latent) {
     // Neither the multi-token head nor DeepSeek's own code is copied.
     config["num_nextn_predict_layers"] = 0;
@@ -264,10 +281,9 @@ DType export_type(const Options& options, DType precision) {
 }
 
 ExportRequest export_request(const ModelSource& source, const Options& options, DType precision) {
-  ExportRequest request{options.output_dir, export_type(options, precision), std::nullopt, stop_ids_of_run(source),
-                        source.text.special_tokens};
+  ExportRequest request{options.output_dir, export_type(options, precision), exported_templates(source),
+                        stop_ids_of_run(source), source.text.special_tokens};
   request.card = ModelCard::of_stored(source);
-  if (!source.text.chat_template.empty()) request.chat_template = read_chat_template(source.text.chat_template);
   return request;
 }
 
@@ -326,6 +342,11 @@ std::vector<Path> model_files_in(const Path& folder) {
     const bool weights = name == "model.safetensors" || (name.starts_with("model-") && name.ends_with(".safetensors"));
     if (weights || std::ranges::count(kModelFiles, name) + std::ranges::count(kTokenizerFiles, name) > 0)
       files.push_back(entry.path());
+  }
+  if (const Path named = folder / kNamedTemplatesFolder; fs::is_directory(named)) {
+    for (const fs::directory_entry& entry : fs::directory_iterator(named)) {
+      if (entry.path().extension() == ".jinja") files.push_back(entry.path());
+    }
   }
   std::ranges::sort(files);
   return files;

@@ -8,9 +8,9 @@ namespace braid {
 struct ExportRequest {
   Path folder;
   DType dtype = DType::f32;
-  std::optional<std::string> chat_template;  // its text, in place of the model's
-  std::set<int32_t> stop_ids;                // added to the generation config's
-  Json special_tokens = Json::object();      // in place of the tokenizer's
+  std::map<std::string, std::string> chat_templates;  // each file's path in the folder, and its text
+  std::set<int32_t> stop_ids;                         // added to the generation config's
+  Json special_tokens = Json::object();               // in place of the tokenizer's
   ModelCard card{};
 };
 

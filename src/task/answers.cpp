@@ -90,14 +90,14 @@ std::vector<WholeAnswer> answer_all(Engine& engine, const GeneratorLimits& limit
   return answers;
 }
 
-Judgement judge(Rewards& rewards, Comm& everyone, const Tokenizer& tokenizer, const Dataset& prompts,
+Judgement judge(Rewards& rewards, Comm& everyone, const TextFormat& text, const Dataset& prompts,
                 std::span<const int64_t> rows, std::span<const WholeAnswer> answers, const Occasion& occasion) {
   const size_t each = answers.size() / rows.size();
   std::vector<Attempt> attempts;
   for (auto [index, end] = run_of(std::ssize(rows), everyone.rank(), everyone.size()); index < end; ++index) {
     const Json row = prompts.fields(rows[index]);
     const Prompt prompt = recognise_prompt(row);
-    const Json asked = prompt.for_rewards(row, tokenizer);
+    const Json asked = prompt.for_rewards(row, text);
     for (const WholeAnswer& answer : answers.subspan(index * each, each))
       attempts.push_back({prompts.origin(rows[index]), row, asked, prompt.reference, answer.text, answer.tokens});
   }

@@ -19,7 +19,7 @@ struct Judgement {
 };
 
 // The answers are as many for each of the rows, in their order. One row's are graded together.
-Judgement judge(Rewards& rewards, Comm& everyone, const Tokenizer& tokenizer, const Dataset& prompts,
+Judgement judge(Rewards& rewards, Comm& everyone, const TextFormat& text, const Dataset& prompts,
                 std::span<const int64_t> rows, std::span<const WholeAnswer> answers, const Occasion& occasion);
 
 }  // namespace braid

@@ -54,7 +54,7 @@ Rollout Rollout::make(const Material& material, Engine& engine, std::vector<int6
 
   log::enter_stage(fmt::format("rewarding step {}", occasion.step + 1));
   const Judgement judgement =
-      judge(*material.rewards, engine.world.everyone(), speaker.tokenizer(), data, prompts, rollout.answers, occasion);
+      judge(*material.rewards, engine.world.everyone(), speaker.text(), data, prompts, rollout.answers, occasion);
   std::vector<std::optional<double>> rewards;
   rewards.reserve(judgement.verdicts.size());
   for (const Json& verdict : judgement.verdicts)

@@ -88,7 +88,7 @@ Samples::Answered Samples::answer(Engine& engine, const GeneratorLimits& limits,
   std::vector<int64_t> rows(answers.size());
   std::iota(rows.begin(), rows.end(), 0);
   const Judgement judgement =
-      judge(*rewards, engine.world.everyone(), speaker_.tokenizer(), prompts_, rows, answers, occasion);
+      judge(*rewards, engine.world.everyone(), speaker_.text(), prompts_, rows, answers, occasion);
   for (const int64_t row : rows) answered.lines[row].update(judgement.verdicts[row]);
   answered.figures.update(judgement.figures);
   return answered;

@@ -54,23 +54,28 @@ std::optional<int32_t> special_id(const Tokenizer& tokenizer, const Json& tokens
 struct TemplateSources {
   std::string origin;
   std::optional<std::string> standard;
-  std::string tool_use;
+  std::map<std::string, std::string> named{};  // such as tool_use
+  bool is_in_config = false;
+  PromptDefaults defaults{};  // what they opened with
 };
 
 // One template, or a list of named ones.
 TemplateSources templates_in_config(const Json& config, const Path& path) {
-  TemplateSources sources{fmt::format("the chat_template in {}", path)};
+  TemplateSources sources{.origin = fmt::format("the chat_template in {}", path), .is_in_config = true};
   const Json* field = find_member(config, "chat_template");
   if (!field) return sources;
   if (field->is_string()) sources.standard = field->get<std::string>();
   for (const Json& named : field->is_array() ? *field : Json::array()) {
     const Json* name = find_member(named, "name");
     const Json* source = find_member(named, "template");
-    if (!name || !source || !source->is_string()) {
+    if (!name || !name->is_string() || !source || !source->is_string()) {
       throw InputError("{}: expected a name and a template, found {}", sources.origin, excerpt(named));
     }
-    if (*name == "default") sources.standard = source->get<std::string>();
-    if (*name == "tool_use") sources.tool_use = source->get<std::string>();
+    if (*name == "default") {
+      sources.standard = source->get<std::string>();
+    } else if (name->get_ref<const std::string&>().find('/') == std::string::npos) {
+      sources.named[name->get<std::string>()] = source->get<std::string>();
+    }
   }
   if (!sources.standard) {
     throw InputError("{}: expected a string, or a list with a template named \"default\"", sources.origin);
@@ -78,19 +83,57 @@ TemplateSources templates_in_config(const Json& config, const Path& path) {
   return sources;
 }
 
-TemplateSources find_templates(const Path& folder, const Json& config, const Path& template_file) {
-  if (!template_file.empty()) return {template_file.string(), read_chat_template(template_file)};
-  const Path standard = folder / "chat_template.jinja";
-  const Path tool_use = folder / "additional_chat_templates" / "tool_use.jinja";
-  if (!std::filesystem::exists(standard)) return templates_in_config(config, folder / "tokenizer_config.json");
-  return {standard.string(), read_file(standard), std::filesystem::exists(tool_use) ? read_file(tool_use) : ""};
+// A chat_template.jinja comes with the named templates beside it.
+TemplateSources templates_in_file(const Path& file) {
+  TemplateSources sources{file.string(), read_chat_template(file)};
+  const Path others = file.parent_path() / kNamedTemplatesFolder;
+  if (file.filename() != "chat_template.jinja" || !std::filesystem::is_directory(others)) return sources;
+  for (const Path other : std::filesystem::directory_iterator(others)) {
+    if (other.extension() == ".jinja") sources.named[other.stem()] = read_file(other);
+  }
+  return sources;
+}
+
+// The model's own templates, apart from the defaults that an export has put around them.
+TemplateSources find_templates(const Path& folder, const Json& config, const TextChanges& changes) {
+  const Path file = changes.chat_template.empty() ? folder / "chat_template.jinja" : changes.chat_template;
+  TemplateSources sources = changes.chat_template.empty() && !std::filesystem::exists(file)
+                                ? templates_in_config(config, folder / "tokenizer_config.json")
+                                : templates_in_file(file);
+  if (sources.standard) sources.defaults = take_defaults_from(*sources.standard);
+  if (sources.defaults.layout != "chat" && sources.standard == "") sources.standard.reset();
+  for (auto& [name, source] : sources.named) take_defaults_from(source);
+  if (changes.trained) sources.defaults = *changes.trained;
+  return sources;
+}
+
+void put_defaults_around(TemplateSources& sources, const PromptDefaults& defaults) {
+  if (!sources.standard && defaults.layout == "chat") return;
+  sources.standard = with_defaults(sources.standard.value_or(""), defaults);
+  for (auto& [name, source] : sources.named) source = with_defaults(source, defaults);
+}
+
+PromptDefaults changed_defaults(PromptDefaults defaults, const TextChanges& changes, const Tokenizer& tokenizer) {
+  if (changes.prompt_format != "auto") {
+    const bool is_plain = changes.prompt_format == "plain";
+    defaults = {.system_prompt = defaults.system_prompt,
+                .variables = defaults.variables,
+                .plain_strings = is_plain,
+                .layout = changes.prompt_format,
+                .text_prefix = is_plain ? text_prefix_of(tokenizer) : ""};
+  }
+  if (changes.system_prompt) defaults.system_prompt = changes.system_prompt;
+  if (changes.alpaca_prompt) defaults.alpaca_rows = true;
+  defaults.variables.update(changes.variables);
+  return defaults;
 }
 
 void check_variables(const Json& variables, std::string_view templates) {
+  static const std::regex kVariableName("[A-Za-z_][A-Za-z0-9_]{0,199}");
   for (const auto& [name, value] : variables.items()) {
     if (name == "messages" || name == "tools" || name == "add_generation_prompt")
       throw InputError("chat_template_kwargs: {} comes from each row, and cannot be set", name);
-    if (name.empty() || templates.find(name) == std::string_view::npos)
+    if (!std::regex_match(name, kVariableName) || templates.find(name) == std::string_view::npos)
       throw InputError("chat_template_kwargs: {} has no effect, since {}", name,
                        templates.empty() ? "the model has no chat template" : "the chat template never reads it");
   }
@@ -119,8 +162,7 @@ std::string read_chat_template(const Path& name) {
          "{% if add_generation_prompt %}<|start_header_id|>assistant<|end_header_id|>\n\n{% endif %}";
 }
 
-TextFormat load_text_format(const Path& folder, const TextChanges& changes, std::time_t now) {
-  const auto& [template_file, variables, own_tokens] = changes;
+TextFormat load_text_format(const Path& folder, const TextChanges& changes, std::time_t now, TemplateUse use) {
   if (!std::filesystem::exists(folder / "tokenizer.json")) {
     throw InputError("{} has no tokenizer.json; transformers' save_pretrained writes one from older tokenizer files",
                      folder);
@@ -128,7 +170,7 @@ TextFormat load_text_format(const Path& folder, const TextChanges& changes, std:
   const Json config = read_if_present(folder / "tokenizer_config.json");
   Json tokens = special_tokens(folder, config);
   TextFormat format{Tokenizer(folder / "tokenizer.json")};
-  for (const auto& [name, token] : own_tokens.items()) {
+  for (const auto& [name, token] : changes.special_tokens.items()) {
     if (name != "bos_token" && name != "eos_token")
       throw InputError("special_tokens: takes bos_token and eos_token, not {}", name);
     if (!token.is_string() || !format.tokenizer.id_of(token.get<std::string>()))
@@ -138,15 +180,43 @@ TextFormat load_text_format(const Path& folder, const TextChanges& changes, std:
   }
   format.bos_id = special_id(format.tokenizer, tokens, "bos_token", folder);
   format.eos_id = special_id(format.tokenizer, tokens, "eos_token", folder);
-  auto [origin, standard, tool_use] = find_templates(folder, config, template_file);
-  const std::string templates = standard.value_or("") + tool_use;
-  check_variables(variables, templates);
+  TemplateSources sources = find_templates(folder, config, changes);
+  const auto tool_use = [&] { return sources.named.contains("tool_use") ? sources.named.at("tool_use") : ""; };
+  const std::string templates = sources.standard.value_or("") + tool_use();
+  check_variables(changes.variables, templates);
+  format.stored_defaults = sources.defaults;
+  format.defaults = changed_defaults(sources.defaults, changes, format.tokenizer);
+  format.prompt_format = changes.prompt_format;
+  const Json prompting = Json::array({format.defaults.to_json(), changes.prompt_format});
+  std::optional<std::string>& standard = sources.standard;
   const File tokenizer(folder / "tokenizer.json", File::Mode::read);
-  const Json rest{tokens, variables, standard ? Json(standard->size()) : Json(), time_seen_by(templates, now)};
+  const Json rest{tokens, prompting, standard ? Json(standard->size()) : Json(), time_seen_by(templates, now)};
   format.fingerprint = Hash().add(tokenizer, 0, tokenizer.size()).add(to_line(rest)).add(templates).hex();
-  tokens.update(variables);
-  if (standard) format.chat_template.emplace(std::move(*standard), std::move(origin), tokens, now, std::move(tool_use));
+  tokens.update(format.defaults.variables);
+  if (use == TemplateUse::requests) put_defaults_around(sources, format.defaults);
+  if (standard) format.chat_template.emplace(std::move(*standard), std::move(sources.origin), tokens, now, tool_use());
   return format;
+}
+
+std::map<std::string, std::string> chat_template_files(const Path& folder, const TextChanges& changes) {
+  TemplateSources sources = find_templates(folder, read_if_present(folder / "tokenizer_config.json"), changes);
+  if (sources.is_in_config && sources.defaults == PromptDefaults{}) return {};
+  put_defaults_around(sources, sources.defaults);
+  if (!sources.standard) return {};
+  std::map<std::string, std::string> files{{"chat_template.jinja", *sources.standard}};
+  for (const auto& [name, source] : sources.named)
+    files[fmt::format("{}/{}.jinja", kNamedTemplatesFolder, name)] = source;
+  return files;
+}
+
+std::string text_prefix_of(const Tokenizer& tokenizer) {
+  std::string prefix = tokenizer.decode(tokenizer.prefix_ids(), false);
+  std::vector<int32_t> expected = tokenizer.prefix_ids();
+  std::ranges::copy(tokenizer.encode("Hello").ids, std::back_inserter(expected));
+  // SentencePiece puts a space before a text, and some of its tokenizers put none after a special token.
+  if (tokenizer.encode(prefix + "Hello").ids != expected && tokenizer.encode(prefix + " Hello").ids == expected)
+    prefix += ' ';
+  return prefix;
 }
 
 }  // namespace braid

@@ -9,6 +9,7 @@
 #include "data/load_data.h"
 #include "data/mix.h"
 #include "data/order.h"
+#include "data/prompt_rule.h"
 #include "ops/device.h"
 #include "pretrained/export.h"
 #include "train/resolve.h"
@@ -29,6 +30,7 @@ Json load_rows(Job& job, const Pretrained& pretrained) {
   log::note("Data: {}", loaded.report.summary(loaded.dataset));
   job.train_rows = std::move(loaded.dataset);
   Json files = describe_files(job.train_rows);
+  if (format) job.prompt_defaults = defaults_after_training(*format, loaded.report);
   for (const int32_t id : loaded.report.stop_ids) job.answer_ends[id] = format->tokenizer.decode({&id, 1}, false);
 
   if (options.val_split > 0) {

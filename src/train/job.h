@@ -11,6 +11,7 @@ namespace braid {
 struct Job : Material {
   std::time_t started = 0;
   std::map<int32_t, std::string> answer_ends;  // the tokens that trained answers end with
+  PromptDefaults prompt_defaults;              // what the export needs so as to prompt as training does
   std::optional<Samples> samples;
   Identity identity;
 

@@ -140,6 +140,7 @@ Outcome train(const Settings& asked, World& world, const std::optional<Machine>&
 
   ExportRequest request = export_request(engine.pretrained.source, job.options, engine.strategy.precision);
   request.stop_ids = job.stop_ids();
+  request.chat_templates = exported_templates(engine.pretrained.source, job.prompt_defaults);
   request.card = ModelCard::of_run(engine.pretrained.source.base_name, record);
 
   // All that can be refused has been, on every rank. Only now does the folder change.

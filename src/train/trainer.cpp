@@ -287,6 +287,7 @@ void Trainer::save(bool due_on_disk) {
   if (engine_.world.is_first()) {
     run = job_.identity.to_json();
     run.update({{"started", job_.started}, {"plan", plan()}, {"stop_ids", job_.stop_ids()}, {"trainer", state_}});
+    run["prompt_defaults"] = job_.prompt_defaults.to_json();
     if (const auto& adapter = engine_.pretrained.tuning.adapter) run["adapter_config"] = adapter->fields();
     if (Json unfinished = task_->unfinished_work(state_.step); !unfinished.is_null())
       run["rollout"] = std::move(unfinished);

@@ -12,7 +12,10 @@ void read_dataset_type(const Key& key) {
   const std::string kind = choose(
       key, {{"chat_template chat_template.default sharegpt", "chat"}, {"alpaca", "alpaca"}, {"completion", "text"}});
   if (kind == "alpaca") key.set("alpaca_prompt", "true");
-  if (kind == "chat") key.no_bearing("Braid tells each row's shape by its fields");
+  if (kind == "chat") {
+    key.no_bearing("Braid tells each row's shape by its fields");
+    key.imply("prompt_format", "auto");
+  }
   if (kind != "text") return;
   key.append_to("row_shapes", "text");
   key.imply("drop_long_rows", "false");
@@ -234,6 +237,8 @@ void fill_in_axolotl(Importer& importer, const Entry& /*file*/) {
                                   {"save_steps", "epoch"},
                                   {"save_total_limit", "4"}});
   if (importer.settings().options().task != "grpo") importer.by_default("axolotl", {{"drop_long_rows", "true"}});
+  // Pairs and prompts with no type go to TRL as they are.
+  if (importer.settings().options().task != "sft") importer.by_default("axolotl", {{"prompt_format", "plain"}});
 }
 
 }  // namespace braid::keys

@@ -197,6 +197,7 @@ void fill_in_soup(Importer& importer, const Entry& /*file*/) {
     importer.by_default("Soup", {{"quantize", "nf4"}});
     lora_by_default(importer, "Soup", "16", "0.05");
   }
+  if (settings.options().task == "dpo") importer.by_default("Soup", {{"prompt_format", "plain"}});
   if (settings.options().task != "grpo") return;
   importer.by_default(
       "Soup", {{"beta", "0.1"}, {"num_generations", "4"}, {"reward", "numeric"}, {"max_completion_length", "2048"}});

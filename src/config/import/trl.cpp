@@ -169,6 +169,7 @@ void fill_in_trl(Importer& importer, const Entry& file) {
   if (is_whole && importer.settings().options().packing && !importer.settings().is_set("max_length"))
     throw InputError("{}: packing needs a length", length != nullptr ? length->source() : "max_length");
   importer.by_default("TRL", {{"output_dir", "trainer_output"},
+                              {"prompt_format", "plain"},
                               {"max_length", is_whole ? kAnyLength : "1024"},
                               {"per_device_train_batch_size", "8"},
                               {"learning_rate", task == "sft" ? "2e-5" : "1e-6"},

@@ -68,9 +68,16 @@ void add_loss(Json& result, Engine& engine, const Dataset& dataset, const Option
   const Evaluation evaluation = evaluate(engine, dataset);
   if (!std::isfinite(evaluation.total.sum)) throw RunError("the loss is not finite; are the model's weights damaged?");
   result.update(evaluation.to_json());
-  for (int64_t row = 0; options.per_row && row < dataset.size(); ++row) {
-    if (!options.json) fmt::print("{}: {}\n", dataset.origin(row), in_words(evaluation.rows[row]));
-    result["rows"].emplace_back(evaluation.rows[row].to_json())["origin"] = dataset.origin(row);
+  for (int64_t group = 0; options.per_row && group < dataset.groups(); ++group) {
+    const std::vector<int64_t> sequences = dataset.rows_of({&group, 1});
+    LossSum loss;
+    for (const int64_t row : sequences) {
+      loss.sum += evaluation.rows[row].sum;
+      loss.labels += evaluation.rows[row].labels;
+    }
+    const std::string origin = dataset.origin(sequences.front());
+    if (!options.json) fmt::print("{}: {}\n", origin, in_words(loss));
+    result["rows"].emplace_back(loss.to_json())["origin"] = origin;
   }
   if (options.json) return;
   for (const auto& [name, loss] : evaluation.by_source.sums()) fmt::print("{}: {}\n", name, in_words(loss));

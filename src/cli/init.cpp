@@ -10,8 +10,7 @@ ExitStatus init(const Settings& settings) {
   Settings starter = settings;
   fill_from_yaml("data: chats.jsonl\noutput_dir: out", "init", starter);
   if (!settings.is_set("recipe")) {
-    fill_from_yaml("model: HuggingFaceTB/SmolLM2-135M-Instruct\nmax_length: 2048\nglobal_batch_size: 8\nlora_r: 16",
-                   "init", starter);
+    fill_from_yaml("model: HuggingFaceTB/SmolLM2-135M-Instruct\nglobal_batch_size: 8\nlora_r: 16", "init", starter);
   }
   write_file_atomically(path, to_yaml(starter));
   log::note("Wrote {0}. Check its model and data; then braid plan {0} shows what braid train {0} will take.", path);

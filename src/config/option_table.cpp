@@ -63,7 +63,9 @@ std::vector<Option> data_options() {
           "A row that fits several shapes is read as the first of these that it fits, each named by its first field: "
           "messages, conversations, instruction, question, prompt or text"),
       OPTION(max_samples, kReadsData | kGenerate, "Read only this many rows", at_least(1)),
-      OPTION(max_length, kReadsData, "Rows are cut to this many tokens; a longer prompt for a reward is dropped",
+      OPTION(max_length, kReadsData,
+             "The most tokens in a sequence. Longer text is split into chunks, other rows are cut, and a prompt for a "
+             "reward is dropped. By default, the longest row, within the model's context",
              at_least(2)),
       OPTION(drop_long_rows, kReadsData, "Leave out rows that are longer than max_length, in place of cutting them"),
       OPTION(shuffle, kTrain, "Take rows in a new order each epoch; false keeps file order"),

@@ -39,6 +39,9 @@ struct SwitchOrWord {
 // Every setting of every command, at its default. The option table gives each its name, help and range. An empty
 // optional is filled in by a rule that the help states.
 struct Options {
+  // Stands in for max_length where a length is needed that no data gives.
+  static constexpr int64_t kUsualLength = 2048;
+
   std::string model;
   std::string base_model;
   std::string model_revision;
@@ -57,7 +60,7 @@ struct Options {
   JsonText columns;
   std::vector<std::string> row_shapes;
   std::optional<int64_t> max_samples;
-  int64_t max_length = 2048;
+  std::optional<int64_t> max_length;
   bool drop_long_rows = false;
   bool shuffle = true;
   std::string train_on = "assistant";

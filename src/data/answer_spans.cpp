@@ -73,12 +73,12 @@ std::optional<std::vector<size_t>> place(std::span<const std::string_view> stret
 
 class SpanFinder {
  public:
-  SpanFinder(const Conversation& chat, const TextFormat& format)
-      : chat_(chat), format_(format), renderer_(*format.chat_template, chat), markers_(renderer_.text()) {
+  SpanFinder(const ChatRenderer& renderer, const TextFormat& format)
+      : chat_(renderer.chat()), format_(format), renderer_(renderer), markers_(renderer_.text()) {
     // A template cannot prompt after no turns at all, so an answer that opens the conversation gets a question.
-    if (chat.turns.front().is_answer()) stand_ins_.push_back(markers_.stand_in({.role = "user"}, kNowhere));
-    for (size_t turn = 0; turn < chat.turns.size(); ++turn)
-      stand_ins_.push_back(markers_.stand_in(chat.turns[turn], turn));
+    if (chat_.turns.front().is_answer()) stand_ins_.push_back(markers_.stand_in({.role = "user"}, kNowhere));
+    for (size_t turn = 0; turn < chat_.turns.size(); ++turn)
+      stand_ins_.push_back(markers_.stand_in(chat_.turns[turn], turn));
     skeleton_ = render(stand_ins_);
     check_dropped_pieces();
   }
@@ -270,7 +270,7 @@ class SpanFinder {
 
   const Conversation& chat_;
   const TextFormat& format_;
-  ChatRenderer renderer_;
+  const ChatRenderer& renderer_;
   Markers markers_;
   std::vector<Turn> stand_ins_;
   MarkedText skeleton_;
@@ -282,8 +282,9 @@ class SpanFinder {
 
 }  // namespace
 
-RenderedChat render_with_spans(const Conversation& chat, std::span<const size_t> answers, const TextFormat& format) {
-  return SpanFinder(chat, format).find(answers);
+RenderedChat render_with_spans(const ChatRenderer& renderer, std::span<const size_t> answers,
+                               const TextFormat& format) {
+  return SpanFinder(renderer, format).find(answers);
 }
 
 }  // namespace braid

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "data/chat_renderer.h"
 #include "data/row.h"
 #include "text/text_format.h"
 
@@ -20,9 +21,9 @@ struct RenderedChat {
   std::vector<AnswerSpan> answers;
 };
 
-// Renders the conversation whole, and finds there the assistant turns with the given rising indices: each from the end
-// of its generation prompt through its end-of-turn token. It is an InputError if the template leaves out anything but
+// Finds the assistant turns with the given rising indices in the conversation's whole rendering: each from the end of
+// its generation prompt through its end-of-turn token. It is an InputError if the template leaves out anything but
 // earlier reasoning, or if a span cannot be told for certain.
-RenderedChat render_with_spans(const Conversation& chat, std::span<const size_t> answers, const TextFormat& format);
+RenderedChat render_with_spans(const ChatRenderer& renderer, std::span<const size_t> answers, const TextFormat& format);
 
 }  // namespace braid

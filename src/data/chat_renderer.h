@@ -15,6 +15,7 @@ class ChatRenderer {
   // Both must outlive this.
   ChatRenderer(const ChatTemplate& chat_template, const Conversation& chat);
 
+  const Conversation& chat() const { return chat_; }
   const std::string& text() const { return text_; }
   std::string render(std::span<const Turn> turns, bool add_generation_prompt = false) const;
 

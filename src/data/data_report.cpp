@@ -13,9 +13,9 @@ namespace braid {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BadRow, file, line, cause)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DataReport, rows_read, rows_skipped, bad_rows, rows_truncated, rows_without_labels,
                                    prompts_too_long, rows_too_long, chats, plain_prompts, rendered_prompts,
-                                   alpaca_prompts, alpaca_inputs, identical_pairs, turns_with_reasoning_removed,
-                                   chats_opened_by_answer, chats_given_system, chats_with_own_system, stop_ids,
-                                   unusual_roles, used_columns)
+                                   alpaca_prompts, alpaca_inputs, identical_pairs, labels_cut, texts_split, chunks,
+                                   chats_split, chats_opened_by_answer, chats_given_system, chats_with_own_system,
+                                   stop_ids, unusual_roles, used_columns)
 
 namespace {
 
@@ -29,9 +29,10 @@ std::string counts_of(const DataReport& report, const Dataset& dataset) {
     labels += sample.label_count();
     longest = std::max(longest, std::ssize(sample.tokens));
   }
-  const std::string read = fmt::format(
-      "{} read, {}{} kept", log::counted(report.rows_read, dataset.grouping().size > 1 ? "pair" : "row"),
-      report.rows_skipped > 0 ? fmt::format("{} skipped as bad, ", report.rows_skipped) : "", dataset.groups());
+  const std::string read =
+      fmt::format("{} read, {}{} kept", log::counted(report.rows_read, dataset.grouping().size > 1 ? "pair" : "row"),
+                  report.rows_skipped > 0 ? fmt::format("{} skipped as bad, ", report.rows_skipped) : "",
+                  dataset.groups() - report.chunks + report.texts_split);
   if (report.prompts_too_long > 0 || (labels == 0 && tokens > 0)) {
     return fmt::format("{}, {} dropped as longer than max_length; {}, {} in the longest prompt", read,
                        report.prompts_too_long, log::counted(tokens, "token"), longest);
@@ -71,8 +72,9 @@ void DataReport::add(const DataReport& more) {
        {&DataReport::rows_read, &DataReport::rows_skipped, &DataReport::rows_truncated,
         &DataReport::rows_without_labels, &DataReport::prompts_too_long, &DataReport::rows_too_long, &DataReport::chats,
         &DataReport::plain_prompts, &DataReport::rendered_prompts, &DataReport::alpaca_prompts,
-        &DataReport::alpaca_inputs, &DataReport::identical_pairs, &DataReport::turns_with_reasoning_removed,
-        &DataReport::chats_opened_by_answer, &DataReport::chats_given_system, &DataReport::chats_with_own_system})
+        &DataReport::alpaca_inputs, &DataReport::identical_pairs, &DataReport::labels_cut, &DataReport::texts_split,
+        &DataReport::chunks, &DataReport::chats_split, &DataReport::chats_opened_by_answer,
+        &DataReport::chats_given_system, &DataReport::chats_with_own_system})
     this->*count += more.*count;
   std::copy_n(more.bad_rows.begin(), std::min(more.bad_rows.size(), kMostListed - bad_rows.size()),
               std::back_inserter(bad_rows));
@@ -92,9 +94,14 @@ DataReport DataReport::from_bytes(std::string_view bytes) {
 std::string DataReport::summary(const Dataset& dataset) const {
   std::string text = counts_of(*this, dataset);
   if (dataset.inputs() != nullptr) text += sources_of(dataset, *dataset.inputs());
-  if (turns_with_reasoning_removed > 0) {
-    text += fmt::format("\nThe chat template removed the reasoning of {}",
-                        log::counted(turns_with_reasoning_removed, "earlier turn"));
+  if (labels_cut > 0) text += fmt::format("\nmax_length leaves out {}", share_cut(dataset));
+  if (texts_split > 0) {
+    text += fmt::format("\n{} split into {} chunks, each of which counts as a row in a batch",
+                        log::counted(texts_split, "long text"), chunks);
+  }
+  if (chats_split > 0) {
+    text += fmt::format("\nSo that each answer follows its generation prompt, {} became {} sequences",
+                        log::counted(chats_split, "chat"), dataset.size() - dataset.groups() + chats_split);
   }
   if (chats_opened_by_answer > 0) {
     text +=
@@ -115,6 +122,13 @@ std::string DataReport::summary(const Dataset& dataset) const {
                         log::counted(chats_given_system, "chat"), chats_with_own_system);
   }
   return rows_skipped > 0 ? text + list_bad_rows(*dataset.inputs()) : text;
+}
+
+std::string DataReport::share_cut(const Dataset& dataset) const {
+  if (labels_cut == 0) return "";
+  int64_t all = labels_cut;
+  for (int64_t index = 0; index < dataset.size(); ++index) all += dataset[index].label_count();
+  return fmt::format("{} of the {} tokens to train ({:.1f}%)", labels_cut, all, 100.0 * labels_cut / all);
 }
 
 std::string DataReport::list_bad_rows(const Inputs& inputs) const {

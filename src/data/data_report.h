@@ -33,7 +33,10 @@ struct DataReport {
   int64_t alpaca_prompts = 0;
   int64_t alpaca_inputs = 0;  // those of them that have an input
   int64_t identical_pairs = 0;
-  int64_t turns_with_reasoning_removed = 0;
+  int64_t labels_cut = 0;  // by max_length, with those of the rows that it left out
+  int64_t texts_split = 0;
+  int64_t chunks = 0;  // of those texts
+  int64_t chats_split = 0;
   int64_t chats_opened_by_answer = 0;
   int64_t chats_given_system = 0;
   int64_t chats_with_own_system = 0;      // counted only beside system_prompt
@@ -49,6 +52,8 @@ struct DataReport {
 
   // For the user: a few lines with every count, and a line for each bad row, each after a line break.
   std::string summary(const Dataset& dataset) const;
+  // As in "120 of the 800 tokens to train (15.0%)", or empty if max_length cut none.
+  std::string share_cut(const Dataset& dataset) const;
   std::string list_bad_rows(const Inputs& inputs) const;
 };
 

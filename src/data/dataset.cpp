@@ -1,6 +1,7 @@
 #include "data/dataset.h"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "core/hash.h"
@@ -14,21 +15,52 @@ int64_t Sample::label_count() const {
   return std::ranges::count_if(labels.subspan(1), [](int32_t label) { return label != kNoLabel; });
 }
 
+Dataset::Dataset(Grouping grouping, std::shared_ptr<const Inputs> inputs, std::shared_ptr<const TokenFile> file)
+    : grouping_(grouping), inputs_(std::move(inputs)), file_(std::move(file)) {
+  for (int64_t index = 0; index < size(); ++index) note_group_of(index, row(index).continues);
+}
+
+// Rows must be noted in order.
+void Dataset::note_group_of(int64_t index, bool continues) {
+  if (continues && group_starts_.empty()) {
+    expect(index > 0 && grouping_.size == 1, "only a row that stands alone is continued");
+    group_starts_.resize(index);
+    std::iota(group_starts_.begin(), group_starts_.end(), 0);
+  } else if (!continues && !group_starts_.empty()) {
+    group_starts_.push_back(index);
+  }
+}
+
+int64_t Dataset::first_row_of(int64_t group) const {
+  if (group_starts_.empty()) return group * grouping_.size;
+  return group < groups() ? group_starts_[group] : size();
+}
+
 void Dataset::add(const StoredRow& row) {
   const auto [tokens, labels] = row.sample;
   expect(!file_ && tokens.size() == labels.size(), "a sample in memory has as many labels as tokens");
   expect(row.sample.label_count() > 0 || !row.fields.empty(), "a sample trains something, or is a prompt");
-  own_.push_back(
-      {{tokens.begin(), tokens.end()}, {labels.begin(), labels.end()}, std::string(row.fields), row.file, row.line});
+  own_.push_back({{tokens.begin(), tokens.end()},
+                  {labels.begin(), labels.end()},
+                  std::string(row.fields),
+                  row.file,
+                  row.line,
+                  row.continues});
+  note_group_of(size() - 1, row.continues);
 }
 
 Dataset Dataset::pick(std::vector<int64_t> rows, Grouping grouping) const {
-  Dataset picked(grouping, inputs_, file_);
-  for (int64_t& index : rows) {
-    if (!file_) picked.add(row(index));
+  Dataset picked(grouping, inputs_);
+  if (!file_) {
+    for (const int64_t index : rows) picked.add(row(index));
+    return picked;
+  }
+  for (int64_t place = 0; int64_t& index : rows) {
+    if (!group_starts_.empty()) picked.note_group_of(place++, !std::ranges::binary_search(group_starts_, index));
     if (picked_) index = (*picked_)[index];
   }
-  if (file_) picked.picked_ = std::move(rows);
+  picked.file_ = file_;
+  picked.picked_ = std::move(rows);
   return picked;
 }
 
@@ -40,7 +72,7 @@ int64_t Dataset::size() const {
 std::vector<int64_t> Dataset::rows_of(std::span<const int64_t> groups) const {
   std::vector<int64_t> rows;
   for (const int64_t group : groups) {
-    for (int64_t member = 0; member < grouping_.size; ++member) rows.push_back(group * grouping_.size + member);
+    for (int64_t index = first_row_of(group); index < first_row_of(group + 1); ++index) rows.push_back(index);
   }
   return rows;
 }
@@ -48,7 +80,7 @@ std::vector<int64_t> Dataset::rows_of(std::span<const int64_t> groups) const {
 StoredRow Dataset::row(int64_t index) const {
   if (file_) return file_->row(picked_ ? (*picked_)[index] : index);
   const OwnRow& own = own_[index];
-  return {{own.tokens, own.labels}, own.fields, own.file, own.line};
+  return {{own.tokens, own.labels}, own.fields, own.file, own.line, own.continues};
 }
 
 std::string Dataset::origin(int64_t index) const {
@@ -66,13 +98,14 @@ int Dataset::source_of(int64_t index) const {
 
 std::vector<std::vector<int64_t>> Dataset::groups_by_source() const {
   std::vector<std::vector<int64_t>> found(sources().size());
-  for (int64_t group = 0; group < groups(); ++group) found[source_of(group * grouping_.size)].push_back(group);
+  for (int64_t group = 0; group < groups(); ++group) found[source_of(first_row_of(group))].push_back(group);
   return found;
 }
 
 int64_t Dataset::memory_bytes() const {
   // With the place of each row in an epoch's order.
   size_t bytes = (file_ ? file_->resident_bytes() : 0) + (picked_ ? 2 : 1) * size() * sizeof(int64_t);
+  bytes += group_starts_.size() * sizeof(int64_t);
   for (const OwnRow& own : own_) bytes += sizeof(own) + 2 * own.tokens.size() * sizeof(int32_t) + own.fields.size();
   return static_cast<int64_t>(bytes);
 }

@@ -29,6 +29,7 @@ struct StoredRow {
   std::string_view fields{};  // the file's row as JSON, where a reward will need that
   int file = 0;
   int64_t line = 0;
+  bool continues = false;  // it is a further sequence of the chat that gave the row before it
 };
 
 // Runs of so many rows have the same prompt: a pair's two, or a rollout's completions.
@@ -38,12 +39,12 @@ struct Grouping {
 };
 
 // Tokenized rows: some of a token file's, or else in memory. Each has at least one label, unless it is a prompt.
+// A group is what a batch counts once: a run of the grouping's size, or all the sequences of one chat.
 class Dataset {
  public:
   Dataset() = default;
   explicit Dataset(Grouping grouping, std::shared_ptr<const Inputs> inputs = nullptr,
-                   std::shared_ptr<const TokenFile> file = nullptr)
-      : grouping_(grouping), inputs_(std::move(inputs)), file_(std::move(file)) {}
+                   std::shared_ptr<const TokenFile> file = nullptr);
 
   // To one that has no file.
   void add(const StoredRow& row);
@@ -53,7 +54,7 @@ class Dataset {
 
   Grouping grouping() const { return grouping_; }
   int64_t size() const;
-  int64_t groups() const { return size() / grouping_.size; }
+  int64_t groups() const { return group_starts_.empty() ? size() / grouping_.size : std::ssize(group_starts_); }
   std::vector<int64_t> rows_of(std::span<const int64_t> groups) const;
 
   StoredRow row(int64_t index) const;
@@ -80,13 +81,18 @@ class Dataset {
     std::string fields;
     int file;
     int64_t line;
+    bool continues;
   };
+
+  int64_t first_row_of(int64_t group) const;
+  void note_group_of(int64_t index, bool continues);
 
   Grouping grouping_;
   std::shared_ptr<const Inputs> inputs_;
   std::shared_ptr<const TokenFile> file_;
   std::optional<std::vector<int64_t>> picked_;  // of the file's rows
   std::vector<OwnRow> own_;
+  std::vector<int64_t> group_starts_;  // empty while no row continues another
 };
 
 }  // namespace braid

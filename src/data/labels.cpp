@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "core/error.h"
-#include "data/answer_spans.h"
+#include "data/chat_labels.h"
 #include "data/field.h"
 #include "text/text_format.h"
 
@@ -45,18 +45,30 @@ std::vector<size_t> trained_answers(const Conversation& chat, TrainOn train_on) 
   return answers;
 }
 
-LabelledTokens label_chat(const Conversation& chat, const TextFormat& format, TrainOn train_on, DataReport& report) {
+std::vector<LabelledTokens> label_chat(const Conversation& chat, const TextFormat& format, const DataRequest& request,
+                                       DataReport& report) {
   if (!format.chat_template) {
     throw InputError(
         "field {}: this row is a chat, and the model has no chat template; set chat_template to a Jinja file",
         chat.field);
   }
-  const RenderedChat rendered = render_with_spans(chat, trained_answers(chat, train_on), format);
-  std::vector<ByteRange> spans;
-  for (const AnswerSpan& answer : rendered.answers) {
-    spans.push_back({answer.begin, answer.end});
-    report.stop_ids.insert(answer.end_of_turn);
-    report.turns_with_reasoning_removed += answer.reasoning_removed;
+  const bool is_side = request.kind == RowKind::pair;
+  const bool every_token = request.train_on >= TrainOn::all;
+  std::vector<ChatSequence> sequences = chat_sequences(chat, trained_answers(chat, request.train_on), format,
+                                                       {.one_sequence = is_side, .every_turn = every_token});
+  if (ChatSequence& first = sequences[0]; request.train_on == TrainOn::all_but_prompt && chat.prompt_turns > 0)
+    first.first_new = first.answers.empty() ? first.text.size() : first.answers[0].begin;
+  std::vector<LabelledTokens> rows;
+  for (const ChatSequence& sequence : sequences) {
+    for (const AnswerSpan& answer : sequence.answers) report.stop_ids.insert(answer.end_of_turn);
+    std::ranges::move(label_sequence(sequence, format.tokenizer, every_token), std::back_inserter(rows));
+  }
+  for (LabelledTokens& row : rows) row.field = chat.field;
+  if (is_side && rows.size() > 1) {
+    throw InputError(
+        "field {}: a side of a pair is scored as one sequence, but the chat template writes its earlier answers "
+        "differently once another follows; set train_on to last, or chat_template to one that keeps them",
+        chat.field);
   }
   const auto opening = std::ranges::find_if(chat.turns, [](const Turn& turn) { return turn.role != "system"; });
   if (opening != chat.turns.end() && opening->is_answer()) report.chats_opened_by_answer = 1;
@@ -64,7 +76,7 @@ LabelledTokens label_chat(const Conversation& chat, const TextFormat& format, Tr
     const bool usual = turn.is_answer() || turn.role == "user" || turn.role == "system" || turn.role == "tool";
     if (!usual) report.unusual_roles.insert(turn.role);
   }
-  return label_spans(rendered.text, spans, format.tokenizer);
+  return rows;
 }
 
 LabelledTokens label_plain(const PlainText& plain, const TextFormat& format, DataReport& report) {
@@ -95,23 +107,22 @@ LabelledTokens label_plain(const PlainText& plain, const TextFormat& format, Dat
 
 }  // namespace
 
-LabelledTokens label_row(Row row, const TextFormat* format, TrainOn train_on, DataReport& report) {
-  if (auto* given = std::get_if<LabelledTokens>(&row)) return std::move(*given);
+std::vector<LabelledTokens> label_row(Row row, const TextFormat* format, const DataRequest& request,
+                                      DataReport& report) {
+  std::vector<LabelledTokens> rows;
+  if (auto* given = std::get_if<LabelledTokens>(&row)) {
+    rows.push_back(std::move(*given));
+    return rows;
+  }
   const std::string& field = std::visit([](const auto& shape) -> const std::string& { return shape.field; }, row);
   if (!format) throw InputError("field {}: the model has no tokenizer.json, so rows must hold input_ids", field);
 
-  const auto* chat = std::get_if<Conversation>(&row);
-  LabelledTokens labelled =
-      chat ? label_chat(*chat, *format, train_on, report) : label_plain(std::get<PlainText>(row), *format, report);
+  if (const auto* chat = std::get_if<Conversation>(&row)) return label_chat(*chat, *format, request, report);
+
+  LabelledTokens& labelled = rows.emplace_back(label_plain(std::get<PlainText>(row), *format, report));
   labelled.field = field;
-  if (train_on < TrainOn::all) return labelled;
-  const bool has_prompt = chat ? chat->prompt_turns > 0 : !std::get<PlainText>(row).prompt.empty();
-  const auto is_label = [](int32_t label) { return label != kNoLabel; };
-  const int64_t first = train_on == TrainOn::all_but_prompt && has_prompt
-                            ? std::ranges::find_if(labelled.labels, is_label) - labelled.labels.begin()
-                            : 0;
-  std::copy(labelled.tokens.begin() + first, labelled.tokens.end(), labelled.labels.begin() + first);
-  return labelled;
+  if (request.train_on == TrainOn::all) labelled.labels = labelled.tokens;
+  return rows;
 }
 
 }  // namespace braid

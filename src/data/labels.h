@@ -8,8 +8,10 @@ namespace braid {
 
 struct TextFormat;
 
-// The row's tokens and labels, at full length. Adds to `report` what it learns on the way. `format` is null for a
+// The row's tokens and labels, at full length. A chat gives several sequences where its template rewrites earlier
+// turns. That is an InputError for a side of a pair. Adds to `report` what it learns on the way. `format` is null for a
 // model with no tokenizer.
-LabelledTokens label_row(Row row, const TextFormat* format, TrainOn train_on, DataReport& report);
+std::vector<LabelledTokens> label_row(Row row, const TextFormat* format, const DataRequest& request,
+                                      DataReport& report);
 
 }  // namespace braid

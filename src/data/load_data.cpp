@@ -80,8 +80,10 @@ DataReport tokenize_all(const DataRequest& request, const Inputs& inputs, const 
     Tokenized done;
     for (const FileRecord& record : records) {
       stream.try_row(record, done.report, [&](Json row) {
-        tokenize_row(std::move(row), request, text, done.report, [&](Sample sample, std::string_view fields) {
-          done.block.add({sample, fields, record.file, record.line});
+        tokenize_row(std::move(row), request, text, done.report, [&](StoredRow made) {
+          made.file = record.file;
+          made.line = record.line;
+          done.block.add(made);
         });
       });
     }
@@ -151,12 +153,15 @@ LoadedData load_data(const DataRequest& request, const TextFormat* text) {
 
 LoadedData load_again(const Dataset& kept, const DataRequest& request, const TextFormat* text) {
   LoadedData data{Dataset({request.group_size()}, kept.inputs())};
-  for (int64_t index = 0; index < kept.size(); index += kept.grouping().size) {
+  for (int64_t group = 0; group < kept.groups(); ++group) {
+    const int64_t index = kept.rows_of({&group, 1}).front();
     const StoredRow row = kept.row(index);
     ++data.report.rows_read;
     try {
-      tokenize_row(kept.fields(index), request, text, data.report, [&](Sample sample, std::string_view fields) {
-        data.dataset.add({sample, fields, row.file, row.line});
+      tokenize_row(kept.fields(index), request, text, data.report, [&](StoredRow made) {
+        made.file = row.file;
+        made.line = row.line;
+        data.dataset.add(made);
       });
     } catch (const InputError& error) {
       throw InputError("{}: {}", kept.origin(index), error.what());

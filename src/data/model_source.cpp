@@ -1,5 +1,8 @@
 #include "data/model_source.h"
 
+#include <algorithm>
+#include <limits>
+
 #include "config/recipes.h"
 #include "config/settings.h"
 #include "core/error.h"
@@ -143,6 +146,26 @@ ModelSource find_checkpoint(const Options& options, hub::Files files) {
   return source;
 }
 
+// The most tokens that the model is made to see at once. YaRN stretches that without always saying so.
+int64_t context_of(const ModelSource& source) {
+  constexpr double kNoLimit = std::numeric_limits<int32_t>::max();
+  Json config = source.config;
+  config.update(source.overrides);
+  const auto number = [](const Json& object, const char* key, double otherwise) {
+    const Json* value = find_member(object, key);
+    return value != nullptr && value->is_number() ? value->get<double>() : otherwise;
+  };
+  double context = number(config, "max_position_embeddings", kNoLimit);
+  for (const char* key : {"rope_scaling", "rope_parameters"}) {
+    const Json* rope = find_member(config, key);
+    if (rope == nullptr || !rope->is_object() || rope->value("rope_type", rope->value("type", Json())) != "yarn")
+      continue;
+    context =
+        std::max(context, number(*rope, "original_max_position_embeddings", context) * number(*rope, "factor", 1));
+  }
+  return static_cast<int64_t>(std::clamp(context, 2.0, kNoLimit));
+}
+
 }  // namespace
 
 Path ModelSource::file(std::string_view name) const {
@@ -203,7 +226,7 @@ DataRequest data_request(const ModelSource& source, const Options& options) {
     throw InputError("{}: vocab_size must be a whole number", source.base / "config.json");
   }
   DataRequest request{.reading = reading_of(options),
-                      .max_length = options.max_length,
+                      .max_length = options.max_length.value_or(context_of(source)),
                       .vocab_size = vocab_size->get<int64_t>(),
                       .system_prompt = options.system_prompt,
                       .drop_long_rows = options.drop_long_rows,

@@ -135,6 +135,16 @@ std::vector<Bin> fill_bins(std::vector<Bin> bundles, int64_t token_limit, const 
   return bins;
 }
 
+// A pair is one row here, and a chat is as many as it has sequences.
+int64_t most_rows_in_step(const Dataset& dataset, int64_t batch_size) {
+  const int64_t groups = std::min(batch_size, dataset.groups());
+  if (dataset.groups() * dataset.grouping().size == dataset.size()) return groups;
+  std::vector<int64_t> sizes(dataset.groups());
+  for (int64_t group = 0; group < dataset.groups(); ++group) sizes[group] = std::ssize(dataset.rows_of({&group, 1}));
+  std::ranges::sort(sizes, std::greater());
+  return std::accumulate(sizes.begin(), sizes.begin() + groups, int64_t{0});
+}
+
 }  // namespace
 
 int64_t RowCost::of(int64_t tokens, int64_t labels) const {
@@ -164,20 +174,23 @@ std::vector<Batch> pack(const Dataset& dataset, const std::vector<int64_t>& rows
 }
 
 RowProfile::RowProfile(const Dataset& dataset, int64_t batch_size, RowCost cost)
-    : longest(dataset.groups()), sharers(dataset.grouping().size) {
-  std::vector<int64_t> costs(dataset.groups());
-  for (int64_t group = 0; group < dataset.groups(); ++group) {
-    const Bin bundle = bundle_of(dataset, dataset.rows_of({&group, 1}), cost);
-    mean_tokens += longest[group] = bundle.tokens;
+    : longest(dataset.size() / dataset.grouping().size), sharers(dataset.grouping().size) {
+  const int64_t count = std::ssize(longest);
+  std::vector<int64_t> costs(count);
+  for (int64_t index = 0; index < count; ++index) {
+    std::vector<int64_t> together(sharers);
+    std::iota(together.begin(), together.end(), index * sharers);
+    const Bin bundle = bundle_of(dataset, std::move(together), cost);
+    mean_tokens += longest[index] = bundle.tokens;
     for (const int64_t row : bundle.rows) mean_labels += dataset[row].label_count();
-    costs[group] = bundle.cost;
+    costs[index] = bundle.cost;
   }
-  mean_tokens = ceil_div(mean_tokens, dataset.groups());
-  mean_labels = ceil_div(mean_labels, dataset.groups());
+  mean_tokens = ceil_div(mean_tokens, count);
+  mean_labels = ceil_div(mean_labels, count);
   std::ranges::sort(longest, std::greater());
   std::ranges::sort(costs, std::greater());
   shortest = longest.back();
-  longest.resize(std::min(batch_size, dataset.groups()));
+  longest.resize(most_rows_in_step(dataset, batch_size));
   most_cost = std::accumulate(costs.begin(), costs.begin() + rows(), 0.0) / cost.token;
 }
 

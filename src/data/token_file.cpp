@@ -32,7 +32,7 @@ void append(File& file, std::string_view bytes) {
 
 void TokenBlock::add(const StoredRow& row) {
   entries_.push_back({std::ssize(bytes_), row.line, static_cast<int32_t>(row.sample.tokens.size()),
-                      static_cast<int32_t>(row.fields.size()), row.file});
+                      static_cast<int32_t>(row.fields.size()), row.file, row.continues ? 1 : 0});
   bytes_.append(as_text(row.sample.tokens)).append(as_text(row.sample.labels)).append(row.fields);
   bytes_.resize(round_up(std::ssize(bytes_), alignof(Entry)));
 }
@@ -104,8 +104,9 @@ StoredRow TokenFile::row(int64_t index) const {
       reinterpret_cast<const int32_t*>(touch(entry.offset, 2 * count * sizeof(int32_t) + entry.field_bytes));
   return {{{tokens, count}, {tokens + count, count}},
           {reinterpret_cast<const char*>(tokens + 2 * count), static_cast<size_t>(entry.field_bytes)},
-          static_cast<int>(entry.file),
-          entry.line};
+          entry.file,
+          entry.line,
+          entry.continues != 0};
 }
 
 int64_t TokenFile::resident_bytes() const {

@@ -24,7 +24,8 @@ class TokenBlock {
     int64_t line;
     int32_t tokens;
     int32_t field_bytes;
-    int64_t file;
+    int32_t file;
+    int32_t continues;
   };
 
   std::string bytes_;

@@ -4,10 +4,12 @@
 #include <utility>
 
 #include "data/labels.h"
+#include "data/long_rows.h"
 #include "data/pairs.h"
 #include "data/prompt_rule.h"
 #include "data/prompts.h"
 #include "data/row_shapes.h"
+#include "text/text_format.h"
 
 namespace braid {
 namespace {
@@ -36,7 +38,16 @@ struct RowTokenizer {
     if (!request.row_shapes.empty()) row = in_one_shape(std::move(row), request.row_shapes);
     const PromptRule rule(text, row);
     Row shaped = (rule.uses_alpaca() ? recognise_with_alpaca_prompt : recognise_row)(std::move(row));
-    return cut({labelled(rule.with_answer(std::move(shaped), report))});
+    shaped = rule.with_answer(std::move(shaped), report);
+    const auto* plain = std::get_if<PlainText>(&shaped);
+    const bool is_running_text = plain != nullptr && plain->prompt.empty();
+    std::vector<LabelledTokens> sequences = labelled(std::move(shaped));
+    if (!is_running_text || request.drop_long_rows || std::ssize(sequences[0].tokens) <= request.max_length)
+      return cut_to_length(std::move(sequences), request, report);
+    sequences = split_into_chunks(sequences[0], text->tokenizer.prefix_ids(), request.max_length);
+    report.texts_split = 1;
+    report.chunks = std::ssize(sequences);
+    return sequences;
   }
 
   std::vector<LabelledTokens> pair(Json row) {
@@ -44,10 +55,10 @@ struct RowTokenizer {
     auto [chosen, rejected] = recognise_pair(std::move(row));
     for (Row* side : {&chosen, &rejected}) *side = rule.with_answer(std::move(*side), report);
     const bool is_plain = std::holds_alternative<PlainText>(chosen);
-    std::vector sides{labelled(std::move(chosen)), labelled(std::move(rejected))};
+    std::vector sides{labelled(std::move(chosen))[0], labelled(std::move(rejected))[0]};
     if (is_plain) label_from_same_token(std::span(sides).first<2>());
     report.identical_pairs = sides[0].tokens == sides[1].tokens ? 1 : 0;
-    return cut(std::move(sides));
+    return cut_to_length(std::move(sides), request, report);
   }
 
   // A prompt that is cut asks something else.
@@ -64,41 +75,31 @@ struct RowTokenizer {
     return {{.tokens = tokens, .labels = std::vector(tokens.size(), kNoLabel)}};
   }
 
-  LabelledTokens labelled(Row row) {
-    LabelledTokens tokens = label_row(std::move(row), text, request.train_on, report);
-    check_ids(tokens.tokens, tokens.field, request.vocab_size);
-    check_ids(tokens.labels, "labels", request.vocab_size);
-    return tokens;
-  }
-
-  // All of them or none.
-  std::vector<LabelledTokens> cut(std::vector<LabelledTokens> rows) {
-    for (LabelledTokens& row : rows) {
-      if (std::ssize(row.tokens) > request.max_length) {
-        if (request.drop_long_rows) {
-          report.rows_too_long = 1;
-          return {};
-        }
-        report.rows_truncated = 1;
-        row.tokens.resize(request.max_length);
-        row.labels.resize(request.max_length);
-      }
-      if (Sample{row.tokens, row.labels}.label_count() == 0) report.rows_without_labels = 1;
+  std::vector<LabelledTokens> labelled(Row row) {
+    std::vector<LabelledTokens> sequences = label_row(std::move(row), text, request, report);
+    for (const LabelledTokens& sequence : sequences) {
+      check_ids(sequence.tokens, sequence.field, request.vocab_size);
+      check_ids(sequence.labels, "labels", request.vocab_size);
     }
-    if (report.rows_without_labels > 0) rows.clear();
-    return rows;
+    return sequences;
   }
 };
 
 }  // namespace
 
 void tokenize_row(Json row, const DataRequest& request, const TextFormat* text, DataReport& report,
-                  const std::function<void(Sample sample, std::string_view fields)>& keep) {
+                  const std::function<void(StoredRow row)>& keep) {
   const std::string fields = request.keeps_fields() ? to_line(row) : "";
   RowTokenizer tokenizer{request, text};
   constexpr std::array kByKind{&RowTokenizer::answer, &RowTokenizer::pair, &RowTokenizer::prompt};
-  for (const LabelledTokens& kept : (tokenizer.*kByKind[static_cast<int>(request.kind)])(std::move(row)))
-    keep({kept.tokens, kept.labels}, fields);
+  const std::vector<LabelledTokens> kept = (tokenizer.*kByKind[static_cast<int>(request.kind)])(std::move(row));
+  // A chat counts once in a batch. A text may be a whole book, so each of its chunks counts.
+  const bool is_split_chat = request.kind == RowKind::answer && kept.size() > 1 && tokenizer.report.texts_split == 0;
+  tokenizer.report.chats_split = is_split_chat ? 1 : 0;
+  for (size_t index = 0; index < kept.size(); ++index)
+    keep({.sample = {kept[index].tokens, kept[index].labels},
+          .fields = fields,
+          .continues = is_split_chat && index > 0});
   report.add(tokenizer.report);
 }
 

@@ -88,6 +88,7 @@ std::string summary(const ReportedRuns& runs) {
   recorded("Status", "/status");
   recorded("Model", "/options/model");
   recorded("Task", "/options/task");
+  recorded("Left out by max_length", "/tokens_cut");
   measured("Steps", "train/tokens", [](const Series& series, const ReportedRun& run) {
     return fmt::format("{} of {}", series.last().step, html::text_of(run.recorded("/plan/steps")));
   });

@@ -45,7 +45,9 @@ Samples::Samples(const Options& options, Speaker speaker, const Dataset& rows, s
   const int64_t count = std::min(rows.groups(), options.eval_limit.value_or(rewarded ? rows.groups() : kUsualSamples));
   std::vector<int64_t> rewarded_rows;
   for (int64_t group = 0; group < count; ++group) {
-    const int64_t row = group * rows.grouping().size;
+    // A pair's better side, or the sequence with a chat's last answer.
+    const std::vector<int64_t> members = rows.rows_of({&group, 1});
+    const int64_t row = rows.grouping().size > 1 ? members.front() : members.back();
     Question& question = questions_.emplace_back(question_in(rows[row], speaker_.tokenizer()));
     question.origin = rows.origin(row);
     if (!rewarded) continue;

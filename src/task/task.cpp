@@ -11,8 +11,9 @@ namespace braid {
 RowProfile Material::step_rows(RowCost cost) const {
   const int64_t batch_size = *options.global_batch_size;
   const int64_t sides = options.task == "dpo" ? 2 : 1;
-  RowProfile rows = train_rows.size() > 0 ? RowProfile(train_rows, batch_size, cost)
-                                          : RowProfile(sides * options.max_length, batch_size, cost);
+  RowProfile rows = train_rows.size() > 0
+                        ? RowProfile(train_rows, batch_size, cost)
+                        : RowProfile(sides * options.max_length.value_or(Options::kUsualLength), batch_size, cost);
   rows.sharers = sides;
   return options.task == "grpo" ? rows.with_completions(*options.num_generations, *options.max_completion_length)
                                 : rows;

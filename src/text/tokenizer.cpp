@@ -79,13 +79,13 @@ struct Tokenizer::Pipeline {
     return found == added.end() ? bpe.vocabulary().token_of(id) : found->second.content;
   }
 
-  void encode_normalized(const AlignedText& text, Encoding& encoding) const {
+  void encode_normalized(const AlignedText& text, bool continues, Encoding& encoding) const {
     for (const auto& [range, id] : normalized_finder.split(text.text())) {
       if (id) {
         encoding.ids.push_back(*id);
         encoding.ranges.push_back(text.origin(range));
       } else {
-        bpe.encode(pre_tokenizer.split(text, range), encoding);
+        bpe.encode(pre_tokenizer.split(text, range, continues && range.begin == 0), encoding);
       }
     }
   }
@@ -97,7 +97,7 @@ Tokenizer::Tokenizer(const Path& tokenizer_json)
 Tokenizer::Tokenizer(Tokenizer&&) noexcept = default;
 Tokenizer::~Tokenizer() = default;
 
-Encoding Tokenizer::encode(std::string_view text) const {
+Encoding Tokenizer::encode(std::string_view text, bool continues) const {
   if (const size_t valid = valid_length(text); valid < text.size()) {
     throw InputError("the text is not UTF-8: byte {} is 0x{:02X}", valid, static_cast<unsigned char>(text[valid]));
   }
@@ -107,7 +107,8 @@ Encoding Tokenizer::encode(std::string_view text) const {
       encoding.ids.push_back(*id);
       encoding.ranges.push_back(range);
     } else {
-      pipeline_->encode_normalized(pipeline_->normalizer.normalize(text, range), encoding);
+      const bool goes_on = continues && range.begin == 0;
+      pipeline_->encode_normalized(pipeline_->normalizer.normalize(text, range, goes_on), goes_on, encoding);
     }
   }
   return encoding;

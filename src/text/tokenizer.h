@@ -31,7 +31,8 @@ class Tokenizer {
   ~Tokenizer();
 
   // Finds the added tokens that stand in the text, and adds none. Text that is not UTF-8 is an InputError.
-  Encoding encode(std::string_view text) const;
+  // A text that `continues` another does not get the space that SentencePiece puts first.
+  Encoding encode(std::string_view text, bool continues = false) const;
 
   // What the post-processor puts around one sequence, such as a BOS.
   const std::vector<int32_t>& prefix_ids() const;

@@ -28,6 +28,7 @@ Json load_rows(Job& job, const Pretrained& pretrained) {
   LoadedData loaded = load_data(request, text);
   refuse_idle_options(request, loaded.report);
   log::note("Data: {}", loaded.report.summary(loaded.dataset));
+  job.tokens_cut = loaded.report.share_cut(loaded.dataset);
   job.train_rows = std::move(loaded.dataset);
   Json files = describe_files(job.train_rows);
   if (format) job.prompt_defaults = defaults_after_training(*format, loaded.report);
@@ -131,6 +132,10 @@ PreparedJob prepare_job(const Settings& settings, const FirstStart& first, Comm&
 
   log::enter_stage("reading the data");
   job.started = first.time;
+  // This was once the default, and a run keeps the length that its memory was planned for.
+  if (!job.options.max_length && first.identity &&
+      first.identity->options.value("max_length", Json()) == Options::kUsualLength)
+    job.options.max_length = Options::kUsualLength;
   Json data_files = load_rows(job, pretrained);
   if (job.options.packing)
     job.options.global_batch_size = rows_in_packed_batch(settings.options(), everyone.size(), job.train_rows);

@@ -12,6 +12,7 @@ struct Job : Material {
   std::time_t started = 0;
   std::map<int32_t, std::string> answer_ends;  // the tokens that trained answers end with
   PromptDefaults prompt_defaults;              // what the export needs so as to prompt as training does
+  std::string tokens_cut;                      // in words, or empty if max_length cut none
   std::optional<Samples> samples;
   Identity identity;
 

@@ -252,10 +252,10 @@ int64_t rows_in_packed_batch(const Options& given, int ranks, const Dataset& row
   double tokens = 0;
   for (int64_t index = 0; index < rows.size(); ++index) tokens += std::ssize(rows[index].tokens);
   const int64_t sequences = product.value_or(kDefaultBatchSize);
-  const int64_t count = std::llround(1.0 * sequences * given.max_length * rows.size() / tokens);
-  const std::string account =
-      fmt::format("with packing, a step has {} sequences of {} tokens, which {} rows fill on average", sequences,
-                  given.max_length, count);
+  const int64_t length = given.max_length.value_or(Options::kUsualLength);
+  const int64_t count = std::max<int64_t>(1, std::llround(1.0 * sequences * length * rows.groups() / tokens));
+  const std::string account = fmt::format(
+      "with packing, a step has {} sequences of {} tokens, which {} rows fill on average", sequences, length, count);
   if (given.global_batch_size.value_or(count) != count)
     throw InputError("global_batch_size is {}, but {}; set it in one way", *given.global_batch_size, account);
   log::note("global_batch_size is {}: {}.", count, account);

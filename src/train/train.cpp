@@ -126,6 +126,7 @@ Outcome train(const Settings& asked, World& world, const std::optional<Machine>&
   Trainer trainer(job, engine, folder, plan.record);
   if (start.checkpoint) trainer.restore(*start.checkpoint);
   Json record = job.identity.to_json();
+  if (!job.tokens_cut.empty()) record["tokens_cut"] = job.tokens_cut;
   record.update({{"sources", settings.sources()},
                  {"plan", trainer.plan()},
                  {"started", job.started},

@@ -36,12 +36,15 @@ Normalizer::Step read_normalizer_step(const Part& part) {
 
 Normalizer::Normalizer(const std::optional<Part>& part) {
   if (!part) return;
-  for (const Part& step : part->steps("normalizers")) steps_.push_back(read_normalizer_step(step));
+  for (const Part& step : part->steps("normalizers"))
+    steps_.push_back({read_normalizer_step(step), step.type() == "Prepend"});
 }
 
-AlignedText Normalizer::normalize(std::string_view original, ByteRange range) const {
+AlignedText Normalizer::normalize(std::string_view original, ByteRange range, bool continues) const {
   AlignedText text(original, range);
-  for (const Step& step : steps_) text = step(text);
+  for (const NamedStep& step : steps_) {
+    if (!continues || !step.prepends) text = step.run(text);
+  }
   return text;
 }
 

@@ -18,10 +18,16 @@ class Normalizer {
 
   explicit Normalizer(const std::optional<Part>& part);
 
-  AlignedText normalize(std::string_view original, ByteRange range) const;
+  // Nothing is put before a text that `continues` another.
+  AlignedText normalize(std::string_view original, ByteRange range, bool continues = false) const;
 
  private:
-  std::vector<Step> steps_;
+  struct NamedStep {
+    Step run;
+    bool prepends;
+  };
+
+  std::vector<NamedStep> steps_;
 };
 
 AlignedText replace_all(const AlignedText& input, const Regex& pattern, std::string_view content);

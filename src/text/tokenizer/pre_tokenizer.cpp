@@ -109,7 +109,8 @@ struct EnsurePrefix {
     for (ByteRange& word : words.ranges) {
       const size_t begin = output.size();
       const ByteRange first = input.origin({word.begin, word.begin + 1});
-      if (!slice(input.text(), word).starts_with(prefix) && (!only_at_text_start || first.begin == 0)) {
+      const bool goes_on = words.continues && begin == 0;
+      if (!goes_on && !slice(input.text(), word).starts_with(prefix) && (!only_at_text_start || first.begin == 0)) {
         output.append(prefix, first);
       }
       output.copy(input, word);
@@ -150,8 +151,8 @@ void PreTokenizer::add_steps(const Part& part) {
   }
 }
 
-Words PreTokenizer::split(const AlignedText& text, ByteRange range) const {
-  Words words;
+Words PreTokenizer::split(const AlignedText& text, ByteRange range, bool continues) const {
+  Words words{.continues = continues};
   words.source.copy(text, range);
   words.ranges.push_back({0, words.source.size()});
   for (const Step& step : steps_) step(words);

@@ -13,6 +13,7 @@ namespace braid::tokenizer {
 struct Words {
   AlignedText source;
   std::vector<ByteRange> ranges;
+  bool continues = false;  // the first word goes on from an earlier text, so it gets no prefix
 };
 
 // Cuts normalised text into words, and respells them in the vocabulary's alphabet.
@@ -23,7 +24,7 @@ class PreTokenizer {
   explicit PreTokenizer(const std::optional<Part>& part);
 
   // `range` must not be empty.
-  Words split(const AlignedText& text, ByteRange range) const;
+  Words split(const AlignedText& text, ByteRange range, bool continues) const;
 
  private:
   void add_steps(const Part& part);

@@ -7,7 +7,7 @@ import threading
 from collections import defaultdict
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qs, unquote, urlsplit
 
 
 @dataclass
@@ -68,7 +68,13 @@ class Server(ThreadingHTTPServer):
 
 
 def etag(data):
-    return hashlib.sha1(data).hexdigest()
+    """Of a large file."""
+    return hashlib.sha256(data).hexdigest()
+
+
+def blob_id(data):
+    """The etag of a small file, which git holds itself."""
+    return hashlib.sha1(b"blob %d\0" % len(data) + data).hexdigest()
 
 
 def error(status, code):
@@ -92,20 +98,21 @@ class MockHub:
         self.models = defaultdict(dict)  # name, revision -> commit
         self.commits = {}  # commit -> files
         self.faults = defaultdict(list)
+        self.page_size = 1000  # of /tree. A summary names no more files than this either.
 
     def stop(self):
         self.front.stop()
         self.storage.stop()
 
     def publish(self, model, files, revision="main"):
-        commit = etag(repr(files).encode())
+        commit = blob_id(repr(files).encode())
         self.models[model] |= {revision: commit, commit: commit}
         self.commits[commit] = files
         return commit
 
     def spoil(self, step, *faults):
-        """Each fault is a function that changes or replaces one coming reply of `step`: "list", "HEAD FILE" or
-        "GET FILE"."""
+        """Each fault is a function that changes or replaces one coming reply of `step`: "list", "tree",
+        "HEAD FILE" or "GET FILE"."""
         self.faults[step] += faults
 
     def spoiled(self, step, reply):
@@ -115,7 +122,7 @@ class MockHub:
         path = urlsplit(request.target).path
         repository = "(?:datasets/)?[^/]+/[^/]+"
         match = re.fullmatch(
-            rf"(/api/models|/api(?=/datasets/)|/cached|)/({repository})/(revision|resolve)/([^/]+)/?(.*)", path
+            rf"(/api/models|/api(?=/datasets/)|/cached|)/({repository})/(revision|resolve|tree)/([^/]+)/?(.*)", path
         )
         if not match or match[2] not in self.models:
             return error(401, "RepoNotFound")
@@ -124,8 +131,10 @@ class MockHub:
             return error(404, "RevisionNotFound")
         files = self.commits[commit]
         if action == "revision":
-            info = {"id": model, "sha": commit, "siblings": [{"rfilename": file} for file in files]}
+            info = {"id": model, "sha": commit, "siblings": [{"rfilename": file} for file in files][: self.page_size]}
             return self.spoiled("list", Reply(200, {}, json.dumps(info).encode()))
+        if action == "tree":
+            return self.spoiled("tree", self.tree_page(request, files))
         if name not in files:
             return error(404, "EntryNotFound")
         data = files[name]
@@ -138,8 +147,21 @@ class MockHub:
         if not prefix:
             return Reply(307, headers | {"Location": "/cached" + path}, b"Moved")
         reply = contents(request, data)
-        reply.headers |= headers | {"ETag": f'W/"{etag(data)}"'}
+        reply.headers |= headers | {"ETag": f'W/"{blob_id(data)}"'}
         return self.spoiled(f"{request.method} {name}", reply)
+
+    def tree_page(self, request, files):
+        url = urlsplit(request.target)
+        query = parse_qs(url.query)
+        folders = sorted({name.rpartition("/")[0] for name in files} - {""})
+        entries = [dict(type="directory", path=name, oid="0" * 40) for name in folders]
+        entries += [dict(type="file", path=name, size=len(data), oid=blob_id(data)) for name, data in files.items()]
+        if query.get("recursive", [""])[0].lower() != "true":
+            entries = [entry for entry in entries if "/" not in entry["path"]]
+        start = int(query.get("cursor", [0])[0])
+        end = start + self.page_size
+        link = {"Link": f'<{self.url}{url.path}?recursive=true&cursor={end}>; rel="next"'}
+        return Reply(200, link if end < len(entries) else {}, json.dumps(entries[start:end]).encode())
 
     def route_storage(self, request):
         _, commit, name = unquote(urlsplit(request.target).path).split("/", 2)

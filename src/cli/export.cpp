@@ -1,6 +1,7 @@
 #include "pretrained/export.h"
 
 #include "cli/commands.h"
+#include "cli/export_folder.h"
 #include "core/log.h"
 #include "gguf/export.h"
 #include "train/resume.h"
@@ -12,7 +13,7 @@ void export_as_hf(const Options& options) {
   if (options.type == "f16" || options.type == "q8_0")
     throw InputError("type: {} is for --format gguf; hf takes fp32 or bf16", options.type);
   const Pretrained pretrained = open_for_inference(options);
-  check_folder_takes_export(pretrained.source, options);
+  const ExportFolder folder(options.output_dir, [&] { check_folder_takes_export(pretrained.source, options); });
   ExportRequest request = export_request(pretrained.source, options, DType::f32);
   request.dtype = options.type == "auto" ? own_type(pretrained) : type_named(options.type);
   export_stored(pretrained, request);
@@ -22,7 +23,8 @@ void export_as_hf(const Options& options) {
 
 void export_as_gguf(const Options& options) {
   const Pretrained pretrained = open_for_inference(options);
-  check_folder_has_no_run(pretrained.source, options.output_dir);
+  const ExportFolder folder(options.output_dir,
+                            [&] { check_folder_has_no_run(pretrained.source, options.output_dir); });
   gguf::export_gguf(pretrained, options);
 }
 

@@ -1,4 +1,5 @@
 #include "cli/commands.h"
+#include "cli/export_folder.h"
 #include "core/error.h"
 #include "core/log.h"
 #include "pretrained/engine.h"
@@ -14,8 +15,9 @@ ExitStatus merge(const Settings& settings) {
   const Pretrained pretrained = open_for_inference(options);
   if (!pretrained.source.has_adapter())
     throw InputError("{} is not an adapter: it has no adapter_config.json", options.model);
-  check_folder_takes_export(pretrained.source, options);
-  log::note("Merging {} into {}.", options.model, pretrained.source.base);
+  const ExportFolder folder(options.output_dir, [&] { check_folder_takes_export(pretrained.source, options); });
+  log::note("Merging the adapter {} with its base, {}, as a new model in {}.", options.model,
+            pretrained.source.base_name, options.output_dir);
   export_merged(pretrained, export_request(pretrained.source, options, DType::f32));
   log::note("Wrote the model to {}.", options.output_dir);
   return kDone;

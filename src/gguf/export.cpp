@@ -46,7 +46,9 @@ void export_gguf(const Pretrained& pretrained, const Options& options) {
   metadata["general.file_type"] = type.file_type;
   metadata["general.quantization_version"] = kQuantisationVersion;
 
-  if (source.has_adapter()) log::note("Merging {} into {}.", options.model, source.base);
+  if (source.has_adapter())
+    log::note("Merging the adapter {} with its base, {}, as a new model in {}.", options.model, source.base_name,
+              folder);
   const StagedFolder staged(partial_path(folder / "export"));
   const int64_t bytes = write_gguf(staged.path() / kGgufFile, metadata, file_tensors(pretrained, architecture, type));
   write_file_atomically(staged.path() / kModelfile, description);

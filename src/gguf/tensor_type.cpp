@@ -6,10 +6,12 @@
 #include <cstring>
 #include <limits>
 
+#include <ATen/ops/from_blob.h>
 #include <c10/util/BFloat16.h>
 #include <c10/util/Half.h>
 
 #include "core/error.h"
+#include "pretrained/exported_values.h"
 
 namespace braid::gguf {
 namespace {
@@ -19,7 +21,7 @@ constexpr float kLargestCode = 127;
 
 template <typename Stored>
 bool stays_finite(float magnitude) {
-  return std::isfinite(static_cast<float>(Stored(magnitude)));
+  return magnitude <= static_cast<float>(std::numeric_limits<Stored>::max());
 }
 
 template <typename Stored>
@@ -28,6 +30,13 @@ void round_each(std::span<const float> values, char* bytes) {
     const Stored rounded(values[i]);
     std::memcpy(bytes + i * sizeof rounded, &rounded, sizeof rounded);
   }
+}
+
+template <at::ScalarType kType>
+void round_stochastically(std::span<const float> values, char* bytes) {
+  // from_blob takes no pointer to const, and this tensor is only read.
+  const Tensor weights = at::from_blob(const_cast<float*>(values.data()), {std::ssize(values)}, at::kFloat);
+  downcast_weights(weights, at::from_blob(bytes, weights.sizes(), kType));
 }
 
 bool scale_stays_finite(float magnitude) {
@@ -40,7 +49,8 @@ int8_t nearest_code(float value) {
   return static_cast<int8_t>(value + std::copysign(kJustBelowHalf, value));
 }
 
-// A block is its scale in f16, then a signed byte a value.
+// A block is its scale in f16, then a signed byte a value. A base's weights lie anywhere between two codes, so rounding
+// to the nearest already keeps an update on average, and with less noise than stochastic rounding.
 void quantise_blocks(std::span<const float> values, char* bytes) {
   for (size_t first = 0; first < values.size(); first += kQ8Block) {
     const float scale = largest_magnitude(values.subspan(first, kQ8Block)) / kLargestCode;
@@ -55,8 +65,8 @@ void quantise_blocks(std::span<const float> values, char* bytes) {
 }  // namespace
 
 const TensorType kF32{"fp32", 0, 0, 1, 4, stays_finite<float>, round_each<float>};
-const TensorType kF16{"f16", 1, 1, 1, 2, stays_finite<c10::Half>, round_each<c10::Half>};
-const TensorType kBf16{"bf16", 30, 32, 1, 2, stays_finite<c10::BFloat16>, round_each<c10::BFloat16>};
+const TensorType kF16{"f16", 1, 1, 1, 2, stays_finite<c10::Half>, round_stochastically<at::kHalf>};
+const TensorType kBf16{"bf16", 30, 32, 1, 2, stays_finite<c10::BFloat16>, round_stochastically<at::kBFloat16>};
 const TensorType kQ8{"q8_0", 8, 7, kQ8Block, sizeof(c10::Half) + kQ8Block, scale_stays_finite, quantise_blocks};
 
 const TensorType& tensor_type_named(std::string_view name) {

@@ -8,9 +8,9 @@
 #include "core/error.h"
 #include "models/architectures.h"
 #include "models/rope_config.h"
-#include "ops/weight_cast.h"
 #include "ops/weight_matrix.h"
 #include "pretrained/expert_files.h"
+#include "pretrained/exported_values.h"
 #include "saving/points.h"
 #include "state/safetensors.h"
 
@@ -87,6 +87,15 @@ void write_folder(const Pretrained& pretrained, const ExportRequest& request, st
   write_json(request.folder / config_name, config);
 }
 
+// Names what is being exported, for a message.
+std::string origin_of_weights(const Pretrained& pretrained, const ExportRequest& request) {
+  const ModelSource& source = pretrained.source;
+  const Path& read = !source.checkpoint.empty() ? source.checkpoint
+                     : source.has_adapter()     ? source.adapter
+                                                : source.base;
+  return fmt::format("exporting from {} to {}", read, request.folder);
+}
+
 void write_model(const Pretrained& pretrained, const ExportRequest& request,
                  const std::vector<TensorToWrite>& tensors) {
   Json config = pretrained.config_json;
@@ -103,25 +112,15 @@ void write_model(const Pretrained& pretrained, const ExportRequest& request,
   config["tie_word_embeddings"] = pretrained.config.tied;
   config["dtype"] = request.dtype == DType::bf16 ? "bfloat16" : "float32";
   config["torch_dtype"] = config["dtype"];
-  write_folder(pretrained, request, "config.json", config,
-               [&](const Path& folder) { write_model_weights(folder, tensors, request.dtype); });
+  write_folder(pretrained, request, "config.json", config, [&](const Path& folder) {
+    write_model_weights(folder, checked_and_downcast(tensors, request.dtype, origin_of_weights(pretrained, request)),
+                        request.dtype);
+  });
 }
 
 bool trains_tied_matrix(const Pretrained& pretrained) {
   const ModelSpec& model = pretrained.model.spec;
   return pretrained.config.tied && model.groups[model.units.front().groups.front()].trainable;
-}
-
-// In the type that it was trained in, it is the very values that the layers saw.
-TensorSink saving_as(DType saved_as, DType trained_in, const ops::Context& context, const TensorSink& sink) {
-  if (saved_as == DType::f32 || saved_as != trained_in) return sink;
-  return [&context, &sink, saved_as](const Tensor& master) {
-    const Tensor rounded = master.new_empty(master.sizes(), ops::scalar_type(saved_as));
-    // Every form rounds alike, and the tensor may have been collected on the host.
-    const ops::WeightCast cast(master.is_cpu() ? ops::Context(c10::kCPU, ops::Kernels::fastest) : context);
-    cast(master, rounded);
-    sink(rounded);
-  };
 }
 
 Tensor read_run(const StoredTensor& tensor, int64_t begin, int64_t end) {
@@ -208,7 +207,9 @@ void write_adapter(const Pretrained& pretrained, const ExportRequest& request,
       config["modules_to_save"].push_back(module);
   }
   write_folder(pretrained, request, "adapter_config.json", config, [&](const Path& folder) {
-    write_safetensors(folder / "adapter_model.safetensors", tensors, request.dtype);
+    write_safetensors(folder / "adapter_model.safetensors",
+                      checked_and_downcast(tensors, request.dtype, origin_of_weights(pretrained, request)),
+                      request.dtype);
     const ModelSource& source = pretrained.source;
     if (source.overrides.empty() && !source.random_seed && source.coding == Coding::none) return;
     write_json(folder / kChangedBaseFile, {{"model_overrides", source.overrides},
@@ -290,9 +291,7 @@ ExportRequest export_request(const ModelSource& source, const Options& options, 
 void export_trained(const Engine& engine, const ExportRequest& request) {
   const auto read = [&](int index, const TensorSpec& tensor, const FilePart& part, const TensorSink& sink) {
     const ParamGroup& group = engine.store.groups()[index];
-    engine.store.collect(
-        engine.world.everyone(), group, tensor, part.begin, part.end(),
-        group.spec.exact ? sink : saving_as(request.dtype, engine.strategy.precision, engine.context, sink));
+    engine.store.collect(engine.world.everyone(), group, tensor, part.begin, part.end(), sink);
   };
   const std::vector<TensorToWrite> tensors =
       tensors_to_export(engine.pretrained, engine.pretrained.tuning.adapter.has_value(), read);
@@ -304,11 +303,8 @@ void export_trained(const Engine& engine, const ExportRequest& request) {
 }
 
 void export_stored(const Pretrained& pretrained, const ExportRequest& request) {
-  const ops::Context host(c10::kCPU, ops::Kernels::fastest);
-  const auto read = [&](int group, const TensorSpec& tensor, const FilePart& part, const TensorSink& sink) {
-    const DType saved_as = pretrained.model.spec.groups[group].exact ? DType::f32 : request.dtype;
-    read_by_runs(pretrained.stored.at(tensor.name), part,
-                 saving_as(saved_as, precision_of_run(pretrained.source), host, sink));
+  const auto read = [&](int /*group*/, const TensorSpec& tensor, const FilePart& part, const TensorSink& sink) {
+    read_by_runs(pretrained.stored.at(tensor.name), part, sink);
   };
   const bool as_adapter = pretrained.tuning.adapter.has_value();
   (as_adapter ? write_adapter : write_model)(pretrained, request, tensors_to_export(pretrained, as_adapter, read));
@@ -326,12 +322,11 @@ void export_merged(const Pretrained& pretrained, const ExportRequest& request) {
 Tensor whole_model_tensor(const Pretrained& pretrained, const std::string& name, DType saved_as) {
   const auto [group, tensor] = pretrained.model.spec.find(name);
   Tensor values = merged(pretrained, tensor, {name, tensor.shape}, group.coding);
-  if (pretrained.source.has_adapter()) return values;
-  const ops::Context host(c10::kCPU, ops::Kernels::fastest);
-  const Tensor flat = values.view(-1);
-  const TensorSink in_place = [&](const Tensor& rounded) { flat.copy_(rounded); };
-  saving_as(saved_as, precision_of_run(pretrained.source), host, in_place)(flat);
-  return values;
+  if (pretrained.source.has_adapter() || saved_as == DType::f32 || saved_as != precision_of_run(pretrained.source))
+    return values;
+  const Tensor rounded = values.new_empty(values.sizes(), ops::scalar_type(saved_as));
+  downcast_weights(values.view(-1), rounded.view(-1));
+  return values.copy_(rounded);
 }
 
 std::vector<Path> model_files_in(const Path& folder) {

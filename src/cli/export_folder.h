@@ -1,0 +1,27 @@
+#pragma once
+
+#include <functional>
+
+#include "core/files.h"
+
+namespace braid::cli {
+
+// Holds output_dir for one merge or export, by the lock that a training run takes too.
+class ExportFolder {
+ public:
+  // `check` throws if the folder may not be written. It runs before anything is made there, and again under the lock,
+  // since another command may have written in between.
+  ExportFolder(Path path, const std::function<void()>& check);
+  ExportFolder(const ExportFolder&) = delete;
+  ~ExportFolder() { release(); }
+
+ private:
+  void release();
+
+  Path path_;
+  bool made_folder_;
+  bool made_lock_ = false;
+  std::optional<File> lock_;
+};
+
+}  // namespace braid::cli

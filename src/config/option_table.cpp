@@ -340,6 +340,9 @@ std::vector<Option> saving_options() {
       OPTION(save_steps, kTrain,
              "Steps between checkpoints, under 1 a share of all steps, or epoch; 0 saves only when the run is "
              "interrupted"),
+      OPTION(save_interval, kTrain,
+             "The most work that is ever unsaved, as a time. If unset it is 10m, or no limit where save_steps is 0",
+             at_least(1e-3)),
       OPTION(snapshot_steps, kTrain,
              "Steps between snapshots in shared memory; 0 uses none. If unset, a checkpoint passes through there where "
              "that fits and saves time"),
@@ -348,7 +351,8 @@ std::vector<Option> saving_options() {
              "The type of the exported weights; auto is bf16 after training in bf16, and else fp32",
              one_of({"auto", "fp32", "bf16"})),
       OPTION(resume, kTrain, "auto (the newest checkpoint in output_dir), never, or a checkpoint's folder"),
-      OPTION(overwrite_output_dir, kTrain | kMerge | kExport, "Replace another run or model in output_dir"),
+      OPTION(overwrite_output_dir, kTrain | kMerge | kExport,
+             "Replace another run or model that Braid wrote in output_dir"),
       OPTION(max_restarts, kTrain,
              "How often Braid's launcher, on one node, starts the workers again after one has died or hung"),
       OPTION(max_runtime, kTrain, "Save and exit with 75 at the first step's end after this time", at_least(1e-3)),

@@ -203,7 +203,8 @@ void look_again_for(const Path& path) {
 }
 
 Path partial_path(const Path& path) {
-  return path.native() + ".partial";
+  // Whatever has this name is replaced unasked, so it is one that no user would choose.
+  return path.native() + ".braid.partial";
 }
 
 void commit_rename(const Path& from, const Path& to) {

@@ -1,5 +1,10 @@
 #include "core/home.h"
 
+#include <atomic>
+
+#include <fcntl.h>
+#include <unistd.h>
+
 #include "core/environment.h"
 #include "core/log.h"
 
@@ -29,6 +34,23 @@ std::optional<Path> token_folder() {
 
 File scratch_file() {
   return token_folder() ? File::nameless_in(*token_folder()) : File::in_memory();
+}
+
+void append_to_scratch(File& file, std::string_view bytes) {
+  const int64_t size = file.size();
+  try {
+    file.write(bytes);
+  } catch (const RunError& error) {
+    File in_memory = File::in_memory();
+    File written(fmt::format("/proc/self/fd/{}", file.descriptor()), File::Mode::read);
+    const int64_t kept = written.size();
+    for (std::string chunk; !(chunk = written.read_up_to(1 << 20)).empty();) in_memory.write(chunk);
+    in_memory.write(bytes.substr(kept - size));
+    if (dup3(in_memory.descriptor(), file.descriptor(), O_CLOEXEC) < 0) throw;
+    static std::atomic<bool> has_warned = false;
+    if (!has_warned.exchange(true))
+      log::warn("{}. The tokenized data stays in memory. BRAID_HOME names another place", error.what());
+  }
 }
 
 }  // namespace braid

@@ -74,11 +74,11 @@ class ConversationReader final : public RecordReader {
                        bytes_, std::ssize(text)});
     unwritten_ += text;
     bytes_ += std::ssize(text);
-    if (unwritten_.size() > 1 << 20) waiting_.write(std::exchange(unwritten_, ""));
+    if (unwritten_.size() > 1 << 20) append_to_scratch(waiting_, std::exchange(unwritten_, ""));
   }
 
   void finish() {
-    waiting_.write(unwritten_);
+    append_to_scratch(waiting_, unwritten_);
     numbers_ = {};
     parents_ = {};
     std::ranges::sort(places_, {}, [](const Place& place) { return std::pair(place.conversation, place.offset); });

@@ -76,6 +76,11 @@ std::shared_ptr<const TokenFile> cached_tokens(const std::string& key,
     File partial(partial_path(path), File::Mode::create, kOwnerOnly);
     partial.lock(/*wait=*/true);
     write_tokens(partial, write);
+    if (partial.is_removed()) {
+      // The disk was full, so the file has moved to memory.
+      fs::remove(partial.path(), left);
+      return TokenFile::open(std::move(partial));
+    }
     fs::rename(partial.path(), path);
   } catch (...) {
     fs::remove(partial_path(path), left);

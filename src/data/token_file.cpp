@@ -22,7 +22,7 @@ std::string_view as_text(std::span<const Plain> values) {
 
 void append(File& file, std::string_view bytes) {
   try {
-    file.write(bytes);
+    append_to_scratch(file, bytes);
   } catch (const RunError& error) {
     throw RunError("{}. It is for the tokenized data, and BRAID_HOME names another place", error.what());
   }

@@ -4,6 +4,7 @@
 #include "gguf/modelfile.h"
 #include "gguf/tensors.h"
 #include "pretrained/export.h"
+#include "saving/written_files.h"
 
 namespace braid::gguf {
 namespace {
@@ -21,6 +22,7 @@ const TensorType& chosen_type(const Pretrained& pretrained, const Options& optio
 void check_nothing_is_lost(const Path& folder, bool overwrite) {
   for (const std::string_view name : {kGgufFile, kModelfile}) {
     if (std::filesystem::is_directory(folder / name)) throw InputError("output_dir: {} is a folder", folder / name);
+    WrittenFiles(folder).refuse_others(std::array{folder / name});
     if (overwrite || !exists(std::filesystem::symlink_status(folder / name))) continue;
     throw InputError("{} already holds {}. Choose another output_dir, or replace it with --overwrite-output-dir",
                      folder, name);
@@ -52,6 +54,7 @@ void export_gguf(const Pretrained& pretrained, const Options& options) {
   const StagedFolder staged(partial_path(folder / "export"));
   const int64_t bytes = write_gguf(staged.path() / kGgufFile, metadata, file_tensors(pretrained, architecture, type));
   write_file_atomically(staged.path() / kModelfile, description);
+  WrittenFiles(folder).add(std::array{Path(kGgufFile), Path(kModelfile)});
   // So that no crash leaves one model's template beside another's weights.
   std::filesystem::remove(folder / kModelfile);
   for (const std::string_view name : {kGgufFile, kModelfile}) commit_rename(staged.path() / name, folder / name);

@@ -11,7 +11,9 @@
 #include "ops/weight_matrix.h"
 #include "pretrained/expert_files.h"
 #include "pretrained/exported_values.h"
+#include "pretrained/lockstep_write.h"
 #include "saving/points.h"
+#include "saving/written_files.h"
 #include "state/safetensors.h"
 
 namespace braid {
@@ -76,6 +78,11 @@ void write_folder(const Pretrained& pretrained, const ExportRequest& request, st
   write_json(staged.path() / "generation_config.json", generation_config(pretrained, request.stop_ids));
 
   reach_point("export written");
+  WrittenFiles written(request.folder);
+  written.refuse_others(model_files_in(request.folder));
+  std::vector<Path> names{config_name};
+  for (const Path& file : model_files_in(staged.path())) names.push_back(file.lexically_relative(staged.path()));
+  written.add(names);
   for (const Path& old : model_files_in(request.folder)) fs::remove(old);
   for (const Path& file : model_files_in(staged.path())) {
     const Path target = request.folder / file.lexically_relative(staged.path());
@@ -85,6 +92,7 @@ void write_folder(const Pretrained& pretrained, const ExportRequest& request, st
   reach_point("export moved");
   request.card.write(request.folder, config_name == "adapter_config.json");
   write_json(request.folder / config_name, config);
+  written.forget_missing();
 }
 
 // Names what is being exported, for a message.
@@ -295,11 +303,9 @@ void export_trained(const Engine& engine, const ExportRequest& request) {
   };
   const std::vector<TensorToWrite> tensors =
       tensors_to_export(engine.pretrained, engine.pretrained.tuning.adapter.has_value(), read);
-  if (engine.world.is_first()) {
-    (engine.pretrained.tuning.adapter ? write_adapter : write_model)(engine.pretrained, request, tensors);
-  } else {
-    for (const TensorToWrite& tensor : tensors) tensor.produce({});
-  }
+  write_in_lockstep(engine.world.everyone(), tensors, [&](const std::vector<TensorToWrite>& in_order) {
+    (engine.pretrained.tuning.adapter ? write_adapter : write_model)(engine.pretrained, request, in_order);
+  });
 }
 
 void export_stored(const Pretrained& pretrained, const ExportRequest& request) {

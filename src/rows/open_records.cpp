@@ -14,7 +14,7 @@ std::unique_ptr<RecordReader> open_records(const DataFile& file, const KnownColu
   if (std::filesystem::is_regular_file(file.path)) return read_converted(*opened, file.name, known);
   // Parquet is read from its end, and a pipe has lost its start.
   File copy = scratch_file();
-  for (; !bytes.empty(); bytes = read()) copy.write(bytes);
+  for (; !bytes.empty(); bytes = read()) append_to_scratch(copy, bytes);
   return read_converted(copy, file.name, known);
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 #include <functional>
+#include <regex>
 
 #include "saving/points.h"
 
@@ -12,6 +13,32 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kStepPrefix = "step-";
+constexpr const char* kUnfinishedEnding = ".partial";
+
+// This takes in the files that NFS and macOS leave in any folder.
+bool is_checkpoint_file(const Path& file) {
+  static const std::regex kName(
+      R"((manifest\.json|rank-\d+\.(json|safetensors))((\.braid)?\.partial)?|\.nfs.*|\.DS_Store)");
+  return std::regex_match(file.filename().native(), kName);
+}
+
+// One file that starts as it should is enough, since the checkpoint may be damaged. Empty files are no loss.
+bool holds_checkpoint(const Path& folder) {
+  if (!fs::is_directory(folder)) return false;
+  bool is_empty = true;
+  for (const Path& path : entries_of(folder)) {
+    if (fs::is_directory(path)) {
+      is_empty = false;
+      continue;
+    }
+    std::optional<File> file = open_if_there(path);
+    const std::string start = file ? file->read_up_to(64) : "";
+    const bool is_piece = path.filename().native().starts_with("rank-") && start.find("{\"") == sizeof(uint64_t);
+    if (is_piece || start.find("braid-checkpoint") != std::string::npos) return true;
+    is_empty = is_empty && start.empty();
+  }
+  return is_empty;
+}
 
 // Two nodes that rescue a snapshot may both prune.
 void unless_gone(const std::function<void()>& change) {
@@ -36,7 +63,7 @@ Path CheckpointFolders::path(int64_t step) const {
 }
 
 Path CheckpointFolders::staging_path(int64_t step, std::string_view generation) const {
-  return partial_path(fmt::format("{}.{}", path(step), generation));
+  return fmt::format("{}.{}{}", path(step), generation, kUnfinishedEnding);
 }
 
 std::vector<Path> CheckpointFolders::entries() const {
@@ -66,8 +93,29 @@ int64_t CheckpointFolders::bytes() const {
   return total;
 }
 
+std::vector<Path> CheckpointFolders::lookalikes() const {
+  std::vector<Path> found;
+  for (const int64_t step : steps()) {
+    // A launcher may be pruning meanwhile.
+    if (!holds_checkpoint(path(step)) && fs::exists(path(step)))
+      found.push_back(kCheckpointsFolder / path(step).filename());
+  }
+  return found;
+}
+
+std::vector<Path> CheckpointFolders::additions_to(int64_t step) const {
+  const Path name = kCheckpointsFolder / path(step).filename();
+  if (fs::is_symlink(path(step))) return {name};
+  std::vector<Path> found;
+  for (const Path& file : entries_of(path(step))) {
+    if (!is_checkpoint_file(file)) found.push_back(name / file.filename());
+  }
+  return found;
+}
+
 // Renamed first, so that a kill halfway leaves nothing that looks like a checkpoint.
 void CheckpointFolders::remove(int64_t step) const {
+  if (!additions_to(step).empty()) return;
   const Path doomed = partial_path(path(step));
   unless_gone([&] {
     fs::remove_all(doomed);
@@ -91,8 +139,8 @@ void CheckpointFolders::prune(int64_t count, int64_t also) const {
 
 void CheckpointFolders::remove_partial(std::string_view but_of_generation) const {
   for (const Path& entry : entries()) {
-    const Path stem = Path(entry).replace_extension();
-    if (entry == partial_path(stem) && !stem.native().ends_with(but_of_generation)) fs::remove_all(entry);
+    if (entry.extension() != kUnfinishedEnding || entry.stem().native().ends_with(but_of_generation)) continue;
+    if (fs::is_directory(entry) && std::ranges::all_of(entries_of(entry), is_checkpoint_file)) fs::remove_all(entry);
   }
 }
 

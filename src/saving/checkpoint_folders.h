@@ -16,6 +16,7 @@ constexpr const char* kCompletionsFile = "completions.jsonl";
 constexpr const char* kExpertsFile = "experts.jsonl";
 // Each line of these has a step.
 constexpr std::array kLogFiles{kMetricsFile, kEvaluationsFile, kSamplesFile, kCompletionsFile, kExpertsFile};
+constexpr const char* kReferenceFile = "reference.json";
 constexpr const char* kCheckpointsFolder = "checkpoints";
 
 // A resume keeps their lines up to its step, and must find them. They wait in the cache of rank 0's node.
@@ -32,6 +33,12 @@ class CheckpointFolders {
   std::vector<int64_t> steps() const;  // newest first
   int64_t bytes() const;               // of those that are partial too
 
+  // What has a checkpoint's name and is none, relative to output_dir.
+  std::vector<Path> lookalikes() const;
+  // What somebody has put in that checkpoint's folder, relative to output_dir.
+  std::vector<Path> additions_to(int64_t step) const;
+
+  // These leave a checkpoint that has additions.
   void remove(int64_t step) const;
   void remove_after(int64_t step) const;
   // Keeps `also`, and the `count` newest or, for 0, all.

@@ -109,6 +109,7 @@ Lesson Grpo::lesson(const Occasion& occasion) {
   for (int64_t row = 0; row < rollout_.rows.size(); ++row) lesson.tokens += std::ssize(rollout_.rows[row].tokens);
   for (const int64_t row : rollout_.trained) lesson.trained_tokens += std::ssize(rollout_.rows[row].tokens);
   for (const int64_t row : rollout_.counted) lesson.label_tokens += std::ssize(rollout_.answers[row].tokens);
+  lesson.has_signal = std::ranges::any_of(rollout_.counted, [&](int64_t row) { return rollout_.advantages[row] != 0; });
   return lesson;
 }
 

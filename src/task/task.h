@@ -33,6 +33,7 @@ struct Lesson {
   int64_t label_tokens = 0;
   int64_t trained_tokens = 0;       // of the rows that are in micro-batches
   std::vector<Json> completions{};  // some that are worth a look
+  bool has_signal = true;           // false if every advantage is zero, so that there is nothing to learn
 };
 
 struct StepLoss {

@@ -8,6 +8,9 @@
 #include "pretrained/export.h"
 #include "saving/leftovers.h"
 #include "saving/shared_memory.h"
+#include "saving/written_files.h"
+#include "train/folder_checks.h"
+#include "train/reward_code.h"
 
 namespace braid {
 namespace {
@@ -54,7 +57,7 @@ std::vector<int64_t> steps_on_disk_after_rescue(const RunFolder& folder, Comm& e
   return broadcast(everyone, folder.checkpoints().steps());
 }
 
-void take_newest_whole_save(Start& start, const RunFolder& folder, World& world) {
+void take_newest_whole_save(Start& start, const RunFolder& folder, bool may_overwrite, World& world) {
   const auto step_at = [](const std::vector<int64_t>& steps, size_t index) {
     return index < steps.size() ? steps[index] : 0;
   };
@@ -71,6 +74,8 @@ void take_newest_whole_save(Start& start, const RunFolder& folder, World& world)
     if (take_snapshot(start, step_at(steps, index + 1), folder, world)) return;
   }
   if (steps.empty()) return;
+  start.clear_first = may_overwrite;
+  if (may_overwrite) return;
   throw InputError("every checkpoint in {} is damaged. Start again with --resume never --overwrite-output-dir",
                    folder.path());
 }
@@ -82,17 +87,44 @@ bool lies_in(const Path& inner, const Path& outer) {
   return !relative.empty() && *relative.begin() != "..";
 }
 
-void refuse_to_replace(const Path& input, const Path& folder) {
-  if (input.empty()) return;
-  for (const Path& occupant : RunFolder::occupants(folder)) {
-    if (!lies_in(input, occupant)) continue;
-    throw InputError("this run reads {}, and would replace it. Move it, or choose another output_dir", input);
-  }
+// Every rank calls this.
+bool holds_whole_result(const RunFolder& folder, World& world) {
+  const std::optional<std::string> damage = world.is_first() ? damage_to_export(folder.path()) : std::nullopt;
+  if (damage) log::warn("the run had finished, but its export is not whole, and will be written again: {}", *damage);
+  return !on_any_rank(world.everyone(), damage.has_value());
 }
 
-bool holds_result(const Path& folder) {
-  const auto has = [&](const char* name) { return fs::exists(folder / name); };
-  return has("model.safetensors") || has("model.safetensors.index.json") || has("adapter_model.safetensors");
+// Rewards are named by their place, since a command may hold a key.
+std::vector<std::string> changed_rewards(const Json& code, const Json& record) {
+  std::vector<std::string> changes;
+  const Json earlier = record.value("reward_code", Json::array());
+  for (size_t index = 0; index < std::min(code.size(), earlier.size()); ++index) {
+    if (code[index] == earlier[index]) continue;
+    changes.push_back(code.size() == 1 ? "the reward's code has changed"
+                                       : fmt::format("the code of reward {} has changed", index + 1));
+  }
+  return changes;
+}
+
+// Going back to `step` in a folder would abandon the checkpoints that follow it there.
+void refuse_to_go_back(int64_t step, const RunFolder& folder, World& world) {
+  std::vector<Path> later;
+  for (const int64_t saved : steps_on_disk_after_rescue(folder, world.everyone())) {
+    if (saved > step) later.push_back(folder.checkpoints().path(saved).filename());
+  }
+  if (later.empty()) return;
+  throw InputError(
+      "resume: {} has later checkpoints, which going back to step {} would lose: {}. Choose another output_dir, or "
+      "leave resume out to go on from the newest",
+      folder.path(), step, fmt::join(later, ", "));
+}
+
+void refuse_to_remove_additions(const Start& start, const RunFolder& folder) {
+  for (const int64_t step : folder.checkpoints().steps()) {
+    if (!start.clear_first && step < start.oldest_damaged) continue;
+    if (const auto added = folder.checkpoints().additions_to(step); !added.empty())
+      throw in_the_way(folder.path(), added);
+  }
 }
 
 void warn_of_late_changes(const Job& job, const Json& record) {
@@ -127,13 +159,16 @@ Json launchers_of(World& world) {
 Settings as_restart_needs(Settings settings, const Json& launchers, World& world) {
   const Json record = world.is_first() ? RunFolder::read_record(settings.options().output_dir) : Json();
   const Json earlier = broadcast(world.everyone(), record.is_null() ? Json() : record.value("launchers", Json()));
-  if (std::find_first_of(launchers.begin(), launchers.end(), earlier.begin(), earlier.end()) == launchers.end())
-    return settings;
+  const bool is_restart =
+      std::find_first_of(launchers.begin(), launchers.end(), earlier.begin(), earlier.end()) != launchers.end();
+  const bool is_requeued =
+      on_any_rank(world.everyone(), !record.is_null() && record.value("resumed_from", "") == "never" &&
+                                        record.value("status", "") != "finished");
   const auto set = [&](const char* name, const char* value) {
     settings.set(find_option(name, kTrain, name), {value}, "the restart");
   };
-  if (settings.options().resume == "never") set("resume", "auto");
-  if (settings.options().overwrite_output_dir) set("overwrite_output_dir", "false");
+  if ((is_restart || is_requeued) && settings.options().resume == "never") set("resume", "auto");
+  if (is_restart && settings.options().overwrite_output_dir) set("overwrite_output_dir", "false");
   return settings;
 }
 
@@ -152,7 +187,6 @@ void check_folder_is_ours(const Options& options) {
       if (fs::is_directory(without_split(input)) && lies_in(folder, without_split(input)))
         throw InputError("output_dir is inside {}, so what the run writes would become its data; choose another",
                          input);
-      for (const DataFile& file : files_of(input)) refuse_to_replace(file.path, folder);
     }
   }
   const std::vector<Path> occupants = RunFolder::occupants(folder);
@@ -169,6 +203,7 @@ void check_folder_has_no_run(const ModelSource& source, const Path& folder) {
 void check_folder_takes_export(const ModelSource& source, const Options& options) {
   const Path folder = options.output_dir;
   check_folder_has_no_run(source, folder);
+  check_nothing_is_in_the_way(source, folder);
   if (const auto files = model_files_in(folder); !files.empty() && !options.overwrite_output_dir) {
     throw InputError("{} already holds {}. Choose another output_dir, or replace it with --overwrite-output-dir",
                      folder, files[0].filename());
@@ -203,6 +238,17 @@ Start decide_start(const Job& job, const RunFolder& folder, World& world) {
                 fmt::join(upgrades, "; "));
     }
   }
+  const Json reward_code = broadcast(world.everyone(), world.is_first() ? hash_reward_code(options) : Json());
+  if (!record.is_null() && differences.empty()) {
+    // An unfinished run goes on, since mending its reward is the way to go on after a failure.
+    for (const std::string& change : changed_rewards(reward_code, record)) {
+      if (has_finished && options.task == "grpo") {
+        differences.push_back(change);
+      } else {
+        log::warn("{}{}", change, has_finished ? ", too late to have any effect" : ", and counts from the next step");
+      }
+    }
+  }
   if (!differences.empty() && !options.overwrite_output_dir) {
     const bool can_go_on = !has_finished && options.resume != "never";
     throw InputError("{} holds another run:\n  {}\n{}", folder.path(), fmt::join(differences, "\n  "),
@@ -210,21 +256,25 @@ Start decide_start(const Job& job, const RunFolder& folder, World& world) {
   }
 
   Start start{.clear_first = record.is_null() || !differences.empty()};
+  start.reward_code = reward_code;
   // A named checkpoint is where the command's first start began. The same command again goes on from there.
   const bool begun =
       !start.clear_first && (!names_checkpoint(options) || record.value("resumed_from", "") == options.resume);
-  start.finished = begun && record.value("status", "") == "finished" && holds_result(folder.path());
+  start.finished = begun && record.value("status", "") == "finished" && holds_whole_result(folder, world);
   if (start.finished) {
     warn_of_late_changes(job, record);
     return start;
   }
-  if (begun) take_newest_whole_save(start, folder, world);
+  if (begun) take_newest_whole_save(start, folder, options.overwrite_output_dir, world);
   if (names_checkpoint(options) && !start.checkpoint) {
     start.checkpoint.emplace(options.resume, world.everyone());
     start.source = Start::named_checkpoint;
   }
   if (start.checkpoint) check_same_run(job, *start.checkpoint);
-  if (start.checkpoint && start.clear_first) refuse_to_replace(start.checkpoint->folder(), folder.path());
+  if (start.checkpoint && start.clear_first)
+    refuse_to_replace(start.checkpoint->folder(), RunFolder::occupants(folder.path()));
+  if (start.checkpoint && !start.clear_first && !begun) refuse_to_go_back(start.checkpoint->step(), folder, world);
+  refuse_to_remove_additions(start, folder);
   return start;
 }
 

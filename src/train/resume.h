@@ -13,19 +13,21 @@ struct Start {
   std::optional<Checkpoint> checkpoint;
   enum Source { own_checkpoint, snapshot, named_checkpoint } source = own_checkpoint;
   int64_t oldest_damaged = std::numeric_limits<int64_t>::max();
+  Json reward_code{};  // its hashes, for run.json
 };
 
 // Of each node, for run.json.
 Json launchers_of(World& world);
 
-// If one of these launchers has started this run before, this is a restart, which must not replace it.
+// If one of these launchers has started this run before, this is a restart, which must not replace it. The same
+// goes for `resume never` where the unfinished run there began with that too, as a requeued job's has.
 Settings as_restart_needs(Settings settings, const Json& launchers, World& world);
 
 // Of the run that these options would go on with. If there is none, it is now, by rank 0's clock.
 FirstStart first_start(const Options& options, World& world);
 
-// Refuses a folder where the run would replace its own inputs, or a model that it may not overwrite. This comes before
-// the folder's lock, so that not even that is left in it.
+// Refuses a folder among the run's data, or with a model that it may not overwrite. This comes before the folder's
+// lock, so that not even that is left in it.
 void check_folder_is_ours(const Options& options);
 
 // The same for a command that only writes a model.

@@ -2,7 +2,10 @@
 
 #include <random>
 #include <ranges>
+#include <regex>
 #include <thread>
+
+#include <fmt/ranges.h>
 
 #include "comm/messages.h"
 #include "core/error.h"
@@ -10,6 +13,7 @@
 #include "pretrained/export.h"
 #include "report/page.h"
 #include "saving/manifest.h"
+#include "saving/written_files.h"
 #include "train/identity.h"
 
 namespace braid {
@@ -18,7 +22,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kLock = ".lock";
-constexpr const char* kReference = "reference.json";
 
 Path lock_path(const Path& folder) {
   make_output_dir(folder);
@@ -47,6 +50,13 @@ bool lock_patiently(File& file) {
   return true;
 }
 
+// Without /proc, the name is all that there is.
+Path path_that_follows(const File& folder) {
+  const Path by_descriptor = fmt::format("/proc/self/fd/{}", folder.descriptor());
+  std::error_code no_proc;
+  return fs::equivalent(by_descriptor, folder.path(), no_proc) ? by_descriptor : folder.path();
+}
+
 }  // namespace
 
 Json RunFolder::read_record(const Path& path) {
@@ -60,32 +70,38 @@ Json RunFolder::read_record(const Path& path) {
 }
 
 std::vector<Path> RunFolder::occupants(const Path& path) {
-  std::vector<Path> found = model_files_in(path);
+  std::vector<Path> found;
+  const WrittenFiles written(path);
+  const std::vector<Path> model_files = model_files_in(path);
+  for (const Path& name : written.names()) {
+    const bool is_replaced = is_own_name(name) || std::ranges::count(model_files, path / name) > 0;
+    if (is_replaced && written.has(name)) found.push_back(path / name);
+  }
   const CheckpointFolders checkpoints(path);
   for (const int64_t step : checkpoints.steps()) found.push_back(checkpoints.path(step));
-  for (const char* name : kLogFiles) {
-    if (fs::exists(path / name)) found.push_back(path / name);
-  }
-  for (const char* name : {kReference, kRecordFile}) {
-    if (fs::exists(path / name)) found.push_back(path / name);
-  }
   return found;
 }
 
 bool RunFolder::is_own_name(const Path& name) {
-  return name == kRecordFile || name == kReference || name == kCheckpointsFolder || name == kLock ||
-         name == kReportFile || std::ranges::count(kLogFiles, name) > 0;
+  return name == kRecordFile || name == kReferenceFile || name == kCheckpointsFolder || name == kLock ||
+         name == kWrittenFilesList || name == kReportFile || std::ranges::count(kLogFiles, name) > 0;
 }
 
 RunFolder::RunFolder(Path path, World& world) : path_(std::move(path)) {
   if (world.is_first() && !lock_patiently(lock_.emplace(lock_path(path_), File::Mode::append))) {
     throw InputError("output_dir: another run is writing to {} now", path_);
   }
-  if (!on_any_rank(world.everyone(), broadcast(world.everyone(), world.node()) != world.node())) return;
+  if (on_any_rank(world.everyone(), broadcast(world.everyone(), world.node()) != world.node()))
+    check_nodes_share_it(world);
+  held_ = path_that_follows(opened_.emplace(path_, File::Mode::read));
+}
 
-  // Each rank saves its own slice, so a folder of the same name on each node's own disk would not do.
+// Each rank saves its own slice, so a folder of the same name on each node's own disk would not do.
+void RunFolder::check_nodes_share_it(World& world) {
   const std::string mark = fmt::format("{} {}\n", world.node(), std::random_device()());
   if (lock_) {
+    if (!std::regex_match(File(lock_->path(), File::Mode::read).read_up_to(512), std::regex(R"((.* \d+\n)?)")))
+      throw in_the_way(path_, std::array{Path(kLock)});
     fs::resize_file(lock_->path(), 0);
     lock_->write(mark);
     lock_->sync();
@@ -98,67 +114,148 @@ RunFolder::RunFolder(Path path, World& world) : path_(std::move(path)) {
   }
 }
 
+std::string RunFolder::with_given_name(std::string message) const {
+  if (held_ == path_) return message;
+  const std::string name = (path_ / "").parent_path();
+  for (size_t at = 0; (at = message.find(held_.native(), at)) != std::string::npos; at += name.size())
+    message.replace(at, held_.native().size(), name);
+  return message;
+}
+
 void RunFolder::write_record(const Json& record) const {
-  if (lock_) write_json(path_ / kRecordFile, record);
+  if (!lock_) return;
+  WrittenFiles(held_).add(std::array{Path(kRecordFile)});
+  write_json(held_ / kRecordFile, record);
 }
 
 void RunFolder::clear() const {
-  if (!lock_) return;
+  const std::vector<Path> doomed = lock_ ? occupants(held_) : std::vector<Path>();
+  if (doomed.empty()) return;
+  // An older folder has no list, and its record is about to go.
+  WrittenFiles written(held_);
+  written.forget_missing();
   // The record goes first: without it, whatever a kill leaves here is never taken for a finished run.
-  fs::remove(path_ / kRecordFile);
-  for (const Path& occupant : occupants(path_)) fs::remove_all(occupant);
-  ModelCard::remove_from(path_);
-  if (is_report(path_ / kReportFile)) fs::remove(path_ / kReportFile);
+  if (written.has(kRecordFile)) fs::remove(held_ / kRecordFile);
+  CheckpointFolders(held_).remove_after(-1);
+  std::vector<Path> names;
+  for (const Path& occupant : doomed) {
+    names.push_back(occupant.lexically_relative(held_));
+    if (written.has(names.back())) fs::remove_all(occupant);
+  }
+  written.forget_missing();
+  ModelCard::remove_from(held_);
+  if (is_report(held_ / kReportFile)) fs::remove(held_ / kReportFile);
+  log::note("This run now replaces what was in {}. Removed: {}.", path_, fmt::join(names, ", "));
 }
 
 void RunFolder::open_logs(int64_t step, bool evaluation_due, const Path& history) {
   if (!lock_) return;
-  write_file_atomically(path_ / kMetricsFile, lines_up_to(step, history / kMetricsFile));
-  metrics_.emplace(path_ / kMetricsFile, File::Mode::append);
-  for (const char* log : {kEvaluationsFile, kSamplesFile, kCompletionsFile, kExpertsFile}) {
-    const bool will_be_written =
-        evaluation_due && (log == std::string_view(kEvaluationsFile) || log == std::string_view(kSamplesFile));
-    const std::string lines = lines_up_to(will_be_written ? step - 1 : step, history / log);
-    if (!lines.empty() || fs::exists(path_ / log)) write_file_atomically(path_ / log, lines);
+  const WrittenFiles earlier(history);
+  WrittenFiles written(held_);
+  for (const std::string_view log : kLogFiles) {
+    const bool will_be_written = evaluation_due && (log == kEvaluationsFile || log == kSamplesFile);
+    const std::string lines = earlier.has(log) ? lines_up_to(will_be_written ? step - 1 : step, history / log) : "";
+    if (lines.empty() && log != kMetricsFile && !written.has(log)) continue;
+    written.add(std::array{Path(log)});
+    write_file_atomically(held_ / log, lines);
   }
-  events_.emplace(path_);
+  logs_are_open_ = true;
+  write_waiting_lines();
+  write_events([&] { events_.emplace(held_); });
 }
 
 void RunFolder::log_step(const Json& line) {
-  if (!lock_) return;
-  metrics_->write(to_line(line) + "\n");
-  events_->add_step(line);
+  log_to(kMetricsFile, line);
 }
 
 void RunFolder::log_to(const char* log, const Json& line) {
   if (!lock_) return;
-  File(path_ / log, File::Mode::append).write(to_line(line) + "\n");
-  if (log == std::string_view(kEvaluationsFile)) events_->add_evaluation(line);
+  const std::string_view name = log;
+  logs_[log].unwritten += to_line(line) + "\n";
+  write_waiting_lines();
+  if (events_ && name == kMetricsFile) write_events([&] { events_->add_step(line); });
+  if (events_ && name == kEvaluationsFile) write_events([&] { events_->add_evaluation(line); });
+}
+
+void RunFolder::write_waiting_lines() {
+  for (auto& [name, log] : logs_) {
+    if (!logs_are_open_ || log.unwritten.empty()) continue;
+    try {
+      write_waiting_lines(name, log);
+      log.has_failed = false;
+    } catch (const std::exception& error) {
+      if (!std::exchange(log.has_failed, true))
+        log::warn("{}. Training goes on, and the lines of {} wait in memory", with_given_name(error.what()), name);
+    }
+  }
+}
+
+void RunFolder::write_waiting_lines(const std::string& name, Log& log) {
+  if (!log.file) {
+    WrittenFiles(held_).add(std::array{Path(name)});
+    log.file.emplace(held_ / name, File::Mode::append);
+  }
+  const int64_t size = log.file->size();
+  try {
+    log.file->write(log.unwritten);
+  } catch (const RunError&) {
+    log.unwritten.erase(0, log.file->size() - size);
+    throw;
+  }
+  log.unwritten.pop_back();
+  if (name == kMetricsFile) last_step_line_ = log.unwritten.substr(log.unwritten.rfind('\n') + 1);
+  log.unwritten.clear();
+}
+
+// The next start writes all the events again, from the logs.
+void RunFolder::write_events(const std::function<void()>& write) {
+  try {
+    write();
+  } catch (const std::exception& error) {
+    events_.reset();
+    log::warn("{}. Training goes on without TensorBoard's events", with_given_name(error.what()));
+  }
 }
 
 void RunFolder::write_report() const {
   try {
-    if (lock_) braid::write_report({&path_, 1}, path_ / kReportFile);
+    if (lock_) braid::write_report({&held_, 1}, held_ / kReportFile);
   } catch (const std::exception& error) {
-    log::warn("there is no report: {}", error.what());
+    log::warn("there is no report: {}", with_given_name(error.what()));
   }
 }
 
-void RunFolder::sync_logs() const {
-  if (lock_) sync_logs_in(path_);
+void RunFolder::sync_logs() {
+  if (!lock_) return;
+  write_waiting_lines();
+  for (const auto& [name, log] : logs_) {
+    if (log.has_failed)
+      log::warn("{} lacks its last {}", path_ / name, log::counted(std::ranges::count(log.unwritten, '\n'), "line"));
+  }
+  try {
+    sync_logs_in(held_);
+  } catch (const std::exception& error) {
+    log::warn("{}", with_given_name(error.what()));
+  }
 }
 
 Json RunFolder::read_reference() const {
-  Json scores = lock_ ? json_if_whole(path_ / kReference) : Json();
+  Json scores = lock_ && WrittenFiles(held_).has(kReferenceFile) ? json_if_whole(held_ / kReferenceFile) : Json();
   return scores.is_object() ? scores : Json();
 }
 
 void RunFolder::write_reference(const Json& scores) const {
-  if (lock_) write_file_atomically(path_ / kReference, to_line(scores) + "\n");
+  if (!lock_) return;
+  try {
+    WrittenFiles(held_).add(std::array{Path(kReferenceFile)});
+    write_file_atomically(held_ / kReferenceFile, to_line(scores) + "\n");
+  } catch (const std::exception& error) {
+    log::warn("{}. A restart will score the reference again", with_given_name(error.what()));
+  }
 }
 
 void RunFolder::remove_checkpoints_after(int64_t step) const {
-  if (lock_) checkpoints().remove_after(step);
+  if (lock_) CheckpointFolders(held_).remove_after(step);
 }
 
 }  // namespace braid

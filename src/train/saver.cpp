@@ -38,9 +38,11 @@ std::string copy_out(const SafetensorsImage& image, const char* halfway_point, c
 
 }  // namespace
 
-Saver::Saver(const ParamStore& store, World& world, c10::Device device, Path output_dir, int64_t checkpoints_kept)
+Saver::Saver(const ParamStore& store, World& world, c10::Device device, const RunFolder& folder,
+             int64_t checkpoints_kept)
     : world_(world),
-      output_dir_(std::move(output_dir)),
+      output_dir_(folder.held()),
+      given_name_(folder.path()),
       checkpoints_(output_dir_),
       checkpoints_kept_(checkpoints_kept),
       piece_(own_piece(store, world)),
@@ -69,10 +71,21 @@ void Saver::wait_until_started() {
   naming_failed_save([&] { started_.wait(); });
 }
 
+void Saver::start_without_saves() {
+  if (world_.is_first()) checkpoints_.remove_partial(generation_);
+}
+
+void Saver::take_slot_unless_it_has_one() {
+  wait_until_started();
+  why_no_slots_.reset();
+  if (slots_.empty()) take_slots(1);
+  agreed_ = false;
+}
+
 void Saver::take_slots(int count) {
   try {
     for (int index = 0; index < count; ++index)
-      slots_.emplace_back(output_dir_, fmt::format("{}-rank-{:05}-{}", generation_, world_.rank(), index),
+      slots_.emplace_back(given_name_, fmt::format("{}-rank-{:05}-{}", generation_, world_.rank(), index),
                           piece_.image.bytes());
   } catch (const RunError& error) {
     why_no_slots_ = error.what();
@@ -92,7 +105,7 @@ void Saver::agree_on_slots() {
 
 void Saver::release() {
   slots_.clear();
-  discard_snapshots(output_dir_);
+  discard_snapshots(given_name_);
 }
 
 void Saver::save(SaveRequest request) {
@@ -100,7 +113,7 @@ void Saver::save(SaveRequest request) {
   const Stopwatch blocked(blocked_seconds_);
   ++saves_;
   if (!std::exchange(agreed_, true)) agree_on_slots();
-  const bool to_disk = request.due_on_disk || slots_.empty();
+  const bool to_disk = request.due_on_disk || request.is_overdue || slots_.empty();
   if (to_disk) wait_for_disk();
   if (world_.is_first()) request.run[kRetentionField] = {checkpoints_kept_, request.kept_step};
   const auto mark = std::make_shared<Mark>(Mark{.generation = generation_,

@@ -6,6 +6,7 @@
 #include "saving/shared_memory.h"
 #include "saving/staging.h"
 #include "state/checkpoint.h"
+#include "train/run_folder.h"
 
 namespace braid {
 
@@ -15,6 +16,7 @@ struct SaveRequest {
   int64_t kept_step = 0;     // a checkpoint that is not to be pruned
   std::string metrics_line;
   Json run;
+  bool is_overdue = false;  // it goes to disk, and stays only until the next checkpoint is there
 };
 
 // Saves beside the training loop. One lane copies this rank's piece to a slot of shared memory, or with none to its
@@ -23,13 +25,17 @@ struct SaveRequest {
 // Every rank makes the same calls in the same order. A lane's failure is thrown by the next call.
 class Saver {
  public:
-  Saver(const ParamStore& store, World& world, c10::Device device, Path output_dir, int64_t checkpoints_kept);
+  Saver(const ParamStore& store, World& world, c10::Device device, const RunFolder& folder, int64_t checkpoints_kept);
   Saver(const Saver&) = delete;
   ~Saver();
 
   // In the background: settles what earlier workers left, and then takes the slots.
   void start(int slots, int64_t kept_step);
   void wait_until_started();
+  // In place of start(), for a run that has only its export left. Its snapshot then needs no room on the disk.
+  void start_without_saves();
+  // Makes the next save pass through shared memory, so that it survives a disk that refuses it.
+  void take_slot_unless_it_has_one();
 
   // The state must stay as it is until wait_for_copy() has returned.
   void save(SaveRequest request);
@@ -59,6 +65,7 @@ class Saver {
 
   World& world_;
   Path output_dir_;
+  Path given_name_;  // of output_dir, which is what its snapshots are found by
   CheckpointFolders checkpoints_;
   int64_t checkpoints_kept_;
   CheckpointPiece piece_;
@@ -70,7 +77,8 @@ class Saver {
   const Slot* newest_ = nullptr;
   const Slot* on_its_way_to_disk_ = nullptr;
   std::optional<int64_t> step_in_flight_;
-  std::optional<int64_t> stand_in_;  // a checkpoint that is on disk only because there is no shared memory
+  std::optional<int64_t>
+      stand_in_;  // a checkpoint that is on disk only for lack of shared memory, or for being overdue
 
   int64_t saves_ = 0;
   double blocked_seconds_ = 0;

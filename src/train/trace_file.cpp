@@ -3,6 +3,7 @@
 #include "comm/messages.h"
 #include "core/error.h"
 #include "core/json.h"
+#include "core/log.h"
 #include "train/run_folder.h"
 
 namespace braid {
@@ -10,8 +11,8 @@ namespace {
 
 constexpr int kTracedSteps = 5;
 
-Path trace_path(const Options& options) {
-  return options.trace.word.empty() ? Path(options.output_dir) / "trace.json" : Path(options.trace.word);
+Path trace_path(const Options& options, const Path& output_dir) {
+  return options.trace.word.empty() ? output_dir / "trace.json" : Path(options.trace.word);
 }
 
 }  // namespace
@@ -19,7 +20,7 @@ Path trace_path(const Options& options) {
 void check_trace_file(const Options& options) {
   namespace fs = std::filesystem;
   if (!options.trace.on) return;
-  const Path path = trace_path(options);
+  const Path path = trace_path(options, options.output_dir);
   const Path folder = fs::absolute(path).parent_path();
   if (!fs::is_directory(folder)) throw InputError("trace: there is no folder {}", folder);
   const bool is_the_runs = fs::equivalent(folder, options.output_dir) && RunFolder::is_own_name(path.filename());
@@ -30,15 +31,21 @@ void check_trace_file(const Options& options) {
     throw InputError("trace: {} is not a trace, and would be replaced", path);
 }
 
-TraceFile::TraceFile(const Options& options, World& world, c10::Device device)
-    : world_(world), path_(trace_path(options)), trace_(options.trace.on ? std::make_shared<Trace>(device) : nullptr) {}
+TraceFile::TraceFile(const Options& options, const Path& output_dir, World& world, c10::Device device)
+    : world_(world),
+      path_(trace_path(options, output_dir)),
+      trace_(options.trace.on ? std::make_shared<Trace>(device) : nullptr) {}
 
 void TraceFile::end_step() {
   if (!trace_) return;
   Json events = Json::array();
   for (const Json& of_rank : gather(world_.everyone(), trace_->events(world_.rank())))
     events.insert(events.end(), of_rank.begin(), of_rank.end());
-  if (world_.is_first()) write_file_atomically(path_, to_line({{"traceEvents", events}}));
+  try {
+    if (world_.is_first()) write_file_atomically(path_, to_line({{"traceEvents", events}}));
+  } catch (const std::exception& error) {
+    log::warn("training goes on without this step's trace: {}", error.what());
+  }
   if (++steps_ == kTracedSteps) trace_.reset();
 }
 

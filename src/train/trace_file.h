@@ -13,7 +13,7 @@ void check_trace_file(const Options& options);
 // The timeline that `trace` asks for: the first steps after a start, on every rank.
 class TraceFile {
  public:
-  TraceFile(const Options& options, World& world, c10::Device device);
+  TraceFile(const Options& options, const Path& output_dir, World& world, c10::Device device);
 
   // Null when no step is being traced.
   const std::shared_ptr<Trace>& recording() const { return trace_; }

@@ -9,9 +9,11 @@
 #include "launch/watchdog.h"
 #include "plan/report.h"
 #include "pretrained/export.h"
+#include "pretrained/lockstep_write.h"
 #include "saving/leftovers.h"
 #include "saving/points.h"
 #include "train/agreement.h"
+#include "train/folder_checks.h"
 #include "train/planning.h"
 #include "train/resume.h"
 #include "train/trainer.h"
@@ -44,10 +46,25 @@ void warn_about_adapter(const Job& job, const Engine& engine) {
   if (job.options.init == "random") log::warn("the base is not saved, so only Braid can load this adapter");
 }
 
-void export_result(const Engine& engine, const ExportRequest& request) {
+void export_result(const Engine& engine, const ExportRequest& request, const RunFolder& folder, Trainer& trainer) {
   log::enter_stage("exporting");
-  export_trained(engine, request);
-  log::note("Wrote the {} to {}.", engine.pretrained.tuning.adapter ? "adapter" : "model", request.folder);
+  try {
+    export_trained(engine, request);
+  } catch (const WriteFailed& failure) {
+    try {
+      trainer.save_trained_state();
+      log::note("The export has failed, but the run is saved. The same command tries the export again.");
+    } catch (const std::exception& second) {
+      log::warn("the export has failed, and so has a checkpoint: {}", folder.with_given_name(second.what()));
+    }
+    log::enter_stage("exporting");
+    if (!engine.world.is_first()) throw PeerLost("{}", failure.what());
+    throw;
+  }
+  std::error_code name_is_gone;
+  const bool has_moved = !std::filesystem::equivalent(folder.held(), folder.path(), name_is_gone);
+  log::note("Wrote the {} to {}.", engine.pretrained.tuning.adapter ? "adapter" : "model",
+            has_moved ? std::filesystem::weakly_canonical(folder.held()) : folder.path());
 }
 
 Json pids_on_first_node(World& world) {
@@ -72,6 +89,8 @@ class RunStatus {
 
   void write(std::string_view status, const Json& more = Json::object()) {
     const std::scoped_lock lock(mutex_);
+    // Until this run has begun, the record that is there may be another run's.
+    if (status != "running" && !record_.contains("status")) return;
     record_.update({{"status", status}, {"pids", Json::array()}});
     record_.update(more);
     folder_.write_record(record_);
@@ -83,7 +102,7 @@ class RunStatus {
     try {
       std::call_once(failed_, [&] { write("failed"); });
     } catch (const std::exception& second) {
-      log::warn("{}", second.what());
+      log::warn("{}", folder_.with_given_name(second.what()));
     }
   }
 
@@ -105,6 +124,8 @@ Outcome train(const Settings& asked, World& world, const std::optional<Machine>&
   PreparedJob prepared = prepare_job(settings, first, world.everyone());
   const Job& job = prepared.job;
   log::enter_stage("reading output_dir");
+  // Before the lock is made, so that a refusal leaves nothing in a folder that holds no run.
+  if (RunFolder::read_record(given.output_dir).is_null()) check_nothing_is_in_the_way(prepared);
   check_folder_is_ours(given);
   RunFolder folder(given.output_dir, world);
   if (world.is_first()) check_trace_file(given);
@@ -119,6 +140,8 @@ Outcome train(const Settings& asked, World& world, const std::optional<Machine>&
     return Outcome::finished;
   }
 
+  check_nothing_is_in_the_way(prepared);
+
   log::enter_stage("planning");
   const JobPlan plan = plan_job(prepared, world, described, start.checkpoint ? start.checkpoint->run() : Json());
   log::enter_stage("loading the weights");
@@ -130,7 +153,8 @@ Outcome train(const Settings& asked, World& world, const std::optional<Machine>&
   record.update({{"sources", settings.sources()},
                  {"plan", trainer.plan()},
                  {"started", job.started},
-                 {"resumed_from", given.resume},
+                 {"resumed_from", asked.options().resume},
+                 {"reward_code", start.reward_code},
                  {"launchers", launchers}});
   if (world.is_first())
     record["starts"] =
@@ -140,38 +164,46 @@ Outcome train(const Settings& asked, World& world, const std::optional<Machine>&
   warn_about_adapter(job, engine);
 
   ExportRequest request = export_request(engine.pretrained.source, job.options, engine.strategy.precision);
+  request.folder = folder.held();
   request.stop_ids = job.stop_ids();
   request.chat_templates = exported_templates(engine.pretrained.source, job.prompt_defaults);
   request.card = ModelCard::of_run(engine.pretrained.source.base_name, record);
 
-  // All that can be refused has been, on every rank. Only now does the folder change.
-  barrier(world.everyone());
+  // All that can be refused has been, on every rank. Only now may the folder change.
+  const bool replaces =
+      on_any_rank(world.everyone(), start.clear_first && !RunFolder::occupants(folder.path()).empty());
   defer_stop_signals();
-  log::enter_stage("preparing output_dir");
-  if (start.source != Start::snapshot) discard_snapshots(folder.path());
   const Json pids = pids_on_first_node(world);
-  if (start.clear_first) folder.clear();
-  folder.remove_checkpoints_after(std::min(trainer.step(), start.oldest_damaged - 1));
+  const int64_t last_step_kept = std::min(trainer.step(), start.oldest_damaged - 1);
   RunStatus status(folder, std::move(record));
   const LastWords last_words([&] { status.write_failed(); });
-  status.write("running", {{"pids", pids}});
+  const std::function<void()> take_folder = [&] {
+    log::enter_stage("preparing output_dir");
+    if (start.source != Start::snapshot) discard_snapshots(folder.path());
+    barrier(world.everyone());
+    if (start.clear_first) folder.clear();
+    folder.remove_checkpoints_after(last_step_kept);
+    status.write("running", {{"pids", pids}});
+    trainer.take_over_history(start.source == Start::named_checkpoint ? given.resume : "");
+  };
   try {
     start.checkpoint.reset();
-    trainer.take_over_history(start.source == Start::named_checkpoint ? given.resume : "");
-    const bool done = trainer.run();
-    if (done) export_result(engine, request);
+    // What is there stays until this run has shown that it can take a step.
+    if (!replaces) take_folder();
+    const bool done = trainer.run(replaces ? take_folder : nullptr);
+    if (done) export_result(engine, request, folder, trainer);
     reach_point("ended");
     status.write(done ? "finished" : "stopped", {{"saving", trainer.saver().figures()}});
     // Until rank 0 has said so, the snapshots may be all that there is of the run.
     barrier(world.everyone());
-    trainer.saver().release();
+    if (!trainer.is_yet_to_take_folder()) trainer.saver().release();
     return done ? Outcome::finished : Outcome::stopped_and_saved;
   } catch (const PeerLost&) {
     status.write_failed();
     throw;
   } catch (const std::exception& error) {
     status.write_failed();
-    throw RunError("{}", error.what());
+    throw RunError("{}", folder.with_given_name(error.what()));
   }
 }
 

@@ -8,6 +8,7 @@
 #include "comm/messages.h"
 #include "core/hash.h"
 #include "core/log.h"
+#include "core/memory.h"
 #include "data/packing.h"
 #include "launch/origin.h"
 #include "launch/pulse.h"
@@ -21,8 +22,9 @@
 namespace braid {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LossScale, value, steps_without_overflow)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(TrainerState, step, updates, skipped_in_a_row, best_step, best_loss,
-                                                evaluations_since_best, evaluation_due, eval_fingerprint, loss_scale)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(TrainerState, step, updates, skipped_in_a_row, without_signal_in_a_row,
+                                                best_step, best_loss, evaluations_since_best, evaluation_due,
+                                                eval_fingerprint, loss_scale)
 
 namespace {
 
@@ -30,6 +32,7 @@ namespace fs = std::filesystem;
 using Clock = std::chrono::steady_clock;
 
 constexpr int64_t kMostSkipsInARow = 5;
+constexpr Duration kUsualSaveInterval{600};
 
 // The task checks that what was cached is of its rows, and this that it is of the same starting weights.
 Json score_reference(Task& task, const Job& job, const RunFolder& folder, Comm& everyone) {
@@ -53,10 +56,10 @@ Trainer::Trainer(const Job& job, Engine& engine, RunFolder& folder, const Json& 
       folder_(folder),
       task_(make_task(job, engine)),
       total_steps_(job.total_steps()),
-      trace_(options_, engine.world, engine.context.device()),
+      trace_(options_, folder.held(), engine.world, engine.context.device()),
       plan_(prepare_engine(engine, job)),
       state_{.eval_fingerprint = job.eval_rows.fingerprint()},
-      saver_(engine.store, engine.world, engine.context.device(), folder.path(), options_.save_total_limit) {
+      saver_(engine.store, engine.world, engine.context.device(), folder, options_.save_total_limit) {
   if (options_.warmup_steps >= total_steps_) log::warn("the run's {} steps end before its warm-up does", total_steps_);
   plan_.update(planned);
   plan_["steps"] = total_steps_;
@@ -64,7 +67,9 @@ Trainer::Trainer(const Job& job, Engine& engine, RunFolder& folder, const Json& 
   reference_ = score_reference(*task_, job, folder, everyone_);
 }
 
-bool Trainer::run() {
+bool Trainer::run(std::function<void()> to_take_folder) {
+  take_folder_ = std::move(to_take_folder);
+  unsaved_since_ = Clock::now();
   try {
     return take_steps();
   } catch (const Interrupted&) {
@@ -81,10 +86,28 @@ bool Trainer::run() {
   }
 }
 
+void Trainer::take_folder() {
+  if (take_folder_) std::exchange(take_folder_, nullptr)();
+}
+
+void Trainer::save_trained_state() {
+  // The best step's weights came from a checkpoint.
+  if (step_on_disk_ == state_.step || kept_step() > 0) return;
+  const int64_t limit = (engine_.context.device().is_cpu() ? options_.memory_limit : options_.host_memory_limit).bytes;
+  const int64_t with_slot = peak_resident_bytes() + saver_.piece_bytes();
+  if (!on_any_rank(everyone_, limit > 0 && with_slot > limit)) saver_.take_slot_unless_it_has_one();
+  save(Save::checkpoint);
+  // No rank may report the disk's failure, and so end the others, before all have their snapshots.
+  saver_.wait_for_copy();
+  barrier(everyone_);
+  finish_saving();
+  saver_.release();
+}
+
 // Every rank has met the same exception, between two steps.
 void Trainer::save_unless_saved() {
   log::status("");
-  if (step_on_disk_ < state_.step) save(true);
+  if (step_on_disk_ < state_.step) save(Save::checkpoint);
   finish_saving();
 }
 
@@ -99,7 +122,7 @@ bool Trainer::take_steps() {
     if (longest_step_seconds_ > 0 || (state_.step - 1) % options_.num_iterations.value_or(1) == 0)
       longest_step_seconds_ = std::max(longest_step_seconds_, metrics.step_seconds);
     const Json line = metrics.to_json();
-    metrics_line_ = to_line(line);
+    if (!metrics.skipped()) take_folder();
     folder_.log_step(line);
     progress.show(metrics);
     trace_.end_step();
@@ -111,9 +134,16 @@ bool Trainer::take_steps() {
     const bool stopping = on_any_rank(everyone_, stop_requested() || out_of_time) && !done();
     const bool saves = !options_.save_steps.is_never();
     const bool due = is_due(options_.save_steps) || (saves && done()) || kept_step() == state_.step || stopping;
-    if (due || (is_due({options_.snapshot_steps.value_or(0)}) && !done())) save(due);
+    if (due) {
+      save(Save::checkpoint);
+    } else if (!done() && is_overdue(metrics.step_seconds)) {
+      save(Save::overdue);
+    } else if (!done() && is_due({options_.snapshot_steps.value_or(0)})) {
+      save(Save::snapshot);
+    }
     if (stopping) {
       finish_saving();
+      folder_.sync_logs();
       log::status("");
       log::note("Stopped after step {}{}, and saved. The same command goes on from here.", state_.step,
                 out_of_time ? ", at max_runtime" : "");
@@ -121,20 +151,64 @@ bool Trainer::take_steps() {
     }
   }
   log::status("");
+  take_folder();
   finish_saving();
   folder_.sync_logs();
+  fail_if_nothing_was_learnt();
   if (out_of_patience())
     log::note("Stopped early: {} evaluations in a row brought no new best.", state_.evaluations_since_best);
   if (kept_step() > 0) load_best();
   return true;
 }
 
+// Whether one more step would leave more than save_interval of work unsaved, and the disk has room to prevent that.
+bool Trainer::is_overdue(double step_seconds) {
+  if (options_.save_steps.is_never() && !options_.save_interval) return false;
+  const double unsaved_seconds = std::chrono::duration<double>(Clock::now() - unsaved_since_).count();
+  if (!on_any_rank(everyone_,
+                   unsaved_seconds + step_seconds > options_.save_interval.value_or(kUsualSaveInterval).seconds))
+    return false;
+  // The plan has not counted this checkpoint, so it must leave room for the one that replaces it.
+  const double bytes = sum_over_ranks(everyone_, {static_cast<double>(saver_.piece_bytes())})[0];
+  const double needed = has_overdue_checkpoint_ ? bytes : 2 * bytes;
+  if (!on_any_rank(everyone_, static_cast<double>(fs::space(folder_.held()).available) < needed)) return true;
+  log::warn("step {} is not saved, since save_interval needs {} free in {}", state_.step, log::bytes(needed),
+            folder_.path());
+  unsaved_since_ = Clock::now();
+  return false;
+}
+
+void Trainer::count_signal(bool has_signal) {
+  constexpr int64_t kPatienceAtStart = 3;
+  constexpr int64_t kPatience = 25;
+  const int64_t steps = state_.without_signal_in_a_row = has_signal ? 0 : state_.without_signal_in_a_row + 1;
+  const bool never_had_any = steps == state_.step;
+  if (has_signal || (steps % kPatience != 0 && !(never_had_any && steps == kPatienceAtStart))) return;
+  log::warn("step {}: nothing is being learnt, since every advantage has been zero for {} steps.{}", state_.step, steps,
+            never_had_any ? " Check the rewards in completions.jsonl: a run that stays so ends with an error" : "");
+}
+
+void Trainer::fail_if_nothing_was_learnt() {
+  if (state_.step == 0 || state_.without_signal_in_a_row < state_.step) return;
+  // They hold nothing but the starting point, and would keep a mended reward from taking any step.
+  saver_.release();
+  folder_.remove_checkpoints_after(0);
+  barrier(everyone_);
+  throw RunError(
+      "nothing was learnt, so no model is written: every advantage was zero in all {}. A prompt's completions must "
+      "get different rewards{}. {} shows what they got",
+      log::counted(state_.step, "step"),
+      options_.mask_truncated_completions ? ", and end within max_completion_length" : "",
+      folder_.path() / kCompletionsFile);
+}
+
 void Trainer::make_up_evaluation() {
   if (!std::exchange(state_.evaluation_due, false) || job_.eval_rows.size() == 0) return;
   run_evaluation();
   // It may have resumed from another folder.
-  if (kept_step() == state_.step && !broadcast(everyone_, fs::exists(folder_.checkpoints().path(state_.step))))
-    save(true);
+  if (kept_step() == state_.step &&
+      !broadcast(everyone_, fs::exists(CheckpointFolders(folder_.held()).path(state_.step))))
+    save(Save::checkpoint);
 }
 
 void Trainer::load_best() {
@@ -142,7 +216,7 @@ void Trainer::load_best() {
             seeks_reward() ? "reward" : "loss", seeks_reward() ? -state_.best_loss : state_.best_loss,
             state_.best_step);
   if (state_.best_step != state_.step)
-    Checkpoint(folder_.checkpoints().path(state_.best_step), everyone_).restore(engine_.store);
+    Checkpoint(CheckpointFolders(folder_.held()).path(state_.best_step), everyone_).restore(engine_.store);
 }
 
 // A wrong verdict costs a restart, so this is far beyond any healthy step or save.
@@ -194,6 +268,7 @@ StepMetrics Trainer::train_step() {
     run_step(lesson, 1, metrics);
   }
   ++state_.step;
+  count_signal(lesson.has_signal);
   log_lines(kCompletionsFile, lesson.completions);
   if (!metrics.expert_loads.is_null()) log_lines(kExpertsFile, std::array{Json{{"loads", metrics.expert_loads}}});
   if (!metrics.skipped()) ++state_.updates;
@@ -280,7 +355,8 @@ void Trainer::log_lines(const char* log, std::span<const Json> lines) const {
   }
 }
 
-void Trainer::save(bool due_on_disk) {
+void Trainer::save(Save kind) {
+  take_folder();
   log::enter_stage(fmt::format("saving step {}", state_.step));
   const StepDeadline deadline(saving_allowance());
   Json run;
@@ -293,15 +369,23 @@ void Trainer::save(bool due_on_disk) {
       run["rollout"] = std::move(unfinished);
   }
   // Rank 0's line, since each rank has timed the step itself.
-  saver_.save({state_.step, due_on_disk, kept_step(), broadcast(everyone_, metrics_line_), std::move(run)});
+  saver_.save({.step = state_.step,
+               .due_on_disk = kind == Save::checkpoint,
+               .kept_step = kept_step(),
+               .metrics_line = broadcast(everyone_, folder_.last_step_line()),
+               .run = std::move(run),
+               .is_overdue = kind == Save::overdue});
   // With no shared memory, a snapshot is on disk too.
-  if (due_on_disk || !saver_.has_slots()) step_on_disk_ = state_.step;
+  if (kind == Save::snapshot && saver_.has_slots()) return;
+  step_on_disk_ = state_.step;
+  unsaved_since_ = Clock::now();
+  has_overdue_checkpoint_ = kind != Save::checkpoint;
 }
 
 void Trainer::restore(const Checkpoint& checkpoint) {
   checkpoint.restore(engine_.store);
   state_ = checkpoint.run().at("trainer");
-  step_on_disk_ = state_.step;
+  first_step_ = step_on_disk_ = state_.step;
   // A saved rollout refers to its prompts by their place among the rows.
   if (checkpoint.run().at("data_fingerprint") == job_.identity.data)
     task_->resume(checkpoint.run().value("rollout", Json()));
@@ -313,9 +397,9 @@ void Trainer::restore(const Checkpoint& checkpoint) {
 void Trainer::take_over_history(const Path& named_checkpoint) {
   const Path siblings =
       named_checkpoint.empty() || !engine_.world.is_first() ? Path() : fs::canonical(named_checkpoint).parent_path();
-  folder_.open_logs(state_.step, state_.evaluation_due, siblings.empty() ? folder_.path() : siblings.parent_path());
+  folder_.open_logs(first_step_, state_.evaluation_due, siblings.empty() ? folder_.held() : siblings.parent_path());
   if (!reference_.is_null()) folder_.write_reference(std::exchange(reference_, nullptr));
-  const Path best = folder_.checkpoints().path(state_.best_step);
+  const Path best = CheckpointFolders(folder_.held()).path(state_.best_step);
   const bool needs_best = kept_step() > 0;
   if (!siblings.empty() && needs_best && !fs::exists(best) && fs::exists(siblings / best.filename())) {
     const StagedFolder staged(partial_path(best));
@@ -324,7 +408,11 @@ void Trainer::take_over_history(const Path& named_checkpoint) {
   }
   // No rank holds the old snapshots open any more, so their memory is free for the new.
   barrier(everyone_);
-  saver_.start(plan_.at("snapshot_slots"), kept_step());
+  if (first_step_ >= total_steps_ && options_.save_steps.is_never() && !options_.load_best_model_at_end) {
+    saver_.start_without_saves();
+  } else {
+    saver_.start(plan_.at("snapshot_slots"), kept_step());
+  }
   // The best may have been among them.
   if (needs_best && !fs::exists(best)) saver_.wait_until_started();
   const bool has_best = broadcast(everyone_, fs::exists(best));

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <chrono>
+
 #include "pretrained/engine.h"
 #include "state/checkpoint.h"
 #include "train/job.h"
@@ -16,6 +18,7 @@ struct TrainerState {
   int64_t step = 0;     // steps done
   int64_t updates = 0;  // those of them that were not skipped
   int64_t skipped_in_a_row = 0;
+  int64_t without_signal_in_a_row = 0;
   int64_t best_step = 0;  // 0 until an evaluation has a finite loss
   double best_loss = 0;   // under GRPO, minus the reward
   int64_t evaluations_since_best = 0;
@@ -39,9 +42,20 @@ class Trainer {
   Saver& saver() { return saver_; }
 
   // Leaves the weights to export in the engine. False if it was asked to stop, and has saved.
-  bool run();
+  // `to_take_folder` is for a run that replaces another, and has not yet touched the folder. It is called once a step
+  // has worked, or there is something to save.
+  bool run(std::function<void()> to_take_folder = {});
+  bool is_yet_to_take_folder() const { return take_folder_ != nullptr; }
+  // Every rank calls this after a failed export, so that the same command has only the export left to do.
+  void save_trained_state();
 
  private:
+  enum class Save { snapshot, overdue, checkpoint };
+
+  void take_folder();
+  void count_signal(bool has_signal);
+  void fail_if_nothing_was_learnt();
+  bool is_overdue(double step_seconds);
   bool take_steps();
   void save_unless_saved();
   Occasion occasion() const;
@@ -51,7 +65,7 @@ class Trainer {
   void run_evaluation();
   void make_up_evaluation();
   void log_lines(const char* log, std::span<const Json> lines) const;
-  void save(bool due_on_disk);
+  void save(Save kind);
   void load_best();
   void finish_saving();
   double ample_seconds() const;
@@ -74,8 +88,11 @@ class Trainer {
   Json plan_;
   Json reference_;  // the scores, until they are written
   TrainerState state_;
-  std::string metrics_line_;  // the latest step's
+  std::function<void()> take_folder_;
+  int64_t first_step_ = 0;  // steps done before this start
   int64_t step_on_disk_ = 0;
+  std::chrono::steady_clock::time_point unsaved_since_;
+  bool has_overdue_checkpoint_ = false;
   double longest_step_seconds_ = 0;
   Saver saver_;
 };

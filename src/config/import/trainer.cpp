@@ -159,6 +159,7 @@ KeyTable trainer() {
           {"save_strategy", read_save_strategy},
           {"save_steps", steps_for("save_steps", "save_strategy")},
           {"resume_from_checkpoint", read_resume},
+          {"overwrite_output_dir", no_bearing(kSwitch, "only Braid's own --overwrite-output-dir replaces a run")},
 
           {"average_tokens_across_devices", only("true", "Braid averages the loss over all of a step's labels")},
           {"group_by_length", lacks("Braid draws rows at random, and pads nothing; remove this")},

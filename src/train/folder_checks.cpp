@@ -1,0 +1,95 @@
+#include "train/folder_checks.h"
+
+#include "pretrained/export.h"
+#include "rows/sources.h"
+#include "saving/written_files.h"
+#include "train/run_folder.h"
+
+namespace braid {
+namespace {
+
+namespace fs = std::filesystem;
+
+void refuse_to_replace_model(const ModelSource& source, std::span<const Path> replaced) {
+  for (const Path& folder : {source.base, source.adapter, source.checkpoint}) {
+    for (const Path& file : folder.empty() ? std::vector<Path>() : entries_of(folder))
+      refuse_to_replace(file, replaced);
+  }
+}
+
+// A log that the job does not keep is not among them, so that name is free for the user's own file.
+std::vector<Path> files_to_write(const PreparedJob& prepared) {
+  const Job& job = prepared.job;
+  const Path folder = job.options.output_dir;
+  std::vector<Path> files = model_files_in(folder);
+  files.insert(files.end(), {folder / kRecordFile, folder / kMetricsFile});
+  if (job.eval_rows.size() > 0) files.push_back(folder / kEvaluationsFile);
+  if (job.samples) files.push_back(folder / kSamplesFile);
+  if (job.options.task == "grpo") files.push_back(folder / kCompletionsFile);
+  if (job.options.task == "dpo") files.push_back(folder / kReferenceFile);
+  if (prepared.pretrained.model.spec.experts > 0) files.push_back(folder / kExpertsFile);
+  return files;
+}
+
+}  // namespace
+
+void refuse_to_replace(const Path& input, std::span<const Path> replaced) {
+  // A pipe has no canonical path, and no command replaces one.
+  std::error_code unresolved;
+  const Path resolved = fs::canonical(input, unresolved);
+  if (unresolved) return;
+  for (const Path& path : replaced) {
+    const Path relative = resolved.lexically_relative(fs::weakly_canonical(path, unresolved));
+    if (relative.empty() || *relative.begin() == "..") continue;
+    throw InputError("this command reads {}, and would replace it{}. Move it, or choose another output_dir", input,
+                     fs::is_symlink(input) ? fmt::format(": it is a link to {}", path) : "");
+  }
+}
+
+void check_nothing_is_in_the_way(const PreparedJob& prepared) {
+  const Options& options = prepared.job.options;
+  const Path folder = options.output_dir;
+  const std::vector<Path> to_write = files_to_write(prepared);
+  std::vector<Path> replaced = RunFolder::occupants(folder);
+  replaced.insert(replaced.end(), to_write.begin(), to_write.end());
+  for (const auto& inputs : {options.data, options.eval_data, {options.chat_template}}) {
+    for (const std::string& input : inputs) {
+      if (input.empty() || input.starts_with(kHubPrefix)) continue;
+      for (const DataFile& file : files_of(input)) refuse_to_replace(file.path, replaced);
+    }
+  }
+  refuse_to_replace_model(prepared.pretrained.source, replaced);
+
+  WrittenFiles(folder).refuse_others(to_write);
+  if (const std::vector<Path> others = CheckpointFolders(folder).lookalikes(); !others.empty())
+    throw in_the_way(folder, others);
+}
+
+void check_nothing_is_in_the_way(const ModelSource& source, const Path& folder) {
+  const std::vector<Path> replaced = model_files_in(folder);
+  refuse_to_replace_model(source, replaced);
+  WrittenFiles(folder).refuse_others(replaced);
+}
+
+std::optional<std::string> damage_to_export(const Path& folder) try {
+  const WrittenFiles written(folder);
+  const bool is_adapter = written.names().contains("adapter_model.safetensors");
+  read_json_object(folder / (is_adapter ? "adapter_config.json" : "config.json"));
+  if (is_adapter) {
+    read_safetensors(folder / "adapter_model.safetensors");
+  } else {
+    read_model_weights(folder);
+  }
+  for (const Path& name : written.names()) {
+    if (RunFolder::is_own_name(name)) continue;
+    if (!fs::exists(folder / name)) return fmt::format("{} is missing", folder / name);
+    if (name.extension() == ".json") read_json_object(folder / name);
+  }
+  return std::nullopt;
+} catch (const UnreadableFile&) {
+  throw;
+} catch (const InputError& error) {
+  return error.what();
+}
+
+}  // namespace braid

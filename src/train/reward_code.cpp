@@ -1,0 +1,86 @@
+#include "train/reward_code.h"
+
+#include <set>
+#include <sstream>
+
+#include "config/settings.h"
+#include "config/words.h"
+#include "core/hash.h"
+#include "core/json.h"
+
+namespace braid {
+namespace {
+
+namespace fs = std::filesystem;
+
+// A word of a command may be too long for a path.
+bool names_file(const Path& path) {
+  std::error_code no_path;
+  return fs::is_regular_file(path, no_path);
+}
+
+// Other files that a command names may be its logs or its interpreter, which change while the reward does not.
+bool is_script(const Path& path) {
+  static const std::set<Path> kEndings{".py", ".sh", ".js", ".mjs", ".ts", ".rb", ".pl", ".lua", ".jl", ".R", ".awk"};
+  return names_file(path) &&
+         (kEndings.contains(path.extension()) || File(path, File::Mode::read).read_up_to(2) == "#!");
+}
+
+// Those that an `import a, b.c` or a `from a import b` may mean, as paths with no ending.
+std::vector<std::string> imported_modules(const std::string& source) {
+  std::vector<std::string> modules;
+  std::istringstream lines(source);
+  for (std::string line; std::getline(lines, line);) {
+    std::ranges::replace(line, '.', '/');
+    const std::vector<std::string> words = split_words(line);
+    if (words.size() < 2 || (words[0] != "import" && words[0] != "from")) continue;
+    for (const std::string& word : std::span(words).subspan(1)) {
+      modules.push_back(word);
+      if (words[0] == "from") modules.push_back(words[1] + "/" + word);
+    }
+  }
+  return modules;
+}
+
+void add_with_imports(const Path& script, const Path& root, std::set<Path>& seen, Hash& hash) {
+  if (!names_file(script) || !seen.insert(fs::canonical(script)).second) return;
+  const std::string source = read_file(script);
+  hash.add(source);
+  if (script.extension() != ".py") return;
+  for (const std::string& module : imported_modules(source)) {
+    // A relative import began with a dot.
+    const std::string stem = (module.starts_with('/') ? script.parent_path() : root).native() + "/" + module;
+    for (const char* ending : {".py", "/__init__.py"}) add_with_imports(stem + ending, root, seen, hash);
+  }
+}
+
+std::vector<Path> scripts_of(std::string reward) {
+  if (!reward.starts_with("exec:")) {
+    const size_t ending = reward.rfind(".py:");
+    if (ending == std::string::npos) return {};
+    return {with_home(reward.substr(0, ending + 3))};
+  }
+  std::ranges::replace_if(
+      reward, [](char c) { return std::string_view("'\";&|()").find(c) != std::string_view::npos; }, ' ');
+  std::vector<Path> scripts;
+  for (const std::string& word : split_words(reward.substr(reward.find(':') + 1))) {
+    if (is_script(with_home(word))) scripts.emplace_back(with_home(word));
+  }
+  return scripts;
+}
+
+}  // namespace
+
+Json hash_reward_code(const Options& options) {
+  Json hashes = Json::array();
+  for (const std::string& reward : options.reward) {
+    Hash hash;
+    std::set<Path> seen;
+    for (const Path& script : scripts_of(reward))
+      add_with_imports(fs::absolute(script), fs::absolute(script).parent_path(), seen, hash);
+    hashes.push_back(seen.empty() ? Json() : Json(hash.hex()));
+  }
+  return hashes;
+}
+
+}  // namespace braid

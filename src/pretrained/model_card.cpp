@@ -3,7 +3,11 @@
 #include <regex>
 #include <set>
 
+#include <fmt/ranges.h>
+
 #include "config/settings.h"
+#include "config/shareable.h"
+#include "rows/names.h"
 #include "saving/checkpoint_folders.h"
 
 namespace braid {
@@ -23,18 +27,22 @@ bool is_from_scratch(const ModelCard& card) {
 }
 
 // A card is published, and should not show its author's folders.
-std::string public_name(const std::string& name) {
-  const bool is_local = name.starts_with('/') || name.starts_with('.');
-  return is_local ? (Path(name) / "").parent_path().filename().native() : name;
+std::string public_name(const std::string& model) {
+  return shareable_value("model", model);
 }
 
-Json without_folders(std::string_view option, Json value) {
-  if (value.is_array()) {
-    for (Json& item : value) item = without_folders(option, item);
+// Nor should it show their prompts, or a pattern that spells out their answers.
+bool holds_users_text(std::string_view option) {
+  return option == "system_prompt" || option == "chat_template_kwargs";
+}
+
+Json value_on_card(std::string_view option, const Json& value) {
+  Json shown = shareable_value(option, value);
+  if (option != "reward") return shown;
+  for (Json& reward : shown) {
+    if (reward.is_string() && fold_case(reward.get<std::string>()).starts_with("regex:")) reward = "regex:...";
   }
-  if (!value.is_string() || option == "system_prompt") return value;
-  // A command may hold a key.
-  return value.get<std::string>().starts_with("exec:") ? "exec:..." : public_name(value);
+  return shown;
 }
 
 std::string front_matter(const ModelCard& card, bool of_adapter) {
@@ -65,13 +73,43 @@ std::string settings_of(const ModelCard& card) {
       const bool is_place = option.name == "model" || option.name == "base_model" || option.name == "output_dir";
       const bool counts =
           area.decides_result || option.name == "precision" || option.name.starts_with("zero_quantized");
-      if (value == nullptr || is_place || !counts) continue;
+      if (value == nullptr || is_place || !counts || holds_users_text(option.name)) continue;
       const bool sets_length = option.name == "num_train_epochs" && find_member(card.options, "max_steps") == nullptr;
       if (sets_length || always.contains(option.name) || *value != option_value({}, option))
-        text += fmt::format("{}: {}\n", option.name, to_line(without_folders(option.name, *value)));
+        text += fmt::format("{}: {}\n", option.name, to_line(value_on_card(option.name, *value)));
     }
   }
   return text;
+}
+
+bool has_chat_template(const Path& folder) {
+  return std::filesystem::exists(folder / "chat_template.jinja") ||
+         find_member(json_if_whole(folder / "tokenizer_config.json"), "chat_template") != nullptr;
+}
+
+// Python that loads the export in `folder` and, if it has a tokenizer, answers a prompt.
+std::string usage_of(const Path& folder, bool of_adapter) {
+  const bool has_tokenizer = std::filesystem::exists(folder / "tokenizer.json");
+  std::string code = of_adapter ? "from peft import AutoPeftModelForCausalLM\n" : "";
+  std::set<std::string_view> imports{of_adapter ? "GenerationConfig" : "AutoModelForCausalLM"};
+  if (has_tokenizer) imports.insert("AutoTokenizer");
+  code +=
+      fmt::format("from transformers import {}\n\nname = \"THIS FOLDER OR REPOSITORY\"\n", fmt::join(imports, ", "));
+  code += of_adapter ? R"(model = AutoPeftModelForCausalLM.from_pretrained(name)
+# PEFT would take the base's stop tokens, and these include the ones that training added.
+model.generation_config = GenerationConfig.from_pretrained(name)
+)"
+                     : "model = AutoModelForCausalLM.from_pretrained(name)\n";
+  if (!has_tokenizer) return code;
+  code += "tokenizer = AutoTokenizer.from_pretrained(name)\n\n";
+  code += has_chat_template(folder) ? R"(messages = [{"role": "user", "content": "Hello!"}]
+inputs = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_dict=True, return_tensors="pt")
+)"
+                                    : "inputs = tokenizer(\"Hello\", return_tensors=\"pt\")\n";
+  return code + R"(prompt = inputs["input_ids"]
+output = model.generate(input_ids=prompt, attention_mask=inputs["attention_mask"], max_new_tokens=256)
+print(tokenizer.decode(output[0, prompt.shape[1] :], skip_special_tokens=True))
+)";
 }
 
 }  // namespace
@@ -101,7 +139,6 @@ void ModelCard::write(const Path& folder, bool of_adapter) const {
       is_from_scratch(*this)
           ? "Braid trained it from random weights in this model's shape, on this data, and with these settings:"
           : "Braid trained it from this base, on this data, and with these settings:";
-  const char* loader = of_adapter ? "AutoPeftModelForCausalLM" : "AutoModelForCausalLM";
   write_file_atomically(
       path, fmt::format(R"(---
 {}---
@@ -117,17 +154,14 @@ void ModelCard::write(const Path& folder, bool of_adapter) const {
 ## Use
 
 ```python
-from {} import {}
-
-model = {}.from_pretrained("THIS FOLDER OR REPOSITORY")
-```
+{}```
 
 The licences and limits of the base model and the data hold for it too.
 )",
                         front_matter(*this, of_adapter), kCardMark, of_adapter ? "A LoRA adapter" : "A language model",
                         options.is_null() ? "Braid wrote it from this model, which came with no record of its training:"
                                           : origin,
-                        settings_of(*this), of_adapter ? "peft" : "transformers", loader, loader));
+                        settings_of(*this), usage_of(folder, of_adapter)));
 }
 
 }  // namespace braid

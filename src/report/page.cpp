@@ -6,6 +6,7 @@
 #include <fmt/ranges.h>
 
 #include "config/settings.h"
+#include "config/shareable.h"
 #include "core/log.h"
 #include "report/chart.h"
 #include "report/html.h"
@@ -46,6 +47,11 @@ ReportedRun read_run(const Path& folder) {
     throw InputError("{} is no run's output_dir: it has no {}", folder, kRecordFile);
   const Path whole = std::filesystem::canonical(folder);
   ReportedRun run{whole.filename(), folder, read_json_object(folder / kRecordFile)};
+  // A report is passed around, so it shows no command and no folder.
+  for (const char* part : {"options", "plan"}) {
+    if (!run.record.value(part, Json()).is_object()) continue;
+    for (auto& [name, value] : run.record[part].get_ref<Json::object_t&>()) value = shareable_value(name, value);
+  }
   for (const auto& [group, log] : {std::pair{"train/", kMetricsFile}, {"eval/", kEvaluationsFile}}) {
     for_each_logged(folder / log, [&](int64_t step, const Json& line) {
       for (const auto& [name, value] : figures_of(line))

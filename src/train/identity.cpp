@@ -4,6 +4,7 @@
 
 #include "comm/messages.h"
 #include "config/settings.h"
+#include "config/shareable.h"
 #include "core/hash.h"
 #include "core/log.h"
 
@@ -188,7 +189,7 @@ bool Identity::is_in(const Json& record) {
 
 Identity Identity::from_json(const Json& record) {
   const auto if_recorded = [&](const char* key) { return record.value(key, Json()); };
-  Identity identity{.options = record.at("options"),
+  Identity identity{.options = without_secrets(record.at("options")),
                     .model = record.at("model_fingerprint"),
                     .data = record.at("data_fingerprint"),
                     .config = if_recorded("config"),
@@ -235,7 +236,7 @@ std::vector<std::string> Identity::differences_from(const Identity& earlier) con
 
 Identity identify(const Options& resolved, const Pretrained& pretrained, const Dataset& train_rows, Json data_files,
                   Comm& everyone) {
-  return {options_to_json(with_absolute_paths(resolved), kTrain),
+  return {without_secrets(options_to_json(with_absolute_paths(resolved), kTrain)),
           sampled_fingerprint(pretrained),
           train_rows.fingerprint(),
           pretrained.config_json,

@@ -180,7 +180,7 @@ std::vector<Option> expert_options() {
 
 std::vector<Option> post_training_options() {
   return {
-      OPTION(reward, kTrain | kEval,
+      OPTION(reward, kTrain | kEval | kData,
              "What scores an answer: numeric, exact_match, regex:PATTERN, json, length[:CHARACTERS], FILE.py:FUNCTION "
              "or exec:COMMAND; repeat it for several",
              {.verbatim = true}),

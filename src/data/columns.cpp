@@ -4,6 +4,7 @@
 
 #include "core/json.h"
 #include "core/suggest.h"
+#include "data/column_kinds.h"
 
 namespace braid {
 namespace {
@@ -56,7 +57,9 @@ const KnownColumns kOwnColumns{"messages",
                                "turn",
                                "tool_calls",
                                "tool_call_id",
-                               "weight"};
+                               "weight",
+                               "options",
+                               "choices"};
 
 // These may be text or a list of messages.
 const KnownColumns kTextOrMessages{
@@ -145,7 +148,27 @@ Json Columns::renamed(Json row, std::set<std::string>& used) const {
   for (auto& [name, value] : row.get_ref<Json::object_t&>()) {
     if (!taken.contains(fold_name(name))) result[name] = std::move(value);
   }
+  for (Json& column : result) {
+    if (!column.is_array()) continue;
+    for (Json& item : column) {
+      if (is_message(item)) leave_out_of_message(item, used);
+    }
+  }
   return result;
+}
+
+void Columns::leave_out_of_message(Json& message, std::set<std::string>& used) const {
+  static const KnownColumns own_keys{"role", "from", "content", "value"};
+  Json kept = Json::object();
+  for (auto& [name, value] : message.get_ref<Json::object_t&>()) {
+    const auto renaming = std::ranges::find(renamings_, fold_name(name), &Renaming::from);
+    if (renaming != renamings_.end() && renaming->to.empty() && !own_keys.contains(renaming->from)) {
+      used.insert(renaming->key);
+    } else {
+      kept[name] = std::move(value);
+    }
+  }
+  message = std::move(kept);
 }
 
 void Columns::refuse_unused(const std::set<std::string>& used) const {

@@ -32,6 +32,8 @@ class Columns {
   };
 
   Json renamed(Json row, std::set<std::string>& used) const;
+  // A name that is left out of the rows is left out of their messages too.
+  void leave_out_of_message(Json& message, std::set<std::string>& used) const;
 
   std::vector<Renaming> renamings_;
 };

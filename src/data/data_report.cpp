@@ -7,6 +7,7 @@
 #include "core/log.h"
 #include "data/dataset.h"
 #include "data/row_stream.h"
+#include "data/sample_view.h"
 
 namespace braid {
 
@@ -15,7 +16,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DataReport, rows_read, rows_skipped, bad_rows
                                    prompts_too_long, rows_too_long, chats, plain_prompts, rendered_prompts,
                                    alpaca_prompts, alpaca_inputs, identical_pairs, labels_cut, texts_split, chunks,
                                    chats_split, chats_opened_by_answer, chats_given_system, chats_with_own_system,
-                                   stop_ids, unusual_roles, used_columns)
+                                   stop_ids, unusual_roles, used_columns, unread_columns, reward_columns,
+                                   pairs_same_once_cut)
 
 namespace {
 
@@ -45,6 +47,10 @@ std::string counts_of(const DataReport& report, const Dataset& dataset) {
   return text;
 }
 
+std::string printable_line(std::string_view heading, const std::set<std::string>& names) {
+  return '\n' + printable(fmt::format("{}: {}", heading, fmt::join(names, ", ")));
+}
+
 // What a folder or a glob has taken in must not go unseen.
 std::string sources_of(const Dataset& dataset, const Inputs& inputs) {
   constexpr size_t kMostNamed = 8;
@@ -68,18 +74,35 @@ std::string sources_of(const Dataset& dataset, const Inputs& inputs) {
 }  // namespace
 
 void DataReport::add(const DataReport& more) {
-  for (const auto count :
-       {&DataReport::rows_read, &DataReport::rows_skipped, &DataReport::rows_truncated,
-        &DataReport::rows_without_labels, &DataReport::prompts_too_long, &DataReport::rows_too_long, &DataReport::chats,
-        &DataReport::plain_prompts, &DataReport::rendered_prompts, &DataReport::alpaca_prompts,
-        &DataReport::alpaca_inputs, &DataReport::identical_pairs, &DataReport::labels_cut, &DataReport::texts_split,
-        &DataReport::chunks, &DataReport::chats_split, &DataReport::chats_opened_by_answer,
-        &DataReport::chats_given_system, &DataReport::chats_with_own_system})
+  for (const auto count : {&DataReport::rows_read,
+                           &DataReport::rows_skipped,
+                           &DataReport::rows_truncated,
+                           &DataReport::rows_without_labels,
+                           &DataReport::prompts_too_long,
+                           &DataReport::rows_too_long,
+                           &DataReport::chats,
+                           &DataReport::plain_prompts,
+                           &DataReport::rendered_prompts,
+                           &DataReport::alpaca_prompts,
+                           &DataReport::alpaca_inputs,
+                           &DataReport::identical_pairs,
+                           &DataReport::pairs_same_once_cut,
+                           &DataReport::labels_cut,
+                           &DataReport::texts_split,
+                           &DataReport::chunks,
+                           &DataReport::chats_split,
+                           &DataReport::chats_opened_by_answer,
+                           &DataReport::chats_given_system,
+                           &DataReport::chats_with_own_system})
     this->*count += more.*count;
   std::copy_n(more.bad_rows.begin(), std::min(more.bad_rows.size(), kMostListed - bad_rows.size()),
               std::back_inserter(bad_rows));
   stop_ids.insert(more.stop_ids.begin(), more.stop_ids.end());
   used_columns.insert(more.used_columns.begin(), more.used_columns.end());
+  if (unread_columns.size() < kMostListed)
+    unread_columns.insert(more.unread_columns.begin(), more.unread_columns.end());
+  if (reward_columns.size() < kMostListed)
+    reward_columns.insert(more.reward_columns.begin(), more.reward_columns.end());
   if (unusual_roles.size() < kMostListed) unusual_roles.insert(more.unusual_roles.begin(), more.unusual_roles.end());
 }
 
@@ -111,6 +134,13 @@ std::string DataReport::summary(const Dataset& dataset) const {
   if (identical_pairs > 0)
     text +=
         fmt::format("\nThe two sides are the same, and teach nothing, in {}", log::counted(identical_pairs, "pair"));
+  if (pairs_same_once_cut > 0) {
+    text += fmt::format(
+        "\nThe two sides are the same once cut to max_length in {}, left out; raise max_length to train on all",
+        log::counted(pairs_same_once_cut, "pair"));
+  }
+  if (!unread_columns.empty()) text += printable_line("Columns that are not read", unread_columns);
+  if (!reward_columns.empty()) text += printable_line("Columns that only a reward can read", reward_columns);
   if (!unusual_roles.empty())
     text += fmt::format("\nTurns with these roles are not taken as answers: {}", unusual_roles);
   if (const int64_t as_text = plain_prompts + rendered_prompts; as_text > 0)

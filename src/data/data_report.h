@@ -33,7 +33,8 @@ struct DataReport {
   int64_t alpaca_prompts = 0;
   int64_t alpaca_inputs = 0;  // those of them that have an input
   int64_t identical_pairs = 0;
-  int64_t labels_cut = 0;  // by max_length, with those of the rows that it left out
+  int64_t pairs_same_once_cut = 0;  // dropped
+  int64_t labels_cut = 0;           // by max_length, with those of the rows that it left out
   int64_t texts_split = 0;
   int64_t chunks = 0;  // of those texts
   int64_t chats_split = 0;
@@ -43,6 +44,8 @@ struct DataReport {
   std::set<int32_t> stop_ids{};           // the tokens that trained answers end with
   std::set<std::string> unusual_roles{};  // rendered by the template, but perhaps a misspelt "assistant"
   std::set<std::string> used_columns{};
+  std::set<std::string> unread_columns{};  // with the keys of messages that the template does not read
+  std::set<std::string> reward_columns{};  // not in the tokens, but a reward may read them
 
   // That of later rows.
   void add(const DataReport& more);

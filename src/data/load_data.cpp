@@ -42,7 +42,7 @@ bool can_be_cached(const DataRequest& request, const Inputs& inputs) {
 std::string cache_key(const DataRequest& request, const Inputs& inputs, const TextFormat* text) {
   const auto& [reading, max_length, vocab_size, train_on, kind, system_prompt, drop_long_rows, alpaca_prompt,
                row_shapes] = request;
-  const auto& [sources, shares, max_samples, columns, for_rewards, skip_bad_rows] = reading;
+  const auto& [sources, shares, max_samples, columns, for_rewards, has_own_reward, skip_bad_rows] = reading;
   Json key{getuid(),
            stamp_of({{{"/proc/self/exe"}}}),
            text != nullptr ? text->fingerprint : "",
@@ -58,6 +58,7 @@ std::string cache_key(const DataRequest& request, const Inputs& inputs, const Te
            max_samples > 0 ? Json(shares) : Json(),
            columns,
            for_rewards,
+           has_own_reward,
            skip_bad_rows,
            inputs.source_of_file};
   for (const DataFile& data : inputs.files) {
@@ -124,6 +125,9 @@ void refuse_if_empty(const LoadedData& data, const DataRequest& request) {
   const auto sources = fmt::to_string(fmt::join(request.reading.sources, ", "));
   if (data.report.prompts_too_long > 0)
     throw InputError("{}: every prompt is longer than max_length, {}", sources, request.max_length);
+  if (data.report.pairs_same_once_cut > 0)
+    throw InputError("{}: no pair is left, as the two sides are the same once cut to max_length, {}; raise it", sources,
+                     request.max_length);
   if (data.report.rows_too_long > 0)
     throw InputError("{}: drop_long_rows leaves no row, as max_length is {}", sources, request.max_length);
   const std::string cause =

@@ -38,7 +38,9 @@ std::vector<LabelledTokens> cut_to_length(std::vector<LabelledTokens> sequences,
                                           DataReport& report) {
   const int64_t labels_before = labels_in(sequences);
   const auto is_long = [&](const LabelledTokens& sequence) { return std::ssize(sequence.tokens) > request.max_length; };
-  const bool has_long = std::ranges::any_of(sequences, is_long);
+  // A row that has no label at its full length is dropped for that, and max_length is not to blame.
+  const bool has_long = labels_before > 0 && std::ranges::any_of(sequences, is_long);
+  const bool sides_differ = request.kind == RowKind::pair && sequences[0].tokens != sequences[1].tokens;
   if (has_long && request.drop_long_rows) {
     report.rows_too_long = 1;
     report.labels_cut = labels_before;
@@ -52,7 +54,12 @@ std::vector<LabelledTokens> cut_to_length(std::vector<LabelledTokens> sequences,
   const size_t emptied =
       std::erase_if(sequences, [](const LabelledTokens& sequence) { return labels_in({&sequence, 1}) == 0; });
   if (emptied > 0 && request.kind == RowKind::pair) sequences.clear();
-  if (sequences.empty()) report.rows_without_labels = 1;
+  if (sequences.empty()) {
+    report.rows_without_labels = 1;
+  } else if (sides_differ && sequences[0].tokens == sequences[1].tokens) {
+    report.pairs_same_once_cut = 1;
+    sequences.clear();
+  }
   if (has_long) {
     report.rows_truncated = 1;
     report.labels_cut = labels_before - labels_in(sequences);

@@ -43,6 +43,9 @@ Json to_message(const Field& row, Json& chat) {
   for (const auto& [key, value] : row.value().items()) {
     const std::string name = fold_name(key);
     if (value.is_null() || std::ranges::count(kSpeakers, name) + std::ranges::count(kTexts, name) > 0) continue;
+    const bool is_id =
+        has_column(row.value(), kConversationIds) ? std::ranges::count(kConversationIds, name) > 0 : name == "id";
+    if (is_id || std::ranges::count(kPositions, name) > 0) continue;
     if (std::ranges::count(kChatFields, name) == 0) {
       message[name] = value;
     } else if (!Field(value).is_empty() && *chat.emplace(name, Json(value)).first != value) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "data/choices.h"
 #include "data/dataset.h"
 #include "data/turns.h"
 
@@ -76,6 +77,7 @@ Turn question_turn(const Field& row, const Field& question) {
   if (const auto input = find_filled(row, {"input", "context"})) {
     user.content += (user.content.empty() ? "" : "\n") + input->text();
   }
+  if (const std::string choices = choices_text(row, user.content); !choices.empty()) user.content += '\n' + choices;
   return user;
 }
 

@@ -17,7 +17,7 @@ std::optional<Field> first_filled(const Field& row, std::initializer_list<std::s
 
 constexpr std::array<std::string_view, 4> kChatFields{"system", "system_prompt", "history", "tools"};
 
-// With the row's input or context after it.
+// With the row's input or context after it, and then its choices.
 Turn question_turn(const Field& row, const Field& question);
 // Adds the row's system prompt, history and tools, which any chat shape may have.
 Conversation conversation(const Field& row, const Field& main_field, std::vector<Turn> turns);

@@ -11,42 +11,23 @@
 #include "data/field.h"
 #include "data/row_parts.h"
 #include "data/turns.h"
+#include "data/unread_columns.h"
 
 namespace braid {
 namespace {
 
-// Unless `read` repeats it, as where a prompt was made from other columns.
-void refuse_unread(const Field& row, std::initializer_list<std::string_view> names, const Field& read) {
-  for (const std::string_view name : names) {
-    const auto field = find_filled(row, {name});
-    if (!field || !field->value().is_string()) continue;
-    const std::string spelling = to_line(trim(field->text()));
-    if (to_line(read.value()).find(spelling.substr(1, spelling.size() - 2)) == std::string::npos)
-      field->fail("would be lost, as the row is read from {}; move it there, or leave it out with --columns",
-                  read.path());
-  }
-}
-
 // Each reader gets the row and the one or two fields that identified its shape.
 Row read_messages(const Field& row, const Field& messages, const Field& /*same*/) {
-  Conversation chat = conversation(row, messages, read_turns(messages));
-  if (!chat.turns.back().is_answer()) refuse_unread(row, {"response", "completion"}, messages);
-  return chat;
+  return conversation(row, messages, read_turns(messages));
 }
 
 Row read_exchange(const Field& row, const Field& question, const Field& answer) {
-  refuse_unread(row, {"instruction", "question"}, question);
   Turn assistant = text_turn("assistant", answer);
   assistant.reasoning = row.text_of({"reasoning_content", "thinking", "reasoning"});
   return conversation(row, question, {question_turn(row, question), std::move(assistant)});
 }
 
 Row read_completion(const Field& row, const Field& prompt, const Field& completion) {
-  if (const auto label = row.find({"label"}); label && label->value() == Json(false)) {
-    label->fail("marks this completion as one to avoid, and fine-tuning would teach it; remove such rows");
-  }
-  refuse_unread(row, {"input", "context"}, prompt);
-  refuse_unread(row, {"reasoning_content", "thinking", "reasoning"}, completion);
   if (!prompt.value().is_array() && !completion.value().is_array()) {
     refuse_chat_fields(row);
     return PlainText{.field = completion.path(), .prompt = prompt.text(), .completion = completion.text()};
@@ -68,7 +49,9 @@ Row read_text(const Field& row, const Field& text, const Field& /*same*/) {
   }
   for (const std::string_view name : {"completion", "output", "response", "answer"}) {
     if (const auto answer = find_filled(row, {name})) {
-      answer->fail("would not be trained, as this is a text row; name the two fields prompt and completion");
+      throw LostContent(
+          "field {}: would not be trained, as this is a text row; name the two fields prompt and completion",
+          answer->path());
     }
   }
   return PlainText{.field = text.path(), .completion = text.text()};
@@ -99,9 +82,33 @@ constexpr std::array kShapes{
     Shape{"input_ids", "input_ids", read_ids},
 };
 
+// Such a row may fit a shape as well, but fine-tuning would drop the preference, or teach an answer to avoid.
+void refuse_rows_of_other_tasks(const Field& row) {
+  const auto side = first_filled(row, {"chosen", "chosen_messages", "chosen_response", "preferred_output", "rejected",
+                                       "rejected_messages", "rejected_response", "non_preferred_output"});
+  if (side && (side->value().is_string() || side->value().is_structured())) {
+    throw LostContent(
+        "field {}: this is a preference pair, and fine-tuning takes one answer a row; pairs are for --task dpo. To "
+        "fine-tune on such rows, rename or leave out both sides with --columns",
+        side->path());
+  }
+  const auto label = first_filled(row, {"kto_tag", "label"});
+  if (!label || row.find({"text"}) || row.find({"input_ids"})) return;
+  const Json& value = label->value();
+  if (value == Json(false) || value == 0 || (value.is_string() && fold_case(label->text()) == "false")) {
+    label->fail(
+        "marks this completion as one to avoid, and fine-tuning would teach it. Such rows are for KTO, which Braid "
+        "does not train; remove them, or pass over them with --skip-bad-rows");
+  }
+}
+
 [[noreturn]] void explain_no_shape(const Field& row) {
-  if (const auto preferred = row.find({"chosen", "chosen_messages", "preferred_output"})) {
-    preferred->fail("this is a preference pair, and fine-tuning takes one answer a row; pairs are for --task dpo");
+  for (const Shape& shape : kShapes) {
+    if (!has_column(row.value(), {shape.first}) || !has_column(row.value(), {shape.second})) continue;
+    throw InputError(
+        "field {}: is missing or null: this row leaves it blank. Fill it in, or pass over such rows with "
+        "--skip-bad-rows",
+        row.find({shape.first}) ? shape.second : shape.first);
   }
   const std::string found = list_fields(row);
   constexpr std::string_view kAdvice = "If yours have other names, give them with --columns";
@@ -139,17 +146,18 @@ Row read_shape(const Field& row, const Shape* shape) {
 
 Row recognise_row(Json json) {
   const Field row(std::move(json));
+  refuse_rows_of_other_tasks(row);
   return read_shape(row, shape_of(row));
 }
 
 Row recognise_with_alpaca_prompt(Json json) {
   const Field row(std::move(json));
+  refuse_rows_of_other_tasks(row);
   const auto instruction = row.find({"instruction"});
   const auto answer = instruction ? row.find({"output", "response"}) : std::nullopt;
   if (!answer) return read_shape(row, shape_of(row));
   refuse_what_would_be_lost(row);
   refuse_chat_fields(row);
-  refuse_unread(row, {"reasoning_content", "thinking", "reasoning"}, *answer);
   const auto input = find_filled(row, {"input", "context"});
   const std::string prompt = fmt::format(
       "Below is an instruction that describes a task{}. Write a response that appropriately completes the request."

@@ -5,8 +5,8 @@
 
 namespace braid {
 
-// Tells a row's shape by its fields. A field that would change what is trained is honoured or refused; others, such as
-// an id, are ignored. An InputError names the field.
+// Tells a row's shape by its fields. An InputError names the field. The columns that the shape does not read are
+// judged by account_for_columns.
 Row recognise_row(Json row);
 
 // The same, but an Alpaca row becomes a prompt and a completion, in the words of Stanford Alpaca.

@@ -7,6 +7,7 @@
 #include "core/json.h"
 #include "data/message_table.h"
 #include "data/sample_view.h"
+#include "data/unread_columns.h"
 
 namespace braid {
 namespace {
@@ -18,6 +19,11 @@ std::vector<double> shares_of(const Options& options) {
   if (std::ranges::min(shares) <= 0) throw InputError("data_weights must be above 0; leave out a source that has none");
   for (double& share : shares) share /= total;
   return shares;
+}
+
+bool is_own_reward(const std::string& reward) {
+  const std::string kind = fold_name(reward.substr(0, reward.find(':')));
+  return kind == "exec" || (kind != "regex" && reward.find(".py:") != std::string::npos);
 }
 
 // A message that had a row of its own is found on that one's line.
@@ -35,6 +41,7 @@ Reading reading_of(const Options& options) {
           .max_samples = options.max_samples.value_or(0),
           .columns = options.columns.text.empty() ? "{}" : options.columns.text,
           .for_rewards = options.task == "grpo" || !options.reward.empty(),
+          .has_own_reward = std::ranges::any_of(options.reward, is_own_reward),
           .skip_bad_rows = options.skip_bad_rows};
 }
 
@@ -100,7 +107,8 @@ void RowStream::try_row(const FileRecord& record, DataReport& report, const std:
     take(record.message_lines.empty() ? columns_.row_of(record, report.used_columns) : record.parse());
   } catch (const InputError& error) {
     const BadRow bad{record.file, line_at_fault(record, error.what()), printable(error.what())};
-    if (!reading_.skip_bad_rows) throw InputError("{}: {}", inputs_.origin(bad.file, bad.line), bad.cause);
+    const bool can_be_skipped = reading_.skip_bad_rows && dynamic_cast<const LostContent*>(&error) == nullptr;
+    if (!can_be_skipped) throw InputError("{}: {}", inputs_.origin(bad.file, bad.line), bad.cause);
     report.add({.rows_skipped = 1, .bad_rows = {bad}});
   }
 }

@@ -17,6 +17,7 @@ struct Reading {
   int64_t max_samples = 0;     // 0 for all
   std::string columns = "{}";
   bool for_rewards = false;
+  bool has_own_reward = false;  // a function or a program, which gets every column
   bool skip_bad_rows = false;
 };
 

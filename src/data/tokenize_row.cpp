@@ -4,11 +4,13 @@
 #include <utility>
 
 #include "data/labels.h"
+#include "data/literal_endings.h"
 #include "data/long_rows.h"
 #include "data/pairs.h"
 #include "data/prompt_rule.h"
 #include "data/prompts.h"
 #include "data/row_shapes.h"
+#include "data/unread_columns.h"
 #include "text/text_format.h"
 
 namespace braid {
@@ -35,9 +37,10 @@ struct RowTokenizer {
   DataReport report{};
 
   std::vector<LabelledTokens> answer(Json row) {
-    if (!request.row_shapes.empty()) row = in_one_shape(std::move(row), request.row_shapes);
+    row = in_chosen_shape(std::move(row));
     const PromptRule rule(text, row);
-    Row shaped = (rule.uses_alpaca() ? recognise_with_alpaca_prompt : recognise_row)(std::move(row));
+    Row shaped = (rule.uses_alpaca() ? recognise_with_alpaca_prompt : recognise_row)(row);
+    account_for(std::move(row), {&shaped, 1}, rule);
     shaped = rule.with_answer(std::move(shaped), report);
     const auto* plain = std::get_if<PlainText>(&shaped);
     const bool is_running_text = plain != nullptr && plain->prompt.empty();
@@ -52,7 +55,9 @@ struct RowTokenizer {
 
   std::vector<LabelledTokens> pair(Json row) {
     const PromptRule rule(text, row);
-    auto [chosen, rejected] = recognise_pair(std::move(row));
+    std::array<Row, 2> read = recognise_pair(row);
+    account_for(std::move(row), read, rule);
+    auto& [chosen, rejected] = read;
     for (Row* side : {&chosen, &rejected}) *side = rule.with_answer(std::move(*side), report);
     const bool is_plain = std::holds_alternative<PlainText>(chosen);
     std::vector sides{labelled(std::move(chosen))[0], labelled(std::move(rejected))[0]};
@@ -64,7 +69,9 @@ struct RowTokenizer {
   // A prompt that is cut asks something else.
   std::vector<LabelledTokens> prompt(Json row) {
     const PromptRule rule(text, row);
-    const Row asked = rule.without_answer(recognise_prompt(std::move(row)).asked, report);
+    Row read = recognise_prompt(row).asked;
+    account_for(in_chosen_shape(std::move(row)), {&read, 1}, rule);
+    const Row asked = rule.without_answer(std::move(read), report);
     if (text == nullptr)
       throw InputError("the model has no tokenizer.json, and a reward needs the text of its answers");
     const std::vector<int32_t> tokens = prompt_tokens(*text, asked);
@@ -75,7 +82,28 @@ struct RowTokenizer {
     return {{.tokens = tokens, .labels = std::vector(tokens.size(), kNoLabel)}};
   }
 
+  // With row_shapes the user has chosen, so the fields of other shapes are named and stop nothing.
+  Json in_chosen_shape(Json row) {
+    if (request.row_shapes.empty() || !row.is_object()) return row;
+    Json rest = in_one_shape(row, request.row_shapes);
+    for (const auto& [name, value] : row.items()) {
+      if (!rest.contains(name) && !value.is_null()) note_unread_column(name, report);
+    }
+    return rest;
+  }
+
+  void account_for(Json row, std::span<const Row> read, const PromptRule& rule) {
+    // The text of an Alpaca row is that row again, in the words that alpaca_prompt gives it.
+    if (rule.uses_alpaca() && row.contains("instruction") && row.erase("text") > 0) note_unread_column("text", report);
+    const OtherReaders others{
+        .compare_answers = request.reading.for_rewards,
+        .own_reward = request.reading.has_own_reward,
+        .chat_template = text != nullptr && text->chat_template ? &*text->chat_template : nullptr};
+    account_for_columns(row, read, others, report);
+  }
+
   std::vector<LabelledTokens> labelled(Row row) {
+    if (text != nullptr) remove_literal_endings(row, *text);
     std::vector<LabelledTokens> sequences = label_row(std::move(row), text, request, report);
     for (const LabelledTokens& sequence : sequences) {
       check_ids(sequence.tokens, sequence.field, request.vocab_size);

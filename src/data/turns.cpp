@@ -1,6 +1,7 @@
 #include "data/turns.h"
 
 #include <algorithm>
+#include <iterator>
 #include <utility>
 
 namespace braid {
@@ -59,6 +60,40 @@ void add_tool_calls(const Field& one_or_many, Turn& turn) {
   }
 }
 
+// Some files write a call as a message of its own, with the function's name and arguments as its keys.
+const Names kCallKeys = {"name", "arguments", "parameters"};
+
+bool spells_call_in_keys(const Field& message) {
+  if (message.find(kToolCalls)) return false;
+  const std::optional<Field> content = message.find(kContent);
+  return message.find({"arguments", "parameters"}) || !content || content->is_empty();
+}
+
+ToolCall call_in_keys(const Field& message) {
+  ToolCall call = read_tool_call(message);
+  const Json given = std::move(call.call["function"]);
+  call.call["function"] = {{"name", given["name"]}, {"arguments", given["arguments"]}};
+  if (const auto id = message.find({"tool_call_id", "call_id"})) call.call["id"] = id->value();
+  return call;
+}
+
+// A model writes its text and its calls with no end of turn between them.
+void append_turn(std::vector<Turn>& turns, Turn turn) {
+  const bool is_only_calls = !turn.tool_calls.empty() && trim(turn.content).empty() && turn.reasoning.empty();
+  if (!is_only_calls || turns.empty() || !turns.back().is_answer()) {
+    turns.push_back(std::move(turn));
+    return;
+  }
+  Turn& answer = turns.back();
+  if (answer.switched_off != turn.switched_off) {
+    throw InputError(
+        "field {}: this call is one turn with {}, and only one of them has a weight of 0; give both the same",
+        turn.field, answer.field);
+  }
+  std::ranges::move(turn.tool_calls, std::back_inserter(answer.tool_calls));
+  for (const auto& [key, value] : turn.other_keys.items()) answer.other_keys.emplace(key, Json(value));
+}
+
 void add_part(const Field& part, Turn& turn) {
   const Field type = part.get({"type"});
   const std::string kind = fold_name(type.text());
@@ -100,9 +135,12 @@ Turn read_turn(const Field& message) {
   Turn turn{.field = message.path(), .role = standard_role(given_role), .reasoning = message.text_of(kReasoning)};
 
   if (const auto calls = message.find(kToolCalls); calls && !calls->is_empty()) add_tool_calls(*calls, turn);
+  const bool is_call = among({"function_call", "tool_call"}, given_role);
+  const bool has_call_in_keys = is_call && spells_call_in_keys(message);
+  if (has_call_in_keys) turn.tool_calls.push_back(call_in_keys(message));
   const bool may_lack_content = turn.role == "tool" || !turn.tool_calls.empty() || !turn.reasoning.empty();
   if (const auto content = may_lack_content ? message.find(kContent) : message.get(kContent)) {
-    if (among({"function_call", "tool_call"}, given_role)) {
+    if (is_call && !has_call_in_keys && !content->is_empty()) {
       add_tool_calls(*content, turn);
     } else if (content->value().is_array()) {
       for (const Field& part : content->items()) add_part(part, turn);
@@ -124,7 +162,7 @@ Turn read_turn(const Field& message) {
     const std::string name = fold_name(key);
     const auto has_name = [&](Names names) { return among(names, name); };
     if (value.is_null() || std::ranges::any_of(std::array{kRole, kContent, kReasoning, kToolCalls}, has_name)) continue;
-    turn.other_keys[name] = value;
+    if (!has_call_in_keys || !has_name(kCallKeys)) turn.other_keys[name] = value;
   }
   return turn;
 }
@@ -136,7 +174,7 @@ std::vector<Turn> read_turns(const Field& messages) {
       turns.push_back(text_turn("user", message.get({"human"})));
       turns.push_back(text_turn("assistant", message.get({"assistant"})));
     } else {
-      turns.push_back(read_turn(message));
+      append_turn(turns, read_turn(message));
     }
   }
   if (turns.empty()) messages.fail("has no messages");

@@ -7,7 +7,8 @@
 
 namespace braid {
 
-// A list of messages in OpenAI's or ShareGPT's form, or a string that spells one.
+// A list of messages in OpenAI's or ShareGPT's form, or a string that spells one. Tool calls that follow an answer, or
+// each other, join its turn.
 std::vector<Turn> read_turns(const Field& messages);
 
 // Of a folded one. A role that is not known here goes to the template, which may know it.

@@ -3,6 +3,7 @@
 #include "core/log.h"
 #include "data/prompt_rule.h"
 #include "data/row_shapes.h"
+#include "data/unread_columns.h"
 
 namespace braid {
 namespace {
@@ -76,10 +77,14 @@ std::vector<Question> read_questions(const Speaker& speaker, const Options& opti
   const Inputs inputs(reading.sources);
   RowStream stream(reading, inputs);
   DataReport report;
+  const OtherReaders others{.compare_answers = true,
+                            .chat_template = speaker.chat_template() ? &*speaker.chat_template() : nullptr};
   while (const std::optional<FileRecord> record = stream.next()) {
     stream.try_row(*record, report, [&](Json row) {
       const PromptRule rule(&speaker.text(), row);
-      questions.emplace_back(question_for(recognise_question(std::move(row)), rule, speaker, options)).origin =
+      Row read = recognise_question(row);
+      account_for_columns(row, {&read, 1}, others, report);
+      questions.emplace_back(question_for(std::move(read), rule, speaker, options)).origin =
           inputs.origin(record->file, record->line);
     });
   }

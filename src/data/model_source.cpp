@@ -6,7 +6,9 @@
 #include "config/recipes.h"
 #include "config/settings.h"
 #include "core/error.h"
+#include "data/model_folder.h"
 #include "data/row_shapes.h"
+#include "hub/names.h"
 #include "saving/manifest.h"
 
 namespace braid {
@@ -14,12 +16,14 @@ namespace {
 
 using std::filesystem::exists;
 
-bool holds_adapter(const Path& folder) {
-  if (!exists(folder / "adapter_config.json")) return false;
-  if (exists(folder / "model.safetensors") || exists(folder / "model.safetensors.index.json")) {
-    throw InputError("{} holds both a full model and an adapter. Which is meant? Move the other's files out", folder);
-  }
-  return true;
+// Also notes which commit a hub name stands for.
+Path folder_of_model(ModelSource& source, const std::string& name, const std::string& revision, hub::Files files,
+                     const Commits& pinned) {
+  const bool is_local = std::filesystem::is_directory(name);
+  Path folder = hub::model_folder(name, !is_local && pinned.contains(name) ? pinned.at(name) : revision, files);
+  if (is_local) refuse_unfinished_run(folder);
+  if (!is_local && hub::is_commit(folder.filename().native())) source.commits[name] = folder.filename();
+  return folder;
 }
 
 std::string text_member(const Json& object, std::string_view key) {
@@ -28,7 +32,8 @@ std::string text_member(const Json& object, std::string_view key) {
 }
 
 void read_changes_to_base(ModelSource& source) {
-  const Json changes = read_json_object(source.adapter / kChangedBaseFile);
+  source.base_record = read_json_object(source.adapter / kChangedBaseFile);
+  const Json& changes = source.base_record;
   if (const Json* overrides = find_member(changes, "model_overrides")) source.overrides.update(*overrides);
   if (const Json* name = find_member(changes, "quantize")) {
     if (std::ranges::count(kCodingNames, text_member(changes, "quantize")) == 0)
@@ -43,15 +48,19 @@ void read_changes_to_base(ModelSource& source) {
   }
 }
 
-void find_base_of_adapter(ModelSource& source, const Options& options, hub::Files files) {
+void find_base_of_adapter(ModelSource& source, const Options& options, hub::Files files, const Commits& pinned) {
   const Path config_path = source.adapter / "adapter_config.json";
   const Json config = read_json_object(config_path);
   const bool recorded = options.base_model.empty();
   source.base_name = recorded ? text_member(config, "base_model_name_or_path") : options.base_model;
-  source.base_revision = recorded ? text_member(config, "revision") : "";
+  source.base_is_named = !recorded;
+  // A folder that has the hub name of the base is judged by its contents.
+  const bool has_revision =
+      recorded && !(std::filesystem::is_directory(source.base_name) && exists(source.adapter / kChangedBaseFile));
+  source.base_revision = has_revision ? text_member(config, "revision") : "";
   if (source.base_name.empty()) throw InputError("{}: names no base model; give one with --base-model", config_path);
   try {
-    source.base = hub::model_folder(source.base_name, source.base_revision, files);
+    source.base = folder_of_model(source, source.base_name, source.base_revision, files, pinned);
   } catch (const InputError& error) {
     throw InputError("{}\nThat is the base of the adapter {}; --base-model names another", error.what(),
                      source.adapter);
@@ -131,13 +140,16 @@ ModelSource find_checkpoint(const Options& options, hub::Files files) {
   const bool needs_base_weights = run.contains("adapter_config") && first.init != "random";
   ModelSource source;
   try {
-    source = find_model(first, needs_base_weights ? files : hub::Files::without_weights);
+    const Json* commits = options.base_model.empty() ? find_member(run, "commits") : nullptr;
+    source = find_model(first, needs_base_weights ? files : hub::Files::without_weights,
+                        commits == nullptr ? Commits() : commits->get<Commits>());
   } catch (const InputError& error) {
     throw InputError("{}\nThat is the model that the checkpoint {} began from; --base-model names another",
                      error.what(), options.model);
   }
   if (!source.checkpoint.empty()) throw InputError("{} is a checkpoint, so it cannot be another's base", first.model);
   source.checkpoint = options.model;
+  source.base_is_named = !options.base_model.empty();
   source.run = run;
   source.config = run.at("config");
   source.trained_on = source.coding;
@@ -172,22 +184,25 @@ Path ModelSource::file(std::string_view name) const {
   return !adapter.empty() && exists(adapter / name) ? adapter / name : base / name;
 }
 
-ModelSource find_model(const Options& options, hub::Files files) {
+ModelSource find_model(const Options& options, hub::Files files, const Commits& pinned) {
   if (exists(Path(options.model) / kManifestFile) && !exists(Path(options.model) / "config.json") &&
       !holds_adapter(options.model))
     return find_checkpoint(options, files);
   ModelSource source = named_source(options);
-  source.base = hub::model_folder(options.model, options.model_revision, files);
+  source.base = folder_of_model(source, options.model, options.model_revision, files, pinned);
   if (holds_adapter(source.base)) {
     source.adapter = source.base;
-    find_base_of_adapter(source, options, files);
+    find_base_of_adapter(source, options, files, pinned);
   } else if (!options.base_model.empty()) {
     throw InputError("base_model is for adapters, and {} has no adapter_config.json", source.base);
   }
+  if (source.commits.contains(source.base_name)) source.base_revision = source.commits.at(source.base_name);
   if (std::filesystem::is_directory(source.base_name)) {
     source.base_name = std::filesystem::absolute(source.base_name).lexically_normal();
   }
   source.config = read_json_object(source.base / "config.json");
+  if (const auto rows = source.adapter.empty() ? std::nullopt : vocabulary_of_adapter(source.adapter))
+    source.config["vocab_size"] = *rows;
   apply_changes(source, options);
   return source;
 }

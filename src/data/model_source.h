@@ -12,14 +12,17 @@
 
 namespace braid {
 
-// Beside an adapter whose base was changed by model_overrides, `init random` or quantize. PEFT's config has no place
-// for them.
+// Beside an adapter: what its base held, and how model_overrides, `init random` or quantize changed it. PEFT's config
+// has no place for these.
 constexpr std::string_view kChangedBaseFile = "braid_base.json";
+
+// The commit that each hub name stood for.
+using Commits = std::map<std::string, std::string>;
 
 // What `--model` names, once its files are on this machine.
 struct ModelSource {
-  std::string base_name;  // as an adapter should record it: a hub name or an absolute path
-  std::string base_revision;
+  std::string base_name;      // as an adapter should record it: a hub name or an absolute path
+  std::string base_revision;  // the commit, for a hub name
   Path base;
   Path adapter;                     // empty for a plain model
   Json config;                      // the base's
@@ -29,6 +32,11 @@ struct ModelSource {
   Coding coding = Coding::none;        // and how it is now
   std::optional<int64_t> random_seed;  // under `init random`
   TextChanges text;                    // the user's, or the adapter's template
+
+  Commits commits;             // of the model, and of an adapter's base
+  Json base_record;            // the adapter's kChangedBaseFile, if it has one
+  std::string base_hash;       // of the base's weights, once they have been read for it
+  bool base_is_named = false;  // by base_model, so it may differ from the record
 
   // Where `--model` names a checkpoint. The rest is then of the model that its run began with.
   Path checkpoint;
@@ -40,7 +48,8 @@ struct ModelSource {
   Path tokenizer_folder() const { return file("tokenizer.json").parent_path(); }
 };
 
-ModelSource find_model(const Options& options, hub::Files files);
+// A hub name that is in `pinned` stands for that commit.
+ModelSource find_model(const Options& options, hub::Files files, const Commits& pinned = {});
 
 // The model of the options' recipe, by the dimensions that the recipe carries and with no files. Nothing for any other.
 std::optional<ModelSource> carried_model(const Options& options);

@@ -100,7 +100,7 @@ std::vector<FileTensor> file_tensors(const Pretrained& pretrained, const TargetA
   const DType exported_as = &type == &kBf16 ? DType::bf16 : DType::f32;
   for (const GroupSpec& group : pretrained.model.spec.groups) {
     for (const TensorSpec& tensor : group.tensors) {
-      if (is_lora(tensor)) continue;
+      if (is_only_in_adapter(tensor)) continue;
       tensors.push_back(file_tensor(pretrained, tensor, *type_for(tensor.shape, &type), exported_as,
                                     target.pairs_neighbours && feeds_rope(tensor.name)));
     }

@@ -49,6 +49,24 @@ std::vector<int64_t> read_layers(ConfigReader& reader) {
   return list.get<std::vector<int64_t>>();
 }
 
+// A list is for the embedding, and an object gives a list for each module that it names.
+std::map<std::string, std::vector<int64_t>> read_token_ids(ConfigReader& reader) {
+  const std::string key = "trainable_token_indices";
+  const Json* value = reader.find(key);
+  if (value == nullptr) return {};
+  const Json lists = value->is_object() ? *value : Json::object({{"embed_tokens", *value}});
+  const auto is_id = [](const Json& id) { return id.is_number_integer() && id.get<int64_t>() >= 0; };
+  std::map<std::string, std::vector<int64_t>> ids;
+  for (const auto& [name, list] : lists.items()) {
+    if (!names_module(name, "model.embed_tokens") && name != "lm_head")
+      reader.refuse(key, "it may name only embed_tokens and lm_head");
+    if (!list.is_array() || !std::all_of(list.begin(), list.end(), is_id)) reader.refuse(key, "it must list token ids");
+    if (list.get<std::set<int64_t>>().size() != list.size()) reader.refuse(key, "it lists a token twice");
+    ids[name] = list.get<std::vector<int64_t>>();
+  }
+  return ids;
+}
+
 // Any field that was not asked for must be off, so that one from a later PEFT cannot be ignored in silence.
 void refuse_unknown_fields(ConfigReader& reader) {
   for (const char* no_bearing : {"base_model_name_or_path", "revision", "inference_mode", "auto_mapping",
@@ -93,6 +111,7 @@ AdapterConfig::AdapterConfig(Json fields, const std::string& origin) : fields_(s
   excluded_ = read_modules(reader, "exclude_modules");
   saved_ = reader.texts("modules_to_save");
   layers_ = read_layers(reader);
+  token_ids_ = read_token_ids(reader);
   rank_ = reader.count("r");
   alpha_ = reader.number("lora_alpha");
   rank_stabilised_ = reader.flag("use_rslora", false);
@@ -120,6 +139,13 @@ bool AdapterConfig::adapts(const std::string& module) const {
 
 bool AdapterConfig::saves(const std::string& module) const {
   return std::ranges::any_of(saved_, [&](const std::string& name) { return holds_module(name, module); });
+}
+
+std::vector<int64_t> AdapterConfig::token_ids(const std::string& module) const {
+  for (const auto& [name, ids] : token_ids_) {
+    if (names_module(name, module)) return ids;
+  }
+  return {};
 }
 
 int64_t AdapterConfig::rank(const std::string& module) const {

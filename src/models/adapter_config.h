@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 
 #include "core/files.h"
 #include "core/json.h"
@@ -30,6 +31,8 @@ class AdapterConfig {
   // Of a parameter that has a matrix for each expert, if it is adapted: by its own name, or by those of the projections
   // that it fuses. Their ranks then add up.
   std::optional<LoraShape> of_experts(const std::string& parameter, const std::vector<const char*>& fused) const;
+  // The tokens whose rows of this embedding or head are trained, in the order of those rows in the file.
+  std::vector<int64_t> token_ids(const std::string& module) const;
   double dropout() const { return dropout_; }
   bool is_dora() const { return is_dora_; }
 
@@ -45,6 +48,7 @@ class AdapterConfig {
   std::vector<std::string> parameters_;
   std::vector<std::string> saved_;
   std::vector<int64_t> layers_;
+  std::map<std::string, std::vector<int64_t>> token_ids_;
   int64_t rank_;
   double alpha_;
   Exceptions ranks_;

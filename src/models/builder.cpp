@@ -86,6 +86,7 @@ void ModelBuilder::embedding(const std::string& module) {
   const Role own_role = config_.tied && role(kHeadModule) == Role::trained ? Role::trained : role(module);
   auto layer = std::make_unique<Embedding>();
   layer->table = embedding_ = layout_.add({{module + ".weight", {config_.vocabulary, config_.hidden}, init}}, own_role);
+  layer->token_rows = embedding_rows_ = token_rows(module, embedding_);
   layer->padding_id = config_.padding_id;
   units_.push_back(std::move(layer));
 }
@@ -113,8 +114,11 @@ void ModelBuilder::head(const std::string& norm_module, const std::string& modul
   if (config_.tied) {
     layer->projection.outputs = config_.vocabulary;
     layer->projection.slabs.push_back({layout_.share(embedding_)});
+    layer->token_rows = embedding_rows_;
+    if (embedding_rows_) layout_.share(embedding_rows_.rows);
   } else {
     layer->projection = linear({{module, config_.vocabulary, false}}, config_.hidden, false);
+    layer->token_rows = token_rows(module, layer->projection.slabs[0].weight);
   }
   layer->projection.may_round = false;
   units_.push_back(std::move(layer));
@@ -130,6 +134,21 @@ Role ModelBuilder::role(const std::string& module) const {
 
 RmsNorm ModelBuilder::norm(const std::string& module, int64_t size) {
   return {layout_.add({{module + ".weight", {size}, {Init::constant, 1}}}, role(module)), config_.norm_epsilon};
+}
+
+// They have a group apart from the stage's adapters, since a tied head may be on another stage.
+TokenRows ModelBuilder::token_rows(const std::string& module, const Param& table) {
+  const std::vector<int64_t> ids = tuning_.adapter ? tuning_.adapter->token_ids(module) : std::vector<int64_t>();
+  if (ids.empty()) return {};
+  if (table.trainable || adapts(module))
+    throw InputError("trainable_token_indices names {}, which modules_to_save or target_modules trains too", module);
+  if (std::ranges::max(ids) >= config_.vocabulary) {
+    throw InputError(
+        "trainable_token_indices has the id {}, and {} has {} rows. If it was resized, save the adapter with "
+        "save_embedding_layers=True",
+        std::ranges::max(ids), module, config_.vocabulary);
+  }
+  return {layout_.add({{module + kTokenRowsSuffix, {std::ssize(ids), config_.hidden}}}, Role::trained), ids};
 }
 
 Linear ModelBuilder::linear(const std::vector<Projection>& projections, int64_t inputs, bool bias) {

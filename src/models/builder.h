@@ -6,6 +6,7 @@
 #include "nn/experts.h"
 #include "nn/gated_mlp.h"
 #include "nn/residual.h"
+#include "nn/token_rows.h"
 
 namespace braid {
 
@@ -15,10 +16,17 @@ inline const std::string kHeadModule = "lm_head";
 
 inline const std::string kRouterBiasSuffix = ".e_score_correction_bias";
 inline const std::string kMagnitudeSuffix = ".lora_magnitude_vector";
+// PEFT calls them a delta, but they are the rows themselves.
+inline const std::string kTokenRowsSuffix = ".token_adapter.trainable_tokens_delta";
 
 inline bool is_lora(const TensorSpec& tensor) {
   return tensor.name.ends_with(".lora_A.weight") || tensor.name.ends_with(".lora_B.weight") ||
          tensor.name.ends_with(kMagnitudeSuffix);
+}
+
+// Whether a merged model has no such tensor.
+inline bool is_only_in_adapter(const TensorSpec& tensor) {
+  return is_lora(tensor) || tensor.name.ends_with(kTokenRowsSuffix);
 }
 
 // Before the names of a served adapter's tensors.
@@ -99,6 +107,7 @@ class ModelBuilder {
   GroupLayout::Role role(const std::string& module) const;
   bool adapts(const std::string& module) const { return tuning_.adapter && tuning_.adapter->adapts(module); }
   RmsNorm norm(const std::string& module, int64_t size);
+  TokenRows token_rows(const std::string& module, const Param& table);
   Linear linear(const std::vector<Projection>& projections, int64_t inputs, bool bias);
   void add_adapters(Linear& linear, const AdapterConfig& adapter, const std::string& prefix,
                     const std::vector<Projection>& projections, int64_t inputs);
@@ -116,6 +125,7 @@ class ModelBuilder {
   std::vector<std::unique_ptr<Layer>> units_;
   Residual* block_ = nullptr;
   Param embedding_;
+  TokenRows embedding_rows_;
   int64_t routers_ = 0;
 };
 

@@ -1,12 +1,13 @@
 #pragma once
 
-#include "nn/layer.h"
+#include "nn/token_rows.h"
 
 namespace braid {
 
 // Token ids in, rows out.
 struct Embedding final : Layer {
   Param table;
+  TokenRows token_rows;
   int64_t padding_id = -1;  // as in transformers, a lookup of this row gives it no gradient
 
   Tensor forward(const Pass& pass, const Tensor& tokens) const override;

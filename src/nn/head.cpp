@@ -70,17 +70,23 @@ int64_t Head::tile_columns(const Pass& pass) const {
   return std::min(tile_side(pass), round_up(ceil_div(projection.outputs, 4), 8));
 }
 
+Tensor Head::logits_of(const Pass& pass, const Linear& part, const Tensor& hidden, int64_t first_id) const {
+  Tensor logits = part.forward(pass, hidden);
+  token_rows.replace_logits(pass, hidden, logits, first_id);
+  return logits;
+}
+
 ops::LogProbs Head::score(const Pass& pass, const Tensor& hidden, const Tensor& targets) const {
   ops::Context& context = pass.context;
   Stash nothing(false);
   const Pass scoring = pass.with_stash(nothing);
   const int64_t width = tile_columns(pass);
-  if (width >= projection.outputs) return ops::log_probs(context, projection.forward(scoring, hidden), targets);
+  if (width >= projection.outputs) return ops::log_probs(context, logits_of(scoring, projection, hidden, 0), targets);
   const Shape shape{ceil_div(projection.outputs, width), hidden.size(0)};
   const ops::LogProbs parts{context.empty(shape), context.empty(shape)};
   for (int64_t first = 0; first < projection.outputs; first += width) {
     const Linear part = projection.narrowed(first, std::min(width, projection.outputs - first));
-    const ops::LogProbs within = ops::log_probs(context, part.forward(scoring, hidden), targets, first);
+    const ops::LogProbs within = ops::log_probs(context, logits_of(scoring, part, hidden, first), targets, first);
     ops::copy(context, within.of_targets, parts.of_targets[first / width]);
     ops::copy(context, within.log_sums, parts.log_sums[first / width]);
   }
@@ -102,18 +108,22 @@ Tensor Head::score_all(const Pass& pass, const Tensor& hidden) const {
 Tensor Head::sweep(const Pass& pass, const Tensor& hidden, const Tensor& targets, std::span<const Label> labels) const {
   ops::Context& context = pass.context;
   const int64_t width = tile_columns(pass);
-  const Tensor whole = width >= projection.outputs ? projection.forward(pass, hidden) : Tensor();
+  const Tensor whole = width >= projection.outputs ? logits_of(pass, projection, hidden, 0) : Tensor();
   const ops::LogProbs scores = whole.defined() ? ops::log_probs(context, whole, targets) : score(pass, hidden, targets);
   const Tensor coefficients = pass.objective->coefficients(context, labels, scores.of_targets);
   const auto back_through = [&](const Linear& part, const Tensor& logits, int64_t first) {
     ops::log_probs_backward(context, logits, targets, scores.log_sums, coefficients, first);
-    return pass.savings.cce_filter ? filtered_backward(pass, part, logits, coefficients) : part.backward(pass, logits);
+    const Tensor through_rows = token_rows ? token_rows.logits_backward(pass, hidden, logits, first) : Tensor();
+    Tensor gradient =
+        pass.savings.cce_filter ? filtered_backward(pass, part, logits, coefficients) : part.backward(pass, logits);
+    if (token_rows) ops::add(context, gradient, through_rows);
+    return gradient;
   };
   if (whole.defined()) return back_through(projection, whole, 0);
   Tensor sums = context.zeros(hidden.sizes());
   for (int64_t first = 0; first < projection.outputs; first += width) {
     const Linear part = projection.narrowed(first, std::min(width, projection.outputs - first));
-    ops::add(context, sums, back_through(part, part.forward(pass, hidden), first));
+    ops::add(context, sums, back_through(part, logits_of(pass, part, hidden, first), first));
   }
   return sums;
 }
@@ -123,7 +133,7 @@ Tensor Head::forward(const Pass& pass, const Tensor& x) const {
   if (pass.decode != nullptr) {
     Pass on_scored = pass;
     on_scored.adapter_runs = pass.batch.scored_adapter_runs;
-    return projection.forward(on_scored, hidden);
+    return logits_of(on_scored, projection, hidden, 0);
   }
   divide_by_temperature(pass, hidden);
   if (pass.objective != nullptr) {

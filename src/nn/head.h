@@ -2,6 +2,7 @@
 
 #include "nn/linear.h"
 #include "nn/rms_norm.h"
+#include "nn/token_rows.h"
 #include "ops/log_probs.h"
 
 namespace braid {
@@ -15,11 +16,14 @@ namespace braid {
 struct Head final : Layer {
   RmsNorm norm;
   Linear projection;
+  TokenRows token_rows;
 
   Tensor forward(const Pass& pass, const Tensor& x) const override;
   Tensor backward(const Pass& pass, const Tensor& /*gradient*/) const override;
 
  private:
+  // `part` is the projection onto the ids from `first_id` on.
+  Tensor logits_of(const Pass& pass, const Linear& part, const Tensor& hidden, int64_t first_id) const;
   int64_t tile_rows(const Pass& pass, int64_t scored) const;
   int64_t tile_columns(const Pass& pass) const;
   ops::LogProbs score(const Pass& pass, const Tensor& hidden, const Tensor& targets) const;

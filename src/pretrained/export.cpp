@@ -9,6 +9,8 @@
 #include "models/architectures.h"
 #include "models/rope_config.h"
 #include "ops/weight_matrix.h"
+#include "pretrained/adapter_tensors.h"
+#include "pretrained/base_record.h"
 #include "pretrained/expert_files.h"
 #include "pretrained/exported_values.h"
 #include "pretrained/lockstep_write.h"
@@ -161,7 +163,7 @@ std::vector<TensorToWrite> tensors_of_model(const Pretrained& pretrained, const 
   std::vector<TensorToWrite> tensors;
   for (int group = 0; group < std::ssize(model.groups); ++group) {
     for (const TensorSpec& tensor : model.groups[group].tensors) {
-      if (is_lora(tensor)) continue;
+      if (is_only_in_adapter(tensor)) continue;
       for (const FilePart& part : parts_in_model_files(tensor, pretrained.config))
         tensors.push_back(to_write(model, group, tensor, part, read));
     }
@@ -187,7 +189,7 @@ std::vector<TensorToWrite> tensors_of_adapter(const Pretrained& pretrained, cons
       if (model.groups[group].changes()) {
         add(kAdapterKeyPrefix + part.name, read_trained);
       } else if (pretrained.adapter_keys.contains(tensor.name)) {
-        add(pretrained.adapter_keys.at(tensor.name), as_loaded);
+        add(key_of_carried_tensor(pretrained, tensor.name), as_loaded);
       }
       // PEFT gives each use of a tied matrix its own copy.
       if (trains_tied_matrix(pretrained) && tensor.name == kEmbeddingModule + ".weight")
@@ -218,11 +220,7 @@ void write_adapter(const Pretrained& pretrained, const ExportRequest& request,
     write_safetensors(folder / "adapter_model.safetensors",
                       checked_and_downcast(tensors, request.dtype, origin_of_weights(pretrained, request)),
                       request.dtype);
-    const ModelSource& source = pretrained.source;
-    if (source.overrides.empty() && !source.random_seed && source.coding == Coding::none) return;
-    write_json(folder / kChangedBaseFile, {{"model_overrides", source.overrides},
-                                           {"random_seed", source.random_seed ? Json(*source.random_seed) : Json()},
-                                           {"quantize", kCodingNames[static_cast<int>(source.coding)]}});
+    write_json(folder / kChangedBaseFile, record_of_base(pretrained));
   });
 }
 
@@ -259,6 +257,10 @@ Tensor merged(const Pretrained& pretrained, const TensorSpec& tensor, const File
   const std::string& name = tensor.name;
   Tensor weight = base_part(pretrained, tensor, part, coding);
   const std::string module = name.substr(0, name.rfind('.'));
+  if (const auto rows = pretrained.stored.find(module + kTokenRowsSuffix); rows != pretrained.stored.end()) {
+    for (int64_t row = 0; const int64_t id : pretrained.tuning.adapter->token_ids(module))
+      rows->second.read(row++ * weight.size(1), weight[id]);
+  }
   const auto down = pretrained.stored.find(module + ".lora_A.weight");
   if (!name.ends_with(".weight") || down == pretrained.stored.end()) return weight;
   const Tensor up = pretrained.stored.at(module + ".lora_B.weight").read_all();

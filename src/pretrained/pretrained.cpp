@@ -8,6 +8,8 @@
 #include "core/log.h"
 #include "core/suggest.h"
 #include "models/architectures.h"
+#include "pretrained/adapter_tensors.h"
+#include "pretrained/base_record.h"
 #include "pretrained/expert_files.h"
 #include "pretrained/fp8_weights.h"
 #include "state/checkpoint.h"
@@ -68,49 +70,11 @@ StoredTensors read_base_tensors(const Pretrained& pretrained) {
   return stored;
 }
 
-StoredTensors read_adapter_tensors(Pretrained& pretrained) {
-  const Path path = pretrained.source.adapter / "adapter_model.safetensors";
-  StoredTensors in_file;
-  for (auto& [key, tensor] : read_safetensors(path)) {
-    if (!key.starts_with(kAdapterKeyPrefix))
-      throw InputError("{}: the key {} does not start with {}", path, key, kAdapterKeyPrefix);
-    in_file[key.substr(kAdapterKeyPrefix.size())] = std::move(tensor);
-  }
-  scale_fp8_weights(in_file, {});
-  fuse_expert_adapters(in_file, pretrained.config, *pretrained.tuning.adapter);
-  StoredTensors tensors;
-  for (auto& [key, tensor] : in_file) {
-    std::string name = key;
-    constexpr std::string_view kWrapped = ".base_layer";
-    if (const size_t at = name.find(kWrapped); at != std::string::npos) name.erase(at, kWrapped.size());
-    pretrained.adapter_keys[name] = kAdapterKeyPrefix + key;
-    tensors[name] = std::move(tensor);
-  }
-  return tensors;
-}
-
-// PEFT trains separate copies of a tied matrix, and leaves the one that it was not told to save as it was.
-void lay_adapter_over_base(Pretrained& pretrained) {
-  StoredTensors& stored = pretrained.stored;
-  StoredTensors own = read_adapter_tensors(pretrained);
-  const bool splits = pretrained.config.tied && (own.contains(kEmbedding) || own.contains(kHead));
-  if (splits && stored.contains(kEmbedding)) stored[kHead] = stored[kEmbedding];
-  own.merge(stored);
-  stored = std::move(own);
-  if (!splits) return;
-  if (stored.contains(kHead) && stored.contains(kEmbedding) && same_values(stored[kHead], stored[kEmbedding])) {
-    stored.erase(kHead);
-    pretrained.adapter_keys.erase(kHead);
-  } else {
-    log::note("The adapter's embedding and head differ, so the model is untied.");
-    pretrained.config.tied = false;
-  }
-}
-
 void check_tensor(const Pretrained& pretrained, const TensorSpec& tensor, bool trainable) {
   const ModelSource& source = pretrained.source;
   const bool shared = pretrained.config.tied && tensor.name == kEmbedding;
-  if (trainable && !source.adapter.empty() && !shared && !pretrained.adapter_keys.contains(tensor.name)) {
+  const bool from_adapter = trainable && !source.adapter.empty() && source.checkpoint.empty();
+  if (from_adapter && !shared && !pretrained.adapter_keys.contains(tensor.name)) {
     throw InputError("{}: has no {}{}, which its config calls for", source.adapter / "adapter_model.safetensors",
                      kAdapterKeyPrefix, tensor.name);
   }
@@ -202,11 +166,14 @@ void add_ids(std::set<int32_t>& ids, const Json& config, const Path& path) {
 
 }  // namespace
 
-ModelSource find_model(const Options& options) {
-  const std::function<void()> check_config = [&] { config_of(find_model(options, hub::Files::without_weights)); };
-  if (options.init != "random") return find_model(options, {.has_weights = true, .check_config = &check_config});
+ModelSource find_model(const Options& options, const Commits& pinned) {
+  const std::function<void()> check_config = [&] {
+    config_of(find_model(options, hub::Files::without_weights, pinned));
+  };
+  if (options.init != "random")
+    return find_model(options, {.has_weights = true, .check_config = &check_config}, pinned);
   try {
-    return find_model(options, hub::Files::without_weights);
+    return find_model(options, hub::Files::without_weights, pinned);
   } catch (const std::runtime_error& error) {
     const std::optional<ModelSource> carried = carried_model(options);
     if (!carried) throw;
@@ -241,6 +208,7 @@ Pretrained open_pretrained(ModelSource source, Tuning tuning) {
   }
   settle_base_tying(pretrained);
   if (!found.adapter.empty()) lay_adapter_over_base(pretrained);
+  check_base(pretrained);
   for (auto& [name, tensor] : trained) pretrained.stored[name] = std::move(tensor);
   pretrained.model = regrouped(pretrained, {});
   match_tensors(pretrained);
@@ -248,6 +216,8 @@ Pretrained open_pretrained(ModelSource source, Tuning tuning) {
 }
 
 Pretrained outline_pretrained(ModelSource source, Tuning tuning) {
+  // A plan does not depend on the weights' values, so they are not read for their hash.
+  source.base_record = nullptr;
   if (has_model_weights(source.base) &&
       (source.adapter.empty() || exists(source.adapter / "adapter_model.safetensors")))
     return open_pretrained(std::move(source), std::move(tuning));

@@ -25,7 +25,7 @@ struct Pretrained {
 };
 
 // The files that `options` needs: no weights under `init random`.
-ModelSource find_model(const Options& options);
+ModelSource find_model(const Options& options, const Commits& pinned = {});
 
 // The source's own adapter, if it has one.
 std::optional<AdapterConfig> read_adapter(const ModelSource& source);

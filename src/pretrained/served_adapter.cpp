@@ -2,7 +2,6 @@
 
 #include "core/error.h"
 #include "core/log.h"
-#include "pretrained/engine.h"
 
 namespace braid {
 
@@ -15,7 +14,13 @@ Pretrained add_served_adapter(Pretrained& base, const std::string& name_or_folde
   options.base_model = base.source.base;
   options.model_revision.clear();
   options.quantize = kCodingNames[static_cast<int>(base.source.coding)];
-  Pretrained adapted = open_for_inference(options);
+  ModelSource found = find_model(options);
+  // base_model was set above and not by the user, so the base must be the one that the adapter records.
+  found.base_is_named = false;
+  found.base_hash = base.source.base_hash;
+  Tuning tuning{.adapter = read_adapter(found)};
+  Pretrained adapted = open_pretrained(std::move(found), std::move(tuning));
+  base.source.base_hash = adapted.source.base_hash;
   if (!adapted.tuning.adapter) throw InputError("adapter: {} is a whole model's checkpoint", name_or_folder);
   const auto refuse = [&](std::string_view cause) {
     throw InputError("adapter: {} {}, so it cannot share the model. Serve it alone, as the model", name_or_folder,

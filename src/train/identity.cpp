@@ -7,6 +7,7 @@
 #include "config/shareable.h"
 #include "core/hash.h"
 #include "core/log.h"
+#include "state/weight_hash.h"
 
 namespace braid {
 namespace {
@@ -33,25 +34,6 @@ std::string sampled_fingerprint(const Pretrained& pretrained) {
     hash.add(name).add(*piece.file, piece.byte_offset, std::min<int64_t>(4096, piece.bytes));
   }
   return hash.hex();
-}
-
-// Sums of the tensors' hashes, so that they do not depend on which rank read which.
-Json hash_weight_files(const StoredTensors& stored, Comm& everyone) {
-  std::map<std::string, uint64_t> sums;
-  for (int64_t index = 0; const auto& [name, tensor] : stored) {
-    if (index++ % everyone.size() != everyone.rank()) continue;
-    for (const StoredPiece& piece : tensor.pieces) {
-      const std::string own_name = piece.begin == 0 ? name : fmt::format("{} from {}", name, piece.begin);
-      sums[piece.file->path().filename()] +=
-          Hash().add(own_name).add(*piece.file, piece.byte_offset, piece.bytes).value();
-    }
-  }
-  for (const Json& of_rank : gather(everyone, std::exchange(sums, {}))) {
-    for (const auto& [file, sum] : of_rank.items()) sums[file] += sum.get<uint64_t>();
-  }
-  Json hashes = Json::object();
-  for (const auto& [file, sum] : sums) hashes[file] = fmt::format("{:016x}", sum);
-  return broadcast(everyone, hashes);
 }
 
 Json hash_text_files(const ModelSource& source) {
@@ -100,7 +82,7 @@ bool is_upgrade(const OptionArea& area, std::string_view option, const Identity&
 
 Comparison compare_options(const Identity& now, const Identity& earlier, bool same_contents) {
   // Files may have moved, or lie elsewhere on the node that has rank 0 now.
-  const std::set<std::string_view> places{"model", "base_model", "data", "chat_template"};
+  const std::set<std::string_view> places{"model", "base_model", "model_revision", "data", "chat_template"};
   Comparison found;
   for (const OptionArea& area : option_table()) {
     for (const Option& option : area.options) {
@@ -197,7 +179,8 @@ Identity Identity::from_json(const Json& record) {
                     .text_files = if_recorded("text_files"),
                     .data_files = if_recorded("data_files"),
                     .data_version = record.value("data_version", 0),
-                    .given_options = if_recorded("given_options")};
+                    .given_options = if_recorded("given_options"),
+                    .commits = if_recorded("commits")};
   if (identity.given_options.is_null() && record.contains("sources")) {
     for (const auto& [name, source] : record["sources"].items()) identity.given_options.push_back(name);
   }
@@ -207,7 +190,8 @@ Identity Identity::from_json(const Json& record) {
 Json Identity::to_json() const {
   return {{"options", options},       {"model_fingerprint", model},   {"data_fingerprint", data},
           {"config", config},         {"weight_files", weight_files}, {"text_files", text_files},
-          {"data_files", data_files}, {"data_version", data_version}, {"given_options", given_options}};
+          {"data_files", data_files}, {"data_version", data_version}, {"given_options", given_options},
+          {"commits", commits}};
 }
 
 std::vector<std::string> Identity::upgrades_from(const Identity& earlier) const {

@@ -21,6 +21,7 @@ struct Identity {
   Json data_files;
   int data_version = kDataVersion;  // 0 in a record that has none
   Json given_options{};             // the names of those that the user set, or null if that is not known
+  Json commits{};                   // that the hub names of the model and its base stood for, which a resume uses
 
   static bool is_in(const Json& record);
   static Identity from_json(const Json& record);

@@ -11,8 +11,10 @@
 #include "data/order.h"
 #include "data/prompt_rule.h"
 #include "ops/device.h"
+#include "pretrained/base_record.h"
 #include "pretrained/export.h"
 #include "train/resolve.h"
+#include "train/untrained_tokens.h"
 
 namespace braid {
 namespace {
@@ -33,6 +35,9 @@ Json load_rows(Job& job, const Pretrained& pretrained) {
   Json files = describe_files(job.train_rows);
   if (format) job.prompt_defaults = defaults_after_training(*format, loaded.report);
   for (const int32_t id : loaded.report.stop_ids) job.answer_ends[id] = format->tokenizer.decode({&id, 1}, false);
+  if (text != nullptr && pretrained.tuning.adapter)
+    job.taught_tokens = added_tokens_in_labels(job.train_rows, text->tokenizer);
+  job.taught_tokens.insert(job.answer_ends.begin(), job.answer_ends.end());
 
   if (options.val_split > 0) {
     const int64_t rows = job.train_rows.groups();
@@ -88,6 +93,13 @@ void keep_first_batch_size(Job& job, const Identity& first) {
   job.identity = std::move(kept);
 }
 
+// A run goes on with the commits that it began with, wherever the branch has moved since.
+Commits commits_to_keep(const Options& options, const FirstStart& first) {
+  if (!first.identity || !first.identity->commits.is_object()) return {};
+  if (first.identity->options.value("model_revision", Json()) != options.model_revision) return {};
+  return first.identity->commits.get<Commits>();
+}
+
 PreparedJob open_job(const Settings& settings, ModelSource source, decltype(open_pretrained) open, int ranks) {
   if (!source.checkpoint.empty()) {
     throw InputError(
@@ -126,7 +138,8 @@ std::set<int32_t> Job::stop_ids() const {
 PreparedJob prepare_job(const Settings& settings, const FirstStart& first, Comm& everyone) {
   log::enter_stage("opening the model");
   ops::open_device(settings.options().device);
-  ModelSource source = find_model(settings.options());
+  const Commits pinned = commits_to_keep(settings.options(), first);
+  ModelSource source = find_model(settings.options(), pinned);
   check_output_folder(source, settings.options().output_dir);
   auto [job, pretrained] = open_job(settings, std::move(source), open_pretrained, everyone.size());
 
@@ -141,8 +154,15 @@ PreparedJob prepare_job(const Settings& settings, const FirstStart& first, Comm&
     job.options.global_batch_size = rows_in_packed_batch(settings.options(), everyone.size(), job.train_rows);
   start_rewards(job);
   job.identity = identify(job.options, pretrained, job.train_rows, std::move(data_files), everyone);
+  job.identity.commits = pretrained.source.commits;
   for (const auto& [name, origin] : settings.sources()) job.identity.given_options.push_back(name);
   if (first.identity && !settings.options().global_batch_size) keep_first_batch_size(job, *first.identity);
+  // A new run that replaces the one in output_dir takes the model as it is today.
+  const bool replaces = !pinned.empty() && settings.options().overwrite_output_dir &&
+                        !job.identity.differences_from(*first.identity).empty();
+  if (replaces && find_model(settings.options(), hub::Files::without_weights).commits != pretrained.source.commits)
+    return prepare_job(settings, {first.time}, everyone);
+  if (pretrained.tuning.adapter) hash_base(pretrained.source, everyone);
   trim_heap();
   return {std::move(job), std::move(pretrained)};
 }

@@ -13,6 +13,8 @@ struct Job : Material {
   std::map<int32_t, std::string> answer_ends;  // the tokens that trained answers end with
   PromptDefaults prompt_defaults;              // what the export needs so as to prompt as training does
   std::string tokens_cut;                      // in words, or empty if max_length cut none
+  std::map<int32_t, std::string>
+      taught_tokens;  // those, and the other added tokens that an adapter is trained to write
   std::optional<Samples> samples;
   Identity identity;
 

@@ -42,7 +42,6 @@ void show_settings(const Settings& settings, const Job& job, const Json& plan, s
 
 void warn_about_adapter(const Job& job, const Engine& engine) {
   if (!engine.pretrained.tuning.adapter || !engine.world.is_first()) return;
-  warn_of_untrained_tokens(engine.pretrained, job.answer_ends);
   if (job.options.init == "random") log::warn("the base is not saved, so only Braid can load this adapter");
 }
 
@@ -142,6 +141,7 @@ Outcome train(const Settings& asked, World& world, const std::optional<Machine>&
 
   check_nothing_is_in_the_way(prepared);
 
+  train_untrained_tokens(prepared.pretrained, job.taught_tokens, start.checkpoint ? start.checkpoint->run() : Json());
   log::enter_stage("planning");
   const JobPlan plan = plan_job(prepared, world, described, start.checkpoint ? start.checkpoint->run() : Json());
   log::enter_stage("loading the weights");

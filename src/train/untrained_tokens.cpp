@@ -1,50 +1,143 @@
 #include "train/untrained_tokens.h"
 
+#include <ATen/ops/cat.h>
+#include <fmt/ranges.h>
+
 #include "core/log.h"
 
 namespace braid {
 namespace {
 
-// Of a typical row's length. SmolLM2's <|im_end|> is 0.015 from its nearest row in the base model, and 0.14 after
-// tuning.
+// A share of a typical row's length. SmolLM2's <|im_end|> is 0.015 from its nearest row in the base model, and 0.14
+// after tuning.
 constexpr double kIndistinct = 0.05;
 
-// From the file, since no rank need hold the whole table.
-bool is_indistinct(const StoredTensor& table, int64_t id) {
+Tensor rows_of_tokens(const StoredTensor& table, const std::vector<int64_t>& ids) {
+  std::vector<Tensor> rows;
+  rows.reserve(ids.size());
+  for (const int64_t id : ids) rows.push_back(table.read_rows(id, 1));
+  return at::cat(rows);
+}
+
+// Those of `ids` whose row is nearly zero or nearly another's. This reads the file, since no rank need hold the table.
+std::set<int64_t> indistinct_among(const StoredTensor& table, const std::vector<int64_t>& ids) {
+  if (ids.empty()) return {};
   const int64_t count = table.shape[0];
-  const int64_t at_once = std::max<int64_t>(1, kStagedElements / table.shape[1]);
-  const Tensor row = table.read_rows(id, 1);
-  auto nearest = row.norm().item<double>();
+  const int64_t at_once = std::max<int64_t>(1, kStagedElements / std::max(table.shape[1], std::ssize(ids)));
+  const Tensor own = rows_of_tokens(table, ids);
+  const Tensor own_squares = own.square().sum(1);
+  Tensor nearest_squared = own_squares;
   double total_length = 0;
   for (int64_t begin = 0; begin < count; begin += at_once) {
     const Tensor rows = table.read_rows(begin, std::min(at_once, count - begin));
-    const Tensor distances = rows.sub(row).norm(2, 1);
-    if (id >= begin && id < begin + at_once) distances[id - begin].fill_(INFINITY);
-    nearest = std::min(nearest, distances.min().item<double>());
-    total_length += rows.norm(2, 1).sum().item<double>();
+    const Tensor lengths = rows.norm(2, 1);
+    const Tensor squared_distances = lengths.square().add(own_squares.unsqueeze(1)).addmm_(own, rows.t(), 1, -2);
+    for (int64_t i = 0; i < std::ssize(ids); ++i) {
+      if (ids[i] >= begin && ids[i] < begin + at_once) squared_distances[i][ids[i] - begin].fill_(INFINITY);
+    }
+    nearest_squared = nearest_squared.minimum(squared_distances.amin(1));
+    total_length += lengths.sum().item<double>();
   }
-  return nearest < kIndistinct * total_length / count;
+  const double least = kIndistinct * total_length / count;
+  std::set<int64_t> found;
+  for (int64_t i = 0; i < std::ssize(ids); ++i) {
+    if (nearest_squared[i].item<double>() < least * least) found.insert(ids[i]);
+  }
+  return found;
+}
+
+// The embedding and the head, but for one that the adapter trains in another way or that is tied to the other.
+std::vector<std::string> frozen_tables(const Pretrained& pretrained) {
+  std::vector<std::string> modules;
+  for (const std::string& module : {kEmbeddingModule, kHeadModule}) {
+    if (!pretrained.stored.contains(module + ".weight") || pretrained.tuning.adapter->adapts(module)) continue;
+    if (!pretrained.model.spec.find(module + ".weight").first.trainable) modules.push_back(module);
+  }
+  return modules;
+}
+
+std::set<int64_t> find_untrained(const Pretrained& pretrained, const std::map<int32_t, std::string>& taught) {
+  std::set<int64_t> untrained;
+  for (const std::string& module : frozen_tables(pretrained)) {
+    const std::vector<int64_t> trained = pretrained.tuning.adapter->token_ids(module);
+    std::vector<int64_t> frozen;
+    for (const auto& [id, text] : taught) {
+      if (std::ranges::count(trained, id) == 0 && id < pretrained.config.vocabulary) frozen.push_back(id);
+    }
+    untrained.merge(indistinct_among(pretrained.stored.at(module + ".weight"), frozen));
+  }
+  return untrained;
+}
+
+// The value of trainable_token_indices that has `more` after the adapter's own tokens.
+Json indices_with(const Pretrained& pretrained, const std::set<int64_t>& more) {
+  Json indices = Json::object();
+  for (const std::string& module : frozen_tables(pretrained)) {
+    std::vector<int64_t> ids = pretrained.tuning.adapter->token_ids(module);
+    for (const int64_t id : more) {
+      if (std::ranges::count(ids, id) == 0) ids.push_back(id);
+    }
+    indices[module == kHeadModule ? "lm_head" : "embed_tokens"] = ids;
+  }
+  return pretrained.config.tied ? indices.at("embed_tokens") : indices;
+}
+
+// Each new row starts as the table has it, after the rows that the adapter came with.
+void set_token_indices(Pretrained& pretrained, const Json& indices) {
+  Json fields = pretrained.tuning.adapter->fields();
+  fields["trainable_token_indices"] = indices;
+  AdapterConfig adapter(std::move(fields), "adapter_config.json");
+  for (const std::string& module : frozen_tables(pretrained)) {
+    const std::vector<int64_t> ids = adapter.token_ids(module);
+    const int64_t had = std::ssize(pretrained.tuning.adapter->token_ids(module));
+    if (std::ssize(ids) <= had) continue;
+    const StoredTensor& table = pretrained.stored.at(module + ".weight");
+    const Tensor values = rows_of_tokens(table, ids);
+    StoredTensor& rows = pretrained.stored[module + kTokenRowsSuffix];
+    if (had > 0) rows.read(0, values.narrow(0, 0, had));
+    const auto decode = [values](int64_t first, int64_t count) { return values.view(-1).narrow(0, first, count); };
+    rows = {values.sizes().vec(), {{.file = table.pieces[0].file, .end = values.numel(), .decode = decode}}};
+  }
+  pretrained.tuning.adapter = std::move(adapter);
+  pretrained.model = regrouped(pretrained, {});
 }
 
 }  // namespace
 
-void warn_of_untrained_tokens(const Pretrained& pretrained, const std::map<int32_t, std::string>& answer_ends) {
-  std::vector<StoredTensor> frozen_tables;
-  for (const GroupSpec& group : pretrained.model.spec.groups) {
-    for (const TensorSpec& tensor : group.tensors) {
-      const bool is_table = tensor.name == kEmbeddingModule + ".weight" || tensor.name == kHeadModule + ".weight";
-      if (is_table && !group.trainable && pretrained.stored.contains(tensor.name))
-        frozen_tables.push_back(pretrained.stored.at(tensor.name));
+std::map<int32_t, std::string> added_tokens_in_labels(const Dataset& rows, const Tokenizer& tokenizer) {
+  std::vector<bool> is_label(tokenizer.size());
+  for (int64_t index = 0; index < rows.size(); ++index) {
+    const StoredRow row = rows.row(index);
+    for (const int32_t label : row.sample.labels) {
+      if (label >= 0 && label < std::ssize(is_label)) is_label[label] = true;
     }
   }
-  for (const auto& [id, text] : answer_ends) {
-    if (std::ranges::none_of(frozen_tables, [&](const StoredTensor& table) { return is_indistinct(table, id); }))
-      continue;
-    log::warn(
-        "the end-of-turn token {} is untrained in this model and the adapter leaves its rows frozen, so answers may "
-        "never stop. Train them with --modules-to-save embed_tokens lm_head",
-        text);
+  std::map<int32_t, std::string> added;
+  for (int32_t id = 0; id < std::ssize(is_label); ++id) {
+    if (is_label[id] && tokenizer.is_added(id)) added[id] = tokenizer.decode({&id, 1}, false);
   }
+  return added;
+}
+
+void train_untrained_tokens(Pretrained& pretrained, const std::map<int32_t, std::string>& taught,
+                            const Json& resumed_run) {
+  if (!pretrained.tuning.adapter) return;
+  if (const Json* config = resumed_run.is_null() ? nullptr : find_member(resumed_run, "adapter_config")) {
+    if (const Json* indices = find_member(*config, "trainable_token_indices")) set_token_indices(pretrained, *indices);
+  }
+  const std::set<int64_t> untrained = find_untrained(pretrained, taught);
+  if (untrained.empty()) return;
+  std::vector<std::string> texts;
+  texts.reserve(untrained.size());
+  for (const int64_t id : untrained) texts.push_back(taught.at(static_cast<int32_t>(id)));
+  const std::string named =
+      fmt::format("{} {} untrained in this model", fmt::join(texts, ", "), texts.size() == 1 ? "is" : "are");
+  if (!resumed_run.is_null()) {
+    log::warn("{}, and this run began with those rows frozen, so answers may never stop. A new run trains them", named);
+    return;
+  }
+  set_token_indices(pretrained, indices_with(pretrained, untrained));
+  log::note("{}, so the adapter also trains those rows of the embedding and the head.", named);
 }
 
 }  // namespace braid

@@ -54,7 +54,7 @@ def refusal(*arguments, **options):
     return braid(*arguments, status=2, **options).stderr
 
 
-def probe(name, requests, *arguments, env=None):
+def probe(name, requests, *arguments, env=None, timeout=1800):
     """Sends a probe program one JSON request a line, and returns its JSON answers."""
     lines = "".join(json.dumps(request) + "\n" for request in requests)
     result = subprocess.run(
@@ -63,7 +63,7 @@ def probe(name, requests, *arguments, env=None):
         env=environment_with(env),
         capture_output=True,
         text=True,
-        timeout=1800,
+        timeout=timeout,
     )
     pass_on_failed_checks(result.stderr)
     assert result.returncode == 0, result.stderr

@@ -56,6 +56,9 @@ std::vector<Option> data_options() {
              "A source of rows: a file, a folder, a glob or hf://datasets/OWNER/NAME/GLOB, with ::SPLIT after it for "
              "one split; repeat it for several"),
       OPTION(data_weights, kTrain | kData, "A number for each source, for its share of the rows that are trained on"),
+      OPTION(dataset_config, kReadsData | kGenerate, "The subset of a data set, as load_dataset's name chooses it"),
+      OPTION(text_unit, kReadsData | kGenerate, "What a row of a text file is",
+             one_of({"document", "paragraph", "line"})),
       OPTION(columns, kReadsData | kGenerate,
              "A JSON object that gives a file's columns Braid's names, or null to leave one out"),
       OPTION(

@@ -30,7 +30,7 @@ void send_all(const std::unique_ptr<RecordReader>& reader) {
   while (const std::optional<Record> record = reader->next()) send(*record);
 }
 
-void convert(const std::string& name, const KnownColumns& known) {
+void convert(const std::string& name, TextUnit unit, const KnownColumns& known) {
   const auto file = checked(arrow::io::ReadableFile::Open(STDIN_FILENO));
   checked(file->Seek(0));
   std::unique_ptr<arrow::util::Codec> codec;
@@ -47,7 +47,8 @@ void convert(const std::string& name, const KnownColumns& known) {
     format = format_of(name, start = read(), known);
   }
   if (format == Format::table) return send_all(read_table({start, read}, name, known));
-  if (format == Format::json || format == Format::text) return send_all(read_json_or_text(format, {start, read}, name));
+  if (format == Format::json || format == Format::text)
+    return send_all(read_json_or_text(format, unit, {start, read}, name));
   throw InputError("{}: is compressed Parquet, or is compressed twice; unpack it once", name);
 }
 
@@ -55,14 +56,14 @@ void convert(const std::string& name, const KnownColumns& known) {
 }  // namespace braid
 
 int main(int count, char** words) {
-  if (count < 3) {
+  if (count < 4) {
     fputs("braid runs this program to read tables and compressed files. To see a file's rows, use braid data.\n",
           stderr);
     return braid::kBadInput;
   }
   braid::Record end{.line = braid::Frame::kEnd};
   try {
-    braid::convert(words[1], {words + 2, words + count});
+    braid::convert(words[1], braid::text_unit_named(words[2]), {words + 3, words + count});
   } catch (const braid::InputError& error) {
     end.text = error.what();
   } catch (const std::exception& error) {

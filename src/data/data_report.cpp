@@ -63,7 +63,7 @@ std::string sources_of(const Dataset& dataset, const Inputs& inputs) {
       if (inputs.source_of_file[file] == source) names.push_back(Path(inputs.files[file].name).filename());
     }
     text += fmt::format("\n  {}: {} kept", inputs.sources[source], groups[source].size());
-    if (names.size() == 1) continue;
+    if (names.size() <= 1) continue;
     text += fmt::format(", from {} files: {}{}", names.size(),
                         fmt::join(std::span(names).first(std::min(names.size(), kMostNamed)), ", "),
                         names.size() > kMostNamed ? ", ..." : "");
@@ -116,7 +116,10 @@ DataReport DataReport::from_bytes(std::string_view bytes) {
 
 std::string DataReport::summary(const Dataset& dataset) const {
   std::string text = counts_of(*this, dataset);
-  if (dataset.inputs() != nullptr) text += sources_of(dataset, *dataset.inputs());
+  if (dataset.inputs() != nullptr) {
+    text += sources_of(dataset, *dataset.inputs());
+    for (const std::string& note : dataset.inputs()->notes) text += "\n" + note;
+  }
   if (labels_cut > 0) text += fmt::format("\nmax_length leaves out {}", share_cut(dataset));
   if (texts_split > 0) {
     text += fmt::format("\n{} split into {} chunks, each of which counts as a row in a batch",

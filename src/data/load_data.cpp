@@ -7,6 +7,7 @@
 
 #include "core/log.h"
 #include "core/ordered_jobs.h"
+#include "data/restart_tokens.h"
 #include "data/token_cache.h"
 #include "data/tokenize_row.h"
 #include "rows/formats.h"
@@ -42,7 +43,8 @@ bool can_be_cached(const DataRequest& request, const Inputs& inputs) {
 std::string cache_key(const DataRequest& request, const Inputs& inputs, const TextFormat* text) {
   const auto& [reading, max_length, vocab_size, train_on, kind, system_prompt, drop_long_rows, alpaca_prompt,
                row_shapes] = request;
-  const auto& [sources, shares, max_samples, columns, for_rewards, has_own_reward, skip_bad_rows] = reading;
+  const auto& [sources, shares, max_samples, columns, for_rewards, has_own_reward, skip_bad_rows, text_unit,
+               dataset_config, held_out, for_evaluation] = reading;
   Json key{getuid(),
            stamp_of({{{"/proc/self/exe"}}}),
            text != nullptr ? text->fingerprint : "",
@@ -60,6 +62,7 @@ std::string cache_key(const DataRequest& request, const Inputs& inputs, const Te
            for_rewards,
            has_own_reward,
            skip_bad_rows,
+           text_unit,
            inputs.source_of_file};
   for (const DataFile& data : inputs.files) {
     const File file(data.path, File::Mode::read);
@@ -140,16 +143,25 @@ void refuse_if_empty(const LoadedData& data, const DataRequest& request) {
 }  // namespace
 
 LoadedData load_data(const DataRequest& request, const TextFormat* text) {
-  expect(!request.reading.sources.empty() && request.max_length > 0 && request.vocab_size > 0,
-         "a data request is filled in");
-  const auto inputs = std::make_shared<const Inputs>(request.reading.sources);
-  const bool cached = can_be_cached(request, *inputs);
-  const std::string stamp = cached ? stamp_of(inputs->files) : "";
-  const auto file = cached_tokens(cached ? cache_key(request, *inputs, text) : "", [&](TokenFileWriter& writer) {
-    writer.finish(tokenize_all(request, *inputs, text, writer).to_bytes());
-    if (cached && stamp != stamp_of(inputs->files))
-      throw InputError("{}: changed while it was being read", fmt::join(inputs->sources, ", "));
-  });
+  const Reading& reading = request.reading;
+  expect(!reading.sources.empty() && request.max_length > 0 && request.vocab_size > 0, "a data request is filled in");
+  const auto read = [&](const std::string& spare_key) {
+    const auto inputs = std::make_shared<const Inputs>(reading);
+    const bool cached = can_be_cached(request, *inputs);
+    const std::string stamp = cached ? stamp_of(inputs->files) : "";
+    const std::string key = cached ? cache_key(request, *inputs, text) : spare_key;
+    const auto write = [&](TokenFileWriter& writer) {
+      writer.finish(tokenize_all(request, *inputs, text, writer).to_bytes());
+      if (cached && stamp != stamp_of(inputs->files))
+        throw InputError("{}: changed while it was being read", fmt::join(inputs->sources, ", "));
+    };
+    return ReadTokens{inputs, key, cached_tokens(key, write)};
+  };
+  const std::string asked =
+      to_line(Json::array({cache_key(request, Inputs(), text), reading.sources, reading.for_evaluation}));
+  const ReadTokens tokens = tokens_of_launch(asked, read);
+  const auto& inputs = tokens.inputs;
+  const auto& file = tokens.file;
   LoadedData data{Dataset({request.group_size()}, inputs, file), DataReport::from_bytes(file->note())};
   refuse_if_empty(data, request);
   return data;

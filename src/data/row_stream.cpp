@@ -3,8 +3,11 @@
 #include <cmath>
 #include <numeric>
 
+#include <fmt/ranges.h>
+
 #include "config/settings.h"
 #include "core/json.h"
+#include "core/log.h"
 #include "data/message_table.h"
 #include "data/sample_view.h"
 #include "data/unread_columns.h"
@@ -33,6 +36,37 @@ int64_t line_at_fault(const Record& record, std::string_view cause) {
   return record.message_lines.at(std::stoul(std::string(cause.substr(kMessage.size()))));
 }
 
+std::string some_of(const std::vector<std::string>& names) {
+  constexpr size_t kMostFilesNamed = 20;
+  const size_t named = std::min(names.size(), kMostFilesNamed);
+  return fmt::format("{}{}", fmt::join(std::span(names).first(named), ", "),
+                     named < names.size() ? fmt::format(" and {} more", names.size() - named) : "");
+}
+
+// A command that names only the same files for both sides means to.
+void leave_out(const FileSet& held_out, const Reading& reading, Inputs& inputs) {
+  std::vector<DataFile> files;
+  std::vector<int> source_of_file;
+  std::vector<std::string> shared;
+  for (size_t index = 0; index < inputs.files.size(); ++index) {
+    if (held_out.contains(inputs.files[index])) {
+      shared.push_back(inputs.files[index].name);
+    } else {
+      files.push_back(inputs.files[index]);
+      source_of_file.push_back(inputs.source_of_file[index]);
+    }
+  }
+  if (shared.empty()) return;
+  if (files.empty()) {
+    if (reading.for_evaluation)
+      inputs.notes.emplace_back("These are the training files, so their loss does not measure generalisation");
+    return;
+  }
+  inputs.files = std::move(files);
+  inputs.source_of_file = std::move(source_of_file);
+  inputs.notes.push_back(fmt::format("Left out, so that no file is both trained and evaluated: {}", some_of(shared)));
+}
+
 }  // namespace
 
 Reading reading_of(const Options& options) {
@@ -42,18 +76,57 @@ Reading reading_of(const Options& options) {
           .columns = options.columns.text.empty() ? "{}" : options.columns.text,
           .for_rewards = options.task == "grpo" || !options.reward.empty(),
           .has_own_reward = std::ranges::any_of(options.reward, is_own_reward),
-          .skip_bad_rows = options.skip_bad_rows};
+          .skip_bad_rows = options.skip_bad_rows,
+          .text_unit = text_unit_named(options.text_unit),
+          .dataset_config = options.dataset_config,
+          .held_out = options.eval_data};
+}
+
+Reading evaluation_reading(const Options& options, const Inputs& trained) {
+  Reading reading = reading_of(options);
+  reading.sources = options.eval_data;
+  reading.shares = {};
+  reading.max_samples = 0;
+  reading.for_evaluation = true;
+  reading.held_out.clear();
+  for (const DataFile& file : trained.files) reading.held_out.push_back(file.path);
+  return reading;
 }
 
 void refuse_unused_columns(const Reading& reading, const DataReport& report) {
   Columns(Json::parse(reading.columns), reading.for_rewards).refuse_unused(report.used_columns);
 }
 
-Inputs::Inputs(std::vector<std::string> names) : sources(std::move(names)) {
-  for (int source = 0; source < std::ssize(sources); ++source) {
-    std::ranges::move(files_of(sources[source]), std::back_inserter(files));
-    source_of_file.resize(files.size(), source);
+Inputs::Inputs(const Reading& reading) : sources(reading.sources) {
+  FileSet held_out;
+  bool used_config = false;
+  bool has_text = false;
+  const auto find = [&](const std::string& source, const FileSet& other_side) {
+    SourceFiles found = find_files(source, reading.dataset_config, other_side);
+    used_config = used_config || found.used_config;
+    has_text = has_text || std::ranges::any_of(found.files, has_text_ending, &DataFile::name);
+    return found;
+  };
+  // The evaluation's folder may hold a training file that is named by itself.
+  FileSet named;
+  for (const std::string& source : sources) named.add({source, source});
+  for (const std::string& source : reading.held_out) {
+    for (const DataFile& file : find(source, named).files) held_out.add(file);
   }
+  for (int source = 0; source < std::ssize(sources); ++source) {
+    SourceFiles found = find(sources[source], held_out);
+    std::ranges::move(found.files, std::back_inserter(files));
+    source_of_file.resize(files.size(), source);
+    if (found.passed_over.empty()) continue;
+    notes.push_back(fmt::format("Passed over {} of {}: {}", log::counted(std::ssize(found.passed_over), "file"),
+                                sources[source], some_of(found.passed_over)));
+  }
+  leave_out(held_out, reading, *this);
+  if (reading.for_evaluation) return;
+  if (!reading.dataset_config.empty() && !used_config)
+    throw InputError("dataset_config has no effect, since no source is a data set with subsets");
+  if (reading.text_unit != TextUnit::document && !has_text)
+    throw InputError("text_unit has no effect, since no file's name ends as a text file's does, such as in .txt");
 }
 
 RowStream::RowStream(const Reading& reading, const Inputs& inputs)
@@ -72,7 +145,7 @@ bool RowStream::has_enough() const {
 
 std::optional<Record> RowStream::open_next_file() {
   const DataFile& file = inputs_.files[++file_];
-  reader_ = open_records(file, columns_.known());
+  reader_ = open_records(file, columns_.known(), reading_.text_unit);
   if (has_enough()) return std::nullopt;
   std::optional<Record> first = reader_->next();
   const int source = inputs_.source_of_file[file_];

@@ -10,6 +10,8 @@
 
 namespace braid {
 
+struct Inputs;
+
 // Which rows to read, and how.
 struct Reading {
   std::vector<std::string> sources;
@@ -19,9 +21,16 @@ struct Reading {
   bool for_rewards = false;
   bool has_own_reward = false;  // a function or a program, which gets every column
   bool skip_bad_rows = false;
+  TextUnit text_unit = TextUnit::document;
+  std::string dataset_config{};
+  // The sources of the run's other side, whose files are left out: eval_data for training, and the reverse.
+  std::vector<std::string> held_out{};
+  bool for_evaluation = false;
 };
 
 Reading reading_of(const Options& options);
+// For the eval_data of a run that trains on `trained`.
+Reading evaluation_reading(const Options& options, const Inputs& trained);
 void refuse_unused_columns(const Reading& reading, const DataReport& report);
 
 // Every file of some sources.
@@ -29,8 +38,10 @@ struct Inputs {
   std::vector<std::string> sources;
   std::vector<DataFile> files;
   std::vector<int> source_of_file;
+  std::vector<std::string> notes;  // for the user, on the files that are not read
 
-  explicit Inputs(std::vector<std::string> names);
+  Inputs() = default;
+  explicit Inputs(const Reading& reading);
   std::string origin(int file, int64_t line) const { return fmt::format("{}:{}", files[file].name, line); }
 };
 

@@ -91,4 +91,8 @@ std::shared_ptr<const TokenFile> cached_tokens(const std::string& key,
   throw RunError("{}: does not read back as it was written", path);
 }
 
+std::shared_ptr<const TokenFile> tokens_if_cached(const std::string& key) {
+  return token_folder() ? open_kept(*token_folder() / key) : nullptr;
+}
+
 }  // namespace braid

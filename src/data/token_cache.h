@@ -11,4 +11,7 @@ namespace braid {
 std::shared_ptr<const TokenFile> cached_tokens(const std::string& key,
                                                const std::function<void(TokenFileWriter&)>& write);
 
+// Null if the cache has no whole file of that key.
+std::shared_ptr<const TokenFile> tokens_if_cached(const std::string& key);
+
 }  // namespace braid

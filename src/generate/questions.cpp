@@ -74,7 +74,7 @@ std::vector<Question> read_questions(const Speaker& speaker, const Options& opti
   }
   std::vector<Question> questions;
   const Reading reading = reading_of(options);
-  const Inputs inputs(reading.sources);
+  const Inputs inputs(reading);
   RowStream stream(reading, inputs);
   DataReport report;
   const OtherReaders others{.compare_answers = true,

@@ -25,7 +25,12 @@ std::optional<DatasetFiles> cached_files(const RepositoryCache& cache, const std
   if (!commit || !std::filesystem::exists(cache.snapshot(*commit))) return std::nullopt;
   const Path folder = cache.snapshot(*commit);
   const auto listing = cache.listing_of(*commit);
-  DatasetFiles files{folder, choose(listing ? *listing : paths_in_snapshot(folder))};
+  const ReadFile read = [&](const std::string& path) -> std::string {
+    if (cache.has(*commit, path)) return read_file(folder / path);
+    log::warn("{} lacks {}, so the files' names must tell the splits", folder, path);
+    return "";
+  };
+  DatasetFiles files{folder, choose(listing ? *listing : paths_in_snapshot(folder), read)};
   const auto is_there = [&](const std::string& path) { return cache.has(*commit, path); };
   return std::ranges::all_of(files.paths, is_there) ? std::optional(files) : std::nullopt;
 }
@@ -45,7 +50,11 @@ std::optional<DatasetFiles> cached_files(const RepositoryCache& cache, const std
   }
   std::vector<std::string> all;
   std::ranges::copy_if(listing.files, std::back_inserter(all), is_inner_path);
-  DatasetFiles files{cache.snapshot(listing.commit), choose(all)};
+  const ReadFile read = [&](const std::string& path) {
+    if (!cache.has(listing.commit, path)) remote.fetch(listing.commit, path, cache);
+    return read_file(cache.snapshot(listing.commit) / path);
+  };
+  DatasetFiles files{cache.snapshot(listing.commit), choose(all, read)};
   for (const std::string& path : files.paths) {
     if (!cache.has(listing.commit, path)) remote.fetch(listing.commit, path, cache);
   }

@@ -13,8 +13,11 @@ struct DatasetFiles {
   std::vector<std::string> paths;
 };
 
+// The contents of a small file that the data set has, such as its README.md.
+using ReadFile = std::function<std::string(const std::string& path)>;
+
 // Picks some of a data set's paths. An InputError if it finds none.
-using ChooseFiles = std::function<std::vector<std::string>(std::vector<std::string> all)>;
+using ChooseFiles = std::function<std::vector<std::string>(std::vector<std::string> all, const ReadFile& read)>;
 
 // Downloads those of the chosen files that the cache lacks.
 DatasetFiles dataset_files(const std::string& name, const std::string& revision, const ChooseFiles& choose);

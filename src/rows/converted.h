@@ -3,13 +3,15 @@
 #include <memory>
 
 #include "core/files.h"
+#include "rows/formats.h"
 #include "rows/names.h"
 #include "rows/record.h"
 
 // What needs Arrow is read by a program of its own, braid-convert. Arrow loads over a hundred libraries, which would
 // slow every command's start and stay in every rank's memory.
 //
-// It is given the file as standard input, and as arguments the file's name and the known columns. It writes frames.
+// It is given the file as standard input, and as arguments the file's name, the text unit and the known columns. It
+// writes frames.
 namespace braid {
 
 struct Frame {
@@ -20,6 +22,7 @@ struct Frame {
   size_t text_bytes;  // which follow
 };
 
-std::unique_ptr<RecordReader> read_converted(const File& file, const std::string& name, const KnownColumns& known);
+std::unique_ptr<RecordReader> read_converted(const File& file, const std::string& name, const KnownColumns& known,
+                                             TextUnit unit);
 
 }  // namespace braid

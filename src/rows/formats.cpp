@@ -45,8 +45,14 @@ bool names_table(std::string_view ending) {
   return is_one_of(ending, {".csv", ".tsv", ".tab"});
 }
 
-bool names_text(std::string_view ending) {
-  return is_one_of(ending, {".txt", ".text", ".md"});
+bool names_plain_text(std::string_view ending) {
+  return is_one_of(ending, {".txt", ".text"});
+}
+
+bool names_code(std::string_view ending) {
+  return is_one_of(ending,
+                   {".py", ".c",   ".h",  ".cc",  ".cpp", ".hpp", ".cu",    ".rs",  ".go", ".java", ".kt", ".cs",
+                    ".js", ".jsx", ".ts", ".tsx", ".rb",  ".php", ".swift", ".lua", ".sh", ".sql",  ".tex"});
 }
 
 // A title or a text may start with a bracket too.
@@ -91,7 +97,22 @@ std::string ending_of(std::string_view name) {
 
 bool has_data_ending(std::string_view name) {
   const std::string ending = ending_of(name);
-  return names_json(ending) || names_table(ending) || is_one_of(ending, {".txt", ".text", ".parquet"});
+  return names_json(ending) || names_table(ending) || names_plain_text(ending) || ending == ".parquet" ||
+         has_markup_ending(name);
+}
+
+bool has_text_ending(std::string_view name) {
+  return names_plain_text(ending_of(name)) || names_code(ending_of(name)) || has_markup_ending(name);
+}
+
+bool has_markup_ending(std::string_view name) {
+  return is_one_of(ending_of(name), {".md", ".markdown", ".mdx", ".rst"});
+}
+
+TextUnit text_unit_named(std::string_view name) {
+  const auto* found = std::ranges::find(kTextUnitNames, name);
+  if (found == kTextUnitNames.end()) throw InputError("text_unit must be document, paragraph or line, not {}", name);
+  return static_cast<TextUnit>(found - kTextUnitNames.begin());
 }
 
 Format format_of(std::string_view name, std::string_view start, const KnownColumns& known) {
@@ -110,8 +131,8 @@ Format format_of(std::string_view name, std::string_view start, const KnownColum
   if (ending == ".parquet") throw refusal("does not start as Parquet does; it is damaged, or has the wrong name");
   if (text.substr(0, text.find('\n')).find('\0') != std::string_view::npos) throw refusal(kHoldsNul);
   const std::optional<TableHeader> header = find_header(start, known);
-  if (names_text(ending))
-    return ending != ".md" && header && stands_out_from_prose(*header) ? Format::table : Format::text;
+  if (has_text_ending(name))
+    return names_plain_text(ending) && header && stands_out_from_prose(*header) ? Format::table : Format::text;
   if (text.empty() || names_json(ending)) return Format::json;
   if (header) return Format::table;
   if (text.starts_with('{') || text.starts_with('[')) return Format::json;

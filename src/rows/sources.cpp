@@ -1,14 +1,13 @@
 #include "rows/sources.h"
 
 #include <algorithm>
-#include <array>
-#include <ranges>
+#include <optional>
 #include <span>
 
 #include <fnmatch.h>
 
 #include "hub/datasets.h"
-#include "rows/formats.h"
+#include "rows/file_choice.h"
 
 namespace braid {
 namespace {
@@ -16,100 +15,22 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kSplitMark = "::";
+constexpr const char* kCardFile = "README.md";
 
-using Parts = std::vector<std::string>;
-
-Parts parts_of(const Path& path) {
-  Parts parts(path.begin(), path.end());
-  std::erase(parts, "");
-  return parts;
+std::string split_in(const std::string& source) {
+  const size_t end = without_split(source).size();
+  return end < source.size() ? source.substr(end + kSplitMark.size()) : "";
 }
 
-bool has_wildcard(std::string_view text) {
-  return text.find_first_of("*?[") != std::string_view::npos;
+// A pipe, and a file on the hub that has yet to be downloaded, have only their names.
+std::string real_name(const DataFile& file) {
+  std::error_code has_no_path;
+  const Path path = fs::canonical(file.path, has_no_path);
+  return has_no_path ? file.name : path.native();
 }
 
-// `**` stands for any number of folders. As in a shell, only a dot matches a name's leading one.
-bool matches(std::span<const std::string> pattern, std::span<const std::string> path) {
-  if (pattern.empty() || path.empty()) return path.empty() && pattern.empty();
-  if (fnmatch(pattern[0].c_str(), path[0].c_str(), FNM_PERIOD) != 0 && pattern[0] != path[0])
-    return pattern[0] == "**" && matches(pattern.subspan(1), path);
-  return matches(pattern.subspan(1), path.subspan(1)) ||
-         (pattern[0] == "**" && (matches(pattern.subspan(1), path) || matches(pattern, path.subspan(1))));
-}
-
-// Not what describes the data.
-bool holds_rows(const std::string& file) {
-  constexpr std::array kDescriptions{"readme",        "license",      "licence", "dataset_info",
-                                     "dataset_infos", "dataset_dict", "state"};
-  const std::string name = fold_case(Path(file).filename().native());
-  return has_data_ending(name) && std::ranges::count(kDescriptions, name.substr(0, name.find('.'))) == 0;
-}
-
-// The words that the datasets library takes for one split.
-const Parts kTrainWords{"train", "training"};
-const Parts kValidationWords{"validation", "valid", "val", "dev"};
-const Parts kTestWords{"test", "testing", "eval", "evaluation"};
-
-// Those whose paths have one of `names`, as whole words.
-Parts named_by(Parts paths, const Parts& names) {
-  const auto in_words = [](const std::string& text) {
-    std::string words = " " + fold_case(text) + " ";
-    std::ranges::replace_if(words, [](char c) { return c < 'a' || c > 'z'; }, ' ');
-    return words;
-  };
-  std::erase_if(paths, [&](const std::string& path) {
-    return std::ranges::none_of(names, [&](const std::string& name) {
-      const bool is_plain = name.find_first_of("0123456789") == std::string::npos;
-      return (is_plain ? in_words(path).find(in_words(name)) : path.find(name)) != std::string::npos;
-    });
-  });
-  return paths;
-}
-
-Parts held_out_among(const Parts& paths) {
-  const Parts tests = named_by(paths, kTestWords);
-  return tests.empty() ? named_by(paths, kValidationWords) : tests;
-}
-
-// Files that name no split at all are for training.
-Parts files_of_split(const std::string& source, const std::string& split, const Parts& paths) {
-  Parts names{split};
-  for (const Parts& same : {kTrainWords, kValidationWords, kTestWords}) {
-    if (split == same[0]) names = same;
-  }
-  Parts chosen = named_by(paths, names);
-  if (chosen.empty() && split == "train" && held_out_among(paths).empty()) return paths;
-  if (chosen.empty()) throw InputError("{}: no file is of the split {}; there are such as {}", source, split, paths[0]);
-  const auto top = [](const std::string& path) { return path.substr(0, path.find('/') + 1); };
-  if (top(chosen.front()) != top(chosen.back()))
-    throw InputError("{}: that split is in several subsets, such as {} and {}. Name one's folder", source,
-                     chosen.front(), chosen.back());
-  return chosen;
-}
-
-// Of the paths under a folder, those that `pattern` names. It may name a folder there, or be empty for all of it.
-Parts choose(const std::string& source, Parts pattern, Parts paths) {
-  const auto is_match = [&](const std::string& path) { return matches(pattern, parts_of(path)); };
-  const bool is_folder = std::ranges::none_of(paths, is_match);
-  if (is_folder) pattern.emplace_back("**");
-  const bool any_name = pattern.back() == "*" || pattern.back() == "**";
-  std::erase_if(paths, [&](const std::string& path) { return !is_match(path) || (any_name && !holds_rows(path)); });
-  if (paths.empty())
-    throw InputError("{}: {}", source,
-                     pattern.size() == 1 ? "holds no file that ends in .jsonl, .json, .csv, .tsv, .parquet or .txt"
-                                         : "no data file matches");
-  std::ranges::sort(paths);
-  if (const size_t end = without_split(source).size(); end < source.size())
-    return files_of_split(source, source.substr(end + kSplitMark.size()), paths);
-  const Parts trained = named_by(paths, kTrainWords);
-  const Parts held_out = held_out_among(paths);
-  if (is_folder && !trained.empty() && !held_out.empty() && trained[0] != held_out[0]) {
-    throw InputError(
-        "{0}: holds several splits, such as {1} and {2}. Name the files that you mean, a glob, or {0}::train", source,
-        trained[0], held_out[0]);
-  }
-  return paths;
+bool declares(const std::vector<DatasetConfig>& configs, const std::string& name) {
+  return std::ranges::count(configs, name, &DatasetConfig::name) > 0;
 }
 
 // Only where `pattern` can match, so that a glob in the working folder does not walk all that lies below it.
@@ -125,50 +46,114 @@ void list_files(const Path& root, const Path& inner, std::span<const std::string
   }
 }
 
-std::vector<DataFile> local_files(const std::string& source) {
-  std::error_code reported_by_open;
-  const std::string name = without_split(source);
-  const bool is_folder = fs::is_directory(name, reported_by_open);
-  if (!is_folder && (fs::exists(name, reported_by_open) || !has_wildcard(name))) {
-    if (name != source) throw InputError("{}: only a folder or a glob has splits, and {} is neither", source, name);
-    return {{source, source}};
-  }
-  Path root;
-  Parts pattern;
-  for (const std::string& part : parts_of(name)) {
-    if (pattern.empty() && (!has_wildcard(part) || fs::is_directory(root / part, reported_by_open))) {
-      root /= part;
-    } else {
-      pattern.push_back(part);
-    }
-  }
+std::vector<DatasetConfig> configs_in_folder(const Path& folder) {
+  std::error_code has_none;
+  const Path card = folder / kCardFile;
+  return fs::is_regular_file(card, has_none) ? configs_in_card(read_file(card), card) : std::vector<DatasetConfig>();
+}
+
+// By `config` if there is one, and otherwise by the files' names.
+SourceFiles files_under(const Path& root, FileQuery query, const DatasetConfig* config, const FileSet& held_out) {
   Parts paths;
   try {
-    list_files(root.empty() ? "." : root, "", pattern, paths);
+    list_files(root.empty() ? "." : root, "", query.pattern, paths);
   } catch (const fs::filesystem_error& error) {
     throw InputError("{}: cannot be read: {}", error.path1(), error.code().message());
   }
-  std::vector<DataFile> files;
-  for (const std::string& path : choose(source, pattern, std::move(paths))) files.push_back({root / path, root / path});
-  return files;
+  query.is_held_out = [&](const std::string& path) { return held_out.contains({root / path, root / path}); };
+  FileChoice choice =
+      config != nullptr ? choose_by_config(query, *config, std::move(paths)) : choose_by_names(query, std::move(paths));
+  SourceFiles found{.files = {}, .passed_over = std::move(choice.passed_over)};
+  for (const std::string& path : choice.chosen) found.files.push_back({root / path, root / path});
+  return found;
 }
 
-std::vector<DataFile> hub_files(const std::string& source) {
+SourceFiles files_of_folder(const Path& folder, const FileQuery& query, const std::string& config,
+                            const FileSet& held_out) {
+  const std::vector<DatasetConfig> configs = configs_in_folder(folder);
+  std::error_code has_none;
+  const bool has_inner_folder = configs.empty() && !config.empty() && fs::is_directory(folder / config, has_none);
+  SourceFiles found = files_under(has_inner_folder ? folder / config : folder, query,
+                                  configs.empty() ? nullptr : &pick_config(configs, config, query.source), held_out);
+  found.used_config = has_inner_folder || !configs.empty();
+  return found;
+}
+
+SourceFiles local_files(const std::string& source, const std::string& config, const FileSet& held_out) {
+  std::error_code reported_by_open;
+  const Path name = without_split(source);
+  FileQuery query{.source = source, .split = split_in(source)};
+  if (!query.split.empty()) {
+    // FOLDER/SUBSET::SPLIT names a subset of the folder above, which need not have a folder of its own.
+    const std::vector<DatasetConfig> configs = configs_in_folder(name.parent_path());
+    if (declares(configs, name.filename()))
+      return files_under(name.parent_path(), query, &pick_config(configs, name.filename(), source), held_out);
+  }
+  if (fs::is_directory(name, reported_by_open)) return files_of_folder(name, query, config, held_out);
+  if (fs::exists(name, reported_by_open) || !has_wildcard(name.native())) {
+    if (name.native() != source)
+      throw InputError("{}: only a folder or a glob has splits, and {} is neither", source, name);
+    return {.files = {{source, source}}};
+  }
+  Path root;
+  for (const std::string& part : parts_of(name)) {
+    if (query.pattern.empty() && (!has_wildcard(part) || fs::is_directory(root / part, reported_by_open))) {
+      root /= part;
+    } else {
+      query.pattern.push_back(part);
+    }
+  }
+  return files_under(root, query, nullptr, held_out);
+}
+
+FileChoice choose_on_hub(FileQuery query, const std::string& config, Parts paths, const hub::ReadFile& read) {
+  const bool is_whole = query.pattern.empty();
+  const bool may_be_subset = query.pattern.size() == 1 && !query.split.empty() && !has_wildcard(query.pattern[0]);
+  std::vector<DatasetConfig> configs;
+  if ((is_whole || may_be_subset) && std::ranges::count(paths, std::string(kCardFile)) > 0)
+    configs = configs_in_card(read(kCardFile), without_split(query.source) + "/" + kCardFile);
+  if (is_whole ? !configs.empty() : may_be_subset && declares(configs, query.pattern[0]))
+    return choose_by_config(query, pick_config(configs, is_whole ? config : query.pattern[0], query.source), paths);
+  if (is_whole && !config.empty() && config != "default") {
+    if (std::ranges::none_of(paths, [&](const std::string& path) { return path.starts_with(config + "/"); }))
+      throw InputError("{}: has no subset {}: it declares none, and has no such folder", query.source, config);
+    query.pattern = {config};
+  }
+  return choose_by_names(query, std::move(paths));
+}
+
+SourceFiles hub_files(const std::string& source, const std::string& config, const FileSet& held_out) {
   const Parts parts = parts_of(without_split(source).substr(kHubPrefix.size()));
   if (parts.size() < 3 || parts[0] != "datasets")
     throw InputError("{}: data on the hub is named as hf://datasets/OWNER/NAME/GLOB", source);
+  const auto name_of = [&](const std::string& path) {
+    return fmt::format("{}datasets/{}/{}/{}", kHubPrefix, parts[1], parts[2], path);
+  };
+  const FileQuery query{source, Parts(parts.begin() + 3, parts.end()), split_in(source),
+                        [&](const std::string& path) { return held_out.contains({"", name_of(path)}); }};
+  SourceFiles found{.files = {}, .used_config = query.pattern.empty()};
+  const auto choose = [&](Parts paths, const hub::ReadFile& read) {
+    FileChoice choice = choose_on_hub(query, config, std::move(paths), read);
+    found.passed_over = std::move(choice.passed_over);
+    return choice.chosen;
+  };
   const size_t at = parts[2].find('@');
   const hub::DatasetFiles chosen = hub::dataset_files(
-      parts[1] + "/" + parts[2].substr(0, at), at == std::string::npos ? "main" : parts[2].substr(at + 1),
-      [&](Parts paths) { return choose(source, {parts.begin() + 3, parts.end()}, std::move(paths)); });
-  std::vector<DataFile> files;
-  files.reserve(chosen.paths.size());
-  for (const std::string& path : chosen.paths)
-    files.push_back({chosen.folder / path, fmt::format("{}datasets/{}/{}/{}", kHubPrefix, parts[1], parts[2], path)});
-  return files;
+      parts[1] + "/" + parts[2].substr(0, at), at == std::string::npos ? "main" : parts[2].substr(at + 1), choose);
+  for (const std::string& path : chosen.paths) found.files.push_back({chosen.folder / path, name_of(path)});
+  return found;
 }
 
 }  // namespace
+
+void FileSet::add(const DataFile& file) {
+  names_.insert(file.name);
+  names_.insert(real_name(file));
+}
+
+bool FileSet::contains(const DataFile& file) const {
+  return !names_.empty() && names_.contains(real_name(file));
+}
 
 std::string without_split(const std::string& source) {
   std::error_code reported_by_open;
@@ -177,8 +162,12 @@ std::string without_split(const std::string& source) {
   return ends_it && !fs::exists(source, reported_by_open) ? source.substr(0, mark) : source;
 }
 
+SourceFiles find_files(const std::string& source, const std::string& config, const FileSet& held_out) {
+  return source.starts_with(kHubPrefix) ? hub_files(source, config, held_out) : local_files(source, config, held_out);
+}
+
 std::vector<DataFile> files_of(const std::string& source) {
-  return source.starts_with(kHubPrefix) ? hub_files(source) : local_files(source);
+  return find_files(source, "", {}).files;
 }
 
 }  // namespace braid

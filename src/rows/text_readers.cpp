@@ -1,5 +1,6 @@
 #include "rows/text_readers.h"
 
+#include <ranges>
 #include <utility>
 
 #include "core/json.h"
@@ -36,6 +37,65 @@ Record text_line(int64_t line, std::string_view text) {
   if (text.find('\0') != std::string_view::npos) return {line, Record::Kind::fault, kHoldsNul};
   return Record::of(line, Record::Kind::json, {{"text", text}});
 }
+
+// Rows of several lines: a whole file, or what lies between blank lines.
+class PassageReader final : public RecordReader {
+ public:
+  PassageReader(TextInput input, TextUnit unit) : input_(std::move(input)), unit_(unit) {}
+
+  std::optional<Record> next() override {
+    if (std::exchange(inside_large_row_, false)) skip_passage();
+    while (unit_ == TextUnit::paragraph && !input_.ahead().empty() && at_blank_line()) input_.skip_line();
+    const int64_t first_line = input_.line();
+    std::string text;
+    for (; !at_end_of_passage(); input_.skip_line()) {
+      // Files that were joined have one each.
+      input_.skip_byte_order_mark();
+      const std::optional<std::string_view> line = input_.rest_of_line();
+      inside_large_row_ = !line || text.size() + line->size() > kMaxRowBytes;
+      if (inside_large_row_) return too_large(first_line);
+      const size_t with_line_break = line->size() + 1;
+      text += input_.ahead(with_line_break).substr(0, with_line_break);
+    }
+    if (trim(text).empty()) return std::nullopt;
+    if (unit_ == TextUnit::paragraph && text.ends_with('\n')) text.pop_back();
+    Record record = text_line(first_line, text);
+    return record.kind == Record::Kind::fault ? fault_in(text, first_line) : std::move(record);
+  }
+
+ private:
+  bool at_blank_line() {
+    const std::optional<std::string_view> line = input_.rest_of_line();
+    return line && trim(*line).empty();
+  }
+
+  bool at_end_of_passage() { return input_.ahead().empty() || (unit_ == TextUnit::paragraph && at_blank_line()); }
+
+  void skip_passage() {
+    while (!at_end_of_passage()) input_.skip_line();
+  }
+
+  Record too_large(int64_t line) const {
+    Record record = Record::too_large(line);
+    record.text += fmt::format(". A {} is one row; split it, or take smaller ones with --text-unit {}",
+                               unit_ == TextUnit::document ? "text file" : "paragraph",
+                               unit_ == TextUnit::document ? "paragraph" : "line");
+    return record;
+  }
+
+  // Names the line that is at fault. If none is, the text has grown too large in JSON.
+  Record fault_in(std::string_view text, int64_t first_line) const {
+    for (int64_t number = first_line; const auto line : std::views::split(text, '\n')) {
+      Record record = text_line(number++, {line.begin(), line.end()});
+      if (record.kind == Record::Kind::fault) return record;
+    }
+    return too_large(first_line);
+  }
+
+  TextInput input_;
+  TextUnit unit_;
+  bool inside_large_row_ = false;
+};
 
 Record json_line(int64_t line, std::string_view text) {
   if (trim(text).starts_with('{')) return {line, Record::Kind::json, std::string(text)};
@@ -135,7 +195,8 @@ class ObjectReader final : public RecordReader {
 
 }  // namespace
 
-std::unique_ptr<RecordReader> read_json_or_text(Format format, TextInput input, std::string name) {
+std::unique_ptr<RecordReader> read_json_or_text(Format format, TextUnit unit, TextInput input, std::string name) {
+  if (format == Format::text && unit != TextUnit::line) return std::make_unique<PassageReader>(std::move(input), unit);
   if (format == Format::text) return std::make_unique<LineReader>(std::move(input), text_line);
   skip_space(input);
   // A brace alone on the first line is how jq and editors print objects, and is never a row of JSONL.

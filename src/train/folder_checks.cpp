@@ -52,11 +52,10 @@ void check_nothing_is_in_the_way(const PreparedJob& prepared) {
   const std::vector<Path> to_write = files_to_write(prepared);
   std::vector<Path> replaced = RunFolder::occupants(folder);
   replaced.insert(replaced.end(), to_write.begin(), to_write.end());
-  for (const auto& inputs : {options.data, options.eval_data, {options.chat_template}}) {
-    for (const std::string& input : inputs) {
-      if (input.empty() || input.starts_with(kHubPrefix)) continue;
-      for (const DataFile& file : files_of(input)) refuse_to_replace(file.path, replaced);
-    }
+  if (!options.chat_template.empty()) refuse_to_replace(options.chat_template, replaced);
+  for (const Dataset* rows : {&prepared.job.train_rows, &prepared.job.eval_rows}) {
+    if (!rows->inputs()) continue;
+    for (const DataFile& file : rows->inputs()->files) refuse_to_replace(file.path, replaced);
   }
   refuse_to_replace_model(prepared.pretrained.source, replaced);
 

@@ -97,12 +97,9 @@ Comparison compare_options(const Identity& now, const Identity& earlier, bool sa
       const Json& value = now.options[option.name];
       if (nlohmann::json(before) == nlohmann::json(value)) continue;
       const std::string line = fmt::format("{} was {} and is now {}", option.name, to_line(before), to_line(value));
-      // The default length follows from the rows, which are compared themselves.
-      const bool follows_rows =
-          option.name == "max_length" && !was_given(now, option.name) && !was_given(earlier, option.name);
       if (is_upgrade(area, option.name, now, earlier)) {
         if (earlier.options.contains(option.name)) found.upgrades.push_back(line);
-      } else if (!follows_rows) {
+      } else {
         found.differences.push_back(line);
       }
     }
@@ -130,9 +127,9 @@ bool may_be_read_differently(const Identity& now, const Identity& earlier) {
   for (const std::string& file : changed_keys(earlier.text_files, now.text_files)) {
     if (earlier.text_files.contains(file)) return false;
   }
-  // With no tokenizer the rows are token ids, which only another choice of files or a later cut can change.
+  // With no tokenizer the rows are token ids, which only another choice of files or another cut can change.
   const bool other_files = earlier.data_files.is_object() && earlier.data_files.size() != now.data_files.size();
-  return !now.text_files.empty() || other_files || now.options.at("max_length") > earlier.options.at("max_length");
+  return !now.text_files.empty() || other_files || now.options.at("max_length") != earlier.options.at("max_length");
 }
 
 std::string how_rows_are_read_now(const Identity& now, const Identity& earlier) {

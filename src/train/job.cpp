@@ -10,6 +10,8 @@
 #include "data/mix.h"
 #include "data/order.h"
 #include "data/prompt_rule.h"
+#include "data/restart_tokens.h"
+#include "launch/origin.h"
 #include "ops/device.h"
 #include "pretrained/base_record.h"
 #include "pretrained/export.h"
@@ -50,9 +52,7 @@ Json load_rows(Job& job, const Pretrained& pretrained) {
     log::note("Evaluation data: {} of those rows, held out.", count);
   } else if (!options.eval_data.empty()) {
     DataRequest for_evaluation = request;
-    for_evaluation.reading.sources = options.eval_data;
-    for_evaluation.reading.shares = {};
-    for_evaluation.reading.max_samples = 0;
+    for_evaluation.reading = evaluation_reading(options, *job.train_rows.inputs());
     loaded = load_data(for_evaluation, text);
     log::note("Evaluation data: {}", loaded.report.summary(loaded.dataset));
     job.eval_rows = std::move(loaded.dataset);
@@ -145,6 +145,8 @@ PreparedJob prepare_job(const Settings& settings, const FirstStart& first, Comm&
 
   log::enter_stage("reading the data");
   job.started = first.time;
+  if (const std::string launcher = launcher_id(); !launcher.empty())
+    remember_tokens_for(launcher + settings.options().output_dir);
   // This was once the default, and a run keeps the length that its memory was planned for.
   if (!job.options.max_length && first.identity &&
       first.identity->options.value("max_length", Json()) == Options::kUsualLength)

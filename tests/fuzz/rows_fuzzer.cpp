@@ -6,12 +6,13 @@ namespace {
 
 // The records, and the error that ends them.
 std::vector<std::pair<int64_t, std::string>> read_all(braid::Format format, std::string_view input, size_t at_once) {
+  const auto unit = static_cast<braid::TextUnit>(input.size() % braid::kTextUnitNames.size());
   const auto read = [&] {
     return std::string(std::exchange(input, input.substr(std::min(at_once, input.size()))).substr(0, at_once));
   };
   std::vector<std::pair<int64_t, std::string>> records;
   try {
-    const auto reader = braid::read_json_or_text(format, {"", read}, "fuzz");
+    const auto reader = braid::read_json_or_text(format, unit, {"", read}, "fuzz");
     while (const auto record = reader->next()) records.emplace_back(record->line, record->text);
   } catch (const braid::InputError& error) {
     records.emplace_back(0, error.what());

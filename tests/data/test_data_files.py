@@ -42,7 +42,7 @@ def test_compressed_parts_that_were_joined_are_all_read(chatml, codec):
     assert "is cut off or damaged" in chatml.refusal(b"".join(parts)[:-3])
 
 
-def test_each_line_of_plain_text_is_a_row(chatml, tmp_path):
+def test_with_text_unit_line_each_line_of_plain_text_is_a_row(chatml, tmp_path):
     lines = ["[Chapter 1]", "text", '  He said, "no";\tshe left. ', "{x}"]
     clean = chatml.samples([{"text": line} for line in lines])
     saved = ("\ufeff" + "\r\n\r\n".join(lines)).encode()
@@ -52,7 +52,7 @@ def test_each_line_of_plain_text_is_a_row(chatml, tmp_path):
         "c.txt.gz": gzip.compress(saved),
     }.items():
         (tmp_path / name).write_bytes(contents)
-        assert chatml.samples(tmp_path / name) == clean
+        assert chatml.samples(tmp_path / name, text_unit="line") == clean
     (tmp_path / "a.txt").write_bytes("Good\n\nCafé".encode("latin-1"))
     assert "a.txt:3: the row is not UTF-8" in chatml.refusal(tmp_path / "a.txt")
 

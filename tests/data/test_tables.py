@@ -137,7 +137,7 @@ def test_a_space_after_each_comma_is_not_text(chatml, save):
 
 def test_a_text_file_is_a_table_only_with_a_real_header(chatml, save):
     for name, line in {"a.md": "| Input | Output |", "a.txt": "With a context, question, answer, and score."}.items():
-        assert chatml.samples(save(name, f"Guide\n{line}")) == chatml.samples([{"text": "Guide"}, {"text": line}])
+        assert chatml.samples(save(name, f"Guide\n{line}")) == chatml.samples([{"text": f"Guide\n{line}"}])
     assert chatml.samples(save("a.txt", "id\ttext\n1\tHi")) == chatml.samples([{"text": "Hi"}])
 
 

@@ -1,21 +1,38 @@
 #include "data/chat_labels.h"
 
 #include <algorithm>
+#include <limits>
 #include <utility>
 
+#include "core/error.h"
 #include "data/dataset.h"
 
 namespace braid {
 namespace {
 
-size_t tokens_before(const Encoding& encoding, size_t byte) {
-  return std::ranges::lower_bound(encoding.ranges, byte, {}, &ByteRange::begin) - encoding.ranges.begin();
+// An Encoding at less than half the size, since a chat may be huge.
+struct PlacedTokens {
+  std::vector<int32_t> ids;
+  std::vector<uint32_t> starts;  // in the text's bytes
+
+  PlacedTokens(std::string_view text, const Tokenizer& tokenizer, bool continues = false) {
+    if (text.size() > std::numeric_limits<uint32_t>::max()) throw InputError("the chat has over 4 GiB of text");
+    const auto take = [&](const Encoding& part) {
+      ids.insert(ids.end(), part.ids.begin(), part.ids.end());
+      for (const ByteRange range : part.ranges) starts.push_back(static_cast<uint32_t>(range.begin));
+    };
+    tokenizer.encode_in_parts(text, take, continues);
+  }
+};
+
+size_t tokens_before(const PlacedTokens& tokens, size_t byte) {
+  return std::ranges::lower_bound(tokens.starts, static_cast<uint32_t>(byte)) - tokens.starts.begin();
 }
 
 // How many tokens `prompt` has by itself, if the text that `whole` encodes begins with the same ones.
-std::optional<size_t> tokens_of_prompt(std::string_view prompt, const Encoding& whole, const Tokenizer& tokenizer) {
+std::optional<size_t> tokens_of_prompt(std::string_view prompt, const PlacedTokens& whole, const Tokenizer& tokenizer) {
   const auto agrees_from = [&](size_t token) -> std::optional<size_t> {
-    const std::vector<int32_t> own = tokenizer.encode(prompt.substr(token == 0 ? 0 : whole.ranges[token].begin)).ids;
+    const std::vector<int32_t> own = tokenizer.ids_of(prompt.substr(token == 0 ? 0 : whole.starts[token]));
     if (std::ranges::mismatch(own, std::span(whole.ids).subspan(token)).in1 != own.end()) return std::nullopt;
     return token + own.size();
   };
@@ -34,7 +51,7 @@ void train_tokens(LabelledTokens& row, size_t begin, size_t end) {
 
 std::vector<LabelledTokens> label_sequence(const ChatSequence& sequence, const Tokenizer& tokenizer, bool every_token) {
   const std::string_view text = sequence.text;
-  const Encoding whole = tokenizer.encode(text);
+  const PlacedTokens whole(text, tokenizer);
   LabelledTokens shared{.tokens = whole.ids, .labels = std::vector(whole.ids.size(), kNoLabel)};
   size_t first_new = tokens_before(whole, sequence.first_new);
   std::vector<LabelledTokens> rows;
@@ -46,9 +63,9 @@ std::vector<LabelledTokens> label_sequence(const ChatSequence& sequence, const T
     }
     const bool is_last = &answer == &sequence.answers.back();
     const size_t answer_bytes = answer.end - answer.begin;
-    const Encoding rest = tokenizer.encode(text.substr(answer.begin, is_last ? std::string_view::npos : answer_bytes),
-                                           /*continues=*/true);
-    LabelledTokens& row = rows.emplace_back(LabelledTokens{.tokens = tokenizer.encode(prompt).ids});
+    const PlacedTokens rest(text.substr(answer.begin, is_last ? std::string_view::npos : answer_bytes), tokenizer,
+                            /*continues=*/true);
+    LabelledTokens& row = rows.emplace_back(LabelledTokens{.tokens = tokenizer.ids_of(prompt)});
     const size_t begin = row.tokens.size();
     row.tokens.insert(row.tokens.end(), rest.ids.begin(), rest.ids.end());
     row.labels = std::exchange(shared.labels, std::vector(whole.ids.size(), kNoLabel));

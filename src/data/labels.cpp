@@ -11,23 +11,24 @@
 namespace braid {
 namespace {
 
-// Tokenizes the text once, whole, and trains each token that has a byte in one of the rising `spans`.
-LabelledTokens label_spans(std::string_view text, std::span<const ByteRange> spans, const Tokenizer& tokenizer) {
-  Encoding encoding = tokenizer.encode(text);
-  std::vector<int32_t> labels(encoding.ids.size(), kNoLabel);
-  auto span = spans.begin();
-  for (size_t i = 0; i < labels.size(); ++i) {
-    auto [begin, end] = encoding.ranges[i];
-    while (span != spans.end() && span->end <= begin) ++span;
-    if (span == spans.end()) break;
-    if (begin < span->begin) {
-      if (end <= span->begin) continue;
+// Tokenizes the text once, whole, and trains each token that has a byte after the prompt.
+LabelledTokens label_after_prompt(std::string_view text, size_t prompt_bytes, const Tokenizer& tokenizer) {
+  LabelledTokens row;
+  size_t prompt_tokens = 0;
+  tokenizer.encode_in_parts(text, [&](const Encoding& part) {
+    for (size_t i = 0; i < part.ids.size() && part.ranges[i].begin < prompt_bytes; ++i) {
+      const size_t end = std::max(part.ranges[i].end, prompt_bytes);
+      const std::string_view beyond = text.substr(prompt_bytes, end - prompt_bytes);
       // Phi-3's <|assistant|> takes in the spaces after it, and is still the prompt's.
-      if (tokenizer.is_added(encoding.ids[i]) && trim(text.substr(span->begin, end - span->begin)).empty()) continue;
+      if (beyond.empty() || (tokenizer.is_added(part.ids[i]) && trim(beyond).empty())) ++prompt_tokens;
     }
-    labels[i] = encoding.ids[i];
-  }
-  return {.tokens = std::move(encoding.ids), .labels = std::move(labels)};
+    row.tokens.insert(row.tokens.end(), part.ids.begin(), part.ids.end());
+  });
+  // Room for a BOS and an EOS, which would otherwise double the memory of a huge row.
+  row.labels.reserve(row.tokens.size() + tokenizer.prefix_ids().size() + tokenizer.suffix_ids().size() + 1);
+  row.labels.assign(row.tokens.begin(), row.tokens.end());
+  std::fill_n(row.labels.begin(), prompt_tokens, kNoLabel);
+  return row;
 }
 
 std::vector<size_t> trained_answers(const Conversation& chat, TrainOn train_on) {
@@ -85,8 +86,7 @@ LabelledTokens label_plain(const PlainText& plain, const TextFormat& format, Dat
                      plain.field);
   }
   const std::string text = plain.prompt + plain.completion;
-  const ByteRange completion{plain.prompt.size(), text.size()};
-  LabelledTokens row = label_spans(text, {&completion, 1}, format.tokenizer);
+  LabelledTokens row = label_after_prompt(text, plain.prompt.size(), format.tokenizer);
 
   const std::vector<int32_t>& prefix = format.tokenizer.prefix_ids();
   if (std::ranges::mismatch(prefix, row.tokens).in1 != prefix.end()) {

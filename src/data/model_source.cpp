@@ -119,7 +119,8 @@ PromptDefaults prompt_defaults_of(const Json& run, const ModelSource& source) {
     }
     if (recorded.value("alpaca_prompt", false) && exists(source.file("tokenizer.json"))) {
       recorded["layout"] = "alpaca";
-      recorded["text_prefix"] = text_prefix_of(load_text_format(source.tokenizer_folder(), {}, 0).tokenizer);
+      recorded["text_prefix"] = text_prefix_of(
+          load_text_format(source.tokenizer_folder(), {}, 0, TemplateUse::rows, source.model_type()).tokenizer);
     }
   }
   const std::optional<PromptDefaults> defaults = PromptDefaults::from_json(recorded);
@@ -180,6 +181,11 @@ int64_t context_of(const ModelSource& source) {
 
 }  // namespace
 
+std::string ModelSource::model_type() const {
+  const Json* type = find_member(config, "model_type");
+  return type != nullptr && type->is_string() ? type->get<std::string>() : "";
+}
+
 Path ModelSource::file(std::string_view name) const {
   return !adapter.empty() && exists(adapter / name) ? adapter / name : base / name;
 }
@@ -219,12 +225,12 @@ std::optional<ModelSource> carried_model(const Options& options) {
 }
 
 TextFormat text_format_of(const ModelSource& source, std::time_t now) {
-  return load_text_format(source.tokenizer_folder(), source.text, now, TemplateUse::requests);
+  return load_text_format(source.tokenizer_folder(), source.text, now, TemplateUse::requests, source.model_type());
 }
 
 std::optional<TextFormat> find_text_format(const ModelSource& source, std::time_t now) {
   if (!exists(source.file("tokenizer.json")) && !source.text.needs_tokenizer()) return std::nullopt;
-  return load_text_format(source.tokenizer_folder(), source.text, now, TemplateUse::rows);
+  return load_text_format(source.tokenizer_folder(), source.text, now, TemplateUse::rows, source.model_type());
 }
 
 std::map<std::string, std::string> exported_templates(const ModelSource& source,

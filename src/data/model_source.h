@@ -42,6 +42,7 @@ struct ModelSource {
   Path checkpoint;
   Json run;
 
+  std::string model_type() const;
   bool has_adapter() const { return !adapter.empty() || run.contains("adapter_config"); }
   // The adapter's own copy of a tokenizer or generation file if it has one, else the base's, which may not exist.
   Path file(std::string_view name) const;

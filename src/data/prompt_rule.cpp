@@ -11,7 +11,7 @@ namespace {
 
 // The token for an unknown character is special too, and so the text must spell the token.
 bool holds_special_token(const Tokenizer& tokenizer, std::string_view text) {
-  return std::ranges::any_of(tokenizer.encode(text).ids, [&](int32_t id) {
+  return std::ranges::any_of(tokenizer.ids_of(text), [&](int32_t id) {
     return tokenizer.is_special(id) && text.find(trim(tokenizer.bytes_of(id))) != std::string_view::npos;
   });
 }

@@ -125,7 +125,7 @@ std::vector<int32_t> prompt_tokens(const TextFormat& format, const Row& asked) {
 }
 
 std::vector<int32_t> plain_prompt_tokens(const TextFormat& format, std::string_view text) {
-  std::vector<int32_t> ids = format.tokenizer.encode(text).ids;
+  std::vector<int32_t> ids = format.tokenizer.ids_of(text);
   const std::vector<int32_t>& prefix = format.tokenizer.prefix_ids();
   if (std::ranges::mismatch(prefix, ids).in1 != prefix.end()) ids.insert(ids.begin(), prefix.begin(), prefix.end());
   return ids;
@@ -134,9 +134,8 @@ std::vector<int32_t> plain_prompt_tokens(const TextFormat& format, std::string_v
 std::vector<int32_t> chat_prompt_tokens(const TextFormat& format, const Conversation& chat,
                                         std::string_view answer_start) {
   if (!format.chat_template) throw InputError("the model has no chat template; name a file with one in chat_template");
-  return format.tokenizer
-      .encode(ChatRenderer(*format.chat_template, chat).render(chat.turns, true).append(answer_start))
-      .ids;
+  return format.tokenizer.ids_of(
+      ChatRenderer(*format.chat_template, chat).render(chat.turns, true).append(answer_start));
 }
 
 }  // namespace braid

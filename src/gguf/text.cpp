@@ -6,6 +6,7 @@
 #include "core/log.h"
 #include "gguf/chat_layout.h"
 #include "gguf/vocabulary.h"
+#include "text/tokenizer_file.h"
 
 namespace braid::gguf {
 namespace {
@@ -160,7 +161,7 @@ void add_chat_template(Metadata& metadata, const ChatTemplate& chat) {
 
 TargetText target_text(const Pretrained& pretrained, const TextFormat& text) {
   const Path path = pretrained.source.file("tokenizer.json");
-  const nlohmann::json json = nlohmann::json::parse(read_file(path));
+  const nlohmann::json json = tokenizer_json_of(path.parent_path(), pretrained.source.model_type());
   const Part file(json, path.native());
   const TokenizerKind kind = tokenizer_kind(file);
   Vocabulary vocabulary = read_vocabulary(file, text.tokenizer, kind, pretrained.config.vocabulary);

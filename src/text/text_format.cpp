@@ -7,6 +7,7 @@
 #include "core/error.h"
 #include "core/hash.h"
 #include "core/json.h"
+#include "text/tokenizer_file.h"
 
 namespace braid {
 namespace {
@@ -162,14 +163,21 @@ std::string read_chat_template(const Path& name) {
          "{% if add_generation_prompt %}<|start_header_id|>assistant<|end_header_id|>\n\n{% endif %}";
 }
 
-TextFormat load_text_format(const Path& folder, const TextChanges& changes, std::time_t now, TemplateUse use) {
+TextFormat load_text_format(const Path& folder, const TextChanges& changes, std::time_t now, TemplateUse use,
+                            std::string_view model_type) {
   if (!std::filesystem::exists(folder / "tokenizer.json")) {
     throw InputError("{} has no tokenizer.json; transformers' save_pretrained writes one from older tokenizer files",
                      folder);
   }
   const Json config = read_if_present(folder / "tokenizer_config.json");
   Json tokens = special_tokens(folder, config);
-  TextFormat format{Tokenizer(folder / "tokenizer.json")};
+  nlohmann::json pipeline = tokenizer_json_of(folder, model_type);
+  TextFormat format{Tokenizer(pipeline, folder / "tokenizer.json")};
+  // The fingerprint needs what the other files have changed, and takes the rest from the file itself.
+  const std::string amended = pipeline["added_tokens"].dump() +
+                              to_line({config.value("tokenizer_class", Json()), config.value("legacy", Json()),
+                                       config.value("add_prefix_space", Json()), model_type});
+  pipeline = nullptr;
   for (const auto& [name, token] : changes.special_tokens.items()) {
     if (name != "bos_token" && name != "eos_token")
       throw InputError("special_tokens: takes bos_token and eos_token, not {}", name);
@@ -191,7 +199,7 @@ TextFormat load_text_format(const Path& folder, const TextChanges& changes, std:
   std::optional<std::string>& standard = sources.standard;
   const File tokenizer(folder / "tokenizer.json", File::Mode::read);
   const Json rest{tokens, prompting, standard ? Json(standard->size()) : Json(), time_seen_by(templates, now)};
-  format.fingerprint = Hash().add(tokenizer, 0, tokenizer.size()).add(to_line(rest)).add(templates).hex();
+  format.fingerprint = Hash().add(tokenizer, 0, tokenizer.size()).add(to_line(rest)).add(templates).add(amended).hex();
   tokens.update(format.defaults.variables);
   if (use == TemplateUse::requests) put_defaults_around(sources, format.defaults);
   if (standard) format.chat_template.emplace(std::move(*standard), std::move(sources.origin), tokens, now, tool_use());

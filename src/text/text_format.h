@@ -49,9 +49,9 @@ constexpr std::string_view kNamedTemplatesFolder = "additional_chat_templates";
 std::string read_chat_template(const Path& name);
 
 // Reads tokenizer.json, tokenizer_config.json and the chat template. `now` is the time that the template's
-// strftime_now reports.
+// strftime_now reports. `model_type` is config.json's, by which transformers chooses a tokenizer's class.
 TextFormat load_text_format(const Path& folder, const TextChanges& changes, std::time_t now,
-                            TemplateUse use = TemplateUse::rows);
+                            TemplateUse use = TemplateUse::rows, std::string_view model_type = "");
 
 // The template files of an export, by their paths in its folder. There are none where tokenizer_config.json has them.
 std::map<std::string, std::string> chat_template_files(const Path& folder, const TextChanges& changes);

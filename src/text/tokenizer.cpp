@@ -12,24 +12,12 @@
 #include "text/tokenizer/normalizer.h"
 #include "text/tokenizer/post_processor.h"
 #include "text/tokenizer/pre_tokenizer.h"
+#include "text/tokenizer/windows.h"
+#include "text/tokenizer_file.h"
 
 namespace braid {
 
 using namespace tokenizer;
-
-namespace {
-
-// The library parses and frees without recursion, and nothing here copies or prints a value, so any depth is safe.
-nlohmann::json parse_file(const Path& path) {
-  try {
-    return nlohmann::json::parse(read_file(path));
-  } catch (const nlohmann::json::exception& error) {
-    const std::string_view message = error.what();
-    throw InputError("{}: not valid JSON: {}", path, replace_invalid(message.substr(message.find(' ') + 1, 240)));
-  }
-}
-
-}  // namespace
 
 struct Tokenizer::Pipeline {
   Normalizer normalizer;
@@ -91,27 +79,47 @@ struct Tokenizer::Pipeline {
   }
 };
 
-Tokenizer::Tokenizer(const Path& tokenizer_json)
-    : pipeline_(std::make_unique<Pipeline>(Part(parse_file(tokenizer_json), tokenizer_json.native()))) {}
+Tokenizer::Tokenizer(const Path& tokenizer_json) : Tokenizer(parse_tokenizer_json(tokenizer_json), tokenizer_json) {}
+
+Tokenizer::Tokenizer(const nlohmann::json& contents, const Path& origin)
+    : pipeline_(std::make_unique<Pipeline>(Part(contents, origin.native()))) {}
 
 Tokenizer::Tokenizer(Tokenizer&&) noexcept = default;
 Tokenizer::~Tokenizer() = default;
 
 Encoding Tokenizer::encode(std::string_view text, bool continues) const {
+  Encoding whole;
+  const auto take = [&](const Encoding& part) {
+    whole.ids.insert(whole.ids.end(), part.ids.begin(), part.ids.end());
+    whole.ranges.insert(whole.ranges.end(), part.ranges.begin(), part.ranges.end());
+  };
+  encode_in_parts(text, take, continues);
+  return whole;
+}
+
+std::vector<int32_t> Tokenizer::ids_of(std::string_view text) const {
+  std::vector<int32_t> ids;
+  encode_in_parts(text, [&](const Encoding& part) { ids.insert(ids.end(), part.ids.begin(), part.ids.end()); });
+  return ids;
+}
+
+void Tokenizer::encode_in_parts(std::string_view text, const std::function<void(const Encoding&)>& take,
+                                bool continues) const {
   if (const size_t valid = valid_length(text); valid < text.size()) {
     throw InputError("the text is not UTF-8: byte {} is 0x{:02X}", valid, static_cast<unsigned char>(text[valid]));
   }
-  Encoding encoding;
+  const EncodeRange encode_range = [&](ByteRange range, bool goes_on) {
+    Encoding encoding;
+    pipeline_->encode_normalized(pipeline_->normalizer.normalize(text, range, goes_on), goes_on, encoding);
+    return encoding;
+  };
   for (const auto& [range, id] : pipeline_->raw_finder.split(text)) {
     if (id) {
-      encoding.ids.push_back(*id);
-      encoding.ranges.push_back(range);
+      take({{*id}, {range}});
     } else {
-      const bool goes_on = continues && range.begin == 0;
-      pipeline_->encode_normalized(pipeline_->normalizer.normalize(text, range, goes_on), goes_on, encoding);
+      encode_in_windows(text, range, continues && range.begin == 0, encode_range, take);
     }
   }
-  return encoding;
 }
 
 const std::vector<int32_t>& Tokenizer::prefix_ids() const {

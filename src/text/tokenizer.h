@@ -1,12 +1,15 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include <nlohmann/json_fwd.hpp>
 
 #include "core/files.h"
 
@@ -27,12 +30,18 @@ struct Encoding {
 class Tokenizer {
  public:
   explicit Tokenizer(const Path& tokenizer_json);
+  // Errors name `origin`.
+  Tokenizer(const nlohmann::json& contents, const Path& origin);
   Tokenizer(Tokenizer&&) noexcept;
   ~Tokenizer();
 
   // Finds the added tokens that stand in the text, and adds none. Text that is not UTF-8 is an InputError.
   // A text that `continues` another does not get the space that SentencePiece puts first.
   Encoding encode(std::string_view text, bool continues = false) const;
+  // The same tokens, a few thousand at a time. The memory that this takes does not grow with the text.
+  void encode_in_parts(std::string_view text, const std::function<void(const Encoding&)>& take,
+                       bool continues = false) const;
+  std::vector<int32_t> ids_of(std::string_view text) const;
 
   // What the post-processor puts around one sequence, such as a BOS.
   const std::vector<int32_t>& prefix_ids() const;

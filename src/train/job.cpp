@@ -149,6 +149,7 @@ PreparedJob prepare_job(const Settings& settings, const FirstStart& first, Comm&
     remember_tokens_for(launcher + settings.options().output_dir);
   // This was once the default, and a run keeps the length that its memory was planned for.
   if (!job.options.max_length && first.identity &&
+      std::ranges::count(first.identity->given_options, Json("max_length")) == 0 &&
       first.identity->options.value("max_length", Json()) == Options::kUsualLength)
     job.options.max_length = Options::kUsualLength;
   Json data_files = load_rows(job, pretrained);

@@ -1,0 +1,62 @@
+// A window's last tokens may change once more text follows, so they are left to the next window. That one begins at a
+// token from which the rest of this window, encoded afresh, gives the same tokens.
+
+#include "text/tokenizer/windows.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "text/tokenizer/utf8.h"
+
+namespace braid::tokenizer {
+namespace {
+
+constexpr size_t kWindowBytes = 64 << 10;
+constexpr size_t kOverlapBytes = 2 << 10;
+constexpr int kMostRestartsTried = 32;
+
+// Patterns look ahead to the end of a run of white space, so nothing is settled in one that the window cuts short.
+size_t settled_end(std::string_view text, ByteRange window) {
+  const size_t last_visible = text.substr(window.begin, window.end - window.begin).find_last_not_of(" \t\r\n");
+  const bool has_room = last_visible != std::string_view::npos && last_visible > 2 * kOverlapBytes;
+  return (has_room ? window.begin + last_visible : window.end) - kOverlapBytes;
+}
+
+// The index of the token that the next window can begin with.
+std::optional<size_t> find_restart(std::string_view text, ByteRange window, const Encoding& tokens,
+                                   const EncodeRange& encode) {
+  const size_t settled = settled_end(text, window);
+  int tried = 0;
+  for (size_t index = tokens.ids.size(); index-- > 1 && tried < kMostRestartsTried;) {
+    const size_t begin = tokens.ranges[index].begin;
+    if (begin > settled || begin < tokens.ranges[index - 1].end) continue;
+    if (std::ranges::equal(encode({begin, window.end}, true).ids, std::span(tokens.ids).subspan(index))) return index;
+    ++tried;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+void encode_in_windows(std::string_view text, ByteRange range, bool continues, const EncodeRange& encode,
+                       const std::function<void(const Encoding&)>& take) {
+  for (size_t bytes = kWindowBytes; range.end - range.begin > bytes;) {
+    ByteRange window{range.begin, range.begin + bytes};
+    while (continues_character(text[window.end])) --window.end;
+    Encoding tokens = encode(window, continues);
+    const std::optional<size_t> restart = find_restart(text, window, tokens, encode);
+    if (!restart) {
+      bytes *= 2;
+      continue;
+    }
+    range.begin = tokens.ranges[*restart].begin;
+    continues = true;
+    bytes = kWindowBytes;
+    tokens.ids.resize(*restart);
+    tokens.ranges.resize(*restart);
+    take(tokens);
+  }
+  take(encode(range, continues));
+}
+
+}  // namespace braid::tokenizer

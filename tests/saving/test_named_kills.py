@@ -9,7 +9,7 @@ from tests.support.processes import ending, running
 from tests.support.programs import ROOT, braid, command
 from tests.support.saves import assert_tidy, at_point, result_of, steps_logged, steps_saved, undisturbed
 
-IN_MEMORY = ["slot unmarked", "slot half filled", "slot filled", "slot marked"]
+IN_MEMORY = ["step ended", "slot unmarked", "slot half filled", "slot filled", "slot marked"]
 ON_DISK = ["piece begun", "piece written", "piece synced", "piece marked", "manifest written", "committed", "removing"]
 AT_THE_END = ["export written", "export moved", "ended"]
 STRAIGHT_TO_DISK = ["piece half written", "piece marked", "committed"]

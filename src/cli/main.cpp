@@ -99,7 +99,7 @@ ExitStatus run(std::vector<std::string> words) {
     std::vector<std::string> names;
     std::ranges::transform(kCommands, std::back_inserter(names),
                            [](const auto& known) { return std::string(known.name); });
-    throw InputError("no such command as '{}'; the nearest is {}", name, nearest_name(name, names));
+    throw InputError("no such command as '{}'{}", name, suggestion(name, names));
   }
   return kDone;
 }

@@ -267,7 +267,8 @@ std::vector<Option> launch_options() {
       OPTION(heartbeat_timeout, kTrain,
              "Seconds of silence after which a rank counts as dead; a busy rank is never silent", at_least(1)),
       OPTION(step_timeout, kTrain,
-             "The time after which a step counts as hung; 0 is never. If unset, 10 minutes, plus 20 times the longest "
+             "The time after which a step, or a pass of an evaluation, counts as hung; 0 is never. If unset, 10 "
+             "minutes, plus 20 times the longest "
              "step so far, plus a checkpoint's time at 50 MB/s"),
   };
 }
@@ -501,8 +502,10 @@ const Option& find_option(std::string_view name, Command command, std::string_vi
   if (const Option* other = option_if_any(name, kAnyCommand))
     throw InputError("{}: {} has no effect on this command", origin, other->name);
   if (options_of(command).empty()) throw InputError("{}: this command takes no options", origin);
-  const Option& nearest = *option_if_any(nearest_name(with_underscores(name), option_names(command)), command);
-  throw InputError("{}: no such option; the nearest is {} ({})", origin, nearest.name, nearest.flag());
+  const std::optional<std::string> nearest = nearest_name(with_underscores(name), option_names(command));
+  if (!nearest) throw InputError("{}: no such option; --help lists them", origin);
+  throw InputError("{}: no such option; the nearest is {} ({})", origin, *nearest,
+                   option_if_any(*nearest, command)->flag());
 }
 
 std::vector<std::string> option_names(Command command) {

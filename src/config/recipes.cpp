@@ -37,8 +37,7 @@ Recipe find_recipe(const std::string& name) {
     if (recipe.name == name) return std::move(recipe);
     names.push_back(recipe.name);
   }
-  throw InputError("recipe: there is no {}; the nearest is {}, and braid recipes lists them", name,
-                   nearest_name(name, names));
+  throw InputError("recipe: there is no {}{}, and braid recipes lists them", name, suggestion(name, names));
 }
 
 void apply_recipe(Settings& settings) {

@@ -105,8 +105,8 @@ Columns::Columns(const Json& renamings, bool any_name) {
       // The other way round, as LLaMA-Factory has it.
       renamings_.push_back({key, fold_name(name), key});
     } else {
-      throw InputError("columns: neither {} nor {} is a column that Braid reads; the nearest is {}", key, name,
-                       nearest_name(name, std::vector(kOwnColumns.begin(), kOwnColumns.end())));
+      throw InputError("columns: neither {} nor {} is a column that Braid reads{}", key, name,
+                       suggestion(name, std::vector(kOwnColumns.begin(), kOwnColumns.end())));
     }
     const Renaming& last = renamings_.back();
     const auto clashes = [&](const Renaming& other) {

@@ -55,7 +55,7 @@ void Fields::refuse_others() const {
   for (const auto& [name, value] : object_.items()) {
     if (value.is_null() || std::ranges::find(asked_, name) != asked_.end()) continue;
     const std::string shown = name.substr(0, kLongestShown);
-    throw FieldError(shown, fmt::format("this field is not supported; the nearest is {}", nearest_name(shown, asked_)));
+    throw FieldError(shown, fmt::format("this field is not supported{}", suggestion(shown, asked_)));
   }
 }
 

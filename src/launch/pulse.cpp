@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "core/log.h"
+#include "core/passes_done.h"
 #include "launch/stop_signal.h"
 
 namespace braid {
@@ -17,8 +18,18 @@ constexpr double kBeatSeconds = std::chrono::duration<double>(kBeat).count();
 std::atomic<int64_t> beats = 0;
 std::atomic<int64_t> step_began = 0;
 std::atomic<double> step_allowance = 0;
+std::atomic<StepDeadline::Span> step_span = StepDeadline::kWhole;
+
+void set_deadline(double allowed_seconds, StepDeadline::Span span) {
+  step_began = beats.load();
+  step_span = span;
+  step_allowance = allowed_seconds;
+}
 
 void end_if_hung(int rank) {
+  static int64_t passes_seen = 0;
+  const int64_t passes = passes_done;
+  if (std::exchange(passes_seen, passes) != passes && step_span == StepDeadline::kEachPass) step_began = beats.load();
   const double allowed = step_allowance;
   if (allowed == 0 || (beats - step_began - 1) * kBeatSeconds < allowed) return;
   end_for_restart(fmt::format("rank {} hung while {}: it did not end within {} (step_timeout)", rank, log::stage(),
@@ -49,13 +60,12 @@ void start_pulse(const std::optional<Seat>& seat) {
   }).detach();
 }
 
-StepDeadline::StepDeadline(double allowed_seconds) {
-  step_began = beats.load();
-  step_allowance = allowed_seconds;
+StepDeadline::StepDeadline(double allowed_seconds, Span span) : outer_seconds_(step_allowance), outer_span_(step_span) {
+  set_deadline(allowed_seconds, span);
 }
 
 StepDeadline::~StepDeadline() {
-  step_allowance = 0;
+  set_deadline(outer_seconds_, outer_span_);
 }
 
 }  // namespace braid

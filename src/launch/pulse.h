@@ -20,12 +20,19 @@ void end_for_restart(std::string_view reason);
 // The thread tells Braid's launcher that this process is not frozen, and kills it once any launcher has gone.
 void start_pulse(const std::optional<Seat>& seat);
 
-// The process ends if this lives for longer than it is allowed, unless that is 0.
+// The process ends if this lives for longer than it is allowed, unless that is 0. An inner one suspends an outer one,
+// whose time then starts again.
 class StepDeadline {
  public:
-  explicit StepDeadline(double allowed_seconds);
+  enum Span { kWhole, kEachPass };
+
+  explicit StepDeadline(double allowed_seconds, Span span = kWhole);
   StepDeadline(const StepDeadline&) = delete;
   ~StepDeadline();
+
+ private:
+  double outer_seconds_;
+  Span outer_span_;
 };
 
 }  // namespace braid

@@ -124,8 +124,7 @@ Machine Machine::from_json(const Json& fields, const std::string& origin) {
   std::vector<std::string> names;
   for (const auto& [name, example] : blank.items()) names.push_back(name);
   for (const auto& [name, value] : fields.items()) {
-    if (!blank.contains(name))
-      throw InputError("{}: there is no field {}; the nearest is {}", origin, name, nearest_name(name, names));
+    if (!blank.contains(name)) throw InputError("{}: there is no field {}{}", origin, name, suggestion(name, names));
   }
   for (const auto& [name, example] : blank.items()) {
     const Json value = fields.value(name, name == "compute_capability" ? example : Json());

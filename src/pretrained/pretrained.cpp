@@ -32,8 +32,7 @@ void read_config(Pretrained& pretrained) {
   known.insert(known.end(), reader.asked().begin(), reader.asked().end());
   for (const auto& [key, value] : source.overrides.items()) {
     if (source.config.contains(key) || std::ranges::find(known, key) != known.end()) continue;
-    throw InputError("model_overrides: {} would have no effect on this model; the nearest field is {}", key,
-                     nearest_name(key, known));
+    throw InputError("model_overrides: {} would have no effect on this model{}", key, suggestion(key, known));
   }
 }
 

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "comm/messages.h"
+#include "core/passes_done.h"
 #include "nn/recompute.h"
 #include "ops/optimizer.h"
 #include "runtime/parked_stash.h"
@@ -317,7 +318,9 @@ class Executor {
 
 StepOutputs execute(const Program& program, ops::Context& context, const Model& model, const ParamStore& store,
                     World& world, const StepInputs& inputs) {
-  return Executor(context, model, store, world, inputs).run(program);
+  StepOutputs outputs = Executor(context, model, store, world, inputs).run(program);
+  ++passes_done;
+  return outputs;
 }
 
 }  // namespace braid

@@ -119,9 +119,9 @@ StepLoss Dpo::learn(double loss_scale, const std::function<void(Objective&)>& ru
   return judge.mean_of(rows_, [&](int64_t row) { return seen.sum(row); });
 }
 
-Json Dpo::evaluate() {
+Json Dpo::evaluate(const Occasion& occasion) {
   const Dataset& pairs = material_.eval_rows;
-  const Evaluation scored = braid::evaluate(engine_, pairs);
+  const Evaluation scored = braid::evaluate(engine_, pairs, occasion.told_to_stop);
   std::vector<int64_t> rows(pairs.size());
   std::iota(rows.begin(), rows.end(), 0);
   const StepLoss mean =

@@ -13,7 +13,7 @@ class Dpo final : public Task {
   Json score_reference(const Json& cached) override;
   Lesson lesson(const Occasion& occasion) override;
   StepLoss learn(double loss_scale, const std::function<void(Objective&)>& run) override;
-  Json evaluate() override;
+  Json evaluate(const Occasion& occasion) override;
 
  private:
   Json reference_of(const Dataset& dataset, std::span<const std::vector<int64_t>> parts, const Json& cached);

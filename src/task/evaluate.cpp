@@ -1,8 +1,10 @@
 #include "task/evaluate.h"
 
+#include "comm/messages.h"
 #include "core/json.h"
 #include "core/log.h"
 #include "data/order.h"
+#include "reward/reward.h"
 #include "task/scores.h"
 
 namespace braid {
@@ -14,11 +16,12 @@ Json Evaluation::to_json() const {
 }
 
 std::vector<double> row_log_probs(Engine& engine, const Dataset& dataset, std::span<const std::vector<int64_t>> parts,
-                                  std::string_view purpose) {
+                                  std::string_view purpose, const std::function<bool()>& told_to_stop) {
   int64_t total = 0;
   for (const std::vector<int64_t>& rows : parts) total += std::ssize(rows);
   std::vector<double> sums(dataset.size());
   for (int64_t before = 0; const std::vector<int64_t>& rows : parts) {
+    if (told_to_stop && on_any_rank(engine.world.everyone(), told_to_stop())) throw Interrupted();
     const Scores scores = score_rows(engine, dataset, rows, Policy::in_training, [&](double share_done) {
       const auto done = before + static_cast<int64_t>(share_done * std::ssize(rows));
       log::status(fmt::format("{} {} {}/{} rows", purpose, log::bar(1.0 * done / total, 20), done, total));
@@ -38,9 +41,10 @@ std::vector<std::vector<int64_t>> in_parts(const Dataset& dataset, int ranks) {
   return parts;
 }
 
-Evaluation evaluate(Engine& engine, const Dataset& dataset) {
+Evaluation evaluate(Engine& engine, const Dataset& dataset, const std::function<bool()>& told_to_stop) {
   Evaluation evaluation{SourceLosses(dataset)};
-  for (const double sum : row_log_probs(engine, dataset, in_parts(dataset, engine.world.size()), "evaluating")) {
+  for (const double sum :
+       row_log_probs(engine, dataset, in_parts(dataset, engine.world.size()), "evaluating", told_to_stop)) {
     const LossSum& row = evaluation.rows.emplace_back(-sum, dataset[std::ssize(evaluation.rows)].label_count());
     evaluation.by_source.add(std::ssize(evaluation.rows) - 1, row);
     evaluation.total.sum += row.sum;

@@ -22,8 +22,8 @@ StepLoss Sft::learn(double loss_scale, const std::function<void(Objective&)>& ru
   return loss;
 }
 
-Json Sft::evaluate() {
-  return braid::evaluate(engine_, material_.eval_rows).to_json();
+Json Sft::evaluate(const Occasion& occasion) {
+  return braid::evaluate(engine_, material_.eval_rows, occasion.told_to_stop).to_json();
 }
 
 }  // namespace braid

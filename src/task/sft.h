@@ -11,7 +11,7 @@ class Sft final : public Task {
 
   Lesson lesson(const Occasion& occasion) override;
   StepLoss learn(double loss_scale, const std::function<void(Objective&)>& run) override;
-  Json evaluate() override;
+  Json evaluate(const Occasion& occasion) override;
 
  private:
   int64_t labels_ = 0;

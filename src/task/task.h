@@ -56,7 +56,7 @@ class Task {
   // Of the latest lesson. `run` takes its micro-batches through the model. It may be tried again.
   virtual StepLoss learn(double loss_scale, const std::function<void(Objective&)>& run) = 0;
   // The figures that need no generation.
-  virtual Json evaluate() { return Json::object(); }
+  virtual Json evaluate(const Occasion& /*occasion*/) { return Json::object(); }
 
   // What the next step needs of earlier ones, beside the weights. Null as a rule.
   virtual Json unfinished_work(int64_t /*steps_done*/) const { return nullptr; }

@@ -305,13 +305,13 @@ void check_new_adapter(const Options& resolved, const AdapterConfig& adapter, co
                                     : module);
     };
     if (std::ranges::any_of(modules, holds)) continue;
-    throw InputError("modules_to_save: the model has no {}; the nearest is {}", name, nearest_name(name, endings));
+    throw InputError("modules_to_save: the model has no {}{}", name, suggestion(name, endings));
   }
   for (const std::string& name : resolved.lora_target_modules) {
     if (std::ranges::any_of(linear, [&](const std::string& module) { return names_module(name, module); })) continue;
     const std::vector<std::string> names = linear_names(config);
-    throw InputError("lora_target_modules: no linear layer's name ends in {}; the nearest is {}, of {}", name,
-                     nearest_name(name, names), fmt::join(names, ", "));
+    throw InputError("lora_target_modules: no linear layer's name ends in {}{}. It has: {}", name,
+                     suggestion(name, names), fmt::join(names, ", "));
   }
   for (const std::string& name : target_names(resolved, config)) {
     for (const std::string& module : linear) {

@@ -5,6 +5,7 @@
 
 #include "comm/messages.h"
 #include "core/log.h"
+#include "launch/pulse.h"
 #include "launch/stop_signal.h"
 #include "launch/watchdog.h"
 #include "plan/report.h"
@@ -43,6 +44,19 @@ void show_settings(const Settings& settings, const Job& job, const Json& plan, s
 void warn_about_adapter(const Job& job, const Engine& engine) {
   if (!engine.pretrained.tuning.adapter || !engine.world.is_first()) return;
   if (job.options.init == "random") log::warn("the base is not saved, so only Braid can load this adapter");
+}
+
+// For loading, restoring, a pass of the reference, and the export. Every rank may move the whole state over one slow
+// disk.
+double allowance_outside_steps(const ModelSpec& model, const Options& options, const JobPlan& plan, int ranks) {
+  constexpr double kLeastSeconds = 1800;
+  constexpr double kSlowestDisk = 10e6;
+  const double asked = options.step_timeout ? options.step_timeout->seconds : kLeastSeconds;
+  if (asked == 0) return 0;
+  double bytes = 0;
+  for (const GroupSpec& group : model.groups) bytes += (group.trainable ? 16.0 : 4.0) * group.elements;
+  return std::max(asked, kLeastSeconds) + 100 * plan.record.at("predicted").at("step_seconds").get<double>() +
+         bytes * ranks / kSlowestDisk;
 }
 
 void export_result(const Engine& engine, const ExportRequest& request, const RunFolder& folder, Trainer& trainer) {
@@ -144,6 +158,8 @@ Outcome train(const Settings& asked, World& world, const std::optional<Machine>&
   train_untrained_tokens(prepared.pretrained, job.taught_tokens, start.checkpoint ? start.checkpoint->run() : Json());
   log::enter_stage("planning");
   const JobPlan plan = plan_job(prepared, world, described, start.checkpoint ? start.checkpoint->run() : Json());
+  const StepDeadline deadline(allowance_outside_steps(prepared.pretrained.model.spec, given, plan, world.size()),
+                              StepDeadline::kEachPass);
   log::enter_stage("loading the weights");
   Engine engine(std::move(prepared.pretrained), plan.options, world, job.step_rows());
   Trainer trainer(job, engine, folder, plan.record);

@@ -224,13 +224,14 @@ double Trainer::ample_seconds() const {
   constexpr double kLeastSeconds = 600;
   constexpr double kSlowdown = 20;
   constexpr double kSlowestDisk = 50e6;
-  return kLeastSeconds + kSlowdown * longest_step_seconds_ + saver_.piece_bytes() / kSlowestDisk * everyone_.size();
+  // Until a step has been timed there is only the plan's estimate, which gets more slack.
+  const double step_seconds =
+      longest_step_seconds_ > 0 ? longest_step_seconds_ : 5 * plan_.at("predicted").at("step_seconds").get<double>();
+  return kLeastSeconds + kSlowdown * step_seconds + saver_.piece_bytes() / kSlowestDisk * everyone_.size();
 }
 
-// The first step has nothing to go by.
 double Trainer::step_allowance() const {
-  if (options_.step_timeout) return options_.step_timeout->seconds;
-  return longest_step_seconds_ == 0 ? 0 : ample_seconds();
+  return options_.step_timeout ? options_.step_timeout->seconds : ample_seconds();
 }
 
 double Trainer::saving_allowance() const {
@@ -324,7 +325,11 @@ void Trainer::check_for_divergence(const StepMetrics& metrics) {
 void Trainer::run_evaluation() {
   log::enter_stage(fmt::format("evaluating step {}", state_.step));
   state_.evaluation_due = true;
-  Json figures = task_->evaluate();
+  // A reward that hangs must meet its own limit first, as in a step.
+  const double for_rewards = job_.rewards ? job_.rewards->timeout_seconds() : 0;
+  const StepDeadline deadline(step_allowance() == 0 ? 0 : step_allowance() + for_rewards, StepDeadline::kEachPass);
+  reach_point("evaluating");
+  Json figures = task_->evaluate(occasion());
   if (job_.samples) {
     const Samples::Answered answered =
         job_.samples->answer(engine_, engine_.limits_for(job_.samples->load()), job_.rewards.get(), occasion());

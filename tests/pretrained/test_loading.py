@@ -169,4 +169,4 @@ def test_an_override_takes_effect_whichever_way_the_config_spells_it(overrides, 
 
 
 def test_a_misspelt_override_is_refused(job):
-    assert "nearest field is num_hidden_layers" in refusal("train", **job, model_overrides={"num_hiden_layers": 1})
+    assert "nearest is num_hidden_layers" in refusal("train", **job, model_overrides={"num_hiden_layers": 1})

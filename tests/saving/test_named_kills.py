@@ -23,7 +23,7 @@ def results():
 def test_every_point_is_listed():
     source = "".join(path.read_text() for path in (ROOT / "src").rglob("*.cpp"))
     named = re.findall(r'(?:reach_point\(|copy_out\(piece_\.image,\s*)"([^"]+)"', source)
-    assert set(named) == {*IN_MEMORY, *ON_DISK, *AT_THE_END, *STRAIGHT_TO_DISK}
+    assert set(named) == {*IN_MEMORY, *ON_DISK, *AT_THE_END, *STRAIGHT_TO_DISK, "evaluating"}
 
 
 @pytest.mark.parametrize("action", ["kill", "kill-job"])

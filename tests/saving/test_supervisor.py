@@ -9,7 +9,7 @@ import time
 import pytest
 
 from tests.support.processes import ENDLESS, ending, is_alive, running, wait_until, worker, workers_once_training
-from tests.support.programs import braid, command, refusal, write_rows
+from tests.support.programs import braid, command, json_lines, refusal, write_rows
 from tests.support.saves import (
     assert_tidy,
     at_point,
@@ -34,6 +34,26 @@ def test_a_stopped_worker_is_killed_and_started_again(ranks, job, tmp_path):
     assert status == 0 and f"rank {ranks - 1} is frozen" in said and "restart 1 of 3" in said, said
     assert not any(map(is_alive, pids))
     assert result_of(job["output_dir"]) == undisturbed(job)
+
+
+def test_an_evaluation_that_hangs_is_ended(job, tmp_path):
+    job |= dict(eval_data=job["data"], eval_steps=2, save_steps=1, max_steps=3, step_timeout="3s")
+    said = braid("train", **job, env=at_point("evaluating", "hang", tmp_path / "reached")).stderr
+    assert "hung while evaluating step 2" in said and "Wrote the model" in said
+
+
+def test_a_stop_does_not_wait_for_an_evaluation(job, tmp_path):
+    job |= dict(eval_data=job["data"], eval_steps=1, max_steps=2)
+    held = tmp_path / "held"
+    held.touch()
+    with running(command("train", **job), at_point("evaluating", "wait", held)) as launcher:
+        os.kill(workers_once_training(job["output_dir"])[0], signal.SIGTERM)
+        held.unlink()
+        assert ending(launcher)[0] == 75
+    evaluations = job["output_dir"] / "eval.jsonl"
+    assert not evaluations.exists() or not evaluations.read_text()
+    braid("train", **job)
+    assert [line["step"] for line in json_lines(evaluations.read_text())] == [1, 2]
 
 
 @pytest.mark.parametrize("ranks", [1, 2])

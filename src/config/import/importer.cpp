@@ -19,10 +19,10 @@ const KeyRule* rule_for(const std::string& name, const KeyTable& table) {
   return found == table.rules.end() ? nullptr : &*found;
 }
 
-std::string nearest_key(const std::string& name, const KeyTable& table) {
+std::string suggested_key(const std::string& name, const KeyTable& table) {
   std::vector<std::string> names = table.has_own_options ? option_names(kTrain) : std::vector<std::string>();
   for (const KeyRule& rule : table.rules) std::ranges::move(split_words(rule.names), std::back_inserter(names));
-  return nearest_name(name.substr(0, 200), names);
+  return suggestion(name.substr(0, 200), names);
 }
 
 // Braid refuses these options where they have no effect, and other tools pass over them.
@@ -100,8 +100,8 @@ void Importer::read(const Entry& entry, const Entry& section, const KeyTable& ta
     if (rule == nullptr && own == nullptr) {
       if (entry.is_flag() || table.tool == "Braid") find_option(name, settings_.command(), entry.source());
       if (entry.is_blank()) return key.no_bearing("it is blank");
-      key.refuse("Braid knows no such key of {}, so it cannot tell what that would change; the nearest is {}",
-                 table.tool, nearest_key(name, table));
+      key.refuse("Braid knows no such key of {}, so it cannot tell what that would change{}", table.tool,
+                 suggested_key(name, table));
     }
     if (entry.is_blank()) return;
     unreported_.push_back(&entry);

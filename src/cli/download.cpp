@@ -1,18 +1,36 @@
 #include "cli/commands.h"
 #include "data/model_source.h"
 
+#ifdef BRAID_ENGINE
+#include "models/architectures.h"
+#endif
+
 namespace braid::cli {
+namespace {
+
+// The rest of the config is left to the command that opens the model, whose options may change it.
+void refuse_unknown_architecture([[maybe_unused]] const Options& options) {
+#ifdef BRAID_ENGINE
+  const ModelSource source = find_model(options, hub::Files::without_weights);
+  const Json config = overridden(source.config, source.overrides);
+  ConfigReader reader(config, source.base / "config.json");
+  if (config.contains("model_type")) find_architecture(reader);
+#endif
+}
+
+}  // namespace
 
 ExitStatus download(const Settings& settings) {
   settings.require("model");
   if (const std::string& name = settings.options().model; name.starts_with(kHubPrefix)) {
-    for (const char* option : {"model_revision", "base_model"}) {
+    for (const char* option : {"model_revision", "base_model", "model_overrides"}) {
       if (settings.is_set(option)) throw InputError("{} is for models; a data set's revision is NAME@REVISION", option);
     }
     for (const DataFile& file : files_of(name)) fmt::print("{}\n", file.path);
     return kDone;
   }
-  const ModelSource source = find_model(settings.options(), hub::Files::all);
+  const std::function<void()> check_config = [&] { refuse_unknown_architecture(settings.options()); };
+  const ModelSource source = find_model(settings.options(), {.has_weights = true, .check_config = &check_config});
   fmt::print("{}\n", source.adapter.empty() ? source.base : source.adapter);
   return kDone;
 }

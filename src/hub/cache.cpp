@@ -1,6 +1,7 @@
 #include "hub/cache.h"
 
 #include <fstream>
+#include <random>
 
 #include <fmt/ranges.h>
 
@@ -16,6 +17,30 @@ std::string folder_name(const Repository& repository) {
   std::string name = repository.name;
   if (const size_t slash = name.find('/'); slash != std::string::npos) name.replace(slash, 1, "--");
   return fmt::format("{}s--{}", repository.kind(), name);
+}
+
+std::optional<std::vector<std::string>> read_paths(const Path& list) {
+  std::ifstream file(list);
+  if (!file) return std::nullopt;
+  std::vector<std::string> paths;
+  for (std::string path; std::getline(file, path);) paths.push_back(path);
+  return paths;
+}
+
+// Returns a partial file of this process's own, which starts with what an earlier download of the blob left. That is
+// copied and not renamed: on a cluster file system where locks do not hold, its writer may still have it open.
+Path private_partial(const Path& blob) {
+  const std::string stem = blob.native() + ".braid-";
+  std::random_device random;
+  Path own = fmt::format("{}{:08x}{:08x}.incomplete", stem, random(), random());
+  for (const Path& left : entries_of(blob.parent_path())) {
+    if (!left.native().starts_with(stem)) continue;
+    // If either fails, the download only starts from an earlier byte.
+    std::error_code ignored;
+    fs::copy_file(left, own, fs::copy_options::skip_existing, ignored);
+    fs::remove(left, ignored);
+  }
+  return own;
 }
 
 }  // namespace
@@ -56,20 +81,30 @@ void RepositoryCache::mark_absent(const std::string& commit, const std::string& 
   const std::ofstream created(mark);
 }
 
+std::optional<std::vector<std::string>> RepositoryCache::tree_of(const std::string& commit) const {
+  return read_paths(folder_ / ".trees" / commit);
+}
+
+void RepositoryCache::set_tree(const std::string& commit, const std::vector<std::string>& paths) const {
+  // A cache that is mounted read-only must stay usable.
+  const Path file = folder_ / ".trees" / commit;
+  const auto may_write_in = [](const Path& folder) { return is_writable_folder(nearest_existing(folder)); };
+  if (may_write_in(file.parent_path()) && may_write_in(locks_)) write_paths(file, paths);
+}
+
 std::optional<std::vector<std::string>> RepositoryCache::listing_of(const std::string& commit) const {
-  std::ifstream file(folder_ / ".listings" / commit);
-  if (!file) return std::nullopt;
-  std::vector<std::string> paths;
-  for (std::string path; std::getline(file, path);) paths.push_back(path);
-  return paths;
+  if (auto tree = tree_of(commit)) return tree;
+  return read_paths(folder_ / ".listings" / commit);
 }
 
 void RepositoryCache::set_listing(const std::string& commit, const std::vector<std::string>& paths) const {
-  const Path file = folder_ / ".listings" / commit;
-  if (fs::exists(file)) return;
-  const File held = lock("refs", commit);
+  if (!listing_of(commit)) write_paths(folder_ / ".listings" / commit, paths);
+}
+
+void RepositoryCache::write_paths(const Path& file, const std::vector<std::string>& paths) const {
+  const File held = lock("refs", file.filename().native());
   fs::create_directories(file.parent_path());
-  write_file_atomically(file, fmt::format("{}\n", fmt::join(paths, "\n")));
+  write_file_atomically(file, fmt::format("{}{}", fmt::join(paths, "\n"), paths.empty() ? "" : "\n"));
 }
 
 void RepositoryCache::add(const std::string& commit, const std::string& file, const std::string& etag,
@@ -78,8 +113,8 @@ void RepositoryCache::add(const std::string& commit, const std::string& file, co
   if (has(commit, file)) return;
   const Path blob = folder_ / "blobs" / etag;
   if (!fs::exists(blob)) {
-    const Path partial = blob.native() + ".incomplete";
     fs::create_directories(blob.parent_path());
+    const Path partial = private_partial(blob);
     complete(partial);
     commit_rename(partial, blob);
   }

@@ -16,7 +16,8 @@ namespace braid::hub {
 //   .no_exist/COMMIT/FILE   says that the commit has no such file
 //   refs/REVISION           the commit that a branch or tag last stood for
 // and Braid's own, so that a glob means the same with no network:
-//   .listings/COMMIT        the paths of all the commit's files, one a line
+//   .trees/COMMIT           the paths of all the commit's files, one a line, from the hub's paged /tree
+//   .listings/COMMIT        the same from the repository's summary, which the hub may cut short
 class RepositoryCache {
  public:
   RepositoryCache(const Path& root, const Repository& repository);
@@ -30,14 +31,19 @@ class RepositoryCache {
   bool is_known_absent(const std::string& commit, const std::string& file) const;
   void mark_absent(const std::string& commit, const std::string& file) const;
 
+  std::optional<std::vector<std::string>> tree_of(const std::string& commit) const;
+  void set_tree(const std::string& commit, const std::vector<std::string>& paths) const;
+  // The tree if it is known, and else the summary's list.
   std::optional<std::vector<std::string>> listing_of(const std::string& commit) const;
   void set_listing(const std::string& commit, const std::vector<std::string>& paths) const;
 
-  // Links the file into the snapshot. If its blob is missing, `complete` first finishes the path that it is given.
+  // Links the file into the snapshot. If its blob is missing, `complete` first finishes and checks the path that it is
+  // given. No other process writes there, and it may hold the start of the file from a download that broke off.
   void add(const std::string& commit, const std::string& file, const std::string& etag,
            const std::function<void(const Path&)>& complete) const;
 
  private:
+  void write_paths(const Path& file, const std::vector<std::string>& paths) const;
   File lock(const std::string& name, std::string_view subject) const;
 
   Path folder_;

@@ -70,9 +70,11 @@ std::string read_endpoint() {
 
 Environment read_environment() {
   const Path hf_home = path_variable({"HF_HOME"}, path_variable({"XDG_CACHE_HOME"}, home() / ".cache") / "huggingface");
+  const bool withholds_token = is_true(first_set({"HF_HUB_DISABLE_IMPLICIT_TOKEN"}));
   return {.cache = path_variable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, hf_home / "hub"),
           .endpoint = read_endpoint(),
-          .token = read_token(path_variable({"HF_TOKEN_PATH"}, hf_home / "token")),
+          .token = withholds_token ? "" : read_token(path_variable({"HF_TOKEN_PATH"}, hf_home / "token")),
+          .withholds_token = withholds_token,
           .offline = is_true(first_set({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"})),
           .metadata_timeout = timeout_variable("HF_HUB_ETAG_TIMEOUT"),
           .download_timeout = timeout_variable("HF_HUB_DOWNLOAD_TIMEOUT"),

@@ -11,7 +11,8 @@ namespace braid::hub {
 struct Environment {
   Path cache;
   std::string endpoint;  // with no slash at its end
-  std::string token;
+  std::string token;     // empty if there is none, or it may not be sent
+  bool withholds_token;  // HF_HUB_DISABLE_IMPLICIT_TOKEN
   bool offline;
   long metadata_timeout;  // seconds of silence
   long download_timeout;

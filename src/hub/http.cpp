@@ -3,6 +3,7 @@
 #include <array>
 #include <charconv>
 #include <exception>
+#include <regex>
 
 #include <curl/curl.h>
 
@@ -46,6 +47,17 @@ size_t take_body(char* data, size_t /*one*/, size_t size, void* context) {
   if (cause.empty()) cause = curl_easy_strerror(code);
   if (certificate) cause += " (SSL_CERT_FILE names the certificates to trust)";
   throw TransferError(url, cause, {.may_help = !certificate && !address});
+}
+
+// The hub's RateLimit header reads "api";r=0;t=55 when no requests remain for the next 55 seconds.
+std::optional<int64_t> seconds_to_wait(const Reply& reply) {
+  static const std::regex used_up(R"(;\s*r\s*=\s*0\s*;\s*t\s*=\s*(\d{1,9}))");
+  constexpr size_t kLongestHeader = 256;
+  const std::string limit = reply.header("RateLimit").value_or("").substr(0, kLongestHeader);
+  std::smatch match;
+  // The hub rounds its seconds down.
+  if (reply.status() == 429 && std::regex_search(limit, match, used_up)) return std::stoll(match[1].str()) + 1;
+  return reply.number("Retry-After");
 }
 
 }  // namespace
@@ -120,7 +132,7 @@ Reply HttpClient::send(const Request& request) {
   if (code != CURLE_OK && !transfer.ended_early) fail(request.url, code, cause.data());
   const long status = transfer.reply.status();
   if (status == 408 || status == 429 || status >= 500) {
-    throw TransferError(request.url, fmt::format("HTTP {}", status), {.after = transfer.reply.number("Retry-After")});
+    throw TransferError(request.url, fmt::format("HTTP {}", status), {.after = seconds_to_wait(transfer.reply)});
   }
   return transfer.reply;
 }

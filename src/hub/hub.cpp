@@ -4,6 +4,7 @@
 #include <functional>
 #include <optional>
 #include <set>
+#include <utility>
 
 #include "core/error.h"
 #include "core/json.h"
@@ -88,6 +89,8 @@ std::optional<std::string> fetch(Remote& remote, const Listing& listing, const R
       cache.mark_absent(listing.commit, name);
       return false;
     }
+    if (files.check_config != nullptr && name.ends_with(".safetensors"))
+      (*std::exchange(files.check_config, nullptr))();
     remote.fetch(listing.commit, name, cache);
     return true;
   });
@@ -109,8 +112,10 @@ std::optional<std::string> fetch(Remote& remote, const Listing& listing, const R
     throw InputError("{} has no {} at revision {}. Braid reads transformers models and PEFT adapters in safetensors",
                      name, *lacks, revision);
   }
-  // Last, so that an interrupted update leaves the branch on its old, whole snapshot.
-  cache.set_commit(revision, listing.commit);
+  // The branch moves last, and never to a snapshot without the weights that its old one has, so it stays usable
+  // offline.
+  const auto is_whole = [&](const std::string& snapshot) { return !look_in(cache, snapshot, Files::all).lacks; };
+  if (is_whole(listing.commit) || !is_whole(revision)) cache.set_commit(revision, listing.commit);
   return cache.snapshot(listing.commit);
 }
 
@@ -121,7 +126,12 @@ Path snapshot_folder(const std::string& name, const std::string& revision, Files
   const CachedSnapshot cached = look_in(cache, revision, files);
   if (!cached.lacks && cached.settled && is_commit(revision)) return cached.folder;
   if constexpr (kCanDownload) {
-    if (!environment.offline) return updated_snapshot(environment, cache, cached, name, revision, files);
+    try {
+      if (!environment.offline) return updated_snapshot(environment, cache, cached, name, revision, files);
+    } catch (const AccessDenied& error) {
+      if (cached.lacks) throw;
+      log::warn("using the cached copy of {}, since the hub refuses access: {}", name, error.what());
+    }
   }
   if (!cached.lacks) return cached.folder;
   throw InputError("{} is not a folder, {}, and {} holds no {} of it at revision {}", name,

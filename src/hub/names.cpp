@@ -21,6 +21,26 @@ bool is_plain_word(std::string_view word) {
 
 }  // namespace
 
+Location parse_location(std::string_view text) {
+  const auto end_of_part = [&](size_t start) { return std::min(text.find('/', start), text.size()); };
+  size_t end = end_of_part(end_of_part(0) + 1);
+  const size_t at = text.substr(0, end).find('@');
+  std::string revision = "main";
+  if (at != std::string_view::npos) {
+    for (const std::string_view special : {"@refs/convert/", "@refs/pr/"}) {
+      if (text.substr(at).starts_with(special)) end = end_of_part(at + special.size());
+    }
+    revision = text.substr(at + 1, end - at - 1);
+    for (const std::string_view slash : {"%2F", "%2f"}) {
+      while (revision.find(slash) != std::string::npos) revision.replace(revision.find(slash), slash.size(), "/");
+    }
+  }
+  return {.name = std::string(text.substr(0, std::min(at, end))),
+          .revision = revision,
+          .root = std::string(text.substr(0, end)),
+          .path = std::string(text.substr(std::min(end + 1, text.size())))};
+}
+
 // The cache spells the slash as two dashes, so a name may not hold those.
 bool is_repository_name(std::string_view name) {
   return all_parts(name, is_plain_word) && std::ranges::count(name, '/') <= 1 &&

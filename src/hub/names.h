@@ -14,6 +14,18 @@ struct Repository {
   std::string page() const { return (is_dataset ? "datasets/" : "") + name; }  // under the endpoint
 };
 
+// A place in a repository, written OWNER/NAME[@REVISION][/PATH].
+struct Location {
+  std::string name;
+  std::string revision;
+  std::string root;  // OWNER/NAME[@REVISION], as it was written
+  std::string path;
+};
+
+// Reads one as huggingface_hub does. A revision ends at the next slash, unless it is refs/convert/WORD or
+// refs/pr/NUMBER. Any other slash in it is written %2F.
+Location parse_location(std::string_view text);
+
 bool is_repository_name(std::string_view name);  // NAME or OWNER/NAME
 bool is_commit(std::string_view revision);
 bool is_etag(std::string_view etag);

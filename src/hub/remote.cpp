@@ -7,13 +7,15 @@
 
 #include "core/json.h"
 #include "core/log.h"
+#include "hub/checksum.h"
 #include "hub/names.h"
 
 namespace braid::hub {
 namespace {
 
 constexpr int kAttempts = 5;
-constexpr int64_t kLongestWait = 60;
+constexpr int kWholeDownloads = 2;
+constexpr int64_t kLongestWait = 600;  // The hub counts requests in windows of 300 seconds.
 constexpr size_t kLargestListing = 64 << 20;
 constexpr TransferError::Retry kHopeless{.may_help = false};
 
@@ -53,6 +55,31 @@ Listing parse_listing(const std::string& body, const std::string& url) {
   return listing;
 }
 
+void add_files_of_page(const std::string& body, const std::string& url, std::vector<std::string>& paths) {
+  try {
+    const Json page = parse_json(body, url);
+    for (const Json& entry : page.get_ref<const Json::array_t&>()) {
+      std::string path = entry.at("path").get<std::string>();
+      if (entry.at("type") == "file" && is_inner_path(path)) paths.push_back(std::move(path));
+    }
+  } catch (const std::exception&) {
+    throw TransferError(url, "the reply is not a list of files", kHopeless);
+  }
+}
+
+// Returns the query of the link in `<URL?QUERY>; rel="next"`. The rest of that URL is not used, since a mirror may pass
+// on a link to another host, which must not get the token.
+std::optional<std::string> next_query(const Reply& reply, const std::string& url) {
+  const std::string links = reply.header("Link").value_or("");
+  const size_t relation = std::min(links.find("rel=\"next\""), links.find("rel=next"));
+  if (relation == std::string::npos) return std::nullopt;
+  const size_t start = links.find('?', links.rfind('<', relation));
+  const size_t end = links.rfind('>', relation);
+  if (end == std::string::npos || start >= end)
+    throw TransferError(url, excerpt(links) + " does not name the next page", kHopeless);
+  return links.substr(start + 1, end - start - 1);
+}
+
 std::string unquote_etag(std::string etag) {
   if (etag.starts_with("W/")) etag.erase(0, 2);
   std::erase(etag, '"');
@@ -65,33 +92,70 @@ Remote::Remote(const Environment& environment, Repository repository)
     : environment_(environment), repository_(std::move(repository)), http_(environment) {}
 
 Listing Remote::list(const std::string& revision, bool retry) {
-  const std::string url = fmt::format("{}/api/{}s/{}/revision/{}", environment_.endpoint, repository_.kind(),
-                                      repository_.name, http_.escape(revision));
-  std::string body;
+  Listing listing = summarise(revision, retry);
+  const RepositoryCache cache(environment_.cache, repository_);
+  std::optional<std::vector<std::string>> tree = cache.tree_of(listing.commit);
+  if (!tree) {
+    tree = walk_tree(listing.commit, retry);
+    if (tree) cache.set_tree(listing.commit, *tree);
+  }
+  if (tree) listing.files = std::set<std::string>(tree->begin(), tree->end());
+  return listing;
+}
+
+Reply Remote::get(const std::string& url, std::string& body) {
+  body.clear();
   const auto on_body = [&](std::string_view bytes) {
     body += bytes;
     if (body.size() > kLargestListing) throw TransferError(url, "the list of files is too long", kHopeless);
   };
+  return http_.send({.url = url, .timeout = environment_.metadata_timeout, .on_body = on_body});
+}
+
+Listing Remote::summarise(const std::string& revision, bool retry) {
+  const std::string url = api_url("revision", revision);
+  std::string body;
   const auto attempt = [&] {
-    body.clear();
-    const Reply reply = http_.send({.url = url, .timeout = environment_.metadata_timeout, .on_body = on_body});
+    const Reply reply = get(url, body);
     if (reply.succeeded()) return;
     const std::string code = reply.header("X-Error-Code").value_or("");
     if (code == "RevisionNotFound")
       throw InputError("{} has no branch, tag or commit '{}'", repository_.name, revision);
     // The hub does not tell a private model from a missing one.
     if (code != "GatedRepo" && (reply.status() == 401 || reply.status() == 404)) {
-      throw InputError(
-          "{0}{1} {2} shows no such {3} at revision {4} (HTTP {5}). Check the name; a private {3} needs a valid token "
-          "in "
-          "HF_TOKEN",
-          repository_.name, repository_.is_dataset ? ":" : " is not a folder, and", environment_.endpoint,
-          repository_.kind(), revision, reply.status());
+      throw AccessDenied("{}{} {} shows no such {} at revision {} (HTTP {}). Check the name, and if it is private, {}",
+                         repository_.name, repository_.is_dataset ? ":" : " is not a folder, and",
+                         environment_.endpoint, repository_.kind(), revision, reply.status(), token_advice());
     }
     refuse(reply, repository_.name);
   };
   retry ? with_retries(attempt) : attempt();
   return parse_listing(body, url);
+}
+
+std::optional<std::vector<std::string>> Remote::walk_tree(const std::string& commit, bool retry) {
+  std::vector<std::string> paths;
+  std::set<std::string> asked;
+  for (std::optional<std::string> query = "recursive=true&expand=false"; query;) {
+    const std::string url = api_url("tree", commit) + "?" + *query;
+    if (!asked.insert(*query).second) throw TransferError(url, "the list of files leads back to this page", kHopeless);
+    std::string body;
+    bool is_served = false;
+    const auto attempt = [&] {
+      const Reply reply = get(url, body);
+      is_served = reply.succeeded();
+      if (!is_served && asked.size() > 1) refuse(reply, "the whole list of the files of " + repository_.name);
+      query = next_query(reply, url);
+    };
+    retry ? with_retries(attempt) : attempt();
+    if (!is_served) {
+      log::note("{} does not serve the file tree of {}, so its files are taken from the summary", environment_.endpoint,
+                repository_.name);
+      return std::nullopt;
+    }
+    add_files_of_page(body, url, paths);
+  }
+  return paths;
 }
 
 void Remote::fetch(const std::string& commit, const std::string& name, const RepositoryCache& into) {
@@ -124,8 +188,19 @@ RemoteFile Remote::describe(const std::string& commit, const std::string& name) 
 
 void Remote::download(const RemoteFile& file, const Path& partial) {
   if (size_so_far(partial) > file.size) std::filesystem::remove(partial);
-  Progress progress(file.name, file.size, size_so_far(partial));
-  with_retries([&] { continue_download(file, partial, progress); }, [&] { return size_so_far(partial); });
+  for (int downloads = 1;; ++downloads) {
+    Progress progress(file.name, file.size, size_so_far(partial));
+    with_retries([&] { continue_download(file, partial, progress); }, [&] { return size_so_far(partial); });
+    if (!is_checksum(file.etag)) {
+      log::warn("{} gives no checksum for {}, so only its size is checked", environment_.endpoint, file.name);
+      return;
+    }
+    if (has_checksum(partial, file.etag)) return;
+    std::filesystem::remove(partial);
+    const std::string cause = fmt::format("the bytes received do not have the checksum {}", file.etag);
+    if (downloads == kWholeDownloads) throw TransferError(file.url, cause + ", so they were discarded", kHopeless);
+    log::warn("{}: {}; downloading it again", file.name, cause);
+  }
 }
 
 void Remote::continue_download(const RemoteFile& file, const Path& partial, Progress& progress) {
@@ -158,7 +233,19 @@ void Remote::continue_download(const RemoteFile& file, const Path& partial, Prog
     if (!reply.succeeded()) refuse(reply, fmt::format("{} of {}", file.name, repository_.name));
   }
   if (done < file.size) throw TransferError(file.url, fmt::format("ended at byte {} of {}", done, file.size), {});
+  if (output.is_removed()) throw TransferError(file.url, "another process removed the partial file", {});
   output.sync();
+}
+
+std::string Remote::api_url(std::string_view route, const std::string& revision) const {
+  return fmt::format("{}/api/{}s/{}/{}/{}", environment_.endpoint, repository_.kind(), repository_.name, route,
+                     http_.escape(revision));
+}
+
+std::string Remote::token_advice() const {
+  if (environment_.withholds_token) return "unset HF_HUB_DISABLE_IMPLICIT_TOKEN, under which no token is sent";
+  if (environment_.token.empty()) return "put your token in HF_TOKEN";
+  return "check that the token in HF_TOKEN or the token file may read it";
 }
 
 void Remote::refuse(const Reply& reply, std::string_view subject) const {
@@ -167,10 +254,8 @@ void Remote::refuse(const Reply& reply, std::string_view subject) const {
   if (reply.status() != 401 && reply.status() != 403) {
     throw InputError("{} does not serve {} ({})", environment_.endpoint, subject, cause);
   }
-  throw InputError("access to {} is denied ({}). If it is gated, accept its terms at {}/{}, and {}", subject, cause,
-                   environment_.endpoint, repository_.page(),
-                   environment_.token.empty() ? "put your token in HF_TOKEN"
-                                              : "check that the token in HF_TOKEN or the token file may read it");
+  throw AccessDenied("access to {} is denied ({}). If it is gated, accept its terms at {}/{}, and {}", subject, cause,
+                     environment_.endpoint, repository_.page(), token_advice());
 }
 
 }  // namespace braid::hub

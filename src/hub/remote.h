@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <set>
 #include <string>
+#include <vector>
 
 #include "core/files.h"
 #include "hub/cache.h"
@@ -18,6 +20,12 @@ constexpr bool kCanDownload = true;
 #else
 constexpr bool kCanDownload = false;
 #endif
+
+// The hub will not show this caller the repository, or one of its files. A cached copy may still be used.
+class AccessDenied : public InputError {
+ public:
+  using InputError::InputError;
+};
 
 struct Listing {
   std::string commit;
@@ -41,10 +49,18 @@ class Remote {
   void fetch(const std::string& commit, const std::string& name, const RepositoryCache& into);
 
  private:
+  // Returns the reply's body in `body`.
+  Reply get(const std::string& url, std::string& body);
+  // The commit that a revision stands for, with the files that the repository's summary names.
+  Listing summarise(const std::string& revision, bool retry);
+  // All of a commit's paths, or nothing if the server has no /tree route.
+  std::optional<std::vector<std::string>> walk_tree(const std::string& commit, bool retry);
   RemoteFile describe(const std::string& commit, const std::string& name);
-  // Completes `partial`, which may hold the file's start, and syncs it.
+  // Completes `partial`, which may hold the file's start, checks its checksum and syncs it.
   void download(const RemoteFile& file, const Path& partial);
   void continue_download(const RemoteFile& file, const Path& partial, Progress& progress);
+  std::string api_url(std::string_view route, const std::string& revision) const;
+  std::string token_advice() const;
   [[noreturn]] void refuse(const Reply& reply, std::string_view subject) const;
 
   Environment environment_;

@@ -132,10 +132,12 @@ std::vector<int32_t> plain_prompt_tokens(const TextFormat& format, std::string_v
 }
 
 std::vector<int32_t> chat_prompt_tokens(const TextFormat& format, const Conversation& chat,
-                                        std::string_view answer_start) {
+                                        std::string_view answer_start, const Json* variables) {
   if (!format.chat_template) throw InputError("the model has no chat template; name a file with one in chat_template");
+  std::optional<ChatTemplate> changed;
+  if (variables != nullptr) changed.emplace(with_request_variables(*format.chat_template, *variables));
   return format.tokenizer.ids_of(
-      ChatRenderer(*format.chat_template, chat).render(chat.turns, true).append(answer_start));
+      ChatRenderer(changed ? *changed : *format.chat_template, chat).render(chat.turns, true).append(answer_start));
 }
 
 }  // namespace braid

@@ -22,8 +22,8 @@ std::optional<Row> stated_prompt(const Field& row);
 std::vector<int32_t> prompt_tokens(const TextFormat& format, const Row& asked);
 // With the tokenizer's BOS.
 std::vector<int32_t> plain_prompt_tokens(const TextFormat& format, std::string_view text);
-// Through the template's generation prompt, and then `answer_start`.
+// Through the template's generation prompt, and then `answer_start`. A request may bring `variables` of its own.
 std::vector<int32_t> chat_prompt_tokens(const TextFormat& format, const Conversation& chat,
-                                        std::string_view answer_start = "");
+                                        std::string_view answer_start = "", const Json* variables = nullptr);
 
 }  // namespace braid

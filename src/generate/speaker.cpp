@@ -19,8 +19,9 @@ std::vector<int32_t> Speaker::plain_prompt(std::string_view text) const {
   return checked(plain_prompt_tokens(*text_, text));
 }
 
-std::vector<int32_t> Speaker::chat_prompt(const Conversation& chat, std::string_view answer_start) const {
-  return checked(chat_prompt_tokens(*text_, chat, answer_start));
+std::vector<int32_t> Speaker::chat_prompt(const Conversation& chat, std::string_view answer_start,
+                                          const Json* variables) const {
+  return checked(chat_prompt_tokens(*text_, chat, answer_start, variables));
 }
 
 std::vector<int32_t> Speaker::checked(std::vector<int32_t> prompt) const {

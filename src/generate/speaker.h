@@ -24,7 +24,8 @@ class Speaker {
   // With the tokenizer's BOS.
   std::vector<int32_t> plain_prompt(std::string_view text) const;
   // Through the template's generation prompt, and then `answer_start`.
-  std::vector<int32_t> chat_prompt(const Conversation& chat, std::string_view answer_start = "") const;
+  std::vector<int32_t> chat_prompt(const Conversation& chat, std::string_view answer_start = "",
+                                   const Json* variables = nullptr) const;
   std::vector<int32_t> checked(std::vector<int32_t> prompt) const;
 
   // The rules have a max_tokens. The request holds on to the tokenizer.

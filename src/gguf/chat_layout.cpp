@@ -1,8 +1,11 @@
 #include "gguf/chat_layout.h"
 
+#include <utility>
+
 #include "core/error.h"
 #include "core/json.h"
 #include "text/jinja/strings.h"
+#include "text/prompt_defaults.h"
 
 namespace braid::gguf {
 namespace {
@@ -109,6 +112,13 @@ std::optional<std::string> try_chat(const ChatTemplate& chat, const Turns& turns
 }
 
 std::optional<ChatLayout> find_chat_layout(const ChatTemplate& chat) {
+  // Ollama's templates cannot split a message.
+  std::string own = chat.source();
+  if (PromptDefaults defaults = take_defaults_from(own); std::exchange(defaults.splits_input, false)) {
+    std::optional<ChatLayout> layout = find_chat_layout(chat.with_source(with_defaults(own, defaults)));
+    if (layout) layout->omissions.emplace_back("takes the lines after a question's first as its Alpaca input");
+    return layout;
+  }
   const std::optional<ChatGaps> plain = find_gaps(chat, {});
   if (!plain || !predicts_ordinary_chats(chat, *plain, {})) return std::nullopt;
   ChatLayout layout{.plain = *plain, .with_system = *plain, .omissions = omissions_of(chat, *plain)};

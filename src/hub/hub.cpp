@@ -25,7 +25,8 @@ constexpr std::array kOptionalFiles{"generation_config.json",
                                     "vocab.json",
                                     "merges.txt",
                                     "tokenizer.model",
-                                    "chat_template.jinja"};
+                                    "chat_template.jinja",
+                                    "additional_chat_templates/tool_use.jinja"};
 
 std::set<std::string> shards_in(const Path& index) {
   const Json contents = read_json_object(index);
@@ -83,6 +84,11 @@ CachedSnapshot look_in(const RepositoryCache& cache, const std::string& revision
 }
 
 std::optional<std::string> fetch(Remote& remote, const Listing& listing, const RepositoryCache& cache, Files files) {
+  // Named chat templates may have any name, so only the listing tells them.
+  for (const std::string& name : listing.files) {
+    const bool is_template = Path(name).parent_path() == "additional_chat_templates" && name.ends_with(".jinja");
+    if (is_template && !cache.has(listing.commit, name)) remote.fetch(listing.commit, name, cache);
+  }
   return gather(cache.snapshot(listing.commit), files, [&](const std::string& name) {
     if (cache.has(listing.commit, name)) return true;
     if (!listing.files.contains(name)) {

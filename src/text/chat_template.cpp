@@ -115,6 +115,18 @@ ChatTemplate::ChatTemplate(std::string source, std::string origin, const Json& v
 ChatTemplate::ChatTemplate(ChatTemplate&&) noexcept = default;
 ChatTemplate::~ChatTemplate() = default;
 
+ChatTemplate ChatTemplate::with_source(std::string source) const {
+  std::tm now = compiled_->now;
+  return {std::move(source), compiled_->standard.origin, compiled_->variables, std::mktime(&now)};
+}
+
+ChatTemplate ChatTemplate::with_variables(const Json& variables) const {
+  Json all = compiled_->variables;
+  all.update(variables);
+  std::tm now = compiled_->now;
+  return {source(), compiled_->standard.origin, all, std::mktime(&now), tool_use_source()};
+}
+
 const std::string& ChatTemplate::source() const {
   return compiled_->standard.source;
 }

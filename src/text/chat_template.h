@@ -18,6 +18,11 @@ class ChatTemplate {
   ChatTemplate(ChatTemplate&&) noexcept;
   ~ChatTemplate();
 
+  // Another template with the same variables.
+  ChatTemplate with_source(std::string source) const;
+  // The same template, with these variables added or replaced.
+  ChatTemplate with_variables(const Json& variables) const;
+
   const std::string& source() const;
   const std::string& tool_use_source() const;
 

@@ -89,7 +89,8 @@ TemplateSources templates_in_file(const Path& file) {
   TemplateSources sources{file.string(), read_chat_template(file)};
   const Path others = file.parent_path() / kNamedTemplatesFolder;
   if (file.filename() != "chat_template.jinja" || !std::filesystem::is_directory(others)) return sources;
-  for (const Path other : std::filesystem::directory_iterator(others)) {
+  for (const std::filesystem::directory_entry& entry : std::filesystem::directory_iterator(others)) {
+    const Path& other = entry.path();
     if (other.extension() == ".jinja") sources.named[other.stem()] = read_file(other);
   }
   return sources;
@@ -204,6 +205,11 @@ TextFormat load_text_format(const Path& folder, const TextChanges& changes, std:
   if (use == TemplateUse::requests) put_defaults_around(sources, format.defaults);
   if (standard) format.chat_template.emplace(std::move(*standard), std::move(sources.origin), tokens, now, tool_use());
   return format;
+}
+
+ChatTemplate with_request_variables(const ChatTemplate& chat_template, const Json& variables) {
+  check_variables(variables, chat_template.source() + chat_template.tool_use_source());
+  return chat_template.with_variables(variables);
 }
 
 std::map<std::string, std::string> chat_template_files(const Path& folder, const TextChanges& changes) {

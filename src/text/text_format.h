@@ -53,6 +53,9 @@ std::string read_chat_template(const Path& name);
 TextFormat load_text_format(const Path& folder, const TextChanges& changes, std::time_t now,
                             TemplateUse use = TemplateUse::rows, std::string_view model_type = "");
 
+// The template with one request's chat_template_kwargs. A variable that it never reads is an InputError.
+ChatTemplate with_request_variables(const ChatTemplate& chat_template, const Json& variables);
+
 // The template files of an export, by their paths in its folder. There are none where tokenizer_config.json has them.
 std::map<std::string, std::string> chat_template_files(const Path& folder, const TextChanges& changes);
 

@@ -3,6 +3,7 @@
 #include "pretrained/export.h"
 #include "rows/sources.h"
 #include "saving/written_files.h"
+#include "state/safetensors.h"
 #include "train/run_folder.h"
 
 namespace braid {

@@ -51,6 +51,7 @@ std::optional<std::string> gather(const Path& snapshot, Files files,
                                   const std::function<bool(const std::string&)>& obtain) {
   for (const char* file : kOptionalFiles) obtain(file);
   const bool is_adapter = obtain("adapter_config.json");
+  if (is_adapter) obtain("braid_base.json");
   if (!obtain("config.json") && !is_adapter) return "config.json or adapter_config.json";
   if (files == Files::without_weights) return std::nullopt;
   if (is_adapter) {

@@ -145,16 +145,27 @@ void add_vocabulary(Metadata& metadata, Vocabulary vocabulary, const TokenizerKi
   metadata["tokenizer.ggml.token_type"] = std::move(vocabulary.types);
 }
 
-std::string for_llama_cpp(std::string source) {
-  const PromptDefaults defaults = take_defaults_from(source);
+// llama.cpp turns thinking on unless it is told not to, and some templates leave it off when the variable is unset.
+bool thinks_only_when_asked(const ChatTemplate& chat) {
+  if (chat.source().find("enable_thinking") == std::string::npos) return false;
+  const auto prompt_with = [&](bool thinking) {
+    return try_chat(chat.with_variables({{"enable_thinking", thinking}}), {"Hello"});
+  };
+  const std::optional<std::string> as_trained = try_chat(chat, {"Hello"});
+  return as_trained == prompt_with(false) && as_trained != prompt_with(true);
+}
+
+std::string for_llama_cpp(const ChatTemplate& chat, std::string source) {
+  PromptDefaults defaults = take_defaults_from(source);
+  if (thinks_only_when_asked(chat)) defaults.variables["enable_thinking"] = false;
   return with_defaults(source, defaults, TemplateReader::llama_cpp);
 }
 
 void add_chat_template(Metadata& metadata, const ChatTemplate& chat) {
-  metadata["tokenizer.chat_template"] = for_llama_cpp(chat.source());
+  metadata["tokenizer.chat_template"] = for_llama_cpp(chat, chat.source());
   if (chat.tool_use_source().empty()) return;
   metadata["tokenizer.chat_templates"] = std::vector<std::string>{"tool_use"};
-  metadata["tokenizer.chat_template.tool_use"] = for_llama_cpp(chat.tool_use_source());
+  metadata["tokenizer.chat_template.tool_use"] = for_llama_cpp(chat, chat.tool_use_source());
 }
 
 }  // namespace

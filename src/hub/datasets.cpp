@@ -72,7 +72,14 @@ DatasetFiles dataset_files(const std::string& name, const std::string& revision,
   const Repository dataset{name, true};
   const RepositoryCache cache(environment.cache, dataset);
   if constexpr (kCanDownload) {
-    if (!environment.offline) return updated_files(environment, dataset, cache, revision, choose);
+    try {
+      if (!environment.offline) return updated_files(environment, dataset, cache, revision, choose);
+    } catch (const AccessDenied& error) {
+      const std::optional<DatasetFiles> cached = cached_files(cache, revision, choose);
+      if (!cached) throw;
+      log::warn("using the cached copy of {}, since the hub refuses access: {}", name, error.what());
+      return *cached;
+    }
   }
   if (const auto cached = cached_files(cache, revision, choose)) return *cached;
   throw InputError("{}, and {} lacks some of the files of {} at revision {}",

@@ -4,9 +4,11 @@
 #include <optional>
 #include <span>
 
+#include <fmt/ranges.h>
 #include <fnmatch.h>
 
 #include "hub/datasets.h"
+#include "hub/names.h"
 #include "rows/file_choice.h"
 
 namespace braid {
@@ -126,10 +128,11 @@ SourceFiles hub_files(const std::string& source, const std::string& config, cons
   const Parts parts = parts_of(without_split(source).substr(kHubPrefix.size()));
   if (parts.size() < 3 || parts[0] != "datasets")
     throw InputError("{}: data on the hub is named as hf://datasets/OWNER/NAME/GLOB", source);
+  const hub::Location location = hub::parse_location(fmt::format("{}", fmt::join(parts.begin() + 1, parts.end(), "/")));
   const auto name_of = [&](const std::string& path) {
-    return fmt::format("{}datasets/{}/{}/{}", kHubPrefix, parts[1], parts[2], path);
+    return fmt::format("{}datasets/{}/{}", kHubPrefix, location.root, path);
   };
-  const FileQuery query{source, Parts(parts.begin() + 3, parts.end()), split_in(source),
+  const FileQuery query{source, parts_of(location.path), split_in(source),
                         [&](const std::string& path) { return held_out.contains({"", name_of(path)}); }};
   SourceFiles found{.files = {}, .used_config = query.pattern.empty()};
   const auto choose = [&](Parts paths, const hub::ReadFile& read) {
@@ -137,9 +140,7 @@ SourceFiles hub_files(const std::string& source, const std::string& config, cons
     found.passed_over = std::move(choice.passed_over);
     return choice.chosen;
   };
-  const size_t at = parts[2].find('@');
-  const hub::DatasetFiles chosen = hub::dataset_files(
-      parts[1] + "/" + parts[2].substr(0, at), at == std::string::npos ? "main" : parts[2].substr(at + 1), choose);
+  const hub::DatasetFiles chosen = hub::dataset_files(location.name, location.revision, choose);
   for (const std::string& path : chosen.paths) found.files.push_back({chosen.folder / path, name_of(path)});
   return found;
 }

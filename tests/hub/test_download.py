@@ -1,8 +1,10 @@
 """`braid download` against a hub on this machine."""
 
+import hashlib
 import json
 import os
 import random
+import re
 import ssl
 import subprocess
 import time
@@ -14,7 +16,7 @@ import huggingface_hub
 import pytest
 
 from tests.support.mock_hub import MockHub, Reply, Server, error, etag
-from tests.support.programs import REAL_MODEL, braid
+from tests.support.programs import REAL_MODEL, braid, write_rows
 
 MODEL = "owner/model"
 WEIGHTS = random.Random(0).randbytes(300_000)
@@ -153,7 +155,7 @@ def test_braid_finds_what_huggingface_hub_fetched(hub, download, cache):
     assert files_in(download(HF_HUB_OFFLINE="true")) == FILES
     assert hub.front.requests == []
     assert files_in(download()) == FILES
-    assert len(hub.front.requests) == 1
+    assert [request.target.split("/")[5] for request in hub.front.requests] == ["revision", "tree"]
 
 
 def test_real_hub(real_model):
@@ -218,6 +220,134 @@ def test_more_bytes_than_announced(hub, download, cache):
     hub.spoil(GET_WEIGHTS, lambda _: Reply(200, {}, WEIGHTS + b"!"))
     assert "more than the 300000 bytes" in download(status=1).stderr
     assert not list(cache.rglob("model.safetensors"))
+
+
+def reversed_body(reply):
+    return replace(reply, body=reply.body[::-1])
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "chat_template.jinja"])
+def test_wrong_bytes_never_enter_the_cache(hub, download, cache, name):
+    hub.spoil(f"GET {name}", *[reversed_body] * 3)
+    assert "do not have the checksum" in download(status=1).stderr
+    assert FILES[name][::-1] not in [path.read_bytes() for path in cache.rglob("*") if path.is_file()]
+    assert not list(cache.rglob(name))
+    assert files_in(download()) == FILES
+
+
+def test_a_damaged_partial_file_is_downloaded_again(hub, download, cache):
+    hub.spoil(GET_WEIGHTS, cut_at(1000), *[unavailable] * 5)
+    download(status=1)
+    [partial] = cache.rglob("*.incomplete")
+    partial.write_bytes(bytes(len(WEIGHTS)))
+    assert files_in(download()) == FILES
+    assert not list(cache.rglob("*.incomplete"))
+
+
+def test_no_other_writer_shares_a_partial_file(hub, download, cache):
+    hub.spoil(GET_WEIGHTS, cut_at(1000), *[unavailable] * 5)
+    download(status=1)
+    [partial] = cache.rglob("*.incomplete")
+    foreign = partial.with_name(f"{etag(WEIGHTS)}.incomplete")
+    with partial.open("ab") as still_open:
+        foreign.write_bytes(bytes(len(WEIGHTS)))
+        result = download()
+        still_open.write(b"late")
+    assert files_in(result) == FILES
+    assert foreign.read_bytes() == bytes(len(WEIGHTS))
+
+
+def test_a_mirror_with_other_etags(hub, download):
+    plain = hashlib.sha1(FILES["config.json"]).hexdigest()
+    hub.spoil("HEAD config.json", with_headers({"ETag": f'"{plain}"'}))
+    hub.spoil("HEAD model.safetensors", with_headers({"X-Linked-Etag": '"5f-3a"'}))
+    result = download()
+    assert files_in(result) == FILES
+    assert result.stderr.count("no checksum") == result.stderr.count("no checksum for model.safetensors") == 1
+
+
+def test_the_rate_limit_says_how_long_to_wait(hub, download):
+    hub.spoil("list", lambda _: Reply(429, {"RateLimit": '"api";r=0;t=0', "Retry-After": "7"}))
+    hub.spoil("tree", lambda _: Reply(429, {"RateLimit": '"api";r=5;t=200', "Retry-After": "0"}))
+    assert re.findall(r"trying again in (\S+) s", download().stderr) == ["1", "0"]
+
+
+def test_files_are_listed_page_by_page(hub, download):
+    hub.page_size = 2
+    assert files_in(download()) == FILES
+    listed = huggingface_hub.HfApi(hub.url, token=False).list_repo_files(MODEL)
+    assert listed == list(hub.commits[hub.models[MODEL]["main"]])
+
+
+def test_the_next_page_is_asked_of_the_same_hub(hub, download):
+    hub.page_size = 2
+    hub.spoil("tree", with_headers({"Link": f'<{hub.storage.url}/tree?recursive=true&cursor=2>; rel="next"'}))
+    assert files_in(download(HF_TOKEN="hf_given")) == FILES
+    assert [request.headers.get("Authorization") for request in hub.storage.requests] == [None]
+
+
+def test_part_of_the_list_never_passes_for_the_whole(hub, download):
+    hub.page_size = 2
+    hub.spoil("tree", lambda reply: reply, lambda _: Reply(404, {}))
+    assert "the whole list of the files" in download(status=2).stderr
+    assert files_in(download()) == FILES
+
+
+def test_a_mirror_without_the_tree_route(hub, download):
+    hub.spoil("tree", lambda _: Reply(404, {}))
+    assert files_in(download()) == FILES
+
+
+@pytest.mark.parametrize("step", ["list", "HEAD config.json"])
+def test_a_refusal_leaves_a_cached_model_in_use(hub, download, step):
+    download()
+    hub.publish(MODEL, FILES | {"config.json": b"{}"})
+    hub.spoil(step, lambda _: error(401, "RepoNotFound" if step == "list" else "GatedRepo"))
+    result = download(HF_TOKEN="hf_expired")
+    assert files_in(result) == FILES
+    assert "warning: using the cached copy of owner/model" in result.stderr
+
+
+@pytest.mark.parametrize("command", ["download", "generate", "train"])
+@pytest.mark.parametrize("name", [MODEL, "owner/adapter"])
+def test_an_unsupported_model_is_refused_before_its_weights(hub, tmp_path, command, name):
+    hub.publish(MODEL, FILES | {"config.json": b'{"model_type": "mamba", "vocab_size": 8}'})
+    config = json.dumps({"base_model_name_or_path": MODEL}).encode()
+    hub.publish("owner/adapter", {"adapter_config.json": config, "adapter_model.safetensors": b"adapter"})
+    rows = write_rows(tmp_path / "rows.jsonl", [{"input_ids": [1, 2]}])
+    options = {"generate": dict(prompt="Hi"), "train": dict(data=rows, output_dir=tmp_path / "out")}.get(command, {})
+    env = dict(HF_ENDPOINT=hub.url, HF_HUB_CACHE=tmp_path / "cache", HF_HUB_OFFLINE=None, no_proxy="*")
+    said = braid(command, model=name, status=2, env=env | dict(HF_TOKEN="hf_given"), **options).stderr
+    assert "the architectures implemented are" in said
+    assert hub.storage.requests == []
+
+
+def test_the_token_can_be_withheld(hub, download, cache):
+    cache.mkdir(parents=True)
+    (cache.parent / "token").write_text("hf_filed\n")
+    for token in [None, "hf_given"]:
+        download(HF_TOKEN=token, HF_HUB_DISABLE_IMPLICIT_TOKEN=1)
+    said = download("owner/private", status=2, HF_HUB_DISABLE_IMPLICIT_TOKEN="true").stderr
+    assert {request.headers.get("Authorization") for request in hub.front.requests} == {None}
+    assert "unset HF_HUB_DISABLE_IMPLICIT_TOKEN" in said
+
+
+@pytest.mark.parametrize(
+    ("revision", "written"),
+    [("refs/convert/parquet",) * 2, ("refs/pr/7",) * 2, ("release/v2", "release%2Fv2")],
+)
+def test_a_data_sets_revision_may_have_slashes(hub, download, revision, written):
+    hub.publish("datasets/owner/rows", {"a.jsonl": b"{}", "default/b.jsonl": b"[]"}, revision)
+    for offline in [None, 1]:
+        result = download(f"hf://datasets/owner/rows@{written}/default/*.jsonl", HF_HUB_OFFLINE=offline)
+        assert folder(result).read_bytes() == b"[]"
+
+
+def test_a_refusal_leaves_a_cached_data_set_in_use(hub, download):
+    hub.publish("datasets/owner/rows", {"a.jsonl": b"{}"})
+    first = download("hf://datasets/owner/rows")
+    hub.spoil("list", lambda _: error(401, "RepoNotFound"))
+    assert download("hf://datasets/owner/rows").stdout == first.stdout
 
 
 def test_processes_that_race_download_once(hub, download):

@@ -44,7 +44,8 @@ Generator::Generator(Engine& engine, const GeneratorLimits& limits)
 void Generator::submit(Request request) {
   expect(leads() && !request.prompt.empty() && request.max_tokens > 0 && request.most_tokens() <= limits_.context,
          "a request is checked before it is submitted");
-  scheduler_.add(answers_.emplace_back(Answering{{request.prompt, request.adapter}, std::move(request)}));
+  scheduler_.add(
+      answers_.emplace_back(Answering{{request.prompt, request.adapter, request.group}, std::move(request)}));
 }
 
 bool Generator::step() {

@@ -32,6 +32,8 @@ struct Request {
   std::vector<int32_t> prompt;
   int64_t max_tokens = 1;
   int adapter = 0;
+  // Groups share the generator evenly. The server makes one of each call, however many answers that asks for.
+  int64_t group = 0;
   Sampling sampling{};
   RandomKey seed{0};
   std::set<int32_t> stop_ids{};

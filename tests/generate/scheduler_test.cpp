@@ -53,7 +53,9 @@ TEST(Scheduler, EverySliceReadsItsOwnPastAndNoPageLeaks) {
       ASSERT_LT(pass, 20000);
       if (pass < 300 && draw() % 8 == 0) {
         const auto first = static_cast<int32_t>(draw() % 2);
-        scheduler.add(live.emplace_back(Sequence{counting(1 + draw() % 70, first), static_cast<int>(draw() % 2)}));
+        Sequence& added = live.emplace_back(Sequence{counting(1 + draw() % 70, first), static_cast<int>(draw() % 2)});
+        added.group = static_cast<int64_t>(draw() % (1 + seed % 4));
+        scheduler.add(added);
       }
       if (!live.empty() && draw() % 40 == 0) end(&*std::next(live.begin(), draw() % live.size()));
       const std::vector<Slice> slices = scheduler.next_pass();
@@ -90,6 +92,25 @@ TEST(Scheduler, ALongPromptTakesOnlyWhatAnswersLeave) {
     ASSERT_EQ(slices.size(), 2);
     EXPECT_TRUE(slices[0].sequence == &answering && slices[0].reaches_end());
     EXPECT_EQ(slices[1].count, 31);
+  }
+}
+
+TEST(Scheduler, GroupsShareTheSlotsAndThePagesEvenly) {
+  for (const auto& [pages, slots] : {std::pair(100, 6), std::pair(12, 100)}) {
+    Scheduler scheduler(pages, slots, 1000);
+    std::list<Sequence> sequences;
+    std::map<int64_t, int> running;
+    for (int pass = 0; pass < 12; ++pass) {
+      for (int i = 0; i < 20 && pass < 2; ++i) scheduler.add(sequences.emplace_back(Sequence{counting(1), 0, pass}));
+      running.clear();
+      for (const Slice& slice : scheduler.next_pass()) {
+        slice.sequence->tokens.push_back(0);
+        ++running[slice.sequence->group];
+      }
+    }
+    EXPECT_EQ(running[0], 3);
+    EXPECT_EQ(running[1], 3);
+    EXPECT_EQ(scheduler.load().preemptions, 3);
   }
 }
 

@@ -20,11 +20,22 @@ struct Dispatcher::Mailbox {
   std::vector<Delivery> deliveries;
 };
 
-Dispatcher::Ticket::Ticket(Dispatcher& dispatcher, std::vector<Request> answers, bool each_piece)
-    : dispatcher_(dispatcher), mailbox_(std::make_shared<Mailbox>()) {
+Dispatcher::Ticket::Ticket(Dispatcher& dispatcher) : dispatcher_(dispatcher), mailbox_(std::make_shared<Mailbox>()) {
+  const std::scoped_lock lock(dispatcher.mutex_);
+  dispatcher.check_open();
+  if (dispatcher.calls_ == dispatcher.most_calls_) {
+    throw ApiError(429, "queue_full",
+                   fmt::format("the server has {} requests, and takes no more (max_queue)", dispatcher.calls_));
+  }
+  ++dispatcher.calls_;
+}
+
+void Dispatcher::Ticket::submit(std::vector<Request> answers, bool each_piece) {
+  const int64_t group = ++dispatcher_.latest_group_;
   for (size_t i = 0; i < answers.size(); ++i) {
+    answers[i].group = group;
     answers[i].cancelled = {mailbox_, &mailbox_->cancelled};
-    answers[i].on_piece = [i, each_piece, mailbox = mailbox_, &metrics = dispatcher.metrics_, first = true,
+    answers[i].on_piece = [i, each_piece, mailbox = mailbox_, &metrics = dispatcher_.metrics_, first = true,
                            prompt_tokens = std::ssize(answers[i].prompt), last = Clock::now()](Piece piece) mutable {
       const Clock::time_point now = Clock::now();
       const double waited = std::chrono::duration<double>(now - std::exchange(last, now)).count();
@@ -36,15 +47,9 @@ Dispatcher::Ticket::Ticket(Dispatcher& dispatcher, std::vector<Request> answers,
       if (urgent) mailbox->wake.notify_one();
     };
   }
-  const std::scoped_lock lock(dispatcher.mutex_);
-  dispatcher.check_open();
-  if (dispatcher.calls_ == dispatcher.most_calls_) {
-    throw ApiError(429, "queue_full",
-                   fmt::format("the server has {} requests, and takes no more (max_queue)", dispatcher.calls_));
-  }
-  ++dispatcher.calls_;
-  std::ranges::move(answers, std::back_inserter(dispatcher.arrived_));
-  dispatcher.wake_.notify_one();
+  const std::scoped_lock lock(dispatcher_.mutex_);
+  std::ranges::move(answers, std::back_inserter(dispatcher_.arrived_));
+  dispatcher_.wake_.notify_one();
 }
 
 Dispatcher::Ticket::~Ticket() {

@@ -20,10 +20,12 @@ class Dispatcher {
   // One call's place among those in progress. Its answers stop when this goes.
   class Ticket {
    public:
-    Ticket(Dispatcher& dispatcher, std::vector<Request> answers, bool each_piece);
+    // An ApiError if there is no place.
+    explicit Ticket(Dispatcher& dispatcher);
     Ticket(const Ticket&) = delete;
     ~Ticket();
 
+    void submit(std::vector<Request> answers, bool each_piece);
     // What has come. It waits only for a moment, so that the caller can look after its client.
     std::vector<Delivery> collect();
 
@@ -52,6 +54,7 @@ class Dispatcher {
   std::condition_variable wake_;
   std::vector<Request> arrived_;
   int64_t calls_ = 0;
+  std::atomic<int64_t> latest_group_ = 0;
 };
 
 }  // namespace braid::api

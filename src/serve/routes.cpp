@@ -1,7 +1,5 @@
 #include "serve/routes.h"
 
-#include <strings.h>
-
 #include "core/log.h"
 #include "serve/api_error.h"
 #include "serve/reply.h"
@@ -39,19 +37,19 @@ ApiError as_api_error(const std::exception_ptr& thrown) {
   }
 }
 
-// In a time that says nothing of where they differ.
-bool same_secret(std::string_view given, std::string_view secret) {
-  size_t difference = given.size() ^ secret.size();
-  for (size_t i = 0; i < given.size(); ++i) difference |= given[i] ^ secret[i % secret.size()];
-  return difference == 0;
+// The library would send only the bytes that a Range header names, but no reply here is a file that can be read in
+// parts.
+void ignore_ranges(const httplib::Request& request) {
+  const_cast<httplib::Request&>(request).ranges.clear();
 }
 
 // A call in progress. A stream's outlives its handler.
 struct Exchange {
-  Exchange(Call checked, Dispatcher& dispatcher)
-      : call(std::move(checked)),
-        reply(call, call.answers.size()),
-        ticket(dispatcher, std::move(call.answers), call.streams) {}
+  // The place is taken first, so that a full queue refuses a request without tokenizing it.
+  Exchange(Dispatcher& dispatcher, Route route, std::string_view body, const CallTerms& terms)
+      : ticket(dispatcher), call(read_call(route, body, terms)), reply(call, call.answers.size()) {
+    ticket.submit(std::move(call.answers), call.streams);
+  }
 
   // The events that are new.
   std::string advance() {
@@ -81,9 +79,9 @@ struct Exchange {
 
   static std::string event(std::string_view data) { return fmt::format("data: {}\n\n", data); }
 
+  Dispatcher::Ticket ticket;
   Call call;
   Reply reply;
-  Dispatcher::Ticket ticket;
 };
 
 }  // namespace
@@ -91,10 +89,16 @@ struct Exchange {
 void Routes::add_to(httplib::Server& http) {
   using httplib::Request, httplib::Response;
   http.set_pre_routing_handler([this](const Request& request, Response& response) {
-    // Load balancers have no key.
-    if (request.path == "/health" || has_key(request)) return Handled::Unhandled;
-    send_error(response,
-               {401, "invalid_api_key", "the API key is missing or wrong; send it as Authorization: Bearer KEY"});
+    ignore_ranges(request);
+    try {
+      access_.check(request, response);
+    } catch (const ApiError& error) {
+      send_error(response, error);
+      return Handled::Handled;
+    }
+    if (request.method != "OPTIONS") return Handled::Unhandled;
+    response.status = 204;
+    response.set_header("Allow", "GET, POST, OPTIONS");
     return Handled::Handled;
   });
   http.set_exception_handler([](const Request& /*request*/, Response& response, const std::exception_ptr& thrown) {
@@ -103,6 +107,7 @@ void Routes::add_to(httplib::Server& http) {
   // For what the library refuses itself.
   http.set_error_handler([](const Request& request, Response& response) {
     if (!response.body.empty()) return Handled::Unhandled;
+    ignore_ranges(request);
     send_error(response,
                {response.status, response.status == 404 ? "unknown_url" : "invalid_request",
                 fmt::format("{}: {} {}", httplib::status_message(response.status), request.method, request.path)});
@@ -135,13 +140,6 @@ void Routes::add_to(httplib::Server& http) {
   });
 }
 
-bool Routes::has_key(const httplib::Request& request) const {
-  constexpr std::string_view kScheme = "bearer ";
-  const std::string given = request.get_header_value("Authorization");
-  return key_.empty() || (strncasecmp(given.c_str(), kScheme.data(), kScheme.size()) == 0 &&
-                          same_secret(given.substr(kScheme.size()), key_));
-}
-
 std::string Routes::read_body(const httplib::Request& request, const httplib::Response& response,
                               const httplib::ContentReader& reader) const {
   if (request.is_multipart_form_data()) throw InputError("the request must be a JSON object, and is a form");
@@ -155,8 +153,7 @@ std::string Routes::read_body(const httplib::Request& request, const httplib::Re
 void Routes::answer(Route route, const httplib::Request& request, httplib::Response& response,
                     const httplib::ContentReader& reader) {
   const CallTerms terms{catalog_, context_, sampling_key(options_.seed).with("unseeded").with(calls_++)};
-  const auto exchange =
-      std::make_shared<Exchange>(read_call(route, read_body(request, response, reader), terms), dispatcher_);
+  const auto exchange = std::make_shared<Exchange>(dispatcher_, route, read_body(request, response, reader), terms);
   if (exchange->call.streams) {
     response.set_header("Cache-Control", "no-cache");
     response.set_chunked_content_provider("text/event-stream", [exchange, is_gone = request.is_connection_closed](

@@ -2,6 +2,7 @@
 
 #include <httplib.h>
 
+#include "serve/access.h"
 #include "serve/call.h"
 #include "serve/dispatcher.h"
 
@@ -10,11 +11,11 @@ namespace braid::api {
 // What each path answers. Every refusal has OpenAI's shape.
 class Routes {
  public:
-  // All must outlive this, and this the server's threads. An empty key admits everyone.
-  Routes(const Options& options, const std::string& key, const Catalog& catalog, int64_t context,
-         Dispatcher& dispatcher, Metrics& metrics)
+  // All must outlive this, and this the server's threads.
+  Routes(const Options& options, const Access& access, const Catalog& catalog, int64_t context, Dispatcher& dispatcher,
+         Metrics& metrics)
       : options_(options),
-        key_(key),
+        access_(access),
         catalog_(catalog),
         context_(context),
         dispatcher_(dispatcher),
@@ -23,7 +24,6 @@ class Routes {
   void add_to(httplib::Server& http);
 
  private:
-  bool has_key(const httplib::Request& request) const;
   std::string read_body(const httplib::Request& request, const httplib::Response& response,
                         const httplib::ContentReader& reader) const;
   void answer(Route route, const httplib::Request& request, httplib::Response& response,
@@ -31,7 +31,7 @@ class Routes {
   Json model_card(const std::string& name) const;
 
   const Options& options_;
-  const std::string& key_;
+  const Access& access_;
   const Catalog& catalog_;
   int64_t context_;
   Dispatcher& dispatcher_;

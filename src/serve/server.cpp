@@ -4,18 +4,16 @@
 
 #include <httplib.h>
 
-#include "core/environment.h"
 #include "core/log.h"
 #include "launch/socket.h"
+#include "serve/connection_threads.h"
 #include "serve/routes.h"
 
 namespace braid::api {
 namespace {
 
-// For /health, /metrics and refusals, while every place in the queue has a thread.
-constexpr size_t kSpareThreads = 16;
-// A connection has a thread even between requests.
-constexpr size_t kMostIdleClients = 4096;
+// The connections that have a thread besides those of the requests in progress: idle ones, /health and refusals.
+constexpr size_t kMostOtherClients = 4096;
 constexpr std::chrono::seconds kSilentClient{30};
 
 // The library's own choice, SO_REUSEPORT, would let a second server share the port with no error.
@@ -41,10 +39,7 @@ class Listening {
 }  // namespace
 
 Server::Server(const Options& options)
-    : options_(options),
-      key_(options.api_key.value_or(variable("BRAID_API_KEY"))),
-      http_(std::make_unique<httplib::Server>()) {
-  if (options.api_key == "") throw InputError("api_key is empty; leave it out to serve with no key");
+    : options_(options), access_(options), http_(std::make_unique<httplib::Server>()) {
   if (options.max_body.bytes == 0) throw InputError("max_body must be a size, such as 8MiB");
   http_->set_socket_options(allow_quick_restart);
   http_->set_tcp_nodelay(true);
@@ -59,7 +54,7 @@ Server::Server(const Options& options)
     throw InputError("cannot listen on host {} and port {}: {}", options.host, options.port,
                      by_socket ? std::strerror(errno) : "no such host");
   }
-  if (key_.empty() && !is_loopback(options.host))
+  if (!access_.has_key() && !is_loopback(options.host))
     log::warn("anyone who can reach {} can use the model, since there is no api_key", options.host);
 }
 
@@ -74,11 +69,9 @@ void Server::run(Generator& generator, const Catalog& catalog, const std::functi
   const int64_t most_calls = generator.limits().sequences + options_.max_queue;
   Metrics metrics;
   Dispatcher dispatcher(generator, most_calls, metrics);
-  Routes routes(options_, key_, catalog, generator.limits().context, dispatcher, metrics);
+  Routes routes(options_, access_, catalog, generator.limits().context, dispatcher, metrics);
   routes.add_to(*http_);
-  http_->new_task_queue = [&] {
-    return new httplib::ThreadPool(most_calls + kSpareThreads, most_calls + kMostIdleClients);
-  };
+  http_->new_task_queue = [&] { return new ConnectionThreads(most_calls + kMostOtherClients); };
   const Listening listening(*http_);
   dispatcher.run(told_to_stop);
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "generate/generator.h"
+#include "serve/access.h"
 #include "serve/catalog.h"
 
 namespace httplib {
@@ -22,7 +23,7 @@ class Server {
 
  private:
   const Options& options_;
-  std::string key_;
+  Access access_;
   std::unique_ptr<httplib::Server> http_;
   int port_ = 0;
 };

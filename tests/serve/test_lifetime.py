@@ -3,10 +3,13 @@
 import json
 import os
 import random
+import resource
+import selectors
 import signal
 import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
@@ -81,6 +84,42 @@ def test_a_full_queue_refuses_and_a_dropped_client_makes_room(stream, model):
             connection.close()
         server.wait_for(answers_running=0, answers_waiting=0, cache_pages_held=0)
         server.complete("Hi")
+
+
+def test_health_and_refusals_are_prompt_under_a_thousand_connections(model):
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    with serving(model=model, max_sequences=1, max_queue=299) as server, ExitStack() as stack:
+        unanswered = stack.enter_context(selectors.DefaultSelector())
+        # The connections then reach the server in one burst.
+        server.process.send_signal(signal.SIGSTOP)
+        for _ in range(1000):
+            unanswered.register(stack.enter_context(closing(server.send(PATH, ENDLESS))).sock, selectors.EVENT_READ)
+        health = stack.enter_context(closing(server.send("/health")))
+        server.process.send_signal(signal.SIGCONT)
+        # An idle connection is closed after 5 s, so this leaves no time to wait for one's thread.
+        deadline = time.monotonic() + 4.5
+        health.sock.settimeout(4.5)
+        assert health.getresponse().status == 200
+        while len(unanswered.get_map()) > 300 and time.monotonic() < deadline:
+            for key, _ in unanswered.select(0.1):
+                assert key.fileobj.recv(100).startswith(b"HTTP/1.1 429")
+                unanswered.unregister(key.fileobj)
+        assert len(unanswered.get_map()) == 300
+
+
+@pytest.mark.parametrize(("slots", "max_tokens"), [(4, 100_000), (1, 300)])
+def test_a_request_for_many_answers_shares_the_slots(model, slots, max_tokens):
+    with serving(model=model, max_sequences=slots) as server:
+        alone = server.complete("Hello", max_tokens=5)["choices"][0]["text"]
+        with closing(server.send(PATH, ENDLESS | dict(n=128, max_tokens=max_tokens))):
+            server.wait_for(answers_running=slots)
+            with closing(
+                server.send(PATH, dict(prompt="Hello", max_tokens=5, temperature=0, ignore_eos=True))
+            ) as other:
+                other.sock.settimeout(20)
+                assert json.load(other.getresponse())["choices"][0]["text"] == alone
+            assert server.metric("answers_waiting") > 100
 
 
 @pytest.mark.parametrize("stages", [1, 2])

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <set>
+#include <string>
+
+#include "config/options.h"
+
+namespace httplib {
+struct Request;
+struct Response;
+}  // namespace httplib
+
+namespace braid::api {
+
+// Decides who may call the server. Any web page that the user opens can send requests to loopback, so listening there
+// keeps nobody out by itself.
+class Access {
+ public:
+  // An InputError if api_key or allowed_origins cannot be used.
+  explicit Access(const Options& options);
+
+  bool has_key() const { return !key_.empty(); }
+
+  // Throws an ApiError if the request is refused. Adds the CORS headers for an allowed origin.
+  void check(const httplib::Request& request, httplib::Response& response) const;
+
+ private:
+  bool is_own_host(const std::string& host) const;
+  bool is_right_key(const std::string& authorization) const;
+
+  std::string key_;
+  std::set<std::string> origins_;
+  std::set<std::string> origin_hosts_;
+  bool checks_host_;
+};
+
+}  // namespace braid::api

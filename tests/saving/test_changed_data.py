@@ -1,6 +1,7 @@
 """The data's files change while a run is under way."""
 
 import os
+import shutil
 import signal
 
 import pytest
@@ -8,6 +9,11 @@ import pytest
 from tests.support.processes import ending, running, wait_until
 from tests.support.programs import braid, command, refusal
 from tests.support.saves import at_point, record_of, result_of, undisturbed
+
+
+@pytest.fixture
+def job(job, tmp_path):
+    return job | dict(data=shutil.copyfile(job["data"], tmp_path / "own.jsonl"))
 
 
 def append_a_row(path):

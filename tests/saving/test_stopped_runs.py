@@ -34,7 +34,7 @@ def test_it_says_what_changed_and_ends_at_the_step_that_was_planned(run, here):
 
 
 def test_with_the_old_reading_it_has_the_old_losses(here):
-    said = braid("train", **job_of("wrapped", here, text_unit="line")).stderr
+    said = braid("train", **job_of("wrapped", here, text_unit="line", precision="fp32")).stderr
     assert "Resuming after step 1" in said and CHANGED not in said
     assert column(metrics(here / "runs/wrapped"), "loss") == pytest.approx(JOBS["wrapped"]["losses"], rel=1e-4)
 

@@ -1,6 +1,7 @@
 #include "serve/routes.h"
 
 #include "core/log.h"
+#include "core/memory.h"
 #include "serve/api_error.h"
 #include "serve/reply.h"
 
@@ -42,6 +43,25 @@ ApiError as_api_error(const std::exception_ptr& thrown) {
 void ignore_ranges(const httplib::Request& request) {
   const_cast<httplib::Request&>(request).ranges.clear();
 }
+
+// Reading a large request takes several times its size, which malloc would keep.
+class HeapTrimmer {
+ public:
+  HeapTrimmer() = default;
+  HeapTrimmer(const HeapTrimmer&) = delete;
+  ~HeapTrimmer() {
+    if (needed_) trim_heap();
+  }
+
+  std::string watch(std::string body) {
+    constexpr size_t kLargeBodyBytes = 1 << 20;
+    needed_ = body.size() >= kLargeBodyBytes;
+    return body;
+  }
+
+ private:
+  bool needed_ = false;
+};
 
 // A call in progress. A stream's outlives its handler.
 struct Exchange {
@@ -153,7 +173,9 @@ std::string Routes::read_body(const httplib::Request& request, const httplib::Re
 void Routes::answer(Route route, const httplib::Request& request, httplib::Response& response,
                     const httplib::ContentReader& reader) {
   const CallTerms terms{catalog_, context_, sampling_key(options_.seed).with("unseeded").with(calls_++)};
-  const auto exchange = std::make_shared<Exchange>(dispatcher_, route, read_body(request, response, reader), terms);
+  HeapTrimmer trimmer;
+  const auto exchange =
+      std::make_shared<Exchange>(dispatcher_, route, trimmer.watch(read_body(request, response, reader)), terms);
   if (exchange->call.streams) {
     response.set_header("Cache-Control", "no-cache");
     response.set_chunked_content_provider("text/event-stream", [exchange, is_gone = request.is_connection_closed](

@@ -79,8 +79,8 @@ class Model:
 
     def trained(self, row, **options):
         """The text of each trained stretch of one row."""
-        (sample,) = self.samples([row], **options)
-        stretches = itertools.groupby(sample["labels"], lambda label: label != NO_LABEL)
+        labels = [label for sample in self.samples([row], **options) for label in [NO_LABEL, *sample["labels"]]]
+        stretches = itertools.groupby(labels, lambda label: label != NO_LABEL)
         return [self.tokenizer.decode(list(ids), skip_special_tokens=False) for trained, ids in stretches if trained]
 
     def render(self, messages, tools=None):

@@ -72,7 +72,9 @@ class Remedies {
     const RowCost cost = measure_row_cost(problem_.pretrained->model, problem_.ranks());
     const int64_t longest = std::max(problem_.rows.longest[0], problem_.eval_rows ? problem_.eval_rows->longest[0] : 0);
     const auto cut_to = [&](int64_t length) {
-      changed.rows = RowProfile(problem_.rows.sharers * length, problem_.rows.rows(), cost);
+      // Text is split into chunks, so a few long rows may come to fill a whole batch.
+      const int64_t rows = std::max(problem_.rows.rows(), given_.global_batch_size.value_or(1));
+      changed.rows = RowProfile(problem_.rows.sharers * length, rows, cost);
       changed.rows.sharers = problem_.rows.sharers;
       if (changed.eval_rows) changed.eval_rows = changed.rows;
       return changed;

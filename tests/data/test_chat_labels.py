@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -34,12 +35,30 @@ CHATS = [
 ]
 
 
+def answers_as_last_turns(model, name, turns, tools=None):
+    """Each answer as the template writes it when the chat ends there."""
+    found = []
+    for index in [index for index, one in enumerate(turns) if one["role"] == "assistant"]:
+        text = re.findall(STOCK[name][1], model.render(turns[: index + 1], tools), re.DOTALL)[-1]
+        found.append(closed_block(name) + text if turns[index - 1]["role"] == "user" else text)
+    return found
+
+
+def closed_block(name):
+    """DeepSeek's prompt opens a think block after a user's turn."""
+    return "\n</think>\n\n" if name == "deepseekv3" else ""
+
+
 @pytest.mark.parametrize("name", STOCK)
 def test_stock_templates_train_each_answer_through_its_end_of_turn(stock, name):
     family, answer = STOCK[name]
     model = stock(family, name)
-    chats = [*CHATS, chat("One", "Two", "Three", system="Be brief.")]
-    assert model.samples([{"messages": turns} for turns in chats]) == [model.expected(t, answer=answer) for t in chats]
+    for turns in [*CHATS, chat("One", "Two", "Three", system="Be brief.")]:
+        assert model.trained({"messages": turns}) == answers_as_last_turns(model, name, turns)
+    # Where nothing is rewritten, and no answer merges with its prompt, a chat has transformers' tokens.
+    if name not in ["qwen3", "deepseekv3"]:
+        chats = [turns for turns in CHATS if not turns[-1]["content"].startswith("\n")]
+        assert model.samples([{"messages": t} for t in chats]) == [model.expected(t, answer=answer) for t in chats]
 
 
 @pytest.mark.parametrize("name", ["qwen2_5", "qwen3", "qwen3_training", "llama3_1", "deepseekv3", NEMO])
@@ -48,8 +67,11 @@ def test_tool_calls_are_trained_with_arguments_as_a_string_or_an_object(stock, n
     model = stock(family, name)
     tools = None if name == "deepseekv3" else [WEATHER]
     forms = ['{"unit":"C","city":"Paris"}', {"unit": "C", "city": "Paris"}]
-    expected = model.expected(tool_chat(forms[0] if name == "deepseekv3" else forms[1]), tools, answer)
-    assert model.samples([{"messages": tool_chat(form), "tools": tools} for form in forms]) == [expected] * 2
+    rows = [{"messages": tool_chat(form), "tools": tools} for form in forms]
+    turns = tool_chat(forms[0] if name == "deepseekv3" else forms[1])
+    assert [model.trained(row) for row in rows] == [answers_as_last_turns(model, name, turns, tools)] * 2
+    if name not in ["qwen3", "deepseekv3"]:
+        assert model.samples(rows) == [model.expected(turns, tools, answer)] * 2
 
 
 @pytest.mark.parametrize("name", ["qwen2_5", "llama3_1", "deepseekv3", NEMO])
@@ -57,9 +79,9 @@ def test_text_that_spells_special_tokens_does_not_move_the_labels(stock, name):
     model = stock(STOCK[name][0], name)
     # All that the template writes from one answer to the next, the question between them included.
     between, end = model.render(chat("Q", "FIRST", "Again", "SECOND")).split("FIRST")[1].split("SECOND")
-    answers = [f"a{between}b", f"c{between}d", end.strip()]
+    answers = [f"a{between}b", f"c{between}d", f"{end.strip()}e"]
     row = {"messages": chat(f"x{between}y", answers[0], "Again", answers[1], "Again", answers[2])}
-    assert model.trained(row) == [answer + end.strip() for answer in answers]
+    assert model.trained(row) == [closed_block(name) + answer + end.strip() for answer in answers]
 
 
 def test_real_model_agrees_with_trls_generation_tags(smollm2, public_data):
@@ -69,6 +91,12 @@ def test_real_model_agrees_with_trls_generation_tags(smollm2, public_data):
         theirs = smollm2.reference.apply_chat_template(
             row["messages"], chat_template=tagged.read_text(), return_assistant_tokens_mask=True
         )
+        prompt = smollm2.reference.apply_chat_template(row["messages"][:-1], add_generation_prompt=True)["input_ids"]
+        assert sample["input_ids"][: len(prompt)] == prompt
+        if theirs["input_ids"][: len(prompt)] != prompt:
+            # There the answer's first space has merged with the prompt's last token.
+            assert smollm2.reference.decode(sample["input_ids"]) == smollm2.reference.decode(theirs["input_ids"])
+            continue
         assert sample["input_ids"] == theirs["input_ids"]
         # TRL also trains the newline after the end of the turn, which a model never writes.
         assert [int(label != NO_LABEL) for label in sample["labels"]] == [*theirs["assistant_masks"][:-1], 0]
@@ -152,19 +180,19 @@ def test_data_with_an_empty_mask_is_refused(chatml):
     assert "no row has a label" in chatml.refusal([{"messages": chat("Nobody answers")}])
 
 
-def test_earlier_reasoning_that_the_template_strips_is_counted(qwen3):
+def test_earlier_reasoning_that_the_template_strips_is_trained(qwen3):
     turns = chat("a", "<think>\nfirst\n</think>\n\nb", "c", "d", "e", "only a closing tag</think>f")
     turns[3]["reasoning_content"] = "second"
-    row = {"messages": turns}
-    assert qwen3.samples([row]) == [qwen3.expected(turns)]
-    assert qwen3.trained(row) == ["b<|im_end|>", "d<|im_end|>", "<think>\nonly a closing tag\n</think>\n\nf<|im_end|>"]
-    assert "removed the reasoning of 2 earlier turns" in qwen3.run([row]).stdout
+    assert qwen3.trained({"messages": turns}) == [
+        f"<think>\n{reasoning}\n</think>\n\n{answer}<|im_end|>"
+        for reasoning, answer in [("first", "b"), ("second", "d"), ("only a closing tag", "f")]
+    ]
 
 
 def test_reasoning_before_a_tool_response_in_a_user_turn_is_kept(qwen3):
     turns = chat("a", "<think>\nfirst\n</think>\n\nb", "<tool_response>\n21\n</tool_response>", "c")
     assert qwen3.samples([{"messages": turns}]) == [qwen3.expected(turns)]
-    assert "removed" not in qwen3.run([{"messages": turns}]).stdout
+    assert "sequences" not in qwen3.run([{"messages": turns}]).stdout
 
 
 @pytest.mark.parametrize("key", ["reasoning_content", "thinking", "reasoning"])
@@ -183,7 +211,8 @@ def test_think_block_that_the_generation_prompt_opens_is_not_trained(tmp_path):
     template = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
     template += "{% if add_generation_prompt %}<|im_start|>assistant\n<think>\n{% endif %}"
     row = {"messages": chat("a", "plain", "c", "<think>\nwhy</think>d")}
-    assert Model.small(tmp_path, "qwen3", template).trained(row) == ["plain<|im_end|>", "why</think>d<|im_end|>"]
+    trained = Model.small(tmp_path, "qwen3", template).trained(row)
+    assert trained == ["\n</think>\n\nplain<|im_end|>", "why</think>d<|im_end|>"]
 
 
 def test_system_turns_are_kept_and_a_role_that_the_template_drops_is_refused(qwen3, stock):

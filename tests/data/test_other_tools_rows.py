@@ -76,7 +76,8 @@ def test_long_rows_may_be_dropped(base, tmp_path):
 
 def test_all_but_a_prompt(base, tmp_path):
     rows = [dict(prompt="one", completion=" two"), chats(1)[0]]
-    pair, chat = shown(base, rows, tmp_path, train_on="all", completion_only_loss=True, chat_template="chatml")
+    options = dict(train_on="all", completion_only_loss=True, chat_template="chatml", prompt_format="plain")
+    pair, chat = shown(base, rows, tmp_path, **options)
     assert pair[0] == "one" + pair[1] and chat[0] == chat[1]
 
 

@@ -62,7 +62,7 @@ def test_text_and_long_chats_are_the_same_with_and_without_a_prompt(chat_model, 
         dict(prompt=earlier, chosen=[GOOD], rejected=[BAD]),
         dict(chosen=[*earlier, GOOD], rejected=[*earlier, BAD]),
     ]
-    pairs = read(chat_model, write_rows(tmp_path / "pairs.jsonl", rows), "dpo")
+    pairs = read(chat_model, write_rows(tmp_path / "pairs.jsonl", rows), "dpo", prompt_format="plain")
     assert pairs[0] == pairs[1] == pairs[2] and pairs[3] == pairs[4]
     tokenizer = AutoTokenizer.from_pretrained(chat_model)
     assert [trained_text(tokenizer, pairs[i]["chosen"]) for i in (0, 3)] == [
@@ -133,10 +133,10 @@ def test_every_shape_of_a_prompt_gives_the_same_tokens(chat_model, tmp_path):
     ]
     path = write_rows(tmp_path / "prompts.jsonl", rows)
     assert [row["input_ids"] for row in read(chat_model, path, "grpo", max_length=40)] == [ids] * 11 + [
-        tokenizer.encode("The sky is")
+        tokenizer.apply_chat_template([turn("user", "The sky is")], add_generation_prompt=True)["input_ids"]
     ]
-    said = braid("data", model=chat_model, data=path, task="grpo", max_length=40).stdout
-    assert "1 dropped as longer than max_length" in said and "continued as plain text" in said
+    said = braid("data", model=chat_model, data=path, task="grpo", max_length=40, prompt_format="plain").stdout
+    assert "1 dropped as longer than max_length" in said and "plain text, with no chat template" in said
 
 
 @pytest.mark.parametrize("task", ["dpo", "grpo"])

@@ -61,7 +61,7 @@ def test_prompts_trailing_space_merges_into_a_trained_token(smollm2):
     row = {"prompt": "The sky is ", "completion": "blue."}
     whole = smollm2.tokenizer.encode("The sky is blue.<|im_end|>").ids
     assert smollm2.tokenizer.encode(row["prompt"]).ids != whole[:4]
-    assert smollm2.samples([row]) == [{"input_ids": whole, "labels": [NO_LABEL] * 3 + whole[3:]}]
+    assert smollm2.samples([row], prompt_format="plain") == [{"input_ids": whole, "labels": [NO_LABEL] * 3 + whole[3:]}]
 
 
 @pytest.mark.parametrize("family", ["llama3", "mistral", "qwen3"])

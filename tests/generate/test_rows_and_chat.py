@@ -42,7 +42,8 @@ def test_each_shape_of_row_is_answered_in_order(stages, model, tmp_path):
         ({"messages": turns("a", "b", "c")}, turns("a", "b", "c"), None),
         ({"messages": turns("a", "b")}, turns("a"), "b"),
         ({"prompt": turns("d")}, turns("d"), None),
-        ({"prompt": "The user", "completion": " asks"}, "The user", " asks"),
+        ({"prompt": "The user", "completion": " asks"}, turns("The user"), " asks"),
+        ({"prompt": "<|im_start|>The user", "completion": " asks"}, "<|im_start|>The user", " asks"),
         ({"text": "What is"}, "What is", None),
     ]
     data = write_rows(tmp_path / "rows.jsonl", [row for row, _, _ in cases])

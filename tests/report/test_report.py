@@ -109,7 +109,7 @@ def settings_in(card):
 def test_the_card_has_the_base_the_data_and_the_settings(runs, tmp_path):
     card = ModelCard.load(runs[0] / "README.md")
     expected = dict(model="model", data=["chats.jsonl"], lora_r=2, learning_rate=1e-2, max_steps=6, precision="fp32")
-    assert settings_in(card).items() >= expected.items() and settings_in(card)["system_prompt"].endswith(MARKUP)
+    assert settings_in(card).items() >= expected.items() and "system_prompt" not in settings_in(card)
     assert card.data.library_name == "peft" and str(runs[0].parent) not in card.content
 
     braid("merge", model=runs[0], output_dir=tmp_path)

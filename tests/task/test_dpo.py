@@ -51,7 +51,7 @@ def assert_as_in_trl(job, settings, base=None):
 )
 def test_each_loss_and_its_gradients_are_trls(settings, chat, job):
     write_pairs(job["data"], 24 if "max_length" in settings else 8, chat)
-    assert_as_in_trl(job, settings)
+    assert_as_in_trl(job | dict(prompt_format="plain"), settings)
 
 
 def test_an_adapters_reference_is_the_adapter_as_it_was_loaded(job, policy, tmp_path):

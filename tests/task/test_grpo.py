@@ -91,7 +91,9 @@ def test_an_adapters_reference_is_the_adapter_as_it_was_loaded(job, policy, tmp_
 
 def test_text_prompts_even_groups_and_missing_rewards_are_as_in_trl(job):
     write_prompts(job["data"], 9, chat=False)
-    assert assert_as_in_trl(job, {}, {rewards.with_gaps: 1})[0]["zero_advantage_fraction"] == approx(1 / 3)
+    assert assert_as_in_trl(job | dict(prompt_format="plain"), {}, {rewards.with_gaps: 1})[0][
+        "zero_advantage_fraction"
+    ] == approx(1 / 3)
 
 
 @pytest.mark.parametrize("temperature", [0.3, 1, 2.5])

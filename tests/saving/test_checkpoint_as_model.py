@@ -16,7 +16,9 @@ from tests.support.saves import flip_a_bit
 
 
 def files_of(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
+    # The list of what Braid wrote names a run's logs too.
+    files = [path for path in folder.iterdir() if path.is_file() and path.name != ".braid-files.json"]
+    return {path.name: path.read_bytes() for path in files}
 
 
 def loss_of(model, data, **options):

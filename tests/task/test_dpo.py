@@ -2,6 +2,7 @@
 
 import json
 import math
+import shutil
 
 import pytest
 from pytest import approx
@@ -81,11 +82,14 @@ def test_the_reference_is_scored_once_and_again_only_if_its_file_is_wrong(job):
     assert braid("train", **job).stderr.count("on the starting weights") == 2
     whole = result_of(out)
     assert metrics(out, "eval.jsonl")[0].keys() >= {"loss", "accuracy", "margin"}
+    shutil.rmtree(checkpoint_folder(out, 3))
     assert "starting weights" not in braid("train", **job, resume=checkpoint_folder(out, 2)).stderr
     assert result_of(out) == whole
     cached = json.loads((out / "reference.json").read_text())
     cached["train"]["log_probs"][3] += 1
     (out / "reference.json").write_text(json.dumps(cached))
+    for later in (2, 3):
+        shutil.rmtree(checkpoint_folder(out, later))
     assert braid("train", **job, resume=checkpoint_folder(out, 1)).stderr.count("on the starting weights") == 1
     assert result_of(out) == whole
 

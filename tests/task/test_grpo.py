@@ -106,7 +106,7 @@ def test_the_sampler_and_the_trainer_have_one_policy_at_any_temperature(temperat
 
 
 def test_a_rollout_with_nothing_to_learn_changes_nothing(job):
-    braid("train", **job | dict(reward="regex:^"), ranks=2, zero=3)
+    braid("train", **job | dict(reward="regex:^"), ranks=2, zero=3, status=1)
     lines = metrics(job["output_dir"])
     assert column(lines, "grad_norm") == column(lines, "loss") == [0, 0, 0] and column(lines, "reward") == [1, 1, 1]
 

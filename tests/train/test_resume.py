@@ -290,6 +290,8 @@ def test_a_rewind_that_is_killed_does_not_fall_into_its_old_future(job):
     braid("train", **job)
     expected = result_of(out)
     job |= dict(resume=checkpoint_folder(out, 100))
+    assert "step-000200" in refusal("train", **job)
+    shutil.rmtree(checkpoint_folder(out, 200))
     (out / "metrics.jsonl").write_text("".join(json.dumps(line) + "\n" for line in metrics(out)[:100]))
     process = start(job, 101)
     process.kill()

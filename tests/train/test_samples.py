@@ -1,11 +1,14 @@
 """Answers to the evaluation's rows during a run."""
 
+import shutil
+
 import pytest
 
 from tests.support.layouts import exported, request, train_in_process
 from tests.support.models import make_text_model
 from tests.support.oracle import assert_tensors_close, checkpoint_folder, column, metrics
 from tests.support.programs import braid, json_lines, refusal, write_rows
+from tests.support.saves import steps_saved
 
 WORDS = ["weather", "city", "question", "assistant", "degrees"]
 
@@ -62,6 +65,8 @@ def test_every_layout_gives_the_same_samples_and_they_change_no_weight(job, tmp_
 def test_a_resumed_run_has_each_sample_once(job):
     braid("train", **job, save_steps=2)
     before = samples(job["output_dir"])
+    for later in steps_saved(job["output_dir"])[1:]:
+        shutil.rmtree(checkpoint_folder(job["output_dir"], later))
     braid("train", **job, save_steps=2, resume=checkpoint_folder(job["output_dir"], 2))
     assert samples(job["output_dir"]) == before
 

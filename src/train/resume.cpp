@@ -135,6 +135,15 @@ void warn_of_late_changes(const Job& job, const Json& record) {
   }
 }
 
+// A run that began after this command did is not the one that the user meant to overwrite. A restart meets such a run
+// where its own folder has been moved away. The margin is for times in whole seconds.
+bool began_after_this_command(const Json& record) {
+  constexpr double kMarginSeconds = 1.1;
+  if (!record.contains("starts") || record["starts"].empty()) return false;
+  const double age = static_cast<double>(std::time(nullptr)) - record["starts"][0].value("time", 0.0);
+  return age >= 0 && age + kMarginSeconds < seconds_since_launch();
+}
+
 // Null if these options start a new run.
 Json earlier_record(const Options& options) {
   const Path manifest = Path(options.resume) / kManifestFile;
@@ -168,7 +177,8 @@ Settings as_restart_needs(Settings settings, const Json& launchers, World& world
     settings.set(find_option(name, kTrain, name), {value}, "the restart");
   };
   if ((is_restart || is_requeued) && settings.options().resume == "never") set("resume", "auto");
-  if (is_restart && settings.options().overwrite_output_dir) set("overwrite_output_dir", "false");
+  const bool is_newer = on_any_rank(world.everyone(), began_after_this_command(record));
+  if ((is_restart || is_newer) && settings.options().overwrite_output_dir) set("overwrite_output_dir", "false");
   return settings;
 }
 

@@ -4,6 +4,7 @@ import os
 import resource
 import signal
 import subprocess
+import time
 
 import pytest
 
@@ -92,6 +93,21 @@ def test_a_run_whose_folder_is_moved_writes_on_in_it(snapshot_steps, job, tmp_pa
     assert snapshot(out) == before and result_of(moved) == undisturbed(job)
     assert record_of(moved)["status"] == "finished" and steps_saved(moved) == [2, 3]
     assert_tidy(out)
+
+
+def test_a_restart_does_not_overwrite_the_run_that_has_taken_its_folders_name(job, tmp_path):
+    out, moved, hung = job["output_dir"], tmp_path / "out.old", tmp_path / "hung"
+    job |= dict(max_steps=1)
+    with running(command("train", **job, overwrite_output_dir=True), at_point("export written", "hang", hung)) as first:
+        wait_until(hung.exists)
+        out.rename(moved)
+        # Starts are recorded in whole seconds.
+        time.sleep(2.2)
+        braid("train", **job, seed=1)
+        before = snapshot(out)
+        os.kill(record_of(moved)["pids"][0], signal.SIGKILL)
+        status, said = ending(first)
+    assert status == 2 and "holds another run" in said and snapshot(out) == before
 
 
 @pytest.mark.parametrize("layout", [{}, dict(ranks=2, zero=3)])

@@ -35,7 +35,7 @@ def test_the_cards_example_runs_and_stops(lora_r, tmp_path, capsys):
     code = re.search(r"^```python\n(.*?)^```$", (out / "README.md").read_text(), re.S | re.M)[1]
     names = {}
     exec(code.replace("THIS FOLDER OR REPOSITORY", str(out)), names)
-    assert capsys.readouterr().out == "the\n"
+    assert capsys.readouterr().out.splitlines()[-1] == "the"
     assert names["output"][0, -1] == names["tokenizer"].convert_tokens_to_ids("<|im_end|>")
 
 

@@ -96,7 +96,8 @@ void keep_first_batch_size(Job& job, const Identity& first) {
 // A run goes on with the commits that it began with, wherever the branch has moved since.
 Commits commits_to_keep(const Options& options, const FirstStart& first) {
   if (!first.identity || !first.identity->commits.is_object()) return {};
-  if (first.identity->options.value("model_revision", Json()) != options.model_revision) return {};
+  const Json* revision = find_member(first.identity->options, "model_revision");
+  if ((revision == nullptr ? "" : revision->get<std::string>()) != options.model_revision) return {};
   return first.identity->commits.get<Commits>();
 }
 

@@ -64,7 +64,9 @@ def test_each_architecture_gives_the_same_output(case, tmp_path):
 
 @pytest.mark.parametrize(("name", "kind", "tolerance"), [("f16", F16, 0.03), ("bf16", BF16, 0.25), ("q8_0", Q8_0, 0.5)])
 def test_each_type_has_the_bits_that_llama_cpp_would_give_it(name, kind, tolerance, tmp_path):
-    folder = make_text_model(tmp_path / "model", "qwen2", "qwen2", use_sliding_window=False)
+    # A 16-bit type rounds a weight that bf16 does not hold stochastically, which llama.cpp does not.
+    dtype = torch.float32 if kind == Q8_0 else torch.bfloat16
+    folder = make_text_model(tmp_path / "model", "qwen2", "qwen2", use_sliding_window=False, dtype=dtype)
     gguf, said = export(folder, tmp_path / "out", type=name)
     assert "warning" not in said
     (metadata, tensors), (their_metadata, theirs) = read_gguf(gguf), as_llama_cpp_rounds(folder, name, tmp_path)

@@ -46,7 +46,13 @@ def test_the_default_type_has_16_bits_and_keeps_weights_that_have_too(dtype, kin
     stored, _, data = read_gguf(export(model, tmp_path / "out")[0])[1]["token_embd.weight"]
     weights = load_file(model / "model.safetensors")["model.embed_tokens.weight"]
     assert stored == kind
-    assert data == (weights.half() if kind == F16 else weights).view(torch.int16).numpy().tobytes()
+    if dtype != torch.float32:
+        assert data == weights.view(torch.int16).numpy().tobytes()
+        return
+    # Each weight becomes one of the two f16 values around it.
+    ours, nearest = torch.frombuffer(bytearray(data), dtype=torch.float16).view(weights.shape), weights.half()
+    other = nearest.nextafter(torch.where(weights > nearest, torch.inf, -torch.inf).half())
+    assert ((ours == nearest) | (ours == other)).all()
 
 
 @pytest.mark.parametrize(

@@ -120,7 +120,7 @@ def test_a_new_adapter_starts_as_pefts_does(job):
         dict(peft_type="IA3"),
         dict(task_type="SEQ_CLS"),
         dict(init_lora_weights="pissa"),
-        dict(trainable_token_indices=[1]),
+        dict(trainable_token_indices={"q_proj": [1]}),
         dict(a_field_of_next_year=3),
         dict(target_modules="(unclosed"),
     ],

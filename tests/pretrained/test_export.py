@@ -37,8 +37,12 @@ def test_the_export_is_the_trained_model_to_readers_of_either_rope_spelling(vari
 def test_save_dtype(job):
     out = job["output_dir"]
     braid("train", **job, max_steps=1, save_dtype="bf16")
-    rounded = {name: value.bfloat16() for name, value in checkpoint_tensors(out, 1).items()}
-    torch.testing.assert_close(load_file(out / "model.safetensors"), rounded, rtol=0, atol=0)
+    saved, trained = load_file(out / "model.safetensors"), checkpoint_tensors(out, 1)
+    assert saved.keys() == trained.keys()
+    for name, value in trained.items():
+        # Each is one of the two bf16 values around the trained one.
+        steps_up = saved[name].view(torch.int16) - (value.view(torch.int32) >> 16)
+        assert saved[name].dtype == torch.bfloat16 and set(steps_up.unique().tolist()) <= {0, 1}
     assert json.loads((out / "config.json").read_text())["dtype"] == "bfloat16"
 
 

@@ -61,7 +61,11 @@ def test_tokenizer_files_are_copied_unchanged_and_a_new_template_travels(chat_mo
     )
     job |= dict(model=chat_model, data=ROOT / "examples" / "captain.jsonl", max_steps=1)
     braid("train", **job, chat_template=template)
-    for name in ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"):
+    for name in ("tokenizer.json", "special_tokens_map.json"):
         assert (out / name).read_bytes() == (chat_model / name).read_bytes()
+    # Only the old template leaves this file, since some programs would prefer it.
+    config = json.loads((chat_model / "tokenizer_config.json").read_text())
+    del config["chat_template"]
+    assert json.loads((out / "tokenizer_config.json").read_text()) == config
     chat = [{"role": "user", "content": "Hi"}]
     assert AutoTokenizer.from_pretrained(out).apply_chat_template(chat, tokenize=False) == "[user] Hi<|im_end|>"

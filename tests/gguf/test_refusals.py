@@ -79,7 +79,11 @@ def test_only_its_own_files_are_replaced_and_only_when_asked(name, model, tmp_pa
     (out / name).write_text("mine")
     before = files_of(out)
     assert f"already holds {name}" in refusal("export", model=model, format="gguf", output_dir=out)
+    assert name in refusal("export", model=model, format="gguf", output_dir=out, overwrite_output_dir=True)
     assert files_of(out) == before
+    (out / name).unlink()
+    export(model, out)
+    assert "already holds model.gguf" in refusal("export", model=model, format="gguf", output_dir=out)
     export(model, out, overwrite_output_dir=True)
     export(model, tmp_path / "fresh")
     assert files_of(out) == before | files_of(tmp_path / "fresh")

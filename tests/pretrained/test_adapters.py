@@ -167,7 +167,11 @@ def test_merge_never_mixes_with_or_silently_replaces_what_is_there(adapter, tiny
     assert "is the model being read" in refusal("merge", model=adapter, output_dir=adapter, overwrite_output_dir=True)
     assert "already holds" in refusal("merge", model=adapter, output_dir=other)
     assert "not an adapter" in refusal("merge", model=tiny_model, output_dir=tmp_path / "new")
+    assert "no record of writing" in refusal("merge", model=adapter, output_dir=other, overwrite_output_dir=True)
     assert snapshot(tmp_path) == before
+    other = tmp_path / "exported"
+    braid("export", model=adapter, format="hf", output_dir=other)
+    assert "already holds" in refusal("merge", model=adapter, output_dir=other)
     assert str(tiny_model) in braid("merge", model=adapter, output_dir=other, overwrite_output_dir=True).stderr
     assert not list(other.glob("adapter*"))
 

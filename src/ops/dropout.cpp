@@ -26,6 +26,8 @@ Tensor mix(Tensor bits) {
 
 Tensor dropout(Context& context, const Tensor& x, const Tensor& row_keys, uint64_t salt, double rate) {
   Tensor out = context.activations(x.sizes());
+  // The random bits are in int64.
+  if (context.forms().dropout == nullptr) count_temporaries(context, x, 8);
   if (context.dry()) return out;
   if (auto* fused = context.forms().dropout) {
     fused(rows(x), row_keys.const_data_ptr<int64_t>(), salt, rate, rows(out));

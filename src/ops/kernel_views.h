@@ -40,4 +40,15 @@ inline Tensor wide(const Tensor& tensor) {
   return tensor.to(at::kFloat);
 }
 
+// ATen allocates a portable form's temporaries itself. This counts so many of x's size in fp32, and one more if x has
+// to be upcast first.
+inline void count_temporaries(Context& context, const Tensor& x, int64_t copies) {
+  context.count_workspace((copies + (x.scalar_type() == at::kFloat ? 0 : 1)) * x.numel() * size_of(DType::f32));
+}
+
+// How many elements of a parameter a portable form takes at a time. Its temporaries then fit in the plan's headroom.
+inline int64_t portable_chunk(const Tensor& flat) {
+  return flat.is_cpu() ? 1 << 17 : 1 << 22;
+}
+
 }  // namespace braid::ops

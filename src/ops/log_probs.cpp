@@ -25,6 +25,7 @@ std::pair<Tensor, Tensor> nearest_columns(const Tensor& logits, const Tensor& co
 LogProbs log_probs(Context& context, const Tensor& logits, const Tensor& targets, int64_t first) {
   LogProbs out{context.empty({logits.size(0)}), context.empty({logits.size(0)})};
   const Tensor columns = columns_of(context, targets, first);
+  if (context.forms().log_probs == nullptr) count_temporaries(context, logits, 1);
   if (context.dry()) return out;
   if (auto* fused = context.forms().log_probs) {
     fused(rows(logits), columns.const_data_ptr<int64_t>(), floats(out.log_sums), floats(out.of_targets));
@@ -49,6 +50,7 @@ LogProbs join_parts(Context& context, const LogProbs& parts, const Tensor& targe
 void log_probs_backward(Context& context, const Tensor& logits, const Tensor& targets, const Tensor& log_sums,
                         const Tensor& coefficients, int64_t first) {
   const Tensor columns = columns_of(context, targets, first);
+  if (context.forms().log_probs_backward == nullptr) count_temporaries(context, logits, 0);
   if (context.dry()) return;
   if (auto* fused = context.forms().log_probs_backward) {
     fused(rows(logits), columns.const_data_ptr<int64_t>(), floats(log_sums), floats(coefficients));

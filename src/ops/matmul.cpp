@@ -21,8 +21,12 @@ constexpr int64_t kWidenedColumns = 8192;
           tensor.size(1),          tensor.stride(0), tensor.stride(1)};
 }
 
-void portable_matmul(const Tensor& a, const Tensor& b, const Destination& out) {
+void portable_matmul(Context& context, const Tensor& a, const Tensor& b, const Destination& out) {
   const int64_t step = b.scalar_type() == at::kFloat ? b.size(1) : even_part(b.size(1), kWidenedColumns);
+  const auto upcast = [](const Tensor& x, int64_t elements) { return x.scalar_type() == at::kFloat ? 0 : elements; };
+  context.count_workspace(size_of(DType::f32) *
+                          (upcast(a, a.numel()) + upcast(b, b.size(0) * step) + upcast(out.tensor, a.size(0) * step)));
+  if (context.dry()) return;
   const Tensor left = wide(a);
   for (int64_t column = 0; column < b.size(1); column += step) {
     const Tensor part = out.tensor.slice(1, column, column + step);
@@ -71,7 +75,7 @@ void matmul(Context& context, const Tensor& a, const Tensor& b, const Destinatio
   const Forms& forms = context.forms();
   if (a.numel() > 0 && forms.onednn_gemm) return onednn_matmul(context, a, b, out);
   if (a.numel() > 0 && forms.device_gemm && a.dtype() == b.dtype()) return device_matmul(context, a, b, out);
-  if (!context.dry()) portable_matmul(a, b, out);
+  portable_matmul(context, a, b, out);
 }
 
 bool has_few_rows(const Context& context, const Tensor& x) {

@@ -50,6 +50,7 @@ kernels::NormWeight view(const Tensor& values, double epsilon) {
 Tensor rms_norm(Context& context, const Tensor& x, const NormWeight& weight, const Tensor& branch) {
   Tensor out = context.activations(x.sizes());
   const Tensor values = converted(context, weight.values, context.precision());
+  if (context.forms().rms_norm == nullptr) count_temporaries(context, x, 2);
   if (context.dry()) return out;
   if (auto* fused = context.forms().rms_norm) {
     fused(rows(x), rows(branch), view(values, weight.epsilon), rows(out));
@@ -64,6 +65,7 @@ void rms_norm_backward(Context& context, const Tensor& gradient, const Tensor& x
   const Tensor values = converted(context, weight.values, context.precision());
   auto* fused = context.forms().rms_norm_backward;
   const Tensor partials = partial_sums(context, fused != nullptr, gradient, weight_gradient);
+  if (fused == nullptr) count_temporaries(context, gradient, 5);
   if (!context.dry() && fused != nullptr) {
     fused(rows(gradient), rows(x), view(values, weight.epsilon), rows(residual), matrix(partials));
   } else if (!context.dry()) {
@@ -89,6 +91,7 @@ Tensor rope_angles(Context& context, const RopeFrequencies& frequencies, const T
 Tensor rope(Context& context, const Tensor& x, const Tensor& angles, const NormWeight& weight) {
   const Tensor values = converted(context, weight.values, context.precision());
   Tensor out = values.defined() ? context.activations(x.sizes()) : x;
+  if (context.forms().rope == nullptr) count_temporaries(context, x, 3);
   if (context.dry()) return out;
   if (auto* fused = context.forms().rope) {
     fused(heads(x), view(values, weight.epsilon), matrix(angles), heads(out));
@@ -103,6 +106,7 @@ void rope_backward(Context& context, const Tensor& gradient, const Tensor& x, co
   const Tensor values = converted(context, weight.values, context.precision());
   auto* fused = context.forms().rope_backward;
   const Tensor partials = partial_sums(context, fused != nullptr, gradient, weight_gradient);
+  if (fused == nullptr) count_temporaries(context, gradient, values.defined() ? 6 : 2);
   if (!context.dry() && fused != nullptr) {
     fused(heads(gradient), heads(x), view(values, weight.epsilon), matrix(angles), matrix(partials));
   } else if (!context.dry()) {

@@ -9,9 +9,6 @@
 namespace braid::ops {
 namespace {
 
-// Bounds the portable forms' temporaries.
-constexpr int64_t kChunk = 1 << 22;
-
 void portable_adamw(const kernels::AdamWStep& step, const Tensor& gradients, const AdamWState& state) {
   const Tensor gradient = wide(gradients) * step.gradient_scale;
   const Tensor mean = state.first.decoded().lerp_(gradient, step.one_minus_beta1);
@@ -32,7 +29,7 @@ void sum_of_squares(Context& context, const Tensor& values, const Tensor& out) {
   if (context.dry()) return;
   if (auto* fused = context.forms().sum_of_squares) return fused(rows(values), floats(parts), floats(out));
   out.zero_();
-  for (const Tensor& chunk : values.split(kChunk)) out.add_(wide(chunk).square().sum());
+  for (const Tensor& chunk : values.split(portable_chunk(values))) out.add_(wide(chunk).square().sum());
 }
 
 void adamw(Context& context, const kernels::AdamWStep& step, const Tensor& gradients, const AdamWState& state) {
@@ -43,8 +40,9 @@ void adamw(Context& context, const kernels::AdamWStep& step, const Tensor& gradi
         {floats(state.weights), state.first.type(), state.first.view(), state.second.view(), rows(state.rounded)});
   }
   kernels::AdamWStep of_chunk = step;
-  for (int64_t begin = 0; begin < gradients.numel(); begin += kChunk, of_chunk.dither += kChunk)
-    portable_adamw(of_chunk, gradients.slice(0, begin, begin + kChunk), state.slice(begin, begin + kChunk));
+  const int64_t chunk = portable_chunk(gradients);
+  for (int64_t begin = 0; begin < gradients.numel(); begin += chunk, of_chunk.dither += chunk)
+    portable_adamw(of_chunk, gradients.slice(0, begin, begin + chunk), state.slice(begin, begin + chunk));
   const WeightCast cast(context);
   if (state.rounded.defined()) cast(state.weights, state.rounded);
 }

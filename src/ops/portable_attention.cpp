@@ -49,8 +49,21 @@ Qkv widened(const Qkv& qkv) {
   return {wide(qkv.q), wide(qkv.k), wide(qkv.v)};
 }
 
+// The widest block holds several copies of its scores, its mask in int64, and keys and values repeated for each query
+// head. All the rows are held in fp32 where they must be upcast, and backward sums the keys' gradients there too.
+void count_attention_temporaries(Context& context, const Qkv& qkv, const AttentionMask& mask, bool is_backward) {
+  const int64_t queries = std::min(kPortableQueries, mask.longest(&AttentionSpan::queries));
+  const int64_t longest = mask.longest(&AttentionSpan::keys);
+  const int64_t keys = mask.window > 0 ? std::min(longest, mask.window + queries) : longest;
+  const int64_t copies = is_backward ? 5 : 3;
+  const int64_t of_block = keys * (qkv.q.size(1) * (copies * queries + 2 * qkv.q.size(2)) + 3 * queries);
+  const int64_t upcast = qkv.q.scalar_type() == at::kFloat ? 0 : qkv.q.numel() + 2 * qkv.k.numel();
+  context.count_workspace(size_of(DType::f32) * (of_block + upcast + (is_backward ? 2 * qkv.k.numel() : 0)));
+}
+
 Attended portable_attention(Context& context, const Qkv& narrow, const AttentionMask& mask) {
   Attended attended = empty_attended(context, narrow);
+  count_attention_temporaries(context, narrow, mask, false);
   if (context.dry()) return attended;
   const Qkv qkv = widened(narrow);
   for (const PortableBlock& block : portable_blocks(qkv, mask)) {
@@ -63,6 +76,7 @@ Attended portable_attention(Context& context, const Qkv& narrow, const Attention
 
 void portable_attention_backward(Context& context, const Qkv& narrow, const AttentionMask& mask,
                                  const Attended& /*attended*/, const Tensor& out_gradient, const Qkv& gradients) {
+  count_attention_temporaries(context, narrow, mask, true);
   if (context.dry()) return;
   const Qkv qkv = widened(narrow);
   const Tensor key_sums = qkv.k.new_zeros(qkv.k.sizes());

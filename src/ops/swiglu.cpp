@@ -10,6 +10,7 @@ namespace braid::ops {
 
 Tensor swiglu(Context& context, const Tensor& gate_up, const Tensor& gains) {
   Tensor out = context.activations({gate_up.size(0), gate_up.size(1) / 2});
+  if (context.forms().swiglu == nullptr) count_temporaries(context, out, context.precision() == DType::f32 ? 1 : 2);
   if (context.dry()) return out;
   if (auto* fused = context.forms().swiglu) {
     fused(rows(gate_up), floats(gains), rows(out));
@@ -22,6 +23,7 @@ Tensor swiglu(Context& context, const Tensor& gate_up, const Tensor& gains) {
 }
 
 void swiglu_backward(Context& context, const Tensor& gradient, const Tensor& gate_up, const Tensor& gains) {
+  if (context.forms().swiglu_backward == nullptr) count_temporaries(context, gradient, gains.defined() ? 5 : 4);
   if (context.dry()) return;
   if (auto* fused = context.forms().swiglu_backward) return fused(rows(gradient), rows(gate_up), floats(gains));
   const std::vector<Tensor> halves = gate_up.chunk(2, 1);

@@ -11,10 +11,9 @@ void WeightCast::operator()(const Tensor& from, const Tensor& to) const {
   } else if (fused_ != nullptr) {
     fused_(floats(from), rows(to));
   } else {
-    // Bounds the temporaries.
-    constexpr int64_t kAtOnce = 1 << 20;
-    for (int64_t begin = 0; begin < from.numel(); begin += kAtOnce) {
-      const auto chunk = [&](const Tensor& flat) { return flat.slice(0, begin, begin + kAtOnce); };
+    const int64_t at_once = portable_chunk(from);
+    for (int64_t begin = 0; begin < from.numel(); begin += at_once) {
+      const auto chunk = [&](const Tensor& flat) { return flat.slice(0, begin, begin + at_once); };
       chunk(to).copy_(rounded_by(scrambled(chunk(from).view(at::kInt)), chunk(from), dtype_of(to)));
     }
   }

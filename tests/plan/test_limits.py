@@ -52,6 +52,17 @@ def test_the_plan_is_trains_and_its_peak_is_the_measured_one(options, big_job, t
     )
 
 
+@pytest.mark.parametrize("options", [{}, dict(precision="bf16", lora_r=8, lora_dropout=0.1)], ids=["full", "lora"])
+def test_the_portable_ops_keep_within_the_least_limit_that_fits(options, tmp_path):
+    sizes = dict(hidden_size=256, intermediate_size=1024, num_attention_heads=8, vocab_size=16000)
+    model = make_model(tmp_path / "model", **sizes, max_position_embeddings=1024)
+    data = write_rows(tmp_path / "rows.jsonl", [dict(input_ids=list(range(6, 1006)))])
+    job = options | dict(model=model, data=data, output_dir=tmp_path / "out", max_steps=1, kernels="portable")
+    planned = json.loads(braid("plan", **job, json=True, env=NO_GENERATED_GEMMS).stdout)
+    limit = planned["memory"]["device"]["needed"]
+    assert 0.85 * limit < largest_peak_bytes(**job, memory_limit=limit) <= limit
+
+
 def test_a_limit_holds_through_loading_evaluating_saving_and_resuming(big_job, tmp_path):
     job = big_job | dict(max_steps=3, save_steps=1, save_total_limit=0, eval_data=big_job["data"], max_samples=6)
     free = largest_peak_bytes(**job, output_dir=tmp_path / "free")

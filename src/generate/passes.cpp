@@ -34,9 +34,8 @@ Passes::Passes(Engine& engine, const GeneratorLimits& limits)
       held_(engine.run(engine.gather_program(), {}).held),
       inputs_{.decode = &state_, .held = &held_},
       program_(engine.decode_program()),
-      needs_others_(std::ranges::any_of(
-          program_,
-          [](const Instruction& instruction) { return instruction.among && instruction.among != Axis::sequence; })),
+      needs_others_(
+          std::ranges::any_of(program_, [](const Instruction& instruction) { return instruction.among.has_value(); })),
       replays_(engine, program_, inputs_, limits) {
   // This also makes the cache, so that a lack of memory shows before any request.
   compute({});

@@ -121,7 +121,10 @@ Program gather_program(const ModelSpec& model, const Strategy& strategy, int sta
   return program;
 }
 
-Program decode_program(const ModelSpec& model, const Strategy& strategy, int stage, int micro_batches) {
+Program decode_program(const ModelSpec& model, const Strategy& in_training, int stage, int micro_batches) {
+  // Generation never divides a sequence, so each of the sequence ranks has requests of its own.
+  Strategy strategy = in_training;
+  strategy.mesh.sequence = 1;
   if (strategy.gathers_for_generation)
     return keeping_outputs(order_compute(model, strategy, stage, micro_batches, false), model, micro_batches);
   Program program = forward_program(model, strategy, stage, micro_batches);

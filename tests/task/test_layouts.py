@@ -6,11 +6,11 @@ import signal
 import pytest
 from pytest import approx
 
-from tests.support.layouts import PENALTIES, plan_of, request, train_in_process
+from tests.support.layouts import PENALTIES, expert_layouts, plan_of, request, train_in_process
 from tests.support.models import make_adapter
 from tests.support.oracle import assert_tensors_close, checkpoint_tensors, column, first_gradients, metrics
 from tests.support.processes import ending, largest_peak_bytes, running
-from tests.support.programs import NO_GENERATED_GEMMS, braid, command
+from tests.support.programs import NO_GENERATED_GEMMS, braid, command, probe, write_rows
 from tests.support.saves import at_point, result_of, steps_saved, undisturbed
 from tests.support.tasks import STEPS, make_policy, write_pairs, write_prompts
 
@@ -95,6 +95,7 @@ def test_so_does_every_way_to_deal_out_experts(task, variant, tmp_path):
         (3, dict(expert_parallel=3, zero=1)),
         (4, dict(expert_parallel=2, zero=3, recompute=True)),
         (4, dict(expert_parallel=2, sequence_parallel=2, pipeline_stages=2)),
+        (2, dict(expert_parallel=2, sequence_parallel=2, zero=1)),
     ]
     train_in_process(
         request(1, job),
@@ -107,6 +108,30 @@ def test_so_does_every_way_to_deal_out_experts(task, variant, tmp_path):
         assert_same_run(folder, job["output_dir"])
         assert_tensors_close(first_gradients(folder), first_gradients(job["output_dir"]), 1e-5)
         assert metrics(folder, "experts.jsonl") == metrics(job["output_dir"], "experts.jsonl")
+
+
+@pytest.mark.parametrize("task", ["sft", "grpo", "dpo"])
+def test_generation_ends_on_every_mesh_with_experts(task, tmp_path):
+    """Three answers leave some ranks with none and the rest with unequal work, which is where ranks could wait for ever."""
+    job = make_job("grpo" if task == "sft" else task, tmp_path, variant="qwen3_moe", num_experts=12)
+    if task == "sft":
+        chats = [[dict(role="user", content="a " * n), dict(role="assistant", content="b")] for n in range(1, 8)]
+        job = {name: value for name, value in job.items() if name not in GRPO}
+        write_rows(job["data"], [dict(messages=chat) for chat in chats])
+    job |= dict(eval_data=job["data"], eval_limit=3, eval_generation_config=dict(max_new_tokens=6), max_steps=1)
+    job |= dict(save_steps=0) | (dict(num_generations=3, global_batch_size=1) if task == "grpo" else {})
+    meshes = [(ranks, own) for _, ranks, own in expert_layouts() if ranks <= 4]
+    requests = [
+        request(ranks, job | own | dict(output_dir=tmp_path / str(index))) for index, (ranks, own) in enumerate(meshes)
+    ]
+    assert any(own.get("sequence_parallel", 1) >= own["expert_parallel"] > 1 for _, own in meshes)
+    assert [answer["error"] for answer in probe("ranks_probe", [request(1, job), *requests], timeout=300)] == [None] * (
+        len(meshes) + 1
+    )
+    expected = metrics(job["output_dir"], "samples.jsonl")
+    assert len(expected) == 3
+    for index in range(len(meshes)):
+        assert metrics(tmp_path / str(index), "samples.jsonl") == expected
 
 
 @pytest.mark.parametrize("task", ["grpo by sequence", "dpo"])

@@ -214,7 +214,8 @@ KeyTable axolotl() {
           {"pad_to_sequence_len eval_sample_packing sample_packing_* multipack_real_batches batch_flattening "
            "eval_batch_size",
            no_bearing(kAny, kNoPadding)},
-          {"use_wandb use_mlflow mlflow_* use_comet comet_* use_tensorboard include_tkps profiler_steps* eval_table_* "
+          {"use_wandb use_mlflow use_comet", lacks(kNoTracker)},
+          {"mlflow_* comet_* use_tensorboard include_tkps profiler_steps* eval_table_* "
            "eval_max_new_tokens loss_watchdog_patience",
            no_bearing(kAny, kOwnLogs)},
           {"auto_resume_from_checkpoints save_first_step fsdp_final_state_dict_type",

@@ -38,6 +38,7 @@ constexpr std::string_view kOwnReading = "Braid reads, tokenizes and caches rows
 constexpr std::string_view kNoPadding = "rows are computed packed, with no padding";
 constexpr std::string_view kOwnLaunch = "Braid starts and connects its own ranks";
 constexpr std::string_view kNotImplemented = "Braid does not implement this";
+constexpr std::string_view kNoTracker = "Braid reports to TensorBoard alone, in output_dir; remove this";
 constexpr std::string_view kNoUpload = "Braid uploads nothing; remove this, and upload output_dir afterwards";
 
 }  // namespace braid::keys

@@ -171,7 +171,9 @@ KeyTable trainer() {
            lacks(kNotImplemented)},
 
           {"logging_steps", no_bearing(kNumber, kOwnLogs)},
-          {"logging_* log_* report_to run_name project trackio_* wandb_* disable_tqdm debug skip_memory_metrics "
+          {"report_to", only("none all tensorboard", kNoTracker)},
+          {"eval_on_start", lacks("Braid evaluates at eval_steps and at the end; for the start, run braid eval first")},
+          {"logging_* log_* run_name project trackio_* wandb_* disable_tqdm debug skip_memory_metrics "
            "include_num_input_tokens_seen include_tokens_per_second",
            no_bearing(kAny, kOwnLogs)},
           {"hub_*", no_bearing(kAny, "nothing is uploaded")},
@@ -188,7 +190,7 @@ KeyTable trainer() {
           {"pad_to_multiple_of padding_free pad_token", no_bearing(kAny, kNoPadding)},
           {"per_device_eval_batch_size eval_accumulation_steps",
            no_bearing(kNumber, "evaluations run in micro-batches too")},
-          {"do_train do_eval eval_on_start prediction_loss_only eval_do_concat_batches eval_use_gather_object "
+          {"do_train do_eval prediction_loss_only eval_do_concat_batches eval_use_gather_object "
            "batch_eval_metrics bf16_full_eval fp16_full_eval",
            no_bearing(kSwitch, "evaluations come at eval_steps and at the end, in the run's precision")},
           {"do_predict include_for_metrics", lacks(kNotImplemented)},

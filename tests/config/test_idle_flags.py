@@ -1,0 +1,24 @@
+"""A flag that asks for something takes effect or is refused, and a mistyped one gets only a near suggestion."""
+
+import pytest
+
+from tests.support.programs import braid, refusal
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"), [(["--report-to", "wandb"], "TensorBoard alone"), (["--eval-on-start"], "run braid eval first")]
+)
+def test_what_braid_would_not_do_is_refused(words, cause, job):
+    assert cause in refusal("train", *words, **job)
+
+
+def test_what_braid_does_anyway_is_accepted(job):
+    braid("config", "--report-to", "tensorboard", "--eval-on-start", "false", **job)
+
+
+@pytest.mark.parametrize(
+    ("flag", "meant"), [("--lr", "learning_rate"), ("--gbs", "global_batch_size"), ("--banana", None), ("--xy", None)]
+)
+def test_no_suggestion_beats_a_far_one(flag, meant, job):
+    said = refusal("train", flag, "1", **job)
+    assert "no such option" in said and (f"the nearest is {meant} " in said if meant else "nearest" not in said)

@@ -1,15 +1,16 @@
 #include "launch/meeting.h"
 
 #include <map>
-#include <random>
 #include <system_error>
 #include <thread>
 
 #include <fmt/ranges.h>
 
+#include "core/environment.h"
 #include "core/error.h"
 #include "core/json.h"
 #include "core/log.h"
+#include "launch/job_secret.h"
 
 namespace braid {
 namespace {
@@ -38,12 +39,38 @@ std::string master_of(const Seat& seat) {
   return fmt::format("rank 0 at {}:{}", seat.master_addr, seat.master_port);
 }
 
+// The address of the interface that GLOO_SOCKET_IFNAME names, or else of this node's only one. Braid never listens on
+// all.
+std::string outward_address(const std::string& master_addr) {
+  const std::string named = variable("GLOO_SOCKET_IFNAME");
+  std::map<std::string, std::string> addresses = interface_addresses();
+  std::erase_if(addresses, [&](const auto& entry) {
+    return named.empty() ? is_loopback(entry.second) : entry.first != named.substr(0, named.find(','));
+  });
+  if (addresses.size() == 1) return addresses.begin()->second;
+  std::vector<std::string> all;
+  for (const auto& [name, address] : interface_addresses()) all.push_back(fmt::format("{} ({})", name, address));
+  throw InputError(
+      "master_addr {} does not say which of this node's interfaces the other nodes reach. Give that interface's "
+      "address "
+      "as master_addr, or its name in GLOO_SOCKET_IFNAME. This node has: {}",
+      master_addr, fmt::join(all, ", "));
+}
+
+// Many systems map their own name to loopback, though other nodes reach them by it.
+std::string reachable_master(const std::string& master_addr) {
+  const bool is_own_name = !is_loopback(master_addr) && resolves_to_loopback(master_addr);
+  return is_own_name ? outward_address(master_addr) : master_addr;
+}
+
 class Door {
  public:
-  Door(const MeetingTerms& terms, std::string generation)
-      : terms_(terms), generation_(std::move(generation)), listener_(listen_as_master(terms.seat, 0)) {}
+  explicit Door(const MeetingTerms& terms)
+      : terms_(terms),
+        listener_(listen_as_master(terms.seat, 0)),
+        secret_(terms.shared_folder, start_, listener_.own_port()) {}
 
-  int port() const { return listener_.own_port(); }
+  Json notice() const { return {{"start", start_}, {"port", listener_.own_port()}}; }
 
   void let_in_arrivals() {
     std::vector<const Socket*> watched{&listener_};
@@ -76,12 +103,15 @@ class Door {
   // A refusal harms only the one refused: it may belong to another job.
   void admit(const Json& hello, Socket link) {
     const auto field = [&](const char* key) { return hello.value(key, Json()); };
-    if (field("generation") != generation_ || !field("rank").is_number_integer()) return;
+    if (field("start") != start_ || !field("rank").is_number_integer()) return;
     std::string refusal;
     if (field("job") != terms_.job) {
-      refusal =
-          fmt::format("it belongs to another job, whose output_dir is {} and not {}. Give each job its own master_port",
-                      terms_.job, to_line(field("job")));
+      refusal = "it belongs to another job, with another output_dir. Give each job its own master_port";
+    } else if (!field("secret").is_string() || !secret_.is(field("secret"))) {
+      refusal = fmt::format(
+          "the job's secret cannot be read from {}. That folder must be on a file system that all nodes share, and all "
+          "ranks must run as one user",
+          terms_.shared_folder);
     } else if (field("world_size") != terms_.seat.world_size) {
       refusal = fmt::format("its world has {} ranks, and not {}", terms_.seat.world_size, to_line(field("world_size")));
     } else if (seated_.contains(field("rank"))) {
@@ -95,15 +125,17 @@ class Door {
   }
 
   const MeetingTerms& terms_;
-  std::string generation_;
+  std::string start_ = random_token();
   Socket listener_;
+  JobSecret secret_;
   std::vector<Socket> strangers_;
   std::map<int, Socket> seated_;
 };
 
 // Null if the notice was stale, or rank 0 left.
 Json knock(Socket& link, const Json& notice, const MeetingTerms& terms, Patience& patience) {
-  link.send({{"generation", notice["generation"]},
+  link.send({{"start", notice.at("start")},
+             {"secret", read_job_secret(terms.shared_folder, notice.at("start"), notice.at("port")).value_or("")},
              {"job", terms.job},
              {"rank", terms.seat.rank},
              {"world_size", terms.seat.world_size}});
@@ -119,31 +151,35 @@ Json knock(Socket& link, const Json& notice, const MeetingTerms& terms, Patience
 
 Socket listen_as_master(const Seat& seat, int port) {
   try {
-    Socket listener = Socket::listen(seat.on_one_node() ? "127.0.0.1" : seat.master_addr, port);
-    // Many systems map their own name to loopback, though other nodes reach them by it.
-    if (seat.on_one_node() || is_loopback(seat.master_addr) || !is_loopback(listener.own_address())) return listener;
-  } catch (const std::system_error& error) {
-    if (error.code() != std::errc::address_not_available) {
-      throw InputError("cannot listen on port {}: {}. Choose another master_port", port, error.code().message());
+    const std::string address = seat.on_one_node() ? "127.0.0.1" : reachable_master(seat.master_addr);
+    try {
+      return Socket::listen(address, port);
+    } catch (const std::system_error& error) {
+      if (error.code() != std::errc::address_not_available) throw;
     }
-    log::warn("master_addr {} is not an address of this node, so it listens on all of its own", seat.master_addr);
+    // Behind NAT or a Kubernetes service, the address that others use is not the node's own.
+    return Socket::listen(outward_address(seat.master_addr), port);
+  } catch (const std::system_error& error) {
+    throw InputError("cannot listen on port {}: {}. Choose another master_port", port, error.code().message());
   }
-  return Socket::listen("", port);
+}
+
+std::string store_address(const Seat& seat) {
+  return seat.on_one_node() || seat.launcher_serves_store ? seat.master_addr : reachable_master(seat.master_addr);
 }
 
 void wait_for_master(const MeetingTerms& terms) {
   Patience patience(terms.timeout);
-  while (!Socket::connect(terms.seat.master_addr, terms.seat.master_port)) {
+  while (!Socket::connect(store_address(terms.seat), terms.seat.master_port)) {
     patience.check(master_of(terms.seat));
     std::this_thread::sleep_for(5 * kPause);
   }
 }
 
 Meeting hold_meeting(const MeetingTerms& terms, const std::function<void(const std::string&)>& post_notice) {
-  std::random_device entropy;
-  Meeting meeting{fmt::format("{:08x}{:08x}", entropy(), entropy())};
-  Door door(terms, meeting.generation);
-  post_notice(to_line({{"generation", meeting.generation}, {"port", door.port()}}));
+  Meeting meeting{random_token()};
+  Door door(terms);
+  post_notice(to_line(door.notice()));
   for (Patience patience(terms.timeout); !door.missing().empty(); door.let_in_arrivals()) {
     const std::vector<int> missing = door.missing();
     patience.check(fmt::format("rank{} {}", missing.size() > 1 ? "s" : "", fmt::join(missing, ", ")));
@@ -153,7 +189,8 @@ Meeting hold_meeting(const MeetingTerms& terms, const std::function<void(const s
     if (meeting.own_address.empty() || is_loopback(meeting.own_address)) meeting.own_address = link.own_address();
     meeting.links.push_back(std::move(link));
   }
-  for (const Socket& link : meeting.links) link.send({{"welcome", meeting.own_address}});
+  for (const Socket& link : meeting.links)
+    link.send({{"welcome", meeting.own_address}, {"generation", meeting.generation}});
   return meeting;
 }
 
@@ -165,13 +202,13 @@ Meeting join_meeting(const MeetingTerms& terms, const std::function<std::optiona
     if (!posted) continue;
     const Json notice = parse_json(*posted, "the rendezvous store");
     std::optional<Socket> link =
-        Socket::connect(seat.on_one_node() ? "127.0.0.1" : seat.master_addr, notice.at("port"));
+        Socket::connect(seat.on_one_node() ? "127.0.0.1" : reachable_master(seat.master_addr), notice.at("port"));
     const Json answer = link ? knock(*link, notice, terms, patience) : Json();
     if (answer.contains("refusal"))
       throw InputError("cannot join {}: {}", master_of(seat), answer["refusal"].get<std::string>());
     if (answer.contains("welcome")) {
       // A rank that came over loopback is on rank 0's node, and has its address.
-      Meeting meeting{notice["generation"],
+      Meeting meeting{answer["generation"],
                       is_loopback(link->own_address()) ? answer["welcome"].get<std::string>() : link->own_address()};
       meeting.links.push_back(std::move(*link));
       return meeting;

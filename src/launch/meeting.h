@@ -10,7 +10,7 @@
 namespace braid {
 
 struct Meeting {
-  std::string generation;     // new at every start
+  std::string generation;     // new at every start, and told only to those admitted
   std::string own_address;    // where other ranks can reach this one
   std::vector<Socket> links;  // from rank 0 to each other rank in order, and from each of those to rank 0
 };
@@ -19,10 +19,15 @@ struct MeetingTerms {
   Seat seat;
   std::string job;  // two jobs that were given the same port differ in this
   std::chrono::seconds timeout;
+  std::string shared_folder;  // where rank 0 leaves the secret that admits a rank
 };
 
-// On loopback for one node, and else on the master's address. An InputError if the port is taken.
+// On loopback for one node, and else on the master's address, or behind NAT on this node's own. An InputError if the
+// port is taken.
 Socket listen_as_master(const Seat& seat, int port);
+
+// Where this rank reaches the rendezvous store.
+std::string store_address(const Seat& seat);
 
 // Returns once something listens at the meeting point.
 void wait_for_master(const MeetingTerms& terms);

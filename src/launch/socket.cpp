@@ -5,6 +5,8 @@
 #include <system_error>
 #include <utility>
 
+#include <ifaddrs.h>
+#include <net/if.h>
 #include <netdb.h>
 #include <netinet/tcp.h>
 #include <poll.h>
@@ -21,15 +23,23 @@ constexpr size_t kLongestMessage = 1 << 20;
 using Addresses = std::unique_ptr<addrinfo, decltype(&freeaddrinfo)>;
 
 Addresses look_up(const std::string& host, int port) {
-  const addrinfo wanted{.ai_flags = AI_PASSIVE, .ai_socktype = SOCK_STREAM};
+  const addrinfo wanted{.ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
-  const int status = getaddrinfo(host.empty() ? nullptr : host.c_str(), std::to_string(port).c_str(), &wanted, &found);
+  const int status = getaddrinfo(host.c_str(), std::to_string(port).c_str(), &wanted, &found);
   return {status == 0 ? found : nullptr, freeaddrinfo};
 }
 
 void turn_on(int descriptor, int level, int option) {
   const int on = 1;
   setsockopt(descriptor, level, option, &on, sizeof on);
+}
+
+// Empty unless it is an IP address.
+std::string numeric_host(const sockaddr* address) {
+  std::array<char, NI_MAXHOST> host{};
+  if (address == nullptr || (address->sa_family != AF_INET && address->sa_family != AF_INET6)) return "";
+  const socklen_t size = address->sa_family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
+  return getnameinfo(address, size, host.data(), host.size(), nullptr, 0, NI_NUMERICHOST) == 0 ? host.data() : "";
 }
 
 std::pair<std::string, int> own_end(int descriptor) {
@@ -137,6 +147,26 @@ void Socket::wait_for_any(std::span<const Socket* const> sockets, std::chrono::m
 
 bool is_loopback(const std::string& address) {
   return address == "localhost" || address == "::1" || address.starts_with("127.");
+}
+
+bool resolves_to_loopback(const std::string& host) {
+  const Addresses addresses = look_up(host, 0);
+  return addresses != nullptr && is_loopback(numeric_host(addresses->ai_addr));
+}
+
+std::map<std::string, std::string> interface_addresses() {
+  ifaddrs* first = nullptr;
+  if (getifaddrs(&first) != 0) return {};
+  const std::unique_ptr<ifaddrs, decltype(&freeifaddrs)> all(first, freeifaddrs);
+  std::map<std::string, std::string> found;
+  for (const int family : {AF_INET, AF_INET6}) {
+    for (const ifaddrs* one = first; one != nullptr; one = one->ifa_next) {
+      const std::string address = numeric_host(one->ifa_addr);
+      const bool is_usable = !address.empty() && (one->ifa_flags & IFF_UP) != 0 && !address.starts_with("fe80:");
+      if (is_usable && one->ifa_addr->sa_family == family) found.try_emplace(one->ifa_name, address);
+    }
+  }
+  return found;
 }
 
 }  // namespace braid

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -13,11 +14,13 @@ namespace braid {
 // A TCP socket that listens, or that carries JSON values, one a line.
 class Socket {
  public:
-  // On every interface if `host` is empty, and on a free port for 0. A std::system_error if it cannot.
+  // On a free port for 0. A std::system_error if it cannot.
   static Socket listen(const std::string& host, int port);
   // Nothing if nobody answers there within a few seconds, or the name is not known yet.
   static std::optional<Socket> connect(const std::string& host, int port);
 
+  // Takes over an open socket.
+  explicit Socket(int descriptor) : descriptor_(descriptor) {}
   Socket(Socket&& other) noexcept;
   Socket& operator=(Socket&& other) noexcept;
   ~Socket();
@@ -38,13 +41,16 @@ class Socket {
   static void wait_for_any(std::span<const Socket* const> sockets, std::chrono::milliseconds timeout);
 
  private:
-  explicit Socket(int descriptor) : descriptor_(descriptor) {}
-
   int descriptor_;
   std::string unread_;
   bool ended_ = false;
 };
 
 bool is_loopback(const std::string& address);
+bool resolves_to_loopback(const std::string& host);
+
+// An address for each network interface that is up, by its name. IPv4 is preferred, and link-local addresses are left
+// out.
+std::map<std::string, std::string> interface_addresses();
 
 }  // namespace braid

@@ -8,6 +8,7 @@
 #include "comm/messages.h"
 #include "core/environment.h"
 #include "core/error.h"
+#include "core/home.h"
 #include "core/json.h"
 #include "core/log.h"
 #include "launch/cpus.h"
@@ -30,12 +31,18 @@ Rendezvous reach_store(const MeetingTerms& terms) {
   const Seat& seat = terms.seat;
   if (seat.rank > 0 || seat.launcher_serves_store) {
     wait_for_master(terms);
-    return {seat.master_addr, seat.master_port, std::nullopt, terms.timeout};
+    return {store_address(seat), seat.master_port, std::nullopt, terms.timeout};
   }
-  const int listener = seat.store_listener ? *seat.store_listener : listen_as_master(seat, seat.master_port).release();
+  Socket listener = seat.store_listener ? Socket(*seat.store_listener) : listen_as_master(seat, seat.master_port);
   // Behind NAT, a node may not reach itself by the address that others use.
-  const bool by_own_name = Socket::connect(seat.master_addr, seat.master_port).has_value();
-  return {by_own_name ? seat.master_addr : "127.0.0.1", seat.master_port, listener, terms.timeout};
+  const std::string own_address = listener.own_address();
+  return {own_address, seat.master_port, listener.release(), terms.timeout};
+}
+
+// Ranks on several nodes share a run's output_dir. Other commands have none, and need a shared BRAID_HOME.
+Path folder_of_secret(const Settings& settings, const Seat& seat) {
+  if (seat.on_one_node()) return std::filesystem::temp_directory_path();
+  return settings.command() == kTrain ? Path(settings.options().output_dir) : braid_home();
 }
 
 void set_for_this_rank(Settings& settings, std::string_view name, const std::string& value, const std::string& source) {
@@ -60,12 +67,30 @@ bool names_one_device(const Options& options) {
   return options.device.find(':') != std::string::npos;
 }
 
-void take_device(Settings& settings, const Seat& seat) {
+// A worker drives one GPU, and another launcher decides how many workers there are.
+void warn_of_idle_gpus(const Options& options, const Seat& seat, int ranks, int visible) {
+  if (seat.launcher == "braid" || ranks_asked(options) || ranks >= visible) return;
+  log::warn(
+      "this node has {} GPUs, and only {} of them will be used: each rank takes one, and {} started {} here. "
+      "To use them all, {}",
+      visible, ranks, seat.launcher.empty() ? "the launcher" : seat.launcher, ranks,
+      seat.launcher == "srun"
+          ? fmt::format("give srun --ntasks-per-node {}", visible)
+          : fmt::format("start {} ranks on each node; --print-launch --gpus {} shows how", visible, visible));
+}
+
+void take_device(Settings& settings, const Seat& seat, World& world) {
   const auto [type, count] = ops::find_accelerators(settings.options().device);
+  const Json hosts = all_gather(world.everyone(), host_name());
+  // A launcher that only sets RANK and WORLD_SIZE does not say which of a node's ranks this is.
+  const bool has_local_rank = !seat.launcher.empty() || !variable("LOCAL_RANK").empty();
+  const int64_t index =
+      has_local_rank ? seat.local_rank : std::count(hosts.begin(), hosts.begin() + world.rank(), host_name());
   // A scheduler may show each rank its own GPU alone.
-  if (count > 1 && !names_one_device(settings.options())) {
-    set_for_this_rank(settings, "device", fmt::format("{}:{}", type, seat.local_rank), "this rank's GPU");
-  }
+  if (count <= 1 || names_one_device(settings.options())) return;
+  set_for_this_rank(settings, "device", fmt::format("{}:{}", type, index), "this rank's GPU");
+  if (settings.command() == kTrain)
+    warn_of_idle_gpus(settings.options(), seat, static_cast<int>(std::ranges::count(hosts, Json(host_name()))), count);
 }
 
 }  // namespace
@@ -97,6 +122,8 @@ NodePlan plan_node(const Options& options, const std::optional<Seat>& seat) {
         "cpu",
         ranks, visible);
   }
+  // A world of several finds out how many ranks share its node once they have met.
+  if (seat && seat->world_size == 1 && !names_one_device(options)) warn_of_idle_gpus(options, *seat, 1, visible);
   const bool one_node = seat ? seat->on_one_node() : options.nnodes.value_or(1) == 1;
   apply_hints(gpu_hints(read_gpus(), gpu_job(options, ranks, one_node)));
   return {ranks, false};
@@ -107,8 +134,8 @@ void run_as_worker(Settings settings, const Seat& seat, const RankWork& work) {
   ops::keep_libtorch_quiet();
   const Options& options = settings.options();
   const Path job = settings.command() == kTrain ? options.output_dir : options.model;
-  const MeetingTerms terms{seat, std::filesystem::weakly_canonical(std::filesystem::absolute(job) / ""),
-                           std::chrono::seconds(options.rendezvous_timeout)};
+  const MeetingTerms terms{seat, std::filesystem::weakly_canonical(std::filesystem::absolute(job)) / "",
+                           std::chrono::seconds(options.rendezvous_timeout), folder_of_secret(settings, seat)};
   log::silence_this_thread(seat.local_rank > 0);
   const Rendezvous store = reach_store(terms);
   Meeting meeting = seat.rank == 0
@@ -125,7 +152,7 @@ void run_as_worker(Settings settings, const Seat& seat, const RankWork& work) {
         store.gloo(meeting.generation, seat.rank, meeting.own_address, interfaces.substr(0, interfaces.find(','))),
         fmt::format("{} {}", host_name(), seat.node_rank.value_or(0)));
     take_cores(settings, seat, *world);
-    take_device(settings, seat);
+    take_device(settings, seat, *world);
     if (auto connect = store.for_device(meeting.generation, seat.rank, ops::open_device(options.device)))
       world->connect_mesh_by(std::move(*connect));
     work(settings, *world);

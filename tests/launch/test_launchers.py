@@ -177,12 +177,14 @@ def test_the_trace_replaces_no_other_file(job):
 def test_nodes_must_share_the_output_folder(job):
     folder = job["output_dir"]
     folder.mkdir()
-    words = shlex.join(command("train", **job, nnodes=2, master_addr="127.0.0.1"))
+    words = shlex.join(command("train", **job, max_steps=1, nnodes=2, master_addr="127.0.0.1"))
     said = run_isolated(f"""
-        unshare --mount bash -c 'mount -t tmpfs own {folder}; "$@"' - {words} --node-rank 1 &
-        {words} --node-rank 0 || [ $? = 2 ]
-    """).stderr
-    assert "a file system that all nodes share" in said
+        {words} --node-rank 0 & first=$!
+        unshare --mount bash -c 'mount -t tmpfs own {folder}; "$@"' - {words} --node-rank 1 || echo "status $?"
+        {words} --node-rank 1
+        wait $first
+    """)
+    assert "status 2" in said.stdout and said.stderr.count("a file system that all nodes share") == 2
 
 
 def listening_addresses(pid):

@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 from safetensors import safe_open
 
-from tests.support.programs import ROOT, json_lines, write_rows
+from tests.support.processes import ending, free_port, running
+from tests.support.programs import ROOT, command, json_lines, write_rows
 from tests.support.server import serving
 
 EXPERTS = dict(model_type="qwen3_moe", num_experts=24, num_experts_per_tok=2, moe_intermediate_size=64)
@@ -122,6 +123,27 @@ def test_two_ranks_over_nccl(layout, calls, job, card):
     for step in ranks:
         assert calls <= {line.split()[2] for line in step.of_kind("nccl")}
         assert launches(step, "cudnn backward") > 0 and step.counts()["wait"] == 1
+
+
+def test_ranks_with_no_local_rank_take_a_gpu_each_and_idle_gpus_are_named(job, card):
+    variables = card.variables(count=8) | dict(WORLD_SIZE=2, MASTER_ADDR="127.0.0.1", MASTER_PORT=free_port())
+    with (
+        running(command("train", **job), variables | dict(RANK=0)) as first,
+        running(command("train", **job), variables | dict(RANK=1)) as second,
+    ):
+        (status, said), (other_status, _) = ending(first), ending(second)
+    assert status == other_status == 0 and "this node has 8 GPUs, and only 2 of them will be used" in said
+    assert sorted(log.of_kind("device")[-1] for log in card.logs if log.steps()) == ["0", "1"]
+
+
+def test_one_task_a_node_under_srun_says_how_to_use_the_other_gpus(job, card):
+    srun = dict(SLURM_STEP_NUM_TASKS=2, SLURM_STEP_TASKS_PER_NODE="1(x2)", SLURM_JOB_NODELIST="127.0.0.1")
+    variables = card.variables(count=8) | srun | dict(SLURM_LOCALID=0, MASTER_PORT=free_port())
+    with (
+        running(command("train", **job), variables | dict(SLURM_PROCID=0, SLURM_NODEID=0)) as first,
+        running(command("train", **job), variables | dict(SLURM_PROCID=1, SLURM_NODEID=1)) as second,
+    ):
+        assert "give srun --ntasks-per-node 8" in ending(first)[1] and ending(second)[0] == 0
 
 
 def test_the_trace_has_times_from_every_stream(job, card):

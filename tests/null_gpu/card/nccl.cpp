@@ -69,6 +69,7 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int size, ncclUniqueId id,
   if (!take_outside_allocator(communicator_bytes())) return ncclUnhandledCudaError;
   *comm = new ncclComm{id.internal, rank, size};
   log_line(std::format("communicator {} {} {}", (*comm)->group, rank, size));
+  log_line(std::format("device {}", current_device()));
   return ncclSuccess;
 }
 

@@ -35,6 +35,7 @@ requirements:
     - libparquet >=21
     - xxhash 0.8.*
     - libcurl 8.*
+    - openssl 3.*
     - cpp-httplib 0.43.*
     - libhwloc 2.*
     - liburing 2.*

@@ -42,8 +42,33 @@ std::string format_of(const Entry& file) {
   return has_any(file, "dataset_name datasets use_peft assistant_only_loss reward_funcs") ? "trl" : "braid";
 }
 
+// RLOO's keys are GRPO's, and those of KTO and its like are DPO's. Only the names of the file and its run tell them
+// apart.
+void refuse_other_methods(const Entry& file, const Path& config, const Options& options, bool has_rollouts) {
+  std::vector<std::string> names{config.filename().string(), Path(options.output_dir).filename().string()};
+  for (const char* key : {"output_dir", "run_name", "hub_model_id"}) {
+    if (const Entry* entry = file.find(key)) names.push_back(entry->word);
+  }
+  const std::string guess = has_rollouts ? "grpo" : "dpo";
+  for (const std::string& name : names) {
+    std::string spaced = lower(name);
+    std::ranges::replace_if(spaced, [](char c) { return c < 'a' || c > 'z'; }, ' ');
+    const std::vector<std::string> words = split_words(spaced);
+    if (std::ranges::count(words, guess) > 0) return;
+    for (const std::string& method : split_words(has_rollouts ? "rloo ppo" : "kto orpo cpo simpo bco")) {
+      if (std::ranges::count(words, method) == 0) continue;
+      std::string acronym = method;
+      for (char& c : acronym) c -= 'a' - 'A';
+      throw InputError(
+          "the config names no task, and {} says that it is for {}, which Braid does not train. To train it as {} "
+          "instead, add --task {}",
+          name, acronym, has_rollouts ? "GRPO" : "DPO", guess);
+    }
+  }
+}
+
 // TRL's command names the task, and its file does not.
-void guess_task(Importer& importer, const Entry& file) {
+void guess_task(Importer& importer, const Entry& file, const Path& config) {
   Settings& settings = importer.settings();
   if (settings.is_set("task") || has_value_for_any(file, "task")) return;
   const bool has_rollouts = settings.is_set("reward") ||
@@ -51,8 +76,9 @@ void guess_task(Importer& importer, const Entry& file) {
   const Entry* loss = file.find("loss_type");
   const bool has_pairs = settings.is_set("beta") || has_value_for_any(file, "beta precompute_ref_log_probs") ||
                          (has_value_for_any(file, "loss_type") && !loss->word.ends_with("nll") && loss->word != "dft");
-  if (has_rollouts || has_pairs)
-    settings.set(find_option("task", kTrain, "task"), {has_rollouts ? "grpo" : "dpo"}, "the keys of TRL's config");
+  if (!has_rollouts && !has_pairs) return;
+  refuse_other_methods(file, config, settings.options(), has_rollouts);
+  settings.set(find_option("task", kTrain, "task"), {has_rollouts ? "grpo" : "dpo"}, "the keys of TRL's config");
 }
 
 std::string keeps_own_defaults(std::string_view tool, std::string_view format) {
@@ -84,7 +110,7 @@ void gather_settings(Settings& settings, std::vector<Entry> other_flags, const P
   const KeyTable for_flags = is_own || name == "soup" ? keys::flags() : for_file.then(keys::flags());
 
   const Entry& section = importer.keep(as_one_section(std::move(other_flags), file));
-  if (name == "trl" || (is_own && has_any(section, "reward_funcs"))) guess_task(importer, section);
+  if (name == "trl" || (is_own && has_any(section, "reward_funcs"))) guess_task(importer, section, config);
   for (const Entry& entry : section.items) {
     const Option* own = is_own ? option_if_any(entry.name, settings.command()) : nullptr;
     own != nullptr ? importer.read_own(entry, *own)

@@ -73,8 +73,8 @@ Rule rule_named(std::string_view name, const std::optional<std::string>& argumen
   }
   if (name == "numeric" && !argument) {
     return Rule(
-        [](const Attempt& attempt) { return final_number(attempt.completion) == final_number(attempt.reference); },
-        [](std::string_view reference) { return final_number(reference).has_value(); });
+        [](const Attempt& attempt) { return final_number(attempt.completion) == reference_number(attempt.reference); },
+        [](std::string_view reference) { return reference_number(reference).has_value(); });
   }
   throw InputError(
       "it must be numeric, exact_match, regex:PATTERN, json, length, length:CHARACTERS, FILE.py:FUNCTION or "

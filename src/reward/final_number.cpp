@@ -40,17 +40,60 @@ bool is_in_expression(std::string_view before, std::string_view after) {
   return opens.found_in(before) || goes_on.found_in(after);
 }
 
+// The 3 of \boxed{3x+1} or \boxed{(3, 4)} is no answer, but that of \boxed{x = 3} or \boxed{3 \text{ cm}} is.
+bool stands_alone_in_box(std::string_view before, std::string_view after) {
+  static const tokenizer::Regex leads(R"((?:\A|[=:{}]|\\approx)(?:\s|\\[ ,;!])*\z)");
+  static const tokenizer::Regex ends(
+      R"(\A(?:[\s%$.\x{b0}]|\\[ ,;!%])*(?:\}|\^\{?\\circ|\\(?:text|mathrm|mbox)\{(?!\s*(?:or|and)\b)|(?<=\s)(?!or\b|and\b)\pL{2}|\z))");
+  return leads.found_in(before) && ends.found_in(after);
+}
+
+// What the box that opens at the start of `text` holds.
+std::string_view inside_box(std::string_view text) {
+  int depth = 1;
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (text[i] == '{') ++depth;
+    if (text[i] == '}' && --depth == 0) return text.substr(0, i);
+  }
+  return text;
+}
+
+// With nothing around the number but LaTeX's markup, a percent or degree sign, or a full stop.
+std::optional<std::string> sole_number(std::string_view text) {
+  static const tokenizer::Regex whole(std::string(R"(\A(?:[\s${]|\\\(|\\(?:text|textbf|mathbf|mathrm)\{)*)") + kNumber +
+                                      R"((?:[\s$}%\x{b0}]|\\[%)]|\^\{?\\circ)*\.?\s*\z)");
+  return whole.found_in(text) ? final_number(text) : std::nullopt;
+}
+
 }  // namespace
+
+std::optional<std::string> reference_number(std::string_view text) {
+  const std::optional<size_t> marked = after_last_marker(text);
+  if (!marked) return sole_number(text);
+  if (text[*marked - 1] == '#') {
+    const size_t line = text.find_first_not_of(" \t\r\n", *marked);
+    return sole_number(text.substr(line, text.find('\n', line) - line));
+  }
+  // Several boxes that differ are several answers.
+  constexpr std::string_view kBox = "\\boxed{";
+  const std::optional<std::string> number = sole_number(inside_box(text.substr(*marked)));
+  for (size_t box = text.find(kBox); box != std::string_view::npos; box = text.find(kBox, box + 1)) {
+    if (sole_number(inside_box(text.substr(box + kBox.size()))) != number) return std::nullopt;
+  }
+  return number;
+}
 
 std::optional<std::string> final_number(std::string_view text) {
   static const tokenizer::Regex pattern(kNumber);
   const std::optional<size_t> marked = after_last_marker(text);
+  const bool is_boxed = marked && text[*marked - 1] == '{';
   text.remove_prefix(marked.value_or(0));
   std::vector<ByteRange> numbers;
   pattern.find_all(text, numbers);
   if (numbers.empty()) return std::nullopt;
   const auto [begin, end] = marked ? numbers.front() : numbers.back();
   if (is_in_expression(text.substr(0, begin), text.substr(end))) return std::nullopt;
+  if (is_boxed && !stands_alone_in_box(text.substr(0, begin), text.substr(end))) return std::nullopt;
   return spelt_plainly(text.substr(begin, end - begin));
 }
 

@@ -278,8 +278,30 @@ def test_preferences_and_rewards(text, changes, expected, here):
 
 
 def test_rewards_by_trls_names(here):
-    found = native("--model_name_or_path", "model", "--reward_funcs", "accuracy_reward", "my.rewards.is_short")
-    assert found["reward"] == ["numeric", "my/rewards.py:is_short"] and found["task"] == "grpo"
+    found = native("--model_name_or_path", "model", "--reward_funcs", "think_format_reward", "my.rewards.is_short")
+    assert found["reward"][0].startswith("regex:") and found["reward"][1:] == ["my/rewards.py:is_short"]
+    assert found["task"] == "grpo"
+    said = refusal("config", "--model_name_or_path", "model", "--reward_funcs", "accuracy_reward")
+    assert "FILE.py:accuracy_reward" in said
+
+
+@pytest.mark.parametrize(
+    "name, keys, method",
+    [
+        ("rloo.yaml", "reward_funcs: think_format_reward", "RLOO"),
+        ("job.yaml", "reward_funcs: think_format_reward\noutput_dir: Qwen-RLOO", "RLOO"),
+        ("job.yaml", "reward_funcs: think_format_reward\nnormalize_advantages: true", "RLOO"),
+        ("kto_config.yaml", "beta: 0.1", "KTO"),
+        ("job.yaml", "beta: 0.1\ndesirable_weight: 1.0", "KTO"),
+    ],
+)
+def test_a_file_for_another_of_trls_trainers_is_not_taken_for_grpo_or_dpo(name, keys, method, here):
+    assert f"for {method}" in refusal("config", write(Path(name), f"model_name_or_path: model\n{keys}\n"))
+
+
+def test_a_task_that_is_named_beats_the_files_name(here):
+    file = write(Path("rloo.yaml"), "model_name_or_path: model\nreward_funcs: think_format_reward\n")
+    assert native(file, task="grpo")["task"] == "grpo"
 
 
 @pytest.mark.parametrize(

@@ -45,8 +45,24 @@ TEST(FinalNumber, TellsNumbersApart) {
       EXPECT_EQ(final_number(one) == final_number(other), one == other) << one << " " << other;
   }
   for (const char* text : {"", "none", "-", ".", "3/4", "1e-05", "2^10", R"(\frac{1}{2})", R"(\boxed{\frac{1}{2}})",
-                           R"(\boxed{2\sqrt{3}})", "#### 3/4"})
+                           R"(\boxed{2\sqrt{3}})", "#### 3/4", R"(\boxed{3x+1})", R"(\boxed{x+3})", R"(\boxed{(3, 4)})",
+                           R"(\boxed{3 \text{ or } 4})"})
     EXPECT_EQ(final_number(text), std::nullopt) << text;
+}
+
+TEST(FinalNumber, OfABoxMayHaveANameOrAUnit) {
+  for (const char* text : {R"(\boxed{x = 3})", R"(\boxed{3 \text{ cm}})", R"(\boxed{3 apples})", R"(\boxed{\$3})"})
+    EXPECT_EQ(final_number(text), final_number("3")) << text;
+}
+
+TEST(ReferenceNumber, IsAllOfTheTextOrOfItsBoxOrLine) {
+  for (const char* text :
+       {"1200", " $1,200.00\n", "$1200$", "1200.", R"(1200\%)", "3 * 400\n#### 1,200\nChecked in 2020",
+        R"(Of 5000, $\boxed{1{,}200}$ are left.)", R"(\boxed{1200^\circ})"})
+    EXPECT_EQ(reference_number(text), final_number("1200")) << text;
+  for (const char* text : {"", "x^2+3", "3 or 4", "It is 3", "3/4", "3:45", "[3]", "#### 3, 4", R"(\boxed{(3, 4)})",
+                           R"(\boxed{3x+1})", R"(\boxed{2} and \boxed{3})", R"(\boxed{x} of 3)"})
+    EXPECT_EQ(reference_number(text), std::nullopt) << text;
 }
 
 }  // namespace

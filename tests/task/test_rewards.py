@@ -49,7 +49,7 @@ def test_the_built_in_rewards_on_answers_that_a_model_has_learnt(policy, tmp_pat
     cases = [
         ("So it is $1,200.", "12 * 100\n#### 1200", dict(numeric=1, exact_match=0, json=0, regex=1)),
         ("-5", "5", dict(numeric=0, exact_match=0, json=1, regex=0)),
-        ('{"a": [1]}', ' {"a": [1]} ', dict(numeric=1, exact_match=1, json=1, regex=0)),
+        ('{"a": [1]}', ' {"a": [1]} ', dict(numeric=None, exact_match=1, json=1, regex=0)),
         ("{no\nSo", ["none", "{no\nSo"], dict(numeric=None, exact_match=1, json=0, regex=0)),
     ]
     taught = write_rows(
@@ -69,8 +69,15 @@ def test_the_built_in_rewards_on_answers_that_a_model_has_learnt(policy, tmp_pat
     for line, (said, _, expected) in zip(found["answers"], cases, strict=True):
         assert line["answer"] == said
         assert line["rewards"] == expected | dict(length=-abs(len(said) - 4) / 100)
-    assert column(found["answers"], "reward") == approx([9 + 12, 4 + 2, 7 + 6, 2 + 2])
-    assert found["reward"] == approx(11) and found["rewards"]["numeric"]["mean"] == approx(2 / 3)
+    assert column(found["answers"], "reward") == approx([9 + 12, 4 + 2, 6 + 6, 2 + 2])
+    assert found["reward"] == approx(10.75) and found["rewards"]["numeric"]["mean"] == approx(1 / 2)
+
+
+def test_numeric_applies_only_where_the_answer_is_one_number(policy, tmp_path):
+    answers = [r"\boxed{(3, 4)}", r"\boxed{3x+1}", "x^2+3", r"\boxed{3}"]
+    data = write_rows(tmp_path / "rows.jsonl", [dict(question="Which?", solution=answer) for answer in answers])
+    found = evaluated(model=policy, data=data, reward="numeric", max_tokens=1)
+    assert [line["reward"] is not None for line in found["answers"]] == [False, False, False, True]
 
 
 def test_gsm8k_has_a_number_in_every_row_and_eval_keeps_its_loss(public_data, policy):

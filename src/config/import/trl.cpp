@@ -53,8 +53,9 @@ void read_rewards(const Key& key) {
   std::vector<std::string> rewards;
   for (std::string name : key.texts()) {
     if (name == "accuracy_reward") {
-      key.differs("accuracy_reward becomes numeric, which compares final numbers, and no formulas");
-      name = "numeric";
+      key.refuse(
+          "Braid has no accuracy_reward, which compares formulas; import it from trl.rewards in a file, and name it as "
+          "FILE.py:accuracy_reward. If every answer is one number, the reward numeric will do");
     } else if (name == "think_format_reward") {
       name = "regex:(?s)^<think>(?!.*<think>).*?</think>";
     } else if (const size_t dot = name.rfind('.'); dot != std::string::npos && name.find(':') == std::string::npos) {
@@ -135,6 +136,10 @@ KeyTable trl() {
 
           {"loss_type", read_loss_type},
           {"reward_funcs", read_rewards},
+          {"normalize_advantages reward_clip_range rloo_k",
+           lacks("this is a file for RLOO, which Braid does not train; for GRPO, remove this and add --task grpo")},
+          {"desirable_weight undesirable_weight", lacks("this is a file for KTO, which Braid does not train")},
+          {"center_rewards_coefficient", lacks("this is a file for a reward model, which Braid does not train")},
           {"steps_per_generation", read_steps_per_generation},
           {"ds3_gather_for_generation", no_bearing(kSwitch, "the planner chooses gather_for_generation")},
           {"disable_dropout", no_bearing(kSwitch, "DPO and GRPO run with no dropout")},

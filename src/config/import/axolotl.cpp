@@ -19,7 +19,6 @@ void read_dataset_type(const Key& key) {
   if (kind != "text") return;
   key.append_to("row_shapes", "text");
   key.imply("drop_long_rows", "false");
-  key.differs("Braid cuts a text at sequence_len, where axolotl makes several rows of it");
 }
 
 KeyTable dataset_keys() {

@@ -23,7 +23,9 @@ SHAPES = {
 @pytest.mark.parametrize("shape", SHAPES)
 def test_options_work_with_every_chat_shape(qwen3, shape):
     with_system = [turn("system", "Be brief."), *TURNS]
-    assert qwen3.samples(SHAPES[shape], system_prompt="Be brief.") == [qwen3.expected(with_system)]
+    first, second = qwen3.samples(SHAPES[shape], system_prompt="Be brief.")
+    assert first == qwen3.expected(with_system[:3])
+    assert second["input_ids"] == qwen3.expected(with_system)["input_ids"]
     options = dict(system_prompt="Be brief.", train_on="last", chat_template_kwargs={"enable_thinking": False})
     (sample,) = qwen3.samples(SHAPES[shape], **options)
     prompt = qwen3.reference.apply_chat_template(
@@ -99,25 +101,25 @@ def test_generate_reads_rows_as_training_does(chat_model, tmp_path):
     assert "1 of 3 rows are bad" in result.stderr and "rows.csv:3: " in result.stderr
 
 
-def test_every_public_file_loads_whole_with_its_calls_and_final_reasoning(qwen3, public_data):
+def test_every_public_file_loads_whole_with_its_calls_and_reasoning(qwen3, public_data):
     checked = {"calls": 0, "reasonings": 0}
     for path in sorted((public_data / "datasets").iterdir()):
         text = path.read_text()
         rows = {".json": json.loads, ".jsonl": json_lines, ".csv": lambda text: text.splitlines()[1:]}[path.suffix](
             text
         )
-        samples = qwen3.samples(path, task="dpo" if path.name.startswith("pref") else "sft")
-        assert len(samples) == len(rows), path.name
-        for row, sample in zip(rows, samples, strict=True):
-            turns = isinstance(row, dict) and (row.get("messages") or row.get("conversations"))
-            if not turns:
-                continue
-            trained = qwen3.tokenizer.decode([id for id in sample["labels"] if id >= 0], False)
-            parts = [each["content"] if isinstance(each.get("content"), list) else [] for each in turns]
-            calls = sum(len(each.get("tool_calls", [])) + (each.get("from") == "function_call") for each in turns)
-            calls += sum(part["type"] == "tool_call" for own in parts for part in own)
-            assert trained.count('<tool_call>\n{"name": ') == calls, path.name
-            reasonings = [part["value"] for part in parts[-1] if part["type"] == "reasoning"]
-            assert all(qwen3.tokenizer.normalizer.normalize_str(text.strip()) in trained for text in reasonings)
-            checked = {"calls": checked["calls"] + calls, "reasonings": checked["reasonings"] + len(reasonings)}
+        result = qwen3.run(path, task="dpo" if path.name.startswith("pref") else "sft", json=True)
+        assert f"read, {len(rows)} kept, 0 truncated" in result.stderr, path.name
+        chats = [row.get("messages") or row.get("conversations") or [] for row in rows if isinstance(row, dict)]
+        if not (turns := [each for one in chats for each in one]):
+            continue
+        labels = [id for sample in json_lines(result.stdout) for id in sample["labels"] if id >= 0]
+        trained = qwen3.tokenizer.decode(labels, False)
+        parts = [part for each in turns if isinstance(each.get("content"), list) for part in each["content"]]
+        calls = sum(len(each.get("tool_calls", [])) + (each.get("from") == "function_call") for each in turns)
+        calls += sum(part["type"] == "tool_call" for part in parts)
+        assert trained.count('<tool_call>\n{"name": ') == calls, path.name
+        reasonings = [part["value"] for part in parts if part["type"] == "reasoning"]
+        assert all(qwen3.tokenizer.normalizer.normalize_str(text.strip()) in trained for text in reasonings)
+        checked = {"calls": checked["calls"] + calls, "reasonings": checked["reasonings"] + len(reasonings)}
     assert min(checked.values()) > 0

@@ -30,6 +30,12 @@ def test_every_chat_shape_gives_the_same_tokens(chatml):
     assert chatml.samples(rows) == [chatml.expected(turns)] * len(rows)
 
 
+@pytest.fixture
+def qwen3(stock):
+    """With the template that keeps earlier turns as they are, so that each chat is one sequence."""
+    return stock("qwen3", "qwen3_training")
+
+
 def test_messages_stored_as_a_json_string_give_the_tokens_of_the_list(qwen3):
     turns = tool_chat({"city": "Zürich"})
     row = {"messages": json.dumps(turns), "tools": json.dumps([WEATHER])}

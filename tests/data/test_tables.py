@@ -160,7 +160,9 @@ def test_cells_that_spell_lists_give_the_tokens_of_the_lists(qwen3, save, parque
     assert qwen3.samples(parquet(pyarrow.Table.from_pylist([cells])), task=task) == clean
 
 
-def test_tools_with_other_schemas_gain_no_keys_from_parquet(qwen3, parquet, tmp_path):
+def test_tools_with_other_schemas_gain_no_keys_from_parquet(stock, parquet, tmp_path):
+    qwen3 = stock("qwen3", "qwen3_training")
+
     def row(**arguments):
         properties = {name: {"type": "string"} for name in arguments}
         tool = {"type": "function", "function": {"name": "get_weather", "parameters": {"properties": properties}}}

@@ -79,6 +79,8 @@ def test_a_real_sentencepiece_vocabulary_gives_the_same_ids(public_data, tmp_pat
     shutil.copytree(
         public_data / "tokenizers" / "phi-3-mini", folder, dirs_exist_ok=True, copy_function=shutil.copyfile
     )
+    # Transformers uses the file as it stands for Phi-3, and would not for a Llama that named LlamaTokenizer.
+    edit_json(folder / "tokenizer_config.json", tokenizer_class="PreTrainedTokenizerFast")
     gguf, said = export(folder, tmp_path / "out")
     assert "warning" not in said
     with llama_server(gguf) as request:

@@ -27,7 +27,8 @@ def test_a_head_of_several_tiles_equals_transformers(chat_model, tmp_path):
     rows = uneven_rows(2, longest=1100)
     rows[1]["labels"] = rows[1]["input_ids"]
     data = write_rows(tmp_path / "long.jsonl", rows)
-    assert braid_row_losses(chat_model, data) == approx(row_losses(load_model(chat_model), rows), rel=1e-5)
+    losses = braid_row_losses(chat_model, data, max_length=2048)
+    assert losses == approx(row_losses(load_model(chat_model), rows), rel=1e-5)
 
 
 @pytest.fixture

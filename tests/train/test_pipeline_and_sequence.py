@@ -46,6 +46,7 @@ def test_stages_are_split_by_what_the_rows_make_them_cost(job, tmp_path):
 def test_a_rank_holds_its_stage_and_its_tokens(job, tmp_path):
     job["model"] = make_model(tmp_path / "model", "llama3", num_hidden_layers=8, intermediate_size=600, head_dim=10)
     job |= dict(data=write_rows(tmp_path / "row.jsonl", [{"input_ids": [1] * 500, "labels": [1] * 500}]), max_steps=1)
+    job["max_length"] = 500
     layouts = {"alone": {}, "stages": dict(pipeline_stages=2), "sequence": dict(sequence_parallel=2, zero=0)}
     train_in_process(
         *(

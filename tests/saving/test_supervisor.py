@@ -94,14 +94,15 @@ def test_a_restart_never_replaces_its_own_run(job, tmp_path):
         said = braid("train", **job, env=at_point("slot marked", "kill", tmp_path / f"reached-{attempt}", 4)).stderr
         assert said.count("Resuming") == 1 and "Resuming after step 4" in said
 
+    expected = result_of(job["output_dir"])
     job["data"] = shutil.copy(job["data"], tmp_path)
     with running(command("train", **job), at_point("slot marked", "hang", tmp_path / "hung", 4)) as launcher:
         wait_until((tmp_path / "hung").exists)
         write_rows(tmp_path / "rows.jsonl", [{"input_ids": [1, 2, 3], "labels": [1, 2, 3]}])
         os.kill(record_of(job["output_dir"])["pids"][0], signal.SIGKILL)
         status, said = ending(launcher)
-    assert status == 2 and "rows.jsonl gave 11 and now gives 1" in said
-    assert steps_saved(job["output_dir"]) == [4]
+    assert status == 0 and "Resuming after step 4" in said
+    assert result_of(job["output_dir"]) == expected
 
 
 def test_max_restarts_is_warned_of_where_it_has_no_effect(job):

@@ -14,7 +14,8 @@ constexpr std::string_view kMetadataWords =
     " id uid uuid guid idx index hash sha url uri link path file filename source src origin dataset subset split "
     "date time timestamp at year created updated score rating rank quality difficulty level confidence count length "
     "len token type kind category categories tag topic subject domain title headline author annotator name license "
-    "licence copyright language lang locale model generator version status style format agent meta metadata info ";
+    "licence copyright language lang locale model generator version status style format agent meta metadata info "
+    "publisher organization organisation institution affiliation venue citation attribution provenance ";
 constexpr std::string_view kPromptWords =
     " prompt question problem query instruction input context passage hint option choice opa opb opc opd message "
     "text content body ";
@@ -70,7 +71,7 @@ bool is_running_text(std::string_view text) {
     if (is_lower_letter(text[i]) || byte >= 0xC0) ++plain_words;
   }
   const bool ends_sentence = text.ends_with('.') || text.ends_with('?') || text.ends_with('!');
-  return (words >= 3 && plain_words >= 1 && ends_sentence) || (words >= 5 && plain_words >= 3) || words >= 16 ||
+  return (words >= 3 && plain_words >= 1 && ends_sentence) || (words >= 5 && 2 * plain_words > words) || words >= 16 ||
          wide_characters >= 10;
 }
 

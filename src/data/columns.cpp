@@ -61,6 +61,9 @@ const KnownColumns kOwnColumns{"messages",
                                "options",
                                "choices"};
 
+// Under another name, these reach a reward and not the model.
+const KnownColumns kJoinedToQuestion{"context", "input", "options", "choices"};
+
 // These may be text or a list of messages.
 const KnownColumns kTextOrMessages{
     "prompt",           "completion",           "chosen", "rejected", "chosen_messages", "rejected_messages",
@@ -104,6 +107,7 @@ Columns::Columns(const Json& renamings, bool any_name) {
     } else if (kOwnColumns.contains(fold_name(key))) {
       // The other way round, as LLaMA-Factory has it.
       renamings_.push_back({key, fold_name(name), key});
+      if (any_name && kJoinedToQuestion.contains(fold_name(key))) renamings_.back().name_for_rewards = name;
     } else {
       throw InputError("columns: neither {} nor {} is a column that Braid reads{}", key, name,
                        suggestion(name, std::vector(kOwnColumns.begin(), kOwnColumns.end())));
@@ -146,7 +150,16 @@ Json Columns::renamed(Json row, std::set<std::string>& used) const {
     if (!renaming->to.empty()) result[renaming->to] = std::move(value);
   }
   for (auto& [name, value] : row.get_ref<Json::object_t&>()) {
-    if (!taken.contains(fold_name(name))) result[name] = std::move(value);
+    if (taken.contains(fold_name(name))) continue;
+    const auto hides = [folded = fold_name(name)](const Renaming& renaming) {
+      return !renaming.name_for_rewards.empty() && fold_name(renaming.key) == folded;
+    };
+    if (const auto renaming = std::ranges::find_if(renamings_, hides); renaming != renamings_.end()) {
+      used.insert(renaming->key);
+      result[renaming->name_for_rewards] = std::move(value);
+    } else {
+      result[name] = std::move(value);
+    }
   }
   for (Json& column : result) {
     if (!column.is_array()) continue;

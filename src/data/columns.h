@@ -29,6 +29,8 @@ class Columns {
     std::string key;
     std::string from;  // folded
     std::string to;    // empty to leave the column out
+    // For a row with no column `from`: the pair is then read as it is written, and gives the column `key` this name.
+    std::string name_for_rewards{};
   };
 
   Json renamed(Json row, std::set<std::string>& used) const;

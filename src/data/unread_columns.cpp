@@ -177,7 +177,9 @@ void account_for_column(const Json& row, const std::string& key, const Json& val
   if (meaning.part == Part::answer ? read.repeats_answer(value)
                                    : is_repeated_in(read.text, value, others.compare_answers))
     return;
-  refuse_lost(trim(key), key, value, advice_for(row, name, meaning, read.is_document));
+  std::string advice(advice_for(row, name, meaning, read.is_document));
+  if (others.own_reward) advice += "rename it to a name of your own, if only your reward is to read it; or ";
+  refuse_lost(trim(key), key, value, advice);
 }
 
 void account_for_message(const Turn& turn, const ReadContent& read, const OtherReaders& others, DataReport& report) {

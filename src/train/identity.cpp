@@ -76,6 +76,8 @@ bool is_upgrade(const OptionArea& area, std::string_view option, const Identity&
   const bool is_new = !earlier.options.contains(option);
   if (is_new && is_left_open) return true;
   if (earlier.data_version >= now.data_version) return false;
+  // Rows that the earlier release took may be refused now, and the refusal names these two as the way on.
+  if (option == "columns" || option == "skip_bad_rows") return true;
   if (area.name == "Data") return is_new || is_left_open;
   return option == "global_batch_size" && is_left_open && now.options.value("packing", false);
 }

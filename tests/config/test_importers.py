@@ -41,7 +41,7 @@ resume_from_checkpoint:
 push_to_hub: false
 hub_model_id: tuned
 report_to:
-  - wandb
+  - tensorboard
 output_dir: out
 """
 AXOLOTL = """
@@ -560,5 +560,5 @@ def test_ms_swifts_defaults_come_when_they_are_asked_for(here):
     ],
 )
 def test_a_config_says_which_shape_its_rows_have(text, as_text, here):
-    write_rows(Path("both.jsonl"), [dict(instruction="Add", input="1 and 2", output="3", text="a")])
+    write_rows(Path("both.jsonl"), [dict(instruction="a", input="a", output="a", text="a")])
     assert (" 2 tokens, " in planned(write(Path("job.yaml"), text))[1]) == as_text

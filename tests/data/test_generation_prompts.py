@@ -92,9 +92,9 @@ def check_round_trip(model, template):
         rows = [{"messages": turns, "tools": tools}, {"messages": PLAIN[0]}]
         result = model.run(rows, json=True, skip_bad_rows=True)
         if "skipped as bad" in result.stderr:
-            assert re.search(
-                "chat template (drops|does not render)|closes the think block|must alternate", result.stderr
-            )
+            by_the_template = "must alternate|Unexpected role 'tool'"
+            by_braid = "chat template (drops|does not render)|closes the think block"
+            assert re.search(f"{by_braid}|{by_the_template}", result.stderr)
         else:
             check([turns], json_lines(result.stdout)[:-1], tools)
 

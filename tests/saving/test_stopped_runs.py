@@ -46,6 +46,13 @@ def test_a_named_checkpoint_goes_on_too(here):
     assert column(metrics(here / "new"), "step") == [1, 2, 3, 4]
 
 
+def test_it_goes_on_once_a_column_that_is_now_refused_is_dropped(here):
+    job = job_of("wrapped", here, data="labelled.jsonl", output_dir=here / "runs/labelled")
+    assert "ground_truth" in refusal("train", **job)
+    assert "Resuming after step 1" in braid("train", **job, columns={"ground_truth": None}).stderr
+    assert column(metrics(job["output_dir"]), "step") == [1, 2, 3, 4]
+
+
 def test_the_users_own_changes_are_still_refused(here):
     assert "learning_rate was 0.01" in refusal("train", **job_of("wrapped", here, learning_rate=0.5))
     assert "data was" in refusal("train", **job_of("wrapped", here, data="long.jsonl"))

@@ -112,7 +112,7 @@ def test_so_does_every_way_to_deal_out_experts(task, variant, tmp_path):
 
 @pytest.mark.parametrize("task", ["sft", "grpo", "dpo"])
 def test_generation_ends_on_every_mesh_with_experts(task, tmp_path):
-    """Three answers leave some ranks with none and the rest with unequal work, which is where ranks could wait for ever."""
+    """Three answers leave some ranks with none and the rest with unequal work, where ranks could wait for ever."""
     job = make_job("grpo" if task == "sft" else task, tmp_path, variant="qwen3_moe", num_experts=12)
     if task == "sft":
         chats = [[dict(role="user", content="a " * n), dict(role="assistant", content="b")] for n in range(1, 8)]

@@ -48,10 +48,11 @@ bool is_letter(char c) {
 std::vector<std::string> words_of_name(std::string_view name) {
   std::vector<std::string> words;
   for (size_t begin = 0; begin < name.size();) {
+    const auto starts_word = [&](size_t at) {
+      return at > begin && is_upper_letter(name[at]) && is_lower_letter(name[at - 1]);
+    };
     size_t end = begin;
-    while (end < name.size() && is_letter(name[end]) &&
-           !(end > begin && is_upper_letter(name[end]) && is_lower_letter(name[end - 1])))
-      ++end;
+    while (end < name.size() && is_letter(name[end]) && !starts_word(end)) ++end;
     if (end - begin > 1) words.push_back(fold_case(name.substr(begin, end - begin)));
     begin = std::max(end, begin + 1);
   }

@@ -76,7 +76,7 @@ std::optional<std::string> reference_number(std::string_view text) {
   }
   // Several boxes that differ are several answers.
   constexpr std::string_view kBox = "\\boxed{";
-  const std::optional<std::string> number = sole_number(inside_box(text.substr(*marked)));
+  std::optional<std::string> number = sole_number(inside_box(text.substr(*marked)));
   for (size_t box = text.find(kBox); box != std::string_view::npos; box = text.find(kBox, box + 1)) {
     if (sole_number(inside_box(text.substr(box + kBox.size()))) != number) return std::nullopt;
   }

@@ -183,7 +183,8 @@ void Trainer::count_signal(bool has_signal) {
   constexpr int64_t kPatience = 25;
   const int64_t steps = state_.without_signal_in_a_row = has_signal ? 0 : state_.without_signal_in_a_row + 1;
   const bool never_had_any = steps == state_.step;
-  if (has_signal || (steps % kPatience != 0 && !(never_had_any && steps == kPatienceAtStart))) return;
+  const bool warns_now = steps % kPatience == 0 || (never_had_any && steps == kPatienceAtStart);
+  if (has_signal || !warns_now) return;
   log::warn("step {}: nothing is being learnt, since every advantage has been zero for {} steps.{}", state_.step, steps,
             never_had_any ? " Check the rewards in completions.jsonl: a run that stays so ends with an error" : "");
 }

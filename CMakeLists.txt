@@ -38,14 +38,17 @@ endif()
 include(cmake/folders.cmake)
 find_package(PkgConfig REQUIRED)
 
-set(folders core config hub saving report text rows data reward disk kernels schedule launch)
+set(folders base config hub text data/readers data model/source backend/disk backend/kernels engine/schedule
+  checkpoint/storage train/report train/rewards launch)
 if(BRAID_ARROW)
-  list(APPEND folders convert)
+  list(APPEND folders data/convert)
 endif()
 if(BRAID_ENGINE)
   include(cmake/libtorch.cmake)
   include(cmake/cuda.cmake)
-  list(APPEND folders ops comm nn models state runtime pretrained gguf plan generate serve task train doctor)
+  list(APPEND folders backend/ops backend/comm model/layers model/architectures checkpoint/safetensors
+    engine/parameters engine/optimizer engine/executor checkpoint model/hf engine model/export model/gguf plan
+    inference/generate inference/serve train/tasks train cli/doctor)
 endif()
 foreach(folder ${folders})
   add_subdirectory(src/${folder})

@@ -7,9 +7,9 @@
 
 #include <fmt/format.h>
 
-#include "core/random.h"
-#include "kernels/cpu/element_type.h"
-#include "kernels/cpu/gemm.h"
+#include "base/random.h"
+#include "backend/kernels/cpu/element_type.h"
+#include "backend/kernels/cpu/gemm.h"
 
 namespace {
 

@@ -9,7 +9,7 @@
 #include <fmt/format.h>
 #include <sys/mman.h>
 
-#include "kernels/cpu/parallel.h"
+#include "backend/kernels/cpu/parallel.h"
 
 namespace {
 

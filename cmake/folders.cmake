@@ -1,16 +1,28 @@
-# braid_folder(NAME [USES FOLDER...] [PUBLIC LIBRARY...] [PRIVATE LIBRARY...] [WITHOUT FILE...])
+# braid_folder(NAME [USES LIBRARY...] [WITH FOLDER...] [PUBLIC LIBRARY...] [PRIVATE LIBRARY...] [WITHOUT FILE...])
 #
-# Makes the library braid_NAME from the source files in this folder, and in a CUDA build, in its cuda/ too. It may
-# include only the folders that it USES, and those that they use: tools/lint.py reads these calls and checks that.
+# Makes the library braid_NAME from the source files under this folder and the WITH folders. A subfolder with its own
+# CMakeLists.txt is another library, and a cuda/ subfolder is built only for CUDA. The library may include only those of
+# Braid's libraries that it USES, and those that they use: tools/lint.py reads these calls and checks that.
 function(braid_folder name)
-  cmake_parse_arguments(arg "" "" "USES;PUBLIC;PRIVATE;WITHOUT" ${ARGN})
-  file(GLOB_RECURSE sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS *.cpp *.cu *.h)
+  cmake_parse_arguments(arg "" "" "USES;WITH;PUBLIC;PRIVATE;WITHOUT" ${ARGN})
+  foreach(folder . ${arg_WITH})
+    cmake_path(ABSOLUTE_PATH folder NORMALIZE)
+    file(GLOB_RECURSE found RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS
+      ${folder}/*.cpp ${folder}/*.cu ${folder}/*.h)
+    list(APPEND sources ${found})
+  endforeach()
   list(REMOVE_ITEM sources ${arg_WITHOUT})
+  file(GLOB other_libraries RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */CMakeLists.txt)
+  foreach(declaration ${other_libraries})
+    cmake_path(GET declaration PARENT_PATH folder)
+    list(FILTER sources EXCLUDE REGEX "^${folder}/")
+  endforeach()
+  set(for_cuda ${sources})
+  list(FILTER for_cuda INCLUDE REGEX "(^|/)cuda/")
   if(NOT BRAID_CUDA)
-    list(FILTER sources EXCLUDE REGEX "^cuda/")
+    list(REMOVE_ITEM sources ${for_cuda})
   endif()
-  # Apart, so that lint can pick them out, and the rest does not wait for CUDA's headers.
-  file(GLOB for_cuda CONFIGURE_DEPENDS cuda/*)
+  # CUDA's files compile apart, so that lint can pick them out, and the rest does not wait for CUDA's headers.
   set_source_files_properties(${for_cuda} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
   list(TRANSFORM arg_USES PREPEND braid_)
   add_library(braid_${name} STATIC ${sources})

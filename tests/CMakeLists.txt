@@ -1,29 +1,26 @@
-# In tests/FOLDER, the files *_test.cpp make one GoogleTest program, FOLDER_test. Each *_probe.cpp is a program of its
-# own, through which the Python tests hold a library up to an outside oracle. Each *_shim.cpp is a shared library that
-# stands in for a driver or a system call.
+# The folders of tests/ mirror those of src/. In the folder of the library NAME, the files *_test.cpp make one GoogleTest
+# program, NAME_test. Each *_probe.cpp is a program of its own, through which the Python tests compare a library with an
+# outside oracle. Each *_shim.cpp is a shared library that stands in for a driver or a system call.
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 set(CMAKE_COMPILE_WARNING_AS_ERROR OFF)
 add_compile_options(-O1)
 
-file(GLOB folders RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS *)
 if(NOT BRAID_ONEDNN)
-  list(REMOVE_ITEM folders kernels pretrained)
+  list(REMOVE_ITEM folders backend/kernels engine)
 endif()
 foreach(folder ${folders})
-  if(NOT TARGET braid_${folder})
-    continue()
-  endif()
+  cmake_path(GET folder FILENAME library)
   file(GLOB tests CONFIGURE_DEPENDS ${folder}/*_test.cpp)
   if(tests)
-    add_executable(${folder}_test ${tests})
-    target_link_libraries(${folder}_test PRIVATE braid_${folder} GTest::gtest_main)
-    target_include_directories(${folder}_test PRIVATE ${PROJECT_SOURCE_DIR})
+    add_executable(${library}_test ${tests})
+    target_link_libraries(${library}_test PRIVATE braid_${library} GTest::gtest_main)
+    target_include_directories(${library}_test PRIVATE ${PROJECT_SOURCE_DIR})
   endif()
   file(GLOB probes CONFIGURE_DEPENDS ${folder}/*_probe.cpp)
   foreach(probe ${probes})
     cmake_path(GET probe STEM name)
     add_executable(${name} ${probe})
-    target_link_libraries(${name} PRIVATE braid_${folder})
+    target_link_libraries(${name} PRIVATE braid_${library})
   endforeach()
   file(GLOB shims CONFIGURE_DEPENDS ${folder}/*_shim.cpp)
   foreach(shim ${shims})
@@ -38,12 +35,12 @@ if(NOT BRAID_ENGINE)
 endif()
 
 # The tests of the kernel table run on whichever subjects a program is linked with.
-file(GLOB table_tests CONFIGURE_DEPENDS ops/table/*_test.cpp)
+file(GLOB table_tests CONFIGURE_DEPENDS backend/ops/table/*_test.cpp)
 add_library(table_tests OBJECT ${table_tests})
 target_link_libraries(table_tests PUBLIC braid_ops GTest::gtest_main)
 target_include_directories(table_tests PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(ops_test PRIVATE table_tests)
-target_sources(ops_test PRIVATE ops/real_subjects.cpp)
+target_sources(ops_test PRIVATE backend/ops/real_subjects.cpp)
 
 if(BRAID_CUDNN)
   add_subdirectory(null_gpu)

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.programs import BUILD, ROOT, WHOLE_CPU, environment_with
 
-FOLDERS = sorted({file.parent.name for file in ROOT.glob("tests/*/*_test.cpp")})
+FOLDERS = sorted({file.parent.name for file in ROOT.glob("tests/**/*_test.cpp")} - {"table"})
 MARKS = dict(ops=[pytest.mark.gpu_too], comm=[pytest.mark.threads], disk=[pytest.mark.threads])
 
 

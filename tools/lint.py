@@ -12,8 +12,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-TORCH_FREE = {"core", "config", "hub", "saving", "report", "text", "rows", "convert", "data", "reward"}
-TORCH_FREE |= {"disk", "kernels", "schedule", "launch"}
+# These libraries never call ATen themselves, or a dry run would miss the memory that it takes.
+COMPUTE_THROUGH_OPS = {"layers", "architectures", "executor"}
 
 
 def files(*suffixes: str) -> list[Path]:
@@ -28,25 +28,37 @@ def passes(*words: object) -> bool:
     return result.returncode == 0
 
 
-def reachable_folders(folder: str) -> set[str]:
-    declaration = (ROOT / "src" / folder / "CMakeLists.txt").read_text()
-    uses = re.search(r"braid_folder\(\w+ USES((?: [a-z]+)+)", declaration)
-    return {folder}.union(*(reachable_folders(used) for used in (uses[1].split() if uses else [])))
+def declared_libraries() -> tuple[dict[Path, str], dict[str, list[str]]]:
+    """Returns the library of each folder that a braid_folder call names, and the libraries that each one uses."""
+    library_of: dict[Path, str] = {}
+    uses: dict[str, list[str]] = {}
+    for file in (ROOT / "src").rglob("CMakeLists.txt"):
+        if call := re.search(r"braid_folder\((\w+)(?: USES((?: [a-z]+)+))?(?: WITH ([./a-z]+))?", file.read_text()):
+            uses[call[1]] = (call[2] or "").split()
+            library_of |= {(file.parent / folder).resolve(): call[1] for folder in (".", call[3] or ".")}
+    return library_of, uses
 
 
 def includes_point_the_right_way() -> bool:
+    library_of, uses = declared_libraries()
+
+    def owner(path: Path) -> str | None:
+        return next((library_of[folder] for folder in path.parents if folder in library_of), None)
+
+    def reachable(library: str) -> set[str]:
+        return {library}.union(*map(reachable, uses[library]))
+
     problems = []
     for path in files(".h", ".cpp", ".cu"):
-        top, folder, *_ = path.relative_to(ROOT).parts
-        if top != "src" or folder == "cli":
+        if not (library := owner(path)):
             continue
-        allowed = reachable_folders(folder)
+        allowed = reachable(library)
+        may_use_torch = "ops" in allowed and library not in COMPUTE_THROUGH_OPS
         for number, line in enumerate(path.read_text().splitlines(), 1):
-            own = re.match(r'#include "(\w+)/', line)
+            own = re.match(r'#include "(\w+/.+)"', line)
             torch = re.match(r"#include <(ATen|c10|torch)/", line)
-            # Layers compute only through ops, or a dry run would miss their memory.
-            if (own and own[1] not in allowed) or (torch and folder in TORCH_FREE | {"nn", "models", "runtime"}):
-                problems.append(f"{path}:{number}: {folder} may not have {line}")
+            if (own and owner(ROOT / "src" / own[1]) not in allowed) or (torch and not may_use_torch):
+                problems.append(f"{path}:{number}: {library} may not have {line}")
     print(*problems, sep="\n", end="\n" if problems else "")
     return not problems
 

@@ -1,7 +1,7 @@
 find_package(CLI11 2.3 REQUIRED)
 add_executable(braid main.cpp arguments.cpp completion.cpp data.cpp download.cpp examples.cpp hidden_key.cpp init.cpp
                      recipes.cpp report.cpp version.cpp ${CMAKE_CURRENT_BINARY_DIR}/commit.cpp)
-target_link_libraries(braid PRIVATE braid_data braid_launch braid_report CLI11::CLI11)
+target_link_libraries(braid PRIVATE braid_source braid_launch braid_report CLI11::CLI11)
 set_target_properties(braid PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 braid_embed_folder(braid example_files.inc ${PROJECT_SOURCE_DIR}/examples *.yaml *.jsonl *.py)
 if(BRAID_ARROW)

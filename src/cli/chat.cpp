@@ -5,8 +5,8 @@
 
 #include "cli/printed_answer.h"
 #include "cli/stages.h"
-#include "core/log.h"
-#include "data/field.h"
+#include "base/log.h"
+#include "data/formats/field.h"
 
 namespace braid::cli {
 namespace {

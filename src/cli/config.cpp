@@ -4,12 +4,12 @@
 #include "cli/hardware.h"
 #include "config/exporters.h"
 #include "config/yaml.h"
-#include "core/log.h"
+#include "base/log.h"
 #include "launch/seat.h"
-#include "models/architectures.h"
+#include "model/architectures/architectures.h"
 #include "plan/search.h"
-#include "pretrained/engine.h"
-#include "pretrained/layout.h"
+#include "engine/engine.h"
+#include "engine/layout/layout.h"
 #include "train/resolve.h"
 
 namespace braid::cli {

@@ -4,10 +4,10 @@
 #include <unistd.h>
 
 #include "cli/commands.h"
-#include "core/log.h"
+#include "base/log.h"
 #include "data/load_data.h"
-#include "data/mix.h"
-#include "data/model_source.h"
+#include "data/packing/mix.h"
+#include "model/source/model_source.h"
 #include "data/sample_view.h"
 
 namespace braid::cli {

@@ -1,6 +1,6 @@
 #include "cli/commands.h"
-#include "core/json.h"
-#include "doctor/report.h"
+#include "base/json.h"
+#include "cli/doctor/report.h"
 
 namespace braid::cli {
 

@@ -1,8 +1,8 @@
 #include "cli/commands.h"
-#include "data/model_source.h"
+#include "model/source/model_source.h"
 
 #ifdef BRAID_ENGINE
-#include "models/architectures.h"
+#include "model/architectures/architectures.h"
 #endif
 
 namespace braid::cli {

@@ -1,13 +1,13 @@
 #include <cmath>
 
 #include "cli/commands.h"
-#include "core/error.h"
-#include "core/log.h"
+#include "base/error.h"
+#include "base/log.h"
 #include "data/load_data.h"
-#include "data/row_shapes.h"
-#include "generate/limits.h"
-#include "task/evaluate.h"
-#include "task/samples.h"
+#include "data/formats/row_shapes.h"
+#include "inference/generate/limits.h"
+#include "train/tasks/evaluate.h"
+#include "train/tasks/samples.h"
 
 namespace braid::cli {
 namespace {

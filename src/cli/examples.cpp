@@ -1,5 +1,5 @@
 #include "cli/commands.h"
-#include "core/log.h"
+#include "base/log.h"
 
 namespace braid::cli {
 

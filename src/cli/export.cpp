@@ -1,9 +1,9 @@
-#include "pretrained/export.h"
+#include "model/export/export.h"
 
 #include "cli/commands.h"
 #include "cli/export_folder.h"
-#include "core/log.h"
-#include "gguf/export.h"
+#include "base/log.h"
+#include "model/gguf/export.h"
 #include "train/resume.h"
 
 namespace braid::cli {

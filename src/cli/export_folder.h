@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "core/files.h"
+#include "base/files.h"
 
 namespace braid::cli {
 

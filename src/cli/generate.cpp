@@ -1,6 +1,6 @@
 #include "cli/printed_answer.h"
 #include "cli/stages.h"
-#include "core/log.h"
+#include "base/log.h"
 
 namespace braid::cli {
 namespace {

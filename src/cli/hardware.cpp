@@ -1,12 +1,12 @@
 #include "cli/hardware.h"
 
 #include "config/recipes.h"
-#include "core/environment.h"
+#include "base/environment.h"
 #include "launch/cpus.h"
 #include "launch/gpus.h"
 #include "launch/seat.h"
 #include "plan/measure.h"
-#include "pretrained/engine.h"
+#include "engine/engine.h"
 #include "train/planning.h"
 #include "train/worker.h"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "core/environment.h"
+#include "base/environment.h"
 
 namespace braid::cli {
 namespace {

@@ -1,6 +1,6 @@
 #include "cli/commands.h"
 #include "config/yaml.h"
-#include "core/log.h"
+#include "base/log.h"
 
 namespace braid::cli {
 

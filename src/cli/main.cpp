@@ -11,10 +11,10 @@
 #include "cli/hidden_key.h"
 #include "config/reference.h"
 #include "config/schema.h"
-#include "core/error.h"
-#include "core/json.h"
-#include "core/log.h"
-#include "core/suggest.h"
+#include "base/error.h"
+#include "base/json.h"
+#include "base/log.h"
+#include "base/suggest.h"
 #include "launch/seat.h"
 
 #ifdef BRAID_ENGINE

@@ -1,7 +1,7 @@
 #include "plan/measure.h"
 
 #include "cli/commands.h"
-#include "core/json.h"
+#include "base/json.h"
 
 namespace braid::cli {
 

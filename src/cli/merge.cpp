@@ -1,9 +1,9 @@
 #include "cli/commands.h"
 #include "cli/export_folder.h"
-#include "core/error.h"
-#include "core/log.h"
-#include "pretrained/engine.h"
-#include "pretrained/export.h"
+#include "base/error.h"
+#include "base/log.h"
+#include "engine/engine.h"
+#include "model/export/export.h"
 #include "train/resume.h"
 
 namespace braid::cli {

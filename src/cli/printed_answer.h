@@ -1,7 +1,7 @@
 #pragma once
 
-#include "generate/generator.h"
-#include "generate/questions.h"
+#include "inference/generate/generator.h"
+#include "inference/generate/questions.h"
 
 namespace braid::cli {
 

@@ -1,5 +1,5 @@
 #include "cli/commands.h"
-#include "report/page.h"
+#include "train/report/page.h"
 
 namespace braid::cli {
 

@@ -2,9 +2,9 @@
 
 #include "cli/printed_answer.h"
 #include "cli/stages.h"
-#include "core/log.h"
+#include "base/log.h"
 #include "launch/stop_signal.h"
-#include "serve/server.h"
+#include "inference/serve/server.h"
 
 namespace braid::cli {
 namespace {

@@ -1,11 +1,11 @@
 #include "cli/stages.h"
 
-#include "core/error.h"
-#include "core/log.h"
+#include "base/error.h"
+#include "base/log.h"
 #include "launch/launcher.h"
 #include "launch/pulse.h"
 #include "launch/stop_signal.h"
-#include "pretrained/engine.h"
+#include "engine/engine.h"
 #include "train/resolve.h"
 
 namespace braid::cli {

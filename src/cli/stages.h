@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cli/commands.h"
-#include "pretrained/pretrained.h"
+#include "model/hf/pretrained.h"
 #include "train/worker.h"
 
 namespace braid::cli {

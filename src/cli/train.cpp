@@ -1,12 +1,12 @@
 #include "train/train.h"
 
 #include "cli/commands.h"
-#include "core/log.h"
+#include "base/log.h"
 #include "launch/commands.h"
 #include "launch/launcher.h"
 #include "launch/pulse.h"
 #include "launch/stop_signal.h"
-#include "ops/self_check.h"
+#include "backend/ops/self_check.h"
 #include "train/resolve.h"
 #include "train/worker.h"
 

@@ -3,8 +3,8 @@
 #include <yaml-cpp/yaml.h>
 
 #include "config/words.h"
-#include "core/error.h"
-#include "core/json.h"
+#include "base/error.h"
+#include "base/json.h"
 
 namespace braid {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "config/option_table.h"
-#include "core/json_fwd.h"
+#include "base/json_fwd.h"
 
 namespace braid {
 

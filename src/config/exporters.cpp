@@ -2,8 +2,8 @@
 
 #include <fmt/ranges.h>
 
-#include "core/json.h"
-#include "core/log.h"
+#include "base/json.h"
+#include "base/log.h"
 
 namespace braid {
 namespace {

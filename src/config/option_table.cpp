@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "core/dtype.h"
-#include "core/error.h"
-#include "core/suggest.h"
+#include "base/specs/dtype.h"
+#include "base/error.h"
+#include "base/suggest.h"
 
 namespace braid {
 namespace {

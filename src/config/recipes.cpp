@@ -4,7 +4,7 @@
 #include <sstream>
 
 #include "config/yaml.h"
-#include "core/suggest.h"
+#include "base/suggest.h"
 
 namespace braid {
 namespace {

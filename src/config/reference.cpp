@@ -5,7 +5,7 @@
 #include <fmt/ranges.h>
 
 #include "config/settings.h"
-#include "core/json.h"
+#include "base/json.h"
 
 namespace braid {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "config/reference.h"
 #include "config/settings.h"
-#include "core/json.h"
+#include "base/json.h"
 
 namespace braid {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/json_fwd.h"
+#include "base/json_fwd.h"
 
 namespace braid {
 

@@ -10,8 +10,8 @@
 #include <fmt/ranges.h>
 
 #include "config/words.h"
-#include "core/error.h"
-#include "core/json.h"
+#include "base/error.h"
+#include "base/json.h"
 
 namespace braid {
 namespace {

@@ -4,8 +4,8 @@
 #include <map>
 
 #include "config/option_table.h"
-#include "core/files.h"
-#include "core/json_fwd.h"
+#include "base/files.h"
+#include "base/json_fwd.h"
 
 namespace braid {
 

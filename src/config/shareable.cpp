@@ -4,8 +4,8 @@
 #include <cctype>
 
 #include "config/words.h"
-#include "core/hash.h"
-#include "core/json.h"
+#include "base/hash.h"
+#include "base/json.h"
 
 namespace braid {
 namespace {

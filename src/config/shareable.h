@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "core/json_fwd.h"
+#include "base/json_fwd.h"
 
 namespace braid {
 

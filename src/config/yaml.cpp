@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "config/document.h"
-#include "core/json.h"
+#include "base/json.h"
 
 namespace braid {
 namespace {

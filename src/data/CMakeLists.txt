@@ -1,1 +1,1 @@
-braid_folder(data USES config text rows saving)
+braid_folder(data USES config text readers storage)

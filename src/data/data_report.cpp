@@ -4,7 +4,7 @@
 
 #include <fmt/ranges.h>
 
-#include "core/log.h"
+#include "base/log.h"
 #include "data/dataset.h"
 #include "data/row_stream.h"
 #include "data/sample_view.h"

@@ -4,7 +4,7 @@
 #include <numeric>
 #include <utility>
 
-#include "core/hash.h"
+#include "base/hash.h"
 #include "data/row_stream.h"
 #include "data/token_file.h"
 

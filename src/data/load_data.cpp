@@ -5,12 +5,12 @@
 #include <fmt/ranges.h>
 #include <unistd.h>
 
-#include "core/log.h"
-#include "core/ordered_jobs.h"
+#include "base/log.h"
+#include "base/ordered_jobs.h"
 #include "data/restart_tokens.h"
 #include "data/token_cache.h"
-#include "data/tokenize_row.h"
-#include "rows/formats.h"
+#include "data/formats/tokenize_row.h"
+#include "data/readers/formats.h"
 #include "text/text_format.h"
 
 namespace braid {

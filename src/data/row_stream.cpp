@@ -6,11 +6,11 @@
 #include <fmt/ranges.h>
 
 #include "config/settings.h"
-#include "core/json.h"
-#include "core/log.h"
-#include "data/message_table.h"
+#include "base/json.h"
+#include "base/log.h"
+#include "data/formats/message_table.h"
 #include "data/sample_view.h"
-#include "data/unread_columns.h"
+#include "data/formats/unread_columns.h"
 
 namespace braid {
 namespace {

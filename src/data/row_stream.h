@@ -4,9 +4,9 @@
 #include <optional>
 
 #include "config/options.h"
-#include "data/columns.h"
+#include "data/formats/columns.h"
 #include "data/data_report.h"
-#include "rows/sources.h"
+#include "data/readers/sources.h"
 
 namespace braid {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <chrono>
 
-#include "core/home.h"
-#include "core/log.h"
+#include "base/home.h"
+#include "base/log.h"
 
 namespace braid {
 namespace {

@@ -5,8 +5,8 @@
 
 #include <sys/mman.h>
 
-#include "core/arithmetic.h"
-#include "core/home.h"
+#include "base/arithmetic.h"
+#include "base/home.h"
 
 namespace braid {
 namespace {

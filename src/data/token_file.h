@@ -3,7 +3,7 @@
 #include <deque>
 #include <mutex>
 
-#include "core/hash.h"
+#include "base/hash.h"
 #include "data/dataset.h"
 
 // Tokenized rows in a file: each row's tokens, labels and fields; an entry for each row; a note; and a footer with

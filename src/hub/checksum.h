@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "core/files.h"
+#include "base/files.h"
 
 namespace braid::hub {
 

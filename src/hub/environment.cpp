@@ -9,7 +9,7 @@
 #include <pwd.h>
 #include <unistd.h>
 
-#include "core/error.h"
+#include "base/error.h"
 
 namespace braid::hub {
 namespace {

@@ -6,9 +6,9 @@
 #include <set>
 #include <utility>
 
-#include "core/error.h"
-#include "core/json.h"
-#include "core/log.h"
+#include "base/error.h"
+#include "base/json.h"
+#include "base/log.h"
 #include "hub/cache.h"
 #include "hub/environment.h"
 #include "hub/names.h"

@@ -3,7 +3,7 @@
 #include <functional>
 #include <string>
 
-#include "core/files.h"
+#include "base/files.h"
 
 namespace braid::hub {
 

@@ -5,8 +5,8 @@
 #include <thread>
 #include <utility>
 
-#include "core/json.h"
-#include "core/log.h"
+#include "base/json.h"
+#include "base/log.h"
 #include "hub/checksum.h"
 #include "hub/names.h"
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "core/files.h"
+#include "base/files.h"
 #include "hub/cache.h"
 #include "hub/environment.h"
 #include "hub/http.h"

@@ -5,7 +5,7 @@
 
 #include <fmt/ranges.h>
 
-#include "core/json.h"
+#include "base/json.h"
 #include "launch/seat.h"
 
 namespace braid {

@@ -5,8 +5,8 @@
 
 #include <hwloc.h>
 
-#include "core/error.h"
-#include "core/log.h"
+#include "base/error.h"
+#include "base/log.h"
 
 namespace braid {
 namespace {

@@ -7,7 +7,7 @@
 
 #include <dlfcn.h>
 
-#include "core/error.h"
+#include "base/error.h"
 
 namespace braid {
 namespace {

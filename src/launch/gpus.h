@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "config/options.h"
-#include "core/files.h"
+#include "base/files.h"
 
 namespace braid {
 

@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "core/files.h"
+#include "base/files.h"
 
 // Anyone who reaches the rendezvous store can read it, so the value that admits a rank travels through a folder that
 // the job's ranks share. The store only names its file.

@@ -5,14 +5,14 @@
 
 #include <unistd.h>
 
-#include "core/error.h"
-#include "core/files.h"
-#include "core/log.h"
+#include "base/error.h"
+#include "base/files.h"
+#include "base/log.h"
 #include "launch/meeting.h"
 #include "launch/stop_signal.h"
 #include "launch/workers.h"
-#include "saving/leftovers.h"
-#include "saving/shared_memory.h"
+#include "checkpoint/storage/leftovers.h"
+#include "checkpoint/storage/shared_memory.h"
 
 namespace braid {
 namespace {

@@ -6,10 +6,10 @@
 
 #include <fmt/ranges.h>
 
-#include "core/environment.h"
-#include "core/error.h"
-#include "core/json.h"
-#include "core/log.h"
+#include "base/environment.h"
+#include "base/error.h"
+#include "base/json.h"
+#include "base/log.h"
 #include "launch/job_secret.h"
 
 namespace braid {

@@ -6,9 +6,9 @@
 
 #include <unistd.h>
 
-#include "core/environment.h"
-#include "core/files.h"
-#include "core/hash.h"
+#include "base/environment.h"
+#include "base/files.h"
+#include "base/hash.h"
 
 namespace braid {
 namespace {

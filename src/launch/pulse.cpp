@@ -6,8 +6,8 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "core/log.h"
-#include "core/passes_done.h"
+#include "base/log.h"
+#include "base/passes_done.h"
 #include "launch/stop_signal.h"
 
 namespace braid {

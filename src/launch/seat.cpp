@@ -6,9 +6,9 @@
 #include <fmt/ranges.h>
 #include <unistd.h>
 
-#include "core/environment.h"
-#include "core/error.h"
-#include "core/random.h"
+#include "base/environment.h"
+#include "base/error.h"
+#include "base/random.h"
 
 namespace braid {
 namespace {

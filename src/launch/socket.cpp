@@ -13,7 +13,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "core/json.h"
+#include "base/json.h"
 
 namespace braid {
 namespace {

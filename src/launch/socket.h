@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "core/json_fwd.h"
+#include "base/json_fwd.h"
 
 namespace braid {
 

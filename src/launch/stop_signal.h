@@ -3,7 +3,7 @@
 #include <array>
 #include <csignal>
 
-#include "core/error.h"
+#include "base/error.h"
 
 namespace braid {
 

@@ -2,9 +2,9 @@
 
 #include <unistd.h>
 
-#include "core/error.h"
-#include "core/json.h"
-#include "core/log.h"
+#include "base/error.h"
+#include "base/json.h"
+#include "base/log.h"
 #include "launch/pulse.h"
 
 namespace braid {

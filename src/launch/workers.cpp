@@ -9,9 +9,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "core/error.h"
-#include "core/files.h"
-#include "core/log.h"
+#include "base/error.h"
+#include "base/files.h"
+#include "base/log.h"
 #include "launch/pulse.h"
 #include "launch/stop_signal.h"
 

@@ -1,6 +1,6 @@
 #include "plan/choices.h"
 
-#include "pretrained/layout.h"
+#include "engine/layout/layout.h"
 
 namespace braid {
 namespace {

@@ -1,12 +1,12 @@
 #include "plan/estimator.h"
 
-#include "core/arithmetic.h"
-#include "core/buffers.h"
-#include "kernels/cpu/gemm.h"
-#include "pretrained/costs.h"
-#include "pretrained/layout.h"
-#include "runtime/footprints.h"
-#include "schedule/passes.h"
+#include "base/arithmetic.h"
+#include "base/specs/buffers.h"
+#include "backend/kernels/cpu/gemm.h"
+#include "engine/layout/costs.h"
+#include "engine/layout/layout.h"
+#include "engine/executor/footprints.h"
+#include "engine/schedule/passes.h"
 
 namespace braid {
 namespace {

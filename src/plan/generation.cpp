@@ -2,9 +2,9 @@
 #include <bit>
 
 #include "plan/estimator.h"
-#include "pretrained/costs.h"
-#include "runtime/recorded_passes.h"
-#include "schedule/passes.h"
+#include "engine/layout/costs.h"
+#include "engine/executor/recorded_passes.h"
+#include "engine/schedule/passes.h"
 
 namespace braid {
 

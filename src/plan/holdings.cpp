@@ -1,7 +1,7 @@
 #include "plan/holdings.h"
 
-#include "core/buffers.h"
-#include "ops/block_codec.h"
+#include "base/specs/buffers.h"
+#include "backend/ops/block_codec.h"
 
 namespace braid {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/strategy.h"
+#include "base/specs/strategy.h"
 
 namespace braid {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "comm/gloo.h"
+#include "backend/comm/gloo.h"
 
 namespace braid {
 

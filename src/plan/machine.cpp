@@ -5,8 +5,8 @@
 #include <fmt/ranges.h>
 #include <strings.h>
 
-#include "core/json.h"
-#include "core/suggest.h"
+#include "base/json.h"
+#include "base/suggest.h"
 
 namespace braid {
 

@@ -11,21 +11,21 @@
 #include <torch/version.h>
 #include <unistd.h>
 
-#include "core/environment.h"
-#include "core/hash.h"
-#include "core/home.h"
-#include "core/log.h"
-#include "core/memory.h"
+#include "base/environment.h"
+#include "base/hash.h"
+#include "base/home.h"
+#include "base/log.h"
+#include "base/memory.h"
 #include "launch/cpus.h"
 #include "launch/gpus.h"
-#include "ops/host_pool.h"
-#include "ops/matmul.h"
-#include "ops/offload_disk.h"
-#include "ops/rows.h"
+#include "backend/device/host_pool.h"
+#include "backend/ops/matmul.h"
+#include "backend/device/offload_disk.h"
+#include "backend/ops/rows.h"
 #include "plan/choices.h"
 #include "plan/loopback.h"
-#include "pretrained/engine.h"
-#include "pretrained/layout.h"
+#include "engine/engine.h"
+#include "engine/layout/layout.h"
 
 namespace braid {
 namespace {

@@ -1,8 +1,8 @@
 #include "plan/problem.h"
 
-#include "core/log.h"
-#include "ops/self_check.h"
-#include "pretrained/engine.h"
+#include "base/log.h"
+#include "backend/ops/self_check.h"
+#include "engine/engine.h"
 
 namespace braid {
 namespace {

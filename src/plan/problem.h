@@ -1,10 +1,10 @@
 #pragma once
 
-#include "data/packing.h"
+#include "data/packing/packing.h"
 #include "plan/machine.h"
-#include "pretrained/generation_load.h"
-#include "pretrained/pretrained.h"
-#include "schedule/simulator.h"
+#include "engine/generation_load.h"
+#include "model/hf/pretrained.h"
+#include "engine/schedule/simulator.h"
 
 namespace braid {
 

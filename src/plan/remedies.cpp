@@ -3,11 +3,11 @@
 #include <fmt/ranges.h>
 
 #include "config/settings.h"
-#include "core/arithmetic.h"
-#include "core/log.h"
+#include "base/arithmetic.h"
+#include "base/log.h"
 #include "plan/search.h"
-#include "pretrained/costs.h"
-#include "pretrained/layout.h"
+#include "engine/layout/costs.h"
+#include "engine/layout/layout.h"
 
 namespace braid {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <fmt/ranges.h>
 
-#include "core/log.h"
+#include "base/log.h"
 
 namespace braid {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <ranges>
 
-#include "core/arithmetic.h"
+#include "base/arithmetic.h"
 #include "plan/choices.h"
 
 namespace braid {

@@ -3,8 +3,8 @@
 #include <array>
 #include <cstdint>
 
-#include "core/error.h"
-#include "core/json.h"
+#include "base/error.h"
+#include "base/json.h"
 #include "text/jinja/error.h"
 #include "text/jinja/evaluator.h"
 #include "text/jinja/limits.h"

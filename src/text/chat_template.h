@@ -4,7 +4,7 @@
 #include <memory>
 #include <string>
 
-#include "core/json_fwd.h"
+#include "base/json_fwd.h"
 
 namespace braid {
 

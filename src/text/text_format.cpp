@@ -4,9 +4,9 @@
 
 #include <fmt/chrono.h>
 
-#include "core/error.h"
-#include "core/hash.h"
-#include "core/json.h"
+#include "base/error.h"
+#include "base/hash.h"
+#include "base/json.h"
 #include "text/tokenizer_file.h"
 
 namespace braid {

@@ -5,7 +5,7 @@
 #include <map>
 #include <optional>
 
-#include "core/json.h"
+#include "base/json.h"
 #include "text/chat_template.h"
 #include "text/prompt_defaults.h"
 #include "text/tokenizer.h"

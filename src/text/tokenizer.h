@@ -11,7 +11,7 @@
 
 #include <nlohmann/json_fwd.hpp>
 
-#include "core/files.h"
+#include "base/files.h"
 
 namespace braid {
 

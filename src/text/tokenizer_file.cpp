@@ -7,7 +7,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "text/tokenizer/added_tokens.h"
 #include "text/tokenizer/utf8.h"
 

@@ -1,1 +1,1 @@
-braid_folder(train USES task plan report)
+braid_folder(train USES tasks plan report export)

@@ -4,10 +4,10 @@
 
 #include <fmt/ranges.h>
 
-#include "comm/messages.h"
-#include "core/error.h"
-#include "ops/device.h"
-#include "pretrained/engine.h"
+#include "backend/comm/messages.h"
+#include "base/error.h"
+#include "backend/device/device.h"
+#include "engine/engine.h"
 
 namespace braid {
 

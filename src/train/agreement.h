@@ -1,6 +1,6 @@
 #pragma once
 
-#include "comm/world.h"
+#include "backend/comm/world.h"
 #include "train/job.h"
 
 namespace braid {

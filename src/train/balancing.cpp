@@ -2,9 +2,9 @@
 
 #include <numeric>
 
-#include "comm/messages.h"
-#include "core/error.h"
-#include "ops/rows.h"
+#include "backend/comm/messages.h"
+#include "base/error.h"
+#include "backend/ops/rows.h"
 
 namespace braid {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "pretrained/engine.h"
+#include "engine/engine.h"
 #include "train/progress.h"
 
 // A run's part in routing: its options, the figures that it logs, and DeepSeek's bias.

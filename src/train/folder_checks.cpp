@@ -1,9 +1,9 @@
 #include "train/folder_checks.h"
 
-#include "pretrained/export.h"
-#include "rows/sources.h"
-#include "saving/written_files.h"
-#include "state/safetensors.h"
+#include "model/export/export.h"
+#include "data/readers/sources.h"
+#include "checkpoint/storage/written_files.h"
+#include "checkpoint/safetensors/safetensors.h"
 #include "train/run_folder.h"
 
 namespace braid {

@@ -2,12 +2,12 @@
 
 #include <fmt/ranges.h>
 
-#include "comm/messages.h"
+#include "backend/comm/messages.h"
 #include "config/settings.h"
 #include "config/shareable.h"
-#include "core/hash.h"
-#include "core/log.h"
-#include "state/weight_hash.h"
+#include "base/hash.h"
+#include "base/log.h"
+#include "checkpoint/safetensors/weight_hash.h"
 
 namespace braid {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "comm/comm.h"
-#include "pretrained/pretrained.h"
+#include "backend/comm/comm.h"
+#include "model/hf/pretrained.h"
 
 namespace braid {
 

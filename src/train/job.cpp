@@ -3,18 +3,18 @@
 #include <cmath>
 #include <ranges>
 
-#include "core/error.h"
-#include "core/log.h"
-#include "core/memory.h"
+#include "base/error.h"
+#include "base/log.h"
+#include "base/memory.h"
 #include "data/load_data.h"
-#include "data/mix.h"
-#include "data/order.h"
-#include "data/prompt_rule.h"
+#include "data/packing/mix.h"
+#include "data/packing/order.h"
+#include "data/formats/prompt_rule.h"
 #include "data/restart_tokens.h"
 #include "launch/origin.h"
-#include "ops/device.h"
-#include "pretrained/base_record.h"
-#include "pretrained/export.h"
+#include "backend/device/device.h"
+#include "model/hf/base_record.h"
+#include "model/export/export.h"
 #include "train/resolve.h"
 #include "train/untrained_tokens.h"
 

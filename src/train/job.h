@@ -1,8 +1,8 @@
 #pragma once
 
 #include "config/settings.h"
-#include "task/samples.h"
-#include "task/task.h"
+#include "train/tasks/samples.h"
+#include "train/tasks/task.h"
 #include "train/identity.h"
 
 namespace braid {

@@ -7,7 +7,7 @@
 
 #include <fmt/ranges.h>
 
-#include "core/json.h"
+#include "base/json.h"
 
 namespace braid {
 namespace {

@@ -2,19 +2,19 @@
 
 #include <sys/stat.h>
 
-#include "comm/messages.h"
-#include "core/arithmetic.h"
-#include "core/log.h"
-#include "core/memory.h"
+#include "backend/comm/messages.h"
+#include "base/arithmetic.h"
+#include "base/log.h"
+#include "base/memory.h"
 #include "plan/measure.h"
 #include "plan/remedies.h"
 #include "plan/report.h"
 #include "plan/search.h"
-#include "pretrained/costs.h"
-#include "pretrained/engine.h"
-#include "pretrained/export.h"
-#include "pretrained/layout.h"
-#include "saving/checkpoint_folders.h"
+#include "engine/layout/costs.h"
+#include "engine/engine.h"
+#include "model/export/export.h"
+#include "engine/layout/layout.h"
+#include "checkpoint/storage/checkpoint_folders.h"
 
 namespace braid {
 

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "core/json.h"
+#include "base/json.h"
 
 namespace braid {
 

@@ -1,11 +1,11 @@
 #include "train/reserve.h"
 
-#include "comm/messages.h"
-#include "core/memory.h"
-#include "generate/limits.h"
-#include "ops/host_pool.h"
-#include "schedule/passes.h"
-#include "schedule/verifier.h"
+#include "backend/comm/messages.h"
+#include "base/memory.h"
+#include "inference/generate/limits.h"
+#include "backend/device/host_pool.h"
+#include "engine/schedule/passes.h"
+#include "engine/schedule/verifier.h"
 
 namespace braid {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "pretrained/engine.h"
+#include "engine/engine.h"
 #include "train/job.h"
 
 namespace braid {

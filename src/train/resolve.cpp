@@ -8,13 +8,13 @@
 #include <fmt/ranges.h>
 
 #include "config/words.h"
-#include "core/error.h"
-#include "core/log.h"
-#include "core/suggest.h"
-#include "models/architectures.h"
-#include "pretrained/layout.h"
-#include "reward/rewards.h"
-#include "task/task_options.h"
+#include "base/error.h"
+#include "base/log.h"
+#include "base/suggest.h"
+#include "model/architectures/architectures.h"
+#include "engine/layout/layout.h"
+#include "train/rewards/rewards.h"
+#include "train/tasks/task_options.h"
 #include "train/balancing.h"
 #include "train/learning_rate.h"
 

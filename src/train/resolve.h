@@ -2,7 +2,7 @@
 
 #include "config/settings.h"
 #include "data/dataset.h"
-#include "models/builder.h"
+#include "model/architectures/builder.h"
 
 namespace braid {
 

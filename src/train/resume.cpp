@@ -2,13 +2,13 @@
 
 #include <fmt/ranges.h>
 
-#include "comm/messages.h"
-#include "core/log.h"
+#include "backend/comm/messages.h"
+#include "base/log.h"
 #include "launch/origin.h"
-#include "pretrained/export.h"
-#include "saving/leftovers.h"
-#include "saving/shared_memory.h"
-#include "saving/written_files.h"
+#include "model/export/export.h"
+#include "checkpoint/storage/leftovers.h"
+#include "checkpoint/storage/shared_memory.h"
+#include "checkpoint/storage/written_files.h"
 #include "train/folder_checks.h"
 #include "train/reward_code.h"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "state/checkpoint.h"
+#include "checkpoint/checkpoint.h"
 #include "train/job.h"
 #include "train/run_folder.h"
 

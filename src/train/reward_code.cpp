@@ -5,8 +5,8 @@
 
 #include "config/settings.h"
 #include "config/words.h"
-#include "core/hash.h"
-#include "core/json.h"
+#include "base/hash.h"
+#include "base/json.h"
 
 namespace braid {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "config/options.h"
-#include "core/json_fwd.h"
+#include "base/json_fwd.h"
 
 namespace braid {
 

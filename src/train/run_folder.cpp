@@ -7,13 +7,13 @@
 
 #include <fmt/ranges.h>
 
-#include "comm/messages.h"
-#include "core/error.h"
-#include "core/log.h"
-#include "pretrained/export.h"
-#include "report/page.h"
-#include "saving/manifest.h"
-#include "saving/written_files.h"
+#include "backend/comm/messages.h"
+#include "base/error.h"
+#include "base/log.h"
+#include "model/export/export.h"
+#include "train/report/page.h"
+#include "checkpoint/storage/manifest.h"
+#include "checkpoint/storage/written_files.h"
 #include "train/identity.h"
 
 namespace braid {

@@ -4,10 +4,10 @@
 #include <map>
 #include <optional>
 
-#include "comm/world.h"
-#include "core/json.h"
-#include "report/tensorboard.h"
-#include "saving/checkpoint_folders.h"
+#include "backend/comm/world.h"
+#include "base/json.h"
+#include "train/report/tensorboard.h"
+#include "checkpoint/storage/checkpoint_folders.h"
 
 namespace braid {
 

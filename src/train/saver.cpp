@@ -2,11 +2,11 @@
 
 #include <random>
 
-#include "comm/messages.h"
-#include "core/hash.h"
-#include "core/log.h"
-#include "saving/leftovers.h"
-#include "saving/points.h"
+#include "backend/comm/messages.h"
+#include "base/hash.h"
+#include "base/log.h"
+#include "checkpoint/storage/leftovers.h"
+#include "checkpoint/storage/points.h"
 
 namespace braid {
 namespace {

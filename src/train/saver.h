@@ -3,9 +3,9 @@
 #include <atomic>
 #include <deque>
 
-#include "saving/shared_memory.h"
-#include "saving/staging.h"
-#include "state/checkpoint.h"
+#include "checkpoint/storage/shared_memory.h"
+#include "checkpoint/storage/staging.h"
+#include "checkpoint/checkpoint.h"
 #include "train/run_folder.h"
 
 namespace braid {

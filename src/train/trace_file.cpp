@@ -1,9 +1,9 @@
 #include "train/trace_file.h"
 
-#include "comm/messages.h"
-#include "core/error.h"
-#include "core/json.h"
-#include "core/log.h"
+#include "backend/comm/messages.h"
+#include "base/error.h"
+#include "base/json.h"
+#include "base/log.h"
 #include "train/run_folder.h"
 
 namespace braid {

@@ -1,9 +1,9 @@
 #pragma once
 
-#include "comm/world.h"
+#include "backend/comm/world.h"
 #include "config/options.h"
-#include "core/files.h"
-#include "runtime/trace.h"
+#include "base/files.h"
+#include "engine/executor/trace.h"
 
 namespace braid {
 

@@ -3,16 +3,16 @@
 #include <fmt/ranges.h>
 #include <unistd.h>
 
-#include "comm/messages.h"
-#include "core/log.h"
+#include "backend/comm/messages.h"
+#include "base/log.h"
 #include "launch/pulse.h"
 #include "launch/stop_signal.h"
 #include "launch/watchdog.h"
 #include "plan/report.h"
-#include "pretrained/export.h"
-#include "pretrained/lockstep_write.h"
-#include "saving/leftovers.h"
-#include "saving/points.h"
+#include "model/export/export.h"
+#include "model/export/lockstep_write.h"
+#include "checkpoint/storage/leftovers.h"
+#include "checkpoint/storage/points.h"
 #include "train/agreement.h"
 #include "train/folder_checks.h"
 #include "train/planning.h"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "comm/world.h"
+#include "backend/comm/world.h"
 #include "config/settings.h"
 #include "plan/machine.h"
 

@@ -5,16 +5,16 @@
 
 #include <fmt/ranges.h>
 
-#include "comm/messages.h"
-#include "core/hash.h"
-#include "core/log.h"
-#include "core/memory.h"
-#include "data/packing.h"
+#include "backend/comm/messages.h"
+#include "base/hash.h"
+#include "base/log.h"
+#include "base/memory.h"
+#include "data/packing/packing.h"
 #include "launch/origin.h"
 #include "launch/pulse.h"
 #include "launch/stop_signal.h"
-#include "ops/device.h"
-#include "saving/points.h"
+#include "backend/device/device.h"
+#include "checkpoint/storage/points.h"
 #include "train/balancing.h"
 #include "train/learning_rate.h"
 #include "train/reserve.h"

@@ -2,8 +2,8 @@
 
 #include <chrono>
 
-#include "pretrained/engine.h"
-#include "state/checkpoint.h"
+#include "engine/engine.h"
+#include "checkpoint/checkpoint.h"
 #include "train/job.h"
 #include "train/loss_scale.h"
 #include "train/progress.h"

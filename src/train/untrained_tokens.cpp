@@ -3,7 +3,7 @@
 #include <ATen/ops/cat.h>
 #include <fmt/ranges.h>
 
-#include "core/log.h"
+#include "base/log.h"
 
 namespace braid {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "data/dataset.h"
-#include "pretrained/pretrained.h"
+#include "model/hf/pretrained.h"
 
 // A base model's chat tokens were often never seen in pretraining. Their rows of the embedding and head are then zero,
 // or all but equal to each other's. An adapter that left them frozen could not teach the model to end its turn.

@@ -4,17 +4,17 @@
 
 #include <unistd.h>
 
-#include "comm/gloo.h"
-#include "comm/messages.h"
-#include "core/environment.h"
-#include "core/error.h"
-#include "core/home.h"
-#include "core/json.h"
-#include "core/log.h"
+#include "backend/comm/gloo.h"
+#include "backend/comm/messages.h"
+#include "base/environment.h"
+#include "base/error.h"
+#include "base/home.h"
+#include "base/json.h"
+#include "base/log.h"
 #include "launch/cpus.h"
 #include "launch/gpus.h"
 #include "launch/watchdog.h"
-#include "ops/device.h"
+#include "backend/device/device.h"
 
 namespace braid {
 namespace {

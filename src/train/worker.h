@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "comm/world.h"
+#include "backend/comm/world.h"
 #include "config/settings.h"
 #include "launch/seat.h"
 

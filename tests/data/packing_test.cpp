@@ -1,4 +1,4 @@
-#include "data/packing.h"
+#include "data/packing/packing.h"
 
 #include <algorithm>
 #include <map>
@@ -6,7 +6,7 @@
 
 #include <gtest/gtest.h>
 
-#include "core/random.h"
+#include "base/random.h"
 
 namespace braid {
 namespace {

@@ -4,12 +4,12 @@
 // The kernels need those names.
 #include <ATen/ops/ones.h>
 
-#include "core/log.h"
-#include "kernels/cuda/all_kernels.h"
-#include "ops/kernel_views.h"
-#include "ops/norm.h"
-#include "ops/self_check.h"
-#include "tests/ops/both_forms.h"
+#include "base/log.h"
+#include "backend/kernels/cuda/all_kernels.h"
+#include "backend/ops/kernel_views.h"
+#include "backend/ops/norm.h"
+#include "backend/ops/self_check.h"
+#include "tests/backend/ops/both_forms.h"
 
 // LibTorch leaks its statics on purpose, and a fiber's frames must stay on its own stack.
 extern "C" const char* __asan_default_options() {  // NOLINT(bugprone-reserved-identifier)

@@ -8,7 +8,7 @@
 
 #include "tests/emulator/fibers.h"
 
-// In place of nvcc and kernels/cuda/platform.h.
+// In place of nvcc and backend/kernels/cuda/platform.h.
 // NOLINTBEGIN(bugprone-reserved-identifier): the names are CUDA's.
 #define __global__
 #define __device__

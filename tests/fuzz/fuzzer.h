@@ -4,7 +4,7 @@
 #include <cstdlib>
 #include <string_view>
 
-#include "core/files.h"
+#include "base/files.h"
 
 // Each fuzzer defines this. Any ending but a return or an InputError is a fault.
 void try_input(std::string_view input);

@@ -1,4 +1,4 @@
-#include "core/json.h"
+#include "base/json.h"
 #include "tests/fuzz/fuzzer.h"
 #include "text/chat_template.h"
 

@@ -1,5 +1,5 @@
-#include "core/json.h"
-#include "rows/text_readers.h"
+#include "base/json.h"
+#include "data/readers/text_readers.h"
 #include "tests/fuzz/fuzzer.h"
 
 namespace {

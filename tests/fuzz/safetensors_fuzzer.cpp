@@ -1,4 +1,4 @@
-#include "state/safetensors_header.h"
+#include "checkpoint/safetensors/safetensors_header.h"
 #include "tests/fuzz/fuzzer.h"
 
 void try_input(std::string_view input) {

@@ -3,7 +3,7 @@
 #include <gtest/gtest.h>
 #include <unistd.h>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "launch/cpus.h"
 #include "launch/gpus.h"
 

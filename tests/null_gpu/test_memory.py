@@ -22,7 +22,7 @@ def plan_of(job):
 def reserved_over_rollouts(grpo, card, steps, **settings):
     """After the tenth and the last. The address space that the allocator takes must be flat too."""
     # With this reward every completion is trained, so all steps have one size.
-    grpo |= dict(max_steps=steps, max_completion_length=3, reward=f"{ROOT}/tests/task/rewards.py:alternating")
+    grpo |= dict(max_steps=steps, max_completion_length=3, reward=f"{ROOT}/tests/train/tasks/rewards.py:alternating")
     card.run("train", **grpo, card=settings)
     segments = [step.counts()["reserve"] for step in card.worker.steps()]
     return (reserved(grpo)[9], sum(segments[:10])), (reserved(grpo)[-1], sum(segments))

@@ -2,10 +2,10 @@
 
 #include <gtest/gtest.h>
 
-#include "comm/in_process.h"
-#include "core/log.h"
-#include "pretrained/costs.h"
-#include "pretrained/engine.h"
+#include "backend/comm/in_process.h"
+#include "base/log.h"
+#include "engine/layout/costs.h"
+#include "engine/engine.h"
 
 namespace braid {
 namespace {

@@ -10,7 +10,7 @@ from tests.support.tokenizers import SENTENCES
 WORDS = [word for sentence in SENTENCES for word in sentence.split() if word.isascii() and word.isalpha()]
 # TRL scores whatever a template puts after the end of the last turn, so this one puts nothing.
 TIGHT_CHATML = CHATML.replace("<|im_end|>\n{% endfor %}", "<|im_end|>{% endfor %}")
-BY_TOKENS = f"{ROOT}/tests/task/rewards.py:by_tokens"
+BY_TOKENS = f"{ROOT}/tests/train/tasks/rewards.py:by_tokens"
 STEPS = THREE_STEPS | dict(learning_rate=1e-3, lr_scheduler_type="constant")
 
 

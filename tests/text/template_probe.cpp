@@ -2,8 +2,8 @@
 // with what its `folder` and `template_file` hold. Answers with the `text` or the `error`.
 #include <iostream>
 
-#include "core/error.h"
-#include "core/json.h"
+#include "base/error.h"
+#include "base/json.h"
 #include "text/text_format.h"
 
 namespace {

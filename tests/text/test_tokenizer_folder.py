@@ -5,7 +5,7 @@ import json
 import pytest
 from transformers import AutoTokenizer
 
-from tests.gguf.support import export, llama_server
+from tests.model.gguf.support import export, llama_server
 from tests.support.models import edit_json, make_text_model
 from tests.support.rows import Model, chat
 

@@ -3,8 +3,8 @@
 #include <chrono>
 #include <iostream>
 
-#include "core/error.h"
-#include "core/json.h"
+#include "base/error.h"
+#include "base/json.h"
 #include "text/tokenizer.h"
 
 namespace braid {

@@ -10,13 +10,13 @@
 #include <c10/cuda/CUDAStream.h>
 #endif
 
-#include "comm/in_process.h"
+#include "backend/comm/in_process.h"
 #include "config/recipes.h"
-#include "core/json.h"
-#include "core/log.h"
-#include "core/random.h"
-#include "ops/device.h"
-#include "ops/host_pool.h"
+#include "base/json.h"
+#include "base/log.h"
+#include "base/random.h"
+#include "backend/device/device.h"
+#include "backend/device/host_pool.h"
 #include "train/resolve.h"
 #include "train/train.h"
 

@@ -1,6 +1,6 @@
 #include "config/import/tools.h"
 #include "config/words.h"
-#include "core/json.h"
+#include "base/json.h"
 
 namespace braid::keys {
 namespace {

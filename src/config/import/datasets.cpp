@@ -2,7 +2,7 @@
 
 #include <regex>
 
-#include "core/json.h"
+#include "base/json.h"
 
 namespace braid::keys {
 namespace {

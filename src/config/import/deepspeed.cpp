@@ -2,7 +2,7 @@
 
 #include "config/import/tools.h"
 #include "config/words.h"
-#include "core/json.h"
+#include "base/json.h"
 
 namespace braid::keys {
 namespace {

@@ -1,6 +1,6 @@
 #include "config/import/datasets.h"
 #include "config/import/tools.h"
-#include "core/arithmetic.h"
+#include "base/arithmetic.h"
 
 namespace braid::keys {
 namespace {

@@ -4,8 +4,8 @@
 #include <fnmatch.h>
 
 #include "config/words.h"
-#include "core/json.h"
-#include "core/suggest.h"
+#include "base/json.h"
+#include "base/suggest.h"
 
 namespace braid {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "config/document.h"
 #include "config/settings.h"
-#include "core/error.h"
+#include "base/error.h"
 
 namespace braid {
 

@@ -3,7 +3,7 @@
 #include <fmt/ranges.h>
 
 #include "config/words.h"
-#include "core/json.h"
+#include "base/json.h"
 
 namespace braid::keys {
 namespace {

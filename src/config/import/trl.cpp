@@ -1,7 +1,7 @@
 #include "config/import/datasets.h"
 #include "config/import/tools.h"
 #include "config/words.h"
-#include "core/json.h"
+#include "base/json.h"
 
 namespace braid::keys {
 namespace {

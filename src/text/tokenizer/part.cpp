@@ -5,7 +5,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "text/tokenizer/utf8.h"
 
 namespace braid::tokenizer {

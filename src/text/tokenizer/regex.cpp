@@ -8,7 +8,7 @@
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "text/tokenizer/utf8.h"
 
 namespace braid::tokenizer {

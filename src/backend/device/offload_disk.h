@@ -1,0 +1,33 @@
+#pragma once
+
+#include "backend/disk/gpu_direct.h"
+#include "backend/disk/scratch_file.h"
+#include "backend/device/context.h"
+
+namespace braid::ops {
+
+// Resident zeros that start on a page, apart from the pool that CPU tensors come from. For an NVIDIA GPU they are
+// pinned; ATen's own pinned tensors are rounded up to a power of two.
+Tensor host_bytes(c10::Device device, int64_t count);
+
+// A scratch file that takes and gives flat tensors of bytes, on the host or the device.
+class OffloadDisk {
+ public:
+  OffloadDisk(c10::Device device, const Path& folder, int64_t buffer_bytes);
+
+  int64_t extend(int64_t bytes) { return file_.extend(bytes); }
+  void read(int64_t offset, const Tensor& into);
+  void write(int64_t offset, const Tensor& from);
+
+  bool reaches_gpu_directly() const { return direct_.has_value(); }
+
+ private:
+  void try_gpu_direct(c10::Device device);
+  bool goes_directly(const Tensor& bytes) const;
+
+  Tensor buffers_;
+  ScratchFile file_;
+  std::optional<GpuDirect> direct_;
+};
+
+}  // namespace braid::ops

@@ -1,0 +1,7 @@
+if(BRAID_URING)
+  pkg_check_modules(uring REQUIRED IMPORTED_TARGET liburing)
+  braid_folder(disk USES base PRIVATE PkgConfig::uring ${CMAKE_DL_LIBS})
+  target_compile_definitions(braid_disk PRIVATE BRAID_URING)
+else()
+  braid_folder(disk USES base PRIVATE ${CMAKE_DL_LIBS})
+endif()

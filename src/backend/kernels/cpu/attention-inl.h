@@ -1,0 +1,146 @@
+// Highway includes this once for each target, so the guard toggles.
+#if defined(BRAID_ATTENTION_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef BRAID_ATTENTION_INL_H
+#undef BRAID_ATTENTION_INL_H
+#else
+#define BRAID_ATTENTION_INL_H
+#endif
+
+#include "backend/kernels/cpu/attention_block.h"
+#include "backend/kernels/cpu/simd-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace braid::kernels::cpu::HWY_NAMESPACE {
+
+// A tile's sums, one row of b and one broadcast must fit in the registers: 16 of them up to AVX2, else 32.
+constexpr int kTileRows = 6;
+constexpr int kTileVectors = HWY_ARCH_X86 && kLanes < 16 ? 2 : 4;
+
+// The left factor is read one element at a time, so it may lie either way round.
+struct Scalars {
+  const float* data;
+  int64_t row_stride;
+  int64_t depth_stride;
+};
+
+template <int kRows, int kVectors>
+HWY_INLINE void multiply_tile(Scalars a, Matrix b, float* out, int64_t out_stride, bool accumulate) {
+  constexpr Whole lanes;
+  Vec sums[kRows][kVectors];
+  for (int row = 0; row < kRows; ++row) {
+    for (int v = 0; v < kVectors; ++v) {
+      sums[row][v] = accumulate ? lanes.load(out + row * out_stride + v * kLanes) : splat(0);
+    }
+  }
+  for (int64_t depth = 0; depth < b.rows; ++depth, a.data += a.depth_stride, b.data += b.stride) {
+    Vec right[kVectors];
+    for (int v = 0; v < kVectors; ++v) right[v] = lanes.load(b.data + v * kLanes);
+    for (int row = 0; row < kRows; ++row) {
+      const Vec left = splat(a.data[row * a.row_stride]);
+      for (int v = 0; v < kVectors; ++v) sums[row][v] = hn::MulAdd(left, right[v], sums[row][v]);
+    }
+  }
+  for (int row = 0; row < kRows; ++row) {
+    for (int v = 0; v < kVectors; ++v) lanes.store(sums[row][v], out + row * out_stride + v * kLanes);
+  }
+}
+
+// One strip of columns, in the tallest tiles that still fit.
+template <int kRows, int kVectors>
+HWY_NOINLINE void multiply_strip(Scalars a, Matrix b, Matrix out, bool accumulate) {
+  for (; out.rows >= kRows; out.rows -= kRows, out.data += kRows * out.stride, a.data += kRows * a.row_stride) {
+    multiply_tile<kRows, kVectors>(a, b, out.data, out.stride, accumulate);
+  }
+  if constexpr (kRows > 1) {
+    if (out.rows > 0) multiply_strip<kRows - 1, kVectors>(a, b, out, accumulate);
+  }
+}
+
+// out (+)= a b, for matrices that are in cache and a whole number of vectors wide.
+template <int kVectors = kTileVectors>
+HWY_INLINE void multiply(Scalars a, Matrix b, Matrix out, bool accumulate) {
+  constexpr int64_t kWidth = kVectors * kLanes;
+  for (; out.columns >= kWidth; out.columns -= kWidth, out.data += kWidth, b.data += kWidth) {
+    multiply_strip<kTileRows, kVectors>(a, b, out, accumulate);
+  }
+  if constexpr (kVectors > 1) multiply<kVectors / 2>(a, b, out, accumulate);
+}
+
+// Of a whole number of vectors each way. A round deals the even lanes of a square to the first half of its vectors,
+// and the odd ones to the second.
+HWY_INLINE void transpose(Matrix from, float* to, int64_t to_stride) {
+  for (int64_t row = 0; row < from.rows; row += kLanes) {
+    for (int64_t column = 0; column < from.columns; column += kLanes) {
+      Vec square[kLanes];
+      for (int64_t i = 0; i < kLanes; ++i) square[i] = Whole{}.load(from.row(row + i) + column);
+      HWY_UNROLL(4)
+      for (int64_t dealt = 1; dealt < kLanes; dealt *= 2) {
+        Vec next[kLanes];
+        for (int64_t i = 0; i < kLanes / 2; ++i) {
+          next[i] = hn::ConcatEven(kFloats, square[2 * i + 1], square[2 * i]);
+          next[i + kLanes / 2] = hn::ConcatOdd(kFloats, square[2 * i + 1], square[2 * i]);
+        }
+        for (int64_t i = 0; i < kLanes; ++i) square[i] = next[i];
+      }
+      for (int64_t i = 0; i < kLanes; ++i) Whole{}.store(square[i], to + (column + i) * to_stride + row);
+    }
+  }
+}
+
+// Side by side: in the fused QKV matrix they are often a multiple of 4 KiB apart, and would share one set of L1.
+HWY_INLINE void load_keys(const AttentionProblem& problem, int64_t first, int64_t count, int64_t head,
+                          const Scratch& to) {
+  const int64_t size = problem.k.size;
+  with_type(problem.k.dtype, [&]<typename T>(T) HWY_ATTR {
+    for (int64_t key = 0; key < count; ++key) {
+      convert(problem.k.at<T>(first + key, head), size, to.keys + key * size);
+      convert(problem.v.at<T>(first + key, head), size, to.values + key * size);
+    }
+  });
+}
+
+// As [column, padded size], with zeros for padding both ways.
+HWY_INLINE Matrix load_columns(const QueryBlock& block, const Heads& from, float scale, float* to) {
+  const int64_t padded = padded_size(from.size);
+  const Matrix loaded{to, round_up(block.columns, kLanes), padded, padded};
+  with_type(from.dtype, [&]<typename T>(T) HWY_ATTR {
+    for (int64_t column = 0; column < block.columns; ++column) {
+      float* target = loaded.row(column);
+      convert_scaled(from.at<T>(block.token[column], block.head[column]), from.size, scale, target);
+      std::fill(target + from.size, target + padded, 0.F);
+    }
+  });
+  std::fill(loaded.row(block.columns), loaded.row(loaded.rows), 0.F);
+  return loaded;
+}
+
+// From [padded size, column], by way of `staged`.
+HWY_INLINE void store_columns(const QueryBlock& block, float* from, const float* scales, float* staged,
+                              const Heads& to) {
+  const int64_t padded = padded_size(to.size);
+  transpose({from, padded, round_up(block.columns, kLanes), kStride}, staged, padded);
+  with_type(to.dtype, [&]<typename T>(T) HWY_ATTR {
+    for (int64_t column = 0; column < block.columns; ++column, staged += padded) {
+      convert_scaled(staged, to.size, scales[column], to.at<T>(block.token[column], block.head[column]));
+    }
+  });
+}
+
+// Applies the causal mask and the window.
+HWY_INLINE void hide_unseen(const QueryBlock& block, int64_t first, int64_t count, int64_t width, float* scores) {
+  for (int64_t key = first; key < first + count; ++key, scores += kStride) {
+    if (key >= block.first_key[kColumns - 1] && key <= block.last_key[0]) continue;
+    const auto index = hn::Set(kInts, static_cast<int32_t>(key));
+    for (int64_t column = 0; column < width; column += kLanes) {
+      const auto unseen = hn::Or(hn::Lt(index, hn::LoadU(kInts, block.first_key + column)),
+                                 hn::Gt(index, hn::LoadU(kInts, block.last_key + column)));
+      const Vec score = Whole{}.load(scores + column);
+      Whole{}.store(hn::IfThenElse(hn::RebindMask(kFloats, unseen), splat(-INFINITY), score), scores + column);
+    }
+  }
+}
+
+}  // namespace braid::kernels::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,157 @@
+#include <algorithm>
+#include <numeric>
+
+#include "backend/kernels/cpu/kernels.h"
+#include "backend/kernels/cpu/parallel.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backend/kernels/cpu/attention_backward.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backend/kernels/cpu/attention-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace braid::kernels::cpu::HWY_NAMESPACE {
+
+// Scores become weights, and the weights' gradients become the scores'.
+HWY_INLINE void softmax_backward(float* scores, float* gradients, int64_t keys, int64_t width, const float* log_sums,
+                                 const float* means) {
+  constexpr Whole lanes;
+  for (int64_t column = 0; column < width; column += kLanes) {
+    const Vec log_sum = lanes.load(log_sums + column);
+    const Vec mean = lanes.load(means + column);
+    for (int64_t at = column; at < keys * kStride; at += kStride) {
+      const Vec weight = exp_of_negative(lanes.load(scores + at) - log_sum);
+      lanes.store(weight, scores + at);
+      lanes.store(weight * (lanes.load(gradients + at) - mean), gradients + at);
+    }
+  }
+}
+
+// Writes the block's query gradients, and adds to its span's key and value gradients.
+void backward_block(const AttentionProblem& problem, const AttentionGradients& gradients, const AttentionSpan& span,
+                    int64_t kv_head, int64_t first_column, float* workspace, float* key_sums, float* value_sums) {
+  const int64_t size = problem.q.size;
+  const int64_t padded = padded_size(size);
+  const Scratch scratch(workspace, size);
+  const QueryBlock block(problem, span, kv_head, first_column);
+  const int64_t width = round_up(block.columns, kLanes);
+
+  transpose(load_columns(block, problem.q, score_scale(size), scratch.queries), scratch.queries_t, kStride);
+  transpose(load_columns(block, gradients.out, 1, scratch.out_gradients), scratch.out_gradients_t, kStride);
+  load_columns(block, problem.out, 1, scratch.staged);
+  float log_sums[kColumns] = {};
+  float means[kColumns] = {};
+  for (int64_t column = 0; column < block.columns; ++column) {
+    log_sums[column] = problem.log_sums.row(block.token[column])[block.head[column]];
+    means[column] = dot(scratch.staged + column * padded, scratch.out_gradients + column * padded, size);
+  }
+  const Matrix query_gradients{scratch.results_t, size, width, kStride};
+
+  for (int64_t key = block.key_begin(); key < block.key_end(); key += kKeys) {
+    const int64_t keys = std::min(kKeys, block.key_end() - key);
+    const Matrix scores{scratch.scores, keys, width, kStride};
+    const Matrix score_gradients{scratch.score_gradients, keys, width, kStride};
+    load_keys(problem, span.key_begin + key, keys, kv_head, scratch);
+    multiply({scratch.keys, size, 1}, {scratch.queries_t, size, width, kStride}, scores, false);
+    multiply({scratch.values, size, 1}, {scratch.out_gradients_t, size, width, kStride}, score_gradients, false);
+    hide_unseen(block, key, keys, width, scores.data);
+    softmax_backward(scores.data, score_gradients.data, keys, width, log_sums, means);
+    multiply({scores.data, kStride, 1}, {scratch.out_gradients, block.columns, padded, padded},
+             {value_sums + key * padded, keys, padded, padded}, true);
+    multiply({score_gradients.data, kStride, 1}, {scratch.queries, block.columns, padded, padded},
+             {key_sums + key * padded, keys, padded, padded}, true);
+    multiply({scratch.keys, 1, size}, score_gradients, query_gradients, key != block.key_begin());
+  }
+
+  float scales[kColumns];
+  std::fill_n(scales, kColumns, score_scale(size));
+  store_columns(block, query_gradients.data, scales, scratch.staged, gradients.q);
+}
+
+// The sum of `parts` rows that lie `stride` apart, as one head of one token.
+void store_sum(const float* first, int64_t parts, int64_t stride, const Heads& to, int64_t token, int64_t head) {
+  with_type(to.dtype, [&]<typename T>(T) HWY_ATTR {
+    for_lanes(to.size, [&](int64_t i, auto lanes) HWY_ATTR {
+      Vec sum = lanes.load(first + i);
+      for (int64_t part = 1; part < parts; ++part) sum = sum + lanes.load(first + part * stride + i);
+      lanes.store(sum, to.at<T>(token, head) + i);
+    });
+  });
+}
+
+}  // namespace braid::kernels::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace braid::kernels::cpu {
+
+HWY_EXPORT(backward_block);
+HWY_EXPORT(store_sum);
+
+namespace {
+
+// All query blocks of a span add to its keys' gradients, so a span and KV head would be one task: too few to share out
+// evenly. Its blocks are dealt into parts that keep their own sums, which are added in a fixed order.
+struct KeySums {
+  float* data;
+  int64_t keys;
+  int64_t kv_heads;
+  int64_t padded;
+
+  int64_t parts() const {
+    constexpr int64_t kMostFloats = 64 << 20;
+    const int64_t affordable = kMostFloats / std::max<int64_t>(1, 2 * part_floats());
+    const int64_t even = thread_count() / std::gcd<int64_t>(thread_count(), kv_heads);
+    return std::clamp<int64_t>(affordable, 1, std::min<int64_t>(even, 16));
+  }
+  int64_t part_floats() const { return kv_heads * keys * padded; }
+  int64_t floats() const { return 2 * parts() * part_floats(); }
+  float* of_key(int64_t part, int64_t head, int64_t key) const {
+    return data + 2 * part * part_floats() + (head * keys + key) * padded;
+  }
+  float* of_value(int64_t part, int64_t head, int64_t key) const { return of_key(part, head, key) + part_floats(); }
+};
+
+void add_parts(const KeySums& sums, const AttentionGradients& gradients) {
+  const int64_t parts = sums.parts();
+  const int64_t stride = 2 * sums.part_floats();
+  parallel_ranges(sums.keys, [&](int, int64_t begin, int64_t end) {
+    for (int64_t key = begin; key < end; ++key) {
+      for (int64_t head = 0; head < sums.kv_heads; ++head) {
+        HWY_DYNAMIC_DISPATCH(store_sum)(sums.of_key(0, head, key), parts, stride, gradients.k, key, head);
+        HWY_DYNAMIC_DISPATCH(store_sum)(sums.of_value(0, head, key), parts, stride, gradients.v, key, head);
+      }
+    }
+  });
+}
+
+}  // namespace
+
+int64_t attention_backward_workspace(int64_t keys, int64_t kv_heads, int64_t head_size) {
+  return attention_workspace(head_size) + KeySums{nullptr, keys, kv_heads, padded_size(head_size)}.floats();
+}
+
+void attention_backward(const AttentionProblem& problem, const AttentionGradients& gradients, float* workspace) {
+  const int64_t size = problem.q.size;
+  const KeySums sums{workspace + attention_workspace(size), problem.k.tokens, problem.k.heads, padded_size(size)};
+  const int64_t parts = sums.parts();
+  parallel_tasks(std::ssize(problem.spans) * sums.kv_heads * parts, [&](int thread, int64_t task) {
+    const AttentionSpan& span = problem.spans[task / parts / sums.kv_heads];
+    const int64_t head = task / parts % sums.kv_heads;
+    const int64_t part = task % parts;
+    float* scratch = workspace + thread * Scratch::floats(size);
+    float* key_sums = sums.of_key(part, head, span.key_begin);
+    float* value_sums = sums.of_value(part, head, span.key_begin);
+    std::fill_n(key_sums, span.keys * sums.padded, 0.F);
+    std::fill_n(value_sums, span.keys * sums.padded, 0.F);
+    for (int64_t block = part; block < block_count(problem, span); block += parts) {
+      HWY_DYNAMIC_DISPATCH(backward_block)(problem, gradients, span, head, block * kColumns, scratch, key_sums,
+                                           value_sums);
+    }
+  });
+  add_parts(sums, gradients);
+}
+
+}  // namespace braid::kernels::cpu
+#endif

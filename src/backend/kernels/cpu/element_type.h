@@ -1,0 +1,25 @@
+#pragma once
+
+#include <hwy/base.h>
+
+#include "base/specs/dtype.h"
+
+namespace braid::kernels::cpu {
+
+// Calls body with a value of the C++ type, so that one kernel serves all three.
+template <typename Body>
+void with_type(DType type, const Body& body) {
+  if (type == DType::f32) return body(float{});
+  if (type == DType::bf16) return body(hwy::bfloat16_t{});
+  return body(hwy::float16_t{});
+}
+
+// Calls body<coding>(), for any but none.
+template <typename Body>
+void with_coding(Coding coding, const Body& body) {
+  if (coding == Coding::nf4) return body.template operator()<Coding::nf4>();
+  if (coding == Coding::int8) return body.template operator()<Coding::int8>();
+  return body.template operator()<Coding::fp8>();
+}
+
+}  // namespace braid::kernels::cpu

@@ -1,0 +1,221 @@
+#include "backend/kernels/cpu/gemm.h"
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <optional>
+#include <utility>
+
+#include <hwy/base.h>
+#include <oneapi/dnnl/dnnl.hpp>
+
+#include "base/arithmetic.h"
+#include "base/error.h"
+#include "backend/kernels/cpu/narrow_types.h"
+#include "backend/kernels/cpu/parallel.h"
+
+namespace braid::kernels::cpu {
+namespace {
+
+constexpr int64_t kLongestDepth = 4096;    // the primitive halves in speed over a whole vocabulary
+constexpr int64_t kPanelFloats = 1 << 21;  // a widened panel is still in L3 when it is multiplied
+
+const dnnl::engine& engine() {
+  static const dnnl::engine cpu(dnnl::engine::kind::cpu, 0);
+  return cpu;
+}
+
+dnnl::memory::desc layout_of(const Factor& factor) {
+  using Type = dnnl::memory::data_type;
+  constexpr std::array kTypes{Type::f32, Type::bf16, Type::f16};
+  return {
+      {factor.rows, factor.columns}, kTypes[static_cast<int>(factor.dtype)], {factor.row_stride, factor.column_stride}};
+}
+
+struct Primitive {
+  dnnl::matmul::primitive_desc description;  // empty where this CPU has only a reference form
+  std::optional<dnnl::matmul> code;          // generated at first use, which a dry run never reaches
+};
+
+Primitive& primitive_for(const Gemm& gemm) {
+  using Key = std::array<int64_t, 11>;
+  thread_local std::map<Key, Primitive> cache;
+  const auto& [a, b, out, accumulate, route] = gemm;
+  const int types = static_cast<int>(a.dtype) * 9 + static_cast<int>(b.dtype) * 3 + static_cast<int>(out.dtype);
+  const Key key{a.rows,          a.columns,  b.columns,  a.row_stride, a.column_stride, b.row_stride,
+                b.column_stride, out.stride, accumulate, types,        thread_count()};
+  if (const auto found = cache.find(key); found != cache.end()) return found->second;
+  if (cache.size() == kMostPrimitives) cache.clear();
+  // oneDNN's own cache would keep what this one lets go.
+  dnnl::set_primitive_cache_capacity(0);
+
+  dnnl::primitive_attr attributes;
+  attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+  dnnl::post_ops sum;
+  sum.append_sum();
+  if (accumulate) attributes.set_post_ops(sum);
+  dnnl::matmul::primitive_desc description(engine(), layout_of(a), layout_of(b), layout_of(Factor::of(out)), attributes,
+                                           true);
+  if (description && std::string_view(description.impl_info_str()).starts_with("ref")) description = {};
+  return cache.emplace(key, Primitive{description, std::nullopt}).first->second;
+}
+
+void run_primitive(const Gemm& gemm, Primitive& primitive, void* workspace) {
+  thread_local dnnl::stream stream(engine());
+  const auto memory = [](const dnnl::memory::desc& layout, const void* data) {
+    return dnnl::memory(layout, engine(), const_cast<void*>(data));
+  };
+  const dnnl::matmul::primitive_desc& description = primitive.description;
+  if (!primitive.code) primitive.code.emplace(description);
+  primitive.code->execute(stream, {{DNNL_ARG_SRC, memory(description.src_desc(), gemm.a.data)},
+                                   {DNNL_ARG_WEIGHTS, memory(description.weights_desc(), gemm.b.data)},
+                                   {DNNL_ARG_DST, memory(description.dst_desc(), gemm.out.data)},
+                                   {DNNL_ARG_SCRATCHPAD, memory(description.scratchpad_desc(), workspace)}});
+  stream.wait();
+}
+
+void run_sgemm(const Gemm& gemm) {
+  const Factor& a = gemm.a;
+  const Factor& b = gemm.b;
+  const auto order = [](const Factor& factor) { return factor.transposed() ? 'T' : 'N'; };
+  const auto leading = [](const Factor& factor) {
+    return factor.transposed() ? std::max(factor.column_stride, factor.rows)
+                               : std::max(factor.row_stride, factor.columns);
+  };
+  const dnnl::status status = dnnl::sgemm(
+      order(a), order(b), a.rows, b.columns, a.columns, 1, static_cast<const float*>(a.data), leading(a),
+      static_cast<const float*>(b.data), leading(b), gemm.accumulate ? 1 : 0, gemm.out.row<float>(0), gemm.out.stride);
+  if (status != dnnl::status::success) throw RunError("oneDNN's sgemm failed with status {}", static_cast<int>(status));
+}
+
+bool suits_primitive(const Gemm& gemm) {
+  const DType input = gemm.a.dtype;
+  const bool inputs_suit = input == DType::f32 || (input == gemm.b.dtype && multiplies_natively(input));
+  // A sum that is cut by depth must not pass through 16 bits between its parts.
+  const bool output_suits = gemm.out.dtype == DType::f32 || (gemm.out.dtype == input && gemm.b.rows <= kLongestDepth);
+  return gemm.route == GemmRoute::primitive && inputs_suit && output_suits;
+}
+
+enum class Axis { rows, columns, depth };
+
+int64_t length_of(const Gemm& gemm, Axis axis) {
+  if (axis == Axis::rows) return gemm.a.rows;
+  return axis == Axis::columns ? gemm.b.columns : gemm.b.rows;
+}
+
+// visit(part) for each part of the product, cut along one axis.
+template <typename Visit>
+void for_each_part(const Gemm& gemm, Axis axis, int64_t size, const Visit& visit) {
+  const auto& [a, b, out, accumulate, route] = gemm;
+  for (int64_t begin = 0; begin < length_of(gemm, axis); begin += size) {
+    const int64_t count = std::min(size, length_of(gemm, axis) - begin);
+    Gemm part = gemm;
+    if (axis == Axis::rows) {
+      part.a = a.block(begin, count, 0, a.columns);
+      part.out = out.block(begin, count, 0, out.columns);
+    } else if (axis == Axis::columns) {
+      part.b = b.block(0, b.rows, begin, count);
+      part.out = out.block(0, out.rows, begin, count);
+    } else {
+      part.a = a.block(0, a.rows, begin, count);
+      part.b = b.block(begin, count, 0, b.columns);
+      part.accumulate = accumulate || begin > 0;
+    }
+    visit(part);
+  }
+}
+
+// Cuts the matrix that spans two of the axes, along its longer one.
+template <typename Visit>
+void for_each_panel(const Gemm& gemm, Axis cut, Axis kept, const Visit& visit) {
+  if (length_of(gemm, cut) < length_of(gemm, kept)) std::swap(cut, kept);
+  const int64_t most = std::max<int64_t>(512, kPanelFloats / length_of(gemm, kept));
+  for_each_part(gemm, cut, even_part(length_of(gemm, cut), most), visit);
+}
+
+// Brings a product down to calls that this CPU is fast at. Without `runs`, it only measures the workspace.
+struct Walk {
+  bool runs;
+  char* workspace = nullptr;
+  int64_t most_bytes = 0;
+
+  // `used` is how much of the workspace the callers hold.
+  void multiply(const Gemm& gemm, int64_t used) {
+    most_bytes = std::max(most_bytes, used);
+    if (suits_primitive(gemm) && by_primitive(gemm, used)) return;
+    if (gemm.out.dtype != DType::f32) return with_wide_output(gemm, used);
+    if (gemm.a.dtype != DType::f32) return with_wide_factor(gemm, &Gemm::a, Axis::rows, used);
+    if (gemm.b.dtype != DType::f32) return with_wide_factor(gemm, &Gemm::b, Axis::columns, used);
+    if (runs) run_sgemm(gemm);
+  }
+
+  bool by_primitive(const Gemm& gemm, int64_t used) {
+    if (gemm.b.rows > kLongestDepth) {
+      const int64_t depth = round_up(even_part(gemm.b.rows, kLongestDepth), 64);
+      for_each_part(gemm, Axis::depth, depth, [&](const Gemm& part) { multiply(part, used); });
+      return true;
+    }
+    Primitive& primitive = primitive_for(gemm);
+    if (!primitive.description) return false;
+    most_bytes = std::max<int64_t>(most_bytes, used + primitive.description.scratchpad_desc().get_size());
+    if (runs) run_primitive(gemm, primitive, workspace + used);
+    return true;
+  }
+
+  void with_wide_output(const Gemm& gemm, int64_t used) {
+    for_each_panel(gemm, Axis::rows, Axis::columns, [&](Gemm part) {
+      const Rows narrow =
+          std::exchange(part.out, {floats_at(used), DType::f32, part.out.rows, part.out.columns, part.out.columns});
+      if (runs && part.accumulate) widen(Factor::of(narrow), floats_at(used));
+      multiply(part, used + wide_bytes(Factor::of(narrow)));
+      if (runs) round_into(floats_at(used), narrow);
+    });
+  }
+
+  void with_wide_factor(const Gemm& gemm, Factor Gemm::* which, Axis outer, int64_t used) {
+    for_each_panel(gemm, outer, Axis::depth, [&](Gemm part) {
+      Factor& factor = part.*which;
+      factor = runs ? widen(factor, floats_at(used)) : widened_layout(factor);
+      multiply(part, used + wide_bytes(factor));
+    });
+  }
+
+  float* floats_at(int64_t offset) const { return runs ? reinterpret_cast<float*>(workspace + offset) : nullptr; }
+  static int64_t wide_bytes(const Factor& factor) {
+    return round_up(factor.rows * factor.columns * size_of(DType::f32), 64);
+  }
+};
+
+}  // namespace
+
+GemmRoute fastest_gemm_route() {
+  // With AVX2 the primitive does not pack an untransposed right factor, and both backward products run at 60% of
+  // sgemm's rate. With AVX-512 it is sgemm that is slow, on AMD by a factor of seven.
+  using Isa = dnnl::cpu_isa;
+  static const Isa isa = dnnl::get_effective_cpu_isa();
+  const bool before_avx512 =
+      isa == Isa::sse41 || isa == Isa::avx || isa == Isa::avx2 || isa == Isa::avx2_vnni || isa == Isa::avx2_vnni_2;
+  return before_avx512 ? GemmRoute::sgemm : GemmRoute::primitive;
+}
+
+bool multiplies_natively(DType type) {
+  // Each of oneDNN's x86 levels has the bits of those that it includes.
+  const auto includes = [](dnnl::cpu_isa level) {
+    return (static_cast<int>(dnnl::get_effective_cpu_isa()) & static_cast<int>(level)) == static_cast<int>(level);
+  };
+  if (type == DType::f32) return true;
+  return HWY_ARCH_X86 != 0 &&
+         includes(type == DType::bf16 ? dnnl::cpu_isa::avx512_core_bf16 : dnnl::cpu_isa::avx512_core_amx_fp16);
+}
+
+int64_t Gemm::workspace_bytes() const {
+  Walk walk{.runs = false};
+  walk.multiply(*this, 0);
+  return walk.most_bytes;
+}
+
+void Gemm::run(void* workspace) const {
+  Walk{.runs = true, .workspace = static_cast<char*>(workspace)}.multiply(*this, 0);
+}
+
+}  // namespace braid::kernels::cpu

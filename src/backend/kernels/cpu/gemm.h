@@ -1,0 +1,40 @@
+#pragma once
+
+#include "backend/kernels/views.h"
+
+namespace braid::kernels::cpu {
+
+// Without it, this file's functions do not exist.
+#ifdef BRAID_ONEDNN
+constexpr bool kHasOneDnn = true;
+#else
+constexpr bool kHasOneDnn = false;
+#endif
+
+// Kept at once. Row counts change with every micro-batch, and generated code is not small.
+constexpr size_t kMostPrimitives = 128;
+
+// oneDNN has two fp32 GEMMs, and each is slow where the other is fast.
+enum class GemmRoute {
+  primitive,  // generates code for each shape, and reads 16-bit weights itself
+  sgemm,      // takes any shape, and fp32 only
+};
+
+GemmRoute fastest_gemm_route();
+
+// Whether this CPU multiplies the type itself. Any other is widened, a panel at a time, and so is no faster than fp32.
+bool multiplies_natively(DType type);
+
+// out (+)= a b, in any types, summed in fp32. No dimension is empty.
+struct Gemm {
+  Factor a;
+  Factor b;
+  Rows out;
+  bool accumulate = false;
+  GemmRoute route = fastest_gemm_route();
+
+  int64_t workspace_bytes() const;  // reads no data
+  void run(void* workspace) const;
+};
+
+}  // namespace braid::kernels::cpu

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "backend/kernels/table.h"
+
+namespace braid::kernels::cpu {
+
+RmsNorm rms_norm;
+RmsNormBackward rms_norm_backward;
+Rope rope;
+RopeBackward rope_backward;
+Swiglu swiglu;
+SwigluBackward swiglu_backward;
+SumPickedRows sum_picked_rows;
+LogProbs log_probs;
+LogProbsBackward log_probs_backward;
+Dropout dropout;
+SumOfSquares sum_of_squares;
+AdamW adamw;
+StochasticRound stochastic_round;
+EncodeBlocks encode_blocks;
+DecodeBlocks decode_blocks;
+DecodeWeights decode_weights;
+MultiplyFewRows multiply_few_rows;
+PagedAttention paged_attention;
+
+// Those above.
+Table table();
+
+// Workspaces are counted in floats.
+int64_t attention_workspace(int64_t head_size);
+void attention(const AttentionProblem& problem, float* workspace);
+int64_t attention_backward_workspace(int64_t keys, int64_t kv_heads, int64_t head_size);
+void attention_backward(const AttentionProblem& problem, const AttentionGradients& gradients, float* workspace);
+
+}  // namespace braid::kernels::cpu

@@ -1,0 +1,154 @@
+#include <algorithm>
+
+#include "base/arithmetic.h"
+#include "backend/kernels/cpu/kernels.h"
+#include "backend/kernels/cpu/parallel.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backend/kernels/cpu/optimizer.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backend/kernels/cpu/simd-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace braid::kernels::cpu::HWY_NAMESPACE {
+
+double add_squares(Rows values) {
+  // Blocks are short enough for fp32, and their total is a double.
+  constexpr int64_t kBlock = 4096;
+  double total = 0;
+  with_type(values.dtype, [&]<typename T>(T) HWY_ATTR {
+    for (int64_t i = 0; i < values.columns; i += kBlock) {
+      total += dot(values.row<T>(0) + i, values.row<T>(0) + i, std::min(kBlock, values.columns - i));
+    }
+  });
+  return total;
+}
+
+void round_range(const float* values, Rows out) {
+  const int dropped = bits_dropped_by(out.dtype);
+  with_type(out.dtype, [&]<typename T>(T) HWY_ATTR {
+    for_lanes(out.columns, [&](int64_t i, auto lanes) HWY_ATTR {
+      lanes.store(rounded_weight(lanes.load(values + i), dropped), out.row<T>(0) + i);
+    });
+  });
+}
+
+// The first moment's. The second's is this scrambled again.
+HWY_INLINE Words chance_at(const AdamWStep& step, int64_t index) {
+  return scrambled(hn::Iota(kWords, step.dither + static_cast<uint32_t>(index)));
+}
+
+template <typename Held, typename T>
+HWY_INLINE void update_plainly(AdamWStep step, const T* gradients, AdamWState state, int64_t begin, int64_t end) {
+  auto* first = static_cast<Held*>(state.first.values);
+  auto* second = static_cast<Held*>(state.second.values);
+  for_lanes(end - begin, [&](int64_t done, auto lanes) HWY_ATTR {
+    const int64_t i = begin + done;
+    Two moments = next_moments(step, lanes.load(gradients + i), {lanes.load(first + i), lanes.load(second + i)});
+    lanes.store(next_weight(step, lanes.load(state.weights + i), moments), state.weights + i);
+    if constexpr (!hwy::IsSame<Held, float>()) {
+      constexpr int kDropped = bits_dropped_by(DType::bf16);
+      const Words chance = chance_at(step, i);
+      moments = {rounded_by(chance, moments.first, kDropped), rounded_by(scrambled(chance), moments.second, kDropped)};
+    }
+    lanes.store(moments.first, first + i);
+    lanes.store(moments.second, second + i);
+  });
+}
+
+template <typename Code>
+HWY_INLINE Vec load_codes(const Moment& moment, int64_t index) {
+  const auto codes = hn::LoadU(hn::Rebind<Code, Floats>(), static_cast<const Code*>(moment.values) + index);
+  return hn::ConvertTo(kFloats, hn::PromoteTo(hn::RebindToSigned<Floats>(), codes));
+}
+
+template <typename Code>
+HWY_INLINE void store_codes(Vec codes, const Moment& moment, int64_t index) {
+  constexpr hn::Rebind<Code, Floats> kCodes;
+  hn::StoreU(hn::DemoteTo(kCodes, hn::NearestInt(codes)), kCodes, static_cast<Code*>(moment.values) + index);
+}
+
+template <typename T>
+HWY_INLINE void update_coded_block(AdamWStep step, const T* gradients, AdamWState state, int64_t block) {
+  float& first_peak = state.first.peaks[block];
+  float& second_peak = state.second.peaks[block];
+  // Apart, since GCC cannot make an implicit constructor for a target of Arm's.
+  Vec firsts[kCodedBlock / kLanes];
+  Vec seconds[kCodedBlock / kLanes];
+  Two peaks{splat(kLeastPeak), splat(kLeastPeak)};
+  for (int64_t part = 0; part < kCodedBlock / kLanes; ++part) {
+    const int64_t i = block * kCodedBlock + part * kLanes;
+    const Two next =
+        next_moments(step, Whole{}.load(gradients + i),
+                     {decoded_moment(load_codes<int8_t>(state.first, i), splat(first_peak), kFirstMomentCode),
+                      decoded_moment(load_codes<uint8_t>(state.second, i), splat(second_peak), kSecondMomentCode)});
+    Whole{}.store(next_weight(step, Whole{}.load(state.weights + i), next), state.weights + i);
+    peaks = {hn::Max(peaks.first, hn::Abs(next.first)), hn::Max(peaks.second, next.second)};
+    firsts[part] = next.first;
+    seconds[part] = next.second;
+  }
+  first_peak = hn::ReduceMax(kFloats, peaks.first);
+  second_peak = hn::ReduceMax(kFloats, peaks.second);
+  for (int64_t part = 0; part < kCodedBlock / kLanes; ++part) {
+    const int64_t i = block * kCodedBlock + part * kLanes;
+    const Words chance = chance_at(step, i);
+    store_codes<int8_t>(moment_code(chance, firsts[part], splat(first_peak), kFirstMomentCode), state.first, i);
+    store_codes<uint8_t>(second_moment_code(scrambled(chance), seconds[part], splat(second_peak), kSecondMomentCode),
+                         state.second, i);
+  }
+}
+
+void update(AdamWStep step, Rows gradients, AdamWState state, int64_t begin, int64_t end) {
+  with_type(gradients.dtype, [&]<typename T>(T) HWY_ATTR {
+    const T* values = gradients.row<T>(0);
+    if (state.type == MomentType::f32) return update_plainly<float>(step, values, state, begin, end);
+    if (state.type == MomentType::bf16) return update_plainly<hwy::bfloat16_t>(step, values, state, begin, end);
+    for (int64_t block = begin / kCodedBlock; block < end / kCodedBlock; ++block)
+      update_coded_block(step, values, state, block);
+  });
+  if (state.rounded) round_range(state.weights + begin, state.rounded.block(0, 1, begin, end - begin));
+}
+
+}  // namespace braid::kernels::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace braid::kernels::cpu {
+
+HWY_EXPORT(add_squares);
+HWY_EXPORT(round_range);
+HWY_EXPORT(update);
+
+void sum_of_squares(Rows values, float* /*parts*/, float* out) {
+  const int64_t count = values.columns;
+  constexpr int64_t kParts = 256;
+  double parts[kParts];
+  parallel_ranges(kParts, [&](int, int64_t begin, int64_t end) {
+    for (int64_t part = begin; part < end; ++part) {
+      const int64_t first = count * part / kParts;
+      parts[part] = HWY_DYNAMIC_DISPATCH(add_squares)(values.block(0, 1, first, count * (part + 1) / kParts - first));
+    }
+  });
+  double total = 0;
+  for (const double part : parts) total += part;
+  *out = static_cast<float>(total);
+}
+
+void stochastic_round(const float* values, Rows out) {
+  parallel_ranges(out.columns, [&](int, int64_t begin, int64_t end) {
+    HWY_DYNAMIC_DISPATCH(round_range)(values + begin, out.block(0, 1, begin, end - begin));
+  });
+}
+
+void adamw(const AdamWStep& step, Rows gradients, const AdamWState& state) {
+  // A piece's new weights are still in L1 when they are rounded.
+  constexpr int64_t kPiece = 16 * kCodedBlock;
+  parallel_ranges(ceil_div(gradients.columns, kPiece), [&](int, int64_t begin, int64_t end) {
+    for (int64_t i = begin * kPiece; i < end * kPiece; i += kPiece)
+      HWY_DYNAMIC_DISPATCH(update)(step, gradients, state, i, std::min(i + kPiece, gradients.columns));
+  });
+}
+
+}  // namespace braid::kernels::cpu
+#endif

@@ -1,0 +1,69 @@
+#include "backend/kernels/cpu/kernels.h"
+#include "backend/kernels/cpu/parallel.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backend/kernels/cpu/swiglu.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backend/kernels/cpu/simd-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace braid::kernels::cpu::HWY_NAMESPACE {
+
+void swiglu_rows(Rows gate_up, const float* gains, Rows out, int64_t begin, int64_t end) {
+  with_type(out.dtype, [&]<typename T>(T) HWY_ATTR {
+    for (int64_t row = begin; row < end; ++row) {
+      const T* gates = gate_up.row<T>(row);
+      const T* ups = gates + out.columns;
+      T* outputs = out.row<T>(row);
+      const Vec gain = splat(gains != nullptr ? gains[row] : 1);
+      for_lanes(out.columns, [&](int64_t i, auto lanes) HWY_ATTR {
+        lanes.store(gated(lanes.load(gates + i), lanes.load(ups + i)) * gain, outputs + i);
+      });
+    }
+  });
+}
+
+void swiglu_backward_rows(Rows gradient, Rows gate_up, float* gains, int64_t begin, int64_t end) {
+  with_type(gradient.dtype, [&]<typename T>(T) HWY_ATTR {
+    for (int64_t row = begin; row < end; ++row) {
+      T* gates = gate_up.row<T>(row);
+      T* ups = gates + gradient.columns;
+      const T* gradients = gradient.row<T>(row);
+      const Vec gain = splat(gains != nullptr ? gains[row] : 1);
+      Vec by_gain = splat(0);
+      for_lanes(gradient.columns, [&](int64_t i, auto lanes) HWY_ATTR {
+        const Vec up = lanes.load(ups + i);
+        const Two both = gated_gradients(lanes.load(gradients + i), lanes.load(gates + i), up);
+        by_gain = hn::MulAdd(both.second, up, by_gain);
+        lanes.store(both.first * gain, gates + i);
+        lanes.store(both.second * gain, ups + i);
+      });
+      if (gains != nullptr) gains[row] = hn::ReduceSum(kFloats, by_gain);
+    }
+  });
+}
+
+}  // namespace braid::kernels::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace braid::kernels::cpu {
+
+HWY_EXPORT(swiglu_rows);
+HWY_EXPORT(swiglu_backward_rows);
+
+void swiglu(Rows gate_up, const float* gains, Rows out) {
+  parallel_ranges(out.rows, [&](int, int64_t begin, int64_t end) {
+    HWY_DYNAMIC_DISPATCH(swiglu_rows)(gate_up, gains, out, begin, end);
+  });
+}
+
+void swiglu_backward(Rows gradient, Rows gate_up, float* gains) {
+  parallel_ranges(gradient.rows, [&](int, int64_t begin, int64_t end) {
+    HWY_DYNAMIC_DISPATCH(swiglu_backward_rows)(gradient, gate_up, gains, begin, end);
+  });
+}
+
+}  // namespace braid::kernels::cpu
+#endif

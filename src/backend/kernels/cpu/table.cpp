@@ -1,0 +1,28 @@
+#include "backend/kernels/cpu/kernels.h"
+#include "backend/kernels/cpu/parallel.h"
+
+namespace braid::kernels::cpu {
+
+Table table() {
+  return {.partial_rows = [](int64_t, int64_t) -> int64_t { return thread_count(); },
+          .rms_norm = rms_norm,
+          .rms_norm_backward = rms_norm_backward,
+          .rope = rope,
+          .rope_backward = rope_backward,
+          .swiglu = swiglu,
+          .swiglu_backward = swiglu_backward,
+          .sum_picked_rows = sum_picked_rows,
+          .log_probs = log_probs,
+          .log_probs_backward = log_probs_backward,
+          .dropout = dropout,
+          .sum_of_squares = sum_of_squares,
+          .adamw = adamw,
+          .stochastic_round = stochastic_round,
+          .encode_blocks = encode_blocks,
+          .decode_blocks = decode_blocks,
+          .decode_weights = decode_weights,
+          .multiply_few_rows = multiply_few_rows,
+          .paged_attention = paged_attention};
+}
+
+}  // namespace braid::kernels::cpu

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "backend/kernels/cuda/embedding.h"
+#include "backend/kernels/cuda/log_probs.h"
+#include "backend/kernels/cuda/optimizer.h"
+#include "backend/kernels/cuda/paged_attention.h"
+#include "backend/kernels/cuda/picked_rows.h"
+#include "backend/kernels/cuda/quantisers.h"
+#include "backend/kernels/cuda/random.h"
+#include "backend/kernels/cuda/rope.h"
+#include "backend/kernels/cuda/swiglu.h"
+
+namespace braid::kernels::cuda {
+
+constexpr Table kAllKernels{.partial_rows = partial_rows,
+                            .rms_norm = rms_norm,
+                            .rms_norm_backward = rms_norm_backward,
+                            .rope = rope,
+                            .rope_backward = rope_backward,
+                            .swiglu = swiglu,
+                            .swiglu_backward = swiglu_backward,
+                            .sum_picked_rows = sum_picked_rows,
+                            .log_probs = log_probs,
+                            .log_probs_backward = log_probs_backward,
+                            .add_sorted_rows = add_sorted_rows,
+                            .dropout = dropout,
+                            .encode_rows = encode_rows,
+                            .sum_of_squares = sum_of_squares,
+                            .adamw = adamw,
+                            .stochastic_round = stochastic_round,
+                            .draw = draw,
+                            .encode_blocks = encode_blocks,
+                            .decode_blocks = decode_blocks,
+                            .decode_weights = decode_weights,
+                            .paged_attention = paged_attention};
+
+}  // namespace braid::kernels::cuda

@@ -1,0 +1,93 @@
+#pragma once
+
+#include "backend/kernels/cuda/packs.h"
+
+// A block takes a row at a time. Its second pass finds the row in cache.
+namespace braid::kernels::cuda {
+
+template <typename T, int N>
+__global__ void rms_norm_kernel(Rows x, Rows branch, NormWeight weight, Rows out) {
+  const int64_t row = blockIdx.x;
+  float squares = 0;
+  for_packs<N>(x.columns, [&](int64_t column) {
+    Floats<N> values = load<N>(x.row<T>(row) + column);
+    if (branch) {
+      const Floats<N> addend = load<N>(branch.row<T>(row) + column);
+      values = store<N>(branch.row<T>(row) + column, [&](int i) { return addend[i] + values[i]; });
+    }
+    each<N>([&](int i) { squares += values[i] * values[i]; });
+  });
+  const float scale = 1 / sqrtf(over_block(squares, Sum()) / static_cast<float>(x.columns) + weight.epsilon);
+  const T* input = branch ? branch.row<T>(row) : x.row<T>(row);
+  for_packs<N>(x.columns, [&](int64_t column) {
+    const Floats<N> values = load<N>(input + column);
+    const Floats<N> weights = load<N>(weight.values.row<T>(0) + column);
+    store<N>(out.row<T>(row) + column, [&](int i) { return normalised(values[i], scale, weights[i]); });
+  });
+}
+
+// What a norm's backward must know of a whole vector.
+struct NormSums {
+  float squares = 0;
+  float along_x = 0;
+
+  __device__ void add(float gradient, float x, float weight) {
+    squares += x * x;
+    along_x += gradient * weight * x;
+  }
+  __device__ float scale(int64_t size, float epsilon) const {
+    return 1 / sqrtf(squares / static_cast<float>(size) + epsilon);
+  }
+  __device__ float pull(int64_t size, float by) const { return along_x / static_cast<float>(size) * by * by; }
+};
+
+template <int N>
+__device__ void add_weight_gradient(float* partial, const Floats<N>& gradient, const Floats<N>& x, float scale) {
+  const Floats<N> so_far = load<N>(partial);
+  store<N>(partial, [&](int i) { return so_far[i] + gradient[i] * (x[i] * scale); });
+}
+
+template <typename T, int N>
+__global__ void rms_norm_backward_kernel(Rows gradient, Rows x, NormWeight weight, Rows residual, Matrix partials) {
+  for (int64_t row = blockIdx.x; row < x.rows; row += gridDim.x) {
+    const auto for_operands = [&](const auto& body) {
+      for_packs<N>(x.columns, [&](int64_t column) {
+        body(column, load<N>(gradient.row<T>(row) + column), load<N>(x.row<T>(row) + column),
+             load<N>(weight.values.row<T>(0) + column));
+      });
+    };
+    NormSums sums;
+    for_operands([&](int64_t, const Floats<N>& incoming, const Floats<N>& values, const Floats<N>& weights) {
+      each<N>([&](int i) { sums.add(incoming[i], values[i], weights[i]); });
+    });
+    sums = {over_block(sums.squares, Sum()), over_block(sums.along_x, Sum())};
+    const float scale = sums.scale(x.columns, weight.epsilon);
+    const float pull = sums.pull(x.columns, scale);
+    for_operands([&](int64_t column, const Floats<N>& incoming, const Floats<N>& values, const Floats<N>& weights) {
+      const Floats<N> passed = residual ? load<N>(residual.row<T>(row) + column) : Floats<N>{};
+      if (partials) add_weight_gradient(partials.row(blockIdx.x) + column, incoming, values, scale);
+      store<N>(gradient.row<T>(row) + column,
+               [&](int i) { return norm_gradient(incoming[i], values[i], scale, weights[i], pull) + passed[i]; });
+    });
+  }
+}
+
+// Enough to fill a large GPU, and few enough to stay in its cache.
+inline int64_t partial_rows(int64_t vectors, int64_t size) {
+  return std::max<int64_t>(1, std::min(vectors, (1 << 21) / size));
+}
+
+inline void rms_norm(Rows x, Rows branch, NormWeight weight, Rows out) {
+  with_packs(x.dtype, std::tie(x, branch, weight.values, out), [&]<typename T, int N>() {
+    launch(rms_norm_kernel<T, N>, x.rows, threads_for(x.columns / N), x, branch, weight, out);
+  });
+}
+
+inline void rms_norm_backward(Rows gradient, Rows x, NormWeight weight, Rows residual, Matrix partials) {
+  with_packs(x.dtype, std::tie(gradient, x, weight.values, residual, partials), [&]<typename T, int N>() {
+    launch(rms_norm_backward_kernel<T, N>, partials ? partials.rows : x.rows, threads_for(x.columns / N), gradient, x,
+           weight, residual, partials);
+  });
+}
+
+}  // namespace braid::kernels::cuda

@@ -1,0 +1,177 @@
+#pragma once
+
+#include "backend/kernels/cuda/packs.h"
+
+namespace braid::kernels::cuda {
+
+__device__ constexpr std::array kNf4LevelsOnDevice = kNf4Levels;
+
+// Its scale is NaN unless every value is finite.
+struct Peak {
+  float largest = 0;
+  float spoilt = 0;
+
+  __device__ void include(float value) {
+    largest = fmaxf(largest, fabsf(value));
+    spoilt = fmaf(value, 0, spoilt);
+  }
+  __device__ float scale(float largest_code) const { return fmaxf(largest * (1 / largest_code), kLeastScale) + spoilt; }
+};
+
+// One lane's part of a block: four values of each half, since a byte of 4-bit codes has one from each. Records are
+// aligned to four bytes only.
+struct BlockPart {
+  static constexpr int kQuad = 4;
+  static constexpr int kHalf = kCodedBlock / 2;
+  static constexpr int kLanes = kHalf / kQuad;
+
+  int first = static_cast<int>(threadIdx.x % kLanes) * kQuad;
+  Floats<2 * kQuad> values{};
+
+  // body(index in `values`, index in the block) for each pack of N.
+  template <int N, typename Body>
+  __device__ void for_own(const Body& body) const {
+    each<2 * kQuad / N>([&](int pack) { body(pack * N, first + pack * N / kQuad * kHalf + pack * N % kQuad); });
+  }
+
+  template <int N, typename T>
+  __device__ void read(const T* block) {
+    for_own<N>([&](int own, int at) {
+      const Floats<N> some = load<N>(block + at);
+      each<N>([&](int i) { values[own + i] = some[i]; });
+    });
+  }
+
+  template <int N, typename T>
+  __device__ void write(T* block) const {
+    for_own<N>([&](int own, int at) { store<N>(block + at, [&](int i) { return values[own + i]; }); });
+  }
+
+  __device__ void add_decoded(const uint8_t* record, int bits) {
+    const float scale = *reinterpret_cast<const float*>(record);
+    BlockPart codes;
+    if (bits == 8) {
+      codes.read<kQuad>(reinterpret_cast<const int8_t*>(record + kScaleBytes));
+    } else {
+      const auto both = *reinterpret_cast<const Pack<uint8_t, kQuad>*>(record + kScaleBytes + first);
+      each<kQuad>([&](int i) {
+        codes.values[i] = static_cast<float>((both[i] & 15) - 8);
+        codes.values[kQuad + i] = static_cast<float>((both[i] >> 4) - 8);
+      });
+    }
+    each<2 * kQuad>([&](int i) { values[i] = fmaf(codes.values[i], scale, values[i]); });
+  }
+
+  __device__ void read_weights(const uint8_t* record, Coding coding) {
+    if (coding == Coding::int8) return add_decoded(record, 8);
+    const float scale = *reinterpret_cast<const float*>(record);
+    const auto* codes = reinterpret_cast<const Pack<uint8_t, kQuad>*>(record + kScaleBytes + first);
+    const Pack<uint8_t, kQuad> low = codes[0];
+    const Pack<uint8_t, kQuad> high = codes[coding == Coding::fp8 ? kHalf / kQuad : 0];
+    each<kQuad>([&](int i) {
+      values[i] = scale * (coding == Coding::fp8 ? fp8_value(low[i]) : kNf4LevelsOnDevice[low[i] & 15]);
+      values[kQuad + i] = scale * (coding == Coding::fp8 ? fp8_value(high[i]) : kNf4LevelsOnDevice[high[i] >> 4]);
+    });
+  }
+
+  // Leaves what the codes miss. The whole warp calls this, and a lane with no block gives no record.
+  __device__ void encode(uint8_t* record, int bits) {
+    Peak peak;
+    each<2 * kQuad>([&](int i) { peak.include(values[i]); });
+    peak = {over_team(kLanes, peak.largest, Largest()), over_team(kLanes, peak.spoilt, Sum())};
+    // An old scale in the same place has been read by now.
+    __syncwarp();
+    if (record == nullptr) return;
+    const float scale = peak.scale(largest_code(bits));
+    if (first == 0) *reinterpret_cast<float*>(record) = scale;
+    BlockPart codes;
+    each<2 * kQuad>([&](int i) {
+      codes.values[i] = IsNaN(scale) ? 0 : rintf(values[i] / scale);
+      values[i] = fmaf(-codes.values[i], scale, values[i]);
+    });
+    if (bits == 8) return codes.write<kQuad>(reinterpret_cast<int8_t*>(record + kScaleBytes));
+    store<kQuad>(record + kScaleBytes + first,
+                 [&](int i) { return codes.values[i] + 8 + 16 * (codes.values[kQuad + i] + 8); });
+  }
+};
+
+template <typename T, int N>
+__global__ void encode_blocks_kernel(Rows values, int bits, uint8_t* records, uint8_t* residuals) {
+  const int64_t block = thread_in_grid() / BlockPart::kLanes;
+  const bool inside = block < values.columns / kCodedBlock;
+  uint8_t* residual = inside && residuals != nullptr ? residuals + block * record_bytes(kResidualBits) : nullptr;
+  BlockPart part;
+  if (inside) part.read<N>(values.row<T>(0) + block * kCodedBlock);
+  if (residual != nullptr) part.add_decoded(residual, kResidualBits);
+  part.encode(inside ? records + block * record_bytes(bits) : nullptr, bits);
+  if (residuals != nullptr) part.encode(residual, kResidualBits);
+}
+
+template <typename T, int N>
+__global__ void decode_blocks_kernel(const uint8_t* records, int bits, Rows values, bool accumulate) {
+  const int64_t block = thread_in_grid() / BlockPart::kLanes;
+  if (block >= values.columns / kCodedBlock) return;
+  BlockPart part;
+  if (accumulate) part.read<N>(values.row<T>(0) + block * kCodedBlock);
+  part.add_decoded(records + block * record_bytes(bits), bits);
+  part.write<N>(values.row<T>(0) + block * kCodedBlock);
+}
+
+template <typename T, int N>
+__global__ void decode_weights_kernel(const uint8_t* records, Coding coding, Rows values) {
+  const int64_t block = thread_in_grid() / BlockPart::kLanes;
+  if (block >= values.columns / kCodedBlock) return;
+  BlockPart part;
+  part.read_weights(records + block * record_bytes(coding), coding);
+  part.write<N>(values.row<T>(0) + block * kCodedBlock);
+}
+
+template <typename T, int N>
+__global__ void encode_rows_kernel(Rows values, uint8_t* codes, float* scales) {
+  const int64_t row = blockIdx.x;
+  Peak peak;
+  for_packs<N>(values.columns, [&](int64_t column) {
+    const Floats<N> some = load<N>(values.row<T>(row) + column);
+    each<N>([&](int i) { peak.include(some[i]); });
+  });
+  const float scale = Peak{over_block(peak.largest, Largest()), over_block(peak.spoilt, Sum())}.scale(kLargestFp8);
+  if (threadIdx.x == 0) scales[row] = scale;
+  const float inverse = 1 / scale;
+  for_packs<N>(values.columns, [&](int64_t column) {
+    const Floats<N> some = load<N>(values.row<T>(row) + column);
+    store<N>(codes + row * values.columns + column, [&](int i) { return to_fp8(some[i] * inverse); });
+  });
+}
+
+inline int64_t blocks_to_code(const Rows& values) {
+  return ceil_div(values.columns / kCodedBlock * BlockPart::kLanes, kMostThreads);
+}
+
+inline void encode_blocks(Rows values, int bits, uint8_t* records, uint8_t* residuals) {
+  with_packs(values.dtype, std::tie(values), [&]<typename T, int N>() {
+    launch(encode_blocks_kernel<T, std::min(N, BlockPart::kQuad)>, blocks_to_code(values), kMostThreads, values, bits,
+           records, residuals);
+  });
+}
+
+inline void decode_blocks(const uint8_t* records, int bits, Rows values, bool accumulate) {
+  with_packs(values.dtype, std::tie(values), [&]<typename T, int N>() {
+    launch(decode_blocks_kernel<T, std::min(N, BlockPart::kQuad)>, blocks_to_code(values), kMostThreads, records, bits,
+           values, accumulate);
+  });
+}
+
+inline void decode_weights(const uint8_t* records, Coding coding, Rows values) {
+  with_packs(values.dtype, std::tie(values), [&]<typename T, int N>() {
+    launch(decode_weights_kernel<T, std::min(N, BlockPart::kQuad)>, blocks_to_code(values), kMostThreads, records,
+           coding, values);
+  });
+}
+
+inline void encode_rows(Rows values, uint8_t* codes, float* scales) {
+  with_packs(values.dtype, std::tie(values, codes), [&]<typename T, int N>() {
+    launch(encode_rows_kernel<T, N>, values.rows, threads_for(values.columns / N), values, codes, scales);
+  });
+}
+
+}  // namespace braid::kernels::cuda

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include "backend/kernels/table.h"
+
+namespace braid::kernels::cuda {
+
+// Each kernel is queued on the stream that `stream` gives at the time.
+Table table(cudaStream_t (*stream)());
+
+}  // namespace braid::kernels::cuda

@@ -1,0 +1,1 @@
+braid_folder(ops USES kernels disk WITH ../device PUBLIC libtorch WITHOUT ${without_cudnn})

@@ -1,0 +1,77 @@
+#include "backend/ops/attention.h"
+
+#include "backend/kernels/cpu/kernels.h"
+#include "backend/ops/attention_forms.h"
+
+namespace braid::ops {
+namespace {
+
+int64_t visible_pairs(const AttentionMask& mask) {
+  // By the queries that see the first `keys` keys: one more each, until the window is full.
+  const auto up_to = [&](int64_t keys) {
+    const int64_t growing = mask.window > 0 ? std::min(keys, mask.window) : keys;
+    return growing * (growing + 1) / 2 + (keys - growing) * mask.window;
+  };
+  int64_t pairs = 0;
+  for (const AttentionSpan& span : mask.spans) pairs += up_to(span.keys) - up_to(span.keys - span.queries);
+  return pairs;
+}
+
+Attended cpu_forward(Context& context, const Qkv& qkv, const AttentionMask& mask) {
+  Attended attended = empty_attended(context, qkv);
+  const Tensor workspace = context.empty({kernels::cpu::attention_workspace(qkv.q.size(2))});
+  if (!context.dry()) kernels::cpu::attention(problem_of(qkv, mask, attended), floats(workspace));
+  return attended;
+}
+
+void cpu_backward(Context& context, const Qkv& qkv, const AttentionMask& mask, const Attended& attended,
+                  const Tensor& out_gradient, const Qkv& gradients) {
+  const Tensor workspace =
+      context.empty({kernels::cpu::attention_backward_workspace(qkv.k.size(0), qkv.k.size(1), qkv.k.size(2))});
+  if (context.dry()) return;
+  kernels::cpu::attention_backward(problem_of(qkv, mask, attended),
+                                   {heads(out_gradient), heads(gradients.q), heads(gradients.k), heads(gradients.v)},
+                                   floats(workspace));
+}
+
+}  // namespace
+
+const AttentionForm kCpuAttention{[](const Qkv&, const AttentionMask&) { return true; }, cpu_forward, cpu_backward};
+
+int64_t AttentionMask::longest(int64_t AttentionSpan::* count) const {
+  return spans.empty() ? 0 : std::ranges::max(spans, {}, count).*count;
+}
+
+bool suits_gpu_kernels(const Qkv& qkv, const AttentionMask& mask) {
+  AttentionSpan end;
+  for (const AttentionSpan& span : mask.spans) {
+    if (span.query_begin != end.query_begin || span.key_begin != end.key_begin) return false;
+    end = {span.query_begin + span.queries, 0, span.key_begin + span.keys};
+  }
+  const auto is_aligned = [](const Tensor& x) {
+    return (x.storage_offset() | x.stride(0) | x.size(2)) * x.element_size() % 16 == 0;
+  };
+  return qkv.q.numel() > 0 && is_aligned(qkv.q) && is_aligned(qkv.k) && is_aligned(qkv.v);
+}
+
+const AttentionForm& attention_form(const Forms& forms, const Qkv& qkv, const AttentionMask& mask) {
+  for (const AttentionForm* form :
+       {forms.cpu_attention, forms.cudnn_attention, forms.flash_attention, forms.efficient_attention}) {
+    if (form != nullptr && form->suits(qkv, mask)) return *form;
+  }
+  return kPortableAttention;
+}
+
+Attended attention(Context& context, const Qkv& qkv, const AttentionMask& mask) {
+  context.effort().flops += 4 * visible_pairs(mask) * qkv.q.size(1) * qkv.q.size(2);
+  return attention_form(context.forms(), qkv, mask).forward(context, qkv, mask);
+}
+
+void attention_backward(Context& context, const Qkv& qkv, const AttentionMask& mask, const Attended& attended,
+                        const Tensor& out_gradient, const Qkv& gradients) {
+  // Four products. Computing the scores again is a fifth, which is a kernel's cost and not the model's.
+  context.effort().flops += 8 * visible_pairs(mask) * qkv.q.size(1) * qkv.q.size(2);
+  attention_form(context.forms(), qkv, mask).backward(context, qkv, mask, attended, out_gradient, gradients);
+}
+
+}  // namespace braid::ops

@@ -1,0 +1,65 @@
+#include "backend/ops/block_codec.h"
+
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/cat.h>
+
+#include "backend/ops/kernel_views.h"
+
+namespace braid::ops {
+namespace {
+
+// The portable form's view of records. Values are [blocks, kCodedBlock], in fp32.
+struct Records {
+  Records(const Tensor& bytes, int code_bits) : bits(code_bits) {
+    const Tensor records = bytes.view({-1, record_bytes(bits)});
+    scales = records.slice(1, 0, kScaleBytes).view(at::kFloat);
+    codes = records.slice(1, kScaleBytes);
+  }
+
+  Tensor read() const {
+    if (bits == 8) return wide(codes.view(at::kChar)) * scales;
+    return (wide(at::cat({codes.bitwise_and(15), codes.bitwise_right_shift(4)}, 1)) - 8) * scales;
+  }
+
+  void write(const Tensor& values) const {
+    const Tensor peaks = values.abs().amax(1, true);
+    scales.copy_((peaks * (1 / kernels::largest_code(bits))).clamp_min(kernels::kLeastScale) + peaks * 0);
+    const Tensor rounded = (values / scales).round().nan_to_num();
+    if (bits == 8) {
+      codes.view(at::kChar).copy_(rounded);
+    } else {
+      const std::vector<Tensor> halves = (rounded + 8).chunk(2, 1);
+      codes.copy_(halves[0] + halves[1] * 16);
+    }
+  }
+
+  int bits;
+  Tensor scales;
+  Tensor codes;
+};
+
+uint8_t* bytes_of(const Tensor& tensor) {
+  return tensor.defined() ? tensor.mutable_data_ptr<uint8_t>() : nullptr;
+}
+
+}  // namespace
+
+void BlockCodec::encode(const Tensor& values, const Tensor& records, const Tensor& residuals) const {
+  expect(values.numel() % kCodedBlock == 0 && records.numel() == bytes(values.numel()), "values fill whole records");
+  if (encode_ != nullptr) return encode_(rows(values), bits_, bytes_of(records), bytes_of(residuals));
+  const Records coded(records, bits_);
+  const Tensor blocks = wide(values).view({-1, kCodedBlock});
+  if (!residuals.defined()) return coded.write(blocks);
+  const Records carried(residuals, kernels::kResidualBits);
+  const Tensor owed = blocks + carried.read();
+  coded.write(owed);
+  carried.write(owed - coded.read());
+}
+
+void BlockCodec::decode(const Tensor& records, const Destination& values) const {
+  if (decode_ != nullptr) return decode_(bytes_of(records), bits_, rows(values.tensor), values.accumulate);
+  const Tensor decoded = Records(records, bits_).read().view(-1);
+  values.accumulate ? values.tensor.add_(decoded) : values.tensor.copy_(decoded);
+}
+
+}  // namespace braid::ops

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "backend/kernels/views.h"
+#include "backend/device/context.h"
+
+namespace braid::ops {
+
+// Symmetric quantisation to 8 or 4 bits, with a scale for each block; backend/kernels/views.h has the format. Values are flat
+// and in whole blocks, and records are flat bytes. It takes nothing from the arena, so a lane may use a copy of it.
+class BlockCodec {
+ public:
+  BlockCodec(const Context& context, int bits)
+      : bits_(bits), encode_(context.forms().encode_blocks), decode_(context.forms().decode_blocks) {}
+
+  int64_t bytes(int64_t values) const { return values / kCodedBlock * record_bytes(bits_); }
+  int64_t values_in(int64_t bytes) const { return bytes / record_bytes(bits_) * kCodedBlock; }
+  static int64_t residual_bytes(int64_t values) { return values / kCodedBlock * record_bytes(kernels::kResidualBits); }
+
+  // With `residuals`, which start as zero bytes, what one call rounds away is added to the next: error feedback.
+  void encode(const Tensor& values, const Tensor& records, const Tensor& residuals = {}) const;
+  void decode(const Tensor& records, const Destination& values) const;
+
+ private:
+  int bits_;
+  kernels::EncodeBlocks* encode_;
+  kernels::DecodeBlocks* decode_;
+};
+
+}  // namespace braid::ops

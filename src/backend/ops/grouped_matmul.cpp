@@ -1,0 +1,108 @@
+#include "backend/ops/grouped_matmul.h"
+
+#include "backend/kernels/cpu/gemm.h"
+#include "backend/ops/aten_private.h"
+#include "backend/ops/matmul.h"
+#include "backend/ops/rows.h"
+
+namespace braid::ops {
+namespace {
+
+WeightMatrix matrix_of_group(const WeightMatrix& stacked, int64_t group, int64_t groups) {
+  const int64_t height = stacked.stored.size(0) / groups;
+  return {stacked.stored.narrow(0, group * height, height), stacked.coding, stacked.outputs / groups, stacked.inputs};
+}
+
+// body(group, rows), where rows(x) is the group's part of x. A dry run has no counts, so it gives all rows to one
+// group, which takes as much arithmetic and the most workspace, and adds what it costs to reach the others' matrices.
+void for_each_group(Context& context, const RowGroups& groups, int64_t all_rows, const Tensor& matrices,
+                    const auto& body) {
+  const std::vector<int64_t> ends = context.dry() ? std::vector{all_rows} : groups.on_host.values();
+  for (int64_t group = 0, begin = 0; group < std::ssize(ends); begin = ends[group++])
+    body(group, [&](const Tensor& x) { return x.slice(0, begin, ends[group]); });
+  const int64_t count = groups.ends.size(0);
+  const int64_t others = std::clamp<int64_t>(all_rows, 1, count) - 1;
+  context.effort().traffic_bytes += static_cast<int64_t>(matrices.nbytes()) / count * others;
+  context.effort().launches += others;
+}
+
+bool suits_one_launch(const Context& context, const WeightMatrix& stacked, const Tensor& rows, int64_t groups,
+                      bool may_round) {
+  constexpr int64_t kAligned = 8;
+  constexpr int64_t kMostGroups = 1023;
+  const int64_t outputs = stacked.outputs / groups;
+  return context.forms().grouped_gemm && rows.numel() > 0 && rows.is_contiguous() && groups <= kMostGroups &&
+         stacked.stored.scalar_type() == at::kBFloat16 && outputs % kAligned == 0 && stacked.inputs % kAligned == 0 &&
+         !(may_round && rounds_to_fp8(context, {outputs, stacked.inputs}));
+}
+
+void in_one_launch(Context& context, const Tensor& rows, const Tensor& matrices, const Tensor& ends,
+                   const Destination& out) {
+  context.effort().flops += 2 * rows.numel() * matrices.size(2);
+  context.effort().traffic_bytes += static_cast<int64_t>(matrices.nbytes());
+  const Tensor product =
+      context.dry() ? context.activations(out.tensor.sizes()) : context.adopt(multiply_grouped(rows, matrices, ends));
+  out.accumulate ? add(context, out.tensor, product) : copy(context, product, out.tensor);
+}
+
+}  // namespace
+
+HostCounts::HostCounts(const Context& context, const Tensor& counts) {
+  if (context.dry()) return;
+  download_ = context.start_download(counts.is_cpu() ? counts.clone() : counts);
+  download_.source = Tensor();
+}
+
+std::vector<int64_t> HostCounts::values() const {
+  download_.arrived.wait_on_host();
+  const Tensor counts = download_.on_host.to(at::kLong).contiguous();
+  return {counts.const_data_ptr<int64_t>(), counts.const_data_ptr<int64_t>() + counts.numel()};
+}
+
+int64_t group_granule(const Context& context) {
+  if constexpr (kernels::cpu::kHasOneDnn) {
+    if (context.forms().onednn_gemm && kernels::cpu::fastest_gemm_route() == kernels::cpu::GemmRoute::primitive)
+      return 32;
+  }
+  return 1;
+}
+
+void grouped_forward(Context& context, const RowGroups& groups, const WeightMatrix& stacked, const Tensor& x,
+                     const Destination& y, bool may_round) {
+  const int64_t count = groups.ends.size(0);
+  if (suits_one_launch(context, stacked, x, count, may_round))
+    return in_one_launch(context, x, stacked.stored.unflatten(0, {count, -1}).mT(), groups.ends, y);
+  for_each_group(context, groups, x.size(0), stacked.stored, [&](int64_t group, const auto& rows) {
+    if (const Tensor own = rows(x); own.size(0) > 0)
+      matrix_of_group(stacked, group, count).forward(context, own, {rows(y.tensor), y.accumulate}, may_round);
+  });
+}
+
+void grouped_backward(Context& context, const RowGroups& groups, const WeightMatrix& stacked, const Tensor& y_gradient,
+                      const Destination& x_gradient, bool may_round) {
+  const int64_t count = groups.ends.size(0);
+  if (suits_one_launch(context, stacked, y_gradient, count, may_round))
+    return in_one_launch(context, y_gradient, stacked.stored.unflatten(0, {count, -1}), groups.ends, x_gradient);
+  for_each_group(context, groups, y_gradient.size(0), stacked.stored, [&](int64_t group, const auto& rows) {
+    if (const Tensor own = rows(y_gradient); own.size(0) > 0) {
+      matrix_of_group(stacked, group, count)
+          .backward(context, own, {rows(x_gradient.tensor), x_gradient.accumulate}, may_round);
+    }
+  });
+}
+
+// One launch would round these sums to 16 bits. Backward comes long after the counts have reached the host.
+void grouped_weight_gradient(Context& context, const RowGroups& groups, const Tensor& y_gradient, const Tensor& x,
+                             const Destination& stacked) {
+  const int64_t height = y_gradient.size(1);
+  for_each_group(context, groups, x.size(0), stacked.tensor, [&](int64_t group, const auto& rows) {
+    const Tensor sums = stacked.tensor.narrow(0, group * height, height);
+    if (const Tensor own = rows(x); own.size(0) > 0) {
+      matmul(context, rows(y_gradient).t(), own, {sums, stacked.accumulate});
+    } else if (!stacked.accumulate) {
+      clear(context, sums);
+    }
+  });
+}
+
+}  // namespace braid::ops

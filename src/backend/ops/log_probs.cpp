@@ -1,0 +1,84 @@
+#include "backend/ops/log_probs.h"
+
+#include <ATen/TensorOperators.h>
+
+#include "base/arithmetic.h"
+#include "backend/ops/kernel_views.h"
+
+namespace braid::ops {
+namespace {
+
+Tensor columns_of(Context& context, const Tensor& targets, int64_t first) {
+  if (first == 0) return targets;
+  const Tensor columns = context.empty(targets.sizes(), at::kLong);
+  return context.dry() ? columns : columns.copy_(targets).sub_(first);
+}
+
+// For the portable forms, [rows, 1]: a column that exists, and whether it is the target's.
+std::pair<Tensor, Tensor> nearest_columns(const Tensor& logits, const Tensor& columns) {
+  const Tensor nearest = columns.clamp(0, logits.size(1) - 1);
+  return {nearest.unsqueeze(1), (nearest == columns).unsqueeze(1)};
+}
+
+}  // namespace
+
+LogProbs log_probs(Context& context, const Tensor& logits, const Tensor& targets, int64_t first) {
+  LogProbs out{context.empty({logits.size(0)}), context.empty({logits.size(0)})};
+  const Tensor columns = columns_of(context, targets, first);
+  if (context.forms().log_probs == nullptr) count_temporaries(context, logits, 1);
+  if (context.dry()) return out;
+  if (auto* fused = context.forms().log_probs) {
+    fused(rows(logits), columns.const_data_ptr<int64_t>(), floats(out.log_sums), floats(out.of_targets));
+  } else {
+    const auto [nearest, is_target] = nearest_columns(logits, columns);
+    out.log_sums.copy_(wide(logits).logsumexp(1));
+    out.of_targets.copy_((logits.gather(1, nearest) - out.log_sums.unsqueeze(1)).where(is_target, 0).squeeze(1));
+  }
+  return out;
+}
+
+// A token's probability is its part's, times its own within that.
+LogProbs join_parts(Context& context, const LogProbs& parts, const Tensor& targets, int64_t width) {
+  LogProbs out{context.empty(targets.sizes()), context.empty(targets.sizes())};
+  if (context.dry()) return out;
+  out.log_sums.copy_(parts.log_sums.logsumexp(0));
+  const Tensor of_parts = parts.log_sums.gather(0, targets.floor_divide(width).unsqueeze(0))[0] - out.log_sums;
+  out.of_targets.copy_(of_parts + parts.of_targets.sum(0));
+  return out;
+}
+
+void log_probs_backward(Context& context, const Tensor& logits, const Tensor& targets, const Tensor& log_sums,
+                        const Tensor& coefficients, int64_t first) {
+  const Tensor columns = columns_of(context, targets, first);
+  if (context.forms().log_probs_backward == nullptr) count_temporaries(context, logits, 0);
+  if (context.dry()) return;
+  if (auto* fused = context.forms().log_probs_backward) {
+    fused(rows(logits), columns.const_data_ptr<int64_t>(), floats(log_sums), floats(coefficients));
+  } else {
+    const auto [nearest, is_target] = nearest_columns(logits, columns);
+    const Tensor gradient = wide(logits).sub_(log_sums.unsqueeze(1)).exp_().mul_(-coefficients.unsqueeze(1));
+    logits.copy_(gradient.scatter_add_(1, nearest, coefficients.unsqueeze(1) * is_target));
+  }
+}
+
+Tensor filter_gradient(Context& context, const Tensor& gradient, const Tensor& coefficients) {
+  Tensor kept = context.empty({gradient.size(1)}, at::kLong);
+  // Bounds the temporaries.
+  const int64_t height = std::max<int64_t>(1, (context.device().is_cpu() ? 1 << 19 : 1 << 26) / gradient.size(1));
+  context.count_workspace(std::min(height, gradient.size(0)) * gradient.size(1) * 9);
+  if (context.dry()) return kept;
+  constexpr int64_t kTileWidth = 128;
+  const Tensor padded = gradient.new_ones({round_up(kept.numel(), kTileWidth)}, at::kBool);
+  const Tensor idle = padded.narrow(0, 0, kept.numel());
+  for (int64_t begin = 0; begin < gradient.size(0); begin += height) {
+    const Tensor floors = coefficients.slice(0, begin, begin + height).abs().unsqueeze(1) * 0x1p-12;
+    idle.logical_and_((gradient.slice(0, begin, begin + height).abs() <= floors).all(0));
+  }
+  const Tensor tiles = padded.view({-1, kTileWidth});
+  tiles.logical_and_(tiles.all(1, true));
+  gradient.masked_fill_(idle, 0);
+  const Tensor columns = idle.logical_not().nonzero().view(-1);
+  return kept.narrow(0, 0, columns.numel()).copy_(columns);
+}
+
+}  // namespace braid::ops

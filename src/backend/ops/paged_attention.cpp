@@ -1,0 +1,79 @@
+#include "backend/ops/paged_attention.h"
+
+#include <cmath>
+#include <cstring>
+
+#include <ATen/Parallel.h>
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/arange.h>
+
+#include "base/arithmetic.h"
+#include "backend/ops/kernel_views.h"
+
+namespace braid::ops {
+namespace {
+
+bool suits_paged_kernel(const Tensor& q) {
+  return q.size(2) % 8 == 0 && q.size(2) <= kernels::kLargestPagedHead && (q.storage_offset() | q.stride(0)) % 8 == 0;
+}
+
+// Enough that a few long rows still keep the whole device busy.
+int64_t parts_of_row(const Context& context, int64_t rows) {
+  const int64_t busy_rows = context.device().is_cpu() ? ceil_div(at::get_num_threads(), 2) : 128;
+  return kernels::kPagedPartsAtOnce * std::min<int64_t>(ceil_div(busy_rows, rows), 16);
+}
+
+void portable_paged_attention(const Tensor& q, const KeyValueCache& cache, const Tensor& pages, const Tensor& positions,
+                              int64_t window, const Tensor& out) {
+  const Tensor key_index = at::arange(pages.size(1) * kPageTokens, positions.options());
+  for (int64_t row = 0; row < q.size(0); ++row) {
+    const Tensor distance = positions[row] - key_index;
+    const Tensor unseen = (distance < 0).logical_or(distance >= (window > 0 ? window : key_index.size(0)));
+    // As [head, key, size].
+    const auto seen_of = [&](const Tensor& slots) {
+      const Tensor own = slots.unflatten(0, {-1, kPageTokens}).index_select(0, pages[row]).flatten(0, 1);
+      return wide(own).transpose(0, 1).masked_fill(unseen.unsqueeze(1), 0);
+    };
+    const Tensor queries = wide(q[row]).unflatten(0, {cache.k.size(1), -1}) / std::sqrt(q.size(2));
+    const Tensor weights = queries.matmul(seen_of(cache.k).mT()).masked_fill_(unseen, -INFINITY).softmax(-1);
+    out[row].copy_(weights.matmul(seen_of(cache.v)).flatten(0, 1));
+  }
+}
+
+void store_rows(const Tensor& cached, const Tensor& slots, const Tensor& fresh) {
+  if (!cached.is_cpu()) return void(cached.index_copy_(0, slots, fresh));
+  // ATen would go element by element here.
+  const int64_t bytes = cached.stride(0) * cached.element_size();
+  const kernels::Heads from = heads(fresh);
+  for (int64_t row = 0; row < from.tokens; ++row) {
+    std::memcpy(static_cast<char*>(cached.data_ptr()) + slots.const_data_ptr<int64_t>()[row] * bytes,
+                static_cast<const char*>(from.data) + row * from.stride * size_of(from.dtype), bytes);
+  }
+}
+
+}  // namespace
+
+void store_in_cache(Context& context, const KeyValueCache& cache, const Tensor& slots, const Tensor& k,
+                    const Tensor& v) {
+  if (context.dry()) return;
+  store_rows(cache.k, slots, k);
+  store_rows(cache.v, slots, v);
+}
+
+Tensor paged_attention(Context& context, const Tensor& q, const KeyValueCache& cache, const Tensor& pages,
+                       const Tensor& positions, int64_t window) {
+  Tensor out = context.activations(q.sizes());
+  auto* fused = context.forms().paged_attention;
+  if (fused == nullptr || !suits_paged_kernel(q)) {
+    if (!context.dry()) portable_paged_attention(q, cache, pages, positions, window, out);
+    return out;
+  }
+  const int64_t parts = parts_of_row(context, q.size(0));
+  const Tensor partials = context.empty({q.size(0) * parts * q.size(1), q.size(2) + 2});
+  if (context.dry()) return out;
+  fused({heads(q), heads(cache.k), heads(cache.v), heads(out), pages.const_data_ptr<int32_t>(), pages.stride(0),
+         positions.const_data_ptr<int64_t>(), window, parts, matrix(partials)});
+  return out;
+}
+
+}  // namespace braid::ops

@@ -1,0 +1,103 @@
+#include <cmath>
+
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/arange.h>
+
+#include "backend/ops/attention_forms.h"
+
+namespace braid::ops {
+namespace {
+
+// The scores of this many queries are held at a time.
+constexpr int64_t kPortableQueries = 256;
+
+// Some of a span's queries with the keys that they see, as views of [KV head, group, token, ...].
+struct PortableBlock {
+  AttentionSpan span;
+  int64_t window;
+  int64_t kv_heads;
+
+  Tensor queries(const Tensor& x) const {
+    return x.narrow(0, span.query_begin, span.queries).unflatten(1, {kv_heads, -1}).movedim(0, 2);
+  }
+  Tensor keys(const Tensor& x) const { return x.narrow(0, span.key_begin, span.keys).unsqueeze(2).movedim(0, 2); }
+
+  Tensor scores(const Qkv& qkv) const {
+    const Tensor key_index = at::arange(span.keys, qkv.q.options().dtype(at::kLong));
+    const Tensor distance = key_index.narrow(0, span.keys - span.queries, span.queries).unsqueeze(1) - key_index;
+    const Tensor unseen = (distance < 0).logical_or(distance >= (window > 0 ? window : span.keys));
+    return queries(qkv.q).matmul(keys(qkv.k).mT()).div_(std::sqrt(qkv.q.size(2))).masked_fill_(unseen, -INFINITY);
+  }
+};
+
+std::vector<PortableBlock> portable_blocks(const Qkv& qkv, const AttentionMask& mask) {
+  std::vector<PortableBlock> blocks;
+  for (const AttentionSpan& span : mask.spans) {
+    for (int64_t done = 0; done < span.queries; done += kPortableQueries) {
+      const int64_t queries = std::min(kPortableQueries, span.queries - done);
+      const int64_t earlier = span.keys - span.queries + done;
+      const int64_t skipped = mask.window > 0 ? std::max<int64_t>(0, earlier - mask.window + 1) : 0;
+      blocks.push_back({{span.query_begin + done, queries, span.key_begin + skipped, earlier + queries - skipped},
+                        mask.window,
+                        qkv.k.size(1)});
+    }
+  }
+  return blocks;
+}
+
+Qkv widened(const Qkv& qkv) {
+  return {wide(qkv.q), wide(qkv.k), wide(qkv.v)};
+}
+
+// The widest block holds several copies of its scores, its mask in int64, and keys and values repeated for each query
+// head. All the rows are held in fp32 where they must be upcast, and backward sums the keys' gradients there too.
+void count_attention_temporaries(Context& context, const Qkv& qkv, const AttentionMask& mask, bool is_backward) {
+  const int64_t queries = std::min(kPortableQueries, mask.longest(&AttentionSpan::queries));
+  const int64_t longest = mask.longest(&AttentionSpan::keys);
+  const int64_t keys = mask.window > 0 ? std::min(longest, mask.window + queries) : longest;
+  const int64_t copies = is_backward ? 5 : 3;
+  const int64_t of_block = keys * (qkv.q.size(1) * (copies * queries + 2 * qkv.q.size(2)) + 3 * queries);
+  const int64_t upcast = qkv.q.scalar_type() == at::kFloat ? 0 : qkv.q.numel() + 2 * qkv.k.numel();
+  context.count_workspace(size_of(DType::f32) * (of_block + upcast + (is_backward ? 2 * qkv.k.numel() : 0)));
+}
+
+Attended portable_attention(Context& context, const Qkv& narrow, const AttentionMask& mask) {
+  Attended attended = empty_attended(context, narrow);
+  count_attention_temporaries(context, narrow, mask, false);
+  if (context.dry()) return attended;
+  const Qkv qkv = widened(narrow);
+  for (const PortableBlock& block : portable_blocks(qkv, mask)) {
+    const Tensor scores = block.scores(qkv);
+    block.queries(attended.log_sums).copy_(scores.logsumexp(-1));
+    block.queries(attended.out).copy_(scores.softmax(-1).matmul(block.keys(qkv.v)));
+  }
+  return attended;
+}
+
+void portable_attention_backward(Context& context, const Qkv& narrow, const AttentionMask& mask,
+                                 const Attended& /*attended*/, const Tensor& out_gradient, const Qkv& gradients) {
+  count_attention_temporaries(context, narrow, mask, true);
+  if (context.dry()) return;
+  const Qkv qkv = widened(narrow);
+  const Tensor key_sums = qkv.k.new_zeros(qkv.k.sizes());
+  const Tensor value_sums = qkv.v.new_zeros(qkv.v.sizes());
+  for (const PortableBlock& block : portable_blocks(qkv, mask)) {
+    const Tensor weights = block.scores(qkv).softmax(-1);
+    const Tensor incoming = wide(block.queries(out_gradient));
+    const Tensor weight_gradients = incoming.matmul(block.keys(qkv.v).mT());
+    const Tensor means = (weights * weight_gradients).sum(-1, true);
+    const Tensor score_gradients = weights * (weight_gradients - means) / std::sqrt(qkv.q.size(2));
+    block.queries(gradients.q).copy_(score_gradients.matmul(block.keys(qkv.k)));
+    block.keys(key_sums).add_(score_gradients.mT().matmul(block.queries(qkv.q)).sum(1, true));
+    block.keys(value_sums).add_(weights.mT().matmul(incoming).sum(1, true));
+  }
+  gradients.k.copy_(key_sums);
+  gradients.v.copy_(value_sums);
+}
+
+}  // namespace
+
+const AttentionForm kPortableAttention{[](const Qkv&, const AttentionMask&) { return true; }, portable_attention,
+                                       portable_attention_backward};
+
+}  // namespace braid::ops

@@ -1,0 +1,34 @@
+#pragma once
+
+#include "backend/device/context.h"
+
+// Ops that only move or add rows. ATen does most in one pass, so they need no fused form.
+namespace braid::ops {
+
+Tensor filled(Context& context, int64_t count, double value);
+void clear(Context& context, const Tensor& x);
+void copy(Context& context, const Tensor& from, const Tensor& to);
+// `addend` has x's shape, or that of one row, and any stored type.
+void add(Context& context, const Tensor& x, const Tensor& addend, double factor = 1);
+void scale(Context& context, const Tensor& x, double factor);
+// In x's type. `factors` is fp32, and has x's shape or that of one row.
+Tensor multiplied(Context& context, const Tensor& x, const Tensor& factors);
+// These two are in fp32.
+void divide(Context& context, const Tensor& x, const Tensor& divisors);
+void row_norms(Context& context, const Tensor& x, const Tensor& out);
+
+// The tensor itself if it has that type, else a copy that does.
+Tensor converted(Context& context, const Tensor& tensor, DType type);
+
+void sum_rows(Context& context, const Tensor& x, const Destination& out);
+// From [tokens, heads, size] to [tokens, 1, size].
+Tensor sum_heads(Context& context, const Tensor& x);
+
+// In the context's precision, whatever the table's type.
+Tensor gather_rows(Context& context, const Tensor& table, const Tensor& indices);
+Tensor gather_columns(Context& context, const Tensor& x, const Tensor& indices);
+// Adds rows[i] to the table's row indices[i], unless that is `skipped_index`.
+void scatter_rows(Context& context, const Tensor& rows, const Tensor& indices, const Destination& table,
+                  int64_t skipped_index = -1);
+
+}  // namespace braid::ops

@@ -1,0 +1,111 @@
+#include "backend/ops/weight_matrix.h"
+
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/bucketize.h>
+#include <ATen/ops/cat.h>
+#include <ATen/ops/constant_pad_nd.h>
+#include <ATen/ops/tensor.h>
+
+#include "base/arithmetic.h"
+#include "backend/ops/kernel_views.h"
+#include "backend/ops/matmul.h"
+#include "backend/ops/rows.h"
+
+namespace braid::ops {
+namespace {
+
+Tensor nf4_levels(c10::Device device) {
+  return at::tensor(at::ArrayRef<float>(kernels::kNf4Levels)).to(device);
+}
+
+float largest_level(Coding coding) {
+  if (coding == Coding::nf4) return 1;
+  return coding == Coding::fp8 ? kernels::kLargestFp8 : kernels::largest_code(8);
+}
+
+// Of values that are already scaled, [blocks, kCodedBlock].
+Tensor codes_of(Coding coding, const Tensor& scaled) {
+  if (coding == Coding::int8) return scaled.round().to(at::kChar).view(at::kByte);
+  if (coding == Coding::fp8) return scaled.to(at::kFloat8_e4m3fn).view(at::kByte);
+  const Tensor levels = nf4_levels(scaled.device());
+  const std::vector<Tensor> halves =
+      at::bucketize(scaled, (levels.slice(0, 1) + levels.slice(0, 0, -1)) / 2, true).chunk(2, 1);
+  return halves[0].add(halves[1], 16).to(at::kByte);
+}
+
+Tensor levels_of(Coding coding, const Tensor& codes) {
+  if (coding != Coding::nf4) return wide(codes.view(coding == Coding::int8 ? at::kChar : at::kFloat8_e4m3fn));
+  return nf4_levels(codes.device())
+      .take(at::cat({codes.bitwise_and(15), codes.bitwise_right_shift(4)}, 1).to(at::kLong));
+}
+
+void multiply_panel(Context& context, const Tensor& a, const Tensor& b, const Destination& out, bool may_round) {
+  may_round ? rounded_matmul(context, a, b, out) : matmul(context, a, b, out);
+}
+
+}  // namespace
+
+Tensor encode_weights(Coding coding, const Tensor& values) {
+  const Tensor blocks = values.view({-1, kCodedBlock});
+  const Tensor scales = (blocks.abs().amax(1, true) / largest_level(coding)).clamp_min(kernels::kLeastScale);
+  // By the inverse, as bitsandbytes does. A quotient could take the other code at a boundary.
+  return at::cat({scales.view(at::kByte), codes_of(coding, blocks * scales.reciprocal())}, 1).view(-1);
+}
+
+void decode_weights(const Context& context, Coding coding, const Tensor& records, const Tensor& values) {
+  if (context.dry()) return;
+  if (auto* fused = context.forms().decode_weights)
+    return fused(records.const_data_ptr<uint8_t>(), coding, rows(values));
+  const Tensor blocks = records.view({-1, record_bytes(coding)});
+  const Tensor scales = blocks.slice(1, 0, kScaleBytes).view(at::kFloat);
+  values.copy_((levels_of(coding, blocks.slice(1, kScaleBytes)) * scales).view(-1));
+}
+
+Tensor as_quantised(Coding coding, const Tensor& values) {
+  if (coding == Coding::none) return values;
+  const Tensor padded = at::constant_pad_nd(values, {0, round_up(values.numel(), kCodedBlock) - values.numel()});
+  const Context portable(values.device(), Kernels::portable);
+  // Bounds the temporaries.
+  for (const Tensor& chunk : padded.split(1 << 20))
+    decode_weights(portable, coding, encode_weights(coding, chunk), chunk);
+  return padded.narrow(0, 0, values.numel());
+}
+
+int64_t WeightMatrix::panel_height(const Context& context) const {
+  const int64_t elements = context.device().is_cpu() ? 2 << 20 : 128 << 20;
+  return round_up(even_part(outputs, std::max<int64_t>(512, elements / inputs)), kCodedBlock);
+}
+
+Tensor WeightMatrix::rows(Context& context, int64_t first, int64_t count) const {
+  if (coding == Coding::none) return stored.narrow(0, first, count);
+  const int64_t begin = first * inputs / kCodedBlock * kCodedBlock;
+  const Tensor decoded = context.activations({round_up((first + count) * inputs, kCodedBlock) - begin});
+  decode_weights(context, coding, stored.narrow(0, coded_bytes(coding, begin), coded_bytes(coding, decoded.numel())),
+                 decoded);
+  return decoded.narrow(0, first * inputs - begin, count * inputs).view({count, inputs});
+}
+
+void WeightMatrix::forward(Context& context, const Tensor& x, const Destination& y, bool may_round) const {
+  if (has_few_rows(context, x)) return multiply_few_rows(context, x, stored, coding, y);
+  const int64_t height = coding == Coding::none ? outputs : panel_height(context);
+  for (int64_t first = 0; first < outputs; first += height) {
+    const int64_t count = std::min(height, outputs - first);
+    multiply_panel(context, x, rows(context, first, count).t(), {y.tensor.narrow(1, first, count), y.accumulate},
+                   may_round);
+  }
+}
+
+void WeightMatrix::backward(Context& context, const Tensor& y_gradient, const Destination& x_gradient,
+                            bool may_round) const {
+  const int64_t height = coding == Coding::none ? outputs : panel_height(context);
+  // A sum over panels must not pass through 16 bits between them.
+  const Tensor sums = height < outputs ? converted(context, x_gradient.tensor, DType::f32) : x_gradient.tensor;
+  for (int64_t first = 0; first < outputs; first += height) {
+    const int64_t count = std::min(height, outputs - first);
+    multiply_panel(context, y_gradient.narrow(1, first, count), rows(context, first, count),
+                   {sums, x_gradient.accumulate || first > 0}, may_round);
+  }
+  copy(context, sums, x_gradient.tensor);
+}
+
+}  // namespace braid::ops

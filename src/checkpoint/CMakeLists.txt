@@ -1,0 +1,1 @@
+braid_folder(checkpoint USES parameters storage)

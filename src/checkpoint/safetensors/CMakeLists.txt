@@ -1,0 +1,1 @@
+braid_folder(safetensors USES comm)

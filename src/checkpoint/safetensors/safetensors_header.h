@@ -1,0 +1,27 @@
+#pragma once
+
+#include <array>
+
+#include "base/specs/dtype.h"
+#include "base/files.h"
+#include "base/specs/model_spec.h"
+
+// Needs no LibTorch, so that it can be fuzzed.
+namespace braid {
+
+constexpr std::array<std::string_view, 3> kSafetensorsTypes{"F32", "BF16", "F16"};
+constexpr std::string_view kSafetensorsFp8 = "F8_E4M3";
+
+struct HeaderEntry {
+  std::string name;
+  Shape shape;
+  DType dtype;
+  int64_t offset;  // in the file
+  int64_t bytes;
+  bool is_fp8;  // a byte each. They stand for fp32 values, once they have their scales
+};
+
+// Checks that the entries account for every byte of the file exactly once.
+std::vector<HeaderEntry> read_safetensors_header(const File& file);
+
+}  // namespace braid

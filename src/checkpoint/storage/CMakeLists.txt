@@ -1,0 +1,1 @@
+braid_folder(storage USES base PRIVATE ${CMAKE_DL_LIBS})

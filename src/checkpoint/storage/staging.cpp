@@ -1,0 +1,117 @@
+#include "checkpoint/storage/staging.h"
+
+#include <algorithm>
+#include <array>
+#include <memory>
+
+#include "base/specs/buffers.h"
+#include "base/hash.h"
+#include "base/log.h"
+#include "checkpoint/storage/points.h"
+
+namespace braid {
+namespace {
+
+namespace fs = std::filesystem;
+
+// A sync waits for all that the disk has cached, and restarted workers make some before they train.
+constexpr int64_t kBytesBetweenSyncs = 64 << 20;
+
+struct alignas(kDiskBlock) CopyBuffer : std::array<char, kStagedElements * sizeof(float)> {};
+
+}  // namespace
+
+Staging::Staging(Path output_dir, std::string_view generation, int64_t step)
+    : output_dir_(std::move(output_dir)),
+      staged_(CheckpointFolders(output_dir_).staging_path(step, generation)),
+      committed_(CheckpointFolders(output_dir_).path(step)) {}
+
+Path Staging::piece_path(int rank) const {
+  return staged_ / fmt::format("rank-{:05}.safetensors", rank);
+}
+
+bool Staging::has(int rank) const {
+  return fs::exists(mark_path(piece_path(rank)));
+}
+
+// The folder stays for the next start to clear: a slower rank that found it gone would report that, and might be heard
+// before the cause.
+void Staging::withdrawing_on_failure(int rank, const std::function<void()>& work) const {
+  try {
+    work();
+  } catch (const std::exception&) {
+    std::error_code ignored;
+    for (const Path& file : {mark_path(piece_path(rank)), piece_path(rank)}) fs::remove(file, ignored);
+    throw;
+  }
+}
+
+File Staging::write_piece(int rank, int64_t bytes, const std::function<void(File&)>& fill) const {
+  std::error_code error;
+  if (!fs::create_directories(staged_, error) && error)
+    throw RunError("{}: cannot be made: {}", staged_, error.message());
+  look_again_for(staged_);
+  File piece(piece_path(rank), File::Mode::create);
+  withdrawing_on_failure(rank, [&] {
+    check_room_for(piece.path(), bytes);
+    reach_point("piece begun");
+    fill(piece);
+  });
+  reach_point("piece written");
+  return piece;
+}
+
+void Staging::mark_piece(File& piece, Mark mark) const {
+  withdrawing_on_failure(mark.rank, [&] {
+    piece.sync();
+    if (mark.rank == 0) sync_logs_in(output_dir_);
+    reach_point("piece synced");
+    mark.file = piece.path().filename();
+    mark.write(mark_path(piece.path()));
+  });
+  reach_point("piece marked");
+}
+
+void Staging::copy_piece(const File& snapshot, const Mark& mark) const {
+  const int64_t bytes = snapshot.size();
+  File piece = write_piece(mark.rank, bytes, [&](File& into) {
+    // The page cache would be a third copy, made by a core that is training.
+    into.bypass_cache();
+    const auto buffer = std::make_unique_for_overwrite<CopyBuffer>();
+    Hash hash;
+    for (int64_t done = 0; done < bytes; done += std::ssize(*buffer)) {
+      const std::string_view chunk(buffer->data(), std::min(std::ssize(*buffer), bytes - done));
+      snapshot.read_at(done, buffer->data(), std::ssize(chunk));
+      hash.add(chunk);
+      into.write(chunk);
+      if (done > 0 && done % kBytesBetweenSyncs == 0) into.sync();
+    }
+    if (hash.hex() != mark.hash) throw DamagedCheckpoint("{} does not match its checksum", snapshot.path());
+  });
+  mark_piece(piece, mark);
+}
+
+bool Staging::commit(int ranks) const {
+  look_again_for(piece_path(0));
+  const auto is_mark = [](const Path& entry) { return entry == mark_path(entry) && entry.filename() != kManifestFile; };
+  if (std::ranges::count_if(entries_of(staged_), is_mark) < ranks) return false;
+  // Two nodes' supervisors may both have found it complete.
+  File turn(mark_path(piece_path(0)), File::Mode::append);
+  turn.lock(true);
+  if (!fs::exists(staged_)) return true;
+
+  std::vector<Mark> marks;
+  for (int rank = 0; rank < ranks; ++rank) {
+    std::optional<Mark> mark = Mark::read(mark_path(piece_path(rank)));
+    if (!mark) throw DamagedCheckpoint("{} does not match its checksum", mark_path(piece_path(rank)));
+    marks.push_back(std::move(*mark));
+  }
+  write_json(staged_ / kManifestFile, manifest_of(marks));
+  reach_point("manifest written");
+  commit_rename(staged_, committed_);
+  reach_point("committed");
+  for (const Mark& mark : marks) fs::remove(mark_path(committed_ / mark.file));
+  return true;
+}
+
+}  // namespace braid

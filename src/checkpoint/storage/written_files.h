@@ -1,0 +1,40 @@
+#pragma once
+
+#include <set>
+#include <span>
+
+#include "base/files.h"
+
+namespace braid {
+
+constexpr const char* kWrittenFilesList = ".braid-files.json";
+
+// The list that a folder keeps of the files that Braid wrote there. Braid replaces or removes no file that is not on
+// it. Checkpoints, reports, event files and model cards are not listed, since their contents show who wrote them.
+class WrittenFiles {
+ public:
+  // In a folder that has lost its list, or is older than lists, a run's record or a model card vouches for the files
+  // that go with it.
+  explicit WrittenFiles(Path folder);
+
+  // Names are relative to the folder. A listed file may have gone since.
+  const std::set<Path>& names() const { return names_; }
+  bool has(const Path& name) const;
+
+  // Throws an InputError that names those of these paths that exist, and that Braid did not write.
+  void refuse_others(std::span<const Path> paths) const;
+
+  // Call this before writing the files, so that a kill leaves none unlisted. It refuses as above.
+  void add(std::span<const Path> names);
+  void forget_missing() { add({}); }
+
+ private:
+  Path folder_;
+  std::set<Path> names_;
+  bool is_stored_ = false;
+};
+
+// The refusal for files in `folder` that are somebody else's.
+InputError in_the_way(const Path& folder, std::span<const Path> names);
+
+}  // namespace braid

@@ -1,0 +1,113 @@
+#include "cli/doctor/report.h"
+
+#include <array>
+
+#include <fmt/ranges.h>
+#include <hwy/targets.h>
+#include <torch/csrc/api/include/torch/version.h>
+
+#include "base/json.h"
+#include "base/log.h"
+#include "cli/doctor/checks.h"
+#include "hub/environment.h"
+#include "launch/cpus.h"
+#include "launch/gpus.h"
+
+namespace braid {
+namespace {
+
+const char* link_name(GpuLink link) {
+  constexpr std::array kNames{"PCIe", "NVLink", "xGMI"};
+  return kNames[static_cast<int>(link)];
+}
+
+void add_cpus(Json& report) {
+  const Cpus cpus = read_cpus();
+  size_t threads = 0;
+  for (const Core& core : cpus.cores) threads += core.size();
+  report["cpu"] = {{"model", cpus.model},
+                   {"packages", cpus.packages},
+                   {"cores", cpus.cores.size()},
+                   {"threads", threads},
+                   {"simd", hwy::TargetName(hwy::SupportedAndGeneratedTargets()[0])}};
+  int64_t memory = 0;
+  for (const NumaNode& node : cpus.numa_nodes) {
+    report["numa"].push_back({{"node", node.number}, {"cores", node.cores}, {"memory_bytes", node.memory_bytes}});
+    memory += node.memory_bytes;
+  }
+  report["memory_bytes"] = memory;
+}
+
+void add_gpus(Json& report) {
+  const std::vector<Gpu> gpus = read_gpus();
+  report["gpus"] = Json::array();
+  for (const Gpu& gpu : gpus) {
+    Json links;
+    for (const GpuLink link : gpu.links) links.push_back(links.size() == report["gpus"].size() ? "-" : link_name(link));
+    report["gpus"].push_back({{"name", gpu.name}, {"memory_bytes", gpu.memory_bytes}, {"links", links}});
+  }
+  report["interconnect"] = gpus.size() > 1 ? Json(link_name(interconnect(gpus))) : Json();
+  // As a run on this node alone would have them.
+  const auto hints = gpu_hints(gpus, {});
+  apply_hints(hints);
+  report["variables"] = Json::object();
+  for (const auto& [name, hint] : hints) {
+    if (const char* value = std::getenv(name.c_str())) report["variables"][name] = value;
+  }
+}
+
+Json verdicts(const std::vector<Check>& checks, bool reasons) {
+  Json all;
+  for (const auto& [name, works, reason] : checks) {
+    all[name]["works"] = works;
+    if (reasons) all[name]["reason"] = reason;
+  }
+  return all;
+}
+
+}  // namespace
+
+Json examine_machine(const std::string& version, bool reasons) {
+  Json report{{"versions", {{"braid", version}, {"libtorch", TORCH_VERSION}}}};
+  add_cpus(report);
+  add_gpus(report);
+  report["kernels"] = verdicts(check_kernels(), reasons);
+  report["io"] = verdicts(check_io(), reasons);
+  report["warnings"] = Json::array();
+  // A cache that holds nothing is not in use.
+  if (const Path cache = hub::read_environment().cache; std::filesystem::exists(cache)) {
+    if (const auto warning = hub::slow_cache_warning(cache)) report["warnings"].push_back(*warning);
+  }
+  return report;
+}
+
+std::string report_in_words(const Json& report) {
+  const auto text = [](const Json& value) { return value.is_string() ? value.get<std::string>() : to_line(value); };
+  const Json& cpu = report["cpu"];
+  std::string page =
+      fmt::format("Braid {}, LibTorch {}\n\n", text(report["versions"]["braid"]), text(report["versions"]["libtorch"]));
+  page += fmt::format("CPU      {}: {} and {} for this process, with {}\n", text(cpu["model"]),
+                      log::counted(cpu["cores"], "core"), log::counted(cpu["threads"], "thread"), text(cpu["simd"]));
+  page += fmt::format("Memory   {}\n", log::bytes(report["memory_bytes"]));
+  for (const Json& node : report["numa"])
+    page += fmt::format("NUMA {:<4}{}, {}\n", text(node["node"]), log::counted(node["cores"], "core"),
+                        log::bytes(node["memory_bytes"]));
+  if (report["gpus"].empty()) page += "GPU      none\n";
+  for (int index = 0; const Json& gpu : report["gpus"]) {
+    page += fmt::format("GPU {:<5}{}, {}; links: {}\n", index++, text(gpu["name"]), log::bytes(gpu["memory_bytes"]),
+                        fmt::join(gpu["links"].get<std::vector<std::string>>(), " "));
+  }
+  for (const auto& [name, value] : report["variables"].items())
+    page += fmt::format("         {}={}\n", name, text(value));
+  for (const char* part : {"kernels", "io"}) {
+    page += "\n";
+    for (const auto& [name, verdict] : report[part].items()) {
+      page += fmt::format("{:<5}{}{}\n", verdict["works"] == true ? "yes" : "no", name,
+                          verdict.contains("reason") ? ": " + text(verdict["reason"]) : "");
+    }
+  }
+  for (const Json& warning : report["warnings"]) page += fmt::format("\nwarning: {}\n", text(warning));
+  return page;
+}
+
+}  // namespace braid

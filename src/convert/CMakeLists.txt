@@ -1,5 +1,0 @@
-pkg_check_modules(parquet REQUIRED IMPORTED_TARGET parquet>=21)
-braid_folder(convert USES rows PUBLIC PkgConfig::parquet WITHOUT main.cpp)
-add_executable(braid-convert main.cpp)
-target_link_libraries(braid-convert PRIVATE braid_convert)
-set_target_properties(braid-convert PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)

@@ -1,0 +1,74 @@
+// braid-convert: see data/readers/converted.h.
+
+#include <cstdio>
+
+#include <arrow/buffer.h>
+#include <arrow/io/compressed.h>
+#include <arrow/io/file.h>
+#include <arrow/util/compression.h>
+#include <unistd.h>
+
+#include "data/convert/checked.h"
+#include "data/convert/readers.h"
+#include "data/readers/converted.h"
+#include "data/readers/text_readers.h"
+
+namespace braid {
+namespace {
+
+void send(const Record& record) {
+  const Frame frame{record.line, record.kind, record.text.size()};
+  fwrite(&frame, sizeof(frame), 1, stdout);
+  fwrite(record.text.data(), 1, record.text.size(), stdout);
+  // The rest of a row that is too large may be long in coming.
+  if (record.kind == Record::Kind::fault) fflush(stdout);
+  // Nobody is listening.
+  if (ferror(stdout) != 0) _exit(braid::kFailed);
+}
+
+void send_all(const std::unique_ptr<RecordReader>& reader) {
+  while (const std::optional<Record> record = reader->next()) send(*record);
+}
+
+void convert(const std::string& name, TextUnit unit, const KnownColumns& known) {
+  const auto file = checked(arrow::io::ReadableFile::Open(STDIN_FILENO));
+  checked(file->Seek(0));
+  std::unique_ptr<arrow::util::Codec> codec;
+  std::shared_ptr<arrow::io::InputStream> stream = file;
+  const ReadBytes read = [&] { return checked(stream->Read(kStartBytes))->ToString(); };
+  std::string start = read();
+  Format format = format_of(name, start, known);
+  if (format == Format::parquet) return send_all(read_parquet(file));
+  if (format == Format::gzip || format == Format::zstd) {
+    checked(file->Seek(0));
+    codec = checked(
+        arrow::util::Codec::Create(format == Format::gzip ? arrow::Compression::GZIP : arrow::Compression::ZSTD));
+    stream = checked(arrow::io::CompressedInputStream::Make(codec.get(), file));
+    format = format_of(name, start = read(), known);
+  }
+  if (format == Format::table) return send_all(read_table({start, read}, name, known));
+  if (format == Format::json || format == Format::text)
+    return send_all(read_json_or_text(format, unit, {start, read}, name));
+  throw InputError("{}: is compressed Parquet, or is compressed twice; unpack it once", name);
+}
+
+}  // namespace
+}  // namespace braid
+
+int main(int count, char** words) {
+  if (count < 4) {
+    fputs("braid runs this program to read tables and compressed files. To see a file's rows, use braid data.\n",
+          stderr);
+    return braid::kBadInput;
+  }
+  braid::Record end{.line = braid::Frame::kEnd};
+  try {
+    braid::convert(words[1], braid::text_unit_named(words[2]), {words + 3, words + count});
+  } catch (const braid::InputError& error) {
+    end.text = error.what();
+  } catch (const std::exception& error) {
+    end.text = fmt::format("{}: is cut off or damaged: {}", words[1], braid::first_line(error.what()));
+  }
+  braid::send(end);
+  return 0;
+}

@@ -1,0 +1,156 @@
+#include <cmath>
+
+#include <arrow/array.h>
+#include <arrow/extension_type.h>
+#include <arrow/record_batch.h>
+#include <arrow/scalar.h>
+#include <arrow/util/utf8.h>
+#include <arrow/visit_array_inline.h>
+#include <parquet/arrow/reader.h>
+
+#include "data/convert/checked.h"
+#include "data/convert/readers.h"
+#include "base/json.h"
+
+namespace braid {
+namespace {
+
+constexpr int64_t kRowsAtOnce = 64;
+
+Json value_at(const arrow::Array& array, int64_t index);
+
+template <typename Array>
+concept OfBytes = requires(const Array& array) { array.GetString(0); } && !arrow::is_decimal(Array::TypeClass::type_id);
+
+// Turns one element of an array into JSON.
+struct Element {
+  int64_t index;
+  Json value;
+
+  template <typename Array>
+  arrow::Status Visit(const Array& array) {
+    value = of(array);
+    return arrow::Status::OK();
+  }
+
+  // Dates, decimals and the like.
+  template <typename Array>
+  Json of(const Array& array) const {
+    return checked(array.GetScalar(index))->ToString();
+  }
+
+  template <typename Type>
+    requires(arrow::is_integer(Type::type_id))
+  Json of(const arrow::NumericArray<Type>& array) const {
+    return array.Value(index);
+  }
+  Json of(const arrow::BooleanArray& array) const { return array.Value(index); }
+  Json of(const arrow::DoubleArray& array) const { return real(array.Value(index)); }
+  // By its shortest digits, or 0.1 would become 0.10000000149.
+  Json of(const arrow::FloatArray& array) const { return real(std::stod(fmt::to_string(array.Value(index)))); }
+
+  // pandas writes a missing value as NaN.
+  static Json real(double number) { return std::isfinite(number) ? Json(number) : Json(); }
+
+  // A picture must not make the row unreadable: its column may be one to ignore.
+  template <OfBytes Array>
+  Json of(const Array& array) const {
+    const std::string_view bytes = array.GetView(index);
+    const bool is_text = arrow::is_string(array.type_id()) || arrow::util::ValidateUTF8(bytes);
+    return is_text ? Json(bytes) : Json{{"bytes", bytes.size()}};
+  }
+
+  template <typename Array>
+    requires requires(const Array& array) { array.value_slice(0); }
+  Json of(const Array& array) const {
+    Json items = Json::array();
+    for (int64_t i = 0; i < array.value_length(index); ++i)
+      items.push_back(value_at(*array.values(), array.value_offset(index) + i));
+    return items;
+  }
+
+  // A column's structs all have every key that any has, with null for those that were not theirs.
+  Json of(const arrow::StructArray& array) const {
+    Json object = Json::object();
+    for (int i = 0; i < array.num_fields(); ++i) {
+      if (Json member = value_at(*array.field(i), index); !member.is_null())
+        object[array.struct_type()->field(i)->name()] = std::move(member);
+    }
+    return object;
+  }
+
+  Json of(const arrow::MapArray& array) const {
+    Json object = Json::object();
+    for (int64_t i = array.value_offset(index); i < array.value_offset(index + 1); ++i) {
+      const Json key = value_at(*array.keys(), i);
+      object[key.is_string() ? key.get<std::string>() : to_line(key)] = value_at(*array.items(), i);
+    }
+    return object;
+  }
+
+  Json of(const arrow::DictionaryArray& array) const {
+    return value_at(*array.dictionary(), array.GetValueIndex(index));
+  }
+
+  Json of(const arrow::ExtensionArray& array) const {
+    Json stored = value_at(*array.storage(), index);
+    if (array.extension_type()->extension_name() != "arrow.json" || !stored.is_string()) return stored;
+    return parse_json(stored.get_ref<const std::string&>(), "a column of JSON");
+  }
+};
+
+Json value_at(const arrow::Array& array, int64_t index) {
+  Element element{index};
+  if (!array.IsNull(index)) checked(arrow::VisitArrayInline(array, &element));
+  return std::move(element.value);
+}
+
+class ParquetReader final : public RecordReader {
+ public:
+  explicit ParquetReader(const std::shared_ptr<arrow::io::RandomAccessFile>& file) {
+    arrow::util::InitializeUTF8();
+    // Or a whole row group would be in memory at once.
+    parquet::ReaderProperties streamed;
+    streamed.enable_buffered_stream();
+    streamed.set_page_checksum_verification(true);
+    parquet::ArrowReaderProperties batched;
+    batched.set_pre_buffer(false);
+    batched.set_batch_size(kRowsAtOnce);
+    batched.set_arrow_extensions_enabled(true);
+    parquet::arrow::FileReaderBuilder builder;
+    checked(builder.Open(file, streamed));
+    file_ = checked(builder.properties(batched)->Build());
+    batches_ = checked(file_->GetRecordBatchReader());
+  }
+
+  std::optional<Record> next() override {
+    for (; !batch_ || index_ == batch_->num_rows(); index_ = 0) {
+      batch_ = checked(batches_->Next());
+      if (!batch_) return std::nullopt;
+    }
+    const int64_t index = index_++;
+    ++number_;
+    Json row = Json::object();
+    try {
+      for (int i = 0; i < batch_->num_columns(); ++i) row[batch_->column_name(i)] = value_at(*batch_->column(i), index);
+    } catch (const InputError& error) {
+      return Record{number_, Record::Kind::fault, error.what()};
+    }
+    return Record::of(number_, Record::Kind::cells, row);
+  }
+
+ private:
+  std::unique_ptr<parquet::arrow::FileReader> file_;
+  std::unique_ptr<arrow::RecordBatchReader> batches_;
+  std::shared_ptr<arrow::RecordBatch> batch_;
+  int64_t index_ = 0;
+  int64_t number_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<RecordReader> read_parquet(const std::shared_ptr<arrow::io::RandomAccessFile>& file) {
+  return std::make_unique<ParquetReader>(file);
+}
+
+}  // namespace braid

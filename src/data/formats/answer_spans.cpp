@@ -1,0 +1,290 @@
+// Templates rewrite earlier turns, so the rendering of the first turns need not start the rendering of all. Users' text
+// can hold anything, so searching for an answer or a header proves nothing. Two more whole renderings settle it:
+//
+//   real      <start>user Say hi<end> <start>assistant <think></think>Hi!<end>
+//   skeleton  <start>user M0<end> <start>assistant <think></think>M1<end>
+//   context   <start>user Say hi<end> <start>assistant <think></think>M1<end>
+//
+// In the skeleton every turn is a marker, so the rest is the template's own. It shows what the template drops, and the
+// frame of each answer: what stands between the generation prompt and the marker, and from there to the end of the
+// turn. In the context only the answers are markers. Cutting their frames out of it leaves the stretches that are not
+// trained, and the real text must be those stretches with an answer between each two.
+
+#include "data/formats/answer_spans.h"
+
+#include <algorithm>
+#include <map>
+#include <optional>
+
+#include "base/error.h"
+#include "data/formats/chat_renderer.h"
+#include "data/formats/field.h"
+#include "data/formats/markers.h"
+
+namespace braid {
+namespace {
+
+using Kind = Markers::Kind;
+constexpr size_t kNowhere = std::string_view::npos;
+
+size_t common_prefix(std::string_view a, std::string_view b) {
+  return std::ranges::mismatch(a, b).in1 - a.begin();
+}
+
+struct MarkedText {
+  std::string text;
+  std::vector<Markers::Found> markers;
+
+  // The text between marker `index` and the one before it, or the text's ends.
+  std::string_view before(size_t index) const {
+    const size_t begin = index == 0 ? 0 : markers[index - 1].end;
+    const size_t end = index == markers.size() ? text.size() : markers[index].begin;
+    return std::string_view(text).substr(begin, end - begin);
+  }
+  std::string_view tail() const { return before(markers.size()); }
+};
+
+// The template's own text inside an answer's span.
+struct Frame {
+  size_t turn;
+  std::string_view lead;     // after the generation prompt, such as an empty think block
+  std::string_view closing;  // through the end-of-turn token
+  int32_t end_of_turn;
+  size_t end_of_turn_bytes;
+};
+
+// Where each stretch starts, if `text` is the stretches in order with anything between them, in one way only.
+std::optional<std::vector<size_t>> place(std::span<const std::string_view> stretches, std::string_view text) {
+  if (!text.starts_with(stretches.front()) || !text.ends_with(stretches.back())) return std::nullopt;
+  std::vector<size_t> starts(stretches.size());
+  starts.back() = text.size() - stretches.back().size();
+  const size_t last = stretches.size() - 1;
+  for (size_t i = 1; i < last; ++i) {
+    starts[i] = text.find(stretches[i], starts[i - 1] + stretches[i - 1].size());
+    if (starts[i] == kNowhere) return std::nullopt;
+  }
+  if (starts[last - 1] + stretches[last - 1].size() > starts[last]) return std::nullopt;
+  // That is the earliest placing. It is the only one if it is also the latest.
+  for (size_t i = last - 1; i > 0; --i) {
+    if (text.substr(0, starts[i + 1]).rfind(stretches[i]) != starts[i]) return std::nullopt;
+  }
+  return starts;
+}
+
+class SpanFinder {
+ public:
+  SpanFinder(const ChatRenderer& renderer, const TextFormat& format)
+      : chat_(renderer.chat()), format_(format), renderer_(renderer), markers_(renderer_.text()) {
+    // A template cannot prompt after no turns at all, so an answer that opens the conversation gets a question.
+    if (chat_.turns.front().is_answer()) stand_ins_.push_back(markers_.stand_in({.role = "user"}, kNowhere));
+    for (size_t turn = 0; turn < chat_.turns.size(); ++turn)
+      stand_ins_.push_back(markers_.stand_in(chat_.turns[turn], turn));
+    skeleton_ = render(stand_ins_);
+    check_dropped_pieces();
+  }
+
+  RenderedChat find(std::span<const size_t> answers) {
+    RenderedChat result{.text = renderer_.text()};
+    if (answers.empty()) return result;
+    std::vector<Frame> frames;
+    frames.reserve(answers.size());
+    for (const size_t turn : answers) frames.push_back(frame_of(turn));
+    if (add_spans(frames, result.answers)) return result;
+    // An answer may quote the whole stretch that follows it. One answer alone is pinned by the two ends of the text.
+    for (const Frame& frame : frames) {
+      if (!add_spans({&frame, 1}, result.answers)) refuse(frame.turn, "its text changes how other turns are rendered");
+    }
+    return result;
+  }
+
+ private:
+  MarkedText render(std::span<const Turn> turns, bool add_generation_prompt = false) const {
+    MarkedText marked{.text = renderer_.render(turns, add_generation_prompt)};
+    marked.markers = markers_.find_in(marked.text);
+    return marked;
+  }
+
+  size_t stand_in_index(size_t turn) const { return turn + stand_ins_.size() - chat_.turns.size(); }
+
+  [[noreturn]] void refuse(size_t turn, std::string_view cause) const {
+    throw InputError("field {}: cannot tell which tokens are this answer's under the chat template: {}",
+                     chat_.turns[turn].field, cause);
+  }
+
+  void check_dropped_pieces() {
+    std::vector<bool> rendered(markers_.pieces().size());
+    for (const Markers::Found& marker : skeleton_.markers) rendered[marker.piece] = true;
+    reasoning_removed_.resize(chat_.turns.size());
+    for (size_t piece = 0; piece < rendered.size(); ++piece) {
+      const auto [index, kind] = markers_.pieces()[piece];
+      if (rendered[piece] || kind == Kind::filler) continue;
+      if (kind == Kind::reasoning && index + 1 < chat_.turns.size()) {
+        reasoning_removed_[index] = true;
+        continue;
+      }
+      const Turn& turn = chat_.turns[index];
+      std::string what = fmt::format("this turn with the role {:?}", turn.role);
+      if (kind == Kind::reasoning) what = "the final answer's reasoning";
+      if (kind == Kind::tool_call) what = "tool calls";
+      if (kind == Kind::content && !turn.tool_calls.empty()) what = "the text beside a tool call";
+      throw InputError(
+          "field {}: the chat template drops {}; change the row, or set chat_template to one that renders it",
+          turn.field, what);
+    }
+  }
+
+  // The indices of the turn's first and last markers.
+  std::pair<size_t, size_t> markers_of(size_t turn, const MarkedText& marked) const {
+    const auto is_own = [&](const Markers::Found& marker) { return marker.turn == turn; };
+    const auto first = std::ranges::find_if(marked.markers, is_own);
+    const auto end = std::find_if_not(first, marked.markers.end(), is_own);
+    if (first == end || std::any_of(end, marked.markers.end(), is_own)) refuse(turn, "it is not rendered in one place");
+    return {first - marked.markers.begin(), end - marked.markers.begin() - 1};
+  }
+
+  Frame frame_of(size_t turn) {
+    const auto [first, last] = markers_of(turn, skeleton_);
+    const std::string_view opening = skeleton_.before(first);
+    if (!prompt_lengths_.contains(opening)) prompt_lengths_[opening] = prompt_length(turn, opening);
+
+    const std::string_view ending = skeleton_.before(last + 1);
+    const Encoding tokens = format_.tokenizer.encode(ending);
+    const size_t index =
+        chat_.turns[turn].tool_calls.empty() ? end_of_turn_in(ending, tokens, turn) : end_of_calls_in(tokens, turn);
+    const std::string_view token = spelling(ending, tokens.ranges[index]);
+    return {.turn = turn,
+            .lead = opening.substr(prompt_lengths_[opening]),
+            .closing = ending.substr(0, token.data() + token.size() - ending.data()),
+            .end_of_turn = tokens.ids[index],
+            .end_of_turn_bytes = token.size()};
+  }
+
+  // How much of `opening`, the text between the turn and the one before, the model is given when asked to answer.
+  size_t prompt_length(size_t turn, std::string_view opening) const {
+    const auto earlier = std::span(stand_ins_).first(stand_in_index(turn));
+    const MarkedText prompted = render(earlier, true);
+    const size_t shared = common_prefix(prompted.tail(), opening);
+    // A generation prompt may go on where the turn does not, as DeepSeek's opens a think block. Parting before the
+    // generation prompt has even begun would put the end of the previous turn in the span.
+    if (shared < prompted.tail().size() && shared <= common_prefix(prompted.tail(), render(earlier).tail())) {
+      refuse(turn,
+             fmt::format("the prompt for it ends with {:?}, but it is rendered after {:?}", prompted.tail(), opening));
+    }
+    // <think> and <tool_call> begin alike, but the second is the answer's.
+    const size_t bracket = opening.substr(0, shared).find_last_of("<>");
+    const bool parts_in_tag = shared < prompted.tail().size() && bracket != kNowhere && opening[bracket] == '<';
+    return parts_in_tag ? bracket : shared;
+  }
+
+  // An added token may have taken in the spaces beside it.
+  static std::string_view spelling(std::string_view text, ByteRange range) {
+    return trim(text.substr(range.begin, range.end - range.begin));
+  }
+
+  // The index of the token that ends a plain answer, among the tokens of the text after it.
+  size_t end_of_turn_in(std::string_view ending, const Encoding& tokens, size_t turn) {
+    const Tokenizer& tokenizer = format_.tokenizer;
+    const size_t eos = std::ranges::find(tokens.ids, format_.eos_id) - tokens.ids.begin();
+    for (size_t i = 0; i < tokens.ids.size(); ++i) {
+      if (!tokenizer.is_added(tokens.ids[i]) || spelling(ending, tokens.ranges[i]).empty()) continue;
+      if (eos == i || eos == tokens.ids.size()) return i;
+      const bool is_tag_before_eos = eos == i + 1 && !tokenizer.is_special(tokens.ids[i]);
+      return is_tag_before_eos || has_eos_between_turns() ? eos : i;
+    }
+    refuse(turn, fmt::format("it is followed by {:?}, which holds none of the tokenizer's special tokens, so the model "
+                             "could not learn to stop",
+                             ending.substr(0, 80)));
+  }
+
+  // Rather than only after the whole chat, as in Phi-3's template.
+  bool has_eos_between_turns() {
+    if (!has_eos_between_turns_) {
+      const MarkedText chat = render(empty_turns({"user", "assistant", "user"}));
+      has_eos_between_turns_ = chat.markers.size() == 3 &&
+                               std::ranges::count(format_.tokenizer.encode(chat.before(2)).ids, format_.eos_id) > 0;
+    }
+    return *has_eos_between_turns_;
+  }
+
+  std::vector<Turn> empty_turns(std::initializer_list<const char*> roles) {
+    std::vector<Turn> turns;
+    for (const char* role : roles) turns.push_back(markers_.stand_in({.role = role}, kNowhere));
+    return turns;
+  }
+
+  // Tool calls have closing tags of their own, so they end at the token that ends a plain answer. Failing that, as with
+  // Llama's <|eom_id|>, it is the last special token of a chat that stops there.
+  size_t end_of_calls_in(const Encoding& tokens, size_t turn) {
+    auto end = std::ranges::find(tokens.ids, plain_end_of_turn(turn));
+    if (end == tokens.ids.end()) {
+      const auto so_far = std::span(stand_ins_).first(stand_in_index(turn) + 1);
+      const MarkedText stopped = render(so_far);
+      const std::vector<int32_t> ids = format_.tokenizer.encode(stopped.tail()).ids;
+      const auto last =
+          std::find_if(ids.rbegin(), ids.rend(), [&](int32_t id) { return format_.tokenizer.is_special(id); });
+      const bool always_prompts = render(so_far, true).text == stopped.text;
+      const auto [own, theirs] = std::mismatch(ids.begin(), last.base(), tokens.ids.begin(), tokens.ids.end());
+      if (last == ids.rend() || always_prompts || own != last.base())
+        refuse(turn, "no end-of-turn token follows its tool calls");
+      end = std::prev(theirs);
+    }
+    return end - tokens.ids.begin();
+  }
+
+  int32_t plain_end_of_turn(size_t turn) {
+    if (!plain_end_of_turn_) {
+      const MarkedText exchange = render(empty_turns({"user", "assistant"}));
+      const Encoding tokens = format_.tokenizer.encode(exchange.tail());
+      plain_end_of_turn_ = tokens.ids[end_of_turn_in(exchange.tail(), tokens, turn)];
+    }
+    return *plain_end_of_turn_;
+  }
+
+  // False, with nothing added, unless the real text fits the context around these answers in exactly one way.
+  bool add_spans(std::span<const Frame> frames, std::vector<AnswerSpan>& spans) const {
+    std::vector<Turn> turns = chat_.turns;
+    for (const Frame& frame : frames) turns[frame.turn] = stand_ins_[stand_in_index(frame.turn)];
+    const MarkedText context = render(turns);
+
+    // Each stretch after an answer starts with its end-of-turn token, which proves that the real turn has it too.
+    std::vector<std::string_view> stretches;
+    std::string_view stretch = context.before(0);
+    for (const Frame& frame : frames) {
+      const auto [first, last] = markers_of(frame.turn, context);
+      const bool in_order = stretch.end() == context.before(first).end();
+      if (!in_order || !stretch.ends_with(frame.lead) || !context.before(last + 1).starts_with(frame.closing))
+        return false;
+      stretches.push_back(stretch.substr(0, stretch.size() - frame.lead.size()));
+      stretch = context.before(last + 1).substr(frame.closing.size() - frame.end_of_turn_bytes);
+    }
+    stretches.push_back(stretch);
+
+    const auto starts = place(stretches, renderer_.text());
+    if (!starts) return false;
+    for (size_t i = 0; i < frames.size(); ++i) {
+      const ByteRange bytes{(*starts)[i] + stretches[i].size(), (*starts)[i + 1] + frames[i].end_of_turn_bytes};
+      spans.push_back({bytes, frames[i].end_of_turn, reasoning_removed_[frames[i].turn]});
+    }
+    return true;
+  }
+
+  const Conversation& chat_;
+  const TextFormat& format_;
+  const ChatRenderer& renderer_;
+  Markers markers_;
+  std::vector<Turn> stand_ins_;
+  MarkedText skeleton_;
+  std::vector<bool> reasoning_removed_;
+  std::map<std::string_view, size_t> prompt_lengths_;  // by opening, so that a long chat costs no more renderings
+  std::optional<int32_t> plain_end_of_turn_;
+  std::optional<bool> has_eos_between_turns_;
+};
+
+}  // namespace
+
+RenderedChat render_with_spans(const ChatRenderer& renderer, std::span<const size_t> answers,
+                               const TextFormat& format) {
+  return SpanFinder(renderer, format).find(answers);
+}
+
+}  // namespace braid

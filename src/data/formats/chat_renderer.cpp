@@ -1,0 +1,81 @@
+#include "data/formats/chat_renderer.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.h"
+
+namespace braid {
+
+ChatRenderer::ChatRenderer(const ChatTemplate& chat_template, const Conversation& chat)
+    : template_(chat_template), chat_(chat) {
+  const bool has_calls = std::ranges::any_of(chat.turns, [](const Turn& turn) { return !turn.tool_calls.empty(); });
+  arguments_as_text_ = has_calls && prints_arguments_as_they_are();
+  try {
+    text_ = render(chat.turns);
+  } catch (const InputError& with_objects) {
+    // Templates take a call's arguments as an object, but DeepSeek's adds them to a string.
+    if (!has_calls) throw;
+    arguments_as_text_ = true;
+    try {
+      text_ = render(chat.turns);
+    } catch (const InputError&) {
+      throw InputError("{}", with_objects.what());
+    }
+  }
+  if (!chat.tools.is_null() && try_render(nullptr, chat.turns) == text_) {
+    throw InputError(
+        "field tools: the chat template does not render tools; remove them, or set chat_template to one "
+        "that does");
+  }
+}
+
+// Such a template expects JSON text, and would spell an object as Python does.
+bool ChatRenderer::prints_arguments_as_they_are() const {
+  std::vector<Turn> turns = chat_.turns;
+  for (Turn& turn : turns) {
+    for (ToolCall& tool_call : turn.tool_calls) tool_call.call["function"]["arguments"] = {{"braid_trial", true}};
+  }
+  return try_render(chat_.tools, turns).value_or("").find("{'braid_trial': True}") != std::string::npos;
+}
+
+std::optional<std::string> ChatRenderer::try_render(const Json& tools, std::span<const Turn> turns) const {
+  try {
+    return render_with(tools, turns, false);
+  } catch (const InputError&) {
+    return std::nullopt;
+  }
+}
+
+std::string ChatRenderer::render(std::span<const Turn> turns, bool add_generation_prompt) const {
+  return render_with(chat_.tools, turns, add_generation_prompt);
+}
+
+Json ChatRenderer::messages(std::span<const Turn> turns) const {
+  Json messages = Json::array();
+  for (const Turn& turn : turns) {
+    Json message = {{"role", turn.role}, {"content", turn.content}};
+    if (!turn.reasoning.empty()) {
+      // Each family's template reads one of these.
+      for (const char* key : {"reasoning_content", "thinking", "reasoning"}) message[key] = turn.reasoning;
+    }
+    for (const ToolCall& tool_call : turn.tool_calls) {
+      Json& call = message["tool_calls"].emplace_back(tool_call.call);
+      if (arguments_as_text_) call["function"]["arguments"] = tool_call.arguments_text;
+    }
+    message.update(turn.other_keys);
+    messages.push_back(std::move(message));
+  }
+  return messages;
+}
+
+std::string ChatRenderer::render_with(const Json& tools, std::span<const Turn> turns,
+                                      bool add_generation_prompt) const {
+  try {
+    return template_.render(messages(turns), tools, add_generation_prompt);
+  } catch (const InputError& error) {
+    throw InputError("field {}: {}", chat_.field, error.what());
+  }
+}
+
+}  // namespace braid

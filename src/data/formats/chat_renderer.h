@@ -1,0 +1,34 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+
+#include "data/formats/row.h"
+#include "text/chat_template.h"
+
+namespace braid {
+
+// Renders one conversation, and variations of its turns with the same tools. Errors name the conversation's field.
+class ChatRenderer {
+ public:
+  // Both must outlive this.
+  ChatRenderer(const ChatTemplate& chat_template, const Conversation& chat);
+
+  const Conversation& chat() const { return chat_; }
+  const std::string& text() const { return text_; }
+  std::string render(std::span<const Turn> turns, bool add_generation_prompt = false) const;
+
+ private:
+  bool prints_arguments_as_they_are() const;
+  std::optional<std::string> try_render(const Json& tools, std::span<const Turn> turns) const;
+  Json messages(std::span<const Turn> turns) const;
+  std::string render_with(const Json& tools, std::span<const Turn> turns, bool add_generation_prompt) const;
+
+  const ChatTemplate& template_;
+  const Conversation& chat_;
+  bool arguments_as_text_ = false;
+  std::string text_;
+};
+
+}  // namespace braid

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string_view>
+
+#include "base/json_fwd.h"
+
+// Tells a column that holds content from one that holds metadata, by its name and by its value.
+namespace braid {
+
+struct ColumnName {
+  enum class Part { unknown, metadata, prompt, answer };
+
+  Part part = Part::unknown;  // of an example, as far as the name says
+  bool is_content = false;    // whatever text it holds
+  bool takes_numbers = false;
+};
+
+// The last word counts most: source_text is content, and text_source is metadata.
+ColumnName meaning_of_name(std::string_view name);
+
+// Whether there is running text, code, a set of choices or a message anywhere in the value.
+bool holds_content(const Json& value);
+
+bool is_message(const Json& value);
+
+}  // namespace braid

@@ -1,0 +1,69 @@
+#include "data/formats/literal_endings.h"
+
+#include "base/error.h"
+#include "data/readers/names.h"
+#include "text/text_format.h"
+
+namespace braid {
+namespace {
+
+std::string_view without_final_space(std::string_view text) {
+  return text.substr(0, text.find_last_not_of(" \t\r\n") + 1);
+}
+
+// Returns whether it removed any.
+bool remove_final(std::string& text, std::string_view token) {
+  const size_t before = text.size();
+  while (!token.empty() && without_final_space(text).ends_with(token))
+    text.resize(without_final_space(text).size() - token.size());
+  return text.size() < before;
+}
+
+std::string spelling_of_token(int32_t id, const Tokenizer& tokenizer) {
+  return std::string(trim(tokenizer.decode({&id, 1}, false)));
+}
+
+// The special token that the template writes after an answer, or "" if it has none.
+std::string end_of_turn_spelling(const TextFormat& format) {
+  constexpr std::string_view kAnswer = "braid_trial";
+  const Json messages{{{"role", "user"}, {"content", "?"}}, {{"role", "assistant"}, {"content", kAnswer}}};
+  std::string text;
+  try {
+    text = format.chat_template->render(messages, nullptr, false);
+  } catch (const InputError&) {
+    return "";  // If the template fails on the row too, that is reported.
+  }
+  const size_t answer = text.rfind(kAnswer);
+  if (answer == std::string::npos) return "";
+  for (const int32_t id : format.tokenizer.encode(text.substr(answer + kAnswer.size())).ids) {
+    if (format.tokenizer.is_special(id)) return spelling_of_token(id, format.tokenizer);
+  }
+  return "";
+}
+
+// Only such an answer is worth a trial rendering.
+bool ends_in_special_token(std::string_view text, const Tokenizer& tokenizer) {
+  text = without_final_space(text);
+  const size_t start = text.find_last_of("<[");
+  if (start == std::string_view::npos || !(text.ends_with('>') || text.ends_with(']'))) return false;
+  const std::optional<int32_t> id = tokenizer.id_of(text.substr(start));
+  return id && tokenizer.is_special(*id);
+}
+
+}  // namespace
+
+void remove_literal_endings(Row& row, const TextFormat& format) {
+  const std::string eos = format.eos_id ? spelling_of_token(*format.eos_id, format.tokenizer) : "";
+  if (auto* plain = std::get_if<PlainText>(&row)) remove_final(plain->completion, eos);
+  auto* chat = std::get_if<Conversation>(&row);
+  if (chat == nullptr || !format.chat_template) return;
+  for (Turn& turn : chat->turns) {
+    if (!turn.is_answer()) continue;
+    remove_final(turn.content, eos);
+    if (ends_in_special_token(turn.content, format.tokenizer) &&
+        remove_final(turn.content, end_of_turn_spelling(format)))
+      remove_final(turn.content, eos);
+  }
+}
+
+}  // namespace braid

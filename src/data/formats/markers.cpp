@@ -1,0 +1,89 @@
+#include "data/formats/markers.h"
+
+#include <algorithm>
+#include <charconv>
+#include <functional>
+
+#include "data/formats/field.h"
+
+namespace braid {
+namespace {
+
+constexpr std::string_view kOpenThink = "<think>";
+constexpr std::string_view kCloseThink = "</think>";
+constexpr std::string_view kOpenResponse = "<tool_response>";
+constexpr std::string_view kCloseResponse = "</tool_response>";
+
+}  // namespace
+
+// Letters and digits pass unchanged through trim, tojson and the like.
+Markers::Markers(std::string_view real_text)
+    : stem_(fmt::format("m{:016x}n", std::hash<std::string_view>()(real_text))) {}
+
+Turn Markers::stand_in(const Turn& turn, size_t index) {
+  Turn marked = turn;
+  const std::string_view content = turn.content;
+  if (turn.is_answer()) {
+    marked.content = replace_around_think_tags(content, index);
+  } else if (content.starts_with(kOpenResponse) && content.ends_with(kCloseResponse)) {
+    // Qwen3 takes this for a tool's turn, and keeps the reasoning before it.
+    marked.content = fmt::format("{}{}{}", kOpenResponse, add({index, Kind::content}), kCloseResponse);
+  } else {
+    marked.content = replace(content, {index, Kind::content});
+  }
+  const std::string_view visible = trim(content);
+  if (turn.tool_calls.empty() && (visible.empty() || visible.ends_with(kCloseThink) || visible.ends_with(kOpenThink))) {
+    marked.content += add({index, Kind::filler});
+  }
+  marked.reasoning = replace(turn.reasoning, {index, Kind::reasoning});
+  for (ToolCall& tool_call : marked.tool_calls) {
+    const Json arguments = {{"argument", add({index, Kind::tool_call})}};
+    tool_call.call["function"]["arguments"] = arguments;
+    tool_call.arguments_text = to_line(arguments);
+  }
+  return marked;
+}
+
+std::vector<Markers::Found> Markers::find_in(std::string_view text) const {
+  std::vector<Found> found;
+  for (size_t begin = text.find(stem_); begin != std::string_view::npos; begin = text.find(stem_, begin + 1)) {
+    size_t piece = pieces_.size();
+    const char* digits_end = std::from_chars(text.data() + begin + stem_.size(), text.data() + text.size(), piece).ptr;
+    const size_t end = digits_end - text.data() + 1;
+    // A template may cut a marker short, and has then not rendered it.
+    if (piece < pieces_.size() && text.substr(end - 1).starts_with('x'))
+      found.push_back({{begin, end}, pieces_[piece], piece});
+  }
+  return found;
+}
+
+std::string Markers::add(Piece piece) {
+  pieces_.push_back(piece);
+  return fmt::format("{}{}x", stem_, pieces_.size() - 1);
+}
+
+std::string Markers::replace(std::string_view text, Piece piece) {
+  std::string replaced(text);
+  if (const std::string_view words = trim(text); !words.empty()) {
+    replaced.replace(words.data() - text.data(), words.size(), add(piece));
+  }
+  return replaced;
+}
+
+// Templates cut answers at these tags, so the text between each two is a piece of its own.
+std::string Markers::replace_around_think_tags(std::string_view content, size_t turn) {
+  const size_t last_close = content.rfind(kCloseThink);
+  std::string replaced;
+  size_t done = 0;
+  for (size_t at = content.find('<'); at != std::string_view::npos; at = content.find('<', at + 1)) {
+    const std::string_view tag = content.substr(at).starts_with(kOpenThink) ? kOpenThink : kCloseThink;
+    if (!content.substr(at).starts_with(tag)) continue;
+    const bool is_reasoning = last_close != std::string_view::npos && at <= last_close;
+    replaced += replace(content.substr(done, at - done), {turn, is_reasoning ? Kind::reasoning : Kind::content});
+    replaced += tag;
+    done = at + tag.size();
+  }
+  return replaced + replace(content.substr(done), {turn, Kind::content});
+}
+
+}  // namespace braid

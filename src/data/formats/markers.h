@@ -1,0 +1,46 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "data/formats/row.h"
+#include "text/tokenizer.h"
+
+namespace braid {
+
+// Stands in for what users wrote with words that occur nowhere else. In a rendering of such turns, the markers show
+// where the template put each piece, and the rest is the template's own.
+class Markers {
+ public:
+  enum class Kind { content, reasoning, tool_call, filler };  // a filler stands in an empty turn
+
+  struct Piece {
+    size_t turn;
+    Kind kind;
+  };
+
+  struct Found : ByteRange, Piece {
+    size_t piece;  // its index in pieces()
+  };
+
+  // No marker occurs in `real_text`.
+  explicit Markers(std::string_view real_text);
+
+  // The turn with a marker for each piece of text. What templates branch on is kept: tags, outer spaces, functions'
+  // names.
+  Turn stand_in(const Turn& turn, size_t index);
+
+  const std::vector<Piece>& pieces() const { return pieces_; }
+  std::vector<Found> find_in(std::string_view text) const;
+
+ private:
+  std::string add(Piece piece);
+  std::string replace(std::string_view text, Piece piece);
+  std::string replace_around_think_tags(std::string_view content, size_t turn);
+
+  std::string stem_;
+  std::vector<Piece> pieces_;
+};
+
+}  // namespace braid

@@ -1,0 +1,169 @@
+#include "data/formats/message_table.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <deque>
+#include <unordered_map>
+
+#include "base/home.h"
+#include "data/formats/row_parts.h"
+#include "data/formats/turns.h"
+
+namespace braid {
+namespace {
+
+using ColumnNames = std::initializer_list<std::string_view>;
+
+// In each, the first that a row has counts.
+const ColumnNames kConversationIds = {"conversation_id", "conv_id",     "chat_id",    "thread_id",
+                                      "dialog_id",       "dialogue_id", "session_id", "conversation"};
+const ColumnNames kSpeakers = {"role", "from", "speaker", "sender"};
+const ColumnNames kTexts = {"content", "value", "message", "text"};
+const ColumnNames kPositions = {"turn",          "turn_index", "turn_id",  "turn_number", "message_index",
+                                "message_order", "position",   "sequence", "order"};
+
+// Nothing for an id such as "t1", which says nothing of the order.
+std::optional<double> position_of(const Field& row) {
+  const std::optional<Field> field = first_filled(row, kPositions);
+  const std::string text = field ? fold_case(field->text()) : "";
+  double position = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), position);
+  const bool is_number = error == std::errc() && end == text.data() + text.size() && std::isfinite(position);
+  return is_number ? std::optional(position) : std::nullopt;
+}
+
+// With the names that a message has in a list. What is the whole chat's goes to `chat`.
+Json to_message(const Field& row, Json& chat) {
+  Json message = Json::object();
+  if (const auto role = first_filled(row, kSpeakers)) message["role"] = role->value();
+  for (const std::string_view name : kTexts) {
+    if (const auto content = row.find({name})) message.emplace("content", Json(content->value()));
+  }
+  for (const auto& [key, value] : row.value().items()) {
+    const std::string name = fold_name(key);
+    if (value.is_null() || std::ranges::count(kSpeakers, name) + std::ranges::count(kTexts, name) > 0) continue;
+    const bool is_id =
+        has_column(row.value(), kConversationIds) ? std::ranges::count(kConversationIds, name) > 0 : name == "id";
+    if (is_id || std::ranges::count(kPositions, name) > 0) continue;
+    if (std::ranges::count(kChatFields, name) == 0) {
+      message[name] = value;
+    } else if (!Field(value).is_empty() && *chat.emplace(name, Json(value)).first != value) {
+      throw InputError("field {}: differs between the rows of this conversation", name);
+    }
+  }
+  return message;
+}
+
+bool is_answer(const Json& message) {
+  const Json* role = find_member(message, "role");
+  return role != nullptr && role->is_string() && standard_role(fold_case(role->get<std::string>())) == "assistant";
+}
+
+// The messages wait in a file, so that memory holds only where each is.
+class ConversationReader final : public RecordReader {
+ public:
+  void add(const Json& json, int64_t line) {
+    const Field row(json);
+    const std::optional<Field> id = first_filled(row, kConversationIds);
+    const std::string name(
+        trim((id ? *id : row.get({has_column(json, kConversationIds) ? "conversation_id" : "id"})).text()));
+    if (const auto parent = first_filled(row, {"parent_id", "parent_message_id"})) {
+      if (!parents_.insert(name + '\0' + parent->text()).second)
+        parent->fail("another message has the same, so this conversation branches; keep one path through it");
+    }
+    const std::string text = to_line(json);
+    places_.push_back({numbers_.try_emplace(name, numbers_.size()).first->second, position_of(row).value_or(NAN), line,
+                       bytes_, std::ssize(text)});
+    unwritten_ += text;
+    bytes_ += std::ssize(text);
+    if (unwritten_.size() > 1 << 20) append_to_scratch(waiting_, std::exchange(unwritten_, ""));
+  }
+
+  void finish() {
+    append_to_scratch(waiting_, unwritten_);
+    numbers_ = {};
+    parents_ = {};
+    std::ranges::sort(places_, {}, [](const Place& place) { return std::pair(place.conversation, place.offset); });
+  }
+
+  std::optional<Record> next() override {
+    if (places_.empty()) return std::nullopt;
+    const auto is_another = [&](const Place& place) { return place.conversation != places_[0].conversation; };
+    std::vector<Place> own(places_.begin(), std::ranges::find_if(places_, is_another));
+    places_.erase(places_.begin(), places_.begin() + std::ssize(own));
+    const int64_t first_line = own[0].line;
+    if (std::ranges::none_of(own, [](const Place& place) { return std::isnan(place.position); }))
+      std::ranges::stable_sort(own, {}, &Place::position);
+
+    Json chat{{"messages", Json::array()}};
+    std::vector<int64_t> lines;
+    for (size_t total = 0; const Place& place : own) {
+      total += place.bytes;
+      if (total > kMaxRowBytes) return Record::too_large(first_line);
+      std::string text(place.bytes, '\0');
+      waiting_.read_at(place.offset, text.data(), place.bytes);
+      try {
+        Json message = to_message(Field(Json::parse(text)), chat);
+        chat["messages"].push_back(std::move(message));
+      } catch (const InputError& error) {
+        return Record{place.line, Record::Kind::fault, error.what()};
+      }
+      lines.push_back(place.line);
+    }
+    if (own.size() == 1 && is_answer(chat["messages"][0])) {
+      return Record{
+          first_line, Record::Kind::fault,
+          "no other row has this answer's conversation id. If that is in another column, name it with --columns"};
+    }
+    Record record = Record::of(first_line, Record::Kind::json, chat);
+    record.message_lines = std::move(lines);
+    return record;
+  }
+
+ private:
+  struct Place {
+    size_t conversation;
+    double position;
+    int64_t line;
+    int64_t offset;
+    int64_t bytes;
+  };
+
+  File waiting_ = scratch_file();
+  std::string unwritten_;
+  int64_t bytes_ = 0;
+  std::deque<Place> places_;
+  std::unordered_map<std::string, size_t> numbers_;
+  std::set<std::string> parents_;
+};
+
+}  // namespace
+
+bool is_message_row(const Json& row) {
+  if (!has_column(row, kSpeakers) ||
+      has_column(row, {"messages", "conversations", "instruction", "question", "prompt"}))
+    return false;
+  // Beside `text`, a plain id is more likely that of a document.
+  if (has_column(row, {"id"}) && has_column(row, {"content", "value", "message"}) && !has_column(row, {"text"}))
+    return true;
+  const std::optional<Field> id = first_filled(Field(row), kConversationIds);
+  return has_column(row, kConversationIds) && has_column(row, kTexts) && !(id && id->value().is_array());
+}
+
+std::unique_ptr<RecordReader> gather_conversations(Record first, RecordReader& rest, const std::string& name,
+                                                   const Columns& columns, std::set<std::string>& used_columns) {
+  auto reader = std::make_unique<ConversationReader>();
+  for (std::optional<Record> record = std::move(first); record; record = rest.next()) {
+    try {
+      reader->add(columns.row_of(*record, used_columns), record->line);
+    } catch (const InputError& error) {
+      throw InputError("{}:{}: {}\nEach row here is a message, so this one cannot be skipped: its chat would lack it",
+                       name, record->line, error.what());
+    }
+  }
+  reader->finish();
+  return reader;
+}
+
+}  // namespace braid

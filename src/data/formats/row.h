@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "base/json.h"
+
+// The three things that a row can mean, whatever shape its file gave it.
+namespace braid {
+
+struct ToolCall {
+  Json call;                   // in OpenAI's form, with the arguments as an object
+  std::string arguments_text;  // for templates that want them as a string
+};
+
+struct Turn {
+  std::string field;  // where the row holds it, for errors
+  std::string role;
+  std::string content;
+  std::string reasoning;
+  std::vector<ToolCall> tool_calls;
+  Json other_keys = Json::object();  // such as tool_call_id, which only the template knows about
+  bool switched_off = false;         // by a weight of 0
+
+  bool is_answer() const { return role == "assistant"; }
+};
+
+struct Conversation {
+  std::string field;
+  std::vector<Turn> turns;
+  Json tools;               // an array, or null
+  size_t prompt_turns = 0;  // these first turns were given as a prompt, so their answers are only context
+};
+
+// Text that needs no template. A `text` row is a completion with no prompt.
+struct PlainText {
+  std::string field;
+  std::string prompt;
+  std::string completion;
+};
+
+struct LabelledTokens {
+  std::string field;
+  std::vector<int32_t> tokens;
+  std::vector<int32_t> labels;
+};
+
+using Row = std::variant<Conversation, PlainText, LabelledTokens>;
+
+}  // namespace braid

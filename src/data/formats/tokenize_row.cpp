@@ -1,0 +1,141 @@
+#include "data/formats/tokenize_row.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "data/formats/labels.h"
+#include "data/formats/literal_endings.h"
+#include "data/formats/long_rows.h"
+#include "data/formats/pairs.h"
+#include "data/formats/prompt_rule.h"
+#include "data/formats/prompts.h"
+#include "data/formats/row_shapes.h"
+#include "data/formats/unread_columns.h"
+#include "text/text_format.h"
+
+namespace braid {
+namespace {
+
+void check_ids(std::span<const int32_t> ids, std::string_view field, int64_t vocab_size) {
+  const auto outside = std::ranges::find_if(ids, [&](int32_t id) { return id >= vocab_size; });
+  if (outside == ids.end()) return;
+  throw InputError("field {}: token {} is outside the model's vocabulary of {}", field, *outside, vocab_size);
+}
+
+// Where an answer's first token takes in the end of the prompt on one side only, both sides are scored from there.
+void label_from_same_token(std::span<LabelledTokens, 2> pair) {
+  const auto first_label = [](const LabelledTokens& row) {
+    return std::ranges::find_if(row.labels, [](int32_t label) { return label != kNoLabel; }) - row.labels.begin();
+  };
+  const int64_t first = std::min(first_label(pair[0]), first_label(pair[1]));
+  for (LabelledTokens& row : pair) std::copy(row.tokens.begin() + first, row.tokens.end(), row.labels.begin() + first);
+}
+
+struct RowTokenizer {
+  const DataRequest& request;
+  const TextFormat* text;
+  DataReport report{};
+
+  std::vector<LabelledTokens> answer(Json row) {
+    row = in_chosen_shape(std::move(row));
+    const PromptRule rule(text, row);
+    Row shaped = (rule.uses_alpaca() ? recognise_with_alpaca_prompt : recognise_row)(row);
+    account_for(std::move(row), {&shaped, 1}, rule);
+    shaped = rule.with_answer(std::move(shaped), report);
+    const auto* plain = std::get_if<PlainText>(&shaped);
+    const bool is_running_text = plain != nullptr && plain->prompt.empty();
+    std::vector<LabelledTokens> sequences = labelled(std::move(shaped));
+    if (!is_running_text || request.drop_long_rows || std::ssize(sequences[0].tokens) <= request.max_length)
+      return cut_to_length(std::move(sequences), request, report);
+    sequences = split_into_chunks(sequences[0], text->tokenizer.prefix_ids(), request.max_length);
+    report.texts_split = 1;
+    report.chunks = std::ssize(sequences);
+    return sequences;
+  }
+
+  std::vector<LabelledTokens> pair(Json row) {
+    const PromptRule rule(text, row);
+    std::array<Row, 2> read = recognise_pair(row);
+    account_for(std::move(row), read, rule);
+    auto& [chosen, rejected] = read;
+    for (Row* side : {&chosen, &rejected}) *side = rule.with_answer(std::move(*side), report);
+    const bool is_plain = std::holds_alternative<PlainText>(chosen);
+    std::vector sides{labelled(std::move(chosen))[0], labelled(std::move(rejected))[0]};
+    if (is_plain) label_from_same_token(std::span(sides).first<2>());
+    report.identical_pairs = sides[0].tokens == sides[1].tokens ? 1 : 0;
+    return cut_to_length(std::move(sides), request, report);
+  }
+
+  // A prompt that is cut asks something else.
+  std::vector<LabelledTokens> prompt(Json row) {
+    const PromptRule rule(text, row);
+    Row read = recognise_prompt(row).asked;
+    account_for(in_chosen_shape(std::move(row)), {&read, 1}, rule);
+    const Row asked = rule.without_answer(std::move(read), report);
+    if (text == nullptr)
+      throw InputError("the model has no tokenizer.json, and a reward needs the text of its answers");
+    const std::vector<int32_t> tokens = prompt_tokens(*text, asked);
+    if (tokens.empty()) throw InputError("the prompt has no tokens");
+    check_ids(tokens, "prompt", request.vocab_size);
+    report.prompts_too_long = std::ssize(tokens) > request.max_length ? 1 : 0;
+    if (report.prompts_too_long > 0) return {};
+    return {{.tokens = tokens, .labels = std::vector(tokens.size(), kNoLabel)}};
+  }
+
+  // With row_shapes the user has chosen, so the fields of other shapes are named and stop nothing.
+  Json in_chosen_shape(Json row) {
+    if (request.row_shapes.empty() || !row.is_object()) return row;
+    Json rest = in_one_shape(row, request.row_shapes);
+    for (const auto& [name, value] : row.items()) {
+      if (!rest.contains(name) && !value.is_null()) note_unread_column(name, report);
+    }
+    return rest;
+  }
+
+  void account_for(Json row, std::span<const Row> read, const PromptRule& rule) {
+    // The text of an Alpaca row is that row again, in the words that alpaca_prompt gives it.
+    if (rule.uses_alpaca() && row.contains("instruction") && row.erase("text") > 0) note_unread_column("text", report);
+    const OtherReaders others{
+        .compare_answers = request.reading.for_rewards,
+        .own_reward = request.reading.has_own_reward,
+        .chat_template = text != nullptr && text->chat_template ? &*text->chat_template : nullptr};
+    account_for_columns(row, read, others, report);
+  }
+
+  std::vector<LabelledTokens> labelled(Row row) {
+    if (text != nullptr) remove_literal_endings(row, *text);
+    std::vector<LabelledTokens> sequences = label_row(std::move(row), text, request, report);
+    for (const LabelledTokens& sequence : sequences) {
+      check_ids(sequence.tokens, sequence.field, request.vocab_size);
+      check_ids(sequence.labels, "labels", request.vocab_size);
+    }
+    return sequences;
+  }
+};
+
+}  // namespace
+
+void tokenize_row(Json row, const DataRequest& request, const TextFormat* text, DataReport& report,
+                  const std::function<void(StoredRow row)>& keep) {
+  const std::string fields = request.keeps_fields() ? to_line(row) : "";
+  RowTokenizer tokenizer{request, text};
+  constexpr std::array kByKind{&RowTokenizer::answer, &RowTokenizer::pair, &RowTokenizer::prompt};
+  const std::vector<LabelledTokens> kept = (tokenizer.*kByKind[static_cast<int>(request.kind)])(std::move(row));
+  // A chat counts once in a batch. A text may be a whole book, so each of its chunks counts.
+  const bool is_split_chat = request.kind == RowKind::answer && kept.size() > 1 && tokenizer.report.texts_split == 0;
+  tokenizer.report.chats_split = is_split_chat ? 1 : 0;
+  for (size_t index = 0; index < kept.size(); ++index)
+    keep({.sample = {kept[index].tokens, kept[index].labels},
+          .fields = fields,
+          .continues = is_split_chat && index > 0});
+  report.add(tokenizer.report);
+}
+
+bool add_system_turn(Conversation& chat, const std::string& prompt) {
+  if (chat.turns.front().role == "system") return false;
+  chat.turns.insert(chat.turns.begin(), {.field = "system_prompt", .role = "system", .content = prompt});
+  if (chat.prompt_turns > 0) ++chat.prompt_turns;
+  return true;
+}
+
+}  // namespace braid

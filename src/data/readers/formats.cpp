@@ -1,0 +1,167 @@
+#include "data/readers/formats.h"
+
+#include <algorithm>
+#include <array>
+#include <ranges>
+#include <utility>
+
+#include "base/files.h"
+#include "data/readers/text_input.h"
+
+namespace braid {
+namespace {
+
+constexpr int kLinesAboveHeader = 20;
+
+constexpr std::array<std::pair<std::string_view, Format>, 4> kSignatures{{
+    {"PAR1", Format::parquet},
+    {"\x1F\x8B", Format::gzip},
+    {"\x28\xB5\x2F\xFD", Format::zstd},
+    {"\x50\x2A\x4D\x18", Format::zstd},  // pzstd's
+}};
+
+constexpr std::array<std::pair<std::string_view, std::string_view>, 10> kUnreadable{{
+    {"\xFF\xFE", "is UTF-16 or UTF-32; save it as UTF-8"},
+    {"\xFE\xFF", "is UTF-16; save it as UTF-8"},
+    {"PK\x03\x04", "is a zip archive or a spreadsheet; unpack it, or save it as CSV"},
+    {"\xD0\xCF\x11\xE0", "is an Office document; save it as CSV"},
+    {"BZh91AY", "is compressed with bzip2; unpack it, or use gzip or zstd"},
+    {"\xFD\x37zXZ", "is compressed with xz; unpack it, or use gzip or zstd"},
+    {"ARROW1", "is in Arrow's own format; save it as Parquet"},
+    {"\xFF\xFF\xFF\xFF", "is in Arrow's own format, as save_to_disk writes it; save it with to_parquet"},
+    {"%PDF-", "is a PDF; save its text as .txt"},
+    {"version https://git-lfs", "is a Git LFS pointer; fetch the data with `git lfs pull`"},
+}};
+
+bool is_one_of(std::string_view ending, std::initializer_list<std::string_view> endings) {
+  return std::ranges::count(endings, ending) > 0;
+}
+
+bool names_json(std::string_view ending) {
+  return is_one_of(ending, {".jsonl", ".json", ".ndjson"});
+}
+
+bool names_table(std::string_view ending) {
+  return is_one_of(ending, {".csv", ".tsv", ".tab"});
+}
+
+bool names_plain_text(std::string_view ending) {
+  return is_one_of(ending, {".txt", ".text"});
+}
+
+bool names_code(std::string_view ending) {
+  return is_one_of(ending,
+                   {".py", ".c",   ".h",  ".cc",  ".cpp", ".hpp", ".cu",    ".rs",  ".go", ".java", ".kt", ".cs",
+                    ".js", ".jsx", ".ts", ".tsx", ".rb",  ".php", ".swift", ".lua", ".sh", ".sql",  ".tex"});
+}
+
+// A title or a text may start with a bracket too.
+bool starts_rows_of_json(std::string_view text) {
+  if (text.starts_with('[')) text = trim(text.substr(1));
+  return text.starts_with('{') && trim(text.substr(1)).starts_with('"');
+}
+
+int count_known(std::string_view line, char separator, const KnownColumns& known) {
+  std::set<std::string> found;
+  for (const auto cell : std::views::split(line, separator)) {
+    std::string_view name = trim({cell.begin(), cell.end()});
+    if (name.size() > 1 && name.starts_with('"') && name.ends_with('"')) name = name.substr(1, name.size() - 2);
+    if (known.contains(fold_name(name))) found.insert(fold_name(name));
+  }
+  return static_cast<int>(found.size());
+}
+
+TableHeader as_header(std::string_view line, const KnownColumns& known) {
+  TableHeader header{.known_columns = count_known(line, '\n', known)};
+  for (const char separator : {',', '\t', ';', '|'}) {
+    if (const int count = count_known(line, separator, known); count > header.known_columns)
+      header = {.separator = separator, .known_columns = count};
+  }
+  return header;
+}
+
+// Spreadsheets save a table with tabs as .txt.
+bool stands_out_from_prose(const TableHeader& header) {
+  const int signs =
+      (header.separator == '\t' ? 1 : 0) + (header.offset == 0 ? 1 : 0) + (header.known_columns > 1 ? 1 : 0);
+  return header.separator && signs > 1;
+}
+
+}  // namespace
+
+std::string ending_of(std::string_view name) {
+  Path file = fold_case(name);
+  if (is_one_of(file.extension().native(), {".gz", ".gzip", ".zst", ".zstd"})) file = file.stem();
+  return file.extension();
+}
+
+bool has_data_ending(std::string_view name) {
+  const std::string ending = ending_of(name);
+  return names_json(ending) || names_table(ending) || names_plain_text(ending) || ending == ".parquet" ||
+         has_markup_ending(name);
+}
+
+bool has_text_ending(std::string_view name) {
+  return names_plain_text(ending_of(name)) || names_code(ending_of(name)) || has_markup_ending(name);
+}
+
+bool has_markup_ending(std::string_view name) {
+  return is_one_of(ending_of(name), {".md", ".markdown", ".mdx", ".rst"});
+}
+
+TextUnit text_unit_named(std::string_view name) {
+  const auto* found = std::ranges::find(kTextUnitNames, name);
+  if (found == kTextUnitNames.end()) throw InputError("text_unit must be document, paragraph or line, not {}", name);
+  return static_cast<TextUnit>(found - kTextUnitNames.begin());
+}
+
+Format format_of(std::string_view name, std::string_view start, const KnownColumns& known) {
+  for (const auto& [signature, format] : kSignatures) {
+    if (start.starts_with(signature)) return format;
+  }
+  const auto refusal = [&](std::string_view cause) { return InputError("{}:1: {}", name, cause); };
+  for (const auto& [signature, cause] : kUnreadable) {
+    if (start.starts_with(signature)) throw refusal(cause);
+  }
+  if (start.starts_with(kByteOrderMark)) start.remove_prefix(kByteOrderMark.size());
+  const std::string ending = ending_of(name);
+  const std::string_view text = trim(start);
+  if (starts_rows_of_json(text)) return Format::json;
+  if (ending == ".tar" || ending == ".tgz") throw refusal("is a tar archive; unpack it, and name the folder");
+  if (ending == ".parquet") throw refusal("does not start as Parquet does; it is damaged, or has the wrong name");
+  if (text.substr(0, text.find('\n')).find('\0') != std::string_view::npos) throw refusal(kHoldsNul);
+  const std::optional<TableHeader> header = find_header(start, known);
+  if (has_text_ending(name))
+    return names_plain_text(ending) && header && stands_out_from_prose(*header) ? Format::table : Format::text;
+  if (text.empty() || names_json(ending)) return Format::json;
+  if (header) return Format::table;
+  if (text.starts_with('{') || text.starts_with('[')) return Format::json;
+  throw refusal(fmt::format(
+      "it starts with {:?}, and no line there is a header with a column such as messages, question, instruction, "
+      "prompt "
+      "or text. Add one, or say what yours are called with --columns. Plain text needs a name that ends in .txt",
+      text.substr(0, std::min<size_t>(100, text.find_first_of("\r\n")))));
+}
+
+std::optional<TableHeader> find_header(std::string_view start, const KnownColumns& known) {
+  std::optional<TableHeader> found;
+  int lines_left = kLinesAboveHeader + 1;
+  for (size_t begin = 0, end = 0; begin < start.size() && lines_left > 0; begin = end + 1) {
+    end = std::min(start.find_first_of("\r\n", begin), start.size());
+    const std::string_view line = start.substr(begin, end - begin);
+    if (line.find_first_not_of(" \t,;|") == std::string_view::npos) continue;
+    --lines_left;
+    TableHeader header = as_header(line, known);
+    header.offset = begin;
+    // A title may list names too, and then gives way to a line that has nothing else.
+    if (found && found->known_columns > 1)
+      return header.separator && header.known_columns > std::ranges::count(line, *header.separator) ? header : found;
+    if (header.known_columns > 1 || (header.known_columns == 1 && !found)) {
+      found = header;
+      lines_left = 2;
+    }
+  }
+  return found;
+}
+
+}  // namespace braid

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <memory>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "base/files.h"
+#include "data/readers/formats.h"
+#include "data/readers/names.h"
+#include "data/readers/record.h"
+
+namespace braid {
+
+constexpr std::string_view kHubPrefix = "hf://";
+
+struct DataFile {
+  Path path;
+  std::string name;  // in messages; not the path if it came from the hub
+};
+
+// Knows a file by any of its paths.
+class FileSet {
+ public:
+  void add(const DataFile& file);
+  bool contains(const DataFile& file) const;
+
+ private:
+  std::set<std::string> names_;
+};
+
+struct SourceFiles {
+  std::vector<DataFile> files;
+  std::vector<std::string> passed_over{};  // the other files of its folder
+  bool used_config = false;
+};
+
+// As files_of, below. `config` chooses a subset where the source is a whole data set. The files in `held_out` are
+// listed like any others, but do not count as a second split.
+SourceFiles find_files(const std::string& source, const std::string& config, const FileSet& held_out);
+
+// The files of a source, in the order of their names: a file or pipe, a folder, a glob, or
+// hf://datasets/OWNER/NAME[@REVISION][/GLOB], which are downloaded.
+std::vector<DataFile> files_of(const std::string& source);
+
+std::unique_ptr<RecordReader> open_records(const DataFile& file, const KnownColumns& known, TextUnit unit);
+
+// Of FOLDER::SPLIT, the folder.
+std::string without_split(const std::string& source);
+
+}  // namespace braid

@@ -1,0 +1,1 @@
+braid_folder(engine USES hf executor)

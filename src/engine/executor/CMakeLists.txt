@@ -1,0 +1,1 @@
+braid_folder(executor USES schedule layers optimizer)

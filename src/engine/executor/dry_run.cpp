@@ -1,0 +1,28 @@
+#include "engine/executor/dry_run.h"
+
+namespace braid {
+
+StepCost dry_run(const Program& program, const ops::Context& context, const Model& model, const ParamStore& store,
+                 World& world, StepInputs inputs) {
+  ops::Context dry = context.dry_twin();
+  StepCost cost{.units = std::vector<UnitCost>(model.units.size())};
+  int64_t live_before = 0;
+  inputs.after_each = [&](const Instruction& instruction) {
+    if (instruction.runs_unit() && instruction.micro_batch == 0) {
+      UnitCost& unit = cost.units[instruction.target];
+      if (instruction.op == Instruction::forward) unit.saved_bytes = dry.live_bytes() - live_before;
+      unit.transient_bytes = std::max(unit.transient_bytes, dry.peak_bytes() - live_before);
+      unit.flops += dry.effort().flops - cost.flops;
+    }
+    cost.peak_bytes = std::max(cost.peak_bytes, dry.peak_bytes());
+    cost.flops = dry.effort().flops;
+    live_before = dry.live_bytes();
+    dry.restart_peak();
+  };
+  StepOutputs outputs = execute(program, dry, model, store, world, inputs);
+  cost.parked_bytes = std::move(outputs.parked_bytes);
+  cost.held = std::move(outputs.held);
+  return cost;
+}
+
+}  // namespace braid

@@ -1,0 +1,326 @@
+#include "engine/executor/executor.h"
+
+#include <cmath>
+
+#include "backend/comm/messages.h"
+#include "base/passes_done.h"
+#include "model/layers/recompute.h"
+#include "backend/ops/optimizer.h"
+#include "engine/executor/parked_stash.h"
+#include "engine/optimizer/streamed_update.h"
+
+namespace braid {
+namespace {
+
+using enum Resource::Kind;
+
+class Executor {
+ public:
+  Executor(ops::Context& context, const Model& model, const ParamStore& store, World& world, const StepInputs& inputs)
+      : context_(context),
+        model_(model),
+        store_(store),
+        groups_(inputs.on_reference ? store.reference_groups() : store.groups()),
+        world_(world),
+        inputs_(inputs),
+        moves_(context, store, world) {}
+
+  StepOutputs run(const Program& program) {
+    const std::vector<std::vector<int>> waits = waits_of(program);
+    std::vector<ops::Lane::Fence> fences(program.size());
+    std::function<void()> before_change = inputs_.before_changing_state;
+    for (size_t at = 0; at < program.size(); ++at) {
+      if (before_change && changes_state(program[at])) std::exchange(before_change, nullptr)();
+      std::vector<ops::Lane::Fence> before;
+      for (const int earlier : waits[at]) {
+        if (fences[earlier].lane != nullptr) before.push_back(fences[earlier]);
+      }
+      fences[at] = issue(program[at], std::move(before));
+      if (inputs_.after_each) inputs_.after_each(program[at]);
+    }
+    for (const ops::Lane::Fence& fence : fences) fence.wait();
+
+    StepOutputs outputs{.gradient_norm = norm_, .parked_bytes = parked_bytes_};
+    for (const auto& [resource, tensor] : tensors_)
+      (resource.kind == gathered ? outputs.held[resource.index] : outputs.outputs.emplace_back()) = tensor;
+    return outputs;
+  }
+
+ private:
+  bool changes_state(const Instruction& instruction) const {
+    return instruction.op == Instruction::update || instruction.op == Instruction::stream ||
+           (instruction.op == Instruction::reduce && store_.residuals().defined());
+  }
+
+  ops::Lane::Fence issue(const Instruction& instruction, std::vector<ops::Lane::Fence> before) {
+    Work work = prepare(instruction);
+    if (context_.dry()) {
+      if (!instruction.in_background() && instruction.op != Instruction::gather && instruction.op != Instruction::clip)
+        work();
+      return {};
+    }
+    const LaneId lane = instruction.lane();
+    Work task = [work = std::move(work), before = std::move(before), lane, &disturb = world_.disturb,
+                 trace = inputs_.trace, name = inputs_.trace ? describe(instruction, model_.spec) : "",
+                 micro_batch = instruction.micro_batch] {
+      const auto now = [&] { return trace ? trace->now() : Trace::Instant(); };
+      const Trace::Instant queued = now();
+      for (const ops::Lane::Fence& fence : before) fence.wait();
+      if (trace && !before.empty()) trace->add(lane, "wait", micro_batch, queued);
+      const Trace::Instant begin = now();
+      if (disturb) disturb(lane);
+      work();
+      if (trace) trace->add(lane, name, micro_batch, begin);
+    };
+    if (instruction.in_background()) return world_.lane(lane).push(std::move(task));
+    task();
+    return {};
+  }
+
+  Work prepare(const Instruction& instruction) {
+    switch (instruction.op) {
+      case Instruction::load:
+        return [&] { load(instruction.micro_batch); };
+      case Instruction::forward:
+        return [&] { forward(instruction); };
+      case Instruction::backward:
+        return [&] { backward(instruction); };
+      case Instruction::exchange:
+        return exchange(instruction);
+      case Instruction::gather:
+        return gather(instruction);
+      case Instruction::reduce:
+        return reduce(instruction);
+      case Instruction::all_reduce:
+        return all_reduce(instruction);
+      case Instruction::fetch:
+        return fetch(instruction);
+      case Instruction::evict:
+        return evict(instruction);
+      case Instruction::measure:
+        return [&] { measure(instruction.target); };
+      case Instruction::clip:
+        return [&] { clip(); };
+      case Instruction::update:
+        return [&] { update(instruction.target); };
+      case Instruction::stream:
+        return [&] { stream(instruction); };
+      case Instruction::release:
+        break;
+    }
+    return [&] { release(instruction); };
+  }
+
+  // Sequences that are generated are never divided.
+  Comm& sequence_ranks() { return inputs_.decode != nullptr ? world_.alone() : world_.comm(Axis::sequence); }
+
+  void load(int micro_batch) {
+    const Resource into{batch, 0, micro_batch};
+    const auto loaded = inputs_.loaded != nullptr
+                            ? batches_.try_emplace(into, *inputs_.loaded)
+                            : batches_.try_emplace(into, context_, inputs_.micro_batches[micro_batch], sequence_ranks(),
+                                                   model_.rope, inputs_.noise);
+    tensors_[{activation, 0, micro_batch}] = loaded.first->second.tokens;
+  }
+
+  void forward(const Instruction& instruction) {
+    const int unit = instruction.target;
+    const int micro_batch = instruction.micro_batch;
+    const Resource kept{stash, unit, micro_batch};
+    Stash nothing(false);
+    Stash& unit_stash = instruction.writes_to(kept) ? stashes_.try_emplace(kept, true).first->second : nothing;
+    tensors_[{activation, unit + 1, micro_batch}] =
+        run_unit(&Layer::forward, instruction, unit_stash, tensors_.at({activation, unit, micro_batch}));
+  }
+
+  void backward(const Instruction& instruction) {
+    const int unit = instruction.target;
+    const int micro_batch = instruction.micro_batch;
+    // The last unit has no gradient coming in: it asks the objective.
+    const Resource* incoming = find_kind(instruction.reads, activation_gradient);
+    const Resource::Kind kept = find_kind(instruction.reads, stash) != nullptr ? stash : restored;
+    tensors_[{activation_gradient, unit, micro_batch}] =
+        run_unit(&Layer::backward, instruction, stashes_.at({kept, unit, micro_batch}),
+                 incoming != nullptr ? tensors_.at(*incoming) : Tensor());
+  }
+
+  Tensor run_unit(decltype(&Layer::forward) direction, const Instruction& instruction, Stash& unit_stash,
+                  const Tensor& input) {
+    const Layer& unit = *model_.units[instruction.target];
+    const Recompute recomputed(unit);
+    Tensor output = ((instruction.recompute ? recomputed : unit).*direction)(pass(instruction, unit_stash), input);
+    params_.take_back();
+    return output;
+  }
+
+  const Tensor& whole_weights(int group) const {
+    return groups_[group].whole_weights.defined() ? groups_[group].whole_weights : inputs_.held->at(group);
+  }
+
+  // Lends the unit the groups that its instruction declares, and no others.
+  Pass pass(const Instruction& instruction, Stash& unit_stash) {
+    for (const Resource& read : instruction.reads) {
+      if (read.kind == weights) params_.lend_weights(read.index, whole_weights(read.index));
+      if (read.kind == gathered) params_.lend_weights(read.index, tensors_.at(read));
+    }
+    for (const Resource& written : instruction.writes) {
+      if (written.kind == gradients) params_.lend_gradients(written.index, groups_[written.index].whole_gradients);
+      if (written.kind != unreduced) continue;
+      params_.lend_gradients(written.index, tensors_[written] = groups_[written.index].new_whole_gradients(context_));
+      params_.restart_gradients(written.index);
+    }
+    return {context_,
+            batches_.at({batch, 0, instruction.micro_batch}),
+            params_,
+            unit_stash,
+            inputs_.objective,
+            inputs_.decode,
+            store_.strategy().savings,
+            store_.strategy().scoring,
+            {&world_.comm(Axis::experts), inputs_.routing}};
+  }
+
+  // Every stage has the batches, so it knows the shape of what it receives with no handshake.
+  Work exchange(const Instruction& instruction) {
+    Comm& stages = world_.comm(Axis::stage);
+    const RowShare share = sequence_ranks().row_share();
+    Comm::Transfers sends;
+    Comm::Transfers receives;
+    for (const Resource& sent : instruction.reads)
+      sends.push_back({sent.stage_after(stages.rank(), stages.size()), tensors_.at(sent)});
+    for (const Resource& received : instruction.writes) {
+      const int64_t rows = share.count_of(inputs_.micro_batches[received.instance].rows());
+      tensors_[received] = context_.activations({rows, model_.spec.width});
+      receives.push_back({received.stage_before(stages.rank(), stages.size()), tensors_[received]});
+    }
+    return [&stages, sends = std::move(sends), receives = std::move(receives)] { stages.exchange(sends, receives); };
+  }
+
+  Work gather(const Instruction& instruction) {
+    const ParamGroup& group = groups_[instruction.target];
+    const Resource& from = instruction.reads[0];
+    const Resource& into = instruction.writes[0];
+    if (into.transient() && into != from) {
+      const Placement& placement = group.placement;
+      tensors_[into] = new_layer_weights(
+          context_, group.spec, into.kind == node_copy ? placement.part_elements() : placement.whole_elements());
+    }
+    return moves_.gather(group, instruction.among,
+                         from.transient() ? tensors_.at(from) : group.weights_to_gather().tensor(),
+                         into.transient() ? tensors_.at(into) : group.whole_weights);
+  }
+
+  Work reduce(const Instruction& instruction) {
+    const ParamGroup& group = groups_[instruction.target];
+    const Resource& whole = instruction.reads[0];
+    const Resource sums{gradients, instruction.target};
+    const bool ends_in_sums = instruction.among == group.placement.shard_hop() && instruction.writes_to(sums);
+    return moves_.reduce(group, *instruction.among, whole.transient() ? tensors_.at(whole) : group.whole_gradients,
+                         {ends_in_sums ? group.gradients.tensor() : Tensor(), instruction.reads_from(sums)});
+  }
+
+  Work all_reduce(const Instruction& instruction) {
+    const ParamGroup& group = groups_[instruction.target];
+    const Resource& sums = instruction.reads[0];
+    return moves_.all_reduce(*instruction.among,
+                             sums.transient() ? group.shard_in(tensors_.at(sums)) : group.gradients.tensor());
+  }
+
+  Work fetch(const Instruction& instruction) {
+    const Resource& into = instruction.writes[0];
+    if (instruction.moves_stash()) {
+      const auto& [layout, shelf] = parked_.at(instruction.reads[0].index);
+      return layout.fetch(context_, stashes_.try_emplace(into, true).first->second, shelf);
+    }
+    const ParamGroup& group = groups_[instruction.target];
+    if (into.kind == unreduced) return moves_.fetch_gradients(group, tensors_.at(into));
+    tensors_[into] = new_layer_weights(context_, group.spec, group.placement.shard_elements);
+    return [shelf = group.weights_to_gather(), shard = tensors_[into]] { shelf.read(0, shard); };
+  }
+
+  Work evict(const Instruction& instruction) {
+    const int target = instruction.target;
+    if (!instruction.moves_stash()) {
+      const bool measures = instruction.writes_to({squares, target}) && groups_[target].at_home;
+      return moves_.evict_gradients(groups_[target], tensors_.at(instruction.reads[0]),
+                                    measures ? all_squares()[target] : Tensor());
+    }
+    const Stash& kept = stashes_.at(instruction.reads[0]);
+    const ParkedStash layout(kept);
+    const int place = instruction.writes[0].index;
+    parked_bytes_[place] = std::max(parked_bytes_[place], layout.bytes());
+    const ops::Shelf shelf =
+        context_.dry() ? ops::Shelf()
+                       : store_.depot().parking(context_, store_.strategy().activations, place, layout.bytes());
+    parked_.insert_or_assign(place, std::pair(layout, shelf));
+    return layout.evict(kept, shelf);
+  }
+
+  const Tensor& all_squares() {
+    if (!squares_.defined()) squares_ = context_.zeros({std::ssize(groups_)});
+    return squares_;
+  }
+
+  void measure(int group) {
+    if (groups_[group].at_home) ops::sum_of_squares(context_, groups_[group].gradients.tensor(), all_squares()[group]);
+  }
+
+  // The step's one wait for the device. Replicas are equal by now, so only the first counts.
+  void clip() {
+    const std::vector<float> sums = context_.download(all_squares());
+    double own = 0;
+    for (size_t group = 0; group < sums.size(); ++group)
+      own += world_.comm(groups_[group].placement.replica_axis()).rank() == 0 ? sums[group] : 0;
+    norm_ = std::sqrt(sum_over_ranks(world_.everyone(), {own})[0]) / inputs_.optimizer.loss_scale;
+    if (!std::isfinite(norm_)) store_.clear_spoilt_gradients(context_);
+  }
+
+  void update(int group) {
+    const ShardSlice whole(groups_[group], 0, groups_[group].placement.shard_elements,
+                           [](const ops::Shelf& shelf) { return shelf.tensor(); });
+    if (std::isfinite(norm_)) inputs_.optimizer.update(context_, whole, norm_);
+  }
+
+  void stream(const Instruction& instruction) {
+    std::vector<int> updated;
+    for (const Resource& written : instruction.writes) {
+      if (written.kind == weights) updated.push_back(written.index);
+    }
+    if (std::isfinite(norm_)) stream_update(context_, store_, updated, inputs_.optimizer, norm_, world_);
+  }
+
+  void release(const Instruction& instruction) {
+    for (const Resource& resource : instruction.writes) {
+      batches_.erase(resource);
+      tensors_.erase(resource);
+      stashes_.erase(resource);
+    }
+  }
+
+  ops::Context& context_;
+  const Model& model_;
+  const ParamStore& store_;
+  const std::vector<ParamGroup>& groups_;
+  World& world_;
+  const StepInputs& inputs_;
+  ShardMoves moves_;
+  Params params_;
+  std::map<Resource, DeviceBatch> batches_;
+  std::map<Resource, Tensor> tensors_;
+  std::map<Resource, Stash> stashes_;
+  std::map<int, std::pair<ParkedStash, ops::Shelf>> parked_;  // by place
+  std::map<int, int64_t> parked_bytes_;
+  Tensor squares_;
+  double norm_ = 0;
+};
+
+}  // namespace
+
+StepOutputs execute(const Program& program, ops::Context& context, const Model& model, const ParamStore& store,
+                    World& world, const StepInputs& inputs) {
+  StepOutputs outputs = Executor(context, model, store, world, inputs).run(program);
+  ++passes_done;
+  return outputs;
+}
+
+}  // namespace braid

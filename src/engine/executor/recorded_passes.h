@@ -1,0 +1,37 @@
+#pragma once
+
+#include <algorithm>
+#include <map>
+
+#include "model/layers/device_batch.h"
+#include "engine/schedule/program.h"
+
+namespace braid {
+
+// Generation's CUDA graphs. A run keeps them from one rollout to the next, though it frees the KV cache in between. The
+// allocator nearly always gives the next cache the same addresses, and the graphs are recorded again when it does not.
+struct RecordedPasses {
+  struct Recording {
+    std::optional<DeviceBatch> input;
+    Tensor logits;
+    std::function<void()> replay;
+  };
+
+  // What the graphs were recorded for: the longest context, and the addresses and sizes of the generator's tensors.
+  std::vector<int64_t> made_for;
+  std::map<std::pair<int64_t, int>, Recording> by_rows_and_adapter;
+  bool has_failed = false;
+};
+
+// A graph can hold a decode program only if no other stream or rank takes part. Experts' rows vary from pass to pass,
+// and the portable attention would read the longest context for every row.
+inline bool can_record(const Program& program, const ModelSpec& model, const ops::Forms& forms) {
+  const auto only_computes = [](const Instruction& instruction) {
+    const Instruction::Op op = instruction.op;
+    return op == Instruction::load || op == Instruction::forward || op == Instruction::release;
+  };
+  return model.experts == 0 && forms.record != nullptr && forms.paged_attention != nullptr &&
+         std::ranges::all_of(program, only_computes);
+}
+
+}  // namespace braid

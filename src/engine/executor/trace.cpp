@@ -1,0 +1,55 @@
+#include "engine/executor/trace.h"
+
+#include <array>
+#include <chrono>
+#include <set>
+
+#include "base/json.h"
+
+namespace braid {
+
+Trace::Instant Trace::now() const {
+  return {std::chrono::system_clock::now().time_since_epoch() / std::chrono::microseconds(1),
+          ops::Marker(device_, true)};
+}
+
+void Trace::add(LaneId lane, std::string name, int micro_batch, Instant begin) {
+  Instant end = now();
+  const std::scoped_lock lock(mutex_);
+  spans_.push_back({lane, std::move(name), micro_batch, std::move(begin), std::move(end)});
+}
+
+Json Trace::events(int rank) const {
+  constexpr std::array kLaneNames{"compute", "shards", "replicas", "nodes", "stages", "tied", "fetch", "evict"};
+  const auto naming = [&](const char* what, int lane, const std::string& name) {
+    return Json{{"ph", "M"}, {"name", what}, {"pid", rank}, {"tid", lane}, {"args", {{"name", name}}}};
+  };
+  Json events = Json::array({naming("process_name", 0, fmt::format("rank {}", rank))});
+  // With the device idle, its clock and the host's meet.
+  now().on_device.wait_on_host();
+  const Instant meeting = now();
+  meeting.on_device.wait_on_host();
+  const auto time_of = [&](const Instant& instant) {
+    return instant.on_device ? meeting.on_host - instant.on_device.microseconds_until(meeting.on_device)
+                             : instant.on_host;
+  };
+  std::set<int> named;
+  const std::scoped_lock lock(mutex_);
+  for (const Span& span : spans_) {
+    const int lane = static_cast<int>(span.lane);
+    // Perfetto takes a thread's number to be unique over all processes, and 0 to be the kernel's.
+    const int thread = 1 + rank * static_cast<int>(kLaneNames.size()) + lane;
+    if (named.insert(lane).second) events.push_back(naming("thread_name", thread, kLaneNames[lane]));
+    events.push_back({{"ph", "X"},
+                      {"name", span.name},
+                      {"cat", kLaneNames[lane]},
+                      {"pid", rank},
+                      {"tid", thread},
+                      {"ts", time_of(span.begin)},
+                      {"dur", time_of(span.end) - time_of(span.begin)},
+                      {"args", {{"micro_batch", span.micro_batch}}}});
+  }
+  return events;
+}
+
+}  // namespace braid

@@ -1,0 +1,51 @@
+#include "engine/layout/costs.h"
+
+#include "engine/executor/footprints.h"
+#include "engine/schedule/passes.h"
+
+namespace braid {
+namespace {
+
+std::vector<int64_t> flops_by_unit(const Model& model, const Program& program, const Batch& batch) {
+  const Footprints footprints = measure_footprints(model, {c10::kCPU, ops::Kernels::portable}, {}, batch, false);
+  std::vector<int64_t> flops(model.units.size());
+  for (const Instruction& instruction : program) {
+    if (instruction.runs_unit()) flops[instruction.target] += footprints.of(instruction, model.spec).effort.flops;
+  }
+  return flops;
+}
+
+}  // namespace
+
+// Four runs give the three terms, and what does not depend on the rows.
+RowCost measure_row_cost(const Model& model, int ranks) {
+  if (ranks == 1) return {};
+  const Program program = forward_program(model.spec, {}, 0, 1);
+  const auto flops = [&](int64_t length, bool scored) {
+    const std::vector<int32_t> tokens(length);
+    Batch batch;
+    batch.add(tokens, std::span(tokens).first(scored ? length : 0));
+    const std::vector<int64_t> of_units = flops_by_unit(model, program, batch);
+    return std::accumulate(of_units.begin(), of_units.end(), int64_t{0});
+  };
+  const int64_t one = flops(1, false);
+  const int64_t two = flops(2, false);
+  const int64_t pair = flops(3, false) - 2 * two + one;
+  return {.token = two - one - 2 * pair, .label = flops(1, true) - one, .pair = pair};
+}
+
+std::vector<int64_t> measure_unit_costs(const Model& model, const RowProfile& rows, const Options& options) {
+  if (options.pipeline_stages <= 1) return {};
+  const Strategy strategy{.recompute = options.recompute.value_or(false) && !options.recompute_blocks};
+  return flops_by_unit(model, train_program(model.spec, strategy, 0, 1), typical_micro_batch(rows).batch());
+}
+
+int64_t cache_bytes_of_token(const ModelSpec& model, const Strategy& strategy, int stage) {
+  int64_t values = 0;
+  for (int unit = 0; unit < std::ssize(model.units); ++unit) {
+    if (strategy.stage_of(unit) == stage) values += model.units[unit].cached_values;
+  }
+  return values * size_of(strategy.precision);
+}
+
+}  // namespace braid

@@ -1,0 +1,1 @@
+braid_folder(optimizer USES parameters)

@@ -1,0 +1,137 @@
+#include "engine/schedule/passes.h"
+
+#include <ranges>
+#include <set>
+
+#include "engine/schedule/compute.h"
+#include "engine/schedule/parking.h"
+#include "engine/schedule/sharding.h"
+
+namespace braid {
+namespace {
+
+using enum Resource::Kind;
+
+// Clipping is exact, so no group is updated before every group is measured.
+void add_update(Program& program, const ModelSpec& model, const Strategy& strategy) {
+  std::set<int> trained;
+  std::set<int> measured;
+  for (const Instruction& instruction : program) {
+    for (const Resource& written : instruction.writes) {
+      if (written.kind == gradients) trained.insert(written.index);
+      if (written.kind == squares) measured.insert(written.index);
+    }
+  }
+  Instruction clip{Instruction::clip, 0, 0, {}, {{norm}}, Axis::everyone};
+  // In the order in which the reductions end.
+  for (const int group : trained | std::views::reverse) {
+    if (!measured.contains(group))
+      program.push_back({Instruction::measure, group, 0, {{gradients, group}}, {{squares, group}}});
+    clip.reads.push_back({squares, group});
+  }
+  program.push_back(clip);
+  Instruction stream{Instruction::stream, 0, 0, {{norm}}};
+  for (const int group : trained) {
+    const bool offloaded = place(model.groups[group], strategy).is_offloaded();
+    Instruction& update =
+        offloaded ? stream : program.emplace_back(Instruction{Instruction::update, group, 0, {{norm}}});
+    update.reads.push_back({gradients, group});
+    update.writes.insert(update.writes.end(), {{weights, group}, {moments, group}});
+  }
+  if (!stream.writes.empty()) program.push_back(std::move(stream));
+}
+
+bool sends(const Instruction& instruction) {
+  return instruction.op == Instruction::exchange && !instruction.reads.empty();
+}
+
+// A release waits for the last use. After one in the background, a unit runs first, so that the two overlap. What went
+// to another stage is small, and gets until the next has gone.
+size_t release_point(const Program& program, size_t last_use) {
+  if (!program[last_use].in_background()) return last_use;
+  const bool was_sent = sends(program[last_use]);
+  const auto next = std::find_if(program.begin() + last_use + 1, program.end(), [&](const Instruction& instruction) {
+    return (was_sent ? sends(instruction) : instruction.runs_unit()) || instruction.op == Instruction::clip;
+  });
+  return std::min<size_t>(next - program.begin(), program.size() - 1);
+}
+
+// Frees each transient resource after its last use, except the `results`.
+void add_releases(Program& program, std::set<Resource> results = {}) {
+  std::set<Resource> needed_later = std::move(results);
+  std::vector<std::vector<Resource>> freed_after(program.size());
+  for (size_t at = program.size(); at-- > 0;) {
+    for (const auto* used : {&program[at].reads, &program[at].writes}) {
+      for (const Resource& resource : *used) {
+        if (resource.transient() && needed_later.insert(resource).second)
+          freed_after[release_point(program, at)].push_back(resource);
+      }
+    }
+  }
+  Program released;
+  for (size_t at = 0; at < program.size(); ++at) {
+    released.push_back(std::move(program[at]));
+    if (!freed_after[at].empty())
+      released.push_back({.op = Instruction::release, .writes = std::move(freed_after[at])});
+  }
+  program = std::move(released);
+}
+
+Program keeping_outputs(Program program, const ModelSpec& model, int micro_batches) {
+  std::set<Resource> results;
+  for (int micro_batch = 0; micro_batch < micro_batches; ++micro_batch)
+    results.insert({activation, static_cast<int>(model.units.size()), micro_batch});
+  add_releases(program, std::move(results));
+  return program;
+}
+
+}  // namespace
+
+Program train_program(const ModelSpec& model, const Strategy& strategy, int stage, int micro_batches) {
+  Program program = order_compute(model, strategy, stage, micro_batches, true);
+  add_gathers(program, model, strategy);
+  add_reductions(program, model, strategy);
+  if (strategy.activations != Tier::device) park_stashes(program, model);
+  add_update(program, model, strategy);
+  hoist_prefetches(program, model, strategy);
+  add_releases(program);
+  return program;
+}
+
+Program forward_program(const ModelSpec& model, const Strategy& strategy, int stage, int micro_batches) {
+  Program program = order_compute(model, strategy, stage, micro_batches, false);
+  add_gathers(program, model, strategy);
+  hoist_prefetches(program, model, strategy);
+  return keeping_outputs(std::move(program), model, micro_batches);
+}
+
+Program gather_program(const ModelSpec& model, const Strategy& strategy, int stage) {
+  Program program{{Instruction::forward}};
+  for (int group = 0; group < std::ssize(model.groups); ++group) {
+    const bool lasts = place(model.groups[group], strategy).weights == Lifetime::run;
+    if ((lasts || strategy.gathers_for_generation) &&
+        std::ranges::count(stages_holding(group, model, strategy), stage) > 0)
+      program[0].reads.push_back({weights, group});
+  }
+  // That one use of them all is there only to be given its gathers.
+  add_gathers(program, model, strategy);
+  const std::set<Resource> results(program.back().reads.begin(), program.back().reads.end());
+  program.pop_back();
+  add_releases(program, results);
+  return program;
+}
+
+Program decode_program(const ModelSpec& model, const Strategy& in_training, int stage, int micro_batches) {
+  // Generation never divides a sequence, so each of the sequence ranks has requests of its own.
+  Strategy strategy = in_training;
+  strategy.mesh.sequence = 1;
+  if (strategy.gathers_for_generation)
+    return keeping_outputs(order_compute(model, strategy, stage, micro_batches, false), model, micro_batches);
+  Program program = forward_program(model, strategy, stage, micro_batches);
+  std::erase_if(program, [](const Instruction& instruction) {
+    return instruction.op == Instruction::gather && instruction.writes[0].kind == weights;
+  });
+  return program;
+}
+
+}  // namespace braid

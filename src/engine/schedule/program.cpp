@@ -1,0 +1,69 @@
+#include "engine/schedule/program.h"
+
+#include <array>
+#include <map>
+
+#include <fmt/ranges.h>
+
+namespace braid {
+namespace {
+
+// The latest instruction on each lane that did something.
+struct Latest {
+  PerLane<int> on_lane;
+
+  Latest() { on_lane.values.fill(-1); }
+  void include(const Latest& other) {
+    for (const LaneId lane : kLanes) on_lane[lane] = std::max(on_lane[lane], other.on_lane[lane]);
+  }
+};
+
+std::string describe_exchange(const Instruction& exchange) {
+  std::vector<std::string> parts;
+  for (const auto& [verb, resources] : {std::pair{"send", &exchange.reads}, std::pair{"receive", &exchange.writes}}) {
+    for (const Resource& moved : *resources) {
+      parts.push_back(
+          fmt::format("{} {} {}", verb, moved.kind == Resource::activation ? "rows" : "gradient", moved.instance));
+    }
+  }
+  return fmt::format("exchange ({})", fmt::join(parts, ", "));
+}
+
+}  // namespace
+
+std::vector<std::vector<int>> waits_of(const Program& program) {
+  std::map<Resource, Latest> writers;
+  std::map<Resource, Latest> readers;
+  std::vector<std::vector<int>> waits;
+  for (const Instruction& instruction : program) {
+    Latest conflicts;
+    for (const Resource& read : instruction.reads) conflicts.include(writers[read]);
+    for (const Resource& written : instruction.writes) {
+      conflicts.include(writers[written]);
+      conflicts.include(readers[written]);
+    }
+    const LaneId own_lane = instruction.lane();
+    const int position = static_cast<int>(waits.size());
+    conflicts.on_lane[own_lane] = -1;
+    std::ranges::copy_if(conflicts.on_lane.values, std::back_inserter(waits.emplace_back()),
+                         [](int at) { return at >= 0; });
+    for (const Resource& read : instruction.reads) readers[read].on_lane[own_lane] = position;
+    for (const Resource& written : instruction.writes) writers[written].on_lane[own_lane] = position;
+  }
+  return waits;
+}
+
+std::string describe(const Instruction& instruction, const ModelSpec& model) {
+  using enum Instruction::Op;
+  constexpr std::array kNames{"load",  "forward", "backward", "exchange", "gather", "reduce", "all_reduce",
+                              "fetch", "evict",   "measure",  "clip",     "update", "stream", "release"};
+  const Instruction::Op op = instruction.op;
+  if (op == exchange) return describe_exchange(instruction);
+  if (op == load || op == clip || op == stream || op == release) return kNames[op];
+  const int target = instruction.target;
+  if (instruction.moves_stash()) return fmt::format("{} activations of {}", kNames[op], model.units[target].name);
+  return fmt::format("{} {}", kNames[op],
+                     instruction.runs_unit() ? model.units[target].name : model.groups[target].name);
+}
+
+}  // namespace braid

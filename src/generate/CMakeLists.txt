@@ -1,1 +1,0 @@
-braid_folder(generate USES pretrained)

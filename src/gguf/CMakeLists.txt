@@ -1,1 +1,0 @@
-braid_folder(gguf USES pretrained)

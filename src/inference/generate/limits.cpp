@@ -1,0 +1,86 @@
+#include "inference/generate/limits.h"
+
+#include "backend/comm/messages.h"
+#include "base/arithmetic.h"
+#include "base/error.h"
+#include "base/log.h"
+#include "base/memory.h"
+#include "engine/layout/costs.h"
+
+namespace braid {
+namespace {
+
+// A pass of so many tokens takes some ten times as long as one of a single token.
+constexpr int64_t kPassTokensOnCpu = 128;
+constexpr int64_t kPassTokensElsewhere = 2048;
+// transformers assumes no less for any of the architectures.
+constexpr int64_t kLeastUsualContext = 2048;
+
+// The host has other programs to run, and an accelerator only a pass's activations.
+int64_t bytes_for_cache(const Engine& engine) {
+  const c10::Device device = engine.context.device();
+  if (!device.is_cpu()) return ops::free_memory_bytes(device) / 100 * 85;
+  return (usable_memory_bytes() / engine.world.ranks_on_own_node() - resident_bytes()) / 2;
+}
+
+int64_t cache_tokens_that_fit(Engine& engine, const Options& options) {
+  const int64_t token_bytes =
+      std::max<int64_t>(cache_bytes_of_token(engine.spec(), engine.strategy, engine.stage()), 1);
+  const int64_t room = bytes_for_cache(engine);
+  if (options.cache_tokens) {
+    const c10::Device device = engine.context.device();
+    const int64_t free = device.is_cpu() ? 2 * room : ops::free_memory_bytes(device);
+    if (*options.cache_tokens <= free / token_bytes) return *options.cache_tokens;
+    throw InputError("cache_tokens: {} need {}, and {} is left beside the weights", *options.cache_tokens,
+                     log::bytes(*options.cache_tokens * token_bytes), log::bytes(std::max<int64_t>(free, 0)));
+  }
+  const auto of_ranks = all_gather(engine.world.everyone(), room / token_bytes).get<std::vector<int64_t>>();
+  return std::max(std::ranges::min(of_ranks) / kPageTokens, int64_t{1}) * kPageTokens;
+}
+
+}  // namespace
+
+GeneratorLimits choose_limits(Engine& engine, const Options& options, int64_t context, int64_t sequences) {
+  const bool on_cpu = engine.context.device().is_cpu();
+  GeneratorLimits limits{std::min(sequences, options.max_sequences.value_or(usual_sequences(on_cpu))),
+                         options.micro_batch_tokens.value_or(on_cpu ? kPassTokensOnCpu : kPassTokensElsewhere)};
+  // Short passes are for the sake of other sequences.
+  if (limits.sequences == 1) limits.pass_tokens = engine.micro_batch_tokens;
+  limits.cache_tokens = cache_tokens_that_fit(engine, options);
+  if (!options.cache_tokens)
+    limits.cache_tokens = std::min(limits.cache_tokens, limits.sequences * round_up(context, kPageTokens));
+  limits.context = std::min(context, limits.cache_tokens);
+  if (options.max_context > limits.cache_tokens) {
+    throw InputError("max_context is {}, and the cache has room for {} tokens", *options.max_context,
+                     limits.cache_tokens);
+  }
+  return limits;
+}
+
+int64_t context_of(const Pretrained& pretrained, const Options& options) {
+  ConfigReader reader(pretrained.config_json, pretrained.source.base / "config.json");
+  const int64_t trained = reader.count("max_position_embeddings", kLeastUsualContext);
+  if (options.max_context > trained)
+    log::warn("max_context is {}, and the model's max_position_embeddings {}", *options.max_context, trained);
+  return options.max_context.value_or(trained);
+}
+
+Batch worst_pass(const GeneratorLimits& limits) {
+  const std::vector<int32_t> pages(ceil_div(limits.context, kPageTokens), kScratchPage);
+  Batch batch;
+  const auto add = [&](int64_t count) {
+    batch.add(std::vector<int32_t>(count), {}, {.first_position = limits.context - count, .pages = pages});
+    batch.scored_rows.push_back(batch.rows() - 1);
+  };
+  for (int64_t i = 0; i < limits.sequences; ++i) add(1);
+  for (int64_t left = std::min(limits.pass_tokens, limits.cache_tokens); left > 1; left -= limits.context)
+    add(std::min(left, limits.context));
+  return batch;
+}
+
+void add_filler_row(Batch& batch, int adapter) {
+  batch.add(std::array{0}, {}, {.adapter = adapter, .pages = {kScratchPage}});
+  batch.scored_rows.push_back(batch.rows() - 1);
+}
+
+}  // namespace braid

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <stdexcept>
+
+#include "base/json.h"
+
+namespace braid::api {
+
+// What a client is told, in OpenAI's shape.
+class ApiError : public std::runtime_error {
+ public:
+  ApiError(int http_status, std::string code, const std::string& message, std::string field = "")
+      : std::runtime_error(message), status(http_status), code_(std::move(code)), field_(std::move(field)) {}
+
+  Json to_json() const {
+    const char* type = status >= 500 ? "server_error" : status == 429 ? "rate_limit_error" : "invalid_request_error";
+    return {
+        {"error",
+         {{"message", what()}, {"type", type}, {"param", field_.empty() ? Json() : Json(field_)}, {"code", code_}}}};
+  }
+
+  int status;
+
+ private:
+  std::string code_;
+  std::string field_;
+};
+
+}  // namespace braid::api

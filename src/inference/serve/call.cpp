@@ -1,0 +1,120 @@
+#include "inference/serve/call.h"
+
+#include "inference/serve/api_error.h"
+#include "inference/serve/chat_fields.h"
+
+namespace braid::api {
+namespace {
+
+constexpr int64_t kMostAnswers = 128;
+constexpr int64_t kMostTopLogProbs = 20;
+constexpr int64_t kUsualCompletionTokens = 16;
+
+using Prompts = std::vector<std::vector<int32_t>>;
+
+bool is_token_list(const Json& list) {
+  const auto is_id = [](const Json& id) {
+    return id.is_number_unsigned() && id <= std::numeric_limits<int32_t>::max();
+  };
+  return list.is_array() && std::ranges::all_of(list, is_id);
+}
+
+Prompts read_plain_prompts(Fields& fields, Call& call) {
+  const std::string_view expected = "a string, a list of token ids, or a list of either";
+  const Json* given = fields.find("prompt");
+  if (given == nullptr) fields.refuse("prompt", expected);
+  const Json list = given->is_array() && !is_token_list(*given) ? *given : Json::array({*given});
+  if (std::ssize(list) * call.n > kMostAnswers)
+    throw FieldError("prompt", fmt::format("with n, that makes more than {} answers", kMostAnswers));
+  const bool echoes = fields.flag("echo").value_or(false);
+  if (echoes && call.has_log_probs) throw FieldError("echo", "a prompt's log-probs are not supported");
+  const Speaker& speaker = call.model->speaker;
+  Prompts prompts;
+  for (const Json& prompt : list) {
+    if (!prompt.is_string() && !is_token_list(prompt)) fields.refuse("prompt", expected);
+    prompts.push_back(prompt.is_string() ? speaker.plain_prompt(prompt.get<std::string>()) : speaker.checked(prompt));
+    if (echoes)
+      call.echoes.push_back(prompt.is_string() ? prompt.get<std::string>()
+                                               : speaker.tokenizer().decode(prompts.back(), false));
+  }
+  return prompts;
+}
+
+std::optional<int64_t> read_log_probs(Fields& fields, Route route) {
+  if (route == Route::completions) return fields.integer("logprobs", 0, kMostTopLogProbs);
+  const std::optional<int64_t> likeliest = fields.integer("top_logprobs", 0, kMostTopLogProbs);
+  if (fields.flag("logprobs").value_or(false)) return likeliest.value_or(0);
+  if (likeliest > 0) throw FieldError("top_logprobs", "it needs logprobs to be true");
+  return std::nullopt;
+}
+
+void read_streaming(Fields& fields, Call& call) {
+  call.streams = fields.flag("stream").value_or(false);
+  const Json* given = fields.find("stream_options");
+  if (given == nullptr) return;
+  if (!call.streams || !given->is_object()) fields.refuse("stream_options", "an object, and only with stream");
+  Fields options(*given);
+  call.streams_usage = options.flag("include_usage").value_or(false);
+  options.refuse_others();
+}
+
+// Clients send these as a matter of course.
+void read_plain_defaults(Fields& fields, int64_t n) {
+  for (const char* label : {"user", "metadata", "safety_identifier", "prompt_cache_key"}) fields.find(label);
+  const auto allow_only = [&](const char* name, const Json& value, std::string_view reason) {
+    if (const Json* given = fields.find(name); given != nullptr && *given != value)
+      fields.refuse(name, fmt::format("{}: {}", to_line(value), reason));
+  };
+  allow_only("store", false, "nothing is stored");
+  allow_only("best_of", n, "every answer is returned");
+  allow_only("response_format", {{"type", "text"}}, "nothing holds an answer to a format");
+}
+
+int64_t answer_room(const AnswerRules& rules, Route route, int64_t prompt_tokens, int64_t context) {
+  const int64_t room = context - prompt_tokens;
+  if (rules.max_tokens.value_or(1) <= room)
+    return rules.max_tokens.value_or(route == Route::chat ? room : std::min(room, kUsualCompletionTokens));
+  throw ApiError(
+      400, "context_length_exceeded",
+      fmt::format("This model's maximum context length is {} tokens. The prompt has {}, and the answer needs "
+                  "room for {}",
+                  context, prompt_tokens, rules.max_tokens.value_or(1)),
+      route == Route::chat ? "messages" : "prompt");
+}
+
+TextStream::Rules text_rules_of(const Call& call) {
+  TextStream::Rules rules{.continues_text = call.route == Route::completions || !call.answer_start.empty()};
+  if (call.tools) rules.shown_special = call.model->speaker.tokenizer().id_of(call.model->tools->opener);
+  return rules;
+}
+
+}  // namespace
+
+Call read_call(Route route, std::string_view body, const CallTerms& terms) {
+  const Json json = parse_json(body, "the request");
+  if (!json.is_object()) throw InputError("the request must be a JSON object");
+  Fields fields(json);
+  Call call{route, &terms.catalog.find(fields.text("model"))};
+  const Speaker& speaker = call.model->speaker;
+  AnswerRules rules = read_answer_rules(fields, {.sampling = {.temperature = 1}}, speaker.vocabulary());
+  rules.sampling.top_log_probs = read_log_probs(fields, route);
+  call.has_log_probs = rules.sampling.top_log_probs.has_value();
+  call.n = fields.integer("n", 1, kMostAnswers).value_or(1);
+  read_streaming(fields, call);
+  read_plain_defaults(fields, call.n);
+  const Prompts prompts =
+      route == Route::chat ? Prompts{read_chat_prompt(fields, call)} : read_plain_prompts(fields, call);
+  fields.refuse_others();
+
+  for (const std::vector<int32_t>& prompt : prompts) {
+    call.prompt_tokens += std::ssize(prompt);
+    const int64_t room = answer_room(rules, route, std::ssize(prompt), terms.context);
+    for (int64_t i = 0; i < call.n; ++i) {
+      const RandomKey seed = rules.seed ? sampling_key(*rules.seed, i) : terms.seed.with(call.answers.size());
+      call.answers.emplace_back(speaker.request(prompt, rules, seed, text_rules_of(call))).max_tokens = room;
+    }
+  }
+  return call;
+}
+
+}  // namespace braid::api

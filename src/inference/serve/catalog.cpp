@@ -1,0 +1,43 @@
+#include "inference/serve/catalog.h"
+
+#include <fmt/ranges.h>
+
+#include "model/hf/served_adapter.h"
+#include "inference/serve/api_error.h"
+
+namespace braid::api {
+
+Catalog::Catalog(Pretrained& base, const Options& options) {
+  add(options.served_model_name.value_or(options.model), base);
+  for (const std::string& adapter : options.adapter) {
+    const size_t equals = adapter.find('=');
+    if (equals == std::string::npos || equals + 1 == adapter.size())
+      throw InputError("adapter must be NAME=DIR, not '{}'", adapter);
+    add(adapter.substr(0, equals), add_served_adapter(base, adapter.substr(equals + 1), options));
+  }
+}
+
+void Catalog::add(std::string name, const Pretrained& pretrained) {
+  if (name.empty()) throw InputError("a served model or adapter needs a name");
+  if (std::ranges::count(models_, name, &ServedModel::name) > 0)
+    throw InputError("adapter: two models have the name '{}'", name);
+  Speaker speaker(pretrained, static_cast<int>(models_.size()));
+  const ToolFormat* tools = speaker.chat_template() ? tool_format_of(*speaker.chat_template()) : nullptr;
+  models_.push_back({std::move(name), std::move(speaker), tools});
+}
+
+const ServedModel& Catalog::find(const std::optional<std::string>& name) const {
+  const auto model = name ? std::ranges::find(models_, *name, &ServedModel::name) : models_.begin();
+  if (model != models_.end()) return *model;
+  throw ApiError(404, "model_not_found",
+                 fmt::format("there is no model {}; this server has {}", excerpt(*name), fmt::join(names(), ", ")),
+                 "model");
+}
+
+std::vector<std::string> Catalog::names() const {
+  std::vector<std::string> names(models_.size());
+  std::ranges::transform(models_, names.begin(), &ServedModel::name);
+  return names;
+}
+
+}  // namespace braid::api

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "inference/generate/speaker.h"
+#include "text/tool_calls.h"
+
+namespace braid::api {
+
+struct ServedModel {
+  std::string name;
+  Speaker speaker;
+  const ToolFormat* tools = nullptr;  // if its template has one that is known
+};
+
+// The model and its adapters, by the names that requests use.
+class Catalog {
+ public:
+  // Adds the options' adapters to `base`.
+  Catalog(Pretrained& base, const Options& options);
+
+  // No name means the model itself. An unknown one is an ApiError.
+  const ServedModel& find(const std::optional<std::string>& name) const;
+  std::vector<std::string> names() const;
+
+ private:
+  void add(std::string name, const Pretrained& pretrained);
+
+  std::vector<ServedModel> models_;
+};
+
+}  // namespace braid::api

@@ -1,0 +1,92 @@
+#include "inference/serve/chat_fields.h"
+
+#include "data/formats/turns.h"
+
+namespace braid::api {
+namespace {
+
+// Null unless all of the way is there.
+Json value_at(const Json& value, const char* pointer) {
+  const Json::json_pointer path(pointer);
+  return value.contains(path) ? value.at(path) : Json();
+}
+
+// Data files may have much that the API does not allow, and that a template would print as it is.
+void check_message(const Json& message, size_t index) {
+  const auto refuse = [&](std::string_view part, std::string_view cause) {
+    throw FieldError(fmt::format("messages[{}].{}", index, part), cause);
+  };
+  const std::set<Json> roles{"system", "developer", "user", "assistant", "tool", "function"};
+  if (!roles.contains(value_at(message, "/role"))) refuse("role", "must be system, developer, user, assistant or tool");
+  const Json content = value_at(message, "/content");
+  const auto is_text = [](const Json& part) { return value_at(part, "/type") == "text"; };
+  if (!content.is_null() && !content.is_string() && !(content.is_array() && std::ranges::all_of(content, is_text)))
+    refuse("content", "must be a string or parts of type text: the model takes text only");
+}
+
+std::vector<Turn> read_messages(Fields& fields) {
+  const Json* messages = fields.find("messages");
+  if (messages == nullptr || !messages->is_array() || messages->empty())
+    fields.refuse("messages", "a list of messages");
+  for (size_t i = 0; i < messages->size(); ++i) check_message((*messages)[i], i);
+  std::vector<Turn> turns = read_turns(Field(Json{{"messages", *messages}}).get({"messages"}));
+  for (Turn& turn : turns) {
+    if (turn.role == "developer") turn.role = "system";
+  }
+  return turns;
+}
+
+std::optional<std::string> function_name(const Json& tool) {
+  const Json name = value_at(tool, "/function/name");
+  if (value_at(tool, "/type") != "function" || !name.is_string()) return std::nullopt;
+  return name.get<std::string>();
+}
+
+std::set<std::string> read_tool_names(Fields& fields, const Json& tools) {
+  const std::string_view expected = R"(a list of {"type": "function", "function": {"name": ...}})";
+  if (!tools.is_array()) fields.refuse("tools", expected);
+  std::set<std::string> names;
+  for (const Json& tool : tools) {
+    const std::optional<std::string> name = function_name(tool);
+    if (!name) fields.refuse("tools", expected);
+    if (value_at(tool, "/function/strict") == Json(true))
+      throw FieldError("tools", "strict is not supported: nothing holds the arguments to their schema");
+    names.insert(*name);
+  }
+  return names;
+}
+
+// Those for the template, or null.
+Json read_tools(Fields& fields, Call& call) {
+  const Json* tools = fields.find("tools");
+  std::set<std::string> names = tools != nullptr ? read_tool_names(fields, *tools) : std::set<std::string>();
+  call.one_tool_call = !fields.flag("parallel_tool_calls").value_or(true);
+  const Json* given_choice = fields.find("tool_choice");
+  const Json choice = given_choice != nullptr ? *given_choice : Json("auto");
+  const std::optional<std::string> named = function_name(choice);
+  const bool forced = named ? names.contains(*named) : choice == "required" && !names.empty();
+  if (!forced && choice != "auto" && choice != "none")
+    fields.refuse("tool_choice", "none, auto or, of the tools given, required or one function");
+  if (names.empty() || choice == "none") return nullptr;
+
+  const ToolFormat* format = call.model->tools;
+  if (format == nullptr) {
+    throw FieldError("tools",
+                     "the model's chat template does not write tool calls as Qwen's, Llama 3.1's or Mistral's does");
+  }
+  if (forced) call.answer_start = format->start_of_call(named);
+  call.one_tool_call = call.one_tool_call || named;
+  call.tools.emplace(*format, std::move(names));
+  return *tools;
+}
+
+}  // namespace
+
+std::vector<int32_t> read_chat_prompt(Fields& fields, Call& call) {
+  const Conversation chat{.field = "messages", .turns = read_messages(fields), .tools = read_tools(fields, call)};
+  const Json* variables = fields.find("chat_template_kwargs");
+  if (variables != nullptr && !variables->is_object()) fields.refuse("chat_template_kwargs", "an object");
+  return call.model->speaker.chat_prompt(chat, call.answer_start, variables);
+}
+
+}  // namespace braid::api

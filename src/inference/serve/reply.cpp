@@ -1,0 +1,163 @@
+#include "inference/serve/reply.h"
+
+#include <random>
+
+#include "inference/serve/api_error.h"
+#include "text/tokenizer/utf8.h"
+
+namespace braid::api {
+namespace {
+
+std::string random_id(RandomKey key, int length) {
+  constexpr std::string_view kLetters = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
+  std::string id;
+  for (int i = 0; i < length; ++i) id += kLetters[key.bits(i) % kLetters.size()];
+  return id;
+}
+
+RandomKey fresh_key() {
+  std::random_device device;
+  return RandomKey(device()).with(device());
+}
+
+int64_t characters_in(std::string_view text) {
+  return std::ssize(text) - std::ranges::count_if(text, tokenizer::continues_character);
+}
+
+// A part of a character is spelt as OpenAI does.
+std::string token_name(const std::string& bytes) {
+  if (tokenizer::valid_length(bytes) == bytes.size()) return bytes;
+  std::string name = "bytes:";
+  for (const unsigned char byte : bytes) name += fmt::format("\\x{:02x}", byte);
+  return name;
+}
+
+Json chat_log_prob(const Tokenizer& tokenizer, ScoredToken token) {
+  const std::string bytes = tokenizer.bytes_of(token.id);
+  return {{"token", token_name(bytes)},
+          {"logprob", token.log_prob},
+          {"bytes", std::vector<uint8_t>(bytes.begin(), bytes.end())}};
+}
+
+}  // namespace
+
+Reply::Reply(const Call& call, size_t answers) : call_(call), answers_(answers, {call.tools}), ids_(fresh_key()) {
+  for (size_t i = 0; i < answers; ++i) {
+    Answer& answer = answers_[i];
+    if (answer.tools) answer.untold.text = answer.tools->add(call.answer_start);
+    if (!call.echoes.empty()) answer.untold.text = call.echoes[i / call.n];
+  }
+}
+
+std::optional<Json> Reply::add(size_t index, const Piece& piece) {
+  if (piece.finish == Finish::not_finite) throw ApiError(500, "not_finite", std::string(kNotFinite));
+  Answer& answer = answers_[index];
+  Untold& untold = answer.untold;
+  const bool ends = (answer.finish = piece.finish) != Finish::not_yet;
+  ++completion_tokens_;
+  if (ends) ++finished_;
+  if (ends && index % call_.n == 0) cached_tokens_ += piece.reused_tokens;
+  if (call_.has_log_probs && piece.finish != Finish::stop_token)
+    untold.scored.push_back({piece.choice, answer.characters});
+  // Not the piece's text, of which the start of a stop string is held back.
+  if (call_.has_log_probs)
+    answer.characters += characters_in(call_.model->speaker.tokenizer().bytes_of(piece.choice.token.id));
+  untold.text += answer.tools ? answer.tools->add(piece.text) : piece.text;
+  if (answer.tools && ends) untold.text += answer.tools->finish();
+  if (!call_.streams || (answer.begun && !ends && untold.text.empty())) return std::nullopt;
+  return envelope(Json::array({tell(index)}));
+}
+
+Json Reply::whole() {
+  Json choices = Json::array();
+  for (size_t i = 0; i < answers_.size(); ++i) choices.push_back(tell(i));
+  Json reply = envelope(std::move(choices));
+  reply["usage"] = usage();
+  return reply;
+}
+
+Json Reply::usage_chunk() const {
+  Json chunk = envelope(Json::array());
+  chunk["usage"] = usage();
+  return chunk;
+}
+
+Json Reply::envelope(Json choices) const {
+  const bool chat = call_.route == Route::chat;
+  return {{"id", (chat ? "chatcmpl-" : "cmpl-") + random_id(ids_, 24)},
+          {"object", !chat           ? "text_completion"
+                     : call_.streams ? "chat.completion.chunk"
+                                     : "chat.completion"},
+          {"created", created_},
+          {"model", call_.model->name},
+          {"choices", std::move(choices)}};
+}
+
+Json Reply::usage() const {
+  return {{"prompt_tokens", call_.prompt_tokens},
+          {"completion_tokens", completion_tokens_},
+          {"total_tokens", call_.prompt_tokens + completion_tokens_},
+          {"prompt_tokens_details", {{"cached_tokens", cached_tokens_}}}};
+}
+
+Json Reply::tell(size_t index) {
+  Answer& answer = answers_[index];
+  auto [text, scored] = std::exchange(answer.untold, {});
+  Json choice{{"index", index}};
+  if (call_.route == Route::chat) {
+    choice[call_.streams ? "delta" : "message"] = message(index, std::move(text));
+  } else {
+    choice["text"] = std::move(text);
+  }
+  answer.begun = true;
+  choice["logprobs"] = call_.has_log_probs ? log_probs(scored) : Json();
+  const bool called = answer.tools && !answer.tools->calls().empty() && answer.finish != Finish::length;
+  choice["finish_reason"] =
+      answer.finish == Finish::not_yet ? Json() : Json(called ? "tool_calls" : finish_reason(answer.finish));
+  return choice;
+}
+
+Json Reply::message(size_t index, std::string content) const {
+  const Answer& answer = answers_[index];
+  size_t calls = answer.tools ? answer.tools->calls().size() : 0;
+  if (call_.one_tool_call) calls = std::min<size_t>(calls, 1);
+  Json message = answer.begun ? Json::object() : Json{{"role", "assistant"}};
+  if (!answer.begun || !content.empty()) {
+    const bool only_calls = content.empty() && (calls > 0 || (answer.tools && answer.finish == Finish::not_yet));
+    message["content"] = only_calls ? Json() : Json(std::move(content));
+  }
+  for (size_t i = 0; i < calls; ++i) {
+    const auto& [name, arguments] = answer.tools->calls()[i];
+    // Mistral's template takes no other length.
+    Json call{{"id", random_id(ids_.with(index).with(i), 9)},
+              {"type", "function"},
+              {"function", {{"name", name}, {"arguments", arguments}}}};
+    if (call_.streams) call["index"] = i;
+    message["tool_calls"].push_back(std::move(call));
+  }
+  return message;
+}
+
+Json Reply::log_probs(const std::vector<Scored>& scored) const {
+  const Tokenizer& tokenizer = call_.model->speaker.tokenizer();
+  if (call_.route == Route::chat) {
+    Json content = Json::array();
+    for (const auto& [choice, offset] : scored) {
+      Json& likeliest = content.emplace_back(chat_log_prob(tokenizer, choice.token))["top_logprobs"] = Json::array();
+      for (const ScoredToken token : choice.likeliest) likeliest.push_back(chat_log_prob(tokenizer, token));
+    }
+    return {{"content", std::move(content)}};
+  }
+  Json columns;
+  for (const char* name : {"tokens", "token_logprobs", "top_logprobs", "text_offset"}) columns[name] = Json::array();
+  for (const auto& [choice, offset] : scored) {
+    columns["tokens"].push_back(token_name(tokenizer.bytes_of(choice.token.id)));
+    columns["token_logprobs"].push_back(choice.token.log_prob);
+    columns["text_offset"].push_back(offset);
+    Json& likeliest = columns["top_logprobs"].emplace_back(Json::object());
+    for (const auto [id, log_prob] : choice.likeliest) likeliest.emplace(token_name(tokenizer.bytes_of(id)), log_prob);
+  }
+  return columns;
+}
+
+}  // namespace braid::api

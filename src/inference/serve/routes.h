@@ -1,0 +1,43 @@
+#pragma once
+
+#include <httplib.h>
+
+#include "inference/serve/access.h"
+#include "inference/serve/call.h"
+#include "inference/serve/dispatcher.h"
+
+namespace braid::api {
+
+// What each path answers. Every refusal has OpenAI's shape.
+class Routes {
+ public:
+  // All must outlive this, and this the server's threads.
+  Routes(const Options& options, const Access& access, const Catalog& catalog, int64_t context, Dispatcher& dispatcher,
+         Metrics& metrics)
+      : options_(options),
+        access_(access),
+        catalog_(catalog),
+        context_(context),
+        dispatcher_(dispatcher),
+        metrics_(metrics) {}
+
+  void add_to(httplib::Server& http);
+
+ private:
+  std::string read_body(const httplib::Request& request, const httplib::Response& response,
+                        const httplib::ContentReader& reader) const;
+  void answer(Route route, const httplib::Request& request, httplib::Response& response,
+              const httplib::ContentReader& reader);
+  Json model_card(const std::string& name) const;
+
+  const Options& options_;
+  const Access& access_;
+  const Catalog& catalog_;
+  int64_t context_;
+  Dispatcher& dispatcher_;
+  Metrics& metrics_;
+  std::time_t started_ = std::time(nullptr);
+  std::atomic<uint64_t> calls_ = 0;
+};
+
+}  // namespace braid::api

@@ -1,0 +1,79 @@
+#include "inference/serve/server.h"
+
+#include <thread>
+
+#include <httplib.h>
+
+#include "base/log.h"
+#include "launch/socket.h"
+#include "inference/serve/connection_threads.h"
+#include "inference/serve/routes.h"
+
+namespace braid::api {
+namespace {
+
+// The connections that have a thread besides those of the requests in progress: idle ones, /health and refusals.
+constexpr size_t kMostOtherClients = 4096;
+constexpr std::chrono::seconds kSilentClient{30};
+
+// The library's own choice, SO_REUSEPORT, would let a second server share the port with no error.
+void allow_quick_restart(socket_t socket) {
+  const int on = 1;
+  setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
+}
+
+// Accepts connections while it lives.
+class Listening {
+ public:
+  explicit Listening(httplib::Server& http) : http_(http), thread_([&http] { http.listen_after_bind(); }) {
+    http.wait_until_ready();
+  }
+  Listening(const Listening&) = delete;
+  ~Listening() { http_.stop(); }
+
+ private:
+  httplib::Server& http_;
+  std::jthread thread_;
+};
+
+}  // namespace
+
+Server::Server(const Options& options)
+    : options_(options), access_(options), http_(std::make_unique<httplib::Server>()) {
+  if (options.max_body.bytes == 0) throw InputError("max_body must be a size, such as 8MiB");
+  http_->set_socket_options(allow_quick_restart);
+  http_->set_tcp_nodelay(true);
+  http_->set_payload_max_length(options.max_body.bytes);
+  http_->set_read_timeout(kSilentClient);
+  http_->set_write_timeout(kSilentClient);
+  port_ = static_cast<int>(options.port);
+  errno = 0;
+  if (options.port == 0) port_ = http_->bind_to_any_port(options.host);
+  if (options.port == 0 ? port_ < 0 : !http_->bind_to_port(options.host, port_)) {
+    const bool by_socket = errno == EADDRINUSE || errno == EADDRNOTAVAIL || errno == EACCES;
+    throw InputError("cannot listen on host {} and port {}: {}", options.host, options.port,
+                     by_socket ? std::strerror(errno) : "no such host");
+  }
+  if (!access_.has_key() && !is_loopback(options.host))
+    log::warn("anyone who can reach {} can use the model, since there is no api_key", options.host);
+}
+
+Server::~Server() = default;
+
+std::string Server::url() const {
+  const std::string& host = options_.host;
+  return fmt::format("http://{}:{}/v1", host.find(':') == std::string::npos ? host : "[" + host + "]", port_);
+}
+
+void Server::run(Generator& generator, const Catalog& catalog, const std::function<bool()>& told_to_stop) {
+  const int64_t most_calls = generator.limits().sequences + options_.max_queue;
+  Metrics metrics;
+  Dispatcher dispatcher(generator, most_calls, metrics);
+  Routes routes(options_, access_, catalog, generator.limits().context, dispatcher, metrics);
+  routes.add_to(*http_);
+  http_->new_task_queue = [&] { return new ConnectionThreads(most_calls + kMostOtherClients); };
+  const Listening listening(*http_);
+  dispatcher.run(told_to_stop);
+}
+
+}  // namespace braid::api

@@ -1,0 +1,181 @@
+#include "model/architectures/architectures.h"
+
+#include <array>
+
+#include <fmt/ranges.h>
+
+#include "model/architectures/mixture_config.h"
+#include "model/architectures/rope_config.h"
+
+namespace braid {
+namespace {
+
+template <bool kQkNorm>
+void build_decoder(const ModelConfig& config, ModelBuilder& model) {
+  model.embedding(kEmbeddingModule);
+  for (int64_t i = 0; i < config.layers; ++i) {
+    const Scope block = model.block("model.layers", i);
+    model.residual(block.norm("input_layernorm"),
+                   config.latent ? block.latent_attention("self_attn")
+                                 : block.attention("self_attn", {config.windows[i], kQkNorm, config.rotates[i]}));
+    model.residual(block.norm("post_attention_layernorm"),
+                   config.mixture.in_layer[i] ? block.mixture("mlp") : block.mlp("mlp"));
+  }
+  model.head("model.norm", kHeadModule);
+}
+
+int64_t read_window(ConfigReader& reader) {
+  return reader.count("sliding_window", reader.is_null("sliding_window") ? 0 : 4096);
+}
+
+// Which layers have the window: those that layer_types names, or else those that usually do.
+void read_layer_types(ConfigReader& reader, ModelConfig& config, int64_t window, const auto& usually_slides) {
+  const std::vector<std::string> types = reader.texts("layer_types");
+  if (!types.empty() && std::ssize(types) != config.layers)
+    reader.refuse("layer_types", "it must have an entry a layer");
+  for (int64_t i = 0; i < config.layers; ++i) {
+    const bool sliding = types.empty() ? usually_slides(i) : types[i] == "sliding_attention";
+    if (!types.empty() && (sliding ? window == 0 : types[i] != "full_attention")) {
+      reader.refuse("layer_types", "only full_attention, and sliding_attention with a window in use, are implemented");
+    }
+    config.windows[i] = sliding ? window : 0;
+  }
+}
+
+int64_t read_qwen_window(ConfigReader& reader) {
+  return reader.flag("use_sliding_window", false) ? read_window(reader) : 0;
+}
+
+void read_qwen_windows(ConfigReader& reader, ModelConfig& config) {
+  const int64_t first = reader.count("max_window_layers", 28, 0);
+  read_layer_types(reader, config, read_qwen_window(reader), [&](int64_t layer) { return layer >= first; });
+}
+
+void read_llama(ConfigReader& reader, ModelConfig& config) {
+  config.qkv_bias = config.out_bias = reader.flag("attention_bias", false);
+  config.mlp_bias = reader.flag("mlp_bias", false);
+}
+
+void read_mistral(ConfigReader& reader, ModelConfig& config) {
+  read_layer_types(reader, config, read_window(reader), [](int64_t) { return true; });
+}
+
+void read_qwen2(ConfigReader& reader, ModelConfig& config) {
+  config.qkv_bias = true;
+  read_qwen_windows(reader, config);
+}
+
+void read_qwen3(ConfigReader& reader, ModelConfig& config) {
+  config.qkv_bias = config.out_bias = reader.flag("attention_bias", false);
+  read_qwen_windows(reader, config);
+}
+
+// Every fourth layer has no RoPE, and only those may have a window.
+void read_smollm3(ConfigReader& reader, ModelConfig& config) {
+  read_llama(reader, config);
+  config.tied = reader.flag("tie_word_embeddings", true);
+  const int64_t interval = reader.count("no_rope_layer_interval", 4);
+  const std::vector<int64_t> uses_rope = reader.counts("no_rope_layers", 0);
+  if (!uses_rope.empty() && std::ssize(uses_rope) < config.layers)
+    reader.refuse("no_rope_layers", "it must have an entry a layer");
+  for (int64_t i = 0; i < config.layers; ++i)
+    config.rotates[i] = uses_rope.empty() ? (i + 1) % interval != 0 : uses_rope[i] != 0;
+  const int64_t window = reader.flag("use_sliding_window", false) ? reader.count("sliding_window", 0) : 0;
+  read_layer_types(reader, config, window, [&](int64_t layer) { return !config.rotates[layer]; });
+}
+
+void read_qwen2_moe(ConfigReader& reader, ModelConfig& config) {
+  config.qkv_bias = reader.flag("qkv_bias", true);
+  const int64_t end = reader.count("max_window_layers", 28, 0);
+  read_layer_types(reader, config, read_qwen_window(reader),
+                   [&](int64_t layer) { return layer % 2 == 0 && layer < end; });
+  config.mixture = read_qwen2_mixture(reader, config.layers);
+}
+
+void read_qwen3_moe(ConfigReader& reader, ModelConfig& config) {
+  config.qkv_bias = config.out_bias = reader.flag("attention_bias", false);
+  config.windows.assign(config.layers, read_qwen_window(reader));
+  config.mixture = read_qwen3_mixture(reader, config.layers);
+}
+
+void read_mixtral(ConfigReader& reader, ModelConfig& config) {
+  config.windows.assign(config.layers, reader.count("sliding_window", 0));
+  config.router_jitter = reader.number("router_jitter_noise", 0);
+  config.mixture = read_mixtral_mixture(reader, config.layers);
+}
+
+void read_deepseek_v3(ConfigReader& reader, ModelConfig& config) {
+  if (config.kv_heads != config.query_heads)
+    reader.refuse("num_key_value_heads", "latent attention has a key for each attention head");
+  reader.refuse_unless("head_dim", config.head_size);
+  config.qkv_bias = config.out_bias = reader.flag("attention_bias", false);
+  LatentSizes& sizes = config.latent.emplace(LatentSizes{
+      .query_rank = reader.count("q_lora_rank", reader.is_null("q_lora_rank") ? 0 : 1536),
+      .kv_rank = reader.count("kv_lora_rank", 512),
+      .plain = reader.count("qk_nope_head_dim", 128),
+      .rotated = config.head_size,
+      .value = reader.count("v_head_dim", 128),
+      .interleaved = reader.flag("rope_interleave", true),
+  });
+  if (sizes.query_rank == 0 && config.qkv_bias) reader.refuse("attention_bias", "that needs a q_lora_rank");
+  reader.refuse_unless("qk_head_dim", sizes.query());
+  sizes.score_scale = read_latent_score_gain(reader) / std::sqrt(sizes.query());
+  config.skipped_layers = std::min(reader.count("num_nextn_predict_layers", 1, 0), config.layers);
+  config.mixture = read_deepseek_mixture(reader, config.layers);
+}
+
+constexpr std::array kArchitectures{
+    Architecture{"llama", "LlamaForCausalLM", read_llama, build_decoder<false>},
+    Architecture{"mistral", "MistralForCausalLM", read_mistral, build_decoder<false>, 8},
+    Architecture{"qwen2", "Qwen2ForCausalLM", read_qwen2, build_decoder<false>, 32},
+    Architecture{"qwen3", "Qwen3ForCausalLM", read_qwen3, build_decoder<true>, 32, 128},
+    Architecture{"smollm3", "SmolLM3ForCausalLM", read_smollm3, build_decoder<false>, 4, 0, 2e6},
+    Architecture{"qwen2_moe", "Qwen2MoeForCausalLM", read_qwen2_moe, build_decoder<false>, 16},
+    Architecture{"qwen3_moe", "Qwen3MoeForCausalLM", read_qwen3_moe, build_decoder<true>, 4},
+    Architecture{"mixtral",
+                 "MixtralForCausalLM",
+                 read_mixtral,
+                 build_decoder<false>,
+                 8,
+                 0,
+                 1e6,
+                 1e-5,
+                 "head_dim",
+                 {"block_sparse_moe", "w1", "w3", "w2"}},
+    Architecture{"deepseek_v3", "DeepseekV3ForCausalLM", read_deepseek_v3, build_decoder<false>, 128, 64, 1e4, 1e-6,
+                 "qk_rope_head_dim"},
+};
+
+}  // namespace
+
+const Architecture& find_architecture(ConfigReader& reader) {
+  const std::string type = reader.text("model_type");
+  std::vector<std::string_view> known;
+  for (const Architecture& architecture : kArchitectures) {
+    if (architecture.model_type == type) return architecture;
+    known.push_back(architecture.model_type);
+  }
+  reader.refuse("model_type", fmt::format("the architectures implemented are {}", fmt::join(known, ", ")));
+}
+
+Model build_model(const ModelConfig& config, const Tuning& tuning, const Strategy& strategy) {
+  ModelBuilder builder(config, tuning, strategy);
+  config.architecture->build(config, builder);
+  return builder.finish();
+}
+
+std::vector<std::string> linear_names(const ModelConfig& config) {
+  std::set<std::string> names;
+  for (const GroupSpec& group : build_model(config, {}).spec.groups) {
+    for (const TensorSpec& tensor : group.tensors) {
+      const std::string module = tensor.name.substr(0, tensor.name.rfind('.'));
+      if (tensor.shape.size() == 2 && module != kEmbeddingModule && module != kHeadModule)
+        names.insert(module.substr(module.rfind('.') + 1));
+    }
+  }
+  const ExpertNames& of_experts = config.architecture->expert_names;
+  if (config.mixture) names.insert({of_experts.gate, of_experts.up, of_experts.down});
+  return {names.begin(), names.end()};
+}
+
+}  // namespace braid

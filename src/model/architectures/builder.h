@@ -1,0 +1,132 @@
+#pragma once
+
+#include "model/architectures/adapter_config.h"
+#include "model/architectures/group_layout.h"
+#include "model/architectures/model_config.h"
+#include "model/layers/experts.h"
+#include "model/layers/gated_mlp.h"
+#include "model/layers/residual.h"
+#include "model/layers/token_rows.h"
+
+namespace braid {
+
+// Every architecture so far calls them this.
+inline const std::string kEmbeddingModule = "model.embed_tokens";
+inline const std::string kHeadModule = "lm_head";
+
+inline const std::string kRouterBiasSuffix = ".e_score_correction_bias";
+inline const std::string kMagnitudeSuffix = ".lora_magnitude_vector";
+// PEFT calls them a delta, but they are the rows themselves.
+inline const std::string kTokenRowsSuffix = ".token_adapter.trainable_tokens_delta";
+
+inline bool is_lora(const TensorSpec& tensor) {
+  return tensor.name.ends_with(".lora_A.weight") || tensor.name.ends_with(".lora_B.weight") ||
+         tensor.name.ends_with(kMagnitudeSuffix);
+}
+
+// Whether a merged model has no such tensor.
+inline bool is_only_in_adapter(const TensorSpec& tensor) {
+  return is_lora(tensor) || tensor.name.ends_with(kTokenRowsSuffix);
+}
+
+// Before the names of a served adapter's tensors.
+inline std::string served_prefix(size_t index) {
+  return "served." + std::to_string(index) + ".";
+}
+
+// One tensor that has a matrix for each expert, as transformers fuses them.
+struct ExpertMatrices {
+  std::string mixture;
+  std::string name;
+  Shape shape;                           // [experts, outputs, inputs]
+  std::vector<const char*> projections;  // whose outputs those are
+
+  std::string module() const { return mixture + ".experts"; }
+};
+
+// The two of a mixture such as model.layers.0.mlp: gate and up, and down.
+std::array<ExpertMatrices, 2> expert_matrices(const ModelConfig& config, const std::string& mixture);
+std::vector<ExpertMatrices> all_expert_matrices(const ModelConfig& config);
+// For training. An adapter that older PEFT trained so is still read.
+void refuse_dropout_on_experts(const AdapterConfig& adapter, const ModelConfig& config);
+
+// What can be trained: with an adapter, what it names, and without one everything or nothing.
+struct Tuning {
+  bool everything = false;
+  std::optional<AdapterConfig> adapter;
+  Coding coding = Coding::none;         // of the blocks' frozen matrices
+  std::vector<AdapterConfig> served{};  // in place of `adapter`: several, among which each generated row chooses
+  Balancing balancing{};
+};
+
+struct AttentionKind {
+  int64_t window = 0;
+  bool qk_norm = false;
+  bool rotates = true;  // true wherever there is a qk_norm, which is fused with it
+};
+
+class ModelBuilder;
+
+// Makes layers whose names start with one prefix.
+class Scope {
+ public:
+  Scope(ModelBuilder& builder, std::string prefix) : builder_(builder), prefix_(std::move(prefix)) {}
+
+  RmsNorm norm(const std::string& name) const;
+  std::unique_ptr<Layer> attention(const std::string& name, AttentionKind kind) const;
+  std::unique_ptr<Layer> latent_attention(const std::string& name) const;
+  std::unique_ptr<Layer> mlp(const std::string& name) const;
+  std::unique_ptr<Layer> mixture(const std::string& name) const;  // in mixture_builder.cpp
+
+ private:
+  ModelBuilder& builder_;
+  std::string prefix_;
+};
+
+// An architecture says which layers it has, under which names. Fusing, freezing, tying and LoRA all happen here.
+class ModelBuilder {
+ public:
+  ModelBuilder(const ModelConfig& config, const Tuning& tuning, const Strategy& strategy)
+      : config_(config), tuning_(tuning), layout_(config.hidden, tuning.coding, strategy) {}
+
+  void embedding(const std::string& module);
+  Scope block(const std::string& list, int64_t index);
+  void residual(RmsNorm norm, std::unique_ptr<Layer> branch);  // in the latest block
+  void head(const std::string& norm_module, const std::string& module);
+  Model finish();
+
+ private:
+  friend class Scope;
+
+  struct Projection {
+    std::string module;
+    int64_t outputs;
+    bool may_quantise = true;
+  };
+
+  GroupLayout::Role role(const std::string& module) const;
+  bool adapts(const std::string& module) const { return tuning_.adapter && tuning_.adapter->adapts(module); }
+  RmsNorm norm(const std::string& module, int64_t size);
+  TokenRows token_rows(const std::string& module, const Param& table);
+  Linear linear(const std::vector<Projection>& projections, int64_t inputs, bool bias);
+  void add_adapters(Linear& linear, const AdapterConfig& adapter, const std::string& prefix,
+                    const std::vector<Projection>& projections, int64_t inputs);
+
+  std::unique_ptr<GatedMlp> gated_mlp(const std::string& module, int64_t intermediate);
+
+  // In mixture_builder.cpp.
+  Linear logits(const std::string& module, int64_t outputs);
+  Router router(const std::string& mixture);
+  ExpertLinear expert_linear(const ExpertMatrices& matrices);
+
+  const ModelConfig& config_;
+  const Tuning& tuning_;
+  GroupLayout layout_;
+  std::vector<std::unique_ptr<Layer>> units_;
+  Residual* block_ = nullptr;
+  Param embedding_;
+  TokenRows embedding_rows_;
+  int64_t routers_ = 0;
+};
+
+}  // namespace braid

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "base/json_fwd.h"
+
+namespace braid {
+
+// Typed fields of one JSON object, with errors that name the file and the field. A null field counts as missing, and a
+// missing one with no fallback is an error.
+class ConfigReader {
+ public:
+  ConfigReader(const Json& object, std::string origin) : object_(object), origin_(std::move(origin)) {}
+
+  const Json* find(const std::string& key);
+  bool is_null(const std::string& key) const;  // present, and null
+
+  int64_t count(const std::string& key, std::optional<int64_t> fallback = {}, int64_t least = 1);
+  double number(const std::string& key, std::optional<double> fallback = {});    // at least 0
+  double positive(const std::string& key, std::optional<double> fallback = {});  // above 0
+  bool flag(const std::string& key, bool fallback);
+  std::string text(const std::string& key, const std::optional<std::string>& fallback = {});
+  std::vector<std::string> texts(const std::string& key);
+  std::vector<int64_t> counts(const std::string& key, int64_t least = 1);
+  ConfigReader section(const std::string& key);  // empty if missing
+
+  [[noreturn]] void refuse(const std::string& key, std::string_view reason) const;
+  // For a field that changes the mathematics, and of which only one value is implemented.
+  void refuse_unless(const std::string& key, const Json& implemented);
+
+  const Json& object() const { return object_; }
+  const std::set<std::string>& asked() const { return asked_; }
+
+ private:
+  const Json& object_;
+  std::string origin_;
+  std::set<std::string> asked_;
+};
+
+}  // namespace braid

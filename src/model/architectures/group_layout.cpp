@@ -1,0 +1,87 @@
+#include "model/architectures/group_layout.h"
+
+#include "base/arithmetic.h"
+
+namespace braid {
+
+void GroupLayout::begin_unit(std::string name) {
+  spec_.units.push_back({std::move(name)});
+  signatures_.emplace_back();
+}
+
+void GroupLayout::mark_as_attending(int64_t window, int64_t cached_values) {
+  spec_.units.back().cached_values += cached_values;
+  spec_.units.back().mixes_rows = true;
+  signatures_.back().push_back(window);
+}
+
+Param GroupLayout::add(std::vector<TensorSpec> fused, Role role) {
+  return add_to(Kind::plain, role, std::move(fused));
+}
+
+Param GroupLayout::add_experts(TensorSpec matrices, Role role) {
+  spec_.units.back().routes = true;
+  spec_.experts = matrices.shape[0];
+  matrices.slices = strategy_.mesh.experts;
+  Param param = add_to(Kind::experts, role == Role::adapter ? Role::trained : role, {matrices});
+  param.shape = {matrices.slice_elements() / matrices.shape[2], matrices.shape[2]};
+  return param;
+}
+
+Param GroupLayout::add_exact(TensorSpec tensor, bool steered) {
+  Param param = add_to(Kind::exact, Role::frozen, {std::move(tensor)});
+  spec_.groups[param.group].steered = steered;
+  return param;
+}
+
+Param GroupLayout::add_to(Kind kind, Role role, std::vector<TensorSpec> fused) {
+  const bool adapter = role == Role::adapter;
+  const int unit = static_cast<int>(spec_.units.size()) - 1;
+  const auto [open, is_new] = groups_.try_emplace({kind, role, adapter ? strategy_.stage_of(unit) : unit},
+                                                  static_cast<int>(spec_.groups.size()));
+  if (is_new) {
+    spec_.groups.push_back(
+        {.name = adapter ? "adapters" : spec_.units.back().name + (kind == Kind::experts ? " experts" : ""),
+         .trainable = adapter || role == Role::trained,
+         .resident = adapter || kind == Kind::exact,
+         .coding = role == Role::quantised ? coding_ : Coding::none,
+         .of_experts = kind == Kind::experts,
+         .exact = kind == Kind::exact});
+  }
+  GroupSpec& group = spec_.groups[open->second];
+  group.elements = round_up(group.elements, kGroupAlignment);
+
+  Param param{open->second, group.elements, fused[0].shape, group.trainable, group.coding};
+  param.shape[0] = 0;
+  for (TensorSpec& tensor : fused) {
+    param.shape[0] += tensor.shape[0];
+    tensor.offset = group.elements;
+    group.elements += tensor.slice_elements();
+    group.tensors.push_back(std::move(tensor));
+  }
+  signatures_.back().push_back(static_cast<int64_t>(role));
+  signatures_.back().insert(signatures_.back().end(), param.shape.begin(), param.shape.end());
+  return share(param);
+}
+
+Param GroupLayout::share(const Param& param) {
+  std::vector<int>& named = spec_.units.back().groups;
+  if (std::ranges::find(named, param.group) == named.end()) named.push_back(param.group);
+  return param;
+}
+
+ModelSpec GroupLayout::finish() {
+  for (size_t index = 0; index < spec_.units.size(); ++index) {
+    UnitSpec& unit = spec_.units[index];
+    unit.like = static_cast<int>(std::ranges::find(signatures_, signatures_[index]) - signatures_.begin());
+    // Beside quantised matrices only norms and biases are left, which are not worth a gather of their own.
+    const auto is_quantised = [&](int group) { return spec_.groups[group].coding != Coding::none; };
+    for (const int group : unit.groups) {
+      if (!spec_.groups[group].trainable && !is_quantised(group) && std::ranges::any_of(unit.groups, is_quantised))
+        spec_.groups[group].resident = true;
+    }
+  }
+  return std::move(spec_);
+}
+
+}  // namespace braid

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <map>
+
+#include "base/specs/strategy.h"
+#include "model/layers/params.h"
+
+namespace braid {
+
+// Decides which group each tensor lives in, and where. A unit has a group for each role that its tensors have; the
+// adapters of a pipeline stage are small, and share one. Experts have groups apart, with their adapters.
+class GroupLayout {
+ public:
+  enum class Role { frozen, quantised, trained, adapter };
+
+  GroupLayout(int64_t width, Coding coding, const Strategy& strategy)
+      : spec_{.width = width}, coding_(coding), strategy_(strategy) {}
+
+  int64_t expert_ranks() const { return strategy_.mesh.experts; }
+
+  void begin_unit(std::string name);
+  void mark_as_attending(int64_t window, int64_t cached_values);
+
+  // Lays the tensors end to end, so that one Param covers them all. They differ in dimension 0 only.
+  Param add(std::vector<TensorSpec> fused, Role role);
+
+  // A matrix for each expert, [experts, outputs, inputs]. The Param has those of one rank, one below the other.
+  Param add_experts(TensorSpec matrices, Role role);
+  // A router's bias.
+  Param add_exact(TensorSpec tensor, bool steered);
+  // Lets the current unit use another's tensor.
+  Param share(const Param& param);
+
+  ModelSpec finish();
+
+ private:
+  enum class Kind { plain, experts, exact };
+
+  Param add_to(Kind kind, Role role, std::vector<TensorSpec> fused);
+
+  ModelSpec spec_;
+  Coding coding_;
+  const Strategy& strategy_;
+  std::vector<Shape> signatures_;                      // of each unit: all that decides its work
+  std::map<std::tuple<Kind, Role, int>, int> groups_;  // the last is the unit or stage
+};
+
+}  // namespace braid

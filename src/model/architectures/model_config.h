@@ -1,0 +1,61 @@
+#pragma once
+
+#include "model/architectures/config_reader.h"
+#include "model/layers/latent_attention.h"
+#include "backend/ops/norm.h"
+#include "backend/ops/routing.h"
+
+namespace braid {
+
+struct Architecture;
+
+// Of the layers that have experts.
+struct MixtureConfig {
+  std::vector<bool> in_layer;
+  ops::RoutingRule rule;  // with no experts in a dense model
+  int64_t intermediate = 0;
+  bool has_bias = false;           // that steers the choice
+  double balance_coefficient = 0;  // the model's own
+  // The expert that every token goes through, if there is one.
+  std::string shared_module;
+  int64_t shared_intermediate = 0;
+  bool shared_is_gated = false;
+
+  explicit operator bool() const { return std::ranges::count(in_layer, true) > 0; }
+};
+
+// The part of a config.json that decides the mathematics.
+struct ModelConfig {
+  const Architecture* architecture = nullptr;
+  int64_t layers = 0;
+  int64_t hidden = 0;
+  int64_t intermediate = 0;
+  int64_t vocabulary = 0;
+  int64_t query_heads = 0;
+  int64_t kv_heads = 0;
+  int64_t head_size = 0;
+  std::vector<int64_t> windows;  // each layer's; 0 for none
+  std::vector<bool> rotates;     // whether each layer has RoPE
+  ops::RopeFrequencies rope;
+  double norm_epsilon = 0;
+  bool qkv_bias = false;
+  bool out_bias = false;
+  bool mlp_bias = false;
+  bool tied = false;
+  int64_t padding_id = -1;
+  double init_deviation = 0;
+  double attention_dropout = 0;
+  double router_jitter = 0;
+  MixtureConfig mixture;
+  std::optional<LatentSizes> latent;  // of the attention, if it has latents. Then head_size is the rotated part's
+  int64_t skipped_layers = 0;         // that the files have after the last: DeepSeek's multi-token head
+  Shape fp8_block;                    // the rows and columns that share a scale, in files whose matrices are fp8
+};
+
+// A config with `overrides` applied, and without the fields that were derived from those they replace.
+Json overridden(Json config, const Json& overrides);
+
+// An unknown architecture, or a field that changes the mathematics and is not implemented, is refused by name.
+ModelConfig read_model_config(ConfigReader& reader);
+
+}  // namespace braid

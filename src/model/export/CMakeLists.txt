@@ -1,0 +1,1 @@
+braid_folder(export USES engine)

@@ -1,0 +1,367 @@
+#include "model/export/export.h"
+
+#include <array>
+
+#include <ATen/ops/cat.h>
+#include <ATen/ops/empty.h>
+
+#include "base/error.h"
+#include "model/architectures/architectures.h"
+#include "model/architectures/rope_config.h"
+#include "backend/ops/weight_matrix.h"
+#include "model/hf/adapter_tensors.h"
+#include "model/hf/base_record.h"
+#include "model/hf/expert_files.h"
+#include "model/export/exported_values.h"
+#include "model/export/lockstep_write.h"
+#include "checkpoint/storage/points.h"
+#include "checkpoint/storage/written_files.h"
+#include "checkpoint/safetensors/safetensors.h"
+
+namespace braid {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::array<std::string_view, 8> kTokenizerFiles{
+    "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "vocab.json",
+    "merges.txt",     "tokenizer.model",       "chat_template.jinja"};
+constexpr std::array<std::string_view, 6> kModelFiles{
+    "config.json",         "generation_config.json",    "model.safetensors.index.json",
+    "adapter_config.json", "adapter_model.safetensors", kChangedBaseFile};
+
+Json generation_config(const Pretrained& pretrained, const std::set<int32_t>& stop_ids) {
+  const Path path = pretrained.source.file("generation_config.json");
+  Json config = fs::exists(path) ? read_json_object(path) : Json::object();
+  for (const char* key : {"bos_token_id", "eos_token_id", "pad_token_id"}) {
+    const Json* id = find_member(fs::exists(path) ? pretrained.source.overrides : pretrained.config_json, key);
+    if (id != nullptr) config[key] = *id;
+  }
+  const Json* given = find_member(config, "eos_token_id");
+  Json ids = given == nullptr ? Json::array() : given->is_array() ? *given : Json::array({*given});
+  for (const int32_t id : stop_ids) {
+    if (std::find(ids.begin(), ids.end(), id) != ids.end()) continue;
+    ids.push_back(id);
+    config["eos_token_id"] = ids;
+    // With this flag, transformers may rebuild the file from config.json and lose the new id.
+    config.erase("_from_model_config");
+  }
+  return config;
+}
+
+void write_chat_templates(const Path& folder, const std::map<std::string, std::string>& templates) {
+  for (const auto& [name, text] : templates) {
+    fs::create_directories((folder / name).parent_path());
+    write_file_atomically(folder / name, text);
+  }
+  // Some programs prefer the template in this file, so it must not keep an older one.
+  const Path config_path = folder / "tokenizer_config.json";
+  if (templates.empty() || !fs::exists(config_path)) return;
+  if (Json config = read_json_object(config_path); config.erase("chat_template") > 0) write_json(config_path, config);
+}
+
+// Everything is written aside first, and the file that makes the folder a model or an adapter arrives last.
+template <typename WriteWeights>
+void write_folder(const Pretrained& pretrained, const ExportRequest& request, std::string_view config_name,
+                  const Json& config, const WriteWeights& write_weights) {
+  const StagedFolder staged(partial_path(request.folder / "export"));
+  write_weights(staged.path());
+  for (const std::string_view name : kTokenizerFiles) {
+    const Path from = pretrained.source.tokenizer_folder() / name;
+    if (fs::exists(from)) write_file_atomically(staged.path() / name, read_file(from));
+  }
+  for (const char* name : {"tokenizer_config.json", "special_tokens_map.json"}) {
+    if (request.special_tokens.empty() || !fs::exists(staged.path() / name)) continue;
+    Json fields = read_json_object(staged.path() / name);
+    fields.update(request.special_tokens);
+    write_json(staged.path() / name, fields);
+  }
+  write_chat_templates(staged.path(), request.chat_templates);
+  write_json(staged.path() / "generation_config.json", generation_config(pretrained, request.stop_ids));
+
+  reach_point("export written");
+  WrittenFiles written(request.folder);
+  written.refuse_others(model_files_in(request.folder));
+  std::vector<Path> names{config_name};
+  for (const Path& file : model_files_in(staged.path())) names.push_back(file.lexically_relative(staged.path()));
+  written.add(names);
+  for (const Path& old : model_files_in(request.folder)) fs::remove(old);
+  for (const Path& file : model_files_in(staged.path())) {
+    const Path target = request.folder / file.lexically_relative(staged.path());
+    fs::create_directories(target.parent_path());
+    fs::rename(file, target);
+  }
+  reach_point("export moved");
+  request.card.write(request.folder, config_name == "adapter_config.json");
+  write_json(request.folder / config_name, config);
+  written.forget_missing();
+}
+
+// Names what is being exported, for a message.
+std::string origin_of_weights(const Pretrained& pretrained, const ExportRequest& request) {
+  const ModelSource& source = pretrained.source;
+  const Path& read = !source.checkpoint.empty() ? source.checkpoint
+                     : source.has_adapter()     ? source.adapter
+                                                : source.base;
+  return fmt::format("exporting from {} to {}", read, request.folder);
+}
+
+void write_model(const Pretrained& pretrained, const ExportRequest& request,
+                 const std::vector<TensorToWrite>& tensors) {
+  Json config = pretrained.config_json;
+  config.erase("quantization_config");
+  // It is often a folder on the machine that saved the base.
+  config.erase("_name_or_path");
+  if (pretrained.config.latent) {
+    // Neither the multi-token head nor DeepSeek's own code is copied.
+    config["num_nextn_predict_layers"] = 0;
+    config.erase("auto_map");
+  }
+  use_both_rope_spellings(config);
+  config["architectures"] = {pretrained.config.architecture->class_name};
+  config["tie_word_embeddings"] = pretrained.config.tied;
+  config["dtype"] = request.dtype == DType::bf16 ? "bfloat16" : "float32";
+  config["torch_dtype"] = config["dtype"];
+  write_folder(pretrained, request, "config.json", config, [&](const Path& folder) {
+    write_model_weights(folder, checked_and_downcast(tensors, request.dtype, origin_of_weights(pretrained, request)),
+                        request.dtype);
+  });
+}
+
+bool trains_tied_matrix(const Pretrained& pretrained) {
+  const ModelSpec& model = pretrained.model.spec;
+  return pretrained.config.tied && model.groups[model.units.front().groups.front()].trainable;
+}
+
+Tensor read_run(const StoredTensor& tensor, int64_t begin, int64_t end) {
+  Tensor run = at::empty({end - begin}, at::kFloat);
+  tensor.read(begin, run);
+  return run;
+}
+
+void read_by_runs(const StoredTensor& tensor, const FilePart& part, const TensorSink& sink) {
+  for (int64_t begin = part.begin; begin < part.end(); begin += kStagedElements)
+    sink(read_run(tensor, begin, std::min(begin + kStagedElements, part.end())));
+}
+
+// Gives the sink the part's elements in the model's order.
+using ReadPart = std::function<void(int group, const TensorSpec& tensor, const FilePart& part, const TensorSink& sink)>;
+
+TensorToWrite to_write(const ModelSpec& model, int group, const TensorSpec& tensor, const FilePart& part,
+                       const ReadPart& read) {
+  const auto produce = [=, &tensor](const TensorSink& sink) {
+    if (!part.experts_last || !sink) return read(group, tensor, part, sink);
+    std::vector<Tensor> runs;
+    read(group, tensor, part, [&](const Tensor& run) { runs.push_back(run.cpu()); });
+    sink(at::cat(runs).view({tensor.shape[0], -1}).t().contiguous());
+  };
+  return {part.name, part.shape, produce, model.groups[group].exact};
+}
+
+std::vector<TensorToWrite> tensors_of_model(const Pretrained& pretrained, const ReadPart& read) {
+  const ModelSpec& model = pretrained.model.spec;
+  std::vector<TensorToWrite> tensors;
+  for (int group = 0; group < std::ssize(model.groups); ++group) {
+    for (const TensorSpec& tensor : model.groups[group].tensors) {
+      if (is_only_in_adapter(tensor)) continue;
+      for (const FilePart& part : parts_in_model_files(tensor, pretrained.config))
+        tensors.push_back(to_write(model, group, tensor, part, read));
+    }
+  }
+  return tensors;
+}
+
+std::vector<TensorToWrite> tensors_of_adapter(const Pretrained& pretrained, const ReadPart& read_trained) {
+  // From its file, since the store may hold it rounded.
+  const ReadPart as_loaded = [&](int /*group*/, const TensorSpec& tensor, const FilePart& part,
+                                 const TensorSink& sink) {
+    if (sink) read_by_runs(pretrained.stored.at(tensor.name), part, sink);
+  };
+  const ModelSpec& model = pretrained.model.spec;
+  std::vector<TensorToWrite> tensors;
+  for (int group = 0; group < std::ssize(model.groups); ++group) {
+    for (const TensorSpec& tensor : model.groups[group].tensors) {
+      FilePart part = part_in_adapter_file(tensor, pretrained.config, *pretrained.tuning.adapter);
+      const auto add = [&](std::string key, const ReadPart& read) {
+        part.name = std::move(key);
+        tensors.push_back(to_write(model, group, tensor, part, read));
+      };
+      if (model.groups[group].changes()) {
+        add(kAdapterKeyPrefix + part.name, read_trained);
+      } else if (pretrained.adapter_keys.contains(tensor.name)) {
+        add(key_of_carried_tensor(pretrained, tensor.name), as_loaded);
+      }
+      // PEFT gives each use of a tied matrix its own copy.
+      if (trains_tied_matrix(pretrained) && tensor.name == kEmbeddingModule + ".weight")
+        add(kAdapterKeyPrefix + kHeadModule + ".weight", read_trained);
+    }
+  }
+  return tensors;
+}
+
+// In the order that they are written, which is the same on every rank. Those that do not write pass no sink.
+std::vector<TensorToWrite> tensors_to_export(const Pretrained& pretrained, bool as_adapter, const ReadPart& read) {
+  std::vector<TensorToWrite> tensors = (as_adapter ? tensors_of_adapter : tensors_of_model)(pretrained, read);
+  std::ranges::stable_partition(tensors, &TensorToWrite::exact);
+  return tensors;
+}
+
+void write_adapter(const Pretrained& pretrained, const ExportRequest& request,
+                   const std::vector<TensorToWrite>& tensors) {
+  Json config = pretrained.tuning.adapter->fields();
+  config["base_model_name_or_path"] = pretrained.source.base_name;
+  config["revision"] = pretrained.source.base_revision.empty() ? Json() : Json(pretrained.source.base_revision);
+  // PEFT loads only the copies that the config names.
+  for (const std::string& module : {kEmbeddingModule, kHeadModule}) {
+    if (trains_tied_matrix(pretrained) && !pretrained.tuning.adapter->saves(module))
+      config["modules_to_save"].push_back(module);
+  }
+  write_folder(pretrained, request, "adapter_config.json", config, [&](const Path& folder) {
+    write_safetensors(folder / "adapter_model.safetensors",
+                      checked_and_downcast(tensors, request.dtype, origin_of_weights(pretrained, request)),
+                      request.dtype);
+    write_json(folder / kChangedBaseFile, record_of_base(pretrained));
+  });
+}
+
+Tensor base_part(const Pretrained& pretrained, const TensorSpec& tensor, const FilePart& part, Coding coding) {
+  return ops::as_quantised(coding, read_run(pretrained.stored.at(tensor.name), part.begin, part.end()))
+      .view(part.shape);
+}
+
+// PEFT's file interleaves the experts' B, so that is read once for all of a tensor's parts.
+class ExpertMerger {
+ public:
+  explicit ExpertMerger(const Pretrained& pretrained) : pretrained_(pretrained) {}
+
+  Tensor merged(const TensorSpec& tensor, const FilePart& part, Coding coding) {
+    Tensor weight = base_part(pretrained_, tensor, part, coding);
+    const auto down = pretrained_.stored.find(tensor.name + ".lora_A.weight");
+    if (down == pretrained_.stored.end()) return weight;
+    if (std::exchange(name_, tensor.name) != tensor.name)
+      up_ = pretrained_.stored.at(tensor.name + ".lora_B.weight").read_all().flatten(0, 1);
+    const int64_t first_row = part.begin / tensor.shape[2];
+    const ExpertMatrices matrices = matrices_of(tensor, pretrained_.config);
+    return weight.addmm_(up_.narrow(0, first_row, part.shape[0]),
+                         down->second.read_rows(first_row / tensor.shape[1], 1)[0], 1,
+                         pretrained_.tuning.adapter->of_experts(matrices.name, matrices.projections)->scale);
+  }
+
+ private:
+  const Pretrained& pretrained_;
+  std::string name_;
+  Tensor up_;
+};
+
+Tensor merged(const Pretrained& pretrained, const TensorSpec& tensor, const FilePart& part, Coding coding) {
+  const std::string& name = tensor.name;
+  Tensor weight = base_part(pretrained, tensor, part, coding);
+  const std::string module = name.substr(0, name.rfind('.'));
+  if (const auto rows = pretrained.stored.find(module + kTokenRowsSuffix); rows != pretrained.stored.end()) {
+    for (int64_t row = 0; const int64_t id : pretrained.tuning.adapter->token_ids(module))
+      rows->second.read(row++ * weight.size(1), weight[id]);
+  }
+  const auto down = pretrained.stored.find(module + ".lora_A.weight");
+  if (!name.ends_with(".weight") || down == pretrained.stored.end()) return weight;
+  const Tensor up = pretrained.stored.at(module + ".lora_B.weight").read_all();
+  weight.addmm_(up, down->second.read_all(), 1, pretrained.tuning.adapter->scale(module));
+  if (!pretrained.tuning.adapter->is_dora()) return weight;
+  return weight.mul_(pretrained.stored.at(module + kMagnitudeSuffix).read_all().div_(weight.norm(2, 1)).unsqueeze(1));
+}
+
+DType precision_of_run(const ModelSource& source) {
+  return source.checkpoint.empty() ? DType::f32 : type_named(source.run.at("plan").at("precision").get<std::string>());
+}
+
+}  // namespace
+
+DType own_type(const Pretrained& pretrained) {
+  const ModelSource& source = pretrained.source;
+  if (!source.checkpoint.empty())
+    return export_type({.save_dtype = source.run.at("options").at("save_dtype")}, precision_of_run(source));
+  const bool all_bf16 = std::ranges::all_of(pretrained.stored, [&](const auto& entry) {
+    return entry.second.dtype() == DType::bf16 || entry.first.ends_with(kRouterBiasSuffix) ||
+           (source.has_adapter() && !pretrained.adapter_keys.contains(entry.first));
+  });
+  return all_bf16 ? DType::bf16 : DType::f32;
+}
+
+DType export_type(const Options& options, DType precision) {
+  const bool bf16 = options.save_dtype == "bf16" || (options.save_dtype == "auto" && precision == DType::bf16);
+  return bf16 ? DType::bf16 : DType::f32;
+}
+
+ExportRequest export_request(const ModelSource& source, const Options& options, DType precision) {
+  ExportRequest request{options.output_dir, export_type(options, precision), exported_templates(source),
+                        stop_ids_of_run(source), source.text.special_tokens};
+  request.card = ModelCard::of_stored(source);
+  return request;
+}
+
+void export_trained(const Engine& engine, const ExportRequest& request) {
+  const auto read = [&](int index, const TensorSpec& tensor, const FilePart& part, const TensorSink& sink) {
+    const ParamGroup& group = engine.store.groups()[index];
+    engine.store.collect(engine.world.everyone(), group, tensor, part.begin, part.end(), sink);
+  };
+  const std::vector<TensorToWrite> tensors =
+      tensors_to_export(engine.pretrained, engine.pretrained.tuning.adapter.has_value(), read);
+  write_in_lockstep(engine.world.everyone(), tensors, [&](const std::vector<TensorToWrite>& in_order) {
+    (engine.pretrained.tuning.adapter ? write_adapter : write_model)(engine.pretrained, request, in_order);
+  });
+}
+
+void export_stored(const Pretrained& pretrained, const ExportRequest& request) {
+  const auto read = [&](int /*group*/, const TensorSpec& tensor, const FilePart& part, const TensorSink& sink) {
+    read_by_runs(pretrained.stored.at(tensor.name), part, sink);
+  };
+  const bool as_adapter = pretrained.tuning.adapter.has_value();
+  (as_adapter ? write_adapter : write_model)(pretrained, request, tensors_to_export(pretrained, as_adapter, read));
+}
+
+void export_merged(const Pretrained& pretrained, const ExportRequest& request) {
+  ExpertMerger experts(pretrained);
+  const auto read = [&](int group, const TensorSpec& tensor, const FilePart& part, const TensorSink& sink) {
+    const Coding coding = pretrained.model.spec.groups[group].coding;
+    sink(tensor.shape.size() == 3 ? experts.merged(tensor, part, coding) : merged(pretrained, tensor, part, coding));
+  };
+  write_model(pretrained, request, tensors_to_export(pretrained, false, read));
+}
+
+Tensor whole_model_tensor(const Pretrained& pretrained, const std::string& name, DType saved_as) {
+  const auto [group, tensor] = pretrained.model.spec.find(name);
+  Tensor values = merged(pretrained, tensor, {name, tensor.shape}, group.coding);
+  if (pretrained.source.has_adapter() || saved_as == DType::f32 || saved_as != precision_of_run(pretrained.source))
+    return values;
+  const Tensor rounded = values.new_empty(values.sizes(), ops::scalar_type(saved_as));
+  downcast_weights(values.view(-1), rounded.view(-1));
+  return values.copy_(rounded);
+}
+
+std::vector<Path> model_files_in(const Path& folder) {
+  std::vector<Path> files;
+  if (!fs::is_directory(folder)) return files;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    const std::string name = entry.path().filename();
+    const bool weights = name == "model.safetensors" || (name.starts_with("model-") && name.ends_with(".safetensors"));
+    if (weights || std::ranges::count(kModelFiles, name) + std::ranges::count(kTokenizerFiles, name) > 0)
+      files.push_back(entry.path());
+  }
+  if (const Path named = folder / kNamedTemplatesFolder; fs::is_directory(named)) {
+    for (const fs::directory_entry& entry : fs::directory_iterator(named)) {
+      if (entry.path().extension() == ".jinja") files.push_back(entry.path());
+    }
+  }
+  std::ranges::sort(files);
+  return files;
+}
+
+void check_output_folder(const ModelSource& source, const Path& folder) {
+  if (!fs::exists(folder)) return;
+  if (!fs::is_directory(folder)) throw InputError("output_dir: {} is a file", folder);
+  for (const Path& input : {source.base, source.adapter, source.checkpoint}) {
+    if (fs::exists(input) && fs::equivalent(input, folder))
+      throw InputError("output_dir: {} is the model being read; choose another", folder);
+  }
+}
+
+}  // namespace braid

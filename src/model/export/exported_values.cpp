@@ -1,0 +1,52 @@
+#include "model/export/exported_values.h"
+
+#include <cmath>
+
+#include "base/error.h"
+#include "backend/ops/weight_cast.h"
+
+namespace braid {
+namespace {
+
+Tensor on_host_as(const Tensor& weights, DType dtype) {
+  const at::ScalarType type = ops::scalar_type(dtype);
+  if (dtype == DType::f32 || weights.scalar_type() == type) return weights.to(at::kCPU, type);
+  const Tensor exact = weights.to(at::kCPU, at::kFloat);
+  Tensor rounded = exact.new_empty(exact.sizes(), type);
+  downcast_weights(exact, rounded);
+  return rounded;
+}
+
+// One NaN makes both extremes NaN.
+bool is_all_finite(const Tensor& values) {
+  return values.numel() == 0 ||
+         (std::isfinite(values.min().item<double>()) && std::isfinite(values.max().item<double>()));
+}
+
+}  // namespace
+
+void downcast_weights(const Tensor& weights, const Tensor& into) {
+  // Every implementation rounds alike, so these are the values that the layers saw on any device.
+  static const ops::WeightCast cast(ops::Context(c10::kCPU, ops::Kernels::fastest));
+  cast(weights, into);
+}
+
+std::vector<TensorToWrite> checked_and_downcast(std::vector<TensorToWrite> tensors, DType dtype,
+                                                const std::string& origin) {
+  for (TensorToWrite& tensor : tensors) {
+    const DType type = tensor.exact ? DType::f32 : dtype;
+    tensor.produce = [produce = tensor.produce, name = tensor.name, type, origin](const TensorSink& sink) {
+      produce([&](const Tensor& next) {
+        for (const Tensor& chunk : next.view(-1).split(kStagedElements)) {
+          const Tensor values = on_host_as(chunk, type);
+          if (!is_all_finite(values))
+            throw InputError("{}: {} has a value that is not finite, so nothing was written", origin, name);
+          sink(values);
+        }
+      });
+    };
+  }
+  return tensors;
+}
+
+}  // namespace braid

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "backend/comm/comm.h"
+#include "checkpoint/safetensors/safetensors.h"
+
+namespace braid {
+
+// The first rank could not write. Every rank throws this at the same point, so the ranks can still work together.
+class WriteFailed : public RunError {
+ public:
+  using RunError::RunError;
+};
+
+// Every rank calls this. The first runs `write`, which produces the tensors in order, and the others send their parts.
+void write_in_lockstep(Comm& everyone, const std::vector<TensorToWrite>& tensors,
+                       const std::function<void(const std::vector<TensorToWrite>&)>& write);
+
+}  // namespace braid

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "model/source/model_source.h"
+
+namespace braid {
+
+// An export's README.md. One that Braid did not write is never replaced or removed.
+struct ModelCard {
+  std::string base;  // a hub name or a path
+  Json options;      // of the run that trained it; null if that is not known
+
+  // `run` is a run's record, or a checkpoint's.
+  static ModelCard of_run(std::string base, const Json& run);
+  // From its checkpoint, or from the run whose folder it lies in.
+  static ModelCard of_stored(const ModelSource& source);
+
+  void write(const Path& folder, bool of_adapter) const;
+  static void remove_from(const Path& folder);
+};
+
+}  // namespace braid

@@ -1,0 +1,135 @@
+#include "model/gguf/chat_layout.h"
+
+#include <utility>
+
+#include "base/error.h"
+#include "base/json.h"
+#include "text/jinja/strings.h"
+#include "text/prompt_defaults.h"
+
+namespace braid::gguf {
+namespace {
+
+using Turns = std::vector<std::string>;
+
+constexpr int kLongestCheckedChat = 9;
+
+bool is_question(const Turns& turns, size_t index) {
+  return (turns.size() - index) % 2 == 1;
+}
+
+Json messages_of(const Turns& turns, std::string_view system) {
+  Json messages = Json::array();
+  if (!system.empty()) messages.push_back({{"role", "system"}, {"content", system}});
+  for (size_t i = 0; i < turns.size(); ++i)
+    messages.push_back({{"role", is_question(turns, i) ? "user" : "assistant"}, {"content", turns[i]}});
+  return messages;
+}
+
+std::optional<std::string> try_messages(const ChatTemplate& chat, const Json& messages, const Json& tools) {
+  try {
+    return chat.render(messages, tools, true);
+  } catch (const InputError&) {
+    return std::nullopt;
+  }
+}
+
+Turns numbered_turns(int count, std::string_view before, std::string_view after) {
+  Turns turns;
+  for (int i = 0; i < count; ++i) turns.push_back(fmt::format("{}{}{}", before, i, after));
+  return turns;
+}
+
+// The text before each of `count` messages, and after the last. Empty if the template refuses or loses one.
+Turns gaps_in_chat(const ChatTemplate& chat, int count, std::string_view system) {
+  const Turns turns = numbered_turns(count, "BraidTurn", "Message");
+  std::string rest = try_chat(chat, turns, system).value_or("");
+  Turns gaps;
+  for (const std::string& turn : turns) {
+    const size_t at = rest.find(turn);
+    if (at == std::string::npos) return {};
+    gaps.push_back(rest.substr(0, at));
+    rest.erase(0, at + turn.size());
+  }
+  gaps.push_back(rest);
+  return gaps;
+}
+
+std::optional<ChatGaps> find_gaps(const ChatTemplate& chat, std::string_view system) {
+  const Turns single = gaps_in_chat(chat, 1, system);
+  const Turns several = gaps_in_chat(chat, 5, system);
+  if (single.empty() || several.empty()) return std::nullopt;
+  // Ollama drops a long chat's oldest messages, so any may come first. If the template refuses, the question is empty.
+  const Turns answer_first = gaps_in_chat(chat, 2, system);
+  return ChatGaps{.only_question = single[0],
+                  .first_question = several[0],
+                  .later_question = several[2],
+                  .last_question = several[4],
+                  .opening_answer = answer_first.empty() ? several[0] + several[1] : answer_first[0],
+                  .answer = several[1],
+                  .ending = several[5]};
+}
+
+const std::string& gap_before(const ChatGaps& gaps, const Turns& turns, size_t index) {
+  if (!is_question(turns, index)) return index == 0 ? gaps.opening_answer : gaps.answer;
+  if (index + 1 == turns.size()) return index == 0 ? gaps.only_question : gaps.last_question;
+  return index == 0 ? gaps.first_question : gaps.later_question;
+}
+
+bool predicts(const ChatTemplate& chat, const ChatGaps& gaps, const Turns& turns, std::string_view system) {
+  std::string prompt;
+  for (size_t i = 0; i < turns.size(); ++i) prompt.append(gap_before(gaps, turns, i)).append(turns[i]);
+  return try_chat(chat, turns, system) == jinja::replace(prompt + gaps.ending, kSystemMark, system, -1);
+}
+
+// Other lengths and other text than the gaps were found with.
+bool predicts_ordinary_chats(const ChatTemplate& chat, const ChatGaps& gaps, std::string_view system) {
+  for (int count = 1; count <= kLongestCheckedChat; count += 2) {
+    const Turns turns = numbered_turns(count, "Is \"x\" < 'y' & é\\?\n\n  Line ", ".");
+    if (!predicts(chat, gaps, turns, system)) return false;
+  }
+  return true;
+}
+
+std::vector<std::string> omissions_of(const ChatTemplate& chat, const ChatGaps& plain) {
+  std::vector<std::string> omissions;
+  if (!predicts(chat, plain, numbered_turns(3, "\n Turn ", " \n"), {}))
+    omissions.emplace_back("trims the white space around messages");
+  if (!predicts(chat, plain, {"Why?", "<think>\nHm.\n</think>\n\nBecause.", "And?"}, {}))
+    omissions.emplace_back("drops the reasoning of earlier answers");
+  const Json tools = Json::parse(R"([{"type": "function", "function": {"name": "now", "description": "The time",
+                                      "parameters": {"type": "object", "properties": {}}}}])");
+  const std::optional<std::string> with_tools = try_messages(chat, messages_of({"When?"}, {}), tools);
+  if (with_tools && with_tools != try_chat(chat, {"When?"})) omissions.emplace_back("offers tools");
+  if (chat.source().find("strftime_now") != std::string::npos) omissions.emplace_back("keeps the date current");
+  return omissions;
+}
+
+}  // namespace
+
+std::optional<std::string> try_chat(const ChatTemplate& chat, const Turns& turns, std::string_view system) {
+  return try_messages(chat, messages_of(turns, system), nullptr);
+}
+
+std::optional<ChatLayout> find_chat_layout(const ChatTemplate& chat) {
+  // Ollama's templates cannot split a message.
+  std::string own = chat.source();
+  if (PromptDefaults defaults = take_defaults_from(own); std::exchange(defaults.splits_input, false)) {
+    std::optional<ChatLayout> layout = find_chat_layout(chat.with_source(with_defaults(own, defaults)));
+    if (layout) layout->omissions.emplace_back("takes the lines after a question's first as its Alpaca input");
+    return layout;
+  }
+  const std::optional<ChatGaps> plain = find_gaps(chat, {});
+  if (!plain || !predicts_ordinary_chats(chat, *plain, {})) return std::nullopt;
+  ChatLayout layout{.plain = *plain, .with_system = *plain, .omissions = omissions_of(chat, *plain)};
+  if (!try_chat(chat, {"Hello"}, kSystemMark)) {
+    layout.omissions.emplace_back("refuses a system message, where this one ignores it");
+    return layout;
+  }
+  const std::optional<ChatGaps> with_system = find_gaps(chat, kSystemMark);
+  if (!with_system || !predicts_ordinary_chats(chat, *with_system, "Be \"brief\".\nBe kind.")) return std::nullopt;
+  layout.with_system = *with_system;
+  return layout;
+}
+
+}  // namespace braid::gguf

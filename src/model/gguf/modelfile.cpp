@@ -1,0 +1,108 @@
+#include "model/gguf/modelfile.h"
+
+#include <fmt/ranges.h>
+
+#include "base/log.h"
+#include "model/gguf/chat_layout.h"
+#include "text/jinja/strings.h"
+
+namespace braid::gguf {
+namespace {
+
+// A Modelfile has no escapes, and its reader drops unprintable characters. Go's string literals have them.
+std::string go_literal(std::string_view text) {
+  std::string literal = "\"";
+  for (const std::string_view character : jinja::characters(text)) {
+    if (character == "\n") {
+      literal += "\\n";
+    } else if (character == "\"" || character == "\\") {
+      literal.append("\\").append(character);
+    } else if (jinja::is_printable(jinja::code_point(character))) {
+      literal += character;
+    } else {
+      for (const char byte : character) literal += fmt::format("\\x{:02x}", static_cast<unsigned char>(byte));
+    }
+  }
+  return literal + '"';
+}
+
+// Each action has a line of its own, and trims the white space before it.
+std::string action(std::string_view words) {
+  return fmt::format("\n{{{{- {} }}}}", words);
+}
+
+std::string indented(std::string_view actions) {
+  return jinja::replace(actions, "\n", "\n  ", -1);
+}
+
+std::string either(std::string_view condition, const std::string& then, const std::string& otherwise = {}) {
+  if (then == otherwise) return then;
+  return action(fmt::format("if {}", condition)) + indented(then) +
+         (otherwise.empty() ? "" : action("else") + indented(otherwise)) + action("end");
+}
+
+std::string printing(std::string_view gap) {
+  std::string actions;
+  for (bool first = true; const std::string_view piece : jinja::split(gap, kSystemMark, -1)) {
+    if (!std::exchange(first, false)) actions += action("$.System");
+    if (!piece.empty()) actions += action(go_literal(piece));
+  }
+  return actions;
+}
+
+// Ollama continues a last message that is an answer, so that one follows the ending, as a generated one would.
+std::string go_template(const ChatLayout& layout, std::string_view added_bos) {
+  const auto gap = [&](std::string ChatGaps::* which, std::string_view without = {}) {
+    const auto of = [&](const ChatGaps& gaps) {
+      const std::string_view text = gaps.*which;
+      return printing(text.substr(text.starts_with(without) ? without.size() : 0));
+    };
+    return either("$.System", of(layout.with_system), of(layout.plain));
+  };
+  const std::string_view is_last = "eq (len (slice $.Messages $index)) 1";
+  const std::string question =
+      either("$previous", either(is_last, gap(&ChatGaps::last_question), gap(&ChatGaps::later_question)),
+             either(is_last, gap(&ChatGaps::only_question, added_bos), gap(&ChatGaps::first_question, added_bos)));
+  const std::string answer = either("$previous", either(is_last, gap(&ChatGaps::ending), gap(&ChatGaps::answer)),
+                                    gap(&ChatGaps::opening_answer, added_bos));
+  const std::string turn =
+      either(R"(eq .Role "assistant")", answer, question) + action(".Content") + action("$previous = .Role");
+  return action(R"($previous := "")") + action("range $index, $_ := .Messages") +
+         indented(either(R"(ne .Role "system")", turn)) + action("end") +
+         either(R"(ne $previous "assistant")", gap(&ChatGaps::ending));
+}
+
+std::string template_lines(const std::optional<ChatTemplate>& chat, std::string_view added_bos) {
+  if (!chat) {
+    log::warn("the model has no chat template, so Ollama will continue plain text, and llama.cpp will chat in ChatML");
+    return "# The model has no chat template.\nTEMPLATE {{ .Prompt }}\n";
+  }
+  const std::optional<ChatLayout> layout = find_chat_layout(*chat);
+  if (!layout) {
+    log::warn(
+        "the chat template does more than put fixed text around each message, so the Modelfile has no TEMPLATE. "
+        "Write one before using Ollama; llama.cpp needs none");
+    return "# Braid could not translate the chat template. Write a TEMPLATE here, or Ollama's prompts may be wrong.\n";
+  }
+  std::string lines;
+  if (!layout->omissions.empty()) {
+    const std::string omissions = fmt::format("{}", fmt::join(layout->omissions, "; "));
+    log::note("Unlike the Modelfile's template for Ollama, the model's own {}.", omissions);
+    lines = fmt::format("# Unlike this template, the model's own {}.\n", omissions);
+  }
+  return lines + fmt::format("TEMPLATE \"\"\"{}\"\"\"\n", go_template(*layout, added_bos));
+}
+
+}  // namespace
+
+std::string modelfile(std::string_view gguf_name, const std::optional<ChatTemplate>& chat, const TargetText& text) {
+  std::string lines = fmt::format("FROM ./{}\n\n{}\n", gguf_name, template_lines(chat, text.added_bos));
+  for (const std::string& stop : text.stops) {
+    // One that needs an escape cannot be written here, and stops by its id in the GGUF file alone.
+    if (const std::string quoted = fmt::format("\"{}\"", stop); quoted == go_literal(stop))
+      lines += fmt::format("PARAMETER stop {}\n", quoted);
+  }
+  return lines;
+}
+
+}  // namespace braid::gguf

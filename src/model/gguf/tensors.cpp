@@ -1,0 +1,114 @@
+#include "model/gguf/tensors.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/log.h"
+#include "model/export/export.h"
+
+namespace braid::gguf {
+namespace {
+
+constexpr std::string_view kBlockPrefix = "model.layers.";
+
+const std::map<std::string_view, std::string_view> kModuleNames{
+    {"model.embed_tokens", "token_embd"},
+    {"model.norm", "output_norm"},
+    {"lm_head", "output"},
+    // Within a block.
+    {"input_layernorm", "attn_norm"},
+    {"self_attn.q_proj", "attn_q"},
+    {"self_attn.k_proj", "attn_k"},
+    {"self_attn.v_proj", "attn_v"},
+    {"self_attn.o_proj", "attn_output"},
+    {"self_attn.q_norm", "attn_q_norm"},
+    {"self_attn.k_norm", "attn_k_norm"},
+    {"post_attention_layernorm", "ffn_norm"},
+    {"mlp.gate_proj", "ffn_gate"},
+    {"mlp.up_proj", "ffn_up"},
+    {"mlp.down_proj", "ffn_down"},
+};
+
+// model.layers.3.mlp.up_proj.bias is blk.3.ffn_up.bias.
+std::string name_in_file(std::string_view name) {
+  const std::string_view suffix = name.substr(name.rfind('.'));
+  std::string_view module = name.substr(0, name.rfind('.'));
+  std::string block;
+  if (module.starts_with(kBlockPrefix)) {
+    module.remove_prefix(kBlockPrefix.size());
+    block = fmt::format("blk.{}.", module.substr(0, module.find('.')));
+    module.remove_prefix(module.find('.') + 1);
+  }
+  expect(kModuleNames.contains(module), "every module has a name in GGUF");
+  return fmt::format("{}{}{}", block, kModuleNames.at(module), suffix);
+}
+
+bool feeds_rope(std::string_view name) {
+  return name.find(".q_proj.") != std::string_view::npos || name.find(".k_proj.") != std::string_view::npos;
+}
+
+// Row i of a head's first half is followed by row i of its second.
+Tensor with_halves_interleaved(const Tensor& rows, int64_t head_size) {
+  return rows.view({rows.size(0) / head_size, 2, head_size / 2, -1}).transpose(1, 2).contiguous();
+}
+
+void check_range(const Pretrained& pretrained, const std::string& name, const TensorType& type, float largest) {
+  if (type.holds(largest)) return;
+  const Path& path = pretrained.stored.at(name).path();
+  const std::string_view merged = pretrained.source.has_adapter() ? " with the adapter folded in" : "";
+  if (!std::isfinite(largest)) throw InputError("{}: {}{} has a value that is not finite", path, name, merged);
+  throw InputError("{}: {}{} reaches {:g}, which {} cannot hold; use --type {}", path, name, merged, largest, type.name,
+                   kBf16.holds(largest) ? kBf16.name : kF32.name);
+}
+
+FileTensor file_tensor(const Pretrained& pretrained, const TensorSpec& tensor, const TensorType& type,
+                       DType exported_as, bool interleave) {
+  const auto produce = [&pretrained, &tensor, &type, exported_as, interleave](const RowSink& sink) {
+    Tensor values = whole_model_tensor(pretrained, tensor.name, exported_as);
+    if (interleave) values = with_halves_interleaved(values, pretrained.config.head_size);
+    const std::span<const float> rows(values.const_data_ptr<float>(), values.numel());
+    check_range(pretrained, tensor.name, type, largest_magnitude(rows));
+    sink(rows);
+  };
+  return {name_in_file(tensor.name), tensor.shape, &type, produce};
+}
+
+// llama.cpp adds and multiplies vectors in fp32 only, and a block cannot span two rows.
+const TensorType* type_for(const Shape& shape, const TensorType* asked) {
+  if (shape.size() == 1) return &kF32;
+  return shape.back() % asked->block_values == 0 ? asked : &kF16;
+}
+
+void warn_of_other_types(const std::vector<FileTensor>& tensors, const TensorType& asked) {
+  const auto differs = [&](const FileTensor& tensor) { return tensor.shape.size() > 1 && tensor.type != &asked; };
+  const auto first = std::ranges::find_if(tensors, differs);
+  if (first == tensors.end()) return;
+  log::warn("{} needs a multiple of {} columns, so {} matrices are {}, such as {} with {}", asked.name,
+            asked.block_values, std::ranges::count_if(tensors, differs), first->type->name, first->name,
+            first->shape.back());
+}
+
+}  // namespace
+
+std::vector<FileTensor> file_tensors(const Pretrained& pretrained, const TargetArchitecture& target,
+                                     const TensorType& type) {
+  std::vector<FileTensor> tensors;
+  if (!target.rope_divisors.empty()) {
+    const auto produce = [divisors = target.rope_divisors](const RowSink& sink) { sink(divisors); };
+    tensors.push_back({"rope_freqs.weight", {std::ssize(target.rope_divisors)}, &kF32, produce});
+  }
+  const DType exported_as = &type == &kBf16 ? DType::bf16 : DType::f32;
+  for (const GroupSpec& group : pretrained.model.spec.groups) {
+    for (const TensorSpec& tensor : group.tensors) {
+      if (is_only_in_adapter(tensor)) continue;
+      tensors.push_back(file_tensor(pretrained, tensor, *type_for(tensor.shape, &type), exported_as,
+                                    target.pairs_neighbours && feeds_rope(tensor.name)));
+    }
+  }
+  warn_of_other_types(tensors, type);
+  // How they were grouped for training leaves no trace in the file.
+  std::ranges::sort(tensors, {}, &FileTensor::name);
+  return tensors;
+}
+
+}  // namespace braid::gguf

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "model/gguf/metadata.h"
+#include "model/hf/pretrained.h"
+
+namespace braid::gguf {
+
+// The tokenizer, special tokens and chat template, in llama.cpp's terms.
+struct TargetText {
+  Metadata metadata;
+  std::string added_bos;           // what llama.cpp puts before every prompt, if anything
+  std::vector<std::string> stops;  // the added tokens that end an answer
+};
+
+// What llama.cpp cannot match is refused by name, or said where it touches only some texts.
+TargetText target_text(const Pretrained& pretrained, const TextFormat& text);
+
+}  // namespace braid::gguf

@@ -1,0 +1,1 @@
+braid_folder(hf USES source architectures checkpoint)

@@ -1,0 +1,107 @@
+#include "model/hf/adapter_tensors.h"
+
+#include "base/error.h"
+#include "base/log.h"
+#include "model/hf/expert_files.h"
+#include "model/hf/fp8_weights.h"
+#include "checkpoint/safetensors/safetensors.h"
+
+namespace braid {
+namespace {
+
+std::string without_part(std::string key, std::string_view part) {
+  if (const size_t at = key.find(part); at != std::string::npos) key.erase(at, part.size());
+  return key;
+}
+
+// PEFT's wrapper for modules_to_save has a trained copy and the original, and some files have both under the wrapper's
+// own names. A tensor under its plain name comes first, as in PEFT. The original matters only to a tied matrix's other
+// use, which still reads it.
+void unwrap_saved_modules(StoredTensors& tensors, bool tied) {
+  for (const std::string_view wrapper : {".modules_to_save.default", ".modules_to_save", ".original_module"}) {
+    StoredTensors unwrapped;
+    std::erase_if(tensors, [&](const auto& entry) {
+      const std::string name = without_part(entry.first, wrapper);
+      if (name == entry.first) return false;
+      if (wrapper != ".original_module") {
+        unwrapped[name] = entry.second;
+      } else if (tied && name == kEmbeddingModule + ".weight") {
+        unwrapped[kHeadModule + ".weight"] = entry.second;
+      } else if (tied && name == kHeadModule + ".weight") {
+        unwrapped[kEmbeddingModule + ".weight"] = entry.second;
+      }
+      return true;
+    });
+    tensors.merge(unwrapped);
+  }
+}
+
+StoredTensors read_adapter_tensors(Pretrained& pretrained) {
+  const Path path = pretrained.source.adapter / "adapter_model.safetensors";
+  StoredTensors in_file;
+  for (auto& [key, tensor] : read_safetensors(path)) {
+    if (!key.starts_with(kAdapterKeyPrefix))
+      throw InputError("{}: the key {} does not start with {}", path, key, kAdapterKeyPrefix);
+    // Older PEFT saved the base's values of the trained rows too.
+    if (key.find(".trainable_tokens_original") != std::string::npos) continue;
+    in_file[key.substr(kAdapterKeyPrefix.size())] = std::move(tensor);
+  }
+  unwrap_saved_modules(in_file, pretrained.config.tied);
+  scale_fp8_weights(in_file, {});
+  fuse_expert_adapters(in_file, pretrained.config, *pretrained.tuning.adapter);
+  StoredTensors tensors;
+  for (auto& [key, tensor] : in_file) {
+    const std::string name = without_part(without_part(key, ".token_adapter.base_layer"), ".base_layer");
+    pretrained.adapter_keys[name] = kAdapterKeyPrefix + key;
+    tensors[name] = std::move(tensor);
+  }
+  return tensors;
+}
+
+// Whether PEFT gives a tied head the trained rows that the embedding has.
+bool ties_token_rows(const AdapterConfig& adapter) {
+  const std::vector<int64_t> of_head = adapter.token_ids(kHeadModule);
+  return of_head.empty() || of_head == adapter.token_ids(kEmbeddingModule);
+}
+
+}  // namespace
+
+// PEFT trains separate copies of a tied matrix, and leaves the one that it was not told to save as it was.
+void lay_adapter_over_base(Pretrained& pretrained) {
+  const std::string embedding = kEmbeddingModule + ".weight";
+  const std::string head = kHeadModule + ".weight";
+  const AdapterConfig& adapter = *pretrained.tuning.adapter;
+  StoredTensors& stored = pretrained.stored;
+  StoredTensors own = read_adapter_tensors(pretrained);
+  const bool may_split =
+      pretrained.config.tied && (own.contains(embedding) || own.contains(head) || !ties_token_rows(adapter));
+  if (may_split) {
+    // Without a copy of either, the adapter's embedding is loaded into the one matrix that both use.
+    const bool copies = adapter.saves(kEmbeddingModule) || adapter.saves(kHeadModule);
+    const StoredTensors& shared = !copies && own.contains(embedding) ? own : stored;
+    if (shared.contains(embedding)) stored[head] = shared.at(embedding);
+  }
+  own.merge(stored);
+  stored = std::move(own);
+  const auto drop = [&](const std::string& name) {
+    stored.erase(name);
+    pretrained.adapter_keys.erase(name);
+  };
+  if (pretrained.config.tied && ties_token_rows(adapter)) drop(kHeadModule + kTokenRowsSuffix);
+  if (!may_split) return;
+  if (ties_token_rows(adapter) && stored.contains(head) && stored.contains(embedding) &&
+      same_values(stored[head], stored[embedding])) {
+    drop(head);
+  } else {
+    log::note("The adapter's embedding and head differ, so the model is untied.");
+    pretrained.config.tied = false;
+  }
+}
+
+std::string key_of_carried_tensor(const Pretrained& pretrained, const std::string& name) {
+  const std::string module = name.substr(0, name.rfind('.'));
+  if (pretrained.tuning.adapter->token_ids(module).empty()) return pretrained.adapter_keys.at(name);
+  return kAdapterKeyPrefix + module + ".token_adapter.base_layer.weight";
+}
+
+}  // namespace braid

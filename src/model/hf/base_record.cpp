@@ -1,0 +1,89 @@
+#include "model/hf/base_record.h"
+
+#include "backend/comm/world.h"
+#include "base/hash.h"
+#include "base/log.h"
+#include "model/architectures/config_reader.h"
+#include "checkpoint/safetensors/safetensors.h"
+#include "checkpoint/safetensors/weight_hash.h"
+
+namespace braid {
+namespace {
+
+// The fields of the base's config that decide what it computes. People edit the token ids and the context length of a
+// model that stays the same.
+Json computing_fields(const Pretrained& pretrained) {
+  ConfigReader reader(pretrained.config_json, "config.json");
+  read_model_config(reader);
+  Json fields = Json::object();
+  for (const std::string& key : reader.asked()) {
+    const Json* value = find_member(pretrained.source.config, key);
+    if (value != nullptr && !key.ends_with("_token_id") && key != "max_position_embeddings" && key != "vocab_size")
+      fields[key] = *value;
+  }
+  return fields;
+}
+
+// These two say how the base differs from the record, and are empty where it does not.
+std::string change_since_adapter(ModelSource& source) {
+  if (const Json* fields = find_member(source.base_record, "config"); fields != nullptr && fields->is_object()) {
+    for (const auto& [key, before] : fields->items()) {
+      const Json* now = find_member(source.config, key);
+      if (now != nullptr && nlohmann::json(*now) != nlohmann::json(before))
+        return fmt::format("its {} was {} and is now {}", key, excerpt(before), excerpt(*now));
+    }
+  }
+  const Json* recorded = find_member(source.base_record, "weights_hash");
+  if (recorded == nullptr || source.random_seed) return "";
+  World alone;
+  hash_base(source, alone.everyone());
+  return *recorded == source.base_hash ? "" : "its weights differ";
+}
+
+std::string change_since_checkpoint(const Pretrained& pretrained) {
+  const ModelSource& source = pretrained.source;
+  const Json* weight_files = find_member(source.run, "weight_files");
+  if (source.has_adapter() && weight_files != nullptr) {
+    World alone;
+    if (hash_of_all(hash_weight_files(pretrained.stored, alone.everyone())) != hash_of_all(*weight_files))
+      return "its weights differ";
+  }
+  const Json* text_files = find_member(source.run, "text_files");
+  const Json* recorded = text_files == nullptr ? nullptr : find_member(*text_files, "tokenizer.json");
+  const std::optional<File> tokenizer = open_if_there(source.file("tokenizer.json"));
+  if (recorded != nullptr && tokenizer && *recorded != Hash().add(*tokenizer, 0, tokenizer->size()).hex())
+    return "its tokenizer.json differs";
+  return "";
+}
+
+}  // namespace
+
+void hash_base(ModelSource& source, Comm& everyone) {
+  if (source.random_seed || !source.base_hash.empty()) return;
+  source.base_hash = hash_of_all(hash_weight_files(read_model_weights(source.base), everyone));
+}
+
+Json record_of_base(const Pretrained& pretrained) {
+  ModelSource source = pretrained.source;
+  World alone;
+  hash_base(source, alone.everyone());
+  return {{"model_overrides", source.overrides},
+          {"random_seed", source.random_seed ? Json(*source.random_seed) : Json()},
+          {"quantize", kCodingNames[static_cast<int>(source.coding)]},
+          {"weights_hash", source.base_hash.empty() ? Json() : Json(source.base_hash)},
+          {"config", computing_fields(pretrained)}};
+}
+
+void check_base(Pretrained& pretrained) {
+  ModelSource& source = pretrained.source;
+  const bool is_checkpoint = !source.checkpoint.empty();
+  const std::string change = is_checkpoint ? change_since_checkpoint(pretrained) : change_since_adapter(source);
+  if (change.empty()) return;
+  const std::string finding = fmt::format("{} is not the base that {} was trained on: {}", source.base_name,
+                                          is_checkpoint ? source.checkpoint : source.adapter, change);
+  if (!source.base_is_named)
+    throw InputError("{}. Name the right base with --base-model, or name this one there to use it anyway", finding);
+  log::warn("{}", finding);
+}
+
+}  // namespace braid

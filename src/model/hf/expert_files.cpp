@@ -1,0 +1,160 @@
+#include "model/hf/expert_files.h"
+
+#include <ATen/ops/constant_pad_nd.h>
+#include <fmt/ranges.h>
+
+#include "base/arithmetic.h"
+#include "base/error.h"
+#include "model/architectures/architectures.h"
+
+namespace braid {
+namespace {
+
+const std::string kLoraA = ".lora_A.weight";
+const std::string kLoraB = ".lora_B.weight";
+
+std::string with_module_renamed(std::string name, std::string_view from, std::string_view to) {
+  const size_t at = name.find(fmt::format(".{}.", from));
+  return at == std::string::npos ? name : name.replace(at + 1, from.size(), to);
+}
+
+void rename_mixtures(StoredTensors& stored, const ModelConfig& config) {
+  for (auto& [name, tensor] : std::exchange(stored, {})) {
+    const std::string own_name = with_module_renamed(name, config.architecture->expert_names.mixture, "mlp");
+    if (!stored.emplace(own_name, tensor).second)
+      throw InputError("{}: has {} under two names", tensor.path(), own_name);
+  }
+}
+
+// The tensor that joins each expert's `suffix` of the projections. `adjust` gets each, with its module and its
+// projection's index.
+std::optional<StoredTensor> take_from_each(
+    StoredTensors& stored, const ExpertMatrices& matrices, const std::string& suffix,
+    const std::function<void(StoredTensor&, const std::string&, int64_t)>& adjust = {}) {
+  const auto name_of = [&](int64_t expert, int64_t projection) {
+    return fmt::format("{}.{}.{}{}", matrices.module(), expert, matrices.projections[projection], suffix);
+  };
+  if (!stored.contains(name_of(0, 0))) return std::nullopt;
+  const StoredTensor first = stored.at(name_of(0, 0));
+  const int64_t count = std::ssize(matrices.projections);
+  StoredTensor fused;
+  for (int64_t index = 0; index < matrices.shape[0] * count; ++index) {
+    const std::string name = name_of(index / count, index % count);
+    auto found = stored.extract(name);
+    if (!found) throw InputError("{}: has {}, and the weights have no {}", first.path(), name_of(0, 0), name);
+    StoredTensor& part = found.mapped();
+    if (part.shape != first.shape || part.shape.size() != 2)
+      throw InputError("{}: {} has the shape {}, and must be a matrix like the other experts'", part.path(), name,
+                       part.shape);
+    if (adjust) adjust(part, name.substr(0, name.size() - suffix.size()), index % count);
+    StoredPiece& piece = fused.pieces.emplace_back(part.pieces[0]);
+    piece.begin = index * element_count(part.shape);
+    piece.end = piece.begin + element_count(part.shape);
+    fused.shape = {matrices.shape[0], count * part.shape[0], part.shape[1]};
+  }
+  return fused;
+}
+
+// Two adapters side by side are one of twice the rank, whose B is zero but on its diagonal. `gain` makes up for
+// the one's scale where that is not each's own, as under rsLoRA.
+void put_on_diagonal(StoredTensor& up, int64_t place, int64_t places, double gain) {
+  const int64_t before = place * up.shape[1];
+  const int64_t after = (places - 1 - place) * up.shape[1];
+  up.pieces[0].decode = [narrow = up, before, after, gain](int64_t first, int64_t count) {
+    return at::constant_pad_nd(narrow.read_all().mul_(gain), {before, after}).view(-1).narrow(0, first, count);
+  };
+  if (gain != 1) up.pieces[0].dtype = DType::f32;
+  up.shape[1] *= places;
+}
+
+// PEFT wraps the experts' module once for each parameter, and down_proj is the outer one.
+std::string module_in_peft(const ExpertMatrices& matrices, const ModelConfig& config, const AdapterConfig& adapter) {
+  const ExpertMatrices down = expert_matrices(config, matrices.mixture)[1];
+  const bool is_inner = matrices.name != down.name && adapter.of_experts(down.name, down.projections);
+  return matrices.module() + (is_inner ? ".base_layer" : "");
+}
+
+// From [experts x rank, inputs], or from [outputs, rank x experts].
+std::optional<StoredTensor> take_from_peft(StoredTensors& stored, const std::string& name, int64_t experts) {
+  auto found = stored.extract(name);
+  if (!found) return std::nullopt;
+  StoredTensor tensor = found.mapped();
+  const bool is_up = name.ends_with(kLoraB);
+  if (tensor.shape.size() != 2 || tensor.shape[is_up ? 1 : 0] % experts != 0)
+    throw InputError("{}: {} has the shape {}, which is not for {} experts", tensor.path(), name, tensor.shape,
+                     experts);
+  tensor.shape[is_up ? 1 : 0] /= experts;
+  const int64_t each = element_count(tensor.shape);
+  tensor.shape.insert(tensor.shape.begin(), experts);
+  if (!is_up) return tensor;
+  tensor.pieces[0].decode = [in_file = found.mapped(), each, experts](int64_t first, int64_t count) {
+    const Tensor wanted =
+        in_file.read_all().view({each, experts}).slice(1, first / each, ceil_div(first + count, each));
+    return wanted.t().flatten().narrow(0, first % each, count);
+  };
+  return tensor;
+}
+
+void put_fused(StoredTensors& stored, const std::string& name, std::optional<StoredTensor> fused) {
+  if (fused && !stored.emplace(name, *fused).second)
+    throw InputError("{}: has {} both fused and for each expert", fused->path(), name);
+}
+
+}  // namespace
+
+ExpertMatrices matrices_of(const TensorSpec& tensor, const ModelConfig& config) {
+  const auto both = expert_matrices(config, tensor.name.substr(0, tensor.name.find(".experts.")));
+  return both[tensor.name.starts_with(both[0].name) ? 0 : 1];
+}
+
+void fuse_expert_weights(StoredTensors& stored, const ModelConfig& config) {
+  if (!config.mixture) return;
+  rename_mixtures(stored, config);
+  for (const ExpertMatrices& matrices : all_expert_matrices(config))
+    put_fused(stored, matrices.name, take_from_each(stored, matrices, ".weight"));
+}
+
+void fuse_expert_adapters(StoredTensors& stored, const ModelConfig& config, const AdapterConfig& adapter) {
+  fuse_expert_weights(stored, config);
+  for (const ExpertMatrices& matrices : all_expert_matrices(config)) {
+    const std::optional<LoraShape> lora = adapter.of_experts(matrices.name, matrices.projections);
+    if (!lora) continue;
+    const std::string module = module_in_peft(matrices, config, adapter);
+    for (const std::string& half : {kLoraA, kLoraB})
+      put_fused(stored, matrices.name + half, take_from_peft(stored, module + half, matrices.shape[0]));
+    put_fused(stored, matrices.name + kLoraA, take_from_each(stored, matrices, kLoraA));
+    const auto widen = [&](StoredTensor& up, const std::string& own_module, int64_t place) {
+      const double gain = lora->scale > 0 ? adapter.scale(own_module) / lora->scale : 1;
+      put_on_diagonal(up, place, std::ssize(matrices.projections), gain);
+    };
+    put_fused(stored, matrices.name + kLoraB, take_from_each(stored, matrices, kLoraB, widen));
+  }
+}
+
+std::vector<FilePart> parts_in_model_files(const TensorSpec& tensor, const ModelConfig& config) {
+  const auto in_files = [&](std::string name) {
+    return with_module_renamed(std::move(name), "mlp",
+                               config.mixture ? config.architecture->expert_names.mixture : "mlp");
+  };
+  if (tensor.shape.size() < 3) return {{in_files(tensor.name), tensor.shape}};
+  const ExpertMatrices matrices = matrices_of(tensor, config);
+  const Shape shape{tensor.shape[1] / std::ssize(matrices.projections), tensor.shape[2]};
+  std::vector<FilePart> parts;
+  for (int64_t expert = 0; expert < tensor.shape[0]; ++expert) {
+    for (const char* projection : matrices.projections) {
+      parts.push_back({in_files(fmt::format("{}.{}.{}.weight", matrices.module(), expert, projection)), shape,
+                       std::ssize(parts) * element_count(shape)});
+    }
+  }
+  return parts;
+}
+
+FilePart part_in_adapter_file(const TensorSpec& tensor, const ModelConfig& config, const AdapterConfig& adapter) {
+  const Shape& shape = tensor.shape;
+  if (shape.size() < 3 || !is_lora(tensor)) return {tensor.name, shape};
+  const std::string module = module_in_peft(matrices_of(tensor, config), config, adapter);
+  if (tensor.name.ends_with(kLoraA)) return {module + kLoraA, {shape[0] * shape[1], shape[2]}};
+  return {module + kLoraB, {shape[1], shape[2] * shape[0]}, 0, true};
+}
+
+}  // namespace braid

@@ -1,0 +1,248 @@
+#include "model/hf/pretrained.h"
+
+#include <ranges>
+
+#include <fmt/ranges.h>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/suggest.h"
+#include "model/architectures/architectures.h"
+#include "model/hf/adapter_tensors.h"
+#include "model/hf/base_record.h"
+#include "model/hf/expert_files.h"
+#include "model/hf/fp8_weights.h"
+#include "checkpoint/checkpoint.h"
+
+namespace braid {
+namespace {
+
+const std::string kEmbedding = kEmbeddingModule + ".weight";
+const std::string kHead = kHeadModule + ".weight";
+
+void read_config(Pretrained& pretrained) {
+  const ModelSource& source = pretrained.source;
+  pretrained.config_json = overridden(source.config, source.overrides);
+  const Path path = source.base / "config.json";
+  ConfigReader reader(pretrained.config_json,
+                      source.overrides.empty() ? path.native() : path.native() + " with model_overrides");
+  pretrained.config = read_model_config(reader);
+
+  std::vector<std::string> known{"bos_token_id", "eos_token_id", "max_position_embeddings"};
+  known.insert(known.end(), reader.asked().begin(), reader.asked().end());
+  for (const auto& [key, value] : source.overrides.items()) {
+    if (source.config.contains(key) || std::ranges::find(known, key) != known.end()) continue;
+    throw InputError("model_overrides: {} would have no effect on this model{}", key, suggestion(key, known));
+  }
+}
+
+// Whether the model is tied, and what its embedding and head are, can differ from what either the config or the files
+// say alone. Afterwards a tied model has no head in `stored`.
+void settle_base_tying(Pretrained& pretrained) {
+  StoredTensors& stored = pretrained.stored;
+  const bool user_chose = pretrained.source.overrides.contains("tie_word_embeddings");
+  bool& tied = pretrained.config.tied;
+  if (tied && stored.contains(kHead) && !stored.contains(kEmbedding)) stored[kEmbedding] = stored[kHead];
+  if (!tied && user_chose && !stored.contains(kHead) && stored.contains(kEmbedding)) stored[kHead] = stored[kEmbedding];
+  if (!tied || !stored.contains(kHead)) return;
+  if (same_values(stored[kHead], stored[kEmbedding])) {
+    stored.erase(kHead);
+  } else if (user_chose) {
+    throw InputError("model_overrides: tie_word_embeddings would lose {}, which differs from the embedding", kHead);
+  } else {
+    log::warn("the config says that the head is tied, but {} holds a different one; untying it", stored[kHead].path());
+    tied = false;
+  }
+}
+
+StoredTensors read_base_tensors(const Pretrained& pretrained) {
+  const ModelConfig& config = pretrained.config;
+  StoredTensors stored = read_model_weights(pretrained.source.base);
+  const auto is_skipped = [&](const auto& entry) {
+    const auto lies_in = [&](int64_t layer) { return entry.first.starts_with(fmt::format("model.layers.{}.", layer)); };
+    return std::ranges::any_of(std::views::iota(config.layers, config.layers + config.skipped_layers), lies_in);
+  };
+  if (!pretrained.source.overrides.contains("num_hidden_layers") && std::erase_if(stored, is_skipped) > 0)
+    log::note("The model's multi-token prediction head is skipped.");
+  scale_fp8_weights(stored, config.fp8_block);
+  fuse_expert_weights(stored, config);
+  return stored;
+}
+
+void check_tensor(const Pretrained& pretrained, const TensorSpec& tensor, bool trainable) {
+  const ModelSource& source = pretrained.source;
+  const bool shared = pretrained.config.tied && tensor.name == kEmbedding;
+  const bool from_adapter = trainable && !source.adapter.empty() && source.checkpoint.empty();
+  if (from_adapter && !shared && !pretrained.adapter_keys.contains(tensor.name)) {
+    throw InputError("{}: has no {}{}, which its config calls for", source.adapter / "adapter_model.safetensors",
+                     kAdapterKeyPrefix, tensor.name);
+  }
+  const auto found = pretrained.stored.find(tensor.name);
+  if (found == pretrained.stored.end()) {
+    if (source.random_seed || is_lora(tensor)) return;
+    throw InputError("{}: the weights have no {}, which the config calls for", source.base, tensor.name);
+  }
+  if (found->second.shape != tensor.shape) {
+    throw InputError("{}: {} has the shape {}, and the config calls for {}", found->second.path(), tensor.name,
+                     found->second.shape, tensor.shape);
+  }
+}
+
+// A key that matches nothing would otherwise leave the model silently different from the one that was saved.
+void match_tensors(const Pretrained& pretrained) {
+  std::set<std::string> used;
+  for (const GroupSpec& group : pretrained.model.spec.groups) {
+    for (const TensorSpec& tensor : group.tensors) {
+      check_tensor(pretrained, tensor, group.trainable);
+      used.insert(tensor.name);
+    }
+  }
+  std::vector<std::string> left_out;
+  for (const auto& [name, tensor] : pretrained.stored) {
+    const bool has_scales = !pretrained.config.fp8_block.empty() && name.ends_with(kFp8ScalesSuffix);
+    if (used.contains(name) || has_scales || name.ends_with("rotary_emb.inv_freq")) continue;
+    if (pretrained.source.overrides.empty() || pretrained.adapter_keys.contains(name)) {
+      throw InputError("{}: its tensor {} has no place in the model that the config describes", tensor.path(), name);
+    }
+    left_out.push_back(name);
+  }
+  if (!left_out.empty())
+    log::warn("model_overrides leaves out {} stored tensors, such as {}", left_out.size(), left_out[0]);
+}
+
+// fp32 holds any mix of types exactly. A stored model with no files here is taken at its config's word.
+DType stored_type(const Pretrained& pretrained, const GroupSpec& group) {
+  if (pretrained.stored.empty() && !pretrained.source.random_seed) {
+    const Json named = pretrained.config_json.value("dtype", pretrained.config_json.value("torch_dtype", Json()));
+    if (named == "bfloat16") return DType::bf16;
+    return named == "float16" ? DType::f16 : DType::f32;
+  }
+  std::optional<DType> shared;
+  for (const TensorSpec& tensor : group.tensors) {
+    const auto found = pretrained.stored.find(tensor.name);
+    if (found == pretrained.stored.end() || shared.value_or(found->second.dtype()) != found->second.dtype())
+      return DType::f32;
+    shared = found->second.dtype();
+  }
+  return shared.value_or(DType::f32);
+}
+
+Pretrained with_config(ModelSource source, Tuning tuning) {
+  tuning.coding = source.coding;
+  Pretrained pretrained{.source = std::move(source), .tuning = std::move(tuning)};
+  read_config(pretrained);
+  return pretrained;
+}
+
+StoredTensors weights_of_checkpoint(const ModelSource& source) {
+  World alone;
+  return source.checkpoint.empty() ? StoredTensors() : Checkpoint(source.checkpoint, alone.everyone()).weights();
+}
+
+void say_which_base(const ModelSource& source) {
+  if (!source.has_adapter() || (source.trained_on == Coding::none && source.coding == Coding::none)) return;
+  const auto in_words = [](Coding coding) {
+    return coding == Coding::none ? "exact" : kCodingNames[static_cast<int>(coding)];
+  };
+  if (source.coding == source.trained_on) {
+    log::note("The base is quantised to {}, as the adapter was trained; --quantize none leaves it exact.",
+              in_words(source.coding));
+  } else {
+    log::warn("the adapter was trained on the {} base, and now gets the {} one", in_words(source.trained_on),
+              in_words(source.coding));
+  }
+}
+
+void add_ids(std::set<int32_t>& ids, const Json& config, const Path& path) {
+  const Json* value = find_member(config, "eos_token_id");
+  if (value == nullptr) return;
+  for (const Json& id : value->is_array() ? *value : Json::array({*value})) {
+    if (!id.is_number_integer())
+      throw InputError("{}: eos_token_id is {}, and must be an id or a list of ids", path, excerpt(*value));
+    ids.insert(id.get<int32_t>());
+  }
+}
+
+}  // namespace
+
+ModelSource find_model(const Options& options, const Commits& pinned) {
+  const std::function<void()> check_config = [&] {
+    config_of(find_model(options, hub::Files::without_weights, pinned));
+  };
+  if (options.init != "random")
+    return find_model(options, {.has_weights = true, .check_config = &check_config}, pinned);
+  try {
+    return find_model(options, hub::Files::without_weights, pinned);
+  } catch (const std::runtime_error& error) {
+    const std::optional<ModelSource> carried = carried_model(options);
+    if (!carried) throw;
+    log::warn("going by the recipe's dimensions, with no tokenizer: {}", first_line(error.what()));
+    return *carried;
+  }
+}
+
+std::optional<AdapterConfig> read_adapter(const ModelSource& source) {
+  if (source.run.contains("adapter_config"))
+    return AdapterConfig(source.run["adapter_config"], source.checkpoint / kManifestFile);
+  if (source.adapter.empty()) return std::nullopt;
+  const Path path = source.adapter / "adapter_config.json";
+  return AdapterConfig(read_json_object(path), path);
+}
+
+ModelConfig config_of(const ModelSource& source) {
+  return with_config(source, {}).config;
+}
+
+Pretrained open_pretrained(ModelSource source, Tuning tuning) {
+  say_which_base(source);
+  Pretrained pretrained = with_config(std::move(source), std::move(tuning));
+  const ModelSource& found = pretrained.source;
+  StoredTensors trained = weights_of_checkpoint(found);
+  if (!found.checkpoint.empty() && !found.has_adapter()) {
+    pretrained.stored.swap(trained);
+    // Its run may have untied a model whose config says otherwise.
+    pretrained.config.tied = !pretrained.stored.contains(kHead);
+  } else if (!found.random_seed) {
+    pretrained.stored = read_base_tensors(pretrained);
+  }
+  settle_base_tying(pretrained);
+  if (!found.adapter.empty()) lay_adapter_over_base(pretrained);
+  check_base(pretrained);
+  for (auto& [name, tensor] : trained) pretrained.stored[name] = std::move(tensor);
+  pretrained.model = regrouped(pretrained, {});
+  match_tensors(pretrained);
+  return pretrained;
+}
+
+Pretrained outline_pretrained(ModelSource source, Tuning tuning) {
+  // A plan does not depend on the weights' values, so they are not read for their hash.
+  source.base_record = nullptr;
+  if (has_model_weights(source.base) &&
+      (source.adapter.empty() || exists(source.adapter / "adapter_model.safetensors")))
+    return open_pretrained(std::move(source), std::move(tuning));
+  Pretrained pretrained = with_config(std::move(source), std::move(tuning));
+  pretrained.model = regrouped(pretrained, {});
+  return pretrained;
+}
+
+Model regrouped(const Pretrained& pretrained, const Strategy& strategy) {
+  Model model = build_model(pretrained.config, pretrained.tuning, strategy);
+  for (GroupSpec& group : model.spec.groups) group.stored_as = stored_type(pretrained, group);
+  return model;
+}
+
+std::set<int32_t> stop_ids_of_run(const ModelSource& source) {
+  return source.run.contains("stop_ids") ? source.run["stop_ids"].get<std::set<int32_t>>() : std::set<int32_t>();
+}
+
+std::set<int32_t> stop_ids(const Pretrained& pretrained, const TextFormat* text) {
+  std::set<int32_t> ids;
+  const Path generation = pretrained.source.file("generation_config.json");
+  if (std::filesystem::exists(generation)) add_ids(ids, read_json_object(generation), generation);
+  add_ids(ids, pretrained.config_json, pretrained.source.base / "config.json");
+  ids.merge(stop_ids_of_run(pretrained.source));
+  if (text != nullptr && text->eos_id) ids.insert(*text->eos_id);
+  return ids;
+}
+
+}  // namespace braid

@@ -1,0 +1,55 @@
+#include "model/hf/served_adapter.h"
+
+#include "base/error.h"
+#include "base/log.h"
+
+namespace braid {
+
+Pretrained add_served_adapter(Pretrained& base, const std::string& name_or_folder, Options options) {
+  if (base.tuning.adapter || !base.source.checkpoint.empty()) {
+    throw InputError("adapter: the model must be a plain one, and {} is {}", options.model,
+                     base.tuning.adapter ? "an adapter; name its base" : "a checkpoint; export it");
+  }
+  options.model = name_or_folder;
+  options.base_model = base.source.base;
+  options.model_revision.clear();
+  options.quantize = kCodingNames[static_cast<int>(base.source.coding)];
+  ModelSource found = find_model(options);
+  // base_model was set above and not by the user, so the base must be the one that the adapter records.
+  found.base_is_named = false;
+  found.base_hash = base.source.base_hash;
+  Tuning tuning{.adapter = read_adapter(found)};
+  Pretrained adapted = open_pretrained(std::move(found), std::move(tuning));
+  base.source.base_hash = adapted.source.base_hash;
+  if (!adapted.tuning.adapter) throw InputError("adapter: {} is a whole model's checkpoint", name_or_folder);
+  const auto refuse = [&](std::string_view cause) {
+    throw InputError("adapter: {} {}, so it cannot share the model. Serve it alone, as the model", name_or_folder,
+                     cause);
+  };
+  if (adapted.config_json != base.config_json || adapted.source.random_seed != base.source.random_seed)
+    refuse("was trained with other model_overrides or init");
+  for (const auto& [name, key] : adapted.adapter_keys) {
+    if (!is_lora({name})) refuse(fmt::format("has a {} of its own", name));
+  }
+
+  const ModelSource& source = adapted.source;
+  const Json config = source.checkpoint.empty() ? read_json_object(source.adapter / "adapter_config.json")
+                                                : source.run.at("adapter_config");
+  const Json* recorded = find_member(config, "base_model_name_or_path");
+  if (recorded != nullptr && *recorded != base.source.base_name)
+    log::warn("the adapter {} was trained on {}, and is served over {}", name_or_folder, excerpt(*recorded),
+              base.source.base_name);
+
+  const std::string prefix = served_prefix(base.tuning.served.size());
+  for (const GroupSpec& group : adapted.model.spec.groups) {
+    for (const TensorSpec& tensor : group.tensors) {
+      if (group.trainable && !is_lora(tensor)) refuse(fmt::format("has a {} of its own", tensor.name));
+      if (group.trainable) base.stored[prefix + tensor.name] = adapted.stored.at(tensor.name);
+    }
+  }
+  base.tuning.served.push_back(*adapted.tuning.adapter);
+  base.model = regrouped(base, {});
+  return adapted;
+}
+
+}  // namespace braid

@@ -1,0 +1,1 @@
+braid_folder(layers USES comm)

@@ -1,0 +1,76 @@
+#include "model/layers/attend.h"
+
+#include "backend/ops/rows.h"
+
+namespace braid {
+namespace {
+
+ops::Qkv with_keys_at(const Pass& pass, const ops::Qkv& qkv, const Tensor& rows) {
+  const auto gather = [&](const Tensor& heads) {
+    return ops::gather_rows(pass.context, heads.flatten(1), rows).unflatten(1, heads.sizes().slice(1));
+  };
+  return {qkv.q, gather(qkv.k), gather(qkv.v)};
+}
+
+// The attention kernel knows no prefixes, so a shared one's keys and values are repeated for each continuation.
+ops::Qkv with_prefixes(const Pass& pass, const ops::Qkv& qkv) {
+  return pass.batch.attended_rows.defined() ? with_keys_at(pass, qkv, pass.batch.attended_rows) : qkv;
+}
+
+// Attention's cost grows with the square of the length and its result only in step, so recompute keeps it.
+ops::Attended compute_or_replay(const Pass& pass, const ops::Qkv& qkv, int64_t window) {
+  const bool keeps = !pass.savings.recompute_attention;
+  if (keeps && pass.replayed != nullptr) return {pass.replayed->pop(), pass.replayed->pop()};
+  ops::Attended attended = ops::attention(pass.context, with_prefixes(pass, qkv), {pass.batch.spans, window});
+  if (keeps && pass.recorded != nullptr) pass.recorded->insert(pass.recorded->end(), {attended.out, attended.log_sums});
+  return attended;
+}
+
+}  // namespace
+
+Tensor attend(const Pass& pass, const ops::Qkv& qkv, int64_t window) {
+  const ops::Attended attended = compute_or_replay(pass, qkv, window);
+  for (const Tensor& kept : {attended.log_sums, attended.out, qkv.v, qkv.k, qkv.q}) pass.stash.push(kept);
+  return attended.out;
+}
+
+Tensor attend_through_cache(const Pass& pass, const ops::KeyValueCache& cache, const ops::Qkv& qkv, int64_t window) {
+  ops::Context& context = pass.context;
+  const CachePlaces& places = pass.batch.cache;
+  // All of them first: one segment may continue pages that another fills in this pass.
+  ops::store_in_cache(context, cache, places.slots, qkv.k, qkv.v);
+  const auto attend_singly = [&](const Tensor& q) {
+    return ops::paged_attention(context, q, cache, places.pages, places.positions, window);
+  };
+  if (places.key_slots.empty()) return attend_singly(qkv.q);
+
+  Tensor out = context.activations(qkv.q.sizes());
+  const int64_t singles = places.positions.size(0);
+  if (singles > 0) ops::copy(context, attend_singly(qkv.q.narrow(0, 0, singles)), out.narrow(0, 0, singles));
+  // Many queries repay a dense copy of their keys, which lets training's kernels serve. One copy is held at a time.
+  for (size_t i = 0; i < places.key_slots.size(); ++i) {
+    const ops::AttentionSpan& span = pass.batch.spans[singles + i];
+    const auto own = [&](const Tensor& rows) { return rows.narrow(0, span.query_begin, span.queries); };
+    const ops::AttentionSpan alone{0, span.queries, 0, span.keys};
+    const ops::Qkv dense = with_keys_at(pass, {own(qkv.q), cache.k, cache.v}, places.key_slots[i]);
+    ops::copy(context, ops::attention(context, dense, {.spans = {&alone, 1}, .window = window, .is_prefill = true}).out,
+              own(out));
+  }
+  return out;
+}
+
+void attend_backward(const Pass& pass, int64_t window, const Tensor& out_gradient, const ops::Qkv& gradients) {
+  const ops::Qkv repeated = with_prefixes(pass, {pass.stash.pop(), pass.stash.pop(), pass.stash.pop()});
+  const ops::Attended attended{pass.stash.pop(), pass.stash.pop()};
+  // The gradients of a shared prefix's repeats are summed.
+  const Tensor& rows = pass.batch.attended_rows;
+  const ops::Qkv written = rows.defined() ? ops::Qkv{gradients.q, pass.context.activations(repeated.k.sizes()),
+                                                     pass.context.activations(repeated.v.sizes())}
+                                          : gradients;
+  ops::attention_backward(pass.context, repeated, {pass.batch.spans, window}, attended, out_gradient, written);
+  if (!rows.defined()) return;
+  ops::scatter_rows(pass.context, written.k.flatten(1), rows, {gradients.k.flatten(1)});
+  ops::scatter_rows(pass.context, written.v.flatten(1), rows, {gradients.v.flatten(1)});
+}
+
+}  // namespace braid

@@ -1,0 +1,130 @@
+#include "model/layers/device_batch.h"
+
+#include "base/error.h"
+#include "backend/ops/rows.h"
+
+namespace braid {
+namespace {
+
+// A function of the step and of the text up to each token, so it is the same however rows are packed or shared.
+std::vector<int64_t> keys_of_rows(const Batch& batch, RandomKey noise) {
+  std::vector<int64_t> keys(batch.rows());
+  for (const Segment& segment : batch.segments) {
+    uint64_t key =
+        segment.prefix < 0 ? noise.bits(0) : keys[batch.segments[segment.prefix].begin + segment.first_position - 1];
+    for (int64_t row = segment.begin; row < segment.begin + segment.length; ++row) {
+      keys[row] = key = RandomKey(key).bits(batch.tokens[row]);
+    }
+  }
+  return keys;
+}
+
+std::vector<int64_t> own_rows_of(const std::vector<int64_t>& values, RowShare share) {
+  std::vector<int64_t> own;
+  for (int64_t row = share.rank; row < std::ssize(values); row += share.ranks) own.push_back(values[row]);
+  return own;
+}
+
+void add_slots(std::vector<int64_t>& slots, const Segment& segment, int64_t from_position) {
+  for (int64_t position = from_position; position < segment.first_position + segment.length; ++position)
+    slots.push_back(segment.pages[position / kPageTokens] * kPageTokens + position % kPageTokens);
+}
+
+CachePlaces cache_places(ops::Context& context, const Batch& batch) {
+  CachePlaces places;
+  std::vector<int64_t> slots;
+  std::vector<int64_t> positions;
+  size_t most_pages = 0;
+  for (const Segment& segment : batch.segments) {
+    add_slots(slots, segment, segment.first_position);
+    if (segment.length == 1) {
+      expect(places.key_slots.empty(), "segments of one token come first");
+      positions.push_back(segment.first_position);
+      most_pages = std::max(most_pages, segment.pages.size());
+    } else {
+      std::vector<int64_t> all;
+      add_slots(all, segment, 0);
+      places.key_slots.push_back(context.upload(all));
+    }
+  }
+  std::vector<int32_t> pages(positions.size() * most_pages, kScratchPage);
+  for (size_t row = 0; row < positions.size(); ++row)
+    std::ranges::copy(batch.segments[row].pages, &pages[row * most_pages]);
+  places.slots = context.upload(slots);
+  places.pages = context.upload(pages).view({std::ssize(positions), static_cast<int64_t>(most_pages)});
+  places.positions = context.upload(positions);
+  return places;
+}
+
+void add_run(std::vector<AdapterRun>& runs, AdapterRun run) {
+  if (run.adapter == 0 || run.rows == 0) return;
+  if (!runs.empty() && runs.back().adapter == run.adapter && runs.back().begin + runs.back().rows == run.begin) {
+    runs.back().rows += run.rows;
+  } else {
+    runs.push_back(run);
+  }
+}
+
+}  // namespace
+
+DeviceBatch::DeviceBatch(ops::Context& context, const Batch& batch, Comm& sequence_ranks,
+                         const ops::RopeFrequencies& rope, std::optional<RandomKey> noise)
+    : sequence(sequence_ranks), all_rows(batch.rows()) {
+  const RowShare share = sequence.row_share();
+  rows = share.count_of(all_rows);
+  tokens = context.upload(own_rows_of(batch.tokens, share));
+  angles = ops::rope_angles(context, rope, context.upload(own_rows_of(batch.positions, share)));
+
+  // Each row already has its target, so dividing the rows loses none.
+  std::vector<int64_t> own_scored;
+  std::vector<int64_t> own_targets;
+  for (size_t i = 0; i < batch.scored_rows.size(); ++i) {
+    if (!share.has(batch.scored_rows[i])) continue;
+    own_scored.push_back(share.own_index(batch.scored_rows[i]));
+    label_places.push_back(static_cast<int64_t>(i));
+    if (!batch.targets.empty()) own_targets.push_back(batch.targets[i]);
+  }
+  scored_rows = context.upload(own_scored);
+  targets = context.upload(own_targets);
+  labels = batch.labels(share);
+  all_labels = batch.labels();
+
+  std::vector<int64_t> attended;
+  const auto attend_to = [&](const Segment& segment) {
+    for (int64_t i = 0; i < segment.length; ++i) attended.push_back(segment.begin + i);
+  };
+  for (const Segment& segment : batch.segments) {
+    spans.push_back({segment.begin, segment.length, std::ssize(attended), segment.first_position + segment.length});
+    prefixes.push_back(segment.prefix);
+    if (segment.prefix >= 0) attend_to(batch.segments[segment.prefix]);
+    attend_to(segment);
+  }
+  if (std::ssize(attended) > all_rows) attended_rows = context.upload(attended);
+  if (!batch.segments.empty() && !batch.segments[0].pages.empty()) cache = cache_places(context, batch);
+  const auto scored_before = [&](int64_t row) {
+    return std::ranges::lower_bound(batch.scored_rows, row) - batch.scored_rows.begin();
+  };
+  for (const Segment& segment : batch.segments) {
+    const int64_t first_scored = scored_before(segment.begin);
+    add_run(adapter_runs, {segment.adapter, segment.begin, segment.length});
+    add_run(scored_adapter_runs,
+            {segment.adapter, first_scored, scored_before(segment.begin + segment.length) - first_scored});
+  }
+  if (!noise) return;
+
+  const std::vector<int64_t> keys = own_rows_of(keys_of_rows(batch, *noise), share);
+  std::vector<int64_t> scored_keys(own_scored.size());
+  std::ranges::transform(own_scored, scored_keys.begin(), [&](int64_t row) { return keys[row]; });
+  row_keys = context.upload(keys);
+  scored_row_keys = context.upload(scored_keys);
+}
+
+void DeviceBatch::refill(ops::Context& context, const DeviceBatch& other) const {
+  ops::copy(context, other.tokens, tokens);
+  ops::copy(context, other.angles, angles);
+  ops::copy(context, other.cache.slots, cache.slots);
+  ops::copy(context, other.cache.pages, cache.pages.narrow(1, 0, other.cache.pages.size(1)));
+  ops::copy(context, other.cache.positions, cache.positions);
+}
+
+}  // namespace braid

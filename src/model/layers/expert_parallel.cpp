@@ -1,0 +1,113 @@
+#include "model/layers/expert_parallel.h"
+
+#include <cmath>
+#include <numeric>
+
+#include "base/arithmetic.h"
+#include "backend/ops/rows.h"
+
+namespace braid {
+namespace {
+
+int64_t total_of(const std::vector<int64_t>& counts) {
+  return std::accumulate(counts.begin(), counts.end(), int64_t{0});
+}
+
+// One all-to-all, of tensors that each have a run of rows for every rank.
+std::vector<Tensor> trade_rows(const Pass& pass, const std::vector<Tensor>& tensors,
+                               const std::vector<int64_t>& leaving, const std::vector<int64_t>& arriving) {
+  ops::Context& context = pass.context;
+  std::vector<Tensor> arrived(tensors.size());
+  Comm::Transfers sends;
+  Comm::Transfers receives;
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    arrived[i] = context.empty({total_of(arriving), tensors[i].size(1)}, tensors[i].scalar_type());
+    context.effort().routed_bytes += static_cast<int64_t>(tensors[i].nbytes() - tensors[i].nbytes() / leaving.size());
+    if (context.dry()) continue;
+    const std::vector<Tensor> from = tensors[i].split_with_sizes(leaving);
+    const std::vector<Tensor> to = arrived[i].split_with_sizes(arriving);
+    for (int peer = 0; peer < pass.experts.ranks->size(); ++peer) {
+      if (peer == pass.experts.ranks->rank()) {
+        ops::copy(context, from[peer], to[peer]);
+      } else {
+        sends.push_back({peer, from[peer]});
+        receives.push_back({peer, to[peer]});
+      }
+    }
+  }
+  if (!context.dry()) pass.experts.ranks->exchange(std::move(sends), std::move(receives));
+  return arrived;
+}
+
+// At worst, every token of every rank chooses as many of this rank's experts as it can.
+SplitSizes imagined_splits(const Pass& pass, const Experts& own, int64_t ranks, int64_t chosen) {
+  const int64_t tokens = pass.batch.rows;
+  if (!pass.experts.skewed) {
+    const double reached = std::min(1 - std::pow(1 - 1.0 / ranks, chosen), 1.0 * chosen / ranks);
+    const std::vector each(ranks, static_cast<int64_t>(reached * tokens));
+    return {each, each, tokens * chosen};
+  }
+  const int64_t of_others = ceil_div(pass.batch.all_rows, pass.batch.sequence.size());
+  SplitSizes splits{std::vector<int64_t>(ranks), std::vector(ranks, of_others),
+                    ranks * of_others * std::min(chosen, own.count)};
+  std::fill_n(splits.sent.begin(), std::min(chosen, ranks), tokens);
+  return splits;
+}
+
+// The layer's one wait for the device.
+SplitSizes exchange_splits(const Pass& pass, const Tensor& counts) {
+  const std::vector<int64_t> one_each(counts.size(0), 1);
+  const ops::HostCounts sent(pass.context, counts);
+  const std::vector<int64_t> theirs =
+      ops::HostCounts(pass.context, trade_rows(pass, {counts}, one_each, one_each)[0]).values();
+  const std::vector<int64_t> own = sent.values();
+  SplitSizes splits;
+  for (size_t at = 0; at < own.size(); at += 2) {
+    splits.sent.push_back(own[at]);
+    splits.received.push_back(theirs[at]);
+    splits.received_choices += theirs[at + 1];
+  }
+  return splits;
+}
+
+}  // namespace
+
+Tensor experts_over_ranks(const Pass& pass, const Experts& own, int64_t ranks, const RoutedTokens& tokens) {
+  ops::Context& context = pass.context;
+  const ops::ExpertRuns runs{own.count * ranks, ranks};
+  const int64_t chosen = tokens.choices.size(1);
+  const ops::RankChoices wanted = ops::choose_ranks(context, tokens.choices, runs);
+  const ops::Permutation order = ops::permute(context, wanted.ranks, ranks, tokens.x.size(0) * std::min(chosen, ranks));
+  SplitSizes& splits = pass.batch.routed[&own].splits;
+  if (pass.replayed == nullptr)
+    splits = context.dry() ? imagined_splits(pass, own, ranks, chosen) : exchange_splits(pass, wanted.counts);
+
+  const Tensor token_of_row = order.token_of_row.narrow(0, 0, total_of(splits.sent));
+  const auto spread = [&](const Tensor& of_tokens) { return ops::sum_picked_rows(context, of_tokens, token_of_row); };
+  // As numbers, which the permutation takes.
+  const Tensor choices = context.empty(tokens.choices.sizes());
+  ops::copy(context, tokens.choices, choices);
+  const std::vector<Tensor> arrived =
+      trade_rows(pass, {spread(tokens.x), spread(choices), spread(tokens.gains)}, splits.sent, splits.received);
+  const Tensor own_choices =
+      ops::choices_within(context, arrived[1], runs, context.dry() ? 0 : pass.experts.ranks->rank());
+  const Tensor sums = own.forward(pass, {arrived[0], own_choices, arrived[2]}, splits.received_choices);
+  pass.stash.push(order.row_of_choice);
+  pass.stash.push(token_of_row);
+  if (pass.only_stashes) return {};
+  return ops::sum_picked_rows(context, trade_rows(pass, {sums}, splits.received, splits.sent)[0], order.row_of_choice);
+}
+
+RoutedGradients experts_over_ranks_backward(const Pass& pass, const Experts& own, const Tensor& gradient) {
+  ops::Context& context = pass.context;
+  const SplitSizes& splits = pass.batch.routed.at(&own).splits;
+  const Tensor token_of_row = pass.stash.pop();
+  const Tensor row_of_choice = pass.stash.pop();
+  const Tensor arrived =
+      trade_rows(pass, {ops::sum_picked_rows(context, gradient, token_of_row)}, splits.sent, splits.received)[0];
+  const RoutedGradients there = own.backward(pass, arrived);
+  const std::vector<Tensor> back = trade_rows(pass, {there.x, there.gains}, splits.received, splits.sent);
+  return {ops::sum_picked_rows(context, back[0], row_of_choice), ops::sum_picked_rows(context, back[1], row_of_choice)};
+}
+
+}  // namespace braid

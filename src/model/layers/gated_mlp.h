@@ -1,0 +1,18 @@
+#pragma once
+
+#include <optional>
+
+#include "model/layers/linear.h"
+
+namespace braid {
+
+struct GatedMlp final : Layer {
+  Linear gate_up;
+  Linear down;
+  std::optional<Linear> opening;  // one logit, whose sigmoid scales the row
+
+  Tensor forward(const Pass& pass, const Tensor& x) const override;
+  Tensor backward(const Pass& pass, const Tensor& gradient) const override;
+};
+
+}  // namespace braid

@@ -1,0 +1,167 @@
+#include "model/layers/head.h"
+
+#include "base/arithmetic.h"
+#include "backend/ops/matmul.h"
+#include "backend/ops/rows.h"
+
+namespace braid {
+namespace {
+
+// Each tile reads the whole matrix twice and rewrites its gradient, so a tile should be as tall as is affordable.
+constexpr int64_t kTileLogitsOnCpu = 24 << 20;
+constexpr int64_t kTileLogitsElsewhere = 640 << 20;
+
+// With the vocabulary cut too, a tile is square, and about as small as GEMMs are fast at.
+int64_t tile_side(const Pass& pass) {
+  return pass.context.device().is_cpu() ? 1024 : 8192;
+}
+
+// The projection's backward, over only those columns of the gradient that the filter leaves anything in.
+Tensor filtered_backward(const Pass& pass, const Linear& projection, const Tensor& gradient,
+                         const Tensor& coefficients) {
+  ops::Context& context = pass.context;
+  const Tensor columns = ops::filter_gradient(context, gradient, coefficients);
+  if (projection.down) return projection.backward(pass, gradient);
+  const Tensor hidden = pass.stash.pop();
+  const Param& weight = projection.slabs[0].weight;
+  const ops::Destination weight_gradient = pass.params.gradient(weight);
+  if (weight_gradient && !weight_gradient.accumulate) ops::clear(context, weight_gradient.tensor);
+  Tensor hidden_gradient = context.zeros({gradient.size(0), weight.shape[1]});
+  for (const Tensor& tokens : columns.split(tile_side(pass))) {
+    const Tensor some = ops::gather_columns(context, gradient, tokens);
+    ops::matmul(context, some, ops::gather_rows(context, pass.params.weight(weight), tokens), {hidden_gradient, true});
+    if (weight_gradient)
+      ops::scatter_rows(context, ops::matmul(context, some.t(), hidden), tokens, {weight_gradient.tensor, true});
+  }
+  return hidden_gradient;
+}
+
+// The projection is linear, so this does the same to the logits, on the narrow side.
+void divide_by_temperature(const Pass& pass, const Tensor& rows) {
+  if (pass.scoring.temperature != 1) ops::scale(pass.context, rows, 1 / pass.scoring.temperature);
+}
+
+// The others add zeros to each rank's values, so all get them exactly.
+std::vector<float> of_all_sequence_ranks(const Pass& pass, const Tensor& log_probs) {
+  const DeviceBatch& batch = pass.batch;
+  std::vector<float> own = pass.context.download(log_probs);
+  if (!batch.is_divided() || batch.all_labels.empty()) return own;
+  std::vector<float> all(batch.all_labels.size());
+  for (size_t i = 0; i < own.size(); ++i) all[batch.label_places[i]] = own[i];
+  const Tensor sums = pass.context.upload(all);
+  const Tensor staging = pass.context.empty(sums.sizes());
+  if (!pass.context.dry()) batch.sequence.all_reduce(sums, staging);
+  return pass.context.download(sums);
+}
+
+}  // namespace
+
+// The peak of a step is here, so fewer rows get a smaller tile. It never shrinks as they grow: the largest micro-batch
+// must be the one that needs most.
+int64_t Head::tile_rows(const Pass& pass, int64_t scored) const {
+  if (pass.savings.tiled_vocabulary) return tile_side(pass);
+  const int64_t tallest =
+      ceil_div(pass.context.device().is_cpu() ? kTileLogitsOnCpu : kTileLogitsElsewhere, projection.outputs);
+  return std::clamp(ceil_div(scored, 2), ceil_div(tallest, 2), tallest);
+}
+
+int64_t Head::tile_columns(const Pass& pass) const {
+  if (!pass.savings.tiled_vocabulary) return projection.outputs;
+  return std::min(tile_side(pass), round_up(ceil_div(projection.outputs, 4), 8));
+}
+
+Tensor Head::logits_of(const Pass& pass, const Linear& part, const Tensor& hidden, int64_t first_id) const {
+  Tensor logits = part.forward(pass, hidden);
+  token_rows.replace_logits(pass, hidden, logits, first_id);
+  return logits;
+}
+
+ops::LogProbs Head::score(const Pass& pass, const Tensor& hidden, const Tensor& targets) const {
+  ops::Context& context = pass.context;
+  Stash nothing(false);
+  const Pass scoring = pass.with_stash(nothing);
+  const int64_t width = tile_columns(pass);
+  if (width >= projection.outputs) return ops::log_probs(context, logits_of(scoring, projection, hidden, 0), targets);
+  const Shape shape{ceil_div(projection.outputs, width), hidden.size(0)};
+  const ops::LogProbs parts{context.empty(shape), context.empty(shape)};
+  for (int64_t first = 0; first < projection.outputs; first += width) {
+    const Linear part = projection.narrowed(first, std::min(width, projection.outputs - first));
+    const ops::LogProbs within = ops::log_probs(context, logits_of(scoring, part, hidden, first), targets, first);
+    ops::copy(context, within.of_targets, parts.of_targets[first / width]);
+    ops::copy(context, within.log_sums, parts.log_sums[first / width]);
+  }
+  return ops::join_parts(context, parts, targets, width);
+}
+
+Tensor Head::score_all(const Pass& pass, const Tensor& hidden) const {
+  const int64_t scored = hidden.size(0);
+  const int64_t height = tile_rows(pass, scored);
+  Tensor log_probs = pass.context.empty({scored});
+  for (int64_t begin = 0; begin < scored; begin += height) {
+    const auto tile = [&](const Tensor& rows) { return rows.slice(0, begin, begin + height); };
+    ops::copy(pass.context, score(pass, tile(hidden), tile(pass.batch.targets)).of_targets, tile(log_probs));
+  }
+  return log_probs;
+}
+
+// From a tile's rows to their gradient.
+Tensor Head::sweep(const Pass& pass, const Tensor& hidden, const Tensor& targets, std::span<const Label> labels) const {
+  ops::Context& context = pass.context;
+  const int64_t width = tile_columns(pass);
+  const Tensor whole = width >= projection.outputs ? logits_of(pass, projection, hidden, 0) : Tensor();
+  const ops::LogProbs scores = whole.defined() ? ops::log_probs(context, whole, targets) : score(pass, hidden, targets);
+  const Tensor coefficients = pass.objective->coefficients(context, labels, scores.of_targets);
+  const auto back_through = [&](const Linear& part, const Tensor& logits, int64_t first) {
+    ops::log_probs_backward(context, logits, targets, scores.log_sums, coefficients, first);
+    const Tensor through_rows = token_rows ? token_rows.logits_backward(pass, hidden, logits, first) : Tensor();
+    Tensor gradient =
+        pass.savings.cce_filter ? filtered_backward(pass, part, logits, coefficients) : part.backward(pass, logits);
+    if (token_rows) ops::add(context, gradient, through_rows);
+    return gradient;
+  };
+  if (whole.defined()) return back_through(projection, whole, 0);
+  Tensor sums = context.zeros(hidden.sizes());
+  for (int64_t first = 0; first < projection.outputs; first += width) {
+    const Linear part = projection.narrowed(first, std::min(width, projection.outputs - first));
+    ops::add(context, sums, back_through(part, logits_of(pass, part, hidden, first), first));
+  }
+  return sums;
+}
+
+Tensor Head::forward(const Pass& pass, const Tensor& x) const {
+  const Tensor hidden = norm.forward(pass, ops::gather_rows(pass.context, x, pass.batch.scored_rows));
+  if (pass.decode != nullptr) {
+    Pass on_scored = pass;
+    on_scored.adapter_runs = pass.batch.scored_adapter_runs;
+    return logits_of(on_scored, projection, hidden, 0);
+  }
+  divide_by_temperature(pass, hidden);
+  if (pass.objective != nullptr) {
+    pass.stash.push(hidden);
+    return {};
+  }
+  return score_all(pass, hidden);
+}
+
+Tensor Head::backward(const Pass& pass, const Tensor& /*gradient*/) const {
+  const Tensor hidden = pass.stash.pop();
+  if (pass.scoring.by_sequence)
+    pass.objective->preview(pass.batch.all_labels, of_all_sequence_ranks(pass, score_all(pass, hidden)));
+  const Tensor hidden_gradient = pass.context.activations(hidden.sizes());
+  const int64_t scored = hidden.size(0);
+  const int64_t height = tile_rows(pass, scored);
+  // With no rows there is still one empty tile, whose first write clears the projection's gradient.
+  for (int64_t begin = 0; begin == 0 || begin < scored; begin += height) {
+    const auto tile = [&](const Tensor& rows) { return rows.slice(0, begin, begin + height); };
+    Pass tile_pass = pass;
+    if (pass.row_keys.defined()) tile_pass.row_keys = tile(pass.batch.scored_row_keys);
+    const auto labels = std::span(pass.batch.labels).subspan(begin, std::min(height, scored - begin));
+    ops::copy(pass.context, sweep(tile_pass, tile(hidden), tile(pass.batch.targets), labels), tile(hidden_gradient));
+  }
+  divide_by_temperature(pass, hidden_gradient);
+  Tensor x_gradient = pass.context.activations({pass.batch.rows, hidden.size(1)});
+  ops::scatter_rows(pass.context, norm.backward(pass, hidden_gradient), pass.batch.scored_rows, {x_gradient});
+  return x_gradient;
+}
+
+}  // namespace braid

@@ -1,0 +1,143 @@
+#include "model/layers/linear.h"
+
+#include "backend/ops/dropout.h"
+#include "backend/ops/matmul.h"
+#include "backend/ops/rows.h"
+
+namespace braid {
+namespace {
+
+Tensor ranks_of(const Linear::Adapter& adapter, const Tensor& narrow) {
+  return narrow.narrow(1, adapter.first_rank, adapter.up.shape[1]);
+}
+
+}  // namespace
+
+Tensor Linear::forward(const Pass& pass, const Tensor& x) const {
+  Tensor y = forward_forgetting_input(pass, x);
+  pass.stash.push(learns() ? x : Tensor());
+  return y;
+}
+
+Tensor Linear::backward(const Pass& pass, const Tensor& gradient) const {
+  return backward_given_input(pass, gradient, pass.stash.pop());
+}
+
+bool Linear::learns() const {
+  return down || std::ranges::any_of(slabs, [](const Slab& slab) { return slab.weight.trainable; });
+}
+
+Linear Linear::narrowed(int64_t first, int64_t count) const {
+  Linear part = *this;
+  part.outputs = count;
+  for (Param* param : {&part.slabs[0].weight, &part.slabs[0].bias}) *param = param->narrowed(first, count);
+  for (Adapter& adapter : part.adapters) {
+    for (Param* param : {&adapter.up, &adapter.magnitude}) *param = param->narrowed(first, count);
+  }
+  return part;
+}
+
+Tensor Linear::forward_forgetting_input(const Pass& pass, const Tensor& x) const {
+  Tensor y = is_dora() ? dora_forward(pass, x) : project(pass, x);
+  served_forward(pass, x, y);
+  for (const Slab& slab : slabs) {
+    if (slab.bias && !pass.only_stashes) ops::add(pass.context, slab.outputs_in(y), pass.params.weight(slab.bias));
+  }
+  return y;
+}
+
+Tensor Linear::backward_given_input(const Pass& pass, const Tensor& gradient, const Tensor& x) const {
+  for (const Slab& slab : slabs) {
+    if (const auto bias = pass.params.gradient(slab.bias)) ops::sum_rows(pass.context, slab.outputs_in(gradient), bias);
+  }
+  return is_dora() ? dora_backward(pass, gradient, x) : project_backward(pass, gradient, x);
+}
+
+Tensor Linear::project(const Pass& pass, const Tensor& x) const {
+  Tensor y =
+      pass.context.empty({x.size(0), outputs}, ops::scalar_type(in_fp32 ? DType::f32 : pass.context.precision()));
+  const bool adapted = adapters_go_first(pass);
+  if (adapted) adapters_forward(pass, x, {y});
+  if (!pass.only_stashes) slabs_forward(pass, x, {y, adapted});
+  if (down && !adapted) adapters_forward(pass, x, {y, true});
+  return y;
+}
+
+Tensor Linear::project_backward(const Pass& pass, const Tensor& gradient, const Tensor& x) const {
+  Tensor x_gradient = pass.context.activations({gradient.size(0), slabs[0].weight.shape[1]});
+  const bool adapted = adapters_go_first(pass) && !drops(pass);
+  if (adapted) adapters_backward(pass, gradient, x, {x_gradient});
+  slabs_backward(pass, gradient, x, {x_gradient, adapted});
+  if (down && !adapted) adapters_backward(pass, gradient, x, {x_gradient, true});
+  return x_gradient;
+}
+
+void Linear::slabs_forward(const Pass& pass, const Tensor& x, const ops::Destination& y) const {
+  for (const Slab& slab : slabs)
+    pass.params.matrix(slab.weight).forward(pass.context, x, {slab.outputs_in(y.tensor), y.accumulate}, may_round);
+}
+
+void Linear::slabs_backward(const Pass& pass, const Tensor& gradient, const Tensor& x,
+                            const ops::Destination& x_gradient) const {
+  for (const Slab& slab : slabs) {
+    const Tensor part = slab.outputs_in(gradient);
+    pass.params.matrix(slab.weight)
+        .backward(pass.context, part, {x_gradient.tensor, x_gradient.accumulate || slab.first_output > 0}, may_round);
+    if (const auto weight = pass.params.gradient(slab.weight)) ops::matmul(pass.context, part.t(), x, weight);
+  }
+}
+
+// An adapter's product waits on memory, and a slab's on arithmetic. So where adapters write every output, the slab is
+// the one that reads the result back and adds to it. An fp8 product cannot add.
+bool Linear::adapters_go_first(const Pass& pass) const {
+  int64_t covered = 0;
+  for (const Adapter& adapter : adapters) covered += adapter.up.shape[0];
+  return covered == outputs && !(may_round && ops::rounds_to_fp8(pass.context, slabs[0].weight.shape));
+}
+
+Tensor Linear::dropped(const Pass& pass, const Tensor& x) const {
+  return drops(pass) ? ops::dropout(pass.context, x, pass.row_keys, dropout_salt, dropout) : x;
+}
+
+void Linear::adapters_forward(const Pass& pass, const Tensor& x, const ops::Destination& y) const {
+  const Tensor narrow = ops::matmul(pass.context, dropped(pass, x), pass.params.weight(down).t());
+  for (const Adapter& adapter : adapters) {
+    const Tensor ranks = ranks_of(adapter, narrow);
+    ops::scale(pass.context, ranks, adapter.scale);
+    if (pass.only_stashes) continue;
+    ops::matmul(pass.context, ranks, pass.params.weight(adapter.up).t(), {adapter.outputs_in(y.tensor), y.accumulate});
+  }
+  pass.stash.push(narrow);
+}
+
+void Linear::served_forward(const Pass& pass, const Tensor& x, const Tensor& y) const {
+  for (const AdapterRun& run : pass.adapter_runs) {
+    if (served.empty() || !served[run.adapter - 1].down) continue;
+    const Linear& adapted = served[run.adapter - 1];
+    const Tensor own = y.narrow(0, run.begin, run.rows);
+    adapted.adapters_forward(pass, x.narrow(0, run.begin, run.rows), {own, true});
+    if (adapted.is_dora())
+      ops::copy(pass.context, ops::multiplied(pass.context, own, adapted.kept_dora_factors(pass)[0]), own);
+  }
+}
+
+void Linear::adapters_backward(const Pass& pass, const Tensor& gradient, const Tensor& x,
+                               const ops::Destination& x_gradient) const {
+  const Tensor narrow = pass.stash.pop();
+  const Tensor narrow_gradient = pass.context.activations(narrow.sizes());
+  for (const Adapter& adapter : adapters) {
+    const Tensor part = adapter.outputs_in(gradient);
+    ops::matmul(pass.context, part.t(), ranks_of(adapter, narrow), pass.params.gradient(adapter.up));
+    ops::matmul(pass.context, part, pass.params.weight(adapter.up), {ranks_of(adapter, narrow_gradient)});
+    ops::scale(pass.context, ranks_of(adapter, narrow_gradient), adapter.scale);
+  }
+  ops::matmul(pass.context, narrow_gradient.t(), dropped(pass, x), pass.params.gradient(down));
+  if (drops(pass)) {
+    ops::add(pass.context, x_gradient.tensor,
+             dropped(pass, ops::matmul(pass.context, narrow_gradient, pass.params.weight(down))));
+  } else {
+    ops::matmul(pass.context, narrow_gradient, pass.params.weight(down), x_gradient);
+  }
+}
+
+}  // namespace braid

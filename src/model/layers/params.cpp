@@ -1,0 +1,56 @@
+#include "model/layers/params.h"
+
+#include "base/error.h"
+
+namespace braid {
+namespace {
+
+Tensor view_of(const Param& param, const Tensor& flat) {
+  if (param.coding != Coding::none)
+    return flat.narrow(0, coded_bytes(param.coding, param.offset),
+                       coded_bytes(param.coding, element_count(param.shape)));
+  // One call, since a token's pass makes hundreds of these.
+  const int64_t strides[] = {param.shape.back(), 1};
+  return flat.as_strided(param.shape, at::IntArrayRef(strides).slice(2 - param.shape.size()),
+                         flat.storage_offset() + param.offset);
+}
+
+}  // namespace
+
+Param Param::narrowed(int64_t first, int64_t count) const {
+  if (!*this) return {};
+  Param part = *this;
+  part.offset += first * (element_count(shape) / shape[0]);
+  part.shape[0] = count;
+  return part;
+}
+
+void Params::take_back() {
+  weights_.clear();
+  gradients_.clear();
+}
+
+void Params::restart_gradients(int group) {
+  written_.erase(written_.lower_bound({group, 0}), written_.lower_bound({group + 1, 0}));
+}
+
+Tensor Params::weight(const Param& param) const {
+  if (!param) return {};
+  const auto group = weights_.find(param.group);
+  expect(group != weights_.end(), "a unit uses only the groups that it names");
+  return view_of(param, group->second);
+}
+
+ops::WeightMatrix Params::matrix(const Param& param) const {
+  return {weight(param), param.coding, param.shape[0], param.shape[1]};
+}
+
+ops::Destination Params::gradient(const Param& param) {
+  if (!param.trainable) return {};
+  const auto group = gradients_.find(param.group);
+  expect(group != gradients_.end(), "gradients are written only where the program says so");
+  const bool first_write = written_.emplace(param.group, param.offset).second;
+  return {view_of(param, group->second), !first_write};
+}
+
+}  // namespace braid

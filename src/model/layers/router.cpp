@@ -1,0 +1,53 @@
+#include "model/layers/router.h"
+
+#include "model/layers/sequence_loads.h"
+#include "backend/ops/rows.h"
+
+namespace braid {
+
+RoutedTokens Router::forward(const Pass& pass, const Tensor& x) const {
+  const ops::Routes routes = choose_or_replay(pass, projection.forward(pass.with_only_stashes(false), x));
+  RoutedTokens routed{x, routes.kept, ops::routing_gains(pass.context, rule, routes)};
+  if (pass.objective == nullptr) return routed;
+
+  const SequenceLoads loads(pass, rule, routes.chosen);
+  const ops::RouterPenalties owed = penalties(pass, balancing.balance_coefficient > 0 ? loads.crowding() : Tensor(),
+                                              balancing.z_coefficient > 0 ? loads.repeats() : Tensor());
+  // Recompute's second forward counts nothing again.
+  if (const RoutingTally* tally = pass.experts.tally; tally != nullptr && pass.replayed == nullptr) {
+    loads.add_to(tally->loads[place], routes.kept);
+    ops::add_router_penalties(pass.context, rule, routes.logits, owed, tally->penalties);
+  }
+  for (const Tensor& kept : {owed.repeats, owed.crowding, routes.kept, routes.chosen, routes.logits})
+    pass.stash.push(kept);
+  return routed;
+}
+
+Tensor Router::backward(const Pass& pass, const Tensor& gains_gradient) const {
+  const ops::Routes routes{pass.stash.pop(), pass.stash.pop(), pass.stash.pop()};
+  Tensor crowding = pass.stash.pop();
+  const ops::RouterPenalties owed = penalties(pass, std::move(crowding), pass.stash.pop());
+  return projection.backward(pass, ops::routing_backward(pass.context, rule, routes, gains_gradient, owed));
+}
+
+// A second forward must not choose otherwise, whatever its rounding: other ranks expect the same tokens.
+ops::Routes Router::choose_or_replay(const Pass& pass, const Tensor& logits) const {
+  if (pass.replayed != nullptr) return {logits, pass.replayed->pop(), pass.replayed->pop()};
+  const Tensor chosen = ops::choose_experts(pass.context, rule, logits, pass.params.weight(bias));
+  ops::Routes routes{logits, chosen, chosen};
+  if (balancing.capacity_factor > 0 && pass.objective != nullptr) {
+    routes.kept = within_capacities(
+        pass, rule, balancing.capacity_factor, chosen,
+        balancing.keeps_likeliest ? ops::probabilities_of_choices(pass.context, rule, logits, chosen) : Tensor());
+  }
+  if (pass.recorded != nullptr) pass.recorded->insert(pass.recorded->end(), {routes.chosen, routes.kept});
+  return routes;
+}
+
+ops::RouterPenalties Router::penalties(const Pass& pass, Tensor crowding, Tensor repeats) const {
+  const double weight = pass.experts.tally != nullptr ? pass.experts.tally->token_weight : 1;
+  return {std::move(crowding), weight * balancing.balance_coefficient, std::move(repeats),
+          weight * balancing.z_coefficient};
+}
+
+}  // namespace braid

@@ -1,0 +1,115 @@
+#include "model/layers/sequence_loads.h"
+
+#include <cmath>
+
+#include "base/error.h"
+#include "backend/ops/permute.h"
+#include "backend/ops/rows.h"
+
+namespace braid {
+namespace {
+
+constexpr int64_t kLeastCapacity = 4;
+
+template <typename T>
+Tensor upload_column(const Pass& pass, const std::vector<T>& values) {
+  return pass.context.upload(values).unsqueeze(1);
+}
+
+Tensor segment_of_each_row(const Pass& pass, RowShare share) {
+  std::vector<int64_t> segments;
+  for (int64_t segment = 0; const ops::AttentionSpan& span : pass.batch.spans)
+    segments.resize(share.count_of(span.query_begin + span.queries), segment++);
+  return upload_column(pass, segments);
+}
+
+void sum_over_sequence_ranks(const Pass& pass, const Tensor& values) {
+  if (!pass.batch.is_divided() || values.numel() == 0) return;
+  const Tensor staging = pass.context.empty({values.numel()});
+  if (!pass.context.dry()) pass.batch.sequence.all_reduce(values.view(-1), staging);
+}
+
+Tensor own_rows_in(const Pass& pass, const Tensor& all) {
+  return all.slice(0, pass.batch.sequence.rank(), all.size(0), pass.batch.sequence.size());
+}
+
+// The others add zeros to each rank's values, so all get them exactly.
+Tensor of_all_rows(const Pass& pass, const Tensor& own) {
+  if (!pass.batch.is_divided() || !own.defined()) return own;
+  const Tensor sums = pass.context.zeros({pass.batch.all_rows, own.size(1)});
+  ops::copy(pass.context, own, own_rows_in(pass, sums));
+  sum_over_sequence_ranks(pass, sums);
+  Tensor all = pass.context.empty(sums.sizes(), own.scalar_type());
+  ops::copy(pass.context, sums, all);
+  return all;
+}
+
+}  // namespace
+
+SequenceLoads::SequenceLoads(const Pass& pass, const ops::RoutingRule& rule, const Tensor& chosen)
+    : pass_(pass), rule_(rule), segment_of_token_(segment_of_each_row(pass, pass.batch.sequence.row_share())) {
+  const std::vector<int64_t>& prefixes = pass.batch.prefixes;
+  const std::set<int64_t> continued(prefixes.begin(), prefixes.end());
+  for (int64_t segment = 0; segment < std::ssize(prefixes); ++segment) {
+    if (!continued.contains(segment)) segments_.insert(segments_.end(), {segment, prefixes[segment]});
+  }
+  ops::Context& context = pass.context;
+  counts_ =
+      ops::sum_picked_rows(context, ops::count_choices(context, rule, chosen, segment_of_token_, std::ssize(prefixes)),
+                           context.upload(segments_).view({std::ssize(segments_) / 2, 2}));
+}
+
+Tensor SequenceLoads::crowding() const {
+  ops::Context& context = pass_.context;
+  std::vector<float> factors;
+  std::vector<int64_t> sequences;
+  std::vector<int64_t> their_segments;
+  for (int64_t at = 0; at < std::ssize(segments_); ++at) {
+    if (segments_[at] < 0) continue;
+    if (at % 2 == 0) factors.push_back(1.F * rule_.experts / (rule_.chosen * pass_.batch.spans[segments_[at]].keys));
+    sequences.push_back(at / 2);
+    their_segments.push_back(segments_[at]);
+  }
+  const Tensor counts = context.empty(counts_.sizes());
+  ops::copy(context, counts_, counts);
+  sum_over_sequence_ranks(pass_, counts);
+  const Tensor of_sequences = ops::multiplied(context, counts, upload_column(pass_, factors));
+  const Tensor of_segments = context.empty({std::ssize(pass_.batch.spans), counts.size(1)});
+  ops::scatter_rows(context, ops::sum_picked_rows(context, of_sequences, upload_column(pass_, sequences)),
+                    context.upload(their_segments), {of_segments});
+  return ops::sum_picked_rows(context, of_segments.narrow(1, 0, rule_.experts), segment_of_token_);
+}
+
+Tensor SequenceLoads::repeats() const {
+  std::vector<float> of_segments(pass_.batch.spans.size());
+  for (const int64_t segment : segments_) {
+    if (segment >= 0) ++of_segments[segment];
+  }
+  return ops::sum_picked_rows(pass_.context, upload_column(pass_, of_segments), segment_of_token_);
+}
+
+void SequenceLoads::add_to(const Tensor& loads, const Tensor& kept) const {
+  ops::Context& context = pass_.context;
+  ops::sum_rows(context, counts_, {loads, true});
+  const Tensor of_kept = ops::count_choices(context, rule_, kept, segment_of_token_, std::ssize(pass_.batch.spans));
+  ops::sum_rows(context, of_kept.slice(1, rule_.experts), {loads.slice(0, rule_.experts), true});
+}
+
+Tensor within_capacities(const Pass& pass, const ops::RoutingRule& rule, double factor, const Tensor& chosen,
+                         const Tensor& probabilities) {
+  expect(!pass.batch.attended_rows.defined(), "sequences that drop tokens share none");
+  std::vector<int64_t> capacities(pass.batch.spans.size());
+  std::ranges::transform(pass.batch.spans, capacities.begin(), [&](const ops::AttentionSpan& span) {
+    // In fp32, as DeepSpeed rounds it.
+    const float share = static_cast<float>(1.0 * span.keys / rule.experts) * static_cast<float>(factor * rule.chosen);
+    return std::max(kLeastCapacity, static_cast<int64_t>(std::ceil(std::min<double>(share, span.keys))));
+  });
+  const Tensor all_chosen = of_all_rows(pass, chosen);
+  const Tensor all_kept = ops::within_capacity(pass.context, rule, all_chosen, of_all_rows(pass, probabilities),
+                                               segment_of_each_row(pass, {}), pass.context.upload(capacities));
+  Tensor kept = pass.context.empty(chosen.sizes(), chosen.scalar_type());
+  ops::copy(pass.context, own_rows_in(pass, all_kept), kept);
+  return kept;
+}
+
+}  // namespace braid

@@ -1,0 +1,268 @@
+#include "model/source/model_source.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "config/recipes.h"
+#include "config/settings.h"
+#include "base/error.h"
+#include "model/source/model_folder.h"
+#include "data/formats/row_shapes.h"
+#include "hub/names.h"
+#include "checkpoint/storage/manifest.h"
+
+namespace braid {
+namespace {
+
+using std::filesystem::exists;
+
+// Also notes which commit a hub name stands for.
+Path folder_of_model(ModelSource& source, const std::string& name, const std::string& revision, hub::Files files,
+                     const Commits& pinned) {
+  const bool is_local = std::filesystem::is_directory(name);
+  Path folder = hub::model_folder(name, !is_local && pinned.contains(name) ? pinned.at(name) : revision, files);
+  if (is_local) refuse_unfinished_run(folder);
+  if (!is_local && hub::is_commit(folder.filename().native())) source.commits[name] = folder.filename();
+  return folder;
+}
+
+std::string text_member(const Json& object, std::string_view key) {
+  const Json* member = find_member(object, key);
+  return member != nullptr && member->is_string() ? member->get<std::string>() : "";
+}
+
+void read_changes_to_base(ModelSource& source) {
+  source.base_record = read_json_object(source.adapter / kChangedBaseFile);
+  const Json& changes = source.base_record;
+  if (const Json* overrides = find_member(changes, "model_overrides")) source.overrides.update(*overrides);
+  if (const Json* name = find_member(changes, "quantize")) {
+    if (std::ranges::count(kCodingNames, text_member(changes, "quantize")) == 0)
+      throw InputError("{}: quantize is {}, which is not implemented", source.adapter / kChangedBaseFile,
+                       excerpt(*name));
+    source.trained_on = coding_named(name->get<std::string>());
+  }
+  if (const Json* seed = find_member(changes, "random_seed");
+      seed != nullptr && source.random_seed != seed->get<int64_t>()) {
+    throw InputError("{} was trained on random weights, and works only with --init random --seed {}", source.adapter,
+                     to_line(*seed));
+  }
+}
+
+void find_base_of_adapter(ModelSource& source, const Options& options, hub::Files files, const Commits& pinned) {
+  const Path config_path = source.adapter / "adapter_config.json";
+  const Json config = read_json_object(config_path);
+  const bool recorded = options.base_model.empty();
+  source.base_name = recorded ? text_member(config, "base_model_name_or_path") : options.base_model;
+  source.base_is_named = !recorded;
+  // A folder that has the hub name of the base is judged by its contents.
+  const bool has_revision =
+      recorded && !(std::filesystem::is_directory(source.base_name) && exists(source.adapter / kChangedBaseFile));
+  source.base_revision = has_revision ? text_member(config, "revision") : "";
+  if (source.base_name.empty()) throw InputError("{}: names no base model; give one with --base-model", config_path);
+  try {
+    source.base = folder_of_model(source, source.base_name, source.base_revision, files, pinned);
+  } catch (const InputError& error) {
+    throw InputError("{}\nThat is the base of the adapter {}; --base-model names another", error.what(),
+                     source.adapter);
+  }
+  if (holds_adapter(source.base)) throw InputError("{} is an adapter, so it cannot be another's base", source.base);
+  if (exists(source.adapter / kChangedBaseFile)) read_changes_to_base(source);
+  if (exists(source.adapter / "chat_template.jinja"))
+    source.text.chat_template = source.adapter / "chat_template.jinja";
+}
+
+ModelSource named_source(const Options& options) {
+  ModelSource source{.base_name = options.model, .base_revision = options.model_revision};
+  if (options.init == "random") source.random_seed = options.seed;
+  return source;
+}
+
+// Other tools' configs name the template of the model's own family.
+bool names_own_template(const std::string& name, const Json& config) {
+  if ((name != "qwen2" && name != "qwen3") || exists(name)) return false;
+  if (text_member(config, "model_type").starts_with(name)) return true;
+  throw InputError("chat_template: Braid has no template of {} for a model of type {}; name a Jinja file", name,
+                   text_member(config, "model_type"));
+}
+
+void apply_changes(ModelSource& source, const Options& options) {
+  if (!options.model_overrides.text.empty()) source.overrides.update(Json::parse(options.model_overrides.text));
+  const std::string& name = options.chat_template;
+  if (!name.empty() && !names_own_template(name, source.config)) {
+    source.text.chat_template = name;
+    source.text.trained.reset();
+  }
+  source.text.system_prompt = options.system_prompt;
+  source.text.prompt_format = options.prompt_format;
+  source.text.alpaca_prompt = options.alpaca_prompt;
+  if (!options.chat_template_kwargs.text.empty())
+    source.text.variables = Json::parse(options.chat_template_kwargs.text);
+  if (!options.special_tokens.text.empty()) source.text.special_tokens = Json::parse(options.special_tokens.text);
+  source.coding = options.quantize.empty() ? source.trained_on : coding_named(options.quantize);
+}
+
+Options first_options_of(const Json& run) {
+  Options first;
+  for (const char* name : {"model", "base_model", "model_revision", "model_overrides", "init", "seed", "chat_template",
+                           "special_tokens", "quantize"}) {
+    restore_option(first, find_option(name, kTrain, name), run.at("options"));
+  }
+  return first;
+}
+
+// A checkpoint that has no record of them has the options that they came from.
+PromptDefaults prompt_defaults_of(const Json& run, const ModelSource& source) {
+  Json recorded = run.value("prompt_defaults", Json::object());
+  if (!run.contains("prompt_defaults")) {
+    for (const char* name : {"system_prompt", "chat_template_kwargs", "alpaca_prompt"}) {
+      if (const Json* value = find_member(run.at("options"), name)) recorded[name] = *value;
+    }
+    if (recorded.value("alpaca_prompt", false) && exists(source.file("tokenizer.json"))) {
+      recorded["layout"] = "alpaca";
+      recorded["text_prefix"] = text_prefix_of(
+          load_text_format(source.tokenizer_folder(), {}, 0, TemplateUse::rows, source.model_type()).tokenizer);
+    }
+  }
+  const std::optional<PromptDefaults> defaults = PromptDefaults::from_json(recorded);
+  if (!defaults) throw InputError("{}: prompt_defaults is damaged", source.checkpoint / kManifestFile);
+  return *defaults;
+}
+
+// It has only what was trained. The tokenizer, and an adapter's base, are those of the model that its run began with.
+ModelSource find_checkpoint(const Options& options, hub::Files files) {
+  if (options.init == "random" || !options.model_revision.empty())
+    throw InputError("{} is a checkpoint, so init and model_revision have no effect", options.model);
+  const Json run = read_manifest(options.model).at("run");
+  Options first = first_options_of(run);
+  if (!options.base_model.empty()) {
+    first.model = options.base_model;
+    first.base_model = first.model_revision = "";
+  }
+  const bool needs_base_weights = run.contains("adapter_config") && first.init != "random";
+  ModelSource source;
+  try {
+    const Json* commits = options.base_model.empty() ? find_member(run, "commits") : nullptr;
+    source = find_model(first, needs_base_weights ? files : hub::Files::without_weights,
+                        commits == nullptr ? Commits() : commits->get<Commits>());
+  } catch (const InputError& error) {
+    throw InputError("{}\nThat is the model that the checkpoint {} began from; --base-model names another",
+                     error.what(), options.model);
+  }
+  if (!source.checkpoint.empty()) throw InputError("{} is a checkpoint, so it cannot be another's base", first.model);
+  source.checkpoint = options.model;
+  source.base_is_named = !options.base_model.empty();
+  source.run = run;
+  source.config = run.at("config");
+  source.trained_on = source.coding;
+  source.text.trained = prompt_defaults_of(run, source);
+  apply_changes(source, options);
+  return source;
+}
+
+// The most tokens that the model is made to see at once. YaRN stretches that without always saying so.
+int64_t context_of(const ModelSource& source) {
+  constexpr double kNoLimit = std::numeric_limits<int32_t>::max();
+  Json config = source.config;
+  config.update(source.overrides);
+  const auto number = [](const Json& object, const char* key, double otherwise) {
+    const Json* value = find_member(object, key);
+    return value != nullptr && value->is_number() ? value->get<double>() : otherwise;
+  };
+  double context = number(config, "max_position_embeddings", kNoLimit);
+  for (const char* key : {"rope_scaling", "rope_parameters"}) {
+    const Json* rope = find_member(config, key);
+    if (rope == nullptr || !rope->is_object() || rope->value("rope_type", rope->value("type", Json())) != "yarn")
+      continue;
+    context =
+        std::max(context, number(*rope, "original_max_position_embeddings", context) * number(*rope, "factor", 1));
+  }
+  return static_cast<int64_t>(std::clamp(context, 2.0, kNoLimit));
+}
+
+}  // namespace
+
+std::string ModelSource::model_type() const {
+  const Json* type = find_member(config, "model_type");
+  return type != nullptr && type->is_string() ? type->get<std::string>() : "";
+}
+
+Path ModelSource::file(std::string_view name) const {
+  return !adapter.empty() && exists(adapter / name) ? adapter / name : base / name;
+}
+
+ModelSource find_model(const Options& options, hub::Files files, const Commits& pinned) {
+  if (exists(Path(options.model) / kManifestFile) && !exists(Path(options.model) / "config.json") &&
+      !holds_adapter(options.model))
+    return find_checkpoint(options, files);
+  ModelSource source = named_source(options);
+  source.base = folder_of_model(source, options.model, options.model_revision, files, pinned);
+  if (holds_adapter(source.base)) {
+    source.adapter = source.base;
+    find_base_of_adapter(source, options, files, pinned);
+  } else if (!options.base_model.empty()) {
+    throw InputError("base_model is for adapters, and {} has no adapter_config.json", source.base);
+  }
+  if (source.commits.contains(source.base_name)) source.base_revision = source.commits.at(source.base_name);
+  if (std::filesystem::is_directory(source.base_name)) {
+    source.base_name = std::filesystem::absolute(source.base_name).lexically_normal();
+  }
+  source.config = read_json_object(source.base / "config.json");
+  if (const auto rows = source.adapter.empty() ? std::nullopt : vocabulary_of_adapter(source.adapter))
+    source.config["vocab_size"] = *rows;
+  apply_changes(source, options);
+  return source;
+}
+
+std::optional<ModelSource> carried_model(const Options& options) {
+  const std::optional<std::string_view> config = carried_config(options.model);
+  if (options.recipe.empty() || !config || !options.model_revision.empty() || exists(options.model))
+    return std::nullopt;
+  ModelSource source = named_source(options);
+  source.base = options.model;
+  source.config = Json::parse(*config);
+  apply_changes(source, options);
+  return source;
+}
+
+TextFormat text_format_of(const ModelSource& source, std::time_t now) {
+  return load_text_format(source.tokenizer_folder(), source.text, now, TemplateUse::requests, source.model_type());
+}
+
+std::optional<TextFormat> find_text_format(const ModelSource& source, std::time_t now) {
+  if (!exists(source.file("tokenizer.json")) && !source.text.needs_tokenizer()) return std::nullopt;
+  return load_text_format(source.tokenizer_folder(), source.text, now, TemplateUse::rows, source.model_type());
+}
+
+std::map<std::string, std::string> exported_templates(const ModelSource& source,
+                                                      const std::optional<PromptDefaults>& trained) {
+  TextChanges changes = source.text;
+  if (trained) changes.trained = trained;
+  return chat_template_files(source.tokenizer_folder(), changes);
+}
+
+DataRequest data_request(const ModelSource& source, const Options& options) {
+  const Json* vocab_size =
+      find_member(source.overrides.contains("vocab_size") ? source.overrides : source.config, "vocab_size");
+  if (vocab_size == nullptr || !vocab_size->is_number() || *vocab_size < 1) {
+    throw InputError("{}: vocab_size must be a whole number", source.base / "config.json");
+  }
+  DataRequest request{.reading = reading_of(options),
+                      .max_length = options.max_length.value_or(context_of(source)),
+                      .vocab_size = vocab_size->get<int64_t>(),
+                      .system_prompt = options.system_prompt,
+                      .drop_long_rows = options.drop_long_rows,
+                      .alpaca_prompt = options.alpaca_prompt,
+                      .row_shapes = options.row_shapes};
+  check_shape_names(options.row_shapes);
+  if (options.completion_only_loss && options.train_on != "all")
+    throw InputError("completion_only_loss has no effect unless train_on is all");
+  if (options.train_on == "last") request.train_on = TrainOn::last;
+  if (options.train_on == "all")
+    request.train_on = options.completion_only_loss ? TrainOn::all_but_prompt : TrainOn::all;
+  if ((options.alpaca_prompt || !options.row_shapes.empty()) && options.task != "sft")
+    throw InputError("alpaca_prompt and row_shapes are for task sft");
+  if (options.task != "sft") request.kind = options.task == "dpo" ? RowKind::pair : RowKind::prompt;
+  return request;
+}
+
+}  // namespace braid

@@ -1,1 +1,0 @@
-braid_folder(models USES nn)

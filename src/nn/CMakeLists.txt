@@ -1,1 +1,0 @@
-braid_folder(nn USES comm)

@@ -1,1 +1,0 @@
-braid_folder(ops USES kernels disk PUBLIC libtorch WITHOUT ${without_cudnn})

@@ -1,1 +1,0 @@
-braid_folder(pretrained USES data models runtime)

@@ -1,1 +1,0 @@
-braid_folder(runtime USES schedule nn state)

@@ -1,1 +1,0 @@
-braid_folder(saving USES core PRIVATE ${CMAKE_DL_LIBS})

@@ -1,1 +1,0 @@
-braid_folder(schedule USES core)

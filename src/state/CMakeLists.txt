@@ -1,1 +1,0 @@
-braid_folder(state USES comm saving)

@@ -1,1 +1,0 @@
-braid_folder(task USES generate reward)

@@ -1,0 +1,2 @@
+braid_folder(report USES config storage)
+braid_embed(braid_report style.inc style.css)

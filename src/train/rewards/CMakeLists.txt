@@ -1,0 +1,2 @@
+braid_folder(rewards USES source)
+braid_embed(braid_rewards host_script.inc host.py)

@@ -1,0 +1,90 @@
+#include "train/rewards/built_in.h"
+
+#include <charconv>
+#include <cmath>
+
+#include "data/formats/field.h"
+#include "train/rewards/final_number.h"
+#include "text/tokenizer/regex.h"
+#include "text/tokenizer/utf8.h"
+
+namespace braid {
+
+namespace {
+
+class Rule final : public Reward {
+ public:
+  using Value = std::function<double(const Attempt&)>;
+  using Takes = std::function<bool(std::string_view reference)>;
+
+  explicit Rule(Value value, Takes takes = nullptr) : value_(std::move(value)), takes_(std::move(takes)) {}
+
+  Grades grade(std::span<const Attempt> attempts, const Occasion& /*occasion*/) override {
+    Grades grades;
+    for (const Attempt& attempt : attempts) {
+      try {
+        grades.values.push_back(takes(attempt.reference) ? std::optional(value_(attempt)) : std::nullopt);
+      } catch (const InputError& error) {
+        throw RewardFailed("{}: {}", attempt.origin, error.what());
+      }
+    }
+    return grades;
+  }
+  bool takes(std::string_view reference) const override { return !takes_ || takes_(reference); }
+
+ private:
+  Value value_;
+  Takes takes_;
+};
+
+Rule length_rule(const std::string& wanted) {
+  uint32_t characters = 0;
+  const auto [end, error] = std::from_chars(wanted.data(), wanted.data() + wanted.size(), characters);
+  if (error != std::errc() || end != wanted.data() + wanted.size())
+    throw InputError("it takes a number of characters, as in length:200");
+  return Rule([characters](const Attempt& attempt) {
+    const int64_t length =
+        std::ssize(attempt.completion) - std::ranges::count_if(attempt.completion, tokenizer::continues_character);
+    return static_cast<double>(-std::abs(length - characters)) / 100;
+  });
+}
+
+bool matches_exactly(const Attempt& attempt) {
+  const std::string_view said = trim(attempt.completion);
+  const Json* accepted = find_member(attempt.row, "answer");
+  const auto is_said = [&](const Json& one) {
+    return one.is_string() && trim(one.get_ref<const std::string&>()) == said;
+  };
+  return said == trim(attempt.reference) ||
+         (accepted != nullptr && accepted->is_array() && std::any_of(accepted->begin(), accepted->end(), is_said));
+}
+
+Rule rule_named(std::string_view name, const std::optional<std::string>& argument) {
+  if (name == "length") return length_rule(argument.value_or("0"));
+  if (name == "regex") {
+    if (argument.value_or("").empty()) throw InputError("it takes a pattern, as in regex:^[A-Z]");
+    return Rule([pattern = tokenizer::Regex::of_user(*argument)](const Attempt& attempt) {
+      return pattern.found_in(attempt.completion);
+    });
+  }
+  if (name == "json" && !argument) return Rule([](const Attempt& attempt) { return Json::accept(attempt.completion); });
+  if (name == "exact_match" && !argument) {
+    return Rule(matches_exactly, [](std::string_view reference) { return !reference.empty(); });
+  }
+  if (name == "numeric" && !argument) {
+    return Rule(
+        [](const Attempt& attempt) { return final_number(attempt.completion) == reference_number(attempt.reference); },
+        [](std::string_view reference) { return reference_number(reference).has_value(); });
+  }
+  throw InputError(
+      "it must be numeric, exact_match, regex:PATTERN, json, length, length:CHARACTERS, FILE.py:FUNCTION or "
+      "exec:COMMAND");
+}
+
+}  // namespace
+
+std::unique_ptr<Reward> built_in_reward(std::string_view name, const std::optional<std::string>& argument) {
+  return std::make_unique<Rule>(rule_named(name, argument));
+}
+
+}  // namespace braid

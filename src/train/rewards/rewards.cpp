@@ -1,0 +1,138 @@
+#include "train/rewards/rewards.h"
+
+#include <cmath>
+#include <filesystem>
+
+#include "config/settings.h"
+#include "base/log.h"
+#include "data/formats/prompts.h"
+#include "train/rewards/built_in.h"
+#include "train/rewards/programs.h"
+
+namespace braid {
+
+namespace {
+
+constexpr double kUsualTimeoutSeconds = 300;
+
+// What the option says of one reward.
+struct RewardName {
+  explicit RewardName(const std::string& given) {
+    const size_t colon = given.find(':');
+    name = fold_name(given.substr(0, colon));
+    if (colon != std::string::npos) argument = given.substr(colon + 1);
+    if (const size_t suffix = given.rfind(".py:"); name != "exec" && name != "regex" && suffix != std::string::npos) {
+      file = given.substr(0, suffix + 3);
+      name = given.substr(suffix + 4);
+    }
+  }
+
+  bool is_command() const { return file.empty() && name == "exec" && !trim(argument.value_or("")).empty(); }
+
+  std::string name;
+  std::optional<std::string> argument;
+  std::string file;
+};
+
+std::vector<double> weights_of(const Options& options) {
+  return weights_for(options.reward_weights, "reward_weights", options.reward.size(), "reward");
+}
+
+auto naming_reward(const std::string& given, const auto& work) {
+  try {
+    return work();
+  } catch (const InputError& error) {
+    throw InputError("reward {}: {}", given, error.what());
+  }
+}
+
+std::set<std::string> columns_of(std::span<const Dataset* const> datasets) {
+  std::set<std::string> columns;
+  for (const Dataset* prompts : datasets) {
+    for (int64_t row = 0; row < prompts->size(); ++row) {
+      const Json fields = prompts->fields(row);
+      for (const auto& [name, value] : fields.items()) columns.insert(name);
+    }
+  }
+  return columns;
+}
+
+}  // namespace
+
+void check_reward_options(const Options& options) {
+  weights_of(options);
+  bool runs_a_program = false;
+  for (const std::string& given : options.reward) {
+    const RewardName reward(given);
+    if (reward.file.empty() && !reward.is_command()) {
+      naming_reward(given, [&] { return built_in_reward(reward.name, reward.argument); });
+    } else {
+      runs_a_program = true;
+    }
+  }
+  if (options.reward_timeout && !runs_a_program)
+    throw InputError("reward_timeout has no effect without a reward of your own");
+}
+
+Rewards::Rewards(const Options& options, std::span<const Dataset* const> prompts) {
+  const double timeout = options.reward_timeout.value_or(Duration{kUsualTimeoutSeconds}).seconds;
+  const std::vector<double> weights = weights_of(options);
+  std::map<std::string, int> namesakes;
+  for (const std::string& given : options.reward) {
+    const RewardName named(given);
+    std::unique_ptr<Reward> reward = naming_reward(given, [&] {
+      if (named.is_command()) return command_reward(*named.argument, timeout);
+      if (named.file.empty()) return built_in_reward(named.name, named.argument);
+      const std::string file = with_home(named.file);
+      if (!std::filesystem::is_regular_file(file)) throw InputError("there is no file {}", file);
+      return python_reward(file, named.name, columns_of(prompts), timeout);
+    });
+    if (named.is_command() || !named.file.empty()) timeout_seconds_ = timeout;
+    const int count = ++namesakes[named.name];
+    entries_.push_back({given, count > 1 ? fmt::format("{} {}", named.name, count) : named.name,
+                        weights[entries_.size()], std::move(reward)});
+  }
+  for (const Dataset* dataset : prompts) check_references(*dataset);
+}
+
+void Rewards::check_references(const Dataset& prompts) const {
+  for (const Entry& entry : entries_) {
+    if (entry.reward->takes("")) continue;
+    std::vector<int64_t> left_out;
+    for (int64_t row = 0; row < prompts.size(); ++row) {
+      if (!entry.reward->takes(recognise_prompt(prompts.fields(row)).reference)) left_out.push_back(row);
+    }
+    if (left_out.empty()) continue;
+    const std::string cause = fmt::format("{}: the row has no answer that the reward {} can compare with",
+                                          prompts.origin(left_out[0]), entry.given);
+    if (std::ssize(left_out) == prompts.size())
+      throw InputError("{}, and nor has any other. It belongs in a field called answer", cause);
+    log::warn("{}. It is left out for {} of {} rows", cause, left_out.size(), prompts.size());
+  }
+}
+
+Json Rewards::grade(std::span<const Attempt> attempts, const Occasion& occasion) {
+  std::vector<Json> verdicts(attempts.size(), Json{{"reward", nullptr}});
+  Json metrics = Json::object();
+  for (const Entry& entry : std::span(entries_).first(attempts.empty() ? 0 : entries_.size())) {
+    Grades grades;
+    try {
+      grades = entry.reward->grade(attempts, occasion);
+    } catch (const RewardFailed& error) {
+      throw RewardFailed("the reward {} failed on {}", entry.given, error.what());
+    }
+    for (size_t i = 0; i < attempts.size(); ++i) {
+      Json& verdict = verdicts[i];
+      const std::optional<double> value = grades.values[i];
+      verdict["rewards"][entry.name] = value ? Json(*value) : Json();
+      if (value)
+        verdict["reward"] = (verdict["reward"].is_null() ? 0 : verdict["reward"].get<double>()) + entry.weight * *value;
+      for (const auto& [column, values] : grades.columns.items()) verdict["logged"][column] = values[i];
+    }
+    for (const auto& [name, values] : grades.metrics.items())
+      std::ranges::copy(values, std::back_inserter(metrics[name]));
+  }
+  return {{"verdicts", std::move(verdicts)}, {"metrics", std::move(metrics)}};
+}
+
+}  // namespace braid

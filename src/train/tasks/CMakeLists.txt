@@ -1,0 +1,1 @@
+braid_folder(tasks USES generate rewards)

@@ -1,0 +1,36 @@
+#include "train/tasks/advantages.h"
+
+#include <cmath>
+
+namespace braid {
+
+Spread spread_of(std::span<const std::optional<double>> values) {
+  std::vector<double> present;
+  for (const std::optional<double>& value : values) {
+    if (value) present.push_back(*value);
+  }
+  if (present.empty()) return {NAN, NAN};
+  const auto count = static_cast<double>(present.size());
+  double above_first = 0;
+  for (const double value : present) above_first += value - present[0];
+  const double mean = present[0] + above_first / count;
+  double squares = 0;
+  for (const double value : present) squares += (value - mean) * (value - mean);
+  return {mean, std::sqrt(squares / (count - 1))};
+}
+
+std::vector<double> advantages_of(std::span<const std::optional<double>> rewards, size_t group_size,
+                                  std::string_view scale) {
+  constexpr double kLeastDeviation = 1e-4;
+  const Spread batch = spread_of(rewards);
+  std::vector<double> advantages;
+  for (; !rewards.empty(); rewards = rewards.subspan(group_size)) {
+    const Spread group = spread_of(rewards.first(group_size));
+    const double divisor = scale == "none" ? 1 : (scale == "batch" ? batch : group).deviation + kLeastDeviation;
+    for (const std::optional<double>& reward : rewards.first(group_size))
+      advantages.push_back(reward && *reward != group.mean ? (*reward - group.mean) / divisor : 0);
+  }
+  return advantages;
+}
+
+}  // namespace braid

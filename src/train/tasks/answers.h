@@ -1,0 +1,25 @@
+#pragma once
+
+#include "inference/generate/questions.h"
+#include "engine/engine.h"
+#include "train/rewards/rewards.h"
+
+namespace braid {
+
+// Every rank makes these calls, does a share of the work, and gets all results. If one is told to stop, all throw
+// Interrupted; and if a reward fails on one, all throw that.
+
+std::vector<WholeAnswer> answer_all(Engine& engine, const GeneratorLimits& limits, int64_t count,
+                                    const std::function<Request(int64_t index)>& request_for,
+                                    const Occasion& occasion = {});
+
+struct Judgement {
+  std::vector<Json> verdicts;  // one for each answer, as Rewards gives them
+  Json figures;                // their means and spreads, for a log
+};
+
+// The answers are as many for each of the rows, in their order. One row's are graded together.
+Judgement judge(Rewards& rewards, Comm& everyone, const TextFormat& text, const Dataset& prompts,
+                std::span<const int64_t> rows, std::span<const WholeAnswer> answers, const Occasion& occasion);
+
+}  // namespace braid

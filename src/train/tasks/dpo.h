@@ -1,0 +1,27 @@
+#pragma once
+
+#include "train/tasks/task.h"
+
+namespace braid {
+
+// Direct preference optimisation. Of each two rows, the first is the chosen one. The reference is scored before the
+// first step, so no second copy of the weights is ever held.
+class Dpo final : public Task {
+ public:
+  using Task::Task;
+
+  Json score_reference(const Json& cached) override;
+  Lesson lesson(const Occasion& occasion) override;
+  StepLoss learn(double loss_scale, const std::function<void(Objective&)>& run) override;
+  Json evaluate(const Occasion& occasion) override;
+
+ private:
+  Json reference_of(const Dataset& dataset, std::span<const std::vector<int64_t>> parts, const Json& cached);
+
+  // Each row's log-prob.
+  std::vector<double> train_reference_;
+  std::vector<double> eval_reference_;
+  std::vector<int64_t> rows_;
+};
+
+}  // namespace braid

@@ -1,0 +1,56 @@
+#include "train/tasks/evaluate.h"
+
+#include "backend/comm/messages.h"
+#include "base/json.h"
+#include "base/log.h"
+#include "data/packing/order.h"
+#include "train/rewards/reward.h"
+#include "train/tasks/scores.h"
+
+namespace braid {
+
+Json Evaluation::to_json() const {
+  Json figures = total.to_json();
+  by_source.add_to(figures);
+  return figures;
+}
+
+std::vector<double> row_log_probs(Engine& engine, const Dataset& dataset, std::span<const std::vector<int64_t>> parts,
+                                  std::string_view purpose, const std::function<bool()>& told_to_stop) {
+  int64_t total = 0;
+  for (const std::vector<int64_t>& rows : parts) total += std::ssize(rows);
+  std::vector<double> sums(dataset.size());
+  for (int64_t before = 0; const std::vector<int64_t>& rows : parts) {
+    if (told_to_stop && on_any_rank(engine.world.everyone(), told_to_stop())) throw Interrupted();
+    const Scores scores = score_rows(engine, dataset, rows, Policy::in_training, [&](double share_done) {
+      const auto done = before + static_cast<int64_t>(share_done * std::ssize(rows));
+      log::status(fmt::format("{} {} {}/{} rows", purpose, log::bar(1.0 * done / total, 20), done, total));
+    });
+    for (const int64_t row : rows) sums[row] = scores.sum(row);
+    before += std::ssize(rows);
+  }
+  log::status("");
+  return sums;
+}
+
+std::vector<std::vector<int64_t>> in_parts(const Dataset& dataset, int ranks) {
+  constexpr int64_t kGroupsForEachRank = 128;
+  Order order(dataset.groups(), kGroupsForEachRank * ranks, false, RandomKey(0));
+  std::vector<std::vector<int64_t>> parts(order.steps_per_epoch());
+  for (int64_t part = 0; part < std::ssize(parts); ++part) parts[part] = dataset.rows_of(order.rows_of(part));
+  return parts;
+}
+
+Evaluation evaluate(Engine& engine, const Dataset& dataset, const std::function<bool()>& told_to_stop) {
+  Evaluation evaluation{SourceLosses(dataset)};
+  for (const double sum :
+       row_log_probs(engine, dataset, in_parts(dataset, engine.world.size()), "evaluating", told_to_stop)) {
+    const LossSum& row = evaluation.rows.emplace_back(-sum, dataset[std::ssize(evaluation.rows)].label_count());
+    evaluation.by_source.add(std::ssize(evaluation.rows) - 1, row);
+    evaluation.total.sum += row.sum;
+    evaluation.total.labels += row.labels;
+  }
+  return evaluation;
+}
+
+}  // namespace braid

@@ -1,0 +1,138 @@
+#include "train/tasks/grpo.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/log.h"
+
+namespace braid {
+
+namespace {
+
+struct TokenLoss {
+  double loss;  // with its weight in the step
+  double slope;
+  double ratio;
+  double kl;
+  bool clipped;
+};
+
+// The loss on one rollout, as TRL has it. Every weight comes from the whole rollout, so gradients are only ever added.
+class PolicyLoss {
+ public:
+  PolicyLoss(const Options& options, const Rollout& rollout, bool on_policy)
+      : options_(options),
+        rollout_(rollout),
+        on_policy_(on_policy),
+        weights_(rollout.answers.size()),
+        first_sums_(weights_.size()) {
+    for (const int64_t row : rollout.counted) tokens_ += length(row);
+    const auto rows = static_cast<double>(rollout.answers.size());
+    for (const int64_t row : rollout.trained) {
+      weights_[row] = 1 / (options.loss_type == "dapo"
+                               ? tokens_
+                               : rows * (options.loss_type == "grpo" ? length(row) : *options.max_completion_length));
+      first_sums_[row] = rollout.first_scores.sum(row);
+    }
+    by_sequence_ = options.importance_sampling_level == "sequence" && !on_policy;
+  }
+
+  // `row_sum` is asked for the sum of the row's log-probs, if that is needed.
+  TokenLoss of(Label label, double log_prob, const auto& row_sum) const {
+    const auto [row, index] = label;
+    const double token_ratio = on_policy_ ? 1 : std::exp(log_prob - rollout_.first_scores.of(row)[index]);
+    const double ratio = by_sequence_ ? std::exp((row_sum() - first_sums_[row]) / length(row)) : token_ratio;
+    const double advantage = rollout_.advantages[row];
+    const double bounded = std::clamp(ratio, 1 - *options_.epsilon, 1 + *options_.epsilon_high);
+    const bool clipped = bounded * advantage < ratio * advantage;
+    const double beta = *options_.beta;
+    const double behind = beta > 0 ? rollout_.reference_scores.of(row)[index] - log_prob : 0;
+    const double kl = beta > 0 ? (std::expm1(behind) - behind) * token_ratio : 0;
+    const double kl_slope = beta > 0 ? -behind * token_ratio : 0;
+    return {weights_[row] * (beta * kl - (clipped ? bounded : ratio) * advantage),
+            weights_[row] * (beta * kl_slope - (clipped ? 0 : ratio * advantage)), ratio, kl, clipped};
+  }
+
+  StepLoss of_step(const Scores& scores) const {
+    double loss = 0;
+    double kl = 0;
+    double clipped = 0;
+    double ratios = 0;
+    double sampler_gap = 0;
+    double trained_tokens = 0;
+    for (const int64_t row : rollout_.trained) {
+      const std::span<const float> log_probs = scores.of(row);
+      const double sum = scores.sum(row);
+      for (int64_t index = 0; index < std::ssize(log_probs); ++index) {
+        const TokenLoss token = of({row, index}, log_probs[index], [&] { return sum; });
+        loss += token.loss;
+        kl += token.kl;
+        ratios += token.ratio;
+        clipped += token.clipped ? (by_sequence_ ? 1 / length(row) : 1) : 0;
+        if (on_policy_) sampler_gap += std::abs(log_probs[index] - rollout_.answers[row].drawn_log_probs[index]);
+      }
+      trained_tokens += length(row);
+    }
+    Json figures = rollout_.figures;
+    if (options_.beta > 0) figures["kl"] = kl / std::max(tokens_, 1.0);
+    figures["clip_fraction"] = clipped / (by_sequence_ ? static_cast<double>(weights_.size()) : std::max(tokens_, 1.0));
+    figures["ratio"] = trained_tokens > 0 ? ratios / trained_tokens : 1;
+    if (on_policy_) figures["sampler_gap"] = sampler_gap / std::max(trained_tokens, 1.0);
+    return {loss, std::move(figures)};
+  }
+
+ private:
+  double length(int64_t row) const { return static_cast<double>(rollout_.answers[row].tokens.size()); }
+
+  const Options& options_;
+  const Rollout& rollout_;
+  bool on_policy_;
+  bool by_sequence_;
+  double tokens_ = 0;
+  std::vector<double> weights_;
+  std::vector<double> first_sums_;
+};
+
+}  // namespace
+
+Lesson Grpo::lesson(const Occasion& occasion) {
+  // A run that resumes on other rows has lost its rollout.
+  is_first_step_ = occasion.step % *options_.num_iterations == 0 || rollout_.prompts.empty();
+  if (is_first_step_) {
+    rollout_ = Rollout::make(material_, engine_, rows_of(occasion.step / *options_.num_iterations), occasion);
+    log::enter_stage(fmt::format("training step {}", occasion.step + 1));
+    if (options_.beta > 0)
+      rollout_.reference_scores = score_rows(engine_, rollout_.rows, rollout_.trained, Policy::reference);
+  }
+  Lesson lesson{.micro_batches = engine_.share_of(rollout_.rows, rollout_.trained),
+                .completions = std::exchange(rollout_.examples, {})};
+  for (int64_t row = 0; row < rollout_.rows.size(); ++row) lesson.tokens += std::ssize(rollout_.rows[row].tokens);
+  for (const int64_t row : rollout_.trained) lesson.trained_tokens += std::ssize(rollout_.rows[row].tokens);
+  for (const int64_t row : rollout_.counted) lesson.label_tokens += std::ssize(rollout_.answers[row].tokens);
+  lesson.has_signal = std::ranges::any_of(rollout_.counted, [&](int64_t row) { return rollout_.advantages[row] != 0; });
+  return lesson;
+}
+
+StepLoss Grpo::learn(double loss_scale, const std::function<void(Objective&)>& run) {
+  const PolicyLoss loss(options_, rollout_, is_first_step_);
+  Scores seen(rollout_.rows, rollout_.trained);
+  const auto slope = [&](Label label, double log_prob, const HostObjective::RowSums& sums) {
+    return loss.of(label, log_prob, [&] { return sums.at(label.sample); }).slope;
+  };
+  HostObjective objective(slope, loss_scale, seen);
+  run(objective);
+  seen.join(engine_.world.everyone());
+  StepLoss result = loss.of_step(seen);
+  if (is_first_step_) rollout_.first_scores = std::move(seen);
+  return result;
+}
+
+Json Grpo::unfinished_work(int64_t steps_done) const {
+  return steps_done % *options_.num_iterations == 0 ? Json() : rollout_.to_json();
+}
+
+void Grpo::resume(const Json& unfinished) {
+  if (!unfinished.is_null()) rollout_ = Rollout::from_json(material_, unfinished);
+}
+
+}  // namespace braid

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "train/tasks/rollout.h"
+
+namespace braid {
+
+// Group-relative policy optimisation. Each rollout serves num_iterations steps.
+class Grpo final : public Task {
+ public:
+  using Task::Task;
+
+  Lesson lesson(const Occasion& occasion) override;
+  StepLoss learn(double loss_scale, const std::function<void(Objective&)>& run) override;
+
+  Json unfinished_work(int64_t steps_done) const override;
+  void resume(const Json& unfinished) override;
+
+ private:
+  Rollout rollout_;
+  bool is_first_step_ = true;  // on this rollout
+};
+
+}  // namespace braid

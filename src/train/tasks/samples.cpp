@@ -1,0 +1,99 @@
+#include "train/tasks/samples.h"
+
+#include <numeric>
+
+#include "base/arithmetic.h"
+#include "data/formats/field.h"
+#include "data/formats/prompts.h"
+
+namespace braid {
+namespace {
+
+constexpr int64_t kUsualSamples = 16;
+
+AnswerRules rules_for_samples(const Options& options, int64_t vocabulary) {
+  const std::string& text = options.eval_generation_config.text;
+  const Json config = text.empty() ? Json::object() : Json::parse(text);
+  try {
+    Fields fields(config);
+    AnswerRules defaults = answer_rules_of(options);
+    if (options.max_completion_length) defaults.max_tokens = options.max_completion_length;
+    const std::optional<bool> samples = fields.flag("do_sample");
+    if (samples == true) defaults.sampling.temperature = 1;
+    AnswerRules rules = read_answer_rules(fields, std::move(defaults), vocabulary);
+    fields.refuse_others();
+    const Sampling& sampling = rules.sampling;
+    if (samples && *samples != (sampling.temperature > 0)) throw FieldError("do_sample", "temperature says otherwise");
+    if (sampling.temperature == 0 && (sampling.top_k > 0 || sampling.top_p < 1 || sampling.min_p > 0))
+      throw InputError("top_k, top_p and min_p have no effect at temperature 0");
+    return rules;
+  } catch (const InputError& error) {
+    throw InputError("eval_generation_config: {}", error.what());
+  }
+}
+
+}  // namespace
+
+bool Samples::are_asked_for(const Options& options) {
+  return options.eval_limit || !options.eval_generation_config.text.empty() || !options.reward.empty();
+}
+
+Samples::Samples(const Options& options, Speaker speaker, const Dataset& rows, std::set<int32_t> stop_ids)
+    : speaker_(std::move(speaker)), rules_(rules_for_samples(options, speaker_.vocabulary())) {
+  if (!rules_.ignore_eos) stop_ids_ = std::move(stop_ids);
+  const bool rewarded = !options.reward.empty();
+  const int64_t count = std::min(rows.groups(), options.eval_limit.value_or(rewarded ? rows.groups() : kUsualSamples));
+  std::vector<int64_t> rewarded_rows;
+  for (int64_t group = 0; group < count; ++group) {
+    // A pair's better side, or the sequence with a chat's last answer.
+    const std::vector<int64_t> members = rows.rows_of({&group, 1});
+    const int64_t row = rows.grouping().size > 1 ? members.front() : members.back();
+    Question& question = questions_.emplace_back(question_in(rows[row], speaker_.tokenizer()));
+    question.origin = rows.origin(row);
+    if (!rewarded) continue;
+    question.reference = recognise_prompt(rows.fields(row)).reference;
+    rewarded_rows.push_back(row);
+  }
+  prompts_ = rows.pick(std::move(rewarded_rows), {});
+}
+
+GenerationLoad Samples::load() const {
+  GenerationLoad load{.prompts = std::ssize(questions_), .answer_tokens = rules_.max_tokens.value_or(1)};
+  for (const Question& question : questions_)
+    load.longest_prompt = std::max(load.longest_prompt, std::ssize(question.prompt));
+  return load;
+}
+
+Samples::Answered Samples::answer(Engine& engine, const GeneratorLimits& limits, Rewards* rewards,
+                                  const Occasion& occasion) const {
+  const std::vector<WholeAnswer> answers = answer_all(
+      engine, limits, std::ssize(questions_),
+      [&](int64_t row) {
+        Request request = speaker_.request(questions_[row].prompt, rules_, sampling_key(rules_.seed.value_or(0), row));
+        request.stop_ids.insert(stop_ids_.begin(), stop_ids_.end());
+        return request;
+      },
+      occasion);
+  Answered answered;
+  double matches = 0;
+  for (size_t row = 0; row < answers.size(); ++row) {
+    const Question& question = questions_[row];
+    if (rewards != nullptr && answers[row].finish == Finish::not_finite)
+      throw RunError("{}: {}", question.origin, kNotFinite);
+    const bool is_exact = trim(answers[row].text) == trim(question.reference);
+    answered.lines.emplace_back(answers[row].to_json(question))
+        .update({{"prompt", speaker_.tokenizer().decode(question.prompt, false)}, {"exact_match", is_exact}});
+    matches += is_exact ? 1 : 0;
+  }
+  answered.figures["exact_match"] = matches / static_cast<double>(answers.size());
+  if (rewards == nullptr) return answered;
+  std::vector<int64_t> rows(answers.size());
+  std::iota(rows.begin(), rows.end(), 0);
+  const Judgement judgement =
+      judge(*rewards, engine.world.everyone(), speaker_.text(), prompts_, rows, answers, occasion);
+  for (const int64_t row : rows) answered.lines[row].update(judgement.verdicts[row]);
+  answered.figures.update(judgement.figures);
+  return answered;
+}
+
+}  // namespace braid

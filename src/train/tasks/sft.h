@@ -1,0 +1,20 @@
+#pragma once
+
+#include "train/tasks/task.h"
+
+namespace braid {
+
+// Supervised fine-tuning.
+class Sft final : public Task {
+ public:
+  using Task::Task;
+
+  Lesson lesson(const Occasion& occasion) override;
+  StepLoss learn(double loss_scale, const std::function<void(Objective&)>& run) override;
+  Json evaluate(const Occasion& occasion) override;
+
+ private:
+  int64_t labels_ = 0;
+};
+
+}  // namespace braid

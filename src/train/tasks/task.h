@@ -1,0 +1,79 @@
+#pragma once
+
+#include <memory>
+
+#include "data/packing/order.h"
+#include "inference/generate/speaker.h"
+#include "model/layers/objective.h"
+#include "engine/engine.h"
+#include "train/rewards/rewards.h"
+
+namespace braid {
+
+// What a run learns from, read and checked.
+struct Material {
+  Options options;  // resolved
+  Dataset train_rows;
+  Dataset eval_rows;
+  std::optional<Speaker> speaker;  // if it generates
+  std::unique_ptr<Rewards> rewards;
+
+  // With no data, a plan takes every row to be of max_length.
+  RowProfile step_rows(RowCost cost = {}) const;
+  std::optional<GenerationLoad> rollout_load() const;
+  int64_t steps_per_epoch() const;
+  int64_t total_steps() const;
+  int64_t steps_in(const Interval& interval) const;
+};
+
+// One step's work.
+struct Lesson {
+  std::vector<Batch> micro_batches;  // this rank's
+  int64_t tokens = 0;
+  int64_t label_tokens = 0;
+  int64_t trained_tokens = 0;       // of the rows that are in micro-batches
+  std::vector<Json> completions{};  // some that are worth a look
+  bool has_signal = true;           // false if every advantage is zero, so that there is nothing to learn
+};
+
+struct StepLoss {
+  double value = 0;
+  Json figures = Json::object();
+};
+
+// What a run trains for. Every rank makes the same calls, and gets the same figures. Steps count from 0.
+class Task {
+ public:
+  // Both must outlive this.
+  Task(const Material& material, Engine& engine);
+  virtual ~Task() = default;
+
+  // While the engine still has the starting weights. Takes what an earlier start returned, or null.
+  virtual Json score_reference(const Json& /*cached*/) { return nullptr; }
+
+  // It may throw Interrupted or RewardFailed, and has then changed nothing.
+  virtual Lesson lesson(const Occasion& occasion) = 0;
+  // Of the latest lesson. `run` takes its micro-batches through the model. It may be tried again.
+  virtual StepLoss learn(double loss_scale, const std::function<void(Objective&)>& run) = 0;
+  // The figures that need no generation.
+  virtual Json evaluate(const Occasion& /*occasion*/) { return Json::object(); }
+
+  // What the next step needs of earlier ones, beside the weights. Null as a rule.
+  virtual Json unfinished_work(int64_t /*steps_done*/) const { return nullptr; }
+  virtual void resume(const Json& /*unfinished*/) {}
+
+ protected:
+  std::vector<int64_t> rows_of(int64_t batch) { return material_.train_rows.rows_of(order_.rows_of(batch)); }
+  Lesson lesson_on(const Dataset& dataset, const std::vector<int64_t>& rows) const;
+
+  const Material& material_;
+  const Options& options_;
+  Engine& engine_;
+
+ private:
+  Order order_;
+};
+
+std::unique_ptr<Task> make_task(const Material& material, Engine& engine);
+
+}  // namespace braid

@@ -1,0 +1,111 @@
+#include "backend/ops/attention_forms.h"
+#include "tests/backend/ops/both_forms.h"
+
+namespace braid::ops {
+namespace {
+
+struct AttentionCase {
+  int64_t query_heads;
+  int64_t kv_heads;
+  int64_t size;
+  int64_t window;
+};
+
+// Each form alone, since the first that suits a call would hide the others.
+std::vector<Subject> attention_subjects() {
+  const std::pair<const char*, const AttentionForm * Forms::*> members[] = {
+      {" cpu", &Forms::cpu_attention},
+      {" cudnn", &Forms::cudnn_attention},
+      {" flash", &Forms::flash_attention},
+      {" efficient", &Forms::efficient_attention}};
+  std::vector<Subject> all;
+  for (const Subject& subject : subjects()) {
+    for (const auto& [name, member] : members) {
+      if (subject.forms(DType::f16).*member == nullptr) continue;
+      all.push_back(subject);
+      all.back().name += name;
+      all.back().forms = [=, forms = subject.forms](DType precision) {
+        Forms alone;
+        alone.*member = forms(precision).*member;
+        return alone;
+      };
+    }
+  }
+  return all;
+}
+
+class FusedAttention : public testing::TestWithParam<AttentionCase> {
+ protected:
+  static Qkv random_qkv(const Context& context, int64_t queries, int64_t keys) {
+    const auto heads = [&](int64_t tokens, int64_t count) {
+      return strided(context, tokens, count * GetParam().size).unflatten(1, {count, GetParam().size});
+    };
+    return {heads(queries, GetParam().query_heads).mul_(2), heads(keys, GetParam().kv_heads),
+            heads(keys, GetParam().kv_heads)};
+  }
+
+  // The spans follow one another, each with so many queries after so many earlier keys.
+  static void expect_same_both_ways(std::initializer_list<std::pair<int64_t, int64_t>> lengths) {
+    std::vector<AttentionSpan> spans;
+    int64_t queries = 0;
+    int64_t keys = 0;
+    for (const auto& [count, earlier] : lengths)
+      spans.push_back({std::exchange(queries, queries + count), count, std::exchange(keys, keys + earlier + count),
+                       earlier + count});
+    const auto compute = [&](Context& context) {
+      const Qkv qkv = random_qkv(context, queries, keys);
+      const Qkv gradients = random_qkv(context, queries, keys);
+      const AttentionMask mask{spans, GetParam().window};
+      const Attended attended = attention(context, qkv, mask);
+      attention_backward(context, qkv, mask, attended, random_qkv(context, queries, 0).q.contiguous(), gradients);
+      return Results{attended.out, gradients.v, gradients.q + qkv.q, gradients.k + qkv.k};
+    };
+    expect_same_in_both_forms(compute, 1e-5, attention_subjects());
+  }
+};
+INSTANTIATE_TEST_SUITE_P(Shapes, FusedAttention,
+                         testing::Values(AttentionCase{9, 3, 64, 0}, AttentionCase{2, 2, 10, 0},
+                                         AttentionCase{2, 2, 128, 0}, AttentionCase{7, 1, 128, 100},
+                                         AttentionCase{1, 1, 82, 3}, AttentionCase{4, 2, 48, 1}));
+
+TEST_P(FusedAttention, PackedRows) {
+  expect_same_both_ways({{1, 0}, {97, 0}, {2, 0}, {270, 0}, {64, 0}});
+}
+
+TEST_P(FusedAttention, RowsAfterASharedPrefix) {
+  expect_same_both_ways({{13, 0}, {1, 13}, {260, 13}});
+}
+
+TEST_P(FusedAttention, QueriesAfterCachedKeys) {
+  for (const std::vector<AttentionSpan>& spans :
+       {std::vector<AttentionSpan>{{0, 1, 0, 200}, {1, 70, 210, 170}}, {{0, 1, 0, 333}}}) {
+    const int64_t queries = spans.back().query_begin + spans.back().queries;
+    const auto compute = [&](Context& context) {
+      return Results{attention(context, random_qkv(context, queries, 400), {spans, GetParam().window}).out};
+    };
+    expect_same_in_both_forms(compute, 1e-5, attention_subjects());
+  }
+}
+
+// cuDNN is asked for its workspace with them.
+TEST(AttentionForms, CanDescribeADryRunsTensors) {
+  Context dry = Context(c10::kCPU, Kernels::portable, DType::bf16).dry_twin();
+  const Tensor fused = dry.activations({300, 4, 64});
+  const Qkv qkv{fused.narrow(1, 0, 2), fused.narrow(1, 2, 1), fused.narrow(1, 3, 1)};
+  const kernels::AttentionProblem problem = problem_of(qkv, {}, empty_attended(dry, qkv));
+  EXPECT_EQ(problem.v.stride, 256);
+  EXPECT_EQ(problem.log_sums.stride, 2);
+}
+
+// Else the tests above would hold the portable form up to itself.
+TEST(AttentionForms, EachSuitsARealModelsRows) {
+  const std::vector<AttentionSpan> spans{{0, 300, 0, 300}};
+  for (const Subject& subject : attention_subjects()) {
+    const Context context = subject.context(DType::f16);
+    const Tensor heads = at::randn({300, 3, 64}).to(at::kHalf);
+    EXPECT_NE(&attention_form(context.forms(), {heads, heads, heads}, {spans}), &kPortableAttention) << subject.name;
+  }
+}
+
+}  // namespace
+}  // namespace braid::ops

@@ -1,0 +1,75 @@
+#include "inference/generate/sampler.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include <gtest/gtest.h>
+
+namespace braid {
+namespace {
+
+using Counts = std::array<int, 4>;
+
+// The shares are 1 : 2 : 0 : 5 at temperature 2. Counts are rounded to units, and only 0 to none.
+Counts counts_of(Sampling sampling, int units) {
+  constexpr int kDrawsInAUnit = 1000;
+  sampling.temperature = 2;
+  Counts counts{};
+  for (int i = 0; i < units * kDrawsInAUnit; ++i) {
+    std::array logits{900.F, 900 + 2 * std::log(2.F), -900.F, 900 + 2 * std::log(5.F)};
+    ++counts[sample(logits, sampling, {}, RandomKey(i)).value_or(Choice{{2}}).token.id];
+  }
+  for (int& count : counts) count = count == 0 ? 0 : std::max(1, (count + kDrawsInAUnit / 2) / kDrawsInAUnit);
+  return counts;
+}
+
+TEST(Sample, FollowsTheSoftmaxAtItsTemperature) {
+  EXPECT_EQ(counts_of({}, 80), (Counts{10, 20, 0, 50}));
+}
+
+TEST(Sample, EachFilterDropsTheUnlikely) {
+  for (const Sampling& two_left : {Sampling{.top_k = 2}, Sampling{.top_p = 0.7}, Sampling{.min_p = 0.3}})
+    EXPECT_EQ(counts_of(two_left, 70), (Counts{0, 20, 0, 50}));
+  for (const Sampling& one_left : {Sampling{.top_k = 1}, Sampling{.top_p = 0}, Sampling{.min_p = 1}})
+    EXPECT_EQ(counts_of(one_left, 70), (Counts{0, 0, 0, 70}));
+}
+
+TEST(Sample, TopPCountsWhatTopKHasLeft) {
+  EXPECT_EQ(counts_of({.top_k = 2, .top_p = 0.7}, 70), (Counts{0, 0, 0, 70}));
+}
+
+TEST(Sample, RoundingInTheLogitsSeldomChangesADraw) {
+  int changed = 0;
+  for (uint64_t seed = 0; seed < 300; ++seed) {
+    const RandomKey random(seed);
+    std::vector<float> exact(20000);
+    std::vector<float> rounded(exact.size());
+    for (size_t id = 0; id < exact.size(); ++id) {
+      exact[id] = static_cast<float>(random.uniform(id));
+      rounded[id] = exact[id] + (id < exact.size() / 2 ? 1e-4F : 0);
+    }
+    const auto id_from = [&](std::span<float> logits) {
+      return sample(logits, {.temperature = 1}, {}, random.with("draw")).value_or(Choice{}).token.id;
+    };
+    changed += id_from(exact) != id_from(rounded) ? 1 : 0;
+  }
+  EXPECT_LE(changed, 1);
+}
+
+TEST(Sample, PresenceAndFrequencyCountTheAnswerAlone) {
+  std::array logits{1.F, 1.F, 1.F};
+  const std::array tokens{0, 1, 2, 2};
+  sample(logits, {.presence_penalty = 0.5, .frequency_penalty = 0.25}, {tokens, 1}, RandomKey(0));
+  EXPECT_EQ(logits, (std::array{1.F, 0.25F, 0.F}));
+}
+
+TEST(Sample, RefusesLogitsThatAreNotFinite) {
+  for (const float bad : {NAN, INFINITY}) {
+    std::array logits{1.F, bad, 2.F};
+    EXPECT_FALSE(sample(logits, {}, {}, RandomKey(0)));
+  }
+}
+
+}  // namespace
+}  // namespace braid

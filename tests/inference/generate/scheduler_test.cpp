@@ -1,0 +1,128 @@
+#include "inference/generate/scheduler.h"
+
+#include <numeric>
+#include <random>
+
+#include <gtest/gtest.h>
+
+#include "base/random.h"
+
+namespace braid {
+namespace {
+
+std::vector<int32_t> counting(int64_t count, int32_t first = 0) {
+  std::vector<int32_t> tokens(count);
+  std::iota(tokens.begin(), tokens.end(), first);
+  return tokens;
+}
+
+// Stands in for the model: a slot holds a hash of all that its keys would depend on.
+class HashedCache {
+ public:
+  void run(const Slice& slice) {
+    const Sequence& sequence = *slice.sequence;
+    RandomKey key(sequence.adapter);
+    for (int64_t position = 0; position < slice.first + slice.count; ++position) {
+      key = key.with(sequence.tokens[position]);
+      uint64_t& slot = slots_[sequence.pages.at(position / kPageTokens) * kPageTokens + position % kPageTokens];
+      if (position >= slice.first) slot = key.bits(0);
+      ASSERT_EQ(slot, key.bits(0)) << "at position " << position;
+    }
+  }
+
+ private:
+  std::map<int64_t, uint64_t> slots_;
+};
+
+TEST(Scheduler, EverySliceReadsItsOwnPastAndNoPageLeaks) {
+  constexpr int64_t kBudget = 24;
+  int64_t preemptions = 0;
+  int64_t reused = 0;
+  for (unsigned seed = 0; seed < 40; ++seed) {
+    std::mt19937 draw(seed);
+    Scheduler scheduler(8 + seed % 12, 5, kBudget);
+    HashedCache cache;
+    std::list<Sequence> live;
+    const auto end = [&](const Sequence* sequence) {
+      const auto found = std::ranges::find(live, sequence, [](const Sequence& each) { return &each; });
+      reused += found->reused_tokens.value_or(0);
+      scheduler.remove(*found);
+      live.erase(found);
+    };
+    for (int pass = 0; pass < 300 || !live.empty(); ++pass) {
+      ASSERT_LT(pass, 20000);
+      if (pass < 300 && draw() % 8 == 0) {
+        const auto first = static_cast<int32_t>(draw() % 2);
+        Sequence& added = live.emplace_back(Sequence{counting(1 + draw() % 70, first), static_cast<int>(draw() % 2)});
+        added.group = static_cast<int64_t>(draw() % (1 + seed % 4));
+        scheduler.add(added);
+      }
+      if (!live.empty() && draw() % 40 == 0) end(&*std::next(live.begin(), draw() % live.size()));
+      const std::vector<Slice> slices = scheduler.next_pass();
+      ASSERT_EQ(slices.empty(), live.empty());
+      int64_t tokens = 0;
+      for (const Slice& slice : slices) {
+        ASSERT_NO_FATAL_FAILURE(cache.run(slice));
+        tokens += slice.count;
+      }
+      ASSERT_LE(tokens, kBudget);
+      for (const Slice& slice : slices) {
+        if (!slice.reaches_end()) continue;
+        slice.sequence->tokens.push_back(static_cast<int32_t>(draw() % 2));
+        if (slice.sequence->tokens.size() > 100) end(slice.sequence);
+      }
+    }
+    EXPECT_EQ(scheduler.load().held_pages, 0);
+    preemptions += scheduler.load().preemptions;
+  }
+  EXPECT_GT(preemptions, 0);
+  EXPECT_GT(reused, 0);
+}
+
+TEST(Scheduler, ALongPromptTakesOnlyWhatAnswersLeave) {
+  Scheduler scheduler(100, 4, 32);
+  Sequence answering{counting(3)};
+  Sequence arriving{counting(500, 7)};
+  scheduler.add(answering);
+  scheduler.next_pass();
+  scheduler.add(arriving);
+  for (int pass = 0; pass < 5; ++pass) {
+    answering.tokens.push_back(0);
+    const std::vector<Slice> slices = scheduler.next_pass();
+    ASSERT_EQ(slices.size(), 2);
+    EXPECT_TRUE(slices[0].sequence == &answering && slices[0].reaches_end());
+    EXPECT_EQ(slices[1].count, 31);
+  }
+}
+
+TEST(Scheduler, GroupsShareTheSlotsAndThePagesEvenly) {
+  for (const auto& [pages, slots] : {std::pair(100, 6), std::pair(12, 100)}) {
+    Scheduler scheduler(pages, slots, 1000);
+    std::list<Sequence> sequences;
+    std::map<int64_t, int> running;
+    for (int pass = 0; pass < 12; ++pass) {
+      for (int i = 0; i < 20 && pass < 2; ++i) scheduler.add(sequences.emplace_back(Sequence{counting(1), 0, pass}));
+      running.clear();
+      for (const Slice& slice : scheduler.next_pass()) {
+        slice.sequence->tokens.push_back(0);
+        ++running[slice.sequence->group];
+      }
+    }
+    EXPECT_EQ(running[0], 3);
+    EXPECT_EQ(running[1], 3);
+    EXPECT_EQ(scheduler.load().preemptions, 3);
+  }
+}
+
+TEST(Scheduler, PromptsThatArriveTogetherShareTheirStart) {
+  Scheduler scheduler(100, 4, 1000);
+  std::vector<Sequence> same(3, {counting(4 * kPageTokens + 2)});
+  for (Sequence& sequence : same) scheduler.add(sequence);
+  const std::vector<Slice> slices = scheduler.next_pass();
+  ASSERT_EQ(slices.size(), 3);
+  EXPECT_EQ(slices[1].count + slices[2].count, 4);
+  EXPECT_EQ(scheduler.load().held_pages, 4 + 3);
+}
+
+}  // namespace
+}  // namespace braid

@@ -1,0 +1,146 @@
+"""llama.cpp computes from an export what transformers does from the model."""
+
+import random
+import subprocess
+
+import pytest
+import torch
+from tokenizers import Tokenizer
+from transformers import AutoTokenizer
+
+from tests.model.gguf.support import (
+    BF16,
+    F16,
+    F32,
+    Q8_0,
+    assert_same_greedy_output,
+    exact_llama_server,
+    export,
+    installed,
+    llama_server,
+    read_gguf,
+)
+from tests.support.models import YARN, load_model, make_adapter, make_text_model
+from tests.support.oracle import checkpoint_folder
+from tests.support.programs import WHOLE_CPU, braid
+from tests.support.tokenizers import SENTENCES
+
+# The models' own sliding windows are shorter than these prompts.
+CASES = {
+    "llama": dict(variant="llama"),
+    "llama3": dict(variant="llama3", family="llama3", template=None),
+    "mistral": dict(variant="mistral", family="mistral", template=None, sliding_window=128),
+    "qwen2": dict(variant="qwen2", family="qwen2", sliding_window=128),
+    "qwen3": dict(variant="qwen3", family="qwen3"),
+    "own yarn gain": dict(variant="qwen3", family="qwen3", rope_parameters=YARN | {"attention_factor": 1.5}),
+    "own yarn band": dict(variant="llama", rope_parameters=YARN | {"beta_fast": 4.0, "truncate": False}),
+}
+
+
+def assert_runs_as(gguf, model, folder, tolerance):
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    # The server reports nothing of a token that is not whole characters.
+    texts = {token: tokenizer.decode([token]) for token in range(model.config.vocab_size)}
+    banned = [token for token, text in texts.items() if not text or "\ufffd" in text]
+    prompt = random.Random(0).choices(range(tokenizer.get_vocab_size()), k=90)
+    with exact_llama_server(gguf) as request:
+        assert len(assert_same_greedy_output(request, model, prompt, tolerance, banned=banned)) == 24
+
+
+def as_llama_cpp_rounds(folder, name, tmp_path):
+    exact, _ = export(folder, tmp_path / "exact", type="fp32")
+    quantize = [installed("BRAID_LLAMA_CPP", "llama-quantize"), "--pure", exact, tmp_path / "theirs.gguf", name, "1"]
+    subprocess.run(quantize, check=True, capture_output=True)
+    exact.unlink()
+    return read_gguf(tmp_path / "theirs.gguf")
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_each_architecture_gives_the_same_output(case, tmp_path):
+    folder = make_text_model(tmp_path / "model", **CASES[case])
+    gguf, _ = export(folder, tmp_path / "out", type="fp32")
+    assert_runs_as(gguf, load_model(folder), folder, 1e-3)
+
+
+@pytest.mark.parametrize(("name", "kind", "tolerance"), [("f16", F16, 0.03), ("bf16", BF16, 0.25), ("q8_0", Q8_0, 0.5)])
+def test_each_type_has_the_bits_that_llama_cpp_would_give_it(name, kind, tolerance, tmp_path):
+    # A 16-bit type rounds a weight that bf16 does not hold stochastically, which llama.cpp does not.
+    dtype = torch.float32 if kind == Q8_0 else torch.bfloat16
+    folder = make_text_model(tmp_path / "model", "qwen2", "qwen2", use_sliding_window=False, dtype=dtype)
+    gguf, said = export(folder, tmp_path / "out", type=name)
+    assert "warning" not in said
+    (metadata, tensors), (their_metadata, theirs) = read_gguf(gguf), as_llama_cpp_rounds(folder, name, tmp_path)
+    assert metadata == their_metadata
+    assert tensors == theirs
+    assert {(len(shape), stored) for stored, shape, _ in tensors.values()} == {(1, F32), (2, kind)}
+    assert_runs_as(gguf, load_model(folder), folder, tolerance)
+
+
+def test_q8_0_says_which_matrices_it_cannot_divide(tmp_path):
+    folder = make_text_model(tmp_path / "model", intermediate_size=83)
+    gguf, said = export(folder, tmp_path / "out", type="q8_0")
+    assert "2 matrices are f16, such as blk.0.ffn_down.weight with 83" in said
+    narrow = {name for name, (kind, _, _) in read_gguf(gguf)[1].items() if kind == F16}
+    assert narrow == {"blk.0.ffn_down.weight", "blk.1.ffn_down.weight"}
+    assert_runs_as(gguf, load_model(folder), folder, 0.5)
+
+
+@pytest.mark.parametrize("variant", ["mistral", "qwen2"])
+def test_a_sliding_window_limits_the_context(variant, tmp_path):
+    folder = make_text_model(tmp_path / "model", variant, sliding_window=40)
+    gguf, said = export(folder, tmp_path / "out")
+    assert "sliding_window, so the file's context is 40 tokens, and not 256" in said
+    with llama_server(gguf) as request:
+        assert request("/props")["default_generation_settings"]["n_ctx"] == 40
+
+
+@pytest.mark.parametrize("fields", [dict(), dict(use_dora=True, modules_to_save=["lm_head"])], ids=["lora", "dora"])
+@pytest.mark.filterwarnings("ignore:Model has `tie_word_embeddings=True`")
+def test_an_adapter_is_folded_in(fields, tmp_path):
+    folder = make_text_model(tmp_path / "model")
+    adapted = make_adapter(tmp_path / "adapter", folder, **fields)
+    gguf, _ = export(tmp_path / "adapter", tmp_path / "out", type="fp32")
+    assert_runs_as(gguf, adapted, folder, 1e-3)
+
+
+@pytest.mark.parametrize(
+    ("options", "kind"),
+    [
+        (dict(precision="fp32"), F16),
+        (dict(precision="bf16"), BF16),
+        (dict(precision="fp32", lora_r=2, quantize="nf4"), F16),
+    ],
+    ids=["fp32", "bf16", "qlora"],
+)
+def test_a_checkpoint_and_its_run_give_one_file(options, kind, job, tmp_path):
+    run = job["output_dir"]
+    job["model"] = make_text_model(tmp_path / "model")
+    braid("train", **job, **options, max_steps=2, env=WHOLE_CPU)
+    gguf, _ = export(checkpoint_folder(run, 2), tmp_path / "of_checkpoint")
+    assert read_gguf(gguf)[1]["token_embd.weight"][0] == kind
+    assert export(run, tmp_path / "of_run")[0].read_bytes() == gguf.read_bytes()
+    if "lora_r" in options:
+        braid("merge", model=run, output_dir=tmp_path / "merged")
+        assert export(tmp_path / "merged", tmp_path / "of_merge")[0].read_bytes() == gguf.read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("name", "tolerance"),
+    [("f16", 0.1), pytest.param("bf16", 0.3, marks=pytest.mark.slow), ("q8_0", 1.5)],
+)
+def test_the_real_model(name, tolerance, real_model, tmp_path):
+    gguf, said = export(real_model, tmp_path / "out", type=name)
+    assert "warning" not in said
+    # Q8_0 itself moves some of this model's log-probs by 1, so the bytes are the closer check.
+    assert name != "q8_0" or read_gguf(gguf) == as_llama_cpp_rounds(real_model, name, tmp_path)
+    tokenizer, model = AutoTokenizer.from_pretrained(real_model), load_model(real_model)
+    chat = [{"role": "user", "content": "What is the capital of France?"}]
+    prompt = tokenizer.apply_chat_template(chat, tokenize=False, add_generation_prompt=True)
+    with llama_server(gguf, "--ctx-size", "512") as request, torch.no_grad():
+        assert request("/apply-template", messages=chat)["prompt"] == prompt
+        for text in [prompt, *SENTENCES]:
+            assert request("/tokenize", content=text, add_special=True)["tokens"] == tokenizer.encode(text)
+        answer = assert_same_greedy_output(request, model, tokenizer.encode(prompt), tolerance, count=48)
+    assert "Paris" in tokenizer.decode(answer)
+    assert answer[-1] == tokenizer.eos_token_id
+    gguf.unlink()

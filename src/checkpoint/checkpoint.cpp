@@ -44,9 +44,9 @@ std::string hash_of_file(const Path& path) {
 // `read` gives whole blocks of the shard, which 8-bit moments need.
 auto by_runs(const ShardPiece& piece, std::function<Tensor(int64_t begin, int64_t end)> read) {
   return [piece, read = std::move(read)](const TensorSink& sink) {
-    for (int64_t begin = piece.offset / kCodedBlock * kCodedBlock; begin < piece.end_offset();
+    for (int64_t begin = piece.offset / kQuantBlock * kQuantBlock; begin < piece.end_offset();
          begin += kStagedElements) {
-      const int64_t end = std::min(begin + kStagedElements, round_up(piece.end_offset(), kCodedBlock));
+      const int64_t end = std::min(begin + kStagedElements, round_up(piece.end_offset(), kQuantBlock));
       sink(read(begin, end).slice(0, std::max<int64_t>(0, piece.offset - begin), piece.end_offset() - begin));
     }
   };
@@ -76,7 +76,7 @@ CheckpointPiece own_piece(const ParamStore& store, World& world) {
       for (const auto& [kind, member] : kMoments) {
         add(saved_name(kind, piece), shape, piece.begin, piece.end,
             by_runs(piece, [&moment = group.*member](int64_t begin, int64_t end) {
-              return moment.over([&](const ops::Shelf& shelf) { return shelf.read(begin, end); }).decoded();
+              return moment.over([&](const ops::OffloadBuffer& offload_buffer) { return offload_buffer.read(begin, end); }).decoded();
             }));
       }
     }

@@ -9,7 +9,7 @@ namespace braid {
 // One rank's file in a checkpoint. Replicas hold the same shard, so each has a part of it.
 struct CheckpointPiece {
   SafetensorsImage image;
-  Json tensors;  // as a Mark lists them
+  Json tensors;  // as a CommitMarker lists them
 };
 
 // It reads the store each time that its image is produced.

@@ -15,15 +15,15 @@ const auto interrupted = std::make_shared<std::atomic<bool>>(false);
 
 class Chat {
  public:
-  Chat(Generator& generator, const Speaker& speaker, const Options& options)
-      : generator_(generator), speaker_(speaker), options_(options), rules_(answer_rules_of(options)) {}
+  Chat(Generator& generator, const PromptEncoder& prompt_encoder, const Options& options)
+      : generator_(generator), prompt_encoder_(prompt_encoder), options_(options), rules_(answer_rules_of(options)) {}
 
   void clear() { turns_.clear(); }
 
   void answer(const std::string& question) {
     std::vector<Turn> turns = turns_;
     turns.push_back({.role = "user", .content = question});
-    Request request = speaker_.request(prompt_that_fits(turns), rules_, sampling_key(options_.seed, answers_++));
+    Request request = prompt_encoder_.request(prompt_that_fits(turns), rules_, sampling_key(options_.seed, answers_++));
     *interrupted = false;
     // Ctrl-C ends only the answer. Under a launcher it would be taken for a request to stop.
     const bool alone = options_.pipeline_stages.value_or(1) == 1;
@@ -35,7 +35,7 @@ class Chat {
 
  private:
   std::vector<int32_t> prompt_of(const std::vector<Turn>& turns) const {
-    return speaker_.chat_prompt({.field = "message", .turns = turns});
+    return prompt_encoder_.chat_prompt({.field = "message", .turns = turns});
   }
 
   // Drops the oldest exchanges until the answer has room.
@@ -54,7 +54,7 @@ class Chat {
   }
 
   Generator& generator_;
-  const Speaker& speaker_;
+  const PromptEncoder& prompt_encoder_;
   const Options& options_;
   AnswerRules rules_;
   std::vector<Turn> turns_;
@@ -84,8 +84,8 @@ void converse(Chat& chat) {
 void chat_on_rank(const Settings& settings, World& world) {
   const Options& options = settings.options();
   Pretrained pretrained = open_for_stages(options, world);
-  const Speaker speaker(pretrained);
-  if (!speaker.chat_template())
+  const PromptEncoder prompt_encoder(pretrained);
+  if (!prompt_encoder.chat_template())
     throw InputError("the model has no chat template; name a file with one in chat_template, or use braid generate");
   const int64_t context = context_of(pretrained, options);
 
@@ -93,7 +93,7 @@ void chat_on_rank(const Settings& settings, World& world) {
   Engine engine(std::move(pretrained), options, world);
   Generator generator(engine, choose_limits(engine, options, context, 1));
   log::enter_stage("chatting");
-  Chat chat(generator, speaker, options);
+  Chat chat(generator, prompt_encoder, options);
   if (generator.leads()) converse(chat);
   generator.finish();
 }

@@ -5,7 +5,7 @@
 #include "config/exporters.h"
 #include "config/yaml.h"
 #include "base/log.h"
-#include "launch/seat.h"
+#include "launch/rank_env.h"
 #include "model/architectures/architectures.h"
 #include "plan/search.h"
 #include "engine/engine.h"

@@ -110,7 +110,7 @@ ExitStatus eval(const Settings& settings) {
   std::optional<Samples> samples;
   std::optional<Rewards> rewards;
   if (rows.prompts.size() > 0)
-    rewards.emplace(options, std::array{&samples.emplace(options, Speaker(pretrained), rows.prompts).prompts()});
+    rewards.emplace(options, std::array{&samples.emplace(options, PromptEncoder(pretrained), rows.prompts).prompts()});
 
   World alone;
   Engine engine(std::move(pretrained), options, alone);

@@ -20,14 +20,14 @@ void check_generate_settings(const Settings& settings) {
 }
 
 // A line of JSON for each, in their order.
-void answer_rows(Generator& generator, const Speaker& speaker, std::span<const Question> questions,
+void answer_rows(Generator& generator, const PromptEncoder& prompt_encoder, std::span<const Question> questions,
                  const Options& options) {
   const AnswerRules rules = answer_rules_of(options);
   const GeneratorLimits& limits = generator.limits();
   std::map<int64_t, WholeAnswer> unprinted;
   for (int64_t asked = 0, printed = 0; printed < std::ssize(questions);) {
     for (; asked < std::ssize(questions) && generator.load().waiting < limits.sequences; ++asked) {
-      Request request = speaker.request(questions[asked].prompt, rules, sampling_key(options.seed, asked));
+      Request request = prompt_encoder.request(questions[asked].prompt, rules, sampling_key(options.seed, asked));
       request.max_tokens = std::min(request.max_tokens, limits.context - std::ssize(request.prompt));
       request.on_piece = [&answer = unprinted[asked]](const Piece& piece) { answer.add(piece); };
       generator.submit(std::move(request));
@@ -49,8 +49,8 @@ void generate_on_rank(const Settings& settings, World& world) {
   const Options& options = settings.options();
   const AnswerRules rules = answer_rules_of(options);
   Pretrained pretrained = open_for_stages(options, world);
-  const Speaker speaker(pretrained);
-  const std::vector<Question> questions = read_questions(speaker, options);
+  const PromptEncoder prompt_encoder(pretrained);
+  const std::vector<Question> questions = read_questions(prompt_encoder, options);
   const Question& longest = *std::ranges::max_element(questions, {}, [](const Question& q) { return q.prompt.size(); });
   const std::string origin = options.prompt ? "prompt" : longest.origin;
   if (const int64_t context = context_of(pretrained, options); std::ssize(longest.prompt) >= context)
@@ -68,8 +68,8 @@ void generate_on_rank(const Settings& settings, World& world) {
   log::enter_stage("generating");
   Generator generator(engine, limits);
   if (generator.leads() && options.prompt)
-    print_answer(generator, speaker.request(questions[0].prompt, rules, sampling_key(options.seed)));
-  if (generator.leads() && !options.prompt) answer_rows(generator, speaker, questions, options);
+    print_answer(generator, prompt_encoder.request(questions[0].prompt, rules, sampling_key(options.seed)));
+  if (generator.leads() && !options.prompt) answer_rows(generator, prompt_encoder, questions, options);
   generator.finish();
 }
 

@@ -4,7 +4,7 @@
 #include "base/environment.h"
 #include "launch/cpus.h"
 #include "launch/gpus.h"
-#include "launch/seat.h"
+#include "launch/rank_env.h"
 #include "plan/measure.h"
 #include "engine/engine.h"
 #include "train/planning.h"
@@ -26,7 +26,7 @@ std::optional<Machine> described_hardware(const Settings& settings) {
     throw InputError("{} ranks are asked for on a node, and {} has {} GPUs on each", ranks, name,
                      machine.ranks_per_node);
   if (machine.on_cpu()) {
-    for (double* rate : {&machine.fp32_flops, &machine.narrow_flops}) *rate *= 1.0 * machine.ranks_per_node / ranks;
+    for (double* rate : {&machine.fp32_flops, &machine.half_precision_flops}) *rate *= 1.0 * machine.ranks_per_node / ranks;
   }
   machine.ranks_per_node = ranks;
   machine.nodes = options.nnodes.value_or(machine.nodes);
@@ -49,9 +49,9 @@ RankCount count_ranks(const Settings& settings) {
   const bool trains = settings.command() == kTrain;
   if (const std::optional<Machine> machine = trains ? std::nullopt : described_hardware(settings))
     return {machine->nodes * machine->ranks_per_node, machine->ranks_per_node};
-  const std::optional<Seat> seat = trains && !options.print_launch.on ? read_seat(options) : std::nullopt;
-  const int on_node = ranks_on_node(options, seat);
-  return {seat ? seat->world_size : on_node * options.nnodes.value_or(1), on_node};
+  const std::optional<RankEnv> rank_env = trains && !options.print_launch.on ? read_rank_env(options) : std::nullopt;
+  const int on_node = ranks_on_node(options, rank_env);
+  return {rank_env ? rank_env->world_size : on_node * options.nnodes.value_or(1), on_node};
 }
 
 bool check_mesh(const std::optional<Machine>& described, const Options& options, RankCount count) {

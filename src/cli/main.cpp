@@ -15,7 +15,7 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "base/suggest.h"
-#include "launch/seat.h"
+#include "launch/rank_env.h"
 
 #ifdef BRAID_ENGINE
 #include "cli/hardware.h"

@@ -1,6 +1,6 @@
 #include "cli/commands.h"
 #include "cli/hardware.h"
-#include "plan/remedies.h"
+#include "plan/suggestions.h"
 #include "plan/report.h"
 #include "train/planning.h"
 #include "train/resolve.h"
@@ -35,14 +35,14 @@ ExitStatus plan(const Settings& settings) {
   std::optional<std::string> reason = described ? std::nullopt : shortage_here(prepared, problem);
   if (!described && !reason) set_aside_output_space(prepared, problem);
   const Estimate chosen = choose_with_snapshots(problem);
-  const std::vector<std::string> ways = chosen.fits() ? std::vector<std::string>() : remedies(problem, chosen);
+  const std::vector<std::string> ways = chosen.fits() ? std::vector<std::string>() : suggestions(problem, chosen);
   if (!chosen.fits() && !reason) reason = refusal(problem, chosen, ways);
 
   if (!options.json) {
     fmt::print("{}\n{}\n", plan_page(problem, chosen), reason ? "Refused: " + *reason : "It fits.");
     return kDone;
   }
-  Json answer = plan_figures(problem, chosen);
+  Json answer = plan_metrics(problem, chosen);
   if (reason) answer.update({{"fits", false}, {"reason", *reason}, {"remedies", ways}});
   answer["ranks"] = ranks;
   answer["options"] = as_config(settings, chosen);

@@ -3,7 +3,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "launch/launcher.h"
-#include "launch/pulse.h"
+#include "launch/heartbeat.h"
 #include "launch/stop_signal.h"
 #include "engine/engine.h"
 #include "train/resolve.h"
@@ -17,18 +17,18 @@ ExitStatus run_in_stages(const Settings& settings, const RankWork& work) {
     work(settings, alone);
     return kDone;
   }
-  const std::optional<Seat> seat = read_seat(settings.options());
-  if (seat && seat->world_size != stages)
-    throw InputError("pipeline_stages is {}, and the launcher started {} ranks", stages, seat->world_size);
+  const std::optional<RankEnv> rank_env = read_rank_env(settings.options());
+  if (rank_env && rank_env->world_size != stages)
+    throw InputError("pipeline_stages is {}, and the launcher started {} ranks", stages, rank_env->world_size);
   Options on_this_node = settings.options();
   on_this_node.ranks = stages;
-  plan_node(on_this_node, seat);
-  if (!seat) return static_cast<ExitStatus>(launch_workers(settings, stages));
+  plan_node(on_this_node, rank_env);
+  if (!rank_env) return static_cast<ExitStatus>(launch_workers(settings, stages));
 
   // The launcher has started this with them blocked.
   if (settings.command() != kServe) end_at_stop_signals();
-  start_pulse(seat);
-  run_as_worker(settings, *seat, [&](const Settings& own, World& world) {
+  start_heartbeat(rank_env);
+  run_as_worker(settings, *rank_env, [&](const Settings& own, World& world) {
     log::silence_this_thread(!is_last(world));
     work(own, world);
   });

@@ -4,7 +4,7 @@
 #include "base/log.h"
 #include "launch/commands.h"
 #include "launch/launcher.h"
-#include "launch/pulse.h"
+#include "launch/heartbeat.h"
 #include "launch/stop_signal.h"
 #include "backend/ops/self_check.h"
 #include "train/resolve.h"
@@ -17,9 +17,9 @@ ExitStatus status_after(Outcome outcome) {
   return outcome == Outcome::finished ? kDone : kStoppedAndSaved;
 }
 
-void warn_of_idle_restarts(const Settings& settings, const std::optional<Seat>& seat) {
+void warn_of_idle_restarts(const Settings& settings, const std::optional<RankEnv>& rank_env) {
   if (!settings.is_set("max_restarts") || settings.options().max_restarts == 0) return;
-  if (seat) {
+  if (rank_env) {
     log::warn("max_restarts has no effect under another launcher; set that one's own");
   } else if (settings.options().nnodes > 1) {
     log::warn("max_restarts has no effect on several nodes; torchrun and dlrover-run restart those");
@@ -34,33 +34,33 @@ void warn_of_idle_restarts(const Settings& settings, const std::optional<Seat>& 
 ExitStatus train(const Settings& settings) {
   catch_stop_signals();
   const Options& options = settings.options();
-  const std::optional<Seat> seat = options.print_launch.on ? std::nullopt : read_seat(options);
-  if (!seat) check_launch_options(options);
-  const NodePlan node = plan_node(options, seat);
-  const int ranks = seat ? seat->world_size : node.ranks * options.nnodes.value_or(1);
-  log::silence_this_thread(seat && repeats_another_process());
+  const std::optional<RankEnv> rank_env = options.print_launch.on ? std::nullopt : read_rank_env(options);
+  if (!rank_env) check_launch_options(options);
+  const NodePlan node = plan_node(options, rank_env);
+  const int ranks = rank_env ? rank_env->world_size : node.ranks * options.nnodes.value_or(1);
+  log::silence_this_thread(rank_env && repeats_another_process());
   check_training_settings(settings, ranks);
-  if (!options.print_launch.on) warn_of_idle_restarts(settings, seat);
+  if (!options.print_launch.on) warn_of_idle_restarts(settings, rank_env);
   log::silence_this_thread(false);
 
   if (options.print_launch.on) {
     fmt::print("{}", launch_commands(settings, node.ranks, node.on_cpu));
     return kDone;
   }
-  if (!seat && (ranks > 1 || !piped_input(settings)))
+  if (!rank_env && (ranks > 1 || !piped_input(settings)))
     return static_cast<ExitStatus>(launch_workers(settings, node.ranks));
-  start_pulse(seat);
+  start_heartbeat(rank_env);
   Outcome outcome{};
   const RankWork work = [&](const Settings& own, World& world) {
     try {
       outcome = braid::train(own, world);
     } catch (const ops::KernelCrashed& crash) {
-      if (seat) end_for_restart(crash.what());
+      if (rank_env) end_for_restart(crash.what());
       throw;
     }
   };
-  if (seat && ranks > 1) {
-    run_as_worker(settings, *seat, work);
+  if (rank_env && ranks > 1) {
+    run_as_worker(settings, *rank_env, work);
   } else {
     World alone;
     work(settings, alone);

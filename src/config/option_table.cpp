@@ -321,7 +321,7 @@ std::vector<Option> lossy_options() {
       OPTION(quantize, kRunsModel | kMerge,
              "Hold the blocks' frozen matrices in blocks of 64 such codes; if unset, as the adapter was trained, and "
              "else none",
-             one_of({kCodingNames.begin(), kCodingNames.end()})),
+             one_of({kQuantTypeNames.begin(), kQuantTypeNames.end()})),
       OPTION(grad_accum_dtype, kTrain, "The type that gradients are held, summed and sent in",
              one_of({"fp32", "bf16"})),
       OPTION(optimizer_state_dtype, kTrain, "The type that AdamW's moments are held in, rounded stochastically",

@@ -20,8 +20,8 @@ std::vector<int64_t> weights_of_units(const ModelSpec& model) {
     for (const int index : unit.groups) {
       const GroupSpec& group = model.groups[index];
       if (group.resident) continue;
-      bytes.back() += group.coding == Coding::none ? group.elements * size_of(group.stored_as)
-                                                   : coded_bytes(group.coding, group.elements);
+      bytes.back() += group.quant_type == QuantType::none ? group.elements * size_of(group.stored_as)
+                                                   : quantized_bytes(group.quant_type, group.elements);
     }
   }
   return bytes;
@@ -55,7 +55,7 @@ Strategy lay_out(Pretrained& pretrained, const Options& options, DType precision
 
 ops::DeviceRequest device_request(const Options& options) {
   return {.name = options.device,
-          .kernels = options.kernels == "portable" ? ops::Kernels::portable : ops::Kernels::fastest,
+          .kernels = options.kernels == "portable" ? ops::KernelChoice::portable : ops::KernelChoice::fastest,
           .precision = options.precision == "auto" ? std::nullopt : std::optional(type_named(options.precision)),
           .deterministic = options.full_determinism,
           .fp8_gemm = options.fp8_gemm,
@@ -78,7 +78,7 @@ Engine::Engine(Pretrained opened, const Options& options, World& joined, const s
       max_sequences_(options.max_sequences.value_or(usual_sequences(context.device().is_cpu()))),
       sharing_(sharing_on(strategy.mesh, world.rank(), measure_row_cost(pretrained.model, world.size()))) {
   sharing_.whole_rows = spec().experts > 0;
-  sharing_.shares_openings = pretrained.tuning.balancing.capacity_factor == 0;
+  sharing_.shares_prefixes = pretrained.tuning.balancing.capacity_factor == 0;
   // Ranks may take very different times to load, and only a barrier has no time-out.
   barrier(world.everyone());
   world.form(strategy.mesh, context.device(), strategy.uses(Tier::host) || strategy.uses(Tier::disk));

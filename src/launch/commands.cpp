@@ -6,7 +6,7 @@
 #include <fmt/ranges.h>
 
 #include "base/json.h"
-#include "launch/seat.h"
+#include "launch/rank_env.h"
 
 namespace braid {
 namespace {

@@ -8,7 +8,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/log.h"
-#include "launch/meeting.h"
+#include "launch/rendezvous.h"
 #include "launch/stop_signal.h"
 #include "launch/workers.h"
 #include "checkpoint/storage/leftovers.h"
@@ -33,21 +33,21 @@ std::vector<std::string> own_arguments() {
 void start_all(Workers& workers, const Options& options, int ranks) {
   const int nodes = options.nnodes.value_or(1);
   const int node = options.node_rank.value_or(0);
-  Seat seat{.world_size = nodes * ranks,
+  RankEnv rank_env{.world_size = nodes * ranks,
             .local_size = ranks,
             .master_addr = nodes > 1 ? options.master_addr : "127.0.0.1",
             .master_port = static_cast<int>(options.master_port.value_or(nodes > 1 ? kDefaultMasterPort : 0))};
   // Bound here and handed down, so that no other job can take the port in between.
   std::optional<Socket> listener;
-  if (node == 0 && seat.world_size > 1)
-    seat.master_port = listener.emplace(listen_as_master(seat, seat.master_port)).own_port();
+  if (node == 0 && rank_env.world_size > 1)
+    rank_env.master_port = listener.emplace(listen_as_master(rank_env, rank_env.master_port)).own_port();
   if (node > 0) log::note("Starting this node's ranks, from {} on. Node 0 shows the progress.", node * ranks);
 
   unsetenv("TORCHELASTIC_USE_AGENT_STORE");
   set_variable("BRAID_LAUNCHER", getpid());
-  set_variable("MASTER_ADDR", seat.master_addr);
-  set_variable("MASTER_PORT", seat.master_port);
-  set_variable("WORLD_SIZE", seat.world_size);
+  set_variable("MASTER_ADDR", rank_env.master_addr);
+  set_variable("MASTER_PORT", rank_env.master_port);
+  set_variable("WORLD_SIZE", rank_env.world_size);
   set_variable("LOCAL_WORLD_SIZE", ranks);
   set_variable("GROUP_RANK", node);
   for (int local_rank = 0; local_rank < ranks; ++local_rank) {

@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/log.h"
-#include "launch/pulse.h"
+#include "launch/heartbeat.h"
 
 namespace braid {
 namespace {
@@ -25,10 +25,10 @@ Json failure_of(int rank, const std::string& what, int status, bool alive) {
 
 }  // namespace
 
-Watchdog::Watchdog(Seat seat, std::vector<Socket> links, std::chrono::seconds timeout)
-    : seat_(std::move(seat)), timeout_(timeout) {
+Watchdog::Watchdog(RankEnv rank_env, std::vector<Socket> links, std::chrono::seconds timeout)
+    : rank_env_(std::move(rank_env)), timeout_(timeout) {
   for (Socket& link : links)
-    peers_.push_back({seat_.rank == 0 ? static_cast<int>(peers_.size()) + 1 : 0, std::move(link)});
+    peers_.push_back({rank_env_.rank == 0 ? static_cast<int>(peers_.size()) + 1 : 0, std::move(link)});
   thread_ = std::jthread([this](const std::stop_token& stop) { watch(stop); });
 }
 
@@ -36,8 +36,8 @@ void Watchdog::fail(const std::exception& error) {
   // The cause is on its way, if there is one.
   if (dynamic_cast<const PeerLost*>(&error) != nullptr) std::this_thread::sleep_for(kWaitForVerdict);
   const Json failure =
-      failure_of(seat_.rank, fmt::format("failed while {}: {}", log::stage(), error.what()), status_of(error), true);
-  if (seat_.rank > 0) {
+      failure_of(rank_env_.rank, fmt::format("failed while {}: {}", log::stage(), error.what()), status_of(error), true);
+  if (rank_env_.rank > 0) {
     peers_[0].link.send({{"failure", failure}});
     std::this_thread::sleep_for(kWaitForVerdict);
   }
@@ -46,9 +46,9 @@ void Watchdog::fail(const std::exception& error) {
 
 void Watchdog::finish() {
   finishing_ = true;
-  if (seat_.rank > 0) peers_[0].link.send({{"finished", true}});
+  if (rank_env_.rank > 0) peers_[0].link.send({{"finished", true}});
   thread_.join();
-  if (seat_.rank > 0) return;
+  if (rank_env_.rank > 0) return;
   for (const Peer& peer : peers_) peer.link.send({{"finished", true}});
 }
 
@@ -91,8 +91,8 @@ void Watchdog::conclude(const Json& failure) {
   // Never unlocked: whoever comes second waits here for the process to end.
   concluding_.lock();
   // Once on each node.
-  const bool first_here_is_gone = failure["alive"] == false && failure["rank"] == seat_.rank - 1;
-  if (seat_.local_rank == 0 || (seat_.local_rank == 1 && first_here_is_gone)) {
+  const bool first_here_is_gone = failure["alive"] == false && failure["rank"] == rank_env_.rank - 1;
+  if (rank_env_.local_rank == 0 || (rank_env_.local_rank == 1 && first_here_is_gone)) {
     log::silence_this_thread(false);
     log::status("");
     log::note("braid: {}", failure["text"].get<std::string>());

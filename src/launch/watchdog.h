@@ -5,7 +5,7 @@
 #include <mutex>
 #include <thread>
 
-#include "launch/meeting.h"
+#include "launch/rendezvous.h"
 
 namespace braid {
 
@@ -15,7 +15,7 @@ namespace braid {
 // that is only slow may take as long as it needs. The first failure that rank 0 hears of is the job's.
 class Watchdog {
  public:
-  Watchdog(Seat seat, std::vector<Socket> links, std::chrono::seconds timeout);
+  Watchdog(RankEnv rank_env, std::vector<Socket> links, std::chrono::seconds timeout);
 
   // Ends the process. It does not unwind, because lanes may be waiting for peers.
   [[noreturn]] void fail(const std::exception& error);
@@ -37,7 +37,7 @@ class Watchdog {
   void beat();
   [[noreturn]] void conclude(const Json& failure);
 
-  Seat seat_;
+  RankEnv rank_env_;
   std::chrono::seconds timeout_;
   std::vector<Peer> peers_;
   std::atomic<bool> finishing_ = false;

@@ -12,7 +12,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/log.h"
-#include "launch/pulse.h"
+#include "launch/heartbeat.h"
 #include "launch/stop_signal.h"
 
 namespace braid {
@@ -43,9 +43,9 @@ Workers::Workers(const Options& options)
   }
   std::signal(SIGCHLD, SIG_DFL);
   pthread_sigmask(SIG_BLOCK, &awaited_, nullptr);
-  if (pipe2(pulse_pipe_.data(), O_CLOEXEC | O_NONBLOCK) != 0)
+  if (pipe2(heartbeat_pipe_.data(), O_CLOEXEC | O_NONBLOCK) != 0)
     throw RunError("cannot make a pipe: {}", std::strerror(errno));
-  setenv("BRAID_PULSE_FD", std::to_string(pulse_pipe_[1]).c_str(), 1);
+  setenv("BRAID_PULSE_FD", std::to_string(heartbeat_pipe_[1]).c_str(), 1);
 }
 
 void Workers::start(int rank, std::span<const std::string> arguments, std::optional<int> inherited_socket) {
@@ -64,7 +64,7 @@ void Workers::start(int rank, std::span<const std::string> arguments, std::optio
   }
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   unblock_signal(SIGCHLD);
-  fcntl(pulse_pipe_[1], F_SETFD, 0);
+  fcntl(heartbeat_pipe_[1], F_SETFD, 0);
   if (inherited_socket) fcntl(*inherited_socket, F_SETFD, 0);
   if (getppid() == launcher) execv(program, words.data());
   _exit(127);
@@ -95,7 +95,7 @@ void Workers::take_stop_signal(int number) {
 }
 
 void Workers::beat() {
-  for (int rank = 0; read(pulse_pipe_[0], &rank, sizeof rank) > 0;) {
+  for (int rank = 0; read(heartbeat_pipe_[0], &rank, sizeof rank) > 0;) {
     for (auto& [pid, worker] : running_) {
       if (worker.rank == rank) worker.beats_left = beats_of_silence_;
     }

@@ -45,7 +45,7 @@ class Workers {
   int64_t beats_to_start_;
   int64_t beats_of_silence_;
   sigset_t awaited_{};
-  std::array<int, 2> pulse_pipe_{};
+  std::array<int, 2> heartbeat_pipe_{};
   RepeatedSignal repeats_;
   std::map<pid_t, Worker> running_;
   Ending ending_;

@@ -103,7 +103,7 @@ const Footprints& Estimator::footprints_of(const BatchShape& shape, const Strate
   spent_ += shape.tokens / 30;
   for (const auto* units : {&measured.kept, &measured.recomputed}) {
     for (const UnitFootprint& unit : *units)
-      spent_ += 3 * (unit.scoring.effort.tensors + unit.forward.effort.tensors + unit.backward.effort.tensors);
+      spent_ += 3 * (unit.scoring.op_cost.tensors + unit.forward.op_cost.tensors + unit.backward.op_cost.tensors);
   }
   return measured;
 }
@@ -117,7 +117,7 @@ int64_t Estimator::generated_code_bytes(const Packing& packing, const Strategy& 
 }
 
 // Adds the runtime to what one stage holds, and keeps whichever of its tiers are the fullest so far.
-void Estimator::settle(Estimate& estimate, PerTier<Holdings> stage, int64_t code_bytes) const {
+void Estimator::settle(Estimate& estimate, PerTier<MemoryBreakdown> stage, int64_t code_bytes) const {
   const Machine& machine = problem_.machine;
   stage[Tier::device].runtime = machine.gpu_runtime_bytes;
   stage[Tier::host].runtime = machine.host_runtime_bytes + (problem_.ranks() > 1 ? machine.meeting_bytes : 0) +
@@ -138,10 +138,10 @@ void Estimator::settle(Estimate& estimate, PerTier<Holdings> stage, int64_t code
   }
 }
 
-Estimator::Glance Estimator::glance(const Options& layout) {
+Estimator::QuickEstimate Estimator::quick_estimate(const Options& layout) {
   const auto [strategy, model] = lay_out(layout);
   Estimate of_state{.strategy = strategy};
-  for (const PerTier<Holdings>& stage : stores_of(model, strategy, problem_.machine.on_cpu()))
+  for (const PerTier<MemoryBreakdown>& stage : stores_of(model, strategy, problem_.machine.on_cpu()))
     settle(of_state, stage, 0);
   const Packing packing = packing_of(problem_.rows, layout, strategy.mesh);
   const Footprints& row =
@@ -150,7 +150,7 @@ Estimator::Glance Estimator::glance(const Options& layout) {
   for (int unit = 1; unit < std::ssize(model.units); ++unit) {
     const bool recomputed = strategy.recompute && !layout.recompute_blocks && unit + 1 < std::ssize(model.units);
     const UnitFootprint& footprint = row.of(model.units[unit], recomputed);
-    flops += footprint.forward.effort.flops + footprint.backward.effort.flops;
+    flops += footprint.forward.op_cost.flops + footprint.backward.op_cost.flops;
   }
   const Mesh& mesh = strategy.mesh;
   return {of_state.fits(),
@@ -176,7 +176,7 @@ Estimate Estimator::estimate(const Options& layout) {
       problem_.eval_rows ? std::optional(packing_of(*problem_.eval_rows, layout, mesh)) : std::nullopt;
 
   Estimate estimate{layout, strategy};
-  std::vector<PerTier<Holdings>> stages = stores_of(model, strategy, on_cpu);
+  std::vector<PerTier<MemoryBreakdown>> stages = stores_of(model, strategy, on_cpu);
   const std::vector<int64_t> saved_bytes = checkpoint_bytes_of(model, strategy);
   estimate.checkpoint_bytes = std::ranges::max(saved_bytes);
   // A save runs beside the next step, and needs buffers unless it finds the state in memory, in fp32.
@@ -191,8 +191,8 @@ Estimate Estimator::estimate(const Options& layout) {
         strategy.keeps_reference ? run(forward_program, model.frozen(), stage, training) : Simulated();
     peaks[stage] = std::ranges::max({step, evaluation, reference, Simulated{.buffer_bytes = file_buffer_bytes(model)}},
                                     {}, &Simulated::peak_bytes);
-    PerTier<Holdings>& held = stages[stage];
-    held[strategy.activations].activations += step.parked_bytes;
+    PerTier<MemoryBreakdown>& held = stages[stage];
+    held[strategy.activations].activations += step.offloaded_activation_bytes;
     if (problem_.saves_while_training && saving_needs_buffers) held[Tier::device].buffers += file_buffer_bytes(model);
     held[Tier::host].snapshots = problem_.snapshot_slots * saved_bytes[stage];
     // ATen rounds pinned buffers up to a power of two.
@@ -224,7 +224,7 @@ Estimate Estimator::estimate(const Options& layout) {
     if (problem_.rollout) with_way.step_seconds += way.seconds / iterations;
     for (int stage = 0; stage < mesh.stages; ++stage) {
       const Simulated& peak = std::ranges::max(peaks[stage], way.peaks[stage], {}, &Simulated::peak_bytes);
-      PerTier<Holdings> held = stages[stage];
+      PerTier<MemoryBreakdown> held = stages[stage];
       held[Tier::device].add({.activations = peak.activation_bytes, .buffers = peak.buffer_bytes + way.graph_bytes});
       settle(with_way, held, generated_code_bytes(training, strategy));
     }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "plan/holdings.h"
+#include "plan/memory_breakdown.h"
 #include "plan/problem.h"
 
 namespace braid {
@@ -9,7 +9,7 @@ namespace braid {
 struct Estimate {
   Options options;  // with the layout
   Strategy strategy;
-  PerTier<Holdings> memory;
+  PerTier<MemoryBreakdown> memory;
   PerTier<int64_t> needed;           // with room for what no plan can count
   int64_t excess_bytes = 0;          // over the limits, with the disk's counting for most
   int64_t checkpoint_bytes = 0;      // of the largest rank's file
@@ -34,12 +34,12 @@ class Estimator {
   Estimate estimate(const Options& layout);
 
   // What can be said of a layout with no program.
-  struct Glance {
+  struct QuickEstimate {
     bool state_fits;
     double flops;   // of a rank, with the pipeline's bubble
     Shape packing;  // the same for two sizes of micro-batch that pack alike
   };
-  Glance glance(const Options& layout);
+  QuickEstimate quick_estimate(const Options& layout);
 
   // A measure of the work done so far, which is the same on every machine.
   int64_t spent() const { return spent_; }
@@ -74,7 +74,7 @@ class Estimator {
   Packing packing_of(const RowProfile& rows, const Options& layout, const Mesh& mesh) const;
   const Footprints& footprints_of(const BatchShape& shape, const Strategy& strategy, bool skewed = false);
   int64_t generated_code_bytes(const Packing& packing, const Strategy& strategy);
-  void settle(Estimate& estimate, PerTier<Holdings> stage, int64_t code_bytes) const;
+  void settle(Estimate& estimate, PerTier<MemoryBreakdown> stage, int64_t code_bytes) const;
 
   const Problem& problem_;
   bool skewed_;

@@ -81,7 +81,7 @@ void Estimator::add_load(std::span<WayToGenerate> ways, const GenerationLoad& lo
     const Simulated gathering = run(gather_program(model, strategy, stage));
     const Program decoding = decode_program(model, strategy, stage, mesh.stages);
     const Simulated pass = run(decoding);
-    const bool records = can_record(decoding, model, problem_.context.forms());
+    const bool records = can_record(decoding, model, problem_.context.kernel_set());
     const int64_t decode_bytes =
         records ? simulate(decoding, model, strategy, typical, typical, speeds).activation_bytes : 0;
     for (WayToGenerate& way : ways) {

@@ -218,7 +218,7 @@ Machine measure_machine(const Options& options) {
   }
   request.precision = DType::f32;
   machine.fp32_flops = gemm_flops(ops::open_context(request));
-  machine.narrow_flops = usual.precision() == DType::f32 ? machine.fp32_flops : gemm_flops(usual);
+  machine.half_precision_flops = usual.precision() == DType::f32 ? machine.fp32_flops : gemm_flops(usual);
   measure_rates(usual, options, machine);
   machine.host_runtime_bytes = resident_without_tensors() + ops::HostPool::kRoundingBytes;
   const auto growth_by = [](const auto& work) {

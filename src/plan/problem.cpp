@@ -53,7 +53,7 @@ bool Problem::crosses_nodes(const Mesh& mesh, Axis axis) const {
 
 Speeds Problem::speeds(const Mesh& mesh) const {
   const bool on_cpu = machine.on_cpu();
-  Speeds speeds{on_cpu, context.precision() == DType::f32 ? machine.fp32_flops : machine.narrow_flops,
+  Speeds speeds{on_cpu, context.precision() == DType::f32 ? machine.fp32_flops : machine.half_precision_flops,
                 machine.memory_bandwidth, machine.host_bandwidth, machine.launch_seconds};
   // On a CPU, the cores that compute also make every copy.
   const auto link = [&](double rate, double latency, double copy_rate) {
@@ -81,16 +81,16 @@ ops::Context imagined_context(const Machine& machine, const Options& options) {
   // An unknown card is planned as a T4 if it lacks bf16, and else as an H100, whose attention takes the most memory.
   const int assumed = machine.precision == "fp16" ? 75 : 90;
   const int capability = machine.compute_capability > 0 ? static_cast<int>(machine.compute_capability) : assumed;
-  const auto forms_in = [&](DType type, bool fp8) {
-    if (portable || machine.is_mi300x) return ops::Forms();
-    return machine.on_cpu() ? ops::fastest_forms(device, type) : ops::imagined_gpu_forms(capability, type, fp8);
+  const auto kernel_set_in = [&](DType type, bool fp8) {
+    if (portable || machine.is_mi300x) return ops::KernelSet();
+    return machine.on_cpu() ? ops::fastest_kernels(device, type) : ops::imagined_gpu_kernels(capability, type, fp8);
   };
-  ops::Forms forms = forms_in(precision, options.fp8_gemm);
-  ops::disable_forms(forms, device_request(options).disabled_kernels, [&](DType type) { return forms_in(type, true); });
-  if (options.fp8_gemm && forms.encode_rows == nullptr)
+  ops::KernelSet kernel_set = kernel_set_in(precision, options.fp8_gemm);
+  ops::remove_kernels(kernel_set, device_request(options).disabled_kernels, [&](DType type) { return kernel_set_in(type, true); });
+  if (options.fp8_gemm && kernel_set.encode_rows == nullptr)
     throw InputError("fp8_gemm needs precision bf16 and its fused kernel on sm_89 or later, which {} lacks",
                      machine.name);
-  return ops::Context(device, forms, precision).dry_twin();
+  return ops::Context(device, kernel_set, precision).dry_twin();
 }
 
 }  // namespace braid

@@ -9,10 +9,10 @@ namespace {
 
 constexpr PerTier<const char*> kTierNames{{"device", "host", "disk"}};
 constexpr std::array kKinds{
-    std::pair{"weights", &Holdings::weights},     std::pair{"gradients", &Holdings::gradients},
-    std::pair{"optimizer", &Holdings::optimizer}, std::pair{"activations", &Holdings::activations},
-    std::pair{"buffers", &Holdings::buffers},     std::pair{"snapshots", &Holdings::snapshots},
-    std::pair{"runtime", &Holdings::runtime}};
+    std::pair{"weights", &MemoryBreakdown::weights},     std::pair{"gradients", &MemoryBreakdown::gradients},
+    std::pair{"optimizer", &MemoryBreakdown::optimizer}, std::pair{"activations", &MemoryBreakdown::activations},
+    std::pair{"buffers", &MemoryBreakdown::buffers},     std::pair{"snapshots", &MemoryBreakdown::snapshots},
+    std::pair{"runtime", &MemoryBreakdown::runtime}};
 
 std::string in_seconds(double seconds) {
   return seconds < 60 ? fmt::format("{:.3g} s", seconds) : log::duration(seconds);
@@ -125,7 +125,7 @@ std::string plan_page(const Problem& problem, const Estimate& estimate) {
       problem.machine.on_cpu() ? "" : "These figures are unchecked: Braid has not yet run on a real GPU.\n");
 }
 
-Json plan_figures(const Problem& problem, const Estimate& estimate) {
+Json plan_metrics(const Problem& problem, const Estimate& estimate) {
   Json figures{{"fits", estimate.fits()},
                {"peak_memory_bytes", estimate.memory[Tier::device].total()},
                {"step_seconds", estimate.step_seconds}};

@@ -13,6 +13,6 @@ std::string summarise(const Problem& problem, const Estimate& estimate);
 // What `braid plan` prints.
 std::string plan_page(const Problem& problem, const Estimate& estimate);
 // Without the options.
-Json plan_figures(const Problem& problem, const Estimate& estimate);
+Json plan_metrics(const Problem& problem, const Estimate& estimate);
 
 }  // namespace braid

@@ -114,7 +114,7 @@ class Search {
       std::set<Shape> packings;
       for (const int64_t size : sizes_) {
         layout.micro_batch_tokens = size;
-        const auto [state_fits, flops, packing] = estimator_.glance(layout);
+        const auto [state_fits, flops, packing] = estimator_.quick_estimate(layout);
         if (packings.insert(packing).second) found.emplace_back(!state_fits, cost_of(flops / rate, layout), layout);
       }
     }
@@ -186,7 +186,7 @@ Problem with_recompute_settled(Problem problem) {
     layout.micro_batch_tokens = 1;
     layout.recompute_blocks.reset();
     layout.recompute_attention = attention;
-    return Estimator(problem).glance(layout).flops;
+    return Estimator(problem).quick_estimate(layout).flops;
   };
   if (flops_with(true) < kCheap * flops_with(false)) given.recompute_attention = true;
   return problem;

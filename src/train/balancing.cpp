@@ -15,13 +15,13 @@ void refuse_idle_expert_options(const Options& options, const ModelConfig& confi
                                                {"router_z_loss_coef", options.router_z_loss_coef > 0},
                                                {"moe_bias_update_rate", options.moe_bias_update_rate > 0}};
   for (const auto& [name, is_used] : used) {
-    if (is_used && !config.mixture) throw InputError("{} has no effect on this model, which has no experts", name);
+    if (is_used && !config.moe) throw InputError("{} has no effect on this model, which has no experts", name);
   }
   if (options.moe_bias_update_rate == 0) return;
-  if (!config.mixture.has_bias)
+  if (!config.moe.has_bias)
     throw InputError("moe_bias_update_rate has no effect on this model, whose routers have no bias as DeepSeek's do");
   for (const ExpertMatrices& matrices : all_expert_matrices(config)) {
-    if (tuning.adapter && !tuning.adapter->saves(matrices.mixture + ".gate"))
+    if (tuning.adapter && !tuning.adapter->saves(matrices.moe + ".gate"))
       throw InputError(
           "moe_bias_update_rate changes the routers, and an adapter holds those only with --modules-to-save gate");
   }
@@ -32,7 +32,7 @@ void refuse_idle_expert_options(const Options& options, const ModelConfig& confi
 Balancing resolve_balancing(Options& options, const ModelConfig& config, const Tuning& tuning) {
   refuse_idle_expert_options(options, config, tuning);
   options.router_aux_loss_coef =
-      config.mixture ? std::optional(options.router_aux_loss_coef.value_or(config.mixture.balance_coefficient))
+      config.moe ? std::optional(options.router_aux_loss_coef.value_or(config.moe.balance_coefficient))
                      : std::nullopt;
   if (options.moe_capacity_factor && options.moe_drop_policy.empty()) options.moe_drop_policy = "probs";
   return {options.router_aux_loss_coef.value_or(0), options.router_z_loss_coef, options.moe_capacity_factor.value_or(0),

@@ -65,9 +65,9 @@ Json load_rows(Job& job, const Pretrained& pretrained) {
   if (!options.reward.empty() && std::exchange(request.kind, RowKind::prompt) != RowKind::prompt)
     prompts = load_again(job.eval_rows, request, text).dataset;
   format.reset();
-  job.speaker.emplace(pretrained);
+  job.prompt_encoder.emplace(pretrained);
   if (job.eval_rows.size() > 0)
-    job.samples.emplace(options, *job.speaker, prompts ? *prompts : job.eval_rows, job.stop_ids());
+    job.samples.emplace(options, *job.prompt_encoder, prompts ? *prompts : job.eval_rows, job.stop_ids());
   return files;
 }
 
@@ -109,10 +109,10 @@ PreparedJob open_job(const Settings& settings, ModelSource source, decltype(open
         source.checkpoint);
   }
   auto [options, tuning] = resolve_training(settings, config_of(source), read_adapter(source), ranks);
-  if (source.coding != Coding::none && !tuning.adapter)
+  if (source.quant_type != QuantType::none && !tuning.adapter)
     throw InputError("quantize is for a frozen base, so it needs lora_r");
   // So that leaving it unset and naming its default are the same run.
-  options.quantize = source.coding == Coding::none ? "" : kCodingNames[static_cast<int>(source.coding)];
+  options.quantize = source.quant_type == QuantType::none ? "" : kQuantTypeNames[static_cast<int>(source.quant_type)];
   Pretrained pretrained = open(std::move(source), std::move(tuning));
   check_layout(options, ranks, pretrained.model.spec);
   if (const auto& adapter = pretrained.tuning.adapter; !pretrained.source.adapter.empty()) {

@@ -8,7 +8,7 @@
 namespace braid {
 
 // Everything about a training run that can be read and checked before any weight loads or any file is written.
-struct Job : Material {
+struct Job : TrainingData {
   std::time_t started = 0;
   std::map<int32_t, std::string> answer_ends;  // the tokens that trained answers end with
   PromptDefaults prompt_defaults;              // what the export needs so as to prompt as training does

@@ -7,7 +7,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "plan/measure.h"
-#include "plan/remedies.h"
+#include "plan/suggestions.h"
 #include "plan/report.h"
 #include "plan/search.h"
 #include "engine/layout/costs.h"
@@ -99,13 +99,13 @@ std::optional<Options> layout_to_keep(const Problem& problem, const Json& resume
 
 Json choose_or_refuse(Problem& problem, const std::optional<Options>& earlier) {
   const Estimate chosen = choose_with_snapshots(problem, earlier);
-  if (!chosen.fits()) throw InputError("{}", refusal(problem, chosen, remedies(problem, chosen)));
+  if (!chosen.fits()) throw InputError("{}", refusal(problem, chosen, suggestions(problem, chosen)));
   Json record;
   for (const Option& option : area_named("Layout").options) record[option.name] = option_value(chosen.options, option);
   record.erase("offload_dir");
   record.update({{"snapshot_slots", problem.snapshot_slots},
                  {"planned_for", hardware_of(problem)},
-                 {"predicted", plan_figures(problem, chosen)}});
+                 {"predicted", plan_metrics(problem, chosen)}});
   return {{"record", record},
           {"summary", summarise(problem, chosen)},
           {"mesh", chosen.strategy.mesh},

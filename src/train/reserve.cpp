@@ -23,7 +23,7 @@ void verify_programs(const ModelSpec& model, const Strategy& strategy) {
     std::vector<const Program*> programs(mesh.ranks);
     for (int rank = 0; rank < mesh.ranks; ++rank) programs[rank] = &of_stages[mesh.index(Axis::stage, rank)];
     if (const auto fault =
-            find_fault(programs, build == +reference_program ? model.frozen() : model, mesh, Lanes::one_at_a_time))
+            find_fault(programs, build == +reference_program ? model.frozen() : model, mesh, Streams::one_at_a_time))
       throw std::logic_error("internal error: " + *fault);
   }
 }
@@ -61,8 +61,8 @@ StepCost worst_step(const Engine& engine, const Job& job) {
 }
 
 void take_memory(Engine& engine, const StepCost& cost) {
-  for (const auto& [place, bytes] : cost.parked_bytes)
-    engine.store.depot().parking(engine.context, engine.strategy.activations, place, bytes);
+  for (const auto& [place, bytes] : cost.offloaded_activation_bytes)
+    engine.store.offload_allocator().activation_offload(engine.context, engine.strategy.activations, place, bytes);
   trim_heap();
   // Gaps get a part of the plan's headroom. Ranks that are threads of one process share the pool, and only lose some
   // time by this.
@@ -104,7 +104,7 @@ Json layout_of(const Engine& engine) {
   const Strategy& strategy = engine.strategy;
   const Mesh& mesh = strategy.mesh;
   return {{"device", engine.context.device().str()},
-          {"kernels", engine.context.forms().partial_rows != nullptr ? "fused" : "portable"},
+          {"kernels", engine.context.kernel_set().partial_rows != nullptr ? "fused" : "portable"},
           {"precision", name_of(strategy.precision)},
           {"ranks", mesh.ranks},
           {"shard_nodes", mesh.shard_nodes},

@@ -63,7 +63,7 @@ std::map<std::string, bool> modules_of(const ModelConfig& config) {
 // PEFT passes over a saved layer, but refuses a saved router or experts as targets. So names that adapt nothing go.
 std::vector<std::string> target_names(const Options& options, const ModelConfig& config) {
   std::vector<std::string> names = module_names(options.lora_target_modules, config);
-  if (!config.mixture) return names;
+  if (!config.moe) return names;
   const std::vector<std::string> saved = module_names(options.modules_to_save, config);
   const std::map<std::string, bool> modules = modules_of(config);
   std::erase_if(names, [&](const std::string& name) {

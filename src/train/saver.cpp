@@ -116,7 +116,7 @@ void Saver::save(SaveRequest request) {
   const bool to_disk = request.due_on_disk || request.is_overdue || slots_.empty();
   if (to_disk) wait_for_disk();
   if (world_.is_first()) request.run[kRetentionField] = {checkpoints_kept_, request.kept_step};
-  const auto mark = std::make_shared<Mark>(Mark{.generation = generation_,
+  const auto mark = std::make_shared<CommitMarker>(CommitMarker{.generation = generation_,
                                                 .step = request.step,
                                                 .due_on_disk = to_disk,
                                                 .metrics_line = std::move(request.metrics_line),
@@ -146,7 +146,7 @@ Slot& Saver::free_slot() {
   return &older == &slots_.front() ? slots_.back() : slots_.front();
 }
 
-void Saver::save_through(Slot& slot, const std::shared_ptr<Mark>& mark) {
+void Saver::save_through(Slot& slot, const std::shared_ptr<CommitMarker>& mark) {
   newest_ = &slot;
   copied_ = push(copier_, mark->step, [this, &slot, mark] {
     char* next = slot.unmark().data();
@@ -165,7 +165,7 @@ void Saver::save_through(Slot& slot, const std::shared_ptr<Mark>& mark) {
   });
 }
 
-void Saver::save_straight_to_disk(const std::shared_ptr<Mark>& mark) {
+void Saver::save_straight_to_disk(const std::shared_ptr<CommitMarker>& mark) {
   const Staging staging(output_dir_, generation_, mark->step);
   const auto file = std::make_shared<std::optional<File>>();
   copied_ = push(copier_, mark->step, [this, staging, file, mark] {
@@ -224,8 +224,8 @@ Json Saver::figures() const {
   return {{"saves", saves_}, {"blocked_seconds", blocked_seconds_}};
 }
 
-ops::Lane::Fence Saver::push(ops::Lane& lane, int64_t step, std::function<void()> task) {
-  return lane.push([this, step, task = std::move(task)] {
+ops::Stream::Fence Saver::push(ops::Stream& stream, int64_t step, std::function<void()> task) {
+  return stream.push([this, step, task = std::move(task)] {
     try {
       task();
     } catch (const std::exception&) {

@@ -56,11 +56,11 @@ class Saver {
   void take_slots(int count);
   void agree_on_slots();
   Slot& free_slot();
-  void save_through(Slot& slot, const std::shared_ptr<Mark>& mark);
-  void save_straight_to_disk(const std::shared_ptr<Mark>& mark);
+  void save_through(Slot& slot, const std::shared_ptr<CommitMarker>& mark);
+  void save_straight_to_disk(const std::shared_ptr<CommitMarker>& mark);
   void commit(int64_t step, bool stands_in, int64_t kept_step);
   void wait_for_disk();
-  ops::Lane::Fence push(ops::Lane& lane, int64_t step, std::function<void()> task);
+  ops::Stream::Fence push(ops::Stream& stream, int64_t step, std::function<void()> task);
   void naming_failed_save(const std::function<void()>& wait) const;
 
   World& world_;
@@ -84,13 +84,13 @@ class Saver {
   double blocked_seconds_ = 0;
   std::atomic<int64_t> failed_step_ = 0;
   std::atomic<bool> no_more_marks_ = false;
-  ops::Lane::Fence started_;
-  ops::Lane::Fence copied_;
-  ops::Lane::Fence staged_;
-  ops::Lane::Fence committed_;
+  ops::Stream::Fence started_;
+  ops::Stream::Fence copied_;
+  ops::Stream::Fence staged_;
+  ops::Stream::Fence committed_;
   // Last, so that they end before all that their tasks use.
-  ops::Lane copier_;
-  ops::Lane writer_;
+  ops::Stream copier_;
+  ops::Stream writer_;
 };
 
 }  // namespace braid

@@ -5,7 +5,7 @@
 
 #include "backend/comm/messages.h"
 #include "base/log.h"
-#include "launch/pulse.h"
+#include "launch/heartbeat.h"
 #include "launch/stop_signal.h"
 #include "launch/watchdog.h"
 #include "plan/report.h"

@@ -11,7 +11,7 @@
 #include "base/memory.h"
 #include "data/packing/packing.h"
 #include "launch/origin.h"
-#include "launch/pulse.h"
+#include "launch/heartbeat.h"
 #include "launch/stop_signal.h"
 #include "backend/device/device.h"
 #include "checkpoint/storage/points.h"
@@ -244,7 +244,7 @@ void Trainer::finish_saving() {
   saver_.finish();
 }
 
-Occasion Trainer::occasion() const {
+StepInfo Trainer::step_info() const {
   return {state_.step, total_steps_, static_cast<double>(state_.step) / static_cast<double>(job_.steps_per_epoch()),
           stop_requested};
 }
@@ -254,31 +254,31 @@ StepMetrics Trainer::train_step() {
   // A reward that hangs must meet its own limit first, which names the row and saves.
   const double for_rewards = seeks_reward() ? job_.rewards->timeout_seconds() : 0;
   const StepDeadline deadline(step_allowance() == 0 ? 0 : step_allowance() + for_rewards);
-  const Lesson lesson = task_->lesson(occasion());
+  const StepBatch step_batch = task_->step_batch(step_info());
   StepMetrics metrics{.step = state_.step + 1,
                       .learning_rate = learning_rate(options_, state_.step, total_steps_),
-                      .tokens = lesson.tokens,
-                      .label_tokens = lesson.label_tokens};
+                      .tokens = step_batch.tokens,
+                      .label_tokens = step_batch.label_tokens};
   if (engine_.strategy.precision == DType::f16) {
     // A step that overflows is done again, so no rows are lost to the search for a scale.
     LossScale scale = state_.loss_scale;
     do {
-      run_step(lesson, metrics.loss_scale = scale.value, metrics);
+      run_step(step_batch, metrics.loss_scale = scale.value, metrics);
     } while (metrics.skipped() && std::isfinite(metrics.loss) && scale.lower_after_overflow());
     if (!metrics.skipped()) (state_.loss_scale = scale).count_good_step();
   } else {
-    run_step(lesson, 1, metrics);
+    run_step(step_batch, 1, metrics);
   }
   ++state_.step;
-  count_signal(lesson.has_signal);
-  log_lines(kCompletionsFile, lesson.completions);
+  count_signal(step_batch.has_signal);
+  log_lines(kCompletionsFile, step_batch.completions);
   if (!metrics.expert_loads.is_null()) log_lines(kExpertsFile, std::array{Json{{"loads", metrics.expert_loads}}});
   if (!metrics.skipped()) ++state_.updates;
   return metrics;
 }
 
-void Trainer::run_step(const Lesson& lesson, double loss_scale, StepMetrics& metrics) {
-  const std::vector<Batch>& batches = lesson.micro_batches;
+void Trainer::run_step(const StepBatch& step_batch, double loss_scale, StepMetrics& metrics) {
+  const std::vector<Batch>& batches = step_batch.micro_batches;
   StepInputs inputs{
       .micro_batches = batches,
       .optimizer = {metrics.learning_rate, options_.adam_beta1, options_.adam_beta2, options_.adam_epsilon,
@@ -289,7 +289,7 @@ void Trainer::run_step(const Lesson& lesson, double loss_scale, StepMetrics& met
   };
   if (options_.task == "sft") inputs.noise = RandomKey(options_.seed).with("dropout").with(state_.step);
   std::optional<RoutingStep> routing;
-  if (engine_.spec().experts > 0) inputs.routing = &routing.emplace(engine_, lesson.trained_tokens, loss_scale).tally();
+  if (engine_.spec().experts > 0) inputs.routing = &routing.emplace(engine_, step_batch.trained_tokens, loss_scale).tally();
   Json own;
   StepLoss loss = task_->learn(loss_scale, [&](Objective& objective) {
     inputs.objective = &objective;
@@ -330,10 +330,10 @@ void Trainer::run_evaluation() {
   const double for_rewards = job_.rewards ? job_.rewards->timeout_seconds() : 0;
   const StepDeadline deadline(step_allowance() == 0 ? 0 : step_allowance() + for_rewards, StepDeadline::kEachPass);
   reach_point("evaluating");
-  Json figures = task_->evaluate(occasion());
+  Json figures = task_->evaluate(step_info());
   if (job_.samples) {
     const Samples::Answered answered =
-        job_.samples->answer(engine_, engine_.limits_for(job_.samples->load()), job_.rewards.get(), occasion());
+        job_.samples->answer(engine_, engine_.limits_for(job_.samples->load()), job_.rewards.get(), step_info());
     log_lines(kSamplesFile, answered.lines);
     figures.update(answered.figures);
   }

@@ -58,9 +58,9 @@ class Trainer {
   bool is_overdue(double step_seconds);
   bool take_steps();
   void save_unless_saved();
-  Occasion occasion() const;
+  StepInfo step_info() const;
   StepMetrics train_step();
-  void run_step(const Lesson& lesson, double loss_scale, StepMetrics& metrics);
+  void run_step(const StepBatch& step_batch, double loss_scale, StepMetrics& metrics);
   void check_for_divergence(const StepMetrics& metrics);
   void run_evaluation();
   void make_up_evaluation();

@@ -27,21 +27,21 @@ std::string host_name() {
   return name.data();
 }
 
-Rendezvous reach_store(const MeetingTerms& terms) {
-  const Seat& seat = terms.seat;
-  if (seat.rank > 0 || seat.launcher_serves_store) {
+comm::Rendezvous reach_store(const RendezvousTerms& terms) {
+  const RankEnv& rank_env = terms.rank_env;
+  if (rank_env.rank > 0 || rank_env.launcher_serves_store) {
     wait_for_master(terms);
-    return {store_address(seat), seat.master_port, std::nullopt, terms.timeout};
+    return {store_address(rank_env), rank_env.master_port, std::nullopt, terms.timeout};
   }
-  Socket listener = seat.store_listener ? Socket(*seat.store_listener) : listen_as_master(seat, seat.master_port);
+  Socket listener = rank_env.store_listener ? Socket(*rank_env.store_listener) : listen_as_master(rank_env, rank_env.master_port);
   // Behind NAT, a node may not reach itself by the address that others use.
   const std::string own_address = listener.own_address();
-  return {own_address, seat.master_port, listener.release(), terms.timeout};
+  return {own_address, rank_env.master_port, listener.release(), terms.timeout};
 }
 
 // Ranks on several nodes share a run's output_dir. Other commands have none, and need a shared BRAID_HOME.
-Path folder_of_secret(const Settings& settings, const Seat& seat) {
-  if (seat.on_one_node()) return std::filesystem::temp_directory_path();
+Path folder_of_secret(const Settings& settings, const RankEnv& rank_env) {
+  if (rank_env.on_one_node()) return std::filesystem::temp_directory_path();
   return settings.command() == kTrain ? Path(settings.options().output_dir) : braid_home();
 }
 
@@ -50,7 +50,7 @@ void set_for_this_rank(Settings& settings, std::string_view name, const std::str
 }
 
 // Ranks that may run on the same cores divide them. Those that a launcher has bound keep what they have.
-void take_cores(Settings& settings, const Seat& seat, World& world) {
+void take_cores(Settings& settings, const RankEnv& rank_env, World& world) {
   const std::vector<Core> cores = read_cpus().cores;
   const Json own{host_name(), cores};
   const Json all = all_gather(world.everyone(), own);
@@ -59,7 +59,7 @@ void take_cores(Settings& settings, const Seat& seat, World& world) {
   pin_process(share);
   // torchrun sets this to 1 wherever the user has not.
   const std::string asked = variable("OMP_NUM_THREADS");
-  if (settings.options().threads || (!asked.empty() && (asked != "1" || seat.launcher != "torchrun"))) return;
+  if (settings.options().threads || (!asked.empty() && (asked != "1" || rank_env.launcher != "torchrun"))) return;
   set_for_this_rank(settings, "threads", std::to_string(share.size()), "this rank's cores");
 }
 
@@ -68,44 +68,44 @@ bool names_one_device(const Options& options) {
 }
 
 // A worker drives one GPU, and another launcher decides how many workers there are.
-void warn_of_idle_gpus(const Options& options, const Seat& seat, int ranks, int visible) {
-  if (seat.launcher == "braid" || ranks_asked(options) || ranks >= visible) return;
+void warn_of_idle_gpus(const Options& options, const RankEnv& rank_env, int ranks, int visible) {
+  if (rank_env.launcher == "braid" || ranks_asked(options) || ranks >= visible) return;
   log::warn(
       "this node has {} GPUs, and only {} of them will be used: each rank takes one, and {} started {} here. "
       "To use them all, {}",
-      visible, ranks, seat.launcher.empty() ? "the launcher" : seat.launcher, ranks,
-      seat.launcher == "srun"
+      visible, ranks, rank_env.launcher.empty() ? "the launcher" : rank_env.launcher, ranks,
+      rank_env.launcher == "srun"
           ? fmt::format("give srun --ntasks-per-node {}", visible)
           : fmt::format("start {} ranks on each node; --print-launch --gpus {} shows how", visible, visible));
 }
 
-void take_device(Settings& settings, const Seat& seat, World& world) {
+void take_device(Settings& settings, const RankEnv& rank_env, World& world) {
   const auto [type, count] = ops::find_accelerators(settings.options().device);
   const Json hosts = all_gather(world.everyone(), host_name());
   // A launcher that only sets RANK and WORLD_SIZE does not say which of a node's ranks this is.
-  const bool has_local_rank = !seat.launcher.empty() || !variable("LOCAL_RANK").empty();
+  const bool has_local_rank = !rank_env.launcher.empty() || !variable("LOCAL_RANK").empty();
   const int64_t index =
-      has_local_rank ? seat.local_rank : std::count(hosts.begin(), hosts.begin() + world.rank(), host_name());
+      has_local_rank ? rank_env.local_rank : std::count(hosts.begin(), hosts.begin() + world.rank(), host_name());
   // A scheduler may show each rank its own GPU alone.
   if (count <= 1 || names_one_device(settings.options())) return;
   set_for_this_rank(settings, "device", fmt::format("{}:{}", type, index), "this rank's GPU");
   if (settings.command() == kTrain)
-    warn_of_idle_gpus(settings.options(), seat, static_cast<int>(std::ranges::count(hosts, Json(host_name()))), count);
+    warn_of_idle_gpus(settings.options(), rank_env, static_cast<int>(std::ranges::count(hosts, Json(host_name()))), count);
 }
 
 }  // namespace
 
-int ranks_on_node(const Options& options, const std::optional<Seat>& seat) {
-  if (seat) return seat->local_size.value_or(seat->local_rank + 1);
+int ranks_on_node(const Options& options, const std::optional<RankEnv>& rank_env) {
+  if (rank_env) return rank_env->local_size.value_or(rank_env->local_rank + 1);
   const auto [type, visible] = ops::find_accelerators(options.device);
   return ranks_asked(options).value_or(names_one_device(options) ? 1 : std::max(visible, 1));
 }
 
-NodePlan plan_node(const Options& options, const std::optional<Seat>& seat) {
+NodePlan plan_node(const Options& options, const std::optional<RankEnv>& rank_env) {
   const auto [type, visible] = ops::find_accelerators(options.device);
   const bool on_cpu = type == "cpu" || (options.device == "auto" && visible == 0 && !options.gpus);
-  const int ranks = ranks_on_node(options, seat);
-  if (on_cpu && options.allow_partial_xgmi && !seat) log::warn("allow_partial_xgmi has no effect on CPU");
+  const int ranks = ranks_on_node(options, rank_env);
+  if (on_cpu && options.allow_partial_xgmi && !rank_env) log::warn("allow_partial_xgmi has no effect on CPU");
   if (on_cpu && options.print_launch.on && options.device == "auto") {
     log::warn(
         "no GPU is visible here, so these commands are for CPUs. For GPUs elsewhere, say --gpus in place of --ranks");
@@ -115,7 +115,7 @@ NodePlan plan_node(const Options& options, const std::optional<Seat>& seat) {
 
   if (names_one_device(options) && ranks > 1)
     throw InputError("device {} is one GPU, and this node has {} ranks; say {}", options.device, ranks, type);
-  const bool each_sees_its_own = seat && seat->launcher == "srun" && visible == 1;
+  const bool each_sees_its_own = rank_env && rank_env->launcher == "srun" && visible == 1;
   if (ranks > visible && (ranks > 1 || options.gpus) && !each_sees_its_own) {
     throw InputError(
         "{} GPUs are asked for on this node, and {} are visible to this LibTorch. For ranks on the CPU, add --device "
@@ -123,37 +123,37 @@ NodePlan plan_node(const Options& options, const std::optional<Seat>& seat) {
         ranks, visible);
   }
   // A world of several finds out how many ranks share its node once they have met.
-  if (seat && seat->world_size == 1 && !names_one_device(options)) warn_of_idle_gpus(options, *seat, 1, visible);
-  const bool one_node = seat ? seat->on_one_node() : options.nnodes.value_or(1) == 1;
+  if (rank_env && rank_env->world_size == 1 && !names_one_device(options)) warn_of_idle_gpus(options, *rank_env, 1, visible);
+  const bool one_node = rank_env ? rank_env->on_one_node() : options.nnodes.value_or(1) == 1;
   apply_hints(gpu_hints(read_gpus(), gpu_job(options, ranks, one_node)));
   return {ranks, false};
 }
 
-void run_as_worker(Settings settings, const Seat& seat, const RankWork& work) {
+void run_as_worker(Settings settings, const RankEnv& rank_env, const RankWork& work) {
   // c10d would print a page of its own about each lost connection.
   ops::keep_libtorch_quiet();
   const Options& options = settings.options();
   const Path job = settings.command() == kTrain ? options.output_dir : options.model;
-  const MeetingTerms terms{seat, std::filesystem::weakly_canonical(std::filesystem::absolute(job)) / "",
-                           std::chrono::seconds(options.rendezvous_timeout), folder_of_secret(settings, seat)};
-  log::silence_this_thread(seat.local_rank > 0);
-  const Rendezvous store = reach_store(terms);
-  Meeting meeting = seat.rank == 0
-                        ? hold_meeting(terms, [&](const std::string& notice) { store.set(kNoticeKey, notice); })
-                        : join_meeting(terms, [&] { return store.find(kNoticeKey); });
+  const RendezvousTerms terms{rank_env, std::filesystem::weakly_canonical(std::filesystem::absolute(job)) / "",
+                           std::chrono::seconds(options.rendezvous_timeout), folder_of_secret(settings, rank_env)};
+  log::silence_this_thread(rank_env.local_rank > 0);
+  const comm::Rendezvous store = reach_store(terms);
+  launch::Rendezvous meeting = rank_env.rank == 0
+                        ? host_rendezvous(terms, [&](const std::string& notice) { store.set(kNoticeKey, notice); })
+                        : join_rendezvous(terms, [&] { return store.find(kNoticeKey); });
 
-  log::silence_this_thread(seat.rank > 0);
-  Watchdog watchdog(seat, std::move(meeting.links), std::chrono::seconds(options.heartbeat_timeout));
+  log::silence_this_thread(rank_env.rank > 0);
+  Watchdog watchdog(rank_env, std::move(meeting.links), std::chrono::seconds(options.heartbeat_timeout));
   std::optional<World> world;
   try {
-    const std::string interfaces = seat.on_one_node() ? "" : variable("GLOO_SOCKET_IFNAME");
+    const std::string interfaces = rank_env.on_one_node() ? "" : variable("GLOO_SOCKET_IFNAME");
     world.emplace(
-        seat.rank, seat.world_size,
-        store.gloo(meeting.generation, seat.rank, meeting.own_address, interfaces.substr(0, interfaces.find(','))),
-        fmt::format("{} {}", host_name(), seat.node_rank.value_or(0)));
-    take_cores(settings, seat, *world);
-    take_device(settings, seat, *world);
-    if (auto connect = store.for_device(meeting.generation, seat.rank, ops::open_device(options.device)))
+        rank_env.rank, rank_env.world_size,
+        store.gloo(meeting.generation, rank_env.rank, meeting.own_address, interfaces.substr(0, interfaces.find(','))),
+        fmt::format("{} {}", host_name(), rank_env.node_rank.value_or(0)));
+    take_cores(settings, rank_env, *world);
+    take_device(settings, rank_env, *world);
+    if (auto connect = store.for_device(meeting.generation, rank_env.rank, ops::open_device(options.device)))
       world->connect_mesh_by(std::move(*connect));
     work(settings, *world);
     watchdog.finish();

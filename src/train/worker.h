@@ -4,7 +4,7 @@
 
 #include "backend/comm/world.h"
 #include "config/settings.h"
-#include "launch/seat.h"
+#include "launch/rank_env.h"
 
 namespace braid {
 
@@ -14,14 +14,14 @@ struct NodePlan {
 };
 
 // How many ranks this node runs, and on what. Refuses more than there are GPUs, and sets the GPUs' variables.
-NodePlan plan_node(const Options& options, const std::optional<Seat>& seat);
+NodePlan plan_node(const Options& options, const std::optional<RankEnv>& rank_env);
 
 using RankWork = std::function<void(const Settings&, World&)>;
 
 // Meets the other ranks, takes this one's cores and device, and works. If any rank fails, the process ends here.
-void run_as_worker(Settings settings, const Seat& seat, const RankWork& work);
+void run_as_worker(Settings settings, const RankEnv& rank_env, const RankWork& work);
 
 // That plan's ranks, with nothing checked or set.
-int ranks_on_node(const Options& options, const std::optional<Seat>& seat);
+int ranks_on_node(const Options& options, const std::optional<RankEnv>& rank_env);
 
 }  // namespace braid

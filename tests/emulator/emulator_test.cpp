@@ -9,7 +9,7 @@
 #include "backend/ops/kernel_views.h"
 #include "backend/ops/norm.h"
 #include "backend/ops/self_check.h"
-#include "tests/backend/ops/both_forms.h"
+#include "tests/backend/ops/both_kernels.h"
 
 // LibTorch leaks its statics on purpose, and a fiber's frames must stay on its own stack.
 extern "C" const char* __asan_default_options() {  // NOLINT(bugprone-reserved-identifier)
@@ -20,10 +20,10 @@ namespace braid::ops {
 namespace {
 
 // ATen cannot multiply fp8 on a CPU, so that kernel has a test of its own.
-Forms emulated_forms(DType /*precision*/) {
-  Forms forms{kernels::cuda::kAllKernels};
-  forms.encode_rows = nullptr;
-  return forms;
+KernelSet emulated_forms(DType /*precision*/) {
+  KernelSet kernel_set{kernels::cuda::kAllKernels};
+  kernel_set.encode_rows = nullptr;
+  return kernel_set;
 }
 
 TEST(Emulator, CatchesAnOverrun) {
@@ -48,12 +48,12 @@ TEST(Emulator, CatchesEitherMissingBarrierAndTheKernelIsReplaced) {
   for (const int skipped : {-1, 0, 1}) {
     emulator::skipped_barrier = skipped;
     testing::internal::CaptureStderr();
-    Context context(c10::kCPU, sound_forms(emulated_forms(DType::f32), c10::kCPU, DType::f32), DType::f32);
+    Context context(c10::kCPU, sound_kernels(emulated_forms(DType::f32), c10::kCPU, DType::f32), DType::f32);
     const std::string warnings = testing::internal::GetCapturedStderr();
     EXPECT_EQ(warnings.empty(), skipped < 0) << warnings;
     EXPECT_EQ(warnings.find("THE FUSED rms_norm FAILED ITS CHECK") == std::string::npos, skipped < 0) << warnings;
-    EXPECT_EQ(context.forms().rms_norm_backward != nullptr, skipped < 0);
-    EXPECT_NE(context.forms().swiglu, nullptr);
+    EXPECT_EQ(context.kernel_set().rms_norm_backward != nullptr, skipped < 0);
+    EXPECT_NE(context.kernel_set().swiglu, nullptr);
     EXPECT_TRUE(rms_norm(context, at::ones({2, 640}) * 3, {at::ones({640})}).allclose(at::ones({2, 640})));
   }
   emulator::skipped_barrier = -1;

@@ -5,7 +5,7 @@
 
 #include "backend/comm/in_process.h"
 #include "backend/kernels/cpu/gemm.h"
-#include "backend/ops/attention_forms.h"
+#include "backend/ops/attention_kernels.h"
 #include "backend/device/host_pool.h"
 
 namespace braid {
@@ -119,11 +119,11 @@ TEST(DryRun, OfAGpusFormsCountsTheSameFlopsAndLaunchesNothing) {
   for (const Tuning& tuning : {Tuning{.everything = true}, lora()}) {
     const Engine engine = random_qwen3(tuning, {.precision = "bf16"});
     const int64_t flops = engine.dry_run(engine.train_program(1), Step(batch_of({200, 31, 2})).inputs).flops;
-    for (const ops::AttentionForm* attention : {&ops::kFlashAttention, &ops::kEfficientAttention}) {
-      ops::Forms forms{{.add_sorted_rows = kNever, .encode_rows = kNever}};
-      forms.device_gemm = true;
-      forms.flash_attention = attention;
-      const ops::Context gpu(c10::Device("cuda:0"), forms, DType::bf16);
+    for (const ops::AttentionKernel* attention : {&ops::kFlashAttention, &ops::kEfficientAttention}) {
+      ops::KernelSet kernel_set{{.add_sorted_rows = kNever, .encode_rows = kNever}};
+      kernel_set.device_gemm = true;
+      kernel_set.flash_attention = attention;
+      const ops::Context gpu(c10::Device("cuda:0"), kernel_set, DType::bf16);
       const Step step(batch_of({200, 31, 2}));
       EXPECT_EQ(dry_run(engine.train_program(1), gpu, engine.pretrained.model, engine.store, alone, step.inputs).flops,
                 flops);

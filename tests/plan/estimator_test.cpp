@@ -51,7 +51,7 @@ Case drawn_case(uint64_t seed) {
                                     {"use_dora", below(2) == 0},
                                     {"target_modules", "all-linear"}},
                                "test");
-  drawn.tuning.coding = static_cast<Coding>(below(4));
+  drawn.tuning.quant_type = static_cast<QuantType>(below(4));
   return drawn;
 }
 
@@ -77,7 +77,7 @@ Pretrained small_qwen3(const Case& drawn) {
     config.update(
         {{"model_type", "qwen3_moe"}, {"num_experts", 8}, {"num_experts_per_tok", 2}, {"moe_intermediate_size", 20}});
   }
-  return open_pretrained({.config = config, .coding = tuning.coding, .random_seed = 0}, tuning);
+  return open_pretrained({.config = config, .quant_type = tuning.quant_type, .random_seed = 0}, tuning);
 }
 
 // On each tier, the most that any rank's store and arena really hold.
@@ -92,11 +92,11 @@ PerTier<int64_t> really_held(const Case& drawn, const Dataset& rows) {
     NextTokenLoss objective(1);
     engine.run(engine.train_program(std::ssize(batches)),
                {batches, &objective, RandomKey(0), {1e-3, 0.9, 0.999, 1e-8}});
-    const ops::Depot& depot = engine.store.depot();
+    const ops::OffloadAllocator& offload_allocator = engine.store.offload_allocator();
     const std::scoped_lock lock(mutex);
-    most[Tier::device] = std::max(most[Tier::device], engine.context.peak_bytes() + depot.bytes_on(Tier::host) +
+    most[Tier::device] = std::max(most[Tier::device], engine.context.peak_bytes() + offload_allocator.bytes_on(Tier::host) +
                                                           engine.store.buffer_sizes().disk_bytes());
-    most[Tier::disk] = std::max(most[Tier::disk], depot.bytes_on(Tier::disk));
+    most[Tier::disk] = std::max(most[Tier::disk], offload_allocator.bytes_on(Tier::disk));
   });
   return most;
 }

@@ -41,15 +41,15 @@ struct WaitCounter : c10::WarningHandler {
   std::atomic<int> waits = 0;
 };
 
-std::function<void(LaneId)> delays(const Json& request, int rank) {
-  return [&request, rank, calls = PerLane<uint64_t>{}](LaneId lane) mutable {
-    const char* fixed = lane == LaneId::compute ? "compute_delay_ms" : "collective_delay_ms";
+std::function<void(StreamId)> delays(const Json& request, int rank) {
+  return [&request, rank, calls = PerStream<uint64_t>{}](StreamId stream) mutable {
+    const char* fixed = stream == StreamId::compute ? "compute_delay_ms" : "collective_delay_ms";
     stall(std::chrono::milliseconds(request.value(fixed, 0)));
     if (!request.contains("stress_seed")) return;
     // A few long stalls reorder more than many short ones.
     const uint64_t drawn =
-        RandomKey(request["stress_seed"].get<uint64_t>()).with(rank).with(static_cast<int>(lane)).bits(calls[lane]++);
-    if (drawn % (lane == LaneId::compute ? 32 : 3) == 0) stall(std::chrono::microseconds(drawn / 96 % 5000));
+        RandomKey(request["stress_seed"].get<uint64_t>()).with(rank).with(static_cast<int>(stream)).bits(calls[stream]++);
+    if (drawn % (stream == StreamId::compute ? 32 : 3) == 0) stall(std::chrono::microseconds(drawn / 96 % 5000));
   };
 }
 

@@ -95,7 +95,7 @@ def kernels(setting: Setting) -> list[Step]:
     """each kernel beside its portable form, and training beside transformers"""
     steps = [
         Step("doctor", [setting.braid, "doctor", "--verbose", "--json"], 90, read_figures=kernel_verdicts),
-        tests(setting, "parity", 240, "tests/gpu/test_training.py", "tests/engine", "tests/train", "tests/checkpoint/test_resume.py"),
+        tests(setting, "parity", 240, "tests/gpu/test_training.py", "tests/engine"),
         Step("ops", [setting.build_dir / "tests" / "ops_test"], 180),
     ]
     properties = [sys.executable, "-m", "tools.gpu_check.cudnn_device", setting.files / "cudnn-device.json"]

@@ -10,7 +10,7 @@ namespace {
 
 struct Parcel {
   Tensor tensor;
-  ops::Marker ready;  // first to be read, and then to be written again
+  ops::Event ready;  // first to be read, and then to be written again
   bool taken = false;
 };
 
@@ -39,7 +39,7 @@ class ThreadComm final : public Comm {
     std::vector<std::shared_ptr<Parcel>> sent;
     for (const auto& [peer, tensor] : sends) {
       office_.waiting[{name_, rank(), peer}].push_back(
-          sent.emplace_back(std::make_shared<Parcel>(tensor, ops::Marker(tensor.device()))));
+          sent.emplace_back(std::make_shared<Parcel>(tensor, ops::Event(tensor.device()))));
     }
     for (const auto& [peer, tensor] : receives) {
       auto& queue = office_.waiting[{name_, peer, rank()}];
@@ -50,7 +50,7 @@ class ThreadComm final : public Comm {
              "a receive matches its send");
       parcel.ready.wait_on_device();
       tensor.copy_(std::exchange(parcel.tensor, {}));
-      parcel.ready = ops::Marker(tensor.device());
+      parcel.ready = ops::Event(tensor.device());
       parcel.taken = true;
       queue.pop_front();
     }

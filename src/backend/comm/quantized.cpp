@@ -4,7 +4,7 @@ namespace braid {
 namespace {
 
 // As much of each part as staging can hold twice over: on its way out, and on its way in.
-struct CodedPiece {
+struct QuantizedPiece {
   int64_t begin;
   int64_t count;
   Tensor outgoing;
@@ -13,10 +13,10 @@ struct CodedPiece {
   Tensor of(const Tensor& part) const { return part.narrow(0, begin, count); }
 };
 
-std::vector<CodedPiece> coded_pieces(const ops::BlockCodec& codec, int64_t part_size, const Tensor& staging) {
+std::vector<QuantizedPiece> quantized_pieces(const ops::BlockCodec& codec, int64_t part_size, const Tensor& staging) {
   const Tensor bytes = staging.view(at::kByte);
   const int64_t most = codec.values_in(bytes.numel() / 2);
-  std::vector<CodedPiece> pieces;
+  std::vector<QuantizedPiece> pieces;
   for (int64_t begin = 0; begin < part_size; begin += most) {
     const int64_t count = std::min(most, part_size - begin);
     const int64_t size = codec.bytes(count);
@@ -30,7 +30,7 @@ std::vector<CodedPiece> coded_pieces(const ops::BlockCodec& codec, int64_t part_
 void quantized_all_gather(Comm& comm, const ops::BlockCodec& codec, const Tensor& own, const Tensor& whole,
                           const Tensor& staging) {
   const std::vector<Tensor> parts = whole.tensor_split(comm.size());
-  for (const CodedPiece& piece : coded_pieces(codec, own.numel(), staging)) {
+  for (const QuantizedPiece& piece : quantized_pieces(codec, own.numel(), staging)) {
     codec.encode(piece.of(own), piece.outgoing);
     codec.decode(piece.outgoing, {piece.of(parts[comm.rank()])});
     for (int distance = 1; distance < comm.size(); ++distance) {
@@ -43,7 +43,7 @@ void quantized_all_gather(Comm& comm, const ops::BlockCodec& codec, const Tensor
 void quantized_reduce_scatter(Comm& comm, const ops::BlockCodec& codec, const Tensor& whole, const Tensor& residuals,
                               const Tensor& staging) {
   const std::vector<Tensor> parts = whole.tensor_split(comm.size());
-  for (const CodedPiece& piece : coded_pieces(codec, parts[0].numel(), staging)) {
+  for (const QuantizedPiece& piece : quantized_pieces(codec, parts[0].numel(), staging)) {
     const Tensor owed =
         residuals.narrow(1, ops::BlockCodec::residual_bytes(piece.begin), ops::BlockCodec::residual_bytes(piece.count));
     for (int distance = 1; distance < comm.size(); ++distance) {

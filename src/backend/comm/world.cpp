@@ -29,7 +29,7 @@ void greet_peers(Comm& comm, c10::Device device) {
     receives.push_back({comm.behind(distance), values[1][distance]});
   }
   comm.exchange(std::move(sends), std::move(receives));
-  ops::Marker(device).wait_on_host();
+  ops::Event(device).wait_on_host();
 }
 
 }  // namespace
@@ -61,11 +61,11 @@ void World::connect(const Mesh& mesh, c10::Device device) {
 void World::form(const Mesh& mesh, c10::Device device, bool offloads) {
   connect(mesh, device);
   for (const Axis axis : kAxes) {
-    if (comm(axis).size() > 1 && lane_of(axis) != LaneId::compute && !lanes_[lane_of(axis)])
-      lanes_[lane_of(axis)] = std::make_unique<ops::Lane>(device, comm(axis).only_queues());
+    if (comm(axis).size() > 1 && stream_of(axis) != StreamId::compute && !streams_[stream_of(axis)])
+      streams_[stream_of(axis)] = std::make_unique<ops::Stream>(device, comm(axis).only_queues());
   }
   if (!offloads) return;
-  for (const LaneId id : {LaneId::inbound, LaneId::outbound}) lanes_[id] = std::make_unique<ops::Lane>(device);
+  for (const StreamId id : {StreamId::inbound, StreamId::outbound}) streams_[id] = std::make_unique<ops::Stream>(device);
 }
 
 BytesSent World::bytes_sent() const {

@@ -2,7 +2,7 @@
 
 #include "backend/comm/comm.h"
 #include "base/specs/mesh.h"
-#include "backend/device/lane.h"
+#include "backend/device/stream.h"
 
 namespace braid {
 
@@ -39,13 +39,13 @@ class World {
   Comm& everyone() { return comm(Axis::everyone); }
   Comm& alone() { return *alone_; }
   Comm& comm(Axis axis) { return *comms_[axis]; }
-  ops::Lane& lane(LaneId id) { return *lanes_[id]; }
+  ops::Stream& stream(StreamId id) { return *streams_[id]; }
 
   // By this rank so far. No lane may be at work.
   BytesSent bytes_sent() const;
 
   // For tests, to delay lanes: each calls this at the start of every instruction.
-  std::function<void(LaneId lane)> disturb;
+  std::function<void(StreamId stream)> disturb;
 
  private:
   void join(Axis axis, const Mesh& mesh, c10::Device device = c10::kCPU);
@@ -57,7 +57,7 @@ class World {
   PerAxis<std::vector<int>> members_;
   PerAxis<std::unique_ptr<Comm>> comms_;
   std::unique_ptr<Comm> alone_;
-  PerLane<std::unique_ptr<ops::Lane>> lanes_;
+  PerStream<std::unique_ptr<ops::Stream>> streams_;
 };
 
 }  // namespace braid

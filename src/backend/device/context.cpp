@@ -60,8 +60,8 @@ Tensor Context::empty(at::IntArrayRef shape, at::ScalarType type) {
 Tensor Context::adopt(Tensor tensor) {
   allocations_.push_back({tensor.storage().getWeakStorageImpl(), static_cast<int64_t>(tensor.nbytes())});
   count_workspace(0);
-  effort_.traffic_bytes += 2 * allocations_.back().bytes;
-  ++effort_.tensors;
+  op_cost_.traffic_bytes += 2 * allocations_.back().bytes;
+  ++op_cost_.tensors;
   return tensor;
 }
 
@@ -81,7 +81,7 @@ Tensor Context::upload(const void* values, int64_t count, at::ScalarType type) {
 Download Context::start_download(const Tensor& values) const {
   if (dry_) return {values};
   if (device_.is_cpu()) return {values, values};
-  return {values, staging_for(device_, values.sizes(), values.scalar_type()).copy_(values, true), Marker(device_)};
+  return {values, staging_for(device_, values.sizes(), values.scalar_type()).copy_(values, true), Event(device_)};
 }
 
 void Context::reserve(int64_t bytes) const {

@@ -6,9 +6,9 @@
 
 #include <ATen/core/Tensor.h>
 
-#include "base/specs/effort.h"
-#include "backend/ops/forms.h"
-#include "backend/device/marker.h"
+#include "base/specs/op_cost.h"
+#include "backend/ops/kernel_set.h"
+#include "backend/device/event.h"
 
 namespace braid {
 using Tensor = at::Tensor;
@@ -16,7 +16,7 @@ using Tensor = at::Tensor;
 
 namespace braid::ops {
 
-enum class Kernels { fastest, portable };
+enum class KernelChoice { fastest, portable };
 
 at::ScalarType scalar_type(DType type);
 DType dtype_of(const Tensor& tensor);
@@ -28,7 +28,7 @@ Tensor staging_for(c10::Device device, at::IntArrayRef shape, at::ScalarType typ
 struct Download {
   Tensor source;
   Tensor on_host;  // undefined in a dry run
-  Marker arrived;
+  Event arrived;
 
   // Waits for them. A dry run has zeros.
   std::vector<float> values() const;
@@ -38,19 +38,19 @@ struct Download {
 // second, so under a dry context the same code counts its bytes and FLOPs, and touches no memory.
 class Context {
  public:
-  Context(c10::Device device, const Forms& forms, DType precision)
-      : device_(device), forms_(forms), precision_(precision) {}
-  Context(c10::Device device, Kernels kernels, DType precision = DType::f32)
-      : Context(device, kernels == Kernels::fastest ? fastest_forms(device, precision) : Forms(), precision) {}
+  Context(c10::Device device, const KernelSet& kernel_set, DType precision)
+      : device_(device), kernel_set_(kernel_set), precision_(precision) {}
+  Context(c10::Device device, KernelChoice kernels, DType precision = DType::f32)
+      : Context(device, kernels == KernelChoice::fastest ? fastest_kernels(device, precision) : KernelSet(), precision) {}
 
   // These make the same choices as this one, in an arena of their own.
-  Context twin() const { return {device_, forms_, precision_}; }
+  Context twin() const { return {device_, kernel_set_, precision_}; }
   Context dry_twin() const;
 
   c10::Device device() const { return device_; }
   DType precision() const { return precision_; }  // of activations and their gradients
   bool dry() const { return dry_; }
-  const Forms& forms() const { return forms_; }
+  const KernelSet& kernel_set() const { return kernel_set_; }
 
   Tensor empty(at::IntArrayRef shape, at::ScalarType type = at::kFloat);
   Tensor activations(at::IntArrayRef shape) { return empty(shape, scalar_type(precision_)); }
@@ -78,7 +78,7 @@ class Context {
   void restart_peak() { peak_bytes_ = live_bytes(); }
 
   // Ops add to it. Each tensor of the arena is taken to be written once and read once.
-  Effort& effort() { return effort_; }
+  OpCost& op_cost() { return op_cost_; }
   // Those that a dry run has met, for each of which oneDNN may generate code.
   std::set<std::array<int64_t, 6>>& gemm_shapes() { return gemm_shapes_; }
 
@@ -92,12 +92,12 @@ class Context {
   Tensor upload(const void* values, int64_t count, at::ScalarType type);
 
   c10::Device device_;
-  Forms forms_;
+  KernelSet kernel_set_;
   DType precision_;
   bool dry_ = false;
   std::vector<Allocation> allocations_;
   int64_t peak_bytes_ = 0;
-  Effort effort_;
+  OpCost op_cost_;
   std::set<std::array<int64_t, 6>> gemm_shapes_;
 };
 

@@ -49,29 +49,29 @@ void refuse_fp8_if_lacking(const DeviceRequest& request, c10::Device device, DTy
     throw InputError("fp8_gemm needs an NVIDIA GPU of sm_{} or later and a CUDA build, and this run is on {}",
                      cuda::kFirstWithFp8, device.str());
   }
-  if (precision != DType::bf16 || request.kernels == Kernels::portable)
+  if (precision != DType::bf16 || request.kernels == KernelChoice::portable)
     throw InputError("fp8_gemm needs precision bf16 and kernels auto");
   if (std::ranges::count(request.disabled_kernels, "fp8_gemm") > 0)
     throw InputError("fp8_gemm is asked for, and disable_kernels turns it off");
 }
 
 // An accelerator's kernels are checked once in a process, however many ranks it has. A disabled one never runs.
-Forms usable_forms(const DeviceRequest& request, c10::Device device, DType precision) {
-  if (request.kernels == Kernels::portable) {
+KernelSet usable_kernels(const DeviceRequest& request, c10::Device device, DType precision) {
+  if (request.kernels == KernelChoice::portable) {
     if (!request.disabled_kernels.empty()) throw InputError("disable_kernels has no effect with kernels portable");
     return {};
   }
-  Forms forms = fastest_forms(device, precision, request.fp8_gemm);
-  disable_forms(forms, request.disabled_kernels, [&](DType type) { return fastest_forms(device, type, true); });
-  if (device.is_cpu()) return forms;
+  KernelSet kernel_set = fastest_kernels(device, precision, request.fp8_gemm);
+  remove_kernels(kernel_set, request.disabled_kernels, [&](DType type) { return fastest_kernels(device, type, true); });
+  if (device.is_cpu()) return kernel_set;
 
   static std::mutex mutex;
-  static std::map<std::tuple<std::string, DType, bool, std::vector<std::string>>, Forms> checked;
+  static std::map<std::tuple<std::string, DType, bool, std::vector<std::string>>, KernelSet> checked;
   const std::scoped_lock lock(mutex);
   const std::tuple key{device.str(), precision, request.fp8_gemm, request.disabled_kernels};
   if (const auto found = checked.find(key); found != checked.end()) return found->second;
   if (device.is_cuda() && !cuda::kBuilt) log::warn("this build has no GPU kernels, so only the portable ops will run");
-  return checked[key] = sound_forms(forms, device, precision);
+  return checked[key] = sound_kernels(kernel_set, device, precision);
 }
 
 bool has_caching_allocator(c10::Device device) {
@@ -135,7 +135,7 @@ Accelerators find_accelerators(const std::string& name) {
 DType choose_precision(const DeviceRequest& request) {
   const c10::Device device = open_device(request.name);
   const DType precision =
-      request.precision.value_or(request.kernels == Kernels::fastest ? fastest_precision(device) : DType::f32);
+      request.precision.value_or(request.kernels == KernelChoice::fastest ? fastest_precision(device) : DType::f32);
   if (!device.is_cpu()) refuse_if_lacking(device, precision);
   if (request.fp8_gemm) refuse_fp8_if_lacking(request, device, precision);
   return precision;
@@ -144,16 +144,16 @@ DType choose_precision(const DeviceRequest& request) {
 Context open_context(const DeviceRequest& request) {
   const c10::Device device = open_device(request.name);
   const DType precision = choose_precision(request);
-  Forms forms = usable_forms(request, device, precision);
-  if (device.is_cpu()) return {device, forms, precision};
+  KernelSet kernel_set = usable_kernels(request, device, precision);
+  if (device.is_cpu()) return {device, kernel_set, precision};
 
-  if (request.fp8_gemm && forms.encode_rows == nullptr) throw RunError("fp8_gemm does not work on {}", device.str());
+  if (request.fp8_gemm && kernel_set.encode_rows == nullptr) throw RunError("fp8_gemm does not work on {}", device.str());
   // ATen's deterministic scatter checks its indices on the host, which a recording cannot hold.
-  if (request.deterministic) forms.record = nullptr;
+  if (request.deterministic) kernel_set.record = nullptr;
   at::globalContext().setDeterministicAlgorithms(request.deterministic, false);
   // Nothing reads what it has not written, and filling would double the traffic.
   at::globalContext().setDeterministicFillUninitializedMemory(false);
-  return {device, forms, precision};
+  return {device, kernel_set, precision};
 }
 
 int nvidia_capability(c10::Device device) {

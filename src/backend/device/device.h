@@ -28,7 +28,7 @@ Accelerators find_accelerators(const std::string& name);
 // What the user asks of a device.
 struct DeviceRequest {
   std::string name;
-  Kernels kernels = Kernels::fastest;
+  KernelChoice kernels = KernelChoice::fastest;
   std::optional<DType> precision;  // unset for the fastest
   bool deterministic = false;
   bool fp8_gemm = false;

@@ -62,7 +62,7 @@ void OffloadDisk::try_gpu_direct(c10::Device device) {
 // cuFile knows no streams, so this thread's is drained first.
 bool OffloadDisk::goes_directly(const Tensor& bytes) const {
   if (!direct_ || bytes.is_cpu()) return false;
-  Marker(bytes.device()).wait_on_host();
+  Event(bytes.device()).wait_on_host();
   return true;
 }
 

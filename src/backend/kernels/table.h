@@ -16,23 +16,23 @@ using RmsNorm = void(Rows x, Rows branch, NormWeight weight, Rows out);
 // `partials`, if given.
 using RmsNormBackward = void(Rows gradient, Rows x, NormWeight weight, Rows residual, Matrix partials);
 
-// Normalises each head if there is a weight, then rotates it. `angles` holds a token's cosines, then its sines.
+// Normalises each head if there is a weight, then rotates it. `cos_sin` holds a token's cosines, then its sines.
 // `out` may be x.
-using Rope = void(Heads x, NormWeight weight, Matrix angles, Heads out);
-using RopeBackward = void(Heads gradient, Heads x, NormWeight weight, Matrix angles, Matrix partials);
+using Rope = void(Heads x, NormWeight weight, Matrix cos_sin, Heads out);
+using RopeBackward = void(Heads gradient, Heads x, NormWeight weight, Matrix cos_sin, Matrix partials);
 
 // Each row is multiplied by its gain, if there are any.
-using Swiglu = void(Rows gate_up, const float* gains, Rows out);
+using Swiglu = void(Rows gate_up, const float* routing_weights, Rows out);
 // Replaces `gate_up` with its gradient, and the gains with theirs.
-using SwigluBackward = void(Rows gradient, Rows gate_up, float* gains);
+using SwigluBackward = void(Rows gradient, Rows gate_up, float* routing_weights);
 
 // Each row of `out` has `count` picks, and gets the sum of the table's rows that they name. A negative one names none.
 using SumPickedRows = void(Rows table, const int64_t* picks, int64_t count, Rows out);
 
 // A target outside the columns is none, and its log-prob is 0.
-using LogProbs = void(Rows logits, const int64_t* targets, float* log_sums, float* out);
+using LogProbs = void(Rows logits, const int64_t* targets, float* log_sum_exps, float* out);
 // Replaces the logits with coefficient x (onehot - softmax).
-using LogProbsBackward = void(Rows logits, const int64_t* targets, const float* log_sums, const float* coefficients);
+using LogProbsBackward = void(Rows logits, const int64_t* targets, const float* log_sum_exps, const float* coefficients);
 
 // Adds row order[i] of `addends` to the table's row sorted[i], unless that is `skipped`. The table has its own type.
 using AddSortedRows = void(Rows addends, const int64_t* sorted, const int64_t* order, int64_t skipped, Rows table);
@@ -53,7 +53,7 @@ using Draw = void(RandomKey key, int64_t first, bool normal, double scale, Rows 
 // In whole blocks. With `residuals`, encoding first adds them, and leaves its error in them.
 using EncodeBlocks = void(Rows values, int bits, uint8_t* records, uint8_t* residuals);
 using DecodeBlocks = void(const uint8_t* records, int bits, Rows values, bool accumulate);
-using DecodeWeights = void(const uint8_t* records, Coding coding, Rows values);
+using DecodeWeights = void(const uint8_t* records, QuantType quant_type, Rows values);
 
 // out (+)= x W^T as dot products, straight from the stored weights: for few rows, packing or decoding them first would
 // cost more than the product. The inputs are whole blocks, and `workspace` has a float for each of x's elements.

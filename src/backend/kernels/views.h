@@ -81,7 +81,7 @@ struct Factor {
 struct StoredMatrix {
   const void* data = nullptr;
   DType dtype = DType::f32;
-  Coding coding = Coding::none;
+  QuantType quant_type = QuantType::none;
 };
 
 struct NormWeight {
@@ -107,7 +107,7 @@ struct AttentionProblem {
   Heads k;
   Heads v;
   Heads out;
-  Matrix log_sums;  // [tokens, heads]
+  Matrix log_sum_exps;  // [tokens, heads]
   std::span<const AttentionSpan> spans;
   int64_t window;  // 0 for none
 };
@@ -184,11 +184,11 @@ constexpr int bits_dropped_by(DType narrow) {
   return narrow == DType::bf16 ? 16 : 13;
 }
 
-// One of AdamW's moments. In 8 bits, each block has its largest magnitude in `peaks`, and a value is that times
+// One of AdamW's moments. In 8 bits, each block has its largest magnitude in `absmax`, and a value is that times
 // (code / top) to a power: 2 for the signed first moment, and 4 for the second, whose range is the square of its.
 struct Moment {
   void* values = nullptr;
-  float* peaks = nullptr;
+  float* absmax = nullptr;
 };
 
 struct MomentCode {

@@ -10,7 +10,7 @@
 #include <ATen/ops/empty.h>
 
 #include "base/arithmetic.h"
-#include "backend/ops/attention_forms.h"
+#include "backend/ops/attention_kernels.h"
 #include "backend/ops/rows.h"
 
 // These kernels allocate for themselves. The arena adopts their results, and is told what they hold meanwhile.
@@ -76,7 +76,7 @@ void flash_backward(Context& context, const Qkv& qkv, const AttentionMask& mask,
   // Never read, with no dropout.
   const Tensor seed = qkv.q.new_empty({2}, at::kUInt64);
   const auto [q, k, v] = at::_flash_attention_backward(
-      out_gradient, qkv.q, qkv.k, qkv.v, attended.out, attended.log_sums, starts.queries, starts.keys,
+      out_gradient, qkv.q, qkv.k, qkv.v, attended.out, attended.log_sum_exps, starts.queries, starts.keys,
       starts.most_queries, starts.most_keys, 0, true, seed, seed, std::nullopt, flash_window(mask), 0);
   gradients.q.copy_(q);
   gradients.k.copy_(k);
@@ -151,7 +151,7 @@ void efficient_backward(Context& context, const Qkv& grouped, const AttentionMas
     const Tensor seed = at::empty({}, at::kLong);
     const auto [q, k, v, bias] = at::_efficient_attention_backward(
         queries(out_gradient), queries(qkv.q), keys(qkv.k), keys(qkv.v), std::nullopt, queries(attended.out),
-        starts.queries, starts.keys, starts.most_queries, starts.most_keys, attended.log_sums.narrow(0, first, count),
+        starts.queries, starts.keys, starts.most_queries, starts.most_keys, attended.log_sum_exps.narrow(0, first, count),
         0, seed, seed, kCausalFromBottomRight, false, std::nullopt, std::nullopt, efficient_window(part));
     const auto summed = [&](const Tensor& x) { return x.unflatten(2, {grouped.k.size(1), -1}).sum(3); };
     queries(gradients.q).copy_(q);
@@ -162,14 +162,14 @@ void efficient_backward(Context& context, const Qkv& grouped, const AttentionMas
 
 }  // namespace
 
-const AttentionForm kFlashAttention{suits_flash, flash_forward, flash_backward};
-const AttentionForm kEfficientAttention{suits_efficient, efficient_forward, efficient_backward};
+const AttentionKernel kFlashAttention{suits_flash, flash_forward, flash_backward};
+const AttentionKernel kEfficientAttention{suits_efficient, efficient_forward, efficient_backward};
 
 Tensor multiply_grouped(const Tensor& rows, const Tensor& matrices, const Tensor& ends) {
   return at::_grouped_mm(rows, matrices, ends);
 }
 
-void multiply_coded(const CodedRows& a, const CodedRows& b, Tensor out) {
+void multiply_quantized(const QuantizedRows& a, const QuantizedRows& b, Tensor out) {
   at::_scaled_mm_out(out, a.codes, b.codes.t(), a.scales.unsqueeze(1), b.scales.unsqueeze(0), std::nullopt,
                      std::nullopt, at::kBFloat16);
 }

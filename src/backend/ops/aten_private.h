@@ -7,13 +7,13 @@
 namespace braid::ops {
 
 // A matrix in fp8, with a scale for each row.
-struct CodedRows {
+struct QuantizedRows {
   Tensor codes;
   Tensor scales;
 };
 
 // out = a b', in bf16.
-void multiply_coded(const CodedRows& a, const CodedRows& b, Tensor out);
+void multiply_quantized(const QuantizedRows& a, const QuantizedRows& b, Tensor out);
 
 // Each group of rows times its own of the matrices, in bf16 and in one launch. `ends` stays on the device.
 Tensor multiply_grouped(const Tensor& rows, const Tensor& matrices, const Tensor& ends);

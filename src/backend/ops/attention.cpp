@@ -1,7 +1,7 @@
 #include "backend/ops/attention.h"
 
 #include "backend/kernels/cpu/kernels.h"
-#include "backend/ops/attention_forms.h"
+#include "backend/ops/attention_kernels.h"
 
 namespace braid::ops {
 namespace {
@@ -36,7 +36,7 @@ void cpu_backward(Context& context, const Qkv& qkv, const AttentionMask& mask, c
 
 }  // namespace
 
-const AttentionForm kCpuAttention{[](const Qkv&, const AttentionMask&) { return true; }, cpu_forward, cpu_backward};
+const AttentionKernel kCpuAttention{[](const Qkv&, const AttentionMask&) { return true; }, cpu_forward, cpu_backward};
 
 int64_t AttentionMask::longest(int64_t AttentionSpan::* count) const {
   return spans.empty() ? 0 : std::ranges::max(spans, {}, count).*count;
@@ -54,24 +54,24 @@ bool suits_gpu_kernels(const Qkv& qkv, const AttentionMask& mask) {
   return qkv.q.numel() > 0 && is_aligned(qkv.q) && is_aligned(qkv.k) && is_aligned(qkv.v);
 }
 
-const AttentionForm& attention_form(const Forms& forms, const Qkv& qkv, const AttentionMask& mask) {
-  for (const AttentionForm* form :
-       {forms.cpu_attention, forms.cudnn_attention, forms.flash_attention, forms.efficient_attention}) {
+const AttentionKernel& attention_kernel(const KernelSet& kernel_set, const Qkv& qkv, const AttentionMask& mask) {
+  for (const AttentionKernel* form :
+       {kernel_set.cpu_attention, kernel_set.cudnn_attention, kernel_set.flash_attention, kernel_set.efficient_attention}) {
     if (form != nullptr && form->suits(qkv, mask)) return *form;
   }
   return kPortableAttention;
 }
 
 Attended attention(Context& context, const Qkv& qkv, const AttentionMask& mask) {
-  context.effort().flops += 4 * visible_pairs(mask) * qkv.q.size(1) * qkv.q.size(2);
-  return attention_form(context.forms(), qkv, mask).forward(context, qkv, mask);
+  context.op_cost().flops += 4 * visible_pairs(mask) * qkv.q.size(1) * qkv.q.size(2);
+  return attention_kernel(context.kernel_set(), qkv, mask).forward(context, qkv, mask);
 }
 
 void attention_backward(Context& context, const Qkv& qkv, const AttentionMask& mask, const Attended& attended,
                         const Tensor& out_gradient, const Qkv& gradients) {
   // Four products. Computing the scores again is a fifth, which is a kernel's cost and not the model's.
-  context.effort().flops += 8 * visible_pairs(mask) * qkv.q.size(1) * qkv.q.size(2);
-  attention_form(context.forms(), qkv, mask).backward(context, qkv, mask, attended, out_gradient, gradients);
+  context.op_cost().flops += 8 * visible_pairs(mask) * qkv.q.size(1) * qkv.q.size(2);
+  attention_kernel(context.kernel_set(), qkv, mask).backward(context, qkv, mask, attended, out_gradient, gradients);
 }
 
 }  // namespace braid::ops

@@ -26,7 +26,7 @@ struct AttentionMask {
 
 struct Attended {
   Tensor out;       // shaped as q
-  Tensor log_sums;  // laid out as the form that made them wants
+  Tensor log_sum_exps;  // laid out as the form that made them wants
 };
 
 Attended attention(Context& context, const Qkv& qkv, const AttentionMask& mask);

@@ -22,8 +22,8 @@ struct Records {
   }
 
   void write(const Tensor& values) const {
-    const Tensor peaks = values.abs().amax(1, true);
-    scales.copy_((peaks * (1 / kernels::largest_code(bits))).clamp_min(kernels::kLeastScale) + peaks * 0);
+    const Tensor absmax = values.abs().amax(1, true);
+    scales.copy_((absmax * (1 / kernels::largest_code(bits))).clamp_min(kernels::kLeastScale) + absmax * 0);
     const Tensor rounded = (values / scales).round().nan_to_num();
     if (bits == 8) {
       codes.view(at::kChar).copy_(rounded);
@@ -45,10 +45,10 @@ uint8_t* bytes_of(const Tensor& tensor) {
 }  // namespace
 
 void BlockCodec::encode(const Tensor& values, const Tensor& records, const Tensor& residuals) const {
-  expect(values.numel() % kCodedBlock == 0 && records.numel() == bytes(values.numel()), "values fill whole records");
+  expect(values.numel() % kQuantBlock == 0 && records.numel() == bytes(values.numel()), "values fill whole records");
   if (encode_ != nullptr) return encode_(rows(values), bits_, bytes_of(records), bytes_of(residuals));
   const Records coded(records, bits_);
-  const Tensor blocks = wide(values).view({-1, kCodedBlock});
+  const Tensor blocks = wide(values).view({-1, kQuantBlock});
   if (!residuals.defined()) return coded.write(blocks);
   const Records carried(residuals, kernels::kResidualBits);
   const Tensor owed = blocks + carried.read();

@@ -10,11 +10,11 @@ namespace braid::ops {
 class BlockCodec {
  public:
   BlockCodec(const Context& context, int bits)
-      : bits_(bits), encode_(context.forms().encode_blocks), decode_(context.forms().decode_blocks) {}
+      : bits_(bits), encode_(context.kernel_set().encode_blocks), decode_(context.kernel_set().decode_blocks) {}
 
-  int64_t bytes(int64_t values) const { return values / kCodedBlock * record_bytes(bits_); }
-  int64_t values_in(int64_t bytes) const { return bytes / record_bytes(bits_) * kCodedBlock; }
-  static int64_t residual_bytes(int64_t values) { return values / kCodedBlock * record_bytes(kernels::kResidualBits); }
+  int64_t bytes(int64_t values) const { return values / kQuantBlock * record_bytes(bits_); }
+  int64_t values_in(int64_t bytes) const { return bytes / record_bytes(bits_) * kQuantBlock; }
+  static int64_t residual_bytes(int64_t values) { return values / kQuantBlock * record_bytes(kernels::kResidualBits); }
 
   // With `residuals`, which start as zero bytes, what one call rounds away is added to the next: error feedback.
   void encode(const Tensor& values, const Tensor& records, const Tensor& residuals = {}) const;

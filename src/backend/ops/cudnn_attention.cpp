@@ -3,7 +3,7 @@
 #include <ATen/Context.h>
 
 #include "backend/kernels/cuda/cudnn_sizes.h"
-#include "backend/ops/attention_forms.h"
+#include "backend/ops/attention_kernels.h"
 #include "backend/device/cuda/cuda.h"
 #include "backend/ops/rows.h"
 
@@ -31,7 +31,7 @@ kernels::Heads dense_like(const Tensor& x) {
 
 // Gives the form that takes over if cuDNN has no plan for these shapes, and else null. The answer for a shape never
 // changes, so backward knows which form ran forward.
-const AttentionForm* replacement(const Context& context, const Qkv& qkv, const AttentionMask& mask,
+const AttentionKernel* replacement(const Context& context, const Qkv& qkv, const AttentionMask& mask,
                                  const cuda::Gradients& gradients = {}) {
   std::optional<std::string> refusal;
   if constexpr (cuda::kHasCudnn) {
@@ -39,9 +39,9 @@ const AttentionForm* replacement(const Context& context, const Qkv& qkv, const A
     if (!context.dry()) refusal = cuda::cudnn_refusal(shapes, gradients);
   }
   if (!refusal) return nullptr;
-  Forms others = context.forms();
+  KernelSet others = context.kernel_set();
   others.cudnn_attention = nullptr;
-  const AttentionForm& form = attention_form(others, qkv, mask);
+  const AttentionKernel& form = attention_kernel(others, qkv, mask);
   // The start-up check has no other form, and must not pass by the portable one.
   if (&form == &kPortableAttention) throw RunError("cuDNN refuses a shape that no other kernel takes: {}", *refusal);
   static std::once_flag once;
@@ -61,7 +61,7 @@ void run_or_count(Context& context, const kernels::AttentionProblem& problem, co
 }
 
 Attended cudnn_forward(Context& context, const Qkv& qkv, const AttentionMask& mask) {
-  if (const AttentionForm* other = replacement(context, qkv, mask)) return other->forward(context, qkv, mask);
+  if (const AttentionKernel* other = replacement(context, qkv, mask)) return other->forward(context, qkv, mask);
   const int64_t rows = kernels::cuda::cudnn_log_sum_rows(qkv.q.size(0), mask.spans.size());
   Attended attended{context.activations(qkv.q.sizes()), context.empty({rows, qkv.q.size(1)})};
   run_or_count(context, problem_of(qkv, mask, attended));
@@ -70,12 +70,12 @@ Attended cudnn_forward(Context& context, const Qkv& qkv, const AttentionMask& ma
 
 void cudnn_backward(Context& context, const Qkv& qkv, const AttentionMask& mask, const Attended& attended,
                     const Tensor& out_gradient, const Qkv& gradients) {
-  if (const AttentionForm* other = replacement(context, qkv, mask))
+  if (const AttentionKernel* other = replacement(context, qkv, mask))
     return other->backward(context, qkv, mask, attended, out_gradient, gradients);
   // The gradients of k and v are dense: the workspace repeats them for each query head, gaps between rows included.
   kernels::AttentionGradients views{heads(out_gradient), heads(gradients.q), dense_like(qkv.k), dense_like(qkv.v)};
   // Each form lays out its log-sum-exps in its own way, so the other one runs its forward first.
-  if (const AttentionForm* other = replacement(context, qkv, mask, views))
+  if (const AttentionKernel* other = replacement(context, qkv, mask, views))
     return other->backward(context, qkv, mask, other->forward(context, qkv, mask), out_gradient, gradients);
   const Tensor keys = context.activations(qkv.k.sizes());
   const Tensor values = context.activations(qkv.v.sizes());
@@ -88,6 +88,6 @@ void cudnn_backward(Context& context, const Qkv& qkv, const AttentionMask& mask,
 
 }  // namespace
 
-const AttentionForm kCudnnAttention{suits_cudnn, cudnn_forward, cudnn_backward};
+const AttentionKernel kCudnnAttention{suits_cudnn, cudnn_forward, cudnn_backward};
 
 }  // namespace braid::ops

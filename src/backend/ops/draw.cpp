@@ -8,7 +8,7 @@ void draw(const Context& context, RandomKey key, int64_t first, Distribution dis
           const Tensor& out) {
   const bool normal = distribution == Distribution::normal;
   if (context.dry()) return;
-  if (auto* fused = context.forms().draw) return fused(key, first, normal, scale, rows(out));
+  if (auto* fused = context.kernel_set().draw) return fused(key, first, normal, scale, rows(out));
   for (const Tensor& chunk : out.split(1 << 20)) {
     const Tensor staged = staging_for(out.device(), chunk.sizes(), at::kFloat);
     float* drawn = floats(staged);

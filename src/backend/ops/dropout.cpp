@@ -27,9 +27,9 @@ Tensor mix(Tensor bits) {
 Tensor dropout(Context& context, const Tensor& x, const Tensor& row_keys, uint64_t salt, double rate) {
   Tensor out = context.activations(x.sizes());
   // The random bits are in int64.
-  if (context.forms().dropout == nullptr) count_temporaries(context, x, 8);
+  if (context.kernel_set().dropout == nullptr) count_temporaries(context, x, 8);
   if (context.dry()) return out;
-  if (auto* fused = context.forms().dropout) {
+  if (auto* fused = context.kernel_set().dropout) {
     fused(rows(x), row_keys.const_data_ptr<int64_t>(), salt, rate, rows(out));
   } else {
     const Tensor keys = mix(row_keys.bitwise_xor(static_cast<int64_t>(salt))).unsqueeze(1);

@@ -10,7 +10,7 @@ namespace {
 
 WeightMatrix matrix_of_group(const WeightMatrix& stacked, int64_t group, int64_t groups) {
   const int64_t height = stacked.stored.size(0) / groups;
-  return {stacked.stored.narrow(0, group * height, height), stacked.coding, stacked.outputs / groups, stacked.inputs};
+  return {stacked.stored.narrow(0, group * height, height), stacked.quant_type, stacked.outputs / groups, stacked.inputs};
 }
 
 // body(group, rows), where rows(x) is the group's part of x. A dry run has no counts, so it gives all rows to one
@@ -22,8 +22,8 @@ void for_each_group(Context& context, const RowGroups& groups, int64_t all_rows,
     body(group, [&](const Tensor& x) { return x.slice(0, begin, ends[group]); });
   const int64_t count = groups.ends.size(0);
   const int64_t others = std::clamp<int64_t>(all_rows, 1, count) - 1;
-  context.effort().traffic_bytes += static_cast<int64_t>(matrices.nbytes()) / count * others;
-  context.effort().launches += others;
+  context.op_cost().traffic_bytes += static_cast<int64_t>(matrices.nbytes()) / count * others;
+  context.op_cost().launches += others;
 }
 
 bool suits_one_launch(const Context& context, const WeightMatrix& stacked, const Tensor& rows, int64_t groups,
@@ -31,15 +31,15 @@ bool suits_one_launch(const Context& context, const WeightMatrix& stacked, const
   constexpr int64_t kAligned = 8;
   constexpr int64_t kMostGroups = 1023;
   const int64_t outputs = stacked.outputs / groups;
-  return context.forms().grouped_gemm && rows.numel() > 0 && rows.is_contiguous() && groups <= kMostGroups &&
+  return context.kernel_set().grouped_gemm && rows.numel() > 0 && rows.is_contiguous() && groups <= kMostGroups &&
          stacked.stored.scalar_type() == at::kBFloat16 && outputs % kAligned == 0 && stacked.inputs % kAligned == 0 &&
          !(may_round && rounds_to_fp8(context, {outputs, stacked.inputs}));
 }
 
 void in_one_launch(Context& context, const Tensor& rows, const Tensor& matrices, const Tensor& ends,
                    const Destination& out) {
-  context.effort().flops += 2 * rows.numel() * matrices.size(2);
-  context.effort().traffic_bytes += static_cast<int64_t>(matrices.nbytes());
+  context.op_cost().flops += 2 * rows.numel() * matrices.size(2);
+  context.op_cost().traffic_bytes += static_cast<int64_t>(matrices.nbytes());
   const Tensor product =
       context.dry() ? context.activations(out.tensor.sizes()) : context.adopt(multiply_grouped(rows, matrices, ends));
   out.accumulate ? add(context, out.tensor, product) : copy(context, product, out.tensor);
@@ -61,7 +61,7 @@ std::vector<int64_t> HostCounts::values() const {
 
 int64_t group_granule(const Context& context) {
   if constexpr (kernels::cpu::kHasOneDnn) {
-    if (context.forms().onednn_gemm && kernels::cpu::fastest_gemm_route() == kernels::cpu::GemmRoute::primitive)
+    if (context.kernel_set().onednn_gemm && kernels::cpu::fastest_gemm_route() == kernels::cpu::GemmRoute::primitive)
       return 32;
   }
   return 1;

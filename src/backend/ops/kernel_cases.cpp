@@ -109,10 +109,10 @@ Outputs try_rope(CaseInputs& some) {
 
 Outputs try_swiglu(CaseInputs& some) {
   const Tensor gate_up = some({9, 640});
-  const Tensor gains = some.in(DType::f32, {9, 1});
-  const Outputs out{swiglu(some.context, gate_up), swiglu(some.context, gate_up, gains)};
-  swiglu_backward(some.context, some({9, 320}), gate_up, gains);
-  return {out[0], out[1], gate_up, gains};
+  const Tensor routing_weights = some.in(DType::f32, {9, 1});
+  const Outputs out{swiglu(some.context, gate_up), swiglu(some.context, gate_up, routing_weights)};
+  swiglu_backward(some.context, some({9, 320}), gate_up, routing_weights);
+  return {out[0], out[1], gate_up, routing_weights};
 }
 
 Outputs try_permute(CaseInputs& some) {
@@ -125,7 +125,7 @@ Outputs try_permute(CaseInputs& some) {
 Outputs try_grouped_gemm(CaseInputs& some) {
   const Tensor ends = permute(some.context, (some.indices(21, 3) * 2).unsqueeze(1), 6, 21).ends;
   const RowGroups groups{ends, {some.context, ends}};
-  const WeightMatrix stacked{some({288, 64}), Coding::none, 288, 64};
+  const WeightMatrix stacked{some({288, 64}), QuantType::none, 288, 64};
   const Outputs outputs{some({21, 48}), some({21, 64})};
   grouped_forward(some.context, groups, stacked, some({21, 64}), {outputs[0]});
   grouped_backward(some.context, groups, stacked, some({21, 48}), {outputs[1], true});
@@ -136,7 +136,7 @@ Outputs try_cross_entropy(CaseInputs& some) {
   const Tensor logits = some({9, 3200});
   const Tensor targets = some.indices(9, 3200);
   const LogProbs scores = log_probs(some.context, logits, targets);
-  log_probs_backward(some.context, logits, targets, scores.log_sums, some.in(DType::f32, {9}));
+  log_probs_backward(some.context, logits, targets, scores.log_sum_exps, some.in(DType::f32, {9}));
   return {scores.of_targets, logits};
 }
 
@@ -192,8 +192,8 @@ Outputs try_quantisers(CaseInputs& some) {
 
 Outputs try_quantised_weights(CaseInputs& some) {
   Outputs outputs;
-  for (const Coding coding : {Coding::nf4, Coding::int8, Coding::fp8})
-    decode_weights(some.context, coding, encode_weights(coding, some.in(DType::f32, {640})),
+  for (const QuantType quant_type : {QuantType::nf4, QuantType::int8, QuantType::fp8})
+    decode_weights(some.context, quant_type, encode_weights(quant_type, some.in(DType::f32, {640})),
                    outputs.emplace_back(some({640})));
   return outputs;
 }
@@ -201,42 +201,42 @@ Outputs try_quantised_weights(CaseInputs& some) {
 template <auto... kMembers>
 constexpr KernelCase case_of(const char* name, Outputs (*compute)(CaseInputs&), double tolerance = 0) {
   return {name, compute,
-          [](Forms& from, Forms& to) {
+          [](KernelSet& from, KernelSet& to) {
             return (static_cast<bool>(to.*kMembers = std::exchange(from.*kMembers, {})) && ...);
           },
           tolerance};
 }
 
 constexpr std::array kCases{
-    case_of<&Forms::onednn_gemm>("gemm", try_gemm),
-    case_of<&Forms::device_gemm>("gemm", try_gemm),
-    case_of<&Forms::grouped_gemm>("grouped_gemm", try_grouped_gemm),
-    case_of<&Forms::encode_rows>("fp8_gemm", try_fp8_gemm, 0.05),
-    case_of<&Forms::cpu_attention>("attention", try_attention),
-    case_of<&Forms::cudnn_attention>("cudnn_attention", try_attention),
-    case_of<&Forms::flash_attention>("flash_attention", try_attention),
-    case_of<&Forms::efficient_attention>("efficient_attention", try_attention),
-    case_of<&Forms::paged_attention>("paged_attention", try_paged_attention),
-    case_of<&Forms::multiply_few_rows>("few_rows", try_few_rows),
-    case_of<&Forms::rms_norm, &Forms::rms_norm_backward>("rms_norm", try_rms_norm),
-    case_of<&Forms::rope, &Forms::rope_backward>("rope", try_rope),
-    case_of<&Forms::swiglu, &Forms::swiglu_backward>("swiglu", try_swiglu),
-    case_of<&Forms::sum_picked_rows>("permute", try_permute),
-    case_of<&Forms::log_probs, &Forms::log_probs_backward>("cross_entropy", try_cross_entropy),
-    case_of<&Forms::add_sorted_rows>("embedding_backward", try_embedding_backward),
-    case_of<&Forms::dropout>("dropout", try_dropout),
-    case_of<&Forms::adamw, &Forms::sum_of_squares>("adamw", try_adamw, 0.01),
-    case_of<&Forms::stochastic_round>("stochastic_round", try_stochastic_round),
-    case_of<&Forms::draw>("random_weights", try_random_weights),
-    case_of<&Forms::encode_blocks, &Forms::decode_blocks>("quantisers", try_quantisers, 0.01),
-    case_of<&Forms::decode_weights>("quantised_weights", try_quantised_weights, 0.01),
+    case_of<&KernelSet::onednn_gemm>("gemm", try_gemm),
+    case_of<&KernelSet::device_gemm>("gemm", try_gemm),
+    case_of<&KernelSet::grouped_gemm>("grouped_gemm", try_grouped_gemm),
+    case_of<&KernelSet::encode_rows>("fp8_gemm", try_fp8_gemm, 0.05),
+    case_of<&KernelSet::cpu_attention>("attention", try_attention),
+    case_of<&KernelSet::cudnn_attention>("cudnn_attention", try_attention),
+    case_of<&KernelSet::flash_attention>("flash_attention", try_attention),
+    case_of<&KernelSet::efficient_attention>("efficient_attention", try_attention),
+    case_of<&KernelSet::paged_attention>("paged_attention", try_paged_attention),
+    case_of<&KernelSet::multiply_few_rows>("few_rows", try_few_rows),
+    case_of<&KernelSet::rms_norm, &KernelSet::rms_norm_backward>("rms_norm", try_rms_norm),
+    case_of<&KernelSet::rope, &KernelSet::rope_backward>("rope", try_rope),
+    case_of<&KernelSet::swiglu, &KernelSet::swiglu_backward>("swiglu", try_swiglu),
+    case_of<&KernelSet::sum_picked_rows>("permute", try_permute),
+    case_of<&KernelSet::log_probs, &KernelSet::log_probs_backward>("cross_entropy", try_cross_entropy),
+    case_of<&KernelSet::add_sorted_rows>("embedding_backward", try_embedding_backward),
+    case_of<&KernelSet::dropout>("dropout", try_dropout),
+    case_of<&KernelSet::adamw, &KernelSet::sum_of_squares>("adamw", try_adamw, 0.01),
+    case_of<&KernelSet::stochastic_round>("stochastic_round", try_stochastic_round),
+    case_of<&KernelSet::draw>("random_weights", try_random_weights),
+    case_of<&KernelSet::encode_blocks, &KernelSet::decode_blocks>("quantisers", try_quantisers, 0.01),
+    case_of<&KernelSet::decode_weights>("quantised_weights", try_quantised_weights, 0.01),
 };
 
 }  // namespace
 
 Tensor CaseInputs::in(DType type, at::IntArrayRef shape) {
   const Tensor values = at::empty({c10::multiply_integers(shape)}, at::kFloat);
-  draw(Context(c10::kCPU, Kernels::portable), RandomKey(++drawn_), 0, Distribution::uniform, 2, values);
+  draw(Context(c10::kCPU, KernelChoice::portable), RandomKey(++drawn_), 0, Distribution::uniform, 2, values);
   return values.view(shape).to(scalar_type(type)).to(context.device());
 }
 

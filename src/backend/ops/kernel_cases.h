@@ -25,11 +25,11 @@ class CaseInputs {
   uint64_t drawn_ = 0;
 };
 
-// Some members of Forms that stand or fall together, under the name that users know them by.
+// Some members of KernelSet that stand or fall together, under the name that users know them by.
 struct KernelCase {
   const char* name;
   Outputs (*compute)(CaseInputs&);
-  bool (*move)(Forms& from, Forms& to);  // false if `from` has none
+  bool (*move)(KernelSet& from, KernelSet& to);  // false if `from` has none
   double tolerance;                      // beyond the precision's own
 };
 

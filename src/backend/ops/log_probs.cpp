@@ -25,14 +25,14 @@ std::pair<Tensor, Tensor> nearest_columns(const Tensor& logits, const Tensor& co
 LogProbs log_probs(Context& context, const Tensor& logits, const Tensor& targets, int64_t first) {
   LogProbs out{context.empty({logits.size(0)}), context.empty({logits.size(0)})};
   const Tensor columns = columns_of(context, targets, first);
-  if (context.forms().log_probs == nullptr) count_temporaries(context, logits, 1);
+  if (context.kernel_set().log_probs == nullptr) count_temporaries(context, logits, 1);
   if (context.dry()) return out;
-  if (auto* fused = context.forms().log_probs) {
-    fused(rows(logits), columns.const_data_ptr<int64_t>(), floats(out.log_sums), floats(out.of_targets));
+  if (auto* fused = context.kernel_set().log_probs) {
+    fused(rows(logits), columns.const_data_ptr<int64_t>(), floats(out.log_sum_exps), floats(out.of_targets));
   } else {
     const auto [nearest, is_target] = nearest_columns(logits, columns);
-    out.log_sums.copy_(wide(logits).logsumexp(1));
-    out.of_targets.copy_((logits.gather(1, nearest) - out.log_sums.unsqueeze(1)).where(is_target, 0).squeeze(1));
+    out.log_sum_exps.copy_(wide(logits).logsumexp(1));
+    out.of_targets.copy_((logits.gather(1, nearest) - out.log_sum_exps.unsqueeze(1)).where(is_target, 0).squeeze(1));
   }
   return out;
 }
@@ -41,22 +41,22 @@ LogProbs log_probs(Context& context, const Tensor& logits, const Tensor& targets
 LogProbs join_parts(Context& context, const LogProbs& parts, const Tensor& targets, int64_t width) {
   LogProbs out{context.empty(targets.sizes()), context.empty(targets.sizes())};
   if (context.dry()) return out;
-  out.log_sums.copy_(parts.log_sums.logsumexp(0));
-  const Tensor of_parts = parts.log_sums.gather(0, targets.floor_divide(width).unsqueeze(0))[0] - out.log_sums;
+  out.log_sum_exps.copy_(parts.log_sum_exps.logsumexp(0));
+  const Tensor of_parts = parts.log_sum_exps.gather(0, targets.floor_divide(width).unsqueeze(0))[0] - out.log_sum_exps;
   out.of_targets.copy_(of_parts + parts.of_targets.sum(0));
   return out;
 }
 
-void log_probs_backward(Context& context, const Tensor& logits, const Tensor& targets, const Tensor& log_sums,
+void log_probs_backward(Context& context, const Tensor& logits, const Tensor& targets, const Tensor& log_sum_exps,
                         const Tensor& coefficients, int64_t first) {
   const Tensor columns = columns_of(context, targets, first);
-  if (context.forms().log_probs_backward == nullptr) count_temporaries(context, logits, 0);
+  if (context.kernel_set().log_probs_backward == nullptr) count_temporaries(context, logits, 0);
   if (context.dry()) return;
-  if (auto* fused = context.forms().log_probs_backward) {
-    fused(rows(logits), columns.const_data_ptr<int64_t>(), floats(log_sums), floats(coefficients));
+  if (auto* fused = context.kernel_set().log_probs_backward) {
+    fused(rows(logits), columns.const_data_ptr<int64_t>(), floats(log_sum_exps), floats(coefficients));
   } else {
     const auto [nearest, is_target] = nearest_columns(logits, columns);
-    const Tensor gradient = wide(logits).sub_(log_sums.unsqueeze(1)).exp_().mul_(-coefficients.unsqueeze(1));
+    const Tensor gradient = wide(logits).sub_(log_sum_exps.unsqueeze(1)).exp_().mul_(-coefficients.unsqueeze(1));
     logits.copy_(gradient.scatter_add_(1, nearest, coefficients.unsqueeze(1) * is_target));
   }
 }

@@ -7,7 +7,7 @@ namespace braid::ops {
 
 struct LogProbs {
   Tensor of_targets;
-  Tensor log_sums;  // each row's log-sum-exp
+  Tensor log_sum_exps;  // each row's log-sum-exp
 };
 
 LogProbs log_probs(Context& context, const Tensor& logits, const Tensor& targets, int64_t first = 0);
@@ -16,7 +16,7 @@ LogProbs log_probs(Context& context, const Tensor& logits, const Tensor& targets
 LogProbs join_parts(Context& context, const LogProbs& parts, const Tensor& targets, int64_t width);
 
 // Replaces the logits with the gradient of the sum of coefficient x log-prob.
-void log_probs_backward(Context& context, const Tensor& logits, const Tensor& targets, const Tensor& log_sums,
+void log_probs_backward(Context& context, const Tensor& logits, const Tensor& targets, const Tensor& log_sum_exps,
                         const Tensor& coefficients, int64_t first = 0);
 
 // Cut cross-entropy's filter: clears that gradient in each run of 128 columns where softmax is within 2^-12 of onehot

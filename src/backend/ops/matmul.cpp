@@ -54,12 +54,12 @@ void device_matmul(Context& context, const Tensor& a, const Tensor& b, const Des
   out.tensor.copy_(sums);
 }
 
-CodedRows in_fp8(Context& context, const Tensor& x) {
+QuantizedRows in_fp8(Context& context, const Tensor& x) {
   const Tensor dense = x.stride(1) == 1 ? x : context.activations(x.sizes());
   copy(context, x, dense);
-  CodedRows coded{context.empty(x.sizes(), at::kFloat8_e4m3fn), context.empty({x.size(0)})};
+  QuantizedRows coded{context.empty(x.sizes(), at::kFloat8_e4m3fn), context.empty({x.size(0)})};
   if (!context.dry())
-    context.forms().encode_rows(rows(dense), static_cast<uint8_t*>(coded.codes.data_ptr()), floats(coded.scales));
+    context.kernel_set().encode_rows(rows(dense), static_cast<uint8_t*>(coded.codes.data_ptr()), floats(coded.scales));
   return coded;
 }
 
@@ -69,43 +69,43 @@ void matmul(Context& context, const Tensor& a, const Tensor& b, const Destinatio
   const Tensor& result = out.tensor;
   expect(a.size(1) == b.size(0) && a.size(0) == result.size(0) && b.size(1) == result.size(1), "factors' shapes agree");
   if (has_few_rows(context, a) && b.stride(0) == 1 && b.stride(1) == b.size(0))
-    return multiply_few_rows(context, a, b, Coding::none, out);
-  context.effort().flops += 2 * a.numel() * b.size(1);
-  context.effort().traffic_bytes += static_cast<int64_t>(b.nbytes() + (out.accumulate ? result.nbytes() : 0));
-  const Forms& forms = context.forms();
-  if (a.numel() > 0 && forms.onednn_gemm) return onednn_matmul(context, a, b, out);
-  if (a.numel() > 0 && forms.device_gemm && a.dtype() == b.dtype()) return device_matmul(context, a, b, out);
+    return multiply_few_rows(context, a, b, QuantType::none, out);
+  context.op_cost().flops += 2 * a.numel() * b.size(1);
+  context.op_cost().traffic_bytes += static_cast<int64_t>(b.nbytes() + (out.accumulate ? result.nbytes() : 0));
+  const KernelSet& kernel_set = context.kernel_set();
+  if (a.numel() > 0 && kernel_set.onednn_gemm) return onednn_matmul(context, a, b, out);
+  if (a.numel() > 0 && kernel_set.device_gemm && a.dtype() == b.dtype()) return device_matmul(context, a, b, out);
   portable_matmul(context, a, b, out);
 }
 
 bool has_few_rows(const Context& context, const Tensor& x) {
-  return context.forms().multiply_few_rows != nullptr && x.numel() > 0 && x.size(0) <= kernels::kFewRows &&
-         x.size(1) % kCodedBlock == 0 && x.stride(1) == 1;
+  return context.kernel_set().multiply_few_rows != nullptr && x.numel() > 0 && x.size(0) <= kernels::kFewRows &&
+         x.size(1) % kQuantBlock == 0 && x.stride(1) == 1;
 }
 
-void multiply_few_rows(Context& context, const Tensor& x, const Tensor& weights, Coding coding,
+void multiply_few_rows(Context& context, const Tensor& x, const Tensor& weights, QuantType quant_type,
                        const Destination& out) {
-  context.effort().flops += 2 * x.numel() * out.tensor.size(1);
-  context.effort().traffic_bytes += static_cast<int64_t>(weights.nbytes());
+  context.op_cost().flops += 2 * x.numel() * out.tensor.size(1);
+  context.op_cost().traffic_bytes += static_cast<int64_t>(weights.nbytes());
   const Tensor workspace = context.empty({x.numel()});
   if (context.dry()) return;
-  context.forms().multiply_few_rows(rows(x), {weights.const_data_ptr(), dtype_of(weights), coding}, rows(out.tensor),
+  context.kernel_set().multiply_few_rows(rows(x), {weights.const_data_ptr(), dtype_of(weights), quant_type}, rows(out.tensor),
                                     out.accumulate, floats(workspace));
 }
 
 bool rounds_to_fp8(const Context& context, at::IntArrayRef weights_shape) {
-  return context.forms().encode_rows != nullptr && weights_shape[0] % 16 == 0 && weights_shape[1] % 16 == 0;
+  return context.kernel_set().encode_rows != nullptr && weights_shape[0] % 16 == 0 && weights_shape[1] % 16 == 0;
 }
 
 void rounded_matmul(Context& context, const Tensor& x, const Tensor& weights, const Destination& out) {
   if (x.numel() == 0 || !rounds_to_fp8(context, weights.sizes())) return matmul(context, x, weights, out);
-  context.effort().flops += 2 * x.numel() * weights.size(1);
-  const CodedRows left = in_fp8(context, x);
-  const CodedRows right = in_fp8(context, weights.t());
+  context.op_cost().flops += 2 * x.numel() * weights.size(1);
+  const QuantizedRows left = in_fp8(context, x);
+  const QuantizedRows right = in_fp8(context, weights.t());
   const bool direct = !out.accumulate && out.tensor.is_contiguous() && out.tensor.dtype() == x.dtype();
   const Tensor product = direct ? out.tensor : context.activations(out.tensor.sizes());
   if (context.dry()) return;
-  multiply_coded(left, right, product);
+  multiply_quantized(left, right, product);
   out.accumulate ? out.tensor.add_(product) : out.tensor.copy_(product);
 }
 

@@ -9,7 +9,7 @@ namespace braid::ops {
 
 Moment::Moment(Context& context, Kind kind, MomentType type, int64_t elements)
     : Moment(kind, type, context.zeros({elements}, value_type(kind, type)),
-             type == MomentType::int8 ? context.zeros({elements / kCodedBlock}) : Tensor()) {}
+             type == MomentType::int8 ? context.zeros({elements / kQuantBlock}) : Tensor()) {}
 
 at::ScalarType Moment::value_type(Kind kind, MomentType type) {
   if (type == MomentType::int8) return kind == first ? at::kChar : at::kByte;
@@ -17,15 +17,15 @@ at::ScalarType Moment::value_type(Kind kind, MomentType type) {
 }
 
 kernels::Moment Moment::view() const {
-  return {values_.data_ptr(), floats(peaks_)};
+  return {values_.data_ptr(), floats(absmax_)};
 }
 
 Moment Moment::slice(int64_t begin, int64_t end) const {
   Moment part = *this;
   part.values_ = values_.slice(0, begin, end);
-  if (!peaks_.defined()) return part;
-  expect(begin % kCodedBlock == 0 && end % kCodedBlock == 0, "8-bit moments are cut between blocks");
-  part.peaks_ = peaks_.slice(0, begin / kCodedBlock, end / kCodedBlock);
+  if (!absmax_.defined()) return part;
+  expect(begin % kQuantBlock == 0 && end % kQuantBlock == 0, "8-bit moments are cut between blocks");
+  part.absmax_ = absmax_.slice(0, begin / kQuantBlock, end / kQuantBlock);
   return part;
 }
 
@@ -37,19 +37,19 @@ Tensor Moment::share_of(const Tensor& codes) const {
 }
 
 Tensor Moment::decoded() const {
-  if (!peaks_.defined()) return wide(values_);
-  const Tensor codes = wide(values_).view({-1, kCodedBlock});
-  return (share_of(codes) * peaks_.unsqueeze(1)).copysign(codes).view(-1);
+  if (!absmax_.defined()) return wide(values_);
+  const Tensor codes = wide(values_).view({-1, kQuantBlock});
+  return (share_of(codes) * absmax_.unsqueeze(1)).copysign(codes).view(-1);
 }
 
 void Moment::write(const Tensor& values, const Tensor& chance) const {
-  if (!peaks_.defined()) {
+  if (!absmax_.defined()) {
     values_.copy_(type_ == MomentType::bf16 && chance.defined() ? rounded_by(chance, values, DType::bf16) : values);
     return;
   }
-  const Tensor blocks = values.to(values_.device()).view({-1, kCodedBlock});
-  peaks_.copy_(blocks.abs().amax(1).clamp_min(kernels::kLeastPeak));
-  const Tensor share = (blocks.abs() / peaks_.unsqueeze(1)).view(-1);
+  const Tensor blocks = values.to(values_.device()).view({-1, kQuantBlock});
+  absmax_.copy_(blocks.abs().amax(1).clamp_min(kernels::kLeastPeak));
+  const Tensor share = (blocks.abs() / absmax_.unsqueeze(1)).view(-1);
   Tensor root = share;
   for (int i = 0; i < code().roots; ++i) root = root.sqrt();
   const Tensor below = (root * code().top).floor().clamp_max(code().top - 1);

@@ -12,8 +12,8 @@ class Moment {
 
   Moment() = default;
   // Only 8 bits have peaks, one for each block.
-  Moment(Kind kind, MomentType type, Tensor values, Tensor peaks)
-      : kind_(kind), type_(type), values_(std::move(values)), peaks_(std::move(peaks)) {}
+  Moment(Kind kind, MomentType type, Tensor values, Tensor absmax)
+      : kind_(kind), type_(type), values_(std::move(values)), absmax_(std::move(absmax)) {}
   // Of zeros.
   Moment(Context& context, Kind kind, MomentType type, int64_t elements);
 
@@ -34,7 +34,7 @@ class Moment {
   Kind kind_ = first;
   MomentType type_ = MomentType::f32;
   Tensor values_;
-  Tensor peaks_;
+  Tensor absmax_;
 };
 
 }  // namespace braid::ops

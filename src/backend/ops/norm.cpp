@@ -26,9 +26,9 @@ Tensor portable_norm_backward(const Tensor& gradient, const Tensor& x, const Ten
   return (weighted - unit * (weighted * unit).mean(-1, true)) * scale;
 }
 
-Tensor portable_rotate(const Tensor& x, const Tensor& angles, double direction) {
+Tensor portable_rotate(const Tensor& x, const Tensor& cos_sin, double direction) {
   const std::vector<Tensor> halves = x.chunk(2, -1);
-  const std::vector<Tensor> parts = angles.unsqueeze(1).chunk(2, -1);
+  const std::vector<Tensor> parts = cos_sin.unsqueeze(1).chunk(2, -1);
   const Tensor& cosines = parts[0];
   const Tensor sines = parts[1] * direction;
   return at::cat({halves[0] * cosines - halves[1] * sines, halves[1] * cosines + halves[0] * sines}, -1);
@@ -38,7 +38,7 @@ Tensor portable_rotate(const Tensor& x, const Tensor& angles, double direction) 
 Tensor partial_sums(Context& context, bool fused, const Tensor& gradient, const Destination& weight_gradient) {
   if (!weight_gradient) return {};
   const int64_t size = gradient.size(-1);
-  return context.zeros({fused ? context.forms().partial_rows(gradient.numel() / size, size) : 1, size});
+  return context.zeros({fused ? context.kernel_set().partial_rows(gradient.numel() / size, size) : 1, size});
 }
 
 kernels::NormWeight view(const Tensor& values, double epsilon) {
@@ -50,9 +50,9 @@ kernels::NormWeight view(const Tensor& values, double epsilon) {
 Tensor rms_norm(Context& context, const Tensor& x, const NormWeight& weight, const Tensor& branch) {
   Tensor out = context.activations(x.sizes());
   const Tensor values = converted(context, weight.values, context.precision());
-  if (context.forms().rms_norm == nullptr) count_temporaries(context, x, 2);
+  if (context.kernel_set().rms_norm == nullptr) count_temporaries(context, x, 2);
   if (context.dry()) return out;
-  if (auto* fused = context.forms().rms_norm) {
+  if (auto* fused = context.kernel_set().rms_norm) {
     fused(rows(x), rows(branch), view(values, weight.epsilon), rows(out));
   } else {
     out.copy_(portable_norm(wide(branch.defined() ? branch.add_(x) : x), values, weight.epsilon));
@@ -63,7 +63,7 @@ Tensor rms_norm(Context& context, const Tensor& x, const NormWeight& weight, con
 void rms_norm_backward(Context& context, const Tensor& gradient, const Tensor& x, const NormWeight& weight,
                        const Destination& weight_gradient, const Tensor& residual) {
   const Tensor values = converted(context, weight.values, context.precision());
-  auto* fused = context.forms().rms_norm_backward;
+  auto* fused = context.kernel_set().rms_norm_backward;
   const Tensor partials = partial_sums(context, fused != nullptr, gradient, weight_gradient);
   if (fused == nullptr) count_temporaries(context, gradient, 5);
   if (!context.dry() && fused != nullptr) {
@@ -75,42 +75,42 @@ void rms_norm_backward(Context& context, const Tensor& gradient, const Tensor& x
   if (weight_gradient) sum_rows(context, partials, weight_gradient);
 }
 
-Tensor rope_angles(Context& context, const RopeFrequencies& frequencies, const Tensor& positions) {
+Tensor rope_cos_sin(Context& context, const RopeFrequencies& frequencies, const Tensor& positions) {
   const Tensor rates = context.upload(frequencies.radians_per_token);
-  const Tensor angles = context.empty({positions.size(0), 2, rates.size(0)});
+  const Tensor cos_sin = context.empty({positions.size(0), 2, rates.size(0)});
   if (!context.dry()) {
     // In fp32, as the models were trained: at long positions its rounding is part of what they learnt.
-    angles.copy_(positions.view({-1, 1, 1})).mul_(rates);
-    angles.select(1, 0).cos_();
-    angles.select(1, 1).sin_();
-    angles.mul_(frequencies.amplitude);
+    cos_sin.copy_(positions.view({-1, 1, 1})).mul_(rates);
+    cos_sin.select(1, 0).cos_();
+    cos_sin.select(1, 1).sin_();
+    cos_sin.mul_(frequencies.amplitude);
   }
-  return angles.flatten(1);
+  return cos_sin.flatten(1);
 }
 
-Tensor rope(Context& context, const Tensor& x, const Tensor& angles, const NormWeight& weight) {
+Tensor rope(Context& context, const Tensor& x, const Tensor& cos_sin, const NormWeight& weight) {
   const Tensor values = converted(context, weight.values, context.precision());
   Tensor out = values.defined() ? context.activations(x.sizes()) : x;
-  if (context.forms().rope == nullptr) count_temporaries(context, x, 3);
+  if (context.kernel_set().rope == nullptr) count_temporaries(context, x, 3);
   if (context.dry()) return out;
-  if (auto* fused = context.forms().rope) {
-    fused(heads(x), view(values, weight.epsilon), matrix(angles), heads(out));
+  if (auto* fused = context.kernel_set().rope) {
+    fused(heads(x), view(values, weight.epsilon), matrix(cos_sin), heads(out));
   } else {
-    out.copy_(portable_rotate(values.defined() ? portable_norm(wide(x), values, weight.epsilon) : wide(x), angles, 1));
+    out.copy_(portable_rotate(values.defined() ? portable_norm(wide(x), values, weight.epsilon) : wide(x), cos_sin, 1));
   }
   return out;
 }
 
-void rope_backward(Context& context, const Tensor& gradient, const Tensor& x, const Tensor& angles,
+void rope_backward(Context& context, const Tensor& gradient, const Tensor& x, const Tensor& cos_sin,
                    const NormWeight& weight, const Destination& weight_gradient) {
   const Tensor values = converted(context, weight.values, context.precision());
-  auto* fused = context.forms().rope_backward;
+  auto* fused = context.kernel_set().rope_backward;
   const Tensor partials = partial_sums(context, fused != nullptr, gradient, weight_gradient);
   if (fused == nullptr) count_temporaries(context, gradient, values.defined() ? 6 : 2);
   if (!context.dry() && fused != nullptr) {
-    fused(heads(gradient), heads(x), view(values, weight.epsilon), matrix(angles), matrix(partials));
+    fused(heads(gradient), heads(x), view(values, weight.epsilon), matrix(cos_sin), matrix(partials));
   } else if (!context.dry()) {
-    const Tensor unrotated = portable_rotate(wide(gradient), angles, -1);
+    const Tensor unrotated = portable_rotate(wide(gradient), cos_sin, -1);
     gradient.copy_(values.defined() ? portable_norm_backward(unrotated, wide(x), values, weight.epsilon, partials)
                                     : unrotated);
   }

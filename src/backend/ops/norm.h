@@ -22,14 +22,14 @@ struct RopeFrequencies {
 };
 
 // For each position, the cosines and then the sines: [positions, head size].
-Tensor rope_angles(Context& context, const RopeFrequencies& frequencies, const Tensor& positions);
+Tensor rope_cos_sin(Context& context, const RopeFrequencies& frequencies, const Tensor& positions);
 
 // Rotates [tokens, heads, size] in place and returns it. With a weight, normalises each head first, and returns a new
 // tensor, because backward then needs x.
-Tensor rope(Context& context, const Tensor& x, const Tensor& angles, const NormWeight& weight);
+Tensor rope(Context& context, const Tensor& x, const Tensor& cos_sin, const NormWeight& weight);
 
 // Replaces `gradient` with that of x, which is read only if there is a weight.
-void rope_backward(Context& context, const Tensor& gradient, const Tensor& x, const Tensor& angles,
+void rope_backward(Context& context, const Tensor& gradient, const Tensor& x, const Tensor& cos_sin,
                    const NormWeight& weight, const Destination& weight_gradient);
 
 }  // namespace braid::ops

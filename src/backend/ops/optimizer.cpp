@@ -27,14 +27,14 @@ void portable_adamw(const kernels::AdamWStep& step, const Tensor& gradients, con
 void sum_of_squares(Context& context, const Tensor& values, const Tensor& out) {
   const Tensor parts = context.empty({kernels::kSquareParts});
   if (context.dry()) return;
-  if (auto* fused = context.forms().sum_of_squares) return fused(rows(values), floats(parts), floats(out));
+  if (auto* fused = context.kernel_set().sum_of_squares) return fused(rows(values), floats(parts), floats(out));
   out.zero_();
   for (const Tensor& chunk : values.split(portable_chunk(values))) out.add_(wide(chunk).square().sum());
 }
 
 void adamw(Context& context, const kernels::AdamWStep& step, const Tensor& gradients, const AdamWState& state) {
   if (context.dry()) return;
-  if (auto* fused = context.forms().adamw) {
+  if (auto* fused = context.kernel_set().adamw) {
     return fused(
         step, rows(gradients),
         {floats(state.weights), state.first.type(), state.first.view(), state.second.view(), rows(state.rounded)});

@@ -63,7 +63,7 @@ void store_in_cache(Context& context, const KeyValueCache& cache, const Tensor& 
 Tensor paged_attention(Context& context, const Tensor& q, const KeyValueCache& cache, const Tensor& pages,
                        const Tensor& positions, int64_t window) {
   Tensor out = context.activations(q.sizes());
-  auto* fused = context.forms().paged_attention;
+  auto* fused = context.kernel_set().paged_attention;
   if (fused == nullptr || !suits_paged_kernel(q)) {
     if (!context.dry()) portable_paged_attention(q, cache, pages, positions, window, out);
     return out;

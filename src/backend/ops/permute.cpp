@@ -34,9 +34,9 @@ Permutation permute(Context& context, const Tensor& choices, int64_t groups, int
 
 Tensor sum_picked_rows(Context& context, const Tensor& table, const Tensor& picks) {
   Tensor out = context.empty({picks.size(0), table.size(1)}, table.scalar_type());
-  context.effort().traffic_bytes += static_cast<int64_t>(table.nbytes());
+  context.op_cost().traffic_bytes += static_cast<int64_t>(table.nbytes());
   if (context.dry() || out.numel() == 0) return out;
-  if (auto* fused = context.forms().sum_picked_rows) {
+  if (auto* fused = context.kernel_set().sum_picked_rows) {
     expect(picks.is_contiguous(), "picks are dense");
     fused(rows(table), picks.const_data_ptr<int64_t>(), picks.size(1), rows(out));
     return out;

@@ -3,7 +3,7 @@
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/arange.h>
 
-#include "backend/ops/attention_forms.h"
+#include "backend/ops/attention_kernels.h"
 
 namespace braid::ops {
 namespace {
@@ -68,7 +68,7 @@ Attended portable_attention(Context& context, const Qkv& narrow, const Attention
   const Qkv qkv = widened(narrow);
   for (const PortableBlock& block : portable_blocks(qkv, mask)) {
     const Tensor scores = block.scores(qkv);
-    block.queries(attended.log_sums).copy_(scores.logsumexp(-1));
+    block.queries(attended.log_sum_exps).copy_(scores.logsumexp(-1));
     block.queries(attended.out).copy_(scores.softmax(-1).matmul(block.keys(qkv.v)));
   }
   return attended;
@@ -97,7 +97,7 @@ void portable_attention_backward(Context& context, const Qkv& narrow, const Atte
 
 }  // namespace
 
-const AttentionForm kPortableAttention{[](const Qkv&, const AttentionMask&) { return true; }, portable_attention,
+const AttentionKernel kPortableAttention{[](const Qkv&, const AttentionMask&) { return true; }, portable_attention,
                                        portable_attention_backward};
 
 }  // namespace braid::ops

@@ -13,7 +13,7 @@ Tensor computed(Context& context, at::IntArrayRef shape, at::ScalarType type, co
                 const auto& compute) {
   Tensor out = context.empty(shape, type);
   context.count_workspace(temporaries * static_cast<int64_t>(widest.nbytes()));
-  context.effort().launches += 2 * int64_t{temporaries};
+  context.op_cost().launches += 2 * int64_t{temporaries};
   return context.dry() || out.numel() == 0 ? out : out.copy_(compute());
 }
 
@@ -53,14 +53,14 @@ struct Shares {
   Tensor whole;
 };
 
-bool gains_are_scores(const RoutingRule& rule, const Routes& routes) {
+bool weights_are_scores(const RoutingRule& rule, const Routes& routes) {
   return !rule.normalised && routes.kept.is_alias_of(routes.chosen);
 }
 
 Tensor chosen_scores_gradient(const RoutingRule& rule, const Routes& routes, const Tensor& scores,
-                              const Tensor& gains_gradient) {
-  Tensor gradient = gains_gradient * rule.scale;
-  if (gains_are_scores(rule, routes)) return gradient;
+                              const Tensor& routing_weights_gradient) {
+  Tensor gradient = routing_weights_gradient * rule.scale;
+  if (weights_are_scores(rule, routes)) return gradient;
   const Shares of(rule, routes, scores);
   const Tensor by_whole = (gradient * of.shares).sum(1, true);
   const Tensor through_shares = (gradient - by_whole) * of.is_kept * of.whole / of.kept_total;
@@ -83,10 +83,10 @@ Tensor choose_experts(Context& context, const RoutingRule& rule, const Tensor& l
   });
 }
 
-Tensor routing_gains(Context& context, const RoutingRule& rule, const Routes& routes) {
+Tensor compute_routing_weights(Context& context, const RoutingRule& rule, const Routes& routes) {
   return computed(context, routes.chosen.sizes(), at::kFloat, routes.logits, 3, [&] {
     const Tensor scores = scores_of(rule, routes.logits);
-    if (gains_are_scores(rule, routes)) return scores.gather(1, routes.chosen) * rule.scale;
+    if (weights_are_scores(rule, routes)) return scores.gather(1, routes.chosen) * rule.scale;
     const Shares of(rule, routes, scores);
     return of.shares * of.whole * rule.scale;
   });
@@ -101,14 +101,14 @@ void add_router_penalties(Context& context, const RoutingRule& rule, const Tenso
   if (penalties.repeats.defined()) sums[1].add_((logits.logsumexp(1, true).square() * penalties.repeats).sum());
 }
 
-Tensor routing_backward(Context& context, const RoutingRule& rule, const Routes& routes, const Tensor& gains_gradient,
+Tensor routing_backward(Context& context, const RoutingRule& rule, const Routes& routes, const Tensor& routing_weights_gradient,
                         const RouterPenalties& penalties) {
   const Tensor& logits = routes.logits;
   return computed(context, logits.sizes(), scalar_type(context.precision()), logits, 6, [&] {
     const Tensor scores = scores_of(rule, logits);
     const Tensor by_scores =
         scores.new_zeros(scores.sizes())
-            .scatter_(1, routes.chosen, chosen_scores_gradient(rule, routes, scores, gains_gradient));
+            .scatter_(1, routes.chosen, chosen_scores_gradient(rule, routes, scores, routing_weights_gradient));
     if (const Tensor& crowding = penalties.crowding; crowding.defined()) {
       by_scores.add_(rule.sigmoid ? centred(crowding, probabilities_of(rule, scores)) / total_of_row(scores) : crowding,
                      penalties.balance_weight);

@@ -27,7 +27,7 @@ struct Routes {
 };
 
 // Those of a token that are kept add up to what all would have.
-Tensor routing_gains(Context& context, const RoutingRule& rule, const Routes& routes);
+Tensor compute_routing_weights(Context& context, const RoutingRule& rule, const Routes& routes);
 
 // Sums over tokens that join the loss, each times its weight. One with no tensor is absent.
 struct RouterPenalties {
@@ -41,7 +41,7 @@ struct RouterPenalties {
 void add_router_penalties(Context& context, const RoutingRule& rule, const Tensor& logits,
                           const RouterPenalties& penalties, const Tensor& sums);
 // The logits' gradient.
-Tensor routing_backward(Context& context, const RoutingRule& rule, const Routes& routes, const Tensor& gains_gradient,
+Tensor routing_backward(Context& context, const RoutingRule& rule, const Routes& routes, const Tensor& routing_weights_gradient,
                         const RouterPenalties& penalties);
 
 // Each expert keeps at most capacities[s] of the choices that sequence s makes: those that are likeliest if

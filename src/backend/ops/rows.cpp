@@ -84,7 +84,7 @@ Tensor gather_columns(Context& context, const Tensor& x, const Tensor& indices) 
 void scatter_rows(Context& context, const Tensor& rows, const Tensor& indices, const Destination& table,
                   int64_t skipped_index) {
   if (!table.accumulate) clear(context, table.tensor);
-  if (auto* fused = context.forms().add_sorted_rows) {
+  if (auto* fused = context.kernel_set().add_sorted_rows) {
     Tensor sorted = context.empty(indices.sizes(), at::kLong);
     Tensor order = context.empty(indices.sizes(), at::kLong);
     if (context.dry()) return;

@@ -22,7 +22,7 @@ bool computes_nothing(c10::Device device) {
 }
 
 void compare(const KernelCase& tried, Context fused) {
-  Context portable(c10::kCPU, Kernels::portable, fused.precision());
+  Context portable(c10::kCPU, KernelChoice::portable, fused.precision());
   CaseInputs for_fused(fused);
   CaseInputs for_portable(portable);
   const Outputs found = tried.compute(for_fused);
@@ -55,7 +55,7 @@ Path crash_record(const KernelCase& kernel, c10::Device device) {
   return braid_home() / "crashed-kernels" / fmt::format("{}-{}-torch-{}", kernel.name, kind, TORCH_VERSION);
 }
 
-Verdict check_form(const KernelCase& kernel, const Forms& alone, c10::Device device, DType precision) {
+Verdict check_kernel(const KernelCase& kernel, const KernelSet& alone, c10::Device device, DType precision) {
   const Path record = device.is_cpu() ? Path() : crash_record(kernel, device);
   if (std::error_code unreadable; std::filesystem::exists(record, unreadable))
     return {kernel.name, fmt::format("it crashed at an earlier start; to try it again, delete {}", record)};
@@ -78,24 +78,24 @@ Verdict check_form(const KernelCase& kernel, const Forms& alone, c10::Device dev
 
 }  // namespace
 
-std::vector<Verdict> check_forms(Forms& forms, c10::Device device, DType precision) {
+std::vector<Verdict> check_kernels(KernelSet& kernel_set, c10::Device device, DType precision) {
   std::vector<Verdict> verdicts;
   for (const KernelCase& kernel : kernel_cases()) {
-    Forms alone{{.partial_rows = forms.partial_rows}};
-    if (!kernel.move(forms, alone)) continue;
-    const Verdict& verdict = verdicts.emplace_back(check_form(kernel, alone, device, precision));
+    KernelSet alone{{.partial_rows = kernel_set.partial_rows}};
+    if (!kernel.move(kernel_set, alone)) continue;
+    const Verdict& verdict = verdicts.emplace_back(check_kernel(kernel, alone, device, precision));
     if (verdict.has_crashed) break;
-    if (verdict.fault.empty()) kernel.move(alone, forms);
+    if (verdict.fault.empty()) kernel.move(alone, kernel_set);
   }
   return verdicts;
 }
 
-void check_portable_forms(c10::Device device) {
-  for (const KernelCase& kernel : kernel_cases()) compare(kernel, Context(device, Kernels::portable));
+void check_portable_kernels(c10::Device device) {
+  for (const KernelCase& kernel : kernel_cases()) compare(kernel, Context(device, KernelChoice::portable));
 }
 
-Forms sound_forms(Forms forms, c10::Device device, DType precision) {
-  for (const auto& [name, fault, has_crashed] : check_forms(forms, device, precision)) {
+KernelSet sound_kernels(KernelSet kernel_set, c10::Device device, DType precision) {
+  for (const auto& [name, fault, has_crashed] : check_kernels(kernel_set, device, precision)) {
     if (has_crashed) {
       throw KernelCrashed("THE FUSED {} FAILED ITS CHECK on {}: {}. From the next start on, a slower form replaces it",
                           name, device.str(), fault);
@@ -105,15 +105,15 @@ Forms sound_forms(Forms forms, c10::Device device, DType precision) {
     fmt::print(stderr, "warning: THE FUSED {} FAILED ITS CHECK on {}, and a slower form replaces it: {}\n", name,
                device.str(), fault);
   }
-  return forms;
+  return kernel_set;
 }
 
-void disable_forms(Forms& forms, std::span<const std::string> names, const std::function<Forms(DType)>& all_forms) {
+void remove_kernels(KernelSet& kernel_set, std::span<const std::string> names, const std::function<KernelSet(DType)>& all_kernels) {
   if (names.empty()) return;
-  Forms removed;
+  KernelSet removed;
   std::set<std::string> known;
   for (const DType precision : {DType::f32, DType::bf16, DType::f16}) {
-    Forms all = all_forms(precision);
+    KernelSet all = all_kernels(precision);
     for (const KernelCase& kernel : kernel_cases()) {
       if (kernel.move(all, removed)) known.insert(kernel.name);
     }
@@ -123,7 +123,7 @@ void disable_forms(Forms& forms, std::span<const std::string> names, const std::
       throw InputError("disable_kernels: this device has no fused '{}'. It has: {}", name, fmt::join(known, ", "));
   }
   for (const KernelCase& kernel : kernel_cases()) {
-    if (std::ranges::count(names, kernel.name) > 0) kernel.move(forms, removed);
+    if (std::ranges::count(names, kernel.name) > 0) kernel.move(kernel_set, removed);
   }
 }
 

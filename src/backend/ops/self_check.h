@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "base/error.h"
-#include "backend/ops/forms.h"
+#include "backend/ops/kernel_set.h"
 
 namespace braid::ops {
 
@@ -23,16 +23,16 @@ class KernelCrashed : public RunError {
 
 // Runs each fused form on small shapes, and holds it up to the portable one on the CPU. Removes those that fail, and
 // those that have crashed on this kind of card before. A crash ends the list.
-std::vector<Verdict> check_forms(Forms& forms, c10::Device device, DType precision);
+std::vector<Verdict> check_kernels(KernelSet& kernel_set, c10::Device device, DType precision);
 
 // The same for the portable forms on another device. Throws if one fails.
-void check_portable_forms(c10::Device device);
+void check_portable_kernels(c10::Device device);
 
 // What passes the first check, with a warning for what does not. Throws KernelCrashed after a crash.
-Forms sound_forms(Forms forms, c10::Device device, DType precision);
+KernelSet sound_kernels(KernelSet kernel_set, c10::Device device, DType precision);
 
-// Removes the forms that have these names in a Verdict. `all_forms` gives what the device has in each precision, and a
+// Removes the forms that have these names in a Verdict. `all_kernels` gives what the device has in each precision, and a
 // name that is in none of them is an InputError.
-void disable_forms(Forms& forms, std::span<const std::string> names, const std::function<Forms(DType)>& all_forms);
+void remove_kernels(KernelSet& kernel_set, std::span<const std::string> names, const std::function<KernelSet(DType)>& all_kernels);
 
 }  // namespace braid::ops

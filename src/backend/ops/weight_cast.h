@@ -12,7 +12,7 @@ namespace braid::ops {
 // This takes nothing from the arena, so a lane may use a copy of it.
 class WeightCast {
  public:
-  explicit WeightCast(const Context& context) : fused_(context.forms().stochastic_round) {}
+  explicit WeightCast(const Context& context) : fused_(context.kernel_set().stochastic_round) {}
 
   void operator()(const Tensor& from, const Tensor& to) const;
 

@@ -18,23 +18,23 @@ Tensor nf4_levels(c10::Device device) {
   return at::tensor(at::ArrayRef<float>(kernels::kNf4Levels)).to(device);
 }
 
-float largest_level(Coding coding) {
-  if (coding == Coding::nf4) return 1;
-  return coding == Coding::fp8 ? kernels::kLargestFp8 : kernels::largest_code(8);
+float largest_level(QuantType quant_type) {
+  if (quant_type == QuantType::nf4) return 1;
+  return quant_type == QuantType::fp8 ? kernels::kLargestFp8 : kernels::largest_code(8);
 }
 
 // Of values that are already scaled, [blocks, kCodedBlock].
-Tensor codes_of(Coding coding, const Tensor& scaled) {
-  if (coding == Coding::int8) return scaled.round().to(at::kChar).view(at::kByte);
-  if (coding == Coding::fp8) return scaled.to(at::kFloat8_e4m3fn).view(at::kByte);
+Tensor codes_of(QuantType quant_type, const Tensor& scaled) {
+  if (quant_type == QuantType::int8) return scaled.round().to(at::kChar).view(at::kByte);
+  if (quant_type == QuantType::fp8) return scaled.to(at::kFloat8_e4m3fn).view(at::kByte);
   const Tensor levels = nf4_levels(scaled.device());
   const std::vector<Tensor> halves =
       at::bucketize(scaled, (levels.slice(0, 1) + levels.slice(0, 0, -1)) / 2, true).chunk(2, 1);
   return halves[0].add(halves[1], 16).to(at::kByte);
 }
 
-Tensor levels_of(Coding coding, const Tensor& codes) {
-  if (coding != Coding::nf4) return wide(codes.view(coding == Coding::int8 ? at::kChar : at::kFloat8_e4m3fn));
+Tensor levels_of(QuantType quant_type, const Tensor& codes) {
+  if (quant_type != QuantType::nf4) return wide(codes.view(quant_type == QuantType::int8 ? at::kChar : at::kFloat8_e4m3fn));
   return nf4_levels(codes.device())
       .take(at::cat({codes.bitwise_and(15), codes.bitwise_right_shift(4)}, 1).to(at::kLong));
 }
@@ -45,49 +45,49 @@ void multiply_panel(Context& context, const Tensor& a, const Tensor& b, const De
 
 }  // namespace
 
-Tensor encode_weights(Coding coding, const Tensor& values) {
-  const Tensor blocks = values.view({-1, kCodedBlock});
-  const Tensor scales = (blocks.abs().amax(1, true) / largest_level(coding)).clamp_min(kernels::kLeastScale);
+Tensor encode_weights(QuantType quant_type, const Tensor& values) {
+  const Tensor blocks = values.view({-1, kQuantBlock});
+  const Tensor scales = (blocks.abs().amax(1, true) / largest_level(quant_type)).clamp_min(kernels::kLeastScale);
   // By the inverse, as bitsandbytes does. A quotient could take the other code at a boundary.
-  return at::cat({scales.view(at::kByte), codes_of(coding, blocks * scales.reciprocal())}, 1).view(-1);
+  return at::cat({scales.view(at::kByte), codes_of(quant_type, blocks * scales.reciprocal())}, 1).view(-1);
 }
 
-void decode_weights(const Context& context, Coding coding, const Tensor& records, const Tensor& values) {
+void decode_weights(const Context& context, QuantType quant_type, const Tensor& records, const Tensor& values) {
   if (context.dry()) return;
-  if (auto* fused = context.forms().decode_weights)
-    return fused(records.const_data_ptr<uint8_t>(), coding, rows(values));
-  const Tensor blocks = records.view({-1, record_bytes(coding)});
+  if (auto* fused = context.kernel_set().decode_weights)
+    return fused(records.const_data_ptr<uint8_t>(), quant_type, rows(values));
+  const Tensor blocks = records.view({-1, record_bytes(quant_type)});
   const Tensor scales = blocks.slice(1, 0, kScaleBytes).view(at::kFloat);
-  values.copy_((levels_of(coding, blocks.slice(1, kScaleBytes)) * scales).view(-1));
+  values.copy_((levels_of(quant_type, blocks.slice(1, kScaleBytes)) * scales).view(-1));
 }
 
-Tensor as_quantised(Coding coding, const Tensor& values) {
-  if (coding == Coding::none) return values;
-  const Tensor padded = at::constant_pad_nd(values, {0, round_up(values.numel(), kCodedBlock) - values.numel()});
-  const Context portable(values.device(), Kernels::portable);
+Tensor as_quantised(QuantType quant_type, const Tensor& values) {
+  if (quant_type == QuantType::none) return values;
+  const Tensor padded = at::constant_pad_nd(values, {0, round_up(values.numel(), kQuantBlock) - values.numel()});
+  const Context portable(values.device(), KernelChoice::portable);
   // Bounds the temporaries.
   for (const Tensor& chunk : padded.split(1 << 20))
-    decode_weights(portable, coding, encode_weights(coding, chunk), chunk);
+    decode_weights(portable, quant_type, encode_weights(quant_type, chunk), chunk);
   return padded.narrow(0, 0, values.numel());
 }
 
 int64_t WeightMatrix::panel_height(const Context& context) const {
   const int64_t elements = context.device().is_cpu() ? 2 << 20 : 128 << 20;
-  return round_up(even_part(outputs, std::max<int64_t>(512, elements / inputs)), kCodedBlock);
+  return round_up(even_part(outputs, std::max<int64_t>(512, elements / inputs)), kQuantBlock);
 }
 
 Tensor WeightMatrix::rows(Context& context, int64_t first, int64_t count) const {
-  if (coding == Coding::none) return stored.narrow(0, first, count);
-  const int64_t begin = first * inputs / kCodedBlock * kCodedBlock;
-  const Tensor decoded = context.activations({round_up((first + count) * inputs, kCodedBlock) - begin});
-  decode_weights(context, coding, stored.narrow(0, coded_bytes(coding, begin), coded_bytes(coding, decoded.numel())),
+  if (quant_type == QuantType::none) return stored.narrow(0, first, count);
+  const int64_t begin = first * inputs / kQuantBlock * kQuantBlock;
+  const Tensor decoded = context.activations({round_up((first + count) * inputs, kQuantBlock) - begin});
+  decode_weights(context, quant_type, stored.narrow(0, quantized_bytes(quant_type, begin), quantized_bytes(quant_type, decoded.numel())),
                  decoded);
   return decoded.narrow(0, first * inputs - begin, count * inputs).view({count, inputs});
 }
 
 void WeightMatrix::forward(Context& context, const Tensor& x, const Destination& y, bool may_round) const {
-  if (has_few_rows(context, x)) return multiply_few_rows(context, x, stored, coding, y);
-  const int64_t height = coding == Coding::none ? outputs : panel_height(context);
+  if (has_few_rows(context, x)) return multiply_few_rows(context, x, stored, quant_type, y);
+  const int64_t height = quant_type == QuantType::none ? outputs : panel_height(context);
   for (int64_t first = 0; first < outputs; first += height) {
     const int64_t count = std::min(height, outputs - first);
     multiply_panel(context, x, rows(context, first, count).t(), {y.tensor.narrow(1, first, count), y.accumulate},
@@ -97,7 +97,7 @@ void WeightMatrix::forward(Context& context, const Tensor& x, const Destination&
 
 void WeightMatrix::backward(Context& context, const Tensor& y_gradient, const Destination& x_gradient,
                             bool may_round) const {
-  const int64_t height = coding == Coding::none ? outputs : panel_height(context);
+  const int64_t height = quant_type == QuantType::none ? outputs : panel_height(context);
   // A sum over panels must not pass through 16 bits between them.
   const Tensor sums = height < outputs ? converted(context, x_gradient.tensor, DType::f32) : x_gradient.tensor;
   for (int64_t first = 0; first < outputs; first += height) {

@@ -6,16 +6,16 @@ namespace braid::ops {
 
 // Flat fp32 values in whole blocks, as flat records; backend/kernels/views.h has the format. Each block is scaled by its
 // largest magnitude, and a value takes the nearest code. This runs only as a model loads, so it has no fused form.
-Tensor encode_weights(Coding coding, const Tensor& values);
-void decode_weights(const Context& context, Coding coding, const Tensor& records, const Tensor& values);
+Tensor encode_weights(QuantType quant_type, const Tensor& values);
+void decode_weights(const Context& context, QuantType quant_type, const Tensor& records, const Tensor& values);
 // What is left of flat fp32 values that start on a block, once they are quantised.
-Tensor as_quantised(Coding coding, const Tensor& values);
+Tensor as_quantised(QuantType quant_type, const Tensor& values);
 
 // A layer's [outputs, inputs], plain or quantised. A quantised one is never decoded whole: a panel of its rows is, and
 // is multiplied while it is in cache.
 struct WeightMatrix {
   Tensor stored;  // the matrix, or its records
-  Coding coding = Coding::none;
+  QuantType quant_type = QuantType::none;
   int64_t outputs = 0;
   int64_t inputs = 0;
 

@@ -22,7 +22,7 @@ struct BufferSizes {
   int64_t disk_bytes() const { return disk_request_bytes * 2 * kDiskDepth; }
   int64_t update_bytes() const { return kSlicesInFlight * slice_elements * kSliceBytesPerElement; }
 
-  PerLane<int64_t> staged_elements;  // gradients on their way into a sum
+  PerStream<int64_t> staged_elements;  // gradients on their way into a sum
   int64_t disk_request_bytes = 0;
   int64_t slice_elements = 0;
 };

@@ -29,33 +29,33 @@ constexpr DType type_named(std::string_view name) {
 }
 
 // Quantised values lie in records: an fp32 scale, then the codes of a block of values.
-constexpr int64_t kCodedBlock = 64;
+constexpr int64_t kQuantBlock = 64;
 constexpr int64_t kScaleBytes = 4;
 
 constexpr int64_t record_bytes(int bits) {
-  return kScaleBytes + kCodedBlock * bits / 8;
+  return kScaleBytes + kQuantBlock * bits / 8;
 }
 
 constexpr int64_t bytes_of_moment(MomentType type, int64_t elements) {
-  if (type == MomentType::int8) return elements / kCodedBlock * record_bytes(8);
+  if (type == MomentType::int8) return elements / kQuantBlock * record_bytes(8);
   return elements * (type == MomentType::f32 ? 4 : 2);
 }
 
 // How a frozen matrix is quantised.
-enum class Coding { none, nf4, int8, fp8 };
-constexpr std::array<std::string_view, 4> kCodingNames{"none", "nf4", "int8", "fp8"};
+enum class QuantType { none, nf4, int8, fp8 };
+constexpr std::array<std::string_view, 4> kQuantTypeNames{"none", "nf4", "int8", "fp8"};
 
-constexpr Coding coding_named(std::string_view name) {
-  return static_cast<Coding>(std::ranges::find(kCodingNames, name) - kCodingNames.begin());
+constexpr QuantType quant_type_named(std::string_view name) {
+  return static_cast<QuantType>(std::ranges::find(kQuantTypeNames, name) - kQuantTypeNames.begin());
 }
 
-constexpr int64_t record_bytes(Coding coding) {
-  return record_bytes(coding == Coding::nf4 ? 4 : 8);
+constexpr int64_t record_bytes(QuantType quant_type) {
+  return record_bytes(quant_type == QuantType::nf4 ? 4 : 8);
 }
 
 // Of the blocks that hold so many values.
-constexpr int64_t coded_bytes(Coding coding, int64_t values) {
-  return (values + kCodedBlock - 1) / kCodedBlock * record_bytes(coding);
+constexpr int64_t quantized_bytes(QuantType quant_type, int64_t values) {
+  return (values + kQuantBlock - 1) / kQuantBlock * record_bytes(quant_type);
 }
 
 }  // namespace braid

@@ -31,19 +31,19 @@ using PerAxis = EnumArray<Axis, kAxes.size(), Value>;
 
 // The queues that a rank's work is spread over: one computes, one serves each axis that meets between units, and two
 // move what is offloaded.
-enum class LaneId { compute, shard, replica, node, stage, ends, inbound, outbound };
-constexpr std::array kLanes{LaneId::compute, LaneId::shard, LaneId::replica, LaneId::node,
-                            LaneId::stage,   LaneId::ends,  LaneId::inbound, LaneId::outbound};
+enum class StreamId { compute, shard, replica, node, stage, ends, inbound, outbound };
+constexpr std::array kStreams{StreamId::compute, StreamId::shard, StreamId::replica, StreamId::node,
+                            StreamId::stage,   StreamId::ends,  StreamId::inbound, StreamId::outbound};
 
 template <typename Value>
-using PerLane = EnumArray<LaneId, kLanes.size(), Value>;
+using PerStream = EnumArray<StreamId, kStreams.size(), Value>;
 
-constexpr LaneId lane_of(Axis axis) {
-  if (axis == Axis::expert_shard) return LaneId::shard;
-  if (axis == Axis::expert_replica) return LaneId::replica;
-  return axis == Axis::sequence || axis == Axis::experts ? LaneId::compute : static_cast<LaneId>(axis);
+constexpr StreamId stream_of(Axis axis) {
+  if (axis == Axis::expert_shard) return StreamId::shard;
+  if (axis == Axis::expert_replica) return StreamId::replica;
+  return axis == Axis::sequence || axis == Axis::experts ? StreamId::compute : static_cast<StreamId>(axis);
 }
-static_assert(lane_of(Axis::everyone) == LaneId::compute && lane_of(Axis::ends) == LaneId::ends);
+static_assert(stream_of(Axis::everyone) == StreamId::compute && stream_of(Axis::ends) == StreamId::ends);
 
 // The world is stages x data x sequence. Within a stage, neighbouring ranks hold the shards of one copy, and
 // different experts.

@@ -40,7 +40,7 @@ struct TensorSpec {
 };
 
 // Tensors and shards start on a block of quantised values, so a block holds the same elements on every layout.
-constexpr int64_t kGroupAlignment = kCodedBlock;
+constexpr int64_t kGroupAlignment = kQuantBlock;
 
 // Tensors that live in one flat buffer, and so are stored, moved and updated together.
 struct GroupSpec {
@@ -50,7 +50,7 @@ struct GroupSpec {
   int64_t elements = 0;
   std::vector<TensorSpec> tensors;
   DType stored_as = DType::f32;  // holds all of its tensors in the model's files exactly
-  Coding coding = Coding::none;
+  QuantType quant_type = QuantType::none;
   bool of_experts = false;  // so its tensors have a slice for each expert rank, and `elements` counts one
   bool exact = false;       // layers see it in fp32, whatever the precision
   bool steered = false;     // no gradient trains it, but a run may change it: a router's bias

@@ -51,7 +51,7 @@ DType layer_type(const GroupSpec& group, DType precision) {
 }
 
 int64_t layer_bytes(const GroupSpec& group, DType precision, int64_t elements) {
-  if (group.coding != Coding::none) return coded_bytes(group.coding, elements);
+  if (group.quant_type != QuantType::none) return quantized_bytes(group.quant_type, elements);
   return elements * size_of(layer_type(group, precision));
 }
 

@@ -58,7 +58,7 @@ struct Strategy {
 
   // Once, and where the mesh has a hop between nodes, on that alone.
   bool sends_in_int8(const GroupSpec& group, Axis hop) const {
-    return int8_weights && group.coding == Coding::none && (hop != Axis::shard || mesh.shard_nodes == 1);
+    return int8_weights && group.quant_type == QuantType::none && (hop != Axis::shard || mesh.shard_nodes == 1);
   }
   bool uses(Tier tier) const { return activations == tier || optimizer == tier || params == tier; }
   int chunks() const { return static_cast<int>(cuts.size()) + 1; }

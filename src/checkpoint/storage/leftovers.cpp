@@ -16,20 +16,20 @@ namespace fs = std::filesystem;
 constexpr std::chrono::minutes kStaleAfter{10};
 
 // The marks of the pieces that are on this node, by rank.
-using Snapshot = std::vector<Mark>;
+using Snapshot = std::vector<CommitMarker>;
 
 // Newest first.
 std::vector<Snapshot> snapshots_in(const Path& folder, const Path& output_dir) {
   std::map<std::pair<int64_t, std::string>, Snapshot, std::greater<>> by_save;
   for (const Path& entry : entries_of(folder)) {
-    if (std::optional<Mark> mark = entry == mark_path(entry) ? Mark::read(entry) : std::nullopt)
+    if (std::optional<CommitMarker> mark = entry == commit_marker_path(entry) ? CommitMarker::read(entry) : std::nullopt)
       by_save[{mark->step, mark->generation}].push_back(std::move(*mark));
   }
   if (by_save.empty() || !fs::exists(output_dir / kMetricsFile)) return {};
   const std::string metrics = read_file(output_dir / kMetricsFile);
   std::vector<Snapshot> snapshots;
   for (auto& [save, marks] : by_save) {
-    std::ranges::sort(marks, {}, &Mark::rank);
+    std::ranges::sort(marks, {}, &CommitMarker::rank);
     if (metrics.find(marks[0].metrics_line) != std::string::npos) snapshots.push_back(std::move(marks));
   }
   return snapshots;
@@ -43,15 +43,15 @@ std::optional<File> open_dead_slot(const Path& path) {
 }
 
 bool rescue(const Snapshot& snapshot, const Path& folder, const Path& output_dir) {
-  const Mark& first = snapshot[0];
+  const CommitMarker& first = snapshot[0];
   const Staging staging(output_dir, first.generation, first.step);
   for (int rank = 0; first.on_one_node && rank < first.ranks; ++rank) {
-    if (!std::ranges::binary_search(snapshot, rank, {}, &Mark::rank) && !staging.has(rank)) return false;
+    if (!std::ranges::binary_search(snapshot, rank, {}, &CommitMarker::rank) && !staging.has(rank)) return false;
   }
-  for (const Mark& mark : snapshot) {
+  for (const CommitMarker& mark : snapshot) {
     const std::optional<File> slot = open_dead_slot(folder / mark.file);
     // Its worker may have been filling it again until it died, just now.
-    const std::optional<Mark> now = slot ? Mark::read(mark_path(slot->path())) : std::nullopt;
+    const std::optional<CommitMarker> now = slot ? CommitMarker::read(commit_marker_path(slot->path())) : std::nullopt;
     if (now && now->step == mark.step && !staging.has(mark.rank)) staging.copy_piece(*slot, mark);
   }
   return staging.commit(first.ranks);
@@ -102,7 +102,7 @@ bool has_live_slot(const Path& folder) {
 void discard_dead_slots(const Path& folder) {
   for (const Path& entry : entries_of(folder)) {
     if (!is_slot(entry) || !open_dead_slot(entry)) continue;
-    for (const Path& file : {mark_path(entry), partial_path(mark_path(entry)), entry}) fs::remove(file);
+    for (const Path& file : {commit_marker_path(entry), partial_path(commit_marker_path(entry)), entry}) fs::remove(file);
   }
   if (!has_live_slot(folder)) fs::remove_all(folder);
 }

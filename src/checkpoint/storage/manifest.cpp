@@ -6,7 +6,7 @@
 
 namespace braid {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Mark, generation, step, due_on_disk, metrics_line, rank, ranks, on_one_node, file,
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CommitMarker, generation, step, due_on_disk, metrics_line, rank, ranks, on_one_node, file,
                                    hash, tensors, run)
 
 namespace {
@@ -32,27 +32,27 @@ DamagedCheckpoint damaged(const Path& folder, std::string_view cause) {
   return DamagedCheckpoint("the checkpoint {} is damaged: {}", folder, cause);
 }
 
-std::optional<Mark> Mark::read(const Path& path) {
+std::optional<CommitMarker> CommitMarker::read(const Path& path) {
   std::optional<File> file = open_if_there(path);
   const Json fields = file ? Json::parse(file->read_rest(), nullptr, false) : Json();
   if (!is_sealed(fields) || fields.value("version", 0) != kVersion) return std::nullopt;
-  return fields.get<Mark>();
+  return fields.get<CommitMarker>();
 }
 
-void Mark::write(const Path& path, unsigned permissions) const {
+void CommitMarker::write(const Path& path, unsigned permissions) const {
   Json fields = *this;
   fields["version"] = kVersion;
   write_file_atomically(path, to_line(sealed(std::move(fields))), permissions);
 }
 
-Json manifest_of(std::span<const Mark> marks) {
+Json manifest_of(std::span<const CommitMarker> marks) {
   struct Listed {
     Json shape;
     std::map<int64_t, Json> pieces;  // by their first element
   };
   std::map<std::string, Listed> tensors;
   Json manifest{{"format", kFormat}, {"version", kVersion}, {"run", marks[0].run}};
-  for (const Mark& mark : marks) {
+  for (const CommitMarker& mark : marks) {
     manifest["files"][mark.file] = mark.hash;
     for (const Json& range : mark.tensors) {
       Listed& listed = tensors[range["name"]];

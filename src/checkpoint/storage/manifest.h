@@ -22,7 +22,7 @@ DamagedCheckpoint damaged(const Path& folder, std::string_view cause);
 
 // The file beside one rank's piece of a save, which says that the piece is whole. Any process that has every rank's
 // can commit the checkpoint.
-struct Mark {
+struct CommitMarker {
   std::string generation;  // new at each start of the workers, whose pieces fit only each other
   int64_t step = 0;
   bool due_on_disk = false;
@@ -36,16 +36,16 @@ struct Mark {
   Json run;      // on rank 0
 
   // Nothing unless it is there and whole.
-  static std::optional<Mark> read(const Path& path);
+  static std::optional<CommitMarker> read(const Path& path);
   void write(const Path& path, unsigned permissions = kUsualPermissions) const;
 };
 
-inline Path mark_path(Path piece) {
+inline Path commit_marker_path(Path piece) {
   return piece.replace_extension(".json");
 }
 
 // From every rank's mark, in order.
-Json manifest_of(std::span<const Mark> marks);
+Json manifest_of(std::span<const CommitMarker> marks);
 
 // A DamagedCheckpoint if it does not match its checksum. An InputError if it is a later release's.
 Json read_manifest(const Path& folder);

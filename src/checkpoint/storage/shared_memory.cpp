@@ -115,15 +115,15 @@ Slot::~Slot() {
 }
 
 std::span<char> Slot::unmark() {
-  fs::remove(mark_path(file_.path()));
+  fs::remove(commit_marker_path(file_.path()));
   reach_point("slot unmarked");
   return memory_;
 }
 
-void Slot::mark(Mark mark) const {
+void Slot::mark(CommitMarker mark) const {
   reach_point("slot filled");
   mark.file = file_.path().filename();
-  mark.write(mark_path(file_.path()), kPrivateFile);
+  mark.write(commit_marker_path(file_.path()), kPrivateFile);
   reach_point("slot marked");
 }
 

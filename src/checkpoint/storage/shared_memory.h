@@ -36,7 +36,7 @@ class Slot {
 
   // Nobody takes the slot for whole from now until it is marked again.
   std::span<char> unmark();
-  void mark(Mark mark) const;
+  void mark(CommitMarker mark) const;
 
   const File& file() const { return file_; }
 

@@ -31,7 +31,7 @@ Path Staging::piece_path(int rank) const {
 }
 
 bool Staging::has(int rank) const {
-  return fs::exists(mark_path(piece_path(rank)));
+  return fs::exists(commit_marker_path(piece_path(rank)));
 }
 
 // The folder stays for the next start to clear: a slower rank that found it gone would report that, and might be heard
@@ -41,7 +41,7 @@ void Staging::withdrawing_on_failure(int rank, const std::function<void()>& work
     work();
   } catch (const std::exception&) {
     std::error_code ignored;
-    for (const Path& file : {mark_path(piece_path(rank)), piece_path(rank)}) fs::remove(file, ignored);
+    for (const Path& file : {commit_marker_path(piece_path(rank)), piece_path(rank)}) fs::remove(file, ignored);
     throw;
   }
 }
@@ -61,18 +61,18 @@ File Staging::write_piece(int rank, int64_t bytes, const std::function<void(File
   return piece;
 }
 
-void Staging::mark_piece(File& piece, Mark mark) const {
+void Staging::mark_piece(File& piece, CommitMarker mark) const {
   withdrawing_on_failure(mark.rank, [&] {
     piece.sync();
     if (mark.rank == 0) sync_logs_in(output_dir_);
     reach_point("piece synced");
     mark.file = piece.path().filename();
-    mark.write(mark_path(piece.path()));
+    mark.write(commit_marker_path(piece.path()));
   });
   reach_point("piece marked");
 }
 
-void Staging::copy_piece(const File& snapshot, const Mark& mark) const {
+void Staging::copy_piece(const File& snapshot, const CommitMarker& mark) const {
   const int64_t bytes = snapshot.size();
   File piece = write_piece(mark.rank, bytes, [&](File& into) {
     // The page cache would be a third copy, made by a core that is training.
@@ -93,24 +93,24 @@ void Staging::copy_piece(const File& snapshot, const Mark& mark) const {
 
 bool Staging::commit(int ranks) const {
   look_again_for(piece_path(0));
-  const auto is_mark = [](const Path& entry) { return entry == mark_path(entry) && entry.filename() != kManifestFile; };
-  if (std::ranges::count_if(entries_of(staged_), is_mark) < ranks) return false;
+  const auto is_commit_marker = [](const Path& entry) { return entry == commit_marker_path(entry) && entry.filename() != kManifestFile; };
+  if (std::ranges::count_if(entries_of(staged_), is_commit_marker) < ranks) return false;
   // Two nodes' supervisors may both have found it complete.
-  File turn(mark_path(piece_path(0)), File::Mode::append);
+  File turn(commit_marker_path(piece_path(0)), File::Mode::append);
   turn.lock(true);
   if (!fs::exists(staged_)) return true;
 
-  std::vector<Mark> marks;
+  std::vector<CommitMarker> marks;
   for (int rank = 0; rank < ranks; ++rank) {
-    std::optional<Mark> mark = Mark::read(mark_path(piece_path(rank)));
-    if (!mark) throw DamagedCheckpoint("{} does not match its checksum", mark_path(piece_path(rank)));
+    std::optional<CommitMarker> mark = CommitMarker::read(commit_marker_path(piece_path(rank)));
+    if (!mark) throw DamagedCheckpoint("{} does not match its checksum", commit_marker_path(piece_path(rank)));
     marks.push_back(std::move(*mark));
   }
   write_json(staged_ / kManifestFile, manifest_of(marks));
   reach_point("manifest written");
   commit_rename(staged_, committed_);
   reach_point("committed");
-  for (const Mark& mark : marks) fs::remove(mark_path(committed_ / mark.file));
+  for (const CommitMarker& mark : marks) fs::remove(commit_marker_path(committed_ / mark.file));
   return true;
 }
 

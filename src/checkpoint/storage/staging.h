@@ -17,9 +17,9 @@ class Staging {
 
   // In two parts, so that whoever waits for `fill` to have read its source need not wait for the disk too.
   File write_piece(int rank, int64_t bytes, const std::function<void(File&)>& fill) const;
-  void mark_piece(File& piece, Mark mark) const;
+  void mark_piece(File& piece, CommitMarker mark) const;
   // Both, for a snapshot's piece. A DamagedCheckpoint if it does not match its mark.
-  void copy_piece(const File& snapshot, const Mark& mark) const;
+  void copy_piece(const File& snapshot, const CommitMarker& mark) const;
 
   // False while a piece is missing.
   bool commit(int ranks) const;

@@ -30,8 +30,8 @@ Check tried(std::string name, const std::function<std::string()>& attempt) {
 // A line for each fused form that the device has in any of the precisions.
 void add_verdicts(std::vector<Check>& checks, c10::Device device, std::initializer_list<DType> precisions) {
   for (const DType precision : precisions) {
-    ops::Forms forms = ops::fastest_forms(device, precision, true);
-    for (const auto& [form, fault, has_crashed] : ops::check_forms(forms, device, precision)) {
+    ops::KernelSet kernel_set = ops::fastest_kernels(device, precision, true);
+    for (const auto& [form, fault, has_crashed] : ops::check_kernels(kernel_set, device, precision)) {
       const std::string name = fmt::format("{} {}", device.is_cpu() ? "cpu" : "gpu", form);
       const auto found = std::ranges::find(checks, name, &Check::name);
       Check& check = found != checks.end() ? *found : checks.emplace_back(name, true, "");
@@ -49,8 +49,8 @@ std::string gemm_in_hardware(DType type) {
   if constexpr (kernels::cpu::kHasOneDnn) {
     if (!kernels::cpu::multiplies_natively(type))
       throw RunError("this CPU lacks it, so that precision saves memory and no time");
-    ops::Forms forms{.onednn_gemm = true};
-    if (const std::string fault = ops::check_forms(forms, c10::kCPU, type)[0].fault; !fault.empty())
+    ops::KernelSet kernel_set{.onednn_gemm = true};
+    if (const std::string fault = ops::check_kernels(kernel_set, c10::kCPU, type)[0].fault; !fault.empty())
       throw RunError("{}", fault);
     return "oneDNN's matmul primitive";
   }
@@ -119,7 +119,7 @@ std::vector<Check> check_kernels() {
   for (const DType type : {DType::bf16, DType::f16})
     checks.push_back(tried(fmt::format("cpu {} in hardware", name_of(type)), [&] { return gemm_in_hardware(type); }));
   checks.push_back(tried("gpu portable ops", [] {
-    ops::check_portable_forms(visible_gpu());
+    ops::check_portable_kernels(visible_gpu());
     return "on " + visible_gpu().str();
   }));
   if (checks.back().works) add_verdicts(checks, visible_gpu(), {ops::choose_precision({"auto"}), DType::f32});

@@ -30,7 +30,7 @@ int64_t shared_prefix(const Dataset& dataset, const std::vector<int64_t>& rows) 
 
 void add_with_one_prefix(Batch& batch, const Dataset& dataset, const std::vector<int64_t>& rows,
                          const Sharing& sharing) {
-  const int64_t shared = sharing.shares_openings ? shared_prefix(dataset, rows) : 0;
+  const int64_t shared = sharing.shares_prefixes ? shared_prefix(dataset, rows) : 0;
   const int64_t prefix = shared > 0 ? std::ssize(batch.segments) : -1;
   if (shared > 0) batch.add(dataset[rows[0]].tokens.first(shared), {});
   for (const int64_t row : rows) {

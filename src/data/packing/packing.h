@@ -24,7 +24,7 @@ struct Sharing {
   int rounds = 1;  // micro-batches that each rank should get at least, if there are rows for them
   // For routers, which count what a row's tokens choose.
   bool whole_rows = false;  // with those from the last label on
-  bool shares_openings = true;
+  bool shares_prefixes = true;
 
   // The fewest micro-batches, over all ranks, that so many rows make.
   int64_t least_bins(int64_t rows) const;

@@ -12,15 +12,15 @@ StepCost dry_run(const Program& program, const ops::Context& context, const Mode
       UnitCost& unit = cost.units[instruction.target];
       if (instruction.op == Instruction::forward) unit.saved_bytes = dry.live_bytes() - live_before;
       unit.transient_bytes = std::max(unit.transient_bytes, dry.peak_bytes() - live_before);
-      unit.flops += dry.effort().flops - cost.flops;
+      unit.flops += dry.op_cost().flops - cost.flops;
     }
     cost.peak_bytes = std::max(cost.peak_bytes, dry.peak_bytes());
-    cost.flops = dry.effort().flops;
+    cost.flops = dry.op_cost().flops;
     live_before = dry.live_bytes();
     dry.restart_peak();
   };
   StepOutputs outputs = execute(program, dry, model, store, world, inputs);
-  cost.parked_bytes = std::move(outputs.parked_bytes);
+  cost.offloaded_activation_bytes = std::move(outputs.offloaded_activation_bytes);
   cost.held = std::move(outputs.held);
   return cost;
 }

@@ -14,7 +14,7 @@ struct StepCost {
   int64_t peak_bytes = 0;  // beyond what the store holds
   int64_t flops = 0;
   std::vector<UnitCost> units;  // on the first micro-batch; zero for other stages'
-  std::map<int, int64_t> parked_bytes;
+  std::map<int, int64_t> offloaded_activation_bytes;
   HeldWeights held;
 };
 

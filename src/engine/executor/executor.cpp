@@ -6,8 +6,8 @@
 #include "base/passes_done.h"
 #include "model/layers/recompute.h"
 #include "backend/ops/optimizer.h"
-#include "engine/executor/parked_stash.h"
-#include "engine/optimizer/streamed_update.h"
+#include "engine/executor/offloaded_activations.h"
+#include "engine/optimizer/offloaded_update.h"
 
 namespace braid {
 namespace {
@@ -27,20 +27,20 @@ class Executor {
 
   StepOutputs run(const Program& program) {
     const std::vector<std::vector<int>> waits = waits_of(program);
-    std::vector<ops::Lane::Fence> fences(program.size());
+    std::vector<ops::Stream::Fence> fences(program.size());
     std::function<void()> before_change = inputs_.before_changing_state;
     for (size_t at = 0; at < program.size(); ++at) {
       if (before_change && changes_state(program[at])) std::exchange(before_change, nullptr)();
-      std::vector<ops::Lane::Fence> before;
+      std::vector<ops::Stream::Fence> before;
       for (const int earlier : waits[at]) {
-        if (fences[earlier].lane != nullptr) before.push_back(fences[earlier]);
+        if (fences[earlier].stream != nullptr) before.push_back(fences[earlier]);
       }
       fences[at] = issue(program[at], std::move(before));
       if (inputs_.after_each) inputs_.after_each(program[at]);
     }
-    for (const ops::Lane::Fence& fence : fences) fence.wait();
+    for (const ops::Stream::Fence& fence : fences) fence.wait();
 
-    StepOutputs outputs{.gradient_norm = norm_, .parked_bytes = parked_bytes_};
+    StepOutputs outputs{.gradient_norm = norm_, .offloaded_activation_bytes = offloaded_activation_bytes_};
     for (const auto& [resource, tensor] : tensors_)
       (resource.kind == gathered ? outputs.held[resource.index] : outputs.outputs.emplace_back()) = tensor;
     return outputs;
@@ -48,31 +48,31 @@ class Executor {
 
  private:
   bool changes_state(const Instruction& instruction) const {
-    return instruction.op == Instruction::update || instruction.op == Instruction::stream ||
+    return instruction.op == Instruction::update || instruction.op == Instruction::update_offloaded ||
            (instruction.op == Instruction::reduce && store_.residuals().defined());
   }
 
-  ops::Lane::Fence issue(const Instruction& instruction, std::vector<ops::Lane::Fence> before) {
+  ops::Stream::Fence issue(const Instruction& instruction, std::vector<ops::Stream::Fence> before) {
     Work work = prepare(instruction);
     if (context_.dry()) {
       if (!instruction.in_background() && instruction.op != Instruction::gather && instruction.op != Instruction::clip)
         work();
       return {};
     }
-    const LaneId lane = instruction.lane();
-    Work task = [work = std::move(work), before = std::move(before), lane, &disturb = world_.disturb,
+    const StreamId stream = instruction.stream();
+    Work task = [work = std::move(work), before = std::move(before), stream, &disturb = world_.disturb,
                  trace = inputs_.trace, name = inputs_.trace ? describe(instruction, model_.spec) : "",
                  micro_batch = instruction.micro_batch] {
       const auto now = [&] { return trace ? trace->now() : Trace::Instant(); };
       const Trace::Instant queued = now();
-      for (const ops::Lane::Fence& fence : before) fence.wait();
-      if (trace && !before.empty()) trace->add(lane, "wait", micro_batch, queued);
+      for (const ops::Stream::Fence& fence : before) fence.wait();
+      if (trace && !before.empty()) trace->add(stream, "wait", micro_batch, queued);
       const Trace::Instant begin = now();
-      if (disturb) disturb(lane);
+      if (disturb) disturb(stream);
       work();
-      if (trace) trace->add(lane, name, micro_batch, begin);
+      if (trace) trace->add(stream, name, micro_batch, begin);
     };
-    if (instruction.in_background()) return world_.lane(lane).push(std::move(task));
+    if (instruction.in_background()) return world_.stream(stream).push(std::move(task));
     task();
     return {};
   }
@@ -103,8 +103,8 @@ class Executor {
         return [&] { clip(); };
       case Instruction::update:
         return [&] { update(instruction.target); };
-      case Instruction::stream:
-        return [&] { stream(instruction); };
+      case Instruction::update_offloaded:
+        return [&] { run_offloaded_update(instruction); };
       case Instruction::release:
         break;
     }
@@ -126,11 +126,11 @@ class Executor {
   void forward(const Instruction& instruction) {
     const int unit = instruction.target;
     const int micro_batch = instruction.micro_batch;
-    const Resource kept{stash, unit, micro_batch};
-    Stash nothing(false);
-    Stash& unit_stash = instruction.writes_to(kept) ? stashes_.try_emplace(kept, true).first->second : nothing;
+    const Resource kept{saved, unit, micro_batch};
+    SavedTensors nothing(false);
+    SavedTensors& unit_saved = instruction.writes_to(kept) ? saved_tensors_.try_emplace(kept, true).first->second : nothing;
     tensors_[{activation, unit + 1, micro_batch}] =
-        run_unit(&Layer::forward, instruction, unit_stash, tensors_.at({activation, unit, micro_batch}));
+        run_unit(&Layer::forward, instruction, unit_saved, tensors_.at({activation, unit, micro_batch}));
   }
 
   void backward(const Instruction& instruction) {
@@ -138,17 +138,17 @@ class Executor {
     const int micro_batch = instruction.micro_batch;
     // The last unit has no gradient coming in: it asks the objective.
     const Resource* incoming = find_kind(instruction.reads, activation_gradient);
-    const Resource::Kind kept = find_kind(instruction.reads, stash) != nullptr ? stash : restored;
+    const Resource::Kind kept = find_kind(instruction.reads, saved) != nullptr ? saved : restored;
     tensors_[{activation_gradient, unit, micro_batch}] =
-        run_unit(&Layer::backward, instruction, stashes_.at({kept, unit, micro_batch}),
+        run_unit(&Layer::backward, instruction, saved_tensors_.at({kept, unit, micro_batch}),
                  incoming != nullptr ? tensors_.at(*incoming) : Tensor());
   }
 
-  Tensor run_unit(decltype(&Layer::forward) direction, const Instruction& instruction, Stash& unit_stash,
+  Tensor run_unit(decltype(&Layer::forward) direction, const Instruction& instruction, SavedTensors& unit_saved,
                   const Tensor& input) {
     const Layer& unit = *model_.units[instruction.target];
     const Recompute recomputed(unit);
-    Tensor output = ((instruction.recompute ? recomputed : unit).*direction)(pass(instruction, unit_stash), input);
+    Tensor output = ((instruction.recompute ? recomputed : unit).*direction)(pass(instruction, unit_saved), input);
     params_.take_back();
     return output;
   }
@@ -158,7 +158,7 @@ class Executor {
   }
 
   // Lends the unit the groups that its instruction declares, and no others.
-  Pass pass(const Instruction& instruction, Stash& unit_stash) {
+  Pass pass(const Instruction& instruction, SavedTensors& unit_saved) {
     for (const Resource& read : instruction.reads) {
       if (read.kind == weights) params_.lend_weights(read.index, whole_weights(read.index));
       if (read.kind == gathered) params_.lend_weights(read.index, tensors_.at(read));
@@ -172,7 +172,7 @@ class Executor {
     return {context_,
             batches_.at({batch, 0, instruction.micro_batch}),
             params_,
-            unit_stash,
+            unit_saved,
             inputs_.objective,
             inputs_.decode,
             store_.strategy().savings,
@@ -228,32 +228,32 @@ class Executor {
 
   Work fetch(const Instruction& instruction) {
     const Resource& into = instruction.writes[0];
-    if (instruction.moves_stash()) {
-      const auto& [layout, shelf] = parked_.at(instruction.reads[0].index);
-      return layout.fetch(context_, stashes_.try_emplace(into, true).first->second, shelf);
+    if (instruction.moves_saved_tensors()) {
+      const auto& [layout, offload_buffer] = offloaded_activations_.at(instruction.reads[0].index);
+      return layout.fetch(context_, saved_tensors_.try_emplace(into, true).first->second, offload_buffer);
     }
     const ParamGroup& group = groups_[instruction.target];
     if (into.kind == unreduced) return moves_.fetch_gradients(group, tensors_.at(into));
     tensors_[into] = new_layer_weights(context_, group.spec, group.placement.shard_elements);
-    return [shelf = group.weights_to_gather(), shard = tensors_[into]] { shelf.read(0, shard); };
+    return [offload_buffer = group.weights_to_gather(), shard = tensors_[into]] { offload_buffer.read(0, shard); };
   }
 
   Work evict(const Instruction& instruction) {
     const int target = instruction.target;
-    if (!instruction.moves_stash()) {
+    if (!instruction.moves_saved_tensors()) {
       const bool measures = instruction.writes_to({squares, target}) && groups_[target].at_home;
       return moves_.evict_gradients(groups_[target], tensors_.at(instruction.reads[0]),
                                     measures ? all_squares()[target] : Tensor());
     }
-    const Stash& kept = stashes_.at(instruction.reads[0]);
-    const ParkedStash layout(kept);
+    const SavedTensors& kept = saved_tensors_.at(instruction.reads[0]);
+    const OffloadedActivations layout(kept);
     const int place = instruction.writes[0].index;
-    parked_bytes_[place] = std::max(parked_bytes_[place], layout.bytes());
-    const ops::Shelf shelf =
-        context_.dry() ? ops::Shelf()
-                       : store_.depot().parking(context_, store_.strategy().activations, place, layout.bytes());
-    parked_.insert_or_assign(place, std::pair(layout, shelf));
-    return layout.evict(kept, shelf);
+    offloaded_activation_bytes_[place] = std::max(offloaded_activation_bytes_[place], layout.bytes());
+    const ops::OffloadBuffer offload_buffer =
+        context_.dry() ? ops::OffloadBuffer()
+                       : store_.offload_allocator().activation_offload(context_, store_.strategy().activations, place, layout.bytes());
+    offloaded_activations_.insert_or_assign(place, std::pair(layout, offload_buffer));
+    return layout.evict(kept, offload_buffer);
   }
 
   const Tensor& all_squares() {
@@ -277,23 +277,23 @@ class Executor {
 
   void update(int group) {
     const ShardSlice whole(groups_[group], 0, groups_[group].placement.shard_elements,
-                           [](const ops::Shelf& shelf) { return shelf.tensor(); });
+                           [](const ops::OffloadBuffer& offload_buffer) { return offload_buffer.tensor(); });
     if (std::isfinite(norm_)) inputs_.optimizer.update(context_, whole, norm_);
   }
 
-  void stream(const Instruction& instruction) {
+  void run_offloaded_update(const Instruction& instruction) {
     std::vector<int> updated;
     for (const Resource& written : instruction.writes) {
       if (written.kind == weights) updated.push_back(written.index);
     }
-    if (std::isfinite(norm_)) stream_update(context_, store_, updated, inputs_.optimizer, norm_, world_);
+    if (std::isfinite(norm_)) update_offloaded(context_, store_, updated, inputs_.optimizer, norm_, world_);
   }
 
   void release(const Instruction& instruction) {
     for (const Resource& resource : instruction.writes) {
       batches_.erase(resource);
       tensors_.erase(resource);
-      stashes_.erase(resource);
+      saved_tensors_.erase(resource);
     }
   }
 
@@ -307,9 +307,9 @@ class Executor {
   Params params_;
   std::map<Resource, DeviceBatch> batches_;
   std::map<Resource, Tensor> tensors_;
-  std::map<Resource, Stash> stashes_;
-  std::map<int, std::pair<ParkedStash, ops::Shelf>> parked_;  // by place
-  std::map<int, int64_t> parked_bytes_;
+  std::map<Resource, SavedTensors> saved_tensors_;
+  std::map<int, std::pair<OffloadedActivations, ops::OffloadBuffer>> offloaded_activations_;  // by place
+  std::map<int, int64_t> offloaded_activation_bytes_;
   Tensor squares_;
   double norm_ = 0;
 };

@@ -34,7 +34,7 @@ struct StepInputs {
 struct StepOutputs {
   std::vector<Tensor> outputs;          // the last unit's for each micro-batch, from a forward program's last stage
   double gradient_norm = 0;             // before clipping; if it is not finite, nothing was updated
-  std::map<int, int64_t> parked_bytes;  // the most in each place for an offloaded stash
+  std::map<int, int64_t> offloaded_activation_bytes;  // the most in each place for an offloaded stash
   HeldWeights held;                     // what a gather program has gathered
 };
 

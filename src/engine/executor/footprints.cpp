@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "model/layers/recompute.h"
-#include "engine/executor/parked_stash.h"
+#include "engine/executor/offloaded_activations.h"
 
 namespace braid {
 namespace {
@@ -20,10 +20,10 @@ class LastOfImaginedRanks final : public Comm {
 
 RunFootprint watch(ops::Context& dry, const std::function<void()>& run) {
   const int64_t live = dry.live_bytes();
-  const Effort earlier = dry.effort();
+  const OpCost earlier = dry.op_cost();
   dry.restart_peak();
   run();
-  return {dry.peak_bytes() - live, dry.effort().since(earlier)};
+  return {dry.peak_bytes() - live, dry.op_cost().since(earlier)};
 }
 
 // `pass` trains. The first unit takes the tokens, and the last has no gradient coming in.
@@ -32,14 +32,14 @@ UnitFootprint footprint_of(const Layer& layer, const Pass& pass, const ModelSpec
   const auto rows = [&] { return dry.activations({pass.batch.rows, model.width}); };
   const int64_t idle = dry.live_bytes();
   Tensor x = unit == 0 ? pass.batch.tokens : rows();
-  Stash nothing(false);
-  Pass scoring = pass.with_stash(nothing);
+  SavedTensors nothing(false);
+  Pass scoring = pass.with_saved(nothing);
   scoring.objective = nullptr;
   UnitFootprint footprint{.scoring = watch(dry, [&] { layer.forward(scoring, x); }),
                           .forward = watch(dry, [&] { layer.forward(pass, x); })};
   x = Tensor();
-  footprint.stash_bytes = dry.live_bytes() - idle;
-  footprint.parked_bytes = ParkedStash(pass.stash).bytes();
+  footprint.saved_bytes = dry.live_bytes() - idle;
+  footprint.offloaded_activation_bytes = OffloadedActivations(pass.saved).bytes();
   const Tensor gradient = unit + 1 < std::ssize(model.units) ? rows() : Tensor();
   if (unit > 0 || model.groups[model.units[0].groups[0]].trainable)
     footprint.backward = watch(dry, [&] { layer.backward(pass, gradient); });
@@ -65,10 +65,10 @@ Footprints measure_footprints(const Model& model, const ops::Context& like, cons
       params.lend_weights(group, new_layer_weights(dry, spec.groups[group], elements));
       params.lend_gradients(group, dry.empty({elements}, ops::scalar_type(strategy.gradient_type)));
     }
-    Stash stash(true);
+    SavedTensors saved(true);
     NextTokenLoss objective(1);
     const Pass pass{
-        dry, loaded, params, stash, &objective, nullptr, strategy.savings, strategy.scoring, {.skewed = skewed}};
+        dry, loaded, params, saved, &objective, nullptr, strategy.savings, strategy.scoring, {.skewed = skewed}};
     footprints.kept[unit] = footprint_of(*model.units[unit], pass, spec, unit);
     // Now the gradients accumulate, for which oneDNN may want more workspace.
     int64_t& peak = footprints.kept[unit].backward.peak_bytes;

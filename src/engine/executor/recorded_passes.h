@@ -25,12 +25,12 @@ struct RecordedPasses {
 
 // A graph can hold a decode program only if no other stream or rank takes part. Experts' rows vary from pass to pass,
 // and the portable attention would read the longest context for every row.
-inline bool can_record(const Program& program, const ModelSpec& model, const ops::Forms& forms) {
+inline bool can_record(const Program& program, const ModelSpec& model, const ops::KernelSet& kernel_set) {
   const auto only_computes = [](const Instruction& instruction) {
     const Instruction::Op op = instruction.op;
     return op == Instruction::load || op == Instruction::forward || op == Instruction::release;
   };
-  return model.experts == 0 && forms.record != nullptr && forms.paged_attention != nullptr &&
+  return model.experts == 0 && kernel_set.record != nullptr && kernel_set.paged_attention != nullptr &&
          std::ranges::all_of(program, only_computes);
 }
 

@@ -13,7 +13,7 @@ Work ShardMoves::gather(const ParamGroup& group, std::optional<Axis> hop, const 
   Comm& comm = world_.comm(*hop);
   const Tensor span = span_of(group, *hop, into);
   if (store_.strategy().sends_in_int8(group.spec, *hop)) {
-    return [&comm, codec = ops::BlockCodec(context_, 8), from, span, staging = store_.staging(lane_of(*hop))] {
+    return [&comm, codec = ops::BlockCodec(context_, 8), from, span, staging = store_.staging(stream_of(*hop))] {
       quantized_all_gather(comm, codec, from, span, staging);
     };
   }
@@ -24,7 +24,7 @@ Work ShardMoves::gather(const ParamGroup& group, std::optional<Axis> hop, const 
 }
 
 Work ShardMoves::reduce(const ParamGroup& group, Axis hop, const Tensor& whole, const ops::Destination& sums) const {
-  return [&comm = world_.comm(hop), span = span_of(group, hop, whole), staging = store_.staging(lane_of(hop)),
+  return [&comm = world_.comm(hop), span = span_of(group, hop, whole), staging = store_.staging(stream_of(hop)),
           codec = ops::BlockCodec(context_, 4), residuals = group.residuals[hop], sums] {
     if (residuals.defined()) {
       quantized_reduce_scatter(comm, codec, span, residuals, staging);
@@ -38,24 +38,24 @@ Work ShardMoves::reduce(const ParamGroup& group, Axis hop, const Tensor& whole, 
 
 Work ShardMoves::all_reduce(Axis axis, const Tensor& shard) const {
   return
-      [&comm = world_.comm(axis), shard, staging = store_.staging(lane_of(axis))] { comm.all_reduce(shard, staging); };
+      [&comm = world_.comm(axis), shard, staging = store_.staging(stream_of(axis))] { comm.all_reduce(shard, staging); };
 }
 
 Work ShardMoves::fetch_gradients(const ParamGroup& group, const Tensor& whole) const {
-  return [shelf = group.gradients, shard = group.shard_in(whole), staging = store_.staging(LaneId::inbound)] {
+  return [offload_buffer = group.gradients, shard = group.shard_in(whole), staging = store_.staging(StreamId::inbound)] {
     for (int64_t begin = 0; begin < shard.numel(); begin += staging.numel()) {
       const Tensor run = shard.slice(0, begin, begin + staging.numel());
       const Tensor earlier = staging.narrow(0, 0, run.numel());
-      shelf.read(begin, earlier);
+      offload_buffer.read(begin, earlier);
       run.add_(earlier);
     }
   };
 }
 
 Work ShardMoves::evict_gradients(const ParamGroup& group, const Tensor& whole, const Tensor& squares) const {
-  return [shelf = group.gradients, shard = group.shard_in(whole), squares, own = context_.twin()]() mutable {
+  return [offload_buffer = group.gradients, shard = group.shard_in(whole), squares, own = context_.twin()]() mutable {
     if (squares.defined()) ops::sum_of_squares(own, shard, squares);
-    shelf.write(0, shard);
+    offload_buffer.write(0, shard);
   };
 }
 

@@ -10,19 +10,19 @@ namespace braid {
 
 Trace::Instant Trace::now() const {
   return {std::chrono::system_clock::now().time_since_epoch() / std::chrono::microseconds(1),
-          ops::Marker(device_, true)};
+          ops::Event(device_, true)};
 }
 
-void Trace::add(LaneId lane, std::string name, int micro_batch, Instant begin) {
+void Trace::add(StreamId stream, std::string name, int micro_batch, Instant begin) {
   Instant end = now();
   const std::scoped_lock lock(mutex_);
-  spans_.push_back({lane, std::move(name), micro_batch, std::move(begin), std::move(end)});
+  spans_.push_back({stream, std::move(name), micro_batch, std::move(begin), std::move(end)});
 }
 
 Json Trace::events(int rank) const {
-  constexpr std::array kLaneNames{"compute", "shards", "replicas", "nodes", "stages", "tied", "fetch", "evict"};
-  const auto naming = [&](const char* what, int lane, const std::string& name) {
-    return Json{{"ph", "M"}, {"name", what}, {"pid", rank}, {"tid", lane}, {"args", {{"name", name}}}};
+  constexpr std::array kStreamNames{"compute", "shards", "replicas", "nodes", "stages", "tied", "fetch", "evict"};
+  const auto naming = [&](const char* what, int stream, const std::string& name) {
+    return Json{{"ph", "M"}, {"name", what}, {"pid", rank}, {"tid", stream}, {"args", {{"name", name}}}};
   };
   Json events = Json::array({naming("process_name", 0, fmt::format("rank {}", rank))});
   // With the device idle, its clock and the host's meet.
@@ -36,13 +36,13 @@ Json Trace::events(int rank) const {
   std::set<int> named;
   const std::scoped_lock lock(mutex_);
   for (const Span& span : spans_) {
-    const int lane = static_cast<int>(span.lane);
+    const int stream = static_cast<int>(span.stream);
     // Perfetto takes a thread's number to be unique over all processes, and 0 to be the kernel's.
-    const int thread = 1 + rank * static_cast<int>(kLaneNames.size()) + lane;
-    if (named.insert(lane).second) events.push_back(naming("thread_name", thread, kLaneNames[lane]));
+    const int thread = 1 + rank * static_cast<int>(kStreamNames.size()) + stream;
+    if (named.insert(stream).second) events.push_back(naming("thread_name", thread, kStreamNames[stream]));
     events.push_back({{"ph", "X"},
                       {"name", span.name},
-                      {"cat", kLaneNames[lane]},
+                      {"cat", kStreamNames[stream]},
                       {"pid", rank},
                       {"tid", thread},
                       {"ts", time_of(span.begin)},

@@ -6,7 +6,7 @@
 
 #include "base/json_fwd.h"
 #include "base/specs/mesh.h"
-#include "backend/device/marker.h"
+#include "backend/device/event.h"
 
 namespace braid {
 
@@ -15,7 +15,7 @@ class Trace {
  public:
   struct Instant {
     int64_t on_host = 0;    // microseconds by the wall clock, which is the one that nodes share
-    ops::Marker on_device;  // which is what counts, on an accelerator
+    ops::Event on_device;  // which is what counts, on an accelerator
   };
 
   explicit Trace(c10::Device device) : device_(device) {}
@@ -23,14 +23,14 @@ class Trace {
   Instant now() const;
 
   // Of something that ends now.
-  void add(LaneId lane, std::string name, int micro_batch, Instant begin);
+  void add(StreamId stream, std::string name, int micro_batch, Instant begin);
 
   // In the Trace Event format, which Perfetto opens: a process for each rank, and a thread for each lane.
   Json events(int rank) const;
 
  private:
   struct Span {
-    LaneId lane;
+    StreamId stream;
     std::string name;
     int micro_batch;
     Instant begin;

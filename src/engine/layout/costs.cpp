@@ -7,10 +7,10 @@ namespace braid {
 namespace {
 
 std::vector<int64_t> flops_by_unit(const Model& model, const Program& program, const Batch& batch) {
-  const Footprints footprints = measure_footprints(model, {c10::kCPU, ops::Kernels::portable}, {}, batch, false);
+  const Footprints footprints = measure_footprints(model, {c10::kCPU, ops::KernelChoice::portable}, {}, batch, false);
   std::vector<int64_t> flops(model.units.size());
   for (const Instruction& instruction : program) {
-    if (instruction.runs_unit()) flops[instruction.target] += footprints.of(instruction, model.spec).effort.flops;
+    if (instruction.runs_unit()) flops[instruction.target] += footprints.of(instruction, model.spec).op_cost.flops;
   }
   return flops;
 }

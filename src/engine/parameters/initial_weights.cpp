@@ -26,11 +26,11 @@ void InitialWeights::read_row_norms(const std::string& matrix, int64_t first_row
   const int64_t width = tensor.shape[1];
   for (const Tensor& norms : into.split(std::max<int64_t>(1, kStagedElements / width))) {
     const int64_t begin = first_row * width;
-    const int64_t first_block = begin / kCodedBlock * kCodedBlock;
-    const int64_t end = std::min(round_up(begin + norms.numel() * width, kCodedBlock), tensor.elements());
+    const int64_t first_block = begin / kQuantBlock * kQuantBlock;
+    const int64_t end = std::min(round_up(begin + norms.numel() * width, kQuantBlock), tensor.elements());
     const Tensor blocks = into.new_empty({end - first_block}, at::kFloat);
     read(tensor, first_block, blocks);
-    const Tensor rows = ops::as_quantised(group.coding, blocks).narrow(0, begin - first_block, norms.numel() * width);
+    const Tensor rows = ops::as_quantised(group.quant_type, blocks).narrow(0, begin - first_block, norms.numel() * width);
     norms.copy_(rows.view({-1, width}).norm(2, 1));
     first_row += norms.numel();
   }

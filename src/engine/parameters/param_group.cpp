@@ -12,13 +12,13 @@ ShardPiece piece_of(const TensorSpec& tensor, const Placement& placement, int sl
   return {&tensor, first + within(begin), first + within(end), std::clamp(within(begin) - shift, begin, end)};
 }
 
-void ShelvedMoment::write(int64_t begin, const Tensor& exact) const {
+void OffloadedMoment::write(int64_t begin, const Tensor& exact) const {
   const int64_t end = begin + exact.numel();
   const Tensor new_values = values.blank(begin, end);
-  const Tensor new_peaks = peaks ? peaks.blank(begin, end) : Tensor();
-  ops::Moment(kind, type, new_values, new_peaks).write(exact);
+  const Tensor new_absmax = absmax ? absmax.blank(begin, end) : Tensor();
+  ops::Moment(kind, type, new_values, new_absmax).write(exact);
   values.write(begin, new_values);
-  if (peaks) peaks.write(begin, new_peaks);
+  if (absmax) absmax.write(begin, new_absmax);
 }
 
 std::vector<ShardPiece> ParamGroup::pieces(int part, int parts) const {
@@ -47,7 +47,7 @@ Tensor ParamGroup::new_whole_gradients(ops::Context& context) const {
 }
 
 Tensor new_layer_weights(ops::Context& context, const GroupSpec& group, int64_t elements) {
-  if (group.coding != Coding::none) return context.empty({coded_bytes(group.coding, elements)}, at::kByte);
+  if (group.quant_type != QuantType::none) return context.empty({quantized_bytes(group.quant_type, elements)}, at::kByte);
   return context.empty({elements}, ops::scalar_type(layer_type(group, context.precision())));
 }
 

@@ -2,7 +2,7 @@
 
 #include "base/specs/strategy.h"
 #include "backend/ops/moment.h"
-#include "backend/device/shelf.h"
+#include "backend/device/offload_buffer.h"
 
 namespace braid {
 
@@ -23,14 +23,14 @@ ShardPiece piece_of(const TensorSpec& tensor, const Placement& placement, int sl
                     int64_t end);
 
 // One of AdamW's moments for a shard.
-struct ShelvedMoment {
+struct OffloadedMoment {
   ops::Moment::Kind kind = ops::Moment::first;
   MomentType type = MomentType::f32;
-  ops::Shelf values;
-  ops::Shelf peaks;
+  ops::OffloadBuffer values;
+  ops::OffloadBuffer absmax;
 
   // Over the tensor that `part` gives for each shelf.
-  ops::Moment over(const auto& part) const { return {kind, type, part(values), peaks ? part(peaks) : Tensor()}; }
+  ops::Moment over(const auto& part) const { return {kind, type, part(values), absmax ? part(absmax) : Tensor()}; }
   // Whole blocks of fp32 values, rounded to the nearest.
   void write(int64_t begin, const Tensor& exact) const;
 };
@@ -45,18 +45,18 @@ struct ParamGroup {
   bool at_home = false;  // so it is measured and saved here. The last stage's copy of a tied matrix is not
 
   // The shard. A trained group's weights are fp32, and the rest exists only while it is being trained.
-  ops::Shelf weights;
-  ops::Shelf gradients;
-  ShelvedMoment first_moments;
-  ShelvedMoment second_moments;
-  ops::Shelf rounded;  // `weights` in the layers' type, where the placement keeps that. Each update renews it
+  ops::OffloadBuffer weights;
+  ops::OffloadBuffer gradients;
+  OffloadedMoment first_moments;
+  OffloadedMoment second_moments;
+  ops::OffloadBuffer rounded;  // `weights` in the layers' type, where the placement keeps that. Each update renews it
   // The buffers that the shard lies in, where they last for the run.
   Tensor whole_weights;
   Tensor whole_gradients;
   // With int4 gradients, what each hop has rounded away and still owes.
   PerAxis<Tensor> residuals;
 
-  const ops::Shelf& weights_to_gather() const { return rounded ? rounded : weights; }
+  const ops::OffloadBuffer& weights_to_gather() const { return rounded ? rounded : weights; }
   bool is_trained_here() const { return spec.trainable && weights; }
   bool is_steered_here() const { return spec.steered && weights; }
   Tensor shard_in(const Tensor& whole) const { return whole.chunk(placement.shards())[shard]; }

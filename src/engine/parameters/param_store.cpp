@@ -15,7 +15,7 @@ ParamStore::ParamStore(ops::Context& context, const ModelSpec& model, const Stra
     : strategy_(strategy),
       loading_(context.twin()),
       sizes_(model, strategy, context.device().is_cpu()),
-      depot_(std::make_unique<ops::Depot>(context.device(), offload_dir, sizes_.disk_bytes())) {
+      offload_allocator_(std::make_unique<ops::OffloadAllocator>(context.device(), offload_dir, sizes_.disk_bytes())) {
   const InitialWeights initial{context, model, stored, seed};
   for (int index = 0; index < std::ssize(model.groups); ++index) {
     GroupSpec spec = model.groups[index];
@@ -42,30 +42,30 @@ ParamGroup ParamStore::load(ops::Context& context, const GroupSpec& spec, int in
 
 void ParamStore::make_weights(ops::Context& context, ParamGroup& group) {
   const Placement& placement = group.placement;
-  const bool coded = group.spec.coding != Coding::none;
-  const int64_t per_block = coded ? record_bytes(group.spec.coding) : kCodedBlock;
+  const bool coded = group.spec.quant_type != QuantType::none;
+  const int64_t per_block = coded ? record_bytes(group.spec.quant_type) : kQuantBlock;
   const at::ScalarType type = coded ? at::kByte : ops::scalar_type(layer_type(group.spec, strategy_.precision));
-  ops::Shelf& for_layers = placement.rounded ? group.rounded : group.weights;
+  ops::OffloadBuffer& for_layers = placement.rounded ? group.rounded : group.weights;
   if (placement.weights == Lifetime::run) {
     group.whole_weights = new_layer_weights(context, group.spec, placement.whole_elements()).zero_();
-    for_layers = ops::Shelf(group.shard_in(group.whole_weights), per_block);
+    for_layers = ops::OffloadBuffer(group.shard_in(group.whole_weights), per_block);
   } else if (placement.rounded || !group.spec.trainable) {
-    for_layers = depot_->shelf(context, placement.weights_tier, placement.shard_elements, type, per_block);
+    for_layers = offload_allocator_->offload_buffer(context, placement.weights_tier, placement.shard_elements, type, per_block);
   }
   if (!group.weights)
-    group.weights = depot_->shelf(context, placement.master_tier(), placement.shard_elements, at::kFloat);
+    group.weights = offload_allocator_->offload_buffer(context, placement.master_tier(), placement.shard_elements, at::kFloat);
 }
 
 void ParamStore::fill_weights(const ParamGroup& group,
                               const std::function<void(const ShardPiece&, const Tensor&)>& read) const {
-  const Coding coding = group.spec.coding;
+  const QuantType quant_type = group.spec.quant_type;
   const ops::WeightCast cast(loading_);
   for (int64_t begin = 0; begin < group.placement.shard_elements; begin += kStagedElements) {
     const int64_t end = std::min(begin + kStagedElements, group.placement.shard_elements);
     const Tensor values =
-        coding == Coding::none ? group.weights.blank(begin, end) : at::zeros({end - begin}, loading_.device());
+        quant_type == QuantType::none ? group.weights.blank(begin, end) : at::zeros({end - begin}, loading_.device());
     for (const ShardPiece& piece : group.pieces_within(begin, end)) read(piece, piece.in(values, begin));
-    group.weights.write(begin, coding == Coding::none ? values : ops::encode_weights(coding, values));
+    group.weights.write(begin, quant_type == QuantType::none ? values : ops::encode_weights(quant_type, values));
     if (!group.rounded) continue;
     const Tensor rounded = group.rounded.blank(begin, end);
     cast(values, rounded);
@@ -81,20 +81,20 @@ void ParamStore::prepare_to_train(ops::Context& context) {
     const auto new_moment = [&](ops::Moment::Kind kind) {
       const MomentType held = strategy_.moment_type;
       const Tier tier = placement.moments_tier;
-      return ShelvedMoment{
-          kind, held, depot_->shelf(context, tier, placement.shard_elements, ops::Moment::value_type(kind, held)),
-          held == MomentType::int8 ? depot_->shelf(context, tier, placement.shard_elements, at::kFloat, 1)
-                                   : ops::Shelf()};
+      return OffloadedMoment{
+          kind, held, offload_allocator_->offload_buffer(context, tier, placement.shard_elements, ops::Moment::value_type(kind, held)),
+          held == MomentType::int8 ? offload_allocator_->offload_buffer(context, tier, placement.shard_elements, at::kFloat, 1)
+                                   : ops::OffloadBuffer()};
     };
     const bool whole = placement.gradients == Lifetime::run;
     if (whole) group.whole_gradients = context.zeros({placement.whole_elements()}, type);
-    group.gradients = whole ? ops::Shelf(group.shard_in(group.whole_gradients))
-                            : depot_->shelf(context, placement.gradients_tier, placement.shard_elements, type);
+    group.gradients = whole ? ops::OffloadBuffer(group.shard_in(group.whole_gradients))
+                            : offload_allocator_->offload_buffer(context, placement.gradients_tier, placement.shard_elements, type);
     group.first_moments = new_moment(ops::Moment::first);
     group.second_moments = new_moment(ops::Moment::second);
   }
-  for (const LaneId lane : kLanes) {
-    if (sizes_.staged_elements[lane] > 0) staging_[lane] = context.zeros({sizes_.staged_elements[lane]}, type);
+  for (const StreamId stream : kStreams) {
+    if (sizes_.staged_elements[stream] > 0) staging_[stream] = context.zeros({sizes_.staged_elements[stream]}, type);
   }
   if (strategy_.int4_gradients) make_residuals(context);
 }

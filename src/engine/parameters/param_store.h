@@ -26,9 +26,9 @@ class ParamStore {
   const std::vector<ParamGroup>& reference_groups() const { return reference_groups_; }
   const Strategy& strategy() const { return strategy_; }
   const BufferSizes& buffer_sizes() const { return sizes_; }
-  ops::Depot& depot() const { return *depot_; }
+  ops::OffloadAllocator& offload_allocator() const { return *offload_allocator_; }
   // What values pass through as they are summed or quantised on the lane.
-  const Tensor& staging(LaneId lane) const { return staging_[lane]; }
+  const Tensor& staging(StreamId stream) const { return staging_[stream]; }
   // Those of all groups, as flat bytes. Undefined without int4 gradients.
   const Tensor& residuals() const { return residuals_; }
 
@@ -44,10 +44,10 @@ class ParamStore {
   Strategy strategy_;
   ops::Context loading_;
   BufferSizes sizes_;
-  std::unique_ptr<ops::Depot> depot_;
+  std::unique_ptr<ops::OffloadAllocator> offload_allocator_;
   std::vector<ParamGroup> groups_;
   std::vector<ParamGroup> reference_groups_;
-  PerLane<Tensor> staging_;
+  PerStream<Tensor> staging_;
   Tensor residuals_;
 };
 

@@ -10,10 +10,10 @@ namespace {
 
 using enum Resource::Kind;
 
-// Turns a StageTurn into instructions.
-class TurnWriter {
+// Turns a PipelineAction into instructions.
+class ActionWriter {
  public:
-  TurnWriter(const ModelSpec& model, const Strategy& strategy, bool trains)
+  ActionWriter(const ModelSpec& model, const Strategy& strategy, bool trains)
       : model_(model), strategy_(strategy), units_(static_cast<int>(model.units.size())), recomputed_(units_) {
     const auto learns = [&](const UnitSpec& unit) {
       return trains && std::ranges::any_of(unit.groups, [&](int group) { return model.groups[group].trainable; });
@@ -25,7 +25,7 @@ class TurnWriter {
       recomputed_[unit] = of_stage[strategy.stage_of(unit)]++ < strategy.recompute_blocks;
   }
 
-  void write(const StageTurn& turn, Program& program) const {
+  void write(const PipelineAction& turn, Program& program) const {
     const int number = turn.micro_batch;
     if (turn.backward) {
       for (int unit = end_of(turn) - 1; unit >= std::max(begin_of(turn), lowest_trained_); --unit)
@@ -38,7 +38,7 @@ class TurnWriter {
   }
 
   // What it leaves for another stage.
-  std::optional<Resource> product_of(const StageTurn& turn) const {
+  std::optional<Resource> product_of(const PipelineAction& turn) const {
     if (turn.backward && begin_of(turn) > lowest_trained_)
       return Resource{activation_gradient, begin_of(turn), turn.micro_batch};
     if (!turn.backward && end_of(turn) < units_) return Resource{activation, end_of(turn), turn.micro_batch};
@@ -46,8 +46,8 @@ class TurnWriter {
   }
 
  private:
-  int begin_of(const StageTurn& turn) const { return turn.chunk == 0 ? 0 : strategy_.cuts[turn.chunk - 1]; }
-  int end_of(const StageTurn& turn) const {
+  int begin_of(const PipelineAction& turn) const { return turn.chunk == 0 ? 0 : strategy_.cuts[turn.chunk - 1]; }
+  int end_of(const PipelineAction& turn) const {
     return turn.chunk + 1 == strategy_.chunks() ? units_ : strategy_.cuts[turn.chunk];
   }
 
@@ -68,7 +68,7 @@ class TurnWriter {
     Instruction instruction = running(Instruction::forward, unit, micro_batch);
     instruction.reads.push_back({activation, unit, micro_batch});
     instruction.writes.push_back({activation, unit + 1, micro_batch});
-    if (unit >= lowest_trained_) instruction.writes.push_back({stash, unit, micro_batch});
+    if (unit >= lowest_trained_) instruction.writes.push_back({saved, unit, micro_batch});
     return instruction;
   }
 
@@ -76,7 +76,7 @@ class TurnWriter {
     Instruction instruction = running(Instruction::backward, unit, micro_batch);
     // The embedding passes no gradient on, so it does without its weights, and the largest group is not gathered.
     if (unit == 0) std::erase_if(instruction.reads, [](const Resource& read) { return read.kind == weights; });
-    instruction.reads.push_back({stash, unit, micro_batch});
+    instruction.reads.push_back({saved, unit, micro_batch});
     if (unit + 1 < units_) instruction.reads.push_back({activation_gradient, unit + 1, micro_batch});
     instruction.writes.push_back({activation_gradient, unit, micro_batch});
     for (const int group : model_.units[unit].groups) {
@@ -94,12 +94,12 @@ class TurnWriter {
 
 // By the timetable's time at which what they carry is ready. All stages keep to that one order, so none can wait for
 // an exchange that waits for it.
-std::map<int, Instruction> exchanges_of(int stage, const std::vector<std::vector<StageTurn>>& table,
-                                        const TurnWriter& writer) {
+std::map<int, Instruction> exchanges_of(int stage, const std::vector<std::vector<PipelineAction>>& table,
+                                        const ActionWriter& writer) {
   const int stages = static_cast<int>(table.size());
   std::map<int, Instruction> exchanges;
   for (int sender = 0; sender < stages; ++sender) {
-    for (const StageTurn& turn : table[sender]) {
+    for (const PipelineAction& turn : table[sender]) {
       const std::optional<Resource> product = writer.product_of(turn);
       if (!product || (sender != stage && product->stage_after(sender, stages) != stage)) continue;
       const Instruction empty{.op = Instruction::exchange, .micro_batch = turn.micro_batch, .among = Axis::stage};
@@ -113,7 +113,7 @@ std::map<int, Instruction> exchanges_of(int stage, const std::vector<std::vector
 }  // namespace
 
 Program order_compute(const ModelSpec& model, const Strategy& strategy, int stage, int micro_batches, bool trains) {
-  const TurnWriter writer(model, strategy, trains);
+  const ActionWriter writer(model, strategy, trains);
   const auto table = timetable(strategy.mesh.stages, strategy.chunks(), micro_batches, trains);
   std::map<int, Instruction> exchanges = exchanges_of(stage, table, writer);
   Program program;
@@ -121,7 +121,7 @@ Program order_compute(const ModelSpec& model, const Strategy& strategy, int stag
     while (!exchanges.empty() && exchanges.begin()->first < time)
       program.push_back(std::move(exchanges.extract(exchanges.begin()).mapped()));
   };
-  for (const StageTurn& turn : table[stage]) {
+  for (const PipelineAction& turn : table[stage]) {
     post_exchanges_before(turn.ends_at);
     writer.write(turn, program);
   }

@@ -4,7 +4,7 @@
 #include <set>
 
 #include "engine/schedule/compute.h"
-#include "engine/schedule/parking.h"
+#include "engine/schedule/activation_offload.h"
 #include "engine/schedule/sharding.h"
 
 namespace braid {
@@ -30,15 +30,15 @@ void add_update(Program& program, const ModelSpec& model, const Strategy& strate
     clip.reads.push_back({squares, group});
   }
   program.push_back(clip);
-  Instruction stream{Instruction::stream, 0, 0, {{norm}}};
+  Instruction offloaded_update{Instruction::update_offloaded, 0, 0, {{norm}}};
   for (const int group : trained) {
     const bool offloaded = place(model.groups[group], strategy).is_offloaded();
     Instruction& update =
-        offloaded ? stream : program.emplace_back(Instruction{Instruction::update, group, 0, {{norm}}});
+        offloaded ? offloaded_update : program.emplace_back(Instruction{Instruction::update, group, 0, {{norm}}});
     update.reads.push_back({gradients, group});
     update.writes.insert(update.writes.end(), {{weights, group}, {moments, group}});
   }
-  if (!stream.writes.empty()) program.push_back(std::move(stream));
+  if (!offloaded_update.writes.empty()) program.push_back(std::move(offloaded_update));
 }
 
 bool sends(const Instruction& instruction) {
@@ -91,7 +91,7 @@ Program train_program(const ModelSpec& model, const Strategy& strategy, int stag
   Program program = order_compute(model, strategy, stage, micro_batches, true);
   add_gathers(program, model, strategy);
   add_reductions(program, model, strategy);
-  if (strategy.activations != Tier::device) park_stashes(program, model);
+  if (strategy.activations != Tier::device) offload_activations(program, model);
   add_update(program, model, strategy);
   hoist_prefetches(program, model, strategy);
   add_releases(program);

@@ -14,12 +14,12 @@ namespace {
 
 // Micro-batches go in rounds of one for each stage, and a round goes through all of a stage's chunks before the next.
 // A short last round is ordered as a full one, less what is not there.
-std::vector<StageTurn> turns_of(int stage, int stages, int chunks, int micro_batches, bool with_backward) {
+std::vector<PipelineAction> turns_of(int stage, int stages, int chunks, int micro_batches, bool with_backward) {
   const int own_chunks = chunks / stages;
   const int forwards = static_cast<int>(round_up(micro_batches, stages)) * own_chunks;
   const int later_stages = stages - 1 - stage;
   const int head_start = own_chunks == 1 ? later_stages : 2 * later_stages + (own_chunks - 1) * stages;
-  std::vector<StageTurn> turns;
+  std::vector<PipelineAction> turns;
   const auto add = [&](int number, bool backward) {
     const int micro_batch = number / chunks * stages + number % stages;
     const int own_chunk = number / stages % own_chunks;
@@ -48,8 +48,8 @@ std::pair<double, double> unevenness(const std::vector<int>& sizes, std::span<co
 
 }  // namespace
 
-std::vector<std::vector<StageTurn>> timetable(int stages, int chunks, int micro_batches, bool with_backward) {
-  std::vector<std::vector<StageTurn>> table(stages);
+std::vector<std::vector<PipelineAction>> timetable(int stages, int chunks, int micro_batches, bool with_backward) {
+  std::vector<std::vector<PipelineAction>> table(stages);
   for (int stage = 0; stage < stages; ++stage)
     table[stage] = turns_of(stage, stages, chunks, micro_batches, with_backward);
 
@@ -58,7 +58,7 @@ std::vector<std::vector<StageTurn>> timetable(int stages, int chunks, int micro_
   for (bool moved = true; std::exchange(moved, false);) {
     for (int stage = 0; stage < stages; ++stage) {
       for (size_t& at = timed[stage]; at < table[stage].size(); ++at, moved = true) {
-        StageTurn& turn = table[stage][at];
+        PipelineAction& turn = table[stage][at];
         int start = at == 0 ? 0 : table[stage][at - 1].ends_at;
         if (const int source = turn.chunk + (turn.backward ? 1 : -1); source >= 0 && source < chunks) {
           const auto input = ended.find({source, turn.micro_batch, turn.backward});

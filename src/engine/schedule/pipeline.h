@@ -7,7 +7,7 @@
 namespace braid {
 
 // One micro-batch's way through one chunk of units.
-struct StageTurn {
+struct PipelineAction {
   int chunk = 0;
   int micro_batch = 0;
   bool backward = false;
@@ -16,7 +16,7 @@ struct StageTurn {
 
 // Each stage's turns, in order: 1F1B, interleaved if a stage has several chunks. With one stage, that is each
 // micro-batch's forward and then its backward.
-std::vector<std::vector<StageTurn>> timetable(int stages, int chunks, int micro_batches, bool with_backward);
+std::vector<std::vector<PipelineAction>> timetable(int stages, int chunks, int micro_batches, bool with_backward);
 
 // Strategy::cuts that even out the stages' costs, and after that the chunks'. No chunk is empty.
 std::vector<int> cut_by_cost(std::span<const int64_t> unit_costs, int stages, int chunks);

@@ -10,11 +10,11 @@ namespace {
 
 // The latest instruction on each lane that did something.
 struct Latest {
-  PerLane<int> on_lane;
+  PerStream<int> on_stream;
 
-  Latest() { on_lane.values.fill(-1); }
+  Latest() { on_stream.values.fill(-1); }
   void include(const Latest& other) {
-    for (const LaneId lane : kLanes) on_lane[lane] = std::max(on_lane[lane], other.on_lane[lane]);
+    for (const StreamId stream : kStreams) on_stream[stream] = std::max(on_stream[stream], other.on_stream[stream]);
   }
 };
 
@@ -42,13 +42,13 @@ std::vector<std::vector<int>> waits_of(const Program& program) {
       conflicts.include(writers[written]);
       conflicts.include(readers[written]);
     }
-    const LaneId own_lane = instruction.lane();
+    const StreamId own_stream = instruction.stream();
     const int position = static_cast<int>(waits.size());
-    conflicts.on_lane[own_lane] = -1;
-    std::ranges::copy_if(conflicts.on_lane.values, std::back_inserter(waits.emplace_back()),
+    conflicts.on_stream[own_stream] = -1;
+    std::ranges::copy_if(conflicts.on_stream.values, std::back_inserter(waits.emplace_back()),
                          [](int at) { return at >= 0; });
-    for (const Resource& read : instruction.reads) readers[read].on_lane[own_lane] = position;
-    for (const Resource& written : instruction.writes) writers[written].on_lane[own_lane] = position;
+    for (const Resource& read : instruction.reads) readers[read].on_stream[own_stream] = position;
+    for (const Resource& written : instruction.writes) writers[written].on_stream[own_stream] = position;
   }
   return waits;
 }
@@ -59,9 +59,9 @@ std::string describe(const Instruction& instruction, const ModelSpec& model) {
                               "fetch", "evict",   "measure",  "clip",     "update", "stream", "release"};
   const Instruction::Op op = instruction.op;
   if (op == exchange) return describe_exchange(instruction);
-  if (op == load || op == clip || op == stream || op == release) return kNames[op];
+  if (op == load || op == clip || op == update_offloaded || op == release) return kNames[op];
   const int target = instruction.target;
-  if (instruction.moves_stash()) return fmt::format("{} activations of {}", kNames[op], model.units[target].name);
+  if (instruction.moves_saved_tensors()) return fmt::format("{} activations of {}", kNames[op], model.units[target].name);
   return fmt::format("{} {}", kNames[op],
                      instruction.runs_unit() ? model.units[target].name : model.groups[target].name);
 }

@@ -18,7 +18,7 @@ struct Resource {
     batch,
     activation,           // the input of unit `index`
     activation_gradient,  // its gradient
-    stash,                // what unit `index` keeps for backward
+    saved,                // what unit `index` keeps for backward
     restored,             // the same, back from being offloaded
     // Of group `index`:
     fetched,    // this rank's shard of its offloaded weights, in the type that layers compute in
@@ -32,7 +32,7 @@ struct Resource {
     squares,  // the sum of the gradients' squares
     // Of the step:
     norm,
-    parking,  // the place `index` for an offloaded stash
+    activation_offload,  // the place `index` for an offloaded stash
   };
 
   Kind kind;
@@ -60,7 +60,7 @@ struct Instruction {
     measure,     // sums the squares of a shard's gradients
     clip,        // takes the global norm, and decides the step's scale
     update,      // of group `target`
-    stream,      // updates the offloaded groups that it writes, a slice at a time
+    update_offloaded,  // updates the offloaded groups that it writes, a slice at a time
     release,     // frees what it writes
   };
 
@@ -72,13 +72,13 @@ struct Instruction {
   std::optional<Axis> among;  // the ranks that run it together, if it involves others
   bool recompute = false;
 
-  LaneId lane() const {
-    if (op == fetch || op == evict) return op == fetch ? LaneId::inbound : LaneId::outbound;
-    return among ? lane_of(*among) : LaneId::compute;
+  StreamId stream() const {
+    if (op == fetch || op == evict) return op == fetch ? StreamId::inbound : StreamId::outbound;
+    return among ? stream_of(*among) : StreamId::compute;
   }
-  bool in_background() const { return lane() != LaneId::compute; }
-  bool moves_stash() const {
-    return (op == fetch && writes[0].kind == Resource::restored) || (op == evict && reads[0].kind == Resource::stash);
+  bool in_background() const { return stream() != StreamId::compute; }
+  bool moves_saved_tensors() const {
+    return (op == fetch && writes[0].kind == Resource::restored) || (op == evict && reads[0].kind == Resource::saved);
   }
   bool runs_unit() const { return op == forward || op == backward; }
   bool reads_from(const Resource& resource) const { return std::ranges::find(reads, resource) != reads.end(); }

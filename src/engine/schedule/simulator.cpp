@@ -15,7 +15,7 @@ class Ledger {
 
   int64_t bytes_of(const Resource& resource) const {
     if (resource.kind == Resource::batch) return footprints_.batch_bytes;
-    if (resource.kind == Resource::stash || resource.kind == Resource::restored) return unit_of(resource).stash_bytes;
+    if (resource.kind == Resource::saved || resource.kind == Resource::restored) return unit_of(resource).saved_bytes;
     // Tokens belong to the batch, and the last unit's outputs are a number for each.
     if (is_activation(resource))
       return resource.index > 0 && resource.index < std::ssize(model_.units) ? footprints_.rows_bytes : 0;
@@ -44,23 +44,23 @@ class Ledger {
     }
     const int64_t activations =
         activations_ + (instruction.runs_unit() ? footprints_.of(instruction, model_).peak_bytes : 0);
-    const int64_t buffers = buffers_ + (instruction.op == Instruction::stream ? update_bytes : 0);
+    const int64_t buffers = buffers_ + (instruction.op == Instruction::update_offloaded ? update_bytes : 0);
     if (activations + buffers > out.peak_bytes()) {
       out.activation_bytes = activations;
       out.buffer_bytes = buffers;
     }
     for (const Resource& written : instruction.writes) make(written);
-    if (instruction.op != Instruction::evict || !instruction.moves_stash()) return;
+    if (instruction.op != Instruction::evict || !instruction.moves_saved_tensors()) return;
     int64_t& place = places_[instruction.writes[0].index];
-    const int64_t growth = std::max<int64_t>(0, unit_of(instruction.reads[0]).parked_bytes - place);
+    const int64_t growth = std::max<int64_t>(0, unit_of(instruction.reads[0]).offloaded_activation_bytes - place);
     place += growth;
-    out.parked_bytes += growth;
+    out.offloaded_activation_bytes += growth;
   }
 
  private:
   static bool is_activation(const Resource& resource) { return resource.kind <= Resource::restored; }
-  const UnitFootprint& unit_of(const Resource& stash) const {
-    return footprints_.of(model_.units[stash.index], recomputed_[stash.index]);
+  const UnitFootprint& unit_of(const Resource& saved) const {
+    return footprints_.of(model_.units[saved.index], recomputed_[saved.index]);
   }
   int64_t& total_for(const Resource& resource) { return is_activation(resource) ? activations_ : buffers_; }
 
@@ -102,7 +102,7 @@ class Stopwatch {
     switch (instruction.op) {
       case Instruction::forward:
       case Instruction::backward:
-        return compute(typical_.of(instruction, model_).effort);
+        return compute(typical_.of(instruction, model_).op_cost);
       case Instruction::exchange:
         return exchange(instruction);
       case Instruction::gather:
@@ -116,8 +116,8 @@ class Stopwatch {
         return compute({.traffic_bytes = gradient_bytes(placement_of(instruction.target)), .tensors = 1});
       case Instruction::update:
         return compute({.traffic_bytes = update_traffic(placement_of(instruction.target)), .tensors = 1});
-      case Instruction::stream:
-        return stream(instruction);
+      case Instruction::update_offloaded:
+        return run_offloaded_update(instruction);
       default:
         return {};
     }
@@ -136,10 +136,10 @@ class Stopwatch {
     return 2 * bytes_of_moment(strategy_.moment_type, placement.shard_elements);
   }
 
-  Duration compute(const Effort& effort) {
-    totals_.sent_bytes[Axis::sequence] += effort.sent_bytes;
-    totals_.sent_bytes[Axis::experts] += effort.routed_bytes;
-    return {speeds_.seconds(effort)};
+  Duration compute(const OpCost& op_cost) {
+    totals_.sent_bytes[Axis::sequence] += op_cost.sent_bytes;
+    totals_.sent_bytes[Axis::experts] += op_cost.routed_bytes;
+    return {speeds_.seconds(op_cost)};
   }
 
   Duration send(Axis axis, double bytes) {
@@ -162,10 +162,10 @@ class Stopwatch {
       return send(axis, 2.0 * gradient_bytes(placement) * others / (others + 1));
     const int64_t elements = others * (axis == Axis::node ? placement.shard_elements : placement.part_elements());
     if (instruction.op == Instruction::reduce) {
-      return send(axis, strategy_.int4_gradients ? elements / kCodedBlock * record_bytes(4)
+      return send(axis, strategy_.int4_gradients ? elements / kQuantBlock * record_bytes(4)
                                                  : elements * size_of(strategy_.gradient_type));
     }
-    return send(axis, strategy_.sends_in_int8(group, axis) ? coded_bytes(Coding::int8, elements)
+    return send(axis, strategy_.sends_in_int8(group, axis) ? quantized_bytes(QuantType::int8, elements)
                                                            : layer_bytes(group, strategy_.precision, elements));
   }
 
@@ -178,13 +178,13 @@ class Stopwatch {
     const bool fetches = instruction.op == Instruction::fetch;
     const PerTier<Link>& links = fetches ? speeds_.inbound : speeds_.outbound;
     const int64_t on_device = sizes_.bytes_of(fetches ? instruction.writes[0] : instruction.reads[0]);
-    if (instruction.moves_stash()) return move(links, strategy_.activations, on_device);
+    if (instruction.moves_saved_tensors()) return move(links, strategy_.activations, on_device);
     if (instruction.reads[0].kind == Resource::weights) return move(links, strategy_.params, on_device);
     return move(links, strategy_.optimizer, gradient_bytes(placement_of(instruction.target)));
   }
 
   // The slowest of the disk, the bus and the update itself.
-  Duration stream(const Instruction& instruction) {
+  Duration run_offloaded_update(const Instruction& instruction) {
     const bool on_host = strategy_.optimizer != Tier::device;
     PerTier<double> busy;
     double updating = 0;
@@ -223,14 +223,14 @@ class Stopwatch {
 const RunFootprint& Footprints::of(const Instruction& instruction, const ModelSpec& model) const {
   const UnitFootprint& unit = of(model.units[instruction.target], instruction.recompute);
   if (instruction.op == Instruction::backward) return unit.backward;
-  return find_kind(instruction.writes, Resource::stash) != nullptr ? unit.forward : unit.scoring;
+  return find_kind(instruction.writes, Resource::saved) != nullptr ? unit.forward : unit.scoring;
 }
 
-double Speeds::seconds(const Effort& effort) const {
+double Speeds::seconds(const OpCost& op_cost) const {
   const auto trading = [&](Axis axis, int64_t bytes) { return bytes > 0 ? to_ranks[axis].seconds(bytes) : 0; };
-  return effort.flops / flops + effort.traffic_bytes / memory_bytes_per_second +
-         (effort.tensors + effort.launches) * launch_seconds + trading(Axis::sequence, effort.sent_bytes) +
-         trading(Axis::experts, effort.routed_bytes);
+  return op_cost.flops / flops + op_cost.traffic_bytes / memory_bytes_per_second +
+         (op_cost.tensors + op_cost.launches) * launch_seconds + trading(Axis::sequence, op_cost.sent_bytes) +
+         trading(Axis::experts, op_cost.routed_bytes);
 }
 
 Simulated simulate(const Program& program, const ModelSpec& model, const Strategy& strategy, const Footprints& largest,
@@ -243,17 +243,17 @@ Simulated simulate(const Program& program, const ModelSpec& model, const Strateg
 
   const std::vector<std::vector<int>> waits = waits_of(program);
   std::vector<double> ends(program.size());
-  PerLane<double> free_at;
+  PerStream<double> free_at;
   double disk_free_at = 0;
-  double& now = free_at[LaneId::compute];
+  double& now = free_at[StreamId::compute];
   for (size_t at = 0; at < program.size(); ++at) {
     const Instruction& instruction = program[at];
     ledger.enter(instruction, update_bytes, out);
     if (instruction.op == Instruction::load) out.at_loads.emplace_back(out.at_end).seconds = now;
     const auto [seconds, core_share, on_disk] = stopwatch.of(instruction);
-    double start = std::max({now, free_at[instruction.lane()], on_disk ? disk_free_at : 0});
+    double start = std::max({now, free_at[instruction.stream()], on_disk ? disk_free_at : 0});
     for (const int earlier : waits[at]) start = std::max(start, ends[earlier]);
-    free_at[instruction.lane()] = ends[at] = start + seconds;
+    free_at[instruction.stream()] = ends[at] = start + seconds;
     if (on_disk) disk_free_at = ends[at];
     now += seconds * core_share;
   }

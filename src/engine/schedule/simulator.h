@@ -1,6 +1,6 @@
 #pragma once
 
-#include "base/specs/effort.h"
+#include "base/specs/op_cost.h"
 #include "base/specs/strategy.h"
 #include "engine/schedule/program.h"
 
@@ -9,7 +9,7 @@ namespace braid {
 
 struct RunFootprint {
   int64_t peak_bytes = 0;  // the most that it holds beyond what it began with
-  Effort effort;
+  OpCost op_cost;
 };
 
 // Of one unit on one micro-batch, from a dry run.
@@ -17,8 +17,8 @@ struct UnitFootprint {
   RunFootprint scoring;  // a forward that keeps nothing
   RunFootprint forward;
   RunFootprint backward;
-  int64_t stash_bytes = 0;
-  int64_t parked_bytes = 0;  // the same, padded to the disk's blocks
+  int64_t saved_bytes = 0;
+  int64_t offloaded_activation_bytes = 0;  // the same, padded to the disk's blocks
 };
 
 struct Footprints {
@@ -56,14 +56,14 @@ struct Speeds {
   PerTier<Link> inbound;
   PerTier<Link> outbound;
 
-  double seconds(const Effort& effort) const;
+  double seconds(const OpCost& op_cost) const;
 };
 
 struct Simulated {
   // At the peak of their sum. Buffers are gathered weights, unreduced gradients and slices being updated.
   int64_t activation_bytes = 0;
   int64_t buffer_bytes = 0;
-  int64_t parked_bytes = 0;
+  int64_t offloaded_activation_bytes = 0;
 
   // What is counted as the program goes on.
   struct Totals {

@@ -67,69 +67,69 @@ Fault find_lifetime_fault(const Program& program, const ModelSpec& model) {
 // One rank as the executor runs it: the host computes in program order, and hands the rest to the other lanes.
 class RankInFlight {
  public:
-  RankInFlight(const Program& program, const std::vector<std::vector<int>>& waits, Lanes lanes)
-      : program_(program), waits_(waits), lanes_(lanes), done_(program.size()) {}
+  RankInFlight(const Program& program, const std::vector<std::vector<int>>& waits, Streams streams)
+      : program_(program), waits_(waits), streams_(streams), done_(program.size()) {}
 
   // Does all that needs no other rank.
   void run_alone() {
     finish_if_local();
     while (may_issue() && issued_ < std::ssize(program_)) {
-      queue(program_[issued_].lane()).push_back(issued_);
+      queue(program_[issued_].stream()).push_back(issued_);
       ++issued_;
       finish_if_local();
     }
   }
 
-  const Instruction* next(LaneId lane) { return queue(lane).empty() ? nullptr : &program_[queue(lane).front()]; }
+  const Instruction* next(StreamId stream) { return queue(stream).empty() ? nullptr : &program_[queue(stream).front()]; }
 
-  const Instruction* ready(LaneId lane) {
+  const Instruction* ready(StreamId stream) {
     const auto is_done = [&](int at) -> bool { return done_[at]; };
-    return !queue(lane).empty() && std::ranges::all_of(waits_[queue(lane).front()], is_done) ? next(lane) : nullptr;
+    return !queue(stream).empty() && std::ranges::all_of(waits_[queue(stream).front()], is_done) ? next(stream) : nullptr;
   }
 
-  void finish(LaneId lane) {
-    done_[queue(lane).front()] = true;
-    queue(lane).pop_front();
+  void finish(StreamId stream) {
+    done_[queue(stream).front()] = true;
+    queue(stream).pop_front();
   }
 
   bool is_exchanging(const Resource& resource) {
-    const Instruction* exchange = ready(LaneId::stage);
+    const Instruction* exchange = ready(StreamId::stage);
     return exchange != nullptr && !moved_.contains(resource) &&
            (exchange->reads_from(resource) || exchange->writes_to(resource));
   }
 
   void count_as_moved(const Resource& resource) {
     moved_.insert(resource);
-    const Instruction& exchange = *next(LaneId::stage);
+    const Instruction& exchange = *next(StreamId::stage);
     if (moved_.size() < exchange.reads.size() + exchange.writes.size()) return;
     moved_.clear();
-    finish(LaneId::stage);
+    finish(StreamId::stage);
   }
 
  private:
   bool may_issue() {
-    if (lanes_ == Lanes::overlapping) return queue(LaneId::compute).empty();
-    return std::ranges::all_of(kLanes, [&](LaneId lane) { return queue(lane).empty(); });
+    if (streams_ == Streams::overlapping) return queue(StreamId::compute).empty();
+    return std::ranges::all_of(kStreams, [&](StreamId stream) { return queue(stream).empty(); });
   }
 
   void finish_if_local() {
     for (bool moved = true; std::exchange(moved, false);) {
-      for (const LaneId lane : {LaneId::compute, LaneId::inbound, LaneId::outbound}) {
-        const Instruction* next = ready(lane);
+      for (const StreamId stream : {StreamId::compute, StreamId::inbound, StreamId::outbound}) {
+        const Instruction* next = ready(stream);
         if (next == nullptr || next->among) continue;
-        finish(lane);
+        finish(stream);
         moved = true;
       }
     }
   }
 
-  std::deque<int>& queue(LaneId lane) { return queues_[lane]; }
+  std::deque<int>& queue(StreamId stream) { return queues_[stream]; }
 
   const Program& program_;
   const std::vector<std::vector<int>>& waits_;
-  Lanes lanes_;
+  Streams streams_;
   std::vector<bool> done_;
-  PerLane<std::deque<int>> queues_;
+  PerStream<std::deque<int>> queues_;
   std::set<Resource> moved_;  // by the exchange at hand
   int issued_ = 0;
 };
@@ -144,15 +144,15 @@ class Simulation {
     while (!mismatch_ && std::exchange(moved_, false)) {
       for (RankInFlight& rank : ranks_) rank.run_alone();
       for (int rank = 0; rank < mesh_.ranks; ++rank) {
-        for (const LaneId lane : kLanes) try_next(rank, lane);
+        for (const StreamId stream : kStreams) try_next(rank, stream);
       }
     }
     return mismatch_ ? mismatch_ : first_stuck();
   }
 
  private:
-  void try_next(int rank, LaneId lane) {
-    const Instruction* own = ranks_[rank].ready(lane);
+  void try_next(int rank, StreamId stream) {
+    const Instruction* own = ranks_[rank].ready(stream);
     if (own == nullptr || !own->among) return;
     if (own->op == Instruction::exchange) {
       for (const Resource& sent : own->reads) try_send(rank, sent);
@@ -173,26 +173,26 @@ class Simulation {
   void try_collective(int first, const Instruction& own, Axis axis) {
     const std::vector<int> members = mesh_.members(axis, first);
     const auto is_in = [&](int member) {
-      const Instruction* theirs = ranks_[member].ready(own.lane());
+      const Instruction* theirs = ranks_[member].ready(own.stream());
       return theirs != nullptr && theirs->among == axis;
     };
     if (!std::ranges::all_of(members, is_in)) return;
     for (const int member : members) {
-      const Instruction& theirs = *ranks_[member].next(own.lane());
+      const Instruction& theirs = *ranks_[member].next(own.stream());
       if (!mismatch_ && (theirs.op != own.op || theirs.target != own.target || theirs.micro_batch != own.micro_batch)) {
         mismatch_ = fmt::format("rank {} is in {} while rank {} is in {}", first, describe(own, model_), member,
                                 describe(theirs, model_));
       }
-      ranks_[member].finish(own.lane());
+      ranks_[member].finish(own.stream());
     }
     moved_ = true;
   }
 
   // Other lanes first: the one that computes is mostly waiting for them.
   Fault first_stuck() {
-    for (const LaneId lane : kLanes | std::views::reverse) {
+    for (const StreamId stream : kStreams | std::views::reverse) {
       for (int rank = 0; rank < mesh_.ranks; ++rank) {
-        if (const Instruction* stuck = ranks_[rank].next(lane))
+        if (const Instruction* stuck = ranks_[rank].next(stream))
           return fmt::format("deadlock: rank {} never gets past {}", rank, describe(*stuck, model_));
       }
     }
@@ -208,7 +208,7 @@ class Simulation {
 
 }  // namespace
 
-Fault find_fault(std::span<const Program* const> programs, const ModelSpec& model, const Mesh& mesh, Lanes lanes) {
+Fault find_fault(std::span<const Program* const> programs, const ModelSpec& model, const Mesh& mesh, Streams streams) {
   std::map<const Program*, std::vector<std::vector<int>>> waits;
   std::vector<RankInFlight> ranks;
   for (const Program* program : programs) {
@@ -217,7 +217,7 @@ Fault find_fault(std::span<const Program* const> programs, const ModelSpec& mode
         return fmt::format("on rank {}, {}", ranks.size(), *fault);
       waits[program] = waits_of(*program);
     }
-    ranks.emplace_back(*program, waits[program], lanes);
+    ranks.emplace_back(*program, waits[program], streams);
   }
   return Simulation(std::move(ranks), model, mesh).run();
 }

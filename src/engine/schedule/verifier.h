@@ -7,7 +7,7 @@
 namespace braid {
 
 // Lanes as they are, or at their worst: a GPU that loads a kernel or frees memory first waits for all its streams.
-enum class Lanes { overlapping, one_at_a_time };
+enum class Streams { overlapping, one_at_a_time };
 
 // The first fault in a step, in words, or nothing if it is sound. `programs` has each rank's.
 //
@@ -15,6 +15,6 @@ enum class Lanes { overlapping, one_at_a_time };
 // collectives that ranks disagree on, or a deadlock. A collective, or a unit with an all-to-all inside, is taken to end
 // only when all its ranks are in it, and a send only when it is received.
 std::optional<std::string> find_fault(std::span<const Program* const> programs, const ModelSpec& model,
-                                      const Mesh& mesh, Lanes lanes = Lanes::overlapping);
+                                      const Mesh& mesh, Streams streams = Streams::overlapping);
 
 }  // namespace braid

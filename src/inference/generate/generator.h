@@ -1,6 +1,6 @@
 #pragma once
 
-#include "inference/generate/passes.h"
+#include "inference/generate/model_runner.h"
 #include "inference/generate/request.h"
 #include "inference/generate/scheduler.h"
 
@@ -39,7 +39,7 @@ class Generator {
   static Piece next_piece(Answering& answer, const std::optional<Choice>& choice);
 
   GeneratorLimits limits_;
-  Passes passes_;
+  ModelRunner passes_;
   Scheduler scheduler_;
   std::list<Answering> answers_;
 };

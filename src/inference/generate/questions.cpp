@@ -8,13 +8,13 @@
 namespace braid {
 namespace {
 
-Question question_of(Conversation chat, const Speaker& speaker, const Options& /*options*/) {
+Question question_of(Conversation chat, const PromptEncoder& prompt_encoder, const Options& /*options*/) {
   Question question;
   if (chat.turns.size() > 1 && chat.turns.back().is_answer()) {
     question.reference = std::move(chat.turns.back().content);
     chat.turns.pop_back();
   }
-  question.prompt = speaker.chat_prompt(chat);
+  question.prompt = prompt_encoder.chat_prompt(chat);
   return question;
 }
 
@@ -22,20 +22,20 @@ void refuse_system_prompt(const Options& options) {
   if (options.system_prompt) throw InputError("system_prompt has no place in this prompt, which is no chat");
 }
 
-Question question_of(const PlainText& text, const Speaker& speaker, const Options& options) {
+Question question_of(const PlainText& text, const PromptEncoder& prompt_encoder, const Options& options) {
   refuse_system_prompt(options);
-  if (text.prompt.empty()) return {.prompt = speaker.plain_prompt(text.completion)};
-  return {.prompt = speaker.plain_prompt(text.prompt), .reference = text.completion};
+  if (text.prompt.empty()) return {.prompt = prompt_encoder.plain_prompt(text.completion)};
+  return {.prompt = prompt_encoder.plain_prompt(text.prompt), .reference = text.completion};
 }
 
-Question question_of(const LabelledTokens& row, const Speaker& speaker, const Options& options) {
+Question question_of(const LabelledTokens& row, const PromptEncoder& prompt_encoder, const Options& options) {
   refuse_system_prompt(options);
-  Question question{.prompt = speaker.checked(row.tokens)};
-  return row.labels == row.tokens ? question : question_in({row.tokens, row.labels}, speaker.tokenizer());
+  Question question{.prompt = prompt_encoder.checked(row.tokens)};
+  return row.labels == row.tokens ? question : question_in({row.tokens, row.labels}, prompt_encoder.tokenizer());
 }
 
 // A chat of one question may have been a string, or may have to be continued as one.
-Row as_text_if_needed(Row row, const Speaker& speaker, const Options& options) {
+Row as_text_if_needed(Row row, const PromptEncoder& prompt_encoder, const Options& options) {
   const auto* chat = std::get_if<Conversation>(&row);
   if (chat == nullptr) return row;
   const std::vector<Turn>& turns = chat->turns;
@@ -45,32 +45,32 @@ Row as_text_if_needed(Row row, const Speaker& speaker, const Options& options) {
     return row;
   }
   // The template of a model that was trained on plain text has a place for a system prompt.
-  if (options.system_prompt && speaker.text().defaults.layout == "plain") return row;
+  if (options.system_prompt && prompt_encoder.text().defaults.layout == "plain") return row;
   const bool was_string = fold_name(turns[0].field) == "prompt";
-  const bool has_no_template = !speaker.chat_template() && options.prompt_format != "chat";
+  const bool has_no_template = !prompt_encoder.chat_template() && options.prompt_format != "chat";
   if (!options.raw_prompt && !has_no_template && !was_string) return row;
   if (turns[0].content.empty() && !options.raw_prompt && !has_no_template) return row;
   if (turns[0].content.empty()) return PlainText{.field = chat->field};
   return PlainText{.field = chat->field, .prompt = turns[0].content, .completion = has_answer ? turns[1].content : ""};
 }
 
-Question question_for(Row row, const PromptRule& rule, const Speaker& speaker, const Options& options) {
-  row = as_text_if_needed(std::move(row), speaker, options);
+Question question_for(Row row, const PromptRule& rule, const PromptEncoder& prompt_encoder, const Options& options) {
+  row = as_text_if_needed(std::move(row), prompt_encoder, options);
   DataReport unused;
   if (!options.raw_prompt) row = rule.with_answer(std::move(row), unused);
-  return std::visit([&](const auto& shaped) { return question_of(shaped, speaker, options); }, row);
+  return std::visit([&](const auto& shaped) { return question_of(shaped, prompt_encoder, options); }, row);
 }
 
 }  // namespace
 
-std::vector<Question> read_questions(const Speaker& speaker, const Options& options) {
-  if (!options.raw_prompt && !speaker.chat_template())
+std::vector<Question> read_questions(const PromptEncoder& prompt_encoder, const Options& options) {
+  if (!options.raw_prompt && !prompt_encoder.chat_template())
     log::warn("the model has no chat_template, so the prompt is continued as plain text");
   if (options.prompt) {
     const Conversation chat{.field = "prompt",
                             .turns = {{.field = "prompt", .role = "user", .content = *options.prompt}}};
     Json no_fields = Json::object();
-    return {question_for(chat, PromptRule(&speaker.text(), no_fields), speaker, options)};
+    return {question_for(chat, PromptRule(&prompt_encoder.text(), no_fields), prompt_encoder, options)};
   }
   std::vector<Question> questions;
   const Reading reading = reading_of(options);
@@ -78,13 +78,13 @@ std::vector<Question> read_questions(const Speaker& speaker, const Options& opti
   RowStream stream(reading, inputs);
   DataReport report;
   const OtherReaders others{.compare_answers = true,
-                            .chat_template = speaker.chat_template() ? &*speaker.chat_template() : nullptr};
+                            .chat_template = prompt_encoder.chat_template() ? &*prompt_encoder.chat_template() : nullptr};
   while (const std::optional<FileRecord> record = stream.next()) {
     stream.try_row(*record, report, [&](Json row) {
-      const PromptRule rule(&speaker.text(), row);
+      const PromptRule rule(&prompt_encoder.text(), row);
       Row read = recognise_question(row);
       account_for_columns(row, {&read, 1}, others, report);
-      questions.emplace_back(question_for(std::move(read), rule, speaker, options)).origin =
+      questions.emplace_back(question_for(std::move(read), rule, prompt_encoder, options)).origin =
           inputs.origin(record->file, record->line);
     });
   }

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "data/dataset.h"
-#include "inference/generate/speaker.h"
+#include "inference/generate/prompt_encoder.h"
 
 namespace braid {
 
@@ -13,7 +13,7 @@ struct Question {
 };
 
 // The prompt of the options, or each row of their data.
-std::vector<Question> read_questions(const Speaker& speaker, const Options& options);
+std::vector<Question> read_questions(const PromptEncoder& prompt_encoder, const Options& options);
 
 // The last labelled run of a row is the reference. Of a row with labels throughout, that is its second half.
 Question question_in(Sample sample, const Tokenizer& tokenizer);

@@ -28,14 +28,14 @@ Prompts read_plain_prompts(Fields& fields, Call& call) {
     throw FieldError("prompt", fmt::format("with n, that makes more than {} answers", kMostAnswers));
   const bool echoes = fields.flag("echo").value_or(false);
   if (echoes && call.has_log_probs) throw FieldError("echo", "a prompt's log-probs are not supported");
-  const Speaker& speaker = call.model->speaker;
+  const PromptEncoder& prompt_encoder = call.model->prompt_encoder;
   Prompts prompts;
   for (const Json& prompt : list) {
     if (!prompt.is_string() && !is_token_list(prompt)) fields.refuse("prompt", expected);
-    prompts.push_back(prompt.is_string() ? speaker.plain_prompt(prompt.get<std::string>()) : speaker.checked(prompt));
+    prompts.push_back(prompt.is_string() ? prompt_encoder.plain_prompt(prompt.get<std::string>()) : prompt_encoder.checked(prompt));
     if (echoes)
       call.echoes.push_back(prompt.is_string() ? prompt.get<std::string>()
-                                               : speaker.tokenizer().decode(prompts.back(), false));
+                                               : prompt_encoder.tokenizer().decode(prompts.back(), false));
   }
   return prompts;
 }
@@ -84,7 +84,7 @@ int64_t answer_room(const AnswerRules& rules, Route route, int64_t prompt_tokens
 
 TextStream::Rules text_rules_of(const Call& call) {
   TextStream::Rules rules{.continues_text = call.route == Route::completions || !call.answer_start.empty()};
-  if (call.tools) rules.shown_special = call.model->speaker.tokenizer().id_of(call.model->tools->opener);
+  if (call.tools) rules.shown_special = call.model->prompt_encoder.tokenizer().id_of(call.model->tools->opener);
   return rules;
 }
 
@@ -95,8 +95,8 @@ Call read_call(Route route, std::string_view body, const CallTerms& terms) {
   if (!json.is_object()) throw InputError("the request must be a JSON object");
   Fields fields(json);
   Call call{route, &terms.catalog.find(fields.text("model"))};
-  const Speaker& speaker = call.model->speaker;
-  AnswerRules rules = read_answer_rules(fields, {.sampling = {.temperature = 1}}, speaker.vocabulary());
+  const PromptEncoder& prompt_encoder = call.model->prompt_encoder;
+  AnswerRules rules = read_answer_rules(fields, {.sampling = {.temperature = 1}}, prompt_encoder.vocabulary());
   rules.sampling.top_log_probs = read_log_probs(fields, route);
   call.has_log_probs = rules.sampling.top_log_probs.has_value();
   call.n = fields.integer("n", 1, kMostAnswers).value_or(1);
@@ -111,7 +111,7 @@ Call read_call(Route route, std::string_view body, const CallTerms& terms) {
     const int64_t room = answer_room(rules, route, std::ssize(prompt), terms.context);
     for (int64_t i = 0; i < call.n; ++i) {
       const RandomKey seed = rules.seed ? sampling_key(*rules.seed, i) : terms.seed.with(call.answers.size());
-      call.answers.emplace_back(speaker.request(prompt, rules, seed, text_rules_of(call))).max_tokens = room;
+      call.answers.emplace_back(prompt_encoder.request(prompt, rules, seed, text_rules_of(call))).max_tokens = room;
     }
   }
   return call;

@@ -21,9 +21,9 @@ void Catalog::add(std::string name, const Pretrained& pretrained) {
   if (name.empty()) throw InputError("a served model or adapter needs a name");
   if (std::ranges::count(models_, name, &ServedModel::name) > 0)
     throw InputError("adapter: two models have the name '{}'", name);
-  Speaker speaker(pretrained, static_cast<int>(models_.size()));
-  const ToolFormat* tools = speaker.chat_template() ? tool_format_of(*speaker.chat_template()) : nullptr;
-  models_.push_back({std::move(name), std::move(speaker), tools});
+  PromptEncoder prompt_encoder(pretrained, static_cast<int>(models_.size()));
+  const ToolFormat* tools = prompt_encoder.chat_template() ? tool_format_of(*prompt_encoder.chat_template()) : nullptr;
+  models_.push_back({std::move(name), std::move(prompt_encoder), tools});
 }
 
 const ServedModel& Catalog::find(const std::optional<std::string>& name) const {

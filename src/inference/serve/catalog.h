@@ -1,13 +1,13 @@
 #pragma once
 
-#include "inference/generate/speaker.h"
+#include "inference/generate/prompt_encoder.h"
 #include "text/tool_calls.h"
 
 namespace braid::api {
 
 struct ServedModel {
   std::string name;
-  Speaker speaker;
+  PromptEncoder prompt_encoder;
   const ToolFormat* tools = nullptr;  // if its template has one that is known
 };
 

@@ -86,7 +86,7 @@ std::vector<int32_t> read_chat_prompt(Fields& fields, Call& call) {
   const Conversation chat{.field = "messages", .turns = read_messages(fields), .tools = read_tools(fields, call)};
   const Json* variables = fields.find("chat_template_kwargs");
   if (variables != nullptr && !variables->is_object()) fields.refuse("chat_template_kwargs", "an object");
-  return call.model->speaker.chat_prompt(chat, call.answer_start, variables);
+  return call.model->prompt_encoder.chat_prompt(chat, call.answer_start, variables);
 }
 
 }  // namespace braid::api

@@ -61,7 +61,7 @@ std::optional<Json> Reply::add(size_t index, const Piece& piece) {
     untold.scored.push_back({piece.choice, answer.characters});
   // Not the piece's text, of which the start of a stop string is held back.
   if (call_.has_log_probs)
-    answer.characters += characters_in(call_.model->speaker.tokenizer().bytes_of(piece.choice.token.id));
+    answer.characters += characters_in(call_.model->prompt_encoder.tokenizer().bytes_of(piece.choice.token.id));
   untold.text += answer.tools ? answer.tools->add(piece.text) : piece.text;
   if (answer.tools && ends) untold.text += answer.tools->finish();
   if (!call_.streams || (answer.begun && !ends && untold.text.empty())) return std::nullopt;
@@ -139,7 +139,7 @@ Json Reply::message(size_t index, std::string content) const {
 }
 
 Json Reply::log_probs(const std::vector<Scored>& scored) const {
-  const Tokenizer& tokenizer = call_.model->speaker.tokenizer();
+  const Tokenizer& tokenizer = call_.model->prompt_encoder.tokenizer();
   if (call_.route == Route::chat) {
     Json content = Json::array();
     for (const auto& [choice, offset] : scored) {

@@ -4,7 +4,7 @@
 
 #include <fmt/ranges.h>
 
-#include "model/architectures/mixture_config.h"
+#include "model/architectures/moe_config.h"
 #include "model/architectures/rope_config.h"
 
 namespace braid {
@@ -19,7 +19,7 @@ void build_decoder(const ModelConfig& config, ModelBuilder& model) {
                    config.latent ? block.latent_attention("self_attn")
                                  : block.attention("self_attn", {config.windows[i], kQkNorm, config.rotates[i]}));
     model.residual(block.norm("post_attention_layernorm"),
-                   config.mixture.in_layer[i] ? block.mixture("mlp") : block.mlp("mlp"));
+                   config.moe.in_layer[i] ? block.moe("mlp") : block.mlp("mlp"));
   }
   model.head("model.norm", kHeadModule);
 }
@@ -89,19 +89,19 @@ void read_qwen2_moe(ConfigReader& reader, ModelConfig& config) {
   const int64_t end = reader.count("max_window_layers", 28, 0);
   read_layer_types(reader, config, read_qwen_window(reader),
                    [&](int64_t layer) { return layer % 2 == 0 && layer < end; });
-  config.mixture = read_qwen2_mixture(reader, config.layers);
+  config.moe = read_qwen2_moe_config(reader, config.layers);
 }
 
 void read_qwen3_moe(ConfigReader& reader, ModelConfig& config) {
   config.qkv_bias = config.out_bias = reader.flag("attention_bias", false);
   config.windows.assign(config.layers, read_qwen_window(reader));
-  config.mixture = read_qwen3_mixture(reader, config.layers);
+  config.moe = read_qwen3_moe_config(reader, config.layers);
 }
 
 void read_mixtral(ConfigReader& reader, ModelConfig& config) {
   config.windows.assign(config.layers, reader.count("sliding_window", 0));
   config.router_jitter = reader.number("router_jitter_noise", 0);
-  config.mixture = read_mixtral_mixture(reader, config.layers);
+  config.moe = read_mixtral_moe_config(reader, config.layers);
 }
 
 void read_deepseek_v3(ConfigReader& reader, ModelConfig& config) {
@@ -121,7 +121,7 @@ void read_deepseek_v3(ConfigReader& reader, ModelConfig& config) {
   reader.refuse_unless("qk_head_dim", sizes.query());
   sizes.score_scale = read_latent_score_gain(reader) / std::sqrt(sizes.query());
   config.skipped_layers = std::min(reader.count("num_nextn_predict_layers", 1, 0), config.layers);
-  config.mixture = read_deepseek_mixture(reader, config.layers);
+  config.moe = read_deepseek_moe_config(reader, config.layers);
 }
 
 constexpr std::array kArchitectures{
@@ -174,7 +174,7 @@ std::vector<std::string> linear_names(const ModelConfig& config) {
     }
   }
   const ExpertNames& of_experts = config.architecture->expert_names;
-  if (config.mixture) names.insert({of_experts.gate, of_experts.up, of_experts.down});
+  if (config.moe) names.insert({of_experts.gate, of_experts.up, of_experts.down});
   return {names.begin(), names.end()};
 }
 

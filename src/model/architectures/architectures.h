@@ -6,7 +6,7 @@ namespace braid {
 
 // What files that keep each expert apart call the mixture, and an expert's projections. So does PEFT's target_modules.
 struct ExpertNames {
-  const char* mixture = "mlp";
+  const char* moe = "mlp";
   const char* gate = "gate_proj";
   const char* up = "up_proj";
   const char* down = "down_proj";

@@ -113,12 +113,12 @@ void ModelBuilder::head(const std::string& norm_module, const std::string& modul
   layer->norm = norm(norm_module, config_.hidden);
   if (config_.tied) {
     layer->projection.outputs = config_.vocabulary;
-    layer->projection.slabs.push_back({layout_.share(embedding_)});
+    layer->projection.fused_weights.push_back({layout_.share(embedding_)});
     layer->token_rows = embedding_rows_;
     if (embedding_rows_) layout_.share(embedding_rows_.rows);
   } else {
     layer->projection = linear({{module, config_.vocabulary, false}}, config_.hidden, false);
-    layer->token_rows = token_rows(module, layer->projection.slabs[0].weight);
+    layer->token_rows = token_rows(module, layer->projection.fused_weights[0].weight);
   }
   layer->projection.may_round = false;
   units_.push_back(std::move(layer));
@@ -156,16 +156,16 @@ Linear ModelBuilder::linear(const std::vector<Projection>& projections, int64_t 
   for (auto next = projections.begin(); next != projections.end();) {
     const Role shared_role = role(next->module);
     const int64_t first_output = linear.outputs;
-    const bool quantised = shared_role == Role::frozen && tuning_.coding != Coding::none && next->may_quantise;
+    const bool quantised = shared_role == Role::frozen && tuning_.quant_type != QuantType::none && next->may_quantise;
     std::vector<TensorSpec> weights;
     std::vector<TensorSpec> biases;
     for (; next != projections.end() && role(next->module) == shared_role; ++next) {
-      if (quantised && (linear.outputs - first_output) * inputs % kCodedBlock != 0) break;
+      if (quantised && (linear.outputs - first_output) * inputs % kQuantBlock != 0) break;
       weights.push_back({next->module + ".weight", {next->outputs, inputs}, {Init::normal, config_.init_deviation}});
       biases.push_back({next->module + ".bias", {next->outputs}});
       linear.outputs += next->outputs;
     }
-    linear.slabs.push_back({layout_.add(weights, quantised ? Role::quantised : shared_role),
+    linear.fused_weights.push_back({layout_.add(weights, quantised ? Role::quantised : shared_role),
                             bias ? layout_.add(biases, shared_role) : Param(), first_output});
   }
   std::vector<Linear> served(tuning_.served.size(), linear);

@@ -36,16 +36,16 @@ inline std::string served_prefix(size_t index) {
 
 // One tensor that has a matrix for each expert, as transformers fuses them.
 struct ExpertMatrices {
-  std::string mixture;
+  std::string moe;
   std::string name;
   Shape shape;                           // [experts, outputs, inputs]
   std::vector<const char*> projections;  // whose outputs those are
 
-  std::string module() const { return mixture + ".experts"; }
+  std::string module() const { return moe + ".experts"; }
 };
 
 // The two of a mixture such as model.layers.0.mlp: gate and up, and down.
-std::array<ExpertMatrices, 2> expert_matrices(const ModelConfig& config, const std::string& mixture);
+std::array<ExpertMatrices, 2> expert_matrices(const ModelConfig& config, const std::string& moe);
 std::vector<ExpertMatrices> all_expert_matrices(const ModelConfig& config);
 // For training. An adapter that older PEFT trained so is still read.
 void refuse_dropout_on_experts(const AdapterConfig& adapter, const ModelConfig& config);
@@ -54,7 +54,7 @@ void refuse_dropout_on_experts(const AdapterConfig& adapter, const ModelConfig& 
 struct Tuning {
   bool everything = false;
   std::optional<AdapterConfig> adapter;
-  Coding coding = Coding::none;         // of the blocks' frozen matrices
+  QuantType quant_type = QuantType::none;         // of the blocks' frozen matrices
   std::vector<AdapterConfig> served{};  // in place of `adapter`: several, among which each generated row chooses
   Balancing balancing{};
 };
@@ -76,7 +76,7 @@ class Scope {
   std::unique_ptr<Layer> attention(const std::string& name, AttentionKind kind) const;
   std::unique_ptr<Layer> latent_attention(const std::string& name) const;
   std::unique_ptr<Layer> mlp(const std::string& name) const;
-  std::unique_ptr<Layer> mixture(const std::string& name) const;  // in mixture_builder.cpp
+  std::unique_ptr<Layer> moe(const std::string& name) const;  // in mixture_builder.cpp
 
  private:
   ModelBuilder& builder_;
@@ -87,7 +87,7 @@ class Scope {
 class ModelBuilder {
  public:
   ModelBuilder(const ModelConfig& config, const Tuning& tuning, const Strategy& strategy)
-      : config_(config), tuning_(tuning), layout_(config.hidden, tuning.coding, strategy) {}
+      : config_(config), tuning_(tuning), layout_(config.hidden, tuning.quant_type, strategy) {}
 
   void embedding(const std::string& module);
   Scope block(const std::string& list, int64_t index);
@@ -116,7 +116,7 @@ class ModelBuilder {
 
   // In mixture_builder.cpp.
   Linear logits(const std::string& module, int64_t outputs);
-  Router router(const std::string& mixture);
+  Router router(const std::string& moe);
   ExpertLinear expert_linear(const ExpertMatrices& matrices);
 
   const ModelConfig& config_;

@@ -44,14 +44,14 @@ Param GroupLayout::add_to(Kind kind, Role role, std::vector<TensorSpec> fused) {
         {.name = adapter ? "adapters" : spec_.units.back().name + (kind == Kind::experts ? " experts" : ""),
          .trainable = adapter || role == Role::trained,
          .resident = adapter || kind == Kind::exact,
-         .coding = role == Role::quantised ? coding_ : Coding::none,
+         .quant_type = role == Role::quantised ? quant_type_ : QuantType::none,
          .of_experts = kind == Kind::experts,
          .exact = kind == Kind::exact});
   }
   GroupSpec& group = spec_.groups[open->second];
   group.elements = round_up(group.elements, kGroupAlignment);
 
-  Param param{open->second, group.elements, fused[0].shape, group.trainable, group.coding};
+  Param param{open->second, group.elements, fused[0].shape, group.trainable, group.quant_type};
   param.shape[0] = 0;
   for (TensorSpec& tensor : fused) {
     param.shape[0] += tensor.shape[0];
@@ -75,7 +75,7 @@ ModelSpec GroupLayout::finish() {
     UnitSpec& unit = spec_.units[index];
     unit.like = static_cast<int>(std::ranges::find(signatures_, signatures_[index]) - signatures_.begin());
     // Beside quantised matrices only norms and biases are left, which are not worth a gather of their own.
-    const auto is_quantised = [&](int group) { return spec_.groups[group].coding != Coding::none; };
+    const auto is_quantised = [&](int group) { return spec_.groups[group].quant_type != QuantType::none; };
     for (const int group : unit.groups) {
       if (!spec_.groups[group].trainable && !is_quantised(group) && std::ranges::any_of(unit.groups, is_quantised))
         spec_.groups[group].resident = true;

@@ -13,8 +13,8 @@ class GroupLayout {
  public:
   enum class Role { frozen, quantised, trained, adapter };
 
-  GroupLayout(int64_t width, Coding coding, const Strategy& strategy)
-      : spec_{.width = width}, coding_(coding), strategy_(strategy) {}
+  GroupLayout(int64_t width, QuantType quant_type, const Strategy& strategy)
+      : spec_{.width = width}, quant_type_(quant_type), strategy_(strategy) {}
 
   int64_t expert_ranks() const { return strategy_.mesh.experts; }
 
@@ -39,7 +39,7 @@ class GroupLayout {
   Param add_to(Kind kind, Role role, std::vector<TensorSpec> fused);
 
   ModelSpec spec_;
-  Coding coding_;
+  QuantType quant_type_;
   const Strategy& strategy_;
   std::vector<Shape> signatures_;                      // of each unit: all that decides its work
   std::map<std::tuple<Kind, Role, int>, int> groups_;  // the last is the unit or stage

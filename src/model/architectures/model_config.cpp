@@ -86,7 +86,7 @@ ModelConfig read_model_config(ConfigReader& reader) {
   read_heads(reader, config);
   config.windows.assign(config.layers, 0);
   config.rotates.assign(config.layers, true);
-  config.mixture.in_layer.assign(config.layers, false);
+  config.moe.in_layer.assign(config.layers, false);
   config.rope = read_rope(reader, config.head_size);
   config.norm_epsilon = reader.number("rms_norm_eps", config.architecture->default_epsilon);
   config.tied = reader.flag("tie_word_embeddings", false);

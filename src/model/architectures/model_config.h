@@ -10,7 +10,7 @@ namespace braid {
 struct Architecture;
 
 // Of the layers that have experts.
-struct MixtureConfig {
+struct MoeConfig {
   std::vector<bool> in_layer;
   ops::RoutingRule rule;  // with no experts in a dense model
   int64_t intermediate = 0;
@@ -46,7 +46,7 @@ struct ModelConfig {
   double init_deviation = 0;
   double attention_dropout = 0;
   double router_jitter = 0;
-  MixtureConfig mixture;
+  MoeConfig moe;
   std::optional<LatentSizes> latent;  // of the attention, if it has latents. Then head_size is the rotated part's
   int64_t skipped_layers = 0;         // that the files have after the last: DeepSeek's multi-token head
   Shape fp8_block;                    // the rows and columns that share a scale, in files whose matrices are fp8

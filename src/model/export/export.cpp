@@ -224,8 +224,8 @@ void write_adapter(const Pretrained& pretrained, const ExportRequest& request,
   });
 }
 
-Tensor base_part(const Pretrained& pretrained, const TensorSpec& tensor, const FilePart& part, Coding coding) {
-  return ops::as_quantised(coding, read_run(pretrained.stored.at(tensor.name), part.begin, part.end()))
+Tensor base_part(const Pretrained& pretrained, const TensorSpec& tensor, const FilePart& part, QuantType quant_type) {
+  return ops::as_quantised(quant_type, read_run(pretrained.stored.at(tensor.name), part.begin, part.end()))
       .view(part.shape);
 }
 
@@ -234,8 +234,8 @@ class ExpertMerger {
  public:
   explicit ExpertMerger(const Pretrained& pretrained) : pretrained_(pretrained) {}
 
-  Tensor merged(const TensorSpec& tensor, const FilePart& part, Coding coding) {
-    Tensor weight = base_part(pretrained_, tensor, part, coding);
+  Tensor merged(const TensorSpec& tensor, const FilePart& part, QuantType quant_type) {
+    Tensor weight = base_part(pretrained_, tensor, part, quant_type);
     const auto down = pretrained_.stored.find(tensor.name + ".lora_A.weight");
     if (down == pretrained_.stored.end()) return weight;
     if (std::exchange(name_, tensor.name) != tensor.name)
@@ -253,9 +253,9 @@ class ExpertMerger {
   Tensor up_;
 };
 
-Tensor merged(const Pretrained& pretrained, const TensorSpec& tensor, const FilePart& part, Coding coding) {
+Tensor merged(const Pretrained& pretrained, const TensorSpec& tensor, const FilePart& part, QuantType quant_type) {
   const std::string& name = tensor.name;
-  Tensor weight = base_part(pretrained, tensor, part, coding);
+  Tensor weight = base_part(pretrained, tensor, part, quant_type);
   const std::string module = name.substr(0, name.rfind('.'));
   if (const auto rows = pretrained.stored.find(module + kTokenRowsSuffix); rows != pretrained.stored.end()) {
     for (int64_t row = 0; const int64_t id : pretrained.tuning.adapter->token_ids(module))
@@ -321,15 +321,15 @@ void export_stored(const Pretrained& pretrained, const ExportRequest& request) {
 void export_merged(const Pretrained& pretrained, const ExportRequest& request) {
   ExpertMerger experts(pretrained);
   const auto read = [&](int group, const TensorSpec& tensor, const FilePart& part, const TensorSink& sink) {
-    const Coding coding = pretrained.model.spec.groups[group].coding;
-    sink(tensor.shape.size() == 3 ? experts.merged(tensor, part, coding) : merged(pretrained, tensor, part, coding));
+    const QuantType quant_type = pretrained.model.spec.groups[group].quant_type;
+    sink(tensor.shape.size() == 3 ? experts.merged(tensor, part, quant_type) : merged(pretrained, tensor, part, quant_type));
   };
   write_model(pretrained, request, tensors_to_export(pretrained, false, read));
 }
 
 Tensor whole_model_tensor(const Pretrained& pretrained, const std::string& name, DType saved_as) {
   const auto [group, tensor] = pretrained.model.spec.find(name);
-  Tensor values = merged(pretrained, tensor, {name, tensor.shape}, group.coding);
+  Tensor values = merged(pretrained, tensor, {name, tensor.shape}, group.quant_type);
   if (pretrained.source.has_adapter() || saved_as == DType::f32 || saved_as != precision_of_run(pretrained.source))
     return values;
   const Tensor rounded = values.new_empty(values.sizes(), ops::scalar_type(saved_as));

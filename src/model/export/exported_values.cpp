@@ -27,7 +27,7 @@ bool is_all_finite(const Tensor& values) {
 
 void downcast_weights(const Tensor& weights, const Tensor& into) {
   // Every implementation rounds alike, so these are the values that the layers saw on any device.
-  static const ops::WeightCast cast(ops::Context(c10::kCPU, ops::Kernels::fastest));
+  static const ops::WeightCast cast(ops::Context(c10::kCPU, ops::KernelChoice::fastest));
   cast(weights, into);
 }
 

@@ -69,7 +69,7 @@ Json record_of_base(const Pretrained& pretrained) {
   hash_base(source, alone.everyone());
   return {{"model_overrides", source.overrides},
           {"random_seed", source.random_seed ? Json(*source.random_seed) : Json()},
-          {"quantize", kCodingNames[static_cast<int>(source.coding)]},
+          {"quantize", kQuantTypeNames[static_cast<int>(source.quant_type)]},
           {"weights_hash", source.base_hash.empty() ? Json() : Json(source.base_hash)},
           {"config", computing_fields(pretrained)}};
 }

@@ -18,9 +18,9 @@ std::string with_module_renamed(std::string name, std::string_view from, std::st
   return at == std::string::npos ? name : name.replace(at + 1, from.size(), to);
 }
 
-void rename_mixtures(StoredTensors& stored, const ModelConfig& config) {
+void rename_moe_layers(StoredTensors& stored, const ModelConfig& config) {
   for (auto& [name, tensor] : std::exchange(stored, {})) {
-    const std::string own_name = with_module_renamed(name, config.architecture->expert_names.mixture, "mlp");
+    const std::string own_name = with_module_renamed(name, config.architecture->expert_names.moe, "mlp");
     if (!stored.emplace(own_name, tensor).second)
       throw InputError("{}: has {} under two names", tensor.path(), own_name);
   }
@@ -69,7 +69,7 @@ void put_on_diagonal(StoredTensor& up, int64_t place, int64_t places, double gai
 
 // PEFT wraps the experts' module once for each parameter, and down_proj is the outer one.
 std::string module_in_peft(const ExpertMatrices& matrices, const ModelConfig& config, const AdapterConfig& adapter) {
-  const ExpertMatrices down = expert_matrices(config, matrices.mixture)[1];
+  const ExpertMatrices down = expert_matrices(config, matrices.moe)[1];
   const bool is_inner = matrices.name != down.name && adapter.of_experts(down.name, down.projections);
   return matrices.module() + (is_inner ? ".base_layer" : "");
 }
@@ -108,8 +108,8 @@ ExpertMatrices matrices_of(const TensorSpec& tensor, const ModelConfig& config) 
 }
 
 void fuse_expert_weights(StoredTensors& stored, const ModelConfig& config) {
-  if (!config.mixture) return;
-  rename_mixtures(stored, config);
+  if (!config.moe) return;
+  rename_moe_layers(stored, config);
   for (const ExpertMatrices& matrices : all_expert_matrices(config))
     put_fused(stored, matrices.name, take_from_each(stored, matrices, ".weight"));
 }
@@ -134,7 +134,7 @@ void fuse_expert_adapters(StoredTensors& stored, const ModelConfig& config, cons
 std::vector<FilePart> parts_in_model_files(const TensorSpec& tensor, const ModelConfig& config) {
   const auto in_files = [&](std::string name) {
     return with_module_renamed(std::move(name), "mlp",
-                               config.mixture ? config.architecture->expert_names.mixture : "mlp");
+                               config.moe ? config.architecture->expert_names.moe : "mlp");
   };
   if (tensor.shape.size() < 3) return {{in_files(tensor.name), tensor.shape}};
   const ExpertMatrices matrices = matrices_of(tensor, config);

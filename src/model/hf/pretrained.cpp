@@ -128,7 +128,7 @@ DType stored_type(const Pretrained& pretrained, const GroupSpec& group) {
 }
 
 Pretrained with_config(ModelSource source, Tuning tuning) {
-  tuning.coding = source.coding;
+  tuning.quant_type = source.quant_type;
   Pretrained pretrained{.source = std::move(source), .tuning = std::move(tuning)};
   read_config(pretrained);
   return pretrained;
@@ -140,16 +140,16 @@ StoredTensors weights_of_checkpoint(const ModelSource& source) {
 }
 
 void say_which_base(const ModelSource& source) {
-  if (!source.has_adapter() || (source.trained_on == Coding::none && source.coding == Coding::none)) return;
-  const auto in_words = [](Coding coding) {
-    return coding == Coding::none ? "exact" : kCodingNames[static_cast<int>(coding)];
+  if (!source.has_adapter() || (source.trained_on == QuantType::none && source.quant_type == QuantType::none)) return;
+  const auto in_words = [](QuantType quant_type) {
+    return quant_type == QuantType::none ? "exact" : kQuantTypeNames[static_cast<int>(quant_type)];
   };
-  if (source.coding == source.trained_on) {
+  if (source.quant_type == source.trained_on) {
     log::note("The base is quantised to {}, as the adapter was trained; --quantize none leaves it exact.",
-              in_words(source.coding));
+              in_words(source.quant_type));
   } else {
     log::warn("the adapter was trained on the {} base, and now gets the {} one", in_words(source.trained_on),
-              in_words(source.coding));
+              in_words(source.quant_type));
   }
 }
 

@@ -13,7 +13,7 @@ Pretrained add_served_adapter(Pretrained& base, const std::string& name_or_folde
   options.model = name_or_folder;
   options.base_model = base.source.base;
   options.model_revision.clear();
-  options.quantize = kCodingNames[static_cast<int>(base.source.coding)];
+  options.quantize = kQuantTypeNames[static_cast<int>(base.source.quant_type)];
   ModelSource found = find_model(options);
   // base_model was set above and not by the user, so the base must be the one that the adapter records.
   found.base_is_named = false;

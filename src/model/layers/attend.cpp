@@ -22,7 +22,7 @@ ops::Attended compute_or_replay(const Pass& pass, const ops::Qkv& qkv, int64_t w
   const bool keeps = !pass.savings.recompute_attention;
   if (keeps && pass.replayed != nullptr) return {pass.replayed->pop(), pass.replayed->pop()};
   ops::Attended attended = ops::attention(pass.context, with_prefixes(pass, qkv), {pass.batch.spans, window});
-  if (keeps && pass.recorded != nullptr) pass.recorded->insert(pass.recorded->end(), {attended.out, attended.log_sums});
+  if (keeps && pass.recorded != nullptr) pass.recorded->insert(pass.recorded->end(), {attended.out, attended.log_sum_exps});
   return attended;
 }
 
@@ -30,7 +30,7 @@ ops::Attended compute_or_replay(const Pass& pass, const ops::Qkv& qkv, int64_t w
 
 Tensor attend(const Pass& pass, const ops::Qkv& qkv, int64_t window) {
   const ops::Attended attended = compute_or_replay(pass, qkv, window);
-  for (const Tensor& kept : {attended.log_sums, attended.out, qkv.v, qkv.k, qkv.q}) pass.stash.push(kept);
+  for (const Tensor& kept : {attended.log_sum_exps, attended.out, qkv.v, qkv.k, qkv.q}) pass.saved.push(kept);
   return attended.out;
 }
 
@@ -60,8 +60,8 @@ Tensor attend_through_cache(const Pass& pass, const ops::KeyValueCache& cache, c
 }
 
 void attend_backward(const Pass& pass, int64_t window, const Tensor& out_gradient, const ops::Qkv& gradients) {
-  const ops::Qkv repeated = with_prefixes(pass, {pass.stash.pop(), pass.stash.pop(), pass.stash.pop()});
-  const ops::Attended attended{pass.stash.pop(), pass.stash.pop()};
+  const ops::Qkv repeated = with_prefixes(pass, {pass.saved.pop(), pass.saved.pop(), pass.saved.pop()});
+  const ops::Attended attended{pass.saved.pop(), pass.saved.pop()};
   // The gradients of a shared prefix's repeats are summed.
   const Tensor& rows = pass.batch.attended_rows;
   const ops::Qkv written = rows.defined() ? ops::Qkv{gradients.q, pass.context.activations(repeated.k.sizes()),

@@ -6,12 +6,12 @@
 namespace braid {
 
 Tensor Attention::forward(const Pass& pass, const Tensor& x) const {
-  const Tensor fused = qkv_projection.forward(pass.with_only_stashes(false), x);
-  if (q_norm.scale) pass.stash.push(fused);
+  const Tensor fused = qkv_projection.forward(pass.with_only_saving(false), x);
+  if (q_norm.scale) pass.saved.push(fused);
   ops::Qkv qkv = split(fused);
   if (rotates) {
-    qkv.q = ops::rope(pass.context, qkv.q, pass.batch.angles, q_norm.weight(pass));
-    qkv.k = ops::rope(pass.context, qkv.k, pass.batch.angles, k_norm.weight(pass));
+    qkv.q = ops::rope(pass.context, qkv.q, pass.batch.cos_sin, q_norm.weight(pass));
+    qkv.k = ops::rope(pass.context, qkv.k, pass.batch.cos_sin, k_norm.weight(pass));
   }
   return out_projection.forward(pass, attend_in(pass, *this, qkv, window).flatten(1));
 }
@@ -22,10 +22,10 @@ Tensor Attention::backward(const Pass& pass, const Tensor& gradient) const {
   const ops::Qkv gradients = split(fused_gradient);
   attend_backward_in(pass, window, out_gradient, gradients);
   if (!rotates) return qkv_projection.backward(pass, fused_gradient);
-  const ops::Qkv projected = q_norm.scale ? split(pass.stash.pop()) : ops::Qkv();
-  ops::rope_backward(pass.context, gradients.q, projected.q, pass.batch.angles, q_norm.weight(pass),
+  const ops::Qkv projected = q_norm.scale ? split(pass.saved.pop()) : ops::Qkv();
+  ops::rope_backward(pass.context, gradients.q, projected.q, pass.batch.cos_sin, q_norm.weight(pass),
                      pass.params.gradient(q_norm.scale));
-  ops::rope_backward(pass.context, gradients.k, projected.k, pass.batch.angles, k_norm.weight(pass),
+  ops::rope_backward(pass.context, gradients.k, projected.k, pass.batch.cos_sin, k_norm.weight(pass),
                      pass.params.gradient(k_norm.scale));
   return qkv_projection.backward(pass, fused_gradient);
 }

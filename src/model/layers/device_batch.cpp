@@ -73,7 +73,7 @@ DeviceBatch::DeviceBatch(ops::Context& context, const Batch& batch, Comm& sequen
   const RowShare share = sequence.row_share();
   rows = share.count_of(all_rows);
   tokens = context.upload(own_rows_of(batch.tokens, share));
-  angles = ops::rope_angles(context, rope, context.upload(own_rows_of(batch.positions, share)));
+  cos_sin = ops::rope_cos_sin(context, rope, context.upload(own_rows_of(batch.positions, share)));
 
   // Each row already has its target, so dividing the rows loses none.
   std::vector<int64_t> own_scored;
@@ -121,7 +121,7 @@ DeviceBatch::DeviceBatch(ops::Context& context, const Batch& batch, Comm& sequen
 
 void DeviceBatch::refill(ops::Context& context, const DeviceBatch& other) const {
   ops::copy(context, other.tokens, tokens);
-  ops::copy(context, other.angles, angles);
+  ops::copy(context, other.cos_sin, cos_sin);
   ops::copy(context, other.cache.slots, cache.slots);
   ops::copy(context, other.cache.pages, cache.pages.narrow(1, 0, other.cache.pages.size(1)));
   ops::copy(context, other.cache.positions, cache.positions);

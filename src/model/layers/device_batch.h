@@ -60,7 +60,7 @@ struct DeviceBatch {
   std::vector<ops::AttentionSpan> spans;
   std::vector<int64_t> prefixes;  // as each span's segment has it
   Tensor tokens;
-  Tensor angles;
+  Tensor cos_sin;
   Tensor scored_rows;
   Tensor targets;
   std::vector<Label> labels;

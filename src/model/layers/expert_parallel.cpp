@@ -14,7 +14,7 @@ int64_t total_of(const std::vector<int64_t>& counts) {
 }
 
 // One all-to-all, of tensors that each have a run of rows for every rank.
-std::vector<Tensor> trade_rows(const Pass& pass, const std::vector<Tensor>& tensors,
+std::vector<Tensor> all_to_all_rows(const Pass& pass, const std::vector<Tensor>& tensors,
                                const std::vector<int64_t>& leaving, const std::vector<int64_t>& arriving) {
   ops::Context& context = pass.context;
   std::vector<Tensor> arrived(tensors.size());
@@ -22,7 +22,7 @@ std::vector<Tensor> trade_rows(const Pass& pass, const std::vector<Tensor>& tens
   Comm::Transfers receives;
   for (size_t i = 0; i < tensors.size(); ++i) {
     arrived[i] = context.empty({total_of(arriving), tensors[i].size(1)}, tensors[i].scalar_type());
-    context.effort().routed_bytes += static_cast<int64_t>(tensors[i].nbytes() - tensors[i].nbytes() / leaving.size());
+    context.op_cost().routed_bytes += static_cast<int64_t>(tensors[i].nbytes() - tensors[i].nbytes() / leaving.size());
     if (context.dry()) continue;
     const std::vector<Tensor> from = tensors[i].split_with_sizes(leaving);
     const std::vector<Tensor> to = arrived[i].split_with_sizes(arriving);
@@ -59,7 +59,7 @@ SplitSizes exchange_splits(const Pass& pass, const Tensor& counts) {
   const std::vector<int64_t> one_each(counts.size(0), 1);
   const ops::HostCounts sent(pass.context, counts);
   const std::vector<int64_t> theirs =
-      ops::HostCounts(pass.context, trade_rows(pass, {counts}, one_each, one_each)[0]).values();
+      ops::HostCounts(pass.context, all_to_all_rows(pass, {counts}, one_each, one_each)[0]).values();
   const std::vector<int64_t> own = sent.values();
   SplitSizes splits;
   for (size_t at = 0; at < own.size(); at += 2) {
@@ -88,25 +88,25 @@ Tensor experts_over_ranks(const Pass& pass, const Experts& own, int64_t ranks, c
   const Tensor choices = context.empty(tokens.choices.sizes());
   ops::copy(context, tokens.choices, choices);
   const std::vector<Tensor> arrived =
-      trade_rows(pass, {spread(tokens.x), spread(choices), spread(tokens.gains)}, splits.sent, splits.received);
+      all_to_all_rows(pass, {spread(tokens.x), spread(choices), spread(tokens.routing_weights)}, splits.sent, splits.received);
   const Tensor own_choices =
       ops::choices_within(context, arrived[1], runs, context.dry() ? 0 : pass.experts.ranks->rank());
   const Tensor sums = own.forward(pass, {arrived[0], own_choices, arrived[2]}, splits.received_choices);
-  pass.stash.push(order.row_of_choice);
-  pass.stash.push(token_of_row);
-  if (pass.only_stashes) return {};
-  return ops::sum_picked_rows(context, trade_rows(pass, {sums}, splits.received, splits.sent)[0], order.row_of_choice);
+  pass.saved.push(order.row_of_choice);
+  pass.saved.push(token_of_row);
+  if (pass.only_saves) return {};
+  return ops::sum_picked_rows(context, all_to_all_rows(pass, {sums}, splits.received, splits.sent)[0], order.row_of_choice);
 }
 
 RoutedGradients experts_over_ranks_backward(const Pass& pass, const Experts& own, const Tensor& gradient) {
   ops::Context& context = pass.context;
   const SplitSizes& splits = pass.batch.routed.at(&own).splits;
-  const Tensor token_of_row = pass.stash.pop();
-  const Tensor row_of_choice = pass.stash.pop();
+  const Tensor token_of_row = pass.saved.pop();
+  const Tensor row_of_choice = pass.saved.pop();
   const Tensor arrived =
-      trade_rows(pass, {ops::sum_picked_rows(context, gradient, token_of_row)}, splits.sent, splits.received)[0];
+      all_to_all_rows(pass, {ops::sum_picked_rows(context, gradient, token_of_row)}, splits.sent, splits.received)[0];
   const RoutedGradients there = own.backward(pass, arrived);
-  const std::vector<Tensor> back = trade_rows(pass, {there.x, there.gains}, splits.received, splits.sent);
+  const std::vector<Tensor> back = all_to_all_rows(pass, {there.x, there.routing_weights}, splits.received, splits.sent);
   return {ops::sum_picked_rows(context, back[0], row_of_choice), ops::sum_picked_rows(context, back[1], row_of_choice)};
 }
 

@@ -68,40 +68,40 @@ Tensor Experts::forward(const Pass& pass, const RoutedTokens& tokens, int64_t mo
   if (pass.replayed == nullptr) ends = {context, order.ends};
   const ExpertRows rows{order, {order.ends, ends}};
 
-  const Tensor gains = ops::sum_picked_rows(context, tokens.gains.flatten().unsqueeze(1), order.choice_of_row);
+  const Tensor routing_weights = ops::sum_picked_rows(context, tokens.routing_weights.flatten().unsqueeze(1), order.choice_of_row);
   const bool keeps_projected = !pass.savings.tiled_mlp;
   Tensor projected;
-  if (keeps_projected || !pass.only_stashes)
+  if (keeps_projected || !pass.only_saves)
     projected = gate_up.forward(pass, rows, ops::sum_picked_rows(context, tokens.x, order.token_of_row));
   for (const Tensor& kept :
-       {keeps_projected ? projected : Tensor(), gate_up.learns() || !keeps_projected ? tokens.x : Tensor(), gains,
+       {keeps_projected ? projected : Tensor(), gate_up.learns() || !keeps_projected ? tokens.x : Tensor(), routing_weights,
         order.ends, order.row_of_choice, order.token_of_row})
-    pass.stash.push(kept);
-  if (pass.only_stashes) return {};
-  const Tensor gated = ops::swiglu(context, std::exchange(projected, {}), gains);
+    pass.saved.push(kept);
+  if (pass.only_saves) return {};
+  const Tensor gated = ops::swiglu(context, std::exchange(projected, {}), routing_weights);
   return ops::sum_picked_rows(context, down.forward(pass, rows, gated), order.row_of_choice);
 }
 
 RoutedGradients Experts::backward(const Pass& pass, const Tensor& gradient) const {
   ops::Context& context = pass.context;
   const ops::Permutation order{
-      .token_of_row = pass.stash.pop(), .row_of_choice = pass.stash.pop(), .ends = pass.stash.pop()};
+      .token_of_row = pass.saved.pop(), .row_of_choice = pass.saved.pop(), .ends = pass.saved.pop()};
   const ExpertRows rows{order, {order.ends, pass.batch.routed.at(this).ends}};
-  const Tensor gains = pass.stash.pop();
-  const Tensor x = pass.stash.pop();
+  const Tensor routing_weights = pass.saved.pop();
+  const Tensor x = pass.saved.pop();
   const auto spread = [&](const Tensor& of_tokens) {
     return ops::sum_picked_rows(context, of_tokens, order.token_of_row);
   };
-  Tensor projected = pass.stash.pop();
+  Tensor projected = pass.saved.pop();
   if (!projected.defined()) projected = gate_up.forward(pass, rows, spread(x));
 
   Tensor gated_gradient = spread(gradient);
   gated_gradient =
-      down.backward(pass, rows, gated_gradient, down.learns() ? ops::swiglu(context, projected, gains) : Tensor());
-  ops::swiglu_backward(context, std::exchange(gated_gradient, {}), projected, gains);
+      down.backward(pass, rows, gated_gradient, down.learns() ? ops::swiglu(context, projected, routing_weights) : Tensor());
+  ops::swiglu_backward(context, std::exchange(gated_gradient, {}), projected, routing_weights);
   const Tensor rows_gradient = gate_up.backward(pass, rows, projected, gate_up.learns() ? spread(x) : Tensor());
   return {ops::sum_picked_rows(context, rows_gradient, order.row_of_choice),
-          ops::sum_picked_rows(context, gains, order.row_of_choice.flatten().unsqueeze(1))
+          ops::sum_picked_rows(context, routing_weights, order.row_of_choice.flatten().unsqueeze(1))
               .view(order.row_of_choice.sizes())};
 }
 

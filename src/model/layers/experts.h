@@ -33,7 +33,7 @@ struct ExpertLinear {
 
 struct RoutedGradients {
   Tensor x;
-  Tensor gains;
+  Tensor routing_weights;
 };
 
 // The gated MLPs that one rank holds. A token gets the sum of those that it chose, each times its gain.

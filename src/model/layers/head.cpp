@@ -22,8 +22,8 @@ Tensor filtered_backward(const Pass& pass, const Linear& projection, const Tenso
   ops::Context& context = pass.context;
   const Tensor columns = ops::filter_gradient(context, gradient, coefficients);
   if (projection.down) return projection.backward(pass, gradient);
-  const Tensor hidden = pass.stash.pop();
-  const Param& weight = projection.slabs[0].weight;
+  const Tensor hidden = pass.saved.pop();
+  const Param& weight = projection.fused_weights[0].weight;
   const ops::Destination weight_gradient = pass.params.gradient(weight);
   if (weight_gradient && !weight_gradient.accumulate) ops::clear(context, weight_gradient.tensor);
   Tensor hidden_gradient = context.zeros({gradient.size(0), weight.shape[1]});
@@ -78,8 +78,8 @@ Tensor Head::logits_of(const Pass& pass, const Linear& part, const Tensor& hidde
 
 ops::LogProbs Head::score(const Pass& pass, const Tensor& hidden, const Tensor& targets) const {
   ops::Context& context = pass.context;
-  Stash nothing(false);
-  const Pass scoring = pass.with_stash(nothing);
+  SavedTensors nothing(false);
+  const Pass scoring = pass.with_saved(nothing);
   const int64_t width = tile_columns(pass);
   if (width >= projection.outputs) return ops::log_probs(context, logits_of(scoring, projection, hidden, 0), targets);
   const Shape shape{ceil_div(projection.outputs, width), hidden.size(0)};
@@ -88,7 +88,7 @@ ops::LogProbs Head::score(const Pass& pass, const Tensor& hidden, const Tensor& 
     const Linear part = projection.narrowed(first, std::min(width, projection.outputs - first));
     const ops::LogProbs within = ops::log_probs(context, logits_of(scoring, part, hidden, first), targets, first);
     ops::copy(context, within.of_targets, parts.of_targets[first / width]);
-    ops::copy(context, within.log_sums, parts.log_sums[first / width]);
+    ops::copy(context, within.log_sum_exps, parts.log_sum_exps[first / width]);
   }
   return ops::join_parts(context, parts, targets, width);
 }
@@ -112,7 +112,7 @@ Tensor Head::sweep(const Pass& pass, const Tensor& hidden, const Tensor& targets
   const ops::LogProbs scores = whole.defined() ? ops::log_probs(context, whole, targets) : score(pass, hidden, targets);
   const Tensor coefficients = pass.objective->coefficients(context, labels, scores.of_targets);
   const auto back_through = [&](const Linear& part, const Tensor& logits, int64_t first) {
-    ops::log_probs_backward(context, logits, targets, scores.log_sums, coefficients, first);
+    ops::log_probs_backward(context, logits, targets, scores.log_sum_exps, coefficients, first);
     const Tensor through_rows = token_rows ? token_rows.logits_backward(pass, hidden, logits, first) : Tensor();
     Tensor gradient =
         pass.savings.cce_filter ? filtered_backward(pass, part, logits, coefficients) : part.backward(pass, logits);
@@ -137,14 +137,14 @@ Tensor Head::forward(const Pass& pass, const Tensor& x) const {
   }
   divide_by_temperature(pass, hidden);
   if (pass.objective != nullptr) {
-    pass.stash.push(hidden);
+    pass.saved.push(hidden);
     return {};
   }
   return score_all(pass, hidden);
 }
 
 Tensor Head::backward(const Pass& pass, const Tensor& /*gradient*/) const {
-  const Tensor hidden = pass.stash.pop();
+  const Tensor hidden = pass.saved.pop();
   if (pass.scoring.by_sequence)
     pass.objective->preview(pass.batch.all_labels, of_all_sequence_ranks(pass, score_all(pass, hidden)));
   const Tensor hidden_gradient = pass.context.activations(hidden.sizes());

@@ -26,12 +26,12 @@ Tensor by_pairs(const Tensor& heads, bool interleaved) {
 Tensor rotated(const Pass& pass, const Tensor& heads, bool interleaved) {
   const Tensor dense = pass.context.activations(heads.sizes());
   ops::copy(pass.context, by_pairs(heads, interleaved), by_pairs(dense, false));
-  return ops::rope(pass.context, dense, pass.batch.angles, {});
+  return ops::rope(pass.context, dense, pass.batch.cos_sin, {});
 }
 
 // Spoils `dense`.
 void rotate_back(const Pass& pass, const Tensor& dense, const Tensor& into, bool interleaved) {
-  ops::rope_backward(pass.context, dense, {}, pass.batch.angles, {}, {});
+  ops::rope_backward(pass.context, dense, {}, pass.batch.cos_sin, {}, {});
   ops::copy(pass.context, by_pairs(dense, false), by_pairs(into, interleaved));
 }
 
@@ -43,7 +43,7 @@ void correct_scale(const Pass& pass, const Tensor& queries, const LatentSizes& s
 }  // namespace
 
 Tensor LatentAttention::forward(const Pass& pass, const Tensor& x) const {
-  const Pass inner = pass.with_only_stashes(false);
+  const Pass inner = pass.with_only_saving(false);
   const Tensor out = attend_in(pass, *this, heads_from(inner, to_latents.forward(inner, x)), 0);
   return out_projection.forward(pass, resized_heads(pass.context, out, sizes.value).flatten(1));
 }

@@ -13,9 +13,9 @@ namespace braid {
 class Layer;
 
 // What forward keeps for backward, last in and first out. Where no backward follows, it keeps nothing.
-class Stash {
+class SavedTensors {
  public:
-  explicit Stash(bool keeps) : keeps_(keeps) {}
+  explicit SavedTensors(bool keeps) : keeps_(keeps) {}
 
   void push(const Tensor& tensor) {
     if (keeps_) tensors_.push_back(tensor);
@@ -59,7 +59,7 @@ struct Pass {
   ops::Context& context;
   const DeviceBatch& batch;
   Params& params;
-  Stash& stash;
+  SavedTensors& saved;
   Objective* objective = nullptr;
   DecodeState* decode = nullptr;
   Savings savings{};
@@ -68,18 +68,18 @@ struct Pass {
   Tensor row_keys = batch.row_keys;  // dropout's, for the rows at hand
   // Under Recompute, the first forward may record a costly result, and the second then takes it back in the same order.
   std::vector<Tensor>* recorded = nullptr;
-  Stash* replayed = nullptr;
-  bool only_stashes = false;                                      // the output will not be read
+  SavedTensors* replayed = nullptr;
+  bool only_saves = false;                                      // the output will not be read
   std::span<const AdapterRun> adapter_runs = batch.adapter_runs;  // of the rows at hand
 
   // For a layer that is run twice.
-  Pass with_stash(Stash& other) const {
+  Pass with_saved(SavedTensors& other) const {
     return {context, batch, params, other, objective, decode, savings, scoring, experts, row_keys};
   }
 
-  Pass with_only_stashes(bool only) const {
+  Pass with_only_saving(bool only) const {
     Pass pass = *this;
-    pass.only_stashes = only;
+    pass.only_saves = only;
     return pass;
   }
 };

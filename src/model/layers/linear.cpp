@@ -15,22 +15,22 @@ Tensor ranks_of(const Linear::Adapter& adapter, const Tensor& narrow) {
 
 Tensor Linear::forward(const Pass& pass, const Tensor& x) const {
   Tensor y = forward_forgetting_input(pass, x);
-  pass.stash.push(learns() ? x : Tensor());
+  pass.saved.push(learns() ? x : Tensor());
   return y;
 }
 
 Tensor Linear::backward(const Pass& pass, const Tensor& gradient) const {
-  return backward_given_input(pass, gradient, pass.stash.pop());
+  return backward_given_input(pass, gradient, pass.saved.pop());
 }
 
 bool Linear::learns() const {
-  return down || std::ranges::any_of(slabs, [](const Slab& slab) { return slab.weight.trainable; });
+  return down || std::ranges::any_of(fused_weights, [](const FusedWeight& fused_weight) { return fused_weight.weight.trainable; });
 }
 
 Linear Linear::narrowed(int64_t first, int64_t count) const {
   Linear part = *this;
   part.outputs = count;
-  for (Param* param : {&part.slabs[0].weight, &part.slabs[0].bias}) *param = param->narrowed(first, count);
+  for (Param* param : {&part.fused_weights[0].weight, &part.fused_weights[0].bias}) *param = param->narrowed(first, count);
   for (Adapter& adapter : part.adapters) {
     for (Param* param : {&adapter.up, &adapter.magnitude}) *param = param->narrowed(first, count);
   }
@@ -40,15 +40,15 @@ Linear Linear::narrowed(int64_t first, int64_t count) const {
 Tensor Linear::forward_forgetting_input(const Pass& pass, const Tensor& x) const {
   Tensor y = is_dora() ? dora_forward(pass, x) : project(pass, x);
   served_forward(pass, x, y);
-  for (const Slab& slab : slabs) {
-    if (slab.bias && !pass.only_stashes) ops::add(pass.context, slab.outputs_in(y), pass.params.weight(slab.bias));
+  for (const FusedWeight& fused_weight : fused_weights) {
+    if (fused_weight.bias && !pass.only_saves) ops::add(pass.context, fused_weight.outputs_in(y), pass.params.weight(fused_weight.bias));
   }
   return y;
 }
 
 Tensor Linear::backward_given_input(const Pass& pass, const Tensor& gradient, const Tensor& x) const {
-  for (const Slab& slab : slabs) {
-    if (const auto bias = pass.params.gradient(slab.bias)) ops::sum_rows(pass.context, slab.outputs_in(gradient), bias);
+  for (const FusedWeight& fused_weight : fused_weights) {
+    if (const auto bias = pass.params.gradient(fused_weight.bias)) ops::sum_rows(pass.context, fused_weight.outputs_in(gradient), bias);
   }
   return is_dora() ? dora_backward(pass, gradient, x) : project_backward(pass, gradient, x);
 }
@@ -58,32 +58,32 @@ Tensor Linear::project(const Pass& pass, const Tensor& x) const {
       pass.context.empty({x.size(0), outputs}, ops::scalar_type(in_fp32 ? DType::f32 : pass.context.precision()));
   const bool adapted = adapters_go_first(pass);
   if (adapted) adapters_forward(pass, x, {y});
-  if (!pass.only_stashes) slabs_forward(pass, x, {y, adapted});
+  if (!pass.only_saves) fused_weights_forward(pass, x, {y, adapted});
   if (down && !adapted) adapters_forward(pass, x, {y, true});
   return y;
 }
 
 Tensor Linear::project_backward(const Pass& pass, const Tensor& gradient, const Tensor& x) const {
-  Tensor x_gradient = pass.context.activations({gradient.size(0), slabs[0].weight.shape[1]});
+  Tensor x_gradient = pass.context.activations({gradient.size(0), fused_weights[0].weight.shape[1]});
   const bool adapted = adapters_go_first(pass) && !drops(pass);
   if (adapted) adapters_backward(pass, gradient, x, {x_gradient});
-  slabs_backward(pass, gradient, x, {x_gradient, adapted});
+  fused_weights_backward(pass, gradient, x, {x_gradient, adapted});
   if (down && !adapted) adapters_backward(pass, gradient, x, {x_gradient, true});
   return x_gradient;
 }
 
-void Linear::slabs_forward(const Pass& pass, const Tensor& x, const ops::Destination& y) const {
-  for (const Slab& slab : slabs)
-    pass.params.matrix(slab.weight).forward(pass.context, x, {slab.outputs_in(y.tensor), y.accumulate}, may_round);
+void Linear::fused_weights_forward(const Pass& pass, const Tensor& x, const ops::Destination& y) const {
+  for (const FusedWeight& fused_weight : fused_weights)
+    pass.params.matrix(fused_weight.weight).forward(pass.context, x, {fused_weight.outputs_in(y.tensor), y.accumulate}, may_round);
 }
 
-void Linear::slabs_backward(const Pass& pass, const Tensor& gradient, const Tensor& x,
+void Linear::fused_weights_backward(const Pass& pass, const Tensor& gradient, const Tensor& x,
                             const ops::Destination& x_gradient) const {
-  for (const Slab& slab : slabs) {
-    const Tensor part = slab.outputs_in(gradient);
-    pass.params.matrix(slab.weight)
-        .backward(pass.context, part, {x_gradient.tensor, x_gradient.accumulate || slab.first_output > 0}, may_round);
-    if (const auto weight = pass.params.gradient(slab.weight)) ops::matmul(pass.context, part.t(), x, weight);
+  for (const FusedWeight& fused_weight : fused_weights) {
+    const Tensor part = fused_weight.outputs_in(gradient);
+    pass.params.matrix(fused_weight.weight)
+        .backward(pass.context, part, {x_gradient.tensor, x_gradient.accumulate || fused_weight.first_output > 0}, may_round);
+    if (const auto weight = pass.params.gradient(fused_weight.weight)) ops::matmul(pass.context, part.t(), x, weight);
   }
 }
 
@@ -92,7 +92,7 @@ void Linear::slabs_backward(const Pass& pass, const Tensor& gradient, const Tens
 bool Linear::adapters_go_first(const Pass& pass) const {
   int64_t covered = 0;
   for (const Adapter& adapter : adapters) covered += adapter.up.shape[0];
-  return covered == outputs && !(may_round && ops::rounds_to_fp8(pass.context, slabs[0].weight.shape));
+  return covered == outputs && !(may_round && ops::rounds_to_fp8(pass.context, fused_weights[0].weight.shape));
 }
 
 Tensor Linear::dropped(const Pass& pass, const Tensor& x) const {
@@ -104,10 +104,10 @@ void Linear::adapters_forward(const Pass& pass, const Tensor& x, const ops::Dest
   for (const Adapter& adapter : adapters) {
     const Tensor ranks = ranks_of(adapter, narrow);
     ops::scale(pass.context, ranks, adapter.scale);
-    if (pass.only_stashes) continue;
+    if (pass.only_saves) continue;
     ops::matmul(pass.context, ranks, pass.params.weight(adapter.up).t(), {adapter.outputs_in(y.tensor), y.accumulate});
   }
-  pass.stash.push(narrow);
+  pass.saved.push(narrow);
 }
 
 void Linear::served_forward(const Pass& pass, const Tensor& x, const Tensor& y) const {
@@ -123,7 +123,7 @@ void Linear::served_forward(const Pass& pass, const Tensor& x, const Tensor& y) 
 
 void Linear::adapters_backward(const Pass& pass, const Tensor& gradient, const Tensor& x,
                                const ops::Destination& x_gradient) const {
-  const Tensor narrow = pass.stash.pop();
+  const Tensor narrow = pass.saved.pop();
   const Tensor narrow_gradient = pass.context.activations(narrow.sizes());
   for (const Adapter& adapter : adapters) {
     const Tensor part = adapter.outputs_in(gradient);

@@ -8,7 +8,7 @@ namespace braid {
 struct Linear final : Layer {
   // Neighbouring projections that are one matrix, and so one GEMM. They split only where one trains and the next is
   // frozen, or where a quantised one ends inside a block.
-  struct Slab {
+  struct FusedWeight {
     Param weight;  // [outputs, inputs]
     Param bias;
     int64_t first_output = 0;
@@ -30,7 +30,7 @@ struct Linear final : Layer {
   };
 
   int64_t outputs = 0;
-  std::vector<Slab> slabs;
+  std::vector<FusedWeight> fused_weights;
   std::vector<Adapter> adapters;
   Param down;  // every adapter's A, fused: [ranks, inputs]
   double dropout = 0;
@@ -59,8 +59,8 @@ struct Linear final : Layer {
   // Without the biases.
   Tensor project(const Pass& pass, const Tensor& x) const;
   Tensor project_backward(const Pass& pass, const Tensor& gradient, const Tensor& x) const;
-  void slabs_forward(const Pass& pass, const Tensor& x, const ops::Destination& y) const;
-  void slabs_backward(const Pass& pass, const Tensor& gradient, const Tensor& x,
+  void fused_weights_forward(const Pass& pass, const Tensor& x, const ops::Destination& y) const;
+  void fused_weights_backward(const Pass& pass, const Tensor& gradient, const Tensor& x,
                       const ops::Destination& x_gradient) const;
   void adapters_forward(const Pass& pass, const Tensor& x, const ops::Destination& y) const;
   void adapters_backward(const Pass& pass, const Tensor& gradient, const Tensor& x,

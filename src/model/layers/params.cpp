@@ -6,9 +6,9 @@ namespace braid {
 namespace {
 
 Tensor view_of(const Param& param, const Tensor& flat) {
-  if (param.coding != Coding::none)
-    return flat.narrow(0, coded_bytes(param.coding, param.offset),
-                       coded_bytes(param.coding, element_count(param.shape)));
+  if (param.quant_type != QuantType::none)
+    return flat.narrow(0, quantized_bytes(param.quant_type, param.offset),
+                       quantized_bytes(param.quant_type, element_count(param.shape)));
   // One call, since a token's pass makes hundreds of these.
   const int64_t strides[] = {param.shape.back(), 1};
   return flat.as_strided(param.shape, at::IntArrayRef(strides).slice(2 - param.shape.size()),
@@ -42,7 +42,7 @@ Tensor Params::weight(const Param& param) const {
 }
 
 ops::WeightMatrix Params::matrix(const Param& param) const {
-  return {weight(param), param.coding, param.shape[0], param.shape[1]};
+  return {weight(param), param.quant_type, param.shape[0], param.shape[1]};
 }
 
 ops::Destination Params::gradient(const Param& param) {

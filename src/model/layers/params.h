@@ -14,7 +14,7 @@ struct Param {
   int64_t offset = 0;
   Shape shape;
   bool trainable = false;
-  Coding coding = Coding::none;
+  QuantType quant_type = QuantType::none;
 
   explicit operator bool() const { return group >= 0; }
   // Along dimension 0, of one that is not quantised.

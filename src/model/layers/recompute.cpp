@@ -5,21 +5,21 @@
 namespace braid {
 
 Tensor Recompute::forward(const Pass& pass, const Tensor& x) const {
-  Stash nothing(false);
+  SavedTensors nothing(false);
   std::vector<Tensor> costly;
-  Pass first = pass.with_stash(nothing);
+  Pass first = pass.with_saved(nothing);
   first.recorded = &costly;
   Tensor y = inner_.forward(first, x);
-  for (const Tensor& result : costly | std::views::reverse) pass.stash.push(result);
-  pass.stash.push(x);
+  for (const Tensor& result : costly | std::views::reverse) pass.saved.push(result);
+  pass.saved.push(x);
   return y;
 }
 
 Tensor Recompute::backward(const Pass& pass, const Tensor& gradient) const {
-  Stash rebuilt(true);
-  Pass again = pass.with_stash(rebuilt);
-  again.replayed = &pass.stash;
-  inner_.forward(again.with_only_stashes(true), pass.stash.pop());
+  SavedTensors rebuilt(true);
+  Pass again = pass.with_saved(rebuilt);
+  again.replayed = &pass.saved;
+  inner_.forward(again.with_only_saving(true), pass.saved.pop());
   return inner_.backward(again, gradient);
 }
 

@@ -13,9 +13,9 @@ Tensor Residual::forward(const Pass& pass, const Tensor& x) const {
   for (const Branch& branch : branches) {
     const Tensor normed = branch.norm.forward(pass, stream, pending);
     if (pending.defined()) stream = pending;
-    pending = branch.layer->forward(pass.with_only_stashes(pass.only_stashes && &branch == &branches.back()), normed);
+    pending = branch.layer->forward(pass.with_only_saving(pass.only_saves && &branch == &branches.back()), normed);
   }
-  if (!pass.only_stashes) ops::add(pass.context, pending, stream);
+  if (!pass.only_saves) ops::add(pass.context, pending, stream);
   return pending;
 }
 

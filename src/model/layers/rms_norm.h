@@ -13,13 +13,13 @@ struct RmsNorm {
 
   // With `branch`, first adds x to it, and normalises that sum.
   Tensor forward(const Pass& pass, const Tensor& x, const Tensor& branch = {}) const {
-    pass.stash.push(branch.defined() ? branch : x);
+    pass.saved.push(branch.defined() ? branch : x);
     return ops::rms_norm(pass.context, x, weight(pass), branch);
   }
 
   // Overwrites `gradient` with the input's, plus `residual` if given, and returns it.
   Tensor backward(const Pass& pass, Tensor gradient, const Tensor& residual = {}) const {
-    ops::rms_norm_backward(pass.context, gradient, pass.stash.pop(), weight(pass), pass.params.gradient(scale),
+    ops::rms_norm_backward(pass.context, gradient, pass.saved.pop(), weight(pass), pass.params.gradient(scale),
                            residual);
     return gradient;
   }

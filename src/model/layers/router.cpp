@@ -6,8 +6,8 @@
 namespace braid {
 
 RoutedTokens Router::forward(const Pass& pass, const Tensor& x) const {
-  const ops::Routes routes = choose_or_replay(pass, projection.forward(pass.with_only_stashes(false), x));
-  RoutedTokens routed{x, routes.kept, ops::routing_gains(pass.context, rule, routes)};
+  const ops::Routes routes = choose_or_replay(pass, projection.forward(pass.with_only_saving(false), x));
+  RoutedTokens routed{x, routes.kept, ops::compute_routing_weights(pass.context, rule, routes)};
   if (pass.objective == nullptr) return routed;
 
   const SequenceLoads loads(pass, rule, routes.chosen);
@@ -19,15 +19,15 @@ RoutedTokens Router::forward(const Pass& pass, const Tensor& x) const {
     ops::add_router_penalties(pass.context, rule, routes.logits, owed, tally->penalties);
   }
   for (const Tensor& kept : {owed.repeats, owed.crowding, routes.kept, routes.chosen, routes.logits})
-    pass.stash.push(kept);
+    pass.saved.push(kept);
   return routed;
 }
 
-Tensor Router::backward(const Pass& pass, const Tensor& gains_gradient) const {
-  const ops::Routes routes{pass.stash.pop(), pass.stash.pop(), pass.stash.pop()};
-  Tensor crowding = pass.stash.pop();
-  const ops::RouterPenalties owed = penalties(pass, std::move(crowding), pass.stash.pop());
-  return projection.backward(pass, ops::routing_backward(pass.context, rule, routes, gains_gradient, owed));
+Tensor Router::backward(const Pass& pass, const Tensor& routing_weights_gradient) const {
+  const ops::Routes routes{pass.saved.pop(), pass.saved.pop(), pass.saved.pop()};
+  Tensor crowding = pass.saved.pop();
+  const ops::RouterPenalties owed = penalties(pass, std::move(crowding), pass.saved.pop());
+  return projection.backward(pass, ops::routing_backward(pass.context, rule, routes, routing_weights_gradient, owed));
 }
 
 // A second forward must not choose otherwise, whatever its rounding: other ranks expect the same tokens.

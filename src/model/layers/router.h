@@ -17,7 +17,7 @@ struct Balancing {
 struct RoutedTokens {
   Tensor x;
   Tensor choices;  // [tokens, choices of each]
-  Tensor gains;    // likewise, in fp32
+  Tensor routing_weights;    // likewise, in fp32
 };
 
 // Not a Layer: it gives choices, and takes its gains' gradient.
@@ -30,7 +30,7 @@ struct Router {
 
   RoutedTokens forward(const Pass& pass, const Tensor& x) const;
   // Returns the part of x's gradient that comes through the gains and the penalties.
-  Tensor backward(const Pass& pass, const Tensor& gains_gradient) const;
+  Tensor backward(const Pass& pass, const Tensor& routing_weights_gradient) const;
 
  private:
   ops::Routes choose_or_replay(const Pass& pass, const Tensor& logits) const;

@@ -7,11 +7,11 @@ namespace {
 
 // body(pass, tile) for tiles as tall as the rows are wide. With no rows there is still one, whose first writes clear
 // the gradients.
-void for_each_row_tile(const Pass& pass, Stash& stash, const Tensor& x, const auto& body) {
+void for_each_row_tile(const Pass& pass, SavedTensors& saved, const Tensor& x, const auto& body) {
   const int64_t height = x.size(1);
   for (int64_t begin = 0; begin == 0 || begin < x.size(0); begin += height) {
     const auto tile = [&](const Tensor& rows) { return rows.slice(0, begin, begin + height); };
-    Pass tile_pass = pass.with_stash(stash);
+    Pass tile_pass = pass.with_saved(saved);
     if (pass.row_keys.defined()) tile_pass.row_keys = tile(pass.row_keys);
     body(tile_pass, tile);
   }
@@ -21,10 +21,10 @@ void for_each_row_tile(const Pass& pass, Stash& stash, const Tensor& x, const au
 
 Tensor Tiled::forward(const Pass& pass, const Tensor& x) const {
   if (!pass.savings.tiled_mlp) return inner_->forward(pass, x);
-  pass.stash.push(x);
-  if (pass.only_stashes) return {};
+  pass.saved.push(x);
+  if (pass.only_saves) return {};
   Tensor y = pass.context.activations(x.sizes());
-  Stash nothing(false);
+  SavedTensors nothing(false);
   for_each_row_tile(pass, nothing, x, [&](const Pass& tile_pass, const auto& tile) {
     ops::copy(pass.context, inner_->forward(tile_pass, tile(x)), tile(y));
   });
@@ -33,11 +33,11 @@ Tensor Tiled::forward(const Pass& pass, const Tensor& x) const {
 
 Tensor Tiled::backward(const Pass& pass, const Tensor& gradient) const {
   if (!pass.savings.tiled_mlp) return inner_->backward(pass, gradient);
-  const Tensor x = pass.stash.pop();
+  const Tensor x = pass.saved.pop();
   Tensor x_gradient = pass.context.activations(x.sizes());
-  Stash rebuilt(true);
+  SavedTensors rebuilt(true);
   for_each_row_tile(pass, rebuilt, x, [&](const Pass& tile_pass, const auto& tile) {
-    inner_->forward(tile_pass.with_only_stashes(true), tile(x));
+    inner_->forward(tile_pass.with_only_saving(true), tile(x));
     ops::copy(pass.context, inner_->backward(tile_pass, tile(gradient)), tile(x_gradient));
   });
   return x_gradient;

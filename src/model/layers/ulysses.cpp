@@ -22,7 +22,7 @@ struct HeadRun {
 };
 
 // Ranks differ by at most one query head. Where a group is split between ranks, each gets its KV head.
-std::vector<HeadRun> deal_heads(const ops::Qkv& qkv, int ranks) {
+std::vector<HeadRun> partition_heads(const ops::Qkv& qkv, int ranks) {
   const int64_t heads = qkv.q.size(1);
   const int64_t group = heads / qkv.k.size(1);
   std::vector<HeadRun> runs;
@@ -38,9 +38,9 @@ std::vector<HeadRun> deal_heads(const ops::Qkv& qkv, int ranks) {
 }
 
 // One all-to-all, between views of each rank's rows and views of each rank's heads.
-class Trade {
+class AllToAll {
  public:
-  explicit Trade(const Pass& pass) : context_(pass.context), comm_(pass.batch.sequence), rows_(pass.batch.all_rows) {}
+  explicit AllToAll(const Pass& pass) : context_(pass.context), comm_(pass.batch.sequence), rows_(pass.batch.all_rows) {}
 
   // Pairs this rank's rows of some heads with all their rows, which only `owner` has: `whole`, or else a new tensor.
   Tensor pair(int owner, const Tensor& own_rows, Tensor whole = {}) {
@@ -71,7 +71,7 @@ class Trade {
       } else {
         sends.push_back({peer, context_.activations(view.sizes())});
         ops::copy(context_, view, sends.back().tensor);
-        context_.effort().sent_bytes += static_cast<int64_t>(view.nbytes());
+        context_.op_cost().sent_bytes += static_cast<int64_t>(view.nbytes());
       }
     }
     std::vector<Tensor> arrivals;
@@ -99,14 +99,14 @@ class Trade {
 }  // namespace
 
 Tensor attend_over_ranks(const Pass& pass, const ops::Qkv& qkv, int64_t window) {
-  const std::vector<HeadRun> runs = deal_heads(qkv, pass.batch.sequence.size());
-  Trade inputs(pass);
+  const std::vector<HeadRun> runs = partition_heads(qkv, pass.batch.sequence.size());
+  AllToAll inputs(pass);
   std::vector<ops::Qkv> whole(runs.size());
   for (size_t i = 0; i < runs.size(); ++i) whole[i] = inputs.pair(runs[i], qkv);
   inputs.to_heads();
 
   Tensor out = pass.context.activations(qkv.q.sizes());
-  Trade outputs(pass);
+  AllToAll outputs(pass);
   for (size_t i = 0; i < runs.size(); ++i)
     outputs.pair(runs[i].rank, runs[i].queries_of(out),
                  whole[i].q.defined() ? attend(pass, whole[i], window) : Tensor());
@@ -116,13 +116,13 @@ Tensor attend_over_ranks(const Pass& pass, const ops::Qkv& qkv, int64_t window) 
 
 void attend_over_ranks_backward(const Pass& pass, int64_t window, const Tensor& out_gradient,
                                 const ops::Qkv& gradients) {
-  const std::vector<HeadRun> runs = deal_heads(gradients, pass.batch.sequence.size());
-  Trade outputs(pass);
+  const std::vector<HeadRun> runs = partition_heads(gradients, pass.batch.sequence.size());
+  AllToAll outputs(pass);
   std::vector<Tensor> whole(runs.size());
   for (size_t i = 0; i < runs.size(); ++i) whole[i] = outputs.pair(runs[i].rank, runs[i].queries_of(out_gradient));
   outputs.to_heads();
 
-  Trade inputs(pass);
+  AllToAll inputs(pass);
   for (size_t i = runs.size(); i-- > 0;) {
     const ops::Qkv whole_gradients = inputs.pair(runs[i], gradients);
     if (whole[i].defined()) attend_backward(pass, window, whole[i], whole_gradients);

@@ -36,10 +36,10 @@ void read_changes_to_base(ModelSource& source) {
   const Json& changes = source.base_record;
   if (const Json* overrides = find_member(changes, "model_overrides")) source.overrides.update(*overrides);
   if (const Json* name = find_member(changes, "quantize")) {
-    if (std::ranges::count(kCodingNames, text_member(changes, "quantize")) == 0)
+    if (std::ranges::count(kQuantTypeNames, text_member(changes, "quantize")) == 0)
       throw InputError("{}: quantize is {}, which is not implemented", source.adapter / kChangedBaseFile,
                        excerpt(*name));
-    source.trained_on = coding_named(name->get<std::string>());
+    source.trained_on = quant_type_named(name->get<std::string>());
   }
   if (const Json* seed = find_member(changes, "random_seed");
       seed != nullptr && source.random_seed != seed->get<int64_t>()) {
@@ -98,7 +98,7 @@ void apply_changes(ModelSource& source, const Options& options) {
   if (!options.chat_template_kwargs.text.empty())
     source.text.variables = Json::parse(options.chat_template_kwargs.text);
   if (!options.special_tokens.text.empty()) source.text.special_tokens = Json::parse(options.special_tokens.text);
-  source.coding = options.quantize.empty() ? source.trained_on : coding_named(options.quantize);
+  source.quant_type = options.quantize.empty() ? source.trained_on : quant_type_named(options.quantize);
 }
 
 Options first_options_of(const Json& run) {
@@ -153,7 +153,7 @@ ModelSource find_checkpoint(const Options& options, hub::Files files) {
   source.base_is_named = !options.base_model.empty();
   source.run = run;
   source.config = run.at("config");
-  source.trained_on = source.coding;
+  source.trained_on = source.quant_type;
   source.text.trained = prompt_defaults_of(run, source);
   apply_changes(source, options);
   return source;

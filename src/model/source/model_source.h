@@ -28,8 +28,8 @@ struct ModelSource {
   Json config;                      // the base's
   Json overrides = Json::object();  // those that the adapter was trained with, then the user's
 
-  Coding trained_on = Coding::none;    // how the adapter's base was quantised
-  Coding coding = Coding::none;        // and how it is now
+  QuantType trained_on = QuantType::none;    // how the adapter's base was quantised
+  QuantType quant_type = QuantType::none;        // and how it is now
   std::optional<int64_t> random_seed;  // under `init random`
   TextChanges text;                    // the user's, or the adapter's template
 

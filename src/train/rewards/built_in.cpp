@@ -14,18 +14,18 @@ namespace {
 
 class Rule final : public Reward {
  public:
-  using Value = std::function<double(const Attempt&)>;
+  using Value = std::function<double(const Completion&)>;
   using Takes = std::function<bool(std::string_view reference)>;
 
   explicit Rule(Value value, Takes takes = nullptr) : value_(std::move(value)), takes_(std::move(takes)) {}
 
-  Grades grade(std::span<const Attempt> attempts, const Occasion& /*occasion*/) override {
-    Grades grades;
-    for (const Attempt& attempt : attempts) {
+  RewardScores grade(std::span<const Completion> completions, const StepInfo& /*occasion*/) override {
+    RewardScores grades;
+    for (const Completion& completion : completions) {
       try {
-        grades.values.push_back(takes(attempt.reference) ? std::optional(value_(attempt)) : std::nullopt);
+        grades.values.push_back(takes(completion.reference) ? std::optional(value_(completion)) : std::nullopt);
       } catch (const InputError& error) {
-        throw RewardFailed("{}: {}", attempt.origin, error.what());
+        throw RewardFailed("{}: {}", completion.origin, error.what());
       }
     }
     return grades;
@@ -42,20 +42,20 @@ Rule length_rule(const std::string& wanted) {
   const auto [end, error] = std::from_chars(wanted.data(), wanted.data() + wanted.size(), characters);
   if (error != std::errc() || end != wanted.data() + wanted.size())
     throw InputError("it takes a number of characters, as in length:200");
-  return Rule([characters](const Attempt& attempt) {
+  return Rule([characters](const Completion& completion) {
     const int64_t length =
-        std::ssize(attempt.completion) - std::ranges::count_if(attempt.completion, tokenizer::continues_character);
+        std::ssize(completion.text) - std::ranges::count_if(completion.text, tokenizer::continues_character);
     return static_cast<double>(-std::abs(length - characters)) / 100;
   });
 }
 
-bool matches_exactly(const Attempt& attempt) {
-  const std::string_view said = trim(attempt.completion);
-  const Json* accepted = find_member(attempt.row, "answer");
+bool matches_exactly(const Completion& completion) {
+  const std::string_view said = trim(completion.text);
+  const Json* accepted = find_member(completion.row, "answer");
   const auto is_said = [&](const Json& one) {
     return one.is_string() && trim(one.get_ref<const std::string&>()) == said;
   };
-  return said == trim(attempt.reference) ||
+  return said == trim(completion.reference) ||
          (accepted != nullptr && accepted->is_array() && std::any_of(accepted->begin(), accepted->end(), is_said));
 }
 
@@ -63,17 +63,17 @@ Rule rule_named(std::string_view name, const std::optional<std::string>& argumen
   if (name == "length") return length_rule(argument.value_or("0"));
   if (name == "regex") {
     if (argument.value_or("").empty()) throw InputError("it takes a pattern, as in regex:^[A-Z]");
-    return Rule([pattern = tokenizer::Regex::of_user(*argument)](const Attempt& attempt) {
-      return pattern.found_in(attempt.completion);
+    return Rule([pattern = tokenizer::Regex::of_user(*argument)](const Completion& completion) {
+      return pattern.found_in(completion.text);
     });
   }
-  if (name == "json" && !argument) return Rule([](const Attempt& attempt) { return Json::accept(attempt.completion); });
+  if (name == "json" && !argument) return Rule([](const Completion& completion) { return Json::accept(completion.text); });
   if (name == "exact_match" && !argument) {
     return Rule(matches_exactly, [](std::string_view reference) { return !reference.empty(); });
   }
   if (name == "numeric" && !argument) {
     return Rule(
-        [](const Attempt& attempt) { return final_number(attempt.completion) == reference_number(attempt.reference); },
+        [](const Completion& completion) { return final_number(completion.text) == reference_number(completion.reference); },
         [](std::string_view reference) { return reference_number(reference).has_value(); });
   }
   throw InputError(

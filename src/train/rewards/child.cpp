@@ -76,7 +76,7 @@ Child::~Child() {
   close(lifeline_);
 }
 
-std::string Child::ask(std::string_view request, double timeout_seconds, const Occasion& occasion) {
+std::string Child::ask(std::string_view request, double timeout_seconds, const StepInfo& step_info) {
   if (!request.empty()) {
     std::string_view nothing;
     exchange(nothing, 0);
@@ -91,7 +91,7 @@ std::string Child::ask(std::string_view request, double timeout_seconds, const O
     if (moved && heard_.ends_with('\n')) continue;
     const std::optional<std::string> ended = moved ? std::nullopt : ending(closed_ ? kMillisecondsToEnd : 0);
     // A scheduler's signal may have ended the program too.
-    if (occasion.told_to_stop()) throw Interrupted();
+    if (step_info.told_to_stop()) throw Interrupted();
     if (ended) throw RewardFailed("it {} before it answered", *ended);
     if (closed_) throw RewardFailed("it closed its output before it answered");
     if (std::chrono::steady_clock::now() > deadline)

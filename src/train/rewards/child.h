@@ -18,7 +18,7 @@ class Child {
   ~Child();
 
   // With an empty request, it only listens. A RewardFailed if the program ends, hangs or speaks out of turn.
-  std::string ask(std::string_view request, double timeout_seconds, const Occasion& occasion);
+  std::string ask(std::string_view request, double timeout_seconds, const StepInfo& step_info);
 
  private:
   bool exchange(std::string_view& unsent, int wait_milliseconds);

@@ -24,27 +24,27 @@ constexpr double kSecondsToLoad = 300;
 constexpr size_t kMostRowsNamed = 32;
 
 // Up to fp32's range, so that a variance is finite.
-std::optional<double> checked_value(const Json& value, const Attempt& attempt) {
+std::optional<double> checked_value(const Json& value, const Completion& completion) {
   if (value.is_null()) return std::nullopt;
   if (value.is_number() && std::abs(value.get<double>()) <= std::numeric_limits<float>::max())
     return value.get<double>();
   throw RewardFailed("{}: it answered {}, and must answer a finite number, or null or None for no reward",
-                     attempt.origin, excerpt(value));
+                     completion.origin, excerpt(value));
 }
 
-std::vector<std::span<const Attempt>> by_row(std::span<const Attempt> attempts) {
-  std::vector<std::span<const Attempt>> runs;
-  while (!attempts.empty()) {
-    const auto is_alike = [&](const Attempt& attempt) { return attempt.origin == attempts[0].origin; };
-    runs.push_back(attempts.first(std::ranges::find_if_not(attempts, is_alike) - attempts.begin()));
-    attempts = attempts.subspan(runs.back().size());
+std::vector<std::span<const Completion>> by_row(std::span<const Completion> completions) {
+  std::vector<std::span<const Completion>> runs;
+  while (!completions.empty()) {
+    const auto is_alike = [&](const Completion& completion) { return completion.origin == completions[0].origin; };
+    runs.push_back(completions.first(std::ranges::find_if_not(completions, is_alike) - completions.begin()));
+    completions = completions.subspan(runs.back().size());
   }
   return runs;
 }
 
-std::string name_rows(std::span<const Attempt> attempts) {
+std::string name_rows(std::span<const Completion> completions) {
   std::vector<std::string> origins;
-  for (const auto run : by_row(attempts)) origins.push_back(run[0].origin);
+  for (const auto run : by_row(completions)) origins.push_back(run[0].origin);
   if (origins.size() == 1) return origins[0];
   const size_t named = std::min(origins.size(), kMostRowsNamed);
   return fmt::format("the batch of {}{}", fmt::join(std::span(origins).first(named), ", "),
@@ -67,53 +67,53 @@ class PythonReward final : public Reward {
     }
   }
 
-  Grades grade(std::span<const Attempt> attempts, const Occasion& occasion) override {
-    Json reply = call(attempts, occasion);
-    if (reply.contains("error")) blame(attempts, reply["error"], occasion);
-    Grades grades{{}, std::move(reply["columns"]), std::move(reply["metrics"])};
-    for (size_t i = 0; i < attempts.size(); ++i)
-      grades.values.push_back(checked_value(reply["rewards"][i], attempts[i]));
+  RewardScores grade(std::span<const Completion> completions, const StepInfo& step_info) override {
+    Json reply = call(completions, step_info);
+    if (reply.contains("error")) blame(completions, reply["error"], step_info);
+    RewardScores grades{{}, std::move(reply["columns"]), std::move(reply["metrics"])};
+    for (size_t i = 0; i < completions.size(); ++i)
+      grades.values.push_back(checked_value(reply["rewards"][i], completions[i]));
     return grades;
   }
 
  private:
   static std::string python() { return variable("BRAID_PYTHON").empty() ? "python3" : variable("BRAID_PYTHON"); }
 
-  Json request_for(std::span<const Attempt> attempts, const Occasion& occasion) const {
+  Json request_for(std::span<const Completion> completions, const StepInfo& step_info) const {
     Json request = Json::object();
     Json own{
-        {"trainer_state", {{"global_step", occasion.step}, {"max_steps", occasion.steps}, {"epoch", occasion.epoch}}}};
-    for (const Attempt& attempt : attempts) {
-      for (const std::string& column : columns_) request[column].push_back(attempt.row.value(column, Json()));
-      const Json message{{"role", "assistant"}, {"content", attempt.completion}};
-      own["prompts"].push_back(attempt.prompt);
-      own["completions"].push_back(attempt.prompt.is_array() ? Json::array({message}) : Json(attempt.completion));
-      own["completion_ids"].push_back(attempt.tokens);
+        {"trainer_state", {{"global_step", step_info.step}, {"max_steps", step_info.steps}, {"epoch", step_info.epoch}}}};
+    for (const Completion& completion : completions) {
+      for (const std::string& column : columns_) request[column].push_back(completion.row.value(column, Json()));
+      const Json message{{"role", "assistant"}, {"content", completion.text}};
+      own["prompts"].push_back(completion.prompt);
+      own["completions"].push_back(completion.prompt.is_array() ? Json::array({message}) : Json(completion.text));
+      own["completion_ids"].push_back(completion.tokens);
     }
     request.update(own);
     return request;
   }
 
-  Json call(std::span<const Attempt> attempts, const Occasion& occasion) {
+  Json call(std::span<const Completion> completions, const StepInfo& step_info) {
     try {
-      Json reply = Json::parse(child_.ask(to_line(request_for(attempts, occasion)) + "\n", timeout_seconds_, occasion));
-      if (!reply.contains("error") && reply["rewards"].size() != attempts.size())
+      Json reply = Json::parse(child_.ask(to_line(request_for(completions, step_info)) + "\n", timeout_seconds_, step_info));
+      if (!reply.contains("error") && reply["rewards"].size() != completions.size())
         reply["error"] =
-            fmt::format("it returned {} rewards for {} completions", reply["rewards"].size(), attempts.size());
+            fmt::format("it returned {} rewards for {} completions", reply["rewards"].size(), completions.size());
       return reply;
     } catch (const RewardFailed& error) {
-      throw RewardFailed("{}: {}", name_rows(attempts), error.what());
+      throw RewardFailed("{}: {}", name_rows(completions), error.what());
     }
   }
 
   // An exception does not say which row it is about, so each is tried alone.
-  [[noreturn]] void blame(std::span<const Attempt> attempts, const std::string& error, const Occasion& occasion) {
-    for (const std::span<const Attempt> own : by_row(attempts)) {
-      if (own.size() == attempts.size()) break;
-      const Json reply = call(own, occasion);
+  [[noreturn]] void blame(std::span<const Completion> completions, const std::string& error, const StepInfo& step_info) {
+    for (const std::span<const Completion> own : by_row(completions)) {
+      if (own.size() == completions.size()) break;
+      const Json reply = call(own, step_info);
       if (reply.contains("error")) throw RewardFailed("{}: {}", own[0].origin, reply["error"].get<std::string>());
     }
-    throw RewardFailed("{}: {}", name_rows(attempts), error);
+    throw RewardFailed("{}: {}", name_rows(completions), error);
   }
 
   Child child_;
@@ -126,27 +126,27 @@ class CommandReward final : public Reward {
   CommandReward(const std::string& command, double timeout_seconds)
       : child_(command, {}), timeout_seconds_(timeout_seconds) {}
 
-  Grades grade(std::span<const Attempt> attempts, const Occasion& occasion) override {
-    Grades grades;
-    for (const Attempt& attempt : attempts) {
-      const std::string line = answer_to(attempt, occasion);
+  RewardScores grade(std::span<const Completion> completions, const StepInfo& step_info) override {
+    RewardScores grades;
+    for (const Completion& completion : completions) {
+      const std::string line = answer_to(completion, step_info);
       double number = 0;
       const auto [end, error] = std::from_chars(line.data(), line.data() + line.size(), number);
       const bool is_number = error == std::errc() && end == line.data() + line.size() && std::isfinite(number);
       grades.values.push_back(line == "null" ? std::nullopt
-                                             : checked_value(is_number ? Json(number) : Json(line), attempt));
+                                             : checked_value(is_number ? Json(number) : Json(line), completion));
     }
     return grades;
   }
 
  private:
-  std::string answer_to(const Attempt& attempt, const Occasion& occasion) {
-    const Json request{{"prompt", attempt.prompt}, {"completion", attempt.completion}, {"row", attempt.row}};
-    if (occasion.told_to_stop()) throw Interrupted();
+  std::string answer_to(const Completion& completion, const StepInfo& step_info) {
+    const Json request{{"prompt", completion.prompt}, {"completion", completion.text}, {"row", completion.row}};
+    if (step_info.told_to_stop()) throw Interrupted();
     try {
-      return std::string(trim(child_.ask(to_line(request) + "\n", timeout_seconds_, occasion)));
+      return std::string(trim(child_.ask(to_line(request) + "\n", timeout_seconds_, step_info)));
     } catch (const RewardFailed& error) {
-      throw RewardFailed("{}: {}. It must answer each line with one, and flush that", attempt.origin, error.what());
+      throw RewardFailed("{}: {}. It must answer each line with one, and flush that", completion.origin, error.what());
     }
   }
 

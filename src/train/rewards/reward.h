@@ -12,16 +12,16 @@
 namespace braid {
 
 // One completion, and what it answers.
-struct Attempt {
+struct Completion {
   std::string origin;
   Json row;
   Json prompt;
   std::string reference;
-  std::string completion;
+  std::string text;
   std::vector<int32_t> tokens;
 };
 
-struct Occasion {
+struct StepInfo {
   int64_t step = 0;  // steps done
   int64_t steps = 0;
   double epoch = 0;
@@ -36,7 +36,7 @@ class RewardFailed : public RunError {
   using RunError::RunError;
 };
 
-struct Grades {
+struct RewardScores {
   std::vector<std::optional<double>> values;  // none where the reward does not apply
   // What a function has logged, by name: a value for each attempt, and any number of figures.
   Json columns = Json::object();
@@ -48,7 +48,7 @@ class Reward {
   virtual ~Reward() = default;
 
   // A RewardFailed starts with the row.
-  virtual Grades grade(std::span<const Attempt> attempts, const Occasion& occasion) = 0;
+  virtual RewardScores grade(std::span<const Completion> completions, const StepInfo& step_info) = 0;
   // Whether it applies to a row with that answer.
   virtual bool takes(std::string_view /*reference*/) const { return true; }
 };

@@ -111,17 +111,17 @@ void Rewards::check_references(const Dataset& prompts) const {
   }
 }
 
-Json Rewards::grade(std::span<const Attempt> attempts, const Occasion& occasion) {
-  std::vector<Json> verdicts(attempts.size(), Json{{"reward", nullptr}});
+Json Rewards::grade(std::span<const Completion> completions, const StepInfo& step_info) {
+  std::vector<Json> verdicts(completions.size(), Json{{"reward", nullptr}});
   Json metrics = Json::object();
-  for (const Entry& entry : std::span(entries_).first(attempts.empty() ? 0 : entries_.size())) {
-    Grades grades;
+  for (const Entry& entry : std::span(entries_).first(completions.empty() ? 0 : entries_.size())) {
+    RewardScores grades;
     try {
-      grades = entry.reward->grade(attempts, occasion);
+      grades = entry.reward->grade(completions, step_info);
     } catch (const RewardFailed& error) {
       throw RewardFailed("the reward {} failed on {}", entry.given, error.what());
     }
-    for (size_t i = 0; i < attempts.size(); ++i) {
+    for (size_t i = 0; i < completions.size(); ++i) {
       Json& verdict = verdicts[i];
       const std::optional<double> value = grades.values[i];
       verdict["rewards"][entry.name] = value ? Json(*value) : Json();

@@ -19,7 +19,7 @@ class Rewards {
 
   // Has `verdicts`, an object for each attempt: `reward` is the weighted sum, or null if none applies, `rewards` has
   // each by name, and `logged` what functions have added. And `metrics`, the figures that they have logged.
-  Json grade(std::span<const Attempt> attempts, const Occasion& occasion);
+  Json grade(std::span<const Completion> completions, const StepInfo& step_info);
 
   // 0 if all are built in.
   double timeout_seconds() const { return timeout_seconds_; }

@@ -21,7 +21,7 @@ std::pair<int64_t, int64_t> run_of(int64_t count, int64_t taker, int64_t takers)
 // The generator, with its cache and any weights that it has gathered, lives no longer than this.
 std::vector<WholeAnswer> answer_own_share(Engine& engine, const GeneratorLimits& limits, int64_t count,
                                           const std::function<Request(int64_t index)>& request_for,
-                                          const Occasion& occasion) {
+                                          const StepInfo& step_info) {
   Generator generator(engine, limits);
   const int pipelines = engine.strategy.mesh.stage_ranks();
   const auto [begin, end] = run_of(generator.leads() ? count : 0, engine.world.rank() % pipelines, pipelines);
@@ -37,7 +37,7 @@ std::vector<WholeAnswer> answer_own_share(Engine& engine, const GeneratorLimits&
     const Load load = generator.load();
     const std::vector<double> sums =
         sum_over_ranks(engine.world.everyone(),
-                       {static_cast<double>(load.running + load.waiting), occasion.told_to_stop() ? 1.0 : 0.0});
+                       {static_cast<double>(load.running + load.waiting), step_info.told_to_stop() ? 1.0 : 0.0});
     if (sums[1] > 0) throw Interrupted();
     left = static_cast<int64_t>(sums[0]);
   }
@@ -45,9 +45,9 @@ std::vector<WholeAnswer> answer_own_share(Engine& engine, const GeneratorLimits&
   return own;
 }
 
-Json grade_or_say_why_not(Rewards& rewards, std::span<const Attempt> attempts, const Occasion& occasion) {
+Json grade_or_say_why_not(Rewards& rewards, std::span<const Completion> completions, const StepInfo& step_info) {
   try {
-    return rewards.grade(attempts, occasion);
+    return rewards.grade(completions, step_info);
   } catch (const RewardFailed& error) {
     return {{"failure", error.what()}};
   } catch (const Interrupted&) {
@@ -63,7 +63,7 @@ Spread spread_at(std::span<const Json> objects, const Json::json_pointer& path) 
   return spread_of(values);
 }
 
-Json reward_figures(std::span<const Json> verdicts, const Json& metrics) {
+Json reward_metrics(std::span<const Json> verdicts, const Json& metrics) {
   const Spread total = spread_at(verdicts, Json::json_pointer("/reward"));
   Json figures{{"reward", total.mean}, {"reward_std", total.deviation}};
   for (const auto& [name, value] : verdicts[0].at("rewards").items()) {
@@ -79,9 +79,9 @@ Json reward_figures(std::span<const Json> verdicts, const Json& metrics) {
 
 std::vector<WholeAnswer> answer_all(Engine& engine, const GeneratorLimits& limits, int64_t count,
                                     const std::function<Request(int64_t index)>& request_for,
-                                    const Occasion& occasion) {
+                                    const StepInfo& step_info) {
   Json own = Json::array();
-  for (const WholeAnswer& answer : answer_own_share(engine, limits, count, request_for, occasion))
+  for (const WholeAnswer& answer : answer_own_share(engine, limits, count, request_for, step_info))
     own.push_back(Json::array({answer.text, answer.tokens, answer.drawn_log_probs, answer.finish}));
   std::vector<WholeAnswer> answers;
   for (const Json& of_rank : all_gather(engine.world.everyone(), own)) {
@@ -91,17 +91,17 @@ std::vector<WholeAnswer> answer_all(Engine& engine, const GeneratorLimits& limit
 }
 
 Judgement judge(Rewards& rewards, Comm& everyone, const TextFormat& text, const Dataset& prompts,
-                std::span<const int64_t> rows, std::span<const WholeAnswer> answers, const Occasion& occasion) {
+                std::span<const int64_t> rows, std::span<const WholeAnswer> answers, const StepInfo& step_info) {
   const size_t each = answers.size() / rows.size();
-  std::vector<Attempt> attempts;
+  std::vector<Completion> completions;
   for (auto [index, end] = run_of(std::ssize(rows), everyone.rank(), everyone.size()); index < end; ++index) {
     const Json row = prompts.fields(rows[index]);
     const Prompt prompt = recognise_prompt(row);
     const Json asked = prompt.for_rewards(row, text);
     for (const WholeAnswer& answer : answers.subspan(index * each, each))
-      attempts.push_back({prompts.origin(rows[index]), row, asked, prompt.reference, answer.text, answer.tokens});
+      completions.push_back({prompts.origin(rows[index]), row, asked, prompt.reference, answer.text, answer.tokens});
   }
-  const Json graded = all_gather(everyone, grade_or_say_why_not(rewards, attempts, occasion));
+  const Json graded = all_gather(everyone, grade_or_say_why_not(rewards, completions, step_info));
   if (std::ranges::any_of(graded, [](const Json& of_rank) { return of_rank.contains("interrupted"); }))
     throw Interrupted();
   Judgement judgement;
@@ -112,7 +112,7 @@ Judgement judge(Rewards& rewards, Comm& everyone, const TextFormat& text, const 
     for (const auto& [name, values] : of_rank["metrics"].items())
       std::ranges::copy(values, std::back_inserter(metrics[name]));
   }
-  judgement.figures = reward_figures(judgement.verdicts, metrics);
+  judgement.figures = reward_metrics(judgement.verdicts, metrics);
   std::map<std::string, std::vector<Json>> by_source;
   for (size_t index = 0; prompts.sources().size() > 1 && index < answers.size(); ++index)
     by_source[prompts.sources()[prompts.source_of(rows[index / each])]].push_back(judgement.verdicts[index]);

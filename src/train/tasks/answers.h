@@ -11,7 +11,7 @@ namespace braid {
 
 std::vector<WholeAnswer> answer_all(Engine& engine, const GeneratorLimits& limits, int64_t count,
                                     const std::function<Request(int64_t index)>& request_for,
-                                    const Occasion& occasion = {});
+                                    const StepInfo& step_info = {});
 
 struct Judgement {
   std::vector<Json> verdicts;  // one for each answer, as Rewards gives them
@@ -20,6 +20,6 @@ struct Judgement {
 
 // The answers are as many for each of the rows, in their order. One row's are graded together.
 Judgement judge(Rewards& rewards, Comm& everyone, const TextFormat& text, const Dataset& prompts,
-                std::span<const int64_t> rows, std::span<const WholeAnswer> answers, const Occasion& occasion);
+                std::span<const int64_t> rows, std::span<const WholeAnswer> answers, const StepInfo& step_info);
 
 }  // namespace braid

@@ -66,11 +66,11 @@ struct PairJudge {
 
 Json Dpo::score_reference(const Json& cached) {
   // As the first epoch will take them, so that each gain starts at exactly 0.
-  std::vector<std::vector<int64_t>> steps(std::min(material_.total_steps(), material_.steps_per_epoch()));
+  std::vector<std::vector<int64_t>> steps(std::min(training_data_.total_steps(), training_data_.steps_per_epoch()));
   for (int64_t step = 0; step < std::ssize(steps); ++step) steps[step] = rows_of(step);
   const auto earlier = [&](const char* name) { return cached.contains(name) ? cached[name] : Json(); };
-  Json scored{{"train", reference_of(material_.train_rows, steps, earlier("train"))},
-              {"eval", reference_of(material_.eval_rows, in_parts(material_.eval_rows, engine_.world.size()),
+  Json scored{{"train", reference_of(training_data_.train_rows, steps, earlier("train"))},
+              {"eval", reference_of(training_data_.eval_rows, in_parts(training_data_.eval_rows, engine_.world.size()),
                                     earlier("eval"))}};
   scored["train"]["log_probs"].get_to(train_reference_);
   scored["eval"]["log_probs"].get_to(eval_reference_);
@@ -94,17 +94,17 @@ Json Dpo::reference_of(const Dataset& dataset, std::span<const std::vector<int64
     throw RunError("{}: {}", dataset.origin(bad - log_probs.begin()), kNotFinite);
   if (!parts.empty())
     log::note("Scored the {} pairs on the starting weights in {}.",
-              &dataset == &material_.eval_rows ? "evaluation's" : "training", log::duration(seconds));
+              &dataset == &training_data_.eval_rows ? "evaluation's" : "training", log::duration(seconds));
   return {{"seconds", seconds}, {"checksum", checksum(log_probs)}, {"log_probs", log_probs}};
 }
 
-Lesson Dpo::lesson(const Occasion& occasion) {
-  return lesson_on(material_.train_rows, rows_ = rows_of(occasion.step));
+StepBatch Dpo::step_batch(const StepInfo& step_info) {
+  return step_batch_on(training_data_.train_rows, rows_ = rows_of(step_info.step));
 }
 
 StepLoss Dpo::learn(double loss_scale, const std::function<void(Objective&)>& run) {
-  const PairJudge judge{options_, material_.train_rows, train_reference_};
-  Scores seen(material_.train_rows, rows_);
+  const PairJudge judge{options_, training_data_.train_rows, train_reference_};
+  Scores seen(training_data_.train_rows, rows_);
   // The same for all of a row's labels, which come in a run.
   const auto slope = [&, last_row = int64_t{-1}, last = 0.0](Label label, double /*log_prob*/,
                                                              const HostObjective::RowSums& sums) mutable {
@@ -119,9 +119,9 @@ StepLoss Dpo::learn(double loss_scale, const std::function<void(Objective&)>& ru
   return judge.mean_of(rows_, [&](int64_t row) { return seen.sum(row); });
 }
 
-Json Dpo::evaluate(const Occasion& occasion) {
-  const Dataset& pairs = material_.eval_rows;
-  const Evaluation scored = braid::evaluate(engine_, pairs, occasion.told_to_stop);
+Json Dpo::evaluate(const StepInfo& step_info) {
+  const Dataset& pairs = training_data_.eval_rows;
+  const Evaluation scored = braid::evaluate(engine_, pairs, step_info.told_to_stop);
   std::vector<int64_t> rows(pairs.size());
   std::iota(rows.begin(), rows.end(), 0);
   const StepLoss mean =

@@ -11,9 +11,9 @@ class Dpo final : public Task {
   using Task::Task;
 
   Json score_reference(const Json& cached) override;
-  Lesson lesson(const Occasion& occasion) override;
+  StepBatch step_batch(const StepInfo& step_info) override;
   StepLoss learn(double loss_scale, const std::function<void(Objective&)>& run) override;
-  Json evaluate(const Occasion& occasion) override;
+  Json evaluate(const StepInfo& step_info) override;
 
  private:
   Json reference_of(const Dataset& dataset, std::span<const std::vector<int64_t>> parts, const Json& cached);

@@ -95,22 +95,22 @@ class PolicyLoss {
 
 }  // namespace
 
-Lesson Grpo::lesson(const Occasion& occasion) {
+StepBatch Grpo::step_batch(const StepInfo& step_info) {
   // A run that resumes on other rows has lost its rollout.
-  is_first_step_ = occasion.step % *options_.num_iterations == 0 || rollout_.prompts.empty();
+  is_first_step_ = step_info.step % *options_.num_iterations == 0 || rollout_.prompts.empty();
   if (is_first_step_) {
-    rollout_ = Rollout::make(material_, engine_, rows_of(occasion.step / *options_.num_iterations), occasion);
-    log::enter_stage(fmt::format("training step {}", occasion.step + 1));
+    rollout_ = Rollout::make(training_data_, engine_, rows_of(step_info.step / *options_.num_iterations), step_info);
+    log::enter_stage(fmt::format("training step {}", step_info.step + 1));
     if (options_.beta > 0)
       rollout_.reference_scores = score_rows(engine_, rollout_.rows, rollout_.trained, Policy::reference);
   }
-  Lesson lesson{.micro_batches = engine_.share_of(rollout_.rows, rollout_.trained),
+  StepBatch step_batch{.micro_batches = engine_.share_of(rollout_.rows, rollout_.trained),
                 .completions = std::exchange(rollout_.examples, {})};
-  for (int64_t row = 0; row < rollout_.rows.size(); ++row) lesson.tokens += std::ssize(rollout_.rows[row].tokens);
-  for (const int64_t row : rollout_.trained) lesson.trained_tokens += std::ssize(rollout_.rows[row].tokens);
-  for (const int64_t row : rollout_.counted) lesson.label_tokens += std::ssize(rollout_.answers[row].tokens);
-  lesson.has_signal = std::ranges::any_of(rollout_.counted, [&](int64_t row) { return rollout_.advantages[row] != 0; });
-  return lesson;
+  for (int64_t row = 0; row < rollout_.rows.size(); ++row) step_batch.tokens += std::ssize(rollout_.rows[row].tokens);
+  for (const int64_t row : rollout_.trained) step_batch.trained_tokens += std::ssize(rollout_.rows[row].tokens);
+  for (const int64_t row : rollout_.counted) step_batch.label_tokens += std::ssize(rollout_.answers[row].tokens);
+  step_batch.has_signal = std::ranges::any_of(rollout_.counted, [&](int64_t row) { return rollout_.advantages[row] != 0; });
+  return step_batch;
 }
 
 StepLoss Grpo::learn(double loss_scale, const std::function<void(Objective&)>& run) {
@@ -132,7 +132,7 @@ Json Grpo::unfinished_work(int64_t steps_done) const {
 }
 
 void Grpo::resume(const Json& unfinished) {
-  if (!unfinished.is_null()) rollout_ = Rollout::from_json(material_, unfinished);
+  if (!unfinished.is_null()) rollout_ = Rollout::from_json(training_data_, unfinished);
 }
 
 }  // namespace braid

@@ -9,7 +9,7 @@ class Grpo final : public Task {
  public:
   using Task::Task;
 
-  Lesson lesson(const Occasion& occasion) override;
+  StepBatch step_batch(const StepInfo& step_info) override;
   StepLoss learn(double loss_scale, const std::function<void(Objective&)>& run) override;
 
   Json unfinished_work(int64_t steps_done) const override;

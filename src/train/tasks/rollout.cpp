@@ -10,7 +10,7 @@ namespace braid {
 
 namespace {
 
-Json length_figures(std::span<const WholeAnswer> answers) {
+Json length_metrics(std::span<const WholeAnswer> answers) {
   const auto length = [](const WholeAnswer& answer) { return answer.tokens.size(); };
   double tokens = 0;
   for (const WholeAnswer& answer : answers) tokens += static_cast<double>(length(answer));
@@ -32,58 +32,58 @@ double share_of_even_groups(std::span<const double> advantages, size_t group_siz
 
 }  // namespace
 
-Rollout Rollout::make(const Material& material, Engine& engine, std::vector<int64_t> prompts,
-                      const Occasion& occasion) {
-  const Options& options = material.options;
-  const Dataset& data = material.train_rows;
-  const Speaker& speaker = *material.speaker;
+Rollout Rollout::make(const TrainingData& training_data, Engine& engine, std::vector<int64_t> prompts,
+                      const StepInfo& step_info) {
+  const Options& options = training_data.options;
+  const Dataset& data = training_data.train_rows;
+  const PromptEncoder& prompt_encoder = *training_data.prompt_encoder;
   const int64_t each = *options.num_generations;
   const AnswerRules rules{options.max_completion_length, {.temperature = *options.rollout_temperature}};
-  const RandomKey seed = RandomKey(options.seed).with("rollout").with(occasion.step);
+  const RandomKey seed = RandomKey(options.seed).with("rollout").with(step_info.step);
   const auto request_for = [&](int64_t index) {
     const int64_t row = prompts[index / each];
-    return speaker.request({data[row].tokens.begin(), data[row].tokens.end()}, rules,
+    return prompt_encoder.request({data[row].tokens.begin(), data[row].tokens.end()}, rules,
                            seed.with(row).with(index % each));
   };
   Rollout rollout;
-  log::enter_stage(fmt::format("generating for step {}", occasion.step + 1));
-  rollout.answers = answer_all(engine, engine.limits_for(*material.rollout_load()), std::ssize(prompts) * each,
-                               request_for, occasion);
+  log::enter_stage(fmt::format("generating for step {}", step_info.step + 1));
+  rollout.answers = answer_all(engine, engine.limits_for(*training_data.rollout_load()), std::ssize(prompts) * each,
+                               request_for, step_info);
   if (std::ranges::count(rollout.answers, Finish::not_finite, &WholeAnswer::finish) > 0)
     throw RunError("the model's logits are not finite. The rate may be too high, or the weights damaged");
 
-  log::enter_stage(fmt::format("rewarding step {}", occasion.step + 1));
+  log::enter_stage(fmt::format("rewarding step {}", step_info.step + 1));
   const Judgement judgement =
-      judge(*material.rewards, engine.world.everyone(), speaker.text(), data, prompts, rollout.answers, occasion);
+      judge(*training_data.rewards, engine.world.everyone(), prompt_encoder.text(), data, prompts, rollout.answers, step_info);
   std::vector<std::optional<double>> rewards;
   rewards.reserve(judgement.verdicts.size());
   for (const Json& verdict : judgement.verdicts)
     rewards.push_back(verdict["reward"].is_null() ? std::nullopt : std::optional(verdict["reward"].get<double>()));
   if (std::ranges::none_of(rewards, &std::optional<double>::has_value))
-    log::warn("step {}: no reward applies to any completion", occasion.step + 1);
+    log::warn("step {}: no reward applies to any completion", step_info.step + 1);
   rollout.advantages = advantages_of(rewards, each, options.scale_rewards);
   rollout.figures = judgement.figures;
   rollout.figures["zero_advantage_fraction"] = share_of_even_groups(rollout.advantages, each);
-  rollout.figures.update(length_figures(rollout.answers));
+  rollout.figures.update(length_metrics(rollout.answers));
 
   const std::span<const int32_t> shown = data[prompts[0]].tokens;
   const Question question{data.origin(prompts[0]), {shown.begin(), shown.end()}};
   for (int64_t member = 0; member < each; ++member) {
     Json& line = rollout.examples.emplace_back(rollout.answers[member].to_json(question));
-    line.update({{"prompt", speaker.tokenizer().decode(shown, false)}, {"advantage", rollout.advantages[member]}});
+    line.update({{"prompt", prompt_encoder.tokenizer().decode(shown, false)}, {"advantage", rollout.advantages[member]}});
     line.update(judgement.verdicts[member]);
   }
   rollout.prompts = std::move(prompts);
-  rollout.lay_out(material);
+  rollout.lay_out(training_data);
   return rollout;
 }
 
-void Rollout::lay_out(const Material& material) {
-  const Options& options = material.options;
+void Rollout::lay_out(const TrainingData& training_data) {
+  const Options& options = training_data.options;
   const int64_t each = *options.num_generations;
   rows = Dataset({each, true});
   for (int64_t index = 0; index < std::ssize(answers); ++index) {
-    const auto [prompt, no_labels] = material.train_rows[prompts[index / each]];
+    const auto [prompt, no_labels] = training_data.train_rows[prompts[index / each]];
     std::vector tokens(prompt.begin(), prompt.end());
     std::vector labels(no_labels.begin(), no_labels.end());
     for (auto* ids : {&tokens, &labels})
@@ -106,7 +106,7 @@ Json Rollout::to_json() const {
       {"figures", figures}, {"first_scores", first_scores.to_json()}, {"reference_scores", reference_scores.to_json()}};
 }
 
-Rollout Rollout::from_json(const Material& material, const Json& saved) {
+Rollout Rollout::from_json(const TrainingData& training_data, const Json& saved) {
   Rollout rollout;
   saved.at("prompts").get_to(rollout.prompts);
   for (const Json& completion : saved.at("completions"))
@@ -114,7 +114,7 @@ Rollout Rollout::from_json(const Material& material, const Json& saved) {
                                .finish = completion.at("truncated") ? Finish::length : Finish::stop_token});
   saved.at("advantages").get_to(rollout.advantages);
   rollout.figures = saved.at("figures");
-  rollout.lay_out(material);
+  rollout.lay_out(training_data);
   rollout.first_scores.restore(saved.at("first_scores"));
   rollout.reference_scores.restore(saved.at("reference_scores"));
   return rollout;

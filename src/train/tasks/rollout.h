@@ -9,11 +9,11 @@ namespace braid {
 // The completions of one batch of prompts, and all that its steps need of them. Every rank has all of it.
 struct Rollout {
   // Generates and grades. Each completion is a function of the weights, the seed, the step, its prompt and its number.
-  static Rollout make(const Material& material, Engine& engine, std::vector<int64_t> prompts, const Occasion& occasion);
+  static Rollout make(const TrainingData& training_data, Engine& engine, std::vector<int64_t> prompts, const StepInfo& step_info);
 
   // What a checkpoint keeps between two steps on one rollout.
   Json to_json() const;
-  static Rollout from_json(const Material& material, const Json& saved);
+  static Rollout from_json(const TrainingData& training_data, const Json& saved);
 
   std::vector<int64_t> prompts;  // rows of the training data
   std::vector<WholeAnswer> answers;
@@ -31,7 +31,7 @@ struct Rollout {
   Scores reference_scores;
 
  private:
-  void lay_out(const Material& material);
+  void lay_out(const TrainingData& training_data);
 };
 
 }  // namespace braid

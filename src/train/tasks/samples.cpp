@@ -38,8 +38,8 @@ bool Samples::are_asked_for(const Options& options) {
   return options.eval_limit || !options.eval_generation_config.text.empty() || !options.reward.empty();
 }
 
-Samples::Samples(const Options& options, Speaker speaker, const Dataset& rows, std::set<int32_t> stop_ids)
-    : speaker_(std::move(speaker)), rules_(rules_for_samples(options, speaker_.vocabulary())) {
+Samples::Samples(const Options& options, PromptEncoder prompt_encoder, const Dataset& rows, std::set<int32_t> stop_ids)
+    : prompt_encoder_(std::move(prompt_encoder)), rules_(rules_for_samples(options, prompt_encoder_.vocabulary())) {
   if (!rules_.ignore_eos) stop_ids_ = std::move(stop_ids);
   const bool rewarded = !options.reward.empty();
   const int64_t count = std::min(rows.groups(), options.eval_limit.value_or(rewarded ? rows.groups() : kUsualSamples));
@@ -48,7 +48,7 @@ Samples::Samples(const Options& options, Speaker speaker, const Dataset& rows, s
     // A pair's better side, or the sequence with a chat's last answer.
     const std::vector<int64_t> members = rows.rows_of({&group, 1});
     const int64_t row = rows.grouping().size > 1 ? members.front() : members.back();
-    Question& question = questions_.emplace_back(question_in(rows[row], speaker_.tokenizer()));
+    Question& question = questions_.emplace_back(question_in(rows[row], prompt_encoder_.tokenizer()));
     question.origin = rows.origin(row);
     if (!rewarded) continue;
     question.reference = recognise_prompt(rows.fields(row)).reference;
@@ -65,15 +65,15 @@ GenerationLoad Samples::load() const {
 }
 
 Samples::Answered Samples::answer(Engine& engine, const GeneratorLimits& limits, Rewards* rewards,
-                                  const Occasion& occasion) const {
+                                  const StepInfo& step_info) const {
   const std::vector<WholeAnswer> answers = answer_all(
       engine, limits, std::ssize(questions_),
       [&](int64_t row) {
-        Request request = speaker_.request(questions_[row].prompt, rules_, sampling_key(rules_.seed.value_or(0), row));
+        Request request = prompt_encoder_.request(questions_[row].prompt, rules_, sampling_key(rules_.seed.value_or(0), row));
         request.stop_ids.insert(stop_ids_.begin(), stop_ids_.end());
         return request;
       },
-      occasion);
+      step_info);
   Answered answered;
   double matches = 0;
   for (size_t row = 0; row < answers.size(); ++row) {
@@ -82,7 +82,7 @@ Samples::Answered Samples::answer(Engine& engine, const GeneratorLimits& limits,
       throw RunError("{}: {}", question.origin, kNotFinite);
     const bool is_exact = trim(answers[row].text) == trim(question.reference);
     answered.lines.emplace_back(answers[row].to_json(question))
-        .update({{"prompt", speaker_.tokenizer().decode(question.prompt, false)}, {"exact_match", is_exact}});
+        .update({{"prompt", prompt_encoder_.tokenizer().decode(question.prompt, false)}, {"exact_match", is_exact}});
     matches += is_exact ? 1 : 0;
   }
   answered.figures["exact_match"] = matches / static_cast<double>(answers.size());
@@ -90,7 +90,7 @@ Samples::Answered Samples::answer(Engine& engine, const GeneratorLimits& limits,
   std::vector<int64_t> rows(answers.size());
   std::iota(rows.begin(), rows.end(), 0);
   const Judgement judgement =
-      judge(*rewards, engine.world.everyone(), speaker_.text(), prompts_, rows, answers, occasion);
+      judge(*rewards, engine.world.everyone(), prompt_encoder_.text(), prompts_, rows, answers, step_info);
   for (const int64_t row : rows) answered.lines[row].update(judgement.verdicts[row]);
   answered.figures.update(judgement.figures);
   return answered;

@@ -11,7 +11,7 @@ class Samples {
   static bool are_asked_for(const Options& options);
 
   // With a reward, the rows are prompts that have their fields.
-  Samples(const Options& options, Speaker speaker, const Dataset& rows, std::set<int32_t> stop_ids = {});
+  Samples(const Options& options, PromptEncoder prompt_encoder, const Dataset& rows, std::set<int32_t> stop_ids = {});
 
   GenerationLoad load() const;
   const Dataset& prompts() const { return prompts_; }
@@ -21,10 +21,10 @@ class Samples {
     Json figures;
   };
   // Every rank calls this. `rewards` may be null.
-  Answered answer(Engine& engine, const GeneratorLimits& limits, Rewards* rewards, const Occasion& occasion = {}) const;
+  Answered answer(Engine& engine, const GeneratorLimits& limits, Rewards* rewards, const StepInfo& step_info = {}) const;
 
  private:
-  Speaker speaker_;
+  PromptEncoder prompt_encoder_;
   AnswerRules rules_;
   std::set<int32_t> stop_ids_;
   std::vector<Question> questions_;

@@ -5,25 +5,25 @@
 
 namespace braid {
 
-Lesson Sft::lesson(const Occasion& occasion) {
-  Lesson lesson = lesson_on(material_.train_rows, rows_of(occasion.step));
-  labels_ = lesson.label_tokens;
-  return lesson;
+StepBatch Sft::step_batch(const StepInfo& step_info) {
+  StepBatch step_batch = step_batch_on(training_data_.train_rows, rows_of(step_info.step));
+  labels_ = step_batch.label_tokens;
+  return step_batch;
 }
 
 StepLoss Sft::learn(double loss_scale, const std::function<void(Objective&)>& run) {
   NextTokenLoss objective(labels_, loss_scale);
   run(objective);
   StepLoss loss{sum_over_ranks(engine_.world.everyone(), {objective.loss()})[0]};
-  SourceLosses by_source(material_.train_rows);
+  SourceLosses by_source(training_data_.train_rows);
   for (const auto& [row, sum] : objective.sample_sums()) by_source.add(row, {sum.loss, sum.labels});
   by_source.join(engine_.world.everyone());
   by_source.add_to(loss.figures);
   return loss;
 }
 
-Json Sft::evaluate(const Occasion& occasion) {
-  return braid::evaluate(engine_, material_.eval_rows, occasion.told_to_stop).to_json();
+Json Sft::evaluate(const StepInfo& step_info) {
+  return braid::evaluate(engine_, training_data_.eval_rows, step_info.told_to_stop).to_json();
 }
 
 }  // namespace braid

@@ -9,9 +9,9 @@ class Sft final : public Task {
  public:
   using Task::Task;
 
-  Lesson lesson(const Occasion& occasion) override;
+  StepBatch step_batch(const StepInfo& step_info) override;
   StepLoss learn(double loss_scale, const std::function<void(Objective&)>& run) override;
-  Json evaluate(const Occasion& occasion) override;
+  Json evaluate(const StepInfo& step_info) override;
 
  private:
   int64_t labels_ = 0;

@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "data/packing/order.h"
-#include "inference/generate/speaker.h"
+#include "inference/generate/prompt_encoder.h"
 #include "model/layers/objective.h"
 #include "engine/engine.h"
 #include "train/rewards/rewards.h"
@@ -11,11 +11,11 @@
 namespace braid {
 
 // What a run learns from, read and checked.
-struct Material {
+struct TrainingData {
   Options options;  // resolved
   Dataset train_rows;
   Dataset eval_rows;
-  std::optional<Speaker> speaker;  // if it generates
+  std::optional<PromptEncoder> prompt_encoder;  // if it generates
   std::unique_ptr<Rewards> rewards;
 
   // With no data, a plan takes every row to be of max_length.
@@ -27,7 +27,7 @@ struct Material {
 };
 
 // One step's work.
-struct Lesson {
+struct StepBatch {
   std::vector<Batch> micro_batches;  // this rank's
   int64_t tokens = 0;
   int64_t label_tokens = 0;
@@ -45,28 +45,28 @@ struct StepLoss {
 class Task {
  public:
   // Both must outlive this.
-  Task(const Material& material, Engine& engine);
+  Task(const TrainingData& training_data, Engine& engine);
   virtual ~Task() = default;
 
   // While the engine still has the starting weights. Takes what an earlier start returned, or null.
   virtual Json score_reference(const Json& /*cached*/) { return nullptr; }
 
   // It may throw Interrupted or RewardFailed, and has then changed nothing.
-  virtual Lesson lesson(const Occasion& occasion) = 0;
+  virtual StepBatch step_batch(const StepInfo& step_info) = 0;
   // Of the latest lesson. `run` takes its micro-batches through the model. It may be tried again.
   virtual StepLoss learn(double loss_scale, const std::function<void(Objective&)>& run) = 0;
   // The figures that need no generation.
-  virtual Json evaluate(const Occasion& /*occasion*/) { return Json::object(); }
+  virtual Json evaluate(const StepInfo& /*occasion*/) { return Json::object(); }
 
   // What the next step needs of earlier ones, beside the weights. Null as a rule.
   virtual Json unfinished_work(int64_t /*steps_done*/) const { return nullptr; }
   virtual void resume(const Json& /*unfinished*/) {}
 
  protected:
-  std::vector<int64_t> rows_of(int64_t batch) { return material_.train_rows.rows_of(order_.rows_of(batch)); }
-  Lesson lesson_on(const Dataset& dataset, const std::vector<int64_t>& rows) const;
+  std::vector<int64_t> rows_of(int64_t batch) { return training_data_.train_rows.rows_of(order_.rows_of(batch)); }
+  StepBatch step_batch_on(const Dataset& dataset, const std::vector<int64_t>& rows) const;
 
-  const Material& material_;
+  const TrainingData& training_data_;
   const Options& options_;
   Engine& engine_;
 
@@ -74,6 +74,6 @@ class Task {
   Order order_;
 };
 
-std::unique_ptr<Task> make_task(const Material& material, Engine& engine);
+std::unique_ptr<Task> make_task(const TrainingData& training_data, Engine& engine);
 
 }  // namespace braid

@@ -58,7 +58,7 @@ Tensor waves(int rank) {
 
 TEST(Quantized, AllGatherGivesEveryRankTheSameRoundedValues) {
   run_ranks_in_process(3, [](World& world) {
-    const ops::BlockCodec codec(ops::Context(at::kCPU, ops::Kernels::fastest), 8);
+    const ops::BlockCodec codec(ops::Context(at::kCPU, ops::KernelChoice::fastest), 8);
     const Tensor whole = at::empty({3 * kPart});
     quantized_all_gather(world.everyone(), codec, world.everyone().own_part(waves(0)), whole, at::empty({110}));
     const auto error = (whole - waves(0)).abs().max().item<double>();
@@ -72,7 +72,7 @@ TEST(Quantized, AllGatherGivesEveryRankTheSameRoundedValues) {
 TEST(Quantized, ErrorFeedbackKeepsTheErrorOfManySumsToThatOfOne) {
   run_ranks_in_process(3, [](World& world) {
     Comm& comm = world.everyone();
-    const ops::BlockCodec codec(ops::Context(at::kCPU, ops::Kernels::fastest), 4);
+    const ops::BlockCodec codec(ops::Context(at::kCPU, ops::KernelChoice::fastest), 4);
     const Tensor residuals = at::zeros({2, ops::BlockCodec::residual_bytes(kPart)}, at::kByte);
     const Tensor error = at::zeros({kPart});
     for (int step = 0; step < 50; ++step) {

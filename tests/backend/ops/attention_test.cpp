@@ -1,5 +1,5 @@
-#include "backend/ops/attention_forms.h"
-#include "tests/backend/ops/both_forms.h"
+#include "backend/ops/attention_kernels.h"
+#include "tests/backend/ops/both_kernels.h"
 
 namespace braid::ops {
 namespace {
@@ -13,20 +13,20 @@ struct AttentionCase {
 
 // Each form alone, since the first that suits a call would hide the others.
 std::vector<Subject> attention_subjects() {
-  const std::pair<const char*, const AttentionForm * Forms::*> members[] = {
-      {" cpu", &Forms::cpu_attention},
-      {" cudnn", &Forms::cudnn_attention},
-      {" flash", &Forms::flash_attention},
-      {" efficient", &Forms::efficient_attention}};
+  const std::pair<const char*, const AttentionKernel * KernelSet::*> members[] = {
+      {" cpu", &KernelSet::cpu_attention},
+      {" cudnn", &KernelSet::cudnn_attention},
+      {" flash", &KernelSet::flash_attention},
+      {" efficient", &KernelSet::efficient_attention}};
   std::vector<Subject> all;
   for (const Subject& subject : subjects()) {
     for (const auto& [name, member] : members) {
-      if (subject.forms(DType::f16).*member == nullptr) continue;
+      if (subject.kernel_set(DType::f16).*member == nullptr) continue;
       all.push_back(subject);
       all.back().name += name;
-      all.back().forms = [=, forms = subject.forms](DType precision) {
-        Forms alone;
-        alone.*member = forms(precision).*member;
+      all.back().kernel_set = [=, kernel_set = subject.kernel_set](DType precision) {
+        KernelSet alone;
+        alone.*member = kernel_set(precision).*member;
         return alone;
       };
     }
@@ -89,12 +89,12 @@ TEST_P(FusedAttention, QueriesAfterCachedKeys) {
 
 // cuDNN is asked for its workspace with them.
 TEST(AttentionForms, CanDescribeADryRunsTensors) {
-  Context dry = Context(c10::kCPU, Kernels::portable, DType::bf16).dry_twin();
+  Context dry = Context(c10::kCPU, KernelChoice::portable, DType::bf16).dry_twin();
   const Tensor fused = dry.activations({300, 4, 64});
   const Qkv qkv{fused.narrow(1, 0, 2), fused.narrow(1, 2, 1), fused.narrow(1, 3, 1)};
   const kernels::AttentionProblem problem = problem_of(qkv, {}, empty_attended(dry, qkv));
   EXPECT_EQ(problem.v.stride, 256);
-  EXPECT_EQ(problem.log_sums.stride, 2);
+  EXPECT_EQ(problem.log_sum_exps.stride, 2);
 }
 
 // Else the tests above would hold the portable form up to itself.
@@ -103,7 +103,7 @@ TEST(AttentionForms, EachSuitsARealModelsRows) {
   for (const Subject& subject : attention_subjects()) {
     const Context context = subject.context(DType::f16);
     const Tensor heads = at::randn({300, 3, 64}).to(at::kHalf);
-    EXPECT_NE(&attention_form(context.forms(), {heads, heads, heads}, {spans}), &kPortableAttention) << subject.name;
+    EXPECT_NE(&attention_kernel(context.kernel_set(), {heads, heads, heads}, {spans}), &kPortableAttention) << subject.name;
   }
 }
 

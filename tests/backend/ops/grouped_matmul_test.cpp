@@ -4,13 +4,13 @@
 #include <ATen/ops/randint.h>
 
 #include "backend/ops/permute.h"
-#include "tests/backend/ops/both_forms.h"
+#include "tests/backend/ops/both_kernels.h"
 
 namespace braid::ops {
 namespace {
 
 TEST(Permute, GroupsChoicesInTheOrderOfTheirTokensAndFillsTheGroupsUp) {
-  Context context(at::kCPU, Kernels::portable);
+  Context context(at::kCPU, KernelChoice::portable);
   // Group 1 gets none, and 3 is no choice.
   const Tensor choices = context.upload(std::vector<int64_t>{2, 0, 3, 2, 2, 3}).view({3, 2});
   const Permutation order = permute(context, choices, 3, 4, 2);
@@ -33,7 +33,7 @@ void expect_a_product_for_each_token(Context& context, int64_t granule) {
   const RowGroups groups{order.ends, {context, order.ends}};
   const Tensor x = strided(context, kTokens, 40);
   const Tensor gradient = strided(context, kTokens, kOutputs);
-  const WeightMatrix stacked{strided(context, kExperts * kOutputs, 40), Coding::none, kExperts * kOutputs, 40};
+  const WeightMatrix stacked{strided(context, kExperts * kOutputs, 40), QuantType::none, kExperts * kOutputs, 40};
   const Tensor x_rows = sum_picked_rows(context, x, order.token_of_row);
   const Tensor gradient_rows = sum_picked_rows(context, gradient, order.token_of_row);
 
@@ -71,9 +71,9 @@ TEST(GroupedMatmul, GivesEachTokenItsExpertsProduct) {
 // A GPU's form, through LibTorch's own stand-in for a CPU.
 TEST(GroupedMatmul, InOneLaunch) {
   current_spacing = Spacing::dense;
-  Forms forms;
-  forms.grouped_gemm = true;
-  Context context(at::kCPU, forms, DType::bf16);
+  KernelSet kernel_set;
+  kernel_set.grouped_gemm = true;
+  Context context(at::kCPU, kernel_set, DType::bf16);
   expect_a_product_for_each_token(context, 1);
 }
 

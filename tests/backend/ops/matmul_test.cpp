@@ -3,7 +3,7 @@
 #include <ATen/ops/full.h>
 
 #include "backend/ops/swiglu.h"
-#include "tests/backend/ops/both_forms.h"
+#include "tests/backend/ops/both_kernels.h"
 
 namespace braid::ops {
 namespace {

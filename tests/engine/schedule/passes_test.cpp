@@ -13,7 +13,7 @@ using enum Resource::Kind;
 using enum Instruction::Op;
 
 TEST(TrainProgram, HoldsOneMicroBatchAtATime) {
-  EXPECT_EQ(most_alive(train_program(tied_model(true), {}, 0, 3), stash), 4);
+  EXPECT_EQ(most_alive(train_program(tied_model(true), {}, 0, 3), saved), 4);
 }
 
 TEST(TrainProgram, StopsBackwardAtTheLowestTrainedUnit) {
@@ -76,9 +76,9 @@ TEST(TrainProgram, RecomputesTheFirstBlocksOfEachStage) {
 TEST(Offload, StashesLeaveWhileTheNextUnitRunsAndReturnOneAhead) {
   Program program = train_program(deep_model(20), {.activations = Tier::disk}, 0, 3);
   // The embedding's and the head's are small.
-  EXPECT_EQ(most_alive(program, stash), 3);
+  EXPECT_EQ(most_alive(program, saved), 3);
   EXPECT_EQ(most_alive(program, restored), 2);
-  EXPECT_EQ(most_alive(program, parking), 19);
+  EXPECT_EQ(most_alive(program, activation_offload), 19);
   EXPECT_EQ(first(program, evict, 20), program.end());
   EXPECT_LT(first(program, fetch, 5), first(program, backward, 6));
   EXPECT_GT(first(program, fetch, 5), first(program, backward, 7));
@@ -98,7 +98,7 @@ TEST(Pipeline, AStageHoldsOneMicroBatchForItselfAndEachLaterStage) {
   const Strategy strategy = pipelined({.ranks = 4, .stages = 4}, model, 1);
   for (int stage = 0; stage < 4; ++stage) {
     const Program program = train_program(model, strategy, stage, 20);
-    EXPECT_EQ(most_alive(program, stash), 2 * (4 - stage));
+    EXPECT_EQ(most_alive(program, saved), 2 * (4 - stage));
     EXPECT_LE(most_alive(program, activation) + most_alive(program, activation_gradient), 8);
     EXPECT_EQ(targets_of(program, all_reduce), stage % 3 == 0 ? std::vector{0} : std::vector<int>());
   }
@@ -114,7 +114,7 @@ TEST(Pipeline, MoreMicroBatchesHoldNoMore) {
     for (int group = 0; group < (choice / 9 % 2 == 0 ? 0 : 7); ++group) model.groups[group].trainable = false;
     const auto build = choice < 18 ? train_program : forward_program;
     for (int stage = 0; stage + (choice < 18 ? 0 : 1) < stages; ++stage) {
-      for (const Resource::Kind kind : {stash, activation, activation_gradient}) {
+      for (const Resource::Kind kind : {saved, activation, activation_gradient}) {
         EXPECT_LE(most_alive(build(model, strategy, stage, 41), kind),
                   most_alive(build(model, strategy, stage, 4 * stages), kind))
             << choice << " " << stage << " " << kind;
@@ -131,12 +131,12 @@ TEST(Pipeline, MoreMicroBatchesParkNoMore) {
     strategy.recompute = true;
     strategy.recompute_blocks = choice < 9 ? 2 : 6;
     strategy.activations = Tier::disk;
-    const auto parked = [&](int stage, int micro_batches) {
-      Footprints sizes{.kept = {{.parked_bytes = 10}}, .recomputed = {{.parked_bytes = 1}}};
+    const auto offloaded_activations = [&](int stage, int micro_batches) {
+      Footprints sizes{.kept = {{.offloaded_activation_bytes = 10}}, .recomputed = {{.offloaded_activation_bytes = 1}}};
       return simulate(train_program(model, strategy, stage, micro_batches), model, strategy, sizes, sizes, {})
-          .parked_bytes;
+          .offloaded_activation_bytes;
     };
-    for (int stage = 0; stage < stages; ++stage) EXPECT_LE(parked(stage, 41), parked(stage, 4 * stages)) << choice;
+    for (int stage = 0; stage < stages; ++stage) EXPECT_LE(offloaded_activations(stage, 41), offloaded_activations(stage, 4 * stages)) << choice;
   }
 }
 

@@ -28,13 +28,13 @@ struct Planned {
     Program damaged = *programs[odd_rank];
     if (plant) plant(damaged);
     programs[odd_rank] = &damaged;
-    return find_fault(programs, model, strategy.mesh, lanes).value_or("");
+    return find_fault(programs, model, strategy.mesh, streams).value_or("");
   }
 
   ModelSpec model;
   Strategy strategy;
   std::vector<Program> of_stages;
-  Lanes lanes = Lanes::overlapping;
+  Streams streams = Streams::overlapping;
 };
 
 TEST(Verifier, PassesDrawnLayouts) {
@@ -59,8 +59,8 @@ TEST(Verifier, PassesDrawnLayouts) {
       *tier = below(3) == 0 ? Tier::disk : Tier::device;
     for (const auto build : {train_program, forward_program}) {
       Planned planned(model, strategy, 1 + below(3 * stages), build);
-      for (const Lanes lanes : {Lanes::overlapping, Lanes::one_at_a_time}) {
-        planned.lanes = lanes;
+      for (const Streams streams : {Streams::overlapping, Streams::one_at_a_time}) {
+        planned.streams = streams;
         EXPECT_EQ(planned.fault(), "") << seed;
       }
     }
@@ -75,7 +75,7 @@ TEST(Verifier, FindsADeadlockThatOnlyOverlapHides) {
     std::rotate(first(program, backward, 2), sum, sum + 1);
   };
   EXPECT_EQ(planned.fault(1, sum_tied_matrix_early), "");
-  planned.lanes = Lanes::one_at_a_time;
+  planned.streams = Streams::one_at_a_time;
   EXPECT_TRUE(planned.fault(1, sum_tied_matrix_early).starts_with("deadlock"));
 }
 

@@ -18,7 +18,7 @@ struct Kernel {
 };
 
 // By the address of the host's stub, which is also a kernel's handle.
-using Kernels = std::unordered_map<const void*, Kernel>;
+using KernelChoice = std::unordered_map<const void*, Kernel>;
 
 struct Launch {
   dim3 grid;
@@ -32,7 +32,7 @@ thread_local std::vector<Launch> configured;
 
 cudaError_t launch_kernel(const void* handle, const Launch& launch) {
   const auto lock = lock_card();
-  const Kernel& kernel = the<Kernels>()[handle];
+  const Kernel& kernel = the<KernelChoice>()[handle];
   const auto& [grid, block, shared_bytes, stream] = launch;
   const int64_t threads = int64_t{block.x} * block.y * block.z;
   const bool grid_fits =
@@ -60,7 +60,7 @@ void __cudaRegisterVar() {}
 
 void __cudaRegisterFunction(void** /*binary*/, const char* stub, char* /*function*/, const char* name) {
   const auto lock = lock_card();
-  the<Kernels>()[stub].name = name;
+  the<KernelChoice>()[stub].name = name;
 }
 
 unsigned __cudaPushCallConfiguration(dim3 grid, dim3 block, size_t shared_bytes, cudaStream_t stream) {
@@ -94,7 +94,7 @@ cudaError_t cudaFuncSetAttribute(const void* stub, cudaFuncAttribute attribute, 
   const auto lock = lock_card();
   if (attribute != cudaFuncAttributeMaxDynamicSharedMemorySize) return cudaSuccess;
   if (value > 227 << 10) return fault(cudaErrorInvalidValue, "a kernel asked for more shared memory than there is");
-  the<Kernels>()[stub].most_shared_bytes = value;
+  the<KernelChoice>()[stub].most_shared_bytes = value;
   return cudaSuccess;
 }
 

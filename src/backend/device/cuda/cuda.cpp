@@ -67,16 +67,16 @@ void unpin(void* memory) {
   C10_CUDA_CHECK_WARN(cudaHostUnregister(memory));
 }
 
-Forms forms(c10::Device device, DType precision, bool fp8) {
+KernelSet kernel_set(c10::Device device, DType precision, bool fp8) {
   // Left alone, cuBLAS may add the parts of a long sum in 16 bits.
   at::globalContext().setAllowBF16ReductionCuBLAS(false);
   at::globalContext().setAllowFP16ReductionCuBLAS(false);
 
   const auto stream = [] { return c10::cuda::getCurrentCUDAStream().stream(); };
-  Forms forms = nvidia_forms(kernels::cuda::table(stream), capability(device), precision, fp8);
-  forms.record = record_graph;
-  if (!kHasCudnn) forms.cudnn_attention = nullptr;
-  return forms;
+  KernelSet kernel_set = nvidia_kernels(kernels::cuda::table(stream), capability(device), precision, fp8);
+  kernel_set.record = record_graph;
+  if (!kHasCudnn) kernel_set.cudnn_attention = nullptr;
+  return kernel_set;
 }
 
 }  // namespace braid::ops::cuda

@@ -30,7 +30,7 @@ int capability(c10::Device device);
 void pin(void* memory, int64_t bytes);
 void unpin(void* memory);
 
-Forms forms(c10::Device device, DType precision, bool fp8);
+KernelSet kernel_set(c10::Device device, DType precision, bool fp8);
 
 // These two exist only where kHasCudnn. Each takes attention's forward, or with gradients, its backward.
 using Gradients = std::optional<kernels::AttentionGradients>;

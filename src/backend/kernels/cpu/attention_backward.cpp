@@ -14,11 +14,11 @@ HWY_BEFORE_NAMESPACE();
 namespace braid::kernels::cpu::HWY_NAMESPACE {
 
 // Scores become weights, and the weights' gradients become the scores'.
-HWY_INLINE void softmax_backward(float* scores, float* gradients, int64_t keys, int64_t width, const float* log_sums,
+HWY_INLINE void softmax_backward(float* scores, float* gradients, int64_t keys, int64_t width, const float* log_sum_exps,
                                  const float* means) {
   constexpr Whole lanes;
   for (int64_t column = 0; column < width; column += kLanes) {
-    const Vec log_sum = lanes.load(log_sums + column);
+    const Vec log_sum = lanes.load(log_sum_exps + column);
     const Vec mean = lanes.load(means + column);
     for (int64_t at = column; at < keys * kStride; at += kStride) {
       const Vec weight = exp_of_negative(lanes.load(scores + at) - log_sum);
@@ -40,10 +40,10 @@ void backward_block(const AttentionProblem& problem, const AttentionGradients& g
   transpose(load_columns(block, problem.q, score_scale(size), scratch.queries), scratch.queries_t, kStride);
   transpose(load_columns(block, gradients.out, 1, scratch.out_gradients), scratch.out_gradients_t, kStride);
   load_columns(block, problem.out, 1, scratch.staged);
-  float log_sums[kColumns] = {};
+  float log_sum_exps[kColumns] = {};
   float means[kColumns] = {};
   for (int64_t column = 0; column < block.columns; ++column) {
-    log_sums[column] = problem.log_sums.row(block.token[column])[block.head[column]];
+    log_sum_exps[column] = problem.log_sum_exps.row(block.token[column])[block.head[column]];
     means[column] = dot(scratch.staged + column * padded, scratch.out_gradients + column * padded, size);
   }
   const Matrix query_gradients{scratch.results_t, size, width, kStride};
@@ -56,7 +56,7 @@ void backward_block(const AttentionProblem& problem, const AttentionGradients& g
     multiply({scratch.keys, size, 1}, {scratch.queries_t, size, width, kStride}, scores, false);
     multiply({scratch.values, size, 1}, {scratch.out_gradients_t, size, width, kStride}, score_gradients, false);
     hide_unseen(block, key, keys, width, scores.data);
-    softmax_backward(scores.data, score_gradients.data, keys, width, log_sums, means);
+    softmax_backward(scores.data, score_gradients.data, keys, width, log_sum_exps, means);
     multiply({scores.data, kStride, 1}, {scratch.out_gradients, block.columns, padded, padded},
              {value_sums + key * padded, keys, padded, padded}, true);
     multiply({score_gradients.data, kStride, 1}, {scratch.queries, block.columns, padded, padded},

@@ -15,11 +15,11 @@ HWY_BEFORE_NAMESPACE();
 namespace braid::kernels::cpu::HWY_NAMESPACE {
 
 // Turns a block of scores into weights relative to each column's peak so far, and rescales what earlier blocks summed.
-HWY_INLINE void advance_softmax(float* scores, int64_t keys, int64_t width, float* peaks, float* sums, float* outputs,
+HWY_INLINE void advance_softmax(float* scores, int64_t keys, int64_t width, float* absmax, float* sums, float* outputs,
                                 int64_t size) {
   constexpr Whole lanes;
   for (int64_t column = 0; column < width; column += kLanes) {
-    const Vec old_peak = lanes.load(peaks + column);
+    const Vec old_peak = lanes.load(absmax + column);
     Vec peak = old_peak;
     for (int64_t key = 0; key < keys; ++key) peak = hn::Max(peak, lanes.load(scores + key * kStride + column));
     const Vec fade = exp_of_negative(old_peak - peak);
@@ -30,7 +30,7 @@ HWY_INLINE void advance_softmax(float* scores, int64_t keys, int64_t width, floa
       lanes.store(weight, score);
       sum = sum + weight;
     }
-    lanes.store(peak, peaks + column);
+    lanes.store(peak, absmax + column);
     lanes.store(hn::MulAdd(lanes.load(sums + column), fade, sum), sums + column);
     for (int64_t i = 0; i < size; ++i) {
       float* output = outputs + i * kStride + column;
@@ -47,8 +47,8 @@ void attend_block(const AttentionProblem& problem, const AttentionSpan& span, in
   const int64_t width = round_up(block.columns, kLanes);
   float* outputs = scratch.results_t;
   // Finite, so that a column whose window misses a whole block of keys never computes inf - inf.
-  float peaks[kColumns];
-  std::fill_n(peaks, kColumns, -1e30F);
+  float absmax[kColumns];
+  std::fill_n(absmax, kColumns, -1e30F);
   float sums[kColumns] = {};
   std::fill_n(outputs, size * kStride, 0.F);
   transpose(load_columns(block, problem.q, score_scale(size), scratch.queries), scratch.queries_t, kStride);
@@ -59,14 +59,14 @@ void attend_block(const AttentionProblem& problem, const AttentionSpan& span, in
     multiply({scratch.keys, size, 1}, {scratch.queries_t, size, width, kStride}, {scratch.scores, keys, width, kStride},
              false);
     hide_unseen(block, key, keys, width, scratch.scores);
-    advance_softmax(scratch.scores, keys, width, peaks, sums, outputs, size);
+    advance_softmax(scratch.scores, keys, width, absmax, sums, outputs, size);
     multiply({scratch.values, 1, size}, {scratch.scores, keys, width, kStride}, {outputs, size, width, kStride}, true);
   }
 
   float scales[kColumns];
   for (int64_t column = 0; column < block.columns; ++column) {
     scales[column] = 1 / sums[column];
-    problem.log_sums.row(block.token[column])[block.head[column]] = peaks[column] + std::log(sums[column]);
+    problem.log_sum_exps.row(block.token[column])[block.head[column]] = absmax[column] + std::log(sums[column]);
   }
   store_columns(block, outputs, scales, scratch.staged, problem.out);
 }

@@ -13,7 +13,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace braid::kernels::cpu::HWY_NAMESPACE {
 
-constexpr int64_t kVectors = kCodedBlock / kLanes;
+constexpr int64_t kVectors = kQuantBlock / kLanes;
 
 // One block in registers, or as near as they fit.
 struct Block {
@@ -48,9 +48,9 @@ struct Block {
     }
   }
 
-  template <Coding kCoding>
+  template <QuantType kQuantType>
   HWY_INLINE void load_weights(const uint8_t* record) {
-    for (int64_t i = 0; i < kVectors; ++i) values[i] = decoded_weights<kCoding>(record, i);
+    for (int64_t i = 0; i < kVectors; ++i) values[i] = decoded_weights<kQuantType>(record, i);
   }
 
   // Leaves what the codes miss.
@@ -84,7 +84,7 @@ void encode_range(Rows values, int bits, uint8_t* records, uint8_t* residuals, i
     for (int64_t index = begin; index < end; ++index) {
       uint8_t* residual = residuals == nullptr ? nullptr : residuals + index * record_bytes(kResidualBits);
       Block block{};
-      block.load(values.row<T>(0) + index * kCodedBlock);
+      block.load(values.row<T>(0) + index * kQuantBlock);
       if (residual != nullptr) block.add_decoded(residual, kResidualBits);
       block.encode(records + index * record_bytes(bits), bits);
       if (residual != nullptr) block.encode(residual, kResidualBits);
@@ -95,7 +95,7 @@ void encode_range(Rows values, int bits, uint8_t* records, uint8_t* residuals, i
 void decode_range(const uint8_t* records, int bits, Rows values, bool accumulate, int64_t begin, int64_t end) {
   with_type(values.dtype, [&]<typename T>(T) HWY_ATTR {
     for (int64_t index = begin; index < end; ++index) {
-      T* target = values.row<T>(0) + index * kCodedBlock;
+      T* target = values.row<T>(0) + index * kQuantBlock;
       Block block{};
       accumulate ? block.load(target) : block.clear();
       block.add_decoded(records + index * record_bytes(bits), bits);
@@ -104,13 +104,13 @@ void decode_range(const uint8_t* records, int bits, Rows values, bool accumulate
   });
 }
 
-void decode_weight_range(const uint8_t* records, Coding coding, Rows values, int64_t begin, int64_t end) {
+void decode_weight_range(const uint8_t* records, QuantType quant_type, Rows values, int64_t begin, int64_t end) {
   with_type(values.dtype, [&]<typename T>(T) HWY_ATTR {
-    with_coding(coding, [&]<Coding kCoding>() HWY_ATTR {
+    with_quant_type(quant_type, [&]<QuantType kQuantType>() HWY_ATTR {
       for (int64_t index = begin; index < end; ++index) {
         Block block{};
-        block.load_weights<kCoding>(records + index * record_bytes(kCoding));
-        block.store(values.row<T>(0) + index * kCodedBlock);
+        block.load_weights<kQuantType>(records + index * record_bytes(kQuantType));
+        block.store(values.row<T>(0) + index * kQuantBlock);
       }
     });
   });
@@ -127,20 +127,20 @@ HWY_EXPORT(decode_range);
 HWY_EXPORT(decode_weight_range);
 
 void encode_blocks(Rows values, int bits, uint8_t* records, uint8_t* residuals) {
-  parallel_ranges(values.columns / kCodedBlock, [&](int, int64_t begin, int64_t end) {
+  parallel_ranges(values.columns / kQuantBlock, [&](int, int64_t begin, int64_t end) {
     HWY_DYNAMIC_DISPATCH(encode_range)(values, bits, records, residuals, begin, end);
   });
 }
 
 void decode_blocks(const uint8_t* records, int bits, Rows values, bool accumulate) {
-  parallel_ranges(values.columns / kCodedBlock, [&](int, int64_t begin, int64_t end) {
+  parallel_ranges(values.columns / kQuantBlock, [&](int, int64_t begin, int64_t end) {
     HWY_DYNAMIC_DISPATCH(decode_range)(records, bits, values, accumulate, begin, end);
   });
 }
 
-void decode_weights(const uint8_t* records, Coding coding, Rows values) {
-  parallel_ranges(values.columns / kCodedBlock, [&](int, int64_t begin, int64_t end) {
-    HWY_DYNAMIC_DISPATCH(decode_weight_range)(records, coding, values, begin, end);
+void decode_weights(const uint8_t* records, QuantType quant_type, Rows values) {
+  parallel_ranges(values.columns / kQuantBlock, [&](int, int64_t begin, int64_t end) {
+    HWY_DYNAMIC_DISPATCH(decode_weight_range)(records, quant_type, values, begin, end);
   });
 }
 

@@ -16,10 +16,10 @@ void with_type(DType type, const Body& body) {
 
 // Calls body<coding>(), for any but none.
 template <typename Body>
-void with_coding(Coding coding, const Body& body) {
-  if (coding == Coding::nf4) return body.template operator()<Coding::nf4>();
-  if (coding == Coding::int8) return body.template operator()<Coding::int8>();
-  return body.template operator()<Coding::fp8>();
+void with_quant_type(QuantType quant_type, const Body& body) {
+  if (quant_type == QuantType::nf4) return body.template operator()<QuantType::nf4>();
+  if (quant_type == QuantType::int8) return body.template operator()<QuantType::int8>();
+  return body.template operator()<QuantType::fp8>();
 }
 
 }  // namespace braid::kernels::cpu

@@ -45,13 +45,13 @@ struct PlainReader : InOrder {
   }
 };
 
-template <Coding kCoding>
-struct CodedReader : InOrder {
-  static constexpr int kVectors = kCodedBlock / kLanes;
-  static constexpr int64_t kValues = kCodedBlock;
-  static constexpr int64_t kStepBytes = record_bytes(kCoding);
+template <QuantType kQuantType>
+struct QuantizedReader : InOrder {
+  static constexpr int kVectors = kQuantBlock / kLanes;
+  static constexpr int64_t kValues = kQuantBlock;
+  static constexpr int64_t kStepBytes = record_bytes(kQuantType);
 
-  static HWY_INLINE Vec read(const uint8_t* step, int vector) { return decoded_weights<kCoding>(step, vector); }
+  static HWY_INLINE Vec read(const uint8_t* step, int vector) { return decoded_weights<kQuantType>(step, vector); }
 };
 
 // A word holds two bf16 values, and a shift or a mask makes a float of either, with no shuffle.
@@ -221,9 +221,9 @@ void pack_and_multiply(Rows x, float* packed, const PackedProduct& product) {
 void few_rows(Rows x, StoredMatrix weights, Rows out, bool accumulate, float* workspace) {
   const PackedProduct product{workspace, x.columns, static_cast<const uint8_t*>(weights.data), out, accumulate};
   with_type(x.dtype, [&]<typename T>(T) HWY_ATTR {
-    if (weights.coding != Coding::none) {
-      return with_coding(weights.coding, [&]<Coding kCoding>() HWY_ATTR {
-        pack_and_multiply<CodedReader<kCoding>, T>(x, workspace, product);
+    if (weights.quant_type != QuantType::none) {
+      return with_quant_type(weights.quant_type, [&]<QuantType kQuantType>() HWY_ATTR {
+        pack_and_multiply<QuantizedReader<kQuantType>, T>(x, workspace, product);
       });
     }
     if (weights.dtype == DType::f32) return pack_and_multiply<PlainReader<float>, T>(x, workspace, product);

@@ -63,15 +63,15 @@ namespace braid::kernels::cpu {
 HWY_EXPORT(score_row);
 HWY_EXPORT(score_row_backward);
 
-void log_probs(Rows logits, const int64_t* targets, float* log_sums, float* out) {
+void log_probs(Rows logits, const int64_t* targets, float* log_sum_exps, float* out) {
   parallel_tasks(logits.rows, [&](int, int64_t row) {
-    HWY_DYNAMIC_DISPATCH(score_row)(logits, row, targets[row], log_sums[row], out[row]);
+    HWY_DYNAMIC_DISPATCH(score_row)(logits, row, targets[row], log_sum_exps[row], out[row]);
   });
 }
 
-void log_probs_backward(Rows logits, const int64_t* targets, const float* log_sums, const float* coefficients) {
+void log_probs_backward(Rows logits, const int64_t* targets, const float* log_sum_exps, const float* coefficients) {
   parallel_tasks(logits.rows, [&](int, int64_t row) {
-    HWY_DYNAMIC_DISPATCH(score_row_backward)(logits, row, targets[row], log_sums[row], coefficients[row]);
+    HWY_DYNAMIC_DISPATCH(score_row_backward)(logits, row, targets[row], log_sum_exps[row], coefficients[row]);
   });
 }
 

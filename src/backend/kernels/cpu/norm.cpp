@@ -46,11 +46,11 @@ HWY_INLINE void normalise_backward(T* gradient, const T* x, int64_t size, NormWe
 
 // `direction` is 1, or -1 to rotate back.
 template <typename T>
-HWY_INLINE void rotate(const T* x, int64_t size, const float* angles, float direction, T* out) {
+HWY_INLINE void rotate(const T* x, int64_t size, const float* cos_sin, float direction, T* out) {
   const int64_t half = size / 2;
   for_lanes(half, [&](int64_t i, auto lanes) HWY_ATTR {
-    const Two turned = rotated({lanes.load(x + i), lanes.load(x + half + i)}, lanes.load(angles + i),
-                               lanes.load(angles + half + i) * splat(direction));
+    const Two turned = rotated({lanes.load(x + i), lanes.load(x + half + i)}, lanes.load(cos_sin + i),
+                               lanes.load(cos_sin + half + i) * splat(direction));
     lanes.store(turned.first, out + i);
     lanes.store(turned.second, out + half + i);
   });
@@ -81,7 +81,7 @@ void norm_backward_rows(Rows gradient, Rows x, NormWeight weight, Rows residual,
   });
 }
 
-void rope_rows(Heads x, NormWeight weight, Matrix angles, Heads out, int64_t begin, int64_t end) {
+void rope_rows(Heads x, NormWeight weight, Matrix cos_sin, Heads out, int64_t begin, int64_t end) {
   with_type(x.dtype, [&]<typename T>(T) HWY_ATTR {
     for (int64_t token = begin; token < end; ++token) {
       for (int64_t head = 0; head < x.heads; ++head) {
@@ -91,19 +91,19 @@ void rope_rows(Heads x, NormWeight weight, Matrix angles, Heads out, int64_t beg
           normalise(input, x.size, weight, output);
           input = output;
         }
-        rotate(input, x.size, angles.row(token), 1, output);
+        rotate(input, x.size, cos_sin.row(token), 1, output);
       }
     }
   });
 }
 
-void rope_backward_rows(Heads gradient, Heads x, NormWeight weight, Matrix angles, float* partial, int64_t begin,
+void rope_backward_rows(Heads gradient, Heads x, NormWeight weight, Matrix cos_sin, float* partial, int64_t begin,
                         int64_t end) {
   with_type(gradient.dtype, [&]<typename T>(T) HWY_ATTR {
     for (int64_t token = begin; token < end; ++token) {
       for (int64_t head = 0; head < gradient.heads; ++head) {
         T* values = gradient.at<T>(token, head);
-        rotate(values, gradient.size, angles.row(token), -1, values);
+        rotate(values, gradient.size, cos_sin.row(token), -1, values);
         if (!weight.values) continue;
         normalise_backward<T>(values, x.at<T>(token, head), x.size, weight, nullptr, partial);
       }
@@ -135,16 +135,16 @@ void rms_norm_backward(Rows gradient, Rows x, NormWeight weight, Rows residual, 
   });
 }
 
-void rope(Heads x, NormWeight weight, Matrix angles, Heads out) {
+void rope(Heads x, NormWeight weight, Matrix cos_sin, Heads out) {
   parallel_ranges(x.tokens, [&](int, int64_t begin, int64_t end) {
-    HWY_DYNAMIC_DISPATCH(rope_rows)(x, weight, angles, out, begin, end);
+    HWY_DYNAMIC_DISPATCH(rope_rows)(x, weight, cos_sin, out, begin, end);
   });
 }
 
-void rope_backward(Heads gradient, Heads x, NormWeight weight, Matrix angles, Matrix partials) {
+void rope_backward(Heads gradient, Heads x, NormWeight weight, Matrix cos_sin, Matrix partials) {
   parallel_ranges(gradient.tokens, [&](int part, int64_t begin, int64_t end) {
     float* partial = partials ? partials.row(part) : nullptr;
-    HWY_DYNAMIC_DISPATCH(rope_backward_rows)(gradient, x, weight, angles, partial, begin, end);
+    HWY_DYNAMIC_DISPATCH(rope_backward_rows)(gradient, x, weight, cos_sin, partial, begin, end);
   });
 }
 

@@ -70,28 +70,28 @@ HWY_INLINE void store_codes(Vec codes, const Moment& moment, int64_t index) {
 }
 
 template <typename T>
-HWY_INLINE void update_coded_block(AdamWStep step, const T* gradients, AdamWState state, int64_t block) {
-  float& first_peak = state.first.peaks[block];
-  float& second_peak = state.second.peaks[block];
+HWY_INLINE void update_quantized_block(AdamWStep step, const T* gradients, AdamWState state, int64_t block) {
+  float& first_peak = state.first.absmax[block];
+  float& second_peak = state.second.absmax[block];
   // Apart, since GCC cannot make an implicit constructor for a target of Arm's.
-  Vec firsts[kCodedBlock / kLanes];
-  Vec seconds[kCodedBlock / kLanes];
-  Two peaks{splat(kLeastPeak), splat(kLeastPeak)};
-  for (int64_t part = 0; part < kCodedBlock / kLanes; ++part) {
-    const int64_t i = block * kCodedBlock + part * kLanes;
+  Vec firsts[kQuantBlock / kLanes];
+  Vec seconds[kQuantBlock / kLanes];
+  Two absmax{splat(kLeastPeak), splat(kLeastPeak)};
+  for (int64_t part = 0; part < kQuantBlock / kLanes; ++part) {
+    const int64_t i = block * kQuantBlock + part * kLanes;
     const Two next =
         next_moments(step, Whole{}.load(gradients + i),
                      {decoded_moment(load_codes<int8_t>(state.first, i), splat(first_peak), kFirstMomentCode),
                       decoded_moment(load_codes<uint8_t>(state.second, i), splat(second_peak), kSecondMomentCode)});
     Whole{}.store(next_weight(step, Whole{}.load(state.weights + i), next), state.weights + i);
-    peaks = {hn::Max(peaks.first, hn::Abs(next.first)), hn::Max(peaks.second, next.second)};
+    absmax = {hn::Max(absmax.first, hn::Abs(next.first)), hn::Max(absmax.second, next.second)};
     firsts[part] = next.first;
     seconds[part] = next.second;
   }
-  first_peak = hn::ReduceMax(kFloats, peaks.first);
-  second_peak = hn::ReduceMax(kFloats, peaks.second);
-  for (int64_t part = 0; part < kCodedBlock / kLanes; ++part) {
-    const int64_t i = block * kCodedBlock + part * kLanes;
+  first_peak = hn::ReduceMax(kFloats, absmax.first);
+  second_peak = hn::ReduceMax(kFloats, absmax.second);
+  for (int64_t part = 0; part < kQuantBlock / kLanes; ++part) {
+    const int64_t i = block * kQuantBlock + part * kLanes;
     const Words chance = chance_at(step, i);
     store_codes<int8_t>(moment_code(chance, firsts[part], splat(first_peak), kFirstMomentCode), state.first, i);
     store_codes<uint8_t>(second_moment_code(scrambled(chance), seconds[part], splat(second_peak), kSecondMomentCode),
@@ -104,8 +104,8 @@ void update(AdamWStep step, Rows gradients, AdamWState state, int64_t begin, int
     const T* values = gradients.row<T>(0);
     if (state.type == MomentType::f32) return update_plainly<float>(step, values, state, begin, end);
     if (state.type == MomentType::bf16) return update_plainly<hwy::bfloat16_t>(step, values, state, begin, end);
-    for (int64_t block = begin / kCodedBlock; block < end / kCodedBlock; ++block)
-      update_coded_block(step, values, state, block);
+    for (int64_t block = begin / kQuantBlock; block < end / kQuantBlock; ++block)
+      update_quantized_block(step, values, state, block);
   });
   if (state.rounded) round_range(state.weights + begin, state.rounded.block(0, 1, begin, end - begin));
 }
@@ -143,7 +143,7 @@ void stochastic_round(const float* values, Rows out) {
 
 void adamw(const AdamWStep& step, Rows gradients, const AdamWState& state) {
   // A piece's new weights are still in L1 when they are rounded.
-  constexpr int64_t kPiece = 16 * kCodedBlock;
+  constexpr int64_t kPiece = 16 * kQuantBlock;
   parallel_ranges(ceil_div(gradients.columns, kPiece), [&](int, int64_t begin, int64_t end) {
     for (int64_t i = begin * kPiece; i < end * kPiece; i += kPiece)
       HWY_DYNAMIC_DISPATCH(update)(step, gradients, state, i, std::min(i + kPiece, gradients.columns));

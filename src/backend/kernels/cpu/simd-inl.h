@@ -186,19 +186,19 @@ HWY_INLINE Vec nf4_value(hn::Vec<decltype(kInts)> code) {
 }
 
 // One of the vectors that a record's block of weights makes.
-template <Coding kCoding>
+template <QuantType kQuantType>
 HWY_INLINE Vec decoded_weights(const uint8_t* record, int64_t vector) {
   float scale = 0;
   std::memcpy(&scale, record, kScaleBytes);
   const int64_t first = vector * kLanes;
-  const uint8_t* codes = record + kScaleBytes + (kCoding == Coding::nf4 ? first % (kCodedBlock / 2) : first);
-  if constexpr (kCoding == Coding::int8) {
+  const uint8_t* codes = record + kScaleBytes + (kQuantType == QuantType::nf4 ? first % (kQuantBlock / 2) : first);
+  if constexpr (kQuantType == QuantType::int8) {
     const auto code = hn::PromoteTo(kInts, hn::LoadU(kSignedBytes, reinterpret_cast<const int8_t*>(codes)));
     return hn::ConvertTo(kFloats, code) * splat(scale);
   } else {
     const auto code = hn::PromoteTo(kInts, hn::LoadU(kBytes, codes));
-    if constexpr (kCoding == Coding::fp8) return fp8_value(hn::BitCast(kWords, code)) * splat(scale);
-    return nf4_value(first < kCodedBlock / 2 ? hn::And(code, hn::Set(kInts, 15)) : hn::ShiftRight<4>(code)) *
+    if constexpr (kQuantType == QuantType::fp8) return fp8_value(hn::BitCast(kWords, code)) * splat(scale);
+    return nf4_value(first < kQuantBlock / 2 ? hn::And(code, hn::Set(kInts, 15)) : hn::ShiftRight<4>(code)) *
            splat(scale);
   }
 }

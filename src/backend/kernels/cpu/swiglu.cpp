@@ -10,13 +10,13 @@
 HWY_BEFORE_NAMESPACE();
 namespace braid::kernels::cpu::HWY_NAMESPACE {
 
-void swiglu_rows(Rows gate_up, const float* gains, Rows out, int64_t begin, int64_t end) {
+void swiglu_rows(Rows gate_up, const float* routing_weights, Rows out, int64_t begin, int64_t end) {
   with_type(out.dtype, [&]<typename T>(T) HWY_ATTR {
     for (int64_t row = begin; row < end; ++row) {
       const T* gates = gate_up.row<T>(row);
       const T* ups = gates + out.columns;
       T* outputs = out.row<T>(row);
-      const Vec gain = splat(gains != nullptr ? gains[row] : 1);
+      const Vec gain = splat(routing_weights != nullptr ? routing_weights[row] : 1);
       for_lanes(out.columns, [&](int64_t i, auto lanes) HWY_ATTR {
         lanes.store(gated(lanes.load(gates + i), lanes.load(ups + i)) * gain, outputs + i);
       });
@@ -24,22 +24,22 @@ void swiglu_rows(Rows gate_up, const float* gains, Rows out, int64_t begin, int6
   });
 }
 
-void swiglu_backward_rows(Rows gradient, Rows gate_up, float* gains, int64_t begin, int64_t end) {
+void swiglu_backward_rows(Rows gradient, Rows gate_up, float* routing_weights, int64_t begin, int64_t end) {
   with_type(gradient.dtype, [&]<typename T>(T) HWY_ATTR {
     for (int64_t row = begin; row < end; ++row) {
       T* gates = gate_up.row<T>(row);
       T* ups = gates + gradient.columns;
       const T* gradients = gradient.row<T>(row);
-      const Vec gain = splat(gains != nullptr ? gains[row] : 1);
-      Vec by_gain = splat(0);
+      const Vec gain = splat(routing_weights != nullptr ? routing_weights[row] : 1);
+      Vec by_routing_weight = splat(0);
       for_lanes(gradient.columns, [&](int64_t i, auto lanes) HWY_ATTR {
         const Vec up = lanes.load(ups + i);
         const Two both = gated_gradients(lanes.load(gradients + i), lanes.load(gates + i), up);
-        by_gain = hn::MulAdd(both.second, up, by_gain);
+        by_routing_weight = hn::MulAdd(both.second, up, by_routing_weight);
         lanes.store(both.first * gain, gates + i);
         lanes.store(both.second * gain, ups + i);
       });
-      if (gains != nullptr) gains[row] = hn::ReduceSum(kFloats, by_gain);
+      if (routing_weights != nullptr) routing_weights[row] = hn::ReduceSum(kFloats, by_routing_weight);
     }
   });
 }
@@ -53,15 +53,15 @@ namespace braid::kernels::cpu {
 HWY_EXPORT(swiglu_rows);
 HWY_EXPORT(swiglu_backward_rows);
 
-void swiglu(Rows gate_up, const float* gains, Rows out) {
+void swiglu(Rows gate_up, const float* routing_weights, Rows out) {
   parallel_ranges(out.rows, [&](int, int64_t begin, int64_t end) {
-    HWY_DYNAMIC_DISPATCH(swiglu_rows)(gate_up, gains, out, begin, end);
+    HWY_DYNAMIC_DISPATCH(swiglu_rows)(gate_up, routing_weights, out, begin, end);
   });
 }
 
-void swiglu_backward(Rows gradient, Rows gate_up, float* gains) {
+void swiglu_backward(Rows gradient, Rows gate_up, float* routing_weights) {
   parallel_ranges(gradient.rows, [&](int, int64_t begin, int64_t end) {
-    HWY_DYNAMIC_DISPATCH(swiglu_backward_rows)(gradient, gate_up, gains, begin, end);
+    HWY_DYNAMIC_DISPATCH(swiglu_backward_rows)(gradient, gate_up, routing_weights, begin, end);
   });
 }
 

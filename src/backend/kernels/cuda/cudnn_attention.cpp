@@ -21,7 +21,7 @@ using Node = std::shared_ptr<fe::graph::Tensor_attributes>;
 using Operand = CudnnAttention::Operand;
 
 // An operand's id is its place in this order. Its offsets have that plus kOffsets.
-enum Id { kQ, kK, kV, kOut, kLogSums, kOutGradient, kQGradient, kKGradient, kVGradient, kQueries, kKeys, kOffsets };
+enum Id { kQ, kK, kV, kOut, kLogSumExps, kOutGradient, kQGradient, kKGradient, kVGradient, kQueries, kKeys, kOffsets };
 
 // Everything that a graph is built for, but its operands' heads and strides.
 struct Extents {
@@ -64,16 +64,16 @@ class GraphWriter {
 
   void forward() {
     auto attributes = masked(fe::graph::SDPA_attributes().set_generate_stats(true));
-    const auto [out, log_sums] = graph_.sdpa(input(kQ), input(kK), input(kV), attributes);
+    const auto [out, log_sum_exps] = graph_.sdpa(input(kQ), input(kK), input(kV), attributes);
     describe(out, kOut)->set_output(true);
-    describe(log_sums, kLogSums)->set_output(true);
+    describe(log_sum_exps, kLogSumExps)->set_output(true);
   }
 
   void backward() {
     auto attributes = masked(fe::graph::SDPA_backward_attributes());
     attributes.set_max_total_seq_len_q(extents_.all_queries).set_max_total_seq_len_kv(extents_.all_keys);
     const auto gradients = graph_.sdpa_backward(input(kQ), input(kK), input(kV), input(kOut), input(kOutGradient),
-                                                input(kLogSums), attributes);
+                                                input(kLogSumExps), attributes);
     for (int i = 0; i < 3; ++i) describe(gradients[i], kQGradient + i)->set_output(true);
   }
 
@@ -92,7 +92,7 @@ class GraphWriter {
         .set_dim({extents_.spans, heads.heads, extents_.longest, heads.size})
         .set_stride({extents_.longest * heads.stride, heads.size, heads.stride, 1})
         .set_ragged_offset(list(kOffsets + id, extents_.spans + 1, fe::DataType_t::INT64));
-    if (id == kLogSums) node->set_data_type(fe::DataType_t::FLOAT);
+    if (id == kLogSumExps) node->set_data_type(fe::DataType_t::FLOAT);
     return node;
   }
 
@@ -173,9 +173,9 @@ struct CudnnAttention::Graph {
 };
 
 CudnnAttention::CudnnAttention(const AttentionProblem& problem, const std::optional<AttentionGradients>& gradients) {
-  const Heads log_sums{problem.log_sums.data, DType::f32, problem.q.tokens, problem.q.heads, 1, problem.q.heads};
+  const Heads log_sum_exps{problem.log_sum_exps.data, DType::f32, problem.q.tokens, problem.q.heads, 1, problem.q.heads};
   std::vector<Operand> operands{
-      {problem.q, false}, {problem.k, true}, {problem.v, true}, {problem.out, false}, {log_sums, false}};
+      {problem.q, false}, {problem.k, true}, {problem.v, true}, {problem.out, false}, {log_sum_exps, false}};
   if (gradients) {
     operands.insert(operands.end(),
                     {{gradients->out, false}, {gradients->q, false}, {gradients->k, true}, {gradients->v, true}});
@@ -189,7 +189,7 @@ CudnnAttention::CudnnAttention(const AttentionProblem& problem, const std::optio
     std::ranges::copy(layout_of(spans, operands), std::back_inserter(layout_));
     for (size_t id = 0; id < operands.size(); ++id) {
       const auto& [heads, by_keys] = operands[id];
-      const int64_t row = id == kLogSums ? log_sum_row : by_keys ? spans[0].key_begin : spans[0].query_begin;
+      const int64_t row = id == kLogSumExps ? log_sum_row : by_keys ? spans[0].key_begin : spans[0].query_begin;
       auto* first = static_cast<char*>(heads.data);
       call.operands.push_back(first == nullptr ? nullptr : first + row * heads.stride * size_of(heads.dtype));
     }

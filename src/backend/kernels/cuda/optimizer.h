@@ -69,12 +69,12 @@ __global__ void adamw_kernel(AdamWStep step, Rows gradients, AdamWState state) {
 
 // A team of lanes takes a block of codes.
 template <typename T>
-__global__ void coded_adamw_kernel(AdamWStep step, Rows gradients, AdamWState state) {
+__global__ void quantized_adamw_kernel(AdamWStep step, Rows gradients, AdamWState state) {
   constexpr int N = kWide;
   constexpr MomentCode kFirst = kFirstMomentCode;
   constexpr MomentCode kSecond = kSecondMomentCode;
   const int64_t at = thread_in_grid() * N;
-  const int64_t block = at / kCodedBlock;
+  const int64_t block = at / kQuantBlock;
   const bool inside = at < gradients.columns;
   Floats<N> first{};
   Floats<N> second{};
@@ -82,28 +82,28 @@ __global__ void coded_adamw_kernel(AdamWStep step, Rows gradients, AdamWState st
     first = load<N>(static_cast<int8_t*>(state.first.values) + at);
     second = load<N>(static_cast<uint8_t*>(state.second.values) + at);
     each<N>([&](int i) {
-      first[i] = decoded_moment(first[i], state.first.peaks[block], kFirst);
-      second[i] = decoded_moment(second[i], state.second.peaks[block], kSecond);
+      first[i] = decoded_moment(first[i], state.first.absmax[block], kFirst);
+      second[i] = decoded_moment(second[i], state.second.absmax[block], kSecond);
     });
     update_pack<T>(step, gradients, state, at, first, second);
   }
   const auto peak_of = [](const Floats<N>& moments) {
     float peak = kLeastPeak;
     each<N>([&](int i) { peak = fmaxf(peak, fabsf(moments[i])); });
-    return over_team(kCodedBlock / N, peak, Largest());
+    return over_team(kQuantBlock / N, peak, Largest());
   };
-  const Two peaks{peak_of(first), peak_of(second)};
+  const Two absmax{peak_of(first), peak_of(second)};
   // The old peaks have been read by now.
   __syncwarp();
   if (!inside) return;
-  if (at % kCodedBlock == 0) {
-    state.first.peaks[block] = peaks.first;
-    state.second.peaks[block] = peaks.second;
+  if (at % kQuantBlock == 0) {
+    state.first.absmax[block] = absmax.first;
+    state.second.absmax[block] = absmax.second;
   }
   store<N>(static_cast<int8_t*>(state.first.values) + at,
-           [&](int i) { return moment_code(chance_at(step, at + i), first[i], peaks.first, kFirst); });
+           [&](int i) { return moment_code(chance_at(step, at + i), first[i], absmax.first, kFirst); });
   store<N>(static_cast<uint8_t*>(state.second.values) + at, [&](int i) {
-    return second_moment_code(scrambled(chance_at(step, at + i)), second[i], peaks.second, kSecond);
+    return second_moment_code(scrambled(chance_at(step, at + i)), second[i], absmax.second, kSecond);
   });
 }
 
@@ -131,7 +131,7 @@ inline void adamw(const AdamWStep& step, Rows gradients, const AdamWState& state
     auto* kernel = state.type == MomentType::f32 ? adamw_kernel<T, N, float> : adamw_kernel<T, N, Bf16>;
     if (state.type == MomentType::int8) {
       if (N != kWide) throw std::logic_error("internal error: 8-bit moments are not in whole, aligned blocks");
-      kernel = coded_adamw_kernel<T>;
+      kernel = quantized_adamw_kernel<T>;
     }
     launch(kernel, blocks_for(gradients.columns / N), kMostThreads, step, gradients, state);
   });

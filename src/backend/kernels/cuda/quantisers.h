@@ -22,7 +22,7 @@ struct Peak {
 // aligned to four bytes only.
 struct BlockPart {
   static constexpr int kQuad = 4;
-  static constexpr int kHalf = kCodedBlock / 2;
+  static constexpr int kHalf = kQuantBlock / 2;
   static constexpr int kLanes = kHalf / kQuad;
 
   int first = static_cast<int>(threadIdx.x % kLanes) * kQuad;
@@ -62,15 +62,15 @@ struct BlockPart {
     each<2 * kQuad>([&](int i) { values[i] = fmaf(codes.values[i], scale, values[i]); });
   }
 
-  __device__ void read_weights(const uint8_t* record, Coding coding) {
-    if (coding == Coding::int8) return add_decoded(record, 8);
+  __device__ void read_weights(const uint8_t* record, QuantType quant_type) {
+    if (quant_type == QuantType::int8) return add_decoded(record, 8);
     const float scale = *reinterpret_cast<const float*>(record);
     const auto* codes = reinterpret_cast<const Pack<uint8_t, kQuad>*>(record + kScaleBytes + first);
     const Pack<uint8_t, kQuad> low = codes[0];
-    const Pack<uint8_t, kQuad> high = codes[coding == Coding::fp8 ? kHalf / kQuad : 0];
+    const Pack<uint8_t, kQuad> high = codes[quant_type == QuantType::fp8 ? kHalf / kQuad : 0];
     each<kQuad>([&](int i) {
-      values[i] = scale * (coding == Coding::fp8 ? fp8_value(low[i]) : kNf4LevelsOnDevice[low[i] & 15]);
-      values[kQuad + i] = scale * (coding == Coding::fp8 ? fp8_value(high[i]) : kNf4LevelsOnDevice[high[i] >> 4]);
+      values[i] = scale * (quant_type == QuantType::fp8 ? fp8_value(low[i]) : kNf4LevelsOnDevice[low[i] & 15]);
+      values[kQuad + i] = scale * (quant_type == QuantType::fp8 ? fp8_value(high[i]) : kNf4LevelsOnDevice[high[i] >> 4]);
     });
   }
 
@@ -98,10 +98,10 @@ struct BlockPart {
 template <typename T, int N>
 __global__ void encode_blocks_kernel(Rows values, int bits, uint8_t* records, uint8_t* residuals) {
   const int64_t block = thread_in_grid() / BlockPart::kLanes;
-  const bool inside = block < values.columns / kCodedBlock;
+  const bool inside = block < values.columns / kQuantBlock;
   uint8_t* residual = inside && residuals != nullptr ? residuals + block * record_bytes(kResidualBits) : nullptr;
   BlockPart part;
-  if (inside) part.read<N>(values.row<T>(0) + block * kCodedBlock);
+  if (inside) part.read<N>(values.row<T>(0) + block * kQuantBlock);
   if (residual != nullptr) part.add_decoded(residual, kResidualBits);
   part.encode(inside ? records + block * record_bytes(bits) : nullptr, bits);
   if (residuals != nullptr) part.encode(residual, kResidualBits);
@@ -110,20 +110,20 @@ __global__ void encode_blocks_kernel(Rows values, int bits, uint8_t* records, ui
 template <typename T, int N>
 __global__ void decode_blocks_kernel(const uint8_t* records, int bits, Rows values, bool accumulate) {
   const int64_t block = thread_in_grid() / BlockPart::kLanes;
-  if (block >= values.columns / kCodedBlock) return;
+  if (block >= values.columns / kQuantBlock) return;
   BlockPart part;
-  if (accumulate) part.read<N>(values.row<T>(0) + block * kCodedBlock);
+  if (accumulate) part.read<N>(values.row<T>(0) + block * kQuantBlock);
   part.add_decoded(records + block * record_bytes(bits), bits);
-  part.write<N>(values.row<T>(0) + block * kCodedBlock);
+  part.write<N>(values.row<T>(0) + block * kQuantBlock);
 }
 
 template <typename T, int N>
-__global__ void decode_weights_kernel(const uint8_t* records, Coding coding, Rows values) {
+__global__ void decode_weights_kernel(const uint8_t* records, QuantType quant_type, Rows values) {
   const int64_t block = thread_in_grid() / BlockPart::kLanes;
-  if (block >= values.columns / kCodedBlock) return;
+  if (block >= values.columns / kQuantBlock) return;
   BlockPart part;
-  part.read_weights(records + block * record_bytes(coding), coding);
-  part.write<N>(values.row<T>(0) + block * kCodedBlock);
+  part.read_weights(records + block * record_bytes(quant_type), quant_type);
+  part.write<N>(values.row<T>(0) + block * kQuantBlock);
 }
 
 template <typename T, int N>
@@ -144,7 +144,7 @@ __global__ void encode_rows_kernel(Rows values, uint8_t* codes, float* scales) {
 }
 
 inline int64_t blocks_to_code(const Rows& values) {
-  return ceil_div(values.columns / kCodedBlock * BlockPart::kLanes, kMostThreads);
+  return ceil_div(values.columns / kQuantBlock * BlockPart::kLanes, kMostThreads);
 }
 
 inline void encode_blocks(Rows values, int bits, uint8_t* records, uint8_t* residuals) {
@@ -161,10 +161,10 @@ inline void decode_blocks(const uint8_t* records, int bits, Rows values, bool ac
   });
 }
 
-inline void decode_weights(const uint8_t* records, Coding coding, Rows values) {
+inline void decode_weights(const uint8_t* records, QuantType quant_type, Rows values) {
   with_packs(values.dtype, std::tie(values), [&]<typename T, int N>() {
     launch(decode_weights_kernel<T, std::min(N, BlockPart::kQuad)>, blocks_to_code(values), kMostThreads, records,
-           coding, values);
+           quant_type, values);
   });
 }
 

@@ -24,10 +24,10 @@ struct Halves {
   }
 
   // `direction` is 1, or -1 to rotate back.
-  __device__ Halves turned(const Halves& angles, float direction) const {
+  __device__ Halves turned(const Halves& cos_sin, float direction) const {
     Halves out{};
     each<N>([&](int i) {
-      const Two pair = rotated({first[i], second[i]}, angles.first[i], angles.second[i] * direction);
+      const Two pair = rotated({first[i], second[i]}, cos_sin.first[i], cos_sin.second[i] * direction);
       out.first[i] = pair.first;
       out.second[i] = pair.second;
     });
@@ -58,7 +58,7 @@ struct HeadLane {
 };
 
 template <typename T, int N>
-__global__ void rope_kernel(Heads x, NormWeight weight, Matrix angles, Heads out, int lanes) {
+__global__ void rope_kernel(Heads x, NormWeight weight, Matrix cos_sin, Heads out, int lanes) {
   const HeadLane<N> lane(x, thread_in_grid() / lanes, lanes);
   float scale = 1;
   if (weight.values) {
@@ -78,16 +78,16 @@ __global__ void rope_kernel(Heads x, NormWeight weight, Matrix angles, Heads out
         values.second[i] = normalised(values.second[i], scale, weights.second[i]);
       });
     }
-    values.turned(Halves<N>::at(angles.row(lane.token) + column, lane.half), 1)
+    values.turned(Halves<N>::at(cos_sin.row(lane.token) + column, lane.half), 1)
         .store_at(out.at<T>(lane.token, lane.head) + column, lane.half);
   });
 }
 
 template <typename T, int N>
 __device__ void rope_head_backward(const HeadLane<N>& lane, const Heads& gradient, const Heads& x,
-                                   const NormWeight& weight, const Matrix& angles, float* partial) {
+                                   const NormWeight& weight, const Matrix& cos_sin, float* partial) {
   const auto unrotated = [&](int64_t column) {
-    return lane.template of<T>(gradient, column).turned(Halves<N>::at(angles.row(lane.token) + column, lane.half), -1);
+    return lane.template of<T>(gradient, column).turned(Halves<N>::at(cos_sin.row(lane.token) + column, lane.half), -1);
   };
   const auto write = [&](const Halves<N>& values, int64_t column) {
     values.store_at(gradient.at<T>(lane.token, lane.head) + column, lane.half);
@@ -126,14 +126,14 @@ __device__ void rope_head_backward(const HeadLane<N>& lane, const Heads& gradien
 
 // With `partials` there is a team for each of its rows, and else for each head.
 template <typename T, int N>
-__global__ void rope_backward_kernel(Heads gradient, Heads x, NormWeight weight, Matrix angles, Matrix partials,
+__global__ void rope_backward_kernel(Heads gradient, Heads x, NormWeight weight, Matrix cos_sin, Matrix partials,
                                      int lanes, int64_t teams) {
   const int64_t heads = gradient.tokens * gradient.heads;
   const int64_t team = thread_in_grid() / lanes;
   float* partial = partials && team < teams ? partials.row(team) : nullptr;
   for (int64_t done = 0; done < heads; done += teams) {
     const HeadLane<N> lane(gradient, team < teams ? done + team : heads, lanes);
-    rope_head_backward<T>(lane, gradient, x, weight, angles, partial);
+    rope_head_backward<T>(lane, gradient, x, weight, cos_sin, partial);
   }
 }
 
@@ -143,19 +143,19 @@ inline int lanes_for(int64_t packs) {
   return static_cast<int>(std::min<uint64_t>(std::bit_ceil<uint64_t>(packs), kWarp));
 }
 
-inline void rope(Heads x, NormWeight weight, Matrix angles, Heads out) {
-  with_packs(x.dtype, std::tie(x, weight.values, angles, out), [&]<typename T, int N>() {
+inline void rope(Heads x, NormWeight weight, Matrix cos_sin, Heads out) {
+  with_packs(x.dtype, std::tie(x, weight.values, cos_sin, out), [&]<typename T, int N>() {
     const int lanes = lanes_for(x.size / 2 / N);
-    launch(rope_kernel<T, N>, ceil_div(x.tokens * x.heads * lanes, kRopeThreads), kRopeThreads, x, weight, angles, out,
+    launch(rope_kernel<T, N>, ceil_div(x.tokens * x.heads * lanes, kRopeThreads), kRopeThreads, x, weight, cos_sin, out,
            lanes);
   });
 }
 
-inline void rope_backward(Heads gradient, Heads x, NormWeight weight, Matrix angles, Matrix partials) {
-  with_packs(gradient.dtype, std::tie(gradient, x, weight.values, angles, partials), [&]<typename T, int N>() {
+inline void rope_backward(Heads gradient, Heads x, NormWeight weight, Matrix cos_sin, Matrix partials) {
+  with_packs(gradient.dtype, std::tie(gradient, x, weight.values, cos_sin, partials), [&]<typename T, int N>() {
     const int lanes = lanes_for(gradient.size / 2 / N);
     const int64_t teams = partials ? partials.rows : gradient.tokens * gradient.heads;
-    launch(rope_backward_kernel<T, N>, ceil_div(teams * lanes, kRopeThreads), kRopeThreads, gradient, x, weight, angles,
+    launch(rope_backward_kernel<T, N>, ceil_div(teams * lanes, kRopeThreads), kRopeThreads, gradient, x, weight, cos_sin,
            partials, lanes, teams);
   });
 }

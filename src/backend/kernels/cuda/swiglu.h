@@ -5,8 +5,8 @@
 namespace braid::kernels::cuda {
 
 template <typename T, int N>
-__global__ void swiglu_kernel(Rows gate_up, const float* gains, Rows out) {
-  const float gain = gains != nullptr ? gains[blockIdx.x] : 1;
+__global__ void swiglu_kernel(Rows gate_up, const float* routing_weights, Rows out) {
+  const float gain = routing_weights != nullptr ? routing_weights[blockIdx.x] : 1;
   const T* gates = gate_up.row<T>(blockIdx.x);
   for_packs<N>(out.columns, [&](int64_t column) {
     const Floats<N> gate = load<N>(gates + column);
@@ -16,9 +16,9 @@ __global__ void swiglu_kernel(Rows gate_up, const float* gains, Rows out) {
 }
 
 template <typename T, int N>
-__global__ void swiglu_backward_kernel(Rows gradient, Rows gate_up, float* gains) {
-  const float gain = gains != nullptr ? gains[blockIdx.x] : 1;
-  float by_gain = 0;
+__global__ void swiglu_backward_kernel(Rows gradient, Rows gate_up, float* routing_weights) {
+  const float gain = routing_weights != nullptr ? routing_weights[blockIdx.x] : 1;
+  float by_routing_weight = 0;
   T* gates = gate_up.row<T>(blockIdx.x);
   T* ups = gates + gradient.columns;
   for_packs<N>(gradient.columns, [&](int64_t column) {
@@ -27,24 +27,24 @@ __global__ void swiglu_backward_kernel(Rows gradient, Rows gate_up, float* gains
     const Floats<N> up = load<N>(ups + column);
     Two both[N];
     each<N>([&](int i) { both[i] = gated_gradients(incoming[i], gate[i], up[i]); });
-    each<N>([&](int i) { by_gain = MulAdd(both[i].second, up[i], by_gain); });
+    each<N>([&](int i) { by_routing_weight = MulAdd(both[i].second, up[i], by_routing_weight); });
     store<N>(gates + column, [&](int i) { return both[i].first * gain; });
     store<N>(ups + column, [&](int i) { return both[i].second * gain; });
   });
-  if (gains == nullptr) return;
-  by_gain = over_block(by_gain, Sum());
-  if (threadIdx.x == 0) gains[blockIdx.x] = by_gain;
+  if (routing_weights == nullptr) return;
+  by_routing_weight = over_block(by_routing_weight, Sum());
+  if (threadIdx.x == 0) routing_weights[blockIdx.x] = by_routing_weight;
 }
 
-inline void swiglu(Rows gate_up, const float* gains, Rows out) {
+inline void swiglu(Rows gate_up, const float* routing_weights, Rows out) {
   with_packs(out.dtype, std::tie(gate_up, out), [&]<typename T, int N>() {
-    launch(swiglu_kernel<T, N>, out.rows, threads_for(out.columns / N), gate_up, gains, out);
+    launch(swiglu_kernel<T, N>, out.rows, threads_for(out.columns / N), gate_up, routing_weights, out);
   });
 }
 
-inline void swiglu_backward(Rows gradient, Rows gate_up, float* gains) {
+inline void swiglu_backward(Rows gradient, Rows gate_up, float* routing_weights) {
   with_packs(gradient.dtype, std::tie(gradient, gate_up), [&]<typename T, int N>() {
-    launch(swiglu_backward_kernel<T, N>, gradient.rows, threads_for(gradient.columns / N), gradient, gate_up, gains);
+    launch(swiglu_backward_kernel<T, N>, gradient.rows, threads_for(gradient.columns / N), gradient, gate_up, routing_weights);
   });
 }
 

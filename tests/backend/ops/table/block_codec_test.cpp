@@ -1,11 +1,11 @@
 #include "backend/ops/block_codec.h"
 
-#include "tests/backend/ops/both_forms.h"
+#include "tests/backend/ops/both_kernels.h"
 
 namespace braid::ops {
 namespace {
 
-constexpr int64_t kValues = 7 * kCodedBlock;
+constexpr int64_t kValues = 7 * kQuantBlock;
 
 Tensor round_trip(const BlockCodec& codec, const Tensor& values, const Tensor& residuals = {}) {
   const Tensor records = values.new_empty({codec.bytes(kValues)}, at::kByte);
@@ -19,7 +19,7 @@ TEST(BlockCodec, FusedFormReadsAndWritesThePortableOnesRecords) {
   for (const int bits : {8, 4}) {
     expect_same_in_both_forms([&](Context& context) {
       const BlockCodec codec(context, bits);
-      const BlockCodec portable(Context(context.device(), Kernels::portable), bits);
+      const BlockCodec portable(Context(context.device(), KernelChoice::portable), bits);
       const Tensor values = strided(context, 1, kValues)[0];
       const Tensor records = values.new_empty({codec.bytes(kValues)}, at::kByte);
       const Tensor residuals = values.new_zeros({BlockCodec::residual_bytes(kValues)}, at::kByte);
@@ -36,7 +36,7 @@ TEST(BlockCodec, FusedFormReadsAndWritesThePortableOnesRecords) {
 TEST(BlockCodec, EachBlockHasItsOwnScaleAndKeepsZerosAndWhatIsNotFinite) {
   for (const Subject& subject : every_form()) {
     for (const int bits : {8, 4}) {
-      const Tensor values = at::randn({7, kCodedBlock});
+      const Tensor values = at::randn({7, kQuantBlock});
       values[1].mul_(1e-20);
       values[2].mul_(1e20);
       values[3].zero_();

@@ -3,28 +3,28 @@
 
 #include "backend/ops/paged_attention.h"
 #include "backend/ops/weight_matrix.h"
-#include "tests/backend/ops/both_forms.h"
+#include "tests/backend/ops/both_kernels.h"
 
 namespace braid::ops {
 namespace {
 
 TEST(FewRows, MultiplyEachStoredTypeAsThePortableFormDoes) {
-  const auto product = [](Context& context, const Tensor& stored, Coding coding, int64_t rows) {
+  const auto product = [](Context& context, const Tensor& stored, QuantType quant_type, int64_t rows) {
     const Tensor y = strided(context, rows, 37);
-    WeightMatrix{on(context, stored), coding, 37, 192}.forward(context, strided(context, rows, 192), {y, rows % 2 == 0},
+    WeightMatrix{on(context, stored), quant_type, 37, 192}.forward(context, strided(context, rows, 192), {y, rows % 2 == 0},
                                                                false);
     return y;
   };
   std::vector<Subject> tested = subjects();
-  std::erase_if(tested, [](const Subject& subject) { return subject.forms(DType::f32).multiply_few_rows == nullptr; });
+  std::erase_if(tested, [](const Subject& subject) { return subject.kernel_set(DType::f32).multiply_few_rows == nullptr; });
   for (const int64_t rows : {1, 2, 3, 4, 7, 32}) {
     expect_same_in_both_forms(
         [&](Context& context) {
           Results results;
           for (const auto type : {at::kFloat, at::kBFloat16, at::kHalf})
-            results.push_back(product(context, at::randn({37, 192}).to(type), Coding::none, rows));
-          for (const Coding coding : {Coding::nf4, Coding::int8, Coding::fp8})
-            results.push_back(product(context, encode_weights(coding, at::randn({37L * 192})), coding, rows));
+            results.push_back(product(context, at::randn({37, 192}).to(type), QuantType::none, rows));
+          for (const QuantType quant_type : {QuantType::nf4, QuantType::int8, QuantType::fp8})
+            results.push_back(product(context, encode_weights(quant_type, at::randn({37L * 192})), quant_type, rows));
           return results;
         },
         2e-6, tested);
@@ -32,8 +32,8 @@ TEST(FewRows, MultiplyEachStoredTypeAsThePortableFormDoes) {
 }
 
 TEST(FewRows, GiveARowTheSameBitsWhateverIsBesideIt) {
-  Context context(c10::kCPU, Kernels::fastest);
-  const WeightMatrix matrix{at::randn({50, 128}).to(at::kBFloat16), Coding::none, 50, 128};
+  Context context(c10::kCPU, KernelChoice::fastest);
+  const WeightMatrix matrix{at::randn({50, 128}).to(at::kBFloat16), QuantType::none, 50, 128};
   const Tensor x = at::randn({11, 128});
   const Tensor together = context.empty({11, 50});
   const Tensor alone = context.empty({1, 50});
@@ -75,7 +75,7 @@ struct Paged {
 };
 
 TEST(PagedAttention, IsAttentionOverEachRowsOwnPages) {
-  Context context(c10::kCPU, Kernels::portable);
+  Context context(c10::kCPU, KernelChoice::portable);
   const Paged paged(context, {1, 16, 17, 80}, 8);
   for (const int64_t window : {0, 20}) {
     const Tensor out = paged_attention(context, paged.q, paged.cache, paged.pages, paged.positions, window);

@@ -11,7 +11,7 @@
 #include "backend/ops/permute.h"
 #include "backend/ops/rows.h"
 #include "backend/ops/swiglu.h"
-#include "tests/backend/ops/both_forms.h"
+#include "tests/backend/ops/both_kernels.h"
 
 namespace braid::ops {
 namespace {
@@ -41,11 +41,11 @@ TEST_P(FusedOp, Rope) {
       const auto three_heads = [&] { return strided(context, rows, 3 * columns).unflatten(1, {3, columns}); };
       const Tensor x = three_heads();
       const Tensor gradient = three_heads();
-      const Tensor angles = on(context, at::randn({rows, columns}));
+      const Tensor cos_sin = on(context, at::randn({rows, columns}));
       const NormWeight weight{normalised ? on(context, at::randn({columns})) : Tensor(), 1e-2};
       const Tensor weight_gradient = on(context, at::randn({columns}));
-      rope_backward(context, gradient, x, angles, weight, {normalised ? weight_gradient : Tensor()});
-      return Results{rope(context, x, angles, weight), x, gradient, weight_gradient};
+      rope_backward(context, gradient, x, cos_sin, weight, {normalised ? weight_gradient : Tensor()});
+      return Results{rope(context, x, cos_sin, weight), x, gradient, weight_gradient};
     });
   }
 }
@@ -64,10 +64,10 @@ TEST_P(FusedOp, Swiglu) {
 TEST_P(FusedOp, SwigluWithGains) {
   expect_same_in_both_forms([&](Context& context) {
     const Tensor gate_up = strided(context, rows, 2 * columns);
-    const Tensor gains = on(context, at::randn({rows, 1}));
-    const Tensor out = swiglu(context, gate_up, gains);
-    swiglu_backward(context, strided(context, rows, columns), gate_up, gains);
-    return Results{out, gate_up, gains};
+    const Tensor routing_weights = on(context, at::randn({rows, 1}));
+    const Tensor out = swiglu(context, gate_up, routing_weights);
+    swiglu_backward(context, strided(context, rows, columns), gate_up, routing_weights);
+    return Results{out, gate_up, routing_weights};
   });
 }
 
@@ -89,8 +89,8 @@ TEST_P(FusedOp, LogProbs) {
           const Tensor logits = strided(context, rows, 9 * columns).mul_(20).add_(offset);
           const Tensor targets = on(context, at::randint(9 * columns, {rows}, at::kLong));
           const LogProbs scores = log_probs(context, logits, targets);
-          log_probs_backward(context, logits, targets, scores.log_sums, on(context, at::randn({rows})));
-          return Results{scores.of_targets, scores.log_sums, logits};
+          log_probs_backward(context, logits, targets, scores.log_sum_exps, on(context, at::randn({rows})));
+          return Results{scores.of_targets, scores.log_sum_exps, logits};
         },
         2e-5);
   }
@@ -107,13 +107,13 @@ TEST(LogProbs, InPartsOfTheVocabularyEqualThoseOfTheWhole) {
     for (int64_t first = 0; first < 200; first += 64) {
       const LogProbs within = log_probs(context, cut.slice(1, first, first + 64), targets, first);
       parts.of_targets[first / 64].copy_(within.of_targets);
-      parts.log_sums[first / 64].copy_(within.log_sums);
+      parts.log_sum_exps[first / 64].copy_(within.log_sum_exps);
     }
     const LogProbs joined = join_parts(context, parts, targets, 64);
     const LogProbs expected = log_probs(context, whole, targets);
     for (int64_t first = 0; first < 200; first += 64)
-      log_probs_backward(context, cut.slice(1, first, first + 64), targets, joined.log_sums, coefficients, first);
-    log_probs_backward(context, whole, targets, expected.log_sums, coefficients);
+      log_probs_backward(context, cut.slice(1, first, first + 64), targets, joined.log_sum_exps, coefficients, first);
+    log_probs_backward(context, whole, targets, expected.log_sum_exps, coefficients);
     EXPECT_TRUE(joined.of_targets.allclose(expected.of_targets, 1e-5, 1e-5)) << subject.name;
     EXPECT_TRUE(cut.allclose(whole, 1e-4, 1e-5)) << subject.name;
   }
@@ -130,8 +130,8 @@ TEST_P(FusedOp, Dropout) {
 TEST(Norms, SumAWeightsGradientOverFewPartials) {
   std::vector<Subject> few = subjects();
   for (Subject& subject : few) {
-    subject.forms = [forms = subject.forms](DType precision) {
-      Forms changed = forms(precision);
+    subject.kernel_set = [kernel_set = subject.kernel_set](DType precision) {
+      KernelSet changed = kernel_set(precision);
       changed.partial_rows = [](int64_t, int64_t) -> int64_t { return 5; };
       return changed;
     };
@@ -140,8 +140,8 @@ TEST(Norms, SumAWeightsGradientOverFewPartials) {
     const Tensor x = strided(context, 9, 96);
     Results results{strided(context, 9, 96), on(context, at::randn({96})), on(context, at::randn({32}))};
     rms_norm_backward(context, results[0], x, {on(context, at::randn({96})), 1e-2}, {results[1]});
-    const Tensor angles = on(context, at::randn({9, 32}));
-    rope_backward(context, results[0].unflatten(1, {3, 32}), x.unflatten(1, {3, 32}), angles, {angles[0], 1e-2},
+    const Tensor cos_sin = on(context, at::randn({9, 32}));
+    rope_backward(context, results[0].unflatten(1, {3, 32}), x.unflatten(1, {3, 32}), cos_sin, {cos_sin[0], 1e-2},
                   {results[2]});
     return results;
   };
@@ -179,7 +179,7 @@ AdamWState fresh_state(Context& context, MomentType type, int64_t count) {
 
 TEST_P(FusedOp, AdamW) {
   for (const MomentType type : {MomentType::f32, MomentType::bf16, MomentType::int8}) {
-    const int64_t count = round_up(2 * rows * columns + columns, type == MomentType::int8 ? kCodedBlock : 1);
+    const int64_t count = round_up(2 * rows * columns + columns, type == MomentType::int8 ? kQuantBlock : 1);
     const auto compute = [&](Context& context) {
       AdamWState state = fresh_state(context, type, count);
       const Tensor narrow = strided(context, 1, count)[0];
@@ -202,7 +202,7 @@ TEST_P(FusedOp, AdamW) {
 
 // Rounded to the nearest, a moment would never decay by so little.
 TEST(NarrowMoments, DecayAsExactOnesDoAndSurviveACheckpoint) {
-  constexpr int64_t kCount = 32 * kCodedBlock;
+  constexpr int64_t kCount = 32 * kQuantBlock;
   for (const Subject& subject : every_form()) {
     for (const MomentType type : {MomentType::bf16, MomentType::int8}) {
       at::manual_seed(0);
@@ -210,7 +210,7 @@ TEST(NarrowMoments, DecayAsExactOnesDoAndSurviveACheckpoint) {
       const AdamWState state = fresh_state(context, type, kCount);
       // Each block's first gradient holds its peak steady.
       const Tensor gradients = context.zeros({kCount});
-      gradients.slice(0, 0, kCount, kCodedBlock).fill_(1);
+      gradients.slice(0, 0, kCount, kQuantBlock).fill_(1);
       state.second.write(gradients.maximum(on(context, at::rand({kCount})) * 0.9));
       const auto others = [&] { return (state.second.decoded() * (1 - gradients)).sum().item<double>(); };
       const double before = others();

@@ -2,7 +2,7 @@
 
 #include <ATen/ops/empty.h>
 
-#include "tests/backend/ops/both_forms.h"
+#include "tests/backend/ops/both_kernels.h"
 
 namespace braid::ops {
 namespace {

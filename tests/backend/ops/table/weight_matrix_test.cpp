@@ -3,24 +3,24 @@
 #include <ATen/ops/arange.h>
 
 #include "base/arithmetic.h"
-#include "tests/backend/ops/both_forms.h"
+#include "tests/backend/ops/both_kernels.h"
 
 namespace braid::ops {
 namespace {
 
-constexpr std::array kCodings{Coding::nf4, Coding::int8, Coding::fp8};
+constexpr std::array kCodings{QuantType::nf4, QuantType::int8, QuantType::fp8};
 
 TEST(WeightMatrix, EveryCodeDecodesAsInThePortableForm) {
-  for (const Coding coding : kCodings) {
+  for (const QuantType quant_type : kCodings) {
     expect_same_in_both_forms(
         [&](Context& context) {
-          const Tensor records = encode_weights(coding, at::randn({8 * kCodedBlock})).view({8, -1});
+          const Tensor records = encode_weights(quant_type, at::randn({8 * kQuantBlock})).view({8, -1});
           const Tensor codes = records.slice(1, kScaleBytes);
           // All but fp8's two NaNs.
           const Tensor bytes = at::arange(codes.numel(), at::kInt).view_as(codes) % 256;
           codes.copy_(bytes.masked_fill(bytes % 128 == 127, 0));
-          const Tensor values = context.activations({8 * kCodedBlock});
-          decode_weights(context, coding, on(context, records.view(-1)), values);
+          const Tensor values = context.activations({8 * kQuantBlock});
+          decode_weights(context, quant_type, on(context, records.view(-1)), values);
           return Results{values};
         },
         0);
@@ -31,11 +31,11 @@ TEST(WeightMatrix, MultipliesPanelByPanelAsTheDecodedMatrixDoes) {
   // Three panels on a CPU, of rows that end inside blocks.
   constexpr int64_t kOutputs = 1100;
   constexpr int64_t kInputs = 4100;
-  for (const Coding coding : kCodings) {
-    Context context(c10::kCPU, Kernels::fastest);
-    const Tensor values = at::randn({round_up(kOutputs * kInputs, kCodedBlock)});
-    const Tensor decoded = as_quantised(coding, values).narrow(0, 0, kOutputs * kInputs).view({kOutputs, kInputs});
-    const WeightMatrix matrix{encode_weights(coding, values), coding, kOutputs, kInputs};
+  for (const QuantType quant_type : kCodings) {
+    Context context(c10::kCPU, KernelChoice::fastest);
+    const Tensor values = at::randn({round_up(kOutputs * kInputs, kQuantBlock)});
+    const Tensor decoded = as_quantised(quant_type, values).narrow(0, 0, kOutputs * kInputs).view({kOutputs, kInputs});
+    const WeightMatrix matrix{encode_weights(quant_type, values), quant_type, kOutputs, kInputs};
     const Tensor x = at::randn({5, kInputs});
     const Tensor y = context.empty({5, kOutputs});
     const Tensor x_gradient = x.clone();

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "engine/schedule/program.h"
+
+namespace braid {
+
+// Activation offload: evicts each block's stash after its forward, and fetches it before its backward.
+void offload_activations(Program& program, const ModelSpec& model);
+
+}  // namespace braid

@@ -1,0 +1,98 @@
+#include "inference/generate/cuda_graphs.h"
+
+#include <bit>
+#include <cmath>
+
+#include "base/arithmetic.h"
+#include "base/error.h"
+#include "base/log.h"
+
+namespace braid {
+namespace {
+
+void check_same_logits(std::span<const float> replayed, std::span<const float> computed) {
+  for (size_t i = 0; i < computed.size(); ++i) {
+    if (!std::isfinite(computed[i]) || std::abs(replayed[i] - computed[i]) <= 0.02F * (1 + std::abs(computed[i])))
+      continue;
+    throw RunError("a replay gave the logit {} in place of {}", replayed[i], computed[i]);
+  }
+}
+
+}  // namespace
+
+CudaGraphs::CudaGraphs(Engine& engine, const Program& program, const StepInputs& inputs, const GeneratorLimits& limits)
+    : engine_(engine),
+      program_(program),
+      inputs_(inputs),
+      most_pages_(ceil_div(limits.context, kPageTokens)),
+      is_possible_(can_record(program, engine.spec(), engine.context.kernel_set())) {}
+
+std::optional<std::vector<float>> CudaGraphs::run(Batch batch) {
+  const int64_t rows = batch.rows();
+  const int adapter = batch.segments[0].adapter;
+  const auto is_alike = [&](const Segment& segment) { return segment.length == 1 && segment.adapter == adapter; };
+  RecordedPasses& recorded = engine_.recorded_passes;
+  if (!is_possible_ || recorded.has_failed || std::ssize(batch.scored_rows) != rows ||
+      !std::ranges::all_of(batch.segments, is_alike))
+    return std::nullopt;
+
+  while (!std::has_single_bit<uint64_t>(batch.rows())) add_filler_row(batch, adapter);
+  const DeviceBatch input = load(batch);
+  if (checked_.empty()) drop_stale_recordings();
+  Recording& recording = recorded.by_rows_and_adapter[{batch.rows(), adapter}];
+  if (checked_.insert(&recording).second) {
+    try {
+      if (!recording.replay) record(recording, batch.rows(), adapter);
+      // The replay goes first, or it could pass by reading what the other has cached.
+      const std::vector<float> replayed = replay(recording, input);
+      check_same_logits(replayed, engine_.context.download(compute(input)));
+    } catch (const std::exception& error) {
+      log::warn("PASSES CANNOT BE REPLAYED on {}, so generation is slower: {}", engine_.context.device().str(),
+                first_line(error.what()));
+      recorded = {.has_failed = true};
+      return std::nullopt;
+    }
+  }
+  std::vector<float> logits = replay(recording, input);
+  logits.resize(logits.size() / batch.rows() * rows);
+  return logits;
+}
+
+// The store's weights never move. All else that a graph reads is the cache, or weights gathered for this generator.
+void CudaGraphs::drop_stale_recordings() {
+  std::vector<int64_t> made_for{most_pages_};
+  const auto add = [&](const Tensor& tensor) {
+    made_for.insert(made_for.end(), {std::bit_cast<int64_t>(tensor.data_ptr()), tensor.numel()});
+  };
+  for (const auto& [layer, tensor] : inputs_.decode->of_layer) add(tensor);
+  for (const auto& [group, tensor] : *inputs_.held) add(tensor);
+  if (made_for != engine_.recorded_passes.made_for) engine_.recorded_passes = {std::move(made_for)};
+}
+
+DeviceBatch CudaGraphs::load(const Batch& batch) {
+  return {engine_.context, batch, engine_.world.alone(), engine_.pretrained.model.rope, std::nullopt};
+}
+
+Tensor CudaGraphs::compute(const DeviceBatch& input) {
+  StepInputs inputs = inputs_;
+  inputs.loaded = &input;
+  return engine_.run(program_, inputs).outputs[0];
+}
+
+void CudaGraphs::record(Recording& recording, int64_t rows, int adapter) {
+  Batch filler;
+  while (filler.rows() < rows) add_filler_row(filler, adapter);
+  filler.segments[0].pages.resize(most_pages_, kScratchPage);
+  const DeviceBatch& input = recording.input.emplace(load(filler));
+  // A plain pass goes first. What layers and libraries set up at their first call must not become part of the graph.
+  compute(input);
+  recording.replay = engine_.context.kernel_set().record([this, &recording, &input] { recording.logits = compute(input); });
+}
+
+std::vector<float> CudaGraphs::replay(const Recording& recording, const DeviceBatch& input) {
+  recording.input->refill(engine_.context, input);
+  recording.replay();
+  return engine_.context.download(recording.logits);
+}
+
+}  // namespace braid

@@ -1,0 +1,76 @@
+#include "inference/generate/model_runner.h"
+
+#include "backend/comm/messages.h"
+
+namespace braid {
+namespace {
+
+Json as_message(const Batch& batch) {
+  Json segments = Json::array();
+  for (const Segment& segment : batch.segments) {
+    const auto first = batch.tokens.begin() + segment.begin;
+    segments.push_back(
+        {std::vector(first, first + segment.length), segment.first_position, segment.adapter, segment.pages});
+  }
+  return Json::array({segments, batch.scored_rows});
+}
+
+Batch from_message(const Json& message) {
+  Batch batch;
+  for (const Json& segment : message[0]) {
+    batch.add(segment[0].get<std::vector<int32_t>>(), {},
+              {.first_position = segment[1], .adapter = segment[2], .pages = segment[3]});
+  }
+  message[1].get_to(batch.scored_rows);
+  return batch;
+}
+
+}  // namespace
+
+ModelRunner::ModelRunner(Engine& engine, const GeneratorLimits& limits)
+    : engine_(engine),
+      leader_(engine.strategy.mesh.members(Axis::stage, engine.world.rank()).back()),
+      state_{.pages = limits.pages() + 1},
+      held_(engine.run(engine.gather_program(), {}).held),
+      inputs_{.decode = &state_, .held = &held_},
+      program_(engine.decode_program()),
+      needs_others_(
+          std::ranges::any_of(program_, [](const Instruction& instruction) { return instruction.among.has_value(); })),
+      cuda_graphs_(engine, program_, inputs_, limits) {
+  // This also makes the cache, so that a lack of memory shows before any request.
+  compute({});
+}
+
+std::optional<std::vector<float>> ModelRunner::run(std::vector<Batch> own) {
+  std::optional<std::vector<Batch>> batches = batches_of_leader(std::move(own));
+  if (!batches) return std::nullopt;
+  if (batches->size() == 1) {
+    if (auto logits = cuda_graphs_.run(batches->front())) return logits;
+  }
+  return compute(std::move(*batches));
+}
+
+std::optional<std::vector<Batch>> ModelRunner::batches_of_leader(std::vector<Batch> own) {
+  if (!needs_others_) return own.empty() ? std::nullopt : std::optional(std::move(own));
+  Json message = Json::array();
+  for (const Batch& batch : own) message.push_back(as_message(batch));
+  const Json all = all_gather(engine_.world.everyone(), message);
+  if (std::ranges::all_of(all, [](const Json& batches) { return batches.empty(); })) return std::nullopt;
+  std::vector<Batch> batches;
+  for (const Json& batch : all[leader_]) batches.push_back(from_message(batch));
+  return batches;
+}
+
+std::vector<float> ModelRunner::compute(std::vector<Batch> batches) {
+  const size_t wanted = leads() ? batches.size() : 0;
+  while (std::ssize(batches) < micro_batches()) add_filler_row(batches.emplace_back());
+  StepInputs inputs = inputs_;
+  inputs.micro_batches = batches;
+  const std::vector<Tensor> outputs = engine_.run(program_, inputs).outputs;
+  std::vector<float> logits = wanted > 0 ? engine_.context.download(outputs[0]) : std::vector<float>();
+  for (size_t i = 1; i < wanted; ++i)
+    std::ranges::copy(engine_.context.download(outputs[i]), std::back_inserter(logits));
+  return logits;
+}
+
+}  // namespace braid

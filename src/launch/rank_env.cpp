@@ -1,0 +1,183 @@
+#include "launch/rank_env.h"
+
+#include <charconv>
+#include <ranges>
+
+#include <fmt/ranges.h>
+#include <unistd.h>
+
+#include "base/environment.h"
+#include "base/error.h"
+#include "base/random.h"
+
+namespace braid {
+namespace {
+
+std::optional<int> number_in(const char* name) {
+  const std::string text = variable(name);
+  if (text.empty()) return std::nullopt;
+  int value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error != std::errc() || *end != '\0' || value < 0)
+    throw InputError("the variable {} must be a whole number, not '{}'", name, text);
+  return value;
+}
+
+std::optional<int> either(const char* name, const char* other) {
+  return number_in(name) ? number_in(name) : number_in(other);
+}
+
+// From "gpu[007-009,012],cpu1", "gpu007".
+std::string first_host(std::string_view list) {
+  std::string host;
+  while (!list.empty() && list[0] != ',') {
+    const size_t open = std::min(list.find_first_of("[,"), list.size());
+    host += list.substr(0, open);
+    list.remove_prefix(open);
+    if (!list.starts_with('[')) break;
+    host += list.substr(1, list.find_first_of("-,]") - 1);
+    list.remove_prefix(std::min(list.find(']'), list.size() - 1) + 1);
+  }
+  return host;
+}
+
+// From "4(x2),3", 4 on nodes 0 and 1, and 3 on node 2.
+std::optional<int> tasks_on_node(const std::string& counts, int node) {
+  for (const auto range : std::views::split(counts, ',')) {
+    const std::string entry(range.begin(), range.end());
+    const size_t times = entry.find('x');
+    node -= times == std::string::npos ? 1 : std::stoi(entry.substr(times + 1));
+    if (node < 0) return std::stoi(entry);
+  }
+  return std::nullopt;
+}
+
+// These launchers name no port, so it follows from the job. It lies below those that the system gives to connections.
+int port_for_job(const std::string& job) {
+  return static_cast<int>(15000 + RandomKey(0).with(job).bits(0) % 14000);
+}
+
+std::string torch_style_launcher() {
+  if (!variable("BRAID_LAUNCHER").empty()) return "braid";
+  if (!variable("TORCHELASTIC_RUN_ID").empty()) return "torchrun";
+  return variable("CROSS_RANK").empty() ? "" : "deepspeed";
+}
+
+// The order matters: torchrun and mpirun often run inside Slurm's steps.
+std::optional<RankEnv> rank_env_in_variables() {
+  // MPICH names no job, but one node's ranks have one parent.
+  const std::string parent = std::to_string(getppid());
+  if (number_in("RANK") && number_in("WORLD_SIZE")) {
+    return RankEnv{.launcher = torch_style_launcher(),
+                .rank = *number_in("RANK"),
+                .world_size = *number_in("WORLD_SIZE"),
+                .local_rank = number_in("LOCAL_RANK").value_or(0),
+                .local_size = either("LOCAL_WORLD_SIZE", "LOCAL_SIZE"),
+                .node_rank = either("GROUP_RANK", "CROSS_RANK"),
+                .launcher_serves_store = variable("TORCHELASTIC_USE_AGENT_STORE") == "True",
+                .store_listener = number_in("BRAID_STORE_FD"),
+                .heartbeat_pipe = number_in("BRAID_PULSE_FD")};
+  }
+  if (number_in("OMPI_COMM_WORLD_RANK") && number_in("OMPI_COMM_WORLD_SIZE")) {
+    const std::string job = variable("PMIX_NAMESPACE");
+    return RankEnv{.launcher = "mpirun",
+                .rank = *number_in("OMPI_COMM_WORLD_RANK"),
+                .world_size = *number_in("OMPI_COMM_WORLD_SIZE"),
+                .local_rank = number_in("OMPI_COMM_WORLD_LOCAL_RANK").value_or(0),
+                .local_size = number_in("OMPI_COMM_WORLD_LOCAL_SIZE"),
+                .master_port = port_for_job(job.empty() ? parent : job)};
+  }
+  if (number_in("PMI_RANK") && number_in("PMI_SIZE") && number_in("MPI_LOCALRANKID")) {
+    RankEnv rank_env{.launcher = "mpirun",
+              .rank = *number_in("PMI_RANK"),
+              .world_size = *number_in("PMI_SIZE"),
+              .local_rank = *number_in("MPI_LOCALRANKID"),
+              .local_size = number_in("MPI_LOCALNRANKS")};
+    rank_env.master_port = rank_env.on_one_node() ? port_for_job(parent) : kDefaultMasterPort;
+    return rank_env;
+  }
+  // A step of one task is a shell or a script, which may start ranks of its own.
+  if (number_in("SLURM_PROCID") && number_in("SLURM_STEP_NUM_TASKS") > 1) {
+    const std::string nodes = variable("SLURM_STEP_NODELIST");
+    return RankEnv{
+        .launcher = "srun",
+        .rank = *number_in("SLURM_PROCID"),
+        .world_size = *number_in("SLURM_STEP_NUM_TASKS"),
+        .local_rank = number_in("SLURM_LOCALID").value_or(0),
+        .local_size = tasks_on_node(variable("SLURM_STEP_TASKS_PER_NODE"), number_in("SLURM_NODEID").value_or(0)),
+        .node_rank = number_in("SLURM_NODEID"),
+        .master_addr = first_host(nodes.empty() ? variable("SLURM_JOB_NODELIST") : nodes),
+        .master_port = port_for_job(variable("SLURM_JOB_ID") + "." + variable("SLURM_STEP_ID"))};
+  }
+  return std::nullopt;
+}
+
+void refuse_contradictions(const RankEnv& rank_env, const Options& options) {
+  const std::string launcher = rank_env.launcher.empty() ? "the launcher" : rank_env.launcher;
+  std::vector<std::string> problems;
+  const std::optional<int64_t> ranks = ranks_asked(options);
+  const int64_t nodes = options.nnodes.value_or(1);
+  if (ranks && rank_env.local_size && *ranks != *rank_env.local_size) {
+    problems.push_back(fmt::format("ranks is {}, but {} started {} on this node", *ranks, launcher, *rank_env.local_size));
+  } else if (ranks && (options.nnodes || !rank_env.local_size) && *ranks * nodes != rank_env.world_size) {
+    problems.push_back(fmt::format("ranks is {} and nnodes is {}, but {} made a world of {}", *ranks, nodes, launcher,
+                                   rank_env.world_size));
+  } else if (options.nnodes && rank_env.local_size && nodes * *rank_env.local_size != rank_env.world_size) {
+    problems.push_back(fmt::format("nnodes is {}, but {} made a world of {} with {} on this node", nodes, launcher,
+                                   rank_env.world_size, *rank_env.local_size));
+  }
+  if (options.node_rank && rank_env.node_rank && *options.node_rank != *rank_env.node_rank) {
+    problems.push_back(
+        fmt::format("node_rank is {}, but {} made this node {}", *options.node_rank, launcher, *rank_env.node_rank));
+  }
+  const std::string address = variable("MASTER_ADDR");
+  if (!options.master_addr.empty() && !address.empty() && options.master_addr != address && !rank_env.on_one_node()) {
+    problems.push_back(fmt::format("master_addr is {}, but MASTER_ADDR is {}", options.master_addr, address));
+  }
+  if (const auto port = number_in("MASTER_PORT"); options.master_port > 0 && port && *options.master_port != *port) {
+    problems.push_back(fmt::format("master_port is {}, but MASTER_PORT is {}", *options.master_port, *port));
+  }
+  if (rank_env.rank >= rank_env.world_size || rank_env.local_rank >= rank_env.local_size.value_or(rank_env.world_size)) {
+    problems.push_back(fmt::format("{} made this rank {} (local rank {}) in a world of {}", launcher, rank_env.rank,
+                                   rank_env.local_rank, rank_env.world_size));
+  }
+  if (!problems.empty()) throw InputError("{}", fmt::join(problems, "\n       "));
+}
+
+void settle_rendezvous_address(RankEnv& rank_env, const Options& options) {
+  for (const std::string& address : {variable("MASTER_ADDR"), options.master_addr}) {
+    if (!address.empty()) rank_env.master_addr = address;
+  }
+  rank_env.master_port =
+      options.master_port > 0 ? *options.master_port : number_in("MASTER_PORT").value_or(rank_env.master_port);
+  if (rank_env.on_one_node() && !rank_env.launcher_serves_store) rank_env.master_addr = "127.0.0.1";
+  if (rank_env.world_size == 1) return;
+  if (rank_env.master_addr.empty())
+    throw InputError("{} ranks on several nodes need master_addr, the node of rank 0", rank_env.world_size);
+  if (rank_env.master_port == 0 || rank_env.master_port > 65535)
+    throw InputError("{} ranks need a port to meet at: set master_port or MASTER_PORT", rank_env.world_size);
+}
+
+}  // namespace
+
+std::optional<RankEnv> read_rank_env(const Options& options) {
+  std::optional<RankEnv> rank_env = rank_env_in_variables();
+  if (!rank_env) return rank_env;
+  refuse_contradictions(*rank_env, options);
+  settle_rendezvous_address(*rank_env, options);
+  return rank_env;
+}
+
+bool repeats_another_process() {
+  const std::optional<RankEnv> rank_env = rank_env_in_variables();
+  return rank_env && (rank_env->rank > 0 || rank_env->launcher == "braid");
+}
+
+std::optional<int64_t> ranks_asked(const Options& options) {
+  if (options.ranks && options.gpus && *options.ranks != *options.gpus) {
+    throw InputError("ranks is {} and gpus is {}; set one", *options.ranks, *options.gpus);
+  }
+  return options.ranks ? options.ranks : options.gpus;
+}
+
+}  // namespace braid

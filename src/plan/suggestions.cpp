@@ -1,0 +1,157 @@
+#include "plan/suggestions.h"
+
+#include <fmt/ranges.h>
+
+#include "config/settings.h"
+#include "base/arithmetic.h"
+#include "base/log.h"
+#include "plan/search.h"
+#include "engine/layout/costs.h"
+#include "engine/layout/layout.h"
+
+namespace braid {
+namespace {
+
+class Suggestions {
+ public:
+  explicit Suggestions(const Problem& problem) : problem_(problem), given_(problem.options) {}
+
+  void try_higher_limits(const Estimate& nearest) {
+    Problem changed = problem_;
+    std::vector<std::string> flags;
+    const auto raise = [&](const char* flag, ByteSize& limit, Tier tier) {
+      if (limit.bytes == 0 || limit.bytes >= nearest.needed[tier]) return;
+      limit.bytes = round_up(nearest.needed[tier], 1 << 20);
+      flags.push_back(fmt::format("{} {}MiB", flag, limit.bytes >> 20));
+    };
+    raise("--memory-limit", changed.options.memory_limit, Tier::device);
+    raise("--host-memory-limit", changed.options.host_memory_limit, Tier::host);
+    offer(changed, flags);
+  }
+
+  // The fewest that are found by freeing all, and then putting each back.
+  void try_freeing_layout_options() {
+    std::vector<const Option*> freed;
+    for (const Option& option : area_named("Layout").options) {
+      if (option.name != "offload_dir" && option_value(given_, option) != option_value({}, option))
+        freed.push_back(&option);
+    }
+    const auto without = [&](const std::vector<const Option*>& options) {
+      Problem changed = problem_;
+      for (const Option* option : options) set_option(changed.options, *option, {"auto"}, "");
+      return changed;
+    };
+    if (freed.empty() || !works(without(freed))) return;
+    for (size_t index = freed.size(); index-- > 0;) {
+      std::vector<const Option*> fewer = freed;
+      fewer.erase(fewer.begin() + index);
+      if (works(without(fewer))) freed = fewer;
+    }
+    std::vector<std::string> flags;
+    std::ranges::transform(freed, std::back_inserter(flags),
+                           [](const Option* option) { return option->flag() + " auto"; });
+    offer(without(freed), flags);
+  }
+
+  // From below, since long ones are slow to try.
+  void try_shorter_completions() {
+    const GenerationLoad& load = *problem_.rollout;
+    const auto cut_to = [&](int64_t length) {
+      Problem changed = problem_;
+      changed.rollout->answer_tokens = length;
+      changed.rows = RowProfile(load.longest_prompt, load.prompts, {}).with_completions(load.answers_each, length);
+      return changed;
+    };
+    int64_t length = 16;
+    while (2 * length < load.answer_tokens && works(cut_to(2 * length))) length *= 2;
+    if (length < load.answer_tokens) offer(cut_to(length), {fmt::format("--max-completion-length {}", length)});
+  }
+
+  void try_shorter_rows() {
+    Problem changed = problem_;
+    const RowCost cost = measure_row_cost(problem_.pretrained->model, problem_.ranks());
+    const int64_t longest = std::max(problem_.rows.longest[0], problem_.eval_rows ? problem_.eval_rows->longest[0] : 0);
+    const auto cut_to = [&](int64_t length) {
+      // Text is split into chunks, so a few long rows may come to fill a whole batch.
+      const int64_t rows = std::max(problem_.rows.rows(), given_.global_batch_size.value_or(1));
+      changed.rows = RowProfile(problem_.rows.sharers * length, rows, cost);
+      changed.rows.sharers = problem_.rows.sharers;
+      if (changed.eval_rows) changed.eval_rows = changed.rows;
+      return changed;
+    };
+    constexpr int64_t kShortest = 128;
+    if (longest <= kShortest || !works(cut_to(kShortest))) return;
+    for (auto length = static_cast<int64_t>(std::bit_floor<uint64_t>(longest - 1)); length >= kShortest; length /= 2) {
+      if (offer(cut_to(length), {fmt::format("--max-length {}", length)})) return;
+    }
+  }
+
+  void try_smaller_state() {
+    const Pretrained& pretrained = *problem_.pretrained;
+    Tuning tuning = pretrained.tuning;
+    std::vector<std::string> flags;
+    const auto offer_tuning = [&](std::string flag) {
+      Pretrained other{pretrained.source, pretrained.config_json, pretrained.config, tuning, {}, pretrained.stored};
+      other.model = regrouped(other, {});
+      Problem changed = problem_;
+      changed.pretrained = &other;
+      flags.push_back(std::move(flag));
+      return offer(changed, flags);
+    };
+    if (!tuning.adapter) {
+      Problem narrow = problem_;
+      narrow.options.optimizer_state_dtype = "int8";
+      narrow.options.grad_accum_dtype = "bf16";
+      offer(narrow, {"--optimizer-state-dtype int8 --grad-accum-dtype bf16 (lossy)"});
+      tuning = {.adapter = AdapterConfig(
+                    {{"peft_type", "LORA"}, {"r", 16}, {"lora_alpha", 32}, {"target_modules", "all-linear"}}, "")};
+      if (offer_tuning("--lora-r 16")) return;
+    }
+    if (std::exchange(tuning.quant_type, QuantType::nf4) != QuantType::nf4) offer_tuning("--quantize nf4 (lossy)");
+  }
+
+  std::vector<std::string> found;
+
+ private:
+  static bool works(const Problem& changed) {
+    return layout_problems(changed.options, changed.ranks(), &changed.pretrained->model.spec).empty() &&
+           has_layout(changed);
+  }
+
+  bool offer(const Problem& changed, const std::vector<std::string>& flags) {
+    if (flags.empty() || !works(changed)) return false;
+    found.push_back(fmt::format("{}", fmt::join(flags, " ")));
+    return true;
+  }
+
+  const Problem& problem_;
+  const Options& given_;
+};
+
+}  // namespace
+
+std::vector<std::string> suggestions(const Problem& problem, const Estimate& nearest) {
+  Suggestions search(problem);
+  search.try_higher_limits(nearest);
+  search.try_freeing_layout_options();
+  problem.rollout ? search.try_shorter_completions() : search.try_shorter_rows();
+  search.try_smaller_state();
+  return search.found;
+}
+
+std::string refusal(const Problem& problem, const Estimate& nearest, const std::vector<std::string>& suggestions) {
+  const PerTier<const char*> names{{problem.machine.on_cpu() ? "RAM" : "GPU memory", "RAM", "disk"}};
+  const PerTier<Limit> limits = problem.limits(nearest.strategy.mesh);
+  std::string text = "the job does not fit.";
+  for (const Tier tier : kTiers) {
+    if (nearest.needed[tier] <= limits[tier].bytes) continue;
+    text += fmt::format(" At its leanest a rank needs {} of {}, and {}.", log::bytes(nearest.needed[tier]), names[tier],
+                        limits[tier].reason);
+  }
+  if (!nearest.strategy.uses(Tier::disk) && problem.machine.disk_bytes == 0)
+    text += " There is no room on a local disk to offload to; offload_dir can name one.";
+  if (suggestions.empty()) return text + " It needs more ranks, more memory or a smaller model.";
+  return fmt::format("{} It would fit with any one of:\n  {}", text, fmt::join(suggestions, "\n  "));
+}
+
+}  // namespace braid

@@ -7,9 +7,9 @@
 
 #include <fmt/format.h>
 
-#include "base/random.h"
 #include "backend/kernels/cpu/element_type.h"
 #include "backend/kernels/cpu/gemm.h"
+#include "base/random.h"
 
 namespace {
 

@@ -9,14 +9,14 @@
 #include "base/arithmetic.h"
 #include "base/hash.h"
 
-namespace braid {
+namespace braid::checkpoint {
 namespace {
 
 constexpr std::string_view kWeights = "weights";
-constexpr std::array kMoments{std::pair{"first_moments", &ParamGroup::first_moments},
-                              std::pair{"second_moments", &ParamGroup::second_moments}};
+constexpr std::array kMoments{std::pair{"first_moments", &engine::ParamGroup::first_moments},
+                              std::pair{"second_moments", &engine::ParamGroup::second_moments}};
 
-std::string saved_name(std::string_view kind, const ShardPiece& piece) {
+std::string saved_name(std::string_view kind, const engine::ShardPiece& piece) {
   return fmt::format("{}/{}", kind, piece.tensor->name);
 }
 
@@ -31,7 +31,7 @@ std::string residuals_name(const Strategy& strategy, int rank) {
 }
 
 // As words, since a file has tensors of one type.
-Tensor residual_words(const ParamStore& store) {
+Tensor residual_words(const engine::ParamStore& store) {
   const Tensor& bytes = store.residuals();
   return bytes.defined() && bytes.numel() > 0 ? bytes.view(at::kFloat) : Tensor();
 }
@@ -42,7 +42,7 @@ std::string hash_of_file(const Path& path) {
 }
 
 // `read` gives whole blocks of the shard, which 8-bit moments need.
-auto by_runs(const ShardPiece& piece, std::function<Tensor(int64_t begin, int64_t end)> read) {
+auto by_runs(const engine::ShardPiece& piece, std::function<Tensor(int64_t begin, int64_t end)> read) {
   return [piece, read = std::move(read)](const TensorSink& sink) {
     for (int64_t begin = piece.offset / kQuantBlock * kQuantBlock; begin < piece.end_offset();
          begin += kStagedElements) {
@@ -54,7 +54,7 @@ auto by_runs(const ShardPiece& piece, std::function<Tensor(int64_t begin, int64_
 
 }  // namespace
 
-CheckpointPiece own_piece(const ParamStore& store, World& world) {
+CheckpointPiece own_piece(const engine::ParamStore& store, comm::World& world) {
   std::vector<TensorToWrite> tensors;
   Json ranges = Json::array();
   const auto add = [&](const std::string& name, const Shape& shape, int64_t begin, int64_t end,
@@ -62,13 +62,13 @@ CheckpointPiece own_piece(const ParamStore& store, World& world) {
     tensors.push_back({name, {end - begin}, std::move(produce)});
     ranges.push_back({{"name", name}, {"shape", shape}, {"begin", begin}, {"end", end}});
   };
-  for (const ParamGroup& group : store.groups()) {
+  for (const engine::ParamGroup& group : store.groups()) {
     if (!group.at_home || !group.spec.changes()) continue;
     // Every rank of the stage has all of a steered group.
     const int stage_ranks = store.strategy().mesh.stage_ranks();
-    const Comm& replicas = world.comm(group.placement.replica_axis());
-    for (const ShardPiece& piece : group.spec.steered ? group.pieces(world.rank() % stage_ranks, stage_ranks)
-                                                      : group.pieces(replicas.rank(), replicas.size())) {
+    const comm::Comm& replicas = world.comm(group.placement.replica_axis());
+    for (const engine::ShardPiece& piece : group.spec.steered ? group.pieces(world.rank() % stage_ranks, stage_ranks)
+                                                              : group.pieces(replicas.rank(), replicas.size())) {
       const Shape& shape = piece.tensor->shape;
       add(saved_name(kWeights, piece), shape, piece.begin, piece.end,
           by_runs(piece, [&group](int64_t begin, int64_t end) { return group.weights.read(begin, end); }));
@@ -76,7 +76,9 @@ CheckpointPiece own_piece(const ParamStore& store, World& world) {
       for (const auto& [kind, member] : kMoments) {
         add(saved_name(kind, piece), shape, piece.begin, piece.end,
             by_runs(piece, [&moment = group.*member](int64_t begin, int64_t end) {
-              return moment.over([&](const ops::OffloadBuffer& offload_buffer) { return offload_buffer.read(begin, end); }).decoded();
+              return moment
+                  .over([&](const ops::OffloadBuffer& offload_buffer) { return offload_buffer.read(begin, end); })
+                  .decoded();
             }));
       }
     }
@@ -87,19 +89,19 @@ CheckpointPiece own_piece(const ParamStore& store, World& world) {
   return {{std::move(tensors), DType::f32}, std::move(ranges)};
 }
 
-Checkpoint::Checkpoint(Path folder, Comm& everyone, Json manifest) : folder_(std::move(folder)) {
+Checkpoint::Checkpoint(Path folder, comm::Comm& everyone, Json manifest) : folder_(std::move(folder)) {
   Json damage;
   try {
     open_files(manifest.is_null() ? read_manifest(folder_) : std::move(manifest), everyone);
   } catch (const DamagedCheckpoint& error) {
     damage = error.what();
   }
-  for (const Json& found : all_gather(everyone, damage)) {
+  for (const Json& found : comm::all_gather(everyone, damage)) {
     if (found.is_string()) throw DamagedCheckpoint("{}", found.get<std::string>());
   }
 }
 
-void Checkpoint::open_files(Json manifest, const Comm& everyone) try {
+void Checkpoint::open_files(Json manifest, const comm::Comm& everyone) try {
   std::map<std::string, StoredTensors> files;
   for (const auto& [file, hash] : manifest["files"].items()) {
     const bool own_turn = std::ssize(files) % everyone.size() == everyone.rank();
@@ -136,25 +138,26 @@ StoredTensors Checkpoint::weights() const {
   return weights;
 }
 
-const StoredTensor& Checkpoint::find(std::string_view kind, const ShardPiece& piece) const {
+const StoredTensor& Checkpoint::find(std::string_view kind, const engine::ShardPiece& piece) const {
   const auto found = tensors_.find(saved_name(kind, piece));
   if (found == tensors_.end() || found->second.shape != piece.tensor->shape)
     throw InputError("{}: has no {} of shape {}", folder_, saved_name(kind, piece), piece.tensor->shape);
   return found->second;
 }
 
-void Checkpoint::restore(const ParamStore& store) const {
-  for (const ParamGroup& group : store.groups()) {
+void Checkpoint::restore(const engine::ParamStore& store) const {
+  for (const engine::ParamGroup& group : store.groups()) {
     if (!group.is_trained_here() && !group.is_steered_here()) continue;
-    store.fill_weights(
-        group, [&](const ShardPiece& piece, const Tensor& into) { find(kWeights, piece).read(piece.begin, into); });
+    store.fill_weights(group, [&](const engine::ShardPiece& piece, const Tensor& into) {
+      find(kWeights, piece).read(piece.begin, into);
+    });
     if (group.spec.steered) continue;
     // By runs of the shard, since a block of 8-bit moments may span two tensors.
     for (int64_t begin = 0; begin < group.placement.shard_elements; begin += kStagedElements) {
       const int64_t end = std::min(begin + kStagedElements, group.placement.shard_elements);
       for (const auto& [kind, member] : kMoments) {
         const Tensor staged = at::zeros({end - begin});
-        for (const ShardPiece& piece : group.pieces_within(begin, end))
+        for (const engine::ShardPiece& piece : group.pieces_within(begin, end))
           find(kind, piece).read(piece.begin, piece.in(staged, begin));
         (group.*member).write(begin, staged);
       }
@@ -162,7 +165,7 @@ void Checkpoint::restore(const ParamStore& store) const {
   }
 }
 
-bool Checkpoint::restore_residuals(const ParamStore& store, int rank) const {
+bool Checkpoint::restore_residuals(const engine::ParamStore& store, int rank) const {
   const Tensor words = residual_words(store);
   if (!words.defined()) return true;
   const auto found = tensors_.find(residuals_name(store.strategy(), rank));
@@ -171,4 +174,4 @@ bool Checkpoint::restore_residuals(const ParamStore& store, int rank) const {
   return true;
 }
 
-}  // namespace braid
+}  // namespace braid::checkpoint

@@ -7,8 +7,8 @@
 namespace braid::cli {
 namespace {
 
-CLI::Option* add_flag(CLI::App& app, const Option& option, std::string_view area) {
-  CLI::Option* flag = app.add_option(option.flag())->description(describe(option))->group(std::string(area));
+CLI::Option* add_flag(CLI::App& app, const config::Option& option, std::string_view area) {
+  CLI::Option* flag = app.add_option(option.flag())->description(config::describe(option))->group(std::string(area));
   flag->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)->option_text(option.is_switch() ? " " : "VALUE");
   if (option.is_switch()) flag->expected(0, 1)->default_str("true");
   if (option.is_list()) flag->expected(1, -1)->allow_extra_args();
@@ -20,20 +20,20 @@ bool is_flag(const std::string& word) {
 }
 
 std::string name_in(const std::string& flag) {
-  return with_underscores(flag.substr(2, flag.find('=') - 2));
+  return config::with_underscores(flag.substr(2, flag.find('=') - 2));
 }
 
 struct SortedWords {
   std::vector<std::string> configs;
   std::vector<std::string> own;  // as CLI11 knows them, with dashes
-  std::vector<Entry> other_flags;
+  std::vector<config::Entry> other_flags;
 };
 
 // A config may stand anywhere, though a list or a switch before it would take it for a value. Other tools have it
 // after --config.
-SortedWords sort_words(const std::vector<std::string>& words, Command command) {
+SortedWords sort_words(const std::vector<std::string>& words, config::Command command) {
   const auto is_config = [&](const std::string& word) {
-    return (command & kTrain) != 0 && !is_flag(word) && (word.ends_with(".yaml") || word.ends_with(".yml"));
+    return (command & config::kTrain) != 0 && !is_flag(word) && (word.ends_with(".yaml") || word.ends_with(".yml"));
   };
   SortedWords sorted;
   for (auto word = words.begin(); word != words.end();) {
@@ -47,54 +47,56 @@ SortedWords sort_words(const std::vector<std::string>& words, Command command) {
     const std::string name = name_in(text);
     std::vector<std::string> values;
     if (equals != std::string::npos) values.push_back(text.substr(equals + 1));
-    const Option* own = option_if_any(name, command);
+    const config::Option* own = config::option_if_any(name, command);
     const bool needs_value = own != nullptr ? !own->is_switch() : name == "config" || name == "fsdp_config";
     if (needs_value && values.empty() && word != words.end()) values.push_back(*word++);
     if (own != nullptr) {
       sorted.own.push_back(own->flag() + (equals == std::string::npos ? "" : text.substr(equals)));
       if (equals == std::string::npos) std::ranges::move(values, std::back_inserter(sorted.own));
-    } else if (name == "config" && (command & kTrain) != 0) {
+    } else if (name == "config" && (command & config::kTrain) != 0) {
       std::ranges::move(values, std::back_inserter(sorted.configs));
     } else {
       while (word != words.end() && !is_flag(*word) && *word != "-h" && *word != "-c" && !is_config(*word))
         values.push_back(*word++);
-      std::erase_if(sorted.other_flags, [&](const Entry& earlier) { return earlier.name == name; });
-      sorted.other_flags.push_back(flag_entry(text.substr(0, equals), values));
+      std::erase_if(sorted.other_flags, [&](const config::Entry& earlier) { return earlier.name == name; });
+      sorted.other_flags.push_back(config::flag_entry(text.substr(0, equals), values));
     }
   }
   return sorted;
 }
 
-void refuse_other_flags(const std::vector<Entry>& flags, Settings& settings) {
-  for (const Entry& flag : flags) {
-    if (settings.command() != kServe || flag.name != "backend") find_option(flag.name, settings.command(), flag.path);
+void refuse_other_flags(const std::vector<config::Entry>& flags, config::Settings& settings) {
+  for (const config::Entry& flag : flags) {
+    if (settings.command() != config::kServe || flag.name != "backend")
+      config::find_option(flag.name, settings.command(), flag.path);
     settings.add_note("Flags: no bearing here, as Braid has one engine: --backend");
   }
 }
 
 }  // namespace
 
-std::optional<Settings> parse_arguments(const CommandEntry& entry, const std::vector<std::string>& words,
-                                        const CountRanks& count_ranks) {
+std::optional<config::Settings> parse_arguments(const CommandEntry& entry, const std::vector<std::string>& words,
+                                                const config::CountRanks& count_ranks) {
   CLI::App app(std::string(entry.summary), fmt::format("braid {}", entry.name));
   app.allow_extras();
   std::string config;
-  const bool takes_file = (entry.command & kTrain) != 0;
+  const bool takes_file = (entry.command & config::kTrain) != 0;
   std::vector<std::string> operands;
-  const Option* of_operands = option_if_any(entry.operand, entry.command);
+  const config::Option* of_operands = config::option_if_any(entry.operand, entry.command);
   if (takes_file) {
     app.add_option("CONFIG.yaml", config,
-                   entry.command == kInit ? "The file to write; braid.yaml if none"
-                                          : "A file of Braid's options, or one of TRL, axolotl or Soup; flags beat it");
+                   entry.command == config::kInit
+                       ? "The file to write; braid.yaml if none"
+                       : "A file of Braid's options, or one of TRL, axolotl or Soup; flags beat it");
   }
   if (of_operands != nullptr) {
     app.add_option(of_operands->is_list() ? "NAMES" : "NAME", operands, "The same as " + of_operands->flag())
         ->expected(1, of_operands->is_list() ? -1 : 1);
   }
 
-  std::vector<std::pair<const Option*, CLI::Option*>> flags;
-  for (const OptionArea& area : option_table()) {
-    for (const Option& option : area.options) {
+  std::vector<std::pair<const config::Option*, CLI::Option*>> flags;
+  for (const config::OptionArea& area : config::option_table()) {
+    for (const config::Option& option : area.options) {
       if ((option.commands & entry.command) != 0) flags.emplace_back(&option, add_flag(app, option, area.name));
     }
   }
@@ -114,7 +116,7 @@ std::optional<Settings> parse_arguments(const CommandEntry& entry, const std::ve
   if (!app.remaining().empty())
     throw InputError("unexpected argument '{}'; see braid {} --help", app.remaining()[0], entry.name);
 
-  Settings settings(entry.command);
+  config::Settings settings(entry.command);
   if (!operands.empty()) settings.set(*of_operands, operands, "NAME");
   for (const auto& [option, flag] : flags) {
     if (flag->count() == 0) continue;
@@ -128,7 +130,8 @@ std::optional<Settings> parse_arguments(const CommandEntry& entry, const std::ve
   }
   if (takes_file) {
     settings.set_file(config);
-    gather_settings(settings, std::move(other_flags), entry.command == kInit ? "" : config, count_ranks);
+    config::gather_settings(settings, std::move(other_flags), entry.command == config::kInit ? "" : config,
+                            count_ranks);
   } else {
     refuse_other_flags(other_flags, settings);
   }

@@ -3,9 +3,9 @@
 
 #include <unistd.h>
 
+#include "base/log.h"
 #include "cli/printed_answer.h"
 #include "cli/stages.h"
-#include "base/log.h"
 #include "data/formats/field.h"
 
 namespace braid::cli {
@@ -15,15 +15,19 @@ const auto interrupted = std::make_shared<std::atomic<bool>>(false);
 
 class Chat {
  public:
-  Chat(Generator& generator, const PromptEncoder& prompt_encoder, const Options& options)
-      : generator_(generator), prompt_encoder_(prompt_encoder), options_(options), rules_(answer_rules_of(options)) {}
+  Chat(inference::Generator& generator, const inference::PromptEncoder& prompt_encoder, const config::Options& options)
+      : generator_(generator),
+        prompt_encoder_(prompt_encoder),
+        options_(options),
+        rules_(inference::answer_rules_of(options)) {}
 
   void clear() { turns_.clear(); }
 
   void answer(const std::string& question) {
-    std::vector<Turn> turns = turns_;
+    std::vector<data::Turn> turns = turns_;
     turns.push_back({.role = "user", .content = question});
-    Request request = prompt_encoder_.request(prompt_that_fits(turns), rules_, sampling_key(options_.seed, answers_++));
+    inference::Request request =
+        prompt_encoder_.request(prompt_that_fits(turns), rules_, inference::sampling_key(options_.seed, answers_++));
     *interrupted = false;
     // Ctrl-C ends only the answer. Under a launcher it would be taken for a request to stop.
     const bool alone = options_.pipeline_stages.value_or(1) == 1;
@@ -34,12 +38,12 @@ class Chat {
   }
 
  private:
-  std::vector<int32_t> prompt_of(const std::vector<Turn>& turns) const {
+  std::vector<int32_t> prompt_of(const std::vector<data::Turn>& turns) const {
     return prompt_encoder_.chat_prompt({.field = "message", .turns = turns});
   }
 
   // Drops the oldest exchanges until the answer has room.
-  std::vector<int32_t> prompt_that_fits(std::vector<Turn>& turns) const {
+  std::vector<int32_t> prompt_that_fits(std::vector<data::Turn>& turns) const {
     const int64_t context = generator_.limits().context;
     const int64_t longest = context - std::min(options_.max_tokens, context / 2);
     const size_t all_turns = turns.size();
@@ -53,11 +57,11 @@ class Chat {
     return prompt;
   }
 
-  Generator& generator_;
-  const PromptEncoder& prompt_encoder_;
-  const Options& options_;
-  AnswerRules rules_;
-  std::vector<Turn> turns_;
+  inference::Generator& generator_;
+  const inference::PromptEncoder& prompt_encoder_;
+  const config::Options& options_;
+  inference::AnswerRules rules_;
+  std::vector<data::Turn> turns_;
   int64_t answers_ = 0;
 };
 
@@ -67,12 +71,12 @@ void converse(Chat& chat) {
   for (int64_t number = 1;; ++number) {
     if (typed) fmt::print(stderr, "\n> ");
     std::string line;
-    if (!std::getline(std::cin, line) || trim(line) == "/exit") return;
+    if (!std::getline(std::cin, line) || data::trim(line) == "/exit") return;
     try {
-      if (trim(line) == "/clear") {
+      if (data::trim(line) == "/clear") {
         chat.clear();
-      } else if (!trim(line).empty()) {
-        chat.answer(std::string(trim(line)));
+      } else if (!data::trim(line).empty()) {
+        chat.answer(std::string(data::trim(line)));
       }
     } catch (const InputError& error) {
       if (!typed) throw InputError("standard input:{}: {}", number, error.what());
@@ -81,17 +85,17 @@ void converse(Chat& chat) {
   }
 }
 
-void chat_on_rank(const Settings& settings, World& world) {
-  const Options& options = settings.options();
-  Pretrained pretrained = open_for_stages(options, world);
-  const PromptEncoder prompt_encoder(pretrained);
+void chat_on_rank(const config::Settings& settings, comm::World& world) {
+  const config::Options& options = settings.options();
+  model::Pretrained pretrained = open_for_stages(options, world);
+  const inference::PromptEncoder prompt_encoder(pretrained);
   if (!prompt_encoder.chat_template())
     throw InputError("the model has no chat template; name a file with one in chat_template, or use braid generate");
-  const int64_t context = context_of(pretrained, options);
+  const int64_t context = inference::context_of(pretrained, options);
 
   log::enter_stage("loading the weights");
-  Engine engine(std::move(pretrained), options, world);
-  Generator generator(engine, choose_limits(engine, options, context, 1));
+  engine::Engine engine(std::move(pretrained), options, world);
+  inference::Generator generator(engine, inference::choose_limits(engine, options, context, 1));
   log::enter_stage("chatting");
   Chat chat(generator, prompt_encoder, options);
   if (generator.leads()) converse(chat);
@@ -100,9 +104,9 @@ void chat_on_rank(const Settings& settings, World& world) {
 
 }  // namespace
 
-ExitStatus chat(const Settings& settings) {
+ExitStatus chat(const config::Settings& settings) {
   settings.require("model");
-  check_sampling_settings(settings);
+  inference::check_sampling_settings(settings);
   return run_in_stages(settings, chat_on_rank);
 }
 

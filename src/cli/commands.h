@@ -4,23 +4,23 @@
 
 namespace braid::cli {
 
-ExitStatus train(const Settings& settings);
-ExitStatus plan(const Settings& settings);
-ExitStatus config(const Settings& settings);
-ExitStatus measure(const Settings& settings);
-ExitStatus recipes(const Settings& settings);
-ExitStatus init(const Settings& settings);
-ExitStatus eval(const Settings& settings);
-ExitStatus generate(const Settings& settings);
-ExitStatus chat(const Settings& settings);
-ExitStatus serve(const Settings& settings);
-ExitStatus doctor(const Settings& settings);
-ExitStatus data(const Settings& settings);
-ExitStatus merge(const Settings& settings);
-ExitStatus export_model(const Settings& settings);
-ExitStatus download(const Settings& settings);
-ExitStatus report(const Settings& settings);
-ExitStatus examples(const Settings& settings);
+ExitStatus train(const config::Settings& settings);
+ExitStatus plan(const config::Settings& settings);
+ExitStatus config(const config::Settings& settings);
+ExitStatus measure(const config::Settings& settings);
+ExitStatus recipes(const config::Settings& settings);
+ExitStatus init(const config::Settings& settings);
+ExitStatus eval(const config::Settings& settings);
+ExitStatus generate(const config::Settings& settings);
+ExitStatus chat(const config::Settings& settings);
+ExitStatus serve(const config::Settings& settings);
+ExitStatus doctor(const config::Settings& settings);
+ExitStatus data(const config::Settings& settings);
+ExitStatus merge(const config::Settings& settings);
+ExitStatus export_model(const config::Settings& settings);
+ExitStatus download(const config::Settings& settings);
+ExitStatus report(const config::Settings& settings);
+ExitStatus examples(const config::Settings& settings);
 
 std::string version();
 

@@ -12,7 +12,7 @@ std::string brief(std::string_view help) {
   return text;
 }
 
-std::string choices_of(const Option& option) {
+std::string choices_of(const config::Option& option) {
   return option.is_switch() ? "" : fmt::to_string(fmt::join(option.allowed.choices, " "));
 }
 
@@ -22,11 +22,11 @@ std::string for_bash(std::span<const CommandEntry> commands) {
   for (const CommandEntry& entry : commands) {
     names.push_back(entry.name);
     flags += fmt::format("      {}) words='--help", entry.name);
-    for (const Option* option : options_of(entry.command)) flags += " " + option->flag();
+    for (const config::Option* option : config::options_of(entry.command)) flags += " " + option->flag();
     flags += "' ;;\n";
   }
   std::string values;
-  for (const Option* option : options_of(kAnyCommand)) {
+  for (const config::Option* option : config::options_of(config::kAnyCommand)) {
     if (!choices_of(*option).empty())
       values += fmt::format("      {}) words='{}' ;;\n", option->flag(), choices_of(*option));
   }
@@ -54,7 +54,7 @@ std::string for_zsh(std::span<const CommandEntry> commands) {
   for (const CommandEntry& entry : commands) {
     names += fmt::format(" \\\n    '{}[{}]'", entry.name, brief(entry.summary));
     cases += fmt::format("  {}) _arguments '*:file:_files'", entry.name);
-    for (const Option* option : options_of(entry.command)) {
+    for (const config::Option* option : config::options_of(entry.command)) {
       const std::string choices = choices_of(*option);
       const std::string value = option->is_switch() ? ""
                                 : choices.empty()   ? ":value:_files"
@@ -74,7 +74,7 @@ std::string for_fish(std::span<const CommandEntry> commands) {
   for (const CommandEntry& entry : commands) {
     script +=
         fmt::format("complete -c braid -n __fish_use_subcommand -f -a {} -d '{}'\n", entry.name, brief(entry.summary));
-    for (const Option* option : options_of(entry.command)) {
+    for (const config::Option* option : config::options_of(entry.command)) {
       const std::string choices = choices_of(*option);
       const std::string value = option->is_switch() ? "" : choices.empty() ? " -r" : " -x -a '" + choices + "'";
       script += fmt::format("complete -c braid -n '__fish_seen_subcommand_from {}' -l {}{} -d '{}'\n", entry.name,

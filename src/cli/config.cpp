@@ -1,26 +1,26 @@
 #include <numeric>
 
+#include "base/log.h"
 #include "cli/commands.h"
 #include "cli/hardware.h"
 #include "config/exporters.h"
 #include "config/yaml.h"
-#include "base/log.h"
+#include "engine/engine.h"
+#include "engine/layout/layout.h"
 #include "launch/rank_env.h"
 #include "model/architectures/architectures.h"
 #include "plan/search.h"
-#include "engine/engine.h"
-#include "engine/layout/layout.h"
 #include "train/resolve.h"
 
 namespace braid::cli {
 namespace {
 
 // A file for a cluster may be written on a laptop. Unless ranks are named, there are as many as its layout needs.
-RankCount ranks_for_file(const Settings& settings, bool is_described) {
-  const Options& options = settings.options();
-  const RankCount here = count_ranks(settings);
-  if (is_described || ranks_asked(options) || options.nnodes || options.to == "accelerate" ||
-      layout_problems(options, here.ranks, nullptr).empty())
+config::RankCount ranks_for_file(const config::Settings& settings, bool is_described) {
+  const config::Options& options = settings.options();
+  const config::RankCount here = count_ranks(settings);
+  if (is_described || launch::ranks_asked(options) || options.nnodes || options.to == "accelerate" ||
+      engine::layout_problems(options, here.ranks, nullptr).empty())
     return here;
   int64_t in_stage = 2;
   for (const auto& count :
@@ -31,22 +31,23 @@ RankCount ranks_for_file(const Settings& settings, bool is_described) {
 }
 
 // The fastest stage that fits, with nothing that the other tool lacks.
-void plan_stage(Options& layout, const Settings& settings, const std::optional<Machine>& described, RankCount count) {
-  const PreparedJob prepared = outline_job(settings, count.ranks);
-  Problem problem =
+void plan_stage(config::Options& layout, const config::Settings& settings,
+                const std::optional<plan::Machine>& described, config::RankCount count) {
+  const train::PreparedJob prepared = train::outline_job(settings, count.ranks);
+  plan::Problem problem =
       problem_on(prepared, described ? *described : local_machine(settings.options()), described.has_value());
-  Options& asked = problem.options;
+  config::Options& asked = problem.options;
   asked.pipeline_stages = asked.sequence_parallel = asked.expert_parallel = asked.zero_hpz_partition_size = 1;
   asked.tiled_mlp = false;
   asked.offload_activations = asked.offload_params = "none";
   const bool offloads = layout.offload_optimizer == "host";
   if (!offloads) asked.offload_optimizer = "none";
-  std::optional<Estimate> best;
+  std::optional<plan::Estimate> best;
   for (int zero = offloads ? 1 : 0; zero <= 3; ++zero) {
     if (zero == 1 && layout.to == "accelerate") continue;
     asked.zero = zero;
     asked.shard_size = zero == 0 ? 1 : count.ranks;
-    Estimate estimate = choose_layout(problem);
+    plan::Estimate estimate = plan::choose_layout(problem);
     if (estimate.fits() && (!best || estimate.step_seconds < best->step_seconds)) best = std::move(estimate);
   }
   layout.zero = best ? best->options.zero : 3;
@@ -59,43 +60,44 @@ void plan_stage(Options& layout, const Settings& settings, const std::optional<M
   }
 }
 
-std::string block_class_of(const Options& options) {
+std::string block_class_of(const config::Options& options) {
   if (options.model.empty()) return "";
-  std::optional<ModelSource> source = carried_model(options);
-  if (!source) source = find_model(options, hub::Files::without_weights);
-  const std::string_view name = config_of(*source).architecture->class_name;
+  std::optional<model::ModelSource> source = model::carried_model(options);
+  if (!source) source = model::find_model(options, hub::Files::without_weights);
+  const std::string_view name = model::config_of(*source).architecture->class_name;
   return fmt::format("{}DecoderLayer", name.substr(0, name.rfind("ForCausalLM")));
 }
 
-std::string for_other_tool(const Settings& settings, const std::optional<Machine>& described, RankCount count) {
-  Options layout = expressible_options(settings, count);
+std::string for_other_tool(const config::Settings& settings, const std::optional<plan::Machine>& described,
+                           config::RankCount count) {
+  config::Options layout = config::expressible_options(settings, count);
   const bool offloads = layout.offload_optimizer == "host";
   if (!layout.zero && count.ranks > 1 && !layout.model.empty()) plan_stage(layout, settings, described, count);
   if (!layout.zero) layout.zero = count.ranks > 1 || offloads ? 2 : 0;
   if (check_mesh(described, layout, count))
     log::note("Start it with NCCL_MIN_NCHANNELS=32, as it uses part of the MI300X mesh.");
-  if (layout.to == "deepspeed") return to_deepspeed(layout);
+  if (layout.to == "deepspeed") return config::to_deepspeed(layout);
   if (layout.precision == "auto")
-    layout.precision = described ? described->precision : name_of(choose_precision(layout));
-  return to_accelerate(layout, count, block_class_of(layout));
+    layout.precision = described ? described->precision : name_of(engine::choose_precision(layout));
+  return config::to_accelerate(layout, count, block_class_of(layout));
 }
 
 }  // namespace
 
-ExitStatus config(const Settings& settings) {
-  const Options& options = settings.options();
-  const std::optional<Machine> described = described_hardware(settings);
-  const RankCount count = ranks_for_file(settings, described.has_value());
-  check_training_settings(settings, count.ranks);
-  Options resolved = with_usual_values(options, count.ranks, options.lora_r > 0);
+ExitStatus config(const config::Settings& settings) {
+  const config::Options& options = settings.options();
+  const std::optional<plan::Machine> described = described_hardware(settings);
+  const config::RankCount count = ranks_for_file(settings, described.has_value());
+  train::check_training_settings(settings, count.ranks);
+  config::Options resolved = train::with_usual_values(options, count.ranks, options.lora_r > 0);
   // It follows from the rows.
   if (options.packing) resolved.global_batch_size = options.global_batch_size;
   if (options.to == "braid") {
-    fmt::print("{}", options.sources ? with_sources(settings, resolved) : to_yaml(settings));
+    fmt::print("{}", options.sources ? config::with_sources(settings, resolved) : config::to_yaml(settings));
     return kDone;
   }
   fmt::print("{}", for_other_tool(settings, described, count));
-  if (options.sources) log::line(with_sources(settings, resolved));
+  if (options.sources) log::line(config::with_sources(settings, resolved));
   return kDone;
 }
 

@@ -3,19 +3,19 @@
 
 #include <unistd.h>
 
-#include "cli/commands.h"
 #include "base/log.h"
+#include "cli/commands.h"
 #include "data/load_data.h"
 #include "data/packing/mix.h"
-#include "model/source/model_source.h"
 #include "data/sample_view.h"
+#include "model/source/model_source.h"
 
 namespace braid::cli {
 namespace {
 
 constexpr int64_t kRowsOnTerminal = 5;
 
-void print_json(const Dataset& dataset) {
+void print_json(const data::Dataset& dataset) {
   const auto line_of = [&](int64_t row) {
     return Json{{"input_ids", dataset[row].tokens}, {"labels", dataset[row].labels}};
   };
@@ -25,34 +25,34 @@ void print_json(const Dataset& dataset) {
                to_line(sides == 1 ? line_of(row) : Json{{"chosen", line_of(row)}, {"rejected", line_of(row + 1)}}));
 }
 
-void print_views(const Dataset& dataset, const Tokenizer* tokenizer, bool all_asked_for) {
+void print_views(const data::Dataset& dataset, const text::Tokenizer* tokenizer, bool all_asked_for) {
   const bool on_terminal = isatty(STDOUT_FILENO) != 0;
   const bool colour = on_terminal && std::getenv("NO_COLOR") == nullptr;
   const int64_t shown = on_terminal && !all_asked_for
                             ? std::min(dataset.size(), kRowsOnTerminal * dataset.grouping().size)
                             : dataset.size();
   for (int64_t row = 0; row < shown; ++row) {
-    const Sample sample = dataset[row];
+    const data::Sample sample = dataset[row];
     const char* side = dataset.grouping().size == 1 ? "" : row % 2 == 0 ? ", chosen" : ", rejected";
     fmt::print("--- {}{}: {} tokens, {} trained\n{}\n", dataset.origin(row), side, sample.tokens.size(),
-               sample.label_count(), view_sample(sample, tokenizer, colour));
+               sample.label_count(), data::view_sample(sample, tokenizer, colour));
   }
   if (shown < dataset.size()) fmt::print("--- and {} more: pipe to a pager to see all\n", dataset.size() - shown);
 }
 
 }  // namespace
 
-ExitStatus data(const Settings& settings) {
+ExitStatus data(const config::Settings& settings) {
   settings.require("model");
   settings.require("data");
-  const Options& options = settings.options();
+  const config::Options& options = settings.options();
   if (options.task == "grpo" && settings.is_set("train_on")) throw InputError("train_on has no effect under task grpo");
-  const ModelSource source = find_model(options, hub::Files::without_weights);
-  const std::optional<TextFormat> text = find_text_format(source, std::time(nullptr));
-  const DataRequest request = data_request(source, options);
-  const auto [in_file_order, report] = load_data(request, text ? &*text : nullptr);
-  refuse_idle_options(request, report);
-  const Dataset dataset = mix_sources(in_file_order, request.reading);
+  const model::ModelSource source = model::find_model(options, hub::Files::without_weights);
+  const std::optional<text::TextFormat> text = model::find_text_format(source, std::time(nullptr));
+  const data::DataRequest request = model::data_request(source, options);
+  const auto [in_file_order, report] = data::load_data(request, text ? &*text : nullptr);
+  data::refuse_idle_options(request, report);
+  const data::Dataset dataset = data::mix_sources(in_file_order, request.reading);
   if (options.json) {
     print_json(dataset);
     log::line(report.summary(in_file_order));
@@ -60,7 +60,8 @@ ExitStatus data(const Settings& settings) {
     print_views(dataset, text ? &text->tokenizer : nullptr, options.max_samples.has_value());
     fmt::print("{}\n", report.summary(in_file_order));
     for (const int32_t id : report.stop_ids) {
-      fmt::print("The model learns to stop at {} (id {})\n", printable(text->tokenizer.decode({&id, 1}, false)), id);
+      fmt::print("The model learns to stop at {} (id {})\n", data::printable(text->tokenizer.decode({&id, 1}, false)),
+                 id);
     }
   }
   return kDone;

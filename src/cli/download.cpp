@@ -9,28 +9,29 @@ namespace braid::cli {
 namespace {
 
 // The rest of the config is left to the command that opens the model, whose options may change it.
-void refuse_unknown_architecture([[maybe_unused]] const Options& options) {
+void refuse_unknown_architecture([[maybe_unused]] const config::Options& options) {
 #ifdef BRAID_ENGINE
-  const ModelSource source = find_model(options, hub::Files::without_weights);
-  const Json config = overridden(source.config, source.overrides);
-  ConfigReader reader(config, source.base / "config.json");
-  if (config.contains("model_type")) find_architecture(reader);
+  const model::ModelSource source = model::find_model(options, hub::Files::without_weights);
+  const Json config = model::overridden(source.config, source.overrides);
+  model::ConfigReader reader(config, source.base / "config.json");
+  if (config.contains("model_type")) model::find_architecture(reader);
 #endif
 }
 
 }  // namespace
 
-ExitStatus download(const Settings& settings) {
+ExitStatus download(const config::Settings& settings) {
   settings.require("model");
-  if (const std::string& name = settings.options().model; name.starts_with(kHubPrefix)) {
+  if (const std::string& name = settings.options().model; name.starts_with(data::kHubPrefix)) {
     for (const char* option : {"model_revision", "base_model", "model_overrides"}) {
       if (settings.is_set(option)) throw InputError("{} is for models; a data set's revision is NAME@REVISION", option);
     }
-    for (const DataFile& file : files_of(name)) fmt::print("{}\n", file.path);
+    for (const data::DataFile& file : data::files_of(name)) fmt::print("{}\n", file.path);
     return kDone;
   }
   const std::function<void()> check_config = [&] { refuse_unknown_architecture(settings.options()); };
-  const ModelSource source = find_model(settings.options(), {.has_weights = true, .check_config = &check_config});
+  const model::ModelSource source =
+      model::find_model(settings.options(), {.has_weights = true, .check_config = &check_config});
   fmt::print("{}\n", source.adapter.empty() ? source.base : source.adapter);
   return kDone;
 }

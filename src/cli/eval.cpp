@@ -1,10 +1,10 @@
 #include <cmath>
 
-#include "cli/commands.h"
 #include "base/error.h"
 #include "base/log.h"
-#include "data/load_data.h"
+#include "cli/commands.h"
 #include "data/formats/row_shapes.h"
+#include "data/load_data.h"
 #include "inference/generate/limits.h"
 #include "train/tasks/evaluate.h"
 #include "train/tasks/samples.h"
@@ -12,65 +12,66 @@
 namespace braid::cli {
 namespace {
 
-std::string in_words(const LossSum& loss) {
+std::string in_words(const train::LossSum& loss) {
   return fmt::format("loss {:.6f}  perplexity {:.4f}  over {} label tokens", loss.mean(), std::exp(loss.mean()),
                      loss.labels);
 }
 
-void check_eval_settings(const Settings& settings) {
+void check_eval_settings(const config::Settings& settings) {
   settings.require("model");
   settings.require("data");
-  check_reward_options(settings.options());
-  check_sampling_settings(settings);
+  train::check_reward_options(settings.options());
+  inference::check_sampling_settings(settings);
   if (settings.is_set("max_tokens") && settings.is_set("max_completion_length"))
     throw InputError("max_tokens and max_completion_length say the same; set one");
   if (settings.is_set("reward")) return;
   for (const char* area : {"Evaluation", "GRPO and DPO", "Generation"}) {
-    for (const Option& option : area_named(area).options) {
+    for (const config::Option& option : config::area_named(area).options) {
       if (settings.is_set(option.name)) throw InputError("{} has no effect without reward", option.name);
     }
   }
   if (settings.is_set("max_sequences")) throw InputError("max_sequences has no effect without reward");
 }
 
-Dataset load_and_report(const DataRequest& request, const TextFormat* text, const Dataset* kept = nullptr) {
-  LoadedData data = kept != nullptr ? load_again(*kept, request, text) : load_data(request, text);
-  if (kept == nullptr) refuse_idle_options(request, data.report);
+data::Dataset load_and_report(const data::DataRequest& request, const text::TextFormat* text,
+                              const data::Dataset* kept = nullptr) {
+  data::LoadedData data = kept != nullptr ? data::load_again(*kept, request, text) : data::load_data(request, text);
+  if (kept == nullptr) data::refuse_idle_options(request, data.report);
   log::line(data.report.summary(data.dataset));
   return std::move(data.dataset);
 }
 
 // Either may be empty.
 struct EvalRows {
-  Dataset prompts;
-  Dataset answered;
+  data::Dataset prompts;
+  data::Dataset answered;
 };
 
 // With a reward, rows need no answers. If all have them, they have a loss too.
-EvalRows read_rows(const ModelSource& source, const Options& options) {
-  const std::optional<TextFormat> format = find_text_format(source, std::time(nullptr));
-  const TextFormat* text = format ? &*format : nullptr;
-  const DataRequest for_loss = data_request(source, options);
+EvalRows read_rows(const model::ModelSource& source, const config::Options& options) {
+  const std::optional<text::TextFormat> format = model::find_text_format(source, std::time(nullptr));
+  const text::TextFormat* text = format ? &*format : nullptr;
+  const data::DataRequest for_loss = model::data_request(source, options);
   if (options.reward.empty()) return {.answered = load_and_report(for_loss, text)};
-  DataRequest for_reward = for_loss;
-  for_reward.kind = RowKind::prompt;
+  data::DataRequest for_reward = for_loss;
+  for_reward.kind = data::RowKind::prompt;
   EvalRows rows{load_and_report(for_reward, text)};
   try {
     rows.answered = load_and_report(for_loss, text, &rows.prompts);
   } catch (const InputError& error) {
-    if (has_answer_to_train(rows.prompts.fields(0)))
+    if (data::has_answer_to_train(rows.prompts.fields(0)))
       log::warn("there is no loss to report: {}", first_line(error.what()));
   }
   return rows;
 }
 
-void add_loss(Json& result, Engine& engine, const Dataset& dataset, const Options& options) {
-  const Evaluation evaluation = evaluate(engine, dataset);
+void add_loss(Json& result, engine::Engine& engine, const data::Dataset& dataset, const config::Options& options) {
+  const train::Evaluation evaluation = train::evaluate(engine, dataset);
   if (!std::isfinite(evaluation.total.sum)) throw RunError("the loss is not finite; are the model's weights damaged?");
   result.update(evaluation.to_json());
   for (int64_t group = 0; options.per_row && group < dataset.groups(); ++group) {
     const std::vector<int64_t> sequences = dataset.rows_of({&group, 1});
-    LossSum loss;
+    train::LossSum loss;
     for (const int64_t row : sequences) {
       loss.sum += evaluation.rows[row].sum;
       loss.labels += evaluation.rows[row].labels;
@@ -84,9 +85,10 @@ void add_loss(Json& result, Engine& engine, const Dataset& dataset, const Option
   fmt::print("{}\n", in_words(evaluation.total));
 }
 
-void add_reward(Json& result, Engine& engine, const Samples& samples, Rewards& rewards, const Options& options) {
-  const GenerationLoad load = samples.load();
-  const GeneratorLimits limits = choose_limits(engine, options, load.context(), load.prompts);
+void add_reward(Json& result, engine::Engine& engine, const train::Samples& samples, train::Rewards& rewards,
+                const config::Options& options) {
+  const engine::GenerationLoad load = samples.load();
+  const engine::GeneratorLimits limits = inference::choose_limits(engine, options, load.context(), load.prompts);
   if (limits.context < load.context())
     throw InputError("a prompt and its answer may have {} tokens, and memory has room for {}; lower max_tokens",
                      load.context(), limits.context);
@@ -102,18 +104,19 @@ void add_reward(Json& result, Engine& engine, const Samples& samples, Rewards& r
 
 }  // namespace
 
-ExitStatus eval(const Settings& settings) {
+ExitStatus eval(const config::Settings& settings) {
   check_eval_settings(settings);
-  const Options& options = settings.options();
-  Pretrained pretrained = open_for_inference(options);
+  const config::Options& options = settings.options();
+  model::Pretrained pretrained = engine::open_for_inference(options);
   const EvalRows rows = read_rows(pretrained.source, options);
-  std::optional<Samples> samples;
-  std::optional<Rewards> rewards;
+  std::optional<train::Samples> samples;
+  std::optional<train::Rewards> rewards;
   if (rows.prompts.size() > 0)
-    rewards.emplace(options, std::array{&samples.emplace(options, PromptEncoder(pretrained), rows.prompts).prompts()});
+    rewards.emplace(
+        options, std::array{&samples.emplace(options, inference::PromptEncoder(pretrained), rows.prompts).prompts()});
 
-  World alone;
-  Engine engine(std::move(pretrained), options, alone);
+  comm::World alone;
+  engine::Engine engine(std::move(pretrained), options, alone);
   Json result = Json::object();
   if (rows.answered.size() > 0) add_loss(result, engine, rows.answered, options);
   if (samples) add_reward(result, engine, *samples, *rewards, options);

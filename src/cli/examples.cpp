@@ -1,9 +1,9 @@
-#include "cli/commands.h"
 #include "base/log.h"
+#include "cli/commands.h"
 
 namespace braid::cli {
 
-ExitStatus examples(const Settings& /*settings*/) {
+ExitStatus examples(const config::Settings& /*settings*/) {
   const std::map<Path, std::string_view> files{
 #include "example_files.inc"
   };

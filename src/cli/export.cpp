@@ -1,39 +1,39 @@
 #include "model/export/export.h"
 
+#include "base/log.h"
 #include "cli/commands.h"
 #include "cli/export_folder.h"
-#include "base/log.h"
 #include "model/gguf/export.h"
 #include "train/resume.h"
 
 namespace braid::cli {
 namespace {
 
-void export_as_hf(const Options& options) {
+void export_as_hf(const config::Options& options) {
   if (options.type == "f16" || options.type == "q8_0")
     throw InputError("type: {} is for --format gguf; hf takes fp32 or bf16", options.type);
-  const Pretrained pretrained = open_for_inference(options);
-  const ExportFolder folder(options.output_dir, [&] { check_folder_takes_export(pretrained.source, options); });
-  ExportRequest request = export_request(pretrained.source, options, DType::f32);
-  request.dtype = options.type == "auto" ? own_type(pretrained) : type_named(options.type);
-  export_stored(pretrained, request);
+  const model::Pretrained pretrained = engine::open_for_inference(options);
+  const ExportFolder folder(options.output_dir, [&] { train::check_folder_takes_export(pretrained.source, options); });
+  model::ExportRequest request = model::export_request(pretrained.source, options, DType::f32);
+  request.dtype = options.type == "auto" ? model::own_type(pretrained) : type_named(options.type);
+  model::export_stored(pretrained, request);
   log::note("Wrote the {} to {}, in {}.", pretrained.source.has_adapter() ? "adapter" : "model", options.output_dir,
             name_of(request.dtype));
 }
 
-void export_as_gguf(const Options& options) {
-  const Pretrained pretrained = open_for_inference(options);
+void export_as_gguf(const config::Options& options) {
+  const model::Pretrained pretrained = engine::open_for_inference(options);
   const ExportFolder folder(options.output_dir,
-                            [&] { check_folder_has_no_run(pretrained.source, options.output_dir); });
+                            [&] { train::check_folder_has_no_run(pretrained.source, options.output_dir); });
   gguf::export_gguf(pretrained, options);
 }
 
 }  // namespace
 
-ExitStatus export_model(const Settings& settings) {
+ExitStatus export_model(const config::Settings& settings) {
   settings.require("model");
   settings.require("output_dir");
-  const Options& options = settings.options();
+  const config::Options& options = settings.options();
   (options.format == "gguf" ? export_as_gguf : export_as_hf)(options);
   return kDone;
 }

@@ -1,13 +1,13 @@
+#include "base/log.h"
 #include "cli/printed_answer.h"
 #include "cli/stages.h"
-#include "base/log.h"
 
 namespace braid::cli {
 namespace {
 
-void check_generate_settings(const Settings& settings) {
+void check_generate_settings(const config::Settings& settings) {
   settings.require("model");
-  const Options& options = settings.options();
+  const config::Options& options = settings.options();
   if (options.data.empty()) settings.require("prompt");
   if (options.prompt && !options.data.empty()) throw InputError("prompt and data both say what to answer; set one");
   for (const char* name : {"chat_template", "chat_template_kwargs", "system_prompt", "prompt_format"}) {
@@ -16,26 +16,27 @@ void check_generate_settings(const Settings& settings) {
   for (const char* name : {"max_samples", "max_sequences", "columns", "skip_bad_rows"}) {
     if (options.prompt && settings.is_set(name)) throw InputError("{} has no effect without data", name);
   }
-  check_sampling_settings(settings);
+  inference::check_sampling_settings(settings);
 }
 
 // A line of JSON for each, in their order.
-void answer_rows(Generator& generator, const PromptEncoder& prompt_encoder, std::span<const Question> questions,
-                 const Options& options) {
-  const AnswerRules rules = answer_rules_of(options);
-  const GeneratorLimits& limits = generator.limits();
-  std::map<int64_t, WholeAnswer> unprinted;
+void answer_rows(inference::Generator& generator, const inference::PromptEncoder& prompt_encoder,
+                 std::span<const inference::Question> questions, const config::Options& options) {
+  const inference::AnswerRules rules = inference::answer_rules_of(options);
+  const engine::GeneratorLimits& limits = generator.limits();
+  std::map<int64_t, inference::WholeAnswer> unprinted;
   for (int64_t asked = 0, printed = 0; printed < std::ssize(questions);) {
     for (; asked < std::ssize(questions) && generator.load().waiting < limits.sequences; ++asked) {
-      Request request = prompt_encoder.request(questions[asked].prompt, rules, sampling_key(options.seed, asked));
+      inference::Request request =
+          prompt_encoder.request(questions[asked].prompt, rules, inference::sampling_key(options.seed, asked));
       request.max_tokens = std::min(request.max_tokens, limits.context - std::ssize(request.prompt));
-      request.on_piece = [&answer = unprinted[asked]](const Piece& piece) { answer.add(piece); };
+      request.on_piece = [&answer = unprinted[asked]](const inference::Piece& piece) { answer.add(piece); };
       generator.submit(std::move(request));
     }
     generator.step();
-    for (; !unprinted.empty() && unprinted[printed].finish != Finish::not_yet; unprinted.erase(printed++)) {
-      if (unprinted[printed].finish == Finish::not_finite)
-        throw RunError("{}: {}", questions[printed].origin, kNotFinite);
+    for (; !unprinted.empty() && unprinted[printed].finish != inference::Finish::not_yet; unprinted.erase(printed++)) {
+      if (unprinted[printed].finish == inference::Finish::not_finite)
+        throw RunError("{}: {}", questions[printed].origin, inference::kNotFinite);
       log::status("");
       print_now(to_line(unprinted[printed].to_json(questions[printed])) + "\n");
     }
@@ -45,37 +46,38 @@ void answer_rows(Generator& generator, const PromptEncoder& prompt_encoder, std:
   log::status("");
 }
 
-void generate_on_rank(const Settings& settings, World& world) {
-  const Options& options = settings.options();
-  const AnswerRules rules = answer_rules_of(options);
-  Pretrained pretrained = open_for_stages(options, world);
-  const PromptEncoder prompt_encoder(pretrained);
-  const std::vector<Question> questions = read_questions(prompt_encoder, options);
-  const Question& longest = *std::ranges::max_element(questions, {}, [](const Question& q) { return q.prompt.size(); });
+void generate_on_rank(const config::Settings& settings, comm::World& world) {
+  const config::Options& options = settings.options();
+  const inference::AnswerRules rules = inference::answer_rules_of(options);
+  model::Pretrained pretrained = open_for_stages(options, world);
+  const inference::PromptEncoder prompt_encoder(pretrained);
+  const std::vector<inference::Question> questions = inference::read_questions(prompt_encoder, options);
+  const inference::Question& longest =
+      *std::ranges::max_element(questions, {}, [](const inference::Question& q) { return q.prompt.size(); });
   const std::string origin = options.prompt ? "prompt" : longest.origin;
-  if (const int64_t context = context_of(pretrained, options); std::ssize(longest.prompt) >= context)
+  if (const int64_t context = inference::context_of(pretrained, options); std::ssize(longest.prompt) >= context)
     log::warn("{}: it has {} tokens, and the model's max_position_embeddings is {}", origin, longest.prompt.size(),
               context);
 
   log::enter_stage("loading the weights");
-  Engine engine(std::move(pretrained), options, world);
-  const GeneratorLimits limits =
-      choose_limits(engine, options, std::ssize(longest.prompt) + options.max_tokens, std::ssize(questions));
+  engine::Engine engine(std::move(pretrained), options, world);
+  const engine::GeneratorLimits limits =
+      inference::choose_limits(engine, options, std::ssize(longest.prompt) + options.max_tokens, std::ssize(questions));
   if (std::ssize(longest.prompt) >= limits.context) {
     throw InputError("{}: it has {} tokens, and the cache has room for {} with the answer (cache_tokens)", origin,
                      longest.prompt.size(), limits.context);
   }
   log::enter_stage("generating");
-  Generator generator(engine, limits);
+  inference::Generator generator(engine, limits);
   if (generator.leads() && options.prompt)
-    print_answer(generator, prompt_encoder.request(questions[0].prompt, rules, sampling_key(options.seed)));
+    print_answer(generator, prompt_encoder.request(questions[0].prompt, rules, inference::sampling_key(options.seed)));
   if (generator.leads() && !options.prompt) answer_rows(generator, prompt_encoder, questions, options);
   generator.finish();
 }
 
 }  // namespace
 
-ExitStatus generate(const Settings& settings) {
+ExitStatus generate(const config::Settings& settings) {
   check_generate_settings(settings);
   return run_in_stages(settings, generate_on_rank);
 }

@@ -7,15 +7,15 @@
 // The hardware that a command means: this machine, or one that `hardware` or a recipe describes.
 namespace braid::cli {
 
-std::optional<Machine> described_hardware(const Settings& settings);
+std::optional<plan::Machine> described_hardware(const config::Settings& settings);
 // As its first worker would find it.
-Machine local_machine(Options options);
+plan::Machine local_machine(config::Options options);
 
-RankCount count_ranks(const Settings& settings);
+config::RankCount count_ranks(const config::Settings& settings);
 
 // An InputError if the job would shard over part of an MI300X mesh. True if that is allowed, and it does.
-bool check_mesh(const std::optional<Machine>& described, const Options& options, RankCount count);
+bool check_mesh(const std::optional<plan::Machine>& described, const config::Options& options, config::RankCount count);
 
-Problem problem_on(const PreparedJob& prepared, const Machine& machine, bool is_described);
+plan::Problem problem_on(const train::PreparedJob& prepared, const plan::Machine& machine, bool is_described);
 
 }  // namespace braid::cli

@@ -6,15 +6,15 @@
 
 #include <sys/resource.h>
 
+#include "base/error.h"
+#include "base/json.h"
+#include "base/log.h"
+#include "base/suggest.h"
 #include "cli/arguments.h"
 #include "cli/completion.h"
 #include "cli/hidden_key.h"
 #include "config/reference.h"
 #include "config/schema.h"
-#include "base/error.h"
-#include "base/json.h"
-#include "base/log.h"
-#include "base/suggest.h"
 #include "launch/rank_env.h"
 
 #ifdef BRAID_ENGINE
@@ -24,53 +24,56 @@
 namespace braid::cli {
 namespace {
 
-ExitStatus print_options(const Settings& /*settings*/) {
-  fmt::print("{}", reference_page());
+ExitStatus print_options(const config::Settings& /*settings*/) {
+  fmt::print("{}", config::reference_page());
   return kDone;
 }
 
-ExitStatus print_schema(const Settings& /*settings*/) {
-  fmt::print("{}\n", config_schema().dump(2));
+ExitStatus print_schema(const config::Settings& /*settings*/) {
+  fmt::print("{}\n", config::config_schema().dump(2));
   return kDone;
 }
 
-ExitStatus print_completion(const Settings& settings);
+ExitStatus print_completion(const config::Settings& settings);
 
 constexpr std::array kCommands{
 #ifdef BRAID_ENGINE
-    CommandEntry{"train", kTrain, "Fine-tune a model, or resume doing so", train},
-    CommandEntry{"plan", kPlan, "Show the layout, memory and time that train would have", plan},
-    CommandEntry{"config", kConfig, "Print the settings as a file for Braid, DeepSpeed or Accelerate", config},
-    CommandEntry{"eval", kEval, "Measure a model's loss and perplexity on a data file", eval},
-    CommandEntry{"generate", kGenerate, "Answer a prompt, or each row of a data file", generate},
-    CommandEntry{"chat", kChat, "Talk to a model in the terminal", chat},
-    CommandEntry{"serve", kServe, "Serve a model and its adapters through OpenAI's API", serve},
-    CommandEntry{"merge", kMerge, "Fold an adapter into its base model", merge},
-    CommandEntry{"export", kExport, "Write a checkpoint, model or adapter for transformers, PEFT or llama.cpp",
+    CommandEntry{"train", config::kTrain, "Fine-tune a model, or resume doing so", train},
+    CommandEntry{"plan", config::kPlan, "Show the layout, memory and time that train would have", plan},
+    CommandEntry{"config", config::kConfig, "Print the settings as a file for Braid, DeepSpeed or Accelerate", config},
+    CommandEntry{"eval", config::kEval, "Measure a model's loss and perplexity on a data file", eval},
+    CommandEntry{"generate", config::kGenerate, "Answer a prompt, or each row of a data file", generate},
+    CommandEntry{"chat", config::kChat, "Talk to a model in the terminal", chat},
+    CommandEntry{"serve", config::kServe, "Serve a model and its adapters through OpenAI's API", serve},
+    CommandEntry{"merge", config::kMerge, "Fold an adapter into its base model", merge},
+    CommandEntry{"export", config::kExport, "Write a checkpoint, model or adapter for transformers, PEFT or llama.cpp",
                  export_model},
-    CommandEntry{"doctor", kDoctor, "Show this machine's topology, and which kernels and I/O paths work on it", doctor},
-    CommandEntry{"measure", kMeasure, "Measure this machine again for the planner, and print its figures", measure},
+    CommandEntry{"doctor", config::kDoctor, "Show this machine's topology, and which kernels and I/O paths work on it",
+                 doctor},
+    CommandEntry{"measure", config::kMeasure, "Measure this machine again for the planner, and print its figures",
+                 measure},
 #endif
-    CommandEntry{"data", kData, "Show rows as the model will see them, with the trained tokens marked", data},
-    CommandEntry{"download", kDownload, "Fill the Hugging Face cache, for machines with no network", download, "model"},
-    CommandEntry{"recipes", kRecipes, "List the ready configs, or print one", recipes, "recipe"},
-    CommandEntry{"init", kInit, "Write a config to start from", init},
-    CommandEntry{"examples", kTakesNone, "Write the bundled examples to examples/", examples},
-    CommandEntry{"report", kReport, "Write one page that compares runs", report, "runs"},
-    CommandEntry{"options", kTakesNone, "Print the reference of all options", print_options},
-    CommandEntry{"schema", kTakesNone, "Print a JSON Schema of the YAML config, for editors", print_schema},
-    CommandEntry{"completion", kCompletion, "Print a script that completes commands in a shell", print_completion,
-                 "shell"},
+    CommandEntry{"data", config::kData, "Show rows as the model will see them, with the trained tokens marked", data},
+    CommandEntry{"download", config::kDownload, "Fill the Hugging Face cache, for machines with no network", download,
+                 "model"},
+    CommandEntry{"recipes", config::kRecipes, "List the ready configs, or print one", recipes, "recipe"},
+    CommandEntry{"init", config::kInit, "Write a config to start from", init},
+    CommandEntry{"examples", config::kTakesNone, "Write the bundled examples to examples/", examples},
+    CommandEntry{"report", config::kReport, "Write one page that compares runs", report, "runs"},
+    CommandEntry{"options", config::kTakesNone, "Print the reference of all options", print_options},
+    CommandEntry{"schema", config::kTakesNone, "Print a JSON Schema of the YAML config, for editors", print_schema},
+    CommandEntry{"completion", config::kCompletion, "Print a script that completes commands in a shell",
+                 print_completion, "shell"},
 };
 
-ExitStatus print_completion(const Settings& settings) {
+ExitStatus print_completion(const config::Settings& settings) {
   fmt::print("{}", completion_script(settings.options().shell, kCommands));
   return kDone;
 }
 
 #ifndef BRAID_ENGINE
-RankCount count_ranks(const Settings& settings) {
-  const int64_t on_node = ranks_asked(settings.options()).value_or(1);
+config::RankCount count_ranks(const config::Settings& settings) {
+  const int64_t on_node = launch::ranks_asked(settings.options()).value_or(1);
   return {on_node * settings.options().nnodes.value_or(1), on_node};
 }
 #endif
@@ -93,7 +96,7 @@ ExitStatus run(std::vector<std::string> words) {
   } else if (const auto* entry = std::ranges::find(kCommands, name, &CommandEntry::name); entry != kCommands.end()) {
     const auto settings = parse_arguments(*entry, {words.begin() + 1, words.end()}, count_ranks);
     if (!settings) return kDone;
-    if (!repeats_another_process()) std::ranges::for_each(settings->notes(), log::line);
+    if (!launch::repeats_another_process()) std::ranges::for_each(settings->notes(), log::line);
     return entry->run(*settings);
   } else {
     std::vector<std::string> names;

@@ -1,24 +1,24 @@
-#include "cli/commands.h"
-#include "cli/export_folder.h"
 #include "base/error.h"
 #include "base/log.h"
+#include "cli/commands.h"
+#include "cli/export_folder.h"
 #include "engine/engine.h"
 #include "model/export/export.h"
 #include "train/resume.h"
 
 namespace braid::cli {
 
-ExitStatus merge(const Settings& settings) {
+ExitStatus merge(const config::Settings& settings) {
   settings.require("model");
   settings.require("output_dir");
-  const Options& options = settings.options();
-  const Pretrained pretrained = open_for_inference(options);
+  const config::Options& options = settings.options();
+  const model::Pretrained pretrained = engine::open_for_inference(options);
   if (!pretrained.source.has_adapter())
     throw InputError("{} is not an adapter: it has no adapter_config.json", options.model);
-  const ExportFolder folder(options.output_dir, [&] { check_folder_takes_export(pretrained.source, options); });
+  const ExportFolder folder(options.output_dir, [&] { train::check_folder_takes_export(pretrained.source, options); });
   log::note("Merging the adapter {} with its base, {}, as a new model in {}.", options.model,
             pretrained.source.base_name, options.output_dir);
-  export_merged(pretrained, export_request(pretrained.source, options, DType::f32));
+  model::export_merged(pretrained, model::export_request(pretrained.source, options, DType::f32));
   log::note("Wrote the model to {}.", options.output_dir);
   return kDone;
 }

@@ -11,13 +11,14 @@ void print_now(std::string_view text) {
   if (std::fflush(stdout) != 0) throw RunError("cannot write standard output: {}", std::strerror(errno));
 }
 
-WholeAnswer print_answer(Generator& generator, Request request, std::shared_ptr<const std::atomic<bool>> interrupted) {
+inference::WholeAnswer print_answer(inference::Generator& generator, inference::Request request,
+                                    std::shared_ptr<const std::atomic<bool>> interrupted) {
   const int64_t asked = request.max_tokens;
   request.max_tokens = std::min(asked, generator.limits().context - std::ssize(request.prompt));
-  WholeAnswer answer;
+  inference::WholeAnswer answer;
   request.cancelled = std::move(interrupted);
-  request.on_piece = [&](const Piece& piece) {
-    if (piece.finish == Finish::not_finite) throw RunError("{}", kNotFinite);
+  request.on_piece = [&](const inference::Piece& piece) {
+    if (piece.finish == inference::Finish::not_finite) throw RunError("{}", inference::kNotFinite);
     answer.add(piece);
     print_now(piece.text);
   };
@@ -25,9 +26,9 @@ WholeAnswer print_answer(Generator& generator, Request request, std::shared_ptr<
   while (generator.step()) {
   }
   print_now("\n");
-  if (answer.finish == Finish::length && std::ssize(answer.tokens) == asked)
+  if (answer.finish == inference::Finish::length && std::ssize(answer.tokens) == asked)
     log::note("(cut off at max_tokens, {})", asked);
-  if (answer.finish == Finish::length && std::ssize(answer.tokens) < asked)
+  if (answer.finish == inference::Finish::length && std::ssize(answer.tokens) < asked)
     log::note("(cut off at the end of the context, {} tokens)", generator.limits().context);
   return answer;
 }

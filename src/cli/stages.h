@@ -7,12 +7,12 @@
 namespace braid::cli {
 
 // Runs `work` here or, with pipeline_stages, on a worker for each stage. Only the last stage prints.
-ExitStatus run_in_stages(const Settings& settings, const RankWork& work);
+ExitStatus run_in_stages(const config::Settings& settings, const train::RankWork& work);
 
 // As open_for_inference, and refuses more stages than the model can have.
-Pretrained open_for_stages(const Options& options, const World& world);
+model::Pretrained open_for_stages(const config::Options& options, const comm::World& world);
 
-inline bool is_last(const World& world) {
+inline bool is_last(const comm::World& world) {
   return world.rank() + 1 == world.size();
 }
 

@@ -1,29 +1,29 @@
 #include "train/train.h"
 
-#include "cli/commands.h"
-#include "base/log.h"
-#include "launch/commands.h"
-#include "launch/launcher.h"
-#include "launch/heartbeat.h"
-#include "launch/stop_signal.h"
 #include "backend/ops/self_check.h"
+#include "base/log.h"
+#include "cli/commands.h"
+#include "launch/commands.h"
+#include "launch/heartbeat.h"
+#include "launch/launcher.h"
+#include "launch/stop_signal.h"
 #include "train/resolve.h"
 #include "train/worker.h"
 
 namespace braid::cli {
 namespace {
 
-ExitStatus status_after(Outcome outcome) {
-  return outcome == Outcome::finished ? kDone : kStoppedAndSaved;
+ExitStatus status_after(train::Outcome outcome) {
+  return outcome == train::Outcome::finished ? kDone : kStoppedAndSaved;
 }
 
-void warn_of_idle_restarts(const Settings& settings, const std::optional<RankEnv>& rank_env) {
+void warn_of_idle_restarts(const config::Settings& settings, const std::optional<launch::RankEnv>& rank_env) {
   if (!settings.is_set("max_restarts") || settings.options().max_restarts == 0) return;
   if (rank_env) {
     log::warn("max_restarts has no effect under another launcher; set that one's own");
   } else if (settings.options().nnodes > 1) {
     log::warn("max_restarts has no effect on several nodes; torchrun and dlrover-run restart those");
-  } else if (const auto pipe = piped_input(settings)) {
+  } else if (const auto pipe = launch::piped_input(settings)) {
     log::warn("max_restarts has no effect, since {} can be read only once", *pipe);
   }
 }
@@ -31,38 +31,39 @@ void warn_of_idle_restarts(const Settings& settings, const std::optional<RankEnv
 }  // namespace
 
 // One process may be a launcher, a worker that some launcher has started, or, if it reads a pipe, a whole run.
-ExitStatus train(const Settings& settings) {
-  catch_stop_signals();
-  const Options& options = settings.options();
-  const std::optional<RankEnv> rank_env = options.print_launch.on ? std::nullopt : read_rank_env(options);
-  if (!rank_env) check_launch_options(options);
-  const NodePlan node = plan_node(options, rank_env);
+ExitStatus train(const config::Settings& settings) {
+  launch::catch_stop_signals();
+  const config::Options& options = settings.options();
+  const std::optional<launch::RankEnv> rank_env =
+      options.print_launch.on ? std::nullopt : launch::read_rank_env(options);
+  if (!rank_env) launch::check_launch_options(options);
+  const train::NodePlan node = train::plan_node(options, rank_env);
   const int ranks = rank_env ? rank_env->world_size : node.ranks * options.nnodes.value_or(1);
-  log::silence_this_thread(rank_env && repeats_another_process());
-  check_training_settings(settings, ranks);
+  log::silence_this_thread(rank_env && launch::repeats_another_process());
+  train::check_training_settings(settings, ranks);
   if (!options.print_launch.on) warn_of_idle_restarts(settings, rank_env);
   log::silence_this_thread(false);
 
   if (options.print_launch.on) {
-    fmt::print("{}", launch_commands(settings, node.ranks, node.on_cpu));
+    fmt::print("{}", launch::launch_commands(settings, node.ranks, node.on_cpu));
     return kDone;
   }
-  if (!rank_env && (ranks > 1 || !piped_input(settings)))
-    return static_cast<ExitStatus>(launch_workers(settings, node.ranks));
-  start_heartbeat(rank_env);
-  Outcome outcome{};
-  const RankWork work = [&](const Settings& own, World& world) {
+  if (!rank_env && (ranks > 1 || !launch::piped_input(settings)))
+    return static_cast<ExitStatus>(launch::launch_workers(settings, node.ranks));
+  launch::start_heartbeat(rank_env);
+  train::Outcome outcome{};
+  const train::RankWork work = [&](const config::Settings& own, comm::World& world) {
     try {
-      outcome = braid::train(own, world);
+      outcome = train::train(own, world);
     } catch (const ops::KernelCrashed& crash) {
-      if (rank_env) end_for_restart(crash.what());
+      if (rank_env) launch::end_for_restart(crash.what());
       throw;
     }
   };
   if (rank_env && ranks > 1) {
-    run_as_worker(settings, *rank_env, work);
+    train::run_as_worker(settings, *rank_env, work);
   } else {
-    World alone;
+    comm::World alone;
     work(settings, alone);
   }
   return status_after(outcome);

@@ -2,11 +2,11 @@
 
 #include <yaml-cpp/yaml.h>
 
-#include "config/words.h"
 #include "base/error.h"
 #include "base/json.h"
+#include "config/words.h"
 
-namespace braid {
+namespace braid::config {
 namespace {
 
 struct NodeReader {
@@ -120,4 +120,4 @@ Entry flag_entry(const std::string& flag, const std::vector<std::string>& words)
   return entry;
 }
 
-}  // namespace braid
+}  // namespace braid::config

@@ -1,9 +1,9 @@
 #pragma once
 
-#include "config/option_table.h"
 #include "base/json_fwd.h"
+#include "config/option_table.h"
 
-namespace braid {
+namespace braid::config {
 
 // A key of a YAML or JSON file and all that is under it, or a flag and its words.
 struct Entry {
@@ -38,4 +38,4 @@ Entry parse_document(const std::string& text, const std::string& file);
 
 Entry flag_entry(const std::string& flag, const std::vector<std::string>& words);
 
-}  // namespace braid
+}  // namespace braid::config

@@ -5,7 +5,7 @@
 #include "base/json.h"
 #include "base/log.h"
 
-namespace braid {
+namespace braid::config {
 namespace {
 
 bool offloads(const std::string& tier) {
@@ -214,4 +214,4 @@ std::string to_accelerate(const Options& options, RankCount count, std::string_v
   return in_yaml(file);
 }
 
-}  // namespace braid
+}  // namespace braid::config

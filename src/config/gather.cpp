@@ -4,7 +4,7 @@
 #include "config/recipes.h"
 #include "config/words.h"
 
-namespace braid {
+namespace braid::config {
 namespace {
 
 struct ConfigFormat {
@@ -133,4 +133,4 @@ void gather_settings(Settings& settings, std::vector<Entry> other_flags, const P
   importer.finish();
 }
 
-}  // namespace braid
+}  // namespace braid::config

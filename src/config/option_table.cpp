@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "base/specs/dtype.h"
 #include "base/error.h"
+#include "base/specs/dtype.h"
 #include "base/suggest.h"
 
-namespace braid {
+namespace braid::config {
 namespace {
 
 constexpr unsigned kAnswers = kGenerate | kChat;
@@ -520,4 +520,4 @@ std::string with_underscores(std::string_view name) {
   return text;
 }
 
-}  // namespace braid
+}  // namespace braid::config

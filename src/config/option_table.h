@@ -7,7 +7,7 @@
 
 #include "config/options.h"
 
-namespace braid {
+namespace braid::config {
 
 enum Command : unsigned {
   kTrain = 1 << 0,
@@ -87,4 +87,4 @@ std::vector<const Option*> options_of(Command command);
 std::vector<std::string> option_names(Command command);
 std::string with_underscores(std::string_view name);
 
-}  // namespace braid
+}  // namespace braid::config

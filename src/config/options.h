@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-namespace braid {
+namespace braid::config {
 
 // A JSON object, as text.
 struct JsonText {
@@ -227,4 +227,4 @@ struct Options {
   std::string shell = "bash";
 };
 
-}  // namespace braid
+}  // namespace braid::config

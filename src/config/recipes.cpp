@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <sstream>
 
-#include "config/yaml.h"
 #include "base/suggest.h"
+#include "config/yaml.h"
 
-namespace braid {
+namespace braid::config {
 namespace {
 
 // By their paths in recipes/.
@@ -51,4 +51,4 @@ std::optional<std::string_view> carried_config(const std::string& model) {
   return found == recipe_files().end() ? std::nullopt : std::optional(found->second);
 }
 
-}  // namespace braid
+}  // namespace braid::config

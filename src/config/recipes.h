@@ -2,7 +2,7 @@
 
 #include "config/settings.h"
 
-namespace braid {
+namespace braid::config {
 
 // A file of recipes/, built into the program. Its first two lines are comments, with the summary and the hardware.
 struct Recipe {
@@ -21,4 +21,4 @@ void apply_recipe(Settings& settings);
 // The config.json of a model that a recipe names.
 std::optional<std::string_view> carried_config(const std::string& model);
 
-}  // namespace braid
+}  // namespace braid::config

@@ -4,10 +4,10 @@
 
 #include <fmt/ranges.h>
 
-#include "config/settings.h"
 #include "base/json.h"
+#include "config/settings.h"
 
-namespace braid {
+namespace braid::config {
 namespace {
 
 constexpr std::string_view kIntroduction = R"(# Options
@@ -57,4 +57,4 @@ std::string reference_page() {
   return page;
 }
 
-}  // namespace braid
+}  // namespace braid::config

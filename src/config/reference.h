@@ -2,7 +2,7 @@
 
 #include "config/option_table.h"
 
-namespace braid {
+namespace braid::config {
 
 // An option's help, with its choices and default.
 std::string describe(const Option& option);
@@ -10,4 +10,4 @@ std::string describe(const Option& option);
 // docs/options.md.
 std::string reference_page();
 
-}  // namespace braid
+}  // namespace braid::config

@@ -1,10 +1,10 @@
 #include "config/schema.h"
 
+#include "base/json.h"
 #include "config/reference.h"
 #include "config/settings.h"
-#include "base/json.h"
 
-namespace braid {
+namespace braid::config {
 namespace {
 
 // The forms that a type's values take.
@@ -70,4 +70,4 @@ Json config_schema() {
           {"additionalProperties", false}};
 }
 
-}  // namespace braid
+}  // namespace braid::config

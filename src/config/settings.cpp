@@ -9,11 +9,11 @@
 
 #include <fmt/ranges.h>
 
-#include "config/words.h"
 #include "base/error.h"
 #include "base/json.h"
+#include "config/words.h"
 
-namespace braid {
+namespace braid::config {
 namespace {
 
 // Turns the words of one flag or YAML value into a field of Options.
@@ -223,4 +223,4 @@ Json options_to_json(const Options& options, Command command) {
   return values;
 }
 
-}  // namespace braid
+}  // namespace braid::config

@@ -3,11 +3,11 @@
 #include <functional>
 #include <map>
 
-#include "config/option_table.h"
 #include "base/files.h"
 #include "base/json_fwd.h"
+#include "config/option_table.h"
 
-namespace braid {
+namespace braid::config {
 
 // The options of one command, and where the user set each.
 class Settings {
@@ -63,4 +63,4 @@ void restore_option(Options& options, const Option& option, const Json& recorded
 // Every option that `command` has, by name.
 Json options_to_json(const Options& options, Command command);
 
-}  // namespace braid
+}  // namespace braid::config

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <cctype>
 
-#include "config/words.h"
 #include "base/hash.h"
 #include "base/json.h"
+#include "config/words.h"
 
-namespace braid {
+namespace braid::config {
 namespace {
 
 // To a shell the rest is a comment, so it cannot be mistaken for a command.
@@ -52,4 +52,4 @@ Json shareable_value(std::string_view option, Json value) {
   return is_hub_name ? text : last_part_of(text);
 }
 
-}  // namespace braid
+}  // namespace braid::config

@@ -9,7 +9,7 @@
 #include <vector>
 
 // What one word of a flag or a YAML file says.
-namespace braid {
+namespace braid::config {
 
 inline std::string lower(std::string text) {
   std::ranges::transform(text, text.begin(), [](unsigned char c) { return std::tolower(c); });
@@ -39,4 +39,4 @@ inline std::vector<std::string> split_words(std::string_view text) {
   return words;
 }
 
-}  // namespace braid
+}  // namespace braid::config

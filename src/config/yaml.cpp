@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "config/document.h"
 #include "base/json.h"
+#include "config/document.h"
 
-namespace braid {
+namespace braid::config {
 namespace {
 
 // JSON is YAML too, but Python's reader takes 1e-05 for text.
@@ -62,4 +62,4 @@ std::string with_sources(const Settings& settings, const Options& resolved) {
   return text;
 }
 
-}  // namespace braid
+}  // namespace braid::config

@@ -9,7 +9,7 @@
 #include "data/row_stream.h"
 #include "data/sample_view.h"
 
-namespace braid {
+namespace braid::data {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BadRow, file, line, cause)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DataReport, rows_read, rows_skipped, bad_rows, rows_truncated, rows_without_labels,
@@ -172,4 +172,4 @@ std::string DataReport::list_bad_rows(const Inputs& inputs) const {
   return text;
 }
 
-}  // namespace braid
+}  // namespace braid::data

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-namespace braid {
+namespace braid::data {
 
 class Dataset;
 struct Inputs;
@@ -60,4 +60,4 @@ struct DataReport {
   std::string list_bad_rows(const Inputs& inputs) const;
 };
 
-}  // namespace braid
+}  // namespace braid::data

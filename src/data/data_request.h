@@ -5,7 +5,7 @@
 
 #include "data/row_stream.h"
 
-namespace braid {
+namespace braid::data {
 
 // From `all` on, more than answers are trained.
 enum class TrainOn { assistant, last, all, all_but_prompt };
@@ -28,4 +28,4 @@ struct DataRequest {
   int64_t group_size() const { return kind == RowKind::pair ? 2 : 1; }
 };
 
-}  // namespace braid
+}  // namespace braid::data

@@ -8,7 +8,7 @@
 #include "data/row_stream.h"
 #include "data/token_file.h"
 
-namespace braid {
+namespace braid::data {
 
 int64_t Sample::label_count() const {
   if (labels.empty()) return 0;
@@ -123,4 +123,4 @@ std::string Dataset::fingerprint() const {
   return hash.hex();
 }
 
-}  // namespace braid
+}  // namespace braid::data

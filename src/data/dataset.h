@@ -8,7 +8,7 @@
 
 #include "base/json.h"
 
-namespace braid {
+namespace braid::data {
 
 struct Inputs;
 class TokenFile;
@@ -95,4 +95,4 @@ class Dataset {
   std::vector<int64_t> group_starts_;  // empty while no row continues another
 };
 
-}  // namespace braid
+}  // namespace braid::data

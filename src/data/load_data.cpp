@@ -7,13 +7,13 @@
 
 #include "base/log.h"
 #include "base/ordered_jobs.h"
-#include "data/restart_tokens.h"
-#include "data/token_cache.h"
 #include "data/formats/tokenize_row.h"
 #include "data/readers/formats.h"
+#include "data/restart_tokens.h"
+#include "data/token_cache.h"
 #include "text/text_format.h"
 
-namespace braid {
+namespace braid::data {
 namespace {
 
 constexpr size_t kJobBytes = 128 << 10;
@@ -40,7 +40,7 @@ bool can_be_cached(const DataRequest& request, const Inputs& inputs) {
 }
 
 // Of all that the tokens depend on, this program included, and of no path.
-std::string cache_key(const DataRequest& request, const Inputs& inputs, const TextFormat* text) {
+std::string cache_key(const DataRequest& request, const Inputs& inputs, const text::TextFormat* text) {
   const auto& [reading, max_length, vocab_size, train_on, kind, system_prompt, drop_long_rows, alpaca_prompt,
                row_shapes] = request;
   const auto& [sources, shares, max_samples, columns, for_rewards, has_own_reward, skip_bad_rows, text_unit,
@@ -76,7 +76,7 @@ struct Tokenized {
   DataReport report;
 };
 
-DataReport tokenize_all(const DataRequest& request, const Inputs& inputs, const TextFormat* text,
+DataReport tokenize_all(const DataRequest& request, const Inputs& inputs, const text::TextFormat* text,
                         TokenFileWriter& writer) {
   DataReport report;
   RowStream stream(request.reading, inputs);
@@ -142,7 +142,7 @@ void refuse_if_empty(const LoadedData& data, const DataRequest& request) {
 
 }  // namespace
 
-LoadedData load_data(const DataRequest& request, const TextFormat* text) {
+LoadedData load_data(const DataRequest& request, const text::TextFormat* text) {
   const Reading& reading = request.reading;
   expect(!reading.sources.empty() && request.max_length > 0 && request.vocab_size > 0, "a data request is filled in");
   const auto read = [&](const std::string& spare_key) {
@@ -167,7 +167,7 @@ LoadedData load_data(const DataRequest& request, const TextFormat* text) {
   return data;
 }
 
-LoadedData load_again(const Dataset& kept, const DataRequest& request, const TextFormat* text) {
+LoadedData load_again(const Dataset& kept, const DataRequest& request, const text::TextFormat* text) {
   LoadedData data{Dataset({request.group_size()}, kept.inputs())};
   for (int64_t group = 0; group < kept.groups(); ++group) {
     const int64_t index = kept.rows_of({&group, 1}).front();
@@ -193,4 +193,4 @@ void refuse_idle_options(const DataRequest& request, const DataReport& report) {
     throw InputError("system_prompt has no effect, since no row is a chat");
 }
 
-}  // namespace braid
+}  // namespace braid::data

@@ -2,7 +2,7 @@
 
 #include "data/token_cache.h"
 
-namespace braid {
+namespace braid::data {
 namespace {
 
 std::string& own_launch() {
@@ -51,4 +51,4 @@ ReadTokens tokens_of_launch(const std::string& request, const std::function<Read
   return tokens.file ? tokens : read("");
 }
 
-}  // namespace braid
+}  // namespace braid::data

@@ -7,7 +7,7 @@
 
 // A worker that is started again goes on with the tokens that its launcher's first worker read, whatever has become of
 // the files since.
-namespace braid {
+namespace braid::data {
 
 struct ReadTokens {
   std::shared_ptr<const Inputs> inputs;
@@ -22,4 +22,4 @@ void remember_tokens_for(std::string launch);
 // the key that `read` is given.
 ReadTokens tokens_of_launch(const std::string& request, const std::function<ReadTokens(const std::string&)>& read);
 
-}  // namespace braid
+}  // namespace braid::data

@@ -5,19 +5,20 @@
 
 #include <fmt/ranges.h>
 
-#include "config/settings.h"
 #include "base/json.h"
 #include "base/log.h"
+#include "config/settings.h"
 #include "data/formats/message_table.h"
-#include "data/sample_view.h"
 #include "data/formats/unread_columns.h"
+#include "data/sample_view.h"
 
-namespace braid {
+namespace braid::data {
 namespace {
 
-std::vector<double> shares_of(const Options& options) {
+std::vector<double> shares_of(const config::Options& options) {
   if (options.data_weights.empty()) return {};
-  std::vector<double> shares = weights_for(options.data_weights, "data_weights", options.data.size(), "source in data");
+  std::vector<double> shares =
+      config::weights_for(options.data_weights, "data_weights", options.data.size(), "source in data");
   const double total = std::accumulate(shares.begin(), shares.end(), 0.0);
   if (std::ranges::min(shares) <= 0) throw InputError("data_weights must be above 0; leave out a source that has none");
   for (double& share : shares) share /= total;
@@ -69,7 +70,7 @@ void leave_out(const FileSet& held_out, const Reading& reading, Inputs& inputs) 
 
 }  // namespace
 
-Reading reading_of(const Options& options) {
+Reading reading_of(const config::Options& options) {
   return {.sources = options.data,
           .shares = shares_of(options),
           .max_samples = options.max_samples.value_or(0),
@@ -82,7 +83,7 @@ Reading reading_of(const Options& options) {
           .held_out = options.eval_data};
 }
 
-Reading evaluation_reading(const Options& options, const Inputs& trained) {
+Reading evaluation_reading(const config::Options& options, const Inputs& trained) {
   Reading reading = reading_of(options);
   reading.sources = options.eval_data;
   reading.shares = {};
@@ -191,4 +192,4 @@ void RowStream::finish(DataReport& report) const {
   if (report.rows_skipped == report.rows_read) throw InputError("every row is bad:{}", report.list_bad_rows(inputs_));
 }
 
-}  // namespace braid
+}  // namespace braid::data

@@ -4,11 +4,11 @@
 #include <optional>
 
 #include "config/options.h"
-#include "data/formats/columns.h"
 #include "data/data_report.h"
+#include "data/formats/columns.h"
 #include "data/readers/sources.h"
 
-namespace braid {
+namespace braid::data {
 
 struct Inputs;
 
@@ -28,9 +28,9 @@ struct Reading {
   bool for_evaluation = false;
 };
 
-Reading reading_of(const Options& options);
+Reading reading_of(const config::Options& options);
 // For the eval_data of a run that trains on `trained`.
-Reading evaluation_reading(const Options& options, const Inputs& trained);
+Reading evaluation_reading(const config::Options& options, const Inputs& trained);
 void refuse_unused_columns(const Reading& reading, const DataReport& report);
 
 // Every file of some sources.
@@ -78,4 +78,4 @@ class RowStream {
   int64_t rows_ = 0;
 };
 
-}  // namespace braid
+}  // namespace braid::data

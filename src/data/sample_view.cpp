@@ -4,16 +4,16 @@
 
 #include <fmt/ranges.h>
 
-namespace braid {
+namespace braid::data {
 namespace {
 
-std::string spell(std::span<const int32_t> tokens, const Tokenizer* tokenizer) {
+std::string spell(std::span<const int32_t> tokens, const text::Tokenizer* tokenizer) {
   return tokenizer ? tokenizer->decode(tokens, false) : fmt::format("{}", fmt::join(tokens, " "));
 }
 
 // Where the first tokens end in the text of all. Decoding a stretch alone would lose its leading space under
 // SentencePiece, and break a character that two tokens share.
-size_t end_of(std::span<const int32_t> first_tokens, std::string_view whole, const Tokenizer* tokenizer) {
+size_t end_of(std::span<const int32_t> first_tokens, std::string_view whole, const text::Tokenizer* tokenizer) {
   size_t end = std::ranges::mismatch(whole, spell(first_tokens, tokenizer)).in1 - whole.begin();
   while (end > 0 && end < whole.size() && (static_cast<unsigned char>(whole[end]) & 0xC0) == 0x80) --end;
   return end;
@@ -38,7 +38,7 @@ std::string printable(std::string_view text) {
   return shown;
 }
 
-std::string view_sample(Sample sample, const Tokenizer* tokenizer, bool colour) {
+std::string view_sample(Sample sample, const text::Tokenizer* tokenizer, bool colour) {
   const auto is_trained = [&](size_t i) { return i > 0 && sample.labels[i] != kNoLabel; };
   const std::string whole = spell(sample.tokens, tokenizer);
   std::string view;
@@ -55,4 +55,4 @@ std::string view_sample(Sample sample, const Tokenizer* tokenizer, bool colour) 
   return view;
 }
 
-}  // namespace braid
+}  // namespace braid::data

@@ -6,7 +6,7 @@
 #include "base/home.h"
 #include "base/log.h"
 
-namespace braid {
+namespace braid::data {
 namespace {
 
 namespace fs = std::filesystem;
@@ -95,4 +95,4 @@ std::shared_ptr<const TokenFile> tokens_if_cached(const std::string& key) {
   return token_folder() ? open_kept(*token_folder() / key) : nullptr;
 }
 
-}  // namespace braid
+}  // namespace braid::data

@@ -8,7 +8,7 @@
 #include "base/arithmetic.h"
 #include "base/home.h"
 
-namespace braid {
+namespace braid::data {
 namespace {
 
 // The most that the system maps at one fault.
@@ -128,4 +128,4 @@ const char* TokenFile::touch(int64_t offset, int64_t bytes) const {
   return mapped_ + offset;
 }
 
-}  // namespace braid
+}  // namespace braid::data

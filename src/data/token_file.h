@@ -8,7 +8,7 @@
 
 // Tokenized rows in a file: each row's tokens, labels and fields; an entry for each row; a note; and a footer with
 // their sizes and a checksum. Only the program that wrote one reads it, so the format has no version.
-namespace braid {
+namespace braid::data {
 
 // Some rows, laid out as the file has them.
 class TokenBlock {
@@ -84,4 +84,4 @@ class TokenFile {
   mutable std::deque<int64_t> resident_windows_;
 };
 
-}  // namespace braid
+}  // namespace braid::data

@@ -1,15 +1,15 @@
 #include "engine/engine.h"
 
 #include "backend/comm/messages.h"
-#include "config/words.h"
 #include "base/arithmetic.h"
 #include "base/error.h"
 #include "base/log.h"
+#include "config/words.h"
 #include "engine/layout/costs.h"
 #include "engine/layout/layout.h"
 #include "engine/schedule/passes.h"
 
-namespace braid {
+namespace braid::engine {
 namespace {
 
 // Generating a token takes as long as reading the weights does.
@@ -21,7 +21,7 @@ std::vector<int64_t> weights_of_units(const ModelSpec& model) {
       const GroupSpec& group = model.groups[index];
       if (group.resident) continue;
       bytes.back() += group.quant_type == QuantType::none ? group.elements * size_of(group.stored_as)
-                                                   : quantized_bytes(group.quant_type, group.elements);
+                                                          : quantized_bytes(group.quant_type, group.elements);
     }
   }
   return bytes;
@@ -30,15 +30,16 @@ std::vector<int64_t> weights_of_units(const ModelSpec& model) {
 // Names may be joined by commas or spaces. braid doctor prints each after "cpu" or "gpu", which may be copied along.
 std::vector<std::string> kernel_names(const std::vector<std::string>& lists) {
   std::vector<std::string> names;
-  for (const std::string& list : lists) std::ranges::copy(split_words(lower(list)), std::back_inserter(names));
+  for (const std::string& list : lists)
+    std::ranges::copy(config::split_words(config::lower(list)), std::back_inserter(names));
   std::erase_if(names, [](const std::string& name) { return name == "cpu" || name == "gpu"; });
   if (names.empty() && !lists.empty()) throw InputError("disable_kernels names no kernel; braid doctor lists them");
   return names;
 }
 
 // Also regroups the model's adapters by stage, and deals out its experts.
-Strategy lay_out(Pretrained& pretrained, const Options& options, DType precision, const World& world,
-                 const std::optional<RowProfile>& rows) {
+Strategy lay_out(model::Pretrained& pretrained, const config::Options& options, DType precision,
+                 const comm::World& world, const std::optional<data::RowProfile>& rows) {
   std::vector<int64_t> unit_costs;
   if (options.pipeline_stages > 1) {
     unit_costs = rows ? measure_unit_costs(pretrained.model, *rows, options) : weights_of_units(pretrained.model.spec);
@@ -47,13 +48,13 @@ Strategy lay_out(Pretrained& pretrained, const Options& options, DType precision
   if (strategy.node_copy && world.ranks_per_node() % strategy.mesh.size(Axis::shard) != 0)
     log::warn(
         "zero_hpz_partition_size does not divide the ranks into runs that are each on one node, so it saves less");
-  if (strategy.mesh.stages > 1 || strategy.mesh.experts > 1) pretrained.model = regrouped(pretrained, strategy);
+  if (strategy.mesh.stages > 1 || strategy.mesh.experts > 1) pretrained.model = model::regrouped(pretrained, strategy);
   return strategy;
 }
 
 }  // namespace
 
-ops::DeviceRequest device_request(const Options& options) {
+ops::DeviceRequest device_request(const config::Options& options) {
   return {.name = options.device,
           .kernels = options.kernels == "portable" ? ops::KernelChoice::portable : ops::KernelChoice::fastest,
           .precision = options.precision == "auto" ? std::nullopt : std::optional(type_named(options.precision)),
@@ -62,11 +63,12 @@ ops::DeviceRequest device_request(const Options& options) {
           .disabled_kernels = kernel_names(options.disable_kernels)};
 }
 
-DType choose_precision(const Options& options) {
+DType choose_precision(const config::Options& options) {
   return ops::choose_precision(device_request(options));
 }
 
-Engine::Engine(Pretrained opened, const Options& options, World& joined, const std::optional<RowProfile>& rows)
+Engine::Engine(model::Pretrained opened, const config::Options& options, comm::World& joined,
+               const std::optional<data::RowProfile>& rows)
     : pretrained(std::move(opened)),
       world(joined),
       threads(ops::start_host(options.threads)),
@@ -80,44 +82,44 @@ Engine::Engine(Pretrained opened, const Options& options, World& joined, const s
   sharing_.whole_rows = spec().experts > 0;
   sharing_.shares_prefixes = pretrained.tuning.balancing.capacity_factor == 0;
   // Ranks may take very different times to load, and only a barrier has no time-out.
-  barrier(world.everyone());
+  comm::barrier(world.everyone());
   world.form(strategy.mesh, context.device(), strategy.uses(Tier::host) || strategy.uses(Tier::disk));
 }
 
 Program Engine::train_program(int micro_batches) const {
-  return braid::train_program(spec(), strategy, stage(), micro_batches);
+  return engine::train_program(spec(), strategy, stage(), micro_batches);
 }
 
 Program Engine::forward_program(int micro_batches) const {
-  return braid::forward_program(spec(), strategy, stage(), micro_batches);
+  return engine::forward_program(spec(), strategy, stage(), micro_batches);
 }
 
 Program Engine::reference_program(int micro_batches) const {
-  return braid::forward_program(spec().frozen(), strategy, stage(), micro_batches);
+  return engine::forward_program(spec().frozen(), strategy, stage(), micro_batches);
 }
 
 Program Engine::decode_program() const {
-  return braid::decode_program(spec(), strategy, stage(), strategy.mesh.stages);
+  return engine::decode_program(spec(), strategy, stage(), strategy.mesh.stages);
 }
 
 Program Engine::gather_program() const {
-  return braid::gather_program(spec(), strategy, stage());
+  return engine::gather_program(spec(), strategy, stage());
 }
 
-std::vector<Batch> Engine::share_of(const Dataset& dataset, const std::vector<int64_t>& rows) const {
-  return pack(dataset, rows, token_limit(), sharing_);
+std::vector<Batch> Engine::share_of(const data::Dataset& dataset, const std::vector<int64_t>& rows) const {
+  return data::pack(dataset, rows, token_limit(), sharing_);
 }
 
 // Past the start and end of a step, more micro-batches only repeat what these do.
-std::vector<Batch> Engine::worst_share_of(const RowProfile& rows) const {
+std::vector<Batch> Engine::worst_share_of(const data::RowProfile& rows) const {
   const int64_t count = std::min<int64_t>(std::max(2, sharing_.rounds), ceil_div(rows.rows(), sharing_.ranks));
-  return std::vector(count, worst_micro_batch(rows, token_limit(), sharing_).batch());
+  return std::vector(count, data::worst_micro_batch(rows, token_limit(), sharing_).batch());
 }
 
-Pretrained open_for_inference(const Options& options) {
-  ModelSource source = find_model(options);
-  Tuning tuning{.adapter = read_adapter(source)};
-  return open_pretrained(std::move(source), std::move(tuning));
+model::Pretrained open_for_inference(const config::Options& options) {
+  model::ModelSource source = model::find_model(options);
+  model::Tuning tuning{.adapter = model::read_adapter(source)};
+  return model::open_pretrained(std::move(source), std::move(tuning));
 }
 
-}  // namespace braid
+}  // namespace braid::engine

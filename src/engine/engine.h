@@ -1,29 +1,29 @@
 #pragma once
 
-#include "data/packing/packing.h"
 #include "backend/device/device.h"
-#include "engine/generation_load.h"
-#include "model/hf/pretrained.h"
+#include "data/packing/packing.h"
 #include "engine/executor/dry_run.h"
 #include "engine/executor/recorded_passes.h"
+#include "engine/generation_load.h"
+#include "model/hf/pretrained.h"
 
-namespace braid {
+namespace braid::engine {
 
-ops::DeviceRequest device_request(const Options& options);
-DType choose_precision(const Options& options);
+ops::DeviceRequest device_request(const config::Options& options);
+DType choose_precision(const config::Options& options);
 
 // One rank's share of a model, with its weights on the device, ready to run programs.
 class Engine {
  public:
   // A pipeline is split by what each unit costs on such `rows`, or without them, by its weights.
-  Engine(Pretrained opened, const Options& options, World& joined,
-         const std::optional<RowProfile>& rows = std::nullopt);
+  Engine(model::Pretrained opened, const config::Options& options, comm::World& joined,
+         const std::optional<data::RowProfile>& rows = std::nullopt);
 
   StepOutputs run(const Program& program, const StepInputs& inputs) {
     return execute(program, context, pretrained.model, store, world, inputs);
   }
   StepCost dry_run(const Program& program, const StepInputs& inputs) const {
-    return braid::dry_run(program, context, pretrained.model, store, world, inputs);
+    return engine::dry_run(program, context, pretrained.model, store, world, inputs);
   }
 
   const ModelSpec& spec() const { return pretrained.model.spec; }
@@ -39,13 +39,13 @@ class Engine {
   }
 
   // The micro-batches that this rank has a part in, of some rows. Every rank gets as many, and about as much work.
-  std::vector<Batch> share_of(const Dataset& dataset, const std::vector<int64_t>& rows) const;
+  std::vector<Batch> share_of(const data::Dataset& dataset, const std::vector<int64_t>& rows) const;
   // Micro-batches that need at least as much memory as any share of such rows, at row_cost().
-  std::vector<Batch> worst_share_of(const RowProfile& rows) const;
-  RowCost row_cost() const { return sharing_.cost; }
+  std::vector<Batch> worst_share_of(const data::RowProfile& rows) const;
+  data::RowCost row_cost() const { return sharing_.cost; }
 
-  Pretrained pretrained;
-  World& world;
+  model::Pretrained pretrained;
+  comm::World& world;
   int threads;
   ops::Context context;
   Strategy strategy;
@@ -57,10 +57,10 @@ class Engine {
   int64_t token_limit() const { return micro_batch_tokens * strategy.mesh.sequence; }
 
   int64_t max_sequences_;
-  Sharing sharing_;
+  data::Sharing sharing_;
 };
 
 // The model or adapter that `options` names, with nothing to train.
-Pretrained open_for_inference(const Options& options);
+model::Pretrained open_for_inference(const config::Options& options);
 
-}  // namespace braid
+}  // namespace braid::engine

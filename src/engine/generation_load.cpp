@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace braid {
+namespace braid::engine {
 
 GeneratorLimits GenerationLoad::limits(const Mesh& mesh, int64_t most_sequences, int64_t micro_batch_tokens) const {
   const int64_t sequences = std::min(most_sequences, share(mesh));
@@ -14,4 +14,4 @@ GeneratorLimits GenerationLoad::limits(const Mesh& mesh, int64_t most_sequences,
           context(), prompts_at_once * longest_prompt + sequences * own_tokens};
 }
 
-}  // namespace braid
+}  // namespace braid::engine

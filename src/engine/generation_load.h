@@ -6,7 +6,7 @@
 #include "base/specs/batch.h"
 #include "base/specs/mesh.h"
 
-namespace braid {
+namespace braid::engine {
 
 // The same on every rank.
 struct GeneratorLimits {
@@ -35,4 +35,4 @@ struct GenerationLoad {
   GeneratorLimits limits(const Mesh& mesh, int64_t most_sequences, int64_t micro_batch_tokens) const;
 };
 
-}  // namespace braid
+}  // namespace braid::engine

@@ -8,7 +8,7 @@
 #include "base/json.h"
 #include "launch/rank_env.h"
 
-namespace braid {
+namespace braid::launch {
 namespace {
 
 std::string shell_word(const std::string& word) {
@@ -22,14 +22,15 @@ std::string shell_word(const std::string& word) {
 }
 
 // Every setting as a flag, so that no node needs the files that had them. Where ranks run is the launcher's to say.
-std::string worker_command(const Settings& settings) {
+std::string worker_command(const config::Settings& settings) {
   const std::set<std::string_view> placing{"ranks",       "nnodes",      "node_rank",
                                            "master_addr", "master_port", "print_launch"};
   std::string command = shell_word(std::filesystem::read_symlink("/proc/self/exe")) + " train";
-  for (const OptionArea& area : option_table()) {
-    for (const Option& option : area.options) {
-      if (!settings.is_set(option.name) || placing.contains(option.name) || area.name == kOtherToolsArea) continue;
-      const Json value = option_value(settings.options(), option);
+  for (const config::OptionArea& area : config::option_table()) {
+    for (const config::Option& option : area.options) {
+      if (!settings.is_set(option.name) || placing.contains(option.name) || area.name == config::kOtherToolsArea)
+        continue;
+      const Json value = config::option_value(settings.options(), option);
       if (value.is_null()) continue;
       for (const Json& item : option.is_list() ? value : Json::array({value})) {
         command += fmt::format(" {} {}", option.flag(),
@@ -48,8 +49,8 @@ struct LaunchCommand {
 
 }  // namespace
 
-std::string launch_commands(const Settings& settings, int ranks, bool on_cpu) {
-  const Options& options = settings.options();
+std::string launch_commands(const config::Settings& settings, int ranks, bool on_cpu) {
+  const config::Options& options = settings.options();
   const int64_t nodes = options.nnodes.value_or(1);
   const int64_t world = nodes * ranks;
   const bool port_given = options.master_port > 0;
@@ -100,4 +101,4 @@ std::string launch_commands(const Settings& settings, int ranks, bool on_cpu) {
   return page;
 }
 
-}  // namespace braid
+}  // namespace braid::launch

@@ -8,7 +8,7 @@
 #include "base/error.h"
 #include "base/log.h"
 
-namespace braid {
+namespace braid::launch {
 namespace {
 
 using Topology = std::unique_ptr<hwloc_topology, decltype(&hwloc_topology_destroy)>;
@@ -75,4 +75,4 @@ void pin_process(const std::vector<Core>& cores) {
   }
 }
 
-}  // namespace braid
+}  // namespace braid::launch

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-namespace braid {
+namespace braid::launch {
 
 // The system's numbers of a core's hardware threads.
 using Core = std::vector<int>;
@@ -31,4 +31,4 @@ std::vector<Core> share_of_cores(const std::vector<Core>& cores, int index, int 
 // Every thread of this process, and those that they start.
 void pin_process(const std::vector<Core>& cores);
 
-}  // namespace braid
+}  // namespace braid::launch

@@ -9,7 +9,7 @@
 
 #include "base/error.h"
 
-namespace braid {
+namespace braid::launch {
 namespace {
 
 // NVML's functions return 0 for success. Its header comes only with the CUDA toolkit, so the few values are here.
@@ -112,7 +112,7 @@ GpuLink interconnect(const std::vector<Gpu>& gpus) {
   return gpus.size() > 1 ? gpus[0].links[1] : GpuLink::pcie;
 }
 
-GpuJob gpu_job(const Options& options, int ranks_on_node, bool one_node) {
+GpuJob gpu_job(const config::Options& options, int ranks_on_node, bool one_node) {
   return {ranks_on_node, one_node, options.zero != 0 && options.shard_size != 1, options.allow_partial_xgmi};
 }
 
@@ -143,4 +143,4 @@ void apply_hints(const std::map<std::string, std::string>& hints) {
   }
 }
 
-}  // namespace braid
+}  // namespace braid::launch

@@ -4,10 +4,10 @@
 #include <string>
 #include <vector>
 
-#include "config/options.h"
 #include "base/files.h"
+#include "config/options.h"
 
-namespace braid {
+namespace braid::launch {
 
 constexpr std::string_view kMi300x = "AMD Instinct MI300X";
 
@@ -34,7 +34,7 @@ struct GpuJob {
   bool allow_partial_xgmi = false;
 };
 
-GpuJob gpu_job(const Options& options, int ranks_on_node, bool one_node);
+GpuJob gpu_job(const config::Options& options, int ranks_on_node, bool one_node);
 
 // Variables for NCCL and the allocator. An InputError if the job would shard over part of an MI300X mesh.
 std::map<std::string, std::string> gpu_hints(const std::vector<Gpu>& gpus, const GpuJob& job);
@@ -42,4 +42,4 @@ std::map<std::string, std::string> gpu_hints(const std::vector<Gpu>& gpus, const
 // Sets those that the user has not.
 void apply_hints(const std::map<std::string, std::string>& hints);
 
-}  // namespace braid
+}  // namespace braid::launch

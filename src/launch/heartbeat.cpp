@@ -10,7 +10,7 @@
 #include "base/passes_done.h"
 #include "launch/stop_signal.h"
 
-namespace braid {
+namespace braid::launch {
 namespace {
 
 constexpr double kBeatSeconds = std::chrono::duration<double>(kBeat).count();
@@ -68,4 +68,4 @@ StepDeadline::~StepDeadline() {
   set_deadline(outer_seconds_, outer_span_);
 }
 
-}  // namespace braid
+}  // namespace braid::launch

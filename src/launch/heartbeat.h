@@ -9,7 +9,7 @@
 
 // A worker's thread that watches over its own process. It counts time in beats, so a job that is suspended as a whole
 // can go on.
-namespace braid {
+namespace braid::launch {
 
 constexpr std::chrono::milliseconds kBeat{250};
 
@@ -35,4 +35,4 @@ class StepDeadline {
   Span outer_span_;
 };
 
-}  // namespace braid
+}  // namespace braid::launch

@@ -10,7 +10,7 @@
 
 #include "base/error.h"
 
-namespace braid {
+namespace braid::launch {
 namespace {
 
 Path secret_file(const Path& folder, const std::string& start) {
@@ -55,4 +55,4 @@ std::optional<std::string> read_job_secret(const Path& folder, const std::string
   return std::nullopt;
 }
 
-}  // namespace braid
+}  // namespace braid::launch

@@ -7,7 +7,7 @@
 
 // Anyone who reaches the rendezvous store can read it, so the value that admits a rank travels through a folder that
 // the job's ranks share. The store only names its file.
-namespace braid {
+namespace braid::launch {
 
 // 128 random bits, in hexadecimal.
 std::string random_token();
@@ -30,4 +30,4 @@ class JobSecret {
 // The secret of that start, if this rank can read its file and the file is for that port.
 std::optional<std::string> read_job_secret(const Path& folder, const std::string& start, int port);
 
-}  // namespace braid
+}  // namespace braid::launch

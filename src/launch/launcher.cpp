@@ -8,13 +8,13 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/log.h"
+#include "checkpoint/storage/leftovers.h"
+#include "checkpoint/storage/shared_memory.h"
 #include "launch/rendezvous.h"
 #include "launch/stop_signal.h"
 #include "launch/workers.h"
-#include "checkpoint/storage/leftovers.h"
-#include "checkpoint/storage/shared_memory.h"
 
-namespace braid {
+namespace braid::launch {
 namespace {
 
 void set_variable(const char* name, const auto& value) {
@@ -30,13 +30,13 @@ std::vector<std::string> own_arguments() {
   return words;
 }
 
-void start_all(Workers& workers, const Options& options, int ranks) {
+void start_all(Workers& workers, const config::Options& options, int ranks) {
   const int nodes = options.nnodes.value_or(1);
   const int node = options.node_rank.value_or(0);
   RankEnv rank_env{.world_size = nodes * ranks,
-            .local_size = ranks,
-            .master_addr = nodes > 1 ? options.master_addr : "127.0.0.1",
-            .master_port = static_cast<int>(options.master_port.value_or(nodes > 1 ? kDefaultMasterPort : 0))};
+                   .local_size = ranks,
+                   .master_addr = nodes > 1 ? options.master_addr : "127.0.0.1",
+                   .master_port = static_cast<int>(options.master_port.value_or(nodes > 1 ? kDefaultMasterPort : 0))};
   // Bound here and handed down, so that no other job can take the port in between.
   std::optional<Socket> listener;
   if (node == 0 && rank_env.world_size > 1)
@@ -63,18 +63,19 @@ void start_all(Workers& workers, const Options& options, int ranks) {
 // New workers may be reading the snapshots, and then remove them themselves.
 void rescue(const Path& output_dir, bool then_discard) {
   try {
-    if (const auto step = rescue_snapshots(output_dir)) log::note("Wrote the snapshot of step {} to disk.", *step);
-    if (then_discard) discard_snapshots(output_dir);
+    if (const auto step = checkpoint::rescue_snapshots(output_dir))
+      log::note("Wrote the snapshot of step {} to disk.", *step);
+    if (then_discard) checkpoint::discard_snapshots(output_dir);
   } catch (const std::exception& error) {
-    log::warn("the last snapshot stays in {}, where the same command finds it: {}", snapshot_folder(output_dir),
-              error.what());
+    log::warn("the last snapshot stays in {}, where the same command finds it: {}",
+              checkpoint::snapshot_folder(output_dir), error.what());
   }
 }
 
 }  // namespace
 
-std::optional<std::string> piped_input(const Settings& settings) {
-  const Options& options = settings.options();
+std::optional<std::string> piped_input(const config::Settings& settings) {
+  const config::Options& options = settings.options();
   for (const auto& inputs : {options.data,
                              options.eval_data,
                              {options.chat_template, options.deepspeed, options.accelerate_config, settings.file()}}) {
@@ -85,7 +86,7 @@ std::optional<std::string> piped_input(const Settings& settings) {
   return std::nullopt;
 }
 
-void check_launch_options(const Options& options) {
+void check_launch_options(const config::Options& options) {
   const int64_t nodes = options.nnodes.value_or(1);
   if (options.node_rank >= nodes)
     throw InputError("node_rank is {}, and must be below nnodes, {}", *options.node_rank, nodes);
@@ -102,15 +103,15 @@ void check_launch_options(const Options& options) {
     throw InputError("master_port 0 would be a port that the other nodes cannot know; choose one");
 }
 
-int launch_workers(const Settings& settings, int ranks) {
+int launch_workers(const config::Settings& settings, int ranks) {
   if (const auto pipe = piped_input(settings))
     throw InputError("{} can be read only once, and each rank reads it. Save it as a file", *pipe);
-  const Options& options = settings.options();
+  const config::Options& options = settings.options();
   const int64_t most_restarts = options.nnodes.value_or(1) == 1 ? options.max_restarts : 0;
   Workers workers(options);
   for (int64_t restarts = 0;; ++restarts) {
     start_all(workers, options, ranks);
-    if (settings.command() != kTrain) return workers.wait().status;
+    if (settings.command() != config::kTrain) return workers.wait().status;
     std::future<void> rescuing;
     if (restarts > 0) rescuing = std::async(std::launch::async, rescue, options.output_dir, false);
     const Ending ending = workers.wait();
@@ -133,4 +134,4 @@ int launch_workers(const Settings& settings, int ranks) {
   }
 }
 
-}  // namespace braid
+}  // namespace braid::launch

@@ -10,7 +10,7 @@
 #include "base/files.h"
 #include "base/hash.h"
 
-namespace braid {
+namespace braid::launch {
 namespace {
 
 constexpr int kParentField = 4;
@@ -58,4 +58,4 @@ double seconds_since_launch() {
   return now.tv_sec + now.tv_nsec * 1e-9 - launched;
 }
 
-}  // namespace braid
+}  // namespace braid::launch

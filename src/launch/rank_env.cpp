@@ -10,7 +10,7 @@
 #include "base/error.h"
 #include "base/random.h"
 
-namespace braid {
+namespace braid::launch {
 namespace {
 
 std::optional<int> number_in(const char* name) {
@@ -69,30 +69,30 @@ std::optional<RankEnv> rank_env_in_variables() {
   const std::string parent = std::to_string(getppid());
   if (number_in("RANK") && number_in("WORLD_SIZE")) {
     return RankEnv{.launcher = torch_style_launcher(),
-                .rank = *number_in("RANK"),
-                .world_size = *number_in("WORLD_SIZE"),
-                .local_rank = number_in("LOCAL_RANK").value_or(0),
-                .local_size = either("LOCAL_WORLD_SIZE", "LOCAL_SIZE"),
-                .node_rank = either("GROUP_RANK", "CROSS_RANK"),
-                .launcher_serves_store = variable("TORCHELASTIC_USE_AGENT_STORE") == "True",
-                .store_listener = number_in("BRAID_STORE_FD"),
-                .heartbeat_pipe = number_in("BRAID_PULSE_FD")};
+                   .rank = *number_in("RANK"),
+                   .world_size = *number_in("WORLD_SIZE"),
+                   .local_rank = number_in("LOCAL_RANK").value_or(0),
+                   .local_size = either("LOCAL_WORLD_SIZE", "LOCAL_SIZE"),
+                   .node_rank = either("GROUP_RANK", "CROSS_RANK"),
+                   .launcher_serves_store = variable("TORCHELASTIC_USE_AGENT_STORE") == "True",
+                   .store_listener = number_in("BRAID_STORE_FD"),
+                   .heartbeat_pipe = number_in("BRAID_PULSE_FD")};
   }
   if (number_in("OMPI_COMM_WORLD_RANK") && number_in("OMPI_COMM_WORLD_SIZE")) {
     const std::string job = variable("PMIX_NAMESPACE");
     return RankEnv{.launcher = "mpirun",
-                .rank = *number_in("OMPI_COMM_WORLD_RANK"),
-                .world_size = *number_in("OMPI_COMM_WORLD_SIZE"),
-                .local_rank = number_in("OMPI_COMM_WORLD_LOCAL_RANK").value_or(0),
-                .local_size = number_in("OMPI_COMM_WORLD_LOCAL_SIZE"),
-                .master_port = port_for_job(job.empty() ? parent : job)};
+                   .rank = *number_in("OMPI_COMM_WORLD_RANK"),
+                   .world_size = *number_in("OMPI_COMM_WORLD_SIZE"),
+                   .local_rank = number_in("OMPI_COMM_WORLD_LOCAL_RANK").value_or(0),
+                   .local_size = number_in("OMPI_COMM_WORLD_LOCAL_SIZE"),
+                   .master_port = port_for_job(job.empty() ? parent : job)};
   }
   if (number_in("PMI_RANK") && number_in("PMI_SIZE") && number_in("MPI_LOCALRANKID")) {
     RankEnv rank_env{.launcher = "mpirun",
-              .rank = *number_in("PMI_RANK"),
-              .world_size = *number_in("PMI_SIZE"),
-              .local_rank = *number_in("MPI_LOCALRANKID"),
-              .local_size = number_in("MPI_LOCALNRANKS")};
+                     .rank = *number_in("PMI_RANK"),
+                     .world_size = *number_in("PMI_SIZE"),
+                     .local_rank = *number_in("MPI_LOCALRANKID"),
+                     .local_size = number_in("MPI_LOCALNRANKS")};
     rank_env.master_port = rank_env.on_one_node() ? port_for_job(parent) : kDefaultMasterPort;
     return rank_env;
   }
@@ -112,13 +112,14 @@ std::optional<RankEnv> rank_env_in_variables() {
   return std::nullopt;
 }
 
-void refuse_contradictions(const RankEnv& rank_env, const Options& options) {
+void refuse_contradictions(const RankEnv& rank_env, const config::Options& options) {
   const std::string launcher = rank_env.launcher.empty() ? "the launcher" : rank_env.launcher;
   std::vector<std::string> problems;
   const std::optional<int64_t> ranks = ranks_asked(options);
   const int64_t nodes = options.nnodes.value_or(1);
   if (ranks && rank_env.local_size && *ranks != *rank_env.local_size) {
-    problems.push_back(fmt::format("ranks is {}, but {} started {} on this node", *ranks, launcher, *rank_env.local_size));
+    problems.push_back(
+        fmt::format("ranks is {}, but {} started {} on this node", *ranks, launcher, *rank_env.local_size));
   } else if (ranks && (options.nnodes || !rank_env.local_size) && *ranks * nodes != rank_env.world_size) {
     problems.push_back(fmt::format("ranks is {} and nnodes is {}, but {} made a world of {}", *ranks, nodes, launcher,
                                    rank_env.world_size));
@@ -137,14 +138,15 @@ void refuse_contradictions(const RankEnv& rank_env, const Options& options) {
   if (const auto port = number_in("MASTER_PORT"); options.master_port > 0 && port && *options.master_port != *port) {
     problems.push_back(fmt::format("master_port is {}, but MASTER_PORT is {}", *options.master_port, *port));
   }
-  if (rank_env.rank >= rank_env.world_size || rank_env.local_rank >= rank_env.local_size.value_or(rank_env.world_size)) {
+  if (rank_env.rank >= rank_env.world_size ||
+      rank_env.local_rank >= rank_env.local_size.value_or(rank_env.world_size)) {
     problems.push_back(fmt::format("{} made this rank {} (local rank {}) in a world of {}", launcher, rank_env.rank,
                                    rank_env.local_rank, rank_env.world_size));
   }
   if (!problems.empty()) throw InputError("{}", fmt::join(problems, "\n       "));
 }
 
-void settle_rendezvous_address(RankEnv& rank_env, const Options& options) {
+void settle_rendezvous_address(RankEnv& rank_env, const config::Options& options) {
   for (const std::string& address : {variable("MASTER_ADDR"), options.master_addr}) {
     if (!address.empty()) rank_env.master_addr = address;
   }
@@ -160,7 +162,7 @@ void settle_rendezvous_address(RankEnv& rank_env, const Options& options) {
 
 }  // namespace
 
-std::optional<RankEnv> read_rank_env(const Options& options) {
+std::optional<RankEnv> read_rank_env(const config::Options& options) {
   std::optional<RankEnv> rank_env = rank_env_in_variables();
   if (!rank_env) return rank_env;
   refuse_contradictions(*rank_env, options);
@@ -173,11 +175,11 @@ bool repeats_another_process() {
   return rank_env && (rank_env->rank > 0 || rank_env->launcher == "braid");
 }
 
-std::optional<int64_t> ranks_asked(const Options& options) {
+std::optional<int64_t> ranks_asked(const config::Options& options) {
   if (options.ranks && options.gpus && *options.ranks != *options.gpus) {
     throw InputError("ranks is {} and gpus is {}; set one", *options.ranks, *options.gpus);
   }
   return options.ranks ? options.ranks : options.gpus;
 }
 
-}  // namespace braid
+}  // namespace braid::launch

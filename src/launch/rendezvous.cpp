@@ -12,7 +12,7 @@
 #include "base/log.h"
 #include "launch/job_secret.h"
 
-namespace braid {
+namespace braid::launch {
 namespace {
 
 constexpr std::chrono::milliseconds kPause{20};
@@ -113,7 +113,8 @@ class Door {
           "ranks must run as one user",
           terms_.shared_folder);
     } else if (field("world_size") != terms_.rank_env.world_size) {
-      refusal = fmt::format("its world has {} ranks, and not {}", terms_.rank_env.world_size, to_line(field("world_size")));
+      refusal =
+          fmt::format("its world has {} ranks, and not {}", terms_.rank_env.world_size, to_line(field("world_size")));
     } else if (seated_.contains(field("rank"))) {
       refusal = fmt::format("it already has a rank {}. Do two nodes have one node_rank?", to_line(field("rank")));
     } else {
@@ -165,7 +166,8 @@ Socket listen_as_master(const RankEnv& rank_env, int port) {
 }
 
 std::string store_address(const RankEnv& rank_env) {
-  return rank_env.on_one_node() || rank_env.launcher_serves_store ? rank_env.master_addr : reachable_master(rank_env.master_addr);
+  return rank_env.on_one_node() || rank_env.launcher_serves_store ? rank_env.master_addr
+                                                                  : reachable_master(rank_env.master_addr);
 }
 
 void wait_for_master(const RendezvousTerms& terms) {
@@ -194,22 +196,23 @@ Rendezvous host_rendezvous(const RendezvousTerms& terms, const std::function<voi
   return meeting;
 }
 
-Rendezvous join_rendezvous(const RendezvousTerms& terms, const std::function<std::optional<std::string>()>& read_notice) {
+Rendezvous join_rendezvous(const RendezvousTerms& terms,
+                           const std::function<std::optional<std::string>()>& read_notice) {
   const RankEnv& rank_env = terms.rank_env;
   for (Patience patience(terms.timeout);; std::this_thread::sleep_for(kPause)) {
     patience.check(master_of(rank_env));
     const std::optional<std::string> posted = read_notice();
     if (!posted) continue;
     const Json notice = parse_json(*posted, "the rendezvous store");
-    std::optional<Socket> link =
-        Socket::connect(rank_env.on_one_node() ? "127.0.0.1" : reachable_master(rank_env.master_addr), notice.at("port"));
+    std::optional<Socket> link = Socket::connect(
+        rank_env.on_one_node() ? "127.0.0.1" : reachable_master(rank_env.master_addr), notice.at("port"));
     const Json answer = link ? knock(*link, notice, terms, patience) : Json();
     if (answer.contains("refusal"))
       throw InputError("cannot join {}: {}", master_of(rank_env), answer["refusal"].get<std::string>());
     if (answer.contains("welcome")) {
       // A rank that came over loopback is on rank 0's node, and has its address.
       Rendezvous meeting{answer["generation"],
-                      is_loopback(link->own_address()) ? answer["welcome"].get<std::string>() : link->own_address()};
+                         is_loopback(link->own_address()) ? answer["welcome"].get<std::string>() : link->own_address()};
       meeting.links.push_back(std::move(*link));
       return meeting;
     }
@@ -221,4 +224,4 @@ Rendezvous join_rendezvous(const RendezvousTerms& terms, const std::function<std
   }
 }
 
-}  // namespace braid
+}  // namespace braid::launch

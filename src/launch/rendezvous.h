@@ -7,7 +7,7 @@
 
 // How ranks first find each other. Rank 0 posts a notice in the rendezvous store, and the others connect to the port
 // that it names. A notice left by an earlier start leads nowhere, so only live ranks of this start can meet.
-namespace braid {
+namespace braid::launch {
 
 struct Rendezvous {
   std::string generation;     // new at every start, and told only to those admitted
@@ -33,6 +33,7 @@ std::string store_address(const RankEnv& rank_env);
 void wait_for_master(const RendezvousTerms& terms);
 
 Rendezvous host_rendezvous(const RendezvousTerms& terms, const std::function<void(const std::string&)>& post_notice);
-Rendezvous join_rendezvous(const RendezvousTerms& terms, const std::function<std::optional<std::string>()>& read_notice);
+Rendezvous join_rendezvous(const RendezvousTerms& terms,
+                           const std::function<std::optional<std::string>()>& read_notice);
 
-}  // namespace braid
+}  // namespace braid::launch

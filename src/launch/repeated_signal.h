@@ -3,7 +3,7 @@
 #include <atomic>
 #include <chrono>
 
-namespace braid {
+namespace braid::launch {
 
 // Tells a second request to stop from the first one arriving twice: `timeout` signals its child and then its whole
 // group. Safe in a signal handler.
@@ -20,4 +20,4 @@ class RepeatedSignal {
   std::atomic<int64_t> first_milliseconds_ = 0;
 };
 
-}  // namespace braid
+}  // namespace braid::launch

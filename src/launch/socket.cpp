@@ -15,7 +15,7 @@
 
 #include "base/json.h"
 
-namespace braid {
+namespace braid::launch {
 namespace {
 
 constexpr size_t kLongestMessage = 1 << 20;
@@ -169,4 +169,4 @@ std::map<std::string, std::string> interface_addresses() {
   return found;
 }
 
-}  // namespace braid
+}  // namespace braid::launch

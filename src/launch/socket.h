@@ -9,7 +9,7 @@
 
 #include "base/json_fwd.h"
 
-namespace braid {
+namespace braid::launch {
 
 // A TCP socket that listens, or that carries JSON values, one a line.
 class Socket {
@@ -53,4 +53,4 @@ bool resolves_to_loopback(const std::string& host);
 // out.
 std::map<std::string, std::string> interface_addresses();
 
-}  // namespace braid
+}  // namespace braid::launch

@@ -6,7 +6,7 @@
 
 #include "launch/repeated_signal.h"
 
-namespace braid {
+namespace braid::launch {
 namespace {
 
 std::atomic<bool> deferred = false;
@@ -66,4 +66,4 @@ void request_stop(pid_t worker) {
   sigqueue(worker, SIGUSR1, {});
 }
 
-}  // namespace braid
+}  // namespace braid::launch

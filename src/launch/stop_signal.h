@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 
-namespace braid {
+namespace braid::launch {
 
 constexpr std::array kStopSignals{SIGINT, SIGTERM, SIGUSR1, SIGHUP};
 
@@ -24,4 +24,4 @@ void end_at_stop_signals();
 // The launcher's way to ask, which counts as no second signal: a terminal sends Ctrl-C to the workers too.
 void request_stop(pid_t worker);
 
-}  // namespace braid
+}  // namespace braid::launch

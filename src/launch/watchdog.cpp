@@ -7,7 +7,7 @@
 #include "base/log.h"
 #include "launch/heartbeat.h"
 
-namespace braid {
+namespace braid::launch {
 namespace {
 
 constexpr std::chrono::seconds kWaitForVerdict{3};
@@ -35,8 +35,8 @@ Watchdog::Watchdog(RankEnv rank_env, std::vector<Socket> links, std::chrono::sec
 void Watchdog::fail(const std::exception& error) {
   // The cause is on its way, if there is one.
   if (dynamic_cast<const PeerLost*>(&error) != nullptr) std::this_thread::sleep_for(kWaitForVerdict);
-  const Json failure =
-      failure_of(rank_env_.rank, fmt::format("failed while {}: {}", log::stage(), error.what()), status_of(error), true);
+  const Json failure = failure_of(rank_env_.rank, fmt::format("failed while {}: {}", log::stage(), error.what()),
+                                  status_of(error), true);
   if (rank_env_.rank > 0) {
     peers_[0].link.send({{"failure", failure}});
     std::this_thread::sleep_for(kWaitForVerdict);
@@ -113,4 +113,4 @@ LastWords::~LastWords() {
   last_words = nullptr;
 }
 
-}  // namespace braid
+}  // namespace braid::launch

@@ -7,7 +7,7 @@
 
 #include "launch/rendezvous.h"
 
-namespace braid {
+namespace braid::launch {
 
 // Ends every rank of a job when one fails, dies or falls silent, and shows that one cause.
 //
@@ -53,4 +53,4 @@ class LastWords {
   ~LastWords();
 };
 
-}  // namespace braid
+}  // namespace braid::launch

@@ -15,7 +15,7 @@
 #include "launch/heartbeat.h"
 #include "launch/stop_signal.h"
 
-namespace braid {
+namespace braid::launch {
 namespace {
 
 constexpr int64_t kBeatsInASecond = std::chrono::seconds(1) / kBeat;
@@ -31,7 +31,7 @@ bool is_stop_signal(int number) {
 }  // namespace
 
 // A second later than ranks give up on each other, since they can say what the frozen one was doing.
-Workers::Workers(const Options& options)
+Workers::Workers(const config::Options& options)
     : beats_to_start_(options.rendezvous_timeout * kBeatsInASecond),
       beats_of_silence_((options.heartbeat_timeout + 1) * kBeatsInASecond) {
   sigemptyset(&awaited_);
@@ -144,4 +144,4 @@ void Workers::kill_all() {
   }
 }
 
-}  // namespace braid
+}  // namespace braid::launch

@@ -9,7 +9,7 @@
 #include "config/options.h"
 #include "launch/repeated_signal.h"
 
-namespace braid {
+namespace braid::launch {
 
 // How one start of the workers ended.
 struct Ending {
@@ -23,7 +23,7 @@ struct Ending {
 class Workers {
  public:
   // Signals are taken in wait(), and not by handlers, so they are blocked from before the first worker exists.
-  explicit Workers(const Options& options);
+  explicit Workers(const config::Options& options);
 
   // This program again, in the present environment.
   void start(int rank, std::span<const std::string> arguments, std::optional<int> inherited_socket);
@@ -53,4 +53,4 @@ class Workers {
   std::vector<int> killed_;  // ranks
 };
 
-}  // namespace braid
+}  // namespace braid::launch

@@ -2,13 +2,14 @@
 
 #include "engine/layout/layout.h"
 
-namespace braid {
+namespace braid::plan {
 namespace {
 
 constexpr int64_t kMostStages = 16;
-constexpr std::array kSwitches{&Options::recompute, &Options::recompute_attention, &Options::tiled_mlp,
-                               &Options::tiled_vocabulary};
-constexpr std::array kOffloads{&Options::offload_activations, &Options::offload_optimizer, &Options::offload_params};
+constexpr std::array kSwitches{&config::Options::recompute, &config::Options::recompute_attention,
+                               &config::Options::tiled_mlp, &config::Options::tiled_vocabulary};
+constexpr std::array kOffloads{&config::Options::offload_activations, &config::Options::offload_optimizer,
+                               &config::Options::offload_params};
 
 using Count = std::optional<int64_t>;
 
@@ -22,9 +23,9 @@ std::vector<Count> unset_or_dividing(int64_t whole, int64_t most) {
 }
 
 // Replaces each layout with one for each of its values, if the option is open.
-void branch(std::vector<Options>& layouts, Count Options::* option, const auto& values_for) {
-  std::vector<Options> more;
-  for (const Options& layout : layouts) {
+void branch(std::vector<config::Options>& layouts, Count config::Options::* option, const auto& values_for) {
+  std::vector<config::Options> more;
+  for (const config::Options& layout : layouts) {
     for (const Count value : layout.*option ? std::vector{layout.*option} : values_for(layout))
       more.emplace_back(layout).*option = value;
   }
@@ -32,8 +33,8 @@ void branch(std::vector<Options>& layouts, Count Options::* option, const auto& 
 }
 
 // False if the user has ruled it out.
-bool turn_on(const Problem& problem, std::optional<bool> Options::* option, Options& layout) {
-  const bool needs_recompute = option == &Options::recompute_attention;
+bool turn_on(const Problem& problem, std::optional<bool> config::Options::* option, config::Options& layout) {
+  const bool needs_recompute = option == &config::Options::recompute_attention;
   if (problem.options.*option == false || (needs_recompute && problem.options.recompute == false)) return false;
   layout.*option = true;
   if (needs_recompute) layout.recompute = true;
@@ -50,56 +51,58 @@ std::vector<std::string> tiers_of(const Problem& problem) {
 
 }  // namespace
 
-std::vector<Options> arrangements(const Problem& problem, bool freely) {
-  const Options& given = problem.options;
+std::vector<config::Options> arrangements(const Problem& problem, bool freely) {
+  const config::Options& given = problem.options;
   const int ranks = problem.ranks();
   const int64_t node = problem.machine.ranks_per_node;
   const bool quantises = given.zero_quantized_weights || given.zero_quantized_gradients;
   const bool regroups = freely || !(given.zero || given.shard_size || given.zero_hpz_partition_size || quantises);
-  const auto stage_ranks = [&](const Options& layout) { return ranks / layout.pipeline_stages.value_or(1); };
+  const auto stage_ranks = [&](const config::Options& layout) { return ranks / layout.pipeline_stages.value_or(1); };
   const auto unset_or_node = [&](bool helps) {
     return helps && node > 1 ? std::vector<Count>{{}, node} : std::vector<Count>{{}};
   };
 
-  std::vector<Options> layouts{given};
+  std::vector<config::Options> layouts{given};
   if (regroups)
-    branch(layouts, &Options::pipeline_stages, [&](const Options&) { return unset_or_dividing(ranks, kMostStages); });
-  branch(layouts, &Options::sequence_parallel, [&](const Options& layout) {
+    branch(layouts, &config::Options::pipeline_stages,
+           [&](const config::Options&) { return unset_or_dividing(ranks, kMostStages); });
+  branch(layouts, &config::Options::sequence_parallel, [&](const config::Options& layout) {
     return unset_or_dividing(stage_ranks(layout), problem.pretrained->config.query_heads);
   });
   const ModelSpec& model = problem.pretrained->model.spec;
   if (regroups && model.experts > 0) {
-    branch(layouts, &Options::expert_parallel, [&](const Options& layout) {
+    branch(layouts, &config::Options::expert_parallel, [&](const config::Options& layout) {
       return unset_or_dividing(std::gcd(stage_ranks(layout), model.experts), model.experts);
     });
   }
   // Stage 0 sends as much as stage 1, which is the plain choice, and holds more.
   if (!quantises && given.zero_hpz_partition_size <= 1) {
-    branch(layouts, &Options::zero, [&](const Options& layout) {
+    branch(layouts, &config::Options::zero, [&](const config::Options& layout) {
       return stage_ranks(layout) > 1 ? std::vector<Count>{{}, 2, 3} : std::vector<Count>{{}};
     });
   }
   if (regroups) {
-    branch(layouts, &Options::shard_size,
-           [&](const Options& layout) { return unset_or_node(stage_ranks(layout) > node); });
-    branch(layouts, &Options::zero_hpz_partition_size, [&](const Options& layout) {
+    branch(layouts, &config::Options::shard_size,
+           [&](const config::Options& layout) { return unset_or_node(stage_ranks(layout) > node); });
+    branch(layouts, &config::Options::zero_hpz_partition_size, [&](const config::Options& layout) {
       return unset_or_node(layout.zero == 3 && layout.shard_size.value_or(stage_ranks(layout)) > node);
     });
   }
-  std::erase_if(layouts, [&](const Options& layout) { return !layout_problems(layout, ranks, &model).empty(); });
+  std::erase_if(layouts,
+                [&](const config::Options& layout) { return !engine::layout_problems(layout, ranks, &model).empty(); });
   return layouts;
 }
 
 std::vector<int64_t> micro_batch_sizes(const Problem& problem) {
   if (problem.options.micro_batch_tokens) return {*problem.options.micro_batch_tokens};
-  const int64_t usual = usual_micro_batch_tokens(problem.machine.on_cpu());
+  const int64_t usual = engine::usual_micro_batch_tokens(problem.machine.on_cpu());
   return {usual, 2 * usual, usual / 2, 4 * usual, usual / 4, 8 * usual, usual / 16};
 }
 
-std::vector<Options> leaner_layouts(const Problem& problem, const Options& layout) {
-  std::vector<Options> leaner;
+std::vector<config::Options> leaner_layouts(const Problem& problem, const config::Options& layout) {
+  std::vector<config::Options> leaner;
   for (const auto option : kSwitches) {
-    if (Options changed = layout; layout.*option != true && turn_on(problem, option, changed))
+    if (config::Options changed = layout; layout.*option != true && turn_on(problem, option, changed))
       leaner.push_back(changed);
   }
   for (const auto option : kOffloads) {
@@ -111,14 +114,14 @@ std::vector<Options> leaner_layouts(const Problem& problem, const Options& layou
   return leaner;
 }
 
-std::vector<Options> quicker_layouts(const Problem& problem, const Options& layout) {
-  const Options& given = problem.options;
-  std::vector<Options> quicker;
+std::vector<config::Options> quicker_layouts(const Problem& problem, const config::Options& layout) {
+  const config::Options& given = problem.options;
+  std::vector<config::Options> quicker;
   for (const auto option : kSwitches) {
     if (layout.*option == given.*option) continue;
-    Options& changed = quicker.emplace_back(layout);
+    config::Options& changed = quicker.emplace_back(layout);
     changed.*option = given.*option;
-    if (option != &Options::recompute) continue;
+    if (option != &config::Options::recompute) continue;
     changed.recompute_blocks = given.recompute_blocks;
     changed.recompute_attention = given.recompute_attention;
   }
@@ -133,7 +136,7 @@ std::vector<Options> quicker_layouts(const Problem& problem, const Options& layo
   return quicker;
 }
 
-Options leanest_layout(const Problem& problem, Options layout, const std::string& tier) {
+config::Options leanest_layout(const Problem& problem, config::Options layout, const std::string& tier) {
   for (const auto option : kSwitches) turn_on(problem, option, layout);
   for (const auto option : kOffloads) {
     if (problem.options.*option == "auto" && std::ranges::count(tiers_of(problem), tier) > 0) layout.*option = tier;
@@ -141,26 +144,26 @@ Options leanest_layout(const Problem& problem, Options layout, const std::string
   return layout;
 }
 
-bool offloads_to_disk(const Options& layout) {
+bool offloads_to_disk(const config::Options& layout) {
   return std::ranges::any_of(kOffloads, [&](auto option) { return layout.*option == "disk"; });
 }
 
-int distance_between(const Options& a, const Options& b) {
+int distance_between(const config::Options& a, const config::Options& b) {
   const auto differing = [&](const auto& options) {
     return static_cast<int>(std::ranges::count_if(options, [&](auto option) { return a.*option != b.*option; }));
   };
-  constexpr std::array kCounts{&Options::zero,
-                               &Options::shard_size,
-                               &Options::zero_hpz_partition_size,
-                               &Options::pipeline_stages,
-                               &Options::pipeline_interleave,
-                               &Options::sequence_parallel,
-                               &Options::expert_parallel,
-                               &Options::micro_batch_tokens};
+  constexpr std::array kCounts{&config::Options::zero,
+                               &config::Options::shard_size,
+                               &config::Options::zero_hpz_partition_size,
+                               &config::Options::pipeline_stages,
+                               &config::Options::pipeline_interleave,
+                               &config::Options::sequence_parallel,
+                               &config::Options::expert_parallel,
+                               &config::Options::micro_batch_tokens};
   return differing(kCounts) + differing(kSwitches) + differing(kOffloads);
 }
 
-Options with_layout_filled_in(Options layout, const Strategy& strategy) {
+config::Options with_layout_filled_in(config::Options layout, const Strategy& strategy) {
   const Mesh& mesh = strategy.mesh;
   layout.zero = strategy.zero;
   layout.shard_size = mesh.shard_size;
@@ -176,4 +179,4 @@ Options with_layout_filled_in(Options layout, const Strategy& strategy) {
   return layout;
 }
 
-}  // namespace braid
+}  // namespace braid::plan

@@ -1,14 +1,14 @@
 #include "plan/estimator.h"
 
+#include "backend/kernels/cpu/gemm.h"
 #include "base/arithmetic.h"
 #include "base/specs/buffers.h"
-#include "backend/kernels/cpu/gemm.h"
+#include "engine/executor/footprints.h"
 #include "engine/layout/costs.h"
 #include "engine/layout/layout.h"
-#include "engine/executor/footprints.h"
 #include "engine/schedule/passes.h"
 
-namespace braid {
+namespace braid::plan {
 namespace {
 
 // For gaps between blocks, and for what the hub's client leaves resident.
@@ -26,18 +26,18 @@ constexpr int64_t kMostTokens = 1 << 23;
 // With this many, a stage holds the most that it ever will, and its last ones take the steady time.
 int64_t micro_batches_to_simulate(const Strategy& strategy) {
   const Mesh& mesh = strategy.mesh;
-  return strategy.chunks() == mesh.stages ? mesh.stages + 2 : micro_batches_at_once(mesh);
+  return strategy.chunks() == mesh.stages ? mesh.stages + 2 : engine::micro_batches_at_once(mesh);
 }
 
 // From a simulation of a few micro-batches to a step of so many.
-Simulated::Totals extrapolated(const Simulated& few, const Strategy& strategy, double micro_batches) {
+engine::Simulated::Totals extrapolated(const engine::Simulated& few, const Strategy& strategy, double micro_batches) {
   const int64_t simulated = std::ssize(few.at_loads);
   const int64_t period =
       std::min<int64_t>(strategy.chunks() == strategy.mesh.stages ? 1 : strategy.mesh.stages, simulated - 1);
-  Simulated::Totals totals = few.at_end;
+  engine::Simulated::Totals totals = few.at_end;
   if (period == 0) return totals;
-  const Simulated::Totals& last = few.at_loads.back();
-  const Simulated::Totals& earlier = few.at_loads[simulated - 1 - period];
+  const engine::Simulated::Totals& last = few.at_loads.back();
+  const engine::Simulated::Totals& earlier = few.at_loads[simulated - 1 - period];
   const double more = (micro_batches - simulated) / period;
   totals.seconds += more * (last.seconds - earlier.seconds);
   for (const Axis axis : kAxes) totals.sent_bytes[axis] += more * (last.sent_bytes[axis] - earlier.sent_bytes[axis]);
@@ -60,34 +60,36 @@ int64_t file_buffer_bytes(const ModelSpec& model) {
 
 }  // namespace
 
-std::pair<Strategy, const ModelSpec&> Estimator::lay_out(const Options& layout) {
-  const Pretrained& pretrained = *problem_.pretrained;
+std::pair<Strategy, const ModelSpec&> Estimator::lay_out(const config::Options& layout) {
+  const model::Pretrained& pretrained = *problem_.pretrained;
   const bool splits_by_recompute = layout.pipeline_stages > 1 && layout.recompute == true && !layout.recompute_blocks;
   const auto [split, is_new] =
       splits_.try_emplace({layout.pipeline_stages.value_or(1), layout.pipeline_interleave.value_or(1),
                            splits_by_recompute, layout.expert_parallel.value_or(1)});
   auto& [unit_costs, model] = split->second;
-  if (is_new) unit_costs = measure_unit_costs(pretrained.model, problem_.rows, layout);
-  Strategy strategy = choose_strategy(layout, problem_.context.precision(), problem_.ranks(),
-                                      static_cast<int>(problem_.machine.ranks_per_node), unit_costs);
+  if (is_new) unit_costs = engine::measure_unit_costs(pretrained.model, problem_.rows, layout);
+  Strategy strategy = engine::choose_strategy(layout, problem_.context.precision(), problem_.ranks(),
+                                              static_cast<int>(problem_.machine.ranks_per_node), unit_costs);
   if (is_new)
-    model = strategy.mesh.stages > 1 || strategy.mesh.experts > 1 ? regrouped(pretrained, strategy).spec
+    model = strategy.mesh.stages > 1 || strategy.mesh.experts > 1 ? model::regrouped(pretrained, strategy).spec
                                                                   : pretrained.model.spec;
   return {std::move(strategy), model};
 }
 
-Estimator::Packing Estimator::packing_of(const RowProfile& rows, const Options& layout, const Mesh& mesh) const {
-  const Sharing sharing = sharing_on(mesh, 0, {});
+Estimator::Packing Estimator::packing_of(const data::RowProfile& rows, const config::Options& layout,
+                                         const Mesh& mesh) const {
+  const data::Sharing sharing = engine::sharing_on(mesh, 0, {});
   const int64_t limit = *layout.micro_batch_tokens * mesh.sequence;
   const int64_t own_rows = ceil_div(rows.rows(), sharing.ranks);
   const int64_t count = std::max(ceil_div(own_rows, std::max<int64_t>(1, limit / rows.mean_tokens)),
                                  std::min<int64_t>(sharing.rounds, own_rows));
   const int64_t rows_in_each = ceil_div(own_rows, count);
-  return {own_rows, 1.0 * own_rows / rows_in_each, worst_micro_batch(rows, limit, sharing),
-          typical_micro_batch(rows, rows_in_each)};
+  return {own_rows, 1.0 * own_rows / rows_in_each, data::worst_micro_batch(rows, limit, sharing),
+          data::typical_micro_batch(rows, rows_in_each)};
 }
 
-const Footprints& Estimator::footprints_of(const BatchShape& shape, const Strategy& strategy, bool skewed) {
+const engine::Footprints& Estimator::footprints_of(const data::BatchShape& shape, const Strategy& strategy,
+                                                   bool skewed) {
   const Mesh& mesh = strategy.mesh;
   const auto [found, is_new] =
       footprints_.try_emplace({shape, mesh.sequence, mesh.experts, strategy.savings, skewed && mesh.experts > 1});
@@ -96,13 +98,13 @@ const Footprints& Estimator::footprints_of(const BatchShape& shape, const Strate
     throw InputError("a micro-batch would have {} tokens, and {} is the most; lower max_length or micro_batch_tokens",
                      shape.tokens, kMostTokens);
   if (mesh.experts > 1 && !on_expert_ranks_.contains(mesh.experts))
-    on_expert_ranks_[mesh.experts] = regrouped(*problem_.pretrained, {.mesh = {.experts = mesh.experts}});
-  const Model& model = mesh.experts > 1 ? on_expert_ranks_[mesh.experts] : problem_.pretrained->model;
-  const Footprints& measured = found->second =
-      measure_footprints(model, problem_.context, strategy, shape.batch(), skewed);
+    on_expert_ranks_[mesh.experts] = model::regrouped(*problem_.pretrained, {.mesh = {.experts = mesh.experts}});
+  const nn::Model& model = mesh.experts > 1 ? on_expert_ranks_[mesh.experts] : problem_.pretrained->model;
+  const engine::Footprints& measured = found->second =
+      engine::measure_footprints(model, problem_.context, strategy, shape.batch(), skewed);
   spent_ += shape.tokens / 30;
   for (const auto* units : {&measured.kept, &measured.recomputed}) {
-    for (const UnitFootprint& unit : *units)
+    for (const engine::UnitFootprint& unit : *units)
       spent_ += 3 * (unit.scoring.op_cost.tensors + unit.forward.op_cost.tensors + unit.backward.op_cost.tensors);
   }
   return measured;
@@ -138,18 +140,18 @@ void Estimator::settle(Estimate& estimate, PerTier<MemoryBreakdown> stage, int64
   }
 }
 
-Estimator::QuickEstimate Estimator::quick_estimate(const Options& layout) {
+Estimator::QuickEstimate Estimator::quick_estimate(const config::Options& layout) {
   const auto [strategy, model] = lay_out(layout);
   Estimate of_state{.strategy = strategy};
   for (const PerTier<MemoryBreakdown>& stage : stores_of(model, strategy, problem_.machine.on_cpu()))
     settle(of_state, stage, 0);
   const Packing packing = packing_of(problem_.rows, layout, strategy.mesh);
-  const Footprints& row =
-      footprints_of(typical_micro_batch(problem_.rows), {.savings = strategy.savings, .scoring = strategy.scoring});
+  const engine::Footprints& row = footprints_of(data::typical_micro_batch(problem_.rows),
+                                                {.savings = strategy.savings, .scoring = strategy.scoring});
   double flops = 0;
   for (int unit = 1; unit < std::ssize(model.units); ++unit) {
     const bool recomputed = strategy.recompute && !layout.recompute_blocks && unit + 1 < std::ssize(model.units);
-    const UnitFootprint& footprint = row.of(model.units[unit], recomputed);
+    const engine::UnitFootprint& footprint = row.of(model.units[unit], recomputed);
     flops += footprint.forward.op_cost.flops + footprint.backward.op_cost.flops;
   }
   const Mesh& mesh = strategy.mesh;
@@ -159,17 +161,17 @@ Estimator::QuickEstimate Estimator::quick_estimate(const Options& layout) {
           {packing.largest.tokens, packing.typical.tokens}};
 }
 
-Estimate Estimator::estimate(const Options& layout) {
+Estimate Estimator::estimate(const config::Options& layout) {
   const auto [strategy, model] = lay_out(layout);
   const Mesh& mesh = strategy.mesh;
   const bool on_cpu = problem_.machine.on_cpu();
-  const Speeds speeds = problem_.speeds(mesh);
+  const engine::Speeds speeds = problem_.speeds(mesh);
   const auto run = [&](auto build, const ModelSpec& spec, int stage, const Packing& packing) {
     const int64_t count = std::min(micro_batches_to_simulate(strategy), packing.most_micro_batches);
-    const Program program = build(spec, strategy, stage, static_cast<int>(count));
+    const engine::Program program = build(spec, strategy, stage, static_cast<int>(count));
     spent_ += std::ssize(program) + count * strategy.chunks();
-    return simulate(program, spec, strategy, footprints_of(packing.largest, strategy, skewed_),
-                    footprints_of(packing.typical, strategy), speeds);
+    return engine::simulate(program, spec, strategy, footprints_of(packing.largest, strategy, skewed_),
+                            footprints_of(packing.typical, strategy), speeds);
   };
   const Packing training = packing_of(problem_.rows, layout, mesh);
   const std::optional<Packing> scoring =
@@ -183,14 +185,15 @@ Estimate Estimator::estimate(const Options& layout) {
   const bool saving_needs_buffers =
       strategy.optimizer == Tier::disk || strategy.params == Tier::disk || strategy.moment_type != MomentType::f32;
   const auto iterations = static_cast<double>(layout.num_iterations.value_or(1));
-  std::vector<Simulated> peaks(mesh.stages);
+  std::vector<engine::Simulated> peaks(mesh.stages);
   for (int stage = 0; stage < mesh.stages; ++stage) {
-    const Simulated step = run(train_program, model, stage, training);
-    const Simulated evaluation = scoring ? run(forward_program, model, stage, *scoring) : Simulated();
-    const Simulated reference =
-        strategy.keeps_reference ? run(forward_program, model.frozen(), stage, training) : Simulated();
-    peaks[stage] = std::ranges::max({step, evaluation, reference, Simulated{.buffer_bytes = file_buffer_bytes(model)}},
-                                    {}, &Simulated::peak_bytes);
+    const engine::Simulated step = run(train_program, model, stage, training);
+    const engine::Simulated evaluation = scoring ? run(forward_program, model, stage, *scoring) : engine::Simulated();
+    const engine::Simulated reference =
+        strategy.keeps_reference ? run(forward_program, model.frozen(), stage, training) : engine::Simulated();
+    peaks[stage] =
+        std::ranges::max({step, evaluation, reference, engine::Simulated{.buffer_bytes = file_buffer_bytes(model)}}, {},
+                         &engine::Simulated::peak_bytes);
     PerTier<MemoryBreakdown>& held = stages[stage];
     held[strategy.activations].activations += step.offloaded_activation_bytes;
     if (problem_.saves_while_training && saving_needs_buffers) held[Tier::device].buffers += file_buffer_bytes(model);
@@ -199,7 +202,7 @@ Estimate Estimator::estimate(const Options& layout) {
     if (!on_cpu && strategy.optimizer != Tier::device)
       held[Tier::host].buffers += std::bit_ceil<uint64_t>(BufferSizes(model, strategy, false).update_bytes());
 
-    Simulated::Totals totals = extrapolated(step, strategy, training.micro_batches);
+    engine::Simulated::Totals totals = extrapolated(step, strategy, training.micro_batches);
     if (strategy.keeps_reference)
       totals.seconds += extrapolated(reference, strategy, training.micro_batches).seconds / iterations;
     if (totals.seconds < estimate.step_seconds) continue;
@@ -223,7 +226,8 @@ Estimate Estimator::estimate(const Options& layout) {
     with_way.strategy.gathers_for_generation = way.gathers;
     if (problem_.rollout) with_way.step_seconds += way.seconds / iterations;
     for (int stage = 0; stage < mesh.stages; ++stage) {
-      const Simulated& peak = std::ranges::max(peaks[stage], way.peaks[stage], {}, &Simulated::peak_bytes);
+      const engine::Simulated& peak =
+          std::ranges::max(peaks[stage], way.peaks[stage], {}, &engine::Simulated::peak_bytes);
       PerTier<MemoryBreakdown> held = stages[stage];
       held[Tier::device].add({.activations = peak.activation_bytes, .buffers = peak.buffer_bytes + way.graph_bytes});
       settle(with_way, held, generated_code_bytes(training, strategy));
@@ -235,4 +239,4 @@ Estimate Estimator::estimate(const Options& layout) {
   return std::move(*best);
 }
 
-}  // namespace braid
+}  // namespace braid::plan

@@ -3,11 +3,11 @@
 #include "plan/memory_breakdown.h"
 #include "plan/problem.h"
 
-namespace braid {
+namespace braid::plan {
 
 // What a layout would do. Each tier's figures are of the rank that has most there.
 struct Estimate {
-  Options options;  // with the layout
+  config::Options options;  // with the layout
   Strategy strategy;
   PerTier<MemoryBreakdown> memory;
   PerTier<int64_t> needed;           // with room for what no plan can count
@@ -31,7 +31,7 @@ class Estimator {
   explicit Estimator(const Problem& problem, bool skewed = true) : problem_(problem), skewed_(skewed) {}
 
   // Options that are unset count as off.
-  Estimate estimate(const Options& layout);
+  Estimate estimate(const config::Options& layout);
 
   // What can be said of a layout with no program.
   struct QuickEstimate {
@@ -39,7 +39,7 @@ class Estimator {
     double flops;   // of a rank, with the pipeline's bubble
     Shape packing;  // the same for two sizes of micro-batch that pack alike
   };
-  QuickEstimate quick_estimate(const Options& layout);
+  QuickEstimate quick_estimate(const config::Options& layout);
 
   // A measure of the work done so far, which is the same on every machine.
   int64_t spent() const { return spent_; }
@@ -52,36 +52,36 @@ class Estimator {
   struct Packing {
     int64_t most_micro_batches;
     double micro_batches;  // of the typical kind
-    BatchShape largest;
-    BatchShape typical;
+    data::BatchShape largest;
+    data::BatchShape typical;
   };
 
   // How generation spends what memory the layout leaves it.
   struct WayToGenerate {
     std::optional<int64_t> sequences;
     bool gathers = true;
-    std::vector<Simulated> peaks;  // each stage's
-    int64_t graph_bytes = 0;       // the CUDA graphs' pool, which is held during training too
-    double seconds = 0;            // of a rollout, or with none, of an evaluation's answers
+    std::vector<engine::Simulated> peaks;  // each stage's
+    int64_t graph_bytes = 0;               // the CUDA graphs' pool, which is held during training too
+    double seconds = 0;                    // of a rollout, or with none, of an evaluation's answers
   };
 
   // In generation.cpp. There is one, that takes nothing, if the job does not generate.
-  std::vector<WayToGenerate> ways_to_generate(const Options& layout, Strategy strategy, const ModelSpec& model);
-  void add_load(std::span<WayToGenerate> ways, const GenerationLoad& load, const Options& layout,
+  std::vector<WayToGenerate> ways_to_generate(const config::Options& layout, Strategy strategy, const ModelSpec& model);
+  void add_load(std::span<WayToGenerate> ways, const engine::GenerationLoad& load, const config::Options& layout,
                 const Strategy& strategy, const ModelSpec& model);
 
-  std::pair<Strategy, const ModelSpec&> lay_out(const Options& layout);
-  Packing packing_of(const RowProfile& rows, const Options& layout, const Mesh& mesh) const;
-  const Footprints& footprints_of(const BatchShape& shape, const Strategy& strategy, bool skewed = false);
+  std::pair<Strategy, const ModelSpec&> lay_out(const config::Options& layout);
+  Packing packing_of(const data::RowProfile& rows, const config::Options& layout, const Mesh& mesh) const;
+  const engine::Footprints& footprints_of(const data::BatchShape& shape, const Strategy& strategy, bool skewed = false);
   int64_t generated_code_bytes(const Packing& packing, const Strategy& strategy);
   void settle(Estimate& estimate, PerTier<MemoryBreakdown> stage, int64_t code_bytes) const;
 
   const Problem& problem_;
   bool skewed_;
   std::map<Shape, Split> splits_;
-  std::map<int, Model> on_expert_ranks_;
-  std::map<std::tuple<BatchShape, int, int, Savings, bool>, Footprints> footprints_;
+  std::map<int, nn::Model> on_expert_ranks_;
+  std::map<std::tuple<data::BatchShape, int, int, Savings, bool>, engine::Footprints> footprints_;
   int64_t spent_ = 0;
 };
 
-}  // namespace braid
+}  // namespace braid::plan

@@ -2,12 +2,12 @@
 
 #include "backend/comm/gloo.h"
 
-namespace braid {
+namespace braid::plan {
 
 // A store that this process serves on a free loopback port, and with it that port.
-std::pair<Rendezvous, int> serve_on_loopback();
+std::pair<comm::Rendezvous, int> serve_on_loopback();
 
 // Runs `body` as each of two ranks that meet over Gloo there, on two threads.
-void on_two_loopback_ranks(const std::function<void(Comm&)>& body);
+void on_two_loopback_ranks(const std::function<void(comm::Comm&)>& body);
 
-}  // namespace braid
+}  // namespace braid::plan

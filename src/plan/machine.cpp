@@ -8,7 +8,7 @@
 #include "base/json.h"
 #include "base/suggest.h"
 
-namespace braid {
+namespace braid::plan {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Machine, name, device, precision, compute_capability, nodes,
                                                 ranks_per_node, gpu_memory_bytes, host_memory_bytes, disk_bytes,
@@ -166,4 +166,4 @@ Machine described_machine(const std::string& description) {
   return machine;
 }
 
-}  // namespace braid
+}  // namespace braid::plan

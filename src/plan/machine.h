@@ -4,7 +4,7 @@
 
 #include "base/json_fwd.h"
 
-namespace braid {
+namespace braid::plan {
 
 // All that the planner knows of hardware; docs/planning.md lists the fields. Rates are those that one rank achieves, in
 // a second.
@@ -46,4 +46,4 @@ struct Machine {
 // By a name such as 8xH100, 2x4xL40S or laptop, or from a JSON file.
 Machine described_machine(const std::string& description);
 
-}  // namespace braid
+}  // namespace braid::plan

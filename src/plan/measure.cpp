@@ -11,23 +11,23 @@
 #include <torch/version.h>
 #include <unistd.h>
 
+#include "backend/device/host_pool.h"
+#include "backend/device/offload_disk.h"
+#include "backend/ops/matmul.h"
+#include "backend/ops/rows.h"
 #include "base/environment.h"
 #include "base/hash.h"
 #include "base/home.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "launch/cpus.h"
-#include "launch/gpus.h"
-#include "backend/device/host_pool.h"
-#include "backend/ops/matmul.h"
-#include "backend/device/offload_disk.h"
-#include "backend/ops/rows.h"
-#include "plan/choices.h"
-#include "plan/loopback.h"
 #include "engine/engine.h"
 #include "engine/layout/layout.h"
+#include "launch/cpus.h"
+#include "launch/gpus.h"
+#include "plan/choices.h"
+#include "plan/loopback.h"
 
-namespace braid {
+namespace braid::plan {
 namespace {
 
 // The least of a few tries. `work` gives a tensor that is ready once it is done.
@@ -42,18 +42,19 @@ double least_seconds(const std::function<Tensor()>& work) {
 }
 
 // So that the code and the workspaces which training touches are resident.
-void train_a_little(const Options& options) {
+void train_a_little(const config::Options& options) {
   const Json config{{"model_type", "qwen3"},    {"vocab_size", 512},      {"hidden_size", 128},
                     {"intermediate_size", 256}, {"num_hidden_layers", 1}, {"num_attention_heads", 2},
                     {"num_key_value_heads", 1}, {"head_dim", 64}};
-  World alone;
-  Engine engine(open_pretrained({.config = config, .random_seed = 0}, {.everything = true}), options, alone);
+  comm::World alone;
+  engine::Engine engine(model::open_pretrained({.config = config, .random_seed = 0}, {.everything = true}), options,
+                        alone);
   engine.store.prepare_to_train(engine.context);
   const std::vector<int32_t> tokens(300);
   Batch batch;
   batch.add(tokens, tokens);
-  NextTokenLoss objective(1);
-  const StepInputs inputs{{&batch, 1}, &objective, RandomKey(0), {1e-3, 0.9, 0.999, 1e-8}};
+  nn::NextTokenLoss objective(1);
+  const engine::StepInputs inputs{{&batch, 1}, &objective, RandomKey(0), {1e-3, 0.9, 0.999, 1e-8}};
   engine.dry_run(engine.train_program(1), inputs);
   engine.run(engine.train_program(1), inputs);
 }
@@ -79,7 +80,7 @@ double copy_rate(const Tensor& from, const Tensor& to) {
   return static_cast<double>(from.nbytes()) / least_seconds([&] { return to.copy_(from); });
 }
 
-void measure_rates(ops::Context context, const Options& options, Machine& machine) {
+void measure_rates(ops::Context context, const config::Options& options, Machine& machine) {
   constexpr int64_t kBytes = 32 << 20;
   const Tensor on_device = context.zeros({2, context.device().is_cpu() ? kBytes : 8 * kBytes}, at::kByte);
   const Tensor on_host = ops::host_bytes(context.device(), 2 * kBytes).view({2, kBytes});
@@ -95,14 +96,14 @@ void measure_rates(ops::Context context, const Options& options, Machine& machin
                            kLaunches;
 
   // These are assumed, since they would take other devices and nodes to measure.
-  const bool linked = !machine.on_cpu() && interconnect(read_gpus()) != GpuLink::pcie;
+  const bool linked = !machine.on_cpu() && launch::interconnect(launch::read_gpus()) != launch::GpuLink::pcie;
   machine.node_bandwidth = linked ? 200e9 : machine.bus_bandwidth / 2;
   machine.network_bandwidth = machine.on_cpu() ? 1e9 : 10e9;
 
   machine.disk_read_bandwidth = machine.disk_write_bandwidth = 0.5e9;
   try {
     log::silence_this_thread();
-    ops::OffloadDisk disk(c10::kCPU, nearest_existing(offload_folder(options)), 16 << 20);
+    ops::OffloadDisk disk(c10::kCPU, nearest_existing(engine::offload_folder(options)), 16 << 20);
     const int64_t offset = disk.extend(2 * kBytes);
     const Tensor all = on_host.view(-1);
     machine.disk_write_bandwidth = 2 * kBytes / least_seconds([&] { return disk.write(offset, all), all; });
@@ -124,7 +125,7 @@ int64_t resident_without_tensors() {
 void meet_another_rank(Machine& machine) {
   ops::keep_libtorch_quiet();
   try {
-    on_two_loopback_ranks([&](Comm& comm) {
+    on_two_loopback_ranks([&](comm::Comm& comm) {
       const Tensor both = ops::host_bytes(c10::kCPU, 16 << 20);
       const double seconds = least_seconds([&] { return comm.all_gather(both), both; });
       if (machine.on_cpu() && comm.rank() == 0) machine.node_bandwidth = both.numel() / (2 * seconds);
@@ -147,15 +148,15 @@ void meet_many_shapes(ops::Context context) {
 }
 
 std::string name_of_machine(bool on_cpu) {
-  const std::vector<Gpu> gpus = on_cpu ? std::vector<Gpu>() : read_gpus();
-  return gpus.empty() ? read_cpus().model : gpus[0].name;
+  const std::vector<launch::Gpu> gpus = on_cpu ? std::vector<launch::Gpu>() : launch::read_gpus();
+  return gpus.empty() ? launch::read_cpus().model : gpus[0].name;
 }
 
 // Named after all that the figures depend on.
-Path cache_file(const Options& options, int threads) {
+Path cache_file(const config::Options& options, int threads) {
   const bool on_cpu = ops::open_device(options.device).is_cpu();
   struct stat disk{};
-  stat(nearest_existing(offload_folder(options)).c_str(), &disk);
+  stat(nearest_existing(engine::offload_folder(options)).c_str(), &disk);
   const Json key{BRAID_VERSION,
                  TORCH_VERSION,
                  name_of_machine(on_cpu),
@@ -164,14 +165,14 @@ Path cache_file(const Options& options, int threads) {
                  threads,
                  variable("ONEDNN_MAX_CPU_ISA"),
                  disk.st_dev,
-                 is_writable_folder(nearest_existing(offload_folder(options)))};
+                 is_writable_folder(nearest_existing(engine::offload_folder(options)))};
   return braid_home() / "machines" / (Hash().add(to_line(key)).hex() + ".json");
 }
 
 // The planner fills a disk unasked only if that saves memory, and is the node's own.
-Machine with_present_room(Machine machine, const Options& options) {
+Machine with_present_room(Machine machine, const config::Options& options) {
   machine.host_memory_bytes = usable_memory_bytes();
-  const Path folder = nearest_existing(offload_folder(options));
+  const Path folder = nearest_existing(engine::offload_folder(options));
   const bool named = !options.offload_dir.empty();
   if (named && !is_writable_folder(folder))
     throw InputError("offload_dir: {} is not a folder that can be written", folder);
@@ -204,9 +205,9 @@ std::string output_of_own_command(std::vector<std::string> words) {
 
 }  // namespace
 
-Machine measure_machine(const Options& options) {
+Machine measure_machine(const config::Options& options) {
   const int threads = ops::start_host(options.threads);
-  ops::DeviceRequest request = device_request(options);
+  ops::DeviceRequest request = engine::device_request(options);
   const ops::Context usual = ops::open_context(request);
   const bool on_cpu = usual.device().is_cpu();
   Machine machine{name_of_machine(on_cpu), on_cpu ? "cpu" : "gpu", std::string(name_of(usual.precision()))};
@@ -244,7 +245,7 @@ Machine measure_machine(const Options& options) {
   return with_present_room(machine, options);
 }
 
-Machine this_machine(const Options& options) {
+Machine this_machine(const config::Options& options) {
   const int threads = ops::start_host(options.threads);
   const Path file = cache_file(options, threads);
   std::error_code unwritable;
@@ -257,16 +258,16 @@ Machine this_machine(const Options& options) {
     return with_present_room(Machine::from_json(read_json_object(file), file.native() + " (braid measure rewrites it)"),
                              options);
   // This refuses bad options here, where the other process would only fail.
-  ops::open_context(device_request(options));
+  ops::open_context(engine::device_request(options));
   log::note("Measuring this machine, once.");
   std::vector<std::string> words{"braid",        "measure",
                                  "--device",     options.device,
                                  "--kernels",    options.kernels,
                                  "--threads",    std::to_string(threads),
-                                 "--output-dir", offload_folder(options)};
+                                 "--output-dir", engine::offload_folder(options)};
   for (const std::string& name : options.disable_kernels) words.insert(words.end(), {"--disable-kernels", name});
   const std::string printed = output_of_own_command(std::move(words));
   return with_present_room(Machine::from_json(parse_json(printed, "braid measure"), "braid measure"), options);
 }
 
-}  // namespace braid
+}  // namespace braid::plan

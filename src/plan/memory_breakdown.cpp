@@ -1,9 +1,9 @@
 #include "plan/memory_breakdown.h"
 
-#include "base/specs/buffers.h"
 #include "backend/ops/block_codec.h"
+#include "base/specs/buffers.h"
 
-namespace braid {
+namespace braid::plan {
 namespace {
 
 void add_group(const GroupSpec& group, const Strategy& strategy, PerTier<MemoryBreakdown>& held) {
@@ -80,4 +80,4 @@ std::vector<int64_t> checkpoint_bytes_of(const ModelSpec& model, const Strategy&
   return stages;
 }
 
-}  // namespace braid
+}  // namespace braid::plan

@@ -2,7 +2,7 @@
 
 #include "base/specs/strategy.h"
 
-namespace braid {
+namespace braid::plan {
 
 // A rank's bytes on one tier, by kind.
 struct MemoryBreakdown {
@@ -25,4 +25,4 @@ std::vector<PerTier<MemoryBreakdown>> stores_of(const ModelSpec& model, const St
 // The size of such a rank's file in a checkpoint.
 std::vector<int64_t> checkpoint_bytes_of(const ModelSpec& model, const Strategy& strategy);
 
-}  // namespace braid
+}  // namespace braid::plan

@@ -1,10 +1,10 @@
 #include "plan/problem.h"
 
-#include "base/log.h"
 #include "backend/ops/self_check.h"
+#include "base/log.h"
 #include "engine/engine.h"
 
-namespace braid {
+namespace braid::plan {
 namespace {
 
 // Both are assumed. A run measures their sum before it loads the model, and plans again if that is larger.
@@ -12,7 +12,7 @@ constexpr int64_t kGpuContextBytes = 1024L << 20;
 constexpr int64_t kCommunicatorBytes = 512L << 20;
 
 // Unless it is asked to take some amount that there is, a rank takes `share` of that.
-Limit least_of(const char* option, ByteSize asked, int64_t present, double share, std::string_view what) {
+Limit least_of(const char* option, config::ByteSize asked, int64_t present, double share, std::string_view what) {
   if (asked.bytes > 0 && asked.bytes <= present)
     return {asked.bytes, fmt::format("{} is {}", option, log::bytes(asked.bytes))};
   const auto bytes = static_cast<int64_t>(present * share);
@@ -30,7 +30,7 @@ int64_t Problem::bytes_outside_allocator(const Mesh& mesh) const {
 PerTier<Limit> Problem::limits(const Mesh& mesh) const {
   if (machine.on_cpu() && options.host_memory_limit.bytes > 0)
     throw InputError("host_memory_limit has no effect on CPU, where memory_limit bounds all that a rank holds");
-  const auto of_ram = [&](const char* option, ByteSize asked) {
+  const auto of_ram = [&](const char* option, config::ByteSize asked) {
     return least_of(option, asked, machine.host_memory_bytes / machine.ranks_per_node, 0.9,
                     "the RAM of the machine or container");
   };
@@ -51,13 +51,13 @@ bool Problem::crosses_nodes(const Mesh& mesh, Axis axis) const {
   return mesh.members(axis, 0).back() >= machine.ranks_per_node;
 }
 
-Speeds Problem::speeds(const Mesh& mesh) const {
+engine::Speeds Problem::speeds(const Mesh& mesh) const {
   const bool on_cpu = machine.on_cpu();
-  Speeds speeds{on_cpu, context.precision() == DType::f32 ? machine.fp32_flops : machine.half_precision_flops,
-                machine.memory_bandwidth, machine.host_bandwidth, machine.launch_seconds};
+  engine::Speeds speeds{on_cpu, context.precision() == DType::f32 ? machine.fp32_flops : machine.half_precision_flops,
+                        machine.memory_bandwidth, machine.host_bandwidth, machine.launch_seconds};
   // On a CPU, the cores that compute also make every copy.
   const auto link = [&](double rate, double latency, double copy_rate) {
-    return Link{rate, latency, on_cpu ? std::min(1.0, rate / copy_rate) : 0};
+    return engine::Link{rate, latency, on_cpu ? std::min(1.0, rate / copy_rate) : 0};
   };
   for (const Axis axis : kAxes) {
     const double hops = std::log2(mesh.size(axis));
@@ -72,7 +72,7 @@ Speeds Problem::speeds(const Mesh& mesh) const {
   return speeds;
 }
 
-ops::Context imagined_context(const Machine& machine, const Options& options) {
+ops::Context imagined_context(const Machine& machine, const config::Options& options) {
   const bool portable = options.kernels == "portable";
   const DType precision = type_named(options.precision != "auto" ? options.precision
                                      : portable                  ? "fp32"
@@ -86,11 +86,12 @@ ops::Context imagined_context(const Machine& machine, const Options& options) {
     return machine.on_cpu() ? ops::fastest_kernels(device, type) : ops::imagined_gpu_kernels(capability, type, fp8);
   };
   ops::KernelSet kernel_set = kernel_set_in(precision, options.fp8_gemm);
-  ops::remove_kernels(kernel_set, device_request(options).disabled_kernels, [&](DType type) { return kernel_set_in(type, true); });
+  ops::remove_kernels(kernel_set, engine::device_request(options).disabled_kernels,
+                      [&](DType type) { return kernel_set_in(type, true); });
   if (options.fp8_gemm && kernel_set.encode_rows == nullptr)
     throw InputError("fp8_gemm needs precision bf16 and its fused kernel on sm_89 or later, which {} lacks",
                      machine.name);
   return ops::Context(device, kernel_set, precision).dry_twin();
 }
 
-}  // namespace braid
+}  // namespace braid::plan

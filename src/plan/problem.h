@@ -1,12 +1,12 @@
 #pragma once
 
 #include "data/packing/packing.h"
-#include "plan/machine.h"
 #include "engine/generation_load.h"
-#include "model/hf/pretrained.h"
 #include "engine/schedule/simulator.h"
+#include "model/hf/pretrained.h"
+#include "plan/machine.h"
 
-namespace braid {
+namespace braid::plan {
 
 // What one rank may hold on a tier, and why, as in "memory_limit is 1.0 GiB".
 struct Limit {
@@ -16,14 +16,14 @@ struct Limit {
 
 // A job and the hardware for it. The plan is a pure function of this.
 struct Problem {
-  const Pretrained* pretrained;
-  Options options;  // the user's, with the batch size resolved
+  const model::Pretrained* pretrained;
+  config::Options options;  // the user's, with the batch size resolved
   Machine machine;
   ops::Context context;  // whose forms the dry runs take
-  RowProfile rows;
-  std::optional<RowProfile> eval_rows;
-  std::optional<GenerationLoad> rollout;
-  std::optional<GenerationLoad> samples;  // an evaluation's
+  data::RowProfile rows;
+  std::optional<data::RowProfile> eval_rows;
+  std::optional<engine::GenerationLoad> rollout;
+  std::optional<engine::GenerationLoad> samples;  // an evaluation's
   int64_t data_bytes = 0;
   bool saves_while_training = false;
   int snapshot_slots = 0;
@@ -38,10 +38,10 @@ struct Problem {
   // buffers.
   int64_t bytes_outside_allocator(const Mesh& mesh) const;
   bool crosses_nodes(const Mesh& mesh, Axis axis) const;
-  Speeds speeds(const Mesh& mesh) const;
+  engine::Speeds speeds(const Mesh& mesh) const;
 };
 
 // A dry context for a machine that is only described.
-ops::Context imagined_context(const Machine& machine, const Options& options);
+ops::Context imagined_context(const Machine& machine, const config::Options& options);
 
-}  // namespace braid
+}  // namespace braid::plan

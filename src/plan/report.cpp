@@ -4,7 +4,7 @@
 
 #include "base/log.h"
 
-namespace braid {
+namespace braid::plan {
 namespace {
 
 constexpr PerTier<const char*> kTierNames{{"device", "host", "disk"}};
@@ -149,4 +149,4 @@ Json plan_metrics(const Problem& problem, const Estimate& estimate) {
   return figures;
 }
 
-}  // namespace braid
+}  // namespace braid::plan

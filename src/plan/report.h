@@ -2,7 +2,7 @@
 
 #include "plan/estimator.h"
 
-namespace braid {
+namespace braid::plan {
 
 // As in "4 ranks (2 pipeline x 2 data x 1 sequence) under ZeRO-1". Empty for one rank.
 std::string describe_ranks(const Strategy& strategy);
@@ -15,4 +15,4 @@ std::string plan_page(const Problem& problem, const Estimate& estimate);
 // Without the options.
 Json plan_metrics(const Problem& problem, const Estimate& estimate);
 
-}  // namespace braid
+}  // namespace braid::plan

@@ -5,7 +5,7 @@
 #include "base/arithmetic.h"
 #include "plan/choices.h"
 
-namespace braid {
+namespace braid::plan {
 namespace {
 
 // In Estimator::spent, so that the choice never depends on a clock. It is about two seconds.
@@ -33,7 +33,7 @@ class Search {
   Estimate first_answer() {
     Estimate nearest = estimator_.estimate(plain_);
     Estimate on_device = nearest;
-    for (Options layout : most_divided()) {
+    for (config::Options layout : most_divided()) {
       layout.micro_batch_tokens = sizes_.back();
       for (const std::string tier : {"", "host", "disk"}) {
         if (nearest.fits()) return nearest;
@@ -74,7 +74,7 @@ class Search {
     return spent_on_first_ && estimator_.spent() - *spent_on_first_ > share * kSearchBudget;
   }
 
-  double cost_of(double seconds, const Options& layout) const {
+  double cost_of(double seconds, const config::Options& layout) const {
     // The disk counts as one more: its rate is measured in a burst, which a disk's cache flatters.
     const int departures = distance_between(layout, plain_) + (offloads_to_disk(layout) ? 1 : 0);
     return seconds + departures * (kDepartureShare * seconds + kDepartureSeconds);
@@ -91,26 +91,26 @@ class Search {
   }
 
   // Full sharding, alone and with the most sequence ranks, then the longest pipeline, and the most expert ranks.
-  std::vector<Options> most_divided() const {
+  std::vector<config::Options> most_divided() const {
     const auto greatest = [&](auto rank_by) {
       return std::ranges::max(arrangements_, {},
-                              [&](const Options& layout) { return std::pair(rank_by(layout), layout.zero); });
+                              [&](const config::Options& layout) { return std::pair(rank_by(layout), layout.zero); });
     };
-    std::vector<Options> found;
-    for (const Options& layout : {greatest([](const Options&) { return 0; }),
-                                  greatest([](const Options& one) { return one.sequence_parallel; }),
-                                  greatest([](const Options& one) { return one.pipeline_stages; }),
-                                  greatest([](const Options& one) { return one.expert_parallel; })}) {
+    std::vector<config::Options> found;
+    for (const config::Options& layout : {greatest([](const config::Options&) { return 0; }),
+                                          greatest([](const config::Options& one) { return one.sequence_parallel; }),
+                                          greatest([](const config::Options& one) { return one.pipeline_stages; }),
+                                          greatest([](const config::Options& one) { return one.expert_parallel; })}) {
       if (found.empty() || distance_between(layout, found[0]) > 0) found.push_back(layout);
     }
     return found;
   }
 
   // Those whose state fits come first, and then those that compute least.
-  std::vector<std::tuple<bool, double, Options>> starts() {
-    std::vector<std::tuple<bool, double, Options>> found;
+  std::vector<std::tuple<bool, double, config::Options>> starts() {
+    std::vector<std::tuple<bool, double, config::Options>> found;
     const double rate = problem_.speeds({}).flops;
-    for (Options layout : arrangements_) {
+    for (config::Options layout : arrangements_) {
       std::set<Shape> packings;
       for (const int64_t size : sizes_) {
         layout.micro_batch_tokens = size;
@@ -130,7 +130,7 @@ class Search {
       const auto price_of = [&](const Estimate& leaner) {
         return (cost_of(leaner) - cost_of(current)) / static_cast<double>(current.excess_bytes - leaner.excess_bytes);
       };
-      for (const Options& layout : leaner_layouts(problem_, current.options)) {
+      for (const config::Options& layout : leaner_layouts(problem_, current.options)) {
         Estimate leaner = recomputing_least(estimator_.estimate(layout));
         if (leaner.excess_bytes < current.excess_bytes && (!next || price_of(leaner) < price_of(*next)))
           next = std::move(leaner);
@@ -143,7 +143,7 @@ class Search {
 
   Estimate speed_up(Estimate current) {
     for (bool helped = current.fits(); std::exchange(helped, false);) {
-      for (const Options& layout : quicker_layouts(problem_, current.options)) {
+      for (const config::Options& layout : quicker_layouts(problem_, current.options)) {
         Estimate quicker = estimator_.estimate(layout);
         if (!quicker.fits() || cost_of(quicker) >= cost_of(current)) continue;
         current = std::move(quicker);
@@ -156,7 +156,7 @@ class Search {
   // By bisection, if the number of blocks is the planner's to choose.
   Estimate recomputing_least(Estimate current) {
     if (!current.fits() || problem_.options.recompute || current.options.recompute != true) return current;
-    Options layout = current.options;
+    config::Options layout = current.options;
     const int64_t blocks = ceil_div(std::ssize(problem_.pretrained->model.units) - 2, current.strategy.mesh.stages);
     for (int64_t too_few = 0, enough = layout.recompute_blocks.value_or(blocks); too_few + 1 < enough;) {
       layout.recompute_blocks = (too_few + enough) / 2;
@@ -169,20 +169,20 @@ class Search {
 
   const Problem& problem_;
   Estimator estimator_;
-  std::vector<Options> arrangements_;
+  std::vector<config::Options> arrangements_;
   std::vector<int64_t> sizes_;
-  Options plain_;
+  config::Options plain_;
   std::optional<int64_t> spent_on_first_;  // the budget starts once there is an answer
 };
 
 // A user who asks for recompute wants memory back, so attention is run again too wherever that is cheap.
 Problem with_recompute_settled(Problem problem) {
   constexpr double kCheap = 1.08;
-  Options& given = problem.options;
+  config::Options& given = problem.options;
   if (given.recompute_blocks || given.recompute_attention == true) given.recompute = true;
   if (given.recompute != true || given.recompute_attention) return problem;
   const auto flops_with = [&](bool attention) {
-    Options layout = given;
+    config::Options layout = given;
     layout.micro_batch_tokens = 1;
     layout.recompute_blocks.reset();
     layout.recompute_attention = attention;
@@ -209,4 +209,4 @@ bool has_layout(const Problem& problem) {
   return Search(with_recompute_settled(problem), true).first_answer().fits();
 }
 
-}  // namespace braid
+}  // namespace braid::plan

@@ -2,14 +2,14 @@
 
 #include <fmt/ranges.h>
 
-#include "config/settings.h"
 #include "base/arithmetic.h"
 #include "base/log.h"
-#include "plan/search.h"
+#include "config/settings.h"
 #include "engine/layout/costs.h"
 #include "engine/layout/layout.h"
+#include "plan/search.h"
 
-namespace braid {
+namespace braid::plan {
 namespace {
 
 class Suggestions {
@@ -19,7 +19,7 @@ class Suggestions {
   void try_higher_limits(const Estimate& nearest) {
     Problem changed = problem_;
     std::vector<std::string> flags;
-    const auto raise = [&](const char* flag, ByteSize& limit, Tier tier) {
+    const auto raise = [&](const char* flag, config::ByteSize& limit, Tier tier) {
       if (limit.bytes == 0 || limit.bytes >= nearest.needed[tier]) return;
       limit.bytes = round_up(nearest.needed[tier], 1 << 20);
       flags.push_back(fmt::format("{} {}MiB", flag, limit.bytes >> 20));
@@ -31,35 +31,36 @@ class Suggestions {
 
   // The fewest that are found by freeing all, and then putting each back.
   void try_freeing_layout_options() {
-    std::vector<const Option*> freed;
-    for (const Option& option : area_named("Layout").options) {
-      if (option.name != "offload_dir" && option_value(given_, option) != option_value({}, option))
+    std::vector<const config::Option*> freed;
+    for (const config::Option& option : config::area_named("Layout").options) {
+      if (option.name != "offload_dir" && config::option_value(given_, option) != config::option_value({}, option))
         freed.push_back(&option);
     }
-    const auto without = [&](const std::vector<const Option*>& options) {
+    const auto without = [&](const std::vector<const config::Option*>& options) {
       Problem changed = problem_;
-      for (const Option* option : options) set_option(changed.options, *option, {"auto"}, "");
+      for (const config::Option* option : options) config::set_option(changed.options, *option, {"auto"}, "");
       return changed;
     };
     if (freed.empty() || !works(without(freed))) return;
     for (size_t index = freed.size(); index-- > 0;) {
-      std::vector<const Option*> fewer = freed;
+      std::vector<const config::Option*> fewer = freed;
       fewer.erase(fewer.begin() + index);
       if (works(without(fewer))) freed = fewer;
     }
     std::vector<std::string> flags;
     std::ranges::transform(freed, std::back_inserter(flags),
-                           [](const Option* option) { return option->flag() + " auto"; });
+                           [](const config::Option* option) { return option->flag() + " auto"; });
     offer(without(freed), flags);
   }
 
   // From below, since long ones are slow to try.
   void try_shorter_completions() {
-    const GenerationLoad& load = *problem_.rollout;
+    const engine::GenerationLoad& load = *problem_.rollout;
     const auto cut_to = [&](int64_t length) {
       Problem changed = problem_;
       changed.rollout->answer_tokens = length;
-      changed.rows = RowProfile(load.longest_prompt, load.prompts, {}).with_completions(load.answers_each, length);
+      changed.rows =
+          data::RowProfile(load.longest_prompt, load.prompts, {}).with_completions(load.answers_each, length);
       return changed;
     };
     int64_t length = 16;
@@ -69,12 +70,12 @@ class Suggestions {
 
   void try_shorter_rows() {
     Problem changed = problem_;
-    const RowCost cost = measure_row_cost(problem_.pretrained->model, problem_.ranks());
+    const data::RowCost cost = engine::measure_row_cost(problem_.pretrained->model, problem_.ranks());
     const int64_t longest = std::max(problem_.rows.longest[0], problem_.eval_rows ? problem_.eval_rows->longest[0] : 0);
     const auto cut_to = [&](int64_t length) {
       // Text is split into chunks, so a few long rows may come to fill a whole batch.
       const int64_t rows = std::max(problem_.rows.rows(), given_.global_batch_size.value_or(1));
-      changed.rows = RowProfile(problem_.rows.sharers * length, rows, cost);
+      changed.rows = data::RowProfile(problem_.rows.sharers * length, rows, cost);
       changed.rows.sharers = problem_.rows.sharers;
       if (changed.eval_rows) changed.eval_rows = changed.rows;
       return changed;
@@ -87,12 +88,13 @@ class Suggestions {
   }
 
   void try_smaller_state() {
-    const Pretrained& pretrained = *problem_.pretrained;
-    Tuning tuning = pretrained.tuning;
+    const model::Pretrained& pretrained = *problem_.pretrained;
+    model::Tuning tuning = pretrained.tuning;
     std::vector<std::string> flags;
     const auto offer_tuning = [&](std::string flag) {
-      Pretrained other{pretrained.source, pretrained.config_json, pretrained.config, tuning, {}, pretrained.stored};
-      other.model = regrouped(other, {});
+      model::Pretrained other{pretrained.source, pretrained.config_json, pretrained.config, tuning, {},
+                              pretrained.stored};
+      other.model = model::regrouped(other, {});
       Problem changed = problem_;
       changed.pretrained = &other;
       flags.push_back(std::move(flag));
@@ -103,7 +105,7 @@ class Suggestions {
       narrow.options.optimizer_state_dtype = "int8";
       narrow.options.grad_accum_dtype = "bf16";
       offer(narrow, {"--optimizer-state-dtype int8 --grad-accum-dtype bf16 (lossy)"});
-      tuning = {.adapter = AdapterConfig(
+      tuning = {.adapter = model::AdapterConfig(
                     {{"peft_type", "LORA"}, {"r", 16}, {"lora_alpha", 32}, {"target_modules", "all-linear"}}, "")};
       if (offer_tuning("--lora-r 16")) return;
     }
@@ -114,7 +116,7 @@ class Suggestions {
 
  private:
   static bool works(const Problem& changed) {
-    return layout_problems(changed.options, changed.ranks(), &changed.pretrained->model.spec).empty() &&
+    return engine::layout_problems(changed.options, changed.ranks(), &changed.pretrained->model.spec).empty() &&
            has_layout(changed);
   }
 
@@ -125,7 +127,7 @@ class Suggestions {
   }
 
   const Problem& problem_;
-  const Options& given_;
+  const config::Options& given_;
 };
 
 }  // namespace
@@ -154,4 +156,4 @@ std::string refusal(const Problem& problem, const Estimate& nearest, const std::
   return fmt::format("{} It would fit with any one of:\n  {}", text, fmt::join(suggestions, "\n  "));
 }
 
-}  // namespace braid
+}  // namespace braid::plan

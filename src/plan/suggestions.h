@@ -2,7 +2,7 @@
 
 #include "plan/estimator.h"
 
-namespace braid {
+namespace braid::plan {
 
 // For a job that does not fit: sets of flags, each of which is enough to make it. `nearest` is choose_layout's answer.
 std::vector<std::string> suggestions(const Problem& problem, const Estimate& nearest);
@@ -10,4 +10,4 @@ std::vector<std::string> suggestions(const Problem& problem, const Estimate& nea
 // Why it does not fit, and then those.
 std::string refusal(const Problem& problem, const Estimate& nearest, const std::vector<std::string>& suggestions);
 
-}  // namespace braid
+}  // namespace braid::plan

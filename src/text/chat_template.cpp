@@ -11,7 +11,7 @@
 #include "text/jinja/parser.h"
 #include "text/jinja/printing.h"
 
-namespace braid {
+namespace braid::text {
 namespace {
 
 using jinja::Arguments;
@@ -160,4 +160,4 @@ std::string ChatTemplate::render(const Json& messages, const Json& tools, bool a
   }
 }
 
-}  // namespace braid
+}  // namespace braid::text

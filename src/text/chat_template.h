@@ -6,7 +6,7 @@
 
 #include "base/json_fwd.h"
 
-namespace braid {
+namespace braid::text {
 
 // A Jinja chat template, rendered as transformers' apply_chat_template does. Safe to share between threads.
 class ChatTemplate {
@@ -34,4 +34,4 @@ class ChatTemplate {
   std::unique_ptr<const Compiled> compiled_;
 };
 
-}  // namespace braid
+}  // namespace braid::text

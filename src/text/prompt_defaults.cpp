@@ -9,7 +9,7 @@
 #include "base/error.h"
 #include "text/jinja/strings.h"
 
-namespace braid {
+namespace braid::text {
 namespace {
 
 constexpr std::string_view kRecordOpening = "{#- Braid trained this model with these defaults: ";
@@ -188,4 +188,4 @@ std::string alpaca_prompt(std::string_view instruction, std::string_view input) 
                      input.empty() ? "" : kAlpacaInputHeading, input);
 }
 
-}  // namespace braid
+}  // namespace braid::text

@@ -6,7 +6,7 @@
 
 #include "base/json.h"
 
-namespace braid {
+namespace braid::text {
 
 // How a model was prompted in training, beyond what its own chat template says. An export's template opens with these
 // as Jinja, so that every program that renders it prompts the same way, and as a comment that Braid reads back.
@@ -44,4 +44,4 @@ constexpr std::string_view kAlpacaInputHeading = "\n\n### Input:\n";
 // Stanford Alpaca's prompt. The input may be empty.
 std::string alpaca_prompt(std::string_view instruction, std::string_view input);
 
-}  // namespace braid
+}  // namespace braid::text

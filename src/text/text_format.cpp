@@ -9,7 +9,7 @@
 #include "base/json.h"
 #include "text/tokenizer_file.h"
 
-namespace braid {
+namespace braid::text {
 namespace {
 
 Json read_if_present(const Path& path) {
@@ -233,4 +233,4 @@ std::string text_prefix_of(const Tokenizer& tokenizer) {
   return prefix;
 }
 
-}  // namespace braid
+}  // namespace braid::text

@@ -10,7 +10,7 @@
 #include "text/prompt_defaults.h"
 #include "text/tokenizer.h"
 
-namespace braid {
+namespace braid::text {
 
 // All that a model's folder says about text.
 struct TextFormat {
@@ -62,4 +62,4 @@ std::map<std::string, std::string> chat_template_files(const Path& folder, const
 // The text that makes a template's output begin with the tokens that the tokenizer gives plain text.
 std::string text_prefix_of(const Tokenizer& tokenizer);
 
-}  // namespace braid
+}  // namespace braid::text

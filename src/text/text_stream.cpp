@@ -6,7 +6,7 @@
 
 #include "text/tokenizer/utf8.h"
 
-namespace braid {
+namespace braid::text {
 namespace {
 
 // The last bytes, if they start a character and are too few to end it.
@@ -56,4 +56,4 @@ std::string TextStream::release(size_t unfinished_bytes, bool ends) {
   return take_front(text_, stopped_ ? first_stop : text_.size() - held);
 }
 
-}  // namespace braid
+}  // namespace braid::text

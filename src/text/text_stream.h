@@ -5,7 +5,7 @@
 
 #include "text/tokenizer.h"
 
-namespace braid {
+namespace braid::text {
 
 // How many of the last bytes of `text` could be the start of `marker`.
 size_t open_match_length(std::string_view text, std::string_view marker);
@@ -39,4 +39,4 @@ class TextStream {
   bool stopped_ = false;
 };
 
-}  // namespace braid
+}  // namespace braid::text

@@ -15,7 +15,7 @@
 #include "text/tokenizer/windows.h"
 #include "text/tokenizer_file.h"
 
-namespace braid {
+namespace braid::text {
 
 using namespace tokenizer;
 
@@ -160,4 +160,4 @@ int32_t Tokenizer::size() const {
   return pipeline_->id_limit;
 }
 
-}  // namespace braid
+}  // namespace braid::text

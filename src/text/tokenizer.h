@@ -13,7 +13,7 @@
 
 #include "base/files.h"
 
-namespace braid {
+namespace braid::text {
 
 // The bytes [begin, end) of a text.
 struct ByteRange {
@@ -62,4 +62,4 @@ class Tokenizer {
   std::unique_ptr<const Pipeline> pipeline_;
 };
 
-}  // namespace braid
+}  // namespace braid::text

@@ -11,7 +11,7 @@
 #include "text/tokenizer/added_tokens.h"
 #include "text/tokenizer/utf8.h"
 
-namespace braid {
+namespace braid::text {
 namespace {
 
 using tokenizer::AddedToken;
@@ -154,4 +154,4 @@ nlohmann::json tokenizer_json_of(const Path& folder, std::string_view model_type
   return json;
 }
 
-}  // namespace braid
+}  // namespace braid::text

@@ -6,7 +6,7 @@
 
 #include "base/files.h"
 
-namespace braid {
+namespace braid::text {
 
 // A file as it stands. It is the plain kind of JSON, which is fast for a large vocabulary.
 nlohmann::json parse_tokenizer_json(const Path& path);
@@ -15,4 +15,4 @@ nlohmann::json parse_tokenizer_json(const Path& path);
 // only the files beside it declare, and the pipeline of LlamaTokenizer. `model_type` is config.json's.
 nlohmann::json tokenizer_json_of(const Path& folder, std::string_view model_type);
 
-}  // namespace braid
+}  // namespace braid::text

@@ -6,7 +6,7 @@
 
 #include "text/text_stream.h"
 
-namespace braid::api {
+namespace braid::text {
 namespace {
 
 constexpr ToolFormat kQwen{"<tool_call>", "</tool_call>", "\n", "arguments"};
@@ -102,4 +102,4 @@ bool ToolCallReader::take_call(const Json& call) {
   return true;
 }
 
-}  // namespace braid::api
+}  // namespace braid::text

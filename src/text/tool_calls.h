@@ -6,7 +6,7 @@
 #include "base/json.h"
 #include "text/chat_template.h"
 
-namespace braid::api {
+namespace braid::text {
 
 // How a family's models write their calls: each is a JSON object with a name and arguments.
 struct ToolFormat {
@@ -51,4 +51,4 @@ class ToolCallReader {
   std::vector<CalledTool> calls_;
 };
 
-}  // namespace braid::api
+}  // namespace braid::text

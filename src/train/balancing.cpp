@@ -3,13 +3,14 @@
 #include <numeric>
 
 #include "backend/comm/messages.h"
-#include "base/error.h"
 #include "backend/ops/rows.h"
+#include "base/error.h"
 
-namespace braid {
+namespace braid::train {
 namespace {
 
-void refuse_idle_expert_options(const Options& options, const ModelConfig& config, const Tuning& tuning) {
+void refuse_idle_expert_options(const config::Options& options, const model::ModelConfig& config,
+                                const model::Tuning& tuning) {
   const std::pair<const char*, bool> used[] = {{"moe_capacity_factor", options.moe_capacity_factor.has_value()},
                                                {"router_aux_loss_coef", options.router_aux_loss_coef > 0},
                                                {"router_z_loss_coef", options.router_z_loss_coef > 0},
@@ -20,7 +21,7 @@ void refuse_idle_expert_options(const Options& options, const ModelConfig& confi
   if (options.moe_bias_update_rate == 0) return;
   if (!config.moe.has_bias)
     throw InputError("moe_bias_update_rate has no effect on this model, whose routers have no bias as DeepSeek's do");
-  for (const ExpertMatrices& matrices : all_expert_matrices(config)) {
+  for (const model::ExpertMatrices& matrices : model::all_expert_matrices(config)) {
     if (tuning.adapter && !tuning.adapter->saves(matrices.moe + ".gate"))
       throw InputError(
           "moe_bias_update_rate changes the routers, and an adapter holds those only with --modules-to-save gate");
@@ -29,17 +30,17 @@ void refuse_idle_expert_options(const Options& options, const ModelConfig& confi
 
 }  // namespace
 
-Balancing resolve_balancing(Options& options, const ModelConfig& config, const Tuning& tuning) {
+nn::Balancing resolve_balancing(config::Options& options, const model::ModelConfig& config,
+                                const model::Tuning& tuning) {
   refuse_idle_expert_options(options, config, tuning);
   options.router_aux_loss_coef =
-      config.moe ? std::optional(options.router_aux_loss_coef.value_or(config.moe.balance_coefficient))
-                     : std::nullopt;
+      config.moe ? std::optional(options.router_aux_loss_coef.value_or(config.moe.balance_coefficient)) : std::nullopt;
   if (options.moe_capacity_factor && options.moe_drop_policy.empty()) options.moe_drop_policy = "probs";
   return {options.router_aux_loss_coef.value_or(0), options.router_z_loss_coef, options.moe_capacity_factor.value_or(0),
           options.moe_drop_policy != "position"};
 }
 
-RoutingStep::RoutingStep(Engine& engine, int64_t tokens, double loss_scale)
+RoutingStep::RoutingStep(engine::Engine& engine, int64_t tokens, double loss_scale)
     : engine_(engine), token_weight_(1.0 / std::max<int64_t>(1, tokens * engine.spec().routing_units())) {
   // They are small, and no plan counts them.
   ops::Context apart = engine.context.twin();
@@ -48,16 +49,17 @@ RoutingStep::RoutingStep(Engine& engine, int64_t tokens, double loss_scale)
 }
 
 void RoutingStep::finish(double bias_rate, StepMetrics& metrics) const {
-  Comm& everyone = engine_.world.everyone();
+  comm::Comm& everyone = engine_.world.everyone();
   const std::vector<float> own = engine_.context.download(tally_.penalties);
-  const std::vector<double> penalties = sum_over_ranks(everyone, {own[0] * token_weight_, own[1] * token_weight_});
-  const Balancing& balancing = engine_.pretrained.tuning.balancing;
+  const std::vector<double> penalties =
+      comm::sum_over_ranks(everyone, {own[0] * token_weight_, own[1] * token_weight_});
+  const nn::Balancing& balancing = engine_.pretrained.tuning.balancing;
   metrics.loss += balancing.balance_coefficient * penalties[0] + balancing.z_coefficient * penalties[1];
   if (balancing.balance_coefficient > 0) metrics.of_task["aux_loss"] = penalties[0];
   if (balancing.z_coefficient > 0) metrics.of_task["z_loss"] = penalties[1];
 
   std::vector<float> loads = engine_.context.download(tally_.loads.flatten());
-  sum_in_place(everyone, loads);
+  comm::sum_in_place(everyone, loads);
   const int64_t experts = engine_.spec().experts;
   double choices = 0;
   double dropped = 0;
@@ -88,11 +90,11 @@ void RoutingStep::steer(std::span<const float> loads, double rate) const {
     std::ranges::transform(own, signs.begin(),
                            [&](float load) { return load == mean ? 0 : std::copysign(1, mean - load); });
     for (const int index : unit.groups) {
-      const ParamGroup& group = engine_.store.groups()[index];
+      const engine::ParamGroup& group = engine_.store.groups()[index];
       if (group.is_steered_here())
         ops::add(engine_.context, group.weights.tensor().narrow(0, 0, experts), engine_.context.upload(signs), rate);
     }
   }
 }
 
-}  // namespace braid
+}  // namespace braid::train

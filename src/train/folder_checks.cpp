@@ -1,17 +1,17 @@
 #include "train/folder_checks.h"
 
-#include "model/export/export.h"
-#include "data/readers/sources.h"
-#include "checkpoint/storage/written_files.h"
 #include "checkpoint/safetensors/safetensors.h"
+#include "checkpoint/storage/written_files.h"
+#include "data/readers/sources.h"
+#include "model/export/export.h"
 #include "train/run_folder.h"
 
-namespace braid {
+namespace braid::train {
 namespace {
 
 namespace fs = std::filesystem;
 
-void refuse_to_replace_model(const ModelSource& source, std::span<const Path> replaced) {
+void refuse_to_replace_model(const model::ModelSource& source, std::span<const Path> replaced) {
   for (const Path& folder : {source.base, source.adapter, source.checkpoint}) {
     for (const Path& file : folder.empty() ? std::vector<Path>() : entries_of(folder))
       refuse_to_replace(file, replaced);
@@ -22,13 +22,13 @@ void refuse_to_replace_model(const ModelSource& source, std::span<const Path> re
 std::vector<Path> files_to_write(const PreparedJob& prepared) {
   const Job& job = prepared.job;
   const Path folder = job.options.output_dir;
-  std::vector<Path> files = model_files_in(folder);
-  files.insert(files.end(), {folder / kRecordFile, folder / kMetricsFile});
-  if (job.eval_rows.size() > 0) files.push_back(folder / kEvaluationsFile);
-  if (job.samples) files.push_back(folder / kSamplesFile);
-  if (job.options.task == "grpo") files.push_back(folder / kCompletionsFile);
-  if (job.options.task == "dpo") files.push_back(folder / kReferenceFile);
-  if (prepared.pretrained.model.spec.experts > 0) files.push_back(folder / kExpertsFile);
+  std::vector<Path> files = model::model_files_in(folder);
+  files.insert(files.end(), {folder / checkpoint::kRecordFile, folder / checkpoint::kMetricsFile});
+  if (job.eval_rows.size() > 0) files.push_back(folder / checkpoint::kEvaluationsFile);
+  if (job.samples) files.push_back(folder / checkpoint::kSamplesFile);
+  if (job.options.task == "grpo") files.push_back(folder / checkpoint::kCompletionsFile);
+  if (job.options.task == "dpo") files.push_back(folder / checkpoint::kReferenceFile);
+  if (prepared.pretrained.model.spec.experts > 0) files.push_back(folder / checkpoint::kExpertsFile);
   return files;
 }
 
@@ -48,37 +48,37 @@ void refuse_to_replace(const Path& input, std::span<const Path> replaced) {
 }
 
 void check_nothing_is_in_the_way(const PreparedJob& prepared) {
-  const Options& options = prepared.job.options;
+  const config::Options& options = prepared.job.options;
   const Path folder = options.output_dir;
   const std::vector<Path> to_write = files_to_write(prepared);
   std::vector<Path> replaced = RunFolder::occupants(folder);
   replaced.insert(replaced.end(), to_write.begin(), to_write.end());
   if (!options.chat_template.empty()) refuse_to_replace(options.chat_template, replaced);
-  for (const Dataset* rows : {&prepared.job.train_rows, &prepared.job.eval_rows}) {
+  for (const data::Dataset* rows : {&prepared.job.train_rows, &prepared.job.eval_rows}) {
     if (!rows->inputs()) continue;
-    for (const DataFile& file : rows->inputs()->files) refuse_to_replace(file.path, replaced);
+    for (const data::DataFile& file : rows->inputs()->files) refuse_to_replace(file.path, replaced);
   }
   refuse_to_replace_model(prepared.pretrained.source, replaced);
 
-  WrittenFiles(folder).refuse_others(to_write);
-  if (const std::vector<Path> others = CheckpointFolders(folder).lookalikes(); !others.empty())
-    throw in_the_way(folder, others);
+  checkpoint::WrittenFiles(folder).refuse_others(to_write);
+  if (const std::vector<Path> others = checkpoint::CheckpointFolders(folder).lookalikes(); !others.empty())
+    throw checkpoint::in_the_way(folder, others);
 }
 
-void check_nothing_is_in_the_way(const ModelSource& source, const Path& folder) {
-  const std::vector<Path> replaced = model_files_in(folder);
+void check_nothing_is_in_the_way(const model::ModelSource& source, const Path& folder) {
+  const std::vector<Path> replaced = model::model_files_in(folder);
   refuse_to_replace_model(source, replaced);
-  WrittenFiles(folder).refuse_others(replaced);
+  checkpoint::WrittenFiles(folder).refuse_others(replaced);
 }
 
 std::optional<std::string> damage_to_export(const Path& folder) try {
-  const WrittenFiles written(folder);
+  const checkpoint::WrittenFiles written(folder);
   const bool is_adapter = written.names().contains("adapter_model.safetensors");
   read_json_object(folder / (is_adapter ? "adapter_config.json" : "config.json"));
   if (is_adapter) {
-    read_safetensors(folder / "adapter_model.safetensors");
+    checkpoint::read_safetensors(folder / "adapter_model.safetensors");
   } else {
-    read_model_weights(folder);
+    checkpoint::read_model_weights(folder);
   }
   for (const Path& name : written.names()) {
     if (RunFolder::is_own_name(name)) continue;
@@ -92,4 +92,4 @@ std::optional<std::string> damage_to_export(const Path& folder) try {
   return error.what();
 }
 
-}  // namespace braid
+}  // namespace braid::train

@@ -3,17 +3,17 @@
 #include <fmt/ranges.h>
 
 #include "backend/comm/messages.h"
-#include "config/settings.h"
-#include "config/shareable.h"
 #include "base/hash.h"
 #include "base/log.h"
 #include "checkpoint/safetensors/weight_hash.h"
+#include "config/settings.h"
+#include "config/shareable.h"
 
-namespace braid {
+namespace braid::train {
 namespace {
 
 // So that the same command from another folder is the same run.
-Options with_absolute_paths(Options options) {
+config::Options with_absolute_paths(config::Options options) {
   const auto resolve = [](std::string& name) {
     // A hub name, a glob and a pipe have no such path.
     std::error_code has_none;
@@ -26,17 +26,17 @@ Options with_absolute_paths(Options options) {
   return options;
 }
 
-std::string sampled_fingerprint(const Pretrained& pretrained) {
+std::string sampled_fingerprint(const model::Pretrained& pretrained) {
   Hash hash;
   hash.add(to_line(pretrained.config_json));
   for (const auto& [name, tensor] : pretrained.stored) {
-    const StoredPiece& piece = tensor.pieces[0];
+    const checkpoint::StoredPiece& piece = tensor.pieces[0];
     hash.add(name).add(*piece.file, piece.byte_offset, std::min<int64_t>(4096, piece.bytes));
   }
   return hash.hex();
 }
 
-Json hash_text_files(const ModelSource& source) {
+Json hash_text_files(const model::ModelSource& source) {
   Json hashes = Json::object();
   const Path folder = source.tokenizer_folder();
   for (const Path& path :
@@ -71,7 +71,7 @@ bool was_given(const Identity& run, std::string_view option) {
 }
 
 // Whether the option's new value comes from a newer release, and is no change of the user's.
-bool is_upgrade(const OptionArea& area, std::string_view option, const Identity& now, const Identity& earlier) {
+bool is_upgrade(const config::OptionArea& area, std::string_view option, const Identity& now, const Identity& earlier) {
   const bool is_left_open = !was_given(now, option) && !was_given(earlier, option);
   const bool is_new = !earlier.options.contains(option);
   if (is_new && is_left_open) return true;
@@ -86,8 +86,8 @@ Comparison compare_options(const Identity& now, const Identity& earlier, bool sa
   // Files may have moved, or lie elsewhere on the node that has rank 0 now.
   const std::set<std::string_view> places{"model", "base_model", "model_revision", "data", "chat_template"};
   Comparison found;
-  for (const OptionArea& area : option_table()) {
-    for (const Option& option : area.options) {
+  for (const config::OptionArea& area : config::option_table()) {
+    for (const config::Option& option : area.options) {
       // These two count only through global_batch_size.
       const bool alias = option.name == "per_device_train_batch_size" || option.name == "gradient_accumulation_steps";
       if (!area.decides_result || alias || option.name == "output_dir" || option.name == "recipe" ||
@@ -95,7 +95,7 @@ Comparison compare_options(const Identity& now, const Identity& earlier, bool sa
         continue;
       if (same_contents && places.contains(option.name)) continue;
       // An option that an earlier release lacked was at its default.
-      const Json before = earlier.options.value(option.name, option_value(Options{}, option));
+      const Json before = earlier.options.value(option.name, config::option_value(config::Options{}, option));
       const Json& value = now.options[option.name];
       if (nlohmann::json(before) == nlohmann::json(value)) continue;
       const std::string line = fmt::format("{} was {} and is now {}", option.name, to_line(before), to_line(value));
@@ -170,7 +170,7 @@ bool Identity::is_in(const Json& record) {
 
 Identity Identity::from_json(const Json& record) {
   const auto if_recorded = [&](const char* key) { return record.value(key, Json()); };
-  Identity identity{.options = without_secrets(record.at("options")),
+  Identity identity{.options = config::without_secrets(record.at("options")),
                     .model = record.at("model_fingerprint"),
                     .data = record.at("data_fingerprint"),
                     .config = if_recorded("config"),
@@ -217,13 +217,13 @@ std::vector<std::string> Identity::differences_from(const Identity& earlier) con
   return of_options.empty() ? differences : of_options;
 }
 
-Identity identify(const Options& resolved, const Pretrained& pretrained, const Dataset& train_rows, Json data_files,
-                  Comm& everyone) {
-  return {without_secrets(options_to_json(with_absolute_paths(resolved), kTrain)),
+Identity identify(const config::Options& resolved, const model::Pretrained& pretrained, const Dataset& train_rows,
+                  Json data_files, comm::Comm& everyone) {
+  return {config::without_secrets(config::options_to_json(with_absolute_paths(resolved), config::kTrain)),
           sampled_fingerprint(pretrained),
           train_rows.fingerprint(),
           pretrained.config_json,
-          hash_weight_files(pretrained.stored, everyone),
+          checkpoint::hash_weight_files(pretrained.stored, everyone),
           hash_text_files(pretrained.source),
           std::move(data_files)};
 }
@@ -238,9 +238,9 @@ Json describe_files(const Dataset& rows) {
   }
   Json described = Json::object();
   for (const auto& [file, seen] : files)
-    described[file.starts_with(kHubPrefix) ? file : std::filesystem::absolute(file).lexically_normal().native()] = {
-        {"rows", seen.first}, {"hash", seen.second.hex()}};
+    described[file.starts_with(data::kHubPrefix) ? file : std::filesystem::absolute(file).lexically_normal().native()] =
+        {{"rows", seen.first}, {"hash", seen.second.hex()}};
   return described;
 }
 
-}  // namespace braid
+}  // namespace braid::train

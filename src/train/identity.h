@@ -3,7 +3,7 @@
 #include "backend/comm/comm.h"
 #include "model/hf/pretrained.h"
 
-namespace braid {
+namespace braid::train {
 
 // Raise this with any release that makes other tokens of the same files and options.
 constexpr int kDataVersion = 1;
@@ -34,10 +34,10 @@ struct Identity {
 };
 
 // Every rank calls this, and reads its share of the weights. `data_files` is from describe_files.
-Identity identify(const Options& resolved, const Pretrained& pretrained, const Dataset& train_rows, Json data_files,
-                  Comm& everyone);
+Identity identify(const config::Options& resolved, const model::Pretrained& pretrained, const Dataset& train_rows,
+                  Json data_files, comm::Comm& everyone);
 
 // The number and hash of the rows that came from each.
 Json describe_files(const Dataset& rows);
 
-}  // namespace braid
+}  // namespace braid::train

@@ -3,39 +3,39 @@
 #include <cmath>
 #include <ranges>
 
+#include "backend/device/device.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "data/formats/prompt_rule.h"
 #include "data/load_data.h"
 #include "data/packing/mix.h"
 #include "data/packing/order.h"
-#include "data/formats/prompt_rule.h"
 #include "data/restart_tokens.h"
 #include "launch/origin.h"
-#include "backend/device/device.h"
-#include "model/hf/base_record.h"
 #include "model/export/export.h"
+#include "model/hf/base_record.h"
 #include "train/resolve.h"
 #include "train/untrained_tokens.h"
 
-namespace braid {
+namespace braid::train {
 namespace {
 
 // Returns what describe_files says of the training data.
-Json load_rows(Job& job, const Pretrained& pretrained) {
-  const ModelSource& source = pretrained.source;
-  const Options& options = job.options;
+Json load_rows(Job& job, const model::Pretrained& pretrained) {
+  const model::ModelSource& source = pretrained.source;
+  const config::Options& options = job.options;
   // It goes once the rows are read: a large vocabulary takes over 100 MiB.
-  std::optional<TextFormat> format = find_text_format(source, job.started);
-  const TextFormat* text = format ? &*format : nullptr;
-  DataRequest request = data_request(source, options);
-  LoadedData loaded = load_data(request, text);
-  refuse_idle_options(request, loaded.report);
+  std::optional<text::TextFormat> format = model::find_text_format(source, job.started);
+  const text::TextFormat* text = format ? &*format : nullptr;
+  data::DataRequest request = model::data_request(source, options);
+  data::LoadedData loaded = data::load_data(request, text);
+  data::refuse_idle_options(request, loaded.report);
   log::note("Data: {}", loaded.report.summary(loaded.dataset));
   job.tokens_cut = loaded.report.share_cut(loaded.dataset);
   job.train_rows = std::move(loaded.dataset);
   Json files = describe_files(job.train_rows);
-  if (format) job.prompt_defaults = defaults_after_training(*format, loaded.report);
+  if (format) job.prompt_defaults = data::defaults_after_training(*format, loaded.report);
   for (const int32_t id : loaded.report.stop_ids) job.answer_ends[id] = format->tokenizer.decode({&id, 1}, false);
   if (text != nullptr && pretrained.tuning.adapter)
     job.taught_tokens = added_tokens_in_labels(job.train_rows, text->tokenizer);
@@ -46,24 +46,24 @@ Json load_rows(Job& job, const Pretrained& pretrained) {
     const auto count = static_cast<int64_t>(std::ceil(options.val_split * rows - 1e-9));
     if (count < 1 || count >= rows)
       throw InputError("val_split {} of {} rows leaves none on one side", options.val_split, rows);
-    Split split = split_rows(job.train_rows, count, RandomKey(options.seed));
+    data::Split split = data::split_rows(job.train_rows, count, RandomKey(options.seed));
     job.train_rows = std::move(split.kept);
     job.eval_rows = std::move(split.held_out);
     log::note("Evaluation data: {} of those rows, held out.", count);
   } else if (!options.eval_data.empty()) {
-    DataRequest for_evaluation = request;
-    for_evaluation.reading = evaluation_reading(options, *job.train_rows.inputs());
-    loaded = load_data(for_evaluation, text);
+    data::DataRequest for_evaluation = request;
+    for_evaluation.reading = data::evaluation_reading(options, *job.train_rows.inputs());
+    loaded = data::load_data(for_evaluation, text);
     log::note("Evaluation data: {}", loaded.report.summary(loaded.dataset));
     job.eval_rows = std::move(loaded.dataset);
   }
   // After the split, or a repeated row could be on both sides.
-  job.train_rows = mix_sources(std::move(job.train_rows), request.reading);
+  job.train_rows = data::mix_sources(std::move(job.train_rows), request.reading);
   if (!Samples::are_asked_for(options)) return files;
   // A reward is given the row's prompt and its other fields.
-  std::optional<Dataset> prompts;
-  if (!options.reward.empty() && std::exchange(request.kind, RowKind::prompt) != RowKind::prompt)
-    prompts = load_again(job.eval_rows, request, text).dataset;
+  std::optional<data::Dataset> prompts;
+  if (!options.reward.empty() && std::exchange(request.kind, data::RowKind::prompt) != data::RowKind::prompt)
+    prompts = data::load_again(job.eval_rows, request, text).dataset;
   format.reset();
   job.prompt_encoder.emplace(pretrained);
   if (job.eval_rows.size() > 0)
@@ -74,7 +74,7 @@ Json load_rows(Job& job, const Pretrained& pretrained) {
 void start_rewards(Job& job) {
   if (job.options.reward.empty()) return;
   log::enter_stage("starting the rewards");
-  std::vector<const Dataset*> prompts;
+  std::vector<const data::Dataset*> prompts;
   if (job.options.task == "grpo") prompts.push_back(&job.train_rows);
   if (job.samples) prompts.push_back(&job.samples->prompts());
   job.rewards = std::make_unique<Rewards>(job.options, prompts);
@@ -94,26 +94,27 @@ void keep_first_batch_size(Job& job, const Identity& first) {
 }
 
 // A run goes on with the commits that it began with, wherever the branch has moved since.
-Commits commits_to_keep(const Options& options, const FirstStart& first) {
+model::Commits commits_to_keep(const config::Options& options, const FirstStart& first) {
   if (!first.identity || !first.identity->commits.is_object()) return {};
   const Json* revision = find_member(first.identity->options, "model_revision");
   if ((revision == nullptr ? "" : revision->get<std::string>()) != options.model_revision) return {};
-  return first.identity->commits.get<Commits>();
+  return first.identity->commits.get<model::Commits>();
 }
 
-PreparedJob open_job(const Settings& settings, ModelSource source, decltype(open_pretrained) open, int ranks) {
+PreparedJob open_job(const config::Settings& settings, model::ModelSource source, decltype(open_pretrained) open,
+                     int ranks) {
   if (!source.checkpoint.empty()) {
     throw InputError(
         "model: {} is a checkpoint. To go on with its run, name it in --resume. To start another from its weights, "
         "braid export them first",
         source.checkpoint);
   }
-  auto [options, tuning] = resolve_training(settings, config_of(source), read_adapter(source), ranks);
+  auto [options, tuning] = resolve_training(settings, model::config_of(source), model::read_adapter(source), ranks);
   if (source.quant_type != QuantType::none && !tuning.adapter)
     throw InputError("quantize is for a frozen base, so it needs lora_r");
   // So that leaving it unset and naming its default are the same run.
   options.quantize = source.quant_type == QuantType::none ? "" : kQuantTypeNames[static_cast<int>(source.quant_type)];
-  Pretrained pretrained = open(std::move(source), std::move(tuning));
+  model::Pretrained pretrained = open(std::move(source), std::move(tuning));
   check_layout(options, ranks, pretrained.model.spec);
   if (const auto& adapter = pretrained.tuning.adapter; !pretrained.source.adapter.empty()) {
     check_continued_adapter(settings, *adapter, pretrained.config);
@@ -136,23 +137,23 @@ std::set<int32_t> Job::stop_ids() const {
   return {ids.begin(), ids.end()};
 }
 
-PreparedJob prepare_job(const Settings& settings, const FirstStart& first, Comm& everyone) {
+PreparedJob prepare_job(const config::Settings& settings, const FirstStart& first, comm::Comm& everyone) {
   log::enter_stage("opening the model");
   ops::open_device(settings.options().device);
-  const Commits pinned = commits_to_keep(settings.options(), first);
-  ModelSource source = find_model(settings.options(), pinned);
-  check_output_folder(source, settings.options().output_dir);
+  const model::Commits pinned = commits_to_keep(settings.options(), first);
+  model::ModelSource source = model::find_model(settings.options(), pinned);
+  model::check_output_folder(source, settings.options().output_dir);
   auto [job, pretrained] = open_job(settings, std::move(source), open_pretrained, everyone.size());
 
   log::enter_stage("reading the data");
   job.started = first.time;
-  if (const std::string launcher = launcher_id(); !launcher.empty())
-    remember_tokens_for(launcher + settings.options().output_dir);
+  if (const std::string launcher = launch::launcher_id(); !launcher.empty())
+    data::remember_tokens_for(launcher + settings.options().output_dir);
   // This was once the default, and a run keeps the length that its memory was planned for.
   if (!job.options.max_length && first.identity &&
       std::ranges::count(first.identity->given_options, Json("max_length")) == 0 &&
-      first.identity->options.value("max_length", Json()) == Options::kUsualLength)
-    job.options.max_length = Options::kUsualLength;
+      first.identity->options.value("max_length", Json()) == config::Options::kUsualLength)
+    job.options.max_length = config::Options::kUsualLength;
   Json data_files = load_rows(job, pretrained);
   if (job.options.packing)
     job.options.global_batch_size = rows_in_packed_batch(settings.options(), everyone.size(), job.train_rows);
@@ -164,18 +165,20 @@ PreparedJob prepare_job(const Settings& settings, const FirstStart& first, Comm&
   // A new run that replaces the one in output_dir takes the model as it is today.
   const bool replaces = !pinned.empty() && settings.options().overwrite_output_dir &&
                         !job.identity.differences_from(*first.identity).empty();
-  if (replaces && find_model(settings.options(), hub::Files::without_weights).commits != pretrained.source.commits)
+  if (replaces &&
+      model::find_model(settings.options(), hub::Files::without_weights).commits != pretrained.source.commits)
     return prepare_job(settings, {first.time}, everyone);
-  if (pretrained.tuning.adapter) hash_base(pretrained.source, everyone);
+  if (pretrained.tuning.adapter) model::hash_base(pretrained.source, everyone);
   trim_heap();
   return {std::move(job), std::move(pretrained)};
 }
 
-PreparedJob outline_job(const Settings& settings, int ranks) {
-  const Options& options = settings.options();
-  std::optional<ModelSource> source = options.data.empty() ? carried_model(options) : std::nullopt;
+PreparedJob outline_job(const config::Settings& settings, int ranks) {
+  const config::Options& options = settings.options();
+  std::optional<model::ModelSource> source = options.data.empty() ? model::carried_model(options) : std::nullopt;
   if (!source)
-    source = options.init == "random" ? find_model(options) : find_model(options, hub::Files::without_weights);
+    source =
+        options.init == "random" ? model::find_model(options) : model::find_model(options, hub::Files::without_weights);
   PreparedJob prepared = open_job(settings, std::move(*source), outline_pretrained, ranks);
   prepared.job.started = std::time(nullptr);
   if (options.data.empty()) return prepared;
@@ -185,4 +188,4 @@ PreparedJob outline_job(const Settings& settings, int ranks) {
   return prepared;
 }
 
-}  // namespace braid
+}  // namespace braid::train

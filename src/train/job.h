@@ -1,17 +1,17 @@
 #pragma once
 
 #include "config/settings.h"
+#include "train/identity.h"
 #include "train/tasks/samples.h"
 #include "train/tasks/task.h"
-#include "train/identity.h"
 
-namespace braid {
+namespace braid::train {
 
 // Everything about a training run that can be read and checked before any weight loads or any file is written.
 struct Job : TrainingData {
   std::time_t started = 0;
   std::map<int32_t, std::string> answer_ends;  // the tokens that trained answers end with
-  PromptDefaults prompt_defaults;              // what the export needs so as to prompt as training does
+  text::PromptDefaults prompt_defaults;        // what the export needs so as to prompt as training does
   std::string tokens_cut;                      // in words, or empty if max_length cut none
   std::map<int32_t, std::string>
       taught_tokens;  // those, and the other added tokens that an adapter is trained to write
@@ -23,7 +23,7 @@ struct Job : TrainingData {
 
 struct PreparedJob {
   Job job;
-  Pretrained pretrained;
+  model::Pretrained pretrained;
 };
 
 // What a resumed run keeps from when it was first started.
@@ -33,8 +33,8 @@ struct FirstStart {
 };
 
 // Every rank calls this.
-PreparedJob prepare_job(const Settings& settings, const FirstStart& first, Comm& everyone);
+PreparedJob prepare_job(const config::Settings& settings, const FirstStart& first, comm::Comm& everyone);
 // As much of that as a plan needs: no weights, and the data only if some is named.
-PreparedJob outline_job(const Settings& settings, int ranks);
+PreparedJob outline_job(const config::Settings& settings, int ranks);
 
-}  // namespace braid
+}  // namespace braid::train

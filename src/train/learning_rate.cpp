@@ -9,10 +9,10 @@
 
 #include "base/json.h"
 
-namespace braid {
+namespace braid::train {
 namespace {
 
-Json kwargs_of(const Options& options) {
+Json kwargs_of(const config::Options& options) {
   return options.lr_scheduler_kwargs.text.empty() ? Json::object() : Json::parse(options.lr_scheduler_kwargs.text);
 }
 
@@ -56,7 +56,7 @@ double deepspeed_rate(const std::string& type, const Json& params, double peak, 
 
 }  // namespace
 
-std::vector<std::string> schedule_problems(const Options& options) {
+std::vector<std::string> schedule_problems(const config::Options& options) {
   std::map<std::string, std::vector<std::string>> takes{
       {"cosine_with_min_lr", {"min_lr", "min_lr_rate"}},
       {"deepspeed_warmup", {"warmup_type", "warmup_min_lr"}},
@@ -81,7 +81,7 @@ std::vector<std::string> schedule_problems(const Options& options) {
   return problems;
 }
 
-double learning_rate(const Options& resolved, int64_t step, int64_t total_steps) {
+double learning_rate(const config::Options& resolved, int64_t step, int64_t total_steps) {
   const auto total = static_cast<double>(total_steps);
   const double given = resolved.warmup_ratio.value_or(resolved.warmup_steps.value_or(0));
   const double warmup = resolved.warmup_ratio || given < 1 ? std::ceil(given * total) : given;
@@ -93,4 +93,4 @@ double learning_rate(const Options& resolved, int64_t step, int64_t total_steps)
   return peak * trainer_factor(type, step, warmup, total, floor);
 }
 
-}  // namespace braid
+}  // namespace braid::train

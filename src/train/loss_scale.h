@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 
-namespace braid {
+namespace braid::train {
 
 // What fp16's gradients are multiplied by, so that small ones do not vanish: as much as does not overflow.
 struct LossScale {
@@ -24,4 +24,4 @@ struct LossScale {
   }
 };
 
-}  // namespace braid
+}  // namespace braid::train

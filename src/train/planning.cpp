@@ -6,17 +6,17 @@
 #include "base/arithmetic.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "checkpoint/storage/checkpoint_folders.h"
+#include "engine/engine.h"
+#include "engine/layout/costs.h"
+#include "engine/layout/layout.h"
+#include "model/export/export.h"
 #include "plan/measure.h"
-#include "plan/suggestions.h"
 #include "plan/report.h"
 #include "plan/search.h"
-#include "engine/layout/costs.h"
-#include "engine/engine.h"
-#include "model/export/export.h"
-#include "engine/layout/layout.h"
-#include "checkpoint/storage/checkpoint_folders.h"
+#include "plan/suggestions.h"
 
-namespace braid {
+namespace braid::train {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Mesh, ranks, shard_size, shard_nodes, stages, sequence, experts)
 
@@ -24,7 +24,7 @@ namespace {
 
 // With no data, there is no end to them.
 int64_t checkpoints_written(const Job& job) {
-  const Interval& interval = job.options.save_steps;
+  const config::Interval& interval = job.options.save_steps;
   if (interval.is_never()) return 0;
   if (job.train_rows.size() == 0 && !job.options.max_steps)
     return std::max<int64_t>(job.options.save_total_limit, 1) + 1;
@@ -33,21 +33,23 @@ int64_t checkpoints_written(const Job& job) {
 
 // The most at one time. A checkpoint is whole before an old one goes.
 int64_t output_bytes(const PreparedJob& prepared, DType precision) {
-  const Options& options = prepared.job.options;
+  const config::Options& options = prepared.job.options;
   int64_t trained = 0;
   for (const GroupSpec& group : prepared.pretrained.model.spec.groups) trained += group.trainable ? group.elements : 0;
   const int64_t checkpoint = 3 * size_of(DType::f32) * trained;
   // A snapshot is there to be rescued.
   const int64_t written = checkpoints_written(prepared.job) + (options.snapshot_steps > 0 ? 1 : 0);
   const int64_t kept = options.save_total_limit == 0 ? written : std::min(written, options.save_total_limit);
-  const int64_t result = size_of(export_type(options, precision)) * trained;
+  const int64_t result = size_of(model::export_type(options, precision)) * trained;
   return (kept + (options.load_best_model_at_end ? 1 : 0)) * checkpoint + (written > kept ? checkpoint : result);
 }
 
 // The checkpoints that are there will be kept or replaced.
-int64_t output_bytes_to_come(const PreparedJob& prepared, const Problem& problem) {
+int64_t output_bytes_to_come(const PreparedJob& prepared, const plan::Problem& problem) {
   const std::string& folder = problem.options.output_dir;
-  return folder.empty() ? 0 : output_bytes(prepared, problem.context.precision()) - CheckpointFolders(folder).bytes();
+  return folder.empty()
+             ? 0
+             : output_bytes(prepared, problem.context.precision()) - checkpoint::CheckpointFolders(folder).bytes();
 }
 
 dev_t disk_of(const Path& path) {
@@ -57,13 +59,14 @@ dev_t disk_of(const Path& path) {
 }
 
 // Of unequal nodes, the smallest counts.
-Machine machine_of(World& world, const Options& options, const ops::Context& context,
-                   const std::optional<Machine>& described) {
+plan::Machine machine_of(comm::World& world, const config::Options& options, const ops::Context& context,
+                         const std::optional<plan::Machine>& described) {
   const bool on_cpu = context.device().is_cpu();
-  const Json rooms = gather(world.everyone(), Json::array({usable_memory_bytes() / world.ranks_on_own_node(),
-                                                           on_cpu ? 0 : ops::total_memory_bytes(context.device())}));
+  const Json rooms =
+      comm::gather(world.everyone(), Json::array({usable_memory_bytes() / world.ranks_on_own_node(),
+                                                  on_cpu ? 0 : ops::total_memory_bytes(context.device())}));
   if (!world.is_first()) return {};
-  Machine machine = described ? *described : this_machine(options);
+  plan::Machine machine = described ? *described : plan::this_machine(options);
   machine.ranks_per_node = world.ranks_per_node();
   machine.nodes = world.size() / machine.ranks_per_node;
   if (!on_cpu) machine.gpu_memory_bytes = rooms[0][1];
@@ -74,57 +77,59 @@ Machine machine_of(World& world, const Options& options, const ops::Context& con
   return machine;
 }
 
-Json hardware_of(const Problem& problem) {
+Json hardware_of(const plan::Problem& problem) {
   return {problem.machine.name, problem.machine.nodes, problem.machine.ranks_per_node};
 }
 
-Options with_layout(Options options, const Json& layout) {
-  for (const Option& option : area_named("Layout").options) restore_option(options, option, layout);
+config::Options with_layout(config::Options options, const Json& layout) {
+  for (const config::Option& option : config::area_named("Layout").options)
+    config::restore_option(options, option, layout);
   return options;
 }
 
 // On the same hardware a run keeps its layout, and so its bits, though the machine's figures or free disk have moved.
-std::optional<Options> layout_to_keep(const Problem& problem, const Json& resumed) {
+std::optional<config::Options> layout_to_keep(const plan::Problem& problem, const Json& resumed) {
   if (resumed.is_null()) return std::nullopt;
   const Json& plan = resumed.at("plan");
   if (plan.value("planned_for", Json()) != hardware_of(problem)) return std::nullopt;
   for (const char* area : {"Hardware", "Layout", "Lossy exchange"}) {
-    for (const Option& option : area_named(area).options) {
-      const Json earlier = resumed.at("options").value(option.name, option_value(Options{}, option));
-      if (option.name != "trace" && earlier != option_value(problem.options, option)) return std::nullopt;
+    for (const config::Option& option : config::area_named(area).options) {
+      const Json earlier = resumed.at("options").value(option.name, config::option_value(config::Options{}, option));
+      if (option.name != "trace" && earlier != config::option_value(problem.options, option)) return std::nullopt;
     }
   }
   return with_layout(problem.options, plan);
 }
 
-Json choose_or_refuse(Problem& problem, const std::optional<Options>& earlier) {
-  const Estimate chosen = choose_with_snapshots(problem, earlier);
-  if (!chosen.fits()) throw InputError("{}", refusal(problem, chosen, suggestions(problem, chosen)));
+Json choose_or_refuse(plan::Problem& problem, const std::optional<config::Options>& earlier) {
+  const plan::Estimate chosen = choose_with_snapshots(problem, earlier);
+  if (!chosen.fits()) throw InputError("{}", plan::refusal(problem, chosen, plan::suggestions(problem, chosen)));
   Json record;
-  for (const Option& option : area_named("Layout").options) record[option.name] = option_value(chosen.options, option);
+  for (const config::Option& option : config::area_named("Layout").options)
+    record[option.name] = config::option_value(chosen.options, option);
   record.erase("offload_dir");
   record.update({{"snapshot_slots", problem.snapshot_slots},
                  {"planned_for", hardware_of(problem)},
-                 {"predicted", plan_metrics(problem, chosen)}});
+                 {"predicted", plan::plan_metrics(problem, chosen)}});
   return {{"record", record},
-          {"summary", summarise(problem, chosen)},
+          {"summary", plan::summarise(problem, chosen)},
           {"mesh", chosen.strategy.mesh},
           {"outside_allocator", problem.bytes_outside_allocator(chosen.strategy.mesh)}};
 }
 
 // Forms the mesh's communicators, and gives the most that any rank's GPU will hold outside the allocator.
-int64_t measure_outside_allocator(World& world, const Mesh& mesh, c10::Device device) {
+int64_t measure_outside_allocator(comm::World& world, const Mesh& mesh, c10::Device device) {
   // Libraries load each kernel at its first launch, and a step has more kernels than the start-up check.
   constexpr int64_t kLoadedLaterBytes = 256L << 20;
   // Rounded, so that another program's small changes do not bring one new plan after another.
   constexpr int64_t kGranuleBytes = 64L << 20;
   world.connect(mesh, device);
-  const Json of_ranks = all_gather(world.everyone(), ops::bytes_outside_allocator(device));
+  const Json of_ranks = comm::all_gather(world.everyone(), ops::bytes_outside_allocator(device));
   return round_up(std::ranges::max(of_ranks.get<std::vector<int64_t>>()), kGranuleBytes) + kLoadedLaterBytes;
 }
 
 // The next update waits for a save's copy, which is hidden if it takes under about half a step.
-bool would_wait_for_disk(const Problem& problem, const Estimate& chosen) {
+bool would_wait_for_disk(const plan::Problem& problem, const plan::Estimate& chosen) {
   constexpr double kNoticeableSeconds = 0.1;
   const double writing = 1.0 * chosen.checkpoint_bytes * problem.ranks() / problem.machine.disk_write_bandwidth;
   return problem.saves_while_training && writing > chosen.step_seconds / 2 + kNoticeableSeconds;
@@ -132,11 +137,12 @@ bool would_wait_for_disk(const Problem& problem, const Estimate& chosen) {
 
 }  // namespace
 
-Problem problem_of(const PreparedJob& prepared, Machine machine, ops::Context context) {
+plan::Problem problem_of(const PreparedJob& prepared, plan::Machine machine, ops::Context context) {
   const auto& [job, pretrained] = prepared;
-  const Options& options = job.options;
-  const RowCost cost = measure_row_cost(pretrained.model, static_cast<int>(machine.nodes * machine.ranks_per_node));
-  Problem problem{&pretrained, options, std::move(machine), std::move(context), job.step_rows(cost)};
+  const config::Options& options = job.options;
+  const data::RowCost cost =
+      engine::measure_row_cost(pretrained.model, static_cast<int>(machine.nodes * machine.ranks_per_node));
+  plan::Problem problem{&pretrained, options, std::move(machine), std::move(context), job.step_rows(cost)};
   if (job.eval_rows.size() > 0 && options.task != "grpo")
     problem.eval_rows.emplace(job.eval_rows, job.eval_rows.size(), cost);
   problem.rollout = job.rollout_load();
@@ -152,8 +158,8 @@ Problem problem_of(const PreparedJob& prepared, Machine machine, ops::Context co
   return problem;
 }
 
-std::optional<std::string> shortage_here(const PreparedJob& prepared, const Problem& problem) {
-  const Options& options = problem.options;
+std::optional<std::string> shortage_here(const PreparedJob& prepared, const plan::Problem& problem) {
+  const config::Options& options = problem.options;
   const int64_t limit = (problem.machine.on_cpu() ? options.memory_limit : options.host_memory_limit).bytes;
   // A limit too low for the runtime itself is the planner's to refuse, with one that would do.
   if (limit > problem.machine.host_runtime_bytes && peak_resident_bytes() > limit) {
@@ -172,59 +178,60 @@ std::optional<std::string> shortage_here(const PreparedJob& prepared, const Prob
       log::bytes(needed), options.output_dir, log::bytes(free));
 }
 
-void set_aside_output_space(const PreparedJob& prepared, Problem& problem) {
+void set_aside_output_space(const PreparedJob& prepared, plan::Problem& problem) {
   const int64_t needed = output_bytes_to_come(prepared, problem);
-  if (needed > 0 && disk_of(problem.options.output_dir) == disk_of(offload_folder(problem.options)))
+  if (needed > 0 && disk_of(problem.options.output_dir) == disk_of(engine::offload_folder(problem.options)))
     problem.machine.disk_bytes = std::max<int64_t>(0, problem.machine.disk_bytes - needed);
 }
 
-Estimate choose_with_snapshots(Problem& problem, const std::optional<Options>& earlier) {
+plan::Estimate choose_with_snapshots(plan::Problem& problem, const std::optional<config::Options>& earlier) {
   const auto choose_with = [&](int slots) {
     problem.snapshot_slots = slots;
-    const std::optional<Estimate> kept = earlier ? std::optional(Estimator(problem).estimate(*earlier)) : std::nullopt;
-    return kept && kept->fits() ? *kept : choose_layout(problem);
+    const std::optional<plan::Estimate> kept =
+        earlier ? std::optional(plan::Estimator(problem).estimate(*earlier)) : std::nullopt;
+    return kept && kept->fits() ? *kept : plan::choose_layout(problem);
   };
   if (problem.options.snapshot_steps > 0) {
     // Two, so that one is whole while the other is written.
-    Estimate with_slots = choose_with(2);
+    plan::Estimate with_slots = choose_with(2);
     if (with_slots.fits()) return with_slots;
-    Estimate without = choose_with(0);
+    plan::Estimate without = choose_with(0);
     if (without.fits()) {
       log::warn("snapshots go straight to disk: no layout has room for their {} of shared memory a rank",
                 log::bytes(2.0 * without.checkpoint_bytes));
     }
     return without;
   }
-  Estimate chosen = choose_with(0);
+  plan::Estimate chosen = choose_with(0);
   if (problem.options.snapshot_steps || !chosen.fits() || !would_wait_for_disk(problem, chosen)) return chosen;
   problem.snapshot_slots = 1;
-  if (Estimate with_slot = Estimator(problem).estimate(chosen.options); with_slot.fits()) return with_slot;
+  if (plan::Estimate with_slot = plan::Estimator(problem).estimate(chosen.options); with_slot.fits()) return with_slot;
   problem.snapshot_slots = 0;
   return chosen;
 }
 
-JobPlan plan_job(const PreparedJob& prepared, World& world, const std::optional<Machine>& described,
+JobPlan plan_job(const PreparedJob& prepared, comm::World& world, const std::optional<plan::Machine>& described,
                  const Json& resumed) {
-  const Options& options = prepared.job.options;
+  const config::Options& options = prepared.job.options;
   ops::start_host(options.threads);
-  const ops::Context context = ops::open_context(device_request(options));
-  const Machine machine = machine_of(world, options, context, described);
-  std::optional<Problem> problem;
+  const ops::Context context = ops::open_context(engine::device_request(options));
+  const plan::Machine machine = machine_of(world, options, context, described);
+  std::optional<plan::Problem> problem;
   if (world.is_first()) {
     problem = problem_of(prepared, machine, context);
     if (const auto shortage = shortage_here(prepared, *problem)) throw InputError("{}", *shortage);
     set_aside_output_space(prepared, *problem);
   }
-  Json chosen =
-      broadcast(world.everyone(), problem ? choose_or_refuse(*problem, layout_to_keep(*problem, resumed)) : Json());
+  Json chosen = comm::broadcast(world.everyone(),
+                                problem ? choose_or_refuse(*problem, layout_to_keep(*problem, resumed)) : Json());
   // If a GPU has less room than the plan assumed, the layout is kept where it still fits, and else chosen again.
   while (!context.device().is_cpu()) {
     const int64_t shortfall =
         measure_outside_allocator(world, chosen["mesh"], context.device()) - chosen["outside_allocator"].get<int64_t>();
     if (shortfall <= 0) break;
     if (problem) problem->more_outside_allocator += shortfall;
-    chosen = broadcast(world.everyone(),
-                       problem ? choose_or_refuse(*problem, with_layout(options, chosen["record"])) : Json());
+    chosen = comm::broadcast(world.everyone(),
+                             problem ? choose_or_refuse(*problem, with_layout(options, chosen["record"])) : Json());
   }
   if (context.device().is_cpu() && (options.offload_activations == "host" || options.offload_optimizer == "host" ||
                                     options.offload_params == "host"))
@@ -232,4 +239,4 @@ JobPlan plan_job(const PreparedJob& prepared, World& world, const std::optional<
   return {with_layout(options, chosen["record"]), chosen["record"], chosen["summary"]};
 }
 
-}  // namespace braid
+}  // namespace braid::train

@@ -5,7 +5,7 @@
 #include "base/json.h"
 #include "base/log.h"
 
-namespace braid {
+namespace braid::train {
 namespace {
 
 constexpr double kDecay = 0.95;
@@ -58,4 +58,4 @@ void Progress::show(const StepMetrics& metrics) {
   }
 }
 
-}  // namespace braid
+}  // namespace braid::train

@@ -4,7 +4,7 @@
 
 #include "base/json.h"
 
-namespace braid {
+namespace braid::train {
 
 struct StepMetrics {
   int64_t step = 0;  // from 1
@@ -41,4 +41,4 @@ class Progress {
   double seconds_since_line_ = 0;
 };
 
-}  // namespace braid
+}  // namespace braid::train

@@ -1,51 +1,51 @@
 #include "train/reserve.h"
 
 #include "backend/comm/messages.h"
-#include "base/memory.h"
-#include "inference/generate/limits.h"
 #include "backend/device/host_pool.h"
+#include "base/memory.h"
 #include "engine/schedule/passes.h"
 #include "engine/schedule/verifier.h"
+#include "inference/generate/limits.h"
 
-namespace braid {
+namespace braid::train {
 namespace {
 
 // This many micro-batches have every kind of instruction that more would.
 void verify_programs(const ModelSpec& model, const Strategy& strategy) {
   const Mesh& mesh = strategy.mesh;
   const auto reference_program = [](const ModelSpec& trained, const Strategy& layout, int stage, int micro_batches) {
-    return forward_program(trained.frozen(), layout, stage, micro_batches);
+    return engine::forward_program(trained.frozen(), layout, stage, micro_batches);
   };
   for (const auto build : {train_program, forward_program, +reference_program}) {
     if (build == +reference_program && !strategy.keeps_reference) continue;
-    std::vector<Program> of_stages(mesh.stages);
+    std::vector<engine::Program> of_stages(mesh.stages);
     for (int stage = 0; stage < mesh.stages; ++stage) of_stages[stage] = build(model, strategy, stage, mesh.stages + 1);
-    std::vector<const Program*> programs(mesh.ranks);
+    std::vector<const engine::Program*> programs(mesh.ranks);
     for (int rank = 0; rank < mesh.ranks; ++rank) programs[rank] = &of_stages[mesh.index(Axis::stage, rank)];
-    if (const auto fault =
-            find_fault(programs, build == +reference_program ? model.frozen() : model, mesh, Streams::one_at_a_time))
+    if (const auto fault = engine::find_fault(programs, build == +reference_program ? model.frozen() : model, mesh,
+                                              engine::Streams::one_at_a_time))
       throw std::logic_error("internal error: " + *fault);
   }
 }
 
-int64_t peak_of_generation(const Engine& engine, const GenerationLoad& load) {
-  const GeneratorLimits limits = engine.limits_for(load);
-  const StepCost gathering = engine.dry_run(engine.gather_program(), {});
+int64_t peak_of_generation(const engine::Engine& engine, const engine::GenerationLoad& load) {
+  const engine::GeneratorLimits limits = engine.limits_for(load);
+  const engine::StepCost gathering = engine.dry_run(engine.gather_program(), {});
   int64_t held_bytes = 0;
   for (const auto& [group, weights] : gathering.held) held_bytes += static_cast<int64_t>(weights.nbytes());
-  DecodeState state{.pages = limits.pages() + 1};
-  const std::vector batches(engine.strategy.mesh.stages, worst_pass(limits));
-  const StepCost pass =
+  nn::DecodeState state{.pages = limits.pages() + 1};
+  const std::vector batches(engine.strategy.mesh.stages, inference::worst_pass(limits));
+  const engine::StepCost pass =
       engine.dry_run(engine.decode_program(), {.micro_batches = batches, .decode = &state, .held = &gathering.held});
   return std::max(gathering.peak_bytes, held_bytes + pass.peak_bytes);
 }
 
 // A dry run of the largest micro-batches that the data can make, so that no later batch asks for more.
-StepCost worst_step(const Engine& engine, const Job& job) {
-  NextTokenLoss objective(1);
+engine::StepCost worst_step(const engine::Engine& engine, const Job& job) {
+  nn::NextTokenLoss objective(1);
   std::vector<Batch> batches = engine.worst_share_of(job.step_rows(engine.row_cost()));
-  StepCost cost = engine.dry_run(engine.train_program(std::ssize(batches)),
-                                 {.micro_batches = batches, .objective = &objective, .noise = RandomKey(0)});
+  engine::StepCost cost = engine.dry_run(engine.train_program(std::ssize(batches)),
+                                         {.micro_batches = batches, .objective = &objective, .noise = RandomKey(0)});
   const auto allow = [&](int64_t bytes) { cost.peak_bytes = std::max(cost.peak_bytes, bytes); };
   if (engine.strategy.keeps_reference)
     allow(
@@ -60,7 +60,7 @@ StepCost worst_step(const Engine& engine, const Job& job) {
   return cost;
 }
 
-void take_memory(Engine& engine, const StepCost& cost) {
+void take_memory(engine::Engine& engine, const engine::StepCost& cost) {
   for (const auto& [place, bytes] : cost.offloaded_activation_bytes)
     engine.store.offload_allocator().activation_offload(engine.context, engine.strategy.activations, place, bytes);
   trim_heap();
@@ -79,7 +79,7 @@ void keep_larger_numbers(Json& kept, const Json& other) {
 }
 
 // Each figure is the largest over ranks.
-Json memory_of(Engine& engine, const StepCost& cost) {
+Json memory_of(engine::Engine& engine, const engine::StepCost& cost) {
   Json figures{{"state_bytes", engine.context.live_bytes()}, {"activation_bytes", cost.peak_bytes}};
   for (int unit = 0; unit < std::ssize(cost.units); ++unit) {
     const auto [saved_bytes, transient_bytes, flops] = cost.units[unit];
@@ -88,11 +88,11 @@ Json memory_of(Engine& engine, const StepCost& cost) {
                                                         {"transient_bytes", transient_bytes},
                                                         {"flops", flops}};
   }
-  for (const Json& other : gather(engine.world.everyone(), figures)) keep_larger_numbers(figures, other);
-  return broadcast(engine.world.everyone(), figures);
+  for (const Json& other : comm::gather(engine.world.everyone(), figures)) keep_larger_numbers(figures, other);
+  return comm::broadcast(engine.world.everyone(), figures);
 }
 
-Json layout_of(const Engine& engine) {
+Json layout_of(const engine::Engine& engine) {
   int64_t parameters = 0;
   int64_t trained = 0;
   for (const GroupSpec& group : engine.spec().groups) {
@@ -115,14 +115,14 @@ Json layout_of(const Engine& engine) {
 
 }  // namespace
 
-Json prepare_engine(Engine& engine, const Job& job) {
+Json prepare_engine(engine::Engine& engine, const Job& job) {
   if (engine.world.is_first()) verify_programs(engine.spec(), engine.strategy);
   engine.store.prepare_to_train(engine.context);
-  const StepCost cost = worst_step(engine, job);
+  const engine::StepCost cost = worst_step(engine, job);
   take_memory(engine, cost);
   Json plan = layout_of(engine);
   plan.update(memory_of(engine, cost));
   return plan;
 }
 
-}  // namespace braid
+}  // namespace braid::train

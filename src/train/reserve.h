@@ -3,10 +3,10 @@
 #include "engine/engine.h"
 #include "train/job.h"
 
-namespace braid {
+namespace braid::train {
 
 // Every rank calls this. Verifies the programs that the job will run, takes all the memory that they will need, and
 // returns the plan as run.json has it.
-Json prepare_engine(Engine& engine, const Job& job);
+Json prepare_engine(engine::Engine& engine, const Job& job);
 
-}  // namespace braid
+}  // namespace braid::train

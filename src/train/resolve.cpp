@@ -7,18 +7,18 @@
 
 #include <fmt/ranges.h>
 
-#include "config/words.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "base/suggest.h"
-#include "model/architectures/architectures.h"
+#include "config/words.h"
 #include "engine/layout/layout.h"
-#include "train/rewards/rewards.h"
-#include "train/tasks/task_options.h"
+#include "model/architectures/architectures.h"
 #include "train/balancing.h"
 #include "train/learning_rate.h"
+#include "train/rewards/rewards.h"
+#include "train/tasks/task_options.h"
 
-namespace braid {
+namespace braid::train {
 namespace {
 
 constexpr int64_t kDefaultBatchSize = 8;
@@ -27,55 +27,55 @@ void throw_if_any(const std::vector<std::string>& problems) {
   if (!problems.empty()) throw InputError("{}", fmt::join(problems, "\n       "));
 }
 
-std::optional<int64_t> batch_size_by_parts(const Options& options, int ranks) {
+std::optional<int64_t> batch_size_by_parts(const config::Options& options, int ranks) {
   if (!options.per_device_train_batch_size && !options.gradient_accumulation_steps) return std::nullopt;
   return options.per_device_train_batch_size.value_or(kDefaultBatchSize) *
-         options.gradient_accumulation_steps.value_or(1) * data_ranks(options, ranks);
+         options.gradient_accumulation_steps.value_or(1) * engine::data_ranks(options, ranks);
 }
 
 // As in TRL, a batch size by device counts completions.
-int64_t rows_in_example(const Options& options) {
+int64_t rows_in_example(const config::Options& options) {
   return options.task == "grpo" ? options.num_generations.value_or(kUsualGenerations) : 1;
 }
 
-std::vector<std::string> module_names(const std::vector<std::string>& words, const ModelConfig& config) {
+std::vector<std::string> module_names(const std::vector<std::string>& words, const model::ModelConfig& config) {
   std::set<std::string> names;
-  for (const std::string& word : words) std::ranges::move(split_words(word), std::inserter(names, names.end()));
-  if (names.erase("all-linear") > 0) std::ranges::copy(linear_names(config), std::inserter(names, names.end()));
+  for (const std::string& word : words) std::ranges::move(config::split_words(word), std::inserter(names, names.end()));
+  if (names.erase("all-linear") > 0) std::ranges::copy(model::linear_names(config), std::inserter(names, names.end()));
   return {names.begin(), names.end()};
 }
 
 // Each with whether LoRA can adapt it. A projection of the experts is one module, as in "experts.up_proj".
-std::map<std::string, bool> modules_of(const ModelConfig& config) {
-  std::map<std::string, bool> modules{{kHeadModule, true}};
-  for (const GroupSpec& group : build_model(config, {}).spec.groups) {
+std::map<std::string, bool> modules_of(const model::ModelConfig& config) {
+  std::map<std::string, bool> modules{{model::kHeadModule, true}};
+  for (const GroupSpec& group : model::build_model(config, {}).spec.groups) {
     for (const TensorSpec& tensor : group.tensors) {
       const std::string module = tensor.name.substr(0, tensor.name.rfind('.'));
-      modules[module] |= tensor.shape.size() == 2 && module != kEmbeddingModule;
+      modules[module] |= tensor.shape.size() == 2 && module != model::kEmbeddingModule;
     }
   }
-  for (const ExpertMatrices& matrices : all_expert_matrices(config)) {
+  for (const model::ExpertMatrices& matrices : model::all_expert_matrices(config)) {
     for (const char* name : matrices.projections) modules[fmt::format("{}.{}", matrices.module(), name)] = true;
   }
   return modules;
 }
 
 // PEFT passes over a saved layer, but refuses a saved router or experts as targets. So names that adapt nothing go.
-std::vector<std::string> target_names(const Options& options, const ModelConfig& config) {
+std::vector<std::string> target_names(const config::Options& options, const model::ModelConfig& config) {
   std::vector<std::string> names = module_names(options.lora_target_modules, config);
   if (!config.moe) return names;
   const std::vector<std::string> saved = module_names(options.modules_to_save, config);
   const std::map<std::string, bool> modules = modules_of(config);
   std::erase_if(names, [&](const std::string& name) {
     return std::ranges::none_of(std::views::keys(modules), [&](const std::string& module) {
-      return names_module(name, module) &&
-             std::ranges::none_of(saved, [&](const std::string& whole) { return holds_module(whole, module); });
+      return model::names_module(name, module) &&
+             std::ranges::none_of(saved, [&](const std::string& whole) { return model::holds_module(whole, module); });
     });
   });
   return names;
 }
 
-Json adapter_fields(const Options& options, const ModelConfig& config) {
+Json adapter_fields(const config::Options& options, const model::ModelConfig& config) {
   // PEFT's lora_alpha is an integer wherever it can be.
   const double alpha = options.lora_alpha.value_or(0);
   return {{"peft_type", "LORA"},
@@ -101,21 +101,21 @@ constexpr std::array<std::pair<const char*, const char*>, 6> kShapeOptions{{{"lo
                                                                             {"use_dora", "use_dora"}}};
 
 // All that an adapter's config does to a model: for each module, whether it is saved, and its LoRA.
-auto effects_of(const AdapterConfig& adapter, const ModelConfig& config) {
-  std::vector<std::pair<bool, std::optional<LoraShape>>> effects;
+auto effects_of(const model::AdapterConfig& adapter, const model::ModelConfig& config) {
+  std::vector<std::pair<bool, std::optional<model::LoraShape>>> effects;
   for (const auto& [module, is_linear] : modules_of(config)) {
-    const bool adapted = is_linear && !holds_module("experts", module) && adapter.adapts(module);
+    const bool adapted = is_linear && !model::holds_module("experts", module) && adapter.adapts(module);
     effects.emplace_back(
         adapter.saves(module),
-        adapted ? std::optional(LoraShape{adapter.rank(module), adapter.scale(module)}) : std::nullopt);
+        adapted ? std::optional(model::LoraShape{adapter.rank(module), adapter.scale(module)}) : std::nullopt);
   }
-  for (const ExpertMatrices& matrices : all_expert_matrices(config))
+  for (const model::ExpertMatrices& matrices : model::all_expert_matrices(config))
     effects.emplace_back(false, adapter.of_experts(matrices.name, matrices.projections));
   return std::pair(adapter.is_dora(), effects);
 }
 
 // So that the run's record says what is trained.
-void adopt(const AdapterConfig& adapter, Options& options) {
+void adopt(const model::AdapterConfig& adapter, config::Options& options) {
   const Json& fields = adapter.fields();
   const auto names = [&](const char* key) {
     const Json* value = find_member(fields, key);
@@ -131,8 +131,8 @@ void adopt(const AdapterConfig& adapter, Options& options) {
   options.use_dora = adapter.is_dora();
 }
 
-void refuse_adapter_options(const Settings& settings) {
-  const Options& options = settings.options();
+void refuse_adapter_options(const config::Settings& settings) {
+  const config::Options& options = settings.options();
   const std::pair<const char*, bool> used[] = {{"lora_alpha", options.lora_alpha.has_value()},
                                                {"lora_dropout", options.lora_dropout > 0},
                                                {"lora_target_modules", !options.lora_target_modules.empty()},
@@ -146,18 +146,18 @@ void refuse_adapter_options(const Settings& settings) {
 
 }  // namespace
 
-void check_training_settings(const Settings& settings, int ranks) {
-  if (settings.command() != kConfig) settings.require("model");
-  if (settings.command() == kTrain) {
+void check_training_settings(const config::Settings& settings, int ranks) {
+  if (settings.command() != config::kConfig) settings.require("model");
+  if (settings.command() == config::kTrain) {
     for (const char* name : {"data", "output_dir"}) settings.require(name);
   }
-  const Options& options = settings.options();
+  const config::Options& options = settings.options();
   std::vector<std::string> problems = task_problems(settings);
   const auto refuse_if = [&](bool wrong, std::string problem) {
     if (wrong) problems.push_back(std::move(problem));
   };
 
-  const int64_t readers = data_ranks(options, ranks);
+  const int64_t readers = engine::data_ranks(options, ranks);
   const std::optional<int64_t> product = batch_size_by_parts(options, ranks);
   const int64_t each = rows_in_example(options);
   refuse_if(product && *product % each != 0, fmt::format("under task grpo, a batch size by device counts completions, "
@@ -202,12 +202,12 @@ void check_training_settings(const Settings& settings, int ranks) {
   refuse_if(!options.offload_dir.empty() && avoids_disk(options.offload_activations) &&
                 avoids_disk(options.offload_optimizer) && avoids_disk(options.offload_params),
             "offload_dir has no effect when nothing may be offloaded to disk");
-  std::ranges::move(layout_problems(options, ranks, nullptr), std::back_inserter(problems));
+  std::ranges::move(engine::layout_problems(options, ranks, nullptr), std::back_inserter(problems));
   throw_if_any(problems);
 
   check_reward_options(options);
   warn_of_idle_task_options(options);
-  warn_of_idle_layout(options, ranks);
+  engine::warn_of_idle_layout(options, ranks);
   if (product && each > 1)
     log::note("The batch size by device makes {} completions a step, so global_batch_size is {}.", *product,
               *product / each);
@@ -224,13 +224,13 @@ void check_training_settings(const Settings& settings, int ranks) {
   if (options.max_steps && settings.is_set("num_train_epochs")) log::warn("max_steps replaces num_train_epochs");
 }
 
-void check_layout(const Options& options, int ranks, const ModelSpec& model) {
+void check_layout(const config::Options& options, int ranks, const ModelSpec& model) {
   if (const int64_t blocks = std::ssize(model.units) - 2; options.recompute_blocks > blocks)
     throw InputError("recompute_blocks is {}, and the model has {} blocks", *options.recompute_blocks, blocks);
-  throw_if_any(layout_problems(options, ranks, &model));
+  throw_if_any(engine::layout_problems(options, ranks, &model));
 }
 
-Options with_usual_values(Options options, int ranks, bool trains_adapter) {
+config::Options with_usual_values(config::Options options, int ranks, bool trains_adapter) {
   resolve_task_options(options);
   const std::optional<int64_t> product = batch_size_by_parts(options, ranks);
   if (!options.global_batch_size)
@@ -243,7 +243,7 @@ Options with_usual_values(Options options, int ranks, bool trains_adapter) {
   return options;
 }
 
-int64_t rows_in_packed_batch(const Options& given, int ranks, const Dataset& rows) {
+int64_t rows_in_packed_batch(const config::Options& given, int ranks, const data::Dataset& rows) {
   const std::optional<int64_t> product = batch_size_by_parts(given, ranks);
   if (given.global_batch_size && !product) {
     log::note("packing has no bearing here, since global_batch_size counts rows.");
@@ -252,7 +252,7 @@ int64_t rows_in_packed_batch(const Options& given, int ranks, const Dataset& row
   double tokens = 0;
   for (int64_t index = 0; index < rows.size(); ++index) tokens += std::ssize(rows[index].tokens);
   const int64_t sequences = product.value_or(kDefaultBatchSize);
-  const int64_t length = given.max_length.value_or(Options::kUsualLength);
+  const int64_t length = given.max_length.value_or(config::Options::kUsualLength);
   const int64_t count = std::max<int64_t>(1, std::llround(1.0 * sequences * length * rows.groups() / tokens));
   const std::string account = fmt::format(
       "with packing, a step has {} sequences of {} tokens, which {} rows fill on average", sequences, length, count);
@@ -262,10 +262,10 @@ int64_t rows_in_packed_batch(const Options& given, int ranks, const Dataset& row
   return count;
 }
 
-Resolved resolve_training(const Settings& settings, const ModelConfig& config,
-                          const std::optional<AdapterConfig>& continued, int ranks) {
+Resolved resolve_training(const config::Settings& settings, const model::ModelConfig& config,
+                          const std::optional<model::AdapterConfig>& continued, int ranks) {
   Resolved resolved{with_usual_values(settings.options(), ranks, continued || settings.options().lora_r > 0)};
-  Options& options = resolved.options;
+  config::Options& options = resolved.options;
   options.lora_target_modules = module_names(options.lora_target_modules, config);
   options.modules_to_save = module_names(options.modules_to_save, config);
 
@@ -277,18 +277,19 @@ Resolved resolve_training(const Settings& settings, const ModelConfig& config,
     resolved.tuning.adapter.emplace(fields, "adapter_config.json");
     adopt(*resolved.tuning.adapter, options);
   } else if (options.lora_r > 0) {
-    if (options.lora_target_modules.empty()) options.lora_target_modules = linear_names(config);
+    if (options.lora_target_modules.empty()) options.lora_target_modules = model::linear_names(config);
     resolved.tuning.adapter.emplace(adapter_fields(options, config), "options");
   } else {
     refuse_adapter_options(settings);
     resolved.tuning.everything = true;
   }
-  if (resolved.tuning.adapter) refuse_dropout_on_experts(*resolved.tuning.adapter, config);
+  if (resolved.tuning.adapter) model::refuse_dropout_on_experts(*resolved.tuning.adapter, config);
   resolved.tuning.balancing = resolve_balancing(options, config, resolved.tuning);
   return resolved;
 }
 
-void check_new_adapter(const Options& resolved, const AdapterConfig& adapter, const ModelConfig& config) {
+void check_new_adapter(const config::Options& resolved, const model::AdapterConfig& adapter,
+                       const model::ModelConfig& config) {
   std::vector<std::string> modules;
   std::vector<std::string> linear;
   std::vector<std::string> endings;
@@ -300,23 +301,24 @@ void check_new_adapter(const Options& resolved, const AdapterConfig& adapter, co
   for (const std::string& name : resolved.modules_to_save) {
     const auto holds = [&](const std::string& module) {
       // The experts' projections are one parameter, which is saved whole or not at all.
-      return holds_module(name, holds_module("experts", module) && !module.ends_with("experts")
-                                    ? module.substr(0, module.rfind('.'))
-                                    : module);
+      return model::holds_module(name, model::holds_module("experts", module) && !module.ends_with("experts")
+                                           ? module.substr(0, module.rfind('.'))
+                                           : module);
     };
     if (std::ranges::any_of(modules, holds)) continue;
     throw InputError("modules_to_save: the model has no {}{}", name, suggestion(name, endings));
   }
   for (const std::string& name : resolved.lora_target_modules) {
-    if (std::ranges::any_of(linear, [&](const std::string& module) { return names_module(name, module); })) continue;
-    const std::vector<std::string> names = linear_names(config);
+    if (std::ranges::any_of(linear, [&](const std::string& module) { return model::names_module(name, module); }))
+      continue;
+    const std::vector<std::string> names = model::linear_names(config);
     throw InputError("lora_target_modules: no linear layer's name ends in {}{}. It has: {}", name,
                      suggestion(name, names), fmt::join(names, ", "));
   }
   for (const std::string& name : target_names(resolved, config)) {
     for (const std::string& module : linear) {
-      const bool is_parameter = holds_module("experts", module) || names_module("gate", module);
-      if (is_parameter && names_module(name, module) && adapter.saves(module)) {
+      const bool is_parameter = model::holds_module("experts", module) || model::names_module("gate", module);
+      if (is_parameter && model::names_module(name, module) && adapter.saves(module)) {
         throw InputError("{} is in modules_to_save, and PEFT could not load it with {} in lora_target_modules", module,
                          name);
       }
@@ -327,16 +329,17 @@ void check_new_adapter(const Options& resolved, const AdapterConfig& adapter, co
   }
 }
 
-void check_continued_adapter(const Settings& settings, const AdapterConfig& adapter, const ModelConfig& config) {
+void check_continued_adapter(const config::Settings& settings, const model::AdapterConfig& adapter,
+                             const model::ModelConfig& config) {
   for (const auto& [option, key] : kShapeOptions) {
     if (!settings.is_set(option)) continue;
     Json fields = adapter.fields();
     fields[key] = adapter_fields(settings.options(), config)[key];
     // By effect, since PEFT saves one set of modules in several ways.
-    if (effects_of(AdapterConfig(fields, option), config) == effects_of(adapter, config)) continue;
+    if (effects_of(model::AdapterConfig(fields, option), config) == effects_of(adapter, config)) continue;
     throw InputError("{} is {}, but the adapter being continued has {}; merge it first to start a new one", option,
                      excerpt(fields[key]), excerpt(adapter.fields().value(key, Json())));
   }
 }
 
-}  // namespace braid
+}  // namespace braid::train

@@ -4,33 +4,35 @@
 #include "data/dataset.h"
 #include "model/architectures/builder.h"
 
-namespace braid {
+namespace braid::train {
 
 // Refuses settings that contradict each other, or would have no effect, all in one message.
-void check_training_settings(const Settings& settings, int ranks);
+void check_training_settings(const config::Settings& settings, int ranks);
 
 // Refuses a layout that this model is too small for.
-void check_layout(const Options& options, int ranks, const ModelSpec& model);
+void check_layout(const config::Options& options, int ranks, const ModelSpec& model);
 
 // Fills in those that are unset, as far as that needs no model.
-Options with_usual_values(Options options, int ranks, bool trains_adapter);
+config::Options with_usual_values(config::Options options, int ranks, bool trains_adapter);
 
 // global_batch_size under packing, which is known only once the rows are.
-int64_t rows_in_packed_batch(const Options& given, int ranks, const Dataset& rows);
+int64_t rows_in_packed_batch(const config::Options& given, int ranks, const data::Dataset& rows);
 
 struct Resolved {
-  Options options;  // with the batch size, the rate and the adapter's options filled in
-  Tuning tuning;
+  config::Options options;  // with the batch size, the rate and the adapter's options filled in
+  model::Tuning tuning;
 };
 
 // `continued` is the adapter that `model` names, if it names one.
-Resolved resolve_training(const Settings& settings, const ModelConfig& config,
-                          const std::optional<AdapterConfig>& continued, int ranks);
+Resolved resolve_training(const config::Settings& settings, const model::ModelConfig& config,
+                          const std::optional<model::AdapterConfig>& continued, int ranks);
 
 // Refuses a name in lora_target_modules or modules_to_save that matched nothing.
-void check_new_adapter(const Options& resolved, const AdapterConfig& adapter, const ModelConfig& config);
+void check_new_adapter(const config::Options& resolved, const model::AdapterConfig& adapter,
+                       const model::ModelConfig& config);
 
 // An adapter's shape is fixed: the user may repeat its settings, but not change them.
-void check_continued_adapter(const Settings& settings, const AdapterConfig& adapter, const ModelConfig& config);
+void check_continued_adapter(const config::Settings& settings, const model::AdapterConfig& adapter,
+                             const model::ModelConfig& config);
 
-}  // namespace braid
+}  // namespace braid::train

@@ -4,15 +4,15 @@
 
 #include "backend/comm/messages.h"
 #include "base/log.h"
-#include "launch/origin.h"
-#include "model/export/export.h"
 #include "checkpoint/storage/leftovers.h"
 #include "checkpoint/storage/shared_memory.h"
 #include "checkpoint/storage/written_files.h"
+#include "launch/origin.h"
+#include "model/export/export.h"
 #include "train/folder_checks.h"
 #include "train/reward_code.h"
 
-namespace braid {
+namespace braid::train {
 namespace {
 
 namespace fs = std::filesystem;
@@ -21,26 +21,26 @@ constexpr std::string_view kAdvice = "Choose another output_dir, or replace what
 constexpr std::string_view kAdviceToGoOn =
     "That run is unfinished. To go on with it, undo these changes. To start a new one, choose another output_dir";
 
-bool names_checkpoint(const Options& options) {
+bool names_checkpoint(const config::Options& options) {
   return options.resume != "auto" && options.resume != "never";
 }
 
-void check_same_run(const Job& job, const Checkpoint& checkpoint) {
+void check_same_run(const Job& job, const checkpoint::Checkpoint& checkpoint) {
   const std::vector<std::string> differences = job.identity.differences_from(Identity::from_json(checkpoint.run()));
   if (differences.empty()) return;
   throw InputError("the checkpoint {} is from another run:\n  {}", checkpoint.folder(), fmt::join(differences, "\n  "));
 }
 
 // One that is newer than `step`, and that every rank can read where it lies.
-bool take_snapshot(Start& start, int64_t step, const RunFolder& folder, World& world) {
+bool take_snapshot(Start& start, int64_t step, const RunFolder& folder, comm::World& world) {
   const bool in_reach = world.is_first() && world.ranks_on_own_node() == world.size();
-  Json manifest = in_reach ? newest_whole_snapshot(folder.path()) : Json();
+  Json manifest = in_reach ? checkpoint::newest_whole_snapshot(folder.path()) : Json();
   const bool is_newer = !manifest.is_null() && manifest["run"]["trainer"]["step"] > step;
-  manifest = broadcast(world.everyone(), is_newer ? manifest : Json());
+  manifest = comm::broadcast(world.everyone(), is_newer ? manifest : Json());
   if (manifest.is_null()) return false;
   try {
-    start.checkpoint.emplace(snapshot_folder(folder.path()), world.everyone(), std::move(manifest));
-  } catch (const DamagedCheckpoint&) {
+    start.checkpoint.emplace(checkpoint::snapshot_folder(folder.path()), world.everyone(), std::move(manifest));
+  } catch (const checkpoint::DamagedCheckpoint&) {
     // The way through the disk names it, and tries the one before.
     return false;
   }
@@ -49,15 +49,15 @@ bool take_snapshot(Start& start, int64_t step, const RunFolder& folder, World& w
 }
 
 // Each node brings its pieces of the last snapshots there.
-std::vector<int64_t> steps_on_disk_after_rescue(const RunFolder& folder, Comm& everyone) {
-  rescue_snapshots(folder.path());
-  barrier(everyone);
+std::vector<int64_t> steps_on_disk_after_rescue(const RunFolder& folder, comm::Comm& everyone) {
+  checkpoint::rescue_snapshots(folder.path());
+  comm::barrier(everyone);
   // Two nodes that end at once may each have missed the other's last mark.
-  if (everyone.rank() == 0 && everyone.size() > 1) rescue_snapshots(folder.path());
-  return broadcast(everyone, folder.checkpoints().steps());
+  if (everyone.rank() == 0 && everyone.size() > 1) checkpoint::rescue_snapshots(folder.path());
+  return comm::broadcast(everyone, folder.checkpoints().steps());
 }
 
-void take_newest_whole_save(Start& start, const RunFolder& folder, bool may_overwrite, World& world) {
+void take_newest_whole_save(Start& start, const RunFolder& folder, bool may_overwrite, comm::World& world) {
   const auto step_at = [](const std::vector<int64_t>& steps, size_t index) {
     return index < steps.size() ? steps[index] : 0;
   };
@@ -67,7 +67,7 @@ void take_newest_whole_save(Start& start, const RunFolder& folder, bool may_over
     try {
       start.checkpoint.emplace(folder.checkpoints().path(steps[index]), world.everyone());
       return;
-    } catch (const DamagedCheckpoint& damage) {
+    } catch (const checkpoint::DamagedCheckpoint& damage) {
       log::warn("{}", damage.what());
       start.oldest_damaged = steps[index];
     }
@@ -88,10 +88,10 @@ bool lies_in(const Path& inner, const Path& outer) {
 }
 
 // Every rank calls this.
-bool holds_whole_result(const RunFolder& folder, World& world) {
+bool holds_whole_result(const RunFolder& folder, comm::World& world) {
   const std::optional<std::string> damage = world.is_first() ? damage_to_export(folder.path()) : std::nullopt;
   if (damage) log::warn("the run had finished, but its export is not whole, and will be written again: {}", *damage);
-  return !on_any_rank(world.everyone(), damage.has_value());
+  return !comm::on_any_rank(world.everyone(), damage.has_value());
 }
 
 // Rewards are named by their place, since a command may hold a key.
@@ -107,7 +107,7 @@ std::vector<std::string> changed_rewards(const Json& code, const Json& record) {
 }
 
 // Going back to `step` in a folder would abandon the checkpoints that follow it there.
-void refuse_to_go_back(int64_t step, const RunFolder& folder, World& world) {
+void refuse_to_go_back(int64_t step, const RunFolder& folder, comm::World& world) {
   std::vector<Path> later;
   for (const int64_t saved : steps_on_disk_after_rescue(folder, world.everyone())) {
     if (saved > step) later.push_back(folder.checkpoints().path(saved).filename());
@@ -123,7 +123,7 @@ void refuse_to_remove_additions(const Start& start, const RunFolder& folder) {
   for (const int64_t step : folder.checkpoints().steps()) {
     if (!start.clear_first && step < start.oldest_damaged) continue;
     if (const auto added = folder.checkpoints().additions_to(step); !added.empty())
-      throw in_the_way(folder.path(), added);
+      throw checkpoint::in_the_way(folder.path(), added);
   }
 }
 
@@ -141,60 +141,60 @@ bool began_after_this_command(const Json& record) {
   constexpr double kMarginSeconds = 1.1;
   if (!record.contains("starts") || record["starts"].empty()) return false;
   const double age = static_cast<double>(std::time(nullptr)) - record["starts"][0].value("time", 0.0);
-  return age >= 0 && age + kMarginSeconds < seconds_since_launch();
+  return age >= 0 && age + kMarginSeconds < launch::seconds_since_launch();
 }
 
 // Null if these options start a new run.
-Json earlier_record(const Options& options) {
-  const Path manifest = Path(options.resume) / kManifestFile;
+Json earlier_record(const config::Options& options) {
+  const Path manifest = Path(options.resume) / checkpoint::kManifestFile;
   if (names_checkpoint(options) && fs::exists(manifest)) return read_json_object(manifest).value("run", Json());
   Json record = options.resume == "never" ? Json() : RunFolder::read_record(options.output_dir);
   // A run that began at the named checkpoint may have pruned it since.
   if (names_checkpoint(options) && (record.is_null() || record.value("resumed_from", "") != options.resume)) {
     throw InputError("resume must be auto, never or a checkpoint's folder, and {} has no {}", options.resume,
-                     kManifestFile);
+                     checkpoint::kManifestFile);
   }
   return record;
 }
 
 }  // namespace
 
-Json launchers_of(World& world) {
-  auto ids = all_gather(world.everyone(), launcher_id()).get<std::set<std::string>>();
+Json launchers_of(comm::World& world) {
+  auto ids = comm::all_gather(world.everyone(), launch::launcher_id()).get<std::set<std::string>>();
   ids.erase("");
   return ids;
 }
 
-Settings as_restart_needs(Settings settings, const Json& launchers, World& world) {
+config::Settings as_restart_needs(config::Settings settings, const Json& launchers, comm::World& world) {
   const Json record = world.is_first() ? RunFolder::read_record(settings.options().output_dir) : Json();
-  const Json earlier = broadcast(world.everyone(), record.is_null() ? Json() : record.value("launchers", Json()));
+  const Json earlier = comm::broadcast(world.everyone(), record.is_null() ? Json() : record.value("launchers", Json()));
   const bool is_restart =
       std::find_first_of(launchers.begin(), launchers.end(), earlier.begin(), earlier.end()) != launchers.end();
   const bool is_requeued =
-      on_any_rank(world.everyone(), !record.is_null() && record.value("resumed_from", "") == "never" &&
-                                        record.value("status", "") != "finished");
+      comm::on_any_rank(world.everyone(), !record.is_null() && record.value("resumed_from", "") == "never" &&
+                                              record.value("status", "") != "finished");
   const auto set = [&](const char* name, const char* value) {
-    settings.set(find_option(name, kTrain, name), {value}, "the restart");
+    settings.set(config::find_option(name, config::kTrain, name), {value}, "the restart");
   };
   if ((is_restart || is_requeued) && settings.options().resume == "never") set("resume", "auto");
-  const bool is_newer = on_any_rank(world.everyone(), began_after_this_command(record));
+  const bool is_newer = comm::on_any_rank(world.everyone(), began_after_this_command(record));
   if ((is_restart || is_newer) && settings.options().overwrite_output_dir) set("overwrite_output_dir", "false");
   return settings;
 }
 
-FirstStart first_start(const Options& options, World& world) {
-  const std::time_t now = broadcast(world.everyone(), std::time(nullptr));
+FirstStart first_start(const config::Options& options, comm::World& world) {
+  const std::time_t now = comm::broadcast(world.everyone(), std::time(nullptr));
   const Json record = earlier_record(options);
   if (!Identity::is_in(record)) return {now};
   return {record.value("started", now), Identity::from_json(record)};
 }
 
-void check_folder_is_ours(const Options& options) {
+void check_folder_is_ours(const config::Options& options) {
   const Path folder = options.output_dir;
   for (const auto& inputs : {options.data, options.eval_data, {options.chat_template}}) {
     for (const std::string& input : inputs) {
-      if (input.starts_with(kHubPrefix)) continue;
-      if (fs::is_directory(without_split(input)) && lies_in(folder, without_split(input)))
+      if (input.starts_with(data::kHubPrefix)) continue;
+      if (fs::is_directory(data::without_split(input)) && lies_in(folder, data::without_split(input)))
         throw InputError("output_dir is inside {}, so what the run writes would become its data; choose another",
                          input);
     }
@@ -204,23 +204,23 @@ void check_folder_is_ours(const Options& options) {
   throw InputError("{} already holds {}, and no record of a Braid run. {}", folder, occupants[0].filename(), kAdvice);
 }
 
-void check_folder_has_no_run(const ModelSource& source, const Path& folder) {
-  check_output_folder(source, folder);
+void check_folder_has_no_run(const model::ModelSource& source, const Path& folder) {
+  model::check_output_folder(source, folder);
   if (!RunFolder::read_record(folder).is_null())
     throw InputError("{} holds a training run; choose another output_dir", folder);
 }
 
-void check_folder_takes_export(const ModelSource& source, const Options& options) {
+void check_folder_takes_export(const model::ModelSource& source, const config::Options& options) {
   const Path folder = options.output_dir;
   check_folder_has_no_run(source, folder);
   check_nothing_is_in_the_way(source, folder);
-  if (const auto files = model_files_in(folder); !files.empty() && !options.overwrite_output_dir) {
+  if (const auto files = model::model_files_in(folder); !files.empty() && !options.overwrite_output_dir) {
     throw InputError("{} already holds {}. Choose another output_dir, or replace it with --overwrite-output-dir",
                      folder, files[0].filename());
   }
 }
 
-void carry_over_upgrade(Job& job, const Checkpoint& checkpoint) {
+void carry_over_upgrade(Job& job, const checkpoint::Checkpoint& checkpoint) {
   const int64_t steps = checkpoint.run().value("plan", Json::object()).value("steps", job.total_steps());
   if (steps != job.total_steps()) job.options.max_steps = steps;
   const std::vector<std::string> upgrades = job.identity.upgrades_from(Identity::from_json(checkpoint.run()));
@@ -231,8 +231,8 @@ void carry_over_upgrade(Job& job, const Checkpoint& checkpoint) {
       fmt::join(upgrades, "\n  "), log::counted(steps, "step"));
 }
 
-Start decide_start(const Job& job, const RunFolder& folder, World& world) {
-  const Options& options = job.options;
+Start decide_start(const Job& job, const RunFolder& folder, comm::World& world) {
+  const config::Options& options = job.options;
   const Json record = RunFolder::read_record(folder.path());
   std::vector<std::string> differences;
   if (!record.is_null()) differences = job.identity.differences_from(Identity::from_json(record));
@@ -248,7 +248,7 @@ Start decide_start(const Job& job, const RunFolder& folder, World& world) {
                 fmt::join(upgrades, "; "));
     }
   }
-  const Json reward_code = broadcast(world.everyone(), world.is_first() ? hash_reward_code(options) : Json());
+  const Json reward_code = comm::broadcast(world.everyone(), world.is_first() ? hash_reward_code(options) : Json());
   if (!record.is_null() && differences.empty()) {
     // An unfinished run goes on, since mending its reward is the way to go on after a failure.
     for (const std::string& change : changed_rewards(reward_code, record)) {
@@ -288,4 +288,4 @@ Start decide_start(const Job& job, const RunFolder& folder, World& world) {
   return start;
 }
 
-}  // namespace braid
+}  // namespace braid::train

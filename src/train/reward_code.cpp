@@ -3,12 +3,12 @@
 #include <set>
 #include <sstream>
 
-#include "config/settings.h"
-#include "config/words.h"
 #include "base/hash.h"
 #include "base/json.h"
+#include "config/settings.h"
+#include "config/words.h"
 
-namespace braid {
+namespace braid::train {
 namespace {
 
 namespace fs = std::filesystem;
@@ -32,7 +32,7 @@ std::vector<std::string> imported_modules(const std::string& source) {
   std::istringstream lines(source);
   for (std::string line; std::getline(lines, line);) {
     std::ranges::replace(line, '.', '/');
-    const std::vector<std::string> words = split_words(line);
+    const std::vector<std::string> words = config::split_words(line);
     if (words.size() < 2 || (words[0] != "import" && words[0] != "from")) continue;
     for (const std::string& word : std::span(words).subspan(1)) {
       modules.push_back(word);
@@ -58,20 +58,20 @@ std::vector<Path> scripts_of(std::string reward) {
   if (!reward.starts_with("exec:")) {
     const size_t ending = reward.rfind(".py:");
     if (ending == std::string::npos) return {};
-    return {with_home(reward.substr(0, ending + 3))};
+    return {config::with_home(reward.substr(0, ending + 3))};
   }
   std::ranges::replace_if(
       reward, [](char c) { return std::string_view("'\";&|()").find(c) != std::string_view::npos; }, ' ');
   std::vector<Path> scripts;
-  for (const std::string& word : split_words(reward.substr(reward.find(':') + 1))) {
-    if (is_script(with_home(word))) scripts.emplace_back(with_home(word));
+  for (const std::string& word : config::split_words(reward.substr(reward.find(':') + 1))) {
+    if (is_script(config::with_home(word))) scripts.emplace_back(config::with_home(word));
   }
   return scripts;
 }
 
 }  // namespace
 
-Json hash_reward_code(const Options& options) {
+Json hash_reward_code(const config::Options& options) {
   Json hashes = Json::array();
   for (const std::string& reward : options.reward) {
     Hash hash;
@@ -83,4 +83,4 @@ Json hash_reward_code(const Options& options) {
   return hashes;
 }
 
-}  // namespace braid
+}  // namespace braid::train

@@ -10,13 +10,13 @@
 #include "backend/comm/messages.h"
 #include "base/error.h"
 #include "base/log.h"
-#include "model/export/export.h"
-#include "train/report/page.h"
 #include "checkpoint/storage/manifest.h"
 #include "checkpoint/storage/written_files.h"
+#include "model/export/export.h"
 #include "train/identity.h"
+#include "train/report/page.h"
 
-namespace braid {
+namespace braid::train {
 namespace {
 
 namespace fs = std::filesystem;
@@ -60,10 +60,10 @@ Path path_that_follows(const File& folder) {
 }  // namespace
 
 Json RunFolder::read_record(const Path& path) {
-  if (Json record = json_if_whole(path / kRecordFile); Identity::is_in(record)) return record;
-  const CheckpointFolders checkpoints(path);
+  if (Json record = json_if_whole(path / checkpoint::kRecordFile); Identity::is_in(record)) return record;
+  const checkpoint::CheckpointFolders checkpoints(path);
   for (const int64_t step : checkpoints.steps()) {
-    Json manifest = json_if_whole(checkpoints.path(step) / kManifestFile);
+    Json manifest = json_if_whole(checkpoints.path(step) / checkpoint::kManifestFile);
     if (manifest.contains("run") && Identity::is_in(manifest["run"])) return manifest["run"];
   }
   return nullptr;
@@ -71,42 +71,43 @@ Json RunFolder::read_record(const Path& path) {
 
 std::vector<Path> RunFolder::occupants(const Path& path) {
   std::vector<Path> found;
-  const WrittenFiles written(path);
-  const std::vector<Path> model_files = model_files_in(path);
+  const checkpoint::WrittenFiles written(path);
+  const std::vector<Path> model_files = model::model_files_in(path);
   for (const Path& name : written.names()) {
     const bool is_replaced = is_own_name(name) || std::ranges::count(model_files, path / name) > 0;
     if (is_replaced && written.has(name)) found.push_back(path / name);
   }
-  const CheckpointFolders checkpoints(path);
+  const checkpoint::CheckpointFolders checkpoints(path);
   for (const int64_t step : checkpoints.steps()) found.push_back(checkpoints.path(step));
   return found;
 }
 
 bool RunFolder::is_own_name(const Path& name) {
-  return name == kRecordFile || name == kReferenceFile || name == kCheckpointsFolder || name == kLock ||
-         name == kWrittenFilesList || name == kReportFile || std::ranges::count(kLogFiles, name) > 0;
+  return name == checkpoint::kRecordFile || name == checkpoint::kReferenceFile ||
+         name == checkpoint::kCheckpointsFolder || name == kLock || name == checkpoint::kWrittenFilesList ||
+         name == kReportFile || std::ranges::count(checkpoint::kLogFiles, name) > 0;
 }
 
-RunFolder::RunFolder(Path path, World& world) : path_(std::move(path)) {
+RunFolder::RunFolder(Path path, comm::World& world) : path_(std::move(path)) {
   if (world.is_first() && !lock_patiently(lock_.emplace(lock_path(path_), File::Mode::append))) {
     throw InputError("output_dir: another run is writing to {} now", path_);
   }
-  if (on_any_rank(world.everyone(), broadcast(world.everyone(), world.node()) != world.node()))
+  if (comm::on_any_rank(world.everyone(), comm::broadcast(world.everyone(), world.node()) != world.node()))
     check_nodes_share_it(world);
   held_ = path_that_follows(opened_.emplace(path_, File::Mode::read));
 }
 
 // Each rank saves its own slice, so a folder of the same name on each node's own disk would not do.
-void RunFolder::check_nodes_share_it(World& world) {
+void RunFolder::check_nodes_share_it(comm::World& world) {
   const std::string mark = fmt::format("{} {}\n", world.node(), std::random_device()());
   if (lock_) {
     if (!std::regex_match(File(lock_->path(), File::Mode::read).read_up_to(512), std::regex(R"((.* \d+\n)?)")))
-      throw in_the_way(path_, std::array{Path(kLock)});
+      throw checkpoint::in_the_way(path_, std::array{Path(kLock)});
     fs::resize_file(lock_->path(), 0);
     lock_->write(mark);
     lock_->sync();
   }
-  const Json expected = broadcast(world.everyone(), mark);
+  const Json expected = comm::broadcast(world.everyone(), mark);
   look_again_for(path_ / kLock);
   if (!lock_ && (!fs::exists(path_ / kLock) || expected != read_file(path_ / kLock))) {
     throw InputError(
@@ -124,38 +125,39 @@ std::string RunFolder::with_given_name(std::string message) const {
 
 void RunFolder::write_record(const Json& record) const {
   if (!lock_) return;
-  WrittenFiles(held_).add(std::array{Path(kRecordFile)});
-  write_json(held_ / kRecordFile, record);
+  checkpoint::WrittenFiles(held_).add(std::array{Path(checkpoint::kRecordFile)});
+  write_json(held_ / checkpoint::kRecordFile, record);
 }
 
 void RunFolder::clear() const {
   const std::vector<Path> doomed = lock_ ? occupants(held_) : std::vector<Path>();
   if (doomed.empty()) return;
   // An older folder has no list, and its record is about to go.
-  WrittenFiles written(held_);
+  checkpoint::WrittenFiles written(held_);
   written.forget_missing();
   // The record goes first: without it, whatever a kill leaves here is never taken for a finished run.
-  if (written.has(kRecordFile)) fs::remove(held_ / kRecordFile);
-  CheckpointFolders(held_).remove_after(-1);
+  if (written.has(checkpoint::kRecordFile)) fs::remove(held_ / checkpoint::kRecordFile);
+  checkpoint::CheckpointFolders(held_).remove_after(-1);
   std::vector<Path> names;
   for (const Path& occupant : doomed) {
     names.push_back(occupant.lexically_relative(held_));
     if (written.has(names.back())) fs::remove_all(occupant);
   }
   written.forget_missing();
-  ModelCard::remove_from(held_);
+  model::ModelCard::remove_from(held_);
   if (is_report(held_ / kReportFile)) fs::remove(held_ / kReportFile);
   log::note("This run now replaces what was in {}. Removed: {}.", path_, fmt::join(names, ", "));
 }
 
 void RunFolder::open_logs(int64_t step, bool evaluation_due, const Path& history) {
   if (!lock_) return;
-  const WrittenFiles earlier(history);
-  WrittenFiles written(held_);
-  for (const std::string_view log : kLogFiles) {
-    const bool will_be_written = evaluation_due && (log == kEvaluationsFile || log == kSamplesFile);
+  const checkpoint::WrittenFiles earlier(history);
+  checkpoint::WrittenFiles written(held_);
+  for (const std::string_view log : checkpoint::kLogFiles) {
+    const bool will_be_written =
+        evaluation_due && (log == checkpoint::kEvaluationsFile || log == checkpoint::kSamplesFile);
     const std::string lines = earlier.has(log) ? lines_up_to(will_be_written ? step - 1 : step, history / log) : "";
-    if (lines.empty() && log != kMetricsFile && !written.has(log)) continue;
+    if (lines.empty() && log != checkpoint::kMetricsFile && !written.has(log)) continue;
     written.add(std::array{Path(log)});
     write_file_atomically(held_ / log, lines);
   }
@@ -165,7 +167,7 @@ void RunFolder::open_logs(int64_t step, bool evaluation_due, const Path& history
 }
 
 void RunFolder::log_step(const Json& line) {
-  log_to(kMetricsFile, line);
+  log_to(checkpoint::kMetricsFile, line);
 }
 
 void RunFolder::log_to(const char* log, const Json& line) {
@@ -173,8 +175,8 @@ void RunFolder::log_to(const char* log, const Json& line) {
   const std::string_view name = log;
   logs_[log].unwritten += to_line(line) + "\n";
   write_waiting_lines();
-  if (events_ && name == kMetricsFile) write_events([&] { events_->add_step(line); });
-  if (events_ && name == kEvaluationsFile) write_events([&] { events_->add_evaluation(line); });
+  if (events_ && name == checkpoint::kMetricsFile) write_events([&] { events_->add_step(line); });
+  if (events_ && name == checkpoint::kEvaluationsFile) write_events([&] { events_->add_evaluation(line); });
 }
 
 void RunFolder::write_waiting_lines() {
@@ -192,7 +194,7 @@ void RunFolder::write_waiting_lines() {
 
 void RunFolder::write_waiting_lines(const std::string& name, Log& log) {
   if (!log.file) {
-    WrittenFiles(held_).add(std::array{Path(name)});
+    checkpoint::WrittenFiles(held_).add(std::array{Path(name)});
     log.file.emplace(held_ / name, File::Mode::append);
   }
   const int64_t size = log.file->size();
@@ -203,7 +205,7 @@ void RunFolder::write_waiting_lines(const std::string& name, Log& log) {
     throw;
   }
   log.unwritten.pop_back();
-  if (name == kMetricsFile) last_step_line_ = log.unwritten.substr(log.unwritten.rfind('\n') + 1);
+  if (name == checkpoint::kMetricsFile) last_step_line_ = log.unwritten.substr(log.unwritten.rfind('\n') + 1);
   log.unwritten.clear();
 }
 
@@ -219,7 +221,7 @@ void RunFolder::write_events(const std::function<void()>& write) {
 
 void RunFolder::write_report() const {
   try {
-    if (lock_) braid::write_report({&held_, 1}, held_ / kReportFile);
+    if (lock_) train::write_report({&held_, 1}, held_ / kReportFile);
   } catch (const std::exception& error) {
     log::warn("there is no report: {}", with_given_name(error.what()));
   }
@@ -233,29 +235,31 @@ void RunFolder::sync_logs() {
       log::warn("{} lacks its last {}", path_ / name, log::counted(std::ranges::count(log.unwritten, '\n'), "line"));
   }
   try {
-    sync_logs_in(held_);
+    checkpoint::sync_logs_in(held_);
   } catch (const std::exception& error) {
     log::warn("{}", with_given_name(error.what()));
   }
 }
 
 Json RunFolder::read_reference() const {
-  Json scores = lock_ && WrittenFiles(held_).has(kReferenceFile) ? json_if_whole(held_ / kReferenceFile) : Json();
+  Json scores = lock_ && checkpoint::WrittenFiles(held_).has(checkpoint::kReferenceFile)
+                    ? json_if_whole(held_ / checkpoint::kReferenceFile)
+                    : Json();
   return scores.is_object() ? scores : Json();
 }
 
 void RunFolder::write_reference(const Json& scores) const {
   if (!lock_) return;
   try {
-    WrittenFiles(held_).add(std::array{Path(kReferenceFile)});
-    write_file_atomically(held_ / kReferenceFile, to_line(scores) + "\n");
+    checkpoint::WrittenFiles(held_).add(std::array{Path(checkpoint::kReferenceFile)});
+    write_file_atomically(held_ / checkpoint::kReferenceFile, to_line(scores) + "\n");
   } catch (const std::exception& error) {
     log::warn("{}. A restart will score the reference again", with_given_name(error.what()));
   }
 }
 
 void RunFolder::remove_checkpoints_after(int64_t step) const {
-  if (lock_) CheckpointFolders(held_).remove_after(step);
+  if (lock_) checkpoint::CheckpointFolders(held_).remove_after(step);
 }
 
-}  // namespace braid
+}  // namespace braid::train

@@ -6,10 +6,10 @@
 
 #include "backend/comm/world.h"
 #include "base/json.h"
-#include "train/report/tensorboard.h"
 #include "checkpoint/storage/checkpoint_folders.h"
+#include "train/report/tensorboard.h"
 
-namespace braid {
+namespace braid::train {
 
 // The files of one run in its output_dir. The first rank holds the folder's lock, which dies with the process, and
 // only it changes anything here: on the others, those calls do nothing.
@@ -24,7 +24,7 @@ class RunFolder {
   static bool is_own_name(const Path& name);
 
   // Every rank calls this. An InputError unless they all see one folder.
-  RunFolder(Path path, World& world);
+  RunFolder(Path path, comm::World& world);
 
   // As the user named it. This is for messages, and for what is read at the start.
   const Path& path() const { return path_; }
@@ -53,7 +53,7 @@ class RunFolder {
   void write_reference(const Json& scores) const;
 
   // For every rank to read, at the start.
-  CheckpointFolders checkpoints() const { return CheckpointFolders(path_); }
+  checkpoint::CheckpointFolders checkpoints() const { return checkpoint::CheckpointFolders(path_); }
   // A run that goes on from `step` abandons them.
   void remove_checkpoints_after(int64_t step) const;
 
@@ -64,7 +64,7 @@ class RunFolder {
     bool has_failed = false;
   };
 
-  void check_nodes_share_it(World& world);
+  void check_nodes_share_it(comm::World& world);
   void write_waiting_lines();
   void write_waiting_lines(const std::string& name, Log& log);
   void write_events(const std::function<void()>& write);
@@ -79,4 +79,4 @@ class RunFolder {
   std::optional<EventFile> events_;
 };
 
-}  // namespace braid
+}  // namespace braid::train

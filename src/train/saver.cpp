@@ -8,7 +8,7 @@
 #include "checkpoint/storage/leftovers.h"
 #include "checkpoint/storage/points.h"
 
-namespace braid {
+namespace braid::train {
 namespace {
 
 // Adds its lifetime to a total.
@@ -24,29 +24,30 @@ class Stopwatch {
 };
 
 // Returns its hash.
-std::string copy_out(const SafetensorsImage& image, const char* halfway_point, const ByteSink& sink) {
+std::string copy_out(const checkpoint::SafetensorsImage& image, const char* halfway_point,
+                     const checkpoint::ByteSink& sink) {
   Hash hash;
   int64_t done = 0;
   image.produce([&](std::string_view next) {
     sink(next);
     hash.add(next);
     if (std::exchange(done, done + std::ssize(next)) < image.bytes() / 2 && done >= image.bytes() / 2)
-      reach_point(halfway_point);
+      checkpoint::reach_point(halfway_point);
   });
   return hash.hex();
 }
 
 }  // namespace
 
-Saver::Saver(const ParamStore& store, World& world, c10::Device device, const RunFolder& folder,
+Saver::Saver(const engine::ParamStore& store, comm::World& world, c10::Device device, const RunFolder& folder,
              int64_t checkpoints_kept)
     : world_(world),
       output_dir_(folder.held()),
       given_name_(folder.path()),
       checkpoints_(output_dir_),
       checkpoints_kept_(checkpoints_kept),
-      piece_(own_piece(store, world)),
-      generation_(broadcast(world.everyone(), fmt::format("{:08x}", std::random_device()()))),
+      piece_(checkpoint::own_piece(store, world)),
+      generation_(comm::broadcast(world.everyone(), fmt::format("{:08x}", std::random_device()()))),
       copier_(device) {}
 
 Saver::~Saver() {
@@ -56,13 +57,13 @@ Saver::~Saver() {
 void Saver::start(int slots, int64_t kept_step) {
   started_ = writer_.push([this, slots, kept_step] {
     // The run may have resumed straight from them.
-    rescue_snapshots(output_dir_);
-    discard_snapshots(output_dir_);
+    checkpoint::rescue_snapshots(output_dir_);
+    checkpoint::discard_snapshots(output_dir_);
     if (world_.is_first()) {
       checkpoints_.remove_partial(generation_);
       checkpoints_.prune(checkpoints_kept_, kept_step);
     }
-    clear_stale_snapshots(output_dir_);
+    checkpoint::clear_stale_snapshots(output_dir_);
     take_slots(slots);
   });
 }
@@ -96,7 +97,7 @@ void Saver::take_slots(int count) {
 // A snapshot needs every rank's piece.
 void Saver::agree_on_slots() {
   wait_until_started();
-  for (const Json& reason : all_gather(world_.everyone(), why_no_slots_ ? Json(*why_no_slots_) : Json())) {
+  for (const Json& reason : comm::all_gather(world_.everyone(), why_no_slots_ ? Json(*why_no_slots_) : Json())) {
     if (reason.is_null()) continue;
     log::warn("snapshots go straight to disk, for lack of shared memory: {}", reason.get<std::string>());
     return release();
@@ -105,7 +106,7 @@ void Saver::agree_on_slots() {
 
 void Saver::release() {
   slots_.clear();
-  discard_snapshots(given_name_);
+  checkpoint::discard_snapshots(given_name_);
 }
 
 void Saver::save(SaveRequest request) {
@@ -115,15 +116,16 @@ void Saver::save(SaveRequest request) {
   if (!std::exchange(agreed_, true)) agree_on_slots();
   const bool to_disk = request.due_on_disk || request.is_overdue || slots_.empty();
   if (to_disk) wait_for_disk();
-  if (world_.is_first()) request.run[kRetentionField] = {checkpoints_kept_, request.kept_step};
-  const auto mark = std::make_shared<CommitMarker>(CommitMarker{.generation = generation_,
-                                                .step = request.step,
-                                                .due_on_disk = to_disk,
-                                                .metrics_line = std::move(request.metrics_line),
-                                                .rank = world_.rank(),
-                                                .ranks = world_.size(),
-                                                .on_one_node = world_.ranks_on_own_node() == world_.size(),
-                                                .run = std::move(request.run)});
+  if (world_.is_first()) request.run[checkpoint::kRetentionField] = {checkpoints_kept_, request.kept_step};
+  const auto mark = std::make_shared<checkpoint::CommitMarker>(
+      checkpoint::CommitMarker{.generation = generation_,
+                               .step = request.step,
+                               .due_on_disk = to_disk,
+                               .metrics_line = std::move(request.metrics_line),
+                               .rank = world_.rank(),
+                               .ranks = world_.size(),
+                               .on_one_node = world_.ranks_on_own_node() == world_.size(),
+                               .run = std::move(request.run)});
   slots_.empty() ? save_straight_to_disk(mark) : save_through(free_slot(), mark);
   if (!to_disk) return;
   step_in_flight_ = request.step;
@@ -137,8 +139,8 @@ void Saver::save(SaveRequest request) {
 
 // They take turns, so that the snapshot before this one stays whole. One that is due on disk is passed over until it is
 // committed, since only its marks would lead a rescue to it.
-Slot& Saver::free_slot() {
-  Slot& older = newest_ == &slots_.front() ? slots_.back() : slots_.front();
+checkpoint::Slot& Saver::free_slot() {
+  checkpoint::Slot& older = newest_ == &slots_.front() ? slots_.back() : slots_.front();
   if (&older != on_its_way_to_disk_ || !step_in_flight_) return older;
   look_again_for(checkpoints_.path(*step_in_flight_));
   if (std::filesystem::exists(checkpoints_.path(*step_in_flight_))) return older;
@@ -146,7 +148,7 @@ Slot& Saver::free_slot() {
   return &older == &slots_.front() ? slots_.back() : slots_.front();
 }
 
-void Saver::save_through(Slot& slot, const std::shared_ptr<CommitMarker>& mark) {
+void Saver::save_through(checkpoint::Slot& slot, const std::shared_ptr<checkpoint::CommitMarker>& mark) {
   newest_ = &slot;
   copied_ = push(copier_, mark->step, [this, &slot, mark] {
     char* next = slot.unmark().data();
@@ -154,19 +156,19 @@ void Saver::save_through(Slot& slot, const std::shared_ptr<CommitMarker>& mark) 
     mark->hash = copy_out(piece_.image, "slot half filled",
                           [&](std::string_view bytes) { next = std::ranges::copy(bytes, next).out; });
     // Other nodes look for the step's line before they rescue their pieces.
-    if (mark->rank == 0 && !mark->on_one_node) sync_logs_in(output_dir_);
+    if (mark->rank == 0 && !mark->on_one_node) checkpoint::sync_logs_in(output_dir_);
     slot.mark(*mark);
   });
   if (!mark->due_on_disk) return;
   on_its_way_to_disk_ = &slot;
   staged_ = push(writer_, mark->step, [this, &slot, mark, copied = copied_] {
     copied.wait();
-    Staging(output_dir_, generation_, mark->step).copy_piece(slot.file(), *mark);
+    checkpoint::Staging(output_dir_, generation_, mark->step).copy_piece(slot.file(), *mark);
   });
 }
 
-void Saver::save_straight_to_disk(const std::shared_ptr<CommitMarker>& mark) {
-  const Staging staging(output_dir_, generation_, mark->step);
+void Saver::save_straight_to_disk(const std::shared_ptr<checkpoint::CommitMarker>& mark) {
+  const checkpoint::Staging staging(output_dir_, generation_, mark->step);
   const auto file = std::make_shared<std::optional<File>>();
   copied_ = push(copier_, mark->step, [this, staging, file, mark] {
     mark->tensors = piece_.tensors;
@@ -182,7 +184,7 @@ void Saver::save_straight_to_disk(const std::shared_ptr<CommitMarker>& mark) {
 
 // The other ranks' marks are watched for, since their loops may be deep in a step.
 void Saver::commit(int64_t step, bool stands_in, int64_t kept_step) {
-  const Staging staging(output_dir_, generation_, step);
+  const checkpoint::Staging staging(output_dir_, generation_, step);
   constexpr std::chrono::milliseconds kLongestPause{100};
   for (std::chrono::milliseconds pause{1};; pause = std::min(2 * pause, kLongestPause)) {
     const bool last_look = no_more_marks_;
@@ -208,10 +210,10 @@ void Saver::wait_for_copy() {
 void Saver::wait_for_disk() {
   if (!std::exchange(step_in_flight_, std::nullopt)) return;
   naming_failed_save([&] { staged_.wait(); });
-  barrier(world_.everyone());
+  comm::barrier(world_.everyone());
   no_more_marks_ = true;
   naming_failed_save([&] { committed_.wait(); });
-  barrier(world_.everyone());
+  comm::barrier(world_.everyone());
 }
 
 void Saver::finish() {
@@ -245,4 +247,4 @@ void Saver::naming_failed_save(const std::function<void()>& wait) const {
   }
 }
 
-}  // namespace braid
+}  // namespace braid::train

@@ -3,12 +3,12 @@
 #include <atomic>
 #include <deque>
 
+#include "checkpoint/checkpoint.h"
 #include "checkpoint/storage/shared_memory.h"
 #include "checkpoint/storage/staging.h"
-#include "checkpoint/checkpoint.h"
 #include "train/run_folder.h"
 
-namespace braid {
+namespace braid::train {
 
 struct SaveRequest {
   int64_t step = 0;
@@ -25,7 +25,8 @@ struct SaveRequest {
 // Every rank makes the same calls in the same order. A lane's failure is thrown by the next call.
 class Saver {
  public:
-  Saver(const ParamStore& store, World& world, c10::Device device, const RunFolder& folder, int64_t checkpoints_kept);
+  Saver(const engine::ParamStore& store, comm::World& world, c10::Device device, const RunFolder& folder,
+        int64_t checkpoints_kept);
   Saver(const Saver&) = delete;
   ~Saver();
 
@@ -55,27 +56,27 @@ class Saver {
  private:
   void take_slots(int count);
   void agree_on_slots();
-  Slot& free_slot();
-  void save_through(Slot& slot, const std::shared_ptr<CommitMarker>& mark);
-  void save_straight_to_disk(const std::shared_ptr<CommitMarker>& mark);
+  checkpoint::Slot& free_slot();
+  void save_through(checkpoint::Slot& slot, const std::shared_ptr<checkpoint::CommitMarker>& mark);
+  void save_straight_to_disk(const std::shared_ptr<checkpoint::CommitMarker>& mark);
   void commit(int64_t step, bool stands_in, int64_t kept_step);
   void wait_for_disk();
   ops::Stream::Fence push(ops::Stream& stream, int64_t step, std::function<void()> task);
   void naming_failed_save(const std::function<void()>& wait) const;
 
-  World& world_;
+  comm::World& world_;
   Path output_dir_;
   Path given_name_;  // of output_dir, which is what its snapshots are found by
-  CheckpointFolders checkpoints_;
+  checkpoint::CheckpointFolders checkpoints_;
   int64_t checkpoints_kept_;
-  CheckpointPiece piece_;
+  checkpoint::CheckpointPiece piece_;
   std::string generation_;
 
-  std::deque<Slot> slots_;
+  std::deque<checkpoint::Slot> slots_;
   std::optional<std::string> why_no_slots_;
   bool agreed_ = false;
-  const Slot* newest_ = nullptr;
-  const Slot* on_its_way_to_disk_ = nullptr;
+  const checkpoint::Slot* newest_ = nullptr;
+  const checkpoint::Slot* on_its_way_to_disk_ = nullptr;
   std::optional<int64_t> step_in_flight_;
   std::optional<int64_t>
       stand_in_;  // a checkpoint that is on disk only for lack of shared memory, or for being overdue
@@ -93,4 +94,4 @@ class Saver {
   ops::Stream writer_;
 };
 
-}  // namespace braid
+}  // namespace braid::train

@@ -6,18 +6,18 @@
 #include "base/log.h"
 #include "train/run_folder.h"
 
-namespace braid {
+namespace braid::train {
 namespace {
 
 constexpr int kTracedSteps = 5;
 
-Path trace_path(const Options& options, const Path& output_dir) {
+Path trace_path(const config::Options& options, const Path& output_dir) {
   return options.trace.word.empty() ? output_dir / "trace.json" : Path(options.trace.word);
 }
 
 }  // namespace
 
-void check_trace_file(const Options& options) {
+void check_trace_file(const config::Options& options) {
   namespace fs = std::filesystem;
   if (!options.trace.on) return;
   const Path path = trace_path(options, options.output_dir);
@@ -31,15 +31,15 @@ void check_trace_file(const Options& options) {
     throw InputError("trace: {} is not a trace, and would be replaced", path);
 }
 
-TraceFile::TraceFile(const Options& options, const Path& output_dir, World& world, c10::Device device)
+TraceFile::TraceFile(const config::Options& options, const Path& output_dir, comm::World& world, c10::Device device)
     : world_(world),
       path_(trace_path(options, output_dir)),
-      trace_(options.trace.on ? std::make_shared<Trace>(device) : nullptr) {}
+      trace_(options.trace.on ? std::make_shared<engine::Trace>(device) : nullptr) {}
 
 void TraceFile::end_step() {
   if (!trace_) return;
   Json events = Json::array();
-  for (const Json& of_rank : gather(world_.everyone(), trace_->events(world_.rank())))
+  for (const Json& of_rank : comm::gather(world_.everyone(), trace_->events(world_.rank())))
     events.insert(events.end(), of_rank.begin(), of_rank.end());
   try {
     if (world_.is_first()) write_file_atomically(path_, to_line({{"traceEvents", events}}));
@@ -49,4 +49,4 @@ void TraceFile::end_step() {
   if (++steps_ == kTracedSteps) trace_.reset();
 }
 
-}  // namespace braid
+}  // namespace braid::train

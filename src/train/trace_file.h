@@ -1,31 +1,31 @@
 #pragma once
 
 #include "backend/comm/world.h"
-#include "config/options.h"
 #include "base/files.h"
+#include "config/options.h"
 #include "engine/executor/trace.h"
 
-namespace braid {
+namespace braid::train {
 
 // Refuses a file that could not be written, or that holds something else. output_dir must exist.
-void check_trace_file(const Options& options);
+void check_trace_file(const config::Options& options);
 
 // The timeline that `trace` asks for: the first steps after a start, on every rank.
 class TraceFile {
  public:
-  TraceFile(const Options& options, const Path& output_dir, World& world, c10::Device device);
+  TraceFile(const config::Options& options, const Path& output_dir, comm::World& world, c10::Device device);
 
   // Null when no step is being traced.
-  const std::shared_ptr<Trace>& recording() const { return trace_; }
+  const std::shared_ptr<engine::Trace>& recording() const { return trace_; }
 
   // Every rank calls this. The file is written again after each traced step, so a run that fails still leaves one.
   void end_step();
 
  private:
-  World& world_;
+  comm::World& world_;
   Path path_;
-  std::shared_ptr<Trace> trace_;
+  std::shared_ptr<engine::Trace> trace_;
   int steps_ = 0;
 };
 
-}  // namespace braid
+}  // namespace braid::train

@@ -5,14 +5,14 @@
 
 #include "backend/comm/messages.h"
 #include "base/log.h"
+#include "checkpoint/storage/leftovers.h"
+#include "checkpoint/storage/points.h"
 #include "launch/heartbeat.h"
 #include "launch/stop_signal.h"
 #include "launch/watchdog.h"
-#include "plan/report.h"
 #include "model/export/export.h"
 #include "model/export/lockstep_write.h"
-#include "checkpoint/storage/leftovers.h"
-#include "checkpoint/storage/points.h"
+#include "plan/report.h"
 #include "train/agreement.h"
 #include "train/folder_checks.h"
 #include "train/planning.h"
@@ -20,16 +20,16 @@
 #include "train/trainer.h"
 #include "train/untrained_tokens.h"
 
-namespace braid {
+namespace braid::train {
 namespace {
 
-void show_settings(const Settings& settings, const Job& job, const Json& plan, std::string layout) {
+void show_settings(const config::Settings& settings, const Job& job, const Json& plan, std::string layout) {
   std::vector<std::string> lines;
   for (const auto& [name, value] : job.identity.options.items()) {
     const auto source = settings.sources().find(name);
     if (source != settings.sources().end()) {
       lines.push_back(fmt::format("{} = {} ({})", name, excerpt(value), source->second));
-    } else if (value != option_value(Options{}, find_option(name, kTrain, name))) {
+    } else if (value != config::option_value(config::Options{}, config::find_option(name, config::kTrain, name))) {
       lines.push_back(fmt::format("{} = {} (default)", name, excerpt(value)));
     }
   }
@@ -41,14 +41,14 @@ void show_settings(const Settings& settings, const Job& job, const Json& plan, s
             log::counted(plan["threads"], "thread"), to_line(plan["micro_batch_tokens"]));
 }
 
-void warn_about_adapter(const Job& job, const Engine& engine) {
+void warn_about_adapter(const Job& job, const engine::Engine& engine) {
   if (!engine.pretrained.tuning.adapter || !engine.world.is_first()) return;
   if (job.options.init == "random") log::warn("the base is not saved, so only Braid can load this adapter");
 }
 
 // For loading, restoring, a pass of the reference, and the export. Every rank may move the whole state over one slow
 // disk.
-double allowance_outside_steps(const ModelSpec& model, const Options& options, const JobPlan& plan, int ranks) {
+double allowance_outside_steps(const ModelSpec& model, const config::Options& options, const JobPlan& plan, int ranks) {
   constexpr double kLeastSeconds = 1800;
   constexpr double kSlowestDisk = 10e6;
   const double asked = options.step_timeout ? options.step_timeout->seconds : kLeastSeconds;
@@ -59,11 +59,12 @@ double allowance_outside_steps(const ModelSpec& model, const Options& options, c
          bytes * ranks / kSlowestDisk;
 }
 
-void export_result(const Engine& engine, const ExportRequest& request, const RunFolder& folder, Trainer& trainer) {
+void export_result(const engine::Engine& engine, const model::ExportRequest& request, const RunFolder& folder,
+                   Trainer& trainer) {
   log::enter_stage("exporting");
   try {
-    export_trained(engine, request);
-  } catch (const WriteFailed& failure) {
+    model::export_trained(engine, request);
+  } catch (const model::WriteFailed& failure) {
     try {
       trainer.save_trained_state();
       log::note("The export has failed, but the run is saved. The same command tries the export again.");
@@ -80,9 +81,9 @@ void export_result(const Engine& engine, const ExportRequest& request, const Run
             has_moved ? std::filesystem::weakly_canonical(folder.held()) : folder.path());
 }
 
-Json pids_on_first_node(World& world) {
+Json pids_on_first_node(comm::World& world) {
   Json pids = Json::array();
-  for (const Json& worker : gather(world.everyone(), Json::array({world.node(), getpid()}))) {
+  for (const Json& worker : comm::gather(world.everyone(), Json::array({world.node(), getpid()}))) {
     if (worker[0] == world.node()) pids.push_back(worker[1]);
   }
   return pids;
@@ -128,11 +129,11 @@ class RunStatus {
 
 }  // namespace
 
-Outcome train(const Settings& asked, World& world, const std::optional<Machine>& described) {
+Outcome train(const config::Settings& asked, comm::World& world, const std::optional<plan::Machine>& described) {
   log::enter_stage("reading output_dir");
   const Json launchers = launchers_of(world);
-  const Settings settings = as_restart_needs(asked, launchers, world);
-  const Options& given = settings.options();
+  const config::Settings settings = as_restart_needs(asked, launchers, world);
+  const config::Options& given = settings.options();
   const FirstStart first = first_start(given, world);
   PreparedJob prepared = prepare_job(settings, first, world.everyone());
   const Job& job = prepared.job;
@@ -146,7 +147,7 @@ Outcome train(const Settings& asked, World& world, const std::optional<Machine>&
   if (start.checkpoint) carry_over_upgrade(prepared.job, *start.checkpoint);
   check_ranks_agree(job, start.checkpoint ? start.checkpoint->step() : 0, world);
   if (start.finished) {
-    discard_snapshots(folder.path());
+    checkpoint::discard_snapshots(folder.path());
     // A kill may have come between the record and the report.
     folder.write_report();
     log::note("This run has already finished; its result is in {}.", folder.path());
@@ -158,10 +159,11 @@ Outcome train(const Settings& asked, World& world, const std::optional<Machine>&
   train_untrained_tokens(prepared.pretrained, job.taught_tokens, start.checkpoint ? start.checkpoint->run() : Json());
   log::enter_stage("planning");
   const JobPlan plan = plan_job(prepared, world, described, start.checkpoint ? start.checkpoint->run() : Json());
-  const StepDeadline deadline(allowance_outside_steps(prepared.pretrained.model.spec, given, plan, world.size()),
-                              StepDeadline::kEachPass);
+  const launch::StepDeadline deadline(
+      allowance_outside_steps(prepared.pretrained.model.spec, given, plan, world.size()),
+      launch::StepDeadline::kEachPass);
   log::enter_stage("loading the weights");
-  Engine engine(std::move(prepared.pretrained), plan.options, world, job.step_rows());
+  engine::Engine engine(std::move(prepared.pretrained), plan.options, world, job.step_rows());
   Trainer trainer(job, engine, folder, plan.record);
   if (start.checkpoint) trainer.restore(*start.checkpoint);
   Json record = job.identity.to_json();
@@ -175,28 +177,29 @@ Outcome train(const Settings& asked, World& world, const std::optional<Machine>&
   if (world.is_first())
     record["starts"] =
         starts_of_run(start.clear_first ? Json() : RunFolder::read_record(folder.path()), trainer.step(), world.size());
-  show_settings(settings, job, trainer.plan(), describe_ranks(engine.strategy));
+  show_settings(settings, job, trainer.plan(), plan::describe_ranks(engine.strategy));
   log::line(plan.summary);
   warn_about_adapter(job, engine);
 
-  ExportRequest request = export_request(engine.pretrained.source, job.options, engine.strategy.precision);
+  model::ExportRequest request =
+      model::export_request(engine.pretrained.source, job.options, engine.strategy.precision);
   request.folder = folder.held();
   request.stop_ids = job.stop_ids();
-  request.chat_templates = exported_templates(engine.pretrained.source, job.prompt_defaults);
-  request.card = ModelCard::of_run(engine.pretrained.source.base_name, record);
+  request.chat_templates = model::exported_templates(engine.pretrained.source, job.prompt_defaults);
+  request.card = model::ModelCard::of_run(engine.pretrained.source.base_name, record);
 
   // All that can be refused has been, on every rank. Only now may the folder change.
   const bool replaces =
-      on_any_rank(world.everyone(), start.clear_first && !RunFolder::occupants(folder.path()).empty());
-  defer_stop_signals();
+      comm::on_any_rank(world.everyone(), start.clear_first && !RunFolder::occupants(folder.path()).empty());
+  launch::defer_stop_signals();
   const Json pids = pids_on_first_node(world);
   const int64_t last_step_kept = std::min(trainer.step(), start.oldest_damaged - 1);
   RunStatus status(folder, std::move(record));
-  const LastWords last_words([&] { status.write_failed(); });
+  const launch::LastWords last_words([&] { status.write_failed(); });
   const std::function<void()> take_folder = [&] {
     log::enter_stage("preparing output_dir");
-    if (start.source != Start::snapshot) discard_snapshots(folder.path());
-    barrier(world.everyone());
+    if (start.source != Start::snapshot) checkpoint::discard_snapshots(folder.path());
+    comm::barrier(world.everyone());
     if (start.clear_first) folder.clear();
     folder.remove_checkpoints_after(last_step_kept);
     status.write("running", {{"pids", pids}});
@@ -208,10 +211,10 @@ Outcome train(const Settings& asked, World& world, const std::optional<Machine>&
     if (!replaces) take_folder();
     const bool done = trainer.run(replaces ? take_folder : nullptr);
     if (done) export_result(engine, request, folder, trainer);
-    reach_point("ended");
+    checkpoint::reach_point("ended");
     status.write(done ? "finished" : "stopped", {{"saving", trainer.saver().figures()}});
     // Until rank 0 has said so, the snapshots may be all that there is of the run.
-    barrier(world.everyone());
+    comm::barrier(world.everyone());
     if (!trainer.is_yet_to_take_folder()) trainer.saver().release();
     return done ? Outcome::finished : Outcome::stopped_and_saved;
   } catch (const PeerLost&) {
@@ -223,4 +226,4 @@ Outcome train(const Settings& asked, World& world, const std::optional<Machine>&
   }
 }
 
-}  // namespace braid
+}  // namespace braid::train

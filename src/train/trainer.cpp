@@ -6,20 +6,20 @@
 #include <fmt/ranges.h>
 
 #include "backend/comm/messages.h"
+#include "backend/device/device.h"
 #include "base/hash.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "data/packing/packing.h"
-#include "launch/origin.h"
-#include "launch/heartbeat.h"
-#include "launch/stop_signal.h"
-#include "backend/device/device.h"
 #include "checkpoint/storage/points.h"
+#include "data/packing/packing.h"
+#include "launch/heartbeat.h"
+#include "launch/origin.h"
+#include "launch/stop_signal.h"
 #include "train/balancing.h"
 #include "train/learning_rate.h"
 #include "train/reserve.h"
 
-namespace braid {
+namespace braid::train {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LossScale, value, steps_without_overflow)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(TrainerState, step, updates, skipped_in_a_row, without_signal_in_a_row,
@@ -32,15 +32,15 @@ namespace fs = std::filesystem;
 using Clock = std::chrono::steady_clock;
 
 constexpr int64_t kMostSkipsInARow = 5;
-constexpr Duration kUsualSaveInterval{600};
+constexpr config::Duration kUsualSaveInterval{600};
 
 // The task checks that what was cached is of its rows, and this that it is of the same starting weights.
-Json score_reference(Task& task, const Job& job, const RunFolder& folder, Comm& everyone) {
+Json score_reference(Task& task, const Job& job, const RunFolder& folder, comm::Comm& everyone) {
   const std::string weights =
       Hash()
           .add(to_line({job.identity.model, job.identity.weight_files, job.options.quantize, job.options.seed}))
           .hex();
-  const Json cached = broadcast(everyone, folder.read_reference());
+  const Json cached = comm::broadcast(everyone, folder.read_reference());
   Json scores = task.score_reference(cached.contains("weights") && cached["weights"] == weights ? cached : Json());
   if (!scores.is_null()) scores["weights"] = weights;
   return scores;
@@ -48,7 +48,7 @@ Json score_reference(Task& task, const Job& job, const RunFolder& folder, Comm& 
 
 }  // namespace
 
-Trainer::Trainer(const Job& job, Engine& engine, RunFolder& folder, const Json& planned)
+Trainer::Trainer(const Job& job, engine::Engine& engine, RunFolder& folder, const Json& planned)
     : job_(job),
       options_(job.options),
       engine_(engine),
@@ -95,11 +95,11 @@ void Trainer::save_trained_state() {
   if (step_on_disk_ == state_.step || kept_step() > 0) return;
   const int64_t limit = (engine_.context.device().is_cpu() ? options_.memory_limit : options_.host_memory_limit).bytes;
   const int64_t with_slot = peak_resident_bytes() + saver_.piece_bytes();
-  if (!on_any_rank(everyone_, limit > 0 && with_slot > limit)) saver_.take_slot_unless_it_has_one();
+  if (!comm::on_any_rank(everyone_, limit > 0 && with_slot > limit)) saver_.take_slot_unless_it_has_one();
   save(Save::checkpoint);
   // No rank may report the disk's failure, and so end the others, before all have their snapshots.
   saver_.wait_for_copy();
-  barrier(everyone_);
+  comm::barrier(everyone_);
   finish_saving();
   saver_.release();
 }
@@ -126,12 +126,12 @@ bool Trainer::take_steps() {
     folder_.log_step(line);
     progress.show(metrics);
     trace_.end_step();
-    reach_point("step ended");
+    checkpoint::reach_point("step ended");
     check_for_divergence(metrics);
 
     if (job_.eval_rows.size() > 0 && (is_due(options_.eval_steps) || done())) run_evaluation();
-    const bool out_of_time = options_.max_runtime && seconds_since_launch() >= options_.max_runtime->seconds;
-    const bool stopping = on_any_rank(everyone_, stop_requested() || out_of_time) && !done();
+    const bool out_of_time = options_.max_runtime && launch::seconds_since_launch() >= options_.max_runtime->seconds;
+    const bool stopping = comm::on_any_rank(everyone_, launch::stop_requested() || out_of_time) && !done();
     const bool saves = !options_.save_steps.is_never();
     const bool due = is_due(options_.save_steps) || (saves && done()) || kept_step() == state_.step || stopping;
     if (due) {
@@ -165,13 +165,13 @@ bool Trainer::take_steps() {
 bool Trainer::is_overdue(double step_seconds) {
   if (options_.save_steps.is_never() && !options_.save_interval) return false;
   const double unsaved_seconds = std::chrono::duration<double>(Clock::now() - unsaved_since_).count();
-  if (!on_any_rank(everyone_,
-                   unsaved_seconds + step_seconds > options_.save_interval.value_or(kUsualSaveInterval).seconds))
+  if (!comm::on_any_rank(everyone_,
+                         unsaved_seconds + step_seconds > options_.save_interval.value_or(kUsualSaveInterval).seconds))
     return false;
   // The plan has not counted this checkpoint, so it must leave room for the one that replaces it.
-  const double bytes = sum_over_ranks(everyone_, {static_cast<double>(saver_.piece_bytes())})[0];
+  const double bytes = comm::sum_over_ranks(everyone_, {static_cast<double>(saver_.piece_bytes())})[0];
   const double needed = has_overdue_checkpoint_ ? bytes : 2 * bytes;
-  if (!on_any_rank(everyone_, static_cast<double>(fs::space(folder_.held()).available) < needed)) return true;
+  if (!comm::on_any_rank(everyone_, static_cast<double>(fs::space(folder_.held()).available) < needed)) return true;
   log::warn("step {} is not saved, since save_interval needs {} free in {}", state_.step, log::bytes(needed),
             folder_.path());
   unsaved_since_ = Clock::now();
@@ -194,13 +194,13 @@ void Trainer::fail_if_nothing_was_learnt() {
   // They hold nothing but the starting point, and would keep a mended reward from taking any step.
   saver_.release();
   folder_.remove_checkpoints_after(0);
-  barrier(everyone_);
+  comm::barrier(everyone_);
   throw RunError(
       "nothing was learnt, so no model is written: every advantage was zero in all {}. A prompt's completions must "
       "get different rewards{}. {} shows what they got",
       log::counted(state_.step, "step"),
       options_.mask_truncated_completions ? ", and end within max_completion_length" : "",
-      folder_.path() / kCompletionsFile);
+      folder_.path() / checkpoint::kCompletionsFile);
 }
 
 void Trainer::make_up_evaluation() {
@@ -208,7 +208,7 @@ void Trainer::make_up_evaluation() {
   run_evaluation();
   // It may have resumed from another folder.
   if (kept_step() == state_.step &&
-      !broadcast(everyone_, fs::exists(CheckpointFolders(folder_.held()).path(state_.step))))
+      !comm::broadcast(everyone_, fs::exists(checkpoint::CheckpointFolders(folder_.held()).path(state_.step))))
     save(Save::checkpoint);
 }
 
@@ -217,7 +217,8 @@ void Trainer::load_best() {
             seeks_reward() ? "reward" : "loss", seeks_reward() ? -state_.best_loss : state_.best_loss,
             state_.best_step);
   if (state_.best_step != state_.step)
-    Checkpoint(CheckpointFolders(folder_.held()).path(state_.best_step), everyone_).restore(engine_.store);
+    checkpoint::Checkpoint(checkpoint::CheckpointFolders(folder_.held()).path(state_.best_step), everyone_)
+        .restore(engine_.store);
 }
 
 // A wrong verdict costs a restart, so this is far beyond any healthy step or save.
@@ -240,7 +241,7 @@ double Trainer::saving_allowance() const {
 }
 
 void Trainer::finish_saving() {
-  const StepDeadline deadline(saving_allowance());
+  const launch::StepDeadline deadline(saving_allowance());
   saver_.finish();
 }
 
@@ -253,7 +254,7 @@ StepMetrics Trainer::train_step() {
   log::enter_stage(fmt::format("training step {}", state_.step + 1));
   // A reward that hangs must meet its own limit first, which names the row and saves.
   const double for_rewards = seeks_reward() ? job_.rewards->timeout_seconds() : 0;
-  const StepDeadline deadline(step_allowance() == 0 ? 0 : step_allowance() + for_rewards);
+  const launch::StepDeadline deadline(step_allowance() == 0 ? 0 : step_allowance() + for_rewards);
   const StepBatch step_batch = task_->step_batch(step_info());
   StepMetrics metrics{.step = state_.step + 1,
                       .learning_rate = learning_rate(options_, state_.step, total_steps_),
@@ -271,15 +272,16 @@ StepMetrics Trainer::train_step() {
   }
   ++state_.step;
   count_signal(step_batch.has_signal);
-  log_lines(kCompletionsFile, step_batch.completions);
-  if (!metrics.expert_loads.is_null()) log_lines(kExpertsFile, std::array{Json{{"loads", metrics.expert_loads}}});
+  log_lines(checkpoint::kCompletionsFile, step_batch.completions);
+  if (!metrics.expert_loads.is_null())
+    log_lines(checkpoint::kExpertsFile, std::array{Json{{"loads", metrics.expert_loads}}});
   if (!metrics.skipped()) ++state_.updates;
   return metrics;
 }
 
 void Trainer::run_step(const StepBatch& step_batch, double loss_scale, StepMetrics& metrics) {
   const std::vector<Batch>& batches = step_batch.micro_batches;
-  StepInputs inputs{
+  engine::StepInputs inputs{
       .micro_batches = batches,
       .optimizer = {metrics.learning_rate, options_.adam_beta1, options_.adam_beta2, options_.adam_epsilon,
                     options_.weight_decay, options_.max_grad_norm, state_.updates + 1, loss_scale,
@@ -289,22 +291,23 @@ void Trainer::run_step(const StepBatch& step_batch, double loss_scale, StepMetri
   };
   if (options_.task == "sft") inputs.noise = RandomKey(options_.seed).with("dropout").with(state_.step);
   std::optional<RoutingStep> routing;
-  if (engine_.spec().experts > 0) inputs.routing = &routing.emplace(engine_, step_batch.trained_tokens, loss_scale).tally();
+  if (engine_.spec().experts > 0)
+    inputs.routing = &routing.emplace(engine_, step_batch.trained_tokens, loss_scale).tally();
   Json own;
-  StepLoss loss = task_->learn(loss_scale, [&](Objective& objective) {
+  StepLoss loss = task_->learn(loss_scale, [&](nn::Objective& objective) {
     inputs.objective = &objective;
-    const BytesSent before = engine_.world.bytes_sent();
+    const comm::BytesSent before = engine_.world.bytes_sent();
     metrics.grad_norm = engine_.run(engine_.train_program(std::ssize(batches)), inputs).gradient_norm;
     // A rank with nothing to update has not waited. No step may end before all have marked the snapshot before it.
     saver_.wait_for_copy();
-    const BytesSent after = engine_.world.bytes_sent();
+    const comm::BytesSent after = engine_.world.bytes_sent();
     own = {ops::peak_memory_bytes(engine_.context.device()), after.inside_nodes - before.inside_nodes,
            after.across_nodes - before.across_nodes};
   });
   metrics.loss = loss.value;
   metrics.of_task = std::move(loss.figures);
   if (routing) routing->finish(options_.moe_bias_update_rate, metrics);
-  for (const Json& rank : all_gather(everyone_, own)) {
+  for (const Json& rank : comm::all_gather(everyone_, own)) {
     metrics.peak_memory_bytes = std::max(metrics.peak_memory_bytes, rank[0].get<int64_t>());
     metrics.bytes_sent_inside_nodes += rank[1].get<int64_t>();
     metrics.bytes_sent_across_nodes += rank[2].get<int64_t>();
@@ -328,13 +331,14 @@ void Trainer::run_evaluation() {
   state_.evaluation_due = true;
   // A reward that hangs must meet its own limit first, as in a step.
   const double for_rewards = job_.rewards ? job_.rewards->timeout_seconds() : 0;
-  const StepDeadline deadline(step_allowance() == 0 ? 0 : step_allowance() + for_rewards, StepDeadline::kEachPass);
-  reach_point("evaluating");
+  const launch::StepDeadline deadline(step_allowance() == 0 ? 0 : step_allowance() + for_rewards,
+                                      launch::StepDeadline::kEachPass);
+  checkpoint::reach_point("evaluating");
   Json figures = task_->evaluate(step_info());
   if (job_.samples) {
     const Samples::Answered answered =
         job_.samples->answer(engine_, engine_.limits_for(job_.samples->load()), job_.rewards.get(), step_info());
-    log_lines(kSamplesFile, answered.lines);
+    log_lines(checkpoint::kSamplesFile, answered.lines);
     figures.update(answered.figures);
   }
   state_.evaluation_due = false;
@@ -345,7 +349,7 @@ void Trainer::run_evaluation() {
     state_.best_step = state_.step;
     state_.best_loss = loss;
   }
-  log_lines(kEvaluationsFile, {&figures, 1});
+  log_lines(checkpoint::kEvaluationsFile, {&figures, 1});
   std::vector<std::string> told;
   for (const char* name : {"loss", "accuracy", "reward"}) {
     if (figures.contains(name)) told.push_back(fmt::format("{} {:.4f}", name, figures[name].get<double>()));
@@ -364,7 +368,7 @@ void Trainer::log_lines(const char* log, std::span<const Json> lines) const {
 void Trainer::save(Save kind) {
   take_folder();
   log::enter_stage(fmt::format("saving step {}", state_.step));
-  const StepDeadline deadline(saving_allowance());
+  const launch::StepDeadline deadline(saving_allowance());
   Json run;
   if (engine_.world.is_first()) {
     run = job_.identity.to_json();
@@ -378,7 +382,7 @@ void Trainer::save(Save kind) {
   saver_.save({.step = state_.step,
                .due_on_disk = kind == Save::checkpoint,
                .kept_step = kept_step(),
-               .metrics_line = broadcast(everyone_, folder_.last_step_line()),
+               .metrics_line = comm::broadcast(everyone_, folder_.last_step_line()),
                .run = std::move(run),
                .is_overdue = kind == Save::overdue});
   // With no shared memory, a snapshot is on disk too.
@@ -388,7 +392,7 @@ void Trainer::save(Save kind) {
   has_overdue_checkpoint_ = kind != Save::checkpoint;
 }
 
-void Trainer::restore(const Checkpoint& checkpoint) {
+void Trainer::restore(const checkpoint::Checkpoint& checkpoint) {
   checkpoint.restore(engine_.store);
   state_ = checkpoint.run().at("trainer");
   first_step_ = step_on_disk_ = state_.step;
@@ -396,7 +400,7 @@ void Trainer::restore(const Checkpoint& checkpoint) {
   if (checkpoint.run().at("data_fingerprint") == job_.identity.data)
     task_->resume(checkpoint.run().value("rollout", Json()));
   log::note("Resuming after step {}, from {}.", state_.step, checkpoint.folder());
-  if (on_any_rank(everyone_, !checkpoint.restore_residuals(engine_.store, everyone_.rank())))
+  if (comm::on_any_rank(everyone_, !checkpoint.restore_residuals(engine_.store, everyone_.rank())))
     log::note("It has no error feedback from this layout and precision, so that starts again from zero.");
 }
 
@@ -405,7 +409,7 @@ void Trainer::take_over_history(const Path& named_checkpoint) {
       named_checkpoint.empty() || !engine_.world.is_first() ? Path() : fs::canonical(named_checkpoint).parent_path();
   folder_.open_logs(first_step_, state_.evaluation_due, siblings.empty() ? folder_.held() : siblings.parent_path());
   if (!reference_.is_null()) folder_.write_reference(std::exchange(reference_, nullptr));
-  const Path best = CheckpointFolders(folder_.held()).path(state_.best_step);
+  const Path best = checkpoint::CheckpointFolders(folder_.held()).path(state_.best_step);
   const bool needs_best = kept_step() > 0;
   if (!siblings.empty() && needs_best && !fs::exists(best) && fs::exists(siblings / best.filename())) {
     const StagedFolder staged(partial_path(best));
@@ -413,7 +417,7 @@ void Trainer::take_over_history(const Path& named_checkpoint) {
     commit_rename(staged.path(), best);
   }
   // No rank holds the old snapshots open any more, so their memory is free for the new.
-  barrier(everyone_);
+  comm::barrier(everyone_);
   if (first_step_ >= total_steps_ && options_.save_steps.is_never() && !options_.load_best_model_at_end) {
     saver_.start_without_saves();
   } else {
@@ -421,7 +425,7 @@ void Trainer::take_over_history(const Path& named_checkpoint) {
   }
   // The best may have been among them.
   if (needs_best && !fs::exists(best)) saver_.wait_until_started();
-  const bool has_best = broadcast(everyone_, fs::exists(best));
+  const bool has_best = comm::broadcast(everyone_, fs::exists(best));
   const bool same_rows =
       std::exchange(state_.eval_fingerprint, job_.eval_rows.fingerprint()) == job_.eval_rows.fingerprint();
   if (state_.best_step > 0 && (!same_rows || (needs_best && !has_best))) {
@@ -431,7 +435,7 @@ void Trainer::take_over_history(const Path& named_checkpoint) {
   }
 }
 
-bool Trainer::is_due(const Interval& interval) const {
+bool Trainer::is_due(const config::Interval& interval) const {
   const int64_t steps = job_.steps_in(interval);
   return steps > 0 && state_.step % steps == 0;
 }
@@ -440,4 +444,4 @@ bool Trainer::out_of_patience() const {
   return options_.early_stopping_patience && state_.evaluations_since_best >= *options_.early_stopping_patience;
 }
 
-}  // namespace braid
+}  // namespace braid::train

@@ -2,8 +2,8 @@
 
 #include <chrono>
 
-#include "engine/engine.h"
 #include "checkpoint/checkpoint.h"
+#include "engine/engine.h"
 #include "train/job.h"
 #include "train/loss_scale.h"
 #include "train/progress.h"
@@ -11,7 +11,7 @@
 #include "train/saver.h"
 #include "train/trace_file.h"
 
-namespace braid {
+namespace braid::train {
 
 // All that the loop knows beside the weights and moments. The order of rows and the rate follow from `step`.
 struct TrainerState {
@@ -31,11 +31,11 @@ struct TrainerState {
 class Trainer {
  public:
   // Takes all the memory that the run will need. `planned` goes into its plan.
-  Trainer(const Job& job, Engine& engine, RunFolder& folder, const Json& planned);
+  Trainer(const Job& job, engine::Engine& engine, RunFolder& folder, const Json& planned);
 
   const Json& plan() const { return plan_; }
   int64_t step() const { return state_.step; }
-  void restore(const Checkpoint& checkpoint);
+  void restore(const checkpoint::Checkpoint& checkpoint);
   // Starts the logs and the saver. A run that begins at a named checkpoint keeps what it needs of the folder that
   // that lies in.
   void take_over_history(const Path& named_checkpoint);
@@ -73,14 +73,14 @@ class Trainer {
   double saving_allowance() const;
   bool seeks_reward() const { return options_.task == "grpo"; }
   int64_t kept_step() const { return options_.load_best_model_at_end ? state_.best_step : 0; }
-  bool is_due(const Interval& interval) const;
+  bool is_due(const config::Interval& interval) const;
   bool out_of_patience() const;
   bool done() const { return state_.step >= total_steps_ || out_of_patience(); }
 
   const Job& job_;
-  const Options& options_;
-  Engine& engine_;
-  Comm& everyone_;
+  const config::Options& options_;
+  engine::Engine& engine_;
+  comm::Comm& everyone_;
   RunFolder& folder_;
   std::unique_ptr<Task> task_;
   int64_t total_steps_;
@@ -97,4 +97,4 @@ class Trainer {
   Saver saver_;
 };
 
-}  // namespace braid
+}  // namespace braid::train

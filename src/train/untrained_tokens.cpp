@@ -5,14 +5,14 @@
 
 #include "base/log.h"
 
-namespace braid {
+namespace braid::train {
 namespace {
 
 // A share of a typical row's length. SmolLM2's <|im_end|> is 0.015 from its nearest row in the base model, and 0.14
 // after tuning.
 constexpr double kIndistinct = 0.05;
 
-Tensor rows_of_tokens(const StoredTensor& table, const std::vector<int64_t>& ids) {
+Tensor rows_of_tokens(const checkpoint::StoredTensor& table, const std::vector<int64_t>& ids) {
   std::vector<Tensor> rows;
   rows.reserve(ids.size());
   for (const int64_t id : ids) rows.push_back(table.read_rows(id, 1));
@@ -20,7 +20,7 @@ Tensor rows_of_tokens(const StoredTensor& table, const std::vector<int64_t>& ids
 }
 
 // Those of `ids` whose row is nearly zero or nearly another's. This reads the file, since no rank need hold the table.
-std::set<int64_t> indistinct_among(const StoredTensor& table, const std::vector<int64_t>& ids) {
+std::set<int64_t> indistinct_among(const checkpoint::StoredTensor& table, const std::vector<int64_t>& ids) {
   if (ids.empty()) return {};
   const int64_t count = table.shape[0];
   const int64_t at_once = std::max<int64_t>(1, kStagedElements / std::max(table.shape[1], std::ssize(ids)));
@@ -47,16 +47,16 @@ std::set<int64_t> indistinct_among(const StoredTensor& table, const std::vector<
 }
 
 // The embedding and the head, but for one that the adapter trains in another way or that is tied to the other.
-std::vector<std::string> frozen_tables(const Pretrained& pretrained) {
+std::vector<std::string> frozen_tables(const model::Pretrained& pretrained) {
   std::vector<std::string> modules;
-  for (const std::string& module : {kEmbeddingModule, kHeadModule}) {
+  for (const std::string& module : {model::kEmbeddingModule, model::kHeadModule}) {
     if (!pretrained.stored.contains(module + ".weight") || pretrained.tuning.adapter->adapts(module)) continue;
     if (!pretrained.model.spec.find(module + ".weight").first.trainable) modules.push_back(module);
   }
   return modules;
 }
 
-std::set<int64_t> find_untrained(const Pretrained& pretrained, const std::map<int32_t, std::string>& taught) {
+std::set<int64_t> find_untrained(const model::Pretrained& pretrained, const std::map<int32_t, std::string>& taught) {
   std::set<int64_t> untrained;
   for (const std::string& module : frozen_tables(pretrained)) {
     const std::vector<int64_t> trained = pretrained.tuning.adapter->token_ids(module);
@@ -70,44 +70,44 @@ std::set<int64_t> find_untrained(const Pretrained& pretrained, const std::map<in
 }
 
 // The value of trainable_token_indices that has `more` after the adapter's own tokens.
-Json indices_with(const Pretrained& pretrained, const std::set<int64_t>& more) {
+Json indices_with(const model::Pretrained& pretrained, const std::set<int64_t>& more) {
   Json indices = Json::object();
   for (const std::string& module : frozen_tables(pretrained)) {
     std::vector<int64_t> ids = pretrained.tuning.adapter->token_ids(module);
     for (const int64_t id : more) {
       if (std::ranges::count(ids, id) == 0) ids.push_back(id);
     }
-    indices[module == kHeadModule ? "lm_head" : "embed_tokens"] = ids;
+    indices[module == model::kHeadModule ? "lm_head" : "embed_tokens"] = ids;
   }
   return pretrained.config.tied ? indices.at("embed_tokens") : indices;
 }
 
 // Each new row starts as the table has it, after the rows that the adapter came with.
-void set_token_indices(Pretrained& pretrained, const Json& indices) {
+void set_token_indices(model::Pretrained& pretrained, const Json& indices) {
   Json fields = pretrained.tuning.adapter->fields();
   fields["trainable_token_indices"] = indices;
-  AdapterConfig adapter(std::move(fields), "adapter_config.json");
+  model::AdapterConfig adapter(std::move(fields), "adapter_config.json");
   for (const std::string& module : frozen_tables(pretrained)) {
     const std::vector<int64_t> ids = adapter.token_ids(module);
     const int64_t had = std::ssize(pretrained.tuning.adapter->token_ids(module));
     if (std::ssize(ids) <= had) continue;
-    const StoredTensor& table = pretrained.stored.at(module + ".weight");
+    const checkpoint::StoredTensor& table = pretrained.stored.at(module + ".weight");
     const Tensor values = rows_of_tokens(table, ids);
-    StoredTensor& rows = pretrained.stored[module + kTokenRowsSuffix];
+    checkpoint::StoredTensor& rows = pretrained.stored[module + model::kTokenRowsSuffix];
     if (had > 0) rows.read(0, values.narrow(0, 0, had));
     const auto decode = [values](int64_t first, int64_t count) { return values.view(-1).narrow(0, first, count); };
     rows = {values.sizes().vec(), {{.file = table.pieces[0].file, .end = values.numel(), .decode = decode}}};
   }
   pretrained.tuning.adapter = std::move(adapter);
-  pretrained.model = regrouped(pretrained, {});
+  pretrained.model = model::regrouped(pretrained, {});
 }
 
 }  // namespace
 
-std::map<int32_t, std::string> added_tokens_in_labels(const Dataset& rows, const Tokenizer& tokenizer) {
+std::map<int32_t, std::string> added_tokens_in_labels(const data::Dataset& rows, const text::Tokenizer& tokenizer) {
   std::vector<bool> is_label(tokenizer.size());
   for (int64_t index = 0; index < rows.size(); ++index) {
-    const StoredRow row = rows.row(index);
+    const data::StoredRow row = rows.row(index);
     for (const int32_t label : row.sample.labels) {
       if (label >= 0 && label < std::ssize(is_label)) is_label[label] = true;
     }
@@ -119,7 +119,7 @@ std::map<int32_t, std::string> added_tokens_in_labels(const Dataset& rows, const
   return added;
 }
 
-void train_untrained_tokens(Pretrained& pretrained, const std::map<int32_t, std::string>& taught,
+void train_untrained_tokens(model::Pretrained& pretrained, const std::map<int32_t, std::string>& taught,
                             const Json& resumed_run) {
   if (!pretrained.tuning.adapter) return;
   if (const Json* config = resumed_run.is_null() ? nullptr : find_member(resumed_run, "adapter_config")) {
@@ -140,4 +140,4 @@ void train_untrained_tokens(Pretrained& pretrained, const std::map<int32_t, std:
   log::note("{}, so the adapter also trains those rows of the embedding and the head.", named);
 }
 
-}  // namespace braid
+}  // namespace braid::train

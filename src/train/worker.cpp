@@ -6,6 +6,7 @@
 
 #include "backend/comm/gloo.h"
 #include "backend/comm/messages.h"
+#include "backend/device/device.h"
 #include "base/environment.h"
 #include "base/error.h"
 #include "base/home.h"
@@ -14,9 +15,8 @@
 #include "launch/cpus.h"
 #include "launch/gpus.h"
 #include "launch/watchdog.h"
-#include "backend/device/device.h"
 
-namespace braid {
+namespace braid::train {
 namespace {
 
 constexpr const char* kNoticeKey = "braid/notice";
@@ -27,49 +27,51 @@ std::string host_name() {
   return name.data();
 }
 
-comm::Rendezvous reach_store(const RendezvousTerms& terms) {
-  const RankEnv& rank_env = terms.rank_env;
+comm::Rendezvous reach_store(const launch::RendezvousTerms& terms) {
+  const launch::RankEnv& rank_env = terms.rank_env;
   if (rank_env.rank > 0 || rank_env.launcher_serves_store) {
-    wait_for_master(terms);
-    return {store_address(rank_env), rank_env.master_port, std::nullopt, terms.timeout};
+    launch::wait_for_master(terms);
+    return {launch::store_address(rank_env), rank_env.master_port, std::nullopt, terms.timeout};
   }
-  Socket listener = rank_env.store_listener ? Socket(*rank_env.store_listener) : listen_as_master(rank_env, rank_env.master_port);
+  launch::Socket listener = rank_env.store_listener ? launch::Socket(*rank_env.store_listener)
+                                                    : launch::listen_as_master(rank_env, rank_env.master_port);
   // Behind NAT, a node may not reach itself by the address that others use.
   const std::string own_address = listener.own_address();
   return {own_address, rank_env.master_port, listener.release(), terms.timeout};
 }
 
 // Ranks on several nodes share a run's output_dir. Other commands have none, and need a shared BRAID_HOME.
-Path folder_of_secret(const Settings& settings, const RankEnv& rank_env) {
+Path folder_of_secret(const config::Settings& settings, const launch::RankEnv& rank_env) {
   if (rank_env.on_one_node()) return std::filesystem::temp_directory_path();
-  return settings.command() == kTrain ? Path(settings.options().output_dir) : braid_home();
+  return settings.command() == config::kTrain ? Path(settings.options().output_dir) : braid_home();
 }
 
-void set_for_this_rank(Settings& settings, std::string_view name, const std::string& value, const std::string& source) {
-  settings.set(find_option(name, kTrain, name), {value}, source);
+void set_for_this_rank(config::Settings& settings, std::string_view name, const std::string& value,
+                       const std::string& source) {
+  settings.set(config::find_option(name, config::kTrain, name), {value}, source);
 }
 
 // Ranks that may run on the same cores divide them. Those that a launcher has bound keep what they have.
-void take_cores(Settings& settings, const RankEnv& rank_env, World& world) {
-  const std::vector<Core> cores = read_cpus().cores;
+void take_cores(config::Settings& settings, const launch::RankEnv& rank_env, comm::World& world) {
+  const std::vector<launch::Core> cores = launch::read_cpus().cores;
   const Json own{host_name(), cores};
-  const Json all = all_gather(world.everyone(), own);
-  const std::vector<Core> share = share_of_cores(cores, std::count(all.begin(), all.begin() + world.rank(), own),
-                                                 std::count(all.begin(), all.end(), own));
-  pin_process(share);
+  const Json all = comm::all_gather(world.everyone(), own);
+  const std::vector<launch::Core> share = launch::share_of_cores(
+      cores, std::count(all.begin(), all.begin() + world.rank(), own), std::count(all.begin(), all.end(), own));
+  launch::pin_process(share);
   // torchrun sets this to 1 wherever the user has not.
   const std::string asked = variable("OMP_NUM_THREADS");
   if (settings.options().threads || (!asked.empty() && (asked != "1" || rank_env.launcher != "torchrun"))) return;
   set_for_this_rank(settings, "threads", std::to_string(share.size()), "this rank's cores");
 }
 
-bool names_one_device(const Options& options) {
+bool names_one_device(const config::Options& options) {
   return options.device.find(':') != std::string::npos;
 }
 
 // A worker drives one GPU, and another launcher decides how many workers there are.
-void warn_of_idle_gpus(const Options& options, const RankEnv& rank_env, int ranks, int visible) {
-  if (rank_env.launcher == "braid" || ranks_asked(options) || ranks >= visible) return;
+void warn_of_idle_gpus(const config::Options& options, const launch::RankEnv& rank_env, int ranks, int visible) {
+  if (rank_env.launcher == "braid" || launch::ranks_asked(options) || ranks >= visible) return;
   log::warn(
       "this node has {} GPUs, and only {} of them will be used: each rank takes one, and {} started {} here. "
       "To use them all, {}",
@@ -79,9 +81,9 @@ void warn_of_idle_gpus(const Options& options, const RankEnv& rank_env, int rank
           : fmt::format("start {} ranks on each node; --print-launch --gpus {} shows how", visible, visible));
 }
 
-void take_device(Settings& settings, const RankEnv& rank_env, World& world) {
+void take_device(config::Settings& settings, const launch::RankEnv& rank_env, comm::World& world) {
   const auto [type, count] = ops::find_accelerators(settings.options().device);
-  const Json hosts = all_gather(world.everyone(), host_name());
+  const Json hosts = comm::all_gather(world.everyone(), host_name());
   // A launcher that only sets RANK and WORLD_SIZE does not say which of a node's ranks this is.
   const bool has_local_rank = !rank_env.launcher.empty() || !variable("LOCAL_RANK").empty();
   const int64_t index =
@@ -89,19 +91,20 @@ void take_device(Settings& settings, const RankEnv& rank_env, World& world) {
   // A scheduler may show each rank its own GPU alone.
   if (count <= 1 || names_one_device(settings.options())) return;
   set_for_this_rank(settings, "device", fmt::format("{}:{}", type, index), "this rank's GPU");
-  if (settings.command() == kTrain)
-    warn_of_idle_gpus(settings.options(), rank_env, static_cast<int>(std::ranges::count(hosts, Json(host_name()))), count);
+  if (settings.command() == config::kTrain)
+    warn_of_idle_gpus(settings.options(), rank_env, static_cast<int>(std::ranges::count(hosts, Json(host_name()))),
+                      count);
 }
 
 }  // namespace
 
-int ranks_on_node(const Options& options, const std::optional<RankEnv>& rank_env) {
+int ranks_on_node(const config::Options& options, const std::optional<launch::RankEnv>& rank_env) {
   if (rank_env) return rank_env->local_size.value_or(rank_env->local_rank + 1);
   const auto [type, visible] = ops::find_accelerators(options.device);
-  return ranks_asked(options).value_or(names_one_device(options) ? 1 : std::max(visible, 1));
+  return launch::ranks_asked(options).value_or(names_one_device(options) ? 1 : std::max(visible, 1));
 }
 
-NodePlan plan_node(const Options& options, const std::optional<RankEnv>& rank_env) {
+NodePlan plan_node(const config::Options& options, const std::optional<launch::RankEnv>& rank_env) {
   const auto [type, visible] = ops::find_accelerators(options.device);
   const bool on_cpu = type == "cpu" || (options.device == "auto" && visible == 0 && !options.gpus);
   const int ranks = ranks_on_node(options, rank_env);
@@ -123,28 +126,31 @@ NodePlan plan_node(const Options& options, const std::optional<RankEnv>& rank_en
         ranks, visible);
   }
   // A world of several finds out how many ranks share its node once they have met.
-  if (rank_env && rank_env->world_size == 1 && !names_one_device(options)) warn_of_idle_gpus(options, *rank_env, 1, visible);
+  if (rank_env && rank_env->world_size == 1 && !names_one_device(options))
+    warn_of_idle_gpus(options, *rank_env, 1, visible);
   const bool one_node = rank_env ? rank_env->on_one_node() : options.nnodes.value_or(1) == 1;
-  apply_hints(gpu_hints(read_gpus(), gpu_job(options, ranks, one_node)));
+  launch::apply_hints(launch::gpu_hints(launch::read_gpus(), launch::gpu_job(options, ranks, one_node)));
   return {ranks, false};
 }
 
-void run_as_worker(Settings settings, const RankEnv& rank_env, const RankWork& work) {
+void run_as_worker(config::Settings settings, const launch::RankEnv& rank_env, const RankWork& work) {
   // c10d would print a page of its own about each lost connection.
   ops::keep_libtorch_quiet();
-  const Options& options = settings.options();
-  const Path job = settings.command() == kTrain ? options.output_dir : options.model;
-  const RendezvousTerms terms{rank_env, std::filesystem::weakly_canonical(std::filesystem::absolute(job)) / "",
-                           std::chrono::seconds(options.rendezvous_timeout), folder_of_secret(settings, rank_env)};
+  const config::Options& options = settings.options();
+  const Path job = settings.command() == config::kTrain ? options.output_dir : options.model;
+  const launch::RendezvousTerms terms{rank_env, std::filesystem::weakly_canonical(std::filesystem::absolute(job)) / "",
+                                      std::chrono::seconds(options.rendezvous_timeout),
+                                      folder_of_secret(settings, rank_env)};
   log::silence_this_thread(rank_env.local_rank > 0);
   const comm::Rendezvous store = reach_store(terms);
-  launch::Rendezvous meeting = rank_env.rank == 0
-                        ? host_rendezvous(terms, [&](const std::string& notice) { store.set(kNoticeKey, notice); })
-                        : join_rendezvous(terms, [&] { return store.find(kNoticeKey); });
+  launch::Rendezvous meeting =
+      rank_env.rank == 0
+          ? launch::host_rendezvous(terms, [&](const std::string& notice) { store.set(kNoticeKey, notice); })
+          : join_rendezvous(terms, [&] { return store.find(kNoticeKey); });
 
   log::silence_this_thread(rank_env.rank > 0);
-  Watchdog watchdog(rank_env, std::move(meeting.links), std::chrono::seconds(options.heartbeat_timeout));
-  std::optional<World> world;
+  launch::Watchdog watchdog(rank_env, std::move(meeting.links), std::chrono::seconds(options.heartbeat_timeout));
+  std::optional<comm::World> world;
   try {
     const std::string interfaces = rank_env.on_one_node() ? "" : variable("GLOO_SOCKET_IFNAME");
     world.emplace(
@@ -162,4 +168,4 @@ void run_as_worker(Settings settings, const RankEnv& rank_env, const RankWork& w
   }
 }
 
-}  // namespace braid
+}  // namespace braid::train

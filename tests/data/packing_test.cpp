@@ -8,7 +8,7 @@
 
 #include "base/random.h"
 
-namespace braid {
+namespace braid::data {
 namespace {
 
 // Every label is predicted from the row's own tokens before it, at their own positions.
@@ -169,4 +169,4 @@ TEST(Pack, BalancesRanksByCostAndNotByTokens) {
 }
 
 }  // namespace
-}  // namespace braid
+}  // namespace braid::data

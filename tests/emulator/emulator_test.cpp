@@ -4,11 +4,11 @@
 // The kernels need those names.
 #include <ATen/ops/ones.h>
 
-#include "base/log.h"
 #include "backend/kernels/cuda/all_kernels.h"
 #include "backend/ops/kernel_views.h"
 #include "backend/ops/norm.h"
 #include "backend/ops/self_check.h"
+#include "base/log.h"
 #include "tests/backend/ops/both_kernels.h"
 
 // LibTorch leaks its statics on purpose, and a fiber's frames must stay on its own stack.

@@ -4,37 +4,37 @@
 #include <sys/resource.h>
 
 #include "backend/comm/in_process.h"
+#include "backend/device/host_pool.h"
 #include "backend/kernels/cpu/gemm.h"
 #include "backend/ops/attention_kernels.h"
-#include "backend/device/host_pool.h"
 
-namespace braid {
+namespace braid::engine {
 namespace {
 
 constexpr int64_t kVocabulary = 1000;
 constexpr int64_t kHidden = 128;
 
-World alone;
+comm::World alone;
 
-Engine random_qwen3(Tuning tuning, Options options = {.precision = "fp32"}, World& world = alone) {
+Engine random_qwen3(model::Tuning tuning, config::Options options = {.precision = "fp32"}, comm::World& world = alone) {
   const Json config{
       {"model_type", "qwen3"},  {"vocab_size", kVocabulary}, {"hidden_size", kHidden},   {"intermediate_size", 300},
       {"num_hidden_layers", 3}, {"num_attention_heads", 4},  {"num_key_value_heads", 2}, {"head_dim", 32}};
   options.device = "cpu";
   options.threads = 2;
-  Dataset rows;
+  data::Dataset rows;
   const std::vector<int32_t> tokens(50);
   rows.add({{tokens, tokens}});
-  Engine engine(open_pretrained({.config = config, .random_seed = 0}, std::move(tuning)), options, world,
-                RowProfile(rows, 1));
+  Engine engine(model::open_pretrained({.config = config, .random_seed = 0}, std::move(tuning)), options, world,
+                data::RowProfile(rows, 1));
   engine.store.prepare_to_train(engine.context);
   return engine;
 }
 
-Tuning lora() {
+model::Tuning lora() {
   const Json fields{
       {"peft_type", "LORA"}, {"r", 4}, {"lora_alpha", 4}, {"lora_dropout", 0.1}, {"target_modules", "all-linear"}};
-  return {.adapter = AdapterConfig(fields, "test")};
+  return {.adapter = model::AdapterConfig(fields, "test")};
 }
 
 Batch batch_of(std::initializer_list<int64_t> lengths, bool scored = true) {
@@ -51,16 +51,16 @@ struct Step {
   explicit Step(const Batch& one) : Step(std::vector{one}) {}
 
   std::vector<Batch> batches;
-  NextTokenLoss objective{100};
+  nn::NextTokenLoss objective{100};
   StepInputs inputs{batches, &objective, RandomKey(0), {1e-3, 0.9, 0.999, 1e-8}};
 };
 
 TEST(DryRun, CountsTheBytesOfTheRealRunOnEveryLayout) {
   for (int choice = 0; choice < 12; ++choice) {
-    const Options options{
+    const config::Options options{
         .precision = choice % 3 == 1 ? "bf16" : "fp32", .zero = choice % 4, .recompute = choice % 3 == 2};
-    run_ranks_in_process(choice % 4 == 0 ? 1 : 2, [&](World& world) {
-      Engine engine = random_qwen3(choice < 6 ? Tuning{.everything = true} : lora(), options, world);
+    comm::run_ranks_in_process(choice % 4 == 0 ? 1 : 2, [&](comm::World& world) {
+      Engine engine = random_qwen3(choice < 6 ? model::Tuning{.everything = true} : lora(), options, world);
       const int64_t resident = engine.context.live_bytes();
       const StepCost cost = engine.dry_run(engine.train_program(1), Step(batch_of({200, 31})).inputs);
       engine.run(engine.train_program(1), Step(batch_of({200, 31})).inputs);
@@ -71,14 +71,14 @@ TEST(DryRun, CountsTheBytesOfTheRealRunOnEveryLayout) {
 }
 
 TEST(DryRun, CountsTheBytesOfEachRankOfACombinedLayout) {
-  const std::vector<Options> layouts{
+  const std::vector<config::Options> layouts{
       {.zero = 3, .pipeline_stages = 2, .pipeline_interleave = 2, .sequence_parallel = 3},
       {.zero_hpz_partition_size = 3,
        .recompute = true,
        .zero_quantized_weights = true,
        .zero_quantized_gradients = true}};
-  for (const Options& layout : layouts) {
-    run_ranks_in_process(6, [&](World& world) {
+  for (const config::Options& layout : layouts) {
+    comm::run_ranks_in_process(6, [&](comm::World& world) {
       Engine engine = random_qwen3({.everything = true}, layout, world);
       const std::vector batches{batch_of({20, 31}), batch_of({2}), batch_of({90})};
       const int64_t resident = engine.context.live_bytes();
@@ -116,7 +116,7 @@ TEST(DryRun, CountsTheModelsFlops) {
 
 TEST(DryRun, OfAGpusFormsCountsTheSameFlopsAndLaunchesNothing) {
   constexpr auto kNever = [](auto...) { ADD_FAILURE() << "a kernel was launched"; };
-  for (const Tuning& tuning : {Tuning{.everything = true}, lora()}) {
+  for (const model::Tuning& tuning : {model::Tuning{.everything = true}, lora()}) {
     const Engine engine = random_qwen3(tuning, {.precision = "bf16"});
     const int64_t flops = engine.dry_run(engine.train_program(1), Step(batch_of({200, 31, 2})).inputs).flops;
     for (const ops::AttentionKernel* attention : {&ops::kFlashAttention, &ops::kEfficientAttention}) {
@@ -132,7 +132,7 @@ TEST(DryRun, OfAGpusFormsCountsTheSameFlopsAndLaunchesNothing) {
 }
 
 TEST(Step, WithNoLabelsOrNoRowsLeavesNoOldGradient) {
-  for (const Tuning& tuning : {Tuning{.everything = true}, lora()}) {
+  for (const model::Tuning& tuning : {model::Tuning{.everything = true}, lora()}) {
     Engine engine = random_qwen3(tuning);
     const Program program = engine.train_program(1);
     for (const Batch& idle : {batch_of({9}, false), Batch()}) {
@@ -166,4 +166,4 @@ TEST(Step, TakesNoMemoryFromTheSystemOnceWarm) {
 }
 
 }  // namespace
-}  // namespace braid
+}  // namespace braid::engine

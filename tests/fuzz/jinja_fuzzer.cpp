@@ -11,5 +11,5 @@ void try_input(std::string_view input) {
     {"role": "system", "content": "Be brief."}, {"role": "user", "content": "Warm?"},
     {"role": "assistant", "content": "", "tool_calls": [{"id": "abcdef123", "function": {"name": "f", "arguments": {}}}]},
     {"role": "tool", "content": "21", "tool_call_id": "abcdef123"}, {"role": "assistant", "content": "<think>a</think>b"}])");
-  braid::ChatTemplate(std::string(input), "fuzz", kVariables, 0).render(kMessages, kVariables["people"], true);
+  braid::text::ChatTemplate(std::string(input), "fuzz", kVariables, 0).render(kMessages, kVariables["people"], true);
 }

@@ -7,7 +7,7 @@
 #include "launch/cpus.h"
 #include "launch/gpus.h"
 
-namespace braid {
+namespace braid::launch {
 namespace {
 
 // A model-written /sys in the kernel's KFD format: two CPUs, and GPUs that each hang on one of them by PCIe.
@@ -79,4 +79,4 @@ TEST(Cores, AreSharedWholeAndEquallyWhileThereAreEnough) {
 }
 
 }  // namespace
-}  // namespace braid
+}  // namespace braid::launch

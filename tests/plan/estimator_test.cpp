@@ -4,19 +4,19 @@
 
 #include "backend/comm/in_process.h"
 #include "base/log.h"
-#include "engine/layout/costs.h"
 #include "engine/engine.h"
+#include "engine/layout/costs.h"
 
-namespace braid {
+namespace braid::plan {
 namespace {
 
 constexpr int64_t kLength = 96;
 constexpr int64_t kRows = 16;
 
 struct Case {
-  Options options;
+  config::Options options;
   int ranks;
-  Tuning tuning;
+  model::Tuning tuning;
   bool has_experts = false;
 };
 
@@ -25,7 +25,7 @@ Case drawn_case(uint64_t seed) {
   const auto below = [&](int count) { return static_cast<int>(RandomKey(seed).bits(draws++) % count); };
   const auto tier = [&] { return std::array{"none", "none", "host", "disk"}[below(4)]; };
   Case drawn{{.global_batch_size = kRows, .device = "cpu", .precision = below(3) == 0 ? "bf16" : "fp32", .threads = 1}};
-  Options& options = drawn.options;
+  config::Options& options = drawn.options;
   options.pipeline_stages = 1 + below(3) / 2;
   options.pipeline_interleave = 1 + below(*options.pipeline_stages);
   options.sequence_parallel = 1 + below(4) / 3;
@@ -67,8 +67,8 @@ Case with_experts(Case drawn, uint64_t seed) {
   return drawn;
 }
 
-Pretrained small_qwen3(const Case& drawn) {
-  const Tuning& tuning = drawn.tuning;
+model::Pretrained small_qwen3(const Case& drawn) {
+  const model::Tuning& tuning = drawn.tuning;
   Json config{{"model_type", "qwen3"},    {"vocab_size", 500},      {"hidden_size", 64},
               {"intermediate_size", 160}, {"num_hidden_layers", 6}, {"num_attention_heads", 4},
               {"num_key_value_heads", 2}, {"head_dim", 16},         {"tie_word_embeddings", true}};
@@ -77,32 +77,33 @@ Pretrained small_qwen3(const Case& drawn) {
     config.update(
         {{"model_type", "qwen3_moe"}, {"num_experts", 8}, {"num_experts_per_tok", 2}, {"moe_intermediate_size", 20}});
   }
-  return open_pretrained({.config = config, .quant_type = tuning.quant_type, .random_seed = 0}, tuning);
+  return model::open_pretrained({.config = config, .quant_type = tuning.quant_type, .random_seed = 0}, tuning);
 }
 
 // On each tier, the most that any rank's store and arena really hold.
-PerTier<int64_t> really_held(const Case& drawn, const Dataset& rows) {
+PerTier<int64_t> really_held(const Case& drawn, const data::Dataset& rows) {
   PerTier<int64_t> most;
   std::mutex mutex;
-  run_ranks_in_process(drawn.ranks, [&](World& world) {
+  comm::run_ranks_in_process(drawn.ranks, [&](comm::World& world) {
     log::silence_this_thread();
-    Engine engine(small_qwen3(drawn), drawn.options, world, RowProfile(rows, 1));
+    engine::Engine engine(small_qwen3(drawn), drawn.options, world, data::RowProfile(rows, 1));
     engine.store.prepare_to_train(engine.context);
     const std::vector<Batch> batches = engine.worst_share_of({rows, kRows, engine.row_cost()});
-    NextTokenLoss objective(1);
+    nn::NextTokenLoss objective(1);
     engine.run(engine.train_program(std::ssize(batches)),
                {batches, &objective, RandomKey(0), {1e-3, 0.9, 0.999, 1e-8}});
     const ops::OffloadAllocator& offload_allocator = engine.store.offload_allocator();
     const std::scoped_lock lock(mutex);
-    most[Tier::device] = std::max(most[Tier::device], engine.context.peak_bytes() + offload_allocator.bytes_on(Tier::host) +
-                                                          engine.store.buffer_sizes().disk_bytes());
+    most[Tier::device] =
+        std::max(most[Tier::device], engine.context.peak_bytes() + offload_allocator.bytes_on(Tier::host) +
+                                         engine.store.buffer_sizes().disk_bytes());
     most[Tier::disk] = std::max(most[Tier::disk], offload_allocator.bytes_on(Tier::disk));
   });
   return most;
 }
 
 TEST(Estimator, CountsWhatRanksReallyHoldOnDrawnLayouts) {
-  Dataset rows;
+  data::Dataset rows;
   const std::vector<int32_t> tokens(kLength);
   for (int64_t row = 0; row < kRows; ++row) rows.add({{tokens, tokens}});
   // The tokens are all alike, and so choose the same experts.
@@ -110,7 +111,7 @@ TEST(Estimator, CountsWhatRanksReallyHoldOnDrawnLayouts) {
     const Case drawn = seed < 60 ? drawn_case(seed) : with_experts(drawn_case(seed), seed);
     const PerTier<int64_t> held = really_held(drawn, rows);
     ops::start_host(1);
-    const Pretrained pretrained = small_qwen3(drawn);
+    const model::Pretrained pretrained = small_qwen3(drawn);
     Machine machine = described_machine("laptop");
     machine.ranks_per_node = drawn.ranks;
     machine.host_runtime_bytes = 0;
@@ -118,7 +119,7 @@ TEST(Estimator, CountsWhatRanksReallyHoldOnDrawnLayouts) {
                           drawn.options,
                           machine,
                           imagined_context(machine, drawn.options),
-                          {rows, kRows, measure_row_cost(pretrained.model, drawn.ranks)}};
+                          {rows, kRows, engine::measure_row_cost(pretrained.model, drawn.ranks)}};
     const Estimate estimate = Estimator(problem).estimate(drawn.options);
     // The estimate is of the worst case: one expert's workspace for all rows, and all chosen experts on one rank.
     const double slack = drawn.options.expert_parallel > 1 ? 1.3 : pretrained.model.spec.experts > 0 ? 1.1 : 1.03;
@@ -130,4 +131,4 @@ TEST(Estimator, CountsWhatRanksReallyHoldOnDrawnLayouts) {
 }
 
 }  // namespace
-}  // namespace braid
+}  // namespace braid::plan

@@ -10,7 +10,7 @@ namespace {
 
 using braid::Json;
 
-std::string render(const braid::ChatTemplate& chat_template, const Json& request) {
+std::string render(const braid::text::ChatTemplate& chat_template, const Json& request) {
   return chat_template.render(request.value("messages", Json::array()), request.value("tools", Json()),
                               request.value("add_generation_prompt", false));
 }
@@ -20,7 +20,8 @@ Json answer(const Json& request) {
   if (request.contains("source")) {
     return {{"text", render({request["source"], "probe.jinja", request.value("variables", Json()), now}, request)}};
   }
-  const auto format = braid::load_text_format(request.value("folder", ""), {request.value("template_file", "")}, now);
+  const auto format =
+      braid::text::load_text_format(request.value("folder", ""), {request.value("template_file", "")}, now);
   return {{"text", format.chat_template ? Json(render(*format.chat_template, request)) : Json()},
           {"bos_id", format.bos_id ? Json(*format.bos_id) : Json()},
           {"eos_id", format.eos_id ? Json(*format.eos_id) : Json()}};

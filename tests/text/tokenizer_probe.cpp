@@ -7,7 +7,7 @@
 #include "base/json.h"
 #include "text/tokenizer.h"
 
-namespace braid {
+namespace braid::text {
 namespace {
 
 Json describe(const Tokenizer& tokenizer) {
@@ -50,13 +50,13 @@ Json answer(const Json& request, std::optional<Tokenizer>& tokenizer) {
 }
 
 }  // namespace
-}  // namespace braid
+}  // namespace braid::text
 
 int main() {
-  std::optional<braid::Tokenizer> tokenizer;
+  std::optional<braid::text::Tokenizer> tokenizer;
   for (std::string line; std::getline(std::cin, line);) {
     try {
-      std::cout << braid::answer(braid::Json::parse(line), tokenizer) << '\n';
+      std::cout << braid::text::answer(braid::Json::parse(line), tokenizer) << '\n';
     } catch (const braid::InputError& error) {
       std::cout << braid::Json{{"error", error.what()}} << '\n';
     }

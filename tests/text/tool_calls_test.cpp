@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-namespace braid::api {
+namespace braid::text {
 namespace {
 
 const ToolFormat* format_of(const std::string& source) {
@@ -66,4 +66,4 @@ TEST(ToolCalls, OtherFormatsAreNotGuessed) {
 }
 
 }  // namespace
-}  // namespace braid::api
+}  // namespace braid::text

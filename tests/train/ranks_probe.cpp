@@ -11,16 +11,16 @@
 #endif
 
 #include "backend/comm/in_process.h"
-#include "config/recipes.h"
+#include "backend/device/device.h"
+#include "backend/device/host_pool.h"
 #include "base/json.h"
 #include "base/log.h"
 #include "base/random.h"
-#include "backend/device/device.h"
-#include "backend/device/host_pool.h"
+#include "config/recipes.h"
 #include "train/resolve.h"
 #include "train/train.h"
 
-namespace braid {
+namespace braid::train {
 namespace {
 
 // On a GPU it is this thread's stream that stalls, while the host runs ahead.
@@ -47,28 +47,30 @@ std::function<void(StreamId)> delays(const Json& request, int rank) {
     stall(std::chrono::milliseconds(request.value(fixed, 0)));
     if (!request.contains("stress_seed")) return;
     // A few long stalls reorder more than many short ones.
-    const uint64_t drawn =
-        RandomKey(request["stress_seed"].get<uint64_t>()).with(rank).with(static_cast<int>(stream)).bits(calls[stream]++);
+    const uint64_t drawn = RandomKey(request["stress_seed"].get<uint64_t>())
+                               .with(rank)
+                               .with(static_cast<int>(stream))
+                               .bits(calls[stream]++);
     if (drawn % (stream == StreamId::compute ? 32 : 3) == 0) stall(std::chrono::microseconds(drawn / 96 % 5000));
   };
 }
 
 int run(const Json& request) {
-  Settings settings(kTrain);
+  config::Settings settings(config::kTrain);
   for (const auto& [name, value] : request["options"].items()) {
-    settings.set(find_option(name, kTrain, name), {value.is_string() ? value.get<std::string>() : to_line(value)},
-                 name);
+    settings.set(config::find_option(name, config::kTrain, name),
+                 {value.is_string() ? value.get<std::string>() : to_line(value)}, name);
   }
-  apply_recipe(settings);
+  config::apply_recipe(settings);
   check_training_settings(settings, request["ranks"]);
   ops::HostPool::global().poison_released_blocks(request.contains("stress_seed"));
   WaitCounter counter;
 #ifdef BRAID_CUDA
   c10::cuda::warning_state().set_sync_debug_mode(c10::cuda::SyncDebugMode::L_WARN);
 #endif
-  run_ranks_in_process(
+  comm::run_ranks_in_process(
       request["ranks"],
-      [&](World& world) {
+      [&](comm::World& world) {
         log::silence_this_thread();
         const c10::WarningUtils::WarningHandlerGuard counting(&counter);
 #ifdef BRAID_CUDA
@@ -76,7 +78,8 @@ int run(const Json& request) {
         if (c10::cuda::device_count() > 0) c10::cuda::setCurrentCUDAStream(c10::cuda::getStreamFromPool());
 #endif
         world.disturb = delays(request, world.rank());
-        Machine machine = described_machine(ops::open_device(settings.options().device).is_cpu() ? "laptop" : "H100");
+        plan::Machine machine =
+            plan::described_machine(ops::open_device(settings.options().device).is_cpu() ? "laptop" : "H100");
         // The ranks share one copy of the GPU's libraries.
         if (!machine.on_cpu()) machine.host_runtime_bytes /= world.size();
         train(settings, world, machine);
@@ -86,13 +89,13 @@ int run(const Json& request) {
 }
 
 }  // namespace
-}  // namespace braid
+}  // namespace braid::train
 
 int main() {
   for (std::string line; std::getline(std::cin, line);) {
     braid::Json answer{{"error", nullptr}};
     try {
-      answer["waits"] = braid::run(braid::parse_json(line, "request"));
+      answer["waits"] = braid::train::run(braid::parse_json(line, "request"));
     } catch (const std::exception& error) {
       answer["error"] = error.what();
     }

@@ -1,6 +1,6 @@
 #include "backend/comm/comm.h"
 
-namespace braid {
+namespace braid::comm {
 
 void Comm::exchange(Transfers sends, Transfers receives) {
   for (Transfers* transfers : {&sends, &receives}) {
@@ -44,4 +44,4 @@ void Comm::all_reduce(const Tensor& whole, const Tensor& staging) {
   all_gather(whole);
 }
 
-}  // namespace braid
+}  // namespace braid::comm

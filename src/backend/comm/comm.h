@@ -3,10 +3,10 @@
 #include <functional>
 #include <memory>
 
-#include "base/specs/batch.h"
 #include "backend/device/context.h"
+#include "base/specs/batch.h"
 
-namespace braid {
+namespace braid::comm {
 
 // A group of ranks. A back end gives it one operation, and the collectives are built on that unless it has better:
 // Gloo's own copy the whole buffer, and reach a quarter of the speed of its send and receive. One thread at a time may
@@ -62,4 +62,4 @@ class Comm {
 // Makes this rank's end of a group. All its members, which are ranks of the world, call this with the same arguments.
 using Connect = std::function<std::unique_ptr<Comm>(const std::string& name, const std::vector<int>& members)>;
 
-}  // namespace braid
+}  // namespace braid::comm

@@ -7,7 +7,7 @@
 #include "backend/comm/store.h"
 #include "backend/device/cuda/cuda.h"
 
-namespace braid {
+namespace braid::comm {
 namespace {
 
 using Gloo = c10d::ProcessGroupGloo;
@@ -97,4 +97,4 @@ std::optional<Connect> Rendezvous::for_device(const std::string& generation, int
   return std::nullopt;
 }
 
-}  // namespace braid
+}  // namespace braid::comm

@@ -5,7 +5,7 @@
 
 #include "backend/comm/comm.h"
 
-namespace braid {
+namespace braid::comm {
 
 // c10d's TCPStore, through which ranks find each other, and the groups that they then form.
 class Rendezvous {
@@ -31,4 +31,4 @@ class Rendezvous {
   std::shared_ptr<Store> store_;
 };
 
-}  // namespace braid
+}  // namespace braid::comm

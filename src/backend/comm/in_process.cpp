@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 
-namespace braid {
+namespace braid::comm {
 namespace {
 
 struct Parcel {
@@ -86,4 +86,4 @@ void run_ranks_in_process(int ranks, const std::function<void(World&)>& body, in
   if (office.failure) std::rethrow_exception(office.failure);
 }
 
-}  // namespace braid
+}  // namespace braid::comm

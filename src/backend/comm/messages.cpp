@@ -7,7 +7,7 @@
 #include "base/arithmetic.h"
 #include "base/json.h"
 
-namespace braid {
+namespace braid::comm {
 namespace {
 
 void send(Comm& comm, const Json& value, int first_peer, int end_peer) {
@@ -83,4 +83,4 @@ void sum_in_place(Comm& comm, std::span<float> values) {
   whole.copy_(sums);
 }
 
-}  // namespace braid
+}  // namespace braid::comm

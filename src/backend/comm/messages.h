@@ -6,7 +6,7 @@
 #include "base/json_fwd.h"
 
 // Small values, passed through the group's first rank. Numbers keep their bits, NaN included.
-namespace braid {
+namespace braid::comm {
 
 // On the first rank, an array of every rank's value. Null on the others.
 Json gather(Comm& comm, const Json& value);
@@ -23,4 +23,4 @@ std::vector<double> sum_over_ranks(Comm& comm, std::vector<double> values);
 // For too many values to pass through one rank.
 void sum_in_place(Comm& comm, std::span<float> values);
 
-}  // namespace braid
+}  // namespace braid::comm

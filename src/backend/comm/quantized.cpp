@@ -1,6 +1,6 @@
 #include "backend/comm/quantized.h"
 
-namespace braid {
+namespace braid::comm {
 namespace {
 
 // As much of each part as staging can hold twice over: on its way out, and on its way in.
@@ -54,4 +54,4 @@ void quantized_reduce_scatter(Comm& comm, const ops::BlockCodec& codec, const Te
   }
 }
 
-}  // namespace braid
+}  // namespace braid::comm

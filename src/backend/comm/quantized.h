@@ -5,7 +5,7 @@
 
 // Comm's collectives with a lossy codec on the wire. Parts are whole blocks. Records pass through `staging`, which may
 // have any type, and has the same size on every rank.
-namespace braid {
+namespace braid::comm {
 
 // `own` is this rank's part, in any type. It is rounded here too, so every rank ends with the same values.
 void quantized_all_gather(Comm& comm, const ops::BlockCodec& codec, const Tensor& own, const Tensor& whole,
@@ -16,4 +16,4 @@ void quantized_all_gather(Comm& comm, const ops::BlockCodec& codec, const Tensor
 void quantized_reduce_scatter(Comm& comm, const ops::BlockCodec& codec, const Tensor& whole, const Tensor& residuals,
                               const Tensor& staging);
 
-}  // namespace braid
+}  // namespace braid::comm

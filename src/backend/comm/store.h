@@ -6,7 +6,7 @@
 #include "base/error.h"
 
 // What the back ends that come from c10d share.
-namespace braid {
+namespace braid::comm {
 
 // A peer that is slow is never an error. One that is dead stops sending heartbeats.
 constexpr std::chrono::days kPatience{365};
@@ -28,4 +28,4 @@ auto or_peer_lost(std::string_view peer, const Call& call) {
   }
 }
 
-}  // namespace braid
+}  // namespace braid::comm

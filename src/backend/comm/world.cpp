@@ -6,7 +6,7 @@
 #include "base/error.h"
 #include "base/json.h"
 
-namespace braid {
+namespace braid::comm {
 namespace {
 
 class Alone final : public Comm {
@@ -65,7 +65,8 @@ void World::form(const Mesh& mesh, c10::Device device, bool offloads) {
       streams_[stream_of(axis)] = std::make_unique<ops::Stream>(device, comm(axis).only_queues());
   }
   if (!offloads) return;
-  for (const StreamId id : {StreamId::inbound, StreamId::outbound}) streams_[id] = std::make_unique<ops::Stream>(device);
+  for (const StreamId id : {StreamId::inbound, StreamId::outbound})
+    streams_[id] = std::make_unique<ops::Stream>(device);
 }
 
 BytesSent World::bytes_sent() const {
@@ -88,4 +89,4 @@ void World::join(Axis axis, const Mesh& mesh, c10::Device device) {
   if (is_point_to_point && comm(axis).only_queues()) greet_peers(comm(axis), device);
 }
 
-}  // namespace braid
+}  // namespace braid::comm

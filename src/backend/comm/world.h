@@ -1,10 +1,10 @@
 #pragma once
 
 #include "backend/comm/comm.h"
-#include "base/specs/mesh.h"
 #include "backend/device/stream.h"
+#include "base/specs/mesh.h"
 
-namespace braid {
+namespace braid::comm {
 
 struct BytesSent {
   int64_t inside_nodes = 0;
@@ -60,4 +60,4 @@ class World {
   PerStream<std::unique_ptr<ops::Stream>> streams_;
 };
 
-}  // namespace braid
+}  // namespace braid::comm

@@ -6,9 +6,9 @@
 
 #include <ATen/core/Tensor.h>
 
-#include "base/specs/op_cost.h"
-#include "backend/ops/kernel_set.h"
 #include "backend/device/event.h"
+#include "backend/ops/kernel_set.h"
+#include "base/specs/op_cost.h"
 
 namespace braid {
 using Tensor = at::Tensor;
@@ -41,7 +41,8 @@ class Context {
   Context(c10::Device device, const KernelSet& kernel_set, DType precision)
       : device_(device), kernel_set_(kernel_set), precision_(precision) {}
   Context(c10::Device device, KernelChoice kernels, DType precision = DType::f32)
-      : Context(device, kernels == KernelChoice::fastest ? fastest_kernels(device, precision) : KernelSet(), precision) {}
+      : Context(device, kernels == KernelChoice::fastest ? fastest_kernels(device, precision) : KernelSet(),
+                precision) {}
 
   // These make the same choices as this one, in an arena of their own.
   Context twin() const { return {device_, kernel_set_, precision_}; }

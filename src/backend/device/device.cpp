@@ -13,13 +13,13 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "backend/device/cuda/cuda.h"
+#include "backend/device/host_pool.h"
+#include "backend/kernels/cpu/gemm.h"
+#include "backend/ops/self_check.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "backend/kernels/cpu/gemm.h"
-#include "backend/device/cuda/cuda.h"
-#include "backend/device/host_pool.h"
-#include "backend/ops/self_check.h"
 
 namespace braid::ops {
 namespace {
@@ -147,7 +147,8 @@ Context open_context(const DeviceRequest& request) {
   KernelSet kernel_set = usable_kernels(request, device, precision);
   if (device.is_cpu()) return {device, kernel_set, precision};
 
-  if (request.fp8_gemm && kernel_set.encode_rows == nullptr) throw RunError("fp8_gemm does not work on {}", device.str());
+  if (request.fp8_gemm && kernel_set.encode_rows == nullptr)
+    throw RunError("fp8_gemm does not work on {}", device.str());
   // ATen's deterministic scatter checks its indices on the host, which a recording cannot hold.
   if (request.deterministic) kernel_set.record = nullptr;
   at::globalContext().setDeterministicAlgorithms(request.deterministic, false);

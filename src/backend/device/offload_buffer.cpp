@@ -39,11 +39,13 @@ void OffloadBuffer::write(int64_t begin, const Tensor& from) const {
   if (!from.is_alias_of(memory_)) memory_.view(at::kByte).narrow(0, skipped, bytes.numel()).copy_(bytes);
 }
 
-OffloadAllocator::OffloadAllocator(c10::Device device, const Path& folder, int64_t disk_buffer_bytes) : device_(device) {
+OffloadAllocator::OffloadAllocator(c10::Device device, const Path& folder, int64_t disk_buffer_bytes)
+    : device_(device) {
   if (disk_buffer_bytes > 0) disk_ = std::make_shared<OffloadDisk>(device, folder, disk_buffer_bytes);
 }
 
-OffloadBuffer OffloadAllocator::offload_buffer(Context& context, Tier tier, int64_t values, at::ScalarType type, int64_t entries_per_block) {
+OffloadBuffer OffloadAllocator::offload_buffer(Context& context, Tier tier, int64_t values, at::ScalarType type,
+                                               int64_t entries_per_block) {
   OffloadBuffer made;
   made.tier_ = tier;
   made.device_ = device_;

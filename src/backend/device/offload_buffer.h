@@ -1,8 +1,8 @@
 #pragma once
 
+#include "backend/device/context.h"
 #include "base/files.h"
 #include "base/specs/strategy.h"
-#include "backend/device/context.h"
 
 namespace braid::ops {
 
@@ -55,7 +55,7 @@ class OffloadAllocator {
 
   // Of zeros. Only those on the device are the context's.
   OffloadBuffer offload_buffer(Context& context, Tier tier, int64_t values, at::ScalarType type,
-              int64_t entries_per_block = kQuantBlock);
+                               int64_t entries_per_block = kQuantBlock);
   // Bytes for an offloaded stash. The same place is the same shelf, unless that is too small.
   const OffloadBuffer& activation_offload(Context& context, Tier tier, int place, int64_t bytes);
 

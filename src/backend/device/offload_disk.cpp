@@ -4,9 +4,9 @@
 #include <ATen/ops/full.h>
 #include <sys/mman.h>
 
-#include "base/specs/buffers.h"
-#include "base/log.h"
 #include "backend/device/cuda/cuda.h"
+#include "base/log.h"
+#include "base/specs/buffers.h"
 
 namespace braid::ops {
 namespace {

@@ -1,8 +1,8 @@
 #pragma once
 
+#include "backend/device/context.h"
 #include "backend/disk/gpu_direct.h"
 #include "backend/disk/scratch_file.h"
-#include "backend/device/context.h"
 
 namespace braid::ops {
 
@@ -26,8 +26,8 @@ class OffloadDisk {
   bool goes_directly(const Tensor& bytes) const;
 
   Tensor buffers_;
-  ScratchFile file_;
-  std::optional<GpuDirect> direct_;
+  disk::ScratchFile file_;
+  std::optional<disk::GpuDirect> direct_;
 };
 
 }  // namespace braid::ops

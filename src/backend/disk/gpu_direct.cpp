@@ -7,7 +7,7 @@
 
 #include "base/error.h"
 
-namespace braid {
+namespace braid::disk {
 namespace {
 
 // cufile.h comes only with the CUDA toolkit, so its two structures are here.
@@ -67,4 +67,4 @@ void GpuDirect::move(const char* function, int64_t offset, void* memory, int64_t
   }
 }
 
-}  // namespace braid
+}  // namespace braid::disk

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-namespace braid {
+namespace braid::disk {
 
 // GPUDirect Storage: a file's bytes straight to and from an NVIDIA GPU's memory. Calls return when the data has moved,
 // and know nothing of streams.
@@ -22,4 +22,4 @@ class GpuDirect {
   void* handle_ = nullptr;
 };
 
-}  // namespace braid
+}  // namespace braid::disk

@@ -11,10 +11,10 @@
 #include <liburing.h>
 #endif
 
-#include "base/specs/buffers.h"
 #include "base/error.h"
+#include "base/specs/buffers.h"
 
-namespace braid {
+namespace braid::disk {
 namespace {
 
 class ThreadQueue final : public DiskQueue {
@@ -91,4 +91,4 @@ std::unique_ptr<DiskQueue> thread_queue() {
   return std::make_unique<ThreadQueue>();
 }
 
-}  // namespace braid
+}  // namespace braid::disk

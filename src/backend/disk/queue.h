@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <memory>
 
-namespace braid {
+namespace braid::disk {
 
 // Reads and writes in flight, at most one in each of kDiskDepth slots. One thread at a time may use it.
 class DiskQueue {
@@ -29,4 +29,4 @@ std::unique_ptr<DiskQueue> ring_queue();
 // A request is a thread asleep in a system call, so it takes no core from those that compute.
 std::unique_ptr<DiskQueue> thread_queue();
 
-}  // namespace braid
+}  // namespace braid::disk

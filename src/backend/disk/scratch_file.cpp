@@ -6,10 +6,10 @@
 #include <unistd.h>
 
 #include "base/arithmetic.h"
-#include "base/specs/buffers.h"
 #include "base/log.h"
+#include "base/specs/buffers.h"
 
-namespace braid {
+namespace braid::disk {
 
 ScratchFile::ScratchFile(Path folder, std::span<char> buffers) : folder_(std::move(folder)) {
   reads_.buffers = buffers.first(buffers.size() / 2);
@@ -106,4 +106,4 @@ void ScratchFile::fail(std::string_view action, std::string_view cause) const {
   throw RunError("offload_dir: cannot {} in {}: {}", action, folder_, cause);
 }
 
-}  // namespace braid
+}  // namespace braid::disk

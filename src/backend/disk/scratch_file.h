@@ -5,10 +5,10 @@
 #include <span>
 #include <vector>
 
-#include "base/files.h"
 #include "backend/disk/queue.h"
+#include "base/files.h"
 
-namespace braid {
+namespace braid::disk {
 
 // A file with no name, so that it goes with its process, and which bypasses the page cache. One thread may read while
 // another writes. Every failure is a RunError that names the folder.
@@ -51,4 +51,4 @@ class ScratchFile {
   std::vector<std::string> shortcomings_;
 };
 
-}  // namespace braid
+}  // namespace braid::disk

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "base/random.h"
 #include "backend/kernels/views.h"
+#include "base/random.h"
 
 // The fused kernels that a device may have. None allocates. Their meaning is that of the portable forms in ops/, which
 // they are tested against.
@@ -32,7 +32,8 @@ using SumPickedRows = void(Rows table, const int64_t* picks, int64_t count, Rows
 // A target outside the columns is none, and its log-prob is 0.
 using LogProbs = void(Rows logits, const int64_t* targets, float* log_sum_exps, float* out);
 // Replaces the logits with coefficient x (onehot - softmax).
-using LogProbsBackward = void(Rows logits, const int64_t* targets, const float* log_sum_exps, const float* coefficients);
+using LogProbsBackward = void(Rows logits, const int64_t* targets, const float* log_sum_exps,
+                              const float* coefficients);
 
 // Adds row order[i] of `addends` to the table's row sorted[i], unless that is `skipped`. The table has its own type.
 using AddSortedRows = void(Rows addends, const int64_t* sorted, const int64_t* order, int64_t skipped, Rows table);

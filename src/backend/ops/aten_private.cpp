@@ -9,9 +9,9 @@
 #include <ATen/ops/_scaled_mm.h>
 #include <ATen/ops/empty.h>
 
-#include "base/arithmetic.h"
 #include "backend/ops/attention_kernels.h"
 #include "backend/ops/rows.h"
+#include "base/arithmetic.h"
 
 // These kernels allocate for themselves. The arena adopts their results, and is told what they hold meanwhile.
 namespace braid::ops {
@@ -151,8 +151,9 @@ void efficient_backward(Context& context, const Qkv& grouped, const AttentionMas
     const Tensor seed = at::empty({}, at::kLong);
     const auto [q, k, v, bias] = at::_efficient_attention_backward(
         queries(out_gradient), queries(qkv.q), keys(qkv.k), keys(qkv.v), std::nullopt, queries(attended.out),
-        starts.queries, starts.keys, starts.most_queries, starts.most_keys, attended.log_sum_exps.narrow(0, first, count),
-        0, seed, seed, kCausalFromBottomRight, false, std::nullopt, std::nullopt, efficient_window(part));
+        starts.queries, starts.keys, starts.most_queries, starts.most_keys,
+        attended.log_sum_exps.narrow(0, first, count), 0, seed, seed, kCausalFromBottomRight, false, std::nullopt,
+        std::nullopt, efficient_window(part));
     const auto summed = [&](const Tensor& x) { return x.unflatten(2, {grouped.k.size(1), -1}).sum(3); };
     queries(gradients.q).copy_(q);
     keys(gradients.k).copy_(summed(k));

@@ -55,8 +55,8 @@ bool suits_gpu_kernels(const Qkv& qkv, const AttentionMask& mask) {
 }
 
 const AttentionKernel& attention_kernel(const KernelSet& kernel_set, const Qkv& qkv, const AttentionMask& mask) {
-  for (const AttentionKernel* form :
-       {kernel_set.cpu_attention, kernel_set.cudnn_attention, kernel_set.flash_attention, kernel_set.efficient_attention}) {
+  for (const AttentionKernel* form : {kernel_set.cpu_attention, kernel_set.cudnn_attention, kernel_set.flash_attention,
+                                      kernel_set.efficient_attention}) {
     if (form != nullptr && form->suits(qkv, mask)) return *form;
   }
   return kPortableAttention;

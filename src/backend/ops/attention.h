@@ -1,7 +1,7 @@
 #pragma once
 
-#include "backend/kernels/views.h"
 #include "backend/device/context.h"
+#include "backend/kernels/views.h"
 
 namespace braid::ops {
 
@@ -25,7 +25,7 @@ struct AttentionMask {
 };
 
 struct Attended {
-  Tensor out;       // shaped as q
+  Tensor out;           // shaped as q
   Tensor log_sum_exps;  // laid out as the form that made them wants
 };
 

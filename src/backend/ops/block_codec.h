@@ -1,12 +1,13 @@
 #pragma once
 
-#include "backend/kernels/views.h"
 #include "backend/device/context.h"
+#include "backend/kernels/views.h"
 
 namespace braid::ops {
 
-// Symmetric quantisation to 8 or 4 bits, with a scale for each block; backend/kernels/views.h has the format. Values are flat
-// and in whole blocks, and records are flat bytes. It takes nothing from the arena, so a lane may use a copy of it.
+// Symmetric quantisation to 8 or 4 bits, with a scale for each block; backend/kernels/views.h has the format. Values
+// are flat and in whole blocks, and records are flat bytes. It takes nothing from the arena, so a lane may use a copy
+// of it.
 class BlockCodec {
  public:
   BlockCodec(const Context& context, int bits)

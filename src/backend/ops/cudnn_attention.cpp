@@ -2,9 +2,9 @@
 
 #include <ATen/Context.h>
 
+#include "backend/device/cuda/cuda.h"
 #include "backend/kernels/cuda/cudnn_sizes.h"
 #include "backend/ops/attention_kernels.h"
-#include "backend/device/cuda/cuda.h"
 #include "backend/ops/rows.h"
 
 // A dry run takes it that cuDNN accepts every shape. The forms that replace it need less memory, so the plan holds.
@@ -32,7 +32,7 @@ kernels::Heads dense_like(const Tensor& x) {
 // Gives the form that takes over if cuDNN has no plan for these shapes, and else null. The answer for a shape never
 // changes, so backward knows which form ran forward.
 const AttentionKernel* replacement(const Context& context, const Qkv& qkv, const AttentionMask& mask,
-                                 const cuda::Gradients& gradients = {}) {
+                                   const cuda::Gradients& gradients = {}) {
   std::optional<std::string> refusal;
   if constexpr (cuda::kHasCudnn) {
     const kernels::AttentionProblem shapes{heads(qkv.q), heads(qkv.k), heads(qkv.v), dense_like(qkv.q), {}, mask.spans};

@@ -5,8 +5,8 @@
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/arange.h>
 
-#include "base/random.h"
 #include "backend/ops/kernel_views.h"
+#include "base/random.h"
 
 namespace braid::ops {
 namespace {

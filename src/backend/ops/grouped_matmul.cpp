@@ -10,7 +10,8 @@ namespace {
 
 WeightMatrix matrix_of_group(const WeightMatrix& stacked, int64_t group, int64_t groups) {
   const int64_t height = stacked.stored.size(0) / groups;
-  return {stacked.stored.narrow(0, group * height, height), stacked.quant_type, stacked.outputs / groups, stacked.inputs};
+  return {stacked.stored.narrow(0, group * height, height), stacked.quant_type, stacked.outputs / groups,
+          stacked.inputs};
 }
 
 // body(group, rows), where rows(x) is the group's part of x. A dry run has no counts, so it gives all rows to one

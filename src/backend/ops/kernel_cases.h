@@ -30,7 +30,7 @@ struct KernelCase {
   const char* name;
   Outputs (*compute)(CaseInputs&);
   bool (*move)(KernelSet& from, KernelSet& to);  // false if `from` has none
-  double tolerance;                      // beyond the precision's own
+  double tolerance;                              // beyond the precision's own
 };
 
 std::span<const KernelCase> kernel_cases();

@@ -1,9 +1,9 @@
 #include "backend/ops/kernel_set.h"
 
+#include "backend/device/cuda/cuda.h"
 #include "backend/kernels/cpu/gemm.h"
 #include "backend/kernels/cpu/kernels.h"
 #include "backend/ops/attention_kernels.h"
-#include "backend/device/cuda/cuda.h"
 
 namespace braid::ops {
 

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "base/error.h"
-#include "backend/kernels/views.h"
 #include "backend/device/context.h"
+#include "backend/kernels/views.h"
+#include "base/error.h"
 
 // Tensors as the kernels take them. An undefined tensor gives an absent view.
 namespace braid::ops {

@@ -2,8 +2,8 @@
 
 #include <ATen/TensorOperators.h>
 
-#include "base/arithmetic.h"
 #include "backend/ops/kernel_views.h"
+#include "base/arithmetic.h"
 
 namespace braid::ops {
 namespace {

@@ -2,12 +2,12 @@
 
 #include <ATen/ops/addmm.h>
 
-#include "base/arithmetic.h"
-#include "base/error.h"
 #include "backend/kernels/cpu/gemm.h"
 #include "backend/ops/aten_private.h"
 #include "backend/ops/kernel_views.h"
 #include "backend/ops/rows.h"
+#include "base/arithmetic.h"
+#include "base/error.h"
 
 namespace braid::ops {
 namespace {
@@ -89,8 +89,8 @@ void multiply_few_rows(Context& context, const Tensor& x, const Tensor& weights,
   context.op_cost().traffic_bytes += static_cast<int64_t>(weights.nbytes());
   const Tensor workspace = context.empty({x.numel()});
   if (context.dry()) return;
-  context.kernel_set().multiply_few_rows(rows(x), {weights.const_data_ptr(), dtype_of(weights), quant_type}, rows(out.tensor),
-                                    out.accumulate, floats(workspace));
+  context.kernel_set().multiply_few_rows(rows(x), {weights.const_data_ptr(), dtype_of(weights), quant_type},
+                                         rows(out.tensor), out.accumulate, floats(workspace));
 }
 
 bool rounds_to_fp8(const Context& context, at::IntArrayRef weights_shape) {

@@ -11,7 +11,8 @@ Tensor matmul(Context& context, const Tensor& a, const Tensor& b);
 
 // Whether multiply_few_rows takes this x. The weights, [outputs, inputs] and dense, may then be quantised.
 bool has_few_rows(const Context& context, const Tensor& x);
-void multiply_few_rows(Context& context, const Tensor& x, const Tensor& weights, QuantType quant_type, const Destination& out);
+void multiply_few_rows(Context& context, const Tensor& x, const Tensor& weights, QuantType quant_type,
+                       const Destination& out);
 
 // Whether rounded_matmul rounds: the context has fp8, and both sides of the weights are multiples of 16.
 bool rounds_to_fp8(const Context& context, at::IntArrayRef weights_shape);

@@ -4,8 +4,8 @@
 
 namespace braid::ops {
 
-// One of AdamW's moments for a flat shard, in fp32, bf16 or 8 bits; backend/kernels/views.h has the last format. In 8 bits,
-// slices start and end on a block.
+// One of AdamW's moments for a flat shard, in fp32, bf16 or 8 bits; backend/kernels/views.h has the last format. In 8
+// bits, slices start and end on a block.
 class Moment {
  public:
   enum Kind { first, second };

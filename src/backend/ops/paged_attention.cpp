@@ -7,8 +7,8 @@
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/arange.h>
 
-#include "base/arithmetic.h"
 #include "backend/ops/kernel_views.h"
+#include "base/arithmetic.h"
 
 namespace braid::ops {
 namespace {

@@ -98,6 +98,6 @@ void portable_attention_backward(Context& context, const Qkv& narrow, const Atte
 }  // namespace
 
 const AttentionKernel kPortableAttention{[](const Qkv&, const AttentionMask&) { return true; }, portable_attention,
-                                       portable_attention_backward};
+                                         portable_attention_backward};
 
 }  // namespace braid::ops

@@ -101,8 +101,8 @@ void add_router_penalties(Context& context, const RoutingRule& rule, const Tenso
   if (penalties.repeats.defined()) sums[1].add_((logits.logsumexp(1, true).square() * penalties.repeats).sum());
 }
 
-Tensor routing_backward(Context& context, const RoutingRule& rule, const Routes& routes, const Tensor& routing_weights_gradient,
-                        const RouterPenalties& penalties) {
+Tensor routing_backward(Context& context, const RoutingRule& rule, const Routes& routes,
+                        const Tensor& routing_weights_gradient, const RouterPenalties& penalties) {
   const Tensor& logits = routes.logits;
   return computed(context, logits.sizes(), scalar_type(context.precision()), logits, 6, [&] {
     const Tensor scores = scores_of(rule, logits);

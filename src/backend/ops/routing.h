@@ -41,8 +41,8 @@ struct RouterPenalties {
 void add_router_penalties(Context& context, const RoutingRule& rule, const Tensor& logits,
                           const RouterPenalties& penalties, const Tensor& sums);
 // The logits' gradient.
-Tensor routing_backward(Context& context, const RoutingRule& rule, const Routes& routes, const Tensor& routing_weights_gradient,
-                        const RouterPenalties& penalties);
+Tensor routing_backward(Context& context, const RoutingRule& rule, const Routes& routes,
+                        const Tensor& routing_weights_gradient, const RouterPenalties& penalties);
 
 // Each expert keeps at most capacities[s] of the choices that sequence s makes: those that are likeliest if
 // `probabilities` has those of the choices, and else the earliest.

@@ -8,9 +8,9 @@
 #include <fmt/ranges.h>
 #include <torch/csrc/api/include/torch/version.h>
 
-#include "base/home.h"
 #include "backend/device/cuda/cuda.h"
 #include "backend/ops/kernel_cases.h"
+#include "base/home.h"
 
 namespace braid::ops {
 namespace {
@@ -108,7 +108,8 @@ KernelSet sound_kernels(KernelSet kernel_set, c10::Device device, DType precisio
   return kernel_set;
 }
 
-void remove_kernels(KernelSet& kernel_set, std::span<const std::string> names, const std::function<KernelSet(DType)>& all_kernels) {
+void remove_kernels(KernelSet& kernel_set, std::span<const std::string> names,
+                    const std::function<KernelSet(DType)>& all_kernels) {
   if (names.empty()) return;
   KernelSet removed;
   std::set<std::string> known;

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "base/error.h"
 #include "backend/ops/kernel_set.h"
+#include "base/error.h"
 
 namespace braid::ops {
 
@@ -31,8 +31,9 @@ void check_portable_kernels(c10::Device device);
 // What passes the first check, with a warning for what does not. Throws KernelCrashed after a crash.
 KernelSet sound_kernels(KernelSet kernel_set, c10::Device device, DType precision);
 
-// Removes the forms that have these names in a Verdict. `all_kernels` gives what the device has in each precision, and a
-// name that is in none of them is an InputError.
-void remove_kernels(KernelSet& kernel_set, std::span<const std::string> names, const std::function<KernelSet(DType)>& all_kernels);
+// Removes the forms that have these names in a Verdict. `all_kernels` gives what the device has in each precision, and
+// a name that is in none of them is an InputError.
+void remove_kernels(KernelSet& kernel_set, std::span<const std::string> names,
+                    const std::function<KernelSet(DType)>& all_kernels);
 
 }  // namespace braid::ops

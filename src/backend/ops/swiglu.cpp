@@ -10,7 +10,8 @@ namespace braid::ops {
 
 Tensor swiglu(Context& context, const Tensor& gate_up, const Tensor& routing_weights) {
   Tensor out = context.activations({gate_up.size(0), gate_up.size(1) / 2});
-  if (context.kernel_set().swiglu == nullptr) count_temporaries(context, out, context.precision() == DType::f32 ? 1 : 2);
+  if (context.kernel_set().swiglu == nullptr)
+    count_temporaries(context, out, context.precision() == DType::f32 ? 1 : 2);
   if (context.dry()) return out;
   if (auto* fused = context.kernel_set().swiglu) {
     fused(rows(gate_up), floats(routing_weights), rows(out));
@@ -23,9 +24,11 @@ Tensor swiglu(Context& context, const Tensor& gate_up, const Tensor& routing_wei
 }
 
 void swiglu_backward(Context& context, const Tensor& gradient, const Tensor& gate_up, const Tensor& routing_weights) {
-  if (context.kernel_set().swiglu_backward == nullptr) count_temporaries(context, gradient, routing_weights.defined() ? 5 : 4);
+  if (context.kernel_set().swiglu_backward == nullptr)
+    count_temporaries(context, gradient, routing_weights.defined() ? 5 : 4);
   if (context.dry()) return;
-  if (auto* fused = context.kernel_set().swiglu_backward) return fused(rows(gradient), rows(gate_up), floats(routing_weights));
+  if (auto* fused = context.kernel_set().swiglu_backward)
+    return fused(rows(gradient), rows(gate_up), floats(routing_weights));
   const std::vector<Tensor> halves = gate_up.chunk(2, 1);
   const Tensor gate = wide(halves[0]);
   const Tensor passed = routing_weights.defined() ? gradient * routing_weights : wide(gradient);

@@ -6,10 +6,10 @@
 #include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/tensor.h>
 
-#include "base/arithmetic.h"
 #include "backend/ops/kernel_views.h"
 #include "backend/ops/matmul.h"
 #include "backend/ops/rows.h"
+#include "base/arithmetic.h"
 
 namespace braid::ops {
 namespace {
@@ -34,7 +34,8 @@ Tensor codes_of(QuantType quant_type, const Tensor& scaled) {
 }
 
 Tensor levels_of(QuantType quant_type, const Tensor& codes) {
-  if (quant_type != QuantType::nf4) return wide(codes.view(quant_type == QuantType::int8 ? at::kChar : at::kFloat8_e4m3fn));
+  if (quant_type != QuantType::nf4)
+    return wide(codes.view(quant_type == QuantType::int8 ? at::kChar : at::kFloat8_e4m3fn));
   return nf4_levels(codes.device())
       .take(at::cat({codes.bitwise_and(15), codes.bitwise_right_shift(4)}, 1).to(at::kLong));
 }
@@ -80,7 +81,8 @@ Tensor WeightMatrix::rows(Context& context, int64_t first, int64_t count) const 
   if (quant_type == QuantType::none) return stored.narrow(0, first, count);
   const int64_t begin = first * inputs / kQuantBlock * kQuantBlock;
   const Tensor decoded = context.activations({round_up((first + count) * inputs, kQuantBlock) - begin});
-  decode_weights(context, quant_type, stored.narrow(0, quantized_bytes(quant_type, begin), quantized_bytes(quant_type, decoded.numel())),
+  decode_weights(context, quant_type,
+                 stored.narrow(0, quantized_bytes(quant_type, begin), quantized_bytes(quant_type, decoded.numel())),
                  decoded);
   return decoded.narrow(0, first * inputs - begin, count * inputs).view({count, inputs});
 }

@@ -4,8 +4,8 @@
 
 namespace braid::ops {
 
-// Flat fp32 values in whole blocks, as flat records; backend/kernels/views.h has the format. Each block is scaled by its
-// largest magnitude, and a value takes the nearest code. This runs only as a model loads, so it has no fused form.
+// Flat fp32 values in whole blocks, as flat records; backend/kernels/views.h has the format. Each block is scaled by
+// its largest magnitude, and a value takes the nearest code. This runs only as a model loads, so it has no fused form.
 Tensor encode_weights(QuantType quant_type, const Tensor& values);
 void decode_weights(const Context& context, QuantType quant_type, const Tensor& records, const Tensor& values);
 // What is left of flat fp32 values that start on a block, once they are quantised.

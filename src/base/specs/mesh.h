@@ -33,7 +33,7 @@ using PerAxis = EnumArray<Axis, kAxes.size(), Value>;
 // move what is offloaded.
 enum class StreamId { compute, shard, replica, node, stage, ends, inbound, outbound };
 constexpr std::array kStreams{StreamId::compute, StreamId::shard, StreamId::replica, StreamId::node,
-                            StreamId::stage,   StreamId::ends,  StreamId::inbound, StreamId::outbound};
+                              StreamId::stage,   StreamId::ends,  StreamId::inbound, StreamId::outbound};
 
 template <typename Value>
 using PerStream = EnumArray<StreamId, kStreams.size(), Value>;

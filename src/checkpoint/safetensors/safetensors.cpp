@@ -8,7 +8,7 @@
 #include "base/json.h"
 #include "checkpoint/safetensors/safetensors_header.h"
 
-namespace braid {
+namespace braid::checkpoint {
 namespace {
 
 static_assert(std::endian::native == std::endian::little);
@@ -124,4 +124,4 @@ void write_model_weights(const Path& folder, std::span<const TensorToWrite> tens
     write_json(folder / kIndexName, {{"metadata", {{"total_size", total}}}, {"weight_map", Json(files)}});
 }
 
-}  // namespace braid
+}  // namespace braid::checkpoint

@@ -5,7 +5,7 @@
 
 #include "checkpoint/safetensors/stored_tensor.h"
 
-namespace braid {
+namespace braid::checkpoint {
 
 // Reads only the header.
 StoredTensors read_safetensors(const Path& path);
@@ -43,4 +43,4 @@ StoredTensors read_model_weights(const Path& folder);
 void write_model_weights(const Path& folder, std::span<const TensorToWrite> tensors, DType dtype,
                          int64_t shard_bytes = 5'000'000'000);
 
-}  // namespace braid
+}  // namespace braid::checkpoint

@@ -6,7 +6,7 @@
 
 #include "base/json.h"
 
-namespace braid {
+namespace braid::checkpoint {
 namespace {
 
 constexpr uint64_t kLongestHeader = 100'000'000;  // the format's own limit
@@ -97,4 +97,4 @@ std::vector<HeaderEntry> read_safetensors_header(const File& file) {
   return entries;
 }
 
-}  // namespace braid
+}  // namespace braid::checkpoint

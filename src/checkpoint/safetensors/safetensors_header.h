@@ -2,12 +2,12 @@
 
 #include <array>
 
-#include "base/specs/dtype.h"
 #include "base/files.h"
+#include "base/specs/dtype.h"
 #include "base/specs/model_spec.h"
 
 // Needs no LibTorch, so that it can be fuzzed.
-namespace braid {
+namespace braid::checkpoint {
 
 constexpr std::array<std::string_view, 3> kSafetensorsTypes{"F32", "BF16", "F16"};
 constexpr std::string_view kSafetensorsFp8 = "F8_E4M3";
@@ -24,4 +24,4 @@ struct HeaderEntry {
 // Checks that the entries account for every byte of the file exactly once.
 std::vector<HeaderEntry> read_safetensors_header(const File& file);
 
-}  // namespace braid
+}  // namespace braid::checkpoint

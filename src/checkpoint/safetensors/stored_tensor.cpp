@@ -2,7 +2,7 @@
 
 #include <ATen/ops/empty.h>
 
-namespace braid {
+namespace braid::checkpoint {
 
 DType StoredTensor::dtype() const {
   const DType first = pieces[0].dtype;
@@ -50,4 +50,4 @@ bool same_values(const StoredTensor& a, const StoredTensor& b) {
   return true;
 }
 
-}  // namespace braid
+}  // namespace braid::checkpoint

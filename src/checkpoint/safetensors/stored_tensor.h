@@ -4,11 +4,11 @@
 #include <map>
 #include <memory>
 
-#include "base/specs/buffers.h"
-#include "base/files.h"
 #include "backend/device/context.h"
+#include "base/files.h"
+#include "base/specs/buffers.h"
 
-namespace braid {
+namespace braid::checkpoint {
 
 // The elements [begin, end) of a flattened tensor, as they lie in a file.
 struct StoredPiece {
@@ -46,4 +46,4 @@ using StoredTensors = std::map<std::string, StoredTensor>;
 
 bool same_values(const StoredTensor& a, const StoredTensor& b);
 
-}  // namespace braid
+}  // namespace braid::checkpoint

@@ -4,10 +4,10 @@
 #include "base/hash.h"
 #include "base/json.h"
 
-namespace braid {
+namespace braid::checkpoint {
 
 // The tensors' hashes are added up, so the result does not depend on which rank read which.
-Json hash_weight_files(const StoredTensors& stored, Comm& everyone) {
+Json hash_weight_files(const StoredTensors& stored, comm::Comm& everyone) {
   std::map<std::string, uint64_t> sums;
   for (int64_t index = 0; const auto& [name, tensor] : stored) {
     if (index++ % everyone.size() != everyone.rank()) continue;
@@ -17,12 +17,12 @@ Json hash_weight_files(const StoredTensors& stored, Comm& everyone) {
           Hash().add(own_name).add(*piece.file, piece.byte_offset, piece.bytes).value();
     }
   }
-  for (const Json& of_rank : gather(everyone, std::exchange(sums, {}))) {
+  for (const Json& of_rank : comm::gather(everyone, std::exchange(sums, {}))) {
     for (const auto& [file, sum] : of_rank.items()) sums[file] += sum.get<uint64_t>();
   }
   Json hashes = Json::object();
   for (const auto& [file, sum] : sums) hashes[file] = fmt::format("{:016x}", sum);
-  return broadcast(everyone, hashes);
+  return comm::broadcast(everyone, hashes);
 }
 
 std::string hash_of_all(const Json& weight_files) {
@@ -31,4 +31,4 @@ std::string hash_of_all(const Json& weight_files) {
   return fmt::format("{:016x}", sum);
 }
 
-}  // namespace braid
+}  // namespace braid::checkpoint

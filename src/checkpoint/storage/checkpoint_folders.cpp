@@ -7,7 +7,7 @@
 
 #include "checkpoint/storage/points.h"
 
-namespace braid {
+namespace braid::checkpoint {
 namespace {
 
 namespace fs = std::filesystem;
@@ -144,4 +144,4 @@ void CheckpointFolders::remove_partial(std::string_view but_of_generation) const
   }
 }
 
-}  // namespace braid
+}  // namespace braid::checkpoint

@@ -5,7 +5,7 @@
 
 #include "base/files.h"
 
-namespace braid {
+namespace braid::checkpoint {
 
 // In output_dir.
 constexpr const char* kRecordFile = "run.json";
@@ -52,4 +52,4 @@ class CheckpointFolders {
   Path folder_;
 };
 
-}  // namespace braid
+}  // namespace braid::checkpoint

@@ -7,7 +7,7 @@
 #include "checkpoint/storage/shared_memory.h"
 #include "checkpoint/storage/staging.h"
 
-namespace braid {
+namespace braid::checkpoint {
 namespace {
 
 namespace fs = std::filesystem;
@@ -22,7 +22,8 @@ using Snapshot = std::vector<CommitMarker>;
 std::vector<Snapshot> snapshots_in(const Path& folder, const Path& output_dir) {
   std::map<std::pair<int64_t, std::string>, Snapshot, std::greater<>> by_save;
   for (const Path& entry : entries_of(folder)) {
-    if (std::optional<CommitMarker> mark = entry == commit_marker_path(entry) ? CommitMarker::read(entry) : std::nullopt)
+    if (std::optional<CommitMarker> mark =
+            entry == commit_marker_path(entry) ? CommitMarker::read(entry) : std::nullopt)
       by_save[{mark->step, mark->generation}].push_back(std::move(*mark));
   }
   if (by_save.empty() || !fs::exists(output_dir / kMetricsFile)) return {};
@@ -102,7 +103,8 @@ bool has_live_slot(const Path& folder) {
 void discard_dead_slots(const Path& folder) {
   for (const Path& entry : entries_of(folder)) {
     if (!is_slot(entry) || !open_dead_slot(entry)) continue;
-    for (const Path& file : {commit_marker_path(entry), partial_path(commit_marker_path(entry)), entry}) fs::remove(file);
+    for (const Path& file : {commit_marker_path(entry), partial_path(commit_marker_path(entry)), entry})
+      fs::remove(file);
   }
   if (!has_live_slot(folder)) fs::remove_all(folder);
 }
@@ -149,4 +151,4 @@ void clear_stale_snapshots(const Path& own_output_dir) {
   }
 }
 
-}  // namespace braid
+}  // namespace braid::checkpoint

@@ -7,7 +7,7 @@
 
 // The snapshots that a run's dead workers have left on this node. Each of these may be cut short and called again, by
 // any number of processes at once, and none touches a live worker's slots.
-namespace braid {
+namespace braid::checkpoint {
 
 // The manifest of the newest whose every piece is here, as files in the run's snapshot_folder. Null if there is none.
 Json newest_whole_snapshot(const Path& output_dir);
@@ -21,4 +21,4 @@ void discard_snapshots(const Path& output_dir);
 // Of this user's other runs, which nobody has started again. Those that still have an output_dir are rescued first.
 void clear_stale_snapshots(const Path& own_output_dir);
 
-}  // namespace braid
+}  // namespace braid::checkpoint

@@ -4,10 +4,10 @@
 
 #include "base/hash.h"
 
-namespace braid {
+namespace braid::checkpoint {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CommitMarker, generation, step, due_on_disk, metrics_line, rank, ranks, on_one_node, file,
-                                   hash, tensors, run)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CommitMarker, generation, step, due_on_disk, metrics_line, rank, ranks, on_one_node,
+                                   file, hash, tensors, run)
 
 namespace {
 
@@ -79,4 +79,4 @@ Json read_manifest(const Path& folder) {
   return manifest;
 }
 
-}  // namespace braid
+}  // namespace braid::checkpoint

@@ -6,7 +6,7 @@
 #include "base/json.h"
 
 // The format is described in docs/checkpoints.md.
-namespace braid {
+namespace braid::checkpoint {
 
 constexpr std::string_view kManifestFile = "manifest.json";
 
@@ -50,4 +50,4 @@ Json manifest_of(std::span<const CommitMarker> marks);
 // A DamagedCheckpoint if it does not match its checksum. An InputError if it is a later release's.
 Json read_manifest(const Path& folder);
 
-}  // namespace braid
+}  // namespace braid::checkpoint

@@ -2,7 +2,7 @@
 
 #include <dlfcn.h>
 
-namespace braid {
+namespace braid::checkpoint {
 
 // A named moment of a run. Tests preload a library that defines the hook, and kill the process or count its work there.
 inline void reach_point(const char* name) {
@@ -10,4 +10,4 @@ inline void reach_point(const char* name) {
   if (hook != nullptr) hook(name);
 }
 
-}  // namespace braid
+}  // namespace braid::checkpoint

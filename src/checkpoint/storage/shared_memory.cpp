@@ -11,7 +11,7 @@
 #include "base/log.h"
 #include "checkpoint/storage/points.h"
 
-namespace braid {
+namespace braid::checkpoint {
 namespace {
 
 namespace fs = std::filesystem;
@@ -127,4 +127,4 @@ void Slot::mark(CommitMarker mark) const {
   reach_point("slot marked");
 }
 
-}  // namespace braid
+}  // namespace braid::checkpoint

@@ -8,7 +8,7 @@
 
 // Snapshots are files in /dev/shm, so they outlive the workers that wrote them. A run has a folder there on each node,
 // which only its user can enter.
-namespace braid {
+namespace braid::checkpoint {
 
 Path snapshot_folder(const Path& output_dir);
 
@@ -45,4 +45,4 @@ class Slot {
   std::span<char> memory_;
 };
 
-}  // namespace braid
+}  // namespace braid::checkpoint

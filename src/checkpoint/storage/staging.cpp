@@ -4,12 +4,12 @@
 #include <array>
 #include <memory>
 
-#include "base/specs/buffers.h"
 #include "base/hash.h"
 #include "base/log.h"
+#include "base/specs/buffers.h"
 #include "checkpoint/storage/points.h"
 
-namespace braid {
+namespace braid::checkpoint {
 namespace {
 
 namespace fs = std::filesystem;
@@ -93,7 +93,9 @@ void Staging::copy_piece(const File& snapshot, const CommitMarker& mark) const {
 
 bool Staging::commit(int ranks) const {
   look_again_for(piece_path(0));
-  const auto is_commit_marker = [](const Path& entry) { return entry == commit_marker_path(entry) && entry.filename() != kManifestFile; };
+  const auto is_commit_marker = [](const Path& entry) {
+    return entry == commit_marker_path(entry) && entry.filename() != kManifestFile;
+  };
   if (std::ranges::count_if(entries_of(staged_), is_commit_marker) < ranks) return false;
   // Two nodes' supervisors may both have found it complete.
   File turn(commit_marker_path(piece_path(0)), File::Mode::append);
@@ -114,4 +116,4 @@ bool Staging::commit(int ranks) const {
   return true;
 }
 
-}  // namespace braid
+}  // namespace braid::checkpoint

@@ -5,7 +5,7 @@
 #include "checkpoint/storage/checkpoint_folders.h"
 #include "checkpoint/storage/manifest.h"
 
-namespace braid {
+namespace braid::checkpoint {
 
 // A checkpoint on its way to disk. Processes add their pieces with no word to each other, and the one that finds every
 // mark there may commit it. A piece whose write fails is removed, to give its space back.
@@ -33,4 +33,4 @@ class Staging {
   Path committed_;
 };
 
-}  // namespace braid
+}  // namespace braid::checkpoint

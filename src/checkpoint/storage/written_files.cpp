@@ -8,7 +8,7 @@
 #include "checkpoint/storage/checkpoint_folders.h"
 #include "checkpoint/storage/manifest.h"
 
-namespace braid {
+namespace braid::checkpoint {
 namespace {
 
 namespace fs = std::filesystem;
@@ -143,4 +143,4 @@ InputError in_the_way(const Path& folder, std::span<const Path> names) {
       folder, fmt::join(names, ", "), names.size() == 1 ? "it" : "them");
 }
 
-}  // namespace braid
+}  // namespace braid::checkpoint

@@ -5,7 +5,7 @@
 
 #include "base/files.h"
 
-namespace braid {
+namespace braid::checkpoint {
 
 constexpr const char* kWrittenFilesList = ".braid-files.json";
 
@@ -37,4 +37,4 @@ class WrittenFiles {
 // The refusal for files in `folder` that are somebody else's.
 InputError in_the_way(const Path& folder, std::span<const Path> names);
 
-}  // namespace braid
+}  // namespace braid::checkpoint

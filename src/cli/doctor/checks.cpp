@@ -4,17 +4,17 @@
 #include <fmt/ranges.h>
 #include <unistd.h>
 
-#include "base/specs/buffers.h"
-#include "base/error.h"
-#include "base/files.h"
-#include "hub/environment.h"
-#include "backend/kernels/cpu/gemm.h"
 #include "backend/device/device.h"
 #include "backend/device/offload_disk.h"
+#include "backend/kernels/cpu/gemm.h"
 #include "backend/ops/self_check.h"
+#include "base/error.h"
+#include "base/files.h"
+#include "base/specs/buffers.h"
+#include "hub/environment.h"
 #include "plan/loopback.h"
 
-namespace braid {
+namespace braid::cli {
 namespace {
 
 // `attempt` returns how it works, or throws why not.
@@ -66,7 +66,7 @@ c10::Device visible_gpu() {
 
 std::string one_rank_over_nccl() {
   const c10::Device device = visible_gpu();
-  const auto connect = serve_on_loopback().first.for_device("doctor", 0, device);
+  const auto connect = plan::serve_on_loopback().first.for_device("doctor", 0, device);
   if (!connect) throw RunError("this build has none for {}, so its tensors go through Gloo", device.str());
   const Tensor values = at::ones({100}, device);
   (*connect)("doctor", {0})->all_reduce(values, {});
@@ -75,7 +75,7 @@ std::string one_rank_over_nccl() {
 }
 
 std::string two_ranks_over_loopback() {
-  on_two_loopback_ranks([](Comm& comm) {
+  plan::on_two_loopback_ranks([](comm::Comm& comm) {
     const Tensor values = at::ones({100});
     comm.all_reduce(values, at::ones({100}));
     if (values.sum().item<double>() != 200) throw RunError("the sum of two ranks came out wrong");
@@ -93,7 +93,7 @@ std::string write_lock_and_rename(const Path& folder) {
 
 std::string offload_to_this_folder() {
   const Tensor buffers = ops::host_bytes(c10::kCPU, kDiskBlock * 2 * kDiskDepth);
-  ScratchFile file(std::filesystem::current_path(), {static_cast<char*>(buffers.data_ptr()), buffers.nbytes()});
+  disk::ScratchFile file(std::filesystem::current_path(), {static_cast<char*>(buffers.data_ptr()), buffers.nbytes()});
   const int64_t offset = file.extend(kDiskBlock);
   file.write(offset, kDiskBlock, [](std::span<char> piece, int64_t) { std::ranges::fill(piece, 'x'); });
   file.read(offset, kDiskBlock, [](std::span<char> piece, int64_t) {
@@ -136,4 +136,4 @@ std::vector<Check> check_io() {
           tried("gpudirect storage", gpu_direct_storage)};
 }
 
-}  // namespace braid
+}  // namespace braid::cli

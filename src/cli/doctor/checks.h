@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-namespace braid {
+namespace braid::cli {
 
 struct Check {
   std::string name;
@@ -15,4 +15,4 @@ struct Check {
 std::vector<Check> check_kernels();
 std::vector<Check> check_io();
 
-}  // namespace braid
+}  // namespace braid::cli

@@ -13,25 +13,25 @@
 #include "launch/cpus.h"
 #include "launch/gpus.h"
 
-namespace braid {
+namespace braid::cli {
 namespace {
 
-const char* link_name(GpuLink link) {
+const char* link_name(launch::GpuLink link) {
   constexpr std::array kNames{"PCIe", "NVLink", "xGMI"};
   return kNames[static_cast<int>(link)];
 }
 
 void add_cpus(Json& report) {
-  const Cpus cpus = read_cpus();
+  const launch::Cpus cpus = launch::read_cpus();
   size_t threads = 0;
-  for (const Core& core : cpus.cores) threads += core.size();
+  for (const launch::Core& core : cpus.cores) threads += core.size();
   report["cpu"] = {{"model", cpus.model},
                    {"packages", cpus.packages},
                    {"cores", cpus.cores.size()},
                    {"threads", threads},
                    {"simd", hwy::TargetName(hwy::SupportedAndGeneratedTargets()[0])}};
   int64_t memory = 0;
-  for (const NumaNode& node : cpus.numa_nodes) {
+  for (const launch::NumaNode& node : cpus.numa_nodes) {
     report["numa"].push_back({{"node", node.number}, {"cores", node.cores}, {"memory_bytes", node.memory_bytes}});
     memory += node.memory_bytes;
   }
@@ -39,17 +39,18 @@ void add_cpus(Json& report) {
 }
 
 void add_gpus(Json& report) {
-  const std::vector<Gpu> gpus = read_gpus();
+  const std::vector<launch::Gpu> gpus = launch::read_gpus();
   report["gpus"] = Json::array();
-  for (const Gpu& gpu : gpus) {
+  for (const launch::Gpu& gpu : gpus) {
     Json links;
-    for (const GpuLink link : gpu.links) links.push_back(links.size() == report["gpus"].size() ? "-" : link_name(link));
+    for (const launch::GpuLink link : gpu.links)
+      links.push_back(links.size() == report["gpus"].size() ? "-" : link_name(link));
     report["gpus"].push_back({{"name", gpu.name}, {"memory_bytes", gpu.memory_bytes}, {"links", links}});
   }
-  report["interconnect"] = gpus.size() > 1 ? Json(link_name(interconnect(gpus))) : Json();
+  report["interconnect"] = gpus.size() > 1 ? Json(link_name(launch::interconnect(gpus))) : Json();
   // As a run on this node alone would have them.
-  const auto hints = gpu_hints(gpus, {});
-  apply_hints(hints);
+  const auto hints = launch::gpu_hints(gpus, {});
+  launch::apply_hints(hints);
   report["variables"] = Json::object();
   for (const auto& [name, hint] : hints) {
     if (const char* value = std::getenv(name.c_str())) report["variables"][name] = value;
@@ -110,4 +111,4 @@ std::string report_in_words(const Json& report) {
   return page;
 }
 
-}  // namespace braid
+}  // namespace braid::cli

@@ -1,8 +1,8 @@
+#include "base/json.h"
 #include "config/import/tools.h"
 #include "config/words.h"
-#include "base/json.h"
 
-namespace braid::keys {
+namespace braid::config::keys {
 namespace {
 
 void set_strategy(const Key& key, const std::string& name) {
@@ -211,4 +211,4 @@ void read_accelerate(Importer& importer, const Entry& config) {
   importer.read(importer.keep(std::move(section)), accelerate_keys());
 }
 
-}  // namespace braid::keys
+}  // namespace braid::config::keys

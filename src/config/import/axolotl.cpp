@@ -1,9 +1,9 @@
+#include "base/json.h"
 #include "config/import/datasets.h"
 #include "config/import/tools.h"
 #include "config/words.h"
-#include "base/json.h"
 
-namespace braid::keys {
+namespace braid::config::keys {
 namespace {
 
 void read_dataset_type(const Key& key) {
@@ -241,4 +241,4 @@ void fill_in_axolotl(Importer& importer, const Entry& /*file*/) {
   if (importer.settings().options().task != "sft") importer.by_default("axolotl", {{"prompt_format", "plain"}});
 }
 
-}  // namespace braid::keys
+}  // namespace braid::config::keys

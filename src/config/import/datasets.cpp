@@ -4,7 +4,7 @@
 
 #include "base/json.h"
 
-namespace braid::keys {
+namespace braid::config::keys {
 namespace {
 
 namespace fs = std::filesystem;
@@ -90,4 +90,4 @@ Action column_for(std::string own) {
   };
 }
 
-}  // namespace braid::keys
+}  // namespace braid::config::keys

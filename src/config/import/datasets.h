@@ -2,7 +2,7 @@
 
 #include "config/import/rules.h"
 
-namespace braid::keys {
+namespace braid::config::keys {
 
 // The arguments of the datasets library's load_dataset.
 struct DatasetName {
@@ -22,4 +22,4 @@ void read_datasets(const Key& key, std::string_view option, const KeyTable& more
 // The key names the column that holds what Braid calls `own`.
 Action column_for(std::string own);
 
-}  // namespace braid::keys
+}  // namespace braid::config::keys

@@ -1,10 +1,10 @@
 #include <fmt/ranges.h>
 
+#include "base/json.h"
 #include "config/import/tools.h"
 #include "config/words.h"
-#include "base/json.h"
 
-namespace braid::keys {
+namespace braid::config::keys {
 namespace {
 
 constexpr std::string_view kTool = "DeepSpeed";
@@ -320,4 +320,4 @@ void read_deepspeed(const Key& key) {
   if (zero == nullptr || zero->find("stage") == nullptr) importer.by_default(kTool, {{"zero", "0"}});
 }
 
-}  // namespace braid::keys
+}  // namespace braid::config::keys

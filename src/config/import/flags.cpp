@@ -1,8 +1,8 @@
+#include "base/arithmetic.h"
 #include "config/import/datasets.h"
 #include "config/import/tools.h"
-#include "base/arithmetic.h"
 
-namespace braid::keys {
+namespace braid::config::keys {
 namespace {
 
 // OWNER/NAME:SUBSET#ROWS
@@ -98,4 +98,4 @@ void fill_in_swift(Importer& importer, const Entry& /*file*/) {
   if (settings.options().task == "sft") importer.by_default("ms-swift", {{"lora_dropout", "0.05"}});
 }
 
-}  // namespace braid::keys
+}  // namespace braid::config::keys

@@ -3,11 +3,11 @@
 #include <fmt/ranges.h>
 #include <fnmatch.h>
 
-#include "config/words.h"
 #include "base/json.h"
 #include "base/suggest.h"
+#include "config/words.h"
 
-namespace braid {
+namespace braid::config {
 namespace {
 
 const KeyRule* rule_for(const std::string& name, const KeyTable& table) {
@@ -202,4 +202,4 @@ void Importer::write_notes() {
   for (const auto& [verdict, names] : keys) settings_.add_note(fmt::format("{}: {}", verdict, fmt::join(names, ", ")));
 }
 
-}  // namespace braid
+}  // namespace braid::config

@@ -3,11 +3,11 @@
 #include <list>
 #include <set>
 
+#include "base/error.h"
 #include "config/document.h"
 #include "config/settings.h"
-#include "base/error.h"
 
-namespace braid {
+namespace braid::config {
 
 class Importer;
 class Key;
@@ -148,4 +148,4 @@ class Importer {
   std::vector<std::pair<const Entry*, std::string>> idle_;  // each with its reason
 };
 
-}  // namespace braid
+}  // namespace braid::config

@@ -1,10 +1,10 @@
 #include <fmt/ranges.h>
 
+#include "base/json.h"
 #include "config/import/importer.h"
 #include "config/words.h"
-#include "base/json.h"
 
-namespace braid {
+namespace braid::config {
 
 const Options& Key::options() const {
   return importer_->settings_.options();
@@ -134,4 +134,4 @@ void Key::differs(std::string_view how) const {
   importer_->settings_.add_note(fmt::format("warning: {}: {}", entry_->source(), how));
 }
 
-}  // namespace braid
+}  // namespace braid::config

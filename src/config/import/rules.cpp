@@ -2,10 +2,10 @@
 
 #include <fmt/ranges.h>
 
-#include "config/words.h"
 #include "base/json.h"
+#include "config/words.h"
 
-namespace braid::keys {
+namespace braid::config::keys {
 namespace {
 
 bool is_among(const std::string& word, std::string_view values) {
@@ -70,4 +70,4 @@ Action only(std::string_view values, std::string_view reason) {
   };
 }
 
-}  // namespace braid::keys
+}  // namespace braid::config::keys

@@ -3,7 +3,7 @@
 #include "config/import/importer.h"
 
 // The usual things to do about a key, of which the tools' tables are made.
-namespace braid::keys {
+namespace braid::config::keys {
 
 using Action = std::function<void(const Key&)>;
 using Choices = std::vector<std::pair<std::string_view, std::string>>;
@@ -41,4 +41,4 @@ constexpr std::string_view kNotImplemented = "Braid does not implement this";
 constexpr std::string_view kNoTracker = "Braid reports to TensorBoard alone, in output_dir; remove this";
 constexpr std::string_view kNoUpload = "Braid uploads nothing; remove this, and upload output_dir afterwards";
 
-}  // namespace braid::keys
+}  // namespace braid::config::keys

@@ -1,9 +1,9 @@
+#include "base/json.h"
 #include "config/import/datasets.h"
 #include "config/import/tools.h"
 #include "config/words.h"
-#include "base/json.h"
 
-namespace braid::keys {
+namespace braid::config::keys {
 namespace {
 
 void read_soup_task(const Key& key) {
@@ -203,4 +203,4 @@ void fill_in_soup(Importer& importer, const Entry& /*file*/) {
       "Soup", {{"beta", "0.1"}, {"num_generations", "4"}, {"reward", "numeric"}, {"max_completion_length", "2048"}});
 }
 
-}  // namespace braid::keys
+}  // namespace braid::config::keys

@@ -3,7 +3,7 @@
 #include "config/import/rules.h"
 
 // Each tool's table of keys, and its defaults where they are not Braid's.
-namespace braid::keys {
+namespace braid::config::keys {
 
 // Those of transformers' Trainer, which the other tools build on.
 KeyTable trainer();
@@ -45,4 +45,4 @@ void read_accelerate(Importer& importer, const Entry& config);
 void read_fsdp_words(const Key& key);
 void read_fsdp_config(const Key& key);
 
-}  // namespace braid::keys
+}  // namespace braid::config::keys

@@ -1,8 +1,8 @@
+#include "base/json.h"
 #include "config/import/tools.h"
 #include "config/words.h"
-#include "base/json.h"
 
-namespace braid::keys {
+namespace braid::config::keys {
 namespace {
 
 const Choices kTypes{{"bfloat16 bf16", "bf16"}, {"float16 fp16", "fp16"}, {"float32 fp32", "fp32"}, {"auto", "auto"}};
@@ -198,4 +198,4 @@ KeyTable trainer() {
       }};
 }
 
-}  // namespace braid::keys
+}  // namespace braid::config::keys

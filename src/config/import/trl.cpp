@@ -1,9 +1,9 @@
+#include "base/json.h"
 #include "config/import/datasets.h"
 #include "config/import/tools.h"
 #include "config/words.h"
-#include "base/json.h"
 
-namespace braid::keys {
+namespace braid::config::keys {
 namespace {
 
 // No row is cut or dropped.
@@ -190,4 +190,4 @@ void fill_in_trl(Importer& importer, const Entry& file) {
     lora_by_default(importer, "TRL", "32", "0.05");
 }
 
-}  // namespace braid::keys
+}  // namespace braid::config::keys

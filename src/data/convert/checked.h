@@ -4,7 +4,7 @@
 
 #include <arrow/result.h>
 
-namespace braid {
+namespace braid::data {
 
 // The caller adds the file's name.
 inline void checked(const arrow::Status& status) {
@@ -17,4 +17,4 @@ Value checked(arrow::Result<Value> result) {
   return result.MoveValueUnsafe();
 }
 
-}  // namespace braid
+}  // namespace braid::data

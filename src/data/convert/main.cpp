@@ -13,7 +13,7 @@
 #include "data/readers/converted.h"
 #include "data/readers/text_readers.h"
 
-namespace braid {
+namespace braid::data {
 namespace {
 
 void send(const Record& record) {
@@ -53,7 +53,7 @@ void convert(const std::string& name, TextUnit unit, const KnownColumns& known) 
 }
 
 }  // namespace
-}  // namespace braid
+}  // namespace braid::data
 
 int main(int count, char** words) {
   if (count < 4) {
@@ -61,14 +61,14 @@ int main(int count, char** words) {
           stderr);
     return braid::kBadInput;
   }
-  braid::Record end{.line = braid::Frame::kEnd};
+  braid::data::Record end{.line = braid::data::Frame::kEnd};
   try {
-    braid::convert(words[1], braid::text_unit_named(words[2]), {words + 3, words + count});
+    braid::data::convert(words[1], braid::data::text_unit_named(words[2]), {words + 3, words + count});
   } catch (const braid::InputError& error) {
     end.text = error.what();
   } catch (const std::exception& error) {
     end.text = fmt::format("{}: is cut off or damaged: {}", words[1], braid::first_line(error.what()));
   }
-  braid::send(end);
+  braid::data::send(end);
   return 0;
 }

@@ -8,11 +8,11 @@
 #include <arrow/visit_array_inline.h>
 #include <parquet/arrow/reader.h>
 
+#include "base/json.h"
 #include "data/convert/checked.h"
 #include "data/convert/readers.h"
-#include "base/json.h"
 
-namespace braid {
+namespace braid::data {
 namespace {
 
 constexpr int64_t kRowsAtOnce = 64;
@@ -153,4 +153,4 @@ std::unique_ptr<RecordReader> read_parquet(const std::shared_ptr<arrow::io::Rand
   return std::make_unique<ParquetReader>(file);
 }
 
-}  // namespace braid
+}  // namespace braid::data

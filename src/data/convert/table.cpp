@@ -4,12 +4,12 @@
 
 #include <arrow/csv/parser.h>
 
+#include "base/json.h"
 #include "data/convert/checked.h"
 #include "data/convert/readers.h"
-#include "base/json.h"
 #include "data/readers/formats.h"
 
-namespace braid {
+namespace braid::data {
 namespace {
 
 using Cells = std::vector<std::string>;
@@ -167,4 +167,4 @@ std::unique_ptr<RecordReader> read_table(TextInput input, const std::string& nam
   return std::make_unique<TableReader>(std::move(input), name, known);
 }
 
-}  // namespace braid
+}  // namespace braid::data

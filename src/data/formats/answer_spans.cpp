@@ -21,7 +21,7 @@
 #include "data/formats/field.h"
 #include "data/formats/markers.h"
 
-namespace braid {
+namespace braid::data {
 namespace {
 
 using Kind = Markers::Kind;
@@ -73,7 +73,7 @@ std::optional<std::vector<size_t>> place(std::span<const std::string_view> stret
 
 class SpanFinder {
  public:
-  SpanFinder(const ChatRenderer& renderer, const TextFormat& format)
+  SpanFinder(const ChatRenderer& renderer, const text::TextFormat& format)
       : chat_(renderer.chat()), format_(format), renderer_(renderer), markers_(renderer_.text()) {
     // A template cannot prompt after no turns at all, so an answer that opens the conversation gets a question.
     if (chat_.turns.front().is_answer()) stand_ins_.push_back(markers_.stand_in({.role = "user"}, kNowhere));
@@ -148,7 +148,7 @@ class SpanFinder {
     if (!prompt_lengths_.contains(opening)) prompt_lengths_[opening] = prompt_length(turn, opening);
 
     const std::string_view ending = skeleton_.before(last + 1);
-    const Encoding tokens = format_.tokenizer.encode(ending);
+    const text::Encoding tokens = format_.tokenizer.encode(ending);
     const size_t index =
         chat_.turns[turn].tool_calls.empty() ? end_of_turn_in(ending, tokens, turn) : end_of_calls_in(tokens, turn);
     const std::string_view token = spelling(ending, tokens.ranges[index]);
@@ -177,13 +177,13 @@ class SpanFinder {
   }
 
   // An added token may have taken in the spaces beside it.
-  static std::string_view spelling(std::string_view text, ByteRange range) {
+  static std::string_view spelling(std::string_view text, text::ByteRange range) {
     return trim(text.substr(range.begin, range.end - range.begin));
   }
 
   // The index of the token that ends a plain answer, among the tokens of the text after it.
-  size_t end_of_turn_in(std::string_view ending, const Encoding& tokens, size_t turn) {
-    const Tokenizer& tokenizer = format_.tokenizer;
+  size_t end_of_turn_in(std::string_view ending, const text::Encoding& tokens, size_t turn) {
+    const text::Tokenizer& tokenizer = format_.tokenizer;
     const size_t eos = std::ranges::find(tokens.ids, format_.eos_id) - tokens.ids.begin();
     for (size_t i = 0; i < tokens.ids.size(); ++i) {
       if (!tokenizer.is_added(tokens.ids[i]) || spelling(ending, tokens.ranges[i]).empty()) continue;
@@ -214,7 +214,7 @@ class SpanFinder {
 
   // Tool calls have closing tags of their own, so they end at the token that ends a plain answer. Failing that, as with
   // Llama's <|eom_id|>, it is the last special token of a chat that stops there.
-  size_t end_of_calls_in(const Encoding& tokens, size_t turn) {
+  size_t end_of_calls_in(const text::Encoding& tokens, size_t turn) {
     auto end = std::ranges::find(tokens.ids, plain_end_of_turn(turn));
     if (end == tokens.ids.end()) {
       const auto so_far = std::span(stand_ins_).first(stand_in_index(turn) + 1);
@@ -234,7 +234,7 @@ class SpanFinder {
   int32_t plain_end_of_turn(size_t turn) {
     if (!plain_end_of_turn_) {
       const MarkedText exchange = render(empty_turns({"user", "assistant"}));
-      const Encoding tokens = format_.tokenizer.encode(exchange.tail());
+      const text::Encoding tokens = format_.tokenizer.encode(exchange.tail());
       plain_end_of_turn_ = tokens.ids[end_of_turn_in(exchange.tail(), tokens, turn)];
     }
     return *plain_end_of_turn_;
@@ -262,14 +262,14 @@ class SpanFinder {
     const auto starts = place(stretches, renderer_.text());
     if (!starts) return false;
     for (size_t i = 0; i < frames.size(); ++i) {
-      const ByteRange bytes{(*starts)[i] + stretches[i].size(), (*starts)[i + 1] + frames[i].end_of_turn_bytes};
+      const text::ByteRange bytes{(*starts)[i] + stretches[i].size(), (*starts)[i + 1] + frames[i].end_of_turn_bytes};
       spans.push_back({bytes, frames[i].end_of_turn, reasoning_removed_[frames[i].turn]});
     }
     return true;
   }
 
   const Conversation& chat_;
-  const TextFormat& format_;
+  const text::TextFormat& format_;
   const ChatRenderer& renderer_;
   Markers markers_;
   std::vector<Turn> stand_ins_;
@@ -283,8 +283,8 @@ class SpanFinder {
 }  // namespace
 
 RenderedChat render_with_spans(const ChatRenderer& renderer, std::span<const size_t> answers,
-                               const TextFormat& format) {
+                               const text::TextFormat& format) {
   return SpanFinder(renderer, format).find(answers);
 }
 
-}  // namespace braid
+}  // namespace braid::data

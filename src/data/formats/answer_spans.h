@@ -9,9 +9,9 @@
 #include "data/formats/row.h"
 #include "text/text_format.h"
 
-namespace braid {
+namespace braid::data {
 
-struct AnswerSpan : ByteRange {
+struct AnswerSpan : text::ByteRange {
   int32_t end_of_turn;  // the token that it ends with
   bool reasoning_removed;
 };
@@ -24,6 +24,7 @@ struct RenderedChat {
 // Finds the assistant turns with the given rising indices in the conversation's whole rendering: each from the end of
 // its generation prompt through its end-of-turn token. It is an InputError if the template leaves out anything but
 // earlier reasoning, or if a span cannot be told for certain.
-RenderedChat render_with_spans(const ChatRenderer& renderer, std::span<const size_t> answers, const TextFormat& format);
+RenderedChat render_with_spans(const ChatRenderer& renderer, std::span<const size_t> answers,
+                               const text::TextFormat& format);
 
-}  // namespace braid
+}  // namespace braid::data

@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "data/dataset.h"
 
-namespace braid {
+namespace braid::data {
 namespace {
 
 // An Encoding at less than half the size, since a chat may be huge.
@@ -15,11 +15,11 @@ struct PlacedTokens {
   std::vector<int32_t> ids;
   std::vector<uint32_t> starts;  // in the text's bytes
 
-  PlacedTokens(std::string_view text, const Tokenizer& tokenizer, bool continues = false) {
+  PlacedTokens(std::string_view text, const text::Tokenizer& tokenizer, bool continues = false) {
     if (text.size() > std::numeric_limits<uint32_t>::max()) throw InputError("the chat has over 4 GiB of text");
-    const auto take = [&](const Encoding& part) {
+    const auto take = [&](const text::Encoding& part) {
       ids.insert(ids.end(), part.ids.begin(), part.ids.end());
-      for (const ByteRange range : part.ranges) starts.push_back(static_cast<uint32_t>(range.begin));
+      for (const text::ByteRange range : part.ranges) starts.push_back(static_cast<uint32_t>(range.begin));
     };
     tokenizer.encode_in_parts(text, take, continues);
   }
@@ -30,7 +30,8 @@ size_t tokens_before(const PlacedTokens& tokens, size_t byte) {
 }
 
 // How many tokens `prompt` has by itself, if the text that `whole` encodes begins with the same ones.
-std::optional<size_t> tokens_of_prompt(std::string_view prompt, const PlacedTokens& whole, const Tokenizer& tokenizer) {
+std::optional<size_t> tokens_of_prompt(std::string_view prompt, const PlacedTokens& whole,
+                                       const text::Tokenizer& tokenizer) {
   const auto agrees_from = [&](size_t token) -> std::optional<size_t> {
     const std::vector<int32_t> own = tokenizer.ids_of(prompt.substr(token == 0 ? 0 : whole.starts[token]));
     if (std::ranges::mismatch(own, std::span(whole.ids).subspan(token)).in1 != own.end()) return std::nullopt;
@@ -49,7 +50,8 @@ void train_tokens(LabelledTokens& row, size_t begin, size_t end) {
 
 }  // namespace
 
-std::vector<LabelledTokens> label_sequence(const ChatSequence& sequence, const Tokenizer& tokenizer, bool every_token) {
+std::vector<LabelledTokens> label_sequence(const ChatSequence& sequence, const text::Tokenizer& tokenizer,
+                                           bool every_token) {
   const std::string_view text = sequence.text;
   const PlacedTokens whole(text, tokenizer);
   LabelledTokens shared{.tokens = whole.ids, .labels = std::vector(whole.ids.size(), kNoLabel)};
@@ -80,4 +82,4 @@ std::vector<LabelledTokens> label_sequence(const ChatSequence& sequence, const T
   return rows;
 }
 
-}  // namespace braid
+}  // namespace braid::data

@@ -5,9 +5,9 @@
 
 #include "base/error.h"
 
-namespace braid {
+namespace braid::data {
 
-ChatRenderer::ChatRenderer(const ChatTemplate& chat_template, const Conversation& chat)
+ChatRenderer::ChatRenderer(const text::ChatTemplate& chat_template, const Conversation& chat)
     : template_(chat_template), chat_(chat) {
   const bool has_calls = std::ranges::any_of(chat.turns, [](const Turn& turn) { return !turn.tool_calls.empty(); });
   arguments_as_text_ = has_calls && prints_arguments_as_they_are();
@@ -78,4 +78,4 @@ std::string ChatRenderer::render_with(const Json& tools, std::span<const Turn> t
   }
 }
 
-}  // namespace braid
+}  // namespace braid::data

@@ -7,13 +7,13 @@
 #include "data/formats/row.h"
 #include "text/chat_template.h"
 
-namespace braid {
+namespace braid::data {
 
 // Renders one conversation, and variations of its turns with the same tools. Errors name the conversation's field.
 class ChatRenderer {
  public:
   // Both must outlive this.
-  ChatRenderer(const ChatTemplate& chat_template, const Conversation& chat);
+  ChatRenderer(const text::ChatTemplate& chat_template, const Conversation& chat);
 
   const Conversation& chat() const { return chat_; }
   const std::string& text() const { return text_; }
@@ -25,10 +25,10 @@ class ChatRenderer {
   Json messages(std::span<const Turn> turns) const;
   std::string render_with(const Json& tools, std::span<const Turn> turns, bool add_generation_prompt) const;
 
-  const ChatTemplate& template_;
+  const text::ChatTemplate& template_;
   const Conversation& chat_;
   bool arguments_as_text_ = false;
   std::string text_;
 };
 
-}  // namespace braid
+}  // namespace braid::data

@@ -12,7 +12,7 @@
 #include "base/error.h"
 #include "data/formats/field.h"
 
-namespace braid {
+namespace braid::data {
 namespace {
 
 constexpr std::string_view kThinkStart = "<think>";
@@ -50,7 +50,7 @@ std::string_view through(const RenderedChat& rendered, const AnswerSpan& answer)
 
 class SequenceBuilder {
  public:
-  SequenceBuilder(const Conversation& chat, std::span<const size_t> answers, const TextFormat& format,
+  SequenceBuilder(const Conversation& chat, std::span<const size_t> answers, const text::TextFormat& format,
                   SequenceWishes wishes)
       : chat_(chat),
         answers_(answers),
@@ -131,7 +131,7 @@ class SequenceBuilder {
 
   const Conversation& chat_;
   std::span<const size_t> answers_;
-  const TextFormat& format_;
+  const text::TextFormat& format_;
   SequenceWishes wishes_;
   ChatRenderer renderer_;
   RenderedChat whole_;
@@ -141,8 +141,8 @@ class SequenceBuilder {
 }  // namespace
 
 std::vector<ChatSequence> chat_sequences(const Conversation& chat, std::span<const size_t> answers,
-                                         const TextFormat& format, SequenceWishes wishes) {
+                                         const text::TextFormat& format, SequenceWishes wishes) {
   return SequenceBuilder(chat, answers, format, wishes).build();
 }
 
-}  // namespace braid
+}  // namespace braid::data

@@ -2,7 +2,7 @@
 
 #include "data/formats/answer_spans.h"
 
-namespace braid {
+namespace braid::data {
 
 // A text in which each answer follows exactly the prompt that generation would give it.
 struct ChatSequence : RenderedChat {
@@ -17,6 +17,6 @@ struct SequenceWishes {
 // The sequences that train the assistant turns with the given rising indices. There is one, unless the template writes
 // a turn differently once others follow it.
 std::vector<ChatSequence> chat_sequences(const Conversation& chat, std::span<const size_t> answers,
-                                         const TextFormat& format, SequenceWishes wishes);
+                                         const text::TextFormat& format, SequenceWishes wishes);
 
-}  // namespace braid
+}  // namespace braid::data

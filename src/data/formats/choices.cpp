@@ -4,7 +4,7 @@
 
 #include "data/formats/row_parts.h"
 
-namespace braid {
+namespace braid::data {
 namespace {
 
 struct LabelledChoice {
@@ -85,4 +85,4 @@ std::string choices_text(const Field& row, std::string_view question) {
   return lines;
 }
 
-}  // namespace braid
+}  // namespace braid::data

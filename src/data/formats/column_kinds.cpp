@@ -6,7 +6,7 @@
 #include "base/json.h"
 #include "data/readers/names.h"
 
-namespace braid {
+namespace braid::data {
 namespace {
 
 // Each list has a space before and after every word. A plural counts as its singular.
@@ -143,4 +143,4 @@ bool holds_content(const Json& value) {
   });
 }
 
-}  // namespace braid
+}  // namespace braid::data

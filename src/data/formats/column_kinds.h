@@ -5,7 +5,7 @@
 #include "base/json_fwd.h"
 
 // Tells a column that holds content from one that holds metadata, by its name and by its value.
-namespace braid {
+namespace braid::data {
 
 struct ColumnName {
   enum class Part { unknown, metadata, prompt, answer };
@@ -23,4 +23,4 @@ bool holds_content(const Json& value);
 
 bool is_message(const Json& value);
 
-}  // namespace braid
+}  // namespace braid::data

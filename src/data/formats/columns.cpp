@@ -6,7 +6,7 @@
 #include "base/suggest.h"
 #include "data/formats/column_kinds.h"
 
-namespace braid {
+namespace braid::data {
 namespace {
 
 // Those that can make a row, or a part of one.
@@ -192,4 +192,4 @@ void Columns::refuse_unused(const std::set<std::string>& used) const {
   }
 }
 
-}  // namespace braid
+}  // namespace braid::data

@@ -8,7 +8,7 @@
 #include "data/readers/names.h"
 #include "data/readers/record.h"
 
-namespace braid {
+namespace braid::data {
 
 // Gives a file's columns the names and types that the shapes of rows know.
 class Columns {
@@ -40,4 +40,4 @@ class Columns {
   std::vector<Renaming> renamings_;
 };
 
-}  // namespace braid
+}  // namespace braid::data

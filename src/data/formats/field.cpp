@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-namespace braid {
+namespace braid::data {
 
 std::optional<Field> Field::find(std::initializer_list<std::string_view> names) const {
   if (!value_->is_object()) fail_expecting("a JSON object");
@@ -67,4 +67,4 @@ std::string Field::path_of(std::string_view member) const {
   return fmt::format("{}{}{}", path_, path_.empty() ? "" : ".", member);
 }
 
-}  // namespace braid
+}  // namespace braid::data

@@ -12,7 +12,7 @@
 #include "base/json.h"
 #include "data/readers/names.h"
 
-namespace braid {
+namespace braid::data {
 
 // A value inside a row, which knows its path there (messages[2].content) for errors.
 class Field {
@@ -52,4 +52,4 @@ class Field {
   std::string path_;
 };
 
-}  // namespace braid
+}  // namespace braid::data

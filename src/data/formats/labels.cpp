@@ -8,14 +8,14 @@
 #include "data/formats/field.h"
 #include "text/text_format.h"
 
-namespace braid {
+namespace braid::data {
 namespace {
 
 // Tokenizes the text once, whole, and trains each token that has a byte after the prompt.
-LabelledTokens label_after_prompt(std::string_view text, size_t prompt_bytes, const Tokenizer& tokenizer) {
+LabelledTokens label_after_prompt(std::string_view text, size_t prompt_bytes, const text::Tokenizer& tokenizer) {
   LabelledTokens row;
   size_t prompt_tokens = 0;
-  tokenizer.encode_in_parts(text, [&](const Encoding& part) {
+  tokenizer.encode_in_parts(text, [&](const text::Encoding& part) {
     for (size_t i = 0; i < part.ids.size() && part.ranges[i].begin < prompt_bytes; ++i) {
       const size_t end = std::max(part.ranges[i].end, prompt_bytes);
       const std::string_view beyond = text.substr(prompt_bytes, end - prompt_bytes);
@@ -46,8 +46,8 @@ std::vector<size_t> trained_answers(const Conversation& chat, TrainOn train_on) 
   return answers;
 }
 
-std::vector<LabelledTokens> label_chat(const Conversation& chat, const TextFormat& format, const DataRequest& request,
-                                       DataReport& report) {
+std::vector<LabelledTokens> label_chat(const Conversation& chat, const text::TextFormat& format,
+                                       const DataRequest& request, DataReport& report) {
   if (!format.chat_template) {
     throw InputError(
         "field {}: this row is a chat, and the model has no chat template; set chat_template to a Jinja file",
@@ -80,7 +80,7 @@ std::vector<LabelledTokens> label_chat(const Conversation& chat, const TextForma
   return rows;
 }
 
-LabelledTokens label_plain(const PlainText& plain, const TextFormat& format, DataReport& report) {
+LabelledTokens label_plain(const PlainText& plain, const text::TextFormat& format, DataReport& report) {
   if (!format.eos_id) {
     throw InputError("field {}: text is trained with an EOS after it, and tokenizer_config.json names no eos_token",
                      plain.field);
@@ -107,7 +107,7 @@ LabelledTokens label_plain(const PlainText& plain, const TextFormat& format, Dat
 
 }  // namespace
 
-std::vector<LabelledTokens> label_row(Row row, const TextFormat* format, const DataRequest& request,
+std::vector<LabelledTokens> label_row(Row row, const text::TextFormat* format, const DataRequest& request,
                                       DataReport& report) {
   std::vector<LabelledTokens> rows;
   if (auto* given = std::get_if<LabelledTokens>(&row)) {
@@ -125,4 +125,4 @@ std::vector<LabelledTokens> label_row(Row row, const TextFormat* format, const D
   return rows;
 }
 
-}  // namespace braid
+}  // namespace braid::data

@@ -4,7 +4,7 @@
 #include "data/readers/names.h"
 #include "text/text_format.h"
 
-namespace braid {
+namespace braid::data {
 namespace {
 
 std::string_view without_final_space(std::string_view text) {
@@ -19,12 +19,12 @@ bool remove_final(std::string& text, std::string_view token) {
   return text.size() < before;
 }
 
-std::string spelling_of_token(int32_t id, const Tokenizer& tokenizer) {
+std::string spelling_of_token(int32_t id, const text::Tokenizer& tokenizer) {
   return std::string(trim(tokenizer.decode({&id, 1}, false)));
 }
 
 // The special token that the template writes after an answer, or "" if it has none.
-std::string end_of_turn_spelling(const TextFormat& format) {
+std::string end_of_turn_spelling(const text::TextFormat& format) {
   constexpr std::string_view kAnswer = "braid_trial";
   const Json messages{{{"role", "user"}, {"content", "?"}}, {{"role", "assistant"}, {"content", kAnswer}}};
   std::string text;
@@ -42,7 +42,7 @@ std::string end_of_turn_spelling(const TextFormat& format) {
 }
 
 // Only such an answer is worth a trial rendering.
-bool ends_in_special_token(std::string_view text, const Tokenizer& tokenizer) {
+bool ends_in_special_token(std::string_view text, const text::Tokenizer& tokenizer) {
   text = without_final_space(text);
   const size_t start = text.find_last_of("<[");
   if (start == std::string_view::npos || !(text.ends_with('>') || text.ends_with(']'))) return false;
@@ -52,7 +52,7 @@ bool ends_in_special_token(std::string_view text, const Tokenizer& tokenizer) {
 
 }  // namespace
 
-void remove_literal_endings(Row& row, const TextFormat& format) {
+void remove_literal_endings(Row& row, const text::TextFormat& format) {
   const std::string eos = format.eos_id ? spelling_of_token(*format.eos_id, format.tokenizer) : "";
   if (auto* plain = std::get_if<PlainText>(&row)) remove_final(plain->completion, eos);
   auto* chat = std::get_if<Conversation>(&row);
@@ -66,4 +66,4 @@ void remove_literal_endings(Row& row, const TextFormat& format) {
   }
 }
 
-}  // namespace braid
+}  // namespace braid::data

@@ -4,7 +4,7 @@
 
 #include "data/dataset.h"
 
-namespace braid {
+namespace braid::data {
 namespace {
 
 int64_t labels_in(std::span<const LabelledTokens> sequences) {
@@ -67,4 +67,4 @@ std::vector<LabelledTokens> cut_to_length(std::vector<LabelledTokens> sequences,
   return sequences;
 }
 
-}  // namespace braid
+}  // namespace braid::data

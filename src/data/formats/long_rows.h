@@ -4,7 +4,7 @@
 #include "data/data_request.h"
 #include "data/formats/row.h"
 
-namespace braid {
+namespace braid::data {
 
 // Splits running text into chunks of at most `max_length` tokens, which together train each of its labels once. A later
 // chunk opens with `prefix`, such as a BOS, and then with the token before it, and neither is trained there.
@@ -16,4 +16,4 @@ std::vector<LabelledTokens> split_into_chunks(const LabelledTokens& text, std::s
 std::vector<LabelledTokens> cut_to_length(std::vector<LabelledTokens> sequences, const DataRequest& request,
                                           DataReport& report);
 
-}  // namespace braid
+}  // namespace braid::data

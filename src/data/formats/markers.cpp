@@ -6,7 +6,7 @@
 
 #include "data/formats/field.h"
 
-namespace braid {
+namespace braid::data {
 namespace {
 
 constexpr std::string_view kOpenThink = "<think>";
@@ -86,4 +86,4 @@ std::string Markers::replace_around_think_tags(std::string_view content, size_t 
   return replaced + replace(content.substr(done), {turn, Kind::content});
 }
 
-}  // namespace braid
+}  // namespace braid::data

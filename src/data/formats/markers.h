@@ -7,7 +7,7 @@
 #include "data/formats/row.h"
 #include "text/tokenizer.h"
 
-namespace braid {
+namespace braid::data {
 
 // Stands in for what users wrote with words that occur nowhere else. In a rendering of such turns, the markers show
 // where the template put each piece, and the rest is the template's own.
@@ -20,7 +20,7 @@ class Markers {
     Kind kind;
   };
 
-  struct Found : ByteRange, Piece {
+  struct Found : text::ByteRange, Piece {
     size_t piece;  // its index in pieces()
   };
 
@@ -43,4 +43,4 @@ class Markers {
   std::vector<Piece> pieces_;
 };
 
-}  // namespace braid
+}  // namespace braid::data

@@ -10,7 +10,7 @@
 #include "data/formats/row_parts.h"
 #include "data/formats/turns.h"
 
-namespace braid {
+namespace braid::data {
 namespace {
 
 using ColumnNames = std::initializer_list<std::string_view>;
@@ -166,4 +166,4 @@ std::unique_ptr<RecordReader> gather_conversations(Record first, RecordReader& r
   return reader;
 }
 
-}  // namespace braid
+}  // namespace braid::data

@@ -4,7 +4,7 @@
 
 #include "data/formats/columns.h"
 
-namespace braid {
+namespace braid::data {
 
 // Whether it is one message, with the id of its conversation.
 bool is_message_row(const Json& row);
@@ -14,4 +14,4 @@ bool is_message_row(const Json& row);
 std::unique_ptr<RecordReader> gather_conversations(Record first, RecordReader& rest, const std::string& name,
                                                    const Columns& columns, std::set<std::string>& used_columns);
 
-}  // namespace braid
+}  // namespace braid::data

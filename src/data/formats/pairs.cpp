@@ -6,7 +6,7 @@
 #include "data/formats/row_parts.h"
 #include "data/formats/turns.h"
 
-namespace braid {
+namespace braid::data {
 
 namespace {
 
@@ -125,4 +125,4 @@ std::array<Row, 2> recognise_pair(Json json) {
   return text_pair(sides, stated ? &std::get<PlainText>(*stated) : nullptr);
 }
 
-}  // namespace braid
+}  // namespace braid::data

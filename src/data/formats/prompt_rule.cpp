@@ -6,11 +6,11 @@
 #include "data/formats/row_parts.h"
 #include "data/formats/tokenize_row.h"
 
-namespace braid {
+namespace braid::data {
 namespace {
 
 // The token for an unknown character is special too, and so the text must spell the token.
-bool holds_special_token(const Tokenizer& tokenizer, std::string_view text) {
+bool holds_special_token(const text::Tokenizer& tokenizer, std::string_view text) {
   return std::ranges::any_of(tokenizer.ids_of(text), [&](int32_t id) {
     return tokenizer.is_special(id) && text.find(trim(tokenizer.bytes_of(id))) != std::string_view::npos;
   });
@@ -37,7 +37,7 @@ Conversation as_exchange(PlainText plain, bool has_answer) {
 
 }  // namespace
 
-PromptRule::PromptRule(const TextFormat* text, Json& row) : text_(text) {
+PromptRule::PromptRule(const text::TextFormat* text, Json& row) : text_(text) {
   if (text == nullptr || !row.is_object()) return;
   const Field fields = fields_that_decide(row);
   prompt_is_implied_ = !has_column(row, {"prompt"}) && has_pair(fields);
@@ -61,7 +61,7 @@ std::optional<PlainText> PromptRule::in_alpaca_words(const Conversation& chat) c
     return std::nullopt;
   const size_t input_begins = std::min(instruction_.size() + 1, question.content.size());
   return PlainText{.field = chat.field,
-                   .prompt = alpaca_prompt(instruction_, question.content.substr(input_begins)),
+                   .prompt = text::alpaca_prompt(instruction_, question.content.substr(input_begins)),
                    .completion = chat.turns.size() == 2 ? chat.turns.back().content : ""};
 }
 
@@ -71,9 +71,9 @@ Row PromptRule::apply(Row row, bool has_answer, DataReport& report) const {
     if (std::optional<PlainText> worded = in_alpaca_words(*chat)) row = std::move(*worded);
   }
   if (auto* plain = std::get_if<PlainText>(&row); plain != nullptr && !plain->prompt.empty() && !prompt_is_implied_) {
-    if (uses_alpaca() && plain->prompt.starts_with(kAlpacaOpening)) {
+    if (uses_alpaca() && plain->prompt.starts_with(text::kAlpacaOpening)) {
       report.alpaca_prompts = 1;
-      report.alpaca_inputs = plain->prompt.find(kAlpacaInputHeading) != std::string::npos ? 1 : 0;
+      report.alpaca_inputs = plain->prompt.find(text::kAlpacaInputHeading) != std::string::npos ? 1 : 0;
     } else if (is_user_turn(*text_, plain->prompt)) {
       row = as_exchange(std::move(*plain), has_answer);
     } else if (text_->chat_template && holds_special_token(text_->tokenizer, plain->prompt)) {
@@ -93,30 +93,30 @@ Row PromptRule::apply(Row row, bool has_answer, DataReport& report) const {
   return row;
 }
 
-bool is_user_turn(const TextFormat& text, std::string_view prompt) {
+bool is_user_turn(const text::TextFormat& text, std::string_view prompt) {
   if (text.prompt_format != "auto") return text.prompt_format == "chat";
   return text.chat_template && !text.defaults.plain_strings && !holds_special_token(text.tokenizer, prompt);
 }
 
-PromptDefaults defaults_after_training(const TextFormat& text, const DataReport& report) {
+text::PromptDefaults defaults_after_training(const text::TextFormat& text, const DataReport& report) {
   // Documents and tokens teach no way of prompting, so the model's earlier one stands.
   const bool has_chats = report.chats + report.rendered_prompts > 0;
   if (!has_chats && report.plain_prompts + report.alpaca_prompts == 0) {
-    PromptDefaults defaults = text.stored_defaults;
+    text::PromptDefaults defaults = text.stored_defaults;
     defaults.variables = text.defaults.variables;
     return defaults;
   }
-  PromptDefaults defaults{.variables = text.defaults.variables,
-                          .plain_strings = report.plain_prompts > 0,
-                          .alpaca_rows = report.alpaca_prompts > 0};
+  text::PromptDefaults defaults{.variables = text.defaults.variables,
+                                .plain_strings = report.plain_prompts > 0,
+                                .alpaca_rows = report.alpaca_prompts > 0};
   if (has_chats) {
     if (report.chats > 0) defaults.system_prompt = text.defaults.system_prompt;
     return defaults;
   }
   defaults.layout = report.alpaca_prompts >= report.plain_prompts ? "alpaca" : "plain";
-  defaults.text_prefix = text_prefix_of(text.tokenizer);
+  defaults.text_prefix = text::text_prefix_of(text.tokenizer);
   defaults.splits_input = defaults.layout == "alpaca" && 2 * report.alpaca_inputs > report.alpaca_prompts;
   return defaults;
 }
 
-}  // namespace braid
+}  // namespace braid::data

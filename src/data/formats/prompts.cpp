@@ -2,14 +2,14 @@
 
 #include <algorithm>
 
-#include "data/formats/chat_renderer.h"
 #include "data/dataset.h"
+#include "data/formats/chat_renderer.h"
 #include "data/formats/pairs.h"
 #include "data/formats/prompt_rule.h"
 #include "data/formats/row_parts.h"
 #include "data/formats/turns.h"
 
-namespace braid {
+namespace braid::data {
 
 namespace {
 
@@ -70,7 +70,7 @@ Prompt prompt_in(const Field& row) {
 
 }  // namespace
 
-Json Prompt::for_rewards(const Json& row, const TextFormat& format) const {
+Json Prompt::for_rewards(const Json& row, const text::TextFormat& format) const {
   if (const auto* ids = std::get_if<LabelledTokens>(&asked)) return format.tokenizer.decode(ids->tokens, false);
   Json fields = row;
   DataReport report;
@@ -118,26 +118,26 @@ Prompt recognise_prompt(Json json) {
   return prompt;
 }
 
-std::vector<int32_t> prompt_tokens(const TextFormat& format, const Row& asked) {
+std::vector<int32_t> prompt_tokens(const text::TextFormat& format, const Row& asked) {
   if (const auto* plain = std::get_if<PlainText>(&asked)) return plain_prompt_tokens(format, plain->prompt);
   if (const auto* ids = std::get_if<LabelledTokens>(&asked)) return ids->tokens;
   return chat_prompt_tokens(format, std::get<Conversation>(asked));
 }
 
-std::vector<int32_t> plain_prompt_tokens(const TextFormat& format, std::string_view text) {
+std::vector<int32_t> plain_prompt_tokens(const text::TextFormat& format, std::string_view text) {
   std::vector<int32_t> ids = format.tokenizer.ids_of(text);
   const std::vector<int32_t>& prefix = format.tokenizer.prefix_ids();
   if (std::ranges::mismatch(prefix, ids).in1 != prefix.end()) ids.insert(ids.begin(), prefix.begin(), prefix.end());
   return ids;
 }
 
-std::vector<int32_t> chat_prompt_tokens(const TextFormat& format, const Conversation& chat,
+std::vector<int32_t> chat_prompt_tokens(const text::TextFormat& format, const Conversation& chat,
                                         std::string_view answer_start, const Json* variables) {
   if (!format.chat_template) throw InputError("the model has no chat template; name a file with one in chat_template");
-  std::optional<ChatTemplate> changed;
-  if (variables != nullptr) changed.emplace(with_request_variables(*format.chat_template, *variables));
+  std::optional<text::ChatTemplate> changed;
+  if (variables != nullptr) changed.emplace(text::with_request_variables(*format.chat_template, *variables));
   return format.tokenizer.ids_of(
       ChatRenderer(changed ? *changed : *format.chat_template, chat).render(chat.turns, true).append(answer_start));
 }
 
-}  // namespace braid
+}  // namespace braid::data

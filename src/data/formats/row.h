@@ -8,7 +8,7 @@
 #include "base/json.h"
 
 // The three things that a row can mean, whatever shape its file gave it.
-namespace braid {
+namespace braid::data {
 
 struct ToolCall {
   Json call;                   // in OpenAI's form, with the arguments as an object
@@ -49,4 +49,4 @@ struct LabelledTokens {
 
 using Row = std::variant<Conversation, PlainText, LabelledTokens>;
 
-}  // namespace braid
+}  // namespace braid::data

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <limits>
 
-#include "data/formats/choices.h"
 #include "data/dataset.h"
+#include "data/formats/choices.h"
 #include "data/formats/turns.h"
 
-namespace braid {
+namespace braid::data {
 
 namespace {
 
@@ -147,4 +147,4 @@ std::string list_fields(const Field& row) {
   return fmt::format("the row has the fields {}", excerpt(keys));
 }
 
-}  // namespace braid
+}  // namespace braid::data

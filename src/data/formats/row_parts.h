@@ -5,7 +5,7 @@
 #include "data/formats/field.h"
 #include "data/formats/row.h"
 
-namespace braid {
+namespace braid::data {
 
 // What the shapes of rows, pairs and prompts have in common.
 
@@ -28,4 +28,4 @@ void refuse_what_would_be_lost(const Field& row);
 void refuse_what_cannot_be_rendered(const Field& row);
 std::string list_fields(const Field& row);
 
-}  // namespace braid
+}  // namespace braid::data

@@ -13,7 +13,7 @@
 #include "data/formats/turns.h"
 #include "data/formats/unread_columns.h"
 
-namespace braid {
+namespace braid::data {
 namespace {
 
 // Each reader gets the row and the one or two fields that identified its shape.
@@ -212,4 +212,4 @@ Row recognise_question(Json json) {
   return (question->value().is_array() ? read_completion : read_exchange)(row, *question, answer);
 }
 
-}  // namespace braid
+}  // namespace braid::data

@@ -3,7 +3,7 @@
 #include "base/json_fwd.h"
 #include "data/formats/row.h"
 
-namespace braid {
+namespace braid::data {
 
 // Tells a row's shape by its fields. An InputError names the field. The columns that the shape does not read are
 // judged by account_for_columns.
@@ -23,4 +23,4 @@ bool has_answer_to_train(Json row);
 // user's turn.
 Row recognise_question(Json row);
 
-}  // namespace braid
+}  // namespace braid::data

@@ -13,7 +13,7 @@
 #include "data/formats/unread_columns.h"
 #include "text/text_format.h"
 
-namespace braid {
+namespace braid::data {
 namespace {
 
 void check_ids(std::span<const int32_t> ids, std::string_view field, int64_t vocab_size) {
@@ -33,7 +33,7 @@ void label_from_same_token(std::span<LabelledTokens, 2> pair) {
 
 struct RowTokenizer {
   const DataRequest& request;
-  const TextFormat* text;
+  const text::TextFormat* text;
   DataReport report{};
 
   std::vector<LabelledTokens> answer(Json row) {
@@ -115,7 +115,7 @@ struct RowTokenizer {
 
 }  // namespace
 
-void tokenize_row(Json row, const DataRequest& request, const TextFormat* text, DataReport& report,
+void tokenize_row(Json row, const DataRequest& request, const text::TextFormat* text, DataReport& report,
                   const std::function<void(StoredRow row)>& keep) {
   const std::string fields = request.keeps_fields() ? to_line(row) : "";
   RowTokenizer tokenizer{request, text};
@@ -138,4 +138,4 @@ bool add_system_turn(Conversation& chat, const std::string& prompt) {
   return true;
 }
 
-}  // namespace braid
+}  // namespace braid::data

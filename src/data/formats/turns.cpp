@@ -4,7 +4,7 @@
 #include <iterator>
 #include <utility>
 
-namespace braid {
+namespace braid::data {
 namespace {
 
 using Names = std::initializer_list<std::string_view>;
@@ -190,4 +190,4 @@ void refuse_media(const Field& object) {
   if (media && !media->is_empty()) media->fail("only text can be trained on");
 }
 
-}  // namespace braid
+}  // namespace braid::data

@@ -5,7 +5,7 @@
 #include "data/formats/field.h"
 #include "data/formats/row.h"
 
-namespace braid {
+namespace braid::data {
 
 // A list of messages in OpenAI's or ShareGPT's form, or a string that spells one. Tool calls that follow an answer, or
 // each other, join its turn.
@@ -20,4 +20,4 @@ Turn text_turn(std::string role, const Field& content);
 // Pictures and sound, in a row or a message, are refused: the text around them would be trained without them.
 void refuse_media(const Field& object);
 
-}  // namespace braid
+}  // namespace braid::data

@@ -8,7 +8,7 @@
 #include "data/formats/turns.h"
 #include "text/chat_template.h"
 
-namespace braid {
+namespace braid::data {
 namespace {
 
 // A shape that has a place for one of these reads it, and its text is then in the row.
@@ -185,7 +185,7 @@ void account_for_column(const Json& row, const std::string& key, const Json& val
 void account_for_message(const Turn& turn, const ReadContent& read, const OtherReaders& others, DataReport& report) {
   for (const auto& [key, value] : turn.other_keys.items()) {
     if (kWeightColumns.contains(key) || key == "tool_call_id") continue;
-    const ChatTemplate* reader = others.chat_template;
+    const text::ChatTemplate* reader = others.chat_template;
     if (reader != nullptr && (has_whole(reader->source(), key) || has_whole(reader->tool_use_source(), key))) continue;
     note_unread_column(key, report);
     if (meaning_of_name(key).part == ColumnName::Part::metadata || !holds_content(value)) continue;
@@ -214,4 +214,4 @@ void note_unread_column(const std::string& name, DataReport& report) {
   if (report.unread_columns.size() < DataReport::kMostListed) report.unread_columns.insert(name);
 }
 
-}  // namespace braid
+}  // namespace braid::data

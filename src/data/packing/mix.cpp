@@ -5,7 +5,7 @@
 
 #include "base/log.h"
 
-namespace braid {
+namespace braid::data {
 namespace {
 
 constexpr int64_t kMostRepeatedRows = 50'000'000;
@@ -49,4 +49,4 @@ Dataset mix_sources(Dataset dataset, const Reading& reading) {
   return dataset.pick_groups(mixed);
 }
 
-}  // namespace braid
+}  // namespace braid::data

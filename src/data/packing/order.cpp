@@ -6,7 +6,7 @@
 
 #include "base/arithmetic.h"
 
-namespace braid {
+namespace braid::data {
 namespace {
 
 // Not std::shuffle, whose result differs between standard libraries.
@@ -42,4 +42,4 @@ Split split_rows(const Dataset& dataset, int64_t count, RandomKey seed) {
   return {dataset.pick_groups(sides[0]), dataset.pick_groups(sides[1])};
 }
 
-}  // namespace braid
+}  // namespace braid::data

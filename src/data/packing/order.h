@@ -3,7 +3,7 @@
 #include "base/random.h"
 #include "data/dataset.h"
 
-namespace braid {
+namespace braid::data {
 
 // Which rows each step trains on: a function of the seed and the step alone, so a resumed run needs no reader state.
 // An epoch's last step may be short; it never borrows from the next epoch.
@@ -32,4 +32,4 @@ struct Split {
 // Holds out `count` groups of rows, chosen by the seed. Both parts keep file order.
 Split split_rows(const Dataset& dataset, int64_t count, RandomKey seed);
 
-}  // namespace braid
+}  // namespace braid::data

@@ -6,7 +6,7 @@
 
 #include "base/arithmetic.h"
 
-namespace braid {
+namespace braid::data {
 
 namespace {
 
@@ -249,4 +249,4 @@ BatchShape typical_micro_batch(const RowProfile& profile, int64_t rows) {
   return {rows, rows * profile.mean_tokens, profile.mean_tokens, rows * profile.mean_labels};
 }
 
-}  // namespace braid
+}  // namespace braid::data

@@ -5,7 +5,7 @@
 #include "base/specs/batch.h"
 #include "data/dataset.h"
 
-namespace braid {
+namespace braid::data {
 
 // The work that a row makes, for each of its tokens, its labels, and the pairs of tokens that attention joins.
 struct RowCost {
@@ -77,4 +77,4 @@ BatchShape worst_micro_batch(const RowProfile& profile, int64_t token_limit, con
 // Rows of the mean length, with the mean number of labels.
 BatchShape typical_micro_batch(const RowProfile& profile, int64_t rows = 1);
 
-}  // namespace braid
+}  // namespace braid::data

@@ -11,7 +11,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-namespace braid {
+namespace braid::data {
 namespace {
 
 Path find_converter(const std::string& data_name) {
@@ -97,4 +97,4 @@ std::unique_ptr<RecordReader> read_converted(const File& file, const std::string
   return std::make_unique<ConvertedReader>(file, name, known, unit);
 }
 
-}  // namespace braid
+}  // namespace braid::data

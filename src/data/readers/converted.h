@@ -12,7 +12,7 @@
 //
 // It is given the file as standard input, and as arguments the file's name, the text unit and the known columns. It
 // writes frames.
-namespace braid {
+namespace braid::data {
 
 struct Frame {
   static constexpr int64_t kEnd = -1;  // as the line. The text, if there is any, says why the file ends early
@@ -25,4 +25,4 @@ struct Frame {
 std::unique_ptr<RecordReader> read_converted(const File& file, const std::string& name, const KnownColumns& known,
                                              TextUnit unit);
 
-}  // namespace braid
+}  // namespace braid::data

@@ -10,7 +10,7 @@
 #include "data/readers/names.h"
 #include "data/readers/text_input.h"
 
-namespace braid {
+namespace braid::data {
 namespace {
 
 // What stands between two lines of ---. Blank lines replace what comes before, so that line numbers stay right.
@@ -92,4 +92,4 @@ const DatasetConfig& pick_config(const std::vector<DatasetConfig>& configs, cons
                    fmt::join(names, ", "));
 }
 
-}  // namespace braid
+}  // namespace braid::data

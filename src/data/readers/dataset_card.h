@@ -5,7 +5,7 @@
 #include <vector>
 
 // The `configs` at the head of a data set's README.md, which tell datasets.load_dataset its subsets and splits.
-namespace braid {
+namespace braid::data {
 
 struct DeclaredSplit {
   std::string name;
@@ -26,4 +26,4 @@ std::vector<DatasetConfig> configs_in_card(std::string_view readme, const std::s
 const DatasetConfig& pick_config(const std::vector<DatasetConfig>& configs, const std::string& wanted,
                                  const std::string& source);
 
-}  // namespace braid
+}  // namespace braid::data

@@ -12,7 +12,7 @@
 #include "base/files.h"
 #include "data/readers/formats.h"
 
-namespace braid {
+namespace braid::data {
 namespace {
 
 // `**` stands for any number of folders. As in a shell, only a dot matches a name's leading one.
@@ -219,4 +219,4 @@ FileChoice choose_by_config(FileQuery query, const DatasetConfig& config, Parts 
   return choice_among(std::move(candidates[0]), matching({"**"}, std::move(paths)));
 }
 
-}  // namespace braid
+}  // namespace braid::data

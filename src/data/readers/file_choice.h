@@ -7,7 +7,7 @@
 #include "data/readers/dataset_card.h"
 
 // Which of the files under a folder, here or on the hub, a source stands for. All paths start from that folder.
-namespace braid {
+namespace braid::data {
 
 using Parts = std::vector<std::string>;
 
@@ -30,4 +30,4 @@ struct FileChoice {
 FileChoice choose_by_names(const FileQuery& query, Parts paths);
 FileChoice choose_by_config(FileQuery query, const DatasetConfig& config, Parts paths);
 
-}  // namespace braid
+}  // namespace braid::data

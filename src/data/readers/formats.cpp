@@ -8,7 +8,7 @@
 #include "base/files.h"
 #include "data/readers/text_input.h"
 
-namespace braid {
+namespace braid::data {
 namespace {
 
 constexpr int kLinesAboveHeader = 20;
@@ -164,4 +164,4 @@ std::optional<TableHeader> find_header(std::string_view start, const KnownColumn
   return found;
 }
 
-}  // namespace braid
+}  // namespace braid::data

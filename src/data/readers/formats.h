@@ -6,7 +6,7 @@
 
 #include "data/readers/names.h"
 
-namespace braid {
+namespace braid::data {
 
 // So much of a file decides its format, and must hold a table's header.
 constexpr size_t kStartBytes = 64 << 10;
@@ -40,4 +40,4 @@ struct TableHeader {
 // The first line that names known columns. Titles and notes may stand above it, and may have one such word.
 std::optional<TableHeader> find_header(std::string_view start, const KnownColumns& known);
 
-}  // namespace braid
+}  // namespace braid::data

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace braid {
+namespace braid::data {
 
 std::string_view trim(std::string_view text) {
   constexpr std::string_view kSpace = " \t\n\v\f\r";
@@ -24,4 +24,4 @@ std::string fold_name(std::string_view name) {
   return folded;
 }
 
-}  // namespace braid
+}  // namespace braid::data

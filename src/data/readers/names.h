@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-namespace braid {
+namespace braid::data {
 
 std::string_view trim(std::string_view text);
 
@@ -16,4 +16,4 @@ std::string fold_name(std::string_view name);
 // The folded names by which a table's header is told from a title, or from text.
 using KnownColumns = std::set<std::string, std::less<>>;
 
-}  // namespace braid
+}  // namespace braid::data

@@ -3,7 +3,7 @@
 #include "data/readers/sources.h"
 #include "data/readers/text_readers.h"
 
-namespace braid {
+namespace braid::data {
 
 std::unique_ptr<RecordReader> open_records(const DataFile& file, const KnownColumns& known, TextUnit unit) {
   const auto opened = std::make_shared<File>(file.path, File::Mode::read);
@@ -19,4 +19,4 @@ std::unique_ptr<RecordReader> open_records(const DataFile& file, const KnownColu
   return read_converted(copy, file.name, known, unit);
 }
 
-}  // namespace braid
+}  // namespace braid::data

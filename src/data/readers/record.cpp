@@ -3,7 +3,7 @@
 #include "base/json.h"
 #include "data/readers/formats.h"
 
-namespace braid {
+namespace braid::data {
 namespace {
 
 constexpr const char* kNotUtf8 = "the row is not UTF-8; save the file as UTF-8";
@@ -43,4 +43,4 @@ Json Record::parse() const {
   }
 }
 
-}  // namespace braid
+}  // namespace braid::data

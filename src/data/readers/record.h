@@ -7,7 +7,7 @@
 
 #include "base/json_fwd.h"
 
-namespace braid {
+namespace braid::data {
 
 constexpr size_t kMaxRowBytes = size_t{64} << 20;
 
@@ -41,4 +41,4 @@ class RecordReader {
   virtual std::optional<Record> next() = 0;
 };
 
-}  // namespace braid
+}  // namespace braid::data

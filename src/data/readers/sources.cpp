@@ -7,11 +7,11 @@
 #include <fmt/ranges.h>
 #include <fnmatch.h>
 
+#include "data/readers/file_choice.h"
 #include "hub/datasets.h"
 #include "hub/names.h"
-#include "data/readers/file_choice.h"
 
-namespace braid {
+namespace braid::data {
 namespace {
 
 namespace fs = std::filesystem;
@@ -171,4 +171,4 @@ std::vector<DataFile> files_of(const std::string& source) {
   return find_files(source, "", {}).files;
 }
 
-}  // namespace braid
+}  // namespace braid::data

@@ -10,7 +10,7 @@
 #include "data/readers/names.h"
 #include "data/readers/record.h"
 
-namespace braid {
+namespace braid::data {
 
 constexpr std::string_view kHubPrefix = "hf://";
 
@@ -48,4 +48,4 @@ std::unique_ptr<RecordReader> open_records(const DataFile& file, const KnownColu
 // Of FOLDER::SPLIT, the folder.
 std::string without_split(const std::string& source);
 
-}  // namespace braid
+}  // namespace braid::data

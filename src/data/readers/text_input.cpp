@@ -5,7 +5,7 @@
 
 #include "data/readers/record.h"
 
-namespace braid {
+namespace braid::data {
 
 TextInput::TextInput(std::string_view start, ReadBytes read) : read_(std::move(read)) {
   append(start);
@@ -60,4 +60,4 @@ void TextInput::skip_line() {
   }
 }
 
-}  // namespace braid
+}  // namespace braid::data

@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-namespace braid {
+namespace braid::data {
 
 constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 
@@ -39,4 +39,4 @@ class TextInput {
   bool after_return_ = false;
 };
 
-}  // namespace braid
+}  // namespace braid::data

@@ -5,7 +5,7 @@
 
 #include "base/json.h"
 
-namespace braid {
+namespace braid::data {
 namespace {
 
 class LineReader final : public RecordReader {
@@ -205,4 +205,4 @@ std::unique_ptr<RecordReader> read_json_or_text(Format format, TextUnit unit, Te
   return std::make_unique<LineReader>(std::move(input), json_line);
 }
 
-}  // namespace braid
+}  // namespace braid::data

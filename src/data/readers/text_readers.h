@@ -6,9 +6,9 @@
 #include "data/readers/record.h"
 #include "data/readers/text_input.h"
 
-namespace braid {
+namespace braid::data {
 
 // For Format::json, which is JSONL, an array or indented objects, and for Format::text, in which each `unit` is a row.
 std::unique_ptr<RecordReader> read_json_or_text(Format format, TextUnit unit, TextInput input, std::string name);
 
-}  // namespace braid
+}  // namespace braid::data

@@ -1,9 +1,9 @@
 #include "engine/executor/dry_run.h"
 
-namespace braid {
+namespace braid::engine {
 
-StepCost dry_run(const Program& program, const ops::Context& context, const Model& model, const ParamStore& store,
-                 World& world, StepInputs inputs) {
+StepCost dry_run(const Program& program, const ops::Context& context, const nn::Model& model, const ParamStore& store,
+                 comm::World& world, StepInputs inputs) {
   ops::Context dry = context.dry_twin();
   StepCost cost{.units = std::vector<UnitCost>(model.units.size())};
   int64_t live_before = 0;
@@ -25,4 +25,4 @@ StepCost dry_run(const Program& program, const ops::Context& context, const Mode
   return cost;
 }
 
-}  // namespace braid
+}  // namespace braid::engine

@@ -2,7 +2,7 @@
 
 #include "engine/executor/executor.h"
 
-namespace braid {
+namespace braid::engine {
 
 struct UnitCost {
   int64_t saved_bytes = 0;      // what its forward leaves behind: its stash and its output
@@ -19,7 +19,7 @@ struct StepCost {
 };
 
 // Allocates and counts as `context` would, but touches no memory and no other rank.
-StepCost dry_run(const Program& program, const ops::Context& context, const Model& model, const ParamStore& store,
-                 World& world, StepInputs inputs);
+StepCost dry_run(const Program& program, const ops::Context& context, const nn::Model& model, const ParamStore& store,
+                 comm::World& world, StepInputs inputs);
 
-}  // namespace braid
+}  // namespace braid::engine

@@ -3,20 +3,21 @@
 #include <cmath>
 
 #include "backend/comm/messages.h"
-#include "base/passes_done.h"
-#include "model/layers/recompute.h"
 #include "backend/ops/optimizer.h"
+#include "base/passes_done.h"
 #include "engine/executor/offloaded_activations.h"
 #include "engine/optimizer/offloaded_update.h"
+#include "model/layers/recompute.h"
 
-namespace braid {
+namespace braid::engine {
 namespace {
 
 using enum Resource::Kind;
 
 class Executor {
  public:
-  Executor(ops::Context& context, const Model& model, const ParamStore& store, World& world, const StepInputs& inputs)
+  Executor(ops::Context& context, const nn::Model& model, const ParamStore& store, comm::World& world,
+           const StepInputs& inputs)
       : context_(context),
         model_(model),
         store_(store),
@@ -112,7 +113,7 @@ class Executor {
   }
 
   // Sequences that are generated are never divided.
-  Comm& sequence_ranks() { return inputs_.decode != nullptr ? world_.alone() : world_.comm(Axis::sequence); }
+  comm::Comm& sequence_ranks() { return inputs_.decode != nullptr ? world_.alone() : world_.comm(Axis::sequence); }
 
   void load(int micro_batch) {
     const Resource into{batch, 0, micro_batch};
@@ -127,10 +128,11 @@ class Executor {
     const int unit = instruction.target;
     const int micro_batch = instruction.micro_batch;
     const Resource kept{saved, unit, micro_batch};
-    SavedTensors nothing(false);
-    SavedTensors& unit_saved = instruction.writes_to(kept) ? saved_tensors_.try_emplace(kept, true).first->second : nothing;
+    nn::SavedTensors nothing(false);
+    nn::SavedTensors& unit_saved =
+        instruction.writes_to(kept) ? saved_tensors_.try_emplace(kept, true).first->second : nothing;
     tensors_[{activation, unit + 1, micro_batch}] =
-        run_unit(&Layer::forward, instruction, unit_saved, tensors_.at({activation, unit, micro_batch}));
+        run_unit(&nn::Layer::forward, instruction, unit_saved, tensors_.at({activation, unit, micro_batch}));
   }
 
   void backward(const Instruction& instruction) {
@@ -140,14 +142,14 @@ class Executor {
     const Resource* incoming = find_kind(instruction.reads, activation_gradient);
     const Resource::Kind kept = find_kind(instruction.reads, saved) != nullptr ? saved : restored;
     tensors_[{activation_gradient, unit, micro_batch}] =
-        run_unit(&Layer::backward, instruction, saved_tensors_.at({kept, unit, micro_batch}),
+        run_unit(&nn::Layer::backward, instruction, saved_tensors_.at({kept, unit, micro_batch}),
                  incoming != nullptr ? tensors_.at(*incoming) : Tensor());
   }
 
-  Tensor run_unit(decltype(&Layer::forward) direction, const Instruction& instruction, SavedTensors& unit_saved,
+  Tensor run_unit(decltype(&nn::Layer::forward) direction, const Instruction& instruction, nn::SavedTensors& unit_saved,
                   const Tensor& input) {
-    const Layer& unit = *model_.units[instruction.target];
-    const Recompute recomputed(unit);
+    const nn::Layer& unit = *model_.units[instruction.target];
+    const nn::Recompute recomputed(unit);
     Tensor output = ((instruction.recompute ? recomputed : unit).*direction)(pass(instruction, unit_saved), input);
     params_.take_back();
     return output;
@@ -158,7 +160,7 @@ class Executor {
   }
 
   // Lends the unit the groups that its instruction declares, and no others.
-  Pass pass(const Instruction& instruction, SavedTensors& unit_saved) {
+  nn::Pass pass(const Instruction& instruction, nn::SavedTensors& unit_saved) {
     for (const Resource& read : instruction.reads) {
       if (read.kind == weights) params_.lend_weights(read.index, whole_weights(read.index));
       if (read.kind == gathered) params_.lend_weights(read.index, tensors_.at(read));
@@ -182,10 +184,10 @@ class Executor {
 
   // Every stage has the batches, so it knows the shape of what it receives with no handshake.
   Work exchange(const Instruction& instruction) {
-    Comm& stages = world_.comm(Axis::stage);
+    comm::Comm& stages = world_.comm(Axis::stage);
     const RowShare share = sequence_ranks().row_share();
-    Comm::Transfers sends;
-    Comm::Transfers receives;
+    comm::Comm::Transfers sends;
+    comm::Comm::Transfers receives;
     for (const Resource& sent : instruction.reads)
       sends.push_back({sent.stage_after(stages.rank(), stages.size()), tensors_.at(sent)});
     for (const Resource& received : instruction.writes) {
@@ -245,13 +247,14 @@ class Executor {
       return moves_.evict_gradients(groups_[target], tensors_.at(instruction.reads[0]),
                                     measures ? all_squares()[target] : Tensor());
     }
-    const SavedTensors& kept = saved_tensors_.at(instruction.reads[0]);
+    const nn::SavedTensors& kept = saved_tensors_.at(instruction.reads[0]);
     const OffloadedActivations layout(kept);
     const int place = instruction.writes[0].index;
     offloaded_activation_bytes_[place] = std::max(offloaded_activation_bytes_[place], layout.bytes());
-    const ops::OffloadBuffer offload_buffer =
-        context_.dry() ? ops::OffloadBuffer()
-                       : store_.offload_allocator().activation_offload(context_, store_.strategy().activations, place, layout.bytes());
+    const ops::OffloadBuffer offload_buffer = context_.dry()
+                                                  ? ops::OffloadBuffer()
+                                                  : store_.offload_allocator().activation_offload(
+                                                        context_, store_.strategy().activations, place, layout.bytes());
     offloaded_activations_.insert_or_assign(place, std::pair(layout, offload_buffer));
     return layout.evict(kept, offload_buffer);
   }
@@ -271,7 +274,7 @@ class Executor {
     double own = 0;
     for (size_t group = 0; group < sums.size(); ++group)
       own += world_.comm(groups_[group].placement.replica_axis()).rank() == 0 ? sums[group] : 0;
-    norm_ = std::sqrt(sum_over_ranks(world_.everyone(), {own})[0]) / inputs_.optimizer.loss_scale;
+    norm_ = std::sqrt(comm::sum_over_ranks(world_.everyone(), {own})[0]) / inputs_.optimizer.loss_scale;
     if (!std::isfinite(norm_)) store_.clear_spoilt_gradients(context_);
   }
 
@@ -298,16 +301,16 @@ class Executor {
   }
 
   ops::Context& context_;
-  const Model& model_;
+  const nn::Model& model_;
   const ParamStore& store_;
   const std::vector<ParamGroup>& groups_;
-  World& world_;
+  comm::World& world_;
   const StepInputs& inputs_;
   ShardMoves moves_;
-  Params params_;
-  std::map<Resource, DeviceBatch> batches_;
+  nn::Params params_;
+  std::map<Resource, nn::DeviceBatch> batches_;
   std::map<Resource, Tensor> tensors_;
-  std::map<Resource, SavedTensors> saved_tensors_;
+  std::map<Resource, nn::SavedTensors> saved_tensors_;
   std::map<int, std::pair<OffloadedActivations, ops::OffloadBuffer>> offloaded_activations_;  // by place
   std::map<int, int64_t> offloaded_activation_bytes_;
   Tensor squares_;
@@ -316,11 +319,11 @@ class Executor {
 
 }  // namespace
 
-StepOutputs execute(const Program& program, ops::Context& context, const Model& model, const ParamStore& store,
-                    World& world, const StepInputs& inputs) {
+StepOutputs execute(const Program& program, ops::Context& context, const nn::Model& model, const ParamStore& store,
+                    comm::World& world, const StepInputs& inputs) {
   StepOutputs outputs = Executor(context, model, store, world, inputs).run(program);
   ++passes_done;
   return outputs;
 }
 
-}  // namespace braid
+}  // namespace braid::engine

@@ -1,16 +1,16 @@
 #include "engine/executor/footprints.h"
 
 #include "base/error.h"
-#include "model/layers/recompute.h"
 #include "engine/executor/offloaded_activations.h"
+#include "model/layers/recompute.h"
 
-namespace braid {
+namespace braid::engine {
 namespace {
 
 // The last has the most heads.
-class LastOfImaginedRanks final : public Comm {
+class LastOfImaginedRanks final : public comm::Comm {
  public:
-  explicit LastOfImaginedRanks(int ranks) : Comm(ranks - 1, ranks) {}
+  explicit LastOfImaginedRanks(int ranks) : comm::Comm(ranks - 1, ranks) {}
 
  private:
   void transfer(const Transfers& /*sends*/, const Transfers& /*receives*/) override {
@@ -27,13 +27,13 @@ RunFootprint watch(ops::Context& dry, const std::function<void()>& run) {
 }
 
 // `pass` trains. The first unit takes the tokens, and the last has no gradient coming in.
-UnitFootprint footprint_of(const Layer& layer, const Pass& pass, const ModelSpec& model, int unit) {
+UnitFootprint footprint_of(const nn::Layer& layer, const nn::Pass& pass, const ModelSpec& model, int unit) {
   ops::Context& dry = pass.context;
   const auto rows = [&] { return dry.activations({pass.batch.rows, model.width}); };
   const int64_t idle = dry.live_bytes();
   Tensor x = unit == 0 ? pass.batch.tokens : rows();
-  SavedTensors nothing(false);
-  Pass scoring = pass.with_saved(nothing);
+  nn::SavedTensors nothing(false);
+  nn::Pass scoring = pass.with_saved(nothing);
   scoring.objective = nullptr;
   UnitFootprint footprint{.scoring = watch(dry, [&] { layer.forward(scoring, x); }),
                           .forward = watch(dry, [&] { layer.forward(pass, x); })};
@@ -48,36 +48,36 @@ UnitFootprint footprint_of(const Layer& layer, const Pass& pass, const ModelSpec
 
 }  // namespace
 
-Footprints measure_footprints(const Model& model, const ops::Context& like, const Strategy& strategy,
+Footprints measure_footprints(const nn::Model& model, const ops::Context& like, const Strategy& strategy,
                               const Batch& batch, bool skewed) {
   const ModelSpec& spec = model.spec;
   const int units = static_cast<int>(spec.units.size());
   ops::Context dry = like.dry_twin();
   LastOfImaginedRanks sequence(strategy.mesh.sequence);
-  const DeviceBatch loaded(dry, batch, sequence, model.rope, RandomKey(0));
+  const nn::DeviceBatch loaded(dry, batch, sequence, model.rope, RandomKey(0));
   Footprints footprints{dry.live_bytes(), loaded.rows * spec.width * size_of(dry.precision()),
                         std::vector<UnitFootprint>(units), std::vector<UnitFootprint>(units)};
   for (int unit = 0; unit < units; ++unit) {
     if (spec.units[unit].like != unit) continue;
-    Params params;
+    nn::Params params;
     for (const int group : spec.units[unit].groups) {
       const int64_t elements = spec.groups[group].elements;
       params.lend_weights(group, new_layer_weights(dry, spec.groups[group], elements));
       params.lend_gradients(group, dry.empty({elements}, ops::scalar_type(strategy.gradient_type)));
     }
-    SavedTensors saved(true);
-    NextTokenLoss objective(1);
-    const Pass pass{
+    nn::SavedTensors saved(true);
+    nn::NextTokenLoss objective(1);
+    const nn::Pass pass{
         dry, loaded, params, saved, &objective, nullptr, strategy.savings, strategy.scoring, {.skewed = skewed}};
     footprints.kept[unit] = footprint_of(*model.units[unit], pass, spec, unit);
     // Now the gradients accumulate, for which oneDNN may want more workspace.
     int64_t& peak = footprints.kept[unit].backward.peak_bytes;
     peak = std::max(peak, footprint_of(*model.units[unit], pass, spec, unit).backward.peak_bytes);
     if (unit > 0 && unit + 1 < units)
-      footprints.recomputed[unit] = footprint_of(Recompute(*model.units[unit]), pass, spec, unit);
+      footprints.recomputed[unit] = footprint_of(nn::Recompute(*model.units[unit]), pass, spec, unit);
   }
   footprints.gemm_shapes = std::ssize(dry.gemm_shapes());
   return footprints;
 }
 
-}  // namespace braid
+}  // namespace braid::engine

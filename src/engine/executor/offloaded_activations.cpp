@@ -2,9 +2,9 @@
 
 #include "base/arithmetic.h"
 
-namespace braid {
+namespace braid::engine {
 
-OffloadedActivations::OffloadedActivations(const SavedTensors& saved) {
+OffloadedActivations::OffloadedActivations(const nn::SavedTensors& saved) {
   for (const Tensor& tensor : saved.tensors()) {
     if (!tensor.defined()) {
       views_.emplace_back();
@@ -21,7 +21,7 @@ OffloadedActivations::OffloadedActivations(const SavedTensors& saved) {
   }
 }
 
-Work OffloadedActivations::evict(const SavedTensors& saved, const ops::OffloadBuffer& offload_buffer) const {
+Work OffloadedActivations::evict(const nn::SavedTensors& saved, const ops::OffloadBuffer& offload_buffer) const {
   std::vector<std::pair<int64_t, Tensor>> moved;
   moved.reserve(buffers_.size());
   for (const Buffer& buffer : buffers_)
@@ -31,7 +31,8 @@ Work OffloadedActivations::evict(const SavedTensors& saved, const ops::OffloadBu
   };
 }
 
-Work OffloadedActivations::fetch(ops::Context& context, SavedTensors& saved, const ops::OffloadBuffer& offload_buffer) const {
+Work OffloadedActivations::fetch(ops::Context& context, nn::SavedTensors& saved,
+                                 const ops::OffloadBuffer& offload_buffer) const {
   std::vector<std::pair<int64_t, Tensor>> moved;
   moved.reserve(buffers_.size());
   for (const Buffer& buffer : buffers_)
@@ -43,4 +44,4 @@ Work OffloadedActivations::fetch(ops::Context& context, SavedTensors& saved, con
   };
 }
 
-}  // namespace braid
+}  // namespace braid::engine

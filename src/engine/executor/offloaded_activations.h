@@ -1,22 +1,22 @@
 #pragma once
 
-#include "model/layers/layer.h"
 #include "backend/device/offload_buffer.h"
 #include "engine/executor/shard_moves.h"
+#include "model/layers/layer.h"
 
-namespace braid {
+namespace braid::engine {
 
 // How a stash lies on a shelf of bytes. Its tensors are views of fewer buffers, and each of those moves once.
 class OffloadedActivations {
  public:
-  explicit OffloadedActivations(const SavedTensors& saved);
+  explicit OffloadedActivations(const nn::SavedTensors& saved);
 
   int64_t bytes() const { return bytes_; }
 
   // Of the stash that this was made from.
-  Work evict(const SavedTensors& saved, const ops::OffloadBuffer& offload_buffer) const;
+  Work evict(const nn::SavedTensors& saved, const ops::OffloadBuffer& offload_buffer) const;
   // Fills an empty stash with new tensors, which have their values once the work is done.
-  Work fetch(ops::Context& context, SavedTensors& saved, const ops::OffloadBuffer& offload_buffer) const;
+  Work fetch(ops::Context& context, nn::SavedTensors& saved, const ops::OffloadBuffer& offload_buffer) const;
 
  private:
   struct Buffer {
@@ -38,4 +38,4 @@ class OffloadedActivations {
   int64_t bytes_ = 0;
 };
 
-}  // namespace braid
+}  // namespace braid::engine

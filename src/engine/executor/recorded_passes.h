@@ -3,16 +3,16 @@
 #include <algorithm>
 #include <map>
 
-#include "model/layers/device_batch.h"
 #include "engine/schedule/program.h"
+#include "model/layers/device_batch.h"
 
-namespace braid {
+namespace braid::engine {
 
 // Generation's CUDA graphs. A run keeps them from one rollout to the next, though it frees the KV cache in between. The
 // allocator nearly always gives the next cache the same addresses, and the graphs are recorded again when it does not.
 struct RecordedPasses {
   struct Recording {
-    std::optional<DeviceBatch> input;
+    std::optional<nn::DeviceBatch> input;
     Tensor logits;
     std::function<void()> replay;
   };
@@ -34,4 +34,4 @@ inline bool can_record(const Program& program, const ModelSpec& model, const ops
          std::ranges::all_of(program, only_computes);
 }
 
-}  // namespace braid
+}  // namespace braid::engine

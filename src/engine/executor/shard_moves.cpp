@@ -4,17 +4,17 @@
 #include "backend/ops/optimizer.h"
 #include "backend/ops/weight_cast.h"
 
-namespace braid {
+namespace braid::engine {
 
 Work ShardMoves::gather(const ParamGroup& group, std::optional<Axis> hop, const Tensor& from,
                         const Tensor& into) const {
   const ops::WeightCast cast(context_);
   if (!hop) return [cast, from, into] { cast(from, into); };
-  Comm& comm = world_.comm(*hop);
+  comm::Comm& comm = world_.comm(*hop);
   const Tensor span = span_of(group, *hop, into);
   if (store_.strategy().sends_in_int8(group.spec, *hop)) {
     return [&comm, codec = ops::BlockCodec(context_, 8), from, span, staging = store_.staging(stream_of(*hop))] {
-      quantized_all_gather(comm, codec, from, span, staging);
+      comm::quantized_all_gather(comm, codec, from, span, staging);
     };
   }
   return [&comm, cast, from, span] {
@@ -27,7 +27,7 @@ Work ShardMoves::reduce(const ParamGroup& group, Axis hop, const Tensor& whole, 
   return [&comm = world_.comm(hop), span = span_of(group, hop, whole), staging = store_.staging(stream_of(hop)),
           codec = ops::BlockCodec(context_, 4), residuals = group.residuals[hop], sums] {
     if (residuals.defined()) {
-      quantized_reduce_scatter(comm, codec, span, residuals, staging);
+      comm::quantized_reduce_scatter(comm, codec, span, residuals, staging);
     } else {
       comm.reduce_scatter(span, staging);
     }
@@ -37,19 +37,21 @@ Work ShardMoves::reduce(const ParamGroup& group, Axis hop, const Tensor& whole, 
 }
 
 Work ShardMoves::all_reduce(Axis axis, const Tensor& shard) const {
-  return
-      [&comm = world_.comm(axis), shard, staging = store_.staging(stream_of(axis))] { comm.all_reduce(shard, staging); };
+  return [&comm = world_.comm(axis), shard, staging = store_.staging(stream_of(axis))] {
+    comm.all_reduce(shard, staging);
+  };
 }
 
 Work ShardMoves::fetch_gradients(const ParamGroup& group, const Tensor& whole) const {
-  return [offload_buffer = group.gradients, shard = group.shard_in(whole), staging = store_.staging(StreamId::inbound)] {
-    for (int64_t begin = 0; begin < shard.numel(); begin += staging.numel()) {
-      const Tensor run = shard.slice(0, begin, begin + staging.numel());
-      const Tensor earlier = staging.narrow(0, 0, run.numel());
-      offload_buffer.read(begin, earlier);
-      run.add_(earlier);
-    }
-  };
+  return
+      [offload_buffer = group.gradients, shard = group.shard_in(whole), staging = store_.staging(StreamId::inbound)] {
+        for (int64_t begin = 0; begin < shard.numel(); begin += staging.numel()) {
+          const Tensor run = shard.slice(0, begin, begin + staging.numel());
+          const Tensor earlier = staging.narrow(0, 0, run.numel());
+          offload_buffer.read(begin, earlier);
+          run.add_(earlier);
+        }
+      };
 }
 
 Work ShardMoves::evict_gradients(const ParamGroup& group, const Tensor& whole, const Tensor& squares) const {
@@ -65,4 +67,4 @@ Tensor ShardMoves::span_of(const ParamGroup& group, Axis hop, const Tensor& buff
   return buffer.chunk(group.placement.parts)[world_.comm(Axis::shard).rank()];
 }
 
-}  // namespace braid
+}  // namespace braid::engine

@@ -4,7 +4,7 @@
 
 #include "engine/parameters/param_store.h"
 
-namespace braid {
+namespace braid::engine {
 
 // All that an instruction does after its buffers are made. For the background, it holds its tensors by value: a
 // failure may end the executor while a lane still waits for a peer.
@@ -13,7 +13,7 @@ using Work = std::function<void()>;
 // The work of moving groups between their shards and their whole buffers, one hop at a time.
 class ShardMoves {
  public:
-  ShardMoves(const ops::Context& context, const ParamStore& store, World& world)
+  ShardMoves(const ops::Context& context, const ParamStore& store, comm::World& world)
       : context_(context), store_(store), world_(world) {}
 
   // `from` is the shard, or what an earlier hop filled. With no `hop` there is one shard, and only its type changes.
@@ -32,7 +32,7 @@ class ShardMoves {
 
   const ops::Context& context_;
   const ParamStore& store_;
-  World& world_;
+  comm::World& world_;
 };
 
-}  // namespace braid
+}  // namespace braid::engine

@@ -6,7 +6,7 @@
 
 #include "base/json.h"
 
-namespace braid {
+namespace braid::engine {
 
 Trace::Instant Trace::now() const {
   return {std::chrono::system_clock::now().time_since_epoch() / std::chrono::microseconds(1),
@@ -52,4 +52,4 @@ Json Trace::events(int rank) const {
   return events;
 }
 
-}  // namespace braid
+}  // namespace braid::engine

@@ -4,17 +4,17 @@
 #include <string>
 #include <vector>
 
+#include "backend/device/event.h"
 #include "base/json_fwd.h"
 #include "base/specs/mesh.h"
-#include "backend/device/event.h"
 
-namespace braid {
+namespace braid::engine {
 
 // What each lane of one rank did, and when. Any thread may add to it.
 class Trace {
  public:
   struct Instant {
-    int64_t on_host = 0;    // microseconds by the wall clock, which is the one that nodes share
+    int64_t on_host = 0;   // microseconds by the wall clock, which is the one that nodes share
     ops::Event on_device;  // which is what counts, on an accelerator
   };
 
@@ -42,4 +42,4 @@ class Trace {
   std::vector<Span> spans_;
 };
 
-}  // namespace braid
+}  // namespace braid::engine

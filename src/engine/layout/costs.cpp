@@ -3,10 +3,10 @@
 #include "engine/executor/footprints.h"
 #include "engine/schedule/passes.h"
 
-namespace braid {
+namespace braid::engine {
 namespace {
 
-std::vector<int64_t> flops_by_unit(const Model& model, const Program& program, const Batch& batch) {
+std::vector<int64_t> flops_by_unit(const nn::Model& model, const Program& program, const Batch& batch) {
   const Footprints footprints = measure_footprints(model, {c10::kCPU, ops::KernelChoice::portable}, {}, batch, false);
   std::vector<int64_t> flops(model.units.size());
   for (const Instruction& instruction : program) {
@@ -18,7 +18,7 @@ std::vector<int64_t> flops_by_unit(const Model& model, const Program& program, c
 }  // namespace
 
 // Four runs give the three terms, and what does not depend on the rows.
-RowCost measure_row_cost(const Model& model, int ranks) {
+data::RowCost measure_row_cost(const nn::Model& model, int ranks) {
   if (ranks == 1) return {};
   const Program program = forward_program(model.spec, {}, 0, 1);
   const auto flops = [&](int64_t length, bool scored) {
@@ -34,10 +34,11 @@ RowCost measure_row_cost(const Model& model, int ranks) {
   return {.token = two - one - 2 * pair, .label = flops(1, true) - one, .pair = pair};
 }
 
-std::vector<int64_t> measure_unit_costs(const Model& model, const RowProfile& rows, const Options& options) {
+std::vector<int64_t> measure_unit_costs(const nn::Model& model, const data::RowProfile& rows,
+                                        const config::Options& options) {
   if (options.pipeline_stages <= 1) return {};
   const Strategy strategy{.recompute = options.recompute.value_or(false) && !options.recompute_blocks};
-  return flops_by_unit(model, train_program(model.spec, strategy, 0, 1), typical_micro_batch(rows).batch());
+  return flops_by_unit(model, train_program(model.spec, strategy, 0, 1), data::typical_micro_batch(rows).batch());
 }
 
 int64_t cache_bytes_of_token(const ModelSpec& model, const Strategy& strategy, int stage) {
@@ -48,4 +49,4 @@ int64_t cache_bytes_of_token(const ModelSpec& model, const Strategy& strategy, i
   return values * size_of(strategy.precision);
 }
 
-}  // namespace braid
+}  // namespace braid::engine

@@ -7,12 +7,12 @@
 #include "base/log.h"
 #include "engine/schedule/pipeline.h"
 
-namespace braid {
+namespace braid::engine {
 namespace {
 
 // The options that are numbers of ranks or chunks, and must divide one another.
 struct Counts {
-  Counts(const Options& options, int ranks)
+  Counts(const config::Options& options, int ranks)
       : stages(options.pipeline_stages.value_or(1)),
         interleave(options.pipeline_interleave.value_or(1)),
         sequence(options.sequence_parallel.value_or(1)),
@@ -46,17 +46,17 @@ Tier tier_named(std::string_view name) {
 }
 
 // A rollout's first step has every ratio at 1, whatever the level.
-Scoring scoring_of(const Options& options) {
+Scoring scoring_of(const config::Options& options) {
   return {options.rollout_temperature.value_or(1),
           options.task == "dpo" || (options.importance_sampling_level == "sequence" && options.num_iterations > 1)};
 }
 
-bool quantises(const Options& options) {
+bool quantises(const config::Options& options) {
   return options.zero_quantized_weights || options.zero_quantized_gradients;
 }
 
 // Never more than were asked for, since the model may not be known yet.
-int64_t nearest_stages(const Options& options, int ranks, int64_t units) {
+int64_t nearest_stages(const config::Options& options, int ranks, int64_t units) {
   const int64_t asked = options.pipeline_stages.value_or(1);
   int64_t stages = std::min<int64_t>({asked, units, ranks});
   while (ranks % stages != 0 || (stages != asked && stages > 1 && stages == ranks && quantises(options))) --stages;
@@ -64,7 +64,7 @@ int64_t nearest_stages(const Options& options, int ranks, int64_t units) {
 }
 
 // Each count is mended in turn, given those before it.
-std::vector<std::string> count_problems(const Options& options, int ranks, const ModelSpec* model) {
+std::vector<std::string> count_problems(const config::Options& options, int ranks, const ModelSpec* model) {
   const int64_t units = model != nullptr ? std::ssize(model->units) : std::numeric_limits<int>::max();
   std::vector<std::string> problems;
   std::vector<std::string> flags;
@@ -109,7 +109,7 @@ std::vector<std::string> count_problems(const Options& options, int ranks, const
 
 }  // namespace
 
-std::vector<std::string> layout_problems(const Options& options, int ranks, const ModelSpec* model) {
+std::vector<std::string> layout_problems(const config::Options& options, int ranks, const ModelSpec* model) {
   const Counts counts(options, ranks);
   std::vector<std::string> problems = count_problems(options, ranks, model);
   if (!problems.empty()) return problems;
@@ -125,7 +125,7 @@ std::vector<std::string> layout_problems(const Options& options, int ranks, cons
   return problems;
 }
 
-void warn_of_idle_layout(const Options& options, int ranks) {
+void warn_of_idle_layout(const config::Options& options, int ranks) {
   const Counts counts(options, ranks);
   const int64_t stage_ranks = ranks / counts.stages;
   if (options.shard_size == 1 && options.zero != 0 && stage_ranks > 1)
@@ -141,21 +141,21 @@ void warn_of_idle_layout(const Options& options, int ranks) {
   }
 }
 
-int64_t data_ranks(const Options& options, int ranks) {
+int64_t data_ranks(const config::Options& options, int ranks) {
   const Counts counts(options, ranks);
   return std::max<int64_t>(1, ranks / counts.stages / counts.sequence);
 }
 
-Sharing sharing_on(const Mesh& mesh, int rank, RowCost cost) {
+data::Sharing sharing_on(const Mesh& mesh, int rank, data::RowCost cost) {
   return {mesh.data_index(rank), mesh.data_ranks(), cost, mesh.stages > 1 ? micro_batches_at_once(mesh) : 1};
 }
 
-Path offload_folder(const Options& options) {
+Path offload_folder(const config::Options& options) {
   if (!options.offload_dir.empty()) return options.offload_dir;
   return options.output_dir.empty() ? "." : options.output_dir;
 }
 
-Strategy choose_strategy(const Options& options, DType precision, int ranks, int ranks_per_node,
+Strategy choose_strategy(const config::Options& options, DType precision, int ranks, int ranks_per_node,
                          std::span<const int64_t> unit_costs) {
   const Counts counts(options, ranks);
   Strategy strategy{.mesh = {.ranks = ranks},
@@ -190,4 +190,4 @@ Strategy choose_strategy(const Options& options, DType precision, int ranks, int
   return strategy;
 }
 
-}  // namespace braid
+}  // namespace braid::engine

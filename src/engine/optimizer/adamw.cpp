@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-namespace braid {
+namespace braid::engine {
 
 void AdamW::update(ops::Context& context, const ShardSlice& slice, double norm) const {
   const ParamGroup& group = *slice.group;
@@ -35,4 +35,4 @@ void AdamW::update(ops::Context& context, const ShardSlice& slice, double norm) 
   }
 }
 
-}  // namespace braid
+}  // namespace braid::engine

@@ -1,10 +1,10 @@
 #pragma once
 
-#include "base/random.h"
 #include "backend/ops/optimizer.h"
+#include "base/random.h"
 #include "engine/parameters/param_group.h"
 
-namespace braid {
+namespace braid::engine {
 
 // The elements [begin, end) of a shard, where they are updated.
 struct ShardSlice {
@@ -41,4 +41,4 @@ struct AdamW {
   void update(ops::Context& context, const ShardSlice& slice, double norm) const;
 };
 
-}  // namespace braid
+}  // namespace braid::engine

@@ -2,12 +2,12 @@
 
 #include "base/arithmetic.h"
 
-namespace braid {
+namespace braid::engine {
 namespace {
 
 class SlicedUpdate {
  public:
-  SlicedUpdate(const Tensor& buffers, Tier place, World& world)
+  SlicedUpdate(const Tensor& buffers, Tier place, comm::World& world)
       : buffers_(buffers.view({kSlicesInFlight, -1})), place_(place), world_(world) {}
 
   // Starts reading a slice, into the buffer of the oldest one once that is written.
@@ -57,17 +57,18 @@ class SlicedUpdate {
   };
 
   ops::Stream::Fence carry(StreamId stream, std::vector<Cargo> all, ops::Stream::Fence after) {
-    return world_.stream(stream).push([stream, all = std::move(all), after = std::move(after), &disturb = world_.disturb] {
-      after.wait();
-      if (disturb) disturb(stream);
-      for (const auto& [offload_buffer, begin, tensor] : all)
-        stream == StreamId::inbound ? offload_buffer.read(begin, tensor) : offload_buffer.write(begin, tensor);
-    });
+    return world_.stream(stream).push(
+        [stream, all = std::move(all), after = std::move(after), &disturb = world_.disturb] {
+          after.wait();
+          if (disturb) disturb(stream);
+          for (const auto& [offload_buffer, begin, tensor] : all)
+            stream == StreamId::inbound ? offload_buffer.read(begin, tensor) : offload_buffer.write(begin, tensor);
+        });
   }
 
   Tensor buffers_;
   Tier place_;
-  World& world_;
+  comm::World& world_;
   int64_t begun_ = 0;
   std::deque<InFlight> in_flight_;
   std::array<ops::Stream::Fence, kSlicesInFlight> written_;
@@ -75,8 +76,8 @@ class SlicedUpdate {
 
 }  // namespace
 
-void update_offloaded(ops::Context& context, const ParamStore& store, std::span<const int> groups, const AdamW& optimizer,
-                   double norm, World& world) {
+void update_offloaded(ops::Context& context, const ParamStore& store, std::span<const int> groups,
+                      const AdamW& optimizer, double norm, comm::World& world) {
   const Tier place = std::min(store.strategy().optimizer, Tier::host);
   const bool beside_device = place == Tier::host && !context.device().is_cpu();
   const BufferSizes& sizes = store.buffer_sizes();
@@ -99,4 +100,4 @@ void update_offloaded(ops::Context& context, const ParamStore& store, std::span<
   slices.wait_for_writes();
 }
 
-}  // namespace braid
+}  // namespace braid::engine

@@ -1,10 +1,10 @@
 #include "engine/parameters/initial_weights.h"
 
-#include "base/arithmetic.h"
 #include "backend/ops/draw.h"
 #include "backend/ops/weight_matrix.h"
+#include "base/arithmetic.h"
 
-namespace braid {
+namespace braid::engine {
 
 void InitialWeights::read(const TensorSpec& tensor, int64_t begin, const Tensor& into) const {
   if (const auto found = stored.find(tensor.name); found != stored.end()) return found->second.read(begin, into);
@@ -30,10 +30,11 @@ void InitialWeights::read_row_norms(const std::string& matrix, int64_t first_row
     const int64_t end = std::min(round_up(begin + norms.numel() * width, kQuantBlock), tensor.elements());
     const Tensor blocks = into.new_empty({end - first_block}, at::kFloat);
     read(tensor, first_block, blocks);
-    const Tensor rows = ops::as_quantised(group.quant_type, blocks).narrow(0, begin - first_block, norms.numel() * width);
+    const Tensor rows =
+        ops::as_quantised(group.quant_type, blocks).narrow(0, begin - first_block, norms.numel() * width);
     norms.copy_(rows.view({-1, width}).norm(2, 1));
     first_row += norms.numel();
   }
 }
 
-}  // namespace braid
+}  // namespace braid::engine

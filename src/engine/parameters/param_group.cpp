@@ -2,7 +2,7 @@
 
 #include "backend/ops/rows.h"
 
-namespace braid {
+namespace braid::engine {
 
 ShardPiece piece_of(const TensorSpec& tensor, const Placement& placement, int slice, int shard, int64_t begin,
                     int64_t end) {
@@ -47,8 +47,9 @@ Tensor ParamGroup::new_whole_gradients(ops::Context& context) const {
 }
 
 Tensor new_layer_weights(ops::Context& context, const GroupSpec& group, int64_t elements) {
-  if (group.quant_type != QuantType::none) return context.empty({quantized_bytes(group.quant_type, elements)}, at::kByte);
+  if (group.quant_type != QuantType::none)
+    return context.empty({quantized_bytes(group.quant_type, elements)}, at::kByte);
   return context.empty({elements}, ops::scalar_type(layer_type(group, context.precision())));
 }
 
-}  // namespace braid
+}  // namespace braid::engine

@@ -1,10 +1,10 @@
 #pragma once
 
-#include "base/specs/strategy.h"
-#include "backend/ops/moment.h"
 #include "backend/device/offload_buffer.h"
+#include "backend/ops/moment.h"
+#include "base/specs/strategy.h"
 
-namespace braid {
+namespace braid::engine {
 
 // The elements [begin, end) of a flattened tensor, and where they start in a shard.
 struct ShardPiece {
@@ -73,4 +73,4 @@ struct ParamGroup {
 // For so many elements of a group's weights, as layers see them.
 Tensor new_layer_weights(ops::Context& context, const GroupSpec& group, int64_t elements);
 
-}  // namespace braid
+}  // namespace braid::engine

@@ -8,10 +8,10 @@
 #include "backend/ops/weight_cast.h"
 #include "backend/ops/weight_matrix.h"
 
-namespace braid {
+namespace braid::engine {
 
 ParamStore::ParamStore(ops::Context& context, const ModelSpec& model, const Strategy& strategy, int rank,
-                       const StoredTensors& stored, RandomKey seed, const Path& offload_dir)
+                       const checkpoint::StoredTensors& stored, RandomKey seed, const Path& offload_dir)
     : strategy_(strategy),
       loading_(context.twin()),
       sizes_(model, strategy, context.device().is_cpu()),
@@ -50,10 +50,12 @@ void ParamStore::make_weights(ops::Context& context, ParamGroup& group) {
     group.whole_weights = new_layer_weights(context, group.spec, placement.whole_elements()).zero_();
     for_layers = ops::OffloadBuffer(group.shard_in(group.whole_weights), per_block);
   } else if (placement.rounded || !group.spec.trainable) {
-    for_layers = offload_allocator_->offload_buffer(context, placement.weights_tier, placement.shard_elements, type, per_block);
+    for_layers =
+        offload_allocator_->offload_buffer(context, placement.weights_tier, placement.shard_elements, type, per_block);
   }
   if (!group.weights)
-    group.weights = offload_allocator_->offload_buffer(context, placement.master_tier(), placement.shard_elements, at::kFloat);
+    group.weights =
+        offload_allocator_->offload_buffer(context, placement.master_tier(), placement.shard_elements, at::kFloat);
 }
 
 void ParamStore::fill_weights(const ParamGroup& group,
@@ -81,15 +83,18 @@ void ParamStore::prepare_to_train(ops::Context& context) {
     const auto new_moment = [&](ops::Moment::Kind kind) {
       const MomentType held = strategy_.moment_type;
       const Tier tier = placement.moments_tier;
-      return OffloadedMoment{
-          kind, held, offload_allocator_->offload_buffer(context, tier, placement.shard_elements, ops::Moment::value_type(kind, held)),
-          held == MomentType::int8 ? offload_allocator_->offload_buffer(context, tier, placement.shard_elements, at::kFloat, 1)
-                                   : ops::OffloadBuffer()};
+      return OffloadedMoment{kind, held,
+                             offload_allocator_->offload_buffer(context, tier, placement.shard_elements,
+                                                                ops::Moment::value_type(kind, held)),
+                             held == MomentType::int8 ? offload_allocator_->offload_buffer(
+                                                            context, tier, placement.shard_elements, at::kFloat, 1)
+                                                      : ops::OffloadBuffer()};
     };
     const bool whole = placement.gradients == Lifetime::run;
     if (whole) group.whole_gradients = context.zeros({placement.whole_elements()}, type);
-    group.gradients = whole ? ops::OffloadBuffer(group.shard_in(group.whole_gradients))
-                            : offload_allocator_->offload_buffer(context, placement.gradients_tier, placement.shard_elements, type);
+    group.gradients =
+        whole ? ops::OffloadBuffer(group.shard_in(group.whole_gradients))
+              : offload_allocator_->offload_buffer(context, placement.gradients_tier, placement.shard_elements, type);
     group.first_moments = new_moment(ops::Moment::first);
     group.second_moments = new_moment(ops::Moment::second);
   }
@@ -127,8 +132,8 @@ void ParamStore::make_residuals(ops::Context& context) {
   }
 }
 
-void ParamStore::collect(Comm& everyone, const ParamGroup& group, const TensorSpec& tensor, int64_t begin, int64_t end,
-                         const TensorSink& sink) const {
+void ParamStore::collect(comm::Comm& everyone, const ParamGroup& group, const TensorSpec& tensor, int64_t begin,
+                         int64_t end, const checkpoint::TensorSink& sink) const {
   const Placement& placement = group.placement;
   for (int index = 0; index < placement.slices * placement.shards(); ++index) {
     const auto [slice, shard] = std::div(index, placement.shards());
@@ -147,4 +152,4 @@ void ParamStore::collect(Comm& everyone, const ParamGroup& group, const TensorSp
   }
 }
 
-}  // namespace braid
+}  // namespace braid::engine

@@ -2,18 +2,18 @@
 
 #include "backend/comm/world.h"
 #include "base/random.h"
+#include "checkpoint/safetensors/stored_tensor.h"
 #include "engine/parameters/initial_weights.h"
 #include "engine/parameters/param_group.h"
-#include "checkpoint/safetensors/stored_tensor.h"
 
-namespace braid {
+namespace braid::engine {
 
 // One rank's share of every group, each array on the tier that its placement names.
 class ParamStore {
  public:
   // Reads this rank's share of each tensor that `stored` has, and starts the rest from `seed`.
   ParamStore(ops::Context& context, const ModelSpec& model, const Strategy& strategy, int rank,
-             const StoredTensors& stored, RandomKey seed, const Path& offload_dir);
+             const checkpoint::StoredTensors& stored, RandomKey seed, const Path& offload_dir);
 
   void prepare_to_train(ops::Context& context);
   // Replaces the shard's weights, a run at a time, with what `read` puts into each piece.
@@ -33,8 +33,8 @@ class ParamStore {
   const Tensor& residuals() const { return residuals_; }
 
   // Every rank calls this, and the first one's sink gets the elements [begin, end) of a tensor that may have changed.
-  void collect(Comm& everyone, const ParamGroup& group, const TensorSpec& tensor, int64_t begin, int64_t end,
-               const TensorSink& sink) const;
+  void collect(comm::Comm& everyone, const ParamGroup& group, const TensorSpec& tensor, int64_t begin, int64_t end,
+               const checkpoint::TensorSink& sink) const;
 
  private:
   ParamGroup load(ops::Context& context, const GroupSpec& spec, int index, int rank, const InitialWeights& initial);
@@ -51,4 +51,4 @@ class ParamStore {
   Tensor residuals_;
 };
 
-}  // namespace braid
+}  // namespace braid::engine

@@ -3,7 +3,7 @@
 #include <map>
 #include <set>
 
-namespace braid {
+namespace braid::engine {
 namespace {
 
 // One runs while a stash leaves and one while it returns. With no more than that between, as around the head, nothing
@@ -62,4 +62,4 @@ void offload_activations(Program& program, const ModelSpec& model) {
   program = std::move(out);
 }
 
-}  // namespace braid
+}  // namespace braid::engine

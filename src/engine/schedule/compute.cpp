@@ -5,7 +5,7 @@
 
 #include "engine/schedule/pipeline.h"
 
-namespace braid {
+namespace braid::engine {
 namespace {
 
 using enum Resource::Kind;
@@ -129,4 +129,4 @@ Program order_compute(const ModelSpec& model, const Strategy& strategy, int stag
   return program;
 }
 
-}  // namespace braid
+}  // namespace braid::engine

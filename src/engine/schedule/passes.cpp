@@ -3,11 +3,11 @@
 #include <ranges>
 #include <set>
 
-#include "engine/schedule/compute.h"
 #include "engine/schedule/activation_offload.h"
+#include "engine/schedule/compute.h"
 #include "engine/schedule/sharding.h"
 
-namespace braid {
+namespace braid::engine {
 namespace {
 
 using enum Resource::Kind;
@@ -134,4 +134,4 @@ Program decode_program(const ModelSpec& model, const Strategy& in_training, int 
   return program;
 }
 
-}  // namespace braid
+}  // namespace braid::engine

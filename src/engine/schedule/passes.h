@@ -3,7 +3,7 @@
 #include "base/specs/strategy.h"
 #include "engine/schedule/program.h"
 
-namespace braid {
+namespace braid::engine {
 
 // One optimizer step. All ranks of a stage run the same program, so the order of collectives never depends on data.
 Program train_program(const ModelSpec& model, const Strategy& strategy, int stage, int micro_batches);
@@ -15,4 +15,4 @@ Program forward_program(const ModelSpec& model, const Strategy& strategy, int st
 Program gather_program(const ModelSpec& model, const Strategy& strategy, int stage);
 Program decode_program(const ModelSpec& model, const Strategy& strategy, int stage, int micro_batches);
 
-}  // namespace braid
+}  // namespace braid::engine

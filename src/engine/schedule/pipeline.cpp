@@ -9,7 +9,7 @@
 #include "base/arithmetic.h"
 #include "base/error.h"
 
-namespace braid {
+namespace braid::engine {
 namespace {
 
 // Micro-batches go in rounds of one for each stage, and a round goes through all of a stage's chunks before the next.
@@ -103,4 +103,4 @@ std::vector<int> cut_by_cost(std::span<const int64_t> unit_costs, int stages, in
   return cuts;
 }
 
-}  // namespace braid
+}  // namespace braid::engine

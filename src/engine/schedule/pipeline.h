@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-namespace braid {
+namespace braid::engine {
 
 // One micro-batch's way through one chunk of units.
 struct PipelineAction {
@@ -21,4 +21,4 @@ std::vector<std::vector<PipelineAction>> timetable(int stages, int chunks, int m
 // Strategy::cuts that even out the stages' costs, and after that the chunks'. No chunk is empty.
 std::vector<int> cut_by_cost(std::span<const int64_t> unit_costs, int stages, int chunks);
 
-}  // namespace braid
+}  // namespace braid::engine

@@ -5,7 +5,7 @@
 
 #include <fmt/ranges.h>
 
-namespace braid {
+namespace braid::engine {
 namespace {
 
 // The latest instruction on each lane that did something.
@@ -61,9 +61,10 @@ std::string describe(const Instruction& instruction, const ModelSpec& model) {
   if (op == exchange) return describe_exchange(instruction);
   if (op == load || op == clip || op == update_offloaded || op == release) return kNames[op];
   const int target = instruction.target;
-  if (instruction.moves_saved_tensors()) return fmt::format("{} activations of {}", kNames[op], model.units[target].name);
+  if (instruction.moves_saved_tensors())
+    return fmt::format("{} activations of {}", kNames[op], model.units[target].name);
   return fmt::format("{} {}", kNames[op],
                      instruction.runs_unit() ? model.units[target].name : model.groups[target].name);
 }
 
-}  // namespace braid
+}  // namespace braid::engine

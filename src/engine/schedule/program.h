@@ -9,7 +9,7 @@
 #include "base/specs/mesh.h"
 #include "base/specs/model_spec.h"
 
-namespace braid {
+namespace braid::engine {
 
 // Something that an instruction reads or writes.
 struct Resource {
@@ -61,7 +61,7 @@ struct Instruction {
     clip,        // takes the global norm, and decides the step's scale
     update,      // of group `target`
     update_offloaded,  // updates the offloaded groups that it writes, a slice at a time
-    release,     // frees what it writes
+    release,           // frees what it writes
   };
 
   Op op;
@@ -100,4 +100,4 @@ std::vector<std::vector<int>> waits_of(const Program& program);
 // As in "gather model.layers.3".
 std::string describe(const Instruction& instruction, const ModelSpec& model);
 
-}  // namespace braid
+}  // namespace braid::engine

@@ -2,7 +2,7 @@
 
 #include <map>
 
-namespace braid {
+namespace braid::engine {
 
 namespace {
 
@@ -170,4 +170,4 @@ void hoist_prefetches(Program& program, const ModelSpec& model, const Strategy& 
   });
 }
 
-}  // namespace braid
+}  // namespace braid::engine

@@ -5,7 +5,7 @@
 
 // ZeRO and offloaded shards, as passes over a program that was written for one rank. They know each group's Placement,
 // and no stage.
-namespace braid {
+namespace braid::engine {
 
 // Brings each group's whole weights together before the units that need them.
 void add_gathers(Program& program, const ModelSpec& model, const Strategy& strategy);
@@ -16,4 +16,4 @@ void add_reductions(Program& program, const ModelSpec& model, const Strategy& st
 // Starts gathers and fetches early, so that they run while earlier units compute.
 void hoist_prefetches(Program& program, const ModelSpec& model, const Strategy& strategy);
 
-}  // namespace braid
+}  // namespace braid::engine

@@ -4,7 +4,7 @@
 
 #include "base/specs/buffers.h"
 
-namespace braid {
+namespace braid::engine {
 namespace {
 
 // What is alive, with one size of micro-batch.
@@ -261,4 +261,4 @@ Simulated simulate(const Program& program, const ModelSpec& model, const Strateg
   return out;
 }
 
-}  // namespace braid
+}  // namespace braid::engine

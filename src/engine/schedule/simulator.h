@@ -5,7 +5,7 @@
 #include "engine/schedule/program.h"
 
 // Walks a program as the executor would, with numbers in place of tensors.
-namespace braid {
+namespace braid::engine {
 
 struct RunFootprint {
   int64_t peak_bytes = 0;  // the most that it holds beyond what it began with
@@ -81,4 +81,4 @@ struct Simulated {
 Simulated simulate(const Program& program, const ModelSpec& model, const Strategy& strategy, const Footprints& largest,
                    const Footprints& typical, const Speeds& speeds);
 
-}  // namespace braid
+}  // namespace braid::engine

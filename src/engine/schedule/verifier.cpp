@@ -8,7 +8,7 @@
 
 #include <fmt/format.h>
 
-namespace braid {
+namespace braid::engine {
 namespace {
 
 using enum Resource::Kind;
@@ -80,11 +80,14 @@ class RankInFlight {
     }
   }
 
-  const Instruction* next(StreamId stream) { return queue(stream).empty() ? nullptr : &program_[queue(stream).front()]; }
+  const Instruction* next(StreamId stream) {
+    return queue(stream).empty() ? nullptr : &program_[queue(stream).front()];
+  }
 
   const Instruction* ready(StreamId stream) {
     const auto is_done = [&](int at) -> bool { return done_[at]; };
-    return !queue(stream).empty() && std::ranges::all_of(waits_[queue(stream).front()], is_done) ? next(stream) : nullptr;
+    return !queue(stream).empty() && std::ranges::all_of(waits_[queue(stream).front()], is_done) ? next(stream)
+                                                                                                 : nullptr;
   }
 
   void finish(StreamId stream) {
@@ -222,4 +225,4 @@ Fault find_fault(std::span<const Program* const> programs, const ModelSpec& mode
   return Simulation(std::move(ranks), model, mesh).run();
 }
 
-}  // namespace braid
+}  // namespace braid::engine

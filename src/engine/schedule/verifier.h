@@ -4,7 +4,7 @@
 
 #include "engine/schedule/program.h"
 
-namespace braid {
+namespace braid::engine {
 
 // Lanes as they are, or at their worst: a GPU that loads a kernel or frees memory first waits for all its streams.
 enum class Streams { overlapping, one_at_a_time };
@@ -17,4 +17,4 @@ enum class Streams { overlapping, one_at_a_time };
 std::optional<std::string> find_fault(std::span<const Program* const> programs, const ModelSpec& model,
                                       const Mesh& mesh, Streams streams = Streams::overlapping);
 
-}  // namespace braid
+}  // namespace braid::engine

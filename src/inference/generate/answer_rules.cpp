@@ -5,7 +5,7 @@
 
 #include "text/tokenizer/utf8.h"
 
-namespace braid {
+namespace braid::inference {
 namespace {
 
 constexpr size_t kMostStopStrings = 16;
@@ -16,7 +16,7 @@ std::vector<std::string> checked_stops(const Json& given) {
   const auto is_sound = [](const Json& stop) {
     const auto* text = stop.get_ptr<const std::string*>();
     return text != nullptr && !text->empty() && text->size() <= kLongestStopString &&
-           tokenizer::valid_length(*text) == text->size();
+           text::tokenizer::valid_length(*text) == text->size();
   };
   const Json stops = given.is_array() ? given : Json::array({given});
   if (stops.size() <= kMostStopStrings && std::ranges::all_of(stops, is_sound)) return stops;
@@ -42,14 +42,14 @@ std::map<int32_t, float> read_logit_bias(Fields& fields, int64_t vocabulary) {
 
 }  // namespace
 
-void check_sampling_settings(const Settings& settings) {
+void check_sampling_settings(const config::Settings& settings) {
   for (const char* name : {"top_k", "top_p", "min_p"}) {
     if (settings.is_set(name) && settings.options().temperature == 0)
       throw InputError("{} has no effect at temperature 0, which takes the likeliest token", name);
   }
 }
 
-AnswerRules answer_rules_of(const Options& options) {
+AnswerRules answer_rules_of(const config::Options& options) {
   return {options.max_tokens,
           {.repetition_penalty = options.repetition_penalty,
            .presence_penalty = options.presence_penalty,
@@ -86,4 +86,4 @@ AnswerRules read_answer_rules(Fields& fields, AnswerRules defaults, int64_t voca
   return rules;
 }
 
-}  // namespace braid
+}  // namespace braid::inference

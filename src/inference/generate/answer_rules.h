@@ -4,7 +4,7 @@
 #include "inference/generate/fields.h"
 #include "inference/generate/sampler.h"
 
-namespace braid {
+namespace braid::inference {
 
 // What a user may say about an answer, in options or in JSON.
 struct AnswerRules {
@@ -16,11 +16,11 @@ struct AnswerRules {
 };
 
 // Refuses filters that the temperature leaves with no effect.
-void check_sampling_settings(const Settings& settings);
+void check_sampling_settings(const config::Settings& settings);
 
-AnswerRules answer_rules_of(const Options& options);
+AnswerRules answer_rules_of(const config::Options& options);
 
 // The fields have the names of OpenAI's API, or where that has none, of vLLM's.
 AnswerRules read_answer_rules(Fields& fields, AnswerRules defaults, int64_t vocabulary);
 
-}  // namespace braid
+}  // namespace braid::inference

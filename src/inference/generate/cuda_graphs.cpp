@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "base/log.h"
 
-namespace braid {
+namespace braid::inference {
 namespace {
 
 void check_same_logits(std::span<const float> replayed, std::span<const float> computed) {
@@ -20,24 +20,25 @@ void check_same_logits(std::span<const float> replayed, std::span<const float> c
 
 }  // namespace
 
-CudaGraphs::CudaGraphs(Engine& engine, const Program& program, const StepInputs& inputs, const GeneratorLimits& limits)
+CudaGraphs::CudaGraphs(engine::Engine& engine, const engine::Program& program, const engine::StepInputs& inputs,
+                       const engine::GeneratorLimits& limits)
     : engine_(engine),
       program_(program),
       inputs_(inputs),
       most_pages_(ceil_div(limits.context, kPageTokens)),
-      is_possible_(can_record(program, engine.spec(), engine.context.kernel_set())) {}
+      is_possible_(engine::can_record(program, engine.spec(), engine.context.kernel_set())) {}
 
 std::optional<std::vector<float>> CudaGraphs::run(Batch batch) {
   const int64_t rows = batch.rows();
   const int adapter = batch.segments[0].adapter;
   const auto is_alike = [&](const Segment& segment) { return segment.length == 1 && segment.adapter == adapter; };
-  RecordedPasses& recorded = engine_.recorded_passes;
+  engine::RecordedPasses& recorded = engine_.recorded_passes;
   if (!is_possible_ || recorded.has_failed || std::ssize(batch.scored_rows) != rows ||
       !std::ranges::all_of(batch.segments, is_alike))
     return std::nullopt;
 
   while (!std::has_single_bit<uint64_t>(batch.rows())) add_filler_row(batch, adapter);
-  const DeviceBatch input = load(batch);
+  const nn::DeviceBatch input = load(batch);
   if (checked_.empty()) drop_stale_recordings();
   Recording& recording = recorded.by_rows_and_adapter[{batch.rows(), adapter}];
   if (checked_.insert(&recording).second) {
@@ -69,12 +70,12 @@ void CudaGraphs::drop_stale_recordings() {
   if (made_for != engine_.recorded_passes.made_for) engine_.recorded_passes = {std::move(made_for)};
 }
 
-DeviceBatch CudaGraphs::load(const Batch& batch) {
+nn::DeviceBatch CudaGraphs::load(const Batch& batch) {
   return {engine_.context, batch, engine_.world.alone(), engine_.pretrained.model.rope, std::nullopt};
 }
 
-Tensor CudaGraphs::compute(const DeviceBatch& input) {
-  StepInputs inputs = inputs_;
+Tensor CudaGraphs::compute(const nn::DeviceBatch& input) {
+  engine::StepInputs inputs = inputs_;
   inputs.loaded = &input;
   return engine_.run(program_, inputs).outputs[0];
 }
@@ -83,16 +84,17 @@ void CudaGraphs::record(Recording& recording, int64_t rows, int adapter) {
   Batch filler;
   while (filler.rows() < rows) add_filler_row(filler, adapter);
   filler.segments[0].pages.resize(most_pages_, kScratchPage);
-  const DeviceBatch& input = recording.input.emplace(load(filler));
+  const nn::DeviceBatch& input = recording.input.emplace(load(filler));
   // A plain pass goes first. What layers and libraries set up at their first call must not become part of the graph.
   compute(input);
-  recording.replay = engine_.context.kernel_set().record([this, &recording, &input] { recording.logits = compute(input); });
+  recording.replay =
+      engine_.context.kernel_set().record([this, &recording, &input] { recording.logits = compute(input); });
 }
 
-std::vector<float> CudaGraphs::replay(const Recording& recording, const DeviceBatch& input) {
+std::vector<float> CudaGraphs::replay(const Recording& recording, const nn::DeviceBatch& input) {
   recording.input->refill(engine_.context, input);
   recording.replay();
   return engine_.context.download(recording.logits);
 }
 
-}  // namespace braid
+}  // namespace braid::inference

@@ -5,7 +5,7 @@
 
 #include "base/suggest.h"
 
-namespace braid {
+namespace braid::inference {
 
 const Json* Fields::find(std::string_view name) {
   asked_.emplace_back(name);
@@ -59,4 +59,4 @@ void Fields::refuse_others() const {
   }
 }
 
-}  // namespace braid
+}  // namespace braid::inference

@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "base/json.h"
 
-namespace braid {
+namespace braid::inference {
 
 class FieldError : public InputError {
  public:
@@ -35,4 +35,4 @@ class Fields {
   std::vector<std::string> asked_;
 };
 
-}  // namespace braid
+}  // namespace braid::inference

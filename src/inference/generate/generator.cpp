@@ -1,10 +1,10 @@
 #include "inference/generate/generator.h"
 
+#include "backend/kernels/cpu/parallel.h"
 #include "base/arithmetic.h"
 #include "base/error.h"
-#include "backend/kernels/cpu/parallel.h"
 
-namespace braid {
+namespace braid::inference {
 namespace {
 
 // In order, since a slice may read what an earlier one writes, and about even in tokens.
@@ -38,7 +38,7 @@ Batch batch_of(std::span<Slice> slices) {
 
 }  // namespace
 
-Generator::Generator(Engine& engine, const GeneratorLimits& limits)
+Generator::Generator(engine::Engine& engine, const engine::GeneratorLimits& limits)
     : limits_(limits), passes_(engine, limits), scheduler_(limits.pages(), limits.sequences, limits.pass_tokens) {}
 
 void Generator::submit(Request request) {
@@ -118,4 +118,4 @@ Piece Generator::next_piece(Answering& answer, const std::optional<Choice>& choi
   return piece;
 }
 
-}  // namespace braid
+}  // namespace braid::inference

@@ -4,18 +4,18 @@
 #include "inference/generate/request.h"
 #include "inference/generate/scheduler.h"
 
-namespace braid {
+namespace braid::inference {
 
 // Answers any number of requests, which join and leave between passes. Beyond rounding, an answer depends on its own
 // request alone. One thread uses it.
 class Generator {
  public:
   // Every rank makes its own at the same time. The weights must stay as they are while it lives.
-  Generator(Engine& engine, const GeneratorLimits& limits);
+  Generator(engine::Engine& engine, const engine::GeneratorLimits& limits);
 
   // Only a rank that leads takes requests. The others' part is to call finish().
   bool leads() const { return passes_.leads(); }
-  const GeneratorLimits& limits() const { return limits_; }
+  const engine::GeneratorLimits& limits() const { return limits_; }
   Load load() const { return scheduler_.load(); }
 
   // Its prompt has tokens, and fits the context with its answer.
@@ -38,10 +38,10 @@ class Generator {
   void extend(std::span<Answering* const> answers, std::span<float> logits);
   static Piece next_piece(Answering& answer, const std::optional<Choice>& choice);
 
-  GeneratorLimits limits_;
+  engine::GeneratorLimits limits_;
   ModelRunner passes_;
   Scheduler scheduler_;
   std::list<Answering> answers_;
 };
 
-}  // namespace braid
+}  // namespace braid::inference

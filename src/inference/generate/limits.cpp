@@ -7,7 +7,7 @@
 #include "base/memory.h"
 #include "engine/layout/costs.h"
 
-namespace braid {
+namespace braid::inference {
 namespace {
 
 // A pass of so many tokens takes some ten times as long as one of a single token.
@@ -17,15 +17,15 @@ constexpr int64_t kPassTokensElsewhere = 2048;
 constexpr int64_t kLeastUsualContext = 2048;
 
 // The host has other programs to run, and an accelerator only a pass's activations.
-int64_t bytes_for_cache(const Engine& engine) {
+int64_t bytes_for_cache(const engine::Engine& engine) {
   const c10::Device device = engine.context.device();
   if (!device.is_cpu()) return ops::free_memory_bytes(device) / 100 * 85;
   return (usable_memory_bytes() / engine.world.ranks_on_own_node() - resident_bytes()) / 2;
 }
 
-int64_t cache_tokens_that_fit(Engine& engine, const Options& options) {
+int64_t cache_tokens_that_fit(engine::Engine& engine, const config::Options& options) {
   const int64_t token_bytes =
-      std::max<int64_t>(cache_bytes_of_token(engine.spec(), engine.strategy, engine.stage()), 1);
+      std::max<int64_t>(engine::cache_bytes_of_token(engine.spec(), engine.strategy, engine.stage()), 1);
   const int64_t room = bytes_for_cache(engine);
   if (options.cache_tokens) {
     const c10::Device device = engine.context.device();
@@ -34,16 +34,17 @@ int64_t cache_tokens_that_fit(Engine& engine, const Options& options) {
     throw InputError("cache_tokens: {} need {}, and {} is left beside the weights", *options.cache_tokens,
                      log::bytes(*options.cache_tokens * token_bytes), log::bytes(std::max<int64_t>(free, 0)));
   }
-  const auto of_ranks = all_gather(engine.world.everyone(), room / token_bytes).get<std::vector<int64_t>>();
+  const auto of_ranks = comm::all_gather(engine.world.everyone(), room / token_bytes).get<std::vector<int64_t>>();
   return std::max(std::ranges::min(of_ranks) / kPageTokens, int64_t{1}) * kPageTokens;
 }
 
 }  // namespace
 
-GeneratorLimits choose_limits(Engine& engine, const Options& options, int64_t context, int64_t sequences) {
+engine::GeneratorLimits choose_limits(engine::Engine& engine, const config::Options& options, int64_t context,
+                                      int64_t sequences) {
   const bool on_cpu = engine.context.device().is_cpu();
-  GeneratorLimits limits{std::min(sequences, options.max_sequences.value_or(usual_sequences(on_cpu))),
-                         options.micro_batch_tokens.value_or(on_cpu ? kPassTokensOnCpu : kPassTokensElsewhere)};
+  engine::GeneratorLimits limits{std::min(sequences, options.max_sequences.value_or(engine::usual_sequences(on_cpu))),
+                                 options.micro_batch_tokens.value_or(on_cpu ? kPassTokensOnCpu : kPassTokensElsewhere)};
   // Short passes are for the sake of other sequences.
   if (limits.sequences == 1) limits.pass_tokens = engine.micro_batch_tokens;
   limits.cache_tokens = cache_tokens_that_fit(engine, options);
@@ -57,15 +58,15 @@ GeneratorLimits choose_limits(Engine& engine, const Options& options, int64_t co
   return limits;
 }
 
-int64_t context_of(const Pretrained& pretrained, const Options& options) {
-  ConfigReader reader(pretrained.config_json, pretrained.source.base / "config.json");
+int64_t context_of(const model::Pretrained& pretrained, const config::Options& options) {
+  model::ConfigReader reader(pretrained.config_json, pretrained.source.base / "config.json");
   const int64_t trained = reader.count("max_position_embeddings", kLeastUsualContext);
   if (options.max_context > trained)
     log::warn("max_context is {}, and the model's max_position_embeddings {}", *options.max_context, trained);
   return options.max_context.value_or(trained);
 }
 
-Batch worst_pass(const GeneratorLimits& limits) {
+Batch worst_pass(const engine::GeneratorLimits& limits) {
   const std::vector<int32_t> pages(ceil_div(limits.context, kPageTokens), kScratchPage);
   Batch batch;
   const auto add = [&](int64_t count) {
@@ -83,4 +84,4 @@ void add_filler_row(Batch& batch, int adapter) {
   batch.scored_rows.push_back(batch.rows() - 1);
 }
 
-}  // namespace braid
+}  // namespace braid::inference

@@ -2,7 +2,7 @@
 
 #include "backend/comm/messages.h"
 
-namespace braid {
+namespace braid::inference {
 namespace {
 
 Json as_message(const Batch& batch) {
@@ -27,15 +27,15 @@ Batch from_message(const Json& message) {
 
 }  // namespace
 
-ModelRunner::ModelRunner(Engine& engine, const GeneratorLimits& limits)
+ModelRunner::ModelRunner(engine::Engine& engine, const engine::GeneratorLimits& limits)
     : engine_(engine),
       leader_(engine.strategy.mesh.members(Axis::stage, engine.world.rank()).back()),
       state_{.pages = limits.pages() + 1},
       held_(engine.run(engine.gather_program(), {}).held),
       inputs_{.decode = &state_, .held = &held_},
       program_(engine.decode_program()),
-      needs_others_(
-          std::ranges::any_of(program_, [](const Instruction& instruction) { return instruction.among.has_value(); })),
+      needs_others_(std::ranges::any_of(
+          program_, [](const engine::Instruction& instruction) { return instruction.among.has_value(); })),
       cuda_graphs_(engine, program_, inputs_, limits) {
   // This also makes the cache, so that a lack of memory shows before any request.
   compute({});
@@ -54,7 +54,7 @@ std::optional<std::vector<Batch>> ModelRunner::batches_of_leader(std::vector<Bat
   if (!needs_others_) return own.empty() ? std::nullopt : std::optional(std::move(own));
   Json message = Json::array();
   for (const Batch& batch : own) message.push_back(as_message(batch));
-  const Json all = all_gather(engine_.world.everyone(), message);
+  const Json all = comm::all_gather(engine_.world.everyone(), message);
   if (std::ranges::all_of(all, [](const Json& batches) { return batches.empty(); })) return std::nullopt;
   std::vector<Batch> batches;
   for (const Json& batch : all[leader_]) batches.push_back(from_message(batch));
@@ -64,7 +64,7 @@ std::optional<std::vector<Batch>> ModelRunner::batches_of_leader(std::vector<Bat
 std::vector<float> ModelRunner::compute(std::vector<Batch> batches) {
   const size_t wanted = leads() ? batches.size() : 0;
   while (std::ssize(batches) < micro_batches()) add_filler_row(batches.emplace_back());
-  StepInputs inputs = inputs_;
+  engine::StepInputs inputs = inputs_;
   inputs.micro_batches = batches;
   const std::vector<Tensor> outputs = engine_.run(program_, inputs).outputs;
   std::vector<float> logits = wanted > 0 ? engine_.context.download(outputs[0]) : std::vector<float>();
@@ -73,4 +73,4 @@ std::vector<float> ModelRunner::compute(std::vector<Batch> batches) {
   return logits;
 }
 
-}  // namespace braid
+}  // namespace braid::inference

@@ -2,7 +2,7 @@
 
 #include "inference/generate/cuda_graphs.h"
 
-namespace braid {
+namespace braid::inference {
 
 // Runs generation's passes through the training layers, on any layout, and owns the cache. The last stage of each
 // pipeline leads it, since the logits are there. Weights that are gathered for it go when it does. Where a pass
@@ -10,7 +10,7 @@ namespace braid {
 // others need.
 class ModelRunner {
  public:
-  ModelRunner(Engine& engine, const GeneratorLimits& limits);
+  ModelRunner(engine::Engine& engine, const engine::GeneratorLimits& limits);
 
   bool leads() const { return leader_ == engine_.world.rank(); }
   // How many a pass may have, to keep the stages busy.
@@ -23,14 +23,14 @@ class ModelRunner {
   std::optional<std::vector<Batch>> batches_of_leader(std::vector<Batch> own);
   std::vector<float> compute(std::vector<Batch> batches);
 
-  Engine& engine_;
+  engine::Engine& engine_;
   int leader_;
-  DecodeState state_;
-  HeldWeights held_;
-  StepInputs inputs_;
-  Program program_;
+  nn::DecodeState state_;
+  engine::HeldWeights held_;
+  engine::StepInputs inputs_;
+  engine::Program program_;
   bool needs_others_;
   CudaGraphs cuda_graphs_;
 };
 
-}  // namespace braid
+}  // namespace braid::inference

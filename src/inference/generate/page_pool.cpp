@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 
-namespace braid {
+namespace braid::inference {
 
 int32_t PagePool::take() {
   expect(available() > 0, "a page is taken only if there is one");
@@ -66,4 +66,4 @@ PagePool::Key PagePool::key_after(int adapter, std::span<const int32_t> earlier_
   return key;
 }
 
-}  // namespace braid
+}  // namespace braid::inference

@@ -9,7 +9,7 @@
 
 #include "base/specs/batch.h"
 
-namespace braid {
+namespace braid::inference {
 
 // Who holds which pages of the cache. A full page can be found again by its tokens and all those before them, so
 // sequences with the same start share it. One that nobody holds stays until its room is needed.
@@ -56,4 +56,4 @@ class PagePool {
   Index index_;
 };
 
-}  // namespace braid
+}  // namespace braid::inference

@@ -5,7 +5,7 @@
 #include "inference/generate/request.h"
 #include "model/hf/pretrained.h"
 
-namespace braid {
+namespace braid::inference {
 
 // The seed for one of several answers that share a user's seed.
 RandomKey sampling_key(int64_t seed, int64_t index = 0);
@@ -14,29 +14,29 @@ RandomKey sampling_key(int64_t seed, int64_t index = 0);
 // is an InputError.
 class PromptEncoder {
  public:
-  explicit PromptEncoder(const Pretrained& pretrained, int adapter = 0);
+  explicit PromptEncoder(const model::Pretrained& pretrained, int adapter = 0);
 
-  const TextFormat& text() const { return *text_; }
-  const Tokenizer& tokenizer() const { return text_->tokenizer; }
-  const std::optional<ChatTemplate>& chat_template() const { return text_->chat_template; }
+  const text::TextFormat& text() const { return *text_; }
+  const text::Tokenizer& tokenizer() const { return text_->tokenizer; }
+  const std::optional<text::ChatTemplate>& chat_template() const { return text_->chat_template; }
   int64_t vocabulary() const { return vocabulary_; }
 
   // With the tokenizer's BOS.
   std::vector<int32_t> plain_prompt(std::string_view text) const;
   // Through the template's generation prompt, and then `answer_start`.
-  std::vector<int32_t> chat_prompt(const Conversation& chat, std::string_view answer_start = "",
+  std::vector<int32_t> chat_prompt(const data::Conversation& chat, std::string_view answer_start = "",
                                    const Json* variables = nullptr) const;
   std::vector<int32_t> checked(std::vector<int32_t> prompt) const;
 
   // The rules have a max_tokens. The request holds on to the tokenizer.
   Request request(std::vector<int32_t> prompt, const AnswerRules& rules, RandomKey seed,
-                  TextStream::Rules text_rules = {}) const;
+                  text::TextStream::Rules text_rules = {}) const;
 
  private:
-  std::shared_ptr<const TextFormat> text_;
+  std::shared_ptr<const text::TextFormat> text_;
   std::set<int32_t> stop_ids_;
   int64_t vocabulary_;
   int adapter_;
 };
 
-}  // namespace braid
+}  // namespace braid::inference

@@ -5,10 +5,10 @@
 #include "data/formats/row_shapes.h"
 #include "data/formats/unread_columns.h"
 
-namespace braid {
+namespace braid::inference {
 namespace {
 
-Question question_of(Conversation chat, const PromptEncoder& prompt_encoder, const Options& /*options*/) {
+Question question_of(data::Conversation chat, const PromptEncoder& prompt_encoder, const config::Options& /*options*/) {
   Question question;
   if (chat.turns.size() > 1 && chat.turns.back().is_answer()) {
     question.reference = std::move(chat.turns.back().content);
@@ -18,27 +18,28 @@ Question question_of(Conversation chat, const PromptEncoder& prompt_encoder, con
   return question;
 }
 
-void refuse_system_prompt(const Options& options) {
+void refuse_system_prompt(const config::Options& options) {
   if (options.system_prompt) throw InputError("system_prompt has no place in this prompt, which is no chat");
 }
 
-Question question_of(const PlainText& text, const PromptEncoder& prompt_encoder, const Options& options) {
+Question question_of(const data::PlainText& text, const PromptEncoder& prompt_encoder, const config::Options& options) {
   refuse_system_prompt(options);
   if (text.prompt.empty()) return {.prompt = prompt_encoder.plain_prompt(text.completion)};
   return {.prompt = prompt_encoder.plain_prompt(text.prompt), .reference = text.completion};
 }
 
-Question question_of(const LabelledTokens& row, const PromptEncoder& prompt_encoder, const Options& options) {
+Question question_of(const data::LabelledTokens& row, const PromptEncoder& prompt_encoder,
+                     const config::Options& options) {
   refuse_system_prompt(options);
   Question question{.prompt = prompt_encoder.checked(row.tokens)};
   return row.labels == row.tokens ? question : question_in({row.tokens, row.labels}, prompt_encoder.tokenizer());
 }
 
 // A chat of one question may have been a string, or may have to be continued as one.
-Row as_text_if_needed(Row row, const PromptEncoder& prompt_encoder, const Options& options) {
-  const auto* chat = std::get_if<Conversation>(&row);
+data::Row as_text_if_needed(data::Row row, const PromptEncoder& prompt_encoder, const config::Options& options) {
+  const auto* chat = std::get_if<data::Conversation>(&row);
   if (chat == nullptr) return row;
-  const std::vector<Turn>& turns = chat->turns;
+  const std::vector<data::Turn>& turns = chat->turns;
   const bool has_answer = turns.size() == 2 && turns[1].is_answer();
   if ((turns.size() > 1 && !has_answer) || !chat->tools.is_null()) {
     if (options.raw_prompt) throw InputError("raw_prompt takes one text, and this is a whole chat");
@@ -46,61 +47,64 @@ Row as_text_if_needed(Row row, const PromptEncoder& prompt_encoder, const Option
   }
   // The template of a model that was trained on plain text has a place for a system prompt.
   if (options.system_prompt && prompt_encoder.text().defaults.layout == "plain") return row;
-  const bool was_string = fold_name(turns[0].field) == "prompt";
+  const bool was_string = data::fold_name(turns[0].field) == "prompt";
   const bool has_no_template = !prompt_encoder.chat_template() && options.prompt_format != "chat";
   if (!options.raw_prompt && !has_no_template && !was_string) return row;
   if (turns[0].content.empty() && !options.raw_prompt && !has_no_template) return row;
-  if (turns[0].content.empty()) return PlainText{.field = chat->field};
-  return PlainText{.field = chat->field, .prompt = turns[0].content, .completion = has_answer ? turns[1].content : ""};
+  if (turns[0].content.empty()) return data::PlainText{.field = chat->field};
+  return data::PlainText{
+      .field = chat->field, .prompt = turns[0].content, .completion = has_answer ? turns[1].content : ""};
 }
 
-Question question_for(Row row, const PromptRule& rule, const PromptEncoder& prompt_encoder, const Options& options) {
+Question question_for(data::Row row, const data::PromptRule& rule, const PromptEncoder& prompt_encoder,
+                      const config::Options& options) {
   row = as_text_if_needed(std::move(row), prompt_encoder, options);
-  DataReport unused;
+  data::DataReport unused;
   if (!options.raw_prompt) row = rule.with_answer(std::move(row), unused);
   return std::visit([&](const auto& shaped) { return question_of(shaped, prompt_encoder, options); }, row);
 }
 
 }  // namespace
 
-std::vector<Question> read_questions(const PromptEncoder& prompt_encoder, const Options& options) {
+std::vector<Question> read_questions(const PromptEncoder& prompt_encoder, const config::Options& options) {
   if (!options.raw_prompt && !prompt_encoder.chat_template())
     log::warn("the model has no chat_template, so the prompt is continued as plain text");
   if (options.prompt) {
-    const Conversation chat{.field = "prompt",
-                            .turns = {{.field = "prompt", .role = "user", .content = *options.prompt}}};
+    const data::Conversation chat{.field = "prompt",
+                                  .turns = {{.field = "prompt", .role = "user", .content = *options.prompt}}};
     Json no_fields = Json::object();
-    return {question_for(chat, PromptRule(&prompt_encoder.text(), no_fields), prompt_encoder, options)};
+    return {question_for(chat, data::PromptRule(&prompt_encoder.text(), no_fields), prompt_encoder, options)};
   }
   std::vector<Question> questions;
-  const Reading reading = reading_of(options);
-  const Inputs inputs(reading);
-  RowStream stream(reading, inputs);
-  DataReport report;
-  const OtherReaders others{.compare_answers = true,
-                            .chat_template = prompt_encoder.chat_template() ? &*prompt_encoder.chat_template() : nullptr};
-  while (const std::optional<FileRecord> record = stream.next()) {
+  const data::Reading reading = data::reading_of(options);
+  const data::Inputs inputs(reading);
+  data::RowStream stream(reading, inputs);
+  data::DataReport report;
+  const data::OtherReaders others{
+      .compare_answers = true,
+      .chat_template = prompt_encoder.chat_template() ? &*prompt_encoder.chat_template() : nullptr};
+  while (const std::optional<data::FileRecord> record = stream.next()) {
     stream.try_row(*record, report, [&](Json row) {
-      const PromptRule rule(&prompt_encoder.text(), row);
-      Row read = recognise_question(row);
-      account_for_columns(row, {&read, 1}, others, report);
+      const data::PromptRule rule(&prompt_encoder.text(), row);
+      data::Row read = data::recognise_question(row);
+      data::account_for_columns(row, {&read, 1}, others, report);
       questions.emplace_back(question_for(std::move(read), rule, prompt_encoder, options)).origin =
           inputs.origin(record->file, record->line);
     });
   }
   stream.finish(report);
-  refuse_unused_columns(reading, report);
+  data::refuse_unused_columns(reading, report);
   if (report.rows_skipped > 0)
     log::note("{} of {} rows are bad:{}", report.rows_skipped, report.rows_read, report.list_bad_rows(inputs));
   return questions;
 }
 
-Question question_in(Sample sample, const Tokenizer& tokenizer) {
+Question question_in(data::Sample sample, const text::Tokenizer& tokenizer) {
   size_t end = sample.tokens.size();
-  while (end > 0 && sample.labels[end - 1] == kNoLabel) --end;
+  while (end > 0 && sample.labels[end - 1] == data::kNoLabel) --end;
   if (end == 0) return {.prompt = {sample.tokens.begin(), sample.tokens.end()}};
   size_t begin = end;
-  while (begin > 1 && sample.labels[begin - 1] != kNoLabel) --begin;
+  while (begin > 1 && sample.labels[begin - 1] != data::kNoLabel) --begin;
   if (begin == 1) begin = (end + 1) / 2;
   return {.prompt = {sample.tokens.begin(), sample.tokens.begin() + begin},
           .reference = tokenizer.decode(sample.tokens.subspan(begin, end - begin), true)};
@@ -123,4 +127,4 @@ Json WholeAnswer::to_json(const Question& question) const {
   return line;
 }
 
-}  // namespace braid
+}  // namespace braid::inference

@@ -3,7 +3,7 @@
 #include "data/dataset.h"
 #include "inference/generate/prompt_encoder.h"
 
-namespace braid {
+namespace braid::inference {
 
 // A prompt, and the answer that came with it, if any did.
 struct Question {
@@ -13,10 +13,10 @@ struct Question {
 };
 
 // The prompt of the options, or each row of their data.
-std::vector<Question> read_questions(const PromptEncoder& prompt_encoder, const Options& options);
+std::vector<Question> read_questions(const PromptEncoder& prompt_encoder, const config::Options& options);
 
 // The last labelled run of a row is the reference. Of a row with labels throughout, that is its second half.
-Question question_in(Sample sample, const Tokenizer& tokenizer);
+Question question_in(data::Sample sample, const text::Tokenizer& tokenizer);
 
 struct WholeAnswer {
   std::string text;
@@ -29,4 +29,4 @@ struct WholeAnswer {
   Json to_json(const Question& question) const;
 };
 
-}  // namespace braid
+}  // namespace braid::inference

@@ -9,7 +9,7 @@
 #include "inference/generate/sampler.h"
 #include "text/text_stream.h"
 
-namespace braid {
+namespace braid::inference {
 
 enum class Finish { not_yet, stop_token, stop_string, length, not_finite };
 
@@ -37,7 +37,7 @@ struct Request {
   Sampling sampling{};
   RandomKey seed{0};
   std::set<int32_t> stop_ids{};
-  std::optional<TextStream> text{};
+  std::optional<text::TextStream> text{};
   // On the generator's thread.
   std::function<void(Piece)> on_piece{};
   // Any thread may set it. No piece follows the next step.
@@ -46,4 +46,4 @@ struct Request {
   int64_t most_tokens() const { return std::ssize(prompt) + max_tokens; }
 };
 
-}  // namespace braid
+}  // namespace braid::inference

@@ -7,7 +7,7 @@
 
 #include "backend/kernels/cpu/softmax.h"
 
-namespace braid {
+namespace braid::inference {
 namespace {
 
 // NOLINTBEGIN(modernize-loop-convert): omp simd takes no iterators.
@@ -121,4 +121,4 @@ std::optional<Choice> sample(std::span<float> logits, const Sampling& sampling, 
   return Choice{{id, log_probs[id]}, drawn_log_prob, likeliest_of(log_probs, *sampling.top_log_probs)};
 }
 
-}  // namespace braid
+}  // namespace braid::inference

@@ -8,7 +8,7 @@
 
 #include "base/random.h"
 
-namespace braid {
+namespace braid::inference {
 
 // Applied in this order, which is transformers'.
 struct Sampling {
@@ -44,4 +44,4 @@ struct History {
 // Nothing if a logit is not finite. Overwrites the logits.
 std::optional<Choice> sample(std::span<float> logits, const Sampling& sampling, History history, RandomKey random);
 
-}  // namespace braid
+}  // namespace braid::inference

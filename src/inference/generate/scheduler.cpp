@@ -5,7 +5,7 @@
 
 #include "base/arithmetic.h"
 
-namespace braid {
+namespace braid::inference {
 namespace {
 
 int64_t missing_pages(const Sequence& sequence) {
@@ -137,4 +137,4 @@ Slice Scheduler::advance(Sequence& sequence, int64_t budget) {
   return slice;
 }
 
-}  // namespace braid
+}  // namespace braid::inference

@@ -5,7 +5,7 @@
 
 #include "inference/generate/page_pool.h"
 
-namespace braid {
+namespace braid::inference {
 
 struct Sequence {
   std::vector<int32_t> tokens;
@@ -82,4 +82,4 @@ class Scheduler {
   int64_t preemptions_ = 0;
 };
 
-}  // namespace braid
+}  // namespace braid::inference

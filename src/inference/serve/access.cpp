@@ -8,10 +8,10 @@
 
 #include "base/environment.h"
 #include "base/error.h"
-#include "launch/socket.h"
 #include "inference/serve/api_error.h"
+#include "launch/socket.h"
 
-namespace braid::api {
+namespace braid::inference {
 namespace {
 
 constexpr std::string_view kSchemeEnd = "://";
@@ -69,10 +69,10 @@ void add_cors_headers(const httplib::Request& request, httplib::Response& respon
 
 }  // namespace
 
-Access::Access(const Options& options)
+Access::Access(const config::Options& options)
     : key_(options.api_key.value_or(variable("BRAID_API_KEY"))),
       // A page can reach loopback under its own name by DNS rebinding, but that does not give it the key.
-      checks_host_(key_.empty() && is_loopback(options.host)) {
+      checks_host_(key_.empty() && launch::is_loopback(options.host)) {
   if (options.api_key == "") throw InputError("api_key is empty; leave it out to serve with no key");
   for (const std::string& given : options.allowed_origins) {
     if (given == "*") {
@@ -119,4 +119,4 @@ bool Access::is_right_key(const std::string& authorization) const {
   return in_lower_case(authorization).starts_with(kScheme) && same_secret(authorization.substr(kScheme.size()), key_);
 }
 
-}  // namespace braid::api
+}  // namespace braid::inference

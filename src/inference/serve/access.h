@@ -10,14 +10,14 @@ struct Request;
 struct Response;
 }  // namespace httplib
 
-namespace braid::api {
+namespace braid::inference {
 
 // Decides who may call the server. Any web page that the user opens can send requests to loopback, so listening there
 // keeps nobody out by itself.
 class Access {
  public:
   // An InputError if api_key or allowed_origins cannot be used.
-  explicit Access(const Options& options);
+  explicit Access(const config::Options& options);
 
   bool has_key() const { return !key_.empty(); }
 
@@ -34,4 +34,4 @@ class Access {
   bool checks_host_;
 };
 
-}  // namespace braid::api
+}  // namespace braid::inference

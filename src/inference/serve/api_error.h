@@ -4,7 +4,7 @@
 
 #include "base/json.h"
 
-namespace braid::api {
+namespace braid::inference {
 
 // What a client is told, in OpenAI's shape.
 class ApiError : public std::runtime_error {
@@ -26,4 +26,4 @@ class ApiError : public std::runtime_error {
   std::string field_;
 };
 
-}  // namespace braid::api
+}  // namespace braid::inference

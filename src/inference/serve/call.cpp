@@ -3,7 +3,7 @@
 #include "inference/serve/api_error.h"
 #include "inference/serve/chat_fields.h"
 
-namespace braid::api {
+namespace braid::inference {
 namespace {
 
 constexpr int64_t kMostAnswers = 128;
@@ -32,7 +32,8 @@ Prompts read_plain_prompts(Fields& fields, Call& call) {
   Prompts prompts;
   for (const Json& prompt : list) {
     if (!prompt.is_string() && !is_token_list(prompt)) fields.refuse("prompt", expected);
-    prompts.push_back(prompt.is_string() ? prompt_encoder.plain_prompt(prompt.get<std::string>()) : prompt_encoder.checked(prompt));
+    prompts.push_back(prompt.is_string() ? prompt_encoder.plain_prompt(prompt.get<std::string>())
+                                         : prompt_encoder.checked(prompt));
     if (echoes)
       call.echoes.push_back(prompt.is_string() ? prompt.get<std::string>()
                                                : prompt_encoder.tokenizer().decode(prompts.back(), false));
@@ -82,8 +83,8 @@ int64_t answer_room(const AnswerRules& rules, Route route, int64_t prompt_tokens
       route == Route::chat ? "messages" : "prompt");
 }
 
-TextStream::Rules text_rules_of(const Call& call) {
-  TextStream::Rules rules{.continues_text = call.route == Route::completions || !call.answer_start.empty()};
+text::TextStream::Rules text_rules_of(const Call& call) {
+  text::TextStream::Rules rules{.continues_text = call.route == Route::completions || !call.answer_start.empty()};
   if (call.tools) rules.shown_special = call.model->prompt_encoder.tokenizer().id_of(call.model->tools->opener);
   return rules;
 }
@@ -117,4 +118,4 @@ Call read_call(Route route, std::string_view body, const CallTerms& terms) {
   return call;
 }
 
-}  // namespace braid::api
+}  // namespace braid::inference

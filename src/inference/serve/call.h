@@ -2,7 +2,7 @@
 
 #include "inference/serve/catalog.h"
 
-namespace braid::api {
+namespace braid::inference {
 
 enum class Route { chat, completions };
 
@@ -17,7 +17,7 @@ struct Call {
   bool streams_usage = false;
   bool has_log_probs = false;
   std::vector<std::string> echoes{};  // each prompt, if the answers are to start with it
-  std::optional<ToolCallReader> tools{};
+  std::optional<text::ToolCallReader> tools{};
   std::string answer_start{};  // put in the model's mouth
   bool one_tool_call = false;
 };
@@ -31,4 +31,4 @@ struct CallTerms {
 // What the client can mend is an InputError or an ApiError.
 Call read_call(Route route, std::string_view body, const CallTerms& terms);
 
-}  // namespace braid::api
+}  // namespace braid::inference

@@ -2,27 +2,28 @@
 
 #include <fmt/ranges.h>
 
-#include "model/hf/served_adapter.h"
 #include "inference/serve/api_error.h"
+#include "model/hf/served_adapter.h"
 
-namespace braid::api {
+namespace braid::inference {
 
-Catalog::Catalog(Pretrained& base, const Options& options) {
+Catalog::Catalog(model::Pretrained& base, const config::Options& options) {
   add(options.served_model_name.value_or(options.model), base);
   for (const std::string& adapter : options.adapter) {
     const size_t equals = adapter.find('=');
     if (equals == std::string::npos || equals + 1 == adapter.size())
       throw InputError("adapter must be NAME=DIR, not '{}'", adapter);
-    add(adapter.substr(0, equals), add_served_adapter(base, adapter.substr(equals + 1), options));
+    add(adapter.substr(0, equals), model::add_served_adapter(base, adapter.substr(equals + 1), options));
   }
 }
 
-void Catalog::add(std::string name, const Pretrained& pretrained) {
+void Catalog::add(std::string name, const model::Pretrained& pretrained) {
   if (name.empty()) throw InputError("a served model or adapter needs a name");
   if (std::ranges::count(models_, name, &ServedModel::name) > 0)
     throw InputError("adapter: two models have the name '{}'", name);
   PromptEncoder prompt_encoder(pretrained, static_cast<int>(models_.size()));
-  const ToolFormat* tools = prompt_encoder.chat_template() ? tool_format_of(*prompt_encoder.chat_template()) : nullptr;
+  const text::ToolFormat* tools =
+      prompt_encoder.chat_template() ? text::tool_format_of(*prompt_encoder.chat_template()) : nullptr;
   models_.push_back({std::move(name), std::move(prompt_encoder), tools});
 }
 
@@ -40,4 +41,4 @@ std::vector<std::string> Catalog::names() const {
   return names;
 }
 
-}  // namespace braid::api
+}  // namespace braid::inference

@@ -3,28 +3,28 @@
 #include "inference/generate/prompt_encoder.h"
 #include "text/tool_calls.h"
 
-namespace braid::api {
+namespace braid::inference {
 
 struct ServedModel {
   std::string name;
   PromptEncoder prompt_encoder;
-  const ToolFormat* tools = nullptr;  // if its template has one that is known
+  const text::ToolFormat* tools = nullptr;  // if its template has one that is known
 };
 
 // The model and its adapters, by the names that requests use.
 class Catalog {
  public:
   // Adds the options' adapters to `base`.
-  Catalog(Pretrained& base, const Options& options);
+  Catalog(model::Pretrained& base, const config::Options& options);
 
   // No name means the model itself. An unknown one is an ApiError.
   const ServedModel& find(const std::optional<std::string>& name) const;
   std::vector<std::string> names() const;
 
  private:
-  void add(std::string name, const Pretrained& pretrained);
+  void add(std::string name, const model::Pretrained& pretrained);
 
   std::vector<ServedModel> models_;
 };
 
-}  // namespace braid::api
+}  // namespace braid::inference

@@ -2,7 +2,7 @@
 
 #include "data/formats/turns.h"
 
-namespace braid::api {
+namespace braid::inference {
 namespace {
 
 // Null unless all of the way is there.
@@ -24,13 +24,13 @@ void check_message(const Json& message, size_t index) {
     refuse("content", "must be a string or parts of type text: the model takes text only");
 }
 
-std::vector<Turn> read_messages(Fields& fields) {
+std::vector<data::Turn> read_messages(Fields& fields) {
   const Json* messages = fields.find("messages");
   if (messages == nullptr || !messages->is_array() || messages->empty())
     fields.refuse("messages", "a list of messages");
   for (size_t i = 0; i < messages->size(); ++i) check_message((*messages)[i], i);
-  std::vector<Turn> turns = read_turns(Field(Json{{"messages", *messages}}).get({"messages"}));
-  for (Turn& turn : turns) {
+  std::vector<data::Turn> turns = data::read_turns(data::Field(Json{{"messages", *messages}}).get({"messages"}));
+  for (data::Turn& turn : turns) {
     if (turn.role == "developer") turn.role = "system";
   }
   return turns;
@@ -69,7 +69,7 @@ Json read_tools(Fields& fields, Call& call) {
     fields.refuse("tool_choice", "none, auto or, of the tools given, required or one function");
   if (names.empty() || choice == "none") return nullptr;
 
-  const ToolFormat* format = call.model->tools;
+  const text::ToolFormat* format = call.model->tools;
   if (format == nullptr) {
     throw FieldError("tools",
                      "the model's chat template does not write tool calls as Qwen's, Llama 3.1's or Mistral's does");
@@ -83,10 +83,10 @@ Json read_tools(Fields& fields, Call& call) {
 }  // namespace
 
 std::vector<int32_t> read_chat_prompt(Fields& fields, Call& call) {
-  const Conversation chat{.field = "messages", .turns = read_messages(fields), .tools = read_tools(fields, call)};
+  const data::Conversation chat{.field = "messages", .turns = read_messages(fields), .tools = read_tools(fields, call)};
   const Json* variables = fields.find("chat_template_kwargs");
   if (variables != nullptr && !variables->is_object()) fields.refuse("chat_template_kwargs", "an object");
   return call.model->prompt_encoder.chat_prompt(chat, call.answer_start, variables);
 }
 
-}  // namespace braid::api
+}  // namespace braid::inference

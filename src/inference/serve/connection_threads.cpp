@@ -2,7 +2,7 @@
 
 #include <system_error>
 
-namespace braid::api {
+namespace braid::inference {
 
 bool ConnectionThreads::enqueue(std::function<void()> connection) {
   Threads joined_on_return;
@@ -42,4 +42,4 @@ void ConnectionThreads::work(Threads::iterator self) {
   thread_ended_.notify_one();
 }
 
-}  // namespace braid::api
+}  // namespace braid::inference

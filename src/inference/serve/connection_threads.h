@@ -8,7 +8,7 @@
 
 #include <httplib.h>
 
-namespace braid::api {
+namespace braid::inference {
 
 // Gives each connection a thread at once, up to a limit. In a burst, the library's own pool counts a thread as idle
 // until it wakes, and so leaves new connections waiting behind requests that take minutes.
@@ -33,4 +33,4 @@ class ConnectionThreads : public httplib::TaskQueue {
   Threads ended_;  // still to be joined
 };
 
-}  // namespace braid::api
+}  // namespace braid::inference

@@ -3,7 +3,7 @@
 #include "base/log.h"
 #include "inference/serve/api_error.h"
 
-namespace braid::api {
+namespace braid::inference {
 namespace {
 
 using Clock = std::chrono::steady_clock;
@@ -91,4 +91,4 @@ void Dispatcher::generate(const std::function<bool()>& told_to_stop) {
   }
 }
 
-}  // namespace braid::api
+}  // namespace braid::inference

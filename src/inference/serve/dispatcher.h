@@ -5,7 +5,7 @@
 #include "inference/generate/generator.h"
 #include "inference/serve/metrics.h"
 
-namespace braid::api {
+namespace braid::inference {
 
 // Carries requests from the clients' threads to the generator's, and pieces back. No client can hold up a pass.
 class Dispatcher {
@@ -57,4 +57,4 @@ class Dispatcher {
   std::atomic<int64_t> latest_group_ = 0;
 };
 
-}  // namespace braid::api
+}  // namespace braid::inference

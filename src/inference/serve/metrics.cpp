@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-namespace braid::api {
+namespace braid::inference {
 namespace {
 
 std::string heading(std::string_view name, std::string_view type, std::string_view help) {
@@ -69,4 +69,4 @@ std::string Metrics::text() const {
          next_tokens_.text("time_between_tokens_seconds", "From one token of an answer to the next.");
 }
 
-}  // namespace braid::api
+}  // namespace braid::inference

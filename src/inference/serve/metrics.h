@@ -7,7 +7,7 @@
 
 #include "inference/generate/scheduler.h"
 
-namespace braid::api {
+namespace braid::inference {
 
 // What /metrics shows. Safe to share between threads.
 class Metrics {
@@ -41,4 +41,4 @@ class Metrics {
   Load load_;
 };
 
-}  // namespace braid::api
+}  // namespace braid::inference

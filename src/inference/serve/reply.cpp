@@ -5,7 +5,7 @@
 #include "inference/serve/api_error.h"
 #include "text/tokenizer/utf8.h"
 
-namespace braid::api {
+namespace braid::inference {
 namespace {
 
 std::string random_id(RandomKey key, int length) {
@@ -21,18 +21,18 @@ RandomKey fresh_key() {
 }
 
 int64_t characters_in(std::string_view text) {
-  return std::ssize(text) - std::ranges::count_if(text, tokenizer::continues_character);
+  return std::ssize(text) - std::ranges::count_if(text, text::tokenizer::continues_character);
 }
 
 // A part of a character is spelt as OpenAI does.
 std::string token_name(const std::string& bytes) {
-  if (tokenizer::valid_length(bytes) == bytes.size()) return bytes;
+  if (text::tokenizer::valid_length(bytes) == bytes.size()) return bytes;
   std::string name = "bytes:";
   for (const unsigned char byte : bytes) name += fmt::format("\\x{:02x}", byte);
   return name;
 }
 
-Json chat_log_prob(const Tokenizer& tokenizer, ScoredToken token) {
+Json chat_log_prob(const text::Tokenizer& tokenizer, ScoredToken token) {
   const std::string bytes = tokenizer.bytes_of(token.id);
   return {{"token", token_name(bytes)},
           {"logprob", token.log_prob},
@@ -139,7 +139,7 @@ Json Reply::message(size_t index, std::string content) const {
 }
 
 Json Reply::log_probs(const std::vector<Scored>& scored) const {
-  const Tokenizer& tokenizer = call_.model->prompt_encoder.tokenizer();
+  const text::Tokenizer& tokenizer = call_.model->prompt_encoder.tokenizer();
   if (call_.route == Route::chat) {
     Json content = Json::array();
     for (const auto& [choice, offset] : scored) {
@@ -160,4 +160,4 @@ Json Reply::log_probs(const std::vector<Scored>& scored) const {
   return columns;
 }
 
-}  // namespace braid::api
+}  // namespace braid::inference

@@ -2,7 +2,7 @@
 
 #include "inference/serve/call.h"
 
-namespace braid::api {
+namespace braid::inference {
 
 // Turns the pieces of a call's answers into OpenAI's objects: chunks for a stream, or one for the whole.
 class Reply {
@@ -28,7 +28,7 @@ class Reply {
     std::vector<Scored> scored;
   };
   struct Answer {
-    std::optional<ToolCallReader> tools;
+    std::optional<text::ToolCallReader> tools;
     Untold untold;
     int64_t characters = 0;
     bool begun = false;
@@ -50,4 +50,4 @@ class Reply {
   int64_t cached_tokens_ = 0;
 };
 
-}  // namespace braid::api
+}  // namespace braid::inference

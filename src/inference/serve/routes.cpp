@@ -5,7 +5,7 @@
 #include "inference/serve/api_error.h"
 #include "inference/serve/reply.h"
 
-namespace braid::api {
+namespace braid::inference {
 namespace {
 
 using Handled = httplib::Server::HandlerResponse;
@@ -196,4 +196,4 @@ Json Routes::model_card(const std::string& name) const {
   return {{"id", name}, {"object", "model"}, {"created", started_}, {"owned_by", "braid"}, {"max_model_len", context_}};
 }
 
-}  // namespace braid::api
+}  // namespace braid::inference

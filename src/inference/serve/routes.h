@@ -6,14 +6,14 @@
 #include "inference/serve/call.h"
 #include "inference/serve/dispatcher.h"
 
-namespace braid::api {
+namespace braid::inference {
 
 // What each path answers. Every refusal has OpenAI's shape.
 class Routes {
  public:
   // All must outlive this, and this the server's threads.
-  Routes(const Options& options, const Access& access, const Catalog& catalog, int64_t context, Dispatcher& dispatcher,
-         Metrics& metrics)
+  Routes(const config::Options& options, const Access& access, const Catalog& catalog, int64_t context,
+         Dispatcher& dispatcher, Metrics& metrics)
       : options_(options),
         access_(access),
         catalog_(catalog),
@@ -30,7 +30,7 @@ class Routes {
               const httplib::ContentReader& reader);
   Json model_card(const std::string& name) const;
 
-  const Options& options_;
+  const config::Options& options_;
   const Access& access_;
   const Catalog& catalog_;
   int64_t context_;
@@ -40,4 +40,4 @@ class Routes {
   std::atomic<uint64_t> calls_ = 0;
 };
 
-}  // namespace braid::api
+}  // namespace braid::inference

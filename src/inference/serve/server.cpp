@@ -5,11 +5,11 @@
 #include <httplib.h>
 
 #include "base/log.h"
-#include "launch/socket.h"
 #include "inference/serve/connection_threads.h"
 #include "inference/serve/routes.h"
+#include "launch/socket.h"
 
-namespace braid::api {
+namespace braid::inference {
 namespace {
 
 // The connections that have a thread besides those of the requests in progress: idle ones, /health and refusals.
@@ -38,7 +38,7 @@ class Listening {
 
 }  // namespace
 
-Server::Server(const Options& options)
+Server::Server(const config::Options& options)
     : options_(options), access_(options), http_(std::make_unique<httplib::Server>()) {
   if (options.max_body.bytes == 0) throw InputError("max_body must be a size, such as 8MiB");
   http_->set_socket_options(allow_quick_restart);
@@ -54,7 +54,7 @@ Server::Server(const Options& options)
     throw InputError("cannot listen on host {} and port {}: {}", options.host, options.port,
                      by_socket ? std::strerror(errno) : "no such host");
   }
-  if (!access_.has_key() && !is_loopback(options.host))
+  if (!access_.has_key() && !launch::is_loopback(options.host))
     log::warn("anyone who can reach {} can use the model, since there is no api_key", options.host);
 }
 
@@ -76,4 +76,4 @@ void Server::run(Generator& generator, const Catalog& catalog, const std::functi
   dispatcher.run(told_to_stop);
 }
 
-}  // namespace braid::api
+}  // namespace braid::inference

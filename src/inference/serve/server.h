@@ -8,13 +8,13 @@ namespace httplib {
 class Server;
 }
 
-namespace braid::api {
+namespace braid::inference {
 
 // OpenAI's API over HTTP.
 class Server {
  public:
   // Takes the port. Clients that connect wait until it runs.
-  explicit Server(const Options& options);
+  explicit Server(const config::Options& options);
   ~Server();
 
   std::string url() const;
@@ -22,10 +22,10 @@ class Server {
   void run(Generator& generator, const Catalog& catalog, const std::function<bool()>& told_to_stop);
 
  private:
-  const Options& options_;
+  const config::Options& options_;
   Access access_;
   std::unique_ptr<httplib::Server> http_;
   int port_ = 0;
 };
 
-}  // namespace braid::api
+}  // namespace braid::inference

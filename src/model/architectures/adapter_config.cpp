@@ -9,7 +9,7 @@
 #include "base/error.h"
 #include "model/architectures/config_reader.h"
 
-namespace braid {
+namespace braid::model {
 namespace {
 
 // std::regex will do here: module names are a few dozen ASCII characters.
@@ -176,4 +176,4 @@ double AdapterConfig::scale_of(double alpha, int64_t rank) const {
   return alpha / (rank_stabilised_ ? std::sqrt(rank) : static_cast<double>(rank));
 }
 
-}  // namespace braid
+}  // namespace braid::model

@@ -6,7 +6,7 @@
 #include "base/files.h"
 #include "base/json.h"
 
-namespace braid {
+namespace braid::model {
 
 struct LoraShape {
   int64_t rank;
@@ -63,4 +63,4 @@ bool names_module(std::string_view name, std::string_view module);
 // Whether `name` names the module, or one that it lies in.
 bool holds_module(std::string_view name, std::string_view module);
 
-}  // namespace braid
+}  // namespace braid::model

@@ -7,7 +7,7 @@
 #include "model/architectures/moe_config.h"
 #include "model/architectures/rope_config.h"
 
-namespace braid {
+namespace braid::model {
 namespace {
 
 template <bool kQkNorm>
@@ -109,7 +109,7 @@ void read_deepseek_v3(ConfigReader& reader, ModelConfig& config) {
     reader.refuse("num_key_value_heads", "latent attention has a key for each attention head");
   reader.refuse_unless("head_dim", config.head_size);
   config.qkv_bias = config.out_bias = reader.flag("attention_bias", false);
-  LatentSizes& sizes = config.latent.emplace(LatentSizes{
+  nn::LatentSizes& sizes = config.latent.emplace(nn::LatentSizes{
       .query_rank = reader.count("q_lora_rank", reader.is_null("q_lora_rank") ? 0 : 1536),
       .kv_rank = reader.count("kv_lora_rank", 512),
       .plain = reader.count("qk_nope_head_dim", 128),
@@ -158,7 +158,7 @@ const Architecture& find_architecture(ConfigReader& reader) {
   reader.refuse("model_type", fmt::format("the architectures implemented are {}", fmt::join(known, ", ")));
 }
 
-Model build_model(const ModelConfig& config, const Tuning& tuning, const Strategy& strategy) {
+nn::Model build_model(const ModelConfig& config, const Tuning& tuning, const Strategy& strategy) {
   ModelBuilder builder(config, tuning, strategy);
   config.architecture->build(config, builder);
   return builder.finish();
@@ -178,4 +178,4 @@ std::vector<std::string> linear_names(const ModelConfig& config) {
   return {names.begin(), names.end()};
 }
 
-}  // namespace braid
+}  // namespace braid::model

@@ -2,7 +2,7 @@
 
 #include "model/architectures/builder.h"
 
-namespace braid {
+namespace braid::model {
 
 // What files that keep each expert apart call the mixture, and an expert's projections. So does PEFT's target_modules.
 struct ExpertNames {
@@ -29,9 +29,9 @@ struct Architecture {
 const Architecture& find_architecture(ConfigReader& reader);
 
 // The strategy decides only which adapters share a group, and how many of the experts a rank has.
-Model build_model(const ModelConfig& config, const Tuning& tuning, const Strategy& strategy = {});
+nn::Model build_model(const ModelConfig& config, const Tuning& tuning, const Strategy& strategy = {});
 
 // The last parts of the names of the blocks' linear layers, sorted: what PEFT's all-linear stands for.
 std::vector<std::string> linear_names(const ModelConfig& config);
 
-}  // namespace braid
+}  // namespace braid::model

@@ -8,21 +8,21 @@
 #include "model/layers/head.h"
 #include "model/layers/tiled.h"
 
-namespace braid {
+namespace braid::model {
 
 using Role = GroupLayout::Role;
 
-RmsNorm Scope::norm(const std::string& name) const {
+nn::RmsNorm Scope::norm(const std::string& name) const {
   return builder_.norm(prefix_ + name, builder_.config_.hidden);
 }
 
-std::unique_ptr<Layer> Scope::attention(const std::string& name, AttentionKind kind) const {
+std::unique_ptr<nn::Layer> Scope::attention(const std::string& name, AttentionKind kind) const {
   const ModelConfig& config = builder_.config_;
   const std::string module = prefix_ + name;
   const int64_t queries = config.query_heads * config.head_size;
   const int64_t keys = config.kv_heads * config.head_size;
   builder_.layout_.mark_as_attending(kind.window, 2 * keys);
-  auto layer = std::make_unique<Attention>();
+  auto layer = std::make_unique<nn::Attention>();
   layer->query_heads = config.query_heads;
   layer->kv_heads = config.kv_heads;
   layer->head_size = config.head_size;
@@ -39,16 +39,16 @@ std::unique_ptr<Layer> Scope::attention(const std::string& name, AttentionKind k
   return layer;
 }
 
-std::unique_ptr<Layer> Scope::latent_attention(const std::string& name) const {
+std::unique_ptr<nn::Layer> Scope::latent_attention(const std::string& name) const {
   // transformers gives the latents' norms this, whatever the config says.
   constexpr double kLatentEpsilon = 1e-6;
   const ModelConfig& config = builder_.config_;
-  const LatentSizes& sizes = *config.latent;
+  const nn::LatentSizes& sizes = *config.latent;
   const std::string module = prefix_ + name;
   const int64_t heads = config.query_heads;
   builder_.layout_.mark_as_attending(0, 2 * heads * sizes.padded());
 
-  auto layer = std::make_unique<LatentAttention>();
+  auto layer = std::make_unique<nn::LatentAttention>();
   layer->heads = heads;
   layer->sizes = sizes;
   const ModelBuilder::Projection to_kv{module + ".kv_a_proj_with_mqa", sizes.kv_rank + sizes.rotated};
@@ -67,12 +67,12 @@ std::unique_ptr<Layer> Scope::latent_attention(const std::string& name) const {
   return layer;
 }
 
-std::unique_ptr<Layer> Scope::mlp(const std::string& name) const {
-  return std::make_unique<Tiled>(builder_.gated_mlp(prefix_ + name, builder_.config_.intermediate));
+std::unique_ptr<nn::Layer> Scope::mlp(const std::string& name) const {
+  return std::make_unique<nn::Tiled>(builder_.gated_mlp(prefix_ + name, builder_.config_.intermediate));
 }
 
-std::unique_ptr<GatedMlp> ModelBuilder::gated_mlp(const std::string& module, int64_t intermediate) {
-  auto layer = std::make_unique<GatedMlp>();
+std::unique_ptr<nn::GatedMlp> ModelBuilder::gated_mlp(const std::string& module, int64_t intermediate) {
+  auto layer = std::make_unique<nn::GatedMlp>();
   layer->gate_up = linear({{module + ".gate_proj", intermediate}, {module + ".up_proj", intermediate}}, config_.hidden,
                           config_.mlp_bias);
   layer->down = linear({{module + ".down_proj", config_.hidden}}, intermediate, config_.mlp_bias);
@@ -84,7 +84,7 @@ void ModelBuilder::embedding(const std::string& module) {
   layout_.begin_unit(module);
   const Init init{Init::normal, config_.init_deviation, config_.padding_id};
   const Role own_role = config_.tied && role(kHeadModule) == Role::trained ? Role::trained : role(module);
-  auto layer = std::make_unique<Embedding>();
+  auto layer = std::make_unique<nn::Embedding>();
   layer->table = embedding_ = layout_.add({{module + ".weight", {config_.vocabulary, config_.hidden}, init}}, own_role);
   layer->token_rows = embedding_rows_ = token_rows(module, embedding_);
   layer->padding_id = config_.padding_id;
@@ -94,13 +94,13 @@ void ModelBuilder::embedding(const std::string& module) {
 Scope ModelBuilder::block(const std::string& list, int64_t index) {
   const std::string name = fmt::format("{}.{}", list, index);
   layout_.begin_unit(name);
-  auto layer = std::make_unique<Residual>();
+  auto layer = std::make_unique<nn::Residual>();
   block_ = layer.get();
   units_.push_back(std::move(layer));
   return {*this, name + "."};
 }
 
-void ModelBuilder::residual(RmsNorm norm, std::unique_ptr<Layer> branch) {
+void ModelBuilder::residual(nn::RmsNorm norm, std::unique_ptr<nn::Layer> branch) {
   block_->branches.push_back({std::move(norm), std::move(branch)});
 }
 
@@ -109,7 +109,7 @@ void ModelBuilder::head(const std::string& norm_module, const std::string& modul
     throw InputError("LoRA on {} would untie it from the embedding; modules_to_save trains the shared matrix", module);
   }
   layout_.begin_unit(module);
-  auto layer = std::make_unique<Head>();
+  auto layer = std::make_unique<nn::Head>();
   layer->norm = norm(norm_module, config_.hidden);
   if (config_.tied) {
     layer->projection.outputs = config_.vocabulary;
@@ -124,7 +124,7 @@ void ModelBuilder::head(const std::string& norm_module, const std::string& modul
   units_.push_back(std::move(layer));
 }
 
-Model ModelBuilder::finish() {
+nn::Model ModelBuilder::finish() {
   return {layout_.finish(), std::move(units_), config_.rope};
 }
 
@@ -132,12 +132,12 @@ Role ModelBuilder::role(const std::string& module) const {
   return (tuning_.adapter ? tuning_.adapter->saves(module) : tuning_.everything) ? Role::trained : Role::frozen;
 }
 
-RmsNorm ModelBuilder::norm(const std::string& module, int64_t size) {
+nn::RmsNorm ModelBuilder::norm(const std::string& module, int64_t size) {
   return {layout_.add({{module + ".weight", {size}, {Init::constant, 1}}}, role(module)), config_.norm_epsilon};
 }
 
 // They have a group apart from the stage's adapters, since a tied head may be on another stage.
-TokenRows ModelBuilder::token_rows(const std::string& module, const Param& table) {
+nn::TokenRows ModelBuilder::token_rows(const std::string& module, const nn::Param& table) {
   const std::vector<int64_t> ids = tuning_.adapter ? tuning_.adapter->token_ids(module) : std::vector<int64_t>();
   if (ids.empty()) return {};
   if (table.trainable || adapts(module))
@@ -151,8 +151,8 @@ TokenRows ModelBuilder::token_rows(const std::string& module, const Param& table
   return {layout_.add({{module + kTokenRowsSuffix, {std::ssize(ids), config_.hidden}}}, Role::trained), ids};
 }
 
-Linear ModelBuilder::linear(const std::vector<Projection>& projections, int64_t inputs, bool bias) {
-  Linear linear;
+nn::Linear ModelBuilder::linear(const std::vector<Projection>& projections, int64_t inputs, bool bias) {
+  nn::Linear linear;
   for (auto next = projections.begin(); next != projections.end();) {
     const Role shared_role = role(next->module);
     const int64_t first_output = linear.outputs;
@@ -166,9 +166,9 @@ Linear ModelBuilder::linear(const std::vector<Projection>& projections, int64_t 
       linear.outputs += next->outputs;
     }
     linear.fused_weights.push_back({layout_.add(weights, quantised ? Role::quantised : shared_role),
-                            bias ? layout_.add(biases, shared_role) : Param(), first_output});
+                                    bias ? layout_.add(biases, shared_role) : nn::Param(), first_output});
   }
-  std::vector<Linear> served(tuning_.served.size(), linear);
+  std::vector<nn::Linear> served(tuning_.served.size(), linear);
   for (size_t i = 0; i < served.size(); ++i)
     add_adapters(served[i], tuning_.served[i], served_prefix(i), projections, inputs);
   linear.served = std::move(served);
@@ -176,7 +176,7 @@ Linear ModelBuilder::linear(const std::vector<Projection>& projections, int64_t 
   return linear;
 }
 
-void ModelBuilder::add_adapters(Linear& linear, const AdapterConfig& adapter, const std::string& prefix,
+void ModelBuilder::add_adapters(nn::Linear& linear, const AdapterConfig& adapter, const std::string& prefix,
                                 const std::vector<Projection>& projections, int64_t inputs) {
   std::vector<TensorSpec> downs;
   int64_t first_output = 0;
@@ -186,7 +186,7 @@ void ModelBuilder::add_adapters(Linear& linear, const AdapterConfig& adapter, co
       const std::string name = prefix + module;
       const int64_t rank = adapter.rank(module);
       downs.push_back({name + ".lora_A.weight", {rank, inputs}, {Init::uniform, 1 / std::sqrt(inputs)}});
-      const Param up = layout_.add({{name + ".lora_B.weight", {outputs, rank}}}, Role::adapter);
+      const nn::Param up = layout_.add({{name + ".lora_B.weight", {outputs, rank}}}, Role::adapter);
       linear.adapters.push_back({up, first_output, first_rank, adapter.scale(module)});
       if (adapter.is_dora()) {
         const Init init{.kind = Init::row_norms, .matrix = module + ".weight"};
@@ -202,4 +202,4 @@ void ModelBuilder::add_adapters(Linear& linear, const AdapterConfig& adapter, co
   linear.down = layout_.add(downs, Role::adapter);
 }
 
-}  // namespace braid
+}  // namespace braid::model

@@ -8,7 +8,7 @@
 #include "model/layers/residual.h"
 #include "model/layers/token_rows.h"
 
-namespace braid {
+namespace braid::model {
 
 // Every architecture so far calls them this.
 inline const std::string kEmbeddingModule = "model.embed_tokens";
@@ -54,9 +54,9 @@ void refuse_dropout_on_experts(const AdapterConfig& adapter, const ModelConfig& 
 struct Tuning {
   bool everything = false;
   std::optional<AdapterConfig> adapter;
-  QuantType quant_type = QuantType::none;         // of the blocks' frozen matrices
-  std::vector<AdapterConfig> served{};  // in place of `adapter`: several, among which each generated row chooses
-  Balancing balancing{};
+  QuantType quant_type = QuantType::none;  // of the blocks' frozen matrices
+  std::vector<AdapterConfig> served{};     // in place of `adapter`: several, among which each generated row chooses
+  nn::Balancing balancing{};
 };
 
 struct AttentionKind {
@@ -72,11 +72,11 @@ class Scope {
  public:
   Scope(ModelBuilder& builder, std::string prefix) : builder_(builder), prefix_(std::move(prefix)) {}
 
-  RmsNorm norm(const std::string& name) const;
-  std::unique_ptr<Layer> attention(const std::string& name, AttentionKind kind) const;
-  std::unique_ptr<Layer> latent_attention(const std::string& name) const;
-  std::unique_ptr<Layer> mlp(const std::string& name) const;
-  std::unique_ptr<Layer> moe(const std::string& name) const;  // in mixture_builder.cpp
+  nn::RmsNorm norm(const std::string& name) const;
+  std::unique_ptr<nn::Layer> attention(const std::string& name, AttentionKind kind) const;
+  std::unique_ptr<nn::Layer> latent_attention(const std::string& name) const;
+  std::unique_ptr<nn::Layer> mlp(const std::string& name) const;
+  std::unique_ptr<nn::Layer> moe(const std::string& name) const;  // in mixture_builder.cpp
 
  private:
   ModelBuilder& builder_;
@@ -91,9 +91,9 @@ class ModelBuilder {
 
   void embedding(const std::string& module);
   Scope block(const std::string& list, int64_t index);
-  void residual(RmsNorm norm, std::unique_ptr<Layer> branch);  // in the latest block
+  void residual(nn::RmsNorm norm, std::unique_ptr<nn::Layer> branch);  // in the latest block
   void head(const std::string& norm_module, const std::string& module);
-  Model finish();
+  nn::Model finish();
 
  private:
   friend class Scope;
@@ -106,27 +106,27 @@ class ModelBuilder {
 
   GroupLayout::Role role(const std::string& module) const;
   bool adapts(const std::string& module) const { return tuning_.adapter && tuning_.adapter->adapts(module); }
-  RmsNorm norm(const std::string& module, int64_t size);
-  TokenRows token_rows(const std::string& module, const Param& table);
-  Linear linear(const std::vector<Projection>& projections, int64_t inputs, bool bias);
-  void add_adapters(Linear& linear, const AdapterConfig& adapter, const std::string& prefix,
+  nn::RmsNorm norm(const std::string& module, int64_t size);
+  nn::TokenRows token_rows(const std::string& module, const nn::Param& table);
+  nn::Linear linear(const std::vector<Projection>& projections, int64_t inputs, bool bias);
+  void add_adapters(nn::Linear& linear, const AdapterConfig& adapter, const std::string& prefix,
                     const std::vector<Projection>& projections, int64_t inputs);
 
-  std::unique_ptr<GatedMlp> gated_mlp(const std::string& module, int64_t intermediate);
+  std::unique_ptr<nn::GatedMlp> gated_mlp(const std::string& module, int64_t intermediate);
 
   // In mixture_builder.cpp.
-  Linear logits(const std::string& module, int64_t outputs);
-  Router router(const std::string& moe);
-  ExpertLinear expert_linear(const ExpertMatrices& matrices);
+  nn::Linear logits(const std::string& module, int64_t outputs);
+  nn::Router router(const std::string& moe);
+  nn::ExpertLinear expert_linear(const ExpertMatrices& matrices);
 
   const ModelConfig& config_;
   const Tuning& tuning_;
   GroupLayout layout_;
-  std::vector<std::unique_ptr<Layer>> units_;
-  Residual* block_ = nullptr;
-  Param embedding_;
-  TokenRows embedding_rows_;
+  std::vector<std::unique_ptr<nn::Layer>> units_;
+  nn::Residual* block_ = nullptr;
+  nn::Param embedding_;
+  nn::TokenRows embedding_rows_;
   int64_t routers_ = 0;
 };
 
-}  // namespace braid
+}  // namespace braid::model

@@ -3,7 +3,7 @@
 #include "base/error.h"
 #include "base/json.h"
 
-namespace braid {
+namespace braid::model {
 namespace {
 
 // Far above any real model's dimensions, and low enough that no product of two overflows.
@@ -95,4 +95,4 @@ void ConfigReader::refuse_unless(const std::string& key, const Json& implemented
   }
 }
 
-}  // namespace braid
+}  // namespace braid::model

@@ -7,7 +7,7 @@
 
 #include "base/json_fwd.h"
 
-namespace braid {
+namespace braid::model {
 
 // Typed fields of one JSON object, with errors that name the file and the field. A null field counts as missing, and a
 // missing one with no fallback is an error.
@@ -40,4 +40,4 @@ class ConfigReader {
   std::set<std::string> asked_;
 };
 
-}  // namespace braid
+}  // namespace braid::model

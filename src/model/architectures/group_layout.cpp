@@ -2,7 +2,7 @@
 
 #include "base/arithmetic.h"
 
-namespace braid {
+namespace braid::model {
 
 void GroupLayout::begin_unit(std::string name) {
   spec_.units.push_back({std::move(name)});
@@ -15,26 +15,26 @@ void GroupLayout::mark_as_attending(int64_t window, int64_t cached_values) {
   signatures_.back().push_back(window);
 }
 
-Param GroupLayout::add(std::vector<TensorSpec> fused, Role role) {
+nn::Param GroupLayout::add(std::vector<TensorSpec> fused, Role role) {
   return add_to(Kind::plain, role, std::move(fused));
 }
 
-Param GroupLayout::add_experts(TensorSpec matrices, Role role) {
+nn::Param GroupLayout::add_experts(TensorSpec matrices, Role role) {
   spec_.units.back().routes = true;
   spec_.experts = matrices.shape[0];
   matrices.slices = strategy_.mesh.experts;
-  Param param = add_to(Kind::experts, role == Role::adapter ? Role::trained : role, {matrices});
+  nn::Param param = add_to(Kind::experts, role == Role::adapter ? Role::trained : role, {matrices});
   param.shape = {matrices.slice_elements() / matrices.shape[2], matrices.shape[2]};
   return param;
 }
 
-Param GroupLayout::add_exact(TensorSpec tensor, bool steered) {
-  Param param = add_to(Kind::exact, Role::frozen, {std::move(tensor)});
+nn::Param GroupLayout::add_exact(TensorSpec tensor, bool steered) {
+  nn::Param param = add_to(Kind::exact, Role::frozen, {std::move(tensor)});
   spec_.groups[param.group].steered = steered;
   return param;
 }
 
-Param GroupLayout::add_to(Kind kind, Role role, std::vector<TensorSpec> fused) {
+nn::Param GroupLayout::add_to(Kind kind, Role role, std::vector<TensorSpec> fused) {
   const bool adapter = role == Role::adapter;
   const int unit = static_cast<int>(spec_.units.size()) - 1;
   const auto [open, is_new] = groups_.try_emplace({kind, role, adapter ? strategy_.stage_of(unit) : unit},
@@ -51,7 +51,7 @@ Param GroupLayout::add_to(Kind kind, Role role, std::vector<TensorSpec> fused) {
   GroupSpec& group = spec_.groups[open->second];
   group.elements = round_up(group.elements, kGroupAlignment);
 
-  Param param{open->second, group.elements, fused[0].shape, group.trainable, group.quant_type};
+  nn::Param param{open->second, group.elements, fused[0].shape, group.trainable, group.quant_type};
   param.shape[0] = 0;
   for (TensorSpec& tensor : fused) {
     param.shape[0] += tensor.shape[0];
@@ -64,7 +64,7 @@ Param GroupLayout::add_to(Kind kind, Role role, std::vector<TensorSpec> fused) {
   return share(param);
 }
 
-Param GroupLayout::share(const Param& param) {
+nn::Param GroupLayout::share(const nn::Param& param) {
   std::vector<int>& named = spec_.units.back().groups;
   if (std::ranges::find(named, param.group) == named.end()) named.push_back(param.group);
   return param;
@@ -84,4 +84,4 @@ ModelSpec GroupLayout::finish() {
   return std::move(spec_);
 }
 
-}  // namespace braid
+}  // namespace braid::model

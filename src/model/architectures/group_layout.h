@@ -5,7 +5,7 @@
 #include "base/specs/strategy.h"
 #include "model/layers/params.h"
 
-namespace braid {
+namespace braid::model {
 
 // Decides which group each tensor lives in, and where. A unit has a group for each role that its tensors have; the
 // adapters of a pipeline stage are small, and share one. Experts have groups apart, with their adapters.
@@ -22,21 +22,21 @@ class GroupLayout {
   void mark_as_attending(int64_t window, int64_t cached_values);
 
   // Lays the tensors end to end, so that one Param covers them all. They differ in dimension 0 only.
-  Param add(std::vector<TensorSpec> fused, Role role);
+  nn::Param add(std::vector<TensorSpec> fused, Role role);
 
   // A matrix for each expert, [experts, outputs, inputs]. The Param has those of one rank, one below the other.
-  Param add_experts(TensorSpec matrices, Role role);
+  nn::Param add_experts(TensorSpec matrices, Role role);
   // A router's bias.
-  Param add_exact(TensorSpec tensor, bool steered);
+  nn::Param add_exact(TensorSpec tensor, bool steered);
   // Lets the current unit use another's tensor.
-  Param share(const Param& param);
+  nn::Param share(const nn::Param& param);
 
   ModelSpec finish();
 
  private:
   enum class Kind { plain, experts, exact };
 
-  Param add_to(Kind kind, Role role, std::vector<TensorSpec> fused);
+  nn::Param add_to(Kind kind, Role role, std::vector<TensorSpec> fused);
 
   ModelSpec spec_;
   QuantType quant_type_;
@@ -45,4 +45,4 @@ class GroupLayout {
   std::map<std::tuple<Kind, Role, int>, int> groups_;  // the last is the unit or stage
 };
 
-}  // namespace braid
+}  // namespace braid::model

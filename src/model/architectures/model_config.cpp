@@ -4,7 +4,7 @@
 #include "model/architectures/architectures.h"
 #include "model/architectures/rope_config.h"
 
-namespace braid {
+namespace braid::model {
 namespace {
 
 constexpr int64_t kMostLayers = 4096;
@@ -102,4 +102,4 @@ ModelConfig read_model_config(ConfigReader& reader) {
   return config;
 }
 
-}  // namespace braid
+}  // namespace braid::model

@@ -1,11 +1,11 @@
 #pragma once
 
-#include "model/architectures/config_reader.h"
-#include "model/layers/latent_attention.h"
 #include "backend/ops/norm.h"
 #include "backend/ops/routing.h"
+#include "model/architectures/config_reader.h"
+#include "model/layers/latent_attention.h"
 
-namespace braid {
+namespace braid::model {
 
 struct Architecture;
 
@@ -47,9 +47,9 @@ struct ModelConfig {
   double attention_dropout = 0;
   double router_jitter = 0;
   MoeConfig moe;
-  std::optional<LatentSizes> latent;  // of the attention, if it has latents. Then head_size is the rotated part's
-  int64_t skipped_layers = 0;         // that the files have after the last: DeepSeek's multi-token head
-  Shape fp8_block;                    // the rows and columns that share a scale, in files whose matrices are fp8
+  std::optional<nn::LatentSizes> latent;  // of the attention, if it has latents. Then head_size is the rotated part's
+  int64_t skipped_layers = 0;             // that the files have after the last: DeepSeek's multi-token head
+  Shape fp8_block;                        // the rows and columns that share a scale, in files whose matrices are fp8
 };
 
 // A config with `overrides` applied, and without the fields that were derived from those they replace.
@@ -58,4 +58,4 @@ Json overridden(Json config, const Json& overrides);
 // An unknown architecture, or a field that changes the mathematics and is not implemented, is refused by name.
 ModelConfig read_model_config(ConfigReader& reader);
 
-}  // namespace braid
+}  // namespace braid::model

@@ -5,7 +5,7 @@
 #include "model/layers/moe.h"
 #include "model/layers/tiled.h"
 
-namespace braid {
+namespace braid::model {
 namespace {
 
 // PEFT adapts these as bare parameters, by changing the matrix itself.
@@ -32,9 +32,8 @@ std::array<ExpertMatrices, 2> expert_matrices(const ModelConfig& config, const s
   const ExpertNames& names = config.architecture->expert_names;
   const int64_t experts = config.moe.rule.experts;
   const int64_t intermediate = config.moe.intermediate;
-  return {
-      {{moe, moe + ".experts.gate_up_proj", {experts, 2 * intermediate, config.hidden}, {names.gate, names.up}},
-       {moe, moe + ".experts.down_proj", {experts, config.hidden, intermediate}, {names.down}}}};
+  return {{{moe, moe + ".experts.gate_up_proj", {experts, 2 * intermediate, config.hidden}, {names.gate, names.up}},
+           {moe, moe + ".experts.down_proj", {experts, config.hidden, intermediate}, {names.down}}}};
 }
 
 std::vector<ExpertMatrices> all_expert_matrices(const ModelConfig& config) {
@@ -46,43 +45,43 @@ std::vector<ExpertMatrices> all_expert_matrices(const ModelConfig& config) {
   return all;
 }
 
-std::unique_ptr<Layer> Scope::moe(const std::string& name) const {
+std::unique_ptr<nn::Layer> Scope::moe(const std::string& name) const {
   const ModelConfig& config = builder_.config_;
   const MoeConfig& moe = config.moe;
   const std::string module = prefix_ + name;
   const auto [gate_up, down] = expert_matrices(config, module);
-  auto layer = std::make_unique<Moe>();
+  auto layer = std::make_unique<nn::Moe>();
   layer->router = builder_.router(module);
   layer->experts = {moe.rule.experts / builder_.layout_.expert_ranks(), builder_.expert_linear(gate_up),
                     builder_.expert_linear(down)};
   if (moe.shared_module.empty()) return layer;
   const std::string shared_module = fmt::format("{}.{}", module, moe.shared_module);
-  std::unique_ptr<GatedMlp> shared = builder_.gated_mlp(shared_module, moe.shared_intermediate);
+  std::unique_ptr<nn::GatedMlp> shared = builder_.gated_mlp(shared_module, moe.shared_intermediate);
   if (moe.shared_is_gated) shared->opening = builder_.logits(shared_module + "_gate", 1);
-  layer->shared = std::make_unique<Tiled>(std::move(shared));
+  layer->shared = std::make_unique<nn::Tiled>(std::move(shared));
   return layer;
 }
 
 // They are small, and decide much, so nothing rounds them.
-Linear ModelBuilder::logits(const std::string& module, int64_t outputs) {
-  Linear projection = linear({{module, outputs, false}}, config_.hidden, false);
+nn::Linear ModelBuilder::logits(const std::string& module, int64_t outputs) {
+  nn::Linear projection = linear({{module, outputs, false}}, config_.hidden, false);
   projection.may_round = false;
   projection.in_fp32 = true;
   return projection;
 }
 
-Router ModelBuilder::router(const std::string& moe) {
+nn::Router ModelBuilder::router(const std::string& moe) {
   const ops::RoutingRule& rule = config_.moe.rule;
   const std::string module = moe + ".gate";
   if (adapts(module) && tuning_.adapter->is_dora()) refuse_more_than_plain_lora("DoRA", module);
-  Router router{rule, tuning_.balancing, logits(module, rule.experts), {}, routers_++};
+  nn::Router router{rule, tuning_.balancing, logits(module, rule.experts), {}, routers_++};
   if (config_.moe.has_bias)
     router.bias =
         layout_.add_exact({module + kRouterBiasSuffix, {rule.experts}}, role(module) == GroupLayout::Role::trained);
   return router;
 }
 
-ExpertLinear ModelBuilder::expert_linear(const ExpertMatrices& matrices) {
+nn::ExpertLinear ModelBuilder::expert_linear(const ExpertMatrices& matrices) {
   using enum GroupLayout::Role;
   const std::string& name = matrices.name;
   const Shape& shape = matrices.shape;
@@ -91,10 +90,10 @@ ExpertLinear ModelBuilder::expert_linear(const ExpertMatrices& matrices) {
   if (const int64_t values = config_.moe.intermediate * config_.hidden; is_quantised && values % kQuantBlock != 0)
     throw InputError("quantize: an expert's matrices have {} values, and must be whole blocks of {}", values,
                      kQuantBlock);
-  ExpertLinear linear{shape[1], layout_.add_experts({name, shape, {Init::normal, config_.init_deviation}},
-                                                    is_quantised ? quantised : role(module))};
+  nn::ExpertLinear linear{shape[1], layout_.add_experts({name, shape, {Init::normal, config_.init_deviation}},
+                                                        is_quantised ? quantised : role(module))};
 
-  const auto adapter_for = [&](const AdapterConfig& config, const std::string& prefix) -> ExpertLinear::Adapter {
+  const auto adapter_for = [&](const AdapterConfig& config, const std::string& prefix) -> nn::ExpertLinear::Adapter {
     const std::optional<LoraShape> lora = config.of_experts(name, matrices.projections);
     if (!lora) return {};
     if (config.is_dora()) refuse_more_than_plain_lora("DoRA", name);
@@ -109,4 +108,4 @@ ExpertLinear ModelBuilder::expert_linear(const ExpertMatrices& matrices) {
   return linear;
 }
 
-}  // namespace braid
+}  // namespace braid::model

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-namespace braid {
+namespace braid::model {
 namespace {
 
 constexpr int64_t kMostExperts = 1 << 16;
@@ -27,7 +27,7 @@ std::vector<bool> layers_where(const ops::RoutingRule& rule, int64_t layers, con
 }
 
 MoeConfig read_qwen_moe_config(ConfigReader& reader, int64_t layers, ops::RoutingRule rule,
-                                int64_t usual_intermediate) {
+                               int64_t usual_intermediate) {
   rule.normalised = reader.flag("norm_topk_prob", false);
   const int64_t step = reader.count("decoder_sparse_step", 1);
   const std::vector<int64_t> dense = reader.counts("mlp_only_layers", 0);
@@ -94,4 +94,4 @@ MoeConfig read_deepseek_moe_config(ConfigReader& reader, int64_t layers) {
           .shared_intermediate = intermediate * reader.count("n_shared_experts", 1)};
 }
 
-}  // namespace braid
+}  // namespace braid::model

@@ -3,11 +3,11 @@
 #include "model/architectures/model_config.h"
 
 // How each architecture's config describes its experts. Where one is silent, these assume what transformers does.
-namespace braid {
+namespace braid::model {
 
 MoeConfig read_qwen2_moe_config(ConfigReader& reader, int64_t layers);
 MoeConfig read_qwen3_moe_config(ConfigReader& reader, int64_t layers);
 MoeConfig read_mixtral_moe_config(ConfigReader& reader, int64_t layers);
 MoeConfig read_deepseek_moe_config(ConfigReader& reader, int64_t layers);
 
-}  // namespace braid
+}  // namespace braid::model

@@ -7,7 +7,7 @@
 #include "base/json.h"
 #include "model/architectures/architectures.h"
 
-namespace braid {
+namespace braid::model {
 namespace {
 
 constexpr double kTurn = 2 * std::numbers::pi;
@@ -175,4 +175,4 @@ void use_both_rope_spellings(Json& config) {
   config["rope_parameters"] = parameters;
 }
 
-}  // namespace braid
+}  // namespace braid::model

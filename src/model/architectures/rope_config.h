@@ -1,11 +1,11 @@
 #pragma once
 
-#include "model/architectures/config_reader.h"
 #include "backend/ops/norm.h"
+#include "model/architectures/config_reader.h"
 
 // transformers 4 spells RoPE as rope_theta and rope_scaling, and transformers 5 as rope_parameters. A reader of one
 // that is given the other silently takes a base of 10,000.
-namespace braid {
+namespace braid::model {
 
 // How a config came to its frequencies, for a format that stores that in place of them.
 struct RopeScaling {
@@ -30,4 +30,4 @@ double read_latent_score_gain(ConfigReader& config);
 void use_old_rope_spelling(Json& config);
 void use_both_rope_spellings(Json& config);
 
-}  // namespace braid
+}  // namespace braid::model

@@ -5,20 +5,20 @@
 #include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
 
+#include "backend/ops/weight_matrix.h"
 #include "base/error.h"
+#include "checkpoint/safetensors/safetensors.h"
+#include "checkpoint/storage/points.h"
+#include "checkpoint/storage/written_files.h"
 #include "model/architectures/architectures.h"
 #include "model/architectures/rope_config.h"
-#include "backend/ops/weight_matrix.h"
+#include "model/export/exported_values.h"
+#include "model/export/lockstep_write.h"
 #include "model/hf/adapter_tensors.h"
 #include "model/hf/base_record.h"
 #include "model/hf/expert_files.h"
-#include "model/export/exported_values.h"
-#include "model/export/lockstep_write.h"
-#include "checkpoint/storage/points.h"
-#include "checkpoint/storage/written_files.h"
-#include "checkpoint/safetensors/safetensors.h"
 
-namespace braid {
+namespace braid::model {
 namespace {
 
 namespace fs = std::filesystem;
@@ -79,8 +79,8 @@ void write_folder(const Pretrained& pretrained, const ExportRequest& request, st
   write_chat_templates(staged.path(), request.chat_templates);
   write_json(staged.path() / "generation_config.json", generation_config(pretrained, request.stop_ids));
 
-  reach_point("export written");
-  WrittenFiles written(request.folder);
+  checkpoint::reach_point("export written");
+  checkpoint::WrittenFiles written(request.folder);
   written.refuse_others(model_files_in(request.folder));
   std::vector<Path> names{config_name};
   for (const Path& file : model_files_in(staged.path())) names.push_back(file.lexically_relative(staged.path()));
@@ -91,7 +91,7 @@ void write_folder(const Pretrained& pretrained, const ExportRequest& request, st
     fs::create_directories(target.parent_path());
     fs::rename(file, target);
   }
-  reach_point("export moved");
+  checkpoint::reach_point("export moved");
   request.card.write(request.folder, config_name == "adapter_config.json");
   write_json(request.folder / config_name, config);
   written.forget_missing();
@@ -107,7 +107,7 @@ std::string origin_of_weights(const Pretrained& pretrained, const ExportRequest&
 }
 
 void write_model(const Pretrained& pretrained, const ExportRequest& request,
-                 const std::vector<TensorToWrite>& tensors) {
+                 const std::vector<checkpoint::TensorToWrite>& tensors) {
   Json config = pretrained.config_json;
   config.erase("quantization_config");
   // It is often a folder on the machine that saved the base.
@@ -123,8 +123,8 @@ void write_model(const Pretrained& pretrained, const ExportRequest& request,
   config["dtype"] = request.dtype == DType::bf16 ? "bfloat16" : "float32";
   config["torch_dtype"] = config["dtype"];
   write_folder(pretrained, request, "config.json", config, [&](const Path& folder) {
-    write_model_weights(folder, checked_and_downcast(tensors, request.dtype, origin_of_weights(pretrained, request)),
-                        request.dtype);
+    checkpoint::write_model_weights(
+        folder, checked_and_downcast(tensors, request.dtype, origin_of_weights(pretrained, request)), request.dtype);
   });
 }
 
@@ -133,23 +133,24 @@ bool trains_tied_matrix(const Pretrained& pretrained) {
   return pretrained.config.tied && model.groups[model.units.front().groups.front()].trainable;
 }
 
-Tensor read_run(const StoredTensor& tensor, int64_t begin, int64_t end) {
+Tensor read_run(const checkpoint::StoredTensor& tensor, int64_t begin, int64_t end) {
   Tensor run = at::empty({end - begin}, at::kFloat);
   tensor.read(begin, run);
   return run;
 }
 
-void read_by_runs(const StoredTensor& tensor, const FilePart& part, const TensorSink& sink) {
+void read_by_runs(const checkpoint::StoredTensor& tensor, const FilePart& part, const checkpoint::TensorSink& sink) {
   for (int64_t begin = part.begin; begin < part.end(); begin += kStagedElements)
     sink(read_run(tensor, begin, std::min(begin + kStagedElements, part.end())));
 }
 
 // Gives the sink the part's elements in the model's order.
-using ReadPart = std::function<void(int group, const TensorSpec& tensor, const FilePart& part, const TensorSink& sink)>;
+using ReadPart =
+    std::function<void(int group, const TensorSpec& tensor, const FilePart& part, const checkpoint::TensorSink& sink)>;
 
-TensorToWrite to_write(const ModelSpec& model, int group, const TensorSpec& tensor, const FilePart& part,
-                       const ReadPart& read) {
-  const auto produce = [=, &tensor](const TensorSink& sink) {
+checkpoint::TensorToWrite to_write(const ModelSpec& model, int group, const TensorSpec& tensor, const FilePart& part,
+                                   const ReadPart& read) {
+  const auto produce = [=, &tensor](const checkpoint::TensorSink& sink) {
     if (!part.experts_last || !sink) return read(group, tensor, part, sink);
     std::vector<Tensor> runs;
     read(group, tensor, part, [&](const Tensor& run) { runs.push_back(run.cpu()); });
@@ -158,9 +159,9 @@ TensorToWrite to_write(const ModelSpec& model, int group, const TensorSpec& tens
   return {part.name, part.shape, produce, model.groups[group].exact};
 }
 
-std::vector<TensorToWrite> tensors_of_model(const Pretrained& pretrained, const ReadPart& read) {
+std::vector<checkpoint::TensorToWrite> tensors_of_model(const Pretrained& pretrained, const ReadPart& read) {
   const ModelSpec& model = pretrained.model.spec;
-  std::vector<TensorToWrite> tensors;
+  std::vector<checkpoint::TensorToWrite> tensors;
   for (int group = 0; group < std::ssize(model.groups); ++group) {
     for (const TensorSpec& tensor : model.groups[group].tensors) {
       if (is_only_in_adapter(tensor)) continue;
@@ -171,14 +172,14 @@ std::vector<TensorToWrite> tensors_of_model(const Pretrained& pretrained, const 
   return tensors;
 }
 
-std::vector<TensorToWrite> tensors_of_adapter(const Pretrained& pretrained, const ReadPart& read_trained) {
+std::vector<checkpoint::TensorToWrite> tensors_of_adapter(const Pretrained& pretrained, const ReadPart& read_trained) {
   // From its file, since the store may hold it rounded.
   const ReadPart as_loaded = [&](int /*group*/, const TensorSpec& tensor, const FilePart& part,
-                                 const TensorSink& sink) {
+                                 const checkpoint::TensorSink& sink) {
     if (sink) read_by_runs(pretrained.stored.at(tensor.name), part, sink);
   };
   const ModelSpec& model = pretrained.model.spec;
-  std::vector<TensorToWrite> tensors;
+  std::vector<checkpoint::TensorToWrite> tensors;
   for (int group = 0; group < std::ssize(model.groups); ++group) {
     for (const TensorSpec& tensor : model.groups[group].tensors) {
       FilePart part = part_in_adapter_file(tensor, pretrained.config, *pretrained.tuning.adapter);
@@ -200,14 +201,16 @@ std::vector<TensorToWrite> tensors_of_adapter(const Pretrained& pretrained, cons
 }
 
 // In the order that they are written, which is the same on every rank. Those that do not write pass no sink.
-std::vector<TensorToWrite> tensors_to_export(const Pretrained& pretrained, bool as_adapter, const ReadPart& read) {
-  std::vector<TensorToWrite> tensors = (as_adapter ? tensors_of_adapter : tensors_of_model)(pretrained, read);
-  std::ranges::stable_partition(tensors, &TensorToWrite::exact);
+std::vector<checkpoint::TensorToWrite> tensors_to_export(const Pretrained& pretrained, bool as_adapter,
+                                                         const ReadPart& read) {
+  std::vector<checkpoint::TensorToWrite> tensors =
+      (as_adapter ? tensors_of_adapter : tensors_of_model)(pretrained, read);
+  std::ranges::stable_partition(tensors, &checkpoint::TensorToWrite::exact);
   return tensors;
 }
 
 void write_adapter(const Pretrained& pretrained, const ExportRequest& request,
-                   const std::vector<TensorToWrite>& tensors) {
+                   const std::vector<checkpoint::TensorToWrite>& tensors) {
   Json config = pretrained.tuning.adapter->fields();
   config["base_model_name_or_path"] = pretrained.source.base_name;
   config["revision"] = pretrained.source.base_revision.empty() ? Json() : Json(pretrained.source.base_revision);
@@ -217,9 +220,9 @@ void write_adapter(const Pretrained& pretrained, const ExportRequest& request,
       config["modules_to_save"].push_back(module);
   }
   write_folder(pretrained, request, "adapter_config.json", config, [&](const Path& folder) {
-    write_safetensors(folder / "adapter_model.safetensors",
-                      checked_and_downcast(tensors, request.dtype, origin_of_weights(pretrained, request)),
-                      request.dtype);
+    checkpoint::write_safetensors(folder / "adapter_model.safetensors",
+                                  checked_and_downcast(tensors, request.dtype, origin_of_weights(pretrained, request)),
+                                  request.dtype);
     write_json(folder / kChangedBaseFile, record_of_base(pretrained));
   });
 }
@@ -286,32 +289,33 @@ DType own_type(const Pretrained& pretrained) {
   return all_bf16 ? DType::bf16 : DType::f32;
 }
 
-DType export_type(const Options& options, DType precision) {
+DType export_type(const config::Options& options, DType precision) {
   const bool bf16 = options.save_dtype == "bf16" || (options.save_dtype == "auto" && precision == DType::bf16);
   return bf16 ? DType::bf16 : DType::f32;
 }
 
-ExportRequest export_request(const ModelSource& source, const Options& options, DType precision) {
+ExportRequest export_request(const ModelSource& source, const config::Options& options, DType precision) {
   ExportRequest request{options.output_dir, export_type(options, precision), exported_templates(source),
                         stop_ids_of_run(source), source.text.special_tokens};
   request.card = ModelCard::of_stored(source);
   return request;
 }
 
-void export_trained(const Engine& engine, const ExportRequest& request) {
-  const auto read = [&](int index, const TensorSpec& tensor, const FilePart& part, const TensorSink& sink) {
-    const ParamGroup& group = engine.store.groups()[index];
+void export_trained(const engine::Engine& engine, const ExportRequest& request) {
+  const auto read = [&](int index, const TensorSpec& tensor, const FilePart& part, const checkpoint::TensorSink& sink) {
+    const engine::ParamGroup& group = engine.store.groups()[index];
     engine.store.collect(engine.world.everyone(), group, tensor, part.begin, part.end(), sink);
   };
-  const std::vector<TensorToWrite> tensors =
+  const std::vector<checkpoint::TensorToWrite> tensors =
       tensors_to_export(engine.pretrained, engine.pretrained.tuning.adapter.has_value(), read);
-  write_in_lockstep(engine.world.everyone(), tensors, [&](const std::vector<TensorToWrite>& in_order) {
+  write_in_lockstep(engine.world.everyone(), tensors, [&](const std::vector<checkpoint::TensorToWrite>& in_order) {
     (engine.pretrained.tuning.adapter ? write_adapter : write_model)(engine.pretrained, request, in_order);
   });
 }
 
 void export_stored(const Pretrained& pretrained, const ExportRequest& request) {
-  const auto read = [&](int /*group*/, const TensorSpec& tensor, const FilePart& part, const TensorSink& sink) {
+  const auto read = [&](int /*group*/, const TensorSpec& tensor, const FilePart& part,
+                        const checkpoint::TensorSink& sink) {
     read_by_runs(pretrained.stored.at(tensor.name), part, sink);
   };
   const bool as_adapter = pretrained.tuning.adapter.has_value();
@@ -320,9 +324,10 @@ void export_stored(const Pretrained& pretrained, const ExportRequest& request) {
 
 void export_merged(const Pretrained& pretrained, const ExportRequest& request) {
   ExpertMerger experts(pretrained);
-  const auto read = [&](int group, const TensorSpec& tensor, const FilePart& part, const TensorSink& sink) {
+  const auto read = [&](int group, const TensorSpec& tensor, const FilePart& part, const checkpoint::TensorSink& sink) {
     const QuantType quant_type = pretrained.model.spec.groups[group].quant_type;
-    sink(tensor.shape.size() == 3 ? experts.merged(tensor, part, quant_type) : merged(pretrained, tensor, part, quant_type));
+    sink(tensor.shape.size() == 3 ? experts.merged(tensor, part, quant_type)
+                                  : merged(pretrained, tensor, part, quant_type));
   };
   write_model(pretrained, request, tensors_to_export(pretrained, false, read));
 }
@@ -346,7 +351,7 @@ std::vector<Path> model_files_in(const Path& folder) {
     if (weights || std::ranges::count(kModelFiles, name) + std::ranges::count(kTokenizerFiles, name) > 0)
       files.push_back(entry.path());
   }
-  if (const Path named = folder / kNamedTemplatesFolder; fs::is_directory(named)) {
+  if (const Path named = folder / text::kNamedTemplatesFolder; fs::is_directory(named)) {
     for (const fs::directory_entry& entry : fs::directory_iterator(named)) {
       if (entry.path().extension() == ".jinja") files.push_back(entry.path());
     }
@@ -364,4 +369,4 @@ void check_output_folder(const ModelSource& source, const Path& folder) {
   }
 }
 
-}  // namespace braid
+}  // namespace braid::model

@@ -3,7 +3,7 @@
 #include "engine/engine.h"
 #include "model/export/model_card.h"
 
-namespace braid {
+namespace braid::model {
 
 struct ExportRequest {
   Path folder;
@@ -14,14 +14,14 @@ struct ExportRequest {
   ModelCard card{};
 };
 
-DType export_type(const Options& options, DType precision);
+DType export_type(const config::Options& options, DType precision);
 // The narrowest that holds its stored weights, or the one that a checkpoint's run exports.
 DType own_type(const Pretrained& pretrained);
-ExportRequest export_request(const ModelSource& source, const Options& options, DType precision);
+ExportRequest export_request(const ModelSource& source, const config::Options& options, DType precision);
 
 // Writes what was trained: the model as transformers loads it, or the adapter as PEFT does. Every rank calls this. The
 // first writes, and the others send it their pieces, one tensor at a time.
-void export_trained(const Engine& engine, const ExportRequest& request);
+void export_trained(const engine::Engine& engine, const ExportRequest& request);
 
 // The same, of a model, adapter or checkpoint as it is stored.
 void export_stored(const Pretrained& pretrained, const ExportRequest& request);
@@ -40,4 +40,4 @@ std::vector<Path> model_files_in(const Path& folder);
 // An InputError if writing to `folder` would replace the very files being read, or if it is not a folder.
 void check_output_folder(const ModelSource& source, const Path& folder);
 
-}  // namespace braid
+}  // namespace braid::model

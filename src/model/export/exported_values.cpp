@@ -2,10 +2,10 @@
 
 #include <cmath>
 
-#include "base/error.h"
 #include "backend/ops/weight_cast.h"
+#include "base/error.h"
 
-namespace braid {
+namespace braid::model {
 namespace {
 
 Tensor on_host_as(const Tensor& weights, DType dtype) {
@@ -31,11 +31,11 @@ void downcast_weights(const Tensor& weights, const Tensor& into) {
   cast(weights, into);
 }
 
-std::vector<TensorToWrite> checked_and_downcast(std::vector<TensorToWrite> tensors, DType dtype,
-                                                const std::string& origin) {
-  for (TensorToWrite& tensor : tensors) {
+std::vector<checkpoint::TensorToWrite> checked_and_downcast(std::vector<checkpoint::TensorToWrite> tensors, DType dtype,
+                                                            const std::string& origin) {
+  for (checkpoint::TensorToWrite& tensor : tensors) {
     const DType type = tensor.exact ? DType::f32 : dtype;
-    tensor.produce = [produce = tensor.produce, name = tensor.name, type, origin](const TensorSink& sink) {
+    tensor.produce = [produce = tensor.produce, name = tensor.name, type, origin](const checkpoint::TensorSink& sink) {
       produce([&](const Tensor& next) {
         for (const Tensor& chunk : next.view(-1).split(kStagedElements)) {
           const Tensor values = on_host_as(chunk, type);
@@ -49,4 +49,4 @@ std::vector<TensorToWrite> checked_and_downcast(std::vector<TensorToWrite> tenso
   return tensors;
 }
 
-}  // namespace braid
+}  // namespace braid::model

@@ -3,11 +3,11 @@
 #include "backend/comm/messages.h"
 #include "base/json.h"
 
-namespace braid {
+namespace braid::model {
 namespace {
 
 // Receives the whole tensor even if the sink fails. Returns the sink's error, or null.
-std::exception_ptr produce_to_the_end(const TensorToWrite& tensor, const TensorSink& sink) {
+std::exception_ptr produce_to_the_end(const checkpoint::TensorToWrite& tensor, const checkpoint::TensorSink& sink) {
   std::exception_ptr failure;
   tensor.produce([&](const Tensor& run) {
     try {
@@ -20,13 +20,13 @@ std::exception_ptr produce_to_the_end(const TensorToWrite& tensor, const TensorS
 }
 
 // Returns why the write failed, or null.
-Json write_on_first_rank(const std::vector<TensorToWrite>& tensors, bool is_alone,
-                         const std::function<void(const std::vector<TensorToWrite>&)>& write) {
+Json write_on_first_rank(const std::vector<checkpoint::TensorToWrite>& tensors, bool is_alone,
+                         const std::function<void(const std::vector<checkpoint::TensorToWrite>&)>& write) {
   size_t begun = 0;
   size_t received = 0;
-  std::vector<TensorToWrite> counted = tensors;
+  std::vector<checkpoint::TensorToWrite> counted = tensors;
   for (size_t index = 0; index < tensors.size(); ++index) {
-    counted[index].produce = [&, index](const TensorSink& sink) {
+    counted[index].produce = [&, index](const checkpoint::TensorSink& sink) {
       ++begun;
       const std::exception_ptr failure = produce_to_the_end(tensors[index], sink);
       ++received;
@@ -40,23 +40,24 @@ Json write_on_first_rank(const std::vector<TensorToWrite>& tensors, bool is_alon
     if (is_alone) return error.what();
     // The exchange itself has broken, so the ranks are out of step.
     if (begun != received) throw;
-    for (const TensorToWrite& unsent : std::span(tensors).subspan(received)) unsent.produce([](const Tensor&) {});
+    for (const checkpoint::TensorToWrite& unsent : std::span(tensors).subspan(received))
+      unsent.produce([](const Tensor&) {});
     return error.what();
   }
 }
 
 }  // namespace
 
-void write_in_lockstep(Comm& everyone, const std::vector<TensorToWrite>& tensors,
-                       const std::function<void(const std::vector<TensorToWrite>&)>& write) {
+void write_in_lockstep(comm::Comm& everyone, const std::vector<checkpoint::TensorToWrite>& tensors,
+                       const std::function<void(const std::vector<checkpoint::TensorToWrite>&)>& write) {
   Json failure;
   if (everyone.rank() == 0) {
     failure = write_on_first_rank(tensors, everyone.size() == 1, write);
   } else {
-    for (const TensorToWrite& tensor : tensors) tensor.produce({});
+    for (const checkpoint::TensorToWrite& tensor : tensors) tensor.produce({});
   }
-  failure = broadcast(everyone, failure);
+  failure = comm::broadcast(everyone, failure);
   if (!failure.is_null()) throw WriteFailed("{}", failure.get<std::string>());
 }
 
-}  // namespace braid
+}  // namespace braid::model

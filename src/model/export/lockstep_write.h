@@ -3,7 +3,7 @@
 #include "backend/comm/comm.h"
 #include "checkpoint/safetensors/safetensors.h"
 
-namespace braid {
+namespace braid::model {
 
 // The first rank could not write. Every rank throws this at the same point, so the ranks can still work together.
 class WriteFailed : public RunError {
@@ -12,7 +12,7 @@ class WriteFailed : public RunError {
 };
 
 // Every rank calls this. The first runs `write`, which produces the tensors in order, and the others send their parts.
-void write_in_lockstep(Comm& everyone, const std::vector<TensorToWrite>& tensors,
-                       const std::function<void(const std::vector<TensorToWrite>&)>& write);
+void write_in_lockstep(comm::Comm& everyone, const std::vector<checkpoint::TensorToWrite>& tensors,
+                       const std::function<void(const std::vector<checkpoint::TensorToWrite>&)>& write);
 
-}  // namespace braid
+}  // namespace braid::model

@@ -5,12 +5,12 @@
 
 #include <fmt/ranges.h>
 
+#include "checkpoint/storage/checkpoint_folders.h"
 #include "config/settings.h"
 #include "config/shareable.h"
 #include "data/readers/names.h"
-#include "checkpoint/storage/checkpoint_folders.h"
 
-namespace braid {
+namespace braid::model {
 namespace {
 
 constexpr std::string_view kCardMark =
@@ -28,7 +28,7 @@ bool is_from_scratch(const ModelCard& card) {
 
 // A card is published, and should not show its author's folders.
 std::string public_name(const std::string& model) {
-  return shareable_value("model", model);
+  return config::shareable_value("model", model);
 }
 
 // Nor should it show their prompts, or a pattern that spells out their answers.
@@ -37,10 +37,10 @@ bool holds_users_text(std::string_view option) {
 }
 
 Json value_on_card(std::string_view option, const Json& value) {
-  Json shown = shareable_value(option, value);
+  Json shown = config::shareable_value(option, value);
   if (option != "reward") return shown;
   for (Json& reward : shown) {
-    if (reward.is_string() && fold_case(reward.get<std::string>()).starts_with("regex:")) reward = "regex:...";
+    if (reward.is_string() && data::fold_case(reward.get<std::string>()).starts_with("regex:")) reward = "regex:...";
   }
   return shown;
 }
@@ -67,15 +67,15 @@ std::string front_matter(const ModelCard& card, bool of_adapter) {
 std::string settings_of(const ModelCard& card) {
   const std::set<std::string_view> always{"task", "max_length", "seed", "lr_scheduler_type"};
   std::string text = fmt::format("model: {}\n", to_line(public_name(card.base)));
-  for (const OptionArea& area : option_table()) {
-    for (const Option& option : area.options) {
+  for (const config::OptionArea& area : config::option_table()) {
+    for (const config::Option& option : area.options) {
       const Json* value = find_member(card.options, option.name);
       const bool is_place = option.name == "model" || option.name == "base_model" || option.name == "output_dir";
       const bool counts =
           area.decides_result || option.name == "precision" || option.name.starts_with("zero_quantized");
       if (value == nullptr || is_place || !counts || holds_users_text(option.name)) continue;
       const bool sets_length = option.name == "num_train_epochs" && find_member(card.options, "max_steps") == nullptr;
-      if (sets_length || always.contains(option.name) || *value != option_value({}, option))
+      if (sets_length || always.contains(option.name) || *value != config::option_value({}, option))
         text += fmt::format("{}: {}\n", option.name, to_line(value_on_card(option.name, *value)));
     }
   }
@@ -122,7 +122,7 @@ ModelCard ModelCard::of_run(std::string base, const Json& run) {
 
 ModelCard ModelCard::of_stored(const ModelSource& source) {
   if (!source.run.is_null()) return of_run(source.base_name, source.run);
-  const Json run = json_if_whole((source.adapter.empty() ? source.base : source.adapter) / kRecordFile);
+  const Json run = json_if_whole((source.adapter.empty() ? source.base : source.adapter) / checkpoint::kRecordFile);
   // Other tools write files of that name too.
   if (!run.contains("model_fingerprint") || !run.contains("plan")) return {source.base_name, nullptr};
   return of_run(source.adapter.empty() ? run.at("options").value("model", "") : source.base_name, run);
@@ -164,4 +164,4 @@ The licences and limits of the base model and the data hold for it too.
                         settings_of(*this), usage_of(folder, of_adapter)));
 }
 
-}  // namespace braid
+}  // namespace braid::model

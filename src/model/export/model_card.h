@@ -2,7 +2,7 @@
 
 #include "model/source/model_source.h"
 
-namespace braid {
+namespace braid::model {
 
 // An export's README.md. One that Braid did not write is never replaced or removed.
 struct ModelCard {
@@ -18,4 +18,4 @@ struct ModelCard {
   static void remove_from(const Path& folder);
 };
 
-}  // namespace braid
+}  // namespace braid::model

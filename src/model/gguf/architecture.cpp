@@ -10,7 +10,7 @@
 namespace braid::gguf {
 namespace {
 
-std::string name_in_llama_cpp(const ModelConfig& config, ConfigReader& reader) {
+std::string name_in_llama_cpp(const model::ModelConfig& config, model::ConfigReader& reader) {
   const std::string_view type = config.architecture->model_type;
   if (type == "llama" || type == "mistral") return "llama";
   if (type == "qwen2" && config.query_heads * config.head_size != config.hidden)
@@ -25,7 +25,7 @@ uint32_t as_count(double value) {
 }
 
 // Up to the window's length, a model that ignores its window is the same model.
-uint32_t context_length(const ModelConfig& config, const RopeScaling& rope, ConfigReader& reader) {
+uint32_t context_length(const model::ModelConfig& config, const model::RopeScaling& rope, model::ConfigReader& reader) {
   double context = static_cast<double>(reader.count("max_position_embeddings"));
   if (rope.type == "yarn") context = std::max(context, rope.original_context * rope.factor);
   const int64_t window = std::ranges::max(config.windows);
@@ -35,7 +35,7 @@ uint32_t context_length(const ModelConfig& config, const RopeScaling& rope, Conf
   return window;
 }
 
-Metadata shape_keys(const ModelConfig& config) {
+Metadata shape_keys(const model::ModelConfig& config) {
   Metadata keys{{"attention.layer_norm_rms_epsilon", static_cast<float>(config.norm_epsilon)}};
   const std::map<std::string, int64_t> counts{{"vocab_size", config.vocabulary},
                                               {"block_count", config.layers},
@@ -50,11 +50,11 @@ Metadata shape_keys(const ModelConfig& config) {
   return keys;
 }
 
-bool keys_describe(const RopeScaling& rope) {
+bool keys_describe(const model::RopeScaling& rope) {
   return rope.type == "yarn" ? rope.has_usual_band : rope.type != "llama3";
 }
 
-Metadata rope_keys(const ModelConfig& config, const RopeScaling& rope) {
+Metadata rope_keys(const model::ModelConfig& config, const model::RopeScaling& rope) {
   Metadata keys{{"rope.freq_base", static_cast<float>(rope.theta)}};
   double own_gain = 1;  // what llama.cpp applies unasked
   if (rope.type != "default" && keys_describe(rope)) {
@@ -70,20 +70,20 @@ Metadata rope_keys(const ModelConfig& config, const RopeScaling& rope) {
   return keys;
 }
 
-std::vector<float> divisors_of(const ModelConfig& config, double theta) {
-  std::vector<float> divisors = unscaled_rope(theta, config.head_size).radians_per_token;
+std::vector<float> divisors_of(const model::ModelConfig& config, double theta) {
+  std::vector<float> divisors = model::unscaled_rope(theta, config.head_size).radians_per_token;
   for (size_t pair = 0; pair < divisors.size(); ++pair) divisors[pair] /= config.rope.radians_per_token[pair];
   return divisors;
 }
 
 }  // namespace
 
-TargetArchitecture target_architecture(const Pretrained& pretrained) {
-  const ModelConfig& config = pretrained.config;
+TargetArchitecture target_architecture(const model::Pretrained& pretrained) {
+  const model::ModelConfig& config = pretrained.config;
   const Path path = pretrained.source.base / "config.json";
-  ConfigReader reader(pretrained.config_json, path);
+  model::ConfigReader reader(pretrained.config_json, path);
   const std::string name = name_in_llama_cpp(config, reader);
-  const RopeScaling rope = read_rope_scaling(reader);
+  const model::RopeScaling rope = model::read_rope_scaling(reader);
 
   TargetArchitecture target{.metadata = {{"general.architecture", name}}, .pairs_neighbours = name == "llama"};
   if (!keys_describe(rope)) {

@@ -15,6 +15,6 @@ struct TargetArchitecture {
 };
 
 // A field that llama.cpp would ignore or fail on is refused by name.
-TargetArchitecture target_architecture(const Pretrained& pretrained);
+TargetArchitecture target_architecture(const model::Pretrained& pretrained);
 
 }  // namespace braid::gguf

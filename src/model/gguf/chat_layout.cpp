@@ -26,7 +26,7 @@ Json messages_of(const Turns& turns, std::string_view system) {
   return messages;
 }
 
-std::optional<std::string> try_messages(const ChatTemplate& chat, const Json& messages, const Json& tools) {
+std::optional<std::string> try_messages(const text::ChatTemplate& chat, const Json& messages, const Json& tools) {
   try {
     return chat.render(messages, tools, true);
   } catch (const InputError&) {
@@ -41,7 +41,7 @@ Turns numbered_turns(int count, std::string_view before, std::string_view after)
 }
 
 // The text before each of `count` messages, and after the last. Empty if the template refuses or loses one.
-Turns gaps_in_chat(const ChatTemplate& chat, int count, std::string_view system) {
+Turns gaps_in_chat(const text::ChatTemplate& chat, int count, std::string_view system) {
   const Turns turns = numbered_turns(count, "BraidTurn", "Message");
   std::string rest = try_chat(chat, turns, system).value_or("");
   Turns gaps;
@@ -55,7 +55,7 @@ Turns gaps_in_chat(const ChatTemplate& chat, int count, std::string_view system)
   return gaps;
 }
 
-std::optional<ChatGaps> find_gaps(const ChatTemplate& chat, std::string_view system) {
+std::optional<ChatGaps> find_gaps(const text::ChatTemplate& chat, std::string_view system) {
   const Turns single = gaps_in_chat(chat, 1, system);
   const Turns several = gaps_in_chat(chat, 5, system);
   if (single.empty() || several.empty()) return std::nullopt;
@@ -76,14 +76,14 @@ const std::string& gap_before(const ChatGaps& gaps, const Turns& turns, size_t i
   return index == 0 ? gaps.first_question : gaps.later_question;
 }
 
-bool predicts(const ChatTemplate& chat, const ChatGaps& gaps, const Turns& turns, std::string_view system) {
+bool predicts(const text::ChatTemplate& chat, const ChatGaps& gaps, const Turns& turns, std::string_view system) {
   std::string prompt;
   for (size_t i = 0; i < turns.size(); ++i) prompt.append(gap_before(gaps, turns, i)).append(turns[i]);
-  return try_chat(chat, turns, system) == jinja::replace(prompt + gaps.ending, kSystemMark, system, -1);
+  return try_chat(chat, turns, system) == text::jinja::replace(prompt + gaps.ending, kSystemMark, system, -1);
 }
 
 // Other lengths and other text than the gaps were found with.
-bool predicts_ordinary_chats(const ChatTemplate& chat, const ChatGaps& gaps, std::string_view system) {
+bool predicts_ordinary_chats(const text::ChatTemplate& chat, const ChatGaps& gaps, std::string_view system) {
   for (int count = 1; count <= kLongestCheckedChat; count += 2) {
     const Turns turns = numbered_turns(count, "Is \"x\" < 'y' & é\\?\n\n  Line ", ".");
     if (!predicts(chat, gaps, turns, system)) return false;
@@ -91,7 +91,7 @@ bool predicts_ordinary_chats(const ChatTemplate& chat, const ChatGaps& gaps, std
   return true;
 }
 
-std::vector<std::string> omissions_of(const ChatTemplate& chat, const ChatGaps& plain) {
+std::vector<std::string> omissions_of(const text::ChatTemplate& chat, const ChatGaps& plain) {
   std::vector<std::string> omissions;
   if (!predicts(chat, plain, numbered_turns(3, "\n Turn ", " \n"), {}))
     omissions.emplace_back("trims the white space around messages");
@@ -107,15 +107,15 @@ std::vector<std::string> omissions_of(const ChatTemplate& chat, const ChatGaps& 
 
 }  // namespace
 
-std::optional<std::string> try_chat(const ChatTemplate& chat, const Turns& turns, std::string_view system) {
+std::optional<std::string> try_chat(const text::ChatTemplate& chat, const Turns& turns, std::string_view system) {
   return try_messages(chat, messages_of(turns, system), nullptr);
 }
 
-std::optional<ChatLayout> find_chat_layout(const ChatTemplate& chat) {
+std::optional<ChatLayout> find_chat_layout(const text::ChatTemplate& chat) {
   // Ollama's templates cannot split a message.
   std::string own = chat.source();
-  if (PromptDefaults defaults = take_defaults_from(own); std::exchange(defaults.splits_input, false)) {
-    std::optional<ChatLayout> layout = find_chat_layout(chat.with_source(with_defaults(own, defaults)));
+  if (text::PromptDefaults defaults = text::take_defaults_from(own); std::exchange(defaults.splits_input, false)) {
+    std::optional<ChatLayout> layout = find_chat_layout(chat.with_source(text::with_defaults(own, defaults)));
     if (layout) layout->omissions.emplace_back("takes the lines after a question's first as its Alpaca input");
     return layout;
   }

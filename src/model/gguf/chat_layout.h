@@ -31,10 +31,10 @@ struct ChatLayout {
 };
 
 // Nothing for a template that does more than put fixed text around the messages.
-std::optional<ChatLayout> find_chat_layout(const ChatTemplate& chat);
+std::optional<ChatLayout> find_chat_layout(const text::ChatTemplate& chat);
 
 // The prompt for turns that alternate and end with a question. Nothing if the template refuses them.
-std::optional<std::string> try_chat(const ChatTemplate& chat, const std::vector<std::string>& turns,
+std::optional<std::string> try_chat(const text::ChatTemplate& chat, const std::vector<std::string>& turns,
                                     std::string_view system = {});
 
 }  // namespace braid::gguf

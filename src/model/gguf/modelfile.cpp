@@ -12,12 +12,12 @@ namespace {
 // A Modelfile has no escapes, and its reader drops unprintable characters. Go's string literals have them.
 std::string go_literal(std::string_view text) {
   std::string literal = "\"";
-  for (const std::string_view character : jinja::characters(text)) {
+  for (const std::string_view character : text::jinja::characters(text)) {
     if (character == "\n") {
       literal += "\\n";
     } else if (character == "\"" || character == "\\") {
       literal.append("\\").append(character);
-    } else if (jinja::is_printable(jinja::code_point(character))) {
+    } else if (text::jinja::is_printable(text::jinja::code_point(character))) {
       literal += character;
     } else {
       for (const char byte : character) literal += fmt::format("\\x{:02x}", static_cast<unsigned char>(byte));
@@ -32,7 +32,7 @@ std::string action(std::string_view words) {
 }
 
 std::string indented(std::string_view actions) {
-  return jinja::replace(actions, "\n", "\n  ", -1);
+  return text::jinja::replace(actions, "\n", "\n  ", -1);
 }
 
 std::string either(std::string_view condition, const std::string& then, const std::string& otherwise = {}) {
@@ -43,7 +43,7 @@ std::string either(std::string_view condition, const std::string& then, const st
 
 std::string printing(std::string_view gap) {
   std::string actions;
-  for (bool first = true; const std::string_view piece : jinja::split(gap, kSystemMark, -1)) {
+  for (bool first = true; const std::string_view piece : text::jinja::split(gap, kSystemMark, -1)) {
     if (!std::exchange(first, false)) actions += action("$.System");
     if (!piece.empty()) actions += action(go_literal(piece));
   }
@@ -72,7 +72,7 @@ std::string go_template(const ChatLayout& layout, std::string_view added_bos) {
          either(R"(ne $previous "assistant")", gap(&ChatGaps::ending));
 }
 
-std::string template_lines(const std::optional<ChatTemplate>& chat, std::string_view added_bos) {
+std::string template_lines(const std::optional<text::ChatTemplate>& chat, std::string_view added_bos) {
   if (!chat) {
     log::warn("the model has no chat template, so Ollama will continue plain text, and llama.cpp will chat in ChatML");
     return "# The model has no chat template.\nTEMPLATE {{ .Prompt }}\n";
@@ -95,7 +95,8 @@ std::string template_lines(const std::optional<ChatTemplate>& chat, std::string_
 
 }  // namespace
 
-std::string modelfile(std::string_view gguf_name, const std::optional<ChatTemplate>& chat, const TargetText& text) {
+std::string modelfile(std::string_view gguf_name, const std::optional<text::ChatTemplate>& chat,
+                      const TargetText& text) {
   std::string lines = fmt::format("FROM ./{}\n\n{}\n", gguf_name, template_lines(chat, text.added_bos));
   for (const std::string& stop : text.stops) {
     // One that needs an escape cannot be written here, and stops by its id in the GGUF file alone.

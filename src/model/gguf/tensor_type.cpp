@@ -36,7 +36,7 @@ template <at::ScalarType kType>
 void round_stochastically(std::span<const float> values, char* bytes) {
   // from_blob takes no pointer to const, and this tensor is only read.
   const Tensor weights = at::from_blob(const_cast<float*>(values.data()), {std::ssize(values)}, at::kFloat);
-  downcast_weights(weights, at::from_blob(bytes, weights.sizes(), kType));
+  model::downcast_weights(weights, at::from_blob(bytes, weights.sizes(), kType));
 }
 
 bool scale_stays_finite(float magnitude) {

@@ -52,7 +52,7 @@ Tensor with_halves_interleaved(const Tensor& rows, int64_t head_size) {
   return rows.view({rows.size(0) / head_size, 2, head_size / 2, -1}).transpose(1, 2).contiguous();
 }
 
-void check_range(const Pretrained& pretrained, const std::string& name, const TensorType& type, float largest) {
+void check_range(const model::Pretrained& pretrained, const std::string& name, const TensorType& type, float largest) {
   if (type.holds(largest)) return;
   const Path& path = pretrained.stored.at(name).path();
   const std::string_view merged = pretrained.source.has_adapter() ? " with the adapter folded in" : "";
@@ -61,10 +61,10 @@ void check_range(const Pretrained& pretrained, const std::string& name, const Te
                    kBf16.holds(largest) ? kBf16.name : kF32.name);
 }
 
-FileTensor file_tensor(const Pretrained& pretrained, const TensorSpec& tensor, const TensorType& type,
+FileTensor file_tensor(const model::Pretrained& pretrained, const TensorSpec& tensor, const TensorType& type,
                        DType exported_as, bool interleave) {
   const auto produce = [&pretrained, &tensor, &type, exported_as, interleave](const RowSink& sink) {
-    Tensor values = whole_model_tensor(pretrained, tensor.name, exported_as);
+    Tensor values = model::whole_model_tensor(pretrained, tensor.name, exported_as);
     if (interleave) values = with_halves_interleaved(values, pretrained.config.head_size);
     const std::span<const float> rows(values.const_data_ptr<float>(), values.numel());
     check_range(pretrained, tensor.name, type, largest_magnitude(rows));
@@ -90,7 +90,7 @@ void warn_of_other_types(const std::vector<FileTensor>& tensors, const TensorTyp
 
 }  // namespace
 
-std::vector<FileTensor> file_tensors(const Pretrained& pretrained, const TargetArchitecture& target,
+std::vector<FileTensor> file_tensors(const model::Pretrained& pretrained, const TargetArchitecture& target,
                                      const TensorType& type) {
   std::vector<FileTensor> tensors;
   if (!target.rope_divisors.empty()) {
@@ -100,7 +100,7 @@ std::vector<FileTensor> file_tensors(const Pretrained& pretrained, const TargetA
   const DType exported_as = &type == &kBf16 ? DType::bf16 : DType::f32;
   for (const GroupSpec& group : pretrained.model.spec.groups) {
     for (const TensorSpec& tensor : group.tensors) {
-      if (is_only_in_adapter(tensor)) continue;
+      if (model::is_only_in_adapter(tensor)) continue;
       tensors.push_back(file_tensor(pretrained, tensor, *type_for(tensor.shape, &type), exported_as,
                                     target.pairs_neighbours && feeds_rope(tensor.name)));
     }

@@ -11,7 +11,7 @@
 namespace braid::gguf {
 namespace {
 
-using tokenizer::Part;
+using text::tokenizer::Part;
 
 // llama.cpp stops at these whatever the file says.
 constexpr std::array<std::string_view, 7> kStopsByName{"<|endoftext|>", "<|end_of_text|>", "<|im_end|>",   "<|eot_id|>",
@@ -19,9 +19,9 @@ constexpr std::array<std::string_view, 7> kStopsByName{"<|endoftext|>", "<|end_o
 constexpr std::array<std::string_view, 3> kNeverStrippedByPhi3{"<unk>", "<s>", "<|endoftext|>"};
 
 // The tokenizer's own comes first: it is what a chat template means by eos_token.
-std::vector<int32_t> ordered_stop_ids(const Pretrained& pretrained, const TextFormat& text,
+std::vector<int32_t> ordered_stop_ids(const model::Pretrained& pretrained, const text::TextFormat& text,
                                       const Vocabulary& vocabulary) {
-  const std::set<int32_t> all = stop_ids(pretrained, &text);
+  const std::set<int32_t> all = model::stop_ids(pretrained, &text);
   if (all.empty()) {
     throw InputError(
         "{} names no token that ends an answer, and llama.cpp would take an arbitrary one. Give one with "
@@ -55,7 +55,7 @@ void add_stop_tokens(TargetText& target, const std::vector<int32_t>& ids, const 
 }
 
 // The id that a chat begins with. Nothing where there is no chat template, or it takes no plain question.
-std::optional<int32_t> first_id_of_chat(const TextFormat& text) {
+std::optional<int32_t> first_id_of_chat(const text::TextFormat& text) {
   if (!text.chat_template) return std::nullopt;
   const std::optional<std::string> prompt = try_chat(*text.chat_template, {"Hello"});
   const std::vector<int32_t> ids = text.tokenizer.encode(prompt.value_or("")).ids;
@@ -63,7 +63,7 @@ std::optional<int32_t> first_id_of_chat(const TextFormat& text) {
 }
 
 // llama.cpp adds a BOS to plain text and chats alike, unless the chat has one. Where the two differ, chats win.
-void add_bos_token(TargetText& target, const Part& file, const TextFormat& text, const Vocabulary& vocabulary,
+void add_bos_token(TargetText& target, const Part& file, const text::TextFormat& text, const Vocabulary& vocabulary,
                    int32_t eos_id) {
   const std::vector<int32_t>& prefix = text.tokenizer.prefix_ids();
   // With none named, llama.cpp would take an ordinary token.
@@ -87,8 +87,8 @@ void add_bos_token(TargetText& target, const Part& file, const TextFormat& text,
 }
 
 // llama.cpp puts a space before every stretch of text between added tokens, or before none. Again, chats win.
-bool adds_space_prefix(const TokenizerKind& kind, const TextFormat& text) {
-  using Prepend = tokenizer::Metaspace::Prepend;
+bool adds_space_prefix(const TokenizerKind& kind, const text::TextFormat& text) {
+  using Prepend = text::tokenizer::Metaspace::Prepend;
   if (kind.prepends_space || kind.metaspace.value_or(Prepend::never) == Prepend::never) return kind.prepends_space;
   const std::optional<int32_t> first_id = first_id_of_chat(text);
   if (kind.metaspace == Prepend::first && first_id && text.tokenizer.is_added(*first_id)) {
@@ -101,7 +101,7 @@ bool adds_space_prefix(const TokenizerKind& kind, const TextFormat& text) {
 }
 
 // GGUF has no place for an added token's rules, but llama.cpp applies Phi-3's to a file whose name says so.
-bool strips_as_phi3(const std::vector<Part>& added, const Tokenizer& tokenizer) {
+bool strips_as_phi3(const std::vector<Part>& added, const text::Tokenizer& tokenizer) {
   const auto is_known = [&](std::string_view token) { return tokenizer.id_of(token).has_value(); };
   const auto agrees = [](const Part& token) {
     return token.flag("rstrip", false) || std::ranges::count(kNeverStrippedByPhi3, token["content"].text()) > 0;
@@ -110,7 +110,7 @@ bool strips_as_phi3(const std::vector<Part>& added, const Tokenizer& tokenizer) 
 }
 
 void add_rules_of_added_tokens(TargetText& target, const Part& file, const TokenizerKind& kind,
-                               const Tokenizer& tokenizer) {
+                               const text::Tokenizer& tokenizer) {
   const std::optional<Part> list = file.find("added_tokens");
   const std::vector<Part> added = list ? list->items() : std::vector<Part>();
   const bool as_phi3 = !added.empty() && strips_as_phi3(added, tokenizer);
@@ -130,7 +130,8 @@ void add_rules_of_added_tokens(TargetText& target, const Part& file, const Token
       differing.size(), differing.front());
 }
 
-void add_vocabulary(Metadata& metadata, Vocabulary vocabulary, const TokenizerKind& kind, const TextFormat& text) {
+void add_vocabulary(Metadata& metadata, Vocabulary vocabulary, const TokenizerKind& kind,
+                    const text::TextFormat& text) {
   metadata["tokenizer.ggml.model"] = std::string(kind.is_byte_level() ? "gpt2" : "llama");
   if (kind.is_byte_level()) {
     metadata["tokenizer.ggml.pre"] = kind.splitting;
@@ -146,7 +147,7 @@ void add_vocabulary(Metadata& metadata, Vocabulary vocabulary, const TokenizerKi
 }
 
 // llama.cpp turns thinking on unless it is told not to, and some templates leave it off when the variable is unset.
-bool thinks_only_when_asked(const ChatTemplate& chat) {
+bool thinks_only_when_asked(const text::ChatTemplate& chat) {
   if (chat.source().find("enable_thinking") == std::string::npos) return false;
   const auto prompt_with = [&](bool thinking) {
     return try_chat(chat.with_variables({{"enable_thinking", thinking}}), {"Hello"});
@@ -155,13 +156,13 @@ bool thinks_only_when_asked(const ChatTemplate& chat) {
   return as_trained == prompt_with(false) && as_trained != prompt_with(true);
 }
 
-std::string for_llama_cpp(const ChatTemplate& chat, std::string source) {
-  PromptDefaults defaults = take_defaults_from(source);
+std::string for_llama_cpp(const text::ChatTemplate& chat, std::string source) {
+  text::PromptDefaults defaults = text::take_defaults_from(source);
   if (thinks_only_when_asked(chat)) defaults.variables["enable_thinking"] = false;
-  return with_defaults(source, defaults, TemplateReader::llama_cpp);
+  return text::with_defaults(source, defaults, text::TemplateReader::llama_cpp);
 }
 
-void add_chat_template(Metadata& metadata, const ChatTemplate& chat) {
+void add_chat_template(Metadata& metadata, const text::ChatTemplate& chat) {
   metadata["tokenizer.chat_template"] = for_llama_cpp(chat, chat.source());
   if (chat.tool_use_source().empty()) return;
   metadata["tokenizer.chat_templates"] = std::vector<std::string>{"tool_use"};
@@ -170,9 +171,9 @@ void add_chat_template(Metadata& metadata, const ChatTemplate& chat) {
 
 }  // namespace
 
-TargetText target_text(const Pretrained& pretrained, const TextFormat& text) {
+TargetText target_text(const model::Pretrained& pretrained, const text::TextFormat& text) {
   const Path path = pretrained.source.file("tokenizer.json");
-  const nlohmann::json json = tokenizer_json_of(path.parent_path(), pretrained.source.model_type());
+  const nlohmann::json json = text::tokenizer_json_of(path.parent_path(), pretrained.source.model_type());
   const Part file(json, path.native());
   const TokenizerKind kind = tokenizer_kind(file);
   Vocabulary vocabulary = read_vocabulary(file, text.tokenizer, kind, pretrained.config.vocabulary);

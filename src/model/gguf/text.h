@@ -13,6 +13,6 @@ struct TargetText {
 };
 
 // What llama.cpp cannot match is refused by name, or said where it touches only some texts.
-TargetText target_text(const Pretrained& pretrained, const TextFormat& text);
+TargetText target_text(const model::Pretrained& pretrained, const text::TextFormat& text);
 
 }  // namespace braid::gguf

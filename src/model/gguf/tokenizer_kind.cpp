@@ -8,7 +8,7 @@
 namespace braid::gguf {
 namespace {
 
-using tokenizer::Part;
+using text::tokenizer::Part;
 
 constexpr std::string_view kSpaceMark = "▁";
 const std::string kByteLevelPattern = R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
@@ -55,7 +55,7 @@ std::string pattern_of(const Part& step) {
   if (step.type() != "Split" || step["behavior"].text() != "Isolated" || !step["pattern"].find("Regex"))
     refuse_step(step);
   // Some files have the line ends themselves, and others their escapes.
-  return jinja::replace(jinja::replace(step["pattern"]["Regex"].text(), "\r", "\\r", -1), "\n", "\\n", -1);
+  return text::jinja::replace(text::jinja::replace(step["pattern"]["Regex"].text(), "\r", "\\r", -1), "\n", "\\n", -1);
 }
 
 TokenizerKind byte_level_kind(const Part& file, const std::vector<Part>& steps) {
@@ -98,7 +98,7 @@ TokenizerKind sentencepiece_kind(const Part& file, const std::vector<Part>& norm
   for (const Part& step : steps) {
     if (step.type() != "Metaspace" || step["replacement"].text() != kSpaceMark || kind.metaspace) refuse_step(step);
     if (step.flag("split", true)) step.refuse("llama.cpp has no match for a Metaspace that splits");
-    kind.metaspace = tokenizer::Metaspace(step).prepend;
+    kind.metaspace = text::tokenizer::Metaspace(step).prepend;
   }
   if (!marked && !kind.metaspace) file.refuse("llama.cpp needs a ByteLevel pre_tokenizer, or spaces written as ▁");
   const Part model = file["model"];

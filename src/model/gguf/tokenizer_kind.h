@@ -12,7 +12,7 @@ struct TokenizerKind {
   // For byte-level BPE, the name of its splitting. Empty for SentencePiece's kind.
   std::string splitting;
   // For SentencePiece's kind, where a Metaspace step puts a space if there is none.
-  std::optional<tokenizer::Metaspace::Prepend> metaspace;
+  std::optional<text::tokenizer::Metaspace::Prepend> metaspace;
   // Whether a normalizer puts a space before every stretch of text, as llama.cpp can.
   bool prepends_space = false;
 
@@ -20,6 +20,6 @@ struct TokenizerKind {
 };
 
 // The part of a tokenizer.json that llama.cpp has no match for is refused by name.
-TokenizerKind tokenizer_kind(const tokenizer::Part& file);
+TokenizerKind tokenizer_kind(const text::tokenizer::Part& file);
 
 }  // namespace braid::gguf

@@ -9,7 +9,7 @@
 namespace braid::gguf {
 namespace {
 
-using tokenizer::Part;
+using text::tokenizer::Part;
 
 // Older files write "left right", newer ones ["left", "right"].
 std::pair<std::string, std::string> halves_of(const nlohmann::json& merge) {
@@ -18,7 +18,7 @@ std::pair<std::string, std::string> halves_of(const nlohmann::json& merge) {
   return {line.substr(0, line.find(' ')), line.substr(line.find(' ') + 1)};
 }
 
-void read_tokens(Vocabulary& vocabulary, const Part& file, const Tokenizer& tokenizer) {
+void read_tokens(Vocabulary& vocabulary, const Part& file, const text::Tokenizer& tokenizer) {
   const auto set = [&](int32_t id, const std::string& token, Vocabulary::Type type) {
     if (vocabulary.types[id] != Vocabulary::unused && vocabulary.tokens[id] != token)
       file.refuse(fmt::format("'{}' and '{}' both have the id {}", vocabulary.tokens[id], token, id));
@@ -38,7 +38,7 @@ void read_tokens(Vocabulary& vocabulary, const Part& file, const Tokenizer& toke
 }
 
 // llama.cpp needs as many tokens as rows, all different.
-void name_unused_rows(Vocabulary& vocabulary, const Tokenizer& tokenizer) {
+void name_unused_rows(Vocabulary& vocabulary, const text::Tokenizer& tokenizer) {
   for (size_t id = 0; id < vocabulary.tokens.size(); ++id) {
     if (vocabulary.types[id] != Vocabulary::unused) continue;
     std::string& name = vocabulary.tokens[id] = fmt::format("[PAD{}]", id);
@@ -46,7 +46,7 @@ void name_unused_rows(Vocabulary& vocabulary, const Tokenizer& tokenizer) {
   }
 }
 
-void mark_fallback_tokens(Vocabulary& vocabulary, const Part& model, const Tokenizer& tokenizer) {
+void mark_fallback_tokens(Vocabulary& vocabulary, const Part& model, const text::Tokenizer& tokenizer) {
   for (int byte = 0; byte < 256; ++byte) {
     const std::string token = fmt::format("<0x{:02X}>", byte);
     const std::optional<int32_t> id = tokenizer.id_of(token);
@@ -59,7 +59,7 @@ void mark_fallback_tokens(Vocabulary& vocabulary, const Part& model, const Token
   }
 }
 
-bool joins_two_tokens(std::string_view token, const Tokenizer& tokenizer) {
+bool joins_two_tokens(std::string_view token, const text::Tokenizer& tokenizer) {
   for (size_t cut = 1; cut < token.size(); ++cut) {
     if (tokenizer.id_of(token.substr(0, cut)) && tokenizer.id_of(token.substr(cut))) return true;
   }
@@ -67,7 +67,7 @@ bool joins_two_tokens(std::string_view token, const Tokenizer& tokenizer) {
 }
 
 // llama.cpp joins the neighbours that make the token of the highest score, so a score is minus a merge's rank.
-void score_by_merges(Vocabulary& vocabulary, const Part& merges, const Tokenizer& tokenizer) {
+void score_by_merges(Vocabulary& vocabulary, const Part& merges, const text::Tokenizer& tokenizer) {
   const float unmade = -static_cast<float>(merges.json().size());
   vocabulary.scores.assign(vocabulary.tokens.size(), unmade);
   for (int32_t rank = 0; const nlohmann::json& merge : merges.json()) {
@@ -86,7 +86,8 @@ void score_by_merges(Vocabulary& vocabulary, const Part& merges, const Tokenizer
 
 }  // namespace
 
-Vocabulary read_vocabulary(const Part& file, const Tokenizer& tokenizer, const TokenizerKind& kind, int64_t rows) {
+Vocabulary read_vocabulary(const Part& file, const text::Tokenizer& tokenizer, const TokenizerKind& kind,
+                           int64_t rows) {
   if (tokenizer.size() > rows) {
     file.refuse(fmt::format("it has {} tokens, and the model's vocab_size is {}; llama.cpp needs a row for each",
                             tokenizer.size(), rows));

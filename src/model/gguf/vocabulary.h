@@ -20,7 +20,7 @@ struct Vocabulary {
 };
 
 // `file` is the tokenizer.json that `tokenizer` was read from, and so is known to be sound.
-Vocabulary read_vocabulary(const tokenizer::Part& file, const Tokenizer& tokenizer, const TokenizerKind& kind,
-                           int64_t rows);
+Vocabulary read_vocabulary(const text::tokenizer::Part& file, const text::Tokenizer& tokenizer,
+                           const TokenizerKind& kind, int64_t rows);
 
 }  // namespace braid::gguf

@@ -2,11 +2,11 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "checkpoint/safetensors/safetensors.h"
 #include "model/hf/expert_files.h"
 #include "model/hf/fp8_weights.h"
-#include "checkpoint/safetensors/safetensors.h"
 
-namespace braid {
+namespace braid::model {
 namespace {
 
 std::string without_part(std::string key, std::string_view part) {
@@ -17,9 +17,9 @@ std::string without_part(std::string key, std::string_view part) {
 // PEFT's wrapper for modules_to_save has a trained copy and the original, and some files have both under the wrapper's
 // own names. A tensor under its plain name comes first, as in PEFT. The original matters only to a tied matrix's other
 // use, which still reads it.
-void unwrap_saved_modules(StoredTensors& tensors, bool tied) {
+void unwrap_saved_modules(checkpoint::StoredTensors& tensors, bool tied) {
   for (const std::string_view wrapper : {".modules_to_save.default", ".modules_to_save", ".original_module"}) {
-    StoredTensors unwrapped;
+    checkpoint::StoredTensors unwrapped;
     std::erase_if(tensors, [&](const auto& entry) {
       const std::string name = without_part(entry.first, wrapper);
       if (name == entry.first) return false;
@@ -36,10 +36,10 @@ void unwrap_saved_modules(StoredTensors& tensors, bool tied) {
   }
 }
 
-StoredTensors read_adapter_tensors(Pretrained& pretrained) {
+checkpoint::StoredTensors read_adapter_tensors(Pretrained& pretrained) {
   const Path path = pretrained.source.adapter / "adapter_model.safetensors";
-  StoredTensors in_file;
-  for (auto& [key, tensor] : read_safetensors(path)) {
+  checkpoint::StoredTensors in_file;
+  for (auto& [key, tensor] : checkpoint::read_safetensors(path)) {
     if (!key.starts_with(kAdapterKeyPrefix))
       throw InputError("{}: the key {} does not start with {}", path, key, kAdapterKeyPrefix);
     // Older PEFT saved the base's values of the trained rows too.
@@ -49,7 +49,7 @@ StoredTensors read_adapter_tensors(Pretrained& pretrained) {
   unwrap_saved_modules(in_file, pretrained.config.tied);
   scale_fp8_weights(in_file, {});
   fuse_expert_adapters(in_file, pretrained.config, *pretrained.tuning.adapter);
-  StoredTensors tensors;
+  checkpoint::StoredTensors tensors;
   for (auto& [key, tensor] : in_file) {
     const std::string name = without_part(without_part(key, ".token_adapter.base_layer"), ".base_layer");
     pretrained.adapter_keys[name] = kAdapterKeyPrefix + key;
@@ -71,14 +71,14 @@ void lay_adapter_over_base(Pretrained& pretrained) {
   const std::string embedding = kEmbeddingModule + ".weight";
   const std::string head = kHeadModule + ".weight";
   const AdapterConfig& adapter = *pretrained.tuning.adapter;
-  StoredTensors& stored = pretrained.stored;
-  StoredTensors own = read_adapter_tensors(pretrained);
+  checkpoint::StoredTensors& stored = pretrained.stored;
+  checkpoint::StoredTensors own = read_adapter_tensors(pretrained);
   const bool may_split =
       pretrained.config.tied && (own.contains(embedding) || own.contains(head) || !ties_token_rows(adapter));
   if (may_split) {
     // Without a copy of either, the adapter's embedding is loaded into the one matrix that both use.
     const bool copies = adapter.saves(kEmbeddingModule) || adapter.saves(kHeadModule);
-    const StoredTensors& shared = !copies && own.contains(embedding) ? own : stored;
+    const checkpoint::StoredTensors& shared = !copies && own.contains(embedding) ? own : stored;
     if (shared.contains(embedding)) stored[head] = shared.at(embedding);
   }
   own.merge(stored);
@@ -90,7 +90,7 @@ void lay_adapter_over_base(Pretrained& pretrained) {
   if (pretrained.config.tied && ties_token_rows(adapter)) drop(kHeadModule + kTokenRowsSuffix);
   if (!may_split) return;
   if (ties_token_rows(adapter) && stored.contains(head) && stored.contains(embedding) &&
-      same_values(stored[head], stored[embedding])) {
+      checkpoint::same_values(stored[head], stored[embedding])) {
     drop(head);
   } else {
     log::note("The adapter's embedding and head differ, so the model is untied.");
@@ -104,4 +104,4 @@ std::string key_of_carried_tensor(const Pretrained& pretrained, const std::strin
   return kAdapterKeyPrefix + module + ".token_adapter.base_layer.weight";
 }
 
-}  // namespace braid
+}  // namespace braid::model

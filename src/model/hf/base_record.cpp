@@ -3,11 +3,11 @@
 #include "backend/comm/world.h"
 #include "base/hash.h"
 #include "base/log.h"
-#include "model/architectures/config_reader.h"
 #include "checkpoint/safetensors/safetensors.h"
 #include "checkpoint/safetensors/weight_hash.h"
+#include "model/architectures/config_reader.h"
 
-namespace braid {
+namespace braid::model {
 namespace {
 
 // The fields of the base's config that decide what it computes. People edit the token ids and the context length of a
@@ -35,7 +35,7 @@ std::string change_since_adapter(ModelSource& source) {
   }
   const Json* recorded = find_member(source.base_record, "weights_hash");
   if (recorded == nullptr || source.random_seed) return "";
-  World alone;
+  comm::World alone;
   hash_base(source, alone.everyone());
   return *recorded == source.base_hash ? "" : "its weights differ";
 }
@@ -44,8 +44,9 @@ std::string change_since_checkpoint(const Pretrained& pretrained) {
   const ModelSource& source = pretrained.source;
   const Json* weight_files = find_member(source.run, "weight_files");
   if (source.has_adapter() && weight_files != nullptr) {
-    World alone;
-    if (hash_of_all(hash_weight_files(pretrained.stored, alone.everyone())) != hash_of_all(*weight_files))
+    comm::World alone;
+    if (checkpoint::hash_of_all(checkpoint::hash_weight_files(pretrained.stored, alone.everyone())) !=
+        checkpoint::hash_of_all(*weight_files))
       return "its weights differ";
   }
   const Json* text_files = find_member(source.run, "text_files");
@@ -58,14 +59,15 @@ std::string change_since_checkpoint(const Pretrained& pretrained) {
 
 }  // namespace
 
-void hash_base(ModelSource& source, Comm& everyone) {
+void hash_base(ModelSource& source, comm::Comm& everyone) {
   if (source.random_seed || !source.base_hash.empty()) return;
-  source.base_hash = hash_of_all(hash_weight_files(read_model_weights(source.base), everyone));
+  source.base_hash =
+      checkpoint::hash_of_all(checkpoint::hash_weight_files(checkpoint::read_model_weights(source.base), everyone));
 }
 
 Json record_of_base(const Pretrained& pretrained) {
   ModelSource source = pretrained.source;
-  World alone;
+  comm::World alone;
   hash_base(source, alone.everyone());
   return {{"model_overrides", source.overrides},
           {"random_seed", source.random_seed ? Json(*source.random_seed) : Json()},
@@ -86,4 +88,4 @@ void check_base(Pretrained& pretrained) {
   log::warn("{}", finding);
 }
 
-}  // namespace braid
+}  // namespace braid::model

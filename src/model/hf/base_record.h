@@ -5,10 +5,10 @@
 
 // An adapter or a checkpoint is right only on the base that it was trained on. Both record what that base held, and
 // another is refused unless --base-model names it.
-namespace braid {
+namespace braid::model {
 
 // Sets the source's base_hash, unless it is known. Every rank calls this, and reads its share of the weights.
-void hash_base(ModelSource& source, Comm& everyone);
+void hash_base(ModelSource& source, comm::Comm& everyone);
 
 // The contents of braid_base.json, for an adapter of this model.
 Json record_of_base(const Pretrained& pretrained);
@@ -17,4 +17,4 @@ Json record_of_base(const Pretrained& pretrained);
 // weights yet.
 void check_base(Pretrained& pretrained);
 
-}  // namespace braid
+}  // namespace braid::model

@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "model/architectures/architectures.h"
 
-namespace braid {
+namespace braid::model {
 namespace {
 
 const std::string kLoraA = ".lora_A.weight";
@@ -18,7 +18,7 @@ std::string with_module_renamed(std::string name, std::string_view from, std::st
   return at == std::string::npos ? name : name.replace(at + 1, from.size(), to);
 }
 
-void rename_moe_layers(StoredTensors& stored, const ModelConfig& config) {
+void rename_moe_layers(checkpoint::StoredTensors& stored, const ModelConfig& config) {
   for (auto& [name, tensor] : std::exchange(stored, {})) {
     const std::string own_name = with_module_renamed(name, config.architecture->expert_names.moe, "mlp");
     if (!stored.emplace(own_name, tensor).second)
@@ -28,26 +28,26 @@ void rename_moe_layers(StoredTensors& stored, const ModelConfig& config) {
 
 // The tensor that joins each expert's `suffix` of the projections. `adjust` gets each, with its module and its
 // projection's index.
-std::optional<StoredTensor> take_from_each(
-    StoredTensors& stored, const ExpertMatrices& matrices, const std::string& suffix,
-    const std::function<void(StoredTensor&, const std::string&, int64_t)>& adjust = {}) {
+std::optional<checkpoint::StoredTensor> take_from_each(
+    checkpoint::StoredTensors& stored, const ExpertMatrices& matrices, const std::string& suffix,
+    const std::function<void(checkpoint::StoredTensor&, const std::string&, int64_t)>& adjust = {}) {
   const auto name_of = [&](int64_t expert, int64_t projection) {
     return fmt::format("{}.{}.{}{}", matrices.module(), expert, matrices.projections[projection], suffix);
   };
   if (!stored.contains(name_of(0, 0))) return std::nullopt;
-  const StoredTensor first = stored.at(name_of(0, 0));
+  const checkpoint::StoredTensor first = stored.at(name_of(0, 0));
   const int64_t count = std::ssize(matrices.projections);
-  StoredTensor fused;
+  checkpoint::StoredTensor fused;
   for (int64_t index = 0; index < matrices.shape[0] * count; ++index) {
     const std::string name = name_of(index / count, index % count);
     auto found = stored.extract(name);
     if (!found) throw InputError("{}: has {}, and the weights have no {}", first.path(), name_of(0, 0), name);
-    StoredTensor& part = found.mapped();
+    checkpoint::StoredTensor& part = found.mapped();
     if (part.shape != first.shape || part.shape.size() != 2)
       throw InputError("{}: {} has the shape {}, and must be a matrix like the other experts'", part.path(), name,
                        part.shape);
     if (adjust) adjust(part, name.substr(0, name.size() - suffix.size()), index % count);
-    StoredPiece& piece = fused.pieces.emplace_back(part.pieces[0]);
+    checkpoint::StoredPiece& piece = fused.pieces.emplace_back(part.pieces[0]);
     piece.begin = index * element_count(part.shape);
     piece.end = piece.begin + element_count(part.shape);
     fused.shape = {matrices.shape[0], count * part.shape[0], part.shape[1]};
@@ -57,7 +57,7 @@ std::optional<StoredTensor> take_from_each(
 
 // Two adapters side by side are one of twice the rank, whose B is zero but on its diagonal. `gain` makes up for
 // the one's scale where that is not each's own, as under rsLoRA.
-void put_on_diagonal(StoredTensor& up, int64_t place, int64_t places, double gain) {
+void put_on_diagonal(checkpoint::StoredTensor& up, int64_t place, int64_t places, double gain) {
   const int64_t before = place * up.shape[1];
   const int64_t after = (places - 1 - place) * up.shape[1];
   up.pieces[0].decode = [narrow = up, before, after, gain](int64_t first, int64_t count) {
@@ -75,10 +75,11 @@ std::string module_in_peft(const ExpertMatrices& matrices, const ModelConfig& co
 }
 
 // From [experts x rank, inputs], or from [outputs, rank x experts].
-std::optional<StoredTensor> take_from_peft(StoredTensors& stored, const std::string& name, int64_t experts) {
+std::optional<checkpoint::StoredTensor> take_from_peft(checkpoint::StoredTensors& stored, const std::string& name,
+                                                       int64_t experts) {
   auto found = stored.extract(name);
   if (!found) return std::nullopt;
-  StoredTensor tensor = found.mapped();
+  checkpoint::StoredTensor tensor = found.mapped();
   const bool is_up = name.ends_with(kLoraB);
   if (tensor.shape.size() != 2 || tensor.shape[is_up ? 1 : 0] % experts != 0)
     throw InputError("{}: {} has the shape {}, which is not for {} experts", tensor.path(), name, tensor.shape,
@@ -95,7 +96,8 @@ std::optional<StoredTensor> take_from_peft(StoredTensors& stored, const std::str
   return tensor;
 }
 
-void put_fused(StoredTensors& stored, const std::string& name, std::optional<StoredTensor> fused) {
+void put_fused(checkpoint::StoredTensors& stored, const std::string& name,
+               std::optional<checkpoint::StoredTensor> fused) {
   if (fused && !stored.emplace(name, *fused).second)
     throw InputError("{}: has {} both fused and for each expert", fused->path(), name);
 }
@@ -107,14 +109,14 @@ ExpertMatrices matrices_of(const TensorSpec& tensor, const ModelConfig& config) 
   return both[tensor.name.starts_with(both[0].name) ? 0 : 1];
 }
 
-void fuse_expert_weights(StoredTensors& stored, const ModelConfig& config) {
+void fuse_expert_weights(checkpoint::StoredTensors& stored, const ModelConfig& config) {
   if (!config.moe) return;
   rename_moe_layers(stored, config);
   for (const ExpertMatrices& matrices : all_expert_matrices(config))
     put_fused(stored, matrices.name, take_from_each(stored, matrices, ".weight"));
 }
 
-void fuse_expert_adapters(StoredTensors& stored, const ModelConfig& config, const AdapterConfig& adapter) {
+void fuse_expert_adapters(checkpoint::StoredTensors& stored, const ModelConfig& config, const AdapterConfig& adapter) {
   fuse_expert_weights(stored, config);
   for (const ExpertMatrices& matrices : all_expert_matrices(config)) {
     const std::optional<LoraShape> lora = adapter.of_experts(matrices.name, matrices.projections);
@@ -123,7 +125,7 @@ void fuse_expert_adapters(StoredTensors& stored, const ModelConfig& config, cons
     for (const std::string& half : {kLoraA, kLoraB})
       put_fused(stored, matrices.name + half, take_from_peft(stored, module + half, matrices.shape[0]));
     put_fused(stored, matrices.name + kLoraA, take_from_each(stored, matrices, kLoraA));
-    const auto widen = [&](StoredTensor& up, const std::string& own_module, int64_t place) {
+    const auto widen = [&](checkpoint::StoredTensor& up, const std::string& own_module, int64_t place) {
       const double gain = lora->scale > 0 ? adapter.scale(own_module) / lora->scale : 1;
       put_on_diagonal(up, place, std::ssize(matrices.projections), gain);
     };
@@ -133,8 +135,7 @@ void fuse_expert_adapters(StoredTensors& stored, const ModelConfig& config, cons
 
 std::vector<FilePart> parts_in_model_files(const TensorSpec& tensor, const ModelConfig& config) {
   const auto in_files = [&](std::string name) {
-    return with_module_renamed(std::move(name), "mlp",
-                               config.moe ? config.architecture->expert_names.moe : "mlp");
+    return with_module_renamed(std::move(name), "mlp", config.moe ? config.architecture->expert_names.moe : "mlp");
   };
   if (tensor.shape.size() < 3) return {{in_files(tensor.name), tensor.shape}};
   const ExpertMatrices matrices = matrices_of(tensor, config);
@@ -157,4 +158,4 @@ FilePart part_in_adapter_file(const TensorSpec& tensor, const ModelConfig& confi
   return {module + kLoraB, {shape[1], shape[2] * shape[0]}, 0, true};
 }
 
-}  // namespace braid
+}  // namespace braid::model

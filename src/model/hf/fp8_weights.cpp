@@ -8,13 +8,13 @@
 #include "base/arithmetic.h"
 #include "base/error.h"
 
-namespace braid {
+namespace braid::model {
 namespace {
 
 // Of a matrix, or of one for each expert.
 struct ScaledCodes {
-  StoredPiece codes;
-  StoredTensor scales;
+  checkpoint::StoredPiece codes;
+  checkpoint::StoredTensor scales;
   int64_t rows;
   int64_t columns;
   Shape block;
@@ -34,9 +34,9 @@ struct ScaledCodes {
 
 }  // namespace
 
-void scale_fp8_weights(StoredTensors& stored, const Shape& block) {
+void scale_fp8_weights(checkpoint::StoredTensors& stored, const Shape& block) {
   for (auto& [name, tensor] : stored) {
-    StoredPiece& piece = tensor.pieces[0];
+    checkpoint::StoredPiece& piece = tensor.pieces[0];
     if (!piece.is_fp8) continue;
     const auto scales = stored.find(name + kFp8ScalesSuffix);
     if (block.empty() || scales == stored.end() || scales->second.pieces[0].is_fp8 || tensor.shape.size() < 2) {
@@ -56,4 +56,4 @@ void scale_fp8_weights(StoredTensors& stored, const Shape& block) {
   }
 }
 
-}  // namespace braid
+}  // namespace braid::model

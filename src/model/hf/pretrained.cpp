@@ -7,14 +7,14 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/suggest.h"
+#include "checkpoint/checkpoint.h"
 #include "model/architectures/architectures.h"
 #include "model/hf/adapter_tensors.h"
 #include "model/hf/base_record.h"
 #include "model/hf/expert_files.h"
 #include "model/hf/fp8_weights.h"
-#include "checkpoint/checkpoint.h"
 
-namespace braid {
+namespace braid::model {
 namespace {
 
 const std::string kEmbedding = kEmbeddingModule + ".weight";
@@ -39,13 +39,13 @@ void read_config(Pretrained& pretrained) {
 // Whether the model is tied, and what its embedding and head are, can differ from what either the config or the files
 // say alone. Afterwards a tied model has no head in `stored`.
 void settle_base_tying(Pretrained& pretrained) {
-  StoredTensors& stored = pretrained.stored;
+  checkpoint::StoredTensors& stored = pretrained.stored;
   const bool user_chose = pretrained.source.overrides.contains("tie_word_embeddings");
   bool& tied = pretrained.config.tied;
   if (tied && stored.contains(kHead) && !stored.contains(kEmbedding)) stored[kEmbedding] = stored[kHead];
   if (!tied && user_chose && !stored.contains(kHead) && stored.contains(kEmbedding)) stored[kHead] = stored[kEmbedding];
   if (!tied || !stored.contains(kHead)) return;
-  if (same_values(stored[kHead], stored[kEmbedding])) {
+  if (checkpoint::same_values(stored[kHead], stored[kEmbedding])) {
     stored.erase(kHead);
   } else if (user_chose) {
     throw InputError("model_overrides: tie_word_embeddings would lose {}, which differs from the embedding", kHead);
@@ -55,9 +55,9 @@ void settle_base_tying(Pretrained& pretrained) {
   }
 }
 
-StoredTensors read_base_tensors(const Pretrained& pretrained) {
+checkpoint::StoredTensors read_base_tensors(const Pretrained& pretrained) {
   const ModelConfig& config = pretrained.config;
-  StoredTensors stored = read_model_weights(pretrained.source.base);
+  checkpoint::StoredTensors stored = checkpoint::read_model_weights(pretrained.source.base);
   const auto is_skipped = [&](const auto& entry) {
     const auto lies_in = [&](int64_t layer) { return entry.first.starts_with(fmt::format("model.layers.{}.", layer)); };
     return std::ranges::any_of(std::views::iota(config.layers, config.layers + config.skipped_layers), lies_in);
@@ -134,9 +134,10 @@ Pretrained with_config(ModelSource source, Tuning tuning) {
   return pretrained;
 }
 
-StoredTensors weights_of_checkpoint(const ModelSource& source) {
-  World alone;
-  return source.checkpoint.empty() ? StoredTensors() : Checkpoint(source.checkpoint, alone.everyone()).weights();
+checkpoint::StoredTensors weights_of_checkpoint(const ModelSource& source) {
+  comm::World alone;
+  return source.checkpoint.empty() ? checkpoint::StoredTensors()
+                                   : checkpoint::Checkpoint(source.checkpoint, alone.everyone()).weights();
 }
 
 void say_which_base(const ModelSource& source) {
@@ -165,7 +166,7 @@ void add_ids(std::set<int32_t>& ids, const Json& config, const Path& path) {
 
 }  // namespace
 
-ModelSource find_model(const Options& options, const Commits& pinned) {
+ModelSource find_model(const config::Options& options, const Commits& pinned) {
   const std::function<void()> check_config = [&] {
     config_of(find_model(options, hub::Files::without_weights, pinned));
   };
@@ -183,7 +184,7 @@ ModelSource find_model(const Options& options, const Commits& pinned) {
 
 std::optional<AdapterConfig> read_adapter(const ModelSource& source) {
   if (source.run.contains("adapter_config"))
-    return AdapterConfig(source.run["adapter_config"], source.checkpoint / kManifestFile);
+    return AdapterConfig(source.run["adapter_config"], source.checkpoint / checkpoint::kManifestFile);
   if (source.adapter.empty()) return std::nullopt;
   const Path path = source.adapter / "adapter_config.json";
   return AdapterConfig(read_json_object(path), path);
@@ -197,7 +198,7 @@ Pretrained open_pretrained(ModelSource source, Tuning tuning) {
   say_which_base(source);
   Pretrained pretrained = with_config(std::move(source), std::move(tuning));
   const ModelSource& found = pretrained.source;
-  StoredTensors trained = weights_of_checkpoint(found);
+  checkpoint::StoredTensors trained = weights_of_checkpoint(found);
   if (!found.checkpoint.empty() && !found.has_adapter()) {
     pretrained.stored.swap(trained);
     // Its run may have untied a model whose config says otherwise.
@@ -217,7 +218,7 @@ Pretrained open_pretrained(ModelSource source, Tuning tuning) {
 Pretrained outline_pretrained(ModelSource source, Tuning tuning) {
   // A plan does not depend on the weights' values, so they are not read for their hash.
   source.base_record = nullptr;
-  if (has_model_weights(source.base) &&
+  if (checkpoint::has_model_weights(source.base) &&
       (source.adapter.empty() || exists(source.adapter / "adapter_model.safetensors")))
     return open_pretrained(std::move(source), std::move(tuning));
   Pretrained pretrained = with_config(std::move(source), std::move(tuning));
@@ -225,8 +226,8 @@ Pretrained outline_pretrained(ModelSource source, Tuning tuning) {
   return pretrained;
 }
 
-Model regrouped(const Pretrained& pretrained, const Strategy& strategy) {
-  Model model = build_model(pretrained.config, pretrained.tuning, strategy);
+nn::Model regrouped(const Pretrained& pretrained, const Strategy& strategy) {
+  nn::Model model = build_model(pretrained.config, pretrained.tuning, strategy);
   for (GroupSpec& group : model.spec.groups) group.stored_as = stored_type(pretrained, group);
   return model;
 }
@@ -235,7 +236,7 @@ std::set<int32_t> stop_ids_of_run(const ModelSource& source) {
   return source.run.contains("stop_ids") ? source.run["stop_ids"].get<std::set<int32_t>>() : std::set<int32_t>();
 }
 
-std::set<int32_t> stop_ids(const Pretrained& pretrained, const TextFormat* text) {
+std::set<int32_t> stop_ids(const Pretrained& pretrained, const text::TextFormat* text) {
   std::set<int32_t> ids;
   const Path generation = pretrained.source.file("generation_config.json");
   if (std::filesystem::exists(generation)) add_ids(ids, read_json_object(generation), generation);
@@ -245,4 +246,4 @@ std::set<int32_t> stop_ids(const Pretrained& pretrained, const TextFormat* text)
   return ids;
 }
 
-}  // namespace braid
+}  // namespace braid::model

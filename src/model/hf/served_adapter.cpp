@@ -3,9 +3,9 @@
 #include "base/error.h"
 #include "base/log.h"
 
-namespace braid {
+namespace braid::model {
 
-Pretrained add_served_adapter(Pretrained& base, const std::string& name_or_folder, Options options) {
+Pretrained add_served_adapter(Pretrained& base, const std::string& name_or_folder, config::Options options) {
   if (base.tuning.adapter || !base.source.checkpoint.empty()) {
     throw InputError("adapter: the model must be a plain one, and {} is {}", options.model,
                      base.tuning.adapter ? "an adapter; name its base" : "a checkpoint; export it");
@@ -52,4 +52,4 @@ Pretrained add_served_adapter(Pretrained& base, const std::string& name_or_folde
   return adapted;
 }
 
-}  // namespace braid
+}  // namespace braid::model

@@ -2,10 +2,10 @@
 
 #include "model/hf/pretrained.h"
 
-namespace braid {
+namespace braid::model {
 
 // Adds an adapter to those that the plain model `base` serves, and returns it as it would be opened alone. One that
 // changes more than LoRA does cannot share the base, and is an InputError.
-Pretrained add_served_adapter(Pretrained& base, const std::string& name_or_folder, Options options);
+Pretrained add_served_adapter(Pretrained& base, const std::string& name_or_folder, config::Options options);
 
-}  // namespace braid
+}  // namespace braid::model

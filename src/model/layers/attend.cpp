@@ -2,7 +2,7 @@
 
 #include "backend/ops/rows.h"
 
-namespace braid {
+namespace braid::nn {
 namespace {
 
 ops::Qkv with_keys_at(const Pass& pass, const ops::Qkv& qkv, const Tensor& rows) {
@@ -22,7 +22,8 @@ ops::Attended compute_or_replay(const Pass& pass, const ops::Qkv& qkv, int64_t w
   const bool keeps = !pass.savings.recompute_attention;
   if (keeps && pass.replayed != nullptr) return {pass.replayed->pop(), pass.replayed->pop()};
   ops::Attended attended = ops::attention(pass.context, with_prefixes(pass, qkv), {pass.batch.spans, window});
-  if (keeps && pass.recorded != nullptr) pass.recorded->insert(pass.recorded->end(), {attended.out, attended.log_sum_exps});
+  if (keeps && pass.recorded != nullptr)
+    pass.recorded->insert(pass.recorded->end(), {attended.out, attended.log_sum_exps});
   return attended;
 }
 
@@ -73,4 +74,4 @@ void attend_backward(const Pass& pass, int64_t window, const Tensor& out_gradien
   ops::scatter_rows(pass.context, written.v.flatten(1), rows, {gradients.v.flatten(1)});
 }
 
-}  // namespace braid
+}  // namespace braid::nn

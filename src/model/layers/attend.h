@@ -1,10 +1,10 @@
 #pragma once
 
-#include "model/layers/layer.h"
 #include "backend/ops/paged_attention.h"
+#include "model/layers/layer.h"
 
 // Attention proper, between a layer's projections: all the batch's rows, and any number of heads.
-namespace braid {
+namespace braid::nn {
 
 // Stashes what backward needs.
 Tensor attend(const Pass& pass, const ops::Qkv& qkv, int64_t window);
@@ -15,4 +15,4 @@ Tensor attend_through_cache(const Pass& pass, const ops::KeyValueCache& cache, c
 // Overwrites `gradients`.
 void attend_backward(const Pass& pass, int64_t window, const Tensor& out_gradient, const ops::Qkv& gradients);
 
-}  // namespace braid
+}  // namespace braid::nn

@@ -3,7 +3,7 @@
 #include "model/layers/attend.h"
 #include "model/layers/ulysses.h"
 
-namespace braid {
+namespace braid::nn {
 
 Tensor Attention::forward(const Pass& pass, const Tensor& x) const {
   const Tensor fused = qkv_projection.forward(pass.with_only_saving(false), x);
@@ -48,4 +48,4 @@ void attend_backward_in(const Pass& pass, int64_t window, const Tensor& out_grad
   (pass.batch.is_divided() ? attend_over_ranks_backward : attend_backward)(pass, window, out_gradient, gradients);
 }
 
-}  // namespace braid
+}  // namespace braid::nn

@@ -1,10 +1,10 @@
 #pragma once
 
+#include "backend/ops/paged_attention.h"
 #include "model/layers/linear.h"
 #include "model/layers/rms_norm.h"
-#include "backend/ops/paged_attention.h"
 
-namespace braid {
+namespace braid::nn {
 
 // Causal grouped-query self-attention, as a rule with RoPE.
 struct Attention final : Layer {
@@ -29,4 +29,4 @@ struct Attention final : Layer {
 Tensor attend_in(const Pass& pass, const Layer& layer, const ops::Qkv& qkv, int64_t window);
 void attend_backward_in(const Pass& pass, int64_t window, const Tensor& out_gradient, const ops::Qkv& gradients);
 
-}  // namespace braid
+}  // namespace braid::nn

@@ -1,9 +1,9 @@
 #include "model/layers/device_batch.h"
 
-#include "base/error.h"
 #include "backend/ops/rows.h"
+#include "base/error.h"
 
-namespace braid {
+namespace braid::nn {
 namespace {
 
 // A function of the step and of the text up to each token, so it is the same however rows are packed or shared.
@@ -67,7 +67,7 @@ void add_run(std::vector<AdapterRun>& runs, AdapterRun run) {
 
 }  // namespace
 
-DeviceBatch::DeviceBatch(ops::Context& context, const Batch& batch, Comm& sequence_ranks,
+DeviceBatch::DeviceBatch(ops::Context& context, const Batch& batch, comm::Comm& sequence_ranks,
                          const ops::RopeFrequencies& rope, std::optional<RandomKey> noise)
     : sequence(sequence_ranks), all_rows(batch.rows()) {
   const RowShare share = sequence.row_share();
@@ -127,4 +127,4 @@ void DeviceBatch::refill(ops::Context& context, const DeviceBatch& other) const 
   ops::copy(context, other.cache.positions, cache.positions);
 }
 
-}  // namespace braid
+}  // namespace braid::nn

@@ -4,13 +4,13 @@
 #include <optional>
 
 #include "backend/comm/comm.h"
-#include "base/specs/batch.h"
-#include "base/random.h"
 #include "backend/ops/attention.h"
 #include "backend/ops/grouped_matmul.h"
 #include "backend/ops/norm.h"
+#include "base/random.h"
+#include "base/specs/batch.h"
 
-namespace braid {
+namespace braid::nn {
 
 // Neighbouring rows that have the same served adapter.
 struct AdapterRun {
@@ -46,7 +46,7 @@ struct RoutedSizes {
 // for attention, which sees all.
 struct DeviceBatch {
   // `noise` is the step's key for dropout. Without one there is no dropout.
-  DeviceBatch(ops::Context& context, const Batch& batch, Comm& sequence_ranks, const ops::RopeFrequencies& rope,
+  DeviceBatch(ops::Context& context, const Batch& batch, comm::Comm& sequence_ranks, const ops::RopeFrequencies& rope,
               std::optional<RandomKey> noise);
 
   bool is_divided() const { return sequence.size() > 1; }
@@ -54,7 +54,7 @@ struct DeviceBatch {
   // Takes the values of another that generates one token for as many sequences, and keeps its own tensors.
   void refill(ops::Context& context, const DeviceBatch& other) const;
 
-  Comm& sequence;
+  comm::Comm& sequence;
   int64_t all_rows;
   int64_t rows;
   std::vector<ops::AttentionSpan> spans;
@@ -77,4 +77,4 @@ struct DeviceBatch {
   mutable std::map<const void*, RoutedSizes> routed;  // by the layer's experts
 };
 
-}  // namespace braid
+}  // namespace braid::nn

@@ -1,10 +1,10 @@
-#include "model/layers/linear.h"
 #include "backend/ops/matmul.h"
 #include "backend/ops/rows.h"
+#include "model/layers/linear.h"
 
 // DoRA multiplies each output by its gain: a trained magnitude, over the norm of its row of W + scale B A. As in PEFT,
 // no gradient goes through that norm, and what dropout takes from the input goes through W alone.
-namespace braid {
+namespace braid::nn {
 namespace {
 
 // For a pass that is given the input already dropped, and whose output is read.
@@ -28,7 +28,8 @@ Tensor Linear::dora_factors(const Pass& pass) const {
   ops::Context& context = pass.context;
   Tensor factors = ops::filled(context, 2 * outputs, 1).view({2, outputs});
   for (const Adapter& adapter : adapters) {
-    const FusedWeight& fused_weight = *std::prev(std::ranges::upper_bound(fused_weights, adapter.first_output, {}, &FusedWeight::first_output));
+    const FusedWeight& fused_weight =
+        *std::prev(std::ranges::upper_bound(fused_weights, adapter.first_output, {}, &FusedWeight::first_output));
     const ops::WeightMatrix base = pass.params.matrix(fused_weight.weight);
     const Tensor up = pass.params.weight(adapter.up);
     const Tensor own_down = pass.params.weight(down).narrow(0, adapter.first_rank, up.size(1));
@@ -87,4 +88,4 @@ Tensor Linear::dora_backward(const Pass& pass, const Tensor& gradient, const Ten
   return x_gradient;
 }
 
-}  // namespace braid
+}  // namespace braid::nn

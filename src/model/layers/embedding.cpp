@@ -2,7 +2,7 @@
 
 #include "backend/ops/rows.h"
 
-namespace braid {
+namespace braid::nn {
 
 Tensor Embedding::forward(const Pass& pass, const Tensor& tokens) const {
   pass.saved.push(tokens);
@@ -21,4 +21,4 @@ Tensor Embedding::backward(const Pass& pass, const Tensor& gradient) const {
   return {};
 }
 
-}  // namespace braid
+}  // namespace braid::nn

@@ -2,7 +2,7 @@
 
 #include "model/layers/token_rows.h"
 
-namespace braid {
+namespace braid::nn {
 
 // Token ids in, rows out.
 struct Embedding final : Layer {
@@ -14,4 +14,4 @@ struct Embedding final : Layer {
   Tensor backward(const Pass& pass, const Tensor& gradient) const override;
 };
 
-}  // namespace braid
+}  // namespace braid::nn

@@ -3,10 +3,10 @@
 #include <cmath>
 #include <numeric>
 
-#include "base/arithmetic.h"
 #include "backend/ops/rows.h"
+#include "base/arithmetic.h"
 
-namespace braid {
+namespace braid::nn {
 namespace {
 
 int64_t total_of(const std::vector<int64_t>& counts) {
@@ -15,11 +15,11 @@ int64_t total_of(const std::vector<int64_t>& counts) {
 
 // One all-to-all, of tensors that each have a run of rows for every rank.
 std::vector<Tensor> all_to_all_rows(const Pass& pass, const std::vector<Tensor>& tensors,
-                               const std::vector<int64_t>& leaving, const std::vector<int64_t>& arriving) {
+                                    const std::vector<int64_t>& leaving, const std::vector<int64_t>& arriving) {
   ops::Context& context = pass.context;
   std::vector<Tensor> arrived(tensors.size());
-  Comm::Transfers sends;
-  Comm::Transfers receives;
+  comm::Comm::Transfers sends;
+  comm::Comm::Transfers receives;
   for (size_t i = 0; i < tensors.size(); ++i) {
     arrived[i] = context.empty({total_of(arriving), tensors[i].size(1)}, tensors[i].scalar_type());
     context.op_cost().routed_bytes += static_cast<int64_t>(tensors[i].nbytes() - tensors[i].nbytes() / leaving.size());
@@ -87,15 +87,16 @@ Tensor experts_over_ranks(const Pass& pass, const Experts& own, int64_t ranks, c
   // As numbers, which the permutation takes.
   const Tensor choices = context.empty(tokens.choices.sizes());
   ops::copy(context, tokens.choices, choices);
-  const std::vector<Tensor> arrived =
-      all_to_all_rows(pass, {spread(tokens.x), spread(choices), spread(tokens.routing_weights)}, splits.sent, splits.received);
+  const std::vector<Tensor> arrived = all_to_all_rows(
+      pass, {spread(tokens.x), spread(choices), spread(tokens.routing_weights)}, splits.sent, splits.received);
   const Tensor own_choices =
       ops::choices_within(context, arrived[1], runs, context.dry() ? 0 : pass.experts.ranks->rank());
   const Tensor sums = own.forward(pass, {arrived[0], own_choices, arrived[2]}, splits.received_choices);
   pass.saved.push(order.row_of_choice);
   pass.saved.push(token_of_row);
   if (pass.only_saves) return {};
-  return ops::sum_picked_rows(context, all_to_all_rows(pass, {sums}, splits.received, splits.sent)[0], order.row_of_choice);
+  return ops::sum_picked_rows(context, all_to_all_rows(pass, {sums}, splits.received, splits.sent)[0],
+                              order.row_of_choice);
 }
 
 RoutedGradients experts_over_ranks_backward(const Pass& pass, const Experts& own, const Tensor& gradient) {
@@ -106,8 +107,9 @@ RoutedGradients experts_over_ranks_backward(const Pass& pass, const Experts& own
   const Tensor arrived =
       all_to_all_rows(pass, {ops::sum_picked_rows(context, gradient, token_of_row)}, splits.sent, splits.received)[0];
   const RoutedGradients there = own.backward(pass, arrived);
-  const std::vector<Tensor> back = all_to_all_rows(pass, {there.x, there.routing_weights}, splits.received, splits.sent);
+  const std::vector<Tensor> back =
+      all_to_all_rows(pass, {there.x, there.routing_weights}, splits.received, splits.sent);
   return {ops::sum_picked_rows(context, back[0], row_of_choice), ops::sum_picked_rows(context, back[1], row_of_choice)};
 }
 
-}  // namespace braid
+}  // namespace braid::nn

@@ -3,7 +3,7 @@
 #include "backend/ops/rows.h"
 #include "backend/ops/swiglu.h"
 
-namespace braid {
+namespace braid::nn {
 namespace {
 
 // scale x A x. It costs little, so backward makes it again.
@@ -68,14 +68,15 @@ Tensor Experts::forward(const Pass& pass, const RoutedTokens& tokens, int64_t mo
   if (pass.replayed == nullptr) ends = {context, order.ends};
   const ExpertRows rows{order, {order.ends, ends}};
 
-  const Tensor routing_weights = ops::sum_picked_rows(context, tokens.routing_weights.flatten().unsqueeze(1), order.choice_of_row);
+  const Tensor routing_weights =
+      ops::sum_picked_rows(context, tokens.routing_weights.flatten().unsqueeze(1), order.choice_of_row);
   const bool keeps_projected = !pass.savings.tiled_mlp;
   Tensor projected;
   if (keeps_projected || !pass.only_saves)
     projected = gate_up.forward(pass, rows, ops::sum_picked_rows(context, tokens.x, order.token_of_row));
   for (const Tensor& kept :
-       {keeps_projected ? projected : Tensor(), gate_up.learns() || !keeps_projected ? tokens.x : Tensor(), routing_weights,
-        order.ends, order.row_of_choice, order.token_of_row})
+       {keeps_projected ? projected : Tensor(), gate_up.learns() || !keeps_projected ? tokens.x : Tensor(),
+        routing_weights, order.ends, order.row_of_choice, order.token_of_row})
     pass.saved.push(kept);
   if (pass.only_saves) return {};
   const Tensor gated = ops::swiglu(context, std::exchange(projected, {}), routing_weights);
@@ -96,8 +97,8 @@ RoutedGradients Experts::backward(const Pass& pass, const Tensor& gradient) cons
   if (!projected.defined()) projected = gate_up.forward(pass, rows, spread(x));
 
   Tensor gated_gradient = spread(gradient);
-  gated_gradient =
-      down.backward(pass, rows, gated_gradient, down.learns() ? ops::swiglu(context, projected, routing_weights) : Tensor());
+  gated_gradient = down.backward(pass, rows, gated_gradient,
+                                 down.learns() ? ops::swiglu(context, projected, routing_weights) : Tensor());
   ops::swiglu_backward(context, std::exchange(gated_gradient, {}), projected, routing_weights);
   const Tensor rows_gradient = gate_up.backward(pass, rows, projected, gate_up.learns() ? spread(x) : Tensor());
   return {ops::sum_picked_rows(context, rows_gradient, order.row_of_choice),
@@ -105,4 +106,4 @@ RoutedGradients Experts::backward(const Pass& pass, const Tensor& gradient) cons
               .view(order.row_of_choice.sizes())};
 }
 
-}  // namespace braid
+}  // namespace braid::nn

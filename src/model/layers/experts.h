@@ -1,9 +1,9 @@
 #pragma once
 
-#include "model/layers/router.h"
 #include "backend/ops/permute.h"
+#include "model/layers/router.h"
 
-namespace braid {
+namespace braid::nn {
 
 // Tokens' rows, sorted by expert.
 struct ExpertRows {
@@ -47,4 +47,4 @@ struct Experts {
   RoutedGradients backward(const Pass& pass, const Tensor& gradient) const;
 };
 
-}  // namespace braid
+}  // namespace braid::nn

@@ -4,7 +4,7 @@
 #include "backend/ops/rows.h"
 #include "backend/ops/swiglu.h"
 
-namespace braid {
+namespace braid::nn {
 
 Tensor GatedMlp::forward(const Pass& pass, const Tensor& x) const {
   const Tensor logit = opening ? opening->forward(pass.with_only_saving(false), x) : Tensor();
@@ -29,8 +29,9 @@ Tensor GatedMlp::backward(const Pass& pass, const Tensor& gradient) const {
       down.backward_given_input(pass, gradient, down.learns() ? ops::swiglu(context, wide, routing_weights) : Tensor());
   ops::swiglu_backward(context, gated_gradient, wide, routing_weights);
   Tensor x_gradient = gate_up.backward(pass, wide);
-  if (opening) ops::add(context, x_gradient, opening->backward(pass, ops::sigmoid_backward(context, routing_weights, logit)));
+  if (opening)
+    ops::add(context, x_gradient, opening->backward(pass, ops::sigmoid_backward(context, routing_weights, logit)));
   return x_gradient;
 }
 
-}  // namespace braid
+}  // namespace braid::nn

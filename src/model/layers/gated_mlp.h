@@ -4,7 +4,7 @@
 
 #include "model/layers/linear.h"
 
-namespace braid {
+namespace braid::nn {
 
 struct GatedMlp final : Layer {
   Linear gate_up;
@@ -15,4 +15,4 @@ struct GatedMlp final : Layer {
   Tensor backward(const Pass& pass, const Tensor& gradient) const override;
 };
 
-}  // namespace braid
+}  // namespace braid::nn

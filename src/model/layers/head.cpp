@@ -1,10 +1,10 @@
 #include "model/layers/head.h"
 
-#include "base/arithmetic.h"
 #include "backend/ops/matmul.h"
 #include "backend/ops/rows.h"
+#include "base/arithmetic.h"
 
-namespace braid {
+namespace braid::nn {
 namespace {
 
 // Each tile reads the whole matrix twice and rewrites its gradient, so a tile should be as tall as is affordable.
@@ -164,4 +164,4 @@ Tensor Head::backward(const Pass& pass, const Tensor& /*gradient*/) const {
   return x_gradient;
 }
 
-}  // namespace braid
+}  // namespace braid::nn

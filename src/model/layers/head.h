@@ -1,11 +1,11 @@
 #pragma once
 
+#include "backend/ops/log_probs.h"
 #include "model/layers/linear.h"
 #include "model/layers/rms_norm.h"
 #include "model/layers/token_rows.h"
-#include "backend/ops/log_probs.h"
 
-namespace braid {
+namespace braid::nn {
 
 // The final norm and the projection onto the vocabulary, on scored rows only and one tile of them at a time.
 //
@@ -31,4 +31,4 @@ struct Head final : Layer {
   Tensor sweep(const Pass& pass, const Tensor& hidden, const Tensor& targets, std::span<const Label> labels) const;
 };
 
-}  // namespace braid
+}  // namespace braid::nn

@@ -2,10 +2,10 @@
 
 #include <cmath>
 
-#include "model/layers/attention.h"
 #include "backend/ops/rows.h"
+#include "model/layers/attention.h"
 
-namespace braid {
+namespace braid::nn {
 namespace {
 
 // Heads of another size: cut short, or filled up with zeros.
@@ -105,4 +105,4 @@ Tensor LatentAttention::latents_gradient(const Pass& pass, const ops::Qkv& gradi
   return latents;
 }
 
-}  // namespace braid
+}  // namespace braid::nn

@@ -3,7 +3,7 @@
 #include "model/layers/linear.h"
 #include "model/layers/rms_norm.h"
 
-namespace braid {
+namespace braid::nn {
 
 struct LatentSizes {
   int64_t query_rank = 0;  // 0 where queries are projected in one step
@@ -41,4 +41,4 @@ struct LatentAttention final : Layer {
   Tensor latents_gradient(const Pass& pass, const ops::Qkv& gradients) const;
 };
 
-}  // namespace braid
+}  // namespace braid::nn

@@ -8,7 +8,7 @@
 #include "model/layers/objective.h"
 #include "model/layers/params.h"
 
-namespace braid {
+namespace braid::nn {
 
 class Layer;
 
@@ -48,7 +48,7 @@ struct RoutingTally {
 
 // What a mixture of experts needs beside the rest of a pass.
 struct ExpertScope {
-  Comm* ranks = nullptr;  // a dry run needs none
+  comm::Comm* ranks = nullptr;  // a dry run needs none
   const RoutingTally* tally = nullptr;
   bool skewed = true;  // a dry run then sends this rank all that could come, and else an even share
 };
@@ -69,7 +69,7 @@ struct Pass {
   // Under Recompute, the first forward may record a costly result, and the second then takes it back in the same order.
   std::vector<Tensor>* recorded = nullptr;
   SavedTensors* replayed = nullptr;
-  bool only_saves = false;                                      // the output will not be read
+  bool only_saves = false;                                        // the output will not be read
   std::span<const AdapterRun> adapter_runs = batch.adapter_runs;  // of the rows at hand
 
   // For a layer that is run twice.
@@ -102,4 +102,4 @@ struct Model {
   ops::RopeFrequencies rope;
 };
 
-}  // namespace braid
+}  // namespace braid::nn

@@ -4,7 +4,7 @@
 #include "backend/ops/matmul.h"
 #include "backend/ops/rows.h"
 
-namespace braid {
+namespace braid::nn {
 namespace {
 
 Tensor ranks_of(const Linear::Adapter& adapter, const Tensor& narrow) {
@@ -24,13 +24,15 @@ Tensor Linear::backward(const Pass& pass, const Tensor& gradient) const {
 }
 
 bool Linear::learns() const {
-  return down || std::ranges::any_of(fused_weights, [](const FusedWeight& fused_weight) { return fused_weight.weight.trainable; });
+  return down || std::ranges::any_of(fused_weights,
+                                     [](const FusedWeight& fused_weight) { return fused_weight.weight.trainable; });
 }
 
 Linear Linear::narrowed(int64_t first, int64_t count) const {
   Linear part = *this;
   part.outputs = count;
-  for (Param* param : {&part.fused_weights[0].weight, &part.fused_weights[0].bias}) *param = param->narrowed(first, count);
+  for (Param* param : {&part.fused_weights[0].weight, &part.fused_weights[0].bias})
+    *param = param->narrowed(first, count);
   for (Adapter& adapter : part.adapters) {
     for (Param* param : {&adapter.up, &adapter.magnitude}) *param = param->narrowed(first, count);
   }
@@ -41,14 +43,16 @@ Tensor Linear::forward_forgetting_input(const Pass& pass, const Tensor& x) const
   Tensor y = is_dora() ? dora_forward(pass, x) : project(pass, x);
   served_forward(pass, x, y);
   for (const FusedWeight& fused_weight : fused_weights) {
-    if (fused_weight.bias && !pass.only_saves) ops::add(pass.context, fused_weight.outputs_in(y), pass.params.weight(fused_weight.bias));
+    if (fused_weight.bias && !pass.only_saves)
+      ops::add(pass.context, fused_weight.outputs_in(y), pass.params.weight(fused_weight.bias));
   }
   return y;
 }
 
 Tensor Linear::backward_given_input(const Pass& pass, const Tensor& gradient, const Tensor& x) const {
   for (const FusedWeight& fused_weight : fused_weights) {
-    if (const auto bias = pass.params.gradient(fused_weight.bias)) ops::sum_rows(pass.context, fused_weight.outputs_in(gradient), bias);
+    if (const auto bias = pass.params.gradient(fused_weight.bias))
+      ops::sum_rows(pass.context, fused_weight.outputs_in(gradient), bias);
   }
   return is_dora() ? dora_backward(pass, gradient, x) : project_backward(pass, gradient, x);
 }
@@ -74,15 +78,17 @@ Tensor Linear::project_backward(const Pass& pass, const Tensor& gradient, const 
 
 void Linear::fused_weights_forward(const Pass& pass, const Tensor& x, const ops::Destination& y) const {
   for (const FusedWeight& fused_weight : fused_weights)
-    pass.params.matrix(fused_weight.weight).forward(pass.context, x, {fused_weight.outputs_in(y.tensor), y.accumulate}, may_round);
+    pass.params.matrix(fused_weight.weight)
+        .forward(pass.context, x, {fused_weight.outputs_in(y.tensor), y.accumulate}, may_round);
 }
 
 void Linear::fused_weights_backward(const Pass& pass, const Tensor& gradient, const Tensor& x,
-                            const ops::Destination& x_gradient) const {
+                                    const ops::Destination& x_gradient) const {
   for (const FusedWeight& fused_weight : fused_weights) {
     const Tensor part = fused_weight.outputs_in(gradient);
     pass.params.matrix(fused_weight.weight)
-        .backward(pass.context, part, {x_gradient.tensor, x_gradient.accumulate || fused_weight.first_output > 0}, may_round);
+        .backward(pass.context, part, {x_gradient.tensor, x_gradient.accumulate || fused_weight.first_output > 0},
+                  may_round);
     if (const auto weight = pass.params.gradient(fused_weight.weight)) ops::matmul(pass.context, part.t(), x, weight);
   }
 }
@@ -140,4 +146,4 @@ void Linear::adapters_backward(const Pass& pass, const Tensor& gradient, const T
   }
 }
 
-}  // namespace braid
+}  // namespace braid::nn

@@ -2,7 +2,7 @@
 
 #include "model/layers/layer.h"
 
-namespace braid {
+namespace braid::nn {
 
 // One or more projections of the same input, such as q, k and v, with their outputs side by side.
 struct Linear final : Layer {
@@ -61,7 +61,7 @@ struct Linear final : Layer {
   Tensor project_backward(const Pass& pass, const Tensor& gradient, const Tensor& x) const;
   void fused_weights_forward(const Pass& pass, const Tensor& x, const ops::Destination& y) const;
   void fused_weights_backward(const Pass& pass, const Tensor& gradient, const Tensor& x,
-                      const ops::Destination& x_gradient) const;
+                              const ops::Destination& x_gradient) const;
   void adapters_forward(const Pass& pass, const Tensor& x, const ops::Destination& y) const;
   void adapters_backward(const Pass& pass, const Tensor& gradient, const Tensor& x,
                          const ops::Destination& x_gradient) const;
@@ -75,4 +75,4 @@ struct Linear final : Layer {
   Tensor dora_backward(const Pass& pass, const Tensor& gradient, const Tensor& x) const;
 };
 
-}  // namespace braid
+}  // namespace braid::nn

@@ -1,9 +1,9 @@
 #include "model/layers/moe.h"
 
-#include "model/layers/expert_parallel.h"
 #include "backend/ops/rows.h"
+#include "model/layers/expert_parallel.h"
 
-namespace braid {
+namespace braid::nn {
 
 Tensor Moe::forward(const Pass& pass, const Tensor& x) const {
   const RoutedTokens tokens = router.forward(pass, x);
@@ -24,4 +24,4 @@ Tensor Moe::backward(const Pass& pass, const Tensor& gradient) const {
   return routed.x;
 }
 
-}  // namespace braid
+}  // namespace braid::nn

@@ -2,7 +2,7 @@
 
 #include "model/layers/experts.h"
 
-namespace braid {
+namespace braid::nn {
 
 // A mixture of experts: each row goes through those that the router chooses, and through a shared one if there is one.
 struct Moe final : Layer {
@@ -17,4 +17,4 @@ struct Moe final : Layer {
   int64_t ranks() const { return router.rule.experts / experts.count; }
 };
 
-}  // namespace braid
+}  // namespace braid::nn

@@ -2,7 +2,7 @@
 
 #include "backend/ops/rows.h"
 
-namespace braid {
+namespace braid::nn {
 
 Tensor NextTokenLoss::coefficients(ops::Context& context, std::span<const Label> labels, const Tensor& log_probs) {
   for (const Label& label : labels) samples_.push_back(label.sample);
@@ -30,4 +30,4 @@ std::map<int64_t, NextTokenLoss::Sum> NextTokenLoss::sample_sums() const {
   return sums;
 }
 
-}  // namespace braid
+}  // namespace braid::nn

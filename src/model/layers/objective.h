@@ -3,10 +3,10 @@
 #include <map>
 #include <span>
 
-#include "base/specs/batch.h"
 #include "backend/device/context.h"
+#include "base/specs/batch.h"
 
-namespace braid {
+namespace braid::nn {
 
 // Turns the log-probs of scored tokens into a loss. One lasts a step, and sees the tokens one tile at a time.
 class Objective {
@@ -45,4 +45,4 @@ class NextTokenLoss final : public Objective {
   std::vector<int64_t> samples_;          // of each of those
 };
 
-}  // namespace braid
+}  // namespace braid::nn

@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 
-namespace braid {
+namespace braid::nn {
 namespace {
 
 Tensor view_of(const Param& param, const Tensor& flat) {
@@ -53,4 +53,4 @@ ops::Destination Params::gradient(const Param& param) {
   return {view_of(param, group->second), !first_write};
 }
 
-}  // namespace braid
+}  // namespace braid::nn

@@ -3,10 +3,10 @@
 #include <map>
 #include <set>
 
-#include "base/specs/model_spec.h"
 #include "backend/ops/weight_matrix.h"
+#include "base/specs/model_spec.h"
 
-namespace braid {
+namespace braid::nn {
 
 // A layer's handle on a weight, or on several fused along dimension 0. A default one is absent, as a missing bias is.
 struct Param {
@@ -45,4 +45,4 @@ class Params {
   std::set<std::pair<int, int64_t>> written_;
 };
 
-}  // namespace braid
+}  // namespace braid::nn

@@ -2,7 +2,7 @@
 
 #include <ranges>
 
-namespace braid {
+namespace braid::nn {
 
 Tensor Recompute::forward(const Pass& pass, const Tensor& x) const {
   SavedTensors nothing(false);
@@ -23,4 +23,4 @@ Tensor Recompute::backward(const Pass& pass, const Tensor& gradient) const {
   return inner_.backward(again, gradient);
 }
 
-}  // namespace braid
+}  // namespace braid::nn

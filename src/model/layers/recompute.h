@@ -2,7 +2,7 @@
 
 #include "model/layers/layer.h"
 
-namespace braid {
+namespace braid::nn {
 
 // Keeps a layer's input in place of its stash, and runs its real forward again at the start of backward.
 class Recompute final : public Layer {
@@ -16,4 +16,4 @@ class Recompute final : public Layer {
   const Layer& inner_;
 };
 
-}  // namespace braid
+}  // namespace braid::nn

@@ -4,7 +4,7 @@
 
 #include "backend/ops/rows.h"
 
-namespace braid {
+namespace braid::nn {
 
 Tensor Residual::forward(const Pass& pass, const Tensor& x) const {
   // A branch's output joins the stream inside the next branch's norm.
@@ -27,4 +27,4 @@ Tensor Residual::backward(const Pass& pass, const Tensor& gradient) const {
   return stream;
 }
 
-}  // namespace braid
+}  // namespace braid::nn

@@ -2,7 +2,7 @@
 
 #include "model/layers/rms_norm.h"
 
-namespace braid {
+namespace braid::nn {
 
 // x += branch(norm(x)), for each branch in turn: a transformer block.
 struct Residual final : Layer {
@@ -17,4 +17,4 @@ struct Residual final : Layer {
   Tensor backward(const Pass& pass, const Tensor& gradient) const override;
 };
 
-}  // namespace braid
+}  // namespace braid::nn

@@ -2,7 +2,7 @@
 
 #include "model/layers/layer.h"
 
-namespace braid {
+namespace braid::nn {
 
 // Not a Layer: it works in place, and together with the residual connection around it.
 struct RmsNorm {
@@ -25,4 +25,4 @@ struct RmsNorm {
   }
 };
 
-}  // namespace braid
+}  // namespace braid::nn

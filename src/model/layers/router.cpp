@@ -1,9 +1,9 @@
 #include "model/layers/router.h"
 
-#include "model/layers/sequence_loads.h"
 #include "backend/ops/rows.h"
+#include "model/layers/sequence_loads.h"
 
-namespace braid {
+namespace braid::nn {
 
 RoutedTokens Router::forward(const Pass& pass, const Tensor& x) const {
   const ops::Routes routes = choose_or_replay(pass, projection.forward(pass.with_only_saving(false), x));
@@ -50,4 +50,4 @@ ops::RouterPenalties Router::penalties(const Pass& pass, Tensor crowding, Tensor
           weight * balancing.z_coefficient};
 }
 
-}  // namespace braid
+}  // namespace braid::nn

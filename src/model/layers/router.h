@@ -1,9 +1,9 @@
 #pragma once
 
-#include "model/layers/linear.h"
 #include "backend/ops/routing.h"
+#include "model/layers/linear.h"
 
-namespace braid {
+namespace braid::nn {
 
 // What training does about the experts' loads. All of it goes by the sequence, so no layout changes it.
 struct Balancing {
@@ -16,8 +16,8 @@ struct Balancing {
 // Tokens on their way to experts.
 struct RoutedTokens {
   Tensor x;
-  Tensor choices;  // [tokens, choices of each]
-  Tensor routing_weights;    // likewise, in fp32
+  Tensor choices;          // [tokens, choices of each]
+  Tensor routing_weights;  // likewise, in fp32
 };
 
 // Not a Layer: it gives choices, and takes its gains' gradient.
@@ -37,4 +37,4 @@ struct Router {
   ops::RouterPenalties penalties(const Pass& pass, Tensor crowding, Tensor repeats) const;
 };
 
-}  // namespace braid
+}  // namespace braid::nn

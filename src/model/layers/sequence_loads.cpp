@@ -2,11 +2,11 @@
 
 #include <cmath>
 
-#include "base/error.h"
 #include "backend/ops/permute.h"
 #include "backend/ops/rows.h"
+#include "base/error.h"
 
-namespace braid {
+namespace braid::nn {
 namespace {
 
 constexpr int64_t kLeastCapacity = 4;
@@ -112,4 +112,4 @@ Tensor within_capacities(const Pass& pass, const ops::RoutingRule& rule, double 
   return kept;
 }
 
-}  // namespace braid
+}  // namespace braid::nn

@@ -1,10 +1,10 @@
 #pragma once
 
-#include "model/layers/layer.h"
 #include "backend/ops/routing.h"
+#include "model/layers/layer.h"
 
 // What routing counts for each sequence, whichever sequence ranks have its tokens. Those ranks make the same calls.
-namespace braid {
+namespace braid::nn {
 
 // How often each sequence of a batch chose each expert. A prefix counts in every sequence that continues it.
 class SequenceLoads {
@@ -31,4 +31,4 @@ class SequenceLoads {
 Tensor within_capacities(const Pass& pass, const ops::RoutingRule& rule, double factor, const Tensor& chosen,
                          const Tensor& probabilities);
 
-}  // namespace braid
+}  // namespace braid::nn

@@ -2,7 +2,7 @@
 
 #include "backend/ops/rows.h"
 
-namespace braid {
+namespace braid::nn {
 namespace {
 
 // body(pass, tile) for tiles as tall as the rows are wide. With no rows there is still one, whose first writes clear
@@ -43,4 +43,4 @@ Tensor Tiled::backward(const Pass& pass, const Tensor& gradient) const {
   return x_gradient;
 }
 
-}  // namespace braid
+}  // namespace braid::nn

@@ -2,7 +2,7 @@
 
 #include "model/layers/layer.h"
 
-namespace braid {
+namespace braid::nn {
 
 // Around a layer that treats each row alone, and keeps its width. Under tiled_mlp, it keeps only the input, and runs
 // the layer on a tile of rows at a time: once in forward, and again just before each tile's backward.
@@ -17,4 +17,4 @@ class Tiled final : public Layer {
   std::unique_ptr<Layer> inner_;
 };
 
-}  // namespace braid
+}  // namespace braid::nn

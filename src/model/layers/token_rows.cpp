@@ -3,7 +3,7 @@
 #include "backend/ops/matmul.h"
 #include "backend/ops/rows.h"
 
-namespace braid {
+namespace braid::nn {
 
 TokenRows::TokenRows(Param param, std::span<const int64_t> ids) : rows(std::move(param)) {
   for (int64_t row = 0; row < std::ssize(ids); ++row) {
@@ -60,4 +60,4 @@ Tensor TokenRows::logits_backward(const Pass& pass, const Tensor& hidden, const 
   return ops::matmul(pass.context, taken, pass.params.weight(rows));
 }
 
-}  // namespace braid
+}  // namespace braid::nn

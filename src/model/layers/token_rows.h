@@ -1,9 +1,9 @@
 #pragma once
 
-#include "model/layers/layer.h"
 #include "backend/ops/token_rows.h"
+#include "model/layers/layer.h"
 
-namespace braid {
+namespace braid::nn {
 
 // PEFT's trainable_token_indices: trained rows that stand in for some rows of a frozen embedding or head.
 struct TokenRows {
@@ -29,4 +29,4 @@ struct TokenRows {
   std::vector<ops::TokenRun> runs_within(int64_t first_id, int64_t count) const;
 };
 
-}  // namespace braid
+}  // namespace braid::nn

@@ -2,11 +2,11 @@
 
 #include <deque>
 
+#include "backend/ops/rows.h"
 #include "base/arithmetic.h"
 #include "model/layers/attend.h"
-#include "backend/ops/rows.h"
 
-namespace braid {
+namespace braid::nn {
 namespace {
 
 // Query heads that one rank attends with in one call: whole groups, or a part of one group.
@@ -40,7 +40,8 @@ std::vector<HeadRun> partition_heads(const ops::Qkv& qkv, int ranks) {
 // One all-to-all, between views of each rank's rows and views of each rank's heads.
 class AllToAll {
  public:
-  explicit AllToAll(const Pass& pass) : context_(pass.context), comm_(pass.batch.sequence), rows_(pass.batch.all_rows) {}
+  explicit AllToAll(const Pass& pass)
+      : context_(pass.context), comm_(pass.batch.sequence), rows_(pass.batch.all_rows) {}
 
   // Pairs this rank's rows of some heads with all their rows, which only `owner` has: `whole`, or else a new tensor.
   Tensor pair(int owner, const Tensor& own_rows, Tensor whole = {}) {
@@ -62,9 +63,9 @@ class AllToAll {
 
  private:
   // The views are strided, and what is sent must be dense.
-  void move(const Comm::Transfers& from, const Comm::Transfers& to, bool accumulate) {
+  void move(const comm::Comm::Transfers& from, const comm::Comm::Transfers& to, bool accumulate) {
     std::deque<Tensor> staying;
-    Comm::Transfers sends;
+    comm::Comm::Transfers sends;
     for (const auto& [peer, view] : from) {
       if (peer == comm_.rank()) {
         staying.push_back(view);
@@ -75,7 +76,7 @@ class AllToAll {
       }
     }
     std::vector<Tensor> arrivals;
-    Comm::Transfers receives;
+    comm::Comm::Transfers receives;
     for (const auto& [peer, view] : to) {
       if (peer == comm_.rank()) {
         arrivals.push_back(staying.front());
@@ -90,10 +91,10 @@ class AllToAll {
   }
 
   ops::Context& context_;
-  Comm& comm_;
+  comm::Comm& comm_;
   int64_t rows_;
-  Comm::Transfers by_rows_;
-  Comm::Transfers by_heads_;
+  comm::Comm::Transfers by_rows_;
+  comm::Comm::Transfers by_heads_;
 };
 
 }  // namespace
@@ -132,4 +133,4 @@ void attend_over_ranks_backward(const Pass& pass, int64_t window, const Tensor& 
   inputs.to_rows(true);
 }
 
-}  // namespace braid
+}  // namespace braid::nn

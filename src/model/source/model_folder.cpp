@@ -3,7 +3,7 @@
 #include "base/json.h"
 #include "checkpoint/storage/checkpoint_folders.h"
 
-namespace braid {
+namespace braid::model {
 
 bool holds_adapter(const Path& folder) {
   if (!exists(folder / "adapter_config.json")) return false;
@@ -29,14 +29,14 @@ bool holds_adapter(const Path& folder) {
 
 void refuse_unfinished_run(const Path& folder) {
   if (exists(folder / "config.json") || exists(folder / "adapter_config.json")) return;
-  const CheckpointFolders checkpoints(folder);
+  const checkpoint::CheckpointFolders checkpoints(folder);
   if (const std::vector<int64_t> steps = checkpoints.steps(); !steps.empty()) {
     throw InputError(
         "{} holds a run that has not written its model yet. Run its braid train command again to finish it, or use its "
         "latest checkpoint: --model {}",
         folder, checkpoints.path(steps[0]));
   }
-  if (exists(folder / kRecordFile)) {
+  if (exists(folder / checkpoint::kRecordFile)) {
     throw InputError(
         "{} holds a run that has written neither its model nor a checkpoint yet. Run its braid train command again to "
         "finish it",
@@ -66,4 +66,4 @@ std::optional<int64_t> vocabulary_of_adapter(const Path& folder) {
   return std::nullopt;
 }
 
-}  // namespace braid
+}  // namespace braid::model

@@ -5,7 +5,7 @@
 #include "base/files.h"
 
 // What a folder that `--model` names turns out to hold.
-namespace braid {
+namespace braid::model {
 
 // Whether it holds a PEFT adapter. One that Braid cannot read, or that lies beside a full model, is an InputError.
 bool holds_adapter(const Path& folder);
@@ -16,4 +16,4 @@ void refuse_unfinished_run(const Path& folder);
 // The number of rows of the embedding that the adapter carries, which may have been resized for new tokens.
 std::optional<int64_t> vocabulary_of_adapter(const Path& folder);
 
-}  // namespace braid
+}  // namespace braid::model

@@ -3,15 +3,15 @@
 #include <algorithm>
 #include <limits>
 
+#include "base/error.h"
+#include "checkpoint/storage/manifest.h"
 #include "config/recipes.h"
 #include "config/settings.h"
-#include "base/error.h"
-#include "model/source/model_folder.h"
 #include "data/formats/row_shapes.h"
 #include "hub/names.h"
-#include "checkpoint/storage/manifest.h"
+#include "model/source/model_folder.h"
 
-namespace braid {
+namespace braid::model {
 namespace {
 
 using std::filesystem::exists;
@@ -48,7 +48,8 @@ void read_changes_to_base(ModelSource& source) {
   }
 }
 
-void find_base_of_adapter(ModelSource& source, const Options& options, hub::Files files, const Commits& pinned) {
+void find_base_of_adapter(ModelSource& source, const config::Options& options, hub::Files files,
+                          const Commits& pinned) {
   const Path config_path = source.adapter / "adapter_config.json";
   const Json config = read_json_object(config_path);
   const bool recorded = options.base_model.empty();
@@ -71,7 +72,7 @@ void find_base_of_adapter(ModelSource& source, const Options& options, hub::File
     source.text.chat_template = source.adapter / "chat_template.jinja";
 }
 
-ModelSource named_source(const Options& options) {
+ModelSource named_source(const config::Options& options) {
   ModelSource source{.base_name = options.model, .base_revision = options.model_revision};
   if (options.init == "random") source.random_seed = options.seed;
   return source;
@@ -85,7 +86,7 @@ bool names_own_template(const std::string& name, const Json& config) {
                    text_member(config, "model_type"));
 }
 
-void apply_changes(ModelSource& source, const Options& options) {
+void apply_changes(ModelSource& source, const config::Options& options) {
   if (!options.model_overrides.text.empty()) source.overrides.update(Json::parse(options.model_overrides.text));
   const std::string& name = options.chat_template;
   if (!name.empty() && !names_own_template(name, source.config)) {
@@ -101,17 +102,17 @@ void apply_changes(ModelSource& source, const Options& options) {
   source.quant_type = options.quantize.empty() ? source.trained_on : quant_type_named(options.quantize);
 }
 
-Options first_options_of(const Json& run) {
-  Options first;
+config::Options first_options_of(const Json& run) {
+  config::Options first;
   for (const char* name : {"model", "base_model", "model_revision", "model_overrides", "init", "seed", "chat_template",
                            "special_tokens", "quantize"}) {
-    restore_option(first, find_option(name, kTrain, name), run.at("options"));
+    config::restore_option(first, config::find_option(name, config::kTrain, name), run.at("options"));
   }
   return first;
 }
 
 // A checkpoint that has no record of them has the options that they came from.
-PromptDefaults prompt_defaults_of(const Json& run, const ModelSource& source) {
+text::PromptDefaults prompt_defaults_of(const Json& run, const ModelSource& source) {
   Json recorded = run.value("prompt_defaults", Json::object());
   if (!run.contains("prompt_defaults")) {
     for (const char* name : {"system_prompt", "chat_template_kwargs", "alpaca_prompt"}) {
@@ -119,21 +120,22 @@ PromptDefaults prompt_defaults_of(const Json& run, const ModelSource& source) {
     }
     if (recorded.value("alpaca_prompt", false) && exists(source.file("tokenizer.json"))) {
       recorded["layout"] = "alpaca";
-      recorded["text_prefix"] = text_prefix_of(
-          load_text_format(source.tokenizer_folder(), {}, 0, TemplateUse::rows, source.model_type()).tokenizer);
+      recorded["text_prefix"] = text::text_prefix_of(
+          text::load_text_format(source.tokenizer_folder(), {}, 0, text::TemplateUse::rows, source.model_type())
+              .tokenizer);
     }
   }
-  const std::optional<PromptDefaults> defaults = PromptDefaults::from_json(recorded);
-  if (!defaults) throw InputError("{}: prompt_defaults is damaged", source.checkpoint / kManifestFile);
+  const std::optional<text::PromptDefaults> defaults = text::PromptDefaults::from_json(recorded);
+  if (!defaults) throw InputError("{}: prompt_defaults is damaged", source.checkpoint / checkpoint::kManifestFile);
   return *defaults;
 }
 
 // It has only what was trained. The tokenizer, and an adapter's base, are those of the model that its run began with.
-ModelSource find_checkpoint(const Options& options, hub::Files files) {
+ModelSource find_checkpoint(const config::Options& options, hub::Files files) {
   if (options.init == "random" || !options.model_revision.empty())
     throw InputError("{} is a checkpoint, so init and model_revision have no effect", options.model);
-  const Json run = read_manifest(options.model).at("run");
-  Options first = first_options_of(run);
+  const Json run = checkpoint::read_manifest(options.model).at("run");
+  config::Options first = first_options_of(run);
   if (!options.base_model.empty()) {
     first.model = options.base_model;
     first.base_model = first.model_revision = "";
@@ -190,8 +192,8 @@ Path ModelSource::file(std::string_view name) const {
   return !adapter.empty() && exists(adapter / name) ? adapter / name : base / name;
 }
 
-ModelSource find_model(const Options& options, hub::Files files, const Commits& pinned) {
-  if (exists(Path(options.model) / kManifestFile) && !exists(Path(options.model) / "config.json") &&
+ModelSource find_model(const config::Options& options, hub::Files files, const Commits& pinned) {
+  if (exists(Path(options.model) / checkpoint::kManifestFile) && !exists(Path(options.model) / "config.json") &&
       !holds_adapter(options.model))
     return find_checkpoint(options, files);
   ModelSource source = named_source(options);
@@ -213,8 +215,8 @@ ModelSource find_model(const Options& options, hub::Files files, const Commits& 
   return source;
 }
 
-std::optional<ModelSource> carried_model(const Options& options) {
-  const std::optional<std::string_view> config = carried_config(options.model);
+std::optional<ModelSource> carried_model(const config::Options& options) {
+  const std::optional<std::string_view> config = config::carried_config(options.model);
   if (options.recipe.empty() || !config || !options.model_revision.empty() || exists(options.model))
     return std::nullopt;
   ModelSource source = named_source(options);
@@ -224,45 +226,47 @@ std::optional<ModelSource> carried_model(const Options& options) {
   return source;
 }
 
-TextFormat text_format_of(const ModelSource& source, std::time_t now) {
-  return load_text_format(source.tokenizer_folder(), source.text, now, TemplateUse::requests, source.model_type());
+text::TextFormat text_format_of(const ModelSource& source, std::time_t now) {
+  return text::load_text_format(source.tokenizer_folder(), source.text, now, text::TemplateUse::requests,
+                                source.model_type());
 }
 
-std::optional<TextFormat> find_text_format(const ModelSource& source, std::time_t now) {
+std::optional<text::TextFormat> find_text_format(const ModelSource& source, std::time_t now) {
   if (!exists(source.file("tokenizer.json")) && !source.text.needs_tokenizer()) return std::nullopt;
-  return load_text_format(source.tokenizer_folder(), source.text, now, TemplateUse::rows, source.model_type());
+  return text::load_text_format(source.tokenizer_folder(), source.text, now, text::TemplateUse::rows,
+                                source.model_type());
 }
 
 std::map<std::string, std::string> exported_templates(const ModelSource& source,
-                                                      const std::optional<PromptDefaults>& trained) {
-  TextChanges changes = source.text;
+                                                      const std::optional<text::PromptDefaults>& trained) {
+  text::TextChanges changes = source.text;
   if (trained) changes.trained = trained;
-  return chat_template_files(source.tokenizer_folder(), changes);
+  return text::chat_template_files(source.tokenizer_folder(), changes);
 }
 
-DataRequest data_request(const ModelSource& source, const Options& options) {
+data::DataRequest data_request(const ModelSource& source, const config::Options& options) {
   const Json* vocab_size =
       find_member(source.overrides.contains("vocab_size") ? source.overrides : source.config, "vocab_size");
   if (vocab_size == nullptr || !vocab_size->is_number() || *vocab_size < 1) {
     throw InputError("{}: vocab_size must be a whole number", source.base / "config.json");
   }
-  DataRequest request{.reading = reading_of(options),
-                      .max_length = options.max_length.value_or(context_of(source)),
-                      .vocab_size = vocab_size->get<int64_t>(),
-                      .system_prompt = options.system_prompt,
-                      .drop_long_rows = options.drop_long_rows,
-                      .alpaca_prompt = options.alpaca_prompt,
-                      .row_shapes = options.row_shapes};
-  check_shape_names(options.row_shapes);
+  data::DataRequest request{.reading = data::reading_of(options),
+                            .max_length = options.max_length.value_or(context_of(source)),
+                            .vocab_size = vocab_size->get<int64_t>(),
+                            .system_prompt = options.system_prompt,
+                            .drop_long_rows = options.drop_long_rows,
+                            .alpaca_prompt = options.alpaca_prompt,
+                            .row_shapes = options.row_shapes};
+  data::check_shape_names(options.row_shapes);
   if (options.completion_only_loss && options.train_on != "all")
     throw InputError("completion_only_loss has no effect unless train_on is all");
-  if (options.train_on == "last") request.train_on = TrainOn::last;
+  if (options.train_on == "last") request.train_on = data::TrainOn::last;
   if (options.train_on == "all")
-    request.train_on = options.completion_only_loss ? TrainOn::all_but_prompt : TrainOn::all;
+    request.train_on = options.completion_only_loss ? data::TrainOn::all_but_prompt : data::TrainOn::all;
   if ((options.alpaca_prompt || !options.row_shapes.empty()) && options.task != "sft")
     throw InputError("alpaca_prompt and row_shapes are for task sft");
-  if (options.task != "sft") request.kind = options.task == "dpo" ? RowKind::pair : RowKind::prompt;
+  if (options.task != "sft") request.kind = options.task == "dpo" ? data::RowKind::pair : data::RowKind::prompt;
   return request;
 }
 
-}  // namespace braid
+}  // namespace braid::model

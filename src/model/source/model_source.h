@@ -3,14 +3,14 @@
 #include <ctime>
 #include <optional>
 
-#include "config/options.h"
-#include "base/specs/dtype.h"
 #include "base/json.h"
+#include "base/specs/dtype.h"
+#include "config/options.h"
 #include "data/data_request.h"
 #include "hub/hub.h"
 #include "text/text_format.h"
 
-namespace braid {
+namespace braid::model {
 
 // Beside an adapter: what its base held, and how model_overrides, `init random` or quantize changed it. PEFT's config
 // has no place for these.
@@ -28,10 +28,10 @@ struct ModelSource {
   Json config;                      // the base's
   Json overrides = Json::object();  // those that the adapter was trained with, then the user's
 
-  QuantType trained_on = QuantType::none;    // how the adapter's base was quantised
-  QuantType quant_type = QuantType::none;        // and how it is now
-  std::optional<int64_t> random_seed;  // under `init random`
-  TextChanges text;                    // the user's, or the adapter's template
+  QuantType trained_on = QuantType::none;  // how the adapter's base was quantised
+  QuantType quant_type = QuantType::none;  // and how it is now
+  std::optional<int64_t> random_seed;      // under `init random`
+  text::TextChanges text;                  // the user's, or the adapter's template
 
   Commits commits;             // of the model, and of an adapter's base
   Json base_record;            // the adapter's kChangedBaseFile, if it has one
@@ -50,20 +50,20 @@ struct ModelSource {
 };
 
 // A hub name that is in `pinned` stands for that commit.
-ModelSource find_model(const Options& options, hub::Files files, const Commits& pinned = {});
+ModelSource find_model(const config::Options& options, hub::Files files, const Commits& pinned = {});
 
 // The model of the options' recipe, by the dimensions that the recipe carries and with no files. Nothing for any other.
-std::optional<ModelSource> carried_model(const Options& options);
+std::optional<ModelSource> carried_model(const config::Options& options);
 
 // For answering requests, so its template is the one that an export has.
-TextFormat text_format_of(const ModelSource& source, std::time_t now);
+text::TextFormat text_format_of(const ModelSource& source, std::time_t now);
 // For reading rows of data. Nothing for a model with no tokenizer.json.
-std::optional<TextFormat> find_text_format(const ModelSource& source, std::time_t now);
+std::optional<text::TextFormat> find_text_format(const ModelSource& source, std::time_t now);
 
 // The template files of an export, by their paths in its folder. They apply `trained`, or else the source's defaults.
 std::map<std::string, std::string> exported_templates(const ModelSource& source,
-                                                      const std::optional<PromptDefaults>& trained = {});
+                                                      const std::optional<text::PromptDefaults>& trained = {});
 
-DataRequest data_request(const ModelSource& source, const Options& options);
+data::DataRequest data_request(const ModelSource& source, const config::Options& options);
 
-}  // namespace braid
+}  // namespace braid::model

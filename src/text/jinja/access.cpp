@@ -8,7 +8,7 @@
 #include "text/jinja/limits.h"
 #include "text/jinja/strings.h"
 
-namespace braid::jinja {
+namespace braid::text::jinja {
 namespace {
 
 bool is_indexable(const Value& value) {
@@ -115,4 +115,4 @@ Value get_slice(const Value& object, const Value& start, const Value& stop, cons
   return text;
 }
 
-}  // namespace braid::jinja
+}  // namespace braid::text::jinja

@@ -3,7 +3,7 @@
 #include "text/jinja/value.h"
 
 // Reaching into a value. What is not there is undefined; reaching into an undefined value is an error.
-namespace braid::jinja {
+namespace braid::text::jinja {
 
 // `object.name` prefers a method to an item of that name, and `object[key]` prefers the item.
 Value get_attribute(const Value& object, const Value& name);
@@ -12,4 +12,4 @@ Value get_item(const Value& object, const Value& key);
 // `object[start:stop:step]`, where any of the three may be none.
 Value get_slice(const Value& object, const Value& start, const Value& stop, const Value& step);
 
-}  // namespace braid::jinja
+}  // namespace braid::text::jinja

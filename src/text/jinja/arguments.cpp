@@ -4,7 +4,7 @@
 
 #include "text/jinja/error.h"
 
-namespace braid::jinja {
+namespace braid::text::jinja {
 
 void Arguments::add_named(const Value& name, const Value& value) {
   if (!name.is(Kind::string)) name.refuse("the name of an argument");
@@ -34,4 +34,4 @@ std::optional<std::string_view> optional_text(const Value& value) {
   return value.is(Kind::none) ? std::nullopt : std::optional(value.text());
 }
 
-}  // namespace braid::jinja
+}  // namespace braid::text::jinja

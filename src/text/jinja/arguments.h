@@ -7,7 +7,7 @@
 
 #include "text/jinja/value.h"
 
-namespace braid::jinja {
+namespace braid::text::jinja {
 
 struct Parameter {
   std::string_view name;
@@ -47,4 +47,4 @@ Value no_arguments(const Value& subject, const Arguments& arguments) {
 // Nothing for Python's None, which optional string parameters default to.
 std::optional<std::string_view> optional_text(const Value& value);
 
-}  // namespace braid::jinja
+}  // namespace braid::text::jinja

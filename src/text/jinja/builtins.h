@@ -7,7 +7,7 @@
 #include "text/jinja/arguments.h"
 
 // What a template can call by name. Nothing here reaches outside the values that it is given.
-namespace braid::jinja {
+namespace braid::text::jinja {
 
 // `subject | name(arguments)` and `subject is name(arguments)`. An unknown name is an error only when it is reached,
 // as templates keep branches for inputs that they may never get.
@@ -22,4 +22,4 @@ using Namespaces = std::forward_list<Namespace>;
 
 std::optional<Value> find_global(std::string_view name, Namespaces& namespaces);
 
-}  // namespace braid::jinja
+}  // namespace braid::text::jinja

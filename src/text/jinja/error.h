@@ -5,7 +5,7 @@
 
 #include <fmt/format.h>
 
-namespace braid::jinja {
+namespace braid::text::jinja {
 
 // A fault in a template. Code that sees only values throws it with no line, and the evaluator adds that.
 struct Error : std::runtime_error {
@@ -21,4 +21,4 @@ struct Error : std::runtime_error {
   int line = 0;
 };
 
-}  // namespace braid::jinja
+}  // namespace braid::text::jinja

@@ -10,7 +10,7 @@
 #include "text/jinja/limits.h"
 #include "text/jinja/printing.h"
 
-namespace braid::jinja {
+namespace braid::text::jinja {
 namespace {
 
 // The template, each pass of a loop, each macro call and each captured block has its own; an `if` has none.
@@ -343,4 +343,4 @@ std::string render(const Body& body, const Entries& variables) {
   return Evaluator().render(body, scope);
 }
 
-}  // namespace braid::jinja
+}  // namespace braid::text::jinja

@@ -4,9 +4,9 @@
 
 #include "text/jinja/syntax.h"
 
-namespace braid::jinja {
+namespace braid::text::jinja {
 
 // Runs a template within the limits of limits.h. `variables` maps names to values. Any fault is an Error with its line.
 std::string render(const Body& body, const Entries& variables);
 
-}  // namespace braid::jinja
+}  // namespace braid::text::jinja

@@ -6,7 +6,7 @@
 
 #include "text/jinja/error.h"
 
-namespace braid::jinja {
+namespace braid::text::jinja {
 namespace {
 
 using Type = Expression::Type;
@@ -278,4 +278,4 @@ void ExpressionParser::parse_arguments(Expression& call) {
   expect(")");
 }
 
-}  // namespace braid::jinja
+}  // namespace braid::text::jinja

@@ -6,7 +6,7 @@
 #include "text/jinja/limits.h"
 #include "text/jinja/syntax.h"
 
-namespace braid::jinja {
+namespace braid::text::jinja {
 
 // A cursor over tokens that reads expressions, with Jinja's precedence.
 class ExpressionParser {
@@ -58,4 +58,4 @@ class ExpressionParser {
   int depth_ = 0;
 };
 
-}  // namespace braid::jinja
+}  // namespace braid::text::jinja

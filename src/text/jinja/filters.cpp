@@ -13,7 +13,7 @@
 #include "text/jinja/printing.h"
 #include "text/jinja/strings.h"
 
-namespace braid::jinja {
+namespace braid::text::jinja {
 namespace {
 
 // Text
@@ -450,4 +450,4 @@ Value apply_filter(std::string_view name, const Value& subject, const Arguments&
   return filter->second(subject, arguments);
 }
 
-}  // namespace braid::jinja
+}  // namespace braid::text::jinja

@@ -10,7 +10,7 @@
 #include "text/jinja/printing.h"
 #include "text/jinja/strings.h"
 
-namespace braid::jinja {
+namespace braid::text::jinja {
 namespace {
 
 constexpr size_t npos = std::string_view::npos;
@@ -212,4 +212,4 @@ std::string format_braces(std::string_view pattern, const Arguments& arguments) 
   return out;
 }
 
-}  // namespace braid::jinja
+}  // namespace braid::text::jinja

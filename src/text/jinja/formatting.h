@@ -6,7 +6,7 @@
 #include "text/jinja/arguments.h"
 
 // Python's format strings.
-namespace braid::jinja {
+namespace braid::text::jinja {
 
 // `pattern % values`, and `pattern.format(...)`.
 std::string format_percent(std::string_view pattern, const Value& values);
@@ -15,4 +15,4 @@ std::string format_braces(std::string_view pattern, const Arguments& arguments);
 // To `width` characters. `align` is a format's <, >, ^ or =, or c for str.center, which splits an odd rest otherwise.
 std::string pad(std::string_view text, int64_t width, char align, std::string_view fill);
 
-}  // namespace braid::jinja
+}  // namespace braid::text::jinja

@@ -2,7 +2,7 @@
 #include "text/jinja/error.h"
 #include "text/jinja/limits.h"
 
-namespace braid::jinja {
+namespace braid::text::jinja {
 namespace {
 
 Value range(const Arguments& arguments) {
@@ -80,4 +80,4 @@ std::optional<Value> find_global(std::string_view name, Namespaces& namespaces) 
   return std::nullopt;
 }
 
-}  // namespace braid::jinja
+}  // namespace braid::text::jinja

@@ -7,7 +7,7 @@
 #include "text/jinja/limits.h"
 #include "text/jinja/strings.h"
 
-namespace braid::jinja {
+namespace braid::text::jinja {
 namespace {
 
 constexpr size_t npos = std::string_view::npos;
@@ -207,4 +207,4 @@ std::vector<Token> tokenize(std::string_view source) {
   return Lexer(normalize(source)).run();
 }
 
-}  // namespace braid::jinja
+}  // namespace braid::text::jinja

@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-namespace braid::jinja {
+namespace braid::text::jinja {
 
 struct Token {
   // The delimiters {{, }}, {% and %} are symbols.
@@ -18,4 +18,4 @@ struct Token {
 // Applies all whitespace control, with trim_blocks and lstrip_blocks on. The last token is an `end`.
 std::vector<Token> tokenize(std::string_view source);
 
-}  // namespace braid::jinja
+}  // namespace braid::text::jinja

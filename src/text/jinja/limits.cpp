@@ -2,7 +2,7 @@
 
 #include "text/jinja/error.h"
 
-namespace braid::jinja {
+namespace braid::text::jinja {
 
 void Budget::refuse() {
   throw Error("rendering takes more than {} steps", kMaxSteps);
@@ -26,4 +26,4 @@ void append(std::string& text, std::string_view piece) {
   text += piece;
 }
 
-}  // namespace braid::jinja
+}  // namespace braid::text::jinja

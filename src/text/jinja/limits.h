@@ -6,7 +6,7 @@
 #include <string_view>
 
 // Templates come with downloaded models, so each way for one to use time, memory or stack has a bound.
-namespace braid::jinja {
+namespace braid::text::jinja {
 
 constexpr size_t kMaxSourceBytes = 1 << 20;
 constexpr size_t kMaxTextBytes = 64 << 20;  // of any string, and of the output
@@ -62,4 +62,4 @@ void check_item_count(size_t items);
 // Text that can outgrow its inputs is built with this, so that it is refused before it is allocated.
 void append(std::string& text, std::string_view piece);
 
-}  // namespace braid::jinja
+}  // namespace braid::text::jinja

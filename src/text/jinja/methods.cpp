@@ -8,7 +8,7 @@
 #include "text/jinja/limits.h"
 #include "text/jinja/strings.h"
 
-namespace braid::jinja {
+namespace braid::text::jinja {
 namespace {
 
 constexpr size_t npos = std::string_view::npos;
@@ -314,4 +314,4 @@ std::optional<Value> bind_method(const Value& object, const Value& name) {
   return std::nullopt;
 }
 
-}  // namespace braid::jinja
+}  // namespace braid::text::jinja

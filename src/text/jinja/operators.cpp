@@ -10,7 +10,7 @@
 #include "text/jinja/printing.h"
 #include "text/jinja/strings.h"
 
-namespace braid::jinja {
+namespace braid::text::jinja {
 namespace {
 
 [[noreturn]] void refuse_operands(std::string_view verb, const Value& left, const Value& right) {
@@ -183,4 +183,4 @@ bool less(const Value& left, const Value& right) {
   return std::is_lt(compare(left, right));
 }
 
-}  // namespace braid::jinja
+}  // namespace braid::text::jinja

@@ -3,7 +3,7 @@
 #include "text/jinja/value.h"
 
 // Python's binary operators, and Jinja's `~`.
-namespace braid::jinja {
+namespace braid::text::jinja {
 
 enum class Operator {
   add,
@@ -29,4 +29,4 @@ Value operate(Operator op, const Value& left, const Value& right);
 Value negate(const Value& number);
 bool less(const Value& left, const Value& right);
 
-}  // namespace braid::jinja
+}  // namespace braid::text::jinja

@@ -6,7 +6,7 @@
 #include "text/jinja/error.h"
 #include "text/jinja/expression_parser.h"
 
-namespace braid::jinja {
+namespace braid::text::jinja {
 namespace {
 
 using Type = Statement::Type;
@@ -244,4 +244,4 @@ Body parse(std::string_view source) {
   }
 }
 
-}  // namespace braid::jinja
+}  // namespace braid::text::jinja

@@ -4,9 +4,9 @@
 
 #include "text/jinja/syntax.h"
 
-namespace braid::jinja {
+namespace braid::text::jinja {
 
 // Bad syntax, or a tag that is not supported, is an Error.
 Body parse(std::string_view source);
 
-}  // namespace braid::jinja
+}  // namespace braid::text::jinja

@@ -8,7 +8,7 @@
 #include "text/jinja/operators.h"
 #include "text/jinja/strings.h"
 
-namespace braid::jinja {
+namespace braid::text::jinja {
 namespace {
 
 constexpr size_t npos = std::string_view::npos;
@@ -187,4 +187,4 @@ std::string repr(const Value& value) {
   return text;
 }
 
-}  // namespace braid::jinja
+}  // namespace braid::text::jinja

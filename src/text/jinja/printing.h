@@ -6,7 +6,7 @@
 #include "text/jinja/arguments.h"
 
 // The ways in which Python turns a value into text.
-namespace braid::jinja {
+namespace braid::text::jinja {
 
 // str(value), appended or as a string value.
 void print(std::string& out, const Value& value);
@@ -24,4 +24,4 @@ struct JsonStyle {
 // json.dumps(value).
 std::string to_json(const Value& value, const JsonStyle& style);
 
-}  // namespace braid::jinja
+}  // namespace braid::text::jinja

@@ -9,7 +9,7 @@
 #include "text/jinja/error.h"
 #include "text/jinja/limits.h"
 
-namespace braid::jinja {
+namespace braid::text::jinja {
 namespace {
 
 constexpr size_t npos = std::string_view::npos;
@@ -213,4 +213,4 @@ std::string escape_html(std::string_view text) {
   return result;
 }
 
-}  // namespace braid::jinja
+}  // namespace braid::text::jinja

@@ -7,7 +7,7 @@
 #include <vector>
 
 // The behaviour of Python's str, on UTF-8. A character is a code point.
-namespace braid::jinja {
+namespace braid::text::jinja {
 
 enum class Side { left, right, both };
 enum class Case { lower, upper, title };
@@ -41,4 +41,4 @@ std::string change_case(std::string_view text, Case first, Case rest);
 
 std::string escape_html(std::string_view text);
 
-}  // namespace braid::jinja
+}  // namespace braid::text::jinja

@@ -7,7 +7,7 @@
 #include "text/jinja/value.h"
 
 // The syntax tree. Beside each type of node stand its operands, in order.
-namespace braid::jinja {
+namespace braid::text::jinja {
 
 struct Statement;
 using Body = std::vector<Statement>;
@@ -71,4 +71,4 @@ struct Statement {
   bool takes_caller = false;
 };
 
-}  // namespace braid::jinja
+}  // namespace braid::text::jinja

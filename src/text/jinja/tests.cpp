@@ -5,7 +5,7 @@
 #include "text/jinja/operators.h"
 #include "text/jinja/printing.h"
 
-namespace braid::jinja {
+namespace braid::text::jinja {
 namespace {
 
 template <Kind... kinds>
@@ -71,4 +71,4 @@ bool apply_test(std::string_view name, const Value& subject, const Arguments& ar
   throw Error("the test '{:.80}' is not supported", name);
 }
 
-}  // namespace braid::jinja
+}  // namespace braid::text::jinja

@@ -7,7 +7,7 @@
 #include "text/jinja/limits.h"
 #include "text/jinja/strings.h"
 
-namespace braid::jinja {
+namespace braid::text::jinja {
 namespace {
 
 // Printing, comparing and destroying a value each recurse once a level.
@@ -231,4 +231,4 @@ Items pairs(const Value& dict) {
   return items;
 }
 
-}  // namespace braid::jinja
+}  // namespace braid::text::jinja

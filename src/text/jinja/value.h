@@ -9,7 +9,7 @@
 #include <variant>
 #include <vector>
 
-namespace braid::jinja {
+namespace braid::text::jinja {
 
 class Value;
 struct Arguments;
@@ -158,4 +158,4 @@ void assign(Entries& entries, const Value& key, Value value);
 // The (key, value) tuples of a dict.
 Items pairs(const Value& dict);
 
-}  // namespace braid::jinja
+}  // namespace braid::text::jinja

@@ -5,7 +5,7 @@
 #include "text/tokenizer/regex.h"
 #include "text/tokenizer/utf8.h"
 
-namespace braid::tokenizer {
+namespace braid::text::tokenizer {
 namespace {
 
 uint64_t edge(size_t node, unsigned char byte) {
@@ -102,4 +102,4 @@ std::vector<Section> AddedTokenFinder::split(std::string_view text) const {
   return sections;
 }
 
-}  // namespace braid::tokenizer
+}  // namespace braid::text::tokenizer

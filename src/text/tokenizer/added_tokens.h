@@ -11,7 +11,7 @@
 #include "text/tokenizer.h"
 #include "text/tokenizer/part.h"
 
-namespace braid::tokenizer {
+namespace braid::text::tokenizer {
 
 // A token that is found in the text as a whole, before BPE sees it.
 struct AddedToken {
@@ -49,4 +49,4 @@ class AddedTokenFinder {
   std::bitset<256> first_bytes_;
 };
 
-}  // namespace braid::tokenizer
+}  // namespace braid::text::tokenizer

@@ -7,7 +7,7 @@
 #include "text/tokenizer.h"
 #include "text/tokenizer/utf8.h"
 
-namespace braid::tokenizer {
+namespace braid::text::tokenizer {
 
 inline std::string_view slice(std::string_view text, ByteRange range) {
   return text.substr(range.begin, range.end - range.begin);
@@ -54,4 +54,4 @@ class AlignedText {
   std::vector<ByteRange> origins_;
 };
 
-}  // namespace braid::tokenizer
+}  // namespace braid::text::tokenizer

@@ -9,7 +9,7 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
-namespace braid::tokenizer {
+namespace braid::text::tokenizer {
 namespace {
 
 constexpr int32_t kMergedAway = -1;
@@ -190,4 +190,4 @@ void Bpe::merge(std::vector<Symbol>& symbols, std::vector<Candidate>& heap) cons
   }
 }
 
-}  // namespace braid::tokenizer
+}  // namespace braid::text::tokenizer

@@ -13,7 +13,7 @@
 #include "text/tokenizer/pre_tokenizer.h"
 #include "text/tokenizer/vocabulary.h"
 
-namespace braid::tokenizer {
+namespace braid::text::tokenizer {
 
 // Byte-pair encoding: a word starts as its characters, and neighbours merge in the order that training found them.
 class Bpe {
@@ -48,4 +48,4 @@ class Bpe {
   bool ignore_merges_;
 };
 
-}  // namespace braid::tokenizer
+}  // namespace braid::text::tokenizer

@@ -3,7 +3,7 @@
 #include <array>
 #include <cstdint>
 
-namespace braid::tokenizer {
+namespace braid::text::tokenizer {
 
 // Byte-level vocabularies spell each byte as one visible character. Visible Latin-1 stands for itself, and the other
 // 68 bytes take the characters from U+0100 on, in order.
@@ -27,4 +27,4 @@ constexpr std::array<int32_t, kLetterLimit> kByteOfLetter = [] {
   return bytes;
 }();
 
-}  // namespace braid::tokenizer
+}  // namespace braid::text::tokenizer

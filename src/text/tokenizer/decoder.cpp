@@ -9,7 +9,7 @@
 #include "text/tokenizer/metaspace.h"
 #include "text/tokenizer/normalizer.h"
 
-namespace braid::tokenizer {
+namespace braid::text::tokenizer {
 namespace {
 
 using Tokens = Decoder::Tokens;
@@ -134,4 +134,4 @@ std::string Decoder::bytes_of(const std::string& token, bool starts_text) const 
   return starts_text ? decode({token}) : decode({"a", token}).substr(decode({"a"}).size());
 }
 
-}  // namespace braid::tokenizer
+}  // namespace braid::text::tokenizer

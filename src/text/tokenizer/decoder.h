@@ -7,7 +7,7 @@
 
 #include "text/tokenizer/part.h"
 
-namespace braid::tokenizer {
+namespace braid::text::tokenizer {
 
 // Turns tokens, as the vocabulary spells them, back into text.
 class Decoder {
@@ -28,4 +28,4 @@ class Decoder {
   bool byte_fallback_ = false;
 };
 
-}  // namespace braid::tokenizer
+}  // namespace braid::text::tokenizer

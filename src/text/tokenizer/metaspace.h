@@ -4,7 +4,7 @@
 
 #include "text/tokenizer/part.h"
 
-namespace braid::tokenizer {
+namespace braid::text::tokenizer {
 
 // SentencePiece's way of writing a space, as the pre-tokenizer and the decoder both describe it.
 struct Metaspace {
@@ -25,4 +25,4 @@ struct Metaspace {
   }
 };
 
-}  // namespace braid::tokenizer
+}  // namespace braid::text::tokenizer

@@ -4,7 +4,7 @@
 
 #include "text/tokenizer/unicode_form.h"
 
-namespace braid::tokenizer {
+namespace braid::text::tokenizer {
 namespace {
 
 AlignedText prepend(const AlignedText& input, std::string_view prefix) {
@@ -65,4 +65,4 @@ AlignedText replace_all(const AlignedText& input, const Regex& pattern, std::str
   return output;
 }
 
-}  // namespace braid::tokenizer
+}  // namespace braid::text::tokenizer

@@ -9,7 +9,7 @@
 #include "text/tokenizer/part.h"
 #include "text/tokenizer/regex.h"
 
-namespace braid::tokenizer {
+namespace braid::text::tokenizer {
 
 // Rewrites the text between added tokens, before it is cut into words.
 class Normalizer {
@@ -32,4 +32,4 @@ class Normalizer {
 
 AlignedText replace_all(const AlignedText& input, const Regex& pattern, std::string_view content);
 
-}  // namespace braid::tokenizer
+}  // namespace braid::text::tokenizer

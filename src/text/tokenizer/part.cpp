@@ -8,7 +8,7 @@
 #include "base/error.h"
 #include "text/tokenizer/utf8.h"
 
-namespace braid::tokenizer {
+namespace braid::text::tokenizer {
 
 Part::Part(const nlohmann::json& value, std::string_view file, std::string path)
     : value_(&value), file_(file), path_(std::move(path)) {}
@@ -75,4 +75,4 @@ void Part::refuse_type(std::string_view supported) const {
   refuse(fmt::format("the type {} is not supported (supported: {})", type(), supported));
 }
 
-}  // namespace braid::tokenizer
+}  // namespace braid::text::tokenizer

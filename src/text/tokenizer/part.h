@@ -8,7 +8,7 @@
 
 #include <nlohmann/json_fwd.hpp>
 
-namespace braid::tokenizer {
+namespace braid::text::tokenizer {
 
 // A value inside tokenizer.json that knows where it stands, so that a refusal can name the file and the part.
 // It views a plain nlohmann::json: the ordered kind finds keys by linear search, and a vocabulary has 150,000.
@@ -43,4 +43,4 @@ class Part {
 // Tables are indexed by id, so a file must not name a huge one. The largest vocabularies in use have 2^18 tokens.
 constexpr int32_t kIdLimit = 1 << 22;
 
-}  // namespace braid::tokenizer
+}  // namespace braid::text::tokenizer

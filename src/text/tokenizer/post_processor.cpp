@@ -1,6 +1,6 @@
 #include "text/tokenizer/post_processor.h"
 
-namespace braid::tokenizer {
+namespace braid::text::tokenizer {
 namespace {
 
 void read_template(const Part& part, PostProcessor& processor) {
@@ -32,4 +32,4 @@ PostProcessor::PostProcessor(const std::optional<Part>& part) {
   }
 }
 
-}  // namespace braid::tokenizer
+}  // namespace braid::text::tokenizer

@@ -6,7 +6,7 @@
 
 #include "text/tokenizer/part.h"
 
-namespace braid::tokenizer {
+namespace braid::text::tokenizer {
 
 // The ids that stand around one sequence.
 struct PostProcessor {
@@ -16,4 +16,4 @@ struct PostProcessor {
   explicit PostProcessor(const std::optional<Part>& part);
 };
 
-}  // namespace braid::tokenizer
+}  // namespace braid::text::tokenizer

@@ -8,7 +8,7 @@
 #include "text/tokenizer/metaspace.h"
 #include "text/tokenizer/regex.h"
 
-namespace braid::tokenizer {
+namespace braid::text::tokenizer {
 namespace {
 
 // What ByteLevel splits by under use_regex.
@@ -159,4 +159,4 @@ Words PreTokenizer::split(const AlignedText& text, ByteRange range, bool continu
   return words;
 }
 
-}  // namespace braid::tokenizer
+}  // namespace braid::text::tokenizer

@@ -7,7 +7,7 @@
 #include "text/tokenizer/aligned_text.h"
 #include "text/tokenizer/part.h"
 
-namespace braid::tokenizer {
+namespace braid::text::tokenizer {
 
 // A text and the pieces of it that no token may span. None is empty.
 struct Words {
@@ -32,4 +32,4 @@ class PreTokenizer {
   std::vector<Step> steps_;
 };
 
-}  // namespace braid::tokenizer
+}  // namespace braid::text::tokenizer

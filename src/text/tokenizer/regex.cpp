@@ -11,7 +11,7 @@
 #include "base/error.h"
 #include "text/tokenizer/utf8.h"
 
-namespace braid::tokenizer {
+namespace braid::text::tokenizer {
 namespace {
 
 template <typename T>
@@ -151,4 +151,4 @@ void Regex::find_all(std::string_view text, std::vector<ByteRange>& matches) con
   }
 }
 
-}  // namespace braid::tokenizer
+}  // namespace braid::text::tokenizer

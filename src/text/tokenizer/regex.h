@@ -10,7 +10,7 @@
 
 struct pcre2_real_code_8;
 
-namespace braid::tokenizer {
+namespace braid::text::tokenizer {
 
 // A PCRE2 pattern, compiled to machine code where the system allows that. Safe to share between threads.
 // Texts must be UTF-8: they are not checked again.
@@ -41,4 +41,4 @@ class Regex {
   std::shared_ptr<pcre2_real_code_8> code_;
 };
 
-}  // namespace braid::tokenizer
+}  // namespace braid::text::tokenizer

@@ -6,7 +6,7 @@
 
 #include <utf8proc.h>
 
-namespace braid::tokenizer {
+namespace braid::text::tokenizer {
 namespace {
 
 int combining_class(int32_t code) {
@@ -81,4 +81,4 @@ AlignedText to_form(const AlignedText& input, UnicodeForm form) {
   return output;
 }
 
-}  // namespace braid::tokenizer
+}  // namespace braid::text::tokenizer

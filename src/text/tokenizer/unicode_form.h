@@ -2,7 +2,7 @@
 
 #include "text/tokenizer/aligned_text.h"
 
-namespace braid::tokenizer {
+namespace braid::text::tokenizer {
 
 // NFC, NFD, NFKC or NFKD.
 struct UnicodeForm {
@@ -13,4 +13,4 @@ struct UnicodeForm {
 // Where a letter and its marks change, every byte of the result comes from all of them.
 AlignedText to_form(const AlignedText& input, UnicodeForm form);
 
-}  // namespace braid::tokenizer
+}  // namespace braid::text::tokenizer

@@ -4,7 +4,7 @@
 
 #include <utf8proc.h>
 
-namespace braid::tokenizer {
+namespace braid::text::tokenizer {
 namespace {
 
 // The longest start of `bytes` that further bytes could make a character, and at least one byte.
@@ -52,4 +52,4 @@ std::string replace_invalid(std::string_view bytes) {
   }
 }
 
-}  // namespace braid::tokenizer
+}  // namespace braid::text::tokenizer

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-namespace braid::tokenizer {
+namespace braid::text::tokenizer {
 
 constexpr std::string_view kReplacementCharacter = "\uFFFD";
 
@@ -32,4 +32,4 @@ size_t valid_length(std::string_view bytes);
 // One U+FFFD for each stray byte or unfinished character, as Rust and Python count them.
 std::string replace_invalid(std::string_view bytes);
 
-}  // namespace braid::tokenizer
+}  // namespace braid::text::tokenizer

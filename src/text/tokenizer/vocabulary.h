@@ -8,7 +8,7 @@
 #include <unordered_map>
 #include <vector>
 
-namespace braid::tokenizer {
+namespace braid::text::tokenizer {
 
 // Tokens and their ids, both ways. Ids may have gaps.
 class Vocabulary {
@@ -41,4 +41,4 @@ class Vocabulary {
   std::vector<std::string> tokens_;
 };
 
-}  // namespace braid::tokenizer
+}  // namespace braid::text::tokenizer

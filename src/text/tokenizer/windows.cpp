@@ -8,7 +8,7 @@
 
 #include "text/tokenizer/utf8.h"
 
-namespace braid::tokenizer {
+namespace braid::text::tokenizer {
 namespace {
 
 constexpr size_t kWindowBytes = 64 << 10;
@@ -59,4 +59,4 @@ void encode_in_windows(std::string_view text, ByteRange range, bool continues, c
   take(encode(range, continues));
 }
 
-}  // namespace braid::tokenizer
+}  // namespace braid::text::tokenizer

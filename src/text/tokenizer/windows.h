@@ -4,7 +4,7 @@
 
 #include "text/tokenizer.h"
 
-namespace braid::tokenizer {
+namespace braid::text::tokenizer {
 
 // Encodes some bytes of a text by themselves. With `continues`, nothing is put before them.
 using EncodeRange = std::function<Encoding(ByteRange range, bool continues)>;
@@ -14,4 +14,4 @@ using EncodeRange = std::function<Encoding(ByteRange range, bool continues)>;
 void encode_in_windows(std::string_view text, ByteRange range, bool continues, const EncodeRange& encode,
                        const std::function<void(const Encoding&)>& take);
 
-}  // namespace braid::tokenizer
+}  // namespace braid::text::tokenizer

@@ -5,7 +5,7 @@
 
 #include "train/report/html.h"
 
-namespace braid {
+namespace braid::train {
 namespace {
 
 constexpr size_t kMostPoints = 400;
@@ -122,4 +122,4 @@ std::string Chart::to_html() const {
       html::escape(title), kWidth, kHeight, svg);
 }
 
-}  // namespace braid
+}  // namespace braid::train

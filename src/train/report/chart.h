@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-namespace braid {
+namespace braid::train {
 
 struct ChartPoint {
   double step;
@@ -53,4 +53,4 @@ struct Chart {
   std::string to_html() const;
 };
 
-}  // namespace braid
+}  // namespace braid::train

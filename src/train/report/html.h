@@ -4,7 +4,7 @@
 
 #include "base/json.h"
 
-namespace braid::html {
+namespace braid::train::html {
 
 // Safe inside an element or a quoted attribute.
 inline std::string escape(std::string_view text) {
@@ -27,4 +27,4 @@ inline std::string colour_class(size_t run) {
   return fmt::format("run{}", run % 8);
 }
 
-}  // namespace braid::html
+}  // namespace braid::train::html

@@ -2,7 +2,7 @@
 
 #include <fstream>
 
-namespace braid {
+namespace braid::train {
 namespace {
 
 void add_figures(const Json& object, const std::string& prefix, std::vector<std::pair<std::string, double>>& figures) {
@@ -32,4 +32,4 @@ std::vector<std::pair<std::string, double>> figures_of(const Json& line) {
   return figures;
 }
 
-}  // namespace braid
+}  // namespace braid::train

@@ -5,15 +5,15 @@
 #include <fmt/chrono.h>
 #include <fmt/ranges.h>
 
+#include "base/log.h"
+#include "checkpoint/storage/checkpoint_folders.h"
 #include "config/settings.h"
 #include "config/shareable.h"
-#include "base/log.h"
 #include "train/report/chart.h"
 #include "train/report/html.h"
 #include "train/report/logs.h"
-#include "checkpoint/storage/checkpoint_folders.h"
 
-namespace braid {
+namespace braid::train {
 namespace {
 
 constexpr std::string_view kOpening = R"(<!DOCTYPE html>
@@ -43,16 +43,18 @@ struct ReportedRun {
 using ReportedRuns = std::vector<ReportedRun>;
 
 ReportedRun read_run(const Path& folder) {
-  if (!std::filesystem::exists(folder / kRecordFile))
-    throw InputError("{} is no run's output_dir: it has no {}", folder, kRecordFile);
+  if (!std::filesystem::exists(folder / checkpoint::kRecordFile))
+    throw InputError("{} is no run's output_dir: it has no {}", folder, checkpoint::kRecordFile);
   const Path whole = std::filesystem::canonical(folder);
-  ReportedRun run{whole.filename(), folder, read_json_object(folder / kRecordFile)};
+  ReportedRun run{whole.filename(), folder, read_json_object(folder / checkpoint::kRecordFile)};
   // A report is passed around, so it shows no command and no folder.
   for (const char* part : {"options", "plan"}) {
     if (!run.record.value(part, Json()).is_object()) continue;
-    for (auto& [name, value] : run.record[part].get_ref<Json::object_t&>()) value = shareable_value(name, value);
+    for (auto& [name, value] : run.record[part].get_ref<Json::object_t&>())
+      value = config::shareable_value(name, value);
   }
-  for (const auto& [group, log] : {std::pair{"train/", kMetricsFile}, {"eval/", kEvaluationsFile}}) {
+  for (const auto& [group, log] :
+       {std::pair{"train/", checkpoint::kMetricsFile}, {"eval/", checkpoint::kEvaluationsFile}}) {
     for_each_logged(folder / log, [&](int64_t step, const Json& line) {
       for (const auto& [name, value] : figures_of(line))
         run.figures[group + name].add({static_cast<double>(step), value});
@@ -219,17 +221,17 @@ std::string samples(const ReportedRuns& runs, std::string_view title, const char
 // What any of the runs has at another value than the default. The layout is the one that was planned.
 std::string settings(const ReportedRuns& runs) {
   std::string rows;
-  for (const OptionArea& area : option_table()) {
-    for (const Option& option : area.options) {
+  for (const config::OptionArea& area : config::option_table()) {
+    for (const config::Option& option : area.options) {
       const auto value_in = [&](const ReportedRun& run) {
         const Json planned =
             area.name == "Layout" ? run.recorded(fmt::format("/plan/{}", option.name).c_str()) : Json();
         return planned.is_null() ? run.recorded(fmt::format("/options/{}", option.name).c_str()) : planned;
       };
       const auto is_usual = [&](const ReportedRun& run) {
-        return value_in(run).is_null() || value_in(run) == option_value({}, option);
+        return value_in(run).is_null() || value_in(run) == config::option_value({}, option);
       };
-      if ((option.commands & kTrain) == 0 || option.name == "output_dir" || std::ranges::all_of(runs, is_usual))
+      if ((option.commands & config::kTrain) == 0 || option.name == "output_dir" || std::ranges::all_of(runs, is_usual))
         continue;
       rows += table_row(option.name, runs, [&](const ReportedRun& run) { return html::text_of(value_in(run)); }, true);
     }
@@ -262,8 +264,8 @@ std::string page_of(const ReportedRuns& runs) {
 </html>
 )",
                      kOpening, fmt::join(names, ", "), kStyle, summary(runs), charts, restarts(runs),
-                     samples(runs, "Sample answers", kSamplesFile), samples(runs, "Sample rollouts", kCompletionsFile),
-                     settings(runs), legend);
+                     samples(runs, "Sample answers", checkpoint::kSamplesFile),
+                     samples(runs, "Sample rollouts", checkpoint::kCompletionsFile), settings(runs), legend);
 }
 
 }  // namespace
@@ -284,8 +286,9 @@ void write_report(std::span<const Path> runs, const Path& page) {
     }
     write_file_atomically(page, page_of(read));
   } catch (const Json::exception& error) {
-    throw InputError("{}: {} is not as a run leaves it: {}", fmt::join(runs, " or "), kRecordFile, error.what());
+    throw InputError("{}: {} is not as a run leaves it: {}", fmt::join(runs, " or "), checkpoint::kRecordFile,
+                     error.what());
   }
 }
 
-}  // namespace braid
+}  // namespace braid::train

@@ -4,7 +4,7 @@
 
 #include "base/files.h"
 
-namespace braid {
+namespace braid::train {
 
 constexpr const char* kReportFile = "report.html";
 
@@ -14,4 +14,4 @@ void write_report(std::span<const Path> runs, const Path& page);
 
 bool is_report(const Path& page);
 
-}  // namespace braid
+}  // namespace braid::train

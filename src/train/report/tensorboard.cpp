@@ -3,10 +3,10 @@
 #include <bit>
 #include <chrono>
 
-#include "train/report/logs.h"
 #include "checkpoint/storage/checkpoint_folders.h"
+#include "train/report/logs.h"
 
-namespace braid {
+namespace braid::train {
 namespace {
 
 constexpr std::string_view kEventsPrefix = "events.out.tfevents.";
@@ -68,13 +68,15 @@ EventFile::EventFile(const Path& folder) : file_(replace_event_files(folder), Fi
   // The logs have no times of day, so earlier steps are laid end to end before now.
   const auto seconds_of = [](const Json& line) { return line.value("step_seconds", 0.0); };
   double seconds_ago = 0;
-  for_each_logged(folder / kMetricsFile, [&](int64_t /*step*/, const Json& line) { seconds_ago += seconds_of(line); });
+  for_each_logged(folder / checkpoint::kMetricsFile,
+                  [&](int64_t /*step*/, const Json& line) { seconds_ago += seconds_of(line); });
   file_.write(record(seconds_now() - seconds_ago, field(kFileVersion, kSized, "brain.Event:2")));
 
   std::vector<Json> evaluations;
-  for_each_logged(folder / kEvaluationsFile, [&](int64_t /*step*/, const Json& line) { evaluations.push_back(line); });
+  for_each_logged(folder / checkpoint::kEvaluationsFile,
+                  [&](int64_t /*step*/, const Json& line) { evaluations.push_back(line); });
   auto evaluation = evaluations.begin();
-  for_each_logged(folder / kMetricsFile, [&](int64_t step, const Json& line) {
+  for_each_logged(folder / checkpoint::kMetricsFile, [&](int64_t step, const Json& line) {
     seconds_ago -= seconds_of(line);
     std::string events = event_of("train", line, seconds_ago);
     for (; evaluation != evaluations.end() && evaluation->at("step") <= step; ++evaluation)
@@ -93,4 +95,4 @@ std::string EventFile::event_of(std::string_view group, const Json& line, double
                 field(kStep, kVarint, varint(line.at("step"))) + field(kSummary, kSized, values));
 }
 
-}  // namespace braid
+}  // namespace braid::train

@@ -2,7 +2,7 @@
 
 #include "base/json.h"
 
-namespace braid {
+namespace braid::train {
 
 // A run's metrics and evaluations, as TensorBoard reads them.
 class EventFile {
@@ -20,4 +20,4 @@ class EventFile {
   File file_;
 };
 
-}  // namespace braid
+}  // namespace braid::train

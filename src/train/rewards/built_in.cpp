@@ -4,11 +4,11 @@
 #include <cmath>
 
 #include "data/formats/field.h"
-#include "train/rewards/final_number.h"
 #include "text/tokenizer/regex.h"
 #include "text/tokenizer/utf8.h"
+#include "train/rewards/final_number.h"
 
-namespace braid {
+namespace braid::train {
 
 namespace {
 
@@ -44,18 +44,18 @@ Rule length_rule(const std::string& wanted) {
     throw InputError("it takes a number of characters, as in length:200");
   return Rule([characters](const Completion& completion) {
     const int64_t length =
-        std::ssize(completion.text) - std::ranges::count_if(completion.text, tokenizer::continues_character);
+        std::ssize(completion.text) - std::ranges::count_if(completion.text, text::tokenizer::continues_character);
     return static_cast<double>(-std::abs(length - characters)) / 100;
   });
 }
 
 bool matches_exactly(const Completion& completion) {
-  const std::string_view said = trim(completion.text);
+  const std::string_view said = data::trim(completion.text);
   const Json* accepted = find_member(completion.row, "answer");
   const auto is_said = [&](const Json& one) {
-    return one.is_string() && trim(one.get_ref<const std::string&>()) == said;
+    return one.is_string() && data::trim(one.get_ref<const std::string&>()) == said;
   };
-  return said == trim(completion.reference) ||
+  return said == data::trim(completion.reference) ||
          (accepted != nullptr && accepted->is_array() && std::any_of(accepted->begin(), accepted->end(), is_said));
 }
 
@@ -63,17 +63,20 @@ Rule rule_named(std::string_view name, const std::optional<std::string>& argumen
   if (name == "length") return length_rule(argument.value_or("0"));
   if (name == "regex") {
     if (argument.value_or("").empty()) throw InputError("it takes a pattern, as in regex:^[A-Z]");
-    return Rule([pattern = tokenizer::Regex::of_user(*argument)](const Completion& completion) {
+    return Rule([pattern = text::tokenizer::Regex::of_user(*argument)](const Completion& completion) {
       return pattern.found_in(completion.text);
     });
   }
-  if (name == "json" && !argument) return Rule([](const Completion& completion) { return Json::accept(completion.text); });
+  if (name == "json" && !argument)
+    return Rule([](const Completion& completion) { return Json::accept(completion.text); });
   if (name == "exact_match" && !argument) {
     return Rule(matches_exactly, [](std::string_view reference) { return !reference.empty(); });
   }
   if (name == "numeric" && !argument) {
     return Rule(
-        [](const Completion& completion) { return final_number(completion.text) == reference_number(completion.reference); },
+        [](const Completion& completion) {
+          return final_number(completion.text) == reference_number(completion.reference);
+        },
         [](std::string_view reference) { return reference_number(reference).has_value(); });
   }
   throw InputError(
@@ -87,4 +90,4 @@ std::unique_ptr<Reward> built_in_reward(std::string_view name, const std::option
   return std::make_unique<Rule>(rule_named(name, argument));
 }
 
-}  // namespace braid
+}  // namespace braid::train

@@ -13,7 +13,7 @@
 
 #include "base/log.h"
 
-namespace braid {
+namespace braid::train {
 
 namespace {
 
@@ -131,4 +131,4 @@ std::optional<std::string> Child::ending(int wait_milliseconds) const {
   }
 }
 
-}  // namespace braid
+}  // namespace braid::train

@@ -6,7 +6,7 @@
 
 #include "train/rewards/reward.h"
 
-namespace braid {
+namespace braid::train {
 
 // A program that answers each line with a line. It has a process group of its own, so that Ctrl-C does not end it
 // before the run has saved, and so that all it has started ends with the rank.
@@ -32,4 +32,4 @@ class Child {
   bool closed_ = false;
 };
 
-}  // namespace braid
+}  // namespace braid::train

@@ -5,7 +5,7 @@
 
 #include "text/tokenizer/regex.h"
 
-namespace braid {
+namespace braid::train {
 
 namespace {
 
@@ -27,23 +27,24 @@ std::string spelt_plainly(std::string_view written) {
 
 // A Markdown heading has words after its ####, or a number and then words.
 std::optional<size_t> after_last_marker(std::string_view text) {
-  static const tokenizer::Regex marker(R"(####(?=\s*[-\x{2212}\p{Sc}.0-9])(?! *[0-9]+[.)] +\S)|\\boxed\{)");
-  std::vector<ByteRange> markers;
+  static const text::tokenizer::Regex marker(R"(####(?=\s*[-\x{2212}\p{Sc}.0-9])(?! *[0-9]+[.)] +\S)|\\boxed\{)");
+  std::vector<text::ByteRange> markers;
   marker.find_all(text, markers);
   return markers.empty() ? std::nullopt : std::optional<size_t>(markers.back().end);
 }
 
 // The 2 of 1/2 is no answer.
 bool is_in_expression(std::string_view before, std::string_view after) {
-  static const tokenizer::Regex opens(R"((?:frac\{?|\}\{|sqrt[{(]?|\^\{?|[0-9]/|[0-9][eE][-+]?)\z)");
-  static const tokenizer::Regex goes_on(R"(\A(?:/[0-9]|\^(?!\{?\\circ)| ?\\(?:pi|sqrt|[dt]?frac)|[eE][-+]?[0-9]))");
+  static const text::tokenizer::Regex opens(R"((?:frac\{?|\}\{|sqrt[{(]?|\^\{?|[0-9]/|[0-9][eE][-+]?)\z)");
+  static const text::tokenizer::Regex goes_on(
+      R"(\A(?:/[0-9]|\^(?!\{?\\circ)| ?\\(?:pi|sqrt|[dt]?frac)|[eE][-+]?[0-9]))");
   return opens.found_in(before) || goes_on.found_in(after);
 }
 
 // The 3 of \boxed{3x+1} or \boxed{(3, 4)} is no answer, but that of \boxed{x = 3} or \boxed{3 \text{ cm}} is.
 bool stands_alone_in_box(std::string_view before, std::string_view after) {
-  static const tokenizer::Regex leads(R"((?:\A|[=:{}]|\\approx)(?:\s|\\[ ,;!])*\z)");
-  static const tokenizer::Regex ends(
+  static const text::tokenizer::Regex leads(R"((?:\A|[=:{}]|\\approx)(?:\s|\\[ ,;!])*\z)");
+  static const text::tokenizer::Regex ends(
       R"(\A(?:[\s%$.\x{b0}]|\\[ ,;!%])*(?:\}|\^\{?\\circ|\\(?:text|mathrm|mbox)\{(?!\s*(?:or|and)\b)|(?<=\s)(?!or\b|and\b)\pL{2}|\z))");
   return leads.found_in(before) && ends.found_in(after);
 }
@@ -60,8 +61,8 @@ std::string_view inside_box(std::string_view text) {
 
 // With nothing around the number but LaTeX's markup, a percent or degree sign, or a full stop.
 std::optional<std::string> sole_number(std::string_view text) {
-  static const tokenizer::Regex whole(std::string(R"(\A(?:[\s${]|\\\(|\\(?:text|textbf|mathbf|mathrm)\{)*)") + kNumber +
-                                      R"((?:[\s$}%\x{b0}]|\\[%)]|\^\{?\\circ)*\.?\s*\z)");
+  static const text::tokenizer::Regex whole(std::string(R"(\A(?:[\s${]|\\\(|\\(?:text|textbf|mathbf|mathrm)\{)*)") +
+                                            kNumber + R"((?:[\s$}%\x{b0}]|\\[%)]|\^\{?\\circ)*\.?\s*\z)");
   return whole.found_in(text) ? final_number(text) : std::nullopt;
 }
 
@@ -84,11 +85,11 @@ std::optional<std::string> reference_number(std::string_view text) {
 }
 
 std::optional<std::string> final_number(std::string_view text) {
-  static const tokenizer::Regex pattern(kNumber);
+  static const text::tokenizer::Regex pattern(kNumber);
   const std::optional<size_t> marked = after_last_marker(text);
   const bool is_boxed = marked && text[*marked - 1] == '{';
   text.remove_prefix(marked.value_or(0));
-  std::vector<ByteRange> numbers;
+  std::vector<text::ByteRange> numbers;
   pattern.find_all(text, numbers);
   if (numbers.empty()) return std::nullopt;
   const auto [begin, end] = marked ? numbers.front() : numbers.back();
@@ -97,4 +98,4 @@ std::optional<std::string> final_number(std::string_view text) {
   return spelt_plainly(text.substr(begin, end - begin));
 }
 
-}  // namespace braid
+}  // namespace braid::train

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-namespace braid {
+namespace braid::train {
 
 // The first number after the last #### or \boxed{, or with neither, the text's last. Equal numbers are spelt alike.
 // Nothing if that is part of a fraction, root or power, or of a box that holds more than a number and its unit.
@@ -14,4 +14,4 @@ std::optional<std::string> final_number(std::string_view text);
 // #### line, is one number.
 std::optional<std::string> reference_number(std::string_view text);
 
-}  // namespace braid
+}  // namespace braid::train

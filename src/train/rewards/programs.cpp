@@ -10,7 +10,7 @@
 #include "data/formats/field.h"
 #include "train/rewards/child.h"
 
-namespace braid {
+namespace braid::train {
 
 namespace {
 
@@ -81,8 +81,8 @@ class PythonReward final : public Reward {
 
   Json request_for(std::span<const Completion> completions, const StepInfo& step_info) const {
     Json request = Json::object();
-    Json own{
-        {"trainer_state", {{"global_step", step_info.step}, {"max_steps", step_info.steps}, {"epoch", step_info.epoch}}}};
+    Json own{{"trainer_state",
+              {{"global_step", step_info.step}, {"max_steps", step_info.steps}, {"epoch", step_info.epoch}}}};
     for (const Completion& completion : completions) {
       for (const std::string& column : columns_) request[column].push_back(completion.row.value(column, Json()));
       const Json message{{"role", "assistant"}, {"content", completion.text}};
@@ -96,7 +96,8 @@ class PythonReward final : public Reward {
 
   Json call(std::span<const Completion> completions, const StepInfo& step_info) {
     try {
-      Json reply = Json::parse(child_.ask(to_line(request_for(completions, step_info)) + "\n", timeout_seconds_, step_info));
+      Json reply =
+          Json::parse(child_.ask(to_line(request_for(completions, step_info)) + "\n", timeout_seconds_, step_info));
       if (!reply.contains("error") && reply["rewards"].size() != completions.size())
         reply["error"] =
             fmt::format("it returned {} rewards for {} completions", reply["rewards"].size(), completions.size());
@@ -107,7 +108,8 @@ class PythonReward final : public Reward {
   }
 
   // An exception does not say which row it is about, so each is tried alone.
-  [[noreturn]] void blame(std::span<const Completion> completions, const std::string& error, const StepInfo& step_info) {
+  [[noreturn]] void blame(std::span<const Completion> completions, const std::string& error,
+                          const StepInfo& step_info) {
     for (const std::span<const Completion> own : by_row(completions)) {
       if (own.size() == completions.size()) break;
       const Json reply = call(own, step_info);
@@ -144,7 +146,7 @@ class CommandReward final : public Reward {
     const Json request{{"prompt", completion.prompt}, {"completion", completion.text}, {"row", completion.row}};
     if (step_info.told_to_stop()) throw Interrupted();
     try {
-      return std::string(trim(child_.ask(to_line(request) + "\n", timeout_seconds_, step_info)));
+      return std::string(data::trim(child_.ask(to_line(request) + "\n", timeout_seconds_, step_info)));
     } catch (const RewardFailed& error) {
       throw RewardFailed("{}: {}. It must answer each line with one, and flush that", completion.origin, error.what());
     }
@@ -165,4 +167,4 @@ std::unique_ptr<Reward> command_reward(const std::string& command, double timeou
   return std::make_unique<CommandReward>(command, timeout_seconds);
 }
 
-}  // namespace braid
+}  // namespace braid::train

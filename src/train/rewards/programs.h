@@ -5,7 +5,7 @@
 
 #include "train/rewards/reward.h"
 
-namespace braid {
+namespace braid::train {
 
 // The user's own rewards. Each starts its program at once, while this process is still small.
 
@@ -14,4 +14,4 @@ std::unique_ptr<Reward> python_reward(const std::string& file, const std::string
                                       std::set<std::string> columns, double timeout_seconds);
 std::unique_ptr<Reward> command_reward(const std::string& command, double timeout_seconds);
 
-}  // namespace braid
+}  // namespace braid::train

@@ -9,7 +9,7 @@
 #include "base/error.h"
 #include "base/json.h"
 
-namespace braid {
+namespace braid::train {
 
 // One completion, and what it answers.
 struct Completion {
@@ -53,4 +53,4 @@ class Reward {
   virtual bool takes(std::string_view /*reference*/) const { return true; }
 };
 
-}  // namespace braid
+}  // namespace braid::train

@@ -3,13 +3,13 @@
 #include <cmath>
 #include <filesystem>
 
-#include "config/settings.h"
 #include "base/log.h"
+#include "config/settings.h"
 #include "data/formats/prompts.h"
 #include "train/rewards/built_in.h"
 #include "train/rewards/programs.h"
 
-namespace braid {
+namespace braid::train {
 
 namespace {
 
@@ -19,7 +19,7 @@ constexpr double kUsualTimeoutSeconds = 300;
 struct RewardName {
   explicit RewardName(const std::string& given) {
     const size_t colon = given.find(':');
-    name = fold_name(given.substr(0, colon));
+    name = data::fold_name(given.substr(0, colon));
     if (colon != std::string::npos) argument = given.substr(colon + 1);
     if (const size_t suffix = given.rfind(".py:"); name != "exec" && name != "regex" && suffix != std::string::npos) {
       file = given.substr(0, suffix + 3);
@@ -27,15 +27,15 @@ struct RewardName {
     }
   }
 
-  bool is_command() const { return file.empty() && name == "exec" && !trim(argument.value_or("")).empty(); }
+  bool is_command() const { return file.empty() && name == "exec" && !data::trim(argument.value_or("")).empty(); }
 
   std::string name;
   std::optional<std::string> argument;
   std::string file;
 };
 
-std::vector<double> weights_of(const Options& options) {
-  return weights_for(options.reward_weights, "reward_weights", options.reward.size(), "reward");
+std::vector<double> weights_of(const config::Options& options) {
+  return config::weights_for(options.reward_weights, "reward_weights", options.reward.size(), "reward");
 }
 
 auto naming_reward(const std::string& given, const auto& work) {
@@ -46,9 +46,9 @@ auto naming_reward(const std::string& given, const auto& work) {
   }
 }
 
-std::set<std::string> columns_of(std::span<const Dataset* const> datasets) {
+std::set<std::string> columns_of(std::span<const data::Dataset* const> datasets) {
   std::set<std::string> columns;
-  for (const Dataset* prompts : datasets) {
+  for (const data::Dataset* prompts : datasets) {
     for (int64_t row = 0; row < prompts->size(); ++row) {
       const Json fields = prompts->fields(row);
       for (const auto& [name, value] : fields.items()) columns.insert(name);
@@ -59,7 +59,7 @@ std::set<std::string> columns_of(std::span<const Dataset* const> datasets) {
 
 }  // namespace
 
-void check_reward_options(const Options& options) {
+void check_reward_options(const config::Options& options) {
   weights_of(options);
   bool runs_a_program = false;
   for (const std::string& given : options.reward) {
@@ -74,8 +74,8 @@ void check_reward_options(const Options& options) {
     throw InputError("reward_timeout has no effect without a reward of your own");
 }
 
-Rewards::Rewards(const Options& options, std::span<const Dataset* const> prompts) {
-  const double timeout = options.reward_timeout.value_or(Duration{kUsualTimeoutSeconds}).seconds;
+Rewards::Rewards(const config::Options& options, std::span<const data::Dataset* const> prompts) {
+  const double timeout = options.reward_timeout.value_or(config::Duration{kUsualTimeoutSeconds}).seconds;
   const std::vector<double> weights = weights_of(options);
   std::map<std::string, int> namesakes;
   for (const std::string& given : options.reward) {
@@ -83,7 +83,7 @@ Rewards::Rewards(const Options& options, std::span<const Dataset* const> prompts
     std::unique_ptr<Reward> reward = naming_reward(given, [&] {
       if (named.is_command()) return command_reward(*named.argument, timeout);
       if (named.file.empty()) return built_in_reward(named.name, named.argument);
-      const std::string file = with_home(named.file);
+      const std::string file = config::with_home(named.file);
       if (!std::filesystem::is_regular_file(file)) throw InputError("there is no file {}", file);
       return python_reward(file, named.name, columns_of(prompts), timeout);
     });
@@ -92,15 +92,15 @@ Rewards::Rewards(const Options& options, std::span<const Dataset* const> prompts
     entries_.push_back({given, count > 1 ? fmt::format("{} {}", named.name, count) : named.name,
                         weights[entries_.size()], std::move(reward)});
   }
-  for (const Dataset* dataset : prompts) check_references(*dataset);
+  for (const data::Dataset* dataset : prompts) check_references(*dataset);
 }
 
-void Rewards::check_references(const Dataset& prompts) const {
+void Rewards::check_references(const data::Dataset& prompts) const {
   for (const Entry& entry : entries_) {
     if (entry.reward->takes("")) continue;
     std::vector<int64_t> left_out;
     for (int64_t row = 0; row < prompts.size(); ++row) {
-      if (!entry.reward->takes(recognise_prompt(prompts.fields(row)).reference)) left_out.push_back(row);
+      if (!entry.reward->takes(data::recognise_prompt(prompts.fields(row)).reference)) left_out.push_back(row);
     }
     if (left_out.empty()) continue;
     const std::string cause = fmt::format("{}: the row has no answer that the reward {} can compare with",
@@ -135,4 +135,4 @@ Json Rewards::grade(std::span<const Completion> completions, const StepInfo& ste
   return {{"verdicts", std::move(verdicts)}, {"metrics", std::move(metrics)}};
 }
 
-}  // namespace braid
+}  // namespace braid::train

@@ -6,16 +6,16 @@
 #include "data/dataset.h"
 #include "train/rewards/reward.h"
 
-namespace braid {
+namespace braid::train {
 
 // Refuses names and weights that are wrong, and starts nothing.
-void check_reward_options(const Options& options);
+void check_reward_options(const config::Options& options);
 
 // The options' rewards, with their weights.
 class Rewards {
  public:
   // `prompts` are all the rows that they will be asked about.
-  Rewards(const Options& options, std::span<const Dataset* const> prompts);
+  Rewards(const config::Options& options, std::span<const data::Dataset* const> prompts);
 
   // Has `verdicts`, an object for each attempt: `reward` is the weighted sum, or null if none applies, `rewards` has
   // each by name, and `logged` what functions have added. And `metrics`, the figures that they have logged.
@@ -32,10 +32,10 @@ class Rewards {
     std::unique_ptr<Reward> reward;
   };
 
-  void check_references(const Dataset& prompts) const;
+  void check_references(const data::Dataset& prompts) const;
 
   std::vector<Entry> entries_;
   double timeout_seconds_ = 0;
 };
 
-}  // namespace braid
+}  // namespace braid::train

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-namespace braid {
+namespace braid::train {
 
 Spread spread_of(std::span<const std::optional<double>> values) {
   std::vector<double> present;
@@ -33,4 +33,4 @@ std::vector<double> advantages_of(std::span<const std::optional<double>> rewards
   return advantages;
 }
 
-}  // namespace braid
+}  // namespace braid::train

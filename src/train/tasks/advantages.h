@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-namespace braid {
+namespace braid::train {
 
 // Of the values that are there. With too few, either is NaN.
 struct Spread {
@@ -20,4 +20,4 @@ Spread spread_of(std::span<const std::optional<double>> values);
 std::vector<double> advantages_of(std::span<const std::optional<double>> rewards, size_t group_size,
                                   std::string_view scale);
 
-}  // namespace braid
+}  // namespace braid::train

@@ -6,7 +6,7 @@
 #include "inference/generate/generator.h"
 #include "train/tasks/advantages.h"
 
-namespace braid {
+namespace braid::train {
 
 namespace {
 
@@ -19,25 +19,25 @@ std::pair<int64_t, int64_t> run_of(int64_t count, int64_t taker, int64_t takers)
 }
 
 // The generator, with its cache and any weights that it has gathered, lives no longer than this.
-std::vector<WholeAnswer> answer_own_share(Engine& engine, const GeneratorLimits& limits, int64_t count,
-                                          const std::function<Request(int64_t index)>& request_for,
-                                          const StepInfo& step_info) {
-  Generator generator(engine, limits);
+std::vector<inference::WholeAnswer> answer_own_share(
+    engine::Engine& engine, const engine::GeneratorLimits& limits, int64_t count,
+    const std::function<inference::Request(int64_t index)>& request_for, const StepInfo& step_info) {
+  inference::Generator generator(engine, limits);
   const int pipelines = engine.strategy.mesh.stage_ranks();
   const auto [begin, end] = run_of(generator.leads() ? count : 0, engine.world.rank() % pipelines, pipelines);
-  std::vector<WholeAnswer> own(end - begin);
+  std::vector<inference::WholeAnswer> own(end - begin);
   for (int64_t index = begin; index < end; ++index) {
-    Request request = request_for(index);
-    request.on_piece = [&answer = own[index - begin]](const Piece& piece) { answer.add(piece); };
+    inference::Request request = request_for(index);
+    request.on_piece = [&answer = own[index - begin]](const inference::Piece& piece) { answer.add(piece); };
     generator.submit(std::move(request));
   }
   for (int64_t left = count; left > 0;) {
     log::status(fmt::format("generating {} {}/{}", log::bar(1 - 1.0 * left / count, 20), count - left, count));
     generator.advance(engine.world.size() > 1 ? kPassesBetweenMeetings : 1);
-    const Load load = generator.load();
+    const inference::Load load = generator.load();
     const std::vector<double> sums =
-        sum_over_ranks(engine.world.everyone(),
-                       {static_cast<double>(load.running + load.waiting), step_info.told_to_stop() ? 1.0 : 0.0});
+        comm::sum_over_ranks(engine.world.everyone(),
+                             {static_cast<double>(load.running + load.waiting), step_info.told_to_stop() ? 1.0 : 0.0});
     if (sums[1] > 0) throw Interrupted();
     left = static_cast<int64_t>(sums[0]);
   }
@@ -77,31 +77,33 @@ Json reward_metrics(std::span<const Json> verdicts, const Json& metrics) {
 
 }  // namespace
 
-std::vector<WholeAnswer> answer_all(Engine& engine, const GeneratorLimits& limits, int64_t count,
-                                    const std::function<Request(int64_t index)>& request_for,
-                                    const StepInfo& step_info) {
+std::vector<inference::WholeAnswer> answer_all(engine::Engine& engine, const engine::GeneratorLimits& limits,
+                                               int64_t count,
+                                               const std::function<inference::Request(int64_t index)>& request_for,
+                                               const StepInfo& step_info) {
   Json own = Json::array();
-  for (const WholeAnswer& answer : answer_own_share(engine, limits, count, request_for, step_info))
+  for (const inference::WholeAnswer& answer : answer_own_share(engine, limits, count, request_for, step_info))
     own.push_back(Json::array({answer.text, answer.tokens, answer.drawn_log_probs, answer.finish}));
-  std::vector<WholeAnswer> answers;
-  for (const Json& of_rank : all_gather(engine.world.everyone(), own)) {
+  std::vector<inference::WholeAnswer> answers;
+  for (const Json& of_rank : comm::all_gather(engine.world.everyone(), own)) {
     for (const Json& answer : of_rank) answers.push_back({answer[0], answer[1], answer[2], answer[3]});
   }
   return answers;
 }
 
-Judgement judge(Rewards& rewards, Comm& everyone, const TextFormat& text, const Dataset& prompts,
-                std::span<const int64_t> rows, std::span<const WholeAnswer> answers, const StepInfo& step_info) {
+Judgement judge(Rewards& rewards, comm::Comm& everyone, const text::TextFormat& text, const data::Dataset& prompts,
+                std::span<const int64_t> rows, std::span<const inference::WholeAnswer> answers,
+                const StepInfo& step_info) {
   const size_t each = answers.size() / rows.size();
   std::vector<Completion> completions;
   for (auto [index, end] = run_of(std::ssize(rows), everyone.rank(), everyone.size()); index < end; ++index) {
     const Json row = prompts.fields(rows[index]);
-    const Prompt prompt = recognise_prompt(row);
+    const data::Prompt prompt = data::recognise_prompt(row);
     const Json asked = prompt.for_rewards(row, text);
-    for (const WholeAnswer& answer : answers.subspan(index * each, each))
+    for (const inference::WholeAnswer& answer : answers.subspan(index * each, each))
       completions.push_back({prompts.origin(rows[index]), row, asked, prompt.reference, answer.text, answer.tokens});
   }
-  const Json graded = all_gather(everyone, grade_or_say_why_not(rewards, completions, step_info));
+  const Json graded = comm::all_gather(everyone, grade_or_say_why_not(rewards, completions, step_info));
   if (std::ranges::any_of(graded, [](const Json& of_rank) { return of_rank.contains("interrupted"); }))
     throw Interrupted();
   Judgement judgement;
@@ -121,4 +123,4 @@ Judgement judge(Rewards& rewards, Comm& everyone, const TextFormat& text, const 
   return judgement;
 }
 
-}  // namespace braid
+}  // namespace braid::train

@@ -9,7 +9,7 @@
 #include "train/tasks/evaluate.h"
 #include "train/tasks/scores.h"
 
-namespace braid {
+namespace braid::train {
 
 namespace {
 
@@ -21,8 +21,8 @@ struct PairLoss {
 };
 
 struct PairJudge {
-  const Options& options;
-  const Dataset& pairs;
+  const config::Options& options;
+  const data::Dataset& pairs;
   std::span<const double> reference;
 
   PairLoss of(int64_t chosen, const auto& log_prob_of) const {
@@ -77,7 +77,7 @@ Json Dpo::score_reference(const Json& cached) {
   return scored;
 }
 
-Json Dpo::reference_of(const Dataset& dataset, std::span<const std::vector<int64_t>> parts, const Json& cached) {
+Json Dpo::reference_of(const data::Dataset& dataset, std::span<const std::vector<int64_t>> parts, const Json& cached) {
   // Of the scores together with what they are of, so one comparison finds both damage and other rows.
   const auto checksum = [&](const Json& log_probs) {
     Hash hash;
@@ -91,7 +91,7 @@ Json Dpo::reference_of(const Dataset& dataset, std::span<const std::vector<int64
   const double seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   if (const auto bad = std::ranges::find_if_not(log_probs, [](double sum) { return std::isfinite(sum); });
       bad != log_probs.end())
-    throw RunError("{}: {}", dataset.origin(bad - log_probs.begin()), kNotFinite);
+    throw RunError("{}: {}", dataset.origin(bad - log_probs.begin()), inference::kNotFinite);
   if (!parts.empty())
     log::note("Scored the {} pairs on the starting weights in {}.",
               &dataset == &training_data_.eval_rows ? "evaluation's" : "training", log::duration(seconds));
@@ -102,7 +102,7 @@ StepBatch Dpo::step_batch(const StepInfo& step_info) {
   return step_batch_on(training_data_.train_rows, rows_ = rows_of(step_info.step));
 }
 
-StepLoss Dpo::learn(double loss_scale, const std::function<void(Objective&)>& run) {
+StepLoss Dpo::learn(double loss_scale, const std::function<void(nn::Objective&)>& run) {
   const PairJudge judge{options_, training_data_.train_rows, train_reference_};
   Scores seen(training_data_.train_rows, rows_);
   // The same for all of a row's labels, which come in a run.
@@ -120,8 +120,8 @@ StepLoss Dpo::learn(double loss_scale, const std::function<void(Objective&)>& ru
 }
 
 Json Dpo::evaluate(const StepInfo& step_info) {
-  const Dataset& pairs = training_data_.eval_rows;
-  const Evaluation scored = braid::evaluate(engine_, pairs, step_info.told_to_stop);
+  const data::Dataset& pairs = training_data_.eval_rows;
+  const Evaluation scored = train::evaluate(engine_, pairs, step_info.told_to_stop);
   std::vector<int64_t> rows(pairs.size());
   std::iota(rows.begin(), rows.end(), 0);
   const StepLoss mean =
@@ -131,4 +131,4 @@ Json Dpo::evaluate(const StepInfo& step_info) {
   return figures;
 }
 
-}  // namespace braid
+}  // namespace braid::train

@@ -2,7 +2,7 @@
 
 #include "train/tasks/task.h"
 
-namespace braid {
+namespace braid::train {
 
 // Direct preference optimisation. Of each two rows, the first is the chosen one. The reference is scored before the
 // first step, so no second copy of the weights is ever held.
@@ -12,11 +12,11 @@ class Dpo final : public Task {
 
   Json score_reference(const Json& cached) override;
   StepBatch step_batch(const StepInfo& step_info) override;
-  StepLoss learn(double loss_scale, const std::function<void(Objective&)>& run) override;
+  StepLoss learn(double loss_scale, const std::function<void(nn::Objective&)>& run) override;
   Json evaluate(const StepInfo& step_info) override;
 
  private:
-  Json reference_of(const Dataset& dataset, std::span<const std::vector<int64_t>> parts, const Json& cached);
+  Json reference_of(const data::Dataset& dataset, std::span<const std::vector<int64_t>> parts, const Json& cached);
 
   // Each row's log-prob.
   std::vector<double> train_reference_;
@@ -24,4 +24,4 @@ class Dpo final : public Task {
   std::vector<int64_t> rows_;
 };
 
-}  // namespace braid
+}  // namespace braid::train

@@ -7,7 +7,7 @@
 #include "train/rewards/reward.h"
 #include "train/tasks/scores.h"
 
-namespace braid {
+namespace braid::train {
 
 Json Evaluation::to_json() const {
   Json figures = total.to_json();
@@ -15,13 +15,14 @@ Json Evaluation::to_json() const {
   return figures;
 }
 
-std::vector<double> row_log_probs(Engine& engine, const Dataset& dataset, std::span<const std::vector<int64_t>> parts,
-                                  std::string_view purpose, const std::function<bool()>& told_to_stop) {
+std::vector<double> row_log_probs(engine::Engine& engine, const data::Dataset& dataset,
+                                  std::span<const std::vector<int64_t>> parts, std::string_view purpose,
+                                  const std::function<bool()>& told_to_stop) {
   int64_t total = 0;
   for (const std::vector<int64_t>& rows : parts) total += std::ssize(rows);
   std::vector<double> sums(dataset.size());
   for (int64_t before = 0; const std::vector<int64_t>& rows : parts) {
-    if (told_to_stop && on_any_rank(engine.world.everyone(), told_to_stop())) throw Interrupted();
+    if (told_to_stop && comm::on_any_rank(engine.world.everyone(), told_to_stop())) throw Interrupted();
     const Scores scores = score_rows(engine, dataset, rows, Policy::in_training, [&](double share_done) {
       const auto done = before + static_cast<int64_t>(share_done * std::ssize(rows));
       log::status(fmt::format("{} {} {}/{} rows", purpose, log::bar(1.0 * done / total, 20), done, total));
@@ -33,15 +34,15 @@ std::vector<double> row_log_probs(Engine& engine, const Dataset& dataset, std::s
   return sums;
 }
 
-std::vector<std::vector<int64_t>> in_parts(const Dataset& dataset, int ranks) {
+std::vector<std::vector<int64_t>> in_parts(const data::Dataset& dataset, int ranks) {
   constexpr int64_t kGroupsForEachRank = 128;
-  Order order(dataset.groups(), kGroupsForEachRank * ranks, false, RandomKey(0));
+  data::Order order(dataset.groups(), kGroupsForEachRank * ranks, false, RandomKey(0));
   std::vector<std::vector<int64_t>> parts(order.steps_per_epoch());
   for (int64_t part = 0; part < std::ssize(parts); ++part) parts[part] = dataset.rows_of(order.rows_of(part));
   return parts;
 }
 
-Evaluation evaluate(Engine& engine, const Dataset& dataset, const std::function<bool()>& told_to_stop) {
+Evaluation evaluate(engine::Engine& engine, const data::Dataset& dataset, const std::function<bool()>& told_to_stop) {
   Evaluation evaluation{SourceLosses(dataset)};
   for (const double sum :
        row_log_probs(engine, dataset, in_parts(dataset, engine.world.size()), "evaluating", told_to_stop)) {
@@ -53,4 +54,4 @@ Evaluation evaluate(Engine& engine, const Dataset& dataset, const std::function<
   return evaluation;
 }
 
-}  // namespace braid
+}  // namespace braid::train

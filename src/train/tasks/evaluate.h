@@ -3,7 +3,7 @@
 #include "engine/engine.h"
 #include "train/tasks/loss_sum.h"
 
-namespace braid {
+namespace braid::train {
 
 struct Evaluation {
   SourceLosses by_source;
@@ -16,11 +16,13 @@ struct Evaluation {
 // Every rank calls these, and gets the result for all rows. If one is told to stop, all throw Interrupted.
 
 // Each row's log-prob, and 0 for those in none of the parts. A part's rows are packed together.
-std::vector<double> row_log_probs(Engine& engine, const Dataset& dataset, std::span<const std::vector<int64_t>> parts,
-                                  std::string_view purpose, const std::function<bool()>& told_to_stop = {});
+std::vector<double> row_log_probs(engine::Engine& engine, const data::Dataset& dataset,
+                                  std::span<const std::vector<int64_t>> parts, std::string_view purpose,
+                                  const std::function<bool()>& told_to_stop = {});
 // All the rows, in parts that fill micro-batches well.
-std::vector<std::vector<int64_t>> in_parts(const Dataset& dataset, int ranks);
+std::vector<std::vector<int64_t>> in_parts(const data::Dataset& dataset, int ranks);
 
-Evaluation evaluate(Engine& engine, const Dataset& dataset, const std::function<bool()>& told_to_stop = {});
+Evaluation evaluate(engine::Engine& engine, const data::Dataset& dataset,
+                    const std::function<bool()>& told_to_stop = {});
 
-}  // namespace braid
+}  // namespace braid::train

@@ -5,7 +5,7 @@
 
 #include "base/log.h"
 
-namespace braid {
+namespace braid::train {
 
 namespace {
 
@@ -20,7 +20,7 @@ struct TokenLoss {
 // The loss on one rollout, as TRL has it. Every weight comes from the whole rollout, so gradients are only ever added.
 class PolicyLoss {
  public:
-  PolicyLoss(const Options& options, const Rollout& rollout, bool on_policy)
+  PolicyLoss(const config::Options& options, const Rollout& rollout, bool on_policy)
       : options_(options),
         rollout_(rollout),
         on_policy_(on_policy),
@@ -84,7 +84,7 @@ class PolicyLoss {
  private:
   double length(int64_t row) const { return static_cast<double>(rollout_.answers[row].tokens.size()); }
 
-  const Options& options_;
+  const config::Options& options_;
   const Rollout& rollout_;
   bool on_policy_;
   bool by_sequence_;
@@ -105,15 +105,16 @@ StepBatch Grpo::step_batch(const StepInfo& step_info) {
       rollout_.reference_scores = score_rows(engine_, rollout_.rows, rollout_.trained, Policy::reference);
   }
   StepBatch step_batch{.micro_batches = engine_.share_of(rollout_.rows, rollout_.trained),
-                .completions = std::exchange(rollout_.examples, {})};
+                       .completions = std::exchange(rollout_.examples, {})};
   for (int64_t row = 0; row < rollout_.rows.size(); ++row) step_batch.tokens += std::ssize(rollout_.rows[row].tokens);
   for (const int64_t row : rollout_.trained) step_batch.trained_tokens += std::ssize(rollout_.rows[row].tokens);
   for (const int64_t row : rollout_.counted) step_batch.label_tokens += std::ssize(rollout_.answers[row].tokens);
-  step_batch.has_signal = std::ranges::any_of(rollout_.counted, [&](int64_t row) { return rollout_.advantages[row] != 0; });
+  step_batch.has_signal =
+      std::ranges::any_of(rollout_.counted, [&](int64_t row) { return rollout_.advantages[row] != 0; });
   return step_batch;
 }
 
-StepLoss Grpo::learn(double loss_scale, const std::function<void(Objective&)>& run) {
+StepLoss Grpo::learn(double loss_scale, const std::function<void(nn::Objective&)>& run) {
   const PolicyLoss loss(options_, rollout_, is_first_step_);
   Scores seen(rollout_.rows, rollout_.trained);
   const auto slope = [&](Label label, double log_prob, const HostObjective::RowSums& sums) {
@@ -135,4 +136,4 @@ void Grpo::resume(const Json& unfinished) {
   if (!unfinished.is_null()) rollout_ = Rollout::from_json(training_data_, unfinished);
 }
 
-}  // namespace braid
+}  // namespace braid::train

@@ -2,7 +2,7 @@
 
 #include "train/tasks/rollout.h"
 
-namespace braid {
+namespace braid::train {
 
 // Group-relative policy optimisation. Each rollout serves num_iterations steps.
 class Grpo final : public Task {
@@ -10,7 +10,7 @@ class Grpo final : public Task {
   using Task::Task;
 
   StepBatch step_batch(const StepInfo& step_info) override;
-  StepLoss learn(double loss_scale, const std::function<void(Objective&)>& run) override;
+  StepLoss learn(double loss_scale, const std::function<void(nn::Objective&)>& run) override;
 
   Json unfinished_work(int64_t steps_done) const override;
   void resume(const Json& unfinished) override;
@@ -20,4 +20,4 @@ class Grpo final : public Task {
   bool is_first_step_ = true;  // on this rollout
 };
 
-}  // namespace braid
+}  // namespace braid::train

@@ -4,13 +4,13 @@
 
 #include "backend/comm/messages.h"
 
-namespace braid {
+namespace braid::train {
 
 Json LossSum::to_json() const {
   return {{"loss", mean()}, {"perplexity", std::exp(mean())}, {"label_tokens", labels}};
 }
 
-SourceLosses::SourceLosses(const Dataset& dataset)
+SourceLosses::SourceLosses(const data::Dataset& dataset)
     : dataset_(&dataset), totals_(dataset.sources().size() > 1 ? 2 * dataset.sources().size() : 0) {}
 
 void SourceLosses::add(int64_t row, LossSum loss) {
@@ -20,8 +20,8 @@ void SourceLosses::add(int64_t row, LossSum loss) {
   totals_[2 * source + 1] += static_cast<double>(loss.labels);
 }
 
-void SourceLosses::join(Comm& everyone) {
-  if (!totals_.empty()) totals_ = sum_over_ranks(everyone, std::move(totals_));
+void SourceLosses::join(comm::Comm& everyone) {
+  if (!totals_.empty()) totals_ = comm::sum_over_ranks(everyone, std::move(totals_));
 }
 
 std::map<std::string, LossSum> SourceLosses::sums() const {
@@ -39,4 +39,4 @@ void SourceLosses::add_to(Json& figures) const {
   for (const auto& [name, loss] : sums()) figures["loss_by_source"][name] = loss.mean();
 }
 
-}  // namespace braid
+}  // namespace braid::train

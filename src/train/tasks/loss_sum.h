@@ -5,7 +5,7 @@
 #include "backend/comm/comm.h"
 #include "data/dataset.h"
 
-namespace braid {
+namespace braid::train {
 
 // The negative log-prob of some labels, or the loss of some pairs.
 struct LossSum {
@@ -20,19 +20,19 @@ struct LossSum {
 class SourceLosses {
  public:
   // It must outlive this.
-  explicit SourceLosses(const Dataset& dataset);
+  explicit SourceLosses(const data::Dataset& dataset);
 
   void add(int64_t row, LossSum loss);
   // Every rank calls this, and gets what all have added.
-  void join(Comm& everyone);
+  void join(comm::Comm& everyone);
 
   // By name, of those that had any.
   std::map<std::string, LossSum> sums() const;
   void add_to(Json& figures) const;
 
  private:
-  const Dataset* dataset_;
+  const data::Dataset* dataset_;
   std::vector<double> totals_;  // each source's sum and count
 };
 
-}  // namespace braid
+}  // namespace braid::train

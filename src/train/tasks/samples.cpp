@@ -6,24 +6,25 @@
 #include "data/formats/field.h"
 #include "data/formats/prompts.h"
 
-namespace braid {
+namespace braid::train {
 namespace {
 
 constexpr int64_t kUsualSamples = 16;
 
-AnswerRules rules_for_samples(const Options& options, int64_t vocabulary) {
+inference::AnswerRules rules_for_samples(const config::Options& options, int64_t vocabulary) {
   const std::string& text = options.eval_generation_config.text;
   const Json config = text.empty() ? Json::object() : Json::parse(text);
   try {
-    Fields fields(config);
-    AnswerRules defaults = answer_rules_of(options);
+    inference::Fields fields(config);
+    inference::AnswerRules defaults = inference::answer_rules_of(options);
     if (options.max_completion_length) defaults.max_tokens = options.max_completion_length;
     const std::optional<bool> samples = fields.flag("do_sample");
     if (samples == true) defaults.sampling.temperature = 1;
-    AnswerRules rules = read_answer_rules(fields, std::move(defaults), vocabulary);
+    inference::AnswerRules rules = inference::read_answer_rules(fields, std::move(defaults), vocabulary);
     fields.refuse_others();
-    const Sampling& sampling = rules.sampling;
-    if (samples && *samples != (sampling.temperature > 0)) throw FieldError("do_sample", "temperature says otherwise");
+    const inference::Sampling& sampling = rules.sampling;
+    if (samples && *samples != (sampling.temperature > 0))
+      throw inference::FieldError("do_sample", "temperature says otherwise");
     if (sampling.temperature == 0 && (sampling.top_k > 0 || sampling.top_p < 1 || sampling.min_p > 0))
       throw InputError("top_k, top_p and min_p have no effect at temperature 0");
     return rules;
@@ -34,11 +35,12 @@ AnswerRules rules_for_samples(const Options& options, int64_t vocabulary) {
 
 }  // namespace
 
-bool Samples::are_asked_for(const Options& options) {
+bool Samples::are_asked_for(const config::Options& options) {
   return options.eval_limit || !options.eval_generation_config.text.empty() || !options.reward.empty();
 }
 
-Samples::Samples(const Options& options, PromptEncoder prompt_encoder, const Dataset& rows, std::set<int32_t> stop_ids)
+Samples::Samples(const config::Options& options, inference::PromptEncoder prompt_encoder, const data::Dataset& rows,
+                 std::set<int32_t> stop_ids)
     : prompt_encoder_(std::move(prompt_encoder)), rules_(rules_for_samples(options, prompt_encoder_.vocabulary())) {
   if (!rules_.ignore_eos) stop_ids_ = std::move(stop_ids);
   const bool rewarded = !options.reward.empty();
@@ -48,28 +50,30 @@ Samples::Samples(const Options& options, PromptEncoder prompt_encoder, const Dat
     // A pair's better side, or the sequence with a chat's last answer.
     const std::vector<int64_t> members = rows.rows_of({&group, 1});
     const int64_t row = rows.grouping().size > 1 ? members.front() : members.back();
-    Question& question = questions_.emplace_back(question_in(rows[row], prompt_encoder_.tokenizer()));
+    inference::Question& question =
+        questions_.emplace_back(inference::question_in(rows[row], prompt_encoder_.tokenizer()));
     question.origin = rows.origin(row);
     if (!rewarded) continue;
-    question.reference = recognise_prompt(rows.fields(row)).reference;
+    question.reference = data::recognise_prompt(rows.fields(row)).reference;
     rewarded_rows.push_back(row);
   }
   prompts_ = rows.pick(std::move(rewarded_rows), {});
 }
 
-GenerationLoad Samples::load() const {
-  GenerationLoad load{.prompts = std::ssize(questions_), .answer_tokens = rules_.max_tokens.value_or(1)};
-  for (const Question& question : questions_)
+engine::GenerationLoad Samples::load() const {
+  engine::GenerationLoad load{.prompts = std::ssize(questions_), .answer_tokens = rules_.max_tokens.value_or(1)};
+  for (const inference::Question& question : questions_)
     load.longest_prompt = std::max(load.longest_prompt, std::ssize(question.prompt));
   return load;
 }
 
-Samples::Answered Samples::answer(Engine& engine, const GeneratorLimits& limits, Rewards* rewards,
+Samples::Answered Samples::answer(engine::Engine& engine, const engine::GeneratorLimits& limits, Rewards* rewards,
                                   const StepInfo& step_info) const {
-  const std::vector<WholeAnswer> answers = answer_all(
+  const std::vector<inference::WholeAnswer> answers = answer_all(
       engine, limits, std::ssize(questions_),
       [&](int64_t row) {
-        Request request = prompt_encoder_.request(questions_[row].prompt, rules_, sampling_key(rules_.seed.value_or(0), row));
+        inference::Request request = prompt_encoder_.request(questions_[row].prompt, rules_,
+                                                             inference::sampling_key(rules_.seed.value_or(0), row));
         request.stop_ids.insert(stop_ids_.begin(), stop_ids_.end());
         return request;
       },
@@ -77,10 +81,10 @@ Samples::Answered Samples::answer(Engine& engine, const GeneratorLimits& limits,
   Answered answered;
   double matches = 0;
   for (size_t row = 0; row < answers.size(); ++row) {
-    const Question& question = questions_[row];
-    if (rewards != nullptr && answers[row].finish == Finish::not_finite)
-      throw RunError("{}: {}", question.origin, kNotFinite);
-    const bool is_exact = trim(answers[row].text) == trim(question.reference);
+    const inference::Question& question = questions_[row];
+    if (rewards != nullptr && answers[row].finish == inference::Finish::not_finite)
+      throw RunError("{}: {}", question.origin, inference::kNotFinite);
+    const bool is_exact = data::trim(answers[row].text) == data::trim(question.reference);
     answered.lines.emplace_back(answers[row].to_json(question))
         .update({{"prompt", prompt_encoder_.tokenizer().decode(question.prompt, false)}, {"exact_match", is_exact}});
     matches += is_exact ? 1 : 0;
@@ -96,4 +100,4 @@ Samples::Answered Samples::answer(Engine& engine, const GeneratorLimits& limits,
   return answered;
 }
 
-}  // namespace braid
+}  // namespace braid::train

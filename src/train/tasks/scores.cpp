@@ -6,9 +6,9 @@
 #include "backend/comm/messages.h"
 #include "engine/layout/layout.h"
 
-namespace braid {
+namespace braid::train {
 
-Scores::Scores(const Dataset& dataset, std::span<const int64_t> rows) {
+Scores::Scores(const data::Dataset& dataset, std::span<const int64_t> rows) {
   int64_t count = 0;
   for (const int64_t row : rows) count += (places_[row] = {count, dataset[row].label_count()}).second;
   values_.resize(count);
@@ -19,8 +19,8 @@ void Scores::record(std::span<const Label> labels, std::span<const float> log_pr
     values_[places_.at(labels[i].sample).first + labels[i].index] = log_probs[i];
 }
 
-void Scores::join(Comm& everyone) {
-  sum_in_place(everyone, values_);
+void Scores::join(comm::Comm& everyone) {
+  comm::sum_in_place(everyone, values_);
 }
 
 std::span<const float> Scores::of(int64_t row) const {
@@ -43,20 +43,20 @@ void Scores::restore(const Json& saved) {
   for (size_t i = 0; i < values_.size(); ++i) values_[i] = std::bit_cast<float>(saved.at(i).get<uint32_t>());
 }
 
-Scores score_rows(Engine& engine, const Dataset& dataset, const std::vector<int64_t>& rows, Policy policy,
+Scores score_rows(engine::Engine& engine, const data::Dataset& dataset, const std::vector<int64_t>& rows, Policy policy,
                   const std::function<void(double share_done)>& show) {
   const bool on_reference = policy == Policy::reference;
   const RowShare share = engine.world.comm(Axis::sequence).row_share();
   // Weights that last a step are gathered once for this many.
-  const size_t at_once = micro_batches_at_once(engine.strategy.mesh);
+  const size_t at_once = engine::micro_batches_at_once(engine.strategy.mesh);
   const std::vector<Batch> batches = engine.share_of(dataset, rows);
   Scores scores(dataset, rows);
   for (size_t first = 0; first < batches.size(); first += at_once) {
     if (show) show(static_cast<double>(first) / static_cast<double>(batches.size()));
     const auto some = std::span(batches).subspan(first, std::min(at_once, batches.size() - first));
-    const Program program =
+    const engine::Program program =
         on_reference ? engine.reference_program(std::ssize(some)) : engine.forward_program(std::ssize(some));
-    const StepOutputs scored = engine.run(program, {.micro_batches = some, .on_reference = on_reference});
+    const engine::StepOutputs scored = engine.run(program, {.micro_batches = some, .on_reference = on_reference});
     for (size_t i = 0; i < scored.outputs.size(); ++i)
       scores.record(some[i].labels(share), engine.context.download(scored.outputs[i]));
   }
@@ -77,4 +77,4 @@ Tensor HostObjective::coefficients(ops::Context& context, std::span<const Label>
   return context.upload(values);
 }
 
-}  // namespace braid
+}  // namespace braid::train

@@ -2,20 +2,20 @@
 
 #include <unordered_map>
 
-#include "model/layers/objective.h"
 #include "engine/engine.h"
+#include "model/layers/objective.h"
 
-namespace braid {
+namespace braid::train {
 
 // The log-prob of each label of some rows.
 class Scores {
  public:
   Scores() = default;
-  Scores(const Dataset& dataset, std::span<const int64_t> rows);
+  Scores(const data::Dataset& dataset, std::span<const int64_t> rows);
 
   void record(std::span<const Label> labels, std::span<const float> log_probs);
   // Every rank calls this, and gets what any has recorded.
-  void join(Comm& everyone);
+  void join(comm::Comm& everyone);
 
   std::span<const float> of(int64_t row) const;
   double sum(int64_t row) const;
@@ -32,11 +32,11 @@ class Scores {
 enum class Policy { in_training, reference };
 
 // Every rank calls this. The rows are packed as a step would pack them, so the same weights give a step the same bits.
-Scores score_rows(Engine& engine, const Dataset& dataset, const std::vector<int64_t>& rows,
+Scores score_rows(engine::Engine& engine, const data::Dataset& dataset, const std::vector<int64_t>& rows,
                   Policy policy = Policy::in_training, const std::function<void(double share_done)>& show = nullptr);
 
 // A loss whose derivative takes a few scalar operations a token, which the host does, in fp64.
-class HostObjective final : public Objective {
+class HostObjective final : public nn::Objective {
  public:
   using RowSums = std::unordered_map<int64_t, double>;
   // `sums` has those of the log-probs of the micro-batch's rows, under Scoring::by_sequence.
@@ -56,4 +56,4 @@ class HostObjective final : public Objective {
   RowSums sums_;
 };
 
-}  // namespace braid
+}  // namespace braid::train

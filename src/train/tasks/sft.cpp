@@ -3,7 +3,7 @@
 #include "backend/comm/messages.h"
 #include "train/tasks/evaluate.h"
 
-namespace braid {
+namespace braid::train {
 
 StepBatch Sft::step_batch(const StepInfo& step_info) {
   StepBatch step_batch = step_batch_on(training_data_.train_rows, rows_of(step_info.step));
@@ -11,10 +11,10 @@ StepBatch Sft::step_batch(const StepInfo& step_info) {
   return step_batch;
 }
 
-StepLoss Sft::learn(double loss_scale, const std::function<void(Objective&)>& run) {
-  NextTokenLoss objective(labels_, loss_scale);
+StepLoss Sft::learn(double loss_scale, const std::function<void(nn::Objective&)>& run) {
+  nn::NextTokenLoss objective(labels_, loss_scale);
   run(objective);
-  StepLoss loss{sum_over_ranks(engine_.world.everyone(), {objective.loss()})[0]};
+  StepLoss loss{comm::sum_over_ranks(engine_.world.everyone(), {objective.loss()})[0]};
   SourceLosses by_source(training_data_.train_rows);
   for (const auto& [row, sum] : objective.sample_sums()) by_source.add(row, {sum.loss, sum.labels});
   by_source.join(engine_.world.everyone());
@@ -23,7 +23,7 @@ StepLoss Sft::learn(double loss_scale, const std::function<void(Objective&)>& ru
 }
 
 Json Sft::evaluate(const StepInfo& step_info) {
-  return braid::evaluate(engine_, training_data_.eval_rows, step_info.told_to_stop).to_json();
+  return train::evaluate(engine_, training_data_.eval_rows, step_info.told_to_stop).to_json();
 }
 
-}  // namespace braid
+}  // namespace braid::train

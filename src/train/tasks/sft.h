@@ -2,7 +2,7 @@
 
 #include "train/tasks/task.h"
 
-namespace braid {
+namespace braid::train {
 
 // Supervised fine-tuning.
 class Sft final : public Task {
@@ -10,11 +10,11 @@ class Sft final : public Task {
   using Task::Task;
 
   StepBatch step_batch(const StepInfo& step_info) override;
-  StepLoss learn(double loss_scale, const std::function<void(Objective&)>& run) override;
+  StepLoss learn(double loss_scale, const std::function<void(nn::Objective&)>& run) override;
   Json evaluate(const StepInfo& step_info) override;
 
  private:
   int64_t labels_ = 0;
 };
 
-}  // namespace braid
+}  // namespace braid::train

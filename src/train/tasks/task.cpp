@@ -6,24 +6,25 @@
 #include "train/tasks/grpo.h"
 #include "train/tasks/sft.h"
 
-namespace braid {
+namespace braid::train {
 
-RowProfile TrainingData::step_rows(RowCost cost) const {
+data::RowProfile TrainingData::step_rows(data::RowCost cost) const {
   const int64_t batch_size = *options.global_batch_size;
   const int64_t sides = options.task == "dpo" ? 2 : 1;
-  RowProfile rows = train_rows.size() > 0
-                        ? RowProfile(train_rows, batch_size, cost)
-                        : RowProfile(sides * options.max_length.value_or(Options::kUsualLength), batch_size, cost);
+  data::RowProfile rows =
+      train_rows.size() > 0
+          ? data::RowProfile(train_rows, batch_size, cost)
+          : data::RowProfile(sides * options.max_length.value_or(config::Options::kUsualLength), batch_size, cost);
   rows.sharers = sides;
   return options.task == "grpo" ? rows.with_completions(*options.num_generations, *options.max_completion_length)
                                 : rows;
 }
 
-std::optional<GenerationLoad> TrainingData::rollout_load() const {
+std::optional<engine::GenerationLoad> TrainingData::rollout_load() const {
   if (options.task != "grpo") return std::nullopt;
-  const RowProfile rows = step_rows();
-  return GenerationLoad{rows.rows() / rows.sharers, rows.sharers, rows.longest[0] - *options.max_completion_length,
-                        *options.max_completion_length};
+  const data::RowProfile rows = step_rows();
+  return engine::GenerationLoad{rows.rows() / rows.sharers, rows.sharers,
+                                rows.longest[0] - *options.max_completion_length, *options.max_completion_length};
 }
 
 int64_t TrainingData::steps_per_epoch() const {
@@ -35,18 +36,19 @@ int64_t TrainingData::total_steps() const {
   return options.max_steps.value_or(std::ceil(options.num_train_epochs * steps_per_epoch()));
 }
 
-int64_t TrainingData::steps_in(const Interval& interval) const {
+int64_t TrainingData::steps_in(const config::Interval& interval) const {
   if (interval.each_epoch) return steps_per_epoch();
   return interval.share > 0 ? std::ceil(interval.share * total_steps()) : interval.steps;
 }
 
-Task::Task(const TrainingData& training_data, Engine& engine)
+Task::Task(const TrainingData& training_data, engine::Engine& engine)
     : training_data_(training_data),
       options_(training_data.options),
       engine_(engine),
-      order_(training_data.train_rows.groups(), *options_.global_batch_size, options_.shuffle, RandomKey(options_.seed)) {}
+      order_(training_data.train_rows.groups(), *options_.global_batch_size, options_.shuffle,
+             RandomKey(options_.seed)) {}
 
-StepBatch Task::step_batch_on(const Dataset& dataset, const std::vector<int64_t>& rows) const {
+StepBatch Task::step_batch_on(const data::Dataset& dataset, const std::vector<int64_t>& rows) const {
   StepBatch step_batch{engine_.share_of(dataset, rows)};
   for (const int64_t row : rows) {
     step_batch.tokens += std::ssize(dataset[row].tokens);
@@ -56,10 +58,10 @@ StepBatch Task::step_batch_on(const Dataset& dataset, const std::vector<int64_t>
   return step_batch;
 }
 
-std::unique_ptr<Task> make_task(const TrainingData& training_data, Engine& engine) {
+std::unique_ptr<Task> make_task(const TrainingData& training_data, engine::Engine& engine) {
   if (training_data.options.task == "dpo") return std::make_unique<Dpo>(training_data, engine);
   if (training_data.options.task == "grpo") return std::make_unique<Grpo>(training_data, engine);
   return std::make_unique<Sft>(training_data, engine);
 }
 
-}  // namespace braid
+}  // namespace braid::train

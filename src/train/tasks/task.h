@@ -3,27 +3,27 @@
 #include <memory>
 
 #include "data/packing/order.h"
+#include "engine/engine.h"
 #include "inference/generate/prompt_encoder.h"
 #include "model/layers/objective.h"
-#include "engine/engine.h"
 #include "train/rewards/rewards.h"
 
-namespace braid {
+namespace braid::train {
 
 // What a run learns from, read and checked.
 struct TrainingData {
-  Options options;  // resolved
-  Dataset train_rows;
-  Dataset eval_rows;
-  std::optional<PromptEncoder> prompt_encoder;  // if it generates
+  config::Options options;  // resolved
+  data::Dataset train_rows;
+  data::Dataset eval_rows;
+  std::optional<inference::PromptEncoder> prompt_encoder;  // if it generates
   std::unique_ptr<Rewards> rewards;
 
   // With no data, a plan takes every row to be of max_length.
-  RowProfile step_rows(RowCost cost = {}) const;
-  std::optional<GenerationLoad> rollout_load() const;
+  data::RowProfile step_rows(data::RowCost cost = {}) const;
+  std::optional<engine::GenerationLoad> rollout_load() const;
   int64_t steps_per_epoch() const;
   int64_t total_steps() const;
-  int64_t steps_in(const Interval& interval) const;
+  int64_t steps_in(const config::Interval& interval) const;
 };
 
 // One step's work.
@@ -45,7 +45,7 @@ struct StepLoss {
 class Task {
  public:
   // Both must outlive this.
-  Task(const TrainingData& training_data, Engine& engine);
+  Task(const TrainingData& training_data, engine::Engine& engine);
   virtual ~Task() = default;
 
   // While the engine still has the starting weights. Takes what an earlier start returned, or null.
@@ -54,7 +54,7 @@ class Task {
   // It may throw Interrupted or RewardFailed, and has then changed nothing.
   virtual StepBatch step_batch(const StepInfo& step_info) = 0;
   // Of the latest lesson. `run` takes its micro-batches through the model. It may be tried again.
-  virtual StepLoss learn(double loss_scale, const std::function<void(Objective&)>& run) = 0;
+  virtual StepLoss learn(double loss_scale, const std::function<void(nn::Objective&)>& run) = 0;
   // The figures that need no generation.
   virtual Json evaluate(const StepInfo& /*occasion*/) { return Json::object(); }
 
@@ -64,16 +64,16 @@ class Task {
 
  protected:
   std::vector<int64_t> rows_of(int64_t batch) { return training_data_.train_rows.rows_of(order_.rows_of(batch)); }
-  StepBatch step_batch_on(const Dataset& dataset, const std::vector<int64_t>& rows) const;
+  StepBatch step_batch_on(const data::Dataset& dataset, const std::vector<int64_t>& rows) const;
 
   const TrainingData& training_data_;
-  const Options& options_;
-  Engine& engine_;
+  const config::Options& options_;
+  engine::Engine& engine_;
 
  private:
-  Order order_;
+  data::Order order_;
 };
 
-std::unique_ptr<Task> make_task(const TrainingData& training_data, Engine& engine);
+std::unique_ptr<Task> make_task(const TrainingData& training_data, engine::Engine& engine);
 
-}  // namespace braid
+}  // namespace braid::train

@@ -4,20 +4,20 @@
 #include "base/log.h"
 #include "train/tasks/samples.h"
 
-namespace braid {
+namespace braid::train {
 
-std::vector<std::string> task_problems(const Settings& settings) {
-  const Options& options = settings.options();
+std::vector<std::string> task_problems(const config::Settings& settings) {
+  const config::Options& options = settings.options();
   const bool grpo = options.task == "grpo";
   const bool dpo = options.task == "dpo";
   std::vector<std::string> problems;
   const auto refuse_if = [&](bool wrong, std::string problem) {
     if (wrong) problems.push_back(std::move(problem));
   };
-  for (const Option& option : area_named("GRPO and DPO").options) {
+  for (const config::Option& option : config::area_named("GRPO and DPO").options) {
     const bool for_both = option.name == "beta" || option.name == "loss_type";
     const bool applies = grpo || (dpo && for_both) || option.name.starts_with("reward");
-    refuse_if(!applies && option_value(options, option) != option_value({}, option),
+    refuse_if(!applies && config::option_value(options, option) != config::option_value({}, option),
               fmt::format("{} has no effect under task {}; it is for grpo{}", option.name, options.task,
                           for_both ? " and dpo" : ""));
   }
@@ -44,7 +44,7 @@ std::vector<std::string> task_problems(const Settings& settings) {
   return problems;
 }
 
-void warn_of_idle_task_options(const Options& options) {
+void warn_of_idle_task_options(const config::Options& options) {
   if (options.num_iterations.value_or(1) == 1 &&
       (options.epsilon || options.epsilon_high || options.importance_sampling_level == "sequence"))
     log::warn(
@@ -52,7 +52,7 @@ void warn_of_idle_task_options(const Options& options) {
         "nothing");
 }
 
-void resolve_task_options(Options& options) {
+void resolve_task_options(config::Options& options) {
   const auto fill = [](auto& option, const auto& usual) {
     if (option == std::remove_reference_t<decltype(option)>()) option = usual;
   };
@@ -74,4 +74,4 @@ void resolve_task_options(Options& options) {
   if (options.scale_rewards == "false") options.scale_rewards = "none";
 }
 
-}  // namespace braid
+}  // namespace braid::train

@@ -11,7 +11,7 @@
 #include "backend/comm/quantized.h"
 #include "base/json.h"
 
-namespace braid {
+namespace braid::comm {
 namespace {
 
 // With fewer elements than ranks, parts of unequal size, and staging that is used many times over.
@@ -102,4 +102,4 @@ TEST(InProcess, TheFirstErrorStopsAllAndIsTheOneThrown) {
 }
 
 }  // namespace
-}  // namespace braid
+}  // namespace braid::comm

@@ -2,13 +2,13 @@
 
 #include <sys/mman.h>
 
-#include "base/error.h"
 #include "backend/disk/gpu_direct.h"
+#include "base/error.h"
 
 int main(int /*argc*/, char** argv) {
   std::string text = argv[1];
   try {
-    const braid::GpuDirect direct(memfd_create("probe", 0));
+    const braid::disk::GpuDirect direct(memfd_create("probe", 0));
     direct.write(4096, text.data(), std::ssize(text));
     std::string returned(text.size(), '?');
     direct.read(4096, returned.data(), std::ssize(returned));

@@ -5,10 +5,10 @@
 #include <gtest/gtest.h>
 #include <unistd.h>
 
-#include "base/specs/buffers.h"
 #include "base/random.h"
+#include "base/specs/buffers.h"
 
-namespace braid {
+namespace braid::disk {
 namespace {
 
 // With the smallest buffers, so that most transfers use each several times.
@@ -64,4 +64,4 @@ TEST_F(Scratch, FailsRatherThanGiveLess) {
 }
 
 }  // namespace
-}  // namespace braid
+}  // namespace braid::disk

@@ -6,8 +6,8 @@
 
 #include <gtest/gtest.h>
 
-#include "base/random.h"
 #include "backend/kernels/cpu/element_type.h"
+#include "base/random.h"
 
 namespace braid::kernels::cpu {
 namespace {

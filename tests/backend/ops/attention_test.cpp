@@ -103,7 +103,8 @@ TEST(AttentionForms, EachSuitsARealModelsRows) {
   for (const Subject& subject : attention_subjects()) {
     const Context context = subject.context(DType::f16);
     const Tensor heads = at::randn({300, 3, 64}).to(at::kHalf);
-    EXPECT_NE(&attention_kernel(context.kernel_set(), {heads, heads, heads}, {spans}), &kPortableAttention) << subject.name;
+    EXPECT_NE(&attention_kernel(context.kernel_set(), {heads, heads, heads}, {spans}), &kPortableAttention)
+        << subject.name;
   }
 }
 

@@ -18,10 +18,11 @@ std::vector<Subject> subjects() {
   hwy::SetSupportedTargetsForTest(0);
   for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
     for (const int threads : {1, 3}) {
-      all.push_back({hwy::TargetName(target) + (" x " + std::to_string(threads)), device, Spacing::awkward, kernel_set, [=] {
-                       hwy::SetSupportedTargetsForTest(target);
-                       at::set_num_threads(threads);
-                     }});
+      all.push_back(
+          {hwy::TargetName(target) + (" x " + std::to_string(threads)), device, Spacing::awkward, kernel_set, [=] {
+             hwy::SetSupportedTargetsForTest(target);
+             at::set_num_threads(threads);
+           }});
     }
   }
   return all;

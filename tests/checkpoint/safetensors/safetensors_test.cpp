@@ -5,7 +5,7 @@
 #include <gtest/gtest.h>
 #include <unistd.h>
 
-namespace braid {
+namespace braid::checkpoint {
 namespace {
 
 TEST(ModelWeights, ShardsReadBackInAnyRange) {
@@ -30,4 +30,4 @@ TEST(ModelWeights, ShardsReadBackInAnyRange) {
 }
 
 }  // namespace
-}  // namespace braid
+}  // namespace braid::checkpoint

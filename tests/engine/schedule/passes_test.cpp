@@ -6,7 +6,7 @@
 #include "engine/schedule/simulator.h"
 #include "tests/engine/schedule/programs.h"
 
-namespace braid {
+namespace braid::engine {
 namespace {
 
 using enum Resource::Kind;
@@ -136,7 +136,8 @@ TEST(Pipeline, MoreMicroBatchesParkNoMore) {
       return simulate(train_program(model, strategy, stage, micro_batches), model, strategy, sizes, sizes, {})
           .offloaded_activation_bytes;
     };
-    for (int stage = 0; stage < stages; ++stage) EXPECT_LE(offloaded_activations(stage, 41), offloaded_activations(stage, 4 * stages)) << choice;
+    for (int stage = 0; stage < stages; ++stage)
+      EXPECT_LE(offloaded_activations(stage, 41), offloaded_activations(stage, 4 * stages)) << choice;
   }
 }
 
@@ -166,4 +167,4 @@ TEST(Pipeline, StagesAreSplitByCost) {
 }
 
 }  // namespace
-}  // namespace braid
+}  // namespace braid::engine

@@ -6,7 +6,7 @@
 #include "engine/schedule/pipeline.h"
 #include "engine/schedule/program.h"
 
-namespace braid {
+namespace braid::engine {
 
 // An embedding, two blocks, and a head tied to the embedding.
 inline ModelSpec tied_model(bool embedding_trains) {
@@ -62,4 +62,4 @@ inline size_t most_alive(const Program& program, Resource::Kind kind) {
   return most;
 }
 
-}  // namespace braid
+}  // namespace braid::engine

@@ -8,7 +8,7 @@
 #include "engine/schedule/passes.h"
 #include "tests/engine/schedule/programs.h"
 
-namespace braid {
+namespace braid::engine {
 namespace {
 
 using enum Instruction::Op;
@@ -156,4 +156,4 @@ TEST(Verifier, FindsPlantedFaults) {
 }
 
 }  // namespace
-}  // namespace braid
+}  // namespace braid::engine

@@ -6,7 +6,7 @@
 
 #include <gtest/gtest.h>
 
-namespace braid {
+namespace braid::inference {
 namespace {
 
 using Counts = std::array<int, 4>;
@@ -72,4 +72,4 @@ TEST(Sample, RefusesLogitsThatAreNotFinite) {
 }
 
 }  // namespace
-}  // namespace braid
+}  // namespace braid::inference

@@ -7,7 +7,7 @@
 
 #include "base/random.h"
 
-namespace braid {
+namespace braid::inference {
 namespace {
 
 std::vector<int32_t> counting(int64_t count, int32_t first = 0) {
@@ -125,4 +125,4 @@ TEST(Scheduler, PromptsThatArriveTogetherShareTheirStart) {
 }
 
 }  // namespace
-}  // namespace braid
+}  // namespace braid::inference

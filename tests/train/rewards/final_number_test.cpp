@@ -4,7 +4,7 @@
 
 #include <gtest/gtest.h>
 
-namespace braid {
+namespace braid::train {
 namespace {
 
 TEST(FinalNumber, IsTheOneThatAReaderWouldTake) {
@@ -66,4 +66,4 @@ TEST(ReferenceNumber, IsAllOfTheTextOrOfItsBoxOrLine) {
 }
 
 }  // namespace
-}  // namespace braid
+}  // namespace braid::train

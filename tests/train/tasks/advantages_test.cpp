@@ -6,7 +6,7 @@
 
 #include "base/random.h"
 
-namespace braid {
+namespace braid::train {
 namespace {
 
 using GroupRewards = std::vector<std::optional<double>>;
@@ -35,4 +35,4 @@ TEST(Advantages, LeaveOutWhatHasNoReward) {
 }
 
 }  // namespace
-}  // namespace braid
+}  // namespace braid::train

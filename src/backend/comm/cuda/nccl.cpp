@@ -6,7 +6,7 @@
 
 #include "backend/comm/store.h"
 
-namespace braid {
+namespace braid::comm {
 namespace {
 
 using Nccl = c10d::ProcessGroupNCCL;
@@ -93,4 +93,4 @@ Connect Rendezvous::nccl(const std::string& generation, int rank, c10::Device de
   };
 }
 
-}  // namespace braid
+}  // namespace braid::comm

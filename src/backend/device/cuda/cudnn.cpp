@@ -1,7 +1,7 @@
 #include <c10/cuda/CUDAStream.h>
 
-#include "backend/kernels/cuda/cudnn_attention.h"
 #include "backend/device/cuda/cuda.h"
+#include "backend/kernels/cuda/cudnn_attention.h"
 
 namespace braid::ops::cuda {
 

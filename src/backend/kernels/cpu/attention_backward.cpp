@@ -14,8 +14,8 @@ HWY_BEFORE_NAMESPACE();
 namespace braid::kernels::cpu::HWY_NAMESPACE {
 
 // Scores become weights, and the weights' gradients become the scores'.
-HWY_INLINE void softmax_backward(float* scores, float* gradients, int64_t keys, int64_t width, const float* log_sum_exps,
-                                 const float* means) {
+HWY_INLINE void softmax_backward(float* scores, float* gradients, int64_t keys, int64_t width,
+                                 const float* log_sum_exps, const float* means) {
   constexpr Whole lanes;
   for (int64_t column = 0; column < width; column += kLanes) {
     const Vec log_sum = lanes.load(log_sum_exps + column);

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/arithmetic.h"
 #include "backend/kernels/cpu/kernels.h"
+#include "base/arithmetic.h"
 
 // Flash attention works on one block of queries at a time, and holds its scores transposed: a row for each key and a
 // column for each query. Softmax then runs down columns, with no reduction across a vector's lanes, and keys and values

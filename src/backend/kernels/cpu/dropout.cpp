@@ -1,7 +1,7 @@
-#include "base/random.h"
 #include "backend/kernels/cpu/element_type.h"
 #include "backend/kernels/cpu/kernels.h"
 #include "backend/kernels/cpu/parallel.h"
+#include "base/random.h"
 
 namespace braid::kernels::cpu {
 

@@ -1,8 +1,8 @@
 #include <algorithm>
 
-#include "base/arithmetic.h"
 #include "backend/kernels/cpu/kernels.h"
 #include "backend/kernels/cpu/parallel.h"
+#include "base/arithmetic.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backend/kernels/cpu/few_rows.cpp"

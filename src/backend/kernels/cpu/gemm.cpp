@@ -9,10 +9,10 @@
 #include <hwy/base.h>
 #include <oneapi/dnnl/dnnl.hpp>
 
-#include "base/arithmetic.h"
-#include "base/error.h"
 #include "backend/kernels/cpu/narrow_types.h"
 #include "backend/kernels/cpu/parallel.h"
+#include "base/arithmetic.h"
+#include "base/error.h"
 
 namespace braid::kernels::cpu {
 namespace {

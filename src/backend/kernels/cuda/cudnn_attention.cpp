@@ -9,9 +9,9 @@
 #define CUDNN_FRONTEND_SKIP_JSON_LIB
 #include <cudnn_frontend.h>
 
+#include "backend/kernels/cuda/cudnn_sizes.h"
 #include "base/arithmetic.h"
 #include "base/error.h"
-#include "backend/kernels/cuda/cudnn_sizes.h"
 
 namespace braid::kernels::cuda {
 namespace {
@@ -173,7 +173,8 @@ struct CudnnAttention::Graph {
 };
 
 CudnnAttention::CudnnAttention(const AttentionProblem& problem, const std::optional<AttentionGradients>& gradients) {
-  const Heads log_sum_exps{problem.log_sum_exps.data, DType::f32, problem.q.tokens, problem.q.heads, 1, problem.q.heads};
+  const Heads log_sum_exps{problem.log_sum_exps.data, DType::f32, problem.q.tokens,
+                           problem.q.heads,           1,          problem.q.heads};
   std::vector<Operand> operands{
       {problem.q, false}, {problem.k, true}, {problem.v, true}, {problem.out, false}, {log_sum_exps, false}};
   if (gradients) {

@@ -49,7 +49,8 @@ inline void log_probs(Rows logits, const int64_t* targets, float* log_sum_exps, 
   });
 }
 
-inline void log_probs_backward(Rows logits, const int64_t* targets, const float* log_sum_exps, const float* coefficients) {
+inline void log_probs_backward(Rows logits, const int64_t* targets, const float* log_sum_exps,
+                               const float* coefficients) {
   with_packs(logits.dtype, std::tie(logits), [&]<typename T, int N>() {
     launch(log_probs_backward_kernel<T, N>, logits.rows, threads_for(logits.columns / N), logits, targets, log_sum_exps,
            coefficients);

@@ -4,9 +4,9 @@
 #include <cmath>
 #include <tuple>
 
-#include "base/arithmetic.h"
 #include "backend/kernels/cuda/platform.h"
 #include "backend/kernels/table.h"
+#include "base/arithmetic.h"
 
 // What every kernel is made of. A thread takes N neighbouring elements at a time: kWide, in 16-byte accesses, where
 // the addresses allow that, and else one.

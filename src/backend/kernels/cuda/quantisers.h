@@ -70,7 +70,8 @@ struct BlockPart {
     const Pack<uint8_t, kQuad> high = codes[quant_type == QuantType::fp8 ? kHalf / kQuad : 0];
     each<kQuad>([&](int i) {
       values[i] = scale * (quant_type == QuantType::fp8 ? fp8_value(low[i]) : kNf4LevelsOnDevice[low[i] & 15]);
-      values[kQuad + i] = scale * (quant_type == QuantType::fp8 ? fp8_value(high[i]) : kNf4LevelsOnDevice[high[i] >> 4]);
+      values[kQuad + i] =
+          scale * (quant_type == QuantType::fp8 ? fp8_value(high[i]) : kNf4LevelsOnDevice[high[i] >> 4]);
     });
   }
 

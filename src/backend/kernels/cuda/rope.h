@@ -155,8 +155,8 @@ inline void rope_backward(Heads gradient, Heads x, NormWeight weight, Matrix cos
   with_packs(gradient.dtype, std::tie(gradient, x, weight.values, cos_sin, partials), [&]<typename T, int N>() {
     const int lanes = lanes_for(gradient.size / 2 / N);
     const int64_t teams = partials ? partials.rows : gradient.tokens * gradient.heads;
-    launch(rope_backward_kernel<T, N>, ceil_div(teams * lanes, kRopeThreads), kRopeThreads, gradient, x, weight, cos_sin,
-           partials, lanes, teams);
+    launch(rope_backward_kernel<T, N>, ceil_div(teams * lanes, kRopeThreads), kRopeThreads, gradient, x, weight,
+           cos_sin, partials, lanes, teams);
   });
 }
 

@@ -44,7 +44,8 @@ inline void swiglu(Rows gate_up, const float* routing_weights, Rows out) {
 
 inline void swiglu_backward(Rows gradient, Rows gate_up, float* routing_weights) {
   with_packs(gradient.dtype, std::tie(gradient, gate_up), [&]<typename T, int N>() {
-    launch(swiglu_backward_kernel<T, N>, gradient.rows, threads_for(gradient.columns / N), gradient, gate_up, routing_weights);
+    launch(swiglu_backward_kernel<T, N>, gradient.rows, threads_for(gradient.columns / N), gradient, gate_up,
+           routing_weights);
   });
 }
 

@@ -11,12 +11,13 @@ namespace {
 TEST(FewRows, MultiplyEachStoredTypeAsThePortableFormDoes) {
   const auto product = [](Context& context, const Tensor& stored, QuantType quant_type, int64_t rows) {
     const Tensor y = strided(context, rows, 37);
-    WeightMatrix{on(context, stored), quant_type, 37, 192}.forward(context, strided(context, rows, 192), {y, rows % 2 == 0},
-                                                               false);
+    WeightMatrix{on(context, stored), quant_type, 37, 192}.forward(context, strided(context, rows, 192),
+                                                                   {y, rows % 2 == 0}, false);
     return y;
   };
   std::vector<Subject> tested = subjects();
-  std::erase_if(tested, [](const Subject& subject) { return subject.kernel_set(DType::f32).multiply_few_rows == nullptr; });
+  std::erase_if(tested,
+                [](const Subject& subject) { return subject.kernel_set(DType::f32).multiply_few_rows == nullptr; });
   for (const int64_t rows : {1, 2, 3, 4, 7, 32}) {
     expect_same_in_both_forms(
         [&](Context& context) {

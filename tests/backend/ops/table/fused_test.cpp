@@ -2,7 +2,6 @@
 #include <ATen/ops/rand.h>
 #include <ATen/ops/randint.h>
 
-#include "base/arithmetic.h"
 #include "backend/ops/draw.h"
 #include "backend/ops/dropout.h"
 #include "backend/ops/log_probs.h"
@@ -11,6 +10,7 @@
 #include "backend/ops/permute.h"
 #include "backend/ops/rows.h"
 #include "backend/ops/swiglu.h"
+#include "base/arithmetic.h"
 #include "tests/backend/ops/both_kernels.h"
 
 namespace braid::ops {

@@ -20,8 +20,8 @@ std::string saved_name(std::string_view kind, const engine::ShardPiece& piece) {
   return fmt::format("{}/{}", kind, piece.tensor->name);
 }
 
-// Residuals mean something only to the same rank of the same layout, so their name says which. The precision counts,
-// because under fp16 they carry the loss scale.
+// Error-feedback residuals are valid only for the same rank of the same layout, so their name encodes both. The
+// precision is included because under fp16 they carry the loss scale.
 std::string residuals_name(const Strategy& strategy, int rank) {
   const Mesh& mesh = strategy.mesh;
   Json layout{mesh.ranks,    mesh.shard_size, mesh.shard_nodes, mesh.stages,
@@ -30,7 +30,7 @@ std::string residuals_name(const Strategy& strategy, int rank) {
   return fmt::format("residuals/{}/rank-{:05}", Hash().add(to_line(layout)).hex(), rank);
 }
 
-// As words, since a file has tensors of one type.
+// Views the residuals' bytes as fp32 words, since all tensors in a shard file have one dtype.
 Tensor residual_words(const engine::ParamStore& store) {
   const Tensor& bytes = store.residuals();
   return bytes.defined() && bytes.numel() > 0 ? bytes.view(at::kFloat) : Tensor();
@@ -41,8 +41,9 @@ std::string hash_of_file(const Path& path) {
   return Hash().add(file, 0, file.size()).hex();
 }
 
-// `read` gives whole blocks of the shard, which 8-bit moments need.
-auto by_runs(const engine::ShardPiece& piece, std::function<Tensor(int64_t begin, int64_t end)> read) {
+// Returns a producer that streams `piece` in chunks. `read` is asked for whole quantisation blocks of the shard, which
+// 8-bit moments need.
+auto chunked_producer(const engine::ShardPiece& piece, std::function<Tensor(int64_t begin, int64_t end)> read) {
   return [piece, read = std::move(read)](const TensorSink& sink) {
     for (int64_t begin = piece.offset / kQuantBlock * kQuantBlock; begin < piece.end_offset();
          begin += kStagedElements) {
@@ -64,18 +65,18 @@ CheckpointPiece own_piece(const engine::ParamStore& store, comm::World& world) {
   };
   for (const engine::ParamGroup& group : store.groups()) {
     if (!group.at_home || !group.spec.changes()) continue;
-    // Every rank of the stage has all of a steered group.
+    // Every rank of the stage holds all of a steered group (a router's bias), so all of them split its saving.
     const int stage_ranks = store.strategy().mesh.stage_ranks();
     const comm::Comm& replicas = world.comm(group.placement.replica_axis());
     for (const engine::ShardPiece& piece : group.spec.steered ? group.pieces(world.rank() % stage_ranks, stage_ranks)
                                                               : group.pieces(replicas.rank(), replicas.size())) {
       const Shape& shape = piece.tensor->shape;
       add(saved_name(kWeights, piece), shape, piece.begin, piece.end,
-          by_runs(piece, [&group](int64_t begin, int64_t end) { return group.weights.read(begin, end); }));
+          chunked_producer(piece, [&group](int64_t begin, int64_t end) { return group.weights.read(begin, end); }));
       if (group.spec.steered) continue;
       for (const auto& [kind, member] : kMoments) {
         add(saved_name(kind, piece), shape, piece.begin, piece.end,
-            by_runs(piece, [&moment = group.*member](int64_t begin, int64_t end) {
+            chunked_producer(piece, [&moment = group.*member](int64_t begin, int64_t end) {
               return moment
                   .over([&](const ops::OffloadBuffer& offload_buffer) { return offload_buffer.read(begin, end); })
                   .decoded();
@@ -83,10 +84,12 @@ CheckpointPiece own_piece(const engine::ParamStore& store, comm::World& world) {
       }
     }
   }
-  if (const Tensor words = residual_words(store); words.defined())
+  const Tensor words = residual_words(store);
+  if (words.defined()) {
     add(residuals_name(store.strategy(), world.rank()), {words.numel()}, 0, words.numel(),
         [words](const TensorSink& sink) { sink(words); });
-  return {{std::move(tensors), DType::f32}, std::move(ranges)};
+  }
+  return {.image = {std::move(tensors), DType::f32}, .tensors = std::move(ranges)};
 }
 
 Checkpoint::Checkpoint(Path folder, comm::Comm& everyone, Json manifest) : folder_(std::move(folder)) {
@@ -104,8 +107,8 @@ Checkpoint::Checkpoint(Path folder, comm::Comm& everyone, Json manifest) : folde
 void Checkpoint::open_files(Json manifest, const comm::Comm& everyone) try {
   std::map<std::string, StoredTensors> files;
   for (const auto& [file, hash] : manifest["files"].items()) {
-    const bool own_turn = std::ssize(files) % everyone.size() == everyone.rank();
-    if (own_turn && hash != hash_of_file(folder_ / file)) throw InputError("{} does not match its checksum", file);
+    const bool verifies_file = std::ssize(files) % everyone.size() == everyone.rank();
+    if (verifies_file && hash != hash_of_file(folder_ / file)) throw InputError("{} does not match its checksum", file);
     files[file] = read_safetensors(folder_ / file);
   }
   for (const Json& entry : manifest["tensors"]) {
@@ -117,14 +120,15 @@ void Checkpoint::open_files(Json manifest, const comm::Comm& everyone) try {
       StoredPiece piece = files.at(listed.at("file")).at(name).pieces[0];
       if (listed.at("begin") != covered || listed.at("end") != covered + piece.end) break;
       piece.begin = covered;
-      covered = piece.end += covered;
+      piece.end += covered;
+      covered = piece.end;
       tensor.pieces.push_back(piece);
     }
     if (covered != element_count(tensor.shape)) throw InputError("its pieces do not make up {}", name);
   }
   run_ = std::move(manifest["run"]);
 } catch (const UnreadableFile&) {
-  // Not damage: going on from an older checkpoint would remove this one.
+  // This is not reported as damage, since resuming from an older checkpoint would delete this one.
   throw;
 } catch (const InputError& error) {
   throw damaged(folder_, error.what());
@@ -152,7 +156,7 @@ void Checkpoint::restore(const engine::ParamStore& store) const {
       find(kWeights, piece).read(piece.begin, into);
     });
     if (group.spec.steered) continue;
-    // By runs of the shard, since a block of 8-bit moments may span two tensors.
+    // Moments are restored in chunks of the shard, since a block of 8-bit moments may span two tensors.
     for (int64_t begin = 0; begin < group.placement.shard_elements; begin += kStagedElements) {
       const int64_t end = std::min(begin + kStagedElements, group.placement.shard_elements);
       for (const auto& [kind, member] : kMoments) {

@@ -6,29 +6,29 @@
 
 namespace braid::checkpoint {
 
-// One rank's file in a checkpoint. Replicas hold the same shard, so each has a part of it.
+// One rank's shard file in a checkpoint. Data-parallel replicas hold the same shard, so each saves a part of it.
 struct CheckpointPiece {
   SafetensorsImage image;
-  Json tensors;  // as a CommitMarker lists them
+  Json tensors;  // the ranges in the file, as CommitMarker::tensors lists them
 };
 
-// It reads the store each time that its image is produced.
+// Describes this rank's shard file. Its image reads the store's current values each time that it is produced.
 CheckpointPiece own_piece(const engine::ParamStore& store, comm::World& world);
 
 class Checkpoint {
  public:
-  // Every rank calls this. Between them they read every byte, to check it, and all come to the same verdict. A
-  // snapshot's folder has no manifest, so that is given.
+  // A collective call. The ranks split the files between them to verify every checksum, and all throw if any finds
+  // damage. A snapshot's folder has no manifest file, so the caller passes `manifest` for one.
   Checkpoint(Path folder, comm::Comm& everyone, Json manifest = nullptr);
 
   const Path& folder() const { return folder_; }
   const Json& run() const { return run_; }
   int64_t step() const { return run_.at("trainer").at("step"); }
 
-  // By their names in the model.
+  // Returns the saved weights, keyed by their names in the model.
   StoredTensors weights() const;
   void restore(const engine::ParamStore& store) const;
-  // False if the store has error-feedback residuals, and this has none from the same layout.
+  // Returns false if the store has error-feedback residuals and the checkpoint has none from the same layout.
   bool restore_residuals(const engine::ParamStore& store, int rank) const;
 
  private:

@@ -28,9 +28,16 @@ int64_t bytes_of(const TensorToWrite& tensor, DType dtype) {
 StoredTensors read_safetensors(const Path& path) {
   const auto file = std::make_shared<const File>(path, File::Mode::read);
   StoredTensors tensors;
-  for (const HeaderEntry& entry : read_safetensors_header(*file))
-    tensors[entry.name] = {
-        entry.shape, {{file, entry.offset, entry.dtype, 0, element_count(entry.shape), entry.bytes, entry.is_fp8}}};
+  for (const HeaderEntry& entry : read_safetensors_header(*file)) {
+    const StoredPiece piece{.file = file,
+                            .byte_offset = entry.offset,
+                            .dtype = entry.dtype,
+                            .begin = 0,
+                            .end = element_count(entry.shape),
+                            .bytes = entry.bytes,
+                            .is_fp8 = entry.is_fp8};
+    tensors[entry.name] = {.shape = entry.shape, .pieces = {piece}};
+  }
   return tensors;
 }
 
@@ -38,7 +45,8 @@ SafetensorsImage::SafetensorsImage(std::vector<TensorToWrite> tensors, DType dty
     : tensors_(std::move(tensors)), dtype_(dtype) {
   nlohmann::json header{{"__metadata__", {{"format", "pt"}}}};
   for (const TensorToWrite& tensor : tensors_) {
-    const int64_t begin = std::exchange(data_bytes_, data_bytes_ + bytes_of(tensor, dtype));
+    const int64_t begin = data_bytes_;
+    data_bytes_ += bytes_of(tensor, dtype);
     header[tensor.name] = {{"dtype", kSafetensorsTypes[static_cast<int>(written_type(tensor, dtype))]},
                            {"shape", tensor.shape},
                            {"data_offsets", {begin, data_bytes_}}};
@@ -83,7 +91,7 @@ StoredTensors read_model_weights(const Path& folder) {
     throw InputError("{} has no model.safetensors or {}. Other formats are not read; --init random needs no weights",
                      folder, kIndexName);
   }
-  // With sorted keys: Json's lookups are linear, and DeepSeek-V3 has 92,000 tensors.
+  // nlohmann::json has sorted keys. Json's lookups are linear, and DeepSeek-V3 has 92,000 tensors.
   const auto index = nlohmann::json::parse(read_file(index_path), nullptr, false);
   if (index.is_discarded()) throw InputError("{}: not valid JSON", index_path);
   const auto files = index.find("weight_map");

@@ -13,13 +13,13 @@ StoredTensors read_safetensors(const Path& path);
 struct TensorToWrite {
   std::string name;
   Shape shape;
-  std::function<void(const TensorSink&)> produce;  // called when its turn comes
-  bool exact = false;  // in fp32, whatever the others are in. Such tensors go first, so that they are aligned
+  std::function<void(const TensorSink&)> produce;  // streams the values when the tensor is written
+  bool exact = false;  // written in fp32 whatever the file's dtype. Such tensors must go first, to stay aligned
 };
 
 using ByteSink = std::function<void(std::string_view next)>;
 
-// The bytes of a file of these tensors, with the values that they have each time it is produced.
+// A safetensors file as a stream of bytes. Each call of `produce` reads the tensors' current values.
 class SafetensorsImage {
  public:
   SafetensorsImage(std::vector<TensorToWrite> tensors, DType dtype);
@@ -34,7 +34,7 @@ class SafetensorsImage {
   int64_t data_bytes_ = 0;
 };
 
-// And syncs it.
+// Writes the file and syncs it to disk.
 void write_safetensors(const Path& path, std::span<const TensorToWrite> tensors, DType dtype);
 
 // A model's weights: model.safetensors, or the shards that its index lists.

@@ -11,7 +11,7 @@ namespace {
 
 constexpr uint64_t kLongestHeader = 100'000'000;  // the format's own limit
 
-// With sorted keys, since Json's lookups are linear and a header may be long.
+// This type has sorted keys. Json's lookups are linear, and a header may be long.
 using Header = nlohmann::json;
 
 Header read_header(const File& file, int64_t& data_begin) {
@@ -32,7 +32,7 @@ Header read_header(const File& file, int64_t& data_begin) {
   return header;
 }
 
-// Empty unless the entry has a list of sizes under `key`.
+// Returns the list of sizes under `key`, or nullopt if the entry has no valid one.
 std::optional<Shape> sizes_of(const Header& entry, const char* key) {
   const auto is_size = [](const Header& size) {
     return size.is_number_unsigned() && size.get<uint64_t>() < (1ULL << 60);
@@ -58,13 +58,21 @@ HeaderEntry read_entry(const File& file, int64_t data_begin, const std::string& 
   }
   const auto dtype = static_cast<DType>(type - kSafetensorsTypes.begin());
   int64_t bytes = is_fp8 ? 1 : size_of(dtype);
-  const bool overflows =
-      std::ranges::any_of(*shape, [&](int64_t size) { return __builtin_mul_overflow(bytes, size, &bytes); });
+  bool overflows = false;
+  for (const int64_t size : *shape) {
+    overflows = __builtin_mul_overflow(bytes, size, &bytes);
+    if (overflows) break;
+  }
   if (overflows || bytes != offsets->at(1) - offsets->at(0)) {
     throw InputError("{}: tensor {} of shape {} in {} cannot be the bytes {} to {}", file.path(), name, *shape,
                      type_name, offsets->at(0), offsets->at(1));
   }
-  return {name, *shape, dtype, data_begin + offsets->at(0), bytes, is_fp8};
+  return {.name = name,
+          .shape = *shape,
+          .dtype = dtype,
+          .offset = data_begin + offsets->at(0),
+          .bytes = bytes,
+          .is_fp8 = is_fp8};
 }
 
 void check_coverage(const File& file, int64_t data_begin, const std::vector<HeaderEntry>& entries) {

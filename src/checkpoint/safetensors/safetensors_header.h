@@ -6,7 +6,7 @@
 #include "base/specs/dtype.h"
 #include "base/specs/model_spec.h"
 
-// Needs no LibTorch, so that it can be fuzzed.
+// The header parser does not depend on LibTorch, so that it can be fuzzed.
 namespace braid::checkpoint {
 
 constexpr std::array<std::string_view, 3> kSafetensorsTypes{"F32", "BF16", "F16"};
@@ -18,7 +18,7 @@ struct HeaderEntry {
   DType dtype;
   int64_t offset;  // in the file
   int64_t bytes;
-  bool is_fp8;  // a byte each. They stand for fp32 values, once they have their scales
+  bool is_fp8;  // stored as one byte per element; `dtype` is then fp32, the type of the dequantised values
 };
 
 // Checks that the entries account for every byte of the file exactly once.

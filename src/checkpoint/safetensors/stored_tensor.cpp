@@ -14,7 +14,7 @@ void StoredTensor::read(int64_t begin, const Tensor& into) const {
   for (const StoredPiece& piece : pieces) {
     const int64_t end = std::min(piece.end, begin + flat.numel());
     for (int64_t first = std::max(piece.begin, begin); first < end; first += kStagedElements) {
-      // Read, not mapped: mapped pages would count as the process's own memory.
+      // The file is read instead of memory-mapped, since mapped pages would count as the process's own memory.
       const Tensor target = flat.slice(0, first - begin, std::min(first + kStagedElements, end) - begin);
       if (piece.decode) {
         target.copy_(piece.decode(first - piece.begin, target.numel()));

@@ -10,7 +10,7 @@
 
 namespace braid::checkpoint {
 
-// The elements [begin, end) of a flattened tensor, as they lie in a file.
+// The elements [begin, end) of a flattened tensor, and where a file stores them.
 struct StoredPiece {
   std::shared_ptr<const File> file;
   int64_t byte_offset = 0;
@@ -19,27 +19,28 @@ struct StoredPiece {
   int64_t end = 0;
   int64_t bytes = 0;
   bool is_fp8 = false;
-  // Where those bytes are not just the elements in order: gives so many in fp32, counted from the piece's first.
+  // Set if the bytes are not simply the elements in order. Returns `count` elements in fp32, with `first` counted from
+  // the start of the piece.
   std::function<Tensor(int64_t first, int64_t count)> decode{};
 };
 
-// A tensor on disk: a piece for each expert's matrix or checkpoint file that it comes from, and else one. So loading a
-// model and resuming on any layout are the same intersection of ranges.
+// A tensor on disk. It has one piece, or one for each expert matrix or checkpoint shard file that it is made from.
+// Loading a model and resuming on any layout are therefore the same intersection of ranges.
 struct StoredTensor {
   Shape shape;
   std::vector<StoredPiece> pieces;  // in order, with no gaps
 
-  DType dtype() const;  // holds all its values
+  DType dtype() const;  // a dtype that can represent the values of all pieces
   const Path& path() const { return pieces[0].file->path(); }
 
   // Fills a dense tensor, of any type and device, with the elements from `begin` on.
   void read(int64_t begin, const Tensor& into) const;
-  // In fp32, on the host.
+  // Returns rows in fp32, on the host.
   Tensor read_rows(int64_t first, int64_t count) const;
   Tensor read_all() const { return read_rows(0, shape[0]); }
 };
 
-// Takes a tensor's elements in order, a run at a time, so that it need never be whole.
+// Receives a tensor's elements in order, a chunk at a time, so that the whole tensor need never be in memory.
 using TensorSink = std::function<void(const Tensor& next)>;
 
 using StoredTensors = std::map<std::string, StoredTensor>;

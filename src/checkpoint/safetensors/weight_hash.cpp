@@ -10,14 +10,18 @@ namespace braid::checkpoint {
 Json hash_weight_files(const StoredTensors& stored, comm::Comm& everyone) {
   std::map<std::string, uint64_t> sums;
   for (int64_t index = 0; const auto& [name, tensor] : stored) {
-    if (index++ % everyone.size() != everyone.rank()) continue;
+    const bool is_own = index % everyone.size() == everyone.rank();
+    ++index;
+    if (!is_own) continue;
     for (const StoredPiece& piece : tensor.pieces) {
       const std::string own_name = piece.begin == 0 ? name : fmt::format("{} from {}", name, piece.begin);
       sums[piece.file->path().filename()] +=
           Hash().add(own_name).add(*piece.file, piece.byte_offset, piece.bytes).value();
     }
   }
-  for (const Json& of_rank : comm::gather(everyone, std::exchange(sums, {}))) {
+  const auto sums_by_rank = comm::gather(everyone, sums);
+  sums.clear();
+  for (const Json& of_rank : sums_by_rank) {
     for (const auto& [file, sum] : of_rank.items()) sums[file] += sum.get<uint64_t>();
   }
   Json hashes = Json::object();

@@ -6,7 +6,7 @@
 
 namespace braid::checkpoint {
 
-// For each file's name, a hash of the names and bytes of its tensors. Every rank calls this, and reads its share.
+// Returns a hash of the tensors' names and bytes for each file name. A collective call: each rank reads its share.
 Json hash_weight_files(const StoredTensors& stored, comm::Comm& everyone);
 
 // One hash for all the files, which does not depend on how the tensors are sharded among them.

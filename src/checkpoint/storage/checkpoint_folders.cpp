@@ -13,16 +13,17 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kStepPrefix = "step-";
-constexpr const char* kUnfinishedEnding = ".partial";
+constexpr const char* kPartialExtension = ".partial";
 
-// This takes in the files that NFS and macOS leave in any folder.
+// Also accepts the files that NFS and macOS leave in any folder.
 bool is_checkpoint_file(const Path& file) {
   static const std::regex kName(
       R"((manifest\.json|rank-\d+\.(json|safetensors))((\.braid)?\.partial)?|\.nfs.*|\.DS_Store)");
   return std::regex_match(file.filename().native(), kName);
 }
 
-// One file that starts as it should is enough, since the checkpoint may be damaged. Empty files are no loss.
+// One file with a checkpoint's header is enough, since the checkpoint may be damaged. A folder with only empty files
+// counts too, as deleting it loses nothing.
 bool holds_checkpoint(const Path& folder) {
   if (!fs::is_directory(folder)) return false;
   bool is_empty = true;
@@ -33,15 +34,15 @@ bool holds_checkpoint(const Path& folder) {
     }
     std::optional<File> file = open_if_there(path);
     const std::string start = file ? file->read_up_to(64) : "";
-    const bool is_piece = path.filename().native().starts_with("rank-") && start.find("{\"") == sizeof(uint64_t);
-    if (is_piece || start.find("braid-checkpoint") != std::string::npos) return true;
+    const bool is_shard_file = path.filename().native().starts_with("rank-") && start.find("{\"") == sizeof(uint64_t);
+    if (is_shard_file || start.find("braid-checkpoint") != std::string::npos) return true;
     is_empty = is_empty && start.empty();
   }
   return is_empty;
 }
 
-// Two nodes that rescue a snapshot may both prune.
-void unless_gone(const std::function<void()>& change) {
+// Runs `change`, and ignores a file that has vanished: two nodes that rescue a snapshot may both prune.
+void ignoring_missing_files(const std::function<void()>& change) {
   try {
     change();
   } catch (const fs::filesystem_error& error) {
@@ -63,7 +64,7 @@ Path CheckpointFolders::path(int64_t step) const {
 }
 
 Path CheckpointFolders::staging_path(int64_t step, std::string_view generation) const {
-  return fmt::format("{}.{}{}", path(step), generation, kUnfinishedEnding);
+  return fmt::format("{}.{}{}", path(step), generation, kPartialExtension);
 }
 
 std::vector<Path> CheckpointFolders::entries() const {
@@ -88,7 +89,8 @@ int64_t CheckpointFolders::bytes() const {
   int64_t total = 0;
   for (const Path& entry : entries()) {
     for (const Path& file : entries_of(entry))
-      unless_gone([&] { total += fs::is_regular_file(file) ? static_cast<int64_t>(fs::file_size(file)) : 0; });
+      ignoring_missing_files(
+          [&] { total += fs::is_regular_file(file) ? static_cast<int64_t>(fs::file_size(file)) : 0; });
   }
   return total;
 }
@@ -113,11 +115,11 @@ std::vector<Path> CheckpointFolders::additions_to(int64_t step) const {
   return found;
 }
 
-// Renamed first, so that a kill halfway leaves nothing that looks like a checkpoint.
+// The folder is renamed first, so that a kill halfway leaves nothing that looks like a checkpoint.
 void CheckpointFolders::remove(int64_t step) const {
   if (!additions_to(step).empty()) return;
   const Path doomed = partial_path(path(step));
-  unless_gone([&] {
+  ignoring_missing_files([&] {
     fs::remove_all(doomed);
     fs::rename(path(step), doomed);
     reach_point("removing");
@@ -131,15 +133,16 @@ void CheckpointFolders::remove_after(int64_t step) const {
   }
 }
 
-void CheckpointFolders::prune(int64_t count, int64_t also) const {
+void CheckpointFolders::prune(int64_t count, int64_t kept_step) const {
   for (int64_t seen = 0; const int64_t saved : steps()) {
-    if (count > 0 && ++seen > count && saved != also) remove(saved);
+    ++seen;
+    if (count > 0 && seen > count && saved != kept_step) remove(saved);
   }
 }
 
-void CheckpointFolders::remove_partial(std::string_view but_of_generation) const {
+void CheckpointFolders::remove_partial(std::string_view except_generation) const {
   for (const Path& entry : entries()) {
-    if (entry.extension() != kUnfinishedEnding || entry.stem().native().ends_with(but_of_generation)) continue;
+    if (entry.extension() != kPartialExtension || entry.stem().native().ends_with(except_generation)) continue;
     if (fs::is_directory(entry) && std::ranges::all_of(entries_of(entry), is_checkpoint_file)) fs::remove_all(entry);
   }
 }

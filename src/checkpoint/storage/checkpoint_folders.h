@@ -7,44 +7,45 @@
 
 namespace braid::checkpoint {
 
-// In output_dir.
+// Names of the files in output_dir.
 constexpr const char* kRecordFile = "run.json";
 constexpr const char* kMetricsFile = "metrics.jsonl";
 constexpr const char* kEvaluationsFile = "eval.jsonl";
 constexpr const char* kSamplesFile = "samples.jsonl";
 constexpr const char* kCompletionsFile = "completions.jsonl";
 constexpr const char* kExpertsFile = "experts.jsonl";
-// Each line of these has a step.
+// The logs. Each of their lines has a step number.
 constexpr std::array kLogFiles{kMetricsFile, kEvaluationsFile, kSamplesFile, kCompletionsFile, kExpertsFile};
 constexpr const char* kReferenceFile = "reference.json";
 constexpr const char* kCheckpointsFolder = "checkpoints";
 
-// A resume keeps their lines up to its step, and must find them. They wait in the cache of rank 0's node.
+// Syncs the logs to disk. A resume needs their lines up to its step, and those may still be in the page cache of rank
+// 0's node.
 void sync_logs_in(const Path& output_dir);
 
-// The checkpoints of one output_dir. Whatever else lies among them is left alone.
+// The checkpoints of one output_dir. Other files among them are left alone.
 class CheckpointFolders {
  public:
   explicit CheckpointFolders(const Path& output_dir) : folder_(output_dir / kCheckpointsFolder) {}
 
   Path path(int64_t step) const;
-  // Where a generation of workers writes it, before it is committed.
+  // The folder in which one generation of workers writes the checkpoint before it is committed.
   Path staging_path(int64_t step, std::string_view generation) const;
   std::vector<int64_t> steps() const;  // newest first
-  int64_t bytes() const;               // of those that are partial too
+  int64_t bytes() const;               // includes partial checkpoints
 
-  // What has a checkpoint's name and is none, relative to output_dir.
+  // Returns the entries that are named like a checkpoint but are not one, relative to output_dir.
   std::vector<Path> lookalikes() const;
-  // What somebody has put in that checkpoint's folder, relative to output_dir.
+  // Returns the files that a user has added to that checkpoint's folder, relative to output_dir.
   std::vector<Path> additions_to(int64_t step) const;
 
-  // These leave a checkpoint that has additions.
+  // These never delete a checkpoint to which a user has added files.
   void remove(int64_t step) const;
   void remove_after(int64_t step) const;
-  // Keeps `also`, and the `count` newest or, for 0, all.
-  void prune(int64_t count, int64_t also) const;
-  // What saves and removals that were cut short have left.
-  void remove_partial(std::string_view but_of_generation) const;
+  // Keeps the `count` newest checkpoints and that of step `kept_step`. A `count` of 0 keeps all.
+  void prune(int64_t count, int64_t kept_step) const;
+  // Deletes what interrupted saves and removals have left, except for the saves of the given generation.
+  void remove_partial(std::string_view except_generation) const;
 
  private:
   std::vector<Path> entries() const;

@@ -12,31 +12,31 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Until then, a launcher may be about to start the run again.
+// Until this much time has passed, a launcher may be about to restart the run.
 constexpr std::chrono::minutes kStaleAfter{10};
 
-// The marks of the pieces that are on this node, by rank.
+// The commit markers of a snapshot's shard files on this node, sorted by rank.
 using Snapshot = std::vector<CommitMarker>;
 
-// Newest first.
+// Returns the snapshots that match the run's metrics log, newest first.
 std::vector<Snapshot> snapshots_in(const Path& folder, const Path& output_dir) {
   std::map<std::pair<int64_t, std::string>, Snapshot, std::greater<>> by_save;
   for (const Path& entry : entries_of(folder)) {
-    if (std::optional<CommitMarker> mark =
-            entry == commit_marker_path(entry) ? CommitMarker::read(entry) : std::nullopt)
-      by_save[{mark->step, mark->generation}].push_back(std::move(*mark));
+    if (entry != commit_marker_path(entry)) continue;
+    std::optional<CommitMarker> marker = CommitMarker::read(entry);
+    if (marker) by_save[{marker->step, marker->generation}].push_back(std::move(*marker));
   }
   if (by_save.empty() || !fs::exists(output_dir / kMetricsFile)) return {};
   const std::string metrics = read_file(output_dir / kMetricsFile);
   std::vector<Snapshot> snapshots;
-  for (auto& [save, marks] : by_save) {
-    std::ranges::sort(marks, {}, &CommitMarker::rank);
-    if (metrics.find(marks[0].metrics_line) != std::string::npos) snapshots.push_back(std::move(marks));
+  for (auto& [save, markers] : by_save) {
+    std::ranges::sort(markers, {}, &CommitMarker::rank);
+    if (metrics.find(markers[0].metrics_line) != std::string::npos) snapshots.push_back(std::move(markers));
   }
   return snapshots;
 }
 
-// Nothing while its worker lives.
+// Opens and locks a slot. Returns nullopt if it is gone or its worker is still alive.
 std::optional<File> open_dead_slot(const Path& path) {
   std::optional<File> slot = open_if_there(path);
   if (slot && !slot->lock(false)) slot.reset();
@@ -49,23 +49,24 @@ bool rescue(const Snapshot& snapshot, const Path& folder, const Path& output_dir
   for (int rank = 0; first.on_one_node && rank < first.ranks; ++rank) {
     if (!std::ranges::binary_search(snapshot, rank, {}, &CommitMarker::rank) && !staging.has(rank)) return false;
   }
-  for (const CommitMarker& mark : snapshot) {
-    const std::optional<File> slot = open_dead_slot(folder / mark.file);
-    // Its worker may have been filling it again until it died, just now.
+  for (const CommitMarker& marker : snapshot) {
+    const std::optional<File> slot = open_dead_slot(folder / marker.file);
+    // The marker is read again, since the worker may have been refilling the slot until it died a moment ago.
     const std::optional<CommitMarker> now = slot ? CommitMarker::read(commit_marker_path(slot->path())) : std::nullopt;
-    if (now && now->step == mark.step && !staging.has(mark.rank)) staging.copy_piece(*slot, mark);
+    if (now && now->step == marker.step && !staging.has(marker.rank)) staging.copy_piece(*slot, marker);
   }
   return staging.commit(first.ranks);
 }
 
-// The disk may have room for only one more checkpoint than is kept.
-void prune_as_newest_says(const CheckpointFolders& checkpoints) try {
+// Prunes by the retention settings in the newest checkpoint. The disk may have room for only one more checkpoint than
+// is kept.
+void prune_by_newest_retention(const CheckpointFolders& checkpoints) try {
   const std::vector<int64_t> steps = checkpoints.steps();
   if (steps.empty()) return;
   const Json retention = read_manifest(checkpoints.path(steps[0]))["run"][kRetentionField];
   if (retention.is_array()) checkpoints.prune(retention[0], retention[1]);
 } catch (const DamagedCheckpoint&) {
-  // Then the older ones are needed, and a resume names this one.
+  // The newest checkpoint is damaged, so the older ones are needed. A resume will report the damage.
   return;
 }
 
@@ -78,7 +79,7 @@ std::optional<int64_t> rescue_all(const Path& folder, const Path& output_dir) {
     const int64_t step = snapshot[0].step;
     if (const auto on_disk = checkpoints.steps(); !on_disk.empty() && on_disk[0] >= step) continue;
     try {
-      prune_as_newest_says(checkpoints);
+      prune_by_newest_retention(checkpoints);
       if (rescue(snapshot, folder, output_dir)) committed = step;
     } catch (const DamagedCheckpoint& damage) {
       log::warn("the snapshot of step {} is damaged: {}", step, damage.what());
@@ -87,7 +88,7 @@ std::optional<int64_t> rescue_all(const Path& folder, const Path& output_dir) {
       if (!fs::exists(checkpoints.path(step))) throw;
     }
   }
-  if (committed) prune_as_newest_says(checkpoints);
+  if (committed) prune_by_newest_retention(checkpoints);
   return committed;
 }
 
@@ -110,8 +111,8 @@ void discard_dead_slots(const Path& folder) {
 }
 
 void clear_if_stale(const Path& folder) {
-  const std::optional<File> turn = lock_snapshot_folder(folder, false);
-  if (!turn || has_live_slot(folder)) return;
+  const std::optional<File> folder_lock = lock_snapshot_folder(folder, false);
+  if (!folder_lock || has_live_slot(folder)) return;
   const bool is_fresh = fs::file_time_type::clock::now() - fs::last_write_time(folder) < kStaleAfter;
   if (is_fresh && !has_lost_its_output_dir(folder)) return;
   const Path output_dir = output_dir_of(folder);
@@ -132,13 +133,13 @@ Json newest_whole_snapshot(const Path& output_dir) {
 }
 
 std::optional<int64_t> rescue_snapshots(const Path& output_dir) {
-  const std::optional<File> turn = lock_snapshot_folder(snapshot_folder(output_dir), true);
-  return turn ? rescue_all(turn->path(), output_dir) : std::nullopt;
+  const std::optional<File> folder_lock = lock_snapshot_folder(snapshot_folder(output_dir), true);
+  return folder_lock ? rescue_all(folder_lock->path(), output_dir) : std::nullopt;
 }
 
 void discard_snapshots(const Path& output_dir) {
-  if (const std::optional<File> turn = lock_snapshot_folder(snapshot_folder(output_dir), true))
-    discard_dead_slots(turn->path());
+  if (const std::optional<File> folder_lock = lock_snapshot_folder(snapshot_folder(output_dir), true))
+    discard_dead_slots(folder_lock->path());
 }
 
 void clear_stale_snapshots(const Path& own_output_dir) {

@@ -14,12 +14,12 @@ namespace {
 constexpr std::string_view kFormat = "braid-checkpoint";
 constexpr int kVersion = 1;
 
-Json sealed(Json object) {
+Json with_checksum(Json object) {
   object["checksum"] = Hash().add(to_line(object)).hex();
   return object;
 }
 
-bool is_sealed(Json object) {
+bool has_valid_checksum(Json object) {
   if (!object.contains("checksum")) return false;
   const Json checksum = object["checksum"];
   object.erase("checksum");
@@ -35,36 +35,36 @@ DamagedCheckpoint damaged(const Path& folder, std::string_view cause) {
 std::optional<CommitMarker> CommitMarker::read(const Path& path) {
   std::optional<File> file = open_if_there(path);
   const Json fields = file ? Json::parse(file->read_rest(), nullptr, false) : Json();
-  if (!is_sealed(fields) || fields.value("version", 0) != kVersion) return std::nullopt;
+  if (!has_valid_checksum(fields) || fields.value("version", 0) != kVersion) return std::nullopt;
   return fields.get<CommitMarker>();
 }
 
 void CommitMarker::write(const Path& path, unsigned permissions) const {
   Json fields = *this;
   fields["version"] = kVersion;
-  write_file_atomically(path, to_line(sealed(std::move(fields))), permissions);
+  write_file_atomically(path, to_line(with_checksum(std::move(fields))), permissions);
 }
 
-Json manifest_of(std::span<const CommitMarker> marks) {
+Json manifest_of(std::span<const CommitMarker> markers) {
   struct Listed {
     Json shape;
-    std::map<int64_t, Json> pieces;  // by their first element
+    std::map<int64_t, Json> pieces;  // keyed by their first element
   };
   std::map<std::string, Listed> tensors;
-  Json manifest{{"format", kFormat}, {"version", kVersion}, {"run", marks[0].run}};
-  for (const CommitMarker& mark : marks) {
-    manifest["files"][mark.file] = mark.hash;
-    for (const Json& range : mark.tensors) {
+  Json manifest{{"format", kFormat}, {"version", kVersion}, {"run", markers[0].run}};
+  for (const CommitMarker& marker : markers) {
+    manifest["files"][marker.file] = marker.hash;
+    for (const Json& range : marker.tensors) {
       Listed& listed = tensors[range["name"]];
       listed.shape = range["shape"];
-      listed.pieces[range["begin"]] = {{"file", mark.file}, {"begin", range["begin"]}, {"end", range["end"]}};
+      listed.pieces[range["begin"]] = {{"file", marker.file}, {"begin", range["begin"]}, {"end", range["end"]}};
     }
   }
   for (const auto& [name, listed] : tensors) {
     Json& entry = manifest["tensors"].emplace_back(Json{{"name", name}, {"shape", listed.shape}});
     for (const auto& [begin, piece] : listed.pieces) entry["pieces"].push_back(piece);
   }
-  return sealed(std::move(manifest));
+  return with_checksum(std::move(manifest));
 }
 
 Json read_manifest(const Path& folder) {
@@ -72,7 +72,7 @@ Json read_manifest(const Path& folder) {
   std::optional<File> file = open_if_there(folder / kManifestFile);
   if (!file) throw damaged(folder, fmt::format("it has no {}", kManifestFile));
   Json manifest = Json::parse(file->read_rest(), nullptr, false);
-  if (!is_sealed(manifest) || manifest["format"] != kFormat)
+  if (!has_valid_checksum(manifest) || manifest["format"] != kFormat)
     throw damaged(folder, fmt::format("{} does not match its checksum", kManifestFile));
   if (manifest["version"] != kVersion)
     throw InputError("{} was written by a later release of Braid; this one reads version {}", folder, kVersion);

@@ -29,8 +29,8 @@ std::string canonical_name(const Path& output_dir) {
   return (fs::weakly_canonical(fs::absolute(output_dir)) / "").parent_path();
 }
 
-// Containers may share /dev/shm, and see different files.
-std::string own_mounts() {
+// Identifies this process's mount namespace. Containers may share /dev/shm and yet see different files.
+std::string mount_namespace() {
   std::error_code unknown;
   return fs::read_symlink("/proc/self/ns/mnt", unknown);
 }
@@ -50,13 +50,13 @@ Owner owner_of(const Path& folder) {
 
 File make_locked_file(const Path& output_dir, std::string_view name) {
   const Path folder = snapshot_folder(output_dir);
-  // Another process may remove the folder, for being empty, before this has its lock.
+  // Retries, since another process may remove the empty folder before this one has locked it.
   while (true) {
     if (mkdir(folder.c_str(), 0700) != 0 && errno != EEXIST)
       throw RunError("{}: cannot be made: {}", folder, std::strerror(errno));
-    if (const std::optional<File> turn = lock_snapshot_folder(folder, true)) {
+    if (const std::optional<File> folder_lock = lock_snapshot_folder(folder, true)) {
       write_file_atomically(folder / kOutputDirFile, canonical_name(output_dir), kPrivateFile);
-      write_file_atomically(folder / kMountsFile, own_mounts(), kPrivateFile);
+      write_file_atomically(folder / kMountsFile, mount_namespace(), kPrivateFile);
       File file(folder / fmt::format("{}.safetensors", name), File::Mode::update, kPrivateFile);
       file.lock(true);
       return file;
@@ -83,7 +83,7 @@ Path output_dir_of(const Path& snapshot_folder) {
 }
 
 bool has_lost_its_output_dir(const Path& snapshot_folder) {
-  return contents_if_there(snapshot_folder / kMountsFile) == own_mounts() &&
+  return contents_if_there(snapshot_folder / kMountsFile) == mount_namespace() &&
          !fs::exists(output_dir_of(snapshot_folder));
 }
 
@@ -100,8 +100,9 @@ std::optional<File> lock_snapshot_folder(const Path& folder, bool wait) {
 
 Slot::Slot(const Path& output_dir, std::string_view name, int64_t bytes) : file_(make_locked_file(output_dir, name)) {
   void* memory = MAP_FAILED;
-  // Mapped, so that it counts in the resident set as it does in the plan.
-  if (TEMP_FAILURE_RETRY(fallocate(file_.descriptor(), 0, 0, bytes)) == 0)
+  const bool allocated = TEMP_FAILURE_RETRY(fallocate(file_.descriptor(), 0, 0, bytes)) == 0;
+  // The file is mapped, so that it counts in the resident set as it does in the memory plan.
+  if (allocated)
     memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, file_.descriptor(), 0);
   if (memory == MAP_FAILED) {
     const char* cause = std::strerror(errno);

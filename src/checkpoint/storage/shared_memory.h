@@ -12,29 +12,30 @@ namespace braid::checkpoint {
 
 Path snapshot_folder(const Path& output_dir);
 
-// Of all this user's runs on this node.
+// Returns the snapshot folders of all this user's runs on this node.
 std::vector<Path> snapshot_folders();
 Path output_dir_of(const Path& snapshot_folder);
-// False where this process cannot tell.
+// Whether the run's output_dir has been deleted. False if this process cannot tell, as from another container.
 bool has_lost_its_output_dir(const Path& snapshot_folder);
 
-// Whether it is there, and this user's alone. Anyone can make a name in /dev/shm, so no other is trusted.
+// Whether the folder exists and only this user can access it. Anyone can create a name in /dev/shm, so no other folder
+// is trusted.
 bool is_private_folder(const Path& folder);
 
-// Held while slots are made, or dead ones are used or removed. Nothing if there is no such private folder or, without
-// `wait`, another process has the lock.
+// Takes the lock that is held while slots are created, or dead slots are read or removed. Returns nullopt if there is
+// no such private folder or if, without `wait`, another process has the lock.
 std::optional<File> lock_snapshot_folder(const Path& folder, bool wait);
 
-// Room for one rank's piece of a snapshot. Its file is locked while this lives, which tells a live slot from a dead
-// one.
+// Shared memory for one rank's shard file of a snapshot. The file is locked while this object lives, which tells a live
+// slot from a dead one.
 class Slot {
  public:
-  // Takes all the memory now, or throws a RunError: a page that was refused later would be a SIGBUS.
+  // Allocates all the memory now, or throws a RunError: a page that was refused later would raise SIGBUS.
   Slot(const Path& output_dir, std::string_view name, int64_t bytes);
   Slot(const Slot&) = delete;
   ~Slot();
 
-  // Nobody takes the slot for whole from now until it is marked again.
+  // Removes the commit marker and returns the memory to fill. The slot counts as incomplete until `mark` is called.
   std::span<char> unmark();
   void mark(CommitMarker mark) const;
 

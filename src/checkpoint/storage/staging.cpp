@@ -14,7 +14,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// A sync waits for all that the disk has cached, and restarted workers make some before they train.
+// A sync waits for all cached writes to the disk, and restarted workers sync before they train. So a copy keeps its
+// backlog small.
 constexpr int64_t kBytesBetweenSyncs = 64 << 20;
 
 struct alignas(kDiskBlock) CopyBuffer : std::array<char, kStagedElements * sizeof(float)> {};
@@ -34,9 +35,9 @@ bool Staging::has(int rank) const {
   return fs::exists(commit_marker_path(piece_path(rank)));
 }
 
-// The folder stays for the next start to clear: a slower rank that found it gone would report that, and might be heard
-// before the cause.
-void Staging::withdrawing_on_failure(int rank, const std::function<void()>& work) const {
+// Runs `work`, and removes the rank's files if it throws. The folder stays for the next start to clear: a slower rank
+// that found it gone would report that, and its error might hide the real cause.
+void Staging::run_or_remove_piece(int rank, const std::function<void()>& work) const {
   try {
     work();
   } catch (const std::exception&) {
@@ -52,7 +53,7 @@ File Staging::write_piece(int rank, int64_t bytes, const std::function<void(File
     throw RunError("{}: cannot be made: {}", staged_, error.message());
   look_again_for(staged_);
   File piece(piece_path(rank), File::Mode::create);
-  withdrawing_on_failure(rank, [&] {
+  run_or_remove_piece(rank, [&] {
     check_room_for(piece.path(), bytes);
     reach_point("piece begun");
     fill(piece);
@@ -61,21 +62,21 @@ File Staging::write_piece(int rank, int64_t bytes, const std::function<void(File
   return piece;
 }
 
-void Staging::mark_piece(File& piece, CommitMarker mark) const {
-  withdrawing_on_failure(mark.rank, [&] {
+void Staging::mark_piece(File& piece, CommitMarker marker) const {
+  run_or_remove_piece(marker.rank, [&] {
     piece.sync();
-    if (mark.rank == 0) sync_logs_in(output_dir_);
+    if (marker.rank == 0) sync_logs_in(output_dir_);
     reach_point("piece synced");
-    mark.file = piece.path().filename();
-    mark.write(commit_marker_path(piece.path()));
+    marker.file = piece.path().filename();
+    marker.write(commit_marker_path(piece.path()));
   });
   reach_point("piece marked");
 }
 
-void Staging::copy_piece(const File& snapshot, const CommitMarker& mark) const {
+void Staging::copy_piece(const File& snapshot, const CommitMarker& marker) const {
   const int64_t bytes = snapshot.size();
-  File piece = write_piece(mark.rank, bytes, [&](File& into) {
-    // The page cache would be a third copy, made by a core that is training.
+  File piece = write_piece(marker.rank, bytes, [&](File& into) {
+    // The page cache would hold a third copy, made by a CPU core that training needs.
     into.bypass_cache();
     const auto buffer = std::make_unique_for_overwrite<CopyBuffer>();
     Hash hash;
@@ -86,9 +87,9 @@ void Staging::copy_piece(const File& snapshot, const CommitMarker& mark) const {
       into.write(chunk);
       if (done > 0 && done % kBytesBetweenSyncs == 0) into.sync();
     }
-    if (hash.hex() != mark.hash) throw DamagedCheckpoint("{} does not match its checksum", snapshot.path());
+    if (hash.hex() != marker.hash) throw DamagedCheckpoint("{} does not match its checksum", snapshot.path());
   });
-  mark_piece(piece, mark);
+  mark_piece(piece, marker);
 }
 
 bool Staging::commit(int ranks) const {
@@ -97,22 +98,22 @@ bool Staging::commit(int ranks) const {
     return entry == commit_marker_path(entry) && entry.filename() != kManifestFile;
   };
   if (std::ranges::count_if(entries_of(staged_), is_commit_marker) < ranks) return false;
-  // Two nodes' supervisors may both have found it complete.
-  File turn(commit_marker_path(piece_path(0)), File::Mode::append);
-  turn.lock(true);
+  // The lock is needed because two nodes' supervisors may both have found the checkpoint complete.
+  File commit_lock(commit_marker_path(piece_path(0)), File::Mode::append);
+  commit_lock.lock(true);
   if (!fs::exists(staged_)) return true;
 
-  std::vector<CommitMarker> marks;
+  std::vector<CommitMarker> markers;
   for (int rank = 0; rank < ranks; ++rank) {
-    std::optional<CommitMarker> mark = CommitMarker::read(commit_marker_path(piece_path(rank)));
-    if (!mark) throw DamagedCheckpoint("{} does not match its checksum", commit_marker_path(piece_path(rank)));
-    marks.push_back(std::move(*mark));
+    std::optional<CommitMarker> marker = CommitMarker::read(commit_marker_path(piece_path(rank)));
+    if (!marker) throw DamagedCheckpoint("{} does not match its checksum", commit_marker_path(piece_path(rank)));
+    markers.push_back(std::move(*marker));
   }
-  write_json(staged_ / kManifestFile, manifest_of(marks));
+  write_json(staged_ / kManifestFile, manifest_of(markers));
   reach_point("manifest written");
   commit_rename(staged_, committed_);
   reach_point("committed");
-  for (const CommitMarker& mark : marks) fs::remove(commit_marker_path(committed_ / mark.file));
+  for (const CommitMarker& marker : markers) fs::remove(commit_marker_path(committed_ / marker.file));
   return true;
 }
 

@@ -7,26 +7,27 @@
 
 namespace braid::checkpoint {
 
-// A checkpoint on its way to disk. Processes add their pieces with no word to each other, and the one that finds every
-// mark there may commit it. A piece whose write fails is removed, to give its space back.
+// A checkpoint that is being written to disk. Processes add their shard files without coordination, and the one that
+// finds every commit marker may commit it. A shard file whose write fails is removed, to free its space.
 class Staging {
  public:
   Staging(Path output_dir, std::string_view generation, int64_t step);
 
   bool has(int rank) const;
 
-  // In two parts, so that whoever waits for `fill` to have read its source need not wait for the disk too.
+  // Writing and marking are separate, so that a caller who waits for `fill` to read its source need not also wait for
+  // the sync to disk.
   File write_piece(int rank, int64_t bytes, const std::function<void(File&)>& fill) const;
-  void mark_piece(File& piece, CommitMarker mark) const;
-  // Both, for a snapshot's piece. A DamagedCheckpoint if it does not match its mark.
-  void copy_piece(const File& snapshot, const CommitMarker& mark) const;
+  void mark_piece(File& piece, CommitMarker marker) const;
+  // Writes and marks a snapshot's shard file. Throws DamagedCheckpoint if it does not match the hash in `marker`.
+  void copy_piece(const File& snapshot, const CommitMarker& marker) const;
 
-  // False while a piece is missing.
+  // Returns false if a rank's shard file is still missing.
   bool commit(int ranks) const;
 
  private:
   Path piece_path(int rank) const;
-  void withdrawing_on_failure(int rank, const std::function<void()>& work) const;
+  void run_or_remove_piece(int rank, const std::function<void()>& work) const;
 
   Path output_dir_;
   Path staged_;

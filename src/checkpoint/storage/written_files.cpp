@@ -19,8 +19,8 @@ std::string first_bytes(const Path& file, size_t count) {
   return fs::is_regular_file(file) ? File(file, File::Mode::read).read_up_to(count) : "";
 }
 
-// A log's name is a usual one for data, so a user may have put a file in its place. A kill may leave part of a line,
-// and a power cut zeros.
+// Checks a log's first bytes, since its name is a common one for data and a user may have put a file in its place. A
+// kill may leave part of a line, and a power cut may leave zeros.
 bool starts_as_log(const Path& file) {
   constexpr std::string_view kStart = R"({"step")";
   const std::string start = first_bytes(file, kStart.size());
@@ -51,13 +51,15 @@ void infer_logs(const Path& folder, const Json& options, std::set<Path>& names) 
     if (!starts_as_log(folder / log) || (!evaluates && (log == kEvaluationsFile || log == kSamplesFile))) continue;
     const std::string start = first_bytes(folder / log, 1 << 20);
     const size_t line_end = start.find('\n');
-    if (line_end == std::string::npos ? log == kMetricsFile || start.empty() : start.find('"' + field + '"') < line_end)
-      names.insert(log);
+    const bool has_whole_line = line_end != std::string::npos;
+    const bool is_own_log =
+        has_whole_line ? start.find('"' + field + '"') < line_end : log == kMetricsFile || start.empty();
+    if (is_own_log) names.insert(log);
   }
   if (options.value("task", "") == "dpo") names.insert(kReferenceFile);
 }
 
-// These are the names that exports had before there were lists, so the set never grows.
+// Only exports from releases without lists need this, so the set of names never grows.
 void infer_export(const Path& folder, std::set<Path>& names) {
   names.insert({"generation_config.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json",
                 "added_tokens.json", "vocab.json", "merges.txt", "tokenizer.model", "chat_template.jinja"});

@@ -13,18 +13,18 @@ constexpr const char* kWrittenFilesList = ".braid-files.json";
 // it. Checkpoints, reports, event files and model cards are not listed, since their contents show who wrote them.
 class WrittenFiles {
  public:
-  // In a folder that has lost its list, or is older than lists, a run's record or a model card vouches for the files
-  // that go with it.
+  // If the folder has lost its list, or was written by a release without lists, the list is inferred from the run's
+  // record or the model card.
   explicit WrittenFiles(Path folder);
 
-  // Names are relative to the folder. A listed file may have gone since.
+  // Names are relative to the folder. A listed file may have been deleted since.
   const std::set<Path>& names() const { return names_; }
   bool has(const Path& name) const;
 
   // Throws an InputError that names those of these paths that exist, and that Braid did not write.
   void refuse_others(std::span<const Path> paths) const;
 
-  // Call this before writing the files, so that a kill leaves none unlisted. It refuses as above.
+  // Call this before writing the files, so that a kill leaves none unlisted. It throws as refuse_others does.
   void add(std::span<const Path> names);
   void forget_missing() { add({}); }
 
@@ -34,7 +34,7 @@ class WrittenFiles {
   bool is_stored_ = false;
 };
 
-// The refusal for files in `folder` that are somebody else's.
+// Returns the error for files in `folder` that Braid did not write and so will not replace.
 InputError in_the_way(const Path& folder, std::span<const Path> names);
 
 }  // namespace braid::checkpoint

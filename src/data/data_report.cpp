@@ -51,7 +51,7 @@ std::string printable_line(std::string_view heading, const std::set<std::string>
   return '\n' + printable(fmt::format("{}: {}", heading, fmt::join(names, ", ")));
 }
 
-// What a folder or a glob has taken in must not go unseen.
+// Lists each source and its files, so that the user sees what a folder or a glob matched.
 std::string sources_of(const Dataset& dataset, const Inputs& inputs) {
   constexpr size_t kMostNamed = 8;
   if (inputs.files.size() == 1) return "";

@@ -7,16 +7,16 @@
 
 namespace braid::data {
 
-// From `all` on, more than answers are trained.
+// The order matters: `all` and later values train on more than the assistant's answers.
 enum class TrainOn { assistant, last, all, all_but_prompt };
 
 enum class RowKind { answer, pair, prompt };
 
-// Whatever is added here must go into the cache's key, in load_data.cpp.
+// Every field must be part of the token cache's key: see cache_key in load_data.cpp.
 struct DataRequest {
   Reading reading;
   int64_t max_length = 0;
-  int64_t vocab_size = 0;  // the model's: a larger id is a bad row
+  int64_t vocab_size = 0;  // the model's; a row with a larger token id is a bad row
   TrainOn train_on = TrainOn::assistant;
   RowKind kind = RowKind::answer;
   std::optional<std::string> system_prompt;

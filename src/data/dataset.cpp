@@ -20,7 +20,7 @@ Dataset::Dataset(Grouping grouping, std::shared_ptr<const Inputs> inputs, std::s
   for (int64_t index = 0; index < size(); ++index) note_group_of(index, row(index).continues);
 }
 
-// Rows must be noted in order.
+// Updates group_starts_. It must be called for the rows in order.
 void Dataset::note_group_of(int64_t index, bool continues) {
   if (continues && group_starts_.empty()) {
     expect(index > 0 && grouping_.size == 1, "only a row that stands alone is continued");
@@ -40,12 +40,12 @@ void Dataset::add(const StoredRow& row) {
   const auto [tokens, labels] = row.sample;
   expect(!file_ && tokens.size() == labels.size(), "a sample in memory has as many labels as tokens");
   expect(row.sample.label_count() > 0 || !row.fields.empty(), "a sample trains something, or is a prompt");
-  own_.push_back({{tokens.begin(), tokens.end()},
-                  {labels.begin(), labels.end()},
-                  std::string(row.fields),
-                  row.file,
-                  row.line,
-                  row.continues});
+  own_.push_back({.tokens = {tokens.begin(), tokens.end()},
+                  .labels = {labels.begin(), labels.end()},
+                  .fields = std::string(row.fields),
+                  .file = row.file,
+                  .line = row.line,
+                  .continues = row.continues});
   note_group_of(size() - 1, row.continues);
 }
 
@@ -55,9 +55,10 @@ Dataset Dataset::pick(std::vector<int64_t> rows, Grouping grouping) const {
     for (const int64_t index : rows) picked.add(row(index));
     return picked;
   }
-  for (int64_t place = 0; int64_t& index : rows) {
-    if (!group_starts_.empty()) picked.note_group_of(place++, !std::ranges::binary_search(group_starts_, index));
+  for (int64_t position = 0; int64_t& index : rows) {
+    if (!group_starts_.empty()) picked.note_group_of(position, !std::ranges::binary_search(group_starts_, index));
     if (picked_) index = (*picked_)[index];
+    ++position;
   }
   picked.file_ = file_;
   picked.picked_ = std::move(rows);
@@ -80,7 +81,11 @@ std::vector<int64_t> Dataset::rows_of(std::span<const int64_t> groups) const {
 StoredRow Dataset::row(int64_t index) const {
   if (file_) return file_->row(picked_ ? (*picked_)[index] : index);
   const OwnRow& own = own_[index];
-  return {{own.tokens, own.labels}, own.fields, own.file, own.line, own.continues};
+  return {.sample = {own.tokens, own.labels},
+          .fields = own.fields,
+          .file = own.file,
+          .line = own.line,
+          .continues = own.continues};
 }
 
 std::string Dataset::origin(int64_t index) const {
@@ -103,19 +108,22 @@ std::vector<std::vector<int64_t>> Dataset::groups_by_source() const {
 }
 
 int64_t Dataset::memory_bytes() const {
-  // With the place of each row in an epoch's order.
+  // This includes one index a row for the epoch's shuffled order.
   size_t bytes = (file_ ? file_->resident_bytes() : 0) + (picked_ ? 2 : 1) * size() * sizeof(int64_t);
   bytes += group_starts_.size() * sizeof(int64_t);
   for (const OwnRow& own : own_) bytes += sizeof(own) + 2 * own.tokens.size() * sizeof(int32_t) + own.fields.size();
   return static_cast<int64_t>(bytes);
 }
 
-// Checkpoints hold it, so its bytes and their order must stay.
+// Checkpoints store the fingerprint, so the hashed bytes and their order must not change.
 std::string Dataset::fingerprint() const {
   Hash hash;
   int64_t start = 0;
   const auto add_start = [&] { hash.add_numbers<int64_t>({&start, 1}); };
-  for (int64_t index = 0; index < size(); start += std::ssize(row(index++).sample.tokens)) add_start();
+  for (int64_t index = 0; index < size(); ++index) {
+    add_start();
+    start += std::ssize(row(index).sample.tokens);
+  }
   add_start();
   for (int64_t index = 0; index < size(); ++index) hash.add_numbers(row(index).sample.tokens);
   for (int64_t index = 0; index < size(); ++index) hash.add_numbers(row(index).sample.labels);

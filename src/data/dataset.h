@@ -26,29 +26,29 @@ struct Sample {
 
 struct StoredRow {
   Sample sample;
-  std::string_view fields{};  // the file's row as JSON, where a reward will need that
+  std::string_view fields{};  // the original row as JSON, kept only if a reward needs it
   int file = 0;
   int64_t line = 0;
-  bool continues = false;  // it is a further sequence of the chat that gave the row before it
+  bool continues = false;  // whether this is a further sequence of the same chat as the previous row
 };
 
-// Runs of so many rows have the same prompt: a pair's two, or a rollout's completions.
+// Each `size` consecutive rows share a prompt: the two sides of a preference pair, or a rollout's completions.
 struct Grouping {
   int64_t size = 1;
-  bool divisible = false;  // between micro-batches
+  bool divisible = false;  // whether a group may be split between micro-batches
 };
 
-// Tokenized rows: some of a token file's, or else in memory. Each has at least one label, unless it is a prompt.
-// A group is what a batch counts once: a run of the grouping's size, or all the sequences of one chat.
+// Tokenized rows, either selected from a token file or held in memory. Each has at least one label, unless it is a
+// prompt. A group counts once toward the batch size: it is `Grouping::size` rows, or all sequences of one chat.
 class Dataset {
  public:
   Dataset() = default;
   explicit Dataset(Grouping grouping, std::shared_ptr<const Inputs> inputs = nullptr,
                    std::shared_ptr<const TokenFile> file = nullptr);
 
-  // To one that has no file.
+  // Appends a row. Only for an in-memory dataset.
   void add(const StoredRow& row);
-  // These rows, in this order. One may come several times.
+  // Returns a dataset of these rows, in this order. A row may be repeated.
   Dataset pick(std::vector<int64_t> rows, Grouping grouping) const;
   Dataset pick_groups(std::span<const int64_t> groups) const { return pick(rows_of(groups), grouping_); }
 
@@ -61,14 +61,14 @@ class Dataset {
   Sample operator[](int64_t index) const { return row(index).sample; }
   Json fields(int64_t index) const { return Json::parse(row(index).fields); }
 
-  // Null for rows that came from no file, which have no origin.
+  // Null if the rows came from no file. Such rows have no origin.
   const std::shared_ptr<const Inputs>& inputs() const { return inputs_; }
   std::string origin(int64_t index) const;  // FILE:LINE
   std::span<const std::string> sources() const;
   int source_of(int64_t index) const;
   std::vector<std::vector<int64_t>> groups_by_source() const;
 
-  // The most that it adds to the resident set.
+  // An upper bound on what the dataset adds to the resident set.
   int64_t memory_bytes() const;
 
   // Changes when any token, label, field or row boundary does.
@@ -90,7 +90,7 @@ class Dataset {
   Grouping grouping_;
   std::shared_ptr<const Inputs> inputs_;
   std::shared_ptr<const TokenFile> file_;
-  std::optional<std::vector<int64_t>> picked_;  // of the file's rows
+  std::optional<std::vector<int64_t>> picked_;  // indices of the selected rows in the file
   std::vector<OwnRow> own_;
   std::vector<int64_t> group_starts_;  // empty while no row continues another
 };

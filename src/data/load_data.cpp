@@ -17,10 +17,10 @@ namespace braid::data {
 namespace {
 
 constexpr size_t kJobBytes = 128 << 10;
-// Tokenizing so few takes less time than hashing a large file.
+// Up to this many rows are not cached: tokenizing them takes less time than hashing a large file.
 constexpr int64_t kFewRows = 10'000;
 
-// Changes when any of the files is written to.
+// Returns the files' sizes and modification times, which change when any of them is written to.
 std::string stamp_of(std::span<const DataFile> files) {
   std::string stamp;
   for (const DataFile& file : files) {
@@ -39,7 +39,7 @@ bool can_be_cached(const DataRequest& request, const Inputs& inputs) {
   return (most == 0 || most > kFewRows) && std::ranges::all_of(inputs.files, is_file);
 }
 
-// Of all that the tokens depend on, this program included, and of no path.
+// Hashes everything that the tokens depend on, including this executable. File paths are not part of the key.
 std::string cache_key(const DataRequest& request, const Inputs& inputs, const text::TextFormat* text) {
   const auto& [reading, max_length, vocab_size, train_on, kind, system_prompt, drop_long_rows, alpaca_prompt,
                row_shapes] = request;
@@ -66,7 +66,7 @@ std::string cache_key(const DataRequest& request, const Inputs& inputs, const te
            inputs.source_of_file};
   for (const DataFile& data : inputs.files) {
     const File file(data.path, File::Mode::read);
-    key.push_back(Hash().add(file, 0, file.size()).hex() + ending_of(data.name));
+    key.push_back(Hash().add(file, 0, file.size()).hex() + extension_of(data.name));
   }
   return Hash().add(to_line(key)).hex();
 }
@@ -107,10 +107,12 @@ DataReport tokenize_all(const DataRequest& request, const Inputs& inputs, const 
       while (more && bytes < kJobBytes) {
         std::optional<FileRecord> record = stream.next();
         more = record && (record->kind != Record::Kind::fault || request.reading.skip_bad_rows);
-        if (record) bytes += sizeof(FileRecord) + records.emplace_back(*std::move(record)).text.size();
+        if (!record) break;
+        records.push_back(*std::move(record));
+        bytes += sizeof(FileRecord) + records.back().text.size();
       }
     } catch (const InputError&) {
-      // A bad row before this place comes first.
+      // The error is deferred, so that a bad row earlier in the data is reported first.
       unreadable = std::current_exception();
       more = false;
     }
@@ -145,21 +147,22 @@ void refuse_if_empty(const LoadedData& data, const DataRequest& request) {
 LoadedData load_data(const DataRequest& request, const text::TextFormat* text) {
   const Reading& reading = request.reading;
   expect(!reading.sources.empty() && request.max_length > 0 && request.vocab_size > 0, "a data request is filled in");
-  const auto read = [&](const std::string& spare_key) {
+  const auto read = [&](const std::string& fallback_key) {
     const auto inputs = std::make_shared<const Inputs>(reading);
     const bool cached = can_be_cached(request, *inputs);
     const std::string stamp = cached ? stamp_of(inputs->files) : "";
-    const std::string key = cached ? cache_key(request, *inputs, text) : spare_key;
+    const std::string key = cached ? cache_key(request, *inputs, text) : fallback_key;
     const auto write = [&](TokenFileWriter& writer) {
-      writer.finish(tokenize_all(request, *inputs, text, writer).to_bytes());
+      const DataReport report = tokenize_all(request, *inputs, text, writer);
+      writer.finish(report.to_bytes());
       if (cached && stamp != stamp_of(inputs->files))
         throw InputError("{}: changed while it was being read", fmt::join(inputs->sources, ", "));
     };
     return ReadTokens{inputs, key, cached_tokens(key, write)};
   };
-  const std::string asked =
+  const std::string request_key =
       to_line(Json::array({cache_key(request, Inputs(), text), reading.sources, reading.for_evaluation}));
-  const ReadTokens tokens = tokens_of_launch(asked, read);
+  const ReadTokens tokens = tokens_of_launch(request_key, read);
   const auto& inputs = tokens.inputs;
   const auto& file = tokens.file;
   LoadedData data{Dataset({request.group_size()}, inputs, file), DataReport::from_bytes(file->note())};

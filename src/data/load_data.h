@@ -14,14 +14,15 @@ struct LoadedData {
   DataReport report;
 };
 
-// The rows in file order, from the cache or tokenized on all cores. `text` is null for a model with no tokenizer.json,
-// which can take pre-tokenized rows only. A bad row is an InputError that names its file, line and field, and so is
-// data that leaves no row to train on.
+// Returns the rows in file order, from the cache or tokenized on all cores. `text` is null for a model with no
+// tokenizer.json, which can take pre-tokenized rows only. A bad row throws an InputError that names its file, line and
+// field. Data that leaves no row to train on throws one too.
 LoadedData load_data(const DataRequest& request, const text::TextFormat* text);
-// The same, from the fields that a dataset has kept.
+// Like load_data, but tokenizes the original rows that `kept` has stored.
 LoadedData load_again(const Dataset& kept, const DataRequest& request, const text::TextFormat* text);
 
-// Of `columns` and `system_prompt`. For a command's main data only: its evaluation data may have other shapes.
+// Throws if `columns` or `system_prompt` had no effect. Call it for a command's main data only, since its evaluation
+// data may have other row shapes.
 void refuse_idle_options(const DataRequest& request, const DataReport& report);
 
 }  // namespace braid::data

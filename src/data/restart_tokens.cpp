@@ -42,7 +42,7 @@ ReadTokens tokens_of_launch(const std::string& request, const std::function<Read
   if (own_launch().empty()) return read("");
   const std::string key = Hash().add(own_launch()).add(request).hex();
   ReadTokens tokens;
-  // The note is a token file with no rows, so the cache locks it, checks it and in time removes it.
+  // The note is stored as a token file with no rows, so the cache locks it, verifies it and eventually evicts it.
   const auto note = cached_tokens(key + "-launch", [&](TokenFileWriter& writer) {
     if (!tokens.file) tokens = read(key);
     writer.finish(note_on(tokens));

@@ -5,8 +5,8 @@
 #include "data/row_stream.h"
 #include "data/token_file.h"
 
-// A worker that is started again goes on with the tokens that its launcher's first worker read, whatever has become of
-// the files since.
+// A restarted worker continues with the tokens that its launcher's first worker read, even if the data files have
+// changed since.
 namespace braid::data {
 
 struct ReadTokens {
@@ -15,11 +15,11 @@ struct ReadTokens {
   std::shared_ptr<const TokenFile> file;
 };
 
-// Says which launch of which run this process belongs to. Until then, or with an empty name, nothing is remembered.
+// Sets the launch that this process belongs to. Before this call, or with an empty name, nothing is remembered.
 void remember_tokens_for(std::string launch);
 
-// What this launch has already read for `request`, or else what `read` gives. Tokens that would not be cached go under
-// the key that `read` is given.
+// Returns the tokens that this launch has already read for `request`, or else calls `read`. `read` receives a cache key
+// to use for tokens that would otherwise not be cached.
 ReadTokens tokens_of_launch(const std::string& request, const std::function<ReadTokens(const std::string&)>& read);
 
 }  // namespace braid::data

@@ -30,21 +30,22 @@ bool is_own_reward(const std::string& reward) {
   return kind == "exec" || (kind != "regex" && reward.find(".py:") != std::string::npos);
 }
 
-// A message that had a row of its own is found on that one's line.
+// Returns the line to report for an error. If each message had a row of its own, that is the faulty message's line.
 int64_t line_at_fault(const Record& record, std::string_view cause) {
   constexpr std::string_view kMessage = "field messages[";
   if (record.message_lines.empty() || !cause.starts_with(kMessage)) return record.line;
   return record.message_lines.at(std::stoul(std::string(cause.substr(kMessage.size()))));
 }
 
-std::string some_of(const std::vector<std::string>& names) {
+std::string abbreviated_list(const std::vector<std::string>& names) {
   constexpr size_t kMostFilesNamed = 20;
   const size_t named = std::min(names.size(), kMostFilesNamed);
   return fmt::format("{}{}", fmt::join(std::span(names).first(named), ", "),
                      named < names.size() ? fmt::format(" and {} more", names.size() - named) : "");
 }
 
-// A command that names only the same files for both sides means to.
+// Removes the held-out files from `inputs`. If that would leave none, the user means to train and evaluate on the same
+// files, so all stay.
 void leave_out(const FileSet& held_out, const Reading& reading, Inputs& inputs) {
   std::vector<DataFile> files;
   std::vector<int> source_of_file;
@@ -65,7 +66,8 @@ void leave_out(const FileSet& held_out, const Reading& reading, Inputs& inputs) 
   }
   inputs.files = std::move(files);
   inputs.source_of_file = std::move(source_of_file);
-  inputs.notes.push_back(fmt::format("Left out, so that no file is both trained and evaluated: {}", some_of(shared)));
+  inputs.notes.push_back(
+      fmt::format("Left out, so that no file is both trained and evaluated: {}", abbreviated_list(shared)));
 }
 
 }  // namespace
@@ -105,10 +107,10 @@ Inputs::Inputs(const Reading& reading) : sources(reading.sources) {
   const auto find = [&](const std::string& source, const FileSet& other_side) {
     SourceFiles found = find_files(source, reading.dataset_config, other_side);
     used_config = used_config || found.used_config;
-    has_text = has_text || std::ranges::any_of(found.files, has_text_ending, &DataFile::name);
+    has_text = has_text || std::ranges::any_of(found.files, has_text_extension, &DataFile::name);
     return found;
   };
-  // The evaluation's folder may hold a training file that is named by itself.
+  // The evaluation folder may contain a training file that is named as a source of its own.
   FileSet named;
   for (const std::string& source : sources) named.add({source, source});
   for (const std::string& source : reading.held_out) {
@@ -120,7 +122,7 @@ Inputs::Inputs(const Reading& reading) : sources(reading.sources) {
     source_of_file.resize(files.size(), source);
     if (found.passed_over.empty()) continue;
     notes.push_back(fmt::format("Passed over {} of {}: {}", log::counted(std::ssize(found.passed_over), "file"),
-                                sources[source], some_of(found.passed_over)));
+                                sources[source], abbreviated_list(found.passed_over)));
   }
   leave_out(held_out, reading, *this);
   if (reading.for_evaluation) return;
@@ -136,8 +138,8 @@ RowStream::RowStream(const Reading& reading, const Inputs& inputs)
       columns_(Json::parse(reading.columns), reading.for_rewards),
       rows_by_source_(inputs.sources.size()) {}
 
-// Weighted sources each give their share of max_samples.
-bool RowStream::has_enough() const {
+// Whether max_samples is reached. Each weighted source supplies its own share of max_samples.
+bool RowStream::reached_max_samples() const {
   if (reading_.max_samples == 0) return false;
   if (reading_.shares.empty()) return rows_ >= reading_.max_samples;
   const int source = inputs_.source_of_file[file_];
@@ -145,9 +147,10 @@ bool RowStream::has_enough() const {
 }
 
 std::optional<Record> RowStream::open_next_file() {
-  const DataFile& file = inputs_.files[++file_];
+  ++file_;
+  const DataFile& file = inputs_.files[file_];
   reader_ = open_records(file, columns_.known(), reading_.text_unit);
-  if (has_enough()) return std::nullopt;
+  if (reached_max_samples()) return std::nullopt;
   std::optional<Record> first = reader_->next();
   const int source = inputs_.source_of_file[file_];
   const bool ends_source = file_ + 1 == std::ssize(inputs_.files) || inputs_.source_of_file[file_ + 1] != source;
@@ -157,14 +160,14 @@ std::optional<Record> RowStream::open_next_file() {
   try {
     if (!is_message_row(columns_.row_of(*first, used_columns_))) return first;
   } catch (const InputError&) {
-    return first;  // to be reported in its turn
+    return first;  // try_row reports the error, in row order
   }
   reader_ = gather_conversations(*std::move(first), *reader_, file.name, columns_, used_columns_);
   return reader_->next();
 }
 
 std::optional<FileRecord> RowStream::next() {
-  std::optional<Record> record = reader_ && !has_enough() ? reader_->next() : std::nullopt;
+  std::optional<Record> record = reader_ && !reached_max_samples() ? reader_->next() : std::nullopt;
   while (!record && file_ + 1 < std::ssize(inputs_.files)) record = open_next_file();
   if (!record) {
     reader_.reset();
@@ -180,7 +183,8 @@ void RowStream::try_row(const FileRecord& record, DataReport& report, const std:
   try {
     take(record.message_lines.empty() ? columns_.row_of(record, report.used_columns) : record.parse());
   } catch (const InputError& error) {
-    const BadRow bad{record.file, line_at_fault(record, error.what()), printable(error.what())};
+    const BadRow bad{
+        .file = record.file, .line = line_at_fault(record, error.what()), .cause = printable(error.what())};
     const bool can_be_skipped = reading_.skip_bad_rows && dynamic_cast<const LostContent*>(&error) == nullptr;
     if (!can_be_skipped) throw InputError("{}: {}", inputs_.origin(bad.file, bad.line), bad.cause);
     report.add({.rows_skipped = 1, .bad_rows = {bad}});

@@ -15,30 +15,30 @@ struct Inputs;
 // Which rows to read, and how.
 struct Reading {
   std::vector<std::string> sources;
-  std::vector<double> shares;  // of each source in the mix; empty if they are not weighted
+  std::vector<double> shares;  // each source's fraction of the mix; empty if they are not weighted
   int64_t max_samples = 0;     // 0 for all
   std::string columns = "{}";
   bool for_rewards = false;
-  bool has_own_reward = false;  // a function or a program, which gets every column
+  bool has_own_reward = false;  // whether a user's function or program is a reward; it gets every column
   bool skip_bad_rows = false;
   TextUnit text_unit = TextUnit::document;
   std::string dataset_config{};
-  // The sources of the run's other side, whose files are left out: eval_data for training, and the reverse.
+  // Sources whose files are left out: eval_data when reading training data, and the reverse.
   std::vector<std::string> held_out{};
   bool for_evaluation = false;
 };
 
 Reading reading_of(const config::Options& options);
-// For the eval_data of a run that trains on `trained`.
+// Returns how to read the eval_data of a run that trains on `trained`.
 Reading evaluation_reading(const config::Options& options, const Inputs& trained);
 void refuse_unused_columns(const Reading& reading, const DataReport& report);
 
-// Every file of some sources.
+// The files that a list of sources resolves to.
 struct Inputs {
   std::vector<std::string> sources;
   std::vector<DataFile> files;
   std::vector<int> source_of_file;
-  std::vector<std::string> notes;  // for the user, on the files that are not read
+  std::vector<std::string> notes;  // messages for the user about the files that are not read
 
   Inputs() = default;
   explicit Inputs(const Reading& reading);
@@ -49,23 +49,23 @@ struct FileRecord : Record {
   int file = 0;
 };
 
-// The records of all the files in their order, up to max_samples.
+// Iterates over the records of all the files in order, up to max_samples.
 class RowStream {
  public:
-  // Both must outlive this.
+  // Both arguments must outlive the stream.
   RowStream(const Reading& reading, const Inputs& inputs);
 
   std::optional<FileRecord> next();
 
-  // Hands the record's row to `take`. An InputError gets the row's place, and under skip_bad_rows goes to the report
-  // instead. Safe to call from any thread.
+  // Parses the record and passes its row to `take`. An InputError is rethrown with the row's file and line, or under
+  // skip_bad_rows is recorded in the report instead. Safe to call from any thread.
   void try_row(const FileRecord& record, DataReport& report, const std::function<void(Json row)>& take) const;
 
-  // Once all rows have been tried.
+  // Completes the report after the last try_row. Throws if every row was bad.
   void finish(DataReport& report) const;
 
  private:
-  bool has_enough() const;
+  bool reached_max_samples() const;
   std::optional<Record> open_next_file();
 
   const Reading& reading_;

@@ -7,14 +7,14 @@
 namespace braid::data {
 namespace {
 
-std::string spell(std::span<const int32_t> tokens, const text::Tokenizer* tokenizer) {
+std::string decode_tokens(std::span<const int32_t> tokens, const text::Tokenizer* tokenizer) {
   return tokenizer ? tokenizer->decode(tokens, false) : fmt::format("{}", fmt::join(tokens, " "));
 }
 
-// Where the first tokens end in the text of all. Decoding a stretch alone would lose its leading space under
-// SentencePiece, and break a character that two tokens share.
+// Returns the offset in `whole` at which the text of `first_tokens` ends. Decoding a span alone would lose its leading
+// space under SentencePiece, and break a character that two tokens share.
 size_t end_of(std::span<const int32_t> first_tokens, std::string_view whole, const text::Tokenizer* tokenizer) {
-  size_t end = std::ranges::mismatch(whole, spell(first_tokens, tokenizer)).in1 - whole.begin();
+  size_t end = std::ranges::mismatch(whole, decode_tokens(first_tokens, tokenizer)).in1 - whole.begin();
   while (end > 0 && end < whole.size() && (static_cast<unsigned char>(whole[end]) & 0xC0) == 0x80) --end;
   return end;
 }
@@ -40,7 +40,7 @@ std::string printable(std::string_view text) {
 
 std::string view_sample(Sample sample, const text::Tokenizer* tokenizer, bool colour) {
   const auto is_trained = [&](size_t i) { return i > 0 && sample.labels[i] != kNoLabel; };
-  const std::string whole = spell(sample.tokens, tokenizer);
+  const std::string whole = decode_tokens(sample.tokens, tokenizer);
   std::string view;
   size_t shown = 0;
   for (size_t next = 1; next <= sample.tokens.size(); ++next) {

@@ -8,10 +8,10 @@
 
 namespace braid::data {
 
-// Spells out control characters other than newline and tab, so that a row cannot command the terminal.
+// Escapes control characters other than newline and tab, so that a row cannot send commands to the terminal.
 std::string printable(std::string_view text);
 
-// The sample's printable text, or its ids where `tokenizer` is null, with the trained stretches coloured or in
+// Returns the sample's printable text, or its token ids if `tokenizer` is null, with the trained spans coloured or in
 // ⟦brackets⟧.
 std::string view_sample(Sample sample, const text::Tokenizer* tokenizer, bool colour);
 

@@ -6,12 +6,12 @@
 
 namespace braid::data {
 
-// The token file of that key. If there is none, one process on the node has `write` make it, and the others wait.
-// With an empty key, it is made and not kept.
+// Returns the cached token file for `key`. On a miss, one process on the node creates it with `write`, and the others
+// wait. With an empty key, the file is created but not cached.
 std::shared_ptr<const TokenFile> cached_tokens(const std::string& key,
                                                const std::function<void(TokenFileWriter&)>& write);
 
-// Null if the cache has no whole file of that key.
+// Returns null if the cache has no intact file for `key`.
 std::shared_ptr<const TokenFile> tokens_if_cached(const std::string& key);
 
 }  // namespace braid::data

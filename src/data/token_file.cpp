@@ -11,7 +11,7 @@
 namespace braid::data {
 namespace {
 
-// The most that the system maps at one fault.
+// The most that the OS maps on one page fault.
 constexpr int64_t kWindowBytes = 2 << 20;
 constexpr int64_t kResidentWindows = 16;
 
@@ -31,8 +31,12 @@ void append(File& file, std::string_view bytes) {
 }  // namespace
 
 void TokenBlock::add(const StoredRow& row) {
-  entries_.push_back({std::ssize(bytes_), row.line, static_cast<int32_t>(row.sample.tokens.size()),
-                      static_cast<int32_t>(row.fields.size()), row.file, row.continues ? 1 : 0});
+  entries_.push_back({.offset = std::ssize(bytes_),
+                      .line = row.line,
+                      .tokens = static_cast<int32_t>(row.sample.tokens.size()),
+                      .field_bytes = static_cast<int32_t>(row.fields.size()),
+                      .file = row.file,
+                      .continues = row.continues ? 1 : 0});
   bytes_.append(as_text(row.sample.tokens)).append(as_text(row.sample.labels)).append(row.fields);
   bytes_.resize(round_up(std::ssize(bytes_), alignof(Entry)));
 }
@@ -102,18 +106,19 @@ StoredRow TokenFile::row(int64_t index) const {
   const size_t count = entry.tokens;
   const auto* tokens =
       reinterpret_cast<const int32_t*>(touch(entry.offset, 2 * count * sizeof(int32_t) + entry.field_bytes));
-  return {{{tokens, count}, {tokens + count, count}},
-          {reinterpret_cast<const char*>(tokens + 2 * count), static_cast<size_t>(entry.field_bytes)},
-          entry.file,
-          entry.line,
-          entry.continues != 0};
+  return {.sample = {.tokens = {tokens, count}, .labels = {tokens + count, count}},
+          .fields = {reinterpret_cast<const char*>(tokens + 2 * count), static_cast<size_t>(entry.field_bytes)},
+          .file = entry.file,
+          .line = entry.line,
+          .continues = entry.continues != 0};
 }
 
 int64_t TokenFile::resident_bytes() const {
   return std::min(bytes_, kResidentWindows * kWindowBytes);
 }
 
-// What has been given up stays valid, and is only mapped again when it is read.
+// Returns a pointer to the range, and releases the oldest windows beyond kResidentWindows. Pointers into a released
+// window stay valid: it is paged in again when it is read.
 const char* TokenFile::touch(int64_t offset, int64_t bytes) const {
   if (bytes_ <= resident_bytes()) return mapped_ + offset;
   const std::scoped_lock held(mutex_);

@@ -10,7 +10,7 @@
 // their sizes and a checksum. Only the program that wrote one reads it, so the format has no version.
 namespace braid::data {
 
-// Some rows, laid out as the file has them.
+// A block of rows in the file's layout.
 class TokenBlock {
  public:
   void add(const StoredRow& row);
@@ -43,15 +43,15 @@ class TokenFileWriter {
   void write(std::string_view bytes);
 
   File& file_;
-  File entries_;  // wait here, so that memory does not grow with the rows
+  File entries_;  // a scratch file for the entries until `finish`, so that memory does not grow with the rows
   Hash hash_;
   int64_t bytes_ = 0;
 };
 
-// Mapped, so the ranks of a node share one copy, which the system can page out. Safe to share between threads.
+// A memory-mapped token file. The ranks of a node share one copy, which the OS can page out. Thread-safe.
 class TokenFile {
  public:
-  // Null if the file is not whole.
+  // Returns null if the file is truncated or fails its checksum.
   static std::shared_ptr<const TokenFile> open(File file);
   TokenFile(const TokenFile&) = delete;
   ~TokenFile();
@@ -60,7 +60,8 @@ class TokenFile {
   StoredRow row(int64_t index) const;
   std::string note() const;
 
-  // Pages that were read a while ago are given up, so that a large file does not count against memory_limit.
+  // The most bytes that stay resident. Older pages are released, so that a large file does not count against
+  // memory_limit.
   int64_t resident_bytes() const;
 
  private:

@@ -6,7 +6,7 @@
 
 namespace braid::data {
 
-// The caller adds the file's name.
+// Throws if an Arrow call failed. The caller adds the file's name to the message.
 inline void checked(const arrow::Status& status) {
   if (!status.ok()) throw std::runtime_error(status.message());
 }

@@ -20,9 +20,9 @@ void send(const Record& record) {
   const Frame frame{record.line, record.kind, record.text.size()};
   fwrite(&frame, sizeof(frame), 1, stdout);
   fwrite(record.text.data(), 1, record.text.size(), stdout);
-  // The rest of a row that is too large may be long in coming.
+  // A fault is flushed at once, since skipping the rest of an oversized row may take long.
   if (record.kind == Record::Kind::fault) fflush(stdout);
-  // Nobody is listening.
+  // A write error means that the parent process has stopped reading.
   if (ferror(stdout) != 0) _exit(braid::kFailed);
 }
 
@@ -44,7 +44,8 @@ void convert(const std::string& name, TextUnit unit, const KnownColumns& known) 
     codec = checked(
         arrow::util::Codec::Create(format == Format::gzip ? arrow::Compression::GZIP : arrow::Compression::ZSTD));
     stream = checked(arrow::io::CompressedInputStream::Make(codec.get(), file));
-    format = format_of(name, start = read(), known);
+    start = read();
+    format = format_of(name, start, known);
   }
   if (format == Format::table) return send_all(read_table({start, read}, name, known));
   if (format == Format::json || format == Format::text)
@@ -55,19 +56,19 @@ void convert(const std::string& name, TextUnit unit, const KnownColumns& known) 
 }  // namespace
 }  // namespace braid::data
 
-int main(int count, char** words) {
-  if (count < 4) {
+int main(int argc, char** argv) {
+  if (argc < 4) {
     fputs("braid runs this program to read tables and compressed files. To see a file's rows, use braid data.\n",
           stderr);
     return braid::kBadInput;
   }
   braid::data::Record end{.line = braid::data::Frame::kEnd};
   try {
-    braid::data::convert(words[1], braid::data::text_unit_named(words[2]), {words + 3, words + count});
+    braid::data::convert(argv[1], braid::data::text_unit_named(argv[2]), {argv + 3, argv + argc});
   } catch (const braid::InputError& error) {
     end.text = error.what();
   } catch (const std::exception& error) {
-    end.text = fmt::format("{}: is cut off or damaged: {}", words[1], braid::first_line(error.what()));
+    end.text = fmt::format("{}: is cut off or damaged: {}", argv[1], braid::first_line(error.what()));
   }
   braid::data::send(end);
   return 0;

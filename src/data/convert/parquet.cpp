@@ -33,7 +33,7 @@ struct Element {
     return arrow::Status::OK();
   }
 
-  // Dates, decimals and the like.
+  // Dates, decimals and other types become strings.
   template <typename Array>
   Json of(const Array& array) const {
     return checked(array.GetScalar(index))->ToString();
@@ -46,13 +46,13 @@ struct Element {
   }
   Json of(const arrow::BooleanArray& array) const { return array.Value(index); }
   Json of(const arrow::DoubleArray& array) const { return real(array.Value(index)); }
-  // By its shortest digits, or 0.1 would become 0.10000000149.
+  // A float is converted through its shortest decimal form, or 0.1 would become 0.10000000149.
   Json of(const arrow::FloatArray& array) const { return real(std::stod(fmt::to_string(array.Value(index)))); }
 
   // pandas writes a missing value as NaN.
   static Json real(double number) { return std::isfinite(number) ? Json(number) : Json(); }
 
-  // A picture must not make the row unreadable: its column may be one to ignore.
+  // Binary data such as an image becomes its size. It must not make the row unreadable, as its column may be ignored.
   template <OfBytes Array>
   Json of(const Array& array) const {
     const std::string_view bytes = array.GetView(index);
@@ -69,7 +69,7 @@ struct Element {
     return items;
   }
 
-  // A column's structs all have every key that any has, with null for those that were not theirs.
+  // Null members are dropped: Arrow gives every struct in a column all the keys, with null for those that it lacked.
   Json of(const arrow::StructArray& array) const {
     Json object = Json::object();
     for (int i = 0; i < array.num_fields(); ++i) {
@@ -109,7 +109,7 @@ class ParquetReader final : public RecordReader {
  public:
   explicit ParquetReader(const std::shared_ptr<arrow::io::RandomAccessFile>& file) {
     arrow::util::InitializeUTF8();
-    // Or a whole row group would be in memory at once.
+    // Without streaming, a whole row group would be in memory at once.
     parquet::ReaderProperties streamed;
     streamed.enable_buffered_stream();
     streamed.set_page_checksum_verification(true);
@@ -128,15 +128,16 @@ class ParquetReader final : public RecordReader {
       batch_ = checked(batches_->Next());
       if (!batch_) return std::nullopt;
     }
-    const int64_t index = index_++;
-    ++number_;
+    const int64_t index = index_;
+    ++index_;
+    ++row_number_;
     Json row = Json::object();
     try {
       for (int i = 0; i < batch_->num_columns(); ++i) row[batch_->column_name(i)] = value_at(*batch_->column(i), index);
     } catch (const InputError& error) {
-      return Record{number_, Record::Kind::fault, error.what()};
+      return Record{row_number_, Record::Kind::fault, error.what()};
     }
-    return Record::of(number_, Record::Kind::cells, row);
+    return Record::of(row_number_, Record::Kind::cells, row);
   }
 
  private:
@@ -144,7 +145,7 @@ class ParquetReader final : public RecordReader {
   std::unique_ptr<arrow::RecordBatchReader> batches_;
   std::shared_ptr<arrow::RecordBatch> batch_;
   int64_t index_ = 0;
-  int64_t number_ = 0;
+  int64_t row_number_ = 0;
 };
 
 }  // namespace

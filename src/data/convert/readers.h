@@ -10,7 +10,7 @@
 
 namespace braid::data {
 
-// CSV, with whichever separator its header has. Every cell is a string, or null if it is empty.
+// Reads CSV, with whichever separator its header has. Every cell is a string, or null if it is empty.
 std::unique_ptr<RecordReader> read_table(TextInput input, const std::string& name, const KnownColumns& known);
 
 std::unique_ptr<RecordReader> read_parquet(const std::shared_ptr<arrow::io::RandomAccessFile>& file);

@@ -16,7 +16,7 @@ using Cells = std::vector<std::string>;
 
 struct TableRow {
   Cells cells;
-  size_t bytes = 0;  // with its \n
+  size_t bytes = 0;  // including the final \n
 };
 
 void append_quoted(std::string& text, std::string_view cell) {
@@ -25,7 +25,7 @@ void append_quoted(std::string& text, std::string_view cell) {
   text += '"';
 }
 
-// Takes one row at a time from Arrow's parser, which then guesses no types, and leaves each row's line known.
+// Takes one row at a time from Arrow's parser, so that Arrow infers no types and each row's line number is known.
 class TableReader final : public RecordReader {
  public:
   TableReader(TextInput input, const std::string& name, const KnownColumns& known)
@@ -33,7 +33,7 @@ class TableReader final : public RecordReader {
     const std::optional<TableHeader> header = find_header(input_.ahead(kStartBytes), known);
     expect(header.has_value(), "a table has a header");
     input_.skip(header->offset);
-    // With one column, a comma is text, so this is ASCII's unit separator.
+    // With one column, a comma is text, so the separator is one that does not occur: ASCII's unit separator.
     separator_ = header->separator.value_or('\x1f');
     const std::optional<TableRow> row = parse_row();
     if (!row) throw InputError("{}:{}: {}", name, input_.line(), kBadQuotes);
@@ -47,14 +47,15 @@ class TableReader final : public RecordReader {
     has_space_after_separators_ =
         widest_ > 1 && std::all_of(row->cells.begin() + 1, row->cells.end(),
                                    [](const std::string& cell) { return cell.starts_with(' '); });
-    // A spreadsheet pads every line to the widest.
+    // A spreadsheet pads every line to the widest, so trailing unnamed columns are dropped.
     while (!columns_.empty() && columns_.back().empty()) columns_.pop_back();
     input_.skip(row->bytes);
   }
 
   std::optional<Record> next() override {
     while (true) {
-      if (std::exchange(at_bad_line_, false)) input_.skip_line();
+      if (at_bad_line_) input_.skip_line();
+      at_bad_line_ = false;
       input_.skip_byte_order_mark();
       if (input_.ahead().empty()) return std::nullopt;
       const int64_t line = input_.line();
@@ -73,7 +74,7 @@ class TableReader final : public RecordReader {
   Record fault_at(int64_t line) {
     const std::optional<std::string_view> text = input_.rest_of_line();
     if (!text) return Record::too_large(line);
-    // The lines below may be the rest of this cell, or rows.
+    // After an unclosed quote, the next lines may be either the rest of this cell or new rows.
     if (std::ranges::count(*text, '"') % 2 == 1) {
       throw InputError("{}:{}: {}, and a row takes at most {} MiB. Where the next row starts cannot be told", name_,
                        line, kBadQuotes, kMaxRowBytes >> 20);
@@ -85,7 +86,7 @@ class TableReader final : public RecordReader {
     return std::ranges::all_of(cells, [](const std::string& cell) { return trim(cell).empty(); });
   }
 
-  // As where files were joined.
+  // Concatenated files repeat their header.
   bool repeats_header(const Cells& cells) const {
     return columns_.size() > 1 && std::ranges::equal(cells, columns_, {}, fold_name, fold_name);
   }
@@ -108,22 +109,22 @@ class TableReader final : public RecordReader {
     return Record::of(line, Record::Kind::cells, row);
   }
 
-  // Nothing if its quotes are wrong, or it is too large.
+  // Returns nullopt if the row's quotes are wrong or it is too large.
   std::optional<TableRow> parse_row() {
     const std::optional<std::string_view> line = input_.rest_of_line();
     if (!line) return std::nullopt;
-    // The parser's buffers grow with what it is shown, so that starts at one line.
+    // The parser's buffers grow with its input, so it gets one line at first and twice as much on each retry.
     const size_t line_bytes = line->size() + 1;
     for (size_t wanted = line_bytes; wanted <= 2 * kMaxRowBytes; wanted *= 2) {
       const std::string_view text = input_.ahead(wanted).substr(0, wanted);
       std::string rewritten;
       TableRow row = parse(text, text.size() < wanted, true, rewritten);
       if (row.bytes == 0 && text.size() == wanted) continue;
-      // Arrow would drop stray quotes without a word.
+      // Arrow drops stray quotes silently, so the cells are quoted again and compared with the input.
       if (row.bytes > 0 && text.starts_with(rewritten) && row.bytes <= rewritten.size() + 1) return row;
       break;
     }
-    // Many files with tabs have no quoting, and their quotes are text.
+    // Many tab-separated files have no quoting, so their quotes are read as text.
     if (separator_ != '\t') return std::nullopt;
     std::string unused;
     return parse(input_.ahead().substr(0, line_bytes), true, false, unused);
@@ -157,7 +158,7 @@ class TableReader final : public RecordReader {
   char separator_ = ',';
   bool has_space_after_separators_ = false;
   Cells columns_;
-  size_t widest_ = 0;  // with the header's unnamed cells
+  size_t widest_ = 0;  // the header's width, including its unnamed cells
   bool at_bad_line_ = false;
 };
 

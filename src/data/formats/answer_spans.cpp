@@ -53,8 +53,10 @@ struct Frame {
   size_t end_of_turn_bytes;
 };
 
-// Where each stretch starts, if `text` is the stretches in order with anything between them, in one way only.
-std::optional<std::vector<size_t>> place(std::span<const std::string_view> stretches, std::string_view text) {
+// Returns where each stretch starts in `text`, if `text` is the stretches in order with anything between them. Returns
+// nullopt unless exactly one placement fits.
+std::optional<std::vector<size_t>> locate_stretches(std::span<const std::string_view> stretches,
+                                                    std::string_view text) {
   if (!text.starts_with(stretches.front()) || !text.ends_with(stretches.back())) return std::nullopt;
   std::vector<size_t> starts(stretches.size());
   starts.back() = text.size() - stretches.back().size();
@@ -64,7 +66,7 @@ std::optional<std::vector<size_t>> place(std::span<const std::string_view> stret
     if (starts[i] == kNowhere) return std::nullopt;
   }
   if (starts[last - 1] + stretches[last - 1].size() > starts[last]) return std::nullopt;
-  // That is the earliest placing. It is the only one if it is also the latest.
+  // This is the earliest placement. It is the only one if it is also the latest.
   for (size_t i = last - 1; i > 0; --i) {
     if (text.substr(0, starts[i + 1]).rfind(stretches[i]) != starts[i]) return std::nullopt;
   }
@@ -75,7 +77,7 @@ class SpanFinder {
  public:
   SpanFinder(const ChatRenderer& renderer, const text::TextFormat& format)
       : chat_(renderer.chat()), format_(format), renderer_(renderer), markers_(renderer_.text()) {
-    // A template cannot prompt after no turns at all, so an answer that opens the conversation gets a question.
+    // A template cannot render a generation prompt for no turns, so a user turn is added before an opening answer.
     if (chat_.turns.front().is_answer()) stand_ins_.push_back(markers_.stand_in({.role = "user"}, kNowhere));
     for (size_t turn = 0; turn < chat_.turns.size(); ++turn)
       stand_ins_.push_back(markers_.stand_in(chat_.turns[turn], turn));
@@ -151,7 +153,7 @@ class SpanFinder {
     const text::Encoding tokens = format_.tokenizer.encode(ending);
     const size_t index =
         chat_.turns[turn].tool_calls.empty() ? end_of_turn_in(ending, tokens, turn) : end_of_calls_in(tokens, turn);
-    const std::string_view token = spelling(ending, tokens.ranges[index]);
+    const std::string_view token = token_text(ending, tokens.ranges[index]);
     return {.turn = turn,
             .lead = opening.substr(prompt_lengths_[opening]),
             .closing = ending.substr(0, token.data() + token.size() - ending.data()),
@@ -159,25 +161,26 @@ class SpanFinder {
             .end_of_turn_bytes = token.size()};
   }
 
-  // How much of `opening`, the text between the turn and the one before, the model is given when asked to answer.
+  // Returns how many bytes of `opening`, the text between this turn and the one before, belong to the generation
+  // prompt.
   size_t prompt_length(size_t turn, std::string_view opening) const {
     const auto earlier = std::span(stand_ins_).first(stand_in_index(turn));
     const MarkedText prompted = render(earlier, true);
     const size_t shared = common_prefix(prompted.tail(), opening);
-    // A generation prompt may go on where the turn does not, as DeepSeek's opens a think block. Parting before the
-    // generation prompt has even begun would put the end of the previous turn in the span.
+    // The generation prompt may continue where the rendered turn does not, as when DeepSeek's opens a think block. But
+    // if the two diverge before the generation prompt begins, the span would include the end of the previous turn.
     if (shared < prompted.tail().size() && shared <= common_prefix(prompted.tail(), render(earlier).tail())) {
       refuse(turn,
              fmt::format("the prompt for it ends with {:?}, but it is rendered after {:?}", prompted.tail(), opening));
     }
-    // <think> and <tool_call> begin alike, but the second is the answer's.
+    // If the two diverge inside a tag, as <think> and <tool_call> do, the whole tag belongs to the answer.
     const size_t bracket = opening.substr(0, shared).find_last_of("<>");
-    const bool parts_in_tag = shared < prompted.tail().size() && bracket != kNowhere && opening[bracket] == '<';
-    return parts_in_tag ? bracket : shared;
+    const bool diverges_in_tag = shared < prompted.tail().size() && bracket != kNowhere && opening[bracket] == '<';
+    return diverges_in_tag ? bracket : shared;
   }
 
-  // An added token may have taken in the spaces beside it.
-  static std::string_view spelling(std::string_view text, text::ByteRange range) {
+  // Returns a token's text, trimmed, since an added token may have absorbed the spaces beside it.
+  static std::string_view token_text(std::string_view text, text::ByteRange range) {
     return trim(text.substr(range.begin, range.end - range.begin));
   }
 
@@ -186,7 +189,7 @@ class SpanFinder {
     const text::Tokenizer& tokenizer = format_.tokenizer;
     const size_t eos = std::ranges::find(tokens.ids, format_.eos_id) - tokens.ids.begin();
     for (size_t i = 0; i < tokens.ids.size(); ++i) {
-      if (!tokenizer.is_added(tokens.ids[i]) || spelling(ending, tokens.ranges[i]).empty()) continue;
+      if (!tokenizer.is_added(tokens.ids[i]) || token_text(ending, tokens.ranges[i]).empty()) continue;
       if (eos == i || eos == tokens.ids.size()) return i;
       const bool is_tag_before_eos = eos == i + 1 && !tokenizer.is_special(tokens.ids[i]);
       return is_tag_before_eos || has_eos_between_turns() ? eos : i;
@@ -196,7 +199,7 @@ class SpanFinder {
                              ending.substr(0, 80)));
   }
 
-  // Rather than only after the whole chat, as in Phi-3's template.
+  // Whether the template writes EOS after each answer. Phi-3's writes it only after the whole chat.
   bool has_eos_between_turns() {
     if (!has_eos_between_turns_) {
       const MarkedText chat = render(empty_turns({"user", "assistant", "user"}));
@@ -212,8 +215,9 @@ class SpanFinder {
     return turns;
   }
 
-  // Tool calls have closing tags of their own, so they end at the token that ends a plain answer. Failing that, as with
-  // Llama's <|eom_id|>, it is the last special token of a chat that stops there.
+  // Returns the index of the token that ends a turn with tool calls. The calls have closing tags of their own, so this
+  // looks for the token that ends a plain answer. Failing that, as with Llama's <|eom_id|>, it takes the last special
+  // token of a chat that stops at this turn.
   size_t end_of_calls_in(const text::Encoding& tokens, size_t turn) {
     auto end = std::ranges::find(tokens.ids, plain_end_of_turn(turn));
     if (end == tokens.ids.end()) {
@@ -240,7 +244,8 @@ class SpanFinder {
     return *plain_end_of_turn_;
   }
 
-  // False, with nothing added, unless the real text fits the context around these answers in exactly one way.
+  // Appends the spans of these answers. Returns false, and adds nothing, unless the real text fits the context around
+  // them in exactly one way.
   bool add_spans(std::span<const Frame> frames, std::vector<AnswerSpan>& spans) const {
     std::vector<Turn> turns = chat_.turns;
     for (const Frame& frame : frames) turns[frame.turn] = stand_ins_[stand_in_index(frame.turn)];
@@ -259,7 +264,7 @@ class SpanFinder {
     }
     stretches.push_back(stretch);
 
-    const auto starts = place(stretches, renderer_.text());
+    const auto starts = locate_stretches(stretches, renderer_.text());
     if (!starts) return false;
     for (size_t i = 0; i < frames.size(); ++i) {
       const text::ByteRange bytes{(*starts)[i] + stretches[i].size(), (*starts)[i + 1] + frames[i].end_of_turn_bytes};
@@ -275,7 +280,7 @@ class SpanFinder {
   std::vector<Turn> stand_ins_;
   MarkedText skeleton_;
   std::vector<bool> reasoning_removed_;
-  std::map<std::string_view, size_t> prompt_lengths_;  // by opening, so that a long chat costs no more renderings
+  std::map<std::string_view, size_t> prompt_lengths_;  // cached by opening, to spare a long chat more renderings
   std::optional<int32_t> plain_end_of_turn_;
   std::optional<bool> has_eos_between_turns_;
 };

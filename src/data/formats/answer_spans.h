@@ -12,7 +12,7 @@
 namespace braid::data {
 
 struct AnswerSpan : text::ByteRange {
-  int32_t end_of_turn;  // the token that it ends with
+  int32_t end_of_turn;  // the id of the token that ends the span
   bool reasoning_removed;
 };
 
@@ -21,9 +21,9 @@ struct RenderedChat {
   std::vector<AnswerSpan> answers;
 };
 
-// Finds the assistant turns with the given rising indices in the conversation's whole rendering: each from the end of
-// its generation prompt through its end-of-turn token. It is an InputError if the template leaves out anything but
-// earlier reasoning, or if a span cannot be told for certain.
+// Renders the conversation, and finds the byte span of each assistant turn in `answers` (ascending indices): from the
+// end of its generation prompt through its end-of-turn token. Throws an InputError if the template drops anything but
+// earlier reasoning, or if a span is ambiguous.
 RenderedChat render_with_spans(const ChatRenderer& renderer, std::span<const size_t> answers,
                                const text::TextFormat& format);
 

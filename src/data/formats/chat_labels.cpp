@@ -10,10 +10,10 @@
 namespace braid::data {
 namespace {
 
-// An Encoding at less than half the size, since a chat may be huge.
+// Token ids with their start offsets. This is less than half the size of an Encoding, since a chat may be huge.
 struct PlacedTokens {
   std::vector<int32_t> ids;
-  std::vector<uint32_t> starts;  // in the text's bytes
+  std::vector<uint32_t> starts;  // byte offsets in the text
 
   PlacedTokens(std::string_view text, const text::Tokenizer& tokenizer, bool continues = false) {
     if (text.size() > std::numeric_limits<uint32_t>::max()) throw InputError("the chat has over 4 GiB of text");
@@ -29,7 +29,8 @@ size_t tokens_before(const PlacedTokens& tokens, size_t byte) {
   return std::ranges::lower_bound(tokens.starts, static_cast<uint32_t>(byte)) - tokens.starts.begin();
 }
 
-// How many tokens `prompt` has by itself, if the text that `whole` encodes begins with the same ones.
+// Returns the number of tokens in `prompt` when it is tokenized alone, or nullopt if `whole` does not begin with those
+// same tokens.
 std::optional<size_t> tokens_of_prompt(std::string_view prompt, const PlacedTokens& whole,
                                        const text::Tokenizer& tokenizer) {
   const auto agrees_from = [&](size_t token) -> std::optional<size_t> {
@@ -37,7 +38,7 @@ std::optional<size_t> tokens_of_prompt(std::string_view prompt, const PlacedToke
     if (std::ranges::mismatch(own, std::span(whole.ids).subspan(token)).in1 != own.end()) return std::nullopt;
     return token + own.size();
   };
-  // No token spans an added one, so as a rule only the text from the last of them need be tokenized again.
+  // No token crosses an added token, so usually only the text from the last added token on is tokenized again.
   size_t restart = std::max<size_t>(1, tokens_before(whole, prompt.size())) - 1;
   while (restart > 0 && !tokenizer.is_added(whole.ids[restart])) --restart;
   const std::optional<size_t> count = agrees_from(restart);

@@ -14,7 +14,7 @@ ChatRenderer::ChatRenderer(const text::ChatTemplate& chat_template, const Conver
   try {
     text_ = render(chat.turns);
   } catch (const InputError& with_objects) {
-    // Templates take a call's arguments as an object, but DeepSeek's adds them to a string.
+    // Most templates take a call's arguments as an object, but DeepSeek's concatenates them to a string.
     if (!has_calls) throw;
     arguments_as_text_ = true;
     try {
@@ -30,7 +30,8 @@ ChatRenderer::ChatRenderer(const text::ChatTemplate& chat_template, const Conver
   }
 }
 
-// Such a template expects JSON text, and would spell an object as Python does.
+// Whether the template prints a call's arguments without tojson. Such a template expects JSON text, and would print an
+// object in Python's syntax.
 bool ChatRenderer::prints_arguments_as_they_are() const {
   std::vector<Turn> turns = chat_.turns;
   for (Turn& turn : turns) {

@@ -12,7 +12,7 @@ namespace braid::data {
 // Renders one conversation, and variations of its turns with the same tools. Errors name the conversation's field.
 class ChatRenderer {
  public:
-  // Both must outlive this.
+  // Both arguments must outlive the renderer.
   ChatRenderer(const text::ChatTemplate& chat_template, const Conversation& chat);
 
   const Conversation& chat() const { return chat_; }

@@ -24,8 +24,8 @@ std::string_view without_tag(std::string_view text, std::string_view tag) {
   return text.substr(std::min(text.find_first_not_of('\n'), text.size()));
 }
 
-// A generation prompt may open or close a think block that the turn's own header leaves alone. Returns the answer as
-// it must then be written.
+// Returns the answer as it must be written after `prompt`. A generation prompt may open or close a think block where
+// the turn's own header does not.
 std::string fit_to_prompt(std::string_view answer, std::string_view header, std::string_view prompt, const Turn& turn) {
   const bool closes_block = answer.find(kThinkEnd) != std::string_view::npos;
   if (trim(prompt).ends_with(kThinkStart)) {
@@ -44,18 +44,18 @@ std::string fit_to_prompt(std::string_view answer, std::string_view header, std:
       turn.field);
 }
 
-std::string_view through(const RenderedChat& rendered, const AnswerSpan& answer) {
+std::string_view text_through(const RenderedChat& rendered, const AnswerSpan& answer) {
   return std::string_view(rendered.text).substr(0, answer.end);
 }
 
 class SequenceBuilder {
  public:
   SequenceBuilder(const Conversation& chat, std::span<const size_t> answers, const text::TextFormat& format,
-                  SequenceWishes wishes)
+                  SequenceOptions options)
       : chat_(chat),
         answers_(answers),
         format_(format),
-        wishes_(wishes),
+        options_(options),
         renderer_(*format.chat_template, chat),
         whole_(render_with_spans(renderer_, answers, format)) {}
 
@@ -63,9 +63,9 @@ class SequenceBuilder {
     if (answers_.empty()) return {{std::move(whole_)}};
     for (size_t index = 0; index < answers_.size(); ++index) add(prompted_answer(index), index);
     ChatSequence& last = sequences_.back();
-    if (whole_.text.starts_with(through(last, last.answers.back()))) {
+    if (whole_.text.starts_with(text_through(last, last.answers.back()))) {
       last.text = std::move(whole_.text);
-    } else if (wishes_.every_turn && answers_.back() + 1 < chat_.turns.size()) {
+    } else if (options_.every_turn && answers_.back() + 1 < chat_.turns.size()) {
       const size_t first_new = end_of_turns_held(whole_.text, answers_.size() - 1);
       sequences_.push_back({{.text = std::move(whole_.text)}, first_new});
     }
@@ -73,15 +73,15 @@ class SequenceBuilder {
   }
 
  private:
-  // The chat as far as that answer, with the answer's span.
+  // Renders the chat up to and including answer `index`, with that answer's span.
   RenderedChat ending_with(size_t index) const {
     const size_t turn = answers_[index];
     const AnswerSpan& in_whole = whole_.answers[index];
-    if (turn + 1 == chat_.turns.size() || (wishes_.one_sequence && !in_whole.reasoning_removed))
+    if (turn + 1 == chat_.turns.size() || (options_.one_sequence && !in_whole.reasoning_removed))
       return {whole_.text, {in_whole}};
     const auto turns = std::span(chat_.turns).first(turn + 1);
     if (std::string text = renderer_.render(turns);
-        text.starts_with(through(whole_, in_whole)) && !in_whole.reasoning_removed)
+        text.starts_with(text_through(whole_, in_whole)) && !in_whole.reasoning_removed)
       return {std::move(text), {in_whole}};
     Conversation so_far = chat_;
     so_far.turns.resize(turns.size());
@@ -91,7 +91,7 @@ class SequenceBuilder {
   RenderedChat prompted_answer(size_t index) const {
     RenderedChat rendered = ending_with(index);
     const size_t turn = answers_[index];
-    // A template cannot prompt after no turns at all.
+    // A template cannot render a generation prompt for no turns.
     if (turn == 0) return rendered;
     const std::string prompt = renderer_.render(std::span(chat_.turns).first(turn), true);
     AnswerSpan& span = rendered.answers[0];
@@ -111,7 +111,7 @@ class SequenceBuilder {
     const std::string_view prompt = std::string_view(next.text).substr(0, answer.begin);
     if (sequences_.empty()) {
       sequences_.push_back({std::move(next)});
-    } else if (ChatSequence& last = sequences_.back(); prompt.starts_with(through(last, last.answers.back()))) {
+    } else if (ChatSequence& last = sequences_.back(); prompt.starts_with(text_through(last, last.answers.back()))) {
       last.text = std::move(next.text);
       last.answers.push_back(answer);
     } else {
@@ -120,9 +120,9 @@ class SequenceBuilder {
     }
   }
 
-  // Where `text` passes the end of the latest sequence, whose last answer has that index.
+  // Returns the offset at which `text` goes beyond the turns of the latest sequence, whose last answer is `index`.
   size_t end_of_turns_held(std::string_view text, size_t index) const {
-    const std::string_view history = through(whole_, whole_.answers[index]);
+    const std::string_view history = text_through(whole_, whole_.answers[index]);
     if (!text.starts_with(history)) return text.size();
     const ChatSequence& last = sequences_.back();
     const std::string_view ending = std::string_view(last.text).substr(last.answers.back().end);
@@ -132,7 +132,7 @@ class SequenceBuilder {
   const Conversation& chat_;
   std::span<const size_t> answers_;
   const text::TextFormat& format_;
-  SequenceWishes wishes_;
+  SequenceOptions options_;
   ChatRenderer renderer_;
   RenderedChat whole_;
   std::vector<ChatSequence> sequences_;
@@ -141,8 +141,8 @@ class SequenceBuilder {
 }  // namespace
 
 std::vector<ChatSequence> chat_sequences(const Conversation& chat, std::span<const size_t> answers,
-                                         const text::TextFormat& format, SequenceWishes wishes) {
-  return SequenceBuilder(chat, answers, format, wishes).build();
+                                         const text::TextFormat& format, SequenceOptions options) {
+  return SequenceBuilder(chat, answers, format, options).build();
 }
 
 }  // namespace braid::data

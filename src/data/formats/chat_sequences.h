@@ -9,14 +9,14 @@ struct ChatSequence : RenderedChat {
   size_t first_new = 0;  // the bytes before this repeat turns that an earlier sequence holds
 };
 
-struct SequenceWishes {
-  bool one_sequence = false;  // an answer keeps its form in the history, if that loses nothing and its prompt is right
-  bool every_turn = false;    // the turns after the last answer are needed too
+struct SequenceOptions {
+  bool one_sequence = false;  // keep an answer as the history renders it, if that loses nothing and its prompt is right
+  bool every_turn = false;    // also include the turns after the last answer
 };
 
-// The sequences that train the assistant turns with the given rising indices. There is one, unless the template writes
-// a turn differently once others follow it.
+// Returns the sequences that train the assistant turns in `answers` (ascending indices). There is one sequence, unless
+// the template renders a turn differently once others follow it.
 std::vector<ChatSequence> chat_sequences(const Conversation& chat, std::span<const size_t> answers,
-                                         const text::TextFormat& format, SequenceWishes wishes);
+                                         const text::TextFormat& format, SequenceOptions options);
 
 }  // namespace braid::data

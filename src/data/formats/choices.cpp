@@ -20,7 +20,7 @@ bool is_list_of_texts(const Json& value) {
   return value.is_array() && std::all_of(value.begin(), value.end(), is_text_or_number);
 }
 
-// {"A": "Leek"}, or ARC's {"label": ["A"], "text": ["Leek"]}.
+// Reads {"A": "Leek"}, or ARC's {"label": ["A"], "text": ["Leek"]}.
 std::vector<LabelledChoice> choices_in_object(const Json& object) {
   std::vector<LabelledChoice> choices;
   const Json* labels = find_member(object, "label");
@@ -39,7 +39,7 @@ std::vector<LabelledChoice> choices_in_object(const Json& object) {
   return choices;
 }
 
-// A list is lettered from A. A number as the answer may count from 0 or from 1, so such a list is not read.
+// Labels a list's items from A on. Returns none if the answer is a number, which may count from 0 or from 1.
 std::vector<LabelledChoice> choices_in_list(const Field& row, const Field& list) {
   constexpr size_t kLetters = 26;
   if (!is_list_of_texts(list.value()) || list.value().size() > kLetters) return {};
@@ -54,7 +54,7 @@ std::vector<LabelledChoice> choices_in_list(const Field& row, const Field& list)
   return choices;
 }
 
-// As "A) Leek" does.
+// Whether the choice's text already starts with its label, as "A) Leek" does.
 bool has_own_label(const LabelledChoice& choice) {
   return std::ranges::any_of(std::array{choice.label + ')', choice.label + ". ", '(' + choice.label + ')'},
                              [&](const std::string& start) { return choice.text.starts_with(start); });

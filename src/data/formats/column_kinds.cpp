@@ -22,7 +22,7 @@ constexpr std::string_view kPromptWords =
 constexpr std::string_view kAnswerWords =
     " answer response reply replies completion output target label truth solution summary explanation rationale "
     "reasoning thinking translation chosen rejected ";
-// These may as well name a source or a number, so their values decide.
+// These words may also name a source or a number, so the column's values decide.
 constexpr std::string_view kPossiblePromptWords =
     " document doc article paragraph background story schema table conversation dialog dialogue history tool function ";
 constexpr std::string_view kPossibleAnswerWords = " reference gold expected test rubric generation cot sql ";
@@ -59,7 +59,8 @@ std::vector<std::string> words_of_name(std::string_view name) {
   return words;
 }
 
-// Names and dates have capitals and digits, so this counts the words that start with neither.
+// Whether the text looks like prose. Names and dates have capitals and digits, so "plain" words are those that start
+// with neither.
 bool is_running_text(std::string_view text) {
   int words = 0;
   int plain_words = 0;
@@ -84,7 +85,7 @@ bool is_code(std::string_view text) {
          (text.starts_with("SELECT ") && has(" FROM "));
 }
 
-// As "A) Leek" is for the letter A.
+// Whether the item is labelled with `letter`, as "A) Leek" is with A.
 bool is_lettered(const Json& item, char letter) {
   if (!item.is_string()) return false;
   std::string_view text = item.get_ref<const std::string&>();

@@ -9,7 +9,7 @@
 namespace braid::data {
 namespace {
 
-// Those that can make a row, or a part of one.
+// The columns that Braid reads as a row, or as a part of one.
 const KnownColumns kOwnColumns{"messages",
                                "conversations",
                                "conversation",
@@ -61,18 +61,19 @@ const KnownColumns kOwnColumns{"messages",
                                "options",
                                "choices"};
 
-// Under another name, these reach a reward and not the model.
+// These columns are appended to the question. Once renamed, they reach a reward and not the model.
 const KnownColumns kJoinedToQuestion{"context", "input", "options", "choices"};
 
-// These may be text or a list of messages.
+// These columns may be text or a list of messages.
 const KnownColumns kTextOrMessages{
     "prompt",           "completion",           "chosen", "rejected", "chosen_messages", "rejected_messages",
     "preferred_output", "non_preferred_output", "input",  "content"};
-const KnownColumns kNumberOrTruth{"weight", "loss_weight", "sample_weight", "loss_scale",
-                                  "loss",   "train",       "training",      "label"};
+const KnownColumns kNumberOrBoolean{"weight", "loss_weight", "sample_weight", "loss_scale",
+                                    "loss",   "train",       "training",      "label"};
 
-// As a table's cell has to hold a message, a list of them or of typed parts, or OpenAI's prompt for a pair.
-bool spells_messages(const std::string& column, const Json& value) {
+// Whether the JSON in a table's cell is a message, a list of messages or of typed parts, or OpenAI's prompt for a
+// preference pair.
+bool encodes_messages(const std::string& column, const Json& value) {
   const Json& first = value.is_array() && !value.empty() ? value[0] : value;
   if (column == "content")
     return value.is_array() && first.contains("type") && (first.contains("text") || first.contains("value"));
@@ -82,7 +83,7 @@ bool spells_messages(const std::string& column, const Json& value) {
 
 void decode_cell(const std::string& name, Json& cell) {
   const std::string_view text = trim(cell.get_ref<const std::string&>());
-  if (kNumberOrTruth.contains(name)) {
+  if (kNumberOrBoolean.contains(name)) {
     if (Json value = Json::parse(fold_case(text.substr(0, 40)), nullptr, false);
         value.is_number() || value.is_boolean())
       cell = std::move(value);
@@ -90,7 +91,7 @@ void decode_cell(const std::string& name, Json& cell) {
     if (text.starts_with("[{'role':") || text.starts_with("[{'content':") || text.starts_with("[{'from':"))
       throw InputError("field {}: is a list as Python prints it; write it with json.dumps, or save as Parquet", name);
     if (!Json::accept(text)) return;
-    if (Json value = parse_json(text, "field " + name); spells_messages(name, value)) cell = std::move(value);
+    if (Json value = parse_json(text, "field " + name); encodes_messages(name, value)) cell = std::move(value);
   }
 }
 
@@ -103,10 +104,10 @@ Columns::Columns(const Json& renamings, bool any_name) {
     const std::string name = value.is_null() ? "" : value.get<std::string>();
     if (value.is_null() || kOwnColumns.contains(fold_name(name)) ||
         (any_name && !kOwnColumns.contains(fold_name(key)))) {
-      renamings_.push_back({key, fold_name(key), name});
+      renamings_.push_back({.key = key, .from = fold_name(key), .to = name});
     } else if (kOwnColumns.contains(fold_name(key))) {
-      // The other way round, as LLaMA-Factory has it.
-      renamings_.push_back({key, fold_name(name), key});
+      // The mapping is reversed, as in LLaMA-Factory: the key is Braid's name, and the value is the file's.
+      renamings_.push_back({.key = key, .from = fold_name(name), .to = key});
       if (any_name && kJoinedToQuestion.contains(fold_name(key))) renamings_.back().name_for_rewards = name;
     } else {
       throw InputError("columns: neither {} nor {} is a column that Braid reads{}", key, name,
@@ -138,7 +139,7 @@ Json Columns::row_of(const Record& record, std::set<std::string>& used) const {
   return row;
 }
 
-// A column that had one of the new names gives way.
+// Applies the renamings. A column that already had one of the new names is dropped.
 Json Columns::renamed(Json row, std::set<std::string>& used) const {
   Json result = Json::object();
   std::set<std::string> taken;

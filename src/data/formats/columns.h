@@ -10,31 +10,31 @@
 
 namespace braid::data {
 
-// Gives a file's columns the names and types that the shapes of rows know.
+// Renames a file's columns, and decodes a table's cells, into the names and types that the row shapes expect.
 class Columns {
  public:
   Columns() = default;
-  // The `columns` option. With `any_name`, a column may get a name that only a reward knows.
+  // `renamings` is the `columns` option. With `any_name`, a column may get a name that only a reward knows.
   Columns(const Json& renamings, bool any_name);
 
-  // Braid's names, and the user's.
+  // Returns Braid's own column names, and those that the user renames.
   KnownColumns known() const;
 
-  // Adds to `used` the option's keys that applied.
+  // Parses the record and applies the renamings. Adds the option's keys that applied to `used`.
   Json row_of(const Record& record, std::set<std::string>& used) const;
   void refuse_unused(const std::set<std::string>& used) const;
 
  private:
   struct Renaming {
     std::string key;
-    std::string from;  // folded
+    std::string from;  // normalised by fold_name
     std::string to;    // empty to leave the column out
-    // For a row with no column `from`: the pair is then read as it is written, and gives the column `key` this name.
+    // If a row has no column `from`, the mapping applies in the direction written, and column `key` gets this name.
     std::string name_for_rewards{};
   };
 
   Json renamed(Json row, std::set<std::string>& used) const;
-  // A name that is left out of the rows is left out of their messages too.
+  // A column that is dropped from the rows is dropped from their messages too.
   void leave_out_of_message(Json& message, std::set<std::string>& used) const;
 
   std::vector<Renaming> renamings_;

@@ -22,18 +22,19 @@ class Field {
   const Json& value() const { return *value_; }
   const std::string& path() const { return path_; }
 
-  // The member that goes by one of these folded names. Null is the same as missing, and two that differ are an error.
+  // Finds the member with one of these names, compared after fold_name. Null counts as missing, and two matches with
+  // different values are an error.
   std::optional<Field> find(std::initializer_list<std::string_view> names) const;
   Field get(std::initializer_list<std::string_view> names) const;
 
   // The member as text, or "" where it is missing.
   std::string text_of(std::initializer_list<std::string_view> names) const;
 
-  std::string text() const;  // a number counts: exports turn "42" into one
+  std::string text() const;  // also accepts a number, since data exports turn "42" into one
   std::vector<Field> items() const;
   bool is_empty() const;  // a blank string, list or object
 
-  // What a string spells in JSON, as tables store nested columns. Any other value is itself.
+  // Parses a string as JSON, which is how tables store nested columns. Any other value is returned unchanged.
   Field decoded() const;
 
   template <typename... Args>

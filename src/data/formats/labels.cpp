@@ -19,12 +19,12 @@ LabelledTokens label_after_prompt(std::string_view text, size_t prompt_bytes, co
     for (size_t i = 0; i < part.ids.size() && part.ranges[i].begin < prompt_bytes; ++i) {
       const size_t end = std::max(part.ranges[i].end, prompt_bytes);
       const std::string_view beyond = text.substr(prompt_bytes, end - prompt_bytes);
-      // Phi-3's <|assistant|> takes in the spaces after it, and is still the prompt's.
+      // Phi-3's <|assistant|> absorbs the spaces after it, and still belongs to the prompt.
       if (beyond.empty() || (tokenizer.is_added(part.ids[i]) && trim(beyond).empty())) ++prompt_tokens;
     }
     row.tokens.insert(row.tokens.end(), part.ids.begin(), part.ids.end());
   });
-  // Room for a BOS and an EOS, which would otherwise double the memory of a huge row.
+  // Reserves room for a BOS and an EOS, since a reallocation would double the memory of a huge row.
   row.labels.reserve(row.tokens.size() + tokenizer.prefix_ids().size() + tokenizer.suffix_ids().size() + 1);
   row.labels.assign(row.tokens.begin(), row.tokens.end());
   std::fill_n(row.labels.begin(), prompt_tokens, kNoLabel);
@@ -37,7 +37,7 @@ std::vector<size_t> trained_answers(const Conversation& chat, TrainOn train_on) 
     const Turn& turn = chat.turns[index];
     if (!turn.is_answer()) continue;
     if (train_on == TrainOn::last) answers.clear();
-    if (!turn.switched_off) {
+    if (!turn.is_masked) {
       answers.push_back(index);
     } else if (train_on >= TrainOn::all) {
       throw InputError("field {}: has a weight of 0, but train_on is all", turn.field);

@@ -10,9 +10,9 @@ struct TextFormat;
 
 namespace braid::data {
 
-// The row's tokens and labels, at full length. A chat gives several sequences where its template rewrites earlier
-// turns. That is an InputError for a side of a pair. Adds to `report` what it learns on the way. `format` is null for a
-// model with no tokenizer.
+// Returns the row's tokens and labels, not yet truncated. A chat gives several sequences if its template rewrites
+// earlier turns, which is an InputError for a side of a preference pair. Updates `report`. `format` is null for a model
+// with no tokenizer.
 std::vector<LabelledTokens> label_row(Row row, const text::TextFormat* format, const DataRequest& request,
                                       DataReport& report);
 

@@ -11,7 +11,7 @@ std::string_view without_final_space(std::string_view text) {
   return text.substr(0, text.find_last_not_of(" \t\r\n") + 1);
 }
 
-// Returns whether it removed any.
+// Removes every trailing `token`, and returns whether there was one.
 bool remove_final(std::string& text, std::string_view token) {
   const size_t before = text.size();
   while (!token.empty() && without_final_space(text).ends_with(token))
@@ -19,29 +19,29 @@ bool remove_final(std::string& text, std::string_view token) {
   return text.size() < before;
 }
 
-std::string spelling_of_token(int32_t id, const text::Tokenizer& tokenizer) {
+std::string text_of_token(int32_t id, const text::Tokenizer& tokenizer) {
   return std::string(trim(tokenizer.decode({&id, 1}, false)));
 }
 
 // The special token that the template writes after an answer, or "" if it has none.
-std::string end_of_turn_spelling(const text::TextFormat& format) {
+std::string end_of_turn_text(const text::TextFormat& format) {
   constexpr std::string_view kAnswer = "braid_trial";
   const Json messages{{{"role", "user"}, {"content", "?"}}, {{"role", "assistant"}, {"content", kAnswer}}};
   std::string text;
   try {
     text = format.chat_template->render(messages, nullptr, false);
   } catch (const InputError&) {
-    return "";  // If the template fails on the row too, that is reported.
+    return "";  // If the template fails on the row too, the error is reported there.
   }
   const size_t answer = text.rfind(kAnswer);
   if (answer == std::string::npos) return "";
   for (const int32_t id : format.tokenizer.encode(text.substr(answer + kAnswer.size())).ids) {
-    if (format.tokenizer.is_special(id)) return spelling_of_token(id, format.tokenizer);
+    if (format.tokenizer.is_special(id)) return text_of_token(id, format.tokenizer);
   }
   return "";
 }
 
-// Only such an answer is worth a trial rendering.
+// A cheap test that saves the trial rendering in end_of_turn_text for most answers.
 bool ends_in_special_token(std::string_view text, const text::Tokenizer& tokenizer) {
   text = without_final_space(text);
   const size_t start = text.find_last_of("<[");
@@ -53,16 +53,16 @@ bool ends_in_special_token(std::string_view text, const text::Tokenizer& tokeniz
 }  // namespace
 
 void remove_literal_endings(Row& row, const text::TextFormat& format) {
-  const std::string eos = format.eos_id ? spelling_of_token(*format.eos_id, format.tokenizer) : "";
+  const std::string eos = format.eos_id ? text_of_token(*format.eos_id, format.tokenizer) : "";
   if (auto* plain = std::get_if<PlainText>(&row)) remove_final(plain->completion, eos);
   auto* chat = std::get_if<Conversation>(&row);
   if (chat == nullptr || !format.chat_template) return;
   for (Turn& turn : chat->turns) {
     if (!turn.is_answer()) continue;
     remove_final(turn.content, eos);
-    if (ends_in_special_token(turn.content, format.tokenizer) &&
-        remove_final(turn.content, end_of_turn_spelling(format)))
-      remove_final(turn.content, eos);
+    if (!ends_in_special_token(turn.content, format.tokenizer)) continue;
+    const bool removed = remove_final(turn.content, end_of_turn_text(format));
+    if (removed) remove_final(turn.content, eos);
   }
 }
 

@@ -8,8 +8,8 @@ struct TextFormat;
 
 namespace braid::data {
 
-// A text gets an EOS, and an answer its template's end-of-turn token. This removes one that the row has spelt out at
-// its end already, with any space after it, so that the model learns to stop once.
+// Braid appends an EOS to a text, and the template appends an end-of-turn token to an answer. This removes such a
+// token, and any space after it, if the row already ends with it, so that the model learns to stop once.
 void remove_literal_endings(Row& row, const text::TextFormat& format);
 
 }  // namespace braid::data

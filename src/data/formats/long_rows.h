@@ -11,8 +11,8 @@ namespace braid::data {
 std::vector<LabelledTokens> split_into_chunks(const LabelledTokens& text, std::span<const int32_t> prefix,
                                               int64_t max_length);
 
-// Cuts the sequences of one row to max_length, and counts what that loses in the row's own report. A sequence that is
-// left with no label goes, and takes the other side of a pair with it.
+// Truncates the sequences of one row to max_length, and counts what is lost in that row's report. A sequence that is
+// left with no label is dropped, along with the other side if it is half of a preference pair.
 std::vector<LabelledTokens> cut_to_length(std::vector<LabelledTokens> sequences, const DataRequest& request,
                                           DataReport& report);
 

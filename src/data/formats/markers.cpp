@@ -16,7 +16,7 @@ constexpr std::string_view kCloseResponse = "</tool_response>";
 
 }  // namespace
 
-// Letters and digits pass unchanged through trim, tojson and the like.
+// Markers have only letters and digits, which pass unchanged through Jinja filters such as trim and tojson.
 Markers::Markers(std::string_view real_text)
     : stem_(fmt::format("m{:016x}n", std::hash<std::string_view>()(real_text))) {}
 
@@ -26,7 +26,7 @@ Turn Markers::stand_in(const Turn& turn, size_t index) {
   if (turn.is_answer()) {
     marked.content = replace_around_think_tags(content, index);
   } else if (content.starts_with(kOpenResponse) && content.ends_with(kCloseResponse)) {
-    // Qwen3 takes this for a tool's turn, and keeps the reasoning before it.
+    // Qwen3's template treats this as a tool's turn, and keeps the reasoning before it.
     marked.content = fmt::format("{}{}{}", kOpenResponse, add({index, Kind::content}), kCloseResponse);
   } else {
     marked.content = replace(content, {index, Kind::content});
@@ -50,7 +50,7 @@ std::vector<Markers::Found> Markers::find_in(std::string_view text) const {
     size_t piece = pieces_.size();
     const char* digits_end = std::from_chars(text.data() + begin + stem_.size(), text.data() + text.size(), piece).ptr;
     const size_t end = digits_end - text.data() + 1;
-    // A template may cut a marker short, and has then not rendered it.
+    // A marker that the template has truncated counts as not rendered.
     if (piece < pieces_.size() && text.substr(end - 1).starts_with('x'))
       found.push_back({{begin, end}, pieces_[piece], piece});
   }
@@ -70,7 +70,7 @@ std::string Markers::replace(std::string_view text, Piece piece) {
   return replaced;
 }
 
-// Templates cut answers at these tags, so the text between each two is a piece of its own.
+// Templates split answers at think tags, so the text between each two tags gets a marker of its own.
 std::string Markers::replace_around_think_tags(std::string_view content, size_t turn) {
   const size_t last_close = content.rfind(kCloseThink);
   std::string replaced;

@@ -9,11 +9,11 @@
 
 namespace braid::data {
 
-// Stands in for what users wrote with words that occur nowhere else. In a rendering of such turns, the markers show
-// where the template put each piece, and the rest is the template's own.
+// Replaces the users' text in turns with unique placeholders, called markers. When such turns are rendered, the markers
+// show where the template put each piece of text, and the rest is the template's own.
 class Markers {
  public:
-  enum class Kind { content, reasoning, tool_call, filler };  // a filler stands in an empty turn
+  enum class Kind { content, reasoning, tool_call, filler };  // a filler marks a turn that has no content
 
   struct Piece {
     size_t turn;
@@ -27,8 +27,8 @@ class Markers {
   // No marker occurs in `real_text`.
   explicit Markers(std::string_view real_text);
 
-  // The turn with a marker for each piece of text. What templates branch on is kept: tags, outer spaces, functions'
-  // names.
+  // Returns the turn with a marker in place of each piece of text. What templates branch on is kept: tags, outer spaces
+  // and function names.
   Turn stand_in(const Turn& turn, size_t index);
 
   const std::vector<Piece>& pieces() const { return pieces_; }

@@ -15,7 +15,7 @@ namespace {
 
 using ColumnNames = std::initializer_list<std::string_view>;
 
-// In each, the first that a row has counts.
+// In each list, the first name that a row has is used.
 const ColumnNames kConversationIds = {"conversation_id", "conv_id",     "chat_id",    "thread_id",
                                       "dialog_id",       "dialogue_id", "session_id", "conversation"};
 const ColumnNames kSpeakers = {"role", "from", "speaker", "sender"};
@@ -23,7 +23,7 @@ const ColumnNames kTexts = {"content", "value", "message", "text"};
 const ColumnNames kPositions = {"turn",          "turn_index", "turn_id",  "turn_number", "message_index",
                                 "message_order", "position",   "sequence", "order"};
 
-// Nothing for an id such as "t1", which says nothing of the order.
+// Returns the message's position in its conversation, or nullopt for an id such as "t1", which gives no order.
 std::optional<double> position_of(const Field& row) {
   const std::optional<Field> field = first_filled(row, kPositions);
   const std::string text = field ? fold_case(field->text()) : "";
@@ -33,7 +33,7 @@ std::optional<double> position_of(const Field& row) {
   return is_number ? std::optional(position) : std::nullopt;
 }
 
-// With the names that a message has in a list. What is the whole chat's goes to `chat`.
+// Converts a row to a message with the standard keys. Columns that apply to the whole chat go into `chat`.
 Json to_message(const Field& row, Json& chat) {
   Json message = Json::object();
   if (const auto role = first_filled(row, kSpeakers)) message["role"] = role->value();
@@ -48,8 +48,9 @@ Json to_message(const Field& row, Json& chat) {
     if (is_id || std::ranges::count(kPositions, name) > 0) continue;
     if (std::ranges::count(kChatFields, name) == 0) {
       message[name] = value;
-    } else if (!Field(value).is_empty() && *chat.emplace(name, Json(value)).first != value) {
-      throw InputError("field {}: differs between the rows of this conversation", name);
+    } else if (!Field(value).is_empty()) {
+      const auto stored = chat.emplace(name, Json(value)).first;
+      if (*stored != value) throw InputError("field {}: differs between the rows of this conversation", name);
     }
   }
   return message;
@@ -60,7 +61,7 @@ bool is_answer(const Json& message) {
   return role != nullptr && role->is_string() && standard_role(fold_case(role->get<std::string>())) == "assistant";
 }
 
-// The messages wait in a file, so that memory holds only where each is.
+// Messages are spilled to a scratch file, so that memory holds only their locations.
 class ConversationReader final : public RecordReader {
  public:
   void add(const Json& json, int64_t line) {
@@ -69,20 +70,29 @@ class ConversationReader final : public RecordReader {
     const std::string name(
         trim((id ? *id : row.get({has_column(json, kConversationIds) ? "conversation_id" : "id"})).text()));
     if (const auto parent = first_filled(row, {"parent_id", "parent_message_id"})) {
-      if (!parents_.insert(name + '\0' + parent->text()).second)
+      const bool is_first_child = parents_.insert(name + '\0' + parent->text()).second;
+      if (!is_first_child)
         parent->fail("another message has the same, so this conversation branches; keep one path through it");
     }
     const std::string text = to_line(json);
-    places_.push_back({numbers_.try_emplace(name, numbers_.size()).first->second, position_of(row).value_or(NAN), line,
-                       bytes_, std::ssize(text)});
+    const size_t conversation_index =
+        conversation_indices_.try_emplace(name, conversation_indices_.size()).first->second;
+    places_.push_back({.conversation = conversation_index,
+                       .position = position_of(row).value_or(NAN),
+                       .line = line,
+                       .offset = bytes_,
+                       .bytes = std::ssize(text)});
     unwritten_ += text;
     bytes_ += std::ssize(text);
-    if (unwritten_.size() > 1 << 20) append_to_scratch(waiting_, std::exchange(unwritten_, ""));
+    if (unwritten_.size() > 1 << 20) {
+      append_to_scratch(spill_file_, unwritten_);
+      unwritten_.clear();
+    }
   }
 
   void finish() {
-    append_to_scratch(waiting_, unwritten_);
-    numbers_ = {};
+    append_to_scratch(spill_file_, unwritten_);
+    conversation_indices_ = {};
     parents_ = {};
     std::ranges::sort(places_, {}, [](const Place& place) { return std::pair(place.conversation, place.offset); });
   }
@@ -102,7 +112,7 @@ class ConversationReader final : public RecordReader {
       total += place.bytes;
       if (total > kMaxRowBytes) return Record::too_large(first_line);
       std::string text(place.bytes, '\0');
-      waiting_.read_at(place.offset, text.data(), place.bytes);
+      spill_file_.read_at(place.offset, text.data(), place.bytes);
       try {
         Json message = to_message(Field(Json::parse(text)), chat);
         chat["messages"].push_back(std::move(message));
@@ -130,11 +140,11 @@ class ConversationReader final : public RecordReader {
     int64_t bytes;
   };
 
-  File waiting_ = scratch_file();
+  File spill_file_ = scratch_file();
   std::string unwritten_;
   int64_t bytes_ = 0;
   std::deque<Place> places_;
-  std::unordered_map<std::string, size_t> numbers_;
+  std::unordered_map<std::string, size_t> conversation_indices_;
   std::set<std::string> parents_;
 };
 
@@ -144,7 +154,7 @@ bool is_message_row(const Json& row) {
   if (!has_column(row, kSpeakers) ||
       has_column(row, {"messages", "conversations", "instruction", "question", "prompt"}))
     return false;
-  // Beside `text`, a plain id is more likely that of a document.
+  // If the row has `text`, a plain `id` more likely names a document than a conversation.
   if (has_column(row, {"id"}) && has_column(row, {"content", "value", "message"}) && !has_column(row, {"text"}))
     return true;
   const std::optional<Field> id = first_filled(Field(row), kConversationIds);

@@ -6,11 +6,11 @@
 
 namespace braid::data {
 
-// Whether it is one message, with the id of its conversation.
+// Whether the row is a single message with the id of its conversation.
 bool is_message_row(const Json& row);
 
-// Puts such rows together, wherever in the file they are, into a record for each conversation. `first` has been read.
-// A row that belongs to no known conversation cannot be skipped, since one would lack it, and is an InputError.
+// Groups message rows, wherever they are in the file, into one record for each conversation. `first` is the record that
+// was already read. A bad row is always an InputError, since skipping it would leave a conversation incomplete.
 std::unique_ptr<RecordReader> gather_conversations(Record first, RecordReader& rest, const std::string& name,
                                                    const Columns& columns, std::set<std::string>& used_columns);
 

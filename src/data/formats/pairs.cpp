@@ -19,7 +19,7 @@ std::optional<Field> find_rejected(const Field& row) {
 Sides sides_of(const Field& row) {
   const std::optional<Field> rejected = find_rejected(row);
   std::optional<Field> chosen = row.find({"chosen", "chosen_messages", "preferred_output", "chosen_response"});
-  // ms-swift's rows have the chosen answer where any chat has its last.
+  // In ms-swift's format, the chosen answer is the last turn of `messages`.
   if (!chosen && rejected && fold_name(rejected->path()).starts_with("rejected_")) chosen = row.find({"messages"});
   if (!chosen || !rejected)
     throw InputError("field {}: is missing or null, and a preference pair needs it; {}", chosen ? "rejected" : "chosen",
@@ -27,7 +27,7 @@ Sides sides_of(const Field& row) {
   return {*chosen, *rejected};
 }
 
-[[noreturn]] void refuse_lack_of_prompt(const Sides& sides) {
+[[noreturn]] void refuse_missing_prompt(const Sides& sides) {
   sides[0].fail("the row has no prompt, and this and {} do not begin with the same one", sides[1].path());
 }
 
@@ -36,9 +36,9 @@ std::array<Row, 2> text_pair(const Sides& sides, const PlainText* stated) {
   std::array texts{sides[0].text(), sides[1].text()};
   if (stated == nullptr) {
     size_t shared = std::ranges::mismatch(texts[0], texts[1]).in1 - texts[0].begin();
-    // A word's token has the space before it.
+    // A word's token includes the space before it, so that space goes to the completion.
     if (shared > 0 && texts[0][shared - 1] == ' ') --shared;
-    if (shared == 0) refuse_lack_of_prompt(sides);
+    if (shared == 0) refuse_missing_prompt(sides);
     prompt = texts[0].substr(0, shared);
   }
   // Some files repeat the prompt before both answers.
@@ -58,7 +58,7 @@ std::vector<Turn> turns_in(const Field& side) {
   return {side.value().is_object() ? read_turn(side) : text_turn("assistant", side)};
 }
 
-// A side is an answer, or a whole chat that repeats the prompt.
+// Builds the chat for one side of a pair. A side is either an answer, or a whole chat that repeats the prompt.
 Conversation chat_of_side(const Field& row, const Field& side, const Conversation& prompt) {
   std::vector<Turn> turns = turns_in(side);
   Conversation chat = prompt;
@@ -93,9 +93,10 @@ std::array<Row, 2> chat_pair(const Field& row, const Sides& sides, std::optional
   const size_t shortest = std::min(chosen.turns.size(), rejected.turns.size());
   const size_t shared = std::min<size_t>(
       shortest - 1, std::ranges::mismatch(chosen.turns, rejected.turns, same_turn).in1 - chosen.turns.begin());
-  if (shared == 0) refuse_lack_of_prompt(sides);
+  if (shared == 0) refuse_missing_prompt(sides);
   for (Conversation* chat : {&chosen, &rejected}) {
-    const Turn& turn = chat->turns[chat->prompt_turns = shared];
+    chat->prompt_turns = shared;
+    const Turn& turn = chat->turns[shared];
     if (!turn.is_answer())
       throw InputError("field {}: the two chats must first differ in an answer, and this turn is {:?}", turn.field,
                        turn.role);
@@ -120,7 +121,7 @@ std::array<Row, 2> recognise_pair(Json json) {
                        (stated && std::holds_alternative<Conversation>(*stated));
   if (is_chat) return chat_pair(row, sides, std::move(stated));
   refuse_chat_fields(row);
-  // Or the letters that both answers happen to begin with would be taken for it.
+  // Without this check, the letters that both answers happen to begin with would be taken for the prompt.
   if (!stated && has_column(row.value(), {"prompt"})) throw InputError("field prompt: is missing or null");
   return text_pair(sides, stated ? &std::get<PlainText>(*stated) : nullptr);
 }

@@ -7,7 +7,7 @@
 
 namespace braid::data {
 
-// The chosen row and the rejected one, each with the prompt, wherever the file had that.
+// Reads a preference pair as the chosen row and the rejected row. Each includes the prompt, wherever the file had it.
 std::array<Row, 2> recognise_pair(Json row);
 bool has_pair(const Field& row);
 

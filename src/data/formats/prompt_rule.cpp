@@ -9,15 +9,15 @@
 namespace braid::data {
 namespace {
 
-// The token for an unknown character is special too, and so the text must spell the token.
+// The unknown token is special too, so a token counts only if the text literally contains it.
 bool holds_special_token(const text::Tokenizer& tokenizer, std::string_view text) {
   return std::ranges::any_of(tokenizer.ids_of(text), [&](int32_t id) {
     return tokenizer.is_special(id) && text.find(trim(tokenizer.bytes_of(id))) != std::string_view::npos;
   });
 }
 
-// Only names and the few fields that the rule reads are copied, since a row may be large.
-Field fields_that_decide(const Json& row) {
+// Copies only the column names and the few values that PromptRule reads, since a row may be large.
+Field fields_for_prompt_rule(const Json& row) {
   Json fields = Json::object();
   for (const auto& [key, value] : row.items()) {
     const std::string name = fold_name(key);
@@ -39,7 +39,7 @@ Conversation as_exchange(PlainText plain, bool has_answer) {
 
 PromptRule::PromptRule(const text::TextFormat* text, Json& row) : text_(text) {
   if (text == nullptr || !row.is_object()) return;
-  const Field fields = fields_that_decide(row);
+  const Field fields = fields_for_prompt_rule(row);
   prompt_is_implied_ = !has_column(row, {"prompt"}) && has_pair(fields);
   if (uses_alpaca()) instruction_ = fields.text_of({"instruction"});
   const auto is_filled = [&](std::string_view name) { return find_filled(fields, {name}).has_value(); };
@@ -52,8 +52,8 @@ PromptRule::PromptRule(const text::TextFormat* text, Json& row) : text_(text) {
   }
 }
 
-// A question's turn is its instruction, and then its input after a newline.
-std::optional<PlainText> PromptRule::in_alpaca_words(const Conversation& chat) const {
+// Rewrites a single exchange with the Alpaca template. The user turn holds the instruction, a newline and the input.
+std::optional<PlainText> PromptRule::in_alpaca_template(const Conversation& chat) const {
   const Turn& question = chat.turns.front();
   const bool is_one_exchange = chat.turns.size() == 1 || (chat.turns.size() == 2 && chat.turns.back().is_answer());
   if (instruction_.empty() || fold_name(question.field) != "instruction" || !is_one_exchange || !chat.tools.is_null() ||
@@ -68,7 +68,7 @@ std::optional<PlainText> PromptRule::in_alpaca_words(const Conversation& chat) c
 Row PromptRule::apply(Row row, bool has_answer, DataReport& report) const {
   if (text_ == nullptr) return row;
   if (const auto* chat = std::get_if<Conversation>(&row)) {
-    if (std::optional<PlainText> worded = in_alpaca_words(*chat)) row = std::move(*worded);
+    if (std::optional<PlainText> worded = in_alpaca_template(*chat)) row = std::move(*worded);
   }
   if (auto* plain = std::get_if<PlainText>(&row); plain != nullptr && !plain->prompt.empty() && !prompt_is_implied_) {
     if (uses_alpaca() && plain->prompt.starts_with(text::kAlpacaOpening)) {
@@ -99,7 +99,7 @@ bool is_user_turn(const text::TextFormat& text, std::string_view prompt) {
 }
 
 text::PromptDefaults defaults_after_training(const text::TextFormat& text, const DataReport& report) {
-  // Documents and tokens teach no way of prompting, so the model's earlier one stands.
+  // Documents and pre-tokenized rows teach no prompt format, so the model keeps its stored one.
   const bool has_chats = report.chats + report.rendered_prompts > 0;
   if (!has_chats && report.plain_prompts + report.alpaca_prompts == 0) {
     text::PromptDefaults defaults = text.stored_defaults;

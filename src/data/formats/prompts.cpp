@@ -22,7 +22,7 @@ std::string stated_reference(const Field& row) {
   return text.is_string() ? text.get<std::string>() : to_line(text);
 }
 
-// Takes the answer off its end.
+// Removes the final answer from the row, and keeps its text as the reference.
 Prompt without_answer(Row row) {
   std::string reference;
   if (auto* chat = std::get_if<Conversation>(&row); chat != nullptr && chat->turns.back().is_answer()) {
@@ -45,12 +45,12 @@ Row implied_prompt(const Field& row) {
                    list_fields(row));
 }
 
-// Even an empty one, so that all rows of a table are read alike.
+// An empty column counts too, so that all rows of a table are read alike.
 bool has_chat_column(const Field& row) {
   return std::ranges::any_of(kChatFields, [&](std::string_view name) { return has_column(row.value(), {name}); });
 }
 
-// Many files have a chat or a pair, and its question again as a string.
+// Returns the row's chat or pair, if the string prompt only repeats its question, as it does in many files.
 std::optional<Row> chat_that_asks(const Field& row, const PlainText& plain) {
   if (has_pair(row)) return recognise_pair(row.value())[0];
   const auto messages = first_filled(row, {"messages", "conversations"});
@@ -100,13 +100,13 @@ std::optional<Row> stated_prompt(const Field& row) {
     return conversation(row, *messages, read_turns(*messages));
   if (const auto question = first_filled(row, {"question", "instruction"}))
     return conversation(row, *question, {question_turn(row, *question)});
-  // An input beside these is a test's, and not for the model to see.
+  // An `input` beside these columns is a test case's input, which the model must not see.
   if (const auto problem = first_filled(row, {"problem", "query"}))
     return conversation(row, *problem, {text_turn("user", *problem)});
   const auto input = find_filled(row, {"input"});
   if (!input) return std::nullopt;
   if (!input->value().is_object()) return conversation(row, *input, {text_turn("user", *input)});
-  // OpenAI's, which has the tools in there too.
+  // This is OpenAI's format, in which `input` holds the messages and the tools.
   return conversation(*input, *input, read_turns(input->get({"messages"})));
 }
 

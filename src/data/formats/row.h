@@ -22,7 +22,7 @@ struct Turn {
   std::string reasoning;
   std::vector<ToolCall> tool_calls;
   Json other_keys = Json::object();  // such as tool_call_id, which only the template knows about
-  bool switched_off = false;         // by a weight of 0
+  bool is_masked = false;            // excluded from the loss by a weight of 0
 
   bool is_answer() const { return role == "assistant"; }
 };
@@ -31,7 +31,7 @@ struct Conversation {
   std::string field;
   std::vector<Turn> turns;
   Json tools;               // an array, or null
-  size_t prompt_turns = 0;  // these first turns were given as a prompt, so their answers are only context
+  size_t prompt_turns = 0;  // the number of leading turns that were given as a prompt; their answers are not trained
 };
 
 // Text that needs no template. A `text` row is a completion with no prompt.

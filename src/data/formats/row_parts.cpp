@@ -31,7 +31,7 @@ Json read_tools(const Field& given) {
   return tools.is_empty() ? Json() : tools.value();
 }
 
-// A list of `length` whole numbers, or of any length if that is 0, each of which is `allowed`.
+// Reads a list of `length` integers, or of any length if that is 0. Each must satisfy `allowed`.
 std::vector<int32_t> read_numbers(const Field& given, size_t length, bool (*allowed)(double),
                                   std::string_view expected) {
   const Field list = given.decoded();

@@ -7,19 +7,20 @@
 
 namespace braid::data {
 
-// What the shapes of rows, pairs and prompts have in common.
+// Helpers that the readers of rows, preference pairs and prompts share.
 
-// Even if it is null.
+// Whether the row has a column with one of these names, even if its value is null.
 bool has_column(const Json& row, std::initializer_list<std::string_view> names);
 std::optional<Field> find_filled(const Field& row, std::initializer_list<std::string_view> names);
-// The first of these that is filled. Unlike names for one field, they may differ.
+// Returns the first of these columns that is not empty. Unlike the aliases that find_filled takes, they may have
+// different values.
 std::optional<Field> first_filled(const Field& row, std::initializer_list<std::string_view> names);
 
 constexpr std::array<std::string_view, 4> kChatFields{"system", "system_prompt", "history", "tools"};
 
-// With the row's input or context after it, and then its choices.
+// Builds a user turn from the question, followed by the row's input or context, and then by its choices.
 Turn question_turn(const Field& row, const Field& question);
-// Adds the row's system prompt, history and tools, which any chat shape may have.
+// Builds a conversation from `turns` and the row's system prompt, history and tools, which any chat shape may have.
 Conversation conversation(const Field& row, const Field& main_field, std::vector<Turn> turns);
 LabelledTokens read_tokens(const Field& row, const Field& ids);
 

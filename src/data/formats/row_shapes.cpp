@@ -82,7 +82,7 @@ constexpr std::array kShapes{
     Shape{"input_ids", "input_ids", read_ids},
 };
 
-// Such a row may fit a shape as well, but fine-tuning would drop the preference, or teach an answer to avoid.
+// A DPO or KTO row may fit a shape as well, but fine-tuning would drop the preference, or teach an answer to avoid.
 void refuse_rows_of_other_tasks(const Field& row) {
   const auto side = first_filled(row, {"chosen", "chosen_messages", "chosen_response", "preferred_output", "rejected",
                                        "rejected_messages", "rejected_response", "non_preferred_output"});
@@ -209,7 +209,8 @@ Row recognise_question(Json json) {
   if (!question) return read_shape(row, shape);
   refuse_what_would_be_lost(row);
   const Field answer = row.find({"answer", "response", "output"}).value_or(Field(""));
-  return (question->value().is_array() ? read_completion : read_exchange)(row, *question, answer);
+  if (question->value().is_array()) return read_completion(row, *question, answer);
+  return read_exchange(row, *question, answer);
 }
 
 }  // namespace braid::data

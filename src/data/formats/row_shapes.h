@@ -5,22 +5,23 @@
 
 namespace braid::data {
 
-// Tells a row's shape by its fields. An InputError names the field. The columns that the shape does not read are
-// judged by account_for_columns.
+// Recognises a row's shape (its dataset format) by its fields, and reads it. An InputError names the field.
+// account_for_columns checks the columns that the shape does not read.
 Row recognise_row(Json row);
 
-// The same, but an Alpaca row becomes a prompt and a completion, in the words of Stanford Alpaca.
+// Like recognise_row, but an Alpaca row becomes a prompt and a completion in Stanford Alpaca's prompt template.
 Row recognise_with_alpaca_prompt(Json row);
 
-// Without the fields of other shapes than the first of these that it fits. Each is named by its first field.
+// Picks the first of `shapes` that the row fits, and removes the fields of all other shapes. A shape is named by its
+// first field.
 Json in_one_shape(Json row, const std::vector<std::string>& shapes);
 void check_shape_names(const std::vector<std::string>& shapes);
 
-// Whether it has the fields of one of those shapes.
+// Whether the row has the fields of any shape that recognise_row reads.
 bool has_answer_to_train(Json row);
 
-// As recognise_row, for a row that is to be answered, and so may lack its answer. A prompt with no completion is a
-// user's turn.
+// Like recognise_row, for a row that the model is to answer, which may therefore lack its answer. A prompt with no
+// completion becomes a user turn.
 Row recognise_question(Json row);
 
 }  // namespace braid::data

@@ -22,7 +22,7 @@ void check_ids(std::span<const int32_t> ids, std::string_view field, int64_t voc
   throw InputError("field {}: token {} is outside the model's vocabulary of {}", field, *outside, vocab_size);
 }
 
-// Where an answer's first token takes in the end of the prompt on one side only, both sides are scored from there.
+// If an answer's first token merges with the end of the prompt on one side only, both sides are scored from there.
 void label_from_same_token(std::span<LabelledTokens, 2> pair) {
   const auto first_label = [](const LabelledTokens& row) {
     return std::ranges::find_if(row.labels, [](int32_t label) { return label != kNoLabel; }) - row.labels.begin();
@@ -39,7 +39,7 @@ struct RowTokenizer {
   std::vector<LabelledTokens> answer(Json row) {
     row = in_chosen_shape(std::move(row));
     const PromptRule rule(text, row);
-    Row shaped = (rule.uses_alpaca() ? recognise_with_alpaca_prompt : recognise_row)(row);
+    Row shaped = rule.uses_alpaca() ? recognise_with_alpaca_prompt(row) : recognise_row(row);
     account_for(std::move(row), {&shaped, 1}, rule);
     shaped = rule.with_answer(std::move(shaped), report);
     const auto* plain = std::get_if<PlainText>(&shaped);
@@ -66,7 +66,7 @@ struct RowTokenizer {
     return cut_to_length(std::move(sides), request, report);
   }
 
-  // A prompt that is cut asks something else.
+  // A prompt that is too long is dropped, since truncating it would change the question.
   std::vector<LabelledTokens> prompt(Json row) {
     const PromptRule rule(text, row);
     Row read = recognise_prompt(row).asked;
@@ -82,7 +82,7 @@ struct RowTokenizer {
     return {{.tokens = tokens, .labels = std::vector(tokens.size(), kNoLabel)}};
   }
 
-  // With row_shapes the user has chosen, so the fields of other shapes are named and stop nothing.
+  // With row_shapes the user has chosen a shape, so the fields of other shapes are reported but are not errors.
   Json in_chosen_shape(Json row) {
     if (request.row_shapes.empty() || !row.is_object()) return row;
     Json rest = in_one_shape(row, request.row_shapes);
@@ -93,7 +93,7 @@ struct RowTokenizer {
   }
 
   void account_for(Json row, std::span<const Row> read, const PromptRule& rule) {
-    // The text of an Alpaca row is that row again, in the words that alpaca_prompt gives it.
+    // An Alpaca row's `text` column only repeats the row in the template that alpaca_prompt applies.
     if (rule.uses_alpaca() && row.contains("instruction") && row.erase("text") > 0) note_unread_column("text", report);
     const OtherReaders others{
         .compare_answers = request.reading.for_rewards,
@@ -120,7 +120,8 @@ void tokenize_row(Json row, const DataRequest& request, const text::TextFormat* 
   const std::string fields = request.keeps_fields() ? to_line(row) : "";
   RowTokenizer tokenizer{request, text};
   constexpr std::array kByKind{&RowTokenizer::answer, &RowTokenizer::pair, &RowTokenizer::prompt};
-  const std::vector<LabelledTokens> kept = (tokenizer.*kByKind[static_cast<int>(request.kind)])(std::move(row));
+  const auto tokenize_kind = kByKind[static_cast<int>(request.kind)];
+  const std::vector<LabelledTokens> kept = (tokenizer.*tokenize_kind)(std::move(row));
   // A chat counts once in a batch. A text may be a whole book, so each of its chunks counts.
   const bool is_split_chat = request.kind == RowKind::answer && kept.size() > 1 && tokenizer.report.texts_split == 0;
   tokenizer.report.chats_split = is_split_chat ? 1 : 0;

@@ -12,12 +12,13 @@ struct TextFormat;
 
 namespace braid::data {
 
-// Gives `keep` what a file's row becomes: a sample, a pair's two, a chat's sequences, a text's chunks, or none.
-// A bad row is an InputError, and has then changed nothing.
+// Tokenizes one row of a file, and passes each result to `keep`: one sample, the two sides of a pair, a chat's
+// sequences, a text's chunks, or nothing. A bad row throws an InputError before anything is changed.
 void tokenize_row(Json row, const DataRequest& request, const text::TextFormat* text, DataReport& report,
                   const std::function<void(StoredRow row)>& keep);
 
-// False if the chat has a system turn already. An empty prompt is a turn too, which keeps a template's own out.
+// Prepends a system turn, or returns false if the chat has one already. An empty prompt adds a turn too, which
+// suppresses the template's default system prompt.
 bool add_system_turn(Conversation& chat, const std::string& prompt);
 
 }  // namespace braid::data

@@ -9,7 +9,7 @@ namespace {
 
 using Names = std::initializer_list<std::string_view>;
 
-// What the tools in use call each part of a message.
+// The names that common dataset formats give to each part of a message.
 const Names kRole = {"role", "from"};
 const Names kContent = {"content", "value"};
 const Names kReasoning = {"reasoning_content", "thinking", "reasoning"};
@@ -36,7 +36,8 @@ ToolCall read_tool_call(const Field& call) {
   if (!name.value().is_string() || name.is_empty()) name.fail_expecting("a function's name");
 
   ToolCall result{.call = nested ? without_nulls(call.value()) : Json::object(), .arguments_text = "{}"};
-  Json& body = result.call["function"] = without_nulls(function.value());
+  result.call["function"] = without_nulls(function.value());
+  Json& body = result.call["function"];
   body.erase("parameters");
   body["arguments"] = Json::object();
   if (const auto given = function.find({"arguments", "parameters"}); given && !given->is_empty()) {
@@ -63,7 +64,7 @@ void add_tool_calls(const Field& one_or_many, Turn& turn) {
 // Some files write a call as a message of its own, with the function's name and arguments as its keys.
 const Names kCallKeys = {"name", "arguments", "parameters"};
 
-bool spells_call_in_keys(const Field& message) {
+bool is_call_in_keys(const Field& message) {
   if (message.find(kToolCalls)) return false;
   const std::optional<Field> content = message.find(kContent);
   return message.find({"arguments", "parameters"}) || !content || content->is_empty();
@@ -77,7 +78,8 @@ ToolCall call_in_keys(const Field& message) {
   return call;
 }
 
-// A model writes its text and its calls with no end of turn between them.
+// Merges a turn of only tool calls into the answer before it, since a model generates both with no end of turn between
+// them.
 void append_turn(std::vector<Turn>& turns, Turn turn) {
   const bool is_only_calls = !turn.tool_calls.empty() && trim(turn.content).empty() && turn.reasoning.empty();
   if (!is_only_calls || turns.empty() || !turns.back().is_answer()) {
@@ -85,7 +87,7 @@ void append_turn(std::vector<Turn>& turns, Turn turn) {
     return;
   }
   Turn& answer = turns.back();
-  if (answer.switched_off != turn.switched_off) {
+  if (answer.is_masked != turn.is_masked) {
     throw InputError(
         "field {}: this call is one turn with {}, and only one of them has a weight of 0; give both the same",
         turn.field, answer.field);
@@ -110,13 +112,12 @@ void add_part(const Field& part, Turn& turn) {
 
 void read_weight(const Field& weight, Turn& turn) {
   const Json& value = weight.value();
-  turn.switched_off = value == 0 || value == Json(false);
-  if (!turn.switched_off && value != 1 && value != Json(true))
+  turn.is_masked = value == 0 || value == Json(false);
+  if (!turn.is_masked && value != 1 && value != Json(true))
     weight.fail_expecting("0 or 1, to leave a turn out or train it");
   if (turn.is_answer()) return;
-  if (!turn.switched_off)
-    weight.fail("only an assistant turn can be trained by its weight, and this is {:?}", turn.role);
-  turn.switched_off = false;
+  if (!turn.is_masked) weight.fail("only an assistant turn can be trained by its weight, and this is {:?}", turn.role);
+  turn.is_masked = false;
 }
 
 }  // namespace
@@ -136,7 +137,7 @@ Turn read_turn(const Field& message) {
 
   if (const auto calls = message.find(kToolCalls); calls && !calls->is_empty()) add_tool_calls(*calls, turn);
   const bool is_call = among({"function_call", "tool_call"}, given_role);
-  const bool has_call_in_keys = is_call && spells_call_in_keys(message);
+  const bool has_call_in_keys = is_call && is_call_in_keys(message);
   if (has_call_in_keys) turn.tool_calls.push_back(call_in_keys(message));
   const bool may_lack_content = turn.role == "tool" || !turn.tool_calls.empty() || !turn.reasoning.empty();
   if (const auto content = may_lack_content ? message.find(kContent) : message.get(kContent)) {

@@ -7,17 +7,17 @@
 
 namespace braid::data {
 
-// A list of messages in OpenAI's or ShareGPT's form, or a string that spells one. Tool calls that follow an answer, or
-// each other, join its turn.
+// Reads a list of messages in OpenAI's or ShareGPT's format, or a JSON string of one. Tool calls that follow an answer,
+// or each other, join its turn.
 std::vector<Turn> read_turns(const Field& messages);
 
-// Of a folded one. A role that is not known here goes to the template, which may know it.
+// Maps a lower-case role to its standard name. An unknown role is passed on to the template, which may know it.
 std::string standard_role(const std::string& role);
 
 Turn read_turn(const Field& message);
 Turn text_turn(std::string role, const Field& content);
 
-// Pictures and sound, in a row or a message, are refused: the text around them would be trained without them.
+// Throws if a row or a message has images, audio or video, since the text would be trained without them.
 void refuse_media(const Field& object);
 
 }  // namespace braid::data

@@ -11,16 +11,16 @@
 namespace braid::data {
 namespace {
 
-// A shape that has a place for one of these reads it, and its text is then in the row.
+// A shape that has a place for one of these columns reads it, and its text then appears in the row.
 const KnownColumns kPartColumns{"prompt",    "instruction", "input",    "context",          "options",
                                 "choices",   "system",      "history",  "system_prompt",    "tools",
                                 "functions", "reasoning",   "thinking", "reasoning_content"};
 const KnownColumns kTokenColumns{"labels", "completion_mask", "assistant_masks", "loss_mask", "attention_mask"};
 const KnownColumns kWeightColumns{"weight", "loss_weight", "sample_weight", "loss_scale", "loss", "train", "training"};
-// These keys of a nested value give its structure, and are no text of it.
+// These keys of a nested value describe its structure, and are not content.
 const KnownColumns kStructureKeys{"role", "from", "type", "id", "tool_call_id", "label"};
 
-// Whether `part` stands in `text`, and not only inside a longer word or number.
+// Whether `part` occurs in `text`, other than inside a longer word or number.
 bool has_whole(std::string_view text, std::string_view part) {
   const auto joins = [&](size_t at) {
     return at > 0 && at < text.size() && std::isalnum(static_cast<unsigned char>(text[at - 1])) != 0 &&
@@ -65,7 +65,7 @@ bool is_repeated_in(std::string_view text, const Json& value, bool without_answe
          is_repeated(parse_json(own, "a column"));
 }
 
-// All that was read from a row.
+// Everything that was read from a row.
 struct ReadContent {
   std::vector<std::string_view> fields;
   std::string text;
@@ -159,12 +159,12 @@ void account_for_column(const Json& row, const std::string& key, const Json& val
   const std::string name = fold_name(key);
   if (kWeightColumns.contains(name) && value == 1) return;
   if (read.is_tokens && kTokenColumns.contains(name)) return;
-  // KTO's mark of a good answer asks for what fine-tuning does anyway.
+  // KTO's label for a good answer asks for what fine-tuning does anyway.
   if (name == "label" && !read.answers.empty() && (value == Json(true) || value == 1)) return;
   if (kPartColumns.contains(name) && is_repeated_in(read.text, value, false)) return;
 
   const ColumnName meaning = meaning_in(row, key, others);
-  // A reward may read any column, but cannot show the model one that is plainly a part of its prompt.
+  // A reward may read any column, but a column that is clearly part of the prompt must still reach the model.
   const bool is_for_model = meaning.part == Part::prompt && name.find('_') == std::string::npos;
   if ((others.own_reward && !is_for_model) || (others.compare_answers && meaning.part == Part::answer)) {
     if (report.reward_columns.size() < DataReport::kMostListed) report.reward_columns.insert(key);
@@ -174,9 +174,9 @@ void account_for_column(const Json& row, const std::string& key, const Json& val
   if (meaning.part == Part::metadata) return;
   const bool by_name = meaning.is_content && (meaning.takes_numbers || has_any_text(value));
   if (!by_name && !holds_content(value) && !lists_the_answer(row, value)) return;
-  if (meaning.part == Part::answer ? read.repeats_answer(value)
-                                   : is_repeated_in(read.text, value, others.compare_answers))
-    return;
+  const bool is_repeated = meaning.part == Part::answer ? read.repeats_answer(value)
+                                                        : is_repeated_in(read.text, value, others.compare_answers);
+  if (is_repeated) return;
   std::string advice(advice_for(row, name, meaning, read.is_document));
   if (others.own_reward) advice += "rename it to a name of your own, if only your reward is to read it; or ";
   refuse_lost(trim(key), key, value, advice);

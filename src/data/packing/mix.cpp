@@ -10,10 +10,12 @@ namespace {
 
 constexpr int64_t kMostRepeatedRows = 50'000'000;
 
-// Whole passes over the groups, and then some from all over them.
-int64_t nth_of(std::span<const int64_t> groups, int64_t index, int64_t count) {
+// Returns draw `index` of `count` from a source: whole passes over its groups, and then an evenly spaced remainder.
+int64_t nth_draw(std::span<const int64_t> groups, int64_t index, int64_t count) {
   const int64_t size = std::ssize(groups);
-  return groups[index < count - count % size ? index % size : index % size * size / (count % size)];
+  const int64_t remainder_count = count % size;
+  if (index < count - remainder_count) return groups[index % size];
+  return groups[index % size * size / remainder_count];
 }
 
 }  // namespace
@@ -34,18 +36,19 @@ Dataset mix_sources(Dataset dataset, const Reading& reading) {
         "data_weights: an epoch that holds every row would have {:.0f}; set max_samples, or more even weights", total);
   }
 
-  std::vector<std::pair<double, int64_t>> timed;
+  std::vector<std::pair<double, int64_t>> positioned;  // a position in the epoch, from 0 to 1, and a group
   double shares_so_far = 0;
   for (size_t source = 0; source < shares.size(); ++source) {
-    const int64_t count = std::llround(total * (shares_so_far += shares[source])) - std::ssize(timed);
+    shares_so_far += shares[source];
+    const int64_t count = std::llround(total * shares_so_far) - std::ssize(positioned);
     for (int64_t index = 0; index < count; ++index)
-      timed.emplace_back((static_cast<double>(index) + 0.5) / count, nth_of(groups[source], index, count));
+      positioned.emplace_back((static_cast<double>(index) + 0.5) / count, nth_draw(groups[source], index, count));
     log::note("By its weight, {} gives {} of an epoch's {:.0f} rows: {:.3g} times its own.", reading.sources[source],
               count, total, static_cast<double>(count) / groups[source].size());
   }
-  std::ranges::sort(timed);
-  std::vector<int64_t> mixed(timed.size());
-  std::ranges::transform(timed, mixed.begin(), &std::pair<double, int64_t>::second);
+  std::ranges::sort(positioned);
+  std::vector<int64_t> mixed(positioned.size());
+  std::ranges::transform(positioned, mixed.begin(), &std::pair<double, int64_t>::second);
   return dataset.pick_groups(mixed);
 }
 

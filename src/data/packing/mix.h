@@ -5,8 +5,9 @@
 
 namespace braid::data {
 
-// One epoch, in which each source has its share of the rows, spread evenly. It is just long enough to hold every row,
-// so the sources that fall short are repeated. With no shares, it is the dataset as it is. Says what it did.
+// Returns one epoch in which each source has its weighted share of the rows, spread evenly. The epoch is just long
+// enough to hold every row, so sources that fall short are repeated. With no shares, returns the dataset unchanged.
+// Logs each source's row count.
 Dataset mix_sources(Dataset dataset, const Reading& reading);
 
 }  // namespace braid::data

@@ -1,7 +1,6 @@
 #include "data/packing/order.h"
 
 #include <algorithm>
-#include <array>
 #include <numeric>
 
 #include "base/arithmetic.h"
@@ -9,7 +8,7 @@
 namespace braid::data {
 namespace {
 
-// Not std::shuffle, whose result differs between standard libraries.
+// A Fisher-Yates shuffle. std::shuffle's result differs between standard libraries.
 void shuffle(std::vector<int64_t>& rows, RandomKey key) {
   for (size_t i = rows.size(); i > 1; --i) std::swap(rows[i - 1], rows[key.bits(i) % i]);
 }
@@ -37,9 +36,16 @@ Split split_rows(const Dataset& dataset, int64_t count, RandomKey seed) {
   std::vector<int64_t> places(dataset.groups());
   std::iota(places.begin(), places.end(), 0);
   shuffle(places, seed.with("split"));
-  std::array<std::vector<int64_t>, 2> sides;
-  for (int64_t group = 0; group < dataset.groups(); ++group) sides[places[group] < count ? 1 : 0].push_back(group);
-  return {dataset.pick_groups(sides[0]), dataset.pick_groups(sides[1])};
+  std::vector<int64_t> kept;
+  std::vector<int64_t> held_out;
+  for (int64_t group = 0; group < dataset.groups(); ++group) {
+    if (places[group] < count) {
+      held_out.push_back(group);
+    } else {
+      kept.push_back(group);
+    }
+  }
+  return {.kept = dataset.pick_groups(kept), .held_out = dataset.pick_groups(held_out)};
 }
 
 }  // namespace braid::data

@@ -5,8 +5,8 @@
 
 namespace braid::data {
 
-// Which rows each step trains on: a function of the seed and the step alone, so a resumed run needs no reader state.
-// An epoch's last step may be short; it never borrows from the next epoch.
+// The sampler, which says what rows each step trains on. It is a function of the seed and the step alone, so a resumed
+// run needs no reader state. An epoch's last step may be short; it never borrows from the next epoch.
 class Order {
  public:
   Order(int64_t rows, int64_t batch_size, bool shuffle, RandomKey seed);

@@ -17,7 +17,8 @@ bool is_label(int32_t label) {
   return label != kNoLabel;
 }
 
-// Rows often open alike, with a system prompt. The prefix stops short of any token that predicts a label.
+// Returns the length of the prefix that the rows share, such as a system prompt, or 0 if it is not worth sharing. The
+// prefix stops short of any token that predicts a label.
 int64_t shared_prefix(const Dataset& dataset, const std::vector<int64_t>& rows) {
   std::span<const int32_t> shared = dataset[rows[0]].tokens;
   for (const int64_t row : rows) {
@@ -64,18 +65,18 @@ Batch batch_of(const Dataset& dataset, std::vector<int64_t> rows, const Sharing&
   return batch;
 }
 
-// Rows that stay together.
+// Rows that stay together: a micro-batch, or a bundle of one group's rows that goes into a micro-batch.
 struct Bin {
   std::vector<int64_t> rows;
   int64_t tokens = 0;
   int64_t cost = 0;
 };
 
-// Of one group's rows.
+// Bundles rows of one group. Their shared prefix counts once.
 Bin bundle_of(const Dataset& dataset, std::vector<int64_t> rows, RowCost cost) {
   const int64_t shared = shared_prefix(dataset, rows);
-  const int64_t spared = std::ssize(rows) - 1;
-  Bin bundle{std::move(rows), -spared * shared, -spared * cost.of(shared, 0)};
+  const int64_t saved_copies = std::ssize(rows) - 1;
+  Bin bundle{.rows = std::move(rows), .tokens = -saved_copies * shared, .cost = -saved_copies * cost.of(shared, 0)};
   for (const int64_t row : bundle.rows) {
     bundle.tokens += std::ssize(dataset[row].tokens);
     bundle.cost += cost.of(dataset[row]);
@@ -83,7 +84,7 @@ Bin bundle_of(const Dataset& dataset, std::vector<int64_t> rows, RowCost cost) {
   return bundle;
 }
 
-// Into the fewest parts, from `parts` on, that each fit. Each computes the prompt again.
+// Splits a group into the fewest bundles, at least `parts`, that each fit. Each bundle recomputes the prompt.
 std::vector<Bin> divide_group(const Dataset& dataset, std::vector<int64_t> rows, int64_t parts, int64_t token_limit,
                               RowCost cost) {
   std::ranges::stable_sort(rows, std::greater(), [&](int64_t row) { return dataset[row].tokens.size(); });
@@ -100,14 +101,15 @@ std::vector<Bin> divide_group(const Dataset& dataset, std::vector<int64_t> rows,
 std::vector<Bin> bundles_of(const Dataset& dataset, const std::vector<int64_t>& rows, int64_t token_limit,
                             const Sharing& sharing) {
   std::vector<std::vector<int64_t>> groups = by_group(dataset, rows);
-  const int64_t bins = sharing.least_bins(std::ssize(rows));
+  const int64_t bins = sharing.min_micro_batches(std::ssize(rows));
   std::vector<Bin> bundles;
   for (std::vector<int64_t>& group : groups) {
     if (!dataset.grouping().divisible) {
       bundles.push_back(bundle_of(dataset, std::move(group), sharing.cost));
       continue;
     }
-    // Enough parts for every bin, and where the groups are few, as many for each.
+    // There must be enough parts to fill every bin. If the groups are few, the parts must also divide evenly among the
+    // bins.
     const int64_t for_evenness = std::ssize(groups) < 4 * bins ? bins / std::gcd(bins, std::ssize(groups)) : 1;
     const int64_t parts = std::max(for_evenness, ceil_div(std::ssize(group) * bins, std::ssize(rows)));
     std::ranges::move(divide_group(dataset, std::move(group), parts, token_limit, sharing.cost),
@@ -116,14 +118,14 @@ std::vector<Bin> bundles_of(const Dataset& dataset, const std::vector<int64_t>& 
   return bundles;
 }
 
-// Costliest bundle first, into the cheapest bin that has room, of as few as there must be. Even sizes matter: a small
-// micro-batch reads all the weights for few tokens.
+// Greedy bin packing into as few bins as needed: the costliest bundle goes first, into the cheapest bin that has room.
+// Even sizes matter, since a small micro-batch reads all the weights for few tokens.
 std::vector<Bin> fill_bins(std::vector<Bin> bundles, int64_t token_limit, const Sharing& sharing) {
   int64_t tokens = 0;
   for (const Bin& bundle : bundles) tokens += std::min(bundle.tokens, token_limit);
   std::ranges::stable_sort(bundles, std::greater(), &Bin::cost);
   std::vector<Bin> bins(std::max(round_up(ceil_div(tokens, token_limit), sharing.ranks),
-                                 sharing.least_bins(std::max<int64_t>(1, std::ssize(bundles)))));
+                                 sharing.min_micro_batches(std::max<int64_t>(1, std::ssize(bundles)))));
   for (const Bin& bundle : bundles) {
     const auto is_full = [&](const Bin& bin) { return bin.tokens > 0 && bin.tokens + bundle.tokens > token_limit; };
     if (std::ranges::all_of(bins, is_full)) bins.resize(bins.size() + sharing.ranks);
@@ -135,7 +137,7 @@ std::vector<Bin> fill_bins(std::vector<Bin> bundles, int64_t token_limit, const 
   return bins;
 }
 
-// A pair is one row here, and a chat is as many as it has sequences.
+// A pair counts as one row here, and a chat counts once for each of its sequences.
 int64_t most_rows_in_step(const Dataset& dataset, int64_t batch_size) {
   const int64_t groups = std::min(batch_size, dataset.groups());
   if (dataset.groups() * dataset.grouping().size == dataset.size()) return groups;
@@ -151,24 +153,26 @@ int64_t RowCost::of(int64_t tokens, int64_t labels) const {
   return token * tokens + label * labels + pair * (tokens * (tokens + 1) / 2);
 }
 
-int64_t Sharing::least_bins(int64_t rows) const {
+int64_t Sharing::min_micro_batches(int64_t rows) const {
   return std::min<int64_t>(rounds, ceil_div(rows, ranks)) * ranks;
 }
 
 std::vector<Batch> pack(const Dataset& dataset, const std::vector<int64_t>& rows, int64_t token_limit,
                         const Sharing& sharing) {
   std::vector<Bin> bins = fill_bins(bundles_of(dataset, rows, token_limit, sharing), token_limit, sharing);
-  // Sharded ranks wait for each other at every unit, so bins of like cost run together. The costliest of each round
-  // goes to the rank that has had least.
+  // Ranks with sharded weights wait for each other at every layer, so bins of similar cost run in the same round. The
+  // costliest bin of each round goes to the least loaded rank.
   std::ranges::stable_sort(bins, std::greater(), &Bin::cost);
   std::vector<std::pair<int64_t, int>> loads(sharing.ranks);
   for (int rank = 0; rank < sharing.ranks; ++rank) loads[rank].second = rank;
   std::vector<Batch> batches;
-  for (auto bin = bins.begin(); bin != bins.end(); std::ranges::sort(loads)) {
+  for (auto bin = bins.begin(); bin != bins.end();) {
     for (auto& [load, rank] : loads) {
       if (rank == sharing.rank) batches.push_back(batch_of(dataset, bin->rows, sharing));
-      load += bin++->cost;
+      load += bin->cost;
+      ++bin;
     }
+    std::ranges::sort(loads);
   }
   return batches;
 }
@@ -181,7 +185,8 @@ RowProfile::RowProfile(const Dataset& dataset, int64_t batch_size, RowCost cost)
     std::vector<int64_t> together(sharers);
     std::iota(together.begin(), together.end(), index * sharers);
     const Bin bundle = bundle_of(dataset, std::move(together), cost);
-    mean_tokens += longest[index] = bundle.tokens;
+    longest[index] = bundle.tokens;
+    mean_tokens += bundle.tokens;
     for (const int64_t row : bundle.rows) mean_labels += dataset[row].label_count();
     costs[index] = bundle.cost;
   }
@@ -205,13 +210,13 @@ RowProfile RowProfile::with_completions(int64_t count, int64_t length) const {
   rollout.longest.clear();
   for (const int64_t prompt : longest) rollout.longest.insert(rollout.longest.end(), count, prompt + length);
   rollout.shortest = 1;
-  // Balance bounds nothing, since a group's rows are packed many at a time.
+  // Load balancing gives no bound here, since a group's rows are packed many at a time.
   rollout.most_cost = 0x1p60;
   rollout.mean_tokens = ceil_div(mean_tokens, count) + length;
   rollout.mean_labels = length;
   rollout.sharers = count;
   rollout.most_prompt_tokens = std::accumulate(longest.begin(), longest.end(), int64_t{0});
-  // A prompt that is too short to share is there for each, and so is its last token.
+  // Each completion repeats the prompt's last token, or the whole prompt if that is too short to share.
   rollout.most_tokens = rollout.most_prompt_tokens + rollout.rows() * (length + kShortestSharedPrefix);
   return rollout;
 }
@@ -231,22 +236,28 @@ Batch BatchShape::batch() const {
 BatchShape worst_micro_batch(const RowProfile& profile, int64_t token_limit, const Sharing& sharing) {
   const std::vector<int64_t>& lengths = profile.longest;
   // No micro-batch gets a second row before every one has one.
-  const int64_t bins = sharing.least_bins(profile.rows());
+  const int64_t bins = sharing.min_micro_batches(profile.rows());
   const int64_t most_rows =
       std::clamp<int64_t>(token_limit / profile.shortest, 1, std::max<int64_t>(1, profile.rows() - (bins - 1)));
   const int64_t most_tokens = std::accumulate(lengths.begin(), lengths.begin() + most_rows, int64_t{0});
-  // And a row joins the cheapest, which costs no more than the mean.
+  // A row joins the cheapest micro-batch, which costs no more than the mean.
   const int64_t balanced = static_cast<int64_t>(profile.most_cost / bins) + lengths[0];
   const int64_t tokens = std::max(lengths[0], std::min({most_tokens, balanced, token_limit, profile.most_tokens}));
   // A GPU's attention takes workspace for each row, and for the longest.
   const int64_t segments_of_row = profile.sharers > 1 ? 3 : 1;
   const int64_t rows = std::min(most_rows * segments_of_row, profile.sharers > 1 ? ceil_div(tokens, 2) : tokens);
-  return {rows, tokens, std::min(lengths[0], tokens - (rows - 1)), tokens,
-          profile.sharers > 1 ? profile.sharers * std::min(tokens, profile.most_prompt_tokens) : 0};
+  return {.rows = rows,
+          .tokens = tokens,
+          .longest = std::min(lengths[0], tokens - (rows - 1)),
+          .labels = tokens,
+          .repeated_keys = profile.sharers > 1 ? profile.sharers * std::min(tokens, profile.most_prompt_tokens) : 0};
 }
 
 BatchShape typical_micro_batch(const RowProfile& profile, int64_t rows) {
-  return {rows, rows * profile.mean_tokens, profile.mean_tokens, rows * profile.mean_labels};
+  return {.rows = rows,
+          .tokens = rows * profile.mean_tokens,
+          .longest = profile.mean_tokens,
+          .labels = rows * profile.mean_labels};
 }
 
 }  // namespace braid::data

@@ -16,7 +16,7 @@ namespace {
 
 Path find_converter(const std::string& data_name) {
   const Path own_folder = std::filesystem::read_symlink("/proc/self/exe").parent_path();
-  // As with its libraries, a copy of braid finds it where it was built.
+  // A copy of the braid executable falls back to the build folder, as it does for its shared libraries.
   for (const Path& folder : {own_folder, Path(BRAID_BUILT_IN)}) {
     if (std::filesystem::exists(folder / "braid-convert")) return folder / "braid-convert";
   }
@@ -31,13 +31,13 @@ pid_t spawn(std::vector<std::string> words, int input, int output) {
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO);
   posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
-  // These ask a run to stop in good order, so they must not cut its data short.
-  sigset_t held;
-  sigemptyset(&held);
-  for (const int signal : {SIGINT, SIGTERM, SIGUSR1}) sigaddset(&held, signal);
+  // These signals ask a run to stop gracefully, so the child blocks them and the data is not cut short.
+  sigset_t blocked;
+  sigemptyset(&blocked);
+  for (const int signal : {SIGINT, SIGTERM, SIGUSR1}) sigaddset(&blocked, signal);
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
-  posix_spawnattr_setsigmask(&attributes, &held);
+  posix_spawnattr_setsigmask(&attributes, &blocked);
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
   pid_t pid = 0;
   const int error = posix_spawn(&pid, arguments[0], &actions, &attributes, arguments.data(), environ);

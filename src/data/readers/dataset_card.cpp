@@ -13,7 +13,7 @@
 namespace braid::data {
 namespace {
 
-// What stands between two lines of ---. Blank lines replace what comes before, so that line numbers stay right.
+// Returns the YAML between two lines of ---. Blank lines replace what comes before, so that line numbers stay right.
 std::string front_matter(std::string_view readme) {
   if (readme.starts_with(kByteOrderMark)) readme.remove_prefix(kByteOrderMark.size());
   std::string yaml;
@@ -65,7 +65,7 @@ DatasetConfig config_in(const YAML::Node& section) {
 std::vector<DatasetConfig> configs_in_card(std::string_view readme, const std::string& name) {
   const std::string yaml = front_matter(readme);
   std::vector<DatasetConfig> configs;
-  // The head of any other README need not be YAML.
+  // The front matter of a README without configs need not be valid YAML.
   if (yaml.find("configs") == std::string::npos) return configs;
   try {
     const YAML::Node card = YAML::Load(yaml);

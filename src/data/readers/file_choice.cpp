@@ -15,7 +15,7 @@
 namespace braid::data {
 namespace {
 
-// `**` stands for any number of folders. As in a shell, only a dot matches a name's leading one.
+// Matches a glob. `**` stands for any number of folders. As in a shell, a wildcard does not match a leading dot.
 bool matches(std::span<const std::string> pattern, std::span<const std::string> path) {
   if (pattern.empty() || path.empty()) return path.empty() && pattern.empty();
   if (fnmatch(pattern[0].c_str(), path[0].c_str(), FNM_PERIOD) != 0 && pattern[0] != path[0])
@@ -30,13 +30,13 @@ Parts matching(const Parts& pattern, Parts paths) {
   return paths;
 }
 
-// Not what describes the data.
+// Whether the file holds data, and is not a README, a licence or a metadata file.
 bool holds_rows(const std::string& file) {
   constexpr std::array kNotices{"readme", "license", "licence"};
   constexpr std::array kDescriptions{"dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json",
                                      "config.json"};
   const std::string name = fold_case(Path(file).filename().native());
-  return has_data_ending(name) && std::ranges::count(kNotices, name.substr(0, name.find('.'))) == 0 &&
+  return has_data_extension(name) && std::ranges::count(kNotices, name.substr(0, name.find('.'))) == 0 &&
          std::ranges::count(kDescriptions, name) == 0;
 }
 
@@ -46,7 +46,7 @@ FileChoice choice_among(Parts chosen, Parts reached) {
   return {std::move(chosen), std::move(reached)};
 }
 
-// The words that the datasets library takes for one split.
+// The keywords that the datasets library accepts for each split.
 const Parts kTrainWords{"train", "training"};
 const Parts kValidationWords{"validation", "valid", "val", "dev"};
 const Parts kTestWords{"test", "testing", "eval", "evaluation"};
@@ -63,7 +63,7 @@ bool has_word(const std::string& text, const Parts& names) {
   });
 }
 
-// Those whose paths have one of `names`, as whole words.
+// Returns the paths that contain one of `names` as a whole word.
 Parts named_by(Parts paths, const Parts& names) {
   std::erase_if(paths, [&](const std::string& path) { return !has_word(path, names); });
   return paths;
@@ -74,7 +74,7 @@ Parts held_out_among(const Parts& paths) {
   return tests.empty() ? named_by(paths, kValidationWords) : tests;
 }
 
-// Of data/SPLIT-00000-of-00002.parquet, as push_to_hub names its files, the split. Otherwise empty.
+// Returns SPLIT for a path like data/SPLIT-00000-of-00002.parquet, as push_to_hub names its files, and otherwise "".
 std::string split_of_shard(const std::string& path) {
   static const std::regex kShard(R"((?:^|/)data/([\w.]{1,100})-\d{5}-of-\d{5}[^/]{0,100}$)");
   std::smatch parts;
@@ -93,7 +93,7 @@ Parts named_for_split(const std::string& split, Parts paths) {
   const auto lies_in = [](const std::string& path, const Parts& names) {
     return has_word(Path(path).parent_path(), names);
   };
-  // A folder that holds them all tells none from another.
+  // Folder names decide only if they separate some paths from others.
   const bool by_folders = std::ranges::any_of(usual, [&](const Parts& names) {
     const auto inside = std::ranges::count_if(paths, [&](const std::string& path) { return lies_in(path, names); });
     return inside > 0 && inside < std::ssize(paths);
@@ -106,7 +106,7 @@ Parts named_for_split(const std::string& split, Parts paths) {
 // Files that name no split at all are for training.
 Parts files_of_split(const FileQuery& query, Parts paths) {
   // Markdown beside a data set's rows is its documentation.
-  if (!std::ranges::all_of(paths, has_text_ending)) std::erase_if(paths, has_markup_ending);
+  if (!std::ranges::all_of(paths, has_text_extension)) std::erase_if(paths, has_markup_extension);
   Parts chosen = named_for_split(query.split, paths);
   const bool has_shards = std::ranges::any_of(paths, [](const auto& path) { return !split_of_shard(path).empty(); });
   if (chosen.empty() && query.split == "train" && held_out_among(paths).empty() && !has_shards) return paths;
@@ -120,8 +120,8 @@ Parts files_of_split(const FileQuery& query, Parts paths) {
 }
 
 void refuse_several_splits(const FileQuery& query, Parts paths) {
-  // A page called testing.md is about testing.
-  std::erase_if(paths, [&](const std::string& path) { return has_markup_ending(path) || query.is_held_out(path); });
+  // Markup files are ignored, since a page called testing.md is not a test split.
+  std::erase_if(paths, [&](const std::string& path) { return has_markup_extension(path) || query.is_held_out(path); });
   const Parts trained = named_by(paths, kTrainWords);
   const Parts held_out = held_out_among(paths);
   if (trained.empty() || held_out.empty() || trained[0] == held_out[0]) return;
@@ -130,7 +130,7 @@ void refuse_several_splits(const FileQuery& query, Parts paths) {
       query.source, trained[0], held_out[0]);
 }
 
-[[noreturn]] void refuse_lack_of_files(const FileQuery& query, const Parts& reached) {
+[[noreturn]] void refuse_no_files(const FileQuery& query, const Parts& reached) {
   const auto has = [&](std::string_view end) {
     return std::ranges::any_of(reached, [&](const std::string& path) { return path.ends_with(end); });
   };
@@ -157,7 +157,9 @@ Parts files_declared(const DeclaredSplit& split, const DatasetConfig& config, co
       throw InputError("{}: its README.md puts {} in the split {}, and there is no such file", source, pattern,
                        split.name);
     for (const std::string& path : found) {
-      if ((!has_wildcard(pattern) || holds_rows(path)) && seen.insert(path).second) files.push_back(path);
+      if (has_wildcard(pattern) && !holds_rows(path)) continue;
+      const bool is_new = seen.insert(path).second;
+      if (is_new) files.push_back(path);
     }
   }
   if (files.empty()) {
@@ -187,7 +189,7 @@ FileChoice choose_by_names(const FileQuery& query, Parts paths) {
   Parts reached = matching(pattern, std::move(paths));
   Parts chosen = reached;
   if (pattern.back() == "*" || pattern.back() == "**") std::erase_if(chosen, std::not_fn(holds_rows));
-  if (chosen.empty()) refuse_lack_of_files(query, reached);
+  if (chosen.empty()) refuse_no_files(query, reached);
   if (!query.split.empty()) {
     chosen = files_of_split(query, std::move(chosen));
   } else if (is_folder) {

@@ -6,7 +6,7 @@
 
 #include "data/readers/dataset_card.h"
 
-// Which of the files under a folder, here or on the hub, a source stands for. All paths start from that folder.
+// Chooses the files that a source refers to in a folder, local or on the hub. All paths are relative to that folder.
 namespace braid::data {
 
 using Parts = std::vector<std::string>;
@@ -18,15 +18,15 @@ struct FileQuery {
   std::string source;  // for messages
   Parts pattern{};     // a glob or an inner folder, or empty for all
   std::string split{};
-  std::function<bool(const std::string&)> is_held_out{};  // those that the other side of the run reads
+  std::function<bool(const std::string&)> is_held_out{};  // whether a file is eval_data when training, or the reverse
 };
 
 struct FileChoice {
   Parts chosen;
-  Parts passed_over;  // the others that the query reaches, but for hidden ones
+  Parts passed_over;  // the other files that the query matches, except hidden ones
 };
 
-// Both give at least one file, or an InputError.
+// Both return at least one file, or throw an InputError.
 FileChoice choose_by_names(const FileQuery& query, Parts paths);
 FileChoice choose_by_config(FileQuery query, const DatasetConfig& config, Parts paths);
 

@@ -33,29 +33,29 @@ constexpr std::array<std::pair<std::string_view, std::string_view>, 10> kUnreada
     {"version https://git-lfs", "is a Git LFS pointer; fetch the data with `git lfs pull`"},
 }};
 
-bool is_one_of(std::string_view ending, std::initializer_list<std::string_view> endings) {
-  return std::ranges::count(endings, ending) > 0;
+bool is_one_of(std::string_view extension, std::initializer_list<std::string_view> extensions) {
+  return std::ranges::count(extensions, extension) > 0;
 }
 
-bool names_json(std::string_view ending) {
-  return is_one_of(ending, {".jsonl", ".json", ".ndjson"});
+bool is_json_extension(std::string_view extension) {
+  return is_one_of(extension, {".jsonl", ".json", ".ndjson"});
 }
 
-bool names_table(std::string_view ending) {
-  return is_one_of(ending, {".csv", ".tsv", ".tab"});
+bool is_table_extension(std::string_view extension) {
+  return is_one_of(extension, {".csv", ".tsv", ".tab"});
 }
 
-bool names_plain_text(std::string_view ending) {
-  return is_one_of(ending, {".txt", ".text"});
+bool is_plain_text_extension(std::string_view extension) {
+  return is_one_of(extension, {".txt", ".text"});
 }
 
-bool names_code(std::string_view ending) {
-  return is_one_of(ending,
+bool is_code_extension(std::string_view extension) {
+  return is_one_of(extension,
                    {".py", ".c",   ".h",  ".cc",  ".cpp", ".hpp", ".cu",    ".rs",  ".go", ".java", ".kt", ".cs",
                     ".js", ".jsx", ".ts", ".tsx", ".rb",  ".php", ".swift", ".lua", ".sh", ".sql",  ".tex"});
 }
 
-// A title or a text may start with a bracket too.
+// Looks for an object's first key, since a title or a text may start with a bracket too.
 bool starts_rows_of_json(std::string_view text) {
   if (text.starts_with('[')) text = trim(text.substr(1));
   return text.starts_with('{') && trim(text.substr(1)).starts_with('"');
@@ -80,7 +80,7 @@ TableHeader as_header(std::string_view line, const KnownColumns& known) {
   return header;
 }
 
-// Spreadsheets save a table with tabs as .txt.
+// Whether a .txt file's header is clearly that of a table. Spreadsheets save tab-separated tables as .txt.
 bool stands_out_from_prose(const TableHeader& header) {
   const int signs =
       (header.separator == '\t' ? 1 : 0) + (header.offset == 0 ? 1 : 0) + (header.known_columns > 1 ? 1 : 0);
@@ -89,24 +89,25 @@ bool stands_out_from_prose(const TableHeader& header) {
 
 }  // namespace
 
-std::string ending_of(std::string_view name) {
+std::string extension_of(std::string_view name) {
   Path file = fold_case(name);
   if (is_one_of(file.extension().native(), {".gz", ".gzip", ".zst", ".zstd"})) file = file.stem();
   return file.extension();
 }
 
-bool has_data_ending(std::string_view name) {
-  const std::string ending = ending_of(name);
-  return names_json(ending) || names_table(ending) || names_plain_text(ending) || ending == ".parquet" ||
-         has_markup_ending(name);
+bool has_data_extension(std::string_view name) {
+  const std::string extension = extension_of(name);
+  return is_json_extension(extension) || is_table_extension(extension) || is_plain_text_extension(extension) ||
+         extension == ".parquet" || has_markup_extension(name);
 }
 
-bool has_text_ending(std::string_view name) {
-  return names_plain_text(ending_of(name)) || names_code(ending_of(name)) || has_markup_ending(name);
+bool has_text_extension(std::string_view name) {
+  return is_plain_text_extension(extension_of(name)) || is_code_extension(extension_of(name)) ||
+         has_markup_extension(name);
 }
 
-bool has_markup_ending(std::string_view name) {
-  return is_one_of(ending_of(name), {".md", ".markdown", ".mdx", ".rst"});
+bool has_markup_extension(std::string_view name) {
+  return is_one_of(extension_of(name), {".md", ".markdown", ".mdx", ".rst"});
 }
 
 TextUnit text_unit_named(std::string_view name) {
@@ -124,16 +125,17 @@ Format format_of(std::string_view name, std::string_view start, const KnownColum
     if (start.starts_with(signature)) throw refusal(cause);
   }
   if (start.starts_with(kByteOrderMark)) start.remove_prefix(kByteOrderMark.size());
-  const std::string ending = ending_of(name);
+  const std::string extension = extension_of(name);
   const std::string_view text = trim(start);
   if (starts_rows_of_json(text)) return Format::json;
-  if (ending == ".tar" || ending == ".tgz") throw refusal("is a tar archive; unpack it, and name the folder");
-  if (ending == ".parquet") throw refusal("does not start as Parquet does; it is damaged, or has the wrong name");
+  if (extension == ".tar" || extension == ".tgz") throw refusal("is a tar archive; unpack it, and name the folder");
+  if (extension == ".parquet") throw refusal("does not start as Parquet does; it is damaged, or has the wrong name");
   if (text.substr(0, text.find('\n')).find('\0') != std::string_view::npos) throw refusal(kHoldsNul);
   const std::optional<TableHeader> header = find_header(start, known);
-  if (has_text_ending(name))
-    return names_plain_text(ending) && header && stands_out_from_prose(*header) ? Format::table : Format::text;
-  if (text.empty() || names_json(ending)) return Format::json;
+  if (has_text_extension(name))
+    return is_plain_text_extension(extension) && header && stands_out_from_prose(*header) ? Format::table
+                                                                                          : Format::text;
+  if (text.empty() || is_json_extension(extension)) return Format::json;
   if (header) return Format::table;
   if (text.starts_with('{') || text.starts_with('[')) return Format::json;
   throw refusal(fmt::format(
@@ -153,7 +155,7 @@ std::optional<TableHeader> find_header(std::string_view start, const KnownColumn
     --lines_left;
     TableHeader header = as_header(line, known);
     header.offset = begin;
-    // A title may list names too, and then gives way to a line that has nothing else.
+    // A title may list column names too. A following line that has only known names then wins.
     if (found && found->known_columns > 1)
       return header.separator && header.known_columns > std::ranges::count(line, *header.separator) ? header : found;
     if (header.known_columns > 1 || (header.known_columns == 1 && !found)) {

@@ -8,7 +8,7 @@
 
 namespace braid::data {
 
-// So much of a file decides its format, and must hold a table's header.
+// This many bytes at the start of a file decide its format, and must contain a table's header.
 constexpr size_t kStartBytes = 64 << 10;
 
 constexpr const char* kHoldsNul = "holds a NUL byte: the file is damaged, or is UTF-16 and must be saved as UTF-8";
@@ -20,15 +20,16 @@ enum class TextUnit { document, paragraph, line };
 constexpr std::array<std::string_view, 3> kTextUnitNames{"document", "paragraph", "line"};
 TextUnit text_unit_named(std::string_view name);
 
-// The name's ending in lower case, before any .gz or .zst.
-std::string ending_of(std::string_view name);
-// Whether a folder's file is read. Source code is not, since it is as likely to be the script that made the data.
-bool has_data_ending(std::string_view name);
-// Plain text, markup or source code.
-bool has_text_ending(std::string_view name);
-bool has_markup_ending(std::string_view name);
+// Returns the file extension in lower case, ignoring a final .gz or .zst.
+std::string extension_of(std::string_view name);
+// Whether a file in a data folder is read. Source code is not, since it may be the script that made the data.
+bool has_data_extension(std::string_view name);
+// Whether the extension is that of plain text, markup or source code.
+bool has_text_extension(std::string_view name);
+bool has_markup_extension(std::string_view name);
 
-// By the contents, and by the name only where those could be either text or a table. An InputError says what it is.
+// Detects the format from the file's first bytes, and from its name where those are ambiguous. For an unsupported
+// format, throws an InputError that says what the file is.
 Format format_of(std::string_view name, std::string_view start, const KnownColumns& known);
 
 struct TableHeader {
@@ -37,7 +38,7 @@ struct TableHeader {
   int known_columns = 0;
 };
 
-// The first line that names known columns. Titles and notes may stand above it, and may have one such word.
+// Finds the first line that names known columns. Titles and notes may come before it, and may contain one such name.
 std::optional<TableHeader> find_header(std::string_view start, const KnownColumns& known);
 
 }  // namespace braid::data

@@ -8,12 +8,12 @@ namespace braid::data {
 
 std::string_view trim(std::string_view text);
 
-// With no regard to letter case or the spaces around it.
+// Trims the name and converts it to lower case.
 std::string fold_case(std::string_view name);
-// The same for a field's name, in which a space or a dash stands for an underscore.
+// Like fold_case, for a field's name: spaces and dashes also become underscores.
 std::string fold_name(std::string_view name);
 
-// The folded names by which a table's header is told from a title, or from text.
+// Column names, normalised by fold_name. They tell a table's header from a title or from text.
 using KnownColumns = std::set<std::string, std::less<>>;
 
 }  // namespace braid::data

@@ -16,20 +16,20 @@ constexpr size_t kMaxRowBytes = size_t{64} << 20;
 struct Record {
   enum class Kind : int64_t {
     json,
-    cells,  // JSON too, but of a table, whose strings may spell other types
+    cells,  // JSON of a table's row, whose strings may encode other types
     fault,  // `text` says why this row cannot be read
   };
 
-  int64_t line = 0;  // where it starts; in Parquet, its number
+  int64_t line = 0;  // the line where the row starts; in Parquet, the row number
   Kind kind = Kind::json;
   std::string text;
-  std::vector<int64_t> message_lines{};  // if it was put together from a row for each message
+  std::vector<int64_t> message_lines{};  // each message's line, if the file has a row for each message
 
   static Record too_large(int64_t line);
-  // A fault if `row` holds anything but UTF-8.
+  // Serialises `row`. Returns a fault record if it is too large or not valid UTF-8.
   static Record of(int64_t line, Kind kind, const Json& row);
 
-  // An InputError gives the cause, and no place.
+  // Throws an InputError that gives the cause, without the file and line.
   Json parse() const;
 };
 
@@ -37,7 +37,8 @@ class RecordReader {
  public:
   virtual ~RecordReader() = default;
 
-  // Nothing at the end. Damage that leaves the next row's start unknown is an InputError with the file's name.
+  // Returns nullopt at the end. If damage leaves the next row's start unknown, throws an InputError with the file's
+  // name.
   virtual std::optional<Record> next() = 0;
 };
 

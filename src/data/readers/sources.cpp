@@ -24,7 +24,7 @@ std::string split_in(const std::string& source) {
   return end < source.size() ? source.substr(end + kSplitMark.size()) : "";
 }
 
-// A pipe, and a file on the hub that has yet to be downloaded, have only their names.
+// Returns the canonical path. A pipe, and a file on the hub that is not yet downloaded, have only their names.
 std::string real_name(const DataFile& file) {
   std::error_code has_no_path;
   const Path path = fs::canonical(file.path, has_no_path);
@@ -35,7 +35,7 @@ bool declares(const std::vector<DatasetConfig>& configs, const std::string& name
   return std::ranges::count(configs, name, &DatasetConfig::name) > 0;
 }
 
-// Only where `pattern` can match, so that a glob in the working folder does not walk all that lies below it.
+// Descends only where `pattern` can match, so that a glob in the working folder does not walk the whole tree.
 void list_files(const Path& root, const Path& inner, std::span<const std::string> pattern, Parts& paths) {
   const bool any_depth = pattern.empty() || pattern[0] == "**";
   for (const Path& entry : entries_of(root / inner)) {
@@ -54,7 +54,7 @@ std::vector<DatasetConfig> configs_in_folder(const Path& folder) {
   return fs::is_regular_file(card, has_none) ? configs_in_card(read_file(card), card) : std::vector<DatasetConfig>();
 }
 
-// By `config` if there is one, and otherwise by the files' names.
+// Chooses the files by `config` if there is one, and otherwise by their names.
 SourceFiles files_under(const Path& root, FileQuery query, const DatasetConfig* config, const FileSet& held_out) {
   Parts paths;
   try {
@@ -114,7 +114,8 @@ FileChoice choose_on_hub(FileQuery query, const std::string& config, Parts paths
   std::vector<DatasetConfig> configs;
   if ((is_whole || may_be_subset) && std::ranges::count(paths, std::string(kCardFile)) > 0)
     configs = configs_in_card(read(kCardFile), without_split(query.source) + "/" + kCardFile);
-  if (is_whole ? !configs.empty() : may_be_subset && declares(configs, query.pattern[0]))
+  const bool uses_config = is_whole ? !configs.empty() : may_be_subset && declares(configs, query.pattern[0]);
+  if (uses_config)
     return choose_by_config(query, pick_config(configs, is_whole ? config : query.pattern[0], query.source), paths);
   if (is_whole && !config.empty() && config != "default") {
     if (std::ranges::none_of(paths, [&](const std::string& path) { return path.starts_with(config + "/"); }))
@@ -132,8 +133,10 @@ SourceFiles hub_files(const std::string& source, const std::string& config, cons
   const auto name_of = [&](const std::string& path) {
     return fmt::format("{}datasets/{}/{}", kHubPrefix, location.root, path);
   };
-  const FileQuery query{source, parts_of(location.path), split_in(source),
-                        [&](const std::string& path) { return held_out.contains({"", name_of(path)}); }};
+  const FileQuery query{.source = source,
+                        .pattern = parts_of(location.path),
+                        .split = split_in(source),
+                        .is_held_out = [&](const std::string& path) { return held_out.contains({"", name_of(path)}); }};
   SourceFiles found{.files = {}, .used_config = query.pattern.empty()};
   const auto choose = [&](Parts paths, const hub::ReadFile& read) {
     FileChoice choice = choose_on_hub(query, config, std::move(paths), read);

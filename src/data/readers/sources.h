@@ -16,10 +16,10 @@ constexpr std::string_view kHubPrefix = "hf://";
 
 struct DataFile {
   Path path;
-  std::string name;  // in messages; not the path if it came from the hub
+  std::string name;  // the name in messages, which differs from the path for a file from the hub
 };
 
-// Knows a file by any of its paths.
+// A set of files that recognises a file by any of its paths.
 class FileSet {
  public:
   void add(const DataFile& file);
@@ -35,17 +35,17 @@ struct SourceFiles {
   bool used_config = false;
 };
 
-// As files_of, below. `config` chooses a subset where the source is a whole data set. The files in `held_out` are
-// listed like any others, but do not count as a second split.
+// Like files_of, below. `config` chooses a subset if the source is a whole data set. The files in `held_out` are listed
+// like any others, but do not count as a second split.
 SourceFiles find_files(const std::string& source, const std::string& config, const FileSet& held_out);
 
-// The files of a source, in the order of their names: a file or pipe, a folder, a glob, or
-// hf://datasets/OWNER/NAME[@REVISION][/GLOB], which are downloaded.
+// Returns the files of a source, sorted by name. A source is a file or pipe, a folder, a glob, or
+// hf://datasets/OWNER/NAME[@REVISION][/GLOB], whose files are downloaded.
 std::vector<DataFile> files_of(const std::string& source);
 
 std::unique_ptr<RecordReader> open_records(const DataFile& file, const KnownColumns& known, TextUnit unit);
 
-// Of FOLDER::SPLIT, the folder.
+// Returns FOLDER for a source of the form FOLDER::SPLIT, and any other source unchanged.
 std::string without_split(const std::string& source);
 
 }  // namespace braid::data

@@ -26,7 +26,8 @@ void TextInput::append(std::string_view bytes) {
 
 std::string_view TextInput::ahead(size_t at_least) {
   while (read_ && buffer_.size() - position_ < at_least) {
-    buffer_.erase(0, std::exchange(position_, 0));
+    buffer_.erase(0, position_);
+    position_ = 0;
     const std::string bytes = read_();
     append(bytes);
     if (bytes.empty()) read_ = nullptr;
@@ -36,7 +37,7 @@ std::string_view TextInput::ahead(size_t at_least) {
 
 void TextInput::skip(size_t bytes) {
   const std::string_view skipped = std::string_view(buffer_).substr(position_, bytes);
-  for (size_t at = 0; (at = skipped.find('\n', at)) != std::string_view::npos; ++at) ++line_;
+  for (size_t at = skipped.find('\n'); at != std::string_view::npos; at = skipped.find('\n', at + 1)) ++line_;
   position_ += skipped.size();
 }
 
@@ -55,8 +56,9 @@ std::optional<std::string_view> TextInput::rest_of_line() {
 }
 
 void TextInput::skip_line() {
-  for (std::string_view text; !(text = ahead()).empty(); skip(text.size())) {
+  for (std::string_view text = ahead(); !text.empty(); text = ahead()) {
     if (const size_t end = text.find('\n'); end != std::string_view::npos) return skip(end + 1);
+    skip(text.size());
   }
 }
 

@@ -10,22 +10,23 @@ namespace braid::data {
 
 constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 
-// The next bytes of a file, which are none at its end.
+// Returns the next bytes of a file, or "" at its end.
 using ReadBytes = std::function<std::string()>;
 
-// A window that moves over a text, and knows its line. Every line ends in \n here, however it was saved.
+// A buffered reader over a text that tracks the line number. It normalises every line ending to \n.
 class TextInput {
  public:
-  // `start` has been read already.
+  // `start` holds the bytes that were already read from the file.
   TextInput(std::string_view start, ReadBytes read);
 
-  // All that is buffered, which is less than `at_least` only at the end. Valid until the next call that looks ahead.
+  // Returns all buffered text, which is shorter than `at_least` only at the end of the file. The view is valid until
+  // the next call that looks ahead.
   std::string_view ahead(size_t at_least = 1);
   void skip(size_t bytes);
   void skip_byte_order_mark();
   int64_t line() const { return line_; }
 
-  // Up to the next \n. Nothing if that is further than kMaxRowBytes.
+  // Returns the text up to the next \n, or nullopt if that is longer than kMaxRowBytes.
   std::optional<std::string_view> rest_of_line();
   void skip_line();
 

@@ -16,9 +16,10 @@ class LineReader final : public RecordReader {
 
   std::optional<Record> next() override {
     while (true) {
-      // Only now, so that an endless line is refused before it is read.
-      if (std::exchange(started_, true)) input_.skip_line();
-      // Files that were joined have one each.
+      // The previous line is skipped only now, so that an endless line is reported before it is read to its end.
+      if (started_) input_.skip_line();
+      started_ = true;
+      // Concatenated files may each start with a byte order mark.
       input_.skip_byte_order_mark();
       if (input_.ahead().empty()) return std::nullopt;
       const std::optional<std::string_view> text = input_.rest_of_line();
@@ -38,18 +39,19 @@ Record text_line(int64_t line, std::string_view text) {
   return Record::of(line, Record::Kind::json, {{"text", text}});
 }
 
-// Rows of several lines: a whole file, or what lies between blank lines.
+// Reads rows that span several lines: a whole file, or the paragraphs between blank lines.
 class PassageReader final : public RecordReader {
  public:
   PassageReader(TextInput input, TextUnit unit) : input_(std::move(input)), unit_(unit) {}
 
   std::optional<Record> next() override {
-    if (std::exchange(inside_large_row_, false)) skip_passage();
+    if (inside_large_row_) skip_passage();
+    inside_large_row_ = false;
     while (unit_ == TextUnit::paragraph && !input_.ahead().empty() && at_blank_line()) input_.skip_line();
     const int64_t first_line = input_.line();
     std::string text;
     for (; !at_end_of_passage(); input_.skip_line()) {
-      // Files that were joined have one each.
+      // Concatenated files may each start with a byte order mark.
       input_.skip_byte_order_mark();
       const std::optional<std::string_view> line = input_.rest_of_line();
       inside_large_row_ = !line || text.size() + line->size() > kMaxRowBytes;
@@ -83,11 +85,12 @@ class PassageReader final : public RecordReader {
     return record;
   }
 
-  // Names the line that is at fault. If none is, the text has grown too large in JSON.
+  // Returns the fault of the first bad line. If no line is bad, the text became too large when escaped as JSON.
   Record fault_in(std::string_view text, int64_t first_line) const {
     for (int64_t number = first_line; const auto line : std::views::split(text, '\n')) {
-      Record record = text_line(number++, {line.begin(), line.end()});
+      Record record = text_line(number, {line.begin(), line.end()});
       if (record.kind == Record::Kind::fault) return record;
+      ++number;
     }
     return too_large(first_line);
   }
@@ -108,12 +111,13 @@ Record json_line(int64_t line, std::string_view text) {
 }
 
 void skip_space(TextInput& input) {
-  for (std::string_view text; !(text = input.ahead()).empty(); input.skip(text.size())) {
+  for (std::string_view text = input.ahead(); !text.empty(); text = input.ahead()) {
     if (const size_t end = text.find_first_not_of(" \t\n"); end != std::string_view::npos) return input.skip(end);
+    input.skip(text.size());
   }
 }
 
-// Objects that may take several lines each: those of an array, or one after another, as jq prints them.
+// Reads JSON objects that may span several lines: those of an array, or one after another, as jq prints them.
 class ObjectReader final : public RecordReader {
  public:
   ObjectReader(TextInput input, std::string name)
@@ -121,7 +125,8 @@ class ObjectReader final : public RecordReader {
 
   std::optional<Record> next() override {
     find_next_character();
-    if (in_array_ ? !find_element() : input_.ahead().empty()) return std::nullopt;
+    const bool has_row = in_array_ ? find_element() : !input_.ahead().empty();
+    if (!has_row) return std::nullopt;
     if (!input_.ahead().starts_with('{'))
       fail(fmt::format("expected a row, which is a JSON object, found {:?}",
                        first_line(input_.ahead(60).substr(0, 60))));
@@ -149,7 +154,9 @@ class ObjectReader final : public RecordReader {
       if (!input_.ahead().empty()) fail("not valid JSON: there is more after the array's closing ]");
       return false;
     }
-    if (std::exchange(after_element_, true) && !input_.ahead().empty()) {
+    const bool needs_comma = after_element_;
+    after_element_ = true;
+    if (needs_comma && !input_.ahead().empty()) {
       if (!accept(',')) fail("not valid JSON: expected a comma or ] after a row");
       skip_space(input_);
       if (accept(']')) fail("not valid JSON: there is a comma after the last row");
@@ -159,8 +166,8 @@ class ObjectReader final : public RecordReader {
     return true;
   }
 
-  // Only finds where it would end: the parser judges it. A string left open ends it at its line, so that a missing
-  // quote does not swallow the rest of the file.
+  // Finds where the object ends, and leaves validation to the parser. An unclosed string ends the object at its line,
+  // so that a missing quote does not swallow the rest of the file.
   size_t object_size() {
     std::string_view text;
     bool in_string = false;

@@ -8,7 +8,7 @@
 
 namespace braid::data {
 
-// For Format::json, which is JSONL, an array or indented objects, and for Format::text, in which each `unit` is a row.
+// Reads Format::json (JSONL, an array or indented objects) or Format::text, in which each `unit` is a row.
 std::unique_ptr<RecordReader> read_json_or_text(Format format, TextUnit unit, TextInput input, std::string name);
 
 }  // namespace braid::data

@@ -4,8 +4,8 @@
 
 namespace braid::launch {
 
-// Shell commands that start this job with `ranks` on each node: under the launcher that print_launch names, or else
-// under each, with a comment above it.
+// Returns the shell command that starts this job with `ranks` on each node, for the launcher that print_launch names.
+// If it names none, returns one command for each launcher, with a comment above it.
 std::string launch_commands(const config::Settings& settings, int ranks, bool on_cpu);
 
 }  // namespace braid::launch

@@ -15,17 +15,20 @@ using Topology = std::unique_ptr<hwloc_topology, decltype(&hwloc_topology_destro
 using Bitmap = std::unique_ptr<hwloc_bitmap_s, decltype(&hwloc_bitmap_free)>;
 
 Topology load_topology() {
-  hwloc_topology_t made = nullptr;
-  if (hwloc_topology_init(&made) != 0) throw RunError("hwloc cannot start: {}", std::strerror(errno));
-  Topology topology(made, hwloc_topology_destroy);
-  if (hwloc_topology_load(made) != 0) throw RunError("hwloc cannot read this machine: {}", std::strerror(errno));
+  hwloc_topology_t handle = nullptr;
+  if (hwloc_topology_init(&handle) != 0) throw RunError("hwloc cannot start: {}", std::strerror(errno));
+  Topology topology(handle, hwloc_topology_destroy);
+  if (hwloc_topology_load(handle) != 0) throw RunError("hwloc cannot read this machine: {}", std::strerror(errno));
   return topology;
 }
 
 std::vector<hwloc_obj_t> objects_of(const Topology& topology, hwloc_obj_type_t type) {
   std::vector<hwloc_obj_t> objects;
-  for (hwloc_obj_t one = nullptr; (one = hwloc_get_next_obj_by_type(topology.get(), type, one)) != nullptr;)
-    objects.push_back(one);
+  hwloc_obj_t object = hwloc_get_next_obj_by_type(topology.get(), type, nullptr);
+  while (object != nullptr) {
+    objects.push_back(object);
+    object = hwloc_get_next_obj_by_type(topology.get(), type, object);
+  }
   return objects;
 }
 
@@ -39,9 +42,10 @@ Cpus read_cpus() {
     ++cpus.packages;
   }
   for (hwloc_obj_t node : objects_of(topology, HWLOC_OBJ_NUMANODE)) {
-    cpus.numa_nodes.push_back({static_cast<int>(node->os_index),
-                               hwloc_get_nbobjs_inside_cpuset_by_type(topology.get(), node->cpuset, HWLOC_OBJ_CORE),
-                               static_cast<int64_t>(node->attr->numanode.local_memory)});
+    cpus.numa_nodes.push_back(
+        {.number = static_cast<int>(node->os_index),
+         .cores = hwloc_get_nbobjs_inside_cpuset_by_type(topology.get(), node->cpuset, HWLOC_OBJ_CORE),
+         .memory_bytes = static_cast<int64_t>(node->attr->numanode.local_memory)});
   }
   const Bitmap allowed(hwloc_bitmap_alloc_full(), hwloc_bitmap_free);
   hwloc_get_cpubind(topology.get(), allowed.get(), HWLOC_CPUBIND_THREAD);

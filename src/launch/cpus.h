@@ -6,7 +6,7 @@
 
 namespace braid::launch {
 
-// The system's numbers of a core's hardware threads.
+// The OS indices of one core's hardware threads.
 using Core = std::vector<int>;
 
 struct NumaNode {
@@ -19,16 +19,16 @@ struct Cpus {
   std::string model;
   int packages = 0;
   std::vector<NumaNode> numa_nodes;
-  std::vector<Core> cores;  // those that this process may run on, with neighbours together
+  std::vector<Core> cores;  // the cores that this process may run on, in topology order
 };
 
-// By hwloc, so HWLOC_XMLFILE or HWLOC_SYNTHETIC puts another machine in this one's place.
+// Reads the topology with hwloc, so HWLOC_XMLFILE or HWLOC_SYNTHETIC can simulate another machine.
 Cpus read_cpus();
 
-// One of `count` equal shares: whole cores if there are enough, and else a hardware thread.
+// Returns share `index` of `count` equal shares: whole cores if there are enough, and otherwise one hardware thread.
 std::vector<Core> share_of_cores(const std::vector<Core>& cores, int index, int count);
 
-// Every thread of this process, and those that they start.
+// Pins every thread of this process to `cores`, including threads that start later.
 void pin_process(const std::vector<Core>& cores);
 
 }  // namespace braid::launch

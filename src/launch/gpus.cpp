@@ -12,10 +12,11 @@
 namespace braid::launch {
 namespace {
 
-// NVML's functions return 0 for success. Its header comes only with the CUDA toolkit, so the few values are here.
+// Calls NVML's functions, which return 0 on success, by name. Its header ships only with the CUDA toolkit, so this file
+// defines the few constants that it needs.
 class Nvml {
  public:
-  // Never unloaded: the CUDA runtime may share it.
+  // The library is never unloaded, because the CUDA runtime may share it.
   Nvml() : library_(dlopen("libnvidia-ml.so.1", RTLD_NOW)) {}
 
   template <typename... Arguments>
@@ -57,7 +58,8 @@ std::vector<Gpu> read_nvidia_gpus() {
 
 using KfdProperties = std::map<std::string, uint64_t>;
 
-// KFD numbers its folders from 0, and gives each a file of names and numbers. That of a hidden GPU reads as empty.
+// KFD numbers its folders from 0, and each has a `properties` file of names and numbers. A hidden GPU's file reads as
+// empty.
 std::vector<KfdProperties> read_kfd_folders(const Path& parent) {
   std::vector<KfdProperties> all;
   for (std::error_code unreadable; std::filesystem::exists(parent / std::to_string(all.size()), unreadable);) {
@@ -113,7 +115,10 @@ GpuLink interconnect(const std::vector<Gpu>& gpus) {
 }
 
 GpuJob gpu_job(const config::Options& options, int ranks_on_node, bool one_node) {
-  return {ranks_on_node, one_node, options.zero != 0 && options.shard_size != 1, options.allow_partial_xgmi};
+  return {.ranks_on_node = ranks_on_node,
+          .one_node = one_node,
+          .shards = options.zero != 0 && options.shard_size != 1,
+          .allow_partial_xgmi = options.allow_partial_xgmi};
 }
 
 std::map<std::string, std::string> gpu_hints(const std::vector<Gpu>& gpus, const GpuJob& job) {
@@ -121,7 +126,8 @@ std::map<std::string, std::string> gpu_hints(const std::vector<Gpu>& gpus, const
   std::map<std::string, std::string> hints{{"NCCL_P2P_DISABLE", "0"},
                                            {"PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True"}};
   if (interconnect(gpus) == GpuLink::nvlink) hints["NCCL_NVLS_ENABLE"] = "1";
-  // NCCL then takes its memory as a communicator is made, where the plan measures it, and not in the first step.
+  // This makes NCCL allocate its buffers when a communicator is created, where the planner measures them, and not in
+  // the first step.
   hints["NCCL_RUNTIME_CONNECT"] = "0";
   if (job.one_node) hints["NCCL_IB_DISABLE"] = "1";
   if (gpus[0].name != kMi300x || !job.shards || job.ranks_on_node == 1 || job.ranks_on_node >= 8) return hints;
@@ -137,7 +143,7 @@ std::map<std::string, std::string> gpu_hints(const std::vector<Gpu>& gpus, const
 
 void apply_hints(const std::map<std::string, std::string>& hints) {
   for (const auto& [name, value] : hints) {
-    // LibTorch reads the allocator's settings under two names, and prefers the one that is set here.
+    // LibTorch reads the allocator's settings under two names and prefers this one, which would hide the user's.
     if (name == "PYTORCH_CUDA_ALLOC_CONF" && std::getenv("PYTORCH_ALLOC_CONF") != nullptr) continue;
     setenv(name.c_str(), value.c_str(), 0);
   }

@@ -16,15 +16,15 @@ enum class GpuLink { pcie, nvlink, xgmi };
 struct Gpu {
   std::string name;
   int64_t memory_bytes = 0;
-  std::vector<GpuLink> links;  // to each of the machine's GPUs; its own entry means nothing
+  std::vector<GpuLink> links;  // the link to each GPU of the machine; the entry for this GPU is meaningless
 };
 
-// What the drivers see, whether or not this LibTorch can use it: NVIDIA's through NVML, loaded if it is there, or else
-// AMD's through the kernel's KFD topology.
+// Lists the GPUs that the drivers see, even if this LibTorch build cannot use them. NVIDIA's come from NVML, which is
+// loaded if it is installed. If there are none, AMD's come from the Linux KFD topology.
 std::vector<Gpu> read_gpus();
 std::vector<Gpu> read_amd_gpus(const Path& sysfs);
 
-// The slowest kind of link between any two.
+// Returns the slowest kind of link between any two GPUs.
 GpuLink interconnect(const std::vector<Gpu>& gpus);
 
 struct GpuJob {
@@ -36,10 +36,11 @@ struct GpuJob {
 
 GpuJob gpu_job(const config::Options& options, int ranks_on_node, bool one_node);
 
-// Variables for NCCL and the allocator. An InputError if the job would shard over part of an MI300X mesh.
+// Returns recommended environment variables for NCCL and the CUDA allocator. Throws InputError if the job would shard
+// over part of an MI300X mesh, unless allow_partial_xgmi is set.
 std::map<std::string, std::string> gpu_hints(const std::vector<Gpu>& gpus, const GpuJob& job);
 
-// Sets those that the user has not.
+// Sets each of these environment variables unless the user has set it.
 void apply_hints(const std::map<std::string, std::string>& hints);
 
 }  // namespace braid::launch

@@ -7,21 +7,24 @@
 
 #include "launch/rank_env.h"
 
-// A worker's thread that watches over its own process. It counts time in beats, so a job that is suspended as a whole
-// can go on.
+// Each worker has a heartbeat thread that monitors its own process. Timeouts are counted in heartbeats, not wall-clock
+// time, so a job that is suspended as a whole can resume.
 namespace braid::launch {
 
-constexpr std::chrono::milliseconds kBeat{250};
+constexpr std::chrono::milliseconds kHeartbeatInterval{250};
 
-// A worker that cannot go on, where a new one could, says why and ends by this signal. Launchers then start it again.
+// After a failure that a restart could fix, a worker prints the reason and terminates with this signal. The launcher
+// then restarts it.
 constexpr int kRestartSignal = SIGALRM;
 void end_for_restart(std::string_view reason);
 
-// The thread tells Braid's launcher that this process is not frozen, and kills it once any launcher has gone.
+// Starts the heartbeat thread. It tells Braid's launcher that this process is not frozen, and kills this process when
+// its launcher, of whatever kind, has exited.
 void start_heartbeat(const std::optional<RankEnv>& rank_env);
 
-// The process ends if this lives for longer than it is allowed, unless that is 0. An inner one suspends an outer one,
-// whose time then starts again.
+// A scoped timeout: the process ends for a restart if this object lives longer than `allowed_seconds`. 0 disables it.
+// With kEachPass, the timer restarts whenever the executor finishes a program. A nested deadline suspends the outer
+// one, whose timer restarts afterwards.
 class StepDeadline {
  public:
   enum Span { kWhole, kEachPass };

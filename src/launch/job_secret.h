@@ -5,29 +5,29 @@
 
 #include "base/files.h"
 
-// Anyone who reaches the rendezvous store can read it, so the value that admits a rank travels through a folder that
-// the job's ranks share. The store only names its file.
+// Anyone who can reach the rendezvous store can read it, so the secret that admits a rank is passed through a folder
+// that the job's ranks share. The store only holds the id that names the secret's file.
 namespace braid::launch {
 
-// 128 random bits, in hexadecimal.
+// Returns 128 random bits in hexadecimal.
 std::string random_token();
 
-// Rank 0's file, which only its user can read, and which is there for as long as this lives.
+// A secret that rank 0 writes to a file that only its user can read. The destructor removes the file.
 class JobSecret {
  public:
-  // `start` names this start, and `port` is where the secret may be shown.
-  JobSecret(const Path& folder, const std::string& start, int port);
+  // `start_id` identifies this start of the job. Ranks may send the secret only to `port`.
+  JobSecret(const Path& folder, const std::string& start_id, int port);
   JobSecret(const JobSecret&) = delete;
   ~JobSecret();
 
-  bool is(const std::string& shown) const;
+  bool matches(const std::string& candidate) const;
 
  private:
   std::string value_ = random_token();
   Path file_;
 };
 
-// The secret of that start, if this rank can read its file and the file is for that port.
-std::optional<std::string> read_job_secret(const Path& folder, const std::string& start, int port);
+// Returns the secret for `start_id`, if this rank can read its file and the file names `port`.
+std::optional<std::string> read_job_secret(const Path& folder, const std::string& start_id, int port);
 
 }  // namespace braid::launch

@@ -30,17 +30,19 @@ std::vector<std::string> own_arguments() {
   return words;
 }
 
-void start_all(Workers& workers, const config::Options& options, int ranks) {
+void start_node_workers(Workers& workers, const config::Options& options, int ranks) {
   const int nodes = options.nnodes.value_or(1);
   const int node = options.node_rank.value_or(0);
   RankEnv rank_env{.world_size = nodes * ranks,
                    .local_size = ranks,
                    .master_addr = nodes > 1 ? options.master_addr : "127.0.0.1",
                    .master_port = static_cast<int>(options.master_port.value_or(nodes > 1 ? kDefaultMasterPort : 0))};
-  // Bound here and handed down, so that no other job can take the port in between.
+  // The launcher binds the port and passes the socket to rank 0, so no other job can take the port in between.
   std::optional<Socket> listener;
-  if (node == 0 && rank_env.world_size > 1)
-    rank_env.master_port = listener.emplace(listen_as_master(rank_env, rank_env.master_port)).own_port();
+  if (node == 0 && rank_env.world_size > 1) {
+    listener.emplace(listen_as_master(rank_env, rank_env.master_port));
+    rank_env.master_port = listener->own_port();
+  }
   if (node > 0) log::note("Starting this node's ranks, from {} on. Node 0 shows the progress.", node * ranks);
 
   unsetenv("TORCHELASTIC_USE_AGENT_STORE");
@@ -60,8 +62,9 @@ void start_all(Workers& workers, const config::Options& options, int ranks) {
   }
 }
 
-// New workers may be reading the snapshots, and then remove them themselves.
-void rescue(const Path& output_dir, bool then_discard) {
+// Writes the last in-memory snapshot to disk. `then_discard` must be false after a restart: the new workers may be
+// reading the snapshots, and they remove them afterwards.
+void persist_snapshot(const Path& output_dir, bool then_discard) {
   try {
     if (const auto step = checkpoint::rescue_snapshots(output_dir))
       log::note("Wrote the snapshot of step {} to disk.", *step);
@@ -107,30 +110,30 @@ int launch_workers(const config::Settings& settings, int ranks) {
   if (const auto pipe = piped_input(settings))
     throw InputError("{} can be read only once, and each rank reads it. Save it as a file", *pipe);
   const config::Options& options = settings.options();
-  const int64_t most_restarts = options.nnodes.value_or(1) == 1 ? options.max_restarts : 0;
+  const int64_t restart_limit = options.nnodes.value_or(1) == 1 ? options.max_restarts : 0;
   Workers workers(options);
   for (int64_t restarts = 0;; ++restarts) {
-    start_all(workers, options, ranks);
+    start_node_workers(workers, options, ranks);
     if (settings.command() != config::kTrain) return workers.wait().status;
-    std::future<void> rescuing;
-    if (restarts > 0) rescuing = std::async(std::launch::async, rescue, options.output_dir, false);
-    const Ending ending = workers.wait();
-    // With no wait for the disk.
-    if (ending.stopped_at_once) _exit(ending.status);
-    if (rescuing.valid()) rescuing.get();
+    std::future<void> persisting;
+    if (restarts > 0) persisting = std::async(std::launch::async, persist_snapshot, options.output_dir, false);
+    const WorkersOutcome outcome = workers.wait();
+    // Exits without waiting for the snapshot to reach the disk.
+    if (outcome.stopped_immediately) _exit(outcome.status);
+    if (persisting.valid()) persisting.get();
 
-    const bool may_restart = ending.lost_a_worker && ending.status == kFailed && !ending.stop_requested;
-    if (may_restart && restarts < most_restarts) {
-      log::note("Starting the workers again (restart {} of {}).", restarts + 1, most_restarts);
+    const bool may_restart = outcome.lost_worker && outcome.status == kFailed && !outcome.stop_requested;
+    if (may_restart && restarts < restart_limit) {
+      log::note("Starting the workers again (restart {} of {}).", restarts + 1, restart_limit);
       continue;
     }
     if (may_restart && restarts > 0) log::note("braid: giving up after {} restarts (max_restarts)", restarts);
-    // A command that was refused has no business with the snapshots of the run that is there.
-    if (ending.status != kDone && (ending.status != kBadInput || restarts > 0)) {
+    // A command that was rejected as bad input must not touch the snapshots of the run that is already in output_dir.
+    if (outcome.status != kDone && (outcome.status != kBadInput || restarts > 0)) {
       end_at_stop_signals();
-      rescue(options.output_dir, true);
+      persist_snapshot(options.output_dir, true);
     }
-    return ending.status;
+    return outcome.status;
   }
 }
 

@@ -16,8 +16,9 @@ namespace {
 constexpr int kParentField = 4;
 constexpr int kStartField = 22;  // in clock ticks since boot
 
-// The second field is the program's name, which may hold anything.
-int64_t status_field(pid_t process, int wanted) {
+// Returns field `wanted` of /proc/PID/stat, counted from 1. Field 2 is the program's name, which may contain any
+// character, so parsing starts after it.
+int64_t proc_stat_field(pid_t process, int wanted) {
   const std::string status = read_file(fmt::format("/proc/{}/stat", process));
   std::istringstream fields(status.substr(status.rfind(')') + 1));
   std::string field;
@@ -33,12 +34,12 @@ bool was_started_by_agent(pid_t process) {
   return false;
 }
 
-// A script may stand between an agent and its worker.
+// A wrapper script may run between torchrun's agent and its worker, so this walks up the ancestors.
 pid_t origin() {
   if (!variable("BRAID_LAUNCHER").empty()) return getppid();
   pid_t process = getpid();
-  while (was_started_by_agent(process) && status_field(process, kParentField) > 0)
-    process = static_cast<pid_t>(status_field(process, kParentField));
+  while (was_started_by_agent(process) && proc_stat_field(process, kParentField) > 0)
+    process = static_cast<pid_t>(proc_stat_field(process, kParentField));
   return process;
 }
 
@@ -48,11 +49,11 @@ std::string launcher_id() {
   const pid_t launcher = origin();
   if (launcher == getpid()) return "";
   const std::string boot = read_file("/proc/sys/kernel/random/boot_id");
-  return Hash().add(fmt::format("{} {} {}", boot, launcher, status_field(launcher, kStartField))).hex();
+  return Hash().add(fmt::format("{} {} {}", boot, launcher, proc_stat_field(launcher, kStartField))).hex();
 }
 
 double seconds_since_launch() {
-  static const double launched = 1.0 * status_field(origin(), kStartField) / sysconf(_SC_CLK_TCK);
+  static const double launched = 1.0 * proc_stat_field(origin(), kStartField) / sysconf(_SC_CLK_TCK);
   timespec now{};
   clock_gettime(CLOCK_BOOTTIME, &now);
   return now.tv_sec + now.tv_nsec * 1e-9 - launched;

@@ -2,10 +2,12 @@
 
 #include <string>
 
-// The process that outlives this worker's restarts: Braid's launcher or torchrun's agent, and else this one.
+// The origin is the process that outlives this worker's restarts: Braid's launcher or torchrun's agent. Without either,
+// it is this process.
 namespace braid::launch {
 
-// The same for all the workers that one launcher starts, and for no others. Empty if no launcher would restart this.
+// Returns an id that all workers of one launcher share, and no others. It is empty if no launcher would restart this
+// process.
 std::string launcher_id();
 
 double seconds_since_launch();

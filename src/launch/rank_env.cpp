@@ -13,7 +13,7 @@
 namespace braid::launch {
 namespace {
 
-std::optional<int> number_in(const char* name) {
+std::optional<int> int_variable(const char* name) {
   const std::string text = variable(name);
   if (text.empty()) return std::nullopt;
   int value = 0;
@@ -23,11 +23,11 @@ std::optional<int> number_in(const char* name) {
   return value;
 }
 
-std::optional<int> either(const char* name, const char* other) {
-  return number_in(name) ? number_in(name) : number_in(other);
+std::optional<int> either_int_variable(const char* name, const char* other) {
+  return int_variable(name) ? int_variable(name) : int_variable(other);
 }
 
-// From "gpu[007-009,012],cpu1", "gpu007".
+// Returns the first host of a Slurm node list: "gpu007" for "gpu[007-009,012],cpu1".
 std::string first_host(std::string_view list) {
   std::string host;
   while (!list.empty() && list[0] != ',') {
@@ -41,7 +41,7 @@ std::string first_host(std::string_view list) {
   return host;
 }
 
-// From "4(x2),3", 4 on nodes 0 and 1, and 3 on node 2.
+// Reads one node's entry in Slurm's task counts: "4(x2),3" means 4 on nodes 0 and 1, and 3 on node 2.
 std::optional<int> tasks_on_node(const std::string& counts, int node) {
   for (const auto range : std::views::split(counts, ',')) {
     const std::string entry(range.begin(), range.end());
@@ -52,7 +52,7 @@ std::optional<int> tasks_on_node(const std::string& counts, int node) {
   return std::nullopt;
 }
 
-// These launchers name no port, so it follows from the job. It lies below those that the system gives to connections.
+// mpirun and srun provide no port, so one is derived from the job's id. It lies below the ephemeral port range.
 int port_for_job(const std::string& job) {
   return static_cast<int>(15000 + RandomKey(0).with(job).bits(0) % 14000);
 }
@@ -63,49 +63,49 @@ std::string torch_style_launcher() {
   return variable("CROSS_RANK").empty() ? "" : "deepspeed";
 }
 
-// The order matters: torchrun and mpirun often run inside Slurm's steps.
+// The order of the checks matters, because torchrun and mpirun often run inside a Slurm step.
 std::optional<RankEnv> rank_env_in_variables() {
-  // MPICH names no job, but one node's ranks have one parent.
+  // MPICH provides no job id, but all ranks on one node have the same parent process.
   const std::string parent = std::to_string(getppid());
-  if (number_in("RANK") && number_in("WORLD_SIZE")) {
+  if (int_variable("RANK") && int_variable("WORLD_SIZE")) {
     return RankEnv{.launcher = torch_style_launcher(),
-                   .rank = *number_in("RANK"),
-                   .world_size = *number_in("WORLD_SIZE"),
-                   .local_rank = number_in("LOCAL_RANK").value_or(0),
-                   .local_size = either("LOCAL_WORLD_SIZE", "LOCAL_SIZE"),
-                   .node_rank = either("GROUP_RANK", "CROSS_RANK"),
+                   .rank = *int_variable("RANK"),
+                   .world_size = *int_variable("WORLD_SIZE"),
+                   .local_rank = int_variable("LOCAL_RANK").value_or(0),
+                   .local_size = either_int_variable("LOCAL_WORLD_SIZE", "LOCAL_SIZE"),
+                   .node_rank = either_int_variable("GROUP_RANK", "CROSS_RANK"),
                    .launcher_serves_store = variable("TORCHELASTIC_USE_AGENT_STORE") == "True",
-                   .store_listener = number_in("BRAID_STORE_FD"),
-                   .heartbeat_pipe = number_in("BRAID_PULSE_FD")};
+                   .store_listener = int_variable("BRAID_STORE_FD"),
+                   .heartbeat_pipe = int_variable("BRAID_PULSE_FD")};
   }
-  if (number_in("OMPI_COMM_WORLD_RANK") && number_in("OMPI_COMM_WORLD_SIZE")) {
+  if (int_variable("OMPI_COMM_WORLD_RANK") && int_variable("OMPI_COMM_WORLD_SIZE")) {
     const std::string job = variable("PMIX_NAMESPACE");
     return RankEnv{.launcher = "mpirun",
-                   .rank = *number_in("OMPI_COMM_WORLD_RANK"),
-                   .world_size = *number_in("OMPI_COMM_WORLD_SIZE"),
-                   .local_rank = number_in("OMPI_COMM_WORLD_LOCAL_RANK").value_or(0),
-                   .local_size = number_in("OMPI_COMM_WORLD_LOCAL_SIZE"),
+                   .rank = *int_variable("OMPI_COMM_WORLD_RANK"),
+                   .world_size = *int_variable("OMPI_COMM_WORLD_SIZE"),
+                   .local_rank = int_variable("OMPI_COMM_WORLD_LOCAL_RANK").value_or(0),
+                   .local_size = int_variable("OMPI_COMM_WORLD_LOCAL_SIZE"),
                    .master_port = port_for_job(job.empty() ? parent : job)};
   }
-  if (number_in("PMI_RANK") && number_in("PMI_SIZE") && number_in("MPI_LOCALRANKID")) {
+  if (int_variable("PMI_RANK") && int_variable("PMI_SIZE") && int_variable("MPI_LOCALRANKID")) {
     RankEnv rank_env{.launcher = "mpirun",
-                     .rank = *number_in("PMI_RANK"),
-                     .world_size = *number_in("PMI_SIZE"),
-                     .local_rank = *number_in("MPI_LOCALRANKID"),
-                     .local_size = number_in("MPI_LOCALNRANKS")};
+                     .rank = *int_variable("PMI_RANK"),
+                     .world_size = *int_variable("PMI_SIZE"),
+                     .local_rank = *int_variable("MPI_LOCALRANKID"),
+                     .local_size = int_variable("MPI_LOCALNRANKS")};
     rank_env.master_port = rank_env.on_one_node() ? port_for_job(parent) : kDefaultMasterPort;
     return rank_env;
   }
-  // A step of one task is a shell or a script, which may start ranks of its own.
-  if (number_in("SLURM_PROCID") && number_in("SLURM_STEP_NUM_TASKS") > 1) {
+  // A Slurm step with one task is a shell or a script, which may start ranks of its own.
+  if (int_variable("SLURM_PROCID") && int_variable("SLURM_STEP_NUM_TASKS") > 1) {
     const std::string nodes = variable("SLURM_STEP_NODELIST");
     return RankEnv{
         .launcher = "srun",
-        .rank = *number_in("SLURM_PROCID"),
-        .world_size = *number_in("SLURM_STEP_NUM_TASKS"),
-        .local_rank = number_in("SLURM_LOCALID").value_or(0),
-        .local_size = tasks_on_node(variable("SLURM_STEP_TASKS_PER_NODE"), number_in("SLURM_NODEID").value_or(0)),
-        .node_rank = number_in("SLURM_NODEID"),
+        .rank = *int_variable("SLURM_PROCID"),
+        .world_size = *int_variable("SLURM_STEP_NUM_TASKS"),
+        .local_rank = int_variable("SLURM_LOCALID").value_or(0),
+        .local_size = tasks_on_node(variable("SLURM_STEP_TASKS_PER_NODE"), int_variable("SLURM_NODEID").value_or(0)),
+        .node_rank = int_variable("SLURM_NODEID"),
         .master_addr = first_host(nodes.empty() ? variable("SLURM_JOB_NODELIST") : nodes),
         .master_port = port_for_job(variable("SLURM_JOB_ID") + "." + variable("SLURM_STEP_ID"))};
   }
@@ -135,7 +135,7 @@ void refuse_contradictions(const RankEnv& rank_env, const config::Options& optio
   if (!options.master_addr.empty() && !address.empty() && options.master_addr != address && !rank_env.on_one_node()) {
     problems.push_back(fmt::format("master_addr is {}, but MASTER_ADDR is {}", options.master_addr, address));
   }
-  if (const auto port = number_in("MASTER_PORT"); options.master_port > 0 && port && *options.master_port != *port) {
+  if (const auto port = int_variable("MASTER_PORT"); options.master_port > 0 && port && *options.master_port != *port) {
     problems.push_back(fmt::format("master_port is {}, but MASTER_PORT is {}", *options.master_port, *port));
   }
   if (rank_env.rank >= rank_env.world_size ||
@@ -146,12 +146,12 @@ void refuse_contradictions(const RankEnv& rank_env, const config::Options& optio
   if (!problems.empty()) throw InputError("{}", fmt::join(problems, "\n       "));
 }
 
-void settle_rendezvous_address(RankEnv& rank_env, const config::Options& options) {
+void resolve_rendezvous_address(RankEnv& rank_env, const config::Options& options) {
   for (const std::string& address : {variable("MASTER_ADDR"), options.master_addr}) {
     if (!address.empty()) rank_env.master_addr = address;
   }
   rank_env.master_port =
-      options.master_port > 0 ? *options.master_port : number_in("MASTER_PORT").value_or(rank_env.master_port);
+      options.master_port > 0 ? *options.master_port : int_variable("MASTER_PORT").value_or(rank_env.master_port);
   if (rank_env.on_one_node() && !rank_env.launcher_serves_store) rank_env.master_addr = "127.0.0.1";
   if (rank_env.world_size == 1) return;
   if (rank_env.master_addr.empty())
@@ -166,7 +166,7 @@ std::optional<RankEnv> read_rank_env(const config::Options& options) {
   std::optional<RankEnv> rank_env = rank_env_in_variables();
   if (!rank_env) return rank_env;
   refuse_contradictions(*rank_env, options);
-  settle_rendezvous_address(*rank_env, options);
+  resolve_rendezvous_address(*rank_env, options);
   return rank_env;
 }
 

@@ -7,9 +7,9 @@
 
 namespace braid::launch {
 
-// A worker's place in a job, as its launcher describes it.
+// A worker's rank and rendezvous address, as its launcher's environment variables give them.
 struct RankEnv {
-  std::string launcher;  // empty if only the variables are there, as under Kubernetes
+  std::string launcher;  // empty if no known launcher set the variables, as under Kubernetes
   int rank = 0;
   int world_size = 1;
   int local_rank = 0;
@@ -17,22 +17,22 @@ struct RankEnv {
   std::optional<int> node_rank;
   std::string master_addr;
   int master_port = 0;
-  bool launcher_serves_store = false;  // torchrun's agent does, and its store outlives restarts
-  std::optional<int> store_listener;   // Braid's own launcher hands rank 0 the port that it has bound
-  std::optional<int> heartbeat_pipe;   // and every rank this, for its heartbeats
+  bool launcher_serves_store = false;  // true for torchrun's agent, whose store outlives restarts
+  std::optional<int> store_listener;   // the listening socket that Braid's launcher passes to rank 0
+  std::optional<int> heartbeat_pipe;   // the pipe that carries each rank's heartbeats to Braid's launcher
 
   bool on_one_node() const { return local_size == world_size; }
 };
 
 constexpr int kDefaultMasterPort = 29500;
 
-// Nothing if no launcher started this process. An InputError if the options contradict the launcher.
+// Returns nullopt if no launcher started this process. Throws InputError if the options contradict the launcher.
 std::optional<RankEnv> read_rank_env(const config::Options& options);
 
-// `ranks`, or `gpus`.
+// Returns the option `ranks`, or else `gpus`. Throws InputError if both are set and differ.
 std::optional<int64_t> ranks_asked(const config::Options& options);
 
-// Whether what there is to say of the settings has been said by Braid's launcher, or will be by the first rank.
+// Returns true if another process prints the notes about the settings: Braid's launcher, or else rank 0.
 bool repeats_another_process();
 
 }  // namespace braid::launch

@@ -5,31 +5,31 @@
 #include "launch/rank_env.h"
 #include "launch/socket.h"
 
-// How ranks first find each other. Rank 0 posts a notice in the rendezvous store, and the others connect to the port
-// that it names. A notice left by an earlier start leads nowhere, so only live ranks of this start can meet.
+// Rank 0 posts a notice with a port in the rendezvous store, and the other ranks connect to that port. A stale notice
+// from an earlier start admits nobody, so only live ranks of this start can join.
 namespace braid::launch {
 
 struct Rendezvous {
-  std::string generation;     // new at every start, and told only to those admitted
-  std::string own_address;    // where other ranks can reach this one
-  std::vector<Socket> links;  // from rank 0 to each other rank in order, and from each of those to rank 0
+  std::string generation;     // a random id, new at every start and sent only to admitted ranks
+  std::string own_address;    // the address at which other ranks can reach this one
+  std::vector<Socket> links;  // on rank 0, one to each other rank in order; elsewhere, one to rank 0
 };
 
 struct RendezvousTerms {
   RankEnv rank_env;
-  std::string job;  // two jobs that were given the same port differ in this
+  std::string job;  // tells apart two jobs that were given the same port
   std::chrono::seconds timeout;
-  std::string shared_folder;  // where rank 0 leaves the secret that admits a rank
+  std::string shared_folder;  // where rank 0 writes the secret that admits a rank
 };
 
-// On loopback for one node, and else on the master's address, or behind NAT on this node's own. An InputError if the
-// port is taken.
+// Listens on loopback in a single-node job, and otherwise on master_addr or, behind NAT, on this node's own address.
+// Throws InputError if the port is taken.
 Socket listen_as_master(const RankEnv& rank_env, int port);
 
-// Where this rank reaches the rendezvous store.
+// Returns the address at which this rank reaches the rendezvous store.
 std::string store_address(const RankEnv& rank_env);
 
-// Returns once something listens at the meeting point.
+// Blocks until something listens at the rendezvous store's address and port.
 void wait_for_master(const RendezvousTerms& terms);
 
 Rendezvous host_rendezvous(const RendezvousTerms& terms, const std::function<void(const std::string&)>& post_notice);

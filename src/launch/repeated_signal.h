@@ -5,14 +5,15 @@
 
 namespace braid::launch {
 
-// Tells a second request to stop from the first one arriving twice: `timeout` signals its child and then its whole
-// group. Safe in a signal handler.
+// Distinguishes a second stop request from the first one delivered twice, as when `timeout` signals its child and then
+// the whole process group. Safe to use in a signal handler.
 class RepeatedSignal {
  public:
   bool is_second_request() {
     const auto now = std::chrono::steady_clock::now().time_since_epoch() / std::chrono::milliseconds(1);
     int64_t first = 0;
-    return !first_milliseconds_.compare_exchange_strong(first, now) && now - first > kSameRequestMilliseconds;
+    const bool is_first_signal = first_milliseconds_.compare_exchange_strong(first, now);
+    return !is_first_signal && now - first > kSameRequestMilliseconds;
   }
 
  private:

@@ -18,7 +18,7 @@
 namespace braid::launch {
 namespace {
 
-constexpr size_t kLongestMessage = 1 << 20;
+constexpr size_t kMaxMessageBytes = 1 << 20;
 
 using Addresses = std::unique_ptr<addrinfo, decltype(&freeaddrinfo)>;
 
@@ -29,12 +29,12 @@ Addresses look_up(const std::string& host, int port) {
   return {status == 0 ? found : nullptr, freeaddrinfo};
 }
 
-void turn_on(int descriptor, int level, int option) {
+void enable_socket_option(int descriptor, int level, int option) {
   const int on = 1;
   setsockopt(descriptor, level, option, &on, sizeof on);
 }
 
-// Empty unless it is an IP address.
+// Returns the address as text, or an empty string if it is not an IP address.
 std::string numeric_host(const sockaddr* address) {
   std::array<char, NI_MAXHOST> host{};
   if (address == nullptr || (address->sa_family != AF_INET && address->sa_family != AF_INET6)) return "";
@@ -42,7 +42,7 @@ std::string numeric_host(const sockaddr* address) {
   return getnameinfo(address, size, host.data(), host.size(), nullptr, 0, NI_NUMERICHOST) == 0 ? host.data() : "";
 }
 
-std::pair<std::string, int> own_end(int descriptor) {
+std::pair<std::string, int> local_endpoint(int descriptor) {
   sockaddr_storage address{};
   socklen_t size = sizeof address;
   std::array<char, NI_MAXHOST> host{};
@@ -60,12 +60,13 @@ std::pair<std::string, int> own_end(int descriptor) {
 Socket Socket::listen(const std::string& host, int port) {
   const Addresses addresses = look_up(host, port);
   int error = EADDRNOTAVAIL;
-  for (const addrinfo* one = addresses.get(); one != nullptr && error != EADDRINUSE; one = one->ai_next) {
-    Socket made(socket(one->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-    // Or a run could not be started again for a minute, while its old connections linger.
-    turn_on(made.descriptor_, SOL_SOCKET, SO_REUSEADDR);
-    if (bind(made.descriptor_, one->ai_addr, one->ai_addrlen) == 0 && ::listen(made.descriptor_, SOMAXCONN) == 0)
-      return made;
+  for (const addrinfo* entry = addresses.get(); entry != nullptr && error != EADDRINUSE; entry = entry->ai_next) {
+    Socket candidate(socket(entry->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+    // Without SO_REUSEADDR, a run could not restart for a minute, while its old connections linger.
+    enable_socket_option(candidate.descriptor_, SOL_SOCKET, SO_REUSEADDR);
+    if (bind(candidate.descriptor_, entry->ai_addr, entry->ai_addrlen) == 0 &&
+        ::listen(candidate.descriptor_, SOMAXCONN) == 0)
+      return candidate;
     error = errno;
   }
   throw std::system_error(error, std::generic_category());
@@ -73,12 +74,12 @@ Socket Socket::listen(const std::string& host, int port) {
 
 std::optional<Socket> Socket::connect(const std::string& host, int port) {
   const Addresses addresses = look_up(host, port);
-  for (const addrinfo* one = addresses.get(); one != nullptr; one = one->ai_next) {
-    Socket made(socket(one->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
-    const timeval patience{.tv_sec = 3};
-    setsockopt(made.descriptor_, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
-    turn_on(made.descriptor_, IPPROTO_TCP, TCP_NODELAY);
-    if (::connect(made.descriptor_, one->ai_addr, one->ai_addrlen) == 0) return made;
+  for (const addrinfo* entry = addresses.get(); entry != nullptr; entry = entry->ai_next) {
+    Socket candidate(socket(entry->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
+    const timeval connect_timeout{.tv_sec = 3};
+    setsockopt(candidate.descriptor_, SOL_SOCKET, SO_SNDTIMEO, &connect_timeout, sizeof connect_timeout);
+    enable_socket_option(candidate.descriptor_, IPPROTO_TCP, TCP_NODELAY);
+    if (::connect(candidate.descriptor_, entry->ai_addr, entry->ai_addrlen) == 0) return candidate;
   }
   return std::nullopt;
 }
@@ -102,17 +103,17 @@ int Socket::release() {
 }
 
 std::string Socket::own_address() const {
-  return own_end(descriptor_).first;
+  return local_endpoint(descriptor_).first;
 }
 
 int Socket::own_port() const {
-  return own_end(descriptor_).second;
+  return local_endpoint(descriptor_).second;
 }
 
 std::optional<Socket> Socket::accept() const {
   const int accepted = accept4(descriptor_, nullptr, nullptr, SOCK_CLOEXEC);
   if (accepted < 0) return std::nullopt;
-  turn_on(accepted, IPPROTO_TCP, TCP_NODELAY);
+  enable_socket_option(accepted, IPPROTO_TCP, TCP_NODELAY);
   return Socket(accepted);
 }
 
@@ -124,10 +125,10 @@ void Socket::send(const Json& message) const {
 std::optional<Json> Socket::receive() {
   std::array<char, 4096> chunk{};
   while (!ended_ && unread_.find('\n') == std::string::npos) {
-    const ssize_t got = recv(descriptor_, chunk.data(), chunk.size(), MSG_DONTWAIT);
-    if (got < 0 && (errno == EAGAIN || errno == EINTR)) break;
-    ended_ = got <= 0 || unread_.size() > kLongestMessage;
-    if (!ended_) unread_.append(chunk.data(), got);
+    const ssize_t received = recv(descriptor_, chunk.data(), chunk.size(), MSG_DONTWAIT);
+    if (received < 0 && (errno == EAGAIN || errno == EINTR)) break;
+    ended_ = received <= 0 || unread_.size() > kMaxMessageBytes;
+    if (!ended_) unread_.append(chunk.data(), received);
   }
   const size_t end = unread_.find('\n');
   if (end == std::string::npos) return std::nullopt;
@@ -138,9 +139,9 @@ std::optional<Json> Socket::receive() {
 
 void Socket::wait_for_any(std::span<const Socket* const> sockets, std::chrono::milliseconds timeout) {
   std::vector<pollfd> watched;
-  for (const Socket* one : sockets) {
-    if (one->unread_.find('\n') != std::string::npos) return;
-    if (!one->ended_) watched.push_back({one->descriptor_, POLLIN, 0});
+  for (const Socket* connection : sockets) {
+    if (connection->unread_.find('\n') != std::string::npos) return;
+    if (!connection->ended_) watched.push_back({.fd = connection->descriptor_, .events = POLLIN, .revents = 0});
   }
   poll(watched.data(), watched.size(), static_cast<int>(timeout.count()));
 }
@@ -160,10 +161,10 @@ std::map<std::string, std::string> interface_addresses() {
   const std::unique_ptr<ifaddrs, decltype(&freeifaddrs)> all(first, freeifaddrs);
   std::map<std::string, std::string> found;
   for (const int family : {AF_INET, AF_INET6}) {
-    for (const ifaddrs* one = first; one != nullptr; one = one->ifa_next) {
-      const std::string address = numeric_host(one->ifa_addr);
-      const bool is_usable = !address.empty() && (one->ifa_flags & IFF_UP) != 0 && !address.starts_with("fe80:");
-      if (is_usable && one->ifa_addr->sa_family == family) found.try_emplace(one->ifa_name, address);
+    for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
+      const std::string address = numeric_host(entry->ifa_addr);
+      const bool is_usable = !address.empty() && (entry->ifa_flags & IFF_UP) != 0 && !address.starts_with("fe80:");
+      if (is_usable && entry->ifa_addr->sa_family == family) found.try_emplace(entry->ifa_name, address);
     }
   }
   return found;

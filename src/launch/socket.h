@@ -11,15 +11,15 @@
 
 namespace braid::launch {
 
-// A TCP socket that listens, or that carries JSON values, one a line.
+// A TCP socket that either listens or carries JSON messages, one per line.
 class Socket {
  public:
-  // On a free port for 0. A std::system_error if it cannot.
+  // Port 0 picks a free port. Throws std::system_error on failure.
   static Socket listen(const std::string& host, int port);
-  // Nothing if nobody answers there within a few seconds, or the name is not known yet.
+  // Returns nullopt if nothing answers within a few seconds, or if the host name does not resolve yet.
   static std::optional<Socket> connect(const std::string& host, int port);
 
-  // Takes over an open socket.
+  // Takes ownership of an open socket.
   explicit Socket(int descriptor) : descriptor_(descriptor) {}
   Socket(Socket&& other) noexcept;
   Socket& operator=(Socket&& other) noexcept;
@@ -32,12 +32,13 @@ class Socket {
 
   std::optional<Socket> accept() const;
 
-  // Neither blocks. A peer that has gone shows in closed(), once all that it sent has been taken.
+  // send() and receive() never block. closed() becomes true once the peer has disconnected and all its messages have
+  // been received.
   void send(const Json& message) const;
   std::optional<Json> receive();
   bool closed() const { return ended_ && unread_.find('\n') == std::string::npos; }
 
-  // Returns early if any of them has something to read.
+  // Waits until one of the sockets has something to read, or until the timeout.
   static void wait_for_any(std::span<const Socket* const> sockets, std::chrono::milliseconds timeout);
 
  private:
@@ -49,8 +50,8 @@ class Socket {
 bool is_loopback(const std::string& address);
 bool resolves_to_loopback(const std::string& host);
 
-// An address for each network interface that is up, by its name. IPv4 is preferred, and link-local addresses are left
-// out.
+// Maps the name of each network interface that is up to one of its addresses. IPv4 is preferred, and IPv6 link-local
+// addresses are left out.
 std::map<std::string, std::string> interface_addresses();
 
 }  // namespace braid::launch

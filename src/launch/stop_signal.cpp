@@ -11,12 +11,12 @@ namespace {
 
 std::atomic<bool> deferred = false;
 std::atomic<bool> requested = false;
-RepeatedSignal repeats;
+RepeatedSignal repeated_signal;
 
 void on_signal(int number, siginfo_t* signal, void* /*context*/) {
   if (!deferred) _exit(kStoppedAndSaved);
   requested = true;
-  if (number == SIGHUP || signal->si_code == SI_QUEUE || !repeats.is_second_request()) return;
+  if (number == SIGHUP || signal->si_code == SI_QUEUE || !repeated_signal.is_second_request()) return;
   std::signal(number, SIG_DFL);
   std::raise(number);
 }
@@ -37,12 +37,12 @@ void catch_stop_signals() {
   for (const int number : kStopSignals) {
     struct sigaction before{};
     sigaction(number, &action, &before);
-    // SIGHUP is a dropped SSH session, and nohup may have said to carry on.
+    // SIGHUP means a dropped SSH session. It stays ignored if nohup has ignored it.
     if (number == SIGHUP && before.sa_handler == SIG_IGN) std::signal(SIGHUP, SIG_IGN);
-    // The launcher starts workers with it blocked, so that none arrives before this.
+    // The launcher starts workers with the signal blocked, so it cannot arrive before the handler is installed.
     unblock_signal(number);
   }
-  // A closed pipe on standard error, as after `| head`, must not cost the run.
+  // A closed pipe on standard error, as after `| head`, must not end the run.
   std::signal(SIGPIPE, SIG_IGN);
 }
 
@@ -56,8 +56,9 @@ bool stop_requested() {
 
 void end_at_stop_signals() {
   for (const int number : kStopSignals) {
-    // Ignoring it drops one that is pending, which was meant for the workers.
-    if (std::signal(number, SIG_IGN) != SIG_IGN) std::signal(number, SIG_DFL);
+    // Ignoring the signal first discards a pending one, which was meant for the workers.
+    const bool was_ignored = std::signal(number, SIG_IGN) == SIG_IGN;
+    if (!was_ignored) std::signal(number, SIG_DFL);
     unblock_signal(number);
   }
 }

@@ -11,17 +11,19 @@ constexpr std::array kStopSignals{SIGINT, SIGTERM, SIGUSR1, SIGHUP};
 
 void unblock_signal(int number);
 
-// From now on a stop signal ends the process with kStoppedAndSaved, since it has nothing to save yet.
+// After this call, a stop signal exits with kStoppedAndSaved, since the process has nothing to save yet.
 void catch_stop_signals();
 
-// From now on the first only sets a flag, and a second ends the process.
+// After this call, the first stop signal only sets the flag that stop_requested() reads, and a second one ends the
+// process.
 void defer_stop_signals();
 bool stop_requested();
 
-// From now on a stop signal ends the process as if it had never been caught.
+// After this call, a stop signal ends the process as if no handler had been installed.
 void end_at_stop_signals();
 
-// The launcher's way to ask, which counts as no second signal: a terminal sends Ctrl-C to the workers too.
+// Asks a worker to stop. The worker never counts this as a second signal, because a terminal sends Ctrl-C to the
+// workers as well as to the launcher.
 void request_stop(pid_t worker);
 
 }  // namespace braid::launch

@@ -9,18 +9,18 @@
 
 namespace braid::launch {
 
-// Ends every rank of a job when one fails, dies or falls silent, and shows that one cause.
+// Ends every rank of a job when one fails, dies or stops sending heartbeats, and reports only that root cause.
 //
-// Each rank has a thread that exchanges heartbeats with rank 0, on a connection apart from all collectives. So a rank
-// that is only slow may take as long as it needs. The first failure that rank 0 hears of is the job's.
+// Each rank has a thread that exchanges heartbeats with rank 0 on a connection separate from all collectives, so a rank
+// that is merely slow never times out. The first failure that rank 0 learns of becomes the job's failure.
 class Watchdog {
  public:
   Watchdog(RankEnv rank_env, std::vector<Socket> links, std::chrono::seconds timeout);
 
-  // Ends the process. It does not unwind, because lanes may be waiting for peers.
+  // Reports the error and ends the process. It does not unwind the stack, because streams may be blocked on peers.
   [[noreturn]] void fail(const std::exception& error);
 
-  // Returns when every rank has called it. None may close its connections before that.
+  // A barrier: returns once every rank has called it. No rank may close its connections before then.
   void finish();
 
  private:
@@ -28,27 +28,27 @@ class Watchdog {
     int rank;
     Socket link;
     std::string stage = "starting";
-    int64_t silent_beats = 0;
+    int64_t missed_heartbeats = 0;
     bool finished = false;
   };
 
   void watch(const std::stop_token& stop);
-  void hear(Peer& peer);
-  void beat();
-  [[noreturn]] void conclude(const Json& failure);
+  void receive_messages(Peer& peer);
+  void send_heartbeats();
+  [[noreturn]] void abort_job(const Json& failure);
 
   RankEnv rank_env_;
   std::chrono::seconds timeout_;
   std::vector<Peer> peers_;
   std::atomic<bool> finishing_ = false;
-  std::mutex concluding_;
+  std::mutex abort_mutex_;
   std::jthread thread_;
 };
 
-// While this lives, the Watchdog calls `speak` before it ends the process, on a thread of its choice.
+// While this object lives, the Watchdog runs `callback` before it ends the process. The callback may run on any thread.
 class LastWords {
  public:
-  explicit LastWords(std::function<void()> speak);
+  explicit LastWords(std::function<void()> callback);
   LastWords(const LastWords&) = delete;
   ~LastWords();
 };

@@ -11,46 +11,47 @@
 
 namespace braid::launch {
 
-// How one start of the workers ended.
-struct Ending {
+// How the workers ended, for one start or restart.
+struct WorkersOutcome {
   int status = 0;
-  bool lost_a_worker = false;  // it crashed, was killed or hung, as opposed to reporting an error
+  bool lost_worker = false;  // a worker crashed, was killed or hung, as opposed to reporting an error
   bool stop_requested = false;
-  bool stopped_at_once = false;
+  bool stopped_immediately = false;
 };
 
-// This node's worker processes. None outlives this one.
+// This node's worker processes. None outlives the launcher process.
 class Workers {
  public:
-  // Signals are taken in wait(), and not by handlers, so they are blocked from before the first worker exists.
+  // Blocks the awaited signals before the first worker exists, because wait() receives them without a handler.
   explicit Workers(const config::Options& options);
 
-  // This program again, in the present environment.
+  // Runs this program as a worker, in the current environment.
   void start(int rank, std::span<const std::string> arguments, std::optional<int> inherited_socket);
-  // Until all have ended, passing on requests to stop. Then they may be started again.
-  Ending wait();
+  // Waits until all workers have exited, and forwards stop requests to them. They may then be started again.
+  WorkersOutcome wait();
 
  private:
   struct Worker {
     int rank;
-    int64_t beats_left;  // before it counts as frozen
+    int64_t beats_left;  // heartbeat intervals until the worker counts as frozen
   };
 
-  void take_stop_signal(int number);
-  void beat();
+  void handle_stop_signal(int number);
+  void check_heartbeats();
   void reap();
-  void note_end(int rank, int how);
+  void record_exit(int rank, int wait_status);
   void kill_all();
 
-  int64_t beats_to_start_;
-  int64_t beats_of_silence_;
-  sigset_t awaited_{};
+  int64_t startup_timeout_beats_;
+  int64_t heartbeat_timeout_beats_;
+  sigset_t awaited_signals_{};
   std::array<int, 2> heartbeat_pipe_{};
-  RepeatedSignal repeats_;
+  RepeatedSignal repeated_signal_;
   std::map<pid_t, Worker> running_;
-  Ending ending_;
-  std::optional<int64_t> beats_of_grace_;
-  std::vector<int> killed_;  // ranks
+  WorkersOutcome outcome_;
+  // After a failure, the heartbeat intervals until the remaining workers are killed.
+  std::optional<int64_t> grace_beats_left_;
+  std::vector<int> killed_ranks_;
 };
 
 }  // namespace braid::launch

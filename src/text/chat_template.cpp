@@ -19,7 +19,7 @@ using jinja::Entries;
 using jinja::Items;
 using jinja::Value;
 
-// The value borrows its strings from `json`.
+// The returned value borrows its strings from `json`.
 Value to_value(const Json& json) {
   if (json.is_string()) return Value::borrow(json.get_ref<const std::string&>());
   if (json.is_boolean()) return json.get<bool>();
@@ -43,7 +43,7 @@ Value to_value(const Json& json) {
   return entries;
 }
 
-// transformers drops a message's null fields, and offers its reasoning under both names that templates read.
+// Like transformers, drops a message's null fields, and exposes its reasoning under both names that templates read.
 Value to_message(const Json& message) {
   if (!message.is_object()) throw jinja::Error("expected a message to be an object, found {}", excerpt(message));
   const Json* reasoning = nullptr;
@@ -65,7 +65,7 @@ Value raise_exception(const Arguments& arguments) {
 }
 
 Value format_time(const std::tm& time, const Arguments& arguments) {
-  // The extra character tells an empty result from one that did not fit.
+  // The extra character distinguishes an empty result from one that did not fit.
   const std::string format = std::string(arguments.only("format").text()) + ".";
   std::array<char, 1024> text{};
   jinja::Budget::spend(format.size());

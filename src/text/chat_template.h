@@ -11,22 +11,22 @@ namespace braid::text {
 // A Jinja chat template, rendered as transformers' apply_chat_template does. Safe to share between threads.
 class ChatTemplate {
  public:
-  // `origin` names the template in errors. `variables` is an object of what every rendering sees, such as bos_token.
-  // Some models have a second template, `tool_use_source`, which then renders the conversations that come with tools.
+  // `origin` names the template in errors. `variables` is an object of the values that every rendering sees, such as
+  // bos_token. Some models have a second template, `tool_use_source`, which renders the conversations that have tools.
   ChatTemplate(std::string source, std::string origin, const Json& variables, std::time_t now,
                std::string tool_use_source = {});
   ChatTemplate(ChatTemplate&&) noexcept;
   ~ChatTemplate();
 
-  // Another template with the same variables.
+  // Returns a template with another source and the same variables.
   ChatTemplate with_source(std::string source) const;
-  // The same template, with these variables added or replaced.
+  // Returns a copy with these variables added or replaced.
   ChatTemplate with_variables(const Json& variables) const;
 
   const std::string& source() const;
   const std::string& tool_use_source() const;
 
-  // `tools` is an array or null. What the template raises, or cannot do, is an InputError with its line.
+  // `tools` is an array or null. If the template raises an exception or fails, throws InputError with the line number.
   std::string render(const Json& messages, const Json& tools, bool add_generation_prompt) const;
 
  private:

@@ -17,7 +17,7 @@ constexpr std::string_view kRecordClosing = " -#}\n";
 constexpr std::string_view kWrapperClosing = "{% endif %}";
 constexpr std::array<std::string_view, 3> kSetByLlamaCpp{"enable_thinking", "date_string", "datetime"};
 
-// Uses only the escapes that Jinja2 and llama.cpp both read.
+// Returns a Jinja string literal that uses only the escapes that both Jinja2 and llama.cpp read.
 std::string jinja_string(std::string_view text) {
   std::string literal = "\"";
   for (const char character : text) {
@@ -53,10 +53,10 @@ std::string variable_lines(const Json& variables, TemplateReader reader) {
   std::string lines;
   for (const auto& [name, value] : variables.items()) {
     // A variable that the reader always defines has to be overridden under another name.
-    const bool is_taken = name == "bos_token" || name == "eos_token" || name == "documents" ||
-                          (reader == TemplateReader::llama_cpp && std::ranges::count(kSetByLlamaCpp, name) > 0);
+    const bool is_predefined = name == "bos_token" || name == "eos_token" || name == "documents" ||
+                               (reader == TemplateReader::llama_cpp && std::ranges::count(kSetByLlamaCpp, name) > 0);
     lines += fmt::format("{{%- set {0} = {1} if {1} is defined else {2} %}}\n", name,
-                         is_taken ? "override_" + name : name, jinja_literal(value));
+                         is_predefined ? "override_" + name : name, jinja_literal(value));
   }
   return lines;
 }
@@ -101,9 +101,9 @@ std::string alpaca_lines(bool splits_input) {
   return jinja::replace(lines, "HEADING", heading, -1);
 }
 
-// All that stands before the model's own template.
+// Returns the part of the wrapper that precedes the model's own template.
 std::string lines_before_template(const PromptDefaults& defaults, TemplateReader reader) {
-  // The comment must not end early, and JSON has another spelling for every character.
+  // Escapes '#' in the JSON, so that it cannot close the Jinja comment early.
   const std::string record = jinja::replace(to_line(defaults.to_json()), "#", "\\u0023", -1);
   std::string lines = fmt::format("{}{}{}", kRecordOpening, record, kRecordClosing);
   lines += variable_lines(defaults.variables, reader);
@@ -115,9 +115,9 @@ std::string lines_before_template(const PromptDefaults& defaults, TemplateReader
   return lines + "{%- else %}\n";
 }
 
-bool remove_ending(std::string& text, std::string_view ending) {
-  if (!text.ends_with(ending)) return false;
-  text.resize(text.size() - ending.size());
+bool strip_suffix(std::string& text, std::string_view suffix) {
+  if (!text.ends_with(suffix)) return false;
+  text.resize(text.size() - suffix.size());
   return true;
 }
 
@@ -156,8 +156,8 @@ std::string with_defaults(std::string_view own_template, const PromptDefaults& d
   if (defaults == PromptDefaults{}) return own;
   const std::string before = lines_before_template(defaults, reader);
   if (defaults.layout == "chat") return before + own;
-  // Jinja drops a newline that ends a template, so that one stays last.
-  const bool ends_line = remove_ending(own, "\n");
+  // Jinja drops a template's trailing newline, so that newline must stay at the very end.
+  const bool ends_line = strip_suffix(own, "\n");
   return fmt::format("{}{}{}{}", before, own, kWrapperClosing, ends_line ? "\n" : "");
 }
 
@@ -175,8 +175,9 @@ PromptDefaults take_defaults_from(std::string& source) {
   if (!source.starts_with(before)) return {};
   std::string own = source.substr(before.size());
   if (defaults->layout != "chat") {
-    const bool ends_line = remove_ending(own, "\n");
-    if (!remove_ending(own, kWrapperClosing)) return {};
+    const bool ends_line = strip_suffix(own, "\n");
+    const bool had_closing = strip_suffix(own, kWrapperClosing);
+    if (!had_closing) return {};
     if (ends_line && !own.empty()) own += '\n';
   }
   source = std::move(own);

@@ -8,15 +8,16 @@
 
 namespace braid::text {
 
-// How a model was prompted in training, beyond what its own chat template says. An export's template opens with these
-// as Jinja, so that every program that renders it prompts the same way, and as a comment that Braid reads back.
+// How a model was prompted in training, beyond what its own chat template says. An exported template starts with these
+// defaults twice: as a comment that Braid reads back, and as Jinja code, so that every program that renders it builds
+// the same prompt.
 struct PromptDefaults {
-  std::optional<std::string> system_prompt;  // for a chat that has no system turn
-  Json variables = Json::object();           // of the chat template
+  std::optional<std::string> system_prompt;  // used for a chat that has no system turn
+  Json variables = Json::object();           // the chat template's kwargs
   bool plain_strings = false;                // a prompt that is a string stays plain text
-  bool alpaca_rows = false;                  // a row's instruction gets Stanford Alpaca's prompt
+  bool alpaca_rows = false;                  // a data row's instruction is wrapped in the Stanford Alpaca prompt
 
-  // How a request's messages are written: chat (by the model's own template), plain or alpaca.
+  // The format of a request's messages: chat (the model's own template), plain or alpaca.
   std::string layout = "chat";
   std::string text_prefix;    // what the tokenizer puts before plain text, such as its BOS
   bool splits_input = false;  // under alpaca, the lines after a message's first are its input
@@ -24,24 +25,25 @@ struct PromptDefaults {
   bool operator==(const PromptDefaults&) const = default;
 
   Json to_json() const;
-  // Returns nothing for JSON that to_json did not write.
+  // Returns nullopt for JSON that to_json did not write.
   static std::optional<PromptDefaults> from_json(const Json& json);
 };
 
 // llama.cpp defines some variables in every request, so its template cannot tell whether the caller set them.
 enum class TemplateReader { transformers, llama_cpp };
 
-// Returns the model's own template, which may be empty, inside one that applies the defaults.
+// Wraps the model's own template, which may be empty, in one that applies the defaults.
 std::string with_defaults(std::string_view own_template, const PromptDefaults& defaults,
                           TemplateReader reader = TemplateReader::transformers);
 
-// Undoes with_defaults. Any other template, and one whose defaults were edited, is left whole and has no defaults.
+// Undoes with_defaults: removes the wrapper from `source` and returns its defaults. Any other template, or one whose
+// wrapper was edited, is left unchanged and has no defaults.
 PromptDefaults take_defaults_from(std::string& source);
 
 constexpr std::string_view kAlpacaOpening = "Below is an instruction that describes a task";
 constexpr std::string_view kAlpacaInputHeading = "\n\n### Input:\n";
 
-// Stanford Alpaca's prompt. The input may be empty.
+// Returns the Stanford Alpaca prompt. `input` may be empty.
 std::string alpaca_prompt(std::string_view instruction, std::string_view input);
 
 }  // namespace braid::text

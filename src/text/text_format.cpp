@@ -57,10 +57,10 @@ struct TemplateSources {
   std::optional<std::string> standard;
   std::map<std::string, std::string> named{};  // such as tool_use
   bool is_in_config = false;
-  PromptDefaults defaults{};  // what they opened with
+  PromptDefaults defaults{};  // parsed from the wrapper around the standard template
 };
 
-// One template, or a list of named ones.
+// The config's chat_template is either one template or a list of named ones.
 TemplateSources templates_in_config(const Json& config, const Path& path) {
   TemplateSources sources{.origin = fmt::format("the chat_template in {}", path), .is_in_config = true};
   const Json* field = find_member(config, "chat_template");
@@ -84,9 +84,9 @@ TemplateSources templates_in_config(const Json& config, const Path& path) {
   return sources;
 }
 
-// A chat_template.jinja comes with the named templates beside it.
+// For a file called chat_template.jinja, also reads the named templates in the folder beside it.
 TemplateSources templates_in_file(const Path& file) {
-  TemplateSources sources{file.string(), read_chat_template(file)};
+  TemplateSources sources{.origin = file.string(), .standard = read_chat_template(file)};
   const Path others = file.parent_path() / kNamedTemplatesFolder;
   if (file.filename() != "chat_template.jinja" || !std::filesystem::is_directory(others)) return sources;
   for (const std::filesystem::directory_entry& entry : std::filesystem::directory_iterator(others)) {
@@ -96,7 +96,7 @@ TemplateSources templates_in_file(const Path& file) {
   return sources;
 }
 
-// The model's own templates, apart from the defaults that an export has put around them.
+// Returns the model's own templates, separated from the defaults that an export has wrapped around them.
 TemplateSources find_templates(const Path& folder, const Json& config, const TextChanges& changes) {
   const Path file = changes.chat_template.empty() ? folder / "chat_template.jinja" : changes.chat_template;
   TemplateSources sources = changes.chat_template.empty() && !std::filesystem::exists(file)
@@ -109,13 +109,13 @@ TemplateSources find_templates(const Path& folder, const Json& config, const Tex
   return sources;
 }
 
-void put_defaults_around(TemplateSources& sources, const PromptDefaults& defaults) {
+void wrap_with_defaults(TemplateSources& sources, const PromptDefaults& defaults) {
   if (!sources.standard && defaults.layout == "chat") return;
   sources.standard = with_defaults(sources.standard.value_or(""), defaults);
   for (auto& [name, source] : sources.named) source = with_defaults(source, defaults);
 }
 
-PromptDefaults changed_defaults(PromptDefaults defaults, const TextChanges& changes, const Tokenizer& tokenizer) {
+PromptDefaults apply_overrides(PromptDefaults defaults, const TextChanges& changes, const Tokenizer& tokenizer) {
   if (changes.prompt_format != "auto") {
     const bool is_plain = changes.prompt_format == "plain";
     defaults = {.system_prompt = defaults.system_prompt,
@@ -141,7 +141,8 @@ void check_variables(const Json& variables, std::string_view templates) {
   }
 }
 
-// As much of the time as the templates may show. Most that show any show the date.
+// Returns the part of the current time that the templates can print, for the fingerprint. Most templates that print any
+// of it print only the date.
 std::string time_seen_by(const std::string& templates, std::time_t now) {
   static const std::regex kTimeOfDay("%[-_0^#EO]?[HIMSTRXcklprsPzZ+]");
   if (templates.find("strftime_now") == std::string::npos) return "";
@@ -174,10 +175,11 @@ TextFormat load_text_format(const Path& folder, const TextChanges& changes, std:
   Json tokens = special_tokens(folder, config);
   nlohmann::json pipeline = tokenizer_json_of(folder, model_type);
   TextFormat format{Tokenizer(pipeline, folder / "tokenizer.json")};
-  // The fingerprint needs what the other files have changed, and takes the rest from the file itself.
-  const std::string amended = pipeline["added_tokens"].dump() +
-                              to_line({config.value("tokenizer_class", Json()), config.value("legacy", Json()),
-                                       config.value("add_prefix_space", Json()), model_type});
+  // The fingerprint covers what the other files changed in the tokenizer here, and hashes tokenizer.json itself below.
+  const std::string tokenizer_overrides =
+      pipeline["added_tokens"].dump() +
+      to_line({config.value("tokenizer_class", Json()), config.value("legacy", Json()),
+               config.value("add_prefix_space", Json()), model_type});
   pipeline = nullptr;
   for (const auto& [name, token] : changes.special_tokens.items()) {
     if (name != "bos_token" && name != "eos_token")
@@ -194,15 +196,16 @@ TextFormat load_text_format(const Path& folder, const TextChanges& changes, std:
   const std::string templates = sources.standard.value_or("") + tool_use();
   check_variables(changes.variables, templates);
   format.stored_defaults = sources.defaults;
-  format.defaults = changed_defaults(sources.defaults, changes, format.tokenizer);
+  format.defaults = apply_overrides(sources.defaults, changes, format.tokenizer);
   format.prompt_format = changes.prompt_format;
   const Json prompting = Json::array({format.defaults.to_json(), changes.prompt_format});
   std::optional<std::string>& standard = sources.standard;
   const File tokenizer(folder / "tokenizer.json", File::Mode::read);
   const Json rest{tokens, prompting, standard ? Json(standard->size()) : Json(), time_seen_by(templates, now)};
-  format.fingerprint = Hash().add(tokenizer, 0, tokenizer.size()).add(to_line(rest)).add(templates).add(amended).hex();
+  format.fingerprint =
+      Hash().add(tokenizer, 0, tokenizer.size()).add(to_line(rest)).add(templates).add(tokenizer_overrides).hex();
   tokens.update(format.defaults.variables);
-  if (use == TemplateUse::requests) put_defaults_around(sources, format.defaults);
+  if (use == TemplateUse::requests) wrap_with_defaults(sources, format.defaults);
   if (standard) format.chat_template.emplace(std::move(*standard), std::move(sources.origin), tokens, now, tool_use());
   return format;
 }
@@ -215,7 +218,7 @@ ChatTemplate with_request_variables(const ChatTemplate& chat_template, const Jso
 std::map<std::string, std::string> chat_template_files(const Path& folder, const TextChanges& changes) {
   TemplateSources sources = find_templates(folder, read_if_present(folder / "tokenizer_config.json"), changes);
   if (sources.is_in_config && sources.defaults == PromptDefaults{}) return {};
-  put_defaults_around(sources, sources.defaults);
+  wrap_with_defaults(sources, sources.defaults);
   if (!sources.standard) return {};
   std::map<std::string, std::string> files{{"chat_template.jinja", *sources.standard}};
   for (const auto& [name, source] : sources.named)
@@ -227,7 +230,7 @@ std::string text_prefix_of(const Tokenizer& tokenizer) {
   std::string prefix = tokenizer.decode(tokenizer.prefix_ids(), false);
   std::vector<int32_t> expected = tokenizer.prefix_ids();
   std::ranges::copy(tokenizer.encode("Hello").ids, std::back_inserter(expected));
-  // SentencePiece puts a space before a text, and some of its tokenizers put none after a special token.
+  // SentencePiece prepends a space to a text, but some of its tokenizers do not after a special token.
   if (tokenizer.encode(prefix + "Hello").ids != expected && tokenizer.encode(prefix + " Hello").ids == expected)
     prefix += ' ';
   return prefix;

@@ -12,26 +12,26 @@
 
 namespace braid::text {
 
-// All that a model's folder says about text.
+// A model's tokenizer, chat template, special tokens and prompt defaults, as loaded from its folder.
 struct TextFormat {
   Tokenizer tokenizer;
   std::optional<ChatTemplate> chat_template;
   std::optional<int32_t> bos_id;
   std::optional<int32_t> eos_id;
-  std::string fingerprint;  // of all that can change a token
+  std::string fingerprint;  // a hash of everything that can change the token ids
 
-  PromptDefaults stored_defaults{};  // as the model has them
-  PromptDefaults defaults{};         // with the user's changes
+  PromptDefaults stored_defaults{};  // as stored with the model
+  PromptDefaults defaults{};         // after the user's overrides
   std::string prompt_format = "auto";
 };
 
-// What takes the place of the folder's own.
+// Overrides for the settings in the model's folder.
 struct TextChanges {
-  Path chat_template{};                  // as read_chat_template takes it
-  Json variables = Json::object();       // for the template
+  Path chat_template{};                  // a file or a built-in name; see read_chat_template
+  Json variables = Json::object();       // the chat template's kwargs
   Json special_tokens = Json::object();  // bos_token and eos_token
 
-  std::optional<PromptDefaults> trained{};  // those of a run, in place of those that the template opens with
+  std::optional<PromptDefaults> trained{};  // a training run's defaults, which replace those in the template
   std::optional<std::string> system_prompt{};
   std::string prompt_format = "auto";
   bool alpaca_prompt = false;
@@ -39,27 +39,28 @@ struct TextChanges {
   bool needs_tokenizer() const { return !chat_template.empty() || !variables.empty() || !special_tokens.empty(); }
 };
 
-// Rows of data get the model's own template, once PromptRule has applied the defaults. A request gets the template that
-// an export has, which applies them itself.
+// Dataset rows use the model's own template, after PromptRule has applied the defaults. Inference requests use the
+// exported template, which applies the defaults itself.
 enum class TemplateUse { rows, requests };
 
 constexpr std::string_view kNamedTemplatesFolder = "additional_chat_templates";
 
-// A file's text, or if there is none, that of the built-in chatml or llama3.
+// Returns the contents of the file `name` or, if there is no such file, the built-in template chatml or llama3.
 std::string read_chat_template(const Path& name);
 
-// Reads tokenizer.json, tokenizer_config.json and the chat template. `now` is the time that the template's
-// strftime_now reports. `model_type` is config.json's, by which transformers chooses a tokenizer's class.
+// Reads tokenizer.json, tokenizer_config.json and the chat template. `now` is the time that the template's strftime_now
+// reports. `model_type` comes from config.json; transformers uses it to choose the tokenizer class.
 TextFormat load_text_format(const Path& folder, const TextChanges& changes, std::time_t now,
                             TemplateUse use = TemplateUse::rows, std::string_view model_type = "");
 
-// The template with one request's chat_template_kwargs. A variable that it never reads is an InputError.
+// Returns the template with one request's chat_template_kwargs. Throws InputError for a variable that it never reads.
 ChatTemplate with_request_variables(const ChatTemplate& chat_template, const Json& variables);
 
-// The template files of an export, by their paths in its folder. There are none where tokenizer_config.json has them.
+// Returns an export's template files, keyed by relative path. There are none if tokenizer_config.json holds the
+// templates and there are no defaults to add.
 std::map<std::string, std::string> chat_template_files(const Path& folder, const TextChanges& changes);
 
-// The text that makes a template's output begin with the tokens that the tokenizer gives plain text.
+// Returns the prefix, such as a BOS, that makes a template's output start with the same tokens as tokenized plain text.
 std::string text_prefix_of(const Tokenizer& tokenizer);
 
 }  // namespace braid::text

@@ -9,8 +9,8 @@
 namespace braid::text {
 namespace {
 
-// The last bytes, if they start a character and are too few to end it.
-size_t unfinished_length(std::string_view bytes) {
+// Returns the length of the incomplete UTF-8 character at the end of `bytes`, or 0 if there is none.
+size_t incomplete_suffix_length(std::string_view bytes) {
   for (size_t length = 1; length <= std::min<size_t>(3, bytes.size()); ++length) {
     const char byte = bytes[bytes.size() - length];
     if (tokenizer::continues_character(byte)) continue;
@@ -27,7 +27,7 @@ std::string take_front(std::string& text, size_t length) {
 
 }  // namespace
 
-size_t open_match_length(std::string_view text, std::string_view marker) {
+size_t partial_match_length(std::string_view text, std::string_view marker) {
   size_t length = std::min(text.size(), marker.size());
   while (!text.ends_with(marker.substr(0, length))) --length;
   return length;
@@ -35,25 +35,27 @@ size_t open_match_length(std::string_view text, std::string_view marker) {
 
 std::string TextStream::add(int32_t token) {
   if (tokenizer_->is_special(token) && token != rules_.shown_special) return "";
-  bytes_ += tokenizer_->bytes_of(token, std::exchange(starts_text_, false));
-  return release(unfinished_length(bytes_), false);
+  const bool is_first_token = std::exchange(starts_text_, false);
+  pending_bytes_ += tokenizer_->bytes_of(token, is_first_token);
+  return release(incomplete_suffix_length(pending_bytes_), false);
 }
 
 std::string TextStream::finish() {
   return release(0, true);
 }
 
-std::string TextStream::release(size_t unfinished_bytes, bool ends) {
+std::string TextStream::release(size_t unfinished_bytes, bool is_final) {
   if (stopped_) return "";
-  text_ += tokenizer::replace_invalid(take_front(bytes_, bytes_.size() - unfinished_bytes));
+  const std::string complete_bytes = take_front(pending_bytes_, pending_bytes_.size() - unfinished_bytes);
+  pending_text_ += tokenizer::replace_invalid(complete_bytes);
   size_t first_stop = std::string::npos;
   size_t held = 0;
   for (const std::string& stop : rules_.stop) {
-    first_stop = std::min(first_stop, text_.find(stop));
-    if (!ends) held = std::max(held, open_match_length(text_, stop));
+    first_stop = std::min(first_stop, pending_text_.find(stop));
+    if (!is_final) held = std::max(held, partial_match_length(pending_text_, stop));
   }
   stopped_ = first_stop != std::string::npos;
-  return take_front(text_, stopped_ ? first_stop : text_.size() - held);
+  return take_front(pending_text_, stopped_ ? first_stop : pending_text_.size() - held);
 }
 
 }  // namespace braid::text

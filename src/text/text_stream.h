@@ -7,16 +7,16 @@
 
 namespace braid::text {
 
-// How many of the last bytes of `text` could be the start of `marker`.
-size_t open_match_length(std::string_view text, std::string_view marker);
+// Returns the length of the longest suffix of `text` that is a prefix of `marker`.
+size_t partial_match_length(std::string_view text, std::string_view marker);
 
-// Turns tokens into text as they come. What it gives is whole UTF-8, and never has to be taken back: it holds back an
-// unfinished character, and what may yet become a stop string.
+// A streaming detokenizer. Its output is always valid UTF-8 and never has to be retracted: it holds back an incomplete
+// character, and any text that could still become a stop string.
 class TextStream {
  public:
   struct Rules {
     std::vector<std::string> stop{};         // the text ends before the first of these
-    std::optional<int32_t> shown_special{};  // other special tokens give no text
+    std::optional<int32_t> shown_special{};  // the only special token that is decoded; the others are skipped
     bool continues_text = false;
   };
 
@@ -29,12 +29,12 @@ class TextStream {
   bool stopped() const { return stopped_; }
 
  private:
-  std::string release(size_t unfinished_bytes, bool ends);
+  std::string release(size_t unfinished_bytes, bool is_final);
 
   const Tokenizer* tokenizer_;
   Rules rules_;
-  std::string bytes_;
-  std::string text_;
+  std::string pending_bytes_;  // the start of an incomplete character
+  std::string pending_text_;   // decoded text that is held back
   bool starts_text_;
   bool stopped_ = false;
 };

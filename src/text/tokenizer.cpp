@@ -41,18 +41,21 @@ struct Tokenizer::Pipeline {
     if (const std::optional<Part> tokens = file.find("added_tokens")) read_added_tokens(*tokens);
   }
 
-  // `tokenizers` numbers new tokens in order, whatever ids the file gives them, and models are trained on its ids.
+  // The `tokenizers` library numbers new tokens in order and ignores the ids in the file. Models are trained on its
+  // ids, so this does the same.
   void read_added_tokens(const Part& tokens) {
     int32_t next_id = bpe.vocabulary().count();
     for (const Part& item : tokens.items()) {
       AddedToken token(item);
       if (token.content.empty()) continue;
       const std::optional<int32_t> known = id_of(token.content);
-      token.id = known ? *known : next_id++;
+      token.id = known.value_or(next_id);
+      if (!known) ++next_id;
       id_limit = std::max(id_limit, token.id + 1);
       added_ids[token.content] = token.id;
       if (token.normalized) token.content = normalizer.normalize(token.content, {0, token.content.size()}).text();
-      (token.normalized ? normalized_finder : raw_finder).add(token);
+      AddedTokenFinder& finder = token.normalized ? normalized_finder : raw_finder;
+      finder.add(token);
       added.insert_or_assign(token.id, token);
     }
   }
@@ -108,14 +111,15 @@ void Tokenizer::encode_in_parts(std::string_view text, const std::function<void(
   if (const size_t valid = valid_length(text); valid < text.size()) {
     throw InputError("the text is not UTF-8: byte {} is 0x{:02X}", valid, static_cast<unsigned char>(text[valid]));
   }
-  const EncodeRange encode_range = [&](ByteRange range, bool goes_on) {
+  const EncodeRange encode_range = [&](ByteRange range, bool is_continuation) {
     Encoding encoding;
-    pipeline_->encode_normalized(pipeline_->normalizer.normalize(text, range, goes_on), goes_on, encoding);
+    pipeline_->encode_normalized(pipeline_->normalizer.normalize(text, range, is_continuation), is_continuation,
+                                 encoding);
     return encoding;
   };
   for (const auto& [range, id] : pipeline_->raw_finder.split(text)) {
     if (id) {
-      take({{*id}, {range}});
+      take({.ids = {*id}, .ranges = {range}});
     } else {
       encode_in_windows(text, range, continues && range.begin == 0, encode_range, take);
     }

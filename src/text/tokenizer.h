@@ -23,33 +23,35 @@ struct ByteRange {
 
 struct Encoding {
   std::vector<int32_t> ids;
-  std::vector<ByteRange> ranges;  // where each token came from in the text as given, before any normalisation
+  std::vector<ByteRange> ranges;  // each token's byte offsets in the original text, before normalisation
 };
 
-// A tokenizer.json. Any part of it that is not implemented is refused by name. Safe to share between threads.
+// A Hugging Face tokenizer, loaded from tokenizer.json. A component that is not implemented is rejected by name. Safe
+// to share between threads.
 class Tokenizer {
  public:
   explicit Tokenizer(const Path& tokenizer_json);
-  // Errors name `origin`.
+  // `origin` is the file name that errors report.
   Tokenizer(const nlohmann::json& contents, const Path& origin);
   Tokenizer(Tokenizer&&) noexcept;
   ~Tokenizer();
 
-  // Finds the added tokens that stand in the text, and adds none. Text that is not UTF-8 is an InputError.
-  // A text that `continues` another does not get the space that SentencePiece puts first.
+  // Recognises added tokens in the text, but inserts no special tokens. Throws InputError if the text is not UTF-8. A
+  // text that `continues` another does not get SentencePiece's leading space.
   Encoding encode(std::string_view text, bool continues = false) const;
-  // The same tokens, a few thousand at a time. The memory that this takes does not grow with the text.
+  // Passes the same tokens as encode() to `take`, a few thousand at a time, so memory does not grow with the text.
   void encode_in_parts(std::string_view text, const std::function<void(const Encoding&)>& take,
                        bool continues = false) const;
   std::vector<int32_t> ids_of(std::string_view text) const;
 
-  // What the post-processor puts around one sequence, such as a BOS.
+  // The ids that the post-processor adds before and after a single sequence, such as a BOS.
   const std::vector<int32_t>& prefix_ids() const;
   const std::vector<int32_t>& suffix_ids() const;
 
-  // Bytes that are not UTF-8 become U+FFFD. An id that the tokenizer lacks gives nothing.
+  // Bytes that are not UTF-8 become U+FFFD. Unknown ids are skipped.
   std::string decode(std::span<const int32_t> ids, bool skip_special) const;
-  // What one token adds to a text, which may be a part of a character. SentencePiece drops a text's first space.
+  // Returns the bytes that one token adds to a text, which may be part of a character. With `starts_text`,
+  // SentencePiece drops the leading space.
   std::string bytes_of(int32_t id, bool starts_text = false) const;
 
   std::optional<int32_t> id_of(std::string_view token) const;

@@ -17,7 +17,7 @@ namespace {
 using tokenizer::AddedToken;
 using tokenizer::Part;
 
-// For these, transformers takes no notice of a tokenizer_class of LlamaTokenizer.
+// For these model types, transformers ignores a tokenizer_class of LlamaTokenizer.
 constexpr std::array<std::string_view, 4> kNeverLlamaTokenizer{"mistral", "mixtral", "phi3", "qwen2"};
 
 nlohmann::json object_if_present(const Path& path) {
@@ -32,7 +32,7 @@ nlohmann::json entry_of(const AddedToken& token) {
           {"single_word", token.single_word}, {"lstrip", token.lstrip},   {"rstrip", token.rstrip}};
 }
 
-// The tokens that a config names: by role, such as eos_token, and in its lists of further ones.
+// The special tokens that a config names, either by role (such as eos_token) or in a list of additional ones.
 struct SpecialNames {
   std::vector<std::string> by_role;
   std::vector<std::string> listed;
@@ -50,7 +50,7 @@ struct SpecialNames {
   }
 };
 
-// By the ids that the files give them, which decide only their order.
+// Tokens keyed by the ids that the files give them. Those ids only decide the order.
 using DeclaredTokens = std::map<int32_t, nlohmann::json>;
 
 DeclaredTokens tokens_of_decoder(const Part& decoder) {
@@ -65,7 +65,7 @@ DeclaredTokens tokens_of_decoder(const Part& decoder) {
   return tokens;
 }
 
-DeclaredTokens tokens_of_older_file(const Path& path, const SpecialNames& names) {
+DeclaredTokens tokens_of_legacy_file(const Path& path, const SpecialNames& names) {
   const nlohmann::json ids = object_if_present(path);
   const Part file(ids, path.native());
   DeclaredTokens tokens;
@@ -80,13 +80,13 @@ void add_declared_tokens(nlohmann::json& json, const Part& config, const Path& f
   const Path path = folder / "tokenizer.json";
   const Part file(json, path.native());
   std::vector<nlohmann::json> entries;
-  std::map<std::string, size_t> places;
+  std::map<std::string, size_t> index_by_content;
   const auto add = [&](nlohmann::json entry, bool replaces) {
-    const auto [place, is_new] = places.try_emplace(entry["content"].get<std::string>(), entries.size());
+    const auto [slot, is_new] = index_by_content.try_emplace(entry["content"].get<std::string>(), entries.size());
     if (is_new) {
       entries.push_back(std::move(entry));
     } else if (replaces) {
-      entries[place->second] = std::move(entry);
+      entries[slot->second] = std::move(entry);
     }
   };
   if (const std::optional<Part> own = file.find("added_tokens")) {
@@ -95,14 +95,14 @@ void add_declared_tokens(nlohmann::json& json, const Part& config, const Path& f
 
   SpecialNames names;
   names.read(config.json());
-  // Transformers reads the two older files only where there is no added_tokens_decoder.
+  // transformers reads the two legacy files only if there is no added_tokens_decoder.
   if (const std::optional<Part> decoder = config.find("added_tokens_decoder")) {
     for (const auto& [id, entry] : tokens_of_decoder(*decoder)) add(entry, true);
   } else {
     names.read(object_if_present(folder / "special_tokens_map.json"));
-    for (const auto& [id, entry] : tokens_of_older_file(folder / "added_tokens.json", names)) add(entry, false);
+    for (const auto& [id, entry] : tokens_of_legacy_file(folder / "added_tokens.json", names)) add(entry, false);
   }
-  // A token that only its role names has no row in the embedding, unless the vocabulary has it.
+  // A token that is named only by its role has no embedding row unless it is in the vocabulary.
   const Part vocabulary = file["model"]["vocab"];
   for (const std::string& name : names.by_role) {
     if (vocabulary.json().contains(name)) add({{"content", name}, {"special", true}}, false);
@@ -114,16 +114,18 @@ void add_declared_tokens(nlohmann::json& json, const Part& config, const Path& f
 bool is_loaded_as_llama(const Part& file, const Part& config, std::string_view model_type) {
   const std::optional<Part> name = config.find("tokenizer_class");
   if (!name || (name->text() != "LlamaTokenizer" && name->text() != "LlamaTokenizerFast")) return false;
-  // DeepSeek's byte-level tokenizers claim that class too.
+  // DeepSeek's byte-level tokenizers also declare that class; byte_fallback tells them apart.
   return std::ranges::count(kNeverLlamaTokenizer, model_type) == 0 && file["model"].flag("byte_fallback", false);
 }
 
 void use_llama_pipeline(nlohmann::json& json, const Part& config) {
   const bool adds_space = config.flag("add_prefix_space", true);
-  const char* where = config.flag("legacy", false) ? "always" : "first";
+  const char* prepend_scheme = config.flag("legacy", false) ? "always" : "first";
   json["normalizer"] = nullptr;
-  json["pre_tokenizer"] = {
-      {"type", "Metaspace"}, {"replacement", "▁"}, {"prepend_scheme", adds_space ? where : "never"}, {"split", false}};
+  json["pre_tokenizer"] = {{"type", "Metaspace"},
+                           {"replacement", "▁"},
+                           {"prepend_scheme", adds_space ? prepend_scheme : "never"},
+                           {"split", false}};
   nlohmann::json steps = nlohmann::json::parse(
       R"([{"type": "Replace", "pattern": {"String": "▁"}, "content": " "}, {"type": "ByteFallback"}, {"type": "Fuse"}])");
   if (adds_space) steps.push_back({{"type", "Strip"}, {"content", " "}, {"start", 1U}, {"stop", 0U}});
@@ -132,7 +134,8 @@ void use_llama_pipeline(nlohmann::json& json, const Part& config) {
 
 }  // namespace
 
-// The library parses and frees without recursion, and nothing copies or prints a value of a file, so any depth is safe.
+// nlohmann::json parses and frees without recursion, and nothing copies or prints the file's values, so any nesting
+// depth is safe.
 nlohmann::json parse_tokenizer_json(const Path& path) {
   try {
     return nlohmann::json::parse(read_file(path));

@@ -8,11 +8,12 @@
 
 namespace braid::text {
 
-// A file as it stands. It is the plain kind of JSON, which is fast for a large vocabulary.
+// Parses a file without any changes. It returns unordered JSON, which is fast for a large vocabulary.
 nlohmann::json parse_tokenizer_json(const Path& path);
 
-// The folder's tokenizer.json, with the changes that transformers' AutoTokenizer makes on loading it: the tokens that
-// only the files beside it declare, and the pipeline of LlamaTokenizer. `model_type` is config.json's.
+// Returns the folder's tokenizer.json with the changes that transformers' AutoTokenizer makes on loading: it adds the
+// tokens that only the other tokenizer files declare, and applies LlamaTokenizer's pipeline where that class is used.
+// `model_type` comes from config.json.
 nlohmann::json tokenizer_json_of(const Path& folder, std::string_view model_type);
 
 }  // namespace braid::text

@@ -9,9 +9,11 @@
 namespace braid::text {
 namespace {
 
-constexpr ToolFormat kQwen{"<tool_call>", "</tool_call>", "\n", "arguments"};
-constexpr ToolFormat kMistral{"[TOOL_CALLS]", "", "[", "arguments"};
-constexpr ToolFormat kLlama{"", ";", "", "parameters"};
+constexpr ToolFormat kQwen{
+    .opener = "<tool_call>", .closer = "</tool_call>", .before_object = "\n", .arguments_key = "arguments"};
+constexpr ToolFormat kMistral{
+    .opener = "[TOOL_CALLS]", .closer = "", .before_object = "[", .arguments_key = "arguments"};
+constexpr ToolFormat kLlama{.opener = "", .closer = ";", .before_object = "", .arguments_key = "parameters"};
 
 constexpr std::string_view kSpaces = " \n\r\t";
 
@@ -27,7 +29,7 @@ bool skip_marker(std::string_view& text, std::string_view marker) {
   return true;
 }
 
-// The object or array that the text starts with, or else null.
+// Consumes and returns the JSON object or array at the start of `text`. Returns null if there is none.
 Json take_json(std::string_view& text) {
   if (!text.starts_with('{') && !text.starts_with('[')) return nullptr;
   std::istringstream stream{std::string(text)};
@@ -49,41 +51,41 @@ std::string ToolFormat::start_of_call(const std::optional<std::string>& tool) co
 }
 
 const ToolFormat* tool_format_of(const ChatTemplate& chat_template) {
-  const std::string& own = chat_template.tool_use_source();
-  const std::string& source = own.empty() ? chat_template.source() : own;
+  const std::string& tool_use = chat_template.tool_use_source();
+  const std::string& source = tool_use.empty() ? chat_template.source() : tool_use;
   const auto has = [&](std::string_view text) { return source.find(text) != std::string::npos; };
-  // Later models of both families have kept the opener, and write no JSON object after it.
+  // Later Qwen and Mistral models use the same opener, but do not follow it with a JSON object.
   if (has(kQwen.opener)) return has("<function=") || has("<arg_key>") ? nullptr : &kQwen;
   if (has(kMistral.opener)) return has("[ARGS]") ? nullptr : &kMistral;
   return has(R"("parameters": )") && has("ipython") ? &kLlama : nullptr;
 }
 
-// With the spaces before them, which templates put there.
+// Returns the offset in pending_ where tool calls may start, including the whitespace that templates put before them.
 size_t ToolCallReader::start_of_possible_calls() const {
   const std::string_view opener = format_->opener;
   if (opener.empty()) {
-    const size_t first = held_.find_first_not_of(kSpaces);
-    return !gave_content_ && (first == std::string::npos || held_[first] == '{') ? 0 : held_.size();
+    const size_t first = pending_.find_first_not_of(kSpaces);
+    return !emitted_content_ && (first == std::string::npos || pending_[first] == '{') ? 0 : pending_.size();
   }
-  const size_t start = std::min(held_.find(opener), held_.size() - open_match_length(held_, opener));
-  return std::string_view(held_).substr(0, start).find_last_not_of(kSpaces) + 1;
+  const size_t start = std::min(pending_.find(opener), pending_.size() - partial_match_length(pending_, opener));
+  return std::string_view(pending_).substr(0, start).find_last_not_of(kSpaces) + 1;
 }
 
 std::string ToolCallReader::add(std::string_view text) {
-  held_ += text;
-  std::string content = held_.substr(0, start_of_possible_calls());
-  held_.erase(0, content.size());
-  gave_content_ = gave_content_ || !content.empty();
+  pending_ += text;
+  std::string content = pending_.substr(0, start_of_possible_calls());
+  pending_.erase(0, content.size());
+  emitted_content_ = emitted_content_ || !content.empty();
   return content;
 }
 
 std::string ToolCallReader::finish() {
-  std::string_view rest = held_;
+  std::string_view rest = pending_;
   for (std::string_view next = rest; skip_marker(next, format_->opener); rest = next) {
     const Json value = take_json(next);
     const Json found = value.is_array() ? value : Json::array({value});
     const size_t before = calls_.size();
-    if (found.empty() || !std::ranges::all_of(found, [&](const Json& call) { return take_call(call); })) {
+    if (found.empty() || !std::ranges::all_of(found, [&](const Json& call) { return try_add_call(call); })) {
       calls_.resize(before);
       break;
     }
@@ -92,13 +94,13 @@ std::string ToolCallReader::finish() {
   return std::string(rest);
 }
 
-bool ToolCallReader::take_call(const Json& call) {
+bool ToolCallReader::try_add_call(const Json& call) {
   const Json* name = call.is_object() ? find_member(call, "name") : nullptr;
   if (name == nullptr || !name->is_string() || !offered_.contains(*name)) return false;
-  // Models mix the two up.
+  // Models confuse the two keys, so both are accepted.
   const Json arguments = call.value("arguments", call.value("parameters", Json::object()));
   if (!arguments.is_object()) return false;
-  calls_.push_back({*name, to_line(arguments)});
+  calls_.push_back({.name = *name, .arguments = to_line(arguments)});
   return true;
 }
 

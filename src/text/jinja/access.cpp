@@ -19,7 +19,7 @@ Value missing(const Value& key) {
   return Undefined{key.is(Kind::string) ? key.string() : String{}};
 }
 
-// The characters [first, first + count) of a text that has them.
+// Returns the characters [first, first + count), which must be within the text.
 std::string_view character_range(std::string_view text, int64_t first, int64_t count) {
   Budget::spend((first + count) / 8);
   for (; first > 0; --first) text.remove_prefix(first_character(text).size());

@@ -2,7 +2,7 @@
 
 #include "text/jinja/value.h"
 
-// Reaching into a value. What is not there is undefined; reaching into an undefined value is an error.
+// Attribute, item and slice access. A missing member is undefined, and access on an undefined value is an error.
 namespace braid::text::jinja {
 
 // `object.name` prefers a method to an item of that name, and `object[key]` prefers the item.

@@ -7,7 +7,7 @@
 
 namespace braid::text::jinja {
 
-// A fault in a template. Code that sees only values throws it with no line, and the evaluator adds that.
+// An error in a template. Code that sees only values throws it without a line number, and the evaluator adds one.
 struct Error : std::runtime_error {
   template <typename... Args>
   explicit Error(fmt::format_string<Args...> format, Args&&... args)

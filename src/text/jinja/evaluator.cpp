@@ -13,11 +13,13 @@
 namespace braid::text::jinja {
 namespace {
 
-// The template, each pass of a loop, each macro call and each captured block has its own; an `if` has none.
+// A variable scope. The template, each loop iteration, each macro call and each captured block has one. An `if` does
+// not.
 struct Scope {
   Scope* parent;
   std::vector<std::pair<std::string_view, Value>> variables;
-  // A macro can be carried out of its scope in a namespace. It holds this weakly, to know when that is gone.
+  // A macro can escape its scope through a namespace. It keeps a weak pointer to this, to detect that the scope has
+  // ended.
   std::shared_ptr<Scope*> anchor;
 
   Value* find(std::string_view name) {
@@ -48,7 +50,7 @@ class Evaluator {
   }
 
  private:
-  // Charges for a node, and gives its line to an error that has none.
+  // Runs `work` for one syntax node: spends one step of the budget, and adds the node's line to an error that has none.
   template <typename Work>
   auto visit(int line, const Work& work) {
     try {
@@ -105,7 +107,7 @@ class Evaluator {
     const Expression& target = statement.operands[0];
     const Expression& condition = statement.operands[2];
     Items candidates = items.iterate();
-    // It is kept to the end, since a namespace may carry it out.
+    // The Loop is kept until rendering ends, since it may escape through a namespace.
     Budget::spend_bytes(sizeof(Loop));
     Loop& loop = loops_.emplace_front(Loop{.depth = depth});
     if (statement.is_recursive) {
@@ -121,29 +123,30 @@ class Evaluator {
     } else {
       loop.fetch = [&] {
         if (tested == candidates.size()) return false;
-        const Value& item = candidates[tested++];
-        Scope trial{&scope};
-        bind(target, item, trial);
-        if (evaluate(condition, trial).truthy()) loop.items.push_back(item);
+        const Value& item = candidates[tested];
+        ++tested;
+        Scope condition_scope{&scope};
+        bind(target, item, condition_scope);
+        if (evaluate(condition, condition_scope).truthy()) loop.items.push_back(item);
         return true;
       };
     }
 
-    // Jinja runs `else` unless some pass reached the end of the body.
+    // Jinja runs `else` unless some iteration reached the end of the body.
     bool completed = false;
-    Scope pass{&scope};
+    Scope iteration{&scope};
     for (size_t index = 0; loop.has(index); ++index) {
       loop.index = index;
-      pass.set("loop", &loop);
-      bind(target, loop.items[index], pass);
-      const Flow flow = run(statement.bodies[0], pass, out);
-      pass.variables.clear();
+      iteration.set("loop", &loop);
+      bind(target, loop.items[index], iteration);
+      const Flow flow = run(statement.bodies[0], iteration, out);
+      iteration.variables.clear();
       completed = completed || flow == Flow::next;
       if (flow == Flow::loop_break) break;
     }
     loop.fetch = nullptr;
     loop.recurse = nullptr;
-    return completed ? Flow::next : run(statement.bodies[1], pass, out);
+    return completed ? Flow::next : run(statement.bodies[1], iteration, out);
   }
 
   void bind(const Expression& target, const Value& value, Scope& scope) {
@@ -160,16 +163,16 @@ class Evaluator {
 
   Value make_macro(const Statement& macro, Scope& scope) {
     if (!scope.anchor) scope.anchor = std::make_shared<Scope*>(&scope);
-    const auto call = [this, &macro, home = std::weak_ptr(scope.anchor)](const Arguments& arguments) {
-      if (home.expired()) throw Error("calling a macro outside the block that defines it is not supported");
-      return call_macro(macro, **home.lock(), arguments);
+    const auto call = [this, &macro, defining_scope = std::weak_ptr(scope.anchor)](const Arguments& arguments) {
+      if (defining_scope.expired()) throw Error("calling a macro outside the block that defines it is not supported");
+      return call_macro(macro, **defining_scope.lock(), arguments);
     };
     return Function{call};
   }
 
-  Value call_macro(const Statement& macro, Scope& home, const Arguments& arguments) {
+  Value call_macro(const Statement& macro, Scope& defining_scope, const Arguments& arguments) {
     const auto parameters = std::span(macro.operands).subspan(1);
-    Scope scope{&home};
+    Scope scope{&defining_scope};
     const Items& positional = arguments.positional;
     Entries named = arguments.named;
     const auto take_named = [&](std::string_view name) -> std::optional<Value> {
@@ -184,10 +187,10 @@ class Evaluator {
       scope.set(parameters[i].text, given ? *given : evaluate(parameters[i], scope));
     }
     if (macro.takes_caller) scope.set("caller", take_named("caller").value_or(Undefined{{"caller"}}));
-    Items further(positional.begin() + std::min(parameters.size(), positional.size()), positional.end());
-    if ((!further.empty() && !macro.takes_varargs) || (!named.empty() && !macro.takes_kwargs))
+    Items varargs(positional.begin() + std::min(parameters.size(), positional.size()), positional.end());
+    if ((!varargs.empty() && !macro.takes_varargs) || (!named.empty() && !macro.takes_kwargs))
       throw Error("the macro '{}' was given an argument that it does not declare", macro.operands[0].text);
-    if (macro.takes_varargs) scope.set("varargs", {std::move(further), Sequence::Type::tuple});
+    if (macro.takes_varargs) scope.set("varargs", {std::move(varargs), Sequence::Type::tuple});
     if (macro.takes_kwargs) scope.set("kwargs", std::move(named));
     return render(macro.bodies[0], scope);
   }

@@ -6,7 +6,8 @@
 
 namespace braid::text::jinja {
 
-// Runs a template within the limits of limits.h. `variables` maps names to values. Any fault is an Error with its line.
+// Runs a template within the limits of limits.h. `variables` maps names to values. Any failure throws an Error with its
+// line number.
 std::string render(const Body& body, const Entries& variables);
 
 }  // namespace braid::text::jinja

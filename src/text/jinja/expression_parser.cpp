@@ -88,7 +88,7 @@ Expression ExpressionParser::constant(Value value) const {
   return {.type = Type::constant, .line = line(), .constant = std::move(value)};
 }
 
-Expression ExpressionParser::around(Type type, Expression operand) const {
+Expression ExpressionParser::wrap(Type type, Expression operand) const {
   Expression outer = node(type);
   outer.operands.push_back(std::move(operand));
   return outer;
@@ -98,7 +98,7 @@ Expression ExpressionParser::parse_tuple(bool conditionals) {
   const auto parse_element = [&] { return conditionals ? parse_expression() : parse_or(); };
   Expression first = parse_element();
   if (!at(",")) return first;
-  Expression tuple = around(Type::tuple, std::move(first));
+  Expression tuple = wrap(Type::tuple, std::move(first));
   while (accept(",") && !at(")") && !at("}}") && !at("%}")) tuple.operands.push_back(parse_element());
   return tuple;
 }
@@ -108,7 +108,7 @@ Expression ExpressionParser::parse_expression() {
   Expression value = parse_or();
   while (accept("if")) {
     nesting.deepen();
-    value = around(Type::conditional, std::move(value));
+    value = wrap(Type::conditional, std::move(value));
     value.operands.push_back(parse_or());
     value.operands.push_back(accept("else") ? parse_expression() : constant(Undefined{}));
   }
@@ -126,7 +126,7 @@ Expression ExpressionParser::parse_and() {
 Expression ExpressionParser::parse_logical(Type type, std::string_view word, Rule operand) {
   Expression first = (this->*operand)();
   if (!at(word)) return first;
-  Expression chain = around(type, std::move(first));
+  Expression chain = wrap(type, std::move(first));
   while (accept(word)) chain.operands.push_back((this->*operand)());
   return chain;
 }
@@ -134,10 +134,10 @@ Expression ExpressionParser::parse_logical(Type type, std::string_view word, Rul
 Expression ExpressionParser::parse_not() {
   if (!accept("not")) return parse_binary(kComparisonLevel);
   const Nesting nesting = nest();
-  return around(Type::logical_not, parse_not());
+  return wrap(Type::logical_not, parse_not());
 }
 
-// A run of operators of one level makes one node, so a long sum is not a deep tree.
+// A chain of operators with the same precedence becomes one node, so a long sum is not a deep tree.
 Expression ExpressionParser::parse_binary(size_t level) {
   Expression chain = node(level == kComparisonLevel ? Type::comparison : Type::arithmetic);
   while (true) {
@@ -156,7 +156,8 @@ Expression ExpressionParser::parse_binary(size_t level) {
 Expression ExpressionParser::parse_unary() {
   Expression value = parse_signed();
   for (Nesting nesting = nest(); at("|") || at("is"); nesting.deepen()) {
-    value = next().text == "|" ? parse_filter(std::move(value)) : parse_test(std::move(value));
+    const bool is_filter = next().text == "|";
+    value = is_filter ? parse_filter(std::move(value)) : parse_test(std::move(value));
   }
   return value;
 }
@@ -165,8 +166,8 @@ Expression ExpressionParser::parse_signed() {
   if (!at("-") && !at("+")) return parse_postfix(parse_primary());
   const Nesting nesting = nest();
   const bool negative = next().text == "-";
-  Expression negated = around(Type::negation, parse_signed());
-  return negative ? std::move(negated) : around(Type::negation, std::move(negated));
+  Expression negated = wrap(Type::negation, parse_signed());
+  return negative ? std::move(negated) : wrap(Type::negation, std::move(negated));
 }
 
 Expression ExpressionParser::parse_primary() {
@@ -213,15 +214,15 @@ Expression ExpressionParser::parse_postfix(Expression object) {
     if (accept("[")) {
       object = parse_subscript(std::move(object));
     } else if (at("(")) {
-      object = around(Type::call, std::move(object));
+      object = wrap(Type::call, std::move(object));
       parse_arguments(object);
     } else if (!accept(".")) {
       return object;
     } else if (peek().type == Token::Type::integer) {
-      object = around(Type::item, std::move(object));
+      object = wrap(Type::item, std::move(object));
       object.operands.push_back(parse_number());
     } else {
-      object = around(Type::attribute, std::move(object));
+      object = wrap(Type::attribute, std::move(object));
       object.text = expect_name();
     }
   }
@@ -229,7 +230,7 @@ Expression ExpressionParser::parse_postfix(Expression object) {
 
 Expression ExpressionParser::parse_subscript(Expression object) {
   const auto parse_bound = [&] { return at(":") || at("]") ? constant(None{}) : parse_expression(); };
-  Expression access = around(Type::item, std::move(object));
+  Expression access = wrap(Type::item, std::move(object));
   access.operands.push_back(parse_bound());
   if (accept(":")) {
     access.type = Type::slice;
@@ -241,7 +242,7 @@ Expression ExpressionParser::parse_subscript(Expression object) {
 }
 
 Expression ExpressionParser::parse_filter(Expression subject) {
-  Expression filter = around(Type::filter, std::move(subject));
+  Expression filter = wrap(Type::filter, std::move(subject));
   filter.text = expect_name();
   if (at("(")) parse_arguments(filter);
   return filter;
@@ -249,16 +250,16 @@ Expression ExpressionParser::parse_filter(Expression subject) {
 
 Expression ExpressionParser::parse_test(Expression subject) {
   const bool negated = accept("not");
-  Expression test = around(Type::test, std::move(subject));
+  Expression test = wrap(Type::test, std::move(subject));
   test.text = expect_name();
-  // One argument needs no brackets, as in `is divisibleby 3`.
+  // A single argument needs no parentheses, as in `is divisibleby 3`.
   const bool starts_value = peek().type != Token::Type::symbol || at("[") || at("{");
   if (at("(")) {
     parse_arguments(test);
   } else if (starts_value && !at("else") && !at("or") && !at("and")) {
     test.operands.push_back(parse_postfix(parse_primary()));
   }
-  return negated ? around(Type::logical_not, std::move(test)) : std::move(test);
+  return negated ? wrap(Type::logical_not, std::move(test)) : std::move(test);
 }
 
 void ExpressionParser::parse_arguments(Expression& call) {
@@ -268,7 +269,7 @@ void ExpressionParser::parse_arguments(Expression& call) {
     if (spread || at("=", 1)) {
       std::string name = spread ? next().text : expect_name();
       if (!spread) expect("=");
-      call.operands.push_back(around(spread ? Type::spread : Type::keyword, parse_expression()));
+      call.operands.push_back(wrap(spread ? Type::spread : Type::keyword, parse_expression()));
       call.operands.back().text = std::move(name);
     } else {
       call.operands.push_back(parse_expression());

@@ -8,7 +8,7 @@
 
 namespace braid::text::jinja {
 
-// A cursor over tokens that reads expressions, with Jinja's precedence.
+// A recursive-descent parser for expressions, with Jinja's operator precedence.
 class ExpressionParser {
  public:
   explicit ExpressionParser(std::vector<Token> tokens) : tokens_(std::move(tokens)) {}
@@ -31,9 +31,9 @@ class ExpressionParser {
   Nesting nest() { return {depth_, kMaxSyntaxDepth}; }
   Expression node(Expression::Type type) const { return {type, line()}; }
   Expression constant(Value value) const;
-  Expression around(Expression::Type type, Expression operand) const;
+  Expression wrap(Expression::Type type, Expression operand) const;
 
-  // One element, or with commas a tuple of them.
+  // Parses one expression, or a tuple if there are commas.
   Expression parse_tuple(bool conditionals = true);
   Expression parse_expression();
   Expression parse_filter(Expression subject);

@@ -31,7 +31,8 @@ Value title(const Value& subject) {
   for (const std::string_view character : characters(source.text())) {
     word += character;
     if (is_space(code_point(character)) || character.find_first_of("-({[<") == 0) {
-      text += change_case(std::exchange(word, {}), Case::upper, Case::lower);
+      text += change_case(word, Case::upper, Case::lower);
+      word.clear();
     }
   }
   return text + change_case(word, Case::upper, Case::lower);
@@ -104,7 +105,8 @@ Value indent(const Value& subject, const Arguments& arguments) {
   for (const std::string_view& line : lines) {
     const bool is_first = &line == lines.data();
     if (!is_first) append(text, "\n");
-    if (is_first ? first.truthy() : blank.truthy() || !line.empty()) append(text, margin.text());
+    const bool is_indented = is_first ? first.truthy() : blank.truthy() || !line.empty();
+    if (is_indented) append(text, margin.text());
     append(text, line);
   }
   return text;
@@ -114,7 +116,7 @@ Value indent(const Value& subject, const Arguments& arguments) {
 Value tojson(const Value& subject, const Arguments& arguments) {
   const auto [ascii_only, width, separators, sort_keys] =
       arguments.bind({{"ensure_ascii", false}, {"indent", None{}}, {"separators", None{}}, {"sort_keys", false}});
-  JsonStyle style{ascii_only.truthy(), sort_keys.truthy()};
+  JsonStyle style{.ascii_only = ascii_only.truthy(), .sort_keys = sort_keys.truthy()};
   if (!width.is(Kind::none)) {
     style.indent = indentation(width);
     style.item_separator = ",";
@@ -184,8 +186,8 @@ Value generator(Items items) {
   return {std::move(items), Sequence::Type::generator};
 }
 
-// Follows a path such as "function.name" or "parts.0". None is the item itself.
-Value follow(Value item, const Value& path) {
+// Follows an attribute path such as "function.name" or "parts.0". A path of None gives the item itself.
+Value follow_path(Value item, const Value& path) {
   if (path.is(Kind::none)) return item;
   if (!path.is(Kind::string)) return get_item(item, path);
   for (const std::string_view part : split(path.text(), ".", -1)) {
@@ -195,11 +197,11 @@ Value follow(Value item, const Value& path) {
   return item;
 }
 
-// Each item after the key that it is sorted or told apart by.
-Entries keyed(const Items& items, const Value& path, const Value& case_sensitive) {
+// Returns (key, item) pairs, with the key by which each item is sorted or deduplicated.
+Entries with_sort_keys(const Items& items, const Value& path, const Value& case_sensitive) {
   Entries entries;
   for (const Value& item : items) {
-    const Value key = follow(item, path);
+    const Value key = follow_path(item, path);
     const bool folds = key.is(Kind::string) && !case_sensitive.truthy();
     entries.emplace_back(folds ? recase<Case::lower, Case::lower>(key) : key, item);
   }
@@ -219,11 +221,11 @@ Value sort(const Value& subject, const Arguments& arguments) {
   const auto [descending, case_sensitive, path] =
       arguments.bind({{"reverse", false}, {"case_sensitive", false}, {"attribute", None{}}});
   if (!path.is(Kind::string) || find(path.text(), ",") == std::string_view::npos)
-    return sorted(keyed(subject.iterate(), path, case_sensitive), descending.truthy());
-  // The sort is stable, so the first key goes last.
+    return sorted(with_sort_keys(subject.iterate(), path, case_sensitive), descending.truthy());
+  // The sort is stable, so sorting by the keys in reverse order gives the first key priority.
   Value items = subject;
   for (const std::string_view key : split(path.text(), ",", -1) | std::views::reverse)
-    items = sorted(keyed(items.iterate(), path.substring(key), case_sensitive), descending.truthy());
+    items = sorted(with_sort_keys(items.iterate(), path.substring(key), case_sensitive), descending.truthy());
   return items;
 }
 
@@ -232,10 +234,11 @@ Value groupby(const Value& subject, const Arguments& arguments) {
       arguments.bind({{"attribute"}, {"default", None{}}, {"case_sensitive", false}});
   Items labelled;
   for (const Value& item : subject.iterate()) {
-    const Value label = follow(item, path);
+    const Value label = follow_path(item, path);
     labelled.emplace_back(Items{label.is(Kind::undefined) && !fallback.is(Kind::none) ? fallback : label, item});
   }
-  const Entries in_order = keyed(sorted(keyed(labelled, 0, case_sensitive), false).iterate(), 0, case_sensitive);
+  const Entries in_order =
+      with_sort_keys(sorted(with_sort_keys(labelled, 0, case_sensitive), false).iterate(), 0, case_sensitive);
   Items groups;
   for (auto next = in_order.begin(); next != in_order.end();) {
     const auto first = next;
@@ -256,9 +259,9 @@ Value batch(const Value& subject, const Arguments& arguments) {
   const Items items = subject.iterate();
   Items batches;
   for (int64_t first = 0; first < std::ssize(items); first += count.integer()) {
-    Items own(items.begin() + first, items.begin() + std::min(first + count.integer(), std::ssize(items)));
-    if (!filler.is(Kind::none)) own.resize(count.integer(), filler);
-    batches.emplace_back(std::move(own));
+    Items chunk(items.begin() + first, items.begin() + std::min(first + count.integer(), std::ssize(items)));
+    if (!filler.is(Kind::none)) chunk.resize(count.integer(), filler);
+    batches.emplace_back(std::move(chunk));
   }
   return generator(std::move(batches));
 }
@@ -272,15 +275,16 @@ Value slice(const Value& subject, const Arguments& arguments) {
   Items columns;
   for (auto next = items.begin(); std::ssize(columns) < count; check_item_count(columns.size())) {
     const bool is_longer = std::ssize(columns) < longer;
-    const auto first = std::exchange(next, next + std::ssize(items) / count + (is_longer ? 1 : 0));
-    Items own(first, next);
-    if (!filler.is(Kind::none) && !is_longer) own.push_back(filler);
-    columns.emplace_back(std::move(own));
+    const auto first = next;
+    next += std::ssize(items) / count + (is_longer ? 1 : 0);
+    Items chunk(first, next);
+    if (!filler.is(Kind::none) && !is_longer) chunk.push_back(filler);
+    columns.emplace_back(std::move(chunk));
   }
   return generator(std::move(columns));
 }
 
-// Unlike the dot, it never finds an item.
+// Unlike `subject.name`, this never falls back to a dict's item.
 Value attr(const Value& subject, const Arguments& arguments) {
   const Value name = arguments.only("name");
   if (!subject.is(Kind::dict)) return get_attribute(subject, name);
@@ -291,14 +295,14 @@ Value dictsort(const Value& subject, const Arguments& arguments) {
   const auto [case_sensitive, by, descending] =
       arguments.bind({{"case_sensitive", false}, {"by", "key"}, {"reverse", false}});
   if (by != "key" && by != "value") throw Error("a dict is sorted by key or by value");
-  return sorted(keyed(pairs(subject), by == "key" ? 0 : 1, case_sensitive), descending.truthy());
+  return sorted(with_sort_keys(pairs(subject), by == "key" ? 0 : 1, case_sensitive), descending.truthy());
 }
 
 Value unique(const Value& subject, const Arguments& arguments) {
   const auto [case_sensitive, path] = arguments.bind({{"case_sensitive", false}, {"attribute", None{}}});
   Items seen;
   Items items;
-  for (const auto& [key, item] : keyed(subject.iterate(), path, case_sensitive)) {
+  for (const auto& [key, item] : with_sort_keys(subject.iterate(), path, case_sensitive)) {
     if (std::find(seen.begin(), seen.end(), key) != seen.end()) continue;
     seen.push_back(key);
     items.push_back(item);
@@ -309,12 +313,12 @@ Value unique(const Value& subject, const Arguments& arguments) {
 template <bool largest>
 Value extreme(const Value& subject, const Arguments& arguments) {
   const auto [case_sensitive, path] = arguments.bind({{"case_sensitive", false}, {"attribute", None{}}});
-  return get_item(sorted(keyed(subject.iterate(), path, case_sensitive), largest), 0);
+  return get_item(sorted(with_sort_keys(subject.iterate(), path, case_sensitive), largest), 0);
 }
 
 Value sum(const Value& subject, const Arguments& arguments) {
   auto [path, total] = arguments.bind({{"attribute", None{}}, {"start", 0}});
-  for (const Value& item : subject.iterate()) total = operate(Operator::add, total, follow(item, path));
+  for (const Value& item : subject.iterate()) total = operate(Operator::add, total, follow_path(item, path));
   return total;
 }
 
@@ -324,13 +328,13 @@ Value join(const Value& subject, const Arguments& arguments) {
   std::string text;
   for (const Value& item : items) {
     if (&item != items.data()) print(text, separator);
-    print(text, follow(item, path));
+    print(text, follow_path(item, path));
   }
   return text;
 }
 
-// The arguments after the first `count`, which a filter hands on to the filter or test that it names.
-Arguments after(const Arguments& arguments, size_t count) {
+// Returns the arguments after the first `count`, which a filter forwards to the filter or test that it names.
+Arguments arguments_after(const Arguments& arguments, size_t count) {
   if (arguments.positional.size() < count) throw Error("'{}' needs the name of an attribute", arguments.callee);
   Budget::spend(arguments.positional.size() + arguments.named.size());
   return {{arguments.positional.begin() + count, arguments.positional.end()}, arguments.named, arguments.callee};
@@ -341,13 +345,13 @@ Value map(const Value& subject, const Arguments& arguments) {
   if (arguments.positional.empty()) {
     const auto [path, fallback] = arguments.bind({{"attribute"}, {"default", None{}}});
     for (Value& item : items) {
-      item = follow(item, path);
+      item = follow_path(item, path);
       if (item.is(Kind::undefined) && !fallback.is(Kind::none)) item = fallback;
     }
   } else {
-    // Each `map` that names another would add a level to the stack.
+    // Each `map` that names another `map` recurses, so the number of arguments bounds the stack depth.
     if (arguments.positional.size() > kMaxSyntaxDepth) throw Error("too many arguments for the filter 'map'");
-    const Arguments rest = after(arguments, 1);
+    const Arguments rest = arguments_after(arguments, 1);
     for (Value& item : items) item = apply_filter(arguments.positional[0].text(), item, rest);
   }
   return generator(std::move(items));
@@ -355,11 +359,11 @@ Value map(const Value& subject, const Arguments& arguments) {
 
 template <bool by_attribute, bool wanted>
 Value select(const Value& subject, const Arguments& arguments) {
-  const Arguments test = after(arguments, by_attribute ? 1 : 0);
-  const Arguments rest = after(test, test.positional.empty() ? 0 : 1);
+  const Arguments test = arguments_after(arguments, by_attribute ? 1 : 0);
+  const Arguments rest = arguments_after(test, test.positional.empty() ? 0 : 1);
   Items items = subject.truthy() ? subject.iterate() : Items{};
   std::erase_if(items, [&](const Value& item) {
-    const Value tested = by_attribute ? follow(item, arguments.positional[0]) : item;
+    const Value tested = by_attribute ? follow_path(item, arguments.positional[0]) : item;
     return wanted != (test.positional.empty() ? tested.truthy() : apply_test(test.positional[0].text(), tested, rest));
   });
   return generator(std::move(items));

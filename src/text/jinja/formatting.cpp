@@ -14,7 +14,7 @@ namespace braid::text::jinja {
 namespace {
 
 constexpr size_t npos = std::string_view::npos;
-constexpr int64_t kMostDigits = 100;
+constexpr int64_t kMaxPrecision = 100;
 
 struct Spec {
   std::string_view fill = " ";
@@ -26,10 +26,12 @@ struct Spec {
   char type = 0;
 };
 
-// 0 unless the text starts with one of these.
+// Consumes and returns the first character of `text` if it is one of `choices`. Returns 0 otherwise.
 char take_any(std::string_view& text, std::string_view choices) {
   if (text.empty() || choices.find(text[0]) == npos) return 0;
-  return std::exchange(text, text.substr(1))[0];
+  const char taken = text[0];
+  text.remove_prefix(1);
+  return taken;
 }
 
 std::optional<int64_t> take_number(std::string_view& text) {
@@ -41,7 +43,7 @@ std::optional<int64_t> take_number(std::string_view& text) {
 }
 
 std::string unsigned_digits(const Value& number, const Spec& spec) {
-  if (spec.precision > kMostDigits) throw Error("more than {} digits are not supported", kMostDigits);
+  if (spec.precision > kMaxPrecision) throw Error("more than {} digits are not supported", kMaxPrecision);
   if (std::string_view("dxXob").find(spec.type) != npos) {
     if (spec.precision) throw Error("a precision for a whole number is not supported");
     const auto bits = static_cast<uint64_t>(number.integer());
@@ -61,20 +63,20 @@ std::string format_number(const Value& number, Spec spec) {
   if (spec.grouping != 0) {
     if (spec.align == '=' || std::string_view("xXob").find(spec.type) != npos)
       throw Error("grouping these digits is not supported");
-    for (size_t at = std::min(text.find_first_not_of("0123456789"), text.size()); at > 3;)
-      text.insert(at -= 3, 1, spec.grouping);
+    for (size_t at = std::min(text.find_first_not_of("0123456789"), text.size()); at > 3; at -= 3)
+      text.insert(at - 3, 1, spec.grouping);
   }
   const bool is_negative = std::signbit(number.real()) && !std::isnan(number.real());
   if (is_negative || spec.sign == '+' || spec.sign == ' ') text.insert(0, 1, is_negative ? '-' : spec.sign);
   return pad(text, spec.width, spec.align == 0 ? '>' : spec.align, spec.fill);
 }
 
-std::string format_text(const Value& text, const Spec& spec, char usual_align) {
+std::string format_text(const Value& text, const Spec& spec, char default_align) {
   const Value shown = spec.precision ? get_slice(text, None{}, *spec.precision, None{}) : text;
-  return pad(shown.text(), spec.width, spec.align == 0 || spec.align == '=' ? usual_align : spec.align, spec.fill);
+  return pad(shown.text(), spec.width, spec.align == 0 || spec.align == '=' ? default_align : spec.align, spec.fill);
 }
 
-// From after the % and its key.
+// Formats `value` by one % conversion, which it consumes. `pattern` starts after the % and its optional (key).
 std::string convert(std::string_view& pattern, const Value& value) {
   Spec spec;
   bool zeros = false;
@@ -104,7 +106,10 @@ std::string format_by_spec(const Value& value, std::string_view text) {
   Spec spec;
   const std::string_view first = first_character(text);
   const bool has_fill = text.size() > first.size() && std::string_view("<>^=").find(text[first.size()]) != npos;
-  if (has_fill) text.remove_prefix((spec.fill = first).size());
+  if (has_fill) {
+    spec.fill = first;
+    text.remove_prefix(first.size());
+  }
   spec.align = take_any(text, "<>^=");
   spec.sign = take_any(text, "+- ");
   if (!has_fill && take_any(text, "0") != 0) {
@@ -113,7 +118,7 @@ std::string format_by_spec(const Value& value, std::string_view text) {
   }
   spec.width = take_number(text).value_or(0);
   spec.grouping = take_any(text, ",_");
-  if (take_any(text, ".") != 0) spec.precision = take_number(text).value_or(kMostDigits + 1);
+  if (take_any(text, ".") != 0) spec.precision = take_number(text).value_or(kMaxPrecision + 1);
   spec.type = take_any(text, "sdxXobeEfFgG%");
   if (!text.empty()) throw Error("the format at '{:.10}' is not supported", text);
   if (!value.is(Kind::string)) return format_number(value, spec);
@@ -121,7 +126,7 @@ std::string format_by_spec(const Value& value, std::string_view text) {
   return format_text(value, spec, '<');
 }
 
-// NAME.attribute[key]!conversion:spec
+// Formats one replacement field: NAME.attribute[key]!conversion:spec
 std::string format_field(std::string_view field, size_t& next_position, const Arguments& arguments) {
   if (field.find('{') != npos) throw Error("a format field inside another is not supported");
   const auto take_until = [&](std::string_view ends) -> Value {
@@ -156,9 +161,13 @@ std::string pad(std::string_view text, int64_t width, char align, std::string_vi
   const int64_t missing = std::max(width, length) - length;
   check_text_size(missing);
   int64_t before = align == '<' ? 0 : missing;
-  if (align == '^' || align == 'c') before = missing / 2 + (align == 'c' ? missing & width & 1 : 0);
+  if (align == '^') before = missing / 2;
+  if (align == 'c') before = missing / 2 + (missing & width & 1);
   std::string out;
-  if (const char sign = align == '=' ? take_any(text, "+- ") : '\0') out += sign;
+  if (align == '=') {
+    const char sign = take_any(text, "+- ");
+    if (sign != 0) out += sign;
+  }
   for (int64_t count = 0; count < before; ++count) append(out, fill);
   append(out, text);
   for (int64_t count = before; count < missing; ++count) append(out, fill);
@@ -176,14 +185,16 @@ std::string format_percent(std::string_view pattern, const Value& values) {
     if (take_any(pattern, "%") != 0) {
       append(out, "%");
     } else if (const size_t close = pattern.starts_with('(') ? pattern.find(')') : npos; close != npos) {
-      const std::string_view key = std::exchange(pattern, pattern.substr(close + 1)).substr(1, close - 1);
+      const std::string_view key = pattern.substr(1, close - 1);
+      pattern.remove_prefix(close + 1);
       const Value* value = lookup(values.entries(), Value::borrow(key));
       if (value == nullptr) throw Error("the format string needs the key '{:.80}'", key);
       append(out, convert(pattern, *value));
     } else if (used == in_order.size()) {
       throw Error("too few arguments for the format string");
     } else {
-      append(out, convert(pattern, in_order[used++]));
+      append(out, convert(pattern, in_order[used]));
+      ++used;
     }
   }
   if (used != in_order.size() && !values.is(Kind::dict)) throw Error("too many arguments for the format string");

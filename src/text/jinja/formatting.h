@@ -8,11 +8,12 @@
 // Python's format strings.
 namespace braid::text::jinja {
 
-// `pattern % values`, and `pattern.format(...)`.
+// Implement `pattern % values` and `pattern.format(...)`.
 std::string format_percent(std::string_view pattern, const Value& values);
 std::string format_braces(std::string_view pattern, const Arguments& arguments);
 
-// To `width` characters. `align` is a format's <, >, ^ or =, or c for str.center, which splits an odd rest otherwise.
+// Pads `text` to `width` characters. `align` is a format spec's <, >, ^ or =, or c for str.center, which splits odd
+// padding differently from ^.
 std::string pad(std::string_view text, int64_t width, char align, std::string_view fill);
 
 }  // namespace braid::text::jinja

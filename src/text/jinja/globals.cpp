@@ -7,7 +7,10 @@ namespace {
 
 Value range(const Arguments& arguments) {
   auto [start, stop, step] = arguments.bind({{"start"}, {"stop", None{}}, {"step", 1}});
-  if (stop.is(Kind::none)) stop = std::exchange(start, 0);
+  if (stop.is(Kind::none)) {
+    stop = start;
+    start = Value(0);
+  }
   const int64_t stride = step.integer();
   if (stride == 0) throw Error("a range's step cannot be zero");
   Items items;
@@ -34,7 +37,8 @@ Value joiner(const Arguments& arguments) {
   const auto [separator] = arguments.bind({{"sep", ", "}});
   const auto call = [separator, used = std::make_shared<bool>()](const Arguments& none) {
     none.expect_none();
-    return std::exchange(*used, true) ? separator : Value("");
+    const bool was_used = std::exchange(*used, true);
+    return was_used ? separator : Value("");
   };
   return Function{call, Value(Items{separator}).depth()};
 }

@@ -20,7 +20,7 @@ bool is_name_part(char c) {
   return is_decimal(c) || c == '_' || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z');
 }
 
-// Jinja makes every line break a \n, and drops one at the very end.
+// Like Jinja, converts every line break to \n, and drops one trailing newline.
 std::string normalize(std::string_view source) {
   if (source.size() > kMaxSourceBytes) throw Error("the template is larger than {} MiB", kMaxSourceBytes >> 20);
   for (const std::string_view character : characters(source)) {
@@ -62,7 +62,11 @@ class Lexer {
     return taken;
   }
 
-  bool accept(std::string_view prefix) { return rest_.starts_with(prefix) && !take(prefix.size()).empty(); }
+  bool accept(std::string_view prefix) {
+    if (prefix.empty() || !rest_.starts_with(prefix)) return false;
+    take(prefix.size());
+    return true;
+  }
 
   void read_text_before(size_t tag) {
     std::string_view text = rest_.substr(0, tag);
@@ -78,7 +82,8 @@ class Lexer {
     take(tag);
   }
 
-  // The length of `{% name`, with its whitespace, where that stands at `offset` and is all that the tag holds.
+  // Returns the length of `{% name` and its whitespace, if the tag at `offset` holds only that name. Returns 0
+  // otherwise.
   size_t match_bare_tag(size_t offset, std::string_view name) const {
     std::string_view tag = strip(rest_.substr(offset + (is_one_of(offset + 2, "+-") ? 3 : 2)), Side::left);
     if (!tag.starts_with(name)) return 0;
@@ -173,7 +178,15 @@ class Lexer {
     tokens_.push_back(std::move(token));
   }
 
-  // Python's escapes. Before any other character, the backslash stays.
+  // Consumes the letter of a hexadecimal escape and returns its number of digits, or 0 if there is no such letter.
+  size_t read_hex_escape_width() {
+    if (accept("x")) return 2;
+    if (accept("u")) return 4;
+    if (accept("U")) return 8;
+    return 0;
+  }
+
+  // Reads one of Python's escapes, after its backslash. An unknown escape keeps the backslash.
   std::string read_escape() {
     if (accept("\n")) return {};
     if (const size_t simple = std::string_view("abfnrtv\\'\"").find(peek(0)); simple != npos) {
@@ -182,12 +195,13 @@ class Lexer {
     }
     if (peek(0) == 'N') throw Error("the escape \\N is not supported").at(line_);
     const bool octal = is_one_of(0, "01234567");
-    const size_t width = octal ? 3 : accept("x") ? 2 : accept("u") ? 4 : accept("U") ? 8 : 0;
+    const size_t width = octal ? 3 : read_hex_escape_width();
     if (width == 0) return "\\";
     const std::string_view digits = rest_.substr(0, width);
     uint32_t code = 0;
     const char* end = std::from_chars(digits.data(), digits.data() + digits.size(), code, octal ? 8 : 16).ptr;
-    const bool complete = take(end - digits.data()).size() == width || octal;
+    const size_t digit_count = take(end - digits.data()).size();
+    const bool complete = digit_count == width || octal;
     if (!complete || code > 0x10FFFF || (code >= 0xD800 && code <= 0xDFFF)) {
       throw Error("an escape in this string names no character").at(line_);
     }

@@ -11,7 +11,7 @@ struct Token {
   enum class Type { text, name, string, integer, real, symbol, end };
 
   Type type;
-  std::string text;  // of a string, with its escapes resolved
+  std::string text;  // for a string literal, the value with its escapes resolved
   int line;
 };
 

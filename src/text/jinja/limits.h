@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-// Templates come with downloaded models, so each way for one to use time, memory or stack has a bound.
+// Templates come with downloaded models and are untrusted, so their time, memory and stack use are all bounded.
 namespace braid::text::jinja {
 
 constexpr size_t kMaxSourceBytes = 1 << 20;
@@ -17,8 +17,8 @@ constexpr int kMaxEvaluationDepth = 1000;
 constexpr int64_t kMaxSteps = 20'000'000;
 constexpr size_t kBytesPerStep = 32;
 
-// Gives this thread kMaxSteps for as long as it lives. A step is one node evaluated, one item visited or made, or
-// kBytesPerStep of text read or made. Steps, unlike seconds, refuse the same templates on every machine.
+// Limits this thread to kMaxSteps while the object lives. A step is one node evaluated, one item visited or created, or
+// kBytesPerStep of text read or written. Unlike a time limit, a step limit rejects the same templates on every machine.
 class Budget {
  public:
   Budget() { steps_left_ = kMaxSteps; }
@@ -37,7 +37,7 @@ class Budget {
   static inline thread_local int64_t steps_left_ = INT64_MAX;
 };
 
-// Counts levels of a recursion, and gives them back at the end of its scope.
+// Limits recursion depth, and restores the previous depth when it goes out of scope.
 class Nesting {
  public:
   Nesting(int& depth, int limit) : depth_(depth), outer_(depth), limit_(limit) { deepen(); }
@@ -45,7 +45,8 @@ class Nesting {
   ~Nesting() { depth_ = outer_; }
 
   void deepen() {
-    if (++depth_ > limit_) refuse();
+    ++depth_;
+    if (depth_ > limit_) refuse();
   }
 
  private:
@@ -59,7 +60,8 @@ class Nesting {
 void check_text_size(size_t bytes);
 void check_item_count(size_t items);
 
-// Text that can outgrow its inputs is built with this, so that it is refused before it is allocated.
+// Appends within the limits. Use it for text that can outgrow its inputs, so that oversized text is rejected before it
+// is allocated.
 void append(std::string& text, std::string_view piece);
 
 }  // namespace braid::text::jinja

@@ -154,7 +154,9 @@ Value title(const Value& self) {
   std::string word;
   for (const std::string_view character : characters(self.text())) {
     word += character;
-    if (!case_of(code_point(character))) text += change_case(std::exchange(word, {}), Case::title, Case::lower);
+    if (case_of(code_point(character))) continue;
+    text += change_case(word, Case::title, Case::lower);
+    word.clear();
   }
   return text + change_case(word, Case::title, Case::lower);
 }
@@ -219,12 +221,13 @@ Value cycle(const Value& self, const Arguments& arguments) {
 
 Value changed(const Value& self, const Arguments& arguments) {
   const Value now(arguments.positional, Sequence::Type::tuple);
-  return std::exchange(self.loop().last_changed, now) != now;
+  const Value previous = std::exchange(self.loop().last_changed, now);
+  return previous != now;
 }
 
 struct MethodTable {
   std::unordered_map<std::string_view, Method> implemented;
-  std::vector<std::string_view> unsupported;  // Python has these, so they are defined, and refused when called
+  std::vector<std::string_view> unsupported;  // defined, as in Python, but an error when called
   std::vector<std::string_view> mutating;     // the sandbox makes these undefined, even where an item has the name
 };
 

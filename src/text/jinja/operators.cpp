@@ -19,31 +19,31 @@ namespace {
   throw Error("cannot {} {} and {}", verb, left.type_name(), right.type_name());
 }
 
-bool are_alike_sequences(const Value& left, const Value& right) {
+bool are_same_sequence_type(const Value& left, const Value& right) {
   return left.is_list_or_tuple() && right.is(left.sequence().type);
 }
 
-int64_t narrow(__int128 wide) {
+int64_t checked_int64(__int128 wide) {
   if (wide < INT64_MIN || wide > INT64_MAX) throw Error("integers beyond 64 bits are not supported");
   return static_cast<int64_t>(wide);
 }
 
 // Python rounds a quotient down, so a remainder takes the sign of the divisor.
 template <typename Number>
-Number floored(Number remainder, Number divisor) {
+Number floored_remainder(Number remainder, Number divisor) {
   return remainder != 0 && (remainder < 0) != (divisor < 0) ? remainder + divisor : remainder;
 }
 
 int64_t integer_arithmetic(Operator op, __int128 left, __int128 right) {
-  if (op == Operator::add) return narrow(left + right);
-  if (op == Operator::subtract) return narrow(left - right);
-  if (op == Operator::multiply) return narrow(left * right);
-  if (op == Operator::modulo) return narrow(floored(left % right, right));
-  if (op == Operator::floor_divide) return narrow((left - floored(left % right, right)) / right);
+  if (op == Operator::add) return checked_int64(left + right);
+  if (op == Operator::subtract) return checked_int64(left - right);
+  if (op == Operator::multiply) return checked_int64(left * right);
+  if (op == Operator::modulo) return checked_int64(floored_remainder(left % right, right));
+  if (op == Operator::floor_divide) return checked_int64((left - floored_remainder(left % right, right)) / right);
   int64_t power = 1;
   for (; right > 0; --right) {
     Budget::spend(1);
-    power = narrow(power * left);
+    power = checked_int64(power * left);
   }
   return power;
 }
@@ -54,7 +54,7 @@ double real_arithmetic(Operator op, double left, double right) {
   if (op == Operator::multiply) return left * right;
   if (op == Operator::divide) return left / right;
   if (op == Operator::power) return std::pow(left, right);
-  const double remainder = floored(std::fmod(left, right), right);
+  const double remainder = floored_remainder(std::fmod(left, right), right);
   if (op == Operator::modulo) return std::copysign(remainder, right);
   return std::copysign(std::round((left - remainder) / right), left / right);
 }
@@ -90,14 +90,14 @@ Value add_strings(const String& left, const String& right) {
 
 Value add(const Value& left, const Value& right) {
   if (left.is(Kind::string) && right.is(Kind::string)) return add_strings(left.string(), right.string());
-  if (!are_alike_sequences(left, right)) return arithmetic(Operator::add, left, right);
+  if (!are_same_sequence_type(left, right)) return arithmetic(Operator::add, left, right);
   Items items = left.sequence().items;
   items.insert(items.end(), right.sequence().items.begin(), right.sequence().items.end());
   return {std::move(items), left.sequence().type};
 }
 
 Value repeat(const Value& unit, int64_t count) {
-  // Capped, so that the products below cannot overflow.
+  // The count is capped so that the products below cannot overflow.
   const size_t times = unit.truthy() ? std::clamp<int64_t>(count, 0, kMaxTextBytes + 1) : 0;
   if (unit.is(Kind::string)) {
     check_text_size(unit.text().size() * times);
@@ -126,7 +126,7 @@ std::partial_ordering compare(const Value& left, const Value& right) {
     Budget::spend_bytes(std::min(left.text().size(), right.text().size()));
     return left.text() <=> right.text();  // UTF-8 sorts as its code points do
   }
-  if (!are_alike_sequences(left, right)) refuse_operands("compare", left, right);
+  if (!are_same_sequence_type(left, right)) refuse_operands("compare", left, right);
   const Items& first = left.sequence().items;
   const Items& second = right.sequence().items;
   const auto [a, b] = std::mismatch(first.begin(), first.end(), second.begin(), second.end());

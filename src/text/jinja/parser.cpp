@@ -11,18 +11,19 @@ namespace {
 
 using Type = Statement::Type;
 
-bool reads(const Body& body, std::string_view name);
+bool uses_variable(const Body& body, std::string_view name);
 
-bool reads(const Expression& expression, std::string_view name) {
+bool uses_variable(const Expression& expression, std::string_view name) {
   if (expression.type == Expression::Type::variable) return expression.text == name;
-  return reads(expression.body, name) ||
-         std::ranges::any_of(expression.operands, [&](const Expression& operand) { return reads(operand, name); });
+  return uses_variable(expression.body, name) ||
+         std::ranges::any_of(expression.operands,
+                             [&](const Expression& operand) { return uses_variable(operand, name); });
 }
 
-bool reads(const Body& body, std::string_view name) {
-  const auto has_it = [&](const auto& part) { return reads(part, name); };
+bool uses_variable(const Body& body, std::string_view name) {
+  const auto uses_name = [&](const auto& part) { return uses_variable(part, name); };
   return std::ranges::any_of(body, [&](const Statement& statement) {
-    return std::ranges::any_of(statement.operands, has_it) || std::ranges::any_of(statement.bodies, has_it);
+    return std::ranges::any_of(statement.operands, uses_name) || std::ranges::any_of(statement.bodies, uses_name);
   });
 }
 
@@ -30,7 +31,7 @@ class Parser : public ExpressionParser {
  public:
   using ExpressionParser::ExpressionParser;
 
-  // Reads up to the name of one of the `closers`, or with none to the end of the template.
+  // Parses statements up to the name of one of the `closers` or, if there are none, to the end of the template.
   Body parse_body(std::initializer_list<std::string_view> closers) {
     const Nesting nesting = nest();
     Body body;
@@ -60,14 +61,14 @@ class Parser : public ExpressionParser {
     return statement;
   }
 
-  // What follows a tag that opens a block.
+  // Parses the end of a block's opening tag, and then the block's body.
   Body parse_block(std::initializer_list<std::string_view> closers) {
     accept(":");
     expect("%}");
     return parse_body(closers);
   }
 
-  // A block that `break` and `continue` cannot leave.
+  // Parses a block that `break` and `continue` cannot leave.
   Body parse_closed_block(std::string_view closer) {
     const bool was_in_loop = std::exchange(in_loop_, false);
     Body body = parse_block({closer});
@@ -94,7 +95,8 @@ class Parser : public ExpressionParser {
     if (accept("generation")) return output(parse_capture("endgeneration", false));
     if (at("break") || at("continue")) {
       if (!in_loop_) throw Error("'{}' is not directly inside a loop", peek().text);
-      return {next().text == "break" ? Type::loop_break : Type::loop_continue, line()};
+      const bool is_break = next().text == "break";
+      return {.type = is_break ? Type::loop_break : Type::loop_continue, .line = line()};
     }
     const std::string name = expect_name();
     if (name.starts_with("end") || name == "else" || name == "elif") throw Error("unexpected '{:.80}'", name);
@@ -129,7 +131,12 @@ class Parser : public ExpressionParser {
   Statement parse_set() {
     Statement assignment{Type::assignment, line()};
     assignment.operands.push_back(parse_targets());
-    assignment.operands.push_back(accept("=") ? parse_tuple() : parse_capture("endset", accept("|")));
+    if (accept("=")) {
+      assignment.operands.push_back(parse_tuple());
+    } else {
+      const bool filtered = accept("|");
+      assignment.operands.push_back(parse_capture("endset", filtered));
+    }
     return assignment;
   }
 
@@ -154,7 +161,7 @@ class Parser : public ExpressionParser {
     return macro;
   }
 
-  // The block is a macro, which the call gets as its argument `caller`.
+  // The body of a `call` block becomes a macro, which the callee receives as its argument `caller`.
   Expression parse_call() {
     Statement macro{Type::macro, line()};
     macro.operands.push_back({.type = Expression::Type::variable, .line = line(), .text = "caller"});
@@ -164,7 +171,7 @@ class Parser : public ExpressionParser {
     parse_macro_body(macro, "endcall");
     Expression caller = node(Expression::Type::caller);
     caller.body.push_back(std::move(macro));
-    call.operands.push_back(around(Expression::Type::keyword, std::move(caller)));
+    call.operands.push_back(wrap(Expression::Type::keyword, std::move(caller)));
     call.operands.back().text = "caller";
     return call;
   }
@@ -174,7 +181,7 @@ class Parser : public ExpressionParser {
     while (!at(")")) {
       std::string name = expect_name();
       macro.operands.push_back(
-          around(Expression::Type::keyword, accept("=") ? parse_expression() : constant(Undefined{})));
+          wrap(Expression::Type::keyword, accept("=") ? parse_expression() : constant(Undefined{})));
       macro.operands.back().text = std::move(name);
       if (!accept(",")) break;
     }
@@ -185,14 +192,14 @@ class Parser : public ExpressionParser {
     const Body& body = macro.bodies.emplace_back(parse_closed_block(closer));
     const auto takes = [&](std::string_view name) {
       const auto declares = [&](const Expression& parameter) { return parameter.text == name; };
-      return std::none_of(macro.operands.begin() + 1, macro.operands.end(), declares) && reads(body, name);
+      return std::none_of(macro.operands.begin() + 1, macro.operands.end(), declares) && uses_variable(body, name);
     };
     macro.takes_varargs = takes("varargs");
     macro.takes_kwargs = takes("kwargs");
     macro.takes_caller = takes("caller");
   }
 
-  // The filters stand before the block that they apply to.
+  // Parses a block whose output becomes a value. Its filters come before it in the source.
   Expression parse_capture(std::string_view closer, bool filtered) {
     Expression value = node(Expression::Type::capture);
     for (Nesting nesting = nest(); filtered; nesting.deepen()) {
@@ -216,7 +223,7 @@ class Parser : public ExpressionParser {
     }
     Expression variable = parse_variable();
     if (!accept(".")) return variable;
-    Expression attribute = around(Expression::Type::attribute, std::move(variable));
+    Expression attribute = wrap(Expression::Type::attribute, std::move(variable));
     attribute.text = expect_name();
     return attribute;
   }
@@ -224,7 +231,7 @@ class Parser : public ExpressionParser {
   Expression parse_targets() {
     Expression first = parse_target();
     if (!at(",")) return first;
-    Expression tuple = around(Expression::Type::tuple, std::move(first));
+    Expression tuple = wrap(Expression::Type::tuple, std::move(first));
     while (accept(",") && !at(")")) tuple.operands.push_back(parse_target());
     return tuple;
   }

@@ -6,7 +6,7 @@
 
 namespace braid::text::jinja {
 
-// Bad syntax, or a tag that is not supported, is an Error.
+// Throws Error for bad syntax or an unsupported tag.
 Body parse(std::string_view source);
 
 }  // namespace braid::text::jinja

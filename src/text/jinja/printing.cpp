@@ -13,14 +13,14 @@ namespace {
 
 constexpr size_t npos = std::string_view::npos;
 
-// fmt finds the same shortest digits as Python, and changes to an exponent at the same sizes.
+// fmt produces the same shortest digits as Python, and switches to an exponent at the same magnitudes.
 std::string float_text(double number) {
   if (std::isnan(number)) return "nan";
   const std::string text = fmt::format("{}", number);
   return text.find_first_of(".ei") == npos ? text + ".0" : text;
 }
 
-// `escape` gives the spelling of a character that is not printable ASCII, or nothing to keep it.
+// `escape` returns the escape sequence for a character that is not printable ASCII, or an empty string to keep it.
 template <typename Escape>
 void print_quoted(std::string& out, std::string_view text, char quote, Escape escape) {
   const auto is_plain = [&](char byte) { return byte >= ' ' && byte <= '~' && byte != quote && byte != '\\'; };
@@ -73,7 +73,8 @@ void print_sequence(std::string& out, const Value& value) {
     if (&item != items.data()) append(out, ", ");
     print_repr(out, item);
   }
-  append(out, !tuple ? "]" : items.size() == 1 ? ",)" : ")");
+  const char* tuple_closer = items.size() == 1 ? ",)" : ")";
+  append(out, tuple ? tuple_closer : "]");
 }
 
 void print_dict(std::string& out, const Entries& entries) {

@@ -5,10 +5,10 @@
 
 #include "text/jinja/arguments.h"
 
-// The ways in which Python turns a value into text.
+// Python's conversions of a value to text: str, repr and json.dumps.
 namespace braid::text::jinja {
 
-// str(value), appended or as a string value.
+// print appends str(value) to `out`, and to_string returns it as a string value.
 void print(std::string& out, const Value& value);
 Value to_string(const Value& value);
 std::string repr(const Value& value);

@@ -29,7 +29,7 @@ bool is_line_break(int32_t code) {
          code == 0x2029;
 }
 
-// The bytes before the first character that `stops`.
+// Returns the number of bytes before the first character for which `stops` is true.
 size_t span_until(std::string_view text, bool (*stops)(int32_t)) {
   size_t end = 0;
   while (end < text.size() && !stops(code_point(text.substr(end)))) end += first_character(text.substr(end)).size();
@@ -46,7 +46,8 @@ std::string to_lower(int32_t code) {
   return code == U'İ' ? "i\u0307" : encode(utf8proc_tolower(code));
 }
 
-// utf8proc maps one character to one. Those that Python expands (ß to SS) are those that case folding expands.
+// utf8proc's case mapping is one-to-one. The characters that Python expands (ß to SS) are those that case folding
+// expands.
 std::string to_upper(int32_t code, Case wanted) {
   std::array<int32_t, 4> folded{};
   const auto count = utf8proc_decompose_char(code, folded.data(), folded.size(), UTF8PROC_CASEFOLD, nullptr);
@@ -133,14 +134,14 @@ size_t find(std::string_view text, std::string_view needle, size_t from) {
 }
 
 std::string_view strip(std::string_view text, Side side, std::optional<std::string_view> set) {
-  const auto goes = [&](std::string_view character) {
+  const auto is_stripped = [&](std::string_view character) {
     Budget::spend(1);
     return set ? find(*set, character) != npos : is_space(code_point(character));
   };
-  while (side != Side::right && !text.empty() && goes(first_character(text))) {
+  while (side != Side::right && !text.empty() && is_stripped(first_character(text))) {
     text.remove_prefix(first_character(text).size());
   }
-  while (side != Side::left && !text.empty() && goes(last_character(text))) {
+  while (side != Side::left && !text.empty() && is_stripped(last_character(text))) {
     text.remove_suffix(last_character(text).size());
   }
   return text;
@@ -149,9 +150,11 @@ std::string_view strip(std::string_view text, Side side, std::optional<std::stri
 std::vector<std::string_view> split(std::string_view text, std::optional<std::string_view> separator, int64_t limit) {
   std::vector<std::string_view> pieces;
   if (!separator) {
-    while (!(text = strip(text, Side::left)).empty()) {
+    text = strip(text, Side::left);
+    while (!text.empty()) {
       add_piece(pieces, std::ssize(pieces) == limit ? text : text.substr(0, span_until(text, is_space)));
       text.remove_prefix(pieces.back().size());
+      text = strip(text, Side::left);
     }
     return pieces;
   }
@@ -199,7 +202,11 @@ std::string change_case(std::string_view text, Case first, Case rest) {
     if (code < 0) throw Error("a string is not UTF-8");
     text.remove_prefix(first_character(text).size());
     const bool final_sigma = code == U'Σ' && after_letter && (text.empty() || !case_of(code_point(text)));
-    append(result, wanted != Case::lower ? to_upper(code, wanted) : final_sigma ? "ς" : to_lower(code));
+    if (wanted == Case::lower) {
+      append(result, final_sigma ? "ς" : to_lower(code));
+    } else {
+      append(result, to_upper(code, wanted));
+    }
     after_letter = case_of(code).has_value();
   }
   return result;

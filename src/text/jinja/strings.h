@@ -12,7 +12,7 @@ namespace braid::text::jinja {
 enum class Side { left, right, both };
 enum class Case { lower, upper, title };
 
-// Of the first character of a text that is not empty. Bytes that are not UTF-8 have a negative code point.
+// These two read the first character of a non-empty text. Bytes that are not UTF-8 have a negative code point.
 std::string_view first_character(std::string_view text);
 int32_t code_point(std::string_view text);
 
@@ -27,10 +27,10 @@ bool is_digit(int32_t code);
 bool is_word_character(int32_t code);  // \w
 std::optional<Case> case_of(int32_t code);
 
-// A byte offset or npos, in linear time whatever the needle.
+// Returns a byte offset or npos. It takes linear time for any needle.
 size_t find(std::string_view text, std::string_view needle, size_t from = 0);
 
-// With no `set` or `separator`, these work on whitespace. A negative `limit` is none.
+// With no `set` or `separator`, these work on whitespace. A negative `limit` means no limit.
 std::string_view strip(std::string_view text, Side side, std::optional<std::string_view> set = std::nullopt);
 std::vector<std::string_view> split(std::string_view text, std::optional<std::string_view> separator, int64_t limit);
 std::vector<std::string_view> split_lines(std::string_view text);

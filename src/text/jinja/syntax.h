@@ -6,7 +6,7 @@
 #include "text/jinja/operators.h"
 #include "text/jinja/value.h"
 
-// The syntax tree. Beside each type of node stand its operands, in order.
+// The syntax tree. The comment beside each node type lists its operands, in order.
 namespace braid::text::jinja {
 
 struct Statement;
@@ -64,8 +64,8 @@ struct Statement {
   int line;
   std::vector<Expression> operands;
   std::vector<Body> bodies;
-  bool is_recursive = false;  // a loop
-  // A macro takes these only if it uses them.
+  bool is_recursive = false;  // for loops only
+  // A macro accepts varargs, kwargs and caller only if its body uses them.
   bool takes_varargs = false;
   bool takes_kwargs = false;
   bool takes_caller = false;

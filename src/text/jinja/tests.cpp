@@ -21,7 +21,7 @@ bool passes_method(const Value& value, const char* method) {
   return bind_method(to_string(value), method)->function().call({}).truthy();
 }
 
-// Jinja asks only whether Python's protocols exist, so a dict is a sequence and an undefined value is iterable.
+// Jinja checks only whether Python's protocols exist, so a dict is a sequence and an undefined value is iterable.
 const std::unordered_map<std::string_view, bool (*)(const Value&)> kProperties = {
     {"boolean", is_any<Kind::boolean>},
     {"callable", is_any<Kind::function, Kind::loop, Kind::undefined>},

@@ -10,7 +10,7 @@
 namespace braid::text::jinja {
 namespace {
 
-// Printing, comparing and destroying a value each recurse once a level.
+// Depth is limited because printing, comparing and destroying a value each recurse once per level.
 int depth_around(int inner) {
   if (inner >= kMaxValueDepth) throw Error("makes a value nested more than {} levels deep", kMaxValueDepth);
   return inner + 1;
@@ -152,9 +152,10 @@ size_t Value::length() const {
 Items Value::iterate() const {
   Items items;
   if (is(Kind::sequence)) {
-    // What a second pass sees in Python depends on how far the first one got.
-    if (is(Sequence::Type::generator) && std::exchange(sequence().consumed, true)) {
-      throw Error("reading a generator twice is not supported; pass it through `list` first");
+    // In Python, a second iteration over a generator depends on how far the first one got, so it is rejected.
+    if (is(Sequence::Type::generator)) {
+      if (sequence().consumed) throw Error("reading a generator twice is not supported; pass it through `list` first");
+      sequence().consumed = true;
     }
     items = sequence().items;
   } else if (is(Kind::dict)) {

@@ -27,13 +27,13 @@ struct String {
 };
 
 struct Undefined {
-  String name;  // what was asked for, to say so if it is used
+  String name;  // the name that was looked up, for the error message if the value is used
 };
 
 struct None {};
 
 struct Sequence {
-  // A view is what dict.items() gives, and a generator what `map` and `select` give.
+  // dict.items() returns a view, and the `map` and `select` filters return a generator.
   enum class Type { list, tuple, range, view, generator };
 
   Type type;
@@ -54,7 +54,7 @@ struct Function {
   int depth;
 };
 
-// A Python object, cheap to copy. Only namespaces and loops can change, and the evaluator owns those, so shared
+// A Python object that is cheap to copy. Only namespaces and loops are mutable, and the evaluator owns those, so shared
 // ownership never forms a cycle.
 class Value {
  public:
@@ -78,7 +78,7 @@ class Value {
   Value(Namespace* name_space) : data_(name_space) {}
   Value(Loop* loop) : data_(loop) {}
 
-  // Out of line: inlined at every use, they would be most of the interpreter's code.
+  // These are defined out of line, because inlined at every use they would be most of the interpreter's code.
   Value(const Value&);
   Value(Value&&) noexcept;
   Value& operator=(const Value&);
@@ -99,7 +99,7 @@ class Value {
   std::string_view type_name() const;
   int depth() const;
 
-  // Each refuses a value of another kind.
+  // Each accessor throws Error for a value of another kind.
   int64_t integer() const;
   double real() const;
   const String& string() const;
@@ -110,16 +110,16 @@ class Value {
   Namespace& name_space() const;
   Loop& loop() const;
 
-  // Throws "expected WANTED, found" this value's type, or that it is undefined.
+  // Throws "expected WANTED, found TYPE" or, for an undefined value with a name, that the name is undefined.
   [[noreturn]] void refuse(std::string_view wanted) const;
 
-  // `part` lies within text().
+  // `part` must lie within text().
   Value substring(std::string_view part) const { return String{part, string().owner, string().markup}; }
 
   bool truthy() const;
   size_t length() const;
 
-  // What a for loop visits: items, keys or characters.
+  // Returns what a for loop visits: items, keys or characters.
   Items iterate() const;
 
   bool operator==(const Value& other) const;
@@ -140,14 +140,15 @@ struct Namespace {
   Entries attributes;
 };
 
-// The `loop` variable. As in Jinja, the loop's `if` tests an item only when the loop, or a look ahead, reaches it.
+// The `loop` variable. As in Jinja, the loop's `if` filter is lazy: it tests an item only when the loop or a look-ahead
+// reaches it.
 struct Loop {
   Items items;
   size_t index = 0;
   std::function<bool()> fetch;  // tests one more item; false when none is left
   int depth = 0;
   std::function<Value(const Value& items)> recurse;
-  Value last_changed;  // what loop.changed was last given
+  Value last_changed;  // the arguments of the last call to loop.changed
 
   bool has(size_t position);
 };
@@ -155,7 +156,7 @@ struct Loop {
 const Value* lookup(const Entries& entries, const Value& key);
 void assign(Entries& entries, const Value& key, Value value);
 
-// The (key, value) tuples of a dict.
+// Returns the (key, value) tuples of a dict.
 Items pairs(const Value& dict);
 
 }  // namespace braid::text::jinja

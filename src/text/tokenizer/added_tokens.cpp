@@ -12,7 +12,7 @@ uint64_t edge(size_t node, unsigned char byte) {
   return node << 8 | byte;
 }
 
-// These two are empty at the text's ends.
+// character_after and character_before return an empty view at the ends of the text.
 std::string_view character_after(std::string_view text, size_t at) {
   return text.substr(at, at < text.size() ? character_at(text, at).size : 0);
 }
@@ -52,7 +52,9 @@ void AddedTokenFinder::add(const AddedToken& token) {
   first_bytes_.set(static_cast<unsigned char>(token.content[0]));
   size_t node = 0;
   for (const char byte : token.content) {
-    node = children_.try_emplace(edge(node, byte), children_.size() + 1).first->second;
+    const size_t new_node = children_.size() + 1;
+    const auto child = children_.try_emplace(edge(node, byte), new_node).first;
+    node = child->second;
   }
   tokens_.insert_or_assign(node, token);
 }
@@ -92,7 +94,7 @@ std::vector<Section> AddedTokenFinder::split(std::string_view text) const {
       range.end = std::max(range.end, done);
       while (is_space(character_after(text, range.end))) range.end += character_after(text, range.end).size();
     }
-    // A token made of white space can lie wholly in what the one before it took in.
+    // A whitespace token can lie entirely within the whitespace that the previous token absorbed.
     if (range.begin >= range.end) continue;
     if (done < range.begin) sections.push_back({{done, range.begin}, std::nullopt});
     sections.push_back({range, token->id});

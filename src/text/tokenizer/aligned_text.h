@@ -13,7 +13,7 @@ inline std::string_view slice(std::string_view text, ByteRange range) {
   return text.substr(range.begin, range.end - range.begin);
 }
 
-// Rewritten text in which each byte remembers the characters of the original that it came from.
+// Transformed text that maps each of its bytes back to a byte range of the original text.
 class AlignedText {
  public:
   AlignedText() = default;
@@ -29,7 +29,7 @@ class AlignedText {
   std::string_view text() const { return text_; }
   size_t size() const { return text_.size(); }
 
-  // `range` must not be empty.
+  // Returns the range of the original text that `range` came from. `range` must not be empty.
   ByteRange origin(ByteRange range) const { return {origins_[range.begin].begin, origins_[range.end - 1].end}; }
 
   void reserve(size_t bytes) {

@@ -31,7 +31,7 @@ std::optional<std::pair<std::string_view, std::string_view>> merge_halves(const 
 }
 
 void refuse_unsupported(const Part& model) {
-  // The oldest files name no type, and only BPE has merges.
+  // The oldest files have no type field. Only BPE has merges, so other models fail when those are read.
   if (model.find("type") && model.type() != "BPE") model.refuse_type("BPE");
   if (const auto dropout = model.find("dropout"); dropout && dropout->json() != 0) dropout->refuse("not supported");
   for (const char* key : {"continuing_subword_prefix", "end_of_word_suffix"}) {
@@ -41,7 +41,7 @@ void refuse_unsupported(const Part& model) {
 
 }  // namespace
 
-// A token of a word, in a linked list.
+// One token of a word, as a node of a doubly linked list.
 struct Bpe::Symbol {
   int32_t id;
   ByteRange range;
@@ -72,10 +72,10 @@ Bpe::Bpe(const Part& model)
   if (model.flag("byte_fallback", false)) {
     for (int byte = 0; byte < 256; ++byte) byte_ids_[byte] = vocabulary_.id_of(fmt::format("<0x{:02X}>", byte));
   }
-  for (int32_t code = 0; code < kLetterLimit; ++code) {
+  for (int32_t code = 0; code < kByteAlphabetLimit; ++code) {
     std::string letter;
     append_character(letter, code);
-    letter_ids_[code] = vocabulary_.id_of(letter);
+    alphabet_ids_[code] = vocabulary_.id_of(letter);
   }
 }
 
@@ -123,7 +123,7 @@ void Bpe::encode(const Words& words, Encoding& encoding) const {
       continue;
     }
     symbols.clear();
-    spell(text, word, symbols);
+    split_into_symbols(text, word, symbols);
     merge(symbols, heap);
     for (const Symbol& symbol : symbols) {
       if (symbol.id != kMergedAway) emit(symbol.id, symbol.range);
@@ -131,9 +131,10 @@ void Bpe::encode(const Words& words, Encoding& encoding) const {
   }
 }
 
-// As in `tokenizers`, a character with no token, no bytes and no unknown token to stand for it is dropped, and an
-// unknown token waits for the next character that has a token of its own.
-void Bpe::spell(std::string_view text, ByteRange word, std::vector<Symbol>& symbols) const {
+// As in the `tokenizers` library, a character is dropped if it has no token, no byte fallback and no unknown token. A
+// pending unknown token is emitted only at the next character that has its own token, or at the next unknown one
+// without fuse_unk, or at the end of the word.
+void Bpe::split_into_symbols(std::string_view text, ByteRange word, std::vector<Symbol>& symbols) const {
   ByteRange unknown;
   const auto flush_unknown = [&] {
     if (unknown.end > 0) symbols.push_back({*unknown_id_, unknown});
@@ -143,10 +144,13 @@ void Bpe::spell(std::string_view text, ByteRange word, std::vector<Symbol>& symb
     const auto [code, size] = character_at(text, at);
     const ByteRange character{at, at + size};
     at = character.end;
-    if (const auto id = code < kLetterLimit ? letter_ids_[code] : vocabulary_.id_of(slice(text, character))) {
+    if (const auto id = code < kByteAlphabetLimit ? alphabet_ids_[code] : vocabulary_.id_of(slice(text, character))) {
       flush_unknown();
       symbols.push_back({*id, character});
-    } else if (!spell_bytes(text, character, symbols) && unknown_id_) {
+      continue;
+    }
+    const bool used_byte_fallback = append_byte_tokens(text, character, symbols);
+    if (!used_byte_fallback && unknown_id_) {
       if (!fuse_unknown_) flush_unknown();
       unknown = {unknown.end > 0 ? unknown.begin : character.begin, character.end};
     }
@@ -154,14 +158,14 @@ void Bpe::spell(std::string_view text, ByteRange word, std::vector<Symbol>& symb
   flush_unknown();
 }
 
-bool Bpe::spell_bytes(std::string_view text, ByteRange character, std::vector<Symbol>& symbols) const {
+bool Bpe::append_byte_tokens(std::string_view text, ByteRange character, std::vector<Symbol>& symbols) const {
   const std::string_view bytes = slice(text, character);
   if (!std::ranges::all_of(bytes, [&](unsigned char byte) { return byte_ids_[byte].has_value(); })) return false;
   for (const unsigned char byte : bytes) symbols.push_back({*byte_ids_[byte], character});
   return true;
 }
 
-// A heap makes this n log n: without a pre-tokenizer, the whole text is one word.
+// A heap makes this O(n log n), which matters because without a pre-tokenizer the whole text is one word.
 void Bpe::merge(std::vector<Symbol>& symbols, std::vector<Candidate>& heap) const {
   const auto pair_at = [&](int64_t left) { return pair_key(symbols[left].id, symbols[symbols[left].next].id); };
   const auto link = [&](int64_t left, int64_t right) {
@@ -170,7 +174,7 @@ void Bpe::merge(std::vector<Symbol>& symbols, std::vector<Candidate>& heap) cons
     if (left == kNoNeighbour || right == kNoNeighbour) return;
     const auto found = merges_.find(pair_at(left));
     if (found == merges_.end()) return;
-    heap.push_back({found->second, left, found->first});
+    heap.push_back({.merge = found->second, .left = left, .pair = found->first});
     std::push_heap(heap.begin(), heap.end(), std::greater());
   };
 

@@ -15,7 +15,7 @@
 
 namespace braid::text::tokenizer {
 
-// Byte-pair encoding: a word starts as its characters, and neighbours merge in the order that training found them.
+// Byte-pair encoding: a word starts as its characters, and adjacent pairs are merged in order of merge rank.
 class Bpe {
  public:
   explicit Bpe(const Part& model);
@@ -35,14 +35,14 @@ class Bpe {
   void read_vocabulary(const Part& vocab);
   void read_merges(const Part& merges);
 
-  void spell(std::string_view text, ByteRange word, std::vector<Symbol>& symbols) const;
-  bool spell_bytes(std::string_view text, ByteRange character, std::vector<Symbol>& symbols) const;
+  void split_into_symbols(std::string_view text, ByteRange word, std::vector<Symbol>& symbols) const;
+  bool append_byte_tokens(std::string_view text, ByteRange character, std::vector<Symbol>& symbols) const;
   void merge(std::vector<Symbol>& symbols, std::vector<Candidate>& heap) const;
 
   Vocabulary vocabulary_;
-  std::unordered_map<uint64_t, Merge> merges_;                   // by the two ids
-  std::array<std::optional<int32_t>, kLetterLimit> letter_ids_;  // spares byte-level text a hash for each byte
-  std::array<std::optional<int32_t>, 256> byte_ids_;             // <0x00> to <0xFF>, under byte_fallback
+  std::unordered_map<uint64_t, Merge> merges_;                           // keyed by the pair of ids
+  std::array<std::optional<int32_t>, kByteAlphabetLimit> alphabet_ids_;  // by code point; avoids a hash lookup per byte
+  std::array<std::optional<int32_t>, 256> byte_ids_;                     // <0x00> to <0xFF>, under byte_fallback
   std::optional<int32_t> unknown_id_;
   bool fuse_unknown_;
   bool ignore_merges_;

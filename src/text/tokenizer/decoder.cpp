@@ -18,13 +18,14 @@ void fuse(Tokens& tokens) {
   tokens = {fmt::to_string(fmt::join(tokens, ""))};
 }
 
-// A token with any character outside the alphabet is an added one, and stands for itself.
-std::string letters_as_bytes(const std::string& token) {
+// Maps a byte-level token back to its bytes. A token with a character outside the byte alphabet is an added token, and
+// is returned unchanged.
+std::string unicode_to_bytes(const std::string& token) {
   std::string bytes;
   for (size_t at = 0; at < token.size();) {
     const auto [code, size] = character_at(token, at);
-    if (code >= kLetterLimit || kByteOfLetter[code] < 0) return token;
-    bytes += static_cast<char>(kByteOfLetter[code]);
+    if (code >= kByteAlphabetLimit || kUnicodeToByte[code] < 0) return token;
+    bytes += static_cast<char>(kUnicodeToByte[code]);
     at += size;
   }
   return bytes;
@@ -32,12 +33,12 @@ std::string letters_as_bytes(const std::string& token) {
 
 void decode_byte_level(Tokens& tokens) {
   std::string bytes;
-  for (const std::string& token : tokens) bytes += letters_as_bytes(token);
+  for (const std::string& token : tokens) bytes += unicode_to_bytes(token);
   tokens = {replace_invalid(bytes)};
 }
 
-// The byte that a token such as <0x0A> names.
-std::optional<char> named_byte(std::string_view token) {
+// Returns the byte that a byte-fallback token such as <0x0A> represents.
+std::optional<char> fallback_byte(std::string_view token) {
   if (token.size() != 6 || !token.starts_with("<0x") || !token.ends_with('>')) return std::nullopt;
   unsigned char byte = 0;
   if (std::from_chars(&token[3], &token[5], byte, 16).ptr != &token[5]) return std::nullopt;
@@ -56,7 +57,7 @@ void decode_byte_fallback(Tokens& tokens) {
     run.clear();
   };
   for (std::string& token : tokens) {
-    if (const std::optional<char> byte = named_byte(token)) {
+    if (const std::optional<char> byte = fallback_byte(token)) {
       run += *byte;
     } else {
       end_run();
@@ -80,7 +81,7 @@ struct Replace {
   }
 };
 
-// Takes up to so many copies of one character from the two ends of each token.
+// Removes up to `leading` and `trailing` copies of one character from the ends of each token.
 struct Strip {
   std::string character;
   int32_t leading;
@@ -127,10 +128,10 @@ std::string Decoder::decode(Tokens tokens) const {
 }
 
 std::string Decoder::bytes_of(const std::string& token, bool starts_text) const {
-  if (byte_level_) return letters_as_bytes(token);
-  const std::optional<char> byte = byte_fallback_ ? named_byte(token) : std::nullopt;
+  if (byte_level_) return unicode_to_bytes(token);
+  const std::optional<char> byte = byte_fallback_ ? fallback_byte(token) : std::nullopt;
   if (byte && static_cast<unsigned char>(*byte) >= 0x80) return {*byte};
-  // The steps treat the first token apart, so a later one is decoded behind another.
+  // The steps treat the first token specially, so a later token is decoded after a dummy one.
   return starts_text ? decode({token}) : decode({"a", token}).substr(decode({"a"}).size());
 }
 

@@ -9,7 +9,7 @@
 
 namespace braid::text::tokenizer {
 
-// Turns tokens, as the vocabulary spells them, back into text.
+// Turns the vocabulary's token strings back into text.
 class Decoder {
  public:
   using Tokens = std::vector<std::string>;
@@ -18,7 +18,7 @@ class Decoder {
   explicit Decoder(const std::optional<Part>& part);
 
   std::string decode(Tokens tokens) const;
-  // What one token adds to a text, which may be a part of a character.
+  // Returns the bytes that one token adds to a text, which may be part of a character.
   std::string bytes_of(const std::string& token, bool starts_text) const;
 
  private:

@@ -6,7 +6,7 @@
 
 namespace braid::text::tokenizer {
 
-// SentencePiece's way of writing a space, as the pre-tokenizer and the decoder both describe it.
+// The settings of SentencePiece's space replacement, which the pre-tokenizer and the decoder share.
 struct Metaspace {
   enum class Prepend { always, first, never };
 

@@ -42,7 +42,7 @@ Normalizer::Normalizer(const std::optional<Part>& part) {
 
 AlignedText Normalizer::normalize(std::string_view original, ByteRange range, bool continues) const {
   AlignedText text(original, range);
-  for (const NamedStep& step : steps_) {
+  for (const TaggedStep& step : steps_) {
     if (!continues || !step.prepends) text = step.run(text);
   }
   return text;
@@ -56,7 +56,7 @@ AlignedText replace_all(const AlignedText& input, const Regex& pattern, std::str
   size_t done = 0;
   for (const ByteRange match : matches) {
     output.copy(input, {done, match.begin});
-    // What replaces an empty match belongs to a neighbouring character.
+    // The replacement of an empty match takes its offsets from a neighbouring character.
     const size_t before = match.end == 0 ? 0 : match.end - 1;
     output.append(content, input.origin(match.begin < match.end ? match : ByteRange{before, before + 1}));
     done = match.end;

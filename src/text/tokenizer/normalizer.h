@@ -11,23 +11,23 @@
 
 namespace braid::text::tokenizer {
 
-// Rewrites the text between added tokens, before it is cut into words.
+// Normalises the text between added tokens, before it is split into words.
 class Normalizer {
  public:
   using Step = std::function<AlignedText(const AlignedText&)>;
 
   explicit Normalizer(const std::optional<Part>& part);
 
-  // Nothing is put before a text that `continues` another.
+  // Prepend steps are skipped for a text that `continues` another.
   AlignedText normalize(std::string_view original, ByteRange range, bool continues = false) const;
 
  private:
-  struct NamedStep {
+  struct TaggedStep {
     Step run;
     bool prepends;
   };
 
-  std::vector<NamedStep> steps_;
+  std::vector<TaggedStep> steps_;
 };
 
 AlignedText replace_all(const AlignedText& input, const Regex& pattern, std::string_view content);

@@ -60,9 +60,9 @@ int32_t Part::index() const {
   return value_->get<int32_t>();
 }
 
-bool Part::flag(std::string_view key, bool otherwise) const {
+bool Part::flag(std::string_view key, bool default_value) const {
   const std::optional<Part> member = find(key);
-  if (!member) return otherwise;
+  if (!member) return default_value;
   if (!member->json().is_boolean()) member->refuse("expected true or false");
   return member->json().get<bool>();
 }

@@ -23,7 +23,7 @@ PostProcessor::PostProcessor(const std::optional<Part>& part) {
   if (!part) return;
   bool has_template = false;
   for (const Part& step : part->steps("processors")) {
-    // It only trims spaces off offsets, and a label mask needs them whole.
+    // ByteLevel only trims spaces from the offsets, and the label mask needs them untrimmed.
     if (step.type() == "ByteLevel") continue;
     if (step.type() != "TemplateProcessing") step.refuse_type("ByteLevel, TemplateProcessing, Sequence");
     if (has_template) step.refuse("a second TemplateProcessing is not supported");

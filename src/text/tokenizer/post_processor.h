@@ -8,7 +8,7 @@
 
 namespace braid::text::tokenizer {
 
-// The ids that stand around one sequence.
+// The special token ids that are added before and after a single sequence.
 struct PostProcessor {
   std::vector<int32_t> prefix_ids;
   std::vector<int32_t> suffix_ids;

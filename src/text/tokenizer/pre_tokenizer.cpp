@@ -11,11 +11,11 @@
 namespace braid::text::tokenizer {
 namespace {
 
-// What ByteLevel splits by under use_regex.
+// The pattern that ByteLevel splits on when use_regex is set.
 constexpr const char* kGpt2Pattern = R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\p{White_Space}\p{L}\p{N}]+)"
                                      R"(|\p{White_Space}+(?!\P{White_Space})|\p{White_Space}+)";
 
-// What becomes of a delimiter.
+// What a split does with a delimiter, as in SplitDelimiterBehavior of the `tokenizers` library.
 enum class Behavior { removed, isolated, merged_with_previous, merged_with_next, contiguous };
 
 Behavior read_behavior(const Part& part) {
@@ -30,7 +30,7 @@ Behavior read_behavior(const Part& part) {
 struct Split {
   Regex pattern;
   Behavior behavior;
-  bool invert = false;  // the delimiters are what lies between the matches
+  bool invert = false;  // if set, the delimiters are the text between the matches
 
   bool joins(bool after_delimiter, bool is_delimiter) const {
     if (behavior == Behavior::merged_with_previous) return is_delimiter && !after_delimiter;
@@ -66,9 +66,9 @@ struct Split {
   }
 };
 
-// Respells each byte.
-struct Respell {
-  std::array<std::string, 256> spellings;
+// Replaces each byte with its entry in `replacements`.
+struct MapBytes {
+  std::array<std::string, 256> replacements;
 
   void operator()(Words& words) const {
     const AlignedText& input = words.source;
@@ -77,7 +77,7 @@ struct Respell {
     for (ByteRange& word : words.ranges) {
       const size_t begin = output.size();
       for (size_t at = word.begin; at < word.end; ++at) {
-        output.append(spellings[static_cast<unsigned char>(input.text()[at])], input.origin({at, at + 1}));
+        output.append(replacements[static_cast<unsigned char>(input.text()[at])], input.origin({at, at + 1}));
       }
       word = {begin, output.size()};
     }
@@ -85,20 +85,20 @@ struct Respell {
   }
 };
 
-Respell bytes_as_letters() {
-  Respell step;
-  for (int byte = 0; byte < 256; ++byte) append_character(step.spellings[byte], kLetterOfByte[byte]);
+MapBytes byte_level_mapping() {
+  MapBytes step;
+  for (int byte = 0; byte < 256; ++byte) append_character(step.replacements[byte], kByteToUnicode[byte]);
   return step;
 }
 
-Respell spaces_as(const std::string& replacement) {
-  Respell step;
-  for (int byte = 0; byte < 256; ++byte) step.spellings[byte] = static_cast<char>(byte);
-  step.spellings[' '] = replacement;
+MapBytes space_mapping(const std::string& replacement) {
+  MapBytes step;
+  for (int byte = 0; byte < 256; ++byte) step.replacements[byte] = static_cast<char>(byte);
+  step.replacements[' '] = replacement;
   return step;
 }
 
-// Gives a prefix to the words that lack it.
+// Prepends `prefix` to each word that does not start with it.
 struct EnsurePrefix {
   std::string prefix;
   bool only_at_text_start = false;
@@ -109,8 +109,9 @@ struct EnsurePrefix {
     for (ByteRange& word : words.ranges) {
       const size_t begin = output.size();
       const ByteRange first = input.origin({word.begin, word.begin + 1});
-      const bool goes_on = words.continues && begin == 0;
-      if (!goes_on && !slice(input.text(), word).starts_with(prefix) && (!only_at_text_start || first.begin == 0)) {
+      const bool is_continuation = words.continues && begin == 0;
+      if (!is_continuation && !slice(input.text(), word).starts_with(prefix) &&
+          (!only_at_text_start || first.begin == 0)) {
         output.append(prefix, first);
       }
       output.copy(input, word);
@@ -136,10 +137,10 @@ void PreTokenizer::add_steps(const Part& part) {
   } else if (part.type() == "ByteLevel") {
     if (part.flag("add_prefix_space", true)) steps_.emplace_back(EnsurePrefix{" "});
     if (part.flag("use_regex", true)) steps_.emplace_back(Split{Regex(kGpt2Pattern), Behavior::isolated});
-    steps_.emplace_back(bytes_as_letters());
+    steps_.emplace_back(byte_level_mapping());
   } else if (part.type() == "Metaspace") {
     const Metaspace space(part);
-    steps_.emplace_back(spaces_as(space.replacement));
+    steps_.emplace_back(space_mapping(space.replacement));
     if (space.prepend != Metaspace::Prepend::never) {
       steps_.emplace_back(EnsurePrefix{space.replacement, space.prepend == Metaspace::Prepend::first});
     }

@@ -9,14 +9,14 @@
 
 namespace braid::text::tokenizer {
 
-// A text and the pieces of it that no token may span. None is empty.
+// A text and its words (pre-tokens). No token spans two words, and no word is empty.
 struct Words {
   AlignedText source;
   std::vector<ByteRange> ranges;
-  bool continues = false;  // the first word goes on from an earlier text, so it gets no prefix
+  bool continues = false;  // the first word continues an earlier text, so it gets no prefix
 };
 
-// Cuts normalised text into words, and respells them in the vocabulary's alphabet.
+// Splits normalised text into words, and maps their bytes to the vocabulary's alphabet.
 class PreTokenizer {
  public:
   using Step = std::function<void(Words&)>;

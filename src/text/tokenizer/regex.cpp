@@ -17,11 +17,12 @@ namespace {
 template <typename T>
 using Owned = std::unique_ptr<T, void (*)(T*)>;
 
-// What one thread needs to match any pattern.
+// The per-thread state for matching any pattern.
 struct Matcher {
   Owned<pcre2_match_data> data{pcre2_match_data_create(1, nullptr), pcre2_match_data_free};
   Owned<pcre2_match_context> context{pcre2_match_context_create(nullptr), pcre2_match_context_free};
-  // A repeated group takes stack for each repeat. This is address space, which costs memory only when touched.
+  // A repeated group uses stack for each repetition. The limit only reserves address space, which costs memory when
+  // touched.
   Owned<pcre2_jit_stack> stack{pcre2_jit_stack_create(32 << 10, 256 << 20, nullptr), pcre2_jit_stack_free};
 
   Matcher() { pcre2_jit_stack_assign(context.get(), nullptr, stack.get()); }
@@ -42,9 +43,9 @@ std::string escaped(std::string_view text) {
   return pattern;
 }
 
-// The escape at the start of `rest`, if the two libraries read it alike. Of the properties, that is the general
-// categories alone: a script's name also takes in its extensions under PCRE2.
-std::optional<std::string_view> shared_escape(std::string_view rest) {
+// Returns the escape at the start of `rest` if Oniguruma and PCRE2 read it the same way. Among Unicode properties, only
+// the general categories qualify, because in PCRE2 a script name also matches its script extensions.
+std::optional<std::string_view> portable_escape(std::string_view rest) {
   if (rest.size() < 2) return std::nullopt;
   const char letter = rest[1];
   if (letter == 'p' || letter == 'P' || letter == 'x') {
@@ -57,7 +58,7 @@ std::optional<std::string_view> shared_escape(std::string_view rest) {
   return alike ? std::optional(rest.substr(0, 2)) : std::nullopt;
 }
 
-// Refuses the syntax that PCRE2 would accept with another meaning.
+// Translates an Oniguruma pattern to PCRE2, and rejects syntax that PCRE2 would accept with another meaning.
 std::string from_oniguruma(const Part& regex) {
   std::string pattern;
   bool in_class = false;
@@ -68,7 +69,7 @@ std::string from_oniguruma(const Part& regex) {
     };
     std::string_view taken = rest.substr(0, 1);
     if (taken == "\\") {
-      const std::optional<std::string_view> escape = shared_escape(rest);
+      const std::optional<std::string_view> escape = portable_escape(rest);
       if (!escape) refuse();
       taken = *escape;
     } else if (in_class) {
@@ -78,8 +79,14 @@ std::string from_oniguruma(const Part& regex) {
       if (rest.starts_with("}+") || rest.starts_with("(?m") || rest.starts_with("(?i)")) refuse();
       in_class = taken == "[";
     }
-    // PCRE2's \s still holds U+180E, which Unicode has taken out of white space.
-    pattern += taken == "\\s" ? "\\p{White_Space}" : taken == "\\S" ? "\\P{White_Space}" : taken;
+    // PCRE2's \s still matches U+180E, which Unicode no longer counts as whitespace.
+    if (taken == "\\s") {
+      pattern += "\\p{White_Space}";
+    } else if (taken == "\\S") {
+      pattern += "\\P{White_Space}";
+    } else {
+      pattern += taken;
+    }
     rest.remove_prefix(taken.size());
   }
   return pattern;
@@ -88,19 +95,21 @@ std::string from_oniguruma(const Part& regex) {
 }  // namespace
 
 Regex::Regex(std::string pattern) : pattern_(std::move(pattern)) {
-  expect(!compile(), "a built-in pattern compiles");
+  const std::optional<std::string> compile_error = compile();
+  expect(!compile_error, "a built-in pattern compiles");
 }
 
 Regex::Regex(const Part& pattern) {
   const std::optional<Part> plain = pattern.find("String");
   pattern_ = plain ? escaped(plain->text()) : from_oniguruma(pattern["Regex"]);
-  if (const auto complaint = compile()) pattern.refuse("not a valid regular expression: " + *complaint);
+  if (const auto compile_error = compile()) pattern.refuse("not a valid regular expression: " + *compile_error);
 }
 
 Regex Regex::of_user(std::string pattern) {
   Regex regex;
   regex.pattern_ = std::move(pattern);
-  if (const auto complaint = regex.compile(false)) throw InputError("not a valid regular expression: {}", *complaint);
+  if (const auto compile_error = regex.compile(false))
+    throw InputError("not a valid regular expression: {}", *compile_error);
   return regex;
 }
 
@@ -108,11 +117,11 @@ Regex Regex::literal(std::string_view text) {
   return Regex(escaped(text));
 }
 
-std::optional<std::string> Regex::compile(bool by_lines) {
+std::optional<std::string> Regex::compile(bool multiline) {
   int error = 0;
   size_t error_at = 0;
   code_.reset(pcre2_compile(reinterpret_cast<PCRE2_SPTR>(pattern_.data()), pattern_.size(),
-                            PCRE2_UTF | PCRE2_UCP | (by_lines ? PCRE2_MULTILINE : 0), &error, &error_at, nullptr),
+                            PCRE2_UTF | PCRE2_UCP | (multiline ? PCRE2_MULTILINE : 0), &error, &error_at, nullptr),
               pcre2_code_free);
   if (!code_) return error_text(error);
   // Where executable memory is forbidden this fails, and the interpreter finds the same matches.
@@ -122,7 +131,7 @@ std::optional<std::string> Regex::compile(bool by_lines) {
 
 std::optional<ByteRange> Regex::find(std::string_view text, size_t from) const {
   thread_local const Matcher matcher;
-  // Backtracking over a whole run of one class is fair work; only a runaway pattern needs more.
+  // The limit allows backtracking over a whole run of one character class. Only a runaway pattern needs more.
   pcre2_set_match_limit(matcher.context.get(), std::min<size_t>(10'000'000 + 16 * text.size(), UINT32_MAX));
   const int result = pcre2_match(code_.get(), reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), from,
                                  PCRE2_NO_UTF_CHECK, matcher.data.get(), matcher.context.get());
@@ -141,13 +150,14 @@ void Regex::find_all(std::string_view text, std::vector<ByteRange>& matches) con
   for (size_t from = 0; from <= text.size() && !text.empty();) {
     const std::optional<ByteRange> match = find(text, from);
     if (!match) return;
-    // An empty match does not count where the last one ended.
+    // An empty match at the end of the previous match is skipped.
     if (match->end == last_end) {
       from += from < text.size() ? character_at(text, from).size : 1;
       continue;
     }
     matches.push_back(*match);
-    last_end = from = match->end;
+    from = match->end;
+    last_end = match->end;
   }
 }
 

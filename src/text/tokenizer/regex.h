@@ -12,16 +12,17 @@ struct pcre2_real_code_8;
 
 namespace braid::text::tokenizer {
 
-// A PCRE2 pattern, compiled to machine code where the system allows that. Safe to share between threads.
-// Texts must be UTF-8: they are not checked again.
+// A PCRE2 pattern, JIT-compiled where the system allows it. Safe to share between threads. Texts must be valid UTF-8,
+// which is not checked again here.
 class Regex {
  public:
   explicit Regex(std::string pattern);
 
-  // {"String": ...} or {"Regex": ...}, the latter in Oniguruma's syntax, which `tokenizers` uses.
+  // Reads {"String": ...} or {"Regex": ...}. The latter is in Oniguruma's syntax, which the `tokenizers` library uses.
   explicit Regex(const Part& pattern);
 
-  // In PCRE2's own syntax, where ^ and $ are the text's ends. An InputError if it is none.
+  // Compiles a user's pattern in PCRE2's own syntax, where ^ and $ match only at the ends of the text. Throws
+  // InputError if the pattern is invalid.
   static Regex of_user(std::string pattern);
   static Regex literal(std::string_view text);
 
@@ -33,8 +34,9 @@ class Regex {
  private:
   Regex() = default;
 
-  // The library's complaint, or nothing. In Oniguruma, ^ and $ always match at line ends.
-  std::optional<std::string> compile(bool by_lines = true);
+  // Returns PCRE2's error message, or nullopt on success. `multiline` makes ^ and $ match at line ends, as they always
+  // do in Oniguruma.
+  std::optional<std::string> compile(bool multiline = true);
   std::optional<ByteRange> find(std::string_view text, size_t from) const;
 
   std::string pattern_;

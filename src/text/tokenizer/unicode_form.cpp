@@ -13,7 +13,7 @@ int combining_class(int32_t code) {
   return utf8proc_get_property(code)->combining_class;
 }
 
-// Only marks and Hangul's vowels and finals move past, or fuse with, what stands before them.
+// Only combining marks and Hangul vowels and finals reorder or compose with the preceding character.
 bool starts_cluster(int32_t code) {
   const utf8proc_category_t category = utf8proc_category(code);
   return category != UTF8PROC_CATEGORY_MN && category != UTF8PROC_CATEGORY_MC && (code < 0x1161 || code > 0x11C2);
@@ -30,7 +30,7 @@ void order_marks(std::vector<int32_t>& codes) {
   }
 }
 
-std::string spell_cluster(std::vector<int32_t>& codes, UnicodeForm form) {
+std::string normalize_cluster(std::vector<int32_t>& codes, UnicodeForm form) {
   order_marks(codes);
   if (form.composed) {
     const auto options = static_cast<utf8proc_option_t>(UTF8PROC_COMPOSE | UTF8PROC_STABLE);
@@ -54,12 +54,12 @@ AlignedText to_form(const AlignedText& input, UnicodeForm form) {
 
   const auto end_cluster = [&](size_t end) {
     const ByteRange range{cluster_begin, end};
-    // One byte is ASCII, which no form changes.
+    // A one-byte cluster is ASCII, which no normalisation form changes.
     if (end - range.begin > 1) {
-      const std::string spelled = spell_cluster(cluster, form);
-      if (spelled != slice(text, range)) {
+      const std::string normalized = normalize_cluster(cluster, form);
+      if (normalized != slice(text, range)) {
         output.copy(input, {copied, range.begin});
-        output.append(spelled, input.origin(range));
+        output.append(normalized, input.origin(range));
         copied = end;
       }
     }

@@ -10,7 +10,7 @@ struct UnicodeForm {
   bool compatibility;
 };
 
-// Where a letter and its marks change, every byte of the result comes from all of them.
+// Applies Unicode normalisation. If a letter and its combining marks change, each output byte maps back to all of them.
 AlignedText to_form(const AlignedText& input, UnicodeForm form);
 
 }  // namespace braid::text::tokenizer

@@ -7,7 +7,7 @@
 namespace braid::text::tokenizer {
 namespace {
 
-// The longest start of `bytes` that further bytes could make a character, and at least one byte.
+// Returns the length of the longest prefix of `bytes` that more bytes could complete to a character, and at least 1.
 size_t unfinished_length(std::string_view bytes) {
   for (const size_t length : {3, 2}) {
     if (length > bytes.size()) continue;

@@ -26,10 +26,10 @@ inline bool continues_character(char byte) {
 
 void append_character(std::string& text, int32_t code);
 
-// How many bytes at the start of `bytes` are UTF-8.
+// Returns the length of the longest prefix of `bytes` that is valid UTF-8.
 size_t valid_length(std::string_view bytes);
 
-// One U+FFFD for each stray byte or unfinished character, as Rust and Python count them.
+// Replaces each stray byte or incomplete character with one U+FFFD, as Rust and Python do.
 std::string replace_invalid(std::string_view bytes);
 
 }  // namespace braid::text::tokenizer

@@ -10,7 +10,7 @@
 
 namespace braid::text::tokenizer {
 
-// Tokens and their ids, both ways. Ids may have gaps.
+// A two-way map between tokens and ids. Ids may have gaps.
 class Vocabulary {
  public:
   void reserve(size_t tokens) { ids_.reserve(tokens); }
@@ -26,7 +26,7 @@ class Vocabulary {
     return found == ids_.end() ? std::nullopt : std::optional(found->second);
   }
 
-  // Empty for an id that has none.
+  // Returns an empty view for an id that has no token.
   std::string_view token_of(int32_t id) const { return id >= 0 && id < id_limit() ? tokens_[id] : std::string_view(); }
 
   int32_t count() const { return static_cast<int32_t>(ids_.size()); }

@@ -6,11 +6,11 @@
 
 namespace braid::text::tokenizer {
 
-// Encodes some bytes of a text by themselves. With `continues`, nothing is put before them.
+// Encodes one byte range of a text on its own. With `continues`, no prefix is prepended.
 using EncodeRange = std::function<Encoding(ByteRange range, bool continues)>;
 
-// Gives `take` the tokens of `range`, in order. The pipeline needs about a hundred bytes for each byte of text, so a
-// long range goes through it a window at a time.
+// Passes the tokens of `range` to `take`, in order. The tokenizer pipeline needs about 100 bytes of memory per byte of
+// text, so a long range is encoded one window at a time.
 void encode_in_windows(std::string_view text, ByteRange range, bool continues, const EncodeRange& encode,
                        const std::function<void(const Encoding&)>& take);
 

@@ -12,7 +12,7 @@ constexpr int64_t round_up(int64_t count, int64_t multiple) {
   return ceil_div(count, multiple) * multiple;
 }
 
-// The size that cuts `count` into the fewest parts of at most `limit`, and leaves no short part at the end.
+// Returns the part size that splits `count` into the fewest parts of at most `limit`, as evenly as possible.
 constexpr int64_t even_part(int64_t count, int64_t limit) {
   return count <= limit ? limit : ceil_div(count, ceil_div(count, limit));
 }

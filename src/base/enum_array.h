@@ -4,7 +4,7 @@
 
 namespace braid {
 
-// A value for each member of an enum that counts from 0.
+// An array indexed by an enum whose members count from 0.
 template <typename Enum, size_t kCount, typename Value>
 struct EnumArray {
   std::array<Value, kCount> values{};

@@ -7,7 +7,7 @@
 
 namespace braid {
 
-// The user can fix it by changing a file or a setting. The program exits with status 2.
+// An error that the user can fix by changing a file or a setting. The program exits with status 2.
 class InputError : public std::runtime_error {
  public:
   template <typename... Args>
@@ -15,7 +15,7 @@ class InputError : public std::runtime_error {
       : std::runtime_error(fmt::format(format, std::forward<Args>(args)...)) {}
 };
 
-// The input was sound and the work failed: a full disk, a lost connection, a diverged run. Status 1.
+// A failure despite valid input: a full disk, a lost connection, a diverged run. The program exits with status 1.
 class RunError : public std::runtime_error {
  public:
   template <typename... Args>
@@ -23,7 +23,7 @@ class RunError : public std::runtime_error {
       : std::runtime_error(fmt::format(format, std::forward<Args>(args)...)) {}
 };
 
-// Another rank has gone. That is a consequence, so it is shown only if no rank reports a cause.
+// Another rank has died. That is only a consequence, so it is shown only if no rank reports a root cause.
 class PeerLost : public RunError {
  public:
   using RunError::RunError;
@@ -35,12 +35,12 @@ inline ExitStatus status_of(const std::exception& error) {
   return dynamic_cast<const InputError*>(&error) != nullptr ? kBadInput : kFailed;
 }
 
-// LibTorch's messages end in a backtrace.
+// Returns a message's first line, which drops the backtrace that ends LibTorch's messages.
 inline std::string first_line(std::string_view message) {
   return std::string(message.substr(0, message.find('\n')));
 }
 
-// A broken promise between two parts of Braid, which no input should reach.
+// Asserts an internal invariant. No input should be able to make it fail.
 inline void expect(bool condition, const char* promise) {
   if (!condition) throw std::logic_error(fmt::format("internal error: expected that {}", promise));
 }

@@ -104,19 +104,20 @@ std::string File::read_up_to(size_t count) {
 std::string File::read_rest() {
   std::string contents;
   contents.reserve(size());
-  for (std::string chunk; !(chunk = read_up_to(1 << 16)).empty();) contents += chunk;
+  for (std::string chunk = read_up_to(1 << 16); !chunk.empty(); chunk = read_up_to(1 << 16)) contents += chunk;
   return contents;
 }
 
 void File::write(std::string_view data) {
   while (!data.empty()) {
-    const ssize_t put = TEMP_FAILURE_RETRY(::write(descriptor_, data.data(), data.size()));
-    if (put < 0 && errno == EINVAL && std::exchange(bypasses_cache_, false)) {
+    const ssize_t written = TEMP_FAILURE_RETRY(::write(descriptor_, data.data(), data.size()));
+    if (written < 0 && errno == EINVAL && bypasses_cache_) {
+      bypasses_cache_ = false;
       fcntl(descriptor_, F_SETFL, 0);
       continue;
     }
-    if (put < 0) throw RunError("{}: cannot be written: {}", path_, std::strerror(errno));
-    data.remove_prefix(put);
+    if (written < 0) throw RunError("{}: cannot be written: {}", path_, std::strerror(errno));
+    data.remove_prefix(written);
   }
 }
 
@@ -197,18 +198,19 @@ bool is_in_memory(const Path& path) {
 void look_again_for(const Path& path) {
   Path folder;
   for (const Path& part : std::filesystem::absolute(path).parent_path()) {
+    folder /= part;
     std::error_code missing;
-    const std::filesystem::directory_iterator opened(folder /= part, missing);
+    const std::filesystem::directory_iterator opened(folder, missing);
   }
 }
 
 Path partial_path(const Path& path) {
-  // Whatever has this name is replaced unasked, so it is one that no user would choose.
+  // Anything with this name is overwritten without asking, so the suffix is one that no user would choose.
   return path.native() + ".braid.partial";
 }
 
 void commit_rename(const Path& from, const Path& to) {
-  // Opened first: whoever sees the new name may rename the folder.
+  // The folder is opened before the rename, since a process that sees the new name may then rename the folder.
   File folder(std::filesystem::absolute(to).parent_path(), File::Mode::read);
   std::filesystem::rename(from, to);
   folder.sync();

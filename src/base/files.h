@@ -13,7 +13,7 @@ namespace braid {
 
 using Path = std::filesystem::path;
 
-// The file is there and may be whole, but the system will not give it now: no permission, or a failing disk or mount.
+// The file exists and may be intact, but cannot be read now: no permission, or a failing disk or mount.
 class UnreadableFile : public InputError {
  public:
   using InputError::InputError;
@@ -27,7 +27,7 @@ class File {
   enum class Mode { read, create, append, update };
 
   File(Path path, Mode mode, unsigned permissions = kUsualPermissions);
-  // These two go when they are closed.
+  // These two create anonymous files, which are deleted when they are closed.
   static File nameless_in(const Path& folder);
   static File in_memory();
   File(File&& other) noexcept;
@@ -39,16 +39,17 @@ class File {
   int64_t size() const;
   bool is_removed() const;
   void read_at(int64_t offset, void* into, int64_t count) const;
-  std::string read_up_to(size_t count);  // fewer only at the end
+  std::string read_up_to(size_t count);  // returns fewer bytes only at the end of the file
   std::string read_rest();
   void write(std::string_view data);
   void sync();
-  // Writes go straight to the disk, where the file system can, until one is not of whole and aligned blocks.
+  // Turns on O_DIRECT if the file system supports it. The first write that is not block-aligned turns it off again.
   void bypass_cache();
 
-  // An exclusive lock that ends with this object or its process. Without `wait`, false if another holds it.
+  // Takes an exclusive lock, held until this object or its process ends. Without `wait`, returns false if another holds
+  // the lock.
   bool lock(bool wait);
-  // One that keeps out only an exclusive lock.
+  // Takes a shared lock, which excludes only an exclusive one.
   void lock_shared();
 
  private:
@@ -61,10 +62,10 @@ class File {
 
 std::optional<File> open_if_there(const Path& path);
 
-// Empty if there is no such folder.
+// Lists a folder. The list is empty if there is no such folder.
 std::vector<Path> entries_of(const Path& folder);
 
-// A RunError if the file's disk has less free.
+// Throws a RunError if the file's disk has fewer than `bytes` free.
 void check_room_for(const Path& file, int64_t bytes);
 
 std::string read_file(const Path& path);
@@ -74,24 +75,24 @@ void write_file_atomically(const Path& path, std::string_view contents, unsigned
 
 bool is_writable_folder(const Path& path);
 
-// The path, or the nearest folder above it that exists.
+// Returns the path if it exists, and otherwise its nearest ancestor that does.
 Path nearest_existing(const Path& path);
 
-// These two ask of that.
+// These two test the file system of nearest_existing(path).
 bool is_on_nfs(const Path& path);
 bool is_in_memory(const Path& path);  // as on tmpfs
 
-// Lets this node see a path that another has just made. NFS remembers that a name was missing until its folder is
-// opened again.
+// Makes a path that another node has just created visible on this one. NFS caches a failed lookup until the parent
+// folder is opened again.
 void look_again_for(const Path& path);
 
-// Where a file or folder is written before commit_rename gives it its name.
+// Returns the temporary path at which a file or folder is written before commit_rename gives it its final name.
 Path partial_path(const Path& path);
 
 // Renames a file or folder whose contents are already synced, and makes the new name survive a power cut.
 void commit_rename(const Path& from, const Path& to);
 
-// An InputError if it cannot be made.
+// Creates the folder, or throws an InputError.
 void make_output_dir(const Path& path);
 
 void make_empty_folder(const Path& path);

@@ -18,8 +18,8 @@ Path braid_home() {
 std::optional<Path> token_folder() {
   static const std::optional<Path> kFolder = []() -> std::optional<Path> {
     Path folder = braid_home() / "tokens";
-    std::error_code checked_next;
-    std::filesystem::create_directories(folder, checked_next);
+    std::error_code ignored;
+    std::filesystem::create_directories(folder, ignored);
     try {
       // Some clusters' file systems have no locks.
       File::nameless_in(folder).lock_shared();
@@ -44,7 +44,8 @@ void append_to_scratch(File& file, std::string_view bytes) {
     File in_memory = File::in_memory();
     File written(fmt::format("/proc/self/fd/{}", file.descriptor()), File::Mode::read);
     const int64_t kept = written.size();
-    for (std::string chunk; !(chunk = written.read_up_to(1 << 20)).empty();) in_memory.write(chunk);
+    for (std::string chunk = written.read_up_to(1 << 20); !chunk.empty(); chunk = written.read_up_to(1 << 20))
+      in_memory.write(chunk);
     in_memory.write(bytes.substr(kept - size));
     if (dup3(in_memory.descriptor(), file.descriptor(), O_CLOEXEC) < 0) throw;
     static std::atomic<bool> has_warned = false;

@@ -6,17 +6,17 @@
 
 namespace braid {
 
-// Where Braid keeps what it can make again: $BRAID_HOME, or braid in the user's cache.
+// Returns the folder for data that Braid can regenerate: $BRAID_HOME, or `braid` in the user's cache folder.
 Path braid_home();
 
-// The folder there for tokenized data. Nothing, with a warning, if files there cannot be written and locked.
+// Returns the cache folder for tokenized data. Warns and returns nothing if files there cannot be written and locked.
 std::optional<Path> token_folder();
 
-// A file with no name in that folder, or else in memory.
+// Creates an anonymous file in the token folder, or in memory if there is no such folder.
 File scratch_file();
 
-// Appends to a file of the token folder. If its disk is full, this warns, and the open file becomes a nameless one in
-// memory with the same contents.
+// Appends to a file in the token folder. If the disk is full, this warns and replaces the open file with an anonymous
+// in-memory copy.
 void append_to_scratch(File& file, std::string_view bytes);
 
 }  // namespace braid

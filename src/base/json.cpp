@@ -11,30 +11,32 @@ std::string_view cause(const Json::exception& error) {
   return message.substr(message.find(' ') + 1, 240);
 }
 
-// Before the parser runs: it recurses once a level as it copies, and searches an object's keys for each new one.
-void check_size(std::string_view text, std::string_view origin, size_t most_members) {
-  std::vector<size_t> members;
+// Bounds depth and key count before parsing. The library recurses once per level when it copies a value, and searches
+// an object's keys linearly for each new key.
+void check_size(std::string_view text, std::string_view origin, size_t max_keys) {
+  std::vector<size_t> key_counts;
   bool in_string = false;
   for (size_t i = 0; i < text.size(); ++i) {
     const char c = text[i];
     if (c == '"') {
       in_string = !in_string;
     } else if (in_string) {
-      i += c == '\\' ? 1 : 0;
+      if (c == '\\') ++i;
     } else if (c == '[' || c == '{') {
-      members.push_back(0);
-      if (members.size() > kMaxJsonDepth)
+      key_counts.push_back(0);
+      if (key_counts.size() > kMaxJsonDepth)
         throw InputError("{}: nested more than {} levels deep", origin, kMaxJsonDepth);
-    } else if (!members.empty() && (c == ']' || c == '}')) {
-      members.pop_back();
-    } else if (!members.empty() && c == ':' && ++members.back() > most_members) {
-      throw InputError("{}: an object has more than {} keys", origin, most_members);
+    } else if (!key_counts.empty() && (c == ']' || c == '}')) {
+      key_counts.pop_back();
+    } else if (!key_counts.empty() && c == ':') {
+      ++key_counts.back();
+      if (key_counts.back() > max_keys) throw InputError("{}: an object has more than {} keys", origin, max_keys);
     }
   }
 }
 
-Json parse_within(size_t most_members, std::string_view text, std::string_view origin) {
-  check_size(text, origin, most_members);
+Json parse_with_key_limit(size_t max_keys, std::string_view text, std::string_view origin) {
+  check_size(text, origin, max_keys);
   try {
     return Json::parse(text);
   } catch (const Json::exception& error) {
@@ -45,13 +47,13 @@ Json parse_within(size_t most_members, std::string_view text, std::string_view o
 }  // namespace
 
 Json parse_json(std::string_view text, std::string_view origin) {
-  constexpr size_t kMostMembers = 4096;
-  return parse_within(kMostMembers, text, origin);
+  constexpr size_t kMaxKeys = 4096;
+  return parse_with_key_limit(kMaxKeys, text, origin);
 }
 
 Json read_json_object(const Path& path) {
-  // A model's index has a key for each tensor.
-  Json value = parse_within(SIZE_MAX, read_file(path), path.native());
+  // The key count is not limited, since a model's safetensors index has a key for each tensor.
+  Json value = parse_with_key_limit(SIZE_MAX, read_file(path), path.native());
   if (!value.is_object()) throw InputError("{}: expected a JSON object, found {}", path, excerpt(value));
   return value;
 }

@@ -12,21 +12,22 @@ namespace braid {
 
 constexpr int kMaxJsonDepth = 128;
 
-// Bad syntax, or nesting past kMaxJsonDepth, is an InputError that starts with `origin`.
+// Throws an InputError that starts with `origin` for bad syntax, or for nesting deeper than kMaxJsonDepth.
 Json parse_json(std::string_view text, std::string_view origin);
 
-// A file that must hold one JSON object.
+// Reads a file that must hold one JSON object.
 Json read_json_object(const Path& path);
 
-// Null if there is no such file, and discarded if it is not JSON.
+// Reads a JSON file that may be missing or truncated. Returns null if it is missing, and a discarded value if it does
+// not parse.
 Json json_if_whole(const Path& file);
 
 void write_json(const Path& path, const Json& value);
 
-// The member, or nullptr where it is missing or null: Hugging Face's files use the two alike.
+// Returns the member, or nullptr if it is missing or null: Hugging Face's files treat the two alike.
 const Json* find_member(const Json& object, std::string_view key);
 
-// One line of JSON, and the same cut short for a message. Bytes that are not UTF-8 become U+FFFD.
+// to_line writes JSON on one line, and excerpt truncates that for a message. Invalid UTF-8 becomes U+FFFD.
 std::string to_line(const Json& value);
 std::string excerpt(const Json& value);
 

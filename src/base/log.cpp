@@ -75,10 +75,10 @@ std::string bytes(double count) {
 }
 
 std::string duration(double seconds) {
-  const long whole = std::lround(seconds);
-  if (whole < 60) return fmt::format("{}s", whole);
-  if (whole < 3600) return fmt::format("{}m{:02}s", whole / 60, whole % 60);
-  return fmt::format("{}h{:02}m", whole / 3600, whole % 3600 / 60);
+  const long total_seconds = std::lround(seconds);
+  if (total_seconds < 60) return fmt::format("{}s", total_seconds);
+  if (total_seconds < 3600) return fmt::format("{}m{:02}s", total_seconds / 60, total_seconds % 60);
+  return fmt::format("{}h{:02}m", total_seconds / 3600, total_seconds % 3600 / 60);
 }
 
 }  // namespace braid::log

@@ -11,12 +11,13 @@ namespace braid::log {
 
 bool on_terminal();
 
-// Drops all that this thread would print: every rank would say the same, so only the first speaks.
+// Discards this thread's log output. All ranks would log the same lines, so only the first rank prints them.
 void silence_this_thread(bool silent = true);
 
 void line(std::string_view text);
 
-// A line that the next status replaces, and that other lines scroll above. Shown on a terminal only; empty removes it.
+// Shows a status line, which the next status replaces and other lines scroll above. It appears only on a terminal, and
+// empty text removes it.
 void status(std::string_view text);
 
 template <typename... Args>
@@ -29,7 +30,7 @@ void warn(fmt::format_string<Args...> format, Args&&... args) {
   line("warning: " + fmt::format(format, std::forward<Args>(args)...));
 }
 
-// What this process is doing, as in "saving step 100". Not printed, but named if the process fails or dies.
+// Records what this process is doing, such as "saving step 100". It is printed only if the process fails or dies.
 void enter_stage(std::string stage);
 std::string stage();
 

@@ -4,7 +4,7 @@
 
 #include <malloc.h>
 
-// tcmalloc's, if that is linked.
+// tcmalloc's functions, which are null unless it is linked.
 extern "C" [[gnu::weak]] void MallocExtension_ReleaseFreeMemory();
 extern "C" [[gnu::weak]] void MallocExtension_MarkThreadIdle();
 
@@ -23,14 +23,14 @@ int64_t resident_bytes() {
   return bytes_in_field("/proc/self/status", "VmRSS:");
 }
 
-// Not by getrusage, whose figure a process inherits from the one that started it.
+// This avoids getrusage, whose peak a process inherits from its parent.
 int64_t peak_resident_bytes() {
   return bytes_in_field("/proc/self/status", "VmHWM:");
 }
 
 void trim_heap() {
   if (MallocExtension_ReleaseFreeMemory == nullptr) {
-    // A sanitizer has its own heap, and threads that wake glibc's unused one together crash in it.
+    // A sanitizer has its own heap, and threads that initialise glibc's unused heap at the same time crash in it.
 #if !defined(__SANITIZE_THREAD__) && !defined(__SANITIZE_ADDRESS__)
     malloc_trim(0);
 #endif
@@ -49,7 +49,7 @@ int64_t usable_memory_bytes(const Path& root) {
   while (std::getline(groups, number, ':') && std::getline(groups, controllers, ':') && std::getline(groups, group)) {
     const bool version_2 = controllers.empty();
     if (!version_2 && controllers != "memory") continue;
-    // A limit further up counts too. A container may see its own group at the top, whatever it is called.
+    // The limits of parent cgroups apply too. A container may see its own cgroup at the root, whatever its name.
     for (Path folder = Path(group).relative_path();; folder = folder.parent_path()) {
       std::ifstream file(root / "sys/fs/cgroup" / controllers / folder /
                          (version_2 ? "memory.max" : "memory.limit_in_bytes"));

@@ -4,17 +4,17 @@
 
 #include "base/files.h"
 
-// The host's memory, as the system sees it.
+// Host memory, as the operating system reports it.
 namespace braid {
 
-// This process's.
+// This process's current and peak resident set size (RSS).
 int64_t resident_bytes();
 int64_t peak_resident_bytes();
 
-// Gives back what malloc keeps of freed blocks.
+// Returns the freed memory that malloc has cached to the operating system.
 void trim_heap();
 
-// The machine's RAM, or the least limit of the control groups that this process is in, if that is lower. `root` has
+// Returns the machine's RAM, or this process's lowest cgroup limit if that is lower. `root` is the folder that contains
 // proc and sys.
 int64_t usable_memory_bytes(const Path& root = "/");
 

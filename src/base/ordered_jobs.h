@@ -6,20 +6,21 @@
 
 namespace braid {
 
-// The CPUs that this process was started with, which ranks go on to divide among them.
+// The starting CPUs are the process's CPU affinity at startup, before the ranks divide it among themselves.
 int starting_cpus();
 void run_thread_on_starting_cpus();
 
-// Runs jobs side by side on those CPUs, and hands their results over in the order of the jobs. So neither the outcome
-// nor the first error depends on how many there are.
+// Runs jobs in parallel on the starting CPUs, and delivers their results in submission order. So neither the output nor
+// the first error depends on the number of CPUs.
 template <typename Result>
 class OrderedJobs {
  public:
-  // A job's weight stands for its memory, and is 1 for a usual one. A heavy one runs with fewer beside it.
+  // `take` receives each result. A job's weight stands for its memory use, and is 1 for a typical job. Fewer jobs run
+  // alongside a heavy one.
   explicit OrderedJobs(std::function<void(Result)> take) : take_(std::move(take)) {}
 
   void add(std::function<Result()> job, size_t weight) {
-    while (!running_.empty() && weight_ + weight > most_weight_) take_oldest();
+    while (!running_.empty() && weight_ + weight > max_weight_) take_oldest();
     weight_ += weight;
     running_.emplace_back(std::async(std::launch::async,
                                      [job = std::move(job)] {
@@ -44,8 +45,8 @@ class OrderedJobs {
   std::function<void(Result)> take_;
   std::deque<std::pair<std::future<Result>, size_t>> running_;
   size_t weight_ = 0;
-  // More than the CPUs, or those that finish early would wait for the oldest.
-  size_t most_weight_ = size_t{2} * starting_cpus();
+  // The limit exceeds the CPU count, or CPUs whose jobs finish early would idle until the oldest job ends.
+  size_t max_weight_ = size_t{2} * starting_cpus();
 };
 
 }  // namespace braid

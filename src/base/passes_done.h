@@ -5,8 +5,8 @@
 
 namespace braid {
 
-// How many programs the executor has run to their end in this process. A phase of unknown length is alive while it
-// grows.
+// The number of programs that the executor has completed in this process. During a phase of unknown length, the hang
+// watchdog takes its growth as progress.
 inline std::atomic<int64_t> passes_done = 0;
 
 }  // namespace braid

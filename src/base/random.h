@@ -7,8 +7,9 @@
 
 namespace braid {
 
-// Random numbers with no state: each is a function of a key and an index. A key is derived from the seed and from
-// what the numbers act on (a tensor's name, a step, a sample), so neither the layout nor a resume can change them.
+// A stateless, counter-based random number generator: each number is a function of a key and an index. A key is derived
+// from the seed and from what the numbers apply to (a tensor's name, a step, a sample), so neither the parallel layout
+// nor a resume can change them.
 class RandomKey {
  public:
   // SplitMix64's constants.
@@ -27,10 +28,10 @@ class RandomKey {
 
   constexpr uint64_t bits(uint64_t index) const { return mix(key_ + (index + 1) * kStep); }
 
-  // In [0, 1).
+  // Returns a number in [0, 1).
   constexpr double uniform(uint64_t index) const { return static_cast<double>(bits(index) >> 11) * 0x1p-53; }
 
-  // A template, and so allowed to be constexpr, which is what lets a CUDA kernel call it.
+  // Returns a standard normal number. Being a template allows it to be constexpr, which lets a CUDA kernel call it.
   template <typename Real = double>
   constexpr Real normal(uint64_t index) const {
     const Real radius = std::sqrt(-2 * std::log(1 - uniform(2 * index)));

@@ -22,7 +22,7 @@ size_t edit_distance(std::string_view from, std::string_view to) {
   return row.back();
 }
 
-// "lr" for learning_rate.
+// Returns "lr" for learning_rate.
 std::string initials_of(std::string_view name) {
   std::string initials;
   for (size_t i = 0; i < name.size(); ++i) {
@@ -34,16 +34,16 @@ std::string initials_of(std::string_view name) {
 }  // namespace
 
 std::optional<std::string> nearest_name(std::string_view typed, const std::vector<std::string>& names) {
-  // A name that holds the typed word whole, as num_train_epochs holds epochs, is one edit away, and so are its
-  // initials.
+  // A name counts as one edit away if it contains the typed word, as num_train_epochs contains epochs, or if the typed
+  // word is its initials.
   const auto distance = [&](const std::string& name) {
-    const bool holds_it = typed.size() > 3 && name.find(typed) != std::string::npos;
-    return holds_it || (typed.size() > 1 && initials_of(name) == typed) ? 1 : edit_distance(typed, name);
+    const bool contains_typed = typed.size() > 3 && name.find(typed) != std::string::npos;
+    return contains_typed || (typed.size() > 1 && initials_of(name) == typed) ? 1 : edit_distance(typed, name);
   };
   const auto nearest = std::ranges::min_element(names, {}, distance);
   // Two edits turn any short word into another, but in a longer one they are two letters swapped.
-  const size_t farthest = typed.size() < 4 ? 1 : std::max<size_t>(2, typed.size() / 3);
-  if (nearest == names.end() || distance(*nearest) > farthest) return std::nullopt;
+  const size_t max_distance = typed.size() < 4 ? 1 : std::max<size_t>(2, typed.size() / 3);
+  if (nearest == names.end() || distance(*nearest) > max_distance) return std::nullopt;
   return *nearest;
 }
 

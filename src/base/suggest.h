@@ -7,11 +7,11 @@
 
 namespace braid {
 
-// The name that the fewest edits make of `typed`, or that it abbreviates. Nothing if all are far from it, since a far
-// suggestion misleads.
+// Returns the name with the smallest edit distance from `typed`, or one that `typed` abbreviates. Returns nothing if no
+// name is close, since a distant suggestion misleads.
 std::optional<std::string> nearest_name(std::string_view typed, const std::vector<std::string>& names);
 
-// "; the nearest is NAME" for the end of a message, or nothing.
+// Returns "; the nearest is NAME" for the end of a message, or an empty string.
 std::string suggestion(std::string_view typed, const std::vector<std::string>& names);
 
 }  // namespace braid

@@ -6,25 +6,25 @@
 
 namespace braid {
 
-// The cache of keys and values is handed out in pages of so many tokens.
+// The KV cache is allocated in pages of this many tokens.
 constexpr int64_t kPageTokens = 16;
-// No sequence is given this page. Rows that only fill a batch write there.
+// A KV cache page that belongs to no sequence. Tokens that only pad a batch write to it.
 constexpr int32_t kScratchPage = 0;
 
-// One sequence's rows in a batch, or a part of them. Attention never crosses segments, except into a prefix.
+// One sequence's tokens in a batch, or a part of them. Attention never crosses segments, except into a shared prefix.
 struct Segment {
   int64_t begin = 0;
   int64_t length = 0;
-  int64_t first_position = 0;  // how many tokens came before: its prefix's, or those already decoded
-  int64_t sample = -1;         // which row of the dataset this is, if it is one row's
-  int64_t prefix = -1;         // an earlier segment that this one continues
+  int64_t first_position = 0;  // the number of earlier tokens: in its shared prefix, or already decoded
+  int64_t sample = -1;         // the dataset row, if the segment belongs to just one
+  int64_t prefix = -1;         // the shared prefix: an earlier segment that this one continues
   // When generating:
-  int adapter = 0;               // which of the model's served adapters, from 1
-  std::vector<int32_t> pages{};  // of the whole sequence so far
+  int adapter = 0;               // which served LoRA adapter, counting from 1
+  std::vector<int32_t> pages{};  // the KV cache pages of the whole sequence so far
 };
 
-// One sequence rank's rows of a batch. They are dealt out like cards, so that labels, which come in runs, and with
-// them the head's work, are shared evenly.
+// One sequence-parallel rank's share of a batch's tokens (rows). Tokens are split round-robin, so that labels, which
+// come in runs, and with them the LM head's work, are spread evenly.
 struct RowShare {
   int64_t rank = 0;
   int64_t ranks = 1;
@@ -34,23 +34,23 @@ struct RowShare {
   int64_t count_of(int64_t rows) const { return (rows + ranks - 1 - rank) / ranks; }
 };
 
-// Which of a sample's labels a scored row predicts.
+// Identifies the label that a scored token predicts: its sample, and its index among that sample's labels.
 struct Label {
   int64_t sample;
   int64_t index;
 };
 
-// The tokens that go through the model at once, packed end to end with no padding.
+// The tokens of one forward pass, packed end to end with no padding. A row is one token.
 struct Batch {
   std::vector<int64_t> tokens;
   std::vector<int64_t> positions;
   std::vector<Segment> segments;
-  std::vector<int64_t> scored_rows;  // the rows that the head runs on
-  std::vector<int64_t> targets;      // the token that should follow each scored row
+  std::vector<int64_t> scored_rows;  // the indices of the tokens that the LM head runs on
+  std::vector<int64_t> targets;      // the token that should follow each scored one
 
   int64_t rows() const { return static_cast<int64_t>(tokens.size()); }
 
-  // Of the scored rows that are in the share.
+  // Returns the labels of the scored tokens that are in `share`.
   std::vector<Label> labels(RowShare share = {}) const {
     std::vector<Label> found;
     auto row = scored_rows.begin();
@@ -62,7 +62,8 @@ struct Batch {
     return found;
   }
 
-  // `next` has what should follow each id, negative where nothing is scored, or is empty. `segment` is completed here.
+  // Appends a segment, and fills in its `begin` and `length`. `next` has the target of each id, negative where the
+  // token is not scored, or is empty.
   void add(std::span<const int32_t> ids, std::span<const int32_t> next, Segment segment = {}) {
     segment.begin = rows();
     segment.length = static_cast<int64_t>(ids.size());

@@ -14,10 +14,10 @@ constexpr int64_t size_of(DType type) {
   return type == DType::f32 ? 4 : 2;
 }
 
-// How AdamW's moments are held.
+// The type in which AdamW's moments (the optimizer state) are stored.
 enum class MomentType { f32, bf16, int8 };
 
-// As the options spell it.
+// Returns the type's name as the options spell it.
 constexpr std::string_view name_of(DType type) {
   if (type == DType::f32) return "fp32";
   return type == DType::bf16 ? "bf16" : "fp16";
@@ -28,7 +28,7 @@ constexpr DType type_named(std::string_view name) {
   return name == name_of(DType::bf16) ? DType::bf16 : DType::f16;
 }
 
-// Quantised values lie in records: an fp32 scale, then the codes of a block of values.
+// Quantised data is stored in records: an fp32 scale, then one block of quantised values.
 constexpr int64_t kQuantBlock = 64;
 constexpr int64_t kScaleBytes = 4;
 
@@ -53,7 +53,7 @@ constexpr int64_t record_bytes(QuantType quant_type) {
   return record_bytes(quant_type == QuantType::nf4 ? 4 : 8);
 }
 
-// Of the blocks that hold so many values.
+// Returns the size of the whole records that hold this many values.
 constexpr int64_t quantized_bytes(QuantType quant_type, int64_t values) {
   return (values + kQuantBlock - 1) / kQuantBlock * record_bytes(quant_type);
 }

@@ -9,17 +9,17 @@
 
 namespace braid {
 
-// A way to group ranks. Each axis has a Comm.
+// An axis of the device mesh: a way to divide the ranks into process groups. Each axis has a Comm.
 enum class Axis {
   everyone,
-  shard,     // on one node, with different shards of one copy
-  replica,   // with the same shard
-  node,      // at the same place on the different nodes that one copy spans
-  stage,     // at the same place in each pipeline stage
-  ends,      // likewise in the first and last stages, which share a tied matrix
-  sequence,  // with different rows of the same micro-batches
-  experts,   // with different experts of each layer
-  // Among the ranks that have the same experts, as `shard` and `replica` are among all:
+  shard,     // ranks on one node that hold different shards of one model replica
+  replica,   // ranks that hold the same shard
+  node,      // corresponding ranks on the nodes that one model replica spans
+  stage,     // corresponding ranks in each pipeline stage
+  ends,      // corresponding ranks in the first and last stages, which share tied weights
+  sequence,  // sequence parallelism: different tokens of the same micro-batches
+  experts,   // expert parallelism: different experts of each layer
+  // Like `shard` and `replica`, but among the ranks that hold the same experts:
   expert_shard,
   expert_replica,
 };
@@ -29,8 +29,8 @@ constexpr std::array kAxes{Axis::everyone, Axis::shard,    Axis::replica, Axis::
 template <typename Value>
 using PerAxis = EnumArray<Axis, kAxes.size(), Value>;
 
-// The queues that a rank's work is spread over: one computes, one serves each axis that meets between units, and two
-// move what is offloaded.
+// A rank's streams: one for compute, one for each axis whose collectives run between units, and two for offload
+// transfers.
 enum class StreamId { compute, shard, replica, node, stage, ends, inbound, outbound };
 constexpr std::array kStreams{StreamId::compute, StreamId::shard, StreamId::replica, StreamId::node,
                               StreamId::stage,   StreamId::ends,  StreamId::inbound, StreamId::outbound};
@@ -45,15 +45,15 @@ constexpr StreamId stream_of(Axis axis) {
 }
 static_assert(stream_of(Axis::everyone) == StreamId::compute && stream_of(Axis::ends) == StreamId::ends);
 
-// The world is stages x data x sequence. Within a stage, neighbouring ranks hold the shards of one copy, and
-// different experts.
+// The device mesh: pipeline stages x data parallel x sequence parallel. Within a stage, neighbouring ranks hold the
+// shards of one model replica, and different experts.
 struct Mesh {
   int ranks = 1;
   int shard_size = 1;
   int shard_nodes = 1;  // how many nodes those shard_size ranks are on
   int stages = 1;
   int sequence = 1;
-  int experts = 1;  // how many ranks a layer's are dealt to
+  int experts = 1;  // the expert-parallel size: how many ranks a layer's experts are partitioned over
 
   int stage_ranks() const { return ranks / stages; }
   int data_ranks() const { return stage_ranks() / sequence; }
@@ -62,7 +62,7 @@ struct Mesh {
   int size(Axis axis) const { return extents()[axis].size; }
   int index(Axis axis, int rank) const { return rank / extents()[axis].stride % size(axis); }
 
-  // The ranks that differ from `rank` only along the axis, in order.
+  // Returns the ranks that differ from `rank` only along the axis, in order.
   std::vector<int> members(Axis axis, int rank) const {
     const int stage = index(Axis::stage, rank);
     if (axis == Axis::ends && stage > 0 && stage + 1 < stages) return {rank};
@@ -80,20 +80,20 @@ struct Mesh {
   };
 
   PerAxis<Extent> extents() const {
-    PerAxis<Extent> of;
-    of[Axis::everyone] = {ranks, 1};
-    of[Axis::shard] = {shard_size / shard_nodes, 1};
-    of[Axis::node] = {shard_nodes, shard_size / shard_nodes};
-    of[Axis::replica] = {stage_ranks() / shard_size, shard_size};
-    of[Axis::stage] = {stages, stage_ranks()};
-    of[Axis::ends] = {std::min(stages, 2), std::max(ranks - stage_ranks(), 1)};
-    of[Axis::sequence] = {sequence, 1};
-    // Undivided experts go by the usual axes.
-    const int expert_copy = std::lcm(shard_size, experts);
-    of[Axis::experts] = {experts, 1};
-    of[Axis::expert_shard] = {experts > 1 ? expert_copy / experts : 1, experts};
-    of[Axis::expert_replica] = {experts > 1 ? stage_ranks() / expert_copy : 1, expert_copy};
-    return of;
+    PerAxis<Extent> by_axis;
+    by_axis[Axis::everyone] = {ranks, 1};
+    by_axis[Axis::shard] = {shard_size / shard_nodes, 1};
+    by_axis[Axis::node] = {shard_nodes, shard_size / shard_nodes};
+    by_axis[Axis::replica] = {stage_ranks() / shard_size, shard_size};
+    by_axis[Axis::stage] = {stages, stage_ranks()};
+    by_axis[Axis::ends] = {std::min(stages, 2), std::max(ranks - stage_ranks(), 1)};
+    by_axis[Axis::sequence] = {sequence, 1};
+    // Without expert parallelism, experts use `shard` and `replica`, and the expert axes have size 1.
+    const int expert_replica_ranks = std::lcm(shard_size, experts);
+    by_axis[Axis::experts] = {experts, 1};
+    by_axis[Axis::expert_shard] = {experts > 1 ? expert_replica_ranks / experts : 1, experts};
+    by_axis[Axis::expert_replica] = {experts > 1 ? stage_ranks() / expert_replica_ranks : 1, expert_replica_ranks};
+    return by_axis;
   }
 };
 

@@ -19,12 +19,12 @@ inline int64_t element_count(const Shape& shape) {
   return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
 }
 
-// How a tensor starts when no file holds it.
+// How a tensor is initialised when no file holds it.
 struct Init {
   enum Kind { constant, normal, uniform, row_norms } kind = constant;
-  double scale = 0;       // the value, the deviation, or the bound
-  int64_t zero_row = -1;  // the padding token's
-  std::string matrix{};   // whose rows' norms it takes
+  double scale = 0;       // the constant, the standard deviation, or the uniform bound
+  int64_t zero_row = -1;  // the padding token's embedding row, which starts as zeros
+  std::string matrix{};   // for row_norms: the matrix whose row norms are the initial values
 };
 
 struct TensorSpec {
@@ -32,48 +32,49 @@ struct TensorSpec {
   Shape shape;
   Init init;
   int64_t offset = 0;  // in its group, in elements
-  int slices = 1;      // along dimension 0. A rank's group holds one
+  int slices = 1;      // expert-parallel slices along dimension 0, of which a rank's group holds one
 
   int64_t elements() const { return element_count(shape); }
   int64_t slice_elements() const { return elements() / slices; }
-  bool decays() const { return shape.size() > 1 || init.kind == Init::row_norms; }  // biases and norms do not
+  // Biases and norms get no weight decay.
+  bool decays() const { return shape.size() > 1 || init.kind == Init::row_norms; }
 };
 
-// Tensors and shards start on a block of quantised values, so a block holds the same elements on every layout.
+// Tensors and shards are aligned to quantisation blocks, so a block holds the same elements in every parallel layout.
 constexpr int64_t kGroupAlignment = kQuantBlock;
 
-// Tensors that live in one flat buffer, and so are stored, moved and updated together.
+// A parameter group: tensors that share one flat buffer, and so are stored, moved and updated together.
 struct GroupSpec {
   std::string name;
   bool trainable = false;
-  bool resident = false;  // small: it stays on the device, and moves once a step at most
+  bool resident = false;  // a small group that stays on the device, and is communicated at most once a step
   int64_t elements = 0;
   std::vector<TensorSpec> tensors;
-  DType stored_as = DType::f32;  // holds all of its tensors in the model's files exactly
+  DType stored_as = DType::f32;  // a type that holds all its tensors, as the model's files have them, exactly
   QuantType quant_type = QuantType::none;
-  bool of_experts = false;  // so its tensors have a slice for each expert rank, and `elements` counts one
-  bool exact = false;       // layers see it in fp32, whatever the precision
-  bool steered = false;     // no gradient trains it, but a run may change it: a router's bias
+  bool of_experts = false;  // its tensors have a slice for each expert-parallel rank; `elements` counts one
+  bool exact = false;       // layers get it in fp32, even under mixed precision
+  bool steered = false;     // updated during training, but not by gradients: an MoE router's bias
 
   int slices() const { return of_experts ? tensors[0].slices : 1; }
   bool changes() const { return trainable || steered; }
 };
 
-// A top-level layer. It names groups and owns none, so a tied matrix is one group that two units name.
+// A top-level layer. It refers to parameter groups and owns none, so tied weights are one group that two units use.
 struct UnitSpec {
   std::string name;
   std::vector<int> groups;
-  bool mixes_rows = false;    // as attention does, so sequence ranks must run it together
+  bool mixes_rows = false;    // it mixes tokens, as attention does, so sequence-parallel ranks run it together
   int like = 0;               // the first unit that does the same work on tensors of the same shapes
-  int64_t cached_values = 0;  // for each token of a sequence that is generated
-  bool routes = false;        // to experts, so expert ranks must run it together
+  int64_t cached_values = 0;  // KV cache elements for each token of a sequence
+  bool routes = false;        // it routes tokens to experts, so expert-parallel ranks run it together
 };
 
 struct ModelSpec {
   std::vector<GroupSpec> groups;
   std::vector<UnitSpec> units;
-  int64_t width = 0;    // of the rows that pass from one unit to the next
-  int64_t experts = 0;  // in each unit that routes
+  int64_t width = 0;    // the hidden size of the activations that pass from one unit to the next
+  int64_t experts = 0;  // the number of experts in each MoE unit
 
   int64_t routing_units() const { return std::ranges::count(units, true, &UnitSpec::routes); }
 

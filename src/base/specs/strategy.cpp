@@ -16,14 +16,14 @@ std::vector<int> stages_holding(int group, const ModelSpec& model, const Strateg
 
 Placement place(const GroupSpec& group, const Strategy& strategy) {
   Placement placement{.slices = group.slices()};
-  // Below stage 3 the whole weights are always at hand, and a frozen group has nothing else to divide.
+  // Below ZeRO-3 every rank has the full weights, and a frozen group has nothing else to shard.
   if (group.trainable || (strategy.zero == 3 && !group.resident)) {
     placement.parts = strategy.mesh.size(placement.part_axis());
-    // A node's copy of frozen weights never goes stale, so it is all that is kept of them.
+    // A node's hpZ copy of frozen weights never goes stale, so they are not also sharded across nodes.
     const bool on_each_node = strategy.node_copy && !group.trainable;
     if (placement.slices == 1 && !on_each_node) placement.nodes = strategy.mesh.size(Axis::node);
   }
-  const bool divided = placement.shards() > 1;
+  const bool sharded = placement.shards() > 1;
   placement.shard_elements = round_up(ceil_div(group.elements, placement.shards()), kGroupAlignment);
 
   if (group.trainable) placement.moments_tier = strategy.optimizer;
@@ -32,15 +32,15 @@ Placement place(const GroupSpec& group, const Strategy& strategy) {
     placement.gradients_tier = placement.moments_tier;
   }
 
-  const bool narrow = group.trainable && strategy.precision != DType::f32;
-  const bool by_use = strategy.zero == 3 && !group.resident && (narrow || divided);
-  // A trained shard is exact, so it cannot lie inside whole weights that are quantised.
-  if (group.trainable && strategy.int8_weights && divided) placement.weights = Lifetime::step;
-  if (by_use || placement.weights_tier != Tier::device) placement.weights = Lifetime::use;
-  placement.rounded =
-      narrow && (placement.weights == Lifetime::run || placement.is_offloaded() || (divided && !strategy.int8_weights));
+  const bool mixed_precision = group.trainable && strategy.precision != DType::f32;
+  const bool gathered_per_use = strategy.zero == 3 && !group.resident && (mixed_precision || sharded);
+  // A trainable shard must stay exact, so it cannot be a view into full weights that were quantised for the all-gather.
+  if (group.trainable && strategy.int8_weights && sharded) placement.weights = Lifetime::step;
+  if (gathered_per_use || placement.weights_tier != Tier::device) placement.weights = Lifetime::use;
+  placement.rounded = mixed_precision && (placement.weights == Lifetime::run || placement.is_offloaded() ||
+                                          (sharded && !strategy.int8_weights));
   if (group.resident) return placement;
-  if ((strategy.zero >= 2 && divided) || placement.gradients_tier != Tier::device) placement.gradients = Lifetime::use;
+  if ((strategy.zero >= 2 && sharded) || placement.gradients_tier != Tier::device) placement.gradients = Lifetime::use;
   placement.node_copy = strategy.node_copy && placement.weights == Lifetime::use && placement.nodes > 1;
   return placement;
 }

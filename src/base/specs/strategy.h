@@ -8,16 +8,16 @@
 
 namespace braid {
 
-// Where something is kept while it is not in use.
+// The memory tier in which data is kept while it is not in use.
 enum class Tier { device, host, disk };
 constexpr std::array kTiers{Tier::device, Tier::host, Tier::disk};
 
 template <typename Value>
 using PerTier = EnumArray<Tier, kTiers.size(), Value>;
 
-// What layers do differently, to need less memory or less work.
+// Options that make layers use less memory or less compute.
 struct Savings {
-  bool recompute_attention = false;  // a recomputed block does not keep its attention's result
+  bool recompute_attention = false;  // a recomputed block does not save its attention output
   bool tiled_mlp = false;
   bool tiled_vocabulary = false;
   bool cce_filter = false;  // lossy
@@ -25,29 +25,29 @@ struct Savings {
   auto operator<=>(const Savings&) const = default;
 };
 
-// What the task asks of the head.
+// How the task needs the LM head to compute log-probs.
 struct Scoring {
   double temperature = 1;
-  bool by_sequence = false;  // the objective needs all of a sequence's log-probs before it can answer for any
+  bool by_sequence = false;  // the loss needs all of a sequence's log-probs before it can give any gradient
 };
 
-// How a step is laid out.
+// The parallelism, memory and precision configuration of a training step.
 struct Strategy {
   Mesh mesh;  // under ZeRO-0 its shard size is 1
   int zero = 0;
   bool recompute = false;
-  bool node_copy = false;  // ZeRO++'s hierarchical partition: a node's ranks keep all the weights between them
-  // A pipeline cuts the units into chunks, which are dealt to the stages in turn. The units before which it does.
+  bool node_copy = false;  // ZeRO++ hpZ: a node's ranks hold a full copy of the weights between them
+  // The units at which a new pipeline chunk starts. Chunks are assigned to the stages round-robin.
   std::vector<int> cuts;
-  int recompute_blocks = std::numeric_limits<int>::max();  // the first so many of each stage
+  int recompute_blocks = std::numeric_limits<int>::max();  // recompute this many of each stage's first blocks
   Savings savings;
   Tier activations = Tier::device;
-  Tier optimizer = Tier::device;  // with the gradients
+  Tier optimizer = Tier::device;  // the gradients are kept there too
   Tier params = Tier::device;
-  bool gathers_for_generation = true;  // once, and holds the whole weights until it ends
+  bool gathers_for_generation = true;  // all-gather the weights once, and keep them until generation ends
 
   Scoring scoring;
-  bool keeps_reference = false;  // a frozen copy of the trained groups, as they were at the start
+  bool keeps_reference = false;  // the reference model: a frozen copy of the initial trainable groups
 
   // Only these can change the result by more than rounding.
   DType precision = DType::f32;
@@ -56,7 +56,7 @@ struct Strategy {
   bool int8_weights = false;
   bool int4_gradients = false;
 
-  // Once, and where the mesh has a hop between nodes, on that alone.
+  // Whether this hop of the weight all-gather is quantised. Only one hop is: the inter-node one, if the mesh has it.
   bool sends_in_int8(const GroupSpec& group, Axis hop) const {
     return int8_weights && group.quant_type == QuantType::none && (hop != Axis::shard || mesh.shard_nodes == 1);
   }
@@ -67,20 +67,21 @@ struct Strategy {
   }
 };
 
-// In order. Only a tied matrix has more than one.
+// Returns the pipeline stages that hold a group, in order. Only tied weights have more than one.
 std::vector<int> stages_holding(int group, const ModelSpec& model, const Strategy& strategy);
 
-// How long a rank has a group's whole buffer.
+// How long a rank keeps a group's full (unsharded) buffer.
 enum class Lifetime {
-  run,   // the store holds it, with the rank's shard inside it
-  step,  // made at its first use in a step
-  use,   // made for one forward or backward
+  run,   // the parameter store holds it for the whole run, with the rank's shard inside it
+  step,  // allocated at its first use in a step
+  use,   // allocated for one forward or backward
 };
 
-// All that the ZeRO stages and offloading differ in. The optimizer's state is always a shard.
+// How a parameter group is sharded and where it is kept. The ZeRO stages and offloading differ in nothing else. The
+// optimizer state is always a shard.
 //
-// A whole buffer has a part for each rank of a node, and each part has a shard for each node. So data crosses between
-// nodes once, in a hop of its own. A slice of experts is whole by itself, and is sharded in one hop.
+// A full buffer has a part for each rank of a node, and each part has a shard for each node. So data crosses between
+// nodes once, in a hop of its own. An expert-parallel slice is a full buffer by itself, and is sharded in one hop.
 struct Placement {
   int slices = 1;
   int parts = 1;
@@ -88,10 +89,10 @@ struct Placement {
   int64_t shard_elements = 0;
   Lifetime weights = Lifetime::run;
   Lifetime gradients = Lifetime::run;
-  bool node_copy = false;  // this rank's part of the weights lasts the step
-  bool rounded = false;    // a 16-bit copy of the shard is kept for the layers, so the exact one lies apart
-  // Of the shard.
-  Tier weights_tier = Tier::device;  // those that are gathered
+  bool node_copy = false;  // this rank keeps its part of the weights for the whole step
+  bool rounded = false;    // layers use a stored 16-bit copy of the shard, apart from the fp32 master weights
+  // Where the shard is kept.
+  Tier weights_tier = Tier::device;  // the weights that are all-gathered
   Tier gradients_tier = Tier::device;
   Tier moments_tier = Tier::device;
 
@@ -102,17 +103,18 @@ struct Placement {
   int64_t whole_elements() const { return parts * part_elements(); }
   Axis part_axis() const { return slices > 1 ? Axis::expert_shard : Axis::shard; }
   Axis replica_axis() const { return slices > 1 ? Axis::expert_replica : Axis::replica; }
-  // Along this axis, a hop begins or ends at the shards.
+  // The axis of the hop that starts or ends at the shards.
   Axis shard_hop() const { return nodes > 1 ? Axis::node : part_axis(); }
 
   int shard_on(int rank) const { return rank / slices % parts * nodes + rank / parts % nodes; }
-  // The first of a stage's ranks that holds it.
+  // Returns the first of a stage's ranks that holds this shard of this slice.
   int rank_with(int slice, int shard) const { return (shard % nodes * parts + shard / nodes) * slices + slice; }
 };
 
 Placement place(const GroupSpec& group, const Strategy& strategy);
 
-// What layers see a group's weights in, unless they are quantised. Frozen ones stay as they are stored under fp32.
+// Returns the type in which layers get a group's weights, unless those are quantised. At fp32 precision, frozen weights
+// keep their stored type.
 DType layer_type(const GroupSpec& group, DType precision);
 int64_t layer_bytes(const GroupSpec& group, DType precision, int64_t elements);
 

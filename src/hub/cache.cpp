@@ -27,20 +27,20 @@ std::optional<std::vector<std::string>> read_paths(const Path& list) {
   return paths;
 }
 
-// Returns a partial file of this process's own, which starts with what an earlier download of the blob left. That is
-// copied and not renamed: on a cluster file system where locks do not hold, its writer may still have it open.
+// Returns a partial file private to this process, which starts with what an earlier download of the blob left. That is
+// copied and not renamed: on a cluster file system where locks are unreliable, its writer may still have it open.
 Path private_partial(const Path& blob) {
   const std::string stem = blob.native() + ".braid-";
   std::random_device random;
-  Path own = fmt::format("{}{:08x}{:08x}.incomplete", stem, random(), random());
-  for (const Path& left : entries_of(blob.parent_path())) {
-    if (!left.native().starts_with(stem)) continue;
+  Path partial = fmt::format("{}{:08x}{:08x}.incomplete", stem, random(), random());
+  for (const Path& leftover : entries_of(blob.parent_path())) {
+    if (!leftover.native().starts_with(stem)) continue;
     // If either fails, the download only starts from an earlier byte.
     std::error_code ignored;
-    fs::copy_file(left, own, fs::copy_options::skip_existing, ignored);
-    fs::remove(left, ignored);
+    fs::copy_file(leftover, partial, fs::copy_options::skip_existing, ignored);
+    fs::remove(leftover, ignored);
   }
-  return own;
+  return partial;
 }
 
 }  // namespace
@@ -72,13 +72,13 @@ bool RepositoryCache::is_known_absent(const std::string& commit, const std::stri
   return fs::exists(folder_ / ".no_exist" / commit / file);
 }
 
-// The mark only saves a request, and a cache that is mounted read-only must stay usable, so this may fail unseen.
+// The marker only saves a request, and a read-only cache must stay usable, so failures are ignored.
 void RepositoryCache::mark_absent(const std::string& commit, const std::string& file) const {
   if (is_known_absent(commit, file)) return;
-  const Path mark = folder_ / ".no_exist" / commit / file;
+  const Path marker = folder_ / ".no_exist" / commit / file;
   std::error_code read_only;
-  fs::create_directories(mark.parent_path(), read_only);
-  const std::ofstream created(mark);
+  fs::create_directories(marker.parent_path(), read_only);
+  const std::ofstream created(marker);
 }
 
 std::optional<std::vector<std::string>> RepositoryCache::tree_of(const std::string& commit) const {

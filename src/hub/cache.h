@@ -33,12 +33,13 @@ class RepositoryCache {
 
   std::optional<std::vector<std::string>> tree_of(const std::string& commit) const;
   void set_tree(const std::string& commit, const std::vector<std::string>& paths) const;
-  // The tree if it is known, and else the summary's list.
+  // Returns the cached tree if there is one, and otherwise the file list from the summary.
   std::optional<std::vector<std::string>> listing_of(const std::string& commit) const;
   void set_listing(const std::string& commit, const std::vector<std::string>& paths) const;
 
-  // Links the file into the snapshot. If its blob is missing, `complete` first finishes and checks the path that it is
-  // given. No other process writes there, and it may hold the start of the file from a download that broke off.
+  // Links the file into the snapshot. If its blob is missing, `complete` is first called to finish and verify the
+  // download at the path that it is given. No other process writes to that path, and it may hold the start of the file
+  // from an interrupted download.
   void add(const std::string& commit, const std::string& file, const std::string& etag,
            const std::function<void(const Path&)>& complete) const;
 

@@ -11,7 +11,7 @@ namespace {
 
 constexpr size_t kSha1Digits = 40;
 constexpr size_t kSha256Digits = 64;
-constexpr size_t kHashedAtOnce = 1 << 20;
+constexpr size_t kHashChunkBytes = 1 << 20;
 
 // Returns the digest of `header` followed by the file's contents, in hexadecimal.
 std::string digest_of(const EVP_MD* algorithm, std::string_view header, const Path& path) {
@@ -22,7 +22,7 @@ std::string digest_of(const EVP_MD* algorithm, std::string_view header, const Pa
   check(state != nullptr && EVP_DigestInit_ex(state.get(), algorithm, nullptr) == 1);
   check(EVP_DigestUpdate(state.get(), header.data(), header.size()) == 1);
   File file(path, File::Mode::read);
-  for (std::string part = file.read_up_to(kHashedAtOnce); !part.empty(); part = file.read_up_to(kHashedAtOnce)) {
+  for (std::string part = file.read_up_to(kHashChunkBytes); !part.empty(); part = file.read_up_to(kHashChunkBytes)) {
     check(EVP_DigestUpdate(state.get(), part.data(), part.size()) == 1);
   }
   std::vector<unsigned char> digest(EVP_MD_size(algorithm));

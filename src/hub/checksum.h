@@ -6,8 +6,8 @@
 
 namespace braid::hub {
 
-// The hub's etag is a checksum: the SHA-256 of a large file, and the git blob id of a small one. A mirror's need not
-// be.
+// Whether an etag is a checksum. The hub's always is: the SHA-256 of a large file, or the git blob id of a small one. A
+// mirror's may not be.
 bool is_checksum(std::string_view etag);
 
 // Whether the file's contents have this checksum.

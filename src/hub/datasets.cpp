@@ -8,7 +8,7 @@
 namespace braid::hub {
 namespace {
 
-// Another tool's download leaves no listing.
+// Lists a snapshot's files from the disk, for one that another tool downloaded and so has no cached listing.
 std::vector<std::string> paths_in_snapshot(const Path& folder) {
   log::warn("taking the files in {} to be all that the data set has, since the hub cannot say", folder);
   std::vector<std::string> paths;
@@ -18,7 +18,7 @@ std::vector<std::string> paths_in_snapshot(const Path& folder) {
   return paths;
 }
 
-// Nothing unless all are there.
+// Returns the chosen files from the cache, or nothing unless all of them are cached.
 std::optional<DatasetFiles> cached_files(const RepositoryCache& cache, const std::string& revision,
                                          const ChooseFiles& choose) {
   const std::optional<std::string> commit = cache.commit_of(revision);
@@ -69,7 +69,7 @@ DatasetFiles dataset_files(const std::string& name, const std::string& revision,
   if (!is_repository_name(name)) throw InputError("{} is not a hub name such as OWNER/NAME", name);
   if (!is_inner_path(revision)) throw InputError("'{}' is not the name of a branch, tag or commit", revision);
   const Environment environment = read_environment();
-  const Repository dataset{name, true};
+  const Repository dataset{.name = name, .is_dataset = true};
   const RepositoryCache cache(environment.cache, dataset);
   if constexpr (kCanDownload) {
     try {

@@ -13,10 +13,10 @@ struct DatasetFiles {
   std::vector<std::string> paths;
 };
 
-// The contents of a small file that the data set has, such as its README.md.
+// Returns the contents of one of the dataset's small files, such as its README.md.
 using ReadFile = std::function<std::string(const std::string& path)>;
 
-// Picks some of a data set's paths. An InputError if it finds none.
+// Selects the files to use from a dataset's paths. Throws an InputError if it finds none.
 using ChooseFiles = std::function<std::vector<std::string>(std::vector<std::string> all, const ReadFile& read)>;
 
 // Downloads those of the chosen files that the cache lacks.

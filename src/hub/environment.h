@@ -14,7 +14,7 @@ struct Environment {
   std::string token;     // empty if there is none, or it may not be sent
   bool withholds_token;  // HF_HUB_DISABLE_IMPLICIT_TOKEN
   bool offline;
-  long metadata_timeout;  // seconds of silence
+  long metadata_timeout;  // in seconds without data, like download_timeout
   long download_timeout;
   std::string certificate_file;
   std::string certificate_folder;
@@ -22,7 +22,7 @@ struct Environment {
 
 Environment read_environment();
 
-// Something to tell the user, if the cache is on NFS.
+// Returns a warning for the user if the cache is on NFS.
 std::optional<std::string> slow_cache_warning(const Path& cache);
 
 }  // namespace braid::hub

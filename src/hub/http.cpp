@@ -27,14 +27,14 @@ struct Transfer {
   }
 };
 
-size_t take_header(char* data, size_t /*one*/, size_t size, void* context) {
+size_t header_callback(char* data, size_t /*one*/, size_t size, void* context) {
   Transfer& transfer = *static_cast<Transfer*>(context);
   const std::string_view line(data, size);
   if (!transfer.request.on_reply || (line != "\r\n" && line != "\n")) return size;
   return transfer.guard(size, [&] { transfer.ended_early = !transfer.request.on_reply(transfer.reply); });
 }
 
-size_t take_body(char* data, size_t /*one*/, size_t size, void* context) {
+size_t body_callback(char* data, size_t /*one*/, size_t size, void* context) {
   Transfer& transfer = *static_cast<Transfer*>(context);
   if (!transfer.reply.succeeded()) return size;
   return transfer.guard(size, [&] { transfer.request.on_body({data, size}); });
@@ -99,9 +99,9 @@ HttpClient::HttpClient(const Environment& environment)
   curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
   curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
   curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, 1L << 19);
-  curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, take_header);
-  curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, take_body);
-  // libcurl reads the proxy variables by itself, but not those of certificates.
+  curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, header_callback);
+  curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, body_callback);
+  // libcurl reads the proxy environment variables by itself, but not those for certificates.
   if (!environment.certificate_file.empty()) {
     curl_easy_setopt(curl, CURLOPT_CAINFO, environment.certificate_file.c_str());
     curl_easy_setopt(curl, CURLOPT_PROXY_CAINFO, environment.certificate_file.c_str());

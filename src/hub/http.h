@@ -45,10 +45,10 @@ class Reply {
 
 struct Request {
   std::string url;
-  long timeout;  // seconds of silence
+  long timeout;  // in seconds without data
   int64_t from_byte = 0;
-  std::function<bool(const Reply&)> on_reply;     // for redirects too; false ends the request there
-  std::function<void(std::string_view)> on_body;  // for a reply that succeeded; without it, the request is a HEAD
+  std::function<bool(const Reply&)> on_reply;     // called for redirects too; returning false ends the request
+  std::function<void(std::string_view)> on_body;  // called for a successful reply; if unset, the request is a HEAD
 };
 
 // Follows redirects, and keeps its connections between requests.
@@ -56,7 +56,7 @@ class HttpClient {
  public:
   explicit HttpClient(const Environment& environment);
 
-  // Throws TransferError if the connection fails or the server is in trouble. Any other status is the caller's.
+  // Throws TransferError if the connection fails, or on HTTP 408, 429 or 5xx. The caller handles any other status.
   Reply send(const Request& request);
 
   // Percent-encodes one part of a URL's path.

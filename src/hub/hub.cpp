@@ -4,7 +4,6 @@
 #include <functional>
 #include <optional>
 #include <set>
-#include <utility>
 
 #include "base/error.h"
 #include "base/json.h"
@@ -45,10 +44,10 @@ std::set<std::string> shards_in(const Path& index) {
   return shards;
 }
 
-// Asks `obtain` to put each wanted file into `snapshot`, and returns the first needed one that it cannot.
-// The config follows the optional files, so that a snapshot which was cut short among them never looks whole.
-std::optional<std::string> gather(const Path& snapshot, Files files,
-                                  const std::function<bool(const std::string&)>& obtain) {
+// Asks `obtain` to put each wanted file into `snapshot`, and returns the first required file that it cannot get. The
+// config comes after the optional files, so that a download interrupted among them never looks complete.
+std::optional<std::string> obtain_model_files(const Path& snapshot, Files files,
+                                              const std::function<bool(const std::string&)>& obtain) {
   for (const char* file : kOptionalFiles) obtain(file);
   const bool is_adapter = obtain("adapter_config.json");
   if (is_adapter) obtain("braid_base.json");
@@ -68,36 +67,39 @@ std::optional<std::string> gather(const Path& snapshot, Files files,
 
 struct CachedSnapshot {
   Path folder;
-  std::optional<std::string> lacks;  // a needed file
-  bool settled = true;               // every wanted file is there, or known not to exist
+  std::optional<std::string> missing;  // the first required file that is missing
+  bool fully_known = true;             // every wanted file is there, or known not to exist
 };
 
-CachedSnapshot look_in(const RepositoryCache& cache, const std::string& revision, Files files) {
+CachedSnapshot find_in_cache(const RepositoryCache& cache, const std::string& revision, Files files) {
   const std::optional<std::string> commit = cache.commit_of(revision);
-  if (!commit) return {.lacks = "snapshot"};
+  if (!commit) return {.missing = "snapshot"};
   CachedSnapshot cached{.folder = cache.snapshot(*commit)};
-  cached.lacks = gather(cached.folder, files, [&](const std::string& file) {
+  cached.missing = obtain_model_files(cached.folder, files, [&](const std::string& file) {
     if (cache.has(*commit, file)) return true;
-    cached.settled = cached.settled && cache.is_known_absent(*commit, file);
+    cached.fully_known = cached.fully_known && cache.is_known_absent(*commit, file);
     return false;
   });
   return cached;
 }
 
 std::optional<std::string> fetch(Remote& remote, const Listing& listing, const RepositoryCache& cache, Files files) {
-  // Named chat templates may have any name, so only the listing tells them.
+  // Additional chat templates may have any name, so they can only be found from the listing.
   for (const std::string& name : listing.files) {
     const bool is_template = Path(name).parent_path() == "additional_chat_templates" && name.ends_with(".jinja");
     if (is_template && !cache.has(listing.commit, name)) remote.fetch(listing.commit, name, cache);
   }
-  return gather(cache.snapshot(listing.commit), files, [&](const std::string& name) {
+  return obtain_model_files(cache.snapshot(listing.commit), files, [&](const std::string& name) {
     if (cache.has(listing.commit, name)) return true;
     if (!listing.files.contains(name)) {
       cache.mark_absent(listing.commit, name);
       return false;
     }
-    if (files.check_config != nullptr && name.ends_with(".safetensors"))
-      (*std::exchange(files.check_config, nullptr))();
+    if (files.check_config != nullptr && name.ends_with(".safetensors")) {
+      const std::function<void()>& check_config = *files.check_config;
+      files.check_config = nullptr;  // The check runs once, before the first weights file.
+      check_config();
+    }
     remote.fetch(listing.commit, name, cache);
     return true;
   });
@@ -109,20 +111,22 @@ std::optional<std::string> fetch(Remote& remote, const Listing& listing, const R
   Remote remote(environment, {name});
   Listing listing;
   try {
-    listing = remote.list(revision, /*retry=*/cached.lacks.has_value());
+    listing = remote.list(revision, /*retry=*/cached.missing.has_value());
   } catch (const TransferError& error) {
-    if (cached.lacks) throw RunError("{} is not a folder, and cannot be downloaded: {}", name, error.what());
+    if (cached.missing) throw RunError("{} is not a folder, and cannot be downloaded: {}", name, error.what());
     log::warn("using the cached copy of {}, since the hub cannot be reached: {}", name, error.what());
     return cached.folder;
   }
-  if (const std::optional<std::string> lacks = fetch(remote, listing, cache, files)) {
+  if (const std::optional<std::string> missing = fetch(remote, listing, cache, files)) {
     throw InputError("{} has no {} at revision {}. Braid reads transformers models and PEFT adapters in safetensors",
-                     name, *lacks, revision);
+                     name, *missing, revision);
   }
-  // The branch moves last, and never to a snapshot without the weights that its old one has, so it stays usable
+  // The branch's ref is updated last, and never from a snapshot with weights to one without, so that it stays usable
   // offline.
-  const auto is_whole = [&](const std::string& snapshot) { return !look_in(cache, snapshot, Files::all).lacks; };
-  if (is_whole(listing.commit) || !is_whole(revision)) cache.set_commit(revision, listing.commit);
+  const auto has_all_files = [&](const std::string& snapshot) {
+    return !find_in_cache(cache, snapshot, Files::all).missing;
+  };
+  if (has_all_files(listing.commit) || !has_all_files(revision)) cache.set_commit(revision, listing.commit);
   return cache.snapshot(listing.commit);
 }
 
@@ -130,20 +134,20 @@ Path snapshot_folder(const std::string& name, const std::string& revision, Files
   const Environment environment = read_environment();
   const RepositoryCache cache(environment.cache, {name});
   if (const auto warning = slow_cache_warning(environment.cache)) log::warn("{}", *warning);
-  const CachedSnapshot cached = look_in(cache, revision, files);
-  if (!cached.lacks && cached.settled && is_commit(revision)) return cached.folder;
+  const CachedSnapshot cached = find_in_cache(cache, revision, files);
+  if (!cached.missing && cached.fully_known && is_commit(revision)) return cached.folder;
   if constexpr (kCanDownload) {
     try {
       if (!environment.offline) return updated_snapshot(environment, cache, cached, name, revision, files);
     } catch (const AccessDenied& error) {
-      if (cached.lacks) throw;
+      if (cached.missing) throw;
       log::warn("using the cached copy of {}, since the hub refuses access: {}", name, error.what());
     }
   }
-  if (!cached.lacks) return cached.folder;
+  if (!cached.missing) return cached.folder;
   throw InputError("{} is not a folder, {}, and {} holds no {} of it at revision {}", name,
                    kCanDownload ? "HF_HUB_OFFLINE forbids a download" : "this build cannot download", environment.cache,
-                   *cached.lacks, revision);
+                   *cached.missing, revision);
 }
 
 }  // namespace

@@ -13,7 +13,7 @@ struct Files {
   static const Files all;              // and the safetensors
 
   bool has_weights = false;
-  // Is called before any weights are downloaded, and throws to refuse a model that could not be used.
+  // Called before any weights are downloaded. It throws to reject a model that could not be used.
   const std::function<void()>* check_config = nullptr;
 
   bool operator==(const Files& other) const { return has_weights == other.has_weights; }
@@ -22,8 +22,8 @@ struct Files {
 inline constexpr Files Files::without_weights{};
 inline constexpr Files Files::all{.has_weights = true};
 
-// The folder that holds a model or adapter: `name` itself if it is a folder, else its snapshot in the Hugging Face
-// cache, after downloading what is missing there. An empty `revision` means main.
+// Returns the folder that holds a model or adapter: `name` itself if it is a folder, or else its snapshot in the
+// Hugging Face cache, after downloading what is missing there. An empty `revision` means main.
 Path model_folder(const std::string& name, const std::string& revision, Files files);
 
 }  // namespace braid::hub

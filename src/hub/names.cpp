@@ -41,7 +41,7 @@ Location parse_location(std::string_view text) {
           .path = std::string(text.substr(std::min(end + 1, text.size())))};
 }
 
-// The cache spells the slash as two dashes, so a name may not hold those.
+// Cache folder names write the slash as "--", so a repository name may not contain that.
 bool is_repository_name(std::string_view name) {
   return all_parts(name, is_plain_word) && std::ranges::count(name, '/') <= 1 &&
          name.find("--") == std::string_view::npos;

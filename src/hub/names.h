@@ -14,7 +14,7 @@ struct Repository {
   std::string page() const { return (is_dataset ? "datasets/" : "") + name; }  // under the endpoint
 };
 
-// A place in a repository, written OWNER/NAME[@REVISION][/PATH].
+// A location in a repository, written OWNER/NAME[@REVISION][/PATH].
 struct Location {
   std::string name;
   std::string revision;
@@ -22,7 +22,7 @@ struct Location {
   std::string path;
 };
 
-// Reads one as huggingface_hub does. A revision ends at the next slash, unless it is refs/convert/WORD or
+// Parses a location as huggingface_hub does. A revision ends at the next slash, unless it is refs/convert/WORD or
 // refs/pr/NUMBER. Any other slash in it is written %2F.
 Location parse_location(std::string_view text);
 

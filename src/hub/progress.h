@@ -6,10 +6,10 @@
 
 namespace braid::hub {
 
-// One file's download: a bar on a terminal, and elsewhere a line now and then.
+// Shows the progress of one file's download: a bar on a terminal, and otherwise a periodic log line.
 class Progress {
  public:
-  Progress(std::string file, int64_t size, int64_t already);
+  Progress(std::string file, int64_t size, int64_t resumed_at);
   Progress(const Progress&) = delete;
   ~Progress();
 
@@ -20,7 +20,7 @@ class Progress {
 
   std::string file_;
   int64_t size_;
-  int64_t already_;
+  int64_t resumed_at_;
   Clock::time_point started_ = Clock::now();
   Clock::time_point shown_ = started_;
 };

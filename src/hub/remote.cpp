@@ -14,12 +14,13 @@ namespace braid::hub {
 namespace {
 
 constexpr int kAttempts = 5;
-constexpr int kWholeDownloads = 2;
-constexpr int64_t kLongestWait = 600;  // The hub counts requests in windows of 300 seconds.
-constexpr size_t kLargestListing = 64 << 20;
-constexpr TransferError::Retry kHopeless{.may_help = false};
+constexpr int kMaxFullDownloads = 2;
+constexpr int64_t kMaxWaitSeconds = 600;  // The hub counts requests in windows of 300 seconds.
+constexpr size_t kMaxListingBytes = 64 << 20;
+constexpr TransferError::Retry kNoRetry{.may_help = false};
 
-// A failure does not count if `reached` is further than ever, so that a large file survives a poor connection.
+// Retries `attempt` with exponential backoff. The failure count restarts whenever `reached` shows new progress, so that
+// a large file survives a poor connection.
 void with_retries(const std::function<void()>& attempt, const std::function<int64_t()>& reached = [] { return 0; }) {
   int64_t furthest = reached();
   for (int failures = 0;;) {
@@ -30,10 +31,18 @@ void with_retries(const std::function<void()>& attempt, const std::function<int6
       failures = reached() > furthest ? 0 : failures + 1;
       furthest = std::max(furthest, reached());
       if (!error.retry.may_help || failures == kAttempts) throw;
-      const double seconds = error.retry.after ? std::min(*error.retry.after, kLongestWait) : 0.25 * (1 << failures);
+      const double seconds = error.retry.after ? std::min(*error.retry.after, kMaxWaitSeconds) : 0.25 * (1 << failures);
       log::warn("{}; trying again in {:g} s", error.what(), seconds);
       std::this_thread::sleep_for(std::chrono::duration<double>(seconds));
     }
+  }
+}
+
+void run_request(const std::function<void()>& attempt, bool retry) {
+  if (retry) {
+    with_retries(attempt);
+  } else {
+    attempt();
   }
 }
 
@@ -49,9 +58,9 @@ Listing parse_listing(const std::string& body, const std::string& url) {
     listing.commit = info.at("sha").get<std::string>();
     for (const Json& file : info.at("siblings")) listing.files.insert(file.at("rfilename").get<std::string>());
   } catch (const std::exception&) {
-    throw TransferError(url, "the reply does not list a commit and its files", kHopeless);
+    throw TransferError(url, "the reply does not list a commit and its files", kNoRetry);
   }
-  if (!is_commit(listing.commit)) throw TransferError(url, excerpt(listing.commit) + " is not a commit id", kHopeless);
+  if (!is_commit(listing.commit)) throw TransferError(url, excerpt(listing.commit) + " is not a commit id", kNoRetry);
   return listing;
 }
 
@@ -63,7 +72,7 @@ void add_files_of_page(const std::string& body, const std::string& url, std::vec
       if (entry.at("type") == "file" && is_inner_path(path)) paths.push_back(std::move(path));
     }
   } catch (const std::exception&) {
-    throw TransferError(url, "the reply is not a list of files", kHopeless);
+    throw TransferError(url, "the reply is not a list of files", kNoRetry);
   }
 }
 
@@ -76,7 +85,7 @@ std::optional<std::string> next_query(const Reply& reply, const std::string& url
   const size_t start = links.find('?', links.rfind('<', relation));
   const size_t end = links.rfind('>', relation);
   if (end == std::string::npos || start >= end)
-    throw TransferError(url, excerpt(links) + " does not name the next page", kHopeless);
+    throw TransferError(url, excerpt(links) + " does not name the next page", kNoRetry);
   return links.substr(start + 1, end - start - 1);
 }
 
@@ -92,7 +101,7 @@ Remote::Remote(const Environment& environment, Repository repository)
     : environment_(environment), repository_(std::move(repository)), http_(environment) {}
 
 Listing Remote::list(const std::string& revision, bool retry) {
-  Listing listing = summarise(revision, retry);
+  Listing listing = fetch_summary(revision, retry);
   const RepositoryCache cache(environment_.cache, repository_);
   std::optional<std::vector<std::string>> tree = cache.tree_of(listing.commit);
   if (!tree) {
@@ -107,12 +116,12 @@ Reply Remote::get(const std::string& url, std::string& body) {
   body.clear();
   const auto on_body = [&](std::string_view bytes) {
     body += bytes;
-    if (body.size() > kLargestListing) throw TransferError(url, "the list of files is too long", kHopeless);
+    if (body.size() > kMaxListingBytes) throw TransferError(url, "the list of files is too long", kNoRetry);
   };
   return http_.send({.url = url, .timeout = environment_.metadata_timeout, .on_body = on_body});
 }
 
-Listing Remote::summarise(const std::string& revision, bool retry) {
+Listing Remote::fetch_summary(const std::string& revision, bool retry) {
   const std::string url = api_url("revision", revision);
   std::string body;
   const auto attempt = [&] {
@@ -121,7 +130,7 @@ Listing Remote::summarise(const std::string& revision, bool retry) {
     const std::string code = reply.header("X-Error-Code").value_or("");
     if (code == "RevisionNotFound")
       throw InputError("{} has no branch, tag or commit '{}'", repository_.name, revision);
-    // The hub does not tell a private model from a missing one.
+    // The hub does not distinguish a private repository from a missing one.
     if (code != "GatedRepo" && (reply.status() == 401 || reply.status() == 404)) {
       throw AccessDenied("{}{} {} shows no such {} at revision {} (HTTP {}). Check the name, and if it is private, {}",
                          repository_.name, repository_.is_dataset ? ":" : " is not a folder, and",
@@ -129,25 +138,26 @@ Listing Remote::summarise(const std::string& revision, bool retry) {
     }
     refuse(reply, repository_.name);
   };
-  retry ? with_retries(attempt) : attempt();
+  run_request(attempt, retry);
   return parse_listing(body, url);
 }
 
 std::optional<std::vector<std::string>> Remote::walk_tree(const std::string& commit, bool retry) {
   std::vector<std::string> paths;
-  std::set<std::string> asked;
+  std::set<std::string> seen_queries;
   for (std::optional<std::string> query = "recursive=true&expand=false"; query;) {
     const std::string url = api_url("tree", commit) + "?" + *query;
-    if (!asked.insert(*query).second) throw TransferError(url, "the list of files leads back to this page", kHopeless);
+    if (!seen_queries.insert(*query).second)
+      throw TransferError(url, "the list of files leads back to this page", kNoRetry);
     std::string body;
     bool is_served = false;
     const auto attempt = [&] {
       const Reply reply = get(url, body);
       is_served = reply.succeeded();
-      if (!is_served && asked.size() > 1) refuse(reply, "the whole list of the files of " + repository_.name);
+      if (!is_served && seen_queries.size() > 1) refuse(reply, "the whole list of the files of " + repository_.name);
       query = next_query(reply, url);
     };
-    retry ? with_retries(attempt) : attempt();
+    run_request(attempt, retry);
     if (!is_served) {
       log::note("{} does not serve the file tree of {}, so its files are taken from the summary", environment_.endpoint,
                 repository_.name);
@@ -159,16 +169,16 @@ std::optional<std::vector<std::string>> Remote::walk_tree(const std::string& com
 }
 
 void Remote::fetch(const std::string& commit, const std::string& name, const RepositoryCache& into) {
-  const RemoteFile file = describe(commit, name);
+  const RemoteFile file = fetch_metadata(commit, name);
   into.add(commit, name, file.etag, [&](const Path& partial) { download(file, partial); });
 }
 
-RemoteFile Remote::describe(const std::string& commit, const std::string& name) {
+RemoteFile Remote::fetch_metadata(const std::string& commit, const std::string& name) {
   std::string url = fmt::format("{}/{}/resolve/{}", environment_.endpoint, repository_.page(), commit);
   for (const Path& part : Path(name)) url += "/" + http_.escape(part.native());
   std::optional<std::string> etag;
   std::optional<int64_t> size;
-  // The hub describes a large file as it redirects, and the storage host's own etag means nothing to the cache.
+  // The hub gives a large file's etag and size in its redirect. The storage host's own etag is of no use to the cache.
   const auto on_reply = [&](const Reply& reply) {
     if (!etag) etag = reply.header("X-Linked-Etag");
     if (!size) size = reply.number("X-Linked-Size");
@@ -180,9 +190,9 @@ RemoteFile Remote::describe(const std::string& commit, const std::string& name) 
     if (!etag) etag = reply.header("ETag");
     if (!size) size = reply.number("Content-Length");
   });
-  if (!etag || !size) throw TransferError(url, "the reply lacks the file's etag or size", kHopeless);
-  RemoteFile file{name, url, unquote_etag(*etag), *size};
-  if (!is_etag(file.etag)) throw TransferError(url, excerpt(file.etag) + " is not a usable etag", kHopeless);
+  if (!etag || !size) throw TransferError(url, "the reply lacks the file's etag or size", kNoRetry);
+  RemoteFile file{.name = name, .url = url, .etag = unquote_etag(*etag), .size = *size};
+  if (!is_etag(file.etag)) throw TransferError(url, excerpt(file.etag) + " is not a usable etag", kNoRetry);
   return file;
 }
 
@@ -198,7 +208,7 @@ void Remote::download(const RemoteFile& file, const Path& partial) {
     if (has_checksum(partial, file.etag)) return;
     std::filesystem::remove(partial);
     const std::string cause = fmt::format("the bytes received do not have the checksum {}", file.etag);
-    if (downloads == kWholeDownloads) throw TransferError(file.url, cause + ", so they were discarded", kHopeless);
+    if (downloads == kMaxFullDownloads) throw TransferError(file.url, cause + ", so they were discarded", kNoRetry);
     log::warn("{}: {}; downloading it again", file.name, cause);
   }
 }
@@ -223,13 +233,17 @@ void Remote::continue_download(const RemoteFile& file, const Path& partial, Prog
     done += std::ssize(bytes);
     if (done > file.size) {
       start_again();
-      throw TransferError(file.url, fmt::format("more than the {} bytes that were announced", file.size), kHopeless);
+      throw TransferError(file.url, fmt::format("more than the {} bytes that were announced", file.size), kNoRetry);
     }
     output.write(bytes);
     progress.show(done);
   };
   if (done < file.size) {
-    const Reply reply = http_.send({file.url, environment_.download_timeout, done, on_reply, on_body});
+    const Reply reply = http_.send({.url = file.url,
+                                    .timeout = environment_.download_timeout,
+                                    .from_byte = done,
+                                    .on_reply = on_reply,
+                                    .on_body = on_body});
     if (!reply.succeeded()) refuse(reply, fmt::format("{} of {}", file.name, repository_.name));
   }
   if (done < file.size) throw TransferError(file.url, fmt::format("ended at byte {} of {}", done, file.size), {});

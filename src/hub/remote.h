@@ -14,14 +14,14 @@
 
 namespace braid::hub {
 
-// Without libcurl, there is no Remote.
+// Remote is only built when libcurl is available.
 #ifdef BRAID_HUB
 constexpr bool kCanDownload = true;
 #else
 constexpr bool kCanDownload = false;
 #endif
 
-// The hub will not show this caller the repository, or one of its files. A cached copy may still be used.
+// The hub denies access to the repository, or to one of its files. A cached copy may still be used.
 class AccessDenied : public InputError {
  public:
   using InputError::InputError;
@@ -39,8 +39,8 @@ struct RemoteFile {
   int64_t size;
 };
 
-// A repository on the hub. A refusal is an InputError, and a failure that outlasts the retries a TransferError.
-// The commits and etags that it returns are safe to use in paths.
+// A repository on the hub. A refused request is an InputError, and a failure that persists through the retries is a
+// TransferError. The commits and etags that it returns are safe to use in paths.
 class Remote {
  public:
   Remote(const Environment& environment, Repository repository);
@@ -51,11 +51,11 @@ class Remote {
  private:
   // Returns the reply's body in `body`.
   Reply get(const std::string& url, std::string& body);
-  // The commit that a revision stands for, with the files that the repository's summary names.
-  Listing summarise(const std::string& revision, bool retry);
-  // All of a commit's paths, or nothing if the server has no /tree route.
+  // Returns the commit that a revision resolves to, with the files that the repository's summary lists.
+  Listing fetch_summary(const std::string& revision, bool retry);
+  // Returns all of a commit's paths, or nothing if the server has no /tree route.
   std::optional<std::vector<std::string>> walk_tree(const std::string& commit, bool retry);
-  RemoteFile describe(const std::string& commit, const std::string& name);
+  RemoteFile fetch_metadata(const std::string& commit, const std::string& name);
   // Completes `partial`, which may hold the file's start, checks its checksum and syncs it.
   void download(const RemoteFile& file, const Path& partial);
   void continue_download(const RemoteFile& file, const Path& partial, Progress& progress);

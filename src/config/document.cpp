@@ -11,12 +11,13 @@ namespace {
 
 struct NodeReader {
   const std::string& file;
-  int64_t budget;  // of nodes, since aliases let a few lines name billions, or a cycle
+  int64_t budget;  // nodes left to read: YAML aliases let a few lines expand to billions, or form a cycle
 
   std::string place_of(const YAML::Node& node) const { return fmt::format("{}:{}", file, node.Mark().line + 1); }
 
   Entry read(const YAML::Node& node, Entry entry, int depth) {
-    if (--budget < 0 || depth > kMaxJsonDepth) throw InputError("{}: the value is too large", entry.place);
+    --budget;
+    if (budget < 0 || depth > kMaxJsonDepth) throw InputError("{}: the value is too large", entry.place);
     if (node.IsScalar()) {
       entry.kind = Entry::Kind::word;
       entry.word = node.Scalar();
@@ -50,7 +51,7 @@ struct NodeReader {
 
 bool Entry::is_off() const {
   if (kind != Kind::word) return items.empty();
-  return word.empty() || truth_of(word) == false || number_of(word) == 0 || lower(word) == "none";
+  return word.empty() || parse_bool(word) == false || parse_number(word) == 0 || lower(word) == "none";
 }
 
 const Entry* Entry::find(std::string_view key) const {
@@ -72,7 +73,13 @@ Json Entry::to_json() const {
     return word;
   }
   Json value = kind == Kind::map ? Json::object() : Json::array();
-  for (const Entry& item : items) (kind == Kind::map ? value[item.name] : value.emplace_back()) = item.to_json();
+  for (const Entry& item : items) {
+    if (kind == Kind::map) {
+      value[item.name] = item.to_json();
+    } else {
+      value.push_back(item.to_json());
+    }
+  }
   return value;
 }
 
@@ -109,7 +116,7 @@ Entry parse_document(const std::string& text, const std::string& file) {
 }
 
 Entry flag_entry(const std::string& flag, const std::vector<std::string>& words) {
-  Entry entry{with_underscores(flag.substr(2)), flag, "", Entry::Kind::word};
+  Entry entry{.name = with_underscores(flag.substr(2)), .path = flag, .place = "", .kind = Entry::Kind::word};
   if (words.size() > 1) {
     entry.kind = Entry::Kind::list;
     for (const std::string& word : words) entry.items.push_back(flag_entry(flag, {word}));

@@ -5,7 +5,7 @@
 
 namespace braid::config {
 
-// A key of a YAML or JSON file and all that is under it, or a flag and its words.
+// A node of a parsed config: a YAML or JSON key with its value, or a command-line flag with its arguments.
 struct Entry {
   enum class Kind { blank, word, list, map };
 
@@ -15,25 +15,25 @@ struct Entry {
   Kind kind = Kind::blank;
   std::string word{};
   bool quoted = false;
-  bool is_bare = false;  // a flag with no words, which is true
+  bool is_bare = false;  // a flag with no arguments, which means true
   std::vector<Entry> items{};
 
   bool is_flag() const { return place.empty(); }
   std::string source() const { return is_flag() ? path : place + ": " + path; }
   bool is_blank() const { return kind == Kind::blank || (kind == Kind::word && word.empty()); }
-  // Blank, false, 0, none, or with nothing in it.
+  // Whether the value is blank, false, 0, none, or an empty list or map.
   bool is_off() const;
 
-  // A map's item, even if it is blank. Null if there is none.
+  // Returns a map's item, even if it is blank, or null if there is none.
   const Entry* find(std::string_view key) const;
   // Adds the items of another map that this one lacks.
   void fill_from(const Entry& weaker);
   Json to_json() const;
-  // As Settings::set takes them. None if it is blank.
+  // Returns the value as the words that Settings::set takes. There are none if it is blank.
   std::vector<std::string> words_for(const Option& option, const std::string& origin) const;
 };
 
-// Always a map. Errors name `file` and the line.
+// Parses YAML or JSON. The result is always a map. Errors name `file` and the line.
 Entry parse_document(const std::string& text, const std::string& file);
 
 Entry flag_entry(const std::string& flag, const std::vector<std::string>& words);

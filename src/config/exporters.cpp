@@ -20,14 +20,14 @@ bool uses_disk(const Options& options) {
   return options.offload_optimizer == "disk" || options.offload_params == "disk";
 }
 
-// FSDP has no ZeRO-1, and offloads all or nothing. Accelerate then starts DeepSpeed.
+// FSDP has no ZeRO-1, and offloads everything or nothing, to the CPU only. Other layouts make Accelerate use DeepSpeed.
 bool suits_fsdp(const Options& options) {
   return options.zero != 1 && !uses_disk(options) &&
          offloads(options.offload_optimizer) == offloads(options.offload_params);
 }
 
-// Why the format cannot say what this option is set to. Empty if it can.
-std::string_view obstacle(std::string_view name, const Options& options, RankCount count) {
+// Returns why the target format cannot express this option's value, or an empty string if it can.
+std::string_view why_inexpressible(std::string_view name, const Options& options, RankCount count) {
   const bool by_accelerate = options.to == "accelerate";
   const bool by_fsdp = by_accelerate && suits_fsdp(options);
   const int64_t zero = options.zero.value_or(3);
@@ -45,7 +45,10 @@ std::string_view obstacle(std::string_view name, const Options& options, RankCou
     return is_hybrid || options.shard_size == count.ranks ? ""
                                                           : "only FSDP shards over fewer ranks, and then over a node's";
   }
-  if (name.starts_with("zero_")) return by_accelerate ? "use --to deepspeed" : zero < 3 ? "ZeRO++ needs zero 3" : "";
+  if (name.starts_with("zero_")) {
+    if (by_accelerate) return "use --to deepspeed";
+    return zero < 3 ? "ZeRO++ needs zero 3" : "";
+  }
   if (name == "grad_accum_dtype" && !by_accelerate)
     return options.precision.starts_with("fp") ? "it needs precision bf16" : "";
   if (name == "recompute")
@@ -54,7 +57,7 @@ std::string_view obstacle(std::string_view name, const Options& options, RankCou
                             : "it has nothing that does the same";
 }
 
-bool asks_for_something(const Option& option, const Json& value) {
+bool is_active(const Option& option, const Json& value) {
   const bool is_count = option.name != "recompute_blocks" && option.name != "shard_size" &&
                         option.name != "micro_batch_tokens" && value.is_number_integer();
   return !value.is_null() && value != false && value != "none" && value != "auto" && value != "fp32" &&
@@ -88,17 +91,19 @@ Json zero_section(const Options& options) {
   return zero;
 }
 
-// Only this file can ask for DeepSpeed's own.
+const char* deepspeed_scheduler_class(const std::string& type) {
+  if (type.ends_with("cosine")) return "WarmupCosineLR";
+  return type.ends_with("decay") ? "WarmupDecayLR" : "WarmupLR";
+}
+
+// DeepSpeed's own learning rate schedulers can only be selected in its JSON config.
 Json scheduler_section(const Options& options) {
   const std::string& type = options.lr_scheduler_type;
   Json params{{"warmup_num_steps", "auto"}};
   if (!type.ends_with("cosine")) params["warmup_max_lr"] = "auto";
   if (!type.ends_with("warmup")) params["total_num_steps"] = "auto";
   if (!options.lr_scheduler_kwargs.text.empty()) params.update(Json::parse(options.lr_scheduler_kwargs.text));
-  return {{"type", type.ends_with("cosine")  ? "WarmupCosineLR"
-                   : type.ends_with("decay") ? "WarmupDecayLR"
-                                             : "WarmupLR"},
-          {"params", params}};
+  return {{"type", deepspeed_scheduler_class(type)}, {"params", params}};
 }
 
 Json fsdp_section(const Options& options, RankCount count, std::string_view block_class) {
@@ -134,11 +139,12 @@ Json deepspeed_section(const Options& options) {
   return section;
 }
 
-// Texts are quoted, since YAML would take NO for false.
-std::string in_yaml(const Json& map, const std::string& indent = "") {
+// Strings are quoted, since YAML would read NO as false.
+std::string json_to_yaml(const Json& map, const std::string& indent = "") {
   std::string text;
   for (const auto& [key, value] : map.items())
-    text += indent + key + (value.is_object() ? ":\n" + in_yaml(value, indent + "  ") : ": " + to_line(value) + "\n");
+    text +=
+        indent + key + (value.is_object() ? ":\n" + json_to_yaml(value, indent + "  ") : ": " + to_line(value) + "\n");
   return text;
 }
 
@@ -154,7 +160,7 @@ Options expressible_options(const Settings& settings, RankCount count) {
   for (const Option* option : options) {
     const Json value = option_value(settings.options(), *option);
     const std::string_view reason =
-        asks_for_something(*option, value) ? obstacle(option->name, settings.options(), count) : "";
+        is_active(*option, value) ? why_inexpressible(option->name, settings.options(), count) : "";
     if (reason.empty()) continue;
     const std::string& source = settings.sources().find(option->name)->second;
     const std::string problem = fmt::format("{}: a file for {} cannot express {} {}: {}", source, settings.options().to,
@@ -197,11 +203,14 @@ std::string to_deepspeed(const Options& options) {
 std::string to_accelerate(const Options& options, RankCount count, std::string_view block_class) {
   const bool on_cpu = options.device == "cpu";
   const bool shards = count.ranks > 1 && options.zero > 0;
-  const char* plain_type = count.ranks == 1 ? "NO" : on_cpu ? "MULTI_CPU" : "MULTI_GPU";
+  const char* distributed_type = "NO";
+  if (shards) {
+    distributed_type = suits_fsdp(options) ? "FSDP" : "DEEPSPEED";
+  } else if (count.ranks != 1) {
+    distributed_type = on_cpu ? "MULTI_CPU" : "MULTI_GPU";
+  }
   Json file{{"compute_environment", "LOCAL_MACHINE"},
-            {"distributed_type", !shards               ? plain_type
-                                 : suits_fsdp(options) ? "FSDP"
-                                                       : "DEEPSPEED"},
+            {"distributed_type", distributed_type},
             {"mixed_precision", options.precision == "fp32" ? "no" : options.precision},
             {"num_processes", count.ranks},
             {"num_machines", count.ranks / count.on_node},
@@ -211,7 +220,7 @@ std::string to_accelerate(const Options& options, RankCount count, std::string_v
   if (options.master_port) file["main_process_port"] = *options.master_port;
   if (shards && suits_fsdp(options)) file["fsdp_config"] = fsdp_section(options, count, block_class);
   if (shards && !suits_fsdp(options)) file["deepspeed_config"] = deepspeed_section(options);
-  return in_yaml(file);
+  return json_to_yaml(file);
 }
 
 }  // namespace braid::config

@@ -2,15 +2,15 @@
 
 #include "config/import/importer.h"
 
-// Files for DeepSpeed and Accelerate, as `to` chooses. The options that they take have zero filled in.
+// Writes DeepSpeed and Accelerate configs, as the option `to` chooses. The writers need `options.zero` to be set.
 namespace braid::config {
 
-// Without what a recipe or a tool's default has set and the format cannot express, of which it warns. What the user has
-// set so is an InputError.
+// Returns the options that the target format can express. One that it cannot express is dropped with a warning if a
+// recipe or a tool's default set it, and is an InputError if the user did.
 Options expressible_options(const Settings& settings, RankCount count);
 
 std::string to_deepspeed(const Options& options);
-// `block_class` may be empty, and `precision` is not auto.
+// `block_class` is the transformer layer class that FSDP wraps, and may be empty. `options.precision` must not be auto.
 std::string to_accelerate(const Options& options, RankCount count, std::string_view block_class);
 
 }  // namespace braid::config

@@ -27,7 +27,8 @@ bool has_value_for_any(const Entry& file, std::string_view names) {
   });
 }
 
-// By the key that names the model. A file that has only Braid's options is always Braid's.
+// Detects which tool a config is for, mainly by the key that names the model. A file that has only Braid's options is
+// always Braid's.
 std::string format_of(const Entry& file) {
   if (const Entry* said = file.find("config_format"); said != nullptr && !said->is_blank() && said->word != "auto")
     return lower(said->word);
@@ -42,8 +43,8 @@ std::string format_of(const Entry& file) {
   return has_any(file, "dataset_name datasets use_peft assistant_only_loss reward_funcs") ? "trl" : "braid";
 }
 
-// RLOO's keys are GRPO's, and those of KTO and its like are DPO's. Only the names of the file and its run tell them
-// apart.
+// RLOO has the same keys as GRPO, and KTO and similar methods the same as DPO. Only the names of the file and of its
+// run tell them apart.
 void refuse_other_methods(const Entry& file, const Path& config, const Options& options, bool has_rollouts) {
   std::vector<std::string> names{config.filename().string(), Path(options.output_dir).filename().string()};
   for (const char* key : {"output_dir", "run_name", "hub_model_id"}) {
@@ -67,7 +68,7 @@ void refuse_other_methods(const Entry& file, const Path& config, const Options& 
   }
 }
 
-// TRL's command names the task, and its file does not.
+// Infers the task from the keys, since TRL names it on the command line and not in the config.
 void guess_task(Importer& importer, const Entry& file, const Path& config) {
   Settings& settings = importer.settings();
   if (settings.is_set("task") || has_value_for_any(file, "task")) return;
@@ -81,14 +82,15 @@ void guess_task(Importer& importer, const Entry& file, const Path& config) {
   settings.set(find_option("task", kTrain, "task"), {has_rollouts ? "grpo" : "dpo"}, "the keys of TRL's config");
 }
 
-std::string keeps_own_defaults(std::string_view tool, std::string_view format) {
+std::string defaults_warning(std::string_view tool, std::string_view format) {
   return fmt::format(
       "warning: {0}'s flags are only other names here, and the rate, the batch and the rest have Braid's defaults. "
       "--config-format {1} gives them {0}'s",
       tool, format);
 }
 
-// A flag takes the place of the file's key, so that the rules see both as one section. What decides the task is first.
+// Merges flags and file into one section for the rules to read. A flag replaces the file's key of the same name, and
+// the keys that decide the task come first.
 Entry as_one_section(std::vector<Entry> flags, const Entry& file) {
   Entry section{.kind = Entry::Kind::map, .items = std::move(flags)};
   section.fill_from(file);
@@ -113,23 +115,26 @@ void gather_settings(Settings& settings, std::vector<Entry> other_flags, const P
   if (name == "trl" || (is_own && has_any(section, "reward_funcs"))) guess_task(importer, section, config);
   for (const Entry& entry : section.items) {
     const Option* own = is_own ? option_if_any(entry.name, settings.command()) : nullptr;
-    own != nullptr ? importer.read_own(entry, *own)
-                   : importer.read(entry, section, entry.is_flag() ? for_flags : for_file);
+    if (own != nullptr) {
+      importer.read_own(entry, *own);
+    } else {
+      importer.read(entry, section, entry.is_flag() ? for_flags : for_file);
+    }
   }
-  if (!is_own) importer.attempt([&] { format->fill_in(importer, section); });
-  if (!is_own || std::ranges::any_of(section.items, &Entry::is_flag)) importer.pass_over_idle_flags();
-  if (is_own && has_any(section, "model_name_or_path use_peft")) settings.add_note(keeps_own_defaults("TRL", "trl"));
+  if (!is_own) importer.collect_errors([&] { format->fill_in(importer, section); });
+  if (!is_own || std::ranges::any_of(section.items, &Entry::is_flag)) importer.ignore_inapplicable_flags();
+  if (is_own && has_any(section, "model_name_or_path use_peft")) settings.add_note(defaults_warning("TRL", "trl"));
   if (is_own && has_any(section, "dataset tuner_type train_type"))
-    settings.add_note(keeps_own_defaults("ms-swift", "swift"));
+    settings.add_note(defaults_warning("ms-swift", "swift"));
 
-  importer.attempt([&] { keys::read_accelerate(importer, section); });
+  importer.collect_errors([&] { keys::read_accelerate(importer, section); });
   if (settings.is_set("deepspeed")) {
-    importer.attempt([&] { keys::read_deepspeed(importer.key_of("deepspeed")); });
+    importer.collect_errors([&] { keys::read_deepspeed(importer.key_of("deepspeed")); });
   } else if (const Entry* inner = section.find("deepspeed");
              !is_own && inner != nullptr && inner->kind == Entry::Kind::map) {
-    importer.attempt([&] { keys::read_deepspeed({importer, *inner, section}); });
+    importer.collect_errors([&] { keys::read_deepspeed({importer, *inner, section}); });
   }
-  importer.attempt([&] { apply_recipe(settings); });
+  importer.collect_errors([&] { apply_recipe(settings); });
   importer.finish();
 }
 

@@ -4,8 +4,9 @@
 
 namespace braid::config {
 
-// To settings that hold Braid's own flags, adds from the strongest on: other tools' flags, the config, the files of
-// Accelerate and DeepSpeed, the recipe, and those tools' defaults. `config` may be empty.
+// Adds the other sources to settings that already hold Braid's own flags. From the highest precedence down, they are:
+// other tools' flags, the config file, the Accelerate and DeepSpeed files, the recipe, and other tools' defaults.
+// `config` may be empty.
 void gather_settings(Settings& settings, std::vector<Entry> other_flags, const Path& config, CountRanks count_ranks);
 
 }  // namespace braid::config

@@ -19,7 +19,7 @@ constexpr unsigned kOpensModel = kRunsModel | kData | kMerge | kExport;
 Allowed at_least(double least) {
   return {.least = least};
 }
-Allowed share() {
+Allowed fraction() {
   return {.below = 1};
 }
 Allowed one_of(std::vector<std::string> choices) {
@@ -34,149 +34,174 @@ Allowed one_of(std::vector<std::string> choices) {
 std::vector<Option> job_options() {
   return {
       OPTION(model, kOpensModel | kDownload,
-             "A model or an adapter: a folder or a hub name. Except to train, a checkpoint too"),
+             "A model or a LoRA adapter, as a folder or a Hugging Face Hub name. Commands other than train also take "
+             "a checkpoint"),
       OPTION(base_model, kOpensModel | kDownload,
-             "For an adapter or a checkpoint: its base, in place of the one that it records"),
-      OPTION(model_revision, kOpensModel | kDownload, "A branch, tag or commit on the hub, in place of main"),
+             "The base model of an adapter or a checkpoint, instead of the one that it records"),
+      OPTION(model_revision, kOpensModel | kDownload,
+             "The branch, tag or commit on the Hugging Face Hub, instead of main"),
       OPTION(model_overrides, kOpensModel | kDownload,
-             "A JSON object whose fields replace those of the model's config"),
-      OPTION(init, kRunsModel, "Where the weights come from; random needs only a config",
+             "A JSON object whose fields override those of the model's config.json"),
+      OPTION(init, kRunsModel, "How the weights are initialised; random needs only a config",
              one_of({"pretrained", "random"})),
-      OPTION(task, kTrain | kData, "What to learn from: answers, preference pairs, or rewards",
+      OPTION(task, kTrain | kData,
+             "The training method: supervised fine-tuning on answers, DPO on preference pairs, or GRPO on rewards",
              one_of({"sft", "dpo", "grpo"})),
-      OPTION(output_dir, kTrain | kMerge | kExport | kMeasure | kReport, "The folder for the result"),
-      OPTION(recipe, kTrain | kRecipes, "A ready config to start from, which a file and flags beat; see braid recipes"),
-      OPTION(seed, kRunsModel, "Decides the order of rows, random weights, dropout and sampling", {.below = 0x1p53}),
+      OPTION(output_dir, kTrain | kMerge | kExport | kMeasure | kReport, "The output folder"),
+      OPTION(recipe, kTrain | kRecipes,
+             "A built-in config to start from; a config file and flags override it. See braid recipes"),
+      OPTION(seed, kRunsModel, "The random seed for data order, weight initialisation, dropout and sampling",
+             {.below = 0x1p53}),
   };
 }
 
 std::vector<Option> data_options() {
   return {
       OPTION(data, kReadsData | kGenerate,
-             "A source of rows: a file, a folder, a glob or hf://datasets/OWNER/NAME/GLOB, with ::SPLIT after it for "
-             "one split; repeat it for several"),
-      OPTION(data_weights, kTrain | kData, "A number for each source, for its share of the rows that are trained on"),
-      OPTION(dataset_config, kReadsData | kGenerate, "The subset of a data set, as load_dataset's name chooses it"),
-      OPTION(text_unit, kReadsData | kGenerate, "What a row of a text file is",
+             "The dataset: a file, a folder, a glob or hf://datasets/OWNER/NAME/GLOB, followed by ::SPLIT to select "
+             "one split. Repeat it for several datasets"),
+      OPTION(data_weights, kTrain | kData,
+             "A mixing weight for each dataset, which sets its share of the training rows"),
+      OPTION(dataset_config, kReadsData | kGenerate, "The subset of a dataset, like the name argument of load_dataset"),
+      OPTION(text_unit, kReadsData | kGenerate, "What counts as one row of a text file",
              one_of({"document", "paragraph", "line"})),
       OPTION(columns, kReadsData | kGenerate,
-             "A JSON object that gives a file's columns Braid's names, or null to leave one out"),
-      OPTION(
-          row_shapes, kReadsData,
-          "A row that fits several shapes is read as the first of these that it fits, each named by its first field: "
-          "messages, conversations, instruction, question, prompt or text"),
-      OPTION(max_samples, kReadsData | kGenerate, "Read only this many rows", at_least(1)),
+             "A JSON object that maps a file's column names to Braid's, or to null to drop a column"),
+      OPTION(row_shapes, kReadsData,
+             "Row formats in order of preference, for a row that fits several. Each is named by its first field: "
+             "messages, conversations, instruction, question, prompt or text"),
+      OPTION(max_samples, kReadsData | kGenerate, "Read only this many rows of the data", at_least(1)),
       OPTION(max_length, kReadsData,
-             "The most tokens in a sequence. Longer text is split into chunks, other rows are cut, and a prompt for a "
-             "reward is dropped. By default, the longest row, within the model's context",
+             "The maximum sequence length, in tokens. Longer plain text is split into chunks, other rows are "
+             "truncated, and a longer prompt for a reward is dropped. If unset, the longest row, up to the model's "
+             "context length",
              at_least(2)),
-      OPTION(drop_long_rows, kReadsData, "Leave out rows that are longer than max_length, in place of cutting them"),
-      OPTION(shuffle, kTrain, "Take rows in a new order each epoch; false keeps file order"),
-      OPTION(train_on, kReadsData, "Train on every answer, the last answer, or all tokens",
+      OPTION(drop_long_rows, kReadsData, "Drop rows that are longer than max_length, instead of truncating them"),
+      OPTION(shuffle, kTrain, "Shuffle the rows each epoch; false keeps file order"),
+      OPTION(train_on, kReadsData, "Which tokens the loss covers: every assistant turn, the last one, or all tokens",
              one_of({"assistant", "last", "all"})),
       OPTION(completion_only_loss, kReadsData,
-             "With train_on all, still leave out the prompt of a row that has a prompt and a completion, as TRL does"),
-      OPTION(
-          prompt_format, kReadsData | kGenerates,
-          "For a prompt that is a string: chat makes it a user's turn, and plain uses it as it stands. auto is the "
-          "way that Braid trained the model, or else chat if it has a template and the prompt holds no special token",
-          one_of({"auto", "chat", "plain"})),
+             "With train_on all, still mask the prompt of a prompt-completion row out of the loss, as TRL does"),
+      OPTION(prompt_format, kReadsData | kGenerates,
+             "How a string prompt is formatted: chat makes it a user turn, and plain uses it unchanged. auto is the "
+             "format that Braid trained the model with, or else chat if the model has a chat template and the prompt "
+             "has no special token",
+             one_of({"auto", "chat", "plain"})),
       OPTION(alpaca_prompt, kReadsData,
-             "Write Alpaca rows in Stanford Alpaca's plain-text prompt, in place of the chat template"),
+             "Format Alpaca rows with Stanford Alpaca's plain-text prompt, instead of the chat template"),
       OPTION(special_tokens, kReadsData,
-             "A JSON object with a bos_token or an eos_token of the vocabulary, in place of the tokenizer's own"),
+             "A JSON object that overrides the tokenizer's bos_token or eos_token with a token of the vocabulary"),
       OPTION(chat_template, kReadsData | kGenerates,
-             "A Jinja file, chatml or llama3, in place of the model's chat template. qwen2 and qwen3 are the own "
-             "template of such a model"),
+             "The chat template to use instead of the model's: a Jinja file, chatml or llama3. qwen2 and qwen3 mean "
+             "the model's own template, for a model of that family"),
       OPTION(chat_template_kwargs, kReadsData | kGenerates,
              "A JSON object of variables for the chat template, such as enable_thinking"),
       OPTION(system_prompt, kReadsData | kGenerates,
-             "The system turn, for a chat that has none. The exported chat template has it as its default"),
+             "The system prompt for chats that have none. It becomes the default of the exported chat template"),
       OPTION(skip_bad_rows, kReadsData | kGenerate,
-             "Count and list rows that cannot be used, in place of stopping at the first"),
+             "Skip, count and list unusable rows, instead of stopping at the first"),
   };
 }
 
 std::vector<Option> optimisation_options() {
   return {
       OPTION(global_batch_size, kTrain,
-             "Rows in an optimizer step, which are pairs or prompts under dpo or grpo; 8 unless the next two say "
-             "otherwise",
+             "The global batch size: rows per optimizer step, which are pairs under dpo and prompts under grpo. It "
+             "is 8 unless per_device_train_batch_size or gradient_accumulation_steps is set",
              at_least(1)),
       OPTION(per_device_train_batch_size, kTrain,
-             "With the next, another way to say global_batch_size: their product, times the data-parallel ranks of the "
-             "first start. Under grpo that counts completions, as in TRL",
+             "The batch size per device, as another way to set global_batch_size. That becomes this times "
+             "gradient_accumulation_steps times the data-parallel ranks when the run first starts. Under grpo it "
+             "counts completions, as in TRL",
              at_least(1)),
-      OPTION(gradient_accumulation_steps, kTrain, "See per_device_train_batch_size", at_least(1)),
+      OPTION(gradient_accumulation_steps, kTrain,
+             "Gradient accumulation steps, as a factor of the global batch size; see per_device_train_batch_size",
+             at_least(1)),
       OPTION(packing, kTrain,
-             "A batch size by device counts sequences of max_length, and becomes the rows that fill those on average. "
-             "Rows are always computed packed"),
-      OPTION(num_train_epochs, kTrain, "Passes over the data; may be a fraction", at_least(1e-9)),
-      OPTION(max_steps, kTrain, "Optimizer steps, in place of num_train_epochs", at_least(1)),
+             "Count the per-device batch size in packed sequences of max_length. It is converted to the number of "
+             "rows that fill those on average. Rows are always packed for computing, with or without this"),
+      OPTION(num_train_epochs, kTrain, "The number of training epochs; may be a fraction", at_least(1e-9)),
+      OPTION(max_steps, kTrain, "The number of optimizer steps, instead of num_train_epochs", at_least(1)),
       OPTION(learning_rate, kTrain,
-             "The peak rate; 2e-5, or 1e-6 under dpo and grpo, and ten times that for an adapter"),
+             "The peak learning rate; if unset, 2e-5, or 1e-6 under dpo and grpo, and ten times that for a LoRA "
+             "adapter"),
       OPTION(lr_scheduler_type, kTrain,
-             "How the rate changes after warm-up. The last three are DeepSpeed's own schedulers",
+             "The learning rate schedule after warmup. Those that start with deepspeed are DeepSpeed's own "
+             "schedulers",
              one_of({"linear", "cosine", "constant", "constant_with_warmup", "inverse_sqrt", "cosine_with_min_lr",
                      "deepspeed_warmup", "deepspeed_warmup_decay", "deepspeed_warmup_cosine"})),
       OPTION(lr_scheduler_kwargs, kTrain,
-             "A JSON object: min_lr or min_lr_rate for cosine_with_min_lr, or the params of DeepSpeed's scheduler"),
-      OPTION(warmup_steps, kTrain, "Steps over which the rate rises from 0; under 1, a share of all steps"),
-      OPTION(warmup_ratio, kTrain, "Another way to say warmup_steps, as a share", {.below = 1 + 1e-9}),
-      OPTION(weight_decay, kTrain, "AdamW's decay, for everything but biases and norms"),
-      OPTION(decay_norms_and_biases, kTrain, "Decay those too, as DeepSpeed's own optimizer does"),
-      OPTION(max_grad_norm, kTrain, "Gradients are scaled down to this norm; 0 turns clipping off"),
-      OPTION(adam_beta1, kTrain, "Decay of AdamW's first moment", share()),
-      OPTION(adam_beta2, kTrain, "Decay of AdamW's second moment", share()),
-      OPTION(adam_epsilon, kTrain, "Added to AdamW's denominator", at_least(1e-30)),
+             "A JSON object of learning rate scheduler arguments: min_lr or min_lr_rate for cosine_with_min_lr, or "
+             "the params of DeepSpeed's scheduler"),
+      OPTION(warmup_steps, kTrain,
+             "Warmup steps, over which the learning rate rises from 0; a value under 1 is a fraction of the total "
+             "steps"),
+      OPTION(warmup_ratio, kTrain, "Learning rate warmup as a fraction of the total steps, instead of warmup_steps",
+             {.below = 1 + 1e-9}),
+      OPTION(weight_decay, kTrain, "AdamW's weight decay, for all parameters except biases and norms"),
+      OPTION(decay_norms_and_biases, kTrain,
+             "Apply weight decay to norms and biases too, as DeepSpeed's own optimizer does"),
+      OPTION(max_grad_norm, kTrain, "The maximum gradient norm, for gradient clipping; 0 turns clipping off"),
+      OPTION(adam_beta1, kTrain, "The decay rate of AdamW's first moment", fraction()),
+      OPTION(adam_beta2, kTrain, "The decay rate of AdamW's second moment", fraction()),
+      OPTION(adam_epsilon, kTrain, "The epsilon that is added to AdamW's denominator", at_least(1e-30)),
   };
 }
 
 std::vector<Option> evaluation_options() {
   return {
-      OPTION(eval_data, kTrain, "A source of rows to evaluate on; repeat it for several"),
-      OPTION(val_split, kTrain, "The share of data to hold out for evaluation, in place of eval_data", share()),
+      OPTION(eval_data, kTrain, "The evaluation (validation) dataset; repeat it for several"),
+      OPTION(val_split, kTrain, "The fraction of the training data to hold out for validation, instead of eval_data",
+             fraction()),
       OPTION(eval_steps, kTrain,
-             "Steps between evaluations, under 1 a share of all steps, or epoch; the last step always has one"),
+             "Steps between evaluations; a value under 1 is a fraction of the total steps, and epoch is once per "
+             "epoch. The last step is always evaluated"),
       OPTION(eval_limit, kTrain | kEval,
-             "An evaluation answers this many of its rows, in training into samples.jsonl; if unset, all with a "
-             "reward, 16 with the next, and else none",
+             "How many evaluation rows to generate completions for; training writes them to samples.jsonl. If unset, "
+             "all rows with a reward, 16 with eval_generation_config, and otherwise none",
              at_least(1)),
       OPTION(eval_generation_config, kTrain | kEval,
-             "How those answers are made: a JSON object with max_tokens and the other sampling options of generate"),
+             "Generation settings for evaluation: a JSON object with max_tokens and the other sampling options of "
+             "generate"),
       OPTION(load_best_model_at_end, kTrain,
-             "Export the step with the lowest evaluation loss, or under grpo the highest reward"),
-      OPTION(early_stopping_patience, kTrain, "Stop after this many evaluations in a row with no new best",
-             at_least(1)),
+             "Export the model from the step with the lowest evaluation loss, or under grpo the highest reward"),
+      OPTION(early_stopping_patience, kTrain,
+             "Stop early after this many consecutive evaluations with no improvement on the best", at_least(1)),
   };
 }
 
 std::vector<Option> adapter_options() {
   return {
-      OPTION(lora_r, kTrain, "LoRA's rank; 0 trains everything", {.below = 65536}),
-      OPTION(lora_alpha, kTrain, "An adapter's output is scaled by lora_alpha / lora_r; twice the rank if unset",
+      OPTION(lora_r, kTrain, "The LoRA rank; 0 is full fine-tuning", {.below = 65536}),
+      OPTION(lora_alpha, kTrain,
+             "LoRA's alpha, which scales an adapter's output by lora_alpha / lora_r; twice the rank if unset",
              at_least(1e-9)),
-      OPTION(lora_dropout, kTrain, "Dropout on an adapter's input", share()),
+      OPTION(lora_dropout, kTrain, "The dropout probability on a LoRA adapter's input", fraction()),
       OPTION(lora_target_modules, kTrain,
-             "Endings of the layers' names, such as q_proj; all linear layers but the head if unset"),
-      OPTION(modules_to_save, kTrain, "Modules to train whole beside the adapter, such as embed_tokens"),
-      OPTION(use_rslora, kTrain, "Scale by lora_alpha / sqrt(lora_r)"),
-      OPTION(use_dora, kTrain, "DoRA: train each adapted row's length apart from its direction"),
+             "The layers that get LoRA, by name suffix, such as q_proj; all linear layers except the LM head if "
+             "unset"),
+      OPTION(modules_to_save, kTrain, "Modules to train in full alongside the LoRA adapter, such as embed_tokens"),
+      OPTION(use_rslora, kTrain, "Use rank-stabilised LoRA, which scales by lora_alpha / sqrt(lora_r)"),
+      OPTION(use_dora, kTrain,
+             "Use DoRA, which trains the magnitude of each adapted weight row separately from its direction"),
   };
 }
 
 std::vector<Option> expert_options() {
   return {
       OPTION(router_aux_loss_coef, kTrain,
-             "The weight of the loss that balances the experts' loads; that of the model's config if unset"),
-      OPTION(router_z_loss_coef, kTrain, "The weight of the loss that keeps the routers' logits small"),
+             "The coefficient of the MoE auxiliary load-balancing loss; the value in the model's config if unset"),
+      OPTION(router_z_loss_coef, kTrain,
+             "The coefficient of the MoE router z-loss, which keeps the router logits small"),
       OPTION(moe_bias_update_rate, kTrain,
-             "DeepSeek: how far a step moves each expert's routing bias, up if its load was under the mean, else down"),
+             "DeepSeek's auxiliary-loss-free load balancing: how far each step moves an expert's routing bias, up if "
+             "its load was under the mean, and otherwise down"),
       OPTION(moe_capacity_factor, kTrain,
-             "Lossy, for SFT: an expert takes at most this times an even share of a row's choices; all if unset",
+             "The MoE capacity factor, for SFT; it drops tokens, so it is lossy. An expert takes at most this "
+             "multiple of an even share of a sequence's routing choices. No limit if unset",
              at_least(1e-9)),
       OPTION(moe_drop_policy, kTrain,
-             "Whether a full expert keeps its likeliest tokens or its earliest; probs if unset",
+             "Whether an expert at capacity keeps its most probable tokens or its earliest; probs if unset",
              one_of({"probs", "position"})),
   };
 }
@@ -184,31 +209,37 @@ std::vector<Option> expert_options() {
 std::vector<Option> post_training_options() {
   return {
       OPTION(reward, kTrain | kEval | kData,
-             "What scores an answer: numeric, exact_match, regex:PATTERN, json, length[:CHARACTERS], FILE.py:FUNCTION "
-             "or exec:COMMAND; repeat it for several",
+             "The reward function that scores a completion: numeric, exact_match, regex:PATTERN, json, "
+             "length[:CHARACTERS], FILE.py:FUNCTION or exec:COMMAND. Repeat it for several",
              {.verbatim = true}),
-      OPTION(reward_weights, kTrain | kEval, "A number for each reward; 1 if unset"),
-      OPTION(num_generations, kTrain, "GRPO: completions of each prompt; 8 if unset", {.least = 2, .below = 4097}),
-      OPTION(max_completion_length, kTrain | kEval, "GRPO: the most tokens in a completion; 512 if unset",
+      OPTION(reward_weights, kTrain | kEval, "A weight for each reward function; 1 if unset"),
+      OPTION(num_generations, kTrain, "GRPO: the group size, or completions per prompt; 8 if unset",
+             {.least = 2, .below = 4097}),
+      OPTION(max_completion_length, kTrain | kEval, "GRPO: the maximum completion length, in tokens; 512 if unset",
              {.least = 1, .below = 1 << 22}),
       {"temperature",
        &Options::rollout_temperature,
        kTrain,
-       "GRPO: of the policy, as it is sampled and as it is trained; 1 if unset",
+       "GRPO: the policy's temperature, both for sampling rollouts and in training; 1 if unset",
        {.least = 0.01, .below = 100 + 1e-9}},
-      OPTION(beta, kTrain, "How closely to keep to the starting policy; if unset, 0 under grpo and 0.1 under dpo"),
-      OPTION(loss_type, kTrain, "The first three are for grpo, and the rest for dpo; dapo or sigmoid if unset",
+      OPTION(beta, kTrain,
+             "The strength of the KL penalty toward the reference model, which is the initial policy; if unset, 0 "
+             "under grpo and 0.1 under dpo"),
+      OPTION(loss_type, kTrain,
+             "The loss variant: dapo, grpo or dr_grpo for grpo, and sigmoid or ipo for dpo. If unset, dapo or "
+             "sigmoid",
              one_of({"dapo", "grpo", "dr_grpo", "sigmoid", "ipo"})),
-      OPTION(epsilon, kTrain, "GRPO: a ratio is clipped this far from 1; 0.2 if unset"),
-      OPTION(epsilon_high, kTrain, "GRPO: the same above 1; epsilon if unset"),
+      OPTION(epsilon, kTrain, "GRPO: how far from 1 the importance ratio is clipped; 0.2 if unset"),
+      OPTION(epsilon_high, kTrain, "GRPO: how far above 1 the importance ratio is clipped; epsilon if unset"),
       OPTION(scale_rewards, kTrain,
-             "GRPO: whose standard deviation divides an advantage; group if unset. true is group, and false none",
+             "GRPO: which standard deviation of the rewards divides the advantages; group if unset. true means "
+             "group, and false means none",
              one_of({"group", "batch", "none", "true", "false"})),
       OPTION(num_iterations, kTrain, "GRPO: optimizer steps on each rollout; 1 if unset", {.least = 1, .below = 4097}),
       OPTION(mask_truncated_completions, kTrain,
-             "GRPO: leave completions that did not end by themselves out of the loss"),
+             "GRPO: mask truncated completions, which did not end by themselves, out of the loss"),
       OPTION(importance_sampling_level, kTrain,
-             "GRPO: a ratio for each token, or their geometric mean for each sequence; token if unset",
+             "GRPO: an importance ratio per token, or their geometric mean per sequence; token if unset",
              one_of({"token", "sequence"})),
   };
 }
@@ -216,7 +247,8 @@ std::vector<Option> post_training_options() {
 std::vector<Option> reward_program_options() {
   return {
       OPTION(reward_timeout, kTrain | kEval,
-             "The time after which a function's batch, or a program's line, counts as hung; 5 minutes if unset",
+             "The time after which a reward function's batch, or a reward program's line, counts as hung; 5 minutes "
+             "if unset",
              at_least(1e-3)),
   };
 }
@@ -226,50 +258,56 @@ std::vector<Option> hardware_options() {
       OPTION(device, kRunsModel | kMeasure,
              "cpu, cuda, cuda:1 or any device that this LibTorch has; auto prefers an accelerator"),
       OPTION(precision, kRunsModel,
-             "The type that layers compute in; auto is bf16 where the hardware has it, fp16 on older NVIDIA GPUs, and "
-             "else fp32",
+             "The compute type, where bf16 and fp16 are mixed precision; auto is bf16 where the hardware supports "
+             "it, fp16 on older NVIDIA GPUs, and otherwise fp32",
              one_of({"auto", "fp32", "bf16", "fp16"})),
-      OPTION(kernels, kRunsModel | kMeasure, "Fused kernels where the device has them, or plain ATen everywhere",
+      OPTION(kernels, kRunsModel | kMeasure,
+             "Which kernels to use: auto is fused kernels where the device has them, and portable is plain ATen "
+             "everywhere",
              one_of({"auto", "portable"})),
       OPTION(disable_kernels, kRunsModel | kMeasure,
-             "Fused kernels to turn off, by their names in braid doctor; each gives way to the next best"),
-      OPTION(threads, kRunsModel | kMeasure, "CPU threads of each rank; one for each of its cores if unset",
+             "Fused kernels to turn off, by their names in braid doctor; each falls back to the next best "
+             "implementation"),
+      OPTION(threads, kRunsModel | kMeasure, "CPU threads per rank; one for each of the rank's cores if unset",
              {.least = 1, .below = 4097}),
-      OPTION(
-          memory_limit, kTrain,
-          "The most that a rank may hold: GPU memory, or on CPU its resident set; its share of what there is if unset"),
-      OPTION(host_memory_limit, kTrain, "The most RAM that a GPU rank may hold; its share of the node's if unset"),
+      OPTION(memory_limit, kTrain,
+             "The memory limit per rank: GPU memory, or on CPU the resident set size. If unset, the rank's share of "
+             "the memory"),
+      OPTION(host_memory_limit, kTrain, "The host RAM limit per GPU rank; its share of the node's RAM if unset"),
       OPTION(hardware, kPlanAlone | kConfigAlone,
-             "Plan for GPUs such as 8xH100, for a file as braid measure prints, or for here; if unset, a recipe's "
-             "hardware, or else here"),
+             "The hardware to plan for: GPUs such as 8xH100, a file that braid measure printed, or here for this "
+             "machine. If unset, the recipe's hardware, or else here"),
       OPTION(full_determinism, kRunsModel,
-             "The same bits on a GPU each time, at some cost in speed; a CPU always gives them"),
+             "Make GPU results bitwise reproducible, at some cost in speed; CPU results always are"),
       OPTION(trace, kTrain,
-             "Write a Perfetto timeline of the first steps, to the file given or to trace.json in output_dir"),
+             "Write a Perfetto profiling trace of the first steps, to the given file or to trace.json in output_dir"),
   };
 }
 
 std::vector<Option> launch_options() {
   const Allowed count{.least = 1, .below = 4097};
   return {
-      OPTION(ranks, kTrain, "Workers on this node; one for each visible GPU if unset, and one on CPU", count),
-      OPTION(gpus, kTrain, "The same as ranks, but refused if there are too few GPUs and device is auto", count),
-      OPTION(nnodes, kTrain, "Nodes, each of which runs this command; 1 if unset", count),
-      OPTION(node_rank, kTrain, "Which of the nodes this is, from 0"),
-      OPTION(master_addr, kTrain, "The name or address of node 0"),
-      OPTION(master_port, kTrain, "Where ranks meet; a free port on one node, and 29500 on several, if unset",
+      OPTION(ranks, kTrain,
+             "The number of worker processes (ranks) on this node; if unset, one per visible GPU, or one on CPU",
+             count),
+      OPTION(gpus, kTrain, "The same as ranks, but an error if there are too few GPUs and device is auto", count),
+      OPTION(nnodes, kTrain, "The number of nodes, each of which runs this command; 1 if unset", count),
+      OPTION(node_rank, kTrain, "This node's index, from 0"),
+      OPTION(master_addr, kTrain, "The host name or address of node 0"),
+      OPTION(master_port, kTrain, "The rendezvous port; if unset, a free port on one node, and 29500 on several",
              {.below = 65536}),
-      OPTION(print_launch, kTrain, "Train nothing, and print the command for each launcher, or for the one named",
+      OPTION(print_launch, kTrain,
+             "Print the launch command for each launcher, or for the one named, instead of training",
              one_of({"braid", "torchrun", "accelerate", "deepspeed", "srun", "mpirun"})),
       OPTION(allow_partial_xgmi, kTrain,
-             "Shard over 2 to 7 of a node's MI300X, though that leaves most of their links idle"),
+             "Allow sharding over 2 to 7 of a node's MI300X GPUs, though that leaves most of their xGMI links idle"),
       OPTION(rendezvous_timeout, kTrain, "Seconds to wait for all ranks to start", at_least(1)),
       OPTION(heartbeat_timeout, kTrain,
-             "Seconds of silence after which a rank counts as dead; a busy rank is never silent", at_least(1)),
+             "Seconds without a heartbeat after which a rank counts as dead; a busy rank still sends heartbeats",
+             at_least(1)),
       OPTION(step_timeout, kTrain,
-             "The time after which a step, or a pass of an evaluation, counts as hung; 0 is never. If unset, 10 "
-             "minutes, plus 20 times the longest "
-             "step so far, plus a checkpoint's time at 50 MB/s"),
+             "The time after which a training step, or an evaluation pass, counts as hung; 0 is never. If unset, 10 "
+             "minutes, plus 20 times the longest step so far, plus the time to write a checkpoint at 50 MB/s"),
   };
 }
 
@@ -277,102 +315,128 @@ std::vector<Option> launch_options() {
 std::vector<Option> layout_options() {
   const Allowed tier = one_of({"auto", "none", "host", "disk"});
   return {
-      OPTION(zero, kTrain, "What ranks divide: 0 nothing, 1 the optimizer's state, 2 gradients too, 3 weights too",
+      OPTION(zero, kTrain,
+             "The ZeRO stage: 0 shards nothing, 1 the optimizer state, 2 also the gradients, and 3 also the weights",
              {.below = 4}),
-      OPTION(shard_size, kTrain, "Ranks that share one copy of what is divided, for hybrid sharding", at_least(1)),
+      OPTION(shard_size, kTrain,
+             "The number of ranks that one model replica is sharded over, for hybrid sharding (HSDP)", at_least(1)),
       OPTION(zero_hpz_partition_size, kTrain,
-             "ZeRO++: this many neighbouring ranks, as a rule a node's, keep a second copy of the weights between "
-             "them; 1 is off",
+             "ZeRO++ hpZ: this many neighbouring ranks, usually one node's, shard a secondary copy of the weights; 1 "
+             "is off",
              at_least(1)),
-      OPTION(pipeline_stages, kTrain | kGenerates, "Runs of layers, each on ranks of its own", at_least(1)),
-      OPTION(pipeline_interleave, kTrain, "Separate runs of layers in each stage, for less idle time and more traffic",
+      OPTION(pipeline_stages, kTrain | kGenerates,
+             "The number of pipeline-parallel stages; each runs a range of layers on its own ranks", at_least(1)),
+      OPTION(pipeline_interleave, kTrain,
+             "Chunks of layers (virtual stages) per pipeline stage; more give a smaller pipeline bubble and more "
+             "communication",
              at_least(1)),
       OPTION(sequence_parallel, kTrain,
-             "Ranks that divide each micro-batch's tokens, and trade them for heads in attention (Ulysses)",
+             "The sequence-parallel size (Ulysses): ranks that split each micro-batch's tokens. In attention, an "
+             "all-to-all gives each rank whole sequences for some heads",
              at_least(1)),
-      OPTION(expert_parallel, kTrain, "Ranks that divide each layer's experts, and send each other the tokens for them",
+      OPTION(expert_parallel, kTrain,
+             "The expert-parallel size: ranks that split each MoE layer's experts, and exchange their tokens by "
+             "all-to-all",
              at_least(1)),
-      OPTION(
-          micro_batch_tokens, kRunsModel,
-          "Tokens that a rank computes at once; a longer row runs alone, and a longer prompt is split. If unset, for "
-          "eval 1,024 on CPU and 4,096 elsewhere, and for several answers at once 128 and 2,048",
-          at_least(1)),
-      OPTION(recompute, kTrain, "Compute blocks' activations again in backward, in place of keeping them"),
-      OPTION(recompute_blocks, kTrain, "How many of each stage's blocks are recomputed; all if recompute is true",
+      OPTION(micro_batch_tokens, kRunsModel,
+             "The micro-batch size per rank, in tokens; a longer row runs alone, and a longer prompt is prefilled in "
+             "chunks. If unset, eval uses 1,024 on CPU and 4,096 elsewhere, and batched generation 128 and 2,048",
              at_least(1)),
-      OPTION(recompute_attention, kTrain, "Recomputed blocks run their attention again too, and keep only their input"),
-      OPTION(tiled_mlp, kTrain, "Run each MLP on a tile of tokens at a time, and again in backward"),
-      OPTION(tiled_vocabulary, kTrain, "Cut the head's tiles of logits along the vocabulary too, for a fourth product"),
-      OPTION(offload_activations, kTrain, "Where blocks' activations wait for backward", tier),
-      OPTION(offload_optimizer, kTrain, "Where gradients and AdamW's state are kept; the CPU then updates them", tier),
-      OPTION(offload_params, kTrain, "Where weights are kept between their uses", tier),
-      OPTION(offload_dir, kTrain | kMeasure, "A folder on a fast local disk, for offloading; output_dir if unset"),
+      OPTION(recompute, kTrain,
+             "Gradient checkpointing (activation checkpointing): recompute the blocks' activations in backward, "
+             "instead of saving them"),
+      OPTION(recompute_blocks, kTrain,
+             "How many blocks of each pipeline stage use gradient checkpointing; all if recompute is true",
+             at_least(1)),
+      OPTION(recompute_attention, kTrain,
+             "Under gradient checkpointing, recompute attention too, so that a block saves only its input"),
+      OPTION(tiled_mlp, kTrain, "Run each MLP on one tile of tokens at a time, and recompute it in backward"),
+      OPTION(tiled_vocabulary, kTrain,
+             "Tile the LM head's logits along the vocabulary too, at the cost of a fourth matrix multiplication"),
+      OPTION(offload_activations, kTrain,
+             "Activation offload: where the blocks' saved activations are kept until backward", tier),
+      OPTION(offload_optimizer, kTrain,
+             "Optimizer offload: where the gradients and AdamW's state are kept. The CPU then runs the optimizer "
+             "step",
+             tier),
+      OPTION(offload_params, kTrain, "Parameter offload: where the weights are kept between uses", tier),
+      OPTION(offload_dir, kTrain | kMeasure,
+             "The folder for disk (NVMe) offload, on a fast local disk; output_dir if unset"),
       OPTION(max_sequences, kTrain | kEval | kGenerate | kServe,
-             "Answers that a rank makes at once; if unset, 32 on CPU and 256 elsewhere, or in training as many of "
-             "those as fit",
+             "The maximum number of sequences that a rank generates at once; if unset, 32 on CPU and 256 elsewhere, "
+             "or in training as many of those as fit in memory",
              {.least = 1, .below = 4097}),
       OPTION(gather_for_generation, kTrain,
-             "Hold sharded or offloaded weights whole while generating, in place of fetching them for each token"),
+             "Keep the full weights during generation, instead of all-gathering or fetching sharded or offloaded "
+             "weights for each token"),
   };
 }
 
 std::vector<Option> lossy_options() {
   return {
       OPTION(quantize, kRunsModel | kMerge,
-             "Hold the blocks' frozen matrices in blocks of 64 such codes; if unset, as the adapter was trained, and "
-             "else none",
+             "Quantise the transformer blocks' frozen matrices, as in QLoRA; each 64 values share a scale. If unset, "
+             "the type that the adapter was trained with, and otherwise none",
              one_of({kQuantTypeNames.begin(), kQuantTypeNames.end()})),
-      OPTION(grad_accum_dtype, kTrain, "The type that gradients are held, summed and sent in",
+      OPTION(grad_accum_dtype, kTrain, "The type in which gradients are stored, accumulated and communicated",
              one_of({"fp32", "bf16"})),
-      OPTION(optimizer_state_dtype, kTrain, "The type that AdamW's moments are held in, rounded stochastically",
+      OPTION(optimizer_state_dtype, kTrain,
+             "The type of the optimizer state (AdamW's moments), with stochastic rounding",
              one_of({"fp32", "bf16", "int8"})),
-      OPTION(fp8_gemm, kTrain, "Multiply by the blocks' matrices in fp8, on an NVIDIA GPU from sm_89 on"),
-      OPTION(cce_filter, kTrain, "Skip the head's backward for tiles of logits whose gradients are all under 2^-12"),
+      OPTION(fp8_gemm, kTrain,
+             "Run the transformer blocks' matrix multiplications in fp8, on an NVIDIA GPU of sm_89 or newer"),
+      OPTION(cce_filter, kTrain,
+             "Gradient filtering, as in Cut Cross-Entropy: skip the LM head's backward for tiles of logits whose "
+             "gradients are all under 2^-12"),
   };
 }
 
 std::vector<Option> lossy_exchange_options() {
   return {
-      OPTION(zero_quantized_weights, kTrain, "ZeRO++, lossy: shards of weights are sent in int8"),
+      OPTION(zero_quantized_weights, kTrain, "ZeRO++, lossy: all-gather the weight shards in int8 (qwZ)"),
       OPTION(zero_quantized_gradients, kTrain,
-             "ZeRO++, lossy: gradients go to their shards in int4, with error feedback"),
+             "ZeRO++, lossy: reduce-scatter the gradients in int4 (qgZ), with error feedback"),
   };
 }
 
 std::vector<Option> saving_options() {
   return {
       OPTION(save_steps, kTrain,
-             "Steps between checkpoints, under 1 a share of all steps, or epoch; 0 saves only when the run is "
-             "interrupted"),
+             "Steps between checkpoints; a value under 1 is a fraction of the total steps, and epoch is once per "
+             "epoch. 0 saves only when the run is interrupted"),
       OPTION(save_interval, kTrain,
-             "The most work that is ever unsaved, as a time. If unset it is 10m, or no limit where save_steps is 0",
+             "The maximum training time that is ever left without a checkpoint. If unset, 10m, or no limit if "
+             "save_steps is 0",
              at_least(1e-3)),
       OPTION(snapshot_steps, kTrain,
-             "Steps between snapshots in shared memory; 0 uses none. If unset, a checkpoint passes through there where "
-             "that fits and saves time"),
-      OPTION(save_total_limit, kTrain, "Checkpoints to keep, beside the best; 0 keeps all"),
+             "Steps between in-memory checkpoints (snapshots in shared memory); 0 uses no shared memory. If unset, "
+             "checkpoints are staged through it when that fits and saves time"),
+      OPTION(save_total_limit, kTrain, "How many checkpoints to keep, in addition to the best; 0 keeps all"),
       OPTION(save_dtype, kTrain | kMerge,
-             "The type of the exported weights; auto is bf16 after training in bf16, and else fp32",
+             "The type of the exported weights; auto is bf16 after training in bf16, and otherwise fp32",
              one_of({"auto", "fp32", "bf16"})),
-      OPTION(resume, kTrain, "auto (the newest checkpoint in output_dir), never, or a checkpoint's folder"),
+      OPTION(resume, kTrain,
+             "The checkpoint to resume from: auto (the newest in output_dir), never, or a checkpoint's folder"),
       OPTION(overwrite_output_dir, kTrain | kMerge | kExport,
              "Replace another run or model that Braid wrote in output_dir"),
       OPTION(max_restarts, kTrain,
-             "How often Braid's launcher, on one node, starts the workers again after one has died or hung"),
-      OPTION(max_runtime, kTrain, "Save and exit with 75 at the first step's end after this time", at_least(1e-3)),
+             "How many times Braid's launcher, on a single node, restarts the workers after one has died or hung"),
+      OPTION(max_runtime, kTrain,
+             "A time limit; at the first step's end after it, the run saves a checkpoint and exits with status 75",
+             at_least(1e-3)),
   };
 }
 
 std::vector<Option> other_tools_options() {
   return {
       OPTION(config_format, kTrain,
-             "Whose keys and defaults the config and the flags have; auto tells by the file's keys",
+             "Which tool's keys and defaults the config and the flags use; auto detects that from the file's keys",
              one_of({"auto", "braid", "trl", "axolotl", "soup", "swift"})),
       OPTION(deepspeed, kTrain,
-             "A JSON file for DeepSpeed, or zero0 to zero3, zero2_offload, zero3_offload or zero++; it must agree with "
-             "the other settings"),
-      OPTION(accelerate_config, kTrain, "A YAML file for accelerate launch; flags beat it"),
-      OPTION(to, kConfigAlone, "Whose file to print", one_of({"braid", "deepspeed", "accelerate"})),
+             "A DeepSpeed JSON config, or a preset: zero0 to zero3, zero2_offload, zero3_offload or zero++. It must "
+             "agree with the other settings"),
+      OPTION(accelerate_config, kTrain, "A YAML config for accelerate launch; flags override it"),
+      OPTION(to, kConfigAlone, "Which tool's config format to print", one_of({"braid", "deepspeed", "accelerate"})),
       OPTION(sources, kConfigAlone, "Show every value, and where it came from"),
   };
 }
@@ -380,12 +444,12 @@ std::vector<Option> other_tools_options() {
 std::vector<Option> export_options() {
   return {
       OPTION(format, kExport,
-             "What to write: hf is a model as transformers loads it, or an adapter as PEFT does; gguf is one file for "
-             "llama.cpp, and a Modelfile for Ollama",
+             "The export format: hf is a transformers model or a PEFT adapter, and gguf is one file for llama.cpp "
+             "with a Modelfile for Ollama",
              one_of({"hf", "gguf"})),
       OPTION(type, kExport,
-             "The type of the weights; auto is the one that they have, or that the checkpoint's run exports, but "
-             "for gguf it is f16 unless that is bf16. f16 and q8_0 are for gguf only",
+             "The type of the exported weights; auto is their current type, or the one that the checkpoint's run "
+             "exports, except that gguf uses f16 unless that is bf16. f16 and q8_0 are for gguf only",
              one_of({"auto", "fp32", "bf16", "f16", "q8_0"})),
   };
 }
@@ -394,24 +458,30 @@ std::vector<Option> generation_options() {
   const Allowed up_to_one{.below = 1 + 1e-9};
   const Allowed penalty{.least = -2, .below = 2 + 1e-9};
   return {
-      OPTION(prompt, kGenerate, "One user turn"),
+      OPTION(prompt, kGenerate, "The prompt, as one user turn"),
       OPTION(raw_prompt, kGenerate, "Continue the prompt as plain text, with no chat template"),
-      OPTION(max_tokens, kSamples, "The longest answer", at_least(1)),
-      OPTION(temperature, kSamples, "0 takes the likeliest token each time"),
-      OPTION(top_k, kSamples, "Sample from this many of the likeliest tokens; 0 is all"),
-      OPTION(top_p, kSamples, "Sample from the fewest tokens that have this much of the probability", up_to_one),
-      OPTION(min_p, kSamples, "Leave out tokens with less than this share of the likeliest one's probability",
+      OPTION(max_tokens, kSamples, "The maximum number of new tokens to generate", at_least(1)),
+      OPTION(temperature, kSamples, "The sampling temperature; 0 is greedy decoding"),
+      OPTION(top_k, kSamples, "Top-k sampling: sample from this many of the most probable tokens; 0 is all"),
+      OPTION(top_p, kSamples,
+             "Top-p (nucleus) sampling: sample from the smallest set of tokens with this much total probability",
              up_to_one),
-      OPTION(repetition_penalty, kSamples, "Divides the logits of tokens in the prompt or the answer so far",
+      OPTION(min_p, kSamples,
+             "Min-p sampling: exclude tokens with less than this fraction of the top token's probability", up_to_one),
+      OPTION(repetition_penalty, kSamples,
+             "A penalty that divides the logits of tokens already in the prompt or the completion",
              {.least = 0.01, .below = 100 + 1e-9}),
-      OPTION(presence_penalty, kSamples, "Taken from the logit of each token in the answer so far", penalty),
-      OPTION(frequency_penalty, kSamples, "The same, for each time that the token is there", penalty),
-      OPTION(stop, kSamples, "An answer ends before the first of these texts", {.verbatim = true}),
+      OPTION(presence_penalty, kSamples,
+             "A penalty subtracted once from the logit of each token already in the completion", penalty),
+      OPTION(frequency_penalty, kSamples,
+             "A penalty subtracted from a token's logit for each time that it is already in the completion", penalty),
+      OPTION(stop, kSamples, "Stop sequences: a completion ends before the first of these strings", {.verbatim = true}),
       OPTION(max_context, kChat | kServe,
-             "The most tokens in a prompt and its answer; if unset, the model's limit, or what the cache holds",
+             "The maximum context length, in tokens of prompt plus completion; if unset, the model's limit, or what "
+             "the KV cache holds",
              at_least(2)),
       OPTION(cache_tokens, kGenerates,
-             "The size of the cache of keys and values; if unset, what max_sequences can fill, within half of the free "
+             "The size of the KV cache, in tokens; if unset, what max_sequences can fill, within half of the free "
              "RAM or 85% of the free GPU memory",
              at_least(2)),
   };
@@ -419,16 +489,18 @@ std::vector<Option> generation_options() {
 
 std::vector<Option> server_options() {
   return {
-      OPTION(host, kServe, "The address to listen on; 0.0.0.0 is all"),
+      OPTION(host, kServe, "The address to listen on; 0.0.0.0 is all interfaces"),
       OPTION(port, kServe, "The port to listen on; 0 is any free one", {.below = 65536}),
-      OPTION(api_key, kServe, "What clients must send as their bearer token; BRAID_API_KEY if unset, and else none"),
+      OPTION(api_key, kServe,
+             "The API key that clients must send as a bearer token; if unset, BRAID_API_KEY, or else none"),
       OPTION(allowed_origins, kServe,
-             "The origins of web pages that may call the server, such as http://localhost:3000; * is all"),
-      OPTION(served_model_name, kServe, "The model's name in requests; model as it was typed if unset"),
+             "The CORS origins of web pages that may call the server, such as http://localhost:3000; * is all"),
+      OPTION(served_model_name, kServe, "The model's name in API requests; the value of model, as typed, if unset"),
       OPTION(adapter, kServe,
-             "NAME=DIR: a LoRA adapter to serve beside the model, by that name; repeat it for several"),
-      OPTION(max_queue, kServe, "Requests that may wait for their turn; one more is refused with 429", {.below = 4097}),
-      OPTION(max_body, kServe, "The largest request, as a size; a larger one is refused with 413"),
+             "NAME=DIR: a LoRA adapter to serve alongside the model, under that name; repeat it for several"),
+      OPTION(max_queue, kServe, "The maximum number of queued requests; further ones are refused with HTTP 429",
+             {.below = 4097}),
+      OPTION(max_body, kServe, "The maximum size of a request body; a larger one is refused with HTTP 413"),
   };
 }
 
@@ -437,8 +509,8 @@ std::vector<Option> output_options() {
       OPTION(json, kEval | kData | kDoctor | kPlanAlone, "Print JSON and nothing else"),
       OPTION(per_row, kEval, "Print each row's loss too"),
       OPTION(runs, kReport, "The output_dir of each run to show"),
-      OPTION(shell, kCompletion, "Whose script to print", one_of({"bash", "zsh", "fish"})),
-      OPTION(verbose, kDoctor, "Give the reason for each verdict"),
+      OPTION(shell, kCompletion, "The shell to print a completion script for", one_of({"bash", "zsh", "fish"})),
+      OPTION(verbose, kDoctor, "Print the reason for each check's result"),
   };
 }
 

@@ -28,7 +28,7 @@ enum Command : unsigned {
   kCompletion = 1 << 15,
   kInitAlone = 1 << 16,
   kTakesNone = 0,
-  // These take all that train does.
+  // These commands accept all of train's options.
   kPlan = kPlanAlone | kTrain,
   kConfig = kConfigAlone | kTrain,
   kInit = kInitAlone | kTrain,
@@ -41,12 +41,12 @@ using OptionField = MemberOfOptions<bool, int64_t, double, std::string, std::opt
                                     std::optional<std::string>, std::vector<std::string>, JsonText, Interval,
                                     std::optional<bool>, SwitchOrWord, ByteSize, std::optional<Duration>>;
 
-// What a value must be beyond its type.
+// Constraints on a value, beyond its type.
 struct Allowed {
   double least = 0;
   double below = std::numeric_limits<int32_t>::max();
   std::vector<std::string> choices{};
-  bool verbatim = false;  // a list of texts, in which ~ is no home folder
+  bool verbatim = false;  // the list holds text and not paths, so ~ is not expanded
 };
 
 // One row of the table, from which come the flag, the YAML key, the help and the reference page.
@@ -68,18 +68,18 @@ struct Option {
 
 struct OptionArea {
   std::string_view name;
-  bool decides_result;  // so a run cannot be resumed with other values
+  bool decides_result;  // its options affect the result, so a run cannot be resumed with other values
   std::vector<Option> options;
 };
 
-// These options only say where others' values are read from, so what is written of a run needs none of them.
+// This area's options only say where other options are read from, so the record of a run omits them.
 constexpr std::string_view kOtherToolsArea = "Other tools' files";
 
 std::span<const OptionArea> option_table();
 const OptionArea& area_named(std::string_view name);
 
-// Both take max_length or max-length. For a name that `command` does not have, the first gives null, and the second an
-// InputError that starts with `origin`.
+// Both look up an option, spelled max_length or max-length. If `command` has no such option, the first returns null,
+// and the second throws an InputError that starts with `origin`.
 const Option* option_if_any(std::string_view name, Command command);
 const Option& find_option(std::string_view name, Command command, std::string_view origin);
 

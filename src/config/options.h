@@ -12,7 +12,7 @@ struct JsonText {
   std::string text;
 };
 
-// A number of steps, a share of them all, or each epoch.
+// How often something happens: every `steps` steps, every `share` of the total steps, or each epoch.
 struct Interval {
   int64_t steps = 0;
   double share = 0;
@@ -21,7 +21,7 @@ struct Interval {
   bool is_never() const { return steps == 0 && share == 0 && !each_epoch; }
 };
 
-// Zero is unset.
+// A size in bytes. Zero means unset.
 struct ByteSize {
   int64_t bytes = 0;
 };
@@ -30,7 +30,7 @@ struct Duration {
   double seconds = 0;
 };
 
-// A switch that may be given a word in place of true.
+// A boolean option that may be given a word in place of true.
 struct SwitchOrWord {
   bool on = false;
   std::string word;
@@ -39,7 +39,7 @@ struct SwitchOrWord {
 // Every setting of every command, at its default. The option table gives each its name, help and range. An empty
 // optional is filled in by a rule that the help states.
 struct Options {
-  // Stands in for max_length where a length is needed that no data gives.
+  // The fallback for max_length where a sequence length is needed and no data gives one.
   static constexpr int64_t kUsualLength = 2048;
 
   std::string model;

@@ -9,7 +9,7 @@
 namespace braid::config {
 namespace {
 
-// By their paths in recipes/.
+// Returns the built-in files, keyed by their paths in recipes/.
 const std::map<std::string, std::string_view>& recipe_files() {
   static const std::map<std::string, std::string_view> files{
 #include "recipe_files.inc"

@@ -8,17 +8,17 @@ namespace braid::config {
 struct Recipe {
   std::string name;
   std::string summary;
-  std::string hardware;  // as that option takes it
+  std::string hardware;  // in the syntax of the `hardware` option
   std::string text;
 };
 
 std::vector<Recipe> recipes();
 Recipe find_recipe(const std::string& name);
 
-// If the settings name a recipe, it sets whatever they do not.
+// If the settings name a recipe, fills in the options that they leave unset from it.
 void apply_recipe(Settings& settings);
 
-// The config.json of a model that a recipe names.
+// Returns the built-in config.json of a model that a recipe names.
 std::optional<std::string_view> carried_config(const std::string& model);
 
 }  // namespace braid::config

@@ -4,10 +4,10 @@
 
 namespace braid::config {
 
-// An option's help, with its choices and default.
+// Returns an option's help text, with its choices and default.
 std::string describe(const Option& option);
 
-// docs/options.md.
+// Returns the contents of docs/options.md.
 std::string reference_page();
 
 }  // namespace braid::config

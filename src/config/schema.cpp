@@ -7,8 +7,8 @@
 namespace braid::config {
 namespace {
 
-// The forms that a type's values take.
-struct SchemaForms {
+// Gives the `anyOf` alternatives of the schema for each option type.
+struct SchemaAlternatives {
   const Allowed& allowed;
 
   static Json of_type(const char* type) { return {{"type", type}}; }
@@ -16,7 +16,7 @@ struct SchemaForms {
   Json in_range(const char* type) const {
     return {{"type", type}, {"minimum", allowed.least}, {"exclusiveMaximum", allowed.below}};
   }
-  // YAML 1.1 takes 1e-4 for text.
+  // YAML 1.1 reads 1e-4 as a string.
   static Json exponent() { return {{"type", "string"}, {"pattern", "^[0-9.]+[eE][-+]?[0-9]+$"}}; }
   Json text() const {
     if (allowed.choices.empty()) return of_type("string");
@@ -41,9 +41,9 @@ struct SchemaForms {
   std::vector<Json> operator()(const std::optional<std::string>&) const { return {of_type("string")}; }
   template <typename Value>
   std::vector<Json> operator()(const std::optional<Value>&) const {
-    std::vector<Json> forms = (*this)(Value());
-    forms.push_back(word("auto"));
-    return forms;
+    std::vector<Json> alternatives = (*this)(Value());
+    alternatives.push_back(word("auto"));
+    return alternatives;
   }
 };
 
@@ -52,13 +52,14 @@ struct SchemaForms {
 Json config_schema() {
   Json properties;
   Json with_dashes;
-  const Options usual;
+  const Options defaults;
   for (const Option* option : options_of(kTrain)) {
-    std::vector<Json> forms =
-        std::visit([&](auto field) { return SchemaForms{option->allowed}(usual.*field); }, option->field);
-    forms.push_back(SchemaForms::of_type("null"));
-    Json& property = properties[option->name] = {{"description", describe(*option)}, {"anyOf", forms}};
-    if (const Json value = option_value(usual, *option); !value.empty()) property["default"] = value;
+    std::vector<Json> alternatives =
+        std::visit([&](auto field) { return SchemaAlternatives{option->allowed}(defaults.*field); }, option->field);
+    alternatives.push_back(SchemaAlternatives::of_type("null"));
+    Json& property = properties[option->name];
+    property = {{"description", describe(*option)}, {"anyOf", alternatives}};
+    if (const Json value = option_value(defaults, *option); !value.empty()) property["default"] = value;
     if (const std::string name = option->flag().substr(2); name != option->name)
       with_dashes["^" + name + "$"] = {{"$ref", fmt::format("#/properties/{}", option->name)}};
   }

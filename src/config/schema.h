@@ -4,8 +4,8 @@
 
 namespace braid::config {
 
-// A JSON Schema of Braid's own YAML, for editors. It has each value's type and range, and not what they need of each
-// other.
+// Returns a JSON Schema of Braid's own YAML, for editors. It has each option's type and range, but no constraints
+// between options.
 Json config_schema();
 
 }  // namespace braid::config

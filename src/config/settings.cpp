@@ -29,14 +29,14 @@ struct ValueReader {
   }
 
   double number(std::string_view kind) const {
-    if (!number_of(word())) refuse(kind);
-    const double value = *number_of(word());
+    if (!parse_number(word())) refuse(kind);
+    const double value = *parse_number(word());
     if (value < option.allowed.least) refuse(fmt::format("at least {:g}", option.allowed.least));
     if (value >= option.allowed.below) refuse(fmt::format("below {:.6g}", option.allowed.below));
     return value;
   }
 
-  // Through a double, because configs write 1e3.
+  // Parses through a double, because configs write 1e3.
   int64_t whole_number(std::string_view kind) const {
     const double value = number(kind);
     if (value != std::floor(value)) refuse(kind);
@@ -49,10 +49,10 @@ struct ValueReader {
     value = words;
     if (!option.allowed.verbatim) std::ranges::transform(words, value.begin(), with_home);
   }
-  // Text, such as the prompt, and no path.
+  // This type is for free text, such as the prompt, so ~ is not expanded.
   void read(std::optional<std::string>& value) const { value = word(); }
 
-  std::optional<bool> truth() const { return truth_of(word()); }
+  std::optional<bool> truth() const { return parse_bool(word()); }
 
   void read(bool& value) const {
     if (!truth()) refuse("true or false");
@@ -160,9 +160,11 @@ std::vector<double> weights_for(const std::vector<std::string>& words, std::stri
       std::string_view word(part.begin(), part.end());
       word = word.substr(0, word.find_last_not_of(' ') + 1);
       word.remove_prefix(std::min(word.find_first_not_of(' '), word.size()));
-      const auto [end, error] = std::from_chars(word.begin(), word.end(), weights.emplace_back());
-      if (error != std::errc() || end != word.end() || !(std::abs(weights.back()) < 1e30))
+      double weight = 0;
+      const auto [end, error] = std::from_chars(word.begin(), word.end(), weight);
+      if (error != std::errc() || end != word.end() || !(std::abs(weight) < 1e30))
         throw InputError("{} must be numbers, not '{}'", name, word);
+      weights.push_back(weight);
     }
   }
   if (weights.empty()) weights.assign(count, 1);
@@ -189,15 +191,16 @@ void Settings::unset(const Option& option) {
   sources_.erase(std::string(option.name));
 }
 
-bool Settings::is_said_otherwise(std::string_view name, const std::function<bool(std::string_view)>& counts) const {
-  constexpr std::array<std::pair<std::string_view, std::string_view>, 5> kTwoWays{
+bool Settings::has_equivalent_set(std::string_view name, const std::function<bool(std::string_view)>& counts) const {
+  constexpr std::array<std::pair<std::string_view, std::string_view>, 5> kEquivalentPairs{
       {{"global_batch_size", "per_device_train_batch_size"},
        {"global_batch_size", "gradient_accumulation_steps"},
        {"warmup_ratio", "warmup_steps"},
        {"eval_data", "val_split"},
        {"ranks", "gpus"}}};
   const auto says = [&](std::string_view other) { return is_set(other) && (!counts || counts(other)); };
-  return (name == "num_train_epochs" && says("max_steps")) || std::ranges::any_of(kTwoWays, [&](const auto& ways) {
+  return (name == "num_train_epochs" && says("max_steps")) ||
+         std::ranges::any_of(kEquivalentPairs, [&](const auto& ways) {
            return (ways.first == name && says(ways.second)) || (ways.second == name && says(ways.first));
          });
 }

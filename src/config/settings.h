@@ -22,19 +22,20 @@ class Settings {
   void unset(const Option& option);
 
   bool is_set(std::string_view name) const { return sources_.contains(name); }
-  // Whether another option that is set, and that `counts`, says the same thing: warmup_steps for warmup_ratio.
-  bool is_said_otherwise(std::string_view name, const std::function<bool(std::string_view)>& counts = {}) const;
+  // Whether an equivalent option is set, such as warmup_steps for warmup_ratio. If `counts` is given, only the options
+  // that it accepts are considered.
+  bool has_equivalent_set(std::string_view name, const std::function<bool(std::string_view)>& counts = {}) const;
   const std::map<std::string, std::string, std::less<>>& sources() const { return sources_; }
 
   // The YAML file, if there is one.
   const Path& file() const { return file_; }
   void set_file(Path file) { file_ = std::move(file); }
 
-  // What the user should know of how another tool's keys were read.
+  // Notes for the user on how another tool's keys were interpreted.
   const std::vector<std::string>& notes() const { return notes_; }
   void add_note(std::string note) { notes_.push_back(std::move(note)); }
 
-  // An InputError unless the user set it.
+  // Throws an InputError unless the user set the option.
   void require(std::string_view name) const;
 
  private:
@@ -45,22 +46,24 @@ class Settings {
   std::map<std::string, std::string, std::less<>> sources_;
 };
 
-// No shell has seen a path in a YAML file, or after an equals sign.
+// Expands a leading ~, which the shell does not do for a path in a YAML file or after an equals sign.
 std::string with_home(const std::string& path);
 
-// The numbers of the list `name`, in which a word may hold several with commas: one for each of `count` things.
+// Parses the list option `name` as one weight for each of `count` things. A word may hold several numbers, separated by
+// commas. With no words, every weight is 1.
 std::vector<double> weights_for(const std::vector<std::string>& words, std::string_view name, size_t count,
                                 std::string_view thing);
 
-// As Settings::set, with no record of the source.
+// Like Settings::set, but does not record the source.
 void set_option(Options& options, const Option& option, const std::vector<std::string>& words,
                 const std::string& source);
 
 Json option_value(const Options& options, const Option& option);
-// Its inverse, for an option that is no list. If `recorded` has no value for it, it stays as it is.
+// The inverse of option_value, for an option that is not a list. The option is unchanged if `recorded` has no value for
+// it.
 void restore_option(Options& options, const Option& option, const Json& recorded);
 
-// Every option that `command` has, by name.
+// Returns the value of every option that `command` has, keyed by name.
 Json options_to_json(const Options& options, Command command);
 
 }  // namespace braid::config

@@ -10,7 +10,7 @@
 namespace braid::config {
 namespace {
 
-// To a shell the rest is a comment, so it cannot be mistaken for a command.
+// A shell reads everything from the # on as a comment, so the hash cannot be mistaken for a command.
 constexpr std::string_view kHashedCommand = "exec:#xxh3=";
 constexpr size_t kHashDigits = 16;
 

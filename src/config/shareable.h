@@ -6,11 +6,12 @@
 
 namespace braid::config {
 
-// A run's options as they may be stored. An `exec:` reward's command may hold a key, so its hash takes its place.
-// Options that have been through this already stay as they are.
+// Returns a run's options in a form that is safe to store. An `exec:` reward's command may contain an API key, so it is
+// replaced by its hash. Applying this twice changes nothing more.
 Json without_secrets(Json options);
 
-// An option's value as a model card or a report may show it: with no command, and with no folder in a local path.
+// Returns an option's value as a model card or a report may show it: commands are hidden, and local paths are cut to
+// their last component.
 Json shareable_value(std::string_view option, Json value);
 
 }  // namespace braid::config

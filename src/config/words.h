@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-// What one word of a flag or a YAML file says.
+// Parsing of single values from a flag or a YAML file.
 namespace braid::config {
 
 inline std::string lower(std::string text) {
@@ -16,19 +16,19 @@ inline std::string lower(std::string text) {
   return text;
 }
 
-inline std::optional<bool> truth_of(const std::string& word) {
+inline std::optional<bool> parse_bool(const std::string& word) {
   const std::string text = lower(word);
   if (text == "true" || text == "yes" || text == "on") return true;
   return text == "false" || text == "no" || text == "off" ? std::optional(false) : std::nullopt;
 }
 
-inline std::optional<double> number_of(std::string_view word) {
+inline std::optional<double> parse_number(std::string_view word) {
   double value = 0;
   const auto [stop, error] = std::from_chars(word.begin(), word.end(), value);
   return error == std::errc() && stop == word.end() && std::isfinite(value) ? std::optional(value) : std::nullopt;
 }
 
-// Between spaces and commas.
+// Splits text at spaces and commas.
 inline std::vector<std::string> split_words(std::string_view text) {
   std::string spaced(text);
   std::ranges::replace(spaced, ',', ' ');

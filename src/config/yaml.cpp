@@ -8,7 +8,7 @@
 namespace braid::config {
 namespace {
 
-// JSON is YAML too, but Python's reader takes 1e-05 for text.
+// JSON is valid YAML, but PyYAML reads 1e-05 as a string, so this writes 1.0e-05.
 std::string yaml_line(const Option& option, const Json& value) {
   std::string text = to_line(value);
   if (value.is_number_float() && text.find('.') == std::string::npos) text.insert(text.find('e'), ".0");
@@ -31,7 +31,7 @@ void fill_from_yaml(const std::string& text, const std::string& name, Settings& 
   const Settings earlier = settings;
   for (const Entry& entry : parse_document(text, name).items) {
     const Option& option = find_option(entry.name, settings.command(), entry.source());
-    if (!earlier.is_set(option.name) && !earlier.is_said_otherwise(option.name))
+    if (!earlier.is_set(option.name) && !earlier.has_equivalent_set(option.name))
       settings.set(option, entry.words_for(option, entry.place), entry.place);
   }
 }
@@ -41,7 +41,7 @@ std::string to_yaml(const Settings& settings) {
   for (const Option* option : options_of_config()) {
     if (!settings.is_set(option->name)) continue;
     const Json value = option_value(settings.options(), *option);
-    // A blank would let a recipe's value back in.
+    // An unset value is written as auto, since a blank would let a recipe's value apply again.
     text += fmt::format("{}# {}\n{}\n", text.empty() ? "" : "\n", option->help,
                         yaml_line(*option, value.is_null() ? "auto" : value));
   }

@@ -4,13 +4,13 @@
 
 namespace braid::config {
 
-// Sets each option that the text gives a value, unless it is set already. Errors call the text `name`.
+// Sets each option that the YAML text gives a value, unless it is set already. `name` identifies the text in errors.
 void fill_from_yaml(const std::string& text, const std::string& name, Settings& settings);
 
-// A config of what is set, each under its help. It needs no other tool's file beside it.
+// Returns a YAML config of the options that are set, each under its help text. It needs no other tool's file.
 std::string to_yaml(const Settings& settings);
 
-// Every option of train that has a value in `resolved`, each with where that came from.
+// Returns YAML for every train option that has a value in `resolved`, each with its source in a comment.
 std::string with_sources(const Settings& settings, const Options& resolved);
 
 }  // namespace braid::config

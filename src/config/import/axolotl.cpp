@@ -13,7 +13,7 @@ void read_dataset_type(const Key& key) {
       key, {{"chat_template chat_template.default sharegpt", "chat"}, {"alpaca", "alpaca"}, {"completion", "text"}});
   if (kind == "alpaca") key.set("alpaca_prompt", "true");
   if (kind == "chat") {
-    key.no_bearing("Braid tells each row's shape by its fields");
+    key.ignore("Braid tells each row's shape by its fields");
     key.imply("prompt_format", "auto");
   }
   if (kind != "text") return;
@@ -51,7 +51,7 @@ KeyTable dataset_keys() {
           {"train_on_eos train_on_eot", only("turn", "Braid trains the end of each trained turn")},
           {"shards shards_idx drop_system_message split_thinking chat_template_jinja input_transform "
            "message_field_training_detail",
-           lacks(kNotImplemented)},
+           unsupported(kNotImplemented)},
       }};
 }
 
@@ -59,24 +59,28 @@ void read_adapter(const Key& key) {
   const std::string kind = choose(key, {{"lora", "lora"}, {"qlora", "qlora"}, {"none", ""}});
   if (kind.empty()) return key.set("lora_r", "0");
   if (kind == "qlora") key.set("quantize", "nf4");
-  if (key.beside("lora_model_dir")) return;
+  if (key.sibling("lora_model_dir")) return;
   key.imply("lora_r", "8");
-  lora_by_default(key.importer(), "axolotl", "8", "0");
+  add_lora_defaults(key.importer(), "axolotl", "8", "0");
 }
 
 void read_targets(const Key& key) {
   std::vector<std::string> names;
-  if (key.beside("lora_target_linear") && key.beside("lora_target_linear")->on()) names.emplace_back("all-linear");
-  if (key.beside("lora_target_modules"))
-    std::ranges::move(key.beside("lora_target_modules")->texts(), std::back_inserter(names));
-  names.empty() ? key.no_bearing("it is off") : key.set_list("lora_target_modules", names);
+  if (key.sibling("lora_target_linear") && key.sibling("lora_target_linear")->on()) names.emplace_back("all-linear");
+  if (key.sibling("lora_target_modules"))
+    std::ranges::move(key.sibling("lora_target_modules")->texts(), std::back_inserter(names));
+  if (names.empty()) {
+    key.ignore("it is off");
+  } else {
+    key.set_list("lora_target_modules", names);
+  }
 }
 
-// As axolotl does, which makes it a share of all steps.
-Action times_an_epoch(std::string_view option) {
+// Converts a count per epoch to a fraction of the total steps, as axolotl does.
+Action times_per_epoch(std::string_view option) {
   return [option](const Key& key) {
-    if (key.entry().is_off()) return key.no_bearing("it is off");
-    const double epochs = key.beside("num_epochs") ? key.beside("num_epochs")->number() : 1;
+    if (key.entry().is_off()) return key.ignore("it is off");
+    const double epochs = key.sibling("num_epochs") ? key.sibling("num_epochs")->number() : 1;
     const bool by_flag = key.importer().settings().is_set("num_train_epochs");
     const double times = key.number() * (by_flag ? key.options().num_train_epochs : epochs);
     key.set(option, key.number() == 1 || times <= 1 ? "epoch" : fmt::to_string(1 / times));
@@ -84,12 +88,12 @@ Action times_an_epoch(std::string_view option) {
 }
 
 void read_scheduler(const Key& key) {
-  const bool has_floor = key.word() == "cosine" && key.has_on_beside("cosine_min_lr_ratio");
+  const bool has_floor = key.word() == "cosine" && key.sibling_is_on("cosine_min_lr_ratio");
   key.set("lr_scheduler_type", has_floor ? "cosine_with_min_lr" : key.text());
 }
 
 void read_cosine_floor(const Key& key) {
-  if (key.entry().is_off()) return key.no_bearing("it is off");
+  if (key.entry().is_off()) return key.ignore("it is off");
   key.imply("lr_scheduler_type", "cosine_with_min_lr");
   key.add_to("lr_scheduler_kwargs", "min_lr_rate", key.number());
 }
@@ -99,7 +103,7 @@ void read_plugins(const Key& key) {
     if (!name.ends_with(".LigerPlugin") && !name.ends_with(".CutCrossEntropyPlugin"))
       key.refuse("Braid runs no plugins, and has nothing like {}", name);
   }
-  key.no_bearing(kOwnKernels);
+  key.ignore(kOwnKernels);
 }
 
 }  // namespace
@@ -108,29 +112,29 @@ KeyTable axolotl() {
   const auto replace_token = [](const Key& key) { key.add_to("special_tokens", key.entry().name, key.text()); };
   const KeyTable special_tokens{"axolotl",
                                 {{"bos_token eos_token", replace_token},
-                                 {"pad_token", no_bearing(kAny, kNoPadding)},
-                                 {"unk_token", no_bearing(kAny, kOwnLoading)},
-                                 {"additional_special_tokens", lacks("Braid adds no tokens")}}};
+                                 {"pad_token", ignored(kAny, kNoPadding)},
+                                 {"unk_token", ignored(kAny, kOwnLoading)},
+                                 {"additional_special_tokens", unsupported("Braid adds no tokens")}}};
   const KeyTable own{
       "axolotl",
       {
-          {"base_model", [](const Key& key) { key.pass_to(key.beside("lora_model_dir") ? "base_model" : "model"); }},
+          {"base_model", [](const Key& key) { key.pass_to(key.sibling("lora_model_dir") ? "base_model" : "model"); }},
           {"model_type type_of_model",
            [](const Key& key) {
              if (!key.text().ends_with("ForCausalLM")) key.refuse("Braid trains causal language models");
-             key.no_bearing(kOwnLoading);
+             key.ignore(kOwnLoading);
            }},
           {"lora_model_dir", to("model")},
           {"revision_of_model", to("model_revision")},
           {"model_config overrides_of_model_config", to("model_overrides")},
           {"base_model_config tokenizer_config",
            [](const Key& key) {
-             if (!key.beside("base_model") || key.text() != key.beside("base_model")->text())
+             if (!key.sibling("base_model") || key.text() != key.sibling("base_model")->text())
                key.refuse("Braid takes the config and the tokenizer from the model's own folder");
-             key.no_bearing(kOwnLoading);
+             key.ignore(kOwnLoading);
            }},
           {"special_tokens", section(special_tokens)},
-          {"tokens added_tokens_overrides resize_token_embeddings_to_32x", lacks("Braid adds no tokens")},
+          {"tokens added_tokens_overrides resize_token_embeddings_to_32x", unsupported("Braid adds no tokens")},
           {"rl",
            [](const Key& key) {
              key.set("task", choose(key, {{"dpo ipo", "dpo"}, {"grpo", "grpo"}}));
@@ -143,7 +147,11 @@ KeyTable axolotl() {
           {"test_datasets", [](const Key& key) { read_datasets(key, "eval_data", dataset_keys()); }},
           {"val_set_size",
            [](const Key& key) {
-             key.number() < 1 ? key.pass_to("val_split") : key.refuse("Braid takes a share under 1, and no count");
+             if (key.number() < 1) {
+               key.pass_to("val_split");
+             } else {
+               key.refuse("Braid takes a share under 1, and no count");
+             }
            }},
           {"sequence_len", to("max_length")},
           {"excess_length_strategy", to("drop_long_rows", {{"drop", "true"}, {"truncate", "false"}})},
@@ -151,34 +159,38 @@ KeyTable axolotl() {
           {"train_on_inputs", to("train_on", {{"true", "all"}, {"false", "assistant"}})},
           {"chat_template", read_template_name},
           {"chat_template_jinja",
-           lacks("save the template as a file that ends in .jinja, and name that in chat_template")},
+           unsupported("save the template as a file that ends in .jinja, and name that in chat_template")},
           {"default_system_message",
            [](const Key& key) {
              key.pass_to("system_prompt");
-             key.differs("it opens each chat that has no system turn, where axolotl only replaces a template's own");
+             key.warn("it opens each chat that has no system turn, where axolotl only replaces a template's own");
            }},
           {"curriculum_sampling sample_packing_sequentially", if_on("shuffle", "false")},
 
           {"adapter", read_adapter},
           {"lora_r",
            [](const Key& key) {
-             key.has_on_beside("adapter") ? key.pass_to("lora_r") : key.no_bearing("adapter is blank");
+             if (key.sibling_is_on("adapter")) {
+               key.pass_to("lora_r");
+             } else {
+               key.ignore("adapter is blank");
+             }
            }},
           {"lora_target_modules lora_target_linear", read_targets},
           {"peft_use_dora", to("use_dora")},
           {"peft_use_rslora", to("use_rslora")},
 
           {"micro_batch_size", to("per_device_train_batch_size")},
-          {"batch_size", lacks("say it as micro_batch_size and gradient_accumulation_steps")},
+          {"batch_size", unsupported("say it as micro_batch_size and gradient_accumulation_steps")},
           {"num_epochs", to("num_train_epochs")},
           {"optimizer", read_optimizer},
           {"lr_scheduler", read_scheduler},
           {"cosine_min_lr_ratio", read_cosine_floor},
           {"warmup_steps", [](const Key& key) { key.set("warmup_steps", key.number() == 1 ? "2" : key.text()); }},
-          {"evals_per_epoch", times_an_epoch("eval_steps")},
-          {"saves_per_epoch", times_an_epoch("save_steps")},
+          {"evals_per_epoch", times_per_epoch("eval_steps")},
+          {"saves_per_epoch", times_per_epoch("save_steps")},
           {"loss_watchdog_threshold",
-           [](const Key& key) { key.differs("Braid stops a run only when its gradients are not finite"); }},
+           [](const Key& key) { key.warn("Braid stops a run only when its gradients are not finite"); }},
 
           {"float32", if_on("precision", "fp32")},
           {"fp8", if_on("fp8_gemm", "true")},
@@ -187,7 +199,7 @@ KeyTable axolotl() {
           {"tensor_parallel_size", only("1", "Braid has no tensor parallelism; use zero 3 or pipeline_stages")},
           {"plugins", read_plugins},
 
-          {"hub_model_id push_dataset_to_hub", lacks(kNoUpload)},
+          {"hub_model_id push_dataset_to_hub", unsupported(kNoUpload)},
           {"pretraining_dataset dataset_exact_deduplication min_sample_len unfrozen_parameters reward_model qat "
            "quantization gptq peft peft_layers_to_transform peft_layer_replication peft_trainable_token_indices "
            "lora_fan_in_fan_out lora_rank_pattern lora_alpha_pattern loraplus_lr_ratio relora relora_steps "
@@ -196,49 +208,48 @@ KeyTable axolotl() {
            "cosine_constant_lr_ratio "
            "noisy_embedding_alpha fix_untrained_tokens use_pose s2_attention dpo_use_weighting dpo_label_smoothing "
            "rpo_alpha model_kwargs bnb_config_kwargs do_bench_eval do_causal_lm_eval use_ray merge_lora",
-           lacks(kNotImplemented)},
+           unsupported(kNotImplemented)},
 
           {"flash_attention sdp_attention xformers_attention flex_attention eager_attention flash_attn_* flash_optimum "
            "liger_* lora_*_kernel cut_cross_entropy chunked_cross_entropy deepcompile",
-           no_bearing(kSwitch, kOwnKernels)},
+           ignored(kSwitch, kOwnKernels)},
           {"attention flex_attn_compile_kwargs experts_implementation tiled_mlp_* chunked_cross_entropy_num_chunks "
            "heads_k_stride ring_attn_func gc_steps",
-           no_bearing(kAny, kOwnKernels)},
+           ignored(kAny, kOwnKernels)},
           {"tokenizer_type tokenizer_use_fast tokenizer_legacy is_*_derived_model strict "
            "hf_use_auth_token lora_on_cpu qlora_sharded_model_loading embeddings_skip_upcast eot_tokens",
-           no_bearing(kAny, kOwnLoading)},
+           ignored(kAny, kOwnLoading)},
           {"dataset_prepared_path dataset_processes dataset_keep_in_memory skip_prepare_dataset streaming "
            "shuffle_merged_datasets shuffle_before_merging_datasets",
-           no_bearing(kAny, kOwnReading)},
+           ignored(kAny, kOwnReading)},
           {"pad_to_sequence_len eval_sample_packing sample_packing_* multipack_real_batches batch_flattening "
            "eval_batch_size",
-           no_bearing(kAny, kNoPadding)},
-          {"use_wandb use_mlflow use_comet", lacks(kNoTracker)},
+           ignored(kAny, kNoPadding)},
+          {"use_wandb use_mlflow use_comet", unsupported(kNoTracker)},
           {"mlflow_* comet_* use_tensorboard include_tkps profiler_steps* eval_table_* "
            "eval_max_new_tokens loss_watchdog_patience",
-           no_bearing(kAny, kOwnLogs)},
-          {"auto_resume_from_checkpoints save_first_step fsdp_final_state_dict_type",
-           no_bearing(kAny, kOwnCheckpoints)},
-          {"ddp world_size dp_replicate_size fsdp_version", no_bearing(kAny, kOwnLaunch)},
-          {"precompute_ref_log_probs", no_bearing(kSwitch, "the reference is always scored first")},
-          {"vllm", no_bearing(kAny, "Braid samples from the live weights itself")},
+           ignored(kAny, kOwnLogs)},
+          {"auto_resume_from_checkpoints save_first_step fsdp_final_state_dict_type", ignored(kAny, kOwnCheckpoints)},
+          {"ddp world_size dp_replicate_size fsdp_version", ignored(kAny, kOwnLaunch)},
+          {"precompute_ref_log_probs", ignored(kSwitch, "the reference is always scored first")},
+          {"vllm", ignored(kAny, "Braid samples from the live weights itself")},
       },
       true};
   return own.then(trainer());
 }
 
 void fill_in_axolotl(Importer& importer, const Entry& /*file*/) {
-  importer.by_default("axolotl", {{"output_dir", "model-out"},
-                                  {"max_length", "512"},
-                                  {"per_device_train_batch_size", "1"},
-                                  {"num_train_epochs", "1"},
-                                  {"lr_scheduler_type", "cosine"},
-                                  {"warmup_ratio", "0.03"},
-                                  {"save_steps", "epoch"},
-                                  {"save_total_limit", "4"}});
-  if (importer.settings().options().task != "grpo") importer.by_default("axolotl", {{"drop_long_rows", "true"}});
-  // Pairs and prompts with no type go to TRL as they are.
-  if (importer.settings().options().task != "sft") importer.by_default("axolotl", {{"prompt_format", "plain"}});
+  importer.add_defaults("axolotl", {{"output_dir", "model-out"},
+                                    {"max_length", "512"},
+                                    {"per_device_train_batch_size", "1"},
+                                    {"num_train_epochs", "1"},
+                                    {"lr_scheduler_type", "cosine"},
+                                    {"warmup_ratio", "0.03"},
+                                    {"save_steps", "epoch"},
+                                    {"save_total_limit", "4"}});
+  if (importer.settings().options().task != "grpo") importer.add_defaults("axolotl", {{"drop_long_rows", "true"}});
+  // axolotl passes pairs and prompts that have no `type` to TRL unformatted.
+  if (importer.settings().options().task != "sft") importer.add_defaults("axolotl", {{"prompt_format", "plain"}});
 }
 
 }  // namespace braid::config::keys

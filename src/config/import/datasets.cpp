@@ -12,26 +12,26 @@ namespace fs = std::filesystem;
 bool is_hub_name(const std::string& path) {
   static const std::regex kOwnerAndName(R"(\w[\w.-]{0,95}/\w[\w.-]{0,95})");
   static const std::regex kDataFile(R"(.*\.(jsonl?|ndjson|csv|tsv|txt|parquet|gz|zst))", std::regex::icase);
-  return std::regex_match(path, kOwnerAndName) && !std::regex_match(path, kDataFile) && !is_there(path);
+  return std::regex_match(path, kOwnerAndName) && !std::regex_match(path, kDataFile) && !path_exists(path);
 }
 
 DatasetName name_in(const Key& dataset) {
-  const auto text_of = [&](std::string_view name, const std::string& usual = "") {
-    return dataset.inside(name) ? dataset.inside(name)->text() : usual;
+  const auto text_of = [&](std::string_view name, const std::string& fallback = "") {
+    return dataset.child(name) ? dataset.child(name)->text() : fallback;
   };
-  if (!dataset.inside("path")) dataset.refuse("needs a path");
+  if (!dataset.child("path")) dataset.refuse("needs a path");
   DatasetName name{text_of("path"), text_of("data_dir", text_of("name")), text_of("split", "train"),
                    text_of("revision")};
-  std::optional<Key> files = dataset.inside("data_files");
+  std::optional<Key> files = dataset.child("data_files");
   if (files && files->entry().kind == Entry::Kind::map) {
-    if (!files->inside(name.split)) files->refuse("has no split {}", name.split);
-    files = files->inside(name.split);
+    if (!files->child(name.split)) files->refuse("has no split {}", name.split);
+    files = files->child(name.split);
   }
   if (files) name.files = files->texts();
   return name;
 }
 
-// Of train[:1000], leaves train.
+// Turns a split such as train[:1000] into the split train and max_samples 1000.
 void take_slice(const Key& key, DatasetName& name, bool is_all_data) {
   static const std::regex kFirstRows(R"(([\w.-]{1,100})\[0?:(\d{1,12})\])");
   if (name.split.find_first_of("[+") == std::string::npos) return;
@@ -55,7 +55,7 @@ std::vector<std::string> sources_of(const Key& key, const DatasetName& name) {
   std::vector<std::string> sources;
   sources.reserve(name.files.size());
   for (const std::string& file : name.files)
-    sources.push_back((is_folder || is_on_hub) && !is_there(file) ? (Path(root) / file).native() : file);
+    sources.push_back((is_folder || is_on_hub) && !path_exists(file) ? (Path(root) / file).native() : file);
   if (!sources.empty()) return sources;
   if (!is_folder && !is_on_hub) {
     if (name.split != "train") key.refuse("{} is no folder, so it has no split {}", name.path, name.split);
@@ -67,23 +67,23 @@ std::vector<std::string> sources_of(const Key& key, const DatasetName& name) {
 
 void read_datasets(const Key& key, std::string_view option, const KeyTable& more) {
   const KeyTable table = more.then({.rules = {{"path name data_dir data_files split revision", read_elsewhere},
-                                              {"ds_type trust_remote_code", no_bearing(kAny, kOwnReading)}}});
+                                              {"ds_type trust_remote_code", ignored(kAny, kOwnReading)}}});
   std::vector<std::string> sources;
   for (const Key& dataset : key.items()) {
     dataset.read_section(table);
-    if (key.importer().gives_way(key.entry(), option)) continue;
+    if (key.importer().is_overridden_by_flag(key.entry(), option)) continue;
     DatasetName name = name_in(dataset);
-    const Key blamed = dataset.inside("split").value_or(dataset);
+    const Key blamed = dataset.child("split").value_or(dataset);
     take_slice(blamed, name, option == "data" && key.items().size() == 1);
-    // A file is its own one split, whatever that is called.
+    // A single file has one split, whatever the config calls it.
     if (std::error_code error; fs::is_regular_file(with_home(name.path), error)) name.split = "train";
     std::ranges::move(sources_of(blamed, name), std::back_inserter(sources));
   }
   if (!sources.empty()) key.set_list(option, sources);
 }
 
-Action column_for(std::string own) {
-  return [name = std::move(own)](const Key& key) {
+Action column_for(std::string field) {
+  return [name = std::move(field)](const Key& key) {
     const bool is_chat = name == "messages" && (key.text() == "conversations" || key.text() == "conversation");
     if (key.text() != name && !is_chat) key.add_to("columns", key.text(), name);
     if (name == "messages" || name == "text") key.append_to("row_shapes", is_chat ? key.text() : name);

@@ -13,13 +13,14 @@ struct DatasetName {
   std::vector<std::string> files{};
 };
 
-// As `data` takes them. `key` is the one to blame.
+// Converts a dataset's name to sources in the syntax of the `data` option. Errors are reported against `key`.
 std::vector<std::string> sources_of(const Key& key, const DatasetName& name);
 
-// A list of sections with those arguments, which `option` gets. `more` has the other keys that such a section may have.
+// Reads a list of sections with load_dataset's arguments into `option`. `more` has the other keys that such a section
+// may have.
 void read_datasets(const Key& key, std::string_view option, const KeyTable& more);
 
-// The key names the column that holds what Braid calls `own`.
-Action column_for(std::string own);
+// The action for a key that names the dataset column holding Braid's field `field`.
+Action column_for(std::string field);
 
 }  // namespace braid::config::keys

@@ -5,12 +5,12 @@
 namespace braid::config::keys {
 namespace {
 
-// OWNER/NAME:SUBSET#ROWS
+// Reads ms-swift's dataset syntax, OWNER/NAME:SUBSET#ROWS.
 Action swift_datasets(std::string_view option) {
   return [option](const Key& key) {
     std::vector<std::string> sources;
     for (const std::string& text : key.texts()) {
-      const bool is_plain = is_there(text) || text.starts_with("hf://");
+      const bool is_plain = path_exists(text) || text.starts_with("hf://");
       const size_t rows = is_plain ? std::string::npos : text.find('#');
       const std::string name = text.substr(0, rows);
       const size_t subset = is_plain ? std::string::npos : name.find(':');
@@ -18,7 +18,7 @@ Action swift_datasets(std::string_view option) {
         if (option != "data" || key.items().size() > 1)
           key.refuse("Braid takes #ROWS for one data set only; see data_weights");
         key.set("max_samples", text.substr(rows + 1));
-        key.differs("Braid takes the first rows, where ms-swift draws them");
+        key.warn("Braid takes the first rows, where ms-swift draws them");
       }
       const DatasetName dataset{name.substr(0, subset), subset == std::string::npos ? "" : name.substr(subset + 1)};
       std::ranges::move(sources_of(key, dataset), std::back_inserter(sources));
@@ -30,48 +30,51 @@ Action swift_datasets(std::string_view option) {
 void read_tuner(const Key& key) {
   if (choose(key, {{"full", "full"}, {"lora", "lora"}}) == "full") return key.set("lora_r", "0");
   key.imply("lora_r", "8");
-  key.importer().by_default("ms-swift", {{"lora_alpha", "32"}});
+  key.importer().add_defaults("ms-swift", {{"lora_alpha", "32"}});
 }
 
 void read_swift_rank(const Key& key) {
-  const std::optional<Key> tuner = key.beside("tuner_type") ? key.beside("tuner_type") : key.beside("train_type");
-  tuner && tuner->word() == "full" ? key.no_bearing("no adapter is asked for") : key.pass_to("lora_r");
+  const std::optional<Key> tuner = key.sibling("tuner_type") ? key.sibling("tuner_type") : key.sibling("train_type");
+  if (tuner && tuner->word() == "full") {
+    key.ignore("no adapter is asked for");
+  } else {
+    key.pass_to("lora_r");
+  }
 }
 
-// Each checkpoint goes through shared memory.
+// ms-swift's flash checkpoints: every checkpoint goes through shared memory.
 void read_flash_checkpoints(const Key& key) {
   if (!key.on()) return key.set("snapshot_steps", "0");
-  key.later([](const Key& own) {
-    if (!own.options().snapshot_steps)
-      own.set("snapshot_steps", std::to_string(std::max<int64_t>(1, own.options().save_steps.steps)));
+  key.defer([](const Key& deferred) {
+    if (!deferred.options().snapshot_steps)
+      deferred.set("snapshot_steps", std::to_string(std::max<int64_t>(1, deferred.options().save_steps.steps)));
   });
 }
 
 }  // namespace
 
 KeyTable flags() {
-  const KeyTable own{
-      "Braid",
-      {
-          {"dataset", swift_datasets("data")},
-          {"val_dataset", swift_datasets("eval_data")},
-          {"split_dataset_ratio", to("val_split")},
-          {"system", to("system_prompt")},
-          {"train_type tuner_type", read_tuner},
-          {"lora_rank", read_swift_rank},
-          {"target_modules", to("lora_target_modules")},
-          {"quant_bits", to("quantize", {{"4", "nf4"}, {"8", "int8"}})},
-          {"quant_method", only("bnb", "Braid has NF4 and int8")},
-          {"use_flash_ckpt", read_flash_checkpoints},
-          {"use_cce", no_bearing(kSwitch, "the head never holds all logits; cce_filter is the lossy part")},
-          {"attn_impl", no_bearing(kAny, kOwnKernels)},
-          {"use_hf", only("true", "Braid downloads from the Hugging Face hub only")},
-          {"elastic", no_bearing(kSwitch, "every run may resume on another number of ranks")},
-          {"load_from_cache_file", no_bearing(kSwitch, kOwnReading)},
-          {"nodes", to("nnodes")},
-          {"name wandb tensorboard", no_bearing(kAny, kOwnLogs)},
-          {"yes", no_bearing(kSwitch, "Braid asks no questions")},
-      }};
+  const KeyTable own{"Braid",
+                     {
+                         {"dataset", swift_datasets("data")},
+                         {"val_dataset", swift_datasets("eval_data")},
+                         {"split_dataset_ratio", to("val_split")},
+                         {"system", to("system_prompt")},
+                         {"train_type tuner_type", read_tuner},
+                         {"lora_rank", read_swift_rank},
+                         {"target_modules", to("lora_target_modules")},
+                         {"quant_bits", to("quantize", {{"4", "nf4"}, {"8", "int8"}})},
+                         {"quant_method", only("bnb", "Braid has NF4 and int8")},
+                         {"use_flash_ckpt", read_flash_checkpoints},
+                         {"use_cce", ignored(kSwitch, "the head never holds all logits; cce_filter is the lossy part")},
+                         {"attn_impl", ignored(kAny, kOwnKernels)},
+                         {"use_hf", only("true", "Braid downloads from the Hugging Face hub only")},
+                         {"elastic", ignored(kSwitch, "every run may resume on another number of ranks")},
+                         {"load_from_cache_file", ignored(kSwitch, kOwnReading)},
+                         {"nodes", to("nnodes")},
+                         {"name wandb tensorboard", ignored(kAny, kOwnLogs)},
+                         {"yes", ignored(kSwitch, "Braid asks no questions")},
+                     }};
   return own.then(trl());
 }
 
@@ -82,20 +85,21 @@ KeyTable swift() {
 void fill_in_swift(Importer& importer, const Entry& /*file*/) {
   const Settings& settings = importer.settings();
   const bool is_full = settings.is_set("lora_r") && settings.options().lora_r == 0;
-  // It accumulates until a step has 16 rows.
-  const int64_t at_once = settings.options().per_device_train_batch_size.value_or(1) * importer.ranks().ranks;
-  importer.by_default("ms-swift", {{"output_dir", "output"},
-                                   {"drop_long_rows", "true"},
-                                   {"per_device_train_batch_size", "1"},
-                                   {"gradient_accumulation_steps", std::to_string(ceil_div(16, at_once))},
-                                   {"learning_rate", is_full ? "1e-5" : "1e-4"},
-                                   {"lr_scheduler_type", "cosine"},
-                                   {"weight_decay", "0.1"},
-                                   {"adam_beta2", "0.95"},
-                                   {"recompute", "true"},
-                                   {"lora_r", "8"},
-                                   {"lora_alpha", "32"}});
-  if (settings.options().task == "sft") importer.by_default("ms-swift", {{"lora_dropout", "0.05"}});
+  // ms-swift accumulates gradients until a step has 16 rows.
+  const int64_t rows_per_micro_step =
+      settings.options().per_device_train_batch_size.value_or(1) * importer.ranks().ranks;
+  importer.add_defaults("ms-swift", {{"output_dir", "output"},
+                                     {"drop_long_rows", "true"},
+                                     {"per_device_train_batch_size", "1"},
+                                     {"gradient_accumulation_steps", std::to_string(ceil_div(16, rows_per_micro_step))},
+                                     {"learning_rate", is_full ? "1e-5" : "1e-4"},
+                                     {"lr_scheduler_type", "cosine"},
+                                     {"weight_decay", "0.1"},
+                                     {"adam_beta2", "0.95"},
+                                     {"recompute", "true"},
+                                     {"lora_r", "8"},
+                                     {"lora_alpha", "32"}});
+  if (settings.options().task == "sft") importer.add_defaults("ms-swift", {{"lora_dropout", "0.05"}});
 }
 
 }  // namespace braid::config::keys

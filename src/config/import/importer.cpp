@@ -25,30 +25,30 @@ std::string suggested_key(const std::string& name, const KeyTable& table) {
   return suggestion(name.substr(0, 200), names);
 }
 
-// Braid refuses these options where they have no effect, and other tools pass over them.
-struct IdleOptions {
+// Options that have no effect when `condition` holds. Braid refuses them then, but other tools ignore them.
+struct InapplicableOptions {
   std::string_view names;
-  bool (*holds)(const Options&);
+  bool (*condition)(const Options&);
   std::string_view reason;
 };
 
-constexpr std::array kIdleOptions{
-    IdleOptions{"lora_alpha lora_dropout lora_target_modules modules_to_save use_rslora use_dora",
-                [](const Options& options) { return options.lora_r == 0; }, "no adapter is asked for"},
-    IdleOptions{"lora_dropout", [](const Options& options) { return options.task == "dpo"; },
-                "DPO runs with no dropout"},
-    IdleOptions{"eval_steps",
-                [](const Options& options) { return options.eval_data.empty() && options.val_split == 0; },
-                "nothing is evaluated"},
-    IdleOptions{"warmup_steps warmup_ratio",
-                [](const Options& options) { return options.lr_scheduler_type == "constant"; },
-                "a constant rate has no warm-up"},
-    IdleOptions{"num_train_epochs", [](const Options& options) { return options.max_steps.has_value(); },
-                "max_steps replaces it"},
-    IdleOptions{"row_shapes", [](const Options& options) { return options.task != "sft"; },
-                "Braid tells the parts of pairs and prompts by their fields"},
-    IdleOptions{"completion_only_loss", [](const Options& options) { return options.train_on != "all"; },
-                "only answers are trained"},
+constexpr std::array kInapplicableOptions{
+    InapplicableOptions{"lora_alpha lora_dropout lora_target_modules modules_to_save use_rslora use_dora",
+                        [](const Options& options) { return options.lora_r == 0; }, "no adapter is asked for"},
+    InapplicableOptions{"lora_dropout", [](const Options& options) { return options.task == "dpo"; },
+                        "DPO runs with no dropout"},
+    InapplicableOptions{"eval_steps",
+                        [](const Options& options) { return options.eval_data.empty() && options.val_split == 0; },
+                        "nothing is evaluated"},
+    InapplicableOptions{"warmup_steps warmup_ratio",
+                        [](const Options& options) { return options.lr_scheduler_type == "constant"; },
+                        "a constant rate has no warm-up"},
+    InapplicableOptions{"num_train_epochs", [](const Options& options) { return options.max_steps.has_value(); },
+                        "max_steps replaces it"},
+    InapplicableOptions{"row_shapes", [](const Options& options) { return options.task != "sft"; },
+                        "Braid tells the parts of pairs and prompts by their fields"},
+    InapplicableOptions{"completion_only_loss", [](const Options& options) { return options.train_on != "all"; },
+                        "only answers are trained"},
 };
 
 std::string file_of(const Entry& entry) {
@@ -79,11 +79,11 @@ Key Importer::key_of(std::string_view option) {
   return {*this, kept, kept};
 }
 
-void Importer::attempt(const std::function<void()>& work) {
+void Importer::collect_errors(const std::function<void()>& work) {
   try {
     work();
   } catch (const InputError& error) {
-    if (std::ranges::count(problems_, error.what()) == 0) problems_.emplace_back(error.what());
+    if (std::ranges::count(errors_, error.what()) == 0) errors_.emplace_back(error.what());
   }
 }
 
@@ -92,34 +92,38 @@ void Importer::read(const Entry& section, const KeyTable& table) {
 }
 
 void Importer::read(const Entry& entry, const Entry& section, const KeyTable& table) {
-  attempt([&] {
+  collect_errors([&] {
     const Key key(*this, entry, section);
     const std::string name = with_underscores(entry.name);
     const KeyRule* rule = rule_for(name, table);
     const Option* own = table.has_own_options ? option_if_any(name, kTrain) : nullptr;
     if (rule == nullptr && own == nullptr) {
       if (entry.is_flag() || table.tool == "Braid") find_option(name, settings_.command(), entry.source());
-      if (entry.is_blank()) return key.no_bearing("it is blank");
+      if (entry.is_blank()) return key.ignore("it is blank");
       key.refuse("Braid knows no such key of {}, so it cannot tell what that would change{}", table.tool,
                  suggested_key(name, table));
     }
     if (entry.is_blank()) return;
     unreported_.push_back(&entry);
     const size_t before = unreported_.size();
-    rule != nullptr ? rule->apply(key) : key.pass_to(own->name);
-    // A section is accounted for by its keys.
+    if (rule != nullptr) {
+      rule->apply(key);
+    } else {
+      key.pass_to(own->name);
+    }
+    // A section needs no note of its own, since its keys are reported.
     if (unreported_.size() > before) std::erase(unreported_, &entry);
   });
 }
 
 void Importer::read_own(const Entry& entry, const Option& option) {
-  attempt([&] {
+  collect_errors([&] {
     const std::vector<std::string> words = entry.words_for(option, entry.place);
     if (!words.empty()) set(entry, option, words, entry.place);
   });
 }
 
-bool Importer::gives_way(const Entry& entry, std::string_view option) const {
+bool Importer::is_overridden_by_flag(const Entry& entry, std::string_view option) const {
   return flags_win_ && !entry.is_flag() && flagged_.contains(option);
 }
 
@@ -133,7 +137,7 @@ void Importer::set(const Entry& entry, const Option& option, const std::vector<s
     return;
   }
   const Json held = option_value(settings_.options(), option);
-  if (held == option_value(wanted, option) || gives_way(entry, option.name)) return;
+  if (held == option_value(wanted, option) || is_overridden_by_flag(entry, option.name)) return;
   throw InputError("{}: makes {} {}, but {} makes it {}", source, option.name, excerpt(option_value(wanted, option)),
                    settings_.sources().find(option.name)->second, excerpt(held));
 }
@@ -144,29 +148,30 @@ void Importer::unset(std::string_view option) {
   imported_.erase(option);
 }
 
-void Importer::by_default(std::string_view tool,
-                          std::initializer_list<std::pair<std::string_view, std::string>> values) {
+void Importer::add_defaults(std::string_view tool,
+                            std::initializer_list<std::pair<std::string_view, std::string>> values) {
   for (const auto& [name, words] : values)
     defaults_.push_back({option_named(name).name, words, fmt::format("{}'s default", tool)});
 }
 
 void Importer::apply_fallbacks(const std::vector<Fallback>& fallbacks) {
   for (const auto& [name, words, source] : fallbacks) {
-    if (settings_.is_set(name) || settings_.is_said_otherwise(name)) continue;
+    if (settings_.is_set(name) || settings_.has_equivalent_set(name)) continue;
     const Option& option = option_named(name);
-    attempt([&] { settings_.set(option, option.is_list() ? split_words(words) : std::vector{words}, source); });
+    collect_errors([&] { settings_.set(option, option.is_list() ? split_words(words) : std::vector{words}, source); });
     imported_[name] = nullptr;
   }
 }
 
-void Importer::drop_idle_options() {
-  for (const auto& [names, holds, reason] : kIdleOptions) {
+void Importer::drop_inapplicable_options() {
+  for (const auto& [names, condition, reason] : kInapplicableOptions) {
     for (const std::string& name : split_words(names)) {
       const auto found = imported_.find(name);
       const bool is_imported = found != imported_.end();
-      if ((!is_imported && (spares_flags_ || !flagged_.contains(name))) || !holds(settings_.options())) continue;
+      if ((!is_imported && (keeps_inapplicable_flags_ || !flagged_.contains(name))) || !condition(settings_.options()))
+        continue;
       const Entry* entry = is_imported ? found->second : &keep(flag_entry(option_named(name).flag(), {}));
-      if (entry != nullptr) idle_.emplace_back(entry, reason);
+      if (entry != nullptr) ignored_.emplace_back(entry, reason);
       unset(name);
     }
   }
@@ -175,13 +180,13 @@ void Importer::drop_idle_options() {
 void Importer::finish() {
   apply_fallbacks(implied_);
   apply_fallbacks(defaults_);
-  for (const auto& step : later_) attempt(step);
-  drop_idle_options();
-  if (!problems_.empty()) throw InputError("{}", fmt::join(problems_, "\n       "));
+  for (const auto& step : deferred_) collect_errors(step);
+  drop_inapplicable_options();
+  if (!errors_.empty()) throw InputError("{}", fmt::join(errors_, "\n       "));
   write_notes();
 }
 
-// Each key that was read is then the source of a value, or in a note.
+// Writes the notes, so that every key that was read is either the source of a value or mentioned in a note.
 void Importer::write_notes() {
   std::map<std::string, std::vector<std::string>> defaults;
   for (const auto& [name, source] : settings_.sources()) {
@@ -193,7 +198,7 @@ void Importer::write_notes() {
     settings_.add_note(fmt::format("By {}: {}.", source, fmt::join(values, ", ")));
 
   std::map<std::string, std::vector<std::string>> keys;
-  for (const auto& [entry, reason] : idle_) {
+  for (const auto& [entry, reason] : ignored_) {
     keys[fmt::format("{}: no bearing here, as {}", file_of(*entry), reason)].push_back(entry->path);
     std::erase(unreported_, entry);
   }

@@ -12,17 +12,18 @@ namespace braid::config {
 class Importer;
 class Key;
 
-// One row of a tool's table: what is done about the keys that `names` lists, between spaces and with * for anything.
+// One row of a tool's table: the action for the keys in `names`, which are separated by spaces and may use * as a
+// wildcard.
 struct KeyRule {
   std::string_view names;
   std::function<void(const Key&)> apply;
 };
 
-// The first rule that matches is taken.
+// The rules for one tool's config keys. The first rule that matches applies.
 struct KeyTable {
   std::string_view tool;
   std::vector<KeyRule> rules;
-  bool has_own_options = false;  // other keys may be Braid's, with the same meaning
+  bool has_own_options = false;  // a key with no rule may be one of Braid's options, with the same meaning
 
   KeyTable then(const KeyTable& more) const;
 };
@@ -33,7 +34,7 @@ struct RankCount {
 };
 using CountRanks = std::function<RankCount(const Settings&)>;
 
-// A key that is being read, and all that a rule can do about it.
+// A config key that is being imported, with the operations that a rule can perform on it.
 class Key {
  public:
   Key(Importer& importer, const Entry& entry, const Entry& section)
@@ -43,37 +44,39 @@ class Key {
   const Options& options() const;
   const Entry& entry() const { return *entry_; }
 
-  // Each refuses a value of another type.
+  // Typed accessors. Each throws an InputError for a value of another type.
   const std::string& text() const;
   std::string word() const;  // in lower case
   bool on() const;
   double number() const;
   int64_t count() const;
-  std::vector<Key> items() const;  // one value is a list of one
+  std::vector<Key> items() const;  // a single value counts as a list of one
   std::vector<std::string> texts() const;
-  const Entry& as_section() const;  // which a flag gives as JSON
+  const Entry& as_section() const;  // a flag gives a section as JSON
 
-  // Nothing for a key that is missing or blank.
-  std::optional<Key> beside(std::string_view name) const;
-  std::optional<Key> inside(std::string_view name) const;
-  bool has_on_beside(std::string_view name) const;
+  // Look up a key in the same section, or inside this key. Both return nothing if it is missing or blank.
+  std::optional<Key> sibling(std::string_view name) const;
+  std::optional<Key> child(std::string_view name) const;
+  bool sibling_is_on(std::string_view name) const;
 
   void set(std::string_view option, const std::string& word) const { set_list(option, {word}); }
   void set_list(std::string_view option, const std::vector<std::string>& words) const;
   void pass_to(std::string_view option) const;
-  // To the JSON object that the option has from other keys.
+  // Adds a member to the JSON object that other keys have given the option.
   void add_to(std::string_view option, const std::string& member, const Json& value) const;
   void append_to(std::string_view option, const std::string& word) const;
-  // Unless something else sets it. This beats a tool's default.
+  // Sets the option unless something else does. This takes precedence over a tool's default.
   void imply(std::string_view option, const std::string& word) const;
-  // The option may have any value but this.
+  // Reports an error if the option ends up with this value.
   void deny(std::string_view option, const std::string& word) const;
   void read_section(const KeyTable& table) const;
-  // Once all files, and the tools' defaults, are in.
-  void later(std::function<void(const Key&)> step) const;
+  // Runs `step` after all files and the tools' defaults have been applied.
+  void defer(std::function<void(const Key&)> step) const;
 
-  void no_bearing(std::string_view reason) const;
-  void differs(std::string_view how) const;
+  // Notes that the key has no effect.
+  void ignore(std::string_view reason) const;
+  // Warns that Braid behaves differently from the tool.
+  void warn(std::string_view how) const;
   template <typename... Args>
   [[noreturn]] void refuse(fmt::format_string<Args...> reason, Args&&... args) const {
     throw InputError("{}: {}", entry_->source(), fmt::format(reason, std::forward<Args>(args)...));
@@ -85,37 +88,38 @@ class Key {
   const Entry* section_;
 };
 
-// Brings files and flags into the settings, the strongest first, and gathers all that is wrong with them.
+// Imports files and flags into the settings, highest precedence first, and collects all their errors.
 class Importer {
  public:
-  // What is set already came from flags.
+  // Options that are already set are taken to come from flags.
   Importer(Settings& settings, CountRanks count_ranks);
 
   Settings& settings() { return settings_; }
   RankCount ranks() const { return count_ranks_(settings_); }
 
-  // Keys refer to it until the end.
+  // Keeps an entry alive as long as the importer, since keys point to it.
   const Entry& keep(Entry entry) { return kept_.emplace_back(std::move(entry)); }
-  // An option that is set, as a key of its own.
+  // Wraps an option that is set as a Key.
   Key key_of(std::string_view option);
 
   void read(const Entry& section, const KeyTable& table);
   void read(const Entry& entry, const Entry& section, const KeyTable& table);
-  // A key of a file of Braid's.
+  // Reads a key of a config in Braid's own format.
   void read_own(const Entry& entry, const Option& option);
-  // What `work` throws is one more problem.
-  void attempt(const std::function<void()>& work);
+  // Runs `work`, and records an InputError that it throws for finish() to report.
+  void collect_errors(const std::function<void()>& work);
 
-  // As a rule, a flag beats a file, and two files must agree. From now on, flags must too.
+  // By default a flag overrides a file, and two files must agree. After this call, flags and files must agree too.
   void demand_agreement() { flags_win_ = false; }
-  // Flags that came with another tool's keys may be idle too.
-  void pass_over_idle_flags() { spares_flags_ = false; }
-  // Whether a flag has set the option, so that this key cannot.
-  bool gives_way(const Entry& entry, std::string_view option) const;
+  // After this call, a flag that has no effect is ignored and not refused, as it would be by the tool whose keys came
+  // with it.
+  void ignore_inapplicable_flags() { keeps_inapplicable_flags_ = false; }
+  // Whether a flag has set the option, so that this entry of a file cannot.
+  bool is_overridden_by_flag(const Entry& entry, std::string_view option) const;
   void unset(std::string_view option);
-  void by_default(std::string_view tool, std::initializer_list<std::pair<std::string_view, std::string>> values);
+  void add_defaults(std::string_view tool, std::initializer_list<std::pair<std::string_view, std::string>> values);
 
-  // Throws the problems together, or leaves the notes in the settings.
+  // Applies defaults and deferred steps. Then throws all errors together, or adds the notes to the settings.
   void finish();
 
  private:
@@ -130,22 +134,22 @@ class Importer {
   const Option& option_named(std::string_view name) const { return find_option(name, kTrain, name); }
   void set(const Entry& entry, const Option& option, const std::vector<std::string>& words, const std::string& source);
   void apply_fallbacks(const std::vector<Fallback>& fallbacks);
-  void drop_idle_options();
+  void drop_inapplicable_options();
   void write_notes();
 
   Settings& settings_;
   CountRanks count_ranks_;
   bool flags_win_ = true;
-  bool spares_flags_ = true;
+  bool keeps_inapplicable_flags_ = true;
   std::list<Entry> kept_;
   std::set<std::string, std::less<>> flagged_;
   std::map<std::string_view, const Entry*> imported_;  // null for a default
   std::vector<Fallback> implied_;
   std::vector<Fallback> defaults_;
-  std::list<std::function<void()>> later_;
-  std::vector<std::string> problems_;
+  std::list<std::function<void()>> deferred_;
+  std::vector<std::string> errors_;
   std::vector<const Entry*> unreported_;
-  std::vector<std::pair<const Entry*, std::string>> idle_;  // each with its reason
+  std::vector<std::pair<const Entry*, std::string>> ignored_;  // each with its reason
 };
 
 }  // namespace braid::config

@@ -20,15 +20,15 @@ std::string Key::word() const {
 }
 
 bool Key::on() const {
-  // The parsers of flags in Python take 1 and 0.
+  // Python's argument parsers accept 1 and 0.
   if (text() == "1" || text() == "0") return text() == "1";
-  if (!truth_of(text())) refuse("must be true or false, not '{}'", text());
-  return *truth_of(text());
+  if (!parse_bool(text())) refuse("must be true or false, not '{}'", text());
+  return *parse_bool(text());
 }
 
 double Key::number() const {
-  if (!(number_of(text()) >= 0)) refuse("must be a number that is not negative, not '{}'", text());
-  return *number_of(text());
+  if (!(parse_number(text()) >= 0)) refuse("must be a number that is not negative, not '{}'", text());
+  return *parse_number(text());
 }
 
 int64_t Key::count() const {
@@ -51,23 +51,24 @@ std::vector<std::string> Key::texts() const {
   return all;
 }
 
-std::optional<Key> Key::beside(std::string_view name) const {
-  return Key(*importer_, *section_, *section_).inside(name);
+std::optional<Key> Key::sibling(std::string_view name) const {
+  return Key(*importer_, *section_, *section_).child(name);
 }
 
-std::optional<Key> Key::inside(std::string_view name) const {
+std::optional<Key> Key::child(std::string_view name) const {
   const Entry* found = entry_->find(name);
   return found == nullptr || found->is_blank() ? std::nullopt : std::optional(Key(*importer_, *found, *entry_));
 }
 
-bool Key::has_on_beside(std::string_view name) const {
-  return beside(name) && !beside(name)->entry().is_off();
+bool Key::sibling_is_on(std::string_view name) const {
+  return sibling(name) && !sibling(name)->entry().is_off();
 }
 
 void Key::set_list(std::string_view option, const std::vector<std::string>& words) const {
   const Settings& settings = importer_->settings_;
   const Option& own = importer_->option_named(option);
-  if (settings.is_said_otherwise(option, [&](std::string_view other) { return importer_->gives_way(*entry_, other); }))
+  if (settings.has_equivalent_set(
+          option, [&](std::string_view other) { return importer_->is_overridden_by_flag(*entry_, other); }))
     return;
   const bool is_new = !settings.is_set(option);
   importer_->set(*entry_, own, words, entry_->source());
@@ -104,7 +105,7 @@ void Key::imply(std::string_view option, const std::string& word) const {
 }
 
 void Key::deny(std::string_view option, const std::string& word) const {
-  later([option, word, flag_wins = importer_->gives_way(*entry_, option)](const Key& key) {
+  defer([option, word, flag_wins = importer_->is_overridden_by_flag(*entry_, option)](const Key& key) {
     if (flag_wins || option_value(key.options(), key.importer_->option_named(option)) != word) return;
     key.refuse("is {}, but {} makes {} {}", key.text(), key.importer_->settings_.sources().find(option)->second, option,
                word);
@@ -121,15 +122,15 @@ void Key::read_section(const KeyTable& table) const {
   importer_->read(as_section(), table);
 }
 
-void Key::later(std::function<void(const Key&)> step) const {
-  importer_->later_.emplace_back([key = *this, own = std::move(step)] { own(key); });
+void Key::defer(std::function<void(const Key&)> step) const {
+  importer_->deferred_.emplace_back([key = *this, action = std::move(step)] { action(key); });
 }
 
-void Key::no_bearing(std::string_view reason) const {
-  importer_->idle_.emplace_back(entry_, reason);
+void Key::ignore(std::string_view reason) const {
+  importer_->ignored_.emplace_back(entry_, reason);
 }
 
-void Key::differs(std::string_view how) const {
+void Key::warn(std::string_view how) const {
   std::erase(importer_->unreported_, entry_);
   importer_->settings_.add_note(fmt::format("warning: {}: {}", entry_->source(), how));
 }

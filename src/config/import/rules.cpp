@@ -10,14 +10,14 @@ namespace {
 
 bool is_among(const std::string& word, std::string_view values) {
   return std::ranges::any_of(split_words(values), [&](const std::string& value) {
-    return word == lower(value) || (truth_of(word) && truth_of(word) == truth_of(value)) ||
-           (number_of(word) && number_of(word) == number_of(value));
+    return word == lower(value) || (parse_bool(word) && parse_bool(word) == parse_bool(value)) ||
+           (parse_number(word) && parse_number(word) == parse_number(value));
   });
 }
 
 }  // namespace
 
-bool is_there(const Path& path) {
+bool path_exists(const Path& path) {
   std::error_code reported_by_open;
   return std::filesystem::exists(path, reported_by_open);
 }
@@ -36,29 +36,39 @@ std::string choose(const Key& key, const Choices& choices) {
 }
 
 Action to(std::string_view option, Choices choices) {
-  return [option, own = std::move(choices)](const Key& key) { key.set(option, choose(key, own)); };
+  return [option, mapping = std::move(choices)](const Key& key) { key.set(option, choose(key, mapping)); };
 }
 
 Action if_on(std::string_view option, std::string word) {
-  return [option, own = std::move(word)](const Key& key) {
-    key.on() ? key.set(option, own) : key.no_bearing("it is off");
+  return [option, value = std::move(word)](const Key& key) {
+    if (key.on()) {
+      key.set(option, value);
+    } else {
+      key.ignore("it is off");
+    }
   };
 }
 
 Action section(KeyTable table) {
-  return [own = std::move(table)](const Key& key) { key.read_section(own); };
+  return [rules = std::move(table)](const Key& key) { key.read_section(rules); };
 }
 
-Action no_bearing(Type type, std::string_view reason) {
+Action ignored(Type type, std::string_view reason) {
   return [=](const Key& key) {
     if (type == kSwitch && key.word() != "auto") key.on();
     if (type == kNumber && key.word() != "auto") key.number();
-    key.no_bearing(reason);
+    key.ignore(reason);
   };
 }
 
-Action lacks(std::string_view reason) {
-  return [reason](const Key& key) { key.entry().is_off() ? key.no_bearing("it is off") : key.refuse("{}", reason); };
+Action unsupported(std::string_view reason) {
+  return [reason](const Key& key) {
+    if (key.entry().is_off()) {
+      key.ignore("it is off");
+    } else {
+      key.refuse("{}", reason);
+    }
+  };
 }
 
 Action only(std::string_view values, std::string_view reason) {
@@ -66,7 +76,7 @@ Action only(std::string_view values, std::string_view reason) {
     for (const Key& item : key.items()) {
       if (!is_among(item.word(), values)) key.refuse("is {}, and {}", excerpt(item.text()), reason);
     }
-    key.no_bearing("Braid always does so");
+    key.ignore("Braid always does so");
   };
 }
 

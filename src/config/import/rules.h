@@ -2,31 +2,33 @@
 
 #include "config/import/importer.h"
 
-// The usual things to do about a key, of which the tools' tables are made.
+// The common actions on a config key, from which the tools' tables are built.
 namespace braid::config::keys {
 
 using Action = std::function<void(const Key&)>;
 using Choices = std::vector<std::pair<std::string_view, std::string>>;
 
-// The same value under another name.
+// Passes the value unchanged to a Braid option.
 Action to(std::string_view option);
-// Each choice has the tool's words, between spaces, and Braid's. Others are refused.
+// Translates the value. Each choice pairs the tool's words, separated by spaces, with Braid's. Other values are
+// refused.
 Action to(std::string_view option, Choices choices);
 std::string choose(const Key& key, const Choices& choices);
-// A switch. When it is off, the option is left to others.
+// Sets the option to `word` if the key is true. If it is false, the option is left for other keys to set.
 Action if_on(std::string_view option, std::string word);
 Action section(KeyTable table);
-// Another rule reads it.
+// The action for a key that another rule reads.
 inline void read_elsewhere(const Key& /*key*/) {}
 
-// A word may be a preset or a hub name, and too long for a path.
-bool is_there(const Path& path);
+// Never throws, since the word may be a preset or a hub name that is too long for a path.
+bool path_exists(const Path& path);
 
 enum Type { kAny, kSwitch, kNumber };
-Action no_bearing(Type type, std::string_view reason);
-// What Braid does not have. The key may be there, as long as it is off.
-Action lacks(std::string_view reason);
-// Braid always does what these values say.
+// For a key that has no effect in Braid. Its value is still checked against `type`.
+Action ignored(Type type, std::string_view reason);
+// For a feature that Braid does not have. The key is accepted only if it is off.
+Action unsupported(std::string_view reason);
+// Accepts only these values, which describe what Braid always does.
 Action only(std::string_view values, std::string_view reason);
 
 constexpr std::string_view kOwnKernels = "Braid has its own fused kernels";

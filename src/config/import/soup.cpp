@@ -13,15 +13,19 @@ void read_soup_task(const Key& key) {
 
 // Soup has every task's keys in one section.
 Action under_task(std::string_view task, std::string_view loss, Action action) {
-  return [=, own = std::move(action)](const Key& key) {
+  return [=, inner = std::move(action)](const Key& key) {
     const bool applies =
         key.options().task == task && (task != "dpo" || (key.options().loss_type == "ipo") == (loss == "ipo"));
-    applies ? own(key) : key.no_bearing("it is for another task");
+    if (applies) {
+      inner(key);
+    } else {
+      key.ignore("it is for another task");
+    }
   };
 }
 
 void read_output(const Key& key) {
-  const auto text_of = [&](const char* name) { return key.beside(name) ? key.beside(name)->text() : ""; };
+  const auto text_of = [&](const char* name) { return key.sibling(name) ? key.sibling(name)->text() : ""; };
   const Path folder = text_of("output").empty() ? "output" : text_of("output");
   key.set("output_dir", text_of("experiment_name").empty() ? folder : folder / text_of("experiment_name"));
 }
@@ -38,7 +42,11 @@ void read_soup_format(const Key& key) {
                                          {"chatml tool-calling", "messages"},
                                          {"plaintext", "text"},
                                          {"auto dpo pre_tokenized", ""}});
-  shape.empty() ? key.no_bearing("Braid tells each row's shape by its fields") : key.set("row_shapes", shape);
+  if (shape.empty()) {
+    key.ignore("Braid tells each row's shape by its fields");
+  } else {
+    key.set("row_shapes", shape);
+  }
 }
 
 void read_soup_length(const Key& key) {
@@ -61,22 +69,27 @@ void read_soup_targets(const Key& key) {
 }
 
 void read_stages(const Key& key) {
-  const bool is_pipeline = key.beside("parallelism") && key.beside("parallelism")->word() == "pipeline";
-  is_pipeline ? key.pass_to("pipeline_stages") : no_bearing(kNumber, "parallelism is data")(key);
+  const bool is_pipeline = key.sibling("parallelism") && key.sibling("parallelism")->word() == "pipeline";
+  if (is_pipeline) {
+    key.pass_to("pipeline_stages");
+  } else {
+    ignored(kNumber, "parallelism is data")(key);
+  }
 }
 
 void read_parallelism(const Key& key) {
   if (choose(key, {{"data", "data"}, {"pipeline", "pipeline"}}) == "data") return key.set("pipeline_stages", "1");
-  key.later([](const Key& own) {
-    if (own.options().pipeline_stages.value_or(1) == 1) own.refuse("pipeline needs pipeline_stages of 2 or more");
+  key.defer([](const Key& deferred) {
+    if (deferred.options().pipeline_stages.value_or(1) == 1)
+      deferred.refuse("pipeline needs pipeline_stages of 2 or more");
   });
 }
 
-// Soup takes it for every model, and Braid only for one with experts.
-void read_balance(const Key& key) {
-  const bool has_experts = key.has_on_beside("moe_lora");
+// Soup accepts the MoE auxiliary loss coefficient for every model, and Braid only for a model with experts.
+void read_aux_loss_coef(const Key& key) {
+  const bool has_experts = key.sibling_is_on("moe_lora");
   if (has_experts || key.number() != 0.01) return key.pass_to("router_aux_loss_coef");
-  key.differs("without moe_lora, a model with experts gets the coefficient of its own config");
+  key.warn("without moe_lora, a model with experts gets the coefficient of its own config");
 }
 
 KeyTable soup_data() {
@@ -93,10 +106,10 @@ KeyTable soup_data() {
           {"train_on_messages_with_train_field", if_on("train_on", "assistant")},
           {"mask_history", if_on("train_on", "last")},
           {"interleave", only("concat", "Braid mixes sources by data_weights")},
-          {"streaming buffer_size remove_unused_columns skip_prepare_dataset", no_bearing(kAny, kOwnReading)},
+          {"streaming buffer_size remove_unused_columns skip_prepare_dataset", ignored(kAny, kOwnReading)},
           {"image_* audio_dir video_* replay tokenized_path shards split_thinking add_new_tokens new_special_tokens "
            "resize_vocab extend_conversation prompt_strategy eval_on_each_dataset",
-           lacks(kNotImplemented)},
+           unsupported(kNotImplemented)},
       }};
 }
 
@@ -110,7 +123,7 @@ KeyTable soup_lora() {
               {"use_dora", to("use_dora")},
               {"use_rslora", to("use_rslora")},
               {"init_strategy", only("random", "Braid starts adapters as PEFT does by default")},
-              {"use_vera use_olora rank_pattern alpha_pattern target_parameters", lacks(kNotImplemented)},
+              {"use_vera use_olora rank_pattern alpha_pattern target_parameters", unsupported(kNotImplemented)},
           }};
 }
 
@@ -123,7 +136,7 @@ KeyTable soup_training() {
           {"batch_size",
            [](const Key& key) {
              if (key.word() != "auto") return key.pass_to("per_device_train_batch_size");
-             key.differs("auto is 8 here, so that the result does not depend on the memory");
+             key.warn("auto is 8 here, so that the result does not depend on the memory");
            }},
           {"scheduler", to("lr_scheduler_type")},
           {"optimizer", read_optimizer},
@@ -131,15 +144,15 @@ KeyTable soup_training() {
           {"lora", section(soup_lora())},
           {"moe_lora",
            [](const Key& key) {
-             if (!key.on()) return key.no_bearing("it is off");
+             if (!key.on()) return key.ignore("it is off");
              key.imply("lora_target_modules", "all-linear");
              key.imply("lora_dropout", "0");
            }},
-          {"moe_aux_loss_coeff", read_balance},
+          {"moe_aux_loss_coeff", read_aux_loss_coef},
           {"multipack", if_on("packing", "true")},
           {"use_fsdp2_compile",
            [](const Key& key) {
-             if (!key.on()) return key.no_bearing("it is off");
+             if (!key.on()) return key.ignore("it is off");
              key.set("zero", "3");
              key.set("kernels", "auto");
            }},
@@ -153,14 +166,14 @@ KeyTable soup_training() {
           {"reward_fn", under_task("grpo", "", read_soup_rewards)},
           {"grpo_variant",
            under_task("grpo", "", to("loss_type", {{"standard dapo", "dapo"}, {"dr_grpo", "dr_grpo"}}))},
-          {"kto_beta orpo_beta simpo_gamma cpo_alpha bco_beta ppo_*", no_bearing(kAny, "it is for another task")},
+          {"kto_beta orpo_beta simpo_gamma cpo_alpha bco_beta ppo_*", ignored(kAny, "it is for another task")},
 
           {"neftune_alpha rope_scaling_type loraplus_lr_ratio use_galore use_lorafa use_longlora use_mod lisa_enabled "
            "relora_steps freeze_layers freeze_ratio unfrozen_parameters lr_groups curriculum quantization_aware "
            "warmup_auto loss_spike_recovery forgetting_detection train_router_only reward_model",
-           lacks(kNotImplemented)},
-          {"use_flash_attn use_cut_ce fast_lora packing_cross_doc_attn_mask", no_bearing(kSwitch, kOwnKernels)},
-          {"stream_* auto_batch_size_strategy", no_bearing(kAny, "the planner offloads what does not fit")},
+           unsupported(kNotImplemented)},
+          {"use_flash_attn use_cut_ce fast_lora packing_cross_doc_attn_mask", ignored(kSwitch, kOwnKernels)},
+          {"stream_* auto_batch_size_strategy", ignored(kAny, "the planner offloads what does not fit")},
       },
       true};
   return own.then(trainer());
@@ -177,29 +190,29 @@ KeyTable soup() {
               {"data", section(soup_data())},
               {"training", section(soup_training())},
               {"modality", only("text", "Braid trains on text")},
-              {"backend", no_bearing(kAny, kOwnKernels)},
-              {"eval advise", lacks("Braid runs no benchmarks after training; see braid eval")},
+              {"backend", ignored(kAny, kOwnKernels)},
+              {"eval advise", unsupported("Braid runs no benchmarks after training; see braid eval")},
           }};
 }
 
 void fill_in_soup(Importer& importer, const Entry& /*file*/) {
   const Settings& settings = importer.settings();
-  importer.by_default("Soup", {{"output_dir", "output"},
-                               {"val_split", "0.1"},
-                               {"gradient_accumulation_steps", "4"},
-                               {"learning_rate", "2e-5"},
-                               {"lr_scheduler_type", "cosine"},
-                               {"warmup_ratio", "0.03"},
-                               {"weight_decay", "0.01"},
-                               {"save_total_limit", "3"},
-                               {"lora_r", "64"}});
+  importer.add_defaults("Soup", {{"output_dir", "output"},
+                                 {"val_split", "0.1"},
+                                 {"gradient_accumulation_steps", "4"},
+                                 {"learning_rate", "2e-5"},
+                                 {"lr_scheduler_type", "cosine"},
+                                 {"warmup_ratio", "0.03"},
+                                 {"weight_decay", "0.01"},
+                                 {"save_total_limit", "3"},
+                                 {"lora_r", "64"}});
   if (!settings.is_set("lora_r") || settings.options().lora_r > 0) {
-    importer.by_default("Soup", {{"quantize", "nf4"}});
-    lora_by_default(importer, "Soup", "16", "0.05");
+    importer.add_defaults("Soup", {{"quantize", "nf4"}});
+    add_lora_defaults(importer, "Soup", "16", "0.05");
   }
-  if (settings.options().task == "dpo") importer.by_default("Soup", {{"prompt_format", "plain"}});
+  if (settings.options().task == "dpo") importer.add_defaults("Soup", {{"prompt_format", "plain"}});
   if (settings.options().task != "grpo") return;
-  importer.by_default(
+  importer.add_defaults(
       "Soup", {{"beta", "0.1"}, {"num_generations", "4"}, {"reward", "numeric"}, {"max_completion_length", "2048"}});
 }
 

@@ -12,7 +12,7 @@ Action precision_switch(const std::string& type) {
     if (key.word() == "auto") return key.imply("precision", "auto");
     if (key.word() == "full" || key.on()) return key.set("precision", type);
     for (const char* name : {"dtype", "torch_dtype"}) {
-      if (key.beside(name) && choose(*key.beside(name), kTypes) == type) return;
+      if (key.sibling(name) && choose(*key.sibling(name), kTypes) == type) return;
     }
     rule_out_precision(key, type);
   };
@@ -21,45 +21,47 @@ Action precision_switch(const std::string& type) {
 void read_dtype(const Key& key) {
   const std::string type = choose(key, kTypes);
   const bool is_mixed = std::ranges::any_of(std::array{"bf16", "fp16"}, [&](const char* name) {
-    return key.has_on_beside(name) && (!key.entry().is_flag() || key.beside(name)->entry().is_flag());
+    return key.sibling_is_on(name) && (!key.entry().is_flag() || key.sibling(name)->entry().is_flag());
   });
-  if (is_mixed || type == "auto")
-    return key.no_bearing("trained weights are held in fp32, and others as they are stored");
-  const bool is_trls = !key.entry().is_flag() && key.beside("model_name_or_path");
-  if (is_trls && type != "bf16" && !key.beside("bf16"))
-    return key.no_bearing("TRL computes in bf16 unless bf16 is false");
+  if (is_mixed || type == "auto") return key.ignore("trained weights are held in fp32, and others as they are stored");
+  const bool is_trls = !key.entry().is_flag() && key.sibling("model_name_or_path");
+  if (is_trls && type != "bf16" && !key.sibling("bf16")) return key.ignore("TRL computes in bf16 unless bf16 is false");
   key.set("precision", type);
 }
 
 void read_activation_offload(const Key& key) {
   const std::string tier = choose(key, {{"true cpu legacy", "host"}, {"disk", "disk"}, {"false", ""}});
-  tier.empty() ? key.no_bearing("it is off") : key.set("offload_activations", tier);
+  if (tier.empty()) {
+    key.ignore("it is off");
+  } else {
+    key.set("offload_activations", tier);
+  }
 }
 
-// A strategy beats a number of steps, unless only that is a flag.
+// An eval or save strategy overrides a number of steps, unless only the number comes from a flag.
 void replace_steps(const Key& strategy, std::string_view option, const std::string& steps) {
   if (strategy.entry().is_flag()) strategy.importer().unset(option);
   strategy.set(option, steps);
 }
 
 void read_eval_strategy(const Key& key) {
-  if (key.entry().name == "evaluation_strategy" && key.beside("eval_strategy"))
-    return key.no_bearing("eval_strategy replaces it");
+  if (key.entry().name == "evaluation_strategy" && key.sibling("eval_strategy"))
+    return key.ignore("eval_strategy replaces it");
   const std::string strategy = choose(key, {{"no", "no"}, {"steps", "steps"}, {"epoch", "epoch"}});
-  if (strategy == "no") return key.no_bearing("only eval_data and val_split bring an evaluation");
+  if (strategy == "no") return key.ignore("only eval_data and val_split bring an evaluation");
   if (strategy == "epoch") replace_steps(key, "eval_steps", "epoch");
-  key.imply("eval_steps", key.beside("logging_steps") ? key.beside("logging_steps")->text() : "10");
-  key.later([](const Key& own) {
-    if (own.options().eval_data.empty() && own.options().val_split == 0)
-      own.refuse("there are no rows to evaluate on; set eval_data or val_split");
+  key.imply("eval_steps", key.sibling("logging_steps") ? key.sibling("logging_steps")->text() : "10");
+  key.defer([](const Key& deferred) {
+    if (deferred.options().eval_data.empty() && deferred.options().val_split == 0)
+      deferred.refuse("there are no rows to evaluate on; set eval_data or val_split");
   });
 }
 
-// Steps count only under the strategy that is named after them.
+// A number of steps applies only if the strategy is "steps" or is not given.
 Action steps_for(std::string_view option, std::string_view strategies) {
   return [=](const Key& key) {
     for (const std::string& name : split_words(strategies)) {
-      if (key.beside(name) && key.beside(name)->word() != "steps") return key.no_bearing("the strategy is not steps");
+      if (key.sibling(name) && key.sibling(name)->word() != "steps") return key.ignore("the strategy is not steps");
     }
     key.pass_to(option);
   };
@@ -67,21 +69,29 @@ Action steps_for(std::string_view option, std::string_view strategies) {
 
 void read_save_strategy(const Key& key) {
   const std::string steps = choose(key, {{"no", "0"}, {"epoch", "epoch"}, {"steps", "500"}});
-  key.word() == "steps" ? key.imply("save_steps", steps) : replace_steps(key, "save_steps", steps);
+  if (key.word() == "steps") {
+    key.imply("save_steps", steps);
+  } else {
+    replace_steps(key, "save_steps", steps);
+  }
 }
 
 void read_resume(const Key& key) {
-  const std::optional<bool> truth = truth_of(key.text());
-  if (truth == false) return key.no_bearing("the same command always resumes an unfinished run");
+  const std::optional<bool> truth = parse_bool(key.text());
+  if (truth == false) return key.ignore("the same command always resumes an unfinished run");
   key.set("resume", truth ? "auto" : key.text());
 }
 
 void read_max_steps(const Key& key) {
-  number_of(key.text()) <= 0 && number_of(key.text()) ? key.no_bearing("it is off") : key.pass_to("max_steps");
+  if (parse_number(key.text()) <= 0 && parse_number(key.text())) {
+    key.ignore("it is off");
+  } else {
+    key.pass_to("max_steps");
+  }
 }
 
-void read_four_bits(const Key& key) {
-  if (key.on()) key.differs("Braid's NF4 keeps its blocks' scales exact, for 0.4 bits more a weight");
+void read_double_quant(const Key& key) {
+  if (key.on()) key.warn("Braid's NF4 keeps its blocks' scales exact, for 0.4 bits more a weight");
 }
 
 }  // namespace
@@ -97,7 +107,7 @@ void read_recompute(const Key& key) {
                                        {"auto", "auto"},
                                        {"offload", "host"},
                                        {"offload_disk", "disk"}});
-  // FSDP's own may be on beside it.
+  // This is only implied, since FSDP's own activation checkpointing may be on as well.
   if (way == "false" || way == "auto") return key.imply("recompute", way);
   key.set("recompute", "true");
   if (way != "true") key.set("offload_activations", way);
@@ -110,7 +120,7 @@ void read_optimizer(const Key& key) {
 }
 
 void read_template_name(const Key& key) {
-  if (key.word() == "tokenizer_default") return key.no_bearing("the model's own template is the default");
+  if (key.word() == "tokenizer_default") return key.ignore("the model's own template is the default");
   if (key.word().ends_with(".jinja")) return key.pass_to("chat_template");
   if (key.word() == "jinja" || key.text().find('{') != std::string::npos)
     key.refuse("save the template as a file that ends in .jinja, and name that here");
@@ -118,10 +128,11 @@ void read_template_name(const Key& key) {
           choose(key, {{"chatml", "chatml"}, {"llama3", "llama3"}, {"qwen_25 qwen2.5", "qwen2"}, {"qwen3", "qwen3"}}));
 }
 
-void lora_by_default(Importer& importer, std::string_view tool, const std::string& alpha, const std::string& dropout) {
-  importer.by_default(tool, {{"lora_alpha", alpha}, {"lora_target_modules", "q_proj v_proj"}});
-  if (importer.settings().options().task != "grpo") return importer.by_default(tool, {{"lora_dropout", dropout}});
-  if (number_of(dropout) > 0 && !importer.settings().is_set("lora_dropout"))
+void add_lora_defaults(Importer& importer, std::string_view tool, const std::string& alpha,
+                       const std::string& dropout) {
+  importer.add_defaults(tool, {{"lora_alpha", alpha}, {"lora_target_modules", "q_proj v_proj"}});
+  if (importer.settings().options().task != "grpo") return importer.add_defaults(tool, {{"lora_dropout", dropout}});
+  if (parse_number(dropout) > 0 && !importer.settings().is_set("lora_dropout"))
     importer.settings().add_note(
         fmt::format("warning: GRPO runs with no lora_dropout, where {} has {}", tool, dropout));
 }
@@ -145,13 +156,13 @@ KeyTable trainer() {
           {"load_in_4bit", if_on("quantize", "nf4")},
           {"load_in_8bit", if_on("quantize", "int8")},
           {"bnb_4bit_quant_type", only("nf4", "Braid's 4 bits are nf4")},
-          {"use_bnb_nested_quant bnb_4bit_use_double_quant", read_four_bits},
-          {"bnb_4bit_quant_storage bnb_4bit_compute_dtype", no_bearing(kAny, kOwnLoading)},
+          {"use_bnb_nested_quant bnb_4bit_use_double_quant", read_double_quant},
+          {"bnb_4bit_quant_storage bnb_4bit_compute_dtype", ignored(kAny, kOwnLoading)},
           {"lora_modules_to_save", to("modules_to_save")},
 
           {"optim", read_optimizer},
           {"max_steps", read_max_steps},
-          {"data_seed", [](const Key& key) { key.differs("Braid shuffles by seed, in an order of its own"); }},
+          {"data_seed", [](const Key& key) { key.warn("Braid shuffles by seed, in an order of its own"); }},
           {"train_sampling_strategy", to("shuffle", {{"random", "true"}, {"sequential", "false"}})},
           {"eval_strategy evaluation_strategy", read_eval_strategy},
           {"eval_steps", steps_for("eval_steps", "eval_strategy evaluation_strategy")},
@@ -159,42 +170,44 @@ KeyTable trainer() {
           {"save_strategy", read_save_strategy},
           {"save_steps", steps_for("save_steps", "save_strategy")},
           {"resume_from_checkpoint", read_resume},
-          {"overwrite_output_dir", no_bearing(kSwitch, "only Braid's own --overwrite-output-dir replaces a run")},
+          {"overwrite_output_dir", ignored(kSwitch, "only Braid's own --overwrite-output-dir replaces a run")},
 
           {"average_tokens_across_devices", only("true", "Braid averages the loss over all of a step's labels")},
-          {"group_by_length", lacks("Braid draws rows at random, and pads nothing; remove this")},
-          {"auto_find_batch_size", lacks("Braid keeps the batch size, and fits it by micro-batches; remove this")},
-          {"push_to_hub", lacks(kNoUpload)},
+          {"group_by_length", unsupported("Braid draws rows at random, and pads nothing; remove this")},
+          {"auto_find_batch_size",
+           unsupported("Braid keeps the batch size, and fits it by micro-batches; remove this")},
+          {"push_to_hub", unsupported(kNoUpload)},
           {"label_smoothing_factor neftune_noise_alpha optim_args optim_target_modules dataloader_drop_last "
            "greater_is_better eval_delay ignore_data_skip lora_target_parameters parallelism_config "
            "accelerator_config",
-           lacks(kNotImplemented)},
+           unsupported(kNotImplemented)},
 
-          {"logging_steps", no_bearing(kNumber, kOwnLogs)},
+          {"logging_steps", ignored(kNumber, kOwnLogs)},
           {"report_to", only("none all tensorboard", kNoTracker)},
-          {"eval_on_start", lacks("Braid evaluates at eval_steps and at the end; for the start, run braid eval first")},
+          {"eval_on_start",
+           unsupported("Braid evaluates at eval_steps and at the end; for the start, run braid eval first")},
           {"logging_* log_* run_name project trackio_* wandb_* disable_tqdm debug skip_memory_metrics "
            "include_num_input_tokens_seen include_tokens_per_second",
-           no_bearing(kAny, kOwnLogs)},
-          {"hub_*", no_bearing(kAny, "nothing is uploaded")},
+           ignored(kAny, kOwnLogs)},
+          {"hub_*", ignored(kAny, "nothing is uploaded")},
           {"save_only_model save_safetensors save_on_each_node enable_jit_checkpoint "
            "restore_callback_states_from_checkpoint",
-           no_bearing(kSwitch, kOwnCheckpoints)},
-          {"use_liger_kernel use_liger torch_compile tf32 use_cache", no_bearing(kSwitch, kOwnKernels)},
+           ignored(kSwitch, kOwnCheckpoints)},
+          {"use_liger_kernel use_liger torch_compile tf32 use_cache", ignored(kSwitch, kOwnKernels)},
           {"attn_implementation torch_compile_* liger_kernel_config activation_checkpointing_kwargs "
            "gradient_checkpointing_kwargs torch_empty_cache_steps",
-           no_bearing(kAny, kOwnKernels)},
-          {"trust_remote_code low_cpu_mem_usage device_map", no_bearing(kAny, kOwnLoading)},
+           ignored(kAny, kOwnKernels)},
+          {"trust_remote_code low_cpu_mem_usage device_map", ignored(kAny, kOwnLoading)},
           {"dataloader_* dataset_num_proc remove_unused_columns label_names length_column_name",
-           no_bearing(kAny, kOwnReading)},
-          {"pad_to_multiple_of padding_free pad_token", no_bearing(kAny, kNoPadding)},
+           ignored(kAny, kOwnReading)},
+          {"pad_to_multiple_of padding_free pad_token", ignored(kAny, kNoPadding)},
           {"per_device_eval_batch_size eval_accumulation_steps",
-           no_bearing(kNumber, "evaluations run in micro-batches too")},
+           ignored(kNumber, "evaluations run in micro-batches too")},
           {"do_train do_eval prediction_loss_only eval_do_concat_batches eval_use_gather_object "
            "batch_eval_metrics bf16_full_eval fp16_full_eval",
-           no_bearing(kSwitch, "evaluations come at eval_steps and at the end, in the run's precision")},
-          {"do_predict include_for_metrics", lacks(kNotImplemented)},
-          {"ddp_* local_rank", no_bearing(kAny, kOwnLaunch)},
+           ignored(kSwitch, "evaluations come at eval_steps and at the end, in the run's precision")},
+          {"do_predict include_for_metrics", unsupported(kNotImplemented)},
+          {"ddp_* local_rank", ignored(kAny, kOwnLaunch)},
       }};
 }
 

@@ -6,41 +6,45 @@
 namespace braid::config::keys {
 namespace {
 
-// No row is cut or dropped.
+// A max_length so large that no row is truncated or dropped.
 constexpr const char* kAnyLength = "1048576";
 
 void read_dataset_name(const Key& key) {
-  const auto text_of = [&](std::string_view name, const std::string& usual) {
-    return key.beside(name) ? key.beside(name)->text() : usual;
+  const auto text_of = [&](std::string_view name, const std::string& fallback) {
+    return key.sibling(name) ? key.sibling(name)->text() : fallback;
   };
-  if (key.has_on_beside("datasets")) return key.no_bearing("datasets replaces it");
+  if (key.sibling_is_on("datasets")) return key.ignore("datasets replaces it");
   DatasetName name{key.text(), text_of("dataset_config", text_of("dataset_config_name", "")),
                    text_of("dataset_train_split", "train")};
   key.set_list("data", sources_of(key, name));
-  const bool evaluates = key.has_on_beside(key.beside("eval_strategy") ? "eval_strategy" : "evaluation_strategy");
-  if (!evaluates || key.options().val_split > 0 || !key.options().eval_data.empty() || key.beside("eval_data") ||
-      key.beside("val_split"))
+  const bool evaluates = key.sibling_is_on(key.sibling("eval_strategy") ? "eval_strategy" : "evaluation_strategy");
+  if (!evaluates || key.options().val_split > 0 || !key.options().eval_data.empty() || key.sibling("eval_data") ||
+      key.sibling("val_split"))
     return;
   name.split = text_of("dataset_test_split", "test");
   key.set_list("eval_data", sources_of(key, name));
 }
 
-void read_mixture(const Key& key) {
-  const auto read_columns = [](const Key& own) { own.differs("Braid sees every column; --columns leaves one out"); };
+void read_dataset_mixture(const Key& key) {
+  const auto read_columns = [](const Key& item) { item.warn("Braid sees every column; --columns leaves one out"); };
   read_datasets(
       key, "data",
-      {"TRL", {{"columns", read_columns}, {"fraction", lacks("give each source its share in data_weights")}}});
+      {"TRL", {{"columns", read_columns}, {"fraction", unsupported("give each source its share in data_weights")}}});
 }
 
 void read_use_peft(const Key& key) {
   if (!key.on()) return key.set("lora_r", "0");
   key.imply("lora_r", "16");
-  lora_by_default(key.importer(), "TRL", "32", "0.05");
+  add_lora_defaults(key.importer(), "TRL", "32", "0.05");
 }
 
 void read_rank(const Key& key) {
   const bool by_flag = key.options().lora_r > 0;
-  key.has_on_beside("use_peft") || by_flag ? key.pass_to("lora_r") : key.no_bearing("use_peft is off");
+  if (key.sibling_is_on("use_peft") || by_flag) {
+    key.pass_to("lora_r");
+  } else {
+    key.ignore("use_peft is off");
+  }
 }
 
 void read_loss_type(const Key& key) {
@@ -70,21 +74,21 @@ void read_rewards(const Key& key) {
 }
 
 void read_prompt_length(const Key& key) {
-  if (key.options().task != "grpo") return key.differs("Braid cuts a row only at max_length, from its end");
+  if (key.options().task != "grpo") return key.warn("Braid cuts a row only at max_length, from its end");
   key.pass_to("max_length");
-  key.differs("Braid drops a longer prompt, where TRL cut it");
+  key.warn("Braid drops a longer prompt, where TRL cut it");
 }
 
 void read_shuffle(const Key& key) {
   if (key.options().task == "grpo") return key.pass_to("shuffle");
   if (key.on()) return key.set("shuffle", "true");
-  key.no_bearing("the Trainer shuffles anyway, unless train_sampling_strategy is sequential");
+  key.ignore("the Trainer shuffles anyway, unless train_sampling_strategy is sequential");
 }
 
 void read_steps_per_generation(const Key& key) {
-  key.later([](const Key& own) {
-    if (own.count() != own.options().gradient_accumulation_steps.value_or(1))
-      own.refuse("Braid's rollouts are each one step's batch, so this must be gradient_accumulation_steps");
+  key.defer([](const Key& deferred) {
+    if (deferred.count() != deferred.options().gradient_accumulation_steps.value_or(1))
+      deferred.refuse("Braid's rollouts are each one step's batch, so this must be gradient_accumulation_steps");
   });
 }
 
@@ -104,31 +108,41 @@ KeyTable trl() {
           {"model_name_or_path", to("model")},
           {"model_init_kwargs", section(model_arguments)},
           {kLaunchKeys, read_elsewhere},
-          {"env", lacks("Braid sets no variables; export them in the shell")},
+          {"env", unsupported("Braid sets no variables; export them in the shell")},
 
           {"dataset_name", read_dataset_name},
           {"dataset_config dataset_config_name dataset_train_split dataset_test_split",
            [](const Key& key) {
-             if (!key.beside("dataset_name"))
+             if (!key.sibling("dataset_name"))
                key.refuse("needs dataset_name; or name a split in data, as FOLDER::SPLIT");
            }},
-          {"datasets", read_mixture},
+          {"datasets", read_dataset_mixture},
           {"test_split_size", to("val_split")},
           {"dataset_text_field",
            [](const Key& key) {
-             key.text() == "text" ? key.no_bearing("it is the default") : key.add_to("columns", key.text(), "text");
+             if (key.text() == "text") {
+               key.ignore("it is the default");
+             } else {
+               key.add_to("columns", key.text(), "text");
+             }
            }},
           {"max_seq_length", to("max_length")},
           {"max_prompt_length", read_prompt_length},
           {"truncation_mode", only("keep_start", "Braid cuts a row's end")},
           {"assistant_only_loss",
-           [](const Key& key) { key.on() ? key.set("train_on", "assistant") : key.imply("train_on", "all"); }},
+           [](const Key& key) {
+             if (key.on()) {
+               key.set("train_on", "assistant");
+             } else {
+               key.imply("train_on", "all");
+             }
+           }},
           {"chat_template_path", read_template_path},
           {"eos_token", [](const Key& key) { key.add_to("special_tokens", "eos_token", key.text()); }},
           {"shuffle_dataset", read_shuffle},
           {"packing_strategy", only("bfd ffd", "Braid never splits a row between sequences")},
-          {"eval_packing", no_bearing(kSwitch, kNoPadding)},
-          {"dataset_streaming streaming", no_bearing(kSwitch, kOwnReading)},
+          {"eval_packing", ignored(kSwitch, kNoPadding)},
+          {"dataset_streaming streaming", ignored(kSwitch, kOwnReading)},
 
           {"use_peft", read_use_peft},
           {"lora_r", read_rank},
@@ -137,30 +151,31 @@ KeyTable trl() {
           {"loss_type", read_loss_type},
           {"reward_funcs", read_rewards},
           {"normalize_advantages reward_clip_range rloo_k",
-           lacks("this is a file for RLOO, which Braid does not train; for GRPO, remove this and add --task grpo")},
-          {"desirable_weight undesirable_weight", lacks("this is a file for KTO, which Braid does not train")},
-          {"center_rewards_coefficient", lacks("this is a file for a reward model, which Braid does not train")},
+           unsupported(
+               "this is a file for RLOO, which Braid does not train; for GRPO, remove this and add --task grpo")},
+          {"desirable_weight undesirable_weight", unsupported("this is a file for KTO, which Braid does not train")},
+          {"center_rewards_coefficient", unsupported("this is a file for a reward model, which Braid does not train")},
           {"steps_per_generation", read_steps_per_generation},
-          {"ds3_gather_for_generation", no_bearing(kSwitch, "the planner chooses gather_for_generation")},
-          {"disable_dropout", no_bearing(kSwitch, "DPO and GRPO run with no dropout")},
+          {"ds3_gather_for_generation", ignored(kSwitch, "the planner chooses gather_for_generation")},
+          {"disable_dropout", ignored(kSwitch, "DPO and GRPO run with no dropout")},
           {"top_p repetition_penalty top_entropy_quantile", only("1", "Braid's GRPO has no such setting")},
           {"top_k", only("0 -1", "Braid's GRPO samples from all tokens")},
           {"use_bias_correction_kl", only("true", "Braid weights the KL by the ratio")},
           {"f_divergence_type", only("reverse_kl", "Braid's DPO has the reverse KL")},
           {"multi_objective_aggregation", only("sum_then_normalize", "Braid sums rewards first")},
-          {"reward_model_name_or_path", lacks("Braid runs no reward model; wrap it in a reward function")},
-          {"generation_batch_size", lacks("Braid's rollouts are each one step's batch; remove this")},
+          {"reward_model_name_or_path", unsupported("Braid runs no reward model; wrap it in a reward function")},
+          {"generation_batch_size", unsupported("Braid's rollouts are each one step's batch; remove this")},
           {"dataset_kwargs min_p generation_kwargs delta entropy_coef use_adaptive_entropy off_policy_mask_threshold "
            "sync_ref_model label_smoothing use_weighting ld_alpha rpo_alpha loss_weights reference_free "
            "max_tool_calling_iterations vllm_structured_outputs_regex vllm_guided_decoding_regex num_generations_eval",
-           lacks(kNotImplemented)},
+           unsupported(kNotImplemented)},
           {"ref_model_* entropy_coef_* entropy_target sapo_* vespo_* discopop_tau f_alpha_divergence_coef",
-           no_bearing(kNumber, "it tunes a method that is off")},
-          {"precompute_ref_*", no_bearing(kAny, "the reference is always scored first")},
+           ignored(kNumber, "it tunes a method that is off")},
+          {"precompute_ref_*", ignored(kAny, "the reference is always scored first")},
           {"use_vllm vllm_* use_transformers_* transformers_continuous_batching_config cache_implementation",
-           no_bearing(kAny, "Braid samples from the live weights itself")},
-          {"num_completions_to_print", no_bearing(kNumber, kOwnLogs)},
-          {"use_liger_loss cast_lm_head_to_fp32 ignore_bias_buffers", no_bearing(kSwitch, kOwnKernels)},
+           ignored(kAny, "Braid samples from the live weights itself")},
+          {"num_completions_to_print", ignored(kNumber, kOwnLogs)},
+          {"use_liger_loss cast_lm_head_to_fp32 ignore_bias_buffers", ignored(kSwitch, kOwnKernels)},
       },
       true};
   return own.then(trainer());
@@ -168,26 +183,26 @@ KeyTable trl() {
 
 void fill_in_trl(Importer& importer, const Entry& file) {
   const std::string task = importer.settings().options().task;
-  // To TRL, null is no limit.
+  // In TRL, a null max_length means no limit.
   const Entry* length = file.find("max_length");
-  const bool is_whole = task == "grpo" || (length != nullptr && length->is_blank());
-  if (is_whole && importer.settings().options().packing && !importer.settings().is_set("max_length"))
+  const bool has_no_limit = task == "grpo" || (length != nullptr && length->is_blank());
+  if (has_no_limit && importer.settings().options().packing && !importer.settings().is_set("max_length"))
     throw InputError("{}: packing needs a length", length != nullptr ? length->source() : "max_length");
-  importer.by_default("TRL", {{"output_dir", "trainer_output"},
-                              {"prompt_format", "plain"},
-                              {"max_length", is_whole ? kAnyLength : "1024"},
-                              {"per_device_train_batch_size", "8"},
-                              {"learning_rate", task == "sft" ? "2e-5" : "1e-6"},
-                              {"precision", "bf16"},
-                              {"recompute", "true"},
-                              {"save_steps", "500"},
-                              {"save_total_limit", "0"}});
+  importer.add_defaults("TRL", {{"output_dir", "trainer_output"},
+                                {"prompt_format", "plain"},
+                                {"max_length", has_no_limit ? kAnyLength : "1024"},
+                                {"per_device_train_batch_size", "8"},
+                                {"learning_rate", task == "sft" ? "2e-5" : "1e-6"},
+                                {"precision", "bf16"},
+                                {"recompute", "true"},
+                                {"save_steps", "500"},
+                                {"save_total_limit", "0"}});
   if (task == "sft")
-    importer.by_default("TRL", {{"train_on", "all"},
-                                {"completion_only_loss", "true"},
-                                {"row_shapes", "input_ids prompt messages conversations text"}});
+    importer.add_defaults("TRL", {{"train_on", "all"},
+                                  {"completion_only_loss", "true"},
+                                  {"row_shapes", "input_ids prompt messages conversations text"}});
   if (importer.settings().options().lora_r > 0 && file.find("use_peft") == nullptr)
-    lora_by_default(importer, "TRL", "32", "0.05");
+    add_lora_defaults(importer, "TRL", "32", "0.05");
 }
 
 }  // namespace braid::config::keys

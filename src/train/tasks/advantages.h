@@ -7,16 +7,17 @@
 
 namespace braid::train {
 
-// Of the values that are there. With too few, either is NaN.
-struct Spread {
+// Statistics of the values that are present. The mean is NaN with no values, and the deviation with fewer than two.
+struct MeanStd {
   double mean;
-  double deviation;  // the sample's
+  double deviation;  // sample standard deviation
 };
 
-// Equal values have exactly their value as the mean, and no deviation.
-Spread spread_of(std::span<const std::optional<double>> values);
+// If all values are equal, the mean is exactly that value and the deviation is exactly 0.
+MeanStd mean_std(std::span<const std::optional<double>> values);
 
-// Of groups of `group_size` rewards, as TRL has them. `scale` is scale_rewards. A missing reward's is 0.
+// Computes GRPO advantages as TRL does, for consecutive groups of `group_size` rewards. `scale` is the scale_rewards
+// option. A missing reward gets an advantage of 0.
 std::vector<double> advantages_of(std::span<const std::optional<double>> rewards, size_t group_size,
                                   std::string_view scale);
 

@@ -6,22 +6,21 @@
 
 namespace braid::train {
 
-// Every rank makes these calls, does a share of the work, and gets all results. If one is told to stop, all throw
-// Interrupted; and if a reward fails on one, all throw that.
+// These functions are collective: each rank does a share of the work and gets all the results. If one rank is told to
+// stop, all throw Interrupted. If a reward fails on one rank, all throw RewardFailed.
 
-std::vector<inference::WholeAnswer> answer_all(engine::Engine& engine, const engine::GeneratorLimits& limits,
-                                               int64_t count,
-                                               const std::function<inference::Request(int64_t index)>& request_for,
-                                               const StepInfo& step_info = {});
+std::vector<inference::WholeAnswer> generate_completions(
+    engine::Engine& engine, const engine::GeneratorLimits& limits, int64_t count,
+    const std::function<inference::Request(int64_t index)>& request_for, const StepInfo& step_info = {});
 
-struct Judgement {
-  std::vector<Json> verdicts;  // one for each answer, as Rewards gives them
-  Json figures;                // their means and spreads, for a log
+struct RewardResults {
+  std::vector<Json> rewards;  // one for each completion, as Rewards::grade returns them
+  Json metrics;               // means and standard deviations of the rewards, for logging
 };
 
-// The answers are as many for each of the rows, in their order. One row's are graded together.
-Judgement judge(Rewards& rewards, comm::Comm& everyone, const text::TextFormat& text, const data::Dataset& prompts,
-                std::span<const int64_t> rows, std::span<const inference::WholeAnswer> answers,
-                const StepInfo& step_info);
+// `answers` has the same number of completions for each of `rows`, in row order. One rank grades all of a row's.
+RewardResults compute_rewards(Rewards& rewards, comm::Comm& everyone, const text::TextFormat& text,
+                              const data::Dataset& prompts, std::span<const int64_t> rows,
+                              std::span<const inference::WholeAnswer> answers, const StepInfo& step_info);
 
 }  // namespace braid::train

@@ -13,51 +13,51 @@ namespace braid::train {
 
 namespace {
 
-// One pair, as TRL has it.
+// The loss of one preference pair, as TRL computes it.
 struct PairLoss {
   std::array<double, 2> rewards;
   double loss;
-  std::array<double, 2> slopes;  // by each side's log-prob
+  std::array<double, 2> gradients;  // gradient of the loss with respect to the chosen and rejected log-probs
 };
 
-struct PairJudge {
+struct DpoLoss {
   const config::Options& options;
   const data::Dataset& pairs;
   std::span<const double> reference;
 
   PairLoss of(int64_t chosen, const auto& log_prob_of) const {
     const double beta = *options.beta;
-    const auto gain = [&](int side) { return log_prob_of(chosen + side) - reference[chosen + side]; };
-    const std::array rewards{beta * gain(0), beta * gain(1)};
+    const auto log_ratio = [&](int side) { return log_prob_of(chosen + side) - reference[chosen + side]; };
+    const std::array rewards{beta * log_ratio(0), beta * log_ratio(1)};
     if (options.loss_type == "ipo") {
       const auto per_token = [&](int side) { return 1.0 / static_cast<double>(pairs[chosen + side].label_count()); };
-      const double miss = gain(0) * per_token(0) - gain(1) * per_token(1) - 1 / (2 * beta);
-      return {rewards, miss * miss, {2 * miss * per_token(0), -2 * miss * per_token(1)}};
+      const double residual = log_ratio(0) * per_token(0) - log_ratio(1) * per_token(1) - 1 / (2 * beta);
+      return {rewards, residual * residual, {2 * residual * per_token(0), -2 * residual * per_token(1)}};
     }
     const double margin = rewards[0] - rewards[1];
-    const double slope = beta / (1 + std::exp(margin));
-    return {rewards, std::max(-margin, 0.0) + std::log1p(std::exp(-std::abs(margin))), {-slope, slope}};
+    const double gradient = beta / (1 + std::exp(margin));
+    return {rewards, std::max(-margin, 0.0) + std::log1p(std::exp(-std::abs(margin))), {-gradient, gradient}};
   }
 
   StepLoss mean_of(std::span<const int64_t> rows, const auto& log_prob_of) const {
     double loss = 0;
-    double right = 0;
+    double correct = 0;
     std::array<double, 2> rewards{};
     SourceLosses by_source(pairs);
     for (size_t i = 0; i < rows.size(); i += 2) {
       const PairLoss pair = of(rows[i], log_prob_of);
       loss += pair.loss;
       by_source.add(rows[i], {pair.loss, 1});
-      right += pair.rewards[0] > pair.rewards[1] ? 1 : 0;
+      correct += pair.rewards[0] > pair.rewards[1] ? 1 : 0;
       for (const int side : {0, 1}) rewards[side] += pair.rewards[side];
     }
     const double count = static_cast<double>(rows.size()) / 2;
     StepLoss mean{loss / count,
-                  {{"accuracy", right / count},
+                  {{"accuracy", correct / count},
                    {"margin", (rewards[0] - rewards[1]) / count},
                    {"chosen_reward", rewards[0] / count},
                    {"rejected_reward", rewards[1] / count}}};
-    by_source.add_to(mean.figures);
+    by_source.add_to(mean.metrics);
     return mean;
   }
 };
@@ -65,20 +65,21 @@ struct PairJudge {
 }  // namespace
 
 Json Dpo::score_reference(const Json& cached) {
-  // As the first epoch will take them, so that each gain starts at exactly 0.
+  // Rows are batched as in the first epoch, so that each log-ratio starts at exactly 0.
   std::vector<std::vector<int64_t>> steps(std::min(training_data_.total_steps(), training_data_.steps_per_epoch()));
   for (int64_t step = 0; step < std::ssize(steps); ++step) steps[step] = rows_of(step);
   const auto earlier = [&](const char* name) { return cached.contains(name) ? cached[name] : Json(); };
-  Json scored{{"train", reference_of(training_data_.train_rows, steps, earlier("train"))},
-              {"eval", reference_of(training_data_.eval_rows, in_parts(training_data_.eval_rows, engine_.world.size()),
-                                    earlier("eval"))}};
+  Json scored{
+      {"train", reference_of(training_data_.train_rows, steps, earlier("train"))},
+      {"eval", reference_of(training_data_.eval_rows, split_into_parts(training_data_.eval_rows, engine_.world.size()),
+                            earlier("eval"))}};
   scored["train"]["log_probs"].get_to(train_reference_);
   scored["eval"]["log_probs"].get_to(eval_reference_);
   return scored;
 }
 
 Json Dpo::reference_of(const data::Dataset& dataset, std::span<const std::vector<int64_t>> parts, const Json& cached) {
-  // Of the scores together with what they are of, so one comparison finds both damage and other rows.
+  // The checksum covers the log-probs and their inputs, so one comparison detects both corruption and changed rows.
   const auto checksum = [&](const Json& log_probs) {
     Hash hash;
     hash.add(dataset.fingerprint()).add(name_of(engine_.strategy.precision)).add(to_line(log_probs));
@@ -99,36 +100,39 @@ Json Dpo::reference_of(const data::Dataset& dataset, std::span<const std::vector
 }
 
 StepBatch Dpo::step_batch(const StepInfo& step_info) {
-  return step_batch_on(training_data_.train_rows, rows_ = rows_of(step_info.step));
+  rows_ = rows_of(step_info.step);
+  return step_batch_on(training_data_.train_rows, rows_);
 }
 
-StepLoss Dpo::learn(double loss_scale, const std::function<void(nn::Objective&)>& run) {
-  const PairJudge judge{options_, training_data_.train_rows, train_reference_};
-  Scores seen(training_data_.train_rows, rows_);
-  // The same for all of a row's labels, which come in a run.
-  const auto slope = [&, last_row = int64_t{-1}, last = 0.0](Label label, double /*log_prob*/,
-                                                             const HostObjective::RowSums& sums) mutable {
+StepLoss Dpo::train_on_batch(double loss_scale, const std::function<void(nn::Objective&)>& run) {
+  const DpoLoss dpo_loss{options_, training_data_.train_rows, train_reference_};
+  TokenLogProbs recorded(training_data_.train_rows, rows_);
+  // All of a row's labels have the same gradient and are consecutive, so it is computed once for each row.
+  const auto gradient = [&, last_row = int64_t{-1}, row_gradient = 0.0](Label label, double /*log_prob*/,
+                                                                        const HostObjective::RowSums& sums) mutable {
     const int64_t side = label.sample % 2;
-    if (std::exchange(last_row, label.sample) != label.sample)
-      last = judge.of(label.sample - side, [&](int64_t row) { return sums.at(row); }).slopes[side];
-    return 2 * last / static_cast<double>(rows_.size());
+    if (last_row != label.sample) {
+      last_row = label.sample;
+      row_gradient = dpo_loss.of(label.sample - side, [&](int64_t row) { return sums.at(row); }).gradients[side];
+    }
+    return 2 * row_gradient / static_cast<double>(rows_.size());
   };
-  HostObjective objective(slope, loss_scale, seen);
+  HostObjective objective(gradient, loss_scale, recorded);
   run(objective);
-  seen.join(engine_.world.everyone());
-  return judge.mean_of(rows_, [&](int64_t row) { return seen.sum(row); });
+  recorded.all_reduce(engine_.world.everyone());
+  return dpo_loss.mean_of(rows_, [&](int64_t row) { return recorded.sum(row); });
 }
 
 Json Dpo::evaluate(const StepInfo& step_info) {
   const data::Dataset& pairs = training_data_.eval_rows;
-  const Evaluation scored = train::evaluate(engine_, pairs, step_info.told_to_stop);
+  const Evaluation scored = train::evaluate(engine_, pairs, step_info.should_stop);
   std::vector<int64_t> rows(pairs.size());
   std::iota(rows.begin(), rows.end(), 0);
   const StepLoss mean =
-      PairJudge{options_, pairs, eval_reference_}.mean_of(rows, [&](int64_t row) { return -scored.rows[row].sum; });
-  Json figures{{"loss", mean.value}, {"label_tokens", scored.total.labels}};
-  figures.update(mean.figures);
-  return figures;
+      DpoLoss{options_, pairs, eval_reference_}.mean_of(rows, [&](int64_t row) { return -scored.rows[row].sum; });
+  Json metrics{{"loss", mean.value}, {"label_tokens", scored.total.labels}};
+  metrics.update(mean.metrics);
+  return metrics;
 }
 
 }  // namespace braid::train

@@ -10,20 +10,20 @@
 namespace braid::train {
 
 Json Evaluation::to_json() const {
-  Json figures = total.to_json();
-  by_source.add_to(figures);
-  return figures;
+  Json metrics = total.to_json();
+  by_source.add_to(metrics);
+  return metrics;
 }
 
 std::vector<double> row_log_probs(engine::Engine& engine, const data::Dataset& dataset,
                                   std::span<const std::vector<int64_t>> parts, std::string_view purpose,
-                                  const std::function<bool()>& told_to_stop) {
+                                  const std::function<bool()>& should_stop) {
   int64_t total = 0;
   for (const std::vector<int64_t>& rows : parts) total += std::ssize(rows);
   std::vector<double> sums(dataset.size());
   for (int64_t before = 0; const std::vector<int64_t>& rows : parts) {
-    if (told_to_stop && comm::on_any_rank(engine.world.everyone(), told_to_stop())) throw Interrupted();
-    const Scores scores = score_rows(engine, dataset, rows, Policy::in_training, [&](double share_done) {
+    if (should_stop && comm::on_any_rank(engine.world.everyone(), should_stop())) throw Interrupted();
+    const TokenLogProbs scores = score_rows(engine, dataset, rows, Policy::in_training, [&](double share_done) {
       const auto done = before + static_cast<int64_t>(share_done * std::ssize(rows));
       log::status(fmt::format("{} {} {}/{} rows", purpose, log::bar(1.0 * done / total, 20), done, total));
     });
@@ -34,7 +34,7 @@ std::vector<double> row_log_probs(engine::Engine& engine, const data::Dataset& d
   return sums;
 }
 
-std::vector<std::vector<int64_t>> in_parts(const data::Dataset& dataset, int ranks) {
+std::vector<std::vector<int64_t>> split_into_parts(const data::Dataset& dataset, int ranks) {
   constexpr int64_t kGroupsForEachRank = 128;
   data::Order order(dataset.groups(), kGroupsForEachRank * ranks, false, RandomKey(0));
   std::vector<std::vector<int64_t>> parts(order.steps_per_epoch());
@@ -42,12 +42,13 @@ std::vector<std::vector<int64_t>> in_parts(const data::Dataset& dataset, int ran
   return parts;
 }
 
-Evaluation evaluate(engine::Engine& engine, const data::Dataset& dataset, const std::function<bool()>& told_to_stop) {
+Evaluation evaluate(engine::Engine& engine, const data::Dataset& dataset, const std::function<bool()>& should_stop) {
   Evaluation evaluation{SourceLosses(dataset)};
   for (const double sum :
-       row_log_probs(engine, dataset, in_parts(dataset, engine.world.size()), "evaluating", told_to_stop)) {
-    const LossSum& row = evaluation.rows.emplace_back(-sum, dataset[std::ssize(evaluation.rows)].label_count());
-    evaluation.by_source.add(std::ssize(evaluation.rows) - 1, row);
+       row_log_probs(engine, dataset, split_into_parts(dataset, engine.world.size()), "evaluating", should_stop)) {
+    const int64_t index = std::ssize(evaluation.rows);
+    const LossSum& row = evaluation.rows.emplace_back(-sum, dataset[index].label_count());
+    evaluation.by_source.add(index, row);
     evaluation.total.sum += row.sum;
     evaluation.total.labels += row.labels;
   }

@@ -13,16 +13,17 @@ struct Evaluation {
   Json to_json() const;
 };
 
-// Every rank calls these, and gets the result for all rows. If one is told to stop, all throw Interrupted.
+// The functions that take an engine are collective, and every rank gets the result for all rows. If one rank is told to
+// stop, all throw Interrupted.
 
-// Each row's log-prob, and 0 for those in none of the parts. A part's rows are packed together.
+// Returns each row's summed log-prob, or 0 for a row that is in none of the parts. A part's rows are packed together.
 std::vector<double> row_log_probs(engine::Engine& engine, const data::Dataset& dataset,
                                   std::span<const std::vector<int64_t>> parts, std::string_view purpose,
-                                  const std::function<bool()>& told_to_stop = {});
-// All the rows, in parts that fill micro-batches well.
-std::vector<std::vector<int64_t>> in_parts(const data::Dataset& dataset, int ranks);
+                                  const std::function<bool()>& should_stop = {});
+// Splits all the rows into parts that are large enough to fill micro-batches well.
+std::vector<std::vector<int64_t>> split_into_parts(const data::Dataset& dataset, int ranks);
 
 Evaluation evaluate(engine::Engine& engine, const data::Dataset& dataset,
-                    const std::function<bool()>& told_to_stop = {});
+                    const std::function<bool()>& should_stop = {});
 
 }  // namespace braid::train

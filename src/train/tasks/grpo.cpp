@@ -10,14 +10,15 @@ namespace braid::train {
 namespace {
 
 struct TokenLoss {
-  double loss;  // with its weight in the step
-  double slope;
+  double loss;      // already multiplied by the token's weight in the step
+  double gradient;  // of the loss with respect to the token's log-prob
   double ratio;
   double kl;
   bool clipped;
 };
 
-// The loss on one rollout, as TRL has it. Every weight comes from the whole rollout, so gradients are only ever added.
+// The GRPO loss on one rollout, as TRL computes it. Every token's weight comes from the whole rollout, so the gradients
+// of micro-batches and ranks only need to be summed.
 class PolicyLoss {
  public:
   PolicyLoss(const config::Options& options, const Rollout& rollout, bool on_policy)
@@ -25,35 +26,40 @@ class PolicyLoss {
         rollout_(rollout),
         on_policy_(on_policy),
         weights_(rollout.answers.size()),
-        first_sums_(weights_.size()) {
+        old_log_prob_sums_(weights_.size()) {
     for (const int64_t row : rollout.counted) tokens_ += length(row);
     const auto rows = static_cast<double>(rollout.answers.size());
     for (const int64_t row : rollout.trained) {
-      weights_[row] = 1 / (options.loss_type == "dapo"
-                               ? tokens_
-                               : rows * (options.loss_type == "grpo" ? length(row) : *options.max_completion_length));
-      first_sums_[row] = rollout.first_scores.sum(row);
+      if (options.loss_type == "dapo") {
+        weights_[row] = 1 / tokens_;
+      } else {
+        weights_[row] = 1 / (rows * (options.loss_type == "grpo" ? length(row) : *options.max_completion_length));
+      }
+      old_log_prob_sums_[row] = rollout.old_log_probs.sum(row);
     }
     by_sequence_ = options.importance_sampling_level == "sequence" && !on_policy;
   }
 
-  // `row_sum` is asked for the sum of the row's log-probs, if that is needed.
+  // `row_sum` returns the sum of the row's log-probs. It is called only for sequence-level importance sampling.
   TokenLoss of(Label label, double log_prob, const auto& row_sum) const {
     const auto [row, index] = label;
-    const double token_ratio = on_policy_ ? 1 : std::exp(log_prob - rollout_.first_scores.of(row)[index]);
-    const double ratio = by_sequence_ ? std::exp((row_sum() - first_sums_[row]) / length(row)) : token_ratio;
+    const double token_ratio = on_policy_ ? 1 : std::exp(log_prob - rollout_.old_log_probs.of(row)[index]);
+    const double ratio = by_sequence_ ? std::exp((row_sum() - old_log_prob_sums_[row]) / length(row)) : token_ratio;
     const double advantage = rollout_.advantages[row];
-    const double bounded = std::clamp(ratio, 1 - *options_.epsilon, 1 + *options_.epsilon_high);
-    const bool clipped = bounded * advantage < ratio * advantage;
+    const double clamped_ratio = std::clamp(ratio, 1 - *options_.epsilon, 1 + *options_.epsilon_high);
+    const bool clipped = clamped_ratio * advantage < ratio * advantage;
     const double beta = *options_.beta;
-    const double behind = beta > 0 ? rollout_.reference_scores.of(row)[index] - log_prob : 0;
-    const double kl = beta > 0 ? (std::expm1(behind) - behind) * token_ratio : 0;
-    const double kl_slope = beta > 0 ? -behind * token_ratio : 0;
-    return {weights_[row] * (beta * kl - (clipped ? bounded : ratio) * advantage),
-            weights_[row] * (beta * kl_slope - (clipped ? 0 : ratio * advantage)), ratio, kl, clipped};
+    const double ref_log_ratio = beta > 0 ? rollout_.reference_log_probs.of(row)[index] - log_prob : 0;
+    const double kl = beta > 0 ? (std::expm1(ref_log_ratio) - ref_log_ratio) * token_ratio : 0;
+    const double kl_gradient = beta > 0 ? -ref_log_ratio * token_ratio : 0;
+    return {.loss = weights_[row] * (beta * kl - (clipped ? clamped_ratio : ratio) * advantage),
+            .gradient = weights_[row] * (beta * kl_gradient - (clipped ? 0 : ratio * advantage)),
+            .ratio = ratio,
+            .kl = kl,
+            .clipped = clipped};
   }
 
-  StepLoss of_step(const Scores& scores) const {
+  StepLoss of_step(const TokenLogProbs& scores) const {
     double loss = 0;
     double kl = 0;
     double clipped = 0;
@@ -68,17 +74,17 @@ class PolicyLoss {
         loss += token.loss;
         kl += token.kl;
         ratios += token.ratio;
-        clipped += token.clipped ? (by_sequence_ ? 1 / length(row) : 1) : 0;
+        if (token.clipped) clipped += by_sequence_ ? 1 / length(row) : 1;
         if (on_policy_) sampler_gap += std::abs(log_probs[index] - rollout_.answers[row].drawn_log_probs[index]);
       }
       trained_tokens += length(row);
     }
-    Json figures = rollout_.figures;
-    if (options_.beta > 0) figures["kl"] = kl / std::max(tokens_, 1.0);
-    figures["clip_fraction"] = clipped / (by_sequence_ ? static_cast<double>(weights_.size()) : std::max(tokens_, 1.0));
-    figures["ratio"] = trained_tokens > 0 ? ratios / trained_tokens : 1;
-    if (on_policy_) figures["sampler_gap"] = sampler_gap / std::max(trained_tokens, 1.0);
-    return {loss, std::move(figures)};
+    Json metrics = rollout_.metrics;
+    if (options_.beta > 0) metrics["kl"] = kl / std::max(tokens_, 1.0);
+    metrics["clip_fraction"] = clipped / (by_sequence_ ? static_cast<double>(weights_.size()) : std::max(tokens_, 1.0));
+    metrics["ratio"] = trained_tokens > 0 ? ratios / trained_tokens : 1;
+    if (on_policy_) metrics["sampler_gap"] = sampler_gap / std::max(trained_tokens, 1.0);
+    return {loss, std::move(metrics)};
   }
 
  private:
@@ -90,19 +96,19 @@ class PolicyLoss {
   bool by_sequence_;
   double tokens_ = 0;
   std::vector<double> weights_;
-  std::vector<double> first_sums_;
+  std::vector<double> old_log_prob_sums_;
 };
 
 }  // namespace
 
 StepBatch Grpo::step_batch(const StepInfo& step_info) {
-  // A run that resumes on other rows has lost its rollout.
+  // A run that resumes with different data has no saved rollout, so it generates a new one.
   is_first_step_ = step_info.step % *options_.num_iterations == 0 || rollout_.prompts.empty();
   if (is_first_step_) {
     rollout_ = Rollout::make(training_data_, engine_, rows_of(step_info.step / *options_.num_iterations), step_info);
     log::enter_stage(fmt::format("training step {}", step_info.step + 1));
     if (options_.beta > 0)
-      rollout_.reference_scores = score_rows(engine_, rollout_.rows, rollout_.trained, Policy::reference);
+      rollout_.reference_log_probs = score_rows(engine_, rollout_.rows, rollout_.trained, Policy::reference);
   }
   StepBatch step_batch{.micro_batches = engine_.share_of(rollout_.rows, rollout_.trained),
                        .completions = std::exchange(rollout_.examples, {})};
@@ -114,17 +120,17 @@ StepBatch Grpo::step_batch(const StepInfo& step_info) {
   return step_batch;
 }
 
-StepLoss Grpo::learn(double loss_scale, const std::function<void(nn::Objective&)>& run) {
+StepLoss Grpo::train_on_batch(double loss_scale, const std::function<void(nn::Objective&)>& run) {
   const PolicyLoss loss(options_, rollout_, is_first_step_);
-  Scores seen(rollout_.rows, rollout_.trained);
-  const auto slope = [&](Label label, double log_prob, const HostObjective::RowSums& sums) {
-    return loss.of(label, log_prob, [&] { return sums.at(label.sample); }).slope;
+  TokenLogProbs recorded(rollout_.rows, rollout_.trained);
+  const auto gradient = [&](Label label, double log_prob, const HostObjective::RowSums& sums) {
+    return loss.of(label, log_prob, [&] { return sums.at(label.sample); }).gradient;
   };
-  HostObjective objective(slope, loss_scale, seen);
+  HostObjective objective(gradient, loss_scale, recorded);
   run(objective);
-  seen.join(engine_.world.everyone());
-  StepLoss result = loss.of_step(seen);
-  if (is_first_step_) rollout_.first_scores = std::move(seen);
+  recorded.all_reduce(engine_.world.everyone());
+  StepLoss result = loss.of_step(recorded);
+  if (is_first_step_) rollout_.old_log_probs = std::move(recorded);
   return result;
 }
 

@@ -20,7 +20,7 @@ void SourceLosses::add(int64_t row, LossSum loss) {
   totals_[2 * source + 1] += static_cast<double>(loss.labels);
 }
 
-void SourceLosses::join(comm::Comm& everyone) {
+void SourceLosses::all_reduce(comm::Comm& everyone) {
   if (!totals_.empty()) totals_ = comm::sum_over_ranks(everyone, std::move(totals_));
 }
 
@@ -35,8 +35,8 @@ std::map<std::string, LossSum> SourceLosses::sums() const {
   return sums;
 }
 
-void SourceLosses::add_to(Json& figures) const {
-  for (const auto& [name, loss] : sums()) figures["loss_by_source"][name] = loss.mean();
+void SourceLosses::add_to(Json& metrics) const {
+  for (const auto& [name, loss] : sums()) metrics["loss_by_source"][name] = loss.mean();
 }
 
 }  // namespace braid::train

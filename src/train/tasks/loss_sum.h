@@ -7,7 +7,7 @@
 
 namespace braid::train {
 
-// The negative log-prob of some labels, or the loss of some pairs.
+// The summed negative log-prob of some labels, or the summed loss of some preference pairs.
 struct LossSum {
   double sum = 0;
   int64_t labels = 0;
@@ -16,19 +16,19 @@ struct LossSum {
   Json to_json() const;  // loss, perplexity and label_tokens
 };
 
-// A loss for each of a dataset's sources. With only one source it stays empty.
+// Accumulates a loss for each of a dataset's sources. With only one source it stays empty.
 class SourceLosses {
  public:
-  // It must outlive this.
+  // The dataset must outlive this object.
   explicit SourceLosses(const data::Dataset& dataset);
 
   void add(int64_t row, LossSum loss);
-  // Every rank calls this, and gets what all have added.
-  void join(comm::Comm& everyone);
+  // Sums the losses over all ranks. Every rank calls this.
+  void all_reduce(comm::Comm& everyone);
 
-  // By name, of those that had any.
+  // Returns the loss of each source that had any labels, by source name.
   std::map<std::string, LossSum> sums() const;
-  void add_to(Json& figures) const;
+  void add_to(Json& metrics) const;
 
  private:
   const data::Dataset* dataset_;

@@ -22,13 +22,13 @@ Json length_metrics(std::span<const inference::WholeAnswer> answers) {
                                      count}};
 }
 
-double share_of_even_groups(std::span<const double> advantages, size_t group_size) {
-  double even = 0;
-  for (size_t first = 0; first < advantages.size(); first += group_size)
-    even += std::ranges::all_of(advantages.subspan(first, group_size), [](double advantage) { return advantage == 0; })
-                ? 1
-                : 0;
-  return even * static_cast<double>(group_size) / static_cast<double>(advantages.size());
+double zero_advantage_fraction(std::span<const double> advantages, size_t group_size) {
+  double zero_groups = 0;
+  const auto is_zero = [](double advantage) { return advantage == 0; };
+  for (size_t first = 0; first < advantages.size(); first += group_size) {
+    if (std::ranges::all_of(advantages.subspan(first, group_size), is_zero)) zero_groups += 1;
+  }
+  return zero_groups * static_cast<double>(group_size) / static_cast<double>(advantages.size());
 }
 
 }  // namespace
@@ -38,54 +38,54 @@ Rollout Rollout::make(const TrainingData& training_data, engine::Engine& engine,
   const config::Options& options = training_data.options;
   const data::Dataset& data = training_data.train_rows;
   const inference::PromptEncoder& prompt_encoder = *training_data.prompt_encoder;
-  const int64_t each = *options.num_generations;
+  const int64_t group_size = *options.num_generations;
   const inference::AnswerRules rules{options.max_completion_length, {.temperature = *options.rollout_temperature}};
   const RandomKey seed = RandomKey(options.seed).with("rollout").with(step_info.step);
   const auto request_for = [&](int64_t index) {
-    const int64_t row = prompts[index / each];
+    const int64_t row = prompts[index / group_size];
     return prompt_encoder.request({data[row].tokens.begin(), data[row].tokens.end()}, rules,
-                                  seed.with(row).with(index % each));
+                                  seed.with(row).with(index % group_size));
   };
   Rollout rollout;
   log::enter_stage(fmt::format("generating for step {}", step_info.step + 1));
-  rollout.answers = answer_all(engine, engine.limits_for(*training_data.rollout_load()), std::ssize(prompts) * each,
-                               request_for, step_info);
+  rollout.answers = generate_completions(engine, engine.limits_for(*training_data.rollout_load()),
+                                         std::ssize(prompts) * group_size, request_for, step_info);
   if (std::ranges::count(rollout.answers, inference::Finish::not_finite, &inference::WholeAnswer::finish) > 0)
     throw RunError("the model's logits are not finite. The rate may be too high, or the weights damaged");
 
   log::enter_stage(fmt::format("rewarding step {}", step_info.step + 1));
-  const Judgement judgement = judge(*training_data.rewards, engine.world.everyone(), prompt_encoder.text(), data,
-                                    prompts, rollout.answers, step_info);
+  const RewardResults results = compute_rewards(*training_data.rewards, engine.world.everyone(), prompt_encoder.text(),
+                                                data, prompts, rollout.answers, step_info);
   std::vector<std::optional<double>> rewards;
-  rewards.reserve(judgement.verdicts.size());
-  for (const Json& verdict : judgement.verdicts)
-    rewards.push_back(verdict["reward"].is_null() ? std::nullopt : std::optional(verdict["reward"].get<double>()));
+  rewards.reserve(results.rewards.size());
+  for (const Json& record : results.rewards)
+    rewards.push_back(record["reward"].is_null() ? std::nullopt : std::optional(record["reward"].get<double>()));
   if (std::ranges::none_of(rewards, &std::optional<double>::has_value))
     log::warn("step {}: no reward applies to any completion", step_info.step + 1);
-  rollout.advantages = advantages_of(rewards, each, options.scale_rewards);
-  rollout.figures = judgement.figures;
-  rollout.figures["zero_advantage_fraction"] = share_of_even_groups(rollout.advantages, each);
-  rollout.figures.update(length_metrics(rollout.answers));
+  rollout.advantages = advantages_of(rewards, group_size, options.scale_rewards);
+  rollout.metrics = results.metrics;
+  rollout.metrics["zero_advantage_fraction"] = zero_advantage_fraction(rollout.advantages, group_size);
+  rollout.metrics.update(length_metrics(rollout.answers));
 
   const std::span<const int32_t> shown = data[prompts[0]].tokens;
   const inference::Question question{data.origin(prompts[0]), {shown.begin(), shown.end()}};
-  for (int64_t member = 0; member < each; ++member) {
+  for (int64_t member = 0; member < group_size; ++member) {
     Json& line = rollout.examples.emplace_back(rollout.answers[member].to_json(question));
     line.update(
         {{"prompt", prompt_encoder.tokenizer().decode(shown, false)}, {"advantage", rollout.advantages[member]}});
-    line.update(judgement.verdicts[member]);
+    line.update(results.rewards[member]);
   }
   rollout.prompts = std::move(prompts);
-  rollout.lay_out(training_data);
+  rollout.build_rows(training_data);
   return rollout;
 }
 
-void Rollout::lay_out(const TrainingData& training_data) {
+void Rollout::build_rows(const TrainingData& training_data) {
   const config::Options& options = training_data.options;
-  const int64_t each = *options.num_generations;
-  rows = data::Dataset({each, true});
+  const int64_t group_size = *options.num_generations;
+  rows = data::Dataset({.size = group_size, .divisible = true});
   for (int64_t index = 0; index < std::ssize(answers); ++index) {
-    const auto [prompt, no_labels] = training_data.train_rows[prompts[index / each]];
+    const auto [prompt, no_labels] = training_data.train_rows[prompts[index / group_size]];
     std::vector tokens(prompt.begin(), prompt.end());
     std::vector labels(no_labels.begin(), no_labels.end());
     for (auto* ids : {&tokens, &labels})
@@ -95,17 +95,20 @@ void Rollout::lay_out(const TrainingData& training_data) {
     counted.push_back(index);
     if (advantages[index] != 0 || options.beta > 0) trained.push_back(index);
   }
-  first_scores = Scores(rows, trained);
-  if (options.beta > 0) reference_scores = first_scores;
+  old_log_probs = TokenLogProbs(rows, trained);
+  if (options.beta > 0) reference_log_probs = old_log_probs;
 }
 
 Json Rollout::to_json() const {
   Json completions = Json::array();
   for (const inference::WholeAnswer& answer : answers)
     completions.push_back({{"tokens", answer.tokens}, {"truncated", answer.finish == inference::Finish::length}});
-  return {
-      {"prompts", prompts}, {"completions", std::move(completions)},  {"advantages", advantages},
-      {"figures", figures}, {"first_scores", first_scores.to_json()}, {"reference_scores", reference_scores.to_json()}};
+  return {{"prompts", prompts},
+          {"completions", std::move(completions)},
+          {"advantages", advantages},
+          {"figures", metrics},
+          {"first_scores", old_log_probs.to_json()},
+          {"reference_scores", reference_log_probs.to_json()}};
 }
 
 Rollout Rollout::from_json(const TrainingData& training_data, const Json& saved) {
@@ -116,10 +119,10 @@ Rollout Rollout::from_json(const TrainingData& training_data, const Json& saved)
         {.tokens = completion.at("tokens"),
          .finish = completion.at("truncated") ? inference::Finish::length : inference::Finish::stop_token});
   saved.at("advantages").get_to(rollout.advantages);
-  rollout.figures = saved.at("figures");
-  rollout.lay_out(training_data);
-  rollout.first_scores.restore(saved.at("first_scores"));
-  rollout.reference_scores.restore(saved.at("reference_scores"));
+  rollout.metrics = saved.at("figures");
+  rollout.build_rows(training_data);
+  rollout.old_log_probs.restore(saved.at("first_scores"));
+  rollout.reference_log_probs.restore(saved.at("reference_scores"));
   return rollout;
 }
 

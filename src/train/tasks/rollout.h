@@ -6,9 +6,10 @@
 
 namespace braid::train {
 
-// The completions of one batch of prompts, and all that its steps need of them. Every rank has all of it.
+// The completions of one batch of prompts, and everything that training on them needs. Every rank has a full copy.
 struct Rollout {
-  // Generates and grades. Each completion is a function of the weights, the seed, the step, its prompt and its number.
+  // Generates completions and computes their rewards. Each completion depends only on the weights, the seed, the step,
+  // its prompt and its index in the group.
   static Rollout make(const TrainingData& training_data, engine::Engine& engine, std::vector<int64_t> prompts,
                       const StepInfo& step_info);
 
@@ -19,20 +20,20 @@ struct Rollout {
   std::vector<int64_t> prompts;  // rows of the training data
   std::vector<inference::WholeAnswer> answers;
   std::vector<double> advantages;
-  Json figures;
+  Json metrics;
   std::vector<Json> examples;
 
-  // These follow from the above.
+  // These are derived from the fields above.
   data::Dataset rows;
-  std::vector<int64_t> counted;  // those that the loss is over
-  std::vector<int64_t> trained;  // less those whose terms are all 0
+  std::vector<int64_t> counted;  // the rows that the loss is over
+  std::vector<int64_t> trained;  // the counted rows, minus those whose loss terms are all 0
 
-  // Of the trained rows:
-  Scores first_scores;  // by the weights that generated them, as their first step has found
-  Scores reference_scores;
+  // Token log-probs of the trained rows.
+  TokenLogProbs old_log_probs;  // under the policy that generated them, recorded in the first step
+  TokenLogProbs reference_log_probs;
 
  private:
-  void lay_out(const TrainingData& training_data);
+  void build_rows(const TrainingData& training_data);
 };
 
 }  // namespace braid::train

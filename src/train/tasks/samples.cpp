@@ -9,7 +9,7 @@
 namespace braid::train {
 namespace {
 
-constexpr int64_t kUsualSamples = 16;
+constexpr int64_t kDefaultSamples = 16;
 
 inference::AnswerRules rules_for_samples(const config::Options& options, int64_t vocabulary) {
   const std::string& text = options.eval_generation_config.text;
@@ -18,12 +18,12 @@ inference::AnswerRules rules_for_samples(const config::Options& options, int64_t
     inference::Fields fields(config);
     inference::AnswerRules defaults = inference::answer_rules_of(options);
     if (options.max_completion_length) defaults.max_tokens = options.max_completion_length;
-    const std::optional<bool> samples = fields.flag("do_sample");
-    if (samples == true) defaults.sampling.temperature = 1;
+    const std::optional<bool> do_sample = fields.flag("do_sample");
+    if (do_sample == true) defaults.sampling.temperature = 1;
     inference::AnswerRules rules = inference::read_answer_rules(fields, std::move(defaults), vocabulary);
     fields.refuse_others();
     const inference::Sampling& sampling = rules.sampling;
-    if (samples && *samples != (sampling.temperature > 0))
+    if (do_sample && *do_sample != (sampling.temperature > 0))
       throw inference::FieldError("do_sample", "temperature says otherwise");
     if (sampling.temperature == 0 && (sampling.top_k > 0 || sampling.top_p < 1 || sampling.min_p > 0))
       throw InputError("top_k, top_p and min_p have no effect at temperature 0");
@@ -44,10 +44,11 @@ Samples::Samples(const config::Options& options, inference::PromptEncoder prompt
     : prompt_encoder_(std::move(prompt_encoder)), rules_(rules_for_samples(options, prompt_encoder_.vocabulary())) {
   if (!rules_.ignore_eos) stop_ids_ = std::move(stop_ids);
   const bool rewarded = !options.reward.empty();
-  const int64_t count = std::min(rows.groups(), options.eval_limit.value_or(rewarded ? rows.groups() : kUsualSamples));
+  const int64_t count =
+      std::min(rows.groups(), options.eval_limit.value_or(rewarded ? rows.groups() : kDefaultSamples));
   std::vector<int64_t> rewarded_rows;
   for (int64_t group = 0; group < count; ++group) {
-    // A pair's better side, or the sequence with a chat's last answer.
+    // The row is a preference pair's chosen side, or the sequence that has a chat's last answer.
     const std::vector<int64_t> members = rows.rows_of({&group, 1});
     const int64_t row = rows.grouping().size > 1 ? members.front() : members.back();
     inference::Question& question =
@@ -67,9 +68,9 @@ engine::GenerationLoad Samples::load() const {
   return load;
 }
 
-Samples::Answered Samples::answer(engine::Engine& engine, const engine::GeneratorLimits& limits, Rewards* rewards,
-                                  const StepInfo& step_info) const {
-  const std::vector<inference::WholeAnswer> answers = answer_all(
+Samples::Generated Samples::answer(engine::Engine& engine, const engine::GeneratorLimits& limits, Rewards* rewards,
+                                   const StepInfo& step_info) const {
+  const std::vector<inference::WholeAnswer> answers = generate_completions(
       engine, limits, std::ssize(questions_),
       [&](int64_t row) {
         inference::Request request = prompt_encoder_.request(questions_[row].prompt, rules_,
@@ -78,26 +79,26 @@ Samples::Answered Samples::answer(engine::Engine& engine, const engine::Generato
         return request;
       },
       step_info);
-  Answered answered;
+  Generated result;
   double matches = 0;
   for (size_t row = 0; row < answers.size(); ++row) {
     const inference::Question& question = questions_[row];
     if (rewards != nullptr && answers[row].finish == inference::Finish::not_finite)
       throw RunError("{}: {}", question.origin, inference::kNotFinite);
     const bool is_exact = data::trim(answers[row].text) == data::trim(question.reference);
-    answered.lines.emplace_back(answers[row].to_json(question))
-        .update({{"prompt", prompt_encoder_.tokenizer().decode(question.prompt, false)}, {"exact_match", is_exact}});
+    Json& line = result.lines.emplace_back(answers[row].to_json(question));
+    line.update({{"prompt", prompt_encoder_.tokenizer().decode(question.prompt, false)}, {"exact_match", is_exact}});
     matches += is_exact ? 1 : 0;
   }
-  answered.figures["exact_match"] = matches / static_cast<double>(answers.size());
-  if (rewards == nullptr) return answered;
+  result.metrics["exact_match"] = matches / static_cast<double>(answers.size());
+  if (rewards == nullptr) return result;
   std::vector<int64_t> rows(answers.size());
   std::iota(rows.begin(), rows.end(), 0);
-  const Judgement judgement =
-      judge(*rewards, engine.world.everyone(), prompt_encoder_.text(), prompts_, rows, answers, step_info);
-  for (const int64_t row : rows) answered.lines[row].update(judgement.verdicts[row]);
-  answered.figures.update(judgement.figures);
-  return answered;
+  const RewardResults graded =
+      compute_rewards(*rewards, engine.world.everyone(), prompt_encoder_.text(), prompts_, rows, answers, step_info);
+  for (const int64_t row : rows) result.lines[row].update(graded.rewards[row]);
+  result.metrics.update(graded.metrics);
+  return result;
 }
 
 }  // namespace braid::train

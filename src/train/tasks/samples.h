@@ -5,32 +5,32 @@
 
 namespace braid::train {
 
-// Evaluation by generation: the first of some rows, as a model answers them.
+// Evaluation by generation: the model generates a completion for each of a dataset's first rows.
 class Samples {
  public:
   static bool are_asked_for(const config::Options& options);
 
-  // With a reward, the rows are prompts that have their fields.
+  // With a reward, `rows` must be prompts that have kept their other fields.
   Samples(const config::Options& options, inference::PromptEncoder prompt_encoder, const data::Dataset& rows,
           std::set<int32_t> stop_ids = {});
 
   engine::GenerationLoad load() const;
   const data::Dataset& prompts() const { return prompts_; }
 
-  struct Answered {
+  struct Generated {
     std::vector<Json> lines;  // one for each row
-    Json figures;
+    Json metrics;
   };
   // Every rank calls this. `rewards` may be null.
-  Answered answer(engine::Engine& engine, const engine::GeneratorLimits& limits, Rewards* rewards,
-                  const StepInfo& step_info = {}) const;
+  Generated answer(engine::Engine& engine, const engine::GeneratorLimits& limits, Rewards* rewards,
+                   const StepInfo& step_info = {}) const;
 
  private:
   inference::PromptEncoder prompt_encoder_;
   inference::AnswerRules rules_;
   std::set<int32_t> stop_ids_;
   std::vector<inference::Question> questions_;
-  data::Dataset prompts_;  // the same, if there is a reward
+  data::Dataset prompts_;  // the rows of questions_, if there is a reward
 };
 
 }  // namespace braid::train

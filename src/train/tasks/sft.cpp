@@ -11,19 +11,19 @@ StepBatch Sft::step_batch(const StepInfo& step_info) {
   return step_batch;
 }
 
-StepLoss Sft::learn(double loss_scale, const std::function<void(nn::Objective&)>& run) {
+StepLoss Sft::train_on_batch(double loss_scale, const std::function<void(nn::Objective&)>& run) {
   nn::NextTokenLoss objective(labels_, loss_scale);
   run(objective);
   StepLoss loss{comm::sum_over_ranks(engine_.world.everyone(), {objective.loss()})[0]};
   SourceLosses by_source(training_data_.train_rows);
   for (const auto& [row, sum] : objective.sample_sums()) by_source.add(row, {sum.loss, sum.labels});
-  by_source.join(engine_.world.everyone());
-  by_source.add_to(loss.figures);
+  by_source.all_reduce(engine_.world.everyone());
+  by_source.add_to(loss.metrics);
   return loss;
 }
 
 Json Sft::evaluate(const StepInfo& step_info) {
-  return train::evaluate(engine_, training_data_.eval_rows, step_info.told_to_stop).to_json();
+  return train::evaluate(engine_, training_data_.eval_rows, step_info.should_stop).to_json();
 }
 
 }  // namespace braid::train

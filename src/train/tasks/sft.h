@@ -10,7 +10,7 @@ class Sft final : public Task {
   using Task::Task;
 
   StepBatch step_batch(const StepInfo& step_info) override;
-  StepLoss learn(double loss_scale, const std::function<void(nn::Objective&)>& run) override;
+  StepLoss train_on_batch(double loss_scale, const std::function<void(nn::Objective&)>& run) override;
   Json evaluate(const StepInfo& step_info) override;
 
  private:

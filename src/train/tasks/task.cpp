@@ -23,8 +23,10 @@ data::RowProfile TrainingData::step_rows(data::RowCost cost) const {
 std::optional<engine::GenerationLoad> TrainingData::rollout_load() const {
   if (options.task != "grpo") return std::nullopt;
   const data::RowProfile rows = step_rows();
-  return engine::GenerationLoad{rows.rows() / rows.sharers, rows.sharers,
-                                rows.longest[0] - *options.max_completion_length, *options.max_completion_length};
+  return engine::GenerationLoad{.prompts = rows.rows() / rows.sharers,
+                                .answers_each = rows.sharers,
+                                .longest_prompt = rows.longest[0] - *options.max_completion_length,
+                                .answer_tokens = *options.max_completion_length};
 }
 
 int64_t TrainingData::steps_per_epoch() const {

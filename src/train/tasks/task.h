@@ -10,15 +10,15 @@
 
 namespace braid::train {
 
-// What a run learns from, read and checked.
+// A run's options, datasets and rewards, loaded and validated.
 struct TrainingData {
   config::Options options;  // resolved
   data::Dataset train_rows;
   data::Dataset eval_rows;
-  std::optional<inference::PromptEncoder> prompt_encoder;  // if it generates
+  std::optional<inference::PromptEncoder> prompt_encoder;  // only if the run generates text
   std::unique_ptr<Rewards> rewards;
 
-  // With no data, a plan takes every row to be of max_length.
+  // Describes the row lengths of a step. Without data, every row is assumed to have max_length tokens.
   data::RowProfile step_rows(data::RowCost cost = {}) const;
   std::optional<engine::GenerationLoad> rollout_load() const;
   int64_t steps_per_epoch() const;
@@ -31,34 +31,37 @@ struct StepBatch {
   std::vector<Batch> micro_batches;  // this rank's
   int64_t tokens = 0;
   int64_t label_tokens = 0;
-  int64_t trained_tokens = 0;       // of the rows that are in micro-batches
-  std::vector<Json> completions{};  // some that are worth a look
+  int64_t trained_tokens = 0;       // tokens of the rows that are in any rank's micro-batches
+  std::vector<Json> completions{};  // example completions, for the log
   bool has_signal = true;           // false if every advantage is zero, so that there is nothing to learn
 };
 
 struct StepLoss {
   double value = 0;
-  Json figures = Json::object();
+  Json metrics = Json::object();
 };
 
-// What a run trains for. Every rank makes the same calls, and gets the same figures. Steps count from 0.
+// The training objective: SFT, DPO or GRPO. Every rank makes the same calls and gets the same metrics. Steps count from
+// 0.
 class Task {
  public:
-  // Both must outlive this.
+  // Both arguments must outlive the task.
   Task(const TrainingData& training_data, engine::Engine& engine);
   virtual ~Task() = default;
 
-  // While the engine still has the starting weights. Takes what an earlier start returned, or null.
+  // Computes the reference log-probs, while the engine still has the starting weights. `cached` is what an earlier
+  // start returned, or null.
   virtual Json score_reference(const Json& /*cached*/) { return nullptr; }
 
-  // It may throw Interrupted or RewardFailed, and has then changed nothing.
+  // Builds the step's batch. If it throws Interrupted or RewardFailed, it has changed nothing.
   virtual StepBatch step_batch(const StepInfo& step_info) = 0;
-  // Of the latest lesson. `run` takes its micro-batches through the model. It may be tried again.
-  virtual StepLoss learn(double loss_scale, const std::function<void(nn::Objective&)>& run) = 0;
-  // The figures that need no generation.
-  virtual Json evaluate(const StepInfo& /*occasion*/) { return Json::object(); }
+  // Trains on the latest step_batch() and returns its loss. `run` executes the step with the given objective. This may
+  // be called again for the same batch, after an fp16 overflow.
+  virtual StepLoss train_on_batch(double loss_scale, const std::function<void(nn::Objective&)>& run) = 0;
+  // Returns the evaluation metrics that need no generation.
+  virtual Json evaluate(const StepInfo& /*step_info*/) { return Json::object(); }
 
-  // What the next step needs of earlier ones, beside the weights. Null as a rule.
+  // Returns the state that the next step needs from earlier ones, apart from the weights. It is usually null.
   virtual Json unfinished_work(int64_t /*steps_done*/) const { return nullptr; }
   virtual void resume(const Json& /*unfinished*/) {}
 

@@ -44,7 +44,7 @@ std::vector<std::string> task_problems(const config::Settings& settings) {
   return problems;
 }
 
-void warn_of_idle_task_options(const config::Options& options) {
+void warn_of_unused_task_options(const config::Options& options) {
   if (options.num_iterations.value_or(1) == 1 &&
       (options.epsilon || options.epsilon_high || options.importance_sampling_level == "sequence"))
     log::warn(
@@ -53,15 +53,15 @@ void warn_of_idle_task_options(const config::Options& options) {
 }
 
 void resolve_task_options(config::Options& options) {
-  const auto fill = [](auto& option, const auto& usual) {
-    if (option == std::remove_reference_t<decltype(option)>()) option = usual;
+  const auto fill = [](auto& option, const auto& default_value) {
+    if (option == std::remove_reference_t<decltype(option)>()) option = default_value;
   };
   if (options.task == "dpo") {
     fill(options.beta, 0.1);
     fill(options.loss_type, "sigmoid");
   }
   if (options.task != "grpo") return;
-  fill(options.num_generations, kUsualGenerations);
+  fill(options.num_generations, kDefaultGenerations);
   fill(options.max_completion_length, 512);
   fill(options.rollout_temperature, 1);
   fill(options.beta, 0);

@@ -4,12 +4,12 @@
 
 namespace braid::train {
 
-constexpr int64_t kUsualGenerations = 8;
+constexpr int64_t kDefaultGenerations = 8;
 
-// The settings that this task has no use for, or lacks.
+// Returns one message for each setting that this task rejects, or needs and lacks.
 std::vector<std::string> task_problems(const config::Settings& settings);
-// Of those that it takes, and that cannot matter as the others are set.
-void warn_of_idle_task_options(const config::Options& options);
+// Warns about options that the task accepts, but that have no effect given the other options.
+void warn_of_unused_task_options(const config::Options& options);
 // Fills in TRL's defaults.
 void resolve_task_options(config::Options& options);
 

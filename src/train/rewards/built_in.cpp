@@ -12,37 +12,38 @@ namespace braid::train {
 
 namespace {
 
-class Rule final : public Reward {
+class RuleReward final : public Reward {
  public:
   using Value = std::function<double(const Completion&)>;
-  using Takes = std::function<bool(std::string_view reference)>;
+  using Applies = std::function<bool(std::string_view reference)>;
 
-  explicit Rule(Value value, Takes takes = nullptr) : value_(std::move(value)), takes_(std::move(takes)) {}
+  explicit RuleReward(Value value, Applies applies = nullptr)
+      : value_(std::move(value)), applies_(std::move(applies)) {}
 
-  RewardScores grade(std::span<const Completion> completions, const StepInfo& /*occasion*/) override {
+  RewardScores grade(std::span<const Completion> completions, const StepInfo& /*step_info*/) override {
     RewardScores grades;
     for (const Completion& completion : completions) {
       try {
-        grades.values.push_back(takes(completion.reference) ? std::optional(value_(completion)) : std::nullopt);
+        grades.values.push_back(applies_to(completion.reference) ? std::optional(value_(completion)) : std::nullopt);
       } catch (const InputError& error) {
         throw RewardFailed("{}: {}", completion.origin, error.what());
       }
     }
     return grades;
   }
-  bool takes(std::string_view reference) const override { return !takes_ || takes_(reference); }
+  bool applies_to(std::string_view reference) const override { return !applies_ || applies_(reference); }
 
  private:
   Value value_;
-  Takes takes_;
+  Applies applies_;
 };
 
-Rule length_rule(const std::string& wanted) {
+RuleReward length_rule(const std::string& wanted) {
   uint32_t characters = 0;
   const auto [end, error] = std::from_chars(wanted.data(), wanted.data() + wanted.size(), characters);
   if (error != std::errc() || end != wanted.data() + wanted.size())
     throw InputError("it takes a number of characters, as in length:200");
-  return Rule([characters](const Completion& completion) {
+  return RuleReward([characters](const Completion& completion) {
     const int64_t length =
         std::ssize(completion.text) - std::ranges::count_if(completion.text, text::tokenizer::continues_character);
     return static_cast<double>(-std::abs(length - characters)) / 100;
@@ -50,30 +51,30 @@ Rule length_rule(const std::string& wanted) {
 }
 
 bool matches_exactly(const Completion& completion) {
-  const std::string_view said = data::trim(completion.text);
+  const std::string_view generated = data::trim(completion.text);
   const Json* accepted = find_member(completion.row, "answer");
-  const auto is_said = [&](const Json& one) {
-    return one.is_string() && data::trim(one.get_ref<const std::string&>()) == said;
+  const auto matches = [&](const Json& one) {
+    return one.is_string() && data::trim(one.get_ref<const std::string&>()) == generated;
   };
-  return said == data::trim(completion.reference) ||
-         (accepted != nullptr && accepted->is_array() && std::any_of(accepted->begin(), accepted->end(), is_said));
+  return generated == data::trim(completion.reference) ||
+         (accepted != nullptr && accepted->is_array() && std::any_of(accepted->begin(), accepted->end(), matches));
 }
 
-Rule rule_named(std::string_view name, const std::optional<std::string>& argument) {
+RuleReward rule_named(std::string_view name, const std::optional<std::string>& argument) {
   if (name == "length") return length_rule(argument.value_or("0"));
   if (name == "regex") {
     if (argument.value_or("").empty()) throw InputError("it takes a pattern, as in regex:^[A-Z]");
-    return Rule([pattern = text::tokenizer::Regex::of_user(*argument)](const Completion& completion) {
+    return RuleReward([pattern = text::tokenizer::Regex::of_user(*argument)](const Completion& completion) {
       return pattern.found_in(completion.text);
     });
   }
   if (name == "json" && !argument)
-    return Rule([](const Completion& completion) { return Json::accept(completion.text); });
+    return RuleReward([](const Completion& completion) { return Json::accept(completion.text); });
   if (name == "exact_match" && !argument) {
-    return Rule(matches_exactly, [](std::string_view reference) { return !reference.empty(); });
+    return RuleReward(matches_exactly, [](std::string_view reference) { return !reference.empty(); });
   }
   if (name == "numeric" && !argument) {
-    return Rule(
+    return RuleReward(
         [](const Completion& completion) {
           return final_number(completion.text) == reference_number(completion.reference);
         },
@@ -87,7 +88,7 @@ Rule rule_named(std::string_view name, const std::optional<std::string>& argumen
 }  // namespace
 
 std::unique_ptr<Reward> built_in_reward(std::string_view name, const std::optional<std::string>& argument) {
-  return std::make_unique<Rule>(rule_named(name, argument));
+  return std::make_unique<RuleReward>(rule_named(name, argument));
 }
 
 }  // namespace braid::train

@@ -6,7 +6,7 @@
 
 namespace braid::train {
 
-// An InputError if there is none by that name, or its argument is wrong.
+// Throws an InputError if there is no built-in reward of that name, or its argument is invalid.
 std::unique_ptr<Reward> built_in_reward(std::string_view name, const std::optional<std::string>& argument);
 
 }  // namespace braid::train

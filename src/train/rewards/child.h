@@ -8,27 +8,28 @@
 
 namespace braid::train {
 
-// A program that answers each line with a line. It has a process group of its own, so that Ctrl-C does not end it
-// before the run has saved, and so that all it has started ends with the rank.
-class Child {
+// A subprocess that answers each request line with one line. It has its own process group, so that Ctrl-C does not kill
+// it before the run has saved, and so that everything it has started ends with the rank.
+class Subprocess {
  public:
   // Runs a shell script with those arguments, from $0 on.
-  Child(const std::string& script, const std::vector<std::string>& arguments);
-  Child(const Child&) = delete;
-  ~Child();
+  Subprocess(const std::string& script, const std::vector<std::string>& arguments);
+  Subprocess(const Subprocess&) = delete;
+  ~Subprocess();
 
-  // With an empty request, it only listens. A RewardFailed if the program ends, hangs or speaks out of turn.
+  // Sends the request and returns the reply. With an empty request, it only reads. Throws RewardFailed if the program
+  // exits, times out or writes without being asked.
   std::string ask(std::string_view request, double timeout_seconds, const StepInfo& step_info);
 
  private:
   bool exchange(std::string_view& unsent, int wait_milliseconds);
-  std::optional<std::string> ending(int wait_milliseconds) const;
+  std::optional<std::string> exit_description(int wait_milliseconds) const;
 
   pid_t pid_ = 0;
-  int to_ = -1;
-  int from_ = -1;
+  int stdin_fd_ = -1;
+  int stdout_fd_ = -1;
   int lifeline_ = -1;
-  std::string heard_;
+  std::string output_buffer_;
   bool closed_ = false;
 };
 

@@ -9,13 +9,13 @@ namespace braid::train {
 
 namespace {
 
-// The dash of 16-3 is no sign, and commas count only between groups of three digits.
+// The dash in 16-3 is not a minus sign, and commas count only between groups of three digits.
 constexpr const char* kNumber =
     R"((?:(?<![\w)])[-\x{2212}] ?(?=\\?\p{Sc})|(?<![\w)])[-\x{2212}])?(?:\\?\p{Sc} ?)?)"
     R"((?:(?:[0-9]{1,3}(?:(?:,|\{,\})[0-9]{3})+(?![0-9])|[0-9]+)(?:\.[0-9]+)?|(?<![\w.])\.[0-9]+))";
 
-// As text, since a double would take long numbers for their neighbours.
-std::string spelt_plainly(std::string_view written) {
+// Numbers are normalised as text, since a double cannot distinguish long numbers that are close together.
+std::string normalise_number(std::string_view written) {
   std::string digits;
   std::ranges::copy_if(written, std::back_inserter(digits), [](char c) { return c == '.' || (c >= '0' && c <= '9'); });
   if (digits.find('.') != std::string::npos) digits.erase(digits.find_last_not_of('0') + 1);
@@ -25,7 +25,8 @@ std::string spelt_plainly(std::string_view written) {
   return (negative && !digits.empty() ? "-0" : "0") + digits;
 }
 
-// A Markdown heading has words after its ####, or a number and then words.
+// Returns the position after the last #### or \boxed{. Markdown headings do not count: they have words after the ####,
+// or a number and then words.
 std::optional<size_t> after_last_marker(std::string_view text) {
   static const text::tokenizer::Regex marker(R"(####(?=\s*[-\x{2212}\p{Sc}.0-9])(?! *[0-9]+[.)] +\S)|\\boxed\{)");
   std::vector<text::ByteRange> markers;
@@ -33,7 +34,7 @@ std::optional<size_t> after_last_marker(std::string_view text) {
   return markers.empty() ? std::nullopt : std::optional<size_t>(markers.back().end);
 }
 
-// The 2 of 1/2 is no answer.
+// For example, the 2 in 1/2 is not an answer.
 bool is_in_expression(std::string_view before, std::string_view after) {
   static const text::tokenizer::Regex opens(R"((?:frac\{?|\}\{|sqrt[{(]?|\^\{?|[0-9]/|[0-9][eE][-+]?)\z)");
   static const text::tokenizer::Regex goes_on(
@@ -41,7 +42,7 @@ bool is_in_expression(std::string_view before, std::string_view after) {
   return opens.found_in(before) || goes_on.found_in(after);
 }
 
-// The 3 of \boxed{3x+1} or \boxed{(3, 4)} is no answer, but that of \boxed{x = 3} or \boxed{3 \text{ cm}} is.
+// The 3 in \boxed{3x+1} or \boxed{(3, 4)} is not an answer, but the 3 in \boxed{x = 3} or \boxed{3 \text{ cm}} is.
 bool stands_alone_in_box(std::string_view before, std::string_view after) {
   static const text::tokenizer::Regex leads(R"((?:\A|[=:{}]|\\approx)(?:\s|\\[ ,;!])*\z)");
   static const text::tokenizer::Regex ends(
@@ -49,7 +50,7 @@ bool stands_alone_in_box(std::string_view before, std::string_view after) {
   return leads.found_in(before) && ends.found_in(after);
 }
 
-// What the box that opens at the start of `text` holds.
+// Returns the contents of a box. `text` starts just after its opening brace.
 std::string_view inside_box(std::string_view text) {
   int depth = 1;
   for (size_t i = 0; i < text.size(); ++i) {
@@ -59,7 +60,7 @@ std::string_view inside_box(std::string_view text) {
   return text;
 }
 
-// With nothing around the number but LaTeX's markup, a percent or degree sign, or a full stop.
+// Returns the number if it has nothing around it but LaTeX markup, a percent or degree sign, or a full stop.
 std::optional<std::string> sole_number(std::string_view text) {
   static const text::tokenizer::Regex whole(std::string(R"(\A(?:[\s${]|\\\(|\\(?:text|textbf|mathbf|mathrm)\{)*)") +
                                             kNumber + R"((?:[\s$}%\x{b0}]|\\[%)]|\^\{?\\circ)*\.?\s*\z)");
@@ -75,7 +76,7 @@ std::optional<std::string> reference_number(std::string_view text) {
     const size_t line = text.find_first_not_of(" \t\r\n", *marked);
     return sole_number(text.substr(line, text.find('\n', line) - line));
   }
-  // Several boxes that differ are several answers.
+  // Boxes that differ are several answers, so there is no single reference.
   constexpr std::string_view kBox = "\\boxed{";
   std::optional<std::string> number = sole_number(inside_box(text.substr(*marked)));
   for (size_t box = text.find(kBox); box != std::string_view::npos; box = text.find(kBox, box + 1)) {
@@ -95,7 +96,7 @@ std::optional<std::string> final_number(std::string_view text) {
   const auto [begin, end] = marked ? numbers.front() : numbers.back();
   if (is_in_expression(text.substr(0, begin), text.substr(end))) return std::nullopt;
   if (is_boxed && !stands_alone_in_box(text.substr(0, begin), text.substr(end))) return std::nullopt;
-  return spelt_plainly(text.substr(begin, end - begin));
+  return normalise_number(text.substr(begin, end - begin));
 }
 
 }  // namespace braid::train

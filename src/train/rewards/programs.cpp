@@ -17,13 +17,13 @@ namespace {
 constexpr const char* kHostScript =
 #include "host_script.inc"
     ;
-// Its own pipes move aside, so that nothing which Python reads or prints can reach them.
+// The request and reply pipes move to descriptors 3 and 4, so that Python's stdin and stdout cannot reach them.
 constexpr const char* kStartPython = R"(exec "$0" -u -c "$@" 3<&0 4>&1 0</dev/null 1>&2)";
-// Its imports may take long.
+// The reward's imports may be slow.
 constexpr double kSecondsToLoad = 300;
-constexpr size_t kMostRowsNamed = 32;
+constexpr size_t kMaxRowsNamed = 32;
 
-// Up to fp32's range, so that a variance is finite.
+// A reward must be within fp32's range, so that the variance of rewards is finite.
 std::optional<double> checked_value(const Json& value, const Completion& completion) {
   if (value.is_null()) return std::nullopt;
   if (value.is_number() && std::abs(value.get<double>()) <= std::numeric_limits<float>::max())
@@ -32,21 +32,21 @@ std::optional<double> checked_value(const Json& value, const Completion& complet
                      completion.origin, excerpt(value));
 }
 
-std::vector<std::span<const Completion>> by_row(std::span<const Completion> completions) {
-  std::vector<std::span<const Completion>> runs;
+std::vector<std::span<const Completion>> group_by_row(std::span<const Completion> completions) {
+  std::vector<std::span<const Completion>> groups;
   while (!completions.empty()) {
-    const auto is_alike = [&](const Completion& completion) { return completion.origin == completions[0].origin; };
-    runs.push_back(completions.first(std::ranges::find_if_not(completions, is_alike) - completions.begin()));
-    completions = completions.subspan(runs.back().size());
+    const auto is_same_row = [&](const Completion& completion) { return completion.origin == completions[0].origin; };
+    groups.push_back(completions.first(std::ranges::find_if_not(completions, is_same_row) - completions.begin()));
+    completions = completions.subspan(groups.back().size());
   }
-  return runs;
+  return groups;
 }
 
 std::string name_rows(std::span<const Completion> completions) {
   std::vector<std::string> origins;
-  for (const auto run : by_row(completions)) origins.push_back(run[0].origin);
+  for (const auto group : group_by_row(completions)) origins.push_back(group[0].origin);
   if (origins.size() == 1) return origins[0];
-  const size_t named = std::min(origins.size(), kMostRowsNamed);
+  const size_t named = std::min(origins.size(), kMaxRowsNamed);
   return fmt::format("the batch of {}{}", fmt::join(std::span(origins).first(named), ", "),
                      named < origins.size() ? fmt::format(" and {} more", origins.size() - named) : "");
 }
@@ -69,8 +69,8 @@ class PythonReward final : public Reward {
 
   RewardScores grade(std::span<const Completion> completions, const StepInfo& step_info) override {
     Json reply = call(completions, step_info);
-    if (reply.contains("error")) blame(completions, reply["error"], step_info);
-    RewardScores grades{{}, std::move(reply["columns"]), std::move(reply["metrics"])};
+    if (reply.contains("error")) throw_for_failing_row(completions, reply["error"], step_info);
+    RewardScores grades{.values = {}, .columns = std::move(reply["columns"]), .metrics = std::move(reply["metrics"])};
     for (size_t i = 0; i < completions.size(); ++i)
       grades.values.push_back(checked_value(reply["rewards"][i], completions[i]));
     return grades;
@@ -81,16 +81,17 @@ class PythonReward final : public Reward {
 
   Json request_for(std::span<const Completion> completions, const StepInfo& step_info) const {
     Json request = Json::object();
-    Json own{{"trainer_state",
-              {{"global_step", step_info.step}, {"max_steps", step_info.steps}, {"epoch", step_info.epoch}}}};
+    Json trl_arguments{{"trainer_state",
+                        {{"global_step", step_info.step}, {"max_steps", step_info.steps}, {"epoch", step_info.epoch}}}};
     for (const Completion& completion : completions) {
       for (const std::string& column : columns_) request[column].push_back(completion.row.value(column, Json()));
       const Json message{{"role", "assistant"}, {"content", completion.text}};
-      own["prompts"].push_back(completion.prompt);
-      own["completions"].push_back(completion.prompt.is_array() ? Json::array({message}) : Json(completion.text));
-      own["completion_ids"].push_back(completion.tokens);
+      trl_arguments["prompts"].push_back(completion.prompt);
+      trl_arguments["completions"].push_back(completion.prompt.is_array() ? Json::array({message})
+                                                                          : Json(completion.text));
+      trl_arguments["completion_ids"].push_back(completion.tokens);
     }
-    request.update(own);
+    request.update(trl_arguments);
     return request;
   }
 
@@ -107,18 +108,18 @@ class PythonReward final : public Reward {
     }
   }
 
-  // An exception does not say which row it is about, so each is tried alone.
-  [[noreturn]] void blame(std::span<const Completion> completions, const std::string& error,
-                          const StepInfo& step_info) {
-    for (const std::span<const Completion> own : by_row(completions)) {
-      if (own.size() == completions.size()) break;
-      const Json reply = call(own, step_info);
-      if (reply.contains("error")) throw RewardFailed("{}: {}", own[0].origin, reply["error"].get<std::string>());
+  // An exception does not say which row caused it, so each row is retried alone.
+  [[noreturn]] void throw_for_failing_row(std::span<const Completion> completions, const std::string& error,
+                                          const StepInfo& step_info) {
+    for (const std::span<const Completion> group : group_by_row(completions)) {
+      if (group.size() == completions.size()) break;
+      const Json reply = call(group, step_info);
+      if (reply.contains("error")) throw RewardFailed("{}: {}", group[0].origin, reply["error"].get<std::string>());
     }
     throw RewardFailed("{}: {}", name_rows(completions), error);
   }
 
-  Child child_;
+  Subprocess child_;
   std::set<std::string> columns_;
   double timeout_seconds_;
 };
@@ -144,7 +145,7 @@ class CommandReward final : public Reward {
  private:
   std::string answer_to(const Completion& completion, const StepInfo& step_info) {
     const Json request{{"prompt", completion.prompt}, {"completion", completion.text}, {"row", completion.row}};
-    if (step_info.told_to_stop()) throw Interrupted();
+    if (step_info.should_stop()) throw Interrupted();
     try {
       return std::string(data::trim(child_.ask(to_line(request) + "\n", timeout_seconds_, step_info)));
     } catch (const RewardFailed& error) {
@@ -152,7 +153,7 @@ class CommandReward final : public Reward {
     }
   }
 
-  Child child_;
+  Subprocess child_;
   double timeout_seconds_;
 };
 

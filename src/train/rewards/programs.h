@@ -7,9 +7,10 @@
 
 namespace braid::train {
 
-// The user's own rewards. Each starts its program at once, while this process is still small.
+// User-defined rewards. Each starts its subprocess immediately, while this process is still small enough to fork
+// cheaply.
 
-// `columns` are those of all rows. An InputError if the function cannot be loaded.
+// `columns` is the union of all rows' fields. Throws an InputError if the function cannot be loaded.
 std::unique_ptr<Reward> python_reward(const std::string& file, const std::string& function,
                                       std::set<std::string> columns, double timeout_seconds);
 std::unique_ptr<Reward> command_reward(const std::string& command, double timeout_seconds);

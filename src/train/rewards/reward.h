@@ -11,7 +11,7 @@
 
 namespace braid::train {
 
-// One completion, and what it answers.
+// One completion, with the prompt and dataset row that it answers.
 struct Completion {
   std::string origin;
   Json row;
@@ -25,10 +25,10 @@ struct StepInfo {
   int64_t step = 0;  // steps done
   int64_t steps = 0;
   double epoch = 0;
-  std::function<bool()> told_to_stop = [] { return false; };
+  std::function<bool()> should_stop = [] { return false; };
 };
 
-// Work was given up for a stop signal, and has changed nothing.
+// Thrown when work is abandoned because of a stop signal. The work has changed nothing.
 struct Interrupted : std::exception {};
 
 class RewardFailed : public RunError {
@@ -38,7 +38,7 @@ class RewardFailed : public RunError {
 
 struct RewardScores {
   std::vector<std::optional<double>> values;  // none where the reward does not apply
-  // What a function has logged, by name: a value for each attempt, and any number of figures.
+  // What a reward function has logged, by name: columns with a value for each completion, and any number of metrics.
   Json columns = Json::object();
   Json metrics = Json::object();
 };
@@ -47,10 +47,10 @@ class Reward {
  public:
   virtual ~Reward() = default;
 
-  // A RewardFailed starts with the row.
+  // The message of a RewardFailed that this throws starts with the row's origin.
   virtual RewardScores grade(std::span<const Completion> completions, const StepInfo& step_info) = 0;
-  // Whether it applies to a row with that answer.
-  virtual bool takes(std::string_view /*reference*/) const { return true; }
+  // Whether this reward applies to a row with the given reference answer.
+  virtual bool applies_to(std::string_view /*reference*/) const { return true; }
 };
 
 }  // namespace braid::train

@@ -13,11 +13,11 @@ namespace braid::train {
 
 namespace {
 
-constexpr double kUsualTimeoutSeconds = 300;
+constexpr double kDefaultTimeoutSeconds = 300;
 
-// What the option says of one reward.
-struct RewardName {
-  explicit RewardName(const std::string& given) {
+// One parsed entry of the `reward` option.
+struct RewardSpec {
+  explicit RewardSpec(const std::string& given) {
     const size_t colon = given.find(':');
     name = data::fold_name(given.substr(0, colon));
     if (colon != std::string::npos) argument = given.substr(colon + 1);
@@ -38,7 +38,7 @@ std::vector<double> weights_of(const config::Options& options) {
   return config::weights_for(options.reward_weights, "reward_weights", options.reward.size(), "reward");
 }
 
-auto naming_reward(const std::string& given, const auto& work) {
+auto with_reward_in_error(const std::string& given, const auto& work) {
   try {
     return work();
   } catch (const InputError& error) {
@@ -63,9 +63,9 @@ void check_reward_options(const config::Options& options) {
   weights_of(options);
   bool runs_a_program = false;
   for (const std::string& given : options.reward) {
-    const RewardName reward(given);
+    const RewardSpec reward(given);
     if (reward.file.empty() && !reward.is_command()) {
-      naming_reward(given, [&] { return built_in_reward(reward.name, reward.argument); });
+      with_reward_in_error(given, [&] { return built_in_reward(reward.name, reward.argument); });
     } else {
       runs_a_program = true;
     }
@@ -75,32 +75,34 @@ void check_reward_options(const config::Options& options) {
 }
 
 Rewards::Rewards(const config::Options& options, std::span<const data::Dataset* const> prompts) {
-  const double timeout = options.reward_timeout.value_or(config::Duration{kUsualTimeoutSeconds}).seconds;
+  const double timeout = options.reward_timeout.value_or(config::Duration{kDefaultTimeoutSeconds}).seconds;
   const std::vector<double> weights = weights_of(options);
-  std::map<std::string, int> namesakes;
+  std::map<std::string, int> name_counts;
   for (const std::string& given : options.reward) {
-    const RewardName named(given);
-    std::unique_ptr<Reward> reward = naming_reward(given, [&] {
-      if (named.is_command()) return command_reward(*named.argument, timeout);
-      if (named.file.empty()) return built_in_reward(named.name, named.argument);
-      const std::string file = config::with_home(named.file);
+    const RewardSpec spec(given);
+    std::unique_ptr<Reward> reward = with_reward_in_error(given, [&] {
+      if (spec.is_command()) return command_reward(*spec.argument, timeout);
+      if (spec.file.empty()) return built_in_reward(spec.name, spec.argument);
+      const std::string file = config::with_home(spec.file);
       if (!std::filesystem::is_regular_file(file)) throw InputError("there is no file {}", file);
-      return python_reward(file, named.name, columns_of(prompts), timeout);
+      return python_reward(file, spec.name, columns_of(prompts), timeout);
     });
-    if (named.is_command() || !named.file.empty()) timeout_seconds_ = timeout;
-    const int count = ++namesakes[named.name];
-    entries_.push_back({given, count > 1 ? fmt::format("{} {}", named.name, count) : named.name,
-                        weights[entries_.size()], std::move(reward)});
+    if (spec.is_command() || !spec.file.empty()) timeout_seconds_ = timeout;
+    const int count = ++name_counts[spec.name];
+    entries_.push_back({.given = given,
+                        .name = count > 1 ? fmt::format("{} {}", spec.name, count) : spec.name,
+                        .weight = weights[entries_.size()],
+                        .reward = std::move(reward)});
   }
   for (const data::Dataset* dataset : prompts) check_references(*dataset);
 }
 
 void Rewards::check_references(const data::Dataset& prompts) const {
   for (const Entry& entry : entries_) {
-    if (entry.reward->takes("")) continue;
+    if (entry.reward->applies_to("")) continue;
     std::vector<int64_t> left_out;
     for (int64_t row = 0; row < prompts.size(); ++row) {
-      if (!entry.reward->takes(data::recognise_prompt(prompts.fields(row)).reference)) left_out.push_back(row);
+      if (!entry.reward->applies_to(data::recognise_prompt(prompts.fields(row)).reference)) left_out.push_back(row);
     }
     if (left_out.empty()) continue;
     const std::string cause = fmt::format("{}: the row has no answer that the reward {} can compare with",
@@ -112,7 +114,7 @@ void Rewards::check_references(const data::Dataset& prompts) const {
 }
 
 Json Rewards::grade(std::span<const Completion> completions, const StepInfo& step_info) {
-  std::vector<Json> verdicts(completions.size(), Json{{"reward", nullptr}});
+  std::vector<Json> records(completions.size(), Json{{"reward", nullptr}});
   Json metrics = Json::object();
   for (const Entry& entry : std::span(entries_).first(completions.empty() ? 0 : entries_.size())) {
     RewardScores grades;
@@ -122,17 +124,17 @@ Json Rewards::grade(std::span<const Completion> completions, const StepInfo& ste
       throw RewardFailed("the reward {} failed on {}", entry.given, error.what());
     }
     for (size_t i = 0; i < completions.size(); ++i) {
-      Json& verdict = verdicts[i];
+      Json& record = records[i];
       const std::optional<double> value = grades.values[i];
-      verdict["rewards"][entry.name] = value ? Json(*value) : Json();
+      record["rewards"][entry.name] = value ? Json(*value) : Json();
       if (value)
-        verdict["reward"] = (verdict["reward"].is_null() ? 0 : verdict["reward"].get<double>()) + entry.weight * *value;
-      for (const auto& [column, values] : grades.columns.items()) verdict["logged"][column] = values[i];
+        record["reward"] = (record["reward"].is_null() ? 0 : record["reward"].get<double>()) + entry.weight * *value;
+      for (const auto& [column, values] : grades.columns.items()) record["logged"][column] = values[i];
     }
     for (const auto& [name, values] : grades.metrics.items())
       std::ranges::copy(values, std::back_inserter(metrics[name]));
   }
-  return {{"verdicts", std::move(verdicts)}, {"metrics", std::move(metrics)}};
+  return {{"verdicts", std::move(records)}, {"metrics", std::move(metrics)}};
 }
 
 }  // namespace braid::train

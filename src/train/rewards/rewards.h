@@ -8,20 +8,21 @@
 
 namespace braid::train {
 
-// Refuses names and weights that are wrong, and starts nothing.
+// Rejects invalid reward names and weights. Starts no subprocess.
 void check_reward_options(const config::Options& options);
 
-// The options' rewards, with their weights.
+// The rewards that the options name, with their weights.
 class Rewards {
  public:
-  // `prompts` are all the rows that they will be asked about.
+  // `prompts` has every row that the rewards will be asked to grade.
   Rewards(const config::Options& options, std::span<const data::Dataset* const> prompts);
 
-  // Has `verdicts`, an object for each attempt: `reward` is the weighted sum, or null if none applies, `rewards` has
-  // each by name, and `logged` what functions have added. And `metrics`, the figures that they have logged.
+  // Returns an object with two fields. `verdicts` has an object for each completion: `reward` is the weighted sum, or
+  // null if no reward applies, `rewards` has each reward by name, and `logged` has the columns that reward functions
+  // added. `metrics` has the metrics that they logged.
   Json grade(std::span<const Completion> completions, const StepInfo& step_info);
 
-  // 0 if all are built in.
+  // 0 if all the rewards are built in.
   double timeout_seconds() const { return timeout_seconds_; }
 
  private:

@@ -8,8 +8,8 @@
 namespace braid::train {
 namespace {
 
-constexpr size_t kMostPoints = 400;
-constexpr size_t kMostDots = 30;
+constexpr size_t kMaxPoints = 400;
+constexpr size_t kMaxDots = 30;
 // In the SVG's own units.
 constexpr double kWidth = 480;
 constexpr double kHeight = 260;
@@ -18,17 +18,20 @@ constexpr double kRight = kWidth - 22;
 constexpr double kTop = 10;
 constexpr double kBottom = kHeight - 38;
 
-// Runs from one round number to another, in about four ticks.
+// Rounds up to 1, 2, 5 or 10.
+int round_tick_multiple(double wanted) {
+  if (wanted > 5) return 10;
+  if (wanted > 2) return 5;
+  return wanted > 1 ? 2 : 1;
+}
+
+// An axis from one round number to another, with about four ticks.
 struct ChartAxis {
-  ChartAxis(double low, double high, double least_tick) {
+  ChartAxis(double low, double high, double min_tick) {
     const double span = std::max({high - low, std::abs(high) * 1e-3, 1e-30});
     const double unit = std::pow(10, std::floor(std::log10(span / 4)));
     const double wanted = span / 4 / unit;
-    tick = high == 0 && low == 0 ? 1
-                                 : std::max(least_tick, unit * (wanted > 5   ? 10
-                                                                : wanted > 2 ? 5
-                                                                : wanted > 1 ? 2
-                                                                             : 1));
+    tick = high == 0 && low == 0 ? 1 : std::max(min_tick, unit * round_tick_multiple(wanted));
     first = std::floor(low / tick);
     ticks = std::clamp(static_cast<int>(std::ceil(high / tick) - first), 1, 10);
   }
@@ -46,16 +49,16 @@ struct ChartAxis {
 }  // namespace
 
 void Series::add(ChartPoint point) {
-  least_ = buckets_.empty() ? point.value : std::min(least_, point.value);
-  most_ = buckets_.empty() ? point.value : std::max(most_, point.value);
+  min_ = buckets_.empty() ? point.value : std::min(min_, point.value);
+  max_ = buckets_.empty() ? point.value : std::max(max_, point.value);
   sum_ += point.value;
   last_ = point;
-  if (buckets_.size() == kMostPoints && buckets_.back().count == bucket_size_) {
-    for (size_t index = 0; index < kMostPoints; index += 2) {
+  if (buckets_.size() == kMaxPoints && buckets_.back().count == bucket_size_) {
+    for (size_t index = 0; index < kMaxPoints; index += 2) {
       const auto [one, other] = std::pair(buckets_[index].sum, buckets_[index + 1].sum);
       buckets_[index / 2] = {{one.step + other.step, one.value + other.value}, 2 * bucket_size_};
     }
-    buckets_.resize(kMostPoints / 2);
+    buckets_.resize(kMaxPoints / 2);
     bucket_size_ *= 2;
   }
   if (buckets_.empty() || buckets_.back().count == bucket_size_) buckets_.emplace_back();
@@ -108,7 +111,7 @@ std::string Chart::to_html() const {
     std::string dots;
     for (const auto [step, value] : line.points) {
       corners += fmt::format("{:.1f},{:.1f} ", x_of(step), y_of(value));
-      if (line.is_dashed || line.points.size() > kMostDots) continue;
+      if (line.is_dashed || line.points.size() > kMaxDots) continue;
       dots += fmt::format(R"(<circle cx="{:.1f}" cy="{:.1f}" r="2.5"><title>step {}: {:.5g}</title></circle>)",
                           x_of(step), y_of(value), step, value);
     }

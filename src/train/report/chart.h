@@ -10,16 +10,16 @@ struct ChartPoint {
   double value;
 };
 
-// A figure over the steps, in a bounded number of points however long the run.
+// One metric over the steps, kept in a bounded number of points however long the run is.
 class Series {
  public:
   void add(ChartPoint point);
-  // Each is the mean of as many neighbours as that takes.
+  // Each point is the mean of as many consecutive steps as the bound requires.
   std::vector<ChartPoint> points() const;
 
   ChartPoint last() const { return last_; }
-  double least() const { return least_; }
-  double most() const { return most_; }
+  double min() const { return min_; }
+  double max() const { return max_; }
   double sum() const { return sum_; }
 
  private:
@@ -31,13 +31,13 @@ class Series {
   std::vector<Bucket> buckets_;
   int bucket_size_ = 1;
   ChartPoint last_{};
-  double least_ = 0;
-  double most_ = 0;
+  double min_ = 0;
+  double max_ = 0;
   double sum_ = 0;
 };
 
 struct ChartLine {
-  size_t run;  // decides its colour
+  size_t run;  // index of the run, which decides the line's colour
   std::string name;
   std::vector<ChartPoint> points;
   bool is_dashed = false;
@@ -47,9 +47,9 @@ struct Chart {
   std::string title;
   bool starts_at_zero = false;
   std::vector<ChartLine> lines{};
-  std::vector<std::pair<size_t, double>> restarts{};  // each with its run
+  std::vector<std::pair<size_t, double>> restarts{};  // run index and step of each restart
 
-  // A figure with an SVG in it. Nothing if there are no lines.
+  // Returns a <figure> element that holds an SVG, or an empty string if there are no lines.
   std::string to_html() const;
 };
 

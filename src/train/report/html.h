@@ -6,7 +6,7 @@
 
 namespace braid::train::html {
 
-// Safe inside an element or a quoted attribute.
+// Escapes text for use inside an element or a quoted attribute.
 inline std::string escape(std::string_view text) {
   std::string safe;
   for (const char c : text) {
@@ -16,13 +16,13 @@ inline std::string escape(std::string_view text) {
   return safe;
 }
 
-// A string as it stands, and anything else as JSON.
+// Returns escaped text: a string as it is, null as nothing, and any other value as JSON.
 inline std::string text_of(const Json& value) {
   if (value.is_null()) return "";
   return escape(value.is_string() ? value.get<std::string>() : to_line(value));
 }
 
-// The style sheet has so many colours.
+// The style sheet defines eight colours.
 inline std::string colour_class(size_t run) {
   return fmt::format("run{}", run % 8);
 }

@@ -5,10 +5,10 @@
 namespace braid::train {
 namespace {
 
-void add_figures(const Json& object, const std::string& prefix, std::vector<std::pair<std::string, double>>& figures) {
+void add_metrics(const Json& object, const std::string& prefix, std::vector<std::pair<std::string, double>>& metrics) {
   for (const auto& [name, value] : object.items()) {
-    if (value.is_number() && prefix + name != "step") figures.emplace_back(prefix + name, value.get<double>());
-    if (value.is_object() && std::ranges::count(prefix, '/') < 8) add_figures(value, prefix + name + "/", figures);
+    if (value.is_number() && prefix + name != "step") metrics.emplace_back(prefix + name, value.get<double>());
+    if (value.is_object() && std::ranges::count(prefix, '/') < 8) add_metrics(value, prefix + name + "/", metrics);
   }
 }
 
@@ -22,14 +22,14 @@ void for_each_logged(const Path& log, const std::function<void(int64_t step, con
   }
 }
 
-std::vector<std::pair<std::string, double>> figures_of(const Json& line) {
-  std::vector<std::pair<std::string, double>> figures;
-  add_figures(line, "", figures);
+std::vector<std::pair<std::string, double>> metrics_of(const Json& line) {
+  std::vector<std::pair<std::string, double>> metrics;
+  add_metrics(line, "", metrics);
   const Json tokens = line.value("tokens", Json());
   const Json seconds = line.value("step_seconds", Json());
   if (tokens.is_number() && seconds.is_number() && seconds > 0)
-    figures.emplace_back("tokens_per_second", tokens.get<double>() / seconds.get<double>());
-  return figures;
+    metrics.emplace_back("tokens_per_second", tokens.get<double>() / seconds.get<double>());
+  return metrics;
 }
 
 }  // namespace braid::train

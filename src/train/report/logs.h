@@ -6,11 +6,11 @@
 
 namespace braid::train {
 
-// One at a time, since a long run's log is large. A line with no step, such as the half that a kill leaves, is passed
-// over, and so is a missing file.
+// Visits a JSONL log one line at a time, since a long run's log is large. Skips lines without a step, such as a partial
+// line left by a killed run. A missing file counts as empty.
 void for_each_logged(const Path& log, const std::function<void(int64_t step, const Json& line)>& visit);
 
-// A line's numbers, with those of inner objects as OUTER/INNER, and the speed.
-std::vector<std::pair<std::string, double>> figures_of(const Json& line);
+// Returns a log line's numeric metrics, with nested ones named OUTER/INNER, and adds tokens_per_second.
+std::vector<std::pair<std::string, double>> metrics_of(const Json& line);
 
 }  // namespace braid::train

@@ -16,7 +16,7 @@
 namespace braid::train {
 namespace {
 
-constexpr std::string_view kOpening = R"(<!DOCTYPE html>
+constexpr std::string_view kPagePrefix = R"(<!DOCTYPE html>
 <html lang="en">
 <head>
 <meta charset="utf-8">
@@ -25,19 +25,19 @@ constexpr std::string_view kOpening = R"(<!DOCTYPE html>
 constexpr std::string_view kStyle =
 #include "style.inc"
     ;
-constexpr size_t kMostSamples = 8;
+constexpr size_t kMaxSamples = 8;
 constexpr double kMiB = 1 << 20;
 
 struct ReportedRun {
   std::string name;
   Path folder;
   Json record;
-  std::map<std::string, Series> figures{};  // as train/loss
+  std::map<std::string, Series> metrics{};  // keyed by names such as train/loss
 
   // Null where an older release recorded nothing.
   Json recorded(const char* pointer) const { return record.value(Json::json_pointer(pointer), Json()); }
-  const Series* find(const std::string& figure) const {
-    return figures.contains(figure) ? &figures.at(figure) : nullptr;
+  const Series* find(const std::string& metric) const {
+    return metrics.contains(metric) ? &metrics.at(metric) : nullptr;
   }
 };
 using ReportedRuns = std::vector<ReportedRun>;
@@ -45,9 +45,9 @@ using ReportedRuns = std::vector<ReportedRun>;
 ReportedRun read_run(const Path& folder) {
   if (!std::filesystem::exists(folder / checkpoint::kRecordFile))
     throw InputError("{} is no run's output_dir: it has no {}", folder, checkpoint::kRecordFile);
-  const Path whole = std::filesystem::canonical(folder);
-  ReportedRun run{whole.filename(), folder, read_json_object(folder / checkpoint::kRecordFile)};
-  // A report is passed around, so it shows no command and no folder.
+  const Path canonical_folder = std::filesystem::canonical(folder);
+  ReportedRun run{canonical_folder.filename(), folder, read_json_object(folder / checkpoint::kRecordFile)};
+  // Reports get shared, so they show no commands and no folder paths.
   for (const char* part : {"options", "plan"}) {
     if (!run.record.value(part, Json()).is_object()) continue;
     for (auto& [name, value] : run.record[part].get_ref<Json::object_t&>())
@@ -56,8 +56,8 @@ ReportedRun read_run(const Path& folder) {
   for (const auto& [group, log] :
        {std::pair{"train/", checkpoint::kMetricsFile}, {"eval/", checkpoint::kEvaluationsFile}}) {
     for_each_logged(folder / log, [&](int64_t step, const Json& line) {
-      for (const auto& [name, value] : figures_of(line))
-        run.figures[group + name].add({static_cast<double>(step), value});
+      for (const auto& [name, value] : metrics_of(line))
+        run.metrics[group + name].add({static_cast<double>(step), value});
     });
   }
   return run;
@@ -87,9 +87,9 @@ std::string summary(const ReportedRuns& runs) {
   const auto recorded = [&](std::string_view title, const char* pointer) {
     rows += table_row(title, runs, [&](const ReportedRun& run) { return html::text_of(run.recorded(pointer)); });
   };
-  const auto measured = [&](std::string_view title, const char* figure, const auto& say) {
+  const auto measured = [&](std::string_view title, const char* metric, const auto& describe) {
     rows += table_row(title, runs, [&](const ReportedRun& run) -> std::string {
-      return run.find(figure) != nullptr ? say(*run.find(figure), run) : "";
+      return run.find(metric) != nullptr ? describe(*run.find(metric), run) : "";
     });
   };
   const auto last = [](const Series& series, const ReportedRun&) { return fmt::format("{:.4f}", series.last().value); };
@@ -103,16 +103,16 @@ std::string summary(const ReportedRuns& runs) {
   measured("Last loss", "train/loss", last);
   measured("Last reward", "train/reward", last);
   measured("Best evaluation loss", "eval/loss",
-           [](const Series& series, const ReportedRun&) { return fmt::format("{:.4f}", series.least()); });
+           [](const Series& series, const ReportedRun&) { return fmt::format("{:.4f}", series.min()); });
   measured("Best evaluation reward", "eval/reward",
-           [](const Series& series, const ReportedRun&) { return fmt::format("{:.4f}", series.most()); });
+           [](const Series& series, const ReportedRun&) { return fmt::format("{:.4f}", series.max()); });
   measured("Time", "train/step_seconds", [](const Series& series, const ReportedRun& run) {
     const double tokens = run.find("train/tokens") != nullptr ? run.find("train/tokens")->sum() : 0;
     return fmt::format("{}, at {:.0f} tokens a second", log::duration(series.sum()), tokens / series.sum());
   });
   measured("Peak memory", "train/peak_memory_bytes", [](const Series& series, const ReportedRun& run) {
     const Json predicted = run.recorded("/plan/predicted/peak_memory_bytes");
-    return log::bytes(series.most()) + " measured" +
+    return log::bytes(series.max()) + " measured" +
            (predicted.is_number() ? ", " + log::bytes(predicted) + " predicted" : "");
   });
   rows += table_row("Restarts", runs, [](const ReportedRun& run) {
@@ -123,41 +123,41 @@ std::string summary(const ReportedRuns& runs) {
   return table(runs, rows);
 }
 
-struct Plotted {
+struct ChartSpec {
   const char* title;
-  const char* figure;
+  const char* metric;
   bool starts_at_zero = false;
   double unit = 1;
   const char* prediction = nullptr;
 };
 
-constexpr std::array kPlotted{
-    Plotted{"Loss", "train/loss"},
-    Plotted{"Evaluation loss", "eval/loss"},
-    Plotted{"Reward", "train/reward"},
-    Plotted{"Evaluation reward", "eval/reward"},
-    Plotted{"Evaluation answers that match exactly", "eval/exact_match", true},
-    Plotted{"Pairs ranked rightly", "train/accuracy", true},
-    Plotted{"KL from the reference", "train/kl", true},
-    Plotted{"Completion length, in tokens", "train/completion_length", true},
-    Plotted{"Speed, in tokens a second", "train/tokens_per_second", true},
-    Plotted{"Peak memory in MiB, with the prediction dashed", "train/peak_memory_bytes", true, kMiB,
-            "/plan/predicted/peak_memory_bytes"},
-    Plotted{"Learning rate", "train/learning_rate", true},
-    Plotted{"Gradient norm", "train/grad_norm", true},
+constexpr std::array kCharts{
+    ChartSpec{"Loss", "train/loss"},
+    ChartSpec{"Evaluation loss", "eval/loss"},
+    ChartSpec{"Reward", "train/reward"},
+    ChartSpec{"Evaluation reward", "eval/reward"},
+    ChartSpec{"Evaluation answers that match exactly", "eval/exact_match", true},
+    ChartSpec{"Pairs ranked rightly", "train/accuracy", true},
+    ChartSpec{"KL from the reference", "train/kl", true},
+    ChartSpec{"Completion length, in tokens", "train/completion_length", true},
+    ChartSpec{"Speed, in tokens a second", "train/tokens_per_second", true},
+    ChartSpec{"Peak memory in MiB, with the prediction dashed", "train/peak_memory_bytes", true, kMiB,
+              "/plan/predicted/peak_memory_bytes"},
+    ChartSpec{"Learning rate", "train/learning_rate", true},
+    ChartSpec{"Gradient norm", "train/grad_norm", true},
 };
 
-std::string chart_of(const Plotted& plotted, const ReportedRuns& runs) {
-  Chart chart{plotted.title, plotted.starts_at_zero};
+std::string chart_of(const ChartSpec& spec, const ReportedRuns& runs) {
+  Chart chart{spec.title, spec.starts_at_zero};
   for (size_t index = 0; index < runs.size(); ++index) {
     const ReportedRun& run = runs[index];
-    const Series* series = run.find(plotted.figure);
+    const Series* series = run.find(spec.metric);
     if (series == nullptr) continue;
     std::vector<ChartPoint> points = series->points();
-    for (ChartPoint& point : points) point.value /= plotted.unit;
+    for (ChartPoint& point : points) point.value /= spec.unit;
     chart.lines.push_back({index, run.name, std::move(points)});
-    if (plotted.prediction != nullptr && run.recorded(plotted.prediction).is_number()) {
-      const double level = run.recorded(plotted.prediction).get<double>() / plotted.unit;
+    if (spec.prediction != nullptr && run.recorded(spec.prediction).is_number()) {
+      const double level = run.recorded(spec.prediction).get<double>() / spec.unit;
       chart.lines.push_back({index, run.name + ", predicted", {{0, level}, {series->last().step, level}}, true});
     }
     const Json starts = run.recorded("/starts");
@@ -189,12 +189,12 @@ std::string restarts(const ReportedRuns& runs) {
                         : "<h2>Restarts</h2>\n<p class=\"note\">The charts have them as dotted lines.</p>\n" + tables;
 }
 
-// The first few of the last step that has any.
+// Returns a table of the first few samples of the last step that has any.
 std::string samples_in(const Path& log) {
   std::vector<Json> lines;
   for_each_logged(log, [&](int64_t step, const Json& line) {
     if (!lines.empty() && lines[0]["step"] != step) lines.clear();
-    if (lines.size() < kMostSamples) lines.push_back(line);
+    if (lines.size() < kMaxSamples) lines.push_back(line);
   });
   if (lines.empty()) return "";
   std::vector<std::string> columns{"step", "prompt", "answer", "reference", "reward"};
@@ -212,13 +212,13 @@ std::string samples_in(const Path& log) {
 std::string samples(const ReportedRuns& runs, std::string_view title, const char* log) {
   std::string tables;
   for (size_t index = 0; index < runs.size(); ++index) {
-    if (const std::string own = samples_in(runs[index].folder / log); !own.empty())
-      tables += heading_for(runs, index) + own;
+    if (const std::string run_table = samples_in(runs[index].folder / log); !run_table.empty())
+      tables += heading_for(runs, index) + run_table;
   }
   return tables.empty() ? "" : fmt::format("<h2>{}</h2>\n{}", title, tables);
 }
 
-// What any of the runs has at another value than the default. The layout is the one that was planned.
+// Returns a table of the options that differ from their default in any run. Layout options show the planned values.
 std::string settings(const ReportedRuns& runs) {
   std::string rows;
   for (const config::OptionArea& area : config::option_table()) {
@@ -228,12 +228,14 @@ std::string settings(const ReportedRuns& runs) {
             area.name == "Layout" ? run.recorded(fmt::format("/plan/{}", option.name).c_str()) : Json();
         return planned.is_null() ? run.recorded(fmt::format("/options/{}", option.name).c_str()) : planned;
       };
-      const auto is_usual = [&](const ReportedRun& run) {
+      const auto is_default = [&](const ReportedRun& run) {
         return value_in(run).is_null() || value_in(run) == config::option_value({}, option);
       };
-      if ((option.commands & config::kTrain) == 0 || option.name == "output_dir" || std::ranges::all_of(runs, is_usual))
+      if ((option.commands & config::kTrain) == 0 || option.name == "output_dir" ||
+          std::ranges::all_of(runs, is_default))
         continue;
-      rows += table_row(option.name, runs, [&](const ReportedRun& run) { return html::text_of(value_in(run)); }, true);
+      rows += table_row(
+          option.name, runs, [&](const ReportedRun& run) { return html::text_of(value_in(run)); }, true);
     }
   }
   return table(runs, rows);
@@ -247,7 +249,7 @@ std::string page_of(const ReportedRuns& runs) {
   for (size_t index = 0; index < runs.size() && runs.size() > 1; ++index)
     legend += fmt::format("<p class=\"key {}\">{}</p>\n", html::colour_class(index), names[index]);
   std::string charts;
-  for (const Plotted& plotted : kPlotted) charts += chart_of(plotted, runs);
+  for (const ChartSpec& spec : kCharts) charts += chart_of(spec, runs);
   return fmt::format(R"({0}<meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <title>{1}</title>
@@ -263,7 +265,7 @@ std::string page_of(const ReportedRuns& runs) {
 {8}</body>
 </html>
 )",
-                     kOpening, fmt::join(names, ", "), kStyle, summary(runs), charts, restarts(runs),
+                     kPagePrefix, fmt::join(names, ", "), kStyle, summary(runs), charts, restarts(runs),
                      samples(runs, "Sample answers", checkpoint::kSamplesFile),
                      samples(runs, "Sample rollouts", checkpoint::kCompletionsFile), settings(runs), legend);
 }
@@ -271,7 +273,8 @@ std::string page_of(const ReportedRuns& runs) {
 }  // namespace
 
 bool is_report(const Path& page) {
-  return std::filesystem::is_regular_file(page) && File(page, File::Mode::read).read_up_to(kOpening.size()) == kOpening;
+  return std::filesystem::is_regular_file(page) &&
+         File(page, File::Mode::read).read_up_to(kPagePrefix.size()) == kPagePrefix;
 }
 
 void write_report(std::span<const Path> runs, const Path& page) {

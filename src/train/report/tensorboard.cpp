@@ -33,7 +33,7 @@ std::string field(int number, Wire wire, const std::string& bytes) {
   return varint(number << 3 | wire) + (wire == kSized ? varint(bytes.size()) : "") + bytes;
 }
 
-// CRC-32C, rotated as TFRecord has it.
+// TFRecord's masked CRC-32C.
 std::string checksum(std::string_view bytes) {
   uint32_t crc = ~0U;
   for (const unsigned char byte : bytes) {
@@ -53,7 +53,7 @@ std::string record(double time, const std::string& fields) {
   return length + checksum(length) + event + checksum(event);
 }
 
-// A TensorBoard that is running moves on to a file with a later name.
+// Removes the old event files and returns a later name, since a running TensorBoard only moves on to later names.
 Path replace_event_files(const Path& folder) {
   for (const Path& old : entries_of(folder)) {
     if (old.filename().native().starts_with(kEventsPrefix) && old.extension() == kEventsSuffix)
@@ -65,7 +65,7 @@ Path replace_event_files(const Path& folder) {
 }  // namespace
 
 EventFile::EventFile(const Path& folder) : file_(replace_event_files(folder), File::Mode::append) {
-  // The logs have no times of day, so earlier steps are laid end to end before now.
+  // The logs have no timestamps, so earlier steps are given consecutive times that end now.
   const auto seconds_of = [](const Json& line) { return line.value("step_seconds", 0.0); };
   double seconds_ago = 0;
   for_each_logged(folder / checkpoint::kMetricsFile,
@@ -87,9 +87,9 @@ EventFile::EventFile(const Path& folder) : file_(replace_event_files(folder), Fi
 
 std::string EventFile::event_of(std::string_view group, const Json& line, double seconds_ago) {
   std::string values;
-  for (const auto& [name, figure] : figures_of(line)) {
+  for (const auto& [name, metric] : metrics_of(line)) {
     const std::string tag = field(kTag, kSized, fmt::format("{}/{}", group, name));
-    values += field(kValue, kSized, tag + field(kSimpleValue, kFourBytes, bytes_of(static_cast<float>(figure))));
+    values += field(kValue, kSized, tag + field(kSimpleValue, kFourBytes, bytes_of(static_cast<float>(metric))));
   }
   return record(seconds_now() - seconds_ago,
                 field(kStep, kVarint, varint(line.at("step"))) + field(kSummary, kSized, values));

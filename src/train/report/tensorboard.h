@@ -4,11 +4,11 @@
 
 namespace braid::train {
 
-// A run's metrics and evaluations, as TensorBoard reads them.
+// Writes a run's training and evaluation metrics as a TensorBoard event file.
 class EventFile {
  public:
-  // Takes the place of those that Braid wrote there, and starts with what the folder's logs have, so that each step is
-  // there once.
+  // Replaces the event files that Braid wrote in the folder and replays the folder's logs, so that each step appears
+  // exactly once.
   explicit EventFile(const Path& folder);
 
   void add_step(const Json& line) { file_.write(event_of("train", line)); }

@@ -5,8 +5,8 @@
 
 namespace braid::train {
 
-// Refuses a job whose ranks differ in anything that they must do together, and names what. They would else hang, or
-// train on different things.
+// Throws an InputError that lists the differences if this rank's options, model or data differ from rank 0's. The ranks
+// would otherwise hang, or train on different things.
 void check_ranks_agree(const Job& job, int64_t resumed_step, comm::World& world);
 
 }  // namespace braid::train

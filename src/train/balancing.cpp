@@ -9,8 +9,8 @@
 namespace braid::train {
 namespace {
 
-void refuse_idle_expert_options(const config::Options& options, const model::ModelConfig& config,
-                                const model::Tuning& tuning) {
+void refuse_unused_moe_options(const config::Options& options, const model::ModelConfig& config,
+                               const model::Tuning& tuning) {
   const std::pair<const char*, bool> used[] = {{"moe_capacity_factor", options.moe_capacity_factor.has_value()},
                                                {"router_aux_loss_coef", options.router_aux_loss_coef > 0},
                                                {"router_z_loss_coef", options.router_z_loss_coef > 0},
@@ -32,31 +32,34 @@ void refuse_idle_expert_options(const config::Options& options, const model::Mod
 
 nn::Balancing resolve_balancing(config::Options& options, const model::ModelConfig& config,
                                 const model::Tuning& tuning) {
-  refuse_idle_expert_options(options, config, tuning);
+  refuse_unused_moe_options(options, config, tuning);
   options.router_aux_loss_coef =
       config.moe ? std::optional(options.router_aux_loss_coef.value_or(config.moe.balance_coefficient)) : std::nullopt;
   if (options.moe_capacity_factor && options.moe_drop_policy.empty()) options.moe_drop_policy = "probs";
-  return {options.router_aux_loss_coef.value_or(0), options.router_z_loss_coef, options.moe_capacity_factor.value_or(0),
-          options.moe_drop_policy != "position"};
+  return {.balance_coefficient = options.router_aux_loss_coef.value_or(0),
+          .z_coefficient = options.router_z_loss_coef,
+          .capacity_factor = options.moe_capacity_factor.value_or(0),
+          .keeps_likeliest = options.moe_drop_policy != "position"};
 }
 
 RoutingStep::RoutingStep(engine::Engine& engine, int64_t tokens, double loss_scale)
     : engine_(engine), token_weight_(1.0 / std::max<int64_t>(1, tokens * engine.spec().routing_units())) {
-  // They are small, and no plan counts them.
-  ops::Context apart = engine.context.twin();
-  tally_ = {token_weight_ * loss_scale, apart.zeros({engine.spec().routing_units(), engine.spec().experts + 1}),
-            apart.zeros({2})};
+  // The tally's tensors are small and outside the memory plan, so they come from a separate arena.
+  ops::Context side_context = engine.context.twin();
+  tally_ = {.token_weight = token_weight_ * loss_scale,
+            .loads = side_context.zeros({engine.spec().routing_units(), engine.spec().experts + 1}),
+            .penalties = side_context.zeros({2})};
 }
 
 void RoutingStep::finish(double bias_rate, StepMetrics& metrics) const {
   comm::Comm& everyone = engine_.world.everyone();
-  const std::vector<float> own = engine_.context.download(tally_.penalties);
+  const std::vector<float> local_penalties = engine_.context.download(tally_.penalties);
   const std::vector<double> penalties =
-      comm::sum_over_ranks(everyone, {own[0] * token_weight_, own[1] * token_weight_});
+      comm::sum_over_ranks(everyone, {local_penalties[0] * token_weight_, local_penalties[1] * token_weight_});
   const nn::Balancing& balancing = engine_.pretrained.tuning.balancing;
   metrics.loss += balancing.balance_coefficient * penalties[0] + balancing.z_coefficient * penalties[1];
-  if (balancing.balance_coefficient > 0) metrics.of_task["aux_loss"] = penalties[0];
-  if (balancing.z_coefficient > 0) metrics.of_task["z_loss"] = penalties[1];
+  if (balancing.balance_coefficient > 0) metrics.task_metrics["aux_loss"] = penalties[0];
+  if (balancing.z_coefficient > 0) metrics.task_metrics["z_loss"] = penalties[1];
 
   std::vector<float> loads = engine_.context.download(tally_.loads.flatten());
   comm::sum_in_place(everyone, loads);
@@ -74,20 +77,22 @@ void RoutingStep::finish(double bias_rate, StepMetrics& metrics) const {
     layer += experts + 1;
   }
   choices = std::max(choices, 1.0);
-  metrics.of_task["max_expert_load"] = busiest * experts * engine_.spec().routing_units() / choices;
-  metrics.of_task["dropped_share"] = dropped / choices;
-  if (bias_rate > 0 && !metrics.skipped()) steer(loads, bias_rate);
+  metrics.task_metrics["max_expert_load"] = busiest * experts * engine_.spec().routing_units() / choices;
+  metrics.task_metrics["dropped_share"] = dropped / choices;
+  if (bias_rate > 0 && !metrics.skipped()) update_router_biases(loads, bias_rate);
 }
 
-// Every rank of a stage has the biases whole, and the same loads.
-void RoutingStep::steer(std::span<const float> loads, double rate) const {
+// Raises the bias of each underloaded expert and lowers that of each overloaded one. Every rank of a pipeline stage has
+// the unsharded biases and the same loads, so this needs no communication.
+void RoutingStep::update_router_biases(std::span<const float> loads, double rate) const {
   const int64_t experts = engine_.spec().experts;
   for (const UnitSpec& unit : engine_.spec().units) {
     if (!unit.routes) continue;
-    const std::span<const float> own = std::exchange(loads, loads.subspan(experts + 1)).first(experts);
-    const double mean = std::accumulate(own.begin(), own.end(), 0.0) / experts;
+    const std::span<const float> layer_loads = loads.first(experts);
+    loads = loads.subspan(experts + 1);
+    const double mean = std::accumulate(layer_loads.begin(), layer_loads.end(), 0.0) / experts;
     std::vector<float> signs(experts);
-    std::ranges::transform(own, signs.begin(),
+    std::ranges::transform(layer_loads, signs.begin(),
                            [&](float load) { return load == mean ? 0 : std::copysign(1, mean - load); });
     for (const int index : unit.groups) {
       const engine::ParamGroup& group = engine_.store.groups()[index];

@@ -3,26 +3,26 @@
 #include "engine/engine.h"
 #include "train/progress.h"
 
-// A run's part in routing: its options, the figures that it logs, and DeepSeek's bias.
+// MoE load balancing during training: its options, its metrics, and DeepSeek's router bias update.
 namespace braid::train {
 
-// Fills in the experts' options, and refuses those that this model or tuning has no use for.
+// Fills in the MoE options, and rejects those that have no effect on this model or tuning.
 nn::Balancing resolve_balancing(config::Options& options, const model::ModelConfig& config,
                                 const model::Tuning& tuning);
 
-// One try at a step, of a model that has experts. Every rank makes the same calls.
+// Collects the routing statistics of one attempt at an MoE model's step. Every rank makes the same calls.
 class RoutingStep {
  public:
-  // `tokens` is how many the step's sequences have, on all ranks.
+  // `tokens` is the number of tokens in the step's sequences, over all ranks.
   RoutingStep(engine::Engine& engine, int64_t tokens, double loss_scale);
 
   const nn::RoutingTally& tally() const { return tally_; }
-  // After the update: adds the penalties to the loss, and the figures to the metrics. Unless the update was skipped,
-  // moves the biases.
+  // Call this after the optimizer step. Adds the auxiliary losses and the routing metrics to `metrics`, and updates the
+  // router biases unless the optimizer step was skipped.
   void finish(double bias_rate, StepMetrics& metrics) const;
 
  private:
-  void steer(std::span<const float> loads, double rate) const;
+  void update_router_biases(std::span<const float> loads, double rate) const;
 
   engine::Engine& engine_;
   double token_weight_;

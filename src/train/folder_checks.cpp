@@ -18,7 +18,7 @@ void refuse_to_replace_model(const model::ModelSource& source, std::span<const P
   }
 }
 
-// A log that the job does not keep is not among them, so that name is free for the user's own file.
+// Lists only the logs that this job writes, so the user's own files may have the names of the others.
 std::vector<Path> files_to_write(const PreparedJob& prepared) {
   const Job& job = prepared.job;
   const Path folder = job.options.output_dir;
@@ -51,7 +51,7 @@ void check_nothing_is_in_the_way(const PreparedJob& prepared) {
   const config::Options& options = prepared.job.options;
   const Path folder = options.output_dir;
   const std::vector<Path> to_write = files_to_write(prepared);
-  std::vector<Path> replaced = RunFolder::occupants(folder);
+  std::vector<Path> replaced = RunFolder::run_files(folder);
   replaced.insert(replaced.end(), to_write.begin(), to_write.end());
   if (!options.chat_template.empty()) refuse_to_replace(options.chat_template, replaced);
   for (const data::Dataset* rows : {&prepared.job.train_rows, &prepared.job.eval_rows}) {

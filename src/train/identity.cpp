@@ -12,13 +12,13 @@
 namespace braid::train {
 namespace {
 
-// So that the same command from another folder is the same run.
+// Makes paths absolute, so that the same command from another working directory is the same run.
 config::Options with_absolute_paths(config::Options options) {
   const auto resolve = [](std::string& name) {
-    // A hub name, a glob and a pipe have no such path.
-    std::error_code has_none;
-    const Path path = std::filesystem::canonical(name, has_none);
-    if (!has_none) name = path;
+    // A Hub name, a glob or a pipe has no canonical path, and is left as it is.
+    std::error_code no_canonical_path;
+    const Path path = std::filesystem::canonical(name, no_canonical_path);
+    if (!no_canonical_path) name = path;
   };
   for (std::string* name : {&options.model, &options.base_model, &options.chat_template}) resolve(*name);
   std::ranges::for_each(options.data, resolve);
@@ -49,7 +49,7 @@ Json hash_text_files(const model::ModelSource& source) {
   return hashes;
 }
 
-// Of two objects, whatever the order of the keys inside them.
+// Returns the keys whose values differ between two JSON objects. The order of nested keys is ignored.
 std::vector<std::string> changed_keys(const Json& before, const Json& now) {
   if (!before.is_object()) return {};
   std::set<std::string> keys;
@@ -70,30 +70,30 @@ bool was_given(const Identity& run, std::string_view option) {
   return std::ranges::any_of(run.given_options, [&](const Json& name) { return name.get<std::string>() == option; });
 }
 
-// Whether the option's new value comes from a newer release, and is no change of the user's.
+// Whether the option's new value comes from a newer release, rather than from a change by the user.
 bool is_upgrade(const config::OptionArea& area, std::string_view option, const Identity& now, const Identity& earlier) {
-  const bool is_left_open = !was_given(now, option) && !was_given(earlier, option);
+  const bool is_defaulted = !was_given(now, option) && !was_given(earlier, option);
   const bool is_new = !earlier.options.contains(option);
-  if (is_new && is_left_open) return true;
+  if (is_new && is_defaulted) return true;
   if (earlier.data_version >= now.data_version) return false;
-  // Rows that the earlier release took may be refused now, and the refusal names these two as the way on.
+  // Rows that the earlier release accepted may be rejected now, and the error suggests these two options as the fix.
   if (option == "columns" || option == "skip_bad_rows") return true;
-  if (area.name == "Data") return is_new || is_left_open;
-  return option == "global_batch_size" && is_left_open && now.options.value("packing", false);
+  if (area.name == "Data") return is_new || is_defaulted;
+  return option == "global_batch_size" && is_defaulted && now.options.value("packing", false);
 }
 
 Comparison compare_options(const Identity& now, const Identity& earlier, bool same_contents) {
-  // Files may have moved, or lie elsewhere on the node that has rank 0 now.
-  const std::set<std::string_view> places{"model", "base_model", "model_revision", "data", "chat_template"};
+  // These options name files, which may have moved or have other paths on the node that now has rank 0.
+  const std::set<std::string_view> path_options{"model", "base_model", "model_revision", "data", "chat_template"};
   Comparison found;
   for (const config::OptionArea& area : config::option_table()) {
     for (const config::Option& option : area.options) {
-      // These two count only through global_batch_size.
+      // These two matter only through global_batch_size.
       const bool alias = option.name == "per_device_train_batch_size" || option.name == "gradient_accumulation_steps";
       if (!area.decides_result || alias || option.name == "output_dir" || option.name == "recipe" ||
           !now.options.contains(option.name))
         continue;
-      if (same_contents && places.contains(option.name)) continue;
+      if (same_contents && path_options.contains(option.name)) continue;
       // An option that an earlier release lacked was at its default.
       const Json before = earlier.options.value(option.name, config::option_value(config::Options{}, option));
       const Json& value = now.options[option.name];
@@ -109,7 +109,7 @@ Comparison compare_options(const Identity& now, const Identity& earlier, bool sa
   return found;
 }
 
-// The files may have moved, but they keep their names and sizes.
+// Whether two lists name the same data files. The files may have moved, but must keep their names and sizes.
 bool names_same_sources(const Json& before, const Json& now) {
   return std::ranges::equal(before, now, [](const Json& one, const Json& other) {
     const Path old_path = one.get<std::string>();
@@ -122,14 +122,15 @@ bool names_same_sources(const Json& before, const Json& now) {
   });
 }
 
-// A record holds a hash of the tokens and none of the files, so this rules out only what is surely the user's change.
+// Whether a newer release could explain why the training rows differ. The record has a hash of the tokens but not of
+// the raw files, so this rules out only what the user has certainly changed.
 bool may_be_read_differently(const Identity& now, const Identity& earlier) {
   if (earlier.data_version >= now.data_version) return false;
   if (!names_same_sources(earlier.options.at("data"), now.options.at("data"))) return false;
   for (const std::string& file : changed_keys(earlier.text_files, now.text_files)) {
     if (earlier.text_files.contains(file)) return false;
   }
-  // With no tokenizer the rows are token ids, which only another choice of files or another cut can change.
+  // Without a tokenizer the rows are token ids, which only other files or another max_length can change.
   const bool other_files = earlier.data_files.is_object() && earlier.data_files.size() != now.data_files.size();
   return !now.text_files.empty() || other_files || now.options.at("max_length") != earlier.options.at("max_length");
 }
@@ -212,26 +213,26 @@ std::vector<std::string> Identity::differences_from(const Identity& earlier) con
     differences.emplace_back("the model's config or weights have changed");
   if (data != earlier.data && !may_be_read_differently(*this, earlier))
     differences.push_back("the training rows have changed: " + why_rows_differ(*this, earlier));
-  // A changed option is the cause of whatever else has changed.
-  std::vector<std::string> of_options = compare_options(*this, earlier, differences.empty()).differences;
-  return of_options.empty() ? differences : of_options;
+  // Changed options explain any other difference, so they are reported alone.
+  std::vector<std::string> option_changes = compare_options(*this, earlier, differences.empty()).differences;
+  return option_changes.empty() ? differences : option_changes;
 }
 
-Identity identify(const config::Options& resolved, const model::Pretrained& pretrained, const Dataset& train_rows,
+Identity identify(const config::Options& resolved, const model::Pretrained& pretrained, const data::Dataset& train_rows,
                   Json data_files, comm::Comm& everyone) {
-  return {config::without_secrets(config::options_to_json(with_absolute_paths(resolved), config::kTrain)),
-          sampled_fingerprint(pretrained),
-          train_rows.fingerprint(),
-          pretrained.config_json,
-          checkpoint::hash_weight_files(pretrained.stored, everyone),
-          hash_text_files(pretrained.source),
-          std::move(data_files)};
+  return {.options = config::without_secrets(config::options_to_json(with_absolute_paths(resolved), config::kTrain)),
+          .model = sampled_fingerprint(pretrained),
+          .data = train_rows.fingerprint(),
+          .config = pretrained.config_json,
+          .weight_files = checkpoint::hash_weight_files(pretrained.stored, everyone),
+          .text_files = hash_text_files(pretrained.source),
+          .data_files = std::move(data_files)};
 }
 
-Json describe_files(const Dataset& rows) {
+Json describe_files(const data::Dataset& rows) {
   std::map<std::string, std::pair<int64_t, Hash>> files;
   for (int64_t index = 0; index < rows.size(); ++index) {
-    const StoredRow row = rows.row(index);
+    const data::StoredRow row = rows.row(index);
     auto& [count, hash] = files[rows.inputs()->files[row.file].name];
     ++count;
     hash.add_numbers(row.sample.tokens).add_numbers(row.sample.labels);

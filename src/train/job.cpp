@@ -21,11 +21,11 @@
 namespace braid::train {
 namespace {
 
-// Returns what describe_files says of the training data.
+// Loads the training and evaluation rows into `job`. Returns describe_files() of the training data.
 Json load_rows(Job& job, const model::Pretrained& pretrained) {
   const model::ModelSource& source = pretrained.source;
   const config::Options& options = job.options;
-  // It goes once the rows are read: a large vocabulary takes over 100 MiB.
+  // The tokenizer is freed once the rows are read, since a large vocabulary takes over 100 MiB.
   std::optional<text::TextFormat> format = model::find_text_format(source, job.started);
   const text::TextFormat* text = format ? &*format : nullptr;
   data::DataRequest request = model::data_request(source, options);
@@ -36,10 +36,10 @@ Json load_rows(Job& job, const model::Pretrained& pretrained) {
   job.train_rows = std::move(loaded.dataset);
   Json files = describe_files(job.train_rows);
   if (format) job.prompt_defaults = data::defaults_after_training(*format, loaded.report);
-  for (const int32_t id : loaded.report.stop_ids) job.answer_ends[id] = format->tokenizer.decode({&id, 1}, false);
+  for (const int32_t id : loaded.report.stop_ids) job.stop_tokens[id] = format->tokenizer.decode({&id, 1}, false);
   if (text != nullptr && pretrained.tuning.adapter)
     job.taught_tokens = added_tokens_in_labels(job.train_rows, text->tokenizer);
-  job.taught_tokens.insert(job.answer_ends.begin(), job.answer_ends.end());
+  job.taught_tokens.insert(job.stop_tokens.begin(), job.stop_tokens.end());
 
   if (options.val_split > 0) {
     const int64_t rows = job.train_rows.groups();
@@ -57,13 +57,15 @@ Json load_rows(Job& job, const model::Pretrained& pretrained) {
     log::note("Evaluation data: {}", loaded.report.summary(loaded.dataset));
     job.eval_rows = std::move(loaded.dataset);
   }
-  // After the split, or a repeated row could be on both sides.
+  // Sources are mixed after the split, or a repeated row could be in both the training and evaluation sets.
   job.train_rows = data::mix_sources(std::move(job.train_rows), request.reading);
   if (!Samples::are_asked_for(options)) return files;
   // A reward is given the row's prompt and its other fields.
   std::optional<data::Dataset> prompts;
-  if (!options.reward.empty() && std::exchange(request.kind, data::RowKind::prompt) != data::RowKind::prompt)
+  if (!options.reward.empty() && request.kind != data::RowKind::prompt) {
+    request.kind = data::RowKind::prompt;
     prompts = data::load_again(job.eval_rows, request, text).dataset;
+  }
   format.reset();
   job.prompt_encoder.emplace(pretrained);
   if (job.eval_rows.size() > 0)
@@ -80,7 +82,7 @@ void start_rewards(Job& job) {
   job.rewards = std::make_unique<Rewards>(job.options, prompts);
 }
 
-// A batch size that was given by device is resolved once, so that the run can go on with any number of ranks.
+// A per-device batch size is resolved only at the first start, so that the run can resume on any number of ranks.
 void keep_first_batch_size(Job& job, const Identity& first) {
   Identity kept = job.identity;
   for (const char* part : {"per_device_train_batch_size", "gradient_accumulation_steps"}) {
@@ -93,7 +95,7 @@ void keep_first_batch_size(Job& job, const Identity& first) {
   job.identity = std::move(kept);
 }
 
-// A run goes on with the commits that it began with, wherever the branch has moved since.
+// A resumed run uses the Hub commits that it began with, even if the branch has moved since.
 model::Commits commits_to_keep(const config::Options& options, const FirstStart& first) {
   if (!first.identity || !first.identity->commits.is_object()) return {};
   const Json* revision = find_member(first.identity->options, "model_revision");
@@ -101,7 +103,7 @@ model::Commits commits_to_keep(const config::Options& options, const FirstStart&
   return first.identity->commits.get<model::Commits>();
 }
 
-PreparedJob open_job(const config::Settings& settings, model::ModelSource source, decltype(open_pretrained) open,
+PreparedJob open_job(const config::Settings& settings, model::ModelSource source, decltype(model::open_pretrained) open,
                      int ranks) {
   if (!source.checkpoint.empty()) {
     throw InputError(
@@ -112,7 +114,7 @@ PreparedJob open_job(const config::Settings& settings, model::ModelSource source
   auto [options, tuning] = resolve_training(settings, model::config_of(source), model::read_adapter(source), ranks);
   if (source.quant_type != QuantType::none && !tuning.adapter)
     throw InputError("quantize is for a frozen base, so it needs lora_r");
-  // So that leaving it unset and naming its default are the same run.
+  // Normalised, so that leaving quantize unset and naming its default are the same run.
   options.quantize = source.quant_type == QuantType::none ? "" : kQuantTypeNames[static_cast<int>(source.quant_type)];
   model::Pretrained pretrained = open(std::move(source), std::move(tuning));
   check_layout(options, ranks, pretrained.model.spec);
@@ -133,7 +135,7 @@ PreparedJob open_job(const config::Settings& settings, model::ModelSource source
 }  // namespace
 
 std::set<int32_t> Job::stop_ids() const {
-  const auto ids = std::views::keys(answer_ends);
+  const auto ids = std::views::keys(stop_tokens);
   return {ids.begin(), ids.end()};
 }
 
@@ -143,13 +145,13 @@ PreparedJob prepare_job(const config::Settings& settings, const FirstStart& firs
   const model::Commits pinned = commits_to_keep(settings.options(), first);
   model::ModelSource source = model::find_model(settings.options(), pinned);
   model::check_output_folder(source, settings.options().output_dir);
-  auto [job, pretrained] = open_job(settings, std::move(source), open_pretrained, everyone.size());
+  auto [job, pretrained] = open_job(settings, std::move(source), model::open_pretrained, everyone.size());
 
   log::enter_stage("reading the data");
   job.started = first.time;
   if (const std::string launcher = launch::launcher_id(); !launcher.empty())
     data::remember_tokens_for(launcher + settings.options().output_dir);
-  // This was once the default, and a run keeps the length that its memory was planned for.
+  // Earlier releases defaulted to this max_length, and a resumed run keeps the length that its memory was planned for.
   if (!job.options.max_length && first.identity &&
       std::ranges::count(first.identity->given_options, Json("max_length")) == 0 &&
       first.identity->options.value("max_length", Json()) == config::Options::kUsualLength)
@@ -162,7 +164,7 @@ PreparedJob prepare_job(const config::Settings& settings, const FirstStart& firs
   job.identity.commits = pretrained.source.commits;
   for (const auto& [name, origin] : settings.sources()) job.identity.given_options.push_back(name);
   if (first.identity && !settings.options().global_batch_size) keep_first_batch_size(job, *first.identity);
-  // A new run that replaces the one in output_dir takes the model as it is today.
+  // A new run that replaces the one in output_dir uses the latest commits, not that run's pinned ones.
   const bool replaces = !pinned.empty() && settings.options().overwrite_output_dir &&
                         !job.identity.differences_from(*first.identity).empty();
   if (replaces &&
@@ -179,7 +181,7 @@ PreparedJob outline_job(const config::Settings& settings, int ranks) {
   if (!source)
     source =
         options.init == "random" ? model::find_model(options) : model::find_model(options, hub::Files::without_weights);
-  PreparedJob prepared = open_job(settings, std::move(*source), outline_pretrained, ranks);
+  PreparedJob prepared = open_job(settings, std::move(*source), model::outline_pretrained, ranks);
   prepared.job.started = std::time(nullptr);
   if (options.data.empty()) return prepared;
   Job& job = prepared.job;

@@ -10,11 +10,11 @@ namespace braid::train {
 // Everything about a training run that can be read and checked before any weight loads or any file is written.
 struct Job : TrainingData {
   std::time_t started = 0;
-  std::map<int32_t, std::string> answer_ends;  // the tokens that trained answers end with
-  text::PromptDefaults prompt_defaults;        // what the export needs so as to prompt as training does
-  std::string tokens_cut;                      // in words, or empty if max_length cut none
-  std::map<int32_t, std::string>
-      taught_tokens;  // those, and the other added tokens that an adapter is trained to write
+  std::map<int32_t, std::string> stop_tokens;  // text of each token that ends a trained answer
+  text::PromptDefaults prompt_defaults;        // lets the export format prompts as training did
+  std::string tokens_cut;                      // description of what max_length truncated, or empty if nothing
+  // The stop tokens and, when training an adapter, the other added tokens that occur in the labels.
+  std::map<int32_t, std::string> taught_tokens;
   std::optional<Samples> samples;
   Identity identity;
 
@@ -32,9 +32,9 @@ struct FirstStart {
   std::optional<Identity> identity;
 };
 
-// Every rank calls this.
+// Opens the model, loads the data and starts the rewards. Every rank calls this.
 PreparedJob prepare_job(const config::Settings& settings, const FirstStart& first, comm::Comm& everyone);
-// As much of that as a plan needs: no weights, and the data only if some is named.
+// Prepares only what planning needs: it reads no weights, and loads data only if the options name some.
 PreparedJob outline_job(const config::Settings& settings, int ranks);
 
 }  // namespace braid::train

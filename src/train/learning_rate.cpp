@@ -20,7 +20,8 @@ double half_cosine(double progress, double floor) {
   return floor + (1 - floor) * (1 + std::cos(std::numbers::pi * progress)) / 2;
 }
 
-double trainer_factor(const std::string& type, double step, double warmup, double total, double floor) {
+// The multiplier of the peak learning rate, under the schedulers of transformers' Trainer.
+double transformers_lr_factor(const std::string& type, double step, double warmup, double total, double floor) {
   if (step < warmup) return step / warmup;
   const double progress = (step - warmup) / std::max(1.0, total - warmup);
   if (type == "linear") return 1 - progress;
@@ -33,31 +34,31 @@ double trainer_factor(const std::string& type, double step, double warmup, doubl
 }
 
 // DeepSpeed's schedulers start counting after the first update, and warm up for at least two more.
-double deepspeed_rate(const std::string& type, const Json& params, double peak, double step, double warmup,
-                      double total) {
-  const double least = params.value("warmup_min_lr", 0.0);
-  if (step == 0) return least;
+double deepspeed_learning_rate(const std::string& type, const Json& params, double peak, double step, double warmup,
+                               double total) {
+  const double min_lr = params.value("warmup_min_lr", 0.0);
+  if (step == 0) return min_lr;
   const double count = step - 1;
   warmup = std::max(2.0, warmup);
   total = params.value("total_num_steps", total);
   const double decay_steps = std::max(1.0, total - warmup);
-  double share = 1;
+  double factor = 1;
   if (count < warmup) {
     const double start = params.value("warmup_min_ratio", 0.0);
     const bool linear = params.value("warmup_type", "log") == "linear";
-    share = start + (1 - start) * (linear ? count / warmup : std::log(count + 1) / std::log(warmup));
+    factor = start + (1 - start) * (linear ? count / warmup : std::log(count + 1) / std::log(warmup));
   } else if (type == "deepspeed_warmup_decay") {
-    share = std::max(0.0, (total - count) / decay_steps);
+    factor = std::max(0.0, (total - count) / decay_steps);
   } else if (type == "deepspeed_warmup_cosine") {
-    share = half_cosine(std::min(1.0, (step - warmup) / decay_steps), params.value("cos_min_ratio", 1e-4));
+    factor = half_cosine(std::min(1.0, (step - warmup) / decay_steps), params.value("cos_min_ratio", 1e-4));
   }
-  return least + (peak - least) * share;
+  return min_lr + (peak - min_lr) * factor;
 }
 
 }  // namespace
 
 std::vector<std::string> schedule_problems(const config::Options& options) {
-  std::map<std::string, std::vector<std::string>> takes{
+  std::map<std::string, std::vector<std::string>> accepted_kwargs{
       {"cosine_with_min_lr", {"min_lr", "min_lr_rate"}},
       {"deepspeed_warmup", {"warmup_type", "warmup_min_lr"}},
       {"deepspeed_warmup_decay", {"warmup_type", "warmup_min_lr", "total_num_steps"}},
@@ -66,14 +67,15 @@ std::vector<std::string> schedule_problems(const config::Options& options) {
   const Json kwargs = kwargs_of(options);
   std::vector<std::string> problems;
   for (const auto& [name, value] : kwargs.items()) {
-    const bool is_type = name == "warmup_type";
-    if (std::ranges::count(takes[type], name) == 0) {
-      problems.push_back(fmt::format("lr_scheduler_kwargs: {} has no effect under lr_scheduler_type {}, which takes {}",
-                                     name, type,
-                                     takes[type].empty() ? "none" : fmt::to_string(fmt::join(takes[type], ", "))));
-    } else if (is_type ? value != "log" && value != "linear" : !value.is_number() || value < 0) {
+    const bool is_warmup_type = name == "warmup_type";
+    if (std::ranges::count(accepted_kwargs[type], name) == 0) {
+      problems.push_back(
+          fmt::format("lr_scheduler_kwargs: {} has no effect under lr_scheduler_type {}, which takes {}", name, type,
+                      accepted_kwargs[type].empty() ? "none" : fmt::to_string(fmt::join(accepted_kwargs[type], ", "))));
+    } else if (is_warmup_type ? value != "log" && value != "linear" : !value.is_number() || value < 0) {
       problems.push_back(fmt::format("lr_scheduler_kwargs: {} must be {}, not {}", name,
-                                     is_type ? "log or linear" : "a number that is not negative", excerpt(value)));
+                                     is_warmup_type ? "log or linear" : "a number that is not negative",
+                                     excerpt(value)));
     }
   }
   if (type == "cosine_with_min_lr" && kwargs.contains("min_lr") == kwargs.contains("min_lr_rate"))
@@ -88,9 +90,9 @@ double learning_rate(const config::Options& resolved, int64_t step, int64_t tota
   const std::string& type = resolved.lr_scheduler_type;
   const double peak = *resolved.learning_rate;
   const Json kwargs = kwargs_of(resolved);
-  if (type.starts_with("deepspeed")) return deepspeed_rate(type, kwargs, peak, step, warmup, total);
+  if (type.starts_with("deepspeed")) return deepspeed_learning_rate(type, kwargs, peak, step, warmup, total);
   const double floor = kwargs.value("min_lr_rate", peak > 0 ? kwargs.value("min_lr", 0.0) / peak : 0);
-  return peak * trainer_factor(type, step, warmup, total, floor);
+  return peak * transformers_lr_factor(type, step, warmup, total, floor);
 }
 
 }  // namespace braid::train

@@ -5,22 +5,27 @@
 
 namespace braid::train {
 
-// What fp16's gradients are multiplied by, so that small ones do not vanish: as much as does not overflow.
+// Dynamic loss scaling for fp16 mixed precision: the largest scale that does not overflow, so that small gradients do
+// not underflow.
 struct LossScale {
   static constexpr int64_t kStepsBeforeDoubling = 1000;
 
   double value = 0x1p16;
   int64_t steps_without_overflow = 0;
 
-  // False if it is as low as it goes, so that the scale was not the cause.
+  // Halves the scale. Returns false if it is already at its minimum, in which case the scale was not the cause.
   bool lower_after_overflow() {
     if (value <= 1) return false;
-    *this = {value / 2};
+    value /= 2;
+    steps_without_overflow = 0;
     return true;
   }
 
   void count_good_step() {
-    if (++steps_without_overflow == kStepsBeforeDoubling) *this = {std::min(2 * value, 0x1p24)};
+    ++steps_without_overflow;
+    if (steps_without_overflow != kStepsBeforeDoubling) return;
+    value = std::min(2 * value, 0x1p24);
+    steps_without_overflow = 0;
   }
 };
 

@@ -22,7 +22,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Mesh, ranks, shard_size, shard_nodes, stages,
 
 namespace {
 
-// With no data, there is no end to them.
+// Without data or max_steps the run's length is unknown, so this assumes more checkpoints than are kept.
 int64_t checkpoints_written(const Job& job) {
   const config::Interval& interval = job.options.save_steps;
   if (interval.is_never()) return 0;
@@ -31,21 +31,21 @@ int64_t checkpoints_written(const Job& job) {
   return ceil_div(job.total_steps(), job.steps_in(interval));
 }
 
-// The most at one time. A checkpoint is whole before an old one goes.
+// Returns the peak disk usage of checkpoints and the export. A new checkpoint is complete before an old one is pruned.
 int64_t output_bytes(const PreparedJob& prepared, DType precision) {
   const config::Options& options = prepared.job.options;
   int64_t trained = 0;
   for (const GroupSpec& group : prepared.pretrained.model.spec.groups) trained += group.trainable ? group.elements : 0;
   const int64_t checkpoint = 3 * size_of(DType::f32) * trained;
-  // A snapshot is there to be rescued.
+  // A snapshot counts as a checkpoint, since recovery writes it to disk.
   const int64_t written = checkpoints_written(prepared.job) + (options.snapshot_steps > 0 ? 1 : 0);
   const int64_t kept = options.save_total_limit == 0 ? written : std::min(written, options.save_total_limit);
-  const int64_t result = size_of(model::export_type(options, precision)) * trained;
-  return (kept + (options.load_best_model_at_end ? 1 : 0)) * checkpoint + (written > kept ? checkpoint : result);
+  const int64_t export_bytes = size_of(model::export_type(options, precision)) * trained;
+  return (kept + (options.load_best_model_at_end ? 1 : 0)) * checkpoint + (written > kept ? checkpoint : export_bytes);
 }
 
-// The checkpoints that are there will be kept or replaced.
-int64_t output_bytes_to_come(const PreparedJob& prepared, const plan::Problem& problem) {
+// Subtracts the existing checkpoints, which will be either kept or replaced.
+int64_t remaining_output_bytes(const PreparedJob& prepared, const plan::Problem& problem) {
   const std::string& folder = problem.options.output_dir;
   return folder.empty()
              ? 0
@@ -53,26 +53,26 @@ int64_t output_bytes_to_come(const PreparedJob& prepared, const plan::Problem& p
 }
 
 dev_t disk_of(const Path& path) {
-  struct stat status{};
+  struct stat status {};
   stat(nearest_existing(path).c_str(), &status);
   return status.st_dev;
 }
 
-// Of unequal nodes, the smallest counts.
+// Describes the cluster, on rank 0 only. If nodes differ in memory, the smallest counts.
 plan::Machine machine_of(comm::World& world, const config::Options& options, const ops::Context& context,
                          const std::optional<plan::Machine>& described) {
   const bool on_cpu = context.device().is_cpu();
-  const Json rooms =
+  const Json rank_memories =
       comm::gather(world.everyone(), Json::array({usable_memory_bytes() / world.ranks_on_own_node(),
                                                   on_cpu ? 0 : ops::total_memory_bytes(context.device())}));
   if (!world.is_first()) return {};
   plan::Machine machine = described ? *described : plan::this_machine(options);
   machine.ranks_per_node = world.ranks_per_node();
   machine.nodes = world.size() / machine.ranks_per_node;
-  if (!on_cpu) machine.gpu_memory_bytes = rooms[0][1];
-  for (const Json& room : rooms) {
-    machine.host_memory_bytes = std::min(machine.host_memory_bytes, room[0].get<int64_t>() * machine.ranks_per_node);
-    machine.gpu_memory_bytes = std::min(machine.gpu_memory_bytes, room[1].get<int64_t>());
+  if (!on_cpu) machine.gpu_memory_bytes = rank_memories[0][1];
+  for (const Json& memory : rank_memories) {
+    machine.host_memory_bytes = std::min(machine.host_memory_bytes, memory[0].get<int64_t>() * machine.ranks_per_node);
+    machine.gpu_memory_bytes = std::min(machine.gpu_memory_bytes, memory[1].get<int64_t>());
   }
   return machine;
 }
@@ -87,7 +87,8 @@ config::Options with_layout(config::Options options, const Json& layout) {
   return options;
 }
 
-// On the same hardware a run keeps its layout, and so its bits, though the machine's figures or free disk have moved.
+// On the same hardware a resumed run keeps its layout, and so stays bitwise reproducible, even if the machine's
+// measured performance or free disk space has changed.
 std::optional<config::Options> layout_to_keep(const plan::Problem& problem, const Json& resumed) {
   if (resumed.is_null()) return std::nullopt;
   const Json& plan = resumed.at("plan");
@@ -117,22 +118,22 @@ Json choose_or_refuse(plan::Problem& problem, const std::optional<config::Option
           {"outside_allocator", problem.bytes_outside_allocator(chosen.strategy.mesh)}};
 }
 
-// Forms the mesh's communicators, and gives the most that any rank's GPU will hold outside the allocator.
+// Creates the mesh's communicators, and returns the most GPU memory that any rank will hold outside the allocator.
 int64_t measure_outside_allocator(comm::World& world, const Mesh& mesh, c10::Device device) {
   // Libraries load each kernel at its first launch, and a step has more kernels than the start-up check.
   constexpr int64_t kLoadedLaterBytes = 256L << 20;
-  // Rounded, so that another program's small changes do not bring one new plan after another.
+  // The result is rounded up, so that small changes in another program's usage do not cause endless replanning.
   constexpr int64_t kGranuleBytes = 64L << 20;
   world.connect(mesh, device);
-  const Json of_ranks = comm::all_gather(world.everyone(), ops::bytes_outside_allocator(device));
-  return round_up(std::ranges::max(of_ranks.get<std::vector<int64_t>>()), kGranuleBytes) + kLoadedLaterBytes;
+  const Json per_rank = comm::all_gather(world.everyone(), ops::bytes_outside_allocator(device));
+  return round_up(std::ranges::max(per_rank.get<std::vector<int64_t>>()), kGranuleBytes) + kLoadedLaterBytes;
 }
 
-// The next update waits for a save's copy, which is hidden if it takes under about half a step.
+// The next optimizer step waits for a save's copy, which compute hides if it takes under about half a step.
 bool would_wait_for_disk(const plan::Problem& problem, const plan::Estimate& chosen) {
   constexpr double kNoticeableSeconds = 0.1;
-  const double writing = 1.0 * chosen.checkpoint_bytes * problem.ranks() / problem.machine.disk_write_bandwidth;
-  return problem.saves_while_training && writing > chosen.step_seconds / 2 + kNoticeableSeconds;
+  const double write_seconds = 1.0 * chosen.checkpoint_bytes * problem.ranks() / problem.machine.disk_write_bandwidth;
+  return problem.saves_while_training && write_seconds > chosen.step_seconds / 2 + kNoticeableSeconds;
 }
 
 }  // namespace
@@ -142,7 +143,11 @@ plan::Problem problem_of(const PreparedJob& prepared, plan::Machine machine, ops
   const config::Options& options = job.options;
   const data::RowCost cost =
       engine::measure_row_cost(pretrained.model, static_cast<int>(machine.nodes * machine.ranks_per_node));
-  plan::Problem problem{&pretrained, options, std::move(machine), std::move(context), job.step_rows(cost)};
+  plan::Problem problem{.pretrained = &pretrained,
+                        .options = options,
+                        .machine = std::move(machine),
+                        .context = std::move(context),
+                        .rows = job.step_rows(cost)};
   if (job.eval_rows.size() > 0 && options.task != "grpo")
     problem.eval_rows.emplace(job.eval_rows, job.eval_rows.size(), cost);
   problem.rollout = job.rollout_load();
@@ -150,8 +155,8 @@ plan::Problem problem_of(const PreparedJob& prepared, plan::Machine machine, ops
   problem.data_bytes = job.train_rows.memory_bytes() + job.eval_rows.memory_bytes();
   problem.saves_while_training =
       checkpoints_written(job) > 1 || options.snapshot_steps > 0 || options.load_best_model_at_end;
-  // Generation keeps the tokenizer. Else it is freed, but what outlives it pins pages among the small blocks of its
-  // parsing.
+  // Generation keeps the tokenizer in memory. Otherwise it is freed, but heap fragmentation from parsing it keeps some
+  // of its pages resident.
   if (const Path tokenizer = pretrained.source.file("tokenizer.json"); std::filesystem::exists(tokenizer))
     problem.data_bytes +=
         (Samples::are_asked_for(options) ? 7 : 3) * static_cast<int64_t>(std::filesystem::file_size(tokenizer));
@@ -168,7 +173,7 @@ std::optional<std::string> shortage_here(const PreparedJob& prepared, const plan
         "rows with max_samples",
         log::bytes(peak_resident_bytes()), log::bytes(limit));
   }
-  const int64_t needed = output_bytes_to_come(prepared, problem);
+  const int64_t needed = remaining_output_bytes(prepared, problem);
   const auto free = static_cast<int64_t>(
       std::filesystem::space(nearest_existing(options.output_dir.empty() ? "." : options.output_dir)).available);
   if (needed <= free) return std::nullopt;
@@ -179,7 +184,7 @@ std::optional<std::string> shortage_here(const PreparedJob& prepared, const plan
 }
 
 void set_aside_output_space(const PreparedJob& prepared, plan::Problem& problem) {
-  const int64_t needed = output_bytes_to_come(prepared, problem);
+  const int64_t needed = remaining_output_bytes(prepared, problem);
   if (needed > 0 && disk_of(problem.options.output_dir) == disk_of(engine::offload_folder(problem.options)))
     problem.machine.disk_bytes = std::max<int64_t>(0, problem.machine.disk_bytes - needed);
 }
@@ -192,7 +197,7 @@ plan::Estimate choose_with_snapshots(plan::Problem& problem, const std::optional
     return kept && kept->fits() ? *kept : plan::choose_layout(problem);
   };
   if (problem.options.snapshot_steps > 0) {
-    // Two, so that one is whole while the other is written.
+    // Two slots, so that one holds a complete snapshot while the other is written.
     plan::Estimate with_slots = choose_with(2);
     if (with_slots.fits()) return with_slots;
     plan::Estimate without = choose_with(0);
@@ -224,7 +229,7 @@ JobPlan plan_job(const PreparedJob& prepared, comm::World& world, const std::opt
   }
   Json chosen = comm::broadcast(world.everyone(),
                                 problem ? choose_or_refuse(*problem, layout_to_keep(*problem, resumed)) : Json());
-  // If a GPU has less room than the plan assumed, the layout is kept where it still fits, and else chosen again.
+  // If a GPU has less free memory than the plan assumed, the layout is kept if it still fits, and otherwise replanned.
   while (!context.device().is_cpu()) {
     const int64_t shortfall =
         measure_outside_allocator(world, chosen["mesh"], context.device()) - chosen["outside_allocator"].get<int64_t>();

@@ -4,21 +4,23 @@
 #include "plan/estimator.h"
 #include "train/job.h"
 
-// Where a job meets the planner.
+// Runs the planner on a training job.
 namespace braid::train {
 
-// With no data, rows are of max_length. The context may be dry.
+// Builds the planner's input. Without data, rows are assumed to have max_length tokens. The context may be a dry-run
+// one.
 plan::Problem problem_of(const PreparedJob& prepared, plan::Machine machine, ops::Context context);
 
-// Why the job cannot run on this machine, whatever its layout: too little disk for its checkpoints, or a limit that
-// reading its data has already passed.
+// Returns why the job cannot run on this machine under any layout, if it cannot: there is too little disk for its
+// checkpoints, or loading its data has already exceeded the memory limit.
 std::optional<std::string> shortage_here(const PreparedJob& prepared, const plan::Problem& problem);
 
-// What the run's checkpoints and result will take of output_dir's disk is not left for offloading.
+// Subtracts the space that checkpoints and the export will need from the disk space for offloading, if they share a
+// disk.
 void set_aside_output_space(const PreparedJob& prepared, plan::Problem& problem);
 
-// The fastest layout that fits, or the nearest, beside as much shared memory for snapshots as is wanted and fits. Sets
-// that in the problem. `earlier` is a layout to keep if it still fits.
+// Returns the fastest layout that fits, or the closest if none does. Also sets problem.snapshot_slots to the number of
+// shared-memory snapshot slots that are wanted and fit. `earlier` is a layout to keep if it still fits.
 plan::Estimate choose_with_snapshots(plan::Problem& problem,
                                      const std::optional<config::Options>& earlier = std::nullopt);
 
@@ -28,8 +30,8 @@ struct JobPlan {
   std::string summary;
 };
 
-// Every rank calls this, and gets the first one's choice. A job that cannot fit is an InputError. `described` takes the
-// place of this machine's figures. `resumed` is a checkpoint's account of its run, or null.
+// Collective: every rank gets rank 0's plan. Throws an InputError if the job cannot fit. `described` replaces this
+// machine's specifications. `resumed` is the run record in the checkpoint being resumed, or null.
 JobPlan plan_job(const PreparedJob& prepared, comm::World& world, const std::optional<plan::Machine>& described,
                  const Json& resumed);
 

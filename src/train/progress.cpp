@@ -28,7 +28,7 @@ Json StepMetrics::to_json() const {
             {"peak_memory_bytes", peak_memory_bytes},
             {"bytes_sent_inside_nodes", bytes_sent_inside_nodes},
             {"bytes_sent_across_nodes", bytes_sent_across_nodes}};
-  line.update(of_task);
+  line.update(task_metrics);
   if (loss_scale > 0) line["loss_scale"] = loss_scale;
   if (skipped()) line["skipped"] = true;
   return line;
@@ -40,13 +40,13 @@ void Progress::show(const StepMetrics& metrics) {
   tokens_ = tokens_ * kDecay + metrics.tokens;
   seconds_ = seconds_ * kDecay + metrics.step_seconds;
   seconds_since_line_ += metrics.step_seconds;
-  std::string figures = fmt::format("loss {:.4f}", metrics.loss);
+  std::string summary = fmt::format("loss {:.4f}", metrics.loss);
   for (const char* name : {"reward", "accuracy"}) {
-    if (const Json* value = find_member(metrics.of_task, name))
-      figures += fmt::format("  {} {:.3f}", name, value->get<double>());
+    if (const Json* value = find_member(metrics.task_metrics, name))
+      summary += fmt::format("  {} {:.3f}", name, value->get<double>());
   }
   const std::string text = fmt::format("step {}/{}  {}  {:.0f} tokens/s  {}  {} left", metrics.step, total_steps_,
-                                       figures, tokens_ / seconds_, log::bytes(metrics.peak_memory_bytes),
+                                       summary, tokens_ / seconds_, log::bytes(metrics.peak_memory_bytes),
                                        log::duration(seconds_ / steps_ * (total_steps_ - metrics.step)));
   const bool last = metrics.step == total_steps_;
   if (log::on_terminal() && !last) {

@@ -18,14 +18,14 @@ struct StepMetrics {
   int64_t bytes_sent_inside_nodes = 0;
   int64_t bytes_sent_across_nodes = 0;
   double loss_scale = 0;  // under fp16
-  Json of_task = Json::object();
-  Json expert_loads{};  // by layer. They have a log of their own
+  Json task_metrics = Json::object();
+  Json expert_loads{};  // by layer; written to a separate log
 
   bool skipped() const;
   Json to_json() const;
 };
 
-// A bar on a terminal, and otherwise a plain line every few seconds.
+// Shows a progress bar on a terminal, and otherwise prints a plain line every few seconds.
 class Progress {
  public:
   explicit Progress(int64_t total_steps) : total_steps_(total_steps) {}
@@ -34,7 +34,7 @@ class Progress {
 
  private:
   int64_t total_steps_;
-  // Decaying sums, so that the speed and the time left follow the machine and not one step.
+  // Exponentially decaying sums, so that the throughput and the time left are smoothed over recent steps.
   double steps_ = 0;
   double tokens_ = 0;
   double seconds_ = 0;

@@ -10,18 +10,19 @@
 namespace braid::train {
 namespace {
 
-// This many micro-batches have every kind of instruction that more would.
+// Verifies with one more micro-batch than there are stages, which produces every kind of instruction that more would.
 void verify_programs(const ModelSpec& model, const Strategy& strategy) {
   const Mesh& mesh = strategy.mesh;
   const auto reference_program = [](const ModelSpec& trained, const Strategy& layout, int stage, int micro_batches) {
     return engine::forward_program(trained.frozen(), layout, stage, micro_batches);
   };
-  for (const auto build : {train_program, forward_program, +reference_program}) {
+  for (const auto build : {engine::train_program, engine::forward_program, +reference_program}) {
     if (build == +reference_program && !strategy.keeps_reference) continue;
-    std::vector<engine::Program> of_stages(mesh.stages);
-    for (int stage = 0; stage < mesh.stages; ++stage) of_stages[stage] = build(model, strategy, stage, mesh.stages + 1);
+    std::vector<engine::Program> stage_programs(mesh.stages);
+    for (int stage = 0; stage < mesh.stages; ++stage)
+      stage_programs[stage] = build(model, strategy, stage, mesh.stages + 1);
     std::vector<const engine::Program*> programs(mesh.ranks);
-    for (int rank = 0; rank < mesh.ranks; ++rank) programs[rank] = &of_stages[mesh.index(Axis::stage, rank)];
+    for (int rank = 0; rank < mesh.ranks; ++rank) programs[rank] = &stage_programs[mesh.index(Axis::stage, rank)];
     if (const auto fault = engine::find_fault(programs, build == +reference_program ? model.frozen() : model, mesh,
                                               engine::Streams::one_at_a_time))
       throw std::logic_error("internal error: " + *fault);
@@ -40,56 +41,56 @@ int64_t peak_of_generation(const engine::Engine& engine, const engine::Generatio
   return std::max(gathering.peak_bytes, held_bytes + pass.peak_bytes);
 }
 
-// A dry run of the largest micro-batches that the data can make, so that no later batch asks for more.
+// Dry-runs the largest micro-batches that the data can produce, so that no real batch needs more memory.
 engine::StepCost worst_step(const engine::Engine& engine, const Job& job) {
   nn::NextTokenLoss objective(1);
   std::vector<Batch> batches = engine.worst_share_of(job.step_rows(engine.row_cost()));
   engine::StepCost cost = engine.dry_run(engine.train_program(std::ssize(batches)),
                                          {.micro_batches = batches, .objective = &objective, .noise = RandomKey(0)});
-  const auto allow = [&](int64_t bytes) { cost.peak_bytes = std::max(cost.peak_bytes, bytes); };
+  const auto raise_peak = [&](int64_t bytes) { cost.peak_bytes = std::max(cost.peak_bytes, bytes); };
   if (engine.strategy.keeps_reference)
-    allow(
+    raise_peak(
         engine.dry_run(engine.reference_program(std::ssize(batches)), {.micro_batches = batches, .on_reference = true})
             .peak_bytes);
   if (job.eval_rows.size() > 0 && job.options.task != "grpo") {
     batches = engine.worst_share_of({job.eval_rows, job.eval_rows.size(), engine.row_cost()});
-    allow(engine.dry_run(engine.forward_program(std::ssize(batches)), {.micro_batches = batches}).peak_bytes);
+    raise_peak(engine.dry_run(engine.forward_program(std::ssize(batches)), {.micro_batches = batches}).peak_bytes);
   }
-  if (job.samples) allow(peak_of_generation(engine, job.samples->load()));
-  if (const auto rollout = job.rollout_load()) allow(peak_of_generation(engine, *rollout));
+  if (job.samples) raise_peak(peak_of_generation(engine, job.samples->load()));
+  if (const auto rollout = job.rollout_load()) raise_peak(peak_of_generation(engine, *rollout));
   return cost;
 }
 
-void take_memory(engine::Engine& engine, const engine::StepCost& cost) {
+void reserve_memory(engine::Engine& engine, const engine::StepCost& cost) {
   for (const auto& [place, bytes] : cost.offloaded_activation_bytes)
     engine.store.offload_allocator().activation_offload(engine.context, engine.strategy.activations, place, bytes);
   trim_heap();
-  // Gaps get a part of the plan's headroom. Ranks that are threads of one process share the pool, and only lose some
-  // time by this.
+  // Fragmentation in the pool may use part of the plan's headroom. Ranks that are threads of one process share the
+  // pool, so for them this limit only costs some time.
   if (engine.context.device().is_cpu())
     ops::HostPool::global().keep_at_most((engine.context.live_bytes() + cost.peak_bytes) * 65 / 64 +
                                          ops::HostPool::kRoundingBytes);
   engine.context.reserve(cost.peak_bytes);
 }
 
-void keep_larger_numbers(Json& kept, const Json& other) {
+void merge_maxima(Json& kept, const Json& other) {
   if (kept.is_number()) kept = std::max(kept, other);
   if (!kept.is_object()) return;
-  for (const auto& [key, value] : kept.items()) keep_larger_numbers(value, other[key]);
+  for (const auto& [key, value] : kept.items()) merge_maxima(value, other[key]);
 }
 
-// Each figure is the largest over ranks.
-Json memory_of(engine::Engine& engine, const engine::StepCost& cost) {
-  Json figures{{"state_bytes", engine.context.live_bytes()}, {"activation_bytes", cost.peak_bytes}};
+// Returns the memory statistics for run.json. Each is the maximum over ranks.
+Json memory_stats(engine::Engine& engine, const engine::StepCost& cost) {
+  Json stats{{"state_bytes", engine.context.live_bytes()}, {"activation_bytes", cost.peak_bytes}};
   for (int unit = 0; unit < std::ssize(cost.units); ++unit) {
     const auto [saved_bytes, transient_bytes, flops] = cost.units[unit];
-    figures["units"][engine.spec().units[unit].name] = {{"stage", engine.strategy.stage_of(unit)},
-                                                        {"saved_bytes", saved_bytes},
-                                                        {"transient_bytes", transient_bytes},
-                                                        {"flops", flops}};
+    stats["units"][engine.spec().units[unit].name] = {{"stage", engine.strategy.stage_of(unit)},
+                                                      {"saved_bytes", saved_bytes},
+                                                      {"transient_bytes", transient_bytes},
+                                                      {"flops", flops}};
   }
-  for (const Json& other : comm::gather(engine.world.everyone(), figures)) keep_larger_numbers(figures, other);
-  return comm::broadcast(engine.world.everyone(), figures);
+  for (const Json& other : comm::gather(engine.world.everyone(), stats)) merge_maxima(stats, other);
+  return comm::broadcast(engine.world.everyone(), stats);
 }
 
 Json layout_of(const engine::Engine& engine) {
@@ -119,9 +120,9 @@ Json prepare_engine(engine::Engine& engine, const Job& job) {
   if (engine.world.is_first()) verify_programs(engine.spec(), engine.strategy);
   engine.store.prepare_to_train(engine.context);
   const engine::StepCost cost = worst_step(engine, job);
-  take_memory(engine, cost);
+  reserve_memory(engine, cost);
   Json plan = layout_of(engine);
-  plan.update(memory_of(engine, cost));
+  plan.update(memory_stats(engine, cost));
   return plan;
 }
 

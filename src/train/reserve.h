@@ -5,8 +5,8 @@
 
 namespace braid::train {
 
-// Every rank calls this. Verifies the programs that the job will run, takes all the memory that they will need, and
-// returns the plan as run.json has it.
+// Verifies the programs that the job will run, reserves all the memory that they will need, and returns the plan in
+// run.json's format. Every rank calls this.
 Json prepare_engine(engine::Engine& engine, const Job& job);
 
 }  // namespace braid::train

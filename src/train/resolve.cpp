@@ -27,15 +27,15 @@ void throw_if_any(const std::vector<std::string>& problems) {
   if (!problems.empty()) throw InputError("{}", fmt::join(problems, "\n       "));
 }
 
-std::optional<int64_t> batch_size_by_parts(const config::Options& options, int ranks) {
+std::optional<int64_t> batch_size_from_per_device(const config::Options& options, int ranks) {
   if (!options.per_device_train_batch_size && !options.gradient_accumulation_steps) return std::nullopt;
   return options.per_device_train_batch_size.value_or(kDefaultBatchSize) *
          options.gradient_accumulation_steps.value_or(1) * engine::data_ranks(options, ranks);
 }
 
-// As in TRL, a batch size by device counts completions.
-int64_t rows_in_example(const config::Options& options) {
-  return options.task == "grpo" ? options.num_generations.value_or(kUsualGenerations) : 1;
+// As in TRL, GRPO's per-device batch size counts completions, not prompts.
+int64_t completions_per_prompt(const config::Options& options) {
+  return options.task == "grpo" ? options.num_generations.value_or(kDefaultGenerations) : 1;
 }
 
 std::vector<std::string> module_names(const std::vector<std::string>& words, const model::ModelConfig& config) {
@@ -45,7 +45,8 @@ std::vector<std::string> module_names(const std::vector<std::string>& words, con
   return {names.begin(), names.end()};
 }
 
-// Each with whether LoRA can adapt it. A projection of the experts is one module, as in "experts.up_proj".
+// Maps each module's name to whether LoRA can adapt it. One projection of all the experts is a single module, as in
+// "experts.up_proj".
 std::map<std::string, bool> modules_of(const model::ModelConfig& config) {
   std::map<std::string, bool> modules{{model::kHeadModule, true}};
   for (const GroupSpec& group : model::build_model(config, {}).spec.groups) {
@@ -60,7 +61,8 @@ std::map<std::string, bool> modules_of(const model::ModelConfig& config) {
   return modules;
 }
 
-// PEFT passes over a saved layer, but refuses a saved router or experts as targets. So names that adapt nothing go.
+// PEFT skips a target that is also in modules_to_save, but fails if it is a router or the experts. So for MoE models,
+// target names that adapt nothing are dropped.
 std::vector<std::string> target_names(const config::Options& options, const model::ModelConfig& config) {
   std::vector<std::string> names = module_names(options.lora_target_modules, config);
   if (!config.moe) return names;
@@ -68,8 +70,9 @@ std::vector<std::string> target_names(const config::Options& options, const mode
   const std::map<std::string, bool> modules = modules_of(config);
   std::erase_if(names, [&](const std::string& name) {
     return std::ranges::none_of(std::views::keys(modules), [&](const std::string& module) {
-      return model::names_module(name, module) &&
-             std::ranges::none_of(saved, [&](const std::string& whole) { return model::holds_module(whole, module); });
+      return model::names_module(name, module) && std::ranges::none_of(saved, [&](const std::string& saved_name) {
+               return model::holds_module(saved_name, module);
+             });
     });
   });
   return names;
@@ -100,7 +103,7 @@ constexpr std::array<std::pair<const char*, const char*>, 6> kShapeOptions{{{"lo
                                                                             {"use_rslora", "use_rslora"},
                                                                             {"use_dora", "use_dora"}}};
 
-// All that an adapter's config does to a model: for each module, whether it is saved, and its LoRA.
+// Returns the full effect of an adapter config on a model: for each module, whether it is saved, and its LoRA shape.
 auto effects_of(const model::AdapterConfig& adapter, const model::ModelConfig& config) {
   std::vector<std::pair<bool, std::optional<model::LoraShape>>> effects;
   for (const auto& [module, is_linear] : modules_of(config)) {
@@ -114,8 +117,8 @@ auto effects_of(const model::AdapterConfig& adapter, const model::ModelConfig& c
   return std::pair(adapter.is_dora(), effects);
 }
 
-// So that the run's record says what is trained.
-void adopt(const model::AdapterConfig& adapter, config::Options& options) {
+// Copies a continued adapter's settings into the options, so that the run's record says what is trained.
+void copy_adapter_options(const model::AdapterConfig& adapter, config::Options& options) {
   const Json& fields = adapter.fields();
   const auto names = [&](const char* key) {
     const Json* value = find_member(fields, key);
@@ -157,17 +160,20 @@ void check_training_settings(const config::Settings& settings, int ranks) {
     if (wrong) problems.push_back(std::move(problem));
   };
 
-  const int64_t readers = engine::data_ranks(options, ranks);
-  const std::optional<int64_t> product = batch_size_by_parts(options, ranks);
-  const int64_t each = rows_in_example(options);
-  refuse_if(product && *product % each != 0, fmt::format("under task grpo, a batch size by device counts completions, "
-                                                         "and its {} are no multiple of num_generations, {}",
-                                                         product.value_or(0), each));
-  refuse_if(product && options.global_batch_size && !options.packing && *product / each != *options.global_batch_size,
-            fmt::format("global_batch_size is {}, but per_device_train_batch_size x gradient_accumulation_steps{} is "
-                        "{}{}; set it in one way",
-                        options.global_batch_size.value_or(0), readers > 1 ? fmt::format(" x {} ranks", readers) : "",
-                        product.value_or(0), each > 1 ? fmt::format(" completions, of {} for each prompt", each) : ""));
+  const int64_t data_parallel_size = engine::data_ranks(options, ranks);
+  const std::optional<int64_t> product = batch_size_from_per_device(options, ranks);
+  const int64_t per_prompt = completions_per_prompt(options);
+  refuse_if(product && *product % per_prompt != 0,
+            fmt::format("under task grpo, a batch size by device counts completions, "
+                        "and its {} are no multiple of num_generations, {}",
+                        product.value_or(0), per_prompt));
+  refuse_if(
+      product && options.global_batch_size && !options.packing && *product / per_prompt != *options.global_batch_size,
+      fmt::format("global_batch_size is {}, but per_device_train_batch_size x gradient_accumulation_steps{} is "
+                  "{}{}; set it in one way",
+                  options.global_batch_size.value_or(0),
+                  data_parallel_size > 1 ? fmt::format(" x {} ranks", data_parallel_size) : "", product.value_or(0),
+                  per_prompt > 1 ? fmt::format(" completions, of {} for each prompt", per_prompt) : ""));
   refuse_if(options.packing && options.task != "sft", "packing is for task sft");
   const double warmup_steps = options.warmup_steps.value_or(0);
   const double warmup_ratio = options.warmup_ratio.value_or(0);
@@ -206,11 +212,11 @@ void check_training_settings(const config::Settings& settings, int ranks) {
   throw_if_any(problems);
 
   check_reward_options(options);
-  warn_of_idle_task_options(options);
+  warn_of_unused_task_options(options);
   engine::warn_of_idle_layout(options, ranks);
-  if (product && each > 1)
+  if (product && per_prompt > 1)
     log::note("The batch size by device makes {} completions a step, so global_batch_size is {}.", *product,
-              *product / each);
+              *product / per_prompt);
   if (options.zero_quantized_weights) log::note("zero_quantized_weights is lossy: layers see weights rounded to int8.");
   if (options.zero_quantized_gradients) log::note("zero_quantized_gradients is lossy: gradients are sent in int4.");
   if (options.grad_accum_dtype != "fp32") log::note("grad_accum_dtype is lossy: gradients are summed in bf16.");
@@ -232,19 +238,19 @@ void check_layout(const config::Options& options, int ranks, const ModelSpec& mo
 
 config::Options with_usual_values(config::Options options, int ranks, bool trains_adapter) {
   resolve_task_options(options);
-  const std::optional<int64_t> product = batch_size_by_parts(options, ranks);
+  const std::optional<int64_t> product = batch_size_from_per_device(options, ranks);
   if (!options.global_batch_size)
-    options.global_batch_size = product ? *product / rows_in_example(options) : kDefaultBatchSize;
+    options.global_batch_size = product ? *product / completions_per_prompt(options) : kDefaultBatchSize;
   if (options.warmup_steps == 0) options.warmup_steps.reset();
   if (options.warmup_ratio == 0) options.warmup_ratio.reset();
   if (options.lora_r > 0) options.lora_alpha = options.lora_alpha.value_or(2.0 * options.lora_r);
-  const auto [for_all, for_adapter] = options.task == "sft" ? std::pair(2e-5, 2e-4) : std::pair(1e-6, 1e-5);
-  options.learning_rate = options.learning_rate.value_or(trains_adapter ? for_adapter : for_all);
+  const auto [full_lr, adapter_lr] = options.task == "sft" ? std::pair(2e-5, 2e-4) : std::pair(1e-6, 1e-5);
+  options.learning_rate = options.learning_rate.value_or(trains_adapter ? adapter_lr : full_lr);
   return options;
 }
 
 int64_t rows_in_packed_batch(const config::Options& given, int ranks, const data::Dataset& rows) {
-  const std::optional<int64_t> product = batch_size_by_parts(given, ranks);
+  const std::optional<int64_t> product = batch_size_from_per_device(given, ranks);
   if (given.global_batch_size && !product) {
     log::note("packing has no bearing here, since global_batch_size counts rows.");
     return *given.global_batch_size;
@@ -254,11 +260,11 @@ int64_t rows_in_packed_batch(const config::Options& given, int ranks, const data
   const int64_t sequences = product.value_or(kDefaultBatchSize);
   const int64_t length = given.max_length.value_or(config::Options::kUsualLength);
   const int64_t count = std::max<int64_t>(1, std::llround(1.0 * sequences * length * rows.groups() / tokens));
-  const std::string account = fmt::format(
+  const std::string explanation = fmt::format(
       "with packing, a step has {} sequences of {} tokens, which {} rows fill on average", sequences, length, count);
   if (given.global_batch_size.value_or(count) != count)
-    throw InputError("global_batch_size is {}, but {}; set it in one way", *given.global_batch_size, account);
-  log::note("global_batch_size is {}: {}.", count, account);
+    throw InputError("global_batch_size is {}, but {}; set it in one way", *given.global_batch_size, explanation);
+  log::note("global_batch_size is {}: {}.", count, explanation);
   return count;
 }
 
@@ -275,7 +281,7 @@ Resolved resolve_training(const config::Settings& settings, const model::ModelCo
     Json fields = continued->fields();
     if (settings.is_set("lora_dropout")) fields["lora_dropout"] = options.lora_dropout;
     resolved.tuning.adapter.emplace(fields, "adapter_config.json");
-    adopt(*resolved.tuning.adapter, options);
+    copy_adapter_options(*resolved.tuning.adapter, options);
   } else if (options.lora_r > 0) {
     if (options.lora_target_modules.empty()) options.lora_target_modules = model::linear_names(config);
     resolved.tuning.adapter.emplace(adapter_fields(options, config), "options");
@@ -292,11 +298,11 @@ void check_new_adapter(const config::Options& resolved, const model::AdapterConf
                        const model::ModelConfig& config) {
   std::vector<std::string> modules;
   std::vector<std::string> linear;
-  std::vector<std::string> endings;
+  std::vector<std::string> suffixes;
   for (const auto& [module, is_linear] : modules_of(config)) {
     modules.push_back(module);
     if (is_linear) linear.push_back(module);
-    endings.push_back(module.substr(module.rfind('.') + 1));
+    suffixes.push_back(module.substr(module.rfind('.') + 1));
   }
   for (const std::string& name : resolved.modules_to_save) {
     const auto holds = [&](const std::string& module) {
@@ -306,7 +312,7 @@ void check_new_adapter(const config::Options& resolved, const model::AdapterConf
                                            : module);
     };
     if (std::ranges::any_of(modules, holds)) continue;
-    throw InputError("modules_to_save: the model has no {}{}", name, suggestion(name, endings));
+    throw InputError("modules_to_save: the model has no {}{}", name, suggestion(name, suffixes));
   }
   for (const std::string& name : resolved.lora_target_modules) {
     if (std::ranges::any_of(linear, [&](const std::string& module) { return model::names_module(name, module); }))
@@ -335,7 +341,7 @@ void check_continued_adapter(const config::Settings& settings, const model::Adap
     if (!settings.is_set(option)) continue;
     Json fields = adapter.fields();
     fields[key] = adapter_fields(settings.options(), config)[key];
-    // By effect, since PEFT saves one set of modules in several ways.
+    // The configs are compared by their effect, since PEFT can write the same set of modules in several ways.
     if (effects_of(model::AdapterConfig(fields, option), config) == effects_of(adapter, config)) continue;
     throw InputError("{} is {}, but the adapter being continued has {}; merge it first to start a new one", option,
                      excerpt(fields[key]), excerpt(adapter.fields().value(key, Json())));

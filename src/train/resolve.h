@@ -6,20 +6,20 @@
 
 namespace braid::train {
 
-// Refuses settings that contradict each other, or would have no effect, all in one message.
+// Rejects settings that contradict each other or would have no effect, and reports them all in one message.
 void check_training_settings(const config::Settings& settings, int ranks);
 
-// Refuses a layout that this model is too small for.
+// Rejects a parallel layout that this model is too small for.
 void check_layout(const config::Options& options, int ranks, const ModelSpec& model);
 
-// Fills in those that are unset, as far as that needs no model.
+// Fills in the defaults that do not depend on the model.
 config::Options with_usual_values(config::Options options, int ranks, bool trains_adapter);
 
-// global_batch_size under packing, which is known only once the rows are.
+// Returns global_batch_size under packing, which depends on the lengths of the rows.
 int64_t rows_in_packed_batch(const config::Options& given, int ranks, const data::Dataset& rows);
 
 struct Resolved {
-  config::Options options;  // with the batch size, the rate and the adapter's options filled in
+  config::Options options;  // with the batch size, learning rate and adapter options filled in
   model::Tuning tuning;
 };
 
@@ -27,7 +27,7 @@ struct Resolved {
 Resolved resolve_training(const config::Settings& settings, const model::ModelConfig& config,
                           const std::optional<model::AdapterConfig>& continued, int ranks);
 
-// Refuses a name in lora_target_modules or modules_to_save that matched nothing.
+// Rejects a name in lora_target_modules or modules_to_save that matches no module.
 void check_new_adapter(const config::Options& resolved, const model::AdapterConfig& adapter,
                        const model::ModelConfig& config);
 

@@ -17,8 +17,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kAdvice = "Choose another output_dir, or replace what is there with --overwrite-output-dir";
-constexpr std::string_view kAdviceToGoOn =
+constexpr std::string_view kOverwriteAdvice =
+    "Choose another output_dir, or replace what is there with --overwrite-output-dir";
+constexpr std::string_view kResumeAdvice =
     "That run is unfinished. To go on with it, undo these changes. To start a new one, choose another output_dir";
 
 bool names_checkpoint(const config::Options& options) {
@@ -31,37 +32,37 @@ void check_same_run(const Job& job, const checkpoint::Checkpoint& checkpoint) {
   throw InputError("the checkpoint {} is from another run:\n  {}", checkpoint.folder(), fmt::join(differences, "\n  "));
 }
 
-// One that is newer than `step`, and that every rank can read where it lies.
-bool take_snapshot(Start& start, int64_t step, const RunFolder& folder, comm::World& world) {
-  const bool in_reach = world.is_first() && world.ranks_on_own_node() == world.size();
-  Json manifest = in_reach ? checkpoint::newest_whole_snapshot(folder.path()) : Json();
+// Resumes from a shared-memory snapshot, if there is one newer than `step` that every rank can read in place.
+bool try_snapshot(StartDecision& start, int64_t step, const RunFolder& folder, comm::World& world) {
+  const bool all_ranks_can_read = world.is_first() && world.ranks_on_own_node() == world.size();
+  Json manifest = all_ranks_can_read ? checkpoint::newest_whole_snapshot(folder.path()) : Json();
   const bool is_newer = !manifest.is_null() && manifest["run"]["trainer"]["step"] > step;
   manifest = comm::broadcast(world.everyone(), is_newer ? manifest : Json());
   if (manifest.is_null()) return false;
   try {
     start.checkpoint.emplace(checkpoint::snapshot_folder(folder.path()), world.everyone(), std::move(manifest));
   } catch (const checkpoint::DamagedCheckpoint&) {
-    // The way through the disk names it, and tries the one before.
+    // The caller falls back to the disk, which reports the damage and tries the save before it.
     return false;
   }
-  start.source = Start::snapshot;
+  start.source = StartDecision::snapshot;
   return true;
 }
 
-// Each node brings its pieces of the last snapshots there.
+// Each node first writes its shards of the latest snapshots to disk.
 std::vector<int64_t> steps_on_disk_after_rescue(const RunFolder& folder, comm::Comm& everyone) {
   checkpoint::rescue_snapshots(folder.path());
   comm::barrier(everyone);
-  // Two nodes that end at once may each have missed the other's last mark.
+  // Two nodes that finish at the same time may each have missed the other's last commit marker.
   if (everyone.rank() == 0 && everyone.size() > 1) checkpoint::rescue_snapshots(folder.path());
   return comm::broadcast(everyone, folder.checkpoints().steps());
 }
 
-void take_newest_whole_save(Start& start, const RunFolder& folder, bool may_overwrite, comm::World& world) {
+void find_newest_intact_save(StartDecision& start, const RunFolder& folder, bool may_overwrite, comm::World& world) {
   const auto step_at = [](const std::vector<int64_t>& steps, size_t index) {
     return index < steps.size() ? steps[index] : 0;
   };
-  if (take_snapshot(start, step_at(folder.checkpoints().steps(), 0), folder, world)) return;
+  if (try_snapshot(start, step_at(folder.checkpoints().steps(), 0), folder, world)) return;
   const std::vector<int64_t> steps = steps_on_disk_after_rescue(folder, world.everyone());
   for (size_t index = 0; index < steps.size(); ++index) {
     try {
@@ -71,7 +72,7 @@ void take_newest_whole_save(Start& start, const RunFolder& folder, bool may_over
       log::warn("{}", damage.what());
       start.oldest_damaged = steps[index];
     }
-    if (take_snapshot(start, step_at(steps, index + 1), folder, world)) return;
+    if (try_snapshot(start, step_at(steps, index + 1), folder, world)) return;
   }
   if (steps.empty()) return;
   start.clear_first = may_overwrite;
@@ -80,21 +81,20 @@ void take_newest_whole_save(Start& start, const RunFolder& folder, bool may_over
                    folder.path());
 }
 
-bool lies_in(const Path& inner, const Path& outer) {
-  std::error_code a_pipe_lies_nowhere;
-  const Path relative =
-      fs::weakly_canonical(inner, a_pipe_lies_nowhere).lexically_relative(fs::weakly_canonical(outer));
+bool is_inside(const Path& inner, const Path& outer) {
+  std::error_code ignored_for_pipes;
+  const Path relative = fs::weakly_canonical(inner, ignored_for_pipes).lexically_relative(fs::weakly_canonical(outer));
   return !relative.empty() && *relative.begin() != "..";
 }
 
 // Every rank calls this.
-bool holds_whole_result(const RunFolder& folder, comm::World& world) {
+bool has_intact_export(const RunFolder& folder, comm::World& world) {
   const std::optional<std::string> damage = world.is_first() ? damage_to_export(folder.path()) : std::nullopt;
   if (damage) log::warn("the run had finished, but its export is not whole, and will be written again: {}", *damage);
   return !comm::on_any_rank(world.everyone(), damage.has_value());
 }
 
-// Rewards are named by their place, since a command may hold a key.
+// Rewards are identified by their position, since a command line may contain a secret.
 std::vector<std::string> changed_rewards(const Json& code, const Json& record) {
   std::vector<std::string> changes;
   const Json earlier = record.value("reward_code", Json::array());
@@ -119,7 +119,7 @@ void refuse_to_go_back(int64_t step, const RunFolder& folder, comm::World& world
       folder.path(), step, fmt::join(later, ", "));
 }
 
-void refuse_to_remove_additions(const Start& start, const RunFolder& folder) {
+void refuse_to_remove_additions(const StartDecision& start, const RunFolder& folder) {
   for (const int64_t step : folder.checkpoints().steps()) {
     if (!start.clear_first && step < start.oldest_damaged) continue;
     if (const auto added = folder.checkpoints().additions_to(step); !added.empty())
@@ -135,8 +135,8 @@ void warn_of_late_changes(const Job& job, const Json& record) {
   }
 }
 
-// A run that began after this command did is not the one that the user meant to overwrite. A restart meets such a run
-// where its own folder has been moved away. The margin is for times in whole seconds.
+// A run that began after this command did is not the one that the user meant to overwrite. A restart can find such a
+// run if its own folder was moved away. The margin allows for times recorded in whole seconds.
 bool began_after_this_command(const Json& record) {
   constexpr double kMarginSeconds = 1.1;
   if (!record.contains("starts") || record["starts"].empty()) return false;
@@ -144,7 +144,7 @@ bool began_after_this_command(const Json& record) {
   return age >= 0 && age + kMarginSeconds < launch::seconds_since_launch();
 }
 
-// Null if these options start a new run.
+// Returns the record of the run that these options resume, or null if they start a new run.
 Json earlier_record(const config::Options& options) {
   const Path manifest = Path(options.resume) / checkpoint::kManifestFile;
   if (names_checkpoint(options) && fs::exists(manifest)) return read_json_object(manifest).value("run", Json());
@@ -165,7 +165,7 @@ Json launchers_of(comm::World& world) {
   return ids;
 }
 
-config::Settings as_restart_needs(config::Settings settings, const Json& launchers, comm::World& world) {
+config::Settings adjust_for_restart(config::Settings settings, const Json& launchers, comm::World& world) {
   const Json record = world.is_first() ? RunFolder::read_record(settings.options().output_dir) : Json();
   const Json earlier = comm::broadcast(world.everyone(), record.is_null() ? Json() : record.value("launchers", Json()));
   const bool is_restart =
@@ -194,14 +194,15 @@ void check_folder_is_ours(const config::Options& options) {
   for (const auto& inputs : {options.data, options.eval_data, {options.chat_template}}) {
     for (const std::string& input : inputs) {
       if (input.starts_with(data::kHubPrefix)) continue;
-      if (fs::is_directory(data::without_split(input)) && lies_in(folder, data::without_split(input)))
+      if (fs::is_directory(data::without_split(input)) && is_inside(folder, data::without_split(input)))
         throw InputError("output_dir is inside {}, so what the run writes would become its data; choose another",
                          input);
     }
   }
-  const std::vector<Path> occupants = RunFolder::occupants(folder);
-  if (occupants.empty() || options.overwrite_output_dir || !RunFolder::read_record(folder).is_null()) return;
-  throw InputError("{} already holds {}, and no record of a Braid run. {}", folder, occupants[0].filename(), kAdvice);
+  const std::vector<Path> run_files = RunFolder::run_files(folder);
+  if (run_files.empty() || options.overwrite_output_dir || !RunFolder::read_record(folder).is_null()) return;
+  throw InputError("{} already holds {}, and no record of a Braid run. {}", folder, run_files[0].filename(),
+                   kOverwriteAdvice);
 }
 
 void check_folder_has_no_run(const model::ModelSource& source, const Path& folder) {
@@ -231,7 +232,7 @@ void carry_over_upgrade(Job& job, const checkpoint::Checkpoint& checkpoint) {
       fmt::join(upgrades, "\n  "), log::counted(steps, "step"));
 }
 
-Start decide_start(const Job& job, const RunFolder& folder, comm::World& world) {
+StartDecision decide_start(const Job& job, const RunFolder& folder, comm::World& world) {
   const config::Options& options = job.options;
   const Json record = RunFolder::read_record(folder.path());
   std::vector<std::string> differences;
@@ -239,7 +240,7 @@ Start decide_start(const Job& job, const RunFolder& folder, comm::World& world) 
   if (!record.is_null() && options.resume == "never") differences.emplace_back("resume is never");
   const bool has_finished = !record.is_null() && record.value("status", "") == "finished";
   if (has_finished && differences.empty()) {
-    // A finished run has nothing to go on with, and its files may have been edited since.
+    // A finished run has nothing to resume, and its data files may have been edited since.
     const std::vector<std::string> upgrades = job.identity.upgrades_from(Identity::from_json(record));
     if (options.overwrite_output_dir) {
       differences = upgrades;
@@ -250,7 +251,7 @@ Start decide_start(const Job& job, const RunFolder& folder, comm::World& world) 
   }
   const Json reward_code = comm::broadcast(world.everyone(), world.is_first() ? hash_reward_code(options) : Json());
   if (!record.is_null() && differences.empty()) {
-    // An unfinished run goes on, since mending its reward is the way to go on after a failure.
+    // An unfinished run resumes with changed reward code, since fixing the reward is how to recover from its failure.
     for (const std::string& change : changed_rewards(reward_code, record)) {
       if (has_finished && options.task == "grpo") {
         differences.push_back(change);
@@ -260,29 +261,29 @@ Start decide_start(const Job& job, const RunFolder& folder, comm::World& world) 
     }
   }
   if (!differences.empty() && !options.overwrite_output_dir) {
-    const bool can_go_on = !has_finished && options.resume != "never";
+    const bool can_resume = !has_finished && options.resume != "never";
     throw InputError("{} holds another run:\n  {}\n{}", folder.path(), fmt::join(differences, "\n  "),
-                     can_go_on ? kAdviceToGoOn : kAdvice);
+                     can_resume ? kResumeAdvice : kOverwriteAdvice);
   }
 
-  Start start{.clear_first = record.is_null() || !differences.empty()};
+  StartDecision start{.clear_first = record.is_null() || !differences.empty()};
   start.reward_code = reward_code;
-  // A named checkpoint is where the command's first start began. The same command again goes on from there.
+  // A named checkpoint applies only to the command's first start. Rerunning the command resumes from the newest save.
   const bool begun =
       !start.clear_first && (!names_checkpoint(options) || record.value("resumed_from", "") == options.resume);
-  start.finished = begun && record.value("status", "") == "finished" && holds_whole_result(folder, world);
+  start.finished = begun && record.value("status", "") == "finished" && has_intact_export(folder, world);
   if (start.finished) {
     warn_of_late_changes(job, record);
     return start;
   }
-  if (begun) take_newest_whole_save(start, folder, options.overwrite_output_dir, world);
+  if (begun) find_newest_intact_save(start, folder, options.overwrite_output_dir, world);
   if (names_checkpoint(options) && !start.checkpoint) {
     start.checkpoint.emplace(options.resume, world.everyone());
-    start.source = Start::named_checkpoint;
+    start.source = StartDecision::named_checkpoint;
   }
   if (start.checkpoint) check_same_run(job, *start.checkpoint);
   if (start.checkpoint && start.clear_first)
-    refuse_to_replace(start.checkpoint->folder(), RunFolder::occupants(folder.path()));
+    refuse_to_replace(start.checkpoint->folder(), RunFolder::run_files(folder.path()));
   if (start.checkpoint && !start.clear_first && !begun) refuse_to_go_back(start.checkpoint->step(), folder, world);
   refuse_to_remove_additions(start, folder);
   return start;

@@ -13,7 +13,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// A word of a command may be too long for a path.
+// Does not throw, since a word of a command may be too long to be a path.
 bool names_file(const Path& path) {
   std::error_code no_path;
   return fs::is_regular_file(path, no_path);
@@ -21,12 +21,13 @@ bool names_file(const Path& path) {
 
 // Other files that a command names may be its logs or its interpreter, which change while the reward does not.
 bool is_script(const Path& path) {
-  static const std::set<Path> kEndings{".py", ".sh", ".js", ".mjs", ".ts", ".rb", ".pl", ".lua", ".jl", ".R", ".awk"};
+  static const std::set<Path> kExtensions{".py", ".sh",  ".js", ".mjs", ".ts", ".rb",
+                                          ".pl", ".lua", ".jl", ".R",   ".awk"};
   return names_file(path) &&
-         (kEndings.contains(path.extension()) || File(path, File::Mode::read).read_up_to(2) == "#!");
+         (kExtensions.contains(path.extension()) || File(path, File::Mode::read).read_up_to(2) == "#!");
 }
 
-// Those that an `import a, b.c` or a `from a import b` may mean, as paths with no ending.
+// Returns the modules that `import a, b.c` and `from a import b` lines may refer to, as paths without an extension.
 std::vector<std::string> imported_modules(const std::string& source) {
   std::vector<std::string> modules;
   std::istringstream lines(source);
@@ -48,17 +49,17 @@ void add_with_imports(const Path& script, const Path& root, std::set<Path>& seen
   hash.add(source);
   if (script.extension() != ".py") return;
   for (const std::string& module : imported_modules(source)) {
-    // A relative import began with a dot.
+    // The leading dot of a relative import has become a slash.
     const std::string stem = (module.starts_with('/') ? script.parent_path() : root).native() + "/" + module;
-    for (const char* ending : {".py", "/__init__.py"}) add_with_imports(stem + ending, root, seen, hash);
+    for (const char* suffix : {".py", "/__init__.py"}) add_with_imports(stem + suffix, root, seen, hash);
   }
 }
 
 std::vector<Path> scripts_of(std::string reward) {
   if (!reward.starts_with("exec:")) {
-    const size_t ending = reward.rfind(".py:");
-    if (ending == std::string::npos) return {};
-    return {config::with_home(reward.substr(0, ending + 3))};
+    const size_t suffix = reward.rfind(".py:");
+    if (suffix == std::string::npos) return {};
+    return {config::with_home(reward.substr(0, suffix + 3))};
   }
   std::ranges::replace_if(
       reward, [](char c) { return std::string_view("'\";&|()").find(c) != std::string_view::npos; }, ' ');

@@ -5,8 +5,8 @@
 
 namespace braid::train {
 
-// A hash of each reward's source code: its Python file with the modules beside it that it imports, or the scripts that
-// its command names. A built-in reward has null.
+// Returns a hash of each reward's source code: its Python file and the local modules that it imports, or the scripts
+// that its command names. A built-in reward's entry is null.
 Json hash_reward_code(const config::Options& options);
 
 }  // namespace braid::train

@@ -28,7 +28,7 @@ Path lock_path(const Path& folder) {
   return folder / kLock;
 }
 
-// A kill may have left half a line, and lines for steps that will now be done again.
+// Returns the log's lines up to `step`. A killed run may have left a partial line, and lines for steps to be repeated.
 std::string lines_up_to(int64_t step, const Path& log) {
   std::string kept;
   const std::string text = step > 0 && fs::exists(log) ? read_file(log) : "";
@@ -41,7 +41,7 @@ std::string lines_up_to(int64_t step, const Path& log) {
 }
 
 // A worker that has just been killed keeps its lock until the system has taken its memory back.
-bool lock_patiently(File& file) {
+bool lock_with_retries(File& file) {
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(3);
   while (!file.lock(false)) {
     if (std::chrono::steady_clock::now() > deadline) return false;
@@ -50,8 +50,8 @@ bool lock_patiently(File& file) {
   return true;
 }
 
-// Without /proc, the name is all that there is.
-Path path_that_follows(const File& folder) {
+// Returns a path that follows the open folder if it is moved. Without /proc, falls back to the folder's name.
+Path stable_path_to(const File& folder) {
   const Path by_descriptor = fmt::format("/proc/self/fd/{}", folder.descriptor());
   std::error_code no_proc;
   return fs::equivalent(by_descriptor, folder.path(), no_proc) ? by_descriptor : folder.path();
@@ -69,7 +69,7 @@ Json RunFolder::read_record(const Path& path) {
   return nullptr;
 }
 
-std::vector<Path> RunFolder::occupants(const Path& path) {
+std::vector<Path> RunFolder::run_files(const Path& path) {
   std::vector<Path> found;
   const checkpoint::WrittenFiles written(path);
   const std::vector<Path> model_files = model::model_files_in(path);
@@ -89,25 +89,27 @@ bool RunFolder::is_own_name(const Path& name) {
 }
 
 RunFolder::RunFolder(Path path, comm::World& world) : path_(std::move(path)) {
-  if (world.is_first() && !lock_patiently(lock_.emplace(lock_path(path_), File::Mode::append))) {
-    throw InputError("output_dir: another run is writing to {} now", path_);
+  if (world.is_first()) {
+    lock_.emplace(lock_path(path_), File::Mode::append);
+    if (!lock_with_retries(*lock_)) throw InputError("output_dir: another run is writing to {} now", path_);
   }
   if (comm::on_any_rank(world.everyone(), comm::broadcast(world.everyone(), world.node()) != world.node()))
     check_nodes_share_it(world);
-  held_ = path_that_follows(opened_.emplace(path_, File::Mode::read));
+  opened_.emplace(path_, File::Mode::read);
+  stable_path_ = stable_path_to(*opened_);
 }
 
-// Each rank saves its own slice, so a folder of the same name on each node's own disk would not do.
+// Each rank saves its own shard, so a folder of the same name on each node's local disk would not work.
 void RunFolder::check_nodes_share_it(comm::World& world) {
-  const std::string mark = fmt::format("{} {}\n", world.node(), std::random_device()());
+  const std::string nonce = fmt::format("{} {}\n", world.node(), std::random_device()());
   if (lock_) {
     if (!std::regex_match(File(lock_->path(), File::Mode::read).read_up_to(512), std::regex(R"((.* \d+\n)?)")))
       throw checkpoint::in_the_way(path_, std::array{Path(kLock)});
     fs::resize_file(lock_->path(), 0);
-    lock_->write(mark);
+    lock_->write(nonce);
     lock_->sync();
   }
-  const Json expected = comm::broadcast(world.everyone(), mark);
+  const Json expected = comm::broadcast(world.everyone(), nonce);
   look_again_for(path_ / kLock);
   if (!lock_ && (!fs::exists(path_ / kLock) || expected != read_file(path_ / kLock))) {
     throw InputError(
@@ -116,54 +118,55 @@ void RunFolder::check_nodes_share_it(comm::World& world) {
 }
 
 std::string RunFolder::with_given_name(std::string message) const {
-  if (held_ == path_) return message;
+  if (stable_path_ == path_) return message;
   const std::string name = (path_ / "").parent_path();
-  for (size_t at = 0; (at = message.find(held_.native(), at)) != std::string::npos; at += name.size())
-    message.replace(at, held_.native().size(), name);
+  const std::string& internal = stable_path_.native();
+  for (size_t at = message.find(internal); at != std::string::npos; at = message.find(internal, at + name.size()))
+    message.replace(at, internal.size(), name);
   return message;
 }
 
 void RunFolder::write_record(const Json& record) const {
   if (!lock_) return;
-  checkpoint::WrittenFiles(held_).add(std::array{Path(checkpoint::kRecordFile)});
-  write_json(held_ / checkpoint::kRecordFile, record);
+  checkpoint::WrittenFiles(stable_path_).add(std::array{Path(checkpoint::kRecordFile)});
+  write_json(stable_path_ / checkpoint::kRecordFile, record);
 }
 
 void RunFolder::clear() const {
-  const std::vector<Path> doomed = lock_ ? occupants(held_) : std::vector<Path>();
-  if (doomed.empty()) return;
-  // An older folder has no list, and its record is about to go.
-  checkpoint::WrittenFiles written(held_);
+  const std::vector<Path> to_remove = lock_ ? run_files(stable_path_) : std::vector<Path>();
+  if (to_remove.empty()) return;
+  // A folder from an earlier release has no list of written files, so the list is saved before the record is removed.
+  checkpoint::WrittenFiles written(stable_path_);
   written.forget_missing();
-  // The record goes first: without it, whatever a kill leaves here is never taken for a finished run.
-  if (written.has(checkpoint::kRecordFile)) fs::remove(held_ / checkpoint::kRecordFile);
-  checkpoint::CheckpointFolders(held_).remove_after(-1);
+  // The record is removed first, so that whatever a kill leaves here is never mistaken for a finished run.
+  if (written.has(checkpoint::kRecordFile)) fs::remove(stable_path_ / checkpoint::kRecordFile);
+  checkpoint::CheckpointFolders(stable_path_).remove_after(-1);
   std::vector<Path> names;
-  for (const Path& occupant : doomed) {
-    names.push_back(occupant.lexically_relative(held_));
-    if (written.has(names.back())) fs::remove_all(occupant);
+  for (const Path& file : to_remove) {
+    names.push_back(file.lexically_relative(stable_path_));
+    if (written.has(names.back())) fs::remove_all(file);
   }
   written.forget_missing();
-  model::ModelCard::remove_from(held_);
-  if (is_report(held_ / kReportFile)) fs::remove(held_ / kReportFile);
+  model::ModelCard::remove_from(stable_path_);
+  if (is_report(stable_path_ / kReportFile)) fs::remove(stable_path_ / kReportFile);
   log::note("This run now replaces what was in {}. Removed: {}.", path_, fmt::join(names, ", "));
 }
 
 void RunFolder::open_logs(int64_t step, bool evaluation_due, const Path& history) {
   if (!lock_) return;
   const checkpoint::WrittenFiles earlier(history);
-  checkpoint::WrittenFiles written(held_);
+  checkpoint::WrittenFiles written(stable_path_);
   for (const std::string_view log : checkpoint::kLogFiles) {
     const bool will_be_written =
         evaluation_due && (log == checkpoint::kEvaluationsFile || log == checkpoint::kSamplesFile);
     const std::string lines = earlier.has(log) ? lines_up_to(will_be_written ? step - 1 : step, history / log) : "";
     if (lines.empty() && log != checkpoint::kMetricsFile && !written.has(log)) continue;
     written.add(std::array{Path(log)});
-    write_file_atomically(held_ / log, lines);
+    write_file_atomically(stable_path_ / log, lines);
   }
   logs_are_open_ = true;
   write_waiting_lines();
-  write_events([&] { events_.emplace(held_); });
+  write_events([&] { events_.emplace(stable_path_); });
 }
 
 void RunFolder::log_step(const Json& line) {
@@ -186,7 +189,9 @@ void RunFolder::write_waiting_lines() {
       write_waiting_lines(name, log);
       log.has_failed = false;
     } catch (const std::exception& error) {
-      if (!std::exchange(log.has_failed, true))
+      const bool is_first_failure = !log.has_failed;
+      log.has_failed = true;
+      if (is_first_failure)
         log::warn("{}. Training goes on, and the lines of {} wait in memory", with_given_name(error.what()), name);
     }
   }
@@ -194,8 +199,8 @@ void RunFolder::write_waiting_lines() {
 
 void RunFolder::write_waiting_lines(const std::string& name, Log& log) {
   if (!log.file) {
-    checkpoint::WrittenFiles(held_).add(std::array{Path(name)});
-    log.file.emplace(held_ / name, File::Mode::append);
+    checkpoint::WrittenFiles(stable_path_).add(std::array{Path(name)});
+    log.file.emplace(stable_path_ / name, File::Mode::append);
   }
   const int64_t size = log.file->size();
   try {
@@ -209,7 +214,7 @@ void RunFolder::write_waiting_lines(const std::string& name, Log& log) {
   log.unwritten.clear();
 }
 
-// The next start writes all the events again, from the logs.
+// A failure only disables TensorBoard output: the next start rewrites all the events from the logs.
 void RunFolder::write_events(const std::function<void()>& write) {
   try {
     write();
@@ -221,7 +226,7 @@ void RunFolder::write_events(const std::function<void()>& write) {
 
 void RunFolder::write_report() const {
   try {
-    if (lock_) train::write_report({&held_, 1}, held_ / kReportFile);
+    if (lock_) train::write_report({&stable_path_, 1}, stable_path_ / kReportFile);
   } catch (const std::exception& error) {
     log::warn("there is no report: {}", with_given_name(error.what()));
   }
@@ -235,15 +240,15 @@ void RunFolder::sync_logs() {
       log::warn("{} lacks its last {}", path_ / name, log::counted(std::ranges::count(log.unwritten, '\n'), "line"));
   }
   try {
-    checkpoint::sync_logs_in(held_);
+    checkpoint::sync_logs_in(stable_path_);
   } catch (const std::exception& error) {
     log::warn("{}", with_given_name(error.what()));
   }
 }
 
 Json RunFolder::read_reference() const {
-  Json scores = lock_ && checkpoint::WrittenFiles(held_).has(checkpoint::kReferenceFile)
-                    ? json_if_whole(held_ / checkpoint::kReferenceFile)
+  Json scores = lock_ && checkpoint::WrittenFiles(stable_path_).has(checkpoint::kReferenceFile)
+                    ? json_if_whole(stable_path_ / checkpoint::kReferenceFile)
                     : Json();
   return scores.is_object() ? scores : Json();
 }
@@ -251,15 +256,15 @@ Json RunFolder::read_reference() const {
 void RunFolder::write_reference(const Json& scores) const {
   if (!lock_) return;
   try {
-    checkpoint::WrittenFiles(held_).add(std::array{Path(checkpoint::kReferenceFile)});
-    write_file_atomically(held_ / checkpoint::kReferenceFile, to_line(scores) + "\n");
+    checkpoint::WrittenFiles(stable_path_).add(std::array{Path(checkpoint::kReferenceFile)});
+    write_file_atomically(stable_path_ / checkpoint::kReferenceFile, to_line(scores) + "\n");
   } catch (const std::exception& error) {
     log::warn("{}. A restart will score the reference again", with_given_name(error.what()));
   }
 }
 
 void RunFolder::remove_checkpoints_after(int64_t step) const {
-  if (lock_) checkpoint::CheckpointFolders(held_).remove_after(step);
+  if (lock_) checkpoint::CheckpointFolders(stable_path_).remove_after(step);
 }
 
 }  // namespace braid::train

@@ -11,50 +11,50 @@
 
 namespace braid::train {
 
-// The files of one run in its output_dir. The first rank holds the folder's lock, which dies with the process, and
-// only it changes anything here: on the others, those calls do nothing.
+// The files of one run in its output_dir. Rank 0 holds the folder's lock, which is released when its process ends. Only
+// rank 0 changes anything here: on other ranks, the calls that write do nothing.
 class RunFolder {
  public:
-  // Its run.json or, if that is lost, a checkpoint's account of the run. Null if there is neither. Takes no lock.
+  // Returns run.json or, if that is lost, the run record in a checkpoint. Null if there is neither. Takes no lock.
   static Json read_record(const Path& path);
 
-  // What Braid wrote in the folder, and a new run would replace.
-  static std::vector<Path> occupants(const Path& path);
+  // Returns the files and checkpoints that Braid wrote in the folder, which a new run would replace.
+  static std::vector<Path> run_files(const Path& path);
 
   static bool is_own_name(const Path& name);
 
-  // Every rank calls this. An InputError unless they all see one folder.
+  // Collective. Throws an InputError unless all ranks see the same folder.
   RunFolder(Path path, comm::World& world);
 
-  // As the user named it. This is for messages, and for what is read at the start.
+  // The path as the user gave it, for messages and for reads at start-up.
   const Path& path() const { return path_; }
-  // Leads to the folder that was locked, even after that has been moved. Every write goes through this.
-  const Path& held() const { return held_; }
-  // Returns the message with path() in place of held().
+  // A path to the locked folder that stays valid if the folder is moved. Every write uses it.
+  const Path& stable_path() const { return stable_path_; }
+  // Returns the message with path() in place of stable_path().
   std::string with_given_name(std::string message) const;
 
   void write_record(const Json& record) const;
-  // Only warns if it cannot, since the run is whole without it.
+  // Only warns on failure, since the run is complete without the report.
   void write_report() const;
-  // Removes the occupants, and says which they were.
+  // Removes the run_files(), and logs their names.
   void clear() const;
 
-  // Opens the logs for a run that goes on after `step`, taking their earlier lines from the run in `history`.
+  // Opens the logs for a run that resumes after `step`, taking their earlier lines from the run in `history`.
   void open_logs(int64_t step, bool evaluation_due, const Path& history);
-  // A line waits in memory until the logs are open and can be written, so a failed write never ends a run.
+  // Lines are buffered in memory until the logs are open and writable, so a failed write never ends a run.
   void log_step(const Json& line);
   void log_to(const char* log, const Json& line);
   void sync_logs();
   // The newest line that metrics.jsonl has from this start of the run.
   const std::string& last_step_line() const { return last_step_line_; }
 
-  // The starting weights' scores, on the first rank. Null unless they are there, and are JSON.
+  // Returns the cached reference log-probs on rank 0. Null if the file is missing or is not valid JSON.
   Json read_reference() const;
   void write_reference(const Json& scores) const;
 
-  // For every rank to read, at the start.
+  // Any rank may read these at start-up.
   checkpoint::CheckpointFolders checkpoints() const { return checkpoint::CheckpointFolders(path_); }
-  // A run that goes on from `step` abandons them.
+  // A run that resumes from `step` abandons the later checkpoints.
   void remove_checkpoints_after(int64_t step) const;
 
  private:
@@ -72,7 +72,7 @@ class RunFolder {
   Path path_;
   std::optional<File> lock_;
   std::optional<File> opened_;
-  Path held_;
+  Path stable_path_;
   bool logs_are_open_ = false;
   std::map<std::string, Log> logs_;
   std::string last_step_line_;

@@ -23,7 +23,7 @@ class Stopwatch {
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
 };
 
-// Returns its hash.
+// Streams the image to `sink`, and returns its hash.
 std::string copy_out(const checkpoint::SafetensorsImage& image, const char* halfway_point,
                      const checkpoint::ByteSink& sink) {
   Hash hash;
@@ -31,8 +31,9 @@ std::string copy_out(const checkpoint::SafetensorsImage& image, const char* half
   image.produce([&](std::string_view next) {
     sink(next);
     hash.add(next);
-    if (std::exchange(done, done + std::ssize(next)) < image.bytes() / 2 && done >= image.bytes() / 2)
-      checkpoint::reach_point(halfway_point);
+    const int64_t before = done;
+    done += std::ssize(next);
+    if (before < image.bytes() / 2 && done >= image.bytes() / 2) checkpoint::reach_point(halfway_point);
   });
   return hash.hex();
 }
@@ -42,21 +43,21 @@ std::string copy_out(const checkpoint::SafetensorsImage& image, const char* half
 Saver::Saver(const engine::ParamStore& store, comm::World& world, c10::Device device, const RunFolder& folder,
              int64_t checkpoints_kept)
     : world_(world),
-      output_dir_(folder.held()),
+      output_dir_(folder.stable_path()),
       given_name_(folder.path()),
       checkpoints_(output_dir_),
       checkpoints_kept_(checkpoints_kept),
-      piece_(checkpoint::own_piece(store, world)),
+      shard_(checkpoint::own_piece(store, world)),
       generation_(comm::broadcast(world.everyone(), fmt::format("{:08x}", std::random_device()()))),
       copier_(device) {}
 
 Saver::~Saver() {
-  no_more_marks_ = true;
+  no_more_markers_ = true;
 }
 
 void Saver::start(int slots, int64_t kept_step) {
   started_ = writer_.push([this, slots, kept_step] {
-    // The run may have resumed straight from them.
+    // The run may have resumed straight from the snapshots, so they are written to disk before they are discarded.
     checkpoint::rescue_snapshots(output_dir_);
     checkpoint::discard_snapshots(output_dir_);
     if (world_.is_first()) {
@@ -64,37 +65,37 @@ void Saver::start(int slots, int64_t kept_step) {
       checkpoints_.prune(checkpoints_kept_, kept_step);
     }
     checkpoint::clear_stale_snapshots(output_dir_);
-    take_slots(slots);
+    allocate_slots(slots);
   });
 }
 
 void Saver::wait_until_started() {
-  naming_failed_save([&] { started_.wait(); });
+  attribute_failure([&] { started_.wait(); });
 }
 
 void Saver::start_without_saves() {
   if (world_.is_first()) checkpoints_.remove_partial(generation_);
 }
 
-void Saver::take_slot_unless_it_has_one() {
+void Saver::ensure_slot() {
   wait_until_started();
   why_no_slots_.reset();
-  if (slots_.empty()) take_slots(1);
-  agreed_ = false;
+  if (slots_.empty()) allocate_slots(1);
+  slots_agreed_ = false;
 }
 
-void Saver::take_slots(int count) {
+void Saver::allocate_slots(int count) {
   try {
     for (int index = 0; index < count; ++index)
       slots_.emplace_back(given_name_, fmt::format("{}-rank-{:05}-{}", generation_, world_.rank(), index),
-                          piece_.image.bytes());
+                          shard_.image.bytes());
   } catch (const RunError& error) {
     why_no_slots_ = error.what();
     release();
   }
 }
 
-// A snapshot needs every rank's piece.
+// A snapshot needs every rank's shard, so if one rank has no slots, no rank uses any.
 void Saver::agree_on_slots() {
   wait_until_started();
   for (const Json& reason : comm::all_gather(world_.everyone(), why_no_slots_ ? Json(*why_no_slots_) : Json())) {
@@ -113,11 +114,14 @@ void Saver::save(SaveRequest request) {
   wait_for_copy();
   const Stopwatch blocked(blocked_seconds_);
   ++saves_;
-  if (!std::exchange(agreed_, true)) agree_on_slots();
+  if (!slots_agreed_) {
+    slots_agreed_ = true;
+    agree_on_slots();
+  }
   const bool to_disk = request.due_on_disk || request.is_overdue || slots_.empty();
   if (to_disk) wait_for_disk();
   if (world_.is_first()) request.run[checkpoint::kRetentionField] = {checkpoints_kept_, request.kept_step};
-  const auto mark = std::make_shared<checkpoint::CommitMarker>(
+  const auto marker = std::make_shared<checkpoint::CommitMarker>(
       checkpoint::CommitMarker{.generation = generation_,
                                .step = request.step,
                                .due_on_disk = to_disk,
@@ -126,103 +130,109 @@ void Saver::save(SaveRequest request) {
                                .ranks = world_.size(),
                                .on_one_node = world_.ranks_on_own_node() == world_.size(),
                                .run = std::move(request.run)});
-  slots_.empty() ? save_straight_to_disk(mark) : save_through(free_slot(), mark);
+  if (slots_.empty()) {
+    save_straight_to_disk(marker);
+  } else {
+    save_through(free_slot(), marker);
+  }
   if (!to_disk) return;
   step_in_flight_ = request.step;
-  no_more_marks_ = false;
+  no_more_markers_ = false;
   if (!world_.is_first()) return;
   committed_ = push(writer_, request.step,
-                    [this, step = request.step, stands_in = !request.due_on_disk, kept_step = request.kept_step] {
-                      commit(step, stands_in, kept_step);
+                    [this, step = request.step, is_temporary = !request.due_on_disk, kept_step = request.kept_step] {
+                      commit(step, is_temporary, kept_step);
                     });
 }
 
-// They take turns, so that the snapshot before this one stays whole. One that is due on disk is passed over until it is
-// committed, since only its marks would lead a rescue to it.
+// The slots alternate, so that the previous snapshot stays intact. A slot that is due on disk is skipped until it is
+// committed, since recovery can find that save only through its commit markers.
 checkpoint::Slot& Saver::free_slot() {
-  checkpoint::Slot& older = newest_ == &slots_.front() ? slots_.back() : slots_.front();
-  if (&older != on_its_way_to_disk_ || !step_in_flight_) return older;
+  checkpoint::Slot& older = newest_slot_ == &slots_.front() ? slots_.back() : slots_.front();
+  if (&older != slot_in_flight_ || !step_in_flight_) return older;
   look_again_for(checkpoints_.path(*step_in_flight_));
   if (std::filesystem::exists(checkpoints_.path(*step_in_flight_))) return older;
   expect(slots_.size() > 1, "a lone slot is only for saves that have waited for the disk");
   return &older == &slots_.front() ? slots_.back() : slots_.front();
 }
 
-void Saver::save_through(checkpoint::Slot& slot, const std::shared_ptr<checkpoint::CommitMarker>& mark) {
-  newest_ = &slot;
-  copied_ = push(copier_, mark->step, [this, &slot, mark] {
+void Saver::save_through(checkpoint::Slot& slot, const std::shared_ptr<checkpoint::CommitMarker>& marker) {
+  newest_slot_ = &slot;
+  copied_ = push(copier_, marker->step, [this, &slot, marker] {
     char* next = slot.unmark().data();
-    mark->tensors = piece_.tensors;
-    mark->hash = copy_out(piece_.image, "slot half filled",
-                          [&](std::string_view bytes) { next = std::ranges::copy(bytes, next).out; });
-    // Other nodes look for the step's line before they rescue their pieces.
-    if (mark->rank == 0 && !mark->on_one_node) checkpoint::sync_logs_in(output_dir_);
-    slot.mark(*mark);
+    marker->tensors = shard_.tensors;
+    marker->hash = copy_out(shard_.image, "slot half filled",
+                            [&](std::string_view bytes) { next = std::ranges::copy(bytes, next).out; });
+    // Other nodes look for the step's line in the metrics log before they recover their shards.
+    if (marker->rank == 0 && !marker->on_one_node) checkpoint::sync_logs_in(output_dir_);
+    slot.mark(*marker);
   });
-  if (!mark->due_on_disk) return;
-  on_its_way_to_disk_ = &slot;
-  staged_ = push(writer_, mark->step, [this, &slot, mark, copied = copied_] {
+  if (!marker->due_on_disk) return;
+  slot_in_flight_ = &slot;
+  staged_ = push(writer_, marker->step, [this, &slot, marker, copied = copied_] {
     copied.wait();
-    checkpoint::Staging(output_dir_, generation_, mark->step).copy_piece(slot.file(), *mark);
+    checkpoint::Staging(output_dir_, generation_, marker->step).copy_piece(slot.file(), *marker);
   });
 }
 
-void Saver::save_straight_to_disk(const std::shared_ptr<checkpoint::CommitMarker>& mark) {
-  const checkpoint::Staging staging(output_dir_, generation_, mark->step);
+void Saver::save_straight_to_disk(const std::shared_ptr<checkpoint::CommitMarker>& marker) {
+  const checkpoint::Staging staging(output_dir_, generation_, marker->step);
   const auto file = std::make_shared<std::optional<File>>();
-  copied_ = push(copier_, mark->step, [this, staging, file, mark] {
-    mark->tensors = piece_.tensors;
-    file->emplace(staging.write_piece(mark->rank, piece_.image.bytes(), [&](File& into) {
-      mark->hash = copy_out(piece_.image, "piece half written", [&](std::string_view bytes) { into.write(bytes); });
+  copied_ = push(copier_, marker->step, [this, staging, file, marker] {
+    marker->tensors = shard_.tensors;
+    file->emplace(staging.write_piece(marker->rank, shard_.image.bytes(), [&](File& into) {
+      marker->hash = copy_out(shard_.image, "piece half written", [&](std::string_view bytes) { into.write(bytes); });
     }));
   });
-  staged_ = push(writer_, mark->step, [staging, file, mark, copied = copied_] {
+  staged_ = push(writer_, marker->step, [staging, file, marker, copied = copied_] {
     copied.wait();
-    staging.mark_piece(file->value(), *mark);
+    staging.mark_piece(file->value(), *marker);
   });
 }
 
-// The other ranks' marks are watched for, since their loops may be deep in a step.
-void Saver::commit(int64_t step, bool stands_in, int64_t kept_step) {
+// Polls for the other ranks' commit markers instead of using a collective, since they may be in the middle of a step.
+void Saver::commit(int64_t step, bool is_temporary, int64_t kept_step) {
   const checkpoint::Staging staging(output_dir_, generation_, step);
   constexpr std::chrono::milliseconds kLongestPause{100};
   for (std::chrono::milliseconds pause{1};; pause = std::min(2 * pause, kLongestPause)) {
-    const bool last_look = no_more_marks_;
+    const bool is_last_poll = no_more_markers_;
     if (staging.commit(world_.size())) break;
-    if (last_look) throw RunError("{}: a rank's piece has gone", checkpoints_.staging_path(step, generation_));
+    if (is_last_poll) throw RunError("{}: a rank's piece has gone", checkpoints_.staging_path(step, generation_));
     std::this_thread::sleep_for(pause);
   }
-  if (const auto replaced = std::exchange(stand_in_, stands_in ? std::optional(step) : std::nullopt))
-    checkpoints_.remove(*replaced);
-  if (!stands_in) checkpoints_.prune(checkpoints_kept_, kept_step);
+  const std::optional<int64_t> replaced = temporary_step_;
+  temporary_step_ = is_temporary ? std::optional(step) : std::nullopt;
+  if (replaced) checkpoints_.remove(*replaced);
+  if (!is_temporary) checkpoints_.prune(checkpoints_kept_, kept_step);
 }
 
 void Saver::wait_for_copy() {
   const Stopwatch blocked(blocked_seconds_);
-  naming_failed_save([&] {
+  attribute_failure([&] {
     copied_.wait();
-    // Only so that a failure there ends the run now.
+    // Called only to rethrow a failure of start(), so that it ends the run now.
     started_.is_passed();
   });
 }
 
 // Rank 0 waits for the commit only once it knows that no rank has failed to write.
 void Saver::wait_for_disk() {
-  if (!std::exchange(step_in_flight_, std::nullopt)) return;
-  naming_failed_save([&] { staged_.wait(); });
+  if (!step_in_flight_) return;
+  step_in_flight_.reset();
+  attribute_failure([&] { staged_.wait(); });
   comm::barrier(world_.everyone());
-  no_more_marks_ = true;
-  naming_failed_save([&] { committed_.wait(); });
+  no_more_markers_ = true;
+  attribute_failure([&] { committed_.wait(); });
   comm::barrier(world_.everyone());
 }
 
 void Saver::finish() {
   wait_until_started();
-  naming_failed_save([&] { copied_.wait(); });
+  attribute_failure([&] { copied_.wait(); });
   wait_for_disk();
 }
 
-Json Saver::figures() const {
+Json Saver::stats() const {
   return {{"saves", saves_}, {"blocked_seconds", blocked_seconds_}};
 }
 
@@ -237,8 +247,8 @@ ops::Stream::Fence Saver::push(ops::Stream& stream, int64_t step, std::function<
   });
 }
 
-// The loop has moved on by the time that it hears of the failure.
-void Saver::naming_failed_save(const std::function<void()>& wait) const {
+// The training loop has moved on by the time a save fails, so this sets the logged stage back to that save.
+void Saver::attribute_failure(const std::function<void()>& wait) const {
   try {
     wait();
   } catch (const std::exception&) {

@@ -23,11 +23,11 @@ void check_trace_file(const config::Options& options) {
   const Path path = trace_path(options, options.output_dir);
   const Path folder = fs::absolute(path).parent_path();
   if (!fs::is_directory(folder)) throw InputError("trace: there is no folder {}", folder);
-  const bool is_the_runs = fs::equivalent(folder, options.output_dir) && RunFolder::is_own_name(path.filename());
+  const bool is_run_file = fs::equivalent(folder, options.output_dir) && RunFolder::is_own_name(path.filename());
   const auto holds_trace = [&] {
     return fs::is_regular_file(path) && (fs::is_empty(path) || read_file(path).starts_with(R"({"traceEvents")"));
   };
-  if (is_the_runs || (fs::exists(path) && !holds_trace()))
+  if (is_run_file || (fs::exists(path) && !holds_trace()))
     throw InputError("trace: {} is not a trace, and would be replaced", path);
 }
 
@@ -39,14 +39,15 @@ TraceFile::TraceFile(const config::Options& options, const Path& output_dir, com
 void TraceFile::end_step() {
   if (!trace_) return;
   Json events = Json::array();
-  for (const Json& of_rank : comm::gather(world_.everyone(), trace_->events(world_.rank())))
-    events.insert(events.end(), of_rank.begin(), of_rank.end());
+  for (const Json& rank_events : comm::gather(world_.everyone(), trace_->events(world_.rank())))
+    events.insert(events.end(), rank_events.begin(), rank_events.end());
   try {
     if (world_.is_first()) write_file_atomically(path_, to_line({{"traceEvents", events}}));
   } catch (const std::exception& error) {
     log::warn("training goes on without this step's trace: {}", error.what());
   }
-  if (++steps_ == kTracedSteps) trace_.reset();
+  ++steps_;
+  if (steps_ == kTracedSteps) trace_.reset();
 }
 
 }  // namespace braid::train

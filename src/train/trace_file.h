@@ -7,10 +7,10 @@
 
 namespace braid::train {
 
-// Refuses a file that could not be written, or that holds something else. output_dir must exist.
+// Rejects a trace path that cannot be written, or that holds something other than a trace. output_dir must exist.
 void check_trace_file(const config::Options& options);
 
-// The timeline that `trace` asks for: the first steps after a start, on every rank.
+// The profiler timeline that the `trace` option asks for. It covers the first steps after a start, on every rank.
 class TraceFile {
  public:
   TraceFile(const config::Options& options, const Path& output_dir, comm::World& world, c10::Device device);

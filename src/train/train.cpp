@@ -46,16 +46,16 @@ void warn_about_adapter(const Job& job, const engine::Engine& engine) {
   if (job.options.init == "random") log::warn("the base is not saved, so only Braid can load this adapter");
 }
 
-// For loading, restoring, a pass of the reference, and the export. Every rank may move the whole state over one slow
-// disk.
-double allowance_outside_steps(const ModelSpec& model, const config::Options& options, const JobPlan& plan, int ranks) {
-  constexpr double kLeastSeconds = 1800;
+// Returns the timeout in seconds for loading, restoring, a reference pass or the export, or 0 for none. It allows for
+// every rank moving the whole state over one slow disk.
+double timeout_outside_steps(const ModelSpec& model, const config::Options& options, const JobPlan& plan, int ranks) {
+  constexpr double kMinSeconds = 1800;
   constexpr double kSlowestDisk = 10e6;
-  const double asked = options.step_timeout ? options.step_timeout->seconds : kLeastSeconds;
+  const double asked = options.step_timeout ? options.step_timeout->seconds : kMinSeconds;
   if (asked == 0) return 0;
   double bytes = 0;
   for (const GroupSpec& group : model.groups) bytes += (group.trainable ? 16.0 : 4.0) * group.elements;
-  return std::max(asked, kLeastSeconds) + 100 * plan.record.at("predicted").at("step_seconds").get<double>() +
+  return std::max(asked, kMinSeconds) + 100 * plan.record.at("predicted").at("step_seconds").get<double>() +
          bytes * ranks / kSlowestDisk;
 }
 
@@ -75,10 +75,10 @@ void export_result(const engine::Engine& engine, const model::ExportRequest& req
     if (!engine.world.is_first()) throw PeerLost("{}", failure.what());
     throw;
   }
-  std::error_code name_is_gone;
-  const bool has_moved = !std::filesystem::equivalent(folder.held(), folder.path(), name_is_gone);
+  std::error_code path_is_gone;
+  const bool has_moved = !std::filesystem::equivalent(folder.stable_path(), folder.path(), path_is_gone);
   log::note("Wrote the {} to {}.", engine.pretrained.tuning.adapter ? "adapter" : "model",
-            has_moved ? std::filesystem::weakly_canonical(folder.held()) : folder.path());
+            has_moved ? std::filesystem::weakly_canonical(folder.stable_path()) : folder.path());
 }
 
 Json pids_on_first_node(comm::World& world) {
@@ -89,21 +89,21 @@ Json pids_on_first_node(comm::World& world) {
   return pids;
 }
 
-// With this one.
+// Returns the run's list of starts, with this one appended.
 Json starts_of_run(const Json& earlier_record, int64_t step, int ranks) {
   Json starts = earlier_record.contains("starts") ? earlier_record["starts"] : Json::array();
   starts.push_back({{"time", std::time(nullptr)}, {"step", step}, {"ranks", ranks}});
   return starts;
 }
 
-// run.json, which the watchdog's thread may write too.
+// Writes the run's status to run.json. It is thread-safe, since the watchdog's thread may write too.
 class RunStatus {
  public:
   RunStatus(const RunFolder& folder, Json record) : folder_(folder), record_(std::move(record)) {}
 
   void write(std::string_view status, const Json& more = Json::object()) {
     const std::scoped_lock lock(mutex_);
-    // Until this run has begun, the record that is there may be another run's.
+    // Until this run has begun, the existing record may belong to another run.
     if (status != "running" && !record_.contains("status")) return;
     record_.update({{"status", status}, {"pids", Json::array()}});
     record_.update(more);
@@ -111,7 +111,8 @@ class RunStatus {
     if (status != "running") folder_.write_report();
   }
 
-  // Throws nothing: the first error is the one to show. Only once, or the process might end amid a second write.
+  // Never throws, so that the original error is the one reported. Writes only once, or the process might exit during a
+  // second write.
   void write_failed() {
     try {
       std::call_once(failed_, [&] { write("failed"); });
@@ -132,23 +133,23 @@ class RunStatus {
 Outcome train(const config::Settings& asked, comm::World& world, const std::optional<plan::Machine>& described) {
   log::enter_stage("reading output_dir");
   const Json launchers = launchers_of(world);
-  const config::Settings settings = as_restart_needs(asked, launchers, world);
+  const config::Settings settings = adjust_for_restart(asked, launchers, world);
   const config::Options& given = settings.options();
   const FirstStart first = first_start(given, world);
   PreparedJob prepared = prepare_job(settings, first, world.everyone());
   const Job& job = prepared.job;
   log::enter_stage("reading output_dir");
-  // Before the lock is made, so that a refusal leaves nothing in a folder that holds no run.
+  // Checked before the lock file is created, so that an error leaves nothing in a folder that holds no run.
   if (RunFolder::read_record(given.output_dir).is_null()) check_nothing_is_in_the_way(prepared);
   check_folder_is_ours(given);
   RunFolder folder(given.output_dir, world);
   if (world.is_first()) check_trace_file(given);
-  Start start = decide_start(job, folder, world);
+  StartDecision start = decide_start(job, folder, world);
   if (start.checkpoint) carry_over_upgrade(prepared.job, *start.checkpoint);
   check_ranks_agree(job, start.checkpoint ? start.checkpoint->step() : 0, world);
   if (start.finished) {
     checkpoint::discard_snapshots(folder.path());
-    // A kill may have come between the record and the report.
+    // The process may have been killed between writing the record and the report.
     folder.write_report();
     log::note("This run has already finished; its result is in {}.", folder.path());
     return Outcome::finished;
@@ -159,9 +160,8 @@ Outcome train(const config::Settings& asked, comm::World& world, const std::opti
   train_untrained_tokens(prepared.pretrained, job.taught_tokens, start.checkpoint ? start.checkpoint->run() : Json());
   log::enter_stage("planning");
   const JobPlan plan = plan_job(prepared, world, described, start.checkpoint ? start.checkpoint->run() : Json());
-  const launch::StepDeadline deadline(
-      allowance_outside_steps(prepared.pretrained.model.spec, given, plan, world.size()),
-      launch::StepDeadline::kEachPass);
+  const launch::StepDeadline deadline(timeout_outside_steps(prepared.pretrained.model.spec, given, plan, world.size()),
+                                      launch::StepDeadline::kEachPass);
   log::enter_stage("loading the weights");
   engine::Engine engine(std::move(prepared.pretrained), plan.options, world, job.step_rows());
   Trainer trainer(job, engine, folder, plan.record);
@@ -183,39 +183,39 @@ Outcome train(const config::Settings& asked, comm::World& world, const std::opti
 
   model::ExportRequest request =
       model::export_request(engine.pretrained.source, job.options, engine.strategy.precision);
-  request.folder = folder.held();
+  request.folder = folder.stable_path();
   request.stop_ids = job.stop_ids();
   request.chat_templates = model::exported_templates(engine.pretrained.source, job.prompt_defaults);
   request.card = model::ModelCard::of_run(engine.pretrained.source.base_name, record);
 
-  // All that can be refused has been, on every rank. Only now may the folder change.
+  // Every check has now passed on every rank. Only from here on may the folder change.
   const bool replaces =
-      comm::on_any_rank(world.everyone(), start.clear_first && !RunFolder::occupants(folder.path()).empty());
+      comm::on_any_rank(world.everyone(), start.clear_first && !RunFolder::run_files(folder.path()).empty());
   launch::defer_stop_signals();
   const Json pids = pids_on_first_node(world);
   const int64_t last_step_kept = std::min(trainer.step(), start.oldest_damaged - 1);
   RunStatus status(folder, std::move(record));
   const launch::LastWords last_words([&] { status.write_failed(); });
-  const std::function<void()> take_folder = [&] {
+  const std::function<void()> claim_folder = [&] {
     log::enter_stage("preparing output_dir");
-    if (start.source != Start::snapshot) checkpoint::discard_snapshots(folder.path());
+    if (start.source != StartDecision::snapshot) checkpoint::discard_snapshots(folder.path());
     comm::barrier(world.everyone());
     if (start.clear_first) folder.clear();
     folder.remove_checkpoints_after(last_step_kept);
     status.write("running", {{"pids", pids}});
-    trainer.take_over_history(start.source == Start::named_checkpoint ? given.resume : "");
+    trainer.take_over_history(start.source == StartDecision::named_checkpoint ? given.resume : "");
   };
   try {
     start.checkpoint.reset();
-    // What is there stays until this run has shown that it can take a step.
-    if (!replaces) take_folder();
-    const bool done = trainer.run(replaces ? take_folder : nullptr);
+    // The run being replaced stays on disk until this one has completed a step.
+    if (!replaces) claim_folder();
+    const bool done = trainer.run(replaces ? claim_folder : nullptr);
     if (done) export_result(engine, request, folder, trainer);
     checkpoint::reach_point("ended");
-    status.write(done ? "finished" : "stopped", {{"saving", trainer.saver().figures()}});
-    // Until rank 0 has said so, the snapshots may be all that there is of the run.
+    status.write(done ? "finished" : "stopped", {{"saving", trainer.saver().stats()}});
+    // Until rank 0 has written the final status, the snapshots may be the run's only saved state.
     comm::barrier(world.everyone());
-    if (!trainer.is_yet_to_take_folder()) trainer.saver().release();
+    if (!trainer.has_unclaimed_folder()) trainer.saver().release();
     return done ? Outcome::finished : Outcome::stopped_and_saved;
   } catch (const PeerLost&) {
     status.write_failed();

@@ -31,10 +31,10 @@ namespace {
 namespace fs = std::filesystem;
 using Clock = std::chrono::steady_clock;
 
-constexpr int64_t kMostSkipsInARow = 5;
-constexpr config::Duration kUsualSaveInterval{600};
+constexpr int64_t kMaxSkipsInARow = 5;
+constexpr config::Duration kDefaultSaveInterval{600};
 
-// The task checks that what was cached is of its rows, and this that it is of the same starting weights.
+// The task checks that the cached log-probs match its rows, and this checks that they match the starting weights.
 Json score_reference(Task& task, const Job& job, const RunFolder& folder, comm::Comm& everyone) {
   const std::string weights =
       Hash()
@@ -56,7 +56,7 @@ Trainer::Trainer(const Job& job, engine::Engine& engine, RunFolder& folder, cons
       folder_(folder),
       task_(make_task(job, engine)),
       total_steps_(job.total_steps()),
-      trace_(options_, folder.held(), engine.world, engine.context.device()),
+      trace_(options_, folder.stable_path(), engine.world, engine.context.device()),
       plan_(prepare_engine(engine, job)),
       state_{.eval_fingerprint = job.eval_rows.fingerprint()},
       saver_(engine.store, engine.world, engine.context.device(), folder, options_.save_total_limit) {
@@ -67,11 +67,11 @@ Trainer::Trainer(const Job& job, engine::Engine& engine, RunFolder& folder, cons
   reference_ = score_reference(*task_, job, folder, everyone_);
 }
 
-bool Trainer::run(std::function<void()> to_take_folder) {
-  take_folder_ = std::move(to_take_folder);
+bool Trainer::run(std::function<void()> claim_folder_callback) {
+  claim_folder_ = std::move(claim_folder_callback);
   unsaved_since_ = Clock::now();
   try {
-    return take_steps();
+    return run_loop();
   } catch (const Interrupted&) {
     save_unless_saved();
     log::note("Stopped after step {}, and saved. The same command goes on from here.", state_.step);
@@ -86,16 +86,18 @@ bool Trainer::run(std::function<void()> to_take_folder) {
   }
 }
 
-void Trainer::take_folder() {
-  if (take_folder_) std::exchange(take_folder_, nullptr)();
+void Trainer::claim_folder() {
+  if (!claim_folder_) return;
+  const std::function<void()> callback = std::exchange(claim_folder_, nullptr);
+  callback();
 }
 
 void Trainer::save_trained_state() {
-  // The best step's weights came from a checkpoint.
+  // With load_best_model_at_end, the weights came from a checkpoint and so are already saved.
   if (step_on_disk_ == state_.step || kept_step() > 0) return;
   const int64_t limit = (engine_.context.device().is_cpu() ? options_.memory_limit : options_.host_memory_limit).bytes;
-  const int64_t with_slot = peak_resident_bytes() + saver_.piece_bytes();
-  if (!comm::on_any_rank(everyone_, limit > 0 && with_slot > limit)) saver_.take_slot_unless_it_has_one();
+  const int64_t with_slot = peak_resident_bytes() + saver_.shard_bytes();
+  if (!comm::on_any_rank(everyone_, limit > 0 && with_slot > limit)) saver_.ensure_slot();
   save(Save::checkpoint);
   // No rank may report the disk's failure, and so end the others, before all have their snapshots.
   saver_.wait_for_copy();
@@ -104,25 +106,26 @@ void Trainer::save_trained_state() {
   saver_.release();
 }
 
-// Every rank has met the same exception, between two steps.
+// Called between two steps, after every rank has caught the same exception.
 void Trainer::save_unless_saved() {
   log::status("");
   if (step_on_disk_ < state_.step) save(Save::checkpoint);
   finish_saving();
 }
 
-bool Trainer::take_steps() {
-  make_up_evaluation();
+bool Trainer::run_loop() {
+  run_pending_evaluation();
   Progress progress(total_steps_);
   for (Clock::time_point last = Clock::now(); !done();) {
     StepMetrics metrics = train_step();
     const Clock::time_point now = Clock::now();
-    metrics.step_seconds = std::chrono::duration<double>(now - std::exchange(last, now)).count();
-    // A run that resumes in the middle of a rollout has yet to time one.
+    metrics.step_seconds = std::chrono::duration<double>(now - last).count();
+    last = now;
+    // A run that resumes in the middle of a rollout ignores step times until it has timed a step that generates.
     if (longest_step_seconds_ > 0 || (state_.step - 1) % options_.num_iterations.value_or(1) == 0)
       longest_step_seconds_ = std::max(longest_step_seconds_, metrics.step_seconds);
     const Json line = metrics.to_json();
-    if (!metrics.skipped()) take_folder();
+    if (!metrics.skipped()) claim_folder();
     folder_.log_step(line);
     progress.show(metrics);
     trace_.end_step();
@@ -151,7 +154,7 @@ bool Trainer::take_steps() {
     }
   }
   log::status("");
-  take_folder();
+  claim_folder();
   finish_saving();
   folder_.sync_logs();
   fail_if_nothing_was_learnt();
@@ -165,23 +168,25 @@ bool Trainer::take_steps() {
 bool Trainer::is_overdue(double step_seconds) {
   if (options_.save_steps.is_never() && !options_.save_interval) return false;
   const double unsaved_seconds = std::chrono::duration<double>(Clock::now() - unsaved_since_).count();
-  if (!comm::on_any_rank(everyone_,
-                         unsaved_seconds + step_seconds > options_.save_interval.value_or(kUsualSaveInterval).seconds))
+  if (!comm::on_any_rank(
+          everyone_, unsaved_seconds + step_seconds > options_.save_interval.value_or(kDefaultSaveInterval).seconds))
     return false;
   // The plan has not counted this checkpoint, so it must leave room for the one that replaces it.
-  const double bytes = comm::sum_over_ranks(everyone_, {static_cast<double>(saver_.piece_bytes())})[0];
+  const double bytes = comm::sum_over_ranks(everyone_, {static_cast<double>(saver_.shard_bytes())})[0];
   const double needed = has_overdue_checkpoint_ ? bytes : 2 * bytes;
-  if (!comm::on_any_rank(everyone_, static_cast<double>(fs::space(folder_.held()).available) < needed)) return true;
+  if (!comm::on_any_rank(everyone_, static_cast<double>(fs::space(folder_.stable_path()).available) < needed))
+    return true;
   log::warn("step {} is not saved, since save_interval needs {} free in {}", state_.step, log::bytes(needed),
             folder_.path());
   unsaved_since_ = Clock::now();
   return false;
 }
 
-void Trainer::count_signal(bool has_signal) {
+void Trainer::track_reward_signal(bool has_signal) {
   constexpr int64_t kPatienceAtStart = 3;
   constexpr int64_t kPatience = 25;
-  const int64_t steps = state_.without_signal_in_a_row = has_signal ? 0 : state_.without_signal_in_a_row + 1;
+  state_.without_signal_in_a_row = has_signal ? 0 : state_.without_signal_in_a_row + 1;
+  const int64_t steps = state_.without_signal_in_a_row;
   const bool never_had_any = steps == state_.step;
   const bool warns_now = steps % kPatience == 0 || (never_had_any && steps == kPatienceAtStart);
   if (has_signal || !warns_now) return;
@@ -191,7 +196,7 @@ void Trainer::count_signal(bool has_signal) {
 
 void Trainer::fail_if_nothing_was_learnt() {
   if (state_.step == 0 || state_.without_signal_in_a_row < state_.step) return;
-  // They hold nothing but the starting point, and would keep a mended reward from taking any step.
+  // The checkpoints hold only the starting weights, and would leave no steps to run once the reward is fixed.
   saver_.release();
   folder_.remove_checkpoints_after(0);
   comm::barrier(everyone_);
@@ -203,75 +208,83 @@ void Trainer::fail_if_nothing_was_learnt() {
       folder_.path() / checkpoint::kCompletionsFile);
 }
 
-void Trainer::make_up_evaluation() {
-  if (!std::exchange(state_.evaluation_due, false) || job_.eval_rows.size() == 0) return;
+void Trainer::run_pending_evaluation() {
+  if (!state_.evaluation_due) return;
+  state_.evaluation_due = false;
+  if (job_.eval_rows.size() == 0) return;
   run_evaluation();
-  // It may have resumed from another folder.
+  // The best step needs a checkpoint in this folder, and the run may have resumed from another.
   if (kept_step() == state_.step &&
-      !comm::broadcast(everyone_, fs::exists(checkpoint::CheckpointFolders(folder_.held()).path(state_.step))))
+      !comm::broadcast(everyone_, fs::exists(checkpoint::CheckpointFolders(folder_.stable_path()).path(state_.step))))
     save(Save::checkpoint);
 }
 
 void Trainer::load_best() {
   log::note("The best evaluation {} was {:.4f}, after step {}; those weights are the result.",
-            seeks_reward() ? "reward" : "loss", seeks_reward() ? -state_.best_loss : state_.best_loss,
+            maximises_reward() ? "reward" : "loss", maximises_reward() ? -state_.best_loss : state_.best_loss,
             state_.best_step);
   if (state_.best_step != state_.step)
-    checkpoint::Checkpoint(checkpoint::CheckpointFolders(folder_.held()).path(state_.best_step), everyone_)
+    checkpoint::Checkpoint(checkpoint::CheckpointFolders(folder_.stable_path()).path(state_.best_step), everyone_)
         .restore(engine_.store);
 }
 
-// A wrong verdict costs a restart, so this is far beyond any healthy step or save.
-double Trainer::ample_seconds() const {
-  constexpr double kLeastSeconds = 600;
+// A false timeout costs a restart, so this is far longer than any healthy step or save.
+double Trainer::default_timeout_seconds() const {
+  constexpr double kMinSeconds = 600;
   constexpr double kSlowdown = 20;
   constexpr double kSlowestDisk = 50e6;
   // Until a step has been timed there is only the plan's estimate, which gets more slack.
   const double step_seconds =
       longest_step_seconds_ > 0 ? longest_step_seconds_ : 5 * plan_.at("predicted").at("step_seconds").get<double>();
-  return kLeastSeconds + kSlowdown * step_seconds + saver_.piece_bytes() / kSlowestDisk * everyone_.size();
+  return kMinSeconds + kSlowdown * step_seconds + saver_.shard_bytes() / kSlowestDisk * everyone_.size();
 }
 
-double Trainer::step_allowance() const {
-  return options_.step_timeout ? options_.step_timeout->seconds : ample_seconds();
+double Trainer::step_timeout_seconds() const {
+  return options_.step_timeout ? options_.step_timeout->seconds : default_timeout_seconds();
 }
 
-double Trainer::saving_allowance() const {
-  return step_allowance() == 0 ? 0 : std::max(step_allowance(), ample_seconds());
+double Trainer::save_timeout_seconds() const {
+  return step_timeout_seconds() == 0 ? 0 : std::max(step_timeout_seconds(), default_timeout_seconds());
 }
 
 void Trainer::finish_saving() {
-  const launch::StepDeadline deadline(saving_allowance());
+  const launch::StepDeadline deadline(save_timeout_seconds());
   saver_.finish();
 }
 
 StepInfo Trainer::step_info() const {
-  return {state_.step, total_steps_, static_cast<double>(state_.step) / static_cast<double>(job_.steps_per_epoch()),
-          stop_requested};
+  return {.step = state_.step,
+          .steps = total_steps_,
+          .epoch = static_cast<double>(state_.step) / static_cast<double>(job_.steps_per_epoch()),
+          .should_stop = launch::stop_requested};
 }
 
 StepMetrics Trainer::train_step() {
   log::enter_stage(fmt::format("training step {}", state_.step + 1));
-  // A reward that hangs must meet its own limit first, which names the row and saves.
-  const double for_rewards = seeks_reward() ? job_.rewards->timeout_seconds() : 0;
-  const launch::StepDeadline deadline(step_allowance() == 0 ? 0 : step_allowance() + for_rewards);
+  // A reward that hangs must hit its own timeout first, since that names the row and saves a checkpoint.
+  const double reward_timeout = maximises_reward() ? job_.rewards->timeout_seconds() : 0;
+  const launch::StepDeadline deadline(step_timeout_seconds() == 0 ? 0 : step_timeout_seconds() + reward_timeout);
   const StepBatch step_batch = task_->step_batch(step_info());
   StepMetrics metrics{.step = state_.step + 1,
                       .learning_rate = learning_rate(options_, state_.step, total_steps_),
                       .tokens = step_batch.tokens,
                       .label_tokens = step_batch.label_tokens};
   if (engine_.strategy.precision == DType::f16) {
-    // A step that overflows is done again, so no rows are lost to the search for a scale.
+    // A step that overflows is retried with a lower loss scale, so no batch is lost to finding the scale.
     LossScale scale = state_.loss_scale;
     do {
-      run_step(step_batch, metrics.loss_scale = scale.value, metrics);
+      metrics.loss_scale = scale.value;
+      run_step(step_batch, scale.value, metrics);
     } while (metrics.skipped() && std::isfinite(metrics.loss) && scale.lower_after_overflow());
-    if (!metrics.skipped()) (state_.loss_scale = scale).count_good_step();
+    if (!metrics.skipped()) {
+      state_.loss_scale = scale;
+      state_.loss_scale.count_good_step();
+    }
   } else {
     run_step(step_batch, 1, metrics);
   }
   ++state_.step;
-  count_signal(step_batch.has_signal);
+  track_reward_signal(step_batch.has_signal);
   log_lines(checkpoint::kCompletionsFile, step_batch.completions);
   if (!metrics.expert_loads.is_null())
     log_lines(checkpoint::kExpertsFile, std::array{Json{{"loads", metrics.expert_loads}}});
@@ -283,31 +296,41 @@ void Trainer::run_step(const StepBatch& step_batch, double loss_scale, StepMetri
   const std::vector<Batch>& batches = step_batch.micro_batches;
   engine::StepInputs inputs{
       .micro_batches = batches,
-      .optimizer = {metrics.learning_rate, options_.adam_beta1, options_.adam_beta2, options_.adam_epsilon,
-                    options_.weight_decay, options_.max_grad_norm, state_.updates + 1, loss_scale,
-                    RandomKey(options_.seed).with("moments").with(state_.updates), options_.decay_norms_and_biases},
+      .optimizer = {.learning_rate = metrics.learning_rate,
+                    .beta1 = options_.adam_beta1,
+                    .beta2 = options_.adam_beta2,
+                    .epsilon = options_.adam_epsilon,
+                    .weight_decay = options_.weight_decay,
+                    .max_norm = options_.max_grad_norm,
+                    .number = state_.updates + 1,
+                    .loss_scale = loss_scale,
+                    .dither = RandomKey(options_.seed).with("moments").with(state_.updates),
+                    .decays_all = options_.decay_norms_and_biases},
       .before_changing_state = [&] { saver_.wait_for_copy(); },
       .trace = trace_.recording(),
   };
   if (options_.task == "sft") inputs.noise = RandomKey(options_.seed).with("dropout").with(state_.step);
   std::optional<RoutingStep> routing;
-  if (engine_.spec().experts > 0)
-    inputs.routing = &routing.emplace(engine_, step_batch.trained_tokens, loss_scale).tally();
-  Json own;
-  StepLoss loss = task_->learn(loss_scale, [&](nn::Objective& objective) {
+  if (engine_.spec().experts > 0) {
+    routing.emplace(engine_, step_batch.trained_tokens, loss_scale);
+    inputs.routing = &routing->tally();
+  }
+  Json rank_stats;
+  StepLoss loss = task_->train_on_batch(loss_scale, [&](nn::Objective& objective) {
     inputs.objective = &objective;
     const comm::BytesSent before = engine_.world.bytes_sent();
     metrics.grad_norm = engine_.run(engine_.train_program(std::ssize(batches)), inputs).gradient_norm;
-    // A rank with nothing to update has not waited. No step may end before all have marked the snapshot before it.
+    // A rank with nothing to update has not waited for the copy yet. No step may end before every rank has written the
+    // previous snapshot's commit marker.
     saver_.wait_for_copy();
     const comm::BytesSent after = engine_.world.bytes_sent();
-    own = {ops::peak_memory_bytes(engine_.context.device()), after.inside_nodes - before.inside_nodes,
-           after.across_nodes - before.across_nodes};
+    rank_stats = {ops::peak_memory_bytes(engine_.context.device()), after.inside_nodes - before.inside_nodes,
+                  after.across_nodes - before.across_nodes};
   });
   metrics.loss = loss.value;
-  metrics.of_task = std::move(loss.figures);
+  metrics.task_metrics = std::move(loss.metrics);
   if (routing) routing->finish(options_.moe_bias_update_rate, metrics);
-  for (const Json& rank : comm::all_gather(everyone_, own)) {
+  for (const Json& rank : comm::all_gather(everyone_, rank_stats)) {
     metrics.peak_memory_bytes = std::max(metrics.peak_memory_bytes, rank[0].get<int64_t>());
     metrics.bytes_sent_inside_nodes += rank[1].get<int64_t>();
     metrics.bytes_sent_across_nodes += rank[2].get<int64_t>();
@@ -318,9 +341,9 @@ void Trainer::check_for_divergence(const StepMetrics& metrics) {
   state_.skipped_in_a_row = metrics.skipped() ? state_.skipped_in_a_row + 1 : 0;
   if (!metrics.skipped()) return;
   log::warn("step {}: the gradient is not finite, so the update was skipped", metrics.step);
-  // One bad step may be one bad row. More at the very end are a divergence, whose weights must not pass for a result.
+  // One skipped step may be one bad row. Two at the very end mean divergence, and those weights must not be exported.
   const bool last_weights_exported = state_.step == total_steps_ && !options_.load_best_model_at_end;
-  if (state_.skipped_in_a_row >= std::min(last_weights_exported ? 2 : kMostSkipsInARow, total_steps_)) {
+  if (state_.skipped_in_a_row >= std::min(last_weights_exported ? 2 : kMaxSkipsInARow, total_steps_)) {
     throw RunError("the gradient was not finite in {} steps in a row. The rate may be too high, or the weights damaged",
                    state_.skipped_in_a_row);
   }
@@ -329,32 +352,32 @@ void Trainer::check_for_divergence(const StepMetrics& metrics) {
 void Trainer::run_evaluation() {
   log::enter_stage(fmt::format("evaluating step {}", state_.step));
   state_.evaluation_due = true;
-  // A reward that hangs must meet its own limit first, as in a step.
-  const double for_rewards = job_.rewards ? job_.rewards->timeout_seconds() : 0;
-  const launch::StepDeadline deadline(step_allowance() == 0 ? 0 : step_allowance() + for_rewards,
+  // A reward that hangs must hit its own timeout first, as in a training step.
+  const double reward_timeout = job_.rewards ? job_.rewards->timeout_seconds() : 0;
+  const launch::StepDeadline deadline(step_timeout_seconds() == 0 ? 0 : step_timeout_seconds() + reward_timeout,
                                       launch::StepDeadline::kEachPass);
   checkpoint::reach_point("evaluating");
-  Json figures = task_->evaluate(step_info());
+  Json metrics = task_->evaluate(step_info());
   if (job_.samples) {
-    const Samples::Answered answered =
+    const Samples::Generated generated =
         job_.samples->answer(engine_, engine_.limits_for(job_.samples->load()), job_.rewards.get(), step_info());
-    log_lines(checkpoint::kSamplesFile, answered.lines);
-    figures.update(answered.figures);
+    log_lines(checkpoint::kSamplesFile, generated.lines);
+    metrics.update(generated.metrics);
   }
   state_.evaluation_due = false;
-  const double loss = seeks_reward() ? -figures["reward"].get<double>() : figures["loss"].get<double>();
+  const double loss = maximises_reward() ? -metrics["reward"].get<double>() : metrics["loss"].get<double>();
   const bool improved = std::isfinite(loss) && (state_.best_step == 0 || loss < state_.best_loss);
   state_.evaluations_since_best = improved ? 0 : state_.evaluations_since_best + 1;
   if (improved) {
     state_.best_step = state_.step;
     state_.best_loss = loss;
   }
-  log_lines(checkpoint::kEvaluationsFile, {&figures, 1});
-  std::vector<std::string> told;
+  log_lines(checkpoint::kEvaluationsFile, {&metrics, 1});
+  std::vector<std::string> parts;
   for (const char* name : {"loss", "accuracy", "reward"}) {
-    if (figures.contains(name)) told.push_back(fmt::format("{} {:.4f}", name, figures[name].get<double>()));
+    if (metrics.contains(name)) parts.push_back(fmt::format("{} {:.4f}", name, metrics[name].get<double>()));
   }
-  log::note("step {}: evaluation {}{}", state_.step, fmt::join(told, ", "), improved ? ", the best so far" : "");
+  log::note("step {}: evaluation {}{}", state_.step, fmt::join(parts, ", "), improved ? ", the best so far" : "");
 }
 
 void Trainer::log_lines(const char* log, std::span<const Json> lines) const {
@@ -366,9 +389,9 @@ void Trainer::log_lines(const char* log, std::span<const Json> lines) const {
 }
 
 void Trainer::save(Save kind) {
-  take_folder();
+  claim_folder();
   log::enter_stage(fmt::format("saving step {}", state_.step));
-  const launch::StepDeadline deadline(saving_allowance());
+  const launch::StepDeadline deadline(save_timeout_seconds());
   Json run;
   if (engine_.world.is_first()) {
     run = job_.identity.to_json();
@@ -378,7 +401,7 @@ void Trainer::save(Save kind) {
     if (Json unfinished = task_->unfinished_work(state_.step); !unfinished.is_null())
       run["rollout"] = std::move(unfinished);
   }
-  // Rank 0's line, since each rank has timed the step itself.
+  // All ranks use rank 0's metrics line, since their step times differ.
   saver_.save({.step = state_.step,
                .due_on_disk = kind == Save::checkpoint,
                .kept_step = kept_step(),
@@ -396,7 +419,7 @@ void Trainer::restore(const checkpoint::Checkpoint& checkpoint) {
   checkpoint.restore(engine_.store);
   state_ = checkpoint.run().at("trainer");
   first_step_ = step_on_disk_ = state_.step;
-  // A saved rollout refers to its prompts by their place among the rows.
+  // A saved rollout refers to its prompts by row index, so it is valid only for the same data.
   if (checkpoint.run().at("data_fingerprint") == job_.identity.data)
     task_->resume(checkpoint.run().value("rollout", Json()));
   log::note("Resuming after step {}, from {}.", state_.step, checkpoint.folder());
@@ -407,9 +430,10 @@ void Trainer::restore(const checkpoint::Checkpoint& checkpoint) {
 void Trainer::take_over_history(const Path& named_checkpoint) {
   const Path siblings =
       named_checkpoint.empty() || !engine_.world.is_first() ? Path() : fs::canonical(named_checkpoint).parent_path();
-  folder_.open_logs(first_step_, state_.evaluation_due, siblings.empty() ? folder_.held() : siblings.parent_path());
+  folder_.open_logs(first_step_, state_.evaluation_due,
+                    siblings.empty() ? folder_.stable_path() : siblings.parent_path());
   if (!reference_.is_null()) folder_.write_reference(std::exchange(reference_, nullptr));
-  const Path best = checkpoint::CheckpointFolders(folder_.held()).path(state_.best_step);
+  const Path best = checkpoint::CheckpointFolders(folder_.stable_path()).path(state_.best_step);
   const bool needs_best = kept_step() > 0;
   if (!siblings.empty() && needs_best && !fs::exists(best) && fs::exists(siblings / best.filename())) {
     const StagedFolder staged(partial_path(best));
@@ -423,11 +447,11 @@ void Trainer::take_over_history(const Path& named_checkpoint) {
   } else {
     saver_.start(plan_.at("snapshot_slots"), kept_step());
   }
-  // The best may have been among them.
+  // The best step may be among the snapshots that the saver is writing to disk.
   if (needs_best && !fs::exists(best)) saver_.wait_until_started();
   const bool has_best = comm::broadcast(everyone_, fs::exists(best));
-  const bool same_rows =
-      std::exchange(state_.eval_fingerprint, job_.eval_rows.fingerprint()) == job_.eval_rows.fingerprint();
+  const bool same_rows = state_.eval_fingerprint == job_.eval_rows.fingerprint();
+  state_.eval_fingerprint = job_.eval_rows.fingerprint();
   if (state_.best_step > 0 && (!same_rows || (needs_best && !has_best))) {
     log::warn("{}, so the search for the best step starts again",
               same_rows ? "the best step's checkpoint is gone" : "the evaluation rows have changed");

@@ -8,8 +8,8 @@
 namespace braid::train {
 namespace {
 
-// A share of a typical row's length. SmolLM2's <|im_end|> is 0.015 from its nearest row in the base model, and 0.14
-// after tuning.
+// A distance, as a fraction of the mean row norm. SmolLM2's <|im_end|> is 0.015 from its nearest row in the base model,
+// and 0.14 after fine-tuning.
 constexpr double kIndistinct = 0.05;
 
 Tensor rows_of_tokens(const checkpoint::StoredTensor& table, const std::vector<int64_t>& ids) {
@@ -19,34 +19,36 @@ Tensor rows_of_tokens(const checkpoint::StoredTensor& table, const std::vector<i
   return at::cat(rows);
 }
 
-// Those of `ids` whose row is nearly zero or nearly another's. This reads the file, since no rank need hold the table.
+// Returns the `ids` whose row is nearly zero or nearly equal to another row. This reads the weight file, since there
+// may be no rank that holds the whole table.
 std::set<int64_t> indistinct_among(const checkpoint::StoredTensor& table, const std::vector<int64_t>& ids) {
   if (ids.empty()) return {};
   const int64_t count = table.shape[0];
-  const int64_t at_once = std::max<int64_t>(1, kStagedElements / std::max(table.shape[1], std::ssize(ids)));
-  const Tensor own = rows_of_tokens(table, ids);
-  const Tensor own_squares = own.square().sum(1);
-  Tensor nearest_squared = own_squares;
-  double total_length = 0;
-  for (int64_t begin = 0; begin < count; begin += at_once) {
-    const Tensor rows = table.read_rows(begin, std::min(at_once, count - begin));
-    const Tensor lengths = rows.norm(2, 1);
-    const Tensor squared_distances = lengths.square().add(own_squares.unsqueeze(1)).addmm_(own, rows.t(), 1, -2);
+  const int64_t chunk_rows = std::max<int64_t>(1, kStagedElements / std::max(table.shape[1], std::ssize(ids)));
+  const Tensor candidates = rows_of_tokens(table, ids);
+  const Tensor candidate_squared_norms = candidates.square().sum(1);
+  Tensor nearest_squared = candidate_squared_norms;
+  double total_norm = 0;
+  for (int64_t begin = 0; begin < count; begin += chunk_rows) {
+    const Tensor rows = table.read_rows(begin, std::min(chunk_rows, count - begin));
+    const Tensor norms = rows.norm(2, 1);
+    const Tensor squared_distances =
+        norms.square().add(candidate_squared_norms.unsqueeze(1)).addmm_(candidates, rows.t(), 1, -2);
     for (int64_t i = 0; i < std::ssize(ids); ++i) {
-      if (ids[i] >= begin && ids[i] < begin + at_once) squared_distances[i][ids[i] - begin].fill_(INFINITY);
+      if (ids[i] >= begin && ids[i] < begin + chunk_rows) squared_distances[i][ids[i] - begin].fill_(INFINITY);
     }
     nearest_squared = nearest_squared.minimum(squared_distances.amin(1));
-    total_length += lengths.sum().item<double>();
+    total_norm += norms.sum().item<double>();
   }
-  const double least = kIndistinct * total_length / count;
+  const double threshold = kIndistinct * total_norm / count;
   std::set<int64_t> found;
   for (int64_t i = 0; i < std::ssize(ids); ++i) {
-    if (nearest_squared[i].item<double>() < least * least) found.insert(ids[i]);
+    if (nearest_squared[i].item<double>() < threshold * threshold) found.insert(ids[i]);
   }
   return found;
 }
 
-// The embedding and the head, but for one that the adapter trains in another way or that is tied to the other.
+// Returns the embedding and the LM head, leaving out one that the adapter already trains or that is tied to the other.
 std::vector<std::string> frozen_tables(const model::Pretrained& pretrained) {
   std::vector<std::string> modules;
   for (const std::string& module : {model::kEmbeddingModule, model::kHeadModule}) {
@@ -69,7 +71,7 @@ std::set<int64_t> find_untrained(const model::Pretrained& pretrained, const std:
   return untrained;
 }
 
-// The value of trainable_token_indices that has `more` after the adapter's own tokens.
+// Returns a value for trainable_token_indices: the adapter's own tokens, followed by `more`.
 Json indices_with(const model::Pretrained& pretrained, const std::set<int64_t>& more) {
   Json indices = Json::object();
   for (const std::string& module : frozen_tables(pretrained)) {
@@ -82,19 +84,19 @@ Json indices_with(const model::Pretrained& pretrained, const std::set<int64_t>& 
   return pretrained.config.tied ? indices.at("embed_tokens") : indices;
 }
 
-// Each new row starts as the table has it, after the rows that the adapter came with.
+// New trainable rows are initialised from the base table, and follow the rows that the adapter already had.
 void set_token_indices(model::Pretrained& pretrained, const Json& indices) {
   Json fields = pretrained.tuning.adapter->fields();
   fields["trainable_token_indices"] = indices;
   model::AdapterConfig adapter(std::move(fields), "adapter_config.json");
   for (const std::string& module : frozen_tables(pretrained)) {
     const std::vector<int64_t> ids = adapter.token_ids(module);
-    const int64_t had = std::ssize(pretrained.tuning.adapter->token_ids(module));
-    if (std::ssize(ids) <= had) continue;
+    const int64_t existing = std::ssize(pretrained.tuning.adapter->token_ids(module));
+    if (std::ssize(ids) <= existing) continue;
     const checkpoint::StoredTensor& table = pretrained.stored.at(module + ".weight");
     const Tensor values = rows_of_tokens(table, ids);
     checkpoint::StoredTensor& rows = pretrained.stored[module + model::kTokenRowsSuffix];
-    if (had > 0) rows.read(0, values.narrow(0, 0, had));
+    if (existing > 0) rows.read(0, values.narrow(0, 0, existing));
     const auto decode = [values](int64_t first, int64_t count) { return values.view(-1).narrow(0, first, count); };
     rows = {values.sizes().vec(), {{.file = table.pieces[0].file, .end = values.numel(), .decode = decode}}};
   }

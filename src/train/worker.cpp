@@ -27,7 +27,7 @@ std::string host_name() {
   return name.data();
 }
 
-comm::Rendezvous reach_store(const launch::RendezvousTerms& terms) {
+comm::Rendezvous connect_to_store(const launch::RendezvousTerms& terms) {
   const launch::RankEnv& rank_env = terms.rank_env;
   if (rank_env.rank > 0 || rank_env.launcher_serves_store) {
     launch::wait_for_master(terms);
@@ -40,7 +40,8 @@ comm::Rendezvous reach_store(const launch::RendezvousTerms& terms) {
   return {own_address, rank_env.master_port, listener.release(), terms.timeout};
 }
 
-// Ranks on several nodes share a run's output_dir. Other commands have none, and need a shared BRAID_HOME.
+// Returns the folder for the job's secret. Ranks on several nodes share a training run's output_dir. Other commands
+// have none, and need a shared BRAID_HOME.
 Path folder_of_secret(const config::Settings& settings, const launch::RankEnv& rank_env) {
   if (rank_env.on_one_node()) return std::filesystem::temp_directory_path();
   return settings.command() == config::kTrain ? Path(settings.options().output_dir) : braid_home();
@@ -51,13 +52,14 @@ void set_for_this_rank(config::Settings& settings, std::string_view name, const 
   settings.set(config::find_option(name, config::kTrain, name), {value}, source);
 }
 
-// Ranks that may run on the same cores divide them. Those that a launcher has bound keep what they have.
-void take_cores(config::Settings& settings, const launch::RankEnv& rank_env, comm::World& world) {
+// Ranks with the same CPU affinity divide those cores among them. Ranks that a launcher has bound keep their cores.
+void assign_cores(config::Settings& settings, const launch::RankEnv& rank_env, comm::World& world) {
   const std::vector<launch::Core> cores = launch::read_cpus().cores;
-  const Json own{host_name(), cores};
-  const Json all = comm::all_gather(world.everyone(), own);
-  const std::vector<launch::Core> share = launch::share_of_cores(
-      cores, std::count(all.begin(), all.begin() + world.rank(), own), std::count(all.begin(), all.end(), own));
+  const Json host_and_cores{host_name(), cores};
+  const Json all = comm::all_gather(world.everyone(), host_and_cores);
+  const std::vector<launch::Core> share =
+      launch::share_of_cores(cores, std::count(all.begin(), all.begin() + world.rank(), host_and_cores),
+                             std::count(all.begin(), all.end(), host_and_cores));
   launch::pin_process(share);
   // torchrun sets this to 1 wherever the user has not.
   const std::string asked = variable("OMP_NUM_THREADS");
@@ -81,14 +83,14 @@ void warn_of_idle_gpus(const config::Options& options, const launch::RankEnv& ra
           : fmt::format("start {} ranks on each node; --print-launch --gpus {} shows how", visible, visible));
 }
 
-void take_device(config::Settings& settings, const launch::RankEnv& rank_env, comm::World& world) {
+void assign_device(config::Settings& settings, const launch::RankEnv& rank_env, comm::World& world) {
   const auto [type, count] = ops::find_accelerators(settings.options().device);
   const Json hosts = comm::all_gather(world.everyone(), host_name());
   // A launcher that only sets RANK and WORLD_SIZE does not say which of a node's ranks this is.
   const bool has_local_rank = !rank_env.launcher.empty() || !variable("LOCAL_RANK").empty();
   const int64_t index =
       has_local_rank ? rank_env.local_rank : std::count(hosts.begin(), hosts.begin() + world.rank(), host_name());
-  // A scheduler may show each rank its own GPU alone.
+  // A job scheduler may make only one GPU visible to each rank.
   if (count <= 1 || names_one_device(settings.options())) return;
   set_for_this_rank(settings, "device", fmt::format("{}:{}", type, index), "this rank's GPU");
   if (settings.command() == config::kTrain)
@@ -125,7 +127,7 @@ NodePlan plan_node(const config::Options& options, const std::optional<launch::R
         "cpu",
         ranks, visible);
   }
-  // A world of several finds out how many ranks share its node once they have met.
+  // With several ranks, this warning waits until after the rendezvous, when the node's rank count is known.
   if (rank_env && rank_env->world_size == 1 && !names_one_device(options))
     warn_of_idle_gpus(options, *rank_env, 1, visible);
   const bool one_node = rank_env ? rank_env->on_one_node() : options.nnodes.value_or(1) == 1;
@@ -142,24 +144,24 @@ void run_as_worker(config::Settings settings, const launch::RankEnv& rank_env, c
                                       std::chrono::seconds(options.rendezvous_timeout),
                                       folder_of_secret(settings, rank_env)};
   log::silence_this_thread(rank_env.local_rank > 0);
-  const comm::Rendezvous store = reach_store(terms);
-  launch::Rendezvous meeting =
+  const comm::Rendezvous store = connect_to_store(terms);
+  launch::Rendezvous rendezvous =
       rank_env.rank == 0
           ? launch::host_rendezvous(terms, [&](const std::string& notice) { store.set(kNoticeKey, notice); })
-          : join_rendezvous(terms, [&] { return store.find(kNoticeKey); });
+          : launch::join_rendezvous(terms, [&] { return store.find(kNoticeKey); });
 
   log::silence_this_thread(rank_env.rank > 0);
-  launch::Watchdog watchdog(rank_env, std::move(meeting.links), std::chrono::seconds(options.heartbeat_timeout));
+  launch::Watchdog watchdog(rank_env, std::move(rendezvous.links), std::chrono::seconds(options.heartbeat_timeout));
   std::optional<comm::World> world;
   try {
     const std::string interfaces = rank_env.on_one_node() ? "" : variable("GLOO_SOCKET_IFNAME");
-    world.emplace(
-        rank_env.rank, rank_env.world_size,
-        store.gloo(meeting.generation, rank_env.rank, meeting.own_address, interfaces.substr(0, interfaces.find(','))),
-        fmt::format("{} {}", host_name(), rank_env.node_rank.value_or(0)));
-    take_cores(settings, rank_env, *world);
-    take_device(settings, rank_env, *world);
-    if (auto connect = store.for_device(meeting.generation, rank_env.rank, ops::open_device(options.device)))
+    world.emplace(rank_env.rank, rank_env.world_size,
+                  store.gloo(rendezvous.generation, rank_env.rank, rendezvous.own_address,
+                             interfaces.substr(0, interfaces.find(','))),
+                  fmt::format("{} {}", host_name(), rank_env.node_rank.value_or(0)));
+    assign_cores(settings, rank_env, *world);
+    assign_device(settings, rank_env, *world);
+    if (auto connect = store.for_device(rendezvous.generation, rank_env.rank, ops::open_device(options.device)))
       world->connect_mesh_by(std::move(*connect));
     work(settings, *world);
     watchdog.finish();

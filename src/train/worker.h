@@ -13,15 +13,16 @@ struct NodePlan {
   bool on_cpu = true;
 };
 
-// How many ranks this node runs, and on what. Refuses more than there are GPUs, and sets the GPUs' variables.
+// Decides how many ranks this node runs, and on which kind of device. Rejects more ranks than there are GPUs, and sets
+// the environment variables for the GPUs.
 NodePlan plan_node(const config::Options& options, const std::optional<launch::RankEnv>& rank_env);
 
 using RankWork = std::function<void(const config::Settings&, comm::World&)>;
 
-// Meets the other ranks, takes this one's cores and device, and works. If any rank fails, the process ends here.
+// Joins the rendezvous, takes this rank's cores and device, and runs `work`. If any rank fails, the process exits here.
 void run_as_worker(config::Settings settings, const launch::RankEnv& rank_env, const RankWork& work);
 
-// That plan's ranks, with nothing checked or set.
+// Returns the number of ranks that plan_node would choose, without checking or setting anything.
 int ranks_on_node(const config::Options& options, const std::optional<launch::RankEnv>& rank_env);
 
 }  // namespace braid::train

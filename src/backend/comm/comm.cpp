@@ -28,13 +28,13 @@ void Comm::all_gather(const Tensor& whole) {
 
 void Comm::reduce_scatter(const Tensor& whole, const Tensor& staging) {
   const std::vector<Tensor> parts = whole.tensor_split(size_);
-  // A piece at a time, so that what arrives is added while it is still in cache.
+  // Works in chunks, so that received data is added while it is still in cache.
   for (int64_t begin = 0; begin < parts[0].numel(); begin += staging.numel()) {
-    const auto piece = [&](int rank) { return parts[rank].slice(0, begin, begin + staging.numel()); };
-    const Tensor arrived = staging.narrow(0, 0, piece(rank_).numel());
+    const auto chunk = [&](int rank) { return parts[rank].slice(0, begin, begin + staging.numel()); };
+    const Tensor arrived = staging.narrow(0, 0, chunk(rank_).numel());
     for (int distance = 1; distance < size_; ++distance) {
-      exchange({{ahead(distance), piece(ahead(distance))}}, {{behind(distance), arrived}});
-      piece(rank_).add_(arrived);
+      exchange({{ahead(distance), chunk(ahead(distance))}}, {{behind(distance), arrived}});
+      chunk(rank_).add_(arrived);
     }
   }
 }

@@ -18,7 +18,7 @@ class GlooComm final : public Comm {
       : Comm(backend->getRank(), backend->getSize()), backend_(std::move(backend)), members_(std::move(members)) {}
 
  private:
-  // Gloo reaches host memory only, so an accelerator's tensors pass through it.
+  // Gloo handles only host memory, so an accelerator's tensors are staged on the host.
   void transfer(const Transfers& sends, const Transfers& receives) override {
     Transfers on_host;
     for (const auto& [peer, tensor] : receives)
@@ -78,7 +78,7 @@ Connect Rendezvous::gloo(const std::string& generation, int rank, const std::str
     throw RunError("Gloo cannot listen on {}: {}", interface.empty() ? address : interface, error.what());
   }
   return [=, store = store_](const std::string& name, const std::vector<int>& members) {
-    const auto options = Gloo::Options::create(kPatience);
+    const auto options = Gloo::Options::create(kPeerTimeout);
     options->devices = {device};
     options->threads = 1;
     const auto keys = store->keys_of(generation, name);

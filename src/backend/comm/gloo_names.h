@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-// What ProcessGroupGloo.hpp mentions of Gloo. Braid makes none of these and calls none of them.
+// Stubs for the Gloo names that ProcessGroupGloo.hpp mentions. Braid neither constructs nor calls any of them.
 namespace gloo {
 
 class Context {

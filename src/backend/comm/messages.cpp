@@ -77,7 +77,7 @@ std::vector<double> sum_over_ranks(Comm& comm, std::vector<double> values) {
 void sum_in_place(Comm& comm, std::span<float> values) {
   if (comm.size() == 1 || values.empty()) return;
   const Tensor whole = at::from_blob(values.data(), {std::ssize(values)}, at::kFloat);
-  // As with a message, a failed exchange may outlive the caller's memory.
+  // Works on a copy, as send() does, since a failed exchange may outlive the caller's memory.
   const Tensor sums = whole.clone();
   comm.all_reduce(sums, at::empty({ceil_div(sums.numel(), comm.size())}, at::kFloat));
   whole.copy_(sums);

@@ -3,16 +3,16 @@
 #include "backend/comm/comm.h"
 #include "backend/ops/block_codec.h"
 
-// Comm's collectives with a lossy codec on the wire. Parts are whole blocks. Records pass through `staging`, which may
-// have any type, and has the same size on every rank.
+// Collectives that quantise the data on the wire. Shards are whole quantisation blocks. The encoded records pass
+// through `staging`, which may have any dtype, and has the same size on every rank.
 namespace braid::comm {
 
-// `own` is this rank's part, in any type. It is rounded here too, so every rank ends with the same values.
+// `own` is this rank's shard, in any dtype. The local copy is quantised too, so all ranks end with the same values.
 void quantized_all_gather(Comm& comm, const ops::BlockCodec& codec, const Tensor& own, const Tensor& whole,
                           const Tensor& staging);
 
-// Each part is quantised once, goes straight to its rank, and is added there in the buffer's type. `residuals` has a
-// row for each other rank, with what is still owed to it.
+// Each shard is quantised once, sent straight to its owner, and added there in the buffer's dtype. `residuals` is the
+// error feedback: a row for each other rank, with the quantisation error not yet sent to it.
 void quantized_reduce_scatter(Comm& comm, const ops::BlockCodec& codec, const Tensor& whole, const Tensor& residuals,
                               const Tensor& staging);
 

@@ -5,11 +5,11 @@
 #include "backend/comm/gloo.h"
 #include "base/error.h"
 
-// What the back ends that come from c10d share.
+// Code that the c10d back ends, Gloo and NCCL, share.
 namespace braid::comm {
 
-// A peer that is slow is never an error. One that is dead stops sending heartbeats.
-constexpr std::chrono::days kPatience{365};
+// In effect no timeout: a slow peer is never an error, and a dead one is detected by its missing heartbeats.
+constexpr std::chrono::days kPeerTimeout{365};
 
 struct Rendezvous::Store {
   c10::intrusive_ptr<c10d::Store> client;

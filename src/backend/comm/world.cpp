@@ -9,9 +9,9 @@
 namespace braid::comm {
 namespace {
 
-class Alone final : public Comm {
+class SingleRankComm final : public Comm {
  public:
-  Alone() : Comm(0, 1) {}
+  SingleRankComm() : Comm(0, 1) {}
 
  private:
   void transfer(const Transfers& /*sends*/, const Transfers& /*receives*/) override {
@@ -19,8 +19,8 @@ class Alone final : public Comm {
   }
 };
 
-// NCCL allocates a pair's buffers at their first exchange, and the plan has to count them.
-void greet_peers(Comm& comm, c10::Device device) {
+// Exchanges a little with every peer. NCCL allocates a pair's buffers on first use, and the plan has to count them.
+void warm_up_peers(Comm& comm, c10::Device device) {
   const Tensor values = at::zeros({2, comm.size(), 4}, device);
   Comm::Transfers sends;
   Comm::Transfers receives;
@@ -37,7 +37,7 @@ void greet_peers(Comm& comm, c10::Device device) {
 World::World() : World(0, 1, nullptr, "") {}
 
 World::World(int rank, int size, Connect connect, const std::string& node)
-    : rank_(rank), connect_(std::move(connect)), alone_(std::make_unique<Alone>()) {
+    : rank_(rank), connect_(std::move(connect)), alone_(std::make_unique<SingleRankComm>()) {
   join(Axis::everyone, {.ranks = size});
   all_gather(everyone(), node).get_to(nodes_);
 }
@@ -62,7 +62,7 @@ void World::form(const Mesh& mesh, c10::Device device, bool offloads) {
   connect(mesh, device);
   for (const Axis axis : kAxes) {
     if (comm(axis).size() > 1 && stream_of(axis) != StreamId::compute && !streams_[stream_of(axis)])
-      streams_[stream_of(axis)] = std::make_unique<ops::Stream>(device, comm(axis).only_queues());
+      streams_[stream_of(axis)] = std::make_unique<ops::Stream>(device, comm(axis).enqueues_only());
   }
   if (!offloads) return;
   for (const StreamId id : {StreamId::inbound, StreamId::outbound})
@@ -74,19 +74,25 @@ BytesSent World::bytes_sent() const {
   for (const Axis axis : kAxes) {
     for (int peer = 0; peer < std::ssize(members_[axis]); ++peer) {
       const bool same_node = nodes_[members_[axis][peer]] == node();
-      (same_node ? sent.inside_nodes : sent.across_nodes) += comms_[axis]->bytes_sent_to(peer);
+      const int64_t bytes = comms_[axis]->bytes_sent_to(peer);
+      if (same_node) {
+        sent.inside_nodes += bytes;
+      } else {
+        sent.across_nodes += bytes;
+      }
     }
   }
   return sent;
 }
 
 void World::join(Axis axis, const Mesh& mesh, c10::Device device) {
-  const std::vector<int>& members = members_[axis] = mesh.members(axis, rank_);
+  members_[axis] = mesh.members(axis, rank_);
+  const std::vector<int>& members = members_[axis];
   const std::string name = fmt::format("{}-{}-{}", meshes_, static_cast<int>(axis), members[0]);
   comms_[axis].reset();
-  comms_[axis] = members.size() > 1 ? connect_(name, members) : std::make_unique<Alone>();
+  comms_[axis] = members.size() > 1 ? connect_(name, members) : std::make_unique<SingleRankComm>();
   const bool is_point_to_point = axis == Axis::stage || axis == Axis::sequence || axis == Axis::experts;
-  if (is_point_to_point && comm(axis).only_queues()) greet_peers(comm(axis), device);
+  if (is_point_to_point && comm(axis).enqueues_only()) warm_up_peers(comm(axis), device);
 }
 
 }  // namespace braid::comm

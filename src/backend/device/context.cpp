@@ -43,8 +43,8 @@ Tensor staging_for(c10::Device device, at::IntArrayRef shape, at::ScalarType typ
 std::vector<float> Download::values() const {
   if (!on_host.defined()) return std::vector<float>(source.numel());
   arrived.wait_on_host();
-  const Tensor wide = on_host.to(at::kFloat).contiguous();
-  return {wide.const_data_ptr<float>(), wide.const_data_ptr<float>() + wide.numel()};
+  const Tensor as_fp32 = on_host.to(at::kFloat).contiguous();
+  return {as_fp32.const_data_ptr<float>(), as_fp32.const_data_ptr<float>() + as_fp32.numel()};
 }
 
 Context Context::dry_twin() const {
@@ -85,7 +85,7 @@ Download Context::start_download(const Tensor& values) const {
 }
 
 void Context::reserve(int64_t bytes) const {
-  // Written, because the system gives a page only when it is. The device's allocator keeps it when this returns.
+  // The OS commits a page only when it is written. The device's allocator caches the block when this returns.
   allocate({bytes}, at::kByte, device_).zero_();
 }
 

@@ -21,21 +21,21 @@ enum class KernelChoice { fastest, portable };
 at::ScalarType scalar_type(DType type);
 DType dtype_of(const Tensor& tensor);
 
-// Host memory that the device can copy from, or to, while the host goes on.
+// Returns uninitialised host memory for asynchronous copies to or from the device. It is pinned for an accelerator.
 Tensor staging_for(c10::Device device, at::IntArrayRef shape, at::ScalarType type);
 
-// Values on their way to the host.
+// An asynchronous device-to-host copy.
 struct Download {
   Tensor source;
   Tensor on_host;  // undefined in a dry run
   Event arrived;
 
-  // Waits for them. A dry run has zeros.
+  // Waits for the copy. Returns zeros in a dry run.
   std::vector<float> values() const;
 };
 
-// Where ops run, and the arena that they take every output and workspace from. An op allocates first and launches
-// second, so under a dry context the same code counts its bytes and FLOPs, and touches no memory.
+// The device and kernels that ops run with, and the arena (a tracking allocator) for their outputs and workspaces. An
+// op allocates first and launches second, so a dry run of the same code counts bytes and FLOPs, and touches no memory.
 class Context {
  public:
   Context(c10::Device device, const KernelSet& kernel_set, DType precision)
@@ -44,7 +44,7 @@ class Context {
       : Context(device, kernels == KernelChoice::fastest ? fastest_kernels(device, precision) : KernelSet(),
                 precision) {}
 
-  // These make the same choices as this one, in an arena of their own.
+  // These return a context with the same device, kernels and precision, and its own memory accounting.
   Context twin() const { return {device_, kernel_set_, precision_}; }
   Context dry_twin() const;
 
@@ -56,12 +56,12 @@ class Context {
   Tensor empty(at::IntArrayRef shape, at::ScalarType type = at::kFloat);
   Tensor activations(at::IntArrayRef shape) { return empty(shape, scalar_type(precision_)); }
   Tensor zeros(at::IntArrayRef shape, at::ScalarType type = at::kFloat);
-  // Counts a tensor that a library made.
+  // Counts a tensor that a library allocated toward the context's memory.
   Tensor adopt(Tensor tensor);
-  // Counts what a library is about to take, and give back before it returns.
+  // Counts toward the peak the temporary memory that a library call is about to allocate and free.
   void count_workspace(int64_t bytes) { peak_bytes_ = std::max(peak_bytes_, live_bytes() + bytes); }
 
-  // Neither waits for the device.
+  // Neither upload() nor start_download() waits for the device.
   template <typename T>
   Tensor upload(const std::vector<T>& values) {
     return upload(values.data(), std::ssize(values), c10::CppTypeToScalarType<T>::value);
@@ -70,21 +70,21 @@ class Context {
 
   std::vector<float> download(const Tensor& values) const { return start_download(values).values(); }
 
-  // Takes this much from the device now, so that running out happens at the start and not hours in.
+  // Allocates this much device memory now, so that an out-of-memory error comes at the start and not hours in.
   void reserve(int64_t bytes) const;
 
-  // Of this arena's tensors. What a portable form allocates inside ATen is not counted.
+  // The bytes of this context's live tensors. Temporaries that ATen allocates for a portable op are not included.
   int64_t live_bytes();
   int64_t peak_bytes() const { return peak_bytes_; }
   void restart_peak() { peak_bytes_ = live_bytes(); }
 
-  // Ops add to it. Each tensor of the arena is taken to be written once and read once.
+  // Ops add their cost here. Each tensor of the arena is assumed to be written once and read once.
   OpCost& op_cost() { return op_cost_; }
-  // Those that a dry run has met, for each of which oneDNN may generate code.
+  // The GEMM shapes that a dry run has seen. oneDNN may generate code for each.
   std::set<std::array<int64_t, 6>>& gemm_shapes() { return gemm_shapes_; }
 
  private:
-  // A weak reference leaves the device's own allocator, and its deleter, as they are.
+  // Holds a weak reference, so that the device's own allocator and deleter stay in use.
   struct Allocation {
     c10::weak_intrusive_ptr<c10::StorageImpl> storage;
     int64_t bytes;
@@ -102,8 +102,8 @@ class Context {
   std::set<std::array<int64_t, 6>> gemm_shapes_;
 };
 
-// Where an op puts a result that may be a sum, such as a weight's gradient. The first write overwrites, so nothing is
-// ever cleared between steps. With no tensor, the result is not wanted.
+// Where an op writes a result that may be accumulated, such as a weight's gradient. The first write overwrites, so
+// nothing is zeroed between steps. An undefined tensor means that the result is not needed.
 struct Destination {
   Tensor tensor;
   bool accumulate = false;

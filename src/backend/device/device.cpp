@@ -33,7 +33,7 @@ DType fastest_precision(c10::Device device) {
   return sm >= cuda::kFirstWithBf16 ? DType::bf16 : DType::f16;
 }
 
-void refuse_if_lacking(c10::Device device, DType type) {
+void check_dtype_supported(c10::Device device, DType type) {
   const int sm = nvidia_capability(device);
   if (type == DType::bf16 && sm > 0 && sm < cuda::kFirstWithBf16)
     throw InputError("precision: {} is sm_{}, which has no bf16; use fp16", device.str(), sm);
@@ -44,7 +44,7 @@ void refuse_if_lacking(c10::Device device, DType type) {
   }
 }
 
-void refuse_fp8_if_lacking(const DeviceRequest& request, c10::Device device, DType precision) {
+void check_fp8_supported(const DeviceRequest& request, c10::Device device, DType precision) {
   if (nvidia_capability(device) < cuda::kFirstWithFp8) {
     throw InputError("fp8_gemm needs an NVIDIA GPU of sm_{} or later and a CUDA build, and this run is on {}",
                      cuda::kFirstWithFp8, device.str());
@@ -71,7 +71,9 @@ KernelSet usable_kernels(const DeviceRequest& request, c10::Device device, DType
   const std::tuple key{device.str(), precision, request.fp8_gemm, request.disabled_kernels};
   if (const auto found = checked.find(key); found != checked.end()) return found->second;
   if (device.is_cuda() && !cuda::kBuilt) log::warn("this build has no GPU kernels, so only the portable ops will run");
-  return checked[key] = sound_kernels(kernel_set, device, precision);
+  kernel_set = sound_kernels(kernel_set, device, precision);
+  checked[key] = kernel_set;
+  return kernel_set;
 }
 
 bool has_caching_allocator(c10::Device device) {
@@ -86,18 +88,18 @@ int start_host(std::optional<int64_t> threads) {
   const std::scoped_lock lock(one_at_a_time);
   HostPool::install();
   c10::GradMode::set_enabled(false);
-  // Even so, autograd would keep a record of each view, which takes longer than making it.
+  // Even with grad mode off, autograd tracks each view, which takes longer than making the view.
   for (const auto key : {c10::DispatchKey::AutogradFunctionality, c10::DispatchKey::ADInplaceOrView})
     c10::impl::tls_set_dispatch_key_excluded(key, true);
-  // oneDNN cuts its work by the threads that it asks for. Given fewer, it leaves the rest undone, and says nothing.
+  // oneDNN splits its work by the number of threads that it asks for. Given fewer, it silently skips the rest.
   omp_set_dynamic(0);
   if (threads > omp_get_thread_limit())
     log::warn("threads is {}, but OMP_THREAD_LIMIT allows {}", *threads, omp_get_thread_limit());
   at::set_num_threads(std::min<int64_t>(threads.value_or(at::get_num_threads()), omp_get_thread_limit()));
-  // The moments of a rare token's row decay into denormals, which Intel's cores handle a hundred times slower.
+  // The AdamW moments of a rare token's embedding decay into denormals, which Intel's cores handle 100 times slower.
 #pragma omp parallel
   at::globalContext().setFlushDenormal(true);
-  // LLVM's and Intel's OpenMP look for a second copy of themselves through this, and a kill would leave it behind.
+  // LLVM's and Intel's OpenMP use this shared memory to detect a duplicate runtime. A killed process would leak it.
   shm_unlink(fmt::format("/__KMP_REGISTERED_LIB_{}_{}", getpid(), getuid()).c_str());
   return at::get_num_threads();
 }
@@ -105,14 +107,15 @@ int start_host(std::optional<int64_t> threads) {
 void keep_libtorch_quiet() {
   setenv("TORCH_CPP_LOG_LEVEL", "FATAL", 0);
   c10::initLogging();
-  // The Gloo in LibTorch 2.10 announces each connection there. Braid's own results go through stdio.
+  // The Gloo in LibTorch 2.10 logs each connection to std::cout. Braid's own results go through stdio.
   std::cout.setstate(std::ios::failbit);
 }
 
 c10::Device open_device(const std::string& name) {
   try {
     const bool accelerated = name == "auto" && at::accelerator::deviceCount() > 0;
-    const c10::Device device = name != "auto" ? c10::Device(name) : accelerated ? *at::getAccelerator() : c10::kCPU;
+    const c10::DeviceType auto_type = accelerated ? *at::getAccelerator() : c10::kCPU;
+    const c10::Device device = name == "auto" ? c10::Device(auto_type) : c10::Device(name);
     if (device.is_meta()) throw InputError("device: meta holds no data");
     const c10::Device indexed = at::zeros({1}, at::TensorOptions(device)).device();
     if (at::accelerator::isAccelerator(indexed.type())) at::accelerator::setDeviceIndex(indexed.index());
@@ -136,8 +139,8 @@ DType choose_precision(const DeviceRequest& request) {
   const c10::Device device = open_device(request.name);
   const DType precision =
       request.precision.value_or(request.kernels == KernelChoice::fastest ? fastest_precision(device) : DType::f32);
-  if (!device.is_cpu()) refuse_if_lacking(device, precision);
-  if (request.fp8_gemm) refuse_fp8_if_lacking(request, device, precision);
+  if (!device.is_cpu()) check_dtype_supported(device, precision);
+  if (request.fp8_gemm) check_fp8_supported(request, device, precision);
   return precision;
 }
 
@@ -149,10 +152,10 @@ Context open_context(const DeviceRequest& request) {
 
   if (request.fp8_gemm && kernel_set.encode_rows == nullptr)
     throw RunError("fp8_gemm does not work on {}", device.str());
-  // ATen's deterministic scatter checks its indices on the host, which a recording cannot hold.
+  // ATen's deterministic scatter checks its indices on the host, which a CUDA graph cannot capture.
   if (request.deterministic) kernel_set.record = nullptr;
   at::globalContext().setDeterministicAlgorithms(request.deterministic, false);
-  // Nothing reads what it has not written, and filling would double the traffic.
+  // No op reads uninitialised memory, and filling it would double the memory traffic.
   at::globalContext().setDeterministicFillUninitializedMemory(false);
   return {device, kernel_set, precision};
 }

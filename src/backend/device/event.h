@@ -10,18 +10,18 @@ struct Event;
 
 namespace braid::ops {
 
-// A point in the work that a thread has queued on an accelerator. On the CPU, where work is done as it is asked for,
-// every point has been reached, as a default one has.
+// A point in the work queued on an accelerator's stream, like a CUDA event. A default-constructed event is already
+// complete, and so is one on the CPU, where work is synchronous.
 class Event {
  public:
   Event() = default;
-  // After all that this thread has queued so far.
+  // Records the event on this thread's current stream.
   explicit Event(c10::Device device, bool timed = false);
 
-  // Holds back what this thread queues from now on, and not the thread.
+  // Makes this thread's current stream wait for the event, without blocking the thread.
   void wait_on_device() const;
   void wait_on_host() const;
-  // Both are timed. It waits until they have been reached.
+  // Waits for both events, which must have been created with `timed`.
   int64_t microseconds_until(const Event& later) const;
 
   explicit operator bool() const { return event_ != nullptr; }

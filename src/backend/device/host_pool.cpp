@@ -17,7 +17,7 @@ namespace {
 constexpr int64_t kAlignment = 64;
 constexpr int64_t kHugePage = 2 << 20;
 constexpr int64_t kSmallestRegion = 8 * kHugePage;
-// Far from where the system maps anything unasked, so that there is room to grow. Only a hint.
+// An address hint far from the OS's default mappings, so that the pool has room to grow.
 constexpr uintptr_t kPreferredStart = uintptr_t{1} << 45;
 
 char* page_of(char* address) {
@@ -57,8 +57,8 @@ void* HostPool::allocate(int64_t bytes) {
   const int64_t spare = take_free(block) - bytes;
   if (spare > 0) mark_free(block + bytes, spare);
   used_[block] = bytes;
-  count_users(block, bytes, 1);
-  give_back_excess();
+  update_page_counts(block, bytes, 1);
+  release_idle_pages();
   return block;
 }
 
@@ -68,36 +68,37 @@ void HostPool::release(void* block) {
   const int64_t bytes = used_.extract(block).mapped();
   if (poison_) std::memset(block, 0xFF, bytes);
   merge_free(static_cast<char*>(block), bytes);
-  count_users(static_cast<char*>(block), bytes, -1);
+  update_page_counts(static_cast<char*>(block), bytes, -1);
 }
 
 void HostPool::keep_at_most(int64_t bytes) {
   const std::scoped_lock lock(mutex_);
-  most_resident_ = bytes;
-  give_back_excess();
+  max_resident_bytes_ = bytes;
+  release_idle_pages();
 }
 
-void HostPool::count_users(char* block, int64_t bytes, int change) {
+void HostPool::update_page_counts(char* block, int64_t bytes, int change) {
   for (char* page = page_of(block); page < block + bytes; page += kHugePage) {
     idle_pages_.erase(page);
-    const int users = blocks_on_page_[page] += change;
-    if (users > 0) continue;
+    int& blocks = blocks_on_page_[page];
+    blocks += change;
+    if (blocks > 0) continue;
     blocks_on_page_.erase(page);
     idle_pages_.insert(page);
   }
 }
 
-void HostPool::give_back_excess() {
+void HostPool::release_idle_pages() {
   while (!poison_ && !idle_pages_.empty() &&
-         (std::ssize(blocks_on_page_) + std::ssize(idle_pages_)) * kHugePage > most_resident_)
+         (std::ssize(blocks_on_page_) + std::ssize(idle_pages_)) * kHugePage > max_resident_bytes_)
     madvise(idle_pages_.extract(std::prev(idle_pages_.end())).value(), kHugePage, MADV_DONTNEED);
 }
 
 void HostPool::add_region(int64_t bytes) {
   bytes = round_up(std::max(bytes, kSmallestRegion), kHugePage);
-  // Each region right after the last, so that they merge and leave no useless ends.
+  // Each region is requested right after the last, so that free blocks merge across regions.
   void* wanted = end_ != nullptr ? end_ : std::bit_cast<void*>(kPreferredStart);
-  // With a page to spare, since one that lands elsewhere may not start on a huge page.
+  // Maps one extra huge page, since a mapping that lands elsewhere may not be aligned to one.
   void* mapped = mmap(wanted, bytes + kHugePage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (mapped == MAP_FAILED) throw RunError("out of memory: the system refused {} more", log::bytes(bytes));
   char* region = page_of(static_cast<char*>(mapped) + kHugePage - 1);

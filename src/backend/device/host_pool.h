@@ -9,11 +9,11 @@
 
 namespace braid::ops {
 
-// Host memory that is kept once freed, so that a step pays for no page fault that an earlier one paid for. Blocks are
-// cut from large regions by best fit and merged when freed, since row counts, and so sizes, change all the time.
+// A caching allocator for host memory, so that a step does not repeat the page faults of earlier ones. Blocks are cut
+// from large regions by best fit and merged when freed, since token counts, and so sizes, change all the time.
 class HostPool {
  public:
-  // Pages are huge, so this much is resident beyond the blocks even with no gaps between them.
+  // The pool uses huge pages, so this much is resident beyond the blocks even without fragmentation.
   static constexpr int64_t kRoundingBytes = 4 << 20;
 
   // The pool behind every CPU tensor, once install() has run.
@@ -23,17 +23,17 @@ class HostPool {
   void* allocate(int64_t bytes);
   void release(void* block);
 
-  // Past this many resident bytes, a page that is taken costs a free one. So gaps between blocks cannot break a limit.
+  // Above this many resident bytes, idle pages go back to the OS, so that fragmentation cannot break a memory limit.
   void keep_at_most(int64_t bytes);
 
-  // For tests: a block is filled with NaN as it is freed, so that a read that comes too early or too late shows.
+  // For tests: fills each block with NaN as it is freed, to expose reads of uninitialised or freed memory.
   void poison_released_blocks(bool poison) { poison_ = poison; }
 
   int64_t regions() const { return regions_; }  // how often it has asked the system for memory
 
  private:
-  void count_users(char* block, int64_t bytes, int change);
-  void give_back_excess();
+  void update_page_counts(char* block, int64_t bytes, int change);
+  void release_idle_pages();
   void add_region(int64_t bytes);
   void merge_free(char* begin, int64_t bytes);
   void mark_free(char* block, int64_t bytes);
@@ -43,10 +43,10 @@ class HostPool {
   std::map<char*, int64_t> free_by_address_;
   std::set<std::pair<int64_t, char*>> free_by_size_;
   std::unordered_map<void*, int64_t> used_;
-  // Of huge pages that are resident.
+  // The resident huge pages: those in use, with their number of blocks, and the idle ones.
   std::unordered_map<char*, int> blocks_on_page_;
   std::set<char*> idle_pages_;
-  int64_t most_resident_ = std::numeric_limits<int64_t>::max();
+  int64_t max_resident_bytes_ = std::numeric_limits<int64_t>::max();
   char* end_ = nullptr;
   int64_t regions_ = 0;
   bool poison_ = false;

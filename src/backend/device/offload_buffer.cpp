@@ -27,16 +27,16 @@ Tensor OffloadBuffer::blank(int64_t begin, int64_t end) const {
 
 void OffloadBuffer::read(int64_t begin, const Tensor& into) const {
   const Tensor bytes = into.view(at::kByte);
-  const int64_t skipped = bytes_for(begin);
-  if (disk_) return disk_->read(offset_ + skipped, bytes);
-  bytes.copy_(memory_.view(at::kByte).narrow(0, skipped, bytes.numel()));
+  const int64_t byte_offset = bytes_for(begin);
+  if (disk_) return disk_->read(offset_ + byte_offset, bytes);
+  bytes.copy_(memory_.view(at::kByte).narrow(0, byte_offset, bytes.numel()));
 }
 
 void OffloadBuffer::write(int64_t begin, const Tensor& from) const {
   const Tensor bytes = from.view(at::kByte);
-  const int64_t skipped = bytes_for(begin);
-  if (disk_) return disk_->write(offset_ + skipped, bytes);
-  if (!from.is_alias_of(memory_)) memory_.view(at::kByte).narrow(0, skipped, bytes.numel()).copy_(bytes);
+  const int64_t byte_offset = bytes_for(begin);
+  if (disk_) return disk_->write(offset_ + byte_offset, bytes);
+  if (!from.is_alias_of(memory_)) memory_.view(at::kByte).narrow(0, byte_offset, bytes.numel()).copy_(bytes);
 }
 
 OffloadAllocator::OffloadAllocator(c10::Device device, const Path& folder, int64_t disk_buffer_bytes)
@@ -46,31 +46,34 @@ OffloadAllocator::OffloadAllocator(c10::Device device, const Path& folder, int64
 
 OffloadBuffer OffloadAllocator::offload_buffer(Context& context, Tier tier, int64_t values, at::ScalarType type,
                                                int64_t entries_per_block) {
-  OffloadBuffer made;
-  made.tier_ = tier;
-  made.device_ = device_;
-  made.type_ = type;
-  made.entries_per_block_ = entries_per_block;
+  OffloadBuffer buffer;
+  buffer.tier_ = tier;
+  buffer.device_ = device_;
+  buffer.type_ = type;
+  buffer.entries_per_block_ = entries_per_block;
   if (tier == Tier::device) {
-    made.memory_ = context.zeros({made.entries_for(values)}, type);
-    return made;
+    buffer.memory_ = context.zeros({buffer.entries_for(values)}, type);
+    return buffer;
   }
-  const int64_t bytes = made.bytes_for(values);
-  taken_[tier] += bytes;
+  const int64_t bytes = buffer.bytes_for(values);
+  allocated_bytes_[tier] += bytes;
   if (tier == Tier::host) {
-    made.memory_ = host_bytes(device_, bytes).view(type);
+    buffer.memory_ = host_bytes(device_, bytes).view(type);
   } else {
-    made.disk_ = disk_;
-    made.offset_ = disk_->extend(bytes);
+    buffer.disk_ = disk_;
+    buffer.offset_ = disk_->extend(bytes);
   }
-  return made;
+  return buffer;
 }
 
 const OffloadBuffer& OffloadAllocator::activation_offload(Context& context, Tier tier, int place, int64_t bytes) {
   if (place >= std::ssize(activation_offload_)) activation_offload_.resize(place + 1);
-  auto& [held, size] = activation_offload_[place];
-  if (!held || size < bytes) held = offload_buffer(context, tier, size = bytes, at::kByte);
-  return held;
+  auto& [cached, size] = activation_offload_[place];
+  if (!cached || size < bytes) {
+    size = bytes;
+    cached = offload_buffer(context, tier, bytes, at::kByte);
+  }
+  return cached;
 }
 
 }  // namespace braid::ops

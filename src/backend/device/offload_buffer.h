@@ -8,8 +8,8 @@ namespace braid::ops {
 
 class OffloadDisk;
 
-// A flat array on any tier. Copies share it. Ranges count the values that it stands for, which need not be its entries:
-// a block of quantised values is one record of bytes, or one peak.
+// A flat array in device memory, in host memory or on disk. Copies share the storage. Ranges count logical values, not
+// stored entries: a block of quantised values is stored as one record of bytes, or as one absmax.
 class OffloadBuffer {
  public:
   OffloadBuffer() = default;
@@ -23,15 +23,16 @@ class OffloadBuffer {
     return entries_for(values) * static_cast<int64_t>(c10::elementSize(type_));
   }
 
-  // Not on disk.
+  // Undefined for a buffer on disk.
   const Tensor& tensor() const { return memory_; }
-  // A view of memory, or else a copy on the host.
+  // Returns a view if the buffer is in memory, and a copy on the host if it is on disk.
   Tensor read(int64_t begin, int64_t end) const;
-  // A tensor on the device, for the caller to fill and then write. What it leaves unfilled must be zero already.
+  // Returns a device tensor for the caller to fill and pass to write(). Whatever the caller leaves unfilled must
+  // already be zero in the buffer.
   Tensor blank(int64_t begin, int64_t end) const;
 
-  // Any thread may call these, with a dense tensor, and away from the device they wait for the copy. A write to disk
-  // starts on a block of it, and ends on one or where nothing follows.
+  // Any thread may call these, with a contiguous tensor. For the host and disk tiers they wait for the copy. A write to
+  // disk must start on a disk block boundary, and end on one unless no data follows it.
   void read(int64_t begin, const Tensor& into) const;
   void write(int64_t begin, const Tensor& from) const;
 
@@ -47,26 +48,26 @@ class OffloadBuffer {
   int64_t offset_ = 0;
 };
 
-// Where one rank's shelves come from.
+// Allocates one rank's offload buffers.
 class OffloadAllocator {
  public:
-  // With no buffers there is no disk.
+  // If `disk_buffer_bytes` is 0, there is no disk tier.
   OffloadAllocator(c10::Device device, const Path& folder, int64_t disk_buffer_bytes);
 
-  // Of zeros. Only those on the device are the context's.
+  // Returns a zero-filled buffer. Only device buffers count toward the context's memory.
   OffloadBuffer offload_buffer(Context& context, Tier tier, int64_t values, at::ScalarType type,
                                int64_t entries_per_block = kQuantBlock);
-  // Bytes for an offloaded stash. The same place is the same shelf, unless that is too small.
+  // Returns a byte buffer for offloaded activations. Each `place` reuses its buffer, unless that is too small.
   const OffloadBuffer& activation_offload(Context& context, Tier tier, int place, int64_t bytes);
 
-  // Taken so far, off the device.
-  int64_t bytes_on(Tier tier) const { return taken_[tier]; }
+  // The bytes allocated so far on the host or disk tier.
+  int64_t bytes_on(Tier tier) const { return allocated_bytes_[tier]; }
 
  private:
   c10::Device device_;
   std::shared_ptr<OffloadDisk> disk_;
   std::vector<std::pair<OffloadBuffer, int64_t>> activation_offload_;
-  PerTier<int64_t> taken_;
+  PerTier<int64_t> allocated_bytes_;
 };
 
 }  // namespace braid::ops

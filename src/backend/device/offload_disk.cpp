@@ -11,8 +11,8 @@
 namespace braid::ops {
 namespace {
 
-Tensor tensor_over(std::span<char> piece) {
-  return at::from_blob(piece.data(), {std::ssize(piece)}, at::kByte);
+Tensor tensor_over(std::span<char> chunk) {
+  return at::from_blob(chunk.data(), {std::ssize(chunk)}, at::kByte);
 }
 
 }  // namespace
@@ -44,7 +44,7 @@ OffloadDisk::OffloadDisk(c10::Device device, const Path& folder, int64_t buffer_
 
 void OffloadDisk::try_gpu_direct(c10::Device device) {
   try {
-    // Without it cuFile only imitates, through buffers that no plan counts.
+    // Without this driver, cuFile falls back to bounce buffers, which the memory plan does not count.
     if (!std::filesystem::exists("/proc/driver/nvidia-fs")) throw RunError("the nvidia-fs driver is not loaded");
     direct_.emplace(file_.descriptor());
     const Tensor sent = at::full({kDiskBlock}, 7, at::TensorOptions(at::kByte).device(device));
@@ -59,24 +59,24 @@ void OffloadDisk::try_gpu_direct(c10::Device device) {
   }
 }
 
-// cuFile knows no streams, so this thread's is drained first.
-bool OffloadDisk::goes_directly(const Tensor& bytes) const {
+// cuFile ignores streams, so before returning true this synchronises the thread's current stream.
+bool OffloadDisk::prepare_direct_transfer(const Tensor& bytes) const {
   if (!direct_ || bytes.is_cpu()) return false;
   Event(bytes.device()).wait_on_host();
   return true;
 }
 
 void OffloadDisk::read(int64_t offset, const Tensor& into) {
-  if (goes_directly(into)) return direct_->read(offset, into.data_ptr(), into.numel());
-  file_.read(offset, into.numel(), [&](std::span<char> piece, int64_t before) {
-    into.narrow(0, before, std::ssize(piece)).copy_(tensor_over(piece));
+  if (prepare_direct_transfer(into)) return direct_->read(offset, into.data_ptr(), into.numel());
+  file_.read(offset, into.numel(), [&](std::span<char> chunk, int64_t chunk_offset) {
+    into.narrow(0, chunk_offset, std::ssize(chunk)).copy_(tensor_over(chunk));
   });
 }
 
 void OffloadDisk::write(int64_t offset, const Tensor& from) {
-  if (goes_directly(from)) return direct_->write(offset, from.data_ptr(), from.numel());
-  file_.write(offset, from.numel(), [&](std::span<char> piece, int64_t before) {
-    tensor_over(piece).copy_(from.narrow(0, before, std::ssize(piece)));
+  if (prepare_direct_transfer(from)) return direct_->write(offset, from.data_ptr(), from.numel());
+  file_.write(offset, from.numel(), [&](std::span<char> chunk, int64_t chunk_offset) {
+    tensor_over(chunk).copy_(from.narrow(0, chunk_offset, std::ssize(chunk)));
   });
 }
 

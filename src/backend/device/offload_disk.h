@@ -6,11 +6,11 @@
 
 namespace braid::ops {
 
-// Resident zeros that start on a page, apart from the pool that CPU tensors come from. For an NVIDIA GPU they are
-// pinned; ATen's own pinned tensors are rounded up to a power of two.
+// Returns zero-filled, resident, page-aligned host memory from outside HostPool. It is pinned for an NVIDIA GPU. ATen's
+// pinned allocator is not used, because it rounds sizes up to a power of two.
 Tensor host_bytes(c10::Device device, int64_t count);
 
-// A scratch file that takes and gives flat tensors of bytes, on the host or the device.
+// A scratch file that reads and writes flat byte tensors, which may be on the host or the device.
 class OffloadDisk {
  public:
   OffloadDisk(c10::Device device, const Path& folder, int64_t buffer_bytes);
@@ -23,7 +23,7 @@ class OffloadDisk {
 
  private:
   void try_gpu_direct(c10::Device device);
-  bool goes_directly(const Tensor& bytes) const;
+  bool prepare_direct_transfer(const Tensor& bytes) const;
 
   Tensor buffers_;
   disk::ScratchFile file_;

@@ -24,11 +24,11 @@ bool Stream::Fence::is_passed() const {
   return stream->ended >= tasks;
 }
 
-Stream::Stream(c10::Device device, bool only_queues) : device_(device) {
-  // Of high priority: other ranks may be waiting for its short kernels.
+Stream::Stream(c10::Device device, bool enqueues_only) : device_(device) {
+  // The stream has high priority, since other ranks may be waiting for its short kernels.
   if (at::accelerator::isAccelerator(device.type()))
     stream_ = c10::impl::VirtualGuardImpl(device.type()).getStreamFromGlobalPool(device, true);
-  if (!only_queues) thread_ = std::thread(&Stream::work, this);
+  if (!enqueues_only) thread_ = std::thread(&Stream::worker_loop, this);
 }
 
 Stream::~Stream() {
@@ -55,11 +55,12 @@ Stream::Fence Stream::push(std::function<void()> task) {
   const std::scoped_lock lock(progress_->mutex);
   queue_.emplace_back(std::move(on_stream));
   progress_->changed.notify_all();
-  return {progress_, ++pushed_, done};
+  ++pushed_;
+  return {progress_, pushed_, done};
 }
 
-void Stream::work() {
-  // The cores belong to the caller's OpenMP team. Left alone, ATen would give this thread a second one.
+void Stream::worker_loop() {
+  // The cores belong to the caller's OpenMP team. By default, ATen would give this thread a second team.
   at::internal::lazy_init_num_threads();
   omp_set_num_threads(1);
 

@@ -14,10 +14,10 @@
 
 namespace braid::ops {
 
-// An ordered queue of work that runs beside the caller: a thread, and on an accelerator a stream. A task starts after
-// all that the caller computed before pushing it.
+// An ordered queue of tasks that runs concurrently with the caller: a worker thread, plus a device stream on an
+// accelerator. A task starts after all the work that the caller issued before pushing it.
 class Stream {
-  // Fences share it, since another lane may be waiting on one when this ends.
+  // Shared with the fences, since another stream may still be waiting on one when this stream is destroyed.
   struct Progress {
     std::mutex mutex;
     std::condition_variable changed;
@@ -26,28 +26,28 @@ class Stream {
   };
 
  public:
-  // Passed once the task that it came from has ended, and has let go of all that it held. A default one always is.
+  // A fence is passed once its task has finished and released all that it captured. A default one is always passed.
   struct Fence {
     std::shared_ptr<Progress> stream;
     int64_t tasks = 0;
     std::shared_ptr<Event> on_device;
 
-    // Throws what the task threw, or any before it: after a failure, the lane runs nothing more. On an accelerator, it
-    // is this thread's stream that waits for the task's kernels.
+    // Waits for the task. Rethrows the exception of this task or an earlier one: after a failure, the stream runs
+    // nothing more. On an accelerator, this thread's current stream waits for the task's kernels.
     void wait() const;
-    // Throws as that does.
+    // Rethrows a failure, as wait() does.
     bool is_passed() const;
   };
 
-  // Tasks that only queue kernels need no thread. Without one, every rank launches them in its program's order, which
-  // NCCL needs of communicators that share a GPU.
-  explicit Stream(c10::Device device = c10::kCPU, bool only_queues = false);
+  // With `enqueues_only`, tasks only enqueue kernels, and run on the caller's thread. Every rank then launches them in
+  // program order, which NCCL requires of communicators that share a GPU.
+  explicit Stream(c10::Device device = c10::kCPU, bool enqueues_only = false);
   ~Stream();
 
   Fence push(std::function<void()> task);
 
  private:
-  void work();
+  void worker_loop();
 
   c10::Device device_;
   std::optional<c10::Stream> stream_;

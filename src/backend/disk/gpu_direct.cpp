@@ -10,14 +10,14 @@
 namespace braid::disk {
 namespace {
 
-// cufile.h comes only with the CUDA toolkit, so its two structures are here.
+// cufile.h comes only with the CUDA toolkit, so the two structs needed from it are declared here.
 struct CuFileStatus {
   int error;
   int driver_error;
 };
 
 struct CuFileDescriptor {
-  int kind = 1;  // a Linux one
+  int kind = 1;  // a Linux file descriptor
   union {
     int number;
     void* on_windows;
@@ -27,7 +27,7 @@ struct CuFileDescriptor {
 
 template <typename Result, typename... Arguments>
 Result call_cufile(const char* name, Arguments... arguments) {
-  // Never unloaded: it has threads of its own.
+  // The library is never unloaded, since it has threads of its own.
   static void* library = dlopen("libcufile.so.0", RTLD_NOW);
   void* function = library != nullptr ? dlsym(library, name) : nullptr;
   if (function == nullptr) throw RunError("cuFile is not installed");
@@ -48,14 +48,14 @@ GpuDirect::~GpuDirect() {
 }
 
 void GpuDirect::read(int64_t offset, void* into, int64_t bytes) const {
-  move("cuFileRead", offset, into, bytes);
+  transfer("cuFileRead", offset, into, bytes);
 }
 
 void GpuDirect::write(int64_t offset, void* from, int64_t bytes) const {
-  move("cuFileWrite", offset, from, bytes);
+  transfer("cuFileWrite", offset, from, bytes);
 }
 
-void GpuDirect::move(const char* function, int64_t offset, void* memory, int64_t bytes) const {
+void GpuDirect::transfer(const char* function, int64_t offset, void* memory, int64_t bytes) const {
   for (int64_t done = 0; done < bytes;) {
     const auto moved = call_cufile<ssize_t>(function, handle_, memory, static_cast<size_t>(bytes - done),
                                             static_cast<off_t>(offset + done), static_cast<off_t>(done));

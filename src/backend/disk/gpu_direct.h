@@ -4,11 +4,11 @@
 
 namespace braid::disk {
 
-// GPUDirect Storage: a file's bytes straight to and from an NVIDIA GPU's memory. Calls return when the data has moved,
-// and know nothing of streams.
+// GPUDirect Storage: transfers directly between a file and an NVIDIA GPU's memory. Calls block until the data has
+// moved, and are not ordered with any stream.
 class GpuDirect {
  public:
-  // A RunError that says why, if cuFile is not installed or refuses this file.
+  // Throws RunError if cuFile is not installed or refuses this file.
   explicit GpuDirect(int descriptor);
   GpuDirect(const GpuDirect&) = delete;
   ~GpuDirect();
@@ -17,7 +17,7 @@ class GpuDirect {
   void write(int64_t offset, void* from, int64_t bytes) const;
 
  private:
-  void move(const char* function, int64_t offset, void* memory, int64_t bytes) const;
+  void transfer(const char* function, int64_t offset, void* memory, int64_t bytes) const;
 
   void* handle_ = nullptr;
 };

@@ -39,7 +39,7 @@ class RingQueue final : public DiskQueue {
  public:
   RingQueue() {
     check(io_uring_queue_init(kDiskDepth, &ring_, 0));
-    // Before Linux 5.6, a ring has no plain reads and writes.
+    // Before Linux 5.6, io_uring has no plain read and write operations.
     if ((ring_.features & IORING_FEAT_RW_CUR_POS) != 0) return;
     io_uring_queue_exit(&ring_);
     check(-ENOSYS);

@@ -5,7 +5,7 @@
 
 namespace braid::disk {
 
-// Reads and writes in flight, at most one in each of kDiskDepth slots. One thread at a time may use it.
+// An asynchronous I/O queue of kDiskDepth slots, each with at most one request in flight. It is not thread-safe.
 class DiskQueue {
  public:
   struct Request {
@@ -19,14 +19,14 @@ class DiskQueue {
   virtual ~DiskQueue() = default;
 
   virtual void start(int slot, const Request& request) = 0;
-  // Waits. The bytes moved, or minus the error's number.
+  // Waits for the slot's request. Returns the number of bytes transferred, or -errno.
   virtual int64_t finish(int slot) = 0;
 };
 
-// A RunError where the build, the kernel or a container's rules have no io_uring.
+// Throws RunError if the build, the Linux kernel or a container's policy does not allow io_uring.
 std::unique_ptr<DiskQueue> ring_queue();
 
-// A request is a thread asleep in a system call, so it takes no core from those that compute.
+// Runs each request on a thread that blocks in a system call, and so takes no core from the compute threads.
 std::unique_ptr<DiskQueue> thread_queue();
 
 }  // namespace braid::disk

@@ -53,8 +53,12 @@ int64_t ScratchFile::extend(int64_t bytes) {
 void ScratchFile::read(int64_t offset, int64_t bytes, const Visit& take) {
   const int64_t skipped = offset % kDiskBlock;
   if (bytes == 0) return;
-  transfer(reads_, offset - skipped, bytes + skipped, [&](std::span<char> piece, int64_t before) {
-    before == 0 ? take(piece.subspan(skipped), 0) : take(piece, before - skipped);
+  transfer(reads_, offset - skipped, bytes + skipped, [&](std::span<char> chunk, int64_t chunk_offset) {
+    if (chunk_offset == 0) {
+      take(chunk.subspan(skipped), 0);
+    } else {
+      take(chunk, chunk_offset - skipped);
+    }
   });
 }
 
@@ -63,41 +67,47 @@ void ScratchFile::write(int64_t offset, int64_t bytes, const Visit& fill) {
   transfer(writes_, offset, bytes, fill);
 }
 
-// The buffers take turns, so one is copied while the others are on their way.
+// The staging buffers are used round-robin, so that one is copied while the I/O of the others is in flight.
 void ScratchFile::transfer(Direction& direction, int64_t offset, int64_t bytes, const Visit& visit) {
   const std::scoped_lock lock(direction.in_use);
   const bool writes = &direction == &writes_;
   const int64_t size = std::ssize(direction.buffers) / kDiskDepth;
-  const int64_t pieces = ceil_div(bytes, size);
-  const auto piece = [&](int64_t index) {
+  const int64_t chunks = ceil_div(bytes, size);
+  const auto chunk = [&](int64_t index) {
     return direction.buffers.subspan(index % kDiskDepth * size, std::min(size, bytes - index * size));
   };
-  const auto padded = [&](int64_t index) { return round_up(std::ssize(piece(index)), kDiskBlock); };
+  const auto padded = [&](int64_t index) { return round_up(std::ssize(chunk(index)), kDiskBlock); };
 
   const auto start = [&](int64_t index, int64_t done) {
-    direction.queue->start(static_cast<int>(index % kDiskDepth), {writes, descriptor_, piece(index).data() + done,
-                                                                  padded(index) - done, offset + index * size + done});
+    const DiskQueue::Request request{.writes = writes,
+                                     .descriptor = descriptor_,
+                                     .buffer = chunk(index).data() + done,
+                                     .bytes = padded(index) - done,
+                                     .offset = offset + index * size + done};
+    direction.queue->start(static_cast<int>(index % kDiskDepth), request);
   };
-  // Why it failed, if it did. A short count is legal, and only asking for the rest gets the cause.
+  // Returns the cause of a failure, or "". A short transfer is legal, and only retrying the rest reveals an error.
   const auto finish = [&](int64_t index) -> std::string {
-    for (int64_t done = 0;; start(index, done)) {
+    int64_t done = 0;
+    while (true) {
       const int64_t moved = direction.queue->finish(static_cast<int>(index % kDiskDepth));
       if (moved <= 0) return moved < 0 ? std::strerror(static_cast<int>(-moved)) : "its file has been cut short";
       done += moved;
       if (done == padded(index)) return "";
+      start(index, done);
     }
   };
 
   std::string cause;
-  // After a failure none is started, and those in flight are still waited for.
-  for (int64_t started = 0, ended = 0; ended < (cause.empty() ? pieces : started); ++ended) {
-    for (; cause.empty() && started < std::min(pieces, ended + kDiskDepth); ++started) {
-      if (writes) visit(piece(started), started * size);
+  // After a failure no new request starts, but those in flight are still waited for.
+  for (int64_t started = 0, ended = 0; ended < (cause.empty() ? chunks : started); ++ended) {
+    for (; cause.empty() && started < std::min(chunks, ended + kDiskDepth); ++started) {
+      if (writes) visit(chunk(started), started * size);
       start(started, 0);
     }
     const std::string own_cause = finish(ended);
     if (cause.empty()) cause = own_cause;
-    if (cause.empty() && !writes) visit(piece(ended), ended * size);
+    if (cause.empty() && !writes) visit(chunk(ended), ended * size);
   }
   if (!cause.empty()) fail(writes ? "write" : "read", cause);
 }

@@ -10,27 +10,28 @@
 
 namespace braid::disk {
 
-// A file with no name, so that it goes with its process, and which bypasses the page cache. One thread may read while
-// another writes. Every failure is a RunError that names the folder.
+// An unlinked file, which disappears with its process and bypasses the page cache. One thread may read while another
+// writes. Every failure throws a RunError that names the folder.
 class ScratchFile {
  public:
-  // Gets a piece of a transfer in a buffer, and how many of the transfer's bytes come before it.
-  using Visit = std::function<void(std::span<char> piece, int64_t before)>;
+  // Called for each chunk of a transfer, with its staging buffer and its byte offset within the transfer.
+  using Visit = std::function<void(std::span<char> chunk, int64_t chunk_offset)>;
 
-  // All data passes through `buffers`, which is aligned, and has a multiple of 2 x kDiskDepth blocks.
+  // All data is staged in `buffers`, which must be aligned and hold a multiple of 2 x kDiskDepth disk blocks.
   ScratchFile(Path folder, std::span<char> buffers);
   ScratchFile(const ScratchFile&) = delete;
   ~ScratchFile();
 
-  // Takes more of the disk now, so that a full one shows at the start. Returns where those zeros begin, on a block.
+  // Allocates more of the file now, so that a full disk fails at the start. Returns the block-aligned offset of the new
+  // range, which reads as zeros.
   int64_t extend(int64_t bytes);
 
   void read(int64_t offset, int64_t bytes, const Visit& take);
-  // From the start of a block. The rest of the last block is spoilt.
+  // `offset` must be block-aligned. The rest of the last block is overwritten with garbage.
   void write(int64_t offset, int64_t bytes, const Visit& fill);
 
   int descriptor() const { return descriptor_; }
-  // Why it is not io_uring with O_DIRECT, if it is not.
+  // The reasons, if any, why the file does not use io_uring with O_DIRECT.
   const std::vector<std::string>& shortcomings() const { return shortcomings_; }
 
  private:

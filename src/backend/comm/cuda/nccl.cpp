@@ -11,8 +11,8 @@ namespace {
 
 using Nccl = c10d::ProcessGroupNCCL;
 
-// Every call goes straight onto this thread's stream. c10d's own would make the allocator hold each buffer until the
-// GPU had caught up.
+// Options that run a collective on this thread's current stream. On c10d's own stream, the allocator would hold each
+// buffer until the GPU had caught up.
 template <typename Options>
 Options on_this_stream() {
   Options options;
@@ -26,7 +26,7 @@ class NcclComm final : public Comm {
       : Comm(backend->getRank(), backend->getSize()), backend_(std::move(backend)) {}
   ~NcclComm() override { backend_->shutdown(); }
 
-  bool only_queues() const override { return true; }
+  bool enqueues_only() const override { return true; }
 
   void all_gather(const Tensor& whole) override {
     if (whole.numel() % size() != 0) return Comm::all_gather(whole);
@@ -52,7 +52,7 @@ class NcclComm final : public Comm {
   }
 
  private:
-  // NCCL picks the order of a sum by the links that it finds.
+  // NCCL's reduction order depends on the topology that it detects.
   static bool needs_fixed_order() { return at::globalContext().deterministicAlgorithms(); }
 
   void transfer(const Transfers& sends, const Transfers& receives) override {
@@ -70,20 +70,20 @@ class NcclComm final : public Comm {
 }  // namespace
 
 Connect Rendezvous::nccl(const std::string& generation, int rank, c10::Device device) const {
-  // c10d would write a newer ncclConfig_t than there is room for.
+  // If LibTorch's NCCL is newer than the header, c10d would write past the end of this build's ncclConfig_t.
   if (const uint64_t used = torch::cuda::nccl::version(); used >> 16 > (NCCL_MAJOR << 16 | NCCL_MINOR)) {
     throw RunError("Braid was built with the header of NCCL {}.{}, and LibTorch with {}.{}; set NCCL_INCLUDE_DIR",
                    NCCL_MAJOR, NCCL_MINOR, used >> 32, used >> 16 & 0xFFFF);
   }
   return [=, store = store_](const std::string& name, const std::vector<int>& members) {
     const auto options = Nccl::Options::create(true);
-    options->timeout = kPatience;
+    options->timeout = kPeerTimeout;
     options->config.blocking = 1;
     const auto index = static_cast<int>(std::ranges::find(members, rank) - members.begin());
     try {
       auto backend =
           c10::make_intrusive<Nccl>(store->keys_of(generation, "nccl-" + name), index, std::ssize(members), options);
-      // Now, while all the members are here: an exchange may be the first call, and involves only some.
+      // Connects now, while all members take part: the first call may be an exchange, which involves only some.
       backend->setBoundDeviceId(device);
       backend->eagerConnectSingleDevice(device);
       return std::make_unique<NcclComm>(std::move(backend));

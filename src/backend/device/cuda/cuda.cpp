@@ -12,7 +12,7 @@
 namespace braid::ops::cuda {
 namespace {
 
-// A capture that failed may not have ended, and then the allocator still takes itself to be inside it.
+// Cleans up after a failed capture, which may not have ended, so that the allocator leaves capture mode.
 void abandon_capture(const std::shared_ptr<at::cuda::CUDAGraph>& graph, c10::MempoolId_t pool) {
   // LibTorch's allocators may keep a pointer to the graph, so it is never destroyed.
   new std::shared_ptr(graph);
@@ -68,7 +68,7 @@ void unpin(void* memory) {
 }
 
 KernelSet kernel_set(c10::Device device, DType precision, bool fp8) {
-  // Left alone, cuBLAS may add the parts of a long sum in 16 bits.
+  // By default, cuBLAS may reduce the partial sums of a split-K GEMM in 16 bits.
   at::globalContext().setAllowBF16ReductionCuBLAS(false);
   at::globalContext().setAllowFP16ReductionCuBLAS(false);
 

@@ -5,7 +5,7 @@
 
 #include "backend/device/context.h"
 
-// What ops know of NVIDIA's GPUs. The functions exist only where kBuilt.
+// The interface of ops to NVIDIA GPUs. The functions are defined only if kBuilt is true.
 namespace braid::ops::cuda {
 
 #ifdef BRAID_CUDA
@@ -20,11 +20,11 @@ constexpr bool kHasCudnn = true;
 constexpr bool kHasCudnn = false;
 #endif
 
-// The first compute capabilities to have each.
+// The lowest compute capabilities that support bf16 and fp8.
 constexpr int kFirstWithBf16 = 80;
 constexpr int kFirstWithFp8 = 89;
 
-// 90 for sm_90.
+// Returns the compute capability, such as 90 for sm_90.
 int capability(c10::Device device);
 
 void pin(void* memory, int64_t bytes);
@@ -32,9 +32,10 @@ void unpin(void* memory);
 
 KernelSet kernel_set(c10::Device device, DType precision, bool fp8);
 
-// These two exist only where kHasCudnn. Each takes attention's forward, or with gradients, its backward.
+// The next two functions are defined only if kHasCudnn is true. They stand for attention's forward pass, or for its
+// backward pass if `gradients` is set.
 using Gradients = std::optional<kernels::AttentionGradients>;
-// Why cuDNN has no plan for these shapes, if it has none. It reads no data, and compiles shapes that are new.
+// Returns the reason if cuDNN has no plan for these shapes. It reads no data, but compiles a graph for a new shape.
 std::optional<std::string> cudnn_refusal(const kernels::AttentionProblem& problem, const Gradients& gradients);
 void run_cudnn(Context& context, const kernels::AttentionProblem& problem, const Gradients& gradients);
 

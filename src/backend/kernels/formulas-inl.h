@@ -1,7 +1,7 @@
 // The arithmetic that the CPU's kernels and CUDA's share. Each includes this inside its own namespace, where a Vec is a
 // SIMD vector or one float, Words are its bits, and the functions with Highway's names work on them.
 
-struct Two {
+struct VecPair {
   Vec first;
   Vec second;
 };
@@ -11,12 +11,12 @@ BRAID_FORMULA Vec normalised(Vec x, Vec scale, Vec weight) {
   return x * scale * weight;
 }
 
-// `pull` is the mean of gradient x weight x x, times the square of `scale`.
-BRAID_FORMULA Vec norm_gradient(Vec gradient, Vec x, Vec scale, Vec weight, Vec pull) {
-  return NegMulAdd(x, pull, gradient * weight) * scale;
+// `correction` is mean(gradient * weight * x) * scale^2.
+BRAID_FORMULA Vec norm_gradient(Vec gradient, Vec x, Vec scale, Vec weight, Vec correction) {
+  return NegMulAdd(x, correction, gradient * weight) * scale;
 }
 
-BRAID_FORMULA Two rotated(Two x, Vec cosine, Vec sine) {
+BRAID_FORMULA VecPair rotated(VecPair x, Vec cosine, Vec sine) {
   return {NegMulAdd(x.second, sine, x.first * cosine), MulAdd(x.first, sine, x.second * cosine)};
 }
 
@@ -29,74 +29,74 @@ BRAID_FORMULA Vec gated(Vec gate, Vec up) {
   return gate * sigmoid(gate) * up;
 }
 
-// Of the gate, and of the up projection.
-BRAID_FORMULA Two gated_gradients(Vec gradient, Vec gate, Vec up) {
-  const Vec open = sigmoid(gate);
-  const Vec passed = gradient * open;
-  return {passed * up * MulAdd(gate, splat(1) - open, splat(1)), passed * gate};
+// Returns SwiGLU's gradients for the gate and for the up projection.
+BRAID_FORMULA VecPair gated_gradients(Vec gradient, Vec gate, Vec up) {
+  const Vec gate_sigmoid = sigmoid(gate);
+  const Vec passed = gradient * gate_sigmoid;
+  return {passed * up * MulAdd(gate, splat(1) - gate_sigmoid, splat(1)), passed * gate};
 }
 
-// `onehot` is 1 at the target. Rounded once: 1 - p would be lost if p went through 16 bits first.
-BRAID_FORMULA Vec logit_gradient(Vec logit, Vec onehot, Vec log_sum, Vec coefficient) {
-  return (onehot - exp_of_negative(logit - log_sum)) * coefficient;
+// `onehot` is 1 at the target. The result is rounded only once: 1 - p would be lost if p were first rounded to 16 bits.
+BRAID_FORMULA Vec logit_gradient(Vec logit, Vec onehot, Vec lse, Vec log_prob_gradient) {
+  return (onehot - exp_of_negative(logit - lse)) * log_prob_gradient;
 }
 
-BRAID_FORMULA Two next_moments(const AdamWStep& step, Vec raw_gradient, Two moments) {
+BRAID_FORMULA VecPair next_moments(const AdamWStep& step, Vec raw_gradient, VecPair moments) {
   const Vec gradient = raw_gradient * splat(step.gradient_scale);
   return {MulAdd(gradient - moments.first, splat(step.one_minus_beta1), moments.first),
           MulAdd(gradient * splat(step.one_minus_beta2), gradient, moments.second * splat(step.beta2))};
 }
 
-BRAID_FORMULA Vec next_weight(const AdamWStep& step, Vec weight, Two moments) {
-  const Vec spread = MulAdd(Sqrt(moments.second), splat(step.inverse_root_bias), splat(step.epsilon));
-  return NegMulAdd(splat(step.step_size), moments.first / spread, weight * splat(step.keep));
+BRAID_FORMULA Vec next_weight(const AdamWStep& step, Vec weight, VecPair moments) {
+  const Vec denominator = MulAdd(Sqrt(moments.second), splat(step.inverse_root_bias), splat(step.epsilon));
+  return NegMulAdd(splat(step.step_size), moments.first / denominator, weight * splat(step.keep));
 }
 
-BRAID_FORMULA Words scrambled(Words words) {
+BRAID_FORMULA Words hash_bits(Words words) {
   const Words spread = words * splat_word(kDitherFirstMultiplier);
   return Xor(spread, ShiftRightSame(spread, 16)) * splat_word(kDitherSecondMultiplier);
 }
 
-// Cuts off the last bits, after adding the top ones of `chance` to them.
-BRAID_FORMULA Vec rounded_by(Words chance, Vec value, int dropped) {
-  const Words kept = And(bits_of(value) + ShiftRightSame(chance, 32 - dropped), splat_word(~0U << dropped));
+// Stochastic rounding: adds the top bits of `random_bits` to the value's lowest `dropped` bits, and then truncates.
+BRAID_FORMULA Vec round_stochastically(Words random_bits, Vec value, int dropped) {
+  const Words kept = And(bits_of(value) + ShiftRightSame(random_bits, 32 - dropped), splat_word(~0U << dropped));
   return IfThenElse(IsNaN(value), splat(NAN), from_bits(kept));
 }
 
 BRAID_FORMULA Vec rounded_weight(Vec weight, int dropped) {
-  return rounded_by(scrambled(bits_of(weight)), weight, dropped);
+  return round_stochastically(hash_bits(bits_of(weight)), weight, dropped);
 }
 
-// The share of its block's peak that a moment's code stands for, without its sign.
-BRAID_FORMULA Vec share_of(Vec code, MomentCode kind) {
-  Vec share = code / splat(kind.top);
-  for (int i = 0; i < kind.roots; ++i) share = share * share;
-  return share;
+// Returns the fraction of its block's absmax that a moment's code stands for, without the sign.
+BRAID_FORMULA Vec fraction_of(Vec code, MomentCode kind) {
+  Vec fraction = code / splat(kind.max_code);
+  for (int i = 0; i < kind.roots; ++i) fraction = fraction * fraction;
+  return fraction;
 }
 
-BRAID_FORMULA Vec decoded_moment(Vec code, Vec peak, MomentCode kind) {
-  return CopySign(share_of(code, kind) * peak, code);
+BRAID_FORMULA Vec decoded_moment(Vec code, Vec absmax, MomentCode kind) {
+  return CopySign(fraction_of(code, kind) * absmax, code);
 }
 
-// One of the two codes around the moment, such that the decoded value is right on average.
-BRAID_FORMULA Vec moment_code(Words chance, Vec moment, Vec peak, MomentCode kind) {
-  const Vec share = Abs(moment) / peak;
-  Vec root = share;
+// Picks one of the two nearest codes at random, so that the dequantised moment is unbiased.
+BRAID_FORMULA Vec moment_code(Words random_bits, Vec moment, Vec absmax, MomentCode kind) {
+  const Vec fraction = Abs(moment) / absmax;
+  Vec root = fraction;
   for (int i = 0; i < kind.roots; ++i) root = Sqrt(root);
-  const Vec below = Min(Floor(root * splat(kind.top)), splat(kind.top - 1));
-  const Vec least = share_of(below, kind);
-  const Vec uniform = from_bits(ShiftRightSame(chance, 9) + bits_of(splat(1))) - splat(1);
-  const Vec threshold = MulAdd(uniform, share_of(below + splat(1), kind) - least, least);
-  const Vec code = IfThenElse(Le(share, threshold), below, below + splat(1));
-  return CopySign(IfThenElse(Lt(share, splat(1)), code, splat(kind.top)), moment);
+  const Vec below = Min(Floor(root * splat(kind.max_code)), splat(kind.max_code - 1));
+  const Vec lower = fraction_of(below, kind);
+  const Vec uniform = from_bits(ShiftRightSame(random_bits, 9) + bits_of(splat(1))) - splat(1);
+  const Vec threshold = MulAdd(uniform, fraction_of(below + splat(1), kind) - lower, lower);
+  const Vec code = IfThenElse(Le(fraction, threshold), below, below + splat(1));
+  return CopySign(IfThenElse(Lt(fraction, splat(1)), code, splat(kind.max_code)), moment);
 }
 
-// Never 0 for a moment that is not: the next update would be divided by it.
-BRAID_FORMULA Vec second_moment_code(Words chance, Vec moment, Vec peak, MomentCode kind) {
-  return Max(moment_code(chance, moment, peak, kind), IfThenElse(Lt(splat(0), moment), splat(1), splat(0)));
+// Never rounds a positive second moment to 0, since the next update divides by it.
+BRAID_FORMULA Vec second_moment_code(Words random_bits, Vec moment, Vec absmax, MomentCode kind) {
+  return Max(moment_code(random_bits, moment, absmax, kind), IfThenElse(Lt(splat(0), moment), splat(1), splat(0)));
 }
 
-// Of an E4M3 byte. Not by one product with 2^120, since denormal inputs count as zero.
+// Decodes an fp8 E4M3 byte. A single multiplication by 2^120 would not do, since denormal inputs are flushed to zero.
 BRAID_FORMULA Vec fp8_value(Words code) {
   const Vec normal = from_bits(And(code, splat_word(127)) * splat_word(1 << 20) + splat_word(120 << 23));
   const Vec size = IfThenElse(Lt(normal, splat(0x1p-6F)), MulAdd(normal, splat(2), splat(-0x1p-6F)), normal);

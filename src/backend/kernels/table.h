@@ -3,17 +3,17 @@
 #include "backend/kernels/views.h"
 #include "base/random.h"
 
-// The fused kernels that a device may have. None allocates. Their meaning is that of the portable forms in ops/, which
-// they are tested against.
+// The fused kernels that a device may have. None allocates memory. The portable implementations in ops/ define what
+// they compute, and they are tested against those.
 namespace braid::kernels {
 
-// How many rows of `partials` the norms' backward kernels want, for so many vectors of a size.
+// Returns how many rows of `partials` the RMSNorm and RoPE backward kernels need, for `vectors` vectors of `size`.
 using PartialRows = int64_t(int64_t vectors, int64_t size);
 
 // With `branch`, first adds x to it and normalises that sum.
 using RmsNorm = void(Rows x, Rows branch, NormWeight weight, Rows out);
-// Replaces `gradient` with the input's, plus `residual` if given. Adds a share of the weight's gradient to each row of
-// `partials`, if given.
+// Replaces `gradient` with the input's gradient, plus `residual` if given. Adds a partial sum of the weight's gradient
+// to each row of `partials`, if given.
 using RmsNormBackward = void(Rows gradient, Rows x, NormWeight weight, Rows residual, Matrix partials);
 
 // Normalises each head if there is a weight, then rotates it. `cos_sin` holds a token's cosines, then its sines.
@@ -21,50 +21,51 @@ using RmsNormBackward = void(Rows gradient, Rows x, NormWeight weight, Rows resi
 using Rope = void(Heads x, NormWeight weight, Matrix cos_sin, Heads out);
 using RopeBackward = void(Heads gradient, Heads x, NormWeight weight, Matrix cos_sin, Matrix partials);
 
-// Each row is multiplied by its gain, if there are any.
+// Each row is multiplied by its MoE routing weight, if those are given.
 using Swiglu = void(Rows gate_up, const float* routing_weights, Rows out);
-// Replaces `gate_up` with its gradient, and the gains with theirs.
+// Replaces `gate_up` and `routing_weights` with their gradients.
 using SwigluBackward = void(Rows gradient, Rows gate_up, float* routing_weights);
 
-// Each row of `out` has `count` picks, and gets the sum of the table's rows that they name. A negative one names none.
+// Each row of `out` gets the sum of the `count` table rows that its `picks` index. Negative indices are skipped.
 using SumPickedRows = void(Rows table, const int64_t* picks, int64_t count, Rows out);
 
-// A target outside the columns is none, and its log-prob is 0.
+// A target outside the columns gets a log-prob of 0.
 using LogProbs = void(Rows logits, const int64_t* targets, float* log_sum_exps, float* out);
-// Replaces the logits with coefficient x (onehot - softmax).
+// Replaces the logits with their gradient, (onehot - softmax) times the gradient of the row's log-prob.
 using LogProbsBackward = void(Rows logits, const int64_t* targets, const float* log_sum_exps,
-                              const float* coefficients);
+                              const float* log_prob_gradients);
 
-// Adds row order[i] of `addends` to the table's row sorted[i], unless that is `skipped`. The table has its own type.
+// The embedding's backward: adds row order[i] of `addends` to the table's row sorted[i], unless that is `skipped`. The
+// table may have a different dtype.
 using AddSortedRows = void(Rows addends, const int64_t* sorted, const int64_t* order, int64_t skipped, Rows table);
 
 using Dropout = void(Rows x, const int64_t* row_keys, uint64_t salt, double rate, Rows out);
 
-// To fp8, with a scale for each row. The codes' rows are adjacent.
+// Quantises to fp8, with a scale for each row. `codes` is contiguous.
 using EncodeRows = void(Rows values, uint8_t* codes, float* scales);
 
-// The rest take one long row.
+// From here to DecodeWeights, the kernels take a flat array as one long row.
 constexpr int64_t kSquareParts = 1024;
 using SumOfSquares = void(Rows values, float* parts, float* out);
 using AdamW = void(const AdamWStep& step, Rows gradients, const AdamWState& state);
 using StochasticRound = void(const float* values, Rows out);
-// The key's numbers from `first` on, times `scale`: normal, or else uniform within 1 of 0.
+// Fills `out` with the key's random numbers from index `first` on, times `scale`: normal, or uniform in [-1, 1).
 using Draw = void(RandomKey key, int64_t first, bool normal, double scale, Rows out);
 
-// In whole blocks. With `residuals`, encoding first adds them, and leaves its error in them.
+// These work on whole quantisation blocks. With `residuals`, encoding adds them first and leaves its error in them.
 using EncodeBlocks = void(Rows values, int bits, uint8_t* records, uint8_t* residuals);
 using DecodeBlocks = void(const uint8_t* records, int bits, Rows values, bool accumulate);
 using DecodeWeights = void(const uint8_t* records, QuantType quant_type, Rows values);
 
-// out (+)= x W^T as dot products, straight from the stored weights: for few rows, packing or decoding them first would
-// cost more than the product. The inputs are whole blocks, and `workspace` has a float for each of x's elements.
+// out (+)= x W^T as dot products, straight from the stored weights: for few rows, packing or dequantising them first
+// would cost more than the product. x's rows are whole blocks, and `workspace` has a float per element of x.
 constexpr int64_t kFewRows = 32;
 using MultiplyFewRows = void(Rows x, StoredMatrix weights, Rows out, bool accumulate, float* workspace);
 
-// A head's size is a multiple of 8, up to kLargestPagedHead.
+// The head size must be a multiple of 8, up to kLargestPagedHead.
 using PagedAttention = void(const PagedProblem& problem);
 
-// Null where a device has none.
+// One device's kernels. An entry is null if the device has no such kernel.
 struct Table {
   PartialRows* partial_rows = nullptr;
   RmsNorm* rms_norm = nullptr;

@@ -12,7 +12,7 @@
 // What is constexpr here can be called on a GPU.
 namespace braid::kernels {
 
-// Always fp32: sums, angles and scratch.
+// An fp32 matrix, for sums, RoPE's cos and sin, and scratch space.
 struct Matrix {
   float* data = nullptr;
   int64_t rows = 0;
@@ -23,7 +23,7 @@ struct Matrix {
   constexpr explicit operator bool() const { return data != nullptr; }
 };
 
-// Activations and their gradients, in any type. A kernel's all have the same one, and it computes in fp32.
+// Activations or their gradients, in any dtype. All those of a kernel share one dtype, and it computes in fp32.
 struct Rows {
   void* data = nullptr;
   DType dtype = DType::f32;
@@ -43,7 +43,7 @@ struct Rows {
   constexpr explicit operator bool() const { return data != nullptr; }
 };
 
-// [tokens, heads, size], with a token's heads side by side.
+// [tokens, heads, head size]. A token's heads are contiguous.
 struct Heads {
   void* data = nullptr;
   DType dtype = DType::f32;
@@ -58,7 +58,7 @@ struct Heads {
   }
 };
 
-// A factor of a matrix product, in any type. One of its strides is 1.
+// An operand of a GEMM, in any dtype. One of its strides is 1.
 struct Factor {
   const void* data = nullptr;
   DType dtype = DType::f32;
@@ -77,7 +77,7 @@ struct Factor {
   }
 };
 
-// A layer's [outputs, inputs] as it is held: dense rows in any type, or their records.
+// A layer's [outputs, inputs] weight as it is stored: contiguous rows in any dtype, or quantised records.
 struct StoredMatrix {
   const void* data = nullptr;
   DType dtype = DType::f32;
@@ -97,7 +97,7 @@ struct AttentionSpan {
   int64_t keys = 0;
 };
 
-// As with a shared prefix, or a cache.
+// Whether a span has keys from before its first query, as with a shared prefix or a KV cache.
 inline bool has_earlier_keys(std::span<const AttentionSpan> spans) {
   return std::ranges::any_of(spans, [](const AttentionSpan& span) { return span.keys > span.queries; });
 }
@@ -112,7 +112,8 @@ struct AttentionProblem {
   int64_t window;  // 0 for none
 };
 
-// One query for each row, over that row's pages of a cache. A row's keys are cut into parts that run side by side.
+// Decode attention: one query for each row, over that row's pages of the KV cache. A row's keys are split into parts
+// that run in parallel.
 struct PagedProblem {
   Heads q;
   Heads k;  // [slots, heads, size]
@@ -131,7 +132,7 @@ struct PagedProblem {
   constexpr int64_t slot(int64_t row, int64_t key) const {
     return pages[row * pages_stride + key / kPageTokens] * kPageTokens + key % kPageTokens;
   }
-  // A part's weighted sum of values, then its highest score, then the sum of its weights.
+  // Returns a part's result: its weighted sum of values, then its maximum score, then the sum of its weights.
   constexpr float* partial(int64_t row, int64_t head, int64_t part) const {
     return partials.row((row * parts + part) * q.heads + head);
   }
@@ -146,10 +147,11 @@ struct AttentionGradients {
   Heads v;
 };
 
-// In a record, a byte holds one 8-bit code, or in 4 bits, codes i (low) and i + 32. Integer codes are signed, and in 4
-// bits have 8 added. The scale of a block that is not finite is NaN.
+// A record is a block's fp32 scale followed by its codes, the quantised values. A byte holds one 8-bit code, or the
+// 4-bit codes i (low nibble) and i + 32. Integer codes are signed, and in 4 bits have 8 added. The scale of a block
+// that is not finite is NaN.
 constexpr int kResidualBits = 8;
-constexpr float kLeastScale = 1e-30F;
+constexpr float kMinScale = 1e-30F;
 
 // What NF4's codes stand for, as QLoRA defines them: quantiles of a normal distribution, with an exact zero.
 constexpr std::array<float, 16> kNf4Levels{-1.0F,
@@ -175,50 +177,50 @@ constexpr float largest_code(int bits) {
 
 constexpr float kLargestFp8 = 448;  // E4M3's
 
-// Random bits are the top ones of a hash: multiply, fold the high half down, multiply.
+// Stochastic rounding takes its random bits from the top of a hash: multiply, xor the high half into the low, multiply.
 constexpr uint32_t kDitherFirstMultiplier = 0x9E3779B1;
 constexpr uint32_t kDitherSecondMultiplier = 0x85EBCA6B;
 
-// Of fp32's significand.
+// Returns how many bits of fp32's significand a downcast to this dtype drops.
 constexpr int bits_dropped_by(DType narrow) {
   return narrow == DType::bf16 ? 16 : 13;
 }
 
 // One of AdamW's moments. In 8 bits, each block has its largest magnitude in `absmax`, and a value is that times
-// (code / top) to a power: 2 for the signed first moment, and 4 for the second, whose range is the square of its.
+// (code / max_code) to a power: 2 for the signed first moment, and 4 for the second, whose range is squared.
 struct Moment {
   void* values = nullptr;
   float* absmax = nullptr;
 };
 
 struct MomentCode {
-  float top;
-  int roots;  // the power is 2 to this
+  float max_code;
+  int roots;  // the power is 2^roots
 };
 constexpr MomentCode kFirstMomentCode{127, 1};
 constexpr MomentCode kSecondMomentCode{255, 2};
-constexpr float kLeastPeak = 1e-37F;
+constexpr float kMinAbsmax = 1e-37F;
 
-// What AdamW updates: flat, and in whole blocks if the moments are 8-bit.
+// The arrays that AdamW updates. They are flat, and whole quantisation blocks if the moments are 8-bit.
 struct AdamWState {
   float* weights;
   MomentType type;
   Moment first;
   Moment second;
-  Rows rounded;  // gets the new weights, rounded stochastically, if it is there
+  Rows rounded;  // if present, receives the new weights, stochastically rounded to 16 bits
 };
 
 // One step of AdamW, with the bias corrections folded in.
 struct AdamWStep {
-  float gradient_scale;  // the clip, over the loss scale
-  float keep;            // 1 - rate x decay
+  float gradient_scale;  // the gradient clipping factor, divided by the loss scale
+  float keep;            // 1 - learning rate x weight decay
   float one_minus_beta1;
   float beta2;
   float one_minus_beta2;
-  float step_size;          // rate / (1 - beta1^t)
+  float step_size;          // learning rate / (1 - beta1^t)
   float inverse_root_bias;  // 1 / sqrt(1 - beta2^t)
   float epsilon;
-  uint32_t dither;  // plus an element's index, it decides how narrow moments are rounded
+  uint32_t dither;  // the seed, added to an element's index, for stochastic rounding of bf16 and 8-bit moments
 };
 
 }  // namespace braid::kernels

@@ -12,20 +12,20 @@
 HWY_BEFORE_NAMESPACE();
 namespace braid::kernels::cpu::HWY_NAMESPACE {
 
-// A tile's sums, one row of b and one broadcast must fit in the registers: 16 of them up to AVX2, else 32.
+// A tile's accumulators, one row of b and one broadcast value must fit in the registers: 16 up to AVX2, else 32.
 constexpr int kTileRows = 6;
 constexpr int kTileVectors = HWY_ARCH_X86 && kLanes < 16 ? 2 : 4;
 
-// The left factor is read one element at a time, so it may lie either way round.
-struct Scalars {
+// The left operand is read one element at a time, so it may be row-major or column-major.
+struct LeftOperand {
   const float* data;
   int64_t row_stride;
   int64_t depth_stride;
 };
 
 template <int kRows, int kVectors>
-HWY_INLINE void multiply_tile(Scalars a, Matrix b, float* out, int64_t out_stride, bool accumulate) {
-  constexpr Whole lanes;
+HWY_INLINE void multiply_tile(LeftOperand a, Matrix b, float* out, int64_t out_stride, bool accumulate) {
+  constexpr FullVector lanes;
   Vec sums[kRows][kVectors];
   for (int row = 0; row < kRows; ++row) {
     for (int v = 0; v < kVectors; ++v) {
@@ -45,9 +45,9 @@ HWY_INLINE void multiply_tile(Scalars a, Matrix b, float* out, int64_t out_strid
   }
 }
 
-// One strip of columns, in the tallest tiles that still fit.
+// Multiplies one strip of columns, using the tallest tiles that fit in the remaining rows.
 template <int kRows, int kVectors>
-HWY_NOINLINE void multiply_strip(Scalars a, Matrix b, Matrix out, bool accumulate) {
+HWY_NOINLINE void multiply_strip(LeftOperand a, Matrix b, Matrix out, bool accumulate) {
   for (; out.rows >= kRows; out.rows -= kRows, out.data += kRows * out.stride, a.data += kRows * a.row_stride) {
     multiply_tile<kRows, kVectors>(a, b, out.data, out.stride, accumulate);
   }
@@ -58,7 +58,7 @@ HWY_NOINLINE void multiply_strip(Scalars a, Matrix b, Matrix out, bool accumulat
 
 // out (+)= a b, for matrices that are in cache and a whole number of vectors wide.
 template <int kVectors = kTileVectors>
-HWY_INLINE void multiply(Scalars a, Matrix b, Matrix out, bool accumulate) {
+HWY_INLINE void multiply(LeftOperand a, Matrix b, Matrix out, bool accumulate) {
   constexpr int64_t kWidth = kVectors * kLanes;
   for (; out.columns >= kWidth; out.columns -= kWidth, out.data += kWidth, b.data += kWidth) {
     multiply_strip<kTileRows, kVectors>(a, b, out, accumulate);
@@ -66,15 +66,15 @@ HWY_INLINE void multiply(Scalars a, Matrix b, Matrix out, bool accumulate) {
   if constexpr (kVectors > 1) multiply<kVectors / 2>(a, b, out, accumulate);
 }
 
-// Of a whole number of vectors each way. A round deals the even lanes of a square to the first half of its vectors,
-// and the odd ones to the second.
+// Transposes a matrix whose sides are whole numbers of vectors, one square at a time. Each round moves the square's
+// even lanes to the first half of its vectors, and its odd lanes to the second.
 HWY_INLINE void transpose(Matrix from, float* to, int64_t to_stride) {
   for (int64_t row = 0; row < from.rows; row += kLanes) {
     for (int64_t column = 0; column < from.columns; column += kLanes) {
       Vec square[kLanes];
-      for (int64_t i = 0; i < kLanes; ++i) square[i] = Whole{}.load(from.row(row + i) + column);
+      for (int64_t i = 0; i < kLanes; ++i) square[i] = FullVector{}.load(from.row(row + i) + column);
       HWY_UNROLL(4)
-      for (int64_t dealt = 1; dealt < kLanes; dealt *= 2) {
+      for (int64_t step = 1; step < kLanes; step *= 2) {
         Vec next[kLanes];
         for (int64_t i = 0; i < kLanes / 2; ++i) {
           next[i] = hn::ConcatEven(kFloats, square[2 * i + 1], square[2 * i]);
@@ -82,12 +82,13 @@ HWY_INLINE void transpose(Matrix from, float* to, int64_t to_stride) {
         }
         for (int64_t i = 0; i < kLanes; ++i) square[i] = next[i];
       }
-      for (int64_t i = 0; i < kLanes; ++i) Whole{}.store(square[i], to + (column + i) * to_stride + row);
+      for (int64_t i = 0; i < kLanes; ++i) FullVector{}.store(square[i], to + (column + i) * to_stride + row);
     }
   }
 }
 
-// Side by side: in the fused QKV matrix they are often a multiple of 4 KiB apart, and would share one set of L1.
+// Copies keys and values into contiguous fp32 buffers. In the fused QKV matrix they are often a multiple of 4 KiB
+// apart, and would share one set of the L1 cache.
 HWY_INLINE void load_keys(const AttentionProblem& problem, int64_t first, int64_t count, int64_t head,
                           const Scratch& to) {
   const int64_t size = problem.k.size;
@@ -99,7 +100,7 @@ HWY_INLINE void load_keys(const AttentionProblem& problem, int64_t first, int64_
   });
 }
 
-// As [column, padded size], with zeros for padding both ways.
+// Loads the block's heads, times `scale`, as [column, padded size]. Both dimensions are padded with zeros.
 HWY_INLINE Matrix load_columns(const QueryBlock& block, const Heads& from, float scale, float* to) {
   const int64_t padded = padded_size(from.size);
   const Matrix loaded{to, round_up(block.columns, kLanes), padded, padded};
@@ -114,7 +115,7 @@ HWY_INLINE Matrix load_columns(const QueryBlock& block, const Heads& from, float
   return loaded;
 }
 
-// From [padded size, column], by way of `staged`.
+// Transposes `from`, which is [padded size, column], into `staged`, and stores each column times its scale.
 HWY_INLINE void store_columns(const QueryBlock& block, float* from, const float* scales, float* staged,
                               const Heads& to) {
   const int64_t padded = padded_size(to.size);
@@ -126,16 +127,16 @@ HWY_INLINE void store_columns(const QueryBlock& block, float* from, const float*
   });
 }
 
-// Applies the causal mask and the window.
-HWY_INLINE void hide_unseen(const QueryBlock& block, int64_t first, int64_t count, int64_t width, float* scores) {
+// Applies the causal mask and the sliding window.
+HWY_INLINE void apply_mask(const QueryBlock& block, int64_t first, int64_t count, int64_t width, float* scores) {
   for (int64_t key = first; key < first + count; ++key, scores += kStride) {
     if (key >= block.first_key[kColumns - 1] && key <= block.last_key[0]) continue;
     const auto index = hn::Set(kInts, static_cast<int32_t>(key));
     for (int64_t column = 0; column < width; column += kLanes) {
-      const auto unseen = hn::Or(hn::Lt(index, hn::LoadU(kInts, block.first_key + column)),
+      const auto masked = hn::Or(hn::Lt(index, hn::LoadU(kInts, block.first_key + column)),
                                  hn::Gt(index, hn::LoadU(kInts, block.last_key + column)));
-      const Vec score = Whole{}.load(scores + column);
-      Whole{}.store(hn::IfThenElse(hn::RebindMask(kFloats, unseen), splat(-INFINITY), score), scores + column);
+      const Vec score = FullVector{}.load(scores + column);
+      FullVector{}.store(hn::IfThenElse(hn::RebindMask(kFloats, masked), splat(-INFINITY), score), scores + column);
     }
   }
 }

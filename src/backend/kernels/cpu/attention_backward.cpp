@@ -13,15 +13,15 @@
 HWY_BEFORE_NAMESPACE();
 namespace braid::kernels::cpu::HWY_NAMESPACE {
 
-// Scores become weights, and the weights' gradients become the scores'.
+// Replaces the scores with attention probabilities, and the probabilities' gradients with the scores' gradients.
 HWY_INLINE void softmax_backward(float* scores, float* gradients, int64_t keys, int64_t width,
                                  const float* log_sum_exps, const float* means) {
-  constexpr Whole lanes;
+  constexpr FullVector lanes;
   for (int64_t column = 0; column < width; column += kLanes) {
-    const Vec log_sum = lanes.load(log_sum_exps + column);
+    const Vec lse = lanes.load(log_sum_exps + column);
     const Vec mean = lanes.load(means + column);
     for (int64_t at = column; at < keys * kStride; at += kStride) {
-      const Vec weight = exp_of_negative(lanes.load(scores + at) - log_sum);
+      const Vec weight = exp_of_negative(lanes.load(scores + at) - lse);
       lanes.store(weight, scores + at);
       lanes.store(weight * (lanes.load(gradients + at) - mean), gradients + at);
     }
@@ -55,7 +55,7 @@ void backward_block(const AttentionProblem& problem, const AttentionGradients& g
     load_keys(problem, span.key_begin + key, keys, kv_head, scratch);
     multiply({scratch.keys, size, 1}, {scratch.queries_t, size, width, kStride}, scores, false);
     multiply({scratch.values, size, 1}, {scratch.out_gradients_t, size, width, kStride}, score_gradients, false);
-    hide_unseen(block, key, keys, width, scores.data);
+    apply_mask(block, key, keys, width, scores.data);
     softmax_backward(scores.data, score_gradients.data, keys, width, log_sum_exps, means);
     multiply({scores.data, kStride, 1}, {scratch.out_gradients, block.columns, padded, padded},
              {value_sums + key * padded, keys, padded, padded}, true);
@@ -69,7 +69,7 @@ void backward_block(const AttentionProblem& problem, const AttentionGradients& g
   store_columns(block, query_gradients.data, scales, scratch.staged, gradients.q);
 }
 
-// The sum of `parts` rows that lie `stride` apart, as one head of one token.
+// Sums `parts` rows that lie `stride` apart, and stores the result as one head of one token.
 void store_sum(const float* first, int64_t parts, int64_t stride, const Heads& to, int64_t token, int64_t head) {
   with_type(to.dtype, [&]<typename T>(T) HWY_ATTR {
     for_lanes(to.size, [&](int64_t i, auto lanes) HWY_ATTR {
@@ -91,8 +91,9 @@ HWY_EXPORT(store_sum);
 
 namespace {
 
-// All query blocks of a span add to its keys' gradients, so a span and KV head would be one task: too few to share out
-// evenly. Its blocks are dealt into parts that keep their own sums, which are added in a fixed order.
+// The accumulators for the key and value gradients. All query blocks of a span add to the same keys, so a span and KV
+// head would be one task: too few to balance the threads. So the blocks are split round-robin into parts with their own
+// accumulators, which are summed in a fixed order.
 struct KeySums {
   float* data;
   int64_t keys;
@@ -100,8 +101,8 @@ struct KeySums {
   int64_t padded;
 
   int64_t parts() const {
-    constexpr int64_t kMostFloats = 64 << 20;
-    const int64_t affordable = kMostFloats / std::max<int64_t>(1, 2 * part_floats());
+    constexpr int64_t kMaxFloats = 64 << 20;
+    const int64_t affordable = kMaxFloats / std::max<int64_t>(1, 2 * part_floats());
     const int64_t even = thread_count() / std::gcd<int64_t>(thread_count(), kv_heads);
     return std::clamp<int64_t>(affordable, 1, std::min<int64_t>(even, 16));
   }

@@ -8,8 +8,8 @@
 
 // Flash attention works on one block of queries at a time, and holds its scores transposed: a row for each key and a
 // column for each query. Softmax then runs down columns, with no reduction across a vector's lanes, and keys and values
-// are used as they lie. A column is a (token, head) pair of the heads that share one KV head, so grouped queries read
-// their keys once, and a block spans few tokens and wastes little along the causal diagonal.
+// are used untransposed. A column is a (token, head) pair among the query heads that share one KV head. So grouped
+// queries read their keys once, and a block spans few tokens and wastes little along the causal diagonal.
 namespace braid::kernels::cpu {
 
 constexpr int64_t kColumns = 64;
@@ -30,7 +30,7 @@ inline int64_t block_count(const AttentionProblem& problem, const AttentionSpan&
   return ceil_div(span.queries * (problem.q.heads / problem.k.heads), kColumns);
 }
 
-// One thread's buffers. A name that ends in _t is [size, column].
+// One thread's buffers. Those that end in _t are transposed: [head size, column].
 struct Scratch {
   static int64_t buffer_floats(int64_t size) { return std::max(padded_size(size), kStride) * kKeys; }
   static int64_t floats(int64_t size) { return 10 * buffer_floats(size); }
@@ -52,7 +52,7 @@ struct Scratch {
   float* out_gradients_t;
   float* queries;
   float* out_gradients;
-  float* staged;  // [column, padded size], on its way in or out
+  float* staged;  // [column, padded size], for loading and storing
 };
 
 struct QueryBlock {
@@ -78,7 +78,7 @@ struct QueryBlock {
   int64_t key_end() const { return last_key[kColumns - 1] + 1; }
 
   int64_t columns;
-  // Entries past `columns` repeat the last, and keys count from the span's first.
+  // Entries past `columns` repeat the last one. Key indices are relative to the span's first key.
   int64_t token[kColumns];
   int64_t head[kColumns];
   int32_t first_key[kColumns];

@@ -14,27 +14,28 @@
 HWY_BEFORE_NAMESPACE();
 namespace braid::kernels::cpu::HWY_NAMESPACE {
 
-// Turns a block of scores into weights relative to each column's peak so far, and rescales what earlier blocks summed.
-HWY_INLINE void advance_softmax(float* scores, int64_t keys, int64_t width, float* absmax, float* sums, float* outputs,
-                                int64_t size) {
-  constexpr Whole lanes;
+// One step of the online softmax: turns a block of scores into weights relative to each column's running maximum, and
+// rescales what earlier blocks have accumulated.
+HWY_INLINE void online_softmax_step(float* scores, int64_t keys, int64_t width, float* maxima, float* sums,
+                                    float* outputs, int64_t size) {
+  constexpr FullVector lanes;
   for (int64_t column = 0; column < width; column += kLanes) {
-    const Vec old_peak = lanes.load(absmax + column);
-    Vec peak = old_peak;
-    for (int64_t key = 0; key < keys; ++key) peak = hn::Max(peak, lanes.load(scores + key * kStride + column));
-    const Vec fade = exp_of_negative(old_peak - peak);
+    const Vec old_max = lanes.load(maxima + column);
+    Vec new_max = old_max;
+    for (int64_t key = 0; key < keys; ++key) new_max = hn::Max(new_max, lanes.load(scores + key * kStride + column));
+    const Vec rescale = exp_of_negative(old_max - new_max);
     Vec sum = splat(0);
     for (int64_t key = 0; key < keys; ++key) {
       float* score = scores + key * kStride + column;
-      const Vec weight = exp_of_negative(lanes.load(score) - peak);
+      const Vec weight = exp_of_negative(lanes.load(score) - new_max);
       lanes.store(weight, score);
       sum = sum + weight;
     }
-    lanes.store(peak, absmax + column);
-    lanes.store(hn::MulAdd(lanes.load(sums + column), fade, sum), sums + column);
+    lanes.store(new_max, maxima + column);
+    lanes.store(hn::MulAdd(lanes.load(sums + column), rescale, sum), sums + column);
     for (int64_t i = 0; i < size; ++i) {
       float* output = outputs + i * kStride + column;
-      lanes.store(lanes.load(output) * fade, output);
+      lanes.store(lanes.load(output) * rescale, output);
     }
   }
 }
@@ -47,8 +48,8 @@ void attend_block(const AttentionProblem& problem, const AttentionSpan& span, in
   const int64_t width = round_up(block.columns, kLanes);
   float* outputs = scratch.results_t;
   // Finite, so that a column whose window misses a whole block of keys never computes inf - inf.
-  float absmax[kColumns];
-  std::fill_n(absmax, kColumns, -1e30F);
+  float maxima[kColumns];
+  std::fill_n(maxima, kColumns, -1e30F);
   float sums[kColumns] = {};
   std::fill_n(outputs, size * kStride, 0.F);
   transpose(load_columns(block, problem.q, score_scale(size), scratch.queries), scratch.queries_t, kStride);
@@ -58,15 +59,15 @@ void attend_block(const AttentionProblem& problem, const AttentionSpan& span, in
     load_keys(problem, span.key_begin + key, keys, kv_head, scratch);
     multiply({scratch.keys, size, 1}, {scratch.queries_t, size, width, kStride}, {scratch.scores, keys, width, kStride},
              false);
-    hide_unseen(block, key, keys, width, scratch.scores);
-    advance_softmax(scratch.scores, keys, width, absmax, sums, outputs, size);
+    apply_mask(block, key, keys, width, scratch.scores);
+    online_softmax_step(scratch.scores, keys, width, maxima, sums, outputs, size);
     multiply({scratch.values, 1, size}, {scratch.scores, keys, width, kStride}, {outputs, size, width, kStride}, true);
   }
 
   float scales[kColumns];
   for (int64_t column = 0; column < block.columns; ++column) {
     scales[column] = 1 / sums[column];
-    problem.log_sum_exps.row(block.token[column])[block.head[column]] = absmax[column] + std::log(sums[column]);
+    problem.log_sum_exps.row(block.token[column])[block.head[column]] = maxima[column] + std::log(sums[column]);
   }
   store_columns(block, outputs, scales, scratch.staged, problem.out);
 }
@@ -84,13 +85,13 @@ int64_t attention_workspace(int64_t head_size) {
 }
 
 void attention(const AttentionProblem& problem, float* workspace) {
-  // A span's last blocks see the most keys. They go first, so that no thread is left alone with one at the end.
+  // A span's last blocks see the most keys. They are scheduled first, so that no long task is left for the end.
   std::vector<std::pair<const AttentionSpan*, int64_t>> blocks;
   for (const AttentionSpan& span : problem.spans) {
     for (int64_t block = block_count(problem, span) - 1; block >= 0; --block)
       blocks.emplace_back(&span, block * kColumns);
   }
-  // One head after another, whose keys then stay in cache.
+  // Tasks are ordered by KV head, so that a head's keys stay in cache.
   const int64_t count = std::ssize(blocks);
   parallel_tasks(count * problem.k.heads, [&](int thread, int64_t task) {
     const auto [span, first_column] = blocks[task % count];

@@ -15,18 +15,18 @@ namespace braid::kernels::cpu::HWY_NAMESPACE {
 
 constexpr int64_t kVectors = kQuantBlock / kLanes;
 
-// One block in registers, or as near as they fit.
+// One quantisation block in fp32, held in registers as far as it fits.
 struct Block {
   Vec values[kVectors];
 
   template <typename T>
   HWY_INLINE void load(const T* from) {
-    for (int64_t i = 0; i < kVectors; ++i) values[i] = Whole{}.load(from + i * kLanes);
+    for (int64_t i = 0; i < kVectors; ++i) values[i] = FullVector{}.load(from + i * kLanes);
   }
 
   template <typename T>
   HWY_INLINE void store(T* to) const {
-    for (int64_t i = 0; i < kVectors; ++i) Whole{}.store(values[i], to + i * kLanes);
+    for (int64_t i = 0; i < kVectors; ++i) FullVector{}.store(values[i], to + i * kLanes);
   }
 
   HWY_INLINE void clear() {
@@ -53,27 +53,27 @@ struct Block {
     for (int64_t i = 0; i < kVectors; ++i) values[i] = decoded_weights<kQuantType>(record, i);
   }
 
-  // Leaves what the codes miss.
+  // Quantises the block into `record`, and leaves the quantisation error in `values`.
   HWY_INLINE void encode(uint8_t* record, int bits) {
-    Vec peak = splat(0);
+    Vec absmax = splat(0);
     Vec nan_unless_finite = splat(0);
     for (const Vec& value : values) {
-      peak = hn::Max(peak, hn::Abs(value));
+      absmax = hn::Max(absmax, hn::Abs(value));
       nan_unless_finite = hn::MulAdd(value, splat(0), nan_unless_finite);
     }
-    const float scale = std::max(hn::ReduceMax(kFloats, peak) * (1 / largest_code(bits)), kLeastScale) +
+    const float scale = std::max(hn::ReduceMax(kFloats, absmax) * (1 / largest_code(bits)), kMinScale) +
                         hn::ReduceSum(kFloats, nan_unless_finite);
     std::memcpy(record, &scale, kScaleBytes);
     uint8_t* codes = record + kScaleBytes;
-    const auto take = [&](int64_t i) HWY_ATTR {
+    const auto quantize = [&](int64_t i) HWY_ATTR {
       const auto code = hn::NearestInt(values[i] / splat(scale));
       values[i] = hn::NegMulAdd(hn::ConvertTo(kFloats, code), splat(scale), values[i]);
       return code;
     };
     for (int64_t i = 0; bits == 8 && i < kVectors; ++i)
-      hn::StoreU(hn::DemoteTo(kSignedBytes, take(i)), kSignedBytes, reinterpret_cast<int8_t*>(codes) + i * kLanes);
+      hn::StoreU(hn::DemoteTo(kSignedBytes, quantize(i)), kSignedBytes, reinterpret_cast<int8_t*>(codes) + i * kLanes);
     for (int64_t i = 0; bits == 4 && i < kVectors / 2; ++i) {
-      const auto both = take(i) + hn::ShiftLeft<4>(take(i + kVectors / 2)) + hn::Set(kInts, 0x88);
+      const auto both = quantize(i) + hn::ShiftLeft<4>(quantize(i + kVectors / 2)) + hn::Set(kInts, 0x88);
       hn::StoreU(hn::DemoteTo(kBytes, both), kBytes, codes + i * kLanes);
     }
   }
@@ -97,7 +97,11 @@ void decode_range(const uint8_t* records, int bits, Rows values, bool accumulate
     for (int64_t index = begin; index < end; ++index) {
       T* target = values.row<T>(0) + index * kQuantBlock;
       Block block{};
-      accumulate ? block.load(target) : block.clear();
+      if (accumulate) {
+        block.load(target);
+      } else {
+        block.clear();
+      }
       block.add_decoded(records + index * record_bytes(bits), bits);
       block.store(target);
     }

@@ -6,7 +6,7 @@
 
 namespace braid::kernels::cpu {
 
-// Calls body with a value of the C++ type, so that one kernel serves all three.
+// Calls `body` with a value of the matching C++ type, so that one kernel serves all three dtypes.
 template <typename Body>
 void with_type(DType type, const Body& body) {
   if (type == DType::f32) return body(float{});
@@ -14,7 +14,7 @@ void with_type(DType type, const Body& body) {
   return body(hwy::float16_t{});
 }
 
-// Calls body<coding>(), for any but none.
+// Calls body<kQuantType>(). The type must not be `none`.
 template <typename Body>
 void with_quant_type(QuantType quant_type, const Body& body) {
   if (quant_type == QuantType::nf4) return body.template operator()<QuantType::nf4>();

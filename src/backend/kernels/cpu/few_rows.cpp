@@ -13,19 +13,18 @@
 HWY_BEFORE_NAMESPACE();
 namespace braid::kernels::cpu::HWY_NAMESPACE {
 
-// A tile's sums, a vector of weights for each of its columns, and one of x fill the registers.
+// A tile's accumulators, a vector of weights for each of its columns, and one vector of x fill the registers.
 constexpr int kTileRows = 4;
 constexpr int kTileColumns = HWY_ARCH_X86 && kLanes < 16 ? 3 : 4;
-// A thread cuts its outputs into a run for each of a tile's columns. Memory is then read in a few long streams, which
-// the hardware's prefetcher can follow; among neighbouring rows it loses its way.
+// A thread splits its outputs into one contiguous run for each column of a tile. Memory is then read in a few long
+// sequential streams, which the hardware prefetcher can follow. It cannot follow interleaved reads of adjacent rows.
 constexpr int kRuns = kTileColumns;
-// The weights of so many outputs of each run stay in cache while every tile of rows passes over them.
+// The weights of this many outputs of each run stay in cache while every tile of rows passes over them.
 constexpr int64_t kStripOutputs = 4;
-// And so many are stored together.
+// This many outputs of each run are stored together.
 constexpr int64_t kStoredOutputs = 16;
 
-// A reader takes a step of kBytes along a row of weights, and makes kVectors of it. `pack` lays a row of x out to
-// match.
+// A reader decodes one step, kStepBytes of a weight row, into kVectors vectors. `pack` lays out a row of x to match.
 struct InOrder {
   template <typename T>
   static HWY_INLINE void pack(const T* x, int64_t count, float* packed) {
@@ -41,7 +40,7 @@ struct PlainReader : InOrder {
   static constexpr int64_t kStepBytes = kValues * sizeof(T);
 
   static HWY_INLINE Vec read(const uint8_t* step, int vector) {
-    return Whole{}.load(reinterpret_cast<const T*>(step) + vector * kLanes);
+    return FullVector{}.load(reinterpret_cast<const T*>(step) + vector * kLanes);
   }
 };
 
@@ -54,15 +53,15 @@ struct QuantizedReader : InOrder {
   static HWY_INLINE Vec read(const uint8_t* step, int vector) { return decoded_weights<kQuantType>(step, vector); }
 };
 
-// A word holds two bf16 values, and a shift or a mask makes a float of either, with no shuffle.
+// A 32-bit word holds two bf16 values, and a shift or a mask converts either to fp32, with no shuffle.
 struct EvenOddReader : PlainReader<hwy::bfloat16_t> {
   template <typename T>
   static HWY_INLINE void pack(const T* x, int64_t count, float* packed) {
     for (int64_t i = 0; i < count; i += kValues) {
-      const Vec low = Whole{}.load(x + i);
-      const Vec high = Whole{}.load(x + i + kLanes);
-      Whole{}.store(hn::ConcatEven(kFloats, high, low), packed + i);
-      Whole{}.store(hn::ConcatOdd(kFloats, high, low), packed + i + kLanes);
+      const Vec low = FullVector{}.load(x + i);
+      const Vec high = FullVector{}.load(x + i + kLanes);
+      FullVector{}.store(hn::ConcatEven(kFloats, high, low), packed + i);
+      FullVector{}.store(hn::ConcatOdd(kFloats, high, low), packed + i + kLanes);
     }
   }
   static HWY_INLINE Vec read(const uint8_t* step, int vector) {
@@ -71,7 +70,7 @@ struct EvenOddReader : PlainReader<hwy::bfloat16_t> {
   }
 };
 
-// For x in bf16 too, where one instruction multiplies both halves of each word.
+// For when x is bf16 too, and the CPU has a dot-product instruction that multiplies both halves of each word.
 struct PairReader {
   static constexpr int kVectors = 1;
   static constexpr int64_t kValues = 2 * kLanes;
@@ -81,7 +80,7 @@ struct PairReader {
     std::memcpy(packed, x, count * sizeof(*x));
   }
   static HWY_INLINE Vec read(const uint8_t* step, int /*vector*/) {
-    return Whole{}.load(reinterpret_cast<const float*>(step));
+    return FullVector{}.load(reinterpret_cast<const float*>(step));
   }
   static HWY_INLINE Vec multiply_add(Vec x, Vec weights, Vec sum) {
     constexpr hn::Repartition<hwy::bfloat16_t, Floats> kHalves;
@@ -90,16 +89,16 @@ struct PairReader {
   }
 };
 
-// Asks for the next strip's weights, at the pace of the work on this one.
+// Prefetches the next strip's weights, at the pace of the work on the current strip.
 struct Lookahead {
   const uint8_t* next;
   int64_t run_bytes;
   int64_t pace;
 
-  template <int64_t kMostBytes>
+  template <int64_t kMaxBytes>
   HWY_INLINE void advance() {
     for (int run = 0; run < kRuns; ++run) {
-      for (int64_t line = 0; line < kMostBytes; line += 64) __builtin_prefetch(next + run * run_bytes + line, 0, 2);
+      for (int64_t line = 0; line < kMaxBytes; line += 64) __builtin_prefetch(next + run * run_bytes + line, 0, 2);
     }
     next += pace;
   }
@@ -116,14 +115,14 @@ struct Tile {
   int64_t output;
 };
 
-// With no register to spare, GCC would otherwise reorder the tile and spill its sums, which takes half as long again.
+// With no register to spare, GCC would otherwise reorder the tile and spill its accumulators, which is 50% slower.
 HWY_INLINE void keep_in_register([[maybe_unused]] Vec& sum) {
 #if HWY_TARGET == HWY_AVX2
   asm volatile("" : "+x"(sum.raw));
 #endif
 }
 
-// A sum's order does not depend on kRows, so a row's result does not depend on the rows beside it.
+// The summation order does not depend on kRows, so a row's result does not depend on the other rows of the batch.
 template <typename Reader, int kRows>
 HWY_INLINE void multiply_tile(const Tile& tile, Lookahead& lookahead) {
   Vec sums[kRows][kTileColumns];
@@ -140,7 +139,7 @@ HWY_INLINE void multiply_tile(const Tile& tile, Lookahead& lookahead) {
       for (int column = 0; column < kTileColumns; ++column)
         weights[column] = Reader::read(tile.weights[column] + offset, vector);
       for (int row = 0; row < kRows; ++row) {
-        const Vec input = Whole{}.load(x + row * tile.inputs);
+        const Vec input = FullVector{}.load(x + row * tile.inputs);
         for (int column = 0; column < kTileColumns; ++column)
           sums[row][column] = Reader::multiply_add(input, weights[column], sums[row][column]);
         for (Vec& sum : sums[row]) keep_in_register(sum);

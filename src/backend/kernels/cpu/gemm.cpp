@@ -17,8 +17,8 @@
 namespace braid::kernels::cpu {
 namespace {
 
-constexpr int64_t kLongestDepth = 4096;    // the primitive halves in speed over a whole vocabulary
-constexpr int64_t kPanelFloats = 1 << 21;  // a widened panel is still in L3 when it is multiplied
+constexpr int64_t kMaxDepth = 4096;        // the primitive is half as fast at a whole vocabulary's depth
+constexpr int64_t kPanelFloats = 1 << 21;  // an upcast panel is still in L3 when it is multiplied
 
 const dnnl::engine& engine() {
   static const dnnl::engine cpu(dnnl::engine::kind::cpu, 0);
@@ -33,7 +33,7 @@ dnnl::memory::desc layout_of(const Factor& factor) {
 }
 
 struct Primitive {
-  dnnl::matmul::primitive_desc description;  // empty where this CPU has only a reference form
+  dnnl::matmul::primitive_desc description;  // empty if this CPU has only the slow reference implementation
   std::optional<dnnl::matmul> code;          // generated at first use, which a dry run never reaches
 };
 
@@ -46,7 +46,7 @@ Primitive& primitive_for(const Gemm& gemm) {
                 b.column_stride, out.stride, accumulate, types,        thread_count()};
   if (const auto found = cache.find(key); found != cache.end()) return found->second;
   if (cache.size() == kMostPrimitives) cache.clear();
-  // oneDNN's own cache would keep what this one lets go.
+  // oneDNN's own cache would keep the primitives that this one evicts.
   dnnl::set_primitive_cache_capacity(0);
 
   dnnl::primitive_attr attributes;
@@ -91,8 +91,8 @@ void run_sgemm(const Gemm& gemm) {
 bool suits_primitive(const Gemm& gemm) {
   const DType input = gemm.a.dtype;
   const bool inputs_suit = input == DType::f32 || (input == gemm.b.dtype && multiplies_natively(input));
-  // A sum that is cut by depth must not pass through 16 bits between its parts.
-  const bool output_suits = gemm.out.dtype == DType::f32 || (gemm.out.dtype == input && gemm.b.rows <= kLongestDepth);
+  // If the product is split along its depth (K), the partial sums must not be rounded to 16 bits.
+  const bool output_suits = gemm.out.dtype == DType::f32 || (gemm.out.dtype == input && gemm.b.rows <= kMaxDepth);
   return gemm.route == GemmRoute::primitive && inputs_suit && output_suits;
 }
 
@@ -103,7 +103,7 @@ int64_t length_of(const Gemm& gemm, Axis axis) {
   return axis == Axis::columns ? gemm.b.columns : gemm.b.rows;
 }
 
-// visit(part) for each part of the product, cut along one axis.
+// Splits the product along one axis into parts of `size`, and calls visit(part) for each.
 template <typename Visit>
 void for_each_part(const Gemm& gemm, Axis axis, int64_t size, const Visit& visit) {
   const auto& [a, b, out, accumulate, route] = gemm;
@@ -125,63 +125,63 @@ void for_each_part(const Gemm& gemm, Axis axis, int64_t size, const Visit& visit
   }
 }
 
-// Cuts the matrix that spans two of the axes, along its longer one.
+// Splits the matrix that spans the two given axes into panels, along the longer axis.
 template <typename Visit>
 void for_each_panel(const Gemm& gemm, Axis cut, Axis kept, const Visit& visit) {
   if (length_of(gemm, cut) < length_of(gemm, kept)) std::swap(cut, kept);
-  const int64_t most = std::max<int64_t>(512, kPanelFloats / length_of(gemm, kept));
-  for_each_part(gemm, cut, even_part(length_of(gemm, cut), most), visit);
+  const int64_t max_length = std::max<int64_t>(512, kPanelFloats / length_of(gemm, kept));
+  for_each_part(gemm, cut, even_part(length_of(gemm, cut), max_length), visit);
 }
 
-// Brings a product down to calls that this CPU is fast at. Without `runs`, it only measures the workspace.
-struct Walk {
+// Decomposes a GEMM into calls that this CPU is fast at. If `runs` is false, it only measures the workspace.
+struct GemmDriver {
   bool runs;
   char* workspace = nullptr;
-  int64_t most_bytes = 0;
+  int64_t peak_bytes = 0;
 
-  // `used` is how much of the workspace the callers hold.
+  // `used` is how many bytes of the workspace the enclosing calls occupy.
   void multiply(const Gemm& gemm, int64_t used) {
-    most_bytes = std::max(most_bytes, used);
-    if (suits_primitive(gemm) && by_primitive(gemm, used)) return;
-    if (gemm.out.dtype != DType::f32) return with_wide_output(gemm, used);
-    if (gemm.a.dtype != DType::f32) return with_wide_factor(gemm, &Gemm::a, Axis::rows, used);
-    if (gemm.b.dtype != DType::f32) return with_wide_factor(gemm, &Gemm::b, Axis::columns, used);
+    peak_bytes = std::max(peak_bytes, used);
+    if (suits_primitive(gemm) && try_primitive(gemm, used)) return;
+    if (gemm.out.dtype != DType::f32) return with_fp32_output(gemm, used);
+    if (gemm.a.dtype != DType::f32) return with_fp32_operand(gemm, &Gemm::a, Axis::rows, used);
+    if (gemm.b.dtype != DType::f32) return with_fp32_operand(gemm, &Gemm::b, Axis::columns, used);
     if (runs) run_sgemm(gemm);
   }
 
-  bool by_primitive(const Gemm& gemm, int64_t used) {
-    if (gemm.b.rows > kLongestDepth) {
-      const int64_t depth = round_up(even_part(gemm.b.rows, kLongestDepth), 64);
+  bool try_primitive(const Gemm& gemm, int64_t used) {
+    if (gemm.b.rows > kMaxDepth) {
+      const int64_t depth = round_up(even_part(gemm.b.rows, kMaxDepth), 64);
       for_each_part(gemm, Axis::depth, depth, [&](const Gemm& part) { multiply(part, used); });
       return true;
     }
     Primitive& primitive = primitive_for(gemm);
     if (!primitive.description) return false;
-    most_bytes = std::max<int64_t>(most_bytes, used + primitive.description.scratchpad_desc().get_size());
+    peak_bytes = std::max<int64_t>(peak_bytes, used + primitive.description.scratchpad_desc().get_size());
     if (runs) run_primitive(gemm, primitive, workspace + used);
     return true;
   }
 
-  void with_wide_output(const Gemm& gemm, int64_t used) {
+  void with_fp32_output(const Gemm& gemm, int64_t used) {
     for_each_panel(gemm, Axis::rows, Axis::columns, [&](Gemm part) {
-      const Rows narrow =
-          std::exchange(part.out, {floats_at(used), DType::f32, part.out.rows, part.out.columns, part.out.columns});
-      if (runs && part.accumulate) widen(Factor::of(narrow), floats_at(used));
-      multiply(part, used + wide_bytes(Factor::of(narrow)));
-      if (runs) round_into(floats_at(used), narrow);
+      const Rows target = part.out;
+      part.out = {floats_at(used), DType::f32, target.rows, target.columns, target.columns};
+      if (runs && part.accumulate) upcast(Factor::of(target), floats_at(used));
+      multiply(part, used + fp32_bytes(Factor::of(target)));
+      if (runs) downcast_into(floats_at(used), target);
     });
   }
 
-  void with_wide_factor(const Gemm& gemm, Factor Gemm::* which, Axis outer, int64_t used) {
+  void with_fp32_operand(const Gemm& gemm, Factor Gemm::* which, Axis outer, int64_t used) {
     for_each_panel(gemm, outer, Axis::depth, [&](Gemm part) {
       Factor& factor = part.*which;
-      factor = runs ? widen(factor, floats_at(used)) : widened_layout(factor);
-      multiply(part, used + wide_bytes(factor));
+      factor = runs ? upcast(factor, floats_at(used)) : upcast_layout(factor);
+      multiply(part, used + fp32_bytes(factor));
     });
   }
 
   float* floats_at(int64_t offset) const { return runs ? reinterpret_cast<float*>(workspace + offset) : nullptr; }
-  static int64_t wide_bytes(const Factor& factor) {
+  static int64_t fp32_bytes(const Factor& factor) {
     return round_up(factor.rows * factor.columns * size_of(DType::f32), 64);
   }
 };
@@ -189,8 +189,8 @@ struct Walk {
 }  // namespace
 
 GemmRoute fastest_gemm_route() {
-  // With AVX2 the primitive does not pack an untransposed right factor, and both backward products run at 60% of
-  // sgemm's rate. With AVX-512 it is sgemm that is slow, on AMD by a factor of seven.
+  // With AVX2 the primitive does not pack an untransposed right operand, and both backward GEMMs run at 60% of sgemm's
+  // speed. With AVX-512 it is sgemm that is slow, on AMD by a factor of seven.
   using Isa = dnnl::cpu_isa;
   static const Isa isa = dnnl::get_effective_cpu_isa();
   const bool before_avx512 =
@@ -199,7 +199,7 @@ GemmRoute fastest_gemm_route() {
 }
 
 bool multiplies_natively(DType type) {
-  // Each of oneDNN's x86 levels has the bits of those that it includes.
+  // The bit mask of each of oneDNN's x86 ISA levels contains those of the levels that it includes.
   const auto includes = [](dnnl::cpu_isa level) {
     return (static_cast<int>(dnnl::get_effective_cpu_isa()) & static_cast<int>(level)) == static_cast<int>(level);
   };
@@ -209,13 +209,13 @@ bool multiplies_natively(DType type) {
 }
 
 int64_t Gemm::workspace_bytes() const {
-  Walk walk{.runs = false};
-  walk.multiply(*this, 0);
-  return walk.most_bytes;
+  GemmDriver driver{.runs = false};
+  driver.multiply(*this, 0);
+  return driver.peak_bytes;
 }
 
 void Gemm::run(void* workspace) const {
-  Walk{.runs = true, .workspace = static_cast<char*>(workspace)}.multiply(*this, 0);
+  GemmDriver{.runs = true, .workspace = static_cast<char*>(workspace)}.multiply(*this, 0);
 }
 
 }  // namespace braid::kernels::cpu

@@ -4,14 +4,14 @@
 
 namespace braid::kernels::cpu {
 
-// Without it, this file's functions do not exist.
+// Without oneDNN, this file's functions are not defined.
 #ifdef BRAID_ONEDNN
 constexpr bool kHasOneDnn = true;
 #else
 constexpr bool kHasOneDnn = false;
 #endif
 
-// Kept at once. Row counts change with every micro-batch, and generated code is not small.
+// The capacity of the primitive cache. Token counts change with every micro-batch, and generated code is not small.
 constexpr size_t kMostPrimitives = 128;
 
 // oneDNN has two fp32 GEMMs, and each is slow where the other is fast.
@@ -22,10 +22,10 @@ enum class GemmRoute {
 
 GemmRoute fastest_gemm_route();
 
-// Whether this CPU multiplies the type itself. Any other is widened, a panel at a time, and so is no faster than fp32.
+// Whether this CPU multiplies the dtype natively. Any other is upcast a panel at a time, and is no faster than fp32.
 bool multiplies_natively(DType type);
 
-// out (+)= a b, in any types, summed in fp32. No dimension is empty.
+// out (+)= a b, in any dtypes, accumulated in fp32. No dimension may be empty.
 struct Gemm {
   Factor a;
   Factor b;

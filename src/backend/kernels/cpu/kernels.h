@@ -23,7 +23,7 @@ DecodeWeights decode_weights;
 MultiplyFewRows multiply_few_rows;
 PagedAttention paged_attention;
 
-// Those above.
+// Returns the table of the kernels above.
 Table table();
 
 // Workspaces are counted in floats.

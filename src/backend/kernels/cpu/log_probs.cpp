@@ -15,40 +15,40 @@ namespace braid::kernels::cpu::HWY_NAMESPACE {
 
 template <typename T>
 HWY_INLINE float log_sum_exp(const T* logits, int64_t count) {
-  const Vec nothing = splat(-INFINITY);
-  Vec largest = nothing;
-  for_lanes(count,
-            [&](int64_t i, auto lanes) HWY_ATTR { largest = hn::Max(largest, lanes.load_or(nothing, logits + i)); });
-  const float peak = hn::ReduceMax(kFloats, largest);
+  const Vec minus_infinity = splat(-INFINITY);
+  Vec largest = minus_infinity;
+  for_lanes(count, [&](int64_t i, auto lanes)
+                       HWY_ATTR { largest = hn::Max(largest, lanes.load_or(minus_infinity, logits + i)); });
+  const float max_logit = hn::ReduceMax(kFloats, largest);
 
-  // In blocks: one fp32 sum would lose a vocabulary's many tiny terms beside the peak's 1.
+  // Sums in blocks: a single fp32 sum would lose a vocabulary's many tiny terms beside the largest one, which is 1.
   constexpr int64_t kBlock = 512;
   double total = 0;
   for (int64_t block = 0; block < count; block += kBlock) {
     Vec sum = splat(0);
     for_lanes(std::min(kBlock, count - block), [&](int64_t i, auto lanes) HWY_ATTR {
-      sum = sum + exp_of_negative(lanes.load_or(nothing, logits + block + i) - splat(peak));
+      sum = sum + exp_of_negative(lanes.load_or(minus_infinity, logits + block + i) - splat(max_logit));
     });
     total += hn::ReduceSum(kFloats, sum);
   }
-  return static_cast<float>(peak + std::log(total));
+  return static_cast<float>(max_logit + std::log(total));
 }
 
-void score_row(Rows logits, int64_t row, int64_t target, float& log_sum, float& log_prob) {
+void score_row(Rows logits, int64_t row, int64_t target, float& lse, float& log_prob) {
   with_type(logits.dtype, [&]<typename T>(T) HWY_ATTR {
-    log_sum = log_sum_exp(logits.row<T>(row), logits.columns);
-    log_prob = logits.has_column(target) ? hwy::ConvertScalarTo<float>(logits.row<T>(row)[target]) - log_sum : 0;
+    lse = log_sum_exp(logits.row<T>(row), logits.columns);
+    log_prob = logits.has_column(target) ? hwy::ConvertScalarTo<float>(logits.row<T>(row)[target]) - lse : 0;
   });
 }
 
-void score_row_backward(Rows logits, int64_t row, int64_t target, float log_sum, float coefficient) {
+void score_row_backward(Rows logits, int64_t row, int64_t target, float lse, float log_prob_gradient) {
   with_type(logits.dtype, [&]<typename T>(T) HWY_ATTR {
     T* values = logits.row<T>(row);
     const bool has_target = logits.has_column(target);
     const Vec logit = has_target ? Tail{1}.load(values + target) : splat(0);
-    const Vec at_target = logit_gradient(logit, splat(1), splat(log_sum), splat(coefficient));
+    const Vec at_target = logit_gradient(logit, splat(1), splat(lse), splat(log_prob_gradient));
     for_lanes(logits.columns, [&](int64_t i, auto lanes) HWY_ATTR {
-      lanes.store(logit_gradient(lanes.load(values + i), splat(0), splat(log_sum), splat(coefficient)), values + i);
+      lanes.store(logit_gradient(lanes.load(values + i), splat(0), splat(lse), splat(log_prob_gradient)), values + i);
     });
     if (has_target) Tail{1}.store(at_target, values + target);
   });
@@ -69,9 +69,10 @@ void log_probs(Rows logits, const int64_t* targets, float* log_sum_exps, float* 
   });
 }
 
-void log_probs_backward(Rows logits, const int64_t* targets, const float* log_sum_exps, const float* coefficients) {
+void log_probs_backward(Rows logits, const int64_t* targets, const float* log_sum_exps,
+                        const float* log_prob_gradients) {
   parallel_tasks(logits.rows, [&](int, int64_t row) {
-    HWY_DYNAMIC_DISPATCH(score_row_backward)(logits, row, targets[row], log_sum_exps[row], coefficients[row]);
+    HWY_DYNAMIC_DISPATCH(score_row_backward)(logits, row, targets[row], log_sum_exps[row], log_prob_gradients[row]);
   });
 }
 

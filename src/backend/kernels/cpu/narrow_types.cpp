@@ -11,17 +11,17 @@
 HWY_BEFORE_NAMESPACE();
 namespace braid::kernels::cpu::HWY_NAMESPACE {
 
-void widen_rows(const Factor& narrow, float* out, int64_t begin, int64_t end) {
-  with_type(narrow.dtype, [&]<typename T>(T) HWY_ATTR {
+void upcast_rows(const Factor& source, float* out, int64_t begin, int64_t end) {
+  with_type(source.dtype, [&]<typename T>(T) HWY_ATTR {
     for (int64_t row = begin; row < end; ++row) {
-      convert(static_cast<const T*>(narrow.data) + row * narrow.row_stride, narrow.columns, out + row * narrow.columns);
+      convert(static_cast<const T*>(source.data) + row * source.row_stride, source.columns, out + row * source.columns);
     }
   });
 }
 
-void round_rows(const float* wide, Rows out, int64_t begin, int64_t end) {
+void downcast_rows(const float* values, Rows out, int64_t begin, int64_t end) {
   with_type(out.dtype, [&]<typename T>(T) HWY_ATTR {
-    for (int64_t row = begin; row < end; ++row) convert(wide + row * out.columns, out.columns, out.row<T>(row));
+    for (int64_t row = begin; row < end; ++row) convert(values + row * out.columns, out.columns, out.row<T>(row));
   });
 }
 
@@ -31,19 +31,21 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace braid::kernels::cpu {
 
-HWY_EXPORT(widen_rows);
-HWY_EXPORT(round_rows);
+HWY_EXPORT(upcast_rows);
+HWY_EXPORT(downcast_rows);
 
-Factor widen(const Factor& narrow, float* out) {
-  if (narrow.transposed()) return widen(narrow.t(), out).t();
-  parallel_ranges(narrow.rows,
-                  [&](int, int64_t begin, int64_t end) { HWY_DYNAMIC_DISPATCH(widen_rows)(narrow, out, begin, end); });
-  return widened_layout(narrow, out);
+Factor upcast(const Factor& source, float* out) {
+  if (source.transposed()) return upcast(source.t(), out).t();
+  parallel_ranges(source.rows, [&](int, int64_t begin, int64_t end) {
+    HWY_DYNAMIC_DISPATCH(upcast_rows)(source, out, begin, end);
+  });
+  return upcast_layout(source, out);
 }
 
-void round_into(const float* wide, Rows out) {
-  parallel_ranges(out.rows,
-                  [&](int, int64_t begin, int64_t end) { HWY_DYNAMIC_DISPATCH(round_rows)(wide, out, begin, end); });
+void downcast_into(const float* values, Rows out) {
+  parallel_ranges(out.rows, [&](int, int64_t begin, int64_t end) {
+    HWY_DYNAMIC_DISPATCH(downcast_rows)(values, out, begin, end);
+  });
 }
 
 }  // namespace braid::kernels::cpu

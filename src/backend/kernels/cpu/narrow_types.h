@@ -2,18 +2,18 @@
 
 #include "backend/kernels/views.h"
 
-// What lets an fp32 GEMM serve 16-bit matrices without ever holding a whole one widened.
+// Conversions that let an fp32 GEMM handle 16-bit matrices without ever upcasting a whole one.
 namespace braid::kernels::cpu {
 
-// Of a copy in fp32, dense and in the same order.
-inline Factor widened_layout(const Factor& narrow, const float* data = nullptr) {
-  if (narrow.transposed()) return widened_layout(narrow.t(), data).t();
-  return {data, DType::f32, narrow.rows, narrow.columns, narrow.columns, 1};
+// Returns the layout of a contiguous fp32 copy, in the same row-major or column-major order.
+inline Factor upcast_layout(const Factor& source, const float* data = nullptr) {
+  if (source.transposed()) return upcast_layout(source.t(), data).t();
+  return {data, DType::f32, source.rows, source.columns, source.columns, 1};
 }
 
-Factor widen(const Factor& narrow, float* out);
+Factor upcast(const Factor& source, float* out);
 
-// From dense fp32 rows.
-void round_into(const float* wide, Rows out);
+// Downcasts contiguous fp32 rows to the dtype of `out`.
+void downcast_into(const float* values, Rows out);
 
 }  // namespace braid::kernels::cpu

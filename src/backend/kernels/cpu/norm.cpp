@@ -25,21 +25,22 @@ HWY_INLINE void normalise(const T* x, int64_t size, NormWeight weight, T* out) {
   });
 }
 
-// The scale is computed again: the row is in L1 anyway, and so nothing but x has to be kept.
+// Recomputes the inverse RMS: the row is in L1 anyway, and so forward has to save nothing but x.
 template <typename T>
 HWY_INLINE void normalise_backward(T* gradient, const T* x, int64_t size, NormWeight weight, const T* residual,
                                    float* weight_gradient) {
   const Vec scale = splat(inverse_rms(x, size, weight.epsilon));
   const T* weights = weight.values.row<T>(0);
-  Vec along_x = splat(0);
+  Vec dot_with_x = splat(0);
   for_lanes(size, [&](int64_t i, auto lanes) HWY_ATTR {
     const Vec product = lanes.load(gradient + i) * (lanes.load(x + i) * scale);
-    along_x = hn::MulAdd(product, lanes.load(weights + i), along_x);
+    dot_with_x = hn::MulAdd(product, lanes.load(weights + i), dot_with_x);
     if (weight_gradient != nullptr) lanes.store(lanes.load(weight_gradient + i) + product, weight_gradient + i);
   });
-  const Vec pull = splat(hn::ReduceSum(kFloats, along_x) / size) * scale;
+  const Vec correction = splat(hn::ReduceSum(kFloats, dot_with_x) / size) * scale;
   for_lanes(size, [&](int64_t i, auto lanes) HWY_ATTR {
-    const Vec own = norm_gradient(lanes.load(gradient + i), lanes.load(x + i), scale, lanes.load(weights + i), pull);
+    const Vec own =
+        norm_gradient(lanes.load(gradient + i), lanes.load(x + i), scale, lanes.load(weights + i), correction);
     lanes.store(residual != nullptr ? own + lanes.load(residual + i) : own, gradient + i);
   });
 }
@@ -49,10 +50,10 @@ template <typename T>
 HWY_INLINE void rotate(const T* x, int64_t size, const float* cos_sin, float direction, T* out) {
   const int64_t half = size / 2;
   for_lanes(half, [&](int64_t i, auto lanes) HWY_ATTR {
-    const Two turned = rotated({lanes.load(x + i), lanes.load(x + half + i)}, lanes.load(cos_sin + i),
-                               lanes.load(cos_sin + half + i) * splat(direction));
-    lanes.store(turned.first, out + i);
-    lanes.store(turned.second, out + half + i);
+    const VecPair pair = rotated({lanes.load(x + i), lanes.load(x + half + i)}, lanes.load(cos_sin + i),
+                                 lanes.load(cos_sin + half + i) * splat(direction));
+    lanes.store(pair.first, out + i);
+    lanes.store(pair.second, out + half + i);
   });
 }
 

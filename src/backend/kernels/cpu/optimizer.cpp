@@ -14,7 +14,7 @@ HWY_BEFORE_NAMESPACE();
 namespace braid::kernels::cpu::HWY_NAMESPACE {
 
 double add_squares(Rows values) {
-  // Blocks are short enough for fp32, and their total is a double.
+  // Each block is short enough to sum in fp32, and the blocks are added in fp64.
   constexpr int64_t kBlock = 4096;
   double total = 0;
   with_type(values.dtype, [&]<typename T>(T) HWY_ATTR {
@@ -34,23 +34,24 @@ void round_range(const float* values, Rows out) {
   });
 }
 
-// The first moment's. The second's is this scrambled again.
-HWY_INLINE Words chance_at(const AdamWStep& step, int64_t index) {
-  return scrambled(hn::Iota(kWords, step.dither + static_cast<uint32_t>(index)));
+// Returns the random bits for rounding the first moment. The second moment's are these hashed again.
+HWY_INLINE Words random_bits_at(const AdamWStep& step, int64_t index) {
+  return hash_bits(hn::Iota(kWords, step.dither + static_cast<uint32_t>(index)));
 }
 
-template <typename Held, typename T>
-HWY_INLINE void update_plainly(AdamWStep step, const T* gradients, AdamWState state, int64_t begin, int64_t end) {
-  auto* first = static_cast<Held*>(state.first.values);
-  auto* second = static_cast<Held*>(state.second.values);
+template <typename Stored, typename T>
+HWY_INLINE void update_unquantized(AdamWStep step, const T* gradients, AdamWState state, int64_t begin, int64_t end) {
+  auto* first = static_cast<Stored*>(state.first.values);
+  auto* second = static_cast<Stored*>(state.second.values);
   for_lanes(end - begin, [&](int64_t done, auto lanes) HWY_ATTR {
     const int64_t i = begin + done;
-    Two moments = next_moments(step, lanes.load(gradients + i), {lanes.load(first + i), lanes.load(second + i)});
+    VecPair moments = next_moments(step, lanes.load(gradients + i), {lanes.load(first + i), lanes.load(second + i)});
     lanes.store(next_weight(step, lanes.load(state.weights + i), moments), state.weights + i);
-    if constexpr (!hwy::IsSame<Held, float>()) {
+    if constexpr (!hwy::IsSame<Stored, float>()) {
       constexpr int kDropped = bits_dropped_by(DType::bf16);
-      const Words chance = chance_at(step, i);
-      moments = {rounded_by(chance, moments.first, kDropped), rounded_by(scrambled(chance), moments.second, kDropped)};
+      const Words random_bits = random_bits_at(step, i);
+      moments = {round_stochastically(random_bits, moments.first, kDropped),
+                 round_stochastically(hash_bits(random_bits), moments.second, kDropped)};
     }
     lanes.store(moments.first, first + i);
     lanes.store(moments.second, second + i);
@@ -71,39 +72,40 @@ HWY_INLINE void store_codes(Vec codes, const Moment& moment, int64_t index) {
 
 template <typename T>
 HWY_INLINE void update_quantized_block(AdamWStep step, const T* gradients, AdamWState state, int64_t block) {
-  float& first_peak = state.first.absmax[block];
-  float& second_peak = state.second.absmax[block];
-  // Apart, since GCC cannot make an implicit constructor for a target of Arm's.
+  float& first_absmax = state.first.absmax[block];
+  float& second_absmax = state.second.absmax[block];
+  // Two arrays rather than an array of VecPair, since GCC cannot generate the implicit constructor for an Arm target.
   Vec firsts[kQuantBlock / kLanes];
   Vec seconds[kQuantBlock / kLanes];
-  Two absmax{splat(kLeastPeak), splat(kLeastPeak)};
+  VecPair absmax{splat(kMinAbsmax), splat(kMinAbsmax)};
   for (int64_t part = 0; part < kQuantBlock / kLanes; ++part) {
     const int64_t i = block * kQuantBlock + part * kLanes;
-    const Two next =
-        next_moments(step, Whole{}.load(gradients + i),
-                     {decoded_moment(load_codes<int8_t>(state.first, i), splat(first_peak), kFirstMomentCode),
-                      decoded_moment(load_codes<uint8_t>(state.second, i), splat(second_peak), kSecondMomentCode)});
-    Whole{}.store(next_weight(step, Whole{}.load(state.weights + i), next), state.weights + i);
+    const VecPair next =
+        next_moments(step, FullVector{}.load(gradients + i),
+                     {decoded_moment(load_codes<int8_t>(state.first, i), splat(first_absmax), kFirstMomentCode),
+                      decoded_moment(load_codes<uint8_t>(state.second, i), splat(second_absmax), kSecondMomentCode)});
+    FullVector{}.store(next_weight(step, FullVector{}.load(state.weights + i), next), state.weights + i);
     absmax = {hn::Max(absmax.first, hn::Abs(next.first)), hn::Max(absmax.second, next.second)};
     firsts[part] = next.first;
     seconds[part] = next.second;
   }
-  first_peak = hn::ReduceMax(kFloats, absmax.first);
-  second_peak = hn::ReduceMax(kFloats, absmax.second);
+  first_absmax = hn::ReduceMax(kFloats, absmax.first);
+  second_absmax = hn::ReduceMax(kFloats, absmax.second);
   for (int64_t part = 0; part < kQuantBlock / kLanes; ++part) {
     const int64_t i = block * kQuantBlock + part * kLanes;
-    const Words chance = chance_at(step, i);
-    store_codes<int8_t>(moment_code(chance, firsts[part], splat(first_peak), kFirstMomentCode), state.first, i);
-    store_codes<uint8_t>(second_moment_code(scrambled(chance), seconds[part], splat(second_peak), kSecondMomentCode),
-                         state.second, i);
+    const Words random_bits = random_bits_at(step, i);
+    store_codes<int8_t>(moment_code(random_bits, firsts[part], splat(first_absmax), kFirstMomentCode), state.first, i);
+    store_codes<uint8_t>(
+        second_moment_code(hash_bits(random_bits), seconds[part], splat(second_absmax), kSecondMomentCode),
+        state.second, i);
   }
 }
 
 void update(AdamWStep step, Rows gradients, AdamWState state, int64_t begin, int64_t end) {
   with_type(gradients.dtype, [&]<typename T>(T) HWY_ATTR {
     const T* values = gradients.row<T>(0);
-    if (state.type == MomentType::f32) return update_plainly<float>(step, values, state, begin, end);
-    if (state.type == MomentType::bf16) return update_plainly<hwy::bfloat16_t>(step, values, state, begin, end);
+    if (state.type == MomentType::f32) return update_unquantized<float>(step, values, state, begin, end);
+    if (state.type == MomentType::bf16) return update_unquantized<hwy::bfloat16_t>(step, values, state, begin, end);
     for (int64_t block = begin / kQuantBlock; block < end / kQuantBlock; ++block)
       update_quantized_block(step, values, state, block);
   });
@@ -142,11 +144,11 @@ void stochastic_round(const float* values, Rows out) {
 }
 
 void adamw(const AdamWStep& step, Rows gradients, const AdamWState& state) {
-  // A piece's new weights are still in L1 when they are rounded.
-  constexpr int64_t kPiece = 16 * kQuantBlock;
-  parallel_ranges(ceil_div(gradients.columns, kPiece), [&](int, int64_t begin, int64_t end) {
-    for (int64_t i = begin * kPiece; i < end * kPiece; i += kPiece)
-      HWY_DYNAMIC_DISPATCH(update)(step, gradients, state, i, std::min(i + kPiece, gradients.columns));
+  // Works in chunks, so that the new weights are still in L1 when they are downcast.
+  constexpr int64_t kChunk = 16 * kQuantBlock;
+  parallel_ranges(ceil_div(gradients.columns, kChunk), [&](int, int64_t begin, int64_t end) {
+    for (int64_t i = begin * kChunk; i < end * kChunk; i += kChunk)
+      HWY_DYNAMIC_DISPATCH(update)(step, gradients, state, i, std::min(i + kChunk, gradients.columns));
   });
 }
 

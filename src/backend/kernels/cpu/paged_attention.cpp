@@ -23,41 +23,41 @@ struct PageOfHead {
 
   HWY_INLINE void score(const T* query, float* scores) const {
     for (int64_t first = 0; first < count; first += 4) {
-      // A slot past the last may hold anything, so the last stands in for it.
+      // Slots past the last one may hold garbage, so the last is read in their place.
       const T* four[4];
       for (int i = 0; i < 4; ++i) four[i] = keys + std::min(first + i, count - 1) * stride;
       Vec sums[4] = {splat(0), splat(0), splat(0), splat(0)};
       for_lanes(size, [&](int64_t at, auto lanes) HWY_ATTR {
-        const Vec asked = lanes.load(query + at);
-        for (int i = 0; i < 4; ++i) sums[i] = hn::MulAdd(asked, lanes.load(four[i] + at), sums[i]);
+        const Vec query_values = lanes.load(query + at);
+        for (int i = 0; i < 4; ++i) sums[i] = hn::MulAdd(query_values, lanes.load(four[i] + at), sums[i]);
       });
       store_four_sums(sums, scores + first);
     }
   }
 
-  // The online softmax: what the partial has so far is weighted down as its highest score rises.
+  // One step of the online softmax: adds this page to `partial`, which is rescaled as its maximum score rises.
   HWY_INLINE void add_to(float* partial, const T* query, Vec scale) const {
     HWY_ALIGN float weights[kPageTokens];
     score(query, weights);
-    Vec highest = splat(partial[size]);
+    Vec max_score = splat(partial[size]);
     for_lanes(count, [&](int64_t i, auto lanes) HWY_ATTR {
-      highest = hn::Max(highest, lanes.load_or(splat(-INFINITY), weights + i) * scale);
+      max_score = hn::Max(max_score, lanes.load_or(splat(-INFINITY), weights + i) * scale);
     });
-    highest = hn::MaxOfLanes(kFloats, highest);
-    const Vec kept = exp_of_negative(splat(partial[size]) - highest);
+    max_score = hn::MaxOfLanes(kFloats, max_score);
+    const Vec rescale = exp_of_negative(splat(partial[size]) - max_score);
     Vec total = splat(0);
     for_lanes(count, [&](int64_t i, auto lanes) HWY_ATTR {
-      const Vec weight = exp_of_negative(lanes.load_or(splat(-INFINITY), weights + i) * scale - highest);
-      Whole{}.store(weight, weights + i);
+      const Vec weight = exp_of_negative(lanes.load_or(splat(-INFINITY), weights + i) * scale - max_score);
+      FullVector{}.store(weight, weights + i);
       total = total + weight;
     });
-    partial[size] = hn::GetLane(highest);
-    partial[size + 1] = partial[size + 1] * hn::GetLane(kept) + hn::ReduceSum(kFloats, total);
+    partial[size] = hn::GetLane(max_score);
+    partial[size + 1] = partial[size + 1] * hn::GetLane(rescale) + hn::ReduceSum(kFloats, total);
     for_lanes(size, [&](int64_t at, auto lanes) HWY_ATTR {
       Vec sum = splat(0);
       for (int64_t i = 0; i < count; ++i)
         sum = hn::MulAdd(splat(weights[i]), lanes.load(values + i * stride + at), sum);
-      lanes.store(hn::MulAdd(lanes.load(partial + at), kept, sum), partial + at);
+      lanes.store(hn::MulAdd(lanes.load(partial + at), rescale, sum), partial + at);
     });
   }
 };
@@ -66,7 +66,7 @@ HWY_INLINE void prefetch_bytes(const void* from, int64_t begin, int64_t end) {
   for (int64_t at = begin; at < end; at += 64) __builtin_prefetch(static_cast<const char*>(from) + at, 0, 2);
 }
 
-// Every head, so that a page is read as it lies.
+// Handles all heads of a page together, so that the page is read in memory order.
 template <typename T>
 void attend_to_pages(const PagedProblem& problem, int64_t row, int64_t part) {
   const auto &q = problem.q, &k = problem.k, &v = problem.v;
@@ -89,8 +89,8 @@ void attend_to_pages(const PagedProblem& problem, int64_t row, int64_t part) {
     for (int64_t head = 0; head < q.heads; ++head) {
       for (const Heads* cached : {&k, &v})
         prefetch_bytes(cached->at<T>(next_slot, 0), page_bytes * head / q.heads, page_bytes * (head + 1) / q.heads);
-      const int64_t shared = head / (q.heads / k.heads);
-      const PageOfHead<T> own{k.at<T>(slot, shared), v.at<T>(slot, shared), count, k.stride, q.size};
+      const int64_t kv_head = head / (q.heads / k.heads);
+      const PageOfHead<T> own{k.at<T>(slot, kv_head), v.at<T>(slot, kv_head), count, k.stride, q.size};
       own.add_to(problem.partial(row, head, part), q.at<T>(row, head), scale);
     }
   }
@@ -102,18 +102,18 @@ void attend_to_part(const PagedProblem& problem, int64_t row, int64_t part) {
 
 void join_parts(const PagedProblem& problem, int64_t row, int64_t head) {
   const int64_t size = problem.q.size;
-  float highest = -INFINITY;
+  float max_score = -INFINITY;
   for (int64_t part = 0; part < problem.parts; ++part)
-    highest = std::max(highest, problem.partial(row, head, part)[size]);
+    max_score = std::max(max_score, problem.partial(row, head, part)[size]);
   HWY_ALIGN float sums[kLargestPagedHead];
   std::fill_n(sums, size, 0.F);
   float total = 0;
   for (int64_t part = 0; part < problem.parts; ++part) {
     const float* partial = problem.partial(row, head, part);
-    const Vec share = exp_of_negative(splat(partial[size] - highest));
-    total += hn::GetLane(share) * partial[size + 1];
+    const Vec part_scale = exp_of_negative(splat(partial[size] - max_score));
+    total += hn::GetLane(part_scale) * partial[size + 1];
     for_lanes(size, [&](int64_t i, auto lanes) HWY_ATTR {
-      lanes.store(hn::MulAdd(share, lanes.load(partial + i), lanes.load(sums + i)), sums + i);
+      lanes.store(hn::MulAdd(part_scale, lanes.load(partial + i), lanes.load(sums + i)), sums + i);
     });
   }
   with_type(problem.out.dtype, [&]<typename T>(T) HWY_ATTR {

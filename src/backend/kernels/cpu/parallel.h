@@ -4,14 +4,14 @@
 
 #include <omp.h>
 
-// OpenMP, because LibTorch and oneDNN use it: a second pool would fight theirs for the cores.
+// These use OpenMP because LibTorch and oneDNN do: a second thread pool would compete with theirs for the cores.
 namespace braid::kernels::cpu {
 
 inline int thread_count() {
   return omp_get_max_threads();
 }
 
-// body(part, begin, end) over thread_count() equal parts. The cut is fixed, so sums by part are reproducible.
+// Calls body(part, begin, end) for thread_count() equal parts. The split is fixed, so per-part sums are reproducible.
 template <typename Body>
 void parallel_ranges(int64_t count, const Body& body) {
   const int parts = thread_count();
@@ -19,7 +19,7 @@ void parallel_ranges(int64_t count, const Body& body) {
   for (int part = 0; part < parts; ++part) body(part, count * part / parts, count * (part + 1) / parts);
 }
 
-// body(thread, task) for tasks of uneven cost. Any thread may take any task, so tasks must not share an output.
+// Calls body(thread, task) for tasks of uneven cost. Any thread may run any task, so tasks must not share an output.
 template <typename Body>
 void parallel_tasks(int64_t count, const Body& body) {
 #pragma omp parallel for schedule(dynamic)

@@ -54,8 +54,8 @@ HWY_INLINE Vec promote(NarrowVec narrow) {
   return wide;
 }
 
-// A whole vector of an array. Loads widen 16-bit types, and stores round to the nearest even.
-struct Whole {
+// Loads and stores a full vector of an array. Loads upcast 16-bit types, and stores round to nearest even.
+struct FullVector {
   template <typename Narrow>
   HWY_INLINE Vec load(const Narrow* from) const {
     return promote(hn::LoadU(hn::Rebind<Narrow, Floats>(), from));
@@ -73,7 +73,7 @@ struct Whole {
   HWY_INLINE void store(Vec value, float* to) const { hn::StoreU(value, kFloats, to); }
 };
 
-// The last elements of an array. The other lanes load as zero and are not stored.
+// Loads and stores the last, partial vector of an array. The other lanes load as zero and are not stored.
 struct Tail {
   static constexpr hn::Rebind<uint16_t, Floats> kBits{};
   size_t count;
@@ -96,11 +96,11 @@ struct Tail {
   HWY_INLINE void store(Vec value, float* to) const { hn::StoreN(value, kFloats, to, count); }
 };
 
-// body(index, lanes) over [0, count), so that a loop and its tail are written once.
+// Calls body(index, lanes) for each vector of [0, count), so that a loop and its tail are written once.
 template <typename Body>
 HWY_INLINE void for_lanes(int64_t count, const Body& body) {
   int64_t i = 0;
-  for (; i + kLanes <= count; i += kLanes) body(i, Whole{});
+  for (; i + kLanes <= count; i += kLanes) body(i, FullVector{});
   if (i < count) body(i, Tail{static_cast<size_t>(count - i)});
 }
 
@@ -114,14 +114,14 @@ HWY_INLINE void convert_scaled(const From* from, int64_t count, float scale, To*
   for_lanes(count, [&](int64_t i, auto lanes) HWY_ATTR { lanes.store(lanes.load(from + i) * splat(scale), to + i); });
 }
 
-// Four sums, because one would wait on the latency of each addition.
+// Uses four accumulators, because a single one would wait on the latency of each addition.
 template <typename A, typename B>
 HWY_INLINE float dot(const A* a, const B* b, int64_t count) {
   Vec sums[4] = {splat(0), splat(0), splat(0), splat(0)};
   int64_t done = 0;
   while (done + 4 * kLanes <= count) {
     for (Vec& sum : sums) {
-      sum = hn::MulAdd(Whole{}.load(a + done), Whole{}.load(b + done), sum);
+      sum = hn::MulAdd(FullVector{}.load(a + done), FullVector{}.load(b + done), sum);
       done += kLanes;
     }
   }
@@ -141,7 +141,7 @@ HWY_INLINE hn::Vec128<float> sum_of_blocks([[maybe_unused]] D tag, hn::Vec<D> va
   }
 }
 
-// The sum of each vector's lanes, for under half the shuffles that four reductions take.
+// Stores the horizontal sum of each vector, with under half the shuffles of four separate reductions.
 HWY_INLINE void store_four_sums(const Vec (&vectors)[4], float* to) {
   static constexpr hn::Repartition<double, Floats> kPairs;
   const auto halved = [](Vec a, Vec b) HWY_ATTR {
@@ -180,12 +180,13 @@ HWY_INLINE Vec nf4_value(hn::Vec<decltype(kInts)> code) {
   if constexpr (kLanes < 8) {
     return hn::GatherIndex(kFloats, kNf4Levels.data(), code);
   } else {
-    return hn::TwoTablesLookupLanes(kFloats, Whole{}.load(kNf4Levels.data()),
-                                    Whole{}.load(kNf4Levels.data() + kLanes % 16), hn::IndicesFromVec(kFloats, code));
+    return hn::TwoTablesLookupLanes(kFloats, FullVector{}.load(kNf4Levels.data()),
+                                    FullVector{}.load(kNf4Levels.data() + kLanes % 16),
+                                    hn::IndicesFromVec(kFloats, code));
   }
 }
 
-// One of the vectors that a record's block of weights makes.
+// Dequantises one vector of a record's block of weights.
 template <QuantType kQuantType>
 HWY_INLINE Vec decoded_weights(const uint8_t* record, int64_t vector) {
   float scale = 0;

@@ -4,7 +4,7 @@
 
 namespace braid::kernels::cpu {
 
-// exp((logit - highest) / temperature), on the calling thread. The highest logit's is exactly 1.
+// Computes exp((logit - highest) / temperature) on the calling thread. The highest logit gives exactly 1.
 void softmax_weights(std::span<const float> logits, float highest, float temperature, float* weights);
 
 }  // namespace braid::kernels::cpu

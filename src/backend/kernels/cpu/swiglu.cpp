@@ -16,9 +16,9 @@ void swiglu_rows(Rows gate_up, const float* routing_weights, Rows out, int64_t b
       const T* gates = gate_up.row<T>(row);
       const T* ups = gates + out.columns;
       T* outputs = out.row<T>(row);
-      const Vec gain = splat(routing_weights != nullptr ? routing_weights[row] : 1);
+      const Vec routing_weight = splat(routing_weights != nullptr ? routing_weights[row] : 1);
       for_lanes(out.columns, [&](int64_t i, auto lanes) HWY_ATTR {
-        lanes.store(gated(lanes.load(gates + i), lanes.load(ups + i)) * gain, outputs + i);
+        lanes.store(gated(lanes.load(gates + i), lanes.load(ups + i)) * routing_weight, outputs + i);
       });
     }
   });
@@ -30,16 +30,16 @@ void swiglu_backward_rows(Rows gradient, Rows gate_up, float* routing_weights, i
       T* gates = gate_up.row<T>(row);
       T* ups = gates + gradient.columns;
       const T* gradients = gradient.row<T>(row);
-      const Vec gain = splat(routing_weights != nullptr ? routing_weights[row] : 1);
-      Vec by_routing_weight = splat(0);
+      const Vec routing_weight = splat(routing_weights != nullptr ? routing_weights[row] : 1);
+      Vec routing_weight_gradient = splat(0);
       for_lanes(gradient.columns, [&](int64_t i, auto lanes) HWY_ATTR {
         const Vec up = lanes.load(ups + i);
-        const Two both = gated_gradients(lanes.load(gradients + i), lanes.load(gates + i), up);
-        by_routing_weight = hn::MulAdd(both.second, up, by_routing_weight);
-        lanes.store(both.first * gain, gates + i);
-        lanes.store(both.second * gain, ups + i);
+        const VecPair both = gated_gradients(lanes.load(gradients + i), lanes.load(gates + i), up);
+        routing_weight_gradient = hn::MulAdd(both.second, up, routing_weight_gradient);
+        lanes.store(both.first * routing_weight, gates + i);
+        lanes.store(both.second * routing_weight, ups + i);
       });
-      if (routing_weights != nullptr) routing_weights[row] = hn::ReduceSum(kFloats, by_routing_weight);
+      if (routing_weights != nullptr) routing_weights[row] = hn::ReduceSum(kFloats, routing_weight_gradient);
     }
   });
 }

@@ -20,10 +20,10 @@ namespace fe = cudnn_frontend;
 using Node = std::shared_ptr<fe::graph::Tensor_attributes>;
 using Operand = CudnnAttention::Operand;
 
-// An operand's id is its place in this order. Its offsets have that plus kOffsets.
+// An operand's cuDNN id is its index in this order. The id of its ragged offsets is that plus kOffsets.
 enum Id { kQ, kK, kV, kOut, kLogSumExps, kOutGradient, kQGradient, kKGradient, kVGradient, kQueries, kKeys, kOffsets };
 
-// Everything that a graph is built for, but its operands' heads and strides.
+// The sizes that a graph is built for, apart from its operands' heads and strides.
 struct Extents {
   int64_t spans;
   int64_t longest;
@@ -40,15 +40,15 @@ void check(cudnnStatus_t status) {
   if (status != CUDNN_STATUS_SUCCESS) throw RunError("cuDNN: {}", cudnnGetErrorString(status));
 }
 
-// Like the graphs, it serves one thread and its device, and is never destroyed: at exit the driver may be gone.
+// Like the graphs, the handle serves one thread and its device. It is never destroyed: at exit the driver may be gone.
 cudnnHandle_t handle() {
   thread_local cudnnHandle_t made = nullptr;
   if (made == nullptr) check(cudnnCreate(&made));
   return made;
 }
 
-// Where a call's lists begin in its layout, in 64-bit words. First come the query counts and the key counts, in 32
-// bits, and then each operand's offsets. Every list starts on 16 bytes.
+// These give where a call's lists begin in its layout, in 64-bit words. First come the query counts and the key counts,
+// in 32 bits, and then each operand's offsets. Every list is 16-byte aligned.
 int64_t start_of_key_counts(int64_t spans) {
   return round_up(spans, 4) / 2;
 }
@@ -114,7 +114,7 @@ class GraphWriter {
   const Extents& extents_;
 };
 
-// All the calls of a batch have the same, but for their number of spans.
+// All the calls for one batch have the same extents, except for their number of spans.
 Extents extents_of(const AttentionProblem& problem, bool is_backward) {
   // Only backward has a workspace that grows with the tokens.
   return {.longest = cudnn_bucket(std::ranges::max(problem.spans, {}, &AttentionSpan::keys).keys),
@@ -123,7 +123,7 @@ Extents extents_of(const AttentionProblem& problem, bool is_backward) {
           .has_prefixes = has_earlier_keys(problem.spans)};
 }
 
-// Offsets count from the first span.
+// Builds one call's lists of lengths and offsets. Offsets are relative to its first span.
 std::vector<int64_t> layout_of(std::span<const AttentionSpan> spans, const std::vector<Operand>& operands) {
   const int64_t count = std::ssize(spans);
   std::vector<int64_t> words(start_of_offsets(count, operands.size()));
@@ -150,7 +150,11 @@ struct CudnnAttention::Graph {
         .set_intermediate_data_type(fe::DataType_t::FLOAT)
         .set_compute_data_type(fe::DataType_t::FLOAT);
     GraphWriter writer(graph, operands, extents);
-    operands.size() > kOutGradient ? writer.backward() : writer.forward();
+    if (operands.size() > kOutGradient) {
+      writer.backward();
+    } else {
+      writer.forward();
+    }
     const fe::error_t built = graph.build(handle(), {fe::HeurMode_t::A});
     if (built.code == fe::error_code_t::OK) {
       check(graph.get_workspace_size(workspace_bytes));
@@ -159,7 +163,7 @@ struct CudnnAttention::Graph {
     }
   }
 
-  static const Graph& kept_for(const std::vector<Operand>& operands, const Extents& extents) {
+  static const Graph& cached_for(const std::vector<Operand>& operands, const Extents& extents) {
     std::vector<int64_t> key{extents.spans,    extents.longest,      extents.all_queries,
                              extents.all_keys, extents.has_prefixes, static_cast<int>(operands[kQ].heads.dtype)};
     for (const auto& [heads, by_keys] : operands) key.insert(key.end(), {heads.heads, heads.size, heads.stride});
@@ -182,19 +186,20 @@ CudnnAttention::CudnnAttention(const AttentionProblem& problem, const std::optio
                     {{gradients->out, false}, {gradients->q, false}, {gradients->k, true}, {gradients->v, true}});
   }
   Extents extents = extents_of(problem, gradients.has_value());
-  int64_t log_sum_row = 0;
+  int64_t lse_row = 0;
   for (std::span<const AttentionSpan> left = problem.spans; !left.empty(); left = left.subspan(extents.spans)) {
     const std::span<const AttentionSpan> spans = left.first(std::bit_floor(left.size()));
     extents.spans = std::ssize(spans);
-    Call& call = calls_.emplace_back(&Graph::kept_for(operands, extents), extents.spans, std::ssize(layout_));
+    Call& call = calls_.emplace_back(&Graph::cached_for(operands, extents), extents.spans, std::ssize(layout_));
     std::ranges::copy(layout_of(spans, operands), std::back_inserter(layout_));
     for (size_t id = 0; id < operands.size(); ++id) {
       const auto& [heads, by_keys] = operands[id];
-      const int64_t row = id == kLogSumExps ? log_sum_row : by_keys ? spans[0].key_begin : spans[0].query_begin;
+      const int64_t first_token = by_keys ? spans[0].key_begin : spans[0].query_begin;
+      const int64_t row = id == kLogSumExps ? lse_row : first_token;
       auto* first = static_cast<char*>(heads.data);
       call.operands.push_back(first == nullptr ? nullptr : first + row * heads.stride * size_of(heads.dtype));
     }
-    log_sum_row += round_up(spans.back().query_begin + spans.back().queries - spans[0].query_begin, kCudnnRowAlignment);
+    lse_row += round_up(spans.back().query_begin + spans.back().queries - spans[0].query_begin, kCudnnRowAlignment);
   }
 }
 
@@ -206,9 +211,9 @@ std::optional<std::string> CudnnAttention::refusal() const {
 }
 
 int64_t CudnnAttention::workspace_bytes() const {
-  int64_t most = 0;
-  for (const Call& call : calls_) most = std::max(most, call.graph->workspace_bytes);
-  return most;
+  int64_t max_bytes = 0;
+  for (const Call& call : calls_) max_bytes = std::max(max_bytes, call.graph->workspace_bytes);
+  return max_bytes;
 }
 
 void CudnnAttention::run(int64_t* layout, void* workspace, cudaStream_t stream) const {

@@ -4,7 +4,7 @@
 
 #include "backend/kernels/views.h"
 
-// The memory that cuDNN's attention takes. A dry run counts it from here, with no GPU and without compiling a graph.
+// The memory sizes of cuDNN's attention. A dry run computes them here, with no GPU and without compiling a graph.
 namespace braid::kernels::cuda {
 
 // Graphs are built for powers of two, so that a run needs few of them.
@@ -12,15 +12,15 @@ inline int64_t cudnn_bucket(int64_t tokens) {
   return static_cast<int64_t>(std::bit_ceil<uint64_t>(std::max<int64_t>(tokens, 1024)));
 }
 
-// Each of a batch's calls starts its log-sum-exps on a multiple of this many rows, and so on 16 bytes.
+// Each call's log-sum-exps start at a multiple of this many rows, which makes them 16-byte aligned.
 constexpr int64_t kCudnnRowAlignment = 4;
 
-inline int64_t cudnn_log_sum_rows(int64_t tokens, size_t spans) {
+inline int64_t cudnn_lse_rows(int64_t tokens, size_t spans) {
   return tokens + (kCudnnRowAlignment - 1) * (std::popcount(spans) - 1);
 }
 
-// As cuDNN's frontend sizes it, in fp32: q's gradient with the gaps between its rows, a sum for each query, and where
-// heads are grouped, the gradients of k and v for each query head. Forward takes none.
+// The backward workspace as cuDNN's frontend sizes it, in fp32: q's gradient with the gaps between its rows, a sum for
+// each query, and under grouped-query attention the gradients of k and v for each query head. Forward needs none.
 inline int64_t cudnn_workspace_bytes(const AttentionGradients& gradients) {
   const Heads& q = gradients.q;
   const int64_t repeated = q.heads == gradients.k.heads ? 0 : 2 * q.heads * q.size;

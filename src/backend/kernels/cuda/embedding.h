@@ -4,8 +4,8 @@
 
 namespace braid::kernels::cuda {
 
-// The block at the start of each run of equal indices sums the run. With no atomics, the sum has a fixed order.
-template <typename T, int N, typename Held>
+// The thread block at the start of each run of equal indices sums the run. With no atomics, the order is fixed.
+template <typename T, int N, typename Stored>
 __global__ void add_sorted_rows_kernel(Rows addends, const int64_t* sorted, const int64_t* order, int64_t skipped,
                                        Rows table) {
   const int64_t first = blockIdx.x;
@@ -17,15 +17,15 @@ __global__ void add_sorted_rows_kernel(Rows addends, const int64_t* sorted, cons
       const Floats<N> values = load<N>(addends.row<T>(order[at]) + column);
       each<N>([&](int i) { sums[i] += values[i]; });
     }
-    const Floats<N> before = load<N>(table.row<Held>(index) + column);
-    store<N>(table.row<Held>(index) + column, [&](int i) { return before[i] + sums[i]; });
+    const Floats<N> before = load<N>(table.row<Stored>(index) + column);
+    store<N>(table.row<Stored>(index) + column, [&](int i) { return before[i] + sums[i]; });
   });
 }
 
 inline void add_sorted_rows(Rows addends, const int64_t* sorted, const int64_t* order, int64_t skipped, Rows table) {
   with_packs(addends.dtype, std::tie(addends, table), [&]<typename T, int N>() {
-    with_type(table.dtype, [&]<typename Held>(Held) {
-      launch(add_sorted_rows_kernel<T, N, Held>, addends.rows, threads_for(table.columns / N), addends, sorted, order,
+    with_type(table.dtype, [&]<typename Stored>(Stored) {
+      launch(add_sorted_rows_kernel<T, N, Stored>, addends.rows, threads_for(table.columns / N), addends, sorted, order,
              skipped, table);
     });
   });

@@ -2,7 +2,7 @@
 
 #include "backend/kernels/cuda/packs.h"
 
-// A block takes a row at a time. Its second pass finds the row in cache.
+// RMSNorm. A thread block handles one row at a time, and its second pass finds the row in cache.
 namespace braid::kernels::cuda {
 
 template <typename T, int N>
@@ -17,7 +17,7 @@ __global__ void rms_norm_kernel(Rows x, Rows branch, NormWeight weight, Rows out
     }
     each<N>([&](int i) { squares += values[i] * values[i]; });
   });
-  const float scale = 1 / sqrtf(over_block(squares, Sum()) / static_cast<float>(x.columns) + weight.epsilon);
+  const float scale = 1 / sqrtf(block_reduce(squares, Sum()) / static_cast<float>(x.columns) + weight.epsilon);
   const T* input = branch ? branch.row<T>(row) : x.row<T>(row);
   for_packs<N>(x.columns, [&](int64_t column) {
     const Floats<N> values = load<N>(input + column);
@@ -26,19 +26,21 @@ __global__ void rms_norm_kernel(Rows x, Rows branch, NormWeight weight, Rows out
   });
 }
 
-// What a norm's backward must know of a whole vector.
+// The reductions over a whole vector that RMSNorm's backward needs.
 struct NormSums {
   float squares = 0;
-  float along_x = 0;
+  float dot_with_x = 0;
 
   __device__ void add(float gradient, float x, float weight) {
     squares += x * x;
-    along_x += gradient * weight * x;
+    dot_with_x += gradient * weight * x;
   }
   __device__ float scale(int64_t size, float epsilon) const {
     return 1 / sqrtf(squares / static_cast<float>(size) + epsilon);
   }
-  __device__ float pull(int64_t size, float by) const { return along_x / static_cast<float>(size) * by * by; }
+  __device__ float correction(int64_t size, float inverse_rms) const {
+    return dot_with_x / static_cast<float>(size) * inverse_rms * inverse_rms;
+  }
 };
 
 template <int N>
@@ -60,19 +62,19 @@ __global__ void rms_norm_backward_kernel(Rows gradient, Rows x, NormWeight weigh
     for_operands([&](int64_t, const Floats<N>& incoming, const Floats<N>& values, const Floats<N>& weights) {
       each<N>([&](int i) { sums.add(incoming[i], values[i], weights[i]); });
     });
-    sums = {over_block(sums.squares, Sum()), over_block(sums.along_x, Sum())};
+    sums = {block_reduce(sums.squares, Sum()), block_reduce(sums.dot_with_x, Sum())};
     const float scale = sums.scale(x.columns, weight.epsilon);
-    const float pull = sums.pull(x.columns, scale);
+    const float correction = sums.correction(x.columns, scale);
     for_operands([&](int64_t column, const Floats<N>& incoming, const Floats<N>& values, const Floats<N>& weights) {
       const Floats<N> passed = residual ? load<N>(residual.row<T>(row) + column) : Floats<N>{};
       if (partials) add_weight_gradient(partials.row(blockIdx.x) + column, incoming, values, scale);
       store<N>(gradient.row<T>(row) + column,
-               [&](int i) { return norm_gradient(incoming[i], values[i], scale, weights[i], pull) + passed[i]; });
+               [&](int i) { return norm_gradient(incoming[i], values[i], scale, weights[i], correction) + passed[i]; });
     });
   }
 }
 
-// Enough to fill a large GPU, and few enough to stay in its cache.
+// Returns enough rows of partial sums to occupy a large GPU, and few enough to stay in its cache.
 inline int64_t partial_rows(int64_t vectors, int64_t size) {
   return std::max<int64_t>(1, std::min(vectors, (1 << 21) / size));
 }

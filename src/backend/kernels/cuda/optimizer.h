@@ -11,12 +11,12 @@ template <typename T, int N, bool kSquares>
 __global__ void sum_kernel(Rows values, float* out) {
   float sum = 0;
   for (int64_t at = thread_in_grid() * N; at < values.columns; at += int64_t{gridDim.x} * blockDim.x * N) {
-    const Floats<N> some = load<N>(values.row<T>(0) + at);
-    float own = 0;
-    each<N>([&](int i) { own += kSquares ? some[i] * some[i] : some[i]; });
-    sum += own;
+    const Floats<N> pack = load<N>(values.row<T>(0) + at);
+    float pack_sum = 0;
+    each<N>([&](int i) { pack_sum += kSquares ? pack[i] * pack[i] : pack[i]; });
+    sum += pack_sum;
   }
-  sum = over_block(sum, Sum());
+  sum = block_reduce(sum, Sum());
   if (threadIdx.x == 0) out[blockIdx.x] = sum;
 }
 
@@ -38,7 +38,7 @@ __device__ void update_pack(const AdamWStep& step, const Rows& gradients, const 
   const Floats<N> gradient = load<N>(gradients.row<T>(0) + at);
   Floats<N> weights = load<N>(state.weights + at);
   weights = store<N>(state.weights + at, [&](int i) {
-    const Two moments = next_moments(step, gradient[i], {first[i], second[i]});
+    const VecPair moments = next_moments(step, gradient[i], {first[i], second[i]});
     first[i] = moments.first;
     second[i] = moments.second;
     return next_weight(step, weights[i], moments);
@@ -46,28 +46,29 @@ __device__ void update_pack(const AdamWStep& step, const Rows& gradients, const 
   if (state.rounded) store_rounded(weights, state.rounded, at);
 }
 
-// The first moment's. The second's is this scrambled again.
-__device__ inline Words chance_at(const AdamWStep& step, int64_t index) {
-  return scrambled(step.dither + static_cast<uint32_t>(index));
+// Returns the random bits for rounding the first moment. The second moment's are these hashed again.
+__device__ inline Words random_bits_at(const AdamWStep& step, int64_t index) {
+  return hash_bits(step.dither + static_cast<uint32_t>(index));
 }
 
-template <typename T, int N, typename Held>
+template <typename T, int N, typename Stored>
 __global__ void adamw_kernel(AdamWStep step, Rows gradients, AdamWState state) {
   const int64_t at = thread_in_grid() * N;
   if (at >= gradients.columns) return;
-  Held* firsts = static_cast<Held*>(state.first.values) + at;
-  Held* seconds = static_cast<Held*>(state.second.values) + at;
+  Stored* firsts = static_cast<Stored*>(state.first.values) + at;
+  Stored* seconds = static_cast<Stored*>(state.second.values) + at;
   Floats<N> first = load<N>(firsts);
   Floats<N> second = load<N>(seconds);
   update_pack<T>(step, gradients, state, at, first, second);
-  const auto held = [](Words chance, float moment) {
-    return std::is_same_v<Held, float> ? moment : rounded_by(chance, moment, bits_dropped_by(DType::bf16));
+  const auto to_stored = [](Words random_bits, float moment) {
+    return std::is_same_v<Stored, float> ? moment
+                                         : round_stochastically(random_bits, moment, bits_dropped_by(DType::bf16));
   };
-  store<N>(firsts, [&](int i) { return held(chance_at(step, at + i), first[i]); });
-  store<N>(seconds, [&](int i) { return held(scrambled(chance_at(step, at + i)), second[i]); });
+  store<N>(firsts, [&](int i) { return to_stored(random_bits_at(step, at + i), first[i]); });
+  store<N>(seconds, [&](int i) { return to_stored(hash_bits(random_bits_at(step, at + i)), second[i]); });
 }
 
-// A team of lanes takes a block of codes.
+// AdamW with 8-bit moments. A team of lanes handles one quantisation block.
 template <typename T>
 __global__ void quantized_adamw_kernel(AdamWStep step, Rows gradients, AdamWState state) {
   constexpr int N = kWide;
@@ -87,13 +88,13 @@ __global__ void quantized_adamw_kernel(AdamWStep step, Rows gradients, AdamWStat
     });
     update_pack<T>(step, gradients, state, at, first, second);
   }
-  const auto peak_of = [](const Floats<N>& moments) {
-    float peak = kLeastPeak;
-    each<N>([&](int i) { peak = fmaxf(peak, fabsf(moments[i])); });
-    return over_team(kQuantBlock / N, peak, Largest());
+  const auto absmax_of = [](const Floats<N>& moments) {
+    float largest = kMinAbsmax;
+    each<N>([&](int i) { largest = fmaxf(largest, fabsf(moments[i])); });
+    return team_reduce(kQuantBlock / N, largest, Largest());
   };
-  const Two absmax{peak_of(first), peak_of(second)};
-  // The old peaks have been read by now.
+  const VecPair absmax{absmax_of(first), absmax_of(second)};
+  // Every lane must have read the old absmax before it is overwritten.
   __syncwarp();
   if (!inside) return;
   if (at % kQuantBlock == 0) {
@@ -101,9 +102,9 @@ __global__ void quantized_adamw_kernel(AdamWStep step, Rows gradients, AdamWStat
     state.second.absmax[block] = absmax.second;
   }
   store<N>(static_cast<int8_t*>(state.first.values) + at,
-           [&](int i) { return moment_code(chance_at(step, at + i), first[i], absmax.first, kFirst); });
+           [&](int i) { return moment_code(random_bits_at(step, at + i), first[i], absmax.first, kFirst); });
   store<N>(static_cast<uint8_t*>(state.second.values) + at, [&](int i) {
-    return second_moment_code(scrambled(chance_at(step, at + i)), second[i], absmax.second, kSecond);
+    return second_moment_code(hash_bits(random_bits_at(step, at + i)), second[i], absmax.second, kSecond);
   });
 }
 
@@ -114,14 +115,14 @@ __global__ void stochastic_round_kernel(const float* values, Rows out) {
 }
 
 inline int64_t blocks_for(int64_t packs) {
-  return ceil_div(packs, kMostThreads);
+  return ceil_div(packs, kMaxThreads);
 }
 
 inline void sum_of_squares(Rows values, float* parts, float* out) {
   with_packs(values.dtype, std::tie(values), [&]<typename T, int N>() {
     const int64_t blocks = std::min(blocks_for(values.columns / N), kSquareParts);
-    launch(sum_kernel<T, N, true>, blocks, kMostThreads, values, parts);
-    launch(sum_kernel<float, 1, false>, 1, kMostThreads, Rows{parts, DType::f32, 1, blocks}, out);
+    launch(sum_kernel<T, N, true>, blocks, kMaxThreads, values, parts);
+    launch(sum_kernel<float, 1, false>, 1, kMaxThreads, Rows{parts, DType::f32, 1, blocks}, out);
   });
 }
 
@@ -133,13 +134,13 @@ inline void adamw(const AdamWStep& step, Rows gradients, const AdamWState& state
       if (N != kWide) throw std::logic_error("internal error: 8-bit moments are not in whole, aligned blocks");
       kernel = quantized_adamw_kernel<T>;
     }
-    launch(kernel, blocks_for(gradients.columns / N), kMostThreads, step, gradients, state);
+    launch(kernel, blocks_for(gradients.columns / N), kMaxThreads, step, gradients, state);
   });
 }
 
 inline void stochastic_round(const float* values, Rows out) {
   with_packs(out.dtype, std::tie(values, out), [&]<typename, int N>() {
-    launch(stochastic_round_kernel<N>, blocks_for(out.columns / N), kMostThreads, values, out);
+    launch(stochastic_round_kernel<N>, blocks_for(out.columns / N), kMaxThreads, values, out);
   });
 }
 

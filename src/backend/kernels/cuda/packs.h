@@ -8,15 +8,15 @@
 #include "backend/kernels/table.h"
 #include "base/arithmetic.h"
 
-// What every kernel is made of. A thread takes N neighbouring elements at a time: kWide, in 16-byte accesses, where
-// the addresses allow that, and else one.
+// The building blocks of every kernel. A thread handles a pack of N adjacent elements at a time. N is kWide, with
+// 16-byte vectorised accesses, where alignment allows, and otherwise 1.
 namespace braid::kernels::cuda {
 
 constexpr int kWide = 8;
 constexpr int kWarp = 32;
-constexpr int kMostThreads = 256;
+constexpr int kMaxThreads = 256;
 
-// The shared formulas, on one float.
+// Scalar versions of the Highway operations that the shared formulas use.
 #define BRAID_FORMULA __device__ inline
 using Vec = float;
 using Words = uint32_t;
@@ -56,7 +56,7 @@ struct alignas(std::min<size_t>(N * sizeof(T), 16)) Pack {
 template <int N>
 using Floats = Pack<float, N>;
 
-// body(i) for each of a pack's elements, unrolled so that the pack stays in registers.
+// Calls body(i) for each element of a pack, unrolled so that the pack stays in registers.
 template <int N, typename Body>
 __device__ void each(const Body& body) {
 #pragma unroll
@@ -71,12 +71,15 @@ __device__ Floats<N> load(const T* from) {
   return values;
 }
 
-// Stores value(i) for each element, and returns them as they were rounded.
+// Stores value(i) for each element, and returns the values after rounding to T.
 template <int N, typename T, typename Value>
 __device__ Floats<N> store(T* to, const Value& value) {
   Pack<T, N> stored{};
   Floats<N> rounded{};
-  each<N>([&](int i) { rounded[i] = static_cast<float>(stored[i] = static_cast<T>(value(i))); });
+  each<N>([&](int i) {
+    stored[i] = static_cast<T>(value(i));
+    rounded[i] = static_cast<float>(stored[i]);
+  });
   if constexpr (sizeof(stored) < 16) {
     *reinterpret_cast<Pack<T, N>*>(to) = stored;
   } else {
@@ -86,7 +89,7 @@ __device__ Floats<N> store(T* to, const Value& value) {
   return rounded;
 }
 
-// body(column) for this thread's packs of a row that its block shares.
+// Calls body(column) for this thread's packs of a row that its thread block shares.
 template <int N, typename Body>
 __device__ void for_packs(int64_t columns, const Body& body) {
   for (int64_t column = int64_t{threadIdx.x} * N; column < columns; column += int64_t{blockDim.x} * N) body(column);
@@ -103,19 +106,19 @@ struct Largest {
   __device__ float operator()(float a, float b) const { return fmaxf(a, b); }
 };
 
-// Over a team: neighbouring lanes, a power of two of them. The whole warp must call this.
+// Reduces across a team: a power of two of adjacent lanes in a warp. The whole warp must call this.
 template <typename Combine>
-__device__ float over_team(int lanes, float value, Combine combine) {
+__device__ float team_reduce(int lanes, float value, Combine combine) {
   for (int distance = lanes / 2; distance > 0; distance /= 2)
     value = combine(value, __shfl_xor_sync(~0U, value, distance));
   return value;
 }
 
-// In a fixed order. Every thread gets the result.
+// Reduces across the thread block, in a fixed order. Every thread gets the result.
 template <typename Combine>
-__device__ float over_block(float value, Combine combine) {
-  __shared__ float of_warps[kMostThreads / kWarp];
-  value = over_team(kWarp, value, combine);
+__device__ float block_reduce(float value, Combine combine) {
+  __shared__ float of_warps[kMaxThreads / kWarp];
+  value = team_reduce(kWarp, value, combine);
   if (threadIdx.x % kWarp == 0) of_warps[threadIdx.x / kWarp] = value;
   __syncthreads();
   value = of_warps[0];
@@ -132,7 +135,7 @@ inline bool is_wide(const void* data) {
 inline bool is_wide(const Rows& rows) {
   return !rows || (is_wide(rows.data) && rows.columns % kWide == 0 && (rows.rows <= 1 || rows.stride % kWide == 0));
 }
-// A head is read in halves.
+// RoPE reads a head in halves, so each half must be aligned.
 inline bool is_wide(const Heads& heads) {
   return is_wide(heads.data) && heads.size / 2 % kWide == 0 && heads.stride % kWide == 0;
 }
@@ -155,9 +158,9 @@ void with_packs(DType type, const std::tuple<Views&...>& views, const Body& body
             [&]<typename T>(T) { wide ? body.template operator()<T, kWide>() : body.template operator()<T, 1>(); });
 }
 
-// For a block that shares a row: whole warps, among which the packs divide about evenly.
+// Returns the size of a thread block that shares a row: whole warps, among which the packs divide about evenly.
 inline int threads_for(int64_t packs) {
-  return static_cast<int>(round_up(ceil_div(packs, ceil_div(packs, kMostThreads)), kWarp));
+  return static_cast<int>(round_up(ceil_div(packs, ceil_div(packs, kMaxThreads)), kWarp));
 }
 
 }  // namespace braid::kernels::cuda

@@ -6,8 +6,8 @@
 
 namespace braid::kernels::cuda {
 
-// A team of lanes takes one part of one head, each lane kWide of its elements, with an online softmax. The parts' keys
-// interleave, so the teams of a warp take the same number of turns, and read neighbouring slots.
+// A team of lanes runs an online softmax over one part of one head's keys, each lane holding kWide of the head's
+// elements. The parts' keys interleave, so the teams of a warp loop equally often, and read adjacent KV cache slots.
 template <typename T>
 __global__ void paged_parts_kernel(PagedProblem problem, int lanes) {
   const Heads& q = problem.q;
@@ -15,7 +15,7 @@ __global__ void paged_parts_kernel(PagedProblem problem, int lanes) {
   const int64_t part = team % problem.parts;
   const int64_t head = team / problem.parts % q.heads;
   const int64_t row = team / problem.parts / q.heads;
-  const int64_t shared = head / (q.heads / problem.k.heads);
+  const int64_t kv_head = head / (q.heads / problem.k.heads);
   const int64_t column = thread_in_grid() % lanes * kWide;
   const bool has_columns = column < q.size;
   const int64_t last = problem.positions[row];
@@ -23,28 +23,28 @@ __global__ void paged_parts_kernel(PagedProblem problem, int lanes) {
   const Floats<kWide> query = has_columns ? load<kWide>(q.at<T>(row, head) + column) : Floats<kWide>{};
   const float scale = 1 / sqrtf(static_cast<float>(q.size));
   Floats<kWide> sums{};
-  float highest = -INFINITY;
+  float max_score = -INFINITY;
   float total = 0;
   for (int64_t first = problem.first_key(row); first <= last; first += problem.parts) {
     const bool reads = has_columns && first + part <= last;
     const int64_t slot = reads ? problem.slot(row, first + part) : 0;
-    const Floats<kWide> key = reads ? load<kWide>(problem.k.at<T>(slot, shared) + column) : Floats<kWide>{};
-    const Floats<kWide> value = reads ? load<kWide>(problem.v.at<T>(slot, shared) + column) : Floats<kWide>{};
+    const Floats<kWide> key = reads ? load<kWide>(problem.k.at<T>(slot, kv_head) + column) : Floats<kWide>{};
+    const Floats<kWide> value = reads ? load<kWide>(problem.v.at<T>(slot, kv_head) + column) : Floats<kWide>{};
     float product = 0;
     each<kWide>([&](int i) { product = fmaf(query[i], key[i], product); });
-    const float score = over_team(lanes, product, Sum()) * scale;
+    const float score = team_reduce(lanes, product, Sum()) * scale;
     if (!reads) continue;
-    const float raised = fmaxf(highest, score);
-    const float kept = expf(highest - raised);
-    const float weight = expf(score - raised);
-    each<kWide>([&](int i) { sums[i] = fmaf(sums[i], kept, weight * value[i]); });
-    total = fmaf(total, kept, weight);
-    highest = raised;
+    const float new_max = fmaxf(max_score, score);
+    const float rescale = expf(max_score - new_max);
+    const float weight = expf(score - new_max);
+    each<kWide>([&](int i) { sums[i] = fmaf(sums[i], rescale, weight * value[i]); });
+    total = fmaf(total, rescale, weight);
+    max_score = new_max;
   }
   float* partial = problem.partial(row, head, part);
   if (has_columns) each<kWide>([&](int i) { partial[column + i] = sums[i]; });
   if (column > 0) return;
-  partial[q.size] = highest;
+  partial[q.size] = max_score;
   partial[q.size + 1] = total;
 }
 
@@ -54,16 +54,16 @@ __global__ void join_parts_kernel(PagedProblem problem) {
   const int64_t row = blockIdx.x / problem.q.heads;
   const int64_t head = blockIdx.x % problem.q.heads;
   for_packs<1>(size, [&](int64_t column) {
-    float highest = -INFINITY;
+    float max_score = -INFINITY;
     for (int64_t part = 0; part < problem.parts; ++part)
-      highest = fmaxf(highest, problem.partial(row, head, part)[size]);
+      max_score = fmaxf(max_score, problem.partial(row, head, part)[size]);
     float sum = 0;
     float total = 0;
     for (int64_t part = 0; part < problem.parts; ++part) {
       const float* partial = problem.partial(row, head, part);
-      const float share = expf(partial[size] - highest);
-      sum = fmaf(share, partial[column], sum);
-      total = fmaf(share, partial[size + 1], total);
+      const float part_scale = expf(partial[size] - max_score);
+      sum = fmaf(part_scale, partial[column], sum);
+      total = fmaf(part_scale, partial[size + 1], total);
     }
     problem.out.at<T>(row, head)[column] = static_cast<T>(sum / total);
   });

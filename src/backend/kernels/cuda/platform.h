@@ -20,7 +20,7 @@ __device__ inline uint8_t to_fp8(float value) {
   return __nv_cvt_float_to_fp8(value, __NV_SATFINITE, __NV_E4M3);
 }
 
-// Given a plain assignment, nvcc sometimes splits it.
+// With a plain assignment, nvcc sometimes splits the 16-byte store.
 __device__ inline void store_16_bytes(void* to, const void* from) {
   __stwb(static_cast<uint4*>(to), *static_cast<const uint4*>(from));
 }

@@ -6,20 +6,22 @@ namespace braid::kernels::cuda {
 
 __device__ constexpr std::array kNf4LevelsOnDevice = kNf4Levels;
 
-// Its scale is NaN unless every value is finite.
-struct Peak {
+// Accumulates the largest magnitude of some values. The scale is NaN unless all of them are finite.
+struct AbsMax {
   float largest = 0;
-  float spoilt = 0;
+  float nan_unless_finite = 0;
 
   __device__ void include(float value) {
     largest = fmaxf(largest, fabsf(value));
-    spoilt = fmaf(value, 0, spoilt);
+    nan_unless_finite = fmaf(value, 0, nan_unless_finite);
   }
-  __device__ float scale(float largest_code) const { return fmaxf(largest * (1 / largest_code), kLeastScale) + spoilt; }
+  __device__ float scale(float largest_code) const {
+    return fmaxf(largest * (1 / largest_code), kMinScale) + nan_unless_finite;
+  }
 };
 
-// One lane's part of a block: four values of each half, since a byte of 4-bit codes has one from each. Records are
-// aligned to four bytes only.
+// One lane's part of a quantisation block: four values from each half, since a byte of 4-bit codes holds one from each.
+// Records are aligned to four bytes only.
 struct BlockPart {
   static constexpr int kQuad = 4;
   static constexpr int kHalf = kQuantBlock / 2;
@@ -28,7 +30,7 @@ struct BlockPart {
   int first = static_cast<int>(threadIdx.x % kLanes) * kQuad;
   Floats<2 * kQuad> values{};
 
-  // body(index in `values`, index in the block) for each pack of N.
+  // Calls body(index in `values`, index in the block) for each pack of N.
   template <int N, typename Body>
   __device__ void for_own(const Body& body) const {
     each<2 * kQuad / N>([&](int pack) { body(pack * N, first + pack * N / kQuad * kHalf + pack * N % kQuad); });
@@ -37,8 +39,8 @@ struct BlockPart {
   template <int N, typename T>
   __device__ void read(const T* block) {
     for_own<N>([&](int own, int at) {
-      const Floats<N> some = load<N>(block + at);
-      each<N>([&](int i) { values[own + i] = some[i]; });
+      const Floats<N> loaded = load<N>(block + at);
+      each<N>([&](int i) { values[own + i] = loaded[i]; });
     });
   }
 
@@ -75,15 +77,16 @@ struct BlockPart {
     });
   }
 
-  // Leaves what the codes miss. The whole warp calls this, and a lane with no block gives no record.
+  // Quantises into `record`, and leaves the quantisation error in `values`. The whole warp must call this, and a lane
+  // with no block passes null.
   __device__ void encode(uint8_t* record, int bits) {
-    Peak peak;
-    each<2 * kQuad>([&](int i) { peak.include(values[i]); });
-    peak = {over_team(kLanes, peak.largest, Largest()), over_team(kLanes, peak.spoilt, Sum())};
-    // An old scale in the same place has been read by now.
+    AbsMax absmax;
+    each<2 * kQuad>([&](int i) { absmax.include(values[i]); });
+    absmax = {team_reduce(kLanes, absmax.largest, Largest()), team_reduce(kLanes, absmax.nan_unless_finite, Sum())};
+    // Every lane must have read the record's old scale before it is overwritten.
     __syncwarp();
     if (record == nullptr) return;
-    const float scale = peak.scale(largest_code(bits));
+    const float scale = absmax.scale(largest_code(bits));
     if (first == 0) *reinterpret_cast<float*>(record) = scale;
     BlockPart codes;
     each<2 * kQuad>([&](int i) {
@@ -130,41 +133,42 @@ __global__ void decode_weights_kernel(const uint8_t* records, QuantType quant_ty
 template <typename T, int N>
 __global__ void encode_rows_kernel(Rows values, uint8_t* codes, float* scales) {
   const int64_t row = blockIdx.x;
-  Peak peak;
+  AbsMax absmax;
   for_packs<N>(values.columns, [&](int64_t column) {
-    const Floats<N> some = load<N>(values.row<T>(row) + column);
-    each<N>([&](int i) { peak.include(some[i]); });
+    const Floats<N> loaded = load<N>(values.row<T>(row) + column);
+    each<N>([&](int i) { absmax.include(loaded[i]); });
   });
-  const float scale = Peak{over_block(peak.largest, Largest()), over_block(peak.spoilt, Sum())}.scale(kLargestFp8);
+  const float scale =
+      AbsMax{block_reduce(absmax.largest, Largest()), block_reduce(absmax.nan_unless_finite, Sum())}.scale(kLargestFp8);
   if (threadIdx.x == 0) scales[row] = scale;
   const float inverse = 1 / scale;
   for_packs<N>(values.columns, [&](int64_t column) {
-    const Floats<N> some = load<N>(values.row<T>(row) + column);
-    store<N>(codes + row * values.columns + column, [&](int i) { return to_fp8(some[i] * inverse); });
+    const Floats<N> loaded = load<N>(values.row<T>(row) + column);
+    store<N>(codes + row * values.columns + column, [&](int i) { return to_fp8(loaded[i] * inverse); });
   });
 }
 
 inline int64_t blocks_to_code(const Rows& values) {
-  return ceil_div(values.columns / kQuantBlock * BlockPart::kLanes, kMostThreads);
+  return ceil_div(values.columns / kQuantBlock * BlockPart::kLanes, kMaxThreads);
 }
 
 inline void encode_blocks(Rows values, int bits, uint8_t* records, uint8_t* residuals) {
   with_packs(values.dtype, std::tie(values), [&]<typename T, int N>() {
-    launch(encode_blocks_kernel<T, std::min(N, BlockPart::kQuad)>, blocks_to_code(values), kMostThreads, values, bits,
+    launch(encode_blocks_kernel<T, std::min(N, BlockPart::kQuad)>, blocks_to_code(values), kMaxThreads, values, bits,
            records, residuals);
   });
 }
 
 inline void decode_blocks(const uint8_t* records, int bits, Rows values, bool accumulate) {
   with_packs(values.dtype, std::tie(values), [&]<typename T, int N>() {
-    launch(decode_blocks_kernel<T, std::min(N, BlockPart::kQuad)>, blocks_to_code(values), kMostThreads, records, bits,
+    launch(decode_blocks_kernel<T, std::min(N, BlockPart::kQuad)>, blocks_to_code(values), kMaxThreads, records, bits,
            values, accumulate);
   });
 }
 
 inline void decode_weights(const uint8_t* records, QuantType quant_type, Rows values) {
   with_packs(values.dtype, std::tie(values), [&]<typename T, int N>() {
-    launch(decode_weights_kernel<T, std::min(N, BlockPart::kQuad)>, blocks_to_code(values), kMostThreads, records,
+    launch(decode_weights_kernel<T, std::min(N, BlockPart::kQuad)>, blocks_to_code(values), kMaxThreads, records,
            quant_type, values);
   });
 }

@@ -33,7 +33,7 @@ inline void dropout(Rows x, const int64_t* row_keys, uint64_t salt, double rate,
 
 inline void draw(RandomKey key, int64_t first, bool normal, double scale, Rows out) {
   with_type(out.dtype, [&]<typename T>(T) {
-    launch(draw_kernel<T>, ceil_div(out.columns, kMostThreads), kMostThreads, key, first, normal, scale, out);
+    launch(draw_kernel<T>, ceil_div(out.columns, kMaxThreads), kMaxThreads, key, first, normal, scale, out);
   });
 }
 

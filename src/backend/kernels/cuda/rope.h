@@ -4,7 +4,7 @@
 
 #include "backend/kernels/cuda/norm.h"
 
-// A team of lanes takes a head, and each lane a pack from both of its halves.
+// RoPE. A team of lanes handles one head, and each lane takes a pack from both of its halves.
 namespace braid::kernels::cuda {
 
 template <int N>
@@ -24,10 +24,10 @@ struct Halves {
   }
 
   // `direction` is 1, or -1 to rotate back.
-  __device__ Halves turned(const Halves& cos_sin, float direction) const {
+  __device__ Halves rotated_by(const Halves& cos_sin, float direction) const {
     Halves out{};
     each<N>([&](int i) {
-      const Two pair = rotated({first[i], second[i]}, cos_sin.first[i], cos_sin.second[i] * direction);
+      const VecPair pair = rotated({first[i], second[i]}, cos_sin.first[i], cos_sin.second[i] * direction);
       out.first[i] = pair.first;
       out.second[i] = pair.second;
     });
@@ -35,7 +35,7 @@ struct Halves {
   }
 };
 
-// A lane's place. One past the last head has no columns, but still joins its warp's sums.
+// The head that a lane works on. A lane past the last head has no columns, but still joins its warp's reductions.
 template <int N>
 struct HeadLane {
   __device__ HeadLane(const Heads& x, int64_t index, int team_size)
@@ -67,7 +67,7 @@ __global__ void rope_kernel(Heads x, NormWeight weight, Matrix cos_sin, Heads ou
       const Halves<N> values = lane.template of<T>(x, column);
       each<N>([&](int i) { squares += values.first[i] * values.first[i] + values.second[i] * values.second[i]; });
     });
-    scale = NormSums{over_team(lanes, squares, Sum())}.scale(x.size, weight.epsilon);
+    scale = NormSums{team_reduce(lanes, squares, Sum())}.scale(x.size, weight.epsilon);
   }
   lane.for_columns([&](int64_t column) {
     Halves<N> values = lane.template of<T>(x, column);
@@ -78,7 +78,7 @@ __global__ void rope_kernel(Heads x, NormWeight weight, Matrix cos_sin, Heads ou
         values.second[i] = normalised(values.second[i], scale, weights.second[i]);
       });
     }
-    values.turned(Halves<N>::at(cos_sin.row(lane.token) + column, lane.half), 1)
+    values.rotated_by(Halves<N>::at(cos_sin.row(lane.token) + column, lane.half), 1)
         .store_at(out.at<T>(lane.token, lane.head) + column, lane.half);
   });
 }
@@ -87,7 +87,8 @@ template <typename T, int N>
 __device__ void rope_head_backward(const HeadLane<N>& lane, const Heads& gradient, const Heads& x,
                                    const NormWeight& weight, const Matrix& cos_sin, float* partial) {
   const auto unrotated = [&](int64_t column) {
-    return lane.template of<T>(gradient, column).turned(Halves<N>::at(cos_sin.row(lane.token) + column, lane.half), -1);
+    return lane.template of<T>(gradient, column)
+        .rotated_by(Halves<N>::at(cos_sin.row(lane.token) + column, lane.half), -1);
   };
   const auto write = [&](const Halves<N>& values, int64_t column) {
     values.store_at(gradient.at<T>(lane.token, lane.head) + column, lane.half);
@@ -107,9 +108,9 @@ __device__ void rope_head_backward(const HeadLane<N>& lane, const Heads& gradien
       sums.add(incoming.second[i], values.second[i], weights.second[i]);
     });
   });
-  sums = {over_team(lane.lanes, sums.squares, Sum()), over_team(lane.lanes, sums.along_x, Sum())};
+  sums = {team_reduce(lane.lanes, sums.squares, Sum()), team_reduce(lane.lanes, sums.dot_with_x, Sum())};
   const float scale = sums.scale(x.size, weight.epsilon);
-  const float pull = sums.pull(x.size, scale);
+  const float correction = sums.correction(x.size, scale);
   for_operands([&](int64_t column, const Halves<N>& incoming, const Halves<N>& values, const Halves<N>& weights) {
     if (partial != nullptr) {
       add_weight_gradient(partial + column, incoming.first, values.first, scale);
@@ -117,14 +118,14 @@ __device__ void rope_head_backward(const HeadLane<N>& lane, const Heads& gradien
     }
     Halves<N> own{};
     each<N>([&](int i) {
-      own.first[i] = norm_gradient(incoming.first[i], values.first[i], scale, weights.first[i], pull);
-      own.second[i] = norm_gradient(incoming.second[i], values.second[i], scale, weights.second[i], pull);
+      own.first[i] = norm_gradient(incoming.first[i], values.first[i], scale, weights.first[i], correction);
+      own.second[i] = norm_gradient(incoming.second[i], values.second[i], scale, weights.second[i], correction);
     });
     write(own, column);
   });
 }
 
-// With `partials` there is a team for each of its rows, and else for each head.
+// With `partials` there is one team for each of its rows. Otherwise there is one for each head.
 template <typename T, int N>
 __global__ void rope_backward_kernel(Heads gradient, Heads x, NormWeight weight, Matrix cos_sin, Matrix partials,
                                      int lanes, int64_t teams) {

@@ -6,34 +6,34 @@ namespace braid::kernels::cuda {
 
 template <typename T, int N>
 __global__ void swiglu_kernel(Rows gate_up, const float* routing_weights, Rows out) {
-  const float gain = routing_weights != nullptr ? routing_weights[blockIdx.x] : 1;
+  const float routing_weight = routing_weights != nullptr ? routing_weights[blockIdx.x] : 1;
   const T* gates = gate_up.row<T>(blockIdx.x);
   for_packs<N>(out.columns, [&](int64_t column) {
     const Floats<N> gate = load<N>(gates + column);
     const Floats<N> up = load<N>(gates + out.columns + column);
-    store<N>(out.row<T>(blockIdx.x) + column, [&](int i) { return gated(gate[i], up[i]) * gain; });
+    store<N>(out.row<T>(blockIdx.x) + column, [&](int i) { return gated(gate[i], up[i]) * routing_weight; });
   });
 }
 
 template <typename T, int N>
 __global__ void swiglu_backward_kernel(Rows gradient, Rows gate_up, float* routing_weights) {
-  const float gain = routing_weights != nullptr ? routing_weights[blockIdx.x] : 1;
-  float by_routing_weight = 0;
+  const float routing_weight = routing_weights != nullptr ? routing_weights[blockIdx.x] : 1;
+  float routing_weight_gradient = 0;
   T* gates = gate_up.row<T>(blockIdx.x);
   T* ups = gates + gradient.columns;
   for_packs<N>(gradient.columns, [&](int64_t column) {
     const Floats<N> incoming = load<N>(gradient.row<T>(blockIdx.x) + column);
     const Floats<N> gate = load<N>(gates + column);
     const Floats<N> up = load<N>(ups + column);
-    Two both[N];
+    VecPair both[N];
     each<N>([&](int i) { both[i] = gated_gradients(incoming[i], gate[i], up[i]); });
-    each<N>([&](int i) { by_routing_weight = MulAdd(both[i].second, up[i], by_routing_weight); });
-    store<N>(gates + column, [&](int i) { return both[i].first * gain; });
-    store<N>(ups + column, [&](int i) { return both[i].second * gain; });
+    each<N>([&](int i) { routing_weight_gradient = MulAdd(both[i].second, up[i], routing_weight_gradient); });
+    store<N>(gates + column, [&](int i) { return both[i].first * routing_weight; });
+    store<N>(ups + column, [&](int i) { return both[i].second * routing_weight; });
   });
   if (routing_weights == nullptr) return;
-  by_routing_weight = over_block(by_routing_weight, Sum());
-  if (threadIdx.x == 0) routing_weights[blockIdx.x] = by_routing_weight;
+  routing_weight_gradient = block_reduce(routing_weight_gradient, Sum());
+  if (threadIdx.x == 0) routing_weights[blockIdx.x] = routing_weight_gradient;
 }
 
 inline void swiglu(Rows gate_up, const float* routing_weights, Rows out) {

@@ -6,7 +6,7 @@
 
 namespace braid::kernels::cuda {
 
-// Each kernel is queued on the stream that `stream` gives at the time.
+// Each kernel is launched on the stream that `stream` returns at that time.
 Table table(cudaStream_t (*stream)());
 
 }  // namespace braid::kernels::cuda

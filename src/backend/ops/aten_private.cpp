@@ -13,19 +13,20 @@
 #include "backend/ops/rows.h"
 #include "base/arithmetic.h"
 
-// These kernels allocate for themselves. The arena adopts their results, and is told what they hold meanwhile.
+// These kernels allocate their own memory. The context adopts their results, and counts their temporaries as workspace.
 namespace braid::ops {
 namespace {
 
-// Counted from the first.
+// The cumulative sequence lengths (cu_seqlens) of queries and keys, counted from the first span.
 struct SpanStarts {
   SpanStarts(Context& context, const AttentionMask& mask)
-      : most_queries(mask.longest(&AttentionSpan::queries)), most_keys(mask.longest(&AttentionSpan::keys)) {
+      : max_queries(mask.longest(&AttentionSpan::queries)), max_keys(mask.longest(&AttentionSpan::keys)) {
     const int64_t count = std::ssize(mask.spans) + 1;
     std::vector<int32_t> starts(2 * count);
     for (int64_t i = 1; const AttentionSpan& span : mask.spans) {
       starts[i] = static_cast<int32_t>(span.query_begin + span.queries - mask.spans[0].query_begin);
-      starts[count + i++] = static_cast<int32_t>(span.key_begin + span.keys - mask.spans[0].key_begin);
+      starts[count + i] = static_cast<int32_t>(span.key_begin + span.keys - mask.spans[0].key_begin);
+      ++i;
     }
     const Tensor both = context.upload(starts);
     queries = both.slice(0, 0, count);
@@ -34,22 +35,22 @@ struct SpanStarts {
 
   Tensor queries;
   Tensor keys;
-  int64_t most_queries;
-  int64_t most_keys;
+  int64_t max_queries;
+  int64_t max_keys;
 };
 
-// The three gradients, with a KV head's repeated for its group, and so many rows of sums in fp32.
+// The size of the three gradients, with KV heads repeated per query head, and of `summed_rows` fp32 accumulator rows.
 int64_t backward_bytes(const Qkv& qkv, int64_t summed_rows) {
   const int64_t row = qkv.q.size(1) * qkv.q.size(2);
   return row * (summed_rows * 4 + (qkv.q.size(0) + 3 * qkv.k.size(0)) * qkv.q.element_size());
 }
 
-// Above 192, backward needs more shared memory than most cards have.
+// Above a head size of 192, backward needs more shared memory than most GPUs have.
 bool suits_flash(const Qkv& qkv, const AttentionMask& mask) {
   return suits_gpu_kernels(qkv, mask) && qkv.q.size(2) <= 192;
 }
 
-// How many keys before its own a query sees.
+// Flash attention's window counts only the keys before the query's own.
 std::optional<int64_t> flash_window(const AttentionMask& mask) {
   return mask.hides_early_keys() ? std::optional(mask.window - 1) : std::nullopt;
 }
@@ -58,26 +59,26 @@ Attended flash_forward(Context& context, const Qkv& qkv, const AttentionMask& ma
   const SpanStarts starts(context, mask);
   if (context.dry()) return empty_attended(context, qkv);
   const auto results =
-      at::_flash_attention_forward(qkv.q, qkv.k, qkv.v, starts.queries, starts.keys, starts.most_queries,
-                                   starts.most_keys, 0, true, false, std::nullopt, flash_window(mask), 0);
+      at::_flash_attention_forward(qkv.q, qkv.k, qkv.v, starts.queries, starts.keys, starts.max_queries,
+                                   starts.max_keys, 0, true, false, std::nullopt, flash_window(mask), 0);
   return {context.adopt(std::get<0>(results).contiguous()), context.adopt(std::get<1>(results))};
 }
 
 void flash_backward(Context& context, const Qkv& qkv, const AttentionMask& mask, const Attended& attended,
                     const Tensor& out_gradient, const Qkv& gradients) {
   const SpanStarts starts(context, mask);
-  // To be deterministic, it keeps a copy of its sums for each multiprocessor that shares a head.
-  constexpr int64_t kMostMultiprocessors = 192;
+  // In deterministic mode, the kernel keeps a copy of its accumulators for each multiprocessor that shares a head.
+  constexpr int64_t kMaxMultiprocessors = 192;
   const int64_t spans = std::ssize(mask.spans);
   const int64_t copies =
-      at::globalContext().deterministicAlgorithms() ? ceil_div(kMostMultiprocessors, spans * qkv.q.size(1)) : 1;
+      at::globalContext().deterministicAlgorithms() ? ceil_div(kMaxMultiprocessors, spans * qkv.q.size(1)) : 1;
   context.count_workspace(backward_bytes(qkv, copies * (qkv.q.size(0) + 128 * spans)));
   if (context.dry()) return;
-  // Never read, with no dropout.
+  // The seed is never read, since there is no dropout.
   const Tensor seed = qkv.q.new_empty({2}, at::kUInt64);
   const auto [q, k, v] = at::_flash_attention_backward(
       out_gradient, qkv.q, qkv.k, qkv.v, attended.out, attended.log_sum_exps, starts.queries, starts.keys,
-      starts.most_queries, starts.most_keys, 0, true, seed, seed, std::nullopt, flash_window(mask), 0);
+      starts.max_queries, starts.max_keys, 0, true, seed, seed, std::nullopt, flash_window(mask), 0);
   gradients.q.copy_(q);
   gradients.k.copy_(k);
   gradients.v.copy_(v);
@@ -85,13 +86,13 @@ void flash_backward(Context& context, const Qkv& qkv, const AttentionMask& mask,
 
 constexpr int64_t kCausalFromBottomRight = 2;
 
-// Its backward places a window as if no keys came before the first query.
+// The memory-efficient backward places a sliding window as if no keys came before the first query.
 bool suits_efficient(const Qkv& qkv, const AttentionMask& mask) {
   return suits_gpu_kernels(qkv, mask) && !(mask.hides_early_keys() && kernels::has_earlier_keys(mask.spans));
 }
 
-// The memory-efficient kernel knows no groups.
-Qkv ungrouped(Context& context, const Qkv& qkv) {
+// Repeats each KV head for its query heads, since the memory-efficient kernel has no grouped-query attention.
+Qkv repeat_kv_heads(Context& context, const Qkv& qkv) {
   const auto repeated = [&](const Tensor& x) {
     if (x.size(1) == qkv.q.size(1)) return x;
     const Tensor all = context.activations({x.size(0), x.size(1), qkv.q.size(1) / x.size(1), x.size(2)});
@@ -107,24 +108,24 @@ std::optional<int64_t> efficient_window(const AttentionMask& mask) {
 
 Attended efficient_forward(Context& context, const Qkv& grouped, const AttentionMask& mask) {
   const SpanStarts starts(context, mask);
-  const Qkv qkv = ungrouped(context, grouped);
+  const Qkv qkv = repeat_kv_heads(context, grouped);
   if (context.dry()) {
     return {context.activations(grouped.q.sizes()),
-            context.empty({std::ssize(mask.spans), grouped.q.size(1), round_up(starts.most_queries, 32)})};
+            context.empty({std::ssize(mask.spans), grouped.q.size(1), round_up(starts.max_queries, 32)})};
   }
   const auto results = at::_efficient_attention_forward(qkv.q.unsqueeze(0), qkv.k.unsqueeze(0), qkv.v.unsqueeze(0),
-                                                        std::nullopt, starts.queries, starts.keys, starts.most_queries,
-                                                        starts.most_keys, 0, kCausalFromBottomRight, true, std::nullopt,
+                                                        std::nullopt, starts.queries, starts.keys, starts.max_queries,
+                                                        starts.max_keys, 0, kCausalFromBottomRight, true, std::nullopt,
                                                         std::nullopt, efficient_window(mask));
   return {context.adopt(std::get<0>(results))[0], context.adopt(std::get<1>(results))};
 }
 
-// The spans from `first` on that one backward call takes. Its workspace has the longest one's rows for each.
-size_t run_from(std::span<const AttentionSpan> spans, size_t first, int64_t most_rows) {
+// Returns how many spans from `first` on one backward call takes. Its workspace pads each span to the longest.
+size_t spans_in_call(std::span<const AttentionSpan> spans, size_t first, int64_t max_rows) {
   int64_t count = 0;
   for (int64_t longest = 0; const AttentionSpan& span : spans.subspan(first)) {
     longest = std::max(longest, round_up(span.keys, 128));
-    if (count > 0 && (count + 1) * longest > most_rows) break;
+    if (count > 0 && (count + 1) * longest > max_rows) break;
     ++count;
   }
   return count;
@@ -132,13 +133,13 @@ size_t run_from(std::span<const AttentionSpan> spans, size_t first, int64_t most
 
 void efficient_backward(Context& context, const Qkv& grouped, const AttentionMask& mask, const Attended& attended,
                         const Tensor& out_gradient, const Qkv& gradients) {
-  const int64_t most_rows = 2 * round_up(grouped.k.size(0), 128);
-  const Qkv qkv = ungrouped(context, grouped);
+  const int64_t max_rows = 2 * round_up(grouped.k.size(0), 128);
+  const Qkv qkv = repeat_kv_heads(context, grouped);
   for (size_t first = 0, count = 0; first < mask.spans.size(); first += count) {
-    count = run_from(mask.spans, first, most_rows);
+    count = spans_in_call(mask.spans, first, max_rows);
     const AttentionMask part{mask.spans.subspan(first, count), mask.window};
     const SpanStarts starts(context, part);
-    context.count_workspace(backward_bytes(grouped, most_rows));
+    context.count_workspace(backward_bytes(grouped, max_rows));
     if (context.dry()) continue;
     const AttentionSpan& head = part.spans.front();
     const AttentionSpan& last = part.spans.back();
@@ -151,9 +152,8 @@ void efficient_backward(Context& context, const Qkv& grouped, const AttentionMas
     const Tensor seed = at::empty({}, at::kLong);
     const auto [q, k, v, bias] = at::_efficient_attention_backward(
         queries(out_gradient), queries(qkv.q), keys(qkv.k), keys(qkv.v), std::nullopt, queries(attended.out),
-        starts.queries, starts.keys, starts.most_queries, starts.most_keys,
-        attended.log_sum_exps.narrow(0, first, count), 0, seed, seed, kCausalFromBottomRight, false, std::nullopt,
-        std::nullopt, efficient_window(part));
+        starts.queries, starts.keys, starts.max_queries, starts.max_keys, attended.log_sum_exps.narrow(0, first, count),
+        0, seed, seed, kCausalFromBottomRight, false, std::nullopt, std::nullopt, efficient_window(part));
     const auto summed = [&](const Tensor& x) { return x.unflatten(2, {grouped.k.size(1), -1}).sum(3); };
     queries(gradients.q).copy_(q);
     keys(gradients.k).copy_(summed(k));

@@ -6,8 +6,9 @@
 namespace braid::ops {
 namespace {
 
+// Returns the number of (query, key) pairs that are not masked.
 int64_t visible_pairs(const AttentionMask& mask) {
-  // By the queries that see the first `keys` keys: one more each, until the window is full.
+  // The pairs of the first `keys` positions: each query sees one more key than the last, until the window is full.
   const auto up_to = [&](int64_t keys) {
     const int64_t growing = mask.window > 0 ? std::min(keys, mask.window) : keys;
     return growing * (growing + 1) / 2 + (keys - growing) * mask.window;
@@ -55,9 +56,9 @@ bool suits_gpu_kernels(const Qkv& qkv, const AttentionMask& mask) {
 }
 
 const AttentionKernel& attention_kernel(const KernelSet& kernel_set, const Qkv& qkv, const AttentionMask& mask) {
-  for (const AttentionKernel* form : {kernel_set.cpu_attention, kernel_set.cudnn_attention, kernel_set.flash_attention,
-                                      kernel_set.efficient_attention}) {
-    if (form != nullptr && form->suits(qkv, mask)) return *form;
+  for (const AttentionKernel* kernel : {kernel_set.cpu_attention, kernel_set.cudnn_attention,
+                                        kernel_set.flash_attention, kernel_set.efficient_attention}) {
+    if (kernel != nullptr && kernel->suits(qkv, mask)) return *kernel;
   }
   return kPortableAttention;
 }
@@ -69,7 +70,7 @@ Attended attention(Context& context, const Qkv& qkv, const AttentionMask& mask) 
 
 void attention_backward(Context& context, const Qkv& qkv, const AttentionMask& mask, const Attended& attended,
                         const Tensor& out_gradient, const Qkv& gradients) {
-  // Four products. Computing the scores again is a fifth, which is a kernel's cost and not the model's.
+  // Backward has four matmuls. Recomputing the scores is a fifth, which is the kernel's cost and not the model's FLOPs.
   context.op_cost().flops += 8 * visible_pairs(mask) * qkv.q.size(1) * qkv.q.size(2);
   attention_kernel(context.kernel_set(), qkv, mask).backward(context, qkv, mask, attended, out_gradient, gradients);
 }

@@ -7,18 +7,18 @@ namespace braid::ops {
 
 using kernels::AttentionSpan;
 
-// Each is [tokens, heads, size]. A group of query heads shares each head of k and v.
+// Each tensor is [tokens, heads, head size]. A group of query heads shares each head of k and v.
 struct Qkv {
   Tensor q;
   Tensor k;
   Tensor v;
 };
 
-// Causal within each span, and nothing across them.
+// Attention is causal within each span, and does not cross spans.
 struct AttentionMask {
   std::span<const AttentionSpan> spans;
   int64_t window = 0;       // how many keys a query sees, its own included; 0 for all
-  bool is_prefill = false;  // a prompt's, in generation, where a request waits for it
+  bool is_prefill = false;  // true for a prompt in generation, where a request is waiting for it
 
   int64_t longest(int64_t AttentionSpan::* count) const;
   bool hides_early_keys() const { return window > 0 && window < longest(&AttentionSpan::keys); }
@@ -26,7 +26,7 @@ struct AttentionMask {
 
 struct Attended {
   Tensor out;           // shaped as q
-  Tensor log_sum_exps;  // laid out as the form that made them wants
+  Tensor log_sum_exps;  // in the layout of the kernel that computed them
 };
 
 Attended attention(Context& context, const Qkv& qkv, const AttentionMask& mask);

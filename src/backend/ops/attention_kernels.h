@@ -5,7 +5,8 @@
 
 namespace braid::ops {
 
-// One way to attend. Backward gets the same answer from `suits` as forward did, so each reads its own log-sums.
+// One implementation of attention. `suits` gives the same answer in forward and backward, so each kernel reads only
+// log-sum-exps that it wrote.
 struct AttentionKernel {
   bool (*suits)(const Qkv& qkv, const AttentionMask& mask);
   Attended (*forward)(Context& context, const Qkv& qkv, const AttentionMask& mask);
@@ -21,17 +22,22 @@ extern const AttentionKernel kEfficientAttention;
 
 const AttentionKernel& attention_kernel(const KernelSet& kernel_set, const Qkv& qkv, const AttentionMask& mask);
 
-// There are rows, the spans follow one another from the first, and every head starts on 16 bytes.
+// Whether there are queries, the spans are consecutive from token 0, and every head is 16-byte aligned.
 bool suits_gpu_kernels(const Qkv& qkv, const AttentionMask& mask);
 
-// With log-sums of [tokens, heads].
+// Allocates attention's outputs, with log-sum-exps of [tokens, heads].
 inline Attended empty_attended(Context& context, const Qkv& qkv) {
   return {context.activations(qkv.q.sizes()), context.empty({qkv.q.size(0), qkv.q.size(1)})};
 }
 
 inline kernels::AttentionProblem problem_of(const Qkv& qkv, const AttentionMask& mask, const Attended& attended) {
-  return {heads(qkv.q), heads(qkv.k), heads(qkv.v), heads(attended.out), matrix(attended.log_sum_exps),
-          mask.spans,   mask.window};
+  return {.q = heads(qkv.q),
+          .k = heads(qkv.k),
+          .v = heads(qkv.v),
+          .out = heads(attended.out),
+          .log_sum_exps = matrix(attended.log_sum_exps),
+          .spans = mask.spans,
+          .window = mask.window};
 }
 
 }  // namespace braid::ops

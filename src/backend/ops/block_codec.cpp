@@ -8,7 +8,7 @@
 namespace braid::ops {
 namespace {
 
-// The portable form's view of records. Values are [blocks, kCodedBlock], in fp32.
+// The portable implementation's view of records. Values are [blocks, kQuantBlock], in fp32.
 struct Records {
   Records(const Tensor& bytes, int code_bits) : bits(code_bits) {
     const Tensor records = bytes.view({-1, record_bytes(bits)});
@@ -23,7 +23,7 @@ struct Records {
 
   void write(const Tensor& values) const {
     const Tensor absmax = values.abs().amax(1, true);
-    scales.copy_((absmax * (1 / kernels::largest_code(bits))).clamp_min(kernels::kLeastScale) + absmax * 0);
+    scales.copy_((absmax * (1 / kernels::largest_code(bits))).clamp_min(kernels::kMinScale) + absmax * 0);
     const Tensor rounded = (values / scales).round().nan_to_num();
     if (bits == 8) {
       codes.view(at::kChar).copy_(rounded);
@@ -47,19 +47,23 @@ uint8_t* bytes_of(const Tensor& tensor) {
 void BlockCodec::encode(const Tensor& values, const Tensor& records, const Tensor& residuals) const {
   expect(values.numel() % kQuantBlock == 0 && records.numel() == bytes(values.numel()), "values fill whole records");
   if (encode_ != nullptr) return encode_(rows(values), bits_, bytes_of(records), bytes_of(residuals));
-  const Records coded(records, bits_);
+  const Records encoded(records, bits_);
   const Tensor blocks = wide(values).view({-1, kQuantBlock});
-  if (!residuals.defined()) return coded.write(blocks);
-  const Records carried(residuals, kernels::kResidualBits);
-  const Tensor owed = blocks + carried.read();
-  coded.write(owed);
-  carried.write(owed - coded.read());
+  if (!residuals.defined()) return encoded.write(blocks);
+  const Records error_feedback(residuals, kernels::kResidualBits);
+  const Tensor compensated = blocks + error_feedback.read();
+  encoded.write(compensated);
+  error_feedback.write(compensated - encoded.read());
 }
 
 void BlockCodec::decode(const Tensor& records, const Destination& values) const {
   if (decode_ != nullptr) return decode_(bytes_of(records), bits_, rows(values.tensor), values.accumulate);
   const Tensor decoded = Records(records, bits_).read().view(-1);
-  values.accumulate ? values.tensor.add_(decoded) : values.tensor.copy_(decoded);
+  if (values.accumulate) {
+    values.tensor.add_(decoded);
+  } else {
+    values.tensor.copy_(decoded);
+  }
 }
 
 }  // namespace braid::ops

@@ -7,15 +7,15 @@
 #include "backend/ops/attention_kernels.h"
 #include "backend/ops/rows.h"
 
-// A dry run takes it that cuDNN accepts every shape. The forms that replace it need less memory, so the plan holds.
+// A dry run assumes that cuDNN accepts every shape. The fallback kernels need less memory, so the plan still holds.
 namespace braid::ops {
 namespace {
 
-// Below this, attention is too small a part of a step to be worth building a graph for.
+// Below this many queries, attention is too small a part of a step to be worth building a graph for.
 constexpr int64_t kShortestForCudnn = 256;
 
-// Its backward adds with atomics. A prefill would have to wait while a graph compiles. A window is refused even where
-// it hides nothing, since the plan is made for the longest rows, where it does.
+// cuDNN's backward uses atomics, so it is not deterministic. A prefill would have to wait while a graph compiles. A
+// sliding window is refused even where it masks nothing, since the plan is for the longest sequences, where it does.
 bool suits_cudnn(const Qkv& qkv, const AttentionMask& mask) {
   if (at::globalContext().deterministicAlgorithms() || mask.is_prefill || mask.window > 0) return false;
   const int64_t size = qkv.q.size(2);
@@ -29,10 +29,10 @@ kernels::Heads dense_like(const Tensor& x) {
   return {nullptr, dtype_of(x), x.size(0), x.size(1), x.size(2), x.size(1) * x.size(2)};
 }
 
-// Gives the form that takes over if cuDNN has no plan for these shapes, and else null. The answer for a shape never
-// changes, so backward knows which form ran forward.
-const AttentionKernel* replacement(const Context& context, const Qkv& qkv, const AttentionMask& mask,
-                                   const cuda::Gradients& gradients = {}) {
+// Returns the fallback kernel if cuDNN has no plan for these shapes, and otherwise null. The answer for a shape never
+// changes, so backward knows which kernel ran forward.
+const AttentionKernel* fallback_kernel(const Context& context, const Qkv& qkv, const AttentionMask& mask,
+                                       const cuda::Gradients& gradients = {}) {
   std::optional<std::string> refusal;
   if constexpr (cuda::kHasCudnn) {
     const kernels::AttentionProblem shapes{heads(qkv.q), heads(qkv.k), heads(qkv.v), dense_like(qkv.q), {}, mask.spans};
@@ -41,16 +41,18 @@ const AttentionKernel* replacement(const Context& context, const Qkv& qkv, const
   if (!refusal) return nullptr;
   KernelSet others = context.kernel_set();
   others.cudnn_attention = nullptr;
-  const AttentionKernel& form = attention_kernel(others, qkv, mask);
-  // The start-up check has no other form, and must not pass by the portable one.
-  if (&form == &kPortableAttention) throw RunError("cuDNN refuses a shape that no other kernel takes: {}", *refusal);
+  const AttentionKernel& fallback = attention_kernel(others, qkv, mask);
+  // The start-up check enables no other fused kernel, and must not pass by falling back to the portable one.
+  if (&fallback == &kPortableAttention)
+    throw RunError("cuDNN refuses a shape that no other kernel takes: {}", *refusal);
   static std::once_flag once;
   std::call_once(once, [&] {
-    // Not through the log, in which only the first rank speaks.
+    // Bypasses the log, which prints only on rank 0.
     fmt::print(stderr, "cuDNN refuses rows of {} tokens, so shapes that it refuses go to {} attention: {}\n",
-               mask.longest(&AttentionSpan::keys), &form == &kFlashAttention ? "flash" : "memory-efficient", *refusal);
+               mask.longest(&AttentionSpan::keys), &fallback == &kFlashAttention ? "flash" : "memory-efficient",
+               *refusal);
   });
-  return &form;
+  return &fallback;
 }
 
 void run_or_count(Context& context, const kernels::AttentionProblem& problem, const cuda::Gradients& gradients = {}) {
@@ -61,8 +63,8 @@ void run_or_count(Context& context, const kernels::AttentionProblem& problem, co
 }
 
 Attended cudnn_forward(Context& context, const Qkv& qkv, const AttentionMask& mask) {
-  if (const AttentionKernel* other = replacement(context, qkv, mask)) return other->forward(context, qkv, mask);
-  const int64_t rows = kernels::cuda::cudnn_log_sum_rows(qkv.q.size(0), mask.spans.size());
+  if (const AttentionKernel* other = fallback_kernel(context, qkv, mask)) return other->forward(context, qkv, mask);
+  const int64_t rows = kernels::cuda::cudnn_lse_rows(qkv.q.size(0), mask.spans.size());
   Attended attended{context.activations(qkv.q.sizes()), context.empty({rows, qkv.q.size(1)})};
   run_or_count(context, problem_of(qkv, mask, attended));
   return attended;
@@ -70,12 +72,12 @@ Attended cudnn_forward(Context& context, const Qkv& qkv, const AttentionMask& ma
 
 void cudnn_backward(Context& context, const Qkv& qkv, const AttentionMask& mask, const Attended& attended,
                     const Tensor& out_gradient, const Qkv& gradients) {
-  if (const AttentionKernel* other = replacement(context, qkv, mask))
+  if (const AttentionKernel* other = fallback_kernel(context, qkv, mask))
     return other->backward(context, qkv, mask, attended, out_gradient, gradients);
-  // The gradients of k and v are dense: the workspace repeats them for each query head, gaps between rows included.
+  // The gradients of k and v are contiguous: the workspace repeats them for each query head, row gaps included.
   kernels::AttentionGradients views{heads(out_gradient), heads(gradients.q), dense_like(qkv.k), dense_like(qkv.v)};
-  // Each form lays out its log-sum-exps in its own way, so the other one runs its forward first.
-  if (const AttentionKernel* other = replacement(context, qkv, mask, views))
+  // Each kernel has its own layout of log-sum-exps, so the fallback runs its own forward first.
+  if (const AttentionKernel* other = fallback_kernel(context, qkv, mask, views))
     return other->backward(context, qkv, mask, other->forward(context, qkv, mask), out_gradient, gradients);
   const Tensor keys = context.activations(qkv.k.sizes());
   const Tensor values = context.activations(qkv.v.sizes());

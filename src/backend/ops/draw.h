@@ -4,9 +4,9 @@
 
 namespace braid::ops {
 
-enum class Distribution { normal, uniform };  // the latter within 1 of 0
+enum class Distribution { normal, uniform };  // uniform is in [-1, 1)
 
-// Fills a flat tensor with the key's numbers from `first` on, times `scale`.
+// Fills a flat tensor with the key's random numbers from index `first` on, times `scale`.
 void draw(const Context& context, RandomKey key, int64_t first, Distribution distribution, double scale,
           const Tensor& out);
 

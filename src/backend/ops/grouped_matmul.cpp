@@ -14,13 +14,15 @@ WeightMatrix matrix_of_group(const WeightMatrix& stacked, int64_t group, int64_t
           stacked.inputs};
 }
 
-// body(group, rows), where rows(x) is the group's part of x. A dry run has no counts, so it gives all rows to one
-// group, which takes as much arithmetic and the most workspace, and adds what it costs to reach the others' matrices.
+// Calls body(group, rows), where rows(x) is the group's slice of x. A dry run has no counts, so it gives all rows to
+// one group, which takes the same FLOPs and the most workspace, and adds the other groups' memory traffic and launches.
 void for_each_group(Context& context, const RowGroups& groups, int64_t all_rows, const Tensor& matrices,
                     const auto& body) {
   const std::vector<int64_t> ends = context.dry() ? std::vector{all_rows} : groups.on_host.values();
-  for (int64_t group = 0, begin = 0; group < std::ssize(ends); begin = ends[group++])
+  for (int64_t group = 0; group < std::ssize(ends); ++group) {
+    const int64_t begin = group == 0 ? 0 : ends[group - 1];
     body(group, [&](const Tensor& x) { return x.slice(0, begin, ends[group]); });
+  }
   const int64_t count = groups.ends.size(0);
   const int64_t others = std::clamp<int64_t>(all_rows, 1, count) - 1;
   context.op_cost().traffic_bytes += static_cast<int64_t>(matrices.nbytes()) / count * others;
@@ -30,9 +32,9 @@ void for_each_group(Context& context, const RowGroups& groups, int64_t all_rows,
 bool suits_one_launch(const Context& context, const WeightMatrix& stacked, const Tensor& rows, int64_t groups,
                       bool may_round) {
   constexpr int64_t kAligned = 8;
-  constexpr int64_t kMostGroups = 1023;
+  constexpr int64_t kMaxGroups = 1023;
   const int64_t outputs = stacked.outputs / groups;
-  return context.kernel_set().grouped_gemm && rows.numel() > 0 && rows.is_contiguous() && groups <= kMostGroups &&
+  return context.kernel_set().grouped_gemm && rows.numel() > 0 && rows.is_contiguous() && groups <= kMaxGroups &&
          stacked.stored.scalar_type() == at::kBFloat16 && outputs % kAligned == 0 && stacked.inputs % kAligned == 0 &&
          !(may_round && rounds_to_fp8(context, {outputs, stacked.inputs}));
 }
@@ -43,7 +45,11 @@ void in_one_launch(Context& context, const Tensor& rows, const Tensor& matrices,
   context.op_cost().traffic_bytes += static_cast<int64_t>(matrices.nbytes());
   const Tensor product =
       context.dry() ? context.activations(out.tensor.sizes()) : context.adopt(multiply_grouped(rows, matrices, ends));
-  out.accumulate ? add(context, out.tensor, product) : copy(context, product, out.tensor);
+  if (out.accumulate) {
+    add(context, out.tensor, product);
+  } else {
+    copy(context, product, out.tensor);
+  }
 }
 
 }  // namespace
@@ -92,7 +98,8 @@ void grouped_backward(Context& context, const RowGroups& groups, const WeightMat
   });
 }
 
-// One launch would round these sums to 16 bits. Backward comes long after the counts have reached the host.
+// A single grouped launch would round the gradients to 16 bits. The loop does not stall, since backward runs long after
+// the counts have reached the host.
 void grouped_weight_gradient(Context& context, const RowGroups& groups, const Tensor& y_gradient, const Tensor& x,
                              const Destination& stacked) {
   const int64_t height = y_gradient.size(1);

@@ -2,17 +2,18 @@
 
 #include "backend/ops/weight_matrix.h"
 
-// Products of groups of rows, each with a matrix of its own. `stacked` has the matrices one below the other. Rows past
-// the last group are neither read nor written.
+// Grouped GEMMs, as for MoE experts: each group of rows is multiplied by its own matrix. `stacked` holds the matrices
+// concatenated along dimension 0. Rows past the last group are neither read nor written.
 namespace braid::ops {
 
-// A copy of small counts that is on its way to the host. It is no part of an arena, and in a dry run it is empty.
+// An asynchronous copy of a few counts to the host. It does not count toward the context's memory, and is empty in a
+// dry run.
 class HostCounts {
  public:
   HostCounts() = default;
   HostCounts(const Context& context, const Tensor& counts);
 
-  // Waits for them.
+  // Waits for the copy.
   std::vector<int64_t> values() const;
 
  private:
@@ -20,19 +21,19 @@ class HostCounts {
 };
 
 struct RowGroups {
-  Tensor ends;         // as a Permutation has them
-  HostCounts on_host;  // the same, for the forms that launch a product for each group
+  Tensor ends;         // the end of each group's rows, as in Permutation
+  HostCounts on_host;  // a copy of `ends`, for implementations that launch one GEMM per group
 };
 
-// What groups should be filled up to, so that few shapes are met where each costs its own code.
+// Returns the multiple to pad groups to, which limits the number of shapes where oneDNN generates code for each.
 int64_t group_granule(const Context& context);
 
-// As WeightMatrix::forward and backward.
+// The grouped versions of WeightMatrix::forward and backward.
 void grouped_forward(Context& context, const RowGroups& groups, const WeightMatrix& stacked, const Tensor& x,
                      const Destination& y, bool may_round = false);
 void grouped_backward(Context& context, const RowGroups& groups, const WeightMatrix& stacked, const Tensor& y_gradient,
                       const Destination& x_gradient, bool may_round = false);
-// That of a group with no rows is zero.
+// The gradient of a group with no rows is zero.
 void grouped_weight_gradient(Context& context, const RowGroups& groups, const Tensor& y_gradient, const Tensor& x,
                              const Destination& stacked);
 

@@ -23,178 +23,191 @@
 namespace braid::ops {
 namespace {
 
-Outputs try_gemm(CaseInputs& some) {
-  const Tensor sums = some.in(DType::f32, {64, 48});
-  matmul(some.context, some({40, 64}).t(), some({40, 48}), {sums, true});
-  return {sums, matmul(some.context, some({40, 64}), some({48, 64}).t())};
+Outputs try_gemm(CaseInputs& inputs) {
+  const Tensor sums = inputs.random(DType::f32, {64, 48});
+  matmul(inputs.context, inputs({40, 64}).t(), inputs({40, 48}), {sums, true});
+  return {sums, matmul(inputs.context, inputs({40, 64}), inputs({48, 64}).t())};
 }
 
-Outputs try_fp8_gemm(CaseInputs& some) {
-  const Tensor out = some({41, 48});
-  rounded_matmul(some.context, some({41, 64}), some({48, 64}).t(), {out});
+Outputs try_fp8_gemm(CaseInputs& inputs) {
+  const Tensor out = inputs({41, 48});
+  rounded_matmul(inputs.context, inputs({41, 64}), inputs({48, 64}).t(), {out});
   return {out};
 }
 
-// Heads lie as in a fused projection's output. A model that normalises them has dense queries and keys.
-void attend_both_ways(CaseInputs& some, const AttentionMask& mask, int64_t size, bool normalised, Outputs& outputs) {
+// Heads are laid out as in a fused QKV projection's output. A model with QK norm has contiguous queries and keys.
+void attend_forward_and_backward(CaseInputs& inputs, const AttentionMask& mask, int64_t size, bool normalised,
+                                 Outputs& outputs) {
   const AttentionSpan& last = mask.spans.back();
   const int64_t queries = last.query_begin + last.queries;
-  const auto some_qkv = [&] {
-    const Tensor all = some({last.key_begin + last.keys, 10, size});
+  const auto random_qkv = [&] {
+    const Tensor all = inputs({last.key_begin + last.keys, 10, size});
     return Qkv{all.narrow(0, 0, queries).narrow(1, 0, 6), all.narrow(1, 6, 2), all.narrow(1, 8, 2)};
   };
-  Qkv qkv = some_qkv();
+  Qkv qkv = random_qkv();
   if (normalised) qkv = {qkv.q.contiguous(), qkv.k.contiguous(), qkv.v};
-  const Qkv gradients = some_qkv();
-  const Attended attended = attention(some.context, qkv, mask);
-  attention_backward(some.context, qkv, mask, attended, some({queries, 6, size}), gradients);
+  const Qkv gradients = random_qkv();
+  const Attended attended = attention(inputs.context, qkv, mask);
+  attention_backward(inputs.context, qkv, mask, attended, inputs({queries, 6, size}), gradients);
   outputs.insert(outputs.end(), {attended.out, gradients.q, gradients.k, gradients.v});
 }
 
 // Every score is near -128, so exp(-logsumexp) overflows fp32. At a length of 64 mod 128, some releases of cuDNN
 // multiply that by a tile's padding on Hopper, and give NaN. Real models have such heads.
-void attend_with_low_scores(CaseInputs& some, Outputs& outputs) {
+void attend_with_low_scores(CaseInputs& inputs, Outputs& outputs) {
   const AttentionSpan span{0, 320, 0, 320};
-  const auto some_heads = [&] { return some({span.queries, 2, 64}); };
-  const Qkv qkv{some_heads(), some_heads(), some_heads()};
+  const auto random_heads = [&] { return inputs({span.queries, 2, 64}); };
+  const Qkv qkv{random_heads(), random_heads(), random_heads()};
   qkv.q.select(2, 0).fill_(-1024);
   qkv.k.select(2, 0).fill_(1);
-  const Qkv gradients{some_heads(), some_heads(), some_heads()};
-  const Attended attended = attention(some.context, qkv, {{&span, 1}});
-  attention_backward(some.context, qkv, {{&span, 1}}, attended, some_heads(), gradients);
+  const Qkv gradients{random_heads(), random_heads(), random_heads()};
+  const Attended attended = attention(inputs.context, qkv, {{&span, 1}});
+  attention_backward(inputs.context, qkv, {{&span, 1}}, attended, random_heads(), gradients);
   outputs.insert(outputs.end(), {attended.out, gradients.q, gradients.k, gradients.v});
 }
 
-Outputs try_attention(CaseInputs& some) {
+Outputs try_attention(CaseInputs& inputs) {
   const std::vector<AttentionSpan> plain{
       {0, 9, 0, 9}, {9, 1, 9, 1}, {10, 7, 10, 7}, {17, 260, 17, 260}, {277, 3, 277, 3}};
   const std::vector<AttentionSpan> prefixed{{0, 40, 0, 40}, {40, 260, 40, 300}};
   Outputs outputs;
-  attend_both_ways(some, {plain}, 128, false, outputs);
-  attend_both_ways(some, {prefixed}, 64, true, outputs);
-  attend_both_ways(some, {plain, 7}, 64, false, outputs);
-  attend_both_ways(some, {prefixed, 7}, 64, true, outputs);
-  attend_with_low_scores(some, outputs);
+  attend_forward_and_backward(inputs, {plain}, 128, false, outputs);
+  attend_forward_and_backward(inputs, {prefixed}, 64, true, outputs);
+  attend_forward_and_backward(inputs, {plain, 7}, 64, false, outputs);
+  attend_forward_and_backward(inputs, {prefixed, 7}, 64, true, outputs);
+  attend_with_low_scores(inputs, outputs);
   return outputs;
 }
 
-Outputs try_paged_attention(CaseInputs& some) {
-  const Tensor pages = some.indices(12, 7).to(at::kInt).view({3, 4});
-  const Tensor positions = some.indices(3, 11) * 6;
+Outputs try_paged_attention(CaseInputs& inputs) {
+  const Tensor pages = inputs.indices(12, 7).to(at::kInt).view({3, 4});
+  const Tensor positions = inputs.indices(3, 11) * 6;
   Outputs outputs;
   for (const int64_t size : {64, 128}) {
-    const KeyValueCache cache{some({7 * kPageTokens, 2, size}), some({7 * kPageTokens, 2, size})};
-    outputs.push_back(paged_attention(some.context, some({3, 6, size}), cache, pages, positions, size == 64 ? 20 : 0));
+    const KeyValueCache cache{inputs({7 * kPageTokens, 2, size}), inputs({7 * kPageTokens, 2, size})};
+    outputs.push_back(
+        paged_attention(inputs.context, inputs({3, 6, size}), cache, pages, positions, size == 64 ? 20 : 0));
   }
   return outputs;
 }
 
-Outputs try_few_rows(CaseInputs& some) {
-  return {matmul(some.context, some({5, 128}), some({50, 128}).t())};
+Outputs try_few_rows(CaseInputs& inputs) {
+  return {matmul(inputs.context, inputs({5, 128}), inputs({50, 128}).t())};
 }
 
-Outputs try_rms_norm(CaseInputs& some) {
-  const Outputs rows{some({9, 320}), some({9, 320}), some({9, 320}), some.in(DType::f32, {320})};
-  const NormWeight weight{some({320}), 1e-5};
-  rms_norm_backward(some.context, rows[2], rows[0], weight, {rows[3]}, rows[1]);
-  return {rms_norm(some.context, rows[0], weight, rows[1]), rows[1], rows[2], rows[3]};
+Outputs try_rms_norm(CaseInputs& inputs) {
+  const Outputs rows{inputs({9, 320}), inputs({9, 320}), inputs({9, 320}), inputs.random(DType::f32, {320})};
+  const NormWeight weight{inputs({320}), 1e-5};
+  rms_norm_backward(inputs.context, rows[2], rows[0], weight, {rows[3]}, rows[1]);
+  return {rms_norm(inputs.context, rows[0], weight, rows[1]), rows[1], rows[2], rows[3]};
 }
 
-Outputs try_rope(CaseInputs& some) {
-  const Outputs given{some({9, 3, 64}), some({9, 3, 64}), some.in(DType::f32, {9, 64}), some.in(DType::f32, {64})};
-  const NormWeight weight{some({64}), 1e-5};
-  rope_backward(some.context, given[1], given[0], given[2], weight, {given[3]});
-  return {rope(some.context, given[0], given[2], weight), given[1], given[3]};
+Outputs try_rope(CaseInputs& inputs) {
+  const Outputs given{inputs({9, 3, 64}), inputs({9, 3, 64}), inputs.random(DType::f32, {9, 64}),
+                      inputs.random(DType::f32, {64})};
+  const NormWeight weight{inputs({64}), 1e-5};
+  rope_backward(inputs.context, given[1], given[0], given[2], weight, {given[3]});
+  return {rope(inputs.context, given[0], given[2], weight), given[1], given[3]};
 }
 
-Outputs try_swiglu(CaseInputs& some) {
-  const Tensor gate_up = some({9, 640});
-  const Tensor routing_weights = some.in(DType::f32, {9, 1});
-  const Outputs out{swiglu(some.context, gate_up), swiglu(some.context, gate_up, routing_weights)};
-  swiglu_backward(some.context, some({9, 320}), gate_up, routing_weights);
+Outputs try_swiglu(CaseInputs& inputs) {
+  const Tensor gate_up = inputs({9, 640});
+  const Tensor routing_weights = inputs.random(DType::f32, {9, 1});
+  const Outputs out{swiglu(inputs.context, gate_up), swiglu(inputs.context, gate_up, routing_weights)};
+  swiglu_backward(inputs.context, inputs({9, 320}), gate_up, routing_weights);
   return {out[0], out[1], gate_up, routing_weights};
 }
 
-Outputs try_permute(CaseInputs& some) {
-  const Permutation order = permute(some.context, some.indices(27, 4).view({9, 3}), 3, 27, 2);
-  const Tensor spread = sum_picked_rows(some.context, some({9, 320}), order.token_of_row);
-  return {spread, sum_picked_rows(some.context, spread, order.row_of_choice)};
+Outputs try_permute(CaseInputs& inputs) {
+  const Permutation order = permute(inputs.context, inputs.indices(27, 4).view({9, 3}), 3, 27, 2);
+  const Tensor spread = sum_picked_rows(inputs.context, inputs({9, 320}), order.token_of_row);
+  return {spread, sum_picked_rows(inputs.context, spread, order.row_of_choice)};
 }
 
-// Every second group has no rows, and the others have odd numbers.
-Outputs try_grouped_gemm(CaseInputs& some) {
-  const Tensor ends = permute(some.context, (some.indices(21, 3) * 2).unsqueeze(1), 6, 21).ends;
-  const RowGroups groups{ends, {some.context, ends}};
-  const WeightMatrix stacked{some({288, 64}), QuantType::none, 288, 64};
-  const Outputs outputs{some({21, 48}), some({21, 64})};
-  grouped_forward(some.context, groups, stacked, some({21, 64}), {outputs[0]});
-  grouped_backward(some.context, groups, stacked, some({21, 48}), {outputs[1], true});
+// Every second group has no rows, and the others have an odd number of them.
+Outputs try_grouped_gemm(CaseInputs& inputs) {
+  const Tensor ends = permute(inputs.context, (inputs.indices(21, 3) * 2).unsqueeze(1), 6, 21).ends;
+  const RowGroups groups{ends, {inputs.context, ends}};
+  const WeightMatrix stacked{inputs({288, 64}), QuantType::none, 288, 64};
+  const Outputs outputs{inputs({21, 48}), inputs({21, 64})};
+  grouped_forward(inputs.context, groups, stacked, inputs({21, 64}), {outputs[0]});
+  grouped_backward(inputs.context, groups, stacked, inputs({21, 48}), {outputs[1], true});
   return outputs;
 }
 
-Outputs try_cross_entropy(CaseInputs& some) {
-  const Tensor logits = some({9, 3200});
-  const Tensor targets = some.indices(9, 3200);
-  const LogProbs scores = log_probs(some.context, logits, targets);
-  log_probs_backward(some.context, logits, targets, scores.log_sum_exps, some.in(DType::f32, {9}));
+Outputs try_cross_entropy(CaseInputs& inputs) {
+  const Tensor logits = inputs({9, 3200});
+  const Tensor targets = inputs.indices(9, 3200);
+  const LogProbs scores = log_probs(inputs.context, logits, targets);
+  log_probs_backward(inputs.context, logits, targets, scores.log_sum_exps, inputs.random(DType::f32, {9}));
   return {scores.of_targets, logits};
 }
 
-Outputs try_embedding_backward(CaseInputs& some) {
-  const Tensor table = some.in(DType::f32, {7, 320});
-  scatter_rows(some.context, some({20, 320}), some.indices(20, 7), {table, true}, 3);
+Outputs try_embedding_backward(CaseInputs& inputs) {
+  const Tensor table = inputs.random(DType::f32, {7, 320});
+  scatter_rows(inputs.context, inputs({20, 320}), inputs.indices(20, 7), {table, true}, 3);
   return {table};
 }
 
-Outputs try_dropout(CaseInputs& some) {
-  return {dropout(some.context, some({9, 320}), some.indices(9, 100), 1, 0.3)};
+Outputs try_dropout(CaseInputs& inputs) {
+  return {dropout(inputs.context, inputs({9, 320}), inputs.indices(9, 100), 1, 0.3)};
 }
 
-Outputs try_adamw(CaseInputs& some) {
+Outputs try_adamw(CaseInputs& inputs) {
   constexpr int64_t kCount = 640;
-  Context& context = some.context;
-  Outputs outputs{some.in(DType::f32, {1})};
-  sum_of_squares(context, some.in(DType::f32, {10 * kCount}), outputs[0][0]);
+  const kernels::AdamWStep hyperparameters{.gradient_scale = 1,
+                                           .keep = 1,
+                                           .one_minus_beta1 = 0.1F,
+                                           .beta2 = 0.9F,
+                                           .one_minus_beta2 = 0.1F,
+                                           .step_size = 1,
+                                           .inverse_root_bias = 1,
+                                           .epsilon = 1e-8F,
+                                           .dither = 0};
+  Context& context = inputs.context;
+  Outputs outputs{inputs.random(DType::f32, {1})};
+  sum_of_squares(context, inputs.random(DType::f32, {10 * kCount}), outputs[0][0]);
   for (const MomentType type : {MomentType::f32, MomentType::bf16, MomentType::int8}) {
-    const AdamWState state{some.in(DType::f32, {kCount}), Moment(context, Moment::first, type, kCount),
-                           Moment(context, Moment::second, type, kCount), some.in(DType::bf16, {kCount})};
+    const AdamWState state{inputs.random(DType::f32, {kCount}), Moment(context, Moment::first, type, kCount),
+                           Moment(context, Moment::second, type, kCount), inputs.random(DType::bf16, {kCount})};
     // The second step reads what the first stored.
-    for (int step = 0; step < 2; ++step)
-      adamw(context, {1, 1, 0.1F, 0.9F, 0.1F, 1, 1, 1e-8F}, some.in(DType::f32, {kCount}), state);
+    for (int step = 0; step < 2; ++step) adamw(context, hyperparameters, inputs.random(DType::f32, {kCount}), state);
     outputs.insert(outputs.end(), {state.weights, state.rounded});
   }
   return outputs;
 }
 
-Outputs try_stochastic_round(CaseInputs& some) {
-  const Tensor rounded = some.in(DType::bf16, {640});
-  const WeightCast cast(some.context);
-  cast(some.in(DType::f32, {640}), rounded);
+Outputs try_stochastic_round(CaseInputs& inputs) {
+  const Tensor rounded = inputs.random(DType::bf16, {640});
+  const WeightCast cast(inputs.context);
+  cast(inputs.random(DType::f32, {640}), rounded);
   return {rounded};
 }
 
-Outputs try_random_weights(CaseInputs& some) {
-  const Tensor values = some({640});
-  draw(some.context, RandomKey(0), 5, Distribution::normal, 0.02, values);
+Outputs try_random_weights(CaseInputs& inputs) {
+  const Tensor values = inputs({640});
+  draw(inputs.context, RandomKey(0), 5, Distribution::normal, 0.02, values);
   return {values};
 }
 
-Outputs try_quantisers(CaseInputs& some) {
+Outputs try_quantisers(CaseInputs& inputs) {
   Outputs outputs;
   for (const int bits : {8, 4}) {
-    const BlockCodec codec(some.context, bits);
-    const Tensor records = some.context.empty({codec.bytes(640)}, at::kByte);
-    codec.encode(some.in(DType::f32, {640}), records, some.context.zeros({BlockCodec::residual_bytes(640)}, at::kByte));
-    codec.decode(records, {outputs.emplace_back(some({640})), true});
+    const BlockCodec codec(inputs.context, bits);
+    const Tensor records = inputs.context.empty({codec.bytes(640)}, at::kByte);
+    codec.encode(inputs.random(DType::f32, {640}), records,
+                 inputs.context.zeros({BlockCodec::residual_bytes(640)}, at::kByte));
+    outputs.push_back(inputs({640}));
+    codec.decode(records, {outputs.back(), true});
   }
   return outputs;
 }
 
-Outputs try_quantised_weights(CaseInputs& some) {
+Outputs try_quantised_weights(CaseInputs& inputs) {
   Outputs outputs;
   for (const QuantType quant_type : {QuantType::nf4, QuantType::int8, QuantType::fp8})
-    decode_weights(some.context, quant_type, encode_weights(quant_type, some.in(DType::f32, {640})),
-                   outputs.emplace_back(some({640})));
+    decode_weights(inputs.context, quant_type, encode_weights(quant_type, inputs.random(DType::f32, {640})),
+                   outputs.emplace_back(inputs({640})));
   return outputs;
 }
 
@@ -234,9 +247,10 @@ constexpr std::array kCases{
 
 }  // namespace
 
-Tensor CaseInputs::in(DType type, at::IntArrayRef shape) {
+Tensor CaseInputs::random(DType type, at::IntArrayRef shape) {
   const Tensor values = at::empty({c10::multiply_integers(shape)}, at::kFloat);
-  draw(Context(c10::kCPU, KernelChoice::portable), RandomKey(++drawn_), 0, Distribution::uniform, 2, values);
+  ++drawn_;
+  draw(Context(c10::kCPU, KernelChoice::portable), RandomKey(drawn_), 0, Distribution::uniform, 2, values);
   return values.view(shape).to(scalar_type(type)).to(context.device());
 }
 

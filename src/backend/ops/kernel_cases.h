@@ -5,18 +5,18 @@
 
 #include "backend/device/context.h"
 
-// A small piece of work for each fused kernel, which the start-up check runs.
+// A small test case for each fused kernel, which the start-up check runs.
 namespace braid::ops {
 
 using Outputs = std::vector<Tensor>;
 
-// The same inputs on every device.
+// Generates a case's inputs, which are the same on every device.
 class CaseInputs {
  public:
   explicit CaseInputs(Context& where) : context(where) {}
 
-  Tensor in(DType type, at::IntArrayRef shape);
-  Tensor operator()(at::IntArrayRef shape) { return in(context.precision(), shape); }
+  Tensor random(DType type, at::IntArrayRef shape);
+  Tensor operator()(at::IntArrayRef shape) { return random(context.precision(), shape); }
   Tensor indices(int64_t count, int64_t below) const;
 
   Context& context;
@@ -25,12 +25,12 @@ class CaseInputs {
   uint64_t drawn_ = 0;
 };
 
-// Some members of KernelSet that stand or fall together, under the name that users know them by.
+// Members of KernelSet that are checked and disabled together, under the name that users know them by.
 struct KernelCase {
   const char* name;
   Outputs (*compute)(CaseInputs&);
-  bool (*move)(KernelSet& from, KernelSet& to);  // false if `from` has none
-  double tolerance;                              // beyond the precision's own
+  bool (*move)(KernelSet& from, KernelSet& to);  // moves those members; false if `from` has none
+  double tolerance;                              // added to the precision's own tolerance
 };
 
 std::span<const KernelCase> kernel_cases();

@@ -24,11 +24,11 @@ KernelSet nvidia_kernels(const kernels::Table& kernels, int capability, DType pr
   KernelSet kernel_set{kernels};
   if (!fp8 || capability < cuda::kFirstWithFp8 || precision != DType::bf16) kernel_set.encode_rows = nullptr;
   kernel_set.device_gemm = is_16_bit;
-  // On other chips, LibTorch's own form waits for the counts and loops.
+  // On other GPUs, LibTorch's grouped GEMM copies the counts to the host and loops over the groups.
   kernel_set.grouped_gemm = precision == DType::bf16 && is_hopper_or_b200;
   kernel_set.efficient_attention = &kEfficientAttention;
   if (is_16_bit && capability >= cuda::kFirstWithBf16) kernel_set.flash_attention = &kFlashAttention;
-  // LibTorch's flash attention uses none of these chips' own instructions.
+  // LibTorch's flash attention uses none of the instructions that are specific to these GPUs.
   if (is_16_bit && is_hopper_or_b200) kernel_set.cudnn_attention = &kCudnnAttention;
   return kernel_set;
 }

@@ -10,17 +10,17 @@ namespace braid::ops {
 
 struct AttentionKernel;
 
-// Notes the kernels that `work` launches, without running them, and returns what launches them all at once. `work` must
-// not wait for the device, and the tensors that it reads must stay where they are. A thread's recordings share their
-// memory, so read one's results before replaying another.
+// Captures the kernels that `work` launches in a CUDA graph, without running them, and returns a function that replays
+// it. `work` must not wait for the device, and the tensors that it reads must keep their addresses. A thread's graphs
+// share one memory pool, so read one's results before replaying another.
 using Record = std::function<void()>(const std::function<void()>& work);
 
-// The fused form that each op has on one device. Where there is none, the op takes its portable form, in plain ATen.
+// The fused kernels of one device. An op that has none uses its portable implementation, in plain ATen.
 struct KernelSet : kernels::Table {
   bool onednn_gemm = false;
-  bool device_gemm = false;   // 16-bit factors, summed in fp32 by the device's BLAS
-  bool grouped_gemm = false;  // all experts' products in one launch
-  // A call goes to the first of these that suits it.
+  bool device_gemm = false;   // 16-bit operands, accumulated in fp32 by the device's BLAS
+  bool grouped_gemm = false;  // all experts' GEMMs in one launch
+  // Attention uses the first of these that supports the call.
   const AttentionKernel* cpu_attention = nullptr;
   const AttentionKernel* cudnn_attention = nullptr;
   const AttentionKernel* flash_attention = nullptr;
@@ -28,13 +28,13 @@ struct KernelSet : kernels::Table {
   Record* record = nullptr;
 };
 
-// All that this build has for the device and the precision, unchecked. fp8 is lossy, and so only on request.
+// Returns all of this build's kernels for the device and precision, unchecked. fp8 is lossy, and so only on request.
 KernelSet fastest_kernels(c10::Device device, DType precision, bool fp8 = false);
 
-// Braid's own `kernels`, and those of NVIDIA's libraries that a card of this compute capability has.
+// Returns Braid's own `kernels`, plus those of NVIDIA's libraries that this compute capability supports.
 KernelSet nvidia_kernels(const kernels::Table& kernels, int capability, DType precision, bool fp8);
 
-// What such a card would have, as far as a dry run can tell, in any build. Nothing may be launched with them.
+// Returns a stand-in for such a GPU's kernels, for dry runs in any build. They must never be launched.
 KernelSet imagined_gpu_kernels(int capability, DType precision, bool fp8);
 
 }  // namespace braid::ops

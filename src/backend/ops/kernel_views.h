@@ -4,10 +4,10 @@
 #include "backend/kernels/views.h"
 #include "base/error.h"
 
-// Tensors as the kernels take them. An undefined tensor gives an absent view.
+// Converts tensors to the views that kernels take. An undefined tensor gives a null view.
 namespace braid::ops {
 
-// Not by ATen's typed pointer, which throws on a dry run's tensor.
+// Avoids ATen's typed data_ptr, which throws on a dry run's meta tensor.
 inline float* floats(const Tensor& tensor) {
   if (!tensor.defined()) return nullptr;
   expect(tensor.scalar_type() == at::kFloat, "sums are in fp32");
@@ -35,18 +35,18 @@ inline kernels::Heads heads(const Tensor& tensor) {
   return {tensor.data_ptr(), dtype_of(tensor), tensor.size(0), tensor.size(1), tensor.size(2), tensor.stride(0)};
 }
 
-// The portable forms compute in fp32 too, whatever the type of their tensors.
+// The portable implementations compute in fp32 too, whatever the dtype of their tensors.
 inline Tensor wide(const Tensor& tensor) {
   return tensor.to(at::kFloat);
 }
 
-// ATen allocates a portable form's temporaries itself. This counts so many of x's size in fp32, and one more if x has
-// to be upcast first.
+// Counts the temporaries that ATen allocates for a portable op: `copies` fp32 tensors of x's size, and one more if x
+// has to be upcast first.
 inline void count_temporaries(Context& context, const Tensor& x, int64_t copies) {
   context.count_workspace((copies + (x.scalar_type() == at::kFloat ? 0 : 1)) * x.numel() * size_of(DType::f32));
 }
 
-// How many elements of a parameter a portable form takes at a time. Its temporaries then fit in the plan's headroom.
+// How many elements of a parameter a portable op handles at a time, so that its temporaries fit the plan's headroom.
 inline int64_t portable_chunk(const Tensor& flat) {
   return flat.is_cpu() ? 1 << 17 : 1 << 22;
 }

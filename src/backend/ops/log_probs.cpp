@@ -14,7 +14,7 @@ Tensor columns_of(Context& context, const Tensor& targets, int64_t first) {
   return context.dry() ? columns : columns.copy_(targets).sub_(first);
 }
 
-// For the portable forms, [rows, 1]: a column that exists, and whether it is the target's.
+// Returns each target's column clamped into range, and whether it was in range. Both are [rows, 1].
 std::pair<Tensor, Tensor> nearest_columns(const Tensor& logits, const Tensor& columns) {
   const Tensor nearest = columns.clamp(0, logits.size(1) - 1);
   return {nearest.unsqueeze(1), (nearest == columns).unsqueeze(1)};
@@ -37,7 +37,7 @@ LogProbs log_probs(Context& context, const Tensor& logits, const Tensor& targets
   return out;
 }
 
-// A token's probability is its part's, times its own within that.
+// A token's probability is that of its vocabulary slice, times its probability within the slice.
 LogProbs join_parts(Context& context, const LogProbs& parts, const Tensor& targets, int64_t width) {
   LogProbs out{context.empty(targets.sizes()), context.empty(targets.sizes())};
   if (context.dry()) return out;
@@ -48,36 +48,36 @@ LogProbs join_parts(Context& context, const LogProbs& parts, const Tensor& targe
 }
 
 void log_probs_backward(Context& context, const Tensor& logits, const Tensor& targets, const Tensor& log_sum_exps,
-                        const Tensor& coefficients, int64_t first) {
+                        const Tensor& log_prob_gradients, int64_t first) {
   const Tensor columns = columns_of(context, targets, first);
   if (context.kernel_set().log_probs_backward == nullptr) count_temporaries(context, logits, 0);
   if (context.dry()) return;
   if (auto* fused = context.kernel_set().log_probs_backward) {
-    fused(rows(logits), columns.const_data_ptr<int64_t>(), floats(log_sum_exps), floats(coefficients));
+    fused(rows(logits), columns.const_data_ptr<int64_t>(), floats(log_sum_exps), floats(log_prob_gradients));
   } else {
     const auto [nearest, is_target] = nearest_columns(logits, columns);
-    const Tensor gradient = wide(logits).sub_(log_sum_exps.unsqueeze(1)).exp_().mul_(-coefficients.unsqueeze(1));
-    logits.copy_(gradient.scatter_add_(1, nearest, coefficients.unsqueeze(1) * is_target));
+    const Tensor gradient = wide(logits).sub_(log_sum_exps.unsqueeze(1)).exp_().mul_(-log_prob_gradients.unsqueeze(1));
+    logits.copy_(gradient.scatter_add_(1, nearest, log_prob_gradients.unsqueeze(1) * is_target));
   }
 }
 
-Tensor filter_gradient(Context& context, const Tensor& gradient, const Tensor& coefficients) {
+Tensor filter_gradient(Context& context, const Tensor& gradient, const Tensor& log_prob_gradients) {
   Tensor kept = context.empty({gradient.size(1)}, at::kLong);
-  // Bounds the temporaries.
+  // Handles this many rows at a time, to bound the temporaries.
   const int64_t height = std::max<int64_t>(1, (context.device().is_cpu() ? 1 << 19 : 1 << 26) / gradient.size(1));
   context.count_workspace(std::min(height, gradient.size(0)) * gradient.size(1) * 9);
   if (context.dry()) return kept;
   constexpr int64_t kTileWidth = 128;
   const Tensor padded = gradient.new_ones({round_up(kept.numel(), kTileWidth)}, at::kBool);
-  const Tensor idle = padded.narrow(0, 0, kept.numel());
+  const Tensor negligible = padded.narrow(0, 0, kept.numel());
   for (int64_t begin = 0; begin < gradient.size(0); begin += height) {
-    const Tensor floors = coefficients.slice(0, begin, begin + height).abs().unsqueeze(1) * 0x1p-12;
-    idle.logical_and_((gradient.slice(0, begin, begin + height).abs() <= floors).all(0));
+    const Tensor thresholds = log_prob_gradients.slice(0, begin, begin + height).abs().unsqueeze(1) * 0x1p-12;
+    negligible.logical_and_((gradient.slice(0, begin, begin + height).abs() <= thresholds).all(0));
   }
   const Tensor tiles = padded.view({-1, kTileWidth});
   tiles.logical_and_(tiles.all(1, true));
-  gradient.masked_fill_(idle, 0);
-  const Tensor columns = idle.logical_not().nonzero().view(-1);
+  gradient.masked_fill_(negligible, 0);
+  const Tensor columns = negligible.logical_not().nonzero().view(-1);
   return kept.narrow(0, 0, columns.numel()).copy_(columns);
 }
 

@@ -2,7 +2,7 @@
 
 #include "backend/device/context.h"
 
-// Logits may be a part of the vocabulary, whose first token is `first`. A target in another part is then none.
+// The logits may cover a vocabulary slice that starts at token `first`. A target outside it gets a log-prob of 0.
 namespace braid::ops {
 
 struct LogProbs {
@@ -12,15 +12,15 @@ struct LogProbs {
 
 LogProbs log_probs(Context& context, const Tensor& logits, const Tensor& targets, int64_t first = 0);
 
-// Over the whole vocabulary, from those within each of its parts of `width` tokens: [parts, rows].
+// Combines the [parts, rows] results of vocabulary slices, each `width` tokens wide, into those of the whole.
 LogProbs join_parts(Context& context, const LogProbs& parts, const Tensor& targets, int64_t width);
 
-// Replaces the logits with the gradient of the sum of coefficient x log-prob.
+// Replaces the logits with their gradient, given the gradient of each row's log-prob.
 void log_probs_backward(Context& context, const Tensor& logits, const Tensor& targets, const Tensor& log_sum_exps,
-                        const Tensor& coefficients, int64_t first = 0);
+                        const Tensor& log_prob_gradients, int64_t first = 0);
 
-// Cut cross-entropy's filter: clears that gradient in each run of 128 columns where softmax is within 2^-12 of onehot
-// in every row. Returns the other columns, and waits for the device to count them.
-Tensor filter_gradient(Context& context, const Tensor& gradient, const Tensor& coefficients);
+// Cut Cross-Entropy's gradient filter: zeroes the logits' gradient in each tile of 128 columns where softmax is within
+// 2^-12 of onehot in every row. Returns the indices of the other columns, and waits for the device to count them.
+Tensor filter_gradient(Context& context, const Tensor& gradient, const Tensor& log_prob_gradients);
 
 }  // namespace braid::ops

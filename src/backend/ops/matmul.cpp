@@ -12,8 +12,8 @@
 namespace braid::ops {
 namespace {
 
-// The portable form widens 16-bit weights this many columns at a time, so that it never holds a whole head in fp32.
-constexpr int64_t kWidenedColumns = 8192;
+// The portable matmul upcasts 16-bit weights this many columns at a time, and so never holds a whole LM head in fp32.
+constexpr int64_t kUpcastColumns = 8192;
 
 [[maybe_unused]] kernels::Factor factor(const Tensor& tensor) {
   expect(tensor.stride(0) == 1 || tensor.stride(1) == 1, "a factor is dense along one axis");
@@ -22,7 +22,7 @@ constexpr int64_t kWidenedColumns = 8192;
 }
 
 void portable_matmul(Context& context, const Tensor& a, const Tensor& b, const Destination& out) {
-  const int64_t step = b.scalar_type() == at::kFloat ? b.size(1) : even_part(b.size(1), kWidenedColumns);
+  const int64_t step = b.scalar_type() == at::kFloat ? b.size(1) : even_part(b.size(1), kUpcastColumns);
   const auto upcast = [](const Tensor& x, int64_t elements) { return x.scalar_type() == at::kFloat ? 0 : elements; };
   context.count_workspace(size_of(DType::f32) *
                           (upcast(a, a.numel()) + upcast(b, b.size(0) * step) + upcast(out.tensor, a.size(0) * step)));
@@ -44,23 +44,28 @@ void onednn_matmul(Context& context, const Tensor& a, const Tensor& b, const Des
   }
 }
 
-// The factors have one 16-bit type. BLAS gives that type, or fp32.
+// Both operands have the same 16-bit dtype. BLAS can output that dtype or fp32.
 void device_matmul(Context& context, const Tensor& a, const Tensor& b, const Destination& out) {
-  const bool alike = out.tensor.dtype() == a.dtype();
-  Tensor sums = alike ? out.tensor : converted(context, out.tensor, DType::f32);
+  const bool same_dtype = out.tensor.dtype() == a.dtype();
+  Tensor sums = same_dtype ? out.tensor : converted(context, out.tensor, DType::f32);
   if (context.dry()) return;
-  const int kept = out.accumulate ? 1 : 0;
-  alike ? at::addmm_out(sums, sums, a, b, kept) : at::addmm_out(sums, sums, a, b, at::kFloat, kept);
+  const int beta = out.accumulate ? 1 : 0;
+  if (same_dtype) {
+    at::addmm_out(sums, sums, a, b, beta);
+  } else {
+    at::addmm_out(sums, sums, a, b, at::kFloat, beta);
+  }
   out.tensor.copy_(sums);
 }
 
-QuantizedRows in_fp8(Context& context, const Tensor& x) {
+QuantizedRows quantize_to_fp8(Context& context, const Tensor& x) {
   const Tensor dense = x.stride(1) == 1 ? x : context.activations(x.sizes());
   copy(context, x, dense);
-  QuantizedRows coded{context.empty(x.sizes(), at::kFloat8_e4m3fn), context.empty({x.size(0)})};
+  QuantizedRows quantized{context.empty(x.sizes(), at::kFloat8_e4m3fn), context.empty({x.size(0)})};
   if (!context.dry())
-    context.kernel_set().encode_rows(rows(dense), static_cast<uint8_t*>(coded.codes.data_ptr()), floats(coded.scales));
-  return coded;
+    context.kernel_set().encode_rows(rows(dense), static_cast<uint8_t*>(quantized.codes.data_ptr()),
+                                     floats(quantized.scales));
+  return quantized;
 }
 
 }  // namespace
@@ -100,13 +105,17 @@ bool rounds_to_fp8(const Context& context, at::IntArrayRef weights_shape) {
 void rounded_matmul(Context& context, const Tensor& x, const Tensor& weights, const Destination& out) {
   if (x.numel() == 0 || !rounds_to_fp8(context, weights.sizes())) return matmul(context, x, weights, out);
   context.op_cost().flops += 2 * x.numel() * weights.size(1);
-  const QuantizedRows left = in_fp8(context, x);
-  const QuantizedRows right = in_fp8(context, weights.t());
+  const QuantizedRows left = quantize_to_fp8(context, x);
+  const QuantizedRows right = quantize_to_fp8(context, weights.t());
   const bool direct = !out.accumulate && out.tensor.is_contiguous() && out.tensor.dtype() == x.dtype();
   const Tensor product = direct ? out.tensor : context.activations(out.tensor.sizes());
   if (context.dry()) return;
   multiply_quantized(left, right, product);
-  out.accumulate ? out.tensor.add_(product) : out.tensor.copy_(product);
+  if (out.accumulate) {
+    out.tensor.add_(product);
+  } else {
+    out.tensor.copy_(product);
+  }
 }
 
 Tensor matmul(Context& context, const Tensor& a, const Tensor& b) {

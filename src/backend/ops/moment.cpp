@@ -29,34 +29,35 @@ Moment Moment::slice(int64_t begin, int64_t end) const {
   return part;
 }
 
-// Divided by a tensor: for a scalar, ATen multiplies by the inverse, and the top code would not be exactly 1.
-Tensor Moment::share_of(const Tensor& codes) const {
-  Tensor share = codes / at::scalar_tensor(code().top, codes.options());
-  for (int i = 0; i < code().roots; ++i) share = share.square();
-  return share;
+// Divides by a tensor: for a scalar, ATen multiplies by the reciprocal, and the top code would not give exactly 1.
+Tensor Moment::fraction_of(const Tensor& codes) const {
+  Tensor fraction = codes / at::scalar_tensor(code().max_code, codes.options());
+  for (int i = 0; i < code().roots; ++i) fraction = fraction.square();
+  return fraction;
 }
 
 Tensor Moment::decoded() const {
   if (!absmax_.defined()) return wide(values_);
   const Tensor codes = wide(values_).view({-1, kQuantBlock});
-  return (share_of(codes) * absmax_.unsqueeze(1)).copysign(codes).view(-1);
+  return (fraction_of(codes) * absmax_.unsqueeze(1)).copysign(codes).view(-1);
 }
 
-void Moment::write(const Tensor& values, const Tensor& chance) const {
+void Moment::write(const Tensor& values, const Tensor& random_bits) const {
   if (!absmax_.defined()) {
-    values_.copy_(type_ == MomentType::bf16 && chance.defined() ? rounded_by(chance, values, DType::bf16) : values);
+    const bool is_stochastic = type_ == MomentType::bf16 && random_bits.defined();
+    values_.copy_(is_stochastic ? round_stochastically(random_bits, values, DType::bf16) : values);
     return;
   }
   const Tensor blocks = values.to(values_.device()).view({-1, kQuantBlock});
-  absmax_.copy_(blocks.abs().amax(1).clamp_min(kernels::kLeastPeak));
-  const Tensor share = (blocks.abs() / absmax_.unsqueeze(1)).view(-1);
-  Tensor root = share;
+  absmax_.copy_(blocks.abs().amax(1).clamp_min(kernels::kMinAbsmax));
+  const Tensor fraction = (blocks.abs() / absmax_.unsqueeze(1)).view(-1);
+  Tensor root = fraction;
   for (int i = 0; i < code().roots; ++i) root = root.sqrt();
-  const Tensor below = (root * code().top).floor().clamp_max(code().top - 1);
-  const Tensor least = share_of(below);
-  const Tensor gap = share_of(below + 1) - least;
-  const Tensor threshold = least + (chance.defined() ? wide(top_bits(chance, 23)) * 0x1p-23 * gap : gap / 2);
-  const Tensor codes = (below + (share > threshold)).masked_fill(share >= 1, code().top);
+  const Tensor below = (root * code().max_code).floor().clamp_max(code().max_code - 1);
+  const Tensor lower = fraction_of(below);
+  const Tensor gap = fraction_of(below + 1) - lower;
+  const Tensor threshold = lower + (random_bits.defined() ? wide(top_bits(random_bits, 23)) * 0x1p-23 * gap : gap / 2);
+  const Tensor codes = (below + (fraction > threshold)).masked_fill(fraction >= 1, code().max_code);
   values_.copy_(kind_ == first ? codes.copysign(blocks.view(-1)) : codes.maximum(wide(blocks.view(-1) > 0)));
 }
 

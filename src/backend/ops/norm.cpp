@@ -34,7 +34,7 @@ Tensor portable_rotate(const Tensor& x, const Tensor& cos_sin, double direction)
   return at::cat({halves[0] * cosines - halves[1] * sines, halves[1] * cosines + halves[0] * sines}, -1);
 }
 
-// A row for each share of a norm weight's gradient.
+// Allocates the partial sums of a norm weight's gradient, a row for each. Undefined if that gradient is not needed.
 Tensor partial_sums(Context& context, bool fused, const Tensor& gradient, const Destination& weight_gradient) {
   if (!weight_gradient) return {};
   const int64_t size = gradient.size(-1);
@@ -55,7 +55,8 @@ Tensor rms_norm(Context& context, const Tensor& x, const NormWeight& weight, con
   if (auto* fused = context.kernel_set().rms_norm) {
     fused(rows(x), rows(branch), view(values, weight.epsilon), rows(out));
   } else {
-    out.copy_(portable_norm(wide(branch.defined() ? branch.add_(x) : x), values, weight.epsilon));
+    if (branch.defined()) branch.add_(x);
+    out.copy_(portable_norm(wide(branch.defined() ? branch : x), values, weight.epsilon));
   }
   return out;
 }
@@ -76,11 +77,11 @@ void rms_norm_backward(Context& context, const Tensor& gradient, const Tensor& x
 }
 
 Tensor rope_cos_sin(Context& context, const RopeFrequencies& frequencies, const Tensor& positions) {
-  const Tensor rates = context.upload(frequencies.radians_per_token);
-  const Tensor cos_sin = context.empty({positions.size(0), 2, rates.size(0)});
+  const Tensor inverse_frequencies = context.upload(frequencies.radians_per_token);
+  const Tensor cos_sin = context.empty({positions.size(0), 2, inverse_frequencies.size(0)});
   if (!context.dry()) {
-    // In fp32, as the models were trained: at long positions its rounding is part of what they learnt.
-    cos_sin.copy_(positions.view({-1, 1, 1})).mul_(rates);
+    // Computed in fp32, as in the models' training: at long positions its rounding is part of what they learnt.
+    cos_sin.copy_(positions.view({-1, 1, 1})).mul_(inverse_frequencies);
     cos_sin.select(1, 0).cos_();
     cos_sin.select(1, 1).sin_();
     cos_sin.mul_(frequencies.amplitude);

@@ -18,7 +18,7 @@ void rms_norm_backward(Context& context, const Tensor& gradient, const Tensor& x
 
 struct RopeFrequencies {
   std::vector<float> radians_per_token;  // one for each pair of a head's elements
-  float amplitude = 1;                   // YaRN's
+  float amplitude = 1;                   // YaRN's attention scaling factor
 };
 
 // For each position, the cosines and then the sines: [positions, head size].

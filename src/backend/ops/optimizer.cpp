@@ -13,13 +13,13 @@ void portable_adamw(const kernels::AdamWStep& step, const Tensor& gradients, con
   const Tensor gradient = wide(gradients) * step.gradient_scale;
   const Tensor mean = state.first.decoded().lerp_(gradient, step.one_minus_beta1);
   const Tensor square = state.second.decoded().mul_(step.beta2).addcmul_(gradient, gradient, step.one_minus_beta2);
-  const Tensor spread = square.sqrt().mul_(step.inverse_root_bias).add_(step.epsilon);
-  state.weights.mul_(step.keep).addcdiv_(mean, spread, -step.step_size);
+  const Tensor denominator = square.sqrt().mul_(step.inverse_root_bias).add_(step.epsilon);
+  state.weights.mul_(step.keep).addcdiv_(mean, denominator, -step.step_size);
   if (state.first.type() == MomentType::f32) return;
   const Tensor indices = at::arange(gradient.numel(), gradient.options().dtype(at::kInt));
-  const Tensor chance = scrambled(indices + static_cast<int32_t>(step.dither));
-  state.first.write(mean, chance);
-  state.second.write(square, scrambled(chance));
+  const Tensor random_bits = hash_bits(indices + static_cast<int32_t>(step.dither));
+  state.first.write(mean, random_bits);
+  state.second.write(square, hash_bits(random_bits));
 }
 
 }  // namespace
@@ -39,10 +39,10 @@ void adamw(Context& context, const kernels::AdamWStep& step, const Tensor& gradi
         step, rows(gradients),
         {floats(state.weights), state.first.type(), state.first.view(), state.second.view(), rows(state.rounded)});
   }
-  kernels::AdamWStep of_chunk = step;
+  kernels::AdamWStep chunk_step = step;
   const int64_t chunk = portable_chunk(gradients);
-  for (int64_t begin = 0; begin < gradients.numel(); begin += chunk, of_chunk.dither += chunk)
-    portable_adamw(of_chunk, gradients.slice(0, begin, begin + chunk), state.slice(begin, begin + chunk));
+  for (int64_t begin = 0; begin < gradients.numel(); begin += chunk, chunk_step.dither += chunk)
+    portable_adamw(chunk_step, gradients.slice(0, begin, begin + chunk), state.slice(begin, begin + chunk));
   const WeightCast cast(context);
   if (state.rounded.defined()) cast(state.weights, state.rounded);
 }

@@ -17,7 +17,7 @@ bool suits_paged_kernel(const Tensor& q) {
   return q.size(2) % 8 == 0 && q.size(2) <= kernels::kLargestPagedHead && (q.storage_offset() | q.stride(0)) % 8 == 0;
 }
 
-// Enough that a few long rows still keep the whole device busy.
+// Returns how many parts to split each row's keys into, so that a few long sequences still keep the whole device busy.
 int64_t parts_of_row(const Context& context, int64_t rows) {
   const int64_t busy_rows = context.device().is_cpu() ? ceil_div(at::get_num_threads(), 2) : 128;
   return kernels::kPagedPartsAtOnce * std::min<int64_t>(ceil_div(busy_rows, rows), 16);
@@ -28,21 +28,24 @@ void portable_paged_attention(const Tensor& q, const KeyValueCache& cache, const
   const Tensor key_index = at::arange(pages.size(1) * kPageTokens, positions.options());
   for (int64_t row = 0; row < q.size(0); ++row) {
     const Tensor distance = positions[row] - key_index;
-    const Tensor unseen = (distance < 0).logical_or(distance >= (window > 0 ? window : key_index.size(0)));
-    // As [head, key, size].
-    const auto seen_of = [&](const Tensor& slots) {
+    const Tensor masked = (distance < 0).logical_or(distance >= (window > 0 ? window : key_index.size(0)));
+    // Gathers this row's keys or values as [head, key, size], with masked slots zeroed.
+    const auto gather_visible = [&](const Tensor& slots) {
       const Tensor own = slots.unflatten(0, {-1, kPageTokens}).index_select(0, pages[row]).flatten(0, 1);
-      return wide(own).transpose(0, 1).masked_fill(unseen.unsqueeze(1), 0);
+      return wide(own).transpose(0, 1).masked_fill(masked.unsqueeze(1), 0);
     };
     const Tensor queries = wide(q[row]).unflatten(0, {cache.k.size(1), -1}) / std::sqrt(q.size(2));
-    const Tensor weights = queries.matmul(seen_of(cache.k).mT()).masked_fill_(unseen, -INFINITY).softmax(-1);
-    out[row].copy_(weights.matmul(seen_of(cache.v)).flatten(0, 1));
+    const Tensor weights = queries.matmul(gather_visible(cache.k).mT()).masked_fill_(masked, -INFINITY).softmax(-1);
+    out[row].copy_(weights.matmul(gather_visible(cache.v)).flatten(0, 1));
   }
 }
 
 void store_rows(const Tensor& cached, const Tensor& slots, const Tensor& fresh) {
-  if (!cached.is_cpu()) return void(cached.index_copy_(0, slots, fresh));
-  // ATen would go element by element here.
+  if (!cached.is_cpu()) {
+    cached.index_copy_(0, slots, fresh);
+    return;
+  }
+  // On the CPU, ATen's index_copy_ would copy element by element.
   const int64_t bytes = cached.stride(0) * cached.element_size();
   const kernels::Heads from = heads(fresh);
   for (int64_t row = 0; row < from.tokens; ++row) {
@@ -71,8 +74,16 @@ Tensor paged_attention(Context& context, const Tensor& q, const KeyValueCache& c
   const int64_t parts = parts_of_row(context, q.size(0));
   const Tensor partials = context.empty({q.size(0) * parts * q.size(1), q.size(2) + 2});
   if (context.dry()) return out;
-  fused({heads(q), heads(cache.k), heads(cache.v), heads(out), pages.const_data_ptr<int32_t>(), pages.stride(0),
-         positions.const_data_ptr<int64_t>(), window, parts, matrix(partials)});
+  fused({.q = heads(q),
+         .k = heads(cache.k),
+         .v = heads(cache.v),
+         .out = heads(out),
+         .pages = pages.const_data_ptr<int32_t>(),
+         .pages_stride = pages.stride(0),
+         .positions = positions.const_data_ptr<int64_t>(),
+         .window = window,
+         .parts = parts,
+         .partials = matrix(partials)});
   return out;
 }
 

@@ -4,8 +4,8 @@
 
 namespace braid::ops {
 
-// One layer's keys and values, each [slots, heads, size]. A token's slot is kPageTokens times its page, plus its place
-// in that. A slot that was never written may hold anything.
+// One layer's paged KV cache. Each tensor is [slots, heads, head size]. A token's slot is kPageTokens times its page,
+// plus its index within the page. A slot that was never written may hold garbage.
 struct KeyValueCache {
   Tensor k;
   Tensor v;
@@ -14,8 +14,8 @@ struct KeyValueCache {
 void store_in_cache(Context& context, const KeyValueCache& cache, const Tensor& slots, const Tensor& k,
                     const Tensor& v);
 
-// Each row of q is the last token of a sequence, at its `positions`, and attends to what its row of `pages` holds.
-// Nothing on the host depends on those two, so the call can be recorded and replayed.
+// Decode attention. Each row of q is the last token of a sequence, at its entry of `positions`, and attends to the
+// pages in its row of `pages`. No host code depends on those two tensors, so a CUDA graph can capture the call.
 Tensor paged_attention(Context& context, const Tensor& q, const KeyValueCache& cache, const Tensor& pages,
                        const Tensor& positions, int64_t window);
 

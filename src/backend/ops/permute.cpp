@@ -12,7 +12,7 @@ namespace braid::ops {
 
 Permutation permute(Context& context, const Tensor& choices, int64_t groups, int64_t most_choices, int64_t granule) {
   const int64_t rows = most_choices + std::min(groups, most_choices) * (granule - 1);
-  // The row after the last takes what has none.
+  // One extra row at the end absorbs the scatter's writes for "no choice".
   const Tensor choice_of_row = context.empty({rows + 1}, at::kLong);
   Permutation out{choice_of_row.narrow(0, 0, rows).unsqueeze(1), context.empty({rows, 1}, at::kLong),
                   context.empty(choices.sizes(), at::kLong), context.empty({groups}, at::kInt)};

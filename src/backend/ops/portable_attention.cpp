@@ -25,8 +25,8 @@ struct PortableBlock {
   Tensor scores(const Qkv& qkv) const {
     const Tensor key_index = at::arange(span.keys, qkv.q.options().dtype(at::kLong));
     const Tensor distance = key_index.narrow(0, span.keys - span.queries, span.queries).unsqueeze(1) - key_index;
-    const Tensor unseen = (distance < 0).logical_or(distance >= (window > 0 ? window : span.keys));
-    return queries(qkv.q).matmul(keys(qkv.k).mT()).div_(std::sqrt(qkv.q.size(2))).masked_fill_(unseen, -INFINITY);
+    const Tensor masked = (distance < 0).logical_or(distance >= (window > 0 ? window : span.keys));
+    return queries(qkv.q).matmul(keys(qkv.k).mT()).div_(std::sqrt(qkv.q.size(2))).masked_fill_(masked, -INFINITY);
   }
 };
 
@@ -45,12 +45,12 @@ std::vector<PortableBlock> portable_blocks(const Qkv& qkv, const AttentionMask& 
   return blocks;
 }
 
-Qkv widened(const Qkv& qkv) {
+Qkv upcast_qkv(const Qkv& qkv) {
   return {wide(qkv.q), wide(qkv.k), wide(qkv.v)};
 }
 
 // The widest block holds several copies of its scores, its mask in int64, and keys and values repeated for each query
-// head. All the rows are held in fp32 where they must be upcast, and backward sums the keys' gradients there too.
+// head. 16-bit q, k and v are upcast whole, and backward also accumulates the gradients of k and v in fp32.
 void count_attention_temporaries(Context& context, const Qkv& qkv, const AttentionMask& mask, bool is_backward) {
   const int64_t queries = std::min(kPortableQueries, mask.longest(&AttentionSpan::queries));
   const int64_t longest = mask.longest(&AttentionSpan::keys);
@@ -61,11 +61,11 @@ void count_attention_temporaries(Context& context, const Qkv& qkv, const Attenti
   context.count_workspace(size_of(DType::f32) * (of_block + upcast + (is_backward ? 2 * qkv.k.numel() : 0)));
 }
 
-Attended portable_attention(Context& context, const Qkv& narrow, const AttentionMask& mask) {
-  Attended attended = empty_attended(context, narrow);
-  count_attention_temporaries(context, narrow, mask, false);
+Attended portable_attention(Context& context, const Qkv& inputs, const AttentionMask& mask) {
+  Attended attended = empty_attended(context, inputs);
+  count_attention_temporaries(context, inputs, mask, false);
   if (context.dry()) return attended;
-  const Qkv qkv = widened(narrow);
+  const Qkv qkv = upcast_qkv(inputs);
   for (const PortableBlock& block : portable_blocks(qkv, mask)) {
     const Tensor scores = block.scores(qkv);
     block.queries(attended.log_sum_exps).copy_(scores.logsumexp(-1));
@@ -74,11 +74,11 @@ Attended portable_attention(Context& context, const Qkv& narrow, const Attention
   return attended;
 }
 
-void portable_attention_backward(Context& context, const Qkv& narrow, const AttentionMask& mask,
+void portable_attention_backward(Context& context, const Qkv& inputs, const AttentionMask& mask,
                                  const Attended& /*attended*/, const Tensor& out_gradient, const Qkv& gradients) {
-  count_attention_temporaries(context, narrow, mask, true);
+  count_attention_temporaries(context, inputs, mask, true);
   if (context.dry()) return;
-  const Qkv qkv = widened(narrow);
+  const Qkv qkv = upcast_qkv(inputs);
   const Tensor key_sums = qkv.k.new_zeros(qkv.k.sizes());
   const Tensor value_sums = qkv.v.new_zeros(qkv.v.sizes());
   for (const PortableBlock& block : portable_blocks(qkv, mask)) {

@@ -8,7 +8,8 @@
 namespace braid::ops {
 namespace {
 
-// An op's result. `temporaries` is how many tensors like `widest` ATen holds meanwhile.
+// Allocates an op's result and, unless this is a dry run, fills it from compute(). `temporaries` is how many tensors
+// the size of `widest` ATen holds meanwhile.
 Tensor computed(Context& context, at::IntArrayRef shape, at::ScalarType type, const Tensor& widest, int temporaries,
                 const auto& compute) {
   Tensor out = context.empty(shape, type);
@@ -37,7 +38,7 @@ Tensor within_best_groups(const RoutingRule& rule, const Tensor& scores) {
   return grouped.masked_fill(left_out.unsqueeze(2), -INFINITY).flatten(1);
 }
 
-// The gain of a kept choice is scale x its share of the kept scores x the whole that they are to make up.
+// A kept choice's routing weight is scale x `shares` (its fraction of the kept scores) x `whole` (their target sum).
 struct Shares {
   Shares(const RoutingRule& rule, const Routes& routes, const Tensor& scores)
       : is_kept(routes.kept < rule.experts), of_choices(scores.gather(1, routes.chosen)) {
@@ -61,13 +62,13 @@ Tensor chosen_scores_gradient(const RoutingRule& rule, const Routes& routes, con
                               const Tensor& routing_weights_gradient) {
   Tensor gradient = routing_weights_gradient * rule.scale;
   if (weights_are_scores(rule, routes)) return gradient;
-  const Shares of(rule, routes, scores);
-  const Tensor by_whole = (gradient * of.shares).sum(1, true);
-  const Tensor through_shares = (gradient - by_whole) * of.is_kept * of.whole / of.kept_total;
-  return rule.normalised ? through_shares : through_shares + by_whole;
+  const Shares weights(rule, routes, scores);
+  const Tensor whole_gradient = (gradient * weights.shares).sum(1, true);
+  const Tensor through_shares = (gradient - whole_gradient) * weights.is_kept * weights.whole / weights.kept_total;
+  return rule.normalised ? through_shares : through_shares + whole_gradient;
 }
 
-// Of a function of normalised values, by those that they were made from, times the total.
+// The backward of p = x / sum(x): from the gradient of p, returns the gradient of x times sum(x).
 Tensor centred(const Tensor& gradient, const Tensor& probabilities) {
   return gradient - (gradient * probabilities).sum(1, true);
 }
@@ -87,8 +88,8 @@ Tensor compute_routing_weights(Context& context, const RoutingRule& rule, const 
   return computed(context, routes.chosen.sizes(), at::kFloat, routes.logits, 3, [&] {
     const Tensor scores = scores_of(rule, routes.logits);
     if (weights_are_scores(rule, routes)) return scores.gather(1, routes.chosen) * rule.scale;
-    const Shares of(rule, routes, scores);
-    return of.shares * of.whole * rule.scale;
+    const Shares weights(rule, routes, scores);
+    return weights.shares * weights.whole * rule.scale;
   });
 }
 
@@ -106,17 +107,20 @@ Tensor routing_backward(Context& context, const RoutingRule& rule, const Routes&
   const Tensor& logits = routes.logits;
   return computed(context, logits.sizes(), scalar_type(context.precision()), logits, 6, [&] {
     const Tensor scores = scores_of(rule, logits);
-    const Tensor by_scores =
+    const Tensor scores_gradient =
         scores.new_zeros(scores.sizes())
             .scatter_(1, routes.chosen, chosen_scores_gradient(rule, routes, scores, routing_weights_gradient));
     if (const Tensor& crowding = penalties.crowding; crowding.defined()) {
-      by_scores.add_(rule.sigmoid ? centred(crowding, probabilities_of(rule, scores)) / total_of_row(scores) : crowding,
-                     penalties.balance_weight);
+      scores_gradient.add_(
+          rule.sigmoid ? centred(crowding, probabilities_of(rule, scores)) / total_of_row(scores) : crowding,
+          penalties.balance_weight);
     }
-    Tensor by_logits = rule.sigmoid ? at::sigmoid_backward(by_scores, scores) : centred(by_scores, scores) * scores;
+    Tensor logits_gradient =
+        rule.sigmoid ? at::sigmoid_backward(scores_gradient, scores) : centred(scores_gradient, scores) * scores;
     if (penalties.repeats.defined())
-      by_logits.addcmul_(logits.softmax(1), logits.logsumexp(1, true) * penalties.repeats, 2 * penalties.z_weight);
-    return by_logits;
+      logits_gradient.addcmul_(logits.softmax(1), logits.logsumexp(1, true) * penalties.repeats,
+                               2 * penalties.z_weight);
+    return logits_gradient;
   });
 }
 
@@ -129,15 +133,15 @@ Tensor within_capacity(Context& context, const RoutingRule& rule, const Tensor& 
                        const Tensor& sequence_of_token, const Tensor& capacities) {
   return computed(context, chosen.sizes(), at::kLong, chosen, 8, [&] {
     const Tensor places = at::arange(chosen.numel(), chosen.options());
-    const Tensor by_claim = probabilities.defined() ? probabilities.flatten().argsort(true, 0, true) : places;
-    // A queue for each sequence and expert.
-    const auto [queues, order] = (sequence_of_token * rule.experts + chosen).take(by_claim).sort(true, 0, false);
-    const Tensor ahead = places.clone().scatter_(0, by_claim.take(order), places - at::searchsorted(queues, queues));
+    const Tensor by_priority = probabilities.defined() ? probabilities.flatten().argsort(true, 0, true) : places;
+    // Sorts the choices, in priority order, into a queue for each sequence and expert.
+    const auto [queues, order] = (sequence_of_token * rule.experts + chosen).take(by_priority).sort(true, 0, false);
+    const Tensor ahead = places.clone().scatter_(0, by_priority.take(order), places - at::searchsorted(queues, queues));
     return chosen.masked_fill(ahead.view(chosen.sizes()) >= capacities.take(sequence_of_token), rule.experts);
   });
 }
 
-// Whole numbers add up alike in any order.
+// The counts are whole numbers, so the order of the additions cannot change them.
 Tensor count_choices(Context& context, const RoutingRule& rule, const Tensor& choices, const Tensor& segment_of_token,
                      int64_t segments) {
   Tensor counts = context.zeros({segments, rule.experts + 1});

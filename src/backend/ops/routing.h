@@ -2,59 +2,60 @@
 
 #include "backend/device/context.h"
 
-// From a router's logits, [tokens, experts], to each token's experts and their gains. It is all in fp32 and all small,
-// so there are no fused forms. A choice is an expert's number, or the number of experts for one that was dropped.
+// MoE routing: from a router's logits, [tokens, experts], to each token's experts and routing weights. The tensors are
+// small and fp32, so there are no fused kernels. A choice is an expert's index, or `experts` if it was dropped.
 namespace braid::ops {
 
 struct RoutingRule {
   int64_t experts = 0;
-  int64_t chosen = 0;       // by each token
-  bool sigmoid = false;     // scores, in place of a softmax
-  bool normalised = false;  // a token's gains add up to `scale`
+  int64_t chosen = 0;       // experts per token (top-k)
+  bool sigmoid = false;     // scores come from a sigmoid instead of a softmax
+  bool normalised = false;  // a token's routing weights add up to `scale`
   double scale = 1;
-  // A token chooses only within so many groups of neighbouring experts: those whose best two score highest.
+  // Group-limited routing: the experts form `groups` contiguous groups, and a token chooses only within the
+  // `chosen_groups` whose top two scores have the highest sum.
   int64_t groups = 1;
   int64_t chosen_groups = 1;
 };
 
-// `bias`, if there is one, is added to the scores for this choice alone.
+// Returns each token's top-k experts. `bias`, if defined, affects the selection but not the routing weights.
 Tensor choose_experts(Context& context, const RoutingRule& rule, const Tensor& logits, const Tensor& bias);
 
 struct Routes {
   Tensor logits;
   Tensor chosen;
-  Tensor kept;  // `chosen` itself, unless some may have been dropped
+  Tensor kept;  // an alias of `chosen`, unless choices may have been dropped
 };
 
-// Those of a token that are kept add up to what all would have.
+// A token's kept routing weights are rescaled to add up to what all of its choices would have.
 Tensor compute_routing_weights(Context& context, const RoutingRule& rule, const Routes& routes);
 
-// Sums over tokens that join the loss, each times its weight. One with no tensor is absent.
+// The router's auxiliary losses. Each is a sum over tokens, times its weight, and is absent if its tensor is undefined.
 struct RouterPenalties {
-  Tensor crowding;  // what each token pays for its probability of each expert
+  Tensor crowding;  // load-balancing loss: the factor on each token's probability of each expert
   double balance_weight = 0;
-  Tensor repeats;  // how often the square of its logits' log-sum counts
+  Tensor repeats;  // z-loss: how many times each token's squared log-sum-exp counts
   double z_weight = 0;
 };
 
-// Adds the two, without their weights.
+// Adds the unweighted load-balancing loss to sums[0], and the unweighted z-loss to sums[1].
 void add_router_penalties(Context& context, const RoutingRule& rule, const Tensor& logits,
                           const RouterPenalties& penalties, const Tensor& sums);
-// The logits' gradient.
+// Returns the gradient of the router's logits.
 Tensor routing_backward(Context& context, const RoutingRule& rule, const Routes& routes,
                         const Tensor& routing_weights_gradient, const RouterPenalties& penalties);
 
-// Each expert keeps at most capacities[s] of the choices that sequence s makes: those that are likeliest if
-// `probabilities` has those of the choices, and else the earliest.
+// Applies the expert capacity: each expert keeps at most capacities[s] of the choices of sequence s. It keeps the
+// likeliest if `probabilities` holds the choices' probabilities, and otherwise the earliest.
 Tensor within_capacity(Context& context, const RoutingRule& rule, const Tensor& chosen, const Tensor& probabilities,
                        const Tensor& sequence_of_token, const Tensor& capacities);
 Tensor probabilities_of_choices(Context& context, const RoutingRule& rule, const Tensor& logits, const Tensor& chosen);
 
-// [segments, experts + 1]: how often each segment's tokens made each choice.
+// Returns [segments, experts + 1]: how often each segment's tokens made each choice.
 Tensor count_choices(Context& context, const RoutingRule& rule, const Tensor& choices, const Tensor& segment_of_token,
                      int64_t segments);
 
-// A gate of one logit: its value, and the logit's gradient.
+// The sigmoid of a gate with one logit for each token, and its backward.
 Tensor sigmoid(Context& context, const Tensor& logits);
 Tensor sigmoid_backward(Context& context, const Tensor& gradient, const Tensor& logits);
 

@@ -33,7 +33,7 @@ void scale(Context& context, const Tensor& x, double factor) {
 }
 
 Tensor multiplied(Context& context, const Tensor& x, const Tensor& factors) {
-  // On the CPU, ATen would widen x where the arena cannot count it.
+  // On the CPU, ATen would upcast x internally, where the context cannot count the memory.
   const Tensor alike = context.device().is_cpu() ? converted(context, x, DType::f32) : x;
   Tensor product = alike.is_same(x) ? context.empty(x.sizes(), x.scalar_type()) : alike;
   if (!context.dry()) at::mul_out(product, alike, factors);
@@ -56,12 +56,16 @@ Tensor converted(Context& context, const Tensor& tensor, DType type) {
 }
 
 void sum_rows(Context& context, const Tensor& x, const Destination& out) {
-  // On the CPU, ATen would make this copy itself, where the arena cannot count it.
+  // On the CPU, ATen would make this copy internally, where the context cannot count the memory.
   const Tensor addends = context.device().is_cpu() ? converted(context, x, DType::f32) : x;
   Tensor sums = context.empty({x.size(1)});
   if (context.dry()) return;
   at::sum_out(sums, addends, 0, false, at::kFloat);
-  out.accumulate ? out.tensor.add_(sums) : out.tensor.copy_(sums);
+  if (out.accumulate) {
+    out.tensor.add_(sums);
+  } else {
+    out.tensor.copy_(sums);
+  }
 }
 
 Tensor sum_heads(Context& context, const Tensor& x) {

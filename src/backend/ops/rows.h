@@ -2,7 +2,7 @@
 
 #include "backend/device/context.h"
 
-// Ops that only move or add rows. ATen does most in one pass, so they need no fused form.
+// Simple elementwise, gather and scatter ops. ATen does most in one pass, so they need no fused kernel.
 namespace braid::ops {
 
 Tensor filled(Context& context, int64_t count, double value);
@@ -11,20 +11,20 @@ void copy(Context& context, const Tensor& from, const Tensor& to);
 // `addend` has x's shape, or that of one row, and any stored type.
 void add(Context& context, const Tensor& x, const Tensor& addend, double factor = 1);
 void scale(Context& context, const Tensor& x, double factor);
-// In x's type. `factors` is fp32, and has x's shape or that of one row.
+// Returns the product in x's dtype. `factors` is fp32, and has x's shape or that of one row.
 Tensor multiplied(Context& context, const Tensor& x, const Tensor& factors);
-// These two are in fp32.
+// These two take fp32 tensors.
 void divide(Context& context, const Tensor& x, const Tensor& divisors);
 void row_norms(Context& context, const Tensor& x, const Tensor& out);
 
-// The tensor itself if it has that type, else a copy that does.
+// Returns the tensor itself if it has this dtype, and otherwise a converted copy.
 Tensor converted(Context& context, const Tensor& tensor, DType type);
 
 void sum_rows(Context& context, const Tensor& x, const Destination& out);
-// From [tokens, heads, size] to [tokens, 1, size].
+// Sums [tokens, heads, size] to [tokens, 1, size].
 Tensor sum_heads(Context& context, const Tensor& x);
 
-// In the context's precision, whatever the table's type.
+// Returns the rows in the context's precision, whatever the table's dtype.
 Tensor gather_rows(Context& context, const Tensor& table, const Tensor& indices);
 Tensor gather_columns(Context& context, const Tensor& x, const Tensor& indices);
 // Adds rows[i] to the table's row indices[i], unless that is `skipped_index`.

@@ -21,16 +21,16 @@ bool computes_nothing(c10::Device device) {
   return device.is_cuda() && hook != nullptr && hook();
 }
 
-void compare(const KernelCase& tried, Context fused) {
+void compare(const KernelCase& kernel_case, Context fused) {
   Context portable(c10::kCPU, KernelChoice::portable, fused.precision());
   CaseInputs for_fused(fused);
   CaseInputs for_portable(portable);
-  const Outputs found = tried.compute(for_fused);
-  const Outputs expected = tried.compute(for_portable);
+  const Outputs found = kernel_case.compute(for_fused);
+  const Outputs expected = kernel_case.compute(for_portable);
   for (size_t i = 0; i < found.size(); ++i) {
     const Tensor wanted = expected[i].to(at::kFloat);
     const auto error = ((found[i].cpu() - wanted).norm() / wanted.norm()).item<double>();
-    const double tolerance = tried.tolerance + (fused.precision() == DType::f32 ? 1e-4 : 1e-2);
+    const double tolerance = kernel_case.tolerance + (fused.precision() == DType::f32 ? 1e-4 : 1e-2);
     if (!(error < tolerance) && !computes_nothing(fused.device()))
       throw RunError("it differs from the portable form by {:.1e}", error);
   }
@@ -46,7 +46,7 @@ bool still_works(c10::Device device) {
   }
 }
 
-// A file that exists once the kernel has crashed on this kind of device, under this LibTorch.
+// Returns the path of a file that exists once the kernel has crashed on this kind of device, under this LibTorch.
 Path crash_record(const KernelCase& kernel, c10::Device device) {
   std::string kind = c10::DeviceTypeName(device.type(), true);
   if constexpr (cuda::kBuilt) {
@@ -55,12 +55,12 @@ Path crash_record(const KernelCase& kernel, c10::Device device) {
   return braid_home() / "crashed-kernels" / fmt::format("{}-{}-torch-{}", kernel.name, kind, TORCH_VERSION);
 }
 
-Verdict check_kernel(const KernelCase& kernel, const KernelSet& alone, c10::Device device, DType precision) {
+KernelCheck check_kernel(const KernelCase& kernel, const KernelSet& isolated, c10::Device device, DType precision) {
   const Path record = device.is_cpu() ? Path() : crash_record(kernel, device);
   if (std::error_code unreadable; std::filesystem::exists(record, unreadable))
     return {kernel.name, fmt::format("it crashed at an earlier start; to try it again, delete {}", record)};
   try {
-    compare(kernel, Context(device, alone, precision));
+    compare(kernel, Context(device, isolated, precision));
     return {kernel.name};
   } catch (const std::exception& error) {
     const std::string cause = first_line(error.what());
@@ -78,16 +78,17 @@ Verdict check_kernel(const KernelCase& kernel, const KernelSet& alone, c10::Devi
 
 }  // namespace
 
-std::vector<Verdict> check_kernels(KernelSet& kernel_set, c10::Device device, DType precision) {
-  std::vector<Verdict> verdicts;
+std::vector<KernelCheck> check_kernels(KernelSet& kernel_set, c10::Device device, DType precision) {
+  std::vector<KernelCheck> results;
   for (const KernelCase& kernel : kernel_cases()) {
-    KernelSet alone{{.partial_rows = kernel_set.partial_rows}};
-    if (!kernel.move(kernel_set, alone)) continue;
-    const Verdict& verdict = verdicts.emplace_back(check_kernel(kernel, alone, device, precision));
-    if (verdict.has_crashed) break;
-    if (verdict.fault.empty()) kernel.move(alone, kernel_set);
+    KernelSet isolated{{.partial_rows = kernel_set.partial_rows}};
+    if (!kernel.move(kernel_set, isolated)) continue;
+    results.push_back(check_kernel(kernel, isolated, device, precision));
+    const KernelCheck& result = results.back();
+    if (result.has_crashed) break;
+    if (result.fault.empty()) kernel.move(isolated, kernel_set);
   }
-  return verdicts;
+  return results;
 }
 
 void check_portable_kernels(c10::Device device) {
@@ -101,7 +102,7 @@ KernelSet sound_kernels(KernelSet kernel_set, c10::Device device, DType precisio
                           name, device.str(), fault);
     }
     if (fault.empty()) continue;
-    // Not through the log, in which only the first rank speaks: this one's GPU may be the only one to fail.
+    // Bypasses the log, which prints only on rank 0: this rank's GPU may be the only one to fail.
     fmt::print(stderr, "warning: THE FUSED {} FAILED ITS CHECK on {}, and a slower form replaces it: {}\n", name,
                device.str(), fault);
   }

@@ -18,7 +18,8 @@ Tensor swiglu(Context& context, const Tensor& gate_up, const Tensor& routing_wei
   } else {
     const std::vector<Tensor> halves = wide(gate_up).chunk(2, 1);
     const Tensor gated = at::silu(halves[0]).mul_(halves[1]);
-    out.copy_(routing_weights.defined() ? gated.mul_(routing_weights) : gated);
+    if (routing_weights.defined()) gated.mul_(routing_weights);
+    out.copy_(gated);
   }
   return out;
 }

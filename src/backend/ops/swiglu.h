@@ -8,7 +8,7 @@ namespace braid::ops {
 // factors.
 Tensor swiglu(Context& context, const Tensor& gate_up, const Tensor& routing_weights = {});
 
-// Replaces `gate_up` with its gradient, and the gains with theirs.
+// Replaces `gate_up` and `routing_weights` with their gradients.
 void swiglu_backward(Context& context, const Tensor& gradient, const Tensor& gate_up,
                      const Tensor& routing_weights = {});
 

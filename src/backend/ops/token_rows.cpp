@@ -12,7 +12,7 @@ Tensor match_tokens(Context& context, const Tensor& tokens, std::span<const Toke
   const Tensor ids = context.empty({rows}, at::kLong);
   Tensor equal = context.empty(matches.sizes(), at::kBool);
   if (context.dry()) return matches;
-  // The ids are counted out on the device, since a CUDA graph cannot replay an upload.
+  // The ids are generated on the device, since a CUDA graph cannot replay an upload.
   for (const TokenRun& run : runs) {
     Tensor of_run = ids.narrow(0, run.first_row, run.count);
     at::arange_out(of_run, run.first_id, run.first_id + run.count, 1);

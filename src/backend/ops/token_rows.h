@@ -6,14 +6,14 @@
 
 namespace braid::ops {
 
-// Consecutive token ids, and where their rows lie in a table that has only some tokens' rows.
+// A range of consecutive token ids, and where their rows start in a table that has rows for only some tokens.
 struct TokenRun {
   int64_t first_id;
   int64_t first_row;
   int64_t count;
 };
 
-// [rows, tokens], in the context's precision: 1 where the token is the one that the row is for, and else 0.
+// Returns a one-hot [rows, tokens] matrix in the context's precision: 1 where the token's id is that of the row.
 Tensor match_tokens(Context& context, const Tensor& tokens, std::span<const TokenRun> runs);
 
 // Zeroes x's row for each token that has a match.

@@ -14,7 +14,7 @@ void WeightCast::operator()(const Tensor& from, const Tensor& to) const {
     const int64_t at_once = portable_chunk(from);
     for (int64_t begin = 0; begin < from.numel(); begin += at_once) {
       const auto chunk = [&](const Tensor& flat) { return flat.slice(0, begin, begin + at_once); };
-      chunk(to).copy_(rounded_by(scrambled(chunk(from).view(at::kInt)), chunk(from), dtype_of(to)));
+      chunk(to).copy_(round_stochastically(hash_bits(chunk(from).view(at::kInt)), chunk(from), dtype_of(to)));
     }
   }
 }

@@ -4,12 +4,12 @@
 
 namespace braid::ops {
 
-// Copies flat weights. From fp32 to 16 bits, each is rounded up or down by chance, so that it is right on average.
-// Rounding to the nearest would not be: a model stored in bf16 starts exactly on bf16's values, and none of its updates
-// would show until they added up to half a step between two.
+// Copies flat weights. From fp32 to 16 bits it rounds stochastically, which is unbiased. Rounding to nearest would not
+// be: a model stored in bf16 starts exactly on bf16's values, and none of its updates would show until they added up to
+// half the gap between two of them.
 //
-// The chance is a function of the value alone, so it is the same on every layout, after a resume, and in the export.
-// This takes nothing from the arena, so a lane may use a copy of it.
+// The random bits depend on the value alone, so the result is the same on every layout, after a resume, and in the
+// export. This allocates nothing from the context, so another stream may use a copy of it.
 class WeightCast {
  public:
   explicit WeightCast(const Context& context) : fused_(context.kernel_set().stochastic_round) {}

@@ -23,7 +23,7 @@ float largest_level(QuantType quant_type) {
   return quant_type == QuantType::fp8 ? kernels::kLargestFp8 : kernels::largest_code(8);
 }
 
-// Of values that are already scaled, [blocks, kCodedBlock].
+// Returns the codes of values that are already scaled, [blocks, kQuantBlock].
 Tensor codes_of(QuantType quant_type, const Tensor& scaled) {
   if (quant_type == QuantType::int8) return scaled.round().to(at::kChar).view(at::kByte);
   if (quant_type == QuantType::fp8) return scaled.to(at::kFloat8_e4m3fn).view(at::kByte);
@@ -41,15 +41,19 @@ Tensor levels_of(QuantType quant_type, const Tensor& codes) {
 }
 
 void multiply_panel(Context& context, const Tensor& a, const Tensor& b, const Destination& out, bool may_round) {
-  may_round ? rounded_matmul(context, a, b, out) : matmul(context, a, b, out);
+  if (may_round) {
+    rounded_matmul(context, a, b, out);
+  } else {
+    matmul(context, a, b, out);
+  }
 }
 
 }  // namespace
 
 Tensor encode_weights(QuantType quant_type, const Tensor& values) {
   const Tensor blocks = values.view({-1, kQuantBlock});
-  const Tensor scales = (blocks.abs().amax(1, true) / largest_level(quant_type)).clamp_min(kernels::kLeastScale);
-  // By the inverse, as bitsandbytes does. A quotient could take the other code at a boundary.
+  const Tensor scales = (blocks.abs().amax(1, true) / largest_level(quant_type)).clamp_min(kernels::kMinScale);
+  // Multiplies by the reciprocal, as bitsandbytes does. A division could give the other code at a boundary.
   return at::cat({scales.view(at::kByte), codes_of(quant_type, blocks * scales.reciprocal())}, 1).view(-1);
 }
 
@@ -66,7 +70,7 @@ Tensor as_quantised(QuantType quant_type, const Tensor& values) {
   if (quant_type == QuantType::none) return values;
   const Tensor padded = at::constant_pad_nd(values, {0, round_up(values.numel(), kQuantBlock) - values.numel()});
   const Context portable(values.device(), KernelChoice::portable);
-  // Bounds the temporaries.
+  // Works in chunks, to bound the temporaries.
   for (const Tensor& chunk : padded.split(1 << 20))
     decode_weights(portable, quant_type, encode_weights(quant_type, chunk), chunk);
   return padded.narrow(0, 0, values.numel());
@@ -100,7 +104,7 @@ void WeightMatrix::forward(Context& context, const Tensor& x, const Destination&
 void WeightMatrix::backward(Context& context, const Tensor& y_gradient, const Destination& x_gradient,
                             bool may_round) const {
   const int64_t height = quant_type == QuantType::none ? outputs : panel_height(context);
-  // A sum over panels must not pass through 16 bits between them.
+  // The sum over panels is accumulated in fp32, and rounded to 16 bits only at the end.
   const Tensor sums = height < outputs ? converted(context, x_gradient.tensor, DType::f32) : x_gradient.tensor;
   for (int64_t first = 0; first < outputs; first += height) {
     const int64_t count = std::min(height, outputs - first);

@@ -5,7 +5,7 @@
 namespace braid::plan {
 namespace {
 
-constexpr int64_t kMostStages = 16;
+constexpr int64_t kMaxStages = 16;
 constexpr std::array kSwitches{&config::Options::recompute, &config::Options::recompute_attention,
                                &config::Options::tiled_mlp, &config::Options::tiled_vocabulary};
 constexpr std::array kOffloads{&config::Options::offload_activations, &config::Options::offload_optimizer,
@@ -13,26 +13,31 @@ constexpr std::array kOffloads{&config::Options::offload_activations, &config::O
 
 using Count = std::optional<int64_t>;
 
-// Unset, which is the plain choice, and then the divisors of `whole`.
-std::vector<Count> unset_or_dividing(int64_t whole, int64_t most) {
+config::Options with_option(config::Options layout, auto option, const auto& value) {
+  layout.*option = value;
+  return layout;
+}
+
+// Returns "unset", which is the default, and then the divisors of `whole` from 2 to `max_count`.
+std::vector<Count> unset_and_divisors(int64_t whole, int64_t max_count) {
   std::vector<Count> counts{std::nullopt};
-  for (int64_t count = 2; count <= std::min(whole, most); ++count) {
+  for (int64_t count = 2; count <= std::min(whole, max_count); ++count) {
     if (whole % count == 0) counts.emplace_back(count);
   }
   return counts;
 }
 
-// Replaces each layout with one for each of its values, if the option is open.
-void branch(std::vector<config::Options>& layouts, Count config::Options::* option, const auto& values_for) {
-  std::vector<config::Options> more;
+// Replaces each layout in which `option` is unset with one copy for each candidate value.
+void expand(std::vector<config::Options>& layouts, Count config::Options::* option, const auto& values_for) {
+  std::vector<config::Options> expanded;
   for (const config::Options& layout : layouts) {
-    for (const Count value : layout.*option ? std::vector{layout.*option} : values_for(layout))
-      more.emplace_back(layout).*option = value;
+    const std::vector<Count> values = layout.*option ? std::vector{layout.*option} : values_for(layout);
+    for (const Count value : values) expanded.push_back(with_option(layout, option, value));
   }
-  layouts = std::move(more);
+  layouts = std::move(expanded);
 }
 
-// False if the user has ruled it out.
+// Turns `option` on in `layout`. Returns false if the user has ruled it out.
 bool turn_on(const Problem& problem, std::optional<bool> config::Options::* option, config::Options& layout) {
   const bool needs_recompute = option == &config::Options::recompute_attention;
   if (problem.options.*option == false || (needs_recompute && problem.options.recompute == false)) return false;
@@ -41,8 +46,8 @@ bool turn_on(const Problem& problem, std::optional<bool> config::Options::* opti
   return true;
 }
 
-// A CPU saves nothing on the host.
-std::vector<std::string> tiers_of(const Problem& problem) {
+// Returns the tiers that can be offloaded to. On CPU, offloading to the host saves no memory.
+std::vector<std::string> offload_tiers(const Problem& problem) {
   std::vector<std::string> tiers;
   if (!problem.machine.on_cpu()) tiers.emplace_back("host");
   if (problem.machine.disk_bytes > 0) tiers.emplace_back("disk");
@@ -51,40 +56,41 @@ std::vector<std::string> tiers_of(const Problem& problem) {
 
 }  // namespace
 
-std::vector<config::Options> arrangements(const Problem& problem, bool freely) {
+std::vector<config::Options> parallel_configs(const Problem& problem, bool search_all) {
   const config::Options& given = problem.options;
   const int ranks = problem.ranks();
   const int64_t node = problem.machine.ranks_per_node;
   const bool quantises = given.zero_quantized_weights || given.zero_quantized_gradients;
-  const bool regroups = freely || !(given.zero || given.shard_size || given.zero_hpz_partition_size || quantises);
+  const bool may_regroup =
+      search_all || !(given.zero || given.shard_size || given.zero_hpz_partition_size || quantises);
   const auto stage_ranks = [&](const config::Options& layout) { return ranks / layout.pipeline_stages.value_or(1); };
   const auto unset_or_node = [&](bool helps) {
     return helps && node > 1 ? std::vector<Count>{{}, node} : std::vector<Count>{{}};
   };
 
   std::vector<config::Options> layouts{given};
-  if (regroups)
-    branch(layouts, &config::Options::pipeline_stages,
-           [&](const config::Options&) { return unset_or_dividing(ranks, kMostStages); });
-  branch(layouts, &config::Options::sequence_parallel, [&](const config::Options& layout) {
-    return unset_or_dividing(stage_ranks(layout), problem.pretrained->config.query_heads);
+  if (may_regroup)
+    expand(layouts, &config::Options::pipeline_stages,
+           [&](const config::Options&) { return unset_and_divisors(ranks, kMaxStages); });
+  expand(layouts, &config::Options::sequence_parallel, [&](const config::Options& layout) {
+    return unset_and_divisors(stage_ranks(layout), problem.pretrained->config.query_heads);
   });
   const ModelSpec& model = problem.pretrained->model.spec;
-  if (regroups && model.experts > 0) {
-    branch(layouts, &config::Options::expert_parallel, [&](const config::Options& layout) {
-      return unset_or_dividing(std::gcd(stage_ranks(layout), model.experts), model.experts);
+  if (may_regroup && model.experts > 0) {
+    expand(layouts, &config::Options::expert_parallel, [&](const config::Options& layout) {
+      return unset_and_divisors(std::gcd(stage_ranks(layout), model.experts), model.experts);
     });
   }
-  // Stage 0 sends as much as stage 1, which is the plain choice, and holds more.
+  // ZeRO-0 is not tried: it communicates as much as ZeRO-1, which is the default, and needs more memory.
   if (!quantises && given.zero_hpz_partition_size <= 1) {
-    branch(layouts, &config::Options::zero, [&](const config::Options& layout) {
+    expand(layouts, &config::Options::zero, [&](const config::Options& layout) {
       return stage_ranks(layout) > 1 ? std::vector<Count>{{}, 2, 3} : std::vector<Count>{{}};
     });
   }
-  if (regroups) {
-    branch(layouts, &config::Options::shard_size,
+  if (may_regroup) {
+    expand(layouts, &config::Options::shard_size,
            [&](const config::Options& layout) { return unset_or_node(stage_ranks(layout) > node); });
-    branch(layouts, &config::Options::zero_hpz_partition_size, [&](const config::Options& layout) {
+    expand(layouts, &config::Options::zero_hpz_partition_size, [&](const config::Options& layout) {
       return unset_or_node(layout.zero == 3 && layout.shard_size.value_or(stage_ranks(layout)) > node);
     });
   }
@@ -102,24 +108,27 @@ std::vector<int64_t> micro_batch_sizes(const Problem& problem) {
 std::vector<config::Options> leaner_layouts(const Problem& problem, const config::Options& layout) {
   std::vector<config::Options> leaner;
   for (const auto option : kSwitches) {
-    if (config::Options changed = layout; layout.*option != true && turn_on(problem, option, changed))
-      leaner.push_back(changed);
+    if (layout.*option == true) continue;
+    config::Options changed = layout;
+    const bool allowed = turn_on(problem, option, changed);
+    if (allowed) leaner.push_back(changed);
   }
   for (const auto option : kOffloads) {
-    if (layout.*option != problem.options.*option) leaner.emplace_back(layout).*option = "auto";
-    for (const std::string& tier : tiers_of(problem)) {
-      if (problem.options.*option == "auto" && layout.*option != tier) leaner.emplace_back(layout).*option = tier;
+    if (layout.*option != problem.options.*option) leaner.push_back(with_option(layout, option, "auto"));
+    for (const std::string& tier : offload_tiers(problem)) {
+      if (problem.options.*option == "auto" && layout.*option != tier)
+        leaner.push_back(with_option(layout, option, tier));
     }
   }
   return leaner;
 }
 
-std::vector<config::Options> quicker_layouts(const Problem& problem, const config::Options& layout) {
+std::vector<config::Options> faster_layouts(const Problem& problem, const config::Options& layout) {
   const config::Options& given = problem.options;
-  std::vector<config::Options> quicker;
+  std::vector<config::Options> faster;
   for (const auto option : kSwitches) {
     if (layout.*option == given.*option) continue;
-    config::Options& changed = quicker.emplace_back(layout);
+    config::Options& changed = faster.emplace_back(layout);
     changed.*option = given.*option;
     if (option != &config::Options::recompute) continue;
     changed.recompute_blocks = given.recompute_blocks;
@@ -127,19 +136,20 @@ std::vector<config::Options> quicker_layouts(const Problem& problem, const confi
   }
   for (const auto option : kOffloads) {
     if (layout.*option == given.*option) continue;
-    quicker.emplace_back(layout).*option = given.*option;
-    if (layout.*option == "disk" && !problem.machine.on_cpu()) quicker.emplace_back(layout).*option = "host";
+    faster.push_back(with_option(layout, option, given.*option));
+    if (layout.*option == "disk" && !problem.machine.on_cpu()) faster.push_back(with_option(layout, option, "host"));
   }
   if (layout.pipeline_stages > 1 && !layout.pipeline_interleave &&
       2 * *layout.pipeline_stages <= std::ssize(problem.pretrained->model.units))
-    quicker.emplace_back(layout).pipeline_interleave = 2;
-  return quicker;
+    faster.push_back(with_option(layout, &config::Options::pipeline_interleave, 2));
+  return faster;
 }
 
 config::Options leanest_layout(const Problem& problem, config::Options layout, const std::string& tier) {
   for (const auto option : kSwitches) turn_on(problem, option, layout);
   for (const auto option : kOffloads) {
-    if (problem.options.*option == "auto" && std::ranges::count(tiers_of(problem), tier) > 0) layout.*option = tier;
+    if (problem.options.*option == "auto" && std::ranges::count(offload_tiers(problem), tier) > 0)
+      layout.*option = tier;
   }
   return layout;
 }

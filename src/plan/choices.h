@@ -2,30 +2,31 @@
 
 #include "plan/problem.h"
 
-// What the planner may do with the options that the user left open. Nothing here is lossy.
+// The planner's search space: the values that it may give to options that the user left unset. None of them is lossy.
 namespace braid::plan {
 
-// The user's options, with each way to arrange the ranks filled in. The first is the plainest. A user who names a ZeRO
-// option means it of all ranks, so pipelines, expert ranks, smaller groups and second copies are then tried only
-// `freely`.
-std::vector<config::Options> arrangements(const Problem& problem, bool freely);
+// Returns the user's options once for each valid parallel config, the default one first. A user who sets a ZeRO option
+// means it for all ranks, so pipeline parallelism, expert parallelism, smaller shard groups and hierarchical partitions
+// are then tried only with `search_all`.
+std::vector<config::Options> parallel_configs(const Problem& problem, bool search_all);
 
-// The usual one first.
+// Returns the values of micro_batch_tokens to try, the default one first.
 std::vector<int64_t> micro_batch_sizes(const Problem& problem);
 
-// The layout with one more way to save memory, or with something kept elsewhere.
+// Returns the layouts that turn on one more memory saving, or change where one thing is offloaded.
 std::vector<config::Options> leaner_layouts(const Problem& problem, const config::Options& layout);
-// The layout with one way fewer, or with its pipeline interleaved.
-std::vector<config::Options> quicker_layouts(const Problem& problem, const config::Options& layout);
-// With every saving that costs only computing. With a tier's name, all that can be is offloaded there too.
+// Returns the layouts that drop one memory saving, offload to the host instead of the disk, or interleave the pipeline.
+std::vector<config::Options> faster_layouts(const Problem& problem, const config::Options& layout);
+// Turns on every allowed saving that costs only compute. If `tier` is named, also offloads all that it may to that
+// tier.
 config::Options leanest_layout(const Problem& problem, config::Options layout, const std::string& tier = "");
 
 bool offloads_to_disk(const config::Options& layout);
 
-// In how many options two layouts differ.
+// Counts the layout options in which `a` and `b` differ.
 int distance_between(const config::Options& a, const config::Options& b);
 
-// With what is still open written out, as the strategy has it.
+// Fills in the layout options that are still unset, with the values that `strategy` uses.
 config::Options with_layout_filled_in(config::Options layout, const Strategy& strategy);
 
 }  // namespace braid::plan

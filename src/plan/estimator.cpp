@@ -11,48 +11,51 @@
 namespace braid::plan {
 namespace {
 
-// For gaps between blocks, and for what the hub's client leaves resident.
+// Headroom for allocator fragmentation, and for what the Hub client leaves resident.
 constexpr double kHeadroomShare = 0.025;
 constexpr int64_t kHeadroomBytes = 16 << 20;
-// The gaps in a GPU's caching allocator are some hundreds of MiB, whatever the model's size.
+// Fragmentation in a GPU's caching allocator is some hundreds of MiB, whatever the model's size.
 constexpr int64_t kGpuGapBytes = 512 << 20;
-constexpr double kMostGpuGapShare = 0.05;
+constexpr double kMaxGpuGapShare = 0.05;
 
-// No option raises the disk's limit.
+// Excess on the disk weighs more than on other tiers, because no option raises the disk's limit.
 constexpr int64_t kDiskExcessWeight = 100;
 
-constexpr int64_t kMostTokens = 1 << 23;
+constexpr int64_t kMaxMicroBatchTokens = 1 << 23;
 
-// With this many, a stage holds the most that it ever will, and its last ones take the steady time.
+// Returns enough micro-batches for a stage to reach its peak memory, and for the last ones to take the steady-state
+// time.
 int64_t micro_batches_to_simulate(const Strategy& strategy) {
   const Mesh& mesh = strategy.mesh;
   return strategy.chunks() == mesh.stages ? mesh.stages + 2 : engine::micro_batches_at_once(mesh);
 }
 
-// From a simulation of a few micro-batches to a step of so many.
-engine::Simulated::Totals extrapolated(const engine::Simulated& few, const Strategy& strategy, double micro_batches) {
-  const int64_t simulated = std::ssize(few.at_loads);
+// Extrapolates a simulation of a few micro-batches to a step of `micro_batches`.
+engine::Simulated::Totals extrapolated(const engine::Simulated& short_run, const Strategy& strategy,
+                                       double micro_batches) {
+  const int64_t simulated = std::ssize(short_run.at_loads);
   const int64_t period =
       std::min<int64_t>(strategy.chunks() == strategy.mesh.stages ? 1 : strategy.mesh.stages, simulated - 1);
-  engine::Simulated::Totals totals = few.at_end;
+  engine::Simulated::Totals totals = short_run.at_end;
   if (period == 0) return totals;
-  const engine::Simulated::Totals& last = few.at_loads.back();
-  const engine::Simulated::Totals& earlier = few.at_loads[simulated - 1 - period];
-  const double more = (micro_batches - simulated) / period;
-  totals.seconds += more * (last.seconds - earlier.seconds);
-  for (const Axis axis : kAxes) totals.sent_bytes[axis] += more * (last.sent_bytes[axis] - earlier.sent_bytes[axis]);
+  const engine::Simulated::Totals& last = short_run.at_loads.back();
+  const engine::Simulated::Totals& earlier = short_run.at_loads[simulated - 1 - period];
+  const double extra_periods = (micro_batches - simulated) / period;
+  totals.seconds += extra_periods * (last.seconds - earlier.seconds);
+  for (const Axis axis : kAxes)
+    totals.sent_bytes[axis] += extra_periods * (last.sent_bytes[axis] - earlier.sent_bytes[axis]);
   for (const Tier tier : kTiers)
-    totals.offload_bytes[tier] += more * (last.offload_bytes[tier] - earlier.offload_bytes[tier]);
+    totals.offload_bytes[tier] += extra_periods * (last.offload_bytes[tier] - earlier.offload_bytes[tier]);
   return totals;
 }
 
-// Over a stage's working time.
-double bubble_of(const Strategy& strategy, double micro_batches) {
+// Returns the pipeline bubble: a stage's idle time divided by its working time.
+double bubble_ratio(const Strategy& strategy, double micro_batches) {
   const int stages = strategy.mesh.stages;
   return (stages - 1.0) * stages / strategy.chunks() / std::ceil(micro_batches);
 }
 
-// Loading and saving hold a few runs of a shard at once.
+// Returns the size of the staging buffers for loading and saving, which hold a few slices of a shard at once.
 int64_t file_buffer_bytes(const ModelSpec& model) {
   return 4 * size_of(DType::f32) *
          std::min(kStagedElements, std::ranges::max(model.groups, {}, &GroupSpec::elements).elements);
@@ -60,7 +63,7 @@ int64_t file_buffer_bytes(const ModelSpec& model) {
 
 }  // namespace
 
-std::pair<Strategy, const ModelSpec&> Estimator::lay_out(const config::Options& layout) {
+std::pair<Strategy, const ModelSpec&> Estimator::strategy_and_model(const config::Options& layout) {
   const model::Pretrained& pretrained = *problem_.pretrained;
   const bool splits_by_recompute = layout.pipeline_stages > 1 && layout.recompute == true && !layout.recompute_blocks;
   const auto [split, is_new] =
@@ -84,8 +87,10 @@ Estimator::Packing Estimator::packing_of(const data::RowProfile& rows, const con
   const int64_t count = std::max(ceil_div(own_rows, std::max<int64_t>(1, limit / rows.mean_tokens)),
                                  std::min<int64_t>(sharing.rounds, own_rows));
   const int64_t rows_in_each = ceil_div(own_rows, count);
-  return {own_rows, 1.0 * own_rows / rows_in_each, data::worst_micro_batch(rows, limit, sharing),
-          data::typical_micro_batch(rows, rows_in_each)};
+  return {.max_micro_batches = own_rows,
+          .micro_batches = 1.0 * own_rows / rows_in_each,
+          .largest = data::worst_micro_batch(rows, limit, sharing),
+          .typical = data::typical_micro_batch(rows, rows_in_each)};
 }
 
 const engine::Footprints& Estimator::footprints_of(const data::BatchShape& shape, const Strategy& strategy,
@@ -94,37 +99,42 @@ const engine::Footprints& Estimator::footprints_of(const data::BatchShape& shape
   const auto [found, is_new] =
       footprints_.try_emplace({shape, mesh.sequence, mesh.experts, strategy.savings, skewed && mesh.experts > 1});
   if (!is_new) return found->second;
-  if (shape.tokens > kMostTokens)
+  if (shape.tokens > kMaxMicroBatchTokens)
     throw InputError("a micro-batch would have {} tokens, and {} is the most; lower max_length or micro_batch_tokens",
-                     shape.tokens, kMostTokens);
-  if (mesh.experts > 1 && !on_expert_ranks_.contains(mesh.experts))
-    on_expert_ranks_[mesh.experts] = model::regrouped(*problem_.pretrained, {.mesh = {.experts = mesh.experts}});
-  const nn::Model& model = mesh.experts > 1 ? on_expert_ranks_[mesh.experts] : problem_.pretrained->model;
-  const engine::Footprints& measured = found->second =
-      engine::measure_footprints(model, problem_.context, strategy, shape.batch(), skewed);
-  spent_ += shape.tokens / 30;
+                     shape.tokens, kMaxMicroBatchTokens);
+  if (mesh.experts > 1 && !expert_parallel_models_.contains(mesh.experts))
+    expert_parallel_models_[mesh.experts] = model::regrouped(*problem_.pretrained, {.mesh = {.experts = mesh.experts}});
+  const nn::Model& model = mesh.experts > 1 ? expert_parallel_models_[mesh.experts] : problem_.pretrained->model;
+  found->second = engine::measure_footprints(model, problem_.context, strategy, shape.batch(), skewed);
+  const engine::Footprints& measured = found->second;
+  work_done_ += shape.tokens / 30;
   for (const auto* units : {&measured.kept, &measured.recomputed}) {
     for (const engine::UnitFootprint& unit : *units)
-      spent_ += 3 * (unit.scoring.op_cost.tensors + unit.forward.op_cost.tensors + unit.backward.op_cost.tensors);
+      work_done_ += 3 * (unit.scoring.op_cost.tensors + unit.forward.op_cost.tensors + unit.backward.op_cost.tensors);
   }
   return measured;
 }
 
-// Uneven micro-batches and experts fill the cache of primitives before long.
+// Returns the memory of oneDNN's JIT code. Uneven micro-batches and MoE experts keep bringing new GEMM shapes, so they
+// soon fill its primitive cache.
 int64_t Estimator::generated_code_bytes(const Packing& packing, const Strategy& strategy) {
-  constexpr auto kMost = static_cast<int64_t>(kernels::cpu::kMostPrimitives);
+  constexpr auto kMaxPrimitives = static_cast<int64_t>(kernels::cpu::kMostPrimitives);
   const bool even = problem_.pretrained->model.spec.experts == 0 && packing.largest.tokens == packing.typical.tokens;
-  const int64_t shapes = even ? std::min(kMost, footprints_of(packing.typical, strategy).gemm_shapes) : kMost;
-  return problem_.machine.generated_code_bytes * shapes / kMost;
+  const int64_t shapes =
+      even ? std::min(kMaxPrimitives, footprints_of(packing.typical, strategy).gemm_shapes) : kMaxPrimitives;
+  return problem_.machine.generated_code_bytes * shapes / kMaxPrimitives;
 }
 
-// Adds the runtime to what one stage holds, and keeps whichever of its tiers are the fullest so far.
-void Estimator::settle(Estimate& estimate, PerTier<MemoryBreakdown> stage, int64_t code_bytes) const {
+// Adds the runtime's memory to one pipeline stage's. For each tier, `estimate` keeps the fullest stage so far.
+void Estimator::add_stage_memory(Estimate& estimate, PerTier<MemoryBreakdown> stage, int64_t code_bytes) const {
   const Machine& machine = problem_.machine;
   stage[Tier::device].runtime = machine.gpu_runtime_bytes;
   stage[Tier::host].runtime = machine.host_runtime_bytes + (problem_.ranks() > 1 ? machine.meeting_bytes : 0) +
                               problem_.data_bytes + code_bytes;
-  if (machine.on_cpu()) stage[Tier::device].add(std::exchange(stage[Tier::host], {}));
+  if (machine.on_cpu()) {
+    stage[Tier::device].add(stage[Tier::host]);
+    stage[Tier::host] = {};
+  }
   const PerTier<Limit> limits = problem_.limits(estimate.strategy.mesh);
   estimate.excess_bytes = 0;
   for (const Tier tier : kTiers) {
@@ -132,7 +142,7 @@ void Estimator::settle(Estimate& estimate, PerTier<MemoryBreakdown> stage, int64
     const int64_t total = estimate.memory[tier].total();
     double headroom = total * kHeadroomShare;
     if (tier == Tier::device && !machine.on_cpu())
-      headroom = std::clamp<double>(kGpuGapBytes, headroom, total * kMostGpuGapShare);
+      headroom = std::clamp<double>(kGpuGapBytes, headroom, total * kMaxGpuGapShare);
     estimate.needed[tier] = total + static_cast<int64_t>(headroom);
     if (tier == Tier::device) estimate.needed[tier] += kHeadroomBytes + machine.generated_code_bytes - code_bytes;
     estimate.excess_bytes +=
@@ -141,10 +151,10 @@ void Estimator::settle(Estimate& estimate, PerTier<MemoryBreakdown> stage, int64
 }
 
 Estimator::QuickEstimate Estimator::quick_estimate(const config::Options& layout) {
-  const auto [strategy, model] = lay_out(layout);
-  Estimate of_state{.strategy = strategy};
-  for (const PerTier<MemoryBreakdown>& stage : stores_of(model, strategy, problem_.machine.on_cpu()))
-    settle(of_state, stage, 0);
+  const auto [strategy, model] = strategy_and_model(layout);
+  Estimate state_only{.strategy = strategy};
+  for (const PerTier<MemoryBreakdown>& stage : param_store_memory(model, strategy, problem_.machine.on_cpu()))
+    add_stage_memory(state_only, stage, 0);
   const Packing packing = packing_of(problem_.rows, layout, strategy.mesh);
   const engine::Footprints& row = footprints_of(data::typical_micro_batch(problem_.rows),
                                                 {.savings = strategy.savings, .scoring = strategy.scoring});
@@ -155,21 +165,21 @@ Estimator::QuickEstimate Estimator::quick_estimate(const config::Options& layout
     flops += footprint.forward.op_cost.flops + footprint.backward.op_cost.flops;
   }
   const Mesh& mesh = strategy.mesh;
-  return {of_state.fits(),
-          flops * packing.most_micro_batches / mesh.stages / mesh.sequence *
-              (1 + bubble_of(strategy, packing.micro_batches)),
-          {packing.largest.tokens, packing.typical.tokens}};
+  return {.state_fits = state_only.fits(),
+          .flops = flops * packing.max_micro_batches / mesh.stages / mesh.sequence *
+                   (1 + bubble_ratio(strategy, packing.micro_batches)),
+          .packing = {packing.largest.tokens, packing.typical.tokens}};
 }
 
 Estimate Estimator::estimate(const config::Options& layout) {
-  const auto [strategy, model] = lay_out(layout);
+  const auto [strategy, model] = strategy_and_model(layout);
   const Mesh& mesh = strategy.mesh;
   const bool on_cpu = problem_.machine.on_cpu();
   const engine::Speeds speeds = problem_.speeds(mesh);
   const auto run = [&](auto build, const ModelSpec& spec, int stage, const Packing& packing) {
-    const int64_t count = std::min(micro_batches_to_simulate(strategy), packing.most_micro_batches);
+    const int64_t count = std::min(micro_batches_to_simulate(strategy), packing.max_micro_batches);
     const engine::Program program = build(spec, strategy, stage, static_cast<int>(count));
-    spent_ += std::ssize(program) + count * strategy.chunks();
+    work_done_ += std::ssize(program) + count * strategy.chunks();
     return engine::simulate(program, spec, strategy, footprints_of(packing.largest, strategy, skewed_),
                             footprints_of(packing.typical, strategy), speeds);
   };
@@ -178,19 +188,20 @@ Estimate Estimator::estimate(const config::Options& layout) {
       problem_.eval_rows ? std::optional(packing_of(*problem_.eval_rows, layout, mesh)) : std::nullopt;
 
   Estimate estimate{layout, strategy};
-  std::vector<PerTier<MemoryBreakdown>> stages = stores_of(model, strategy, on_cpu);
+  std::vector<PerTier<MemoryBreakdown>> stages = param_store_memory(model, strategy, on_cpu);
   const std::vector<int64_t> saved_bytes = checkpoint_bytes_of(model, strategy);
   estimate.checkpoint_bytes = std::ranges::max(saved_bytes);
-  // A save runs beside the next step, and needs buffers unless it finds the state in memory, in fp32.
+  // A checkpoint is saved during the next step. That needs staging buffers unless the state is in memory, in fp32.
   const bool saving_needs_buffers =
       strategy.optimizer == Tier::disk || strategy.params == Tier::disk || strategy.moment_type != MomentType::f32;
   const auto iterations = static_cast<double>(layout.num_iterations.value_or(1));
   std::vector<engine::Simulated> peaks(mesh.stages);
   for (int stage = 0; stage < mesh.stages; ++stage) {
-    const engine::Simulated step = run(train_program, model, stage, training);
-    const engine::Simulated evaluation = scoring ? run(forward_program, model, stage, *scoring) : engine::Simulated();
+    const engine::Simulated step = run(engine::train_program, model, stage, training);
+    const engine::Simulated evaluation =
+        scoring ? run(engine::forward_program, model, stage, *scoring) : engine::Simulated();
     const engine::Simulated reference =
-        strategy.keeps_reference ? run(forward_program, model.frozen(), stage, training) : engine::Simulated();
+        strategy.keeps_reference ? run(engine::forward_program, model.frozen(), stage, training) : engine::Simulated();
     peaks[stage] =
         std::ranges::max({step, evaluation, reference, engine::Simulated{.buffer_bytes = file_buffer_bytes(model)}}, {},
                          &engine::Simulated::peak_bytes);
@@ -209,32 +220,38 @@ Estimate Estimator::estimate(const config::Options& layout) {
     estimate.step_seconds = totals.seconds;
     estimate.offload_bytes = totals.offload_bytes;
     estimate.sent_inside_nodes = estimate.sent_across_nodes = 0;
-    for (const Axis axis : kAxes)
-      (problem_.crosses_nodes(mesh, axis) ? estimate.sent_across_nodes : estimate.sent_inside_nodes) +=
-          totals.sent_bytes[axis];
+    for (const Axis axis : kAxes) {
+      if (problem_.crosses_nodes(mesh, axis)) {
+        estimate.sent_across_nodes += totals.sent_bytes[axis];
+      } else {
+        estimate.sent_inside_nodes += totals.sent_bytes[axis];
+      }
+    }
   }
-  const double bubble = bubble_of(strategy, training.micro_batches);
+  const double bubble = bubble_ratio(strategy, training.micro_batches);
   estimate.step_seconds *= 1 + bubble;
-  estimate.idle_share = bubble / (1 + bubble);
+  estimate.bubble_fraction = bubble / (1 + bubble);
 
-  // The quickest of those that fit, or that come nearest.
+  // Choose the fastest generation plan that fits or, if none does, the one that comes nearest.
   std::optional<Estimate> best;
   double best_seconds = 0;
-  for (const WayToGenerate& way : ways_to_generate(layout, strategy, model)) {
-    Estimate with_way = estimate;
-    with_way.sequences = way.sequences;
-    with_way.strategy.gathers_for_generation = way.gathers;
-    if (problem_.rollout) with_way.step_seconds += way.seconds / iterations;
+  for (const GenerationPlan& generation : generation_plans(layout, strategy, model)) {
+    Estimate candidate = estimate;
+    candidate.sequences = generation.sequences;
+    candidate.strategy.gathers_for_generation = generation.gathers;
+    if (problem_.rollout) candidate.step_seconds += generation.seconds / iterations;
     for (int stage = 0; stage < mesh.stages; ++stage) {
       const engine::Simulated& peak =
-          std::ranges::max(peaks[stage], way.peaks[stage], {}, &engine::Simulated::peak_bytes);
+          std::ranges::max(peaks[stage], generation.peaks[stage], {}, &engine::Simulated::peak_bytes);
       PerTier<MemoryBreakdown> held = stages[stage];
-      held[Tier::device].add({.activations = peak.activation_bytes, .buffers = peak.buffer_bytes + way.graph_bytes});
-      settle(with_way, held, generated_code_bytes(training, strategy));
+      held[Tier::device].add(
+          {.activations = peak.activation_bytes, .buffers = peak.buffer_bytes + generation.graph_bytes});
+      add_stage_memory(candidate, held, generated_code_bytes(training, strategy));
     }
-    if (best && std::pair(with_way.excess_bytes, way.seconds) >= std::pair(best->excess_bytes, best_seconds)) continue;
-    best = std::move(with_way);
-    best_seconds = way.seconds;
+    if (best && std::pair(candidate.excess_bytes, generation.seconds) >= std::pair(best->excess_bytes, best_seconds))
+      continue;
+    best = std::move(candidate);
+    best_seconds = generation.seconds;
   }
   return std::move(*best);
 }

@@ -5,18 +5,18 @@
 
 namespace braid::plan {
 
-// What a layout would do. Each tier's figures are of the rank that has most there.
+// The predicted memory, time and traffic of a layout. Each tier's memory is that of the rank that holds the most there.
 struct Estimate {
-  config::Options options;  // with the layout
+  config::Options options;  // including the layout's
   Strategy strategy;
   PerTier<MemoryBreakdown> memory;
-  PerTier<int64_t> needed;           // with room for what no plan can count
-  int64_t excess_bytes = 0;          // over the limits, with the disk's counting for most
-  int64_t checkpoint_bytes = 0;      // of the largest rank's file
-  std::optional<int64_t> sequences;  // that a rank generates at once
+  PerTier<int64_t> needed;           // `memory`, plus headroom for what no plan can count
+  int64_t excess_bytes = 0;          // over the limits, summed over tiers; the disk's excess weighs the most
+  int64_t checkpoint_bytes = 0;      // the largest file that any rank writes
+  std::optional<int64_t> sequences;  // how many a rank generates at once
   double step_seconds = 0;
-  double idle_share = 0;  // the pipeline's bubble
-  // By the busiest rank, in a step.
+  double bubble_fraction = 0;  // the share of a step that pipeline stages spend idle
+  // The bytes that the slowest stage's rank moves in a step.
   double sent_inside_nodes = 0;
   double sent_across_nodes = 0;
   PerTier<double> offload_bytes;
@@ -24,25 +24,26 @@ struct Estimate {
   bool fits() const { return excess_bytes == 0; }
 };
 
-// Simulates the programs of layouts. It remembers the dry runs that they share.
+// Estimates layouts by simulating their programs. It caches the dry runs that layouts share.
 class Estimator {
  public:
-  // If `skewed`, memory is for the worst that routers could do, and else for even loads. Time is always for even ones.
+  // If `skewed`, memory assumes the worst MoE routing, and otherwise balanced routing. Time always assumes balanced
+  // routing.
   explicit Estimator(const Problem& problem, bool skewed = true) : problem_(problem), skewed_(skewed) {}
 
   // Options that are unset count as off.
   Estimate estimate(const config::Options& layout);
 
-  // What can be said of a layout with no program.
+  // A cheap estimate, made without building or simulating a program.
   struct QuickEstimate {
     bool state_fits;
-    double flops;   // of a rank, with the pipeline's bubble
-    Shape packing;  // the same for two sizes of micro-batch that pack alike
+    double flops;   // per rank and step, inflated by the pipeline bubble
+    Shape packing;  // equal for two micro-batch sizes that pack the rows alike
   };
   QuickEstimate quick_estimate(const config::Options& layout);
 
-  // A measure of the work done so far, which is the same on every machine.
-  int64_t spent() const { return spent_; }
+  // Returns a count of the estimator's work so far. Unlike a time, it is the same on every machine.
+  int64_t work_done() const { return work_done_; }
 
  private:
   struct Split {
@@ -50,38 +51,39 @@ class Estimator {
     ModelSpec model;
   };
   struct Packing {
-    int64_t most_micro_batches;
-    double micro_batches;  // of the typical kind
+    int64_t max_micro_batches;
+    double micro_batches;  // per step, if all have the typical shape
     data::BatchShape largest;
     data::BatchShape typical;
   };
 
-  // How generation spends what memory the layout leaves it.
-  struct WayToGenerate {
+  // One way for generation to use the memory that the layout leaves it.
+  struct GenerationPlan {
     std::optional<int64_t> sequences;
-    bool gathers = true;
-    std::vector<engine::Simulated> peaks;  // each stage's
+    bool gathers = true;                   // all-gathers the weights once, and not for each token
+    std::vector<engine::Simulated> peaks;  // one for each pipeline stage
     int64_t graph_bytes = 0;               // the CUDA graphs' pool, which is held during training too
-    double seconds = 0;                    // of a rollout, or with none, of an evaluation's answers
+    double seconds = 0;                    // for a rollout or, if there is none, for an evaluation's completions
   };
 
-  // In generation.cpp. There is one, that takes nothing, if the job does not generate.
-  std::vector<WayToGenerate> ways_to_generate(const config::Options& layout, Strategy strategy, const ModelSpec& model);
-  void add_load(std::span<WayToGenerate> ways, const engine::GenerationLoad& load, const config::Options& layout,
-                const Strategy& strategy, const ModelSpec& model);
+  // These two are in generation.cpp. A job that does not generate gets one plan, which takes no memory or time.
+  std::vector<GenerationPlan> generation_plans(const config::Options& layout, Strategy strategy,
+                                               const ModelSpec& model);
+  void simulate_load(std::span<GenerationPlan> candidates, const engine::GenerationLoad& load,
+                     const config::Options& layout, const Strategy& strategy, const ModelSpec& model);
 
-  std::pair<Strategy, const ModelSpec&> lay_out(const config::Options& layout);
+  std::pair<Strategy, const ModelSpec&> strategy_and_model(const config::Options& layout);
   Packing packing_of(const data::RowProfile& rows, const config::Options& layout, const Mesh& mesh) const;
   const engine::Footprints& footprints_of(const data::BatchShape& shape, const Strategy& strategy, bool skewed = false);
   int64_t generated_code_bytes(const Packing& packing, const Strategy& strategy);
-  void settle(Estimate& estimate, PerTier<MemoryBreakdown> stage, int64_t code_bytes) const;
+  void add_stage_memory(Estimate& estimate, PerTier<MemoryBreakdown> stage, int64_t code_bytes) const;
 
   const Problem& problem_;
   bool skewed_;
   std::map<Shape, Split> splits_;
-  std::map<int, nn::Model> on_expert_ranks_;
+  std::map<int, nn::Model> expert_parallel_models_;
   std::map<std::tuple<data::BatchShape, int, int, Savings, bool>, engine::Footprints> footprints_;
-  int64_t spent_ = 0;
+  int64_t work_done_ = 0;
 };
 
 }  // namespace braid::plan

@@ -21,7 +21,7 @@ std::pair<comm::Rendezvous, int> serve_on_loopback() {
 void on_two_loopback_ranks(const std::function<void(comm::Comm&)>& body) {
   const auto [server, port] = serve_on_loopback();
   const comm::Rendezvous client(kLoopback, port, std::nullopt, kLoopbackTimeout);
-  // Each keeps its connections until both are done.
+  // Each rank returns its communicator, so that its connections stay open until both are done.
   const auto run = [&](const comm::Connect& connect) {
     std::unique_ptr<comm::Comm> comm = connect("loopback", {0, 1});
     body(*comm);

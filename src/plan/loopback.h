@@ -4,10 +4,10 @@
 
 namespace braid::plan {
 
-// A store that this process serves on a free loopback port, and with it that port.
+// Starts a rendezvous store in this process, on a free loopback port. Returns the store and the port.
 std::pair<comm::Rendezvous, int> serve_on_loopback();
 
-// Runs `body` as each of two ranks that meet over Gloo there, on two threads.
+// Runs `body` on two threads, as two ranks that are connected by Gloo over loopback.
 void on_two_loopback_ranks(const std::function<void(comm::Comm&)>& body);
 
 }  // namespace braid::plan

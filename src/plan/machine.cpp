@@ -19,9 +19,9 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Machine, name, device, precision
 
 namespace {
 
-constexpr int64_t kMostRanks = 1 << 16;
+constexpr int64_t kMaxRanks = 1 << 16;
 
-// From the makers' sheets, with the RAM and network that a usual server has for each card.
+// A GPU's peak figures from its datasheet, with the RAM and network that a typical server has per GPU.
 struct Card {
   const char* name;
   int64_t memory_mib;
@@ -29,7 +29,7 @@ struct Card {
   int64_t compute_capability;
   double fp32_teraflops;
   double half_precision_teraflops;
-  // In GB a second, one way.
+  // Bandwidths in GB/s, one way: GPU memory, GPU to GPU, GPU to host, and node to node.
   double memory;
   double link;
   double bus;
@@ -52,7 +52,7 @@ constexpr std::array kCards{
 };
 
 Machine machine_with(const Card& card, int64_t nodes, int64_t per_node) {
-  // Assumed, of each peak figure.
+  // The share of each peak figure that is assumed to be achieved.
   constexpr double kAchieved = 0.7;
   return {.device = "gpu",
           .precision = card.precision,
@@ -96,8 +96,8 @@ Machine laptop() {
 Machine named_machine(const std::string& name) {
   if (strcasecmp(name.c_str(), "laptop") == 0) return laptop();
   std::smatch parts;
-  const std::string start = name.substr(0, 100);
-  std::regex_match(start, parts,
+  const std::string short_name = name.substr(0, 100);
+  std::regex_match(short_name, parts,
                    std::regex(R"((?:([1-9]\d{0,4})x(?=\d))?(?:([1-9]\d{0,4})x)?(.*))", std::regex::icase));
   std::vector<std::string> known;
   for (const Card& card : kCards) {
@@ -109,7 +109,7 @@ Machine named_machine(const std::string& name) {
     if (count % 8 == 0) return machine_with(card, count / 8, 8);
     throw InputError("hardware: {} cards do not fill nodes of 8; say NODESxCARDSx{}", count, card.name);
   }
-  throw InputError("hardware: '{}' is no file, nor here, laptop, or COUNTxCARD with one of {}", start,
+  throw InputError("hardware: '{}' is no file, nor here, laptop, or COUNTxCARD with one of {}", short_name,
                    fmt::join(known, ", "));
 }
 
@@ -120,25 +120,25 @@ Json Machine::to_json() const {
 }
 
 Machine Machine::from_json(const Json& fields, const std::string& origin) {
-  const Json blank = Machine();
+  const Json defaults = Machine();
   std::vector<std::string> names;
-  for (const auto& [name, example] : blank.items()) names.push_back(name);
+  for (const auto& [name, example] : defaults.items()) names.push_back(name);
   for (const auto& [name, value] : fields.items()) {
-    if (!blank.contains(name)) throw InputError("{}: there is no field {}{}", origin, name, suggestion(name, names));
+    if (!defaults.contains(name)) throw InputError("{}: there is no field {}{}", origin, name, suggestion(name, names));
   }
-  for (const auto& [name, example] : blank.items()) {
+  for (const auto& [name, example] : defaults.items()) {
     const Json value = fields.value(name, name == "compute_capability" ? example : Json());
-    const auto demand = [&](bool holds, std::string_view rule) {
+    const auto require = [&](bool holds, std::string_view rule) {
       if (!holds)
         throw InputError("{}: {} is {}, and must be {}", origin, name, value.is_null() ? "missing" : excerpt(value),
                          rule);
     };
-    if (example.is_string()) demand(value.is_string(), "text");
-    if (name == "device") demand(value == "cpu" || value == "gpu", "cpu or gpu");
-    if (name == "precision") demand(value == "fp32" || value == "bf16" || value == "fp16", "fp32, bf16 or fp16");
-    if (example.is_number()) demand(value.is_number() && value >= 0 && value < 1e18, "a number that is not negative");
-    if (name.ends_with("_flops") || name.ends_with("_bandwidth")) demand(value >= 1, "at least 1");
-    if (name == "nodes" || name == "ranks_per_node") demand(value >= 1 && value <= kMostRanks, "from 1 to 65,536");
+    if (example.is_string()) require(value.is_string(), "text");
+    if (name == "device") require(value == "cpu" || value == "gpu", "cpu or gpu");
+    if (name == "precision") require(value == "fp32" || value == "bf16" || value == "fp16", "fp32, bf16 or fp16");
+    if (example.is_number()) require(value.is_number() && value >= 0 && value < 1e18, "a number that is not negative");
+    if (name.ends_with("_flops") || name.ends_with("_bandwidth")) require(value >= 1, "at least 1");
+    if (name == "nodes" || name == "ranks_per_node") require(value >= 1 && value <= kMaxRanks, "from 1 to 65,536");
   }
   return fields.get<Machine>();
 }
@@ -150,9 +150,9 @@ Machine described_machine(const std::string& description) {
     Json fields = read_json_object(description);
     if (const Json* like = find_member(fields, "like"); like != nullptr && like->is_string()) {
       machine = named_machine(*like);
-      Json own = std::exchange(fields, machine.to_json());
-      own.erase("like");
-      fields.update(own);
+      Json overrides = std::exchange(fields, machine.to_json());
+      overrides.erase("like");
+      fields.update(overrides);
     }
     const bool is_mi300x = machine.is_mi300x;
     machine = Machine::from_json(fields, description);
@@ -161,7 +161,7 @@ Machine described_machine(const std::string& description) {
     machine = named_machine(description);
   }
   if (machine.name.empty()) machine.name = description;
-  if (machine.nodes * machine.ranks_per_node > kMostRanks)
+  if (machine.nodes * machine.ranks_per_node > kMaxRanks)
     throw InputError("hardware: {} has over 65,536 ranks", description);
   return machine;
 }

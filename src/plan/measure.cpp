@@ -30,25 +30,25 @@
 namespace braid::plan {
 namespace {
 
-// The least of a few tries. `work` gives a tensor that is ready once it is done.
-double least_seconds(const std::function<Tensor()>& work) {
-  double least = INFINITY;
+// Returns the shortest of three timings of `work`. Reading the tensor that `work` returns waits for the device.
+double min_seconds(const std::function<Tensor()>& work) {
+  double fastest = INFINITY;
   for (int attempt = 0; attempt < 3; ++attempt) {
     const auto start = std::chrono::steady_clock::now();
     work().view(-1)[0].cpu();
-    least = std::min(least, std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+    fastest = std::min(fastest, std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
   }
-  return least;
+  return fastest;
 }
 
-// So that the code and the workspaces which training touches are resident.
-void train_a_little(const config::Options& options) {
+// Trains a tiny model for one step, so that the code and workspaces that training touches are resident.
+void run_warmup_step(const config::Options& options) {
   const Json config{{"model_type", "qwen3"},    {"vocab_size", 512},      {"hidden_size", 128},
                     {"intermediate_size", 256}, {"num_hidden_layers", 1}, {"num_attention_heads", 2},
                     {"num_key_value_heads", 1}, {"head_dim", 64}};
-  comm::World alone;
+  comm::World single_rank;
   engine::Engine engine(model::open_pretrained({.config = config, .random_seed = 0}, {.everything = true}), options,
-                        alone);
+                        single_rank);
   engine.store.prepare_to_train(engine.context);
   const std::vector<int32_t> tokens(300);
   Batch batch;
@@ -59,7 +59,7 @@ void train_a_little(const config::Options& options) {
   engine.run(engine.train_program(1), inputs);
 }
 
-// Over a layer's three products.
+// Measures FLOP/s over a linear layer's three GEMMs: forward, input gradient and weight gradient.
 double gemm_flops(ops::Context context) {
   const int64_t size = context.device().is_cpu() ? 1024 : 4096;
   const auto matrix = [&](int64_t columns) {
@@ -68,34 +68,35 @@ double gemm_flops(ops::Context context) {
   const Tensor x = matrix(size);
   const Tensor weights = matrix(2 * size).view({-1, size});
   const Tensor y = matrix(2 * size);
-  return 12.0 * size * size * size / least_seconds([&] {
-           ops::matmul(context, x, weights.t(), {y});
-           ops::matmul(context, y, weights, {x});
-           ops::matmul(context, y.t(), x, {weights});
-           return Tensor(weights);
-         });
+  const double seconds = min_seconds([&] {
+    ops::matmul(context, x, weights.t(), {y});
+    ops::matmul(context, y, weights, {x});
+    ops::matmul(context, y.t(), x, {weights});
+    return Tensor(weights);
+  });
+  return 12.0 * size * size * size / seconds;
 }
 
-double copy_rate(const Tensor& from, const Tensor& to) {
-  return static_cast<double>(from.nbytes()) / least_seconds([&] { return to.copy_(from); });
+double copy_bandwidth(const Tensor& from, const Tensor& to) {
+  return static_cast<double>(from.nbytes()) / min_seconds([&] { return to.copy_(from); });
 }
 
-void measure_rates(ops::Context context, const config::Options& options, Machine& machine) {
+void measure_bandwidths(ops::Context context, const config::Options& options, Machine& machine) {
   constexpr int64_t kBytes = 32 << 20;
   const Tensor on_device = context.zeros({2, context.device().is_cpu() ? kBytes : 8 * kBytes}, at::kByte);
   const Tensor on_host = ops::host_bytes(context.device(), 2 * kBytes).view({2, kBytes});
-  machine.memory_bandwidth = 2 * copy_rate(on_device[0], on_device[1]);
-  machine.host_bandwidth = 2 * copy_rate(on_host[0], on_host[1]);
-  machine.bus_bandwidth = copy_rate(on_host[0], on_device[0].narrow(0, 0, kBytes)) / (machine.on_cpu() ? 2 : 1);
+  machine.memory_bandwidth = 2 * copy_bandwidth(on_device[0], on_device[1]);
+  machine.host_bandwidth = 2 * copy_bandwidth(on_host[0], on_host[1]);
+  machine.bus_bandwidth = copy_bandwidth(on_host[0], on_device[0].narrow(0, 0, kBytes)) / (machine.on_cpu() ? 2 : 1);
   constexpr int kLaunches = 200;
-  machine.launch_seconds = least_seconds([&] {
-                             Tensor small;
-                             for (int i = 0; i < kLaunches; ++i) small = ops::filled(context, 8, 0).add_(1);
-                             return small;
-                           }) /
-                           kLaunches;
+  const auto launch_small_kernels = [&] {
+    Tensor small;
+    for (int i = 0; i < kLaunches; ++i) small = ops::filled(context, 8, 0).add_(1);
+    return small;
+  };
+  machine.launch_seconds = min_seconds(launch_small_kernels) / kLaunches;
 
-  // These are assumed, since they would take other devices and nodes to measure.
+  // The bandwidths between ranks are assumed, since measuring them would need other devices and nodes.
   const bool linked = !machine.on_cpu() && launch::interconnect(launch::read_gpus()) != launch::GpuLink::pcie;
   machine.node_bandwidth = linked ? 200e9 : machine.bus_bandwidth / 2;
   machine.network_bandwidth = machine.on_cpu() ? 1e9 : 10e9;
@@ -106,8 +107,16 @@ void measure_rates(ops::Context context, const config::Options& options, Machine
     ops::OffloadDisk disk(c10::kCPU, nearest_existing(engine::offload_folder(options)), 16 << 20);
     const int64_t offset = disk.extend(2 * kBytes);
     const Tensor all = on_host.view(-1);
-    machine.disk_write_bandwidth = 2 * kBytes / least_seconds([&] { return disk.write(offset, all), all; });
-    machine.disk_read_bandwidth = 2 * kBytes / least_seconds([&] { return disk.read(offset, all), all; });
+    const auto write_buffer = [&] {
+      disk.write(offset, all);
+      return Tensor(all);
+    };
+    const auto read_buffer = [&] {
+      disk.read(offset, all);
+      return Tensor(all);
+    };
+    machine.disk_write_bandwidth = 2 * kBytes / min_seconds(write_buffer);
+    machine.disk_read_bandwidth = 2 * kBytes / min_seconds(read_buffer);
     log::silence_this_thread(false);
   } catch (const RunError& error) {
     log::silence_this_thread(false);
@@ -122,12 +131,16 @@ int64_t resident_without_tensors() {
   return bytes;
 }
 
-void meet_another_rank(Machine& machine) {
+// Runs an all-gather between two ranks over loopback. On CPU, its speed is the bandwidth inside a node.
+void measure_loopback(Machine& machine) {
   ops::keep_libtorch_quiet();
   try {
     on_two_loopback_ranks([&](comm::Comm& comm) {
       const Tensor both = ops::host_bytes(c10::kCPU, 16 << 20);
-      const double seconds = least_seconds([&] { return comm.all_gather(both), both; });
+      const double seconds = min_seconds([&] {
+        comm.all_gather(both);
+        return Tensor(both);
+      });
       if (machine.on_cpu() && comm.rank() == 0) machine.node_bandwidth = both.numel() / (2 * seconds);
     });
   } catch (const std::exception& error) {
@@ -135,8 +148,9 @@ void meet_another_rank(Machine& machine) {
   }
 }
 
-// A linear layer's three products. No size is a multiple of a block, since each kind of remainder has its own code.
-void meet_many_shapes(ops::Context context) {
+// Runs a linear layer's three GEMMs on many shapes, to fill oneDNN's primitive cache. No size is a multiple of a block,
+// since each kind of remainder has its own JIT code.
+void run_many_gemm_shapes(ops::Context context) {
   const at::ScalarType type = ops::scalar_type(context.precision());
   const Tensor weights = context.zeros({1100, 600}, type);
   for (int64_t rows = 300; rows < 350; ++rows) {
@@ -152,7 +166,7 @@ std::string name_of_machine(bool on_cpu) {
   return gpus.empty() ? launch::read_cpus().model : gpus[0].name;
 }
 
-// Named after all that the figures depend on.
+// Returns the file that caches the measurements. Its name is a hash of all that they depend on.
 Path cache_file(const config::Options& options, int threads) {
   const bool on_cpu = ops::open_device(options.device).is_cpu();
   struct stat disk{};
@@ -169,8 +183,9 @@ Path cache_file(const config::Options& options, int threads) {
   return braid_home() / "machines" / (Hash().add(to_line(key)).hex() + ".json");
 }
 
-// The planner fills a disk unasked only if that saves memory, and is the node's own.
-Machine with_present_room(Machine machine, const config::Options& options) {
+// Sets the RAM and disk space that are available now. Unless the user asks for it, the planner offloads to a disk only
+// if that saves memory (so not to tmpfs) and the disk is local to the node.
+Machine with_current_capacity(Machine machine, const config::Options& options) {
   machine.host_memory_bytes = usable_memory_bytes();
   const Path folder = nearest_existing(engine::offload_folder(options));
   const bool named = !options.offload_dir.empty();
@@ -181,25 +196,26 @@ Machine with_present_room(Machine machine, const config::Options& options) {
   return machine;
 }
 
-std::string output_of_own_command(std::vector<std::string> words) {
-  std::array<int, 2> ends{};
-  if (pipe2(ends.data(), O_CLOEXEC) != 0) throw RunError("cannot make a pipe: {}", std::strerror(errno));
+// Runs this executable again with `arguments`, and returns its standard output.
+std::string run_braid_command(std::vector<std::string> arguments) {
+  std::array<int, 2> pipe_ends{};
+  if (pipe2(pipe_ends.data(), O_CLOEXEC) != 0) throw RunError("cannot make a pipe: {}", std::strerror(errno));
   std::vector<char*> pointers;
-  pointers.reserve(words.size() + 1);
-  for (std::string& word : words) pointers.push_back(word.data());
+  pointers.reserve(arguments.size() + 1);
+  for (std::string& word : arguments) pointers.push_back(word.data());
   pointers.push_back(nullptr);
   posix_spawn_file_actions_t actions{};
   posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
+  posix_spawn_file_actions_adddup2(&actions, pipe_ends[1], STDOUT_FILENO);
   pid_t child = 0;
   const int error = posix_spawn(&child, "/proc/self/exe", &actions, nullptr, pointers.data(), environ);
   posix_spawn_file_actions_destroy(&actions);
-  File reader(fmt::format("/proc/self/fd/{}", ends[0]), File::Mode::read);
-  for (const int end : ends) close(end);
-  if (error != 0) throw RunError("cannot run braid {}: {}", words[1], std::strerror(error));
+  File reader(fmt::format("/proc/self/fd/{}", pipe_ends[0]), File::Mode::read);
+  for (const int end : pipe_ends) close(end);
+  if (error != 0) throw RunError("cannot run braid {}: {}", arguments[1], std::strerror(error));
   std::string output = reader.read_rest();
   waitpid(child, nullptr, 0);
-  if (output.empty()) throw RunError("braid {} failed", words[1]);
+  if (output.empty()) throw RunError("braid {} failed", arguments[1]);
   return output;
 }
 
@@ -208,32 +224,35 @@ std::string output_of_own_command(std::vector<std::string> words) {
 Machine measure_machine(const config::Options& options) {
   const int threads = ops::start_host(options.threads);
   ops::DeviceRequest request = engine::device_request(options);
-  const ops::Context usual = ops::open_context(request);
-  const bool on_cpu = usual.device().is_cpu();
-  Machine machine{name_of_machine(on_cpu), on_cpu ? "cpu" : "gpu", std::string(name_of(usual.precision()))};
-  train_a_little(options);
+  const ops::Context default_context = ops::open_context(request);
+  const bool on_cpu = default_context.device().is_cpu();
+  Machine machine{.name = name_of_machine(on_cpu),
+                  .device = on_cpu ? "cpu" : "gpu",
+                  .precision = std::string(name_of(default_context.precision()))};
+  run_warmup_step(options);
   if (!on_cpu) {
-    machine.compute_capability = ops::nvidia_capability(usual.device());
-    machine.gpu_memory_bytes = ops::total_memory_bytes(usual.device());
-    machine.gpu_runtime_bytes = ops::peak_memory_bytes(usual.device());
+    machine.compute_capability = ops::nvidia_capability(default_context.device());
+    machine.gpu_memory_bytes = ops::total_memory_bytes(default_context.device());
+    machine.gpu_runtime_bytes = ops::peak_memory_bytes(default_context.device());
   }
   request.precision = DType::f32;
   machine.fp32_flops = gemm_flops(ops::open_context(request));
-  machine.half_precision_flops = usual.precision() == DType::f32 ? machine.fp32_flops : gemm_flops(usual);
-  measure_rates(usual, options, machine);
+  machine.half_precision_flops =
+      default_context.precision() == DType::f32 ? machine.fp32_flops : gemm_flops(default_context);
+  measure_bandwidths(default_context, options, machine);
   machine.host_runtime_bytes = resident_without_tensors() + ops::HostPool::kRoundingBytes;
   const auto growth_by = [](const auto& work) {
     const int64_t before = resident_without_tensors();
     work();
     return std::max<int64_t>(0, resident_without_tensors() - before);
   };
-  machine.meeting_bytes = growth_by([&] { meet_another_rank(machine); });
-  // On a new thread, whose cache of primitives starts empty, so that this is the size of a whole one.
-  const auto fill_a_cache = [&] {
+  machine.meeting_bytes = growth_by([&] { measure_loopback(machine); });
+  // This runs on a new thread, whose primitive cache starts empty, so that the growth is the size of a full cache.
+  const auto fill_primitive_cache = [&] {
     ops::start_host(threads);
-    return growth_by([&] { meet_many_shapes(usual); });
+    return growth_by([&] { run_many_gemm_shapes(default_context); });
   };
-  if (on_cpu) machine.generated_code_bytes = std::async(std::launch::async, fill_a_cache).get();
+  if (on_cpu) machine.generated_code_bytes = std::async(std::launch::async, fill_primitive_cache).get();
 
   const Path file = cache_file(options, threads);
   try {
@@ -242,7 +261,7 @@ Machine measure_machine(const config::Options& options) {
   } catch (const std::exception& error) {
     log::warn("the machine's figures cannot be kept, so the next plan may differ: {}", error.what());
   }
-  return with_present_room(machine, options);
+  return with_current_capacity(machine, options);
 }
 
 Machine this_machine(const config::Options& options) {
@@ -250,24 +269,28 @@ Machine this_machine(const config::Options& options) {
   const Path file = cache_file(options, threads);
   std::error_code unwritable;
   std::filesystem::create_directories(file.parent_path(), unwritable);
-  // Two jobs that start together must not time each other, or plan by different figures.
+  // The lock keeps two jobs that start together from disturbing each other's timings, or planning from different
+  // measurements.
   std::optional<File> lock;
-  if (access(file.parent_path().c_str(), R_OK) == 0 && !is_on_nfs(file))
-    lock.emplace(file.parent_path(), File::Mode::read).lock(true);
+  if (access(file.parent_path().c_str(), R_OK) == 0 && !is_on_nfs(file)) {
+    lock.emplace(file.parent_path(), File::Mode::read);
+    lock->lock(true);
+  }
   if (std::filesystem::exists(file, unwritable))
-    return with_present_room(Machine::from_json(read_json_object(file), file.native() + " (braid measure rewrites it)"),
-                             options);
-  // This refuses bad options here, where the other process would only fail.
+    return with_current_capacity(
+        Machine::from_json(read_json_object(file), file.native() + " (braid measure rewrites it)"), options);
+  // Opening a context reports bad options here. The child process would only fail.
   ops::open_context(engine::device_request(options));
   log::note("Measuring this machine, once.");
-  std::vector<std::string> words{"braid",        "measure",
-                                 "--device",     options.device,
-                                 "--kernels",    options.kernels,
-                                 "--threads",    std::to_string(threads),
-                                 "--output-dir", engine::offload_folder(options)};
-  for (const std::string& name : options.disable_kernels) words.insert(words.end(), {"--disable-kernels", name});
-  const std::string printed = output_of_own_command(std::move(words));
-  return with_present_room(Machine::from_json(parse_json(printed, "braid measure"), "braid measure"), options);
+  std::vector<std::string> arguments{"braid",        "measure",
+                                     "--device",     options.device,
+                                     "--kernels",    options.kernels,
+                                     "--threads",    std::to_string(threads),
+                                     "--output-dir", engine::offload_folder(options)};
+  for (const std::string& name : options.disable_kernels)
+    arguments.insert(arguments.end(), {"--disable-kernels", name});
+  const std::string printed = run_braid_command(std::move(arguments));
+  return with_current_capacity(Machine::from_json(parse_json(printed, "braid measure"), "braid measure"), options);
 }
 
 }  // namespace braid::plan

@@ -5,11 +5,12 @@
 
 namespace braid::plan {
 
-// Measures one rank of this machine with the options' device, kernels, threads and offload folder, and keeps the
-// figures. It must be all that its process does, since it reads the runtime's size from the resident set.
+// Benchmarks one rank of this machine with the options' device, kernels, threads and offload folder, and caches the
+// result. The process must do nothing else, since the runtime's size is read from its resident set.
 Machine measure_machine(const config::Options& options);
 
-// The figures that were kept, with the memory and disk that there are now. The first time, `braid measure` is run.
+// Returns the cached measurements, with the memory and disk space that are available now. If there are none yet, it
+// runs `braid measure`.
 Machine this_machine(const config::Options& options);
 
 }  // namespace braid::plan

@@ -37,7 +37,8 @@ void MemoryBreakdown::add(const MemoryBreakdown& more) {
   runtime += more.runtime;
 }
 
-std::vector<PerTier<MemoryBreakdown>> stores_of(const ModelSpec& model, const Strategy& strategy, bool on_cpu) {
+std::vector<PerTier<MemoryBreakdown>> param_store_memory(const ModelSpec& model, const Strategy& strategy,
+                                                         bool on_cpu) {
   const BufferSizes sizes(model, strategy, on_cpu);
   PerTier<MemoryBreakdown> fixed;
   for (const int64_t elements : sizes.staged_elements.values)
@@ -49,9 +50,9 @@ std::vector<PerTier<MemoryBreakdown>> stores_of(const ModelSpec& model, const St
   for (int unit = 0; unit < std::ssize(model.units); ++unit) {
     const int stage = strategy.stage_of(unit);
     for (const int group : model.units[unit].groups) {
-      auto seen = counted[stage * model.groups.size() + group];
-      if (seen) continue;
-      seen = true;
+      const size_t slot = stage * model.groups.size() + group;
+      if (counted[slot]) continue;
+      counted[slot] = true;
       add_group(model.groups[group], strategy, stages[stage]);
       if (!strategy.keeps_reference || !model.groups[group].changes()) continue;
       GroupSpec reference = model.groups[group];

@@ -7,15 +7,15 @@
 namespace braid::plan {
 namespace {
 
-// Both are assumed. A run measures their sum before it loads the model, and plans again if that is larger.
+// Both sizes are assumed. A run measures their sum before it loads the model, and plans again if that is larger.
 constexpr int64_t kGpuContextBytes = 1024L << 20;
 constexpr int64_t kCommunicatorBytes = 512L << 20;
 
-// Unless it is asked to take some amount that there is, a rank takes `share` of that.
-Limit least_of(const char* option, config::ByteSize asked, int64_t present, double share, std::string_view what) {
-  if (asked.bytes > 0 && asked.bytes <= present)
+// The limit is `asked` if that is set and available, and otherwise `share` of what is available.
+Limit limit_from(const char* option, config::ByteSize asked, int64_t available, double share, std::string_view what) {
+  if (asked.bytes > 0 && asked.bytes <= available)
     return {asked.bytes, fmt::format("{} is {}", option, log::bytes(asked.bytes))};
-  const auto bytes = static_cast<int64_t>(present * share);
+  const auto bytes = static_cast<int64_t>(available * share);
   return {bytes, fmt::format("{} leaves it {}", what, log::bytes(bytes))};
 }
 
@@ -30,20 +30,20 @@ int64_t Problem::bytes_outside_allocator(const Mesh& mesh) const {
 PerTier<Limit> Problem::limits(const Mesh& mesh) const {
   if (machine.on_cpu() && options.host_memory_limit.bytes > 0)
     throw InputError("host_memory_limit has no effect on CPU, where memory_limit bounds all that a rank holds");
-  const auto of_ram = [&](const char* option, config::ByteSize asked) {
-    return least_of(option, asked, machine.host_memory_bytes / machine.ranks_per_node, 0.9,
-                    "the RAM of the machine or container");
+  const auto ram_limit = [&](const char* option, config::ByteSize asked) {
+    return limit_from(option, asked, machine.host_memory_bytes / machine.ranks_per_node, 0.9,
+                      "the RAM of the machine or container");
   };
   PerTier<Limit> limits;
   if (machine.on_cpu()) {
-    limits[Tier::device] = of_ram("memory_limit", options.memory_limit);
+    limits[Tier::device] = ram_limit("memory_limit", options.memory_limit);
   } else {
     limits[Tier::device] =
-        least_of("memory_limit", options.memory_limit,
-                 std::max<int64_t>(0, machine.gpu_memory_bytes - bytes_outside_allocator(mesh)), 1, "the GPU");
-    limits[Tier::host] = of_ram("host_memory_limit", options.host_memory_limit);
+        limit_from("memory_limit", options.memory_limit,
+                   std::max<int64_t>(0, machine.gpu_memory_bytes - bytes_outside_allocator(mesh)), 1, "the GPU");
+    limits[Tier::host] = ram_limit("host_memory_limit", options.host_memory_limit);
   }
-  limits[Tier::disk] = least_of("", {}, machine.disk_bytes / ranks_on_disk(), 1, "offload_dir's disk");
+  limits[Tier::disk] = limit_from("", {}, machine.disk_bytes / ranks_on_disk(), 1, "offload_dir's disk");
   return limits;
 }
 
@@ -53,11 +53,15 @@ bool Problem::crosses_nodes(const Mesh& mesh, Axis axis) const {
 
 engine::Speeds Problem::speeds(const Mesh& mesh) const {
   const bool on_cpu = machine.on_cpu();
-  engine::Speeds speeds{on_cpu, context.precision() == DType::f32 ? machine.fp32_flops : machine.half_precision_flops,
-                        machine.memory_bandwidth, machine.host_bandwidth, machine.launch_seconds};
+  engine::Speeds speeds{.on_cpu = on_cpu,
+                        .flops = context.precision() == DType::f32 ? machine.fp32_flops : machine.half_precision_flops,
+                        .memory_bytes_per_second = machine.memory_bandwidth,
+                        .host_bytes_per_second = machine.host_bandwidth,
+                        .launch_seconds = machine.launch_seconds};
   // On a CPU, the cores that compute also make every copy.
-  const auto link = [&](double rate, double latency, double copy_rate) {
-    return engine::Link{rate, latency, on_cpu ? std::min(1.0, rate / copy_rate) : 0};
+  const auto link = [&](double bandwidth, double latency, double copy_bandwidth) {
+    const double core_share = on_cpu ? std::min(1.0, bandwidth / copy_bandwidth) : 0;
+    return engine::Link{.bytes_per_second = bandwidth, .latency = latency, .core_share = core_share};
   };
   for (const Axis axis : kAxes) {
     const double hops = std::log2(mesh.size(axis));
@@ -65,18 +69,17 @@ engine::Speeds Problem::speeds(const Mesh& mesh) const {
                                 ? link(machine.network_bandwidth, 50e-6 * hops, machine.node_bandwidth)
                                 : link(machine.node_bandwidth, 15e-6 * hops, machine.node_bandwidth);
   }
-  const double copying = machine.host_bandwidth / 2;
-  speeds.inbound[Tier::host] = speeds.outbound[Tier::host] = link(machine.bus_bandwidth, 20e-6, copying);
-  speeds.inbound[Tier::disk] = link(machine.disk_read_bandwidth / ranks_on_disk(), 500e-6, copying);
-  speeds.outbound[Tier::disk] = link(machine.disk_write_bandwidth / ranks_on_disk(), 500e-6, copying);
+  const double host_copy_bandwidth = machine.host_bandwidth / 2;
+  speeds.inbound[Tier::host] = speeds.outbound[Tier::host] = link(machine.bus_bandwidth, 20e-6, host_copy_bandwidth);
+  speeds.inbound[Tier::disk] = link(machine.disk_read_bandwidth / ranks_on_disk(), 500e-6, host_copy_bandwidth);
+  speeds.outbound[Tier::disk] = link(machine.disk_write_bandwidth / ranks_on_disk(), 500e-6, host_copy_bandwidth);
   return speeds;
 }
 
 ops::Context imagined_context(const Machine& machine, const config::Options& options) {
   const bool portable = options.kernels == "portable";
-  const DType precision = type_named(options.precision != "auto" ? options.precision
-                                     : portable                  ? "fp32"
-                                                                 : machine.precision);
+  const std::string auto_precision = portable ? "fp32" : machine.precision;
+  const DType precision = type_named(options.precision != "auto" ? options.precision : auto_precision);
   const c10::Device device = machine.on_cpu() ? c10::Device(c10::kCPU) : c10::Device(c10::kCUDA, 0);
   // An unknown card is planned as a T4 if it lacks bf16, and else as an H100, whose attention takes the most memory.
   const int assumed = machine.precision == "fp16" ? 75 : 90;

@@ -19,20 +19,20 @@ struct Problem {
   const model::Pretrained* pretrained;
   config::Options options;  // the user's, with the batch size resolved
   Machine machine;
-  ops::Context context;  // whose forms the dry runs take
+  ops::Context context;  // dry runs use its kernels
   data::RowProfile rows;
   std::optional<data::RowProfile> eval_rows;
   std::optional<engine::GenerationLoad> rollout;
-  std::optional<engine::GenerationLoad> samples;  // an evaluation's
+  std::optional<engine::GenerationLoad> samples;  // what an evaluation generates
   int64_t data_bytes = 0;
   bool saves_while_training = false;
   int snapshot_slots = 0;
-  int64_t more_outside_allocator = 0;  // what a GPU was measured to hold there, beyond what is assumed
+  int64_t more_outside_allocator = 0;  // measured GPU memory outside the allocator, beyond what is assumed
 
   int ranks() const { return static_cast<int>(machine.nodes * machine.ranks_per_node); }
-  // output_dir is the same folder on all nodes.
+  // Returns how many ranks share the offload disk. The default is under output_dir, which all nodes share.
   int64_t ranks_on_disk() const { return options.offload_dir.empty() ? ranks() : machine.ranks_per_node; }
-  // A CPU's host tier is part of its device's, and has no limit of its own.
+  // Returns each tier's memory limit. On CPU the host tier is part of the device tier, and has no limit of its own.
   PerTier<Limit> limits(const Mesh& mesh) const;
   // What a GPU holds that LibTorch's allocator does not see: the driver's context, and each NCCL communicator's
   // buffers.
@@ -41,7 +41,7 @@ struct Problem {
   engine::Speeds speeds(const Mesh& mesh) const;
 };
 
-// A dry context for a machine that is only described.
+// Returns a dry-run context for a machine that is described and not present.
 ops::Context imagined_context(const Machine& machine, const config::Options& options);
 
 }  // namespace braid::plan

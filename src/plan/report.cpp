@@ -29,12 +29,12 @@ std::string savings_line(const Estimate& estimate) {
   if (strategy.savings.tiled_mlp) parts.emplace_back("tiling the MLPs");
   if (strategy.savings.tiled_vocabulary) parts.emplace_back("tiling the vocabulary");
   for (const Tier tier : {Tier::host, Tier::disk}) {
-    std::vector<const char*> there;
-    if (strategy.activations == tier) there.push_back("activations");
-    if (strategy.optimizer == tier) there.push_back("optimizer");
-    if (strategy.params == tier) there.push_back("weights");
-    if (!there.empty())
-      parts.push_back(fmt::format("offloading the {} to the {}", fmt::join(there, ", "), kTierNames[tier]));
+    std::vector<const char*> offloaded;
+    if (strategy.activations == tier) offloaded.push_back("activations");
+    if (strategy.optimizer == tier) offloaded.push_back("optimizer");
+    if (strategy.params == tier) offloaded.push_back("weights");
+    if (!offloaded.empty())
+      parts.push_back(fmt::format("offloading the {} to the {}", fmt::join(offloaded, ", "), kTierNames[tier]));
   }
   if (!strategy.gathers_for_generation) parts.emplace_back("fetching the weights anew for each generated token");
   return parts.empty() ? "" : fmt::format("Memory is saved by {}.\n", fmt::join(parts, "; "));
@@ -119,34 +119,34 @@ std::string plan_page(const Problem& problem, const Estimate& estimate) {
       "Time: {} for a step of {} of {} tokens, or {:.0f} tokens a second.\n{}",
       problem.options.model, problem.machine.name, name_of(strategy.precision), ranks.empty() ? "one rank" : ranks,
       *estimate.options.micro_batch_tokens, savings_line(estimate), memory_table(problem, estimate),
-      experts_line(problem, estimate) + traffic_line(estimate), 100 * estimate.idle_share,
+      experts_line(problem, estimate) + traffic_line(estimate), 100 * estimate.bubble_fraction,
       in_seconds(estimate.step_seconds), log::counted(problem.rows.rows(), "row"), problem.rows.mean_tokens,
       tokens / estimate.step_seconds,
       problem.machine.on_cpu() ? "" : "These figures are unchecked: Braid has not yet run on a real GPU.\n");
 }
 
 Json plan_metrics(const Problem& problem, const Estimate& estimate) {
-  Json figures{{"fits", estimate.fits()},
+  Json metrics{{"fits", estimate.fits()},
                {"peak_memory_bytes", estimate.memory[Tier::device].total()},
                {"step_seconds", estimate.step_seconds}};
-  if (!problem.machine.on_cpu()) figures["unchecked"] = true;
+  if (!problem.machine.on_cpu()) metrics["unchecked"] = true;
   if (problem.pretrained->model.spec.experts > 0)
-    figures["balanced_peak_memory_bytes"] = balanced_peak_bytes(problem, estimate);
+    metrics["balanced_peak_memory_bytes"] = balanced_peak_bytes(problem, estimate);
   const PerTier<Limit> limits = problem.limits(estimate.strategy.mesh);
   int64_t model_state = 0;
   for (const Tier tier : kTiers) {
-    Json& of_tier = figures["memory"][kTierNames[tier]];
+    Json& of_tier = metrics["memory"][kTierNames[tier]];
     for (const auto& [name, kind] : kKinds) of_tier[name] = estimate.memory[tier].*kind;
     of_tier.update({{"needed", estimate.needed[tier]}, {"limit", limits[tier].bytes}});
     model_state += estimate.memory[tier].model_state();
   }
-  figures["model_state_bytes"] = model_state;
-  figures["pipeline_bubble"] = estimate.idle_share;
-  figures["traffic_bytes"] = {{"inside_nodes", std::llround(estimate.sent_inside_nodes)},
+  metrics["model_state_bytes"] = model_state;
+  metrics["pipeline_bubble"] = estimate.bubble_fraction;
+  metrics["traffic_bytes"] = {{"inside_nodes", std::llround(estimate.sent_inside_nodes)},
                               {"across_nodes", std::llround(estimate.sent_across_nodes)},
                               {"host", std::llround(estimate.offload_bytes[Tier::host])},
                               {"disk", std::llround(estimate.offload_bytes[Tier::disk])}};
-  return figures;
+  return metrics;
 }
 
 }  // namespace braid::plan

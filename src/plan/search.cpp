@@ -8,32 +8,33 @@
 namespace braid::plan {
 namespace {
 
-// In Estimator::spent, so that the choice never depends on a clock. It is about two seconds.
+// The budget is in units of Estimator::work_done, so that the choice never depends on a clock. It is about two seconds.
 constexpr int64_t kSearchBudget = 300'000;
-constexpr double kShareForStarts = 0.5;  // the rest is for making them fit
+constexpr double kShareForStarts = 0.5;  // of the budget; the rest is for making the starts fit
 
-// Times are estimates, so each departure from the plain layout has to win this share of a step, and this long.
-constexpr double kDepartureShare = 0.03;
-constexpr double kDepartureSeconds = 0.01;
+// Times are only estimates, so each non-default choice must save this share of a step, plus this many seconds.
+constexpr double kNonDefaultPenaltyShare = 0.03;
+constexpr double kNonDefaultPenaltySeconds = 0.01;
 
-// Each start is an arrangement of the ranks and a size of micro-batch. From each that could still win, the search adds
-// whichever saving frees most for its time until the job fits, and then drops those that it can do without.
+// A greedy search from several starts, each a parallel config and a micro-batch size. From each start that could still
+// win, it adds the saving that frees the most memory for its time until the job fits, and then drops the savings that
+// it can do without.
 class Search {
  public:
-  Search(const Problem& problem, bool freely)
+  Search(const Problem& problem, bool search_all)
       : problem_(problem),
         estimator_(problem),
-        arrangements_(arrangements(problem, freely)),
+        parallel_configs_(parallel_configs(problem, search_all)),
         sizes_(micro_batch_sizes(problem)) {
-    plain_ = arrangements_.at(0);
-    plain_.micro_batch_tokens = sizes_[0];
+    default_layout_ = parallel_configs_.at(0);
+    default_layout_.micro_batch_tokens = sizes_[0];
   }
 
-  // Something that fits, if anything does.
-  Estimate first_answer() {
-    Estimate nearest = estimator_.estimate(plain_);
+  // Returns some layout that fits or, if it finds none, the nearest.
+  Estimate find_feasible() {
+    Estimate nearest = estimator_.estimate(default_layout_);
     Estimate on_device = nearest;
-    for (config::Options layout : most_divided()) {
+    for (config::Options layout : most_sharded()) {
       layout.micro_batch_tokens = sizes_.back();
       for (const std::string tier : {"", "host", "disk"}) {
         if (nearest.fits()) return nearest;
@@ -42,26 +43,27 @@ class Search {
         keep_nearer(nearest, lean);
       }
     }
-    // It may take a mix of tiers, which is sought from both ends.
+    // Fitting may take a mix of tiers. Search from the nearest layout, and then from the nearest without offloading.
     nearest = make_fit(nearest);
     if (!nearest.fits()) keep_nearer(nearest, make_fit(on_device));
     return nearest;
   }
 
-  Estimate best_answer() {
-    Estimate best = first_answer();
+  Estimate find_best() {
+    Estimate best = find_feasible();
     if (!best.fits()) return best;
-    spent_on_first_ = estimator_.spent();
+    work_at_budget_start_ = estimator_.work_done();
     const auto offer = [&](const Estimate& other) {
       if (other.fits() && cost_of(other) < cost_of(best)) best = other;
     };
     std::vector<Estimate> tried;
-    for (const auto& [state_spills, least_cost, layout] : starts()) {
+    for (const Start& start : starts()) {
       if (has_spent(kShareForStarts)) break;
-      if (least_cost >= cost_of(best)) continue;
-      offer(tried.emplace_back(estimator_.estimate(layout)));
+      if (start.min_cost >= cost_of(best)) continue;
+      tried.push_back(estimator_.estimate(start.layout));
+      offer(tried.back());
     }
-    std::ranges::stable_sort(tried, {}, [&](const Estimate& start) { return promise_of(start); });
+    std::ranges::stable_sort(tried, {}, [&](const Estimate& start) { return expected_cost(start); });
     for (const Estimate& start : tried) {
       if (has_spent(1)) break;
       if (!start.fits() && cost_of(start) < cost_of(best)) offer(speed_up(make_fit(start, cost_of(best))));
@@ -70,19 +72,25 @@ class Search {
   }
 
  private:
+  struct Start {
+    bool state_overflows;  // the weights, gradients and optimizer state alone do not fit
+    double min_cost;       // from its FLOPs alone
+    config::Options layout;
+  };
+
   bool has_spent(double share) const {
-    return spent_on_first_ && estimator_.spent() - *spent_on_first_ > share * kSearchBudget;
+    return work_at_budget_start_ && estimator_.work_done() - *work_at_budget_start_ > share * kSearchBudget;
   }
 
   double cost_of(double seconds, const config::Options& layout) const {
-    // The disk counts as one more: its rate is measured in a burst, which a disk's cache flatters.
-    const int departures = distance_between(layout, plain_) + (offloads_to_disk(layout) ? 1 : 0);
-    return seconds + departures * (kDepartureShare * seconds + kDepartureSeconds);
+    // Disk offload counts as one more choice: its bandwidth is measured in a burst, which the disk's cache flatters.
+    const int non_defaults = distance_between(layout, default_layout_) + (offloads_to_disk(layout) ? 1 : 0);
+    return seconds + non_defaults * (kNonDefaultPenaltyShare * seconds + kNonDefaultPenaltySeconds);
   }
   double cost_of(const Estimate& estimate) const { return cost_of(estimate.step_seconds, estimate.options); }
 
-  // Only an order to try them in: the more has to be saved, the more it will cost.
-  double promise_of(const Estimate& start) const {
+  // Used only to order the starts: the more memory one has to save, the slower it will become.
+  double expected_cost(const Estimate& start) const {
     return cost_of(start) * (1 + 1.0 * start.excess_bytes / start.needed[Tier::device]);
   }
 
@@ -90,10 +98,10 @@ class Search {
     if (other.excess_bytes < nearest.excess_bytes) nearest = other;
   }
 
-  // Full sharding, alone and with the most sequence ranks, then the longest pipeline, and the most expert ranks.
-  std::vector<config::Options> most_divided() const {
+  // Returns the highest ZeRO stage alone, and with each of the most sequence, pipeline and expert parallelism.
+  std::vector<config::Options> most_sharded() const {
     const auto greatest = [&](auto rank_by) {
-      return std::ranges::max(arrangements_, {},
+      return std::ranges::max(parallel_configs_, {},
                               [&](const config::Options& layout) { return std::pair(rank_by(layout), layout.zero); });
     };
     std::vector<config::Options> found;
@@ -106,33 +114,38 @@ class Search {
     return found;
   }
 
-  // Those whose state fits come first, and then those that compute least.
-  std::vector<std::tuple<bool, double, config::Options>> starts() {
-    std::vector<std::tuple<bool, double, config::Options>> found;
-    const double rate = problem_.speeds({}).flops;
-    for (config::Options layout : arrangements_) {
+  // Returns the starts. Those whose model state fits come first, and among them those that compute least.
+  std::vector<Start> starts() {
+    std::vector<Start> found;
+    const double flops_per_second = problem_.speeds({}).flops;
+    for (config::Options layout : parallel_configs_) {
       std::set<Shape> packings;
       for (const int64_t size : sizes_) {
         layout.micro_batch_tokens = size;
         const auto [state_fits, flops, packing] = estimator_.quick_estimate(layout);
-        if (packings.insert(packing).second) found.emplace_back(!state_fits, cost_of(flops / rate, layout), layout);
+        const bool is_new = packings.insert(packing).second;
+        if (!is_new) continue;
+        found.push_back(
+            {.state_overflows = !state_fits, .min_cost = cost_of(flops / flops_per_second, layout), .layout = layout});
       }
     }
     std::ranges::stable_sort(found, {},
-                             [](const auto& start) { return std::pair(std::get<0>(start), std::get<1>(start)); });
+                             [](const Start& start) { return std::pair(start.state_overflows, start.min_cost); });
     return found;
   }
 
-  // Gives up once it costs `too_costly`, or nothing helps.
-  Estimate make_fit(Estimate current, double too_costly = INFINITY) {
-    while (!current.fits() && cost_of(current) < too_costly && !has_spent(1)) {
+  // Adds savings until the layout fits. Gives up when the cost reaches `max_cost`, nothing helps, or the budget is
+  // spent.
+  Estimate make_fit(Estimate current, double max_cost = INFINITY) {
+    while (!current.fits() && cost_of(current) < max_cost && !has_spent(1)) {
       std::optional<Estimate> next;
-      const auto price_of = [&](const Estimate& leaner) {
+      const auto cost_per_byte_saved = [&](const Estimate& leaner) {
         return (cost_of(leaner) - cost_of(current)) / static_cast<double>(current.excess_bytes - leaner.excess_bytes);
       };
       for (const config::Options& layout : leaner_layouts(problem_, current.options)) {
-        Estimate leaner = recomputing_least(estimator_.estimate(layout));
-        if (leaner.excess_bytes < current.excess_bytes && (!next || price_of(leaner) < price_of(*next)))
+        Estimate leaner = minimise_recompute(estimator_.estimate(layout));
+        if (leaner.excess_bytes < current.excess_bytes &&
+            (!next || cost_per_byte_saved(leaner) < cost_per_byte_saved(*next)))
           next = std::move(leaner);
       }
       if (!next) break;
@@ -142,26 +155,32 @@ class Search {
   }
 
   Estimate speed_up(Estimate current) {
-    for (bool helped = current.fits(); std::exchange(helped, false);) {
-      for (const config::Options& layout : quicker_layouts(problem_, current.options)) {
-        Estimate quicker = estimator_.estimate(layout);
-        if (!quicker.fits() || cost_of(quicker) >= cost_of(current)) continue;
-        current = std::move(quicker);
-        helped = true;
+    bool improved = current.fits();
+    while (improved) {
+      improved = false;
+      for (const config::Options& layout : faster_layouts(problem_, current.options)) {
+        Estimate faster = estimator_.estimate(layout);
+        if (!faster.fits() || cost_of(faster) >= cost_of(current)) continue;
+        current = std::move(faster);
+        improved = true;
       }
     }
-    return recomputing_least(std::move(current));
+    return minimise_recompute(std::move(current));
   }
 
-  // By bisection, if the number of blocks is the planner's to choose.
-  Estimate recomputing_least(Estimate current) {
+  // Bisects for the fewest recomputed blocks that fit, if the user has left recompute to the planner.
+  Estimate minimise_recompute(Estimate current) {
     if (!current.fits() || problem_.options.recompute || current.options.recompute != true) return current;
     config::Options layout = current.options;
     const int64_t blocks = ceil_div(std::ssize(problem_.pretrained->model.units) - 2, current.strategy.mesh.stages);
     for (int64_t too_few = 0, enough = layout.recompute_blocks.value_or(blocks); too_few + 1 < enough;) {
       layout.recompute_blocks = (too_few + enough) / 2;
       Estimate fewer = estimator_.estimate(layout);
-      (fewer.fits() ? enough : too_few) = *layout.recompute_blocks;
+      if (fewer.fits()) {
+        enough = *layout.recompute_blocks;
+      } else {
+        too_few = *layout.recompute_blocks;
+      }
       if (fewer.fits() && fewer.step_seconds < 1.001 * current.step_seconds) current = std::move(fewer);
     }
     return current;
@@ -169,14 +188,14 @@ class Search {
 
   const Problem& problem_;
   Estimator estimator_;
-  std::vector<config::Options> arrangements_;
+  std::vector<config::Options> parallel_configs_;
   std::vector<int64_t> sizes_;
-  config::Options plain_;
-  std::optional<int64_t> spent_on_first_;  // the budget starts once there is an answer
+  config::Options default_layout_;
+  std::optional<int64_t> work_at_budget_start_;  // the budget starts once a layout fits
 };
 
-// A user who asks for recompute wants memory back, so attention is run again too wherever that is cheap.
-Problem with_recompute_settled(Problem problem) {
+// A user who asks for recompute wants to save memory, so attention is recomputed too wherever that is cheap.
+Problem with_recompute_resolved(Problem problem) {
   constexpr double kCheap = 1.08;
   config::Options& given = problem.options;
   if (given.recompute_blocks || given.recompute_attention == true) given.recompute = true;
@@ -195,10 +214,10 @@ Problem with_recompute_settled(Problem problem) {
 }  // namespace
 
 Estimate choose_layout(const Problem& problem) {
-  const Problem settled = with_recompute_settled(problem);
-  Estimate chosen = Search(settled, false).best_answer();
-  if (!chosen.fits() && arrangements(settled, true).size() > arrangements(settled, false).size())
-    chosen = Search(settled, true).best_answer();
+  const Problem resolved = with_recompute_resolved(problem);
+  Estimate chosen = Search(resolved, false).find_best();
+  if (!chosen.fits() && parallel_configs(resolved, true).size() > parallel_configs(resolved, false).size())
+    chosen = Search(resolved, true).find_best();
   chosen.options = with_layout_filled_in(chosen.options, chosen.strategy);
   chosen.options.max_sequences = chosen.sequences;
   if (chosen.sequences) chosen.options.gather_for_generation = chosen.strategy.gathers_for_generation;
@@ -206,7 +225,7 @@ Estimate choose_layout(const Problem& problem) {
 }
 
 bool has_layout(const Problem& problem) {
-  return Search(with_recompute_settled(problem), true).first_answer().fits();
+  return Search(with_recompute_resolved(problem), true).find_feasible().fits();
 }
 
 }  // namespace braid::plan

@@ -4,10 +4,10 @@
 
 namespace braid::plan {
 
-// The fastest layout that fits, with every option filled in. If none fits, the one that comes nearest.
+// Returns the fastest layout that fits, with every option filled in. If none fits, returns the one that comes nearest.
 Estimate choose_layout(const Problem& problem);
 
-// Whether it would find one. This takes far less time.
+// Returns whether choose_layout would find a layout that fits, in far less time.
 bool has_layout(const Problem& problem);
 
 }  // namespace braid::plan

@@ -29,7 +29,7 @@ class Suggestions {
     offer(changed, flags);
   }
 
-  // The fewest that are found by freeing all, and then putting each back.
+  // Looks for a small set of layout options to reset to auto, by resetting all and then restoring each in turn.
   void try_freeing_layout_options() {
     std::vector<const config::Option*> freed;
     for (const config::Option& option : config::area_named("Layout").options) {
@@ -41,11 +41,11 @@ class Suggestions {
       for (const config::Option* option : options) config::set_option(changed.options, *option, {"auto"}, "");
       return changed;
     };
-    if (freed.empty() || !works(without(freed))) return;
+    if (freed.empty() || !is_feasible(without(freed))) return;
     for (size_t index = freed.size(); index-- > 0;) {
       std::vector<const config::Option*> fewer = freed;
       fewer.erase(fewer.begin() + index);
-      if (works(without(fewer))) freed = fewer;
+      if (is_feasible(without(fewer))) freed = fewer;
     }
     std::vector<std::string> flags;
     std::ranges::transform(freed, std::back_inserter(flags),
@@ -53,7 +53,7 @@ class Suggestions {
     offer(without(freed), flags);
   }
 
-  // From below, since long ones are slow to try.
+  // Searches upward from short completions, since long ones are slow to estimate.
   void try_shorter_completions() {
     const engine::GenerationLoad& load = *problem_.rollout;
     const auto cut_to = [&](int64_t length) {
@@ -64,7 +64,7 @@ class Suggestions {
       return changed;
     };
     int64_t length = 16;
-    while (2 * length < load.answer_tokens && works(cut_to(2 * length))) length *= 2;
+    while (2 * length < load.answer_tokens && is_feasible(cut_to(2 * length))) length *= 2;
     if (length < load.answer_tokens) offer(cut_to(length), {fmt::format("--max-completion-length {}", length)});
   }
 
@@ -81,9 +81,10 @@ class Suggestions {
       return changed;
     };
     constexpr int64_t kShortest = 128;
-    if (longest <= kShortest || !works(cut_to(kShortest))) return;
+    if (longest <= kShortest || !is_feasible(cut_to(kShortest))) return;
     for (auto length = static_cast<int64_t>(std::bit_floor<uint64_t>(longest - 1)); length >= kShortest; length /= 2) {
-      if (offer(cut_to(length), {fmt::format("--max-length {}", length)})) return;
+      const bool offered = offer(cut_to(length), {fmt::format("--max-length {}", length)});
+      if (offered) return;
     }
   }
 
@@ -92,8 +93,12 @@ class Suggestions {
     model::Tuning tuning = pretrained.tuning;
     std::vector<std::string> flags;
     const auto offer_tuning = [&](std::string flag) {
-      model::Pretrained other{pretrained.source, pretrained.config_json, pretrained.config, tuning, {},
-                              pretrained.stored};
+      model::Pretrained other{.source = pretrained.source,
+                              .config_json = pretrained.config_json,
+                              .config = pretrained.config,
+                              .tuning = tuning,
+                              .model = {},
+                              .stored = pretrained.stored};
       other.model = model::regrouped(other, {});
       Problem changed = problem_;
       changed.pretrained = &other;
@@ -101,27 +106,31 @@ class Suggestions {
       return offer(changed, flags);
     };
     if (!tuning.adapter) {
-      Problem narrow = problem_;
-      narrow.options.optimizer_state_dtype = "int8";
-      narrow.options.grad_accum_dtype = "bf16";
-      offer(narrow, {"--optimizer-state-dtype int8 --grad-accum-dtype bf16 (lossy)"});
+      Problem low_precision = problem_;
+      low_precision.options.optimizer_state_dtype = "int8";
+      low_precision.options.grad_accum_dtype = "bf16";
+      offer(low_precision, {"--optimizer-state-dtype int8 --grad-accum-dtype bf16 (lossy)"});
       tuning = {.adapter = model::AdapterConfig(
                     {{"peft_type", "LORA"}, {"r", 16}, {"lora_alpha", 32}, {"target_modules", "all-linear"}}, "")};
-      if (offer_tuning("--lora-r 16")) return;
+      const bool lora_fits = offer_tuning("--lora-r 16");
+      if (lora_fits) return;
     }
-    if (std::exchange(tuning.quant_type, QuantType::nf4) != QuantType::nf4) offer_tuning("--quantize nf4 (lossy)");
+    if (tuning.quant_type == QuantType::nf4) return;
+    tuning.quant_type = QuantType::nf4;
+    offer_tuning("--quantize nf4 (lossy)");
   }
 
   std::vector<std::string> found;
 
  private:
-  static bool works(const Problem& changed) {
+  static bool is_feasible(const Problem& changed) {
     return engine::layout_problems(changed.options, changed.ranks(), &changed.pretrained->model.spec).empty() &&
            has_layout(changed);
   }
 
+  // Records `flags` as a suggestion if `changed` fits, and returns whether it did.
   bool offer(const Problem& changed, const std::vector<std::string>& flags) {
-    if (flags.empty() || !works(changed)) return false;
+    if (flags.empty() || !is_feasible(changed)) return false;
     found.push_back(fmt::format("{}", fmt::join(flags, " ")));
     return true;
   }
@@ -136,7 +145,11 @@ std::vector<std::string> suggestions(const Problem& problem, const Estimate& nea
   Suggestions search(problem);
   search.try_higher_limits(nearest);
   search.try_freeing_layout_options();
-  problem.rollout ? search.try_shorter_completions() : search.try_shorter_rows();
+  if (problem.rollout) {
+    search.try_shorter_completions();
+  } else {
+    search.try_shorter_rows();
+  }
   search.try_smaller_state();
   return search.found;
 }

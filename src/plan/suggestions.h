@@ -4,10 +4,10 @@
 
 namespace braid::plan {
 
-// For a job that does not fit: sets of flags, each of which is enough to make it. `nearest` is choose_layout's answer.
+// For a job that does not fit, returns sets of flags that would each make it fit. `nearest` is choose_layout's result.
 std::vector<std::string> suggestions(const Problem& problem, const Estimate& nearest);
 
-// Why it does not fit, and then those.
+// Returns the error message: why the job does not fit, and then the suggestions.
 std::string refusal(const Problem& problem, const Estimate& nearest, const std::vector<std::string>& suggestions);
 
 }  // namespace braid::plan

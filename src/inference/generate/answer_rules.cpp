@@ -8,20 +8,20 @@
 namespace braid::inference {
 namespace {
 
-constexpr size_t kMostStopStrings = 16;
-constexpr size_t kLongestStopString = 256;
-constexpr int64_t kLargestCount = std::numeric_limits<int32_t>::max();
+constexpr size_t kMaxStopStrings = 16;
+constexpr size_t kMaxStopBytes = 256;
+constexpr int64_t kMaxCount = std::numeric_limits<int32_t>::max();
 
 std::vector<std::string> checked_stops(const Json& given) {
-  const auto is_sound = [](const Json& stop) {
+  const auto is_valid = [](const Json& stop) {
     const auto* text = stop.get_ptr<const std::string*>();
-    return text != nullptr && !text->empty() && text->size() <= kLongestStopString &&
+    return text != nullptr && !text->empty() && text->size() <= kMaxStopBytes &&
            text::tokenizer::valid_length(*text) == text->size();
   };
   const Json stops = given.is_array() ? given : Json::array({given});
-  if (stops.size() <= kMostStopStrings && std::ranges::all_of(stops, is_sound)) return stops;
-  throw FieldError("stop", fmt::format("must be up to {} strings, each of 1 to {} bytes of UTF-8", kMostStopStrings,
-                                       kLongestStopString));
+  if (stops.size() <= kMaxStopStrings && std::ranges::all_of(stops, is_valid)) return stops;
+  throw FieldError(
+      "stop", fmt::format("must be up to {} strings, each of 1 to {} bytes of UTF-8", kMaxStopStrings, kMaxStopBytes));
 }
 
 std::map<int32_t, float> read_logit_bias(Fields& fields, int64_t vocabulary) {
@@ -50,33 +50,34 @@ void check_sampling_settings(const config::Settings& settings) {
 }
 
 AnswerRules answer_rules_of(const config::Options& options) {
-  return {options.max_tokens,
-          {.repetition_penalty = options.repetition_penalty,
-           .presence_penalty = options.presence_penalty,
-           .frequency_penalty = options.frequency_penalty,
-           .temperature = options.temperature,
-           .top_k = options.top_k,
-           .top_p = options.top_p,
-           .min_p = options.min_p},
-          checked_stops(options.stop),
-          options.seed};
+  return {.max_tokens = options.max_tokens,
+          .sampling = {.repetition_penalty = options.repetition_penalty,
+                       .presence_penalty = options.presence_penalty,
+                       .frequency_penalty = options.frequency_penalty,
+                       .temperature = options.temperature,
+                       .top_k = options.top_k,
+                       .top_p = options.top_p,
+                       .min_p = options.min_p},
+          .stop = checked_stops(options.stop),
+          .seed = options.seed};
 }
 
 AnswerRules read_answer_rules(Fields& fields, AnswerRules defaults, int64_t vocabulary) {
   AnswerRules rules = std::move(defaults);
   std::optional<int64_t> max_tokens;
   for (const char* name : {"max_tokens", "max_completion_tokens", "max_new_tokens"}) {
-    const std::optional<int64_t> count = fields.integer(name, 1, kLargestCount);
+    const std::optional<int64_t> count = fields.integer(name, 1, kMaxCount);
     if (count && max_tokens && count != max_tokens) throw FieldError(name, "another field gives another limit");
-    if (count) rules.max_tokens = max_tokens = count;
+    if (count) max_tokens = count;
   }
+  if (max_tokens) rules.max_tokens = max_tokens;
   Sampling& sampling = rules.sampling;
   sampling.logit_bias = read_logit_bias(fields, vocabulary);
   sampling.repetition_penalty = fields.number("repetition_penalty", 0.01, 100).value_or(sampling.repetition_penalty);
   sampling.presence_penalty = fields.number("presence_penalty", -2, 2).value_or(sampling.presence_penalty);
   sampling.frequency_penalty = fields.number("frequency_penalty", -2, 2).value_or(sampling.frequency_penalty);
   sampling.temperature = fields.number("temperature", 0, 100).value_or(sampling.temperature);
-  sampling.top_k = fields.integer("top_k", -1, kLargestCount).value_or(sampling.top_k);
+  sampling.top_k = fields.integer("top_k", -1, kMaxCount).value_or(sampling.top_k);
   sampling.top_p = fields.number("top_p", 0, 1).value_or(sampling.top_p);
   sampling.min_p = fields.number("min_p", 0, 1).value_or(sampling.min_p);
   if (const Json* stop = fields.find("stop")) rules.stop = checked_stops(*stop);

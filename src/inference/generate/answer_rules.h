@@ -6,7 +6,7 @@
 
 namespace braid::inference {
 
-// What a user may say about an answer, in options or in JSON.
+// The generation parameters that a user can set, in options or in JSON.
 struct AnswerRules {
   std::optional<int64_t> max_tokens{};
   Sampling sampling{};
@@ -15,12 +15,12 @@ struct AnswerRules {
   bool ignore_eos = false;
 };
 
-// Refuses filters that the temperature leaves with no effect.
+// Refuses top_k, top_p and min_p at temperature 0, where they have no effect.
 void check_sampling_settings(const config::Settings& settings);
 
 AnswerRules answer_rules_of(const config::Options& options);
 
-// The fields have the names of OpenAI's API, or where that has none, of vLLM's.
+// Reads the parameters from JSON. The fields are named as in OpenAI's API or, where that has none, as in vLLM.
 AnswerRules read_answer_rules(Fields& fields, AnswerRules defaults, int64_t vocabulary);
 
 }  // namespace braid::inference

@@ -25,26 +25,28 @@ CudaGraphs::CudaGraphs(engine::Engine& engine, const engine::Program& program, c
     : engine_(engine),
       program_(program),
       inputs_(inputs),
-      most_pages_(ceil_div(limits.context, kPageTokens)),
-      is_possible_(engine::can_record(program, engine.spec(), engine.context.kernel_set())) {}
+      max_pages_(ceil_div(limits.context, kPageTokens)),
+      can_capture_(engine::can_record(program, engine.spec(), engine.context.kernel_set())) {}
 
 std::optional<std::vector<float>> CudaGraphs::run(Batch batch) {
-  const int64_t rows = batch.rows();
+  const int64_t batch_size = batch.rows();
   const int adapter = batch.segments[0].adapter;
-  const auto is_alike = [&](const Segment& segment) { return segment.length == 1 && segment.adapter == adapter; };
+  const auto can_replay = [&](const Segment& segment) { return segment.length == 1 && segment.adapter == adapter; };
   engine::RecordedPasses& recorded = engine_.recorded_passes;
-  if (!is_possible_ || recorded.has_failed || std::ssize(batch.scored_rows) != rows ||
-      !std::ranges::all_of(batch.segments, is_alike))
+  if (!can_capture_ || recorded.has_failed || std::ssize(batch.scored_rows) != batch_size ||
+      !std::ranges::all_of(batch.segments, can_replay))
     return std::nullopt;
 
   while (!std::has_single_bit<uint64_t>(batch.rows())) add_filler_row(batch, adapter);
   const nn::DeviceBatch input = load(batch);
   if (checked_.empty()) drop_stale_recordings();
   Recording& recording = recorded.by_rows_and_adapter[{batch.rows(), adapter}];
-  if (checked_.insert(&recording).second) {
+  const bool is_first_use = checked_.insert(&recording).second;
+  if (is_first_use) {
     try {
       if (!recording.replay) record(recording, batch.rows(), adapter);
-      // The replay goes first, or it could pass by reading what the other has cached.
+      // Replay first. Otherwise a broken graph could pass the check by reading what the eager pass wrote to the KV
+      // cache.
       const std::vector<float> replayed = replay(recording, input);
       check_same_logits(replayed, engine_.context.download(compute(input)));
     } catch (const std::exception& error) {
@@ -55,19 +57,20 @@ std::optional<std::vector<float>> CudaGraphs::run(Batch batch) {
     }
   }
   std::vector<float> logits = replay(recording, input);
-  logits.resize(logits.size() / batch.rows() * rows);
+  logits.resize(logits.size() / batch.rows() * batch_size);
   return logits;
 }
 
-// The store's weights never move. All else that a graph reads is the cache, or weights gathered for this generator.
+// Drops the graphs if a tensor that they read has moved. The ParamStore's weights never move, which leaves the KV cache
+// and the weights gathered for this generator.
 void CudaGraphs::drop_stale_recordings() {
-  std::vector<int64_t> made_for{most_pages_};
+  std::vector<int64_t> made_for{max_pages_};
   const auto add = [&](const Tensor& tensor) {
     made_for.insert(made_for.end(), {std::bit_cast<int64_t>(tensor.data_ptr()), tensor.numel()});
   };
   for (const auto& [layer, tensor] : inputs_.decode->of_layer) add(tensor);
   for (const auto& [group, tensor] : *inputs_.held) add(tensor);
-  if (made_for != engine_.recorded_passes.made_for) engine_.recorded_passes = {std::move(made_for)};
+  if (made_for != engine_.recorded_passes.made_for) engine_.recorded_passes = {.made_for = std::move(made_for)};
 }
 
 nn::DeviceBatch CudaGraphs::load(const Batch& batch) {
@@ -80,12 +83,12 @@ Tensor CudaGraphs::compute(const nn::DeviceBatch& input) {
   return engine_.run(program_, inputs).outputs[0];
 }
 
-void CudaGraphs::record(Recording& recording, int64_t rows, int adapter) {
+void CudaGraphs::record(Recording& recording, int64_t batch_size, int adapter) {
   Batch filler;
-  while (filler.rows() < rows) add_filler_row(filler, adapter);
-  filler.segments[0].pages.resize(most_pages_, kScratchPage);
+  while (filler.rows() < batch_size) add_filler_row(filler, adapter);
+  filler.segments[0].pages.resize(max_pages_, kScratchPage);
   const nn::DeviceBatch& input = recording.input.emplace(load(filler));
-  // A plain pass goes first. What layers and libraries set up at their first call must not become part of the graph.
+  // Warm up eagerly, so that what layers and libraries set up on their first call is not captured in the graph.
   compute(input);
   recording.replay =
       engine_.context.kernel_set().record([this, &recording, &input] { recording.logits = compute(input); });

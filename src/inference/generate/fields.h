@@ -14,25 +14,25 @@ class FieldError : public InputError {
   std::string field;
 };
 
-// Reads a JSON object that comes from a program, and so strictly. Null is the same as missing.
+// Reads the fields of a JSON object strictly, since it comes from a program. A null field counts as missing.
 class Fields {
  public:
-  // It must outlive this.
+  // `object` must outlive this reader.
   explicit Fields(const Json& object) : object_(object) {}
 
   const Json* find(std::string_view name);
   std::optional<bool> flag(std::string_view name);
   std::optional<std::string> text(std::string_view name);
-  std::optional<double> number(std::string_view name, double least, double most);
-  std::optional<int64_t> integer(std::string_view name, int64_t least, int64_t most);
+  std::optional<double> number(std::string_view name, double minimum, double maximum);
+  std::optional<int64_t> integer(std::string_view name, int64_t minimum, int64_t maximum);
 
   [[noreturn]] void refuse(std::string_view name, std::string_view expected) const;
-  // A field that nothing has asked for would have no effect.
+  // Throws for a field that no call has asked for, since it would have no effect.
   void refuse_others() const;
 
  private:
   const Json& object_;
-  std::vector<std::string> asked_;
+  std::vector<std::string> known_names_;
 };
 
 }  // namespace braid::inference

@@ -7,22 +7,23 @@
 namespace braid::inference {
 namespace {
 
-// In order, since a slice may read what an earlier one writes, and about even in tokens.
-std::vector<std::span<Slice>> cut_into(int parts, std::span<Slice> slices) {
+// Splits the slices into at most `parts` micro-batches of about equally many tokens. It keeps their order, since a
+// slice may read KV cache pages that an earlier one writes.
+std::vector<std::span<Slice>> split_slices(int parts, std::span<Slice> slices) {
   int64_t tokens_left = 0;
   for (const Slice& slice : slices) tokens_left += slice.count;
-  std::vector<std::span<Slice>> cut;
+  std::vector<std::span<Slice>> micro_batches;
   for (; !slices.empty(); --parts) {
     const int64_t left_for_others = tokens_left - ceil_div(tokens_left, parts);
     size_t count = 0;
-    while (tokens_left > left_for_others) tokens_left -= slices[count++].count;
-    cut.push_back(slices.first(count));
+    for (; tokens_left > left_for_others; ++count) tokens_left -= slices[count].count;
+    micro_batches.push_back(slices.first(count));
     slices = slices.subspan(count);
   }
-  return cut;
+  return micro_batches;
 }
 
-// Sorts the slices as the batch has them: those of one token first, and an adapter's together.
+// Builds a batch, and sorts `slices` into its order: decode slices before prefill slices, and then by adapter.
 Batch batch_of(std::span<Slice> slices) {
   std::ranges::stable_sort(slices, {},
                            [](const Slice& slice) { return std::pair(slice.count > 1, slice.sequence->adapter); });
@@ -39,22 +40,26 @@ Batch batch_of(std::span<Slice> slices) {
 }  // namespace
 
 Generator::Generator(engine::Engine& engine, const engine::GeneratorLimits& limits)
-    : limits_(limits), passes_(engine, limits), scheduler_(limits.pages(), limits.sequences, limits.pass_tokens) {}
+    : limits_(limits), runner_(engine, limits), scheduler_(limits.pages(), limits.sequences, limits.pass_tokens) {}
 
 void Generator::submit(Request request) {
   expect(leads() && !request.prompt.empty() && request.max_tokens > 0 && request.most_tokens() <= limits_.context,
          "a request is checked before it is submitted");
-  scheduler_.add(
-      answers_.emplace_back(Answering{{request.prompt, request.adapter, request.group}, std::move(request)}));
+  sequences_.emplace_back(RequestSequence{{request.prompt, request.adapter, request.group}, std::move(request)});
+  scheduler_.add(sequences_.back());
 }
 
 bool Generator::step() {
   drop_cancelled();
-  return !answers_.empty() && run_pass();
+  return !sequences_.empty() && run_pass();
 }
 
 bool Generator::advance(int passes) {
-  while (passes > 0 && (step() || run_pass())) --passes;
+  for (; passes > 0; --passes) {
+    // A rank with no request of its own still runs the pass if another rank needs it.
+    const bool ran = step() || run_pass();
+    if (!ran) break;
+  }
   return passes == 0;
 }
 
@@ -64,9 +69,9 @@ void Generator::finish() {
 }
 
 void Generator::drop_cancelled() {
-  answers_.remove_if([&](Answering& answer) {
-    if (!answer.request.cancelled || !*answer.request.cancelled) return false;
-    scheduler_.remove(answer);
+  sequences_.remove_if([&](RequestSequence& sequence) {
+    if (!sequence.request.cancelled || !*sequence.request.cancelled) return false;
+    scheduler_.remove(sequence);
     return true;
   });
 }
@@ -74,42 +79,43 @@ void Generator::drop_cancelled() {
 bool Generator::run_pass() {
   std::vector<Slice> slices = scheduler_.next_pass();
   std::vector<Batch> batches;
-  for (const std::span<Slice> part : cut_into(passes_.micro_batches(), slices)) batches.push_back(batch_of(part));
-  std::optional<std::vector<float>> logits = passes_.run(std::move(batches));
+  for (const std::span<Slice> part : split_slices(runner_.micro_batches(), slices)) batches.push_back(batch_of(part));
+  std::optional<std::vector<float>> logits = runner_.run(std::move(batches));
   if (!logits) return false;
-  std::vector<Answering*> scored;
+  std::vector<RequestSequence*> scored;
   for (const Slice& slice : slices) {
-    if (slice.reaches_end()) scored.push_back(static_cast<Answering*>(slice.sequence));
+    if (slice.reaches_end()) scored.push_back(static_cast<RequestSequence*>(slice.sequence));
   }
-  if (!scored.empty()) extend(scored, *logits);
+  if (!scored.empty()) sample_next_tokens(scored, *logits);
   return true;
 }
 
-void Generator::extend(std::span<Answering* const> answers, std::span<float> logits) {
-  const size_t vocabulary = logits.size() / answers.size();
-  std::vector<std::optional<Choice>> choices(answers.size());
-  kernels::cpu::parallel_tasks(std::ssize(answers), [&](int /*thread*/, int64_t i) {
-    const std::vector<int32_t>& tokens = answers[i]->tokens;
-    const Request& request = answers[i]->request;
+void Generator::sample_next_tokens(std::span<RequestSequence* const> sequences, std::span<float> logits) {
+  const size_t vocabulary = logits.size() / sequences.size();
+  std::vector<std::optional<Choice>> choices(sequences.size());
+  kernels::cpu::parallel_tasks(std::ssize(sequences), [&](int /*thread*/, int64_t i) {
+    const std::vector<int32_t>& tokens = sequences[i]->tokens;
+    const Request& request = sequences[i]->request;
     choices[i] = sample(logits.subspan(i * vocabulary, vocabulary), request.sampling,
                         {tokens, std::ssize(request.prompt)}, request.seed.with(tokens.size()));
   });
-  for (size_t i = 0; i < answers.size(); ++i) {
-    Piece piece = next_piece(*answers[i], choices[i]);
-    const bool ends = piece.finish != Finish::not_yet;
-    answers[i]->request.on_piece(std::move(piece));
-    if (!ends) continue;
-    scheduler_.remove(*answers[i]);
-    answers_.remove_if([&](const Answering& answer) { return &answer == answers[i]; });
+  for (size_t i = 0; i < sequences.size(); ++i) {
+    Piece piece = next_piece(*sequences[i], choices[i]);
+    const bool finished = piece.finish != Finish::not_yet;
+    sequences[i]->request.on_piece(std::move(piece));
+    if (!finished) continue;
+    scheduler_.remove(*sequences[i]);
+    sequences_.remove_if([&](const RequestSequence& sequence) { return &sequence == sequences[i]; });
   }
 }
 
-Piece Generator::next_piece(Answering& answer, const std::optional<Choice>& choice) {
+Piece Generator::next_piece(RequestSequence& sequence, const std::optional<Choice>& choice) {
   if (!choice) return {.finish = Finish::not_finite};
-  Request& request = answer.request;
-  const int32_t token = answer.tokens.emplace_back(choice->token.id);
-  Piece piece{.choice = *choice, .reused_tokens = answer.reused_tokens.value_or(0)};
-  if (std::ssize(answer.tokens) == request.most_tokens()) piece.finish = Finish::length;
+  Request& request = sequence.request;
+  const int32_t token = choice->token.id;
+  sequence.tokens.push_back(token);
+  Piece piece{.choice = *choice, .reused_tokens = sequence.reused_tokens.value_or(0)};
+  if (std::ssize(sequence.tokens) == request.most_tokens()) piece.finish = Finish::length;
   if (request.stop_ids.contains(token)) piece.finish = Finish::stop_token;
   if (!request.text) return piece;
   if (piece.finish != Finish::stop_token) piece.text = request.text->add(token);

@@ -6,42 +6,42 @@
 
 namespace braid::inference {
 
-// Answers any number of requests, which join and leave between passes. Beyond rounding, an answer depends on its own
-// request alone. One thread uses it.
+// Generates completions with continuous batching: requests join and leave between forward passes. Apart from rounding,
+// a completion depends only on its own request. Only one thread may use it.
 class Generator {
  public:
-  // Every rank makes its own at the same time. The weights must stay as they are while it lives.
+  // Every rank constructs its generator at the same time. The weights must not change while it lives.
   Generator(engine::Engine& engine, const engine::GeneratorLimits& limits);
 
-  // Only a rank that leads takes requests. The others' part is to call finish().
-  bool leads() const { return passes_.leads(); }
+  // Only a leading rank takes requests. The other ranks just call finish().
+  bool leads() const { return runner_.leads(); }
   const engine::GeneratorLimits& limits() const { return limits_; }
   Load load() const { return scheduler_.load(); }
 
-  // Its prompt has tokens, and fits the context with its answer.
+  // The prompt must not be empty, and must fit in the context together with max_tokens.
   void submit(Request request);
-  // Runs one pass, if this rank has a request.
+  // Runs one forward pass if this rank has a request, and returns whether it did.
   bool step();
-  // Runs up to so many passes, for this rank's requests or for those of ranks that need it. False if it ran out of
-  // them.
+  // Runs up to `passes` forward passes, for this rank's requests or for ranks that need this one. Returns false if the
+  // requests ran out first.
   bool advance(int passes);
-  // Until it does.
+  // Runs forward passes until the requests run out.
   void finish();
 
  private:
-  struct Answering : Sequence {
+  struct RequestSequence : Sequence {
     Request request;
   };
 
   bool run_pass();
   void drop_cancelled();
-  void extend(std::span<Answering* const> answers, std::span<float> logits);
-  static Piece next_piece(Answering& answer, const std::optional<Choice>& choice);
+  void sample_next_tokens(std::span<RequestSequence* const> sequences, std::span<float> logits);
+  static Piece next_piece(RequestSequence& sequence, const std::optional<Choice>& choice);
 
   engine::GeneratorLimits limits_;
-  ModelRunner passes_;
+  ModelRunner runner_;
   Scheduler scheduler_;
-  std::list<Answering> answers_;
+  std::list<RequestSequence> sequences_;
 };
 
 }  // namespace braid::inference

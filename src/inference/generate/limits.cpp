@@ -10,13 +10,14 @@
 namespace braid::inference {
 namespace {
 
-// A pass of so many tokens takes some ten times as long as one of a single token.
+// The default token budgets of a forward pass. Such a pass takes about ten times as long as one of a single token.
 constexpr int64_t kPassTokensOnCpu = 128;
 constexpr int64_t kPassTokensElsewhere = 2048;
-// transformers assumes no less for any of the architectures.
-constexpr int64_t kLeastUsualContext = 2048;
+// Used if the config has no max_position_embeddings. No architecture's default in transformers is lower.
+constexpr int64_t kDefaultContext = 2048;
 
-// The host has other programs to run, and an accelerator only a pass's activations.
+// Returns the default size of the KV cache. The host must leave memory for other programs, and a GPU only for one
+// pass's activations.
 int64_t bytes_for_cache(const engine::Engine& engine) {
   const c10::Device device = engine.context.device();
   if (!device.is_cpu()) return ops::free_memory_bytes(device) / 100 * 85;
@@ -26,16 +27,17 @@ int64_t bytes_for_cache(const engine::Engine& engine) {
 int64_t cache_tokens_that_fit(engine::Engine& engine, const config::Options& options) {
   const int64_t token_bytes =
       std::max<int64_t>(engine::cache_bytes_of_token(engine.spec(), engine.strategy, engine.stage()), 1);
-  const int64_t room = bytes_for_cache(engine);
+  const int64_t cache_bytes = bytes_for_cache(engine);
   if (options.cache_tokens) {
     const c10::Device device = engine.context.device();
-    const int64_t free = device.is_cpu() ? 2 * room : ops::free_memory_bytes(device);
+    const int64_t free = device.is_cpu() ? 2 * cache_bytes : ops::free_memory_bytes(device);
     if (*options.cache_tokens <= free / token_bytes) return *options.cache_tokens;
     throw InputError("cache_tokens: {} need {}, and {} is left beside the weights", *options.cache_tokens,
                      log::bytes(*options.cache_tokens * token_bytes), log::bytes(std::max<int64_t>(free, 0)));
   }
-  const auto of_ranks = comm::all_gather(engine.world.everyone(), room / token_bytes).get<std::vector<int64_t>>();
-  return std::max(std::ranges::min(of_ranks) / kPageTokens, int64_t{1}) * kPageTokens;
+  const auto tokens_per_rank =
+      comm::all_gather(engine.world.everyone(), cache_bytes / token_bytes).get<std::vector<int64_t>>();
+  return std::max(std::ranges::min(tokens_per_rank) / kPageTokens, int64_t{1}) * kPageTokens;
 }
 
 }  // namespace
@@ -43,9 +45,10 @@ int64_t cache_tokens_that_fit(engine::Engine& engine, const config::Options& opt
 engine::GeneratorLimits choose_limits(engine::Engine& engine, const config::Options& options, int64_t context,
                                       int64_t sequences) {
   const bool on_cpu = engine.context.device().is_cpu();
-  engine::GeneratorLimits limits{std::min(sequences, options.max_sequences.value_or(engine::usual_sequences(on_cpu))),
-                                 options.micro_batch_tokens.value_or(on_cpu ? kPassTokensOnCpu : kPassTokensElsewhere)};
-  // Short passes are for the sake of other sequences.
+  engine::GeneratorLimits limits{
+      .sequences = std::min(sequences, options.max_sequences.value_or(engine::usual_sequences(on_cpu))),
+      .pass_tokens = options.micro_batch_tokens.value_or(on_cpu ? kPassTokensOnCpu : kPassTokensElsewhere)};
+  // Prefill is chunked finely only so that it does not stall other sequences.
   if (limits.sequences == 1) limits.pass_tokens = engine.micro_batch_tokens;
   limits.cache_tokens = cache_tokens_that_fit(engine, options);
   if (!options.cache_tokens)
@@ -60,7 +63,7 @@ engine::GeneratorLimits choose_limits(engine::Engine& engine, const config::Opti
 
 int64_t context_of(const model::Pretrained& pretrained, const config::Options& options) {
   model::ConfigReader reader(pretrained.config_json, pretrained.source.base / "config.json");
-  const int64_t trained = reader.count("max_position_embeddings", kLeastUsualContext);
+  const int64_t trained = reader.count("max_position_embeddings", kDefaultContext);
   if (options.max_context > trained)
     log::warn("max_context is {}, and the model's max_position_embeddings {}", *options.max_context, trained);
   return options.max_context.value_or(trained);

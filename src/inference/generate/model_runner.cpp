@@ -34,15 +34,15 @@ ModelRunner::ModelRunner(engine::Engine& engine, const engine::GeneratorLimits& 
       held_(engine.run(engine.gather_program(), {}).held),
       inputs_{.decode = &state_, .held = &held_},
       program_(engine.decode_program()),
-      needs_others_(std::ranges::any_of(
+      needs_other_ranks_(std::ranges::any_of(
           program_, [](const engine::Instruction& instruction) { return instruction.among.has_value(); })),
       cuda_graphs_(engine, program_, inputs_, limits) {
-  // This also makes the cache, so that a lack of memory shows before any request.
+  // This pass also allocates the KV cache, so that a lack of memory shows before any request.
   compute({});
 }
 
-std::optional<std::vector<float>> ModelRunner::run(std::vector<Batch> own) {
-  std::optional<std::vector<Batch>> batches = batches_of_leader(std::move(own));
+std::optional<std::vector<float>> ModelRunner::run(std::vector<Batch> own_batches) {
+  std::optional<std::vector<Batch>> batches = share_leader_batches(std::move(own_batches));
   if (!batches) return std::nullopt;
   if (batches->size() == 1) {
     if (auto logits = cuda_graphs_.run(batches->front())) return logits;
@@ -50,10 +50,10 @@ std::optional<std::vector<float>> ModelRunner::run(std::vector<Batch> own) {
   return compute(std::move(*batches));
 }
 
-std::optional<std::vector<Batch>> ModelRunner::batches_of_leader(std::vector<Batch> own) {
-  if (!needs_others_) return own.empty() ? std::nullopt : std::optional(std::move(own));
+std::optional<std::vector<Batch>> ModelRunner::share_leader_batches(std::vector<Batch> own_batches) {
+  if (!needs_other_ranks_) return own_batches.empty() ? std::nullopt : std::optional(std::move(own_batches));
   Json message = Json::array();
-  for (const Batch& batch : own) message.push_back(as_message(batch));
+  for (const Batch& batch : own_batches) message.push_back(as_message(batch));
   const Json all = comm::all_gather(engine_.world.everyone(), message);
   if (std::ranges::all_of(all, [](const Json& batches) { return batches.empty(); })) return std::nullopt;
   std::vector<Batch> batches;
@@ -62,13 +62,13 @@ std::optional<std::vector<Batch>> ModelRunner::batches_of_leader(std::vector<Bat
 }
 
 std::vector<float> ModelRunner::compute(std::vector<Batch> batches) {
-  const size_t wanted = leads() ? batches.size() : 0;
+  const size_t outputs_wanted = leads() ? batches.size() : 0;
   while (std::ssize(batches) < micro_batches()) add_filler_row(batches.emplace_back());
   engine::StepInputs inputs = inputs_;
   inputs.micro_batches = batches;
   const std::vector<Tensor> outputs = engine_.run(program_, inputs).outputs;
-  std::vector<float> logits = wanted > 0 ? engine_.context.download(outputs[0]) : std::vector<float>();
-  for (size_t i = 1; i < wanted; ++i)
+  std::vector<float> logits = outputs_wanted > 0 ? engine_.context.download(outputs[0]) : std::vector<float>();
+  for (size_t i = 1; i < outputs_wanted; ++i)
     std::ranges::copy(engine_.context.download(outputs[i]), std::back_inserter(logits));
   return logits;
 }

@@ -4,23 +4,23 @@
 
 namespace braid::inference {
 
-// Runs generation's passes through the training layers, on any layout, and owns the cache. The last stage of each
-// pipeline leads it, since the logits are there. Weights that are gathered for it go when it does. Where a pass
-// involves other ranks, all make the same calls: one that has nothing left to generate may still have weights that the
-// others need.
+// Runs generation's forward passes through the training layers, on any layout, and owns the KV cache. The last stage of
+// each pipeline leads it, since the logits are there. Weights that are gathered for generation are freed with the
+// runner. If a pass involves other ranks, all must make the same calls: a rank with nothing left to generate may still
+// hold weights that the others need.
 class ModelRunner {
  public:
   ModelRunner(engine::Engine& engine, const engine::GeneratorLimits& limits);
 
   bool leads() const { return leader_ == engine_.world.rank(); }
-  // How many a pass may have, to keep the stages busy.
+  // Returns how many micro-batches a pass may have: one for each pipeline stage, to keep them all busy.
   int micro_batches() const { return engine_.strategy.mesh.stages; }
 
-  // The logits of the scored rows, in order. Nothing if no rank that takes part has a batch.
-  std::optional<std::vector<float>> run(std::vector<Batch> own);
+  // Returns the logits of the scored tokens, in order, or nothing if no participating rank has a batch.
+  std::optional<std::vector<float>> run(std::vector<Batch> own_batches);
 
  private:
-  std::optional<std::vector<Batch>> batches_of_leader(std::vector<Batch> own);
+  std::optional<std::vector<Batch>> share_leader_batches(std::vector<Batch> own_batches);
   std::vector<float> compute(std::vector<Batch> batches);
 
   engine::Engine& engine_;
@@ -29,7 +29,7 @@ class ModelRunner {
   engine::HeldWeights held_;
   engine::StepInputs inputs_;
   engine::Program program_;
-  bool needs_others_;
+  bool needs_other_ranks_;
   CudaGraphs cuda_graphs_;
 };
 

@@ -7,11 +7,11 @@
 
 namespace braid::inference {
 
-// The seed for one of several answers that share a user's seed.
+// Returns the random key for completion `index` of those that share a user's seed.
 RandomKey sampling_key(int64_t seed, int64_t index = 0);
 
-// How one model or adapter takes text and gives it. Safe to share between threads. A prompt that the model cannot take
-// is an InputError.
+// Turns prompts into tokens and requests, for one model or adapter. Safe to share between threads. A prompt that the
+// model cannot take is an InputError.
 class PromptEncoder {
  public:
   explicit PromptEncoder(const model::Pretrained& pretrained, int adapter = 0);
@@ -21,14 +21,15 @@ class PromptEncoder {
   const std::optional<text::ChatTemplate>& chat_template() const { return text_->chat_template; }
   int64_t vocabulary() const { return vocabulary_; }
 
-  // With the tokenizer's BOS.
+  // Tokenizes plain text, with the tokenizer's BOS.
   std::vector<int32_t> plain_prompt(std::string_view text) const;
-  // Through the template's generation prompt, and then `answer_start`.
+  // Tokenizes a chat through its template, ending with the generation prompt and then `answer_start`.
   std::vector<int32_t> chat_prompt(const data::Conversation& chat, std::string_view answer_start = "",
                                    const Json* variables = nullptr) const;
+  // Returns `prompt`, or throws if it is empty or has a token beyond the vocabulary.
   std::vector<int32_t> checked(std::vector<int32_t> prompt) const;
 
-  // The rules have a max_tokens. The request holds on to the tokenizer.
+  // `rules.max_tokens` must be set. The request refers to this encoder's tokenizer.
   Request request(std::vector<int32_t> prompt, const AnswerRules& rules, RandomKey seed,
                   text::TextStream::Rules text_rules = {}) const;
 

@@ -35,7 +35,8 @@ Question question_of(const data::LabelledTokens& row, const PromptEncoder& promp
   return row.labels == row.tokens ? question : question_in({row.tokens, row.labels}, prompt_encoder.tokenizer());
 }
 
-// A chat of one question may have been a string, or may have to be continued as one.
+// Turns a single-turn chat into plain text if it came from a string prompt, if raw_prompt is set, or if the model has
+// no chat template.
 data::Row as_text_if_needed(data::Row row, const PromptEncoder& prompt_encoder, const config::Options& options) {
   const auto* chat = std::get_if<data::Conversation>(&row);
   if (chat == nullptr) return row;
@@ -88,8 +89,9 @@ std::vector<Question> read_questions(const PromptEncoder& prompt_encoder, const 
       const data::PromptRule rule(&prompt_encoder.text(), row);
       data::Row read = data::recognise_question(row);
       data::account_for_columns(row, {&read, 1}, others, report);
-      questions.emplace_back(question_for(std::move(read), rule, prompt_encoder, options)).origin =
-          inputs.origin(record->file, record->line);
+      std::string origin = inputs.origin(record->file, record->line);
+      questions.push_back(question_for(std::move(read), rule, prompt_encoder, options));
+      questions.back().origin = std::move(origin);
     });
   }
   stream.finish(report);

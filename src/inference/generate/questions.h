@@ -5,26 +5,28 @@
 
 namespace braid::inference {
 
-// A prompt, and the answer that came with it, if any did.
+// A prompt, and the reference completion that came with it, if any.
 struct Question {
   std::string origin;
   std::vector<int32_t> prompt;
   std::string reference;
 };
 
-// The prompt of the options, or each row of their data.
+// Returns the `prompt` option as one question, or else a question for each row of the data.
 std::vector<Question> read_questions(const PromptEncoder& prompt_encoder, const config::Options& options);
 
-// The last labelled run of a row is the reference. Of a row with labels throughout, that is its second half.
+// Splits a training row into a prompt and a reference, which is its last labelled span. If the whole row is labelled,
+// the reference is its second half.
 Question question_in(data::Sample sample, const text::Tokenizer& tokenizer);
 
+// A completion, accumulated from its pieces.
 struct WholeAnswer {
   std::string text;
   std::vector<int32_t> tokens;
   std::vector<float> drawn_log_probs;
   Finish finish = Finish::not_yet;
 
-  // Logits that are not finite are the caller's to report.
+  // The caller must report Finish::not_finite.
   void add(const Piece& piece);
   Json to_json(const Question& question) const;
 };

@@ -15,32 +15,35 @@ enum class Finish { not_yet, stop_token, stop_string, length, not_finite };
 
 constexpr std::string_view kNotFinite = "the model's logits are not finite; are its weights damaged?";
 
-// As OpenAI's API names it.
+// Returns the finish_reason of OpenAI's API.
 constexpr std::string_view finish_reason(Finish finish) {
-  return finish == Finish::length ? "length" : finish == Finish::not_finite ? "error" : "stop";
+  if (finish == Finish::length) return "length";
+  if (finish == Finish::not_finite) return "error";
+  return "stop";
 }
 
-// One more token of an answer.
+// One generated token of a completion.
 struct Piece {
   Choice choice;
-  std::string text;  // what is now certain, which may be nothing, or include earlier tokens'
+  std::string text;  // the text that is now final; it may be empty, or include earlier tokens' text
   Finish finish = Finish::not_yet;
-  int64_t reused_tokens = 0;  // of the prompt, which the cache already had
+  int64_t reused_tokens = 0;  // prompt tokens that were found in the prefix cache
 };
 
 struct Request {
   std::vector<int32_t> prompt;
   int64_t max_tokens = 1;
   int adapter = 0;
-  // Groups share the generator evenly. The server makes one of each call, however many answers that asks for.
+  // Groups share the generator evenly. The server makes one group for each API call, however many completions it asks
+  // for.
   int64_t group = 0;
   Sampling sampling{};
   RandomKey seed{0};
   std::set<int32_t> stop_ids{};
   std::optional<text::TextStream> text{};
-  // On the generator's thread.
+  // Called for each token, on the generator's thread.
   std::function<void(Piece)> on_piece{};
-  // Any thread may set it. No piece follows the next step.
+  // Any thread may set this flag. The next step then drops the request, and no more pieces come.
   std::shared_ptr<const std::atomic<bool>> cancelled{};
 
   int64_t most_tokens() const { return std::ssize(prompt) + max_tokens; }

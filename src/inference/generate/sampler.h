@@ -10,21 +10,21 @@
 
 namespace braid::inference {
 
-// Applied in this order, which is transformers'.
+// Sampling parameters. They are applied in this order, as in transformers.
 struct Sampling {
   std::map<int32_t, float> logit_bias{};
-  double repetition_penalty = 1;  // for the tokens of the prompt and the answer
-  double presence_penalty = 0;    // these two, for those of the answer
+  double repetition_penalty = 1;  // applies to the tokens of the prompt and the completion
+  double presence_penalty = 0;    // this and frequency_penalty apply only to the completion's tokens
   double frequency_penalty = 0;
-  double temperature = 0;  // 0 takes the likeliest token
-  int64_t top_k = 0;       // 0 for all
+  double temperature = 0;  // 0 is greedy decoding
+  int64_t top_k = 0;       // 0 keeps all tokens
   double top_p = 1;
   double min_p = 0;
-  // With this, a choice comes with its log-prob, and those of so many of the likeliest tokens.
+  // If set, a Choice has its token's log-prob, and those of this many of the likeliest tokens.
   std::optional<int64_t> top_log_probs{};
 };
 
-// A log-prob is the model's own, before any of Sampling.
+// A token with the model's own log-prob, before any sampling parameter is applied.
 struct ScoredToken {
   int32_t id = 0;
   float log_prob = 0;
@@ -32,7 +32,7 @@ struct ScoredToken {
 
 struct Choice {
   ScoredToken token;
-  float drawn_log_prob = 0;  // under what it was drawn from
+  float drawn_log_prob = 0;  // under the distribution that was sampled, after all sampling parameters
   std::vector<ScoredToken> likeliest{};
 };
 
@@ -41,7 +41,7 @@ struct History {
   int64_t prompt_size = 0;
 };
 
-// Nothing if a logit is not finite. Overwrites the logits.
+// Samples the next token, or returns nothing if a logit is not finite. Overwrites the logits.
 std::optional<Choice> sample(std::span<float> logits, const Sampling& sampling, History history, RandomKey random);
 
 }  // namespace braid::inference

@@ -15,13 +15,16 @@ int64_t missing_pages(const Sequence& sequence) {
 }  // namespace
 
 void Scheduler::add(Sequence& sequence) {
-  groups_.try_emplace(sequence.group, Group{.turn = ++turns_}).first->second.waiting.push_back(&sequence);
+  ++turns_;
+  Group& group = groups_.try_emplace(sequence.group, Group{.turn = turns_}).first->second;
+  group.waiting.push_back(&sequence);
   ++waiting_;
 }
 
 void Scheduler::remove(Sequence& sequence) {
   Group& group = groups_.at(sequence.group);
-  if (std::erase(running_, &sequence) > 0) {
+  const bool was_running = std::erase(running_, &sequence) > 0;
+  if (was_running) {
     --group.running;
     group.turn = ++turns_;
   } else {
@@ -34,26 +37,30 @@ void Scheduler::remove(Sequence& sequence) {
 
 std::vector<Slice> Scheduler::next_pass() {
   make_room_for_running();
-  make_room_for_next_in_line();
+  make_room_for_next_group();
   std::vector<Slice> slices;
   int64_t budget = pass_tokens_;
-  const auto run = [&](Sequence& sequence) { budget -= slices.emplace_back(advance(sequence, budget)).count; };
-  for (size_t i = 0; i < running_.size() && budget > 0; ++i) run(*running_[i]);
+  const auto schedule = [&](Sequence& sequence) {
+    slices.push_back(advance(sequence, budget));
+    budget -= slices.back().count;
+  };
+  for (size_t i = 0; i < running_.size() && budget > 0; ++i) schedule(*running_[i]);
   while (waiting_ > 0 && budget > 0) {
-    Group& group = next_in_line();
+    Group& group = next_group();
     if (!has_room_for(*group.waiting.front())) break;
-    run(admit_from(group));
+    Sequence& admitted = admit_from(group);
+    schedule(admitted);
   }
   return slices;
 }
 
-// Some group must have a waiting sequence.
-Scheduler::Group& Scheduler::next_in_line() {
-  const auto place = [](const auto& entry) {
+// Returns the group whose sequence starts next. Some group must have a waiting sequence.
+Scheduler::Group& Scheduler::next_group() {
+  const auto priority = [](const auto& entry) {
     const Group& group = entry.second;
     return std::tuple(group.waiting.empty(), group.running, group.turn);
   };
-  return std::ranges::min_element(groups_, {}, place)->second;
+  return std::ranges::min_element(groups_, {}, priority)->second;
 }
 
 Sequence& Scheduler::next_to_preempt() {
@@ -68,8 +75,9 @@ void Scheduler::preempt(Sequence& sequence) {
   group.waiting.push_front(&sequence);
   ++waiting_;
   ++preemptions_;
+  --group.running;
   // A group that has lost its last slot goes before those that have not started yet.
-  if (--group.running == 0) group.turn = -preemptions_;
+  if (group.running == 0) group.turn = -preemptions_;
 }
 
 void Scheduler::make_room_for_running() {
@@ -79,13 +87,14 @@ void Scheduler::make_room_for_running() {
     return pages;
   };
   while (pages_needed() > pool_.available()) preempt(next_to_preempt());
-  for (Sequence* sequence : running_) take_missing_pages(*sequence);
+  for (Sequence* sequence : running_) allocate_missing_pages(*sequence);
 }
 
-// A group gives way only while it runs at least two sequences more, so two groups never trade one slot back and forth.
-void Scheduler::make_room_for_next_in_line() {
+// A group is preempted for another only while it runs at least two sequences more, so that two groups never pass one
+// slot back and forth.
+void Scheduler::make_room_for_next_group() {
   if (waiting_ == 0) return;
-  const Group& group = next_in_line();
+  const Group& group = next_group();
   while (!running_.empty()) {
     Sequence& other = next_to_preempt();
     if (groups_.at(other.group).running < group.running + 2 || has_room_for(*group.waiting.front())) return;
@@ -94,33 +103,35 @@ void Scheduler::make_room_for_next_in_line() {
 }
 
 bool Scheduler::has_room_for(Sequence& sequence) {
-  if (std::ssize(running_) >= most_running_) return false;
-  take_known_pages(sequence);
-  // With no page to spare for each of the others, it would soon have to give way.
+  if (std::ssize(running_) >= max_running_) return false;
+  reuse_cached_prefix(sequence);
+  // Leave a spare page for each running sequence, or this one would soon be preempted.
   const bool fits = missing_pages(sequence) + std::ssize(running_) <= pool_.available();
   release_pages(sequence);
   return fits;
 }
 
 Sequence& Scheduler::admit_from(Group& group) {
-  Sequence& sequence = *running_.emplace_back(group.waiting.front());
+  Sequence& sequence = *group.waiting.front();
+  running_.push_back(&sequence);
   group.waiting.pop_front();
   --waiting_;
   ++group.running;
-  take_known_pages(sequence);
+  reuse_cached_prefix(sequence);
   sequence.computed = std::ssize(sequence.pages) * kPageTokens;
   if (!sequence.reused_tokens) sequence.reused_tokens = sequence.computed;
-  take_missing_pages(sequence);
+  allocate_missing_pages(sequence);
   return sequence;
 }
 
-void Scheduler::take_known_pages(Sequence& sequence) {
-  // The last token must run, for its logits.
-  sequence.pages = pool_.take_known(sequence.adapter, std::span(sequence.tokens).first(sequence.tokens.size() - 1));
+void Scheduler::reuse_cached_prefix(Sequence& sequence) {
+  // The last token is always computed, since its logits are needed.
+  sequence.pages =
+      pool_.acquire_cached_prefix(sequence.adapter, std::span(sequence.tokens).first(sequence.tokens.size() - 1));
 }
 
-void Scheduler::take_missing_pages(Sequence& sequence) {
-  while (missing_pages(sequence) > 0) sequence.pages.push_back(pool_.take());
+void Scheduler::allocate_missing_pages(Sequence& sequence) {
+  while (missing_pages(sequence) > 0) sequence.pages.push_back(pool_.allocate());
 }
 
 void Scheduler::release_pages(Sequence& sequence) {
@@ -129,11 +140,13 @@ void Scheduler::release_pages(Sequence& sequence) {
 }
 
 Slice Scheduler::advance(Sequence& sequence, int64_t budget) {
-  const Slice slice{&sequence, sequence.computed, std::min(budget, std::ssize(sequence.tokens) - sequence.computed)};
+  const Slice slice{.sequence = &sequence,
+                    .first = sequence.computed,
+                    .count = std::min(budget, std::ssize(sequence.tokens) - sequence.computed)};
   sequence.computed += slice.count;
-  // Already now, so that prompts which arrive together share their start.
+  // Cache the full pages before the pass has run, so that prompts that arrive together share their prefix.
   for (int64_t full = slice.first / kPageTokens + 1; full <= sequence.computed / kPageTokens; ++full)
-    pool_.publish(sequence.adapter, std::span(sequence.pages).first(full), sequence.tokens);
+    pool_.cache_full_page(sequence.adapter, std::span(sequence.pages).first(full), sequence.tokens);
   return slice;
 }
 

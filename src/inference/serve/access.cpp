@@ -26,7 +26,7 @@ std::string without_port(const std::string& host) {
   return host.substr(0, host.find(':', host.starts_with('[') ? host.find(']') : 0));
 }
 
-// These are the names that nobody else's DNS server can answer for.
+// Returns true for the loopback names, which nobody else's DNS server can answer for.
 bool names_this_machine(const std::string& name) {
   in_addr address{};
   if (inet_pton(AF_INET, name.c_str(), &address) == 1) return name.starts_with("127.");
@@ -48,7 +48,7 @@ std::string checked_origin(const std::string& given) {
   return origin;
 }
 
-// Compares in a time that says nothing of where the two differ.
+// Compares in constant time, so that timing does not reveal where the two differ.
 bool same_secret(std::string_view given, std::string_view secret) {
   size_t difference = given.size() ^ secret.size();
   for (size_t i = 0; i < given.size(); ++i) difference |= given[i] ^ secret[i % secret.size()];

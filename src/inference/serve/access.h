@@ -16,7 +16,7 @@ namespace braid::inference {
 // keeps nobody out by itself.
 class Access {
  public:
-  // An InputError if api_key or allowed_origins cannot be used.
+  // Throws an InputError if api_key or allowed_origins is invalid.
   explicit Access(const config::Options& options);
 
   bool has_key() const { return !key_.empty(); }

@@ -6,9 +6,9 @@
 namespace braid::inference {
 namespace {
 
-constexpr int64_t kMostAnswers = 128;
-constexpr int64_t kMostTopLogProbs = 20;
-constexpr int64_t kUsualCompletionTokens = 16;
+constexpr int64_t kMaxCompletions = 128;
+constexpr int64_t kMaxTopLogProbs = 20;
+constexpr int64_t kDefaultMaxTokens = 16;
 
 using Prompts = std::vector<std::vector<int32_t>>;
 
@@ -24,8 +24,8 @@ Prompts read_plain_prompts(Fields& fields, Call& call) {
   const Json* given = fields.find("prompt");
   if (given == nullptr) fields.refuse("prompt", expected);
   const Json list = given->is_array() && !is_token_list(*given) ? *given : Json::array({*given});
-  if (std::ssize(list) * call.n > kMostAnswers)
-    throw FieldError("prompt", fmt::format("with n, that makes more than {} answers", kMostAnswers));
+  if (std::ssize(list) * call.n > kMaxCompletions)
+    throw FieldError("prompt", fmt::format("with n, that makes more than {} answers", kMaxCompletions));
   const bool echoes = fields.flag("echo").value_or(false);
   if (echoes && call.has_log_probs) throw FieldError("echo", "a prompt's log-probs are not supported");
   const PromptEncoder& prompt_encoder = call.model->prompt_encoder;
@@ -42,10 +42,10 @@ Prompts read_plain_prompts(Fields& fields, Call& call) {
 }
 
 std::optional<int64_t> read_log_probs(Fields& fields, Route route) {
-  if (route == Route::completions) return fields.integer("logprobs", 0, kMostTopLogProbs);
-  const std::optional<int64_t> likeliest = fields.integer("top_logprobs", 0, kMostTopLogProbs);
-  if (fields.flag("logprobs").value_or(false)) return likeliest.value_or(0);
-  if (likeliest > 0) throw FieldError("top_logprobs", "it needs logprobs to be true");
+  if (route == Route::completions) return fields.integer("logprobs", 0, kMaxTopLogProbs);
+  const std::optional<int64_t> top_count = fields.integer("top_logprobs", 0, kMaxTopLogProbs);
+  if (fields.flag("logprobs").value_or(false)) return top_count.value_or(0);
+  if (top_count > 0) throw FieldError("top_logprobs", "it needs logprobs to be true");
   return std::nullopt;
 }
 
@@ -59,8 +59,8 @@ void read_streaming(Fields& fields, Call& call) {
   options.refuse_others();
 }
 
-// Clients send these as a matter of course.
-void read_plain_defaults(Fields& fields, int64_t n) {
+// Accepts fields that clients send routinely and that have no effect here. Some may have only their default value.
+void read_ignored_fields(Fields& fields, int64_t n) {
   for (const char* label : {"user", "metadata", "safety_identifier", "prompt_cache_key"}) fields.find(label);
   const auto allow_only = [&](const char* name, const Json& value, std::string_view reason) {
     if (const Json* given = fields.find(name); given != nullptr && *given != value)
@@ -71,10 +71,10 @@ void read_plain_defaults(Fields& fields, int64_t n) {
   allow_only("response_format", {{"type", "text"}}, "nothing holds an answer to a format");
 }
 
-int64_t answer_room(const AnswerRules& rules, Route route, int64_t prompt_tokens, int64_t context) {
+int64_t resolve_max_tokens(const AnswerRules& rules, Route route, int64_t prompt_tokens, int64_t context) {
   const int64_t room = context - prompt_tokens;
   if (rules.max_tokens.value_or(1) <= room)
-    return rules.max_tokens.value_or(route == Route::chat ? room : std::min(room, kUsualCompletionTokens));
+    return rules.max_tokens.value_or(route == Route::chat ? room : std::min(room, kDefaultMaxTokens));
   throw ApiError(
       400, "context_length_exceeded",
       fmt::format("This model's maximum context length is {} tokens. The prompt has {}, and the answer needs "
@@ -91,28 +91,29 @@ text::TextStream::Rules text_rules_of(const Call& call) {
 
 }  // namespace
 
-Call read_call(Route route, std::string_view body, const CallTerms& terms) {
+Call read_call(Route route, std::string_view body, const CallEnvironment& environment) {
   const Json json = parse_json(body, "the request");
   if (!json.is_object()) throw InputError("the request must be a JSON object");
   Fields fields(json);
-  Call call{route, &terms.catalog.find(fields.text("model"))};
+  Call call{.route = route, .model = &environment.catalog.find(fields.text("model"))};
   const PromptEncoder& prompt_encoder = call.model->prompt_encoder;
   AnswerRules rules = read_answer_rules(fields, {.sampling = {.temperature = 1}}, prompt_encoder.vocabulary());
   rules.sampling.top_log_probs = read_log_probs(fields, route);
   call.has_log_probs = rules.sampling.top_log_probs.has_value();
-  call.n = fields.integer("n", 1, kMostAnswers).value_or(1);
+  call.n = fields.integer("n", 1, kMaxCompletions).value_or(1);
   read_streaming(fields, call);
-  read_plain_defaults(fields, call.n);
+  read_ignored_fields(fields, call.n);
   const Prompts prompts =
       route == Route::chat ? Prompts{read_chat_prompt(fields, call)} : read_plain_prompts(fields, call);
   fields.refuse_others();
 
   for (const std::vector<int32_t>& prompt : prompts) {
     call.prompt_tokens += std::ssize(prompt);
-    const int64_t room = answer_room(rules, route, std::ssize(prompt), terms.context);
+    const int64_t max_tokens = resolve_max_tokens(rules, route, std::ssize(prompt), environment.context);
     for (int64_t i = 0; i < call.n; ++i) {
-      const RandomKey seed = rules.seed ? sampling_key(*rules.seed, i) : terms.seed.with(call.answers.size());
-      call.answers.emplace_back(prompt_encoder.request(prompt, rules, seed, text_rules_of(call))).max_tokens = room;
+      const RandomKey seed = rules.seed ? sampling_key(*rules.seed, i) : environment.seed.with(call.requests.size());
+      call.requests.push_back(prompt_encoder.request(prompt, rules, seed, text_rules_of(call)));
+      call.requests.back().max_tokens = max_tokens;
     }
   }
   return call;

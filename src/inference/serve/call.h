@@ -6,29 +6,30 @@ namespace braid::inference {
 
 enum class Route { chat, completions };
 
-// One request to the API, checked and ready to run.
+// One call to the HTTP API, validated and ready to run.
 struct Call {
   Route route;
   const ServedModel* model;
-  std::vector<Request> answers{};  // n for each prompt
+  std::vector<Request> requests{};  // n for each prompt, one for each completion
   int64_t n = 1;
   int64_t prompt_tokens = 0;
   bool streams = false;
   bool streams_usage = false;
   bool has_log_probs = false;
-  std::vector<std::string> echoes{};  // each prompt, if the answers are to start with it
+  std::vector<std::string> echoes{};  // with `echo`, the text of each prompt
   std::optional<text::ToolCallReader> tools{};
-  std::string answer_start{};  // put in the model's mouth
+  std::string answer_start{};  // text that the completion is forced to start with
   bool one_tool_call = false;
 };
 
-struct CallTerms {
+// What the server provides for reading a call.
+struct CallEnvironment {
   const Catalog& catalog;
   int64_t context;
-  RandomKey seed;  // if the call has none
+  RandomKey seed;  // used if the call has no seed
 };
 
-// What the client can mend is an InputError or an ApiError.
-Call read_call(Route route, std::string_view body, const CallTerms& terms);
+// Parses and validates a request body. A client's mistake is an InputError or an ApiError.
+Call read_call(Route route, std::string_view body, const CallEnvironment& environment);
 
 }  // namespace braid::inference

@@ -8,7 +8,7 @@ namespace braid::inference {
 struct ServedModel {
   std::string name;
   PromptEncoder prompt_encoder;
-  const text::ToolFormat* tools = nullptr;  // if its template has one that is known
+  const text::ToolFormat* tools = nullptr;  // null unless the chat template has a known tool-call format
 };
 
 // The model and its adapters, by the names that requests use.
@@ -17,7 +17,7 @@ class Catalog {
   // Adds the options' adapters to `base`.
   Catalog(model::Pretrained& base, const config::Options& options);
 
-  // No name means the model itself. An unknown one is an ApiError.
+  // Returns the base model if there is no name. An unknown name is an ApiError.
   const ServedModel& find(const std::optional<std::string>& name) const;
   std::vector<std::string> names() const;
 

@@ -5,13 +5,13 @@
 namespace braid::inference {
 namespace {
 
-// Null unless all of the way is there.
+// Returns the value at a JSON pointer, or null if any part of the path is missing.
 Json value_at(const Json& value, const char* pointer) {
   const Json::json_pointer path(pointer);
   return value.contains(path) ? value.at(path) : Json();
 }
 
-// Data files may have much that the API does not allow, and that a template would print as it is.
+// Refuses messages that the data reader accepts and the API does not, since a template would print them as they are.
 void check_message(const Json& message, size_t index) {
   const auto refuse = [&](std::string_view part, std::string_view cause) {
     throw FieldError(fmt::format("messages[{}].{}", index, part), cause);
@@ -56,7 +56,7 @@ std::set<std::string> read_tool_names(Fields& fields, const Json& tools) {
   return names;
 }
 
-// Those for the template, or null.
+// Returns the tools to pass to the chat template, or null.
 Json read_tools(Fields& fields, Call& call) {
   const Json* tools = fields.find("tools");
   std::set<std::string> names = tools != nullptr ? read_tool_names(fields, *tools) : std::set<std::string>();

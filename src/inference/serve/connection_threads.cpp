@@ -8,7 +8,7 @@ bool ConnectionThreads::enqueue(std::function<void()> connection) {
   Threads joined_on_return;
   const std::scoped_lock lock(mutex_);
   joined_on_return.swap(ended_);
-  if (working_.size() < most_threads_) {
+  if (working_.size() < max_threads_) {
     const auto thread = working_.emplace(working_.end());
     try {
       *thread = std::jthread([this, thread] { work(thread); });

@@ -14,7 +14,7 @@ namespace braid::inference {
 // until it wakes, and so leaves new connections waiting behind requests that take minutes.
 class ConnectionThreads : public httplib::TaskQueue {
  public:
-  explicit ConnectionThreads(size_t most_threads) : most_threads_(most_threads) {}
+  explicit ConnectionThreads(size_t max_threads) : max_threads_(max_threads) {}
 
   bool enqueue(std::function<void()> connection) override;
   // Returns once every connection has ended.
@@ -25,7 +25,7 @@ class ConnectionThreads : public httplib::TaskQueue {
 
   void work(Threads::iterator self);
 
-  size_t most_threads_;
+  size_t max_threads_;
   std::mutex mutex_;
   std::condition_variable thread_ended_;
   std::deque<std::function<void()>> waiting_;

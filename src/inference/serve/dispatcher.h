@@ -7,26 +7,27 @@
 
 namespace braid::inference {
 
-// Carries requests from the clients' threads to the generator's, and pieces back. No client can hold up a pass.
+// Carries requests from the clients' threads to the generator's thread, and tokens back. No client can block a forward
+// pass.
 class Dispatcher {
   struct Mailbox;
 
  public:
   struct Delivery {
-    size_t answer;
+    size_t completion;  // its index in the call
     Piece piece;
   };
 
-  // One call's place among those in progress. Its answers stop when this goes.
+  // One call's slot among those in progress. Destroying the ticket cancels the call's requests.
   class Ticket {
    public:
-    // An ApiError if there is no place.
+    // Throws an ApiError if the queue is full or the server is shutting down.
     explicit Ticket(Dispatcher& dispatcher);
     Ticket(const Ticket&) = delete;
     ~Ticket();
 
-    void submit(std::vector<Request> answers, bool each_piece);
-    // What has come. It waits only for a moment, so that the caller can look after its client.
+    void submit(std::vector<Request> requests, bool streaming);
+    // Returns the pieces that have arrived. It waits only briefly, so that the caller can check on its client.
     std::vector<Delivery> collect();
 
    private:
@@ -34,19 +35,19 @@ class Dispatcher {
     std::shared_ptr<Mailbox> mailbox_;
   };
 
-  Dispatcher(Generator& generator, int64_t most_calls, Metrics& metrics)
-      : generator_(generator), most_calls_(most_calls), metrics_(metrics) {}
+  Dispatcher(Generator& generator, int64_t max_calls, Metrics& metrics)
+      : generator_(generator), max_calls_(max_calls), metrics_(metrics) {}
 
-  // An ApiError if it is stopping.
+  // Throws an ApiError if the server is shutting down.
   void check_open() const;
-  // Generates until it is told to stop, and then until all tickets have gone.
-  void run(const std::function<bool()>& told_to_stop);
+  // Generates until `should_stop` returns true, and then until the calls in progress have ended.
+  void run(const std::function<bool()>& should_stop);
 
  private:
-  void generate(const std::function<bool()>& told_to_stop);
+  void generate(const std::function<bool()>& should_stop);
 
   Generator& generator_;
-  int64_t most_calls_;
+  int64_t max_calls_;
   Metrics& metrics_;
   std::atomic<bool> draining_ = false;
   std::atomic<bool> failed_ = false;
@@ -54,7 +55,7 @@ class Dispatcher {
   std::condition_variable wake_;
   std::vector<Request> arrived_;
   int64_t calls_ = 0;
-  std::atomic<int64_t> latest_group_ = 0;
+  std::atomic<int64_t> last_group_ = 0;
 };
 
 }  // namespace braid::inference

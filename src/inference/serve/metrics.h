@@ -9,7 +9,7 @@
 
 namespace braid::inference {
 
-// What /metrics shows. Safe to share between threads.
+// The counters, gauges and histograms that /metrics shows. Safe to share between threads.
 class Metrics {
  public:
   void count_response(int status);
@@ -17,14 +17,14 @@ class Metrics {
   void count_next_token(double waited_seconds);
   void set_load(const Load& load);
 
-  // In Prometheus' text format.
+  // Returns all metrics in Prometheus' text format.
   std::string text() const;
 
  private:
-  static constexpr std::array kBounds{0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0};
+  static constexpr std::array kBucketBounds{0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0};
 
   struct Histogram {
-    std::array<int64_t, kBounds.size()> at_most{};
+    std::array<int64_t, kBucketBounds.size()> at_most{};
     int64_t count = 0;
     double sum = 0;
 

@@ -24,7 +24,7 @@ int64_t characters_in(std::string_view text) {
   return std::ssize(text) - std::ranges::count_if(text, text::tokenizer::continues_character);
 }
 
-// A part of a character is spelt as OpenAI does.
+// Returns a token's text. A partial UTF-8 character is written as escaped bytes, as OpenAI does.
 std::string token_name(const std::string& bytes) {
   if (text::tokenizer::valid_length(bytes) == bytes.size()) return bytes;
   std::string name = "bytes:";
@@ -41,36 +41,38 @@ Json chat_log_prob(const text::Tokenizer& tokenizer, ScoredToken token) {
 
 }  // namespace
 
-Reply::Reply(const Call& call, size_t answers) : call_(call), answers_(answers, {call.tools}), ids_(fresh_key()) {
-  for (size_t i = 0; i < answers; ++i) {
-    Answer& answer = answers_[i];
-    if (answer.tools) answer.untold.text = answer.tools->add(call.answer_start);
-    if (!call.echoes.empty()) answer.untold.text = call.echoes[i / call.n];
+Reply::Reply(const Call& call, size_t completions)
+    : call_(call), completions_(completions, {call.tools}), ids_(fresh_key()) {
+  for (size_t i = 0; i < completions; ++i) {
+    CompletionState& completion = completions_[i];
+    if (completion.tools) completion.unsent.text = completion.tools->add(call.answer_start);
+    if (!call.echoes.empty()) completion.unsent.text = call.echoes[i / call.n];
   }
 }
 
 std::optional<Json> Reply::add(size_t index, const Piece& piece) {
   if (piece.finish == Finish::not_finite) throw ApiError(500, "not_finite", std::string(kNotFinite));
-  Answer& answer = answers_[index];
-  Untold& untold = answer.untold;
-  const bool ends = (answer.finish = piece.finish) != Finish::not_yet;
+  CompletionState& completion = completions_[index];
+  Unsent& unsent = completion.unsent;
+  completion.finish = piece.finish;
+  const bool finished = piece.finish != Finish::not_yet;
   ++completion_tokens_;
-  if (ends) ++finished_;
-  if (ends && index % call_.n == 0) cached_tokens_ += piece.reused_tokens;
+  if (finished) ++finished_;
+  if (finished && index % call_.n == 0) cached_tokens_ += piece.reused_tokens;
   if (call_.has_log_probs && piece.finish != Finish::stop_token)
-    untold.scored.push_back({piece.choice, answer.characters});
-  // Not the piece's text, of which the start of a stop string is held back.
+    unsent.scored.push_back({piece.choice, completion.characters});
+  // Count the token's own characters. The piece's text holds back what may be the start of a stop string.
   if (call_.has_log_probs)
-    answer.characters += characters_in(call_.model->prompt_encoder.tokenizer().bytes_of(piece.choice.token.id));
-  untold.text += answer.tools ? answer.tools->add(piece.text) : piece.text;
-  if (answer.tools && ends) untold.text += answer.tools->finish();
-  if (!call_.streams || (answer.begun && !ends && untold.text.empty())) return std::nullopt;
-  return envelope(Json::array({tell(index)}));
+    completion.characters += characters_in(call_.model->prompt_encoder.tokenizer().bytes_of(piece.choice.token.id));
+  unsent.text += completion.tools ? completion.tools->add(piece.text) : piece.text;
+  if (completion.tools && finished) unsent.text += completion.tools->finish();
+  if (!call_.streams || (completion.started && !finished && unsent.text.empty())) return std::nullopt;
+  return envelope(Json::array({flush_choice(index)}));
 }
 
 Json Reply::whole() {
   Json choices = Json::array();
-  for (size_t i = 0; i < answers_.size(); ++i) choices.push_back(tell(i));
+  for (size_t i = 0; i < completions_.size(); ++i) choices.push_back(flush_choice(i));
   Json reply = envelope(std::move(choices));
   reply["usage"] = usage();
   return reply;
@@ -84,10 +86,9 @@ Json Reply::usage_chunk() const {
 
 Json Reply::envelope(Json choices) const {
   const bool chat = call_.route == Route::chat;
+  const char* chat_object = call_.streams ? "chat.completion.chunk" : "chat.completion";
   return {{"id", (chat ? "chatcmpl-" : "cmpl-") + random_id(ids_, 24)},
-          {"object", !chat           ? "text_completion"
-                     : call_.streams ? "chat.completion.chunk"
-                                     : "chat.completion"},
+          {"object", chat ? chat_object : "text_completion"},
           {"created", created_},
           {"model", call_.model->name},
           {"choices", std::move(choices)}};
@@ -100,35 +101,38 @@ Json Reply::usage() const {
           {"prompt_tokens_details", {{"cached_tokens", cached_tokens_}}}};
 }
 
-Json Reply::tell(size_t index) {
-  Answer& answer = answers_[index];
-  auto [text, scored] = std::exchange(answer.untold, {});
+// Returns an entry of "choices" with all of a completion's unsent output, which then counts as sent.
+Json Reply::flush_choice(size_t index) {
+  CompletionState& completion = completions_[index];
+  auto [text, scored] = std::exchange(completion.unsent, {});
   Json choice{{"index", index}};
   if (call_.route == Route::chat) {
     choice[call_.streams ? "delta" : "message"] = message(index, std::move(text));
   } else {
     choice["text"] = std::move(text);
   }
-  answer.begun = true;
+  completion.started = true;
   choice["logprobs"] = call_.has_log_probs ? log_probs(scored) : Json();
-  const bool called = answer.tools && !answer.tools->calls().empty() && answer.finish != Finish::length;
-  choice["finish_reason"] =
-      answer.finish == Finish::not_yet ? Json() : Json(called ? "tool_calls" : finish_reason(answer.finish));
+  const bool has_tool_calls =
+      completion.tools && !completion.tools->calls().empty() && completion.finish != Finish::length;
+  const std::string_view reason = has_tool_calls ? "tool_calls" : finish_reason(completion.finish);
+  choice["finish_reason"] = completion.finish == Finish::not_yet ? Json() : Json(reason);
   return choice;
 }
 
 Json Reply::message(size_t index, std::string content) const {
-  const Answer& answer = answers_[index];
-  size_t calls = answer.tools ? answer.tools->calls().size() : 0;
+  const CompletionState& completion = completions_[index];
+  size_t calls = completion.tools ? completion.tools->calls().size() : 0;
   if (call_.one_tool_call) calls = std::min<size_t>(calls, 1);
-  Json message = answer.begun ? Json::object() : Json{{"role", "assistant"}};
-  if (!answer.begun || !content.empty()) {
-    const bool only_calls = content.empty() && (calls > 0 || (answer.tools && answer.finish == Finish::not_yet));
+  Json message = completion.started ? Json::object() : Json{{"role", "assistant"}};
+  if (!completion.started || !content.empty()) {
+    const bool only_calls =
+        content.empty() && (calls > 0 || (completion.tools && completion.finish == Finish::not_yet));
     message["content"] = only_calls ? Json() : Json(std::move(content));
   }
   for (size_t i = 0; i < calls; ++i) {
-    const auto& [name, arguments] = answer.tools->calls()[i];
-    // Mistral's template takes no other length.
+    const auto& [name, arguments] = completion.tools->calls()[i];
+    // Mistral's chat template accepts only ids of 9 characters.
     Json call{{"id", random_id(ids_.with(index).with(i), 9)},
               {"type", "function"},
               {"function", {{"name", name}, {"arguments", arguments}}}};
@@ -143,7 +147,9 @@ Json Reply::log_probs(const std::vector<Scored>& scored) const {
   if (call_.route == Route::chat) {
     Json content = Json::array();
     for (const auto& [choice, offset] : scored) {
-      Json& likeliest = content.emplace_back(chat_log_prob(tokenizer, choice.token))["top_logprobs"] = Json::array();
+      Json& entry = content.emplace_back(chat_log_prob(tokenizer, choice.token));
+      Json& likeliest = entry["top_logprobs"];
+      likeliest = Json::array();
       for (const ScoredToken token : choice.likeliest) likeliest.push_back(chat_log_prob(tokenizer, token));
     }
     return {{"content", std::move(content)}};

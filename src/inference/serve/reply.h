@@ -4,15 +4,16 @@
 
 namespace braid::inference {
 
-// Turns the pieces of a call's answers into OpenAI's objects: chunks for a stream, or one for the whole.
+// Turns the pieces of a call's completions into OpenAI's response objects: chunks when streaming, and otherwise one
+// whole response.
 class Reply {
  public:
   // The call must outlive this.
-  Reply(const Call& call, size_t answers);
+  Reply(const Call& call, size_t completions);
 
-  // For a stream, the chunk that says it, unless there is nothing to say yet.
-  std::optional<Json> add(size_t answer, const Piece& piece);
-  bool done() const { return finished_ == answers_.size(); }
+  // Adds a piece to completion `index`. When streaming, returns the chunk to send, unless there is nothing to send yet.
+  std::optional<Json> add(size_t index, const Piece& piece);
+  bool done() const { return finished_ == completions_.size(); }
 
   Json whole();
   Json usage_chunk() const;
@@ -22,27 +23,27 @@ class Reply {
     Choice choice;
     int64_t offset;  // in characters
   };
-  // What the client has not been told yet.
-  struct Untold {
+  // Output that has not been sent to the client yet.
+  struct Unsent {
     std::string text;
     std::vector<Scored> scored;
   };
-  struct Answer {
+  struct CompletionState {
     std::optional<text::ToolCallReader> tools;
-    Untold untold;
+    Unsent unsent;
     int64_t characters = 0;
-    bool begun = false;
+    bool started = false;
     Finish finish = Finish::not_yet;
   };
 
   Json envelope(Json choices) const;
   Json usage() const;
-  Json tell(size_t index);
+  Json flush_choice(size_t index);
   Json message(size_t index, std::string content) const;
   Json log_probs(const std::vector<Scored>& scored) const;
 
   const Call& call_;
-  std::vector<Answer> answers_;
+  std::vector<CompletionState> completions_;
   RandomKey ids_;
   std::time_t created_ = std::time(nullptr);
   size_t finished_ = 0;

@@ -44,7 +44,7 @@ void ignore_ranges(const httplib::Request& request) {
   const_cast<httplib::Request&>(request).ranges.clear();
 }
 
-// Reading a large request takes several times its size, which malloc would keep.
+// Trims the heap after a large request. Parsing one takes several times its size, which malloc would keep.
 class HeapTrimmer {
  public:
   HeapTrimmer() = default;
@@ -63,25 +63,25 @@ class HeapTrimmer {
   bool needed_ = false;
 };
 
-// A call in progress. A stream's outlives its handler.
-struct Exchange {
-  // The place is taken first, so that a full queue refuses a request without tokenizing it.
-  Exchange(Dispatcher& dispatcher, Route route, std::string_view body, const CallTerms& terms)
-      : ticket(dispatcher), call(read_call(route, body, terms)), reply(call, call.answers.size()) {
-    ticket.submit(std::move(call.answers), call.streams);
+// A call in progress. When streaming, it outlives its handler.
+struct ActiveCall {
+  // The ticket is taken first, so that a full queue refuses a request without tokenizing it.
+  ActiveCall(Dispatcher& dispatcher, Route route, std::string_view body, const CallEnvironment& environment)
+      : ticket(dispatcher), call(read_call(route, body, environment)), reply(call, call.requests.size()) {
+    ticket.submit(std::move(call.requests), call.streams);
   }
 
-  // The events that are new.
+  // Collects the new pieces, and returns the server-sent events for them.
   std::string advance() {
     std::string events;
-    for (const auto& [answer, piece] : ticket.collect()) {
-      if (const std::optional<Json> chunk = reply.add(answer, piece)) events += event(to_line(*chunk));
+    for (const auto& [index, piece] : ticket.collect()) {
+      if (const std::optional<Json> chunk = reply.add(index, piece)) events += event(to_line(*chunk));
     }
     if (!reply.done() || !call.streams) return events;
     return events + (call.streams_usage ? event(to_line(reply.usage_chunk())) : "") + event("[DONE]");
   }
 
-  // False if the client has gone.
+  // Streams the whole reply. Returns false if the client has disconnected.
   bool stream_to(httplib::DataSink& sink, const std::function<bool()>& is_gone) {
     const auto send = [&](const std::string& events) {
       return events.empty() || sink.write(events.data(), events.size());
@@ -124,7 +124,7 @@ void Routes::add_to(httplib::Server& http) {
   http.set_exception_handler([](const Request& /*request*/, Response& response, const std::exception_ptr& thrown) {
     send_error(response, as_api_error(thrown));
   });
-  // For what the library refuses itself.
+  // This handles the requests that httplib itself refuses.
   http.set_error_handler([](const Request& request, Response& response) {
     if (!response.body.empty()) return Handled::Unhandled;
     ignore_ranges(request);
@@ -140,16 +140,16 @@ void Routes::add_to(httplib::Server& http) {
   for (const auto& [path, route] :
        {std::pair("/v1/chat/completions", Route::chat), std::pair("/v1/completions", Route::completions)}) {
     http.Post(path, [this, route](const Request& request, Response& response, const httplib::ContentReader& reader) {
-      answer(route, request, response, reader);
+      handle_completion(route, request, response, reader);
     });
   }
   http.Get("/v1/models", [this](const Request& /*request*/, Response& response) {
     Json list{{"object", "list"}};
-    for (const std::string& name : catalog_.names()) list["data"].push_back(model_card(name));
+    for (const std::string& name : catalog_.names()) list["data"].push_back(model_object(name));
     send_json(response, list);
   });
   http.Get("/v1/models/(.+)", [this](const Request& request, Response& response) {
-    send_json(response, model_card(catalog_.find(request.matches[1].str()).name));
+    send_json(response, model_object(catalog_.find(request.matches[1].str()).name));
   });
   http.Get("/health", [this](const Request& /*request*/, Response& response) {
     dispatcher_.check_open();
@@ -164,35 +164,41 @@ std::string Routes::read_body(const httplib::Request& request, const httplib::Re
                               const httplib::ContentReader& reader) const {
   if (request.is_multipart_form_data()) throw InputError("the request must be a JSON object, and is a form");
   std::string body;
-  if (reader([&](const char* bytes, size_t size) { return body.append(bytes, size), true; })) return body;
+  const bool complete = reader([&](const char* bytes, size_t size) {
+    body.append(bytes, size);
+    return true;
+  });
+  if (complete) return body;
   if (response.status != 413) throw InputError("the request's body could not be read");
   throw ApiError(413, "request_too_large",
                  fmt::format("the request is larger than {} (max_body)", log::bytes(options_.max_body.bytes)));
 }
 
-void Routes::answer(Route route, const httplib::Request& request, httplib::Response& response,
-                    const httplib::ContentReader& reader) {
-  const CallTerms terms{catalog_, context_, sampling_key(options_.seed).with("unseeded").with(calls_++)};
+void Routes::handle_completion(Route route, const httplib::Request& request, httplib::Response& response,
+                               const httplib::ContentReader& reader) {
+  const uint64_t call_number = calls_++;
+  const CallEnvironment environment{
+      .catalog = catalog_, .context = context_, .seed = sampling_key(options_.seed).with("unseeded").with(call_number)};
   HeapTrimmer trimmer;
-  const auto exchange =
-      std::make_shared<Exchange>(dispatcher_, route, trimmer.watch(read_body(request, response, reader)), terms);
-  if (exchange->call.streams) {
+  const auto active_call = std::make_shared<ActiveCall>(
+      dispatcher_, route, trimmer.watch(read_body(request, response, reader)), environment);
+  if (active_call->call.streams) {
     response.set_header("Cache-Control", "no-cache");
-    response.set_chunked_content_provider("text/event-stream", [exchange, is_gone = request.is_connection_closed](
+    response.set_chunked_content_provider("text/event-stream", [active_call, is_gone = request.is_connection_closed](
                                                                    size_t /*offset*/, httplib::DataSink& sink) {
-      return exchange->stream_to(sink, is_gone);
+      return active_call->stream_to(sink, is_gone);
     });
     return;
   }
-  while (!exchange->reply.done()) {
+  while (!active_call->reply.done()) {
     if (request.is_connection_closed())
       throw ApiError(kClientGone, "client_gone", "the client has closed its connection");
-    exchange->advance();
+    active_call->advance();
   }
-  send_json(response, exchange->reply.whole());
+  send_json(response, active_call->reply.whole());
 }
 
-Json Routes::model_card(const std::string& name) const {
+Json Routes::model_object(const std::string& name) const {
   return {{"id", name}, {"object", "model"}, {"created", started_}, {"owned_by", "braid"}, {"max_model_len", context_}};
 }
 

@@ -8,10 +8,10 @@
 
 namespace braid::inference {
 
-// What each path answers. Every refusal has OpenAI's shape.
+// The handlers of the HTTP endpoints. Every error has the format of OpenAI's API.
 class Routes {
  public:
-  // All must outlive this, and this the server's threads.
+  // The arguments must outlive this object, which must outlive the server's threads.
   Routes(const config::Options& options, const Access& access, const Catalog& catalog, int64_t context,
          Dispatcher& dispatcher, Metrics& metrics)
       : options_(options),
@@ -26,9 +26,9 @@ class Routes {
  private:
   std::string read_body(const httplib::Request& request, const httplib::Response& response,
                         const httplib::ContentReader& reader) const;
-  void answer(Route route, const httplib::Request& request, httplib::Response& response,
-              const httplib::ContentReader& reader);
-  Json model_card(const std::string& name) const;
+  void handle_completion(Route route, const httplib::Request& request, httplib::Response& response,
+                         const httplib::ContentReader& reader);
+  Json model_object(const std::string& name) const;
 
   const config::Options& options_;
   const Access& access_;

@@ -12,24 +12,24 @@
 namespace braid::inference {
 namespace {
 
-// The connections that have a thread besides those of the requests in progress: idle ones, /health and refusals.
-constexpr size_t kMostOtherClients = 4096;
-constexpr std::chrono::seconds kSilentClient{30};
+// How many connections get a thread besides the calls in progress: idle ones, /health, and refused requests.
+constexpr size_t kMaxOtherConnections = 4096;
+constexpr std::chrono::seconds kClientTimeout{30};
 
-// The library's own choice, SO_REUSEPORT, would let a second server share the port with no error.
+// Sets SO_REUSEADDR. httplib's default, SO_REUSEPORT, would let a second server share the port with no error.
 void allow_quick_restart(socket_t socket) {
   const int on = 1;
   setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
 }
 
 // Accepts connections while it lives.
-class Listening {
+class ListenerThread {
  public:
-  explicit Listening(httplib::Server& http) : http_(http), thread_([&http] { http.listen_after_bind(); }) {
+  explicit ListenerThread(httplib::Server& http) : http_(http), thread_([&http] { http.listen_after_bind(); }) {
     http.wait_until_ready();
   }
-  Listening(const Listening&) = delete;
-  ~Listening() { http_.stop(); }
+  ListenerThread(const ListenerThread&) = delete;
+  ~ListenerThread() { http_.stop(); }
 
  private:
   httplib::Server& http_;
@@ -44,12 +44,18 @@ Server::Server(const config::Options& options)
   http_->set_socket_options(allow_quick_restart);
   http_->set_tcp_nodelay(true);
   http_->set_payload_max_length(options.max_body.bytes);
-  http_->set_read_timeout(kSilentClient);
-  http_->set_write_timeout(kSilentClient);
+  http_->set_read_timeout(kClientTimeout);
+  http_->set_write_timeout(kClientTimeout);
   port_ = static_cast<int>(options.port);
   errno = 0;
-  if (options.port == 0) port_ = http_->bind_to_any_port(options.host);
-  if (options.port == 0 ? port_ < 0 : !http_->bind_to_port(options.host, port_)) {
+  bool bound = false;
+  if (options.port == 0) {
+    port_ = http_->bind_to_any_port(options.host);
+    bound = port_ >= 0;
+  } else {
+    bound = http_->bind_to_port(options.host, port_);
+  }
+  if (!bound) {
     const bool by_socket = errno == EADDRINUSE || errno == EADDRNOTAVAIL || errno == EACCES;
     throw InputError("cannot listen on host {} and port {}: {}", options.host, options.port,
                      by_socket ? std::strerror(errno) : "no such host");
@@ -65,15 +71,15 @@ std::string Server::url() const {
   return fmt::format("http://{}:{}/v1", host.find(':') == std::string::npos ? host : "[" + host + "]", port_);
 }
 
-void Server::run(Generator& generator, const Catalog& catalog, const std::function<bool()>& told_to_stop) {
-  const int64_t most_calls = generator.limits().sequences + options_.max_queue;
+void Server::run(Generator& generator, const Catalog& catalog, const std::function<bool()>& should_stop) {
+  const int64_t max_calls = generator.limits().sequences + options_.max_queue;
   Metrics metrics;
-  Dispatcher dispatcher(generator, most_calls, metrics);
+  Dispatcher dispatcher(generator, max_calls, metrics);
   Routes routes(options_, access_, catalog, generator.limits().context, dispatcher, metrics);
   routes.add_to(*http_);
-  http_->new_task_queue = [&] { return new ConnectionThreads(most_calls + kMostOtherClients); };
-  const Listening listening(*http_);
-  dispatcher.run(told_to_stop);
+  http_->new_task_queue = [&] { return new ConnectionThreads(max_calls + kMaxOtherConnections); };
+  const ListenerThread listener(*http_);
+  dispatcher.run(should_stop);
 }
 
 }  // namespace braid::inference

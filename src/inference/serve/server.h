@@ -10,16 +10,17 @@ class Server;
 
 namespace braid::inference {
 
-// OpenAI's API over HTTP.
+// An HTTP server for OpenAI's API.
 class Server {
  public:
-  // Takes the port. Clients that connect wait until it runs.
+  // Binds the port. Clients that connect wait until run() is called.
   explicit Server(const config::Options& options);
   ~Server();
 
   std::string url() const;
-  // Generates on this thread. Once told to stop it takes no more requests, and returns when the others have ended.
-  void run(Generator& generator, const Catalog& catalog, const std::function<bool()>& told_to_stop);
+  // Generates on this thread. Once `should_stop` returns true, it takes no more requests, and returns when those in
+  // progress have ended.
+  void run(Generator& generator, const Catalog& catalog, const std::function<bool()>& should_stop);
 
  private:
   const config::Options& options_;

@@ -19,50 +19,54 @@ bool is_flag(const std::string& word) {
   return word.starts_with("--") && word.size() > 2 && word.find(' ') >= word.find('=');
 }
 
-std::string name_in(const std::string& flag) {
+std::string flag_name(const std::string& flag) {
   return config::with_underscores(flag.substr(2, flag.find('=') - 2));
 }
 
-struct SortedWords {
+struct ClassifiedArguments {
   std::vector<std::string> configs;
-  std::vector<std::string> own;  // as CLI11 knows them, with dashes
-  std::vector<config::Entry> other_flags;
+  std::vector<std::string> own;            // Braid's own arguments, with flags spelt with dashes for CLI11
+  std::vector<config::Entry> other_flags;  // flags that are not options of this command
 };
 
-// A config may stand anywhere, though a list or a switch before it would take it for a value. Other tools have it
-// after --config.
-SortedWords sort_words(const std::vector<std::string>& words, config::Command command) {
+// Takes config files and other tools' flags out before CLI11 parses the rest. A config file may come anywhere, but
+// CLI11 would take it for the value of a list or a switch before it. Other tools put it after --config.
+ClassifiedArguments classify_arguments(const std::vector<std::string>& words, config::Command command) {
   const auto is_config = [&](const std::string& word) {
     return (command & config::kTrain) != 0 && !is_flag(word) && (word.ends_with(".yaml") || word.ends_with(".yml"));
   };
-  SortedWords sorted;
+  ClassifiedArguments classified;
   for (auto word = words.begin(); word != words.end();) {
     const std::string text = *word == "-c" ? "--config" : *word;
     ++word;
     if (!is_flag(text) || text == "--help") {
-      (is_config(text) ? sorted.configs : sorted.own).push_back(text);
+      if (is_config(text)) {
+        classified.configs.push_back(text);
+      } else {
+        classified.own.push_back(text);
+      }
       continue;
     }
     const size_t equals = text.find('=');
-    const std::string name = name_in(text);
+    const std::string name = flag_name(text);
     std::vector<std::string> values;
     if (equals != std::string::npos) values.push_back(text.substr(equals + 1));
     const config::Option* own = config::option_if_any(name, command);
     const bool needs_value = own != nullptr ? !own->is_switch() : name == "config" || name == "fsdp_config";
     if (needs_value && values.empty() && word != words.end()) values.push_back(*word++);
     if (own != nullptr) {
-      sorted.own.push_back(own->flag() + (equals == std::string::npos ? "" : text.substr(equals)));
-      if (equals == std::string::npos) std::ranges::move(values, std::back_inserter(sorted.own));
+      classified.own.push_back(own->flag() + (equals == std::string::npos ? "" : text.substr(equals)));
+      if (equals == std::string::npos) std::ranges::move(values, std::back_inserter(classified.own));
     } else if (name == "config" && (command & config::kTrain) != 0) {
-      std::ranges::move(values, std::back_inserter(sorted.configs));
+      std::ranges::move(values, std::back_inserter(classified.configs));
     } else {
       while (word != words.end() && !is_flag(*word) && *word != "-h" && *word != "-c" && !is_config(*word))
         values.push_back(*word++);
-      std::erase_if(sorted.other_flags, [&](const config::Entry& earlier) { return earlier.name == name; });
-      sorted.other_flags.push_back(config::flag_entry(text.substr(0, equals), values));
+      std::erase_if(classified.other_flags, [&](const config::Entry& earlier) { return earlier.name == name; });
+      classified.other_flags.push_back(config::flag_entry(text.substr(0, equals), values));
     }
   }
-  return sorted;
+  return classified;
 }
 
 void refuse_other_flags(const std::vector<config::Entry>& flags, config::Settings& settings) {
@@ -82,16 +86,16 @@ std::optional<config::Settings> parse_arguments(const CommandEntry& entry, const
   std::string config;
   const bool takes_file = (entry.command & config::kTrain) != 0;
   std::vector<std::string> operands;
-  const config::Option* of_operands = config::option_if_any(entry.operand, entry.command);
+  const config::Option* operand_option = config::option_if_any(entry.operand, entry.command);
   if (takes_file) {
     app.add_option("CONFIG.yaml", config,
                    entry.command == config::kInit
                        ? "The file to write; braid.yaml if none"
                        : "A file of Braid's options, or one of TRL, axolotl or Soup; flags beat it");
   }
-  if (of_operands != nullptr) {
-    app.add_option(of_operands->is_list() ? "NAMES" : "NAME", operands, "The same as " + of_operands->flag())
-        ->expected(1, of_operands->is_list() ? -1 : 1);
+  if (operand_option != nullptr) {
+    app.add_option(operand_option->is_list() ? "NAMES" : "NAME", operands, "The same as " + operand_option->flag())
+        ->expected(1, operand_option->is_list() ? -1 : 1);
   }
 
   std::vector<std::pair<const config::Option*, CLI::Option*>> flags;
@@ -101,7 +105,7 @@ std::optional<config::Settings> parse_arguments(const CommandEntry& entry, const
     }
   }
 
-  auto [configs, own, other_flags] = sort_words(words, entry.command);
+  auto [configs, own, other_flags] = classify_arguments(words, entry.command);
   // CLI11 takes the words in reverse.
   std::vector<std::string> reversed(own.rbegin(), own.rend());
   reversed.insert(reversed.end(), configs.rbegin(), configs.rend());
@@ -117,14 +121,14 @@ std::optional<config::Settings> parse_arguments(const CommandEntry& entry, const
     throw InputError("unexpected argument '{}'; see braid {} --help", app.remaining()[0], entry.name);
 
   config::Settings settings(entry.command);
-  if (!operands.empty()) settings.set(*of_operands, operands, "NAME");
+  if (!operands.empty()) settings.set(*operand_option, operands, "NAME");
   for (const auto& [option, flag] : flags) {
     if (flag->count() == 0) continue;
     if (settings.is_set(option->name))
       throw InputError("{} and '{}' say the same thing; give one", option->flag(), operands[0]);
     std::vector<std::string> values = flag->results();
     if (option->is_switch() && values.back().empty()) values = {"true"};
-    // As transformers says that there is no limit.
+    // In transformers, max_steps -1 means no limit.
     if (option->name == "max_steps" && values.back() == "-1") values = {"auto"};
     settings.set(*option, values, option->flag());
   }

@@ -12,11 +12,11 @@ struct CommandEntry {
   config::Command command;
   std::string_view summary;
   ExitStatus (*run)(const config::Settings&);
-  std::string_view operand{};  // the option that words with no flag give
+  std::string_view operand{};  // the option that positional arguments set
 };
 
-// The settings from the words after the command's name, and from the files that they name. Nothing if they asked
-// for help, which has then been printed.
+// Returns the settings from the arguments after the command's name, and from the files that they name. For --help, it
+// prints the help and returns nothing.
 std::optional<config::Settings> parse_arguments(const CommandEntry& entry, const std::vector<std::string>& words,
                                                 const config::CountRanks& count_ranks);
 

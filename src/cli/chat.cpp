@@ -26,14 +26,16 @@ class Chat {
   void answer(const std::string& question) {
     std::vector<data::Turn> turns = turns_;
     turns.push_back({.role = "user", .content = question});
-    inference::Request request =
-        prompt_encoder_.request(prompt_that_fits(turns), rules_, inference::sampling_key(options_.seed, answers_++));
+    inference::Request request = prompt_encoder_.request(prompt_that_fits(turns), rules_,
+                                                         inference::sampling_key(options_.seed, completions_++));
     *interrupted = false;
-    // Ctrl-C ends only the answer. Under a launcher it would be taken for a request to stop.
-    const bool alone = options_.pipeline_stages.value_or(1) == 1;
-    const auto usual = alone ? std::signal(SIGINT, [](int /*number*/) { *interrupted = true; }) : SIG_DFL;
-    turns.push_back({.role = "assistant", .content = print_answer(generator_, std::move(request), interrupted).text});
-    if (alone) std::signal(SIGINT, usual);
+    // Ctrl-C ends only the completion. With several stages, the launcher would take it for a request to stop.
+    const bool single_process = options_.pipeline_stages.value_or(1) == 1;
+    const auto previous_handler =
+        single_process ? std::signal(SIGINT, [](int /*number*/) { *interrupted = true; }) : SIG_DFL;
+    std::string reply = print_answer(generator_, std::move(request), interrupted).text;
+    turns.push_back({.role = "assistant", .content = std::move(reply)});
+    if (single_process) std::signal(SIGINT, previous_handler);
     turns_ = std::move(turns);
   }
 
@@ -42,13 +44,13 @@ class Chat {
     return prompt_encoder_.chat_prompt({.field = "message", .turns = turns});
   }
 
-  // Drops the oldest exchanges until the answer has room.
+  // Returns the prompt, after dropping the oldest pairs of turns until the context has room for the completion.
   std::vector<int32_t> prompt_that_fits(std::vector<data::Turn>& turns) const {
     const int64_t context = generator_.limits().context;
-    const int64_t longest = context - std::min(options_.max_tokens, context / 2);
+    const int64_t max_prompt_tokens = context - std::min(options_.max_tokens, context / 2);
     const size_t all_turns = turns.size();
     std::vector<int32_t> prompt = prompt_of(turns);
-    for (; std::ssize(prompt) > longest && turns.size() > 1; prompt = prompt_of(turns))
+    for (; std::ssize(prompt) > max_prompt_tokens && turns.size() > 1; prompt = prompt_of(turns))
       turns.erase(turns.begin(), turns.begin() + 2);
     if (std::ssize(prompt) >= context)
       throw InputError("that is {} tokens, and the context holds {} with the answer", prompt.size(), context);
@@ -62,14 +64,14 @@ class Chat {
   const config::Options& options_;
   inference::AnswerRules rules_;
   std::vector<data::Turn> turns_;
-  int64_t answers_ = 0;
+  int64_t completions_ = 0;
 };
 
 void converse(Chat& chat) {
-  const bool typed = isatty(STDIN_FILENO) != 0;
-  if (typed) log::note("/clear starts again, and /exit or Ctrl-D ends.");
+  const bool interactive = isatty(STDIN_FILENO) != 0;
+  if (interactive) log::note("/clear starts again, and /exit or Ctrl-D ends.");
   for (int64_t number = 1;; ++number) {
-    if (typed) fmt::print(stderr, "\n> ");
+    if (interactive) fmt::print(stderr, "\n> ");
     std::string line;
     if (!std::getline(std::cin, line) || data::trim(line) == "/exit") return;
     try {
@@ -79,7 +81,7 @@ void converse(Chat& chat) {
         chat.answer(std::string(data::trim(line)));
       }
     } catch (const InputError& error) {
-      if (!typed) throw InputError("standard input:{}: {}", number, error.what());
+      if (!interactive) throw InputError("standard input:{}: {}", number, error.what());
       log::note("braid: {}", error.what());
     }
   }

@@ -5,7 +5,8 @@
 namespace braid::cli {
 namespace {
 
-// Inside single quotes, and zsh's brackets. A menu has room for the first clause.
+// Returns the first clause of a help text, which is all that a menu has room for. It drops the characters that are
+// unsafe inside single quotes or zsh's brackets.
 std::string brief(std::string_view help) {
   std::string text(help.substr(0, std::min(help.find_first_of(";:", std::size("ZeRO++, lossy:")), help.find(". "))));
   std::erase_if(text, [](char c) { return c == '\'' || c == '[' || c == ']' || c == '\\'; });
@@ -56,9 +57,8 @@ std::string for_zsh(std::span<const CommandEntry> commands) {
     cases += fmt::format("  {}) _arguments '*:file:_files'", entry.name);
     for (const config::Option* option : config::options_of(entry.command)) {
       const std::string choices = choices_of(*option);
-      const std::string value = option->is_switch() ? ""
-                                : choices.empty()   ? ":value:_files"
-                                                    : ":value:(" + choices + ")";
+      std::string value;
+      if (!option->is_switch()) value = choices.empty() ? ":value:_files" : ":value:(" + choices + ")";
       cases += fmt::format(" \\\n    '*{}[{}]{}'", option->flag(), brief(option->help), value);
     }
     cases += " ;;\n";
@@ -76,7 +76,8 @@ std::string for_fish(std::span<const CommandEntry> commands) {
         fmt::format("complete -c braid -n __fish_use_subcommand -f -a {} -d '{}'\n", entry.name, brief(entry.summary));
     for (const config::Option* option : config::options_of(entry.command)) {
       const std::string choices = choices_of(*option);
-      const std::string value = option->is_switch() ? "" : choices.empty() ? " -r" : " -x -a '" + choices + "'";
+      std::string value;
+      if (!option->is_switch()) value = choices.empty() ? " -r" : " -x -a '" + choices + "'";
       script += fmt::format("complete -c braid -n '__fish_seen_subcommand_from {}' -l {}{} -d '{}'\n", entry.name,
                             option->flag().substr(2), value, brief(option->help));
     }
@@ -87,7 +88,9 @@ std::string for_fish(std::span<const CommandEntry> commands) {
 }  // namespace
 
 std::string completion_script(std::string_view shell, std::span<const CommandEntry> commands) {
-  return (shell == "bash" ? for_bash : shell == "zsh" ? for_zsh : for_fish)(commands);
+  if (shell == "bash") return for_bash(commands);
+  if (shell == "zsh") return for_zsh(commands);
+  return for_fish(commands);
 }
 
 }  // namespace braid::cli

@@ -6,7 +6,7 @@
 
 namespace braid::cli {
 
-// For bash, zsh or fish.
+// Returns the tab-completion script for bash, zsh or fish.
 std::string completion_script(std::string_view shell, std::span<const CommandEntry> commands);
 
 }  // namespace braid::cli

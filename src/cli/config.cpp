@@ -15,24 +15,25 @@
 namespace braid::cli {
 namespace {
 
-// A file for a cluster may be written on a laptop. Unless ranks are named, there are as many as its layout needs.
+// Returns the rank count to write the file for. A cluster's file may be written on a laptop, so unless the user gives a
+// count, it is as many as the layout needs.
 config::RankCount ranks_for_file(const config::Settings& settings, bool is_described) {
   const config::Options& options = settings.options();
   const config::RankCount here = count_ranks(settings);
   if (is_described || launch::ranks_asked(options) || options.nnodes || options.to == "accelerate" ||
       engine::layout_problems(options, here.ranks, nullptr).empty())
     return here;
-  int64_t in_stage = 2;
+  int64_t ranks_per_stage = 2;
   for (const auto& count :
        {options.sequence_parallel, options.expert_parallel, options.shard_size, options.zero_hpz_partition_size})
-    in_stage = std::min<int64_t>(std::lcm(in_stage, count.value_or(1)), 1 << 15);
-  const int64_t ranks = in_stage * std::min<int64_t>(options.pipeline_stages.value_or(1), 1 << 15);
+    ranks_per_stage = std::min<int64_t>(std::lcm(ranks_per_stage, count.value_or(1)), 1 << 15);
+  const int64_t ranks = ranks_per_stage * std::min<int64_t>(options.pipeline_stages.value_or(1), 1 << 15);
   return {ranks, ranks};
 }
 
-// The fastest stage that fits, with nothing that the other tool lacks.
-void plan_stage(config::Options& layout, const config::Settings& settings,
-                const std::optional<plan::Machine>& described, config::RankCount count) {
+// Sets `layout.zero` to the fastest ZeRO stage that fits, using no feature that the other tool lacks.
+void choose_zero_stage(config::Options& layout, const config::Settings& settings,
+                       const std::optional<plan::Machine>& described, config::RankCount count) {
   const train::PreparedJob prepared = train::outline_job(settings, count.ranks);
   plan::Problem problem =
       problem_on(prepared, described ? *described : local_machine(settings.options()), described.has_value());
@@ -72,9 +73,9 @@ std::string for_other_tool(const config::Settings& settings, const std::optional
                            config::RankCount count) {
   config::Options layout = config::expressible_options(settings, count);
   const bool offloads = layout.offload_optimizer == "host";
-  if (!layout.zero && count.ranks > 1 && !layout.model.empty()) plan_stage(layout, settings, described, count);
+  if (!layout.zero && count.ranks > 1 && !layout.model.empty()) choose_zero_stage(layout, settings, described, count);
   if (!layout.zero) layout.zero = count.ranks > 1 || offloads ? 2 : 0;
-  if (check_mesh(described, layout, count))
+  if (check_mi300x_mesh(described, layout, count))
     log::note("Start it with NCCL_MIN_NCHANNELS=32, as it uses part of the MI300X mesh.");
   if (layout.to == "deepspeed") return config::to_deepspeed(layout);
   if (layout.precision == "auto")
@@ -90,7 +91,7 @@ ExitStatus config(const config::Settings& settings) {
   const config::RankCount count = ranks_for_file(settings, described.has_value());
   train::check_training_settings(settings, count.ranks);
   config::Options resolved = train::with_usual_values(options, count.ranks, options.lora_r > 0);
-  // It follows from the rows.
+  // With packing, the batch size depends on the data, so it gets no default here.
   if (options.packing) resolved.global_batch_size = options.global_batch_size;
   if (options.to == "braid") {
     fmt::print("{}", options.sources ? config::with_sources(settings, resolved) : config::to_yaml(settings));

@@ -33,7 +33,8 @@ void print_views(const data::Dataset& dataset, const text::Tokenizer* tokenizer,
                             : dataset.size();
   for (int64_t row = 0; row < shown; ++row) {
     const data::Sample sample = dataset[row];
-    const char* side = dataset.grouping().size == 1 ? "" : row % 2 == 0 ? ", chosen" : ", rejected";
+    const char* side = "";
+    if (dataset.grouping().size != 1) side = row % 2 == 0 ? ", chosen" : ", rejected";
     fmt::print("--- {}{}: {} tokens, {} trained\n{}\n", dataset.origin(row), side, sample.tokens.size(),
                sample.label_count(), data::view_sample(sample, tokenizer, colour));
   }

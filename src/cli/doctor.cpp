@@ -6,7 +6,7 @@ namespace braid::cli {
 
 ExitStatus doctor(const config::Settings& settings) {
   const Json report = examine_machine(BRAID_VERSION, settings.options().verbose);
-  fmt::print("{}", settings.options().json ? to_line(report) + "\n" : report_in_words(report));
+  fmt::print("{}", settings.options().json ? to_line(report) + "\n" : format_report(report));
   return kDone;
 }
 

@@ -8,7 +8,8 @@
 namespace braid::cli {
 namespace {
 
-// The rest of the config is left to the command that opens the model, whose options may change it.
+// Checks only the architecture. The rest of the config is left to the command that opens the model, whose options may
+// change it.
 void refuse_unknown_architecture([[maybe_unused]] const config::Options& options) {
 #ifdef BRAID_ENGINE
   const model::ModelSource source = model::find_model(options, hub::Files::without_weights);

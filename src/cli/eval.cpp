@@ -12,7 +12,7 @@
 namespace braid::cli {
 namespace {
 
-std::string in_words(const train::LossSum& loss) {
+std::string format_loss(const train::LossSum& loss) {
   return fmt::format("loss {:.6f}  perplexity {:.4f}  over {} label tokens", loss.mean(), std::exp(loss.mean()),
                      loss.labels);
 }
@@ -41,23 +41,23 @@ data::Dataset load_and_report(const data::DataRequest& request, const text::Text
   return std::move(data.dataset);
 }
 
-// Either may be empty.
+// The rows to generate from, and the rows to compute a loss on. Either may be empty.
 struct EvalRows {
   data::Dataset prompts;
-  data::Dataset answered;
+  data::Dataset labelled;
 };
 
-// With a reward, rows need no answers. If all have them, they have a loss too.
+// With a reward, rows need no completions. If all rows have one, the loss is computed too.
 EvalRows read_rows(const model::ModelSource& source, const config::Options& options) {
   const std::optional<text::TextFormat> format = model::find_text_format(source, std::time(nullptr));
   const text::TextFormat* text = format ? &*format : nullptr;
   const data::DataRequest for_loss = model::data_request(source, options);
-  if (options.reward.empty()) return {.answered = load_and_report(for_loss, text)};
+  if (options.reward.empty()) return {.labelled = load_and_report(for_loss, text)};
   data::DataRequest for_reward = for_loss;
   for_reward.kind = data::RowKind::prompt;
   EvalRows rows{load_and_report(for_reward, text)};
   try {
-    rows.answered = load_and_report(for_loss, text, &rows.prompts);
+    rows.labelled = load_and_report(for_loss, text, &rows.prompts);
   } catch (const InputError& error) {
     if (data::has_answer_to_train(rows.prompts.fields(0)))
       log::warn("there is no loss to report: {}", first_line(error.what()));
@@ -77,12 +77,13 @@ void add_loss(Json& result, engine::Engine& engine, const data::Dataset& dataset
       loss.labels += evaluation.rows[row].labels;
     }
     const std::string origin = dataset.origin(sequences.front());
-    if (!options.json) fmt::print("{}: {}\n", origin, in_words(loss));
-    result["rows"].emplace_back(loss.to_json())["origin"] = origin;
+    if (!options.json) fmt::print("{}: {}\n", origin, format_loss(loss));
+    Json& entry = result["rows"].emplace_back(loss.to_json());
+    entry["origin"] = origin;
   }
   if (options.json) return;
-  for (const auto& [name, loss] : evaluation.by_source.sums()) fmt::print("{}: {}\n", name, in_words(loss));
-  fmt::print("{}\n", in_words(evaluation.total));
+  for (const auto& [name, loss] : evaluation.by_source.sums()) fmt::print("{}: {}\n", name, format_loss(loss));
+  fmt::print("{}\n", format_loss(evaluation.total));
 }
 
 void add_reward(Json& result, engine::Engine& engine, const train::Samples& samples, train::Rewards& rewards,
@@ -92,14 +93,14 @@ void add_reward(Json& result, engine::Engine& engine, const train::Samples& samp
   if (limits.context < load.context())
     throw InputError("a prompt and its answer may have {} tokens, and memory has room for {}; lower max_tokens",
                      load.context(), limits.context);
-  const auto [lines, figures] = samples.answer(engine, limits, &rewards);
-  result.update(figures);
+  const auto [lines, metrics] = samples.answer(engine, limits, &rewards);
+  result.update(metrics);
   if (options.per_row) result["answers"] = lines;
   if (options.json) return;
   for (const Json& line : result.value("answers", Json::array()))
     fmt::print("{}: reward {}  {}\n", line["origin"].get<std::string>(), to_line(line["reward"]),
                to_line(line["answer"]));
-  fmt::print("reward {:.4f}  over {} answers\n", figures["reward"].get<double>(), lines.size());
+  fmt::print("reward {:.4f}  over {} answers\n", metrics["reward"].get<double>(), lines.size());
 }
 
 }  // namespace
@@ -111,14 +112,15 @@ ExitStatus eval(const config::Settings& settings) {
   const EvalRows rows = read_rows(pretrained.source, options);
   std::optional<train::Samples> samples;
   std::optional<train::Rewards> rewards;
-  if (rows.prompts.size() > 0)
-    rewards.emplace(
-        options, std::array{&samples.emplace(options, inference::PromptEncoder(pretrained), rows.prompts).prompts()});
+  if (rows.prompts.size() > 0) {
+    samples.emplace(options, inference::PromptEncoder(pretrained), rows.prompts);
+    rewards.emplace(options, std::array{&samples->prompts()});
+  }
 
-  comm::World alone;
-  engine::Engine engine(std::move(pretrained), options, alone);
+  comm::World single_rank;
+  engine::Engine engine(std::move(pretrained), options, single_rank);
   Json result = Json::object();
-  if (rows.answered.size() > 0) add_loss(result, engine, rows.answered, options);
+  if (rows.labelled.size() > 0) add_loss(result, engine, rows.labelled, options);
   if (samples) add_reward(result, engine, *samples, *rewards, options);
   if (options.json) fmt::print("{}\n", to_line(result));
   return kDone;

@@ -7,7 +7,7 @@ ExitStatus examples(const config::Settings& /*settings*/) {
   const std::map<Path, std::string_view> files{
 #include "example_files.inc"
   };
-  // Their configs name the data so.
+  // The example configs refer to their data by this folder name.
   const Path folder = "examples";
   for (const auto& [name, text] : files) {
     if (std::filesystem::exists(folder / name) && read_file(folder / name) != text)

@@ -34,7 +34,11 @@ ExitStatus export_model(const config::Settings& settings) {
   settings.require("model");
   settings.require("output_dir");
   const config::Options& options = settings.options();
-  (options.format == "gguf" ? export_as_gguf : export_as_hf)(options);
+  if (options.format == "gguf") {
+    export_as_gguf(options);
+  } else {
+    export_as_hf(options);
+  }
   return kDone;
 }
 

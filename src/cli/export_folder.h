@@ -6,7 +6,7 @@
 
 namespace braid::cli {
 
-// Holds output_dir for one merge or export, by the lock that a training run takes too.
+// Locks output_dir for one merge or export, with the same lock that a training run takes.
 class ExportFolder {
  public:
   // `check` throws if the folder may not be written. It runs before anything is made there, and again under the lock,

@@ -19,26 +19,28 @@ void check_generate_settings(const config::Settings& settings) {
   inference::check_sampling_settings(settings);
 }
 
-// A line of JSON for each, in their order.
-void answer_rows(inference::Generator& generator, const inference::PromptEncoder& prompt_encoder,
-                 std::span<const inference::Question> questions, const config::Options& options) {
+// Generates a completion for each question, and prints them as JSON lines in the questions' order.
+void generate_for_rows(inference::Generator& generator, const inference::PromptEncoder& prompt_encoder,
+                       std::span<const inference::Question> questions, const config::Options& options) {
   const inference::AnswerRules rules = inference::answer_rules_of(options);
   const engine::GeneratorLimits& limits = generator.limits();
   std::map<int64_t, inference::WholeAnswer> unprinted;
-  for (int64_t asked = 0, printed = 0; printed < std::ssize(questions);) {
-    for (; asked < std::ssize(questions) && generator.load().waiting < limits.sequences; ++asked) {
+  for (int64_t submitted = 0, printed = 0; printed < std::ssize(questions);) {
+    for (; submitted < std::ssize(questions) && generator.load().waiting < limits.sequences; ++submitted) {
       inference::Request request =
-          prompt_encoder.request(questions[asked].prompt, rules, inference::sampling_key(options.seed, asked));
+          prompt_encoder.request(questions[submitted].prompt, rules, inference::sampling_key(options.seed, submitted));
       request.max_tokens = std::min(request.max_tokens, limits.context - std::ssize(request.prompt));
-      request.on_piece = [&answer = unprinted[asked]](const inference::Piece& piece) { answer.add(piece); };
+      request.on_piece = [&answer = unprinted[submitted]](const inference::Piece& piece) { answer.add(piece); };
       generator.submit(std::move(request));
     }
     generator.step();
-    for (; !unprinted.empty() && unprinted[printed].finish != inference::Finish::not_yet; unprinted.erase(printed++)) {
+    while (!unprinted.empty() && unprinted[printed].finish != inference::Finish::not_yet) {
       if (unprinted[printed].finish == inference::Finish::not_finite)
         throw RunError("{}: {}", questions[printed].origin, inference::kNotFinite);
       log::status("");
       print_now(to_line(unprinted[printed].to_json(questions[printed])) + "\n");
+      unprinted.erase(printed);
+      ++printed;
     }
     log::status(fmt::format("answering {} {}/{} rows", log::bar(1.0 * printed / questions.size(), 20), printed,
                             questions.size()));
@@ -71,7 +73,7 @@ void generate_on_rank(const config::Settings& settings, comm::World& world) {
   inference::Generator generator(engine, limits);
   if (generator.leads() && options.prompt)
     print_answer(generator, prompt_encoder.request(questions[0].prompt, rules, inference::sampling_key(options.seed)));
-  if (generator.leads() && !options.prompt) answer_rows(generator, prompt_encoder, questions, options);
+  if (generator.leads() && !options.prompt) generate_for_rows(generator, prompt_encoder, questions, options);
   generator.finish();
 }
 

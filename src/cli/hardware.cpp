@@ -12,7 +12,7 @@
 
 namespace braid::cli {
 
-// A user who says where ranks run means this machine.
+// A recipe's hardware is ignored if the user sets the device, ranks or nodes, which refer to this machine.
 std::optional<plan::Machine> described_hardware(const config::Settings& settings) {
   const config::Options& options = settings.options();
   const bool placed = settings.is_set("device") || launch::ranks_asked(options) || options.nnodes;
@@ -56,8 +56,8 @@ config::RankCount count_ranks(const config::Settings& settings) {
   return {rank_env ? rank_env->world_size : on_node * options.nnodes.value_or(1), on_node};
 }
 
-bool check_mesh(const std::optional<plan::Machine>& described, const config::Options& options,
-                config::RankCount count) {
+bool check_mi300x_mesh(const std::optional<plan::Machine>& described, const config::Options& options,
+                       config::RankCount count) {
   std::vector<launch::Gpu> gpus =
       described || options.device == "cpu" ? std::vector<launch::Gpu>() : launch::read_gpus();
   if (described && described->is_mi300x) gpus.push_back({std::string(launch::kMi300x)});

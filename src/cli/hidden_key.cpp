@@ -12,7 +12,7 @@ bool is_key_flag(std::string_view word) {
   return word == "--api-key" || word == "--api_key";
 }
 
-// Returns the key that `shown` holds or stands for.
+// Masks the argument `shown` and returns the key. If it is already masked, the key comes from BRAID_API_KEY.
 std::string hide_key(char* shown) {
   std::string key = shown;
   const std::string inherited = variable("BRAID_API_KEY");

@@ -85,7 +85,7 @@ std::string usage() {
 }
 
 ExitStatus run(std::vector<std::string> words) {
-  // deepspeed puts this before all else, and sets LOCAL_RANK too.
+  // The deepspeed launcher puts --local_rank before all other arguments. It sets LOCAL_RANK too, so the flag can go.
   std::erase_if(words, [](const std::string& word) { return word.starts_with("--local_rank="); });
   if (words.empty()) throw InputError("no command given\n\n{}", usage());
   const std::string& name = words[0];
@@ -107,7 +107,7 @@ ExitStatus run(std::vector<std::string> words) {
   return kDone;
 }
 
-// A rank has connections to all others, and opens a checkpoint's file from each.
+// Raises the limit on open files: a rank connects to every other rank, and opens each one's checkpoint shard file.
 void allow_many_files() {
   rlimit files{};
   getrlimit(RLIMIT_NOFILE, &files);

@@ -8,7 +8,8 @@
 namespace braid::cli {
 namespace {
 
-// train takes it as a config file, so it leaves out the defaults that train would refuse or warn of.
+// Returns the chosen options as a config file for `braid train`, without the defaults that it would refuse or warn
+// about.
 Json as_config(const config::Settings& settings, const plan::Estimate& chosen) {
   Json options = config::options_to_json(chosen.options, config::kTrain);
   options["precision"] = name_of(chosen.strategy.precision);
@@ -29,24 +30,25 @@ ExitStatus plan(const config::Settings& settings) {
   const plan::Machine machine = described ? *described : local_machine(options);
   const auto ranks = static_cast<int>(machine.nodes * machine.ranks_per_node);
   train::check_training_settings(settings, ranks);
-  if (described) check_mesh(described, options, {ranks, machine.ranks_per_node});
+  if (described) check_mi300x_mesh(described, options, {ranks, machine.ranks_per_node});
   const train::PreparedJob prepared = train::outline_job(settings, ranks);
   plan::Problem problem = problem_on(prepared, machine, described.has_value());
   std::optional<std::string> reason = described ? std::nullopt : train::shortage_here(prepared, problem);
   if (!described && !reason) train::set_aside_output_space(prepared, problem);
   const plan::Estimate chosen = train::choose_with_snapshots(problem);
-  const std::vector<std::string> ways = chosen.fits() ? std::vector<std::string>() : plan::suggestions(problem, chosen);
-  if (!chosen.fits() && !reason) reason = plan::refusal(problem, chosen, ways);
+  const std::vector<std::string> suggestions =
+      chosen.fits() ? std::vector<std::string>() : plan::suggestions(problem, chosen);
+  if (!chosen.fits() && !reason) reason = plan::refusal(problem, chosen, suggestions);
 
   if (!options.json) {
     fmt::print("{}\n{}\n", plan::plan_page(problem, chosen), reason ? "Refused: " + *reason : "It fits.");
     return kDone;
   }
-  Json answer = plan::plan_metrics(problem, chosen);
-  if (reason) answer.update({{"fits", false}, {"reason", *reason}, {"remedies", ways}});
-  answer["ranks"] = ranks;
-  answer["options"] = as_config(settings, chosen);
-  fmt::print("{}\n", to_line(answer));
+  Json result = plan::plan_metrics(problem, chosen);
+  if (reason) result.update({{"fits", false}, {"reason", *reason}, {"remedies", suggestions}});
+  result["ranks"] = ranks;
+  result["options"] = as_config(settings, chosen);
+  fmt::print("{}\n", to_line(result));
   return kDone;
 }
 

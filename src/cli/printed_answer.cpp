@@ -13,8 +13,8 @@ void print_now(std::string_view text) {
 
 inference::WholeAnswer print_answer(inference::Generator& generator, inference::Request request,
                                     std::shared_ptr<const std::atomic<bool>> interrupted) {
-  const int64_t asked = request.max_tokens;
-  request.max_tokens = std::min(asked, generator.limits().context - std::ssize(request.prompt));
+  const int64_t requested_tokens = request.max_tokens;
+  request.max_tokens = std::min(requested_tokens, generator.limits().context - std::ssize(request.prompt));
   inference::WholeAnswer answer;
   request.cancelled = std::move(interrupted);
   request.on_piece = [&](const inference::Piece& piece) {
@@ -26,9 +26,9 @@ inference::WholeAnswer print_answer(inference::Generator& generator, inference::
   while (generator.step()) {
   }
   print_now("\n");
-  if (answer.finish == inference::Finish::length && std::ssize(answer.tokens) == asked)
-    log::note("(cut off at max_tokens, {})", asked);
-  if (answer.finish == inference::Finish::length && std::ssize(answer.tokens) < asked)
+  if (answer.finish == inference::Finish::length && std::ssize(answer.tokens) == requested_tokens)
+    log::note("(cut off at max_tokens, {})", requested_tokens);
+  if (answer.finish == inference::Finish::length && std::ssize(answer.tokens) < requested_tokens)
     log::note("(cut off at the end of the context, {} tokens)", generator.limits().context);
   return answer;
 }

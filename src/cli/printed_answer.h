@@ -5,11 +5,11 @@
 
 namespace braid::cli {
 
-// Prints the answer as it comes. It ends early if `interrupted` is set.
+// Generates a completion and prints it token by token. It ends early if `interrupted` is set.
 inference::WholeAnswer print_answer(inference::Generator& generator, inference::Request request,
                                     std::shared_ptr<const std::atomic<bool>> interrupted = nullptr);
 
-// A RunError if standard output cannot take it.
+// Prints and flushes `text`. Throws a RunError if standard output cannot be written.
 void print_now(std::string_view text);
 
 }  // namespace braid::cli

@@ -11,7 +11,7 @@ namespace {
 
 void serve_on_rank(const config::Settings& settings, comm::World& world) {
   const config::Options& options = settings.options();
-  // First, so that a port that is taken shows before the weights load.
+  // Bind the port first, so that a port in use is reported before the weights load.
   std::optional<inference::Server> server;
   if (is_last(world)) server.emplace(options);
   model::Pretrained pretrained = open_for_stages(options, world);
@@ -30,7 +30,7 @@ void serve_on_rank(const config::Settings& settings, comm::World& world) {
               fmt::join(catalog.names(), ", "), name_of(engine.context.precision()), engine.context.device().str(),
               limits.sequences, limits.context, limits.cache_tokens);
     print_now(server->url() + "\n");
-    server->run(generator, catalog, stop_requested);
+    server->run(generator, catalog, launch::stop_requested);
   }
   generator.finish();
 }

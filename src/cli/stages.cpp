@@ -13,8 +13,8 @@ namespace braid::cli {
 ExitStatus run_in_stages(const config::Settings& settings, const train::RankWork& work) {
   const int stages = settings.options().pipeline_stages.value_or(1);
   if (stages == 1) {
-    comm::World alone;
-    work(settings, alone);
+    comm::World single_rank;
+    work(settings, single_rank);
     return kDone;
   }
   const std::optional<launch::RankEnv> rank_env = launch::read_rank_env(settings.options());
@@ -25,12 +25,12 @@ ExitStatus run_in_stages(const config::Settings& settings, const train::RankWork
   train::plan_node(on_this_node, rank_env);
   if (!rank_env) return static_cast<ExitStatus>(launch::launch_workers(settings, stages));
 
-  // The launcher has started this with them blocked.
+  // The launcher started this worker with the stop signals blocked.
   if (settings.command() != config::kServe) launch::end_at_stop_signals();
   launch::start_heartbeat(rank_env);
-  train::run_as_worker(settings, *rank_env, [&](const config::Settings& own, comm::World& world) {
+  train::run_as_worker(settings, *rank_env, [&](const config::Settings& worker_settings, comm::World& world) {
     log::silence_this_thread(!is_last(world));
-    work(own, world);
+    work(worker_settings, world);
   });
   return kDone;
 }

@@ -6,10 +6,10 @@
 
 namespace braid::cli {
 
-// Runs `work` here or, with pipeline_stages, on a worker for each stage. Only the last stage prints.
+// Runs `work` in this process or, with pipeline_stages, in one worker for each stage. Only the last stage prints.
 ExitStatus run_in_stages(const config::Settings& settings, const train::RankWork& work);
 
-// As open_for_inference, and refuses more stages than the model can have.
+// Opens the model as open_for_inference does, and refuses more pipeline stages than the model can have.
 model::Pretrained open_for_stages(const config::Options& options, const comm::World& world);
 
 inline bool is_last(const comm::World& world) {

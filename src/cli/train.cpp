@@ -17,7 +17,7 @@ ExitStatus status_after(train::Outcome outcome) {
   return outcome == train::Outcome::finished ? kDone : kStoppedAndSaved;
 }
 
-void warn_of_idle_restarts(const config::Settings& settings, const std::optional<launch::RankEnv>& rank_env) {
+void warn_if_restarts_unused(const config::Settings& settings, const std::optional<launch::RankEnv>& rank_env) {
   if (!settings.is_set("max_restarts") || settings.options().max_restarts == 0) return;
   if (rank_env) {
     log::warn("max_restarts has no effect under another launcher; set that one's own");
@@ -30,7 +30,8 @@ void warn_of_idle_restarts(const config::Settings& settings, const std::optional
 
 }  // namespace
 
-// One process may be a launcher, a worker that some launcher has started, or, if it reads a pipe, a whole run.
+// This process may be a launcher, a worker that some launcher has started or, if it reads its input from a pipe, the
+// whole run.
 ExitStatus train(const config::Settings& settings) {
   launch::catch_stop_signals();
   const config::Options& options = settings.options();
@@ -41,7 +42,7 @@ ExitStatus train(const config::Settings& settings) {
   const int ranks = rank_env ? rank_env->world_size : node.ranks * options.nnodes.value_or(1);
   log::silence_this_thread(rank_env && launch::repeats_another_process());
   train::check_training_settings(settings, ranks);
-  if (!options.print_launch.on) warn_of_idle_restarts(settings, rank_env);
+  if (!options.print_launch.on) warn_if_restarts_unused(settings, rank_env);
   log::silence_this_thread(false);
 
   if (options.print_launch.on) {
@@ -52,9 +53,9 @@ ExitStatus train(const config::Settings& settings) {
     return static_cast<ExitStatus>(launch::launch_workers(settings, node.ranks));
   launch::start_heartbeat(rank_env);
   train::Outcome outcome{};
-  const train::RankWork work = [&](const config::Settings& own, comm::World& world) {
+  const train::RankWork work = [&](const config::Settings& worker_settings, comm::World& world) {
     try {
-      outcome = train::train(own, world);
+      outcome = train::train(worker_settings, world);
     } catch (const ops::KernelCrashed& crash) {
       if (rank_env) launch::end_for_restart(crash.what());
       throw;
@@ -63,8 +64,8 @@ ExitStatus train(const config::Settings& settings) {
   if (rank_env && ranks > 1) {
     train::run_as_worker(settings, *rank_env, work);
   } else {
-    comm::World alone;
-    work(settings, alone);
+    comm::World single_rank;
+    work(settings, single_rank);
   }
   return status_after(outcome);
 }

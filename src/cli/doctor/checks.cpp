@@ -17,8 +17,8 @@
 namespace braid::cli {
 namespace {
 
-// `attempt` returns how it works, or throws why not.
-Check tried(std::string name, const std::function<std::string()>& attempt) {
+// Runs one check. `attempt` returns a description of what worked, or throws the reason why it did not.
+Check run_check(std::string name, const std::function<std::string()>& attempt) {
   try {
     std::string how = attempt();
     return {std::move(name), true, std::move(how)};
@@ -27,12 +27,12 @@ Check tried(std::string name, const std::function<std::string()>& attempt) {
   }
 }
 
-// A line for each fused form that the device has in any of the precisions.
-void add_verdicts(std::vector<Check>& checks, c10::Device device, std::initializer_list<DType> precisions) {
+// Adds a check for each fused kernel that the device has in any of the precisions.
+void add_kernel_checks(std::vector<Check>& checks, c10::Device device, std::initializer_list<DType> precisions) {
   for (const DType precision : precisions) {
     ops::KernelSet kernel_set = ops::fastest_kernels(device, precision, true);
-    for (const auto& [form, fault, has_crashed] : ops::check_kernels(kernel_set, device, precision)) {
-      const std::string name = fmt::format("{} {}", device.is_cpu() ? "cpu" : "gpu", form);
+    for (const auto& [kernel_name, fault, has_crashed] : ops::check_kernels(kernel_set, device, precision)) {
+      const std::string name = fmt::format("{} {}", device.is_cpu() ? "cpu" : "gpu", kernel_name);
       const auto found = std::ranges::find(checks, name, &Check::name);
       Check& check = found != checks.end() ? *found : checks.emplace_back(name, true, "");
       check.works = check.works && fault.empty();
@@ -115,25 +115,27 @@ std::string gpu_direct_storage() {
 std::vector<Check> check_kernels() {
   ops::start_host(std::nullopt);
   std::vector<Check> checks;
-  add_verdicts(checks, c10::kCPU, {DType::f32});
+  add_kernel_checks(checks, c10::kCPU, {DType::f32});
   for (const DType type : {DType::bf16, DType::f16})
-    checks.push_back(tried(fmt::format("cpu {} in hardware", name_of(type)), [&] { return gemm_in_hardware(type); }));
-  checks.push_back(tried("gpu portable ops", [] {
+    checks.push_back(
+        run_check(fmt::format("cpu {} in hardware", name_of(type)), [&] { return gemm_in_hardware(type); }));
+  checks.push_back(run_check("gpu portable ops", [] {
     ops::check_portable_kernels(visible_gpu());
     return "on " + visible_gpu().str();
   }));
-  if (checks.back().works) add_verdicts(checks, visible_gpu(), {ops::choose_precision({"auto"}), DType::f32});
+  if (checks.back().works) add_kernel_checks(checks, visible_gpu(), {ops::choose_precision({"auto"}), DType::f32});
   return checks;
 }
 
 std::vector<Check> check_io() {
   ops::keep_libtorch_quiet();
-  return {tried("gloo over loopback", two_ranks_over_loopback),
-          tried("nccl", one_rank_over_nccl),
-          tried("hub cache", [] { return write_lock_and_rename(hub::read_environment().cache); }),
-          tried("checkpoints in this folder", [] { return write_lock_and_rename(std::filesystem::current_path()); }),
-          tried("offload to this folder", offload_to_this_folder),
-          tried("gpudirect storage", gpu_direct_storage)};
+  return {
+      run_check("gloo over loopback", two_ranks_over_loopback),
+      run_check("nccl", one_rank_over_nccl),
+      run_check("hub cache", [] { return write_lock_and_rename(hub::read_environment().cache); }),
+      run_check("checkpoints in this folder", [] { return write_lock_and_rename(std::filesystem::current_path()); }),
+      run_check("offload to this folder", offload_to_this_folder),
+      run_check("gpudirect storage", gpu_direct_storage)};
 }
 
 }  // namespace braid::cli

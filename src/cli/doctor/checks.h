@@ -11,7 +11,8 @@ struct Check {
   std::string reason;
 };
 
-// Each is tried here and now: a kernel against its portable form, and a path by sending something down it.
+// These run real checks: each kernel is compared with its portable implementation, and data is sent through each I/O
+// path.
 std::vector<Check> check_kernels();
 std::vector<Check> check_io();
 

@@ -48,7 +48,7 @@ void add_gpus(Json& report) {
     report["gpus"].push_back({{"name", gpu.name}, {"memory_bytes", gpu.memory_bytes}, {"links", links}});
   }
   report["interconnect"] = gpus.size() > 1 ? Json(link_name(launch::interconnect(gpus))) : Json();
-  // As a run on this node alone would have them.
+  // Report the environment variables that a single-node run would have.
   const auto hints = launch::gpu_hints(gpus, {});
   launch::apply_hints(hints);
   report["variables"] = Json::object();
@@ -57,7 +57,7 @@ void add_gpus(Json& report) {
   }
 }
 
-Json verdicts(const std::vector<Check>& checks, bool reasons) {
+Json checks_to_json(const std::vector<Check>& checks, bool reasons) {
   Json all;
   for (const auto& [name, works, reason] : checks) {
     all[name]["works"] = works;
@@ -72,17 +72,17 @@ Json examine_machine(const std::string& version, bool reasons) {
   Json report{{"versions", {{"braid", version}, {"libtorch", TORCH_VERSION}}}};
   add_cpus(report);
   add_gpus(report);
-  report["kernels"] = verdicts(check_kernels(), reasons);
-  report["io"] = verdicts(check_io(), reasons);
+  report["kernels"] = checks_to_json(check_kernels(), reasons);
+  report["io"] = checks_to_json(check_io(), reasons);
   report["warnings"] = Json::array();
-  // A cache that holds nothing is not in use.
+  // A Hub cache that does not exist is not in use, so it gets no warning.
   if (const Path cache = hub::read_environment().cache; std::filesystem::exists(cache)) {
     if (const auto warning = hub::slow_cache_warning(cache)) report["warnings"].push_back(*warning);
   }
   return report;
 }
 
-std::string report_in_words(const Json& report) {
+std::string format_report(const Json& report) {
   const auto text = [](const Json& value) { return value.is_string() ? value.get<std::string>() : to_line(value); };
   const Json& cpu = report["cpu"];
   std::string page =
@@ -102,9 +102,9 @@ std::string report_in_words(const Json& report) {
     page += fmt::format("         {}={}\n", name, text(value));
   for (const char* part : {"kernels", "io"}) {
     page += "\n";
-    for (const auto& [name, verdict] : report[part].items()) {
-      page += fmt::format("{:<5}{}{}\n", verdict["works"] == true ? "yes" : "no", name,
-                          verdict.contains("reason") ? ": " + text(verdict["reason"]) : "");
+    for (const auto& [name, check] : report[part].items()) {
+      page += fmt::format("{:<5}{}{}\n", check["works"] == true ? "yes" : "no", name,
+                          check.contains("reason") ? ": " + text(check["reason"]) : "");
     }
   }
   for (const Json& warning : report["warnings"]) page += fmt::format("\nwarning: {}\n", text(warning));

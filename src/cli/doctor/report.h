@@ -6,9 +6,10 @@
 
 namespace braid::cli {
 
-// What this machine has, and what of Braid works on it. Only with `reasons` does it say why.
+// Reports this machine's hardware, and which kernels and I/O paths work on it. With `reasons`, each check also says
+// why.
 Json examine_machine(const std::string& version, bool reasons);
 
-std::string report_in_words(const Json& report);
+std::string format_report(const Json& report);
 
 }  // namespace braid::cli

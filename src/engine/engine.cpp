@@ -12,8 +12,8 @@
 namespace braid::engine {
 namespace {
 
-// Generating a token takes as long as reading the weights does.
-std::vector<int64_t> weights_of_units(const ModelSpec& model) {
+// Returns each unit's weight bytes. They stand for its decode cost, since decoding is bound by reading the weights.
+std::vector<int64_t> unit_weight_bytes(const ModelSpec& model) {
   std::vector<int64_t> bytes;
   for (const UnitSpec& unit : model.units) {
     bytes.push_back(0);
@@ -27,7 +27,8 @@ std::vector<int64_t> weights_of_units(const ModelSpec& model) {
   return bytes;
 }
 
-// Names may be joined by commas or spaces. braid doctor prints each after "cpu" or "gpu", which may be copied along.
+// Names may be separated by commas or spaces. "cpu" and "gpu" are dropped: braid doctor prints them before the kernel
+// names, and users may copy them too.
 std::vector<std::string> kernel_names(const std::vector<std::string>& lists) {
   std::vector<std::string> names;
   for (const std::string& list : lists)
@@ -37,12 +38,12 @@ std::vector<std::string> kernel_names(const std::vector<std::string>& lists) {
   return names;
 }
 
-// Also regroups the model's adapters by stage, and deals out its experts.
+// Chooses the strategy. Also rebuilds the model, to group its adapters by stage and partition its experts.
 Strategy lay_out(model::Pretrained& pretrained, const config::Options& options, DType precision,
                  const comm::World& world, const std::optional<data::RowProfile>& rows) {
   std::vector<int64_t> unit_costs;
   if (options.pipeline_stages > 1) {
-    unit_costs = rows ? measure_unit_costs(pretrained.model, *rows, options) : weights_of_units(pretrained.model.spec);
+    unit_costs = rows ? measure_unit_costs(pretrained.model, *rows, options) : unit_weight_bytes(pretrained.model.spec);
   }
   Strategy strategy = choose_strategy(options, precision, world.size(), world.ranks_per_node(), unit_costs);
   if (strategy.node_copy && world.ranks_per_node() % strategy.mesh.size(Axis::shard) != 0)
@@ -81,7 +82,7 @@ Engine::Engine(model::Pretrained opened, const config::Options& options, comm::W
       sharing_(sharing_on(strategy.mesh, world.rank(), measure_row_cost(pretrained.model, world.size()))) {
   sharing_.whole_rows = spec().experts > 0;
   sharing_.shares_prefixes = pretrained.tuning.balancing.capacity_factor == 0;
-  // Ranks may take very different times to load, and only a barrier has no time-out.
+  // Ranks may take very different times to load, and the barrier is the only collective with no timeout.
   comm::barrier(world.everyone());
   world.form(strategy.mesh, context.device(), strategy.uses(Tier::host) || strategy.uses(Tier::disk));
 }
@@ -110,7 +111,7 @@ std::vector<Batch> Engine::share_of(const data::Dataset& dataset, const std::vec
   return data::pack(dataset, rows, token_limit(), sharing_);
 }
 
-// Past the start and end of a step, more micro-batches only repeat what these do.
+// A few micro-batches cover the start and end of a step. More would only repeat the same memory pattern.
 std::vector<Batch> Engine::worst_share_of(const data::RowProfile& rows) const {
   const int64_t count = std::min<int64_t>(std::max(2, sharing_.rounds), ceil_div(rows.rows(), sharing_.ranks));
   return std::vector(count, data::worst_micro_batch(rows, token_limit(), sharing_).batch());

@@ -12,10 +12,10 @@ namespace braid::engine {
 ops::DeviceRequest device_request(const config::Options& options);
 DType choose_precision(const config::Options& options);
 
-// One rank's share of a model, with its weights on the device, ready to run programs.
+// One rank's shard of a model, with its weights loaded, ready to run programs.
 class Engine {
  public:
-  // A pipeline is split by what each unit costs on such `rows`, or without them, by its weights.
+  // Pipeline stages are balanced by each unit's FLOPs on `rows`, or without `rows`, by the size of its weights.
   Engine(model::Pretrained opened, const config::Options& options, comm::World& joined,
          const std::optional<data::RowProfile>& rows = std::nullopt);
 
@@ -31,16 +31,18 @@ class Engine {
   Program train_program(int micro_batches) const;
   Program forward_program(int micro_batches) const;
   Program reference_program(int micro_batches) const;
-  // A pass has a micro-batch for each stage.
+  // A decode pass has one micro-batch for each pipeline stage.
   Program decode_program() const;
   Program gather_program() const;
   GeneratorLimits limits_for(const GenerationLoad& load) const {
     return load.limits(strategy.mesh, max_sequences_, micro_batch_tokens);
   }
 
-  // The micro-batches that this rank has a part in, of some rows. Every rank gets as many, and about as much work.
+  // Packs the dataset rows and returns this rank's micro-batches. Every rank gets the same number of micro-batches, and
+  // about the same work.
   std::vector<Batch> share_of(const data::Dataset& dataset, const std::vector<int64_t>& rows) const;
-  // Micro-batches that need at least as much memory as any share of such rows, at row_cost().
+  // Returns micro-batches that need at least as much memory as any that share_of() could make from such rows, given
+  // row_cost().
   std::vector<Batch> worst_share_of(const data::RowProfile& rows) const;
   data::RowCost row_cost() const { return sharing_.cost; }
 
@@ -50,7 +52,7 @@ class Engine {
   ops::Context context;
   Strategy strategy;
   ParamStore store;
-  int64_t micro_batch_tokens;  // on one rank
+  int64_t micro_batch_tokens;  // per rank
   RecordedPasses recorded_passes;
 
  private:
@@ -60,7 +62,7 @@ class Engine {
   data::Sharing sharing_;
 };
 
-// The model or adapter that `options` names, with nothing to train.
+// Opens the model or adapter that `options` names, with all parameters frozen.
 model::Pretrained open_for_inference(const config::Options& options);
 
 }  // namespace braid::engine

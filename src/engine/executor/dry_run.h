@@ -5,20 +5,20 @@
 namespace braid::engine {
 
 struct UnitCost {
-  int64_t saved_bytes = 0;      // what its forward leaves behind: its stash and its output
-  int64_t transient_bytes = 0;  // the most that its forward or backward holds beyond what it began with
+  int64_t saved_bytes = 0;      // what its forward leaves allocated: its saved tensors and its output
+  int64_t transient_bytes = 0;  // the peak of its forward or backward, above what was allocated before
   int64_t flops = 0;
 };
 
 struct StepCost {
-  int64_t peak_bytes = 0;  // beyond what the store holds
+  int64_t peak_bytes = 0;  // excludes what the ParamStore holds
   int64_t flops = 0;
-  std::vector<UnitCost> units;  // on the first micro-batch; zero for other stages'
+  std::vector<UnitCost> units;  // measured on the first micro-batch; zero for the units of other stages
   std::map<int, int64_t> offloaded_activation_bytes;
   HeldWeights held;
 };
 
-// Allocates and counts as `context` would, but touches no memory and no other rank.
+// Counts the memory and FLOPs that the program would use on `context`, without touching memory or communicating.
 StepCost dry_run(const Program& program, const ops::Context& context, const nn::Model& model, const ParamStore& store,
                  comm::World& world, StepInputs inputs);
 

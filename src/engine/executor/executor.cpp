@@ -31,7 +31,10 @@ class Executor {
     std::vector<ops::Stream::Fence> fences(program.size());
     std::function<void()> before_change = inputs_.before_changing_state;
     for (size_t at = 0; at < program.size(); ++at) {
-      if (before_change && changes_state(program[at])) std::exchange(before_change, nullptr)();
+      if (before_change && changes_state(program[at])) {
+        before_change();
+        before_change = nullptr;
+      }
       std::vector<ops::Stream::Fence> before;
       for (const int earlier : waits[at]) {
         if (fences[earlier].stream != nullptr) before.push_back(fences[earlier]);
@@ -42,8 +45,13 @@ class Executor {
     for (const ops::Stream::Fence& fence : fences) fence.wait();
 
     StepOutputs outputs{.gradient_norm = norm_, .offloaded_activation_bytes = offloaded_activation_bytes_};
-    for (const auto& [resource, tensor] : tensors_)
-      (resource.kind == gathered ? outputs.held[resource.index] : outputs.outputs.emplace_back()) = tensor;
+    for (const auto& [resource, tensor] : tensors_) {
+      if (resource.kind == gathered) {
+        outputs.held[resource.index] = tensor;
+      } else {
+        outputs.outputs.push_back(tensor);
+      }
+    }
     return outputs;
   }
 
@@ -99,7 +107,7 @@ class Executor {
       case Instruction::evict:
         return evict(instruction);
       case Instruction::measure:
-        return [&] { measure(instruction.target); };
+        return [&] { sum_gradient_squares(instruction.target); };
       case Instruction::clip:
         return [&] { clip(); };
       case Instruction::update:
@@ -112,7 +120,7 @@ class Executor {
     return [&] { release(instruction); };
   }
 
-  // Sequences that are generated are never divided.
+  // Generation does not use sequence parallelism.
   comm::Comm& sequence_ranks() { return inputs_.decode != nullptr ? world_.alone() : world_.comm(Axis::sequence); }
 
   void load(int micro_batch) {
@@ -127,10 +135,10 @@ class Executor {
   void forward(const Instruction& instruction) {
     const int unit = instruction.target;
     const int micro_batch = instruction.micro_batch;
-    const Resource kept{saved, unit, micro_batch};
-    nn::SavedTensors nothing(false);
+    const Resource saved_key{saved, unit, micro_batch};
+    nn::SavedTensors discarded(false);
     nn::SavedTensors& unit_saved =
-        instruction.writes_to(kept) ? saved_tensors_.try_emplace(kept, true).first->second : nothing;
+        instruction.writes_to(saved_key) ? saved_tensors_.try_emplace(saved_key, true).first->second : discarded;
     tensors_[{activation, unit + 1, micro_batch}] =
         run_unit(&nn::Layer::forward, instruction, unit_saved, tensors_.at({activation, unit, micro_batch}));
   }
@@ -138,11 +146,11 @@ class Executor {
   void backward(const Instruction& instruction) {
     const int unit = instruction.target;
     const int micro_batch = instruction.micro_batch;
-    // The last unit has no gradient coming in: it asks the objective.
+    // The last unit has no incoming gradient: it gets one from the objective.
     const Resource* incoming = find_kind(instruction.reads, activation_gradient);
-    const Resource::Kind kept = find_kind(instruction.reads, saved) != nullptr ? saved : restored;
+    const Resource::Kind saved_kind = find_kind(instruction.reads, saved) != nullptr ? saved : restored;
     tensors_[{activation_gradient, unit, micro_batch}] =
-        run_unit(&nn::Layer::backward, instruction, saved_tensors_.at({kept, unit, micro_batch}),
+        run_unit(&nn::Layer::backward, instruction, saved_tensors_.at({saved_kind, unit, micro_batch}),
                  incoming != nullptr ? tensors_.at(*incoming) : Tensor());
   }
 
@@ -150,7 +158,7 @@ class Executor {
                   const Tensor& input) {
     const nn::Layer& unit = *model_.units[instruction.target];
     const nn::Recompute recomputed(unit);
-    Tensor output = ((instruction.recompute ? recomputed : unit).*direction)(pass(instruction, unit_saved), input);
+    Tensor output = ((instruction.recompute ? recomputed : unit).*direction)(make_pass(instruction, unit_saved), input);
     params_.take_back();
     return output;
   }
@@ -159,8 +167,8 @@ class Executor {
     return groups_[group].whole_weights.defined() ? groups_[group].whole_weights : inputs_.held->at(group);
   }
 
-  // Lends the unit the groups that its instruction declares, and no others.
-  nn::Pass pass(const Instruction& instruction, nn::SavedTensors& unit_saved) {
+  // Builds the unit's Pass, with access to exactly the parameter groups that the instruction declares.
+  nn::Pass make_pass(const Instruction& instruction, nn::SavedTensors& unit_saved) {
     for (const Resource& read : instruction.reads) {
       if (read.kind == weights) params_.lend_weights(read.index, whole_weights(read.index));
       if (read.kind == gathered) params_.lend_weights(read.index, tensors_.at(read));
@@ -168,21 +176,22 @@ class Executor {
     for (const Resource& written : instruction.writes) {
       if (written.kind == gradients) params_.lend_gradients(written.index, groups_[written.index].whole_gradients);
       if (written.kind != unreduced) continue;
-      params_.lend_gradients(written.index, tensors_[written] = groups_[written.index].new_whole_gradients(context_));
+      tensors_[written] = groups_[written.index].new_whole_gradients(context_);
+      params_.lend_gradients(written.index, tensors_[written]);
       params_.restart_gradients(written.index);
     }
-    return {context_,
-            batches_.at({batch, 0, instruction.micro_batch}),
-            params_,
-            unit_saved,
-            inputs_.objective,
-            inputs_.decode,
-            store_.strategy().savings,
-            store_.strategy().scoring,
-            {&world_.comm(Axis::experts), inputs_.routing}};
+    return {.context = context_,
+            .batch = batches_.at({batch, 0, instruction.micro_batch}),
+            .params = params_,
+            .saved = unit_saved,
+            .objective = inputs_.objective,
+            .decode = inputs_.decode,
+            .savings = store_.strategy().savings,
+            .scoring = store_.strategy().scoring,
+            .experts = {.ranks = &world_.comm(Axis::experts), .tally = inputs_.routing}};
   }
 
-  // Every stage has the batches, so it knows the shape of what it receives with no handshake.
+  // Every stage has the micro-batches, so it knows the shape of what it receives without a handshake.
   Work exchange(const Instruction& instruction) {
     comm::Comm& stages = world_.comm(Axis::stage);
     const RowShare share = sequence_ranks().row_share();
@@ -216,9 +225,9 @@ class Executor {
     const ParamGroup& group = groups_[instruction.target];
     const Resource& whole = instruction.reads[0];
     const Resource sums{gradients, instruction.target};
-    const bool ends_in_sums = instruction.among == group.placement.shard_hop() && instruction.writes_to(sums);
+    const bool writes_shard = instruction.among == group.placement.shard_hop() && instruction.writes_to(sums);
     return moves_.reduce(group, *instruction.among, whole.transient() ? tensors_.at(whole) : group.whole_gradients,
-                         {ends_in_sums ? group.gradients.tensor() : Tensor(), instruction.reads_from(sums)});
+                         {writes_shard ? group.gradients.tensor() : Tensor(), instruction.reads_from(sums)});
   }
 
   Work all_reduce(const Instruction& instruction) {
@@ -243,20 +252,20 @@ class Executor {
   Work evict(const Instruction& instruction) {
     const int target = instruction.target;
     if (!instruction.moves_saved_tensors()) {
-      const bool measures = instruction.writes_to({squares, target}) && groups_[target].at_home;
+      const bool sums_squares = instruction.writes_to({squares, target}) && groups_[target].at_home;
       return moves_.evict_gradients(groups_[target], tensors_.at(instruction.reads[0]),
-                                    measures ? all_squares()[target] : Tensor());
+                                    sums_squares ? all_squares()[target] : Tensor());
     }
-    const nn::SavedTensors& kept = saved_tensors_.at(instruction.reads[0]);
-    const OffloadedActivations layout(kept);
-    const int place = instruction.writes[0].index;
-    offloaded_activation_bytes_[place] = std::max(offloaded_activation_bytes_[place], layout.bytes());
+    const nn::SavedTensors& unit_saved = saved_tensors_.at(instruction.reads[0]);
+    const OffloadedActivations layout(unit_saved);
+    const int slot = instruction.writes[0].index;
+    offloaded_activation_bytes_[slot] = std::max(offloaded_activation_bytes_[slot], layout.bytes());
     const ops::OffloadBuffer offload_buffer = context_.dry()
                                                   ? ops::OffloadBuffer()
                                                   : store_.offload_allocator().activation_offload(
-                                                        context_, store_.strategy().activations, place, layout.bytes());
-    offloaded_activations_.insert_or_assign(place, std::pair(layout, offload_buffer));
-    return layout.evict(kept, offload_buffer);
+                                                        context_, store_.strategy().activations, slot, layout.bytes());
+    offloaded_activations_.insert_or_assign(slot, std::pair(layout, offload_buffer));
+    return layout.evict(unit_saved, offload_buffer);
   }
 
   const Tensor& all_squares() {
@@ -264,17 +273,18 @@ class Executor {
     return squares_;
   }
 
-  void measure(int group) {
+  void sum_gradient_squares(int group) {
     if (groups_[group].at_home) ops::sum_of_squares(context_, groups_[group].gradients.tensor(), all_squares()[group]);
   }
 
-  // The step's one wait for the device. Replicas are equal by now, so only the first counts.
+  // Computes the global gradient norm. This is the step's only host-device synchronisation. Replicas have equal
+  // gradients by now, so only the first one is counted.
   void clip() {
     const std::vector<float> sums = context_.download(all_squares());
-    double own = 0;
+    double local_sum = 0;
     for (size_t group = 0; group < sums.size(); ++group)
-      own += world_.comm(groups_[group].placement.replica_axis()).rank() == 0 ? sums[group] : 0;
-    norm_ = std::sqrt(comm::sum_over_ranks(world_.everyone(), {own})[0]) / inputs_.optimizer.loss_scale;
+      local_sum += world_.comm(groups_[group].placement.replica_axis()).rank() == 0 ? sums[group] : 0;
+    norm_ = std::sqrt(comm::sum_over_ranks(world_.everyone(), {local_sum})[0]) / inputs_.optimizer.loss_scale;
     if (!std::isfinite(norm_)) store_.clear_spoilt_gradients(context_);
   }
 
@@ -311,7 +321,7 @@ class Executor {
   std::map<Resource, nn::DeviceBatch> batches_;
   std::map<Resource, Tensor> tensors_;
   std::map<Resource, nn::SavedTensors> saved_tensors_;
-  std::map<int, std::pair<OffloadedActivations, ops::OffloadBuffer>> offloaded_activations_;  // by place
+  std::map<int, std::pair<OffloadedActivations, ops::OffloadBuffer>> offloaded_activations_;  // by slot
   std::map<int, int64_t> offloaded_activation_bytes_;
   Tensor squares_;
   double norm_ = 0;

@@ -8,38 +8,38 @@
 
 namespace braid::engine {
 
-// Whole weights, by group.
+// All-gathered weights, by parameter group.
 using HeldWeights = std::map<int, Tensor>;
 
 struct StepInputs {
   std::span<const Batch> micro_batches;
-  // To train:
+  // For training:
   nn::Objective* objective = nullptr;
   std::optional<RandomKey> noise;
   AdamW optimizer;
   const nn::RoutingTally* routing = nullptr;
   // Called before the first instruction that changes what a checkpoint holds.
   std::function<void()> before_changing_state;
-  // To score:
-  bool on_reference = false;  // the store's, in place of the weights in training
-  // To generate:
+  // For scoring:
+  bool on_reference = false;  // use the store's frozen reference weights in place of the trained ones
+  // For generation:
   nn::DecodeState* decode = nullptr;
   const HeldWeights* held = nullptr;
   const nn::DeviceBatch* loaded = nullptr;  // the one micro-batch, if it is on the device already
-  // To watch:
+  // For tracing and measuring:
   std::shared_ptr<Trace> trace;
   std::function<void(const Instruction&)> after_each;
 };
 
 struct StepOutputs {
-  std::vector<Tensor> outputs;  // the last unit's for each micro-batch, from a forward program's last stage
+  std::vector<Tensor> outputs;  // the last unit's output per micro-batch; only on a forward program's last stage
   double gradient_norm = 0;     // before clipping; if it is not finite, nothing was updated
-  std::map<int, int64_t> offloaded_activation_bytes;  // the most in each place for an offloaded stash
-  HeldWeights held;                                   // what a gather program has gathered
+  std::map<int, int64_t> offloaded_activation_bytes;  // the peak size of each activation offload slot
+  HeldWeights held;                                   // the weights that a gather program all-gathered
 };
 
-// The one place where a program runs: training, evaluation, generation and dry runs alike. The calling thread is the
-// lane that computes. It also makes and frees every buffer, in program order, so memory never depends on timing.
+// Runs a program, for training, evaluation, generation and dry runs alike. The calling thread is the compute stream. It
+// also allocates and frees every buffer, in program order, so memory use never depends on timing.
 StepOutputs execute(const Program& program, ops::Context& context, const nn::Model& model, const ParamStore& store,
                     comm::World& world, const StepInputs& inputs);
 

@@ -5,9 +5,9 @@
 
 namespace braid::engine {
 
-// Dry runs of one unit of each kind, as `like` would run it on the busiest sequence rank. They need no weights and no
-// other rank. Of the strategy, only the savings, the sequence ranks and the types count. `skewed` is as in
-// an ExpertScope.
+// Dry-runs one unit of each kind, as the context `like` would run it on the busiest sequence-parallel rank. It needs no
+// weights and no other rank. Only the strategy's savings, scoring, sequence-parallel size and dtypes matter. `skewed`
+// means what it does in ExpertScope.
 Footprints measure_footprints(const nn::Model& model, const ops::Context& like, const Strategy& strategy,
                               const Batch& batch, bool skewed);
 

@@ -10,11 +10,16 @@ OffloadedActivations::OffloadedActivations(const nn::SavedTensors& saved) {
       views_.emplace_back();
       continue;
     }
-    const auto holds_it = [&](const Buffer& buffer) { return tensor.is_alias_of(saved.tensors()[buffer.first_view]); };
-    const size_t index = std::ranges::find_if(buffers_, holds_it) - buffers_.begin();
+    const auto shares_storage = [&](const Buffer& buffer) {
+      return tensor.is_alias_of(saved.tensors()[buffer.first_view]);
+    };
+    const size_t index = std::ranges::find_if(buffers_, shares_storage) - buffers_.begin();
     if (index == buffers_.size()) {
       const auto size = static_cast<int64_t>(tensor.storage().nbytes());
-      buffers_.push_back({views_.size(), tensor.scalar_type(), size / tensor.element_size(), bytes_});
+      buffers_.push_back({.first_view = views_.size(),
+                          .type = tensor.scalar_type(),
+                          .elements = size / tensor.element_size(),
+                          .offset = bytes_});
       bytes_ += round_up(size, kDiskBlock);
     }
     views_.push_back({index, tensor.sizes().vec(), tensor.strides().vec(), tensor.storage_offset()});
@@ -22,25 +27,25 @@ OffloadedActivations::OffloadedActivations(const nn::SavedTensors& saved) {
 }
 
 Work OffloadedActivations::evict(const nn::SavedTensors& saved, const ops::OffloadBuffer& offload_buffer) const {
-  std::vector<std::pair<int64_t, Tensor>> moved;
-  moved.reserve(buffers_.size());
+  std::vector<std::pair<int64_t, Tensor>> transfers;
+  transfers.reserve(buffers_.size());
   for (const Buffer& buffer : buffers_)
-    moved.emplace_back(buffer.offset, saved.tensors()[buffer.first_view].as_strided({buffer.elements}, {1}, 0));
-  return [offload_buffer, moved = std::move(moved)] {
-    for (const auto& [offset, tensor] : moved) offload_buffer.write(offset, tensor);
+    transfers.emplace_back(buffer.offset, saved.tensors()[buffer.first_view].as_strided({buffer.elements}, {1}, 0));
+  return [offload_buffer, transfers = std::move(transfers)] {
+    for (const auto& [offset, tensor] : transfers) offload_buffer.write(offset, tensor);
   };
 }
 
 Work OffloadedActivations::fetch(ops::Context& context, nn::SavedTensors& saved,
                                  const ops::OffloadBuffer& offload_buffer) const {
-  std::vector<std::pair<int64_t, Tensor>> moved;
-  moved.reserve(buffers_.size());
+  std::vector<std::pair<int64_t, Tensor>> transfers;
+  transfers.reserve(buffers_.size());
   for (const Buffer& buffer : buffers_)
-    moved.emplace_back(buffer.offset, context.empty({buffer.elements}, buffer.type));
+    transfers.emplace_back(buffer.offset, context.empty({buffer.elements}, buffer.type));
   for (const auto& [buffer, sizes, strides, offset] : views_)
-    saved.push(buffer ? moved[*buffer].second.as_strided(sizes, strides, offset) : Tensor());
-  return [offload_buffer, moved = std::move(moved)] {
-    for (const auto& [offset, tensor] : moved) offload_buffer.read(offset, tensor);
+    saved.push(buffer ? transfers[*buffer].second.as_strided(sizes, strides, offset) : Tensor());
+  return [offload_buffer, transfers = std::move(transfers)] {
+    for (const auto& [offset, tensor] : transfers) offload_buffer.read(offset, tensor);
   };
 }
 

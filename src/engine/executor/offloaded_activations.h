@@ -6,16 +6,17 @@
 
 namespace braid::engine {
 
-// How a stash lies on a shelf of bytes. Its tensors are views of fewer buffers, and each of those moves once.
+// The layout of a unit's saved tensors in an offload buffer. Several tensors may be views of one storage, and each
+// storage is copied only once.
 class OffloadedActivations {
  public:
   explicit OffloadedActivations(const nn::SavedTensors& saved);
 
   int64_t bytes() const { return bytes_; }
 
-  // Of the stash that this was made from.
+  // `saved` must be the tensors that this layout was built from.
   Work evict(const nn::SavedTensors& saved, const ops::OffloadBuffer& offload_buffer) const;
-  // Fills an empty stash with new tensors, which have their values once the work is done.
+  // Fills the empty `saved` with new tensors, which hold their values once the returned work has run.
   Work fetch(ops::Context& context, nn::SavedTensors& saved, const ops::OffloadBuffer& offload_buffer) const;
 
  private:

@@ -8,8 +8,9 @@
 
 namespace braid::engine {
 
-// Generation's CUDA graphs. A run keeps them from one rollout to the next, though it frees the KV cache in between. The
-// allocator nearly always gives the next cache the same addresses, and the graphs are recorded again when it does not.
+// The CUDA graphs of generation. A run keeps them from one rollout to the next, though it frees the KV cache in
+// between. The allocator nearly always gives the next cache the same addresses, and the graphs are captured again when
+// it does not.
 struct RecordedPasses {
   struct Recording {
     std::optional<nn::DeviceBatch> input;
@@ -17,14 +18,15 @@ struct RecordedPasses {
     std::function<void()> replay;
   };
 
-  // What the graphs were recorded for: the longest context, and the addresses and sizes of the generator's tensors.
+  // What the graphs were captured for: the longest context, and the addresses and sizes of the generator's tensors.
   std::vector<int64_t> made_for;
   std::map<std::pair<int64_t, int>, Recording> by_rows_and_adapter;
   bool has_failed = false;
 };
 
-// A graph can hold a decode program only if no other stream or rank takes part. Experts' rows vary from pass to pass,
-// and the portable attention would read the longest context for every row.
+// A decode program can be captured in a CUDA graph only if no other stream or rank takes part. MoE is excluded because
+// each expert's token count varies between passes, and portable attention because it would read the longest context for
+// every sequence.
 inline bool can_record(const Program& program, const ModelSpec& model, const ops::KernelSet& kernel_set) {
   const auto only_computes = [](const Instruction& instruction) {
     const Instruction::Op op = instruction.op;

@@ -32,7 +32,11 @@ Work ShardMoves::reduce(const ParamGroup& group, Axis hop, const Tensor& whole, 
       comm.reduce_scatter(span, staging);
     }
     if (!sums || sums.tensor.is_alias_of(span)) return;
-    sums.accumulate ? sums.tensor.add_(comm.own_part(span)) : sums.tensor.copy_(comm.own_part(span));
+    if (sums.accumulate) {
+      sums.tensor.add_(comm.own_part(span));
+    } else {
+      sums.tensor.copy_(comm.own_part(span));
+    }
   };
 }
 
@@ -46,22 +50,23 @@ Work ShardMoves::fetch_gradients(const ParamGroup& group, const Tensor& whole) c
   return
       [offload_buffer = group.gradients, shard = group.shard_in(whole), staging = store_.staging(StreamId::inbound)] {
         for (int64_t begin = 0; begin < shard.numel(); begin += staging.numel()) {
-          const Tensor run = shard.slice(0, begin, begin + staging.numel());
-          const Tensor earlier = staging.narrow(0, 0, run.numel());
-          offload_buffer.read(begin, earlier);
-          run.add_(earlier);
+          const Tensor chunk_values = shard.slice(0, begin, begin + staging.numel());
+          const Tensor offloaded = staging.narrow(0, 0, chunk_values.numel());
+          offload_buffer.read(begin, offloaded);
+          chunk_values.add_(offloaded);
         }
       };
 }
 
 Work ShardMoves::evict_gradients(const ParamGroup& group, const Tensor& whole, const Tensor& squares) const {
-  return [offload_buffer = group.gradients, shard = group.shard_in(whole), squares, own = context_.twin()]() mutable {
-    if (squares.defined()) ops::sum_of_squares(own, shard, squares);
+  return [offload_buffer = group.gradients, shard = group.shard_in(whole), squares,
+          own_context = context_.twin()]() mutable {
+    if (squares.defined()) ops::sum_of_squares(own_context, shard, squares);
     offload_buffer.write(0, shard);
   };
 }
 
-// Between nodes, a rank deals only in its own part of a whole buffer.
+// Returns the part of `buffer` that the hop's collective covers. Between nodes, that is only this rank's partition.
 Tensor ShardMoves::span_of(const ParamGroup& group, Axis hop, const Tensor& buffer) const {
   if (hop != Axis::node || buffer.numel() == group.placement.part_elements()) return buffer;
   return buffer.chunk(group.placement.parts)[world_.comm(Axis::shard).rank()];

@@ -6,24 +6,25 @@
 
 namespace braid::engine {
 
-// All that an instruction does after its buffers are made. For the background, it holds its tensors by value: a
-// failure may end the executor while a lane still waits for a peer.
+// What an instruction does once its buffers are allocated. Background work must capture its tensors by value, since a
+// failure may destroy the executor while a stream is still waiting for a peer.
 using Work = std::function<void()>;
 
-// The work of moving groups between their shards and their whole buffers, one hop at a time.
+// Builds the work that moves parameter groups between their shards and their unsharded buffers, one hop at a time.
 class ShardMoves {
  public:
   ShardMoves(const ops::Context& context, const ParamStore& store, comm::World& world)
       : context_(context), store_(store), world_(world) {}
 
-  // `from` is the shard, or what an earlier hop filled. With no `hop` there is one shard, and only its type changes.
+  // All-gathers weights. `from` is the shard, or an earlier hop's output. With no `hop` there is one shard, and it is
+  // only cast.
   Work gather(const ParamGroup& group, std::optional<Axis> hop, const Tensor& from, const Tensor& into) const;
-  // Spoils `whole`. The hop that reaches the shard may also put it into `sums`.
+  // Reduce-scatters gradients, and overwrites `whole`. The hop that reaches the shard may also write it to `sums`.
   Work reduce(const ParamGroup& group, Axis hop, const Tensor& whole, const ops::Destination& sums) const;
   Work all_reduce(Axis axis, const Tensor& shard) const;
 
-  // Of offloaded gradients. The first adds them to those in `whole`, and the second puts those in their place, with the
-  // sum of their squares in `squares` if that is given.
+  // For offloaded gradients. fetch_gradients adds them to this rank's shard of `whole`. evict_gradients replaces them
+  // with that shard, and writes the sum of its squares to `squares` if that is defined.
   Work fetch_gradients(const ParamGroup& group, const Tensor& whole) const;
   Work evict_gradients(const ParamGroup& group, const Tensor& whole, const Tensor& squares) const;
 

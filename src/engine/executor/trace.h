@@ -10,22 +10,22 @@
 
 namespace braid::engine {
 
-// What each lane of one rank did, and when. Any thread may add to it.
+// A timeline of what each stream of one rank did. Any thread may add to it.
 class Trace {
  public:
   struct Instant {
-    int64_t on_host = 0;   // microseconds by the wall clock, which is the one that nodes share
-    ops::Event on_device;  // which is what counts, on an accelerator
+    int64_t on_host = 0;   // microseconds on the wall clock, which all nodes share
+    ops::Event on_device;  // used in place of `on_host` on an accelerator
   };
 
   explicit Trace(c10::Device device) : device_(device) {}
 
   Instant now() const;
 
-  // Of something that ends now.
+  // Records a span from `begin` until now.
   void add(StreamId stream, std::string name, int micro_batch, Instant begin);
 
-  // In the Trace Event format, which Perfetto opens: a process for each rank, and a thread for each lane.
+  // Returns the spans in the Trace Event format, which Perfetto opens: a process per rank, and a thread per stream.
   Json events(int rank) const;
 
  private:

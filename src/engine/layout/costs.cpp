@@ -17,7 +17,7 @@ std::vector<int64_t> flops_by_unit(const nn::Model& model, const Program& progra
 
 }  // namespace
 
-// Four runs give the three terms, and what does not depend on the rows.
+// Four dry runs solve for the per-token, per-label and per-attention-pair terms, and cancel the constant term.
 data::RowCost measure_row_cost(const nn::Model& model, int ranks) {
   if (ranks == 1) return {};
   const Program program = forward_program(model.spec, {}, 0, 1);
@@ -25,8 +25,8 @@ data::RowCost measure_row_cost(const nn::Model& model, int ranks) {
     const std::vector<int32_t> tokens(length);
     Batch batch;
     batch.add(tokens, std::span(tokens).first(scored ? length : 0));
-    const std::vector<int64_t> of_units = flops_by_unit(model, program, batch);
-    return std::accumulate(of_units.begin(), of_units.end(), int64_t{0});
+    const std::vector<int64_t> unit_flops = flops_by_unit(model, program, batch);
+    return std::accumulate(unit_flops.begin(), unit_flops.end(), int64_t{0});
   };
   const int64_t one = flops(1, false);
   const int64_t two = flops(2, false);

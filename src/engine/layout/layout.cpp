@@ -10,27 +10,27 @@
 namespace braid::engine {
 namespace {
 
-// The options that are numbers of ranks or chunks, and must divide one another.
-struct Counts {
-  Counts(const config::Options& options, int ranks)
+// The parallelism degrees from the options, with their defaults. They must divide one another.
+struct ParallelSizes {
+  ParallelSizes(const config::Options& options, int ranks)
       : stages(options.pipeline_stages.value_or(1)),
         interleave(options.pipeline_interleave.value_or(1)),
         sequence(options.sequence_parallel.value_or(1)),
         shards(options.shard_size.value_or(options.zero == 0 ? 1 : std::max<int64_t>(ranks / stages, 1))),
-        partition(options.zero_hpz_partition_size.value_or(1)) {}
+        hpz_partition(options.zero_hpz_partition_size.value_or(1)) {}
 
   int64_t stages;
   int64_t interleave;
   int64_t sequence;
   int64_t shards;
-  int64_t partition;
+  int64_t hpz_partition;
 };
 
-// Of those from `least` on; the smaller of two that are as near.
-int64_t nearest_divisor(int64_t wanted, int64_t of, int64_t least = 1) {
-  int64_t nearest = of;
-  for (int64_t divisor = of - 1; divisor >= least; --divisor) {
-    if (of % divisor == 0 && std::abs(divisor - wanted) <= std::abs(nearest - wanted)) nearest = divisor;
+// Returns the divisor of `total` that is nearest to `wanted` and at least `least`. A tie goes to the smaller one.
+int64_t nearest_divisor(int64_t wanted, int64_t total, int64_t least = 1) {
+  int64_t nearest = total;
+  for (int64_t divisor = total - 1; divisor >= least; --divisor) {
+    if (total % divisor == 0 && std::abs(divisor - wanted) <= std::abs(nearest - wanted)) nearest = divisor;
   }
   return nearest;
 }
@@ -45,62 +45,67 @@ Tier tier_named(std::string_view name) {
   return name == "disk" ? Tier::disk : Tier::device;
 }
 
-// A rollout's first step has every ratio at 1, whatever the level.
+// In a rollout's first optimizer step every importance ratio is 1, so the sampling level matters only with
+// num_iterations above 1.
 Scoring scoring_of(const config::Options& options) {
   return {options.rollout_temperature.value_or(1),
           options.task == "dpo" || (options.importance_sampling_level == "sequence" && options.num_iterations > 1)};
 }
 
-bool quantises(const config::Options& options) {
+bool quantises_collectives(const config::Options& options) {
   return options.zero_quantized_weights || options.zero_quantized_gradients;
 }
 
-// Never more than were asked for, since the model may not be known yet.
+// Never returns more stages than were asked for, since the model may not be known yet.
 int64_t nearest_stages(const config::Options& options, int ranks, int64_t units) {
   const int64_t asked = options.pipeline_stages.value_or(1);
   int64_t stages = std::min<int64_t>({asked, units, ranks});
-  while (ranks % stages != 0 || (stages != asked && stages > 1 && stages == ranks && quantises(options))) --stages;
+  while (ranks % stages != 0 || (stages != asked && stages > 1 && stages == ranks && quantises_collectives(options)))
+    --stages;
   return stages;
 }
 
-// Each count is mended in turn, given those before it.
-std::vector<std::string> count_problems(const config::Options& options, int ranks, const ModelSpec* model) {
+// Checks each parallelism degree in turn, against the corrected values of those before it.
+std::vector<std::string> size_problems(const config::Options& options, int ranks, const ModelSpec* model) {
   const int64_t units = model != nullptr ? std::ssize(model->units) : std::numeric_limits<int>::max();
   std::vector<std::string> problems;
   std::vector<std::string> flags;
-  const auto settle = [&](std::string name, std::optional<int64_t> given, int64_t nearest, const std::string& rule) {
+  const auto check_size = [&](std::string name, std::optional<int64_t> given, int64_t nearest,
+                              const std::string& rule) {
     if (!given) return nearest;
     if (*given != nearest) problems.push_back(fmt::format("{} is {}, and {}", name, *given, rule));
     std::ranges::replace(name, '_', '-');
     flags.push_back(fmt::format("--{} {}", name, nearest));
     return nearest;
   };
-  const Counts asked(options, ranks);
+  const ParallelSizes asked(options, ranks);
   const std::string model_has = fmt::format("the model has {} units: its embedding, blocks and head", units);
   const int64_t stages =
-      settle("pipeline_stages", options.pipeline_stages, nearest_stages(options, ranks, units),
-             asked.stages > units ? model_has : fmt::format("must divide the number of ranks, {}", ranks));
-  settle("pipeline_interleave", options.pipeline_interleave,
-         stages == 1 ? 1 : std::min(asked.interleave, units / stages),
-         stages == 1 ? "needs several pipeline_stages"
-                     : fmt::format("each of {} stages needs as many units, but {}", stages, model_has));
+      check_size("pipeline_stages", options.pipeline_stages, nearest_stages(options, ranks, units),
+                 asked.stages > units ? model_has : fmt::format("must divide the number of ranks, {}", ranks));
+  check_size("pipeline_interleave", options.pipeline_interleave,
+             stages == 1 ? 1 : std::min(asked.interleave, units / stages),
+             stages == 1 ? "needs several pipeline_stages"
+                         : fmt::format("each of {} stages needs as many units, but {}", stages, model_has));
 
   const int64_t stage_ranks = ranks / stages;
   const std::string divide_stage =
       fmt::format("must divide the number of ranks{}, {}", stages > 1 ? " in a stage" : "", stage_ranks);
-  settle("sequence_parallel", options.sequence_parallel, nearest_divisor(asked.sequence, stage_ranks), divide_stage);
+  check_size("sequence_parallel", options.sequence_parallel, nearest_divisor(asked.sequence, stage_ranks),
+             divide_stage);
   const int64_t experts = model != nullptr ? model->experts : stage_ranks;
-  settle("expert_parallel", options.expert_parallel,
-         experts == 0 ? 1 : nearest_divisor(options.expert_parallel.value_or(1), std::gcd(stage_ranks, experts)),
-         experts == 0 ? "the model has no experts"
-                      : divide_stage + (model != nullptr ? fmt::format(", and that of the experts, {}", experts) : ""));
+  check_size("expert_parallel", options.expert_parallel,
+             experts == 0 ? 1 : nearest_divisor(options.expert_parallel.value_or(1), std::gcd(stage_ranks, experts)),
+             experts == 0
+                 ? "the model has no experts"
+                 : divide_stage + (model != nullptr ? fmt::format(", and that of the experts, {}", experts) : ""));
   if (options.zero != 0) {
     const int64_t wanted = options.shard_size.value_or(stage_ranks);
-    const int64_t shards =
-        settle("shard_size", options.shard_size,
-               nearest_divisor(wanted, stage_ranks, wanted > 1 && quantises(options) ? 2 : 1), divide_stage);
-    settle("zero_hpz_partition_size", options.zero_hpz_partition_size, nearest_divisor(asked.partition, shards),
-           fmt::format("must divide the number of shards, {}", shards));
+    const int64_t shards = check_size(
+        "shard_size", options.shard_size,
+        nearest_divisor(wanted, stage_ranks, wanted > 1 && quantises_collectives(options) ? 2 : 1), divide_stage);
+    check_size("zero_hpz_partition_size", options.zero_hpz_partition_size, nearest_divisor(asked.hpz_partition, shards),
+               fmt::format("must divide the number of shards, {}", shards));
   }
   if (!problems.empty())
     problems.push_back(fmt::format("The nearest layout that works on these ranks is {}", fmt::join(flags, " ")));
@@ -110,30 +115,30 @@ std::vector<std::string> count_problems(const config::Options& options, int rank
 }  // namespace
 
 std::vector<std::string> layout_problems(const config::Options& options, int ranks, const ModelSpec* model) {
-  const Counts counts(options, ranks);
-  std::vector<std::string> problems = count_problems(options, ranks, model);
+  const ParallelSizes sizes(options, ranks);
+  std::vector<std::string> problems = size_problems(options, ranks, model);
   if (!problems.empty()) return problems;
-  const auto refuse_idle = [&](const char* name, bool is_used, bool shards_nothing) {
+  const auto refuse_if_no_effect = [&](const char* name, bool is_used, bool shards_nothing) {
     if (!is_used || !shards_nothing) return;
     problems.push_back(fmt::format("{} has no effect with {}, which shards nothing", name,
                                    options.zero == 0 ? "zero 0" : "one rank to a copy of the weights"));
   };
-  refuse_idle("shard_size", counts.shards > 1, options.zero == 0);
-  refuse_idle("zero_hpz_partition_size", counts.partition > 1, options.zero == 0);
-  refuse_idle("zero_quantized_weights", options.zero_quantized_weights, counts.shards == 1);
-  refuse_idle("zero_quantized_gradients", options.zero_quantized_gradients, counts.shards == 1);
+  refuse_if_no_effect("shard_size", sizes.shards > 1, options.zero == 0);
+  refuse_if_no_effect("zero_hpz_partition_size", sizes.hpz_partition > 1, options.zero == 0);
+  refuse_if_no_effect("zero_quantized_weights", options.zero_quantized_weights, sizes.shards == 1);
+  refuse_if_no_effect("zero_quantized_gradients", options.zero_quantized_gradients, sizes.shards == 1);
   return problems;
 }
 
 void warn_of_idle_layout(const config::Options& options, int ranks) {
-  const Counts counts(options, ranks);
-  const int64_t stage_ranks = ranks / counts.stages;
+  const ParallelSizes sizes(options, ranks);
+  const int64_t stage_ranks = ranks / sizes.stages;
   if (options.shard_size == 1 && options.zero != 0 && stage_ranks > 1)
     log::warn("shard_size is 1, so nothing is sharded, as with zero 0");
   if (options.zero > 0 && stage_ranks == 1)
     log::warn("zero has nothing to divide: {} one rank", ranks > 1 ? "each stage has" : "there is");
-  if (counts.partition == 1) return;
-  if (counts.partition == counts.shards) {
+  if (sizes.hpz_partition == 1) return;
+  if (sizes.hpz_partition == sizes.shards) {
     log::warn("zero_hpz_partition_size is the number of shards, so there is no second copy to keep");
   } else if (options.zero.value_or(3) < 3) {
     log::warn(
@@ -142,12 +147,15 @@ void warn_of_idle_layout(const config::Options& options, int ranks) {
 }
 
 int64_t data_ranks(const config::Options& options, int ranks) {
-  const Counts counts(options, ranks);
-  return std::max<int64_t>(1, ranks / counts.stages / counts.sequence);
+  const ParallelSizes sizes(options, ranks);
+  return std::max<int64_t>(1, ranks / sizes.stages / sizes.sequence);
 }
 
 data::Sharing sharing_on(const Mesh& mesh, int rank, data::RowCost cost) {
-  return {mesh.data_index(rank), mesh.data_ranks(), cost, mesh.stages > 1 ? micro_batches_at_once(mesh) : 1};
+  return {.rank = mesh.data_index(rank),
+          .ranks = mesh.data_ranks(),
+          .cost = cost,
+          .rounds = mesh.stages > 1 ? micro_batches_at_once(mesh) : 1};
 }
 
 Path offload_folder(const config::Options& options) {
@@ -157,12 +165,14 @@ Path offload_folder(const config::Options& options) {
 
 Strategy choose_strategy(const config::Options& options, DType precision, int ranks, int ranks_per_node,
                          std::span<const int64_t> unit_costs) {
-  const Counts counts(options, ranks);
+  const ParallelSizes sizes(options, ranks);
   Strategy strategy{.mesh = {.ranks = ranks},
                     .recompute = options.recompute.value_or(options.recompute_blocks.has_value()),
-                    .node_copy = counts.partition > 1 && counts.partition < counts.shards,
-                    .savings = {options.recompute_attention.value_or(false), options.tiled_mlp.value_or(false),
-                                options.tiled_vocabulary.value_or(false), options.cce_filter},
+                    .node_copy = sizes.hpz_partition > 1 && sizes.hpz_partition < sizes.shards,
+                    .savings = {.recompute_attention = options.recompute_attention.value_or(false),
+                                .tiled_mlp = options.tiled_mlp.value_or(false),
+                                .tiled_vocabulary = options.tiled_vocabulary.value_or(false),
+                                .cce_filter = options.cce_filter},
                     .activations = tier_named(options.offload_activations),
                     .optimizer = tier_named(options.offload_optimizer),
                     .params = tier_named(options.offload_params),
@@ -176,17 +186,17 @@ Strategy choose_strategy(const config::Options& options, DType precision, int ra
                     .int4_gradients = options.zero_quantized_gradients};
   if (options.recompute_blocks) strategy.recompute_blocks = static_cast<int>(*options.recompute_blocks);
   Mesh& mesh = strategy.mesh;
-  mesh.stages = counts.stages;
-  mesh.sequence = counts.sequence;
+  mesh.stages = sizes.stages;
+  mesh.sequence = sizes.sequence;
   mesh.experts = options.expert_parallel.value_or(1);
-  mesh.shard_size = counts.shards;
-  const int64_t together = strategy.node_copy ? counts.partition : ranks_per_node;
-  if (together > 1 && counts.shards % together == 0) mesh.shard_nodes = counts.shards / together;
+  mesh.shard_size = sizes.shards;
+  const int64_t node_group_size = strategy.node_copy ? sizes.hpz_partition : ranks_per_node;
+  if (node_group_size > 1 && sizes.shards % node_group_size == 0) mesh.shard_nodes = sizes.shards / node_group_size;
 
-  const bool zero_plus_plus = counts.partition > 1 || quantises(options);
-  const int by_default = mesh.stage_ranks() > 1 ? 1 : 0;
-  strategy.zero = options.zero.value_or(zero_plus_plus ? 3 : by_default);
-  if (mesh.stages > 1) strategy.cuts = cut_by_cost(unit_costs, mesh.stages, counts.stages * counts.interleave);
+  const bool zero_plus_plus = sizes.hpz_partition > 1 || quantises_collectives(options);
+  const int default_zero_stage = mesh.stage_ranks() > 1 ? 1 : 0;
+  strategy.zero = options.zero.value_or(zero_plus_plus ? 3 : default_zero_stage);
+  if (mesh.stages > 1) strategy.cuts = cut_by_cost(unit_costs, mesh.stages, sizes.stages * sizes.interleave);
   return strategy;
 }
 

@@ -6,9 +6,9 @@
 
 namespace braid::engine {
 
-// The elements [begin, end) of a shard, where they are updated.
+// The elements [begin, end) of a shard, as tensors in the memory where the optimizer runs.
 struct ShardSlice {
-  // `part` gives the tensor for each of the group's shelves.
+  // `part` maps each of the group's offload buffers to the tensor for this slice.
   ShardSlice(const ParamGroup& of, int64_t from, int64_t to, const auto& part)
       : group(&of),
         begin(from),
@@ -24,7 +24,7 @@ struct ShardSlice {
   ops::AdamWState state;
 };
 
-// One update of torch's AdamW, after its clip_grad_norm_.
+// One step of torch's AdamW, preceded by clip_grad_norm_.
 struct AdamW {
   double learning_rate = 0;
   double beta1 = 0;
@@ -32,12 +32,12 @@ struct AdamW {
   double epsilon = 0;
   double weight_decay = 0;
   double max_norm = 0;      // 0 for no clipping
-  int64_t number = 1;       // counts the updates made, this one included
-  double loss_scale = 1;    // what the gradients have been multiplied by
-  RandomKey dither{0};      // this update's, for moments narrower than fp32
-  bool decays_all = false;  // norms and biases too
+  int64_t number = 1;       // the optimizer step, counted from 1
+  double loss_scale = 1;    // the factor that the gradients have been multiplied by
+  RandomKey dither{0};      // this step's key for stochastic rounding of moments below fp32
+  bool decays_all = false;  // apply weight decay to norms and biases too
 
-  // `norm` is that of all the model's gradients without their scale, and finite.
+  // `norm` is the global gradient norm without the loss scale. It must be finite.
   void update(ops::Context& context, const ShardSlice& slice, double norm) const;
 };
 

@@ -7,25 +7,30 @@ namespace {
 
 class SlicedUpdate {
  public:
-  SlicedUpdate(const Tensor& buffers, Tier place, comm::World& world)
-      : buffers_(buffers.view({kSlicesInFlight, -1})), place_(place), world_(world) {}
+  SlicedUpdate(const Tensor& buffers, Tier update_tier, comm::World& world)
+      : buffers_(buffers.view({kSlicesInFlight, -1})), update_tier_(update_tier), world_(world) {}
 
-  // Starts reading a slice, into the buffer of the oldest one once that is written.
+  // Starts reading a slice. It reuses the oldest slice's buffer, once that slice has been written back.
   void begin(const ParamGroup& group, int64_t begin, int64_t end) {
-    const int64_t turn = begun_++ % kSlicesInFlight;
-    std::vector<Cargo> reads;
-    std::vector<Cargo> writes;
+    const int64_t slot = begun_ % kSlicesInFlight;
+    ++begun_;
+    std::vector<SliceCopy> reads;
+    std::vector<SliceCopy> writes;
     int64_t used = 0;
     const ShardSlice slice(group, begin, end, [&](const ops::OffloadBuffer& offload_buffer) {
-      if (offload_buffer.tier() == place_) return offload_buffer.read(begin, end);
+      if (offload_buffer.tier() == update_tier_) return offload_buffer.read(begin, end);
       const int64_t bytes = offload_buffer.bytes_for(end - begin);
-      const Cargo cargo{offload_buffer, begin, buffers_[turn].narrow(0, used, bytes).view(offload_buffer.type())};
+      const SliceCopy slice_copy{offload_buffer, begin,
+                                 buffers_[slot].narrow(0, used, bytes).view(offload_buffer.type())};
       used += round_up(bytes, 64);
-      if (&offload_buffer != &group.rounded) reads.push_back(cargo);
-      if (&offload_buffer != &group.gradients) writes.push_back(cargo);
-      return cargo.tensor;
+      if (&offload_buffer != &group.rounded) reads.push_back(slice_copy);
+      if (&offload_buffer != &group.gradients) writes.push_back(slice_copy);
+      return slice_copy.tensor;
     });
-    in_flight_.push_back({slice, carry(StreamId::inbound, std::move(reads), written_[turn]), std::move(writes), turn});
+    in_flight_.push_back({.slice = slice,
+                          .read = enqueue_copies(StreamId::inbound, std::move(reads), written_[slot]),
+                          .writes = std::move(writes),
+                          .slot = slot});
   }
 
   int64_t waiting() const { return std::ssize(in_flight_); }
@@ -34,7 +39,7 @@ class SlicedUpdate {
     InFlight& oldest = in_flight_.front();
     oldest.read.wait();
     update(oldest.slice);
-    written_[oldest.turn] = carry(StreamId::outbound, std::move(oldest.writes), {});
+    written_[oldest.slot] = enqueue_copies(StreamId::outbound, std::move(oldest.writes), {});
     in_flight_.pop_front();
   }
 
@@ -43,7 +48,7 @@ class SlicedUpdate {
   }
 
  private:
-  struct Cargo {
+  struct SliceCopy {
     ops::OffloadBuffer offload_buffer;
     int64_t begin;
     Tensor tensor;
@@ -52,22 +57,27 @@ class SlicedUpdate {
   struct InFlight {
     ShardSlice slice;
     ops::Stream::Fence read;
-    std::vector<Cargo> writes;
-    int64_t turn;
+    std::vector<SliceCopy> writes;
+    int64_t slot;
   };
 
-  ops::Stream::Fence carry(StreamId stream, std::vector<Cargo> all, ops::Stream::Fence after) {
+  ops::Stream::Fence enqueue_copies(StreamId stream, std::vector<SliceCopy> copies, ops::Stream::Fence after) {
     return world_.stream(stream).push(
-        [stream, all = std::move(all), after = std::move(after), &disturb = world_.disturb] {
+        [stream, copies = std::move(copies), after = std::move(after), &disturb = world_.disturb] {
           after.wait();
           if (disturb) disturb(stream);
-          for (const auto& [offload_buffer, begin, tensor] : all)
-            stream == StreamId::inbound ? offload_buffer.read(begin, tensor) : offload_buffer.write(begin, tensor);
+          for (const auto& [offload_buffer, begin, tensor] : copies) {
+            if (stream == StreamId::inbound) {
+              offload_buffer.read(begin, tensor);
+            } else {
+              offload_buffer.write(begin, tensor);
+            }
+          }
         });
   }
 
   Tensor buffers_;
-  Tier place_;
+  Tier update_tier_;
   comm::World& world_;
   int64_t begun_ = 0;
   std::deque<InFlight> in_flight_;
@@ -78,16 +88,16 @@ class SlicedUpdate {
 
 void update_offloaded(ops::Context& context, const ParamStore& store, std::span<const int> groups,
                       const AdamW& optimizer, double norm, comm::World& world) {
-  const Tier place = std::min(store.strategy().optimizer, Tier::host);
-  const bool beside_device = place == Tier::host && !context.device().is_cpu();
+  const Tier update_tier = std::min(store.strategy().optimizer, Tier::host);
+  const bool updates_on_host = update_tier == Tier::host && !context.device().is_cpu();
   const BufferSizes& sizes = store.buffer_sizes();
-  Tensor buffers = beside_device ? Tensor() : context.empty({sizes.update_bytes()}, at::kByte);
+  Tensor buffers = updates_on_host ? Tensor() : context.empty({sizes.update_bytes()}, at::kByte);
   if (context.dry()) return;
-  if (beside_device) buffers = ops::staging_for(context.device(), {sizes.update_bytes()}, at::kByte);
+  if (updates_on_host) buffers = ops::staging_for(context.device(), {sizes.update_bytes()}, at::kByte);
 
   ops::Context host(c10::kCPU, ops::KernelChoice::fastest);
-  const auto update = [&](const ShardSlice& slice) { optimizer.update(beside_device ? host : context, slice, norm); };
-  SlicedUpdate slices(buffers, place, world);
+  const auto update = [&](const ShardSlice& slice) { optimizer.update(updates_on_host ? host : context, slice, norm); };
+  SlicedUpdate slices(buffers, update_tier, world);
   for (const int index : groups) {
     const ParamGroup& group = store.groups()[index];
     const int64_t elements = group.placement.shard_elements;

@@ -5,8 +5,9 @@
 
 namespace braid::engine {
 
-// Updates offloaded groups a slice at a time: the inbound lane reads the next while the outbound one writes the last.
-// With the optimizer offloaded, the CPU does the arithmetic. What already lies where that happens is not copied.
+// Updates offloaded groups one slice at a time: the inbound stream reads the next slice while the outbound stream
+// writes the previous one. With the optimizer offloaded, the update runs on the CPU. State that is already on the tier
+// where the update runs is not copied.
 void update_offloaded(ops::Context& context, const ParamStore& store, std::span<const int> groups,
                       const AdamW& optimizer, double norm, comm::World& world);
 

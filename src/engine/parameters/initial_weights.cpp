@@ -20,7 +20,8 @@ void InitialWeights::read(const TensorSpec& tensor, int64_t begin, const Tensor&
   into.slice(0, start_of(init.zero_row), start_of(init.zero_row + 1)).zero_();
 }
 
-// Of the matrix as layers will see it. It is read again, since another rank may hold it.
+// Computes DoRA's initial magnitudes: the row norms of the matrix after any quantisation. The matrix is read again,
+// since another rank may hold it.
 void InitialWeights::read_row_norms(const std::string& matrix, int64_t first_row, const Tensor& into) const {
   const auto [group, tensor] = model.find(matrix);
   const int64_t width = tensor.shape[1];

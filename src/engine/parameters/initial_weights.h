@@ -5,15 +5,15 @@
 
 namespace braid::engine {
 
-// What a model's tensors hold before any training: what the files have, and else a function of the seed, the tensor's
-// name and each element's own index, whoever asks.
+// The initial values of a model's tensors. They come from the model's files if present. Otherwise they depend only on
+// the seed, the tensor's name and the element's index, so they are the same under any sharding.
 struct InitialWeights {
   const ops::Context& context;
   const ModelSpec& model;
   const checkpoint::StoredTensors& stored;
   RandomKey seed;
 
-  // Fills a flat tensor on the device with the elements from `begin` on.
+  // Fills the flat device tensor `into` with the tensor's elements from `begin` on.
   void read(const TensorSpec& tensor, int64_t begin, const Tensor& into) const;
 
  private:

@@ -9,7 +9,10 @@ ShardPiece piece_of(const TensorSpec& tensor, const Placement& placement, int sl
   const int64_t shift = shard * placement.shard_elements - tensor.offset;
   const auto within = [&](int64_t at) { return std::clamp<int64_t>(at + shift, 0, tensor.slice_elements()); };
   const int64_t first = slice * tensor.slice_elements();
-  return {&tensor, first + within(begin), first + within(end), std::clamp(within(begin) - shift, begin, end)};
+  return {.tensor = &tensor,
+          .begin = first + within(begin),
+          .end = first + within(end),
+          .offset = std::clamp(within(begin) - shift, begin, end)};
 }
 
 void OffloadedMoment::write(int64_t begin, const Tensor& exact) const {

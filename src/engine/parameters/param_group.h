@@ -6,7 +6,7 @@
 
 namespace braid::engine {
 
-// The elements [begin, end) of a flattened tensor, and where they start in a shard.
+// The elements [begin, end) of a flattened tensor, and the offset at which they start in a shard.
 struct ShardPiece {
   const TensorSpec* tensor;
   int64_t begin;
@@ -14,11 +14,11 @@ struct ShardPiece {
   int64_t offset;
 
   int64_t end_offset() const { return offset + end - begin; }
-  // `run` holds the shard from its element `first` on.
+  // Returns this piece's view of `run`, which holds the shard's elements from `first` on.
   Tensor in(const Tensor& run, int64_t first) const { return run.narrow(0, offset - first, end - begin); }
 };
 
-// What of a tensor lies in the elements [begin, end) of a shard. It may be nothing.
+// Returns the piece of the tensor that lies in the elements [begin, end) of a shard. It may be empty.
 ShardPiece piece_of(const TensorSpec& tensor, const Placement& placement, int slice, int shard, int64_t begin,
                     int64_t end);
 
@@ -29,31 +29,31 @@ struct OffloadedMoment {
   ops::OffloadBuffer values;
   ops::OffloadBuffer absmax;
 
-  // Over the tensor that `part` gives for each shelf.
+  // Returns the moment as tensors, with `part` mapping each offload buffer to a tensor.
   ops::Moment over(const auto& part) const { return {kind, type, part(values), absmax ? part(absmax) : Tensor()}; }
-  // Whole blocks of fp32 values, rounded to the nearest.
+  // Writes fp32 values, rounded to nearest. They must be whole quantisation blocks.
   void write(int64_t begin, const Tensor& exact) const;
 };
 
-// What one rank holds of a group: nothing, if it is another stage's.
+// One rank's shard of a parameter group. Its buffers are empty if the group belongs to another pipeline stage.
 struct ParamGroup {
   GroupSpec spec;
   Placement placement;
-  int slice = 0;  // of the experts
+  int slice = 0;  // which slice of the experts this rank holds
   int shard = 0;
-  int home_stage = 0;    // the first that holds it
-  bool at_home = false;  // so it is measured and saved here. The last stage's copy of a tied matrix is not
+  int home_stage = 0;    // the first stage that holds the group
+  bool at_home = false;  // this stage saves it and counts its norm; false for the last stage's tied copy
 
-  // The shard. A trained group's weights are fp32, and the rest exists only while it is being trained.
+  // The shard. A trained group has fp32 master weights, and its gradients and moments exist only during training.
   ops::OffloadBuffer weights;
   ops::OffloadBuffer gradients;
   OffloadedMoment first_moments;
   OffloadedMoment second_moments;
-  ops::OffloadBuffer rounded;  // `weights` in the layers' type, where the placement keeps that. Each update renews it
-  // The buffers that the shard lies in, where they last for the run.
+  ops::OffloadBuffer rounded;  // `weights` in the compute dtype, if the placement keeps that; updated every step
+  // The unsharded buffers that contain the shard, if they persist for the whole run.
   Tensor whole_weights;
   Tensor whole_gradients;
-  // With int4 gradients, what each hop has rounded away and still owes.
+  // With int4 gradients, each hop's quantisation error, kept for error feedback.
   PerAxis<Tensor> residuals;
 
   const ops::OffloadBuffer& weights_to_gather() const { return rounded ? rounded : weights; }
@@ -61,16 +61,16 @@ struct ParamGroup {
   bool is_steered_here() const { return spec.steered && weights; }
   Tensor shard_in(const Tensor& whole) const { return whole.chunk(placement.shards())[shard]; }
 
-  // The tensors in one of `parts` equal parts of the shard.
+  // Returns the pieces of tensors in one of `parts` equal parts of the shard.
   std::vector<ShardPiece> pieces(int part, int parts) const;
-  // In its elements [begin, end).
+  // Returns the pieces of tensors in the shard's elements [begin, end).
   std::vector<ShardPiece> pieces_within(int64_t begin, int64_t end) const;
 
-  // A whole buffer of gradients, with zeros wherever no tensor lies: no layer writes there.
+  // Allocates an unsharded gradient buffer. Only the padding between tensors is zeroed, since no layer writes there.
   Tensor new_whole_gradients(ops::Context& context) const;
 };
 
-// For so many elements of a group's weights, as layers see them.
+// Allocates a buffer for `elements` of a group's weights, in the dtype or quantised format that layers read.
 Tensor new_layer_weights(ops::Context& context, const GroupSpec& group, int64_t elements);
 
 }  // namespace braid::engine

@@ -13,7 +13,7 @@ namespace braid::engine {
 ParamStore::ParamStore(ops::Context& context, const ModelSpec& model, const Strategy& strategy, int rank,
                        const checkpoint::StoredTensors& stored, RandomKey seed, const Path& offload_dir)
     : strategy_(strategy),
-      loading_(context.twin()),
+      load_context_(context.twin()),
       sizes_(model, strategy, context.device().is_cpu()),
       offload_allocator_(std::make_unique<ops::OffloadAllocator>(context.device(), offload_dir, sizes_.disk_bytes())) {
   const InitialWeights initial{context, model, stored, seed};
@@ -22,7 +22,8 @@ ParamStore::ParamStore(ops::Context& context, const ModelSpec& model, const Stra
     groups_.push_back(load(context, spec, index, rank, initial));
     if (!strategy.keeps_reference) continue;
     const bool changes = spec.changes();
-    spec.trainable = spec.steered = false;
+    spec.trainable = false;
+    spec.steered = false;
     reference_groups_.push_back(changes ? load(context, spec, index, rank, initial) : groups_.back());
   }
 }
@@ -32,7 +33,12 @@ ParamGroup ParamStore::load(ops::Context& context, const GroupSpec& spec, int in
   const int stage = strategy_.mesh.index(Axis::stage, rank);
   const std::vector<int> stages = stages_holding(index, initial.model, strategy_);
   const Placement placement = place(spec, strategy_);
-  ParamGroup group{spec, placement, rank % placement.slices, placement.shard_on(rank), stages[0], stages[0] == stage};
+  ParamGroup group{.spec = spec,
+                   .placement = placement,
+                   .slice = rank % placement.slices,
+                   .shard = placement.shard_on(rank),
+                   .home_stage = stages[0],
+                   .at_home = stages[0] == stage};
   if (std::ranges::count(stages, stage) == 0) return group;
   make_weights(context, group);
   fill_weights(group,
@@ -42,15 +48,15 @@ ParamGroup ParamStore::load(ops::Context& context, const GroupSpec& spec, int in
 
 void ParamStore::make_weights(ops::Context& context, ParamGroup& group) {
   const Placement& placement = group.placement;
-  const bool coded = group.spec.quant_type != QuantType::none;
-  const int64_t per_block = coded ? record_bytes(group.spec.quant_type) : kQuantBlock;
-  const at::ScalarType type = coded ? at::kByte : ops::scalar_type(layer_type(group.spec, strategy_.precision));
-  ops::OffloadBuffer& for_layers = placement.rounded ? group.rounded : group.weights;
+  const bool is_quantised = group.spec.quant_type != QuantType::none;
+  const int64_t per_block = is_quantised ? record_bytes(group.spec.quant_type) : kQuantBlock;
+  const at::ScalarType type = is_quantised ? at::kByte : ops::scalar_type(layer_type(group.spec, strategy_.precision));
+  ops::OffloadBuffer& layer_weights = placement.rounded ? group.rounded : group.weights;
   if (placement.weights == Lifetime::run) {
     group.whole_weights = new_layer_weights(context, group.spec, placement.whole_elements()).zero_();
-    for_layers = ops::OffloadBuffer(group.shard_in(group.whole_weights), per_block);
+    layer_weights = ops::OffloadBuffer(group.shard_in(group.whole_weights), per_block);
   } else if (placement.rounded || !group.spec.trainable) {
-    for_layers =
+    layer_weights =
         offload_allocator_->offload_buffer(context, placement.weights_tier, placement.shard_elements, type, per_block);
   }
   if (!group.weights)
@@ -61,11 +67,11 @@ void ParamStore::make_weights(ops::Context& context, ParamGroup& group) {
 void ParamStore::fill_weights(const ParamGroup& group,
                               const std::function<void(const ShardPiece&, const Tensor&)>& read) const {
   const QuantType quant_type = group.spec.quant_type;
-  const ops::WeightCast cast(loading_);
+  const ops::WeightCast cast(load_context_);
   for (int64_t begin = 0; begin < group.placement.shard_elements; begin += kStagedElements) {
     const int64_t end = std::min(begin + kStagedElements, group.placement.shard_elements);
-    const Tensor values =
-        quant_type == QuantType::none ? group.weights.blank(begin, end) : at::zeros({end - begin}, loading_.device());
+    const Tensor values = quant_type == QuantType::none ? group.weights.blank(begin, end)
+                                                        : at::zeros({end - begin}, load_context_.device());
     for (const ShardPiece& piece : group.pieces_within(begin, end)) read(piece, piece.in(values, begin));
     group.weights.write(begin, quant_type == QuantType::none ? values : ops::encode_weights(quant_type, values));
     if (!group.rounded) continue;
@@ -81,14 +87,14 @@ void ParamStore::prepare_to_train(ops::Context& context) {
     if (!group.is_trained_here()) continue;
     const Placement& placement = group.placement;
     const auto new_moment = [&](ops::Moment::Kind kind) {
-      const MomentType held = strategy_.moment_type;
+      const MomentType moment_type = strategy_.moment_type;
       const Tier tier = placement.moments_tier;
-      return OffloadedMoment{kind, held,
-                             offload_allocator_->offload_buffer(context, tier, placement.shard_elements,
-                                                                ops::Moment::value_type(kind, held)),
-                             held == MomentType::int8 ? offload_allocator_->offload_buffer(
-                                                            context, tier, placement.shard_elements, at::kFloat, 1)
-                                                      : ops::OffloadBuffer()};
+      const ops::OffloadBuffer values = offload_allocator_->offload_buffer(context, tier, placement.shard_elements,
+                                                                           ops::Moment::value_type(kind, moment_type));
+      ops::OffloadBuffer absmax;
+      if (moment_type == MomentType::int8)
+        absmax = offload_allocator_->offload_buffer(context, tier, placement.shard_elements, at::kFloat, 1);
+      return OffloadedMoment{.kind = kind, .type = moment_type, .values = values, .absmax = absmax};
     };
     const bool whole = placement.gradients == Lifetime::run;
     if (whole) group.whole_gradients = context.zeros({placement.whole_elements()}, type);
@@ -113,20 +119,21 @@ void ParamStore::clear_spoilt_gradients(ops::Context& context) const {
 }
 
 void ParamStore::make_residuals(ops::Context& context) {
-  std::vector<std::pair<Tensor*, Shape>> wanted;
+  std::vector<std::pair<Tensor*, Shape>> residual_shapes;
   int64_t bytes = 0;
   for (ParamGroup& group : groups_) {
     if (!group.is_trained_here()) continue;
-    const auto want = [&](Axis hop, int ranks, int64_t sent_to_each) {
-      wanted.emplace_back(&group.residuals[hop], Shape{ranks - 1, ops::BlockCodec::residual_bytes(sent_to_each)});
-      bytes += element_count(wanted.back().second);
+    const auto add_residual = [&](Axis hop, int ranks, int64_t sent_to_each) {
+      residual_shapes.emplace_back(&group.residuals[hop],
+                                   Shape{ranks - 1, ops::BlockCodec::residual_bytes(sent_to_each)});
+      bytes += element_count(residual_shapes.back().second);
     };
-    want(group.placement.part_axis(), group.placement.parts, group.placement.part_elements());
-    want(Axis::node, group.placement.nodes, group.placement.shard_elements);
+    add_residual(group.placement.part_axis(), group.placement.parts, group.placement.part_elements());
+    add_residual(Axis::node, group.placement.nodes, group.placement.shard_elements);
   }
   residuals_ = context.zeros({bytes}, at::kByte);
   int64_t offset = 0;
-  for (const auto& [tensor, shape] : wanted) {
+  for (const auto& [tensor, shape] : residual_shapes) {
     *tensor = residuals_.narrow(0, offset, element_count(shape)).view(shape);
     offset += element_count(shape);
   }
@@ -143,11 +150,11 @@ void ParamStore::collect(comm::Comm& everyone, const ParamGroup& group, const Te
     for (int64_t first = std::max(begin, piece.begin); first < std::min(end, piece.end); first += kStagedElements) {
       const int64_t count = std::min(kStagedElements, std::min(end, piece.end) - first);
       const int64_t at = piece.offset + first - piece.begin;
-      const Tensor run =
+      const Tensor chunk =
           everyone.rank() == holder ? group.weights.read(at, at + count) : at::empty({count}, at::kFloat);
-      if (everyone.rank() != 0) everyone.exchange({{0, run.cpu()}}, {});
-      if (everyone.rank() != holder) everyone.exchange({}, {{holder, run}});
-      if (everyone.rank() == 0) sink(run);
+      if (everyone.rank() != 0) everyone.exchange({{0, chunk.cpu()}}, {});
+      if (everyone.rank() != holder) everyone.exchange({}, {{holder, chunk}});
+      if (everyone.rank() == 0) sink(chunk);
     }
   }
 }

@@ -6,21 +6,21 @@
 namespace braid::engine {
 namespace {
 
-// One runs while a stash leaves and one while it returns. With no more than that between, as around the head, nothing
-// would be saved.
+// One unit runs during the evict and another during the fetch. With only those two between a forward and its backward,
+// as near the head, offloading would save no memory.
 constexpr int kFewestUnitsBetween = 3;
 
 std::set<Resource> long_lived_saved_tensors(const Program& program) {
-  std::map<Resource, int> made_at;
+  std::map<Resource, int> forward_at;
   std::set<Resource> found;
   int units_run = 0;
   for (const Instruction& instruction : program) {
     if (!instruction.runs_unit()) continue;
-    const Resource kept{Resource::saved, instruction.target, instruction.micro_batch};
+    const Resource unit_saved{Resource::saved, instruction.target, instruction.micro_batch};
     ++units_run;
-    if (instruction.op == Instruction::forward) made_at[kept] = units_run;
-    // The first unit keeps only token ids.
-    if (instruction.target > 0 && units_run - made_at[kept] > kFewestUnitsBetween) found.insert(kept);
+    if (instruction.op == Instruction::forward) forward_at[unit_saved] = units_run;
+    // The first unit saves only token ids.
+    if (instruction.target > 0 && units_run - forward_at[unit_saved] > kFewestUnitsBetween) found.insert(unit_saved);
   }
   return found;
 }
@@ -29,33 +29,34 @@ std::set<Resource> long_lived_saved_tensors(const Program& program) {
 
 void offload_activations(Program& program, const ModelSpec& model) {
   const std::set<Resource> offloaded_activations = long_lived_saved_tensors(program);
-  // Each serves stashes of one size, or a long step would come to have the largest in all of them.
-  using Place = std::tuple<int, bool, std::optional<Resource>>;
-  std::vector<Place> places;
+  // Each offload slot serves saved tensors of one size. Otherwise, in a long step, every slot would grow to the largest
+  // size.
+  using Slot = std::tuple<int, bool, std::optional<Resource>>;
+  std::vector<Slot> slots;
   Program out;
   for (Instruction& instruction : program) {
     const int unit = instruction.target;
     const int micro_batch = instruction.micro_batch;
-    const Resource kept{Resource::saved, unit, micro_batch};
-    if (!instruction.runs_unit() || !offloaded_activations.contains(kept)) {
+    const Resource unit_saved{Resource::saved, unit, micro_batch};
+    if (!instruction.runs_unit() || !offloaded_activations.contains(unit_saved)) {
       out.push_back(std::move(instruction));
       continue;
     }
-    // A forward takes the first free place, and its backward finds that again.
-    const bool leaves = instruction.op == Instruction::forward;
-    const Place free{model.units[unit].like, instruction.recompute, std::nullopt};
-    const Place taken{model.units[unit].like, instruction.recompute, kept};
-    const auto at = std::ranges::find(places, leaves ? free : taken) - places.begin();
-    if (at == std::ssize(places)) places.emplace_back();
-    places[at] = leaves ? taken : free;
-    const Resource place{Resource::activation_offload, static_cast<int>(at)};
-    if (leaves) {
+    // A forward takes the first free slot, and its backward finds that slot again and frees it.
+    const bool is_forward = instruction.op == Instruction::forward;
+    const Slot free{model.units[unit].like, instruction.recompute, std::nullopt};
+    const Slot taken{model.units[unit].like, instruction.recompute, unit_saved};
+    const auto slot_index = std::ranges::find(slots, is_forward ? free : taken) - slots.begin();
+    if (slot_index == std::ssize(slots)) slots.emplace_back();
+    slots[slot_index] = is_forward ? taken : free;
+    const Resource slot{Resource::activation_offload, static_cast<int>(slot_index)};
+    if (is_forward) {
       out.push_back(std::move(instruction));
-      out.push_back({Instruction::evict, unit, micro_batch, {kept}, {place}});
+      out.push_back({Instruction::evict, unit, micro_batch, {unit_saved}, {slot}});
     } else {
-      const Resource back{Resource::restored, unit, micro_batch};
-      std::ranges::replace(instruction.reads, kept, back);
-      out.push_back({Instruction::fetch, unit, micro_batch, {place}, {back}});
+      const Resource unit_restored{Resource::restored, unit, micro_batch};
+      std::ranges::replace(instruction.reads, unit_saved, unit_restored);
+      out.push_back({Instruction::fetch, unit, micro_batch, {slot}, {unit_restored}});
       out.push_back(std::move(instruction));
     }
   }

@@ -4,7 +4,7 @@
 
 namespace braid::engine {
 
-// Activation offload: evicts each block's stash after its forward, and fetches it before its backward.
+// Activation offload: evicts each block's saved tensors after its forward, and fetches them before its backward.
 void offload_activations(Program& program, const ModelSpec& model);
 
 }  // namespace braid::engine

@@ -15,49 +15,53 @@ class ActionWriter {
  public:
   ActionWriter(const ModelSpec& model, const Strategy& strategy, bool trains)
       : model_(model), strategy_(strategy), units_(static_cast<int>(model.units.size())), recomputed_(units_) {
-    const auto learns = [&](const UnitSpec& unit) {
+    const auto is_trained = [&](const UnitSpec& unit) {
       return trains && std::ranges::any_of(unit.groups, [&](int group) { return model.groups[group].trainable; });
     };
-    lowest_trained_ = static_cast<int>(std::ranges::find_if(model.units, learns) - model.units.begin());
-    // The first unit keeps only token ids, and the last already does its work in backward.
-    std::vector<int> of_stage(strategy.mesh.stages);
-    for (int unit = std::max(lowest_trained_, 1); strategy.recompute && unit + 1 < units_; ++unit)
-      recomputed_[unit] = of_stage[strategy.stage_of(unit)]++ < strategy.recompute_blocks;
+    lowest_trained_ = static_cast<int>(std::ranges::find_if(model.units, is_trained) - model.units.begin());
+    // The first unit saves only token ids and the last already does its work in backward, so neither is recomputed.
+    std::vector<int> blocks_in_stage(strategy.mesh.stages);
+    for (int unit = std::max(lowest_trained_, 1); strategy.recompute && unit + 1 < units_; ++unit) {
+      int& blocks = blocks_in_stage[strategy.stage_of(unit)];
+      recomputed_[unit] = blocks < strategy.recompute_blocks;
+      ++blocks;
+    }
   }
 
-  void write(const PipelineAction& turn, Program& program) const {
-    const int number = turn.micro_batch;
-    if (turn.backward) {
-      for (int unit = end_of(turn) - 1; unit >= std::max(begin_of(turn), lowest_trained_); --unit)
-        program.push_back(backward(unit, number));
+  void write(const PipelineAction& action, Program& program) const {
+    const int micro_batch = action.micro_batch;
+    if (action.backward) {
+      for (int unit = end_of(action) - 1; unit >= std::max(begin_of(action), lowest_trained_); --unit)
+        program.push_back(backward(unit, micro_batch));
       return;
     }
-    if (turn.chunk < strategy_.mesh.stages)
-      program.push_back({Instruction::load, 0, number, {}, {{batch, 0, number}, {activation, 0, number}}});
-    for (int unit = begin_of(turn); unit < end_of(turn); ++unit) program.push_back(forward(unit, number));
+    if (action.chunk < strategy_.mesh.stages)
+      program.push_back(
+          {Instruction::load, 0, micro_batch, {}, {{batch, 0, micro_batch}, {activation, 0, micro_batch}}});
+    for (int unit = begin_of(action); unit < end_of(action); ++unit) program.push_back(forward(unit, micro_batch));
   }
 
-  // What it leaves for another stage.
-  std::optional<Resource> product_of(const PipelineAction& turn) const {
-    if (turn.backward && begin_of(turn) > lowest_trained_)
-      return Resource{activation_gradient, begin_of(turn), turn.micro_batch};
-    if (!turn.backward && end_of(turn) < units_) return Resource{activation, end_of(turn), turn.micro_batch};
+  // The activation or gradient that the action sends to another stage, if any.
+  std::optional<Resource> output_of(const PipelineAction& action) const {
+    if (action.backward && begin_of(action) > lowest_trained_)
+      return Resource{activation_gradient, begin_of(action), action.micro_batch};
+    if (!action.backward && end_of(action) < units_) return Resource{activation, end_of(action), action.micro_batch};
     return std::nullopt;
   }
 
  private:
-  int begin_of(const PipelineAction& turn) const { return turn.chunk == 0 ? 0 : strategy_.cuts[turn.chunk - 1]; }
-  int end_of(const PipelineAction& turn) const {
-    return turn.chunk + 1 == strategy_.chunks() ? units_ : strategy_.cuts[turn.chunk];
+  int begin_of(const PipelineAction& action) const { return action.chunk == 0 ? 0 : strategy_.cuts[action.chunk - 1]; }
+  int end_of(const PipelineAction& action) const {
+    return action.chunk + 1 == strategy_.chunks() ? units_ : strategy_.cuts[action.chunk];
   }
 
-  Instruction running(Instruction::Op op, int unit, int micro_batch) const {
+  Instruction unit_instruction(Instruction::Op op, int unit, int micro_batch) const {
     Instruction instruction{op, unit, micro_batch, {{batch, 0, micro_batch}}};
     for (const int group : model_.units[unit].groups) instruction.reads.push_back({weights, group});
-    const bool joins_scores = strategy_.scoring.by_sequence && op == Instruction::backward && unit + 1 == units_;
-    if (strategy_.mesh.sequence > 1 && (model_.units[unit].mixes_rows || joins_scores))
+    const bool gathers_log_probs = strategy_.scoring.by_sequence && op == Instruction::backward && unit + 1 == units_;
+    if (strategy_.mesh.sequence > 1 && (model_.units[unit].mixes_rows || gathers_log_probs))
       instruction.among = Axis::sequence;
-    // Both axes are runs of neighbours, so a block that uses both waits for the wider.
+    // Both axes group consecutive ranks, so a block that uses both synchronises on the larger group.
     if (model_.units[unit].routes && strategy_.mesh.experts > (instruction.among ? strategy_.mesh.sequence : 1))
       instruction.among = Axis::experts;
     instruction.recompute = recomputed_[unit];
@@ -65,7 +69,7 @@ class ActionWriter {
   }
 
   Instruction forward(int unit, int micro_batch) const {
-    Instruction instruction = running(Instruction::forward, unit, micro_batch);
+    Instruction instruction = unit_instruction(Instruction::forward, unit, micro_batch);
     instruction.reads.push_back({activation, unit, micro_batch});
     instruction.writes.push_back({activation, unit + 1, micro_batch});
     if (unit >= lowest_trained_) instruction.writes.push_back({saved, unit, micro_batch});
@@ -73,8 +77,9 @@ class ActionWriter {
   }
 
   Instruction backward(int unit, int micro_batch) const {
-    Instruction instruction = running(Instruction::backward, unit, micro_batch);
-    // The embedding passes no gradient on, so it does without its weights, and the largest group is not gathered.
+    Instruction instruction = unit_instruction(Instruction::backward, unit, micro_batch);
+    // The embedding returns no input gradient, so its backward needs no weights. That saves all-gathering the largest
+    // group.
     if (unit == 0) std::erase_if(instruction.reads, [](const Resource& read) { return read.kind == weights; });
     instruction.reads.push_back({saved, unit, micro_batch});
     if (unit + 1 < units_) instruction.reads.push_back({activation_gradient, unit + 1, micro_batch});
@@ -89,22 +94,26 @@ class ActionWriter {
   const Strategy& strategy_;
   int units_;
   std::vector<bool> recomputed_;
-  int lowest_trained_;  // backward stops here: the units below have nothing to learn
+  int lowest_trained_;  // backward stops at this unit, since those below it have no trainable parameters
 };
 
-// By the timetable's time at which what they carry is ready. All stages keep to that one order, so none can wait for
-// an exchange that waits for it.
+// Returns the stage's exchanges, keyed by the time in the timetable at which their data is ready. All stages follow
+// that one order, so they cannot deadlock.
 std::map<int, Instruction> exchanges_of(int stage, const std::vector<std::vector<PipelineAction>>& table,
                                         const ActionWriter& writer) {
   const int stages = static_cast<int>(table.size());
   std::map<int, Instruction> exchanges;
   for (int sender = 0; sender < stages; ++sender) {
-    for (const PipelineAction& turn : table[sender]) {
-      const std::optional<Resource> product = writer.product_of(turn);
-      if (!product || (sender != stage && product->stage_after(sender, stages) != stage)) continue;
-      const Instruction empty{.op = Instruction::exchange, .micro_batch = turn.micro_batch, .among = Axis::stage};
-      Instruction& exchange = exchanges.try_emplace(turn.ends_at, empty).first->second;
-      (sender == stage ? exchange.reads : exchange.writes).push_back(*product);
+    for (const PipelineAction& action : table[sender]) {
+      const std::optional<Resource> output = writer.output_of(action);
+      if (!output || (sender != stage && output->stage_after(sender, stages) != stage)) continue;
+      const Instruction empty{.op = Instruction::exchange, .micro_batch = action.micro_batch, .among = Axis::stage};
+      Instruction& exchange = exchanges.try_emplace(action.ends_at, empty).first->second;
+      if (sender == stage) {
+        exchange.reads.push_back(*output);
+      } else {
+        exchange.writes.push_back(*output);
+      }
     }
   }
   return exchanges;
@@ -121,9 +130,9 @@ Program order_compute(const ModelSpec& model, const Strategy& strategy, int stag
     while (!exchanges.empty() && exchanges.begin()->first < time)
       program.push_back(std::move(exchanges.extract(exchanges.begin()).mapped()));
   };
-  for (const PipelineAction& turn : table[stage]) {
-    post_exchanges_before(turn.ends_at);
-    writer.write(turn, program);
+  for (const PipelineAction& action : table[stage]) {
+    post_exchanges_before(action.ends_at);
+    writer.write(action, program);
   }
   post_exchanges_before(std::numeric_limits<int>::max());
   return program;

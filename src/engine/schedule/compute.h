@@ -5,8 +5,8 @@
 
 namespace braid::engine {
 
-// The first pass: one stage's loads, forwards and backwards, and its exchanges with other stages. It is written as if
-// the rank held its groups whole.
+// The first pass: one stage's loads, forwards and backwards, and its sends to and receives from other stages. It
+// assumes that the rank holds its parameter groups unsharded.
 Program order_compute(const ModelSpec& model, const Strategy& strategy, int stage, int micro_batches, bool trains);
 
 }  // namespace braid::engine

@@ -12,7 +12,7 @@ namespace {
 
 using enum Resource::Kind;
 
-// Clipping is exact, so no group is updated before every group is measured.
+// Gradient clipping uses the exact global norm, so no group is updated until every group's norm is known.
 void add_update(Program& program, const ModelSpec& model, const Strategy& strategy) {
   std::set<int> trained;
   std::set<int> measured;
@@ -23,7 +23,7 @@ void add_update(Program& program, const ModelSpec& model, const Strategy& strate
     }
   }
   Instruction clip{Instruction::clip, 0, 0, {}, {{norm}}, Axis::everyone};
-  // In the order in which the reductions end.
+  // Reverse order is the order in which the gradient reductions finish.
   for (const int group : trained | std::views::reverse) {
     if (!measured.contains(group))
       program.push_back({Instruction::measure, group, 0, {{gradients, group}}, {{squares, group}}});
@@ -33,8 +33,8 @@ void add_update(Program& program, const ModelSpec& model, const Strategy& strate
   Instruction offloaded_update{Instruction::update_offloaded, 0, 0, {{norm}}};
   for (const int group : trained) {
     const bool offloaded = place(model.groups[group], strategy).is_offloaded();
-    Instruction& update =
-        offloaded ? offloaded_update : program.emplace_back(Instruction{Instruction::update, group, 0, {{norm}}});
+    if (!offloaded) program.push_back({Instruction::update, group, 0, {{norm}}});
+    Instruction& update = offloaded ? offloaded_update : program.back();
     update.reads.push_back({gradients, group});
     update.writes.insert(update.writes.end(), {{weights, group}, {moments, group}});
   }
@@ -45,8 +45,9 @@ bool sends(const Instruction& instruction) {
   return instruction.op == Instruction::exchange && !instruction.reads.empty();
 }
 
-// A release waits for the last use. After one in the background, a unit runs first, so that the two overlap. What went
-// to another stage is small, and gets until the next has gone.
+// Returns the instruction after which a buffer is released. A release waits for the buffer's last use, so if that is on
+// a background stream, one unit runs first and overlaps with it. A buffer sent to another stage is small, and is kept
+// until the next send.
 size_t release_point(const Program& program, size_t last_use) {
   if (!program[last_use].in_background()) return last_use;
   const bool was_sent = sends(program[last_use]);
@@ -77,7 +78,7 @@ void add_releases(Program& program, std::set<Resource> results = {}) {
   program = std::move(released);
 }
 
-Program keeping_outputs(Program program, const ModelSpec& model, int micro_batches) {
+Program release_all_but_outputs(Program program, const ModelSpec& model, int micro_batches) {
   std::set<Resource> results;
   for (int micro_batch = 0; micro_batch < micro_batches; ++micro_batch)
     results.insert({activation, static_cast<int>(model.units.size()), micro_batch});
@@ -102,18 +103,18 @@ Program forward_program(const ModelSpec& model, const Strategy& strategy, int st
   Program program = order_compute(model, strategy, stage, micro_batches, false);
   add_gathers(program, model, strategy);
   hoist_prefetches(program, model, strategy);
-  return keeping_outputs(std::move(program), model, micro_batches);
+  return release_all_but_outputs(std::move(program), model, micro_batches);
 }
 
 Program gather_program(const ModelSpec& model, const Strategy& strategy, int stage) {
   Program program{{Instruction::forward}};
   for (int group = 0; group < std::ssize(model.groups); ++group) {
-    const bool lasts = place(model.groups[group], strategy).weights == Lifetime::run;
-    if ((lasts || strategy.gathers_for_generation) &&
+    const bool is_persistent = place(model.groups[group], strategy).weights == Lifetime::run;
+    if ((is_persistent || strategy.gathers_for_generation) &&
         std::ranges::count(stages_holding(group, model, strategy), stage) > 0)
       program[0].reads.push_back({weights, group});
   }
-  // That one use of them all is there only to be given its gathers.
+  // The dummy forward reads every group only so that add_gathers emits their all-gathers. It is then removed.
   add_gathers(program, model, strategy);
   const std::set<Resource> results(program.back().reads.begin(), program.back().reads.end());
   program.pop_back();
@@ -122,11 +123,11 @@ Program gather_program(const ModelSpec& model, const Strategy& strategy, int sta
 }
 
 Program decode_program(const ModelSpec& model, const Strategy& in_training, int stage, int micro_batches) {
-  // Generation never divides a sequence, so each of the sequence ranks has requests of its own.
+  // Generation does not use sequence parallelism, so each sequence-parallel rank serves its own requests.
   Strategy strategy = in_training;
   strategy.mesh.sequence = 1;
   if (strategy.gathers_for_generation)
-    return keeping_outputs(order_compute(model, strategy, stage, micro_batches, false), model, micro_batches);
+    return release_all_but_outputs(order_compute(model, strategy, stage, micro_batches, false), model, micro_batches);
   Program program = forward_program(model, strategy, stage, micro_batches);
   std::erase_if(program, [](const Instruction& instruction) {
     return instruction.op == Instruction::gather && instruction.writes[0].kind == weights;

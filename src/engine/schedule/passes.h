@@ -8,10 +8,10 @@ namespace braid::engine {
 // One optimizer step. All ranks of a stage run the same program, so the order of collectives never depends on data.
 Program train_program(const ModelSpec& model, const Strategy& strategy, int stage, int micro_batches);
 
-// Micro-batches through every unit, keeping nothing but the last unit's outputs.
+// Runs micro-batches forward through every unit, and keeps only the last unit's outputs.
 Program forward_program(const ModelSpec& model, const Strategy& strategy, int stage, int micro_batches);
 
-// Generation runs the first of these once, keeps what that has gathered, and runs the second for each pass.
+// Generation runs gather_program once, keeps the all-gathered weights, and then runs decode_program for each pass.
 Program gather_program(const ModelSpec& model, const Strategy& strategy, int stage);
 Program decode_program(const ModelSpec& model, const Strategy& strategy, int stage, int micro_batches);
 

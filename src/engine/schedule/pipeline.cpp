@@ -12,38 +12,40 @@
 namespace braid::engine {
 namespace {
 
-// Micro-batches go in rounds of one for each stage, and a round goes through all of a stage's chunks before the next.
-// A short last round is ordered as a full one, less what is not there.
-std::vector<PipelineAction> turns_of(int stage, int stages, int chunks, int micro_batches, bool with_backward) {
+// Micro-batches run in rounds of `stages`, and a round goes through all of a stage's chunks before the next starts. A
+// short last round is ordered like a full one, with the missing micro-batches skipped.
+std::vector<PipelineAction> stage_actions(int stage, int stages, int chunks, int micro_batches, bool with_backward) {
   const int own_chunks = chunks / stages;
   const int forwards = static_cast<int>(round_up(micro_batches, stages)) * own_chunks;
   const int later_stages = stages - 1 - stage;
-  const int head_start = own_chunks == 1 ? later_stages : 2 * later_stages + (own_chunks - 1) * stages;
-  std::vector<PipelineAction> turns;
+  const int warmup_forwards = own_chunks == 1 ? later_stages : 2 * later_stages + (own_chunks - 1) * stages;
+  std::vector<PipelineAction> actions;
   const auto add = [&](int number, bool backward) {
     const int micro_batch = number / chunks * stages + number % stages;
     const int own_chunk = number / stages % own_chunks;
     if (number < 0 || number >= forwards || micro_batch >= micro_batches) return;
-    turns.push_back({(backward ? own_chunks - 1 - own_chunk : own_chunk) * stages + stage, micro_batch, backward});
+    const int chunk = (backward ? own_chunks - 1 - own_chunk : own_chunk) * stages + stage;
+    actions.push_back({.chunk = chunk, .micro_batch = micro_batch, .backward = backward});
   };
-  for (int number = 0; number < forwards + head_start; ++number) {
+  for (int number = 0; number < forwards + warmup_forwards; ++number) {
     add(number, false);
-    if (with_backward) add(number - head_start, true);
+    if (with_backward) add(number - warmup_forwards, true);
   }
-  return turns;
+  return actions;
 }
 
-// Sums of squares: of the stages' costs, and of the chunks'.
-std::pair<double, double> unevenness(const std::vector<int>& sizes, std::span<const double> cost_before, int stages) {
-  std::vector<double> loads(stages);
-  double of_chunks = 0;
+// Returns the sum of the squared stage costs, and the sum of the squared chunk costs.
+std::pair<double, double> imbalance(const std::vector<int>& sizes, std::span<const double> cost_before, int stages) {
+  std::vector<double> stage_costs(stages);
+  double chunk_squares = 0;
   int unit = 0;
-  for (size_t chunk = 0; chunk < sizes.size(); unit += sizes[chunk++]) {
+  for (size_t chunk = 0; chunk < sizes.size(); ++chunk) {
     const double cost = cost_before[unit + sizes[chunk]] - cost_before[unit];
-    loads[chunk % stages] += cost;
-    of_chunks += cost * cost;
+    stage_costs[chunk % stages] += cost;
+    chunk_squares += cost * cost;
+    unit += sizes[chunk];
   }
-  return {std::inner_product(loads.begin(), loads.end(), loads.begin(), 0.0), of_chunks};
+  return {std::inner_product(stage_costs.begin(), stage_costs.end(), stage_costs.begin(), 0.0), chunk_squares};
 }
 
 }  // namespace
@@ -51,25 +53,30 @@ std::pair<double, double> unevenness(const std::vector<int>& sizes, std::span<co
 std::vector<std::vector<PipelineAction>> timetable(int stages, int chunks, int micro_batches, bool with_backward) {
   std::vector<std::vector<PipelineAction>> table(stages);
   for (int stage = 0; stage < stages; ++stage)
-    table[stage] = turns_of(stage, stages, chunks, micro_batches, with_backward);
+    table[stage] = stage_actions(stage, stages, chunks, micro_batches, with_backward);
 
-  std::map<std::tuple<int, int, bool>, int> ended;
-  std::vector<size_t> timed(stages);
-  for (bool moved = true; std::exchange(moved, false);) {
+  std::map<std::tuple<int, int, bool>, int> end_times;
+  std::vector<size_t> next_untimed(stages);
+  bool progressed = true;
+  while (progressed) {
+    progressed = false;
     for (int stage = 0; stage < stages; ++stage) {
-      for (size_t& at = timed[stage]; at < table[stage].size(); ++at, moved = true) {
-        PipelineAction& turn = table[stage][at];
+      for (size_t& at = next_untimed[stage]; at < table[stage].size(); ++at) {
+        PipelineAction& action = table[stage][at];
         int start = at == 0 ? 0 : table[stage][at - 1].ends_at;
-        if (const int source = turn.chunk + (turn.backward ? 1 : -1); source >= 0 && source < chunks) {
-          const auto input = ended.find({source, turn.micro_batch, turn.backward});
-          if (input == ended.end()) break;
+        if (const int source = action.chunk + (action.backward ? 1 : -1); source >= 0 && source < chunks) {
+          const auto input = end_times.find({source, action.micro_batch, action.backward});
+          if (input == end_times.end()) break;
           start = std::max(start, input->second);
         }
-        ended[{turn.chunk, turn.micro_batch, turn.backward}] = turn.ends_at = start + (turn.backward ? 2 : 1);
+        action.ends_at = start + (action.backward ? 2 : 1);
+        end_times[{action.chunk, action.micro_batch, action.backward}] = action.ends_at;
+        progressed = true;
       }
     }
   }
-  expect(std::ssize(ended) == int64_t{chunks} * micro_batches * (with_backward ? 2 : 1), "every turn gets its input");
+  expect(std::ssize(end_times) == int64_t{chunks} * micro_batches * (with_backward ? 2 : 1),
+         "every turn gets its input");
   return table;
 }
 
@@ -79,21 +86,23 @@ std::vector<int> cut_by_cost(std::span<const int64_t> unit_costs, int stages, in
   std::vector<double> cost_before(units + 1);
   for (int unit = 0; unit < units; ++unit) cost_before[unit + 1] = cost_before[unit] + unit_costs[unit];
 
-  // From equal counts, one chunk gives a unit to another for as long as that helps.
+  // Start from equal unit counts, and move one unit between two chunks for as long as that improves the balance.
   std::vector<int> sizes(chunks);
   for (int chunk = 0; chunk < chunks; ++chunk) sizes[chunk] = units * (chunk + 1) / chunks - units * chunk / chunks;
-  auto least = unevenness(sizes, cost_before, stages);
-  for (bool helped = true; std::exchange(helped, false);) {
+  auto best_score = imbalance(sizes, cost_before, stages);
+  bool improved = true;
+  while (improved) {
+    improved = false;
     const std::vector<int> start = sizes;
     for (int giver = 0; giver < chunks; ++giver) {
       for (int taker = 0; taker < chunks && start[giver] > 1; ++taker) {
         std::vector<int> tried = start;
         --tried[giver];
         ++tried[taker];
-        if (const auto score = unevenness(tried, cost_before, stages); score < least) {
-          least = score;
+        if (const auto score = imbalance(tried, cost_before, stages); score < best_score) {
+          best_score = score;
           sizes = std::move(tried);
-          helped = true;
+          improved = true;
         }
       }
     }

@@ -8,12 +8,12 @@
 namespace braid::engine {
 namespace {
 
-// The latest instruction on each lane that did something.
-struct Latest {
+// For each stream, the index of the last instruction that accessed a resource, or -1.
+struct LastAccess {
   PerStream<int> on_stream;
 
-  Latest() { on_stream.values.fill(-1); }
-  void include(const Latest& other) {
+  LastAccess() { on_stream.values.fill(-1); }
+  void merge(const LastAccess& other) {
     for (const StreamId stream : kStreams) on_stream[stream] = std::max(on_stream[stream], other.on_stream[stream]);
   }
 };
@@ -32,21 +32,21 @@ std::string describe_exchange(const Instruction& exchange) {
 }  // namespace
 
 std::vector<std::vector<int>> waits_of(const Program& program) {
-  std::map<Resource, Latest> writers;
-  std::map<Resource, Latest> readers;
+  std::map<Resource, LastAccess> writers;
+  std::map<Resource, LastAccess> readers;
   std::vector<std::vector<int>> waits;
   for (const Instruction& instruction : program) {
-    Latest conflicts;
-    for (const Resource& read : instruction.reads) conflicts.include(writers[read]);
+    LastAccess conflicts;
+    for (const Resource& read : instruction.reads) conflicts.merge(writers[read]);
     for (const Resource& written : instruction.writes) {
-      conflicts.include(writers[written]);
-      conflicts.include(readers[written]);
+      conflicts.merge(writers[written]);
+      conflicts.merge(readers[written]);
     }
     const StreamId own_stream = instruction.stream();
     const int position = static_cast<int>(waits.size());
     conflicts.on_stream[own_stream] = -1;
-    std::ranges::copy_if(conflicts.on_stream.values, std::back_inserter(waits.emplace_back()),
-                         [](int at) { return at >= 0; });
+    std::vector<int>& own_waits = waits.emplace_back();
+    std::ranges::copy_if(conflicts.on_stream.values, std::back_inserter(own_waits), [](int at) { return at >= 0; });
     for (const Resource& read : instruction.reads) readers[read].on_stream[own_stream] = position;
     for (const Resource& written : instruction.writes) writers[written].on_stream[own_stream] = position;
   }

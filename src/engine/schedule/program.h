@@ -14,33 +14,33 @@ namespace braid::engine {
 // Something that an instruction reads or writes.
 struct Resource {
   enum Kind {
-    // These live from their first write to a release. Of one micro-batch:
+    // Transient kinds live from their first write to a release. These belong to one micro-batch:
     batch,
     activation,           // the input of unit `index`
-    activation_gradient,  // its gradient
-    saved,                // what unit `index` keeps for backward
-    restored,             // the same, back from being offloaded
-    // Of group `index`:
-    fetched,    // this rank's shard of its offloaded weights, in the type that layers compute in
-    node_copy,  // this rank's part of its weights, likewise
-    gathered,   // its whole weights, likewise
-    unreduced,  // this rank's whole gradients from one backward
-    // What the store holds of group `index`:
+    activation_gradient,  // the gradient of that input
+    saved,                // the tensors that unit `index` saves for backward
+    restored,             // those tensors, fetched back after activation offload
+    // These transient kinds belong to parameter group `index`:
+    fetched,    // this rank's shard of the offloaded weights, in the compute dtype
+    node_copy,  // this rank's secondary (hpZ) partition of the weights, in the compute dtype
+    gathered,   // the all-gathered weights, in the compute dtype
+    unreduced,  // this rank's unsharded gradients from one backward
+    // These are the persistent state of parameter group `index`, in the ParamStore:
     weights,
     gradients,
     moments,
-    squares,  // the sum of the gradients' squares
-    // Of the step:
+    squares,  // the sum of the squared gradients
+    // These belong to the whole step:
     norm,
-    activation_offload,  // the place `index` for an offloaded stash
+    activation_offload,  // offload slot `index`, which holds one unit's saved tensors
   };
 
   Kind kind;
   int index = 0;
-  int instance = 0;  // the micro-batch, or which of a group's whole buffers
+  int instance = 0;  // the micro-batch, or which of a group's unsharded buffers this is
 
   bool transient() const { return kind <= unreduced; }
-  // An exchange takes activations to the next stage, and their gradients to the one before.
+  // An exchange sends activations to the next stage, and their gradients to the previous one.
   int stage_after(int stage, int stages) const { return (stage + (kind == activation ? 1 : stages - 1)) % stages; }
   int stage_before(int stage, int stages) const { return (stage + (kind == activation ? stages - 1 : 1)) % stages; }
   auto operator<=>(const Resource&) const = default;
@@ -49,17 +49,17 @@ struct Resource {
 struct Instruction {
   enum Op {
     load,        // puts a micro-batch on the device
-    forward,     // of unit `target`
-    backward,    // of unit `target`
+    forward,     // runs the forward of unit `target`
+    backward,    // runs the backward of unit `target`
     exchange,    // sends what it reads to other stages, and at the same time receives what it writes
-    gather,      // takes group `target`'s weights one hop from its shards towards the whole
-    reduce,      // sums its whole gradients one hop towards its shards
+    gather,      // all-gathers group `target`'s weights over one hop (within a node, or between nodes)
+    reduce,      // reduce-scatters group `target`'s gradients over one hop
     all_reduce,  // sums a shard's gradients over its replicas, or over the stages that it is tied across
-    fetch,       // brings an offloaded stash or shard of weights to the device, or adds offloaded gradients to new ones
-    evict,       // offloads a stash, or a shard of gradients. It measures those that are final
-    measure,     // sums the squares of a shard's gradients
-    clip,        // takes the global norm, and decides the step's scale
-    update,      // of group `target`
+    fetch,       // brings offloaded saved tensors or weights to the device, or adds offloaded gradients to new ones
+    evict,       // offloads saved tensors or a gradient shard; for final gradients, also sums their squares
+    measure,     // sums the squares of a shard's gradients, for the gradient norm
+    clip,        // computes the global gradient norm, which sets the clipping scale
+    update,      // runs the optimizer on group `target`
     update_offloaded,  // updates the offloaded groups that it writes, a slice at a time
     release,           // frees what it writes
   };
@@ -69,11 +69,12 @@ struct Instruction {
   int micro_batch = 0;
   std::vector<Resource> reads;
   std::vector<Resource> writes;
-  std::optional<Axis> among;  // the ranks that run it together, if it involves others
+  std::optional<Axis> among;  // the process group that runs it together, if it involves other ranks
   bool recompute = false;
 
   StreamId stream() const {
-    if (op == fetch || op == evict) return op == fetch ? StreamId::inbound : StreamId::outbound;
+    if (op == fetch) return StreamId::inbound;
+    if (op == evict) return StreamId::outbound;
     return among ? stream_of(*among) : StreamId::compute;
   }
   bool in_background() const { return stream() != StreamId::compute; }
@@ -85,19 +86,20 @@ struct Instruction {
   bool writes_to(const Resource& resource) const { return std::ranges::find(writes, resource) != writes.end(); }
 };
 
-// Null if there is none.
+// Returns the first resource of the kind, or null if there is none.
 inline const Resource* find_kind(const std::vector<Resource>& resources, Resource::Kind kind) {
   const auto found = std::ranges::find(resources, kind, &Resource::kind);
   return found == resources.end() ? nullptr : &*found;
 }
 
-// A step as data. An instruction can reach nothing but what it declares.
+// A step, as a list of instructions. An instruction can access only the resources that it declares.
 using Program = std::vector<Instruction>;
 
-// For each instruction, the earlier ones on other lanes that it must wait for. Its own lane keeps order by itself.
+// For each instruction, returns the earlier ones on other streams that it must wait for. Its own stream already runs in
+// order.
 std::vector<std::vector<int>> waits_of(const Program& program);
 
-// As in "gather model.layers.3".
+// Returns a label such as "gather model.layers.3".
 std::string describe(const Instruction& instruction, const ModelSpec& model);
 
 }  // namespace braid::engine

@@ -8,17 +8,17 @@ namespace {
 
 using enum Resource::Kind;
 
-// Writes the gathers for a program's uses of groups, which it is told of in order.
+// Emits the all-gathers for a program's uses of parameter groups. Uses must be given in program order.
 class GatherWriter {
  public:
   explicit GatherWriter(Program& out) : out_(out) {}
 
-  // Where the whole weights are for this use, which counts the instructions that run a unit.
+  // Returns the resource that holds the unsharded weights for this use. `use` counts the forwards and backwards so far.
   Resource whole_weights(int group, const Placement& placement, int use, int micro_batch) {
     if (placement.weights == Lifetime::run && placement.shards() == 1) return {weights, group};
     const bool first = !held_.contains(group);
     Held& held = held_[group];
-    // Two uses in a row, as the head's forward and backward are, share one gather.
+    // Two consecutive uses, such as the head's forward and backward, share one all-gather.
     const bool stale = placement.weights == Lifetime::use && held.last_use + 1 < use;
     held.last_use = use;
     if (!first && !stale) return held.whole;
@@ -52,42 +52,42 @@ class GatherWriter {
   std::map<int, Held> held_;
 };
 
-// Writes what takes a buffer of gradients that has had its last write to the shard's sums.
+// Emits the instructions that reduce a finished gradient buffer into the accumulated gradient shard.
 struct ReductionWriter {
   Resource whole;
   Placement placement;
   int micro_batch;
 
-  Resource sums() const { return {gradients, whole.index}; }
+  Resource shard_gradients() const { return {gradients, whole.index}; }
   bool is_offloaded() const { return placement.gradients_tier != Tier::device; }
-  // Offloaded sums are finished inside the buffer.
-  Resource latest() const { return is_offloaded() ? whole : sums(); }
+  // Offloaded gradients finish their reduction inside the unsharded buffer, and are evicted from there.
+  Resource latest() const { return is_offloaded() ? whole : shard_gradients(); }
 
-  // The sums already hold some if this is a later buffer.
-  void add_to_sums(Program& out) const {
+  // For any buffer but the group's first, the shard already holds gradients, which must be added in.
+  void reduce_into_shard(Program& out) const {
     const bool later = whole.instance > 0;
     if (placement.nodes > 1)
       out.push_back({Instruction::reduce, whole.index, micro_batch, {whole}, {whole}, Axis::shard});
     if (placement.shards() > 1) {
       out.push_back({Instruction::reduce, whole.index, micro_batch, {whole}, {latest()}, placement.shard_hop()});
-      if (later && !is_offloaded()) out.back().reads.push_back(sums());
+      if (later && !is_offloaded()) out.back().reads.push_back(shard_gradients());
     }
     if (later && is_offloaded())
-      out.push_back({Instruction::fetch, whole.index, micro_batch, {sums(), whole}, {whole}});
+      out.push_back({Instruction::fetch, whole.index, micro_batch, {shard_gradients(), whole}, {whole}});
   }
 
-  void sum_along(Axis axis, Program& out) const {
+  void all_reduce_over(Axis axis, Program& out) const {
     out.push_back({Instruction::all_reduce, whole.index, micro_batch, {latest()}, {latest()}, axis});
   }
 
-  void put_away(bool final, Program& out) const {
+  void evict_if_offloaded(bool final, Program& out) const {
     if (!is_offloaded()) return;
-    out.push_back({Instruction::evict, whole.index, micro_batch, {whole}, {sums()}});
+    out.push_back({Instruction::evict, whole.index, micro_batch, {whole}, {shard_gradients()}});
     if (final) out.back().writes.push_back({squares, whole.index});
   }
 };
 
-// Moves the chosen instructions to before the latest unit that precedes them.
+// Moves each chosen instruction to just before the forward or backward that precedes it.
 void hoist_by_one_unit(Program::iterator begin, Program::iterator end, const auto& is_chosen) {
   auto previous_unit = end;
   for (auto at = begin; at != end; ++at) {
@@ -122,51 +122,59 @@ void add_reductions(Program& program, const ModelSpec& model, const Strategy& st
     }
   }
   std::map<int, int> buffers;
-  // These cannot end before the first stage's last backward. Started any sooner on the last stage, one would hold up a
-  // GPU that waits for all its streams, as it does to load a kernel, and the first stage would never get that far.
-  Program over_ends;
+  // The all-reduces of tied weights cannot finish before the first stage's last backward, so they go at the end. If the
+  // last stage started one sooner, it would block a GPU that synchronises all its streams (as it does to load a
+  // kernel), and the first stage would never get that far.
+  Program tied_reductions;
   Program out;
   for (Instruction& instruction : program) {
     Program after;
     for (Resource& written : instruction.writes) {
       if (written.kind != gradients) continue;
-      const Resource sums = written;
-      const int group = sums.index;
+      const Resource shard_gradients = written;
+      const int group = shard_gradients.index;
       const Placement placement = place(model.groups[group], strategy);
-      const bool last = --writes_left[group] == 0;
-      if (placement.gradients == Lifetime::use) written = {unreduced, group, buffers[group]++};
-      if (!last && written == sums) continue;
+      --writes_left[group];
+      const bool last = writes_left[group] == 0;
+      if (placement.gradients == Lifetime::use) {
+        written = {unreduced, group, buffers[group]};
+        ++buffers[group];
+      }
+      if (!last && written == shard_gradients) continue;
       const ReductionWriter writer{written, placement, instruction.micro_batch};
-      writer.add_to_sums(after);
-      if (last && strategy.mesh.size(placement.replica_axis()) > 1) writer.sum_along(placement.replica_axis(), after);
+      writer.reduce_into_shard(after);
+      if (last && strategy.mesh.size(placement.replica_axis()) > 1)
+        writer.all_reduce_over(placement.replica_axis(), after);
       const bool tied = last && strategy.mesh.stages > 1 && stages_holding(group, model, strategy).size() > 1;
-      if (tied) writer.sum_along(Axis::ends, over_ends);
-      writer.put_away(last, tied ? over_ends : after);
+      if (tied) writer.all_reduce_over(Axis::ends, tied_reductions);
+      writer.evict_if_offloaded(last, tied ? tied_reductions : after);
     }
     out.push_back(std::move(instruction));
     std::ranges::move(after, std::back_inserter(out));
   }
-  std::ranges::move(over_ends, std::back_inserter(out));
+  std::ranges::move(tied_reductions, std::back_inserter(out));
   program = std::move(out);
 }
 
 void hoist_prefetches(Program& program, const ModelSpec& model, const Strategy& strategy) {
-  const auto is_prefetch = [](const Instruction& one) {
-    return one.op == Instruction::gather ? one.in_background()
-                                         : one.op == Instruction::fetch && one.reads[0].kind != gradients;
+  const auto is_prefetch = [](const Instruction& candidate) {
+    return candidate.op == Instruction::gather
+               ? candidate.in_background()
+               : candidate.op == Instruction::fetch && candidate.reads[0].kind != gradients;
   };
-  const auto lasts_the_step = [&](const Instruction& one) {
-    if (one.op != Instruction::gather || !one.in_background()) return false;
-    const Placement placement = place(model.groups[one.target], strategy);
+  const auto lasts_the_step = [&](const Instruction& candidate) {
+    if (candidate.op != Instruction::gather || !candidate.in_background()) return false;
+    const Placement placement = place(model.groups[candidate.target], strategy);
     return placement.weights_tier == Tier::device &&
-           (one.writes[0].kind == node_copy || placement.weights != Lifetime::use);
+           (candidate.writes[0].kind == node_copy || placement.weights != Lifetime::use);
   };
-  // What stays for the step costs nothing more by starting at once, and what does not starts one unit ahead.
+  // A buffer that lives for the whole step costs no more memory if its all-gather starts first. Other prefetches start
+  // one unit ahead.
   const auto rest = std::ranges::stable_partition(program, lasts_the_step);
   hoist_by_one_unit(rest.begin(), rest.end(), is_prefetch);
-  // A shard that has yet to be gathered needs another.
-  hoist_by_one_unit(rest.begin(), rest.end(), [](const Instruction& one) {
-    return one.op == Instruction::fetch && one.writes[0].kind == fetched;
+  // A fetched shard that must still be all-gathered starts one more unit ahead.
+  hoist_by_one_unit(rest.begin(), rest.end(), [](const Instruction& candidate) {
+    return candidate.op == Instruction::fetch && candidate.writes[0].kind == fetched;
   });
 }
 

@@ -3,17 +3,17 @@
 #include "base/specs/strategy.h"
 #include "engine/schedule/program.h"
 
-// ZeRO and offloaded shards, as passes over a program that was written for one rank. They know each group's Placement,
-// and no stage.
+// ZeRO and shard offload, as passes over a program that was written for one rank. The passes see only each group's
+// Placement, and never the ZeRO stage.
 namespace braid::engine {
 
-// Brings each group's whole weights together before the units that need them.
+// Inserts the fetches and all-gathers that produce a group's unsharded weights before the units that read them.
 void add_gathers(Program& program, const ModelSpec& model, const Strategy& strategy);
 
-// Sums gradients over ranks and tied stages, as soon as each buffer has had its last write.
+// Inserts the gradient reductions over ranks and tied stages, each right after its buffer's last write.
 void add_reductions(Program& program, const ModelSpec& model, const Strategy& strategy);
 
-// Starts gathers and fetches early, so that they run while earlier units compute.
+// Moves all-gathers and fetches earlier, so that they overlap with the compute of earlier units.
 void hoist_prefetches(Program& program, const ModelSpec& model, const Strategy& strategy);
 
 }  // namespace braid::engine

@@ -7,16 +7,16 @@
 namespace braid::engine {
 namespace {
 
-// What is alive, with one size of micro-batch.
-class Ledger {
+// Tracks the live buffers and the peak memory, for one size of micro-batch.
+class MemoryTracker {
  public:
-  Ledger(const ModelSpec& model, const Strategy& strategy, const Footprints& footprints)
+  MemoryTracker(const ModelSpec& model, const Strategy& strategy, const Footprints& footprints)
       : model_(model), strategy_(strategy), footprints_(footprints) {}
 
   int64_t bytes_of(const Resource& resource) const {
     if (resource.kind == Resource::batch) return footprints_.batch_bytes;
     if (resource.kind == Resource::saved || resource.kind == Resource::restored) return unit_of(resource).saved_bytes;
-    // Tokens belong to the batch, and the last unit's outputs are a number for each.
+    // Token ids are counted with the batch, and the last unit's output is only one number per token.
     if (is_activation(resource))
       return resource.index > 0 && resource.index < std::ssize(model_.units) ? footprints_.rows_bytes : 0;
     const GroupSpec& group = model_.groups[resource.index];
@@ -31,16 +31,17 @@ class Ledger {
     if (instruction.runs_unit()) recomputed_[instruction.target] = instruction.recompute;
   }
 
-  // Raises the peak in `out`. `update_bytes` is what streaming takes on the device.
-  void enter(const Instruction& instruction, int64_t update_bytes, Simulated& out) {
+  // Applies the instruction and raises the peak in `out`. `update_bytes` is the device memory that an offloaded update
+  // needs.
+  void apply(const Instruction& instruction, int64_t update_bytes, Simulated& out) {
     note_recompute(instruction);
     if (instruction.op == Instruction::release) {
       for (const Resource& freed : instruction.writes) total_for(freed) -= alive_.extract(freed).mapped();
       return;
     }
-    // A unit's own results are part of its footprint.
+    // A unit's activations are already in its footprint, so they are added only after the peak is taken.
     for (const Resource& written : instruction.writes) {
-      if (!instruction.runs_unit() || !is_activation(written)) make(written);
+      if (!instruction.runs_unit() || !is_activation(written)) allocate(written);
     }
     const int64_t activations =
         activations_ + (instruction.runs_unit() ? footprints_.of(instruction, model_).peak_bytes : 0);
@@ -49,11 +50,11 @@ class Ledger {
       out.activation_bytes = activations;
       out.buffer_bytes = buffers;
     }
-    for (const Resource& written : instruction.writes) make(written);
+    for (const Resource& written : instruction.writes) allocate(written);
     if (instruction.op != Instruction::evict || !instruction.moves_saved_tensors()) return;
-    int64_t& place = places_[instruction.writes[0].index];
-    const int64_t growth = std::max<int64_t>(0, unit_of(instruction.reads[0]).offloaded_activation_bytes - place);
-    place += growth;
+    int64_t& slot_bytes = slot_bytes_[instruction.writes[0].index];
+    const int64_t growth = std::max<int64_t>(0, unit_of(instruction.reads[0]).offloaded_activation_bytes - slot_bytes);
+    slot_bytes += growth;
     out.offloaded_activation_bytes += growth;
   }
 
@@ -64,9 +65,11 @@ class Ledger {
   }
   int64_t& total_for(const Resource& resource) { return is_activation(resource) ? activations_ : buffers_; }
 
-  void make(const Resource& resource) {
-    if (resource.transient() && !alive_.contains(resource))
-      total_for(resource) += alive_[resource] = bytes_of(resource);
+  void allocate(const Resource& resource) {
+    if (!resource.transient() || alive_.contains(resource)) return;
+    const int64_t bytes = bytes_of(resource);
+    alive_[resource] = bytes;
+    total_for(resource) += bytes;
   }
 
   const ModelSpec& model_;
@@ -74,13 +77,13 @@ class Ledger {
   const Footprints& footprints_;
   std::vector<bool> recomputed_ = std::vector<bool>(model_.units.size());
   std::map<Resource, int64_t> alive_;
-  std::map<int, int64_t> places_;
+  std::map<int, int64_t> slot_bytes_;
   int64_t activations_ = 0;
   int64_t buffers_ = 0;
 };
 
-// How long each instruction takes, and what it moves.
-class Stopwatch {
+// Estimates how long each instruction takes, and counts the bytes that it transfers.
+class TimeEstimator {
  public:
   struct Duration {
     double seconds = 0;
@@ -88,8 +91,8 @@ class Stopwatch {
     bool on_disk = false;
   };
 
-  Stopwatch(const ModelSpec& model, const Strategy& strategy, const Footprints& typical, const Speeds& speeds,
-            Simulated::Totals& totals)
+  TimeEstimator(const ModelSpec& model, const Strategy& strategy, const Footprints& typical, const Speeds& speeds,
+                Simulated::Totals& totals)
       : model_(model),
         strategy_(strategy),
         typical_(typical),
@@ -128,7 +131,7 @@ class Stopwatch {
   int64_t gradient_bytes(const Placement& placement) const {
     return placement.shard_elements * size_of(strategy_.gradient_type);
   }
-  // Weights and moments are read and written.
+  // The update both reads and writes the master weights and the moments.
   int64_t update_traffic(const Placement& placement) const {
     return gradient_bytes(placement) + 2 * (4 * placement.shard_elements + moment_bytes(placement));
   }
@@ -183,37 +186,37 @@ class Stopwatch {
     return move(links, strategy_.optimizer, gradient_bytes(placement_of(instruction.target)));
   }
 
-  // The slowest of the disk, the bus and the update itself.
+  // The time is that of the slowest of the disk, the host-device bus and the update itself, since they overlap.
   Duration run_offloaded_update(const Instruction& instruction) {
     const bool on_host = strategy_.optimizer != Tier::device;
     PerTier<double> busy;
-    double updating = 0;
+    double update_seconds = 0;
     for (const Resource& written : instruction.writes) {
       if (written.kind != Resource::weights) continue;
       const Placement placement = placement_of(written.index);
-      updating +=
+      update_seconds +=
           update_traffic(placement) / (on_host ? speeds_.host_bytes_per_second : speeds_.memory_bytes_per_second);
-      const auto carry = [&](const PerTier<Link>& links, Tier home, int64_t bytes) {
+      const auto add_transfer = [&](const PerTier<Link>& links, Tier home, int64_t bytes) {
         if (home == (on_host ? Tier::host : Tier::device)) return;
-        const Tier way = std::max(home, Tier::host);
-        const Duration moving = move(links, way, bytes);
-        busy[way] += moving.seconds;
-        updating += moving.seconds * moving.core_share;
+        const Tier link_tier = std::max(home, Tier::host);
+        const Duration moving = move(links, link_tier, bytes);
+        busy[link_tier] += moving.seconds;
+        update_seconds += moving.seconds * moving.core_share;
       };
-      carry(speeds_.inbound, placement.gradients_tier, gradient_bytes(placement));
-      if (placement.rounded) carry(speeds_.outbound, placement.weights_tier, 2 * placement.shard_elements);
+      add_transfer(speeds_.inbound, placement.gradients_tier, gradient_bytes(placement));
+      if (placement.rounded) add_transfer(speeds_.outbound, placement.weights_tier, 2 * placement.shard_elements);
       for (const PerTier<Link>* links : {&speeds_.inbound, &speeds_.outbound}) {
-        carry(*links, placement.master_tier(), 4 * placement.shard_elements);
-        carry(*links, placement.moments_tier, moment_bytes(placement));
+        add_transfer(*links, placement.master_tier(), 4 * placement.shard_elements);
+        add_transfer(*links, placement.moments_tier, moment_bytes(placement));
       }
     }
-    return {std::max(updating, std::ranges::max(busy.values))};
+    return {std::max(update_seconds, std::ranges::max(busy.values))};
   }
 
   const ModelSpec& model_;
   const Strategy& strategy_;
   const Footprints& typical_;
-  Ledger sizes_;
+  MemoryTracker sizes_;
   const Speeds& speeds_;
   Simulated::Totals& totals_;
 };
@@ -227,17 +230,20 @@ const RunFootprint& Footprints::of(const Instruction& instruction, const ModelSp
 }
 
 double Speeds::seconds(const OpCost& op_cost) const {
-  const auto trading = [&](Axis axis, int64_t bytes) { return bytes > 0 ? to_ranks[axis].seconds(bytes) : 0; };
+  const auto all_to_all_seconds = [&](Axis axis, int64_t bytes) {
+    return bytes > 0 ? to_ranks[axis].seconds(bytes) : 0;
+  };
   return op_cost.flops / flops + op_cost.traffic_bytes / memory_bytes_per_second +
-         (op_cost.tensors + op_cost.launches) * launch_seconds + trading(Axis::sequence, op_cost.sent_bytes) +
-         trading(Axis::experts, op_cost.routed_bytes);
+         (op_cost.tensors + op_cost.launches) * launch_seconds +
+         all_to_all_seconds(Axis::sequence, op_cost.sent_bytes) +
+         all_to_all_seconds(Axis::experts, op_cost.routed_bytes);
 }
 
 Simulated simulate(const Program& program, const ModelSpec& model, const Strategy& strategy, const Footprints& largest,
                    const Footprints& typical, const Speeds& speeds) {
   Simulated out;
-  Ledger ledger(model, strategy, largest);
-  Stopwatch stopwatch(model, strategy, typical, speeds, out.at_end);
+  MemoryTracker memory(model, strategy, largest);
+  TimeEstimator timing(model, strategy, typical, speeds, out.at_end);
   const bool updates_on_device = speeds.on_cpu || strategy.optimizer == Tier::device;
   const int64_t update_bytes = updates_on_device ? BufferSizes(model, strategy, speeds.on_cpu).update_bytes() : 0;
 
@@ -248,12 +254,16 @@ Simulated simulate(const Program& program, const ModelSpec& model, const Strateg
   double& now = free_at[StreamId::compute];
   for (size_t at = 0; at < program.size(); ++at) {
     const Instruction& instruction = program[at];
-    ledger.enter(instruction, update_bytes, out);
-    if (instruction.op == Instruction::load) out.at_loads.emplace_back(out.at_end).seconds = now;
-    const auto [seconds, core_share, on_disk] = stopwatch.of(instruction);
+    memory.apply(instruction, update_bytes, out);
+    if (instruction.op == Instruction::load) {
+      out.at_loads.push_back(out.at_end);
+      out.at_loads.back().seconds = now;
+    }
+    const auto [seconds, core_share, on_disk] = timing.of(instruction);
     double start = std::max({now, free_at[instruction.stream()], on_disk ? disk_free_at : 0});
     for (const int earlier : waits[at]) start = std::max(start, ends[earlier]);
-    free_at[instruction.stream()] = ends[at] = start + seconds;
+    ends[at] = start + seconds;
+    free_at[instruction.stream()] = ends[at];
     if (on_disk) disk_free_at = ends[at];
     now += seconds * core_share;
   }

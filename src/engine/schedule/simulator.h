@@ -4,27 +4,27 @@
 #include "base/specs/strategy.h"
 #include "engine/schedule/program.h"
 
-// Walks a program as the executor would, with numbers in place of tensors.
+// Estimates a program's memory and time by walking it as the executor would, with sizes in place of tensors.
 namespace braid::engine {
 
 struct RunFootprint {
-  int64_t peak_bytes = 0;  // the most that it holds beyond what it began with
+  int64_t peak_bytes = 0;  // peak memory above what was allocated at the start
   OpCost op_cost;
 };
 
-// Of one unit on one micro-batch, from a dry run.
+// The memory and cost of one unit on one micro-batch, from a dry run.
 struct UnitFootprint {
-  RunFootprint scoring;  // a forward that keeps nothing
+  RunFootprint scoring;  // a forward that saves nothing for backward
   RunFootprint forward;
   RunFootprint backward;
   int64_t saved_bytes = 0;
-  int64_t offloaded_activation_bytes = 0;  // the same, padded to the disk's blocks
+  int64_t offloaded_activation_bytes = 0;  // the saved tensors' size when offloaded, padded to disk blocks
 };
 
 struct Footprints {
   int64_t batch_bytes = 0;
-  int64_t rows_bytes = 0;  // what passes from one unit to the next
-  // By UnitSpec::like.
+  int64_t rows_bytes = 0;  // the hidden states that pass from one unit to the next
+  // Both are indexed by UnitSpec::like.
   std::vector<UnitFootprint> kept;
   std::vector<UnitFootprint> recomputed;
   int64_t gemm_shapes = 0;
@@ -32,20 +32,20 @@ struct Footprints {
   const UnitFootprint& of(const UnitSpec& unit, bool recompute) const {
     return (recompute ? recomputed : kept)[unit.like];
   }
-  // Of a forward or backward.
+  // The instruction must be a forward or a backward.
   const RunFootprint& of(const Instruction& instruction, const ModelSpec& model) const;
 };
 
-// A way for bytes to leave or reach a rank.
+// A connection from a rank to other ranks, or to an offload tier.
 struct Link {
   double bytes_per_second = 1;
   double latency = 0;
-  double core_share = 0;  // of its time, which it takes from computing
+  double core_share = 0;  // the fraction of a transfer's time that is taken away from compute
 
   double seconds(double bytes) const { return latency + bytes / bytes_per_second; }
 };
 
-// One rank's.
+// The hardware speeds of one rank.
 struct Speeds {
   bool on_cpu = true;
   double flops = 1;
@@ -60,24 +60,26 @@ struct Speeds {
 };
 
 struct Simulated {
-  // At the peak of their sum. Buffers are gathered weights, unreduced gradients and slices being updated.
+  // These two are taken at the peak of their sum. Buffers are all-gathered weights, unreduced gradients and the slices
+  // of an offloaded update.
   int64_t activation_bytes = 0;
   int64_t buffer_bytes = 0;
   int64_t offloaded_activation_bytes = 0;
 
-  // What is counted as the program goes on.
+  // Running totals over the program.
   struct Totals {
     double seconds = 0;
     PerAxis<double> sent_bytes;
-    PerTier<double> offload_bytes;  // both ways
+    PerTier<double> offload_bytes;  // both directions together
   };
-  std::vector<Totals> at_loads;  // as each micro-batch is loaded
+  std::vector<Totals> at_loads;  // the totals as each micro-batch is loaded
   Totals at_end;
 
   int64_t peak_bytes() const { return activation_bytes + buffer_bytes; }
 };
 
-// Memory is by the `largest` micro-batch and time by the `typical` one. The stage never waits for another.
+// Memory is estimated from the `largest` micro-batch, and time from the `typical` one. Waiting for other pipeline
+// stages is not modelled.
 Simulated simulate(const Program& program, const ModelSpec& model, const Strategy& strategy, const Footprints& largest,
                    const Footprints& typical, const Speeds& speeds);
 

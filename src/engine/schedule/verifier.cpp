@@ -64,13 +64,13 @@ Fault find_lifetime_fault(const Program& program, const ModelSpec& model) {
   return std::nullopt;
 }
 
-// One rank as the executor runs it: the host computes in program order, and hands the rest to the other lanes.
-class RankInFlight {
+// Models one rank as the executor runs it: the host computes in program order, and queues the rest on other streams.
+class SimulatedRank {
  public:
-  RankInFlight(const Program& program, const std::vector<std::vector<int>>& waits, Streams streams)
+  SimulatedRank(const Program& program, const std::vector<std::vector<int>>& waits, Streams streams)
       : program_(program), waits_(waits), streams_(streams), done_(program.size()) {}
 
-  // Does all that needs no other rank.
+  // Runs every instruction that can finish without another rank.
   void run_alone() {
     finish_if_local();
     while (may_issue() && issued_ < std::ssize(program_)) {
@@ -97,15 +97,15 @@ class RankInFlight {
 
   bool is_exchanging(const Resource& resource) {
     const Instruction* exchange = ready(StreamId::stage);
-    return exchange != nullptr && !moved_.contains(resource) &&
+    return exchange != nullptr && !transferred_.contains(resource) &&
            (exchange->reads_from(resource) || exchange->writes_to(resource));
   }
 
-  void count_as_moved(const Resource& resource) {
-    moved_.insert(resource);
+  void mark_transferred(const Resource& resource) {
+    transferred_.insert(resource);
     const Instruction& exchange = *next(StreamId::stage);
-    if (moved_.size() < exchange.reads.size() + exchange.writes.size()) return;
-    moved_.clear();
+    if (transferred_.size() < exchange.reads.size() + exchange.writes.size()) return;
+    transferred_.clear();
     finish(StreamId::stage);
   }
 
@@ -116,12 +116,14 @@ class RankInFlight {
   }
 
   void finish_if_local() {
-    for (bool moved = true; std::exchange(moved, false);) {
+    bool progressed = true;
+    while (progressed) {
+      progressed = false;
       for (const StreamId stream : {StreamId::compute, StreamId::inbound, StreamId::outbound}) {
         const Instruction* next = ready(stream);
         if (next == nullptr || next->among) continue;
         finish(stream);
-        moved = true;
+        progressed = true;
       }
     }
   }
@@ -133,19 +135,20 @@ class RankInFlight {
   Streams streams_;
   std::vector<bool> done_;
   PerStream<std::deque<int>> queues_;
-  std::set<Resource> moved_;  // by the exchange at hand
+  std::set<Resource> transferred_;  // what the current exchange has transferred so far
   int issued_ = 0;
 };
 
-// Lets all ranks go as far as they can.
+// Advances all ranks until they finish, disagree on a collective, or deadlock.
 class Simulation {
  public:
-  Simulation(std::vector<RankInFlight> ranks, const ModelSpec& model, const Mesh& mesh)
+  Simulation(std::vector<SimulatedRank> ranks, const ModelSpec& model, const Mesh& mesh)
       : ranks_(std::move(ranks)), model_(model), mesh_(mesh) {}
 
   Fault run() {
-    while (!mismatch_ && std::exchange(moved_, false)) {
-      for (RankInFlight& rank : ranks_) rank.run_alone();
+    while (!mismatch_ && progressed_) {
+      progressed_ = false;
+      for (SimulatedRank& rank : ranks_) rank.run_alone();
       for (int rank = 0; rank < mesh_.ranks; ++rank) {
         for (const StreamId stream : kStreams) try_next(rank, stream);
       }
@@ -166,11 +169,11 @@ class Simulation {
 
   void try_send(int rank, const Resource& sent) {
     const int stage = mesh_.index(Axis::stage, rank);
-    RankInFlight& receiver = ranks_[rank + (sent.stage_after(stage, mesh_.stages) - stage) * mesh_.stage_ranks()];
+    SimulatedRank& receiver = ranks_[rank + (sent.stage_after(stage, mesh_.stages) - stage) * mesh_.stage_ranks()];
     if (!ranks_[rank].is_exchanging(sent) || !receiver.is_exchanging(sent)) return;
-    ranks_[rank].count_as_moved(sent);
-    receiver.count_as_moved(sent);
-    moved_ = true;
+    ranks_[rank].mark_transferred(sent);
+    receiver.mark_transferred(sent);
+    progressed_ = true;
   }
 
   void try_collective(int first, const Instruction& own, Axis axis) {
@@ -188,10 +191,10 @@ class Simulation {
       }
       ranks_[member].finish(own.stream());
     }
-    moved_ = true;
+    progressed_ = true;
   }
 
-  // Other lanes first: the one that computes is mostly waiting for them.
+  // Checks the background streams first, since a stuck compute stream is usually waiting for one of them.
   Fault first_stuck() {
     for (const StreamId stream : kStreams | std::views::reverse) {
       for (int rank = 0; rank < mesh_.ranks; ++rank) {
@@ -202,10 +205,10 @@ class Simulation {
     return std::nullopt;
   }
 
-  std::vector<RankInFlight> ranks_;
+  std::vector<SimulatedRank> ranks_;
   const ModelSpec& model_;
   const Mesh& mesh_;
-  bool moved_ = true;
+  bool progressed_ = true;
   Fault mismatch_;
 };
 
@@ -213,7 +216,7 @@ class Simulation {
 
 Fault find_fault(std::span<const Program* const> programs, const ModelSpec& model, const Mesh& mesh, Streams streams) {
   std::map<const Program*, std::vector<std::vector<int>>> waits;
-  std::vector<RankInFlight> ranks;
+  std::vector<SimulatedRank> ranks;
   for (const Program* program : programs) {
     if (!waits.contains(program)) {
       if (const Fault fault = find_lifetime_fault(*program, model))

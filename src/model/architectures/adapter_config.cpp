@@ -12,7 +12,7 @@
 namespace braid::model {
 namespace {
 
-// std::regex will do here: module names are a few dozen ASCII characters.
+// std::regex is good enough here, since module names are a few dozen ASCII characters.
 std::function<bool(const std::string&)> whole_match(const std::string& pattern, ConfigReader& reader,
                                                     const std::string& key) {
   if (pattern.size() > 2000) reader.refuse(key, "a regular expression may have 2,000 characters at most");
@@ -27,7 +27,7 @@ bool names_any(const std::vector<std::string>& names, const std::string& module)
   return std::ranges::any_of(names, [&](const std::string& name) { return names_module(name, module); });
 }
 
-// A list of name endings, or one regular expression.
+// The field is a list of name suffixes, or one regular expression.
 std::function<bool(const std::string&)> read_modules(ConfigReader& reader, const std::string& key) {
   const Json* value = reader.find(key);
   if (value != nullptr && *value == "all-linear")
@@ -49,7 +49,7 @@ std::vector<int64_t> read_layers(ConfigReader& reader) {
   return list.get<std::vector<int64_t>>();
 }
 
-// A list is for the embedding, and an object gives a list for each module that it names.
+// A plain list applies to the embedding. An object gives a list for each module that it names.
 std::map<std::string, std::vector<int64_t>> read_token_ids(ConfigReader& reader) {
   const std::string key = "trainable_token_indices";
   const Json* value = reader.find(key);
@@ -67,12 +67,12 @@ std::map<std::string, std::vector<int64_t>> read_token_ids(ConfigReader& reader)
   return ids;
 }
 
-// Any field that was not asked for must be off, so that one from a later PEFT cannot be ignored in silence.
+// Any field that was not read must be off, so that a field from a later PEFT version is never silently ignored.
 void refuse_unknown_fields(ConfigReader& reader) {
-  for (const char* no_bearing : {"base_model_name_or_path", "revision", "inference_mode", "auto_mapping",
-                                 "peft_version", "megatron_core", "qalora_group_size", "ensure_weight_tying",
-                                 "modules_to_tie", "eva_config", "runtime_config", "layers_pattern"}) {
-    reader.find(no_bearing);
+  for (const char* ignored : {"base_model_name_or_path", "revision", "inference_mode", "auto_mapping", "peft_version",
+                              "megatron_core", "qalora_group_size", "ensure_weight_tying", "modules_to_tie",
+                              "eva_config", "runtime_config", "layers_pattern"}) {
+    reader.find(ignored);
   }
   reader.refuse_unless("task_type", "CAUSAL_LM");
   reader.refuse_unless("bias", "none");
@@ -86,9 +86,9 @@ void refuse_unknown_fields(ConfigReader& reader) {
   }
 }
 
-double exception_or(double usual, const auto& exceptions, const std::string& module) {
-  const auto found = std::ranges::find_if(exceptions, [&](const auto& exception) { return exception.first(module); });
-  return found == exceptions.end() ? usual : found->second;
+double override_or(double fallback, const auto& overrides, const std::string& module) {
+  const auto found = std::ranges::find_if(overrides, [&](const auto& entry) { return entry.first(module); });
+  return found == overrides.end() ? fallback : found->second;
 }
 
 }  // namespace
@@ -118,11 +118,11 @@ AdapterConfig::AdapterConfig(Json fields, const std::string& origin) : fields_(s
   is_dora_ = reader.flag("use_dora", false);
   dropout_ = reader.number("lora_dropout", 0);
   if (dropout_ >= 1) reader.refuse("lora_dropout", "it must be below 1");
-  for (Exceptions* exceptions : {&ranks_, &alphas_}) {
-    ConfigReader patterns = reader.section(exceptions == &ranks_ ? "rank_pattern" : "alpha_pattern");
+  for (PatternOverrides* overrides : {&ranks_, &alphas_}) {
+    ConfigReader patterns = reader.section(overrides == &ranks_ ? "rank_pattern" : "alpha_pattern");
     for (const auto& [pattern, value] : patterns.object().items()) {
-      exceptions->emplace_back(whole_match(fmt::format("(.*\\.)?({})", pattern), patterns, pattern),
-                               exceptions == &ranks_ ? patterns.count(pattern) : patterns.number(pattern));
+      overrides->emplace_back(whole_match(fmt::format("(.*\\.)?({})", pattern), patterns, pattern),
+                              overrides == &ranks_ ? patterns.count(pattern) : patterns.number(pattern));
     }
   }
   refuse_unknown_fields(reader);
@@ -149,11 +149,11 @@ std::vector<int64_t> AdapterConfig::token_ids(const std::string& module) const {
 }
 
 int64_t AdapterConfig::rank(const std::string& module) const {
-  return static_cast<int64_t>(exception_or(static_cast<double>(rank_), ranks_, module));
+  return static_cast<int64_t>(override_or(static_cast<double>(rank_), ranks_, module));
 }
 
 double AdapterConfig::scale(const std::string& module) const {
-  return scale_of(exception_or(alpha_, alphas_, module), rank(module));
+  return scale_of(override_or(alpha_, alphas_, module), rank(module));
 }
 
 std::optional<LoraShape> AdapterConfig::of_experts(const std::string& parameter,

@@ -15,11 +15,11 @@ struct LoraShape {
   bool operator==(const LoraShape&) const = default;
 };
 
-// Which modules have LoRA or are trained whole, by PEFT's rules. Modules go by their full names, such as
-// model.layers.0.mlp.up_proj.
+// Decides by PEFT's rules which modules get LoRA and which are fully trained. Modules are given by their full names,
+// such as model.layers.0.mlp.up_proj.
 class AdapterConfig {
  public:
-  // From the fields of an adapter_config.json. One that is set and not implemented is refused by name.
+  // Takes the fields of an adapter_config.json. A field that is set but not implemented is an error that names it.
   AdapterConfig(Json fields, const std::string& origin);
 
   const Json& fields() const { return fields_; }
@@ -28,17 +28,17 @@ class AdapterConfig {
   bool saves(const std::string& module) const;
   int64_t rank(const std::string& module) const;
   double scale(const std::string& module) const;
-  // Of a parameter that has a matrix for each expert, if it is adapted: by its own name, or by those of the projections
-  // that it fuses. Their ranks then add up.
+  // Returns the LoRA shape of a fused expert parameter, if it is adapted. It may be targeted by its own name, or by the
+  // names of the projections that it fuses, whose ranks then add up.
   std::optional<LoraShape> of_experts(const std::string& parameter, const std::vector<const char*>& fused) const;
-  // The tokens whose rows of this embedding or head are trained, in the order of those rows in the file.
+  // Returns the token ids whose rows of this embedding or head are trained, in the order of those rows in the file.
   std::vector<int64_t> token_ids(const std::string& module) const;
   double dropout() const { return dropout_; }
   bool is_dora() const { return is_dora_; }
 
  private:
   using Matcher = std::function<bool(const std::string&)>;
-  using Exceptions = std::vector<std::pair<Matcher, double>>;
+  using PatternOverrides = std::vector<std::pair<Matcher, double>>;
 
   double scale_of(double alpha, int64_t rank) const;
 
@@ -51,16 +51,16 @@ class AdapterConfig {
   std::map<std::string, std::vector<int64_t>> token_ids_;
   int64_t rank_;
   double alpha_;
-  Exceptions ranks_;
-  Exceptions alphas_;
+  PatternOverrides ranks_;
+  PatternOverrides alphas_;
   bool rank_stabilised_;
   bool is_dora_;
   double dropout_;
 };
 
-// Whether `name` is the module, or the end of its name from a dot on.
+// Whether `name` is the module's full name, or a suffix of it that follows a dot.
 bool names_module(std::string_view name, std::string_view module);
-// Whether `name` names the module, or one that it lies in.
+// Whether `name` names the module or one of its parents.
 bool holds_module(std::string_view name, std::string_view module);
 
 }  // namespace braid::model

@@ -28,13 +28,13 @@ int64_t read_window(ConfigReader& reader) {
   return reader.count("sliding_window", reader.is_null("sliding_window") ? 0 : 4096);
 }
 
-// Which layers have the window: those that layer_types names, or else those that usually do.
-void read_layer_types(ConfigReader& reader, ModelConfig& config, int64_t window, const auto& usually_slides) {
+// Sets which layers use the sliding window: those that layer_types names, or else the architecture's default ones.
+void read_layer_types(ConfigReader& reader, ModelConfig& config, int64_t window, const auto& slides_by_default) {
   const std::vector<std::string> types = reader.texts("layer_types");
   if (!types.empty() && std::ssize(types) != config.layers)
     reader.refuse("layer_types", "it must have an entry a layer");
   for (int64_t i = 0; i < config.layers; ++i) {
-    const bool sliding = types.empty() ? usually_slides(i) : types[i] == "sliding_attention";
+    const bool sliding = types.empty() ? slides_by_default(i) : types[i] == "sliding_attention";
     if (!types.empty() && (sliding ? window == 0 : types[i] != "full_attention")) {
       reader.refuse("layer_types", "only full_attention, and sliding_attention with a window in use, are implemented");
     }
@@ -52,7 +52,8 @@ void read_qwen_windows(ConfigReader& reader, ModelConfig& config) {
 }
 
 void read_llama(ConfigReader& reader, ModelConfig& config) {
-  config.qkv_bias = config.out_bias = reader.flag("attention_bias", false);
+  config.out_bias = reader.flag("attention_bias", false);
+  config.qkv_bias = config.out_bias;
   config.mlp_bias = reader.flag("mlp_bias", false);
 }
 
@@ -66,11 +67,12 @@ void read_qwen2(ConfigReader& reader, ModelConfig& config) {
 }
 
 void read_qwen3(ConfigReader& reader, ModelConfig& config) {
-  config.qkv_bias = config.out_bias = reader.flag("attention_bias", false);
+  config.out_bias = reader.flag("attention_bias", false);
+  config.qkv_bias = config.out_bias;
   read_qwen_windows(reader, config);
 }
 
-// Every fourth layer has no RoPE, and only those may have a window.
+// By default every fourth layer has no RoPE, and only those layers may have a sliding window.
 void read_smollm3(ConfigReader& reader, ModelConfig& config) {
   read_llama(reader, config);
   config.tied = reader.flag("tie_word_embeddings", true);
@@ -93,7 +95,8 @@ void read_qwen2_moe(ConfigReader& reader, ModelConfig& config) {
 }
 
 void read_qwen3_moe(ConfigReader& reader, ModelConfig& config) {
-  config.qkv_bias = config.out_bias = reader.flag("attention_bias", false);
+  config.out_bias = reader.flag("attention_bias", false);
+  config.qkv_bias = config.out_bias;
   config.windows.assign(config.layers, read_qwen_window(reader));
   config.moe = read_qwen3_moe_config(reader, config.layers);
 }
@@ -108,7 +111,8 @@ void read_deepseek_v3(ConfigReader& reader, ModelConfig& config) {
   if (config.kv_heads != config.query_heads)
     reader.refuse("num_key_value_heads", "latent attention has a key for each attention head");
   reader.refuse_unless("head_dim", config.head_size);
-  config.qkv_bias = config.out_bias = reader.flag("attention_bias", false);
+  config.out_bias = reader.flag("attention_bias", false);
+  config.qkv_bias = config.out_bias;
   nn::LatentSizes& sizes = config.latent.emplace(nn::LatentSizes{
       .query_rank = reader.count("q_lora_rank", reader.is_null("q_lora_rank") ? 0 : 1536),
       .kv_rank = reader.count("kv_lora_rank", 512),
@@ -125,25 +129,57 @@ void read_deepseek_v3(ConfigReader& reader, ModelConfig& config) {
 }
 
 constexpr std::array kArchitectures{
-    Architecture{"llama", "LlamaForCausalLM", read_llama, build_decoder<false>},
-    Architecture{"mistral", "MistralForCausalLM", read_mistral, build_decoder<false>, 8},
-    Architecture{"qwen2", "Qwen2ForCausalLM", read_qwen2, build_decoder<false>, 32},
-    Architecture{"qwen3", "Qwen3ForCausalLM", read_qwen3, build_decoder<true>, 32, 128},
-    Architecture{"smollm3", "SmolLM3ForCausalLM", read_smollm3, build_decoder<false>, 4, 0, 2e6},
-    Architecture{"qwen2_moe", "Qwen2MoeForCausalLM", read_qwen2_moe, build_decoder<false>, 16},
-    Architecture{"qwen3_moe", "Qwen3MoeForCausalLM", read_qwen3_moe, build_decoder<true>, 4},
-    Architecture{"mixtral",
-                 "MixtralForCausalLM",
-                 read_mixtral,
-                 build_decoder<false>,
-                 8,
-                 0,
-                 1e6,
-                 1e-5,
-                 "head_dim",
-                 {"block_sparse_moe", "w1", "w3", "w2"}},
-    Architecture{"deepseek_v3", "DeepseekV3ForCausalLM", read_deepseek_v3, build_decoder<false>, 128, 64, 1e4, 1e-6,
-                 "qk_rope_head_dim"},
+    Architecture{.model_type = "llama",
+                 .class_name = "LlamaForCausalLM",
+                 .read_own_fields = read_llama,
+                 .build = build_decoder<false>},
+    Architecture{.model_type = "mistral",
+                 .class_name = "MistralForCausalLM",
+                 .read_own_fields = read_mistral,
+                 .build = build_decoder<false>,
+                 .default_kv_heads = 8},
+    Architecture{.model_type = "qwen2",
+                 .class_name = "Qwen2ForCausalLM",
+                 .read_own_fields = read_qwen2,
+                 .build = build_decoder<false>,
+                 .default_kv_heads = 32},
+    Architecture{.model_type = "qwen3",
+                 .class_name = "Qwen3ForCausalLM",
+                 .read_own_fields = read_qwen3,
+                 .build = build_decoder<true>,
+                 .default_kv_heads = 32,
+                 .default_head_size = 128},
+    Architecture{.model_type = "smollm3",
+                 .class_name = "SmolLM3ForCausalLM",
+                 .read_own_fields = read_smollm3,
+                 .build = build_decoder<false>,
+                 .default_kv_heads = 4,
+                 .default_theta = 2e6},
+    Architecture{.model_type = "qwen2_moe",
+                 .class_name = "Qwen2MoeForCausalLM",
+                 .read_own_fields = read_qwen2_moe,
+                 .build = build_decoder<false>,
+                 .default_kv_heads = 16},
+    Architecture{.model_type = "qwen3_moe",
+                 .class_name = "Qwen3MoeForCausalLM",
+                 .read_own_fields = read_qwen3_moe,
+                 .build = build_decoder<true>,
+                 .default_kv_heads = 4},
+    Architecture{.model_type = "mixtral",
+                 .class_name = "MixtralForCausalLM",
+                 .read_own_fields = read_mixtral,
+                 .build = build_decoder<false>,
+                 .default_kv_heads = 8,
+                 .default_theta = 1e6,
+                 .default_epsilon = 1e-5,
+                 .expert_names = {.moe = "block_sparse_moe", .gate = "w1", .up = "w3", .down = "w2"}},
+    Architecture{.model_type = "deepseek_v3",
+                 .class_name = "DeepseekV3ForCausalLM",
+                 .read_own_fields = read_deepseek_v3,
+                 .build = build_decoder<false>,
+                 .default_kv_heads = 128,
+                 .default_head_size = 64,
+                 .head_size_key = "qk_rope_head_dim"},
 };
 
 }  // namespace

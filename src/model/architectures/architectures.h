@@ -4,7 +4,8 @@
 
 namespace braid::model {
 
-// What files that keep each expert apart call the mixture, and an expert's projections. So does PEFT's target_modules.
+// The names of the MoE module and of an expert's projections, in files that store each expert separately. PEFT's
+// target_modules uses the same names.
 struct ExpertNames {
   const char* moe = "mlp";
   const char* gate = "gate_proj";
@@ -14,10 +15,10 @@ struct ExpertNames {
 
 struct Architecture {
   std::string_view model_type;
-  std::string_view class_name;  // transformers'
+  std::string_view class_name;  // the class in transformers
   void (*read_own_fields)(ConfigReader&, ModelConfig&);
   void (*build)(const ModelConfig&, ModelBuilder&);
-  // What transformers assumes where a config is silent, if not derived from the number of heads.
+  // transformers' defaults for fields that a config omits. 0 means that the value is derived from the number of heads.
   int64_t default_kv_heads = 0;
   int64_t default_head_size = 0;
   double default_theta = 1e4;
@@ -28,10 +29,10 @@ struct Architecture {
 
 const Architecture& find_architecture(ConfigReader& reader);
 
-// The strategy decides only which adapters share a group, and how many of the experts a rank has.
+// The strategy decides only which adapters share a parameter group, and how many experts each rank has.
 nn::Model build_model(const ModelConfig& config, const Tuning& tuning, const Strategy& strategy = {});
 
-// The last parts of the names of the blocks' linear layers, sorted: what PEFT's all-linear stands for.
+// Returns the sorted last name components of the blocks' linear layers, which is what PEFT's all-linear means.
 std::vector<std::string> linear_names(const ModelConfig& config);
 
 }  // namespace braid::model

@@ -40,7 +40,7 @@ std::unique_ptr<nn::Layer> Scope::attention(const std::string& name, AttentionKi
 }
 
 std::unique_ptr<nn::Layer> Scope::latent_attention(const std::string& name) const {
-  // transformers gives the latents' norms this, whatever the config says.
+  // transformers uses this epsilon for the latent norms, whatever the config says.
   constexpr double kLatentEpsilon = 1e-6;
   const ModelConfig& config = builder_.config_;
   const nn::LatentSizes& sizes = *config.latent;
@@ -85,8 +85,10 @@ void ModelBuilder::embedding(const std::string& module) {
   const Init init{Init::normal, config_.init_deviation, config_.padding_id};
   const Role own_role = config_.tied && role(kHeadModule) == Role::trained ? Role::trained : role(module);
   auto layer = std::make_unique<nn::Embedding>();
-  layer->table = embedding_ = layout_.add({{module + ".weight", {config_.vocabulary, config_.hidden}, init}}, own_role);
-  layer->token_rows = embedding_rows_ = token_rows(module, embedding_);
+  embedding_ = layout_.add({{module + ".weight", {config_.vocabulary, config_.hidden}, init}}, own_role);
+  layer->table = embedding_;
+  embedding_rows_ = token_rows(module, embedding_);
+  layer->token_rows = embedding_rows_;
   layer->padding_id = config_.padding_id;
   units_.push_back(std::move(layer));
 }
@@ -129,14 +131,15 @@ nn::Model ModelBuilder::finish() {
 }
 
 Role ModelBuilder::role(const std::string& module) const {
-  return (tuning_.adapter ? tuning_.adapter->saves(module) : tuning_.everything) ? Role::trained : Role::frozen;
+  const bool is_trained = tuning_.adapter ? tuning_.adapter->saves(module) : tuning_.everything;
+  return is_trained ? Role::trained : Role::frozen;
 }
 
 nn::RmsNorm ModelBuilder::norm(const std::string& module, int64_t size) {
   return {layout_.add({{module + ".weight", {size}, {Init::constant, 1}}}, role(module)), config_.norm_epsilon};
 }
 
-// They have a group apart from the stage's adapters, since a tied head may be on another stage.
+// Trained token rows are not in the stage's adapter group, since a tied head may be on another stage.
 nn::TokenRows ModelBuilder::token_rows(const std::string& module, const nn::Param& table) {
   const std::vector<int64_t> ids = tuning_.adapter ? tuning_.adapter->token_ids(module) : std::vector<int64_t>();
   if (ids.empty()) return {};
@@ -178,16 +181,17 @@ nn::Linear ModelBuilder::linear(const std::vector<Projection>& projections, int6
 
 void ModelBuilder::add_adapters(nn::Linear& linear, const AdapterConfig& adapter, const std::string& prefix,
                                 const std::vector<Projection>& projections, int64_t inputs) {
-  std::vector<TensorSpec> downs;
+  std::vector<TensorSpec> lora_a_tensors;
   int64_t first_output = 0;
   int64_t first_rank = 0;
   for (const auto& [module, outputs, may_quantise] : projections) {
     if (adapter.adapts(module)) {
       const std::string name = prefix + module;
       const int64_t rank = adapter.rank(module);
-      downs.push_back({name + ".lora_A.weight", {rank, inputs}, {Init::uniform, 1 / std::sqrt(inputs)}});
-      const nn::Param up = layout_.add({{name + ".lora_B.weight", {outputs, rank}}}, Role::adapter);
-      linear.adapters.push_back({up, first_output, first_rank, adapter.scale(module)});
+      lora_a_tensors.push_back({name + ".lora_A.weight", {rank, inputs}, {Init::uniform, 1 / std::sqrt(inputs)}});
+      const nn::Param lora_b = layout_.add({{name + ".lora_B.weight", {outputs, rank}}}, Role::adapter);
+      linear.adapters.push_back(
+          {.lora_b = lora_b, .first_output = first_output, .first_rank = first_rank, .scale = adapter.scale(module)});
       if (adapter.is_dora()) {
         const Init init{.kind = Init::row_norms, .matrix = module + ".weight"};
         linear.adapters.back().magnitude = layout_.add({{name + kMagnitudeSuffix, {outputs}, init}}, Role::adapter);
@@ -196,10 +200,10 @@ void ModelBuilder::add_adapters(nn::Linear& linear, const AdapterConfig& adapter
     }
     first_output += outputs;
   }
-  if (downs.empty()) return;
+  if (lora_a_tensors.empty()) return;
   linear.dropout = adapter.dropout();
-  linear.dropout_salt = RandomKey(0).with(downs[0].name).bits(0);
-  linear.down = layout_.add(downs, Role::adapter);
+  linear.dropout_salt = RandomKey(0).with(lora_a_tensors[0].name).bits(0);
+  linear.lora_a = layout_.add(lora_a_tensors, Role::adapter);
 }
 
 }  // namespace braid::model

@@ -10,13 +10,13 @@
 
 namespace braid::model {
 
-// Every architecture so far calls them this.
+// Every supported architecture uses these module names.
 inline const std::string kEmbeddingModule = "model.embed_tokens";
 inline const std::string kHeadModule = "lm_head";
 
 inline const std::string kRouterBiasSuffix = ".e_score_correction_bias";
 inline const std::string kMagnitudeSuffix = ".lora_magnitude_vector";
-// PEFT calls them a delta, but they are the rows themselves.
+// PEFT calls this tensor a delta, but it holds the trained rows themselves.
 inline const std::string kTokenRowsSuffix = ".token_adapter.trainable_tokens_delta";
 
 inline bool is_lora(const TensorSpec& tensor) {
@@ -24,12 +24,12 @@ inline bool is_lora(const TensorSpec& tensor) {
          tensor.name.ends_with(kMagnitudeSuffix);
 }
 
-// Whether a merged model has no such tensor.
+// Whether the tensor exists only in an adapter, and not in a merged model.
 inline bool is_only_in_adapter(const TensorSpec& tensor) {
   return is_lora(tensor) || tensor.name.ends_with(kTokenRowsSuffix);
 }
 
-// Before the names of a served adapter's tensors.
+// The prefix of a served adapter's tensor names.
 inline std::string served_prefix(size_t index) {
   return "served." + std::to_string(index) + ".";
 }
@@ -39,35 +39,35 @@ struct ExpertMatrices {
   std::string moe;
   std::string name;
   Shape shape;                           // [experts, outputs, inputs]
-  std::vector<const char*> projections;  // whose outputs those are
+  std::vector<const char*> projections;  // the projections that are fused along the outputs
 
   std::string module() const { return moe + ".experts"; }
 };
 
-// The two of a mixture such as model.layers.0.mlp: gate and up, and down.
+// Returns the gate_up and down tensors of an MoE module such as model.layers.0.mlp.
 std::array<ExpertMatrices, 2> expert_matrices(const ModelConfig& config, const std::string& moe);
 std::vector<ExpertMatrices> all_expert_matrices(const ModelConfig& config);
-// For training. An adapter that older PEFT trained so is still read.
+// Only training calls this. An adapter that an older PEFT trained with dropout on experts can still be loaded.
 void refuse_dropout_on_experts(const AdapterConfig& adapter, const ModelConfig& config);
 
-// What can be trained: with an adapter, what it names, and without one everything or nothing.
+// Which parameters are trainable: those that the adapter names, or without an adapter, all or none.
 struct Tuning {
   bool everything = false;
   std::optional<AdapterConfig> adapter;
-  QuantType quant_type = QuantType::none;  // of the blocks' frozen matrices
-  std::vector<AdapterConfig> served{};     // in place of `adapter`: several, among which each generated row chooses
+  QuantType quant_type = QuantType::none;  // the quantisation of the blocks' frozen matrices
+  std::vector<AdapterConfig> served{};     // in place of `adapter`: several, of which each request chooses one
   nn::Balancing balancing{};
 };
 
 struct AttentionKind {
   int64_t window = 0;
   bool qk_norm = false;
-  bool rotates = true;  // true wherever there is a qk_norm, which is fused with it
+  bool rotates = true;  // must be true with qk_norm, which is fused with RoPE
 };
 
 class ModelBuilder;
 
-// Makes layers whose names start with one prefix.
+// Builds layers whose module names share one prefix.
 class Scope {
  public:
   Scope(ModelBuilder& builder, std::string prefix) : builder_(builder), prefix_(std::move(prefix)) {}
@@ -76,14 +76,15 @@ class Scope {
   std::unique_ptr<nn::Layer> attention(const std::string& name, AttentionKind kind) const;
   std::unique_ptr<nn::Layer> latent_attention(const std::string& name) const;
   std::unique_ptr<nn::Layer> mlp(const std::string& name) const;
-  std::unique_ptr<nn::Layer> moe(const std::string& name) const;  // in mixture_builder.cpp
+  std::unique_ptr<nn::Layer> moe(const std::string& name) const;  // in moe_builder.cpp
 
  private:
   ModelBuilder& builder_;
   std::string prefix_;
 };
 
-// An architecture says which layers it has, under which names. Fusing, freezing, tying and LoRA all happen here.
+// Builds a model from the layers and names that an architecture lists. Weight fusion, freezing, tying and LoRA all
+// happen here.
 class ModelBuilder {
  public:
   ModelBuilder(const ModelConfig& config, const Tuning& tuning, const Strategy& strategy)
@@ -91,7 +92,7 @@ class ModelBuilder {
 
   void embedding(const std::string& module);
   Scope block(const std::string& list, int64_t index);
-  void residual(nn::RmsNorm norm, std::unique_ptr<nn::Layer> branch);  // in the latest block
+  void residual(nn::RmsNorm norm, std::unique_ptr<nn::Layer> branch);  // adds a branch to the latest block
   void head(const std::string& norm_module, const std::string& module);
   nn::Model finish();
 
@@ -114,8 +115,8 @@ class ModelBuilder {
 
   std::unique_ptr<nn::GatedMlp> gated_mlp(const std::string& module, int64_t intermediate);
 
-  // In mixture_builder.cpp.
-  nn::Linear logits(const std::string& module, int64_t outputs);
+  // In moe_builder.cpp.
+  nn::Linear gate_linear(const std::string& module, int64_t outputs);
   nn::Router router(const std::string& moe);
   nn::ExpertLinear expert_linear(const ExpertMatrices& matrices);
 

@@ -9,8 +9,8 @@
 
 namespace braid::model {
 
-// Typed fields of one JSON object, with errors that name the file and the field. A null field counts as missing, and a
-// missing one with no fallback is an error.
+// Reads typed fields of one JSON object, with errors that name the file and the field. A null field counts as missing,
+// and a missing field with no fallback is an error.
 class ConfigReader {
  public:
   ConfigReader(const Json& object, std::string origin) : object_(object), origin_(std::move(origin)) {}
@@ -28,7 +28,8 @@ class ConfigReader {
   ConfigReader section(const std::string& key);  // empty if missing
 
   [[noreturn]] void refuse(const std::string& key, std::string_view reason) const;
-  // For a field that changes the mathematics, and of which only one value is implemented.
+  // Throws unless the field is missing or has the one value that is implemented. Use it for fields that change what the
+  // model computes.
   void refuse_unless(const std::string& key, const Json& implemented);
 
   const Json& object() const { return object_; }

@@ -37,8 +37,8 @@ nn::Param GroupLayout::add_exact(TensorSpec tensor, bool steered) {
 nn::Param GroupLayout::add_to(Kind kind, Role role, std::vector<TensorSpec> fused) {
   const bool adapter = role == Role::adapter;
   const int unit = static_cast<int>(spec_.units.size()) - 1;
-  const auto [open, is_new] = groups_.try_emplace({kind, role, adapter ? strategy_.stage_of(unit) : unit},
-                                                  static_cast<int>(spec_.groups.size()));
+  const auto [entry, is_new] = groups_.try_emplace({kind, role, adapter ? strategy_.stage_of(unit) : unit},
+                                                   static_cast<int>(spec_.groups.size()));
   if (is_new) {
     spec_.groups.push_back(
         {.name = adapter ? "adapters" : spec_.units.back().name + (kind == Kind::experts ? " experts" : ""),
@@ -48,10 +48,14 @@ nn::Param GroupLayout::add_to(Kind kind, Role role, std::vector<TensorSpec> fuse
          .of_experts = kind == Kind::experts,
          .exact = kind == Kind::exact});
   }
-  GroupSpec& group = spec_.groups[open->second];
+  GroupSpec& group = spec_.groups[entry->second];
   group.elements = round_up(group.elements, kGroupAlignment);
 
-  nn::Param param{open->second, group.elements, fused[0].shape, group.trainable, group.quant_type};
+  nn::Param param{.group = entry->second,
+                  .offset = group.elements,
+                  .shape = fused[0].shape,
+                  .trainable = group.trainable,
+                  .quant_type = group.quant_type};
   param.shape[0] = 0;
   for (TensorSpec& tensor : fused) {
     param.shape[0] += tensor.shape[0];
@@ -65,8 +69,8 @@ nn::Param GroupLayout::add_to(Kind kind, Role role, std::vector<TensorSpec> fuse
 }
 
 nn::Param GroupLayout::share(const nn::Param& param) {
-  std::vector<int>& named = spec_.units.back().groups;
-  if (std::ranges::find(named, param.group) == named.end()) named.push_back(param.group);
+  std::vector<int>& unit_groups = spec_.units.back().groups;
+  if (std::ranges::find(unit_groups, param.group) == unit_groups.end()) unit_groups.push_back(param.group);
   return param;
 }
 
@@ -74,7 +78,8 @@ ModelSpec GroupLayout::finish() {
   for (size_t index = 0; index < spec_.units.size(); ++index) {
     UnitSpec& unit = spec_.units[index];
     unit.like = static_cast<int>(std::ranges::find(signatures_, signatures_[index]) - signatures_.begin());
-    // Beside quantised matrices only norms and biases are left, which are not worth a gather of their own.
+    // In a quantised unit the other frozen tensors are mostly norms and biases, too small for an all-gather at each
+    // use.
     const auto is_quantised = [&](int group) { return spec_.groups[group].quant_type != QuantType::none; };
     for (const int group : unit.groups) {
       if (!spec_.groups[group].trainable && !is_quantised(group) && std::ranges::any_of(unit.groups, is_quantised))

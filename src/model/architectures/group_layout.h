@@ -7,8 +7,8 @@
 
 namespace braid::model {
 
-// Decides which group each tensor lives in, and where. A unit has a group for each role that its tensors have; the
-// adapters of a pipeline stage are small, and share one. Experts have groups apart, with their adapters.
+// Assigns each tensor a parameter group and an offset in it. A unit has one group for each role among its tensors. A
+// pipeline stage's adapters are small, and share one group. Experts and their adapters have separate groups.
 class GroupLayout {
  public:
   enum class Role { frozen, quantised, trained, adapter };
@@ -21,14 +21,14 @@ class GroupLayout {
   void begin_unit(std::string name);
   void mark_as_attending(int64_t window, int64_t cached_values);
 
-  // Lays the tensors end to end, so that one Param covers them all. They differ in dimension 0 only.
+  // Stores the tensors contiguously, so that one Param covers them all. They may differ only in dimension 0.
   nn::Param add(std::vector<TensorSpec> fused, Role role);
 
-  // A matrix for each expert, [experts, outputs, inputs]. The Param has those of one rank, one below the other.
+  // Adds a tensor of [experts, outputs, inputs]. The Param covers one rank's experts, stacked along dimension 0.
   nn::Param add_experts(TensorSpec matrices, Role role);
-  // A router's bias.
+  // Adds a tensor that stays in fp32 and has no gradient, such as a router's bias.
   nn::Param add_exact(TensorSpec tensor, bool steered);
-  // Lets the current unit use another's tensor.
+  // Lets the current unit use another unit's tensor.
   nn::Param share(const nn::Param& param);
 
   ModelSpec finish();
@@ -41,8 +41,8 @@ class GroupLayout {
   ModelSpec spec_;
   QuantType quant_type_;
   const Strategy& strategy_;
-  std::vector<Shape> signatures_;                      // of each unit: all that decides its work
-  std::map<std::tuple<Kind, Role, int>, int> groups_;  // the last is the unit or stage
+  std::vector<Shape> signatures_;                      // per unit: everything that determines its compute
+  std::map<std::tuple<Kind, Role, int>, int> groups_;  // the key's int is the unit, or for adapters the stage
 };
 
 }  // namespace braid::model

@@ -7,7 +7,7 @@
 namespace braid::model {
 namespace {
 
-constexpr int64_t kMostLayers = 4096;
+constexpr int64_t kMaxLayers = 4096;
 
 void read_heads(ConfigReader& reader, ModelConfig& config) {
   const Architecture& architecture = *config.architecture;
@@ -66,7 +66,7 @@ Json overridden(Json config, const Json& overrides) {
   if (overrides.contains("num_local_experts")) {
     for (const char* other_name : {"num_experts", "n_routed_experts"}) config.erase(other_name);
   }
-  // transformers writes these from them, and would believe the old ones.
+  // transformers derives these fields when it saves a config, and would trust the stale values when it loads one.
   if (overrides_any({"qk_rope_head_dim"})) config.erase("head_dim");
   if (overrides_any({"qk_rope_head_dim", "qk_nope_head_dim"})) config.erase("qk_head_dim");
   if (overrides.contains("model_type")) config.erase("architectures");
@@ -79,7 +79,7 @@ ModelConfig read_model_config(ConfigReader& reader) {
   refuse_what_is_not_implemented(reader, *config.architecture);
   config.fp8_block = read_fp8_block(reader);
   config.layers = reader.count("num_hidden_layers");
-  if (config.layers > kMostLayers) reader.refuse("num_hidden_layers", fmt::format("the limit is {}", kMostLayers));
+  if (config.layers > kMaxLayers) reader.refuse("num_hidden_layers", fmt::format("the limit is {}", kMaxLayers));
   config.hidden = reader.count("hidden_size");
   config.intermediate = reader.count("intermediate_size");
   config.vocabulary = reader.count("vocab_size");

@@ -8,7 +8,7 @@
 namespace braid::model {
 namespace {
 
-// PEFT adapts these as bare parameters, by changing the matrix itself.
+// PEFT adapts experts and routers as bare parameters, by adding to the weight itself, so only plain LoRA works.
 [[noreturn]] void refuse_more_than_plain_lora(std::string_view feature, const std::string& name) {
   throw InputError(
       "PEFT has no {} for experts or a router, such as {}, and could not load the adapter. Train without it, or name "
@@ -57,13 +57,13 @@ std::unique_ptr<nn::Layer> Scope::moe(const std::string& name) const {
   if (moe.shared_module.empty()) return layer;
   const std::string shared_module = fmt::format("{}.{}", module, moe.shared_module);
   std::unique_ptr<nn::GatedMlp> shared = builder_.gated_mlp(shared_module, moe.shared_intermediate);
-  if (moe.shared_is_gated) shared->opening = builder_.logits(shared_module + "_gate", 1);
+  if (moe.shared_is_gated) shared->output_gate = builder_.gate_linear(shared_module + "_gate", 1);
   layer->shared = std::make_unique<nn::Tiled>(std::move(shared));
   return layer;
 }
 
-// They are small, and decide much, so nothing rounds them.
-nn::Linear ModelBuilder::logits(const std::string& module, int64_t outputs) {
+// Router and gate logits are cheap and sensitive to rounding, so they get no quantisation and no fp8, and are fp32.
+nn::Linear ModelBuilder::gate_linear(const std::string& module, int64_t outputs) {
   nn::Linear projection = linear({{module, outputs, false}}, config_.hidden, false);
   projection.may_round = false;
   projection.in_fp32 = true;
@@ -74,7 +74,11 @@ nn::Router ModelBuilder::router(const std::string& moe) {
   const ops::RoutingRule& rule = config_.moe.rule;
   const std::string module = moe + ".gate";
   if (adapts(module) && tuning_.adapter->is_dora()) refuse_more_than_plain_lora("DoRA", module);
-  nn::Router router{rule, tuning_.balancing, logits(module, rule.experts), {}, routers_++};
+  nn::Router router{.rule = rule,
+                    .balancing = tuning_.balancing,
+                    .projection = gate_linear(module, rule.experts),
+                    .layer_index = routers_};
+  ++routers_;
   if (config_.moe.has_bias)
     router.bias =
         layout_.add_exact({module + kRouterBiasSuffix, {rule.experts}}, role(module) == GroupLayout::Role::trained);

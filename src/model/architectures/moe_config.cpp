@@ -5,16 +5,18 @@
 namespace braid::model {
 namespace {
 
-constexpr int64_t kMostExperts = 1 << 16;
-constexpr double kUsualBalanceCoefficient = 0.001;
+constexpr int64_t kMaxExperts = 1 << 16;
+constexpr double kDefaultBalanceCoefficient = 0.001;
 
-// transformers takes their number under either name.
-ops::RoutingRule read_choice(ConfigReader& reader, const char* own_key, int64_t usual_experts, int64_t usual_chosen) {
+// transformers accepts the number of experts under either `own_key` or num_local_experts.
+ops::RoutingRule read_routing_rule(ConfigReader& reader, const char* own_key, int64_t default_experts,
+                                   int64_t default_top_k) {
   const char* key = reader.find(own_key) != nullptr ? own_key : "num_local_experts";
-  const ops::RoutingRule rule{reader.count(key, usual_experts, 0), reader.count("num_experts_per_tok", usual_chosen)};
+  const ops::RoutingRule rule{reader.count(key, default_experts, 0),
+                              reader.count("num_experts_per_tok", default_top_k)};
   if (reader.count("num_local_experts", rule.experts, 0) != rule.experts)
     reader.refuse("num_local_experts", fmt::format("{} says otherwise", key));
-  if (rule.experts > kMostExperts) reader.refuse(key, fmt::format("the limit is {}", kMostExperts));
+  if (rule.experts > kMaxExperts) reader.refuse(key, fmt::format("the limit is {}", kMaxExperts));
   if (rule.experts > 0 && rule.chosen > rule.experts)
     reader.refuse("num_experts_per_tok", fmt::format("there are only {} experts to choose from", rule.experts));
   return rule;
@@ -27,7 +29,7 @@ std::vector<bool> layers_where(const ops::RoutingRule& rule, int64_t layers, con
 }
 
 MoeConfig read_qwen_moe_config(ConfigReader& reader, int64_t layers, ops::RoutingRule rule,
-                               int64_t usual_intermediate) {
+                               int64_t default_intermediate) {
   rule.normalised = reader.flag("norm_topk_prob", false);
   const int64_t step = reader.count("decoder_sparse_step", 1);
   const std::vector<int64_t> dense = reader.counts("mlp_only_layers", 0);
@@ -36,8 +38,8 @@ MoeConfig read_qwen_moe_config(ConfigReader& reader, int64_t layers, ops::Routin
   };
   return {.in_layer = layers_where(rule, layers, is_sparse),
           .rule = rule,
-          .intermediate = reader.count("moe_intermediate_size", usual_intermediate),
-          .balance_coefficient = reader.number("router_aux_loss_coef", kUsualBalanceCoefficient)};
+          .intermediate = reader.count("moe_intermediate_size", default_intermediate),
+          .balance_coefficient = reader.number("router_aux_loss_coef", kDefaultBalanceCoefficient)};
 }
 
 void read_groups(ConfigReader& reader, ops::RoutingRule& rule) {
@@ -54,7 +56,7 @@ void read_groups(ConfigReader& reader, ops::RoutingRule& rule) {
 }  // namespace
 
 MoeConfig read_qwen2_moe_config(ConfigReader& reader, int64_t layers) {
-  MoeConfig moe = read_qwen_moe_config(reader, layers, read_choice(reader, "num_experts", 60, 4), 1408);
+  MoeConfig moe = read_qwen_moe_config(reader, layers, read_routing_rule(reader, "num_experts", 60, 4), 1408);
   moe.shared_module = "shared_expert";
   moe.shared_intermediate = reader.count("shared_expert_intermediate_size", 5632);
   moe.shared_is_gated = true;
@@ -62,23 +64,23 @@ MoeConfig read_qwen2_moe_config(ConfigReader& reader, int64_t layers) {
 }
 
 MoeConfig read_qwen3_moe_config(ConfigReader& reader, int64_t layers) {
-  return read_qwen_moe_config(reader, layers, read_choice(reader, "num_experts", 128, 8), 768);
+  return read_qwen_moe_config(reader, layers, read_routing_rule(reader, "num_experts", 128, 8), 768);
 }
 
 MoeConfig read_mixtral_moe_config(ConfigReader& reader, int64_t layers) {
-  ops::RoutingRule rule = read_choice(reader, "num_experts", 8, 2);
+  ops::RoutingRule rule = read_routing_rule(reader, "num_experts", 8, 2);
   rule.normalised = true;
   return {.in_layer = layers_where(rule, layers, [](int64_t) { return true; }),
           .rule = rule,
           .intermediate = reader.count("intermediate_size"),
-          .balance_coefficient = reader.number("router_aux_loss_coef", kUsualBalanceCoefficient)};
+          .balance_coefficient = reader.number("router_aux_loss_coef", kDefaultBalanceCoefficient)};
 }
 
 MoeConfig read_deepseek_moe_config(ConfigReader& reader, int64_t layers) {
   reader.refuse_unless("scoring_func", "sigmoid");
   reader.refuse_unless("topk_method", "noaux_tc");
   reader.refuse_unless("moe_layer_freq", 1);
-  ops::RoutingRule rule = read_choice(reader, "n_routed_experts", 256, 8);
+  ops::RoutingRule rule = read_routing_rule(reader, "n_routed_experts", 256, 8);
   rule.sigmoid = true;
   rule.normalised = reader.flag("norm_topk_prob", true);
   rule.scale = reader.positive("routed_scaling_factor", 2.5);

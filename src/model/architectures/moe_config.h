@@ -2,7 +2,7 @@
 
 #include "model/architectures/model_config.h"
 
-// How each architecture's config describes its experts. Where one is silent, these assume what transformers does.
+// Reads each architecture's MoE config. Missing fields get the defaults that transformers uses.
 namespace braid::model {
 
 MoeConfig read_qwen2_moe_config(ConfigReader& reader, int64_t layers);

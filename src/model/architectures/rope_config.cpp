@@ -10,11 +10,11 @@
 namespace braid::model {
 namespace {
 
-constexpr double kTurn = 2 * std::numbers::pi;
+constexpr double kTwoPi = 2 * std::numbers::pi;
 constexpr double kDefaultBetaFast = 32;
 constexpr double kDefaultBetaSlow = 1;
 
-// A scaling section without its base, and with its type under one name. Null for no scaling.
+// Returns a scaling section without rope_theta, and with its type under rope_type. Null means no scaling.
 Json scaling_of(const Json& config, const char* key) {
   const Json* section = find_member(config, key);
   if (section == nullptr || !section->is_object()) return nullptr;
@@ -57,11 +57,12 @@ std::string key_of_type(ConfigReader& scaling) {
   return scaling.find("rope_type") != nullptr ? "rope_type" : "type";
 }
 
-// Each kind of scaling slows some of the frequencies by `factor`, and blends between the two rates in a band.
-void slow_down(std::vector<float>& rates, double factor, const auto& slowed_share) {
-  for (size_t pair = 0; pair < rates.size(); ++pair) {
-    const double share = std::clamp<double>(slowed_share(pair), 0, 1);
-    rates[pair] = static_cast<float>(rates[pair] * (1 - share + share / factor));
+// Each kind of scaling divides some frequencies by `factor`, and interpolates within a band. `scaled_share` gives how
+// far each pair is scaled, from 0 to 1.
+void scale_frequencies(std::vector<float>& frequencies, double factor, const auto& scaled_share) {
+  for (size_t pair = 0; pair < frequencies.size(); ++pair) {
+    const double share = std::clamp<double>(scaled_share(pair), 0, 1);
+    frequencies[pair] = static_cast<float>(frequencies[pair] * (1 - share + share / factor));
   }
 }
 
@@ -69,12 +70,12 @@ void scale_llama3(ops::RopeFrequencies& rope, ConfigReader& scaling, double cont
   const double low = scaling.positive("low_freq_factor");
   const double high = scaling.positive("high_freq_factor");
   if (high <= low) scaling.refuse("high_freq_factor", "it must be above low_freq_factor");
-  std::vector<float>& rates = rope.radians_per_token;
-  slow_down(rates, scaling.positive("factor"),
-            [&](size_t pair) { return (high - context * rates[pair] / kTurn) / (high - low); });
+  std::vector<float>& frequencies = rope.radians_per_token;
+  scale_frequencies(frequencies, scaling.positive("factor"),
+                    [&](size_t pair) { return (high - context * frequencies[pair] / kTwoPi) / (high - low); });
 }
 
-double yarn_gain(double factor, double weight) {
+double yarn_mscale(double factor, double weight) {
   return factor <= 1 ? 1 : 0.1 * weight * std::log(factor) + 1;
 }
 
@@ -82,11 +83,11 @@ void scale_yarn(ops::RopeFrequencies& rope, ConfigReader& config, ConfigReader& 
   const double context = original_context(config, scaling);
   const double factor = yarn_factor(config, scaling);
   const auto pairs = static_cast<double>(rope.radians_per_token.size());
-  const auto pair_that_turns = [&](double times) {
-    return pairs * std::log(context / (times * kTurn)) / std::log(theta);
+  const auto correction_pair = [&](double rotations) {
+    return pairs * std::log(context / (rotations * kTwoPi)) / std::log(theta);
   };
-  double first = pair_that_turns(scaling.positive("beta_fast", kDefaultBetaFast));
-  double last = pair_that_turns(scaling.positive("beta_slow", kDefaultBetaSlow));
+  double first = correction_pair(scaling.positive("beta_fast", kDefaultBetaFast));
+  double last = correction_pair(scaling.positive("beta_slow", kDefaultBetaSlow));
   if (scaling.flag("truncate", true)) {
     first = std::floor(first);
     last = std::ceil(last);
@@ -94,12 +95,14 @@ void scale_yarn(ops::RopeFrequencies& rope, ConfigReader& config, ConfigReader& 
   first = std::max(first, 0.0);
   last = std::min(last, 2 * pairs - 1);
   const double band = last == first ? 0.001 : last - first;
-  slow_down(rope.radians_per_token, factor, [&](size_t pair) { return (static_cast<double>(pair) - first) / band; });
+  scale_frequencies(rope.radians_per_token, factor,
+                    [&](size_t pair) { return (static_cast<double>(pair) - first) / band; });
 
-  const auto gain = [&](double weight) { return yarn_gain(factor, weight); };
-  const double above = scaling.number("mscale", 0);
-  const double below = scaling.number("mscale_all_dim", 0);
-  rope.amplitude = scaling.positive("attention_factor", above > 0 && below > 0 ? gain(above) / gain(below) : gain(1));
+  const auto gain = [&](double weight) { return yarn_mscale(factor, weight); };
+  const double mscale = scaling.number("mscale", 0);
+  const double mscale_all_dim = scaling.number("mscale_all_dim", 0);
+  rope.amplitude = scaling.positive("attention_factor",
+                                    mscale > 0 && mscale_all_dim > 0 ? gain(mscale) / gain(mscale_all_dim) : gain(1));
 }
 
 }  // namespace
@@ -128,7 +131,7 @@ ops::RopeFrequencies read_rope(ConfigReader& config, int64_t head_size) {
   const std::string type_key = key_of_type(scaling);
   const std::string type = scaling.text(type_key, "default");
   if (type == "linear") {
-    slow_down(rope.radians_per_token, scaling.positive("factor"), [](size_t) { return 1; });
+    scale_frequencies(rope.radians_per_token, scaling.positive("factor"), [](size_t) { return 1; });
   } else if (type == "llama3") {
     scale_llama3(rope, scaling, original_context(config, scaling));
   } else if (type == "yarn") {
@@ -155,7 +158,8 @@ RopeScaling read_rope_scaling(ConfigReader& config) {
 }
 
 double read_latent_score_gain(ConfigReader& config) {
-  const double gain = yarn_gain(read_rope_scaling(config).factor, scaling_section(config).number("mscale_all_dim", 0));
+  const double gain =
+      yarn_mscale(read_rope_scaling(config).factor, scaling_section(config).number("mscale_all_dim", 0));
   return gain * gain;
 }
 

@@ -3,16 +3,16 @@
 #include "backend/ops/norm.h"
 #include "model/architectures/config_reader.h"
 
-// transformers 4 spells RoPE as rope_theta and rope_scaling, and transformers 5 as rope_parameters. A reader of one
-// that is given the other silently takes a base of 10,000.
+// transformers 4 stores RoPE settings as rope_theta and rope_scaling, and transformers 5 as rope_parameters. A reader
+// that expects one spelling and gets the other silently uses a base of 10,000.
 namespace braid::model {
 
-// How a config came to its frequencies, for a format that stores that in place of them.
+// A config's RoPE scaling parameters, for a format that stores them in place of the frequencies.
 struct RopeScaling {
   std::string type;  // "default" for none
   double theta = 0;
   double factor = 1;
-  double original_context = 0;  // YaRN's
+  double original_context = 0;  // YaRN's original_max_position_embeddings
   bool has_usual_band = true;   // YaRN's beta_fast, beta_slow and truncate are the defaults
 };
 
@@ -21,9 +21,9 @@ ops::RopeFrequencies unscaled_rope(double theta, int64_t head_size);
 // Reads either spelling. Where a config has both, they must agree.
 ops::RopeFrequencies read_rope(ConfigReader& config, int64_t head_size);
 
-// Of a config that read_rope accepts.
+// The config must be one that read_rope accepts.
 RopeScaling read_rope_scaling(ConfigReader& config);
-// What latent attention multiplies its whole scores by, and not only their rotated part.
+// Returns the YaRN factor that latent attention applies to its whole scores, not only to their RoPE part.
 double read_latent_score_gain(ConfigReader& config);
 
 // Rewrites a config that read_rope accepts, so that it has the older spelling alone, or both.

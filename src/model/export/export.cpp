@@ -38,7 +38,8 @@ Json generation_config(const Pretrained& pretrained, const std::set<int32_t>& st
     if (id != nullptr) config[key] = *id;
   }
   const Json* given = find_member(config, "eos_token_id");
-  Json ids = given == nullptr ? Json::array() : given->is_array() ? *given : Json::array({*given});
+  Json ids = Json::array();
+  if (given != nullptr) ids = given->is_array() ? *given : Json::array({*given});
   for (const int32_t id : stop_ids) {
     if (std::find(ids.begin(), ids.end(), id) != ids.end()) continue;
     ids.push_back(id);
@@ -60,7 +61,8 @@ void write_chat_templates(const Path& folder, const std::map<std::string, std::s
   if (Json config = read_json_object(config_path); config.erase("chat_template") > 0) write_json(config_path, config);
 }
 
-// Everything is written aside first, and the file that makes the folder a model or an adapter arrives last.
+// Everything is written to a staging folder first. The config file, which marks the folder as a model or an adapter, is
+// written last.
 template <typename WriteWeights>
 void write_folder(const Pretrained& pretrained, const ExportRequest& request, std::string_view config_name,
                   const Json& config, const WriteWeights& write_weights) {
@@ -100,17 +102,16 @@ void write_folder(const Pretrained& pretrained, const ExportRequest& request, st
 // Names what is being exported, for a message.
 std::string origin_of_weights(const Pretrained& pretrained, const ExportRequest& request) {
   const ModelSource& source = pretrained.source;
-  const Path& read = !source.checkpoint.empty() ? source.checkpoint
-                     : source.has_adapter()     ? source.adapter
-                                                : source.base;
-  return fmt::format("exporting from {} to {}", read, request.folder);
+  const Path& adapter_or_base = source.has_adapter() ? source.adapter : source.base;
+  const Path& origin = source.checkpoint.empty() ? adapter_or_base : source.checkpoint;
+  return fmt::format("exporting from {} to {}", origin, request.folder);
 }
 
 void write_model(const Pretrained& pretrained, const ExportRequest& request,
                  const std::vector<checkpoint::TensorToWrite>& tensors) {
   Json config = pretrained.config_json;
   config.erase("quantization_config");
-  // It is often a folder on the machine that saved the base.
+  // _name_or_path is often a folder on the machine that saved the base.
   config.erase("_name_or_path");
   if (pretrained.config.latent) {
     // Neither the multi-token head nor DeepSeek's own code is copied.
@@ -133,15 +134,15 @@ bool trains_tied_matrix(const Pretrained& pretrained) {
   return pretrained.config.tied && model.groups[model.units.front().groups.front()].trainable;
 }
 
-Tensor read_run(const checkpoint::StoredTensor& tensor, int64_t begin, int64_t end) {
+Tensor read_range(const checkpoint::StoredTensor& tensor, int64_t begin, int64_t end) {
   Tensor run = at::empty({end - begin}, at::kFloat);
   tensor.read(begin, run);
   return run;
 }
 
-void read_by_runs(const checkpoint::StoredTensor& tensor, const FilePart& part, const checkpoint::TensorSink& sink) {
+void read_in_chunks(const checkpoint::StoredTensor& tensor, const FilePart& part, const checkpoint::TensorSink& sink) {
   for (int64_t begin = part.begin; begin < part.end(); begin += kStagedElements)
-    sink(read_run(tensor, begin, std::min(begin + kStagedElements, part.end())));
+    sink(read_range(tensor, begin, std::min(begin + kStagedElements, part.end())));
 }
 
 // Gives the sink the part's elements in the model's order.
@@ -173,10 +174,10 @@ std::vector<checkpoint::TensorToWrite> tensors_of_model(const Pretrained& pretra
 }
 
 std::vector<checkpoint::TensorToWrite> tensors_of_adapter(const Pretrained& pretrained, const ReadPart& read_trained) {
-  // From its file, since the store may hold it rounded.
+  // A frozen tensor is read from its file, since the store may hold it rounded.
   const ReadPart as_loaded = [&](int /*group*/, const TensorSpec& tensor, const FilePart& part,
                                  const checkpoint::TensorSink& sink) {
-    if (sink) read_by_runs(pretrained.stored.at(tensor.name), part, sink);
+    if (sink) read_in_chunks(pretrained.stored.at(tensor.name), part, sink);
   };
   const ModelSpec& model = pretrained.model.spec;
   std::vector<checkpoint::TensorToWrite> tensors;
@@ -200,11 +201,11 @@ std::vector<checkpoint::TensorToWrite> tensors_of_adapter(const Pretrained& pret
   return tensors;
 }
 
-// In the order that they are written, which is the same on every rank. Those that do not write pass no sink.
+// Returns the tensors in write order, which is the same on every rank. Ranks that do not write pass no sink.
 std::vector<checkpoint::TensorToWrite> tensors_to_export(const Pretrained& pretrained, bool as_adapter,
                                                          const ReadPart& read) {
   std::vector<checkpoint::TensorToWrite> tensors =
-      (as_adapter ? tensors_of_adapter : tensors_of_model)(pretrained, read);
+      as_adapter ? tensors_of_adapter(pretrained, read) : tensors_of_model(pretrained, read);
   std::ranges::stable_partition(tensors, &checkpoint::TensorToWrite::exact);
   return tensors;
 }
@@ -228,32 +229,35 @@ void write_adapter(const Pretrained& pretrained, const ExportRequest& request,
 }
 
 Tensor base_part(const Pretrained& pretrained, const TensorSpec& tensor, const FilePart& part, QuantType quant_type) {
-  return ops::as_quantised(quant_type, read_run(pretrained.stored.at(tensor.name), part.begin, part.end()))
+  return ops::as_quantised(quant_type, read_range(pretrained.stored.at(tensor.name), part.begin, part.end()))
       .view(part.shape);
 }
 
-// PEFT's file interleaves the experts' B, so that is read once for all of a tensor's parts.
+// Merges LoRA into expert weights. PEFT's file interleaves the experts' B matrices, so B is read once for all of a
+// tensor's parts.
 class ExpertMerger {
  public:
   explicit ExpertMerger(const Pretrained& pretrained) : pretrained_(pretrained) {}
 
   Tensor merged(const TensorSpec& tensor, const FilePart& part, QuantType quant_type) {
     Tensor weight = base_part(pretrained_, tensor, part, quant_type);
-    const auto down = pretrained_.stored.find(tensor.name + ".lora_A.weight");
-    if (down == pretrained_.stored.end()) return weight;
-    if (std::exchange(name_, tensor.name) != tensor.name)
-      up_ = pretrained_.stored.at(tensor.name + ".lora_B.weight").read_all().flatten(0, 1);
+    const auto lora_a = pretrained_.stored.find(tensor.name + ".lora_A.weight");
+    if (lora_a == pretrained_.stored.end()) return weight;
+    if (name_ != tensor.name) {
+      name_ = tensor.name;
+      lora_b_ = pretrained_.stored.at(tensor.name + ".lora_B.weight").read_all().flatten(0, 1);
+    }
     const int64_t first_row = part.begin / tensor.shape[2];
     const ExpertMatrices matrices = matrices_of(tensor, pretrained_.config);
-    return weight.addmm_(up_.narrow(0, first_row, part.shape[0]),
-                         down->second.read_rows(first_row / tensor.shape[1], 1)[0], 1,
+    return weight.addmm_(lora_b_.narrow(0, first_row, part.shape[0]),
+                         lora_a->second.read_rows(first_row / tensor.shape[1], 1)[0], 1,
                          pretrained_.tuning.adapter->of_experts(matrices.name, matrices.projections)->scale);
   }
 
  private:
   const Pretrained& pretrained_;
   std::string name_;
-  Tensor up_;
+  Tensor lora_b_;
 };
 
 Tensor merged(const Pretrained& pretrained, const TensorSpec& tensor, const FilePart& part, QuantType quant_type) {
@@ -261,13 +265,15 @@ Tensor merged(const Pretrained& pretrained, const TensorSpec& tensor, const File
   Tensor weight = base_part(pretrained, tensor, part, quant_type);
   const std::string module = name.substr(0, name.rfind('.'));
   if (const auto rows = pretrained.stored.find(module + kTokenRowsSuffix); rows != pretrained.stored.end()) {
-    for (int64_t row = 0; const int64_t id : pretrained.tuning.adapter->token_ids(module))
-      rows->second.read(row++ * weight.size(1), weight[id]);
+    for (int64_t row = 0; const int64_t id : pretrained.tuning.adapter->token_ids(module)) {
+      rows->second.read(row * weight.size(1), weight[id]);
+      ++row;
+    }
   }
-  const auto down = pretrained.stored.find(module + ".lora_A.weight");
-  if (!name.ends_with(".weight") || down == pretrained.stored.end()) return weight;
-  const Tensor up = pretrained.stored.at(module + ".lora_B.weight").read_all();
-  weight.addmm_(up, down->second.read_all(), 1, pretrained.tuning.adapter->scale(module));
+  const auto lora_a = pretrained.stored.find(module + ".lora_A.weight");
+  if (!name.ends_with(".weight") || lora_a == pretrained.stored.end()) return weight;
+  const Tensor lora_b = pretrained.stored.at(module + ".lora_B.weight").read_all();
+  weight.addmm_(lora_b, lora_a->second.read_all(), 1, pretrained.tuning.adapter->scale(module));
   if (!pretrained.tuning.adapter->is_dora()) return weight;
   return weight.mul_(pretrained.stored.at(module + kMagnitudeSuffix).read_all().div_(weight.norm(2, 1)).unsqueeze(1));
 }
@@ -295,8 +301,11 @@ DType export_type(const config::Options& options, DType precision) {
 }
 
 ExportRequest export_request(const ModelSource& source, const config::Options& options, DType precision) {
-  ExportRequest request{options.output_dir, export_type(options, precision), exported_templates(source),
-                        stop_ids_of_run(source), source.text.special_tokens};
+  ExportRequest request{.folder = options.output_dir,
+                        .dtype = export_type(options, precision),
+                        .chat_templates = exported_templates(source),
+                        .stop_ids = stop_ids_of_run(source),
+                        .special_tokens = source.text.special_tokens};
   request.card = ModelCard::of_stored(source);
   return request;
 }
@@ -309,17 +318,26 @@ void export_trained(const engine::Engine& engine, const ExportRequest& request) 
   const std::vector<checkpoint::TensorToWrite> tensors =
       tensors_to_export(engine.pretrained, engine.pretrained.tuning.adapter.has_value(), read);
   write_in_lockstep(engine.world.everyone(), tensors, [&](const std::vector<checkpoint::TensorToWrite>& in_order) {
-    (engine.pretrained.tuning.adapter ? write_adapter : write_model)(engine.pretrained, request, in_order);
+    if (engine.pretrained.tuning.adapter) {
+      write_adapter(engine.pretrained, request, in_order);
+    } else {
+      write_model(engine.pretrained, request, in_order);
+    }
   });
 }
 
 void export_stored(const Pretrained& pretrained, const ExportRequest& request) {
   const auto read = [&](int /*group*/, const TensorSpec& tensor, const FilePart& part,
                         const checkpoint::TensorSink& sink) {
-    read_by_runs(pretrained.stored.at(tensor.name), part, sink);
+    read_in_chunks(pretrained.stored.at(tensor.name), part, sink);
   };
   const bool as_adapter = pretrained.tuning.adapter.has_value();
-  (as_adapter ? write_adapter : write_model)(pretrained, request, tensors_to_export(pretrained, as_adapter, read));
+  const std::vector<checkpoint::TensorToWrite> tensors = tensors_to_export(pretrained, as_adapter, read);
+  if (as_adapter) {
+    write_adapter(pretrained, request, tensors);
+  } else {
+    write_model(pretrained, request, tensors);
+  }
 }
 
 void export_merged(const Pretrained& pretrained, const ExportRequest& request) {

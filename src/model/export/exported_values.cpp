@@ -17,7 +17,7 @@ Tensor on_host_as(const Tensor& weights, DType dtype) {
   return rounded;
 }
 
-// One NaN makes both extremes NaN.
+// A single NaN makes both the minimum and the maximum NaN.
 bool is_all_finite(const Tensor& values) {
   return values.numel() == 0 ||
          (std::isfinite(values.min().item<double>()) && std::isfinite(values.max().item<double>()));

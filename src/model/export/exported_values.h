@@ -4,11 +4,11 @@
 
 namespace braid::model {
 
-// Copies flat fp32 weights on the host to a 16-bit tensor, with the stochastic rounding that training has. Rounding to
-// the nearest would erase every update of less than half a step. A weight that the type holds exactly keeps its bits.
+// Copies flat fp32 weights on the host to a 16-bit tensor, with the same stochastic rounding as training. Rounding to
+// nearest would erase every update below half an ulp. A weight that the dtype holds exactly keeps its bits.
 void downcast_weights(const Tensor& weights, const Tensor& into);
 
-// The same tensors, downcast to `dtype` as they are produced. A value that is not finite is an InputError, which names
+// Returns the same tensors, downcast to `dtype` as they are produced. A non-finite value is an InputError that names
 // the tensor and `origin`.
 std::vector<checkpoint::TensorToWrite> checked_and_downcast(std::vector<checkpoint::TensorToWrite> tensors, DType dtype,
                                                             const std::string& origin);

@@ -38,7 +38,7 @@ Json write_on_first_rank(const std::vector<checkpoint::TensorToWrite>& tensors, 
     return nullptr;
   } catch (const std::exception& error) {
     if (is_alone) return error.what();
-    // The exchange itself has broken, so the ranks are out of step.
+    // The communication itself failed, so the ranks are out of sync.
     if (begun != received) throw;
     for (const checkpoint::TensorToWrite& unsent : std::span(tensors).subspan(received))
       unsent.produce([](const Tensor&) {});

@@ -26,12 +26,12 @@ bool is_from_scratch(const ModelCard& card) {
   return card.options.contains("init") && card.options["init"] == "random";
 }
 
-// A card is published, and should not show its author's folders.
+// A model card is published, so it should not show its author's local paths.
 std::string public_name(const std::string& model) {
   return config::shareable_value("model", model);
 }
 
-// Nor should it show their prompts, or a pattern that spells out their answers.
+// A model card should not show its author's prompts either, or a reward pattern that reveals their answers.
 bool holds_users_text(std::string_view option) {
   return option == "system_prompt" || option == "chat_template_kwargs";
 }
@@ -63,17 +63,17 @@ std::string front_matter(const ModelCard& card, bool of_adapter) {
          fmt::format("tags: {}\n", to_line(tags));
 }
 
-// Each value is JSON on one line, so none can end the block that they stand in.
+// Each value is JSON on one line, so none can end the enclosing code block.
 std::string settings_of(const ModelCard& card) {
   const std::set<std::string_view> always{"task", "max_length", "seed", "lr_scheduler_type"};
   std::string text = fmt::format("model: {}\n", to_line(public_name(card.base)));
   for (const config::OptionArea& area : config::option_table()) {
     for (const config::Option& option : area.options) {
       const Json* value = find_member(card.options, option.name);
-      const bool is_place = option.name == "model" || option.name == "base_model" || option.name == "output_dir";
-      const bool counts =
+      const bool is_location = option.name == "model" || option.name == "base_model" || option.name == "output_dir";
+      const bool affects_result =
           area.decides_result || option.name == "precision" || option.name.starts_with("zero_quantized");
-      if (value == nullptr || is_place || !counts || holds_users_text(option.name)) continue;
+      if (value == nullptr || is_location || !affects_result || holds_users_text(option.name)) continue;
       const bool sets_length = option.name == "num_train_epochs" && find_member(card.options, "max_steps") == nullptr;
       if (sets_length || always.contains(option.name) || *value != config::option_value({}, option))
         text += fmt::format("{}: {}\n", option.name, to_line(value_on_card(option.name, *value)));

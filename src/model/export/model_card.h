@@ -7,11 +7,11 @@ namespace braid::model {
 // An export's README.md. One that Braid did not write is never replaced or removed.
 struct ModelCard {
   std::string base;  // a hub name or a path
-  Json options;      // of the run that trained it; null if that is not known
+  Json options;      // the options of the run that trained it; null if unknown
 
   // `run` is a run's record, or a checkpoint's.
   static ModelCard of_run(std::string base, const Json& run);
-  // From its checkpoint, or from the run whose folder it lies in.
+  // Builds the card from the source's checkpoint, or from the run whose folder holds the source.
   static ModelCard of_stored(const ModelSource& source);
 
   void write(const Path& folder, bool of_adapter) const;

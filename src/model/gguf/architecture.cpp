@@ -24,7 +24,7 @@ uint32_t as_count(double value) {
   return static_cast<uint32_t>(std::min<double>(value, std::numeric_limits<int32_t>::max()));
 }
 
-// Up to the window's length, a model that ignores its window is the same model.
+// llama.cpp ignores the sliding window, which makes no difference as long as the context fits in the window.
 uint32_t context_length(const model::ModelConfig& config, const model::RopeScaling& rope, model::ConfigReader& reader) {
   double context = static_cast<double>(reader.count("max_position_embeddings"));
   if (rope.type == "yarn") context = std::max(context, rope.original_context * rope.factor);
@@ -56,7 +56,7 @@ bool keys_describe(const model::RopeScaling& rope) {
 
 Metadata rope_keys(const model::ModelConfig& config, const model::RopeScaling& rope) {
   Metadata keys{{"rope.freq_base", static_cast<float>(rope.theta)}};
-  double own_gain = 1;  // what llama.cpp applies unasked
+  double own_gain = 1;  // the attention factor that llama.cpp applies by itself
   if (rope.type != "default" && keys_describe(rope)) {
     keys["rope.scaling.type"] = rope.type;
     keys["rope.scaling.factor"] = static_cast<float>(rope.factor);

@@ -40,7 +40,7 @@ Turns numbered_turns(int count, std::string_view before, std::string_view after)
   return turns;
 }
 
-// The text before each of `count` messages, and after the last. Empty if the template refuses or loses one.
+// Returns the text before each of `count` messages, and after the last. Empty if the template rejects or drops one.
 Turns gaps_in_chat(const text::ChatTemplate& chat, int count, std::string_view system) {
   const Turns turns = numbered_turns(count, "BraidTurn", "Message");
   std::string rest = try_chat(chat, turns, system).value_or("");
@@ -59,7 +59,8 @@ std::optional<ChatGaps> find_gaps(const text::ChatTemplate& chat, std::string_vi
   const Turns single = gaps_in_chat(chat, 1, system);
   const Turns several = gaps_in_chat(chat, 5, system);
   if (single.empty() || several.empty()) return std::nullopt;
-  // Ollama drops a long chat's oldest messages, so any may come first. If the template refuses, the question is empty.
+  // Ollama drops a long chat's oldest messages, so an answer may come first. If the template rejects that, the answer
+  // is treated as following an empty question.
   const Turns answer_first = gaps_in_chat(chat, 2, system);
   return ChatGaps{.only_question = single[0],
                   .first_question = several[0],
@@ -82,7 +83,7 @@ bool predicts(const text::ChatTemplate& chat, const ChatGaps& gaps, const Turns&
   return try_chat(chat, turns, system) == text::jinja::replace(prompt + gaps.ending, kSystemMark, system, -1);
 }
 
-// Other lengths and other text than the gaps were found with.
+// Checks the gaps on other chat lengths and other text than they were found with.
 bool predicts_ordinary_chats(const text::ChatTemplate& chat, const ChatGaps& gaps, std::string_view system) {
   for (int count = 1; count <= kLongestCheckedChat; count += 2) {
     const Turns turns = numbered_turns(count, "Is \"x\" < 'y' & é\\?\n\n  Line ", ".");
@@ -114,7 +115,8 @@ std::optional<std::string> try_chat(const text::ChatTemplate& chat, const Turns&
 std::optional<ChatLayout> find_chat_layout(const text::ChatTemplate& chat) {
   // Ollama's templates cannot split a message.
   std::string own = chat.source();
-  if (text::PromptDefaults defaults = text::take_defaults_from(own); std::exchange(defaults.splits_input, false)) {
+  if (text::PromptDefaults defaults = text::take_defaults_from(own); defaults.splits_input) {
+    defaults.splits_input = false;
     std::optional<ChatLayout> layout = find_chat_layout(chat.with_source(text::with_defaults(own, defaults)));
     if (layout) layout->omissions.emplace_back("takes the lines after a question's first as its Alpaca input");
     return layout;

@@ -9,31 +9,32 @@
 
 namespace braid::gguf {
 
-// Stands in a gap wherever the system message does.
+// The placeholder for the system message within a gap.
 constexpr std::string_view kSystemMark = "BraidSystemMessage";
 
-// The text that a chat template puts before each message of a chat, and after the last question.
+// The text that a chat template puts before each message of a chat, and after the last one. A question is a user
+// message, and an answer is an assistant message.
 struct ChatGaps {
   std::string only_question;
   std::string first_question;
   std::string later_question;
   std::string last_question;
-  std::string opening_answer;  // where a chat begins with an answer
+  std::string opening_answer;  // used if a chat begins with an answer
   std::string answer;
   std::string ending;
 };
 
-// What a chat template does, found by trying it, so that another template language can do the same.
+// A chat template's behaviour, found by rendering test chats, so that another template language can reproduce it.
 struct ChatLayout {
   ChatGaps plain;
   ChatGaps with_system;
-  std::vector<std::string> omissions;  // what else it does, each as a sentence's predicate
+  std::vector<std::string> omissions;  // behaviour that the gaps do not capture, each as a verb phrase
 };
 
-// Nothing for a template that does more than put fixed text around the messages.
+// Returns nothing for a template that does more than put fixed text around the messages.
 std::optional<ChatLayout> find_chat_layout(const text::ChatTemplate& chat);
 
-// The prompt for turns that alternate and end with a question. Nothing if the template refuses them.
+// Renders turns that alternate and end with a question. Returns nothing if the template rejects them.
 std::optional<std::string> try_chat(const text::ChatTemplate& chat, const std::vector<std::string>& turns,
                                     std::string_view system = {});
 

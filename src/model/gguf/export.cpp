@@ -55,7 +55,7 @@ void export_gguf(const model::Pretrained& pretrained, const config::Options& opt
   const int64_t bytes = write_gguf(staged.path() / kGgufFile, metadata, file_tensors(pretrained, architecture, type));
   write_file_atomically(staged.path() / kModelfile, description);
   checkpoint::WrittenFiles(folder).add(std::array{Path(kGgufFile), Path(kModelfile)});
-  // So that no crash leaves one model's template beside another's weights.
+  // Remove the old Modelfile first, so that a crash never leaves one model's template beside another's weights.
   std::filesystem::remove(folder / kModelfile);
   for (const std::string_view name : {kGgufFile, kModelfile}) commit_rename(staged.path() / name, folder / name);
   log::note("Wrote {} ({}, in {}) and its {}.", folder / kGgufFile, log::bytes(static_cast<double>(bytes)), type.name,

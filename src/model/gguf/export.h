@@ -4,8 +4,8 @@
 
 namespace braid::gguf {
 
-// Writes model.gguf and its Modelfile in the options' output_dir, and leaves all else there alone. An adapter is folded
-// into its base. If this fails, the files that were there are as they were.
+// Writes model.gguf and its Modelfile to output_dir, and touches no other model files. An adapter is merged into its
+// base. If this fails, the existing files are unchanged.
 void export_gguf(const model::Pretrained& pretrained, const config::Options& options);
 
 }  // namespace braid::gguf

@@ -9,7 +9,8 @@
 namespace braid::gguf {
 namespace {
 
-// A Modelfile has no escapes, and its reader drops unprintable characters. Go's string literals have them.
+// Quotes text as a Go string literal, which has escapes. A Modelfile has none, and its parser drops unprintable
+// characters.
 std::string go_literal(std::string_view text) {
   std::string literal = "\"";
   for (const std::string_view character : text::jinja::characters(text)) {
@@ -26,7 +27,7 @@ std::string go_literal(std::string_view text) {
   return literal + '"';
 }
 
-// Each action has a line of its own, and trims the white space before it.
+// Each Go template action gets its own line, and trims the white space before it.
 std::string action(std::string_view words) {
   return fmt::format("\n{{{{- {} }}}}", words);
 }
@@ -35,41 +36,42 @@ std::string indented(std::string_view actions) {
   return text::jinja::replace(actions, "\n", "\n  ", -1);
 }
 
-std::string either(std::string_view condition, const std::string& then, const std::string& otherwise = {}) {
+std::string if_else(std::string_view condition, const std::string& then, const std::string& otherwise = {}) {
   if (then == otherwise) return then;
   return action(fmt::format("if {}", condition)) + indented(then) +
          (otherwise.empty() ? "" : action("else") + indented(otherwise)) + action("end");
 }
 
-std::string printing(std::string_view gap) {
+std::string print_gap(std::string_view gap) {
   std::string actions;
   for (bool first = true; const std::string_view piece : text::jinja::split(gap, kSystemMark, -1)) {
-    if (!std::exchange(first, false)) actions += action("$.System");
+    if (!first) actions += action("$.System");
+    first = false;
     if (!piece.empty()) actions += action(go_literal(piece));
   }
   return actions;
 }
 
-// Ollama continues a last message that is an answer, so that one follows the ending, as a generated one would.
+// Ollama continues a final assistant message, so that message follows the `ending` gap, as a generated one would.
 std::string go_template(const ChatLayout& layout, std::string_view added_bos) {
   const auto gap = [&](std::string ChatGaps::* which, std::string_view without = {}) {
     const auto of = [&](const ChatGaps& gaps) {
       const std::string_view text = gaps.*which;
-      return printing(text.substr(text.starts_with(without) ? without.size() : 0));
+      return print_gap(text.substr(text.starts_with(without) ? without.size() : 0));
     };
-    return either("$.System", of(layout.with_system), of(layout.plain));
+    return if_else("$.System", of(layout.with_system), of(layout.plain));
   };
   const std::string_view is_last = "eq (len (slice $.Messages $index)) 1";
   const std::string question =
-      either("$previous", either(is_last, gap(&ChatGaps::last_question), gap(&ChatGaps::later_question)),
-             either(is_last, gap(&ChatGaps::only_question, added_bos), gap(&ChatGaps::first_question, added_bos)));
-  const std::string answer = either("$previous", either(is_last, gap(&ChatGaps::ending), gap(&ChatGaps::answer)),
-                                    gap(&ChatGaps::opening_answer, added_bos));
+      if_else("$previous", if_else(is_last, gap(&ChatGaps::last_question), gap(&ChatGaps::later_question)),
+              if_else(is_last, gap(&ChatGaps::only_question, added_bos), gap(&ChatGaps::first_question, added_bos)));
+  const std::string answer = if_else("$previous", if_else(is_last, gap(&ChatGaps::ending), gap(&ChatGaps::answer)),
+                                     gap(&ChatGaps::opening_answer, added_bos));
   const std::string turn =
-      either(R"(eq .Role "assistant")", answer, question) + action(".Content") + action("$previous = .Role");
+      if_else(R"(eq .Role "assistant")", answer, question) + action(".Content") + action("$previous = .Role");
   return action(R"($previous := "")") + action("range $index, $_ := .Messages") +
-         indented(either(R"(ne .Role "system")", turn)) + action("end") +
-         either(R"(ne $previous "assistant")", gap(&ChatGaps::ending));
+         indented(if_else(R"(ne .Role "system")", turn)) + action("end") +
+         if_else(R"(ne $previous "assistant")", gap(&ChatGaps::ending));
 }
 
 std::string template_lines(const std::optional<text::ChatTemplate>& chat, std::string_view added_bos) {
@@ -99,7 +101,7 @@ std::string modelfile(std::string_view gguf_name, const std::optional<text::Chat
                       const TargetText& text) {
   std::string lines = fmt::format("FROM ./{}\n\n{}\n", gguf_name, template_lines(chat, text.added_bos));
   for (const std::string& stop : text.stops) {
-    // One that needs an escape cannot be written here, and stops by its id in the GGUF file alone.
+    // A stop token that needs an escape cannot be written here, so it stops only through its id in the GGUF file.
     if (const std::string quoted = fmt::format("\"{}\"", stop); quoted == go_literal(stop))
       lines += fmt::format("PARAMETER stop {}\n", quoted);
   }

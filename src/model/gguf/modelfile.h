@@ -4,7 +4,8 @@
 
 namespace braid::gguf {
 
-// Ollama's description of the file `gguf_name` beside it. What its template leaves out is said there and in the log.
+// Returns the Ollama Modelfile for the file `gguf_name` beside it. Any behaviour that its template leaves out is noted
+// in the Modelfile and in the log.
 std::string modelfile(std::string_view gguf_name, const std::optional<text::ChatTemplate>& chat,
                       const TargetText& text);
 

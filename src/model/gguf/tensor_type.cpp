@@ -17,7 +17,7 @@ namespace braid::gguf {
 namespace {
 
 constexpr int64_t kQ8Block = 32;
-constexpr float kLargestCode = 127;
+constexpr float kQ8Max = 127;
 
 template <typename Stored>
 bool stays_finite(float magnitude) {
@@ -40,34 +40,59 @@ void round_stochastically(std::span<const float> values, char* bytes) {
 }
 
 bool scale_stays_finite(float magnitude) {
-  return stays_finite<c10::Half>(magnitude / kLargestCode);
+  return stays_finite<c10::Half>(magnitude / kQ8Max);
 }
 
-// What std::round gives, in a form that vectorises.
-int8_t nearest_code(float value) {
+// Rounds as std::round does, in a form that vectorises.
+int8_t round_to_int8(float value) {
   constexpr float kJustBelowHalf = 0x1.fffffep-2F;
   return static_cast<int8_t>(value + std::copysign(kJustBelowHalf, value));
 }
 
-// A block is its scale in f16, then a signed byte a value. A base's weights lie anywhere between two codes, so rounding
-// to the nearest already keeps an update on average, and with less noise than stochastic rounding.
+// A Q8_0 block is an f16 scale followed by one signed byte per value. A base's weights lie anywhere between two
+// quantised values, so rounding to nearest already keeps an update on average, with less noise than stochastic
+// rounding.
 void quantise_blocks(std::span<const float> values, char* bytes) {
   for (size_t first = 0; first < values.size(); first += kQ8Block) {
-    const float scale = largest_magnitude(values.subspan(first, kQ8Block)) / kLargestCode;
+    const float scale = largest_magnitude(values.subspan(first, kQ8Block)) / kQ8Max;
     const float inverse = scale < std::numeric_limits<float>::min() ? 0 : 1 / scale;
     round_each<c10::Half>({&scale, 1}, bytes);
     bytes += sizeof(c10::Half);
-    for (int64_t i = 0; i < kQ8Block; ++i) bytes[i] = static_cast<char>(nearest_code(values[first + i] * inverse));
+    for (int64_t i = 0; i < kQ8Block; ++i) bytes[i] = static_cast<char>(round_to_int8(values[first + i] * inverse));
     bytes += kQ8Block;
   }
 }
 
 }  // namespace
 
-const TensorType kF32{"fp32", 0, 0, 1, 4, stays_finite<float>, round_each<float>};
-const TensorType kF16{"f16", 1, 1, 1, 2, stays_finite<c10::Half>, round_stochastically<at::kHalf>};
-const TensorType kBf16{"bf16", 30, 32, 1, 2, stays_finite<c10::BFloat16>, round_stochastically<at::kBFloat16>};
-const TensorType kQ8{"q8_0", 8, 7, kQ8Block, sizeof(c10::Half) + kQ8Block, scale_stays_finite, quantise_blocks};
+const TensorType kF32{.name = "fp32",
+                      .id = 0,
+                      .file_type = 0,
+                      .block_values = 1,
+                      .block_bytes = 4,
+                      .holds = stays_finite<float>,
+                      .encode = round_each<float>};
+const TensorType kF16{.name = "f16",
+                      .id = 1,
+                      .file_type = 1,
+                      .block_values = 1,
+                      .block_bytes = 2,
+                      .holds = stays_finite<c10::Half>,
+                      .encode = round_stochastically<at::kHalf>};
+const TensorType kBf16{.name = "bf16",
+                       .id = 30,
+                       .file_type = 32,
+                       .block_values = 1,
+                       .block_bytes = 2,
+                       .holds = stays_finite<c10::BFloat16>,
+                       .encode = round_stochastically<at::kBFloat16>};
+const TensorType kQ8{.name = "q8_0",
+                     .id = 8,
+                     .file_type = 7,
+                     .block_values = kQ8Block,
+                     .block_bytes = sizeof(c10::Half) + kQ8Block,
+                     .holds = scale_stays_finite,
+                     .encode = quantise_blocks};
 
 const TensorType& tensor_type_named(std::string_view name) {
   for (const TensorType* type : {&kF32, &kF16, &kBf16}) {

@@ -7,11 +7,11 @@
 
 namespace braid::gguf {
 
-// One of ggml's ways to store a row of values: as blocks of a fixed size.
+// A ggml tensor type, which stores a row of values as fixed-size blocks.
 struct TensorType {
   std::string_view name;  // as the option spells it
-  uint32_t id;            // in a tensor's description
-  uint32_t file_type;     // of a file that is mostly of this type
+  uint32_t id;            // the id in a tensor's header entry
+  uint32_t file_type;     // general.file_type for a file that is mostly of this type
   int64_t block_values;
   int64_t block_bytes;
   bool (*holds)(float magnitude);
@@ -27,7 +27,7 @@ extern const TensorType kQ8;
 
 const TensorType& tensor_type_named(std::string_view name);
 
-// Not finite if any value is not.
+// The result is not finite if any value is not finite.
 float largest_magnitude(std::span<const float> values);
 
 }  // namespace braid::gguf

@@ -29,7 +29,7 @@ const std::map<std::string_view, std::string_view> kModuleNames{
     {"mlp.down_proj", "ffn_down"},
 };
 
-// model.layers.3.mlp.up_proj.bias is blk.3.ffn_up.bias.
+// For example, model.layers.3.mlp.up_proj.bias becomes blk.3.ffn_up.bias.
 std::string name_in_file(std::string_view name) {
   const std::string_view suffix = name.substr(name.rfind('.'));
   std::string_view module = name.substr(0, name.rfind('.'));
@@ -106,7 +106,7 @@ std::vector<FileTensor> file_tensors(const model::Pretrained& pretrained, const 
     }
   }
   warn_of_other_types(tensors, type);
-  // How they were grouped for training leaves no trace in the file.
+  // Sort by name, so that the file does not depend on how the tensors were grouped for training.
   std::ranges::sort(tensors, {}, &FileTensor::name);
   return tensors;
 }

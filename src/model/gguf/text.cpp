@@ -18,7 +18,7 @@ constexpr std::array<std::string_view, 7> kStopsByName{"<|endoftext|>", "<|end_o
                                                        "<|eom_id|>",    "<|end|>",         "<end_of_turn>"};
 constexpr std::array<std::string_view, 3> kNeverStrippedByPhi3{"<unk>", "<s>", "<|endoftext|>"};
 
-// The tokenizer's own comes first: it is what a chat template means by eos_token.
+// The tokenizer's EOS comes first, since that is what a chat template means by eos_token.
 std::vector<int32_t> ordered_stop_ids(const model::Pretrained& pretrained, const text::TextFormat& text,
                                       const Vocabulary& vocabulary) {
   const std::set<int32_t> all = model::stop_ids(pretrained, &text);
@@ -54,7 +54,8 @@ void add_stop_tokens(TargetText& target, const std::vector<int32_t>& ids, const 
   }
 }
 
-// The id that a chat begins with. Nothing where there is no chat template, or it takes no plain question.
+// Returns the token id that a chat begins with, or nothing if there is no chat template or it rejects a plain user
+// message.
 std::optional<int32_t> first_id_of_chat(const text::TextFormat& text) {
   if (!text.chat_template) return std::nullopt;
   const std::optional<std::string> prompt = try_chat(*text.chat_template, {"Hello"});
@@ -62,11 +63,12 @@ std::optional<int32_t> first_id_of_chat(const text::TextFormat& text) {
   return ids.empty() ? std::nullopt : std::optional(ids.front());
 }
 
-// llama.cpp adds a BOS to plain text and chats alike, unless the chat has one. Where the two differ, chats win.
+// llama.cpp adds a BOS to plain text and chats alike, unless the chat already has one. If the two need different
+// settings, the setting for chats is used.
 void add_bos_token(TargetText& target, const Part& file, const text::TextFormat& text, const Vocabulary& vocabulary,
                    int32_t eos_id) {
   const std::vector<int32_t>& prefix = text.tokenizer.prefix_ids();
-  // With none named, llama.cpp would take an ordinary token.
+  // If the file named no BOS, llama.cpp would use an ordinary token.
   const int32_t bos_id = text.bos_id.value_or(prefix.empty() ? eos_id : prefix.front());
   if (bos_id >= std::ssize(vocabulary.tokens) || (!prefix.empty() && prefix != std::vector{bos_id}))
     file["post_processor"].refuse("llama.cpp can put only the bos_token before a text");
@@ -82,11 +84,12 @@ void add_bos_token(TargetText& target, const Part& file, const text::TextFormat&
   }
   target.metadata["tokenizer.ggml.bos_token_id"] = static_cast<uint32_t>(bos_id);
   target.metadata["tokenizer.ggml.add_bos_token"] = adds;
-  // A prompt that has ended cannot be continued.
+  // A prompt that ends in EOS cannot be continued.
   target.metadata["tokenizer.ggml.add_eos_token"] = false;
 }
 
-// llama.cpp puts a space before every stretch of text between added tokens, or before none. Again, chats win.
+// llama.cpp puts a space before every stretch of text between added tokens, or before none. If plain text and chats
+// need different settings, the setting for chats is used.
 bool adds_space_prefix(const TokenizerKind& kind, const text::TextFormat& text) {
   using Prepend = text::tokenizer::Metaspace::Prepend;
   if (kind.prepends_space || kind.metaspace.value_or(Prepend::never) == Prepend::never) return kind.prepends_space;
@@ -100,7 +103,7 @@ bool adds_space_prefix(const TokenizerKind& kind, const text::TextFormat& text) 
   return true;
 }
 
-// GGUF has no place for an added token's rules, but llama.cpp applies Phi-3's to a file whose name says so.
+// GGUF cannot store an added token's strip rules, but llama.cpp applies Phi-3's if the model's name mentions Phi-3.
 bool strips_as_phi3(const std::vector<Part>& added, const text::Tokenizer& tokenizer) {
   const auto is_known = [&](std::string_view token) { return tokenizer.id_of(token).has_value(); };
   const auto agrees = [](const Part& token) {

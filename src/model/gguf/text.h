@@ -9,10 +9,10 @@ namespace braid::gguf {
 struct TargetText {
   Metadata metadata;
   std::string added_bos;           // what llama.cpp puts before every prompt, if anything
-  std::vector<std::string> stops;  // the added tokens that end an answer
+  std::vector<std::string> stops;  // the added tokens that end a completion
 };
 
-// What llama.cpp cannot match is refused by name, or said where it touches only some texts.
+// A feature that llama.cpp cannot match is an error that names it, or a warning if it affects only some texts.
 TargetText target_text(const model::Pretrained& pretrained, const text::TextFormat& text);
 
 }  // namespace braid::gguf

@@ -54,7 +54,7 @@ std::string pattern_of(const Part& step) {
   if (step.type() == "Digits" && step.flag("individual_digits", false)) return kDigitPattern;
   if (step.type() != "Split" || step["behavior"].text() != "Isolated" || !step["pattern"].find("Regex"))
     refuse_step(step);
-  // Some files have the line ends themselves, and others their escapes.
+  // Some files have literal line breaks in the pattern, and others have their escapes.
   return text::jinja::replace(text::jinja::replace(step["pattern"]["Regex"].text(), "\r", "\\r", -1), "\n", "\\n", -1);
 }
 
@@ -111,7 +111,7 @@ TokenizerKind sentencepiece_kind(const Part& file, const std::vector<Part>& norm
 
 TokenizerKind tokenizer_kind(const Part& file) {
   std::vector<Part> normalizers = steps_of(file, "normalizer", "normalizers");
-  // Nearly all text is in this form already, so it is no reason to refuse.
+  // Nearly all text is already in NFC, so this normalizer is no reason to refuse the export.
   if (std::erase_if(normalizers, [](const Part& step) { return step.type() == "NFC"; }) > 0)
     log::note("llama.cpp does not normalise to NFC, so it gives other ids for text with decomposed accents.");
   const std::vector<Part> steps = steps_of(file, "pre_tokenizer", "pretokenizers");

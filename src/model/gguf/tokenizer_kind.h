@@ -7,11 +7,11 @@
 
 namespace braid::gguf {
 
-// GGUF cannot describe how text is normalised and split. It names one of the ways that are built into llama.cpp.
+// GGUF cannot describe how text is normalised and split. It only names one of the schemes built into llama.cpp.
 struct TokenizerKind {
-  // For byte-level BPE, the name of its splitting. Empty for SentencePiece's kind.
+  // For byte-level BPE, llama.cpp's name for the pre-tokenizer. Empty for a SentencePiece-style tokenizer.
   std::string splitting;
-  // For SentencePiece's kind, where a Metaspace step puts a space if there is none.
+  // For a SentencePiece-style tokenizer, where its Metaspace step adds a missing leading space.
   std::optional<text::tokenizer::Metaspace::Prepend> metaspace;
   // Whether a normalizer puts a space before every stretch of text, as llama.cpp can.
   bool prepends_space = false;
@@ -19,7 +19,7 @@ struct TokenizerKind {
   bool is_byte_level() const { return !splitting.empty(); }
 };
 
-// The part of a tokenizer.json that llama.cpp has no match for is refused by name.
+// A part of tokenizer.json that llama.cpp cannot match is an error that names it.
 TokenizerKind tokenizer_kind(const text::tokenizer::Part& file);
 
 }  // namespace braid::gguf

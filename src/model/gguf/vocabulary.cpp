@@ -37,11 +37,12 @@ void read_tokens(Vocabulary& vocabulary, const Part& file, const text::Tokenizer
   }
 }
 
-// llama.cpp needs as many tokens as rows, all different.
+// llama.cpp needs a distinct token for every row of the embedding.
 void name_unused_rows(Vocabulary& vocabulary, const text::Tokenizer& tokenizer) {
   for (size_t id = 0; id < vocabulary.tokens.size(); ++id) {
     if (vocabulary.types[id] != Vocabulary::unused) continue;
-    std::string& name = vocabulary.tokens[id] = fmt::format("[PAD{}]", id);
+    std::string& name = vocabulary.tokens[id];
+    name = fmt::format("[PAD{}]", id);
     while (tokenizer.id_of(name)) name += '_';
   }
 }
@@ -66,17 +67,18 @@ bool joins_two_tokens(std::string_view token, const text::Tokenizer& tokenizer) 
   return false;
 }
 
-// llama.cpp joins the neighbours that make the token of the highest score, so a score is minus a merge's rank.
+// llama.cpp merges the adjacent pair that forms the highest-scoring token, so a score is the negated merge rank.
 void score_by_merges(Vocabulary& vocabulary, const Part& merges, const text::Tokenizer& tokenizer) {
-  const float unmade = -static_cast<float>(merges.json().size());
-  vocabulary.scores.assign(vocabulary.tokens.size(), unmade);
+  const float no_merge_score = -static_cast<float>(merges.json().size());
+  vocabulary.scores.assign(vocabulary.tokens.size(), no_merge_score);
   for (int32_t rank = 0; const nlohmann::json& merge : merges.json()) {
     const auto [left, right] = halves_of(merge);
     float& score = vocabulary.scores[*tokenizer.id_of(left + right)];
-    score = std::max(score, static_cast<float>(-rank++));
+    score = std::max(score, static_cast<float>(-rank));
+    ++rank;
   }
   for (size_t id = 0; id < vocabulary.tokens.size(); ++id) {
-    if (vocabulary.types[id] != Vocabulary::normal || vocabulary.scores[id] != unmade) continue;
+    if (vocabulary.types[id] != Vocabulary::normal || vocabulary.scores[id] != no_merge_score) continue;
     if (!joins_two_tokens(vocabulary.tokens[id], tokenizer)) continue;
     log::warn("llama.cpp will use tokens that no merge makes, such as '{}', so some ids will differ",
               vocabulary.tokens[id]);

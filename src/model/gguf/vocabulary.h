@@ -13,13 +13,13 @@ struct Vocabulary {
   std::vector<std::string> tokens;
   std::vector<int32_t> types;
   std::vector<std::string> merges;  // for byte-level BPE
-  std::vector<float> scores;        // for SentencePiece's kind
+  std::vector<float> scores;        // for a SentencePiece-style tokenizer
 
-  // Whether llama.cpp looks for it in the text as a whole.
+  // Whether llama.cpp matches the token in the text as a whole, before splitting.
   bool is_added(int32_t id) const { return types[id] == unknown || types[id] == control || types[id] == user_defined; }
 };
 
-// `file` is the tokenizer.json that `tokenizer` was read from, and so is known to be sound.
+// `file` is the tokenizer.json that `tokenizer` was read from, so it is known to be valid.
 Vocabulary read_vocabulary(const text::tokenizer::Part& file, const text::Tokenizer& tokenizer,
                            const TokenizerKind& kind, int64_t rows);
 

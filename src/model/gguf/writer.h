@@ -14,12 +14,12 @@ using RowSink = std::function<void(std::span<const float> rows)>;
 
 struct FileTensor {
   std::string name;
-  Shape shape;  // outermost first, as in ATen
+  Shape shape;  // outermost dimension first, as in ATen
   const TensorType* type;
   std::function<void(const RowSink&)> produce;
 };
 
-// Writes and syncs a file of GGUF version 3, one tensor after another, and returns its size.
+// Writes and syncs a GGUF version 3 file, one tensor at a time, and returns its size.
 int64_t write_gguf(const Path& path, const Metadata& metadata, const std::vector<FileTensor>& tensors);
 
 }  // namespace braid::gguf

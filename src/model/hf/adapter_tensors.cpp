@@ -14,9 +14,9 @@ std::string without_part(std::string key, std::string_view part) {
   return key;
 }
 
-// PEFT's wrapper for modules_to_save has a trained copy and the original, and some files have both under the wrapper's
-// own names. A tensor under its plain name comes first, as in PEFT. The original matters only to a tied matrix's other
-// use, which still reads it.
+// PEFT's wrapper for modules_to_save holds a trained copy and the original, and some files store both under the
+// wrapper's names. As in PEFT, a tensor under its plain name takes precedence. The original matters only for a tied
+// matrix, whose other use still reads it.
 void unwrap_saved_modules(checkpoint::StoredTensors& tensors, bool tied) {
   for (const std::string_view wrapper : {".modules_to_save.default", ".modules_to_save", ".original_module"}) {
     checkpoint::StoredTensors unwrapped;
@@ -60,23 +60,23 @@ checkpoint::StoredTensors read_adapter_tensors(Pretrained& pretrained) {
 
 // Whether PEFT gives a tied head the trained rows that the embedding has.
 bool ties_token_rows(const AdapterConfig& adapter) {
-  const std::vector<int64_t> of_head = adapter.token_ids(kHeadModule);
-  return of_head.empty() || of_head == adapter.token_ids(kEmbeddingModule);
+  const std::vector<int64_t> head_ids = adapter.token_ids(kHeadModule);
+  return head_ids.empty() || head_ids == adapter.token_ids(kEmbeddingModule);
 }
 
 }  // namespace
 
-// PEFT trains separate copies of a tied matrix, and leaves the one that it was not told to save as it was.
+// PEFT trains separate copies of a tied matrix, and leaves unchanged the one that modules_to_save does not name.
 void lay_adapter_over_base(Pretrained& pretrained) {
   const std::string embedding = kEmbeddingModule + ".weight";
   const std::string head = kHeadModule + ".weight";
   const AdapterConfig& adapter = *pretrained.tuning.adapter;
   checkpoint::StoredTensors& stored = pretrained.stored;
   checkpoint::StoredTensors own = read_adapter_tensors(pretrained);
-  const bool may_split =
+  const bool may_untie =
       pretrained.config.tied && (own.contains(embedding) || own.contains(head) || !ties_token_rows(adapter));
-  if (may_split) {
-    // Without a copy of either, the adapter's embedding is loaded into the one matrix that both use.
+  if (may_untie) {
+    // If modules_to_save names neither, the adapter's embedding is loaded into the one matrix that both use.
     const bool copies = adapter.saves(kEmbeddingModule) || adapter.saves(kHeadModule);
     const checkpoint::StoredTensors& shared = !copies && own.contains(embedding) ? own : stored;
     if (shared.contains(embedding)) stored[head] = shared.at(embedding);
@@ -88,7 +88,7 @@ void lay_adapter_over_base(Pretrained& pretrained) {
     pretrained.adapter_keys.erase(name);
   };
   if (pretrained.config.tied && ties_token_rows(adapter)) drop(kHeadModule + kTokenRowsSuffix);
-  if (!may_split) return;
+  if (!may_untie) return;
   if (ties_token_rows(adapter) && stored.contains(head) && stored.contains(embedding) &&
       checkpoint::same_values(stored[head], stored[embedding])) {
     drop(head);

@@ -10,8 +10,8 @@
 namespace braid::model {
 namespace {
 
-// The fields of the base's config that decide what it computes. People edit the token ids and the context length of a
-// model that stays the same.
+// Returns the fields of the base's config that determine what it computes. Token ids, the vocabulary size and the
+// context length are left out, since people edit those without changing the model.
 Json computing_fields(const Pretrained& pretrained) {
   ConfigReader reader(pretrained.config_json, "config.json");
   read_model_config(reader);
@@ -24,7 +24,7 @@ Json computing_fields(const Pretrained& pretrained) {
   return fields;
 }
 
-// These two say how the base differs from the record, and are empty where it does not.
+// This and change_since_checkpoint describe how the base differs from the record, or return "" if it does not.
 std::string change_since_adapter(ModelSource& source) {
   if (const Json* fields = find_member(source.base_record, "config"); fields != nullptr && fields->is_object()) {
     for (const auto& [key, before] : fields->items()) {

@@ -26,9 +26,9 @@ void rename_moe_layers(checkpoint::StoredTensors& stored, const ModelConfig& con
   }
 }
 
-// The tensor that joins each expert's `suffix` of the projections. `adjust` gets each, with its module and its
-// projection's index.
-std::optional<checkpoint::StoredTensor> take_from_each(
+// Removes each expert's `suffix` tensor of each projection from `stored`, and returns them fused. `adjust` is called on
+// each, with its module name and its projection's index.
+std::optional<checkpoint::StoredTensor> take_per_expert(
     checkpoint::StoredTensors& stored, const ExpertMatrices& matrices, const std::string& suffix,
     const std::function<void(checkpoint::StoredTensor&, const std::string&, int64_t)>& adjust = {}) {
   const auto name_of = [&](int64_t expert, int64_t projection) {
@@ -55,43 +55,45 @@ std::optional<checkpoint::StoredTensor> take_from_each(
   return fused;
 }
 
-// Two adapters side by side are one of twice the rank, whose B is zero but on its diagonal. `gain` makes up for
-// the one's scale where that is not each's own, as under rsLoRA.
-void put_on_diagonal(checkpoint::StoredTensor& up, int64_t place, int64_t places, double gain) {
-  const int64_t before = place * up.shape[1];
-  const int64_t after = (places - 1 - place) * up.shape[1];
-  up.pieces[0].decode = [narrow = up, before, after, gain](int64_t first, int64_t count) {
-    return at::constant_pad_nd(narrow.read_all().mul_(gain), {before, after}).view(-1).narrow(0, first, count);
+// Two adapters side by side equal one adapter of twice the rank with a block-diagonal B, so this zero-pads one B into
+// its block. `gain` corrects for a fused scale that differs from each adapter's own, as under rsLoRA.
+void put_on_diagonal(checkpoint::StoredTensor& lora_b, int64_t block, int64_t blocks, double gain) {
+  const int64_t before = block * lora_b.shape[1];
+  const int64_t after = (blocks - 1 - block) * lora_b.shape[1];
+  lora_b.pieces[0].decode = [unpadded = lora_b, before, after, gain](int64_t first, int64_t count) {
+    return at::constant_pad_nd(unpadded.read_all().mul_(gain), {before, after}).view(-1).narrow(0, first, count);
   };
-  if (gain != 1) up.pieces[0].dtype = DType::f32;
-  up.shape[1] *= places;
+  if (gain != 1) lora_b.pieces[0].dtype = DType::f32;
+  lora_b.shape[1] *= blocks;
 }
 
-// PEFT wraps the experts' module once for each parameter, and down_proj is the outer one.
+// PEFT wraps the experts' module once for each adapted parameter, and down_proj is the outer wrapper.
 std::string module_in_peft(const ExpertMatrices& matrices, const ModelConfig& config, const AdapterConfig& adapter) {
   const ExpertMatrices down = expert_matrices(config, matrices.moe)[1];
   const bool is_inner = matrices.name != down.name && adapter.of_experts(down.name, down.projections);
   return matrices.module() + (is_inner ? ".base_layer" : "");
 }
 
-// From [experts x rank, inputs], or from [outputs, rank x experts].
+// Removes a fused LoRA tensor from `stored` and returns it with the experts first. PEFT stores A as [experts * rank,
+// inputs], and B as [outputs, rank * experts].
 std::optional<checkpoint::StoredTensor> take_from_peft(checkpoint::StoredTensors& stored, const std::string& name,
                                                        int64_t experts) {
   auto found = stored.extract(name);
   if (!found) return std::nullopt;
   checkpoint::StoredTensor tensor = found.mapped();
-  const bool is_up = name.ends_with(kLoraB);
-  if (tensor.shape.size() != 2 || tensor.shape[is_up ? 1 : 0] % experts != 0)
+  const bool is_lora_b = name.ends_with(kLoraB);
+  if (tensor.shape.size() != 2 || tensor.shape[is_lora_b ? 1 : 0] % experts != 0)
     throw InputError("{}: {} has the shape {}, which is not for {} experts", tensor.path(), name, tensor.shape,
                      experts);
-  tensor.shape[is_up ? 1 : 0] /= experts;
-  const int64_t each = element_count(tensor.shape);
+  tensor.shape[is_lora_b ? 1 : 0] /= experts;
+  const int64_t per_expert = element_count(tensor.shape);
   tensor.shape.insert(tensor.shape.begin(), experts);
-  if (!is_up) return tensor;
-  tensor.pieces[0].decode = [in_file = found.mapped(), each, experts](int64_t first, int64_t count) {
-    const Tensor wanted =
-        in_file.read_all().view({each, experts}).slice(1, first / each, ceil_div(first + count, each));
-    return wanted.t().flatten().narrow(0, first % each, count);
+  if (!is_lora_b) return tensor;
+  tensor.pieces[0].decode = [in_file = found.mapped(), per_expert, experts](int64_t first, int64_t count) {
+    const Tensor wanted = in_file.read_all()
+                              .view({per_expert, experts})
+                              .slice(1, first / per_expert, ceil_div(first + count, per_expert));
+    return wanted.t().flatten().narrow(0, first % per_expert, count);
   };
   return tensor;
 }
@@ -113,7 +115,7 @@ void fuse_expert_weights(checkpoint::StoredTensors& stored, const ModelConfig& c
   if (!config.moe) return;
   rename_moe_layers(stored, config);
   for (const ExpertMatrices& matrices : all_expert_matrices(config))
-    put_fused(stored, matrices.name, take_from_each(stored, matrices, ".weight"));
+    put_fused(stored, matrices.name, take_per_expert(stored, matrices, ".weight"));
 }
 
 void fuse_expert_adapters(checkpoint::StoredTensors& stored, const ModelConfig& config, const AdapterConfig& adapter) {
@@ -124,12 +126,13 @@ void fuse_expert_adapters(checkpoint::StoredTensors& stored, const ModelConfig& 
     const std::string module = module_in_peft(matrices, config, adapter);
     for (const std::string& half : {kLoraA, kLoraB})
       put_fused(stored, matrices.name + half, take_from_peft(stored, module + half, matrices.shape[0]));
-    put_fused(stored, matrices.name + kLoraA, take_from_each(stored, matrices, kLoraA));
-    const auto widen = [&](checkpoint::StoredTensor& up, const std::string& own_module, int64_t place) {
+    put_fused(stored, matrices.name + kLoraA, take_per_expert(stored, matrices, kLoraA));
+    const auto pad_to_block_diagonal = [&](checkpoint::StoredTensor& lora_b, const std::string& own_module,
+                                           int64_t block) {
       const double gain = lora->scale > 0 ? adapter.scale(own_module) / lora->scale : 1;
-      put_on_diagonal(up, place, std::ssize(matrices.projections), gain);
+      put_on_diagonal(lora_b, block, std::ssize(matrices.projections), gain);
     };
-    put_fused(stored, matrices.name + kLoraB, take_from_each(stored, matrices, kLoraB, widen));
+    put_fused(stored, matrices.name + kLoraB, take_per_expert(stored, matrices, kLoraB, pad_to_block_diagonal));
   }
 }
 
@@ -155,7 +158,7 @@ FilePart part_in_adapter_file(const TensorSpec& tensor, const ModelConfig& confi
   if (shape.size() < 3 || !is_lora(tensor)) return {tensor.name, shape};
   const std::string module = module_in_peft(matrices_of(tensor, config), config, adapter);
   if (tensor.name.ends_with(kLoraA)) return {module + kLoraA, {shape[0] * shape[1], shape[2]}};
-  return {module + kLoraB, {shape[1], shape[2] * shape[0]}, 0, true};
+  return {.name = module + kLoraB, .shape = {shape[1], shape[2] * shape[0]}, .experts_last = true};
 }
 
 }  // namespace braid::model

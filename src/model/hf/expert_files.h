@@ -3,29 +3,29 @@
 #include "checkpoint/safetensors/stored_tensor.h"
 #include "model/architectures/builder.h"
 
-// A model here has one tensor for a projection of all a layer's experts, [experts, outputs, inputs], and likewise for
-// each half of its adapter. Files have them in other ways.
+// Braid stores one projection of all of a layer's experts as one tensor, [experts, outputs, inputs], and does the same
+// for its LoRA A and B. These functions convert to and from the layouts that files use.
 namespace braid::model {
 
-// Those that a tensor of three dimensions is, or adapts.
+// Returns the expert matrices that a 3-D tensor holds, or is a LoRA matrix of.
 ExpertMatrices matrices_of(const TensorSpec& tensor, const ModelConfig& config);
 
-// Gives a model's tensors the names and shapes that they have here. They may be fused already.
+// Renames and fuses a model's expert tensors into Braid's layout. They may be fused already.
 void fuse_expert_weights(checkpoint::StoredTensors& stored, const ModelConfig& config);
-// Likewise an adapter's, which PEFT has saved for fused experts, or for each apart.
+// Does the same for an adapter, which PEFT may have saved for fused experts or for each expert separately.
 void fuse_expert_adapters(checkpoint::StoredTensors& stored, const ModelConfig& config, const AdapterConfig& adapter);
 
-// A tensor of a file, which is a run of the elements of one of the model's.
+// A tensor in a file, which holds a contiguous range of the elements of one of the model's tensors.
 struct FilePart {
   std::string name;
   Shape shape;
   int64_t begin = 0;
-  bool experts_last = false;  // the file has the first dimension as its last: PEFT's order for B
+  bool experts_last = false;  // the file has the expert dimension last, as PEFT does for lora_B
 
   int64_t end() const { return begin + element_count(shape); }
 };
 
-// With a matrix for each expert and projection, as the models are published, and as transformers saves them.
+// Splits a tensor into a matrix for each expert and projection, as models are published and as transformers saves them.
 std::vector<FilePart> parts_in_model_files(const TensorSpec& tensor, const ModelConfig& config);
 FilePart part_in_adapter_file(const TensorSpec& tensor, const ModelConfig& config, const AdapterConfig& adapter);
 

@@ -11,9 +11,9 @@
 namespace braid::model {
 namespace {
 
-// Of a matrix, or of one for each expert.
-struct ScaledCodes {
-  checkpoint::StoredPiece codes;
+// Dequantises a range of an fp8 matrix, or of a stack of expert matrices.
+struct Fp8Dequantiser {
+  checkpoint::StoredPiece values;
   checkpoint::StoredTensor scales;
   int64_t rows;
   int64_t columns;
@@ -23,7 +23,7 @@ struct ScaledCodes {
     const int64_t first_row = first / columns;
     const int64_t end_row = ceil_div(first + count, columns);
     const Tensor bytes = at::empty({end_row - first_row, columns}, at::kFloat8_e4m3fn);
-    codes.file->read_at(codes.byte_offset + first_row * columns, bytes.data_ptr(), bytes.numel());
+    values.file->read_at(values.byte_offset + first_row * columns, bytes.data_ptr(), bytes.numel());
     const Tensor row = at::arange(first_row, end_row, at::kLong);
     const Tensor block_row = row.floor_divide(rows) * ceil_div(rows, block[0]) + (row % rows).floor_divide(block[0]);
     const Tensor block_column = at::arange(columns, at::kLong).floor_divide(block[1]);
@@ -52,7 +52,8 @@ void scale_fp8_weights(checkpoint::StoredTensors& stored, const Shape& block) {
       throw InputError("{}: {} has the shape {}, and blocks of {} call for {}", scales->second.path(), scales->first,
                        scales->second.shape, block, expected);
     }
-    piece.decode = ScaledCodes{piece, scales->second, rows, columns, block};
+    piece.decode =
+        Fp8Dequantiser{.values = piece, .scales = scales->second, .rows = rows, .columns = columns, .block = block};
   }
 }
 

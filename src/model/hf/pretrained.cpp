@@ -36,9 +36,9 @@ void read_config(Pretrained& pretrained) {
   }
 }
 
-// Whether the model is tied, and what its embedding and head are, can differ from what either the config or the files
-// say alone. Afterwards a tied model has no head in `stored`.
-void settle_base_tying(Pretrained& pretrained) {
+// Decides from both the config and the files whether the embedding and head are tied, since the two can disagree.
+// Afterwards, a tied model has no head in `stored`.
+void resolve_base_tying(Pretrained& pretrained) {
   checkpoint::StoredTensors& stored = pretrained.stored;
   const bool user_chose = pretrained.source.overrides.contains("tie_word_embeddings");
   bool& tied = pretrained.config.tied;
@@ -110,7 +110,8 @@ void match_tensors(const Pretrained& pretrained) {
     log::warn("model_overrides leaves out {} stored tensors, such as {}", left_out.size(), left_out[0]);
 }
 
-// fp32 holds any mix of types exactly. A stored model with no files here is taken at its config's word.
+// Returns the dtype that holds all the group's stored tensors exactly, which is fp32 for a mix. If the weight files are
+// not present, the config's dtype is used.
 DType stored_type(const Pretrained& pretrained, const GroupSpec& group) {
   if (pretrained.stored.empty() && !pretrained.source.random_seed) {
     const Json named = pretrained.config_json.value("dtype", pretrained.config_json.value("torch_dtype", Json()));
@@ -140,7 +141,7 @@ checkpoint::StoredTensors weights_of_checkpoint(const ModelSource& source) {
                                    : checkpoint::Checkpoint(source.checkpoint, alone.everyone()).weights();
 }
 
-void say_which_base(const ModelSource& source) {
+void report_base_quantisation(const ModelSource& source) {
   if (!source.has_adapter() || (source.trained_on == QuantType::none && source.quant_type == QuantType::none)) return;
   const auto in_words = [](QuantType quant_type) {
     return quant_type == QuantType::none ? "exact" : kQuantTypeNames[static_cast<int>(quant_type)];
@@ -195,18 +196,18 @@ ModelConfig config_of(const ModelSource& source) {
 }
 
 Pretrained open_pretrained(ModelSource source, Tuning tuning) {
-  say_which_base(source);
+  report_base_quantisation(source);
   Pretrained pretrained = with_config(std::move(source), std::move(tuning));
   const ModelSource& found = pretrained.source;
   checkpoint::StoredTensors trained = weights_of_checkpoint(found);
   if (!found.checkpoint.empty() && !found.has_adapter()) {
     pretrained.stored.swap(trained);
-    // Its run may have untied a model whose config says otherwise.
+    // The checkpoint's run may have untied a model whose config says that it is tied.
     pretrained.config.tied = !pretrained.stored.contains(kHead);
   } else if (!found.random_seed) {
     pretrained.stored = read_base_tensors(pretrained);
   }
-  settle_base_tying(pretrained);
+  resolve_base_tying(pretrained);
   if (!found.adapter.empty()) lay_adapter_over_base(pretrained);
   check_base(pretrained);
   for (auto& [name, tensor] : trained) pretrained.stored[name] = std::move(tensor);

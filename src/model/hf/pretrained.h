@@ -8,42 +8,42 @@
 
 namespace braid::model {
 
-// PEFT's files put this before every name.
+// The prefix of every key in PEFT's files.
 inline const std::string kAdapterKeyPrefix = "base_model.model.";
 
 // A model's files, matched to its layers and checked. No weight has been loaded.
 struct Pretrained {
   ModelSource source;
-  Json config_json;  // with the overrides
+  Json config_json;  // with the overrides applied
   ModelConfig config;
   Tuning tuning;
   nn::Model model;
-  // The base's tensors, with the adapter's over them. A tensor that is not here starts from the seed.
+  // The base's tensors, overlaid with the adapter's. A tensor that is missing here is initialised from the seed.
   checkpoint::StoredTensors stored;
-  // For each tensor that came from the adapter, its key there.
+  // For each tensor that came from the adapter, its key in the adapter's file.
   std::map<std::string, std::string> adapter_keys;
 };
 
-// The files that `options` needs: no weights under `init random`.
+// Finds or downloads the files that `options` needs. Under `init random`, that excludes the weights.
 ModelSource find_model(const config::Options& options, const Commits& pinned = {});
 
 // The source's own adapter, if it has one.
 std::optional<AdapterConfig> read_adapter(const ModelSource& source);
 
-// With its overrides.
+// Returns the source's config with its overrides applied.
 ModelConfig config_of(const ModelSource& source);
 
 // `tuning` must have an adapter if the source does.
 Pretrained open_pretrained(ModelSource source, Tuning tuning);
-// For a plan: the same where the weights' files are at hand, and else with none, by the config alone.
+// For planning: the same as open_pretrained if the weight files are present, and otherwise built from the config alone.
 Pretrained outline_pretrained(ModelSource source, Tuning tuning);
 
-// The model again, with its adapters grouped by the strategy's stages, and one rank's share of the experts.
+// Rebuilds the model with its adapters grouped by the strategy's stages, and with one rank's share of the experts.
 nn::Model regrouped(const Pretrained& pretrained, const Strategy& strategy);
 
-// The tokens that a checkpoint's run trained answers to end with.
+// The token ids that a checkpoint's run trained completions to end with.
 std::set<int32_t> stop_ids_of_run(const ModelSource& source);
-// The tokens that end an answer: those, the generation config's, the config's and the tokenizer's.
+// All the ids that end a completion: those of the run, the generation config, the config and the tokenizer.
 std::set<int32_t> stop_ids(const Pretrained& pretrained, const text::TextFormat* text);
 
 }  // namespace braid::model

@@ -4,8 +4,8 @@
 
 namespace braid::model {
 
-// Adds an adapter to those that the plain model `base` serves, and returns it as it would be opened alone. One that
-// changes more than LoRA does cannot share the base, and is an InputError.
+// Adds an adapter to those that the plain model `base` serves, and returns it as it would be opened alone. An adapter
+// that has more than LoRA weights cannot share the base, and is an InputError.
 Pretrained add_served_adapter(Pretrained& base, const std::string& name_or_folder, config::Options options);
 
 }  // namespace braid::model

@@ -5,23 +5,25 @@
 namespace braid::nn {
 namespace {
 
-ops::Qkv with_keys_at(const Pass& pass, const ops::Qkv& qkv, const Tensor& rows) {
+ops::Qkv gather_keys_and_values(const Pass& pass, const ops::Qkv& qkv, const Tensor& rows) {
   const auto gather = [&](const Tensor& heads) {
     return ops::gather_rows(pass.context, heads.flatten(1), rows).unflatten(1, heads.sizes().slice(1));
   };
   return {qkv.q, gather(qkv.k), gather(qkv.v)};
 }
 
-// The attention kernel knows no prefixes, so a shared one's keys and values are repeated for each continuation.
-ops::Qkv with_prefixes(const Pass& pass, const ops::Qkv& qkv) {
-  return pass.batch.attended_rows.defined() ? with_keys_at(pass, qkv, pass.batch.attended_rows) : qkv;
+// The attention kernel does not support shared prefixes, so a prefix's keys and values are repeated for each sequence
+// that continues it.
+ops::Qkv repeat_prefixes(const Pass& pass, const ops::Qkv& qkv) {
+  return pass.batch.attended_rows.defined() ? gather_keys_and_values(pass, qkv, pass.batch.attended_rows) : qkv;
 }
 
-// Attention's cost grows with the square of the length and its result only in step, so recompute keeps it.
+// Attention's cost is quadratic in the sequence length and its output only linear, so by default recomputation keeps
+// the output and does not run attention again.
 ops::Attended compute_or_replay(const Pass& pass, const ops::Qkv& qkv, int64_t window) {
   const bool keeps = !pass.savings.recompute_attention;
   if (keeps && pass.replayed != nullptr) return {pass.replayed->pop(), pass.replayed->pop()};
-  ops::Attended attended = ops::attention(pass.context, with_prefixes(pass, qkv), {pass.batch.spans, window});
+  ops::Attended attended = ops::attention(pass.context, repeat_prefixes(pass, qkv), {pass.batch.spans, window});
   if (keeps && pass.recorded != nullptr)
     pass.recorded->insert(pass.recorded->end(), {attended.out, attended.log_sum_exps});
   return attended;
@@ -38,22 +40,24 @@ Tensor attend(const Pass& pass, const ops::Qkv& qkv, int64_t window) {
 Tensor attend_through_cache(const Pass& pass, const ops::KeyValueCache& cache, const ops::Qkv& qkv, int64_t window) {
   ops::Context& context = pass.context;
   const CachePlaces& places = pass.batch.cache;
-  // All of them first: one segment may continue pages that another fills in this pass.
+  // Store all keys and values first, since one segment may read pages that another fills in this pass.
   ops::store_in_cache(context, cache, places.slots, qkv.k, qkv.v);
-  const auto attend_singly = [&](const Tensor& q) {
+  const auto attend_decode = [&](const Tensor& q) {
     return ops::paged_attention(context, q, cache, places.pages, places.positions, window);
   };
-  if (places.key_slots.empty()) return attend_singly(qkv.q);
+  if (places.key_slots.empty()) return attend_decode(qkv.q);
 
   Tensor out = context.activations(qkv.q.sizes());
-  const int64_t singles = places.positions.size(0);
-  if (singles > 0) ops::copy(context, attend_singly(qkv.q.narrow(0, 0, singles)), out.narrow(0, 0, singles));
-  // Many queries repay a dense copy of their keys, which lets training's kernels serve. One copy is held at a time.
+  const int64_t decode_tokens = places.positions.size(0);
+  if (decode_tokens > 0)
+    ops::copy(context, attend_decode(qkv.q.narrow(0, 0, decode_tokens)), out.narrow(0, 0, decode_tokens));
+  // A prefill has enough queries to justify a dense copy of its keys and values, which lets it use the training
+  // kernels. Only one copy is held at a time.
   for (size_t i = 0; i < places.key_slots.size(); ++i) {
-    const ops::AttentionSpan& span = pass.batch.spans[singles + i];
+    const ops::AttentionSpan& span = pass.batch.spans[decode_tokens + i];
     const auto own = [&](const Tensor& rows) { return rows.narrow(0, span.query_begin, span.queries); };
     const ops::AttentionSpan alone{0, span.queries, 0, span.keys};
-    const ops::Qkv dense = with_keys_at(pass, {own(qkv.q), cache.k, cache.v}, places.key_slots[i]);
+    const ops::Qkv dense = gather_keys_and_values(pass, {own(qkv.q), cache.k, cache.v}, places.key_slots[i]);
     ops::copy(context, ops::attention(context, dense, {.spans = {&alone, 1}, .window = window, .is_prefill = true}).out,
               own(out));
   }
@@ -61,7 +65,7 @@ Tensor attend_through_cache(const Pass& pass, const ops::KeyValueCache& cache, c
 }
 
 void attend_backward(const Pass& pass, int64_t window, const Tensor& out_gradient, const ops::Qkv& gradients) {
-  const ops::Qkv repeated = with_prefixes(pass, {pass.saved.pop(), pass.saved.pop(), pass.saved.pop()});
+  const ops::Qkv repeated = repeat_prefixes(pass, {pass.saved.pop(), pass.saved.pop(), pass.saved.pop()});
   const ops::Attended attended{pass.saved.pop(), pass.saved.pop()};
   // The gradients of a shared prefix's repeats are summed.
   const Tensor& rows = pass.batch.attended_rows;

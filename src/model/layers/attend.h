@@ -3,13 +3,13 @@
 #include "backend/ops/paged_attention.h"
 #include "model/layers/layer.h"
 
-// Attention proper, between a layer's projections: all the batch's rows, and any number of heads.
+// The attention operation between a layer's projections. It takes all the batch's tokens, and any number of heads.
 namespace braid::nn {
 
-// Stashes what backward needs.
+// Saves the tensors that attend_backward needs.
 Tensor attend(const Pass& pass, const ops::Qkv& qkv, int64_t window);
 
-// Adds the rows' keys and values to the cache, and attends to all that it has of each row's sequence.
+// Appends the tokens' keys and values to the KV cache, and attends to everything cached for each token's sequence.
 Tensor attend_through_cache(const Pass& pass, const ops::KeyValueCache& cache, const ops::Qkv& qkv, int64_t window);
 
 // Overwrites `gradients`.

@@ -37,15 +37,20 @@ ops::Qkv Attention::split(const Tensor& fused) const {
 }
 
 Tensor attend_in(const Pass& pass, const Layer& layer, const ops::Qkv& qkv, int64_t window) {
-  if (pass.decode == nullptr) return (pass.batch.is_divided() ? attend_over_ranks : attend)(pass, qkv, window);
-  Tensor& both = pass.decode->of_layer[&layer];
-  if (!both.defined())
-    both = pass.context.activations({2, pass.decode->pages * kPageTokens, qkv.k.size(1), qkv.k.size(2)});
-  return attend_through_cache(pass, {both[0], both[1]}, qkv, window);
+  if (pass.decode == nullptr)
+    return pass.batch.is_divided() ? attend_over_ranks(pass, qkv, window) : attend(pass, qkv, window);
+  Tensor& kv_cache = pass.decode->of_layer[&layer];
+  if (!kv_cache.defined())
+    kv_cache = pass.context.activations({2, pass.decode->pages * kPageTokens, qkv.k.size(1), qkv.k.size(2)});
+  return attend_through_cache(pass, {kv_cache[0], kv_cache[1]}, qkv, window);
 }
 
 void attend_backward_in(const Pass& pass, int64_t window, const Tensor& out_gradient, const ops::Qkv& gradients) {
-  (pass.batch.is_divided() ? attend_over_ranks_backward : attend_backward)(pass, window, out_gradient, gradients);
+  if (pass.batch.is_divided()) {
+    attend_over_ranks_backward(pass, window, out_gradient, gradients);
+  } else {
+    attend_backward(pass, window, out_gradient, gradients);
+  }
 }
 
 }  // namespace braid::nn

@@ -6,14 +6,16 @@
 namespace braid::nn {
 namespace {
 
-// A function of the step and of the text up to each token, so it is the same however rows are packed or shared.
-std::vector<int64_t> keys_of_rows(const Batch& batch, RandomKey noise) {
+// A token's dropout key depends only on the step and on the text up to that token, so packing and prefix sharing do not
+// change it.
+std::vector<int64_t> dropout_keys(const Batch& batch, RandomKey noise) {
   std::vector<int64_t> keys(batch.rows());
   for (const Segment& segment : batch.segments) {
     uint64_t key =
         segment.prefix < 0 ? noise.bits(0) : keys[batch.segments[segment.prefix].begin + segment.first_position - 1];
     for (int64_t row = segment.begin; row < segment.begin + segment.length; ++row) {
-      keys[row] = key = RandomKey(key).bits(batch.tokens[row]);
+      key = RandomKey(key).bits(batch.tokens[row]);
+      keys[row] = key;
     }
   }
   return keys;
@@ -75,7 +77,7 @@ DeviceBatch::DeviceBatch(ops::Context& context, const Batch& batch, comm::Comm& 
   tokens = context.upload(own_rows_of(batch.tokens, share));
   cos_sin = ops::rope_cos_sin(context, rope, context.upload(own_rows_of(batch.positions, share)));
 
-  // Each row already has its target, so dividing the rows loses none.
+  // Each token already has its target, so splitting the tokens across ranks loses no label at a boundary.
   std::vector<int64_t> own_scored;
   std::vector<int64_t> own_targets;
   for (size_t i = 0; i < batch.scored_rows.size(); ++i) {
@@ -112,7 +114,7 @@ DeviceBatch::DeviceBatch(ops::Context& context, const Batch& batch, comm::Comm& 
   }
   if (!noise) return;
 
-  const std::vector<int64_t> keys = own_rows_of(keys_of_rows(batch, *noise), share);
+  const std::vector<int64_t> keys = own_rows_of(dropout_keys(batch, *noise), share);
   std::vector<int64_t> scored_keys(own_scored.size());
   std::ranges::transform(own_scored, scored_keys.begin(), [&](int64_t row) { return keys[row]; });
   row_keys = context.upload(keys);

@@ -12,38 +12,40 @@
 
 namespace braid::nn {
 
-// Neighbouring rows that have the same served adapter.
+// Consecutive tokens that use the same served adapter.
 struct AdapterRun {
   int adapter;
   int64_t begin;
   int64_t rows;
 };
 
-// Where the keys and values of a batch that generates are. Its segments of one token come before the longer ones.
+// Where a generation batch's keys and values are in the KV cache. Decode segments (of one token) come before prefill
+// segments.
 struct CachePlaces {
-  Tensor slots;  // of each row's own
-  // Of the segments of one token:
+  Tensor slots;  // the slot that each token writes to
+  // For the decode segments:
   Tensor pages;
   Tensor positions;
-  // Of each longer one, with all that came before it:
+  // For each prefill segment, the slots of its whole sequence so far:
   std::vector<Tensor> key_slots;
 };
 
-// How many tokens cross between this rank and each other expert rank, on their way to the experts.
+// The all-to-all split sizes: how many tokens this rank sends to and receives from each expert-parallel rank.
 struct SplitSizes {
   std::vector<int64_t> sent;
   std::vector<int64_t> received;
-  int64_t received_choices = 0;  // of this rank's experts, by all those
+  int64_t received_choices = 0;  // how often the received tokens choose one of this rank's experts
 };
 
-// What the host must know of one layer's routing. Forward finds it out, so nothing later waits for the device again.
+// The routing sizes of one MoE layer that the host needs. Forward stores them, so that recomputation and backward do
+// not synchronise with the device again.
 struct RoutedSizes {
   SplitSizes splits;
-  ops::HostCounts ends;  // of the experts' rows
+  ops::HostCounts ends;  // where each expert's tokens end, once sorted by expert
 };
 
-// What layers need of a Batch, where they compute. Made once a micro-batch. It has this sequence rank's rows, except
-// for attention, which sees all.
+// The device-side form of a Batch, built once per micro-batch. A row is one token. The tensors cover only this
+// sequence-parallel rank's tokens, except those for attention, which cover all.
 struct DeviceBatch {
   // `noise` is the step's key for dropout. Without one there is no dropout.
   DeviceBatch(ops::Context& context, const Batch& batch, comm::Comm& sequence_ranks, const ops::RopeFrequencies& rope,
@@ -51,30 +53,31 @@ struct DeviceBatch {
 
   bool is_divided() const { return sequence.size() > 1; }
 
-  // Takes the values of another that generates one token for as many sequences, and keeps its own tensors.
+  // Copies the values of another decode batch with the same number of sequences into this one's existing tensors.
   void refill(ops::Context& context, const DeviceBatch& other) const;
 
   comm::Comm& sequence;
   int64_t all_rows;
   int64_t rows;
   std::vector<ops::AttentionSpan> spans;
-  std::vector<int64_t> prefixes;  // as each span's segment has it
+  std::vector<int64_t> prefixes;  // each span's Segment::prefix
   Tensor tokens;
   Tensor cos_sin;
   Tensor scored_rows;
   Tensor targets;
   std::vector<Label> labels;
-  // Those of all sequence ranks, and where among them this one's are.
+  // The labels of all sequence-parallel ranks, and the indices of this rank's among them.
   std::vector<Label> all_labels;
   std::vector<int64_t> label_places;
-  // Where segments share a prefix: the row of each key that the spans count, with the prefix's once for each of them.
+  // Defined only if segments share a prefix: the token index of each key that the spans cover, with the prefix repeated
+  // for each segment that continues it.
   Tensor attended_rows;
-  Tensor row_keys;  // dropout's
+  Tensor row_keys;  // each token's random key for dropout
   Tensor scored_row_keys;
   CachePlaces cache;
   std::vector<AdapterRun> adapter_runs;
   std::vector<AdapterRun> scored_adapter_runs;
-  mutable std::map<const void*, RoutedSizes> routed;  // by the layer's experts
+  mutable std::map<const void*, RoutedSizes> routed;  // keyed by the address of the layer's Experts
 };
 
 }  // namespace braid::nn

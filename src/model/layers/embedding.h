@@ -4,11 +4,11 @@
 
 namespace braid::nn {
 
-// Token ids in, rows out.
+// Maps token ids to their embeddings.
 struct Embedding final : Layer {
   Param table;
   TokenRows token_rows;
-  int64_t padding_id = -1;  // as in transformers, a lookup of this row gives it no gradient
+  int64_t padding_id = -1;  // as in transformers, looking up this id gives its row no gradient
 
   Tensor forward(const Pass& pass, const Tensor& tokens) const override;
   Tensor backward(const Pass& pass, const Tensor& gradient) const override;

@@ -2,9 +2,9 @@
 
 #include "model/layers/experts.h"
 
-// Expert parallelism. A token goes once to each rank that has any of its experts, with its choices and gains, and what
-// comes back is their sum there. Every rank makes every exchange, however few tokens it sends or gets. These are
-// otherwise Experts::forward and backward.
+// Expert parallelism. An all-to-all sends a token once to each rank that has any of its experts, with its choices and
+// routing weights, and that rank returns the weighted sum of its experts' outputs. Every rank joins every all-to-all,
+// even with no tokens to send or receive. Otherwise these match Experts::forward and Experts::backward.
 namespace braid::nn {
 
 Tensor experts_over_ranks(const Pass& pass, const Experts& own, int64_t ranks, const RoutedTokens& tokens);

@@ -5,29 +5,29 @@
 
 namespace braid::nn {
 
-// Tokens' rows, sorted by expert.
+// The tokens, sorted by expert.
 struct ExpertRows {
   ops::Permutation order;
   ops::RowGroups groups;
 };
 
-// One projection of each of a rank's experts. Every Param has their matrices one below the other.
+// One projection of all of a rank's experts. Each Param stacks the experts' matrices along dimension 0.
 struct ExpertLinear {
-  // LoRA, with an A and a B for each expert. It is absent if they are.
+  // LoRA, with an A and a B for each expert. Both Params are absent if there is no adapter.
   struct Adapter {
-    Param down;
-    Param up;
+    Param lora_a;
+    Param lora_b;
     double scale = 1;
   };
 
-  int64_t outputs = 0;  // of one expert
+  int64_t outputs = 0;  // per expert
   Param weight;
   Adapter adapter;
-  std::vector<Adapter> served;  // those that a generated row may choose
+  std::vector<Adapter> served;  // the adapters that a generation request may choose
 
-  bool learns() const { return weight.trainable || adapter.down; }
+  bool is_trainable() const { return weight.trainable || adapter.lora_a; }
   Tensor forward(const Pass& pass, const ExpertRows& rows, const Tensor& x) const;
-  // Reads x only if learns().
+  // Reads x only if is_trainable().
   Tensor backward(const Pass& pass, const ExpertRows& rows, const Tensor& gradient, const Tensor& x) const;
 };
 
@@ -36,13 +36,14 @@ struct RoutedGradients {
   Tensor routing_weights;
 };
 
-// The gated MLPs that one rank holds. A token gets the sum of those that it chose, each times its gain.
+// The gated MLP experts that one rank holds. A token's output is the sum over its chosen experts, each scaled by its
+// routing weight.
 struct Experts {
   int64_t count = 0;
   ExpertLinear gate_up;
   ExpertLinear down;
 
-  // At most `most_choices` of the choices name one of these.
+  // `most_choices` is an upper bound on how many of the tokens' choices name one of these experts.
   Tensor forward(const Pass& pass, const RoutedTokens& tokens, int64_t most_choices) const;
   RoutedGradients backward(const Pass& pass, const Tensor& gradient) const;
 };

@@ -7,30 +7,30 @@
 namespace braid::nn {
 
 Tensor GatedMlp::forward(const Pass& pass, const Tensor& x) const {
-  const Tensor logit = opening ? opening->forward(pass.with_only_saving(false), x) : Tensor();
-  const Tensor wide = gate_up.forward(pass.with_only_saving(false), x);
+  const Tensor logit = output_gate ? output_gate->forward(pass.with_only_saving(false), x) : Tensor();
+  const Tensor projected = gate_up.forward(pass.with_only_saving(false), x);
   Tensor y;
   if (!pass.only_saves || !down.adapters.empty()) {
-    const Tensor routing_weights = opening ? ops::sigmoid(pass.context, logit) : Tensor();
-    y = down.forward_forgetting_input(pass, ops::swiglu(pass.context, wide, routing_weights));
+    const Tensor routing_weights = output_gate ? ops::sigmoid(pass.context, logit) : Tensor();
+    y = down.forward_without_saving_input(pass, ops::swiglu(pass.context, projected, routing_weights));
   }
-  pass.saved.push(wide);
-  if (opening) pass.saved.push(logit);
+  pass.saved.push(projected);
+  if (output_gate) pass.saved.push(logit);
   return y;
 }
 
-// The gated rows would be a fifth of a block's stash, and take one pass to make again.
+// The SwiGLU output is recomputed: it would be a fifth of a block's saved tensors, and takes only one kernel.
 Tensor GatedMlp::backward(const Pass& pass, const Tensor& gradient) const {
   ops::Context& context = pass.context;
-  const Tensor logit = opening ? pass.saved.pop() : Tensor();
-  const Tensor routing_weights = opening ? ops::sigmoid(context, logit) : Tensor();
-  const Tensor wide = pass.saved.pop();
-  const Tensor gated_gradient =
-      down.backward_given_input(pass, gradient, down.learns() ? ops::swiglu(context, wide, routing_weights) : Tensor());
-  ops::swiglu_backward(context, gated_gradient, wide, routing_weights);
-  Tensor x_gradient = gate_up.backward(pass, wide);
-  if (opening)
-    ops::add(context, x_gradient, opening->backward(pass, ops::sigmoid_backward(context, routing_weights, logit)));
+  const Tensor logit = output_gate ? pass.saved.pop() : Tensor();
+  const Tensor routing_weights = output_gate ? ops::sigmoid(context, logit) : Tensor();
+  const Tensor projected = pass.saved.pop();
+  const Tensor gated_gradient = down.backward_given_input(
+      pass, gradient, down.is_trainable() ? ops::swiglu(context, projected, routing_weights) : Tensor());
+  ops::swiglu_backward(context, gated_gradient, projected, routing_weights);
+  Tensor x_gradient = gate_up.backward(pass, projected);
+  if (output_gate)
+    ops::add(context, x_gradient, output_gate->backward(pass, ops::sigmoid_backward(context, routing_weights, logit)));
   return x_gradient;
 }
 

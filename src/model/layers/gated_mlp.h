@@ -9,7 +9,7 @@ namespace braid::nn {
 struct GatedMlp final : Layer {
   Linear gate_up;
   Linear down;
-  std::optional<Linear> opening;  // one logit, whose sigmoid scales the row
+  std::optional<Linear> output_gate;  // a shared expert's gate: one logit, whose sigmoid scales the output
 
   Tensor forward(const Pass& pass, const Tensor& x) const override;
   Tensor backward(const Pass& pass, const Tensor& gradient) const override;

@@ -7,42 +7,46 @@
 namespace braid::nn {
 namespace {
 
-// Each tile reads the whole matrix twice and rewrites its gradient, so a tile should be as tall as is affordable.
+// Each tile reads the whole weight twice and rewrites its gradient, so a tile should have as many tokens as memory
+// allows.
 constexpr int64_t kTileLogitsOnCpu = 24 << 20;
-constexpr int64_t kTileLogitsElsewhere = 640 << 20;
+constexpr int64_t kTileLogitsOnGpu = 640 << 20;
 
-// With the vocabulary cut too, a tile is square, and about as small as GEMMs are fast at.
+// Under tiled_vocabulary a tile is square, and about the smallest size at which GEMMs are still fast.
 int64_t tile_side(const Pass& pass) {
   return pass.context.device().is_cpu() ? 1024 : 8192;
 }
 
-// The projection's backward, over only those columns of the gradient that the filter leaves anything in.
+// The projection's backward, over only those vocabulary columns that have gradients left after cce_filter.
 Tensor filtered_backward(const Pass& pass, const Linear& projection, const Tensor& gradient,
                          const Tensor& coefficients) {
   ops::Context& context = pass.context;
   const Tensor columns = ops::filter_gradient(context, gradient, coefficients);
-  if (projection.down) return projection.backward(pass, gradient);
+  if (projection.lora_a) return projection.backward(pass, gradient);
   const Tensor hidden = pass.saved.pop();
   const Param& weight = projection.fused_weights[0].weight;
   const ops::Destination weight_gradient = pass.params.gradient(weight);
   if (weight_gradient && !weight_gradient.accumulate) ops::clear(context, weight_gradient.tensor);
   Tensor hidden_gradient = context.zeros({gradient.size(0), weight.shape[1]});
   for (const Tensor& tokens : columns.split(tile_side(pass))) {
-    const Tensor some = ops::gather_columns(context, gradient, tokens);
-    ops::matmul(context, some, ops::gather_rows(context, pass.params.weight(weight), tokens), {hidden_gradient, true});
+    const Tensor kept_columns = ops::gather_columns(context, gradient, tokens);
+    ops::matmul(context, kept_columns, ops::gather_rows(context, pass.params.weight(weight), tokens),
+                {hidden_gradient, true});
     if (weight_gradient)
-      ops::scatter_rows(context, ops::matmul(context, some.t(), hidden), tokens, {weight_gradient.tensor, true});
+      ops::scatter_rows(context, ops::matmul(context, kept_columns.t(), hidden), tokens,
+                        {weight_gradient.tensor, true});
   }
   return hidden_gradient;
 }
 
-// The projection is linear, so this does the same to the logits, on the narrow side.
+// The projection is linear, so scaling the hidden states scales the logits, and touches far fewer values.
 void divide_by_temperature(const Pass& pass, const Tensor& rows) {
   if (pass.scoring.temperature != 1) ops::scale(pass.context, rows, 1 / pass.scoring.temperature);
 }
 
-// The others add zeros to each rank's values, so all get them exactly.
-std::vector<float> of_all_sequence_ranks(const Pass& pass, const Tensor& log_probs) {
+// Gathers the log-probs of all sequence-parallel ranks with an all-reduce. It is exact, since the other ranks add
+// zeros.
+std::vector<float> all_gather_log_probs(const Pass& pass, const Tensor& log_probs) {
   const DeviceBatch& batch = pass.batch;
   std::vector<float> own = pass.context.download(log_probs);
   if (!batch.is_divided() || batch.all_labels.empty()) return own;
@@ -56,13 +60,13 @@ std::vector<float> of_all_sequence_ranks(const Pass& pass, const Tensor& log_pro
 
 }  // namespace
 
-// The peak of a step is here, so fewer rows get a smaller tile. It never shrinks as they grow: the largest micro-batch
-// must be the one that needs most.
+// A step's peak memory is here, so fewer tokens get a smaller tile. The tile never shrinks as the token count grows,
+// because the largest micro-batch must be the one that needs the most memory.
 int64_t Head::tile_rows(const Pass& pass, int64_t scored) const {
   if (pass.savings.tiled_vocabulary) return tile_side(pass);
-  const int64_t tallest =
-      ceil_div(pass.context.device().is_cpu() ? kTileLogitsOnCpu : kTileLogitsElsewhere, projection.outputs);
-  return std::clamp(ceil_div(scored, 2), ceil_div(tallest, 2), tallest);
+  const int64_t max_rows =
+      ceil_div(pass.context.device().is_cpu() ? kTileLogitsOnCpu : kTileLogitsOnGpu, projection.outputs);
+  return std::clamp(ceil_div(scored, 2), ceil_div(max_rows, 2), max_rows);
 }
 
 int64_t Head::tile_columns(const Pass& pass) const {
@@ -78,8 +82,8 @@ Tensor Head::logits_of(const Pass& pass, const Linear& part, const Tensor& hidde
 
 ops::LogProbs Head::score(const Pass& pass, const Tensor& hidden, const Tensor& targets) const {
   ops::Context& context = pass.context;
-  SavedTensors nothing(false);
-  const Pass scoring = pass.with_saved(nothing);
+  SavedTensors discarded(false);
+  const Pass scoring = pass.with_saved(discarded);
   const int64_t width = tile_columns(pass);
   if (width >= projection.outputs) return ops::log_probs(context, logits_of(scoring, projection, hidden, 0), targets);
   const Shape shape{ceil_div(projection.outputs, width), hidden.size(0)};
@@ -104,26 +108,28 @@ Tensor Head::score_all(const Pass& pass, const Tensor& hidden) const {
   return log_probs;
 }
 
-// From a tile's rows to their gradient.
-Tensor Head::sweep(const Pass& pass, const Tensor& hidden, const Tensor& targets, std::span<const Label> labels) const {
+// Runs forward and backward on one tile of hidden states, and returns their gradient.
+Tensor Head::tile_backward(const Pass& pass, const Tensor& hidden, const Tensor& targets,
+                           std::span<const Label> labels) const {
   ops::Context& context = pass.context;
   const int64_t width = tile_columns(pass);
-  const Tensor whole = width >= projection.outputs ? logits_of(pass, projection, hidden, 0) : Tensor();
-  const ops::LogProbs scores = whole.defined() ? ops::log_probs(context, whole, targets) : score(pass, hidden, targets);
+  const Tensor full_logits = width >= projection.outputs ? logits_of(pass, projection, hidden, 0) : Tensor();
+  const ops::LogProbs scores =
+      full_logits.defined() ? ops::log_probs(context, full_logits, targets) : score(pass, hidden, targets);
   const Tensor coefficients = pass.objective->coefficients(context, labels, scores.of_targets);
-  const auto back_through = [&](const Linear& part, const Tensor& logits, int64_t first) {
+  const auto part_backward = [&](const Linear& part, const Tensor& logits, int64_t first) {
     ops::log_probs_backward(context, logits, targets, scores.log_sum_exps, coefficients, first);
-    const Tensor through_rows = token_rows ? token_rows.logits_backward(pass, hidden, logits, first) : Tensor();
+    const Tensor token_rows_gradient = token_rows ? token_rows.logits_backward(pass, hidden, logits, first) : Tensor();
     Tensor gradient =
         pass.savings.cce_filter ? filtered_backward(pass, part, logits, coefficients) : part.backward(pass, logits);
-    if (token_rows) ops::add(context, gradient, through_rows);
+    if (token_rows) ops::add(context, gradient, token_rows_gradient);
     return gradient;
   };
-  if (whole.defined()) return back_through(projection, whole, 0);
+  if (full_logits.defined()) return part_backward(projection, full_logits, 0);
   Tensor sums = context.zeros(hidden.sizes());
   for (int64_t first = 0; first < projection.outputs; first += width) {
     const Linear part = projection.narrowed(first, std::min(width, projection.outputs - first));
-    ops::add(context, sums, back_through(part, logits_of(pass, part, hidden, first), first));
+    ops::add(context, sums, part_backward(part, logits_of(pass, part, hidden, first), first));
   }
   return sums;
 }
@@ -146,17 +152,18 @@ Tensor Head::forward(const Pass& pass, const Tensor& x) const {
 Tensor Head::backward(const Pass& pass, const Tensor& /*gradient*/) const {
   const Tensor hidden = pass.saved.pop();
   if (pass.scoring.by_sequence)
-    pass.objective->preview(pass.batch.all_labels, of_all_sequence_ranks(pass, score_all(pass, hidden)));
+    pass.objective->preview(pass.batch.all_labels, all_gather_log_probs(pass, score_all(pass, hidden)));
   const Tensor hidden_gradient = pass.context.activations(hidden.sizes());
   const int64_t scored = hidden.size(0);
   const int64_t height = tile_rows(pass, scored);
-  // With no rows there is still one empty tile, whose first write clears the projection's gradient.
+  // With no scored tokens there is still one empty tile, whose first write zeroes the projection's gradient.
   for (int64_t begin = 0; begin == 0 || begin < scored; begin += height) {
     const auto tile = [&](const Tensor& rows) { return rows.slice(0, begin, begin + height); };
     Pass tile_pass = pass;
     if (pass.row_keys.defined()) tile_pass.row_keys = tile(pass.batch.scored_row_keys);
     const auto labels = std::span(pass.batch.labels).subspan(begin, std::min(height, scored - begin));
-    ops::copy(pass.context, sweep(tile_pass, tile(hidden), tile(pass.batch.targets), labels), tile(hidden_gradient));
+    ops::copy(pass.context, tile_backward(tile_pass, tile(hidden), tile(pass.batch.targets), labels),
+              tile(hidden_gradient));
   }
   divide_by_temperature(pass, hidden_gradient);
   Tensor x_gradient = pass.context.activations({pass.batch.rows, hidden.size(1)});

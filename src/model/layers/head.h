@@ -7,12 +7,12 @@
 
 namespace braid::nn {
 
-// The final norm and the projection onto the vocabulary, on scored rows only and one tile of them at a time.
+// The final norm and the LM head. They run only on scored tokens, one tile of tokens at a time.
 //
-// Forward gives the targets' log-probs when scoring, and logits when generating. When training it gives nothing:
-// backward makes each tile's logits, asks the objective, and turns them into their gradient where they lie. Under
-// tiled_vocabulary a tile has only a part of the vocabulary, so backward scores all parts and then makes each again.
-// For an objective on whole sequences, it first scores all tiles.
+// Forward returns the targets' log-probs when scoring, and logits when generating. When training it returns nothing:
+// backward computes each tile's logits, gets the log-probs' gradients from the objective, and turns the logits into
+// their gradient in place. Under tiled_vocabulary a tile covers only part of the vocabulary, so backward scores all the
+// parts and then recomputes each. For a sequence-level objective, backward first scores all the tiles.
 struct Head final : Layer {
   RmsNorm norm;
   Linear projection;
@@ -22,13 +22,14 @@ struct Head final : Layer {
   Tensor backward(const Pass& pass, const Tensor& /*gradient*/) const override;
 
  private:
-  // `part` is the projection onto the ids from `first_id` on.
+  // `part` is the projection onto the token ids from `first_id` on.
   Tensor logits_of(const Pass& pass, const Linear& part, const Tensor& hidden, int64_t first_id) const;
   int64_t tile_rows(const Pass& pass, int64_t scored) const;
   int64_t tile_columns(const Pass& pass) const;
   ops::LogProbs score(const Pass& pass, const Tensor& hidden, const Tensor& targets) const;
   Tensor score_all(const Pass& pass, const Tensor& hidden) const;
-  Tensor sweep(const Pass& pass, const Tensor& hidden, const Tensor& targets, std::span<const Label> labels) const;
+  Tensor tile_backward(const Pass& pass, const Tensor& hidden, const Tensor& targets,
+                       std::span<const Label> labels) const;
 };
 
 }  // namespace braid::nn

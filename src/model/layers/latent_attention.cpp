@@ -8,7 +8,7 @@
 namespace braid::nn {
 namespace {
 
-// Heads of another size: cut short, or filled up with zeros.
+// Returns a copy of the heads, truncated or zero-padded to `size`.
 Tensor resized_heads(ops::Context& context, const Tensor& heads, int64_t size) {
   const int64_t common = std::min(size, heads.size(2));
   Tensor out = context.activations({heads.size(0), heads.size(1), size});
@@ -17,25 +17,26 @@ Tensor resized_heads(ops::Context& context, const Tensor& heads, int64_t size) {
   return out;
 }
 
-// Views of heads as [tokens, heads, 2, pairs]. Scores are the same in any order that queries and keys share.
+// Views the heads as [tokens, heads, 2, pairs]. Reordering elements leaves the scores unchanged, provided that queries
+// and keys get the same order.
 Tensor by_pairs(const Tensor& heads, bool interleaved) {
   const int64_t pairs = heads.size(2) / 2;
   return interleaved ? heads.unflatten(2, {pairs, 2}).mT() : heads.unflatten(2, {2, pairs});
 }
 
-Tensor rotated(const Pass& pass, const Tensor& heads, bool interleaved) {
+Tensor apply_rope(const Pass& pass, const Tensor& heads, bool interleaved) {
   const Tensor dense = pass.context.activations(heads.sizes());
   ops::copy(pass.context, by_pairs(heads, interleaved), by_pairs(dense, false));
   return ops::rope(pass.context, dense, pass.batch.cos_sin, {});
 }
 
-// Spoils `dense`.
-void rotate_back(const Pass& pass, const Tensor& dense, const Tensor& into, bool interleaved) {
+// The backward of apply_rope. It overwrites `dense`.
+void apply_rope_backward(const Pass& pass, const Tensor& dense, const Tensor& into, bool interleaved) {
   ops::rope_backward(pass.context, dense, {}, pass.batch.cos_sin, {}, {});
   ops::copy(pass.context, by_pairs(dense, false), by_pairs(into, interleaved));
 }
 
-// The kernels divide scores by the root of the head's size.
+// The kernels divide scores by sqrt(head size), so this rescales the queries to give score_scale in its place.
 void correct_scale(const Pass& pass, const Tensor& queries, const LatentSizes& sizes) {
   ops::scale(pass.context, queries, sizes.score_scale * std::sqrt(sizes.padded()));
 }
@@ -73,7 +74,7 @@ ops::Qkv LatentAttention::heads_from(const Pass& pass, const Tensor& latents) co
 
   const auto with_rotated = [&](const Tensor& plain, const Tensor& unrotated) {
     Tensor whole = resized_heads(context, plain.narrow(2, 0, sizes.plain), sizes.padded());
-    ops::copy(context, rotated(pass, unrotated, sizes.interleaved), whole.narrow(2, sizes.plain, sizes.rotated));
+    ops::copy(context, apply_rope(pass, unrotated, sizes.interleaved), whole.narrow(2, sizes.plain, sizes.rotated));
     return whole;
   };
   ops::Qkv qkv{with_rotated(queries, queries.slice(2, sizes.plain)),
@@ -89,7 +90,8 @@ Tensor LatentAttention::latents_gradient(const Pass& pass, const ops::Qkv& gradi
   const std::vector<Tensor> parts = split_latents(latents);
   const auto rotated_part = [&](const Tensor& whole) { return whole.narrow(2, sizes.plain, sizes.rotated); };
 
-  rotate_back(pass, ops::sum_heads(context, rotated_part(gradients.k)), parts[2].unsqueeze(1), sizes.interleaved);
+  apply_rope_backward(pass, ops::sum_heads(context, rotated_part(gradients.k)), parts[2].unsqueeze(1),
+                      sizes.interleaved);
   const Tensor keys_and_values =
       resized_heads(context, gradients.k.narrow(2, 0, sizes.plain), sizes.plain + sizes.value);
   ops::copy(context, gradients.v.narrow(2, 0, sizes.value), keys_and_values.slice(2, sizes.plain));
@@ -97,8 +99,8 @@ Tensor LatentAttention::latents_gradient(const Pass& pass, const ops::Qkv& gradi
 
   correct_scale(pass, gradients.q, sizes);
   const Tensor queries = resized_heads(context, gradients.q.narrow(2, 0, sizes.plain), sizes.query());
-  rotate_back(pass, resized_heads(context, rotated_part(gradients.q), sizes.rotated), rotated_part(queries),
-              sizes.interleaved);
+  apply_rope_backward(pass, resized_heads(context, rotated_part(gradients.q), sizes.rotated), rotated_part(queries),
+                      sizes.interleaved);
   const Tensor flat = queries.flatten(1);
   ops::copy(context, sizes.query_rank > 0 ? query_norm.backward(pass, to_queries.backward(pass, flat)) : flat,
             parts[0]);

@@ -12,7 +12,7 @@ namespace braid::nn {
 
 class Layer;
 
-// What forward keeps for backward, last in and first out. Where no backward follows, it keeps nothing.
+// The stack of tensors that forward saves for backward. If no backward follows, it discards what is pushed.
 class SavedTensors {
  public:
   explicit SavedTensors(bool keeps) : keeps_(keeps) {}
@@ -33,28 +33,28 @@ class SavedTensors {
   std::vector<Tensor> tensors_;
 };
 
-// What layers carry from one pass to the next while sequences are generated. Each decides what its own entry holds.
+// The state that layers keep between generation passes, such as the KV cache. Each layer defines its own entry.
 struct DecodeState {
-  int64_t pages = 0;  // in each layer's cache, with the scratch page
+  int64_t pages = 0;  // pages in each layer's KV cache, including the scratch page
   std::map<const Layer*, Tensor> of_layer;
 };
 
-// What a training step's routers add up, on one rank.
+// The routing statistics that one rank accumulates over a training step.
 struct RoutingTally {
-  double token_weight = 1;  // of one token in one layer, in the penalties' gradients
-  Tensor loads;             // [layers that route, experts + 1]: each expert's choices, and then how many were dropped
-  Tensor penalties;         // the balance loss and the z-loss, summed over tokens and layers
+  double token_weight = 1;  // the weight of one token in one layer, in the auxiliary losses' gradients
+  Tensor loads;             // [MoE layers, experts + 1]: how often each expert was chosen, then the dropped count
+  Tensor penalties;         // the load-balancing loss and the z-loss, summed over tokens and layers
 };
 
-// What a mixture of experts needs beside the rest of a pass.
+// The part of a Pass that only MoE layers need.
 struct ExpertScope {
-  comm::Comm* ranks = nullptr;  // a dry run needs none
+  comm::Comm* ranks = nullptr;  // the expert-parallel group; a dry run needs none
   const RoutingTally* tally = nullptr;
-  bool skewed = true;  // a dry run then sends this rank all that could come, and else an even share
+  bool skewed = true;  // a dry run assumes the worst-case load on this rank if true, else an even load
 };
 
-// All that a layer can reach. With an objective the pass trains, with a decode state it generates, and with neither
-// it scores.
+// Everything that a layer can access while it runs. With an objective the pass trains, with a decode state it
+// generates, and with neither it computes log-probs.
 struct Pass {
   ops::Context& context;
   const DeviceBatch& batch;
@@ -65,16 +65,25 @@ struct Pass {
   Savings savings{};
   Scoring scoring{};
   ExpertScope experts{};
-  Tensor row_keys = batch.row_keys;  // dropout's, for the rows at hand
-  // Under Recompute, the first forward may record a costly result, and the second then takes it back in the same order.
+  Tensor row_keys = batch.row_keys;  // the dropout keys of the current tokens
+  // Under Recompute, the first forward may record expensive results, and the second replays them in the same order.
   std::vector<Tensor>* recorded = nullptr;
   SavedTensors* replayed = nullptr;
-  bool only_saves = false;                                        // the output will not be read
-  std::span<const AdapterRun> adapter_runs = batch.adapter_runs;  // of the rows at hand
+  bool only_saves = false;                                        // only the saved tensors are needed, not the output
+  std::span<const AdapterRun> adapter_runs = batch.adapter_runs;  // the served adapters of the current tokens
 
-  // For a layer that is run twice.
+  // Returns a pass that saves to `other`, for a layer that runs twice. The fields after row_keys are reset.
   Pass with_saved(SavedTensors& other) const {
-    return {context, batch, params, other, objective, decode, savings, scoring, experts, row_keys};
+    return {.context = context,
+            .batch = batch,
+            .params = params,
+            .saved = other,
+            .objective = objective,
+            .decode = decode,
+            .savings = savings,
+            .scoring = scoring,
+            .experts = experts,
+            .row_keys = row_keys};
   }
 
   Pass with_only_saving(bool only) const {
@@ -84,15 +93,15 @@ struct Pass {
   }
 };
 
-// A function of rows, with its derivative written out. Layers hold no tensors, compute only through ops, and change
-// neither of their arguments.
+// A function of [tokens, features] tensors with an explicit backward. Layers own no tensors, compute only through ops,
+// and do not modify their arguments.
 class Layer {
  public:
   virtual ~Layer() = default;
 
   virtual Tensor forward(const Pass& pass, const Tensor& x) const = 0;
 
-  // Pops what forward pushed, writes the weights' gradients, and returns the input's.
+  // Pops what forward saved, writes the weights' gradients, and returns the input's gradient.
   virtual Tensor backward(const Pass& pass, const Tensor& gradient) const = 0;
 };
 

@@ -7,15 +7,15 @@
 namespace braid::nn {
 namespace {
 
-Tensor ranks_of(const Linear::Adapter& adapter, const Tensor& narrow) {
-  return narrow.narrow(1, adapter.first_rank, adapter.up.shape[1]);
+Tensor adapter_columns(const Linear::Adapter& adapter, const Tensor& low_rank) {
+  return low_rank.narrow(1, adapter.first_rank, adapter.lora_b.shape[1]);
 }
 
 }  // namespace
 
 Tensor Linear::forward(const Pass& pass, const Tensor& x) const {
-  Tensor y = forward_forgetting_input(pass, x);
-  pass.saved.push(learns() ? x : Tensor());
+  Tensor y = forward_without_saving_input(pass, x);
+  pass.saved.push(is_trainable() ? x : Tensor());
   return y;
 }
 
@@ -23,9 +23,9 @@ Tensor Linear::backward(const Pass& pass, const Tensor& gradient) const {
   return backward_given_input(pass, gradient, pass.saved.pop());
 }
 
-bool Linear::learns() const {
-  return down || std::ranges::any_of(fused_weights,
-                                     [](const FusedWeight& fused_weight) { return fused_weight.weight.trainable; });
+bool Linear::is_trainable() const {
+  return lora_a || std::ranges::any_of(fused_weights,
+                                       [](const FusedWeight& fused_weight) { return fused_weight.weight.trainable; });
 }
 
 Linear Linear::narrowed(int64_t first, int64_t count) const {
@@ -34,12 +34,12 @@ Linear Linear::narrowed(int64_t first, int64_t count) const {
   for (Param* param : {&part.fused_weights[0].weight, &part.fused_weights[0].bias})
     *param = param->narrowed(first, count);
   for (Adapter& adapter : part.adapters) {
-    for (Param* param : {&adapter.up, &adapter.magnitude}) *param = param->narrowed(first, count);
+    for (Param* param : {&adapter.lora_b, &adapter.magnitude}) *param = param->narrowed(first, count);
   }
   return part;
 }
 
-Tensor Linear::forward_forgetting_input(const Pass& pass, const Tensor& x) const {
+Tensor Linear::forward_without_saving_input(const Pass& pass, const Tensor& x) const {
   Tensor y = is_dora() ? dora_forward(pass, x) : project(pass, x);
   served_forward(pass, x, y);
   for (const FusedWeight& fused_weight : fused_weights) {
@@ -63,16 +63,16 @@ Tensor Linear::project(const Pass& pass, const Tensor& x) const {
   const bool adapted = adapters_go_first(pass);
   if (adapted) adapters_forward(pass, x, {y});
   if (!pass.only_saves) fused_weights_forward(pass, x, {y, adapted});
-  if (down && !adapted) adapters_forward(pass, x, {y, true});
+  if (lora_a && !adapted) adapters_forward(pass, x, {y, true});
   return y;
 }
 
 Tensor Linear::project_backward(const Pass& pass, const Tensor& gradient, const Tensor& x) const {
   Tensor x_gradient = pass.context.activations({gradient.size(0), fused_weights[0].weight.shape[1]});
-  const bool adapted = adapters_go_first(pass) && !drops(pass);
+  const bool adapted = adapters_go_first(pass) && !uses_dropout(pass);
   if (adapted) adapters_backward(pass, gradient, x, {x_gradient});
   fused_weights_backward(pass, gradient, x, {x_gradient, adapted});
-  if (down && !adapted) adapters_backward(pass, gradient, x, {x_gradient, true});
+  if (lora_a && !adapted) adapters_backward(pass, gradient, x, {x_gradient, true});
   return x_gradient;
 }
 
@@ -93,56 +93,57 @@ void Linear::fused_weights_backward(const Pass& pass, const Tensor& gradient, co
   }
 }
 
-// An adapter's product waits on memory, and a slab's on arithmetic. So where adapters write every output, the slab is
-// the one that reads the result back and adds to it. An fp8 product cannot add.
+// An adapter's GEMM is memory-bound and the base weight's is compute-bound. So if the adapters write every output, they
+// go first and the base GEMM accumulates onto their result. An fp8 GEMM cannot accumulate.
 bool Linear::adapters_go_first(const Pass& pass) const {
   int64_t covered = 0;
-  for (const Adapter& adapter : adapters) covered += adapter.up.shape[0];
+  for (const Adapter& adapter : adapters) covered += adapter.lora_b.shape[0];
   return covered == outputs && !(may_round && ops::rounds_to_fp8(pass.context, fused_weights[0].weight.shape));
 }
 
-Tensor Linear::dropped(const Pass& pass, const Tensor& x) const {
-  return drops(pass) ? ops::dropout(pass.context, x, pass.row_keys, dropout_salt, dropout) : x;
+Tensor Linear::apply_dropout(const Pass& pass, const Tensor& x) const {
+  return uses_dropout(pass) ? ops::dropout(pass.context, x, pass.row_keys, dropout_salt, dropout) : x;
 }
 
 void Linear::adapters_forward(const Pass& pass, const Tensor& x, const ops::Destination& y) const {
-  const Tensor narrow = ops::matmul(pass.context, dropped(pass, x), pass.params.weight(down).t());
+  const Tensor low_rank = ops::matmul(pass.context, apply_dropout(pass, x), pass.params.weight(lora_a).t());
   for (const Adapter& adapter : adapters) {
-    const Tensor ranks = ranks_of(adapter, narrow);
-    ops::scale(pass.context, ranks, adapter.scale);
+    const Tensor columns = adapter_columns(adapter, low_rank);
+    ops::scale(pass.context, columns, adapter.scale);
     if (pass.only_saves) continue;
-    ops::matmul(pass.context, ranks, pass.params.weight(adapter.up).t(), {adapter.outputs_in(y.tensor), y.accumulate});
+    ops::matmul(pass.context, columns, pass.params.weight(adapter.lora_b).t(),
+                {adapter.outputs_in(y.tensor), y.accumulate});
   }
-  pass.saved.push(narrow);
+  pass.saved.push(low_rank);
 }
 
 void Linear::served_forward(const Pass& pass, const Tensor& x, const Tensor& y) const {
   for (const AdapterRun& run : pass.adapter_runs) {
-    if (served.empty() || !served[run.adapter - 1].down) continue;
+    if (served.empty() || !served[run.adapter - 1].lora_a) continue;
     const Linear& adapted = served[run.adapter - 1];
     const Tensor own = y.narrow(0, run.begin, run.rows);
     adapted.adapters_forward(pass, x.narrow(0, run.begin, run.rows), {own, true});
     if (adapted.is_dora())
-      ops::copy(pass.context, ops::multiplied(pass.context, own, adapted.kept_dora_factors(pass)[0]), own);
+      ops::copy(pass.context, ops::multiplied(pass.context, own, adapted.cached_dora_factors(pass)[0]), own);
   }
 }
 
 void Linear::adapters_backward(const Pass& pass, const Tensor& gradient, const Tensor& x,
                                const ops::Destination& x_gradient) const {
-  const Tensor narrow = pass.saved.pop();
-  const Tensor narrow_gradient = pass.context.activations(narrow.sizes());
+  const Tensor low_rank = pass.saved.pop();
+  const Tensor low_rank_gradient = pass.context.activations(low_rank.sizes());
   for (const Adapter& adapter : adapters) {
     const Tensor part = adapter.outputs_in(gradient);
-    ops::matmul(pass.context, part.t(), ranks_of(adapter, narrow), pass.params.gradient(adapter.up));
-    ops::matmul(pass.context, part, pass.params.weight(adapter.up), {ranks_of(adapter, narrow_gradient)});
-    ops::scale(pass.context, ranks_of(adapter, narrow_gradient), adapter.scale);
+    ops::matmul(pass.context, part.t(), adapter_columns(adapter, low_rank), pass.params.gradient(adapter.lora_b));
+    ops::matmul(pass.context, part, pass.params.weight(adapter.lora_b), {adapter_columns(adapter, low_rank_gradient)});
+    ops::scale(pass.context, adapter_columns(adapter, low_rank_gradient), adapter.scale);
   }
-  ops::matmul(pass.context, narrow_gradient.t(), dropped(pass, x), pass.params.gradient(down));
-  if (drops(pass)) {
+  ops::matmul(pass.context, low_rank_gradient.t(), apply_dropout(pass, x), pass.params.gradient(lora_a));
+  if (uses_dropout(pass)) {
     ops::add(pass.context, x_gradient.tensor,
-             dropped(pass, ops::matmul(pass.context, narrow_gradient, pass.params.weight(down))));
+             apply_dropout(pass, ops::matmul(pass.context, low_rank_gradient, pass.params.weight(lora_a))));
   } else {
-    ops::matmul(pass.context, narrow_gradient, pass.params.weight(down), x_gradient);
+    ops::matmul(pass.context, low_rank_gradient, pass.params.weight(lora_a), x_gradient);
   }
 }
 

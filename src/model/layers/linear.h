@@ -6,8 +6,8 @@ namespace braid::nn {
 
 // One or more projections of the same input, such as q, k and v, with their outputs side by side.
 struct Linear final : Layer {
-  // Neighbouring projections that are one matrix, and so one GEMM. They split only where one trains and the next is
-  // frozen, or where a quantised one ends inside a block.
+  // Adjacent projections that are stored as one matrix, and so run as one GEMM. They are split only between a trained
+  // and a frozen projection, or where a quantised one ends inside a quantisation block.
   struct FusedWeight {
     Param weight;  // [outputs, inputs]
     Param bias;
@@ -20,43 +20,45 @@ struct Linear final : Layer {
 
   // LoRA on one projection.
   struct Adapter {
-    Param up;  // B: [outputs, rank]
+    Param lora_b;  // [outputs, rank]
     int64_t first_output = 0;
-    int64_t first_rank = 0;  // its rows of `down`
+    int64_t first_rank = 0;  // its first row in `lora_a`
     double scale = 1;
-    Param magnitude;  // DoRA's: [outputs]
+    Param magnitude;  // DoRA's magnitude vector: [outputs]
 
-    Tensor outputs_in(const Tensor& y) const { return y.narrow(-1, first_output, up.shape[0]); }
+    Tensor outputs_in(const Tensor& y) const { return y.narrow(-1, first_output, lora_b.shape[0]); }
   };
 
   int64_t outputs = 0;
   std::vector<FusedWeight> fused_weights;
   std::vector<Adapter> adapters;
-  Param down;  // every adapter's A, fused: [ranks, inputs]
+  Param lora_a;  // the A matrices of all adapters, fused: [sum of ranks, inputs]
   double dropout = 0;
   uint64_t dropout_salt = 0;
-  bool may_round = true;  // under fp8_gemm. The head does not
-  bool in_fp32 = false;   // its outputs, whatever the precision: a router's
-  // This with each of the adapters that a generated row may choose. The slabs are the same, and run once for all rows.
+  bool may_round = true;  // may run in fp8 under fp8_gemm; false for the head and routers
+  bool in_fp32 = false;   // outputs are fp32 in any precision, as a router needs
+  // A copy of this layer for each adapter that a generation request may choose. The copies share the base weights,
+  // whose GEMM runs once for all tokens.
   std::vector<Linear> served;
 
   Tensor forward(const Pass& pass, const Tensor& x) const override;
   Tensor backward(const Pass& pass, const Tensor& gradient) const override;
 
-  // For a caller that can make the input again more cheaply than it can be kept. Backward reads it only if learns().
-  Tensor forward_forgetting_input(const Pass& pass, const Tensor& x) const;
+  // These do not save the input, for a caller that would rather recompute it. Backward reads `x` only if
+  // is_trainable().
+  Tensor forward_without_saving_input(const Pass& pass, const Tensor& x) const;
   Tensor backward_given_input(const Pass& pass, const Tensor& gradient, const Tensor& x) const;
-  bool learns() const;
+  bool is_trainable() const;
 
-  // Some of the outputs, of one plain projection.
+  // Returns the layer for the outputs [first, first + count). It must be a single, unquantised projection.
   Linear narrowed(int64_t first, int64_t count) const;
 
  private:
-  bool drops(const Pass& pass) const { return dropout > 0 && pass.row_keys.defined(); }
-  Tensor dropped(const Pass& pass, const Tensor& x) const;
+  bool uses_dropout(const Pass& pass) const { return dropout > 0 && pass.row_keys.defined(); }
+  Tensor apply_dropout(const Pass& pass, const Tensor& x) const;
   bool adapters_go_first(const Pass& pass) const;
 
-  // Without the biases.
+  // These leave out the biases.
   Tensor project(const Pass& pass, const Tensor& x) const;
   Tensor project_backward(const Pass& pass, const Tensor& gradient, const Tensor& x) const;
   void fused_weights_forward(const Pass& pass, const Tensor& x, const ops::Destination& y) const;
@@ -70,7 +72,7 @@ struct Linear final : Layer {
   // In dora.cpp.
   bool is_dora() const { return !adapters.empty() && adapters[0].magnitude; }
   Tensor dora_factors(const Pass& pass) const;
-  Tensor kept_dora_factors(const Pass& pass) const;
+  Tensor cached_dora_factors(const Pass& pass) const;
   Tensor dora_forward(const Pass& pass, const Tensor& x) const;
   Tensor dora_backward(const Pass& pass, const Tensor& gradient, const Tensor& x) const;
 };

@@ -10,16 +10,16 @@ Tensor Moe::forward(const Pass& pass, const Tensor& x) const {
   Tensor y = ranks() > 1 ? experts_over_ranks(pass, experts, ranks(), tokens)
                          : experts.forward(pass, tokens, tokens.choices.numel());
   if (!shared) return y;
-  const Tensor of_shared = shared->forward(pass, x);
-  if (!pass.only_saves) ops::add(pass.context, y, of_shared);
+  const Tensor shared_output = shared->forward(pass, x);
+  if (!pass.only_saves) ops::add(pass.context, y, shared_output);
   return y;
 }
 
 Tensor Moe::backward(const Pass& pass, const Tensor& gradient) const {
-  const Tensor of_shared = shared ? shared->backward(pass, gradient) : Tensor();
+  const Tensor shared_gradient = shared ? shared->backward(pass, gradient) : Tensor();
   const RoutedGradients routed =
       ranks() > 1 ? experts_over_ranks_backward(pass, experts, gradient) : experts.backward(pass, gradient);
-  if (shared) ops::add(pass.context, routed.x, of_shared);
+  if (shared) ops::add(pass.context, routed.x, shared_gradient);
   ops::add(pass.context, routed.x, router.backward(pass, routed.routing_weights));
   return routed.x;
 }

@@ -4,10 +4,11 @@
 
 namespace braid::nn {
 
-// A mixture of experts: each row goes through those that the router chooses, and through a shared one if there is one.
+// A mixture of experts. Each token goes through the experts that the router chooses, and through the shared expert if
+// there is one.
 struct Moe final : Layer {
   Router router;
-  Experts experts;  // this rank's
+  Experts experts;  // this rank's experts
   std::unique_ptr<Layer> shared;
 
   Tensor forward(const Pass& pass, const Tensor& x) const override;

@@ -22,7 +22,8 @@ std::map<int64_t, NextTokenLoss::Sum> NextTokenLoss::sample_sums() const {
   std::map<int64_t, Sum> sums;
   for (size_t index = 0; const ops::Download& tile : log_probs_) {
     for (const float log_prob : tile.values()) {
-      Sum& sum = sums[samples_.at(index++)];
+      Sum& sum = sums[samples_.at(index)];
+      ++index;
       sum.loss -= log_prob;
       ++sum.labels;
     }

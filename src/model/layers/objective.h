@@ -8,19 +8,21 @@
 
 namespace braid::nn {
 
-// Turns the log-probs of scored tokens into a loss. One lasts a step, and sees the tokens one tile at a time.
+// Turns the log-probs of scored tokens into a loss. An objective lives for one step, and sees one tile of tokens at a
+// time.
 class Objective {
  public:
   virtual ~Objective() = default;
 
-  // Under Scoring::by_sequence, every sequence rank gets all of a micro-batch's before it is asked about any.
+  // Under Scoring::by_sequence, every sequence-parallel rank receives all of a micro-batch's log-probs here, before any
+  // call to coefficients().
   virtual void preview(std::span<const Label> /*labels*/, std::span<const float> /*log_probs*/) {}
-  // The derivative of the step's loss by each log-prob.
+  // Returns the gradient of the step's loss with respect to each log-prob.
   virtual Tensor coefficients(ops::Context& context, std::span<const Label> labels, const Tensor& log_probs) = 0;
 };
 
-// The mean negative log-prob over the whole step. Dividing here, by the step's count, is what lets everything after
-// only add gradients, so that the cut into ranks and micro-batches cannot matter.
+// The mean negative log-prob over the whole step. Dividing here by the step's label count means that gradients are only
+// summed afterwards, so the split into ranks and micro-batches cannot change the result.
 class NextTokenLoss final : public Objective {
  public:
   // `loss_scale` multiplies the gradients, and not the loss.
@@ -28,21 +30,21 @@ class NextTokenLoss final : public Objective {
       : weight_(1.0 / static_cast<double>(step_labels)), loss_scale_(loss_scale) {}
 
   Tensor coefficients(ops::Context& context, std::span<const Label> labels, const Tensor& log_probs) override;
-  // This rank's share, once it has seen all its tokens.
+  // This rank's share of the loss, once it has seen all its tokens.
   double loss() const;
 
   struct Sum {
     double loss = 0;
     int64_t labels = 0;
   };
-  // The same share by sample, and not divided.
+  // This rank's loss sum and label count for each sample, not divided by the step's label count.
   std::map<int64_t, Sum> sample_sums() const;
 
  private:
   double weight_;
   double loss_scale_;
-  std::vector<ops::Download> log_probs_;  // they reach the host before the step's one wait ends
-  std::vector<int64_t> samples_;          // of each of those
+  std::vector<ops::Download> log_probs_;  // these copies finish by the step's one synchronisation
+  std::vector<int64_t> samples_;          // the sample of each log-prob
 };
 
 }  // namespace braid::nn

@@ -9,7 +9,7 @@ Tensor view_of(const Param& param, const Tensor& flat) {
   if (param.quant_type != QuantType::none)
     return flat.narrow(0, quantized_bytes(param.quant_type, param.offset),
                        quantized_bytes(param.quant_type, element_count(param.shape)));
-  // One call, since a token's pass makes hundreds of these.
+  // A single as_strided call, since decoding one token makes hundreds of these views.
   const int64_t strides[] = {param.shape.back(), 1};
   return flat.as_strided(param.shape, at::IntArrayRef(strides).slice(2 - param.shape.size()),
                          flat.storage_offset() + param.offset);

@@ -8,7 +8,8 @@
 
 namespace braid::nn {
 
-// A layer's handle on a weight, or on several fused along dimension 0. A default one is absent, as a missing bias is.
+// A layer's handle to a weight, or to several fused along dimension 0. A default-constructed Param means that the
+// weight is absent, as with a missing bias.
 struct Param {
   int group = -1;
   int64_t offset = 0;
@@ -17,26 +18,27 @@ struct Param {
   QuantType quant_type = QuantType::none;
 
   explicit operator bool() const { return group >= 0; }
-  // Along dimension 0, of one that is not quantised.
+  // Returns a slice along dimension 0. The weight must not be quantised.
   Param narrowed(int64_t first, int64_t count) const;
 };
 
-// The whole, flat groups that the executor lends to the running unit. One of these lasts a step.
+// The unsharded, flat parameter groups that the executor lends to the running unit. A Params lives for one step.
 class Params {
  public:
   void lend_weights(int group, const Tensor& flat) { weights_[group] = flat; }
   void lend_gradients(int group, const Tensor& flat) { gradients_[group] = flat; }
   void take_back();
 
-  // The group's gradients have a new buffer, so the next write to each is a first one.
+  // Call this when the group has a new gradient buffer, so that the next write to each gradient overwrites it.
   void restart_gradients(int group);
 
-  // Undefined for an absent param.
+  // Returns an undefined tensor for an absent param.
   Tensor weight(const Param& param) const;
-  // The only way to one that may be quantised.
+  // A weight that may be quantised must be accessed through this.
   ops::WeightMatrix matrix(const Param& param) const;
 
-  // Empty for an absent or frozen param. The caller must write it: only a buffer's first call does not accumulate.
+  // Returns where to write the gradient, or an empty destination for an absent or frozen param. The caller must write
+  // to it, because the first call for a buffer overwrites and all later ones accumulate.
   ops::Destination gradient(const Param& param);
 
  private:

@@ -4,7 +4,8 @@
 
 namespace braid::nn {
 
-// Keeps a layer's input in place of its stash, and runs its real forward again at the start of backward.
+// Activation checkpointing: saves the layer's input in place of its intermediate tensors, and runs its forward again at
+// the start of backward.
 class Recompute final : public Layer {
  public:
   explicit Recompute(const Layer& inner) : inner_(inner) {}

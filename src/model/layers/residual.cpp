@@ -7,7 +7,7 @@
 namespace braid::nn {
 
 Tensor Residual::forward(const Pass& pass, const Tensor& x) const {
-  // A branch's output joins the stream inside the next branch's norm.
+  // A branch's output is added to the residual stream inside the next branch's fused norm.
   Tensor stream = x;
   Tensor pending;
   for (const Branch& branch : branches) {

@@ -4,7 +4,7 @@
 
 namespace braid::nn {
 
-// x += branch(norm(x)), for each branch in turn: a transformer block.
+// A transformer block: x += branch(norm(x)) for each branch in turn.
 struct Residual final : Layer {
   struct Branch {
     RmsNorm norm;

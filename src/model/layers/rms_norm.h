@@ -4,20 +4,20 @@
 
 namespace braid::nn {
 
-// Not a Layer: it works in place, and together with the residual connection around it.
+// RMSNorm is not a Layer, because it works in place and is fused with the residual add.
 struct RmsNorm {
   Param scale;
   double epsilon = 0;
 
   ops::NormWeight weight(const Pass& pass) const { return {pass.params.weight(scale), epsilon}; }
 
-  // With `branch`, first adds x to it, and normalises that sum.
+  // If `branch` is defined, adds x to it in place and normalises that sum.
   Tensor forward(const Pass& pass, const Tensor& x, const Tensor& branch = {}) const {
     pass.saved.push(branch.defined() ? branch : x);
     return ops::rms_norm(pass.context, x, weight(pass), branch);
   }
 
-  // Overwrites `gradient` with the input's, plus `residual` if given, and returns it.
+  // Overwrites `gradient` with the input's gradient, plus `residual` if given, and returns it.
   Tensor backward(const Pass& pass, Tensor gradient, const Tensor& residual = {}) const {
     ops::rms_norm_backward(pass.context, gradient, pass.saved.pop(), weight(pass), pass.params.gradient(scale),
                            residual);

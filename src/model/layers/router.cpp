@@ -11,14 +11,15 @@ RoutedTokens Router::forward(const Pass& pass, const Tensor& x) const {
   if (pass.objective == nullptr) return routed;
 
   const SequenceLoads loads(pass, rule, routes.chosen);
-  const ops::RouterPenalties owed = penalties(pass, balancing.balance_coefficient > 0 ? loads.crowding() : Tensor(),
-                                              balancing.z_coefficient > 0 ? loads.repeats() : Tensor());
-  // Recompute's second forward counts nothing again.
+  const ops::RouterPenalties aux_losses =
+      penalties(pass, balancing.balance_coefficient > 0 ? loads.crowding() : Tensor(),
+                balancing.z_coefficient > 0 ? loads.repeats() : Tensor());
+  // Recompute's second forward must not count the same tokens again.
   if (const RoutingTally* tally = pass.experts.tally; tally != nullptr && pass.replayed == nullptr) {
-    loads.add_to(tally->loads[place], routes.kept);
-    ops::add_router_penalties(pass.context, rule, routes.logits, owed, tally->penalties);
+    loads.add_to(tally->loads[layer_index], routes.kept);
+    ops::add_router_penalties(pass.context, rule, routes.logits, aux_losses, tally->penalties);
   }
-  for (const Tensor& kept : {owed.repeats, owed.crowding, routes.kept, routes.chosen, routes.logits})
+  for (const Tensor& kept : {aux_losses.repeats, aux_losses.crowding, routes.kept, routes.chosen, routes.logits})
     pass.saved.push(kept);
   return routed;
 }
@@ -26,11 +27,12 @@ RoutedTokens Router::forward(const Pass& pass, const Tensor& x) const {
 Tensor Router::backward(const Pass& pass, const Tensor& routing_weights_gradient) const {
   const ops::Routes routes{pass.saved.pop(), pass.saved.pop(), pass.saved.pop()};
   Tensor crowding = pass.saved.pop();
-  const ops::RouterPenalties owed = penalties(pass, std::move(crowding), pass.saved.pop());
-  return projection.backward(pass, ops::routing_backward(pass.context, rule, routes, routing_weights_gradient, owed));
+  const ops::RouterPenalties aux_losses = penalties(pass, std::move(crowding), pass.saved.pop());
+  return projection.backward(pass,
+                             ops::routing_backward(pass.context, rule, routes, routing_weights_gradient, aux_losses));
 }
 
-// A second forward must not choose otherwise, whatever its rounding: other ranks expect the same tokens.
+// Recomputation replays the choices, since rounding could change them and other ranks expect the same tokens.
 ops::Routes Router::choose_or_replay(const Pass& pass, const Tensor& logits) const {
   if (pass.replayed != nullptr) return {logits, pass.replayed->pop(), pass.replayed->pop()};
   const Tensor chosen = ops::choose_experts(pass.context, rule, logits, pass.params.weight(bias));
@@ -46,8 +48,10 @@ ops::Routes Router::choose_or_replay(const Pass& pass, const Tensor& logits) con
 
 ops::RouterPenalties Router::penalties(const Pass& pass, Tensor crowding, Tensor repeats) const {
   const double weight = pass.experts.tally != nullptr ? pass.experts.tally->token_weight : 1;
-  return {std::move(crowding), weight * balancing.balance_coefficient, std::move(repeats),
-          weight * balancing.z_coefficient};
+  return {.crowding = std::move(crowding),
+          .balance_weight = weight * balancing.balance_coefficient,
+          .repeats = std::move(repeats),
+          .z_weight = weight * balancing.z_coefficient};
 }
 
 }  // namespace braid::nn

@@ -5,31 +5,31 @@
 
 namespace braid::nn {
 
-// What training does about the experts' loads. All of it goes by the sequence, so no layout changes it.
+// The load-balancing settings for training. All of them apply per sequence, so no parallel layout changes the result.
 struct Balancing {
   double balance_coefficient = 0;
   double z_coefficient = 0;
-  double capacity_factor = 0;   // 0 drops nothing
-  bool keeps_likeliest = true;  // and else the earliest
+  double capacity_factor = 0;   // 0 drops no tokens
+  bool keeps_likeliest = true;  // over capacity, keep the likeliest tokens; if false, the earliest
 };
 
-// Tokens on their way to experts.
+// Tokens with the experts that they were routed to.
 struct RoutedTokens {
   Tensor x;
-  Tensor choices;          // [tokens, choices of each]
-  Tensor routing_weights;  // likewise, in fp32
+  Tensor choices;          // [tokens, top-k]
+  Tensor routing_weights;  // [tokens, top-k], in fp32
 };
 
-// Not a Layer: it gives choices, and takes its gains' gradient.
+// A router is not a Layer: it returns expert choices, and its backward takes the routing weights' gradient.
 struct Router {
   ops::RoutingRule rule;
   Balancing balancing;
   Linear projection;
-  Param bias;         // DeepSeek's, which only steers the choice
-  int64_t place = 0;  // among the model's routers
+  Param bias;               // DeepSeek's bias, which affects only the choice of experts
+  int64_t layer_index = 0;  // the index among the model's routers
 
   RoutedTokens forward(const Pass& pass, const Tensor& x) const;
-  // Returns the part of x's gradient that comes through the gains and the penalties.
+  // Returns the part of x's gradient that flows through the routing weights and the auxiliary losses.
   Tensor backward(const Pass& pass, const Tensor& routing_weights_gradient) const;
 
  private:

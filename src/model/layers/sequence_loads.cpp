@@ -9,7 +9,7 @@
 namespace braid::nn {
 namespace {
 
-constexpr int64_t kLeastCapacity = 4;
+constexpr int64_t kMinCapacity = 4;
 
 template <typename T>
 Tensor upload_column(const Pass& pass, const std::vector<T>& values) {
@@ -18,8 +18,10 @@ Tensor upload_column(const Pass& pass, const std::vector<T>& values) {
 
 Tensor segment_of_each_row(const Pass& pass, RowShare share) {
   std::vector<int64_t> segments;
-  for (int64_t segment = 0; const ops::AttentionSpan& span : pass.batch.spans)
-    segments.resize(share.count_of(span.query_begin + span.queries), segment++);
+  for (int64_t segment = 0; const ops::AttentionSpan& span : pass.batch.spans) {
+    segments.resize(share.count_of(span.query_begin + span.queries), segment);
+    ++segment;
+  }
   return upload_column(pass, segments);
 }
 
@@ -33,8 +35,8 @@ Tensor own_rows_in(const Pass& pass, const Tensor& all) {
   return all.slice(0, pass.batch.sequence.rank(), all.size(0), pass.batch.sequence.size());
 }
 
-// The others add zeros to each rank's values, so all get them exactly.
-Tensor of_all_rows(const Pass& pass, const Tensor& own) {
+// Gathers the tokens of all sequence-parallel ranks with an all-reduce. It is exact, since the other ranks add zeros.
+Tensor all_gather_tokens(const Pass& pass, const Tensor& own) {
   if (!pass.batch.is_divided() || !own.defined()) return own;
   const Tensor sums = pass.context.zeros({pass.batch.all_rows, own.size(1)});
   ops::copy(pass.context, own, own_rows_in(pass, sums));
@@ -73,26 +75,26 @@ Tensor SequenceLoads::crowding() const {
   const Tensor counts = context.empty(counts_.sizes());
   ops::copy(context, counts_, counts);
   sum_over_sequence_ranks(pass_, counts);
-  const Tensor of_sequences = ops::multiplied(context, counts, upload_column(pass_, factors));
-  const Tensor of_segments = context.empty({std::ssize(pass_.batch.spans), counts.size(1)});
-  ops::scatter_rows(context, ops::sum_picked_rows(context, of_sequences, upload_column(pass_, sequences)),
-                    context.upload(their_segments), {of_segments});
-  return ops::sum_picked_rows(context, of_segments.narrow(1, 0, rule_.experts), segment_of_token_);
+  const Tensor per_sequence = ops::multiplied(context, counts, upload_column(pass_, factors));
+  const Tensor per_segment = context.empty({std::ssize(pass_.batch.spans), counts.size(1)});
+  ops::scatter_rows(context, ops::sum_picked_rows(context, per_sequence, upload_column(pass_, sequences)),
+                    context.upload(their_segments), {per_segment});
+  return ops::sum_picked_rows(context, per_segment.narrow(1, 0, rule_.experts), segment_of_token_);
 }
 
 Tensor SequenceLoads::repeats() const {
-  std::vector<float> of_segments(pass_.batch.spans.size());
+  std::vector<float> per_segment(pass_.batch.spans.size());
   for (const int64_t segment : segments_) {
-    if (segment >= 0) ++of_segments[segment];
+    if (segment >= 0) ++per_segment[segment];
   }
-  return ops::sum_picked_rows(pass_.context, upload_column(pass_, of_segments), segment_of_token_);
+  return ops::sum_picked_rows(pass_.context, upload_column(pass_, per_segment), segment_of_token_);
 }
 
 void SequenceLoads::add_to(const Tensor& loads, const Tensor& kept) const {
   ops::Context& context = pass_.context;
   ops::sum_rows(context, counts_, {loads, true});
-  const Tensor of_kept = ops::count_choices(context, rule_, kept, segment_of_token_, std::ssize(pass_.batch.spans));
-  ops::sum_rows(context, of_kept.slice(1, rule_.experts), {loads.slice(0, rule_.experts), true});
+  const Tensor kept_counts = ops::count_choices(context, rule_, kept, segment_of_token_, std::ssize(pass_.batch.spans));
+  ops::sum_rows(context, kept_counts.slice(1, rule_.experts), {loads.slice(0, rule_.experts), true});
 }
 
 Tensor within_capacities(const Pass& pass, const ops::RoutingRule& rule, double factor, const Tensor& chosen,
@@ -100,12 +102,12 @@ Tensor within_capacities(const Pass& pass, const ops::RoutingRule& rule, double 
   expect(!pass.batch.attended_rows.defined(), "sequences that drop tokens share none");
   std::vector<int64_t> capacities(pass.batch.spans.size());
   std::ranges::transform(pass.batch.spans, capacities.begin(), [&](const ops::AttentionSpan& span) {
-    // In fp32, as DeepSpeed rounds it.
+    // Computed in fp32, to round as DeepSpeed does.
     const float share = static_cast<float>(1.0 * span.keys / rule.experts) * static_cast<float>(factor * rule.chosen);
-    return std::max(kLeastCapacity, static_cast<int64_t>(std::ceil(std::min<double>(share, span.keys))));
+    return std::max(kMinCapacity, static_cast<int64_t>(std::ceil(std::min<double>(share, span.keys))));
   });
-  const Tensor all_chosen = of_all_rows(pass, chosen);
-  const Tensor all_kept = ops::within_capacity(pass.context, rule, all_chosen, of_all_rows(pass, probabilities),
+  const Tensor all_chosen = all_gather_tokens(pass, chosen);
+  const Tensor all_kept = ops::within_capacity(pass.context, rule, all_chosen, all_gather_tokens(pass, probabilities),
                                                segment_of_each_row(pass, {}), pass.context.upload(capacities));
   Tensor kept = pass.context.empty(chosen.sizes(), chosen.scalar_type());
   ops::copy(pass.context, own_rows_in(pass, all_kept), kept);

@@ -3,7 +3,8 @@
 #include "backend/ops/routing.h"
 #include "model/layers/layer.h"
 
-// What routing counts for each sequence, whichever sequence ranks have its tokens. Those ranks make the same calls.
+// Routing counts per sequence, even when sequence parallelism splits its tokens. All ranks of the sequence-parallel
+// group must make the same calls.
 namespace braid::nn {
 
 // How often each sequence of a batch chose each expert. A prefix counts in every sequence that continues it.
@@ -11,23 +12,25 @@ class SequenceLoads {
  public:
   SequenceLoads(const Pass& pass, const ops::RoutingRule& rule, const Tensor& chosen);
 
-  // [tokens, experts]: the number of experts times each one's share of the choices, summed over the token's sequences.
+  // Returns [tokens, experts], the load-balancing loss's factor for each probability: the number of experts times that
+  // expert's fraction of the choices, summed over the sequences that contain the token.
   Tensor crowding() const;
-  // [tokens, 1]: how many sequences each is in.
+  // Returns [tokens, 1]: how many sequences contain each token.
   Tensor repeats() const;
-  // Adds this rank's part to a row of a RoutingTally's loads.
+  // Adds this rank's counts to one row of RoutingTally::loads.
   void add_to(const Tensor& loads, const Tensor& kept) const;
 
  private:
   const Pass& pass_;
   const ops::RoutingRule& rule_;
-  // Of each sequence: its own segment and its prefix, or -1.
+  // Two entries for each sequence: its own segment, and its prefix's segment or -1.
   std::vector<int64_t> segments_;
   Tensor segment_of_token_;
-  Tensor counts_;  // of this rank's tokens
+  Tensor counts_;  // covers only this rank's tokens
 };
 
-// `chosen`, without what is over an expert's capacity in its sequence. No segment may have a prefix.
+// Returns `chosen` with the choices dropped that exceed an expert's capacity for their sequence. No segment may have a
+// prefix.
 Tensor within_capacities(const Pass& pass, const ops::RoutingRule& rule, double factor, const Tensor& chosen,
                          const Tensor& probabilities);
 

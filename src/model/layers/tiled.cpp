@@ -5,8 +5,8 @@
 namespace braid::nn {
 namespace {
 
-// body(pass, tile) for tiles as tall as the rows are wide. With no rows there is still one, whose first writes clear
-// the gradients.
+// Calls body(pass, tile) for each tile of hidden-size tokens. With no tokens there is still one empty tile, whose first
+// writes zero the gradients.
 void for_each_row_tile(const Pass& pass, SavedTensors& saved, const Tensor& x, const auto& body) {
   const int64_t height = x.size(1);
   for (int64_t begin = 0; begin == 0 || begin < x.size(0); begin += height) {
@@ -24,8 +24,8 @@ Tensor Tiled::forward(const Pass& pass, const Tensor& x) const {
   pass.saved.push(x);
   if (pass.only_saves) return {};
   Tensor y = pass.context.activations(x.sizes());
-  SavedTensors nothing(false);
-  for_each_row_tile(pass, nothing, x, [&](const Pass& tile_pass, const auto& tile) {
+  SavedTensors discarded(false);
+  for_each_row_tile(pass, discarded, x, [&](const Pass& tile_pass, const auto& tile) {
     ops::copy(pass.context, inner_->forward(tile_pass, tile(x)), tile(y));
   });
   return y;

@@ -4,8 +4,9 @@
 
 namespace braid::nn {
 
-// Around a layer that treats each row alone, and keeps its width. Under tiled_mlp, it keeps only the input, and runs
-// the layer on a tile of rows at a time: once in forward, and again just before each tile's backward.
+// Wraps a layer that treats each token independently and preserves the hidden size. Under tiled_mlp, it saves only the
+// input, and runs the layer on one tile of tokens at a time: once in forward, and again just before each tile's
+// backward.
 class Tiled final : public Layer {
  public:
   explicit Tiled(std::unique_ptr<Layer> inner) : inner_(std::move(inner)) {}

@@ -5,7 +5,7 @@
 
 namespace braid::nn {
 
-// PEFT's trainable_token_indices: trained rows that stand in for some rows of a frozen embedding or head.
+// PEFT's trainable_token_indices: trained rows that replace some rows of a frozen embedding or head.
 struct TokenRows {
   Param rows;  // [tokens, hidden]. A tied embedding and head share it
   std::vector<ops::TokenRun> runs;
@@ -15,17 +15,17 @@ struct TokenRows {
 
   explicit operator bool() const { return !runs.empty(); }
 
-  // For the embedding. As in its table, looking up `padding_id` gives that row no gradient.
+  // For the embedding. As in the embedding table, looking up `padding_id` gives that row no gradient.
   void replace_embeddings(const Pass& pass, const Tensor& tokens, const Tensor& embeddings) const;
   void embeddings_backward(const Pass& pass, const Tensor& tokens, const Tensor& gradient, int64_t padding_id) const;
 
-  // For the head, whose logits are those of the ids from `first_id` on.
+  // For the head. `logits` covers the token ids from `first_id` on.
   void replace_logits(const Pass& pass, const Tensor& hidden, const Tensor& logits, int64_t first_id) const;
   // Zeroes these tokens' columns of `gradient`, and returns their share of the gradient of `hidden`.
   Tensor logits_backward(const Pass& pass, const Tensor& hidden, const Tensor& gradient, int64_t first_id) const;
 
  private:
-  // The runs among those `count` ids, with ids counted from `first_id`.
+  // Returns the runs within the ids [first_id, first_id + count), with their ids relative to `first_id`.
   std::vector<ops::TokenRun> runs_within(int64_t first_id, int64_t count) const;
 };
 

@@ -9,7 +9,7 @@
 namespace braid::nn {
 namespace {
 
-// Query heads that one rank attends with in one call: whole groups, or a part of one group.
+// The query heads that one rank handles in one attention call: whole GQA groups, or a part of one group.
 struct HeadRun {
   int rank;
   int64_t first_query;
@@ -21,7 +21,7 @@ struct HeadRun {
   Tensor kvs_of(const Tensor& heads) const { return heads.narrow(1, first_kv, kvs); }
 };
 
-// Ranks differ by at most one query head. Where a group is split between ranks, each gets its KV head.
+// Ranks differ by at most one query head. If a GQA group is split between ranks, each of them gets its KV head.
 std::vector<HeadRun> partition_heads(const ops::Qkv& qkv, int ranks) {
   const int64_t heads = qkv.q.size(1);
   const int64_t group = heads / qkv.k.size(1);
@@ -31,44 +31,49 @@ std::vector<HeadRun> partition_heads(const ops::Qkv& qkv, int ranks) {
     for (int64_t first = heads * rank / ranks; first < end; first += runs.back().queries) {
       const int64_t groups = first % group == 0 ? (end - first) / group : 0;
       const int64_t queries = groups > 0 ? groups * group : std::min(end, round_up(first + 1, group)) - first;
-      runs.push_back({rank, first, queries, first / group, std::max<int64_t>(groups, 1)});
+      runs.push_back({.rank = rank,
+                      .first_query = first,
+                      .queries = queries,
+                      .first_kv = first / group,
+                      .kvs = std::max<int64_t>(groups, 1)});
     }
   }
   return runs;
 }
 
-// One all-to-all, between views of each rank's rows and views of each rank's heads.
+// One all-to-all between tensors that are sharded by token and tensors that are sharded by head.
 class AllToAll {
  public:
   explicit AllToAll(const Pass& pass)
-      : context_(pass.context), comm_(pass.batch.sequence), rows_(pass.batch.all_rows) {}
+      : context_(pass.context), comm_(pass.batch.sequence), total_tokens_(pass.batch.all_rows) {}
 
-  // Pairs this rank's rows of some heads with all their rows, which only `owner` has: `whole`, or else a new tensor.
-  Tensor pair(int owner, const Tensor& own_rows, Tensor whole = {}) {
-    by_rows_.push_back({owner, own_rows});
+  // Pairs this rank's tokens of some heads with the tensor of all their tokens, which only `owner` holds. On `owner`,
+  // returns that tensor: `whole` if it is defined, else a new one.
+  Tensor pair(int owner, const Tensor& own_tokens, Tensor whole = {}) {
+    by_tokens_.push_back({owner, own_tokens});
     if (owner != comm_.rank()) return {};
-    if (!whole.defined()) whole = context_.activations({rows_, own_rows.size(1), own_rows.size(2)});
+    if (!whole.defined()) whole = context_.activations({total_tokens_, own_tokens.size(1), own_tokens.size(2)});
     for (int peer = 0; peer < comm_.size(); ++peer)
-      by_heads_.push_back({peer, whole.slice(0, peer, rows_, comm_.size())});
+      by_heads_.push_back({peer, whole.slice(0, peer, total_tokens_, comm_.size())});
     return whole;
   }
 
-  ops::Qkv pair(const HeadRun& run, const ops::Qkv& own_rows) {
-    return {pair(run.rank, run.queries_of(own_rows.q)), pair(run.rank, run.kvs_of(own_rows.k)),
-            pair(run.rank, run.kvs_of(own_rows.v))};
+  ops::Qkv pair(const HeadRun& run, const ops::Qkv& own_tokens) {
+    return {pair(run.rank, run.queries_of(own_tokens.q)), pair(run.rank, run.kvs_of(own_tokens.k)),
+            pair(run.rank, run.kvs_of(own_tokens.v))};
   }
 
-  void to_heads() { move(by_rows_, by_heads_, false); }
-  void to_rows(bool accumulate) { move(by_heads_, by_rows_, accumulate); }
+  void to_heads() { move(by_tokens_, by_heads_, false); }
+  void to_tokens(bool accumulate) { move(by_heads_, by_tokens_, accumulate); }
 
  private:
-  // The views are strided, and what is sent must be dense.
+  // The views are strided, so they are copied through contiguous buffers.
   void move(const comm::Comm::Transfers& from, const comm::Comm::Transfers& to, bool accumulate) {
-    std::deque<Tensor> staying;
+    std::deque<Tensor> local_views;
     comm::Comm::Transfers sends;
     for (const auto& [peer, view] : from) {
       if (peer == comm_.rank()) {
-        staying.push_back(view);
+        local_views.push_back(view);
       } else {
         sends.push_back({peer, context_.activations(view.sizes())});
         ops::copy(context_, view, sends.back().tensor);
@@ -79,21 +84,27 @@ class AllToAll {
     comm::Comm::Transfers receives;
     for (const auto& [peer, view] : to) {
       if (peer == comm_.rank()) {
-        arrivals.push_back(staying.front());
-        staying.pop_front();
+        arrivals.push_back(local_views.front());
+        local_views.pop_front();
       } else {
-        receives.push_back({peer, arrivals.emplace_back(context_.activations(view.sizes()))});
+        arrivals.push_back(context_.activations(view.sizes()));
+        receives.push_back({peer, arrivals.back()});
       }
     }
     if (!context_.dry()) comm_.exchange(sends, receives);
-    for (size_t i = 0; i < to.size(); ++i)
-      accumulate ? ops::add(context_, to[i].tensor, arrivals[i]) : ops::copy(context_, arrivals[i], to[i].tensor);
+    for (size_t i = 0; i < to.size(); ++i) {
+      if (accumulate) {
+        ops::add(context_, to[i].tensor, arrivals[i]);
+      } else {
+        ops::copy(context_, arrivals[i], to[i].tensor);
+      }
+    }
   }
 
   ops::Context& context_;
   comm::Comm& comm_;
-  int64_t rows_;
-  comm::Comm::Transfers by_rows_;
+  int64_t total_tokens_;
+  comm::Comm::Transfers by_tokens_;
   comm::Comm::Transfers by_heads_;
 };
 
@@ -111,7 +122,7 @@ Tensor attend_over_ranks(const Pass& pass, const ops::Qkv& qkv, int64_t window) 
   for (size_t i = 0; i < runs.size(); ++i)
     outputs.pair(runs[i].rank, runs[i].queries_of(out),
                  whole[i].q.defined() ? attend(pass, whole[i], window) : Tensor());
-  outputs.to_rows(false);
+  outputs.to_tokens(false);
   return out;
 }
 
@@ -130,7 +141,7 @@ void attend_over_ranks_backward(const Pass& pass, int64_t window, const Tensor& 
   }
   // A KV head that several runs used gets the sum of their gradients.
   for (const Tensor& gradient : {gradients.q, gradients.k, gradients.v}) ops::clear(pass.context, gradient);
-  inputs.to_rows(true);
+  inputs.to_tokens(true);
 }
 
 }  // namespace braid::nn

@@ -2,8 +2,9 @@
 
 #include "model/layers/layer.h"
 
-// Ulysses. A sequence rank has some rows of every head, and attention needs every row of some heads, so the ranks trade
-// before it and after. These take and give this rank's rows, and are otherwise attend and attend_backward.
+// Ulysses sequence parallelism. Each rank has some tokens of every head, and attention needs all tokens of some heads,
+// so an all-to-all runs before it and after it. These take and return this rank's tokens, and otherwise match attend
+// and attend_backward.
 namespace braid::nn {
 
 Tensor attend_over_ranks(const Pass& pass, const ops::Qkv& qkv, int64_t window);

@@ -44,7 +44,7 @@ void refuse_unfinished_run(const Path& folder) {
   }
 }
 
-// A damaged file gives nothing here, and is refused when its weights are read.
+// Returns nothing for a damaged file, which is refused later, when its weights are read.
 std::optional<int64_t> vocabulary_of_adapter(const Path& folder) {
   constexpr uint64_t kLongestHeader = 100'000'000;
   const std::optional<File> file = open_if_there(folder / "adapter_model.safetensors");

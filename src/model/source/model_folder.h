@@ -4,13 +4,14 @@
 
 #include "base/files.h"
 
-// What a folder that `--model` names turns out to hold.
+// Inspects the folder that `--model` names.
 namespace braid::model {
 
-// Whether it holds a PEFT adapter. One that Braid cannot read, or that lies beside a full model, is an InputError.
+// Whether the folder holds a PEFT adapter. An adapter that Braid cannot read, or one beside a full model, is an
+// InputError.
 bool holds_adapter(const Path& folder);
 
-// An InputError that says how to go on, if the folder is that of a run which has not written its model.
+// Throws an InputError that says how to continue, if the folder belongs to a run that has not written its model.
 void refuse_unfinished_run(const Path& folder);
 
 // The number of rows of the embedding that the adapter carries, which may have been resized for new tokens.

@@ -16,7 +16,7 @@ namespace {
 
 using std::filesystem::exists;
 
-// Also notes which commit a hub name stands for.
+// Returns the model's local folder, and records the commit that a hub name resolved to.
 Path folder_of_model(ModelSource& source, const std::string& name, const std::string& revision, hub::Files files,
                      const Commits& pinned) {
   const bool is_local = std::filesystem::is_directory(name);
@@ -55,7 +55,7 @@ void find_base_of_adapter(ModelSource& source, const config::Options& options, h
   const bool recorded = options.base_model.empty();
   source.base_name = recorded ? text_member(config, "base_model_name_or_path") : options.base_model;
   source.base_is_named = !recorded;
-  // A folder that has the hub name of the base is judged by its contents.
+  // A local folder with the base's hub name is checked by its recorded contents, so the revision is ignored.
   const bool has_revision =
       recorded && !(std::filesystem::is_directory(source.base_name) && exists(source.adapter / kChangedBaseFile));
   source.base_revision = has_revision ? text_member(config, "revision") : "";
@@ -78,7 +78,7 @@ ModelSource named_source(const config::Options& options) {
   return source;
 }
 
-// Other tools' configs name the template of the model's own family.
+// Whether `name` just means the model's own chat template. Other tools' configs name it by the model family.
 bool names_own_template(const std::string& name, const Json& config) {
   if ((name != "qwen2" && name != "qwen3") || exists(name)) return false;
   if (text_member(config, "model_type").starts_with(name)) return true;
@@ -102,16 +102,16 @@ void apply_changes(ModelSource& source, const config::Options& options) {
   source.quant_type = options.quantize.empty() ? source.trained_on : quant_type_named(options.quantize);
 }
 
-config::Options first_options_of(const Json& run) {
-  config::Options first;
+config::Options original_options_of(const Json& run) {
+  config::Options original;
   for (const char* name : {"model", "base_model", "model_revision", "model_overrides", "init", "seed", "chat_template",
                            "special_tokens", "quantize"}) {
-    config::restore_option(first, config::find_option(name, config::kTrain, name), run.at("options"));
+    config::restore_option(original, config::find_option(name, config::kTrain, name), run.at("options"));
   }
-  return first;
+  return original;
 }
 
-// A checkpoint that has no record of them has the options that they came from.
+// If the checkpoint does not record its prompt defaults, they are rebuilt from its options.
 text::PromptDefaults prompt_defaults_of(const Json& run, const ModelSource& source) {
   Json recorded = run.value("prompt_defaults", Json::object());
   if (!run.contains("prompt_defaults")) {
@@ -130,27 +130,30 @@ text::PromptDefaults prompt_defaults_of(const Json& run, const ModelSource& sour
   return *defaults;
 }
 
-// It has only what was trained. The tokenizer, and an adapter's base, are those of the model that its run began with.
+// A checkpoint holds only the trained tensors. The tokenizer, and an adapter's base, come from the model that its run
+// started from.
 ModelSource find_checkpoint(const config::Options& options, hub::Files files) {
   if (options.init == "random" || !options.model_revision.empty())
     throw InputError("{} is a checkpoint, so init and model_revision have no effect", options.model);
   const Json run = checkpoint::read_manifest(options.model).at("run");
-  config::Options first = first_options_of(run);
+  config::Options original = original_options_of(run);
   if (!options.base_model.empty()) {
-    first.model = options.base_model;
-    first.base_model = first.model_revision = "";
+    original.model = options.base_model;
+    original.model_revision = "";
+    original.base_model = "";
   }
-  const bool needs_base_weights = run.contains("adapter_config") && first.init != "random";
+  const bool needs_base_weights = run.contains("adapter_config") && original.init != "random";
   ModelSource source;
   try {
     const Json* commits = options.base_model.empty() ? find_member(run, "commits") : nullptr;
-    source = find_model(first, needs_base_weights ? files : hub::Files::without_weights,
+    source = find_model(original, needs_base_weights ? files : hub::Files::without_weights,
                         commits == nullptr ? Commits() : commits->get<Commits>());
   } catch (const InputError& error) {
     throw InputError("{}\nThat is the model that the checkpoint {} began from; --base-model names another",
                      error.what(), options.model);
   }
-  if (!source.checkpoint.empty()) throw InputError("{} is a checkpoint, so it cannot be another's base", first.model);
+  if (!source.checkpoint.empty())
+    throw InputError("{} is a checkpoint, so it cannot be another's base", original.model);
   source.checkpoint = options.model;
   source.base_is_named = !options.base_model.empty();
   source.run = run;
@@ -161,8 +164,8 @@ ModelSource find_checkpoint(const config::Options& options, hub::Files files) {
   return source;
 }
 
-// The most tokens that the model is made to see at once. YaRN stretches that without always saying so.
-int64_t context_of(const ModelSource& source) {
+// Returns the model's maximum context length. YaRN extends it without always updating max_position_embeddings.
+int64_t max_context_length(const ModelSource& source) {
   constexpr double kNoLimit = std::numeric_limits<int32_t>::max();
   Json config = source.config;
   config.update(source.overrides);
@@ -251,7 +254,7 @@ data::DataRequest data_request(const ModelSource& source, const config::Options&
     throw InputError("{}: vocab_size must be a whole number", source.base / "config.json");
   }
   data::DataRequest request{.reading = data::reading_of(options),
-                            .max_length = options.max_length.value_or(context_of(source)),
+                            .max_length = options.max_length.value_or(max_context_length(source)),
                             .vocab_size = vocab_size->get<int64_t>(),
                             .system_prompt = options.system_prompt,
                             .drop_long_rows = options.drop_long_rows,

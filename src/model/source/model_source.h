@@ -12,11 +12,11 @@
 
 namespace braid::model {
 
-// Beside an adapter: what its base held, and how model_overrides, `init random` or quantize changed it. PEFT's config
-// has no place for these.
+// The file beside an adapter that records its base's contents, and how model_overrides, `init random` or quantize
+// changed the base. PEFT's config has no fields for these.
 constexpr std::string_view kChangedBaseFile = "braid_base.json";
 
-// The commit that each hub name stood for.
+// The commit that each hub name resolved to.
 using Commits = std::map<std::string, std::string>;
 
 // What `--model` names, once its files are on this machine.
@@ -25,20 +25,20 @@ struct ModelSource {
   std::string base_revision;  // the commit, for a hub name
   Path base;
   Path adapter;                     // empty for a plain model
-  Json config;                      // the base's
+  Json config;                      // the base's config.json
   Json overrides = Json::object();  // those that the adapter was trained with, then the user's
 
   QuantType trained_on = QuantType::none;  // how the adapter's base was quantised
-  QuantType quant_type = QuantType::none;  // and how it is now
-  std::optional<int64_t> random_seed;      // under `init random`
-  text::TextChanges text;                  // the user's, or the adapter's template
+  QuantType quant_type = QuantType::none;  // how the base is quantised now
+  std::optional<int64_t> random_seed;      // set under `init random`
+  text::TextChanges text;                  // the user's changes, or the adapter's chat template
 
-  Commits commits;             // of the model, and of an adapter's base
+  Commits commits;             // for the model, and for an adapter's base
   Json base_record;            // the adapter's kChangedBaseFile, if it has one
-  std::string base_hash;       // of the base's weights, once they have been read for it
-  bool base_is_named = false;  // by base_model, so it may differ from the record
+  std::string base_hash;       // the hash of the base's weights, once it has been computed
+  bool base_is_named = false;  // base_model named the base, so it may differ from the record
 
-  // Where `--model` names a checkpoint. The rest is then of the model that its run began with.
+  // Set if `--model` names a checkpoint. The fields above then describe the model that its run started from.
   Path checkpoint;
   Json run;
 
@@ -49,18 +49,20 @@ struct ModelSource {
   Path tokenizer_folder() const { return file("tokenizer.json").parent_path(); }
 };
 
-// A hub name that is in `pinned` stands for that commit.
+// A hub name that is in `pinned` resolves to that commit.
 ModelSource find_model(const config::Options& options, hub::Files files, const Commits& pinned = {});
 
-// The model of the options' recipe, by the dimensions that the recipe carries and with no files. Nothing for any other.
+// Returns the recipe's model, built from the dimensions that the recipe includes and with no files. Returns nothing for
+// any other model.
 std::optional<ModelSource> carried_model(const config::Options& options);
 
-// For answering requests, so its template is the one that an export has.
+// The text format for serving requests. Its chat template is the one that an export would have.
 text::TextFormat text_format_of(const ModelSource& source, std::time_t now);
-// For reading rows of data. Nothing for a model with no tokenizer.json.
+// The text format for reading dataset rows. Returns nothing for a model with no tokenizer.json.
 std::optional<text::TextFormat> find_text_format(const ModelSource& source, std::time_t now);
 
-// The template files of an export, by their paths in its folder. They apply `trained`, or else the source's defaults.
+// Returns an export's chat template files, by their paths in its folder. They apply the `trained` prompt defaults, or
+// else the source's.
 std::map<std::string, std::string> exported_templates(const ModelSource& source,
                                                       const std::optional<text::PromptDefaults>& trained = {});
 

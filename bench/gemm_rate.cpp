@@ -48,9 +48,9 @@ double best_rate(GemmRoute route, DType type) {
     const std::vector<char> a = random_values(rows * depth, type);
     const std::vector<char> b = random_values(depth * columns, type);
     std::vector<float> out(rows * columns);
-    for (const kernels::Factor right : {kernels::Factor{b.data(), type, depth, columns, columns, 1},
-                                        kernels::Factor{b.data(), type, depth, columns, 1, depth}}) {
-      const kernels::Factor left{a.data(), type, rows, depth, depth, 1};
+    for (const kernels::GemmOperand right : {kernels::GemmOperand{b.data(), type, depth, columns, columns, 1},
+                                        kernels::GemmOperand{b.data(), type, depth, columns, 1, depth}}) {
+      const kernels::GemmOperand left{a.data(), type, rows, depth, depth, 1};
       best = std::max(best, median_rate({left, right, {out.data(), type, rows, columns, columns}, false, route}));
     }
   }

@@ -13,7 +13,7 @@ constexpr int64_t round_up(int64_t count, int64_t multiple) {
 }
 
 // Returns the part size that splits `count` into the fewest parts of at most `limit`, as evenly as possible.
-constexpr int64_t even_part(int64_t count, int64_t limit) {
+constexpr int64_t balanced_chunk_size(int64_t count, int64_t limit) {
   return count <= limit ? limit : ceil_div(count, ceil_div(count, limit));
 }
 

@@ -195,7 +195,7 @@ bool is_in_memory(const Path& path) {
   return file_system_of(path) == TMPFS_MAGIC || file_system_of(path) == RAMFS_MAGIC;
 }
 
-void look_again_for(const Path& path) {
+void refresh_nfs_lookup(const Path& path) {
   Path folder;
   for (const Path& part : std::filesystem::absolute(path).parent_path()) {
     folder /= part;

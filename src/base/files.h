@@ -84,7 +84,7 @@ bool is_in_memory(const Path& path);  // as on tmpfs
 
 // Makes a path that another node has just created visible on this one. NFS caches a failed lookup until the parent
 // folder is opened again.
-void look_again_for(const Path& path);
+void refresh_nfs_lookup(const Path& path);
 
 // Returns the temporary path at which a file or folder is written before commit_rename gives it its final name.
 Path partial_path(const Path& path);

@@ -58,7 +58,7 @@ Json read_json_object(const Path& path) {
   return value;
 }
 
-Json json_if_whole(const Path& file) {
+Json try_read_json(const Path& file) {
   return std::filesystem::is_regular_file(file) ? Json::parse(read_file(file), nullptr, false) : Json();
 }
 

@@ -20,7 +20,7 @@ Json read_json_object(const Path& path);
 
 // Reads a JSON file that may be missing or truncated. Returns null if it is missing, and a discarded value if it does
 // not parse.
-Json json_if_whole(const Path& file);
+Json try_read_json(const Path& file);
 
 void write_json(const Path& path, const Json& value);
 

@@ -55,7 +55,7 @@ auto chunked_producer(const engine::ShardPiece& piece, std::function<Tensor(int6
 
 }  // namespace
 
-CheckpointPiece own_piece(const engine::ParamStore& store, comm::World& world) {
+ShardFile shard_file_of_rank(const engine::ParamStore& store, comm::World& world) {
   std::vector<TensorToWrite> tensors;
   Json ranges = Json::array();
   const auto add = [&](const std::string& name, const Shape& shape, int64_t begin, int64_t end,
@@ -64,16 +64,16 @@ CheckpointPiece own_piece(const engine::ParamStore& store, comm::World& world) {
     ranges.push_back({{"name", name}, {"shape", shape}, {"begin", begin}, {"end", end}});
   };
   for (const engine::ParamGroup& group : store.groups()) {
-    if (!group.at_home || !group.spec.changes()) continue;
+    if (!group.is_owner || !group.spec.changes()) continue;
     // Every rank of the stage holds all of a steered group (a router's bias), so all of them split its saving.
     const int stage_ranks = store.strategy().mesh.stage_ranks();
     const comm::Comm& replicas = world.comm(group.placement.replica_axis());
-    for (const engine::ShardPiece& piece : group.spec.steered ? group.pieces(world.rank() % stage_ranks, stage_ranks)
+    for (const engine::ShardPiece& piece : group.spec.updated_without_gradient ? group.pieces(world.rank() % stage_ranks, stage_ranks)
                                                               : group.pieces(replicas.rank(), replicas.size())) {
       const Shape& shape = piece.tensor->shape;
       add(saved_name(kWeights, piece), shape, piece.begin, piece.end,
           chunked_producer(piece, [&group](int64_t begin, int64_t end) { return group.weights.read(begin, end); }));
-      if (group.spec.steered) continue;
+      if (group.spec.updated_without_gradient) continue;
       for (const auto& [kind, member] : kMoments) {
         add(saved_name(kind, piece), shape, piece.begin, piece.end,
             chunked_producer(piece, [&moment = group.*member](int64_t begin, int64_t end) {
@@ -124,7 +124,7 @@ void Checkpoint::open_files(Json manifest, const comm::Comm& everyone) try {
       covered = piece.end;
       tensor.pieces.push_back(piece);
     }
-    if (covered != element_count(tensor.shape)) throw InputError("its pieces do not make up {}", name);
+    if (covered != element_count(tensor.shape)) throw InputError("its shards do not cover all of {}", name);
   }
   run_ = std::move(manifest["run"]);
 } catch (const UnreadableFile&) {
@@ -155,7 +155,7 @@ void Checkpoint::restore(const engine::ParamStore& store) const {
     store.fill_weights(group, [&](const engine::ShardPiece& piece, const Tensor& into) {
       find(kWeights, piece).read(piece.begin, into);
     });
-    if (group.spec.steered) continue;
+    if (group.spec.updated_without_gradient) continue;
     // Moments are restored in chunks of the shard, since a block of 8-bit moments may span two tensors.
     for (int64_t begin = 0; begin < group.placement.shard_elements; begin += kStagedElements) {
       const int64_t end = std::min(begin + kStagedElements, group.placement.shard_elements);

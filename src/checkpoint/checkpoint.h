@@ -7,13 +7,13 @@
 namespace braid::checkpoint {
 
 // One rank's shard file in a checkpoint. Data-parallel replicas hold the same shard, so each saves a part of it.
-struct CheckpointPiece {
+struct ShardFile {
   SafetensorsImage image;
   Json tensors;  // the ranges in the file, as CommitMarker::tensors lists them
 };
 
 // Describes this rank's shard file. Its image reads the store's current values each time that it is produced.
-CheckpointPiece own_piece(const engine::ParamStore& store, comm::World& world);
+ShardFile shard_file_of_rank(const engine::ParamStore& store, comm::World& world);
 
 class Checkpoint {
  public:

@@ -73,7 +73,7 @@ void refuse_other_flags(const std::vector<config::Entry>& flags, config::Setting
   for (const config::Entry& flag : flags) {
     if (settings.command() != config::kServe || flag.name != "backend")
       config::find_option(flag.name, settings.command(), flag.path);
-    settings.add_note("Flags: no bearing here, as Braid has one engine: --backend");
+    settings.add_note("Flags: ignored, because Braid has one engine: --backend");
   }
 }
 

@@ -19,15 +19,17 @@ class Chat {
       : generator_(generator),
         prompt_encoder_(prompt_encoder),
         options_(options),
-        rules_(inference::answer_rules_of(options)) {}
+        rules_(inference::generation_params_of(options)) {}
 
   void clear() { turns_.clear(); }
 
   void answer(const std::string& question) {
     std::vector<data::Turn> turns = turns_;
     turns.push_back({.role = "user", .content = question});
-    inference::Request request = prompt_encoder_.request(prompt_that_fits(turns), rules_,
-                                                         inference::sampling_key(options_.seed, completions_++));
+    auto prompt = prompt_that_fits(turns);
+    const RandomKey key = inference::sampling_key(options_.seed, completions_);
+    ++completions_;
+    inference::Request request = prompt_encoder_.request(std::move(prompt), rules_, key);
     *interrupted = false;
     // Ctrl-C ends only the completion. With several stages, the launcher would take it for a request to stop.
     const bool single_process = options_.pipeline_stages.value_or(1) == 1;
@@ -62,7 +64,7 @@ class Chat {
   inference::Generator& generator_;
   const inference::PromptEncoder& prompt_encoder_;
   const config::Options& options_;
-  inference::AnswerRules rules_;
+  inference::GenerationParams rules_;
   std::vector<data::Turn> turns_;
   int64_t completions_ = 0;
 };
@@ -100,7 +102,7 @@ void chat_on_rank(const config::Settings& settings, comm::World& world) {
   inference::Generator generator(engine, inference::choose_limits(engine, options, context, 1));
   log::enter_stage("chatting");
   Chat chat(generator, prompt_encoder, options);
-  if (generator.leads()) converse(chat);
+  if (generator.is_leader()) converse(chat);
   generator.finish();
 }
 

@@ -20,7 +20,7 @@ namespace {
 config::RankCount ranks_for_file(const config::Settings& settings, bool is_described) {
   const config::Options& options = settings.options();
   const config::RankCount here = count_ranks(settings);
-  if (is_described || launch::ranks_asked(options) || options.nnodes || options.to == "accelerate" ||
+  if (is_described || launch::requested_ranks(options) || options.nnodes || options.to == "accelerate" ||
       engine::layout_problems(options, here.ranks, nullptr).empty())
     return here;
   int64_t ranks_per_stage = 2;
@@ -34,7 +34,7 @@ config::RankCount ranks_for_file(const config::Settings& settings, bool is_descr
 // Sets `layout.zero` to the fastest ZeRO stage that fits, using no feature that the other tool lacks.
 void choose_zero_stage(config::Options& layout, const config::Settings& settings,
                        const std::optional<plan::Machine>& described, config::RankCount count) {
-  const train::PreparedJob prepared = train::outline_job(settings, count.ranks);
+  const train::PreparedJob prepared = train::prepare_job_for_planning(settings, count.ranks);
   plan::Problem problem =
       problem_on(prepared, described ? *described : local_machine(settings.options()), described.has_value());
   config::Options& asked = problem.options;
@@ -63,7 +63,7 @@ void choose_zero_stage(config::Options& layout, const config::Settings& settings
 
 std::string block_class_of(const config::Options& options) {
   if (options.model.empty()) return "";
-  std::optional<model::ModelSource> source = model::carried_model(options);
+  std::optional<model::ModelSource> source = model::recipe_model(options);
   if (!source) source = model::find_model(options, hub::Files::without_weights);
   const std::string_view name = model::config_of(*source).architecture->class_name;
   return fmt::format("{}DecoderLayer", name.substr(0, name.rfind("ForCausalLM")));
@@ -90,7 +90,7 @@ ExitStatus config(const config::Settings& settings) {
   const std::optional<plan::Machine> described = described_hardware(settings);
   const config::RankCount count = ranks_for_file(settings, described.has_value());
   train::check_training_settings(settings, count.ranks);
-  config::Options resolved = train::with_usual_values(options, count.ranks, options.lora_r > 0);
+  config::Options resolved = train::with_default_values(options, count.ranks, options.lora_r > 0);
   // With packing, the batch size depends on the data, so it gets no default here.
   if (options.packing) resolved.global_batch_size = options.global_batch_size;
   if (options.to == "braid") {

@@ -52,7 +52,7 @@ ExitStatus data(const config::Settings& settings) {
   const std::optional<text::TextFormat> text = model::find_text_format(source, std::time(nullptr));
   const data::DataRequest request = model::data_request(source, options);
   const auto [in_file_order, report] = data::load_data(request, text ? &*text : nullptr);
-  data::refuse_idle_options(request, report);
+  data::refuse_unused_options(request, report);
   const data::Dataset dataset = data::mix_sources(in_file_order, request.reading);
   if (options.json) {
     print_json(dataset);

@@ -7,7 +7,7 @@
 #include "data/load_data.h"
 #include "inference/generate/limits.h"
 #include "train/tasks/evaluate.h"
-#include "train/tasks/samples.h"
+#include "train/tasks/generation_eval.h"
 
 namespace braid::cli {
 namespace {
@@ -35,8 +35,8 @@ void check_eval_settings(const config::Settings& settings) {
 
 data::Dataset load_and_report(const data::DataRequest& request, const text::TextFormat* text,
                               const data::Dataset* kept = nullptr) {
-  data::LoadedData data = kept != nullptr ? data::load_again(*kept, request, text) : data::load_data(request, text);
-  if (kept == nullptr) data::refuse_idle_options(request, data.report);
+  data::LoadedData data = kept != nullptr ? data::retokenize(*kept, request, text) : data::load_data(request, text);
+  if (kept == nullptr) data::refuse_unused_options(request, data.report);
   log::line(data.report.summary(data.dataset));
   return std::move(data.dataset);
 }
@@ -86,7 +86,7 @@ void add_loss(Json& result, engine::Engine& engine, const data::Dataset& dataset
   fmt::print("{}\n", format_loss(evaluation.total));
 }
 
-void add_reward(Json& result, engine::Engine& engine, const train::Samples& samples, train::Rewards& rewards,
+void add_reward(Json& result, engine::Engine& engine, const train::GenerationEval& samples, train::Rewards& rewards,
                 const config::Options& options) {
   const engine::GenerationLoad load = samples.load();
   const engine::GeneratorLimits limits = inference::choose_limits(engine, options, load.context(), load.prompts);
@@ -110,7 +110,7 @@ ExitStatus eval(const config::Settings& settings) {
   const config::Options& options = settings.options();
   model::Pretrained pretrained = engine::open_for_inference(options);
   const EvalRows rows = read_rows(pretrained.source, options);
-  std::optional<train::Samples> samples;
+  std::optional<train::GenerationEval> samples;
   std::optional<train::Rewards> rewards;
   if (rows.prompts.size() > 0) {
     samples.emplace(options, inference::PromptEncoder(pretrained), rows.prompts);

@@ -13,9 +13,9 @@ void export_as_hf(const config::Options& options) {
   if (options.type == "f16" || options.type == "q8_0")
     throw InputError("type: {} is for --format gguf; hf takes fp32 or bf16", options.type);
   const model::Pretrained pretrained = engine::open_for_inference(options);
-  const ExportFolder folder(options.output_dir, [&] { train::check_folder_takes_export(pretrained.source, options); });
+  const ExportFolder folder(options.output_dir, [&] { train::check_export_folder(pretrained.source, options); });
   model::ExportRequest request = model::export_request(pretrained.source, options, DType::f32);
-  request.dtype = options.type == "auto" ? model::own_type(pretrained) : type_named(options.type);
+  request.dtype = options.type == "auto" ? model::stored_dtype(pretrained) : type_named(options.type);
   model::export_stored(pretrained, request);
   log::note("Wrote the {} to {}, in {}.", pretrained.source.has_adapter() ? "adapter" : "model", options.output_dir,
             name_of(request.dtype));

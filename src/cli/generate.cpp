@@ -22,15 +22,15 @@ void check_generate_settings(const config::Settings& settings) {
 // Generates a completion for each question, and prints them as JSON lines in the questions' order.
 void generate_for_rows(inference::Generator& generator, const inference::PromptEncoder& prompt_encoder,
                        std::span<const inference::Question> questions, const config::Options& options) {
-  const inference::AnswerRules rules = inference::answer_rules_of(options);
+  const inference::GenerationParams rules = inference::generation_params_of(options);
   const engine::GeneratorLimits& limits = generator.limits();
-  std::map<int64_t, inference::WholeAnswer> unprinted;
+  std::map<int64_t, inference::GeneratedText> unprinted;
   for (int64_t submitted = 0, printed = 0; printed < std::ssize(questions);) {
     for (; submitted < std::ssize(questions) && generator.load().waiting < limits.sequences; ++submitted) {
       inference::Request request =
           prompt_encoder.request(questions[submitted].prompt, rules, inference::sampling_key(options.seed, submitted));
       request.max_tokens = std::min(request.max_tokens, limits.context - std::ssize(request.prompt));
-      request.on_piece = [&answer = unprinted[submitted]](const inference::Piece& piece) { answer.add(piece); };
+      request.on_token = [&answer = unprinted[submitted]](const inference::TokenOutput& piece) { answer.add(piece); };
       generator.submit(std::move(request));
     }
     generator.step();
@@ -50,7 +50,7 @@ void generate_for_rows(inference::Generator& generator, const inference::PromptE
 
 void generate_on_rank(const config::Settings& settings, comm::World& world) {
   const config::Options& options = settings.options();
-  const inference::AnswerRules rules = inference::answer_rules_of(options);
+  const inference::GenerationParams rules = inference::generation_params_of(options);
   model::Pretrained pretrained = open_for_stages(options, world);
   const inference::PromptEncoder prompt_encoder(pretrained);
   const std::vector<inference::Question> questions = inference::read_questions(prompt_encoder, options);
@@ -71,9 +71,9 @@ void generate_on_rank(const config::Settings& settings, comm::World& world) {
   }
   log::enter_stage("generating");
   inference::Generator generator(engine, limits);
-  if (generator.leads() && options.prompt)
+  if (generator.is_leader() && options.prompt)
     print_answer(generator, prompt_encoder.request(questions[0].prompt, rules, inference::sampling_key(options.seed)));
-  if (generator.leads() && !options.prompt) generate_for_rows(generator, prompt_encoder, questions, options);
+  if (generator.is_leader() && !options.prompt) generate_for_rows(generator, prompt_encoder, questions, options);
   generator.finish();
 }
 

@@ -15,13 +15,13 @@ namespace braid::cli {
 // A recipe's hardware is ignored if the user sets the device, ranks or nodes, which refer to this machine.
 std::optional<plan::Machine> described_hardware(const config::Settings& settings) {
   const config::Options& options = settings.options();
-  const bool placed = settings.is_set("device") || launch::ranks_asked(options) || options.nnodes;
+  const bool placed = settings.is_set("device") || launch::requested_ranks(options) || options.nnodes;
   const bool by_recipe = options.hardware.empty() && !options.recipe.empty() && !placed;
   const std::string name = by_recipe ? config::find_recipe(options.recipe).hardware : options.hardware;
   if (name.empty() || name == "here") return std::nullopt;
   if (options.device != "auto") throw InputError("device has no effect with hardware {}", name);
   plan::Machine machine = plan::described_machine(name);
-  const int64_t ranks = launch::ranks_asked(options).value_or(machine.ranks_per_node);
+  const int64_t ranks = launch::requested_ranks(options).value_or(machine.ranks_per_node);
   if (!machine.on_cpu() && ranks > machine.ranks_per_node)
     throw InputError("{} ranks are asked for on a node, and {} has {} GPUs on each", ranks, name,
                      machine.ranks_per_node);
@@ -61,7 +61,7 @@ bool check_mi300x_mesh(const std::optional<plan::Machine>& described, const conf
   std::vector<launch::Gpu> gpus =
       described || options.device == "cpu" ? std::vector<launch::Gpu>() : launch::read_gpus();
   if (described && described->is_mi300x) gpus.push_back({std::string(launch::kMi300x)});
-  return launch::gpu_hints(gpus, launch::gpu_job(options, count.on_node, count.ranks == count.on_node))
+  return launch::gpu_env_defaults(gpus, launch::gpu_job(options, count.on_node, count.ranks == count.on_node))
       .contains("NCCL_MIN_NCHANNELS");
 }
 
@@ -69,7 +69,7 @@ plan::Problem problem_on(const train::PreparedJob& prepared, const plan::Machine
   const config::Options& options = prepared.job.options;
   return train::problem_of(
       prepared, machine,
-      is_described ? plan::imagined_context(machine, options) : ops::open_context(engine::device_request(options)));
+      is_described ? plan::dry_context_for(machine, options) : ops::open_context(engine::device_request(options)));
 }
 
 }  // namespace braid::cli

@@ -50,7 +50,7 @@ constexpr std::array kCommands{
                  export_model},
     CommandEntry{"doctor", config::kDoctor, "Show this machine's topology, and which kernels and I/O paths work on it",
                  doctor},
-    CommandEntry{"measure", config::kMeasure, "Measure this machine again for the planner, and print its figures",
+    CommandEntry{"measure", config::kMeasure, "Measure this machine again for the planner, and print the measurements",
                  measure},
 #endif
     CommandEntry{"data", config::kData, "Show rows as the model will see them, with the trained tokens marked", data},
@@ -73,7 +73,7 @@ ExitStatus print_completion(const config::Settings& settings) {
 
 #ifndef BRAID_ENGINE
 config::RankCount count_ranks(const config::Settings& settings) {
-  const int64_t on_node = launch::ranks_asked(settings.options()).value_or(1);
+  const int64_t on_node = launch::requested_ranks(settings.options()).value_or(1);
   return {on_node * settings.options().nnodes.value_or(1), on_node};
 }
 #endif
@@ -96,7 +96,7 @@ ExitStatus run(std::vector<std::string> words) {
   } else if (const auto* entry = std::ranges::find(kCommands, name, &CommandEntry::name); entry != kCommands.end()) {
     const auto settings = parse_arguments(*entry, {words.begin() + 1, words.end()}, count_ranks);
     if (!settings) return kDone;
-    if (!launch::repeats_another_process()) std::ranges::for_each(settings->notes(), log::line);
+    if (!launch::another_process_logs_settings()) std::ranges::for_each(settings->notes(), log::line);
     return entry->run(*settings);
   } else {
     std::vector<std::string> names;

@@ -15,7 +15,7 @@ ExitStatus merge(const config::Settings& settings) {
   const model::Pretrained pretrained = engine::open_for_inference(options);
   if (!pretrained.source.has_adapter())
     throw InputError("{} is not an adapter: it has no adapter_config.json", options.model);
-  const ExportFolder folder(options.output_dir, [&] { train::check_folder_takes_export(pretrained.source, options); });
+  const ExportFolder folder(options.output_dir, [&] { train::check_export_folder(pretrained.source, options); });
   log::note("Merging the adapter {} with its base, {}, as a new model in {}.", options.model,
             pretrained.source.base_name, options.output_dir);
   model::export_merged(pretrained, model::export_request(pretrained.source, options, DType::f32));

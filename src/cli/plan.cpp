@@ -31,10 +31,10 @@ ExitStatus plan(const config::Settings& settings) {
   const auto ranks = static_cast<int>(machine.nodes * machine.ranks_per_node);
   train::check_training_settings(settings, ranks);
   if (described) check_mi300x_mesh(described, options, {ranks, machine.ranks_per_node});
-  const train::PreparedJob prepared = train::outline_job(settings, ranks);
+  const train::PreparedJob prepared = train::prepare_job_for_planning(settings, ranks);
   plan::Problem problem = problem_on(prepared, machine, described.has_value());
-  std::optional<std::string> reason = described ? std::nullopt : train::shortage_here(prepared, problem);
-  if (!described && !reason) train::set_aside_output_space(prepared, problem);
+  std::optional<std::string> reason = described ? std::nullopt : train::find_resource_shortage(prepared, problem);
+  if (!described && !reason) train::reserve_output_space(prepared, problem);
   const plan::Estimate chosen = train::choose_with_snapshots(problem);
   const std::vector<std::string> suggestions =
       chosen.fits() ? std::vector<std::string>() : plan::suggestions(problem, chosen);

@@ -11,13 +11,13 @@ void print_now(std::string_view text) {
   if (std::fflush(stdout) != 0) throw RunError("cannot write standard output: {}", std::strerror(errno));
 }
 
-inference::WholeAnswer print_answer(inference::Generator& generator, inference::Request request,
+inference::GeneratedText print_answer(inference::Generator& generator, inference::Request request,
                                     std::shared_ptr<const std::atomic<bool>> interrupted) {
   const int64_t requested_tokens = request.max_tokens;
   request.max_tokens = std::min(requested_tokens, generator.limits().context - std::ssize(request.prompt));
-  inference::WholeAnswer answer;
+  inference::GeneratedText answer;
   request.cancelled = std::move(interrupted);
-  request.on_piece = [&](const inference::Piece& piece) {
+  request.on_token = [&](const inference::TokenOutput& piece) {
     if (piece.finish == inference::Finish::not_finite) throw RunError("{}", inference::kNotFinite);
     answer.add(piece);
     print_now(piece.text);

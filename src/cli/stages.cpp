@@ -26,7 +26,7 @@ ExitStatus run_in_stages(const config::Settings& settings, const train::RankWork
   if (!rank_env) return static_cast<ExitStatus>(launch::launch_workers(settings, stages));
 
   // The launcher started this worker with the stop signals blocked.
-  if (settings.command() != config::kServe) launch::end_at_stop_signals();
+  if (settings.command() != config::kServe) launch::restore_default_stop_signals();
   launch::start_heartbeat(rank_env);
   train::run_as_worker(settings, *rank_env, [&](const config::Settings& worker_settings, comm::World& world) {
     log::silence_this_thread(!is_last(world));

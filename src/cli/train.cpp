@@ -40,7 +40,7 @@ ExitStatus train(const config::Settings& settings) {
   if (!rank_env) launch::check_launch_options(options);
   const train::NodePlan node = train::plan_node(options, rank_env);
   const int ranks = rank_env ? rank_env->world_size : node.ranks * options.nnodes.value_or(1);
-  log::silence_this_thread(rank_env && launch::repeats_another_process());
+  log::silence_this_thread(rank_env && launch::another_process_logs_settings());
   train::check_training_settings(settings, ranks);
   if (!options.print_launch.on) warn_if_restarts_unused(settings, rank_env);
   log::silence_this_thread(false);
@@ -57,7 +57,7 @@ ExitStatus train(const config::Settings& settings) {
     try {
       outcome = train::train(worker_settings, world);
     } catch (const ops::KernelCrashed& crash) {
-      if (rank_env) launch::end_for_restart(crash.what());
+      if (rank_env) launch::exit_for_restart(crash.what());
       throw;
     }
   };

@@ -84,7 +84,7 @@ void guess_task(Importer& importer, const Entry& file, const Path& config) {
 
 std::string defaults_warning(std::string_view tool, std::string_view format) {
   return fmt::format(
-      "warning: {0}'s flags are only other names here, and the rate, the batch and the rest have Braid's defaults. "
+      "warning: {0}'s flags are only aliases here, so the learning rate, batch size and so on have Braid's defaults. "
       "--config-format {1} gives them {0}'s",
       tool, format);
 }

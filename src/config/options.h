@@ -40,7 +40,7 @@ struct SwitchOrWord {
 // optional is filled in by a rule that the help states.
 struct Options {
   // The fallback for max_length where a sequence length is needed and no data gives one.
-  static constexpr int64_t kUsualLength = 2048;
+  static constexpr int64_t kFallbackMaxLength = 2048;
 
   std::string model;
   std::string base_model;

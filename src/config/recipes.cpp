@@ -46,7 +46,7 @@ void apply_recipe(Settings& settings) {
   fill_from_yaml(recipe.text, "recipe " + recipe.name, settings);
 }
 
-std::optional<std::string_view> carried_config(const std::string& model) {
+std::optional<std::string_view> builtin_model_config(const std::string& model) {
   const auto found = recipe_files().find(fmt::format("models/{}.json", model));
   return found == recipe_files().end() ? std::nullopt : std::optional(found->second);
 }

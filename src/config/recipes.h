@@ -19,6 +19,6 @@ Recipe find_recipe(const std::string& name);
 void apply_recipe(Settings& settings);
 
 // Returns the built-in config.json of a model that a recipe names.
-std::optional<std::string_view> carried_config(const std::string& model);
+std::optional<std::string_view> builtin_model_config(const std::string& model);
 
 }  // namespace braid::config

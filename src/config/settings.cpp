@@ -115,7 +115,7 @@ struct ValueReader {
     } else {
       refuse("a time, such as 90 (seconds), 45m, 1.5h or 01:30:00");
     }
-    if (value.seconds < option.allowed.least) refuse("more than no time");
+    if (value.seconds < option.allowed.least) refuse("greater than zero");
   }
 
   template <typename Value>

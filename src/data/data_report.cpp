@@ -120,7 +120,7 @@ std::string DataReport::summary(const Dataset& dataset) const {
     text += sources_of(dataset, *dataset.inputs());
     for (const std::string& note : dataset.inputs()->notes) text += "\n" + note;
   }
-  if (labels_cut > 0) text += fmt::format("\nmax_length leaves out {}", share_cut(dataset));
+  if (labels_cut > 0) text += fmt::format("\nmax_length leaves out {}", describe_labels_cut(dataset));
   if (texts_split > 0) {
     text += fmt::format("\n{} split into {} chunks, each of which counts as a row in a batch",
                         log::counted(texts_split, "long text"), chunks);
@@ -157,7 +157,7 @@ std::string DataReport::summary(const Dataset& dataset) const {
   return rows_skipped > 0 ? text + list_bad_rows(*dataset.inputs()) : text;
 }
 
-std::string DataReport::share_cut(const Dataset& dataset) const {
+std::string DataReport::describe_labels_cut(const Dataset& dataset) const {
   if (labels_cut == 0) return "";
   int64_t all = labels_cut;
   for (int64_t index = 0; index < dataset.size(); ++index) all += dataset[index].label_count();

@@ -56,7 +56,7 @@ struct DataReport {
   // Returns text for the user: a few lines with every count, and then a line for each bad row.
   std::string summary(const Dataset& dataset) const;
   // Returns text such as "120 of the 800 tokens to train (15.0%)", or "" if max_length cut no labels.
-  std::string share_cut(const Dataset& dataset) const;
+  std::string describe_labels_cut(const Dataset& dataset) const;
   std::string list_bad_rows(const Inputs& inputs) const;
 };
 

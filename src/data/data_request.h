@@ -14,7 +14,7 @@ enum class RowKind { answer, pair, prompt };
 
 // Every field must be part of the token cache's key: see cache_key in load_data.cpp.
 struct DataRequest {
-  Reading reading;
+  ReadOptions reading;
   int64_t max_length = 0;
   int64_t vocab_size = 0;  // the model's; a row with a larger token id is a bad row
   TrainOn train_on = TrainOn::assistant;

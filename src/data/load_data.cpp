@@ -145,7 +145,7 @@ void refuse_if_empty(const LoadedData& data, const DataRequest& request) {
 }  // namespace
 
 LoadedData load_data(const DataRequest& request, const text::TextFormat* text) {
-  const Reading& reading = request.reading;
+  const ReadOptions& reading = request.reading;
   expect(!reading.sources.empty() && request.max_length > 0 && request.vocab_size > 0, "a data request is filled in");
   const auto read = [&](const std::string& fallback_key) {
     const auto inputs = std::make_shared<const Inputs>(reading);
@@ -170,7 +170,7 @@ LoadedData load_data(const DataRequest& request, const text::TextFormat* text) {
   return data;
 }
 
-LoadedData load_again(const Dataset& kept, const DataRequest& request, const text::TextFormat* text) {
+LoadedData retokenize(const Dataset& kept, const DataRequest& request, const text::TextFormat* text) {
   LoadedData data{Dataset({request.group_size()}, kept.inputs())};
   for (int64_t group = 0; group < kept.groups(); ++group) {
     const int64_t index = kept.rows_of({&group, 1}).front();
@@ -190,7 +190,7 @@ LoadedData load_again(const Dataset& kept, const DataRequest& request, const tex
   return data;
 }
 
-void refuse_idle_options(const DataRequest& request, const DataReport& report) {
+void refuse_unused_options(const DataRequest& request, const DataReport& report) {
   refuse_unused_columns(request.reading, report);
   if (request.system_prompt && report.chats_given_system + report.chats_with_own_system == 0)
     throw InputError("system_prompt has no effect, since no row is a chat");

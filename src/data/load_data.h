@@ -19,10 +19,10 @@ struct LoadedData {
 // field. Data that leaves no row to train on throws one too.
 LoadedData load_data(const DataRequest& request, const text::TextFormat* text);
 // Like load_data, but tokenizes the original rows that `kept` has stored.
-LoadedData load_again(const Dataset& kept, const DataRequest& request, const text::TextFormat* text);
+LoadedData retokenize(const Dataset& kept, const DataRequest& request, const text::TextFormat* text);
 
 // Throws if `columns` or `system_prompt` had no effect. Call it for a command's main data only, since its evaluation
 // data may have other row shapes.
-void refuse_idle_options(const DataRequest& request, const DataReport& report);
+void refuse_unused_options(const DataRequest& request, const DataReport& report);
 
 }  // namespace braid::data

@@ -46,7 +46,7 @@ std::string abbreviated_list(const std::vector<std::string>& names) {
 
 // Removes the held-out files from `inputs`. If that would leave none, the user means to train and evaluate on the same
 // files, so all stay.
-void leave_out(const FileSet& held_out, const Reading& reading, Inputs& inputs) {
+void leave_out(const FileSet& held_out, const ReadOptions& reading, Inputs& inputs) {
   std::vector<DataFile> files;
   std::vector<int> source_of_file;
   std::vector<std::string> shared;
@@ -72,7 +72,7 @@ void leave_out(const FileSet& held_out, const Reading& reading, Inputs& inputs) 
 
 }  // namespace
 
-Reading reading_of(const config::Options& options) {
+ReadOptions read_options_of(const config::Options& options) {
   return {.sources = options.data,
           .shares = shares_of(options),
           .max_samples = options.max_samples.value_or(0),
@@ -85,8 +85,8 @@ Reading reading_of(const config::Options& options) {
           .held_out = options.eval_data};
 }
 
-Reading evaluation_reading(const config::Options& options, const Inputs& trained) {
-  Reading reading = reading_of(options);
+ReadOptions eval_read_options(const config::Options& options, const Inputs& trained) {
+  ReadOptions reading = read_options_of(options);
   reading.sources = options.eval_data;
   reading.shares = {};
   reading.max_samples = 0;
@@ -96,11 +96,11 @@ Reading evaluation_reading(const config::Options& options, const Inputs& trained
   return reading;
 }
 
-void refuse_unused_columns(const Reading& reading, const DataReport& report) {
+void refuse_unused_columns(const ReadOptions& reading, const DataReport& report) {
   Columns(Json::parse(reading.columns), reading.for_rewards).refuse_unused(report.used_columns);
 }
 
-Inputs::Inputs(const Reading& reading) : sources(reading.sources) {
+Inputs::Inputs(const ReadOptions& reading) : sources(reading.sources) {
   FileSet held_out;
   bool used_config = false;
   bool has_text = false;
@@ -132,7 +132,7 @@ Inputs::Inputs(const Reading& reading) : sources(reading.sources) {
     throw InputError("text_unit has no effect, since no file's name ends as a text file's does, such as in .txt");
 }
 
-RowStream::RowStream(const Reading& reading, const Inputs& inputs)
+RowStream::RowStream(const ReadOptions& reading, const Inputs& inputs)
     : reading_(reading),
       inputs_(inputs),
       columns_(Json::parse(reading.columns), reading.for_rewards),

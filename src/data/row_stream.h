@@ -13,7 +13,7 @@ namespace braid::data {
 struct Inputs;
 
 // Which rows to read, and how.
-struct Reading {
+struct ReadOptions {
   std::vector<std::string> sources;
   std::vector<double> shares;  // each source's fraction of the mix; empty if they are not weighted
   int64_t max_samples = 0;     // 0 for all
@@ -28,10 +28,10 @@ struct Reading {
   bool for_evaluation = false;
 };
 
-Reading reading_of(const config::Options& options);
+ReadOptions read_options_of(const config::Options& options);
 // Returns how to read the eval_data of a run that trains on `trained`.
-Reading evaluation_reading(const config::Options& options, const Inputs& trained);
-void refuse_unused_columns(const Reading& reading, const DataReport& report);
+ReadOptions eval_read_options(const config::Options& options, const Inputs& trained);
+void refuse_unused_columns(const ReadOptions& reading, const DataReport& report);
 
 // The files that a list of sources resolves to.
 struct Inputs {
@@ -41,7 +41,7 @@ struct Inputs {
   std::vector<std::string> notes;  // messages for the user about the files that are not read
 
   Inputs() = default;
-  explicit Inputs(const Reading& reading);
+  explicit Inputs(const ReadOptions& reading);
   std::string origin(int file, int64_t line) const { return fmt::format("{}:{}", files[file].name, line); }
 };
 
@@ -53,7 +53,7 @@ struct FileRecord : Record {
 class RowStream {
  public:
   // Both arguments must outlive the stream.
-  RowStream(const Reading& reading, const Inputs& inputs);
+  RowStream(const ReadOptions& reading, const Inputs& inputs);
 
   std::optional<FileRecord> next();
 
@@ -68,7 +68,7 @@ class RowStream {
   bool reached_max_samples() const;
   std::optional<Record> open_next_file();
 
-  const Reading& reading_;
+  const ReadOptions& reading_;
   const Inputs& inputs_;
   Columns columns_;
   std::set<std::string> used_columns_;

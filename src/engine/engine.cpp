@@ -77,8 +77,8 @@ Engine::Engine(model::Pretrained opened, const config::Options& options, comm::W
       strategy(lay_out(pretrained, options, context.precision(), world, rows)),
       store(context, spec(), strategy, world.rank(), pretrained.stored,
             RandomKey(pretrained.source.random_seed.value_or(options.seed)).with("weights"), offload_folder(options)),
-      micro_batch_tokens(options.micro_batch_tokens.value_or(usual_micro_batch_tokens(context.device().is_cpu()))),
-      max_sequences_(options.max_sequences.value_or(usual_sequences(context.device().is_cpu()))),
+      micro_batch_tokens(options.micro_batch_tokens.value_or(default_micro_batch_tokens(context.device().is_cpu()))),
+      max_sequences_(options.max_sequences.value_or(default_max_sequences(context.device().is_cpu()))),
       sharing_(sharing_on(strategy.mesh, world.rank(), measure_row_cost(pretrained.model, world.size()))) {
   sharing_.whole_rows = spec().experts > 0;
   sharing_.shares_prefixes = pretrained.tuning.balancing.capacity_factor == 0;
@@ -112,7 +112,7 @@ std::vector<Batch> Engine::share_of(const data::Dataset& dataset, const std::vec
 }
 
 // A few micro-batches cover the start and end of a step. More would only repeat the same memory pattern.
-std::vector<Batch> Engine::worst_share_of(const data::RowProfile& rows) const {
+std::vector<Batch> Engine::worst_case_micro_batches(const data::RowProfile& rows) const {
   const int64_t count = std::min<int64_t>(std::max(2, sharing_.rounds), ceil_div(rows.rows(), sharing_.ranks));
   return std::vector(count, data::worst_micro_batch(rows, token_limit(), sharing_).batch());
 }

@@ -43,7 +43,7 @@ class Engine {
   std::vector<Batch> share_of(const data::Dataset& dataset, const std::vector<int64_t>& rows) const;
   // Returns micro-batches that need at least as much memory as any that share_of() could make from such rows, given
   // row_cost().
-  std::vector<Batch> worst_share_of(const data::RowProfile& rows) const;
+  std::vector<Batch> worst_case_micro_batches(const data::RowProfile& rows) const;
   data::RowCost row_cost() const { return sharing_.cost; }
 
   model::Pretrained pretrained;
@@ -53,13 +53,13 @@ class Engine {
   Strategy strategy;
   ParamStore store;
   int64_t micro_batch_tokens;  // per rank
-  RecordedPasses recorded_passes;
+  CapturedGraphs recorded_passes;
 
  private:
   int64_t token_limit() const { return micro_batch_tokens * strategy.mesh.sequence; }
 
   int64_t max_sequences_;
-  data::Sharing sharing_;
+  data::PackingOptions sharing_;
 };
 
 // Opens the model or adapter that `options` names, with all parameters frozen.

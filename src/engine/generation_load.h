@@ -18,7 +18,7 @@ struct GeneratorLimits {
   int64_t pages() const { return ceil_div(cache_tokens, kPageTokens); }  // excludes the scratch page
 };
 
-constexpr int64_t usual_sequences(bool on_cpu) {
+constexpr int64_t default_max_sequences(bool on_cpu) {
   return on_cpu ? 32 : 256;
 }
 

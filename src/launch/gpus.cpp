@@ -121,7 +121,7 @@ GpuJob gpu_job(const config::Options& options, int ranks_on_node, bool one_node)
           .allow_partial_xgmi = options.allow_partial_xgmi};
 }
 
-std::map<std::string, std::string> gpu_hints(const std::vector<Gpu>& gpus, const GpuJob& job) {
+std::map<std::string, std::string> gpu_env_defaults(const std::vector<Gpu>& gpus, const GpuJob& job) {
   if (gpus.empty()) return {};
   std::map<std::string, std::string> hints{{"NCCL_P2P_DISABLE", "0"},
                                            {"PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True"}};
@@ -141,7 +141,7 @@ std::map<std::string, std::string> gpu_hints(const std::vector<Gpu>& gpus, const
   return hints;
 }
 
-void apply_hints(const std::map<std::string, std::string>& hints) {
+void apply_env_defaults(const std::map<std::string, std::string>& hints) {
   for (const auto& [name, value] : hints) {
     // LibTorch reads the allocator's settings under two names and prefers this one, which would hide the user's.
     if (name == "PYTORCH_CUDA_ALLOC_CONF" && std::getenv("PYTORCH_ALLOC_CONF") != nullptr) continue;

@@ -38,9 +38,9 @@ GpuJob gpu_job(const config::Options& options, int ranks_on_node, bool one_node)
 
 // Returns recommended environment variables for NCCL and the CUDA allocator. Throws InputError if the job would shard
 // over part of an MI300X mesh, unless allow_partial_xgmi is set.
-std::map<std::string, std::string> gpu_hints(const std::vector<Gpu>& gpus, const GpuJob& job);
+std::map<std::string, std::string> gpu_env_defaults(const std::vector<Gpu>& gpus, const GpuJob& job);
 
 // Sets each of these environment variables unless the user has set it.
-void apply_hints(const std::map<std::string, std::string>& hints);
+void apply_env_defaults(const std::map<std::string, std::string>& hints);
 
 }  // namespace braid::launch

@@ -34,13 +34,13 @@ void end_if_hung(int rank) {
   if (made_progress && step_span == StepDeadline::kEachPass) step_start_heartbeat = heartbeat_count.load();
   const double allowed = step_timeout_seconds;
   if (allowed == 0 || (heartbeat_count - step_start_heartbeat - 1) * kHeartbeatSeconds < allowed) return;
-  end_for_restart(fmt::format("rank {} hung while {}: it did not end within {} (step_timeout)", rank, log::stage(),
+  exit_for_restart(fmt::format("rank {} hung while {}: it did not end within {} (step_timeout)", rank, log::stage(),
                               log::duration(allowed)));
 }
 
 }  // namespace
 
-void end_for_restart(std::string_view reason) {
+void exit_for_restart(std::string_view reason) {
   log::silence_this_thread(false);
   log::status("");
   log::note("braid: {}", reason);

@@ -16,7 +16,7 @@ constexpr std::chrono::milliseconds kHeartbeatInterval{250};
 // After a failure that a restart could fix, a worker prints the reason and terminates with this signal. The launcher
 // then restarts it.
 constexpr int kRestartSignal = SIGALRM;
-void end_for_restart(std::string_view reason);
+void exit_for_restart(std::string_view reason);
 
 // Starts the heartbeat thread. It tells Braid's launcher that this process is not frozen, and kills this process when
 // its launcher, of whatever kind, has exited.

@@ -130,7 +130,7 @@ int launch_workers(const config::Settings& settings, int ranks) {
     if (may_restart && restarts > 0) log::note("braid: giving up after {} restarts (max_restarts)", restarts);
     // A command that was rejected as bad input must not touch the snapshots of the run that is already in output_dir.
     if (outcome.status != kDone && (outcome.status != kBadInput || restarts > 0)) {
-      end_at_stop_signals();
+      restore_default_stop_signals();
       persist_snapshot(options.output_dir, true);
     }
     return outcome.status;

@@ -115,16 +115,16 @@ std::optional<RankEnv> rank_env_in_variables() {
 void refuse_contradictions(const RankEnv& rank_env, const config::Options& options) {
   const std::string launcher = rank_env.launcher.empty() ? "the launcher" : rank_env.launcher;
   std::vector<std::string> problems;
-  const std::optional<int64_t> ranks = ranks_asked(options);
+  const std::optional<int64_t> ranks = requested_ranks(options);
   const int64_t nodes = options.nnodes.value_or(1);
   if (ranks && rank_env.local_size && *ranks != *rank_env.local_size) {
     problems.push_back(
         fmt::format("ranks is {}, but {} started {} on this node", *ranks, launcher, *rank_env.local_size));
   } else if (ranks && (options.nnodes || !rank_env.local_size) && *ranks * nodes != rank_env.world_size) {
-    problems.push_back(fmt::format("ranks is {} and nnodes is {}, but {} made a world of {}", *ranks, nodes, launcher,
+    problems.push_back(fmt::format("ranks is {} and nnodes is {}, but {} set a world size of {}", *ranks, nodes, launcher,
                                    rank_env.world_size));
   } else if (options.nnodes && rank_env.local_size && nodes * *rank_env.local_size != rank_env.world_size) {
-    problems.push_back(fmt::format("nnodes is {}, but {} made a world of {} with {} on this node", nodes, launcher,
+    problems.push_back(fmt::format("nnodes is {}, but {} set a world size of {} with {} on this node", nodes, launcher,
                                    rank_env.world_size, *rank_env.local_size));
   }
   if (options.node_rank && rank_env.node_rank && *options.node_rank != *rank_env.node_rank) {
@@ -140,7 +140,7 @@ void refuse_contradictions(const RankEnv& rank_env, const config::Options& optio
   }
   if (rank_env.rank >= rank_env.world_size ||
       rank_env.local_rank >= rank_env.local_size.value_or(rank_env.world_size)) {
-    problems.push_back(fmt::format("{} made this rank {} (local rank {}) in a world of {}", launcher, rank_env.rank,
+    problems.push_back(fmt::format("{} made this rank {} (local rank {}) with a world size of {}", launcher, rank_env.rank,
                                    rank_env.local_rank, rank_env.world_size));
   }
   if (!problems.empty()) throw InputError("{}", fmt::join(problems, "\n       "));
@@ -157,7 +157,7 @@ void resolve_rendezvous_address(RankEnv& rank_env, const config::Options& option
   if (rank_env.master_addr.empty())
     throw InputError("{} ranks on several nodes need master_addr, the node of rank 0", rank_env.world_size);
   if (rank_env.master_port == 0 || rank_env.master_port > 65535)
-    throw InputError("{} ranks need a port to meet at: set master_port or MASTER_PORT", rank_env.world_size);
+    throw InputError("{} ranks need a rendezvous port: set master_port or MASTER_PORT", rank_env.world_size);
 }
 
 }  // namespace
@@ -170,12 +170,12 @@ std::optional<RankEnv> read_rank_env(const config::Options& options) {
   return rank_env;
 }
 
-bool repeats_another_process() {
+bool another_process_logs_settings() {
   const std::optional<RankEnv> rank_env = rank_env_in_variables();
   return rank_env && (rank_env->rank > 0 || rank_env->launcher == "braid");
 }
 
-std::optional<int64_t> ranks_asked(const config::Options& options) {
+std::optional<int64_t> requested_ranks(const config::Options& options) {
   if (options.ranks && options.gpus && *options.ranks != *options.gpus) {
     throw InputError("ranks is {} and gpus is {}; set one", *options.ranks, *options.gpus);
   }

@@ -30,9 +30,9 @@ constexpr int kDefaultMasterPort = 29500;
 std::optional<RankEnv> read_rank_env(const config::Options& options);
 
 // Returns the option `ranks`, or else `gpus`. Throws InputError if both are set and differ.
-std::optional<int64_t> ranks_asked(const config::Options& options);
+std::optional<int64_t> requested_ranks(const config::Options& options);
 
 // Returns true if another process prints the notes about the settings: Braid's launcher, or else rank 0.
-bool repeats_another_process();
+bool another_process_logs_settings();
 
 }  // namespace braid::launch

@@ -69,7 +69,7 @@ std::string reachable_master(const std::string& master_addr) {
 // Rank 0's side of the rendezvous: accepts connections, and admits the ranks of this job.
 class RendezvousServer {
  public:
-  explicit RendezvousServer(const RendezvousTerms& terms)
+  explicit RendezvousServer(const RendezvousConfig& terms)
       : terms_(terms),
         listener_(listen_as_master(terms.rank_env, 0)),
         secret_(terms.shared_folder, start_id_, listener_.own_port()) {}
@@ -119,7 +119,7 @@ class RendezvousServer {
           terms_.shared_folder);
     } else if (field("world_size") != terms_.rank_env.world_size) {
       refusal =
-          fmt::format("its world has {} ranks, and not {}", terms_.rank_env.world_size, to_line(field("world_size")));
+          fmt::format("its world size is {}, and this worker's is {}", terms_.rank_env.world_size, to_line(field("world_size")));
     } else if (admitted_.contains(field("rank"))) {
       refusal = fmt::format("it already has a rank {}. Do two nodes have one node_rank?", to_line(field("rank")));
     } else {
@@ -130,7 +130,7 @@ class RendezvousServer {
     link.send({{"refusal", refusal}});
   }
 
-  const RendezvousTerms& terms_;
+  const RendezvousConfig& terms_;
   std::string start_id_ = random_token();
   Socket listener_;
   JobSecret secret_;
@@ -139,7 +139,7 @@ class RendezvousServer {
 };
 
 // Sends this rank's hello and returns rank 0's reply, or null if the notice was stale or rank 0 disconnected.
-Json request_to_join(Socket& link, const Json& notice, const RendezvousTerms& terms, RendezvousTimer& timer) {
+Json request_to_join(Socket& link, const Json& notice, const RendezvousConfig& terms, RendezvousTimer& timer) {
   link.send({{"start", notice.at("start")},
              {"secret", read_job_secret(terms.shared_folder, notice.at("start"), notice.at("port")).value_or("")},
              {"job", terms.job},
@@ -175,7 +175,7 @@ std::string store_address(const RankEnv& rank_env) {
                                                                   : reachable_master(rank_env.master_addr);
 }
 
-void wait_for_master(const RendezvousTerms& terms) {
+void wait_for_master(const RendezvousConfig& terms) {
   RendezvousTimer timer(terms.timeout);
   while (!Socket::connect(store_address(terms.rank_env), terms.rank_env.master_port)) {
     timer.check(describe_master(terms.rank_env));
@@ -183,7 +183,7 @@ void wait_for_master(const RendezvousTerms& terms) {
   }
 }
 
-Rendezvous host_rendezvous(const RendezvousTerms& terms, const std::function<void(const std::string&)>& post_notice) {
+Rendezvous host_rendezvous(const RendezvousConfig& terms, const std::function<void(const std::string&)>& post_notice) {
   Rendezvous rendezvous{.generation = random_token()};
   RendezvousServer server(terms);
   post_notice(to_line(server.notice()));
@@ -204,7 +204,7 @@ Rendezvous host_rendezvous(const RendezvousTerms& terms, const std::function<voi
   return rendezvous;
 }
 
-Rendezvous join_rendezvous(const RendezvousTerms& terms,
+Rendezvous join_rendezvous(const RendezvousConfig& terms,
                            const std::function<std::optional<std::string>()>& read_notice) {
   const RankEnv& rank_env = terms.rank_env;
   for (RendezvousTimer timer(terms.timeout);; std::this_thread::sleep_for(kPollInterval)) {

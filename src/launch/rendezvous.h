@@ -15,7 +15,7 @@ struct Rendezvous {
   std::vector<Socket> links;  // on rank 0, one to each other rank in order; elsewhere, one to rank 0
 };
 
-struct RendezvousTerms {
+struct RendezvousConfig {
   RankEnv rank_env;
   std::string job;  // tells apart two jobs that were given the same port
   std::chrono::seconds timeout;
@@ -30,10 +30,10 @@ Socket listen_as_master(const RankEnv& rank_env, int port);
 std::string store_address(const RankEnv& rank_env);
 
 // Blocks until something listens at the rendezvous store's address and port.
-void wait_for_master(const RendezvousTerms& terms);
+void wait_for_master(const RendezvousConfig& terms);
 
-Rendezvous host_rendezvous(const RendezvousTerms& terms, const std::function<void(const std::string&)>& post_notice);
-Rendezvous join_rendezvous(const RendezvousTerms& terms,
+Rendezvous host_rendezvous(const RendezvousConfig& terms, const std::function<void(const std::string&)>& post_notice);
+Rendezvous join_rendezvous(const RendezvousConfig& terms,
                            const std::function<std::optional<std::string>()>& read_notice);
 
 }  // namespace braid::launch

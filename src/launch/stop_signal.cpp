@@ -54,7 +54,7 @@ bool stop_requested() {
   return requested;
 }
 
-void end_at_stop_signals() {
+void restore_default_stop_signals() {
   for (const int number : kStopSignals) {
     // Ignoring the signal first discards a pending one, which was meant for the workers.
     const bool was_ignored = std::signal(number, SIG_IGN) == SIG_IGN;

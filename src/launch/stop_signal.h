@@ -20,7 +20,7 @@ void defer_stop_signals();
 bool stop_requested();
 
 // After this call, a stop signal ends the process as if no handler had been installed.
-void end_at_stop_signals();
+void restore_default_stop_signals();
 
 // Asks a worker to stop. The worker never counts this as a second signal, because a terminal sends Ctrl-C to the
 // workers as well as to the launcher.

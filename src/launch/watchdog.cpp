@@ -86,7 +86,7 @@ void Watchdog::send_heartbeats() {
     if (peer.missed_heartbeats * kHeartbeatInterval <= timeout_) continue;
     abort_job(failure_of(
         peer.rank,
-        fmt::format("fell silent while {}: no heartbeat for {} s (heartbeat_timeout)", peer.stage, timeout_.count()), 1,
+        fmt::format("stopped responding while {}: no heartbeat for {} s (heartbeat_timeout)", peer.stage, timeout_.count()), 1,
         false));
   }
 }
@@ -107,12 +107,12 @@ void Watchdog::abort_job(const Json& failure) {
   _exit(failure["status"]);
 }
 
-LastWords::LastWords(std::function<void()> callback) {
+FailureCallback::FailureCallback(std::function<void()> callback) {
   const std::scoped_lock lock(failure_callback_mutex);
   failure_callback = std::move(callback);
 }
 
-LastWords::~LastWords() {
+FailureCallback::~FailureCallback() {
   const std::scoped_lock lock(failure_callback_mutex);
   failure_callback = nullptr;
 }

@@ -46,11 +46,11 @@ class Watchdog {
 };
 
 // While this object lives, the Watchdog runs `callback` before it ends the process. The callback may run on any thread.
-class LastWords {
+class FailureCallback {
  public:
-  explicit LastWords(std::function<void()> callback);
-  LastWords(const LastWords&) = delete;
-  ~LastWords();
+  explicit FailureCallback(std::function<void()> callback);
+  FailureCallback(const FailureCallback&) = delete;
+  ~FailureCallback();
 };
 
 }  // namespace braid::launch

@@ -101,7 +101,7 @@ std::vector<config::Options> parallel_configs(const Problem& problem, bool searc
 
 std::vector<int64_t> micro_batch_sizes(const Problem& problem) {
   if (problem.options.micro_batch_tokens) return {*problem.options.micro_batch_tokens};
-  const int64_t usual = engine::usual_micro_batch_tokens(problem.machine.on_cpu());
+  const int64_t usual = engine::default_micro_batch_tokens(problem.machine.on_cpu());
   return {usual, 2 * usual, usual / 2, 4 * usual, usual / 4, 8 * usual, usual / 16};
 }
 

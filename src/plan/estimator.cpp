@@ -81,7 +81,7 @@ std::pair<Strategy, const ModelSpec&> Estimator::strategy_and_model(const config
 
 Estimator::Packing Estimator::packing_of(const data::RowProfile& rows, const config::Options& layout,
                                          const Mesh& mesh) const {
-  const data::Sharing sharing = engine::sharing_on(mesh, 0, {});
+  const data::PackingOptions sharing = engine::sharing_on(mesh, 0, {});
   const int64_t limit = *layout.micro_batch_tokens * mesh.sequence;
   const int64_t own_rows = ceil_div(rows.rows(), sharing.ranks);
   const int64_t count = std::max(ceil_div(own_rows, std::max<int64_t>(1, limit / rows.mean_tokens)),

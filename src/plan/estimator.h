@@ -82,7 +82,7 @@ class Estimator {
   bool skewed_;
   std::map<Shape, Split> splits_;
   std::map<int, nn::Model> expert_parallel_models_;
-  std::map<std::tuple<data::BatchShape, int, int, Savings, bool>, engine::Footprints> footprints_;
+  std::map<std::tuple<data::BatchShape, int, int, MemoryOptions, bool>, engine::Footprints> footprints_;
   int64_t work_done_ = 0;
 };
 

@@ -15,9 +15,9 @@ namespace {
 int64_t bytes_beside_layers(const Problem& problem, const engine::GeneratorLimits& limits, const ModelSpec& model) {
   const int64_t value_bytes = size_of(problem.context.precision());
   const int64_t logit_bytes = problem.machine.on_cpu() ? 3 * size_of(DType::f32) : value_bytes;
-  const int64_t cached_values = std::ranges::max(model.units, {}, &UnitSpec::cached_values).cached_values;
+  const int64_t kv_elements_per_token = std::ranges::max(model.units, {}, &UnitSpec::kv_elements_per_token).kv_elements_per_token;
   return logit_bytes * limits.sequences * problem.pretrained->config.vocabulary +
-         limits.context * cached_values * value_bytes;
+         limits.context * kv_elements_per_token * value_bytes;
 }
 
 // Returns the size of the CUDA graphs' pool. There is a graph for each power-of-two batch size, and each keeps its
@@ -43,7 +43,7 @@ std::vector<Estimator::GenerationPlan> Estimator::generation_plans(const config:
   int64_t max_sequences = 0;
   for (const engine::GenerationLoad& load : loads) max_sequences = std::max(max_sequences, load.share(strategy.mesh));
   max_sequences =
-      layout.max_sequences.value_or(std::min(max_sequences, engine::usual_sequences(problem_.machine.on_cpu())));
+      layout.max_sequences.value_or(std::min(max_sequences, engine::default_max_sequences(problem_.machine.on_cpu())));
   const bool has_choice = std::ranges::any_of(
       model.groups, [&](const GroupSpec& group) { return place(group, strategy).weights != Lifetime::run; });
 
@@ -89,7 +89,7 @@ void Estimator::simulate_load(std::span<GenerationPlan> candidates, const engine
     const engine::Simulated gathering = run(engine::gather_program(model, strategy, stage));
     const engine::Program decoding = engine::decode_program(model, strategy, stage, mesh.stages);
     const engine::Simulated pass = run(decoding);
-    const bool uses_graphs = engine::can_record(decoding, model, problem_.context.kernel_set());
+    const bool uses_graphs = engine::can_capture(decoding, model, problem_.context.kernel_set());
     const int64_t decode_bytes =
         uses_graphs ? engine::simulate(decoding, model, strategy, typical, typical, speeds).activation_bytes : 0;
     for (GenerationPlan& candidate : candidates) {

@@ -109,7 +109,7 @@ Machine named_machine(const std::string& name) {
     if (count % 8 == 0) return machine_with(card, count / 8, 8);
     throw InputError("hardware: {} cards do not fill nodes of 8; say NODESxCARDSx{}", count, card.name);
   }
-  throw InputError("hardware: '{}' is no file, nor here, laptop, or COUNTxCARD with one of {}", short_name,
+  throw InputError("hardware: '{}' is neither a file nor here, laptop, or COUNTxCARD with one of {}", short_name,
                    fmt::join(known, ", "));
 }
 

@@ -120,14 +120,14 @@ void measure_bandwidths(ops::Context context, const config::Options& options, Ma
     log::silence_this_thread(false);
   } catch (const RunError& error) {
     log::silence_this_thread(false);
-    log::warn("the disk's rates are guessed: {}", error.what());
+    log::warn("the disk's bandwidth is a guess: {}", error.what());
   }
 }
 
 int64_t resident_without_tensors() {
-  ops::HostPool::global().keep_at_most(0);
+  ops::HostPool::global().set_resident_limit(0);
   const int64_t bytes = resident_bytes();
-  ops::HostPool::global().keep_at_most(std::numeric_limits<int64_t>::max());
+  ops::HostPool::global().set_resident_limit(std::numeric_limits<int64_t>::max());
   return bytes;
 }
 
@@ -144,7 +144,7 @@ void measure_loopback(Machine& machine) {
       if (machine.on_cpu() && comm.rank() == 0) machine.node_bandwidth = both.numel() / (2 * seconds);
     });
   } catch (const std::exception& error) {
-    log::warn("the rate between ranks is guessed: {}", first_line(error.what()));
+    log::warn("the bandwidth between ranks is a guess: {}", first_line(error.what()));
   }
 }
 
@@ -259,7 +259,7 @@ Machine measure_machine(const config::Options& options) {
     std::filesystem::create_directories(file.parent_path());
     write_json(file, machine.to_json());
   } catch (const std::exception& error) {
-    log::warn("the machine's figures cannot be kept, so the next plan may differ: {}", error.what());
+    log::warn("the machine's measurements cannot be saved, so the next plan may differ: {}", error.what());
   }
   return with_current_capacity(machine, options);
 }

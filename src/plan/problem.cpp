@@ -24,7 +24,7 @@ Limit limit_from(const char* option, config::ByteSize asked, int64_t available, 
 int64_t Problem::bytes_outside_allocator(const Mesh& mesh) const {
   const auto has_communicator = [&](Axis axis) { return axis != Axis::everyone && mesh.size(axis) > 1; };
   return kGpuContextBytes + std::ranges::count_if(kAxes, has_communicator) * kCommunicatorBytes +
-         more_outside_allocator;
+         extra_bytes_outside_allocator;
 }
 
 PerTier<Limit> Problem::limits(const Mesh& mesh) const {
@@ -76,7 +76,7 @@ engine::Speeds Problem::speeds(const Mesh& mesh) const {
   return speeds;
 }
 
-ops::Context imagined_context(const Machine& machine, const config::Options& options) {
+ops::Context dry_context_for(const Machine& machine, const config::Options& options) {
   const bool portable = options.kernels == "portable";
   const std::string auto_precision = portable ? "fp32" : machine.precision;
   const DType precision = type_named(options.precision != "auto" ? options.precision : auto_precision);
@@ -86,7 +86,7 @@ ops::Context imagined_context(const Machine& machine, const config::Options& opt
   const int capability = machine.compute_capability > 0 ? static_cast<int>(machine.compute_capability) : assumed;
   const auto kernel_set_in = [&](DType type, bool fp8) {
     if (portable || machine.is_mi300x) return ops::KernelSet();
-    return machine.on_cpu() ? ops::fastest_kernels(device, type) : ops::imagined_gpu_kernels(capability, type, fp8);
+    return machine.on_cpu() ? ops::fastest_kernels(device, type) : ops::dry_run_gpu_kernels(capability, type, fp8);
   };
   ops::KernelSet kernel_set = kernel_set_in(precision, options.fp8_gemm);
   ops::remove_kernels(kernel_set, engine::device_request(options).disabled_kernels,
@@ -94,7 +94,7 @@ ops::Context imagined_context(const Machine& machine, const config::Options& opt
   if (options.fp8_gemm && kernel_set.encode_rows == nullptr)
     throw InputError("fp8_gemm needs precision bf16 and its fused kernel on sm_89 or later, which {} lacks",
                      machine.name);
-  return ops::Context(device, kernel_set, precision).dry_twin();
+  return ops::Context(device, kernel_set, precision).fork_dry();
 }
 
 }  // namespace braid::plan

@@ -27,7 +27,7 @@ struct Problem {
   int64_t data_bytes = 0;
   bool saves_while_training = false;
   int snapshot_slots = 0;
-  int64_t more_outside_allocator = 0;  // measured GPU memory outside the allocator, beyond what is assumed
+  int64_t extra_bytes_outside_allocator = 0;  // measured GPU memory outside the allocator, beyond what is assumed
 
   int ranks() const { return static_cast<int>(machine.nodes * machine.ranks_per_node); }
   // Returns how many ranks share the offload disk. The default is under output_dir, which all nodes share.
@@ -42,6 +42,6 @@ struct Problem {
 };
 
 // Returns a dry-run context for a machine that is described and not present.
-ops::Context imagined_context(const Machine& machine, const config::Options& options);
+ops::Context dry_context_for(const Machine& machine, const config::Options& options);
 
 }  // namespace braid::plan

@@ -98,7 +98,7 @@ std::string describe_ranks(const Strategy& strategy) {
   if (mesh.shard_size > 1 && mesh.shard_size < mesh.stage_ranks())
     text += fmt::format(" in groups of {}", mesh.shard_size);
   if (strategy.node_copy) text += fmt::format(" with a copy on each {}", mesh.size(Axis::shard));
-  if (mesh.experts > 1) text += fmt::format(", with the experts dealt to {}", mesh.experts);
+  if (mesh.experts > 1) text += fmt::format(", with the experts partitioned over {} ranks", mesh.experts);
   return text;
 }
 

@@ -75,8 +75,8 @@ class Suggestions {
     const auto cut_to = [&](int64_t length) {
       // Text is split into chunks, so a few long rows may come to fill a whole batch.
       const int64_t rows = std::max(problem_.rows.rows(), given_.global_batch_size.value_or(1));
-      changed.rows = data::RowProfile(problem_.rows.sharers * length, rows, cost);
-      changed.rows.sharers = problem_.rows.sharers;
+      changed.rows = data::RowProfile(problem_.rows.rows_per_prompt * length, rows, cost);
+      changed.rows.rows_per_prompt = problem_.rows.rows_per_prompt;
       if (changed.eval_rows) changed.eval_rows = changed.rows;
       return changed;
     };
@@ -160,7 +160,7 @@ std::string refusal(const Problem& problem, const Estimate& nearest, const std::
   std::string text = "the job does not fit.";
   for (const Tier tier : kTiers) {
     if (nearest.needed[tier] <= limits[tier].bytes) continue;
-    text += fmt::format(" At its leanest a rank needs {} of {}, and {}.", log::bytes(nearest.needed[tier]), names[tier],
+    text += fmt::format(" With the smallest layout a rank needs {} of {}, and {}.", log::bytes(nearest.needed[tier]), names[tier],
                         limits[tier].reason);
   }
   if (!nearest.strategy.uses(Tier::disk) && problem.machine.disk_bytes == 0)

@@ -45,7 +45,7 @@ std::string jinja_literal(const Json& value) {
 }
 
 std::string alpaca_preamble(bool has_input) {
-  return fmt::format("{}{}. Write a response that appropriately completes the request.\n\n", kAlpacaOpening,
+  return fmt::format("{}{}. Write a response that appropriately completes the request.\n\n", kAlpacaPrefix,
                      has_input ? ", paired with an input that provides further context" : "");
 }
 
@@ -161,7 +161,7 @@ std::string with_defaults(std::string_view own_template, const PromptDefaults& d
   return fmt::format("{}{}{}{}", before, own, kWrapperClosing, ends_line ? "\n" : "");
 }
 
-PromptDefaults take_defaults_from(std::string& source) {
+PromptDefaults extract_defaults(std::string& source) {
   if (!source.starts_with(kRecordOpening)) return {};
   const std::string record = source.substr(kRecordOpening.size(), source.find(kRecordClosing) - kRecordOpening.size());
   std::optional<PromptDefaults> defaults;

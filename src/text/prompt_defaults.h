@@ -38,9 +38,9 @@ std::string with_defaults(std::string_view own_template, const PromptDefaults& d
 
 // Undoes with_defaults: removes the wrapper from `source` and returns its defaults. Any other template, or one whose
 // wrapper was edited, is left unchanged and has no defaults.
-PromptDefaults take_defaults_from(std::string& source);
+PromptDefaults extract_defaults(std::string& source);
 
-constexpr std::string_view kAlpacaOpening = "Below is an instruction that describes a task";
+constexpr std::string_view kAlpacaPrefix = "Below is an instruction that describes a task";
 constexpr std::string_view kAlpacaInputHeading = "\n\n### Input:\n";
 
 // Returns the Stanford Alpaca prompt. `input` may be empty.

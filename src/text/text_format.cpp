@@ -97,14 +97,14 @@ TemplateSources templates_in_file(const Path& file) {
 }
 
 // Returns the model's own templates, separated from the defaults that an export has wrapped around them.
-TemplateSources find_templates(const Path& folder, const Json& config, const TextChanges& changes) {
+TemplateSources find_templates(const Path& folder, const Json& config, const TextOverrides& changes) {
   const Path file = changes.chat_template.empty() ? folder / "chat_template.jinja" : changes.chat_template;
   TemplateSources sources = changes.chat_template.empty() && !std::filesystem::exists(file)
                                 ? templates_in_config(config, folder / "tokenizer_config.json")
                                 : templates_in_file(file);
-  if (sources.standard) sources.defaults = take_defaults_from(*sources.standard);
+  if (sources.standard) sources.defaults = extract_defaults(*sources.standard);
   if (sources.defaults.layout != "chat" && sources.standard == "") sources.standard.reset();
-  for (auto& [name, source] : sources.named) take_defaults_from(source);
+  for (auto& [name, source] : sources.named) extract_defaults(source);
   if (changes.trained) sources.defaults = *changes.trained;
   return sources;
 }
@@ -115,7 +115,7 @@ void wrap_with_defaults(TemplateSources& sources, const PromptDefaults& defaults
   for (auto& [name, source] : sources.named) source = with_defaults(source, defaults);
 }
 
-PromptDefaults apply_overrides(PromptDefaults defaults, const TextChanges& changes, const Tokenizer& tokenizer) {
+PromptDefaults apply_overrides(PromptDefaults defaults, const TextOverrides& changes, const Tokenizer& tokenizer) {
   if (changes.prompt_format != "auto") {
     const bool is_plain = changes.prompt_format == "plain";
     defaults = {.system_prompt = defaults.system_prompt,
@@ -165,7 +165,7 @@ std::string read_chat_template(const Path& name) {
          "{% if add_generation_prompt %}<|start_header_id|>assistant<|end_header_id|>\n\n{% endif %}";
 }
 
-TextFormat load_text_format(const Path& folder, const TextChanges& changes, std::time_t now, TemplateUse use,
+TextFormat load_text_format(const Path& folder, const TextOverrides& changes, std::time_t now, TemplateUse use,
                             std::string_view model_type) {
   if (!std::filesystem::exists(folder / "tokenizer.json")) {
     throw InputError("{} has no tokenizer.json; transformers' save_pretrained writes one from older tokenizer files",
@@ -215,7 +215,7 @@ ChatTemplate with_request_variables(const ChatTemplate& chat_template, const Jso
   return chat_template.with_variables(variables);
 }
 
-std::map<std::string, std::string> chat_template_files(const Path& folder, const TextChanges& changes) {
+std::map<std::string, std::string> chat_template_files(const Path& folder, const TextOverrides& changes) {
   TemplateSources sources = find_templates(folder, read_if_present(folder / "tokenizer_config.json"), changes);
   if (sources.is_in_config && sources.defaults == PromptDefaults{}) return {};
   wrap_with_defaults(sources, sources.defaults);

@@ -26,7 +26,7 @@ struct TextFormat {
 };
 
 // Overrides for the settings in the model's folder.
-struct TextChanges {
+struct TextOverrides {
   Path chat_template{};                  // a file or a built-in name; see read_chat_template
   Json variables = Json::object();       // the chat template's kwargs
   Json special_tokens = Json::object();  // bos_token and eos_token
@@ -50,7 +50,7 @@ std::string read_chat_template(const Path& name);
 
 // Reads tokenizer.json, tokenizer_config.json and the chat template. `now` is the time that the template's strftime_now
 // reports. `model_type` comes from config.json; transformers uses it to choose the tokenizer class.
-TextFormat load_text_format(const Path& folder, const TextChanges& changes, std::time_t now,
+TextFormat load_text_format(const Path& folder, const TextOverrides& changes, std::time_t now,
                             TemplateUse use = TemplateUse::rows, std::string_view model_type = "");
 
 // Returns the template with one request's chat_template_kwargs. Throws InputError for a variable that it never reads.
@@ -58,7 +58,7 @@ ChatTemplate with_request_variables(const ChatTemplate& chat_template, const Jso
 
 // Returns an export's template files, keyed by relative path. There are none if tokenizer_config.json holds the
 // templates and there are no defaults to add.
-std::map<std::string, std::string> chat_template_files(const Path& folder, const TextChanges& changes);
+std::map<std::string, std::string> chat_template_files(const Path& folder, const TextOverrides& changes);
 
 // Returns the prefix, such as a BOS, that makes a template's output start with the same tokens as tokenized plain text.
 std::string text_prefix_of(const Tokenizer& tokenizer);

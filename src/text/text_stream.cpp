@@ -13,7 +13,7 @@ namespace {
 size_t incomplete_suffix_length(std::string_view bytes) {
   for (size_t length = 1; length <= std::min<size_t>(3, bytes.size()); ++length) {
     const char byte = bytes[bytes.size() - length];
-    if (tokenizer::continues_character(byte)) continue;
+    if (tokenizer::is_utf8_continuation(byte)) continue;
     return std::cmp_greater(std::countl_one(static_cast<unsigned char>(byte)), length) ? length : 0;
   }
   return 0;
@@ -33,18 +33,18 @@ size_t partial_match_length(std::string_view text, std::string_view marker) {
   return length;
 }
 
-std::string TextStream::add(int32_t token) {
-  if (tokenizer_->is_special(token) && token != rules_.shown_special) return "";
+std::string StreamingDetokenizer::add(int32_t token) {
+  if (tokenizer_->is_special(token) && token != rules_.kept_special_token) return "";
   const bool is_first_token = std::exchange(starts_text_, false);
   pending_bytes_ += tokenizer_->bytes_of(token, is_first_token);
   return release(incomplete_suffix_length(pending_bytes_), false);
 }
 
-std::string TextStream::finish() {
+std::string StreamingDetokenizer::finish() {
   return release(0, true);
 }
 
-std::string TextStream::release(size_t unfinished_bytes, bool is_final) {
+std::string StreamingDetokenizer::release(size_t unfinished_bytes, bool is_final) {
   if (stopped_) return "";
   const std::string complete_bytes = take_front(pending_bytes_, pending_bytes_.size() - unfinished_bytes);
   pending_text_ += tokenizer::replace_invalid(complete_bytes);

@@ -12,16 +12,16 @@ size_t partial_match_length(std::string_view text, std::string_view marker);
 
 // A streaming detokenizer. Its output is always valid UTF-8 and never has to be retracted: it holds back an incomplete
 // character, and any text that could still become a stop string.
-class TextStream {
+class StreamingDetokenizer {
  public:
   struct Rules {
     std::vector<std::string> stop{};         // the text ends before the first of these
-    std::optional<int32_t> shown_special{};  // the only special token that is decoded; the others are skipped
+    std::optional<int32_t> kept_special_token{};  // the only special token that is decoded; the others are skipped
     bool continues_text = false;
   };
 
   // The tokenizer must outlive this.
-  TextStream(const Tokenizer& tokenizer, Rules rules)
+  StreamingDetokenizer(const Tokenizer& tokenizer, Rules rules)
       : tokenizer_(&tokenizer), rules_(std::move(rules)), starts_text_(!rules_.continues_text) {}
 
   std::string add(int32_t token);

@@ -96,17 +96,17 @@ Encoding Tokenizer::encode(std::string_view text, bool continues) const {
     whole.ids.insert(whole.ids.end(), part.ids.begin(), part.ids.end());
     whole.ranges.insert(whole.ranges.end(), part.ranges.begin(), part.ranges.end());
   };
-  encode_in_parts(text, take, continues);
+  encode_in_chunks(text, take, continues);
   return whole;
 }
 
 std::vector<int32_t> Tokenizer::ids_of(std::string_view text) const {
   std::vector<int32_t> ids;
-  encode_in_parts(text, [&](const Encoding& part) { ids.insert(ids.end(), part.ids.begin(), part.ids.end()); });
+  encode_in_chunks(text, [&](const Encoding& part) { ids.insert(ids.end(), part.ids.begin(), part.ids.end()); });
   return ids;
 }
 
-void Tokenizer::encode_in_parts(std::string_view text, const std::function<void(const Encoding&)>& take,
+void Tokenizer::encode_in_chunks(std::string_view text, const std::function<void(const Encoding&)>& take,
                                 bool continues) const {
   if (const size_t valid = valid_length(text); valid < text.size()) {
     throw InputError("the text is not UTF-8: byte {} is 0x{:02X}", valid, static_cast<unsigned char>(text[valid]));

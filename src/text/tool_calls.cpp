@@ -61,7 +61,7 @@ const ToolFormat* tool_format_of(const ChatTemplate& chat_template) {
 }
 
 // Returns the offset in pending_ where tool calls may start, including the whitespace that templates put before them.
-size_t ToolCallReader::start_of_possible_calls() const {
+size_t ToolCallParser::start_of_possible_calls() const {
   const std::string_view opener = format_->opener;
   if (opener.empty()) {
     const size_t first = pending_.find_first_not_of(kSpaces);
@@ -71,7 +71,7 @@ size_t ToolCallReader::start_of_possible_calls() const {
   return std::string_view(pending_).substr(0, start).find_last_not_of(kSpaces) + 1;
 }
 
-std::string ToolCallReader::add(std::string_view text) {
+std::string ToolCallParser::add(std::string_view text) {
   pending_ += text;
   std::string content = pending_.substr(0, start_of_possible_calls());
   pending_.erase(0, content.size());
@@ -79,7 +79,7 @@ std::string ToolCallReader::add(std::string_view text) {
   return content;
 }
 
-std::string ToolCallReader::finish() {
+std::string ToolCallParser::finish() {
   std::string_view rest = pending_;
   for (std::string_view next = rest; skip_marker(next, format_->opener); rest = next) {
     const Json value = take_json(next);
@@ -94,7 +94,7 @@ std::string ToolCallReader::finish() {
   return std::string(rest);
 }
 
-bool ToolCallReader::try_add_call(const Json& call) {
+bool ToolCallParser::try_add_call(const Json& call) {
   const Json* name = call.is_object() ? find_member(call, "name") : nullptr;
   if (name == nullptr || !name->is_string() || !offered_.contains(*name)) return false;
   // Models confuse the two keys, so both are accepted.

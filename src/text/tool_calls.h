@@ -28,9 +28,9 @@ struct CalledTool {
 };
 
 // Splits a streamed completion into content and tool calls. Text that only looked like a tool call ends up as content.
-class ToolCallReader {
+class ToolCallParser {
  public:
-  ToolCallReader(const ToolFormat& format, std::set<std::string> offered)
+  ToolCallParser(const ToolFormat& format, std::set<std::string> offered)
       : format_(&format), offered_(std::move(offered)) {}
 
   // add() and finish() return the text that is now known to be content.

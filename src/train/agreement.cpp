@@ -28,7 +28,7 @@ void check_ranks_agree(const Job& job, int64_t resumed_step, comm::World& world)
                       {"the model's fingerprint", job.identity.model},
                       {"the training rows' fingerprint", job.identity.data},
                       {"the evaluation rows' fingerprint", job.eval_rows.fingerprint()},
-                      {"the step to go on from", resumed_step}};
+                      {"the step to resume from", resumed_step}};
   this_rank.update(contents);
 
   const Json first_rank = comm::broadcast(world.everyone(), this_rank);

@@ -62,7 +62,7 @@ void check_nothing_is_in_the_way(const PreparedJob& prepared) {
 
   checkpoint::WrittenFiles(folder).refuse_others(to_write);
   if (const std::vector<Path> others = checkpoint::CheckpointFolders(folder).lookalikes(); !others.empty())
-    throw checkpoint::in_the_way(folder, others);
+    throw checkpoint::foreign_files_error(folder, others);
 }
 
 void check_nothing_is_in_the_way(const model::ModelSource& source, const Path& folder) {

@@ -10,7 +10,7 @@
 #include "data/formats/prompt_rule.h"
 #include "data/load_data.h"
 #include "data/packing/mix.h"
-#include "data/packing/order.h"
+#include "data/packing/batch_sampler.h"
 #include "data/restart_tokens.h"
 #include "launch/origin.h"
 #include "model/export/export.h"
@@ -30,9 +30,9 @@ Json load_rows(Job& job, const model::Pretrained& pretrained) {
   const text::TextFormat* text = format ? &*format : nullptr;
   data::DataRequest request = model::data_request(source, options);
   data::LoadedData loaded = data::load_data(request, text);
-  data::refuse_idle_options(request, loaded.report);
+  data::refuse_unused_options(request, loaded.report);
   log::note("Data: {}", loaded.report.summary(loaded.dataset));
-  job.tokens_cut = loaded.report.share_cut(loaded.dataset);
+  job.tokens_cut = loaded.report.describe_labels_cut(loaded.dataset);
   job.train_rows = std::move(loaded.dataset);
   Json files = describe_files(job.train_rows);
   if (format) job.prompt_defaults = data::defaults_after_training(*format, loaded.report);
@@ -52,19 +52,19 @@ Json load_rows(Job& job, const model::Pretrained& pretrained) {
     log::note("Evaluation data: {} of those rows, held out.", count);
   } else if (!options.eval_data.empty()) {
     data::DataRequest for_evaluation = request;
-    for_evaluation.reading = data::evaluation_reading(options, *job.train_rows.inputs());
+    for_evaluation.reading = data::eval_read_options(options, *job.train_rows.inputs());
     loaded = data::load_data(for_evaluation, text);
     log::note("Evaluation data: {}", loaded.report.summary(loaded.dataset));
     job.eval_rows = std::move(loaded.dataset);
   }
   // Sources are mixed after the split, or a repeated row could be in both the training and evaluation sets.
   job.train_rows = data::mix_sources(std::move(job.train_rows), request.reading);
-  if (!Samples::are_asked_for(options)) return files;
+  if (!GenerationEval::are_asked_for(options)) return files;
   // A reward is given the row's prompt and its other fields.
   std::optional<data::Dataset> prompts;
   if (!options.reward.empty() && request.kind != data::RowKind::prompt) {
     request.kind = data::RowKind::prompt;
-    prompts = data::load_again(job.eval_rows, request, text).dataset;
+    prompts = data::retokenize(job.eval_rows, request, text).dataset;
   }
   format.reset();
   job.prompt_encoder.emplace(pretrained);
@@ -107,7 +107,7 @@ PreparedJob open_job(const config::Settings& settings, model::ModelSource source
                      int ranks) {
   if (!source.checkpoint.empty()) {
     throw InputError(
-        "model: {} is a checkpoint. To go on with its run, name it in --resume. To start another from its weights, "
+        "model: {} is a checkpoint. To resume its run, name it in --resume. To start another from its weights, "
         "braid export them first",
         source.checkpoint);
   }
@@ -154,8 +154,8 @@ PreparedJob prepare_job(const config::Settings& settings, const FirstStart& firs
   // Earlier releases defaulted to this max_length, and a resumed run keeps the length that its memory was planned for.
   if (!job.options.max_length && first.identity &&
       std::ranges::count(first.identity->given_options, Json("max_length")) == 0 &&
-      first.identity->options.value("max_length", Json()) == config::Options::kUsualLength)
-    job.options.max_length = config::Options::kUsualLength;
+      first.identity->options.value("max_length", Json()) == config::Options::kFallbackMaxLength)
+    job.options.max_length = config::Options::kFallbackMaxLength;
   Json data_files = load_rows(job, pretrained);
   if (job.options.packing)
     job.options.global_batch_size = rows_in_packed_batch(settings.options(), everyone.size(), job.train_rows);
@@ -175,13 +175,13 @@ PreparedJob prepare_job(const config::Settings& settings, const FirstStart& firs
   return {std::move(job), std::move(pretrained)};
 }
 
-PreparedJob outline_job(const config::Settings& settings, int ranks) {
+PreparedJob prepare_job_for_planning(const config::Settings& settings, int ranks) {
   const config::Options& options = settings.options();
-  std::optional<model::ModelSource> source = options.data.empty() ? model::carried_model(options) : std::nullopt;
+  std::optional<model::ModelSource> source = options.data.empty() ? model::recipe_model(options) : std::nullopt;
   if (!source)
     source =
         options.init == "random" ? model::find_model(options) : model::find_model(options, hub::Files::without_weights);
-  PreparedJob prepared = open_job(settings, std::move(*source), model::outline_pretrained, ranks);
+  PreparedJob prepared = open_job(settings, std::move(*source), model::open_for_planning, ranks);
   prepared.job.started = std::time(nullptr);
   if (options.data.empty()) return prepared;
   Job& job = prepared.job;

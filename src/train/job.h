@@ -2,7 +2,7 @@
 
 #include "config/settings.h"
 #include "train/identity.h"
-#include "train/tasks/samples.h"
+#include "train/tasks/generation_eval.h"
 #include "train/tasks/task.h"
 
 namespace braid::train {
@@ -15,7 +15,7 @@ struct Job : TrainingData {
   std::string tokens_cut;                      // description of what max_length truncated, or empty if nothing
   // The stop tokens and, when training an adapter, the other added tokens that occur in the labels.
   std::map<int32_t, std::string> taught_tokens;
-  std::optional<Samples> samples;
+  std::optional<GenerationEval> samples;
   Identity identity;
 
   std::set<int32_t> stop_ids() const;
@@ -35,6 +35,6 @@ struct FirstStart {
 // Opens the model, loads the data and starts the rewards. Every rank calls this.
 PreparedJob prepare_job(const config::Settings& settings, const FirstStart& first, comm::Comm& everyone);
 // Prepares only what planning needs: it reads no weights, and loads data only if the options name some.
-PreparedJob outline_job(const config::Settings& settings, int ranks);
+PreparedJob prepare_job_for_planning(const config::Settings& settings, int ranks);
 
 }  // namespace braid::train

@@ -159,11 +159,11 @@ plan::Problem problem_of(const PreparedJob& prepared, plan::Machine machine, ops
   // of its pages resident.
   if (const Path tokenizer = pretrained.source.file("tokenizer.json"); std::filesystem::exists(tokenizer))
     problem.data_bytes +=
-        (Samples::are_asked_for(options) ? 7 : 3) * static_cast<int64_t>(std::filesystem::file_size(tokenizer));
+        (GenerationEval::are_asked_for(options) ? 7 : 3) * static_cast<int64_t>(std::filesystem::file_size(tokenizer));
   return problem;
 }
 
-std::optional<std::string> shortage_here(const PreparedJob& prepared, const plan::Problem& problem) {
+std::optional<std::string> find_resource_shortage(const PreparedJob& prepared, const plan::Problem& problem) {
   const config::Options& options = problem.options;
   const int64_t limit = (problem.machine.on_cpu() ? options.memory_limit : options.host_memory_limit).bytes;
   // A limit too low for the runtime itself is the planner's to refuse, with one that would do.
@@ -183,7 +183,7 @@ std::optional<std::string> shortage_here(const PreparedJob& prepared, const plan
       log::bytes(needed), options.output_dir, log::bytes(free));
 }
 
-void set_aside_output_space(const PreparedJob& prepared, plan::Problem& problem) {
+void reserve_output_space(const PreparedJob& prepared, plan::Problem& problem) {
   const int64_t needed = remaining_output_bytes(prepared, problem);
   if (needed > 0 && disk_of(problem.options.output_dir) == disk_of(engine::offload_folder(problem.options)))
     problem.machine.disk_bytes = std::max<int64_t>(0, problem.machine.disk_bytes - needed);
@@ -224,8 +224,8 @@ JobPlan plan_job(const PreparedJob& prepared, comm::World& world, const std::opt
   std::optional<plan::Problem> problem;
   if (world.is_first()) {
     problem = problem_of(prepared, machine, context);
-    if (const auto shortage = shortage_here(prepared, *problem)) throw InputError("{}", *shortage);
-    set_aside_output_space(prepared, *problem);
+    if (const auto shortage = find_resource_shortage(prepared, *problem)) throw InputError("{}", *shortage);
+    reserve_output_space(prepared, *problem);
   }
   Json chosen = comm::broadcast(world.everyone(),
                                 problem ? choose_or_refuse(*problem, layout_to_keep(*problem, resumed)) : Json());
@@ -234,7 +234,7 @@ JobPlan plan_job(const PreparedJob& prepared, comm::World& world, const std::opt
     const int64_t shortfall =
         measure_outside_allocator(world, chosen["mesh"], context.device()) - chosen["outside_allocator"].get<int64_t>();
     if (shortfall <= 0) break;
-    if (problem) problem->more_outside_allocator += shortfall;
+    if (problem) problem->extra_bytes_outside_allocator += shortfall;
     chosen = comm::broadcast(world.everyone(),
                              problem ? choose_or_refuse(*problem, with_layout(options, chosen["record"])) : Json());
   }

@@ -13,11 +13,11 @@ plan::Problem problem_of(const PreparedJob& prepared, plan::Machine machine, ops
 
 // Returns why the job cannot run on this machine under any layout, if it cannot: there is too little disk for its
 // checkpoints, or loading its data has already exceeded the memory limit.
-std::optional<std::string> shortage_here(const PreparedJob& prepared, const plan::Problem& problem);
+std::optional<std::string> find_resource_shortage(const PreparedJob& prepared, const plan::Problem& problem);
 
 // Subtracts the space that checkpoints and the export will need from the disk space for offloading, if they share a
 // disk.
-void set_aside_output_space(const PreparedJob& prepared, plan::Problem& problem);
+void reserve_output_space(const PreparedJob& prepared, plan::Problem& problem);
 
 // Returns the fastest layout that fits, or the closest if none does. Also sets problem.snapshot_slots to the number of
 // shared-memory snapshot slots that are wanted and fit. `earlier` is a layout to keep if it still fits.

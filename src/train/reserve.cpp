@@ -35,7 +35,7 @@ int64_t peak_of_generation(const engine::Engine& engine, const engine::Generatio
   int64_t held_bytes = 0;
   for (const auto& [group, weights] : gathering.held) held_bytes += static_cast<int64_t>(weights.nbytes());
   nn::DecodeState state{.pages = limits.pages() + 1};
-  const std::vector batches(engine.strategy.mesh.stages, inference::worst_pass(limits));
+  const std::vector batches(engine.strategy.mesh.stages, inference::worst_case_batch(limits));
   const engine::StepCost pass =
       engine.dry_run(engine.decode_program(), {.micro_batches = batches, .decode = &state, .held = &gathering.held});
   return std::max(gathering.peak_bytes, held_bytes + pass.peak_bytes);
@@ -44,7 +44,7 @@ int64_t peak_of_generation(const engine::Engine& engine, const engine::Generatio
 // Dry-runs the largest micro-batches that the data can produce, so that no real batch needs more memory.
 engine::StepCost worst_step(const engine::Engine& engine, const Job& job) {
   nn::NextTokenLoss objective(1);
-  std::vector<Batch> batches = engine.worst_share_of(job.step_rows(engine.row_cost()));
+  std::vector<Batch> batches = engine.worst_case_micro_batches(job.step_rows(engine.row_cost()));
   engine::StepCost cost = engine.dry_run(engine.train_program(std::ssize(batches)),
                                          {.micro_batches = batches, .objective = &objective, .noise = RandomKey(0)});
   const auto raise_peak = [&](int64_t bytes) { cost.peak_bytes = std::max(cost.peak_bytes, bytes); };
@@ -53,7 +53,7 @@ engine::StepCost worst_step(const engine::Engine& engine, const Job& job) {
         engine.dry_run(engine.reference_program(std::ssize(batches)), {.micro_batches = batches, .on_reference = true})
             .peak_bytes);
   if (job.eval_rows.size() > 0 && job.options.task != "grpo") {
-    batches = engine.worst_share_of({job.eval_rows, job.eval_rows.size(), engine.row_cost()});
+    batches = engine.worst_case_micro_batches({job.eval_rows, job.eval_rows.size(), engine.row_cost()});
     raise_peak(engine.dry_run(engine.forward_program(std::ssize(batches)), {.micro_batches = batches}).peak_bytes);
   }
   if (job.samples) raise_peak(peak_of_generation(engine, job.samples->load()));
@@ -68,7 +68,7 @@ void reserve_memory(engine::Engine& engine, const engine::StepCost& cost) {
   // Fragmentation in the pool may use part of the plan's headroom. Ranks that are threads of one process share the
   // pool, so for them this limit only costs some time.
   if (engine.context.device().is_cpu())
-    ops::HostPool::global().keep_at_most((engine.context.live_bytes() + cost.peak_bytes) * 65 / 64 +
+    ops::HostPool::global().set_resident_limit((engine.context.live_bytes() + cost.peak_bytes) * 65 / 64 +
                                          ops::HostPool::kRoundingBytes);
   engine.context.reserve(cost.peak_bytes);
 }

@@ -164,8 +164,8 @@ void check_training_settings(const config::Settings& settings, int ranks) {
   const std::optional<int64_t> product = batch_size_from_per_device(options, ranks);
   const int64_t per_prompt = completions_per_prompt(options);
   refuse_if(product && *product % per_prompt != 0,
-            fmt::format("under task grpo, a batch size by device counts completions, "
-                        "and its {} are no multiple of num_generations, {}",
+            fmt::format("under task grpo, a per-device batch size counts completions, "
+                        "and its {} are not a multiple of num_generations, {}",
                         product.value_or(0), per_prompt));
   refuse_if(
       product && options.global_batch_size && !options.packing && *product / per_prompt != *options.global_batch_size,
@@ -213,9 +213,9 @@ void check_training_settings(const config::Settings& settings, int ranks) {
 
   check_reward_options(options);
   warn_of_unused_task_options(options);
-  engine::warn_of_idle_layout(options, ranks);
+  engine::warn_of_ineffective_layout(options, ranks);
   if (product && per_prompt > 1)
-    log::note("The batch size by device makes {} completions a step, so global_batch_size is {}.", *product,
+    log::note("The per-device batch size makes {} completions a step, so global_batch_size is {}.", *product,
               *product / per_prompt);
   if (options.zero_quantized_weights) log::note("zero_quantized_weights is lossy: layers see weights rounded to int8.");
   if (options.zero_quantized_gradients) log::note("zero_quantized_gradients is lossy: gradients are sent in int4.");
@@ -236,7 +236,7 @@ void check_layout(const config::Options& options, int ranks, const ModelSpec& mo
   throw_if_any(engine::layout_problems(options, ranks, &model));
 }
 
-config::Options with_usual_values(config::Options options, int ranks, bool trains_adapter) {
+config::Options with_default_values(config::Options options, int ranks, bool trains_adapter) {
   resolve_task_options(options);
   const std::optional<int64_t> product = batch_size_from_per_device(options, ranks);
   if (!options.global_batch_size)
@@ -252,13 +252,13 @@ config::Options with_usual_values(config::Options options, int ranks, bool train
 int64_t rows_in_packed_batch(const config::Options& given, int ranks, const data::Dataset& rows) {
   const std::optional<int64_t> product = batch_size_from_per_device(given, ranks);
   if (given.global_batch_size && !product) {
-    log::note("packing has no bearing here, since global_batch_size counts rows.");
+    log::note("packing has no effect, since global_batch_size counts rows.");
     return *given.global_batch_size;
   }
   double tokens = 0;
   for (int64_t index = 0; index < rows.size(); ++index) tokens += std::ssize(rows[index].tokens);
   const int64_t sequences = product.value_or(kDefaultBatchSize);
-  const int64_t length = given.max_length.value_or(config::Options::kUsualLength);
+  const int64_t length = given.max_length.value_or(config::Options::kFallbackMaxLength);
   const int64_t count = std::max<int64_t>(1, std::llround(1.0 * sequences * length * rows.groups() / tokens));
   const std::string explanation = fmt::format(
       "with packing, a step has {} sequences of {} tokens, which {} rows fill on average", sequences, length, count);
@@ -270,7 +270,7 @@ int64_t rows_in_packed_batch(const config::Options& given, int ranks, const data
 
 Resolved resolve_training(const config::Settings& settings, const model::ModelConfig& config,
                           const std::optional<model::AdapterConfig>& continued, int ranks) {
-  Resolved resolved{with_usual_values(settings.options(), ranks, continued || settings.options().lora_r > 0)};
+  Resolved resolved{with_default_values(settings.options(), ranks, continued || settings.options().lora_r > 0)};
   config::Options& options = resolved.options;
   options.lora_target_modules = module_names(options.lora_target_modules, config);
   options.modules_to_save = module_names(options.modules_to_save, config);

@@ -13,7 +13,7 @@ void check_training_settings(const config::Settings& settings, int ranks);
 void check_layout(const config::Options& options, int ranks, const ModelSpec& model);
 
 // Fills in the defaults that do not depend on the model.
-config::Options with_usual_values(config::Options options, int ranks, bool trains_adapter);
+config::Options with_default_values(config::Options options, int ranks, bool trains_adapter);
 
 // Returns global_batch_size under packing, which depends on the lengths of the rows.
 int64_t rows_in_packed_batch(const config::Options& given, int ranks, const data::Dataset& rows);

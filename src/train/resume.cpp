@@ -20,7 +20,7 @@ namespace fs = std::filesystem;
 constexpr std::string_view kOverwriteAdvice =
     "Choose another output_dir, or replace what is there with --overwrite-output-dir";
 constexpr std::string_view kResumeAdvice =
-    "That run is unfinished. To go on with it, undo these changes. To start a new one, choose another output_dir";
+    "That run is unfinished. To resume it, undo these changes. To start a new one, choose another output_dir";
 
 bool names_checkpoint(const config::Options& options) {
   return options.resume != "auto" && options.resume != "never";
@@ -35,7 +35,7 @@ void check_same_run(const Job& job, const checkpoint::Checkpoint& checkpoint) {
 // Resumes from a shared-memory snapshot, if there is one newer than `step` that every rank can read in place.
 bool try_snapshot(StartDecision& start, int64_t step, const RunFolder& folder, comm::World& world) {
   const bool all_ranks_can_read = world.is_first() && world.ranks_on_own_node() == world.size();
-  Json manifest = all_ranks_can_read ? checkpoint::newest_whole_snapshot(folder.path()) : Json();
+  Json manifest = all_ranks_can_read ? checkpoint::newest_complete_snapshot(folder.path()) : Json();
   const bool is_newer = !manifest.is_null() && manifest["run"]["trainer"]["step"] > step;
   manifest = comm::broadcast(world.everyone(), is_newer ? manifest : Json());
   if (manifest.is_null()) return false;
@@ -90,7 +90,7 @@ bool is_inside(const Path& inner, const Path& outer) {
 // Every rank calls this.
 bool has_intact_export(const RunFolder& folder, comm::World& world) {
   const std::optional<std::string> damage = world.is_first() ? damage_to_export(folder.path()) : std::nullopt;
-  if (damage) log::warn("the run had finished, but its export is not whole, and will be written again: {}", *damage);
+  if (damage) log::warn("the run had finished, but its export is incomplete, and will be written again: {}", *damage);
   return !comm::on_any_rank(world.everyone(), damage.has_value());
 }
 
@@ -115,15 +115,15 @@ void refuse_to_go_back(int64_t step, const RunFolder& folder, comm::World& world
   if (later.empty()) return;
   throw InputError(
       "resume: {} has later checkpoints, which going back to step {} would lose: {}. Choose another output_dir, or "
-      "leave resume out to go on from the newest",
+      "leave resume out to resume from the newest",
       folder.path(), step, fmt::join(later, ", "));
 }
 
 void refuse_to_remove_additions(const StartDecision& start, const RunFolder& folder) {
   for (const int64_t step : folder.checkpoints().steps()) {
     if (!start.clear_first && step < start.oldest_damaged) continue;
-    if (const auto added = folder.checkpoints().additions_to(step); !added.empty())
-      throw checkpoint::in_the_way(folder.path(), added);
+    if (const auto added = folder.checkpoints().foreign_files_in(step); !added.empty())
+      throw checkpoint::foreign_files_error(folder.path(), added);
   }
 }
 
@@ -211,7 +211,7 @@ void check_folder_has_no_run(const model::ModelSource& source, const Path& folde
     throw InputError("{} holds a training run; choose another output_dir", folder);
 }
 
-void check_folder_takes_export(const model::ModelSource& source, const config::Options& options) {
+void check_export_folder(const model::ModelSource& source, const config::Options& options) {
   const Path folder = options.output_dir;
   check_folder_has_no_run(source, folder);
   check_nothing_is_in_the_way(source, folder);
@@ -228,7 +228,7 @@ void carry_over_upgrade(Job& job, const checkpoint::Checkpoint& checkpoint) {
   if (upgrades.empty()) return;
   log::note(
       "An earlier release began this run, and its data is now read differently:\n  {}\n"
-      "It goes on with the new rows, and keeps its weights, its optimizer state and its schedule of {}.",
+      "It continues with the new rows, and keeps its weights, its optimizer state and its schedule of {}.",
       fmt::join(upgrades, "\n  "), log::counted(steps, "step"));
 }
 

@@ -32,7 +32,7 @@ FirstStart first_start(const config::Options& options, comm::World& world);
 void check_folder_is_ours(const config::Options& options);
 
 // The same check, for a command that only writes a model.
-void check_folder_takes_export(const model::ModelSource& source, const config::Options& options);
+void check_export_folder(const model::ModelSource& source, const config::Options& options);
 // The part of that check that applies to every export format.
 void check_folder_has_no_run(const model::ModelSource& source, const Path& folder);
 

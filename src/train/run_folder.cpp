@@ -60,10 +60,10 @@ Path stable_path_to(const File& folder) {
 }  // namespace
 
 Json RunFolder::read_record(const Path& path) {
-  if (Json record = json_if_whole(path / checkpoint::kRecordFile); Identity::is_in(record)) return record;
+  if (Json record = try_read_json(path / checkpoint::kRecordFile); Identity::is_in(record)) return record;
   const checkpoint::CheckpointFolders checkpoints(path);
   for (const int64_t step : checkpoints.steps()) {
-    Json manifest = json_if_whole(checkpoints.path(step) / checkpoint::kManifestFile);
+    Json manifest = try_read_json(checkpoints.path(step) / checkpoint::kManifestFile);
     if (manifest.contains("run") && Identity::is_in(manifest["run"])) return manifest["run"];
   }
   return nullptr;
@@ -104,13 +104,13 @@ void RunFolder::check_nodes_share_it(comm::World& world) {
   const std::string nonce = fmt::format("{} {}\n", world.node(), std::random_device()());
   if (lock_) {
     if (!std::regex_match(File(lock_->path(), File::Mode::read).read_up_to(512), std::regex(R"((.* \d+\n)?)")))
-      throw checkpoint::in_the_way(path_, std::array{Path(kLock)});
+      throw checkpoint::foreign_files_error(path_, std::array{Path(kLock)});
     fs::resize_file(lock_->path(), 0);
     lock_->write(nonce);
     lock_->sync();
   }
   const Json expected = comm::broadcast(world.everyone(), nonce);
-  look_again_for(path_ / kLock);
+  refresh_nfs_lookup(path_ / kLock);
   if (!lock_ && (!fs::exists(path_ / kLock) || expected != read_file(path_ / kLock))) {
     throw InputError(
         "output_dir: {} is not the folder that rank 0 sees. It must be on a file system that all nodes share", path_);
@@ -192,7 +192,7 @@ void RunFolder::write_waiting_lines() {
       const bool is_first_failure = !log.has_failed;
       log.has_failed = true;
       if (is_first_failure)
-        log::warn("{}. Training goes on, and the lines of {} wait in memory", with_given_name(error.what()), name);
+        log::warn("{}. Training continues, and the lines of {} wait in memory", with_given_name(error.what()), name);
     }
   }
 }
@@ -220,7 +220,7 @@ void RunFolder::write_events(const std::function<void()>& write) {
     write();
   } catch (const std::exception& error) {
     events_.reset();
-    log::warn("{}. Training goes on without TensorBoard's events", with_given_name(error.what()));
+    log::warn("{}. Training continues without TensorBoard's events", with_given_name(error.what()));
   }
 }
 
@@ -248,7 +248,7 @@ void RunFolder::sync_logs() {
 
 Json RunFolder::read_reference() const {
   Json scores = lock_ && checkpoint::WrittenFiles(stable_path_).has(checkpoint::kReferenceFile)
-                    ? json_if_whole(stable_path_ / checkpoint::kReferenceFile)
+                    ? try_read_json(stable_path_ / checkpoint::kReferenceFile)
                     : Json();
   return scores.is_object() ? scores : Json();
 }

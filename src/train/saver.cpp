@@ -33,7 +33,7 @@ std::string copy_out(const checkpoint::SafetensorsImage& image, const char* half
     hash.add(next);
     const int64_t before = done;
     done += std::ssize(next);
-    if (before < image.bytes() / 2 && done >= image.bytes() / 2) checkpoint::reach_point(halfway_point);
+    if (before < image.bytes() / 2 && done >= image.bytes() / 2) checkpoint::fault_point(halfway_point);
   });
   return hash.hex();
 }
@@ -47,7 +47,7 @@ Saver::Saver(const engine::ParamStore& store, comm::World& world, c10::Device de
       given_name_(folder.path()),
       checkpoints_(output_dir_),
       checkpoints_kept_(checkpoints_kept),
-      shard_(checkpoint::own_piece(store, world)),
+      shard_(checkpoint::shard_file_of_rank(store, world)),
       generation_(comm::broadcast(world.everyone(), fmt::format("{:08x}", std::random_device()()))),
       copier_(device) {}
 
@@ -147,16 +147,16 @@ void Saver::save(SaveRequest request) {
 
 // The slots alternate, so that the previous snapshot stays intact. A slot that is due on disk is skipped until it is
 // committed, since recovery can find that save only through its commit markers.
-checkpoint::Slot& Saver::free_slot() {
-  checkpoint::Slot& older = newest_slot_ == &slots_.front() ? slots_.back() : slots_.front();
+checkpoint::SnapshotSlot& Saver::free_slot() {
+  checkpoint::SnapshotSlot& older = newest_slot_ == &slots_.front() ? slots_.back() : slots_.front();
   if (&older != slot_in_flight_ || !step_in_flight_) return older;
-  look_again_for(checkpoints_.path(*step_in_flight_));
+  refresh_nfs_lookup(checkpoints_.path(*step_in_flight_));
   if (std::filesystem::exists(checkpoints_.path(*step_in_flight_))) return older;
   expect(slots_.size() > 1, "a lone slot is only for saves that have waited for the disk");
   return &older == &slots_.front() ? slots_.back() : slots_.front();
 }
 
-void Saver::save_through(checkpoint::Slot& slot, const std::shared_ptr<checkpoint::CommitMarker>& marker) {
+void Saver::save_through(checkpoint::SnapshotSlot& slot, const std::shared_ptr<checkpoint::CommitMarker>& marker) {
   newest_slot_ = &slot;
   copied_ = push(copier_, marker->step, [this, &slot, marker] {
     char* next = slot.unmark().data();
@@ -171,7 +171,7 @@ void Saver::save_through(checkpoint::Slot& slot, const std::shared_ptr<checkpoin
   slot_in_flight_ = &slot;
   staged_ = push(writer_, marker->step, [this, &slot, marker, copied = copied_] {
     copied.wait();
-    checkpoint::Staging(output_dir_, generation_, marker->step).copy_piece(slot.file(), *marker);
+    checkpoint::Staging(output_dir_, generation_, marker->step).copy_shard_file(slot.file(), *marker);
   });
 }
 
@@ -180,13 +180,13 @@ void Saver::save_straight_to_disk(const std::shared_ptr<checkpoint::CommitMarker
   const auto file = std::make_shared<std::optional<File>>();
   copied_ = push(copier_, marker->step, [this, staging, file, marker] {
     marker->tensors = shard_.tensors;
-    file->emplace(staging.write_piece(marker->rank, shard_.image.bytes(), [&](File& into) {
+    file->emplace(staging.write_shard_file(marker->rank, shard_.image.bytes(), [&](File& into) {
       marker->hash = copy_out(shard_.image, "piece half written", [&](std::string_view bytes) { into.write(bytes); });
     }));
   });
   staged_ = push(writer_, marker->step, [staging, file, marker, copied = copied_] {
     copied.wait();
-    staging.mark_piece(file->value(), *marker);
+    staging.mark_shard_file(file->value(), *marker);
   });
 }
 
@@ -197,7 +197,7 @@ void Saver::commit(int64_t step, bool is_temporary, int64_t kept_step) {
   for (std::chrono::milliseconds pause{1};; pause = std::min(2 * pause, kLongestPause)) {
     const bool is_last_poll = no_more_markers_;
     if (staging.commit(world_.size())) break;
-    if (is_last_poll) throw RunError("{}: a rank's piece has gone", checkpoints_.staging_path(step, generation_));
+    if (is_last_poll) throw RunError("{}: a rank's shard file is missing", checkpoints_.staging_path(step, generation_));
     std::this_thread::sleep_for(pause);
   }
   const std::optional<int64_t> replaced = temporary_step_;

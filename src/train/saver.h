@@ -57,8 +57,8 @@ class Saver {
  private:
   void allocate_slots(int count);
   void agree_on_slots();
-  checkpoint::Slot& free_slot();
-  void save_through(checkpoint::Slot& slot, const std::shared_ptr<checkpoint::CommitMarker>& marker);
+  checkpoint::SnapshotSlot& free_slot();
+  void save_through(checkpoint::SnapshotSlot& slot, const std::shared_ptr<checkpoint::CommitMarker>& marker);
   void save_straight_to_disk(const std::shared_ptr<checkpoint::CommitMarker>& marker);
   void commit(int64_t step, bool is_temporary, int64_t kept_step);
   void wait_for_disk();
@@ -70,14 +70,14 @@ class Saver {
   Path given_name_;  // output_dir as the user named it, which is the key of its snapshots
   checkpoint::CheckpointFolders checkpoints_;
   int64_t checkpoints_kept_;
-  checkpoint::CheckpointPiece shard_;
+  checkpoint::ShardFile shard_;
   std::string generation_;
 
-  std::deque<checkpoint::Slot> slots_;
+  std::deque<checkpoint::SnapshotSlot> slots_;
   std::optional<std::string> why_no_slots_;
   bool slots_agreed_ = false;
-  const checkpoint::Slot* newest_slot_ = nullptr;
-  const checkpoint::Slot* slot_in_flight_ = nullptr;
+  const checkpoint::SnapshotSlot* newest_slot_ = nullptr;
+  const checkpoint::SnapshotSlot* slot_in_flight_ = nullptr;
   std::optional<int64_t> step_in_flight_;
   // A checkpoint that is on disk only for lack of shared memory or because it was overdue. The next one replaces it.
   std::optional<int64_t> temporary_step_;

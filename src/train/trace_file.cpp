@@ -44,7 +44,7 @@ void TraceFile::end_step() {
   try {
     if (world_.is_first()) write_file_atomically(path_, to_line({{"traceEvents", events}}));
   } catch (const std::exception& error) {
-    log::warn("training goes on without this step's trace: {}", error.what());
+    log::warn("training continues without this step's trace: {}", error.what());
   }
   ++steps_;
   if (steps_ == kTracedSteps) trace_.reset();

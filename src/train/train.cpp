@@ -195,7 +195,7 @@ Outcome train(const config::Settings& asked, comm::World& world, const std::opti
   const Json pids = pids_on_first_node(world);
   const int64_t last_step_kept = std::min(trainer.step(), start.oldest_damaged - 1);
   RunStatus status(folder, std::move(record));
-  const launch::LastWords last_words([&] { status.write_failed(); });
+  const launch::FailureCallback last_words([&] { status.write_failed(); });
   const std::function<void()> claim_folder = [&] {
     log::enter_stage("preparing output_dir");
     if (start.source != StartDecision::snapshot) checkpoint::discard_snapshots(folder.path());
@@ -211,7 +211,7 @@ Outcome train(const config::Settings& asked, comm::World& world, const std::opti
     if (!replaces) claim_folder();
     const bool done = trainer.run(replaces ? claim_folder : nullptr);
     if (done) export_result(engine, request, folder, trainer);
-    checkpoint::reach_point("ended");
+    checkpoint::fault_point("ended");
     status.write(done ? "finished" : "stopped", {{"saving", trainer.saver().stats()}});
     // Until rank 0 has written the final status, the snapshots may be the run's only saved state.
     comm::barrier(world.everyone());

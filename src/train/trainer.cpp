@@ -74,13 +74,13 @@ bool Trainer::run(std::function<void()> claim_folder_callback) {
     return run_loop();
   } catch (const Interrupted&) {
     save_unless_saved();
-    log::note("Stopped after step {}, and saved. The same command goes on from here.", state_.step);
+    log::note("Stopped after step {}, and saved. The same command resumes from here.", state_.step);
     return false;
   } catch (const RewardFailed&) {
     const std::string stage = log::stage();
     save_unless_saved();
     if (state_.step > 0)
-      log::note("Saved step {}. Once the reward works, the same command goes on from here.", state_.step);
+      log::note("Saved step {}. Once the reward works, the same command resumes from here.", state_.step);
     log::enter_stage(stage);
     throw;
   }
@@ -129,7 +129,7 @@ bool Trainer::run_loop() {
     folder_.log_step(line);
     progress.show(metrics);
     trace_.end_step();
-    checkpoint::reach_point("step ended");
+    checkpoint::fault_point("step ended");
     check_for_divergence(metrics);
 
     if (job_.eval_rows.size() > 0 && (is_due(options_.eval_steps) || done())) run_evaluation();
@@ -148,7 +148,7 @@ bool Trainer::run_loop() {
       finish_saving();
       folder_.sync_logs();
       log::status("");
-      log::note("Stopped after step {}{}, and saved. The same command goes on from here.", state_.step,
+      log::note("Stopped after step {}{}, and saved. The same command resumes from here.", state_.step,
                 out_of_time ? ", at max_runtime" : "");
       return false;
     }
@@ -344,7 +344,7 @@ void Trainer::check_for_divergence(const StepMetrics& metrics) {
   // One skipped step may be one bad row. Two at the very end mean divergence, and those weights must not be exported.
   const bool last_weights_exported = state_.step == total_steps_ && !options_.load_best_model_at_end;
   if (state_.skipped_in_a_row >= std::min(last_weights_exported ? 2 : kMaxSkipsInARow, total_steps_)) {
-    throw RunError("the gradient was not finite in {} steps in a row. The rate may be too high, or the weights damaged",
+    throw RunError("the gradient was not finite in {} steps in a row. The learning rate may be too high, or the weights damaged",
                    state_.skipped_in_a_row);
   }
 }
@@ -356,10 +356,10 @@ void Trainer::run_evaluation() {
   const double reward_timeout = job_.rewards ? job_.rewards->timeout_seconds() : 0;
   const launch::StepDeadline deadline(step_timeout_seconds() == 0 ? 0 : step_timeout_seconds() + reward_timeout,
                                       launch::StepDeadline::kEachPass);
-  checkpoint::reach_point("evaluating");
+  checkpoint::fault_point("evaluating");
   Json metrics = task_->evaluate(step_info());
   if (job_.samples) {
-    const Samples::Generated generated =
+    const GenerationEval::Generated generated =
         job_.samples->answer(engine_, engine_.limits_for(job_.samples->load()), job_.rewards.get(), step_info());
     log_lines(checkpoint::kSamplesFile, generated.lines);
     metrics.update(generated.metrics);

@@ -27,7 +27,7 @@ std::string host_name() {
   return name.data();
 }
 
-comm::Rendezvous connect_to_store(const launch::RendezvousTerms& terms) {
+comm::Rendezvous connect_to_store(const launch::RendezvousConfig& terms) {
   const launch::RankEnv& rank_env = terms.rank_env;
   if (rank_env.rank > 0 || rank_env.launcher_serves_store) {
     launch::wait_for_master(terms);
@@ -73,7 +73,7 @@ bool names_one_device(const config::Options& options) {
 
 // A worker drives one GPU, and another launcher decides how many workers there are.
 void warn_of_idle_gpus(const config::Options& options, const launch::RankEnv& rank_env, int ranks, int visible) {
-  if (rank_env.launcher == "braid" || launch::ranks_asked(options) || ranks >= visible) return;
+  if (rank_env.launcher == "braid" || launch::requested_ranks(options) || ranks >= visible) return;
   log::warn(
       "this node has {} GPUs, and only {} of them will be used: each rank takes one, and {} started {} here. "
       "To use them all, {}",
@@ -103,7 +103,7 @@ void assign_device(config::Settings& settings, const launch::RankEnv& rank_env, 
 int ranks_on_node(const config::Options& options, const std::optional<launch::RankEnv>& rank_env) {
   if (rank_env) return rank_env->local_size.value_or(rank_env->local_rank + 1);
   const auto [type, visible] = ops::find_accelerators(options.device);
-  return launch::ranks_asked(options).value_or(names_one_device(options) ? 1 : std::max(visible, 1));
+  return launch::requested_ranks(options).value_or(names_one_device(options) ? 1 : std::max(visible, 1));
 }
 
 NodePlan plan_node(const config::Options& options, const std::optional<launch::RankEnv>& rank_env) {
@@ -131,7 +131,7 @@ NodePlan plan_node(const config::Options& options, const std::optional<launch::R
   if (rank_env && rank_env->world_size == 1 && !names_one_device(options))
     warn_of_idle_gpus(options, *rank_env, 1, visible);
   const bool one_node = rank_env ? rank_env->on_one_node() : options.nnodes.value_or(1) == 1;
-  launch::apply_hints(launch::gpu_hints(launch::read_gpus(), launch::gpu_job(options, ranks, one_node)));
+  launch::apply_env_defaults(launch::gpu_env_defaults(launch::read_gpus(), launch::gpu_job(options, ranks, one_node)));
   return {ranks, false};
 }
 
@@ -140,7 +140,7 @@ void run_as_worker(config::Settings settings, const launch::RankEnv& rank_env, c
   ops::keep_libtorch_quiet();
   const config::Options& options = settings.options();
   const Path job = settings.command() == config::kTrain ? options.output_dir : options.model;
-  const launch::RendezvousTerms terms{rank_env, std::filesystem::weakly_canonical(std::filesystem::absolute(job)) / "",
+  const launch::RendezvousConfig terms{rank_env, std::filesystem::weakly_canonical(std::filesystem::absolute(job)) / "",
                                       std::chrono::seconds(options.rendezvous_timeout),
                                       folder_of_secret(settings, rank_env)};
   log::silence_this_thread(rank_env.local_rank > 0);

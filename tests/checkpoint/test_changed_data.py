@@ -37,4 +37,4 @@ def test_a_new_command_is_told_how_to_go_on_and_not_to_overwrite(job):
     braid("train", **job, max_runtime=0.001, status=75)
     append_a_row(job["data"])
     said = refusal("train", **job)
-    assert "To go on with it, undo these changes" in said and "overwrite" not in said
+    assert "To resume it, undo these changes" in said and "overwrite" not in said

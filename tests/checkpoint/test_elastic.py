@@ -190,7 +190,7 @@ def test_a_cut_network_ends_both_nodes_and_their_launchers_commit_the_last_snaps
         job,
         tmp_path,
     )
-    assert "rank 0 fell silent" in said and "rank 1 fell silent" in said
+    assert "rank 0 stopped responding" in said and "rank 1 stopped responding" in said
     finished = steps_logged(job["output_dir"])
     said = braid("train", **job, ranks=2).stderr
     assert f"Resuming after step {finished}," in said or f"Resuming after step {finished - 1}," in said

@@ -136,7 +136,7 @@ def test_stale_ones_are_cleared_and_live_or_fresh_ones_are_not(job, tmp_path):
 def test_a_folder_that_others_can_write_to_is_not_used(job):
     snapshot_folder(job["output_dir"]).mkdir()
     snapshot_folder(job["output_dir"]).chmod(0o777)
-    assert "is not a folder of this user's alone" in braid("train", **job).stderr
+    assert "is not a folder that is private to this user" in braid("train", **job).stderr
     assert not list(snapshot_folder(job["output_dir"]).iterdir())
 
 

@@ -231,7 +231,7 @@ def test_the_usual_set_ups_end_in_a_plan_and_migrate(text, changes, expected, he
     assert part_of(options, expected) == expected
     write(Path("own.yaml"), braid("config", "job.yaml", to="braid").stdout)
     again, shown = planned("own.yaml")
-    assert again == options and "no bearing" not in shown and "default" not in shown
+    assert again == options and "ignored, because" not in shown and "default" not in shown
 
 
 def test_trls_own_defaults(here):
@@ -407,7 +407,7 @@ def test_a_packed_batch_becomes_rows_and_says_so(here):
     shown = braid("train", job, precision="fp32").stderr
     assert f"global_batch_size is {count}: with packing, a step has 2 sequences of 100 tokens" in shown
     assert json.loads(Path("out/run.json").read_text())["options"]["global_batch_size"] == count > 2
-    assert shown.count("no bearing here, as every step is logged") == 1
+    assert shown.count("ignored, because every step is logged") == 1
     assert "already finished" in braid("train", job, precision="fp32", ranks=2).stderr
 
 
@@ -470,8 +470,8 @@ def test_other_tools_flags(words, expected, here):
 def test_flags_that_disagree_or_do_nothing_are_named(here):
     message = refusal("plan", "--model", "a", "--model_name_or_path", "b", "--bf16", "--precision", "fp32")
     assert "--model_name_or_path: makes model" in message and "--bf16: makes precision" in message
-    assert "no bearing here, as the head never holds all logits" in braid("config", "--use_cce").stderr
-    assert "no bearing here, as Braid has one engine: --backend" in refusal("serve", "--backend", "mii")
+    assert "ignored, because the head never holds all logits" in braid("config", "--use_cce").stderr
+    assert "ignored, because Braid has one engine: --backend" in refusal("serve", "--backend", "mii")
     assert "no such option" in refusal("eval", "--use_peft")
 
 

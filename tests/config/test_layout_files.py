@@ -151,7 +151,7 @@ def test_a_bad_file_for_deepspeed(text, message, tmp_path):
 
 
 def test_a_name_that_is_no_file_lists_the_presets():
-    assert "zero4 is no file, nor one of zero0" in refusal("config", deepspeed="zero4")
+    assert "zero4 is neither a file nor one of zero0" in refusal("config", deepspeed="zero4")
 
 
 def test_a_total_batch_counts_completions_under_grpo(tmp_path):

@@ -81,7 +81,7 @@ def test_lists_take_several_words_and_repeat(job, data):
         (["--learning-rate", "0,1"], "learning_rate must be a number"),
         (["--adam-beta1", "1"], "adam_beta1 must be below 1"),
         (["--max-runtime", "10:30"], "max_runtime must be a time, such as"),
-        (["--max-runtime", "0"], "max_runtime must be more than no time"),
+        (["--max-runtime", "0"], "max_runtime must be greater than zero"),
         (["--step-timeout", "9" * 100_000], "step_timeout must be a time"),
         (["--shuffle", "maybe"], "shuffle must be true or false"),
         (["--precision", "int8"], "precision must be auto or fp32"),

@@ -48,7 +48,7 @@ TEST(Emulator, CatchesEitherMissingBarrierAndTheKernelIsReplaced) {
   for (const int skipped : {-1, 0, 1}) {
     emulator::skipped_barrier = skipped;
     testing::internal::CaptureStderr();
-    Context context(c10::kCPU, sound_kernels(emulated_forms(DType::f32), c10::kCPU, DType::f32), DType::f32);
+    Context context(c10::kCPU, verified_kernels(emulated_forms(DType::f32), c10::kCPU, DType::f32), DType::f32);
     const std::string warnings = testing::internal::GetCapturedStderr();
     EXPECT_EQ(warnings.empty(), skipped < 0) << warnings;
     EXPECT_EQ(warnings.find("THE FUSED rms_norm FAILED ITS CHECK") == std::string::npos, skipped < 0) << warnings;

@@ -131,7 +131,7 @@ def test_what_cannot_take_effect_is_refused(variant, options, said, job, tmp_pat
     ("variant", "fields", "said"),
     [
         ("mixtral", dict(num_experts_per_tok=5), "there are only 4 experts"),
-        ("qwen3_moe", dict(num_experts=7), "num_experts says otherwise"),
+        ("qwen3_moe", dict(num_experts=7), "it conflicts with num_experts"),
         ("qwen3_moe", dict(mlp_only_layers=["1"]), "list of whole numbers"),
         ("deepseek_v3", dict(n_group=5), "must divide the 12 experts"),
         ("deepseek_v3", dict(topk_group=1, num_experts_per_tok=4), "enough of them to hold 4 experts"),
@@ -151,4 +151,4 @@ def test_the_plan_has_the_balanced_and_the_worst_peak(job, tmp_path):
     assert dealt["balanced_peak_memory_bytes"] < dealt["peak_memory_bytes"]
     assert dealt["model_state_bytes"] < alone["model_state_bytes"]
     page = braid("plan", **job, expert_parallel=4).stdout
-    assert "with the experts dealt to 4" in page and "that peak is the worst case" in page
+    assert "with the experts partitioned over 4 ranks" in page and "that peak is the worst case" in page

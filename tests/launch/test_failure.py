@@ -81,7 +81,7 @@ def test_ranks_with_different_settings_are_refused(change, words, job, tmp_path)
     ("victim", "layout"),
     [(0, dict(ranks=3)), (2, dict(ranks=3)), (3, dict(ranks=4, pipeline_stages=2, sequence_parallel=2))],
 )
-@pytest.mark.parametrize(("how", "words"), [(signal.SIGKILL, "died"), (signal.SIGSTOP, "fell silent")])
+@pytest.mark.parametrize(("how", "words"), [(signal.SIGKILL, "died"), (signal.SIGSTOP, "stopped responding")])
 def test_a_dead_or_frozen_rank_is_named_and_none_is_left(how, words, victim, layout, job):
     with running(command("train", **job | ENDLESS | layout, zero=3, heartbeat_timeout=4, max_restarts=0)) as launcher:
         pids = workers_once_training(job["output_dir"])

@@ -146,7 +146,7 @@ TWO_HERE = dict(RANK=0, WORLD_SIZE=2, LOCAL_RANK=0, LOCAL_WORLD_SIZE=2, GROUP_RA
         (dict(node_rank=1), TWO_HERE, "node_rank is 1, but"),
         (dict(shard_size=3), TWO_HERE, "must divide the number of ranks, 2"),
         (dict(per_device_train_batch_size=4), TWO_HERE, "x 2 ranks is 8"),
-        ({}, TWO_HERE | dict(RANK=2), "rank 2 (local rank 0) in a world of 2"),
+        ({}, TWO_HERE | dict(RANK=2), "rank 2 (local rank 0) with a world size of 2"),
         ({}, TWO_HERE | dict(WORLD_SIZE="two"), "WORLD_SIZE must be a whole number"),
         ({}, dict(OMPI_COMM_WORLD_RANK=0, OMPI_COMM_WORLD_SIZE=4, OMPI_COMM_WORLD_LOCAL_SIZE=2), "need master_addr"),
         (dict(gpus=2), {}, "2 GPUs are asked for on this node, and 0 are visible"),
@@ -219,7 +219,7 @@ def test_a_worker_of_another_job_is_turned_away_and_harms_nothing(job, tmp_path)
     with worker(0, 2, port, job) as first:
         for rank, world, options, words in [
             (1, 2, other, "another job"),
-            (1, 3, job, "its world has 2 ranks"),
+            (1, 3, job, "its world size is 2"),
             (0, 2, other, "Choose another master_port"),
         ]:
             with worker(rank, world, port, options) as stray:

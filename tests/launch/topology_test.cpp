@@ -56,18 +56,18 @@ TEST(Hints, ShardingTakesOneMi300xOrAll) {
   const std::vector<Gpu> mesh = amd_machine(8, 0x74a1, 90402, true);
   for (int ranks = 1; ranks <= 8; ++ranks) {
     const bool partial = ranks > 1 && ranks < 8;
-    EXPECT_NO_THROW(gpu_hints(mesh, {ranks, true, !partial}));
-    EXPECT_EQ(gpu_hints(mesh, {ranks, true, true, true}).contains("NCCL_MIN_NCHANNELS"), partial);
+    EXPECT_NO_THROW(gpu_env_defaults(mesh, {ranks, true, !partial}));
+    EXPECT_EQ(gpu_env_defaults(mesh, {ranks, true, true, true}).contains("NCCL_MIN_NCHANNELS"), partial);
   }
-  for (const int ranks : {2, 4, 7}) EXPECT_THROW(gpu_hints(mesh, {ranks, true, true}), InputError);
-  EXPECT_NO_THROW(gpu_hints(amd_machine(8, 0x740f, 90010, true), {4, true, true}));
+  for (const int ranks : {2, 4, 7}) EXPECT_THROW(gpu_env_defaults(mesh, {ranks, true, true}), InputError);
+  EXPECT_NO_THROW(gpu_env_defaults(amd_machine(8, 0x740f, 90010, true), {4, true, true}));
 }
 
 TEST(Hints, FollowTheLinksAndTheNodes) {
-  EXPECT_TRUE(gpu_hints(nvidia_pair(GpuLink::nvlink), {}).contains("NCCL_NVLS_ENABLE"));
-  EXPECT_FALSE(gpu_hints(nvidia_pair(GpuLink::pcie), {}).contains("NCCL_NVLS_ENABLE"));
-  EXPECT_TRUE(gpu_hints(nvidia_pair(GpuLink::pcie), {.one_node = true}).contains("NCCL_IB_DISABLE"));
-  EXPECT_FALSE(gpu_hints(nvidia_pair(GpuLink::pcie), {.one_node = false}).contains("NCCL_IB_DISABLE"));
+  EXPECT_TRUE(gpu_env_defaults(nvidia_pair(GpuLink::nvlink), {}).contains("NCCL_NVLS_ENABLE"));
+  EXPECT_FALSE(gpu_env_defaults(nvidia_pair(GpuLink::pcie), {}).contains("NCCL_NVLS_ENABLE"));
+  EXPECT_TRUE(gpu_env_defaults(nvidia_pair(GpuLink::pcie), {.one_node = true}).contains("NCCL_IB_DISABLE"));
+  EXPECT_FALSE(gpu_env_defaults(nvidia_pair(GpuLink::pcie), {.one_node = false}).contains("NCCL_IB_DISABLE"));
 }
 
 TEST(Cores, AreSharedWholeAndEquallyWhileThereAreEnough) {

@@ -42,8 +42,8 @@ extern "C" void braid_reached_point(const char* name) {
     [[maybe_unused]] const volatile float value = *floats_on_device(1).const_data_ptr<float>();
   }
   if (is_planted("moving_cache")) {
-    static auto& in_the_way = *new at::Tensor;
-    in_the_way = in_the_way.defined() ? at::Tensor() : floats_on_device(1 << 19);
+    static auto& foreign_files_error = *new at::Tensor;
+    foreign_files_error = foreign_files_error.defined() ? at::Tensor() : floats_on_device(1 << 19);
   }
 }
 

@@ -57,7 +57,7 @@ def test_planning_compiles_nothing_beyond_the_start_up_check(job, card):
 
 def test_kernels_that_give_wrong_results_are_replaced(job, card):
     said = braid("train", **job, env=card.variables(compare=1)).stderr
-    assert "THE FUSED rms_norm FAILED ITS CHECK on cuda:0, and a slower form replaces it: it differs" in said
+    assert "THE FUSED rms_norm FAILED ITS CHECK on cuda:0, and a slower kernel replaces it: it differs" in said
     assert not [name for name in card.worker.steps()[-1].of_kind("launch") if "braid" in name or "cudnn" in name]
 
 

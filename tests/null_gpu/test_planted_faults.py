@@ -15,4 +15,4 @@ def test_a_host_read_of_device_memory_is_caught(job, card):
 def test_a_wait_inside_a_capture_is_caught(grpo, card):
     said = braid("train", **grpo, env=card.variables("capture_wait")).stderr
     assert card.faults == ["cudaStreamSynchronize was called inside a capture"]
-    assert said.count("PASSES CANNOT BE REPLAYED") == 1 and "Wrote the adapter" in said
+    assert said.count("CUDA GRAPHS CANNOT BE REPLAYED") == 1 and "Wrote the adapter" in said

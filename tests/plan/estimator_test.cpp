@@ -88,7 +88,7 @@ PerTier<int64_t> really_held(const Case& drawn, const data::Dataset& rows) {
     log::silence_this_thread();
     engine::Engine engine(small_qwen3(drawn), drawn.options, world, data::RowProfile(rows, 1));
     engine.store.prepare_to_train(engine.context);
-    const std::vector<Batch> batches = engine.worst_share_of({rows, kRows, engine.row_cost()});
+    const std::vector<Batch> batches = engine.worst_case_micro_batches({rows, kRows, engine.row_cost()});
     nn::NextTokenLoss objective(1);
     engine.run(engine.train_program(std::ssize(batches)),
                {batches, &objective, RandomKey(0), {1e-3, 0.9, 0.999, 1e-8}});
@@ -118,7 +118,7 @@ TEST(Estimator, CountsWhatRanksReallyHoldOnDrawnLayouts) {
     const Problem problem{&pretrained,
                           drawn.options,
                           machine,
-                          imagined_context(machine, drawn.options),
+                          dry_context_for(machine, drawn.options),
                           {rows, kRows, engine::measure_row_cost(pretrained.model, drawn.ranks)}};
     const Estimate estimate = Estimator(problem).estimate(drawn.options);
     // The estimate is of the worst case: one expert's workspace for all rows, and all chosen experts on one rank.

@@ -187,7 +187,7 @@ def test_hardware_by_name(name, ranks, tiny_model):
     [
         ("8xH900", "with one of B200, H200"),
         ("12xH100", "say NODESxCARDSxH100"),
-        ("0xH100", "is no file"),
+        ("0xH100", "is neither a file"),
         (dict(like="H100", gpu_memory=1), "no field gpu_memory; the nearest is gpu_memory_bytes"),
         (dict(like="H100", narrow_flops=0), "narrow_flops is 0, and must be at least 1"),
         (dict(like="H100", nodes="two"), "must be a number"),

@@ -13,7 +13,7 @@ const ToolFormat* format_of(const std::string& source) {
 std::vector<std::string> parts_of(const std::string& source, std::string_view answer) {
   std::vector<std::string> first;
   for (size_t step = 1; step <= answer.size(); ++step) {
-    ToolCallReader reader(*format_of(source), {"f", "g"});
+    ToolCallParser reader(*format_of(source), {"f", "g"});
     std::vector<std::string> parts(1);
     for (size_t at = 0; at < answer.size(); at += step) parts[0] += reader.add(answer.substr(at, step));
     parts[0] += reader.finish();

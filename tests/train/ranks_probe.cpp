@@ -77,7 +77,7 @@ int run(const Json& request) {
         // On a shared stream, one rank's wait would hide another's missing one.
         if (c10::cuda::device_count() > 0) c10::cuda::setCurrentCUDAStream(c10::cuda::getStreamFromPool());
 #endif
-        world.disturb = delays(request, world.rank());
+        world.delay_hook = delays(request, world.rank());
         plan::Machine machine =
             plan::described_machine(ops::open_device(settings.options().device).is_cpu() ? "laptop" : "H100");
         // The ranks share one copy of the GPU's libraries.

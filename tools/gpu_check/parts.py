@@ -92,7 +92,7 @@ def train(setting: Setting) -> list[Step]:
 
 
 def kernels(setting: Setting) -> list[Step]:
-    """each kernel beside its portable form, and training beside transformers"""
+    """each kernel beside its portable implementation, and training beside transformers"""
     steps = [
         Step("doctor", [setting.braid, "doctor", "--verbose", "--json"], 90, read_figures=kernel_verdicts),
         tests(setting, "parity", 240, "tests/gpu/test_training.py", "tests/engine"),

@@ -29,15 +29,15 @@ class Comm {
   int ahead(int distance) const { return (rank_ + distance) % size_; }
   int behind(int distance) const { return ahead(size_ - distance); }
   // This rank's share of a batch whose tokens are split across the group.
-  RowShare row_share() const { return {rank_, size_}; }
+  TokenShard token_shard() const { return {rank_, size_}; }
   int64_t bytes_sent_to(int peer) const { return bytes_sent_[peer]; }
 
   // Posts all the sends and receives, and returns when all are done. Between two ranks, they are matched in order. A
   // send may block until its receive is posted. Throws PeerLost if a rank has gone.
   void exchange(Transfers sends, Transfers receives);
 
-  // The collectives work in place on a flat buffer, which they split into one shard per rank as own_part() does.
-  Tensor own_part(const Tensor& whole) const { return whole.tensor_split(size_)[rank_]; }
+  // The collectives work in place on a flat buffer, which they split into one shard per rank as own_shard() does.
+  Tensor own_shard(const Tensor& whole) const { return whole.tensor_split(size_)[rank_]; }
   virtual void all_gather(const Tensor& whole);
   // Leaves the sum, added in a fixed order, in this rank's shard. Data from other ranks passes through `staging`, which
   // has the buffer's dtype, and the same size on every rank.

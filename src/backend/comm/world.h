@@ -45,7 +45,7 @@ class World {
   BytesSent bytes_sent() const;
 
   // A hook for tests to delay streams. Each stream calls it at the start of every instruction.
-  std::function<void(StreamId stream)> disturb;
+  std::function<void(StreamId stream)> delay_hook;
 
  private:
   void join(Axis axis, const Mesh& mesh, c10::Device device = c10::kCPU);

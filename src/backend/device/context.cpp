@@ -47,7 +47,7 @@ std::vector<float> Download::values() const {
   return {as_fp32.const_data_ptr<float>(), as_fp32.const_data_ptr<float>() + as_fp32.numel()};
 }
 
-Context Context::dry_twin() const {
+Context Context::fork_dry() const {
   Context dry = twin();
   dry.dry_ = true;
   return dry;

@@ -46,7 +46,7 @@ class Context {
 
   // These return a context with the same device, kernels and precision, and its own memory accounting.
   Context twin() const { return {device_, kernel_set_, precision_}; }
-  Context dry_twin() const;
+  Context fork_dry() const;
 
   c10::Device device() const { return device_; }
   DType precision() const { return precision_; }  // of activations and their gradients

@@ -71,7 +71,7 @@ KernelSet usable_kernels(const DeviceRequest& request, c10::Device device, DType
   const std::tuple key{device.str(), precision, request.fp8_gemm, request.disabled_kernels};
   if (const auto found = checked.find(key); found != checked.end()) return found->second;
   if (device.is_cuda() && !cuda::kBuilt) log::warn("this build has no GPU kernels, so only the portable ops will run");
-  kernel_set = sound_kernels(kernel_set, device, precision);
+  kernel_set = verified_kernels(kernel_set, device, precision);
   checked[key] = kernel_set;
   return kernel_set;
 }

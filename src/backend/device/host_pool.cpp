@@ -71,7 +71,7 @@ void HostPool::release(void* block) {
   update_page_counts(static_cast<char*>(block), bytes, -1);
 }
 
-void HostPool::keep_at_most(int64_t bytes) {
+void HostPool::set_resident_limit(int64_t bytes) {
   const std::scoped_lock lock(mutex_);
   max_resident_bytes_ = bytes;
   release_idle_pages();

@@ -24,7 +24,7 @@ class HostPool {
   void release(void* block);
 
   // Above this many resident bytes, idle pages go back to the OS, so that fragmentation cannot break a memory limit.
-  void keep_at_most(int64_t bytes);
+  void set_resident_limit(int64_t bytes);
 
   // For tests: fills each block with NaN as it is freed, to expose reads of uninitialised or freed memory.
   void poison_released_blocks(bool poison) { poison_ = poison; }

@@ -38,7 +38,7 @@ Tensor host_bytes(c10::Device device, int64_t count) {
 OffloadDisk::OffloadDisk(c10::Device device, const Path& folder, int64_t buffer_bytes)
     : buffers_(host_bytes(device, buffer_bytes)),
       file_(folder, {static_cast<char*>(buffers_.data_ptr()), buffers_.nbytes()}) {
-  for (const std::string& shortcoming : file_.shortcomings()) log::warn("offload_dir {}: {}", folder, shortcoming);
+  for (const std::string& shortcoming : file_.fallback_warnings()) log::warn("offload_dir {}: {}", folder, shortcoming);
   if (device.is_cuda()) try_gpu_direct(device);
 }
 

@@ -32,7 +32,7 @@ class ScratchFile {
 
   int descriptor() const { return descriptor_; }
   // The reasons, if any, why the file does not use io_uring with O_DIRECT.
-  const std::vector<std::string>& shortcomings() const { return shortcomings_; }
+  const std::vector<std::string>& fallback_warnings() const { return shortcomings_; }
 
  private:
   struct Direction {

@@ -59,7 +59,7 @@ struct Heads {
 };
 
 // An operand of a GEMM, in any dtype. One of its strides is 1.
-struct Factor {
+struct GemmOperand {
   const void* data = nullptr;
   DType dtype = DType::f32;
   int64_t rows = 0;
@@ -67,11 +67,11 @@ struct Factor {
   int64_t row_stride = 0;
   int64_t column_stride = 0;
 
-  static Factor of(const Rows& rows) { return {rows.data, rows.dtype, rows.rows, rows.columns, rows.stride, 1}; }
+  static GemmOperand of(const Rows& rows) { return {rows.data, rows.dtype, rows.rows, rows.columns, rows.stride, 1}; }
 
   bool transposed() const { return column_stride != 1; }
-  Factor t() const { return {data, dtype, columns, rows, column_stride, row_stride}; }
-  Factor block(int64_t row, int64_t row_count, int64_t column, int64_t column_count) const {
+  GemmOperand t() const { return {data, dtype, columns, rows, column_stride, row_stride}; }
+  GemmOperand block(int64_t row, int64_t row_count, int64_t column, int64_t column_count) const {
     const char* corner = static_cast<const char*>(data) + (row * row_stride + column * column_stride) * size_of(dtype);
     return {corner, dtype, row_count, column_count, row_stride, column_stride};
   }

@@ -55,7 +55,7 @@ std::optional<int64_t> flash_window(const AttentionMask& mask) {
   return mask.hides_early_keys() ? std::optional(mask.window - 1) : std::nullopt;
 }
 
-Attended flash_forward(Context& context, const Qkv& qkv, const AttentionMask& mask) {
+AttentionOutput flash_forward(Context& context, const Qkv& qkv, const AttentionMask& mask) {
   const SpanStarts starts(context, mask);
   if (context.dry()) return empty_attended(context, qkv);
   const auto results =
@@ -64,7 +64,7 @@ Attended flash_forward(Context& context, const Qkv& qkv, const AttentionMask& ma
   return {context.adopt(std::get<0>(results).contiguous()), context.adopt(std::get<1>(results))};
 }
 
-void flash_backward(Context& context, const Qkv& qkv, const AttentionMask& mask, const Attended& attended,
+void flash_backward(Context& context, const Qkv& qkv, const AttentionMask& mask, const AttentionOutput& attended,
                     const Tensor& out_gradient, const Qkv& gradients) {
   const SpanStarts starts(context, mask);
   // In deterministic mode, the kernel keeps a copy of its accumulators for each multiprocessor that shares a head.
@@ -106,7 +106,7 @@ std::optional<int64_t> efficient_window(const AttentionMask& mask) {
   return mask.hides_early_keys() ? std::optional(mask.window) : std::nullopt;
 }
 
-Attended efficient_forward(Context& context, const Qkv& grouped, const AttentionMask& mask) {
+AttentionOutput efficient_forward(Context& context, const Qkv& grouped, const AttentionMask& mask) {
   const SpanStarts starts(context, mask);
   const Qkv qkv = repeat_kv_heads(context, grouped);
   if (context.dry()) {
@@ -131,7 +131,7 @@ size_t spans_in_call(std::span<const AttentionSpan> spans, size_t first, int64_t
   return count;
 }
 
-void efficient_backward(Context& context, const Qkv& grouped, const AttentionMask& mask, const Attended& attended,
+void efficient_backward(Context& context, const Qkv& grouped, const AttentionMask& mask, const AttentionOutput& attended,
                         const Tensor& out_gradient, const Qkv& gradients) {
   const int64_t max_rows = 2 * round_up(grouped.k.size(0), 128);
   const Qkv qkv = repeat_kv_heads(context, grouped);

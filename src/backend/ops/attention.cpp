@@ -18,14 +18,14 @@ int64_t visible_pairs(const AttentionMask& mask) {
   return pairs;
 }
 
-Attended cpu_forward(Context& context, const Qkv& qkv, const AttentionMask& mask) {
-  Attended attended = empty_attended(context, qkv);
+AttentionOutput cpu_forward(Context& context, const Qkv& qkv, const AttentionMask& mask) {
+  AttentionOutput attended = empty_attended(context, qkv);
   const Tensor workspace = context.empty({kernels::cpu::attention_workspace(qkv.q.size(2))});
   if (!context.dry()) kernels::cpu::attention(problem_of(qkv, mask, attended), floats(workspace));
   return attended;
 }
 
-void cpu_backward(Context& context, const Qkv& qkv, const AttentionMask& mask, const Attended& attended,
+void cpu_backward(Context& context, const Qkv& qkv, const AttentionMask& mask, const AttentionOutput& attended,
                   const Tensor& out_gradient, const Qkv& gradients) {
   const Tensor workspace =
       context.empty({kernels::cpu::attention_backward_workspace(qkv.k.size(0), qkv.k.size(1), qkv.k.size(2))});
@@ -63,12 +63,12 @@ const AttentionKernel& attention_kernel(const KernelSet& kernel_set, const Qkv& 
   return kPortableAttention;
 }
 
-Attended attention(Context& context, const Qkv& qkv, const AttentionMask& mask) {
+AttentionOutput attention(Context& context, const Qkv& qkv, const AttentionMask& mask) {
   context.op_cost().flops += 4 * visible_pairs(mask) * qkv.q.size(1) * qkv.q.size(2);
   return attention_kernel(context.kernel_set(), qkv, mask).forward(context, qkv, mask);
 }
 
-void attention_backward(Context& context, const Qkv& qkv, const AttentionMask& mask, const Attended& attended,
+void attention_backward(Context& context, const Qkv& qkv, const AttentionMask& mask, const AttentionOutput& attended,
                         const Tensor& out_gradient, const Qkv& gradients) {
   // Backward has four matmuls. Recomputing the scores is a fifth, which is the kernel's cost and not the model's FLOPs.
   context.op_cost().flops += 8 * visible_pairs(mask) * qkv.q.size(1) * qkv.q.size(2);

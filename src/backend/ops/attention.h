@@ -24,15 +24,15 @@ struct AttentionMask {
   bool hides_early_keys() const { return window > 0 && window < longest(&AttentionSpan::keys); }
 };
 
-struct Attended {
+struct AttentionOutput {
   Tensor out;           // shaped as q
   Tensor log_sum_exps;  // in the layout of the kernel that computed them
 };
 
-Attended attention(Context& context, const Qkv& qkv, const AttentionMask& mask);
+AttentionOutput attention(Context& context, const Qkv& qkv, const AttentionMask& mask);
 
 // Overwrites `gradients`. Each key must belong to exactly one span.
-void attention_backward(Context& context, const Qkv& qkv, const AttentionMask& mask, const Attended& attended,
+void attention_backward(Context& context, const Qkv& qkv, const AttentionMask& mask, const AttentionOutput& attended,
                         const Tensor& out_gradient, const Qkv& gradients);
 
 }  // namespace braid::ops

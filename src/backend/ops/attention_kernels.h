@@ -9,8 +9,8 @@ namespace braid::ops {
 // log-sum-exps that it wrote.
 struct AttentionKernel {
   bool (*suits)(const Qkv& qkv, const AttentionMask& mask);
-  Attended (*forward)(Context& context, const Qkv& qkv, const AttentionMask& mask);
-  void (*backward)(Context& context, const Qkv& qkv, const AttentionMask& mask, const Attended& attended,
+  AttentionOutput (*forward)(Context& context, const Qkv& qkv, const AttentionMask& mask);
+  void (*backward)(Context& context, const Qkv& qkv, const AttentionMask& mask, const AttentionOutput& attended,
                    const Tensor& out_gradient, const Qkv& gradients);
 };
 
@@ -26,11 +26,11 @@ const AttentionKernel& attention_kernel(const KernelSet& kernel_set, const Qkv& 
 bool suits_gpu_kernels(const Qkv& qkv, const AttentionMask& mask);
 
 // Allocates attention's outputs, with log-sum-exps of [tokens, heads].
-inline Attended empty_attended(Context& context, const Qkv& qkv) {
+inline AttentionOutput empty_attended(Context& context, const Qkv& qkv) {
   return {context.activations(qkv.q.sizes()), context.empty({qkv.q.size(0), qkv.q.size(1)})};
 }
 
-inline kernels::AttentionProblem problem_of(const Qkv& qkv, const AttentionMask& mask, const Attended& attended) {
+inline kernels::AttentionProblem problem_of(const Qkv& qkv, const AttentionMask& mask, const AttentionOutput& attended) {
   return {.q = heads(qkv.q),
           .k = heads(qkv.k),
           .v = heads(qkv.v),

@@ -62,15 +62,15 @@ void run_or_count(Context& context, const kernels::AttentionProblem& problem, co
   if (gradients) context.count_workspace(kernels::cuda::cudnn_workspace_bytes(*gradients));
 }
 
-Attended cudnn_forward(Context& context, const Qkv& qkv, const AttentionMask& mask) {
+AttentionOutput cudnn_forward(Context& context, const Qkv& qkv, const AttentionMask& mask) {
   if (const AttentionKernel* other = fallback_kernel(context, qkv, mask)) return other->forward(context, qkv, mask);
   const int64_t rows = kernels::cuda::cudnn_lse_rows(qkv.q.size(0), mask.spans.size());
-  Attended attended{context.activations(qkv.q.sizes()), context.empty({rows, qkv.q.size(1)})};
+  AttentionOutput attended{context.activations(qkv.q.sizes()), context.empty({rows, qkv.q.size(1)})};
   run_or_count(context, problem_of(qkv, mask, attended));
   return attended;
 }
 
-void cudnn_backward(Context& context, const Qkv& qkv, const AttentionMask& mask, const Attended& attended,
+void cudnn_backward(Context& context, const Qkv& qkv, const AttentionMask& mask, const AttentionOutput& attended,
                     const Tensor& out_gradient, const Qkv& gradients) {
   if (const AttentionKernel* other = fallback_kernel(context, qkv, mask))
     return other->backward(context, qkv, mask, attended, out_gradient, gradients);

@@ -66,7 +66,7 @@ std::vector<int64_t> HostCounts::values() const {
   return {counts.const_data_ptr<int64_t>(), counts.const_data_ptr<int64_t>() + counts.numel()};
 }
 
-int64_t group_granule(const Context& context) {
+int64_t group_alignment(const Context& context) {
   if constexpr (kernels::cpu::kHasOneDnn) {
     if (context.kernel_set().onednn_gemm && kernels::cpu::fastest_gemm_route() == kernels::cpu::GemmRoute::primitive)
       return 32;

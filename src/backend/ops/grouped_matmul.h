@@ -26,7 +26,7 @@ struct RowGroups {
 };
 
 // Returns the multiple to pad groups to, which limits the number of shapes where oneDNN generates code for each.
-int64_t group_granule(const Context& context);
+int64_t group_alignment(const Context& context);
 
 // The grouped versions of WeightMatrix::forward and backward.
 void grouped_forward(Context& context, const RowGroups& groups, const WeightMatrix& stacked, const Tensor& x,

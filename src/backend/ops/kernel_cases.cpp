@@ -31,7 +31,7 @@ Outputs try_gemm(CaseInputs& inputs) {
 
 Outputs try_fp8_gemm(CaseInputs& inputs) {
   const Tensor out = inputs({41, 48});
-  rounded_matmul(inputs.context, inputs({41, 64}), inputs({48, 64}).t(), {out});
+  fp8_matmul(inputs.context, inputs({41, 64}), inputs({48, 64}).t(), {out});
   return {out};
 }
 
@@ -47,7 +47,7 @@ void attend_forward_and_backward(CaseInputs& inputs, const AttentionMask& mask, 
   Qkv qkv = random_qkv();
   if (normalised) qkv = {qkv.q.contiguous(), qkv.k.contiguous(), qkv.v};
   const Qkv gradients = random_qkv();
-  const Attended attended = attention(inputs.context, qkv, mask);
+  const AttentionOutput attended = attention(inputs.context, qkv, mask);
   attention_backward(inputs.context, qkv, mask, attended, inputs({queries, 6, size}), gradients);
   outputs.insert(outputs.end(), {attended.out, gradients.q, gradients.k, gradients.v});
 }
@@ -61,7 +61,7 @@ void attend_with_low_scores(CaseInputs& inputs, Outputs& outputs) {
   qkv.q.select(2, 0).fill_(-1024);
   qkv.k.select(2, 0).fill_(1);
   const Qkv gradients{random_heads(), random_heads(), random_heads()};
-  const Attended attended = attention(inputs.context, qkv, {{&span, 1}});
+  const AttentionOutput attended = attention(inputs.context, qkv, {{&span, 1}});
   attention_backward(inputs.context, qkv, {{&span, 1}}, attended, random_heads(), gradients);
   outputs.insert(outputs.end(), {attended.out, gradients.q, gradients.k, gradients.v});
 }

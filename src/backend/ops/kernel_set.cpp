@@ -33,8 +33,8 @@ KernelSet nvidia_kernels(const kernels::Table& kernels, int capability, DType pr
   return kernel_set;
 }
 
-KernelSet imagined_gpu_kernels(int capability, DType precision, bool fp8) {
-  constexpr auto kNever = [](auto...) { expect(false, "an imagined GPU runs nothing"); };
+KernelSet dry_run_gpu_kernels(int capability, DType precision, bool fp8) {
+  constexpr auto kNever = [](auto...) { expect(false, "a dry run launches no kernels"); };
   kernels::Table kernels = kernels::cpu::table();
   kernels.add_sorted_rows = kNever;
   kernels.encode_rows = kNever;

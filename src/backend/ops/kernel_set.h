@@ -35,6 +35,6 @@ KernelSet fastest_kernels(c10::Device device, DType precision, bool fp8 = false)
 KernelSet nvidia_kernels(const kernels::Table& kernels, int capability, DType precision, bool fp8);
 
 // Returns a stand-in for such a GPU's kernels, for dry runs in any build. They must never be launched.
-KernelSet imagined_gpu_kernels(int capability, DType precision, bool fp8);
+KernelSet dry_run_gpu_kernels(int capability, DType precision, bool fp8);
 
 }  // namespace braid::ops

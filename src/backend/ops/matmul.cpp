@@ -15,14 +15,14 @@ namespace {
 // The portable matmul upcasts 16-bit weights this many columns at a time, and so never holds a whole LM head in fp32.
 constexpr int64_t kUpcastColumns = 8192;
 
-[[maybe_unused]] kernels::Factor factor(const Tensor& tensor) {
+[[maybe_unused]] kernels::GemmOperand factor(const Tensor& tensor) {
   expect(tensor.stride(0) == 1 || tensor.stride(1) == 1, "a factor is dense along one axis");
   return {tensor.const_data_ptr(), dtype_of(tensor), tensor.size(0),
           tensor.size(1),          tensor.stride(0), tensor.stride(1)};
 }
 
 void portable_matmul(Context& context, const Tensor& a, const Tensor& b, const Destination& out) {
-  const int64_t step = b.scalar_type() == at::kFloat ? b.size(1) : even_part(b.size(1), kUpcastColumns);
+  const int64_t step = b.scalar_type() == at::kFloat ? b.size(1) : balanced_chunk_size(b.size(1), kUpcastColumns);
   const auto upcast = [](const Tensor& x, int64_t elements) { return x.scalar_type() == at::kFloat ? 0 : elements; };
   context.count_workspace(size_of(DType::f32) *
                           (upcast(a, a.numel()) + upcast(b, b.size(0) * step) + upcast(out.tensor, a.size(0) * step)));
@@ -102,7 +102,7 @@ bool rounds_to_fp8(const Context& context, at::IntArrayRef weights_shape) {
   return context.kernel_set().encode_rows != nullptr && weights_shape[0] % 16 == 0 && weights_shape[1] % 16 == 0;
 }
 
-void rounded_matmul(Context& context, const Tensor& x, const Tensor& weights, const Destination& out) {
+void fp8_matmul(Context& context, const Tensor& x, const Tensor& weights, const Destination& out) {
   if (x.numel() == 0 || !rounds_to_fp8(context, weights.sizes())) return matmul(context, x, weights, out);
   context.op_cost().flops += 2 * x.numel() * weights.size(1);
   const QuantizedRows left = quantize_to_fp8(context, x);

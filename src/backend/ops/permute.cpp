@@ -48,7 +48,7 @@ Tensor sum_picked_rows(Context& context, const Tensor& table, const Tensor& pick
   return out.copy_(sums);
 }
 
-RankChoices choose_ranks(Context& context, const Tensor& choices, ExpertRuns runs) {
+RankChoices choose_ranks(Context& context, const Tensor& choices, ExpertPartition runs) {
   RankChoices out{context.empty({choices.size(0), runs.ranks}, at::kLong), context.empty({runs.ranks, 2}, at::kLong)};
   context.count_workspace(2 * static_cast<int64_t>(choices.nbytes() + out.ranks.nbytes()));
   if (context.dry()) return out;
@@ -61,7 +61,7 @@ RankChoices choose_ranks(Context& context, const Tensor& choices, ExpertRuns run
   return out;
 }
 
-Tensor choices_within(Context& context, const Tensor& choices, ExpertRuns runs, int64_t rank) {
+Tensor choices_within(Context& context, const Tensor& choices, ExpertPartition runs, int64_t rank) {
   Tensor own = context.empty(choices.sizes(), at::kLong);
   if (context.dry()) return own;
   const int64_t each = runs.experts / runs.ranks;

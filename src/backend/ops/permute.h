@@ -23,7 +23,7 @@ Permutation permute(Context& context, const Tensor& choices, int64_t groups, int
 Tensor sum_picked_rows(Context& context, const Tensor& table, const Tensor& picks);
 
 // Experts partitioned across ranks in equal, contiguous ranges. A choice equal to `experts` means no choice.
-struct ExpertRuns {
+struct ExpertPartition {
   int64_t experts;
   int64_t ranks;
 };
@@ -31,8 +31,8 @@ struct RankChoices {
   Tensor ranks;   // [tokens, ranks]: each rank that has one of the token's experts, once
   Tensor counts;  // [ranks, 2]: the number of tokens, and of choices, that go to each rank
 };
-RankChoices choose_ranks(Context& context, const Tensor& choices, ExpertRuns runs);
+RankChoices choose_ranks(Context& context, const Tensor& choices, ExpertPartition runs);
 // Renumbers the choices to one rank's local expert indices. Choices of other ranks' experts become "no choice".
-Tensor choices_within(Context& context, const Tensor& choices, ExpertRuns runs, int64_t rank);
+Tensor choices_within(Context& context, const Tensor& choices, ExpertPartition runs, int64_t rank);
 
 }  // namespace braid::ops

@@ -61,8 +61,8 @@ void count_attention_temporaries(Context& context, const Qkv& qkv, const Attenti
   context.count_workspace(size_of(DType::f32) * (of_block + upcast + (is_backward ? 2 * qkv.k.numel() : 0)));
 }
 
-Attended portable_attention(Context& context, const Qkv& inputs, const AttentionMask& mask) {
-  Attended attended = empty_attended(context, inputs);
+AttentionOutput portable_attention(Context& context, const Qkv& inputs, const AttentionMask& mask) {
+  AttentionOutput attended = empty_attended(context, inputs);
   count_attention_temporaries(context, inputs, mask, false);
   if (context.dry()) return attended;
   const Qkv qkv = upcast_qkv(inputs);
@@ -75,7 +75,7 @@ Attended portable_attention(Context& context, const Qkv& inputs, const Attention
 }
 
 void portable_attention_backward(Context& context, const Qkv& inputs, const AttentionMask& mask,
-                                 const Attended& /*attended*/, const Tensor& out_gradient, const Qkv& gradients) {
+                                 const AttentionOutput& /*attended*/, const Tensor& out_gradient, const Qkv& gradients) {
   count_attention_temporaries(context, inputs, mask, true);
   if (context.dry()) return;
   const Qkv qkv = upcast_qkv(inputs);

@@ -94,25 +94,25 @@ Tensor compute_routing_weights(Context& context, const RoutingRule& rule, const 
 }
 
 void add_router_penalties(Context& context, const RoutingRule& rule, const Tensor& logits,
-                          const RouterPenalties& penalties, const Tensor& sums) {
+                          const RouterAuxLosses& penalties, const Tensor& sums) {
   context.count_workspace(3 * static_cast<int64_t>(logits.nbytes()));
   if (context.dry()) return;
-  if (penalties.crowding.defined())
-    sums[0].add_((probabilities_of(rule, scores_of(rule, logits)) * penalties.crowding).sum());
+  if (penalties.load_factors.defined())
+    sums[0].add_((probabilities_of(rule, scores_of(rule, logits)) * penalties.load_factors).sum());
   if (penalties.repeats.defined()) sums[1].add_((logits.logsumexp(1, true).square() * penalties.repeats).sum());
 }
 
 Tensor routing_backward(Context& context, const RoutingRule& rule, const Routes& routes,
-                        const Tensor& routing_weights_gradient, const RouterPenalties& penalties) {
+                        const Tensor& routing_weights_gradient, const RouterAuxLosses& penalties) {
   const Tensor& logits = routes.logits;
   return computed(context, logits.sizes(), scalar_type(context.precision()), logits, 6, [&] {
     const Tensor scores = scores_of(rule, logits);
     const Tensor scores_gradient =
         scores.new_zeros(scores.sizes())
             .scatter_(1, routes.chosen, chosen_scores_gradient(rule, routes, scores, routing_weights_gradient));
-    if (const Tensor& crowding = penalties.crowding; crowding.defined()) {
+    if (const Tensor& load_factors = penalties.load_factors; load_factors.defined()) {
       scores_gradient.add_(
-          rule.sigmoid ? centred(crowding, probabilities_of(rule, scores)) / total_of_row(scores) : crowding,
+          rule.sigmoid ? centred(load_factors, probabilities_of(rule, scores)) / total_of_row(scores) : load_factors,
           penalties.balance_weight);
     }
     Tensor logits_gradient =

@@ -31,8 +31,8 @@ struct Routes {
 Tensor compute_routing_weights(Context& context, const RoutingRule& rule, const Routes& routes);
 
 // The router's auxiliary losses. Each is a sum over tokens, times its weight, and is absent if its tensor is undefined.
-struct RouterPenalties {
-  Tensor crowding;  // load-balancing loss: the factor on each token's probability of each expert
+struct RouterAuxLosses {
+  Tensor load_factors;  // load-balancing loss: the factor on each token's probability of each expert
   double balance_weight = 0;
   Tensor repeats;  // z-loss: how many times each token's squared log-sum-exp counts
   double z_weight = 0;
@@ -40,10 +40,10 @@ struct RouterPenalties {
 
 // Adds the unweighted load-balancing loss to sums[0], and the unweighted z-loss to sums[1].
 void add_router_penalties(Context& context, const RoutingRule& rule, const Tensor& logits,
-                          const RouterPenalties& penalties, const Tensor& sums);
+                          const RouterAuxLosses& penalties, const Tensor& sums);
 // Returns the gradient of the router's logits.
 Tensor routing_backward(Context& context, const RoutingRule& rule, const Routes& routes,
-                        const Tensor& routing_weights_gradient, const RouterPenalties& penalties);
+                        const Tensor& routing_weights_gradient, const RouterAuxLosses& penalties);
 
 // Applies the expert capacity: each expert keeps at most capacities[s] of the choices of sequence s. It keeps the
 // likeliest if `probabilities` holds the choices' probabilities, and otherwise the earliest.

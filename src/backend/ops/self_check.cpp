@@ -32,7 +32,7 @@ void compare(const KernelCase& kernel_case, Context fused) {
     const auto error = ((found[i].cpu() - wanted).norm() / wanted.norm()).item<double>();
     const double tolerance = kernel_case.tolerance + (fused.precision() == DType::f32 ? 1e-4 : 1e-2);
     if (!(error < tolerance) && !computes_nothing(fused.device()))
-      throw RunError("it differs from the portable form by {:.1e}", error);
+      throw RunError("it differs from the portable implementation by {:.1e}", error);
   }
 }
 
@@ -95,15 +95,15 @@ void check_portable_kernels(c10::Device device) {
   for (const KernelCase& kernel : kernel_cases()) compare(kernel, Context(device, KernelChoice::portable));
 }
 
-KernelSet sound_kernels(KernelSet kernel_set, c10::Device device, DType precision) {
+KernelSet verified_kernels(KernelSet kernel_set, c10::Device device, DType precision) {
   for (const auto& [name, fault, has_crashed] : check_kernels(kernel_set, device, precision)) {
     if (has_crashed) {
-      throw KernelCrashed("THE FUSED {} FAILED ITS CHECK on {}: {}. From the next start on, a slower form replaces it",
+      throw KernelCrashed("THE FUSED {} FAILED ITS CHECK on {}: {}. From the next start on, a slower kernel replaces it",
                           name, device.str(), fault);
     }
     if (fault.empty()) continue;
     // Bypasses the log, which prints only on rank 0: this rank's GPU may be the only one to fail.
-    fmt::print(stderr, "warning: THE FUSED {} FAILED ITS CHECK on {}, and a slower form replaces it: {}\n", name,
+    fmt::print(stderr, "warning: THE FUSED {} FAILED ITS CHECK on {}, and a slower kernel replaces it: {}\n", name,
                device.str(), fault);
   }
   return kernel_set;

@@ -30,7 +30,7 @@ std::vector<KernelCheck> check_kernels(KernelSet& kernel_set, c10::Device device
 void check_portable_kernels(c10::Device device);
 
 // Returns the kernels that pass check_kernels, and warns about the others. Throws KernelCrashed after a crash.
-KernelSet sound_kernels(KernelSet kernel_set, c10::Device device, DType precision);
+KernelSet verified_kernels(KernelSet kernel_set, c10::Device device, DType precision);
 
 // Removes the kernels with these names, as in KernelCase. `all_kernels` gives the device's kernels for each precision.
 // Throws InputError for a name that is in none of them.

@@ -42,7 +42,7 @@ Tensor levels_of(QuantType quant_type, const Tensor& codes) {
 
 void multiply_panel(Context& context, const Tensor& a, const Tensor& b, const Destination& out, bool may_round) {
   if (may_round) {
-    rounded_matmul(context, a, b, out);
+    fp8_matmul(context, a, b, out);
   } else {
     matmul(context, a, b, out);
   }
@@ -78,7 +78,7 @@ Tensor as_quantised(QuantType quant_type, const Tensor& values) {
 
 int64_t WeightMatrix::panel_height(const Context& context) const {
   const int64_t elements = context.device().is_cpu() ? 2 << 20 : 128 << 20;
-  return round_up(even_part(outputs, std::max<int64_t>(512, elements / inputs)), kQuantBlock);
+  return round_up(balanced_chunk_size(outputs, std::max<int64_t>(512, elements / inputs)), kQuantBlock);
 }
 
 Tensor WeightMatrix::rows(Context& context, int64_t first, int64_t count) const {

@@ -22,7 +22,7 @@ struct WeightMatrix {
   int64_t panel_height(const Context& context) const;
   Tensor rows(Context& context, int64_t first, int64_t count) const;
 
-  // Forward is y (+)= x W^T, and backward is dx (+)= dy W. With `may_round`, they use rounded_matmul (fp8).
+  // Forward is y (+)= x W^T, and backward is dx (+)= dy W. With `may_round`, they use fp8_matmul (fp8).
   void forward(Context& context, const Tensor& x, const Destination& y, bool may_round) const;
   void backward(Context& context, const Tensor& y_gradient, const Destination& x_gradient, bool may_round) const;
 };

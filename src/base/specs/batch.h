@@ -25,7 +25,7 @@ struct Segment {
 
 // One sequence-parallel rank's share of a batch's tokens (rows). Tokens are split round-robin, so that labels, which
 // come in runs, and with them the LM head's work, are spread evenly.
-struct RowShare {
+struct TokenShard {
   int64_t rank = 0;
   int64_t ranks = 1;
 
@@ -51,7 +51,7 @@ struct Batch {
   int64_t rows() const { return static_cast<int64_t>(tokens.size()); }
 
   // Returns the labels of the scored tokens that are in `share`.
-  std::vector<Label> labels(RowShare share = {}) const {
+  std::vector<Label> labels(TokenShard share = {}) const {
     std::vector<Label> found;
     auto row = scored_rows.begin();
     for (const Segment& segment : segments) {

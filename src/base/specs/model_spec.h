@@ -54,19 +54,19 @@ struct GroupSpec {
   QuantType quant_type = QuantType::none;
   bool of_experts = false;  // its tensors have a slice for each expert-parallel rank; `elements` counts one
   bool exact = false;       // layers get it in fp32, even under mixed precision
-  bool steered = false;     // updated during training, but not by gradients: an MoE router's bias
+  bool updated_without_gradient = false;     // updated during training, but not by gradients: an MoE router's bias
 
   int slices() const { return of_experts ? tensors[0].slices : 1; }
-  bool changes() const { return trainable || steered; }
+  bool changes() const { return trainable || updated_without_gradient; }
 };
 
 // A top-level layer. It refers to parameter groups and owns none, so tied weights are one group that two units use.
 struct UnitSpec {
   std::string name;
   std::vector<int> groups;
-  bool mixes_rows = false;    // it mixes tokens, as attention does, so sequence-parallel ranks run it together
+  bool has_attention = false;    // it mixes tokens, as attention does, so sequence-parallel ranks run it together
   int like = 0;               // the first unit that does the same work on tensors of the same shapes
-  int64_t cached_values = 0;  // KV cache elements for each token of a sequence
+  int64_t kv_elements_per_token = 0;  // KV cache elements for each token of a sequence
   bool routes = false;        // it routes tokens to experts, so expert-parallel ranks run it together
 };
 

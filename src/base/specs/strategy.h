@@ -16,13 +16,13 @@ template <typename Value>
 using PerTier = EnumArray<Tier, kTiers.size(), Value>;
 
 // Options that make layers use less memory or less compute.
-struct Savings {
+struct MemoryOptions {
   bool recompute_attention = false;  // a recomputed block does not save its attention output
   bool tiled_mlp = false;
   bool tiled_vocabulary = false;
   bool cce_filter = false;  // lossy
 
-  auto operator<=>(const Savings&) const = default;
+  auto operator<=>(const MemoryOptions&) const = default;
 };
 
 // How the task needs the LM head to compute log-probs.
@@ -40,7 +40,7 @@ struct Strategy {
   // The units at which a new pipeline chunk starts. Chunks are assigned to the stages round-robin.
   std::vector<int> cuts;
   int recompute_blocks = std::numeric_limits<int>::max();  // recompute this many of each stage's first blocks
-  Savings savings;
+  MemoryOptions savings;
   Tier activations = Tier::device;
   Tier optimizer = Tier::device;  // the gradients are kept there too
   Tier params = Tier::device;

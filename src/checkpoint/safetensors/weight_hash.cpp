@@ -29,7 +29,7 @@ Json hash_weight_files(const StoredTensors& stored, comm::Comm& everyone) {
   return comm::broadcast(everyone, hashes);
 }
 
-std::string hash_of_all(const Json& weight_files) {
+std::string combined_weight_hash(const Json& weight_files) {
   uint64_t sum = 0;
   for (const Json& hash : weight_files) sum += std::stoull(hash.get<std::string>(), nullptr, 16);
   return fmt::format("{:016x}", sum);

@@ -10,6 +10,6 @@ namespace braid::checkpoint {
 Json hash_weight_files(const StoredTensors& stored, comm::Comm& everyone);
 
 // One hash for all the files, which does not depend on how the tensors are sharded among them.
-std::string hash_of_all(const Json& weight_files);
+std::string combined_weight_hash(const Json& weight_files);
 
 }  // namespace braid::checkpoint

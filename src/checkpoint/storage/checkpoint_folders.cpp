@@ -105,7 +105,7 @@ std::vector<Path> CheckpointFolders::lookalikes() const {
   return found;
 }
 
-std::vector<Path> CheckpointFolders::additions_to(int64_t step) const {
+std::vector<Path> CheckpointFolders::foreign_files_in(int64_t step) const {
   const Path name = kCheckpointsFolder / path(step).filename();
   if (fs::is_symlink(path(step))) return {name};
   std::vector<Path> found;
@@ -117,12 +117,12 @@ std::vector<Path> CheckpointFolders::additions_to(int64_t step) const {
 
 // The folder is renamed first, so that a kill halfway leaves nothing that looks like a checkpoint.
 void CheckpointFolders::remove(int64_t step) const {
-  if (!additions_to(step).empty()) return;
+  if (!foreign_files_in(step).empty()) return;
   const Path doomed = partial_path(path(step));
   ignoring_missing_files([&] {
     fs::remove_all(doomed);
     fs::rename(path(step), doomed);
-    reach_point("removing");
+    fault_point("removing");
     fs::remove_all(doomed);
   });
 }

@@ -37,7 +37,7 @@ class CheckpointFolders {
   // Returns the entries that are named like a checkpoint but are not one, relative to output_dir.
   std::vector<Path> lookalikes() const;
   // Returns the files that a user has added to that checkpoint's folder, relative to output_dir.
-  std::vector<Path> additions_to(int64_t step) const;
+  std::vector<Path> foreign_files_in(int64_t step) const;
 
   // These never delete a checkpoint to which a user has added files.
   void remove(int64_t step) const;

@@ -53,7 +53,7 @@ bool rescue(const Snapshot& snapshot, const Path& folder, const Path& output_dir
     const std::optional<File> slot = open_dead_slot(folder / marker.file);
     // The marker is read again, since the worker may have been refilling the slot until it died a moment ago.
     const std::optional<CommitMarker> now = slot ? CommitMarker::read(commit_marker_path(slot->path())) : std::nullopt;
-    if (now && now->step == marker.step && !staging.has(marker.rank)) staging.copy_piece(*slot, marker);
+    if (now && now->step == marker.step && !staging.has(marker.rank)) staging.copy_shard_file(*slot, marker);
   }
   return staging.commit(first.ranks);
 }
@@ -123,7 +123,7 @@ void clear_if_stale(const Path& folder) {
 
 }  // namespace
 
-Json newest_whole_snapshot(const Path& output_dir) {
+Json newest_complete_snapshot(const Path& output_dir) {
   const Path folder = snapshot_folder(output_dir);
   if (!is_private_folder(folder)) return nullptr;
   for (const Snapshot& snapshot : snapshots_in(folder, output_dir)) {

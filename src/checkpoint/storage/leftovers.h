@@ -11,7 +11,7 @@ namespace braid::checkpoint {
 
 // Returns the manifest of the newest snapshot whose shard files are all in the run's snapshot_folder on this node, or
 // null if there is none.
-Json newest_whole_snapshot(const Path& output_dir);
+Json newest_complete_snapshot(const Path& output_dir);
 
 // Commits the newest complete snapshot to disk, after any older one that was due to be saved there. If other nodes hold
 // some of the shard files, the last node to call this commits. Returns the newest step that this call committed.

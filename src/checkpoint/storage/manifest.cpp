@@ -68,7 +68,7 @@ Json manifest_of(std::span<const CommitMarker> markers) {
 }
 
 Json read_manifest(const Path& folder) {
-  look_again_for(folder / kManifestFile);
+  refresh_nfs_lookup(folder / kManifestFile);
   std::optional<File> file = open_if_there(folder / kManifestFile);
   if (!file) throw damaged(folder, fmt::format("it has no {}", kManifestFile));
   Json manifest = Json::parse(file->read_rest(), nullptr, false);

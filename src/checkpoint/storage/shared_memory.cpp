@@ -62,7 +62,7 @@ File make_locked_file(const Path& output_dir, std::string_view name) {
       return file;
     }
     if (owner_of(folder) == Owner::others)
-      throw RunError("{} is there already, and is not a folder of this user's alone", folder);
+      throw RunError("{} is there already, and is not a folder that is private to this user", folder);
   }
 }
 
@@ -98,7 +98,7 @@ std::optional<File> lock_snapshot_folder(const Path& folder, bool wait) {
   return opened;
 }
 
-Slot::Slot(const Path& output_dir, std::string_view name, int64_t bytes) : file_(make_locked_file(output_dir, name)) {
+SnapshotSlot::SnapshotSlot(const Path& output_dir, std::string_view name, int64_t bytes) : file_(make_locked_file(output_dir, name)) {
   void* memory = MAP_FAILED;
   const bool allocated = TEMP_FAILURE_RETRY(fallocate(file_.descriptor(), 0, 0, bytes)) == 0;
   // The file is mapped, so that it counts in the resident set as it does in the memory plan.
@@ -111,21 +111,21 @@ Slot::Slot(const Path& output_dir, std::string_view name, int64_t bytes) : file_
   memory_ = {static_cast<char*>(memory), static_cast<size_t>(bytes)};
 }
 
-Slot::~Slot() {
+SnapshotSlot::~SnapshotSlot() {
   munmap(memory_.data(), memory_.size());
 }
 
-std::span<char> Slot::unmark() {
+std::span<char> SnapshotSlot::unmark() {
   fs::remove(commit_marker_path(file_.path()));
-  reach_point("slot unmarked");
+  fault_point("slot unmarked");
   return memory_;
 }
 
-void Slot::mark(CommitMarker mark) const {
-  reach_point("slot filled");
+void SnapshotSlot::mark(CommitMarker mark) const {
+  fault_point("slot filled");
   mark.file = file_.path().filename();
   mark.write(commit_marker_path(file_.path()), kPrivateFile);
-  reach_point("slot marked");
+  fault_point("slot marked");
 }
 
 }  // namespace braid::checkpoint

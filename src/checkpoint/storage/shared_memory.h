@@ -28,12 +28,12 @@ std::optional<File> lock_snapshot_folder(const Path& folder, bool wait);
 
 // Shared memory for one rank's shard file of a snapshot. The file is locked while this object lives, which tells a live
 // slot from a dead one.
-class Slot {
+class SnapshotSlot {
  public:
   // Allocates all the memory now, or throws a RunError: a page that was refused later would raise SIGBUS.
-  Slot(const Path& output_dir, std::string_view name, int64_t bytes);
-  Slot(const Slot&) = delete;
-  ~Slot();
+  SnapshotSlot(const Path& output_dir, std::string_view name, int64_t bytes);
+  SnapshotSlot(const SnapshotSlot&) = delete;
+  ~SnapshotSlot();
 
   // Removes the commit marker and returns the memory to fill. The slot counts as incomplete until `mark` is called.
   std::span<char> unmark();

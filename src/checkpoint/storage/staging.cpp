@@ -47,35 +47,35 @@ void Staging::run_or_remove_piece(int rank, const std::function<void()>& work) c
   }
 }
 
-File Staging::write_piece(int rank, int64_t bytes, const std::function<void(File&)>& fill) const {
+File Staging::write_shard_file(int rank, int64_t bytes, const std::function<void(File&)>& fill) const {
   std::error_code error;
   if (!fs::create_directories(staged_, error) && error)
     throw RunError("{}: cannot be made: {}", staged_, error.message());
-  look_again_for(staged_);
+  refresh_nfs_lookup(staged_);
   File piece(piece_path(rank), File::Mode::create);
   run_or_remove_piece(rank, [&] {
     check_room_for(piece.path(), bytes);
-    reach_point("piece begun");
+    fault_point("piece begun");
     fill(piece);
   });
-  reach_point("piece written");
+  fault_point("piece written");
   return piece;
 }
 
-void Staging::mark_piece(File& piece, CommitMarker marker) const {
+void Staging::mark_shard_file(File& piece, CommitMarker marker) const {
   run_or_remove_piece(marker.rank, [&] {
     piece.sync();
     if (marker.rank == 0) sync_logs_in(output_dir_);
-    reach_point("piece synced");
+    fault_point("piece synced");
     marker.file = piece.path().filename();
     marker.write(commit_marker_path(piece.path()));
   });
-  reach_point("piece marked");
+  fault_point("piece marked");
 }
 
-void Staging::copy_piece(const File& snapshot, const CommitMarker& marker) const {
+void Staging::copy_shard_file(const File& snapshot, const CommitMarker& marker) const {
   const int64_t bytes = snapshot.size();
-  File piece = write_piece(marker.rank, bytes, [&](File& into) {
+  File piece = write_shard_file(marker.rank, bytes, [&](File& into) {
     // The page cache would hold a third copy, made by a CPU core that training needs.
     into.bypass_cache();
     const auto buffer = std::make_unique_for_overwrite<CopyBuffer>();
@@ -89,11 +89,11 @@ void Staging::copy_piece(const File& snapshot, const CommitMarker& marker) const
     }
     if (hash.hex() != marker.hash) throw DamagedCheckpoint("{} does not match its checksum", snapshot.path());
   });
-  mark_piece(piece, marker);
+  mark_shard_file(piece, marker);
 }
 
 bool Staging::commit(int ranks) const {
-  look_again_for(piece_path(0));
+  refresh_nfs_lookup(piece_path(0));
   const auto is_commit_marker = [](const Path& entry) {
     return entry == commit_marker_path(entry) && entry.filename() != kManifestFile;
   };
@@ -110,9 +110,9 @@ bool Staging::commit(int ranks) const {
     markers.push_back(std::move(*marker));
   }
   write_json(staged_ / kManifestFile, manifest_of(markers));
-  reach_point("manifest written");
+  fault_point("manifest written");
   commit_rename(staged_, committed_);
-  reach_point("committed");
+  fault_point("committed");
   for (const CommitMarker& marker : markers) fs::remove(commit_marker_path(committed_ / marker.file));
   return true;
 }

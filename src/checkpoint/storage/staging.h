@@ -17,10 +17,10 @@ class Staging {
 
   // Writing and marking are separate, so that a caller who waits for `fill` to read its source need not also wait for
   // the sync to disk.
-  File write_piece(int rank, int64_t bytes, const std::function<void(File&)>& fill) const;
-  void mark_piece(File& piece, CommitMarker marker) const;
+  File write_shard_file(int rank, int64_t bytes, const std::function<void(File&)>& fill) const;
+  void mark_shard_file(File& piece, CommitMarker marker) const;
   // Writes and marks a snapshot's shard file. Throws DamagedCheckpoint if it does not match the hash in `marker`.
-  void copy_piece(const File& snapshot, const CommitMarker& marker) const;
+  void copy_shard_file(const File& snapshot, const CommitMarker& marker) const;
 
   // Returns false if a rank's shard file is still missing.
   bool commit(int ranks) const;

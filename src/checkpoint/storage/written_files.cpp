@@ -34,7 +34,7 @@ bool is_run_record(const Json& record) {
 Json run_of_newest_checkpoint(const Path& folder) {
   const CheckpointFolders checkpoints(folder);
   for (const int64_t step : checkpoints.steps()) {
-    const Json manifest = json_if_whole(checkpoints.path(step) / kManifestFile);
+    const Json manifest = try_read_json(checkpoints.path(step) / kManifestFile);
     if (manifest.contains("run") && is_run_record(manifest["run"])) return manifest["run"];
   }
   return nullptr;
@@ -76,7 +76,7 @@ void infer_export(const Path& folder, std::set<Path>& names) {
 
 std::set<Path> infer_list(const Path& folder) {
   std::set<Path> names;
-  const Json record = fs::is_regular_file(folder / kRecordFile) ? json_if_whole(folder / kRecordFile) : Json();
+  const Json record = fs::is_regular_file(folder / kRecordFile) ? try_read_json(folder / kRecordFile) : Json();
   const Json run = is_run_record(record) ? record : run_of_newest_checkpoint(folder);
   if (!run.is_null()) {
     const bool is_cut_short = record.is_discarded() && first_bytes(folder / kRecordFile, 1) == "{";
@@ -98,8 +98,8 @@ WrittenFiles::WrittenFiles(Path folder) : folder_(std::move(folder)) {
     names_ = infer_list(folder_);
     return;
   }
-  const Json list = fs::is_regular_file(path) ? json_if_whole(path) : Json();
-  if (!list.contains(kListField)) throw in_the_way(folder_, std::array{path.filename()});
+  const Json list = fs::is_regular_file(path) ? try_read_json(path) : Json();
+  if (!list.contains(kListField)) throw foreign_files_error(folder_, std::array{path.filename()});
   for (const Json& entry : list[kListField]) {
     const Path name = entry.is_string() ? Path(entry.get<std::string>()).lexically_normal() : Path();
     // A downloaded folder's list must not reach outside the folder.
@@ -121,7 +121,7 @@ void WrittenFiles::refuse_others(std::span<const Path> paths) const {
     const Path name = path.lexically_relative(folder_);
     if (fs::exists(fs::symlink_status(path)) && !has(name)) others.push_back(name);
   }
-  if (!others.empty()) throw in_the_way(folder_, others);
+  if (!others.empty()) throw foreign_files_error(folder_, others);
 }
 
 void WrittenFiles::add(std::span<const Path> names) {
@@ -138,7 +138,7 @@ void WrittenFiles::add(std::span<const Path> names) {
   is_stored_ = true;
 }
 
-InputError in_the_way(const Path& folder, std::span<const Path> names) {
+InputError foreign_files_error(const Path& folder, std::span<const Path> names) {
   return InputError(
       "{} already holds {}, which Braid has no record of writing and will not replace. Move {}, or "
       "choose another output_dir",

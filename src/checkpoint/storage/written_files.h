@@ -35,6 +35,6 @@ class WrittenFiles {
 };
 
 // Returns the error for files in `folder` that Braid did not write and so will not replace.
-InputError in_the_way(const Path& folder, std::span<const Path> names);
+InputError foreign_files_error(const Path& folder, std::span<const Path> names);
 
 }  // namespace braid::checkpoint

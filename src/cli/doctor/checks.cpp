@@ -37,7 +37,7 @@ void add_kernel_checks(std::vector<Check>& checks, c10::Device device, std::init
       Check& check = found != checks.end() ? *found : checks.emplace_back(name, true, "");
       check.works = check.works && fault.empty();
       check.reason += fmt::format("{}in {} {}", check.reason.empty() ? "" : "; ", name_of(precision),
-                                  fault.empty() ? "it agrees with the portable form" : fault);
+                                  fault.empty() ? "it agrees with the portable implementation" : fault);
       if (!has_crashed) continue;
       checks.push_back({"gpu kernels after that", false, "run braid doctor again, and it will pass over that one"});
       return;
@@ -99,8 +99,8 @@ std::string offload_to_this_folder() {
   file.read(offset, kDiskBlock, [](std::span<char> piece, int64_t) {
     if (std::ranges::count(piece, 'x') != kDiskBlock) throw RunError("a block came back changed");
   });
-  if (file.shortcomings().empty()) return "by io_uring, with O_DIRECT";
-  return fmt::format("but {}", fmt::join(file.shortcomings(), ", and "));
+  if (file.fallback_warnings().empty()) return "by io_uring, with O_DIRECT";
+  return fmt::format("but {}", fmt::join(file.fallback_warnings(), ", and "));
 }
 
 std::string gpu_direct_storage() {

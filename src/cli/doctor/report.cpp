@@ -49,8 +49,8 @@ void add_gpus(Json& report) {
   }
   report["interconnect"] = gpus.size() > 1 ? Json(link_name(launch::interconnect(gpus))) : Json();
   // Report the environment variables that a single-node run would have.
-  const auto hints = launch::gpu_hints(gpus, {});
-  launch::apply_hints(hints);
+  const auto hints = launch::gpu_env_defaults(gpus, {});
+  launch::apply_env_defaults(hints);
   report["variables"] = Json::object();
   for (const auto& [name, hint] : hints) {
     if (const char* value = std::getenv(name.c_str())) report["variables"][name] = value;

@@ -58,7 +58,7 @@ std::vector<std::string> sources_of(const Key& key, const DatasetName& name) {
     sources.push_back((is_folder || is_on_hub) && !path_exists(file) ? (Path(root) / file).native() : file);
   if (!sources.empty()) return sources;
   if (!is_folder && !is_on_hub) {
-    if (name.split != "train") key.refuse("{} is no folder, so it has no split {}", name.path, name.split);
+    if (name.split != "train") key.refuse("{} is not a folder, so it has no split {}", name.path, name.split);
     return {path};
   }
   const bool has_subset = !name.subset.empty() && name.subset != "default";

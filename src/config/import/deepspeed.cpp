@@ -291,7 +291,7 @@ bool read_preset(const Key& key) {
 Entry open_deepspeed_file(const Key& key) {
   const std::string path = with_home(key.text());
   if (!path_exists(path))
-    key.refuse("{} is no file, nor one of zero0 to zero3, zero2_offload, zero3_offload and zero++", path);
+    key.refuse("{} is neither a file nor one of zero0 to zero3, zero2_offload, zero3_offload and zero++", path);
   const std::string text = read_file(path);
   // The JSON parse is as strict as transformers', and the YAML parse gives the line numbers.
   if (!parse_json(text, path).is_object()) throw InputError("{}: must hold a JSON object", path);

@@ -42,7 +42,7 @@ constexpr std::array kInapplicableOptions{
                         "nothing is evaluated"},
     InapplicableOptions{"warmup_steps warmup_ratio",
                         [](const Options& options) { return options.lr_scheduler_type == "constant"; },
-                        "a constant rate has no warm-up"},
+                        "a constant learning rate has no warm-up"},
     InapplicableOptions{"num_train_epochs", [](const Options& options) { return options.max_steps.has_value(); },
                         "max_steps replaces it"},
     InapplicableOptions{"row_shapes", [](const Options& options) { return options.task != "sft"; },
@@ -199,11 +199,11 @@ void Importer::write_notes() {
 
   std::map<std::string, std::vector<std::string>> keys;
   for (const auto& [entry, reason] : ignored_) {
-    keys[fmt::format("{}: no bearing here, as {}", file_of(*entry), reason)].push_back(entry->path);
+    keys[fmt::format("{}: ignored, because {}", file_of(*entry), reason)].push_back(entry->path);
     std::erase(unreported_, entry);
   }
   for (const Entry* entry : unreported_)
-    keys[file_of(*entry) + ": read as part of other settings, or beaten by flags"].push_back(entry->path);
+    keys[file_of(*entry) + ": read as part of other settings, or overridden by flags"].push_back(entry->path);
   for (const auto& [verdict, names] : keys) settings_.add_note(fmt::format("{}: {}", verdict, fmt::join(names, ", ")));
 }
 

@@ -21,7 +21,7 @@ struct PlacedTokens {
       ids.insert(ids.end(), part.ids.begin(), part.ids.end());
       for (const text::ByteRange range : part.ranges) starts.push_back(static_cast<uint32_t>(range.begin));
     };
-    tokenizer.encode_in_parts(text, take, continues);
+    tokenizer.encode_in_chunks(text, take, continues);
   }
 };
 

@@ -15,7 +15,7 @@ namespace {
 LabelledTokens label_after_prompt(std::string_view text, size_t prompt_bytes, const text::Tokenizer& tokenizer) {
   LabelledTokens row;
   size_t prompt_tokens = 0;
-  tokenizer.encode_in_parts(text, [&](const text::Encoding& part) {
+  tokenizer.encode_in_chunks(text, [&](const text::Encoding& part) {
     for (size_t i = 0; i < part.ids.size() && part.ranges[i].begin < prompt_bytes; ++i) {
       const size_t end = std::max(part.ranges[i].end, prompt_bytes);
       const std::string_view beyond = text.substr(prompt_bytes, end - prompt_bytes);

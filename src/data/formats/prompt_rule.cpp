@@ -71,7 +71,7 @@ Row PromptRule::apply(Row row, bool has_answer, DataReport& report) const {
     if (std::optional<PlainText> worded = in_alpaca_template(*chat)) row = std::move(*worded);
   }
   if (auto* plain = std::get_if<PlainText>(&row); plain != nullptr && !plain->prompt.empty() && !prompt_is_implied_) {
-    if (uses_alpaca() && plain->prompt.starts_with(text::kAlpacaOpening)) {
+    if (uses_alpaca() && plain->prompt.starts_with(text::kAlpacaPrefix)) {
       report.alpaca_prompts = 1;
       report.alpaca_inputs = plain->prompt.find(text::kAlpacaInputHeading) != std::string::npos ? 1 : 0;
     } else if (is_user_turn(*text_, plain->prompt)) {

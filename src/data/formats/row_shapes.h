@@ -6,7 +6,7 @@
 namespace braid::data {
 
 // Recognises a row's shape (its dataset format) by its fields, and reads it. An InputError names the field.
-// account_for_columns checks the columns that the shape does not read.
+// check_unread_columns checks the columns that the shape does not read.
 Row recognise_row(Json row);
 
 // Like recognise_row, but an Alpaca row becomes a prompt and a completion in Stanford Alpaca's prompt template.

@@ -95,11 +95,11 @@ struct RowTokenizer {
   void account_for(Json row, std::span<const Row> read, const PromptRule& rule) {
     // An Alpaca row's `text` column only repeats the row in the template that alpaca_prompt applies.
     if (rule.uses_alpaca() && row.contains("instruction") && row.erase("text") > 0) note_unread_column("text", report);
-    const OtherReaders others{
+    const ColumnConsumers others{
         .compare_answers = request.reading.for_rewards,
         .own_reward = request.reading.has_own_reward,
         .chat_template = text != nullptr && text->chat_template ? &*text->chat_template : nullptr};
-    account_for_columns(row, read, others, report);
+    check_unread_columns(row, read, others, report);
   }
 
   std::vector<LabelledTokens> labelled(Row row) {

@@ -127,7 +127,7 @@ bool lists_the_answer(const Json& row, const Json& value) {
          std::find(value.begin(), value.end(), *answer) != value.end();
 }
 
-ColumnName meaning_in(const Json& row, std::string_view key, const OtherReaders& others) {
+ColumnName meaning_in(const Json& row, std::string_view key, const ColumnConsumers& others) {
   const std::string name = fold_name(key);
   if (name.size() == 1 && name[0] >= 'a' && name[0] <= 'j' && has_column(row, {"a"}) && has_column(row, {"b"}))
     return {.part = ColumnName::Part::prompt, .is_content = true, .takes_numbers = true};
@@ -154,7 +154,7 @@ std::string_view advice_for(const Json& row, const std::string& name, const Colu
 }
 
 void account_for_column(const Json& row, const std::string& key, const Json& value, const ReadContent& read,
-                        const OtherReaders& others, DataReport& report) {
+                        const ColumnConsumers& others, DataReport& report) {
   using Part = ColumnName::Part;
   const std::string name = fold_name(key);
   if (kWeightColumns.contains(name) && value == 1) return;
@@ -182,7 +182,7 @@ void account_for_column(const Json& row, const std::string& key, const Json& val
   refuse_lost(trim(key), key, value, advice);
 }
 
-void account_for_message(const Turn& turn, const ReadContent& read, const OtherReaders& others, DataReport& report) {
+void account_for_message(const Turn& turn, const ReadContent& read, const ColumnConsumers& others, DataReport& report) {
   for (const auto& [key, value] : turn.other_keys.items()) {
     if (kWeightColumns.contains(key) || key == "tool_call_id") continue;
     const text::ChatTemplate* reader = others.chat_template;
@@ -196,7 +196,7 @@ void account_for_message(const Turn& turn, const ReadContent& read, const OtherR
 
 }  // namespace
 
-void account_for_columns(const Json& row, std::span<const Row> read, const OtherReaders& others, DataReport& report) {
+void check_unread_columns(const Json& row, std::span<const Row> read, const ColumnConsumers& others, DataReport& report) {
   ReadContent content;
   for (const Row& one : read) std::visit([&](const auto& shape) { content.add(shape); }, one);
   for (const auto& [key, value] : row.get_ref<const Json::object_t&>()) {

@@ -20,7 +20,7 @@ class LostContent : public InputError {
 };
 
 // The consumers of a row's columns, besides its shape.
-struct OtherReaders {
+struct ColumnConsumers {
   bool compare_answers = false;                       // a reward or a user compares generated answers with the row's
   bool own_reward = false;                            // the user's function or program, which gets every column
   const text::ChatTemplate* chat_template = nullptr;  // the template gets every key of a message
@@ -29,7 +29,7 @@ struct OtherReaders {
 // Checks that no content is dropped silently, for every shape and task. `read` is what `row` was recognised as. Each
 // column or message key that is not part of it is listed in `report`, or throws LostContent if it has content that
 // `read` lacks.
-void account_for_columns(const Json& row, std::span<const Row> read, const OtherReaders& others, DataReport& report);
+void check_unread_columns(const Json& row, std::span<const Row> read, const ColumnConsumers& others, DataReport& report);
 
 // Lists a column as unread in the report, without checking its content.
 void note_unread_column(const std::string& name, DataReport& report);

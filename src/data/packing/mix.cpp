@@ -20,7 +20,7 @@ int64_t nth_draw(std::span<const int64_t> groups, int64_t index, int64_t count) 
 
 }  // namespace
 
-Dataset mix_sources(Dataset dataset, const Reading& reading) {
+Dataset mix_sources(Dataset dataset, const ReadOptions& reading) {
   const std::vector<double>& shares = reading.shares;
   if (shares.empty()) return dataset;
   const std::vector<std::vector<int64_t>> groups = dataset.groups_by_source();

@@ -30,7 +30,7 @@ int64_t shared_prefix(const Dataset& dataset, const std::vector<int64_t>& rows) 
 }
 
 void add_with_one_prefix(Batch& batch, const Dataset& dataset, const std::vector<int64_t>& rows,
-                         const Sharing& sharing) {
+                         const PackingOptions& sharing) {
   const int64_t shared = sharing.shares_prefixes ? shared_prefix(dataset, rows) : 0;
   const int64_t prefix = shared > 0 ? std::ssize(batch.segments) : -1;
   if (shared > 0) batch.add(dataset[rows[0]].tokens.first(shared), {});
@@ -53,7 +53,7 @@ std::vector<std::vector<int64_t>> by_group(const Dataset& dataset, const std::ve
   return groups;
 }
 
-Batch batch_of(const Dataset& dataset, std::vector<int64_t> rows, const Sharing& sharing) {
+Batch batch_of(const Dataset& dataset, std::vector<int64_t> rows, const PackingOptions& sharing) {
   Batch batch;
   if (dataset.grouping().size > 1) {
     std::ranges::sort(rows);
@@ -99,7 +99,7 @@ std::vector<Bin> divide_group(const Dataset& dataset, std::vector<int64_t> rows,
 }
 
 std::vector<Bin> bundles_of(const Dataset& dataset, const std::vector<int64_t>& rows, int64_t token_limit,
-                            const Sharing& sharing) {
+                            const PackingOptions& sharing) {
   std::vector<std::vector<int64_t>> groups = by_group(dataset, rows);
   const int64_t bins = sharing.min_micro_batches(std::ssize(rows));
   std::vector<Bin> bundles;
@@ -120,7 +120,7 @@ std::vector<Bin> bundles_of(const Dataset& dataset, const std::vector<int64_t>& 
 
 // Greedy bin packing into as few bins as needed: the costliest bundle goes first, into the cheapest bin that has room.
 // Even sizes matter, since a small micro-batch reads all the weights for few tokens.
-std::vector<Bin> fill_bins(std::vector<Bin> bundles, int64_t token_limit, const Sharing& sharing) {
+std::vector<Bin> fill_bins(std::vector<Bin> bundles, int64_t token_limit, const PackingOptions& sharing) {
   int64_t tokens = 0;
   for (const Bin& bundle : bundles) tokens += std::min(bundle.tokens, token_limit);
   std::ranges::stable_sort(bundles, std::greater(), &Bin::cost);
@@ -153,12 +153,12 @@ int64_t RowCost::of(int64_t tokens, int64_t labels) const {
   return token * tokens + label * labels + pair * (tokens * (tokens + 1) / 2);
 }
 
-int64_t Sharing::min_micro_batches(int64_t rows) const {
+int64_t PackingOptions::min_micro_batches(int64_t rows) const {
   return std::min<int64_t>(rounds, ceil_div(rows, ranks)) * ranks;
 }
 
 std::vector<Batch> pack(const Dataset& dataset, const std::vector<int64_t>& rows, int64_t token_limit,
-                        const Sharing& sharing) {
+                        const PackingOptions& sharing) {
   std::vector<Bin> bins = fill_bins(bundles_of(dataset, rows, token_limit, sharing), token_limit, sharing);
   // Ranks with sharded weights wait for each other at every layer, so bins of similar cost run in the same round. The
   // costliest bin of each round goes to the least loaded rank.
@@ -178,12 +178,12 @@ std::vector<Batch> pack(const Dataset& dataset, const std::vector<int64_t>& rows
 }
 
 RowProfile::RowProfile(const Dataset& dataset, int64_t batch_size, RowCost cost)
-    : longest(dataset.size() / dataset.grouping().size), sharers(dataset.grouping().size) {
+    : longest(dataset.size() / dataset.grouping().size), rows_per_prompt(dataset.grouping().size) {
   const int64_t count = std::ssize(longest);
   std::vector<int64_t> costs(count);
   for (int64_t index = 0; index < count; ++index) {
-    std::vector<int64_t> together(sharers);
-    std::iota(together.begin(), together.end(), index * sharers);
+    std::vector<int64_t> together(rows_per_prompt);
+    std::iota(together.begin(), together.end(), index * rows_per_prompt);
     const Bin bundle = bundle_of(dataset, std::move(together), cost);
     longest[index] = bundle.tokens;
     mean_tokens += bundle.tokens;
@@ -214,7 +214,7 @@ RowProfile RowProfile::with_completions(int64_t count, int64_t length) const {
   rollout.most_cost = 0x1p60;
   rollout.mean_tokens = ceil_div(mean_tokens, count) + length;
   rollout.mean_labels = length;
-  rollout.sharers = count;
+  rollout.rows_per_prompt = count;
   rollout.most_prompt_tokens = std::accumulate(longest.begin(), longest.end(), int64_t{0});
   // Each completion repeats the prompt's last token, or the whole prompt if that is too short to share.
   rollout.most_tokens = rollout.most_prompt_tokens + rollout.rows() * (length + kShortestSharedPrefix);
@@ -233,7 +233,7 @@ Batch BatchShape::batch() const {
   return made;
 }
 
-BatchShape worst_micro_batch(const RowProfile& profile, int64_t token_limit, const Sharing& sharing) {
+BatchShape worst_micro_batch(const RowProfile& profile, int64_t token_limit, const PackingOptions& sharing) {
   const std::vector<int64_t>& lengths = profile.longest;
   // No micro-batch gets a second row before every one has one.
   const int64_t bins = sharing.min_micro_batches(profile.rows());
@@ -244,13 +244,13 @@ BatchShape worst_micro_batch(const RowProfile& profile, int64_t token_limit, con
   const int64_t balanced = static_cast<int64_t>(profile.most_cost / bins) + lengths[0];
   const int64_t tokens = std::max(lengths[0], std::min({most_tokens, balanced, token_limit, profile.most_tokens}));
   // A GPU's attention takes workspace for each row, and for the longest.
-  const int64_t segments_of_row = profile.sharers > 1 ? 3 : 1;
-  const int64_t rows = std::min(most_rows * segments_of_row, profile.sharers > 1 ? ceil_div(tokens, 2) : tokens);
+  const int64_t segments_of_row = profile.rows_per_prompt > 1 ? 3 : 1;
+  const int64_t rows = std::min(most_rows * segments_of_row, profile.rows_per_prompt > 1 ? ceil_div(tokens, 2) : tokens);
   return {.rows = rows,
           .tokens = tokens,
           .longest = std::min(lengths[0], tokens - (rows - 1)),
           .labels = tokens,
-          .repeated_keys = profile.sharers > 1 ? profile.sharers * std::min(tokens, profile.most_prompt_tokens) : 0};
+          .repeated_keys = profile.rows_per_prompt > 1 ? profile.rows_per_prompt * std::min(tokens, profile.most_prompt_tokens) : 0};
 }
 
 BatchShape typical_micro_batch(const RowProfile& profile, int64_t rows) {

@@ -18,7 +18,7 @@ struct RowCost {
 };
 
 // How a step's rows are divided among data-parallel ranks.
-struct Sharing {
+struct PackingOptions {
   int rank = 0;
   int ranks = 1;
   RowCost cost;
@@ -36,7 +36,7 @@ struct Sharing {
 // prefix is stored once: a group's prompt or, with no groups, the prefix that all rows of a micro-batch share. A
 // group's rows must be adjacent in `rows`.
 std::vector<Batch> pack(const Dataset& dataset, const std::vector<int64_t>& rows, int64_t token_limit,
-                        const Sharing& sharing = {});
+                        const PackingOptions& sharing = {});
 
 // The statistics of a dataset that bound the size of a micro-batch. A preference pair counts as one row here.
 struct RowProfile {
@@ -54,7 +54,7 @@ struct RowProfile {
   double most_cost = 0;  // the highest cost of a step, in units of one token's cost
   int64_t mean_tokens = 0;
   int64_t mean_labels = 0;
-  int64_t sharers = 1;  // the number of rows that share one prompt
+  int64_t rows_per_prompt = 1;  // the number of rows that share one prompt
   // Upper bounds for one step, with each prompt counted once:
   int64_t most_tokens = std::numeric_limits<int64_t>::max();
   int64_t most_prompt_tokens = std::numeric_limits<int64_t>::max();
@@ -75,7 +75,7 @@ struct BatchShape {
 
 // Returns a shape that needs at least as much memory as any micro-batch that `pack` can make with the profile's
 // RowCost.
-BatchShape worst_micro_batch(const RowProfile& profile, int64_t token_limit, const Sharing& sharing = {});
+BatchShape worst_micro_batch(const RowProfile& profile, int64_t token_limit, const PackingOptions& sharing = {});
 
 // Returns the shape of `rows` rows of the mean length, with the mean number of labels.
 BatchShape typical_micro_batch(const RowProfile& profile, int64_t rows = 1);

@@ -4,7 +4,7 @@ namespace braid::engine {
 
 StepCost dry_run(const Program& program, const ops::Context& context, const nn::Model& model, const ParamStore& store,
                  comm::World& world, StepInputs inputs) {
-  ops::Context dry = context.dry_twin();
+  ops::Context dry = context.fork_dry();
   StepCost cost{.units = std::vector<UnitCost>(model.units.size())};
   int64_t live_before = 0;
   inputs.after_each = [&](const Instruction& instruction) {

@@ -69,7 +69,7 @@ class Executor {
       return {};
     }
     const StreamId stream = instruction.stream();
-    Work task = [work = std::move(work), before = std::move(before), stream, &disturb = world_.disturb,
+    Work task = [work = std::move(work), before = std::move(before), stream, &delay_hook = world_.delay_hook,
                  trace = inputs_.trace, name = inputs_.trace ? describe(instruction, model_.spec) : "",
                  micro_batch = instruction.micro_batch] {
       const auto now = [&] { return trace ? trace->now() : Trace::Instant(); };
@@ -77,7 +77,7 @@ class Executor {
       for (const ops::Stream::Fence& fence : before) fence.wait();
       if (trace && !before.empty()) trace->add(stream, "wait", micro_batch, queued);
       const Trace::Instant begin = now();
-      if (disturb) disturb(stream);
+      if (delay_hook) delay_hook(stream);
       work();
       if (trace) trace->add(stream, name, micro_batch, begin);
     };
@@ -194,7 +194,7 @@ class Executor {
   // Every stage has the micro-batches, so it knows the shape of what it receives without a handshake.
   Work exchange(const Instruction& instruction) {
     comm::Comm& stages = world_.comm(Axis::stage);
-    const RowShare share = sequence_ranks().row_share();
+    const TokenShard share = sequence_ranks().token_shard();
     comm::Comm::Transfers sends;
     comm::Comm::Transfers receives;
     for (const Resource& sent : instruction.reads)
@@ -252,7 +252,7 @@ class Executor {
   Work evict(const Instruction& instruction) {
     const int target = instruction.target;
     if (!instruction.moves_saved_tensors()) {
-      const bool sums_squares = instruction.writes_to({squares, target}) && groups_[target].at_home;
+      const bool sums_squares = instruction.writes_to({squares, target}) && groups_[target].is_owner;
       return moves_.evict_gradients(groups_[target], tensors_.at(instruction.reads[0]),
                                     sums_squares ? all_squares()[target] : Tensor());
     }
@@ -274,7 +274,7 @@ class Executor {
   }
 
   void sum_gradient_squares(int group) {
-    if (groups_[group].at_home) ops::sum_of_squares(context_, groups_[group].gradients.tensor(), all_squares()[group]);
+    if (groups_[group].is_owner) ops::sum_of_squares(context_, groups_[group].gradients.tensor(), all_squares()[group]);
   }
 
   // Computes the global gradient norm. This is the step's only host-device synchronisation. Replicas have equal

@@ -52,7 +52,7 @@ Footprints measure_footprints(const nn::Model& model, const ops::Context& like, 
                               const Batch& batch, bool skewed) {
   const ModelSpec& spec = model.spec;
   const int units = static_cast<int>(spec.units.size());
-  ops::Context dry = like.dry_twin();
+  ops::Context dry = like.fork_dry();
   DryRunComm sequence(strategy.mesh.sequence);
   const nn::DeviceBatch loaded(dry, batch, sequence, model.rope, RandomKey(0));
   Footprints footprints{.batch_bytes = dry.live_bytes(),

@@ -11,7 +11,7 @@ namespace braid::engine {
 // The CUDA graphs of generation. A run keeps them from one rollout to the next, though it frees the KV cache in
 // between. The allocator nearly always gives the next cache the same addresses, and the graphs are captured again when
 // it does not.
-struct RecordedPasses {
+struct CapturedGraphs {
   struct Recording {
     std::optional<nn::DeviceBatch> input;
     Tensor logits;
@@ -27,7 +27,7 @@ struct RecordedPasses {
 // A decode program can be captured in a CUDA graph only if no other stream or rank takes part. MoE is excluded because
 // each expert's token count varies between passes, and portable attention because it would read the longest context for
 // every sequence.
-inline bool can_record(const Program& program, const ModelSpec& model, const ops::KernelSet& kernel_set) {
+inline bool can_capture(const Program& program, const ModelSpec& model, const ops::KernelSet& kernel_set) {
   const auto only_computes = [](const Instruction& instruction) {
     const Instruction::Op op = instruction.op;
     return op == Instruction::load || op == Instruction::forward || op == Instruction::release;

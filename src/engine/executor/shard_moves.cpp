@@ -18,7 +18,7 @@ Work ShardMoves::gather(const ParamGroup& group, std::optional<Axis> hop, const 
     };
   }
   return [&comm, cast, from, span] {
-    if (!from.is_alias_of(span)) cast(from, comm.own_part(span));
+    if (!from.is_alias_of(span)) cast(from, comm.own_shard(span));
     comm.all_gather(span);
   };
 }
@@ -33,9 +33,9 @@ Work ShardMoves::reduce(const ParamGroup& group, Axis hop, const Tensor& whole, 
     }
     if (!sums || sums.tensor.is_alias_of(span)) return;
     if (sums.accumulate) {
-      sums.tensor.add_(comm.own_part(span));
+      sums.tensor.add_(comm.own_shard(span));
     } else {
-      sums.tensor.copy_(comm.own_part(span));
+      sums.tensor.copy_(comm.own_shard(span));
     }
   };
 }

@@ -44,7 +44,7 @@ std::vector<int64_t> measure_unit_costs(const nn::Model& model, const data::RowP
 int64_t cache_bytes_of_token(const ModelSpec& model, const Strategy& strategy, int stage) {
   int64_t values = 0;
   for (int unit = 0; unit < std::ssize(model.units); ++unit) {
-    if (strategy.stage_of(unit) == stage) values += model.units[unit].cached_values;
+    if (strategy.stage_of(unit) == stage) values += model.units[unit].kv_elements_per_token;
   }
   return values * size_of(strategy.precision);
 }

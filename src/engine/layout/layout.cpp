@@ -130,7 +130,7 @@ std::vector<std::string> layout_problems(const config::Options& options, int ran
   return problems;
 }
 
-void warn_of_idle_layout(const config::Options& options, int ranks) {
+void warn_of_ineffective_layout(const config::Options& options, int ranks) {
   const ParallelSizes sizes(options, ranks);
   const int64_t stage_ranks = ranks / sizes.stages;
   if (options.shard_size == 1 && options.zero != 0 && stage_ranks > 1)
@@ -151,7 +151,7 @@ int64_t data_ranks(const config::Options& options, int ranks) {
   return std::max<int64_t>(1, ranks / sizes.stages / sizes.sequence);
 }
 
-data::Sharing sharing_on(const Mesh& mesh, int rank, data::RowCost cost) {
+data::PackingOptions sharing_on(const Mesh& mesh, int rank, data::RowCost cost) {
   return {.rank = mesh.data_index(rank),
           .ranks = mesh.data_ranks(),
           .cost = cost,

@@ -17,13 +17,13 @@ namespace braid::engine {
 std::vector<std::string> layout_problems(const config::Options& options, int ranks, const ModelSpec* model);
 
 // Warns about options that are valid but do less than they seem to.
-void warn_of_idle_layout(const config::Options& options, int ranks);
+void warn_of_ineffective_layout(const config::Options& options, int ranks);
 
 // The data-parallel size: how many ranks read different dataset rows.
 int64_t data_ranks(const config::Options& options, int ranks);
 
 // On CPU, GEMMs reach full speed by 1,024 tokens, and more only costs memory.
-constexpr int64_t usual_micro_batch_tokens(bool on_cpu) {
+constexpr int64_t default_micro_batch_tokens(bool on_cpu) {
   return on_cpu ? 1024 : 4096;
 }
 
@@ -32,7 +32,7 @@ constexpr int micro_batches_at_once(const Mesh& mesh) {
   return 4 * mesh.stages;
 }
 
-data::Sharing sharing_on(const Mesh& mesh, int rank, data::RowCost cost);
+data::PackingOptions sharing_on(const Mesh& mesh, int rank, data::RowCost cost);
 
 Path offload_folder(const config::Options& options);
 

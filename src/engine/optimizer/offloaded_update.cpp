@@ -63,9 +63,9 @@ class SlicedUpdate {
 
   ops::Stream::Fence enqueue_copies(StreamId stream, std::vector<SliceCopy> copies, ops::Stream::Fence after) {
     return world_.stream(stream).push(
-        [stream, copies = std::move(copies), after = std::move(after), &disturb = world_.disturb] {
+        [stream, copies = std::move(copies), after = std::move(after), &delay_hook = world_.delay_hook] {
           after.wait();
-          if (disturb) disturb(stream);
+          if (delay_hook) delay_hook(stream);
           for (const auto& [offload_buffer, begin, tensor] : copies) {
             if (stream == StreamId::inbound) {
               offload_buffer.read(begin, tensor);

@@ -42,7 +42,7 @@ struct ParamGroup {
   int slice = 0;  // which slice of the experts this rank holds
   int shard = 0;
   int home_stage = 0;    // the first stage that holds the group
-  bool at_home = false;  // this stage saves it and counts its norm; false for the last stage's tied copy
+  bool is_owner = false;  // this stage saves it and counts its norm; false for the last stage's tied copy
 
   // The shard. A trained group has fp32 master weights, and its gradients and moments exist only during training.
   ops::OffloadBuffer weights;
@@ -58,7 +58,7 @@ struct ParamGroup {
 
   const ops::OffloadBuffer& weights_to_gather() const { return rounded ? rounded : weights; }
   bool is_trained_here() const { return spec.trainable && weights; }
-  bool is_steered_here() const { return spec.steered && weights; }
+  bool is_steered_here() const { return spec.updated_without_gradient && weights; }
   Tensor shard_in(const Tensor& whole) const { return whole.chunk(placement.shards())[shard]; }
 
   // Returns the pieces of tensors in one of `parts` equal parts of the shard.

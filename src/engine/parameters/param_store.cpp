@@ -23,7 +23,7 @@ ParamStore::ParamStore(ops::Context& context, const ModelSpec& model, const Stra
     if (!strategy.keeps_reference) continue;
     const bool changes = spec.changes();
     spec.trainable = false;
-    spec.steered = false;
+    spec.updated_without_gradient = false;
     reference_groups_.push_back(changes ? load(context, spec, index, rank, initial) : groups_.back());
   }
 }
@@ -38,7 +38,7 @@ ParamGroup ParamStore::load(ops::Context& context, const GroupSpec& spec, int in
                    .slice = rank % placement.slices,
                    .shard = placement.shard_on(rank),
                    .home_stage = stages[0],
-                   .at_home = stages[0] == stage};
+                   .is_owner = stages[0] == stage};
   if (std::ranges::count(stages, stage) == 0) return group;
   make_weights(context, group);
   fill_weights(group,

@@ -59,7 +59,7 @@ class ActionWriter {
     Instruction instruction{op, unit, micro_batch, {{batch, 0, micro_batch}}};
     for (const int group : model_.units[unit].groups) instruction.reads.push_back({weights, group});
     const bool gathers_log_probs = strategy_.scoring.by_sequence && op == Instruction::backward && unit + 1 == units_;
-    if (strategy_.mesh.sequence > 1 && (model_.units[unit].mixes_rows || gathers_log_probs))
+    if (strategy_.mesh.sequence > 1 && (model_.units[unit].has_attention || gathers_log_probs))
       instruction.among = Axis::sequence;
     // Both axes group consecutive ranks, so a block that uses both synchronises on the larger group.
     if (model_.units[unit].routes && strategy_.mesh.experts > (instruction.among ? strategy_.mesh.sequence : 1))

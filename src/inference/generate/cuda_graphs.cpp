@@ -26,13 +26,13 @@ CudaGraphs::CudaGraphs(engine::Engine& engine, const engine::Program& program, c
       program_(program),
       inputs_(inputs),
       max_pages_(ceil_div(limits.context, kPageTokens)),
-      can_capture_(engine::can_record(program, engine.spec(), engine.context.kernel_set())) {}
+      can_capture_(engine::can_capture(program, engine.spec(), engine.context.kernel_set())) {}
 
 std::optional<std::vector<float>> CudaGraphs::run(Batch batch) {
   const int64_t batch_size = batch.rows();
   const int adapter = batch.segments[0].adapter;
   const auto can_replay = [&](const Segment& segment) { return segment.length == 1 && segment.adapter == adapter; };
-  engine::RecordedPasses& recorded = engine_.recorded_passes;
+  engine::CapturedGraphs& recorded = engine_.recorded_passes;
   if (!can_capture_ || recorded.has_failed || std::ssize(batch.scored_rows) != batch_size ||
       !std::ranges::all_of(batch.segments, can_replay))
     return std::nullopt;
@@ -50,7 +50,7 @@ std::optional<std::vector<float>> CudaGraphs::run(Batch batch) {
       const std::vector<float> replayed = replay(recording, input);
       check_same_logits(replayed, engine_.context.download(compute(input)));
     } catch (const std::exception& error) {
-      log::warn("PASSES CANNOT BE REPLAYED on {}, so generation is slower: {}", engine_.context.device().str(),
+      log::warn("CUDA GRAPHS CANNOT BE REPLAYED on {}, so generation is slower: {}", engine_.context.device().str(),
                 first_line(error.what()));
       recorded = {.has_failed = true};
       return std::nullopt;

@@ -16,7 +16,7 @@ class CudaGraphs {
   std::optional<std::vector<float>> run(Batch batch);
 
  private:
-  using Recording = engine::RecordedPasses::Recording;
+  using Recording = engine::CapturedGraphs::Recording;
 
   void drop_stale_recordings();
   nn::DeviceBatch load(const Batch& batch);

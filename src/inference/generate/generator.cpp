@@ -43,7 +43,7 @@ Generator::Generator(engine::Engine& engine, const engine::GeneratorLimits& limi
     : limits_(limits), runner_(engine, limits), scheduler_(limits.pages(), limits.sequences, limits.pass_tokens) {}
 
 void Generator::submit(Request request) {
-  expect(leads() && !request.prompt.empty() && request.max_tokens > 0 && request.most_tokens() <= limits_.context,
+  expect(is_leader() && !request.prompt.empty() && request.max_tokens > 0 && request.most_tokens() <= limits_.context,
          "a request is checked before it is submitted");
   sequences_.emplace_back(RequestSequence{{request.prompt, request.adapter, request.group}, std::move(request)});
   scheduler_.add(sequences_.back());
@@ -92,7 +92,7 @@ bool Generator::run_pass() {
 
 void Generator::sample_next_tokens(std::span<RequestSequence* const> sequences, std::span<float> logits) {
   const size_t vocabulary = logits.size() / sequences.size();
-  std::vector<std::optional<Choice>> choices(sequences.size());
+  std::vector<std::optional<SampledToken>> choices(sequences.size());
   kernels::cpu::parallel_tasks(std::ssize(sequences), [&](int /*thread*/, int64_t i) {
     const std::vector<int32_t>& tokens = sequences[i]->tokens;
     const Request& request = sequences[i]->request;
@@ -100,21 +100,21 @@ void Generator::sample_next_tokens(std::span<RequestSequence* const> sequences, 
                         {tokens, std::ssize(request.prompt)}, request.seed.with(tokens.size()));
   });
   for (size_t i = 0; i < sequences.size(); ++i) {
-    Piece piece = next_piece(*sequences[i], choices[i]);
+    TokenOutput piece = next_piece(*sequences[i], choices[i]);
     const bool finished = piece.finish != Finish::not_yet;
-    sequences[i]->request.on_piece(std::move(piece));
+    sequences[i]->request.on_token(std::move(piece));
     if (!finished) continue;
     scheduler_.remove(*sequences[i]);
     sequences_.remove_if([&](const RequestSequence& sequence) { return &sequence == sequences[i]; });
   }
 }
 
-Piece Generator::next_piece(RequestSequence& sequence, const std::optional<Choice>& choice) {
+TokenOutput Generator::next_piece(RequestSequence& sequence, const std::optional<SampledToken>& choice) {
   if (!choice) return {.finish = Finish::not_finite};
   Request& request = sequence.request;
   const int32_t token = choice->token.id;
   sequence.tokens.push_back(token);
-  Piece piece{.choice = *choice, .reused_tokens = sequence.reused_tokens.value_or(0)};
+  TokenOutput piece{.choice = *choice, .reused_tokens = sequence.reused_tokens.value_or(0)};
   if (std::ssize(sequence.tokens) == request.most_tokens()) piece.finish = Finish::length;
   if (request.stop_ids.contains(token)) piece.finish = Finish::stop_token;
   if (!request.text) return piece;

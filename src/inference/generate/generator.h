@@ -14,9 +14,9 @@ class Generator {
   Generator(engine::Engine& engine, const engine::GeneratorLimits& limits);
 
   // Only a leading rank takes requests. The other ranks just call finish().
-  bool leads() const { return runner_.leads(); }
+  bool is_leader() const { return runner_.is_leader(); }
   const engine::GeneratorLimits& limits() const { return limits_; }
-  Load load() const { return scheduler_.load(); }
+  SchedulerStats load() const { return scheduler_.load(); }
 
   // The prompt must not be empty, and must fit in the context together with max_tokens.
   void submit(Request request);
@@ -36,7 +36,7 @@ class Generator {
   bool run_pass();
   void drop_cancelled();
   void sample_next_tokens(std::span<RequestSequence* const> sequences, std::span<float> logits);
-  static Piece next_piece(RequestSequence& sequence, const std::optional<Choice>& choice);
+  static TokenOutput next_piece(RequestSequence& sequence, const std::optional<SampledToken>& choice);
 
   engine::GeneratorLimits limits_;
   ModelRunner runner_;

@@ -46,7 +46,7 @@ engine::GeneratorLimits choose_limits(engine::Engine& engine, const config::Opti
                                       int64_t sequences) {
   const bool on_cpu = engine.context.device().is_cpu();
   engine::GeneratorLimits limits{
-      .sequences = std::min(sequences, options.max_sequences.value_or(engine::usual_sequences(on_cpu))),
+      .sequences = std::min(sequences, options.max_sequences.value_or(engine::default_max_sequences(on_cpu))),
       .pass_tokens = options.micro_batch_tokens.value_or(on_cpu ? kPassTokensOnCpu : kPassTokensElsewhere)};
   // Prefill is chunked finely only so that it does not stall other sequences.
   if (limits.sequences == 1) limits.pass_tokens = engine.micro_batch_tokens;
@@ -69,7 +69,7 @@ int64_t context_of(const model::Pretrained& pretrained, const config::Options& o
   return options.max_context.value_or(trained);
 }
 
-Batch worst_pass(const engine::GeneratorLimits& limits) {
+Batch worst_case_batch(const engine::GeneratorLimits& limits) {
   const std::vector<int32_t> pages(ceil_div(limits.context, kPageTokens), kScratchPage);
   Batch batch;
   const auto add = [&](int64_t count) {

@@ -15,7 +15,7 @@ engine::GeneratorLimits choose_limits(engine::Engine& engine, const config::Opti
 int64_t context_of(const model::Pretrained& pretrained, const config::Options& options);
 
 // Returns a batch that needs at least as much memory as any forward pass within the limits.
-Batch worst_pass(const engine::GeneratorLimits& limits);
+Batch worst_case_batch(const engine::GeneratorLimits& limits);
 
 // Appends a padding token, which belongs to no sequence and uses the scratch page.
 void add_filler_row(Batch& batch, int adapter = 0);

@@ -62,7 +62,7 @@ std::optional<std::vector<Batch>> ModelRunner::share_leader_batches(std::vector<
 }
 
 std::vector<float> ModelRunner::compute(std::vector<Batch> batches) {
-  const size_t outputs_wanted = leads() ? batches.size() : 0;
+  const size_t outputs_wanted = is_leader() ? batches.size() : 0;
   while (std::ssize(batches) < micro_batches()) add_filler_row(batches.emplace_back());
   engine::StepInputs inputs = inputs_;
   inputs.micro_batches = batches;

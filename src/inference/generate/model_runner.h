@@ -12,7 +12,7 @@ class ModelRunner {
  public:
   ModelRunner(engine::Engine& engine, const engine::GeneratorLimits& limits);
 
-  bool leads() const { return leader_ == engine_.world.rank(); }
+  bool is_leader() const { return leader_ == engine_.world.rank(); }
   // Returns how many micro-batches a pass may have: one for each pipeline stage, to keep them all busy.
   int micro_batches() const { return engine_.strategy.mesh.stages; }
 

@@ -33,8 +33,8 @@ std::vector<int32_t> PromptEncoder::checked(std::vector<int32_t> prompt) const {
   return prompt;
 }
 
-Request PromptEncoder::request(std::vector<int32_t> prompt, const AnswerRules& rules, RandomKey seed,
-                               text::TextStream::Rules text_rules) const {
+Request PromptEncoder::request(std::vector<int32_t> prompt, const GenerationParams& rules, RandomKey seed,
+                               text::StreamingDetokenizer::Rules text_rules) const {
   text_rules.stop = rules.stop;
   return {.prompt = std::move(prompt),
           .max_tokens = rules.max_tokens.value_or(1),
@@ -42,7 +42,7 @@ Request PromptEncoder::request(std::vector<int32_t> prompt, const AnswerRules& r
           .sampling = rules.sampling,
           .seed = seed,
           .stop_ids = rules.ignore_eos ? std::set<int32_t>() : stop_ids_,
-          .text = text::TextStream(tokenizer(), std::move(text_rules))};
+          .text = text::StreamingDetokenizer(tokenizer(), std::move(text_rules))};
 }
 
 }  // namespace braid::inference

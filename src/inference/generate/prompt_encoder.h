@@ -1,7 +1,7 @@
 #pragma once
 
 #include "data/formats/row.h"
-#include "inference/generate/answer_rules.h"
+#include "inference/generate/generation_params.h"
 #include "inference/generate/request.h"
 #include "model/hf/pretrained.h"
 
@@ -30,8 +30,8 @@ class PromptEncoder {
   std::vector<int32_t> checked(std::vector<int32_t> prompt) const;
 
   // `rules.max_tokens` must be set. The request refers to this encoder's tokenizer.
-  Request request(std::vector<int32_t> prompt, const AnswerRules& rules, RandomKey seed,
-                  text::TextStream::Rules text_rules = {}) const;
+  Request request(std::vector<int32_t> prompt, const GenerationParams& rules, RandomKey seed,
+                  text::StreamingDetokenizer::Rules text_rules = {}) const;
 
  private:
   std::shared_ptr<const text::TextFormat> text_;

@@ -19,7 +19,7 @@ Question question_of(data::Conversation chat, const PromptEncoder& prompt_encode
 }
 
 void refuse_system_prompt(const config::Options& options) {
-  if (options.system_prompt) throw InputError("system_prompt has no place in this prompt, which is no chat");
+  if (options.system_prompt) throw InputError("system_prompt cannot be added to a prompt that is not a chat");
 }
 
 Question question_of(const data::PlainText& text, const PromptEncoder& prompt_encoder, const config::Options& options) {
@@ -32,7 +32,7 @@ Question question_of(const data::LabelledTokens& row, const PromptEncoder& promp
                      const config::Options& options) {
   refuse_system_prompt(options);
   Question question{.prompt = prompt_encoder.checked(row.tokens)};
-  return row.labels == row.tokens ? question : question_in({row.tokens, row.labels}, prompt_encoder.tokenizer());
+  return row.labels == row.tokens ? question : split_prompt({row.tokens, row.labels}, prompt_encoder.tokenizer());
 }
 
 // Turns a single-turn chat into plain text if it came from a string prompt, if raw_prompt is set, or if the model has
@@ -77,18 +77,18 @@ std::vector<Question> read_questions(const PromptEncoder& prompt_encoder, const 
     return {question_for(chat, data::PromptRule(&prompt_encoder.text(), no_fields), prompt_encoder, options)};
   }
   std::vector<Question> questions;
-  const data::Reading reading = data::reading_of(options);
+  const data::ReadOptions reading = data::read_options_of(options);
   const data::Inputs inputs(reading);
   data::RowStream stream(reading, inputs);
   data::DataReport report;
-  const data::OtherReaders others{
+  const data::ColumnConsumers others{
       .compare_answers = true,
       .chat_template = prompt_encoder.chat_template() ? &*prompt_encoder.chat_template() : nullptr};
   while (const std::optional<data::FileRecord> record = stream.next()) {
     stream.try_row(*record, report, [&](Json row) {
       const data::PromptRule rule(&prompt_encoder.text(), row);
       data::Row read = data::recognise_question(row);
-      data::account_for_columns(row, {&read, 1}, others, report);
+      data::check_unread_columns(row, {&read, 1}, others, report);
       std::string origin = inputs.origin(record->file, record->line);
       questions.push_back(question_for(std::move(read), rule, prompt_encoder, options));
       questions.back().origin = std::move(origin);
@@ -101,7 +101,7 @@ std::vector<Question> read_questions(const PromptEncoder& prompt_encoder, const 
   return questions;
 }
 
-Question question_in(data::Sample sample, const text::Tokenizer& tokenizer) {
+Question split_prompt(data::Sample sample, const text::Tokenizer& tokenizer) {
   size_t end = sample.tokens.size();
   while (end > 0 && sample.labels[end - 1] == data::kNoLabel) --end;
   if (end == 0) return {.prompt = {sample.tokens.begin(), sample.tokens.end()}};
@@ -112,14 +112,14 @@ Question question_in(data::Sample sample, const text::Tokenizer& tokenizer) {
           .reference = tokenizer.decode(sample.tokens.subspan(begin, end - begin), true)};
 }
 
-void WholeAnswer::add(const Piece& piece) {
+void GeneratedText::add(const TokenOutput& piece) {
   text += piece.text;
   tokens.push_back(piece.choice.token.id);
-  drawn_log_probs.push_back(piece.choice.drawn_log_prob);
+  drawn_log_probs.push_back(piece.choice.sampled_log_prob);
   finish = piece.finish;
 }
 
-Json WholeAnswer::to_json(const Question& question) const {
+Json GeneratedText::to_json(const Question& question) const {
   Json line{{"origin", question.origin},
             {"answer", text},
             {"finish_reason", finish_reason(finish)},

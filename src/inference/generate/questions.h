@@ -17,17 +17,17 @@ std::vector<Question> read_questions(const PromptEncoder& prompt_encoder, const 
 
 // Splits a training row into a prompt and a reference, which is its last labelled span. If the whole row is labelled,
 // the reference is its second half.
-Question question_in(data::Sample sample, const text::Tokenizer& tokenizer);
+Question split_prompt(data::Sample sample, const text::Tokenizer& tokenizer);
 
 // A completion, accumulated from its pieces.
-struct WholeAnswer {
+struct GeneratedText {
   std::string text;
   std::vector<int32_t> tokens;
   std::vector<float> drawn_log_probs;
   Finish finish = Finish::not_yet;
 
   // The caller must report Finish::not_finite.
-  void add(const Piece& piece);
+  void add(const TokenOutput& piece);
   Json to_json(const Question& question) const;
 };
 

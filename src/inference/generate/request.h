@@ -23,8 +23,8 @@ constexpr std::string_view finish_reason(Finish finish) {
 }
 
 // One generated token of a completion.
-struct Piece {
-  Choice choice;
+struct TokenOutput {
+  SampledToken choice;
   std::string text;  // the text that is now final; it may be empty, or include earlier tokens' text
   Finish finish = Finish::not_yet;
   int64_t reused_tokens = 0;  // prompt tokens that were found in the prefix cache
@@ -40,9 +40,9 @@ struct Request {
   Sampling sampling{};
   RandomKey seed{0};
   std::set<int32_t> stop_ids{};
-  std::optional<text::TextStream> text{};
+  std::optional<text::StreamingDetokenizer> text{};
   // Called for each token, on the generator's thread.
-  std::function<void(Piece)> on_piece{};
+  std::function<void(TokenOutput)> on_token{};
   // Any thread may set this flag. The next step then drops the request, and no more pieces come.
   std::shared_ptr<const std::atomic<bool>> cancelled{};
 

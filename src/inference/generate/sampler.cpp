@@ -115,13 +115,13 @@ ScoredToken draw_token(std::span<const float> logits, const Sampling& sampling, 
 
 }  // namespace
 
-std::optional<Choice> sample(std::span<float> logits, const Sampling& sampling, History history, RandomKey random) {
+std::optional<SampledToken> sample(std::span<float> logits, const Sampling& sampling, History history, RandomKey random) {
   if (!all_finite(logits)) return std::nullopt;
   const std::vector<float> log_probs = sampling.top_log_probs ? log_softmax(logits) : std::vector<float>();
   penalise(logits, sampling, history);
-  const auto [id, drawn_log_prob] = draw_token(logits, sampling, random);
-  if (!sampling.top_log_probs) return Choice{{id}, drawn_log_prob};
-  return Choice{{id, log_probs[id]}, drawn_log_prob, top_tokens(log_probs, *sampling.top_log_probs)};
+  const auto [id, sampled_log_prob] = draw_token(logits, sampling, random);
+  if (!sampling.top_log_probs) return SampledToken{{id}, sampled_log_prob};
+  return SampledToken{{id, log_probs[id]}, sampled_log_prob, top_tokens(log_probs, *sampling.top_log_probs)};
 }
 
 }  // namespace braid::inference

@@ -30,9 +30,9 @@ struct ScoredToken {
   float log_prob = 0;
 };
 
-struct Choice {
+struct SampledToken {
   ScoredToken token;
-  float drawn_log_prob = 0;  // under the distribution that was sampled, after all sampling parameters
+  float sampled_log_prob = 0;  // under the distribution that was sampled, after all sampling parameters
   std::vector<ScoredToken> likeliest{};
 };
 
@@ -42,6 +42,6 @@ struct History {
 };
 
 // Samples the next token, or returns nothing if a logit is not finite. Overwrites the logits.
-std::optional<Choice> sample(std::span<float> logits, const Sampling& sampling, History history, RandomKey random);
+std::optional<SampledToken> sample(std::span<float> logits, const Sampling& sampling, History history, RandomKey random);
 
 }  // namespace braid::inference

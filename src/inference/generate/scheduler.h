@@ -26,7 +26,7 @@ struct Slice {
   bool reaches_end() const { return first + count == std::ssize(sequence->tokens); }
 };
 
-struct Load {
+struct SchedulerStats {
   int64_t running = 0;
   int64_t waiting = 0;
   int64_t pages = 0;
@@ -52,7 +52,7 @@ class Scheduler {
   // whose slice reaches its end must get a new token or be removed.
   std::vector<Slice> next_pass();
 
-  Load load() const { return {std::ssize(running_), waiting_, pool_.size(), pool_.held(), preemptions_}; }
+  SchedulerStats load() const { return {std::ssize(running_), waiting_, pool_.size(), pool_.held(), preemptions_}; }
 
  private:
   struct Group {

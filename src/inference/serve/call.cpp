@@ -68,10 +68,10 @@ void read_ignored_fields(Fields& fields, int64_t n) {
   };
   allow_only("store", false, "nothing is stored");
   allow_only("best_of", n, "every answer is returned");
-  allow_only("response_format", {{"type", "text"}}, "nothing holds an answer to a format");
+  allow_only("response_format", {{"type", "text"}}, "structured output is not supported");
 }
 
-int64_t resolve_max_tokens(const AnswerRules& rules, Route route, int64_t prompt_tokens, int64_t context) {
+int64_t resolve_max_tokens(const GenerationParams& rules, Route route, int64_t prompt_tokens, int64_t context) {
   const int64_t room = context - prompt_tokens;
   if (rules.max_tokens.value_or(1) <= room)
     return rules.max_tokens.value_or(route == Route::chat ? room : std::min(room, kDefaultMaxTokens));
@@ -83,9 +83,9 @@ int64_t resolve_max_tokens(const AnswerRules& rules, Route route, int64_t prompt
       route == Route::chat ? "messages" : "prompt");
 }
 
-text::TextStream::Rules text_rules_of(const Call& call) {
-  text::TextStream::Rules rules{.continues_text = call.route == Route::completions || !call.answer_start.empty()};
-  if (call.tools) rules.shown_special = call.model->prompt_encoder.tokenizer().id_of(call.model->tools->opener);
+text::StreamingDetokenizer::Rules text_rules_of(const Call& call) {
+  text::StreamingDetokenizer::Rules rules{.continues_text = call.route == Route::completions || !call.answer_start.empty()};
+  if (call.tools) rules.kept_special_token = call.model->prompt_encoder.tokenizer().id_of(call.model->tools->opener);
   return rules;
 }
 
@@ -97,7 +97,7 @@ Call read_call(Route route, std::string_view body, const CallEnvironment& enviro
   Fields fields(json);
   Call call{.route = route, .model = &environment.catalog.find(fields.text("model"))};
   const PromptEncoder& prompt_encoder = call.model->prompt_encoder;
-  AnswerRules rules = read_answer_rules(fields, {.sampling = {.temperature = 1}}, prompt_encoder.vocabulary());
+  GenerationParams rules = read_generation_params(fields, {.sampling = {.temperature = 1}}, prompt_encoder.vocabulary());
   rules.sampling.top_log_probs = read_log_probs(fields, route);
   call.has_log_probs = rules.sampling.top_log_probs.has_value();
   call.n = fields.integer("n", 1, kMaxCompletions).value_or(1);

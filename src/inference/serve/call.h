@@ -17,7 +17,7 @@ struct Call {
   bool streams_usage = false;
   bool has_log_probs = false;
   std::vector<std::string> echoes{};  // with `echo`, the text of each prompt
-  std::optional<text::ToolCallReader> tools{};
+  std::optional<text::ToolCallParser> tools{};
   std::string answer_start{};  // text that the completion is forced to start with
   bool one_tool_call = false;
 };

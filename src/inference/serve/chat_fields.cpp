@@ -50,7 +50,7 @@ std::set<std::string> read_tool_names(Fields& fields, const Json& tools) {
     const std::optional<std::string> name = function_name(tool);
     if (!name) fields.refuse("tools", expected);
     if (value_at(tool, "/function/strict") == Json(true))
-      throw FieldError("tools", "strict is not supported: nothing holds the arguments to their schema");
+      throw FieldError("tools", "strict is not supported: arguments are not constrained to their schema");
     names.insert(*name);
   }
   return names;

@@ -15,7 +15,7 @@ class Dispatcher {
  public:
   struct Delivery {
     size_t completion;  // its index in the call
-    Piece piece;
+    TokenOutput piece;
   };
 
   // One call's slot among those in progress. Destroying the ticket cancels the call's requests.

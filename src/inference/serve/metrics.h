@@ -15,7 +15,7 @@ class Metrics {
   void count_response(int status);
   void count_first_token(double waited_seconds, int64_t prompt_tokens, int64_t cached_tokens);
   void count_next_token(double waited_seconds);
-  void set_load(const Load& load);
+  void set_load(const SchedulerStats& load);
 
   // Returns all metrics in Prometheus' text format.
   std::string text() const;
@@ -38,7 +38,7 @@ class Metrics {
   int64_t cached_tokens_ = 0;
   Histogram first_tokens_;
   Histogram next_tokens_;
-  Load load_;
+  SchedulerStats load_;
 };
 
 }  // namespace braid::inference

@@ -21,7 +21,7 @@ RandomKey fresh_key() {
 }
 
 int64_t characters_in(std::string_view text) {
-  return std::ssize(text) - std::ranges::count_if(text, text::tokenizer::continues_character);
+  return std::ssize(text) - std::ranges::count_if(text, text::tokenizer::is_utf8_continuation);
 }
 
 // Returns a token's text. A partial UTF-8 character is written as escaped bytes, as OpenAI does.
@@ -50,7 +50,7 @@ Reply::Reply(const Call& call, size_t completions)
   }
 }
 
-std::optional<Json> Reply::add(size_t index, const Piece& piece) {
+std::optional<Json> Reply::add(size_t index, const TokenOutput& piece) {
   if (piece.finish == Finish::not_finite) throw ApiError(500, "not_finite", std::string(kNotFinite));
   CompletionState& completion = completions_[index];
   Unsent& unsent = completion.unsent;

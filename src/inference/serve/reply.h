@@ -12,7 +12,7 @@ class Reply {
   Reply(const Call& call, size_t completions);
 
   // Adds a piece to completion `index`. When streaming, returns the chunk to send, unless there is nothing to send yet.
-  std::optional<Json> add(size_t index, const Piece& piece);
+  std::optional<Json> add(size_t index, const TokenOutput& piece);
   bool done() const { return finished_ == completions_.size(); }
 
   Json whole();
@@ -20,7 +20,7 @@ class Reply {
 
  private:
   struct Scored {
-    Choice choice;
+    SampledToken choice;
     int64_t offset;  // in characters
   };
   // Output that has not been sent to the client yet.
@@ -29,7 +29,7 @@ class Reply {
     std::vector<Scored> scored;
   };
   struct CompletionState {
-    std::optional<text::ToolCallReader> tools;
+    std::optional<text::ToolCallParser> tools;
     Unsent unsent;
     int64_t characters = 0;
     bool started = false;

@@ -9,9 +9,9 @@ void GroupLayout::begin_unit(std::string name) {
   signatures_.emplace_back();
 }
 
-void GroupLayout::mark_as_attending(int64_t window, int64_t cached_values) {
-  spec_.units.back().cached_values += cached_values;
-  spec_.units.back().mixes_rows = true;
+void GroupLayout::mark_as_attending(int64_t window, int64_t kv_elements_per_token) {
+  spec_.units.back().kv_elements_per_token += kv_elements_per_token;
+  spec_.units.back().has_attention = true;
   signatures_.back().push_back(window);
 }
 
@@ -28,9 +28,9 @@ nn::Param GroupLayout::add_experts(TensorSpec matrices, Role role) {
   return param;
 }
 
-nn::Param GroupLayout::add_exact(TensorSpec tensor, bool steered) {
+nn::Param GroupLayout::add_exact(TensorSpec tensor, bool updated_without_gradient) {
   nn::Param param = add_to(Kind::exact, Role::frozen, {std::move(tensor)});
-  spec_.groups[param.group].steered = steered;
+  spec_.groups[param.group].updated_without_gradient = updated_without_gradient;
   return param;
 }
 

@@ -19,7 +19,7 @@ class GroupLayout {
   int64_t expert_ranks() const { return strategy_.mesh.experts; }
 
   void begin_unit(std::string name);
-  void mark_as_attending(int64_t window, int64_t cached_values);
+  void mark_as_attending(int64_t window, int64_t kv_elements_per_token);
 
   // Stores the tensors contiguously, so that one Param covers them all. They may differ only in dimension 0.
   nn::Param add(std::vector<TensorSpec> fused, Role role);
@@ -27,7 +27,7 @@ class GroupLayout {
   // Adds a tensor of [experts, outputs, inputs]. The Param covers one rank's experts, stacked along dimension 0.
   nn::Param add_experts(TensorSpec matrices, Role role);
   // Adds a tensor that stays in fp32 and has no gradient, such as a router's bias.
-  nn::Param add_exact(TensorSpec tensor, bool steered);
+  nn::Param add_exact(TensorSpec tensor, bool updated_without_gradient);
   // Lets the current unit use another unit's tensor.
   nn::Param share(const nn::Param& param);
 

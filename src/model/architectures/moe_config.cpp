@@ -15,7 +15,7 @@ ops::RoutingRule read_routing_rule(ConfigReader& reader, const char* own_key, in
   const ops::RoutingRule rule{reader.count(key, default_experts, 0),
                               reader.count("num_experts_per_tok", default_top_k)};
   if (reader.count("num_local_experts", rule.experts, 0) != rule.experts)
-    reader.refuse("num_local_experts", fmt::format("{} says otherwise", key));
+    reader.refuse("num_local_experts", fmt::format("it conflicts with {}", key));
   if (rule.experts > kMaxExperts) reader.refuse(key, fmt::format("the limit is {}", kMaxExperts));
   if (rule.experts > 0 && rule.chosen > rule.experts)
     reader.refuse("num_experts_per_tok", fmt::format("there are only {} experts to choose from", rule.experts));

@@ -121,7 +121,7 @@ ops::RopeFrequencies read_rope(ConfigReader& config, int64_t head_size) {
   const Json old_scaling = scaling_of(config.object(), "rope_scaling");
   const Json new_scaling = scaling_of(config.object(), "rope_parameters");
   if (!old_scaling.is_null() && !new_scaling.is_null() && nlohmann::json(old_scaling) != nlohmann::json(new_scaling)) {
-    config.refuse("rope_scaling", "rope_parameters says otherwise");
+    config.refuse("rope_scaling", "it conflicts with rope_parameters");
   }
   ConfigReader scaling = scaling_section(config);
   for (ConfigReader* holder : {&config, &scaling}) holder->refuse_unless("partial_rotary_factor", 1);

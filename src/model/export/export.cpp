@@ -81,7 +81,7 @@ void write_folder(const Pretrained& pretrained, const ExportRequest& request, st
   write_chat_templates(staged.path(), request.chat_templates);
   write_json(staged.path() / "generation_config.json", generation_config(pretrained, request.stop_ids));
 
-  checkpoint::reach_point("export written");
+  checkpoint::fault_point("export written");
   checkpoint::WrittenFiles written(request.folder);
   written.refuse_others(model_files_in(request.folder));
   std::vector<Path> names{config_name};
@@ -93,7 +93,7 @@ void write_folder(const Pretrained& pretrained, const ExportRequest& request, st
     fs::create_directories(target.parent_path());
     fs::rename(file, target);
   }
-  checkpoint::reach_point("export moved");
+  checkpoint::fault_point("export moved");
   request.card.write(request.folder, config_name == "adapter_config.json");
   write_json(request.folder / config_name, config);
   written.forget_missing();
@@ -284,7 +284,7 @@ DType precision_of_run(const ModelSource& source) {
 
 }  // namespace
 
-DType own_type(const Pretrained& pretrained) {
+DType stored_dtype(const Pretrained& pretrained) {
   const ModelSource& source = pretrained.source;
   if (!source.checkpoint.empty())
     return export_type({.save_dtype = source.run.at("options").at("save_dtype")}, precision_of_run(source));

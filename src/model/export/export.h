@@ -16,7 +16,7 @@ struct ExportRequest {
 
 DType export_type(const config::Options& options, DType precision);
 // Returns the smallest dtype that holds the stored weights, or for a checkpoint, the dtype that its run exports.
-DType own_type(const Pretrained& pretrained);
+DType stored_dtype(const Pretrained& pretrained);
 ExportRequest export_request(const ModelSource& source, const config::Options& options, DType precision);
 
 // Writes what was trained: a model as transformers loads it, or an adapter as PEFT does. Every rank calls this. Rank 0

@@ -84,7 +84,7 @@ std::string settings_of(const ModelCard& card) {
 
 bool has_chat_template(const Path& folder) {
   return std::filesystem::exists(folder / "chat_template.jinja") ||
-         find_member(json_if_whole(folder / "tokenizer_config.json"), "chat_template") != nullptr;
+         find_member(try_read_json(folder / "tokenizer_config.json"), "chat_template") != nullptr;
 }
 
 // Python that loads the export in `folder` and, if it has a tokenizer, answers a prompt.
@@ -122,7 +122,7 @@ ModelCard ModelCard::of_run(std::string base, const Json& run) {
 
 ModelCard ModelCard::of_stored(const ModelSource& source) {
   if (!source.run.is_null()) return of_run(source.base_name, source.run);
-  const Json run = json_if_whole((source.adapter.empty() ? source.base : source.adapter) / checkpoint::kRecordFile);
+  const Json run = try_read_json((source.adapter.empty() ? source.base : source.adapter) / checkpoint::kRecordFile);
   // Other tools write files of that name too.
   if (!run.contains("model_fingerprint") || !run.contains("plan")) return {source.base_name, nullptr};
   return of_run(source.adapter.empty() ? run.at("options").value("model", "") : source.base_name, run);

@@ -115,7 +115,7 @@ std::optional<std::string> try_chat(const text::ChatTemplate& chat, const Turns&
 std::optional<ChatLayout> find_chat_layout(const text::ChatTemplate& chat) {
   // Ollama's templates cannot split a message.
   std::string own = chat.source();
-  if (text::PromptDefaults defaults = text::take_defaults_from(own); defaults.splits_input) {
+  if (text::PromptDefaults defaults = text::extract_defaults(own); defaults.splits_input) {
     defaults.splits_input = false;
     std::optional<ChatLayout> layout = find_chat_layout(chat.with_source(text::with_defaults(own, defaults)));
     if (layout) layout->omissions.emplace_back("takes the lines after a question's first as its Alpaca input");

@@ -16,7 +16,7 @@ constexpr uint32_t kQuantisationVersion = 2;
 // bf16 holds bf16 weights exactly. For any others, f16 keeps three more bits of what training changed.
 const TensorType& chosen_type(const model::Pretrained& pretrained, const config::Options& options) {
   if (options.type != "auto") return tensor_type_named(options.type);
-  return !pretrained.source.has_adapter() && model::own_type(pretrained) == DType::bf16 ? kBf16 : kF16;
+  return !pretrained.source.has_adapter() && model::stored_dtype(pretrained) == DType::bf16 ? kBf16 : kF16;
 }
 
 void check_nothing_is_lost(const Path& folder, bool overwrite) {

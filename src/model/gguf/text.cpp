@@ -160,7 +160,7 @@ bool thinks_only_when_asked(const text::ChatTemplate& chat) {
 }
 
 std::string for_llama_cpp(const text::ChatTemplate& chat, std::string source) {
-  text::PromptDefaults defaults = text::take_defaults_from(source);
+  text::PromptDefaults defaults = text::extract_defaults(source);
   if (thinks_only_when_asked(chat)) defaults.variables["enable_thinking"] = false;
   return text::with_defaults(source, defaults, text::TemplateReader::llama_cpp);
 }

@@ -45,8 +45,8 @@ std::string change_since_checkpoint(const Pretrained& pretrained) {
   const Json* weight_files = find_member(source.run, "weight_files");
   if (source.has_adapter() && weight_files != nullptr) {
     comm::World alone;
-    if (checkpoint::hash_of_all(checkpoint::hash_weight_files(pretrained.stored, alone.everyone())) !=
-        checkpoint::hash_of_all(*weight_files))
+    if (checkpoint::combined_weight_hash(checkpoint::hash_weight_files(pretrained.stored, alone.everyone())) !=
+        checkpoint::combined_weight_hash(*weight_files))
       return "its weights differ";
   }
   const Json* text_files = find_member(source.run, "text_files");
@@ -62,7 +62,7 @@ std::string change_since_checkpoint(const Pretrained& pretrained) {
 void hash_base(ModelSource& source, comm::Comm& everyone) {
   if (source.random_seed || !source.base_hash.empty()) return;
   source.base_hash =
-      checkpoint::hash_of_all(checkpoint::hash_weight_files(checkpoint::read_model_weights(source.base), everyone));
+      checkpoint::combined_weight_hash(checkpoint::hash_weight_files(checkpoint::read_model_weights(source.base), everyone));
 }
 
 Json record_of_base(const Pretrained& pretrained) {

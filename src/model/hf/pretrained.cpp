@@ -176,7 +176,7 @@ ModelSource find_model(const config::Options& options, const Commits& pinned) {
   try {
     return find_model(options, hub::Files::without_weights, pinned);
   } catch (const std::runtime_error& error) {
-    const std::optional<ModelSource> carried = carried_model(options);
+    const std::optional<ModelSource> carried = recipe_model(options);
     if (!carried) throw;
     log::warn("going by the recipe's dimensions, with no tokenizer: {}", first_line(error.what()));
     return *carried;
@@ -216,7 +216,7 @@ Pretrained open_pretrained(ModelSource source, Tuning tuning) {
   return pretrained;
 }
 
-Pretrained outline_pretrained(ModelSource source, Tuning tuning) {
+Pretrained open_for_planning(ModelSource source, Tuning tuning) {
   // A plan does not depend on the weights' values, so they are not read for their hash.
   source.base_record = nullptr;
   if (checkpoint::has_model_weights(source.base) &&

@@ -36,7 +36,7 @@ ModelConfig config_of(const ModelSource& source);
 // `tuning` must have an adapter if the source does.
 Pretrained open_pretrained(ModelSource source, Tuning tuning);
 // For planning: the same as open_pretrained if the weight files are present, and otherwise built from the config alone.
-Pretrained outline_pretrained(ModelSource source, Tuning tuning);
+Pretrained open_for_planning(ModelSource source, Tuning tuning);
 
 // Rebuilds the model with its adapters grouped by the strategy's stages, and with one rank's share of the experts.
 nn::Model regrouped(const Pretrained& pretrained, const Strategy& strategy);

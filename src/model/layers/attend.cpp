@@ -20,10 +20,10 @@ ops::Qkv repeat_prefixes(const Pass& pass, const ops::Qkv& qkv) {
 
 // Attention's cost is quadratic in the sequence length and its output only linear, so by default recomputation keeps
 // the output and does not run attention again.
-ops::Attended compute_or_replay(const Pass& pass, const ops::Qkv& qkv, int64_t window) {
+ops::AttentionOutput compute_or_replay(const Pass& pass, const ops::Qkv& qkv, int64_t window) {
   const bool keeps = !pass.savings.recompute_attention;
   if (keeps && pass.replayed != nullptr) return {pass.replayed->pop(), pass.replayed->pop()};
-  ops::Attended attended = ops::attention(pass.context, repeat_prefixes(pass, qkv), {pass.batch.spans, window});
+  ops::AttentionOutput attended = ops::attention(pass.context, repeat_prefixes(pass, qkv), {pass.batch.spans, window});
   if (keeps && pass.recorded != nullptr)
     pass.recorded->insert(pass.recorded->end(), {attended.out, attended.log_sum_exps});
   return attended;
@@ -32,7 +32,7 @@ ops::Attended compute_or_replay(const Pass& pass, const ops::Qkv& qkv, int64_t w
 }  // namespace
 
 Tensor attend(const Pass& pass, const ops::Qkv& qkv, int64_t window) {
-  const ops::Attended attended = compute_or_replay(pass, qkv, window);
+  const ops::AttentionOutput attended = compute_or_replay(pass, qkv, window);
   for (const Tensor& kept : {attended.log_sum_exps, attended.out, qkv.v, qkv.k, qkv.q}) pass.saved.push(kept);
   return attended.out;
 }
@@ -66,7 +66,7 @@ Tensor attend_through_cache(const Pass& pass, const ops::KeyValueCache& cache, c
 
 void attend_backward(const Pass& pass, int64_t window, const Tensor& out_gradient, const ops::Qkv& gradients) {
   const ops::Qkv repeated = repeat_prefixes(pass, {pass.saved.pop(), pass.saved.pop(), pass.saved.pop()});
-  const ops::Attended attended{pass.saved.pop(), pass.saved.pop()};
+  const ops::AttentionOutput attended{pass.saved.pop(), pass.saved.pop()};
   // The gradients of a shared prefix's repeats are summed.
   const Tensor& rows = pass.batch.attended_rows;
   const ops::Qkv written = rows.defined() ? ops::Qkv{gradients.q, pass.context.activations(repeated.k.sizes()),

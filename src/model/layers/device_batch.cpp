@@ -21,7 +21,7 @@ std::vector<int64_t> dropout_keys(const Batch& batch, RandomKey noise) {
   return keys;
 }
 
-std::vector<int64_t> own_rows_of(const std::vector<int64_t>& values, RowShare share) {
+std::vector<int64_t> own_rows_of(const std::vector<int64_t>& values, TokenShard share) {
   std::vector<int64_t> own;
   for (int64_t row = share.rank; row < std::ssize(values); row += share.ranks) own.push_back(values[row]);
   return own;
@@ -72,7 +72,7 @@ void add_run(std::vector<AdapterRun>& runs, AdapterRun run) {
 DeviceBatch::DeviceBatch(ops::Context& context, const Batch& batch, comm::Comm& sequence_ranks,
                          const ops::RopeFrequencies& rope, std::optional<RandomKey> noise)
     : sequence(sequence_ranks), all_rows(batch.rows()) {
-  const RowShare share = sequence.row_share();
+  const TokenShard share = sequence.token_shard();
   rows = share.count_of(all_rows);
   tokens = context.upload(own_rows_of(batch.tokens, share));
   cos_sin = ops::rope_cos_sin(context, rope, context.upload(own_rows_of(batch.positions, share)));

@@ -78,7 +78,7 @@ SplitSizes exchange_splits(const Pass& pass, const Tensor& counts) {
 
 Tensor experts_over_ranks(const Pass& pass, const Experts& own, int64_t ranks, const RoutedTokens& tokens) {
   ops::Context& context = pass.context;
-  const ops::ExpertRuns runs{own.count * ranks, ranks};
+  const ops::ExpertPartition runs{own.count * ranks, ranks};
   const int64_t chosen = tokens.choices.size(1);
   const ops::RankChoices wanted = ops::choose_ranks(context, tokens.choices, runs);
   const ops::Permutation order = ops::permute(context, wanted.ranks, ranks, tokens.x.size(0) * std::min(chosen, ranks));

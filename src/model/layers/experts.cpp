@@ -64,7 +64,7 @@ Tensor ExpertLinear::backward(const Pass& pass, const ExpertRows& rows, const Te
 // experts' outputs, which would be as large as x for each choice.
 Tensor Experts::forward(const Pass& pass, const RoutedTokens& tokens, int64_t most_choices) const {
   ops::Context& context = pass.context;
-  const int64_t granule = pass.decode != nullptr ? 1 : ops::group_granule(context);
+  const int64_t granule = pass.decode != nullptr ? 1 : ops::group_alignment(context);
   const ops::Permutation order = ops::permute(context, tokens.choices, count, most_choices, granule);
   ops::HostCounts& ends = pass.batch.routed[this].ends;
   if (pass.replayed == nullptr) ends = {context, order.ends};

@@ -62,7 +62,7 @@ struct Pass {
   SavedTensors& saved;
   Objective* objective = nullptr;
   DecodeState* decode = nullptr;
-  Savings savings{};
+  MemoryOptions savings{};
   Scoring scoring{};
   ExpertScope experts{};
   Tensor row_keys = batch.row_keys;  // the dropout keys of the current tokens

@@ -11,23 +11,23 @@ RoutedTokens Router::forward(const Pass& pass, const Tensor& x) const {
   if (pass.objective == nullptr) return routed;
 
   const SequenceLoads loads(pass, rule, routes.chosen);
-  const ops::RouterPenalties aux_losses =
-      penalties(pass, balancing.balance_coefficient > 0 ? loads.crowding() : Tensor(),
+  const ops::RouterAuxLosses aux_losses =
+      penalties(pass, balancing.balance_coefficient > 0 ? loads.load_factors() : Tensor(),
                 balancing.z_coefficient > 0 ? loads.repeats() : Tensor());
   // Recompute's second forward must not count the same tokens again.
   if (const RoutingTally* tally = pass.experts.tally; tally != nullptr && pass.replayed == nullptr) {
     loads.add_to(tally->loads[layer_index], routes.kept);
     ops::add_router_penalties(pass.context, rule, routes.logits, aux_losses, tally->penalties);
   }
-  for (const Tensor& kept : {aux_losses.repeats, aux_losses.crowding, routes.kept, routes.chosen, routes.logits})
+  for (const Tensor& kept : {aux_losses.repeats, aux_losses.load_factors, routes.kept, routes.chosen, routes.logits})
     pass.saved.push(kept);
   return routed;
 }
 
 Tensor Router::backward(const Pass& pass, const Tensor& routing_weights_gradient) const {
   const ops::Routes routes{pass.saved.pop(), pass.saved.pop(), pass.saved.pop()};
-  Tensor crowding = pass.saved.pop();
-  const ops::RouterPenalties aux_losses = penalties(pass, std::move(crowding), pass.saved.pop());
+  Tensor load_factors = pass.saved.pop();
+  const ops::RouterAuxLosses aux_losses = penalties(pass, std::move(load_factors), pass.saved.pop());
   return projection.backward(pass,
                              ops::routing_backward(pass.context, rule, routes, routing_weights_gradient, aux_losses));
 }
@@ -46,9 +46,9 @@ ops::Routes Router::choose_or_replay(const Pass& pass, const Tensor& logits) con
   return routes;
 }
 
-ops::RouterPenalties Router::penalties(const Pass& pass, Tensor crowding, Tensor repeats) const {
+ops::RouterAuxLosses Router::penalties(const Pass& pass, Tensor load_factors, Tensor repeats) const {
   const double weight = pass.experts.tally != nullptr ? pass.experts.tally->token_weight : 1;
-  return {.crowding = std::move(crowding),
+  return {.load_factors = std::move(load_factors),
           .balance_weight = weight * balancing.balance_coefficient,
           .repeats = std::move(repeats),
           .z_weight = weight * balancing.z_coefficient};

@@ -34,7 +34,7 @@ struct Router {
 
  private:
   ops::Routes choose_or_replay(const Pass& pass, const Tensor& logits) const;
-  ops::RouterPenalties penalties(const Pass& pass, Tensor crowding, Tensor repeats) const;
+  ops::RouterAuxLosses penalties(const Pass& pass, Tensor load_factors, Tensor repeats) const;
 };
 
 }  // namespace braid::nn

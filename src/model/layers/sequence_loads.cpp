@@ -16,7 +16,7 @@ Tensor upload_column(const Pass& pass, const std::vector<T>& values) {
   return pass.context.upload(values).unsqueeze(1);
 }
 
-Tensor segment_of_each_row(const Pass& pass, RowShare share) {
+Tensor segment_of_each_row(const Pass& pass, TokenShard share) {
   std::vector<int64_t> segments;
   for (int64_t segment = 0; const ops::AttentionSpan& span : pass.batch.spans) {
     segments.resize(share.count_of(span.query_begin + span.queries), segment);
@@ -49,7 +49,7 @@ Tensor all_gather_tokens(const Pass& pass, const Tensor& own) {
 }  // namespace
 
 SequenceLoads::SequenceLoads(const Pass& pass, const ops::RoutingRule& rule, const Tensor& chosen)
-    : pass_(pass), rule_(rule), segment_of_token_(segment_of_each_row(pass, pass.batch.sequence.row_share())) {
+    : pass_(pass), rule_(rule), segment_of_token_(segment_of_each_row(pass, pass.batch.sequence.token_shard())) {
   const std::vector<int64_t>& prefixes = pass.batch.prefixes;
   const std::set<int64_t> continued(prefixes.begin(), prefixes.end());
   for (int64_t segment = 0; segment < std::ssize(prefixes); ++segment) {
@@ -61,7 +61,7 @@ SequenceLoads::SequenceLoads(const Pass& pass, const ops::RoutingRule& rule, con
                            context.upload(segments_).view({std::ssize(segments_) / 2, 2}));
 }
 
-Tensor SequenceLoads::crowding() const {
+Tensor SequenceLoads::load_factors() const {
   ops::Context& context = pass_.context;
   std::vector<float> factors;
   std::vector<int64_t> sequences;

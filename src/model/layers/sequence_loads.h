@@ -14,7 +14,7 @@ class SequenceLoads {
 
   // Returns [tokens, experts], the load-balancing loss's factor for each probability: the number of experts times that
   // expert's fraction of the choices, summed over the sequences that contain the token.
-  Tensor crowding() const;
+  Tensor load_factors() const;
   // Returns [tokens, 1]: how many sequences contain each token.
   Tensor repeats() const;
   // Adds this rank's counts to one row of RoutingTally::loads.

@@ -218,8 +218,8 @@ ModelSource find_model(const config::Options& options, hub::Files files, const C
   return source;
 }
 
-std::optional<ModelSource> carried_model(const config::Options& options) {
-  const std::optional<std::string_view> config = config::carried_config(options.model);
+std::optional<ModelSource> recipe_model(const config::Options& options) {
+  const std::optional<std::string_view> config = config::builtin_model_config(options.model);
   if (options.recipe.empty() || !config || !options.model_revision.empty() || exists(options.model))
     return std::nullopt;
   ModelSource source = named_source(options);
@@ -242,7 +242,7 @@ std::optional<text::TextFormat> find_text_format(const ModelSource& source, std:
 
 std::map<std::string, std::string> exported_templates(const ModelSource& source,
                                                       const std::optional<text::PromptDefaults>& trained) {
-  text::TextChanges changes = source.text;
+  text::TextOverrides changes = source.text;
   if (trained) changes.trained = trained;
   return text::chat_template_files(source.tokenizer_folder(), changes);
 }
@@ -253,7 +253,7 @@ data::DataRequest data_request(const ModelSource& source, const config::Options&
   if (vocab_size == nullptr || !vocab_size->is_number() || *vocab_size < 1) {
     throw InputError("{}: vocab_size must be a whole number", source.base / "config.json");
   }
-  data::DataRequest request{.reading = data::reading_of(options),
+  data::DataRequest request{.reading = data::read_options_of(options),
                             .max_length = options.max_length.value_or(max_context_length(source)),
                             .vocab_size = vocab_size->get<int64_t>(),
                             .system_prompt = options.system_prompt,

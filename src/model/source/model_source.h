@@ -31,7 +31,7 @@ struct ModelSource {
   QuantType trained_on = QuantType::none;  // how the adapter's base was quantised
   QuantType quant_type = QuantType::none;  // how the base is quantised now
   std::optional<int64_t> random_seed;      // set under `init random`
-  text::TextChanges text;                  // the user's changes, or the adapter's chat template
+  text::TextOverrides text;                  // the user's changes, or the adapter's chat template
 
   Commits commits;             // for the model, and for an adapter's base
   Json base_record;            // the adapter's kChangedBaseFile, if it has one
@@ -54,7 +54,7 @@ ModelSource find_model(const config::Options& options, hub::Files files, const C
 
 // Returns the recipe's model, built from the dimensions that the recipe includes and with no files. Returns nothing for
 // any other model.
-std::optional<ModelSource> carried_model(const config::Options& options);
+std::optional<ModelSource> recipe_model(const config::Options& options);
 
 // The text format for serving requests. Its chat template is the one that an export would have.
 text::TextFormat text_format_of(const ModelSource& source, std::time_t now);

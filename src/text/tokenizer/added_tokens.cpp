@@ -19,7 +19,7 @@ std::string_view character_after(std::string_view text, size_t at) {
 
 std::string_view character_before(std::string_view text, size_t at) {
   size_t begin = at == 0 ? 0 : at - 1;
-  while (begin > 0 && continues_character(text[begin])) --begin;
+  while (begin > 0 && is_utf8_continuation(text[begin])) --begin;
   return text.substr(begin, at - begin);
 }
 

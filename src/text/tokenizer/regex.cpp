@@ -105,7 +105,7 @@ Regex::Regex(const Part& pattern) {
   if (const auto compile_error = compile()) pattern.refuse("not a valid regular expression: " + *compile_error);
 }
 
-Regex Regex::of_user(std::string pattern) {
+Regex Regex::from_user_pattern(std::string pattern) {
   Regex regex;
   regex.pattern_ = std::move(pattern);
   if (const auto compile_error = regex.compile(false))

@@ -23,7 +23,7 @@ class Regex {
 
   // Compiles a user's pattern in PCRE2's own syntax, where ^ and $ match only at the ends of the text. Throws
   // InputError if the pattern is invalid.
-  static Regex of_user(std::string pattern);
+  static Regex from_user_pattern(std::string pattern);
   static Regex literal(std::string_view text);
 
   bool found_in(std::string_view text) const;

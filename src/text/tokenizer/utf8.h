@@ -20,7 +20,7 @@ inline Character character_at(std::string_view text, size_t at) {
   return lead < 0x80 ? Character{lead, 1} : multibyte_character_at(text, at);
 }
 
-inline bool continues_character(char byte) {
+inline bool is_utf8_continuation(char byte) {
   return (static_cast<unsigned char>(byte) & 0xC0) == 0x80;
 }
 

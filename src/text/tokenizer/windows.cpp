@@ -43,7 +43,7 @@ void encode_in_windows(std::string_view text, ByteRange range, bool continues, c
                        const std::function<void(const Encoding&)>& take) {
   for (size_t bytes = kWindowBytes; range.end - range.begin > bytes;) {
     ByteRange window{range.begin, range.begin + bytes};
-    while (continues_character(text[window.end])) --window.end;
+    while (is_utf8_continuation(text[window.end])) --window.end;
     Encoding tokens = encode(window, continues);
     const std::optional<size_t> restart = find_restart(text, window, tokens, encode);
     if (!restart) {

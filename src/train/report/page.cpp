@@ -44,7 +44,7 @@ using ReportedRuns = std::vector<ReportedRun>;
 
 ReportedRun read_run(const Path& folder) {
   if (!std::filesystem::exists(folder / checkpoint::kRecordFile))
-    throw InputError("{} is no run's output_dir: it has no {}", folder, checkpoint::kRecordFile);
+    throw InputError("{} is not the output_dir of a run: it has no {}", folder, checkpoint::kRecordFile);
   const Path canonical_folder = std::filesystem::canonical(folder);
   ReportedRun run{canonical_folder.filename(), folder, read_json_object(folder / checkpoint::kRecordFile)};
   // Reports get shared, so they show no commands and no folder paths.
@@ -137,7 +137,7 @@ constexpr std::array kCharts{
     ChartSpec{"Reward", "train/reward"},
     ChartSpec{"Evaluation reward", "eval/reward"},
     ChartSpec{"Evaluation answers that match exactly", "eval/exact_match", true},
-    ChartSpec{"Pairs ranked rightly", "train/accuracy", true},
+    ChartSpec{"Preference accuracy", "train/accuracy", true},
     ChartSpec{"KL from the reference", "train/kl", true},
     ChartSpec{"Completion length, in tokens", "train/completion_length", true},
     ChartSpec{"Speed, in tokens a second", "train/tokens_per_second", true},
@@ -279,7 +279,7 @@ bool is_report(const Path& page) {
 
 void write_report(std::span<const Path> runs, const Path& page) {
   if (std::filesystem::exists(page) && !is_report(page))
-    throw InputError("{} is there already, and is no report of Braid's", page);
+    throw InputError("{} already exists, and is not a report that Braid wrote", page);
   try {
     ReportedRuns read;
     std::ranges::transform(runs, std::back_inserter(read), read_run);

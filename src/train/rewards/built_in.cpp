@@ -45,7 +45,7 @@ RuleReward length_rule(const std::string& wanted) {
     throw InputError("it takes a number of characters, as in length:200");
   return RuleReward([characters](const Completion& completion) {
     const int64_t length =
-        std::ssize(completion.text) - std::ranges::count_if(completion.text, text::tokenizer::continues_character);
+        std::ssize(completion.text) - std::ranges::count_if(completion.text, text::tokenizer::is_utf8_continuation);
     return static_cast<double>(-std::abs(length - characters)) / 100;
   });
 }
@@ -64,7 +64,7 @@ RuleReward rule_named(std::string_view name, const std::optional<std::string>& a
   if (name == "length") return length_rule(argument.value_or("0"));
   if (name == "regex") {
     if (argument.value_or("").empty()) throw InputError("it takes a pattern, as in regex:^[A-Z]");
-    return RuleReward([pattern = text::tokenizer::Regex::of_user(*argument)](const Completion& completion) {
+    return RuleReward([pattern = text::tokenizer::Regex::from_user_pattern(*argument)](const Completion& completion) {
       return pattern.found_in(completion.text);
     });
   }

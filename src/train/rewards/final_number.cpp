@@ -44,10 +44,10 @@ bool is_in_expression(std::string_view before, std::string_view after) {
 
 // The 3 in \boxed{3x+1} or \boxed{(3, 4)} is not an answer, but the 3 in \boxed{x = 3} or \boxed{3 \text{ cm}} is.
 bool stands_alone_in_box(std::string_view before, std::string_view after) {
-  static const text::tokenizer::Regex leads(R"((?:\A|[=:{}]|\\approx)(?:\s|\\[ ,;!])*\z)");
+  static const text::tokenizer::Regex is_leader(R"((?:\A|[=:{}]|\\approx)(?:\s|\\[ ,;!])*\z)");
   static const text::tokenizer::Regex ends(
       R"(\A(?:[\s%$.\x{b0}]|\\[ ,;!%])*(?:\}|\^\{?\\circ|\\(?:text|mathrm|mbox)\{(?!\s*(?:or|and)\b)|(?<=\s)(?!or\b|and\b)\pL{2}|\z))");
-  return leads.found_in(before) && ends.found_in(after);
+  return is_leader.found_in(before) && ends.found_in(after);
 }
 
 // Returns the contents of a box. `text` starts just after its opening brace.

@@ -27,7 +27,7 @@ def load(path: Path, name: str) -> Any:
     spec.loader.exec_module(module)
     function = getattr(module, name)
     if not callable(function):
-        raise TypeError(f"{name} is no function")
+        raise TypeError(f"{name} is not callable")
     return function
 
 

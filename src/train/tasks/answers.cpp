@@ -19,22 +19,22 @@ std::pair<int64_t, int64_t> partition_range(int64_t count, int64_t part, int64_t
 }
 
 // Generates this rank's completions. The generator's KV cache and any all-gathered weights are freed on return.
-std::vector<inference::WholeAnswer> generate_local_share(
+std::vector<inference::GeneratedText> generate_local_share(
     engine::Engine& engine, const engine::GeneratorLimits& limits, int64_t count,
     const std::function<inference::Request(int64_t index)>& request_for, const StepInfo& step_info) {
   inference::Generator generator(engine, limits);
   const int pipelines = engine.strategy.mesh.stage_ranks();
-  const auto [begin, end] = partition_range(generator.leads() ? count : 0, engine.world.rank() % pipelines, pipelines);
-  std::vector<inference::WholeAnswer> local(end - begin);
+  const auto [begin, end] = partition_range(generator.is_leader() ? count : 0, engine.world.rank() % pipelines, pipelines);
+  std::vector<inference::GeneratedText> local(end - begin);
   for (int64_t index = begin; index < end; ++index) {
     inference::Request request = request_for(index);
-    request.on_piece = [&answer = local[index - begin]](const inference::Piece& piece) { answer.add(piece); };
+    request.on_token = [&answer = local[index - begin]](const inference::TokenOutput& piece) { answer.add(piece); };
     generator.submit(std::move(request));
   }
   for (int64_t left = count; left > 0;) {
     log::status(fmt::format("generating {} {}/{}", log::bar(1 - 1.0 * left / count, 20), count - left, count));
     generator.advance(engine.world.size() > 1 ? kPassesBetweenSyncs : 1);
-    const inference::Load load = generator.load();
+    const inference::SchedulerStats load = generator.load();
     const std::vector<double> sums =
         comm::sum_over_ranks(engine.world.everyone(),
                              {static_cast<double>(load.running + load.waiting), step_info.should_stop() ? 1.0 : 0.0});
@@ -77,13 +77,13 @@ Json reward_metrics(std::span<const Json> reward_records, const Json& logged) {
 
 }  // namespace
 
-std::vector<inference::WholeAnswer> generate_completions(
+std::vector<inference::GeneratedText> generate_completions(
     engine::Engine& engine, const engine::GeneratorLimits& limits, int64_t count,
     const std::function<inference::Request(int64_t index)>& request_for, const StepInfo& step_info) {
   Json local = Json::array();
-  for (const inference::WholeAnswer& answer : generate_local_share(engine, limits, count, request_for, step_info))
+  for (const inference::GeneratedText& answer : generate_local_share(engine, limits, count, request_for, step_info))
     local.push_back(Json::array({answer.text, answer.tokens, answer.drawn_log_probs, answer.finish}));
-  std::vector<inference::WholeAnswer> answers;
+  std::vector<inference::GeneratedText> answers;
   for (const Json& rank_result : comm::all_gather(engine.world.everyone(), local)) {
     for (const Json& answer : rank_result)
       answers.push_back({.text = answer[0], .tokens = answer[1], .drawn_log_probs = answer[2], .finish = answer[3]});
@@ -93,14 +93,14 @@ std::vector<inference::WholeAnswer> generate_completions(
 
 RewardResults compute_rewards(Rewards& rewards, comm::Comm& everyone, const text::TextFormat& text,
                               const data::Dataset& prompts, std::span<const int64_t> rows,
-                              std::span<const inference::WholeAnswer> answers, const StepInfo& step_info) {
+                              std::span<const inference::GeneratedText> answers, const StepInfo& step_info) {
   const size_t group_size = answers.size() / rows.size();
   std::vector<Completion> completions;
   for (auto [index, end] = partition_range(std::ssize(rows), everyone.rank(), everyone.size()); index < end; ++index) {
     const Json row = prompts.fields(rows[index]);
     const data::Prompt prompt = data::recognise_prompt(row);
     const Json reward_prompt = prompt.for_rewards(row, text);
-    for (const inference::WholeAnswer& answer : answers.subspan(index * group_size, group_size))
+    for (const inference::GeneratedText& answer : answers.subspan(index * group_size, group_size))
       completions.push_back({.origin = prompts.origin(rows[index]),
                              .row = row,
                              .prompt = reward_prompt,

@@ -9,7 +9,7 @@ namespace braid::train {
 // These functions are collective: each rank does a share of the work and gets all the results. If one rank is told to
 // stop, all throw Interrupted. If a reward fails on one rank, all throw RewardFailed.
 
-std::vector<inference::WholeAnswer> generate_completions(
+std::vector<inference::GeneratedText> generate_completions(
     engine::Engine& engine, const engine::GeneratorLimits& limits, int64_t count,
     const std::function<inference::Request(int64_t index)>& request_for, const StepInfo& step_info = {});
 
@@ -21,6 +21,6 @@ struct RewardResults {
 // `answers` has the same number of completions for each of `rows`, in row order. One rank grades all of a row's.
 RewardResults compute_rewards(Rewards& rewards, comm::Comm& everyone, const text::TextFormat& text,
                               const data::Dataset& prompts, std::span<const int64_t> rows,
-                              std::span<const inference::WholeAnswer> answers, const StepInfo& step_info);
+                              std::span<const inference::GeneratedText> answers, const StepInfo& step_info);
 
 }  // namespace braid::train

@@ -3,7 +3,7 @@
 #include "backend/comm/messages.h"
 #include "base/json.h"
 #include "base/log.h"
-#include "data/packing/order.h"
+#include "data/packing/batch_sampler.h"
 #include "train/rewards/reward.h"
 #include "train/tasks/scores.h"
 
@@ -36,7 +36,7 @@ std::vector<double> row_log_probs(engine::Engine& engine, const data::Dataset& d
 
 std::vector<std::vector<int64_t>> split_into_parts(const data::Dataset& dataset, int ranks) {
   constexpr int64_t kGroupsForEachRank = 128;
-  data::Order order(dataset.groups(), kGroupsForEachRank * ranks, false, RandomKey(0));
+  data::BatchSampler order(dataset.groups(), kGroupsForEachRank * ranks, false, RandomKey(0));
   std::vector<std::vector<int64_t>> parts(order.steps_per_epoch());
   for (int64_t part = 0; part < std::ssize(parts); ++part) parts[part] = dataset.rows_of(order.rows_of(part));
   return parts;

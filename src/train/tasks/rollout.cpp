@@ -10,15 +10,15 @@ namespace braid::train {
 
 namespace {
 
-Json length_metrics(std::span<const inference::WholeAnswer> answers) {
-  const auto length = [](const inference::WholeAnswer& answer) { return answer.tokens.size(); };
+Json length_metrics(std::span<const inference::GeneratedText> answers) {
+  const auto length = [](const inference::GeneratedText& answer) { return answer.tokens.size(); };
   double tokens = 0;
-  for (const inference::WholeAnswer& answer : answers) tokens += static_cast<double>(length(answer));
+  for (const inference::GeneratedText& answer : answers) tokens += static_cast<double>(length(answer));
   const auto count = static_cast<double>(answers.size());
   return {{"completion_length", tokens / count},
           {"longest_completion", length(*std::ranges::max_element(answers, {}, length))},
           {"truncated_fraction", static_cast<double>(std::ranges::count(answers, inference::Finish::length,
-                                                                        &inference::WholeAnswer::finish)) /
+                                                                        &inference::GeneratedText::finish)) /
                                      count}};
 }
 
@@ -39,7 +39,7 @@ Rollout Rollout::make(const TrainingData& training_data, engine::Engine& engine,
   const data::Dataset& data = training_data.train_rows;
   const inference::PromptEncoder& prompt_encoder = *training_data.prompt_encoder;
   const int64_t group_size = *options.num_generations;
-  const inference::AnswerRules rules{options.max_completion_length, {.temperature = *options.rollout_temperature}};
+  const inference::GenerationParams rules{options.max_completion_length, {.temperature = *options.rollout_temperature}};
   const RandomKey seed = RandomKey(options.seed).with("rollout").with(step_info.step);
   const auto request_for = [&](int64_t index) {
     const int64_t row = prompts[index / group_size];
@@ -50,8 +50,8 @@ Rollout Rollout::make(const TrainingData& training_data, engine::Engine& engine,
   log::enter_stage(fmt::format("generating for step {}", step_info.step + 1));
   rollout.answers = generate_completions(engine, engine.limits_for(*training_data.rollout_load()),
                                          std::ssize(prompts) * group_size, request_for, step_info);
-  if (std::ranges::count(rollout.answers, inference::Finish::not_finite, &inference::WholeAnswer::finish) > 0)
-    throw RunError("the model's logits are not finite. The rate may be too high, or the weights damaged");
+  if (std::ranges::count(rollout.answers, inference::Finish::not_finite, &inference::GeneratedText::finish) > 0)
+    throw RunError("the model's logits are not finite. The learning rate may be too high, or the weights damaged");
 
   log::enter_stage(fmt::format("rewarding step {}", step_info.step + 1));
   const RewardResults results = compute_rewards(*training_data.rewards, engine.world.everyone(), prompt_encoder.text(),
@@ -101,7 +101,7 @@ void Rollout::build_rows(const TrainingData& training_data) {
 
 Json Rollout::to_json() const {
   Json completions = Json::array();
-  for (const inference::WholeAnswer& answer : answers)
+  for (const inference::GeneratedText& answer : answers)
     completions.push_back({{"tokens", answer.tokens}, {"truncated", answer.finish == inference::Finish::length}});
   return {{"prompts", prompts},
           {"completions", std::move(completions)},

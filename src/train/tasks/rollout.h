@@ -18,7 +18,7 @@ struct Rollout {
   static Rollout from_json(const TrainingData& training_data, const Json& saved);
 
   std::vector<int64_t> prompts;  // rows of the training data
-  std::vector<inference::WholeAnswer> answers;
+  std::vector<inference::GeneratedText> answers;
   std::vector<double> advantages;
   Json metrics;
   std::vector<Json> examples;

@@ -50,7 +50,7 @@ void TokenLogProbs::restore(const Json& saved) {
 TokenLogProbs score_rows(engine::Engine& engine, const data::Dataset& dataset, const std::vector<int64_t>& rows,
                          Policy policy, const std::function<void(double share_done)>& show_progress) {
   const bool on_reference = policy == Policy::reference;
-  const RowShare share = engine.world.comm(Axis::sequence).row_share();
+  const TokenShard share = engine.world.comm(Axis::sequence).token_shard();
   // Weights that stay gathered for a whole step are all-gathered once for this many micro-batches.
   const size_t chunk_size = engine::micro_batches_at_once(engine.strategy.mesh);
   const std::vector<Batch> batches = engine.share_of(dataset, rows);

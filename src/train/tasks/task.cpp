@@ -14,8 +14,8 @@ data::RowProfile TrainingData::step_rows(data::RowCost cost) const {
   data::RowProfile rows =
       train_rows.size() > 0
           ? data::RowProfile(train_rows, batch_size, cost)
-          : data::RowProfile(sides * options.max_length.value_or(config::Options::kUsualLength), batch_size, cost);
-  rows.sharers = sides;
+          : data::RowProfile(sides * options.max_length.value_or(config::Options::kFallbackMaxLength), batch_size, cost);
+  rows.rows_per_prompt = sides;
   return options.task == "grpo" ? rows.with_completions(*options.num_generations, *options.max_completion_length)
                                 : rows;
 }
@@ -23,8 +23,8 @@ data::RowProfile TrainingData::step_rows(data::RowCost cost) const {
 std::optional<engine::GenerationLoad> TrainingData::rollout_load() const {
   if (options.task != "grpo") return std::nullopt;
   const data::RowProfile rows = step_rows();
-  return engine::GenerationLoad{.prompts = rows.rows() / rows.sharers,
-                                .answers_each = rows.sharers,
+  return engine::GenerationLoad{.prompts = rows.rows() / rows.rows_per_prompt,
+                                .answers_each = rows.rows_per_prompt,
                                 .longest_prompt = rows.longest[0] - *options.max_completion_length,
                                 .answer_tokens = *options.max_completion_length};
 }

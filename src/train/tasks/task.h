@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "data/packing/order.h"
+#include "data/packing/batch_sampler.h"
 #include "engine/engine.h"
 #include "inference/generate/prompt_encoder.h"
 #include "model/layers/objective.h"
@@ -74,7 +74,7 @@ class Task {
   engine::Engine& engine_;
 
  private:
-  data::Order order_;
+  data::BatchSampler order_;
 };
 
 std::unique_ptr<Task> make_task(const TrainingData& training_data, engine::Engine& engine);

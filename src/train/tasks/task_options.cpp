@@ -2,7 +2,7 @@
 
 #include "base/json.h"
 #include "base/log.h"
-#include "train/tasks/samples.h"
+#include "train/tasks/generation_eval.h"
 
 namespace braid::train {
 
@@ -39,7 +39,7 @@ std::vector<std::string> task_problems(const config::Settings& settings) {
       (grpo || dpo) && options.lora_dropout > 0,
       fmt::format("task {} runs with no dropout, since it compares log-probs between passes; leave lora_dropout at 0",
                   options.task));
-  refuse_if(!Samples::are_asked_for(options) && (options.max_sequences || options.gather_for_generation),
+  refuse_if(!GenerationEval::are_asked_for(options) && (options.max_sequences || options.gather_for_generation),
             "max_sequences and gather_for_generation have no effect on a run that generates nothing");
   return problems;
 }

@@ -60,7 +60,7 @@ TEST(Quantized, AllGatherGivesEveryRankTheSameRoundedValues) {
   run_ranks_in_process(3, [](World& world) {
     const ops::BlockCodec codec(ops::Context(at::kCPU, ops::KernelChoice::fastest), 8);
     const Tensor whole = at::empty({3 * kPart});
-    quantized_all_gather(world.everyone(), codec, world.everyone().own_part(waves(0)), whole, at::empty({110}));
+    quantized_all_gather(world.everyone(), codec, world.everyone().own_shard(waves(0)), whole, at::empty({110}));
     const auto error = (whole - waves(0)).abs().max().item<double>();
     EXPECT_GT(error, 0.4 / 127);
     EXPECT_LE(error, 0.501 / 127);
@@ -78,7 +78,7 @@ TEST(Quantized, ErrorFeedbackKeepsTheErrorOfManySumsToThatOfOne) {
     for (int step = 0; step < 50; ++step) {
       const Tensor whole = waves(comm.rank());
       quantized_reduce_scatter(comm, codec, whole, residuals, at::empty({60}));
-      error.add_(comm.own_part(whole - waves(0) - waves(1) - waves(2)));
+      error.add_(comm.own_shard(whole - waves(0) - waves(1) - waves(2)));
       EXPECT_GT(error.abs().max().item<double>(), 0.5 / 7);
       EXPECT_LT(error.abs().max().item<double>(), 1.3 / 7);
     }

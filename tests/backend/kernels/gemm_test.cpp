@@ -35,7 +35,7 @@ struct Operand {
 
   std::vector<float> values;
   std::vector<char> stored;
-  Factor factor;
+  GemmOperand factor;
 };
 
 using Sizes = std::array<int64_t, 3>;

@@ -56,7 +56,7 @@ class FusedAttention : public testing::TestWithParam<AttentionCase> {
       const Qkv qkv = random_qkv(context, queries, keys);
       const Qkv gradients = random_qkv(context, queries, keys);
       const AttentionMask mask{spans, GetParam().window};
-      const Attended attended = attention(context, qkv, mask);
+      const AttentionOutput attended = attention(context, qkv, mask);
       attention_backward(context, qkv, mask, attended, random_qkv(context, queries, 0).q.contiguous(), gradients);
       return Results{attended.out, gradients.v, gradients.q + qkv.q, gradients.k + qkv.k};
     };
@@ -89,7 +89,7 @@ TEST_P(FusedAttention, QueriesAfterCachedKeys) {
 
 // cuDNN is asked for its workspace with them.
 TEST(AttentionForms, CanDescribeADryRunsTensors) {
-  Context dry = Context(c10::kCPU, KernelChoice::portable, DType::bf16).dry_twin();
+  Context dry = Context(c10::kCPU, KernelChoice::portable, DType::bf16).fork_dry();
   const Tensor fused = dry.activations({300, 4, 64});
   const Qkv qkv{fused.narrow(1, 0, 2), fused.narrow(1, 2, 1), fused.narrow(1, 3, 1)};
   const kernels::AttentionProblem problem = problem_of(qkv, {}, empty_attended(dry, qkv));
@@ -97,7 +97,7 @@ TEST(AttentionForms, CanDescribeADryRunsTensors) {
   EXPECT_EQ(problem.log_sum_exps.stride, 2);
 }
 
-// Else the tests above would hold the portable form up to itself.
+// Else the tests above would hold the portable implementation up to itself.
 TEST(AttentionForms, EachSuitsARealModelsRows) {
   const std::vector<AttentionSpan> spans{{0, 300, 0, 300}};
   for (const Subject& subject : attention_subjects()) {

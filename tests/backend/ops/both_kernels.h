@@ -32,7 +32,7 @@ struct Subject {
 // Each test program has its own.
 std::vector<Subject> subjects();
 
-// The portable forms too.
+// The portable implementations too.
 inline std::vector<Subject> every_form() {
   std::vector<Subject> all = subjects();
   all.push_back({"portable", all.back().device, Spacing::dense, [](DType) { return KernelSet(); }});
@@ -53,7 +53,7 @@ inline Tensor strided(const Context& context, int64_t rows, int64_t columns) {
   return on(context, values.new_full({rows, columns + 2 * margin}, NAN)).narrow(1, margin, columns).copy_(values);
 }
 
-// Runs `compute` in its portable form on the CPU, and then on each subject, with the same random inputs, and compares
+// Runs `compute` in its portable implementation on the CPU, and then on each subject, with the same random inputs, and compares
 // what it returns. A dry run must allocate what the real one does.
 using Computation = std::function<std::vector<Tensor>(Context&)>;
 inline void expect_same_in(DType precision, const Computation& compute, double tolerance,
@@ -77,7 +77,7 @@ inline void expect_same_in(DType precision, const Computation& compute, double t
       EXPECT_LE((results[i].cpu() - wanted).norm().item<double>(), tolerance * (1 + wanted.norm().item<double>()))
           << "result " << i;
     }
-    Context dry = fused.dry_twin();
+    Context dry = fused.fork_dry();
     run(dry);
     EXPECT_EQ(dry.peak_bytes(), fused.peak_bytes());
   }

@@ -37,7 +37,7 @@ TEST(HostPool, BlocksNeverOverlapAndFreedOnesMerge) {
 TEST(HostPool, GapsDoNotTakeItPastItsBudget) {
   constexpr int64_t kBlock = 8 << 20;
   HostPool pool;
-  pool.keep_at_most(10 * kBlock);
+  pool.set_resident_limit(10 * kBlock);
   const int64_t before = resident_bytes();
   const auto touched = [&](int64_t bytes) { return std::memset(pool.allocate(bytes), 1, bytes); };
   std::vector<void*> blocks(10);

@@ -18,7 +18,7 @@ Counts counts_of(Sampling sampling, int units) {
   Counts counts{};
   for (int i = 0; i < units * kDrawsInAUnit; ++i) {
     std::array logits{900.F, 900 + 2 * std::log(2.F), -900.F, 900 + 2 * std::log(5.F)};
-    ++counts[sample(logits, sampling, {}, RandomKey(i)).value_or(Choice{{2}}).token.id];
+    ++counts[sample(logits, sampling, {}, RandomKey(i)).value_or(SampledToken{{2}}).token.id];
   }
   for (int& count : counts) count = count == 0 ? 0 : std::max(1, (count + kDrawsInAUnit / 2) / kDrawsInAUnit);
   return counts;
@@ -50,7 +50,7 @@ TEST(Sample, RoundingInTheLogitsSeldomChangesADraw) {
       rounded[id] = exact[id] + (id < exact.size() / 2 ? 1e-4F : 0);
     }
     const auto id_from = [&](std::span<float> logits) {
-      return sample(logits, {.temperature = 1}, {}, random.with("draw")).value_or(Choice{}).token.id;
+      return sample(logits, {.temperature = 1}, {}, random.with("draw")).value_or(SampledToken{}).token.id;
     };
     changed += id_from(exact) != id_from(rounded) ? 1 : 0;
   }

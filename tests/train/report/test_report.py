@@ -89,7 +89,7 @@ def test_runs_are_compared_on_one_page(runs, tmp_path):
     assert [len(line) for line in page.lines()[:2]] == [6, 2]
     assert {"second", "Reward", "Sample rollouts", "grpo"} <= set(page.texts)
     (tmp_path / "report.html").write_text("mine")
-    assert "is no report of Braid's" in refusal("report", *runs, output_dir=tmp_path)
+    assert "is not a report that Braid wrote" in refusal("report", *runs, output_dir=tmp_path)
     assert "has no run.json" in refusal("report", tmp_path, output_dir=tmp_path / "new")
 
 

@@ -144,7 +144,7 @@ def test_the_plans_options_are_a_config_and_a_batch_by_device_counts_completions
         (dict(num_generations=1), "num_generations must be at least 2"),
         (dict(lora_r=2, lora_dropout=0.1), "runs with no dropout"),
         (dict(train_on="all"), "train_on all has no place"),
-        (dict(global_batch_size=None, per_device_train_batch_size=6), "no multiple of num_generations, 4"),
+        (dict(global_batch_size=None, per_device_train_batch_size=6), "not a multiple of num_generations, 4"),
         (dict(max_length=2), "every prompt is longer than max_length"),
         (dict(task="dpo"), "num_generations has no effect under task dpo"),
         (dict(task="sft", num_generations=None, max_completion_length=None), "needs eval_data or val_split"),

@@ -31,7 +31,7 @@ class NcclComm final : public Comm {
   void all_gather(const Tensor& whole) override {
     if (whole.numel() % size() != 0) return Comm::all_gather(whole);
     Tensor all = whole;
-    Tensor own = own_part(whole);
+    Tensor own = own_shard(whole);
     count_sent_to_each(static_cast<int64_t>(own.nbytes()));
     backend_->_allgather_base(all, own, on_this_stream<c10d::AllgatherOptions>());
   }
@@ -39,7 +39,7 @@ class NcclComm final : public Comm {
   void reduce_scatter(const Tensor& whole, const Tensor& staging) override {
     if (whole.numel() % size() != 0 || needs_fixed_order()) return Comm::reduce_scatter(whole, staging);
     Tensor all = whole;
-    Tensor own = own_part(whole);
+    Tensor own = own_shard(whole);
     count_sent_to_each(static_cast<int64_t>(own.nbytes()));
     backend_->_reduce_scatter_base(own, all, on_this_stream<c10d::ReduceScatterOptions>());
   }

@@ -25,7 +25,7 @@ const dnnl::engine& engine() {
   return cpu;
 }
 
-dnnl::memory::desc layout_of(const Factor& factor) {
+dnnl::memory::desc layout_of(const GemmOperand& factor) {
   using Type = dnnl::memory::data_type;
   constexpr std::array kTypes{Type::f32, Type::bf16, Type::f16};
   return {
@@ -54,7 +54,7 @@ Primitive& primitive_for(const Gemm& gemm) {
   dnnl::post_ops sum;
   sum.append_sum();
   if (accumulate) attributes.set_post_ops(sum);
-  dnnl::matmul::primitive_desc description(engine(), layout_of(a), layout_of(b), layout_of(Factor::of(out)), attributes,
+  dnnl::matmul::primitive_desc description(engine(), layout_of(a), layout_of(b), layout_of(GemmOperand::of(out)), attributes,
                                            true);
   if (description && std::string_view(description.impl_info_str()).starts_with("ref")) description = {};
   return cache.emplace(key, Primitive{description, std::nullopt}).first->second;
@@ -75,10 +75,10 @@ void run_primitive(const Gemm& gemm, Primitive& primitive, void* workspace) {
 }
 
 void run_sgemm(const Gemm& gemm) {
-  const Factor& a = gemm.a;
-  const Factor& b = gemm.b;
-  const auto order = [](const Factor& factor) { return factor.transposed() ? 'T' : 'N'; };
-  const auto leading = [](const Factor& factor) {
+  const GemmOperand& a = gemm.a;
+  const GemmOperand& b = gemm.b;
+  const auto order = [](const GemmOperand& factor) { return factor.transposed() ? 'T' : 'N'; };
+  const auto leading = [](const GemmOperand& factor) {
     return factor.transposed() ? std::max(factor.column_stride, factor.rows)
                                : std::max(factor.row_stride, factor.columns);
   };
@@ -130,7 +130,7 @@ template <typename Visit>
 void for_each_panel(const Gemm& gemm, Axis cut, Axis kept, const Visit& visit) {
   if (length_of(gemm, cut) < length_of(gemm, kept)) std::swap(cut, kept);
   const int64_t max_length = std::max<int64_t>(512, kPanelFloats / length_of(gemm, kept));
-  for_each_part(gemm, cut, even_part(length_of(gemm, cut), max_length), visit);
+  for_each_part(gemm, cut, balanced_chunk_size(length_of(gemm, cut), max_length), visit);
 }
 
 // Decomposes a GEMM into calls that this CPU is fast at. If `runs` is false, it only measures the workspace.
@@ -151,7 +151,7 @@ struct GemmDriver {
 
   bool try_primitive(const Gemm& gemm, int64_t used) {
     if (gemm.b.rows > kMaxDepth) {
-      const int64_t depth = round_up(even_part(gemm.b.rows, kMaxDepth), 64);
+      const int64_t depth = round_up(balanced_chunk_size(gemm.b.rows, kMaxDepth), 64);
       for_each_part(gemm, Axis::depth, depth, [&](const Gemm& part) { multiply(part, used); });
       return true;
     }
@@ -166,22 +166,22 @@ struct GemmDriver {
     for_each_panel(gemm, Axis::rows, Axis::columns, [&](Gemm part) {
       const Rows target = part.out;
       part.out = {floats_at(used), DType::f32, target.rows, target.columns, target.columns};
-      if (runs && part.accumulate) upcast(Factor::of(target), floats_at(used));
-      multiply(part, used + fp32_bytes(Factor::of(target)));
+      if (runs && part.accumulate) upcast(GemmOperand::of(target), floats_at(used));
+      multiply(part, used + fp32_bytes(GemmOperand::of(target)));
       if (runs) downcast_into(floats_at(used), target);
     });
   }
 
-  void with_fp32_operand(const Gemm& gemm, Factor Gemm::* which, Axis outer, int64_t used) {
+  void with_fp32_operand(const Gemm& gemm, GemmOperand Gemm::* which, Axis outer, int64_t used) {
     for_each_panel(gemm, outer, Axis::depth, [&](Gemm part) {
-      Factor& factor = part.*which;
+      GemmOperand& factor = part.*which;
       factor = runs ? upcast(factor, floats_at(used)) : upcast_layout(factor);
       multiply(part, used + fp32_bytes(factor));
     });
   }
 
   float* floats_at(int64_t offset) const { return runs ? reinterpret_cast<float*>(workspace + offset) : nullptr; }
-  static int64_t fp32_bytes(const Factor& factor) {
+  static int64_t fp32_bytes(const GemmOperand& factor) {
     return round_up(factor.rows * factor.columns * size_of(DType::f32), 64);
   }
 };

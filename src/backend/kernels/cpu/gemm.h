@@ -27,8 +27,8 @@ bool multiplies_natively(DType type);
 
 // out (+)= a b, in any dtypes, accumulated in fp32. No dimension may be empty.
 struct Gemm {
-  Factor a;
-  Factor b;
+  GemmOperand a;
+  GemmOperand b;
   Rows out;
   bool accumulate = false;
   GemmRoute route = fastest_gemm_route();

@@ -11,7 +11,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace braid::kernels::cpu::HWY_NAMESPACE {
 
-void upcast_rows(const Factor& source, float* out, int64_t begin, int64_t end) {
+void upcast_rows(const GemmOperand& source, float* out, int64_t begin, int64_t end) {
   with_type(source.dtype, [&]<typename T>(T) HWY_ATTR {
     for (int64_t row = begin; row < end; ++row) {
       convert(static_cast<const T*>(source.data) + row * source.row_stride, source.columns, out + row * source.columns);
@@ -34,7 +34,7 @@ namespace braid::kernels::cpu {
 HWY_EXPORT(upcast_rows);
 HWY_EXPORT(downcast_rows);
 
-Factor upcast(const Factor& source, float* out) {
+GemmOperand upcast(const GemmOperand& source, float* out) {
   if (source.transposed()) return upcast(source.t(), out).t();
   parallel_ranges(source.rows, [&](int, int64_t begin, int64_t end) {
     HWY_DYNAMIC_DISPATCH(upcast_rows)(source, out, begin, end);

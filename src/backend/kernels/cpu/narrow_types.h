@@ -6,12 +6,12 @@
 namespace braid::kernels::cpu {
 
 // Returns the layout of a contiguous fp32 copy, in the same row-major or column-major order.
-inline Factor upcast_layout(const Factor& source, const float* data = nullptr) {
+inline GemmOperand upcast_layout(const GemmOperand& source, const float* data = nullptr) {
   if (source.transposed()) return upcast_layout(source.t(), data).t();
   return {data, DType::f32, source.rows, source.columns, source.columns, 1};
 }
 
-Factor upcast(const Factor& source, float* out);
+GemmOperand upcast(const GemmOperand& source, float* out);
 
 // Downcasts contiguous fp32 rows to the dtype of `out`.
 void downcast_into(const float* values, Rows out);

@@ -7,9 +7,9 @@ namespace braid::data {
 
 // The sampler, which says what rows each step trains on. It is a function of the seed and the step alone, so a resumed
 // run needs no reader state. An epoch's last step may be short; it never borrows from the next epoch.
-class Order {
+class BatchSampler {
  public:
-  Order(int64_t rows, int64_t batch_size, bool shuffle, RandomKey seed);
+  BatchSampler(int64_t rows, int64_t batch_size, bool shuffle, RandomKey seed);
 
   int64_t steps_per_epoch() const;
 

@@ -6,12 +6,12 @@
 namespace braid::train {
 
 // Evaluation by generation: the model generates a completion for each of a dataset's first rows.
-class Samples {
+class GenerationEval {
  public:
   static bool are_asked_for(const config::Options& options);
 
   // With a reward, `rows` must be prompts that have kept their other fields.
-  Samples(const config::Options& options, inference::PromptEncoder prompt_encoder, const data::Dataset& rows,
+  GenerationEval(const config::Options& options, inference::PromptEncoder prompt_encoder, const data::Dataset& rows,
           std::set<int32_t> stop_ids = {});
 
   engine::GenerationLoad load() const;
@@ -27,7 +27,7 @@ class Samples {
 
  private:
   inference::PromptEncoder prompt_encoder_;
-  inference::AnswerRules rules_;
+  inference::GenerationParams rules_;
   std::set<int32_t> stop_ids_;
   std::vector<inference::Question> questions_;
   data::Dataset prompts_;  // the rows of questions_, if there is a reward

@@ -1,4 +1,4 @@
-#include "data/packing/order.h"
+#include "data/packing/batch_sampler.h"
 
 #include <algorithm>
 #include <numeric>
@@ -15,14 +15,14 @@ void shuffle(std::vector<int64_t>& rows, RandomKey key) {
 
 }  // namespace
 
-Order::Order(int64_t rows, int64_t batch_size, bool shuffle, RandomKey seed)
+BatchSampler::BatchSampler(int64_t rows, int64_t batch_size, bool shuffle, RandomKey seed)
     : batch_size_(batch_size), shuffle_(shuffle), seed_(seed.with("order")), epoch_rows_(rows) {}
 
-int64_t Order::steps_per_epoch() const {
+int64_t BatchSampler::steps_per_epoch() const {
   return ceil_div(std::ssize(epoch_rows_), batch_size_);
 }
 
-std::vector<int64_t> Order::rows_of(int64_t step) {
+std::vector<int64_t> BatchSampler::rows_of(int64_t step) {
   if (const int64_t epoch = step / steps_per_epoch(); epoch != epoch_) {
     epoch_ = epoch;
     std::iota(epoch_rows_.begin(), epoch_rows_.end(), 0);

@@ -1,4 +1,4 @@
-#include "inference/generate/answer_rules.h"
+#include "inference/generate/generation_params.h"
 
 #include <charconv>
 #include <limits>
@@ -49,7 +49,7 @@ void check_sampling_settings(const config::Settings& settings) {
   }
 }
 
-AnswerRules answer_rules_of(const config::Options& options) {
+GenerationParams generation_params_of(const config::Options& options) {
   return {.max_tokens = options.max_tokens,
           .sampling = {.repetition_penalty = options.repetition_penalty,
                        .presence_penalty = options.presence_penalty,
@@ -62,8 +62,8 @@ AnswerRules answer_rules_of(const config::Options& options) {
           .seed = options.seed};
 }
 
-AnswerRules read_answer_rules(Fields& fields, AnswerRules defaults, int64_t vocabulary) {
-  AnswerRules rules = std::move(defaults);
+GenerationParams read_generation_params(Fields& fields, GenerationParams defaults, int64_t vocabulary) {
+  GenerationParams rules = std::move(defaults);
   std::optional<int64_t> max_tokens;
   for (const char* name : {"max_tokens", "max_completion_tokens", "max_new_tokens"}) {
     const std::optional<int64_t> count = fields.integer(name, 1, kMaxCount);

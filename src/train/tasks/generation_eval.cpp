@@ -1,4 +1,4 @@
-#include "train/tasks/samples.h"
+#include "train/tasks/generation_eval.h"
 
 #include <numeric>
 
@@ -11,20 +11,20 @@ namespace {
 
 constexpr int64_t kDefaultSamples = 16;
 
-inference::AnswerRules rules_for_samples(const config::Options& options, int64_t vocabulary) {
+inference::GenerationParams rules_for_samples(const config::Options& options, int64_t vocabulary) {
   const std::string& text = options.eval_generation_config.text;
   const Json config = text.empty() ? Json::object() : Json::parse(text);
   try {
     inference::Fields fields(config);
-    inference::AnswerRules defaults = inference::answer_rules_of(options);
+    inference::GenerationParams defaults = inference::generation_params_of(options);
     if (options.max_completion_length) defaults.max_tokens = options.max_completion_length;
     const std::optional<bool> do_sample = fields.flag("do_sample");
     if (do_sample == true) defaults.sampling.temperature = 1;
-    inference::AnswerRules rules = inference::read_answer_rules(fields, std::move(defaults), vocabulary);
+    inference::GenerationParams rules = inference::read_generation_params(fields, std::move(defaults), vocabulary);
     fields.refuse_others();
     const inference::Sampling& sampling = rules.sampling;
     if (do_sample && *do_sample != (sampling.temperature > 0))
-      throw inference::FieldError("do_sample", "temperature says otherwise");
+      throw inference::FieldError("do_sample", "it conflicts with temperature");
     if (sampling.temperature == 0 && (sampling.top_k > 0 || sampling.top_p < 1 || sampling.min_p > 0))
       throw InputError("top_k, top_p and min_p have no effect at temperature 0");
     return rules;
@@ -35,11 +35,11 @@ inference::AnswerRules rules_for_samples(const config::Options& options, int64_t
 
 }  // namespace
 
-bool Samples::are_asked_for(const config::Options& options) {
+bool GenerationEval::are_asked_for(const config::Options& options) {
   return options.eval_limit || !options.eval_generation_config.text.empty() || !options.reward.empty();
 }
 
-Samples::Samples(const config::Options& options, inference::PromptEncoder prompt_encoder, const data::Dataset& rows,
+GenerationEval::GenerationEval(const config::Options& options, inference::PromptEncoder prompt_encoder, const data::Dataset& rows,
                  std::set<int32_t> stop_ids)
     : prompt_encoder_(std::move(prompt_encoder)), rules_(rules_for_samples(options, prompt_encoder_.vocabulary())) {
   if (!rules_.ignore_eos) stop_ids_ = std::move(stop_ids);
@@ -52,7 +52,7 @@ Samples::Samples(const config::Options& options, inference::PromptEncoder prompt
     const std::vector<int64_t> members = rows.rows_of({&group, 1});
     const int64_t row = rows.grouping().size > 1 ? members.front() : members.back();
     inference::Question& question =
-        questions_.emplace_back(inference::question_in(rows[row], prompt_encoder_.tokenizer()));
+        questions_.emplace_back(inference::split_prompt(rows[row], prompt_encoder_.tokenizer()));
     question.origin = rows.origin(row);
     if (!rewarded) continue;
     question.reference = data::recognise_prompt(rows.fields(row)).reference;
@@ -61,16 +61,16 @@ Samples::Samples(const config::Options& options, inference::PromptEncoder prompt
   prompts_ = rows.pick(std::move(rewarded_rows), {});
 }
 
-engine::GenerationLoad Samples::load() const {
+engine::GenerationLoad GenerationEval::load() const {
   engine::GenerationLoad load{.prompts = std::ssize(questions_), .answer_tokens = rules_.max_tokens.value_or(1)};
   for (const inference::Question& question : questions_)
     load.longest_prompt = std::max(load.longest_prompt, std::ssize(question.prompt));
   return load;
 }
 
-Samples::Generated Samples::answer(engine::Engine& engine, const engine::GeneratorLimits& limits, Rewards* rewards,
+GenerationEval::Generated GenerationEval::answer(engine::Engine& engine, const engine::GeneratorLimits& limits, Rewards* rewards,
                                    const StepInfo& step_info) const {
-  const std::vector<inference::WholeAnswer> answers = generate_completions(
+  const std::vector<inference::GeneratedText> answers = generate_completions(
       engine, limits, std::ssize(questions_),
       [&](int64_t row) {
         inference::Request request = prompt_encoder_.request(questions_[row].prompt, rules_,

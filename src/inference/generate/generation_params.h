@@ -7,7 +7,7 @@
 namespace braid::inference {
 
 // The generation parameters that a user can set, in options or in JSON.
-struct AnswerRules {
+struct GenerationParams {
   std::optional<int64_t> max_tokens{};
   Sampling sampling{};
   std::vector<std::string> stop{};
@@ -18,9 +18,9 @@ struct AnswerRules {
 // Refuses top_k, top_p and min_p at temperature 0, where they have no effect.
 void check_sampling_settings(const config::Settings& settings);
 
-AnswerRules answer_rules_of(const config::Options& options);
+GenerationParams generation_params_of(const config::Options& options);
 
 // Reads the parameters from JSON. The fields are named as in OpenAI's API or, where that has none, as in vLLM.
-AnswerRules read_answer_rules(Fields& fields, AnswerRules defaults, int64_t vocabulary);
+GenerationParams read_generation_params(Fields& fields, GenerationParams defaults, int64_t vocabulary);
 
 }  // namespace braid::inference

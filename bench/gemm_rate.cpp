@@ -49,7 +49,7 @@ double best_rate(GemmRoute route, DType type) {
     const std::vector<char> b = random_values(depth * columns, type);
     std::vector<float> out(rows * columns);
     for (const kernels::GemmOperand right : {kernels::GemmOperand{b.data(), type, depth, columns, columns, 1},
-                                        kernels::GemmOperand{b.data(), type, depth, columns, 1, depth}}) {
+                                             kernels::GemmOperand{b.data(), type, depth, columns, 1, depth}}) {
       const kernels::GemmOperand left{a.data(), type, rows, depth, depth, 1};
       best = std::max(best, median_rate({left, right, {out.data(), type, rows, columns, columns}, false, route}));
     }

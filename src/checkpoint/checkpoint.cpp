@@ -68,8 +68,9 @@ ShardFile shard_file_of_rank(const engine::ParamStore& store, comm::World& world
     // Every rank of the stage holds all of a steered group (a router's bias), so all of them split its saving.
     const int stage_ranks = store.strategy().mesh.stage_ranks();
     const comm::Comm& replicas = world.comm(group.placement.replica_axis());
-    for (const engine::ShardPiece& piece : group.spec.updated_without_gradient ? group.pieces(world.rank() % stage_ranks, stage_ranks)
-                                                              : group.pieces(replicas.rank(), replicas.size())) {
+    for (const engine::ShardPiece& piece : group.spec.updated_without_gradient
+                                               ? group.pieces(world.rank() % stage_ranks, stage_ranks)
+                                               : group.pieces(replicas.rank(), replicas.size())) {
       const Shape& shape = piece.tensor->shape;
       add(saved_name(kWeights, piece), shape, piece.begin, piece.end,
           chunked_producer(piece, [&group](int64_t begin, int64_t end) { return group.weights.read(begin, end); }));

@@ -26,8 +26,7 @@ std::optional<plan::Machine> described_hardware(const config::Settings& settings
     throw InputError("{} ranks are asked for on a node, and {} has {} GPUs on each", ranks, name,
                      machine.ranks_per_node);
   if (machine.on_cpu()) {
-    for (double* rate : {&machine.fp32_flops, &machine.half_precision_flops})
-      *rate *= 1.0 * machine.ranks_per_node / ranks;
+    for (double* rate : {&machine.fp32_flops, &machine.narrow_flops}) *rate *= 1.0 * machine.ranks_per_node / ranks;
   }
   machine.ranks_per_node = ranks;
   machine.nodes = options.nnodes.value_or(machine.nodes);

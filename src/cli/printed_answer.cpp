@@ -12,7 +12,7 @@ void print_now(std::string_view text) {
 }
 
 inference::GeneratedText print_answer(inference::Generator& generator, inference::Request request,
-                                    std::shared_ptr<const std::atomic<bool>> interrupted) {
+                                      std::shared_ptr<const std::atomic<bool>> interrupted) {
   const int64_t requested_tokens = request.max_tokens;
   request.max_tokens = std::min(requested_tokens, generator.limits().context - std::ssize(request.prompt));
   inference::GeneratedText answer;

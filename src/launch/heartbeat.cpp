@@ -35,7 +35,7 @@ void end_if_hung(int rank) {
   const double allowed = step_timeout_seconds;
   if (allowed == 0 || (heartbeat_count - step_start_heartbeat - 1) * kHeartbeatSeconds < allowed) return;
   exit_for_restart(fmt::format("rank {} hung while {}: it did not end within {} (step_timeout)", rank, log::stage(),
-                              log::duration(allowed)));
+                               log::duration(allowed)));
 }
 
 }  // namespace

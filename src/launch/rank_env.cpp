@@ -121,8 +121,8 @@ void refuse_contradictions(const RankEnv& rank_env, const config::Options& optio
     problems.push_back(
         fmt::format("ranks is {}, but {} started {} on this node", *ranks, launcher, *rank_env.local_size));
   } else if (ranks && (options.nnodes || !rank_env.local_size) && *ranks * nodes != rank_env.world_size) {
-    problems.push_back(fmt::format("ranks is {} and nnodes is {}, but {} set a world size of {}", *ranks, nodes, launcher,
-                                   rank_env.world_size));
+    problems.push_back(fmt::format("ranks is {} and nnodes is {}, but {} set a world size of {}", *ranks, nodes,
+                                   launcher, rank_env.world_size));
   } else if (options.nnodes && rank_env.local_size && nodes * *rank_env.local_size != rank_env.world_size) {
     problems.push_back(fmt::format("nnodes is {}, but {} set a world size of {} with {} on this node", nodes, launcher,
                                    rank_env.world_size, *rank_env.local_size));
@@ -140,8 +140,8 @@ void refuse_contradictions(const RankEnv& rank_env, const config::Options& optio
   }
   if (rank_env.rank >= rank_env.world_size ||
       rank_env.local_rank >= rank_env.local_size.value_or(rank_env.world_size)) {
-    problems.push_back(fmt::format("{} made this rank {} (local rank {}) with a world size of {}", launcher, rank_env.rank,
-                                   rank_env.local_rank, rank_env.world_size));
+    problems.push_back(fmt::format("{} made this rank {} (local rank {}) with a world size of {}", launcher,
+                                   rank_env.rank, rank_env.local_rank, rank_env.world_size));
   }
   if (!problems.empty()) throw InputError("{}", fmt::join(problems, "\n       "));
 }

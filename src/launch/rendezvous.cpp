@@ -118,8 +118,8 @@ class RendezvousServer {
           "ranks must run as one user",
           terms_.shared_folder);
     } else if (field("world_size") != terms_.rank_env.world_size) {
-      refusal =
-          fmt::format("its world size is {}, and this worker's is {}", terms_.rank_env.world_size, to_line(field("world_size")));
+      refusal = fmt::format("its world size is {}, and this worker's is {}", terms_.rank_env.world_size,
+                            to_line(field("world_size")));
     } else if (admitted_.contains(field("rank"))) {
       refusal = fmt::format("it already has a rank {}. Do two nodes have one node_rank?", to_line(field("rank")));
     } else {

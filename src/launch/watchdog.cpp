@@ -84,10 +84,10 @@ void Watchdog::send_heartbeats() {
     if (peer.finished) continue;
     ++peer.missed_heartbeats;
     if (peer.missed_heartbeats * kHeartbeatInterval <= timeout_) continue;
-    abort_job(failure_of(
-        peer.rank,
-        fmt::format("stopped responding while {}: no heartbeat for {} s (heartbeat_timeout)", peer.stage, timeout_.count()), 1,
-        false));
+    abort_job(failure_of(peer.rank,
+                         fmt::format("stopped responding while {}: no heartbeat for {} s (heartbeat_timeout)",
+                                     peer.stage, timeout_.count()),
+                         1, false));
   }
 }
 

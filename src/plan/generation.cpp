@@ -15,7 +15,8 @@ namespace {
 int64_t bytes_beside_layers(const Problem& problem, const engine::GeneratorLimits& limits, const ModelSpec& model) {
   const int64_t value_bytes = size_of(problem.context.precision());
   const int64_t logit_bytes = problem.machine.on_cpu() ? 3 * size_of(DType::f32) : value_bytes;
-  const int64_t kv_elements_per_token = std::ranges::max(model.units, {}, &UnitSpec::kv_elements_per_token).kv_elements_per_token;
+  const int64_t kv_elements_per_token =
+      std::ranges::max(model.units, {}, &UnitSpec::kv_elements_per_token).kv_elements_per_token;
   return logit_bytes * limits.sequences * problem.pretrained->config.vocabulary +
          limits.context * kv_elements_per_token * value_bytes;
 }

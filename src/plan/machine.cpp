@@ -13,7 +13,7 @@ namespace braid::plan {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Machine, name, device, precision, compute_capability, nodes,
                                                 ranks_per_node, gpu_memory_bytes, host_memory_bytes, disk_bytes,
                                                 host_runtime_bytes, gpu_runtime_bytes, meeting_bytes,
-                                                generated_code_bytes, fp32_flops, half_precision_flops, launch_seconds,
+                                                generated_code_bytes, fp32_flops, narrow_flops, launch_seconds,
                                                 memory_bandwidth, host_bandwidth, bus_bandwidth, node_bandwidth,
                                                 network_bandwidth, disk_read_bandwidth, disk_write_bandwidth)
 
@@ -66,7 +66,7 @@ Machine machine_with(const Card& card, int64_t nodes, int64_t per_node) {
           .host_runtime_bytes = 3L << 30,
           .gpu_runtime_bytes = 128 << 20,
           .fp32_flops = kAchieved * card.fp32_teraflops * 1e12,
-          .half_precision_flops = kAchieved * card.half_precision_teraflops * 1e12,
+          .narrow_flops = kAchieved * card.half_precision_teraflops * 1e12,
           .launch_seconds = 5e-6,
           .memory_bandwidth = kAchieved * card.memory * 1e9,
           .host_bandwidth = 40e9,
@@ -82,7 +82,7 @@ Machine laptop() {
           .disk_bytes = 100'000'000'000,
           .host_runtime_bytes = 256 << 20,
           .fp32_flops = 250e9,
-          .half_precision_flops = 250e9,
+          .narrow_flops = 250e9,
           .launch_seconds = 5e-6,
           .memory_bandwidth = 30e9,
           .host_bandwidth = 30e9,

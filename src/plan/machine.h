@@ -27,7 +27,7 @@ struct Machine {
   int64_t generated_code_bytes = 0;  // the most that JIT code can grow by, as GEMMs meet new shapes
 
   double fp32_flops = 0;
-  double half_precision_flops = 0;
+  double narrow_flops = 0;
   double launch_seconds = 0;
   double memory_bandwidth = 0;
   double host_bandwidth = 0;

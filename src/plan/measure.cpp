@@ -237,8 +237,7 @@ Machine measure_machine(const config::Options& options) {
   }
   request.precision = DType::f32;
   machine.fp32_flops = gemm_flops(ops::open_context(request));
-  machine.half_precision_flops =
-      default_context.precision() == DType::f32 ? machine.fp32_flops : gemm_flops(default_context);
+  machine.narrow_flops = default_context.precision() == DType::f32 ? machine.fp32_flops : gemm_flops(default_context);
   measure_bandwidths(default_context, options, machine);
   machine.host_runtime_bytes = resident_without_tensors() + ops::HostPool::kRoundingBytes;
   const auto growth_by = [](const auto& work) {

@@ -54,7 +54,7 @@ bool Problem::crosses_nodes(const Mesh& mesh, Axis axis) const {
 engine::Speeds Problem::speeds(const Mesh& mesh) const {
   const bool on_cpu = machine.on_cpu();
   engine::Speeds speeds{.on_cpu = on_cpu,
-                        .flops = context.precision() == DType::f32 ? machine.fp32_flops : machine.half_precision_flops,
+                        .flops = context.precision() == DType::f32 ? machine.fp32_flops : machine.narrow_flops,
                         .memory_bytes_per_second = machine.memory_bandwidth,
                         .host_bytes_per_second = machine.host_bandwidth,
                         .launch_seconds = machine.launch_seconds};

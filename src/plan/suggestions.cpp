@@ -160,8 +160,8 @@ std::string refusal(const Problem& problem, const Estimate& nearest, const std::
   std::string text = "the job does not fit.";
   for (const Tier tier : kTiers) {
     if (nearest.needed[tier] <= limits[tier].bytes) continue;
-    text += fmt::format(" With the smallest layout a rank needs {} of {}, and {}.", log::bytes(nearest.needed[tier]), names[tier],
-                        limits[tier].reason);
+    text += fmt::format(" With the smallest layout a rank needs {} of {}, and {}.", log::bytes(nearest.needed[tier]),
+                        names[tier], limits[tier].reason);
   }
   if (!nearest.strategy.uses(Tier::disk) && problem.machine.disk_bytes == 0)
     text += " There is no room on a local disk to offload to; offload_dir can name one.";

@@ -15,7 +15,7 @@ size_t partial_match_length(std::string_view text, std::string_view marker);
 class StreamingDetokenizer {
  public:
   struct Rules {
-    std::vector<std::string> stop{};         // the text ends before the first of these
+    std::vector<std::string> stop{};              // the text ends before the first of these
     std::optional<int32_t> kept_special_token{};  // the only special token that is decoded; the others are skipped
     bool continues_text = false;
   };

@@ -107,7 +107,7 @@ std::vector<int32_t> Tokenizer::ids_of(std::string_view text) const {
 }
 
 void Tokenizer::encode_in_chunks(std::string_view text, const std::function<void(const Encoding&)>& take,
-                                bool continues) const {
+                                 bool continues) const {
   if (const size_t valid = valid_length(text); valid < text.size()) {
     throw InputError("the text is not UTF-8: byte {} is 0x{:02X}", valid, static_cast<unsigned char>(text[valid]));
   }

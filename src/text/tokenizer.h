@@ -41,7 +41,7 @@ class Tokenizer {
   Encoding encode(std::string_view text, bool continues = false) const;
   // Passes the same tokens as encode() to `take`, a few thousand at a time, so memory does not grow with the text.
   void encode_in_chunks(std::string_view text, const std::function<void(const Encoding&)>& take,
-                       bool continues = false) const;
+                        bool continues = false) const;
   std::vector<int32_t> ids_of(std::string_view text) const;
 
   // The ids that the post-processor adds before and after a single sequence, such as a BOS.

@@ -53,7 +53,7 @@ int64_t remaining_output_bytes(const PreparedJob& prepared, const plan::Problem&
 }
 
 dev_t disk_of(const Path& path) {
-  struct stat status {};
+  struct stat status{};
   stat(nearest_existing(path).c_str(), &status);
   return status.st_dev;
 }

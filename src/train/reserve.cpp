@@ -69,7 +69,7 @@ void reserve_memory(engine::Engine& engine, const engine::StepCost& cost) {
   // pool, so for them this limit only costs some time.
   if (engine.context.device().is_cpu())
     ops::HostPool::global().set_resident_limit((engine.context.live_bytes() + cost.peak_bytes) * 65 / 64 +
-                                         ops::HostPool::kRoundingBytes);
+                                               ops::HostPool::kRoundingBytes);
   engine.context.reserve(cost.peak_bytes);
 }
 

@@ -197,7 +197,8 @@ void Saver::commit(int64_t step, bool is_temporary, int64_t kept_step) {
   for (std::chrono::milliseconds pause{1};; pause = std::min(2 * pause, kLongestPause)) {
     const bool is_last_poll = no_more_markers_;
     if (staging.commit(world_.size())) break;
-    if (is_last_poll) throw RunError("{}: a rank's shard file is missing", checkpoints_.staging_path(step, generation_));
+    if (is_last_poll)
+      throw RunError("{}: a rank's shard file is missing", checkpoints_.staging_path(step, generation_));
     std::this_thread::sleep_for(pause);
   }
   const std::optional<int64_t> replaced = temporary_step_;

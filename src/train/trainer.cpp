@@ -344,8 +344,9 @@ void Trainer::check_for_divergence(const StepMetrics& metrics) {
   // One skipped step may be one bad row. Two at the very end mean divergence, and those weights must not be exported.
   const bool last_weights_exported = state_.step == total_steps_ && !options_.load_best_model_at_end;
   if (state_.skipped_in_a_row >= std::min(last_weights_exported ? 2 : kMaxSkipsInARow, total_steps_)) {
-    throw RunError("the gradient was not finite in {} steps in a row. The learning rate may be too high, or the weights damaged",
-                   state_.skipped_in_a_row);
+    throw RunError(
+        "the gradient was not finite in {} steps in a row. The learning rate may be too high, or the weights damaged",
+        state_.skipped_in_a_row);
   }
 }
 

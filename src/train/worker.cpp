@@ -141,8 +141,8 @@ void run_as_worker(config::Settings settings, const launch::RankEnv& rank_env, c
   const config::Options& options = settings.options();
   const Path job = settings.command() == config::kTrain ? options.output_dir : options.model;
   const launch::RendezvousConfig terms{rank_env, std::filesystem::weakly_canonical(std::filesystem::absolute(job)) / "",
-                                      std::chrono::seconds(options.rendezvous_timeout),
-                                      folder_of_secret(settings, rank_env)};
+                                       std::chrono::seconds(options.rendezvous_timeout),
+                                       folder_of_secret(settings, rank_env)};
   log::silence_this_thread(rank_env.local_rank > 0);
   const comm::Rendezvous store = connect_to_store(terms);
   launch::Rendezvous rendezvous =

@@ -121,8 +121,8 @@ TEST(Pack, ComputesAGroupsPromptOnceAMicroBatchAndKeepsPairsWhole) {
                                    ? RowProfile(prompts, prompts.size(), cost).with_completions(grouping.size, 40)
                                    : RowProfile(rows, rows.groups(), cost);
     std::vector<int64_t> packed;
-    for (PackingOptions sharing{0, static_cast<int>(1 + seed % 5), cost, seed % 7 == 0 ? 4 : 1}; sharing.rank < sharing.ranks;
-         ++sharing.rank) {
+    for (PackingOptions sharing{0, static_cast<int>(1 + seed % 5), cost, seed % 7 == 0 ? 4 : 1};
+         sharing.rank < sharing.ranks; ++sharing.rank) {
       const Batch worst = worst_micro_batch(profile, limit, sharing).batch();
       const std::vector<Batch> batches = pack(rows, wanted, limit, sharing);
       EXPECT_FALSE(batches.empty());

@@ -68,7 +68,8 @@ void Stream::worker_loop() {
   while (!progress_->failure) {
     progress_->changed.wait(lock, [&] { return closing_ || !queue_.empty(); });
     if (closing_) {
-      if (!queue_.empty()) progress_->failure = std::make_exception_ptr(RunError("a stream ended with work still queued"));
+      if (!queue_.empty())
+        progress_->failure = std::make_exception_ptr(RunError("a stream ended with work still queued"));
       progress_->changed.notify_all();
       return;
     }

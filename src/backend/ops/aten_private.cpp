@@ -131,8 +131,8 @@ size_t spans_in_call(std::span<const AttentionSpan> spans, size_t first, int64_t
   return count;
 }
 
-void efficient_backward(Context& context, const Qkv& grouped, const AttentionMask& mask, const AttentionOutput& attended,
-                        const Tensor& out_gradient, const Qkv& gradients) {
+void efficient_backward(Context& context, const Qkv& grouped, const AttentionMask& mask,
+                        const AttentionOutput& attended, const Tensor& out_gradient, const Qkv& gradients) {
   const int64_t max_rows = 2 * round_up(grouped.k.size(0), 128);
   const Qkv qkv = repeat_kv_heads(context, grouped);
   for (size_t first = 0, count = 0; first < mask.spans.size(); first += count) {

@@ -30,7 +30,8 @@ inline AttentionOutput empty_attended(Context& context, const Qkv& qkv) {
   return {context.activations(qkv.q.sizes()), context.empty({qkv.q.size(0), qkv.q.size(1)})};
 }
 
-inline kernels::AttentionProblem problem_of(const Qkv& qkv, const AttentionMask& mask, const AttentionOutput& attended) {
+inline kernels::AttentionProblem problem_of(const Qkv& qkv, const AttentionMask& mask,
+                                            const AttentionOutput& attended) {
   return {.q = heads(qkv.q),
           .k = heads(qkv.k),
           .v = heads(qkv.v),

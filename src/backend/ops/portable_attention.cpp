@@ -75,7 +75,8 @@ AttentionOutput portable_attention(Context& context, const Qkv& inputs, const At
 }
 
 void portable_attention_backward(Context& context, const Qkv& inputs, const AttentionMask& mask,
-                                 const AttentionOutput& /*attended*/, const Tensor& out_gradient, const Qkv& gradients) {
+                                 const AttentionOutput& /*attended*/, const Tensor& out_gradient,
+                                 const Qkv& gradients) {
   count_attention_temporaries(context, inputs, mask, true);
   if (context.dry()) return;
   const Qkv qkv = upcast_qkv(inputs);

@@ -98,8 +98,9 @@ void check_portable_kernels(c10::Device device) {
 KernelSet verified_kernels(KernelSet kernel_set, c10::Device device, DType precision) {
   for (const auto& [name, fault, has_crashed] : check_kernels(kernel_set, device, precision)) {
     if (has_crashed) {
-      throw KernelCrashed("THE FUSED {} FAILED ITS CHECK on {}: {}. From the next start on, a slower kernel replaces it",
-                          name, device.str(), fault);
+      throw KernelCrashed(
+          "THE FUSED {} FAILED ITS CHECK on {}: {}. From the next start on, a slower kernel replaces it", name,
+          device.str(), fault);
     }
     if (fault.empty()) continue;
     // Bypasses the log, which prints only on rank 0: this rank's GPU may be the only one to fail.

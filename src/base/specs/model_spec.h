@@ -54,7 +54,7 @@ struct GroupSpec {
   QuantType quant_type = QuantType::none;
   bool of_experts = false;  // its tensors have a slice for each expert-parallel rank; `elements` counts one
   bool exact = false;       // layers get it in fp32, even under mixed precision
-  bool updated_without_gradient = false;     // updated during training, but not by gradients: an MoE router's bias
+  bool updated_without_gradient = false;  // updated during training, but not by gradients: an MoE router's bias
 
   int slices() const { return of_experts ? tensors[0].slices : 1; }
   bool changes() const { return trainable || updated_without_gradient; }
@@ -64,10 +64,10 @@ struct GroupSpec {
 struct UnitSpec {
   std::string name;
   std::vector<int> groups;
-  bool has_attention = false;    // it mixes tokens, as attention does, so sequence-parallel ranks run it together
-  int like = 0;               // the first unit that does the same work on tensors of the same shapes
+  bool has_attention = false;         // it mixes tokens, as attention does, so sequence-parallel ranks run it together
+  int like = 0;                       // the first unit that does the same work on tensors of the same shapes
   int64_t kv_elements_per_token = 0;  // KV cache elements for each token of a sequence
-  bool routes = false;        // it routes tokens to experts, so expert-parallel ranks run it together
+  bool routes = false;                // it routes tokens to experts, so expert-parallel ranks run it together
 };
 
 struct ModelSpec {

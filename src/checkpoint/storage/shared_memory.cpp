@@ -98,7 +98,8 @@ std::optional<File> lock_snapshot_folder(const Path& folder, bool wait) {
   return opened;
 }
 
-SnapshotSlot::SnapshotSlot(const Path& output_dir, std::string_view name, int64_t bytes) : file_(make_locked_file(output_dir, name)) {
+SnapshotSlot::SnapshotSlot(const Path& output_dir, std::string_view name, int64_t bytes)
+    : file_(make_locked_file(output_dir, name)) {
   void* memory = MAP_FAILED;
   const bool allocated = TEMP_FAILURE_RETRY(fallocate(file_.descriptor(), 0, 0, bytes)) == 0;
   // The file is mapped, so that it counts in the resident set as it does in the memory plan.

@@ -196,7 +196,8 @@ void account_for_message(const Turn& turn, const ReadContent& read, const Column
 
 }  // namespace
 
-void check_unread_columns(const Json& row, std::span<const Row> read, const ColumnConsumers& others, DataReport& report) {
+void check_unread_columns(const Json& row, std::span<const Row> read, const ColumnConsumers& others,
+                          DataReport& report) {
   ReadContent content;
   for (const Row& one : read) std::visit([&](const auto& shape) { content.add(shape); }, one);
   for (const auto& [key, value] : row.get_ref<const Json::object_t&>()) {

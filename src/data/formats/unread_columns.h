@@ -29,7 +29,8 @@ struct ColumnConsumers {
 // Checks that no content is dropped silently, for every shape and task. `read` is what `row` was recognised as. Each
 // column or message key that is not part of it is listed in `report`, or throws LostContent if it has content that
 // `read` lacks.
-void check_unread_columns(const Json& row, std::span<const Row> read, const ColumnConsumers& others, DataReport& report);
+void check_unread_columns(const Json& row, std::span<const Row> read, const ColumnConsumers& others,
+                          DataReport& report);
 
 // Lists a column as unread in the report, without checking its content.
 void note_unread_column(const std::string& name, DataReport& report);

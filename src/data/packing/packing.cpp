@@ -245,12 +245,14 @@ BatchShape worst_micro_batch(const RowProfile& profile, int64_t token_limit, con
   const int64_t tokens = std::max(lengths[0], std::min({most_tokens, balanced, token_limit, profile.most_tokens}));
   // A GPU's attention takes workspace for each row, and for the longest.
   const int64_t segments_of_row = profile.rows_per_prompt > 1 ? 3 : 1;
-  const int64_t rows = std::min(most_rows * segments_of_row, profile.rows_per_prompt > 1 ? ceil_div(tokens, 2) : tokens);
+  const int64_t rows =
+      std::min(most_rows * segments_of_row, profile.rows_per_prompt > 1 ? ceil_div(tokens, 2) : tokens);
   return {.rows = rows,
           .tokens = tokens,
           .longest = std::min(lengths[0], tokens - (rows - 1)),
           .labels = tokens,
-          .repeated_keys = profile.rows_per_prompt > 1 ? profile.rows_per_prompt * std::min(tokens, profile.most_prompt_tokens) : 0};
+          .repeated_keys =
+              profile.rows_per_prompt > 1 ? profile.rows_per_prompt * std::min(tokens, profile.most_prompt_tokens) : 0};
 }
 
 BatchShape typical_micro_batch(const RowProfile& profile, int64_t rows) {

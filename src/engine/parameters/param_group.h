@@ -41,7 +41,7 @@ struct ParamGroup {
   Placement placement;
   int slice = 0;  // which slice of the experts this rank holds
   int shard = 0;
-  int home_stage = 0;    // the first stage that holds the group
+  int home_stage = 0;     // the first stage that holds the group
   bool is_owner = false;  // this stage saves it and counts its norm; false for the last stage's tied copy
 
   // The shard. A trained group has fp32 master weights, and its gradients and moments exist only during training.

@@ -115,7 +115,8 @@ ScoredToken draw_token(std::span<const float> logits, const Sampling& sampling, 
 
 }  // namespace
 
-std::optional<SampledToken> sample(std::span<float> logits, const Sampling& sampling, History history, RandomKey random) {
+std::optional<SampledToken> sample(std::span<float> logits, const Sampling& sampling, History history,
+                                   RandomKey random) {
   if (!all_finite(logits)) return std::nullopt;
   const std::vector<float> log_probs = sampling.top_log_probs ? log_softmax(logits) : std::vector<float>();
   penalise(logits, sampling, history);

@@ -42,6 +42,7 @@ struct History {
 };
 
 // Samples the next token, or returns nothing if a logit is not finite. Overwrites the logits.
-std::optional<SampledToken> sample(std::span<float> logits, const Sampling& sampling, History history, RandomKey random);
+std::optional<SampledToken> sample(std::span<float> logits, const Sampling& sampling, History history,
+                                   RandomKey random);
 
 }  // namespace braid::inference

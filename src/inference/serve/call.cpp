@@ -84,7 +84,8 @@ int64_t resolve_max_tokens(const GenerationParams& rules, Route route, int64_t p
 }
 
 text::StreamingDetokenizer::Rules text_rules_of(const Call& call) {
-  text::StreamingDetokenizer::Rules rules{.continues_text = call.route == Route::completions || !call.answer_start.empty()};
+  text::StreamingDetokenizer::Rules rules{.continues_text =
+                                              call.route == Route::completions || !call.answer_start.empty()};
   if (call.tools) rules.kept_special_token = call.model->prompt_encoder.tokenizer().id_of(call.model->tools->opener);
   return rules;
 }
@@ -97,7 +98,8 @@ Call read_call(Route route, std::string_view body, const CallEnvironment& enviro
   Fields fields(json);
   Call call{.route = route, .model = &environment.catalog.find(fields.text("model"))};
   const PromptEncoder& prompt_encoder = call.model->prompt_encoder;
-  GenerationParams rules = read_generation_params(fields, {.sampling = {.temperature = 1}}, prompt_encoder.vocabulary());
+  GenerationParams rules =
+      read_generation_params(fields, {.sampling = {.temperature = 1}}, prompt_encoder.vocabulary());
   rules.sampling.top_log_probs = read_log_probs(fields, route);
   call.has_log_probs = rules.sampling.top_log_probs.has_value();
   call.n = fields.integer("n", 1, kMaxCompletions).value_or(1);

@@ -37,7 +37,8 @@ void Dispatcher::Ticket::submit(std::vector<Request> requests, bool streaming) {
     requests[i].group = group;
     requests[i].cancelled = {mailbox_, &mailbox_->cancelled};
     requests[i].on_token = [i, streaming, mailbox = mailbox_, &metrics = dispatcher_.metrics_, first = true,
-                            prompt_tokens = std::ssize(requests[i].prompt), last = Clock::now()](TokenOutput piece) mutable {
+                            prompt_tokens = std::ssize(requests[i].prompt),
+                            last = Clock::now()](TokenOutput piece) mutable {
       const Clock::time_point now = Clock::now();
       const double waited = std::chrono::duration<double>(now - last).count();
       last = now;

@@ -60,7 +60,8 @@ std::string Metrics::text() const {
   return text + metric("prompt_tokens_total", prompt_tokens_, "Tokens of prompts, once for each answer.") +
          metric("cached_prompt_tokens_total", cached_tokens_, "Those of them that the cache already had.") +
          metric("generated_tokens_total", first_tokens_.count + next_tokens_.count, "Tokens of answers.") +
-         metric("preemptions_total", load_.preemptions, "Sequences that were preempted to free pages of the KV cache.") +
+         metric("preemptions_total", load_.preemptions,
+                "Sequences that were preempted to free pages of the KV cache.") +
          metric("answers_running", load_.running, "Answers that are being made.") +
          metric("answers_waiting", load_.waiting, "Answers that wait for their turn.") +
          metric("cache_pages", load_.pages, "Pages of the cache.") +

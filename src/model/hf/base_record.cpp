@@ -61,8 +61,8 @@ std::string change_since_checkpoint(const Pretrained& pretrained) {
 
 void hash_base(ModelSource& source, comm::Comm& everyone) {
   if (source.random_seed || !source.base_hash.empty()) return;
-  source.base_hash =
-      checkpoint::combined_weight_hash(checkpoint::hash_weight_files(checkpoint::read_model_weights(source.base), everyone));
+  source.base_hash = checkpoint::combined_weight_hash(
+      checkpoint::hash_weight_files(checkpoint::read_model_weights(source.base), everyone));
 }
 
 Json record_of_base(const Pretrained& pretrained) {

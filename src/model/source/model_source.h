@@ -31,7 +31,7 @@ struct ModelSource {
   QuantType trained_on = QuantType::none;  // how the adapter's base was quantised
   QuantType quant_type = QuantType::none;  // how the base is quantised now
   std::optional<int64_t> random_seed;      // set under `init random`
-  text::TextOverrides text;                  // the user's changes, or the adapter's chat template
+  text::TextOverrides text;                // the user's changes, or the adapter's chat template
 
   Commits commits;             // for the model, and for an adapter's base
   Json base_record;            // the adapter's kChangedBaseFile, if it has one

@@ -234,8 +234,7 @@ std::string settings(const ReportedRuns& runs) {
       if ((option.commands & config::kTrain) == 0 || option.name == "output_dir" ||
           std::ranges::all_of(runs, is_default))
         continue;
-      rows += table_row(
-          option.name, runs, [&](const ReportedRun& run) { return html::text_of(value_in(run)); }, true);
+      rows += table_row(option.name, runs, [&](const ReportedRun& run) { return html::text_of(value_in(run)); }, true);
     }
   }
   return table(runs, rows);

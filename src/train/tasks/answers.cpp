@@ -24,7 +24,8 @@ std::vector<inference::GeneratedText> generate_local_share(
     const std::function<inference::Request(int64_t index)>& request_for, const StepInfo& step_info) {
   inference::Generator generator(engine, limits);
   const int pipelines = engine.strategy.mesh.stage_ranks();
-  const auto [begin, end] = partition_range(generator.is_leader() ? count : 0, engine.world.rank() % pipelines, pipelines);
+  const auto [begin, end] =
+      partition_range(generator.is_leader() ? count : 0, engine.world.rank() % pipelines, pipelines);
   std::vector<inference::GeneratedText> local(end - begin);
   for (int64_t index = begin; index < end; ++index) {
     inference::Request request = request_for(index);

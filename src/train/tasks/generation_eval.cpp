@@ -39,8 +39,8 @@ bool GenerationEval::are_asked_for(const config::Options& options) {
   return options.eval_limit || !options.eval_generation_config.text.empty() || !options.reward.empty();
 }
 
-GenerationEval::GenerationEval(const config::Options& options, inference::PromptEncoder prompt_encoder, const data::Dataset& rows,
-                 std::set<int32_t> stop_ids)
+GenerationEval::GenerationEval(const config::Options& options, inference::PromptEncoder prompt_encoder,
+                               const data::Dataset& rows, std::set<int32_t> stop_ids)
     : prompt_encoder_(std::move(prompt_encoder)), rules_(rules_for_samples(options, prompt_encoder_.vocabulary())) {
   if (!rules_.ignore_eos) stop_ids_ = std::move(stop_ids);
   const bool rewarded = !options.reward.empty();
@@ -68,8 +68,8 @@ engine::GenerationLoad GenerationEval::load() const {
   return load;
 }
 
-GenerationEval::Generated GenerationEval::answer(engine::Engine& engine, const engine::GeneratorLimits& limits, Rewards* rewards,
-                                   const StepInfo& step_info) const {
+GenerationEval::Generated GenerationEval::answer(engine::Engine& engine, const engine::GeneratorLimits& limits,
+                                                 Rewards* rewards, const StepInfo& step_info) const {
   const std::vector<inference::GeneratedText> answers = generate_completions(
       engine, limits, std::ssize(questions_),
       [&](int64_t row) {

@@ -12,7 +12,7 @@ class GenerationEval {
 
   // With a reward, `rows` must be prompts that have kept their other fields.
   GenerationEval(const config::Options& options, inference::PromptEncoder prompt_encoder, const data::Dataset& rows,
-          std::set<int32_t> stop_ids = {});
+                 std::set<int32_t> stop_ids = {});
 
   engine::GenerationLoad load() const;
   const data::Dataset& prompts() const { return prompts_; }

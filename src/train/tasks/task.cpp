@@ -12,9 +12,9 @@ data::RowProfile TrainingData::step_rows(data::RowCost cost) const {
   const int64_t batch_size = *options.global_batch_size;
   const int64_t sides = options.task == "dpo" ? 2 : 1;
   data::RowProfile rows =
-      train_rows.size() > 0
-          ? data::RowProfile(train_rows, batch_size, cost)
-          : data::RowProfile(sides * options.max_length.value_or(config::Options::kFallbackMaxLength), batch_size, cost);
+      train_rows.size() > 0 ? data::RowProfile(train_rows, batch_size, cost)
+                            : data::RowProfile(sides * options.max_length.value_or(config::Options::kFallbackMaxLength),
+                                               batch_size, cost);
   rows.rows_per_prompt = sides;
   return options.task == "grpo" ? rows.with_completions(*options.num_generations, *options.max_completion_length)
                                 : rows;

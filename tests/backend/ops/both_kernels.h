@@ -53,8 +53,8 @@ inline Tensor strided(const Context& context, int64_t rows, int64_t columns) {
   return on(context, values.new_full({rows, columns + 2 * margin}, NAN)).narrow(1, margin, columns).copy_(values);
 }
 
-// Runs `compute` in its portable implementation on the CPU, and then on each subject, with the same random inputs, and compares
-// what it returns. A dry run must allocate what the real one does.
+// Runs `compute` in its portable implementation on the CPU, and then on each subject, with the same random inputs, and
+// compares what it returns. A dry run must allocate what the real one does.
 using Computation = std::function<std::vector<Tensor>(Context&)>;
 inline void expect_same_in(DType precision, const Computation& compute, double tolerance,
                            const std::vector<Subject>& tested = subjects()) {

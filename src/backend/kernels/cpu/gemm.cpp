@@ -54,8 +54,8 @@ Primitive& primitive_for(const Gemm& gemm) {
   dnnl::post_ops sum;
   sum.append_sum();
   if (accumulate) attributes.set_post_ops(sum);
-  dnnl::matmul::primitive_desc description(engine(), layout_of(a), layout_of(b), layout_of(GemmOperand::of(out)), attributes,
-                                           true);
+  dnnl::matmul::primitive_desc description(engine(), layout_of(a), layout_of(b), layout_of(GemmOperand::of(out)),
+                                           attributes, true);
   if (description && std::string_view(description.impl_info_str()).starts_with("ref")) description = {};
   return cache.emplace(key, Primitive{description, std::nullopt}).first->second;
 }

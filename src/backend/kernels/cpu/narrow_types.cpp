@@ -36,16 +36,14 @@ HWY_EXPORT(downcast_rows);
 
 GemmOperand upcast(const GemmOperand& source, float* out) {
   if (source.transposed()) return upcast(source.t(), out).t();
-  parallel_ranges(source.rows, [&](int, int64_t begin, int64_t end) {
-    HWY_DYNAMIC_DISPATCH(upcast_rows)(source, out, begin, end);
-  });
+  parallel_ranges(source.rows,
+                  [&](int, int64_t begin, int64_t end) { HWY_DYNAMIC_DISPATCH(upcast_rows)(source, out, begin, end); });
   return upcast_layout(source, out);
 }
 
 void downcast_into(const float* values, Rows out) {
-  parallel_ranges(out.rows, [&](int, int64_t begin, int64_t end) {
-    HWY_DYNAMIC_DISPATCH(downcast_rows)(values, out, begin, end);
-  });
+  parallel_ranges(
+      out.rows, [&](int, int64_t begin, int64_t end) { HWY_DYNAMIC_DISPATCH(downcast_rows)(values, out, begin, end); });
 }
 
 }  // namespace braid::kernels::cpu

@@ -16,10 +16,13 @@
 #include "plan/search.h"
 #include "plan/suggestions.h"
 
-namespace braid::train {
+namespace braid {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Mesh, ranks, shard_size, shard_nodes, stages, sequence, experts)
 
+}  // namespace braid
+
+namespace braid::train {
 namespace {
 
 // Without data or max_steps the run's length is unknown, so this assumes more checkpoints than are kept.

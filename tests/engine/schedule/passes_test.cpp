@@ -90,7 +90,7 @@ TEST(Offload, OnlyTheUnitAtHandAndItsNeighbourAreOnTheDevice) {
   EXPECT_EQ(most_alive(program, unreduced), 2);
   EXPECT_LT(first(program, fetch, 5), first(program, forward, 4));
   EXPECT_TRUE(targets_of(program, update).empty());
-  EXPECT_EQ(targets_of(program, stream).size(), 1);
+  EXPECT_EQ(targets_of(program, update_offloaded).size(), 1);
 }
 
 TEST(Pipeline, AStageHoldsOneMicroBatchForItselfAndEachLaterStage) {

@@ -1,4 +1,4 @@
-"""The data's files change while a run is under way."""
+"""Resuming when the data files change during a run."""
 
 import os
 import shutil
@@ -21,7 +21,7 @@ def append_a_row(path):
 
 
 @pytest.mark.parametrize(("change", "options"), [(append_a_row, {}), (os.remove, dict(max_samples=1000))])
-def test_a_restart_goes_on_with_the_tokens_that_the_run_began_with(job, tmp_path, change, options):
+def test_a_restart_continues_with_the_original_tokens(job, tmp_path, change, options):
     job |= dict(snapshot_steps=1, **options)
     expected = undisturbed(job)
     with running(command("train", **job), at_point("step ended", "hang", tmp_path / "reached", 3)) as launcher:
@@ -33,7 +33,7 @@ def test_a_restart_goes_on_with_the_tokens_that_the_run_began_with(job, tmp_path
     assert result_of(job["output_dir"]) == expected
 
 
-def test_a_new_command_is_told_how_to_go_on_and_not_to_overwrite(job):
+def test_a_new_command_is_told_how_to_resume_and_not_to_overwrite(job):
     braid("train", **job, max_runtime=0.001, status=75)
     append_a_row(job["data"])
     said = refusal("train", **job)

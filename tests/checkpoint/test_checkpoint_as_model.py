@@ -1,4 +1,4 @@
-"""eval, generate, merge and export take a checkpoint."""
+"""eval, generate, merge and export accept a checkpoint as the model."""
 
 import json
 import shutil
@@ -16,7 +16,7 @@ from tests.support.saves import flip_a_bit
 
 
 def files_of(folder):
-    # The list of what Braid wrote names a run's logs too.
+    # Skip .braid-files.json, which differs because it also lists a run's logs.
     files = [path for path in folder.iterdir() if path.is_file() and path.name != ".braid-files.json"]
     return {path.name: path.read_bytes() for path in files}
 
@@ -71,7 +71,7 @@ def test_transformers_and_peft_load_an_export_of_a_step_in_the_middle(lora_r, jo
         assert torch.equal(loaded[name], value)
 
 
-def test_a_checkpoint_answers_with_its_runs_tokenizer_and_template(chat_model, job, tmp_path):
+def test_a_checkpoint_generates_with_its_runs_tokenizer_and_template(chat_model, job, tmp_path):
     (tmp_path / "own.jinja").write_text(
         "{% for m in messages %}{{ m.role + ':\\n' + m.content }}<|endoftext|>{% endfor %}"
         "{% if add_generation_prompt %}{{ 'assistant:\\n' }}{% endif %}"

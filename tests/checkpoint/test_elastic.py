@@ -1,4 +1,4 @@
-"""Runs that go on with other ranks, other layouts and other nodes."""
+"""Elastic training: resuming with a different world size, parallel layout or set of nodes."""
 
 import os
 import shlex
@@ -40,7 +40,7 @@ def test_a_run_that_stops_after_each_step_and_changes_its_layout_has_the_same_re
 
 
 @pytest.mark.parametrize("journey", JOURNEYS)
-def test_so_has_one_that_is_killed_and_goes_on_from_its_snapshots(journey, job):
+def test_a_killed_run_resumes_from_snapshots_on_other_layouts_with_the_same_result(journey, job):
     out = job["output_dir"]
     job |= dict(global_batch_size=None, per_device_train_batch_size=2, max_steps=10, warmup_steps=2)
     for layout in journey[:2]:
@@ -51,7 +51,7 @@ def test_so_has_one_that_is_killed_and_goes_on_from_its_snapshots(journey, job):
     assert_same_longer_result(out, job | dict(per_device_train_batch_size=4))
 
 
-def test_so_has_one_whose_experts_are_dealt_out_anew(job, tmp_path):
+def test_repartitioning_experts_on_resume_gives_the_same_result(job, tmp_path):
     job |= EXPERT_OPTIONS["idle_experts"] | dict(model=make_model(tmp_path / "model", "deepseek_v3"), max_steps=10)
     for ranks in (2, 3):
         leave_snapshots(job | dict(ranks=ranks, expert_parallel=ranks, snapshot_steps=1), 4)
@@ -92,7 +92,7 @@ SHELL_HELPERS = """
 
 
 def run_slowly(script, job, tmp_path, seconds=200, **variables):
-    """Each snapshot takes a while until the script removes the file $slow, so the run outlasts what it does."""
+    """Runs a shell script with snapshots slowed until it removes the file $slow, so training cannot finish early."""
     (tmp_path / "slow").touch()
     variables |= at_point("slot marked", "slow", tmp_path / "slow") | dict(
         out=job["output_dir"], slow=tmp_path / "slow"

@@ -1,6 +1,6 @@
-"""Run folders in format 1, which every later release must open. Never make these files again.
+"""Run folders in checkpoint format 1, which every later release must open. Never regenerate these files.
 
-`full` was written by two ranks, and has none of the fields that may be absent.
+`full` was written by two ranks and omits every optional field.
 """
 
 import json

@@ -1,4 +1,4 @@
-"""Work that is done outlives mistakes, moves, kills and full disks."""
+"""Training progress survives user mistakes, moved folders, kills and full disks."""
 
 import os
 import resource
@@ -24,7 +24,7 @@ from tests.support.saves import (
 from tests.support.tasks import make_policy, write_prompts
 
 
-def test_the_old_run_goes_only_once_the_new_one_has_taken_a_step(job, tmp_path):
+def test_the_old_run_is_deleted_only_after_the_new_one_takes_a_step(job, tmp_path):
     out = job["output_dir"]
     braid("train", **job, max_steps=2)
     before = snapshot(out)
@@ -39,7 +39,7 @@ def test_the_old_run_goes_only_once_the_new_one_has_taken_a_step(job, tmp_path):
     assert column(metrics(out), "step") == [1, 2, 3] and steps_saved(out) == [3]
 
 
-def test_another_tools_key_deletes_nothing(job, tmp_path):
+def test_overwrite_output_dir_in_a_trl_config_deletes_nothing(job, tmp_path):
     out = job["output_dir"]
     braid("train", **job, max_steps=1)
     before = snapshot(out)
@@ -49,7 +49,7 @@ def test_another_tools_key_deletes_nothing(job, tmp_path):
     assert snapshot(out) == before
 
 
-def test_a_requeued_job_that_overwrites_goes_on(job):
+def test_a_requeued_job_that_overwrites_resumes(job):
     job |= dict(max_steps=2, resume="never", overwrite_output_dir=True)
     braid("train", **job, max_runtime=0.001, status=75)
     assert "Resuming after step 1" in braid("train", **job).stderr
@@ -78,7 +78,7 @@ def test_a_truncated_export_is_written_again(name, job):
 
 
 @pytest.mark.parametrize("snapshot_steps", [0, 1])
-def test_a_run_whose_folder_is_moved_writes_on_in_it(snapshot_steps, job, tmp_path):
+def test_a_run_keeps_writing_to_its_folder_after_it_is_moved(snapshot_steps, job, tmp_path):
     out, moved, gate = job["output_dir"], tmp_path / "out.old", tmp_path / "gate"
     job |= dict(max_steps=3, save_steps=1, snapshot_steps=snapshot_steps)
     gate.touch()
@@ -101,7 +101,7 @@ def test_a_restart_does_not_overwrite_the_run_that_has_taken_its_folders_name(jo
     with running(command("train", **job, overwrite_output_dir=True), at_point("export written", "hang", hung)) as first:
         wait_until(hung.exists)
         out.rename(moved)
-        # Starts are recorded in whole seconds.
+        # Start times are recorded in whole seconds.
         time.sleep(2.2)
         braid("train", **job, seed=1)
         before = snapshot(out)
@@ -136,7 +136,7 @@ def test_the_state_outlives_a_disk_that_fills_before_the_export(ranks, point, si
     gate.touch()
     out = disk / "out"
     job |= dict(output_dir=out, max_steps=2, save_steps=0, ranks=ranks)
-    # The disk has room for the export, and none for a checkpoint.
+    # The disk has room for the export but not for a checkpoint.
     size = 2 * (job["model"] / "model.safetensors").stat().st_size + 200_000
     script = f"""
         "$@" & run=$!
@@ -177,7 +177,7 @@ def test_a_full_braid_home_is_a_warning(job, tmp_path):
 
 
 @pytest.mark.parametrize("snapshot_steps", [0, 1])
-def test_work_is_saved_by_the_clock_and_takes_no_checkpoints_place(snapshot_steps, job, tmp_path):
+def test_timed_saves_do_not_displace_step_checkpoints(snapshot_steps, job, tmp_path):
     out = job["output_dir"]
     job |= dict(max_steps=6, save_steps=5, save_total_limit=0, save_interval=0.001, snapshot_steps=snapshot_steps)
     variables = at_point("committed", "hang", tmp_path / "hung", 3)

@@ -1,4 +1,4 @@
-"""SIGKILL at each named point of a save."""
+"""SIGKILL at each named fault-injection point of a checkpoint save."""
 
 import re
 import signal
@@ -31,7 +31,7 @@ def test_every_point_is_listed():
     "point, snapshot_steps",
     [(point, 1) for point in IN_MEMORY + ON_DISK + AT_THE_END] + [(point, 0) for point in STRAIGHT_TO_DISK],
 )
-def test_a_kill_there_changes_nothing(point, snapshot_steps, action, job, results, tmp_path):
+def test_a_kill_at_each_point_leaves_the_result_unchanged(point, snapshot_steps, action, job, results, tmp_path):
     out, proof = job["output_dir"], tmp_path / "reached"
     job |= dict(ranks=2, zero=3, snapshot_steps=snapshot_steps, save_steps=2, save_total_limit=1)
     if not results:

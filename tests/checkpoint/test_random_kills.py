@@ -1,4 +1,4 @@
-"""SIGKILL at seeded moments. `./dev kills` runs this with many more."""
+"""SIGKILL at seeded random times. `./dev kills` runs this with many more kills."""
 
 import os
 import random
@@ -24,7 +24,7 @@ JOBS = [
 
 
 def wait_for_moment(launcher, job, draw):
-    """A quarter fall while the workers start, which is also when the launcher rescues a snapshot."""
+    """Waits for a random time to kill. A quarter fall in worker startup, when the launcher also rescues snapshots."""
 
     def workers():
         return [pid for pid in children_of(launcher.pid) if is_alive(pid)]
@@ -42,7 +42,7 @@ def wait_for_moment(launcher, job, draw):
         wait_until(
             lambda: launcher.poll() is not None or steps_logged(job["output_dir"]) >= min(step, job["max_steps"])
         )
-        # The end gets longer, or the run would be killed there again and again.
+        # Use a wider window after the last step, or the run would be killed there every time and never finish.
         time.sleep(draw.uniform(0, 0.03 if step < job["max_steps"] else 0.5))
     return workers(), "starting" if starting else "training"
 
@@ -68,7 +68,7 @@ def run_under_fire(job, draw, kills, wanted):
 
 
 @pytest.mark.parametrize("seed", range(len(JOBS)))
-def test_killed_runs_end_with_the_bits_of_an_undisturbed_one(seed, job, pytestconfig):
+def test_killed_runs_are_bitwise_equal_to_an_uninterrupted_run(seed, job, pytestconfig):
     job |= JOBS[seed] | dict(max_steps=30, threads=1)
     expected, draw, kills = undisturbed(job), random.Random(seed), Counter()
     wanted, runs = pytestconfig.getoption("--kills") / len(JOBS), 0

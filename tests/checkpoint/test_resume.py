@@ -1,4 +1,4 @@
-"""Checkpoints, resuming, and whose output folder it is."""
+"""Checkpoints, resuming, and ownership of the output folder."""
 
 import json
 import resource
@@ -18,7 +18,7 @@ from tests.support.saves import children_of, flip_a_bit, result_of
 
 
 def rewind(folder, step):
-    """Leaves the folder as a kill some time after that step's checkpoint would have."""
+    """Makes the folder look as if the run was killed some time after the checkpoint of `step`."""
     edit_json(folder / "run.json", status="running")
     next(folder.glob("*.safetensors")).unlink()
     for checkpoint in (folder / "checkpoints").iterdir():
@@ -29,7 +29,7 @@ def rewind(folder, step):
 
 
 def start(job, step):
-    """A run that has finished `step` steps, and is going on."""
+    """Starts a run and returns its process once it has logged `step` steps."""
     process = subprocess.Popen(["env", "--default-signal", *command("train", **job)], stderr=subprocess.PIPE, text=True)
     log = job["output_dir"] / "metrics.jsonl"
     while not (log.exists() and log.read_text().count("\n") >= step):
@@ -44,7 +44,7 @@ def saving_job(job):
 
 
 @pytest.mark.parametrize("options", [{}, dict(lora_r=2, lora_dropout=0.1, modules_to_save="norm", val_split=0.1)])
-def test_resuming_at_an_epochs_end_or_in_the_second_gives_the_same_bits(options, saving_job):
+def test_resuming_at_or_after_an_epoch_boundary_is_bitwise_exact(options, saving_job):
     out = saving_job["output_dir"]
     braid("train", **saving_job, **options)
     expected = result_of(out)
@@ -86,13 +86,13 @@ def test_a_named_checkpoint_resumes_into_another_folder(saving_job, tmp_path):
 def write_manifest(checkpoint, manifest):
     manifest.pop("checksum")
     text = json.dumps(manifest, separators=(",", ":"), ensure_ascii=False)
-    # Python and Braid spell exponents alike, as 1e-08.
+    # Python and Braid format exponents the same way, as in 1e-08.
     (checkpoint / "manifest.json").write_text(
         json.dumps(manifest | {"checksum": xxhash.xxh3_64_hexdigest(text.encode())})
     )
 
 
-def test_a_checkpoint_cut_into_other_pieces_resumes_to_the_same_bits(saving_job):
+def test_a_resharded_checkpoint_resumes_bitwise_exactly(saving_job):
     out = saving_job["output_dir"]
     braid("train", **saving_job)
     expected = result_of(out)
@@ -183,7 +183,7 @@ def test_a_finished_run_says_so_and_any_other_is_refused_untouched(job, tmp_path
     assert "already finished" in braid("train", **job | dict(data="rows.jsonl", model="./model/"), cwd=tmp_path).stderr
     assert "learning_rate was 0.001 and is now 0.5" in refusal("train", **job | dict(learning_rate=0.5))
     assert "resume is never" in refusal("train", **job, resume="never")
-    # Not even overwriting destroys a run for a job that cannot start.
+    # A job that cannot start must not destroy the existing run, even when told to overwrite it.
     assert "nowhere" in refusal("train", **job | dict(data="nowhere.jsonl"), overwrite_output_dir=True)
     assert "cuda" in refusal("train", **job, seed=1, device="cuda:99", overwrite_output_dir=True)
     write_rows(job["data"], uneven_rows(5, seed=1))
@@ -284,7 +284,7 @@ def test_overwriting_never_takes_the_runs_own_inputs_or_others_checkpoints(job):
     assert snapshot(base).items() <= before.items() and (base / "model.safetensors").exists()
 
 
-def test_a_rewind_that_is_killed_does_not_fall_into_its_old_future(job):
+def test_a_killed_rewind_is_not_mistaken_for_the_earlier_finished_run(job):
     out = job["output_dir"]
     job |= dict(max_steps=200, save_steps=100)
     braid("train", **job)

@@ -1,4 +1,4 @@
-"""Snapshots in shared memory: whose they are, when they are used, and when they go."""
+"""Snapshots in shared memory: their ownership, use on resume, and cleanup."""
 
 import json
 import os
@@ -39,7 +39,7 @@ def pieces_saved(folder):
     return {path.relative_to(folder): path.read_bytes() for path in folder.glob("checkpoints/*/*.safetensors")}
 
 
-def test_they_are_private_and_the_next_start_resumes_from_the_last_whole_one(job):
+def test_snapshots_are_private_and_the_next_start_resumes_from_the_last_complete_one(job):
     out = job["output_dir"]
     leave_snapshots(job, 5)
     assert steps_saved(out) == [] and steps_logged(out) == 5
@@ -51,7 +51,7 @@ def test_they_are_private_and_the_next_start_resumes_from_the_last_whole_one(job
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
-def test_the_launcher_writes_the_last_whole_one_to_disk_when_a_worker_dies(ranks, job, tmp_path):
+def test_the_launcher_writes_the_last_complete_snapshot_to_disk_when_a_worker_dies(ranks, job, tmp_path):
     out, job = job["output_dir"], job | dict(ranks=ranks)
     variables = at_point("slot half filled", "kill", tmp_path / "reached", 5)
     assert "Wrote the snapshot of step 4" in braid("train", **job, max_restarts=0, env=variables, status=1).stderr
@@ -62,7 +62,7 @@ def test_the_launcher_writes_the_last_whole_one_to_disk_when_a_worker_dies(ranks
 
 
 @pytest.mark.parametrize("point", ["piece begun", "piece marked", "manifest written", "committed"])
-def test_a_rescue_that_is_killed_is_taken_up_again(point, job, tmp_path):
+def test_a_killed_rescue_is_retried(point, job, tmp_path):
     leave_snapshots(job, 5)
     with running(
         command("train", **job), at_point(point, "kill-job", tmp_path / "reached"), start_new_session=True
@@ -74,7 +74,7 @@ def test_a_rescue_that_is_killed_is_taken_up_again(point, job, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["safetensors", "json"])
-def test_a_flipped_bit_in_one_sends_the_run_back_to_the_disk(kind, job):
+def test_a_corrupt_snapshot_falls_back_to_the_disk_checkpoint(kind, job):
     out, job = job["output_dir"], job | dict(save_steps=2)
     leave_snapshots(job, 4)
     (mark,) = snapshot_folder(out).glob("*.json")
@@ -85,7 +85,7 @@ def test_a_flipped_bit_in_one_sends_the_run_back_to_the_disk(kind, job):
     assert result_of(out) == undisturbed(job)
 
 
-def test_a_whole_one_takes_the_place_of_a_damaged_checkpoint(job, tmp_path):
+def test_a_complete_snapshot_replaces_a_damaged_checkpoint(job, tmp_path):
     out, job = job["output_dir"], job | dict(save_steps=4, save_total_limit=0)
     with running(
         command("train", **job), at_point("slot unmarked", "hang", tmp_path / "hung", 5), start_new_session=True
@@ -99,12 +99,12 @@ def test_a_whole_one_takes_the_place_of_a_damaged_checkpoint(job, tmp_path):
     assert result_of(out) == undisturbed(job)
 
 
-def test_one_is_not_used_for_a_folder_with_another_history(job):
+def test_a_snapshot_is_not_used_for_a_folder_with_another_history(job):
     out = job["output_dir"]
     leave_snapshots(job, 5)
     assert "seed was 42" in refusal("train", **job, seed=1)
     assert snapshot_folder(out).exists()
-    # As if the run had gone on elsewhere from its start, and been killed there.
+    # Simulate a run that was restarted from the beginning on another machine and killed there.
     (out / "metrics.jsonl").write_text((out / "metrics.jsonl").read_text().splitlines(keepends=True)[0])
     assert "Resuming" not in braid("train", **job).stderr
     assert result_of(out) == undisturbed(job)
@@ -116,7 +116,7 @@ def test_one_is_not_used_for_a_folder_with_another_history(job):
     assert_tidy(out)
 
 
-def test_stale_ones_are_cleared_and_live_or_fresh_ones_are_not(job, tmp_path):
+def test_only_stale_snapshots_are_cleared(job, tmp_path):
     folders = gone, old, fresh, live = [tmp_path / name for name in ("gone", "old", "fresh", "live")]
     for folder in (gone, old, fresh):
         leave_snapshots(job | dict(output_dir=folder), 3)
@@ -140,7 +140,7 @@ def test_a_folder_that_others_can_write_to_is_not_used(job):
     assert not list(snapshot_folder(job["output_dir"]).iterdir())
 
 
-def test_with_too_little_shared_memory_they_go_straight_to_disk(job, tmp_path):
+def test_saves_go_straight_to_disk_with_too_little_shared_memory(job, tmp_path):
     out, job = job["output_dir"], job | dict(ranks=2, save_steps=4, save_total_limit=0)
     words = with_mounts([["-t", "tmpfs", "-o", "size=1m", "small", "/dev/shm"]], command("train", **job))
     with running(words, at_point("piece begun", "kill", tmp_path / "reached", 6)) as launcher:
@@ -151,7 +151,7 @@ def test_with_too_little_shared_memory_they_go_straight_to_disk(job, tmp_path):
     assert steps_saved(out) == [4, 5, 8, 9]
 
 
-def test_their_memory_is_in_the_plan_and_gives_way_to_the_limit(job):
+def test_snapshot_memory_is_planned_and_dropped_to_fit_the_limit(job):
     def plan(**options):
         answer = braid("plan", json=True, **job | options)
         return json.loads(answer.stdout), answer.stderr
@@ -168,7 +168,7 @@ def test_their_memory_is_in_the_plan_and_gives_way_to_the_limit(job):
 
 
 @pytest.mark.parametrize("ranks, point", [(1, "piece begun"), (2, "piece begun"), (2, "manifest written")])
-def test_a_slow_disk_gets_the_step_that_was_due_and_holds_up_no_snapshot(ranks, point, job, tmp_path):
+def test_a_slow_disk_saves_the_scheduled_step_and_blocks_no_snapshot(ranks, point, job, tmp_path):
     job |= dict(ranks=ranks, max_steps=30, save_steps=10, save_total_limit=0)
     braid("train", **job | dict(output_dir=tmp_path / "plain", snapshot_steps=0))
     (tmp_path / "slow").touch()
@@ -198,7 +198,7 @@ def test_the_next_update_waits_for_a_slow_copy(layout, job, tmp_path):
     assert record_of(job["output_dir"])["saving"]["saves"] == 3
 
 
-def test_a_checkpoint_passes_through_memory_by_itself_where_the_disk_is_slow(job, tmp_path):
+def test_checkpoints_are_staged_in_memory_automatically_on_a_slow_disk(job, tmp_path):
     job |= dict(snapshot_steps=None, save_steps=2, threads=1)
     cache = dict(BRAID_HOME=tmp_path / "cache")
     braid("plan", **job, env=cache)
@@ -213,7 +213,7 @@ def test_a_checkpoint_passes_through_memory_by_itself_where_the_disk_is_slow(job
 
 
 @pytest.mark.parametrize("survivors, resumed", [([0, 1], 5), ([0], 3), ([1], 3)])
-def test_across_nodes_one_is_used_only_if_every_piece_survives(survivors, resumed, job, tmp_path):
+def test_a_multi_node_snapshot_is_used_only_if_every_shard_survives(survivors, resumed, job, tmp_path):
     out = job["output_dir"]
     job |= dict(nnodes=2, master_addr="127.0.0.1", zero=3, save_steps=3)
     memories = [tmp_path / f"memory-{node}" for node in (0, 1)]

@@ -1,4 +1,7 @@
-"""Runs that an earlier release stopped after step 1, on data that it read otherwise. Never make these files again."""
+"""Resuming runs stopped after step 1 by an earlier release that read their data differently.
+
+Never regenerate these files.
+"""
 
 import json
 import shutil
@@ -39,14 +42,14 @@ def test_with_the_old_reading_it_has_the_old_losses(here):
     assert column(metrics(here / "runs/wrapped"), "loss") == pytest.approx(JOBS["wrapped"]["losses"], rel=1e-4)
 
 
-def test_a_named_checkpoint_goes_on_too(here):
+def test_a_named_checkpoint_resumes_too(here):
     checkpoint = checkpoint_folder(here / "runs/wrapped", 1)
     said = braid("train", **job_of("wrapped", here, resume=checkpoint, output_dir=here / "new")).stderr
     assert "gave 8 rows from 1 file, and now gives 1 row from 1 file" in said
     assert column(metrics(here / "new"), "step") == [1, 2, 3, 4]
 
 
-def test_it_goes_on_once_a_column_that_is_now_refused_is_dropped(here):
+def test_the_run_resumes_once_a_refused_column_is_dropped(here):
     job = job_of("wrapped", here, data="labelled.jsonl", output_dir=here / "runs/labelled")
     assert "ground_truth" in refusal("train", **job)
     assert "Resuming after step 1" in braid("train", **job, columns={"ground_truth": None}).stderr

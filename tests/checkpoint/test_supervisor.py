@@ -57,7 +57,7 @@ def test_a_stop_does_not_wait_for_an_evaluation(job, tmp_path):
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
-def test_a_step_that_hangs_while_its_heart_beats_is_ended(ranks, job, tmp_path):
+def test_a_step_that_hangs_despite_a_live_heartbeat_is_ended(ranks, job, tmp_path):
     job |= dict(ranks=ranks, snapshot_steps=1, step_timeout="3s")
     said = braid("train", **job, env=at_point("slot filled", "hang", tmp_path / "reached", 4)).stderr
     assert "hung while training step 5" in said and "Resuming after step 3" in said
@@ -165,7 +165,7 @@ def test_a_disk_with_no_room_to_spare_is_enough_to_recover_on(snapshot_steps, jo
         kill -9 $(cat /proc/$!/task/$!/children)
         wait $!
     """
-    # Two checkpoints and the logs.
+    # The disk has room for just two checkpoints and the logs.
     words = with_mounts([["-t", "tmpfs", "-o", "size=1700k", "small", disk]], ["bash", "-ec", script])
     with running(words, at_point("piece synced", "hang", tmp_path / "hung", 2)) as shell:
         status, said = ending(shell)

@@ -18,7 +18,7 @@ MODEL_FILES = [
 ]  # fmt: skip
 GGUF_FILES = ["model.gguf", "Modelfile"]
 RUN_FILES = ["run.json", "metrics.jsonl", "checkpoints/step-000002/manifest.json"]
-# A plain run writes none of these, or can do without them.
+# Names that a plain run either does not write or can do without.
 SPARE_NAMES = [
     "eval.jsonl", "samples.jsonl", "completions.jsonl", "experts.jsonl", "reference.json", "README.md", "report.html",
     "trace.json", ".lock", "events.out.tfevents.1.host", "braid.yaml", "examples/captain.yaml", "run.json.partial",
@@ -28,7 +28,7 @@ SPARE_NAMES = [
 
 
 def fill(folder, names):
-    """Returns the files with their contents."""
+    """Creates the named files and returns a dict from path to contents."""
     files = {folder / name: (json.dumps({"mine": name}) + "\n").encode() for name in names}
     for path, contents in files.items():
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -50,7 +50,7 @@ def finished(tmp_path_factory):
 
 
 @pytest.mark.parametrize("overwrite", [None, True])
-def test_every_command_leaves_a_users_files_whole(overwrite, finished, job):
+def test_every_command_leaves_a_users_files_intact(overwrite, finished, job):
     out = job["output_dir"]
     fill(out, MODEL_FILES + RUN_FILES + SPARE_NAMES)
     before = snapshot(out)
@@ -123,7 +123,7 @@ def test_a_file_put_in_a_checkpoint_keeps_it_from_being_removed(job):
     assert_whole(files)
 
 
-def test_a_run_with_no_list_of_its_files_is_told_from_the_users(finished, job):
+def test_a_run_with_no_file_list_is_distinguished_from_the_users_files(finished, job):
     out = shutil.copytree(finished, job["output_dir"], ignore=shutil.ignore_patterns(".*"))
     files = fill(out, ["eval.jsonl", "samples.jsonl", "reference.json"])
     braid("train", **job, max_steps=1, overwrite_output_dir=True)

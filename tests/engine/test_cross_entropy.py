@@ -1,4 +1,4 @@
-"""The head's tiles are exact unless the filter is asked for, and then it drops just what it says."""
+"""Tiled cross-entropy is exact by default. With cce_filter, it drops only gradient tiles below the threshold."""
 
 import pytest
 import torch
@@ -22,7 +22,7 @@ def gradients_by_torch(folder, rows, floor):
 
 @pytest.fixture(scope="module")
 def wide_model(tmp_path_factory):
-    """The probabilities of the later half of its words are under the filter's floor."""
+    """A model whose probabilities for the upper half of the vocabulary are below the filter's threshold."""
     folder = make_model(tmp_path_factory.mktemp("wide"), vocab_size=6000)
     model = load_model(folder)
     model.lm_head.weight.data[3000:] *= 0.01

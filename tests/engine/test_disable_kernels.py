@@ -1,4 +1,4 @@
-"""disable_kernels on the CPU. tests/null_gpu has it on a GPU, where each launch can be seen."""
+"""disable_kernels on the CPU. tests/null_gpu covers it on a mock GPU, which logs each kernel launch."""
 
 import json
 
@@ -9,7 +9,7 @@ from tests.support.programs import braid, refusal
 from tests.support.saves import result_of
 
 
-def test_each_gives_way_to_its_portable_form(job, tmp_path):
+def test_each_disabled_kernel_falls_back_to_the_portable_implementation(job, tmp_path):
     doctors = json.loads(braid("doctor", json=True).stdout)["kernels"]
     names = [name for name in doctors if name.startswith("cpu") and not name.endswith("in hardware")]
     runs = dict(

@@ -1,4 +1,4 @@
-"""What test_parity and test_adapters leave of DoRA: its start, and dropout, whose masks PEFT cannot share."""
+"""DoRA cases beyond test_parity and test_adapters: initialisation, and dropout, whose masks differ from PEFT's."""
 
 import shutil
 
@@ -21,20 +21,20 @@ def first_loss(job, folder, **options):
     return metrics(folder)[0]["loss"]
 
 
-def test_new_magnitudes_are_pefts_on_any_rank(job):
+def test_initial_magnitudes_match_peft_on_any_rank(job):
     braid("train", **job | dict(learning_rate=0), lora_r=2, use_dora=True, max_steps=1, ranks=3, zero=3)
     theirs = get_peft_model(load_model(job["model"]), LoraConfig(use_dora=True, target_modules="all-linear"))
     expected = magnitudes({plain_name(name): value for name, value in theirs.named_parameters()})
     assert_tensors_close(magnitudes(checkpoint_tensors(job["output_dir"], 1)), expected, 1e-6)
 
 
-def test_what_dropout_takes_goes_through_the_base_alone(job, tmp_path):
+def test_dropped_inputs_go_through_the_base_only(job, tmp_path):
     make_adapter(tmp_path / "adapter", job["model"], use_dora=True)
     all_dropped = first_loss(job, tmp_path / "dropped", model=tmp_path / "adapter", lora_dropout=1 - 1e-9)
     assert all_dropped == approx(first_loss(job, tmp_path / "base"), rel=1e-5)
 
 
-def test_under_dropout_the_magnitudes_gradient_is_the_slope_of_the_loss(job, tmp_path):
+def test_the_magnitude_gradient_matches_finite_differences_under_dropout(job, tmp_path):
     adapter = tmp_path / "adapter"
     make_adapter(adapter, job["model"], use_dora=True, lora_dropout=0.3)
     first_loss(job, tmp_path / "start", model=adapter)
@@ -52,7 +52,7 @@ def test_under_dropout_the_magnitudes_gradient_is_the_slope_of_the_loss(job, tmp
     assert (loss_after(0.01) - loss_after(-0.01)) / 0.02 == approx(length, rel=2e-3)
 
 
-def test_it_needs_an_adapter_and_cannot_be_added_to_one(job, tmp_path):
+def test_dora_needs_an_adapter_and_cannot_be_added_to_an_existing_one(job, tmp_path):
     assert "use_dora has no effect without lora_r" in refusal("train", **job, use_dora=True)
     make_adapter(tmp_path / "adapter", job["model"])
     assert "being continued" in refusal("train", **job | dict(model=tmp_path / "adapter"), use_dora=True)

@@ -1,4 +1,4 @@
-"""What goes wrong in other trainers when experts are spread over ranks. The layout sweep has the rest."""
+"""Common pitfalls of expert parallelism. test_layout_sweep.py covers the rest."""
 
 import itertools
 
@@ -31,9 +31,11 @@ def autograd(jobs):
 
 
 @pytest.mark.parametrize(("zero", "experts"), [(0, 2), (1, 2), (2, 2), (2, 4), (3, 2)])
-def test_the_norm_the_gradients_and_idle_experts_are_autograds(zero, experts, jobs, autograd, tmp_path):
-    """The norm counts each element once, no gradient is scaled by the number of expert ranks, and ranks whose experts
-    get no token still take part in every collective. In the last step, one rank has no row either."""
+def test_gradient_norm_gradients_and_idle_experts_match_autograd(zero, experts, jobs, autograd, tmp_path):
+    """The gradient norm counts each element once, and no gradient is scaled by the number of expert ranks.
+
+    Ranks whose experts get no token still join every collective. In the last step, one rank also has no row.
+    """
     train_in_process(request(4, jobs["idle_experts"] | dict(zero=zero, expert_parallel=experts, output_dir=tmp_path)))
     expected, gradients, weights = autograd
     assert column(metrics(tmp_path), "grad_norm") == approx(column(expected, "grad_norm"), rel=1e-4)
@@ -46,7 +48,7 @@ def test_the_norm_the_gradients_and_idle_experts_are_autograds(zero, experts, jo
         assert all(load[6:] == [0] * 6 for load in line["loads"].values())
     name = "model.layers.2.mlp.experts.down_proj"
     assert ours[name][:6].flatten(1).any(1).all() and not ours[name][6:].any()
-    # A zero gradient, and not none: their weights still decay.
+    # Idle experts get a zero gradient rather than none, so weight decay still applies.
     before = load_model(jobs["idle_experts"]["model"]).get_parameter(name)[6:]
     assert torch.allclose(checkpoint_tensors(tmp_path, 3)[name][6:], before * (1 - 1e-4) ** 3, rtol=1e-6, atol=0)
 
@@ -79,7 +81,7 @@ def test_a_checkpoint_resumes_on_any_number_of_expert_ranks(model, jobs, tmp_pat
         assert_tensors_close(exported(folder), exported(alone), 1e-4)
 
 
-def test_narrow_moments_round_alike_on_any_number_of_expert_ranks(jobs, tmp_path):
+def test_low_precision_moments_round_alike_on_any_number_of_expert_ranks(jobs, tmp_path):
     job = jobs["idle_experts"] | dict(optimizer_state_dtype="bf16", max_steps=1, eval_data=None, zero=0)
     train_in_process(
         *(request(2, job | dict(expert_parallel=size, output_dir=tmp_path / str(size))) for size in (1, 2))
@@ -89,7 +91,7 @@ def test_narrow_moments_round_alike_on_any_number_of_expert_ranks(jobs, tmp_path
     assert (one[name] != two[name]).float().mean() < 0.01
 
 
-def test_quantised_exchanges_reach_the_experts_shards(jobs, tmp_path):
+def test_quantised_collectives_apply_to_expert_shards(jobs, tmp_path):
     job = jobs["idle_experts"]
     lossy = dict(zero_quantized_weights=True, zero_quantized_gradients=True, expert_parallel=2, nodes=2)
     train_in_process(request(4, job | lossy | dict(output_dir=tmp_path)))

@@ -1,4 +1,4 @@
-"""Balancing and dropping, against autograd of the documented formulas and against DeepSpeed's gate."""
+"""MoE load balancing and token dropping, checked against autograd of the documented formulas and DeepSpeed's gate."""
 
 import json
 
@@ -34,7 +34,7 @@ SAVED = dict(shuffle=False, save_steps=1, save_total_limit=0)
     ],
 )
 def test_penalties_loads_and_biases_follow_the_formulas(variant, balancing, layout, job, rows, tmp_path):
-    """The rows differ in length, most end in tokens that predict nothing, and the later ones share their opening."""
+    """The rows differ in length, most end in unlabelled tokens, and the later ones share a prefix."""
     rows = [row | dict(labels=[*row["labels"][:-1], -100]) if len(row["labels"]) > 60 else row for row in rows[3:]]
     job |= dict(
         model=make_model(tmp_path / "model", variant), data=write_rows(tmp_path / "rows.jsonl", rows[1:] + rows[:1])
@@ -60,7 +60,7 @@ def test_penalties_loads_and_biases_follow_the_formulas(variant, balancing, layo
 
 
 @pytest.mark.parametrize(("variant", "key"), [("mixtral", "router_aux_loss_coef"), ("deepseek_v3", "aux_loss_alpha")])
-def test_the_balance_loss_has_the_configs_weight_unless_told(variant, key, job, tmp_path):
+def test_the_balance_loss_weight_defaults_to_the_model_config(variant, key, job, tmp_path):
     job["model"] = make_model(tmp_path / "model", variant, **{key: 0.25})
     braid("train", **job, max_steps=1)
     braid("train", **job | dict(output_dir=tmp_path / "off"), max_steps=1, router_aux_loss_coef=0)
@@ -70,8 +70,8 @@ def test_the_balance_loss_has_the_configs_weight_unless_told(variant, key, job, 
 
 @pytest.mark.parametrize("policy", ["probs", "position"])
 @pytest.mark.parametrize(("factor", "batch_size"), [(0.7, 1), (1.0, 4)])
-def test_drops_are_deepspeeds_on_each_sequence(policy, factor, batch_size, job, rows, tmp_path):
-    # If only late tokens had labels, they could all keep one expert or none, and the last router have no gradient.
+def test_dropped_tokens_match_deepspeed_on_each_sequence(policy, factor, batch_size, job, rows, tmp_path):
+    # Label every token. Late tokens may all keep at most one expert, which would give the last router no gradient.
     rows = [row | dict(labels=row["input_ids"]) for row in rows[1:]]
     job |= dict(model=make_model(tmp_path / "model", "qwen3_moe", mlp_only_layers=[]), global_batch_size=batch_size)
     job["data"] = write_rows(tmp_path / "rows.jsonl", rows)
@@ -88,14 +88,14 @@ def test_drops_are_deepspeeds_on_each_sequence(policy, factor, batch_size, job, 
     assert column(lines, "loss") == approx(column(expected, "loss"), rel=1e-5)
     assert_tensors_close(first_gradients(job["output_dir"]), gradients, 1e-5)
 
-    # An evaluation is of the model as it is exported, which drops nothing.
+    # Evaluation uses the model as exported, which drops no tokens.
     labels = [sum(label != -100 for label in row["labels"][1:]) for row in rows]
     total = sum(map(float.__mul__, row_losses(load_model(job["output_dir"]), rows), map(float, labels)))
     assert metrics(job["output_dir"], "eval.jsonl")[-1]["loss"] == approx(total / sum(labels), rel=1e-5)
 
 
 @pytest.mark.parametrize("variant", ["qwen2_moe", "deepseek_lite"])
-def test_a_capacity_that_drops_nothing_leaves_unnormalised_gains_as_they_are(variant, job, tmp_path):
+def test_a_capacity_that_drops_nothing_leaves_unnormalised_routing_weights_unchanged(variant, job, tmp_path):
     job |= SAVED | dict(model=make_model(tmp_path / "model", variant, num_experts_per_tok=2), max_steps=1)
     train_in_process(request(1, job), request(1, job | dict(output_dir=tmp_path / "roomy", moe_capacity_factor=100)))
     assert_tensors_close(first_gradients(tmp_path / "roomy"), first_gradients(job["output_dir"]), 1e-5)

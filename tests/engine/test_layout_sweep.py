@@ -1,4 +1,4 @@
-"""No layout may change the result. A new way to lay out a step becomes an axis of `layouts`."""
+"""No parallel layout may change the result. Add each new layout option as an axis of `layouts`."""
 
 import itertools
 import json
@@ -37,13 +37,13 @@ CASES += [(*layout, index % 2 == 1) for index, layout in enumerate(expert_layout
 
 @pytest.fixture(scope="module")
 def swept(jobs, tmp_path_factory):
-    """Each case's folder and error. Stress is random delays on every lane, and NaN in every released buffer."""
+    """Each case's folder and error. Stress mode adds random delays to streams and fills freed buffers with NaN."""
     folders = [tmp_path_factory.mktemp("case") for _ in CASES]
     requests = [
         request(ranks, jobs[model] | options | dict(output_dir=folder), **(dict(stress_seed=seed) if stressed else {}))
         for seed, ((model, ranks, options, stressed), folder) in enumerate(zip(CASES, folders, strict=True))
     ]
-    # Every rank of every case would generate its own GEMMs, which takes longer than the training.
+    # Disable GEMM code generation: repeating it on every rank of every case takes longer than the training.
     return list(zip(folders, probe("ranks_probe", requests, env=NO_GENERATED_GEMMS), strict=True))
 
 
@@ -71,7 +71,7 @@ def test_in_process_ranks_give_one_ranks_result(index, swept, jobs):
         ("tied", dict(ranks=3, zero=1, micro_batch_tokens=140)),
         ("untied_lora_and_head", dict(ranks=2, zero=2, recompute=True)),
         ("tied", dict(ranks=4, zero=3, shard_size=2, micro_batch_tokens=1)),
-        # Between them, every pair of ZeRO, pipeline, sequence, data and partition.
+        # These cases cover every pair of ZeRO, pipeline, sequence and data parallelism, and hpZ partitioning.
         ("deep_tied", dict(ranks=4, zero=2, pipeline_stages=2, pipeline_interleave=2, sequence_parallel=2)),
         ("tied", dict(ranks=8, zero=3, pipeline_stages=2, zero_hpz_partition_size=2)),
         ("tied_lora", dict(ranks=4, zero=3, sequence_parallel=2, zero_hpz_partition_size=2)),
@@ -85,7 +85,7 @@ def test_real_processes_give_one_ranks_result(model, layout, jobs, tmp_path):
     assert ("lm_head.weight" in checkpoint_tensors(tmp_path, 3)) == model.startswith(("untied", "idle"))
 
 
-def test_an_adapter_trained_under_zero_3_is_whole_in_peft(jobs, tmp_path):
+def test_an_adapter_trained_under_zero_3_loads_complete_in_peft(jobs, tmp_path):
     job = jobs["tied_lora"]
     braid("train", **job | dict(output_dir=tmp_path), ranks=2, zero=3)
     base = json.loads((tmp_path / "adapter_config.json").read_text())["base_model_name_or_path"]
@@ -125,7 +125,7 @@ def test_in_16_bits_neither_stress_nor_a_resume_changes_a_bit(model, layout, job
     )
 
 
-def test_random_weights_do_not_depend_on_who_holds_them(jobs, tmp_path):
+def test_random_initialisation_does_not_depend_on_the_layout(jobs, tmp_path):
     job = jobs["tied"] | dict(init="random", zero=3)
     train_in_process(*(request(ranks, job | dict(output_dir=tmp_path / str(ranks))) for ranks in (1, 5)))
     assert_same_result(tmp_path / "5", tmp_path / "1")
@@ -178,9 +178,9 @@ def test_a_checkpoint_resumes_on_any_layout(model, jobs, tmp_path):
         (dict(pipeline_stages=2, global_batch_size=4), ["stages", "tied"], [("exchange", "forward")]),
     ],
 )
-def test_compute_goes_on_while_collectives_are_delayed(layout, lanes_used, pairs, jobs, tmp_path):
+def test_compute_overlaps_delayed_collectives(layout, lanes_used, pairs, jobs, tmp_path):
     options = jobs["tied"] | layout | dict(output_dir=tmp_path, trace=True, max_steps=1, eval_data=None)
-    # Left alone, so small a unit could end before the system had even woken the other lane.
+    # Delay compute too, or such a small unit could finish before the OS wakes the other stream's thread.
     train_in_process(request(2, options, collective_delay_ms=300, compute_delay_ms=50))
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     lanes = {(event["pid"], event["args"]["name"]) for event in events if event["name"] == "thread_name"}
@@ -200,7 +200,7 @@ def test_compute_goes_on_while_collectives_are_delayed(layout, lanes_used, pairs
 
 @pytest.fixture(scope="module")
 def real_job(real_model, public_data, tmp_path_factory):
-    """Its output_dir holds the run on one rank."""
+    """A job on the real model. Its output_dir holds the finished single-rank run."""
     job = THREE_STEPS | dict(
         model=real_model, data=public_data / "datasets" / "openai_gsm8k_chat_train.jsonl", max_samples=5,
         global_batch_size=2, learning_rate=1e-3, output_dir=tmp_path_factory.mktemp("alone"),
@@ -217,7 +217,7 @@ def test_the_real_model_gives_one_ranks_result_when_sharded(real_job, tmp_path):
 
 @pytest.mark.slow
 def test_the_real_model_differs_under_a_combined_layout_by_one_ranks_own_rounding_at_most(real_job, tmp_path):
-    """A few of its gradients are more than 1e-5 from the exact ones on one rank too, so those are held up to fp64."""
+    """Gradients that differ by over 1e-5 are compared with fp64, because a single rank has that much rounding too."""
     braid("train", **real_job | dict(output_dir=tmp_path), ranks=4, zero=2, pipeline_stages=2, sequence_parallel=2)
     rows = json_lines(braid("data", model=real_job["model"], data=real_job["data"], max_samples=2, json=True).stdout)
     exact = gradients_in_fp64(real_job["model"], rows)

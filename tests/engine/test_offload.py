@@ -1,4 +1,4 @@
-"""What the layout sweep leaves of offloading: large shards, the disk's ways, and its failures."""
+"""Offloading cases beyond the layout sweep: large shards, disk I/O modes and disk failures."""
 
 import os
 import resource
@@ -19,7 +19,7 @@ NO_RING = dict(LD_PRELOAD=BUILD / "tests" / "libno_ring_shim.so")
 
 @pytest.fixture(scope="module")
 def wide_job(tmp_path_factory, data):
-    """Its embedding and head are each 16 slices of an update, 2 runs of a file and 64 requests to the disk."""
+    """A job whose embedding and head each span many optimizer update slices and many disk requests."""
     model = make_model(tmp_path_factory.mktemp("wide"), "llama3", vocab_size=17_500, num_hidden_layers=3)
     return THREE_STEPS | dict(model=model, data=data, global_batch_size=6, learning_rate=1e-3, weight_decay=0.1)
 
@@ -76,7 +76,7 @@ def scratch_file_of(pid):
     return next(filter(is_scratch, Path(f"/proc/{pid}/fd").iterdir()))
 
 
-def test_the_file_bypasses_the_page_cache_and_goes_with_its_process(job, tmp_path):
+def test_the_file_bypasses_the_page_cache_and_is_removed_with_its_process(job, tmp_path):
     folder = tmp_path / "scratch"
     with running(command("train", **job | ON_DISK, offload_dir=folder, max_steps=10**6, save_steps=0)) as process:
         link = scratch_file_of(workers_once_training(job["output_dir"])[0])
@@ -94,7 +94,7 @@ def test_a_disk_that_fails_mid_run_is_named_and_the_run_resumes(env, job, tmp_pa
     job |= ON_DISK | dict(max_steps=600, save_steps=2, lr_scheduler_type="constant", save_total_limit=0)
     with running(command("train", **job, offload_dir=tmp_path / "failing"), env) as process:
         wait_until((out / "checkpoints/step-000002").exists)
-        # Above the size of a checkpoint's file, and within the offloaded state.
+        # This file size limit is larger than a checkpoint file but smaller than the offloaded state.
         resource.prlimit(workers_once_training(out)[0], resource.RLIMIT_FSIZE, (1_000_000, 1_000_000))
         status, said = ending(process)
     assert status == 1 and f"offload_dir: cannot write in {tmp_path / 'failing'}" in said

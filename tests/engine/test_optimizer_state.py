@@ -12,7 +12,7 @@ BYTES = {"bf16": 4, "int8": 2.125}
 
 @pytest.mark.gpu_too
 @pytest.mark.parametrize("dtype", BYTES)
-def test_narrow_moments_learn_as_exact_ones_do_in_less_memory_and_resume_to_the_bit(dtype, job, tmp_path):
+def test_low_precision_moments_learn_like_fp32_in_less_memory_and_resume_exactly(dtype, job, tmp_path):
     job |= dict(max_steps=40, save_steps=20, full_determinism=True)
     exact, narrow, portable, resumed = (tmp_path / name for name in ("exact", "narrow", "portable", "resumed"))
     rounded = job | dict(optimizer_state_dtype=dtype)
@@ -33,7 +33,7 @@ def test_narrow_moments_learn_as_exact_ones_do_in_less_memory_and_resume_to_the_
 
 @pytest.mark.parametrize("dtype", BYTES)
 def test_each_moment_is_rounded_alike_on_every_layout(dtype, job, tmp_path):
-    """One row a step, so that the gradients have the same bits however many ranks there are."""
+    """Uses one row per step, so that the gradients are bitwise equal for any number of ranks."""
     job |= dict(
         optimizer_state_dtype=dtype, max_steps=3, save_steps=1, save_total_limit=0, global_batch_size=1, max_grad_norm=0
     )
@@ -50,7 +50,7 @@ def test_each_moment_is_rounded_alike_on_every_layout(dtype, job, tmp_path):
             )
 
 
-def test_it_says_that_it_is_lossy_and_cannot_change_within_a_run(job):
+def test_low_precision_moments_are_reported_as_lossy_and_cannot_change_within_a_run(job):
     assert "optimizer_state_dtype is lossy" in braid("train", **job, max_steps=1, optimizer_state_dtype="int8").stderr
     assert 'optimizer_state_dtype was "int8"' in refusal("train", **job, max_steps=1)
 
@@ -61,7 +61,7 @@ def test_fp8_is_refused_on_a_cpu_before_anything_is_written(job):
 
 
 @pytest.mark.slow
-def test_the_real_model_learns_alike_with_narrow_moments(real_model, public_data, tmp_path):
+def test_the_real_model_learns_alike_with_low_precision_moments(real_model, public_data, tmp_path):
     job = dict(model=real_model, data=public_data / "datasets" / "openai_gsm8k_chat_train.jsonl", global_batch_size=2)
     losses = {}
     for dtype in ("fp32", *BYTES):

@@ -1,4 +1,4 @@
-"""What the layout sweep does not reach: edges, the split, and refusals."""
+"""Pipeline and sequence parallelism beyond the layout sweep: edge cases, stage partitioning and invalid layouts."""
 
 import pytest
 from pytest import approx
@@ -28,7 +28,7 @@ def test_sequence_ranks_may_have_no_labels_no_rows_and_no_heads(job, tmp_path):
     assert_same_result(tmp_path / "7", job["output_dir"])
 
 
-def test_stages_are_split_by_what_the_rows_make_them_cost(job, tmp_path):
+def test_stages_are_balanced_by_their_cost_on_the_data(job, tmp_path):
     job["model"] = make_model(tmp_path / "model", num_hidden_layers=8, vocab_size=2000)
     ids = list(range(60))
 
@@ -79,7 +79,7 @@ def test_an_fp16_overflow_is_redone_by_every_stage(job, tmp_path):
     assert column(ours, "grad_norm") == approx(column(alone, "grad_norm"), rel=0.02)
 
 
-def test_a_batch_size_by_device_counts_data_ranks_only(job):
+def test_per_device_batch_size_counts_data_parallel_ranks_only(job):
     del job["global_batch_size"]
     options = dict(per_device_train_batch_size=3, pipeline_stages=2, sequence_parallel=2, num_train_epochs=1)
     train_in_process(request(8, job | options))

@@ -1,4 +1,4 @@
-"""bf16 and fp16, on this CPU's own instructions if it has them."""
+"""Mixed precision in bf16 and fp16, using the CPU's native instructions where available."""
 
 import json
 import statistics
@@ -31,7 +31,7 @@ def train(job, name, **options):
         (dict(precision="fp32", grad_accum_dtype="bf16"), 0.01),
     ],
 )
-def test_16_bits_round_the_result_and_no_more(options, tolerance, job, tmp_path):
+def test_16_bit_results_differ_only_by_rounding(options, tolerance, job, tmp_path):
     options = dict(options)
     job["model"] = make_model(tmp_path / "model", "qwen3", attention_bias=True)
     if options.pop("lora", False):

@@ -1,4 +1,4 @@
-"""A quantised base is the model that has the decoded weights, and those are bitsandbytes' for NF4."""
+"""A quantised base model behaves like one with the dequantised weights, which for NF4 match bitsandbytes."""
 
 import json
 import shutil
@@ -53,7 +53,7 @@ def decoded_model(folder, coding):
         ("fp8", "qwen2", dict(modules_to_save=["lm_head"])),
     ],
 )
-def test_training_equals_pefts_on_the_decoded_weights(coding, variant, fields, kernels, job, rows, tmp_path):
+def test_training_matches_peft_on_the_dequantised_weights(coding, variant, fields, kernels, job, rows, tmp_path):
     base = make_model(tmp_path / "base", variant, torch.bfloat16)
     job["model"] = tmp_path / "adapter"
     make_adapter(job["model"], base, **fields)
@@ -76,7 +76,7 @@ def test_nf4_gives_bitsandbytes_values_for_the_real_model(real_model, data, tmp_
 
 
 @pytest.mark.parametrize("coding", ["nf4", "fp8"])
-def test_shards_of_codes_give_one_ranks_result(coding, jobs, tmp_path):
+def test_sharded_quantised_weights_give_one_ranks_result(coding, jobs, tmp_path):
     job = jobs["tied_lora"] | dict(quantize=coding)
     cases = [
         (1, {}),
@@ -136,7 +136,7 @@ def test_a_base_of_packed_weights_is_refused(tiny_model, tmp_path):
     assert not (tmp_path / "merged").exists()
 
 
-def test_it_needs_an_adapter_and_cannot_change_in_a_run(job):
+def test_quantisation_needs_an_adapter_and_cannot_change_in_a_run(job):
     assert "needs lora_r" in refusal("train", **job, quantize="int8")
     braid("train", **job, lora_r=2, max_steps=1)
     assert "already finished" in braid("train", **job, lora_r=2, max_steps=1, quantize="none").stderr

@@ -1,4 +1,4 @@
-"""What may not change a run's result, and what must."""
+"""Settings that must not change a run's result, and settings that must."""
 
 import json
 

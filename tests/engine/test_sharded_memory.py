@@ -1,4 +1,4 @@
-"""No rank may ever hold the whole model: not to load it, to resume, or to export."""
+"""With sharding, no rank may hold the whole model, even while loading, resuming or exporting."""
 
 import pytest
 
@@ -22,7 +22,7 @@ def test_a_rank_holds_its_share_from_start_to_end(tiny_model, tmp_path):
     fresh = largest_ranks_peak_mib(**job, model=model, output_dir=tmp_path / "fresh")
     first = tmp_path / "fresh/checkpoints/step-000001"
     resumed = largest_ranks_peak_mib(**job, model=model, output_dir=tmp_path / "resumed", resume=first)
-    # A quarter of the weights, gradients and two moments is the size of the model. One whole copy would double that.
+    # A rank's quarter of the weights, gradients and two moments equals the model's size. A full copy would double it.
     assert model_mib * 0.9 < fresh - idle < model_mib * 1.5
     assert resumed < fresh + 0.1 * model_mib
     sizes = [file.stat().st_size / 2**20 for file in first.glob("*.safetensors")]

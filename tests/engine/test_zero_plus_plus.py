@@ -1,4 +1,4 @@
-"""int8 weights, int4 gradients, and the bytes that they and the partition save."""
+"""ZeRO++: int8 weight all-gathers, int4 gradient reductions, hpZ partitioning, and the traffic they save."""
 
 import shutil
 
@@ -21,7 +21,7 @@ def run_each(ranks, job, tmp_path, **layouts):
     return [tmp_path / name for name in layouts]
 
 
-def test_the_partition_changes_no_bit_after_a_start_or_a_resume(jobs, tmp_path):
+def test_hpz_is_bitwise_exact_after_a_start_or_a_resume(jobs, tmp_path):
     job = jobs["tied"] | dict(zero=3, nodes=2, micro_batch_tokens=140)
     partition = dict(zero_hpz_partition_size=2)
     resumed = partition | dict(resume=tmp_path / "plain/checkpoints/step-000001")
@@ -51,7 +51,7 @@ def test_int8_weights_train_as_the_rounded_model_would_and_keep_exact_masters(jo
 
 
 def test_error_feedback_gives_back_what_int4_rounds_away(jobs, tmp_path):
-    # With rate 0 every step has the same gradient, and the first moment is a mean of what arrived.
+    # With learning rate 0 every step has the same gradient, and the first moment averages the received gradients.
     job = jobs["tied"] | dict(
         precision="fp32",
         max_samples=11,
@@ -106,7 +106,7 @@ def test_a_frozen_base_is_rounded_only_if_that_saves_bytes_between_nodes(job, tm
     job |= dict(lora_r=2, max_steps=1, zero=3, nodes=2, precision="fp32")
     int8 = dict(zero_quantized_weights=True)
     exact, kept, sent = run_each(4, job, tmp_path, exact={}, kept=int8 | dict(zero_hpz_partition_size=2), sent=int8)
-    # A new adapter adds nothing, so the first loss is the base's.
+    # A new adapter has no effect yet, so the first loss is the base model's.
     assert metrics(kept)[0]["loss"] == metrics(exact)[0]["loss"] != metrics(sent)[0]["loss"]
     assert metrics(sent)[0]["loss"] == approx(metrics(exact)[0]["loss"], rel=0.01)
 
@@ -124,7 +124,7 @@ def test_an_option_that_does_less_than_it_seems_to_says_so(layout, words, job):
     assert words in braid("train", **job | layout, print_launch="braid").stderr
 
 
-def test_it_says_that_it_is_lossy_and_may_change_over_a_resume(job, tmp_path):
+def test_quantisation_is_reported_as_lossy_and_may_change_over_a_resume(job, tmp_path):
     job |= THREE_STEPS
     assert braid("train", **job | ALL_THREE, ranks=4).stderr.count("is lossy") == 2
     assert plan_of(job["output_dir"])["zero"] == 3
@@ -135,7 +135,7 @@ def test_it_says_that_it_is_lossy_and_may_change_over_a_resume(job, tmp_path):
     assert "Resuming after step 2" in exact.stderr and "is lossy" not in exact.stderr
 
 
-def test_a_gradient_that_is_not_finite_gets_through_and_does_not_stay(job, rows, tmp_path):
+def test_a_non_finite_gradient_propagates_and_does_not_persist(job, rows, tmp_path):
     model = make_model(tmp_path / "model", "mistral")
     weights = load_file(model / "model.safetensors")
     weights["model.embed_tokens.weight"][VOCABULARY - 1] = float("nan")
@@ -159,7 +159,7 @@ def test_bytes_are_counted_inside_and_across_nodes(job, tmp_path):
     def sent(folder):
         return [metrics(folder)[0][f"bytes_sent_{where}_nodes"] / model_bytes for where in ("inside", "across")]
 
-    # Two gathers and a reduce. In each, the model crosses between the nodes once, and moves once inside each.
+    # Two all-gathers and a reduce-scatter. Each sends the model once between the nodes and once inside each node.
     assert sent(idle) == sent(plain) == approx([6, 3], rel=0.02)
     assert sent(one_node) == approx([9, 0], rel=0.02)
     assert sent(reduced) == approx([4 + 2 * 36 / 128, (68 + 36) / 128], rel=0.02)
@@ -167,5 +167,5 @@ def test_bytes_are_counted_inside_and_across_nodes(job, tmp_path):
 
 @pytest.mark.parametrize("layout", [{}, dict(ranks=2, zero=0), dict(ranks=2, pipeline_stages=2)])
 @pytest.mark.parametrize("option", ["zero_quantized_weights", "zero_quantized_gradients"])
-def test_it_is_refused_where_nothing_is_sharded(option, layout, job):
+def test_zero_plus_plus_is_refused_where_nothing_is_sharded(option, layout, job):
     assert f"{option} has no effect" in refusal("train", **job | layout | {option: True})

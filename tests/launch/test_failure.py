@@ -1,4 +1,4 @@
-"""The first real error stops every rank, and is the one shown."""
+"""The first real error stops every rank and is the one reported."""
 
 import json
 import os
@@ -32,7 +32,7 @@ def small_files():
 @pytest.mark.parametrize(
     ("culprit", "save_steps", "stage"), [(1, 2, "saving step 2"), (0, 2, "saving step 2"), (0, 0, "exporting")]
 )
-def test_a_failed_write_on_one_rank_is_what_all_show(culprit, save_steps, stage, job):
+def test_a_failed_write_on_one_rank_is_reported_by_all(culprit, save_steps, stage, job):
     port, job = free_port(), job | dict(zero=3, max_steps=3, save_steps=save_steps)
     limits = [dict(preexec_fn=small_files) if rank == culprit else {} for rank in (0, 1)]
     with worker(0, 2, port, job, **limits[0]) as first, worker(1, 2, port, job, **limits[1]) as second:
@@ -53,7 +53,7 @@ def test_a_checkpoint_that_cannot_be_read_is_not_taken_for_damaged(job):
     job |= dict(ranks=2, max_steps=2, save_steps=1)
     braid("train", **job)
     (job["output_dir"] / "model.safetensors").unlink()
-    # A link to itself, which even root cannot open.
+    # A symlink to itself, which even root cannot open.
     piece = job["output_dir"] / "checkpoints/step-000002/rank-00001.safetensors"
     piece.unlink()
     piece.symlink_to(piece)

@@ -56,7 +56,7 @@ def test_the_printed_command_trains_under_its_launcher(launcher, job, alone, tmp
     assert_same_result(job["output_dir"], alone)
 
 
-def test_print_launch_names_every_launcher_and_the_meeting_point(job):
+def test_print_launch_names_every_launcher_and_the_rendezvous(job):
     page = braid("train", "--print-launch", **job, ranks=8, nnodes=2, master_addr="head", master_port=1234).stdout
     titles, commands = page.splitlines()[::2], page.splitlines()[1::2]
     assert [title.split()[1].strip(",") for title in titles] == [
@@ -71,7 +71,7 @@ def test_print_launch_names_every_launcher_and_the_meeting_point(job):
     assert commands[4].startswith("srun --nodes 2 --ntasks-per-node 8 ")
 
 
-def test_ranks_meet_again_when_torchrun_restarts_them(job):
+def test_ranks_rendezvous_again_when_torchrun_restarts_them(job):
     folder = job["output_dir"]
     words = shlex.join(command("train", **job, max_steps=300, save_steps=1))
     said = run_isolated(f"""
@@ -213,7 +213,7 @@ def test_local_jobs_get_their_own_ports_on_loopback_and_their_own_cores(job, tmp
             assert not first & second or len(os.sched_getaffinity(0)) == 1
 
 
-def test_a_worker_of_another_job_is_turned_away_and_harms_nothing(job, tmp_path):
+def test_a_worker_of_another_job_is_rejected_and_harms_nothing(job, tmp_path):
     port, job = free_port(), job | dict(max_steps=1)
     other = job | dict(output_dir=tmp_path / "other")
     with worker(0, 2, port, job) as first:
@@ -229,19 +229,19 @@ def test_a_worker_of_another_job_is_turned_away_and_harms_nothing(job, tmp_path)
             assert [ending(first)[0], ending(second)[0]] == [0, 0]
 
 
-def test_ranks_that_never_come_are_named(job):
+def test_ranks_that_never_join_are_named(job):
     with worker(0, 3, free_port(), job | dict(rendezvous_timeout=1)) as first:
         status, said = ending(first)
     assert status == 1 and "gave up waiting for ranks 1, 2" in said
 
 
 @pytest.mark.parametrize("to_group", [False, True])
-def test_a_stop_saves_and_the_run_goes_on_with_other_ranks_at_its_first_batch_size(to_group, job):
+def test_a_stop_saves_and_the_run_resumes_on_other_ranks_with_its_original_batch_size(to_group, job):
     folder = job["output_dir"]
     job |= ENDLESS | dict(global_batch_size=None, per_device_train_batch_size=2)
     with running(command("train", **job, ranks=2), start_new_session=True) as launcher:
         workers_once_training(folder)
-        # As `timeout` does it, the request arrives twice.
+        # With to_group, the stop request arrives twice, as it does under `timeout`.
         launcher.terminate()
         if to_group:
             time.sleep(0.01)

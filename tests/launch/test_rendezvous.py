@@ -1,4 +1,4 @@
-"""Who may join a job on several nodes, and where it listens."""
+"""Multi-node rendezvous: which processes may join a job, and which addresses it listens on."""
 
 import datetime
 import json
@@ -18,7 +18,7 @@ def is_listening(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def test_what_the_store_holds_admits_no_rank(job):
+def test_the_stores_contents_are_not_enough_to_join(job):
     port, folder = free_port(), job["output_dir"]
     job |= dict(max_steps=1)
     with worker(0, 2, port, job) as first:
@@ -36,7 +36,7 @@ def test_what_the_store_holds_admits_no_rank(job):
     assert not secret.exists()
 
 
-def test_a_master_whose_name_is_loopback_at_home_listens_only_where_the_others_reach_it(job, tmp_path):
+def test_a_master_whose_name_resolves_locally_to_loopback_listens_only_where_others_reach_it(job, tmp_path):
     for node, address in enumerate(["127.0.1.1", "10.7.0.1"]):
         (tmp_path / f"hosts{node}").write_text(f"127.0.0.1 localhost\n{address} head\n")
     words = shlex.join(command("train", **job, max_steps=1, ranks=1, nnodes=2, master_addr="head"))

@@ -9,7 +9,7 @@ from bench import null_gpu
 from bench.gpu_works import write_byte_tokenizer
 from tests.support.programs import BUILD, ROOT, braid, write_rows
 
-# Qwen3's heads, in a model that is quick to save.
+# Qwen3's attention head size, in a model small enough to save quickly.
 SMALL = dict(
     model_type="qwen3", num_hidden_layers=2, hidden_size=256, intermediate_size=512, num_attention_heads=4,
     num_key_value_heads=2, head_dim=128, vocab_size=1024, max_position_embeddings=8192, tie_word_embeddings=True,
@@ -17,7 +17,7 @@ SMALL = dict(
 
 
 def assert_ranks_agree(logs):
-    """A group's ranks make the same collective calls in one order, and each receive matches its send."""
+    """Asserts that a group's ranks call the same collectives in the same order, and that receives match sends."""
     collectives, transfers = defaultdict(lambda: defaultdict(list)), defaultdict(lambda: defaultdict(list))
     for log in logs:
         for group, rank, _ in map(str.split, log.of_kind("communicator")):
@@ -34,7 +34,7 @@ def assert_ranks_agree(logs):
 
 
 class Card:
-    """Runs commands over the null GPU. `logs` then has the last one's, and `worker` that of the one that trained."""
+    """Runs commands on the null GPU. `logs` holds the last command's logs, and `worker` its training process's log."""
 
     def __init__(self, folder, home):
         self.folders = (folder / f"log{index}" for index in itertools.count())
@@ -60,7 +60,7 @@ class Card:
         return [fault for log in self.logs for fault in log.of_kind("fault")]
 
     def run(self, *arguments, card=None, **options):
-        """The host must make no mistake, and no kernel may fail its check."""
+        """Runs a command and asserts that the null GPU saw no host-side fault and that no kernel failed its check."""
         result = braid(*arguments, env=self.variables(**card or {}), **options)
         assert not self.faults and "FAILED ITS CHECK" not in result.stderr and "REPLAYED" not in result.stderr
         assert_ranks_agree(self.logs)
@@ -69,7 +69,7 @@ class Card:
 
 @pytest.fixture(scope="session")
 def measured_home(tmp_path_factory):
-    """The null GPU takes no time, so its measured rates are replaced with an H100's. Its measured memory stays."""
+    """A BRAID_HOME with the null GPU's measured memory but an H100's throughput, since the null GPU takes no time."""
     home = tmp_path_factory.mktemp("home")
     Card(tmp_path_factory.mktemp("measure"), home).run("measure", device="cuda", threads=1)
     (file,) = home.glob("machines/*.json")
@@ -108,5 +108,5 @@ def grpo(job):
 
 @pytest.fixture(scope="session")
 def published():
-    """The config of a model that has a recipe."""
+    """Returns a function that loads the config of a model in recipes/models."""
     return lambda name: json.loads((ROOT / "recipes/models" / f"{name}.json").read_text())

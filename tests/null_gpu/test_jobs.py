@@ -1,4 +1,4 @@
-"""Every kind of job runs over the null GPU, with no mistake of the host's. No number is checked."""
+"""Every kind of job runs on the null GPU (a mock) without host-side faults. Numerical results are not checked."""
 
 import json
 import os
@@ -68,7 +68,7 @@ def test_dpo(job, card):
     assert launches(card.worker.steps()[-1], "cudnn backward") > 0
 
 
-def test_grpo_records_its_graphs_once(grpo, card):
+def test_grpo_captures_its_cuda_graphs_once(grpo, card):
     card.run("train", **grpo | dict(max_steps=4), beta=0.1)
     first, *later = card.worker.steps()
     assert first.counts()["capture"] > 0

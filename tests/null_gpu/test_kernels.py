@@ -17,7 +17,7 @@ def attention_in(log):
     return {name for name, kernel in ATTENTION.items() if any(kernel in line for line in log.of_kind("launch"))}
 
 
-def test_each_disabled_kernel_gives_way_to_the_next_and_never_runs(job, card, tmp_path):
+def test_each_disabled_kernel_falls_back_to_the_next_and_never_runs(job, card, tmp_path):
     for off, expected in [("gpu cudnn_attention", {"flash"}), ("cudnn_attention,flash_attention", {"efficient"})]:
         card.run("train", **job | dict(output_dir=tmp_path / off), disable_kernels=[off, "swiglu"])
         assert attention_in(card.worker.steps()[-1]) == expected
@@ -71,7 +71,7 @@ def test_a_kernel_that_crashes_in_its_check_is_replaced_by_a_restart(kernel, nam
     card.run("plan", **job)
 
 
-def test_doctor_names_a_kernel_that_crashes_and_then_passes_over_it(card):
+def test_doctor_names_a_kernel_that_crashes_and_then_skips_it(card):
     first, second = (
         json.loads(braid("doctor", json=True, env=card.variables(crash="cudnn backward")).stdout)["kernels"]
         for _ in range(2)

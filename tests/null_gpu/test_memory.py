@@ -1,4 +1,4 @@
-"""The plan, beside what LibTorch's real caching allocator reserves."""
+"""Planned memory, compared with what LibTorch's real caching allocator reserves."""
 
 import json
 
@@ -20,8 +20,8 @@ def plan_of(job):
 
 
 def reserved_over_rollouts(grpo, card, steps, **settings):
-    """After the tenth and the last. The address space that the allocator takes must be flat too."""
-    # With this reward every completion is trained, so all steps have one size.
+    """Returns (reserved memory, address space reservations so far) after the tenth step and after the last."""
+    # With this reward every completion is trained on, so all steps have the same size.
     grpo |= dict(max_steps=steps, max_completion_length=3, reward=f"{ROOT}/tests/train/tasks/rewards.py:alternating")
     card.run("train", **grpo, card=settings)
     segments = [step.counts()["reserve"] for step in card.worker.steps()]
@@ -33,7 +33,7 @@ def test_reserved_memory_is_flat_over_200_rollouts(grpo, card):
     assert early == late
 
 
-def test_it_is_flat_where_graphs_must_be_recorded_again(grpo, card):
+def test_reserved_memory_is_flat_when_cuda_graphs_are_recaptured(grpo, card):
     early, late = reserved_over_rollouts(grpo, card, 40, planted="moving_cache")
     assert early == late and sum(step.counts()["capture"] > 0 for step in card.worker.steps()) > 30
 
@@ -64,7 +64,7 @@ def test_the_planned_peak_is_within_5_percent_of_the_allocators(model, length, o
     else:
         write_rows(job["data"], [dict(input_ids=[3 + n] * length) for n in range(16)])
         job |= dict(global_batch_size=16, max_length=length)
-    # The run is ended before its export, which would be gigabytes of zeros. Offloading would take this machine's RAM.
+    # Stop before the export, which would be gigabytes of zeros. Offloading would use up this machine's RAM.
     job |= options | NO_OFFLOADING | dict(max_restarts=0)
     card.run("train", **job, status=1, card=dict(planted="killed", count=options.get("ranks", 1)))
     predicted = plan_of(job)["predicted"]
@@ -76,7 +76,7 @@ def test_the_planned_peak_is_within_5_percent_of_the_allocators(model, length, o
     assert described["peak_memory_bytes"] == approx(reserved(job)[-1], rel=0.05)
 
 
-def test_what_communicators_take_is_measured_and_planned_for(job, card, published, tmp_path):
+def test_communicator_memory_is_measured_and_planned_for(job, card, published, tmp_path):
     (job["model"] / "config.json").write_text(json.dumps(published("Qwen/Qwen3-0.6B")))
     write_rows(job["data"], [dict(input_ids=[3 + n] * 2048) for n in range(8)])
     job |= NO_OFFLOADING | dict(lora_r=16, global_batch_size=8, micro_batch_tokens=None, max_steps=2, zero=0)

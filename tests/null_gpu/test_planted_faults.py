@@ -1,4 +1,4 @@
-"""The null GPU catches the mistakes that it is there for. test_memory.py plants a leak of graphs' memory."""
+"""The null GPU detects injected faults. test_memory.py also injects a CUDA graph memory leak."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""The plan beside real processes."""
+"""The plan and memory limits, checked against real training processes."""
 
 import json
 import shlex
@@ -20,7 +20,7 @@ MIB = 1 << 20
 
 @pytest.fixture(scope="module")
 def big_job(tmp_path_factory):
-    """Its state is 300 MiB."""
+    """A job with 300 MiB of training state."""
     root = tmp_path_factory.mktemp("big")
     model = make_model(
         root / "model",
@@ -40,7 +40,7 @@ def big_job(tmp_path_factory):
     [{}, dict(ranks=2, zero=3, recompute=True), dict(lora_r=8, quantize="nf4", offload_activations="disk")],
     ids=json.dumps,
 )
-def test_the_plan_is_trains_and_its_peak_is_the_measured_one(options, big_job, tmp_path):
+def test_the_plan_matches_training_and_its_measured_peak(options, big_job, tmp_path):
     job = big_job | options | dict(output_dir=tmp_path)
     planned = json.loads(braid("plan", **job, json=True, env=NO_GENERATED_GEMMS).stdout)
     assert largest_peak_bytes(**job) == approx(planned["peak_memory_bytes"], rel=0.05)
@@ -76,7 +76,7 @@ def test_a_limit_holds_through_loading_evaluating_saving_and_resuming(big_job, t
 
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_a_job_that_cannot_fit_is_refused_before_any_weight_loads(ranks, big_job, tmp_path):
-    """Its weights would be 25 GiB."""
+    """The model's weights would take 25 GiB."""
     job = big_job | dict(init="random", model_overrides=dict(vocab_size=18_000_000), output_dir=tmp_path, save_steps=0)
     said = refusal("train", **job, lora_r=4, ranks=ranks, memory_limit="1GiB")
     assert "does not fit" in said and "memory_limit is 1.0 GiB" in said

@@ -1,4 +1,4 @@
-"""`braid plan` for described hardware: no run is needed to know what is right."""
+"""`braid plan` on hardware descriptions, where the expected answers are known without training."""
 
 import json
 import shutil
@@ -33,7 +33,7 @@ def qwen_8b(tmp_path_factory):
 
 @pytest.mark.parametrize(("zero", "gigabytes"), [(0, 120), (1, 31.4), (2, 16.6), (3, 1.9)])
 def test_the_zero_papers_model_state(zero, gigabytes, tmp_path):
-    """7.5 billion parameters."""
+    """Uses a model with 7.5 billion parameters, as the ZeRO paper does."""
     model = config_only(tmp_path, "meta-llama/Llama-3.1-8B-Instruct", vocab_size=63_500)
     found = plan(model=model, hardware="64xH100", zero=zero, precision="bf16", grad_accum_dtype="bf16")
     assert round(found["model_state_bytes"] / 1e9, 1) == gigabytes
@@ -54,7 +54,7 @@ def test_the_page_has_each_kind_of_memory_the_traffic_the_bubble_and_the_time(qw
     assert "to other nodes" in page and "Pipeline bubble: 11%" in page and "64 rows of 4096 tokens" in page
     assert found["peak_memory_bytes"] == sum(found["memory"]["device"][kind] for kind in kinds)
     assert found["pipeline_bubble"] == approx(1 / 9)
-    # Six FLOPs for each parameter and token, at between a quarter and all of the cards' peak.
+    # Six FLOPs per parameter per token, at 25% to 100% of the GPUs' peak throughput.
     assert 1 < found["step_seconds"] / (6 * 8.2e9 * 64 * 4096 / (16 * 989e12)) < 4
 
 
@@ -64,8 +64,8 @@ def test_a_plan_for_a_gpu_says_that_it_is_unchecked(tiny_model):
         assert plan(model=tiny_model, hardware=hardware).get("unchecked", False) == unchecked
 
 
-def test_cudnns_workspace_is_counted_on_the_cards_that_have_it(qwen_8b):
-    """At 8,193 tokens it is 0.94 GB, where flash attention's is 0.40. The MLP's and the head's are tiled below that."""
+def test_cudnns_workspace_is_counted_on_the_gpus_that_have_it(qwen_8b):
+    """At 8,193 tokens cuDNN's workspace is 0.94 GB and flash attention's 0.40. Tiling keeps the MLP and head lower."""
     job = NO_OFFLOAD | dict(
         model=qwen_8b, lora_r=16, max_length=8194, global_batch_size=1, micro_batch_tokens=8193, recompute=True,
         tiled_mlp=True, tiled_vocabulary=True,
@@ -130,7 +130,7 @@ def test_a_plans_options_give_the_same_plan(qwen_8b, tmp_path):
         (dict(hardware="H100", lora_r=8, max_length=65536, memory_limit="4GiB"), ["--memory-limit", "--max-length"]),
     ],
 )
-def test_each_remedy_for_a_job_that_does_not_fit_makes_it_fit(options, expected, qwen_8b):
+def test_each_suggestion_for_a_job_that_does_not_fit_makes_it_fit(options, expected, qwen_8b):
     found = plan(model=qwen_8b, **options)
     assert not found["fits"] and "does not fit" in found["reason"]
     assert all(any(remedy.startswith(start) for remedy in found["remedies"]) for start in expected), found["remedies"]
@@ -148,7 +148,7 @@ def test_the_host_and_the_disk_have_limits_too(qwen_8b, tmp_path):
     assert plan_with(host_memory_bytes=512 * GIB)["options"]["offload_optimizer"] == "host"
     assert plan_with(host_memory_bytes=32 * GIB)["options"]["offload_optimizer"] == "disk"
     assert not plan_with(host_memory_bytes=32 * GIB, disk_bytes=50 * GIB)["fits"]
-    # The optimizer fits on the host, but not the weights beside it.
+    # The optimizer state fits in host memory, but not together with the weights.
     assert plan_with(host_memory_bytes=145 * GIB, disk_bytes=0, gpu_memory_bytes=80 * GIB)["fits"]
     capped = plan(model=qwen_8b, hardware="H100", host_memory_limit="32GiB")
     assert capped["fits"] and capped["memory"]["host"]["needed"] <= 32 * GIB < capped["memory"]["disk"]["needed"]
@@ -165,7 +165,7 @@ def test_a_slight_gain_is_not_worth_the_disk(tmp_path):
     assert plan(**job, memory_limit=limit)["options"].items() >= (NO_OFFLOAD | dict(micro_batch_tokens=512)).items()
 
 
-def test_naming_a_zero_stage_keeps_its_meaning_and_frees_the_sequence(qwen_8b):
+def test_an_explicit_zero_stage_shards_over_all_ranks_and_allows_sequence_parallelism(qwen_8b):
     found = plan(model=qwen_8b, hardware="8xH100", zero=3, max_length=131072, global_batch_size=1)["options"]
     assert (found["shard_size"], found["pipeline_stages"], found["sequence_parallel"]) == (8, 1, 8)
 
@@ -210,7 +210,7 @@ def test_sizes_as_people_write_them(size, count, tiny_model):
 
 
 @pytest.mark.parametrize("size", ["24", "3GiBs", "GiB", "-1G", "nan", "1e30G", "1,5GB"])
-def test_a_size_that_is_none_is_refused(size, tiny_model):
+def test_an_invalid_size_is_refused(size, tiny_model):
     assert "such as 3GiB" in refusal("plan", f"--memory-limit={size}", model=tiny_model, hardware="laptop")
 
 
@@ -220,7 +220,7 @@ def test_what_cannot_be_meant_is_refused(tiny_model):
     assert "is the most" in refusal("plan", model=tiny_model, max_length=10**8)
 
 
-def test_the_machine_is_measured_once_and_its_figures_describe_it(tiny_model, tmp_path):
+def test_the_machine_is_measured_once_and_its_measurements_describe_it(tiny_model, tmp_path):
     home = dict(BRAID_HOME=tmp_path / "home")
     shutil.copy(tiny_model / "config.json", tmp_path)
     first, second = (braid("plan", model=tmp_path, json=True, env=home) for _ in range(2))

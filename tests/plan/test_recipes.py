@@ -30,7 +30,7 @@ def options_of(name):
     return options | dict(learning_rate=float(options["learning_rate"]))
 
 
-def test_they_are_listed_with_their_hardware():
+def test_recipes_are_listed_with_their_hardware():
     lines = {line.split()[0]: line for line in braid("recipes").stdout.splitlines()}
     assert sorted(lines) == NAMES and len(NAMES) >= 14
     assert lines["qwen3-8b-qlora"].split()[1:3] == ["1xRTX4090", "4-bit"]
@@ -38,7 +38,7 @@ def test_they_are_listed_with_their_hardware():
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_it_fits_its_hardware_with_no_hub_and_trains_shrunken(name, data, tmp_path):
+def test_each_recipe_fits_its_hardware_offline_and_trains_shrunken(name, data, tmp_path):
     found = json.loads(braid("plan", recipe=name, json=True, env=OFFLINE).stdout)
     assert found["fits"], found["reason"]
     stated = {key: value for key, value in options_of(name).items() if key != "memory_limit"}
@@ -55,21 +55,21 @@ def test_it_fits_its_hardware_with_no_hub_and_trains_shrunken(name, data, tmp_pa
 
 
 @pytest.mark.parametrize("name", SHRUNKEN_OTHERWISE)
-def test_its_mixture_of_experts_has_the_published_size(name):
+def test_a_recipes_moe_model_has_the_published_size(name):
     with torch.device("meta"):
         config = json.loads((ROOT / "recipes" / "models" / f"{options_of(name)['model']}.json").read_text())
         model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**config))
     assert model.num_parameters() == pytest.approx(671e9 if "deepseek" in name else 30.5e9, rel=2e-3)
 
 
-def test_a_file_beats_its_recipe_and_flags_beat_both(job, tmp_path):
+def test_a_file_overrides_its_recipe_and_flags_override_both(job, tmp_path):
     (tmp_path / "job.yaml").write_text("recipe: qwen3-8b-qlora\nlora_r: 2\nlora_alpha: 3\n")
     said = braid("train", tmp_path / "job.yaml", **job, lora_alpha=4, max_steps=1).stderr
     assert "lora_r = 2 (" + str(tmp_path) in said and "lora_alpha = 4.0 (--lora-alpha)" in said
     assert 'quantize = "nf4" (recipe qwen3-8b-qlora:' in said
 
 
-def test_another_way_to_say_a_setting_beats_the_recipes_too():
+def test_an_equivalent_setting_also_overrides_the_recipe():
     found = json.loads(
         braid("plan", recipe="qwen3-8b-full", warmup_steps=10, per_device_train_batch_size=2, json=True).stdout
     )

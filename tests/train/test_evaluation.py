@@ -33,7 +33,7 @@ def test_a_head_of_several_tiles_equals_transformers(chat_model, tmp_path):
 
 @pytest.fixture
 def overfitting(job, tmp_path):
-    """Random tokens teach nothing, so the held-out loss falls while the logits shrink, and then rises."""
+    """A job that overfits random tokens: the held-out loss falls while the logits shrink, and then rises."""
     held_out = write_rows(tmp_path / "held_out.jsonl", uneven_rows(6, seed=5))
     return job | dict(eval_data=held_out, learning_rate=1e-2, max_steps=40, eval_steps=2, save_total_limit=1)
 

@@ -1,4 +1,4 @@
-"""Non-finite gradients, memory, untrained tokens, and what a run shows."""
+"""Non-finite gradients, peak memory, untrained tokens and progress output."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""Answers to the evaluation's rows during a run."""
+"""Sample completions generated for the evaluation rows during training."""
 
 import shutil
 
@@ -27,7 +27,7 @@ def samples(folder):
     return metrics(folder, "samples.jsonl")
 
 
-def test_samples_are_what_each_checkpoint_answers(job):
+def test_samples_match_what_each_checkpoint_generates(job):
     out = job["output_dir"]
     braid("train", **job | dict(max_steps=12, eval_steps=1), eval_limit=4, save_steps=1, save_total_limit=0)
     for step in (1, 12):

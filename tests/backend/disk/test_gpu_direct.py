@@ -1,4 +1,4 @@
-"""Against a stand-in for cuFile: no GPU has run this."""
+"""GPUDirect Storage transfers, tested against a mock cuFile library. No GPU is involved."""
 
 import subprocess
 
@@ -12,7 +12,7 @@ def printed(text, libraries):
     ).stdout
 
 
-def test_short_transfers_are_continued_and_one_of_nothing_fails(tmp_path):
+def test_short_transfers_are_continued_and_a_zero_byte_transfer_fails(tmp_path):
     text = " ".join(map(str, range(1000)))
     (tmp_path / "libcufile.so.0").symlink_to(BUILD / "tests" / "libcufile_shim.so")
     assert printed(text, tmp_path) == f"{text}\noffload_dir: cuFileRead failed: it returned 0\n"

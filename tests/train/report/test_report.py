@@ -1,4 +1,4 @@
-"""What a run leaves to look at: TensorBoard's events, the report and the model card."""
+"""A run's reporting outputs: TensorBoard events, the HTML report and the model card."""
 
 import json
 import re
@@ -32,14 +32,14 @@ class Page(HTMLParser):
         self.texts.append(data)
 
     def lines(self):
-        """Of all charts, the first being the first run's loss."""
+        """Returns the points of every line in every chart. The first line is the first run's loss."""
         corners = [attributes["points"].split() for tag, attributes in self.tags if tag == "polyline"]
         return [[tuple(map(float, point.split(","))) for point in line] for line in corners]
 
 
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
-    """One that was stopped after its first step and resumed, and one of GRPO."""
+    """Two runs: one that was stopped after its first step and resumed, and one GRPO run."""
     folder = tmp_path_factory.mktemp("runs")
     model, rows = make_policy(folder / "model"), chats(8)
     rows[0]["messages"][0]["content"] = MARKUP

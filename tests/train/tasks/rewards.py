@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def by_tokens(completion_ids, **_):
-    """No reward equals its group's mean, where TRL's rounding would give the advantage a sign."""
+    """Avoids rewards equal to their group's mean, where TRL's rounding would give a non-zero advantage."""
     return [(sum(ids) % 97) ** 0.5 / 5 for ids in completion_ids]
 
 
@@ -15,7 +15,7 @@ def alternating(completions, **_):
 
 
 def with_gaps(completion_ids, number, **_):
-    """The second prompt's group is even, and some completions have no reward. It also writes them all down."""
+    """Gives the second prompt equal rewards and some other completions none. Logs completions to $COMPLETIONS_FILE."""
     if "COMPLETIONS_FILE" in os.environ:
         with Path(os.environ["COMPLETIONS_FILE"]).open("a") as file:
             print(json.dumps(completion_ids), file=file)

@@ -1,4 +1,4 @@
-"""The steps of a GRPO or DPO job, in TRL."""
+"""Runs a GRPO or DPO job in TRL, as a reference."""
 
 import torch
 from datasets import Dataset
@@ -21,7 +21,7 @@ def trained(model):
 
 
 def trl_trainer(kind, config, job, rows, settings, base=None, **more):
-    """With `base`, the job's model is an adapter on it."""
+    """Builds the TRL trainer for a job. If `base` is given, the job's model is an adapter on that base model."""
     model = load_model(base or job["model"])
     if base:
         model = PeftModel.from_pretrained(model, job["model"], is_trainable=True)
@@ -36,7 +36,7 @@ def trl_trainer(kind, config, job, rows, settings, base=None, **more):
 
 
 def assert_same_training(trainer, folder):
-    """Returns TRL's line for each step."""
+    """Trains in TRL, checks first gradients and final weights against `folder`, and returns TRL's step logs."""
     first = FirstGradients()
     trainer.add_callback(first)
     trainer.train()

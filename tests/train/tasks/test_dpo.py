@@ -1,4 +1,4 @@
-"""DPO beside TRL's trainer, and its reference."""
+"""DPO compared with TRL's trainer, and the handling of its reference model."""
 
 import json
 import math

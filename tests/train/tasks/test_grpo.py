@@ -1,4 +1,4 @@
-"""GRPO beside TRL's trainer, which is handed the completions that Braid has drawn."""
+"""GRPO compared with TRL's trainer, which is given the completions that Braid sampled."""
 
 import json
 from pathlib import Path
@@ -89,7 +89,7 @@ def test_an_adapters_reference_is_the_adapter_as_it_was_loaded(job, policy, tmp_
     assert ours[0]["kl"] == 0 < ours[1]["kl"]
 
 
-def test_text_prompts_even_groups_and_missing_rewards_are_as_in_trl(job):
+def test_text_prompts_equal_reward_groups_and_missing_rewards_match_trl(job):
     write_prompts(job["data"], 9, chat=False)
     assert assert_as_in_trl(job | dict(prompt_format="plain"), {}, {rewards.with_gaps: 1})[0][
         "zero_advantage_fraction"
@@ -125,7 +125,7 @@ def test_completions_and_evaluations_are_logged_and_the_best_reward_is_kept(job)
     assert len(metrics(out, "samples.jsonl")) == 27
 
 
-def test_the_plans_options_are_a_config_and_a_batch_by_device_counts_completions(job, tmp_path):
+def test_the_plans_options_are_a_config_and_per_device_batch_size_counts_completions(job, tmp_path):
     job |= dict(global_batch_size=None, per_device_train_batch_size=4, gradient_accumulation_steps=2)
     (tmp_path / "job.yaml").write_text(json.dumps(json.loads(braid("plan", **job, json=True).stdout)["options"]))
     braid("train", tmp_path / "job.yaml")

@@ -1,4 +1,4 @@
-"""Neither the layout nor a kill changes a run of GRPO or DPO."""
+"""Neither the parallel layout nor a kill changes the result of a GRPO or DPO run."""
 
 import json
 import signal
@@ -86,8 +86,8 @@ def test_every_layout_gives_the_same_run(task, adapter, tmp_path):
     ("task", "variant"),
     [("grpo by sequence", "deepseek_v3"), ("grpo with fewer members than ranks", "qwen3_moe"), ("dpo", "qwen2_moe")],
 )
-def test_so_does_every_way_to_deal_out_experts(task, variant, tmp_path):
-    """A prompt that rows share counts in the balance loss of each, as it does where they are apart."""
+def test_every_expert_parallel_layout_gives_the_same_run(task, variant, tmp_path):
+    """A shared prompt counts toward the balance loss once per row, as it does when the rows are run separately."""
     job = make_job(task, tmp_path, variant=variant) | PENALTIES
     job |= dict(eval_data=job["data"])
     layouts = [
@@ -112,7 +112,7 @@ def test_so_does_every_way_to_deal_out_experts(task, variant, tmp_path):
 
 @pytest.mark.parametrize("task", ["sft", "grpo", "dpo"])
 def test_generation_ends_on_every_mesh_with_experts(task, tmp_path):
-    """Three answers leave some ranks with none and the rest with unequal work, where ranks could wait for ever."""
+    """Three completions leave some ranks idle and the rest with unequal work, which could deadlock the collectives."""
     job = make_job("grpo" if task == "sft" else task, tmp_path, variant="qwen3_moe", num_experts=12)
     if task == "sft":
         chats = [[dict(role="user", content="a " * n), dict(role="assistant", content="b")] for n in range(1, 8)]
@@ -135,9 +135,9 @@ def test_generation_ends_on_every_mesh_with_experts(task, tmp_path):
 
 
 @pytest.mark.parametrize("task", ["grpo by sequence", "dpo"])
-def test_a_killed_run_ends_with_the_same_bits_and_goes_on_with_other_ranks(task, tmp_path):
+def test_a_killed_run_resumes_bitwise_exactly_and_also_resumes_on_other_ranks(task, tmp_path):
     job = make_job(task, tmp_path) | dict(ranks=2, zero=3, threads=1, max_steps=5)
-    # Under GRPO, the last whole save is then between two steps on one rollout.
+    # Under GRPO, this kill leaves the last complete save between two steps on the same rollout.
     with running(
         command("train", **job | dict(snapshot_steps=1)),
         at_point("slot filled", "kill-job", tmp_path / "killed", 2),

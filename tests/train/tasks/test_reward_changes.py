@@ -1,4 +1,4 @@
-"""Rewards that teach nothing, and rewards whose code changes."""
+"""Rewards that give no learning signal, and rewards whose code changes."""
 
 import sys
 
@@ -42,7 +42,7 @@ def test_a_finished_run_whose_reward_has_changed_is_another_run(reward, edited, 
     assert "the reward's code has changed" in refusal("train", **job)
 
 
-def test_an_unfinished_run_says_that_its_reward_has_changed_and_goes_on(job, tmp_path):
+def test_an_unfinished_run_reports_that_its_reward_has_changed_and_resumes(job, tmp_path):
     braid("train", **job, max_runtime=0.001, status=75)
     (tmp_path / "scale.py").write_text("SCALE = 20\n")
     said = braid("train", **job).stderr

@@ -1,4 +1,4 @@
-"""Built-in rewards, users' own, and what becomes of a run when one fails or the run is told to stop."""
+"""Built-in and user-defined rewards, and how a run handles a failing reward or a stop signal."""
 
 import json
 import signal
@@ -45,7 +45,7 @@ def evaluated(**options):
 
 
 def test_the_built_in_rewards_on_answers_that_a_model_has_learnt(policy, tmp_path):
-    # What the model says, the row's answer, and the rewards.
+    # Each case is the model's completion, the row's reference answer and the expected rewards.
     cases = [
         ("So it is $1,200.", "12 * 100\n#### 1200", dict(numeric=1, exact_match=0, json=0, regex=1)),
         ("-5", "5", dict(numeric=0, exact_match=0, json=1, regex=0)),
@@ -219,7 +219,7 @@ def test_an_evaluation_that_a_reward_has_cut_short_is_done_on_resuming(failing_s
         ("def score(**_): return 1", "must return a list"),
     ],
 )
-def test_a_function_must_answer_for_each_completion(source, message, job, tmp_path):
+def test_a_function_must_return_a_reward_for_each_completion(source, message, job, tmp_path):
     assert message in braid("train", **job, reward=function(tmp_path, source), status=1).stderr
 
 
@@ -259,7 +259,7 @@ def test_a_stop_signal_does_not_wait_for_a_slow_reward(snapshots, job, tmp_path)
     assert "Resuming after step 1" in braid("train", **job, cwd=tmp_path).stderr
 
 
-def test_what_a_reward_has_started_ends_with_a_killed_run(job, tmp_path):
+def test_a_rewards_child_processes_end_with_a_killed_run(job, tmp_path):
     job |= dict(reward=program(tmp_path, PROGRAM.replace("FAULT", HANG)))
     sleeper = tmp_path / "sleeper"
     with running(command("train", **job), cwd=tmp_path):
@@ -269,7 +269,7 @@ def test_what_a_reward_has_started_ends_with_a_killed_run(job, tmp_path):
 
 @pytest.mark.parametrize("layout", [dict(), dict(ranks=2, zero=3), dict(ranks=2, pipeline_stages=2)], ids=json.dumps)
 def test_a_stop_signal_does_not_wait_for_a_long_rollout(layout, job, tmp_path):
-    # With no token that ends an answer, the rollout would take hours.
+    # With no EOS token, the rollout would take hours.
     model = make_policy(tmp_path / "endless")
     edit_json(model / "generation_config.json", eos_token_id=None)
     edit_json(model / "tokenizer_config.json", eos_token=None)

@@ -1,4 +1,4 @@
-"""A loss for each source, and each row's."""
+"""Losses reported per data source and per row."""
 
 import json
 
@@ -52,7 +52,7 @@ def test_weights_train_on_the_rows_that_braid_data_shows_and_are_part_of_the_run
 
 
 def test_no_held_out_row_is_repeated_into_training(job, tmp_path):
-    # Each row has one bit of the count of labels to itself.
+    # Each row's label count is a different power of two, so a sum of counts identifies its rows.
     rows = [{"input_ids": [1] * (1 + 2**bit)} for bit in range(6)]
     data = [write_rows(tmp_path / "a.jsonl", rows[:3]), write_rows(tmp_path / "b.jsonl", rows[3:])]
     options = dict(data=data, data_weights=[1, 3], val_split=0.3, global_batch_size=1, num_train_epochs=1)

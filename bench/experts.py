@@ -1,4 +1,4 @@
-"""A mixture of experts, beside transformers and over expert ranks."""
+"""Benchmarks an MoE model against transformers, and under expert parallelism."""
 
 import argparse
 import json
@@ -19,7 +19,7 @@ PEERS = tuple(f"{batches} {experts}" for batches in ("padded", "one-row") for ex
 
 
 def with_experts(arguments: argparse.Namespace, scratch: Path) -> argparse.Namespace:
-    """The arguments, with a model of SHAPE unless theirs has experts."""
+    """Returns the arguments, with a model of SHAPE in place of theirs unless that is already an MoE."""
     runner = Runner(arguments, scratch)
     if "num_experts_per_tok" in runner.config:
         return arguments

@@ -1,4 +1,4 @@
-"""Generation through braid serve, beside llama.cpp, transformers and the memory's bandwidth."""
+"""Benchmarks generation through braid serve against llama.cpp, transformers and the memory bandwidth limit."""
 
 import http.client
 import itertools
@@ -42,7 +42,7 @@ def tokens_made(port: int, prompt: list[int], count: int) -> int:
 
 
 class Generation(Runner):
-    # Each prompt is new, so none is in the cache.
+    # Each prompt is new, so none hits the prefix cache.
     draw = random.Random(0)
 
     def prompts(self, count: int, length: int = PROMPT_TOKENS) -> list[list[int]]:
@@ -64,7 +64,7 @@ class Generation(Runner):
                 process.terminate()
 
     def braid_speed(self, port: int, streams: int) -> float:
-        """Each stream is a client of its own."""
+        """Each stream is a separate client."""
         with ThreadPoolExecutor(streams) as clients:
             list(clients.map(lambda prompt: tokens_made(port, prompt, 8), self.prompts(streams)))
             start = time.perf_counter()
@@ -82,7 +82,7 @@ class Generation(Runner):
             yield from (dict(model=self.scratch / kind / "model.gguf", flash_attention=on) for on in (False, True))
 
     def passes_at_the_limit(self) -> float:
-        """A pass reads every weight once."""
+        """Returns the forward passes per second that memory bandwidth allows. A pass reads every weight once."""
         weights = sum(file.stat().st_size for file in self.model.glob("*.safetensors"))
         program = self.arguments.build_dir / "bench" / "read_rate"
         return float(output_of(program, weights, OMP_NUM_THREADS=str(self.arguments.threads))) / weights
@@ -113,7 +113,7 @@ class Generation(Runner):
         yield f"| | | {limit:.0f} at the memory's bandwidth | {share:.0%}{' (or 85%)' * (streams == 1)} |", True
 
     def gap_seconds(self, **options: object) -> float:
-        """The 95th percentile, over the tokens of one stream that come while a long prompt is computed."""
+        """Returns the 95th percentile of one stream's inter-token latency during the prefill of a long prompt."""
         with (
             self.server(**options) as port,
             completion(port, self.prompts(1)[0], max_tokens=4000, stream=True) as stream,

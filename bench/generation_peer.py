@@ -1,4 +1,4 @@
-"""Prints a peer's tokens a second on some prompts. Each peer runs in its own environment."""
+"""Prints a baseline's generation speed in tokens per second. Each baseline runs in its own environment."""
 
 import argparse
 import json
@@ -11,7 +11,7 @@ Generate = Callable[[list[list[int]]], object]
 
 
 def with_llama_cpp(arguments: argparse.Namespace, streams: int, context: int) -> Generate:
-    """Through its C interface, with one batch a token: what its server does, without the server."""
+    """Calls llama.cpp's C API with one batch per decode step, as its server does."""
     import llama_cpp
     import numpy
 

@@ -1,4 +1,4 @@
-"""Speed and memory of one job on one GPU, alone or beside transformers. docs/benchmarks.md explains the method."""
+"""Speed and memory of one job on one GPU, alone or against transformers. docs/benchmarks.md explains the method."""
 
 import argparse
 import json
@@ -20,7 +20,7 @@ TIMED_STEPS = 3
 
 
 def run_braid(runner: Runner, options: dict[str, object], trace: Path | None = None) -> Run:
-    """What Braid prints goes to standard error."""
+    """Runs Braid, with its output sent to standard error."""
     untimed = STEPS_SLOWED_BY_TRACE if trace else 1
     words = runner.command(**options, max_steps=untimed + TIMED_STEPS, **(dict(trace=trace) if trace else {}))
     subprocess.run([str(word) for word in words], stdout=sys.stderr, check=True)
@@ -39,7 +39,7 @@ def alone(runner: Runner, options: dict[str, object], trace: Path | None) -> dic
 
 
 def run_peer(runner: Runner, work: Work, device: str) -> dict[str, Run]:
-    """Each mode that fits, at its fastest micro-batch."""
+    """Runs transformers in each mode that fits in memory, at its fastest micro-batch size."""
     sizes = dict(lora_r=work.lora_r, rows=work.rows_a_step, row_length=work.row_length, steps=3)
     options = flags(model=runner.model, device=device, **sizes)
     words = [sys.executable, Path(__file__).with_name("gpu_peer.py"), *options]

@@ -1,4 +1,4 @@
-"""transformers in bf16 on a GPU, on random weights and rows. Prints a JSON line for each way to run it that fits."""
+"""Trains with transformers in bf16 on a GPU, on random weights and rows. Prints a JSON line per setting that fits."""
 
 import argparse
 import gc
@@ -15,7 +15,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 
 def make_model(arguments: argparse.Namespace) -> Any:
-    """All in bf16 under LoRA, which is its fastest. Trained in full, it has fp32 master weights."""
+    """With LoRA the model is all bf16, which is fastest. Full fine-tuning uses fp32 master weights."""
     with torch.device(arguments.device):
         model = AutoModelForCausalLM.from_config(
             AutoConfig.from_pretrained(arguments.model),
@@ -29,7 +29,7 @@ def make_model(arguments: argparse.Namespace) -> Any:
 
 
 def compile_parts(model: Any, backend: str) -> None:
-    """Each block, and the loss. That is all but the embedding, the last norm and one GEMM, and compiles in seconds."""
+    """Compiles each block and the loss, which takes seconds. The embedding, the last norm and one GEMM stay eager."""
     for block in model.model.layers:
         block.compile(dynamic=False, backend=backend)
     model.loss_function = torch.compile(model.loss_function, dynamic=False, backend=backend)
@@ -68,12 +68,12 @@ def main() -> None:
     parser.add_argument("--micro-batches", type=int, nargs="+", required=True, help="the row counts to try")
     arguments = parser.parse_args()
     model = make_model(arguments)
-    # At rate 0 it does the same work, and every way of running starts from the same weights.
+    # A learning rate of 0 does the same work, and lets every setting start from the same weights.
     optimizer = torch.optim.AdamW([value for value in model.parameters() if value.requires_grad], lr=0, fused=True)
     rows = torch.randint(3, model.config.vocab_size, (arguments.rows, arguments.row_length), device=model.device)
     for mode in ("eager", "compiled"):
         if mode == "compiled":
-            # A rehearsal on the CPU traces the graphs, and generates no code.
+            # A trial run on the CPU traces the graphs but generates no code.
             backend = "inductor" if rows.is_cuda else "eager"
             compile_parts(model.get_base_model() if arguments.lora_r else model, backend)
         for micro_batch in arguments.micro_batches:
@@ -86,7 +86,7 @@ def main() -> None:
                 run = measure(model, optimizer, rows, micro_batch, arguments.steps)
             except torch.OutOfMemoryError:
                 continue
-            # Also to standard error, where it is kept if a later mode runs out of time.
+            # Also print to standard error, so that the result survives if a later mode times out.
             for stream in (sys.stdout, sys.stderr):
                 print(json.dumps({"mode": mode, "rows": micro_batch, "run": run}), file=stream, flush=True)
 

@@ -1,4 +1,4 @@
-"""The jobs that are measured on a GPU, and counted over the null GPU. They have real shapes and random weights."""
+"""The benchmark jobs that are timed on a GPU and counted on the null GPU. They have real shapes and random weights."""
 
 import argparse
 import json
@@ -26,8 +26,8 @@ class Work:
     config: dict[str, object]
     lora_r: int
     row_length: int  # under GRPO, half of it is the prompt
-    rows_a_step: int  # under DPO they are pairs, and under GRPO prompts
-    micro_batch: int  # Braid's, in rows
+    rows_a_step: int  # pairs under DPO, prompts under GRPO
+    micro_batch: int  # Braid's micro-batch size, in rows
     options: dict[str, object] = field(default_factory=dict)
     peer_micro_batches: tuple[int, ...] = ()
     speed_target: float = 0
@@ -37,7 +37,7 @@ class Work:
         return f"{self.name}, {self.rows_a_step} x {self.row_length:,}"
 
     def shrunk(self) -> "Work":
-        """The same kind of job, small enough to rehearse on a CPU."""
+        """Returns the same kind of job, small enough for a trial run on a CPU."""
         sizes = dict(num_hidden_layers=2, hidden_size=64, intermediate_size=128, head_dim=16, vocab_size=512)
         experts = dict(moe_intermediate_size=64, num_experts=16) if "num_experts" in self.config else {}
         options = {name: value for name, value in self.options.items() if name != "fp8_gemm"}
@@ -77,7 +77,7 @@ def write_byte_tokenizer(folder: Path) -> None:
 
 
 def prepare(work: Work, build_dir: Path, scratch: Path) -> tuple[Runner, dict[str, object]]:
-    """Writes the model's config and the rows. Returns the options that train them, but for the device and the steps."""
+    """Writes the model config and the rows. Returns the training options, except the device and the step count."""
     (scratch / "config.json").write_text(json.dumps(work.config))
     runner = Runner(argparse.Namespace(build_dir=build_dir, model=scratch, steps=1), scratch)
     options = work.options | dict(

@@ -1,4 +1,4 @@
-"""What each kind of step asks of a GPU, counted over the null GPU. The counts are exact, and need no card."""
+"""Counts the GPU calls of each kind of training step on the null GPU. The counts are exact and need no real GPU."""
 
 import argparse
 import tempfile
@@ -23,7 +23,7 @@ def even_routing(work: Work) -> dict[str, str]:
 
 
 def count(work: Work, build_dir: Path, scratch: Path) -> str:
-    """The table's row for the third step, by which graphs have been recorded."""
+    """Returns the table row for the third step, by which time the CUDA graphs have been captured."""
     runner, options = prepare(work, build_dir, scratch)
     card = null_gpu.variables(build_dir, scratch / "log") | even_routing(work)
     output_of(*runner.command(**options, device="cuda", max_steps=3), BRAID_HOME=str(scratch), **card)

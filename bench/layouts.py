@@ -1,4 +1,4 @@
-"""Braid's layouts beside each other: speed, activations, bytes between nodes, and the price of the lossy ones."""
+"""Compares Braid's parallel layouts: speed, activation memory, inter-node traffic and the loss under lossy options."""
 
 import json
 import socket
@@ -34,7 +34,10 @@ LAYOUTS = {
 
 class Layouts(Runner):
     def speeds(self, layouts: list[Layout]) -> Iterator[Row]:
-        """Two ranks beside one that has the threads of both. It runs before each two layouts, and after the last."""
+        """Compares two ranks with a single rank that has the threads of both.
+
+        The single rank runs before each pair of layouts, and after the last.
+        """
         self.write_random_rows(ROWS_A_STEP * self.arguments.steps)
         pairs: dict[str, list[tuple[float, float]]] = {layout.name: [] for layout in layouts}
         queue = layouts * self.arguments.rounds
@@ -94,7 +97,7 @@ class Layouts(Runner):
         return f"| ZeRO++'s bytes between 2 nodes of 2 ranks, bf16 | {cells} |", ours <= 0.28 * plain
 
     def lossy_loss(self) -> Row:
-        """On real chats, joined and cut into rows."""
+        """Trains on real chats, concatenated and split into rows."""
         tokens = [token for row in json_lines(self.tokenized_chats(10 * LOSSY_STEPS)) for token in row["input_ids"]]
         self.write_rows([tokens[first:][:ROW_LENGTH] for first in range(0, len(tokens), ROW_LENGTH)])
         ours = self.train_on_two_nodes(global_batch_size=2, max_steps=LOSSY_STEPS, **ZERO_PLUS_PLUS)

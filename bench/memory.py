@@ -1,4 +1,4 @@
-"""How little memory a job can have, and what that costs."""
+"""Measures how far a job's memory can be reduced, and what that costs."""
 
 import json
 import statistics
@@ -10,7 +10,7 @@ from pathlib import Path
 from bench.runs import MIB, Row, Run, Runner, output_of
 
 RECIPE_MODELS = Path(__file__).resolve().parents[1] / "recipes" / "models"
-# transformers and PEFT at their leanest on the same work, for scale.
+# For comparison: transformers and PEFT on the same job, with their lowest-memory settings.
 PEER_MIB = 3850
 
 

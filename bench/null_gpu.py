@@ -1,4 +1,4 @@
-"""Runs programs over the null GPU of tests/null_gpu, and reads its log."""
+"""Runs programs on the null GPU of tests/null_gpu, and reads its log."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -14,24 +14,24 @@ def variables(build_dir: Path, log_folder: Path) -> dict[str, str]:
 
 @dataclass(frozen=True)
 class Log:
-    """What one process asked of the card. A line's first word is its kind, such as launch, wait, download or fault."""
+    """The GPU calls of one process. A line's first word is its kind, such as launch, wait, download or fault."""
 
     lines: list[str]
 
     def of_kind(self, kind: str) -> list[str]:
-        """The rest of each such line."""
+        """Returns the lines of this kind, without their first word."""
         return [line.removeprefix(kind + " ") for line in self.lines if line.startswith(kind + " ")]
 
     def counts(self) -> Counter[str]:
         return Counter(line.partition(" ")[0] for line in self.lines)
 
     def steps(self) -> list["Log"]:
-        """The first also holds all that came before training."""
+        """Splits the log by training step. The first step includes everything before training."""
         ends = [index for index, line in enumerate(self.lines) if line == "point step ended"]
         return [Log(self.lines[begin:end]) for begin, end in zip([0, *ends], ends, strict=False)]
 
 
 def read_logs(log_folder: Path) -> list[Log]:
-    """One for each process, in the order in which they started."""
+    """Returns one log per process, in start order."""
     files = sorted(log_folder.glob("*.log"), key=lambda file: int(file.stem))
     return [Log(file.read_text().splitlines()) for file in files]

@@ -1,5 +1,7 @@
-"""transformers at its best on CPU, alone or under FSDP2 or DeepSpeed. Trains on pre-tokenized rows in file order, and
-writes Braid's metrics lines."""
+"""The CPU baseline: transformers with its fastest settings, alone or under FSDP2 or DeepSpeed.
+
+Trains on pre-tokenized rows in file order, and writes metrics in Braid's format.
+"""
 
 import argparse
 import json
@@ -33,7 +35,7 @@ def padded(rows: list[Row]) -> dict[str, Any]:
 
 
 class Plain:
-    """The three moves of a step."""
+    """The backward pass and the optimizer step in plain PyTorch."""
 
     def __init__(self, model: Any, rate: float) -> None:
         self.model = model
@@ -65,7 +67,7 @@ class DeepSpeed(Plain):
         import deepspeed
 
         super().__init__(model, rate)
-        # The buckets that transformers gives it for "auto".
+        # The bucket sizes that transformers gives DeepSpeed for "auto".
         hidden = model.config.hidden_size
         zero = {
             "stage": 3,
@@ -116,7 +118,7 @@ def train(arguments: argparse.Namespace) -> None:
         total = 0.0
         for micro_batch in [[row] for row in batch] if arguments.mode == "one-row" else [batch[rank::ranks]]:
             with torch.autocast("cpu", torch.bfloat16, enabled=arguments.precision == "bf16"):
-                # Ranks' gradients are averaged.
+                # Gradients are averaged over the ranks.
                 loss = stepper.model(**padded(micro_batch), num_items_in_batch=labels / ranks, use_cache=False).loss
             stepper.backward(loss)
             total += loss.item() / ranks

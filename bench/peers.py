@@ -1,4 +1,4 @@
-"""Speed and memory beside transformers, FSDP2 and DeepSpeed."""
+"""Compares speed and memory with transformers, FSDP2 and DeepSpeed."""
 
 import json
 import statistics
@@ -31,7 +31,7 @@ class Work:
     peers: tuple[str, ...] = ("padded", "one-row")
 
     def settings(self) -> dict[str, object]:
-        """Those that both sides take."""
+        """Returns the settings that both Braid and the baseline take."""
         return dict(precision=self.precision, recompute=self.recompute, lora_r=self.lora_r)
 
 
@@ -46,7 +46,7 @@ WORKS = {
 
 
 def flops_per_token(config: dict[str, int]) -> float:
-    """Of full training on rows of ROW_LENGTH: three products for each matrix, and the causal half of attention."""
+    """FLOPs per token of full fine-tuning at ROW_LENGTH: three GEMMs per matrix, and the causal half of attention."""
     hidden, heads = config["hidden_size"], config["num_attention_heads"]
     head_size = config.get("head_dim") or hidden // heads
     block = hidden * (2 * (heads + config["num_key_value_heads"]) * head_size + 3 * config["intermediate_size"])
@@ -100,7 +100,7 @@ class Peers(Runner):
         return bool(json.loads(output_of(self.braid, "doctor", "--json"))["kernels"]["cpu bf16 in hardware"]["works"])
 
     def gemm_limit(self, precision: str = "fp32") -> float:
-        """In tokens a second."""
+        """Returns the tokens per second that this machine's GEMM throughput allows."""
         threads = self.arguments.threads
         rates = json.loads(
             output_of(self.arguments.build_dir / "bench" / "gemm_rate", precision, OMP_NUM_THREADS=str(threads))
@@ -110,7 +110,7 @@ class Peers(Runner):
         return float(max(rates.values())) * 1e9 / flops_per_token(self.config)
 
     def compare(self, work: Work) -> tuple[str, bool]:
-        """A row of the table, and whether it meets its targets."""
+        """Returns a table row, and whether it meets its targets."""
         self.write_rows_of(work)
         modes = list(work.peers)
         pairs: list[tuple[Run, Run]] = []
@@ -124,7 +124,8 @@ class Peers(Runner):
             peers = {mode: self.run_peer(work, mode) for mode in modes}
             print(f"{work.name}: Braid {ours}, peer {peers}", file=sys.stderr)
             modes = [max(peers, key=lambda mode: peers[mode].tokens_per_second)]
-            # Of two tools the smaller counts. Of one tool's two modes, the one that was chosen for its speed.
+            # With two baseline tools, the lower peak memory counts. With two modes of one tool, the faster mode's
+            # counts.
             peer_mib = min(peer_mib, *(peers[mode].peak_mib for mode in (peers if work.ranks > 1 else modes)))
             if abs(ours.first_loss / peers[modes[0]].first_loss - 1) > (1e-4 if work.precision == "fp32" else 1e-2):
                 sys.exit("The first losses differ, so the two are not doing the same work.")

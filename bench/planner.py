@@ -1,4 +1,4 @@
-"""Whether the planner is right: its memory, its choice and its own speed. And what the lossy options cost in loss."""
+"""Checks the planner's memory predictions, its choices and its own speed, and how lossy options affect the loss."""
 
 import json
 import statistics
@@ -65,7 +65,7 @@ def in_words(options: Options) -> str:
 
 class Planner(Memory):
     def predictions(self) -> Iterator[Row]:
-        """Two shapes, cut to a few layers. Each run saves and evaluates too."""
+        """Checks predictions on two model shapes, cut to a few layers. Each run also saves and evaluates."""
         errors = []
         shapes: list[tuple[Path, int, int]] = [(self.model, 8, 256), (self.qwen, 2, 128)]
         for model, layers, length in shapes:
@@ -82,7 +82,7 @@ class Planner(Memory):
         yield f"| Predicted peak, {len(SETTINGS)} settings x 2 shapes | {cells} |", max(map(abs, errors)) <= 0.05
 
     def beside_rivals(self, name: str, job: Options, rivals: list[Options]) -> Row:
-        """Each rival that fits runs once, and the fastest then takes turns with the planner's choice."""
+        """Runs each alternative config that fits once, then alternates the fastest with the planner's choice."""
 
         def seconds_with(options: Options) -> float:
             output_of(*self.command(**job | options))
@@ -117,7 +117,7 @@ class Planner(Memory):
         yield f"| Planning 70B on 1,024 ranks | {max(seconds):.1f} s | | (5 s) |", max(seconds) < 5
 
     def lossy_options(self) -> Iterator[Row]:
-        """On real chats, joined and cut into rows. The loss is that of 8 more rows, after the last step."""
+        """Trains on real chats, concatenated and split into rows. The loss is measured on 8 more rows at the end."""
         tokens = [token for row in json_lines(self.tokenized_chats(2 * LOSSY_STEPS)) for token in row["input_ids"]]
         rows = [tokens[first:][:LOSSY_ROW] for first in range(0, len(tokens), LOSSY_ROW)]
         self.write_rows(rows[LOSSY_STEPS:][:8])

@@ -1,4 +1,4 @@
-"""GRPO and DPO beside TRL."""
+"""Benchmarks GRPO and DPO against TRL."""
 
 import json
 import statistics
@@ -19,7 +19,7 @@ Settings = dict[str, object]
 
 
 def run_of(lines: Lines, reference_seconds: float) -> Run:
-    """Steps differ in size, so all but the first are summed. They bear their tokens' share of the reference pass."""
+    """Sums all steps but the first, as they differ in size, and adds their tokens' share of the reference pass."""
     tokens = sum(line["tokens"] for line in lines[1:])
     share = tokens / (tokens + lines[0]["tokens"])
     seconds = sum(line["step_seconds"] for line in lines[1:]) + share * reference_seconds
@@ -32,7 +32,7 @@ class PostTraining(Runner):
         self.data.write_text("".join(lines[:count]))
 
     def endless_model(self) -> Path:
-        """No token ends its answers, so every completion has the full length."""
+        """Makes a model with no stop token, so every completion has the full length."""
         edits = dict.fromkeys(["config.json", "generation_config.json"], {"eos_token_id": None})
         edits |= dict.fromkeys(["tokenizer_config.json", "special_tokens_map.json"], {"eos_token": None})
         folder = self.scratch / "endless"
@@ -60,7 +60,7 @@ class PostTraining(Runner):
         return run_of(found["lines"], found["reference_seconds"])
 
     def compare(self, name: str, task: str, ours: Settings, ways: dict[str, Settings], target: float) -> Row:
-        """The first round tries all the peer's ways, and the others its fastest."""
+        """The first round tries every TRL setting, and later rounds only the fastest."""
         pairs: list[tuple[Run, Run]] = []
         for _ in range(self.arguments.rounds):
             own = self.run_braid(task, ours)
@@ -97,7 +97,7 @@ class PostTraining(Runner):
     def dpo(self) -> Row:
         self.take_rows("dpo", PAIRS_A_STEP * self.arguments.steps)
         both: Settings = dict(model=self.model, max_length=1024)
-        # More than one pair at once only adds padding.
+        # A micro-batch of more than one pair only adds padding.
         ways = {"one pair at once": both | dict(batch_size=PAIRS_A_STEP, micro_batch_size=1)}
         return self.compare(
             f"DPO, {PAIRS_A_STEP} pairs a step", "dpo", both | dict(global_batch_size=PAIRS_A_STEP), ways, 1.6

@@ -1,4 +1,4 @@
-"""TRL's GRPOTrainer or DPOTrainer at its best on CPU. Takes rows in file order, and prints Braid's metrics lines."""
+"""Runs TRL's GRPOTrainer or DPOTrainer, tuned for CPU, on rows in file order. Prints metrics in Braid's format."""
 
 import argparse
 import json
@@ -35,7 +35,7 @@ class Timer(TrainerCallback):  # type: ignore[misc]
 
 
 class TimedDpo(DPOTrainer):  # type: ignore[misc]
-    """Its reference is scored as it is made."""
+    """A DPOTrainer that times the reference log-probs, which are computed during construction."""
 
     reference_seconds = 0.0
 
@@ -47,7 +47,7 @@ class TimedDpo(DPOTrainer):  # type: ignore[misc]
 
 
 def tokenizer_of(model: str) -> Any:
-    """As its tokenizer.json has it. AutoTokenizer drops a step of SmolLM2's, and makes a few more tokens."""
+    """Loads tokenizer.json as is. AutoTokenizer drops a step of SmolLM2's pipeline, and gives a few more tokens."""
     return PreTrainedTokenizerFast.from_pretrained(model, padding_side="left")
 
 

@@ -1,4 +1,4 @@
-"""Runs Braid, and reads what it measured."""
+"""Runs Braid and reads its metrics."""
 
 import argparse
 import json
@@ -16,7 +16,7 @@ LEARNING_RATE = 2e-5
 ROW_LENGTH = 512
 
 Lines = list[dict[str, Any]]
-Row = tuple[str, bool]  # of a table, and whether it meets its target
+Row = tuple[str, bool]  # a table row, and whether it meets its target
 
 
 def json_lines(text: str) -> Lines:
@@ -73,7 +73,7 @@ class Runner:
         )
 
     def command(self, **options: object) -> list[object]:
-        """Trains on the rows last written, in their order."""
+        """Returns the command that trains on the most recently written rows, without shuffling."""
         usual = dict(
             model=self.model, data=self.data, device="cpu", precision="fp32", learning_rate=LEARNING_RATE,
             max_length=4096, max_steps=self.arguments.steps, shuffle=False, save_steps=0,
@@ -85,7 +85,7 @@ class Runner:
         return dict(json.loads(output_of(self.braid, "plan", "--json", *self.command(**options)[2:])))
 
     def peak_bytes(self, **options: object) -> int:
-        """The largest rank's by the system's count, which goes on through the last save and the export."""
+        """Returns the largest rank's peak memory as the OS counts it, including the last save and the export."""
         with subprocess.Popen([str(word) for word in self.command(**options)], stderr=subprocess.DEVNULL) as process:
             _, status, usage = os.wait4(process.pid, 0)
         if status != 0:
@@ -96,6 +96,6 @@ class Runner:
         return json_lines((self.out / "metrics.jsonl").read_text())
 
     def train(self, ranks: int = 1, **options: object) -> Run:
-        """The ranks divide the threads."""
+        """Runs training, with the threads divided among the ranks."""
         output_of(*self.command(ranks=ranks, threads=self.arguments.threads // ranks, **options))
         return Run.from_metrics(self.metrics())

@@ -1,4 +1,4 @@
-"""What saving costs, and how soon a new run trains, or a killed one again."""
+"""Measures the cost of checkpointing, the startup time of a new run, and the recovery time of a killed one."""
 
 import json
 import os
@@ -20,7 +20,7 @@ class Saving(Runner):
         return dict(json.loads((self.out / "run.json").read_text()))
 
     def blocked_seconds(self, **options: object) -> float:
-        """For each save that the loop goes on after."""
+        """Returns the mean time for which a mid-run save blocks the training loop."""
         output_of(*self.command(global_batch_size=2, max_steps=5, save_steps=2, **options))
         return float(self.record()["saving"]["blocked_seconds"] / 2)
 
@@ -39,7 +39,7 @@ class Saving(Runner):
             yield f"| {name} | {ours * 1000:.1f} ms | {theirs:.2f} s in Trainer | {ratio:.4f}x (0.1x) |", ratio < 0.1
 
     def snapshots(self) -> Iterator[Row]:
-        """A step's time includes the snapshot of the one before, so the first is left out."""
+        """A step's time includes the previous step's snapshot, so the first step is left out."""
         steps = max(3, self.arguments.steps)
         self.write_random_rows(8 * steps)
         pairs = []
@@ -54,7 +54,7 @@ class Saving(Runner):
         )
 
     def start(self) -> Iterator[Row]:
-        """As a user would: the model by its name, and chats that have yet to be tokenized."""
+        """Starts a run as a user would: with the model given by name, and chats that are not yet tokenized."""
         chats = Path(__file__).parents[1] / "examples" / "captain.jsonl"
         job = self.command(model=self.arguments.model, data=chats, precision="auto", max_steps=1000)
         seconds = []
@@ -78,7 +78,7 @@ class Saving(Runner):
         )
 
     def recovery(self) -> Iterator[Row]:
-        """Kills fall in turn during a snapshot, and in the middle of a step."""
+        """Kills the run alternately during a snapshot and in the middle of a step."""
         self.write_random_rows(8)
         (self.out / "metrics.jsonl").unlink(missing_ok=True)
         kills = 2 * self.arguments.rounds

@@ -1,4 +1,4 @@
-"""Prints the seconds for which a save holds up transformers' Trainer."""
+"""Prints how many seconds a save blocks transformers' Trainer."""
 
 import argparse
 import json

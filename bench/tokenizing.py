@@ -1,4 +1,4 @@
-"""From a file to the cache of tokens, beside the batch encoding of `tokenizers`."""
+"""Benchmarks tokenizing a file into the token cache, against the batch encoding of `tokenizers`."""
 
 import itertools
 import json
@@ -21,7 +21,7 @@ BATCH = 1000
 
 
 def heap_mib(pid: int) -> float:
-    """With that of braid-convert."""
+    """Returns the heap size of the process and its children, such as braid-convert."""
     try:
         status = Path(f"/proc/{pid}/status").read_text()
         children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
@@ -62,7 +62,7 @@ class Tokenizing(Runner):
         return seconds, heap
 
     def beside_tokenizers(self, name: str, model: Path, chats: bool) -> Row:
-        """The peer is timed on texts that are in memory, and already rendered."""
+        """The baseline is timed on texts that are already rendered and in memory."""
         rows = self.questions() if chats else [{"text": "\n".join(row.values())} for row in self.questions()]
         self.write_copies(rows, len(json.dumps(rows)))
         samples = json_lines(output_of(self.braid, "data", *flags(model=model, data=self.data, json=True)))

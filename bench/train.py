@@ -1,4 +1,4 @@
-"""Speed and memory, beside peers and between layouts. docs/benchmarks.md explains the method."""
+"""Compares speed and memory with other tools and between layouts. docs/benchmarks.md explains the method."""
 
 import argparse
 import os
@@ -31,7 +31,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     arguments = parser.parse_args()
     arguments.works = arguments.works or ALL_WORKS
-    # The peers allocate their optimizer state in their first step. Braid has all its memory before it.
+    # The baselines allocate optimizer state in their first step. Braid allocates all its memory before that.
     if arguments.steps < 2 and set(BESIDE_PEERS) & set(arguments.works):
         parser.error("a peer needs a step to warm up, so --steps must be at least 2")
     return arguments

@@ -7,11 +7,11 @@ pytest.register_assert_rewrite("tests.support")
 
 from tests.support.programs import REAL_MODEL, write_rows  # noqa: E402
 
-# Tests run side by side, so an idle thread must not spin.
+# Tests run in parallel, so idle threads must not spin.
 os.environ["OMP_WAIT_POLICY"] = "passive"
-# Or bitsandbytes would compile its kernels.
+# Otherwise bitsandbytes would compile its kernels.
 os.environ["TORCHDYNAMO_DISABLE"] = "1"
-# oneDNN then sees no bf16, so `precision auto` is fp32 on every machine. Tests of 16 bits remove this.
+# Hides bf16 from oneDNN, so `precision auto` is fp32 on every machine. The 16-bit tests unset this.
 os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX512_CORE"
 
 
@@ -29,7 +29,7 @@ def pytest_configure(config):
 
 
 def pytest_ignore_collect(collection_path, config):
-    """A GPU machine need not have what the other tests import."""
+    """A GPU machine may lack the packages that the other tests import."""
     if not collection_path.match("test_*.py"):
         return None
     if (collection_path.parent.name == "null_gpu") != config.getoption("--null-gpu"):
@@ -44,7 +44,7 @@ def pytest_collection_modifyitems(config, items):
     def is_wanted(item):
         marks = {mark.name for mark in item.iter_markers()}
         on_this_device = marks & {"gpu", "gpu_too"} if config.getoption("--gpu") else "gpu" not in marks
-        # A rehearsal takes one case of each test that CI runs on the CPU anyway.
+        # A trial run on the CPU takes only one case of each test that CI runs on the CPU anyway.
         if config.getoption("--rehearse") and "gpu_too" in marks and first_cases[item.function] is not item:
             return False
         return on_this_device and (config.getoption("--slow") or "slow" not in marks)
@@ -55,7 +55,7 @@ def pytest_collection_modifyitems(config, items):
 
 @pytest.fixture(scope="session")
 def gpu(pytestconfig):
-    """The device of the tests for a GPU."""
+    """The device that the GPU tests run on."""
     return "cpu" if pytestconfig.getoption("--rehearse") else "cuda:0"
 
 
@@ -84,7 +84,7 @@ def real_model():
 
 @pytest.fixture(scope="session")
 def tiny_model(tmp_path_factory):
-    """A tied Llama with no tokenizer. Copy it before changing it."""
+    """A Llama with tied embeddings and no tokenizer. Copy it before changing it."""
     from tests.support.models import make_model
 
     return make_model(tmp_path_factory.mktemp("tiny"))
@@ -111,6 +111,6 @@ def data(tmp_path_factory, rows):
 
 @pytest.fixture
 def job(tiny_model, data, tmp_path, pytestconfig, gpu):
-    """Options for `braid train`: three steps an epoch, the last of them short."""
+    """Options for `braid train`: three steps per epoch, the last with a partial batch."""
     options = dict(model=tiny_model, data=data, output_dir=tmp_path / "out", global_batch_size=4, learning_rate=1e-3)
     return options | (dict(device=gpu, precision="fp32", threads=2) if pytestconfig.getoption("--gpu") else {})

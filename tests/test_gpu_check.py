@@ -1,4 +1,4 @@
-"""How gpu-check runs and judges its steps. CI rehearses the real parts with ./dev gpu-check --device cpu."""
+"""How gpu-check runs and judges its steps. CI runs the real parts on the CPU with ./dev gpu-check --device cpu."""
 
 import gzip
 import json

@@ -27,6 +27,6 @@ def test_native(folder):
 
 @pytest.mark.threads
 def test_streams():
-    """Alone, since the other tests of ops want OpenMP's threads, which ThreadSanitizer cannot follow."""
+    """Runs separately, since the other op tests need OpenMP threads, which ThreadSanitizer cannot follow."""
     result = subprocess.run([BUILD / "tests" / "ops_test", "--gtest_filter=Stream.*"], capture_output=True, text=True)
     assert result.returncode == 0 and "[       OK ] Stream." in result.stdout, result.stdout + result.stderr

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-# These libraries never call ATen themselves, or a dry run would miss the memory that it takes.
+# These libraries must not call ATen directly, or a dry run would miss the memory that ATen allocates.
 COMPUTE_THROUGH_OPS = {"layers", "architectures", "executor"}
 
 
@@ -64,7 +64,7 @@ def includes_point_the_right_way() -> bool:
 
 
 def types_have_one_definition() -> bool:
-    """Of two types with one name, the linker silently keeps one's inline functions and templates for both."""
+    """If two types share a name, the linker silently uses one's inline functions and templates for both."""
     first_seen: dict[str, Path] = {}
     problems = []
     for path in files(".h", ".cpp", ".cu"):
@@ -93,7 +93,7 @@ def with_own_headers(path: Path, found: set[Path]) -> set[Path]:
 
 
 def clang_tidy(build_dir: Path, cache: Path, only_cuda: bool) -> bool:
-    """Takes up to a minute a folder, so it remembers which passed with which headers and flags."""
+    """clang-tidy takes up to a minute per folder, so passes are cached by headers and flags."""
     entries = json.loads((build_dir / "compile_commands.json").read_text())
     # The kernels in the .cu file are checked where the emulator compiles them.
     entries = [entry for entry in entries if not entry["file"].endswith(".cu")]

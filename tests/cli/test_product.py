@@ -1,4 +1,4 @@
-"""Installing, the version, completion and the schema."""
+"""Installation, the version, shell completion and the schema."""
 
 import json
 import re
@@ -61,7 +61,7 @@ COMP_WORDS=($2); [[ $2 == *" " ]] && COMP_WORDS+=(""); COMP_CWORD=$((${#COMP_WOR
 _braid; printf '%s\\n' "${COMPREPLY[@]}"
 """
 FISH = "source $argv[1]/share/fish/vendor_completions.d/braid.fish; complete -C $argv[2] | cut -f1"
-# zsh completes only on a terminal, so it is given one, and prints the line that a tab makes.
+# zsh completes only on a terminal, so the script gives it one and prints the line that Tab produces.
 ZSH = """
 zmodload zsh/zpty; zpty shell zsh -f
 zpty -w shell "fpath=($1/share/zsh/site-functions \\$fpath); autoload compinit; compinit -u -D"

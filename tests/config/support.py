@@ -1,4 +1,4 @@
-"""Other tools' files, what Braid makes of them, and those tools themselves."""
+"""Helpers that write other tools' config files, import them into Braid, and run those tools."""
 
 import json
 import subprocess
@@ -24,7 +24,7 @@ def write_yaml(path, **fields):
 
 
 def native(*words, **options):
-    """The file to migrate to."""
+    """Returns the equivalent config in Braid's own format."""
     return yaml.safe_load(braid("config", *words, **options).stdout) or {}
 
 
@@ -52,7 +52,7 @@ def write_splits(folder, train, test):
 
 
 def run_python(*words, cwd):
-    """As the one rank of a world, on the CPU, with nothing compiled."""
+    """Runs Python as a single-rank distributed job on the CPU, with compilation off."""
     variables = dict(RANK=0, LOCAL_RANK=0, WORLD_SIZE=1, LOCAL_SIZE=1, MASTER_ADDR="127.0.0.1", MASTER_PORT=free_port())
     variables |= dict(DS_ACCELERATOR="cpu", HF_HUB_OFFLINE=1, HF_DATASETS_CACHE=cwd / "cache", OMP_NUM_THREADS=1)
     result = subprocess.run(

@@ -1,4 +1,4 @@
-"""A flag that asks for something takes effect or is refused, and a mistyped one gets only a near suggestion."""
+"""A flag either takes effect or is refused. A mistyped flag gets a suggestion only if one is close."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""The files of TRL, axolotl and Soup, and their flags. All are model-written, in the style of each tool's examples."""
+"""Importing TRL, axolotl and Soup configs and flags. All are model-written, in the style of each tool's examples."""
 
 import json
 from pathlib import Path
@@ -347,7 +347,7 @@ def leaves(fields, path=""):
 
 
 @pytest.mark.parametrize("text", [TRL, AXOLOTL, SOUP], ids=["trl", "axolotl", "soup"])
-def test_no_key_passes_in_silence(text, here):
+def test_no_key_is_silently_ignored(text, here):
     result = braid("config", config(text), sources=True)
     words = {word.rstrip(":,") for word in (result.stdout + result.stderr).split()}
     assert set(leaves(yaml.safe_load(text))) - words == set()
@@ -388,7 +388,7 @@ def test_no_key_passes_in_silence(text, here):
     ids=["trl", "axolotl", "soup"],
 )
 def test_the_length_and_the_clipping_take_effect(text, changes, here):
-    """Clipped so far below Adam's epsilon, the weights stay where they are."""
+    """With gradients clipped far below Adam's epsilon, the weights do not move."""
     flags = dict(max_steps=2, global_batch_size=100, val_split=0, warmup_steps=0, learning_rate=0.01, weight_decay=0)
     braid("train", config(text, **changes), **flags)
     first, second = metrics(Path("out"))
@@ -529,7 +529,7 @@ def test_trls_flags_pass_as_its_keys_do(words, expected, here):
     assert part_of(native(*words.split(), "-c", config(TRL)), expected) == expected
 
 
-def test_trls_precision_and_ranks_beside_accelerates(here):
+def test_trls_precision_and_ranks_combined_with_accelerates(here):
     job = write(Path("job.yaml"), "model_name_or_path: model\ndtype: float32\nbeta:\nreward_funcs:\nnum_processes: 7")
     other = write(Path("a.yaml"), "distributed_type: MULTI_GPU\nnum_processes: 8\nmixed_precision: 'no'")
     expected = dict(task=None, precision="bf16", ranks=7)

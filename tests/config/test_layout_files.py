@@ -162,7 +162,7 @@ def test_a_total_batch_counts_completions_under_grpo(tmp_path):
 
 @pytest.mark.parametrize("place", ["flag", "deepspeed", "accelerate"])
 def test_clipping_takes_effect_wherever_it_is_set(place, job, tmp_path):
-    """So far below Adam's epsilon, the weights stay where they are."""
+    """With gradients clipped far below Adam's epsilon, the weights do not move."""
     path = write(tmp_path / "ds.json", dict(gradient_clipping=1e-12) if place == "deepspeed" else {})
     options = dict(deepspeed=path, max_grad_norm=1e-12 if place == "flag" else None)
     if place == "accelerate":
@@ -195,7 +195,7 @@ def test_fsdps_keys(section, expected, tmp_path):
     assert native("--accelerate-config", path) == expected | NODES | FP32
 
 
-def test_accelerates_file_gives_way_to_flags_and_must_agree_with_a_config(tmp_path):
+def test_flags_override_accelerates_file_and_a_config_must_agree_with_it(tmp_path):
     ds = write(tmp_path / "ds.json", dict(zero_optimization=dict(stage=3), bf16=dict(enabled="auto")))
     fields = dict(distributed_type="DEEPSPEED", num_processes=8, mixed_precision="fp16", gpu_ids="all")
     path = write_yaml(tmp_path / "a.yaml", **fields, deepspeed_config=dict(deepspeed_config_file=ds))

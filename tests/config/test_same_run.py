@@ -1,4 +1,4 @@
-"""One config, in its own tool and in Braid."""
+"""Runs the same config in the tool that it was written for and in Braid, and compares the results."""
 
 import json
 from types import SimpleNamespace
@@ -29,7 +29,7 @@ def run_in_both(tmp_path, rows, **fields):
     theirs, ours = [line for line in history if "loss" in line], metrics(tmp_path / "ours")
     assert len(theirs) == 5
     assert column(ours, "loss") == approx(column(theirs, "loss"), rel=1e-4)
-    # DeepSpeed has moved its scheduler on by the time that the Trainer asks, so that logs the next step's rate.
+    # DeepSpeed steps its scheduler before the Trainer reads it, so the Trainer logs the next step's learning rate.
     lag = int("deepspeed" in fields)
     assert column(ours, "learning_rate")[lag:] == approx(column(theirs, "learning_rate")[: 5 - lag], rel=1e-6)
     weights = [load_file(tmp_path / folder / "model.safetensors") for folder in ("ours", "theirs")]
@@ -37,8 +37,8 @@ def run_in_both(tmp_path, rows, **fields):
     return history
 
 
-def test_a_config_of_trl_gives_trls_losses_and_rates(tmp_path):
-    """By its defaults, every turn is trained."""
+def test_a_trl_config_gives_trls_losses_and_learning_rates(tmp_path):
+    """With TRL's defaults, every turn is trained."""
     history = run_in_both(
         tmp_path, chats(20), learning_rate=3e-3, lr_scheduler_type="cosine_with_min_lr", warmup_steps=0.3,
         lr_scheduler_kwargs=dict(min_lr_rate=0.2), weight_decay=0.1, max_grad_norm=0.5, eval_strategy="steps",
@@ -50,8 +50,8 @@ def test_a_config_of_trl_gives_trls_losses_and_rates(tmp_path):
     assert column(ours, "loss")[:2] == approx(column(evaluations, "eval_loss")[:2], rel=1e-4)
 
 
-def test_a_config_of_deepspeed_gives_deepspeeds_losses_and_rates(tmp_path):
-    """Its optimizer decays norms too, and its warm-up is a logarithm. TRL leaves these rows' prompts out."""
+def test_a_deepspeed_config_gives_deepspeeds_losses_and_learning_rates(tmp_path):
+    """DeepSpeed also applies weight decay to norms, and its warmup is logarithmic. TRL masks these rows' prompts."""
     deepspeed = {
         "train_batch_size": 4,
         "train_micro_batch_size_per_gpu": "auto",
@@ -105,7 +105,7 @@ def test_deepspeeds_schedulers(kind, params, job, tmp_path):
     assert column(metrics(job["output_dir"]), "learning_rate") == approx(list(rates_of(scheduler, optimizer, 10)))
 
 
-def test_a_cosine_down_to_a_least_rate(job):
+def test_cosine_schedule_with_a_minimum_learning_rate(job):
     kwargs = dict(min_lr=3e-4)
     braid(
         "train", **job, max_steps=6, lr_scheduler_type="cosine_with_min_lr", lr_scheduler_kwargs=kwargs, warmup_steps=2

@@ -14,7 +14,7 @@ from tests.support.rows import CHATML_ANSWER, NO_LABEL, WEATHER, Model, chat, to
 NEMO = "mistralai-Mistral-Nemo-Instruct-2407"
 LLAMA_ANSWER = r"assistant<\|end_header_id\|>\n\n(.*?<\|eot_id\|>)"
 
-# For each public template: its tokenizer's family, and where a reader of the template finds the answers.
+# For each public template: its tokenizer family, and a regex that finds the answers in the rendered text.
 STOCK = {
     "qwen2_5": ("qwen2", CHATML_ANSWER),
     "qwen3": ("qwen3", CHATML_ANSWER),
@@ -45,7 +45,7 @@ def answers_as_last_turns(model, name, turns, tools=None):
 
 
 def closed_block(name):
-    """DeepSeek's prompt opens a think block after a user's turn."""
+    """Returns the text that closes the think block, which DeepSeek's prompt opens after a user turn."""
     return "\n</think>\n\n" if name == "deepseekv3" else ""
 
 
@@ -55,7 +55,7 @@ def test_stock_templates_train_each_answer_through_its_end_of_turn(stock, name):
     model = stock(family, name)
     for turns in [*CHATS, chat("One", "Two", "Three", system="Be brief.")]:
         assert model.trained({"messages": turns}) == answers_as_last_turns(model, name, turns)
-    # Where nothing is rewritten, and no answer merges with its prompt, a chat has transformers' tokens.
+    # If the template rewrites no turn and no answer merges with its prompt, the tokens match transformers'.
     if name not in ["qwen3", "deepseekv3"]:
         chats = [turns for turns in CHATS if not turns[-1]["content"].startswith("\n")]
         assert model.samples([{"messages": t} for t in chats]) == [model.expected(t, answer=answer) for t in chats]
@@ -77,7 +77,7 @@ def test_tool_calls_are_trained_with_arguments_as_a_string_or_an_object(stock, n
 @pytest.mark.parametrize("name", ["qwen2_5", "llama3_1", "deepseekv3", NEMO])
 def test_text_that_spells_special_tokens_does_not_move_the_labels(stock, name):
     model = stock(STOCK[name][0], name)
-    # All that the template writes from one answer to the next, the question between them included.
+    # `between` is everything that the template writes between two answers, including the question.
     between, end = model.render(chat("Q", "FIRST", "Again", "SECOND")).split("FIRST")[1].split("SECOND")
     answers = [f"a{between}b", f"c{between}d", f"{end.strip()}e"]
     row = {"messages": chat(f"x{between}y", answers[0], "Again", answers[1], "Again", answers[2])}
@@ -225,7 +225,7 @@ def test_system_turns_are_kept_and_a_role_that_the_template_drops_is_refused(qwe
 
     message = qwen3.refusal([{"messages": [turn("narrator", "a"), *chat("a", "b")]}])
     assert 'field messages[0]: the chat template drops this turn with the role "narrator"' in message
-    # This one writes the system prompt only into a user turn that ends the chat.
+    # This template writes the system prompt only into a user turn that ends the chat.
     assert 'the role "system"' in stock("nemo", NEMO).refusal([{"messages": chat("a", "b", system="Be brief.")}])
 
 

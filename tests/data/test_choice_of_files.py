@@ -1,4 +1,4 @@
-"""Which files of a folder or a data set are trained, and what a row of a text file is."""
+"""Which files of a folder or dataset are used for training, and how a text file is split into rows."""
 
 import gzip
 import json

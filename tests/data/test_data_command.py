@@ -42,7 +42,7 @@ def test_trained_text_is_bracketed_and_control_characters_are_spelt_out(chatml):
     assert "user\n\\x1b[2J\\x9b\\x0d<|im_end|>\n<|im_start|>assistant\n⟦Grüße 🚀<|im_end|>⟧\n" in output
 
 
-def test_stretch_keeps_its_leading_space_under_sentencepiece(tmp_path):
+def test_span_keeps_its_leading_space_under_sentencepiece(tmp_path):
     output = Model.small(tmp_path, "mistral").run([{"prompt": "What is", "completion": " the weather"}]).stdout
     assert "What is⟦ the weather</s>⟧" in output
 

@@ -1,4 +1,4 @@
-"""Files as people save them."""
+"""Reading data files in the forms in which users save them."""
 
 import codecs
 import gzip

@@ -1,4 +1,4 @@
-"""columns, system_prompt, chat_template_kwargs and train_on, over the shapes of rows."""
+"""The options columns, system_prompt, chat_template_kwargs and train_on, across row formats."""
 
 import json
 

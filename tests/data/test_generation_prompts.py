@@ -1,4 +1,4 @@
-"""Each answer is trained after the very tokens that generation would give it."""
+"""Each answer is trained after exactly the prompt tokens that it would get in generation."""
 
 import importlib.util
 import json
@@ -12,7 +12,7 @@ from tests.support.programs import braid, json_lines, write_rows
 from tests.support.rows import NO_LABEL, WEATHER, Model, chat, tool_chat, turn
 
 TRL_TEMPLATES = Path(importlib.util.find_spec("trl").origin).with_name("chat_templates")
-# For the templates whose names match, the family of a tokenizer that has their special tokens.
+# Maps template name patterns to a tokenizer family that has the templates' special tokens.
 FAMILY_OF = {
     r"llama3.*": "llama3",
     r"mistral(_v\d)?(_training)?|mistralai-.*": "mistral",
@@ -45,7 +45,7 @@ def trl_template(name):
 
 
 def answers_in(samples):
-    """The tokens before each trained stretch, and those in it."""
+    """Returns the tokens before each trained span, and the tokens in it."""
     found = []
     for sample in samples:
         trained = [label != NO_LABEL for label in sample["labels"]] + [False]
@@ -87,7 +87,7 @@ def check_round_trip(model, template):
             samples = model.samples([{"messages": turns} for turns in PLAIN], chat_template_kwargs={name: value})
             check(PLAIN, samples, **{name: value})
 
-    # A template may have no place for these. The row is then refused, and says what would be lost.
+    # A template may not render these. The row is then refused, with a message that says what would be lost.
     for turns, tools in [(REASONED, None), (WITH_SYSTEM, None), (WITH_TOOLS, [WEATHER])]:
         rows = [{"messages": turns, "tools": tools}, {"messages": PLAIN[0]}]
         result = model.run(rows, json=True, skip_bad_rows=True)

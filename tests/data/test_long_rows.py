@@ -1,4 +1,4 @@
-"""What becomes of rows that are longer than max_length."""
+"""How rows longer than max_length are handled."""
 
 import json
 import re

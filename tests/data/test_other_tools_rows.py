@@ -1,4 +1,4 @@
-"""Rows as other tools' configs ask for them."""
+"""Row formats that other tools' configs specify."""
 
 import json
 
@@ -12,12 +12,12 @@ from tests.support.programs import braid, json_lines, refusal, write_rows
 
 @pytest.fixture(scope="module")
 def base(tmp_path_factory):
-    """It has no chat template."""
+    """A base model, with no chat template."""
     return make_text_model(tmp_path_factory.mktemp("base"), template=None)
 
 
 def shown(model, rows, tmp_path, **options):
-    """Each kept row's text, and that of its labels."""
+    """Returns the decoded input and the decoded labels of each kept row."""
     tokenizer = AutoTokenizer.from_pretrained(model)
     kept = json_lines(
         braid("data", model=model, data=write_rows(tmp_path / "rows.jsonl", rows), json=True, **options).stdout

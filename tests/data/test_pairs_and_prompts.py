@@ -1,4 +1,4 @@
-"""The shapes of preference pairs and of prompts."""
+"""The formats of preference pairs and of prompts."""
 
 import pytest
 from transformers import AutoTokenizer

@@ -1,4 +1,4 @@
-"""prompt_format: one rule for a prompt that is a string, under every task."""
+"""prompt_format treats a string prompt the same way under every task."""
 
 import pytest
 
@@ -9,7 +9,7 @@ ANSWERS = {"sft": ["completion"], "dpo": ["chosen", "rejected"], "grpo": []}
 
 
 def rows_of(task, prompt="Who runs it?"):
-    """The row with strings, and the same as messages."""
+    """Returns a row of strings, and the same row as messages."""
     answers = {name: f"It is {name}." for name in ANSWERS[task]}
     as_turns = {name: [turn("assistant", text)] for name, text in answers.items()}
     return [{"prompt": prompt} | answers], [{"prompt": chat(prompt)} | as_turns]

@@ -1,4 +1,4 @@
-"""Each shape of row, and the rows that are refused."""
+"""Each row format, and the rows that are refused."""
 
 import json
 

@@ -136,7 +136,7 @@ def test_what_huggingface_hub_fetched_is_read_offline(hub, from_hub, tmp_path):
 
 @pytest.fixture
 def mixed(chatml, tmp_path):
-    """Each row is its source's number and its own."""
+    """Each row holds its source's index and its index in that source."""
 
     def run(sizes, **options):
         files = [

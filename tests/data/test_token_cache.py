@@ -1,4 +1,4 @@
-"""The cache of tokenized rows is used when it is right, and only then."""
+"""The token cache is used if and only if it is valid."""
 
 import json
 import os
@@ -40,7 +40,7 @@ def cached(tmp_path):
 
 
 def replace_in_place(path, old, new):
-    """With the same size and time, so that only the contents tell."""
+    """Keeps the file's size and modification time, so that only the contents differ."""
     before = path.stat()
     assert len(old) == len(new) and old in path.read_text()
     path.write_text(path.read_text().replace(old, new))
@@ -104,7 +104,7 @@ def test_with_no_locks_the_rows_stay_in_memory(cached):
     assert result.stdout == cached.run().stdout
 
 
-def test_a_full_disk_is_named_with_the_way_out_and_leaves_no_tokens(cached):
+def test_a_full_disk_is_reported_with_a_suggestion_and_leaves_no_tokens(cached):
     write_rows(cached.data, ROWS * 500)
     result = subprocess.run(
         command("data", model=cached.model, data=cached.data),

@@ -1,4 +1,4 @@
-"""Content is in the tokens or stops the run, and metadata is only named. All rows are model-written."""
+"""A content column is tokenized or stops the run, and a metadata column is only listed. All rows are model-written."""
 
 import json
 import random
@@ -153,7 +153,7 @@ def attempt(*words, **options):
 
 
 class Pieces:
-    """Draws pieces of content, each with a word of its own, and keeps the column that each went to."""
+    """Generates random texts, each with a unique word, and records the column of each."""
 
     WORDS = [
         "the",
@@ -247,7 +247,7 @@ EXTRAS = [
     ("messages", "question"),
     ("attachment", "nested"),
 ]
-# Under GRPO these are what a reward compares with, and must stay out of the prompt.
+# Under GRPO these are the references for the reward, and must stay out of the prompt.
 FOR_REWARDS = {"target", "label", "ground_truth", "response", "goldAnswer", "reasoning"}
 
 

@@ -1,4 +1,4 @@
-"""Runs each fuzzer from seeds that the other tests' cases give. Run it as ./dev fuzz."""
+"""Runs each fuzzer, seeded with cases from the other tests. Run it as ./dev fuzz."""
 
 import json
 import os
@@ -23,7 +23,7 @@ def jinja_seeds():
 
 
 def tokenizer_seeds():
-    """With a tiny vocabulary, or nearly every mutation would fall there."""
+    """The seeds have a tiny vocabulary, or nearly every mutation would land in the vocabulary."""
     tokens = ["<unk>", "a", "e", "t", "h", "Ġ", "▁", "th", "the", "Ġthe", "<0xC3>", "<0xA9>"]
     for family in FAMILIES:
         document = json.loads(tokenizer_json(family))
@@ -64,7 +64,7 @@ def fuzz(name, build, seconds):
     length = f"-max_total_time={seconds}" if seconds else "-runs=0"
     limits = ["-max_len=8192", "-timeout=120", "-rss_limit_mb=6000", f"-dict={build}/{name}.dict"]
     command = [build / "tests/fuzz" / f"{name}_fuzzer", length, *limits, f"-artifact_prefix={build}/{name}-", corpus]
-    # Under the sanitizers, a frame is several times as large.
+    # Stack frames are several times larger under the sanitizers.
     stack = ["bash", "-c", 'ulimit -s 65536 && exec "$@"', "fuzz"]
     result = subprocess.run([*stack, *command], capture_output=True, text=True, errors="replace")
     lines = [line for line in result.stderr.splitlines() if result.returncode or "DONE" in line]

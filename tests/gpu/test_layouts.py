@@ -27,7 +27,7 @@ PARTS = 4
 
 @pytest.fixture(scope="session")
 def jobs(tmp_path_factory, gpu):
-    """With sizes that the attention kernels and 16-byte accesses take."""
+    """The sizes suit the attention kernels and 16-byte memory accesses."""
     sizes = dict(hidden_size=72, intermediate_size=96, head_dim=16)
     return make_jobs(tmp_path_factory.mktemp("sweep"), sizes, device=gpu, precision="fp32")
 
@@ -36,7 +36,7 @@ def jobs(tmp_path_factory, gpu):
 def test_every_layout_gives_one_ranks_result_while_streams_stall(part, jobs, gpu, tmp_path):
     cases = list(enumerate([*layouts(), *expert_layouts()]))[part::PARTS]
     if gpu == "cpu":
-        cases = cases[:2]  # The CPU has a sweep of its own.
+        cases = cases[:2]  # The CPU has its own sweep.
     train_in_process(
         *(
             request(ranks, jobs[model] | options | dict(output_dir=tmp_path / str(seed)), stress_seed=seed)
@@ -97,7 +97,7 @@ def test_the_trace_has_the_gpus_times_and_shows_its_streams_overlap(jobs, tmp_pa
     ids=json.dumps,
 )
 def test_two_processes_over_nccl(layout, jobs, gpu, tmp_path):
-    """NCCL refuses two ranks on one GPU of one host, so each is told that it is a host of its own."""
+    """NCCL refuses two ranks on one GPU of one host, so each rank is told that it is on a different host."""
     options = (
         jobs["tied"]
         | layout

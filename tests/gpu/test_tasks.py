@@ -1,4 +1,4 @@
-"""GRPO, DPO, QLoRA, experts and serving on a GPU. The CPU's fp32 is the oracle, and the other tests hold it to TRL."""
+"""GRPO, DPO, QLoRA, MoE and serving on a GPU. The reference is fp32 on the CPU, which other tests compare with TRL."""
 
 import signal
 
@@ -54,7 +54,7 @@ def test_grpo_in_fp32_draws_the_cpus_completions(grpo, gpu, tmp_path):
 
 @pytest.mark.parametrize("tuning", [{}, dict(lora_r=8, use_dora=True)], ids=["full", "dora"])
 def test_grpo_samples_from_the_policy_that_it_trains(tuning, grpo, gpu, tmp_path):
-    """Graphs are kept between rollouts. One that read stale weights or a stale cache would widen the gap."""
+    """CUDA graphs are reused across rollouts. One that read stale weights or a stale KV cache would widen the gap."""
     job = grpo | tuning | dict(device=gpu, precision="fp32", max_steps=6, save_steps=0, learning_rate=1e-2)
     braid("train", **job, output_dir=tmp_path / "out", threads=2)
     assert max(column(metrics(tmp_path / "out"), "sampler_gap")) < 1e-3
@@ -71,7 +71,7 @@ def test_qlora(coding, gpu, tmp_path):
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 def test_experts_in_16_bits(precision, gpu, tmp_path):
-    """Every token goes to every expert, or rounding would change a few choices."""
+    """Every token is routed to every expert, because rounding would otherwise change a few routing choices."""
     experts = dict(moe_intermediate_size=64, num_experts=4, num_experts_per_tok=4)
     model = make_model(tmp_path / "model", "qwen3_moe", **GPU_SIZES, **experts)
     data = write_rows(tmp_path / "rows.jsonl", uneven_rows(4, longest=400))

@@ -91,7 +91,7 @@ def test_full_determinism_repeats_every_bit(job, tmp_path):
 
 @pytest.mark.parametrize("options", [{}, dict(lora_r=8, lora_dropout=0.1, recompute=True)])
 def test_aten_never_waits_for_the_gpu_in_a_step(options, job, real_gpu, tmp_path):
-    """The step's one wait is on an event, which is not counted. Exporting is."""
+    """The step's only synchronisation is on an event, which is not counted. Those of the export are counted."""
     job |= options | dict(save_steps=0, micro_batch_tokens=800)
     runs = [request(1, job | dict(max_steps=steps, output_dir=tmp_path / str(steps))) for steps in (1, 2, 5)]
     _, short, long = probe("ranks_probe", runs)

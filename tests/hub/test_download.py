@@ -1,4 +1,4 @@
-"""`braid download` against a hub on this machine."""
+"""`braid download` against a local mock hub."""
 
 import hashlib
 import json
@@ -40,7 +40,7 @@ def cache(tmp_path):
 
 @pytest.fixture
 def download(hub, tmp_path):
-    """Runs `braid download` with none of this machine's own settings. Keywords in capitals are variables."""
+    """Runs `braid download` without this machine's settings. Upper-case keywords are environment variables."""
     prefixes = ("HF_", "HUGGING", "TRANSFORMERS_", "XDG_", "SSL_")
     own = [name for name in os.environ if name.upper().endswith(("_PROXY", "_CA_BUNDLE")) or name.startswith(prefixes)]
     base = dict.fromkeys(own) | {"HOME": tmp_path / "home", "HF_ENDPOINT": hub.url + "/"}
@@ -286,7 +286,7 @@ def test_the_next_page_is_asked_of_the_same_hub(hub, download):
     assert [request.headers.get("Authorization") for request in hub.storage.requests] == [None]
 
 
-def test_part_of_the_list_never_passes_for_the_whole(hub, download):
+def test_a_partial_file_list_is_never_taken_as_complete(hub, download):
     hub.page_size = 2
     hub.spoil("tree", lambda reply: reply, lambda _: Reply(404, {}))
     assert "the whole list of the files" in download(status=2).stderr

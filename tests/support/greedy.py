@@ -1,4 +1,4 @@
-"""A server's greedy answers, beside those of transformers."""
+"""Compares a server's greedy completions with those of transformers."""
 
 import random
 
@@ -7,7 +7,7 @@ from pytest import approx
 
 
 def prompts(count, seed=0, longest=90):
-    """Half of them open alike."""
+    """Half of the prompts share a prefix."""
     draw = random.Random(seed)
     opening = draw.choices(range(700), k=40)
     return [opening * (index % 2) + draw.choices(range(700), k=draw.randint(1, longest)) for index in range(count)]
@@ -19,7 +19,7 @@ def log_probs_of(reply):
 
 @torch.no_grad()
 def greedy_log_probs(model, prompt, count, process=lambda ids, logits: logits):
-    """With no cache."""
+    """Decodes without a KV cache."""
     ids, found = torch.tensor([prompt]), []
     for _ in range(count):
         logits = model(ids).logits[:, -1]

@@ -1,4 +1,4 @@
-"""What "the same result" means, and runs on in-process ranks."""
+"""Runs parallel layouts on in-process ranks, and defines when two runs have the same result."""
 
 import itertools
 import json
@@ -12,10 +12,11 @@ from tests.support.models import make_adapter, make_model, uneven_rows
 from tests.support.oracle import assert_tensors_close, checkpoint_tensors, column, first_gradients, metrics
 from tests.support.programs import probe, write_rows
 
-# With the `job` fixture's rate, 1e-3.
+# For the `job` fixture's learning rate, 1e-3.
 THREE_STEPS = dict(max_steps=3, shuffle=False, save_steps=1, save_total_limit=0)
 
-# Variant, config and adapter. An adapter starts with B non-zero. The deep ones have eight units, and SmolLM2's heads.
+# Each entry is a variant, config and adapter. An adapter starts with a non-zero B. The deep models have eight units
+# (six layers, the embedding and the head), and SmolLM2's head counts.
 DEEP = dict(num_hidden_layers=6, num_attention_heads=9, num_key_value_heads=3, head_dim=6, hidden_size=54)
 MODELS = {
     "tied": ("llama", {}, None),
@@ -32,7 +33,7 @@ MODELS = {
 }
 
 
-# They train with both penalties on. Half of DeepSeek's experts get no token, and so neither do whole expert ranks.
+# These train with both router losses on. Half of DeepSeek's experts get no token, so some expert ranks get none.
 PENALTIES = dict(router_aux_loss_coef=0.3, router_z_loss_coef=0.02)
 EXPERT_MODELS = {
     "idle_experts": ("deepseek_v3", dict(idle_experts=6), None),
@@ -51,7 +52,7 @@ def divisors(number):
 
 
 def meshes():
-    """Stages, sequence ranks, data ranks and ZeRO stage. Also with a partition, where one fits."""
+    """Yields pipeline stages, sequence ranks, data ranks and ZeRO stage, also with a partition where one fits."""
     turn = itertools.count()
     for stages, sequence, data in itertools.product(range(1, 9), repeat=3):
         if stages * sequence * data > 8:
@@ -75,7 +76,7 @@ def drawn_savings(draw, recompute):
 
 
 def layouts():
-    """Every mesh of up to 8 ranks. The other axes are drawn."""
+    """Every mesh of up to 8 ranks. The other settings are random."""
     draw = random.Random(4)
     for stages, sequence, data, zero, partitioned in meshes():
         ranks, stage_ranks = stages * sequence * data, sequence * data
@@ -97,7 +98,7 @@ def layouts():
 
 
 def expert_layouts():
-    """Every mesh of up to 8 ranks whose stages can divide 12 experts, each way that they can. The rest is drawn."""
+    """Every mesh of up to 8 ranks, with each expert-parallel size that divides 12 experts. The rest is random."""
     draw = random.Random(5)
     models, zeros = itertools.cycle(EXPERT_MODELS), itertools.cycle(range(4))
     for stages, sequence, data in itertools.product(range(1, 5), range(1, 4), range(1, 9)):
@@ -117,7 +118,7 @@ def expert_layouts():
 
 
 def make_jobs(root, sizes=None, **options):
-    """For each of the models, options whose output_dir holds the run on one rank. Its steps have 11, 11 and 3 rows."""
+    """Returns options per model, whose output_dir holds a single-rank run. Its steps have 11, 11 and 3 rows."""
     data = write_rows(root / "rows.jsonl", uneven_rows(25))
     found = {}
     for name, (variant, fields, adapter) in (MODELS | EXPERT_MODELS).items():
@@ -135,7 +136,7 @@ def make_jobs(root, sizes=None, **options):
 
 
 def request(ranks, options, **faults):
-    """For ranks_probe. `nodes` among the options is how many the ranks pretend to be on."""
+    """Builds a request for ranks_probe. The `nodes` option is the number of simulated nodes."""
     options = dict(options)
     faults["nodes"] = options.pop("nodes", 1)
     given = {name: value for name, value in (dict(threads=1) | options).items() if value is not None}
@@ -155,7 +156,7 @@ def plan_of(folder):
 
 
 def assert_same_result(folder, reference):
-    """Of two runs with THREE_STEPS."""
+    """Compares two runs that were made with THREE_STEPS."""
     ours, theirs = metrics(folder), metrics(reference)
     assert theirs[0]["grad_norm"] > 1, "clipping must be active"
     for key in ("step", "tokens", "label_tokens"):

@@ -60,7 +60,7 @@ class Server(ThreadingHTTPServer):
         return self.route(request)
 
     def handle_error(self, *_):
-        """Clients hang up on a server that misbehaves."""
+        """Ignores errors, because clients hang up on a server that misbehaves."""
 
     def stop(self):
         self.shutdown()
@@ -68,12 +68,12 @@ class Server(ThreadingHTTPServer):
 
 
 def etag(data):
-    """Of a large file."""
+    """The ETag of a large file."""
     return hashlib.sha256(data).hexdigest()
 
 
 def blob_id(data):
-    """The etag of a small file, which git holds itself."""
+    """The ETag of a small file, which is stored directly in git."""
     return hashlib.sha1(b"blob %d\0" % len(data) + data).hexdigest()
 
 
@@ -98,7 +98,7 @@ class MockHub:
         self.models = defaultdict(dict)  # name, revision -> commit
         self.commits = {}  # commit -> files
         self.faults = defaultdict(list)
-        self.page_size = 1000  # of /tree. A summary names no more files than this either.
+        self.page_size = 1000  # of /tree, and the most files that a summary lists
 
     def stop(self):
         self.front.stop()
@@ -111,8 +111,11 @@ class MockHub:
         return commit
 
     def spoil(self, step, *faults):
-        """Each fault is a function that changes or replaces one coming reply of `step`: "list", "tree",
-        "HEAD FILE" or "GET FILE"."""
+        """Queues faults.
+
+        Each is a function that changes or replaces one future reply to `step`: "list", "tree", "HEAD FILE" or "GET
+        FILE".
+        """
         self.faults[step] += faults
 
     def spoiled(self, step, reply):

@@ -11,7 +11,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from tests.support.tokenizers import write_tokenizer
 
 VOCABULARY = 203
-# No size is a multiple of a vector, so every kernel's tail runs.
+# No size is a multiple of the SIMD width, so every kernel's tail handling runs.
 SIZES = dict(
     vocab_size=VOCABULARY,
     hidden_size=60,
@@ -29,8 +29,9 @@ GPU_SIZES = dict(
 )  # fmt: skip
 YARN = {"rope_type": "yarn", "rope_theta": 500.0, "factor": 4.0, "original_max_position_embeddings": 64}
 LLAMA3 = YARN | {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0}
-# The balance loss is off, as it is in transformers' own forward. Between them: one expert a token, a dense layer before
-# and after, gains that are normalised and not, queries with and without a latent, and values shorter and longer.
+# The load-balancing loss is off, as in transformers' own forward. Together the variants cover top-1 routing, dense
+# layers before and after MoE layers, normalised and raw routing weights, queries with and without a latent projection,
+# and value heads both shorter and longer than the keys.
 EXPERTS = dict(num_experts=6, moe_intermediate_size=16, router_aux_loss_coef=0.0)
 DEEPSEEK = dict(
     num_key_value_heads=6, n_routed_experts=12, n_group=4, topk_group=2, num_experts_per_tok=3, n_shared_experts=2,
@@ -76,7 +77,7 @@ VARIANTS = {
         ),
     ),
 } | MIXTURES
-# More rows than any of the small tokenizers has tokens, and columns that Q8_0 can divide.
+# A vocabulary larger than any small tokenizer's, and widths that are multiples of Q8_0's block size.
 TEXT_SIZES = dict(vocab_size=730, hidden_size=96, intermediate_size=64, bos_token_id=None, eos_token_id=None)
 CHATML = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
@@ -85,7 +86,7 @@ CHATML = (
 
 
 def make_model(folder, variant="llama", dtype=torch.float32, shard_size="1GB", idle_experts=0, **fields):
-    """The last `idle_experts` of a DeepSeek layer get a bias that no token overcomes."""
+    """The last `idle_experts` of a DeepSeek layer get a routing bias that keeps every token away from them."""
     kind, own_fields = VARIANTS[variant]
     torch.manual_seed(0)
     config = AutoConfig.for_model(kind, **json.loads(json.dumps(SIZES | own_fields | fields)))
@@ -117,7 +118,7 @@ def make_text_model(folder, variant="llama", family="smollm2", template=CHATML, 
 
 
 def load_model(folder, dtype=torch.float32, **options):
-    """With transformers' loop over experts, since its grouped products refuse odd sizes."""
+    """Loads the model with transformers' loop over experts, since its grouped GEMMs refuse odd sizes."""
     model, report = AutoModelForCausalLM.from_pretrained(
         folder, dtype=dtype, experts_implementation="eager", output_loading_info=True, **options
     )
@@ -126,7 +127,7 @@ def load_model(folder, dtype=torch.float32, **options):
 
 
 def make_adapter(folder, base, dtype=torch.float32, **fields):
-    """Saves an adapter by PEFT in which every trained tensor has moved, and returns PEFT's model."""
+    """Saves a PEFT adapter in which every trainable tensor is perturbed, and returns the PEFT model."""
     torch.manual_seed(1)
     config = LoraConfig(**(dict(r=3, lora_alpha=5, target_modules="all-linear", task_type="CAUSAL_LM") | fields))
     model = get_peft_model(load_model(base), config)
@@ -144,7 +145,7 @@ def edit_json(path, drop=(), **fields):
 
 
 def uneven_rows(count, seed=0, longest=130):
-    """Pre-tokenized rows of very different lengths and shares of labels. After the first four, they open alike."""
+    """Pre-tokenized rows that vary widely in length and labelled fraction. All but the first four share a prefix."""
     draw = random.Random(seed)
     rows = []
     for index in range(count):

@@ -1,4 +1,4 @@
-"""Training by transformers and torch, one row at a time, and readers of what Braid leaves."""
+"""Reference training with transformers and torch, one row at a time, and readers for Braid's output files."""
 
 import json
 
@@ -29,14 +29,14 @@ def braid_row_losses(model, data, **options):
 
 
 def plain_name(name):
-    """PEFT's name for a parameter, as a checkpoint has it."""
+    """Converts PEFT's name for a parameter to its name in a checkpoint."""
     for wrapping in ("base_model.model.", ".modules_to_save.default", ".default"):
         name = name.replace(wrapping, "")
     return name.replace("magnitude_vector.weight", "magnitude_vector")
 
 
 def by_expert(model, tensors):
-    """PEFT's adapters of experts as a checkpoint has them: [experts, rank, inputs] and [experts, outputs, rank]."""
+    """Converts PEFT's expert adapters to the checkpoint layout: [experts, rank, inputs], [experts, outputs, rank]."""
     tensors = dict(tensors)
     for name, module in model.named_modules():
         if getattr(module, "parameter_name", "weight") == "weight":
@@ -148,7 +148,7 @@ def first_gradients(folder, beta1=0.9, max_norm=1.0):
 
 
 def distance(ours, theirs):
-    """Relative L2."""
+    """The relative L2 distance."""
     return ((ours - theirs).norm() / theirs.norm()).item()
 
 

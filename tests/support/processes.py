@@ -1,4 +1,4 @@
-"""Runs that are watched, signalled or killed while they go on."""
+"""Helpers that watch, signal or kill a running job."""
 
 import json
 import socket
@@ -14,7 +14,7 @@ from tests.support.programs import NO_GENERATED_GEMMS, command, environment_with
 
 ENDLESS = dict(max_steps=10**6, save_steps=0)
 
-# For an isolated script: this node is 10.7.0.1, and $there runs a command on another, beyond the link `near`.
+# For an isolated script: this node is 10.7.0.1, and $there runs a command on a second node across the link `near`.
 SECOND_NODE = """
 unshare --net sleep 400 & other=$!
 while [ "$(readlink /proc/$other/ns/net)" = "$(readlink /proc/self/ns/net)" ]; do sleep 0.01; done
@@ -24,7 +24,7 @@ ip address add 10.7.0.1/24 dev near; ip link set near up
 $there ip address add 10.7.0.2/24 dev far; $there ip link set far up; $there ip link set lo up
 """
 
-# From a small process, because a child's peak starts at its parent's.
+# Measures from a small process, because a child's peak memory starts at its parent's.
 MEASURE = """
 import resource, subprocess, sys
 subprocess.run(sys.argv[1:], check=True)
@@ -33,10 +33,10 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 
 
 def largest_peak_bytes(**options):
-    """Trains. The figure is the system's, for the largest rank, from start to exit."""
+    """Trains, and returns the largest rank's peak memory from start to exit, as the OS counts it."""
     words = [sys.executable, "-S", "-c", MEASURE, *command("train", **options)]
     environment = environment_with(NO_GENERATED_GEMMS)
-    # Or the process that measures the machine might be the largest.
+    # Plan first, or the process that benchmarks the machine might have the largest peak.
     subprocess.run(command("plan", **options), env=environment, check=True, capture_output=True, timeout=600)
     return int(subprocess.run(words, env=environment, check=True, capture_output=True, timeout=600).stdout) * 1024
 
@@ -75,19 +75,19 @@ def running(words, env=None, **options):
 
 
 def ending(process):
-    """Its exit status and what it said."""
+    """Waits for the process, and returns its exit status and its messages."""
     said = process.communicate(timeout=120)[1]
     return process.returncode, said
 
 
 def worker(rank, world, port, options, **popen):
-    """Started as Kubernetes would, by variables alone."""
+    """Starts a worker as Kubernetes would, with environment variables alone."""
     variables = dict(RANK=rank, WORLD_SIZE=world, MASTER_ADDR="127.0.0.1", MASTER_PORT=port)
     return running(command("train", **options), variables, **popen)
 
 
 def isolated(script):
-    """A command that runs a shell script with a network and processes of its own: launchers listen everywhere."""
+    """Returns a command that runs a script in its own network and PID namespaces: launchers listen on all addresses."""
     unshare = ["unshare", "--map-root-user", "--net", "--uts", "--pid", "--fork", "--kill-child", "--mount-proc"]
     setup = "export PATH=$PATH:/usr/sbin:/sbin; set -e; ip link set lo up; hostname localhost"
     trial = subprocess.run([*unshare, "bash", "-c", setup], capture_output=True, text=True)

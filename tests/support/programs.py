@@ -13,12 +13,12 @@ BUILD = Path(os.environ.get("BRAID_BUILD_DIR", ROOT / "build"))
 BRAID = BUILD / "bin" / "braid"
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 WHOLE_CPU = {"ONEDNN_MAX_CPU_ISA": None}
-# With AVX-512, oneDNN generates code for each new shape. That is some tens of MiB, which a plan only estimates.
+# With AVX-512, oneDNN generates code for each new shape. That takes tens of MiB, which a plan only estimates.
 NO_GENERATED_GEMMS = {"ONEDNN_MAX_CPU_ISA": "AVX2"}
 
 
 def environment_with(changes):
-    """A None removes a variable."""
+    """A value of None unsets the variable."""
     return {name: str(value) for name, value in (os.environ | (changes or {})).items() if value is not None}
 
 
@@ -34,7 +34,7 @@ def command(*arguments, **options):
 
 
 def pass_on_failed_checks(said):
-    """A run goes on without a kernel that fails its check. pytest prints this warning, and gpu-check fails on it."""
+    """Braid runs on without a kernel that fails its check. pytest prints this warning, and gpu-check fails on it."""
     for line in said.splitlines():
         if reports_failed_check(line):
             warnings.warn(line, stacklevel=3)
@@ -55,7 +55,7 @@ def refusal(*arguments, **options):
 
 
 def probe(name, requests, *arguments, env=None, timeout=1800):
-    """Sends a probe program one JSON request a line, and returns its JSON answers."""
+    """Sends a probe program one JSON request per line, and returns its JSON replies."""
     lines = "".join(json.dumps(request) + "\n" for request in requests)
     result = subprocess.run(
         [BUILD / "tests" / name, *arguments],

@@ -1,4 +1,4 @@
-"""What docs/experts.md says of balancing, written for autograd over transformers' routers."""
+"""The load balancing of docs/experts.md, implemented with autograd on transformers' routers."""
 
 
 def routers_of(model):
@@ -8,7 +8,7 @@ def routers_of(model):
 
 
 class Routers:
-    """Watches a model that is run on one row at a time."""
+    """Records the routing of a model that is run on one row at a time."""
 
     def __init__(self, model, router_aux_loss_coef=0.0, router_z_loss_coef=0.0, moe_bias_update_rate=0.0):
         self.coefficients = dict(aux_loss=router_aux_loss_coef, z_loss=router_z_loss_coef)
@@ -46,7 +46,10 @@ class Routers:
 
 
 def gate_by_deepspeed(model, factor, policy):
-    """Makes DeepSpeed's gate decide each router's gains. Returns a list that gets each call's kept and all choices."""
+    """Makes DeepSpeed's gate set the routing weights.
+
+    Returns a list that collects each call's kept and total choices.
+    """
     from deepspeed.moe.sharded_moe import topkgating
 
     counts = []

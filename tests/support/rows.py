@@ -1,4 +1,4 @@
-"""Builds rows, and runs them through `braid data` beside transformers."""
+"""Builds rows, and compares their output from `braid data` with transformers'."""
 
 import functools
 import itertools
@@ -21,7 +21,7 @@ def turn(role, content, **more):
 
 
 def chat(*contents, system=None):
-    """Turns of the user and the assistant, in turn."""
+    """Builds a chat of alternating user and assistant turns."""
     turns = [turn(role, content) for role, content in zip(itertools.cycle(["user", "assistant"]), contents)]
     return [turn("system", system), *turns] if system else turns
 
@@ -78,7 +78,7 @@ class Model:
         return refusal("data", model=self.folder, data=self.file(data), **options)
 
     def trained(self, row, **options):
-        """The text of each trained stretch of one row."""
+        """Returns the text of each trained span of one row."""
         labels = [label for sample in self.samples([row], **options) for label in [NO_LABEL, *sample["labels"]]]
         stretches = itertools.groupby(labels, lambda label: label != NO_LABEL)
         return [self.tokenizer.decode(list(ids), skip_special_tokens=False) for trained, ids in stretches if trained]
@@ -87,7 +87,7 @@ class Model:
         return self.reference.apply_chat_template(messages, tools=tools, tokenize=False)
 
     def expected(self, messages, tools=None, answer=CHATML_ANSWER):
-        """Transformers' tokens, trained where they meet a group of `answer`. For rows that hold no special tokens."""
+        """Transformers' tokens, labelled where they overlap group 1 of `answer`. For rows without special tokens."""
         text = self.render(messages, tools)
         spans = [match.span(1) for match in re.finditer(answer, text, re.DOTALL)]
         assert len(spans) == sum(message["role"] == "assistant" for message in messages)

@@ -1,4 +1,4 @@
-"""Runs that are disturbed while they save, and what they leave."""
+"""Helpers that interrupt runs while they save, and read the files left behind."""
 
 import json
 import os
@@ -17,7 +17,7 @@ from tests.support.programs import BUILD, braid, command
 
 
 def result_of(folder):
-    """All of a run's outcome that does not depend on the clock."""
+    """Returns everything in a run's result that does not depend on timing."""
     timeless = [
         {key: line[key] for key in line if key not in ("step_seconds", "peak_memory_bytes")} for line in metrics(folder)
     ]
@@ -26,7 +26,7 @@ def result_of(folder):
 
 
 def undisturbed(job):
-    """The result of the same run, with no saving, in a folder beside its own."""
+    """Returns the result of the same run without checkpointing, made in a sibling folder."""
     folder = job["output_dir"].with_name("undisturbed")
     braid("train", **job | dict(output_dir=folder, save_steps=0, snapshot_steps=0))
     return result_of(folder)
@@ -46,7 +46,7 @@ def steps_saved(folder):
 
 
 def snapshot_folder(folder):
-    """As docs/checkpoints.md names it."""
+    """The snapshot folder, named as docs/checkpoints.md describes."""
     return Path(f"/dev/shm/braid-{os.geteuid()}-{xxhash.xxh3_64_hexdigest(str(folder.resolve()).encode())}")
 
 
@@ -61,7 +61,7 @@ def flip_a_bit(path):
 
 
 def at_point(point, action, file, visit=1):
-    """The variables for points_shim."""
+    """The environment variables for points_shim."""
     shim = BUILD / "tests" / "libpoints_shim.so"
     return dict(LD_PRELOAD=shim, POINT=point, POINT_ACTION=action, POINT_FILE=file, POINT_VISIT=visit)
 
@@ -73,7 +73,7 @@ def children_of(pid):
 
 
 def kill_job(launcher):
-    """One that was started in a session of its own."""
+    """Kills a job that was started in its own session."""
     workers = children_of(launcher.pid)
     os.killpg(launcher.pid, signal.SIGKILL)
     launcher.wait()
@@ -81,7 +81,7 @@ def kill_job(launcher):
 
 
 def leave_snapshots(job, step):
-    """Kills the whole job just as one of its ranks has copied that step, so that the one before is the last whole."""
+    """Kills the job just as one rank has copied that step, so the previous step is the last complete snapshot."""
     proof = job["output_dir"].with_name(f"{job['output_dir'].name}-killed")
     variables = at_point("slot filled", "kill-job", proof, step)
     with running(command("train", **job), variables, start_new_session=True) as launcher:
@@ -90,7 +90,7 @@ def leave_snapshots(job, step):
 
 
 def with_mounts(mounts, words):
-    """A command that first runs `mount` with each of these arguments, where only it sees the result."""
+    """Returns a command that first runs `mount` with each of these arguments, in a private mount namespace."""
     unshare = ["unshare", "--map-root-user", "--mount", "bash", "-ec"]
     script = "".join(f"mount {shlex.join(map(str, mount))}; " for mount in mounts)
     trial = subprocess.run([*unshare, script], capture_output=True, text=True)

@@ -20,13 +20,13 @@ class Server:
 
     @cached_property
     def client(self):
-        import openai  # A GPU machine need not have it.
+        import openai  # A GPU machine may lack it.
 
         direct = openai.DefaultHttpxClient(trust_env=False)
         return openai.OpenAI(base_url=self.url, api_key=self.key or "none", max_retries=0, http_client=direct)
 
     def send(self, path, body=None, headers=None):
-        """The connection, with the request sent and nothing read."""
+        """Sends the request, and returns the connection without reading from it."""
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=120)
         text = json.dumps(body) if isinstance(body, dict) else body
         connection.request("GET" if body is None else "POST", path, text, self.headers | (headers or {}))
@@ -55,7 +55,7 @@ class Server:
 
 @contextmanager
 def serving(env=None, **options):
-    """The model's name is m."""
+    """Serves the model under the name "m"."""
     words = command("serve", **dict(port=0, served_model_name="m") | options)
     with running(words, env, stdout=subprocess.PIPE) as process:
         url = process.stdout.readline().strip()

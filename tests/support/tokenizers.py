@@ -1,4 +1,4 @@
-"""Small tokenizers, trained on the spot, that have each model family's pipeline and special tokens."""
+"""Small tokenizers, trained at test time, that have each model family's pipeline and special tokens."""
 
 import functools
 import json
@@ -142,7 +142,7 @@ def tokenizer_json(name):
     family = FAMILIES[name]
     vocab, merges = train(family)
     if family.byte_level:
-        # Tokens that no merge makes, which only ignore_merges can reach.
+        # Tokens that no merge produces, which only ignore_merges can reach.
         tokenizer = Tokenizer(models.BPE(vocab, merges[:-40], ignore_merges=family.ignore_merges))
         tokenizer.decoder = decoders.ByteLevel()
     else:

@@ -1,4 +1,4 @@
-"""Whole templates and model folders, beside transformers' apply_chat_template."""
+"""Compares whole templates and model folders with transformers' apply_chat_template."""
 
 import importlib.util
 import json
@@ -85,7 +85,7 @@ def backend():
 
 
 def oracle(tokenizer, request, source):
-    """The text, or None where transformers refuses the conversation."""
+    """Returns the rendered text, or None if transformers refuses the conversation."""
     try:
         return tokenizer.apply_chat_template(
             request["messages"],
@@ -138,7 +138,7 @@ def test_public_templates(public_data):
 
 @pytest.mark.slow
 def test_templates_that_trl_ships():
-    """Some two hundred, from most families of open models."""
+    """About two hundred templates, from most families of open models."""
     trl = Path(importlib.util.find_spec("trl").origin).parent
     assert_templates_agree(sorted((trl / "chat_templates").glob("*.jinja")))
 

@@ -38,7 +38,7 @@ def model(tmp_path_factory):
 def test_huge_row_takes_little_memory(model, shape, tmp_path):
     def peak_with(text, name):
         data = write_rows(tmp_path / f"{name}.jsonl", [shape(text)])
-        # So few rows are not cached, so the run itself tokenizes them.
+        # A dataset this small is not cached, so the run itself tokenizes it.
         return largest_peak_bytes(
             model=model, data=data, max_samples=1, max_steps=1, global_batch_size=1, output_dir=tmp_path / name
         )

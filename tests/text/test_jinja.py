@@ -1,4 +1,4 @@
-"""Each construct of the language, beside Jinja2 as transformers sets it up."""
+"""Compares each Jinja construct with Jinja2, configured as transformers does."""
 
 import time
 import unicodedata
@@ -16,7 +16,7 @@ VARIABLES = {
     "odd": "a'b\"c\\\n\t\x00\x7f\x08\xa0é\u2028\U000e0001🙂<&>",
 }
 
-# One template a line, with ¶ for a line break.
+# One template per line, with ¶ for a line break.
 STATEMENTS = r"""
 a¶  {% if true %}¶  b¶  {% endif %}¶c¶
 a¶  {%+ if true +%}¶  b {% endif %}  {% if true %} c{% endif %}¶¶
@@ -63,7 +63,7 @@ a¶  {# one¶two #}¶b {#- x -#} c {#+ y +#}¶d{#-#} e
 {% for g in people | groupby('age') %}{{ g.grouper, g.list | length, g[0] }}{% endfor %}
 """
 
-# Each line is printed. Most are tuples, whose items Python prints with their types showing.
+# Each line is an expression to print. Most are tuples, because Python prints their items with repr.
 EXPRESSIONS = r"""
 none, None, true, False, 1_000, 'a' "b", [1, [2], (), (3,)], {'a': 1, 2: none, 'a': 3,}, nothing
 1.0, 1e3, 1.5e-7, 1e15, 1e16, 0.0001, 0.00001, 0.1 + 0.2, -0.0, 1 / 3, 123456789012345678.0, 1e22
@@ -133,7 +133,7 @@ EVERY_TYPE = (
     "[nothing, none, true, false, 0, 1.0, '', [], (), {}, range(1), [] | select, {}.keys(), namespace(), range]"
 )
 
-# Jinja2 refuses these too. The fault is on the second line.
+# Jinja2 refuses these too. The error is on the second line.
 FAULTS = {
     "{{ nothing.x }}": "'nothing' is undefined",
     "{{ 'a' + schema.absent }}": "'absent' is undefined",
@@ -252,9 +252,9 @@ def test_type_test(test):
 
 
 def test_case_spacing_and_escaping_across_unicode():
-    # Python's tables may be older than utf8proc's: keep to old characters, less two that got capitals in Unicode 16.
+    # Python's tables may be older than utf8proc's, so use old characters, except two that got capitals in Unicode 16.
     candidates = map(chr, [*range(0x3400), *range(0xFB00, 0xFB18), *range(0x10400, 0x10450)])
-    # The title forms of nine polytonic Greek letters need a table that utf8proc lacks.
+    # The title case of nine polytonic Greek letters needs a table that utf8proc lacks.
     left_out = "ƛɤ\u1fb2\u1fb4\u1fb7\u1fc2\u1fc4\u1fc7\u1ff2\u1ff4\u1ff7"
     characters = [c for c in candidates if unicodedata.ucd_3_2_0.category(c) != "Cn" and c not in left_out]
     source = "{% for c in all %}{{ c.upper(), c.lower(), c.title(), c.strip(), c | tojson }}\n{% endfor %}"

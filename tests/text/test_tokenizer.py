@@ -242,7 +242,7 @@ def test_long_runs_of_one_class(family, tmp_path):
     answers = ask(save(oracle, tmp_path), [{"encode": text, "ranges": False} for text in texts])
     expected = oracle.encode_batch_fast(texts, add_special_tokens=False)
     assert [answer["ids"] for answer in answers] == [encoding.ids for encoding in expected]
-    # Each takes some hundredths of a second; quadratic work takes many seconds.
+    # Each takes a few hundredths of a second; a quadratic algorithm would take many seconds.
     assert max(answer["seconds"] for answer in answers) < 2
 
 

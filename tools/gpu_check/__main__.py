@@ -95,7 +95,7 @@ class Results:
 
 
 def summary(result: dict[str, Any]) -> str:
-    """The verdict, with the figures that fit on a line."""
+    """Returns one line that says whether the step passed, with its main metrics."""
     figures = result.get("figures")
     if isinstance(figures, dict):
         figures = ", ".join(f"{name} {value:,.6g}" for name, value in figures.items() if isinstance(value, float))

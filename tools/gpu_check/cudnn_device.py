@@ -1,4 +1,4 @@
-"""Saves cuDNN's description of this card. From such a file, its frontend can build plans on a machine with no GPU."""
+"""Saves cuDNN's description of this GPU. With that file, its frontend can build plans on a machine with no GPU."""
 
 import ctypes
 import sys

@@ -17,7 +17,7 @@ class Setting:
     build_dir: Path  # the unpacked bundle
     device: str
     scratch: Path
-    files: Path  # what is left here is kept
+    files: Path  # files written here are kept
 
     @property
     def rehearses(self) -> bool:
@@ -60,7 +60,7 @@ def kernel_verdicts(printed: str) -> Any:
 
 
 def time_by_kernel(table: Path) -> list[dict[str, Any]]:
-    """From Nsight Compute's CSV, the kernels that ran after the random weights were drawn, with the slowest first."""
+    """Reads the time per kernel, slowest first, from Nsight Compute's CSV. Skips the random weight initialisation."""
     rows = list(csv.DictReader(line for line in table.read_text().splitlines() if line.startswith('"')))
     if not rows or not {"Kernel Name", "Metric Value"} <= rows[0].keys():
         raise ValueError(f"{table.name} has no kernel's time")
@@ -92,7 +92,7 @@ def train(setting: Setting) -> list[Step]:
 
 
 def kernels(setting: Setting) -> list[Step]:
-    """each kernel beside its portable implementation, and training beside transformers"""
+    """each kernel against its portable implementation, and training against transformers"""
     steps = [
         Step("doctor", [setting.braid, "doctor", "--verbose", "--json"], 90, read_figures=kernel_verdicts),
         tests(setting, "parity", 240, "tests/gpu/test_training.py", "tests/engine"),
@@ -103,13 +103,13 @@ def kernels(setting: Setting) -> list[Step]:
 
 
 def tasks(setting: Setting) -> list[Step]:
-    """GRPO, DPO, QLoRA, fp8, experts and serving: their results, and then their speed"""
+    """GRPO, DPO, QLoRA, fp8, MoE and serving: correctness, then speed"""
     others = [traced(setting, work, 90) for work in WORKS if work not in BESIDE_PEER]
     return [tests(setting, "results", 240, "tests/gpu/test_tasks.py"), *others]
 
 
 def layouts(setting: Setting) -> list[Step]:
-    """every layout with ranks that share the card, and two processes over NCCL"""
+    """every layout with ranks that share the GPU, and two processes over NCCL"""
     return [tests(setting, "layouts", 450, "tests/gpu/test_layouts.py")]
 
 
@@ -117,7 +117,7 @@ def profile(setting: Setting) -> list[Step]:
     """each kernel's time by Nsight Compute, and memory errors by compute-sanitizer"""
 
     def under(*tool: object) -> list[object]:
-        """Neither tool runs without a GPU, so a rehearsal runs only the commands under them."""
+        """Neither tool runs without a GPU, so a trial run on the CPU runs only the wrapped commands."""
         return [] if setting.rehearses else [*tool, "--target-processes=all"]
 
     def timed(work: str) -> Step:
@@ -127,11 +127,11 @@ def profile(setting: Setting) -> list[Step]:
         figures = None if setting.rehearses else lambda _: time_by_kernel(table)
         return Step(f"ncu-{work}", [*ncu, *one_step(setting, work)], 100, read_figures=figures)
 
-    # Libraries probe the driver with calls that fail. With no caching, each tensor has bounds of its own.
+    # Libraries probe the driver with calls that fail. Without the caching allocator, each tensor has its own bounds.
     sanitizer = under("compute-sanitizer", "--error-exitcode=1", "--report-api-errors=no")
     uncached = dict(PYTORCH_NO_CUDA_MEMORY_CACHING="1", PYTORCH_CUDA_ALLOC_CONF="expandable_segments:False")
     return [
-        # Or the first command would measure the machine under its tool, and later plans would keep those rates.
+        # Otherwise the first command would measure the machine under its tool, and later plans would keep those speeds.
         Step("measure", [setting.braid, "measure", "--device", setting.device], 60),
         Step("memcheck", [*sanitizer, setting.braid, "doctor", "--verbose", "--json"], 170, uncached, kernel_verdicts),
         timed("0.6b"),
@@ -140,7 +140,7 @@ def profile(setting: Setting) -> list[Step]:
 
 
 def peer(setting: Setting) -> list[Step]:
-    """the three benchmark jobs beside transformers, eager and compiled"""
+    """the three benchmark jobs against transformers, eager and compiled"""
     return [benchmark(setting, work, 220, "--peer") for work in BESIDE_PEER]
 
 

@@ -14,7 +14,7 @@ from typing import Any
 
 
 def reports_failed_check(text: str) -> bool:
-    """Whether Braid said that it goes on without a kernel or a CUDA graph. In this check, that is a failure."""
+    """Whether Braid reported that it continues without a kernel or a CUDA graph. In this check, that is a failure."""
     return "FAILED ITS CHECK" in text or "CANNOT BE REPLAYED" in text
 
 
@@ -29,12 +29,12 @@ class Step:
     command: Sequence[object]
     seconds: float
     variables: dict[str, str] = field(default_factory=dict)
-    # From what the command printed. It raises ValueError, with the reason, if that shows a failure.
+    # Parses metrics from the command's output. Raises ValueError, with the reason, if the output shows a failure.
     read_figures: Callable[[str], Any] | None = None
 
 
 def run_command(step: Step, seconds: float, log: Path) -> str | None:
-    """Appends its output to the log. Returns why it failed, if it did. Nothing that it started outlives it."""
+    """Runs the command, logs its output, and returns why it failed, if it did. No child process outlives it."""
     with log.open("ab") as output:
         try:
             process = subprocess.Popen(

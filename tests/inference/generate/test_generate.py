@@ -32,12 +32,12 @@ def test_the_real_model_by_its_hub_name(prompt, real_model):
 def test_cached_decoding_of_each_architecture(variant, kernels, real_model, tmp_path):
     model = make_chat_model(tmp_path, real_model, variant, initializer_range=0.5)
     result = braid("generate", model=model, prompt="Hello", max_tokens=30, kernels=kernels)
-    # Reading the output as text has changed any \r.
+    # Reading the output in text mode has translated any \r.
     assert result.stdout == re.sub("\r\n?", "\n", greedy(load_model(model), model, "Hello", 30))
     assert "cut off" in result.stderr
 
 
-def test_an_adapter_and_a_prompt_of_several_passes(chat_model, tmp_path):
+def test_an_adapter_and_a_prompt_prefilled_in_several_chunks(chat_model, tmp_path):
     theirs = make_adapter(tmp_path, chat_model)
     prompt = " ".join(str(number * 7919 % 1000) for number in range(400))
     assert braid("generate", model=tmp_path, prompt=prompt, max_tokens=8).stdout == greedy(

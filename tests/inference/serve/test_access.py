@@ -1,4 +1,4 @@
-"""Who may call the server: web pages, other host names, and those who can read its command line."""
+"""Access control: cross-origin requests, other host names, and users who can read the server's command line."""
 
 from contextlib import closing
 from pathlib import Path

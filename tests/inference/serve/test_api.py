@@ -1,4 +1,4 @@
-"""The routes, through the official openai client where it can say it."""
+"""The HTTP routes, called through the official openai client where it can express the request."""
 
 import json
 

@@ -20,7 +20,7 @@ from tests.support.processes import ending
 from tests.support.programs import WHOLE_CPU, braid, refusal
 from tests.support.server import serving
 
-# Wide enough for the kernels that take few rows, with outputs that leave them a tail.
+# Wide enough for the small-batch kernels, with output sizes that exercise their tail handling.
 WIDE = dict(hidden_size=192, intermediate_size=128, max_position_embeddings=512)
 
 
@@ -166,7 +166,7 @@ def test_weights_stored_in_16_bits(precision, tmp_path):
     prompt = prompts(2, seed=6)[1]
     with torch.no_grad():
         expected = load_model(folder)(torch.tensor([prompt])).logits[0].log_softmax(-1).max(-1).values
-    # Each answer's one token takes the cache of the one before.
+    # Each one-token request reuses the KV cache of the previous one.
     with serving(model=folder, precision=precision, env=WHOLE_CPU) as server:
         found = [log_probs_of(server.complete(prompt[:end], max_tokens=1))[0][0] for end in range(1, len(prompt) + 1)]
     assert found == approx(expected.tolist(), abs=dict(fp32=1e-4, bf16=0.08, fp16=0.01)[precision])

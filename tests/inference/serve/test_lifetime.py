@@ -41,7 +41,7 @@ def test_64_clients_with_disconnects_and_malformed_requests(model):
         texts = set()
         for kind in draw.sample(["whole", "stream", "drop", "drop_stream", "half_sent", "garbage", "bad_field"], 7):
             if kind == "whole":
-                # The longer ones cannot all end without giving way to each other.
+                # The longer requests cannot all finish without preemption.
                 several = good(index) | dict(prompt=[good(index)["prompt"]] * 12)
                 texts |= {choice["text"] for choice in server.complete(**several)["choices"]}
             elif kind == "stream":
@@ -68,7 +68,7 @@ def test_64_clients_with_disconnects_and_malformed_requests(model):
         server.wait_for(answers_running=0, answers_waiting=0, cache_pages_held=0)
         assert server.metric("preemptions_total") > 0
         assert found == [{server.complete(**good(index))["choices"][0]["text"]} for index in range(64)]
-        # Every page can still be used.
+        # Every KV cache page can still be used.
         assert server.complete([3] * 600, max_tokens=40)["usage"]["total_tokens"] == 640
 
 
@@ -97,7 +97,7 @@ def test_health_and_refusals_are_prompt_under_a_thousand_connections(model):
             unanswered.register(stack.enter_context(closing(server.send(PATH, ENDLESS))).sock, selectors.EVENT_READ)
         health = stack.enter_context(closing(server.send("/health")))
         server.process.send_signal(signal.SIGCONT)
-        # An idle connection is closed after 5 s, so this leaves no time to wait for one's thread.
+        # An idle connection is closed after 5 s, so this timeout is too short to wait for its thread.
         deadline = time.monotonic() + 4.5
         health.sock.settimeout(4.5)
         assert health.getresponse().status == 200

@@ -40,7 +40,7 @@ def test_save_dtype(job):
     saved, trained = load_file(out / "model.safetensors"), checkpoint_tensors(out, 1)
     assert saved.keys() == trained.keys()
     for name, value in trained.items():
-        # Each is one of the two bf16 values around the trained one.
+        # Each exported weight is one of the two bf16 values nearest to the trained weight.
         steps_up = saved[name].view(torch.int16) - (value.view(torch.int32) >> 16)
         assert saved[name].dtype == torch.bfloat16 and set(steps_up.unique().tolist()) <= {0, 1}
     assert json.loads((out / "config.json").read_text())["dtype"] == "bfloat16"
@@ -63,7 +63,7 @@ def test_tokenizer_files_are_copied_unchanged_and_a_new_template_travels(chat_mo
     braid("train", **job, chat_template=template)
     for name in ("tokenizer.json", "special_tokens_map.json"):
         assert (out / name).read_bytes() == (chat_model / name).read_bytes()
-    # Only the old template leaves this file, since some programs would prefer it.
+    # Only the old template is removed from this file, since some programs would prefer it to the new one.
     config = json.loads((chat_model / "tokenizer_config.json").read_text())
     del config["chat_template"]
     assert json.loads((out / "tokenizer_config.json").read_text()) == config

@@ -1,4 +1,4 @@
-"""An export keeps what was learnt, holds only finite values, and has one writer."""
+"""An export keeps the trained updates, holds only finite values, and has a single writer."""
 
 import fcntl
 import shutil

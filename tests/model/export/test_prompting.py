@@ -17,7 +17,7 @@ from tests.support.rows import NO_LABEL, chat
 from tests.support.server import serving
 
 SYSTEM = 'File the "ticket" {{ now }} %} -#}\r\nunder C:\\é\t😀.'
-# As Qwen3's does, it closes the reasoning at once if thinking is off.
+# Like Qwen3's template, it closes the reasoning block at once if thinking is off.
 THINKS = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n"
     "{% if m.reasoning_content %}<think>\n{{ m.reasoning_content }}\n</think>\n\n"

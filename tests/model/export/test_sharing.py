@@ -1,4 +1,4 @@
-"""What someone gets who is given a run's folder: a card whose example works, and no secret."""
+"""A shared run folder has a model card whose example works, and contains no secrets."""
 
 import json
 import re

@@ -24,12 +24,12 @@ def edit_tokenizer(folder, change):
 
 
 def export(model, folder, **options):
-    """The file, and what Braid said."""
+    """Returns the GGUF file and Braid's messages."""
     return folder / "model.gguf", braid("export", model=model, format="gguf", output_dir=folder, **options).stderr
 
 
 def read_gguf(path):
-    """Its metadata, and for each tensor's name its type, shape and bytes."""
+    """Returns the file's metadata, and each tensor's type, shape and bytes by name."""
     with path.open("rb") as file:
 
         def number(code):
@@ -66,7 +66,7 @@ def installed(variable, program):
 
 @contextmanager
 def serving(words, port, log, ready, env=None):
-    """Starts a server on loopback, and gives a function that posts to it."""
+    """Starts a server on loopback, and yields a function that posts to it."""
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
     def request(route, **body):
@@ -97,12 +97,12 @@ def llama_server(gguf, *flags):
 
 
 def exact_llama_server(gguf):
-    """It rounds nothing but what the file's types make it."""
+    """Starts llama-server with an fp32 KV cache and no flash attention, so only the file's types cause rounding."""
     return llama_server(gguf, "--flash-attn", "off", "--cache-type-k", "f32", "--cache-type-v", "f32")
 
 
 def assert_same_greedy_output(request, model, prompt, tolerance, count=24, banned=()):
-    """llama.cpp's every token is transformers' choice, or nearly tied with it, and its log-probabilities are theirs."""
+    """Checks that llama.cpp picks transformers' top token, or a near tie, at each step, with the same log-probs."""
     answer = request(
         "/completion",
         prompt=prompt,

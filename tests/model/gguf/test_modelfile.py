@@ -19,7 +19,7 @@ FAMILY_OF_TEMPLATE = {
     "qwen3": "qwen3",
     "deepseekv3": "deepseek",
 }
-# All that a Modelfile or a Go template might take for its own.
+# Characters that a Modelfile or a Go template could mistake for its own syntax.
 AWKWARD = '{{ \'"""\\n{{ .Prompt }} \\\\ \\t\\r\u00a0\u200d#\' }}' + CHATML
 REFUSES_SYSTEM = "{{ raise_exception('No.') if messages[0].role == 'system' }}" + CHATML
 
@@ -79,7 +79,7 @@ def test_a_model_with_no_template_continues_text(tmp_path):
 
 @pytest.fixture(scope="module")
 def ollama(tmp_path_factory):
-    """Gives a function that imports an export, and returns one that chats with it."""
+    """Provides a function that imports an export into Ollama and returns a chat function for it."""
     program, home, port = installed("BRAID_OLLAMA", "ollama"), tmp_path_factory.mktemp("ollama"), free_port()
     env = dict(PATH=os.environ["PATH"], HOME=home, OLLAMA_HOST=f"127.0.0.1:{port}", OLLAMA_NO_CLOUD="1")
     with serving([program, "serve"], port, home / "log", "/api/version", env) as request:
@@ -116,7 +116,7 @@ def test_ollama_builds_the_prompts_of_each_public_template(name, ollama, public_
     variant = "qwen3" if family == "qwen3" else "llama"
     folder = make_text_model(tmp_path / "model", variant, family, template, max_position_embeddings=2048, head_dim=32)
     export(folder, tmp_path / "out")
-    # For Qwen3, Ollama also uses the tokens that no merge makes, and the small vocabulary has some.
+    # For Qwen3, Ollama also uses tokens that no merge produces, and the small vocabulary has some.
     assert_same_prompts(ollama(tmp_path / "out"), folder, takes_whole_words=variant == "qwen3")
 
 

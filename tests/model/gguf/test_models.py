@@ -1,4 +1,4 @@
-"""llama.cpp computes from an export what transformers does from the model."""
+"""llama.cpp's outputs from a GGUF export match transformers' outputs from the model."""
 
 import random
 import subprocess
@@ -39,7 +39,7 @@ CASES = {
 
 def assert_runs_as(gguf, model, folder, tolerance):
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-    # The server reports nothing of a token that is not whole characters.
+    # The server reports nothing for a token that ends or starts inside a character.
     texts = {token: tokenizer.decode([token]) for token in range(model.config.vocab_size)}
     banned = [token for token, text in texts.items() if not text or "\ufffd" in text]
     prompt = random.Random(0).choices(range(tokenizer.get_vocab_size()), k=90)
@@ -64,7 +64,7 @@ def test_each_architecture_gives_the_same_output(case, tmp_path):
 
 @pytest.mark.parametrize(("name", "kind", "tolerance"), [("f16", F16, 0.03), ("bf16", BF16, 0.25), ("q8_0", Q8_0, 0.5)])
 def test_each_type_has_the_bits_that_llama_cpp_would_give_it(name, kind, tolerance, tmp_path):
-    # A 16-bit type rounds a weight that bf16 does not hold stochastically, which llama.cpp does not.
+    # For 16-bit types, Braid stochastically rounds weights that are not exact in bf16, and llama.cpp does not.
     dtype = torch.float32 if kind == Q8_0 else torch.bfloat16
     folder = make_text_model(tmp_path / "model", "qwen2", "qwen2", use_sliding_window=False, dtype=dtype)
     gguf, said = export(folder, tmp_path / "out", type=name)
@@ -131,7 +131,7 @@ def test_a_checkpoint_and_its_run_give_one_file(options, kind, job, tmp_path):
 def test_the_real_model(name, tolerance, real_model, tmp_path):
     gguf, said = export(real_model, tmp_path / "out", type=name)
     assert "warning" not in said
-    # Q8_0 itself moves some of this model's log-probs by 1, so the bytes are the closer check.
+    # Q8_0 alone shifts some of this model's log-probs by 1, so comparing bytes is the stricter check.
     assert name != "q8_0" or read_gguf(gguf) == as_llama_cpp_rounds(real_model, name, tmp_path)
     tokenizer, model = AutoTokenizer.from_pretrained(real_model), load_model(real_model)
     chat = [{"role": "user", "content": "What is the capital of France?"}]

@@ -1,4 +1,4 @@
-"""What cannot be exported is refused by name, and nothing is lost."""
+"""An unsupported export is refused with a message that names the cause, and nothing is lost."""
 
 import shutil
 

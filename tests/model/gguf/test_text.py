@@ -1,4 +1,4 @@
-"""llama.cpp reads text, builds prompts and stops as the model's own files say."""
+"""llama.cpp tokenizes, builds prompts and stops as the model's own files specify."""
 
 import random
 import shutil

@@ -1,4 +1,4 @@
-"""An adapter or a checkpoint stays with the base that it was trained on."""
+"""An adapter or a checkpoint stays tied to the base model that it was trained on."""
 
 import json
 import shutil
@@ -25,7 +25,7 @@ def loss_of(model, data, **options):
 
 
 def leave_unfinished(out, step):
-    """What a kill after that step's save leaves."""
+    """Leaves the run as if it had been killed after that step's checkpoint."""
     for path in [*out.glob("*.safetensors"), *out.glob("*config.json")]:
         path.unlink()
     shutil.rmtree(checkpoint_folder(out, step + 1))

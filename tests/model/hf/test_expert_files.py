@@ -1,4 +1,4 @@
-"""Experts as files have them: apart or fused, in fp8, and with adapters old and new."""
+"""How expert weights are stored: separate or fused, in fp8, and with old and new adapter layouts."""
 
 import json
 import shutil
@@ -26,7 +26,7 @@ FP8 = dict(quant_method="fp8", fmt="e4m3", activation_scheme="dynamic", weight_b
 
 
 def scale_in_fp8(tensors, block, is_chosen):
-    """As DeepSeek publishes its matrices. Returns the tensors for the file, and the values that they stand for."""
+    """Quantises to block-scaled fp8, as DeepSeek does. Returns the tensors to store and their dequantised values."""
     stored, meant = dict(tensors), dict(tensors)
     for name in filter(is_chosen, tensors):
         values = tensors[name]
@@ -163,7 +163,7 @@ def test_quantised_experts_train_as_the_model_that_merging_gives(coding, job, ro
     ],
 )
 def test_an_adapter_with_a_pair_for_each_expert_is_read(variant, scales, fields, data, rows, tmp_path):
-    """As PEFT saved them before transformers fused the experts."""
+    """PEFT saved adapters this way before transformers fused the experts."""
     base = make_model(tmp_path / "base", variant)
     weights, adapter = exported(base), {}
     for name, weight in weights.items():

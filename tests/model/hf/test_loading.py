@@ -1,4 +1,4 @@
-"""Models as they are stored, and the ones that must be refused."""
+"""Loading models in each stored form, and refusing the unsupported ones."""
 
 import json
 import shutil

@@ -1,4 +1,4 @@
-"""Adapters that change the vocabulary's rows: trainable tokens, resized embeddings, and untrained chat tokens."""
+"""Adapters that change embedding rows: trainable tokens, resized embeddings, and untrained chat tokens."""
 
 import json
 
@@ -17,7 +17,7 @@ from tests.support.programs import braid, refusal, write_rows
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
-# Out of order, with neighbours, with the padding token, and across a tile of the vocabulary.
+# The ids are unsorted, include adjacent ids and the padding token, and span more than one vocabulary tile.
 IDS = [9, 4, 5, 6, 55, 56, 200]
 TIED, UNTIED = "llama", "llama3"
 

@@ -83,6 +83,7 @@ void check_base(Pretrained& pretrained) {
   if (change.empty()) return;
   const std::string finding = fmt::format("{} is not the base that {} was trained on: {}", source.base_name,
                                           is_checkpoint ? source.checkpoint : source.adapter, change);
+  if (source.is_served_beside_base) throw InputError("{}. Name the right base with --model", finding);
   if (!source.base_is_named)
     throw InputError("{}. Name the right base with --base-model, or name this one there to use it anyway", finding);
   log::warn("{}", finding);

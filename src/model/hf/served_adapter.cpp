@@ -15,8 +15,7 @@ Pretrained add_served_adapter(Pretrained& base, const std::string& name_or_folde
   options.model_revision.clear();
   options.quantize = kQuantTypeNames[static_cast<int>(base.source.quant_type)];
   ModelSource found = find_model(options);
-  // base_model was set above and not by the user, so the base must be the one that the adapter records.
-  found.base_is_named = false;
+  found.is_served_beside_base = true;
   found.base_hash = base.source.base_hash;
   Tuning tuning{.adapter = read_adapter(found)};
   Pretrained adapted = open_pretrained(std::move(found), std::move(tuning));

@@ -33,10 +33,11 @@ struct ModelSource {
   std::optional<int64_t> random_seed;      // set under `init random`
   text::TextOverrides text;                // the user's changes, or the adapter's chat template
 
-  Commits commits;             // for the model, and for an adapter's base
-  Json base_record;            // the adapter's kChangedBaseFile, if it has one
-  std::string base_hash;       // the hash of the base's weights, once it has been computed
-  bool base_is_named = false;  // base_model named the base, so it may differ from the record
+  Commits commits;                     // for the model, and for an adapter's base
+  Json base_record;                    // the adapter's kChangedBaseFile, if it has one
+  std::string base_hash;               // the hash of the base's weights, once it has been computed
+  bool base_is_named = false;          // base_model named the base, so it may differ from the record
+  bool is_served_beside_base = false;  // serve's `adapter` option named this adapter, and `model` its base
 
   // Set if `--model` names a checkpoint. The fields above then describe the model that its run started from.
   Path checkpoint;

@@ -63,6 +63,8 @@ def test_a_replaced_folder_is_refused_unless_it_is_named(base, job, data, tmp_pa
         assert f"{base} is not the base that {model} was trained on: its weights differ" in said
         assert "warning" not in braid("eval", model=model, data=data, base_model=resharded).stderr
         assert loss_of(model, data, base_model=base) != loss
+    said = refusal("serve", model=base, adapter=f"tuned={out}", port=0)
+    assert "its weights differ. Name the right base with --model" in said
     assert "is not the base" in refusal("merge", model=out, output_dir=tmp_path / "merged")
     assert "is not the base" in refusal("train", **job | dict(model=out, output_dir=tmp_path / "more"))
 

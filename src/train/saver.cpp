@@ -208,12 +208,14 @@ void Saver::commit(int64_t step, bool is_temporary, int64_t kept_step) {
 }
 
 void Saver::wait_for_copy() {
+  wait_for_copy_alone();
+  // Called only to rethrow a failure on the writer's stream, so that it ends the run now.
+  attribute_failure([&] { started_.is_passed(); });
+}
+
+void Saver::wait_for_copy_alone() {
   const Stopwatch blocked(blocked_seconds_);
-  attribute_failure([&] {
-    copied_.wait();
-    // Called only to rethrow a failure of start(), so that it ends the run now.
-    started_.is_passed();
-  });
+  attribute_failure([&] { copied_.wait(); });
 }
 
 // Rank 0 waits for the commit only once it knows that no rank has failed to write.

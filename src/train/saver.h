@@ -42,6 +42,8 @@ class Saver {
   // The weights and optimizer state must not change until wait_for_copy() has returned.
   void save(SaveRequest request);
   void wait_for_copy();
+  // The same, but it does not report a failed write to disk, which finish() does.
+  void wait_for_copy_alone();
 
   // Waits until every save that was due on disk is committed.
   void finish();

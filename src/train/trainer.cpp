@@ -100,7 +100,7 @@ void Trainer::save_trained_state() {
   if (!comm::on_any_rank(everyone_, limit > 0 && with_slot > limit)) saver_.ensure_slot();
   save(Save::checkpoint);
   // No rank may report the disk's failure, and so end the others, before all have their snapshots.
-  saver_.wait_for_copy();
+  saver_.wait_for_copy_alone();
   comm::barrier(everyone_);
   finish_saving();
   saver_.release();

@@ -43,6 +43,7 @@ def test_a_non_finite_gradient_skips_its_step_and_says_so(kernels, poisoned, tmp
         "train", **job | dict(data=write_rows(tmp_path / "a.jsonl", [good[0], bad, *good[1:]])), kernels=kernels
     )
     assert "step 2: the gradient is not finite" in result.stderr
+    assert "embed_tokens.weight has NaN or infinite values, as it had before training" in result.stderr
     assert [line.get("skipped", False) for line in metrics(job["output_dir"])] == [False, True, False, False]
     braid(
         "train",
@@ -51,6 +52,12 @@ def test_a_non_finite_gradient_skips_its_step_and_says_so(kernels, poisoned, tmp
     )
     ours, clean = checkpoint_tensors(job["output_dir"], 4), checkpoint_tensors(tmp_path / "clean", 3)
     torch.testing.assert_close(ours, clean, rtol=0, atol=0, equal_nan=True)
+
+
+def test_weights_that_training_made_infinite_are_not_exported(job):
+    said = braid("train", **job | dict(learning_rate=1e39, max_steps=1), status=1).stderr
+    assert "has a value that is not finite, so nothing was written" in said
+    assert not (job["output_dir"] / "model.safetensors").exists()
 
 
 def test_several_non_finite_gradients_in_a_row_fail_the_run(poisoned, tmp_path):

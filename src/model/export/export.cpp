@@ -108,7 +108,8 @@ std::string origin_of_weights(const Pretrained& pretrained, const ExportRequest&
 }
 
 void write_model(const Pretrained& pretrained, const ExportRequest& request,
-                 const std::vector<checkpoint::TensorToWrite>& tensors) {
+                 const std::vector<checkpoint::TensorToWrite>& tensors,
+                 const checkpoint::StoredTensors* before_training = nullptr) {
   Json config = pretrained.config_json;
   config.erase("quantization_config");
   // _name_or_path is often a folder on the machine that saved the base.
@@ -125,7 +126,8 @@ void write_model(const Pretrained& pretrained, const ExportRequest& request,
   config["torch_dtype"] = config["dtype"];
   write_folder(pretrained, request, "config.json", config, [&](const Path& folder) {
     checkpoint::write_model_weights(
-        folder, checked_and_downcast(tensors, request.dtype, origin_of_weights(pretrained, request)), request.dtype);
+        folder, checked_and_downcast(tensors, request.dtype, origin_of_weights(pretrained, request), before_training),
+        request.dtype);
   });
 }
 
@@ -321,7 +323,7 @@ void export_trained(const engine::Engine& engine, const ExportRequest& request) 
     if (engine.pretrained.tuning.adapter) {
       write_adapter(engine.pretrained, request, in_order);
     } else {
-      write_model(engine.pretrained, request, in_order);
+      write_model(engine.pretrained, request, in_order, &engine.pretrained.stored);
     }
   });
 }

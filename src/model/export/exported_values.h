@@ -9,8 +9,10 @@ namespace braid::model {
 void downcast_weights(const Tensor& weights, const Tensor& into);
 
 // Returns the same tensors, downcast to `dtype` as they are produced. A non-finite value is an InputError that names
-// the tensor and `origin`.
+// the tensor and `origin`, unless `before_training` has one in the same place: a flaw in an unused part of the base
+// must not cost a run its result.
 std::vector<checkpoint::TensorToWrite> checked_and_downcast(std::vector<checkpoint::TensorToWrite> tensors, DType dtype,
-                                                            const std::string& origin);
+                                                            const std::string& origin,
+                                                            const checkpoint::StoredTensors* before_training = nullptr);
 
 }  // namespace braid::model

@@ -5,6 +5,7 @@
 
 #include <fmt/ranges.h>
 
+#include "base/log.h"
 #include "checkpoint/storage/checkpoint_folders.h"
 #include "config/settings.h"
 #include "config/shareable.h"
@@ -134,7 +135,10 @@ void ModelCard::remove_from(const Path& folder) {
 
 void ModelCard::write(const Path& folder, bool of_adapter) const {
   const Path path = folder / kCardFile;
-  if (std::filesystem::exists(path) && !is_own_card(path)) return;
+  if (std::filesystem::exists(path) && !is_own_card(path)) {
+    log::warn("there is no model card, because the folder has a {} that Braid did not write", kCardFile);
+    return;
+  }
   const char* origin =
       is_from_scratch(*this)
           ? "Braid trained it from random weights in this model's shape, on this data, and with these settings:"

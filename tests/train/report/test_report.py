@@ -116,7 +116,7 @@ def test_the_card_has_the_base_the_data_and_the_settings(runs, tmp_path):
     merged = ModelCard.load(tmp_path / "README.md")
     assert merged.data.library_name == "transformers" and settings_in(merged).items() >= expected.items()
     (tmp_path / "README.md").write_text("mine")
-    braid("merge", model=runs[0], output_dir=tmp_path, overwrite_output_dir=True)
+    assert "no model card" in braid("merge", model=runs[0], output_dir=tmp_path, overwrite_output_dir=True).stderr
     assert (tmp_path / "README.md").read_text() == "mine"
 
 

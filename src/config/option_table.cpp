@@ -150,7 +150,8 @@ std::vector<Option> optimisation_options() {
 
 std::vector<Option> evaluation_options() {
   return {
-      OPTION(eval_data, kTrain, "The evaluation (validation) dataset; repeat it for several"),
+      OPTION(eval_data, kTrain | kData,
+             "The evaluation (validation) dataset; repeat it for several. Its files are left out of the training data"),
       OPTION(val_split, kTrain, "The fraction of the training data to hold out for validation, instead of eval_data",
              fraction()),
       OPTION(eval_steps, kTrain,

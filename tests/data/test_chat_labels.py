@@ -233,6 +233,13 @@ def test_unusual_role_that_the_template_renders_is_reported(chatml):
     assert '"asistant"' in chatml.run([{"messages": [*chat("a", "b", "c"), turn("asistant", "d")]}]).stdout
 
 
+def test_a_support_log_is_a_chat_and_unknown_speakers_are_refused(chatml):
+    log = [turn("Customer", "a"), turn("Agent", "b")]
+    assert chatml.samples([{"messages": log}]) == [chatml.expected(chat("a", "b"))]
+    rows = [{"messages": log}, {"messages": [turn("user", "a"), turn("helpdesk", "b")]}]
+    assert 'rows.jsonl:2: field messages[1]: has the unknown role "helpdesk"' in chatml.refusal(rows)
+
+
 def test_tools_and_calls_that_the_template_drops_are_refused(chatml, stock):
     assert "field tools: the chat template does not" in chatml.refusal(
         [{"messages": chat("a", "b"), "tools": [WEATHER]}]

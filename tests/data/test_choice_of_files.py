@@ -64,6 +64,8 @@ def test_a_file_that_is_evaluated_is_not_trained(job, tmp_path, data):
     job |= dict(data=data, eval_data=folder / "eval.jsonl", max_steps=1, global_batch_size=8)
     assert "no file is both trained and evaluated: d/eval.jsonl" in braid("train", **job, cwd=tmp_path).stderr
     assert column(metrics(job["output_dir"]), "label_tokens") == [2]
+    preview = braid("data", model=job["model"], data=data, eval_data=job["eval_data"], json=True, cwd=tmp_path)
+    assert len(preview.stdout.splitlines()) == 2
 
 
 def test_a_training_file_in_the_evaluations_folder_is_not_evaluated(job, tmp_path):

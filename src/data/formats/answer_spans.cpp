@@ -127,7 +127,7 @@ class SpanFinder {
       const Turn& turn = chat_.turns[index];
       std::string what = fmt::format("this turn with the role {:?}", turn.role);
       if (kind == Kind::reasoning) what = "the final answer's reasoning";
-      if (kind == Kind::tool_call) what = "tool calls";
+      if (kind == Kind::tool_call) what = "tool calls, which Qwen's and Llama 3.1's templates keep";
       if (kind == Kind::content && !turn.tool_calls.empty()) what = "the text beside a tool call";
       throw InputError(
           "field {}: the chat template drops {}; change the row, or set chat_template to one that renders it",

@@ -13,7 +13,7 @@ namespace {
 constexpr std::string_view kMetadataWords =
     " id uid uuid guid idx index hash sha url uri link path file filename source src origin dataset subset split "
     "date time timestamp at year created updated score rating rank quality difficulty level confidence count length "
-    "len token type kind category categories tag topic subject domain title headline author annotator name license "
+    "len token type kind category categories tag topic domain title headline author annotator name license "
     "licence copyright language lang locale model generator version status style format agent meta metadata info "
     "publisher organization organisation institution affiliation venue citation attribution provenance ";
 constexpr std::string_view kPromptWords =

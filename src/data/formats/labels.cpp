@@ -73,9 +73,16 @@ std::vector<LabelledTokens> label_chat(const Conversation& chat, const text::Tex
   }
   const auto opening = std::ranges::find_if(chat.turns, [](const Turn& turn) { return turn.role != "system"; });
   if (opening != chat.turns.end() && opening->is_answer()) report.chats_opened_by_answer = 1;
+  const bool trains_nothing = !every_token && std::ranges::none_of(chat.turns, &Turn::is_answer);
   for (const Turn& turn : chat.turns) {
-    const bool usual = turn.is_answer() || turn.role == "user" || turn.role == "system" || turn.role == "tool";
-    if (!usual) report.unusual_roles.insert(turn.role);
+    if (turn.is_answer() || turn.role == "user" || turn.role == "system" || turn.role == "tool") continue;
+    if (trains_nothing) {
+      throw InputError(
+          "field {}: has the unknown role {:?}, and no turn of this chat would be trained; name the roles user and "
+          "assistant",
+          turn.field, turn.role);
+    }
+    report.unusual_roles.insert(turn.role);
   }
   return rows;
 }

@@ -123,8 +123,8 @@ void read_weight(const Field& weight, Turn& turn) {
 }  // namespace
 
 std::string standard_role(const std::string& role) {
-  if (role == "human") return "user";
-  if (among({"gpt", "chatgpt", "model", "bot", "ai", "function_call", "tool_call"}, role)) return "assistant";
+  if (among({"human", "customer"}, role)) return "user";
+  if (among({"gpt", "chatgpt", "model", "bot", "ai", "agent", "function_call", "tool_call"}, role)) return "assistant";
   if (among({"observation", "function", "function_response", "tool_response"}, role)) return "tool";
   return role;
 }

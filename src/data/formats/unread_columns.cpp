@@ -17,6 +17,7 @@ const KnownColumns kPartColumns{"prompt",    "instruction", "input",    "context
                                 "functions", "reasoning",   "thinking", "reasoning_content"};
 const KnownColumns kTokenColumns{"labels", "completion_mask", "assistant_masks", "loss_mask", "attention_mask"};
 const KnownColumns kWeightColumns{"weight", "loss_weight", "sample_weight", "loss_scale", "loss", "train", "training"};
+const KnownColumns kClassColumns{"category", "class", "intent", "sentiment"};
 // These keys of a nested value describe its structure, and are not content.
 const KnownColumns kStructureKeys{"role", "from", "type", "id", "tool_call_id", "label"};
 
@@ -127,10 +128,21 @@ bool lists_the_answer(const Json& row, const Json& value) {
          std::find(value.begin(), value.end(), *answer) != value.end();
 }
 
+// In a corpus, a category is one piece of metadata among others. With only a text and its id beside it, it is the
+// label.
+bool is_class_label(const Json& row, const std::string& name) {
+  return kClassColumns.contains(name) &&
+         std::ranges::all_of(row.get_ref<const Json::object_t&>(), [&](const auto& member) {
+           const std::string other = fold_name(member.first);
+           return other == name || other == "text" || other == "id" || other.ends_with("_id");
+         });
+}
+
 ColumnName meaning_in(const Json& row, std::string_view key, const ColumnConsumers& others) {
   const std::string name = fold_name(key);
   if (name.size() == 1 && name[0] >= 'a' && name[0] <= 'j' && has_column(row, {"a"}) && has_column(row, {"b"}))
     return {.part = ColumnName::Part::prompt, .is_content = true, .takes_numbers = true};
+  if (is_class_label(row, name)) return {.part = ColumnName::Part::answer, .is_content = true, .takes_numbers = true};
   if (others.compare_answers) {
     // A prompt is often made from a question in other words, and the input of a problem is that of its tests.
     if (name == "question" || name == "problem" || name == "query") return {};

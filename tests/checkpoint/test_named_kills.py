@@ -22,7 +22,7 @@ def results():
 
 def test_every_point_is_listed():
     source = "".join(path.read_text() for path in (ROOT / "src").rglob("*.cpp"))
-    named = re.findall(r'(?:reach_point\(|copy_out\(piece_\.image,\s*)"([^"]+)"', source)
+    named = re.findall(r'(?:fault_point\(|copy_out\(shard_\.image,\s*)"([^"]+)"', source)
     assert set(named) == {*IN_MEMORY, *ON_DISK, *AT_THE_END, *STRAIGHT_TO_DISK, "evaluating"}
 
 

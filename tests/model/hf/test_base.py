@@ -63,10 +63,16 @@ def test_a_replaced_folder_is_refused_unless_it_is_named(base, job, data, tmp_pa
         assert f"{base} is not the base that {model} was trained on: its weights differ" in said
         assert "warning" not in braid("eval", model=model, data=data, base_model=resharded).stderr
         assert loss_of(model, data, base_model=base) != loss
-    said = refusal("serve", model=base, adapter=f"tuned={out}", port=0)
-    assert "its weights differ. Name the right base with --model" in said
     assert "is not the base" in refusal("merge", model=out, output_dir=tmp_path / "merged")
     assert "is not the base" in refusal("train", **job | dict(model=out, output_dir=tmp_path / "more"))
+
+
+def test_an_adapter_is_not_served_over_a_changed_base(job, tmp_path):
+    base = job["model"] = make_text_model(tmp_path / "base")
+    braid("train", **job, lora_r=2, max_steps=1)
+    change_one_weight(base)
+    said = refusal("serve", model=base, adapter=f"tuned={job['output_dir']}", port=0)
+    assert "its weights differ. Name the right base with --model" in said
 
 
 def test_a_base_whose_config_computes_otherwise_is_refused(base, job, data):

@@ -1,4 +1,6 @@
+import itertools
 import os
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -17,7 +19,7 @@ os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX512_CORE"
 
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the tests that take minutes")
-    parser.addoption("--kills", type=int, default=50, help="how many kills come at seeded moments")
+    parser.addoption("--kills", type=int, default=15, help="how many kills come at seeded moments")
     parser.addoption("--gpu", action="store_true", help="run the tests for a GPU in place of the others")
     parser.addoption("--rehearse", action="store_true", help="with --gpu, run those tests on the CPU")
     parser.addoption("--null-gpu", action="store_true", help="run the tests over the null GPU in place of the others")
@@ -39,15 +41,18 @@ def pytest_ignore_collect(collection_path, config):
 
 
 def pytest_collection_modifyitems(config, items):
-    first_cases = {item.function: item for item in reversed(items)}
+    counters = defaultdict(itertools.count)
+    case_number = {item: next(counters[item.function]) for item in items}
 
     def is_wanted(item):
         marks = {mark.name for mark in item.iter_markers()}
         on_this_device = marks & {"gpu", "gpu_too"} if config.getoption("--gpu") else "gpu" not in marks
         # A trial run on the CPU takes only one case of each test that CI runs on the CPU anyway.
-        if config.getoption("--rehearse") and "gpu_too" in marks and first_cases[item.function] is not item:
+        if config.getoption("--rehearse") and "gpu_too" in marks and case_number[item] > 0:
             return False
-        return on_this_device and (config.getoption("--slow") or "slow" not in marks)
+        sampled = None if config.getoption("--gpu") else item.get_closest_marker("sampled")
+        is_slow = "slow" in marks or (sampled is not None and case_number[item] % sampled.args[0] != 0)
+        return on_this_device and (config.getoption("--slow") or not is_slow)
 
     config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
     items[:] = filter(is_wanted, items)

@@ -25,6 +25,7 @@ def loss_of(model, data, **options):
     return json.loads(braid("eval", model=model, data=data, json=True, **options).stdout)["loss"]
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize(
     "options",
     [

@@ -105,6 +105,7 @@ def run_slowly(script, job, tmp_path, seconds=200, **variables):
     return result.stdout + result.stderr
 
 
+@pytest.mark.slow
 def test_a_node_leaves_torchrun_and_rejoins(job, tmp_path):
     job |= dict(max_steps=400, learning_rate=1e-4, snapshot_steps=1, save_steps=2)
     agent = (

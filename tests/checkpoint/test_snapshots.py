@@ -61,6 +61,7 @@ def test_the_launcher_writes_the_last_complete_snapshot_to_disk_when_a_worker_di
     assert result_of(out) == undisturbed(job)
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("point", ["piece begun", "piece marked", "manifest written", "committed"])
 def test_a_killed_rescue_is_retried(point, job, tmp_path):
     leave_snapshots(job, 5)
@@ -167,6 +168,7 @@ def test_snapshot_memory_is_planned_and_dropped_to_fit_the_limit(job):
     assert limited["fits"] and limited["memory"]["device"]["snapshots"] == 0 and "no layout has room" in said
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("ranks, point", [(1, "piece begun"), (2, "piece begun"), (2, "manifest written")])
 def test_a_slow_disk_saves_the_scheduled_step_and_blocks_no_snapshot(ranks, point, job, tmp_path):
     job |= dict(ranks=ranks, max_steps=30, save_steps=10, save_total_limit=0)
@@ -212,6 +214,7 @@ def test_checkpoints_are_staged_in_memory_automatically_on_a_slow_disk(job, tmp_
     assert result_of(job["output_dir"]) == undisturbed(job)
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("survivors, resumed", [([0, 1], 5), ([0], 3), ([1], 3)])
 def test_a_multi_node_snapshot_is_used_only_if_every_shard_survives(survivors, resumed, job, tmp_path):
     out = job["output_dir"]

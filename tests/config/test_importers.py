@@ -200,6 +200,7 @@ def part_of(options, expected):
     return {name: options.get(name) for name in expected}
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize(
     "text, changes, expected",
     [

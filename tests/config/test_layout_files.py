@@ -260,6 +260,7 @@ def test_deepspeed_loads_what_is_written_and_braid_reads_it_back(options, tiny_m
         assert (section.device if section else "none") == device
 
 
+@pytest.mark.slow
 def test_deepspeed_trains_a_step_with_what_is_written(tmp_path):
     flags = dict(
         model_name_or_path=make_policy(tmp_path / "model"),

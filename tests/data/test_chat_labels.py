@@ -49,6 +49,7 @@ def closed_block(name):
     return "\n</think>\n\n" if name == "deepseekv3" else ""
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("name", STOCK)
 def test_stock_templates_train_each_answer_through_its_end_of_turn(stock, name):
     family, answer = STOCK[name]

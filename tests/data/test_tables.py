@@ -73,6 +73,7 @@ def parquet(tmp_path):
     return write
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("name", SAVED_AS)
 def test_how_a_table_is_saved_does_not_change_its_tokens(chatml, save, name):
     clean = chatml.samples(ROWS)

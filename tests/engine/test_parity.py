@@ -71,6 +71,7 @@ ADAPTERS = {
 }
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.gpu_too
 @pytest.mark.parametrize("kernels", KERNELS)
 @pytest.mark.parametrize("case", ADAPTERS)

@@ -46,6 +46,7 @@ def run_isolated(script):
     return result
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("launcher", ["braid", "torchrun", "accelerate", "deepspeed", "mpirun"])
 def test_the_printed_command_trains_under_its_launcher(launcher, job, alone, tmp_path):
     job["output_dir"] = tmp_path / "it's a $folder; `here`"
@@ -71,6 +72,7 @@ def test_print_launch_names_every_launcher_and_the_rendezvous(job):
     assert commands[4].startswith("srun --nodes 2 --ntasks-per-node 8 ")
 
 
+@pytest.mark.slow
 def test_ranks_rendezvous_again_when_torchrun_restarts_them(job):
     folder = job["output_dir"]
     words = shlex.join(command("train", **job, max_steps=300, save_steps=1))

@@ -54,8 +54,11 @@ def test_a_non_finite_gradient_skips_its_step_and_says_so(kernels, poisoned, tmp
     torch.testing.assert_close(ours, clean, rtol=0, atol=0, equal_nan=True)
 
 
-def test_weights_that_training_made_infinite_are_not_exported(job):
-    said = braid("train", **job | dict(learning_rate=1e39, max_steps=1), status=1).stderr
+def test_weights_that_training_made_infinite_are_not_exported(poisoned):
+    job, _ = poisoned
+    edit_row(job["model"], VOCABULARY - 1, lambda _: 3e38)
+    # This weight decay multiplies the unused row by -2.
+    said = braid("train", **job | dict(learning_rate=1, weight_decay=3, max_steps=1), status=1).stderr
     assert "has a value that is not finite, so nothing was written" in said
     assert not (job["output_dir"] / "model.safetensors").exists()
 

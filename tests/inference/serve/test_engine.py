@@ -35,6 +35,7 @@ def server(model):
         yield running
 
 
+@pytest.mark.sampled(5)
 @pytest.mark.parametrize("kernels", ["auto", "portable"])
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_batched_split_shared_and_preempted_answers_equal_transformers(variant, kernels, tmp_path):

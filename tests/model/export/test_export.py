@@ -13,6 +13,7 @@ from tests.support.oracle import braid_row_losses, checkpoint_tensors, row_losse
 from tests.support.programs import ROOT, braid
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_the_export_is_the_trained_model_to_readers_of_either_rope_spelling(variant, job, rows, data, tmp_path):
     out = job["output_dir"]

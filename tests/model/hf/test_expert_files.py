@@ -106,6 +106,7 @@ def test_the_routing_bias_stays_in_fp32(job, tmp_path):
     assert_tensors_close(exported(tmp_path / "again"), ours, 0)
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize(
     ("variant", "options"),
     [

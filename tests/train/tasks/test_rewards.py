@@ -163,6 +163,7 @@ for line in sys.stdin:
 HANG = "open('sleeper', 'w').write(str(subprocess.Popen(['sleep', '600']).pid)); time.sleep(600)"
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize(
     ("kind", "fault", "message"),
     [

@@ -7,6 +7,8 @@
 #include "cli/printed_answer.h"
 #include "cli/stages.h"
 #include "data/formats/field.h"
+#include "engine/from_options.h"
+#include "inference/generate/from_options.h"
 
 namespace braid::cli {
 namespace {
@@ -95,11 +97,12 @@ void chat_on_rank(const config::Settings& settings, comm::World& world) {
   const inference::PromptEncoder prompt_encoder(pretrained);
   if (!prompt_encoder.chat_template())
     throw InputError("the model has no chat template; name a file with one in chat_template, or use braid generate");
-  const int64_t context = inference::context_of(pretrained, options);
+  const inference::GeneratorConfig generator_config = inference::generator_config(options);
+  const int64_t context = inference::context_of(pretrained, generator_config);
 
   log::enter_stage("loading the weights");
-  engine::Engine engine(std::move(pretrained), options, world);
-  inference::Generator generator(engine, inference::choose_limits(engine, options, context, 1));
+  engine::Engine engine(std::move(pretrained), engine::engine_config(options), world);
+  inference::Generator generator(engine, inference::choose_limits(engine, generator_config, context, 1));
   log::enter_stage("chatting");
   Chat chat(generator, prompt_encoder, options);
   if (generator.is_leader()) converse(chat);
@@ -110,7 +113,7 @@ void chat_on_rank(const config::Settings& settings, comm::World& world) {
 
 ExitStatus chat(const config::Settings& settings) {
   settings.require("model");
-  inference::check_sampling_settings(settings);
+  config::check_sampling_settings(settings);
   return run_in_stages(settings, chat_on_rank);
 }
 

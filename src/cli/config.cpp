@@ -5,10 +5,11 @@
 #include "cli/hardware.h"
 #include "config/exporters.h"
 #include "config/yaml.h"
-#include "engine/engine.h"
+#include "engine/from_options.h"
 #include "engine/layout/layout.h"
-#include "launch/rank_env.h"
+#include "launch/from_options.h"
 #include "model/architectures/architectures.h"
+#include "model/source/from_options.h"
 #include "plan/search.h"
 #include "train/resolve.h"
 
@@ -21,7 +22,7 @@ config::RankCount ranks_for_file(const config::Settings& settings, bool is_descr
   const config::Options& options = settings.options();
   const config::RankCount here = count_ranks(settings);
   if (is_described || launch::requested_ranks(options) || options.nnodes || options.to == "accelerate" ||
-      engine::layout_problems(options, here.ranks, nullptr).empty())
+      engine::layout_problems(engine::layout_config(options), here.ranks, nullptr).empty())
     return here;
   int64_t ranks_per_stage = 2;
   for (const auto& count :
@@ -37,12 +38,12 @@ void choose_zero_stage(config::Options& layout, const config::Settings& settings
   const train::PreparedJob prepared = train::prepare_job_for_planning(settings, count.ranks);
   plan::Problem problem =
       problem_on(prepared, described ? *described : local_machine(settings.options()), described.has_value());
-  config::Options& asked = problem.options;
+  engine::LayoutConfig& asked = problem.config.layout;
   asked.pipeline_stages = asked.sequence_parallel = asked.expert_parallel = asked.zero_hpz_partition_size = 1;
   asked.tiled_mlp = false;
-  asked.offload_activations = asked.offload_params = "none";
+  asked.offload_activations = asked.offload_params = Tier::device;
   const bool offloads = layout.offload_optimizer == "host";
-  if (!offloads) asked.offload_optimizer = "none";
+  if (!offloads) asked.offload_optimizer = Tier::device;
   std::optional<plan::Estimate> best;
   for (int zero = offloads ? 1 : 0; zero <= 3; ++zero) {
     if (zero == 1 && layout.to == "accelerate") continue;
@@ -51,7 +52,7 @@ void choose_zero_stage(config::Options& layout, const config::Settings& settings
     plan::Estimate estimate = plan::choose_layout(problem);
     if (estimate.fits() && (!best || estimate.step_seconds < best->step_seconds)) best = std::move(estimate);
   }
-  layout.zero = best ? best->options.zero : 3;
+  layout.zero = best ? best->layout.zero : 3;
   if (!best) {
     log::warn("no stage fits {} without offloading, so this is zero 3; braid plan shows what would",
               problem.machine.name);
@@ -63,8 +64,9 @@ void choose_zero_stage(config::Options& layout, const config::Settings& settings
 
 std::string block_class_of(const config::Options& options) {
   if (options.model.empty()) return "";
-  std::optional<model::ModelSource> source = model::recipe_model(options);
-  if (!source) source = model::find_model(options, hub::Files::without_weights);
+  const model::ModelRequest request = model::model_request(options);
+  std::optional<model::ModelSource> source = model::recipe_model(request);
+  if (!source) source = model::find_model(request, hub::Files::without_weights);
   const std::string_view name = model::config_of(*source).architecture->class_name;
   return fmt::format("{}DecoderLayer", name.substr(0, name.rfind("ForCausalLM")));
 }
@@ -79,7 +81,8 @@ std::string for_other_tool(const config::Settings& settings, const std::optional
     log::note("Start it with NCCL_MIN_NCHANNELS=32, as it uses part of the MI300X mesh.");
   if (layout.to == "deepspeed") return config::to_deepspeed(layout);
   if (layout.precision == "auto")
-    layout.precision = described ? described->precision : name_of(engine::choose_precision(layout));
+    layout.precision =
+        described ? described->precision : name_of(ops::choose_precision(engine::device_request(layout)));
   return config::to_accelerate(layout, count, block_class_of(layout));
 }
 

@@ -5,10 +5,11 @@
 
 #include "base/log.h"
 #include "cli/commands.h"
+#include "data/from_options.h"
 #include "data/load_data.h"
 #include "data/packing/mix.h"
 #include "data/sample_view.h"
-#include "model/source/model_source.h"
+#include "model/source/from_options.h"
 
 namespace braid::cli {
 namespace {
@@ -47,10 +48,11 @@ ExitStatus data(const config::Settings& settings) {
   settings.require("model");
   settings.require("data");
   const config::Options& options = settings.options();
-  if (options.task == "grpo" && settings.is_set("train_on")) throw InputError("train_on has no effect under task grpo");
-  const model::ModelSource source = model::find_model(options, hub::Files::without_weights);
+  if (config::task_of(options).rows == data::RowKind::prompt && settings.is_set("train_on"))
+    throw InputError("train_on has no effect under task {}", options.task);
+  const model::ModelSource source = model::find_model(model::model_request(options), hub::Files::without_weights);
   const std::optional<text::TextFormat> text = model::find_text_format(source, std::time(nullptr));
-  const data::DataRequest request = model::data_request(source, options);
+  const data::DataRequest request = data::data_request(options, model::limits_of(source));
   const auto [in_file_order, report] = data::load_data(request, text ? &*text : nullptr);
   data::refuse_unused_options(request, report);
   const data::Dataset dataset = data::mix_sources(in_file_order, request.reading);

@@ -1,5 +1,5 @@
 #include "cli/commands.h"
-#include "model/source/model_source.h"
+#include "model/source/from_options.h"
 
 #ifdef BRAID_ENGINE
 #include "model/architectures/architectures.h"
@@ -12,7 +12,7 @@ namespace {
 // change it.
 void refuse_unknown_architecture([[maybe_unused]] const config::Options& options) {
 #ifdef BRAID_ENGINE
-  const model::ModelSource source = model::find_model(options, hub::Files::without_weights);
+  const model::ModelSource source = model::find_model(model::model_request(options), hub::Files::without_weights);
   const Json config = model::overridden(source.config, source.overrides);
   model::ConfigReader reader(config, source.base / "config.json");
   if (config.contains("model_type")) model::find_architecture(reader);
@@ -32,7 +32,7 @@ ExitStatus download(const config::Settings& settings) {
   }
   const std::function<void()> check_config = [&] { refuse_unknown_architecture(settings.options()); };
   const model::ModelSource source =
-      model::find_model(settings.options(), {.has_weights = true, .check_config = &check_config});
+      model::find_model(model::model_request(settings.options()), {.has_weights = true, .check_config = &check_config});
   fmt::print("{}\n", source.adapter.empty() ? source.base : source.adapter);
   return kDone;
 }

@@ -4,8 +4,13 @@
 #include "base/log.h"
 #include "cli/commands.h"
 #include "data/formats/row_shapes.h"
+#include "data/from_options.h"
 #include "data/load_data.h"
+#include "engine/from_options.h"
+#include "inference/generate/from_options.h"
 #include "inference/generate/limits.h"
+#include "model/source/from_options.h"
+#include "train/from_options.h"
 #include "train/tasks/evaluate.h"
 #include "train/tasks/generation_eval.h"
 
@@ -20,12 +25,13 @@ std::string format_loss(const train::LossSum& loss) {
 void check_eval_settings(const config::Settings& settings) {
   settings.require("model");
   settings.require("data");
-  train::check_reward_options(settings.options());
-  inference::check_sampling_settings(settings);
+  train::check_rewards(train::reward_config(settings.options()));
+  config::check_sampling_settings(settings);
   if (settings.is_set("max_tokens") && settings.is_set("max_completion_length"))
     throw InputError("max_tokens and max_completion_length say the same; set one");
   if (settings.is_set("reward")) return;
-  for (const char* area : {"Evaluation", "GRPO and DPO", "Generation"}) {
+  constexpr std::array<std::string_view, 3> kRewardAreas{"Evaluation", config::kPostTrainingArea, "Generation"};
+  for (const std::string_view area : kRewardAreas) {
     for (const config::Option& option : config::area_named(area).options) {
       if (settings.is_set(option.name)) throw InputError("{} has no effect without reward", option.name);
     }
@@ -51,7 +57,7 @@ struct EvalRows {
 EvalRows read_rows(const model::ModelSource& source, const config::Options& options) {
   const std::optional<text::TextFormat> format = model::find_text_format(source, std::time(nullptr));
   const text::TextFormat* text = format ? &*format : nullptr;
-  const data::DataRequest for_loss = model::data_request(source, options);
+  const data::DataRequest for_loss = data::data_request(options, model::limits_of(source));
   if (options.reward.empty()) return {.labelled = load_and_report(for_loss, text)};
   data::DataRequest for_reward = for_loss;
   for_reward.kind = data::RowKind::prompt;
@@ -89,7 +95,8 @@ void add_loss(Json& result, engine::Engine& engine, const data::Dataset& dataset
 void add_reward(Json& result, engine::Engine& engine, const train::GenerationEval& samples, train::Rewards& rewards,
                 const config::Options& options) {
   const engine::GenerationLoad load = samples.load();
-  const engine::GeneratorLimits limits = inference::choose_limits(engine, options, load.context(), load.prompts);
+  const engine::GeneratorLimits limits =
+      inference::choose_limits(engine, inference::generator_config(options), load.context(), load.prompts);
   if (limits.context < load.context())
     throw InputError("a prompt and its answer may have {} tokens, and memory has room for {}; lower max_tokens",
                      load.context(), limits.context);
@@ -108,17 +115,17 @@ void add_reward(Json& result, engine::Engine& engine, const train::GenerationEva
 ExitStatus eval(const config::Settings& settings) {
   check_eval_settings(settings);
   const config::Options& options = settings.options();
-  model::Pretrained pretrained = engine::open_for_inference(options);
+  model::Pretrained pretrained = engine::open_for_inference(model::model_request(options));
   const EvalRows rows = read_rows(pretrained.source, options);
   std::optional<train::GenerationEval> samples;
   std::optional<train::Rewards> rewards;
   if (rows.prompts.size() > 0) {
-    samples.emplace(options, inference::PromptEncoder(pretrained), rows.prompts);
-    rewards.emplace(options, std::array{&samples->prompts()});
+    samples.emplace(train::generation_eval_config(options), inference::PromptEncoder(pretrained), rows.prompts);
+    rewards.emplace(train::reward_config(options), std::array{&samples->prompts()});
   }
 
   comm::World single_rank;
-  engine::Engine engine(std::move(pretrained), options, single_rank);
+  engine::Engine engine(std::move(pretrained), engine::engine_config(options), single_rank);
   Json result = Json::object();
   if (rows.labelled.size() > 0) add_loss(result, engine, rows.labelled, options);
   if (samples) add_reward(result, engine, *samples, *rewards, options);

@@ -1,6 +1,8 @@
 #include "base/log.h"
 #include "cli/printed_answer.h"
 #include "cli/stages.h"
+#include "engine/from_options.h"
+#include "inference/generate/from_options.h"
 
 namespace braid::cli {
 namespace {
@@ -16,7 +18,7 @@ void check_generate_settings(const config::Settings& settings) {
   for (const char* name : {"max_samples", "max_sequences", "columns", "skip_bad_rows"}) {
     if (options.prompt && settings.is_set(name)) throw InputError("{} has no effect without data", name);
   }
-  inference::check_sampling_settings(settings);
+  config::check_sampling_settings(settings);
 }
 
 // Generates a completion for each question, and prints them as JSON lines in the questions' order.
@@ -53,18 +55,21 @@ void generate_on_rank(const config::Settings& settings, comm::World& world) {
   const inference::GenerationParams rules = inference::generation_params_of(options);
   model::Pretrained pretrained = open_for_stages(options, world);
   const inference::PromptEncoder prompt_encoder(pretrained);
-  const std::vector<inference::Question> questions = inference::read_questions(prompt_encoder, options);
+  const std::vector<inference::Question> questions =
+      inference::read_questions(prompt_encoder, inference::question_config(options));
   const inference::Question& longest =
       *std::ranges::max_element(questions, {}, [](const inference::Question& q) { return q.prompt.size(); });
   const std::string origin = options.prompt ? "prompt" : longest.origin;
-  if (const int64_t context = inference::context_of(pretrained, options); std::ssize(longest.prompt) >= context)
+  const inference::GeneratorConfig generator_config = inference::generator_config(options);
+  if (const int64_t context = inference::context_of(pretrained, generator_config);
+      std::ssize(longest.prompt) >= context)
     log::warn("{}: it has {} tokens, and the model's max_position_embeddings is {}", origin, longest.prompt.size(),
               context);
 
   log::enter_stage("loading the weights");
-  engine::Engine engine(std::move(pretrained), options, world);
-  const engine::GeneratorLimits limits =
-      inference::choose_limits(engine, options, std::ssize(longest.prompt) + options.max_tokens, std::ssize(questions));
+  engine::Engine engine(std::move(pretrained), engine::engine_config(options), world);
+  const engine::GeneratorLimits limits = inference::choose_limits(
+      engine, generator_config, std::ssize(longest.prompt) + options.max_tokens, std::ssize(questions));
   if (std::ssize(longest.prompt) >= limits.context) {
     throw InputError("{}: it has {} tokens, and the cache has room for {} with the answer (cache_tokens)", origin,
                      longest.prompt.size(), limits.context);

@@ -1,14 +1,16 @@
 #include "cli/hardware.h"
 
 #include "base/environment.h"
+#include "cli/worker.h"
 #include "config/recipes.h"
-#include "engine/engine.h"
+#include "engine/from_options.h"
 #include "launch/cpus.h"
+#include "launch/from_options.h"
 #include "launch/gpus.h"
 #include "launch/rank_env.h"
+#include "plan/from_options.h"
 #include "plan/measure.h"
 #include "train/planning.h"
-#include "train/worker.h"
 
 namespace braid::cli {
 
@@ -34,10 +36,10 @@ std::optional<plan::Machine> described_hardware(const config::Settings& settings
 }
 
 plan::Machine local_machine(config::Options options) {
-  const train::NodePlan node = train::plan_node(options, std::nullopt);
+  const NodePlan node = plan_node(options, std::nullopt);
   if (!options.threads && node.ranks > 1 && variable("OMP_NUM_THREADS").empty())
     options.threads = std::ssize(launch::share_of_cores(launch::read_cpus().cores, 0, node.ranks));
-  plan::Machine machine = plan::this_machine(options);
+  plan::Machine machine = plan::this_machine(plan::measure_config(options));
   machine.name = fmt::format("this machine ({})", machine.name);
   machine.ranks_per_node = node.ranks;
   machine.nodes = options.nnodes.value_or(1);
@@ -50,8 +52,8 @@ config::RankCount count_ranks(const config::Settings& settings) {
   if (const std::optional<plan::Machine> machine = trains ? std::nullopt : described_hardware(settings))
     return {machine->nodes * machine->ranks_per_node, machine->ranks_per_node};
   const std::optional<launch::RankEnv> rank_env =
-      trains && !options.print_launch.on ? launch::read_rank_env(options) : std::nullopt;
-  const int on_node = train::ranks_on_node(options, rank_env);
+      trains && !options.print_launch.on ? launch::read_rank_env(launch::launch_config(options)) : std::nullopt;
+  const int on_node = ranks_on_node(options, rank_env);
   return {rank_env ? rank_env->world_size : on_node * options.nnodes.value_or(1), on_node};
 }
 
@@ -65,10 +67,9 @@ bool check_mi300x_mesh(const std::optional<plan::Machine>& described, const conf
 }
 
 plan::Problem problem_on(const train::PreparedJob& prepared, const plan::Machine& machine, bool is_described) {
-  const config::Options& options = prepared.job.options;
-  return train::problem_of(
-      prepared, machine,
-      is_described ? plan::dry_context_for(machine, options) : ops::open_context(engine::device_request(options)));
+  const ops::DeviceRequest device = engine::device_request(prepared.job.options);
+  return train::problem_of(prepared, machine,
+                           is_described ? plan::dry_context_for(machine, device) : ops::open_context(device));
 }
 
 }  // namespace braid::cli

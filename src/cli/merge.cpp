@@ -4,6 +4,7 @@
 #include "cli/export_folder.h"
 #include "engine/engine.h"
 #include "model/export/export.h"
+#include "model/source/from_options.h"
 #include "train/resume.h"
 
 namespace braid::cli {
@@ -12,13 +13,14 @@ ExitStatus merge(const config::Settings& settings) {
   settings.require("model");
   settings.require("output_dir");
   const config::Options& options = settings.options();
-  const model::Pretrained pretrained = engine::open_for_inference(options);
+  const model::Pretrained pretrained = engine::open_for_inference(model::model_request(options));
   if (!pretrained.source.has_adapter())
     throw InputError("{} is not an adapter: it has no adapter_config.json", options.model);
   const ExportFolder folder(options.output_dir, [&] { train::check_export_folder(pretrained.source, options); });
   log::note("Merging the adapter {} with its base, {}, as a new model in {}.", options.model,
             pretrained.source.base_name, options.output_dir);
-  model::export_merged(pretrained, model::export_request(pretrained.source, options, DType::f32));
+  const DType dtype = model::export_type(options.save_dtype, DType::f32);
+  model::export_merged(pretrained, model::export_request(pretrained.source, options.output_dir, dtype));
   log::note("Wrote the model to {}.", options.output_dir);
   return kDone;
 }

@@ -1,5 +1,6 @@
 #include "cli/commands.h"
 #include "cli/hardware.h"
+#include "engine/from_options.h"
 #include "plan/report.h"
 #include "plan/suggestions.h"
 #include "train/planning.h"
@@ -10,13 +11,13 @@ namespace {
 
 // Returns the chosen options as a config file for `braid train`, without the defaults that it would refuse or warn
 // about.
-Json as_config(const config::Settings& settings, const plan::Estimate& chosen) {
-  Json options = config::options_to_json(chosen.options, config::kTrain);
+Json as_config(const config::Settings& settings, const train::Job& job, const plan::Estimate& chosen) {
+  Json options = config::options_to_json(engine::with_layout(job.options, chosen.layout), config::kTrain);
   options["precision"] = name_of(chosen.strategy.precision);
   if (options["quantize"].is_null()) options["quantize"] = "none";
   if (!settings.is_set("eval_steps")) options.erase("eval_steps");
-  if (chosen.options.task != "sft") options.erase("lora_dropout");
-  if (chosen.options.max_steps) options.erase("num_train_epochs");
+  if (!job.task().applies_dropout) options.erase("lora_dropout");
+  if (job.options.max_steps) options.erase("num_train_epochs");
   for (const config::Option& option : config::area_named(config::kOtherToolsArea).options) options.erase(option.name);
   return options;
 }
@@ -47,7 +48,7 @@ ExitStatus plan(const config::Settings& settings) {
   Json result = plan::plan_metrics(problem, chosen);
   if (reason) result.update({{"fits", false}, {"reason", *reason}, {"remedies", suggestions}});
   result["ranks"] = ranks;
-  result["options"] = as_config(settings, chosen);
+  result["options"] = as_config(settings, prepared.job, chosen);
   fmt::print("{}\n", to_line(result));
   return kDone;
 }

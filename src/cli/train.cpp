@@ -3,12 +3,13 @@
 #include "backend/ops/self_check.h"
 #include "base/log.h"
 #include "cli/commands.h"
-#include "launch/commands.h"
+#include "cli/launch_commands.h"
+#include "cli/worker.h"
+#include "launch/from_options.h"
 #include "launch/heartbeat.h"
 #include "launch/launcher.h"
 #include "launch/stop_signal.h"
 #include "train/resolve.h"
-#include "train/worker.h"
 
 namespace braid::cli {
 namespace {
@@ -23,7 +24,7 @@ void warn_if_restarts_unused(const config::Settings& settings, const std::option
     log::warn("max_restarts has no effect under another launcher; set that one's own");
   } else if (settings.options().nnodes > 1) {
     log::warn("max_restarts has no effect on several nodes; torchrun and dlrover-run restart those");
-  } else if (const auto pipe = launch::piped_input(settings)) {
+  } else if (const auto pipe = piped_input(settings)) {
     log::warn("max_restarts has no effect, since {} can be read only once", *pipe);
   }
 }
@@ -35,10 +36,11 @@ void warn_if_restarts_unused(const config::Settings& settings, const std::option
 ExitStatus train(const config::Settings& settings) {
   launch::catch_stop_signals();
   const config::Options& options = settings.options();
+  const launch::LaunchConfig launch_config = launch::launch_config(options);
   const std::optional<launch::RankEnv> rank_env =
-      options.print_launch.on ? std::nullopt : launch::read_rank_env(options);
-  if (!rank_env) launch::check_launch_options(options);
-  const train::NodePlan node = train::plan_node(options, rank_env);
+      options.print_launch.on ? std::nullopt : launch::read_rank_env(launch_config);
+  if (!rank_env) launch::check_launch_config(launch_config);
+  const NodePlan node = plan_node(options, rank_env);
   const int ranks = rank_env ? rank_env->world_size : node.ranks * options.nnodes.value_or(1);
   log::silence_this_thread(rank_env && launch::another_process_logs_settings());
   train::check_training_settings(settings, ranks);
@@ -46,14 +48,13 @@ ExitStatus train(const config::Settings& settings) {
   log::silence_this_thread(false);
 
   if (options.print_launch.on) {
-    fmt::print("{}", launch::launch_commands(settings, node.ranks, node.on_cpu));
+    fmt::print("{}", launch_commands(settings, node.ranks, node.on_cpu));
     return kDone;
   }
-  if (!rank_env && (ranks > 1 || !launch::piped_input(settings)))
-    return static_cast<ExitStatus>(launch::launch_workers(settings, node.ranks));
+  if (!rank_env && (ranks > 1 || !piped_input(settings))) return run_as_launcher(settings, node.ranks);
   launch::start_heartbeat(rank_env);
   train::Outcome outcome{};
-  const train::RankWork work = [&](const config::Settings& worker_settings, comm::World& world) {
+  const RankWork work = [&](const config::Settings& worker_settings, comm::World& world) {
     try {
       outcome = train::train(worker_settings, world);
     } catch (const ops::KernelCrashed& crash) {
@@ -62,7 +63,7 @@ ExitStatus train(const config::Settings& settings) {
     }
   };
   if (rank_env && ranks > 1) {
-    train::run_as_worker(settings, *rank_env, work);
+    run_as_worker(settings, *rank_env, work);
   } else {
     comm::World single_rank;
     work(settings, single_rank);

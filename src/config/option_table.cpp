@@ -1,6 +1,7 @@
 #include "config/option_table.h"
 
 #include "base/specs/dtype.h"
+#include "config/tasks.h"
 
 namespace braid::config {
 namespace {
@@ -20,6 +21,18 @@ Allowed fraction() {
 }
 Allowed one_of(std::vector<std::string> choices) {
   return {.choices = std::move(choices)};
+}
+
+std::vector<std::string> task_names() {
+  std::vector<std::string> names;
+  for (const TaskSpec& task : task_table()) names.emplace_back(task.name);
+  return names;
+}
+
+std::vector<std::string> loss_types_of_all_tasks() {
+  std::vector<std::string> names;
+  for (const TaskSpec& task : task_table()) names.insert(names.end(), task.loss_types.begin(), task.loss_types.end());
+  return names;
 }
 
 #define OPTION(name, ...)              \
@@ -42,7 +55,7 @@ std::vector<Option> job_options() {
              one_of({"pretrained", "random"})),
       OPTION(task, kTrain | kData,
              "The training method: supervised fine-tuning on answers, DPO on preference pairs, or GRPO on rewards",
-             one_of({"sft", "dpo", "grpo"})),
+             one_of(task_names())),
       OPTION(output_dir, kTrain | kMerge | kExport | kMeasure | kReport, "The output folder"),
       OPTION(recipe, kTrain | kRecipes,
              "A built-in config to start from; a config file and flags override it. See braid recipes"),
@@ -225,7 +238,7 @@ std::vector<Option> post_training_options() {
       OPTION(loss_type, kTrain,
              "The loss variant: dapo, grpo or dr_grpo for grpo, and sigmoid or ipo for dpo. If unset, dapo or "
              "sigmoid",
-             one_of({"dapo", "grpo", "dr_grpo", "sigmoid", "ipo"})),
+             one_of(loss_types_of_all_tasks())),
       OPTION(epsilon, kTrain, "GRPO: how far from 1 the importance ratio is clipped; 0.2 if unset"),
       OPTION(epsilon_high, kTrain, "GRPO: how far above 1 the importance ratio is clipped; epsilon if unset"),
       OPTION(scale_rewards, kTrain,
@@ -523,7 +536,7 @@ std::span<const OptionArea> option_table() {
       {"Evaluation", false, evaluation_options()},
       {"Adapters", true, adapter_options()},
       {"Experts", true, expert_options()},
-      {"GRPO and DPO", true, post_training_options()},
+      {kPostTrainingArea, true, post_training_options()},
       {"Reward programs", false, reward_program_options()},
       {"Hardware", false, hardware_options()},
       {"Launch", false, launch_options()},

@@ -75,6 +75,9 @@ struct OptionArea {
 // This area's options only say where other options are read from, so the record of a run omits them.
 constexpr std::string_view kOtherToolsArea = "Other tools' files";
 
+// A task takes those of this area's options that its row in the table of tasks lists.
+constexpr std::string_view kPostTrainingArea = "Post-training";
+
 std::span<const OptionArea> option_table();
 const OptionArea& area_named(std::string_view name);
 

@@ -147,11 +147,6 @@ struct ValueWriter {
 
 }  // namespace
 
-std::string with_home(const std::string& path) {
-  const char* home = std::getenv("HOME");
-  return home != nullptr && (path == "~" || path.starts_with("~/")) ? home + path.substr(1) : path;
-}
-
 std::vector<double> weights_for(const std::vector<std::string>& words, std::string_view name, size_t count,
                                 std::string_view thing) {
   std::vector<double> weights;
@@ -209,6 +204,13 @@ void Settings::require(std::string_view name) const {
   if (is_set(name)) return;
   const Option& option = find_option(name, command_, name);
   throw InputError("{} is required ({}: {})", name, option.flag(), option.help);
+}
+
+void check_sampling_settings(const Settings& settings) {
+  for (const char* name : {"top_k", "top_p", "min_p"}) {
+    if (settings.is_set(name) && settings.options().temperature == 0)
+      throw InputError("{} has no effect at temperature 0, which takes the likeliest token", name);
+  }
 }
 
 Json option_value(const Options& options, const Option& option) {

@@ -46,8 +46,8 @@ class Settings {
   std::map<std::string, std::string, std::less<>> sources_;
 };
 
-// Expands a leading ~, which the shell does not do for a path in a YAML file or after an equals sign.
-std::string with_home(const std::string& path);
+// Refuses top_k, top_p and min_p at temperature 0, where they have no effect.
+void check_sampling_settings(const Settings& settings);
 
 // Parses the list option `name` as one weight for each of `count` things. A word may hold several numbers, separated by
 // commas. With no words, every weight is 1.

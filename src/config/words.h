@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <cstdlib>
 #include <optional>
 #include <ranges>
 #include <string>
@@ -26,6 +27,22 @@ inline std::optional<double> parse_number(std::string_view word) {
   double value = 0;
   const auto [stop, error] = std::from_chars(word.begin(), word.end(), value);
   return error == std::errc() && stop == word.end() && std::isfinite(value) ? std::optional(value) : std::nullopt;
+}
+
+// Expands a leading ~, which the shell does not do for a path in a YAML file or after an equals sign.
+inline std::string with_home(const std::string& path) {
+  const char* home = std::getenv("HOME");
+  return home != nullptr && (path == "~" || path.starts_with("~/")) ? home + path.substr(1) : path;
+}
+
+// Joins words as a sentence would, as in "a, b or c".
+inline std::string in_prose(const std::vector<std::string_view>& words, std::string_view conjunction) {
+  std::string text;
+  for (size_t i = 0; i < words.size(); ++i) {
+    if (i > 0) text += i + 1 < words.size() ? ", " : " " + std::string(conjunction) + " ";
+    text += words[i];
+  }
+  return text;
 }
 
 // Splits text at spaces and commas.

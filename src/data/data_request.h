@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 
+#include "config/tasks.h"
 #include "data/row_stream.h"
 
 namespace braid::data {
@@ -10,7 +11,13 @@ namespace braid::data {
 // The order matters: `all` and later values train on more than the assistant's answers.
 enum class TrainOn { assistant, last, all, all_but_prompt };
 
-enum class RowKind { answer, pair, prompt };
+using config::RowKind;
+
+// What the model allows a row to be.
+struct ModelLimits {
+  int64_t context_length = 0;
+  int64_t vocab_size = 0;
+};
 
 // Every field must be part of the token cache's key: see cache_key in load_data.cpp.
 struct DataRequest {

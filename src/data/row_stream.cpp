@@ -7,28 +7,12 @@
 
 #include "base/json.h"
 #include "base/log.h"
-#include "config/settings.h"
 #include "data/formats/message_table.h"
 #include "data/formats/unread_columns.h"
 #include "data/sample_view.h"
 
 namespace braid::data {
 namespace {
-
-std::vector<double> shares_of(const config::Options& options) {
-  if (options.data_weights.empty()) return {};
-  std::vector<double> shares =
-      config::weights_for(options.data_weights, "data_weights", options.data.size(), "source in data");
-  const double total = std::accumulate(shares.begin(), shares.end(), 0.0);
-  if (std::ranges::min(shares) <= 0) throw InputError("data_weights must be above 0; leave out a source that has none");
-  for (double& share : shares) share /= total;
-  return shares;
-}
-
-bool is_own_reward(const std::string& reward) {
-  const std::string kind = fold_name(reward.substr(0, reward.find(':')));
-  return kind == "exec" || (kind != "regex" && reward.find(".py:") != std::string::npos);
-}
 
 // Returns the line to report for an error. If each message had a row of its own, that is the faulty message's line.
 int64_t line_at_fault(const Record& record, std::string_view cause) {
@@ -72,22 +56,9 @@ void leave_out(const FileSet& held_out, const ReadOptions& reading, Inputs& inpu
 
 }  // namespace
 
-ReadOptions read_options_of(const config::Options& options) {
-  return {.sources = options.data,
-          .shares = shares_of(options),
-          .max_samples = options.max_samples.value_or(0),
-          .columns = options.columns.text.empty() ? "{}" : options.columns.text,
-          .for_rewards = options.task == "grpo" || !options.reward.empty(),
-          .has_own_reward = std::ranges::any_of(options.reward, is_own_reward),
-          .skip_bad_rows = options.skip_bad_rows,
-          .text_unit = text_unit_named(options.text_unit),
-          .dataset_config = options.dataset_config,
-          .held_out = options.eval_data};
-}
-
-ReadOptions eval_read_options(const config::Options& options, const Inputs& trained) {
-  ReadOptions reading = read_options_of(options);
-  reading.sources = options.eval_data;
+ReadOptions eval_read_options(const ReadOptions& for_training, const Inputs& trained) {
+  ReadOptions reading = for_training;
+  reading.sources = for_training.held_out;
   reading.shares = {};
   reading.max_samples = 0;
   reading.for_evaluation = true;

@@ -3,7 +3,6 @@
 #include <functional>
 #include <optional>
 
-#include "config/options.h"
 #include "data/data_report.h"
 #include "data/formats/columns.h"
 #include "data/readers/sources.h"
@@ -28,9 +27,8 @@ struct ReadOptions {
   bool for_evaluation = false;
 };
 
-ReadOptions read_options_of(const config::Options& options);
 // Returns how to read the eval_data of a run that trains on `trained`.
-ReadOptions eval_read_options(const config::Options& options, const Inputs& trained);
+ReadOptions eval_read_options(const ReadOptions& for_training, const Inputs& trained);
 void refuse_unused_columns(const ReadOptions& reading, const DataReport& report);
 
 // The files that a list of sources resolves to.

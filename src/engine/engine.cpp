@@ -4,7 +4,6 @@
 #include "base/arithmetic.h"
 #include "base/error.h"
 #include "base/log.h"
-#include "config/words.h"
 #include "engine/layout/costs.h"
 #include "engine/layout/layout.h"
 #include "engine/schedule/passes.h"
@@ -27,25 +26,16 @@ std::vector<int64_t> unit_weight_bytes(const ModelSpec& model) {
   return bytes;
 }
 
-// Names may be separated by commas or spaces. "cpu" and "gpu" are dropped: braid doctor prints them before the kernel
-// names, and users may copy them too.
-std::vector<std::string> kernel_names(const std::vector<std::string>& lists) {
-  std::vector<std::string> names;
-  for (const std::string& list : lists)
-    std::ranges::copy(config::split_words(config::lower(list)), std::back_inserter(names));
-  std::erase_if(names, [](const std::string& name) { return name == "cpu" || name == "gpu"; });
-  if (names.empty() && !lists.empty()) throw InputError("disable_kernels names no kernel; braid doctor lists them");
-  return names;
-}
-
 // Chooses the strategy. Also rebuilds the model, to group its adapters by stage and partition its experts.
-Strategy lay_out(model::Pretrained& pretrained, const config::Options& options, DType precision,
-                 const comm::World& world, const std::optional<data::RowProfile>& rows) {
+Strategy lay_out(model::Pretrained& pretrained, const EngineConfig& config, DType precision, const comm::World& world,
+                 const std::optional<data::RowProfile>& rows) {
   std::vector<int64_t> unit_costs;
-  if (options.pipeline_stages > 1) {
-    unit_costs = rows ? measure_unit_costs(pretrained.model, *rows, options) : unit_weight_bytes(pretrained.model.spec);
+  if (config.layout.pipeline_stages > 1) {
+    unit_costs =
+        rows ? measure_unit_costs(pretrained.model, *rows, config.layout) : unit_weight_bytes(pretrained.model.spec);
   }
-  Strategy strategy = choose_strategy(options, precision, world.size(), world.ranks_per_node(), unit_costs);
+  Strategy strategy =
+      choose_strategy(config.layout, config.step, precision, world.size(), world.ranks_per_node(), unit_costs);
   if (strategy.node_copy && world.ranks_per_node() % strategy.mesh.size(Axis::shard) != 0)
     log::warn(
         "zero_hpz_partition_size does not divide the ranks into runs that are each on one node, so it saves less");
@@ -55,30 +45,18 @@ Strategy lay_out(model::Pretrained& pretrained, const config::Options& options, 
 
 }  // namespace
 
-ops::DeviceRequest device_request(const config::Options& options) {
-  return {.name = options.device,
-          .kernels = options.kernels == "portable" ? ops::KernelChoice::portable : ops::KernelChoice::fastest,
-          .precision = options.precision == "auto" ? std::nullopt : std::optional(type_named(options.precision)),
-          .deterministic = options.full_determinism,
-          .fp8_gemm = options.fp8_gemm,
-          .disabled_kernels = kernel_names(options.disable_kernels)};
-}
-
-DType choose_precision(const config::Options& options) {
-  return ops::choose_precision(device_request(options));
-}
-
-Engine::Engine(model::Pretrained opened, const config::Options& options, comm::World& joined,
+Engine::Engine(model::Pretrained opened, const EngineConfig& config, comm::World& joined,
                const std::optional<data::RowProfile>& rows)
     : pretrained(std::move(opened)),
       world(joined),
-      threads(ops::start_host(options.threads)),
-      context(ops::open_context(device_request(options))),
-      strategy(lay_out(pretrained, options, context.precision(), world, rows)),
+      threads(ops::start_host(config.threads)),
+      context(ops::open_context(config.device)),
+      strategy(lay_out(pretrained, config, context.precision(), world, rows)),
       store(context, spec(), strategy, world.rank(), pretrained.stored,
-            RandomKey(pretrained.source.random_seed.value_or(options.seed)).with("weights"), offload_folder(options)),
-      micro_batch_tokens(options.micro_batch_tokens.value_or(default_micro_batch_tokens(context.device().is_cpu()))),
-      max_sequences_(options.max_sequences.value_or(default_max_sequences(context.device().is_cpu()))),
+            RandomKey(pretrained.source.random_seed.value_or(config.seed)).with("weights"), config.offload_dir),
+      micro_batch_tokens(
+          config.layout.micro_batch_tokens.value_or(default_micro_batch_tokens(context.device().is_cpu()))),
+      max_sequences_(config.layout.max_sequences.value_or(default_max_sequences(context.device().is_cpu()))),
       sharing_(sharing_on(strategy.mesh, world.rank(), measure_row_cost(pretrained.model, world.size()))) {
   sharing_.whole_rows = spec().experts > 0;
   sharing_.shares_prefixes = pretrained.tuning.balancing.capacity_factor == 0;
@@ -117,8 +95,8 @@ std::vector<Batch> Engine::worst_case_micro_batches(const data::RowProfile& rows
   return std::vector(count, data::worst_micro_batch(rows, token_limit(), sharing_).batch());
 }
 
-model::Pretrained open_for_inference(const config::Options& options) {
-  model::ModelSource source = model::find_model(options);
+model::Pretrained open_for_inference(const model::ModelRequest& request) {
+  model::ModelSource source = model::find_model(request);
   model::Tuning tuning{.adapter = model::read_adapter(source)};
   return model::open_pretrained(std::move(source), std::move(tuning));
 }

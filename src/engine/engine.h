@@ -5,18 +5,26 @@
 #include "engine/executor/dry_run.h"
 #include "engine/executor/recorded_passes.h"
 #include "engine/generation_load.h"
+#include "engine/layout/config.h"
 #include "model/hf/pretrained.h"
 
 namespace braid::engine {
 
-ops::DeviceRequest device_request(const config::Options& options);
-DType choose_precision(const config::Options& options);
+// Everything about an Engine but its model. The defaults run on the fastest device, with nothing offloaded.
+struct EngineConfig {
+  ops::DeviceRequest device{.name = "auto"};
+  std::optional<int64_t> threads{};  // one for each core if unset
+  int64_t seed = 42;                 // for the tensors that start out random, such as a new adapter's
+  LayoutConfig layout{};
+  StepConfig step{};
+  Path offload_dir = ".";  // used only if the layout offloads to disk
+};
 
 // One rank's shard of a model, with its weights loaded, ready to run programs.
 class Engine {
  public:
   // Pipeline stages are balanced by each unit's FLOPs on `rows`, or without `rows`, by the size of its weights.
-  Engine(model::Pretrained opened, const config::Options& options, comm::World& joined,
+  Engine(model::Pretrained opened, const EngineConfig& config, comm::World& joined,
          const std::optional<data::RowProfile>& rows = std::nullopt);
 
   StepOutputs run(const Program& program, const StepInputs& inputs) {
@@ -62,7 +70,7 @@ class Engine {
   data::PackingOptions sharing_;
 };
 
-// Opens the model or adapter that `options` names, with all parameters frozen.
-model::Pretrained open_for_inference(const config::Options& options);
+// Opens the model or adapter that `request` names, with all parameters frozen.
+model::Pretrained open_for_inference(const model::ModelRequest& request);
 
 }  // namespace braid::engine

@@ -114,13 +114,6 @@ GpuLink interconnect(const std::vector<Gpu>& gpus) {
   return gpus.size() > 1 ? gpus[0].links[1] : GpuLink::pcie;
 }
 
-GpuJob gpu_job(const config::Options& options, int ranks_on_node, bool one_node) {
-  return {.ranks_on_node = ranks_on_node,
-          .one_node = one_node,
-          .shards = options.zero != 0 && options.shard_size != 1,
-          .allow_partial_xgmi = options.allow_partial_xgmi};
-}
-
 std::map<std::string, std::string> gpu_env_defaults(const std::vector<Gpu>& gpus, const GpuJob& job) {
   if (gpus.empty()) return {};
   std::map<std::string, std::string> hints{{"NCCL_P2P_DISABLE", "0"},

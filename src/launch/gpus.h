@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "base/files.h"
-#include "config/options.h"
 
 namespace braid::launch {
 
@@ -33,8 +32,6 @@ struct GpuJob {
   bool shards = false;
   bool allow_partial_xgmi = false;
 };
-
-GpuJob gpu_job(const config::Options& options, int ranks_on_node, bool one_node);
 
 // Returns recommended environment variables for NCCL and the CUDA allocator. Throws InputError if the job would shard
 // over part of an MI300X mesh, unless allow_partial_xgmi is set.

@@ -30,13 +30,13 @@ std::vector<std::string> own_arguments() {
   return words;
 }
 
-void start_node_workers(Workers& workers, const config::Options& options, int ranks) {
-  const int nodes = options.nnodes.value_or(1);
-  const int node = options.node_rank.value_or(0);
+void start_node_workers(Workers& workers, const LaunchConfig& config, int ranks) {
+  const int nodes = config.nnodes.value_or(1);
+  const int node = config.node_rank.value_or(0);
   RankEnv rank_env{.world_size = nodes * ranks,
                    .local_size = ranks,
-                   .master_addr = nodes > 1 ? options.master_addr : "127.0.0.1",
-                   .master_port = static_cast<int>(options.master_port.value_or(nodes > 1 ? kDefaultMasterPort : 0))};
+                   .master_addr = nodes > 1 ? config.master_addr : "127.0.0.1",
+                   .master_port = static_cast<int>(config.master_port.value_or(nodes > 1 ? kDefaultMasterPort : 0))};
   // The launcher binds the port and passes the socket to rank 0, so no other job can take the port in between.
   std::optional<Socket> listener;
   if (node == 0 && rank_env.world_size > 1) {
@@ -77,51 +77,35 @@ void persist_snapshot(const Path& output_dir, bool then_discard) {
 
 }  // namespace
 
-std::optional<std::string> piped_input(const config::Settings& settings) {
-  const config::Options& options = settings.options();
-  for (const auto& inputs : {options.data,
-                             options.eval_data,
-                             {options.chat_template, options.deepspeed, options.accelerate_config, settings.file()}}) {
-    for (const std::string& input : inputs) {
-      if (std::filesystem::is_other(input)) return input;
-    }
-  }
-  return std::nullopt;
-}
-
-void check_launch_options(const config::Options& options) {
-  const int64_t nodes = options.nnodes.value_or(1);
-  if (options.node_rank >= nodes)
-    throw InputError("node_rank is {}, and must be below nnodes, {}", *options.node_rank, nodes);
+void check_launch_config(const LaunchConfig& config) {
+  const int64_t nodes = config.nnodes.value_or(1);
+  if (config.node_rank >= nodes)
+    throw InputError("node_rank is {}, and must be below nnodes, {}", *config.node_rank, nodes);
   if (nodes == 1) {
-    if (!options.master_addr.empty() && !is_loopback(options.master_addr))
+    if (!config.master_addr.empty() && !is_loopback(config.master_addr))
       log::warn("master_addr is not used, since nnodes is 1");
     return;
   }
-  if (options.master_addr.empty())
-    throw InputError("nnodes {} needs master_addr, the name or address of node 0", nodes);
-  if (!options.node_rank && !options.print_launch.on)
+  if (config.master_addr.empty()) throw InputError("nnodes {} needs master_addr, the name or address of node 0", nodes);
+  if (!config.node_rank && !config.is_only_printed)
     throw InputError("nnodes {} needs node_rank, from 0 to {}", nodes, nodes - 1);
-  if (options.master_port == 0)
+  if (config.master_port == 0)
     throw InputError("master_port 0 would be a port that the other nodes cannot know; choose one");
 }
 
-int launch_workers(const config::Settings& settings, int ranks) {
-  if (const auto pipe = piped_input(settings))
-    throw InputError("{} can be read only once, and each rank reads it. Save it as a file", *pipe);
-  const config::Options& options = settings.options();
-  const int64_t restart_limit = options.nnodes.value_or(1) == 1 ? options.max_restarts : 0;
-  Workers workers(options);
+int launch_workers(const LaunchConfig& config, int ranks, const std::optional<Recovery>& recovery) {
+  Workers workers(config);
   for (int64_t restarts = 0;; ++restarts) {
-    start_node_workers(workers, options, ranks);
-    if (settings.command() != config::kTrain) return workers.wait().status;
+    start_node_workers(workers, config, ranks);
+    if (!recovery) return workers.wait().status;
     std::future<void> persisting;
-    if (restarts > 0) persisting = std::async(std::launch::async, persist_snapshot, options.output_dir, false);
+    if (restarts > 0) persisting = std::async(std::launch::async, persist_snapshot, recovery->output_dir, false);
     const WorkersOutcome outcome = workers.wait();
     // Exits without waiting for the snapshot to reach the disk.
     if (outcome.stopped_immediately) _exit(outcome.status);
     if (persisting.valid()) persisting.get();
 
+    const int64_t restart_limit = config.nnodes.value_or(1) == 1 ? recovery->max_restarts : 0;
     const bool may_restart = outcome.lost_worker && outcome.status == kFailed && !outcome.stop_requested;
     if (may_restart && restarts < restart_limit) {
       log::note("Starting the workers again (restart {} of {}).", restarts + 1, restart_limit);
@@ -131,7 +115,7 @@ int launch_workers(const config::Settings& settings, int ranks) {
     // A command that was rejected as bad input must not touch the snapshots of the run that is already in output_dir.
     if (outcome.status != kDone && (outcome.status != kBadInput || restarts > 0)) {
       restore_default_stop_signals();
-      persist_snapshot(options.output_dir, true);
+      persist_snapshot(recovery->output_dir, true);
     }
     return outcome.status;
   }

@@ -112,31 +112,31 @@ std::optional<RankEnv> rank_env_in_variables() {
   return std::nullopt;
 }
 
-void refuse_contradictions(const RankEnv& rank_env, const config::Options& options) {
+void refuse_contradictions(const RankEnv& rank_env, const LaunchConfig& config) {
   const std::string launcher = rank_env.launcher.empty() ? "the launcher" : rank_env.launcher;
   std::vector<std::string> problems;
-  const std::optional<int64_t> ranks = requested_ranks(options);
-  const int64_t nodes = options.nnodes.value_or(1);
+  const std::optional<int64_t> ranks = config.ranks;
+  const int64_t nodes = config.nnodes.value_or(1);
   if (ranks && rank_env.local_size && *ranks != *rank_env.local_size) {
     problems.push_back(
         fmt::format("ranks is {}, but {} started {} on this node", *ranks, launcher, *rank_env.local_size));
-  } else if (ranks && (options.nnodes || !rank_env.local_size) && *ranks * nodes != rank_env.world_size) {
+  } else if (ranks && (config.nnodes || !rank_env.local_size) && *ranks * nodes != rank_env.world_size) {
     problems.push_back(fmt::format("ranks is {} and nnodes is {}, but {} set a world size of {}", *ranks, nodes,
                                    launcher, rank_env.world_size));
-  } else if (options.nnodes && rank_env.local_size && nodes * *rank_env.local_size != rank_env.world_size) {
+  } else if (config.nnodes && rank_env.local_size && nodes * *rank_env.local_size != rank_env.world_size) {
     problems.push_back(fmt::format("nnodes is {}, but {} set a world size of {} with {} on this node", nodes, launcher,
                                    rank_env.world_size, *rank_env.local_size));
   }
-  if (options.node_rank && rank_env.node_rank && *options.node_rank != *rank_env.node_rank) {
+  if (config.node_rank && rank_env.node_rank && *config.node_rank != *rank_env.node_rank) {
     problems.push_back(
-        fmt::format("node_rank is {}, but {} made this node {}", *options.node_rank, launcher, *rank_env.node_rank));
+        fmt::format("node_rank is {}, but {} made this node {}", *config.node_rank, launcher, *rank_env.node_rank));
   }
   const std::string address = variable("MASTER_ADDR");
-  if (!options.master_addr.empty() && !address.empty() && options.master_addr != address && !rank_env.on_one_node()) {
-    problems.push_back(fmt::format("master_addr is {}, but MASTER_ADDR is {}", options.master_addr, address));
+  if (!config.master_addr.empty() && !address.empty() && config.master_addr != address && !rank_env.on_one_node()) {
+    problems.push_back(fmt::format("master_addr is {}, but MASTER_ADDR is {}", config.master_addr, address));
   }
-  if (const auto port = int_variable("MASTER_PORT"); options.master_port > 0 && port && *options.master_port != *port) {
-    problems.push_back(fmt::format("master_port is {}, but MASTER_PORT is {}", *options.master_port, *port));
+  if (const auto port = int_variable("MASTER_PORT"); config.master_port > 0 && port && *config.master_port != *port) {
+    problems.push_back(fmt::format("master_port is {}, but MASTER_PORT is {}", *config.master_port, *port));
   }
   if (rank_env.rank >= rank_env.world_size ||
       rank_env.local_rank >= rank_env.local_size.value_or(rank_env.world_size)) {
@@ -146,12 +146,12 @@ void refuse_contradictions(const RankEnv& rank_env, const config::Options& optio
   if (!problems.empty()) throw InputError("{}", fmt::join(problems, "\n       "));
 }
 
-void resolve_rendezvous_address(RankEnv& rank_env, const config::Options& options) {
-  for (const std::string& address : {variable("MASTER_ADDR"), options.master_addr}) {
+void resolve_rendezvous_address(RankEnv& rank_env, const LaunchConfig& config) {
+  for (const std::string& address : {variable("MASTER_ADDR"), config.master_addr}) {
     if (!address.empty()) rank_env.master_addr = address;
   }
   rank_env.master_port =
-      options.master_port > 0 ? *options.master_port : int_variable("MASTER_PORT").value_or(rank_env.master_port);
+      config.master_port > 0 ? *config.master_port : int_variable("MASTER_PORT").value_or(rank_env.master_port);
   if (rank_env.on_one_node() && !rank_env.launcher_serves_store) rank_env.master_addr = "127.0.0.1";
   if (rank_env.world_size == 1) return;
   if (rank_env.master_addr.empty())
@@ -162,24 +162,17 @@ void resolve_rendezvous_address(RankEnv& rank_env, const config::Options& option
 
 }  // namespace
 
-std::optional<RankEnv> read_rank_env(const config::Options& options) {
+std::optional<RankEnv> read_rank_env(const LaunchConfig& config) {
   std::optional<RankEnv> rank_env = rank_env_in_variables();
   if (!rank_env) return rank_env;
-  refuse_contradictions(*rank_env, options);
-  resolve_rendezvous_address(*rank_env, options);
+  refuse_contradictions(*rank_env, config);
+  resolve_rendezvous_address(*rank_env, config);
   return rank_env;
 }
 
 bool another_process_logs_settings() {
   const std::optional<RankEnv> rank_env = rank_env_in_variables();
   return rank_env && (rank_env->rank > 0 || rank_env->launcher == "braid");
-}
-
-std::optional<int64_t> requested_ranks(const config::Options& options) {
-  if (options.ranks && options.gpus && *options.ranks != *options.gpus) {
-    throw InputError("ranks is {} and gpus is {}; set one", *options.ranks, *options.gpus);
-  }
-  return options.ranks ? options.ranks : options.gpus;
 }
 
 }  // namespace braid::launch

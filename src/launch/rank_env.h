@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "config/options.h"
+#include "launch/config.h"
 
 namespace braid::launch {
 
@@ -26,11 +26,8 @@ struct RankEnv {
 
 constexpr int kDefaultMasterPort = 29500;
 
-// Returns nullopt if no launcher started this process. Throws InputError if the options contradict the launcher.
-std::optional<RankEnv> read_rank_env(const config::Options& options);
-
-// Returns the option `ranks`, or else `gpus`. Throws InputError if both are set and differ.
-std::optional<int64_t> requested_ranks(const config::Options& options);
+// Returns nullopt if no launcher started this process. Throws InputError if `config` contradicts the launcher.
+std::optional<RankEnv> read_rank_env(const LaunchConfig& config);
 
 // Returns true if another process prints the notes about the settings: Braid's launcher, or else rank 0.
 bool another_process_logs_settings();

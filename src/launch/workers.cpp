@@ -32,9 +32,9 @@ bool is_stop_signal(int number) {
 
 // The launcher's heartbeat timeout is one second longer than the ranks', because they can report what the frozen rank
 // was doing.
-Workers::Workers(const config::Options& options)
-    : startup_timeout_beats_(options.rendezvous_timeout * kBeatsPerSecond),
-      heartbeat_timeout_beats_((options.heartbeat_timeout + 1) * kBeatsPerSecond) {
+Workers::Workers(const LaunchConfig& config)
+    : startup_timeout_beats_(config.rendezvous_timeout * kBeatsPerSecond),
+      heartbeat_timeout_beats_((config.heartbeat_timeout + 1) * kBeatsPerSecond) {
   sigemptyset(&awaited_signals_);
   sigaddset(&awaited_signals_, SIGCHLD);
   for (const int number : kStopSignals) {

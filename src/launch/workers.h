@@ -5,8 +5,9 @@
 #include <map>
 #include <optional>
 #include <span>
+#include <vector>
 
-#include "config/options.h"
+#include "launch/config.h"
 #include "launch/repeated_signal.h"
 
 namespace braid::launch {
@@ -23,7 +24,7 @@ struct WorkersOutcome {
 class Workers {
  public:
   // Blocks the awaited signals before the first worker exists, because wait() receives them without a handler.
-  explicit Workers(const config::Options& options);
+  explicit Workers(const LaunchConfig& config);
 
   // Runs this program as a worker, in the current environment.
   void start(int rank, std::span<const std::string> arguments, std::optional<int> inherited_socket);

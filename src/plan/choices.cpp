@@ -6,14 +6,14 @@ namespace braid::plan {
 namespace {
 
 constexpr int64_t kMaxStages = 16;
-constexpr std::array kSwitches{&config::Options::recompute, &config::Options::recompute_attention,
-                               &config::Options::tiled_mlp, &config::Options::tiled_vocabulary};
-constexpr std::array kOffloads{&config::Options::offload_activations, &config::Options::offload_optimizer,
-                               &config::Options::offload_params};
+constexpr std::array kSwitches{&LayoutConfig::recompute, &LayoutConfig::recompute_attention, &LayoutConfig::tiled_mlp,
+                               &LayoutConfig::tiled_vocabulary};
+constexpr std::array kOffloads{&LayoutConfig::offload_activations, &LayoutConfig::offload_optimizer,
+                               &LayoutConfig::offload_params};
 
 using Count = std::optional<int64_t>;
 
-config::Options with_option(config::Options layout, auto option, const auto& value) {
+LayoutConfig with_option(LayoutConfig layout, auto option, const auto& value) {
   layout.*option = value;
   return layout;
 }
@@ -28,9 +28,9 @@ std::vector<Count> unset_and_divisors(int64_t whole, int64_t max_count) {
 }
 
 // Replaces each layout in which `option` is unset with one copy for each candidate value.
-void expand(std::vector<config::Options>& layouts, Count config::Options::* option, const auto& values_for) {
-  std::vector<config::Options> expanded;
-  for (const config::Options& layout : layouts) {
+void expand(std::vector<LayoutConfig>& layouts, Count LayoutConfig::* option, const auto& values_for) {
+  std::vector<LayoutConfig> expanded;
+  for (const LayoutConfig& layout : layouts) {
     const std::vector<Count> values = layout.*option ? std::vector{layout.*option} : values_for(layout);
     for (const Count value : values) expanded.push_back(with_option(layout, option, value));
   }
@@ -38,142 +38,139 @@ void expand(std::vector<config::Options>& layouts, Count config::Options::* opti
 }
 
 // Turns `option` on in `layout`. Returns false if the user has ruled it out.
-bool turn_on(const Problem& problem, std::optional<bool> config::Options::* option, config::Options& layout) {
-  const bool needs_recompute = option == &config::Options::recompute_attention;
-  if (problem.options.*option == false || (needs_recompute && problem.options.recompute == false)) return false;
+bool turn_on(const Problem& problem, std::optional<bool> LayoutConfig::* option, LayoutConfig& layout) {
+  const bool needs_recompute = option == &LayoutConfig::recompute_attention;
+  if (problem.config.layout.*option == false || (needs_recompute && problem.config.layout.recompute == false))
+    return false;
   layout.*option = true;
   if (needs_recompute) layout.recompute = true;
   return true;
 }
 
 // Returns the tiers that can be offloaded to. On CPU, offloading to the host saves no memory.
-std::vector<std::string> offload_tiers(const Problem& problem) {
-  std::vector<std::string> tiers;
-  if (!problem.machine.on_cpu()) tiers.emplace_back("host");
-  if (problem.machine.disk_bytes > 0) tiers.emplace_back("disk");
+std::vector<Tier> offload_tiers(const Problem& problem) {
+  std::vector<Tier> tiers;
+  if (!problem.machine.on_cpu()) tiers.push_back(Tier::host);
+  if (problem.machine.disk_bytes > 0) tiers.push_back(Tier::disk);
   return tiers;
 }
 
 }  // namespace
 
-std::vector<config::Options> parallel_configs(const Problem& problem, bool search_all) {
-  const config::Options& given = problem.options;
+std::vector<LayoutConfig> parallel_configs(const Problem& problem, bool search_all) {
+  const LayoutConfig& given = problem.config.layout;
   const int ranks = problem.ranks();
   const int64_t node = problem.machine.ranks_per_node;
   const bool quantises = given.zero_quantized_weights || given.zero_quantized_gradients;
   const bool may_regroup =
       search_all || !(given.zero || given.shard_size || given.zero_hpz_partition_size || quantises);
-  const auto stage_ranks = [&](const config::Options& layout) { return ranks / layout.pipeline_stages.value_or(1); };
+  const auto stage_ranks = [&](const LayoutConfig& layout) { return ranks / layout.pipeline_stages.value_or(1); };
   const auto unset_or_node = [&](bool helps) {
     return helps && node > 1 ? std::vector<Count>{{}, node} : std::vector<Count>{{}};
   };
 
-  std::vector<config::Options> layouts{given};
+  std::vector<LayoutConfig> layouts{given};
   if (may_regroup)
-    expand(layouts, &config::Options::pipeline_stages,
-           [&](const config::Options&) { return unset_and_divisors(ranks, kMaxStages); });
-  expand(layouts, &config::Options::sequence_parallel, [&](const config::Options& layout) {
+    expand(layouts, &LayoutConfig::pipeline_stages,
+           [&](const LayoutConfig&) { return unset_and_divisors(ranks, kMaxStages); });
+  expand(layouts, &LayoutConfig::sequence_parallel, [&](const LayoutConfig& layout) {
     return unset_and_divisors(stage_ranks(layout), problem.pretrained->config.query_heads);
   });
   const ModelSpec& model = problem.pretrained->model.spec;
   if (may_regroup && model.experts > 0) {
-    expand(layouts, &config::Options::expert_parallel, [&](const config::Options& layout) {
+    expand(layouts, &LayoutConfig::expert_parallel, [&](const LayoutConfig& layout) {
       return unset_and_divisors(std::gcd(stage_ranks(layout), model.experts), model.experts);
     });
   }
   // ZeRO-0 is not tried: it communicates as much as ZeRO-1, which is the default, and needs more memory.
   if (!quantises && given.zero_hpz_partition_size <= 1) {
-    expand(layouts, &config::Options::zero, [&](const config::Options& layout) {
+    expand(layouts, &LayoutConfig::zero, [&](const LayoutConfig& layout) {
       return stage_ranks(layout) > 1 ? std::vector<Count>{{}, 2, 3} : std::vector<Count>{{}};
     });
   }
   if (may_regroup) {
-    expand(layouts, &config::Options::shard_size,
-           [&](const config::Options& layout) { return unset_or_node(stage_ranks(layout) > node); });
-    expand(layouts, &config::Options::zero_hpz_partition_size, [&](const config::Options& layout) {
+    expand(layouts, &LayoutConfig::shard_size,
+           [&](const LayoutConfig& layout) { return unset_or_node(stage_ranks(layout) > node); });
+    expand(layouts, &LayoutConfig::zero_hpz_partition_size, [&](const LayoutConfig& layout) {
       return unset_or_node(layout.zero == 3 && layout.shard_size.value_or(stage_ranks(layout)) > node);
     });
   }
   std::erase_if(layouts,
-                [&](const config::Options& layout) { return !engine::layout_problems(layout, ranks, &model).empty(); });
+                [&](const LayoutConfig& layout) { return !engine::layout_problems(layout, ranks, &model).empty(); });
   return layouts;
 }
 
 std::vector<int64_t> micro_batch_sizes(const Problem& problem) {
-  if (problem.options.micro_batch_tokens) return {*problem.options.micro_batch_tokens};
+  if (problem.config.layout.micro_batch_tokens) return {*problem.config.layout.micro_batch_tokens};
   const int64_t usual = engine::default_micro_batch_tokens(problem.machine.on_cpu());
   return {usual, 2 * usual, usual / 2, 4 * usual, usual / 4, 8 * usual, usual / 16};
 }
 
-std::vector<config::Options> leaner_layouts(const Problem& problem, const config::Options& layout) {
-  std::vector<config::Options> leaner;
+std::vector<LayoutConfig> leaner_layouts(const Problem& problem, const LayoutConfig& layout) {
+  std::vector<LayoutConfig> leaner;
   for (const auto option : kSwitches) {
     if (layout.*option == true) continue;
-    config::Options changed = layout;
+    LayoutConfig changed = layout;
     const bool allowed = turn_on(problem, option, changed);
     if (allowed) leaner.push_back(changed);
   }
   for (const auto option : kOffloads) {
-    if (layout.*option != problem.options.*option) leaner.push_back(with_option(layout, option, "auto"));
-    for (const std::string& tier : offload_tiers(problem)) {
-      if (problem.options.*option == "auto" && layout.*option != tier)
+    if (layout.*option != problem.config.layout.*option) leaner.push_back(with_option(layout, option, std::nullopt));
+    for (const Tier tier : offload_tiers(problem)) {
+      if (!(problem.config.layout.*option) && layout.*option != tier)
         leaner.push_back(with_option(layout, option, tier));
     }
   }
   return leaner;
 }
 
-std::vector<config::Options> faster_layouts(const Problem& problem, const config::Options& layout) {
-  const config::Options& given = problem.options;
-  std::vector<config::Options> faster;
+std::vector<LayoutConfig> faster_layouts(const Problem& problem, const LayoutConfig& layout) {
+  const LayoutConfig& given = problem.config.layout;
+  std::vector<LayoutConfig> faster;
   for (const auto option : kSwitches) {
     if (layout.*option == given.*option) continue;
-    config::Options& changed = faster.emplace_back(layout);
+    LayoutConfig& changed = faster.emplace_back(layout);
     changed.*option = given.*option;
-    if (option != &config::Options::recompute) continue;
+    if (option != &LayoutConfig::recompute) continue;
     changed.recompute_blocks = given.recompute_blocks;
     changed.recompute_attention = given.recompute_attention;
   }
   for (const auto option : kOffloads) {
     if (layout.*option == given.*option) continue;
     faster.push_back(with_option(layout, option, given.*option));
-    if (layout.*option == "disk" && !problem.machine.on_cpu()) faster.push_back(with_option(layout, option, "host"));
+    if (layout.*option == Tier::disk && !problem.machine.on_cpu())
+      faster.push_back(with_option(layout, option, Tier::host));
   }
   if (layout.pipeline_stages > 1 && !layout.pipeline_interleave &&
       2 * *layout.pipeline_stages <= std::ssize(problem.pretrained->model.units))
-    faster.push_back(with_option(layout, &config::Options::pipeline_interleave, 2));
+    faster.push_back(with_option(layout, &LayoutConfig::pipeline_interleave, 2));
   return faster;
 }
 
-config::Options leanest_layout(const Problem& problem, config::Options layout, const std::string& tier) {
+LayoutConfig leanest_layout(const Problem& problem, LayoutConfig layout, Tier tier) {
   for (const auto option : kSwitches) turn_on(problem, option, layout);
   for (const auto option : kOffloads) {
-    if (problem.options.*option == "auto" && std::ranges::count(offload_tiers(problem), tier) > 0)
-      layout.*option = tier;
+    if (!(problem.config.layout.*option) && std::ranges::count(offload_tiers(problem), tier) > 0) layout.*option = tier;
   }
   return layout;
 }
 
-bool offloads_to_disk(const config::Options& layout) {
-  return std::ranges::any_of(kOffloads, [&](auto option) { return layout.*option == "disk"; });
-}
-
-int distance_between(const config::Options& a, const config::Options& b) {
+int distance_between(const LayoutConfig& a, const LayoutConfig& b) {
   const auto differing = [&](const auto& options) {
     return static_cast<int>(std::ranges::count_if(options, [&](auto option) { return a.*option != b.*option; }));
   };
-  constexpr std::array kCounts{&config::Options::zero,
-                               &config::Options::shard_size,
-                               &config::Options::zero_hpz_partition_size,
-                               &config::Options::pipeline_stages,
-                               &config::Options::pipeline_interleave,
-                               &config::Options::sequence_parallel,
-                               &config::Options::expert_parallel,
-                               &config::Options::micro_batch_tokens};
+  constexpr std::array kCounts{&LayoutConfig::zero,
+                               &LayoutConfig::shard_size,
+                               &LayoutConfig::zero_hpz_partition_size,
+                               &LayoutConfig::pipeline_stages,
+                               &LayoutConfig::pipeline_interleave,
+                               &LayoutConfig::sequence_parallel,
+                               &LayoutConfig::expert_parallel,
+                               &LayoutConfig::micro_batch_tokens};
   return differing(kCounts) + differing(kSwitches) + differing(kOffloads);
 }
 
-config::Options with_layout_filled_in(config::Options layout, const Strategy& strategy) {
+LayoutConfig with_layout_filled_in(LayoutConfig layout, const Strategy& strategy) {
   const Mesh& mesh = strategy.mesh;
   layout.zero = strategy.zero;
   layout.shard_size = mesh.shard_size;
@@ -184,7 +181,7 @@ config::Options with_layout_filled_in(config::Options layout, const Strategy& st
   layout.expert_parallel = mesh.experts;
   for (const auto option : kSwitches) layout.*option = (layout.*option).value_or(false);
   for (const auto option : kOffloads) {
-    if (layout.*option == "auto") layout.*option = "none";
+    if (!(layout.*option)) layout.*option = Tier::device;
   }
   return layout;
 }

@@ -63,7 +63,7 @@ int64_t file_buffer_bytes(const ModelSpec& model) {
 
 }  // namespace
 
-std::pair<Strategy, const ModelSpec&> Estimator::strategy_and_model(const config::Options& layout) {
+std::pair<Strategy, const ModelSpec&> Estimator::strategy_and_model(const LayoutConfig& layout) {
   const model::Pretrained& pretrained = *problem_.pretrained;
   const bool splits_by_recompute = layout.pipeline_stages > 1 && layout.recompute == true && !layout.recompute_blocks;
   const auto [split, is_new] =
@@ -71,15 +71,16 @@ std::pair<Strategy, const ModelSpec&> Estimator::strategy_and_model(const config
                            splits_by_recompute, layout.expert_parallel.value_or(1)});
   auto& [unit_costs, model] = split->second;
   if (is_new) unit_costs = engine::measure_unit_costs(pretrained.model, problem_.rows, layout);
-  Strategy strategy = engine::choose_strategy(layout, problem_.context.precision(), problem_.ranks(),
-                                              static_cast<int>(problem_.machine.ranks_per_node), unit_costs);
+  Strategy strategy =
+      engine::choose_strategy(layout, problem_.config.step, problem_.context.precision(), problem_.ranks(),
+                              static_cast<int>(problem_.machine.ranks_per_node), unit_costs);
   if (is_new)
     model = strategy.mesh.stages > 1 || strategy.mesh.experts > 1 ? model::regrouped(pretrained, strategy).spec
                                                                   : pretrained.model.spec;
   return {std::move(strategy), model};
 }
 
-Estimator::Packing Estimator::packing_of(const data::RowProfile& rows, const config::Options& layout,
+Estimator::Packing Estimator::packing_of(const data::RowProfile& rows, const LayoutConfig& layout,
                                          const Mesh& mesh) const {
   const data::PackingOptions sharing = engine::sharing_on(mesh, 0, {});
   const int64_t limit = *layout.micro_batch_tokens * mesh.sequence;
@@ -150,7 +151,7 @@ void Estimator::add_stage_memory(Estimate& estimate, PerTier<MemoryBreakdown> st
   }
 }
 
-Estimator::QuickEstimate Estimator::quick_estimate(const config::Options& layout) {
+Estimator::QuickEstimate Estimator::quick_estimate(const LayoutConfig& layout) {
   const auto [strategy, model] = strategy_and_model(layout);
   Estimate state_only{.strategy = strategy};
   for (const PerTier<MemoryBreakdown>& stage : param_store_memory(model, strategy, problem_.machine.on_cpu()))
@@ -171,7 +172,7 @@ Estimator::QuickEstimate Estimator::quick_estimate(const config::Options& layout
           .packing = {packing.largest.tokens, packing.typical.tokens}};
 }
 
-Estimate Estimator::estimate(const config::Options& layout) {
+Estimate Estimator::estimate(const LayoutConfig& layout) {
   const auto [strategy, model] = strategy_and_model(layout);
   const Mesh& mesh = strategy.mesh;
   const bool on_cpu = problem_.machine.on_cpu();
@@ -194,7 +195,7 @@ Estimate Estimator::estimate(const config::Options& layout) {
   // A checkpoint is saved during the next step. That needs staging buffers unless the state is in memory, in fp32.
   const bool saving_needs_buffers =
       strategy.optimizer == Tier::disk || strategy.params == Tier::disk || strategy.moment_type != MomentType::f32;
-  const auto iterations = static_cast<double>(layout.num_iterations.value_or(1));
+  const auto iterations = static_cast<double>(problem_.config.steps_per_rollout);
   std::vector<engine::Simulated> peaks(mesh.stages);
   for (int stage = 0; stage < mesh.stages; ++stage) {
     const engine::Simulated step = run(engine::train_program, model, stage, training);

@@ -7,7 +7,7 @@ namespace braid::plan {
 
 // The predicted memory, time and traffic of a layout. Each tier's memory is that of the rank that holds the most there.
 struct Estimate {
-  config::Options options;  // including the layout's
+  LayoutConfig layout;
   Strategy strategy;
   PerTier<MemoryBreakdown> memory;
   PerTier<int64_t> needed;           // `memory`, plus headroom for what no plan can count
@@ -31,8 +31,8 @@ class Estimator {
   // routing.
   explicit Estimator(const Problem& problem, bool skewed = true) : problem_(problem), skewed_(skewed) {}
 
-  // Options that are unset count as off.
-  Estimate estimate(const config::Options& layout);
+  // Fields that are unset count as off.
+  Estimate estimate(const LayoutConfig& layout);
 
   // A cheap estimate, made without building or simulating a program.
   struct QuickEstimate {
@@ -40,7 +40,7 @@ class Estimator {
     double flops;   // per rank and step, inflated by the pipeline bubble
     Shape packing;  // equal for two micro-batch sizes that pack the rows alike
   };
-  QuickEstimate quick_estimate(const config::Options& layout);
+  QuickEstimate quick_estimate(const LayoutConfig& layout);
 
   // Returns a count of the estimator's work so far. Unlike a time, it is the same on every machine.
   int64_t work_done() const { return work_done_; }
@@ -67,13 +67,12 @@ class Estimator {
   };
 
   // These two are in generation.cpp. A job that does not generate gets one plan, which takes no memory or time.
-  std::vector<GenerationPlan> generation_plans(const config::Options& layout, Strategy strategy,
-                                               const ModelSpec& model);
+  std::vector<GenerationPlan> generation_plans(const LayoutConfig& layout, Strategy strategy, const ModelSpec& model);
   void simulate_load(std::span<GenerationPlan> candidates, const engine::GenerationLoad& load,
-                     const config::Options& layout, const Strategy& strategy, const ModelSpec& model);
+                     const LayoutConfig& layout, const Strategy& strategy, const ModelSpec& model);
 
-  std::pair<Strategy, const ModelSpec&> strategy_and_model(const config::Options& layout);
-  Packing packing_of(const data::RowProfile& rows, const config::Options& layout, const Mesh& mesh) const;
+  std::pair<Strategy, const ModelSpec&> strategy_and_model(const LayoutConfig& layout);
+  Packing packing_of(const data::RowProfile& rows, const LayoutConfig& layout, const Mesh& mesh) const;
   const engine::Footprints& footprints_of(const data::BatchShape& shape, const Strategy& strategy, bool skewed = false);
   int64_t generated_code_bytes(const Packing& packing, const Strategy& strategy);
   void add_stage_memory(Estimate& estimate, PerTier<MemoryBreakdown> stage, int64_t code_bytes) const;

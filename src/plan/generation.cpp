@@ -32,7 +32,7 @@ int64_t graph_pool_bytes(const Problem& problem, const engine::GeneratorLimits& 
 
 }  // namespace
 
-std::vector<Estimator::GenerationPlan> Estimator::generation_plans(const config::Options& layout, Strategy strategy,
+std::vector<Estimator::GenerationPlan> Estimator::generation_plans(const LayoutConfig& layout, Strategy strategy,
                                                                    const ModelSpec& model) {
   const std::vector<engine::Simulated> no_peaks(strategy.mesh.stages);
   std::vector<engine::GenerationLoad> loads;
@@ -64,7 +64,7 @@ std::vector<Estimator::GenerationPlan> Estimator::generation_plans(const config:
 // Updates each candidate's peak memory and time for `load`. Only the first candidate's passes are simulated, since the
 // others differ mostly in the size of their KV cache.
 void Estimator::simulate_load(std::span<GenerationPlan> candidates, const engine::GenerationLoad& load,
-                              const config::Options& layout, const Strategy& strategy, const ModelSpec& model) {
+                              const LayoutConfig& layout, const Strategy& strategy, const ModelSpec& model) {
   const Mesh& mesh = strategy.mesh;
   const auto limits_of = [&](const GenerationPlan& candidate) {
     return load.limits(mesh, *candidate.sequences, *layout.micro_batch_tokens);

@@ -21,10 +21,8 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "engine/engine.h"
-#include "engine/layout/layout.h"
 #include "launch/cpus.h"
 #include "launch/gpus.h"
-#include "plan/choices.h"
 #include "plan/loopback.h"
 
 namespace braid::plan {
@@ -42,13 +40,13 @@ double min_seconds(const std::function<Tensor()>& work) {
 }
 
 // Trains a tiny model for one step, so that the code and workspaces that training touches are resident.
-void run_warmup_step(const config::Options& options) {
-  const Json config{{"model_type", "qwen3"},    {"vocab_size", 512},      {"hidden_size", 128},
-                    {"intermediate_size", 256}, {"num_hidden_layers", 1}, {"num_attention_heads", 2},
-                    {"num_key_value_heads", 1}, {"head_dim", 64}};
+void run_warmup_step(const MeasureConfig& config) {
+  const Json model_config{{"model_type", "qwen3"},    {"vocab_size", 512},      {"hidden_size", 128},
+                          {"intermediate_size", 256}, {"num_hidden_layers", 1}, {"num_attention_heads", 2},
+                          {"num_key_value_heads", 1}, {"head_dim", 64}};
   comm::World single_rank;
-  engine::Engine engine(model::open_pretrained({.config = config, .random_seed = 0}, {.everything = true}), options,
-                        single_rank);
+  engine::Engine engine(model::open_pretrained({.config = model_config, .random_seed = 0}, {.everything = true}),
+                        config.engine, single_rank);
   engine.store.prepare_to_train(engine.context);
   const std::vector<int32_t> tokens(300);
   Batch batch;
@@ -81,7 +79,7 @@ double copy_bandwidth(const Tensor& from, const Tensor& to) {
   return static_cast<double>(from.nbytes()) / min_seconds([&] { return to.copy_(from); });
 }
 
-void measure_bandwidths(ops::Context context, const config::Options& options, Machine& machine) {
+void measure_bandwidths(ops::Context context, const MeasureConfig& config, Machine& machine) {
   constexpr int64_t kBytes = 32 << 20;
   const Tensor on_device = context.zeros({2, context.device().is_cpu() ? kBytes : 8 * kBytes}, at::kByte);
   const Tensor on_host = ops::host_bytes(context.device(), 2 * kBytes).view({2, kBytes});
@@ -104,7 +102,7 @@ void measure_bandwidths(ops::Context context, const config::Options& options, Ma
   machine.disk_read_bandwidth = machine.disk_write_bandwidth = 0.5e9;
   try {
     log::silence_this_thread();
-    ops::OffloadDisk disk(c10::kCPU, nearest_existing(engine::offload_folder(options)), 16 << 20);
+    ops::OffloadDisk disk(c10::kCPU, nearest_existing(config.engine.offload_dir), 16 << 20);
     const int64_t offset = disk.extend(2 * kBytes);
     const Tensor all = on_host.view(-1);
     const auto write_buffer = [&] {
@@ -166,32 +164,37 @@ std::string name_of_machine(bool on_cpu) {
   return gpus.empty() ? launch::read_cpus().model : gpus[0].name;
 }
 
+std::string kernels_option(const MeasureConfig& config) {
+  return config.engine.device.kernels == ops::KernelChoice::portable ? "portable" : "auto";
+}
+
 // Returns the file that caches the measurements. Its name is a hash of all that they depend on.
-Path cache_file(const config::Options& options, int threads) {
-  const bool on_cpu = ops::open_device(options.device).is_cpu();
+Path cache_file(const MeasureConfig& config, int threads) {
+  const bool on_cpu = ops::open_device(config.engine.device.name).is_cpu();
   struct stat disk{};
-  stat(nearest_existing(engine::offload_folder(options)).c_str(), &disk);
+  stat(nearest_existing(config.engine.offload_dir).c_str(), &disk);
   const Json key{BRAID_VERSION,
                  TORCH_VERSION,
                  name_of_machine(on_cpu),
-                 options.kernels,
-                 options.disable_kernels,
+                 kernels_option(config),
+                 config.engine.device.disabled_kernels,
                  threads,
                  variable("ONEDNN_MAX_CPU_ISA"),
                  disk.st_dev,
-                 is_writable_folder(nearest_existing(engine::offload_folder(options)))};
+                 is_writable_folder(nearest_existing(config.engine.offload_dir))};
   return braid_home() / "machines" / (Hash().add(to_line(key)).hex() + ".json");
 }
 
 // Sets the RAM and disk space that are available now. Unless the user asks for it, the planner offloads to a disk only
 // if that saves memory (so not to tmpfs) and the disk is local to the node.
-Machine with_current_capacity(Machine machine, const config::Options& options) {
+Machine with_current_capacity(Machine machine, const MeasureConfig& config) {
   machine.host_memory_bytes = usable_memory_bytes();
-  const Path folder = nearest_existing(engine::offload_folder(options));
-  const bool named = !options.offload_dir.empty();
+  const Path folder = nearest_existing(config.engine.offload_dir);
+  const bool named = config.has_offload_dir;
   if (named && !is_writable_folder(folder))
     throw InputError("offload_dir: {} is not a folder that can be written", folder);
-  const bool suits = offloads_to_disk(options) || (!is_in_memory(folder) && (named || !is_on_nfs(folder)));
+  const bool suits =
+      config.engine.layout.offloads_to(Tier::disk) || (!is_in_memory(folder) && (named || !is_on_nfs(folder)));
   machine.disk_bytes = suits ? static_cast<int64_t>(std::filesystem::space(folder).available) : 0;
   return machine;
 }
@@ -221,15 +224,15 @@ std::string run_braid_command(std::vector<std::string> arguments) {
 
 }  // namespace
 
-Machine measure_machine(const config::Options& options) {
-  const int threads = ops::start_host(options.threads);
-  ops::DeviceRequest request = engine::device_request(options);
+Machine measure_machine(const MeasureConfig& config) {
+  const int threads = ops::start_host(config.engine.threads);
+  ops::DeviceRequest request = config.engine.device;
   const ops::Context default_context = ops::open_context(request);
   const bool on_cpu = default_context.device().is_cpu();
   Machine machine{.name = name_of_machine(on_cpu),
                   .device = on_cpu ? "cpu" : "gpu",
                   .precision = std::string(name_of(default_context.precision()))};
-  run_warmup_step(options);
+  run_warmup_step(config);
   if (!on_cpu) {
     machine.compute_capability = ops::nvidia_capability(default_context.device());
     machine.gpu_memory_bytes = ops::total_memory_bytes(default_context.device());
@@ -238,7 +241,7 @@ Machine measure_machine(const config::Options& options) {
   request.precision = DType::f32;
   machine.fp32_flops = gemm_flops(ops::open_context(request));
   machine.narrow_flops = default_context.precision() == DType::f32 ? machine.fp32_flops : gemm_flops(default_context);
-  measure_bandwidths(default_context, options, machine);
+  measure_bandwidths(default_context, config, machine);
   machine.host_runtime_bytes = resident_without_tensors() + ops::HostPool::kRoundingBytes;
   const auto growth_by = [](const auto& work) {
     const int64_t before = resident_without_tensors();
@@ -253,19 +256,19 @@ Machine measure_machine(const config::Options& options) {
   };
   if (on_cpu) machine.generated_code_bytes = std::async(std::launch::async, fill_primitive_cache).get();
 
-  const Path file = cache_file(options, threads);
+  const Path file = cache_file(config, threads);
   try {
     std::filesystem::create_directories(file.parent_path());
     write_json(file, machine.to_json());
   } catch (const std::exception& error) {
     log::warn("the machine's measurements cannot be saved, so the next plan may differ: {}", error.what());
   }
-  return with_current_capacity(machine, options);
+  return with_current_capacity(machine, config);
 }
 
-Machine this_machine(const config::Options& options) {
-  const int threads = ops::start_host(options.threads);
-  const Path file = cache_file(options, threads);
+Machine this_machine(const MeasureConfig& config) {
+  const int threads = ops::start_host(config.engine.threads);
+  const Path file = cache_file(config, threads);
   std::error_code unwritable;
   std::filesystem::create_directories(file.parent_path(), unwritable);
   // The lock keeps two jobs that start together from disturbing each other's timings, or planning from different
@@ -277,19 +280,19 @@ Machine this_machine(const config::Options& options) {
   }
   if (std::filesystem::exists(file, unwritable))
     return with_current_capacity(
-        Machine::from_json(read_json_object(file), file.native() + " (braid measure rewrites it)"), options);
+        Machine::from_json(read_json_object(file), file.native() + " (braid measure rewrites it)"), config);
   // Opening a context reports bad options here. The child process would only fail.
-  ops::open_context(engine::device_request(options));
+  ops::open_context(config.engine.device);
   log::note("Measuring this machine, once.");
   std::vector<std::string> arguments{"braid",        "measure",
-                                     "--device",     options.device,
-                                     "--kernels",    options.kernels,
+                                     "--device",     config.engine.device.name,
+                                     "--kernels",    kernels_option(config),
                                      "--threads",    std::to_string(threads),
-                                     "--output-dir", engine::offload_folder(options)};
-  for (const std::string& name : options.disable_kernels)
+                                     "--output-dir", config.engine.offload_dir};
+  for (const std::string& name : config.engine.device.disabled_kernels)
     arguments.insert(arguments.end(), {"--disable-kernels", name});
   const std::string printed = run_braid_command(std::move(arguments));
-  return with_current_capacity(Machine::from_json(parse_json(printed, "braid measure"), "braid measure"), options);
+  return with_current_capacity(Machine::from_json(parse_json(printed, "braid measure"), "braid measure"), config);
 }
 
 }  // namespace braid::plan

@@ -2,7 +2,6 @@
 
 #include "backend/ops/self_check.h"
 #include "base/log.h"
-#include "engine/engine.h"
 
 namespace braid::plan {
 namespace {
@@ -12,9 +11,8 @@ constexpr int64_t kGpuContextBytes = 1024L << 20;
 constexpr int64_t kCommunicatorBytes = 512L << 20;
 
 // The limit is `asked` if that is set and available, and otherwise `share` of what is available.
-Limit limit_from(const char* option, config::ByteSize asked, int64_t available, double share, std::string_view what) {
-  if (asked.bytes > 0 && asked.bytes <= available)
-    return {asked.bytes, fmt::format("{} is {}", option, log::bytes(asked.bytes))};
+Limit limit_from(const char* option, int64_t asked, int64_t available, double share, std::string_view what) {
+  if (asked > 0 && asked <= available) return {asked, fmt::format("{} is {}", option, log::bytes(asked))};
   const auto bytes = static_cast<int64_t>(available * share);
   return {bytes, fmt::format("{} leaves it {}", what, log::bytes(bytes))};
 }
@@ -28,22 +26,22 @@ int64_t Problem::bytes_outside_allocator(const Mesh& mesh) const {
 }
 
 PerTier<Limit> Problem::limits(const Mesh& mesh) const {
-  if (machine.on_cpu() && options.host_memory_limit.bytes > 0)
+  if (machine.on_cpu() && config.host_memory_limit > 0)
     throw InputError("host_memory_limit has no effect on CPU, where memory_limit bounds all that a rank holds");
-  const auto ram_limit = [&](const char* option, config::ByteSize asked) {
+  const auto ram_limit = [&](const char* option, int64_t asked) {
     return limit_from(option, asked, machine.host_memory_bytes / machine.ranks_per_node, 0.9,
                       "the RAM of the machine or container");
   };
   PerTier<Limit> limits;
   if (machine.on_cpu()) {
-    limits[Tier::device] = ram_limit("memory_limit", options.memory_limit);
+    limits[Tier::device] = ram_limit("memory_limit", config.memory_limit);
   } else {
     limits[Tier::device] =
-        limit_from("memory_limit", options.memory_limit,
+        limit_from("memory_limit", config.memory_limit,
                    std::max<int64_t>(0, machine.gpu_memory_bytes - bytes_outside_allocator(mesh)), 1, "the GPU");
-    limits[Tier::host] = ram_limit("host_memory_limit", options.host_memory_limit);
+    limits[Tier::host] = ram_limit("host_memory_limit", config.host_memory_limit);
   }
-  limits[Tier::disk] = limit_from("", {}, machine.disk_bytes / ranks_on_disk(), 1, "offload_dir's disk");
+  limits[Tier::disk] = limit_from("", 0, machine.disk_bytes / ranks_on_disk(), 1, "offload_dir's disk");
   return limits;
 }
 
@@ -76,10 +74,9 @@ engine::Speeds Problem::speeds(const Mesh& mesh) const {
   return speeds;
 }
 
-ops::Context dry_context_for(const Machine& machine, const config::Options& options) {
-  const bool portable = options.kernels == "portable";
-  const std::string auto_precision = portable ? "fp32" : machine.precision;
-  const DType precision = type_named(options.precision != "auto" ? options.precision : auto_precision);
+ops::Context dry_context_for(const Machine& machine, const ops::DeviceRequest& request) {
+  const bool portable = request.kernels == ops::KernelChoice::portable;
+  const DType precision = request.precision.value_or(portable ? DType::f32 : type_named(machine.precision));
   const c10::Device device = machine.on_cpu() ? c10::Device(c10::kCPU) : c10::Device(c10::kCUDA, 0);
   // An unknown card is planned as a T4 if it lacks bf16, and else as an H100, whose attention takes the most memory.
   const int assumed = machine.precision == "fp16" ? 75 : 90;
@@ -88,10 +85,9 @@ ops::Context dry_context_for(const Machine& machine, const config::Options& opti
     if (portable || machine.is_mi300x) return ops::KernelSet();
     return machine.on_cpu() ? ops::fastest_kernels(device, type) : ops::dry_run_gpu_kernels(capability, type, fp8);
   };
-  ops::KernelSet kernel_set = kernel_set_in(precision, options.fp8_gemm);
-  ops::remove_kernels(kernel_set, engine::device_request(options).disabled_kernels,
-                      [&](DType type) { return kernel_set_in(type, true); });
-  if (options.fp8_gemm && kernel_set.encode_rows == nullptr)
+  ops::KernelSet kernel_set = kernel_set_in(precision, request.fp8_gemm);
+  ops::remove_kernels(kernel_set, request.disabled_kernels, [&](DType type) { return kernel_set_in(type, true); });
+  if (request.fp8_gemm && kernel_set.encode_rows == nullptr)
     throw InputError("fp8_gemm needs precision bf16 and its fused kernel on sm_89 or later, which {} lacks",
                      machine.name);
   return ops::Context(device, kernel_set, precision).fork_dry();

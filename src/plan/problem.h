@@ -1,12 +1,16 @@
 #pragma once
 
+#include "backend/device/device.h"
 #include "data/packing/packing.h"
 #include "engine/generation_load.h"
+#include "engine/layout/config.h"
 #include "engine/schedule/simulator.h"
 #include "model/hf/pretrained.h"
 #include "plan/machine.h"
 
 namespace braid::plan {
+
+using engine::LayoutConfig;
 
 // What one rank may hold on a tier, and why, as in "memory_limit is 1.0 GiB".
 struct Limit {
@@ -14,10 +18,24 @@ struct Limit {
   std::string reason;
 };
 
+// What the user has decided about a job.
+struct PlanConfig {
+  std::string model_name{};
+  LayoutConfig layout{};  // the planner chooses the fields that are unset
+  engine::StepConfig step{};
+  int64_t batch_size = 1;
+  int64_t steps_per_rollout = 1;
+  // The bytes that one rank may hold, or 0 for its share of the machine.
+  int64_t memory_limit = 0;
+  int64_t host_memory_limit = 0;
+  bool has_offload_dir = false;  // each node then offloads to a disk of its own
+  std::optional<int64_t> snapshot_steps{};
+};
+
 // A job and the hardware for it. The plan is a pure function of this.
 struct Problem {
   const model::Pretrained* pretrained;
-  config::Options options;  // the user's, with the batch size resolved
+  PlanConfig config;
   Machine machine;
   ops::Context context;  // dry runs use its kernels
   data::RowProfile rows;
@@ -31,7 +49,7 @@ struct Problem {
 
   int ranks() const { return static_cast<int>(machine.nodes * machine.ranks_per_node); }
   // Returns how many ranks share the offload disk. The default is under output_dir, which all nodes share.
-  int64_t ranks_on_disk() const { return options.offload_dir.empty() ? ranks() : machine.ranks_per_node; }
+  int64_t ranks_on_disk() const { return config.has_offload_dir ? machine.ranks_per_node : ranks(); }
   // Returns each tier's memory limit. On CPU the host tier is part of the device tier, and has no limit of its own.
   PerTier<Limit> limits(const Mesh& mesh) const;
   // What a GPU holds that LibTorch's allocator does not see: the driver's context, and each NCCL communicator's
@@ -42,6 +60,6 @@ struct Problem {
 };
 
 // Returns a dry-run context for a machine that is described and not present.
-ops::Context dry_context_for(const Machine& machine, const config::Options& options);
+ops::Context dry_context_for(const Machine& machine, const ops::DeviceRequest& request);
 
 }  // namespace braid::plan

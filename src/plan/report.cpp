@@ -21,7 +21,7 @@ std::string in_seconds(double seconds) {
 std::string savings_line(const Estimate& estimate) {
   const Strategy& strategy = estimate.strategy;
   std::vector<std::string> parts;
-  if (const auto blocks = estimate.options.recompute_blocks; strategy.recompute) {
+  if (const auto blocks = estimate.layout.recompute_blocks; strategy.recompute) {
     parts.push_back(fmt::format("recomputing {}{}{}", blocks ? fmt::format("{} of the blocks", *blocks) : "every block",
                                 blocks && strategy.mesh.stages > 1 ? " of each stage" : "",
                                 strategy.savings.recompute_attention ? " with attention" : ""));
@@ -62,7 +62,7 @@ std::string memory_table(const Problem& problem, const Estimate& estimate) {
 }
 
 int64_t balanced_peak_bytes(const Problem& problem, const Estimate& estimate) {
-  return Estimator(problem, false).estimate(estimate.options).memory[Tier::device].total();
+  return Estimator(problem, false).estimate(estimate.layout).memory[Tier::device].total();
 }
 
 std::string experts_line(const Problem& problem, const Estimate& estimate) {
@@ -117,8 +117,8 @@ std::string plan_page(const Problem& problem, const Estimate& estimate) {
   return fmt::format(
       "{} on {}, in {}.\nLayout: {}, {} tokens at a time.\n{}\n{}\n{}Pipeline bubble: {:.0f}%.\n"
       "Time: {} for a step of {} of {} tokens, or {:.0f} tokens a second.\n{}",
-      problem.options.model, problem.machine.name, name_of(strategy.precision), ranks.empty() ? "one rank" : ranks,
-      *estimate.options.micro_batch_tokens, savings_line(estimate), memory_table(problem, estimate),
+      problem.config.model_name, problem.machine.name, name_of(strategy.precision), ranks.empty() ? "one rank" : ranks,
+      *estimate.layout.micro_batch_tokens, savings_line(estimate), memory_table(problem, estimate),
       experts_line(problem, estimate) + traffic_line(estimate), 100 * estimate.bubble_fraction,
       in_seconds(estimate.step_seconds), log::counted(problem.rows.rows(), "row"), problem.rows.mean_tokens,
       tokens / estimate.step_seconds,

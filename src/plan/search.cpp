@@ -34,12 +34,12 @@ class Search {
   Estimate find_feasible() {
     Estimate nearest = estimator_.estimate(default_layout_);
     Estimate on_device = nearest;
-    for (config::Options layout : most_sharded()) {
+    for (LayoutConfig layout : most_sharded()) {
       layout.micro_batch_tokens = sizes_.back();
-      for (const std::string tier : {"", "host", "disk"}) {
+      for (const Tier tier : kTiers) {
         if (nearest.fits()) return nearest;
         const Estimate lean = estimator_.estimate(leanest_layout(problem_, layout, tier));
-        if (tier.empty()) keep_nearer(on_device, lean);
+        if (tier == Tier::device) keep_nearer(on_device, lean);
         keep_nearer(nearest, lean);
       }
     }
@@ -75,19 +75,19 @@ class Search {
   struct Start {
     bool state_overflows;  // the weights, gradients and optimizer state alone do not fit
     double min_cost;       // from its FLOPs alone
-    config::Options layout;
+    LayoutConfig layout;
   };
 
   bool has_spent(double share) const {
     return work_at_budget_start_ && estimator_.work_done() - *work_at_budget_start_ > share * kSearchBudget;
   }
 
-  double cost_of(double seconds, const config::Options& layout) const {
+  double cost_of(double seconds, const LayoutConfig& layout) const {
     // Disk offload counts as one more choice: its bandwidth is measured in a burst, which the disk's cache flatters.
-    const int non_defaults = distance_between(layout, default_layout_) + (offloads_to_disk(layout) ? 1 : 0);
+    const int non_defaults = distance_between(layout, default_layout_) + (layout.offloads_to(Tier::disk) ? 1 : 0);
     return seconds + non_defaults * (kNonDefaultPenaltyShare * seconds + kNonDefaultPenaltySeconds);
   }
-  double cost_of(const Estimate& estimate) const { return cost_of(estimate.step_seconds, estimate.options); }
+  double cost_of(const Estimate& estimate) const { return cost_of(estimate.step_seconds, estimate.layout); }
 
   // Used only to order the starts: the more memory one has to save, the slower it will become.
   double expected_cost(const Estimate& start) const {
@@ -99,16 +99,16 @@ class Search {
   }
 
   // Returns the highest ZeRO stage alone, and with each of the most sequence, pipeline and expert parallelism.
-  std::vector<config::Options> most_sharded() const {
+  std::vector<LayoutConfig> most_sharded() const {
     const auto greatest = [&](auto rank_by) {
       return std::ranges::max(parallel_configs_, {},
-                              [&](const config::Options& layout) { return std::pair(rank_by(layout), layout.zero); });
+                              [&](const LayoutConfig& layout) { return std::pair(rank_by(layout), layout.zero); });
     };
-    std::vector<config::Options> found;
-    for (const config::Options& layout : {greatest([](const config::Options&) { return 0; }),
-                                          greatest([](const config::Options& one) { return one.sequence_parallel; }),
-                                          greatest([](const config::Options& one) { return one.pipeline_stages; }),
-                                          greatest([](const config::Options& one) { return one.expert_parallel; })}) {
+    std::vector<LayoutConfig> found;
+    for (const LayoutConfig& layout : {greatest([](const LayoutConfig&) { return 0; }),
+                                       greatest([](const LayoutConfig& one) { return one.sequence_parallel; }),
+                                       greatest([](const LayoutConfig& one) { return one.pipeline_stages; }),
+                                       greatest([](const LayoutConfig& one) { return one.expert_parallel; })}) {
       if (found.empty() || distance_between(layout, found[0]) > 0) found.push_back(layout);
     }
     return found;
@@ -118,7 +118,7 @@ class Search {
   std::vector<Start> starts() {
     std::vector<Start> found;
     const double flops_per_second = problem_.speeds({}).flops;
-    for (config::Options layout : parallel_configs_) {
+    for (LayoutConfig layout : parallel_configs_) {
       std::set<Shape> packings;
       for (const int64_t size : sizes_) {
         layout.micro_batch_tokens = size;
@@ -142,7 +142,7 @@ class Search {
       const auto cost_per_byte_saved = [&](const Estimate& leaner) {
         return (cost_of(leaner) - cost_of(current)) / static_cast<double>(current.excess_bytes - leaner.excess_bytes);
       };
-      for (const config::Options& layout : leaner_layouts(problem_, current.options)) {
+      for (const LayoutConfig& layout : leaner_layouts(problem_, current.layout)) {
         Estimate leaner = minimise_recompute(estimator_.estimate(layout));
         if (leaner.excess_bytes < current.excess_bytes &&
             (!next || cost_per_byte_saved(leaner) < cost_per_byte_saved(*next)))
@@ -158,7 +158,7 @@ class Search {
     bool improved = current.fits();
     while (improved) {
       improved = false;
-      for (const config::Options& layout : faster_layouts(problem_, current.options)) {
+      for (const LayoutConfig& layout : faster_layouts(problem_, current.layout)) {
         Estimate faster = estimator_.estimate(layout);
         if (!faster.fits() || cost_of(faster) >= cost_of(current)) continue;
         current = std::move(faster);
@@ -170,8 +170,8 @@ class Search {
 
   // Bisects for the fewest recomputed blocks that fit, if the user has left recompute to the planner.
   Estimate minimise_recompute(Estimate current) {
-    if (!current.fits() || problem_.options.recompute || current.options.recompute != true) return current;
-    config::Options layout = current.options;
+    if (!current.fits() || problem_.config.layout.recompute || current.layout.recompute != true) return current;
+    LayoutConfig layout = current.layout;
     const int64_t blocks = ceil_div(std::ssize(problem_.pretrained->model.units) - 2, current.strategy.mesh.stages);
     for (int64_t too_few = 0, enough = layout.recompute_blocks.value_or(blocks); too_few + 1 < enough;) {
       layout.recompute_blocks = (too_few + enough) / 2;
@@ -188,20 +188,20 @@ class Search {
 
   const Problem& problem_;
   Estimator estimator_;
-  std::vector<config::Options> parallel_configs_;
+  std::vector<LayoutConfig> parallel_configs_;
   std::vector<int64_t> sizes_;
-  config::Options default_layout_;
+  LayoutConfig default_layout_;
   std::optional<int64_t> work_at_budget_start_;  // the budget starts once a layout fits
 };
 
 // A user who asks for recompute wants to save memory, so attention is recomputed too wherever that is cheap.
 Problem with_recompute_resolved(Problem problem) {
   constexpr double kCheap = 1.08;
-  config::Options& given = problem.options;
+  LayoutConfig& given = problem.config.layout;
   if (given.recompute_blocks || given.recompute_attention == true) given.recompute = true;
   if (given.recompute != true || given.recompute_attention) return problem;
   const auto flops_with = [&](bool attention) {
-    config::Options layout = given;
+    LayoutConfig layout = given;
     layout.micro_batch_tokens = 1;
     layout.recompute_blocks.reset();
     layout.recompute_attention = attention;
@@ -218,9 +218,9 @@ Estimate choose_layout(const Problem& problem) {
   Estimate chosen = Search(resolved, false).find_best();
   if (!chosen.fits() && parallel_configs(resolved, true).size() > parallel_configs(resolved, false).size())
     chosen = Search(resolved, true).find_best();
-  chosen.options = with_layout_filled_in(chosen.options, chosen.strategy);
-  chosen.options.max_sequences = chosen.sequences;
-  if (chosen.sequences) chosen.options.gather_for_generation = chosen.strategy.gathers_for_generation;
+  chosen.layout = with_layout_filled_in(chosen.layout, chosen.strategy);
+  chosen.layout.max_sequences = chosen.sequences;
+  if (chosen.sequences) chosen.layout.gather_for_generation = chosen.strategy.gathers_for_generation;
   return chosen;
 }
 

@@ -1,10 +1,12 @@
 #include "plan/suggestions.h"
 
+#include <bit>
+#include <variant>
+
 #include <fmt/ranges.h>
 
 #include "base/arithmetic.h"
 #include "base/log.h"
-#include "config/settings.h"
 #include "engine/layout/costs.h"
 #include "engine/layout/layout.h"
 #include "plan/search.h"
@@ -12,44 +14,80 @@
 namespace braid::plan {
 namespace {
 
+// A field of the layout that the planner chooses if its flag is auto.
+struct LayoutFlag {
+  template <typename Value>
+  using Field = std::optional<Value> LayoutConfig::*;
+
+  std::string_view name;
+  std::variant<Field<int64_t>, Field<bool>, Field<Tier>> field;
+
+  bool is_set_in(const LayoutConfig& layout) const {
+    return std::visit([&](auto member) { return (layout.*member).has_value(); }, field);
+  }
+  void reset_in(LayoutConfig& layout) const {
+    std::visit([&](auto member) { (layout.*member).reset(); }, field);
+  }
+};
+
+constexpr std::array kLayoutFlags{
+    LayoutFlag{"--zero", &LayoutConfig::zero},
+    LayoutFlag{"--shard-size", &LayoutConfig::shard_size},
+    LayoutFlag{"--zero-hpz-partition-size", &LayoutConfig::zero_hpz_partition_size},
+    LayoutFlag{"--pipeline-stages", &LayoutConfig::pipeline_stages},
+    LayoutFlag{"--pipeline-interleave", &LayoutConfig::pipeline_interleave},
+    LayoutFlag{"--sequence-parallel", &LayoutConfig::sequence_parallel},
+    LayoutFlag{"--expert-parallel", &LayoutConfig::expert_parallel},
+    LayoutFlag{"--micro-batch-tokens", &LayoutConfig::micro_batch_tokens},
+    LayoutFlag{"--recompute", &LayoutConfig::recompute},
+    LayoutFlag{"--recompute-blocks", &LayoutConfig::recompute_blocks},
+    LayoutFlag{"--recompute-attention", &LayoutConfig::recompute_attention},
+    LayoutFlag{"--tiled-mlp", &LayoutConfig::tiled_mlp},
+    LayoutFlag{"--tiled-vocabulary", &LayoutConfig::tiled_vocabulary},
+    LayoutFlag{"--offload-activations", &LayoutConfig::offload_activations},
+    LayoutFlag{"--offload-optimizer", &LayoutConfig::offload_optimizer},
+    LayoutFlag{"--offload-params", &LayoutConfig::offload_params},
+    LayoutFlag{"--max-sequences", &LayoutConfig::max_sequences},
+    LayoutFlag{"--gather-for-generation", &LayoutConfig::gather_for_generation},
+};
+
 class Suggestions {
  public:
-  explicit Suggestions(const Problem& problem) : problem_(problem), given_(problem.options) {}
+  explicit Suggestions(const Problem& problem) : problem_(problem) {}
 
   void try_higher_limits(const Estimate& nearest) {
     Problem changed = problem_;
     std::vector<std::string> flags;
-    const auto raise = [&](const char* flag, config::ByteSize& limit, Tier tier) {
-      if (limit.bytes == 0 || limit.bytes >= nearest.needed[tier]) return;
-      limit.bytes = round_up(nearest.needed[tier], 1 << 20);
-      flags.push_back(fmt::format("{} {}MiB", flag, limit.bytes >> 20));
+    const auto raise = [&](const char* flag, int64_t& limit, Tier tier) {
+      if (limit == 0 || limit >= nearest.needed[tier]) return;
+      limit = round_up(nearest.needed[tier], 1 << 20);
+      flags.push_back(fmt::format("{} {}MiB", flag, limit >> 20));
     };
-    raise("--memory-limit", changed.options.memory_limit, Tier::device);
-    raise("--host-memory-limit", changed.options.host_memory_limit, Tier::host);
+    raise("--memory-limit", changed.config.memory_limit, Tier::device);
+    raise("--host-memory-limit", changed.config.host_memory_limit, Tier::host);
     offer(changed, flags);
   }
 
   // Looks for a small set of layout options to reset to auto, by resetting all and then restoring each in turn.
   void try_freeing_layout_options() {
-    std::vector<const config::Option*> freed;
-    for (const config::Option& option : config::area_named("Layout").options) {
-      if (option.name != "offload_dir" && config::option_value(given_, option) != config::option_value({}, option))
-        freed.push_back(&option);
+    std::vector<LayoutFlag> freed;
+    for (const LayoutFlag& flag : kLayoutFlags) {
+      if (flag.is_set_in(problem_.config.layout)) freed.push_back(flag);
     }
-    const auto without = [&](const std::vector<const config::Option*>& options) {
+    const auto without = [&](const std::vector<LayoutFlag>& reset) {
       Problem changed = problem_;
-      for (const config::Option* option : options) config::set_option(changed.options, *option, {"auto"}, "");
+      for (const LayoutFlag& flag : reset) flag.reset_in(changed.config.layout);
       return changed;
     };
     if (freed.empty() || !is_feasible(without(freed))) return;
     for (size_t index = freed.size(); index-- > 0;) {
-      std::vector<const config::Option*> fewer = freed;
+      std::vector<LayoutFlag> fewer = freed;
       fewer.erase(fewer.begin() + index);
       if (is_feasible(without(fewer))) freed = fewer;
     }
     std::vector<std::string> flags;
     std::ranges::transform(freed, std::back_inserter(flags),
-                           [](const config::Option* option) { return option->flag() + " auto"; });
+                           [](const LayoutFlag& flag) { return fmt::format("{} auto", flag.name); });
     offer(without(freed), flags);
   }
 
@@ -74,7 +112,7 @@ class Suggestions {
     const int64_t longest = std::max(problem_.rows.longest[0], problem_.eval_rows ? problem_.eval_rows->longest[0] : 0);
     const auto cut_to = [&](int64_t length) {
       // Text is split into chunks, so a few long rows may come to fill a whole batch.
-      const int64_t rows = std::max(problem_.rows.rows(), given_.global_batch_size.value_or(1));
+      const int64_t rows = std::max(problem_.rows.rows(), problem_.config.batch_size);
       changed.rows = data::RowProfile(problem_.rows.rows_per_prompt * length, rows, cost);
       changed.rows.rows_per_prompt = problem_.rows.rows_per_prompt;
       if (changed.eval_rows) changed.eval_rows = changed.rows;
@@ -107,8 +145,8 @@ class Suggestions {
     };
     if (!tuning.adapter) {
       Problem low_precision = problem_;
-      low_precision.options.optimizer_state_dtype = "int8";
-      low_precision.options.grad_accum_dtype = "bf16";
+      low_precision.config.step.moment_type = MomentType::int8;
+      low_precision.config.step.gradient_type = DType::bf16;
       offer(low_precision, {"--optimizer-state-dtype int8 --grad-accum-dtype bf16 (lossy)"});
       tuning = {.adapter = model::AdapterConfig(
                     {{"peft_type", "LORA"}, {"r", 16}, {"lora_alpha", 32}, {"target_modules", "all-linear"}}, "")};
@@ -124,7 +162,7 @@ class Suggestions {
 
  private:
   static bool is_feasible(const Problem& changed) {
-    return engine::layout_problems(changed.options, changed.ranks(), &changed.pretrained->model.spec).empty() &&
+    return engine::layout_problems(changed.config.layout, changed.ranks(), &changed.pretrained->model.spec).empty() &&
            has_layout(changed);
   }
 
@@ -136,7 +174,6 @@ class Suggestions {
   }
 
   const Problem& problem_;
-  const config::Options& given_;
 };
 
 }  // namespace

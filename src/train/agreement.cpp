@@ -7,7 +7,7 @@
 #include "backend/comm/messages.h"
 #include "backend/device/device.h"
 #include "base/error.h"
-#include "engine/engine.h"
+#include "engine/from_options.h"
 
 namespace braid::train {
 
@@ -23,7 +23,7 @@ void check_ranks_agree(const Job& job, int64_t resumed_step, comm::World& world)
         this_rank[option.name] = config::option_value(job.options, option);
     }
   }
-  this_rank["precision"] = name_of(engine::choose_precision(job.options));
+  this_rank["precision"] = name_of(ops::choose_precision(engine::device_request(job.options)));
   const Json contents{{"the kind of device", ops::open_device(job.options.device).is_cpu() ? "cpu" : "gpu"},
                       {"the model's fingerprint", job.identity.model},
                       {"the training rows' fingerprint", job.identity.data},

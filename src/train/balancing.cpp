@@ -4,43 +4,8 @@
 
 #include "backend/comm/messages.h"
 #include "backend/ops/rows.h"
-#include "base/error.h"
 
 namespace braid::train {
-namespace {
-
-void refuse_unused_moe_options(const config::Options& options, const model::ModelConfig& config,
-                               const model::Tuning& tuning) {
-  const std::pair<const char*, bool> used[] = {{"moe_capacity_factor", options.moe_capacity_factor.has_value()},
-                                               {"router_aux_loss_coef", options.router_aux_loss_coef > 0},
-                                               {"router_z_loss_coef", options.router_z_loss_coef > 0},
-                                               {"moe_bias_update_rate", options.moe_bias_update_rate > 0}};
-  for (const auto& [name, is_used] : used) {
-    if (is_used && !config.moe) throw InputError("{} has no effect on this model, which has no experts", name);
-  }
-  if (options.moe_bias_update_rate == 0) return;
-  if (!config.moe.has_bias)
-    throw InputError("moe_bias_update_rate has no effect on this model, whose routers have no bias as DeepSeek's do");
-  for (const model::ExpertMatrices& matrices : model::all_expert_matrices(config)) {
-    if (tuning.adapter && !tuning.adapter->saves(matrices.moe + ".gate"))
-      throw InputError(
-          "moe_bias_update_rate changes the routers, and an adapter holds those only with --modules-to-save gate");
-  }
-}
-
-}  // namespace
-
-nn::Balancing resolve_balancing(config::Options& options, const model::ModelConfig& config,
-                                const model::Tuning& tuning) {
-  refuse_unused_moe_options(options, config, tuning);
-  options.router_aux_loss_coef =
-      config.moe ? std::optional(options.router_aux_loss_coef.value_or(config.moe.balance_coefficient)) : std::nullopt;
-  if (options.moe_capacity_factor && options.moe_drop_policy.empty()) options.moe_drop_policy = "probs";
-  return {.balance_coefficient = options.router_aux_loss_coef.value_or(0),
-          .z_coefficient = options.router_z_loss_coef,
-          .capacity_factor = options.moe_capacity_factor.value_or(0),
-          .keeps_likeliest = options.moe_drop_policy != "position"};
-}
 
 RoutingStep::RoutingStep(engine::Engine& engine, int64_t tokens, double loss_scale)
     : engine_(engine), token_weight_(1.0 / std::max<int64_t>(1, tokens * engine.spec().routing_units())) {

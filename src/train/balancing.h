@@ -3,12 +3,8 @@
 #include "engine/engine.h"
 #include "train/progress.h"
 
-// MoE load balancing during training: its options, its metrics, and DeepSeek's router bias update.
+// MoE load balancing during training: its metrics, and DeepSeek's router bias update.
 namespace braid::train {
-
-// Fills in the MoE options, and rejects those that have no effect on this model or tuning.
-nn::Balancing resolve_balancing(config::Options& options, const model::ModelConfig& config,
-                                const model::Tuning& tuning);
 
 // Collects the routing statistics of one attempt at an MoE model's step. Every rank makes the same calls.
 class RoutingStep {

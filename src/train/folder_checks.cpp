@@ -26,8 +26,8 @@ std::vector<Path> files_to_write(const PreparedJob& prepared) {
   files.insert(files.end(), {folder / checkpoint::kRecordFile, folder / checkpoint::kMetricsFile});
   if (job.eval_rows.size() > 0) files.push_back(folder / checkpoint::kEvaluationsFile);
   if (job.samples) files.push_back(folder / checkpoint::kSamplesFile);
-  if (job.options.task == "grpo") files.push_back(folder / checkpoint::kCompletionsFile);
-  if (job.options.task == "dpo") files.push_back(folder / checkpoint::kReferenceFile);
+  if (job.task().generates) files.push_back(folder / checkpoint::kCompletionsFile);
+  if (job.task().reference == config::Reference::precomputed) files.push_back(folder / checkpoint::kReferenceFile);
   if (prepared.pretrained.model.spec.experts > 0) files.push_back(folder / checkpoint::kExpertsFile);
   return files;
 }

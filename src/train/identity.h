@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backend/comm/comm.h"
+#include "config/options.h"
 #include "model/hf/pretrained.h"
 
 namespace braid::train {

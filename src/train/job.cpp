@@ -4,10 +4,13 @@
 #include <ranges>
 
 #include "backend/device/device.h"
+#include "base/arithmetic.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "config/task_options.h"
 #include "data/formats/prompt_rule.h"
+#include "data/from_options.h"
 #include "data/load_data.h"
 #include "data/packing/batch_sampler.h"
 #include "data/packing/mix.h"
@@ -15,6 +18,8 @@
 #include "launch/origin.h"
 #include "model/export/export.h"
 #include "model/hf/base_record.h"
+#include "model/source/from_options.h"
+#include "train/from_options.h"
 #include "train/resolve.h"
 #include "train/untrained_tokens.h"
 
@@ -28,7 +33,7 @@ Json load_rows(Job& job, const model::Pretrained& pretrained) {
   // The tokenizer is freed once the rows are read, since a large vocabulary takes over 100 MiB.
   std::optional<text::TextFormat> format = model::find_text_format(source, job.started);
   const text::TextFormat* text = format ? &*format : nullptr;
-  data::DataRequest request = model::data_request(source, options);
+  data::DataRequest request = data::data_request(options, model::limits_of(source));
   data::LoadedData loaded = data::load_data(request, text);
   data::refuse_unused_options(request, loaded.report);
   log::note("Data: {}", loaded.report.summary(loaded.dataset));
@@ -52,14 +57,14 @@ Json load_rows(Job& job, const model::Pretrained& pretrained) {
     log::note("Evaluation data: {} of those rows, held out.", count);
   } else if (!options.eval_data.empty()) {
     data::DataRequest for_evaluation = request;
-    for_evaluation.reading = data::eval_read_options(options, *job.train_rows.inputs());
+    for_evaluation.reading = data::eval_read_options(request.reading, *job.train_rows.inputs());
     loaded = data::load_data(for_evaluation, text);
     log::note("Evaluation data: {}", loaded.report.summary(loaded.dataset));
     job.eval_rows = std::move(loaded.dataset);
   }
   // Sources are mixed after the split, or a repeated row could be in both the training and evaluation sets.
   job.train_rows = data::mix_sources(std::move(job.train_rows), request.reading);
-  if (!GenerationEval::are_asked_for(options)) return files;
+  if (!config::evaluates_by_generating(options)) return files;
   // A reward is given the row's prompt and its other fields.
   std::optional<data::Dataset> prompts;
   if (!options.reward.empty() && request.kind != data::RowKind::prompt) {
@@ -69,7 +74,8 @@ Json load_rows(Job& job, const model::Pretrained& pretrained) {
   format.reset();
   job.prompt_encoder.emplace(pretrained);
   if (job.eval_rows.size() > 0)
-    job.samples.emplace(options, *job.prompt_encoder, prompts ? *prompts : job.eval_rows, job.stop_ids());
+    job.samples.emplace(generation_eval_config(options), *job.prompt_encoder, prompts ? *prompts : job.eval_rows,
+                        job.stop_ids());
   return files;
 }
 
@@ -77,9 +83,9 @@ void start_rewards(Job& job) {
   if (job.options.reward.empty()) return;
   log::enter_stage("starting the rewards");
   std::vector<const data::Dataset*> prompts;
-  if (job.options.task == "grpo") prompts.push_back(&job.train_rows);
+  if (job.task().trains_on_rewards) prompts.push_back(&job.train_rows);
   if (job.samples) prompts.push_back(&job.samples->prompts());
-  job.rewards = std::make_unique<Rewards>(job.options, prompts);
+  job.rewards = std::make_unique<Rewards>(reward_config(job.options), prompts);
 }
 
 // A per-device batch size is resolved only at the first start, so that the run can resume on any number of ranks.
@@ -129,7 +135,7 @@ PreparedJob open_job(const config::Settings& settings, model::ModelSource source
     throw InputError(R"({0}: {1} is not implemented; train without it by --model-overrides '{{"{1}": 0}}')",
                      pretrained.source.base / "config.json", field);
   }
-  return {{{.options = std::move(options)}}, std::move(pretrained)};
+  return {{.options = std::move(options)}, std::move(pretrained)};
 }
 
 }  // namespace
@@ -139,11 +145,59 @@ std::set<int32_t> Job::stop_ids() const {
   return {ids.begin(), ids.end()};
 }
 
+data::RowProfile Job::step_rows(data::RowCost cost) const {
+  const int64_t batch_size = *options.global_batch_size;
+  const int64_t sides = task().rows == config::RowKind::pair ? 2 : 1;
+  data::RowProfile rows =
+      train_rows.size() > 0 ? data::RowProfile(train_rows, batch_size, cost)
+                            : data::RowProfile(sides * options.max_length.value_or(config::Options::kFallbackMaxLength),
+                                               batch_size, cost);
+  rows.rows_per_prompt = sides;
+  return task().generates ? rows.with_completions(*options.num_generations, *options.max_completion_length) : rows;
+}
+
+std::optional<engine::GenerationLoad> Job::rollout_load() const {
+  if (!task().generates) return std::nullopt;
+  const data::RowProfile rows = step_rows();
+  return engine::GenerationLoad{.prompts = rows.rows() / rows.rows_per_prompt,
+                                .answers_each = rows.rows_per_prompt,
+                                .longest_prompt = rows.longest[0] - *options.max_completion_length,
+                                .answer_tokens = *options.max_completion_length};
+}
+
+int64_t Job::steps_per_epoch() const {
+  return std::max<int64_t>(1, ceil_div(train_rows.groups(), *options.global_batch_size)) *
+         options.num_iterations.value_or(1);
+}
+
+int64_t Job::total_steps() const {
+  return options.max_steps.value_or(std::ceil(options.num_train_epochs * steps_per_epoch()));
+}
+
+int64_t Job::steps_in(const config::Interval& interval) const {
+  if (interval.each_epoch) return steps_per_epoch();
+  return interval.share > 0 ? std::ceil(interval.share * total_steps()) : interval.steps;
+}
+
+TrainingData Job::training_data() const {
+  return {.train_rows = train_rows,
+          .eval_rows = eval_rows,
+          .batch_size = *options.global_batch_size,
+          .shuffle = options.shuffle,
+          .seed = options.seed,
+          .steps_per_epoch = steps_per_epoch(),
+          .total_steps = total_steps(),
+          .prompt_encoder = prompt_encoder ? &*prompt_encoder : nullptr,
+          .rewards = rewards.get(),
+          .rollout_load = rollout_load()};
+}
+
 PreparedJob prepare_job(const config::Settings& settings, const FirstStart& first, comm::Comm& everyone) {
   log::enter_stage("opening the model");
   ops::open_device(settings.options().device);
   const model::Commits pinned = commits_to_keep(settings.options(), first);
-  model::ModelSource source = model::find_model(settings.options(), pinned);
+  const model::ModelRequest request = model::model_request(settings.options());
+  model::ModelSource source = model::find_model(request, pinned);
   model::check_output_folder(source, settings.options().output_dir);
   auto [job, pretrained] = open_job(settings, std::move(source), model::open_pretrained, everyone.size());
 
@@ -167,8 +221,7 @@ PreparedJob prepare_job(const config::Settings& settings, const FirstStart& firs
   // A new run that replaces the one in output_dir uses the latest commits, not that run's pinned ones.
   const bool replaces = !pinned.empty() && settings.options().overwrite_output_dir &&
                         !job.identity.differences_from(*first.identity).empty();
-  if (replaces &&
-      model::find_model(settings.options(), hub::Files::without_weights).commits != pretrained.source.commits)
+  if (replaces && model::find_model(request, hub::Files::without_weights).commits != pretrained.source.commits)
     return prepare_job(settings, {first.time}, everyone);
   if (pretrained.tuning.adapter) model::hash_base(pretrained.source, everyone);
   trim_heap();
@@ -177,10 +230,10 @@ PreparedJob prepare_job(const config::Settings& settings, const FirstStart& firs
 
 PreparedJob prepare_job_for_planning(const config::Settings& settings, int ranks) {
   const config::Options& options = settings.options();
-  std::optional<model::ModelSource> source = options.data.empty() ? model::recipe_model(options) : std::nullopt;
+  const model::ModelRequest request = model::model_request(options);
+  std::optional<model::ModelSource> source = options.data.empty() ? model::recipe_model(request) : std::nullopt;
   if (!source)
-    source =
-        options.init == "random" ? model::find_model(options) : model::find_model(options, hub::Files::without_weights);
+    source = request.random_seed ? model::find_model(request) : model::find_model(request, hub::Files::without_weights);
   PreparedJob prepared = open_job(settings, std::move(*source), model::open_for_planning, ranks);
   prepared.job.started = std::time(nullptr);
   if (options.data.empty()) return prepared;

@@ -8,7 +8,12 @@
 namespace braid::train {
 
 // Everything about a training run that can be read and checked before any weight loads or any file is written.
-struct Job : TrainingData {
+struct Job {
+  config::Options options;  // resolved
+  data::Dataset train_rows;
+  data::Dataset eval_rows;
+  std::optional<inference::PromptEncoder> prompt_encoder;  // only if the run generates text
+  std::unique_ptr<Rewards> rewards;
   std::time_t started = 0;
   std::map<int32_t, std::string> stop_tokens;  // text of each token that ends a trained answer
   text::PromptDefaults prompt_defaults;        // lets the export format prompts as training did
@@ -18,7 +23,19 @@ struct Job : TrainingData {
   std::optional<GenerationEval> samples;
   Identity identity;
 
+  const config::TaskSpec& task() const { return config::task_of(options); }
   std::set<int32_t> stop_ids() const;
+
+  // Describes the row lengths of a step. Without data, every row is assumed to have max_length tokens.
+  data::RowProfile step_rows(data::RowCost cost = {}) const;
+  std::optional<engine::GenerationLoad> rollout_load() const;
+
+  int64_t steps_per_epoch() const;
+  int64_t total_steps() const;
+  int64_t steps_in(const config::Interval& interval) const;
+
+  // Returns what the task needs of this job, which must then stay where it is.
+  TrainingData training_data() const;
 };
 
 struct PreparedJob {

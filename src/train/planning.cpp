@@ -7,10 +7,11 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "checkpoint/storage/checkpoint_folders.h"
-#include "engine/engine.h"
+#include "config/task_options.h"
+#include "engine/from_options.h"
 #include "engine/layout/costs.h"
-#include "engine/layout/layout.h"
 #include "model/export/export.h"
+#include "plan/from_options.h"
 #include "plan/measure.h"
 #include "plan/report.h"
 #include "plan/search.h"
@@ -43,13 +44,13 @@ int64_t output_bytes(const PreparedJob& prepared, DType precision) {
   // A snapshot counts as a checkpoint, since recovery writes it to disk.
   const int64_t written = checkpoints_written(prepared.job) + (options.snapshot_steps > 0 ? 1 : 0);
   const int64_t kept = options.save_total_limit == 0 ? written : std::min(written, options.save_total_limit);
-  const int64_t export_bytes = size_of(model::export_type(options, precision)) * trained;
+  const int64_t export_bytes = size_of(model::export_type(options.save_dtype, precision)) * trained;
   return (kept + (options.load_best_model_at_end ? 1 : 0)) * checkpoint + (written > kept ? checkpoint : export_bytes);
 }
 
 // Subtracts the existing checkpoints, which will be either kept or replaced.
 int64_t remaining_output_bytes(const PreparedJob& prepared, const plan::Problem& problem) {
-  const std::string& folder = problem.options.output_dir;
+  const std::string& folder = prepared.job.options.output_dir;
   return folder.empty()
              ? 0
              : output_bytes(prepared, problem.context.precision()) - checkpoint::CheckpointFolders(folder).bytes();
@@ -69,7 +70,7 @@ plan::Machine machine_of(comm::World& world, const config::Options& options, con
       comm::gather(world.everyone(), Json::array({usable_memory_bytes() / world.ranks_on_own_node(),
                                                   on_cpu ? 0 : ops::total_memory_bytes(context.device())}));
   if (!world.is_first()) return {};
-  plan::Machine machine = described ? *described : plan::this_machine(options);
+  plan::Machine machine = described ? *described : plan::this_machine(plan::measure_config(options));
   machine.ranks_per_node = world.ranks_per_node();
   machine.nodes = world.size() / machine.ranks_per_node;
   if (!on_cpu) machine.gpu_memory_bytes = rank_memories[0][1];
@@ -84,41 +85,58 @@ Json hardware_of(const plan::Problem& problem) {
   return {problem.machine.name, problem.machine.nodes, problem.machine.ranks_per_node};
 }
 
-config::Options with_layout(config::Options options, const Json& layout) {
+// Returns the layout in a plan's record. What the record leaves null comes from the options.
+engine::LayoutConfig recorded_layout(config::Options options, const Json& record) {
   for (const config::Option& option : config::area_named("Layout").options)
-    config::restore_option(options, option, layout);
-  return options;
+    config::restore_option(options, option, record);
+  return engine::layout_config(options);
 }
 
 // On the same hardware a resumed run keeps its layout, and so stays bitwise reproducible, even if the machine's
 // measured performance or free disk space has changed.
-std::optional<config::Options> layout_to_keep(const plan::Problem& problem, const Json& resumed) {
+std::optional<engine::LayoutConfig> layout_to_keep(const config::Options& options, const plan::Problem& problem,
+                                                   const Json& resumed) {
   if (resumed.is_null()) return std::nullopt;
   const Json& plan = resumed.at("plan");
   if (plan.value("planned_for", Json()) != hardware_of(problem)) return std::nullopt;
   for (const char* area : {"Hardware", "Layout", "Lossy exchange"}) {
     for (const config::Option& option : config::area_named(area).options) {
       const Json earlier = resumed.at("options").value(option.name, config::option_value(config::Options{}, option));
-      if (option.name != "trace" && earlier != config::option_value(problem.options, option)) return std::nullopt;
+      if (option.name != "trace" && earlier != config::option_value(options, option)) return std::nullopt;
     }
   }
-  return with_layout(problem.options, plan);
+  return recorded_layout(options, plan);
 }
 
-Json choose_or_refuse(plan::Problem& problem, const std::optional<config::Options>& earlier) {
+// Rank 0's choice, in the form in which it is broadcast.
+struct Choice {
+  Json record;
+  std::string summary;
+  int snapshot_slots = 0;
+  double step_seconds = 0;
+  Mesh mesh;
+  int64_t bytes_outside_allocator = 0;
+};
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Choice, record, summary, snapshot_slots, step_seconds, mesh, bytes_outside_allocator)
+
+Choice choose_or_refuse(const config::Options& options, plan::Problem& problem,
+                        const std::optional<engine::LayoutConfig>& earlier) {
   const plan::Estimate chosen = choose_with_snapshots(problem, earlier);
   if (!chosen.fits()) throw InputError("{}", plan::refusal(problem, chosen, plan::suggestions(problem, chosen)));
+  const config::Options planned = engine::with_layout(options, chosen.layout);
   Json record;
   for (const config::Option& option : config::area_named("Layout").options)
-    record[option.name] = config::option_value(chosen.options, option);
+    record[option.name] = config::option_value(planned, option);
   record.erase("offload_dir");
   record.update({{"snapshot_slots", problem.snapshot_slots},
                  {"planned_for", hardware_of(problem)},
                  {"predicted", plan::plan_metrics(problem, chosen)}});
-  return {{"record", record},
-          {"summary", plan::summarise(problem, chosen)},
-          {"mesh", chosen.strategy.mesh},
-          {"outside_allocator", problem.bytes_outside_allocator(chosen.strategy.mesh)}};
+  return {.record = std::move(record),
+          .summary = plan::summarise(problem, chosen),
+          .snapshot_slots = problem.snapshot_slots,
+          .step_seconds = chosen.step_seconds,
+          .mesh = chosen.strategy.mesh,
+          .bytes_outside_allocator = problem.bytes_outside_allocator(chosen.strategy.mesh)};
 }
 
 // Creates the mesh's communicators, and returns the most GPU memory that any rank will hold outside the allocator.
@@ -147,11 +165,11 @@ plan::Problem problem_of(const PreparedJob& prepared, plan::Machine machine, ops
   const data::RowCost cost =
       engine::measure_row_cost(pretrained.model, static_cast<int>(machine.nodes * machine.ranks_per_node));
   plan::Problem problem{.pretrained = &pretrained,
-                        .options = options,
+                        .config = plan::plan_config(options),
                         .machine = std::move(machine),
                         .context = std::move(context),
                         .rows = job.step_rows(cost)};
-  if (job.eval_rows.size() > 0 && options.task != "grpo")
+  if (job.eval_rows.size() > 0 && job.task().has_eval_loss())
     problem.eval_rows.emplace(job.eval_rows, job.eval_rows.size(), cost);
   problem.rollout = job.rollout_load();
   if (job.samples) problem.samples = job.samples->load();
@@ -161,13 +179,13 @@ plan::Problem problem_of(const PreparedJob& prepared, plan::Machine machine, ops
   // Generation keeps the tokenizer in memory. Otherwise it is freed, but heap fragmentation from parsing it keeps some
   // of its pages resident.
   if (const Path tokenizer = pretrained.source.file("tokenizer.json"); std::filesystem::exists(tokenizer))
-    problem.data_bytes +=
-        (GenerationEval::are_asked_for(options) ? 7 : 3) * static_cast<int64_t>(std::filesystem::file_size(tokenizer));
+    problem.data_bytes += (config::evaluates_by_generating(options) ? 7 : 3) *
+                          static_cast<int64_t>(std::filesystem::file_size(tokenizer));
   return problem;
 }
 
 std::optional<std::string> find_resource_shortage(const PreparedJob& prepared, const plan::Problem& problem) {
-  const config::Options& options = problem.options;
+  const config::Options& options = prepared.job.options;
   const int64_t limit = (problem.machine.on_cpu() ? options.memory_limit : options.host_memory_limit).bytes;
   // A limit too low for the runtime itself is the planner's to refuse, with one that would do.
   if (limit > problem.machine.host_runtime_bytes && peak_resident_bytes() > limit) {
@@ -188,18 +206,19 @@ std::optional<std::string> find_resource_shortage(const PreparedJob& prepared, c
 
 void reserve_output_space(const PreparedJob& prepared, plan::Problem& problem) {
   const int64_t needed = remaining_output_bytes(prepared, problem);
-  if (needed > 0 && disk_of(problem.options.output_dir) == disk_of(engine::offload_folder(problem.options)))
+  const config::Options& options = prepared.job.options;
+  if (needed > 0 && disk_of(options.output_dir) == disk_of(engine::offload_folder(options)))
     problem.machine.disk_bytes = std::max<int64_t>(0, problem.machine.disk_bytes - needed);
 }
 
-plan::Estimate choose_with_snapshots(plan::Problem& problem, const std::optional<config::Options>& earlier) {
+plan::Estimate choose_with_snapshots(plan::Problem& problem, const std::optional<engine::LayoutConfig>& earlier) {
   const auto choose_with = [&](int slots) {
     problem.snapshot_slots = slots;
     const std::optional<plan::Estimate> kept =
         earlier ? std::optional(plan::Estimator(problem).estimate(*earlier)) : std::nullopt;
     return kept && kept->fits() ? *kept : plan::choose_layout(problem);
   };
-  if (problem.options.snapshot_steps > 0) {
+  if (problem.config.snapshot_steps > 0) {
     // Two slots, so that one holds a complete snapshot while the other is written.
     plan::Estimate with_slots = choose_with(2);
     if (with_slots.fits()) return with_slots;
@@ -211,9 +230,9 @@ plan::Estimate choose_with_snapshots(plan::Problem& problem, const std::optional
     return without;
   }
   plan::Estimate chosen = choose_with(0);
-  if (problem.options.snapshot_steps || !chosen.fits() || !would_wait_for_disk(problem, chosen)) return chosen;
+  if (problem.config.snapshot_steps || !chosen.fits() || !would_wait_for_disk(problem, chosen)) return chosen;
   problem.snapshot_slots = 1;
-  if (plan::Estimate with_slot = plan::Estimator(problem).estimate(chosen.options); with_slot.fits()) return with_slot;
+  if (plan::Estimate with_slot = plan::Estimator(problem).estimate(chosen.layout); with_slot.fits()) return with_slot;
   problem.snapshot_slots = 0;
   return chosen;
 }
@@ -230,21 +249,26 @@ JobPlan plan_job(const PreparedJob& prepared, comm::World& world, const std::opt
     if (const auto shortage = find_resource_shortage(prepared, *problem)) throw InputError("{}", *shortage);
     reserve_output_space(prepared, *problem);
   }
-  Json chosen = comm::broadcast(world.everyone(),
-                                problem ? choose_or_refuse(*problem, layout_to_keep(*problem, resumed)) : Json());
+  const auto choose = [&](const std::optional<engine::LayoutConfig>& earlier) {
+    const Json on_first = problem ? Json(choose_or_refuse(options, *problem, earlier)) : Json();
+    return comm::broadcast(world.everyone(), on_first).get<Choice>();
+  };
+  Choice chosen = choose(problem ? layout_to_keep(options, *problem, resumed) : std::nullopt);
   // If a GPU has less free memory than the plan assumed, the layout is kept if it still fits, and otherwise replanned.
   while (!context.device().is_cpu()) {
     const int64_t shortfall =
-        measure_outside_allocator(world, chosen["mesh"], context.device()) - chosen["outside_allocator"].get<int64_t>();
+        measure_outside_allocator(world, chosen.mesh, context.device()) - chosen.bytes_outside_allocator;
     if (shortfall <= 0) break;
     if (problem) problem->extra_bytes_outside_allocator += shortfall;
-    chosen = comm::broadcast(world.everyone(),
-                             problem ? choose_or_refuse(*problem, with_layout(options, chosen["record"])) : Json());
+    chosen = choose(recorded_layout(options, chosen.record));
   }
-  if (context.device().is_cpu() && (options.offload_activations == "host" || options.offload_optimizer == "host" ||
-                                    options.offload_params == "host"))
+  if (context.device().is_cpu() && engine::layout_config(options).offloads_to(Tier::host))
     log::warn("on a CPU, offloading to the host saves no memory; disk does");
-  return {with_layout(options, chosen["record"]), chosen["record"], chosen["summary"]};
+  return {.layout = recorded_layout(options, chosen.record),
+          .snapshot_slots = chosen.snapshot_slots,
+          .step_seconds = chosen.step_seconds,
+          .record = chosen.record,
+          .summary = chosen.summary};
 }
 
 }  // namespace braid::train

@@ -22,10 +22,12 @@ void reserve_output_space(const PreparedJob& prepared, plan::Problem& problem);
 // Returns the fastest layout that fits, or the closest if none does. Also sets problem.snapshot_slots to the number of
 // shared-memory snapshot slots that are wanted and fit. `earlier` is a layout to keep if it still fits.
 plan::Estimate choose_with_snapshots(plan::Problem& problem,
-                                     const std::optional<config::Options>& earlier = std::nullopt);
+                                     const std::optional<engine::LayoutConfig>& earlier = std::nullopt);
 
 struct JobPlan {
-  config::Options options;  // with the layout filled in
+  engine::LayoutConfig layout;
+  int snapshot_slots = 0;
+  double step_seconds = 0;  // an estimate
   Json record;              // for run.json
   std::string summary;
 };

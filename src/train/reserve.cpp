@@ -52,7 +52,7 @@ engine::StepCost worst_step(const engine::Engine& engine, const Job& job) {
     raise_peak(
         engine.dry_run(engine.reference_program(std::ssize(batches)), {.micro_batches = batches, .on_reference = true})
             .peak_bytes);
-  if (job.eval_rows.size() > 0 && job.options.task != "grpo") {
+  if (job.eval_rows.size() > 0 && job.task().has_eval_loss()) {
     batches = engine.worst_case_micro_batches({job.eval_rows, job.eval_rows.size(), engine.row_cost()});
     raise_peak(engine.dry_run(engine.forward_program(std::ssize(batches)), {.micro_batches = batches}).peak_bytes);
   }

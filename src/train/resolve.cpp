@@ -10,13 +10,14 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/suggest.h"
+#include "config/task_options.h"
+#include "config/tasks.h"
 #include "config/words.h"
+#include "engine/from_options.h"
 #include "engine/layout/layout.h"
 #include "model/architectures/architectures.h"
-#include "train/balancing.h"
-#include "train/learning_rate.h"
+#include "train/from_options.h"
 #include "train/rewards/rewards.h"
-#include "train/tasks/task_options.h"
 
 namespace braid::train {
 namespace {
@@ -30,12 +31,12 @@ void throw_if_any(const std::vector<std::string>& problems) {
 std::optional<int64_t> batch_size_from_per_device(const config::Options& options, int ranks) {
   if (!options.per_device_train_batch_size && !options.gradient_accumulation_steps) return std::nullopt;
   return options.per_device_train_batch_size.value_or(kDefaultBatchSize) *
-         options.gradient_accumulation_steps.value_or(1) * engine::data_ranks(options, ranks);
+         options.gradient_accumulation_steps.value_or(1) * engine::data_ranks(engine::layout_config(options), ranks);
 }
 
-// As in TRL, GRPO's per-device batch size counts completions, not prompts.
+// As in TRL, the per-device batch size of a task that generates counts completions, not prompts.
 int64_t completions_per_prompt(const config::Options& options) {
-  return options.task == "grpo" ? options.num_generations.value_or(kDefaultGenerations) : 1;
+  return config::task_of(options).generates ? *config::with_task_defaults(options).num_generations : 1;
 }
 
 std::vector<std::string> module_names(const std::vector<std::string>& words, const model::ModelConfig& config) {
@@ -147,6 +148,38 @@ void refuse_adapter_options(const config::Settings& settings) {
   }
 }
 
+void refuse_unused_moe_options(const config::Options& options, const model::ModelConfig& config,
+                               const model::Tuning& tuning) {
+  const std::pair<const char*, bool> used[] = {{"moe_capacity_factor", options.moe_capacity_factor.has_value()},
+                                               {"router_aux_loss_coef", options.router_aux_loss_coef > 0},
+                                               {"router_z_loss_coef", options.router_z_loss_coef > 0},
+                                               {"moe_bias_update_rate", options.moe_bias_update_rate > 0}};
+  for (const auto& [name, is_used] : used) {
+    if (is_used && !config.moe) throw InputError("{} has no effect on this model, which has no experts", name);
+  }
+  if (options.moe_bias_update_rate == 0) return;
+  if (!config.moe.has_bias)
+    throw InputError("moe_bias_update_rate has no effect on this model, whose routers have no bias as DeepSeek's do");
+  for (const model::ExpertMatrices& matrices : model::all_expert_matrices(config)) {
+    if (tuning.adapter && !tuning.adapter->saves(matrices.moe + ".gate"))
+      throw InputError(
+          "moe_bias_update_rate changes the routers, and an adapter holds those only with --modules-to-save gate");
+  }
+}
+
+// Fills in the MoE options, and rejects those that have no effect on this model or tuning.
+nn::Balancing resolve_balancing(config::Options& options, const model::ModelConfig& config,
+                                const model::Tuning& tuning) {
+  refuse_unused_moe_options(options, config, tuning);
+  options.router_aux_loss_coef =
+      config.moe ? std::optional(options.router_aux_loss_coef.value_or(config.moe.balance_coefficient)) : std::nullopt;
+  if (options.moe_capacity_factor && options.moe_drop_policy.empty()) options.moe_drop_policy = "probs";
+  return {.balance_coefficient = options.router_aux_loss_coef.value_or(0),
+          .z_coefficient = options.router_z_loss_coef,
+          .capacity_factor = options.moe_capacity_factor.value_or(0),
+          .keeps_likeliest = options.moe_drop_policy != "position"};
+}
+
 }  // namespace
 
 void check_training_settings(const config::Settings& settings, int ranks) {
@@ -155,18 +188,20 @@ void check_training_settings(const config::Settings& settings, int ranks) {
     for (const char* name : {"data", "output_dir"}) settings.require(name);
   }
   const config::Options& options = settings.options();
-  std::vector<std::string> problems = task_problems(settings);
+  const config::TaskSpec& task = config::task_of(options);
+  const engine::LayoutConfig layout = engine::layout_config(options);
+  std::vector<std::string> problems = config::task_problems(options);
   const auto refuse_if = [&](bool wrong, std::string problem) {
     if (wrong) problems.push_back(std::move(problem));
   };
 
-  const int64_t data_parallel_size = engine::data_ranks(options, ranks);
+  const int64_t data_parallel_size = engine::data_ranks(layout, ranks);
   const std::optional<int64_t> product = batch_size_from_per_device(options, ranks);
   const int64_t per_prompt = completions_per_prompt(options);
   refuse_if(product && *product % per_prompt != 0,
-            fmt::format("under task grpo, a per-device batch size counts completions, "
+            fmt::format("under task {}, a per-device batch size counts completions, "
                         "and its {} are not a multiple of num_generations, {}",
-                        product.value_or(0), per_prompt));
+                        task.name, product.value_or(0), per_prompt));
   refuse_if(
       product && options.global_batch_size && !options.packing && *product / per_prompt != *options.global_batch_size,
       fmt::format("global_batch_size is {}, but per_device_train_batch_size x gradient_accumulation_steps{} is "
@@ -174,7 +209,8 @@ void check_training_settings(const config::Settings& settings, int ranks) {
                   options.global_batch_size.value_or(0),
                   data_parallel_size > 1 ? fmt::format(" x {} ranks", data_parallel_size) : "", product.value_or(0),
                   per_prompt > 1 ? fmt::format(" completions, of {} for each prompt", per_prompt) : ""));
-  refuse_if(options.packing && options.task != "sft", "packing is for task sft");
+  const auto packs = [](const config::TaskSpec& one) { return one.rows == config::RowKind::answer; };
+  refuse_if(options.packing && !packs(task), fmt::format("packing is for task {}", config::tasks_where(packs)));
   const double warmup_steps = options.warmup_steps.value_or(0);
   const double warmup_ratio = options.warmup_ratio.value_or(0);
   refuse_if(warmup_steps > 0 && warmup_ratio > 0 && (warmup_steps != warmup_ratio || warmup_ratio == 1),
@@ -199,21 +235,20 @@ void check_training_settings(const config::Settings& settings, int ranks) {
             "recompute_blocks and recompute_attention have no effect with recompute false");
   refuse_if(!options.moe_capacity_factor && !options.moe_drop_policy.empty(),
             "moe_drop_policy has no effect without moe_capacity_factor");
-  refuse_if(
-      options.moe_capacity_factor && options.task != "sft",
-      fmt::format("moe_capacity_factor is for task sft: {} compares log-probs between passes, and what is dropped "
-                  "would differ",
-                  options.task));
+  refuse_if(options.moe_capacity_factor && !task.applies_dropout,
+            fmt::format("moe_capacity_factor is for task {}: {} compares log-probs between passes, and what is dropped "
+                        "would differ",
+                        config::tasks_where(&config::TaskSpec::applies_dropout), task.name));
   const auto avoids_disk = [](const std::string& tier) { return tier == "none" || tier == "host"; };
   refuse_if(!options.offload_dir.empty() && avoids_disk(options.offload_activations) &&
                 avoids_disk(options.offload_optimizer) && avoids_disk(options.offload_params),
             "offload_dir has no effect when nothing may be offloaded to disk");
-  std::ranges::move(engine::layout_problems(options, ranks, nullptr), std::back_inserter(problems));
+  std::ranges::move(engine::layout_problems(layout, ranks, nullptr), std::back_inserter(problems));
   throw_if_any(problems);
 
-  check_reward_options(options);
-  warn_of_unused_task_options(options);
-  engine::warn_of_ineffective_layout(options, ranks);
+  check_rewards(reward_config(options));
+  config::warn_of_unused_task_options(options);
+  engine::warn_of_ineffective_layout(layout, ranks);
   if (product && per_prompt > 1)
     log::note("The per-device batch size makes {} completions a step, so global_batch_size is {}.", *product,
               *product / per_prompt);
@@ -233,19 +268,20 @@ void check_training_settings(const config::Settings& settings, int ranks) {
 void check_layout(const config::Options& options, int ranks, const ModelSpec& model) {
   if (const int64_t blocks = std::ssize(model.units) - 2; options.recompute_blocks > blocks)
     throw InputError("recompute_blocks is {}, and the model has {} blocks", *options.recompute_blocks, blocks);
-  throw_if_any(engine::layout_problems(options, ranks, &model));
+  throw_if_any(engine::layout_problems(engine::layout_config(options), ranks, &model));
 }
 
 config::Options with_default_values(config::Options options, int ranks, bool trains_adapter) {
-  resolve_task_options(options);
+  options = config::with_task_defaults(std::move(options));
   const std::optional<int64_t> product = batch_size_from_per_device(options, ranks);
   if (!options.global_batch_size)
     options.global_batch_size = product ? *product / completions_per_prompt(options) : kDefaultBatchSize;
   if (options.warmup_steps == 0) options.warmup_steps.reset();
   if (options.warmup_ratio == 0) options.warmup_ratio.reset();
   if (options.lora_r > 0) options.lora_alpha = options.lora_alpha.value_or(2.0 * options.lora_r);
-  const auto [full_lr, adapter_lr] = options.task == "sft" ? std::pair(2e-5, 2e-4) : std::pair(1e-6, 1e-5);
-  options.learning_rate = options.learning_rate.value_or(trains_adapter ? adapter_lr : full_lr);
+  const config::TaskSpec& task = config::task_of(options);
+  options.learning_rate =
+      options.learning_rate.value_or(trains_adapter ? task.adapter_learning_rate : task.learning_rate);
   return options;
 }
 

@@ -249,11 +249,12 @@ StartDecision decide_start(const Job& job, const RunFolder& folder, comm::World&
                 fmt::join(upgrades, "; "));
     }
   }
-  const Json reward_code = comm::broadcast(world.everyone(), world.is_first() ? hash_reward_code(options) : Json());
+  const Json reward_code =
+      comm::broadcast(world.everyone(), world.is_first() ? hash_reward_code(options.reward) : Json());
   if (!record.is_null() && differences.empty()) {
     // An unfinished run resumes with changed reward code, since fixing the reward is how to recover from its failure.
     for (const std::string& change : changed_rewards(reward_code, record)) {
-      if (has_finished && options.task == "grpo") {
+      if (has_finished && job.task().trains_on_rewards) {
         differences.push_back(change);
       } else {
         log::warn("{}{}", change, has_finished ? ", too late to have any effect" : ", and counts from the next step");

@@ -5,7 +5,6 @@
 
 #include "base/hash.h"
 #include "base/json.h"
-#include "config/settings.h"
 #include "config/words.h"
 
 namespace braid::train {
@@ -72,9 +71,9 @@ std::vector<Path> scripts_of(std::string reward) {
 
 }  // namespace
 
-Json hash_reward_code(const config::Options& options) {
+Json hash_reward_code(const std::vector<std::string>& rewards) {
   Json hashes = Json::array();
-  for (const std::string& reward : options.reward) {
+  for (const std::string& reward : rewards) {
     Hash hash;
     std::set<Path> seen;
     for (const Path& script : scripts_of(reward))

@@ -11,19 +11,14 @@ namespace {
 
 constexpr int kTracedSteps = 5;
 
-Path trace_path(const config::Options& options, const Path& output_dir) {
-  return options.trace.word.empty() ? output_dir / "trace.json" : Path(options.trace.word);
-}
-
 }  // namespace
 
-void check_trace_file(const config::Options& options) {
+void check_trace_file(const Path& path, const Path& output_dir) {
   namespace fs = std::filesystem;
-  if (!options.trace.on) return;
-  const Path path = trace_path(options, options.output_dir);
+
   const Path folder = fs::absolute(path).parent_path();
   if (!fs::is_directory(folder)) throw InputError("trace: there is no folder {}", folder);
-  const bool is_run_file = fs::equivalent(folder, options.output_dir) && RunFolder::is_own_name(path.filename());
+  const bool is_run_file = fs::equivalent(folder, output_dir) && RunFolder::is_own_name(path.filename());
   const auto holds_trace = [&] {
     return fs::is_regular_file(path) && (fs::is_empty(path) || read_file(path).starts_with(R"({"traceEvents")"));
   };
@@ -31,10 +26,10 @@ void check_trace_file(const config::Options& options) {
     throw InputError("trace: {} is not a trace, and would be replaced", path);
 }
 
-TraceFile::TraceFile(const config::Options& options, const Path& output_dir, comm::World& world, c10::Device device)
+TraceFile::TraceFile(Path path, comm::World& world, c10::Device device)
     : world_(world),
-      path_(trace_path(options, output_dir)),
-      trace_(options.trace.on ? std::make_shared<engine::Trace>(device) : nullptr) {}
+      path_(std::move(path)),
+      trace_(path_.empty() ? nullptr : std::make_shared<engine::Trace>(device)) {}
 
 void TraceFile::end_step() {
   if (!trace_) return;

@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "checkpoint/storage/leftovers.h"
 #include "checkpoint/storage/points.h"
+#include "engine/from_options.h"
 #include "launch/heartbeat.h"
 #include "launch/stop_signal.h"
 #include "launch/watchdog.h"
@@ -15,7 +16,9 @@
 #include "plan/report.h"
 #include "train/agreement.h"
 #include "train/folder_checks.h"
+#include "train/from_options.h"
 #include "train/planning.h"
+#include "train/reserve.h"
 #include "train/resume.h"
 #include "train/trainer.h"
 #include "train/untrained_tokens.h"
@@ -41,6 +44,13 @@ void show_settings(const config::Settings& settings, const Job& job, const Json&
             log::counted(plan["threads"], "thread"), to_line(plan["micro_batch_tokens"]));
 }
 
+// Returns the plan as run.json and checkpoints record it.
+Json full_record(Json reserved, const Json& planned, int64_t total_steps) {
+  reserved.update(planned);
+  reserved["steps"] = total_steps;
+  return reserved;
+}
+
 void warn_about_adapter(const Job& job, const engine::Engine& engine) {
   if (!engine.pretrained.tuning.adapter || !engine.world.is_first()) return;
   if (job.options.init == "random") log::warn("the base is not saved, so only Braid can load this adapter");
@@ -55,8 +65,7 @@ double timeout_outside_steps(const ModelSpec& model, const config::Options& opti
   if (asked == 0) return 0;
   double bytes = 0;
   for (const GroupSpec& group : model.groups) bytes += (group.trainable ? 16.0 : 4.0) * group.elements;
-  return std::max(asked, kMinSeconds) + 100 * plan.record.at("predicted").at("step_seconds").get<double>() +
-         bytes * ranks / kSlowestDisk;
+  return std::max(asked, kMinSeconds) + 100 * plan.step_seconds + bytes * ranks / kSlowestDisk;
 }
 
 void export_result(const engine::Engine& engine, const model::ExportRequest& request, const RunFolder& folder,
@@ -143,7 +152,7 @@ Outcome train(const config::Settings& asked, comm::World& world, const std::opti
   if (RunFolder::read_record(given.output_dir).is_null()) check_nothing_is_in_the_way(prepared);
   check_folder_is_ours(given);
   RunFolder folder(given.output_dir, world);
-  if (world.is_first()) check_trace_file(given);
+  if (world.is_first() && given.trace.on) check_trace_file(trace_path(given, given.output_dir), given.output_dir);
   StartDecision start = decide_start(job, folder, world);
   if (start.checkpoint) carry_over_upgrade(prepared.job, *start.checkpoint);
   check_ranks_agree(job, start.checkpoint ? start.checkpoint->step() : 0, world);
@@ -159,17 +168,20 @@ Outcome train(const config::Settings& asked, comm::World& world, const std::opti
 
   train_untrained_tokens(prepared.pretrained, job.taught_tokens, start.checkpoint ? start.checkpoint->run() : Json());
   log::enter_stage("planning");
-  const JobPlan plan = plan_job(prepared, world, described, start.checkpoint ? start.checkpoint->run() : Json());
+  JobPlan plan = plan_job(prepared, world, described, start.checkpoint ? start.checkpoint->run() : Json());
   const launch::StepDeadline deadline(timeout_outside_steps(prepared.pretrained.model.spec, given, plan, world.size()),
                                       launch::StepDeadline::kEachPass);
   log::enter_stage("loading the weights");
-  engine::Engine engine(std::move(prepared.pretrained), plan.options, world, job.step_rows());
-  Trainer trainer(job, engine, folder, plan.record);
+  engine::EngineConfig engine_config = engine::engine_config(job.options);
+  engine_config.layout = plan.layout;
+  engine::Engine engine(std::move(prepared.pretrained), engine_config, world, job.step_rows());
+  plan.record = full_record(prepare_engine(engine, job), plan.record, job.total_steps());
+  Trainer trainer(job, engine, folder, plan);
   if (start.checkpoint) trainer.restore(*start.checkpoint);
   Json record = job.identity.to_json();
   if (!job.tokens_cut.empty()) record["tokens_cut"] = job.tokens_cut;
   record.update({{"sources", settings.sources()},
-                 {"plan", trainer.plan()},
+                 {"plan", plan.record},
                  {"started", job.started},
                  {"resumed_from", asked.options().resume},
                  {"reward_code", start.reward_code},
@@ -177,13 +189,12 @@ Outcome train(const config::Settings& asked, comm::World& world, const std::opti
   if (world.is_first())
     record["starts"] =
         starts_of_run(start.clear_first ? Json() : RunFolder::read_record(folder.path()), trainer.step(), world.size());
-  show_settings(settings, job, trainer.plan(), plan::describe_ranks(engine.strategy));
+  show_settings(settings, job, plan.record, plan::describe_ranks(engine.strategy));
   log::line(plan.summary);
   warn_about_adapter(job, engine);
 
-  model::ExportRequest request =
-      model::export_request(engine.pretrained.source, job.options, engine.strategy.precision);
-  request.folder = folder.stable_path();
+  const DType export_type = model::export_type(job.options.save_dtype, engine.strategy.precision);
+  model::ExportRequest request = model::export_request(engine.pretrained.source, folder.stable_path(), export_type);
   request.stop_ids = job.stop_ids();
   request.chat_templates = model::exported_templates(engine.pretrained.source, job.prompt_defaults);
   request.card = model::ModelCard::of_run(engine.pretrained.source.base_name, record);

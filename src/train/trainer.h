@@ -5,11 +5,12 @@
 #include "checkpoint/checkpoint.h"
 #include "engine/engine.h"
 #include "train/job.h"
-#include "train/loss_scale.h"
-#include "train/progress.h"
+#include "train/planning.h"
 #include "train/run_folder.h"
 #include "train/saver.h"
+#include "train/timeouts.h"
 #include "train/trace_file.h"
+#include "train/train_step.h"
 
 namespace braid::train {
 
@@ -21,7 +22,7 @@ struct TrainerState {
   int64_t skipped_in_a_row = 0;
   int64_t without_signal_in_a_row = 0;
   int64_t best_step = 0;  // 0 until an evaluation has a finite loss
-  double best_loss = 0;   // under GRPO, minus the reward
+  double best_loss = 0;   // the best step's metric, negated if the task maximises it
   int64_t evaluations_since_best = 0;
   bool evaluation_due = false;  // this step's evaluation was interrupted
   std::string eval_fingerprint;
@@ -31,10 +32,9 @@ struct TrainerState {
 // The training loop, for any task. Every rank runs it, and bases each decision on values that all ranks share.
 class Trainer {
  public:
-  // Reserves all the memory that the run will need. `planned` is merged into plan().
-  Trainer(const Job& job, engine::Engine& engine, RunFolder& folder, const Json& planned);
+  // The engine must have been through prepare_engine(). The arguments must outlive the trainer.
+  Trainer(const Job& job, engine::Engine& engine, RunFolder& folder, const JobPlan& plan);
 
-  const Json& plan() const { return plan_; }
   int64_t step() const { return state_.step; }
   void restore(const checkpoint::Checkpoint& checkpoint);
   // Opens the logs and starts the saver. A run that begins at a named checkpoint copies the logs, and the best
@@ -53,26 +53,26 @@ class Trainer {
  private:
   enum class Save { snapshot, overdue, checkpoint };
 
-  void claim_folder();
-  void track_reward_signal(bool has_signal);
-  void fail_if_nothing_was_learnt();
-  bool is_overdue(double step_seconds);
+  // The loop, in trainer.cpp.
   bool run_loop();
-  void save_unless_saved();
   StepInfo step_info() const;
   StepMetrics train_step();
-  void run_step(const StepBatch& step_batch, double loss_scale, StepMetrics& metrics);
   void check_for_divergence(const StepMetrics& metrics);
+  void track_reward_signal(bool has_signal);
+  void fail_if_nothing_was_learnt();
   void run_evaluation();
   void run_pending_evaluation();
   void log_lines(const char* log, std::span<const Json> lines) const;
+
+  // Saving and loading, in trainer_checkpoints.cpp.
+  void claim_folder();
+  void save_if_due(double step_seconds, bool stopping);
+  bool is_overdue(double step_seconds);
   void save(Save kind);
-  void load_best();
+  void save_unless_saved();
   void finish_saving();
-  double default_timeout_seconds() const;
-  double step_timeout_seconds() const;
-  double save_timeout_seconds() const;
-  bool maximises_reward() const { return options_.task == "grpo"; }
+  void load_best();
+
   int64_t kept_step() const { return options_.load_best_model_at_end ? state_.best_step : 0; }
   bool is_due(const config::Interval& interval) const;
   bool out_of_patience() const;
@@ -86,7 +86,8 @@ class Trainer {
   std::unique_ptr<Task> task_;
   int64_t total_steps_;
   TraceFile trace_;
-  Json plan_;
+  const JobPlan& plan_;
+  TrainStepConfig step_config_;
   Json reference_;  // reference log-probs, held until they are written to the folder
   TrainerState state_;
   std::function<void()> claim_folder_;
@@ -94,8 +95,8 @@ class Trainer {
   int64_t step_on_disk_ = 0;
   std::chrono::steady_clock::time_point unsaved_since_;
   bool has_overdue_checkpoint_ = false;
-  double longest_step_seconds_ = 0;
   Saver saver_;
+  Timeouts timeouts_;
 };
 
 }  // namespace braid::train

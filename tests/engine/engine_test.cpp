@@ -16,16 +16,17 @@ constexpr int64_t kHidden = 128;
 
 comm::World alone;
 
-Engine random_qwen3(model::Tuning tuning, config::Options options = {.precision = "fp32"}, comm::World& world = alone) {
+Engine random_qwen3(model::Tuning tuning, EngineConfig engine_config = {.device = {.precision = DType::f32}},
+                    comm::World& world = alone) {
   const Json config{
       {"model_type", "qwen3"},  {"vocab_size", kVocabulary}, {"hidden_size", kHidden},   {"intermediate_size", 300},
       {"num_hidden_layers", 3}, {"num_attention_heads", 4},  {"num_key_value_heads", 2}, {"head_dim", 32}};
-  options.device = "cpu";
-  options.threads = 2;
+  engine_config.device.name = "cpu";
+  engine_config.threads = 2;
   data::Dataset rows;
   const std::vector<int32_t> tokens(50);
   rows.add({{tokens, tokens}});
-  Engine engine(model::open_pretrained({.config = config, .random_seed = 0}, std::move(tuning)), options, world,
+  Engine engine(model::open_pretrained({.config = config, .random_seed = 0}, std::move(tuning)), engine_config, world,
                 data::RowProfile(rows, 1));
   engine.store.prepare_to_train(engine.context);
   return engine;
@@ -57,10 +58,10 @@ struct Step {
 
 TEST(DryRun, CountsTheBytesOfTheRealRunOnEveryLayout) {
   for (int choice = 0; choice < 12; ++choice) {
-    const config::Options options{
-        .precision = choice % 3 == 1 ? "bf16" : "fp32", .zero = choice % 4, .recompute = choice % 3 == 2};
+    const EngineConfig config{.device = {.precision = choice % 3 == 1 ? DType::bf16 : DType::f32},
+                              .layout = {.zero = choice % 4, .recompute = choice % 3 == 2}};
     comm::run_ranks_in_process(choice % 4 == 0 ? 1 : 2, [&](comm::World& world) {
-      Engine engine = random_qwen3(choice < 6 ? model::Tuning{.everything = true} : lora(), options, world);
+      Engine engine = random_qwen3(choice < 6 ? model::Tuning{.everything = true} : lora(), config, world);
       const int64_t resident = engine.context.live_bytes();
       const StepCost cost = engine.dry_run(engine.train_program(1), Step(batch_of({200, 31})).inputs);
       engine.run(engine.train_program(1), Step(batch_of({200, 31})).inputs);
@@ -71,15 +72,15 @@ TEST(DryRun, CountsTheBytesOfTheRealRunOnEveryLayout) {
 }
 
 TEST(DryRun, CountsTheBytesOfEachRankOfACombinedLayout) {
-  const std::vector<config::Options> layouts{
+  const std::vector<LayoutConfig> layouts{
       {.zero = 3, .pipeline_stages = 2, .pipeline_interleave = 2, .sequence_parallel = 3},
       {.zero_hpz_partition_size = 3,
        .recompute = true,
        .zero_quantized_weights = true,
        .zero_quantized_gradients = true}};
-  for (const config::Options& layout : layouts) {
+  for (const LayoutConfig& layout : layouts) {
     comm::run_ranks_in_process(6, [&](comm::World& world) {
-      Engine engine = random_qwen3({.everything = true}, layout, world);
+      Engine engine = random_qwen3({.everything = true}, {.layout = layout}, world);
       const std::vector batches{batch_of({20, 31}), batch_of({2}), batch_of({90})};
       const int64_t resident = engine.context.live_bytes();
       const StepCost cost = engine.dry_run(engine.train_program(3), Step(batches).inputs);
@@ -93,7 +94,8 @@ TEST(DryRun, CountsTheBytesOfEachRankOfACombinedLayout) {
 TEST(DryRun, OfAUnitShowsWhatRecomputeSavesAndCosts) {
   constexpr int64_t kTokens = 50;
   const auto block_cost = [](bool recompute) {
-    const Engine engine = random_qwen3({.everything = true}, {.precision = "fp32", .recompute = recompute});
+    const Engine engine =
+        random_qwen3({.everything = true}, {.device = {.precision = DType::f32}, .layout = {.recompute = recompute}});
     return engine.dry_run(engine.train_program(1), Step(batch_of({kTokens})).inputs).units[2];
   };
   const UnitCost plain = block_cost(false);
@@ -117,7 +119,7 @@ TEST(DryRun, CountsTheModelsFlops) {
 TEST(DryRun, OfAGpusFormsCountsTheSameFlopsAndLaunchesNothing) {
   constexpr auto kNever = [](auto...) { ADD_FAILURE() << "a kernel was launched"; };
   for (const model::Tuning& tuning : {model::Tuning{.everything = true}, lora()}) {
-    const Engine engine = random_qwen3(tuning, {.precision = "bf16"});
+    const Engine engine = random_qwen3(tuning, {.device = {.precision = DType::bf16}});
     const int64_t flops = engine.dry_run(engine.train_program(1), Step(batch_of({200, 31, 2})).inputs).flops;
     for (const ops::AttentionKernel* attention : {&ops::kFlashAttention, &ops::kEfficientAttention}) {
       ops::KernelSet kernel_set{{.add_sorted_rows = kNever, .encode_rows = kNever}};

@@ -14,7 +14,7 @@ constexpr int64_t kLength = 96;
 constexpr int64_t kRows = 16;
 
 struct Case {
-  config::Options options;
+  engine::EngineConfig config;
   int ranks;
   model::Tuning tuning;
   bool has_experts = false;
@@ -23,26 +23,26 @@ struct Case {
 Case drawn_case(uint64_t seed) {
   uint64_t draws = 0;
   const auto below = [&](int count) { return static_cast<int>(RandomKey(seed).bits(draws++) % count); };
-  const auto tier = [&] { return std::array{"none", "none", "host", "disk"}[below(4)]; };
-  Case drawn{{.global_batch_size = kRows, .device = "cpu", .precision = below(3) == 0 ? "bf16" : "fp32", .threads = 1}};
-  config::Options& options = drawn.options;
-  options.pipeline_stages = 1 + below(3) / 2;
-  options.pipeline_interleave = 1 + below(*options.pipeline_stages);
-  options.sequence_parallel = 1 + below(4) / 3;
-  const int stage_ranks = *options.sequence_parallel << below(3);
-  drawn.ranks = *options.pipeline_stages * stage_ranks;
-  options.zero = below(4);
-  if (options.zero == 3 && stage_ranks == 4) options.zero_hpz_partition_size = 2;
-  options.zero_quantized_gradients = options.zero > 0 && stage_ranks > 1 && below(4) == 0;
-  options.micro_batch_tokens = kLength << below(2);
-  options.recompute = below(2) == 0;
-  if (options.recompute == true && below(2) == 0) options.recompute_blocks = 1;
-  for (auto* option : {&options.recompute_attention, &options.tiled_mlp, &options.tiled_vocabulary})
+  const auto tier = [&] { return std::array{Tier::device, Tier::device, Tier::host, Tier::disk}[below(4)]; };
+  Case drawn{{.device = {.name = "cpu", .precision = below(3) == 0 ? DType::bf16 : DType::f32}, .threads = 1}};
+  LayoutConfig& layout = drawn.config.layout;
+  layout.pipeline_stages = 1 + below(3) / 2;
+  layout.pipeline_interleave = 1 + below(*layout.pipeline_stages);
+  layout.sequence_parallel = 1 + below(4) / 3;
+  const int stage_ranks = *layout.sequence_parallel << below(3);
+  drawn.ranks = *layout.pipeline_stages * stage_ranks;
+  layout.zero = below(4);
+  if (layout.zero == 3 && stage_ranks == 4) layout.zero_hpz_partition_size = 2;
+  layout.zero_quantized_gradients = layout.zero > 0 && stage_ranks > 1 && below(4) == 0;
+  layout.micro_batch_tokens = kLength << below(2);
+  layout.recompute = below(2) == 0;
+  if (layout.recompute == true && below(2) == 0) layout.recompute_blocks = 1;
+  for (auto* option : {&layout.recompute_attention, &layout.tiled_mlp, &layout.tiled_vocabulary})
     *option = below(2) == 0;
-  for (auto* option : {&options.offload_activations, &options.offload_optimizer, &options.offload_params})
+  for (auto* option : {&layout.offload_activations, &layout.offload_optimizer, &layout.offload_params})
     *option = tier();
-  options.offload_dir = testing::TempDir();
-  options.optimizer_state_dtype = std::array{"fp32", "bf16", "int8"}[below(3)];
+  drawn.config.offload_dir = testing::TempDir();
+  drawn.config.step.moment_type = std::array{MomentType::f32, MomentType::bf16, MomentType::int8}[below(3)];
   drawn.tuning.everything = below(2) == 0;
   if (drawn.tuning.everything) return drawn;
   drawn.tuning.adapter.emplace(Json{{"peft_type", "LORA"},
@@ -58,7 +58,8 @@ Case drawn_case(uint64_t seed) {
 // PEFT has no DoRA for them.
 Case with_experts(Case drawn, uint64_t seed) {
   drawn.has_experts = true;
-  drawn.options.expert_parallel = std::min(drawn.ranks / *drawn.options.pipeline_stages, int64_t{1} << seed % 3);
+  drawn.config.layout.expert_parallel =
+      std::min(drawn.ranks / *drawn.config.layout.pipeline_stages, int64_t{1} << seed % 3);
   drawn.tuning.balancing = {0.1, seed % 2 * 0.1};
   if (!drawn.tuning.adapter) return drawn;
   Json fields = drawn.tuning.adapter->fields();
@@ -86,7 +87,7 @@ PerTier<int64_t> really_held(const Case& drawn, const data::Dataset& rows) {
   std::mutex mutex;
   comm::run_ranks_in_process(drawn.ranks, [&](comm::World& world) {
     log::silence_this_thread();
-    engine::Engine engine(small_qwen3(drawn), drawn.options, world, data::RowProfile(rows, 1));
+    engine::Engine engine(small_qwen3(drawn), drawn.config, world, data::RowProfile(rows, 1));
     engine.store.prepare_to_train(engine.context);
     const std::vector<Batch> batches = engine.worst_case_micro_batches({rows, kRows, engine.row_cost()});
     nn::NextTokenLoss objective(1);
@@ -115,14 +116,15 @@ TEST(Estimator, CountsWhatRanksReallyHoldOnDrawnLayouts) {
     Machine machine = described_machine("laptop");
     machine.ranks_per_node = drawn.ranks;
     machine.host_runtime_bytes = 0;
-    const Problem problem{&pretrained,
-                          drawn.options,
-                          machine,
-                          dry_context_for(machine, drawn.options),
-                          {rows, kRows, engine::measure_row_cost(pretrained.model, drawn.ranks)}};
-    const Estimate estimate = Estimator(problem).estimate(drawn.options);
+    const Problem problem{
+        &pretrained,
+        {.layout = drawn.config.layout, .step = drawn.config.step, .batch_size = kRows, .has_offload_dir = true},
+        machine,
+        dry_context_for(machine, drawn.config.device),
+        {rows, kRows, engine::measure_row_cost(pretrained.model, drawn.ranks)}};
+    const Estimate estimate = Estimator(problem).estimate(drawn.config.layout);
     // The estimate is of the worst case: one expert's workspace for all rows, and all chosen experts on one rank.
-    const double slack = drawn.options.expert_parallel > 1 ? 1.3 : pretrained.model.spec.experts > 0 ? 1.1 : 1.03;
+    const double slack = drawn.config.layout.expert_parallel > 1 ? 1.3 : pretrained.model.spec.experts > 0 ? 1.1 : 1.03;
     for (const Tier tier : {Tier::device, Tier::disk}) {
       EXPECT_GE(estimate.memory[tier].total(), 0.99 * held[tier]) << seed;
       EXPECT_LE(estimate.memory[tier].total(), slack * held[tier]) << seed;

@@ -3,6 +3,7 @@
 #include <regex>
 
 #include "base/json.h"
+#include "config/words.h"
 
 namespace braid::config::keys {
 namespace {

@@ -2,6 +2,7 @@
 
 #include "base/json.h"
 #include "config/import/tools.h"
+#include "config/tasks.h"
 #include "config/words.h"
 
 namespace braid::config::keys {
@@ -180,7 +181,7 @@ void resolve_batch_size(const Key& file) {
                                           ? file.child("train_micro_batch_size_per_gpu")
                                           : file.child("gradient_accumulation_steps");
   // With packing or GRPO, the batch size counts packed sequences or completions, as the per-device sizes do.
-  const bool counts_rows = !options.packing && options.task != "grpo";
+  const bool counts_rows = !options.packing && !task_of(options).generates;
   if (total_key && counts_rows) total_key->set("global_batch_size", std::to_string(total_key->count()));
   if (!total_key && !(part_key && counts_rows && options.global_batch_size)) return;
 

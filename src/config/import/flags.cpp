@@ -1,6 +1,7 @@
 #include "base/arithmetic.h"
 #include "config/import/datasets.h"
 #include "config/import/tools.h"
+#include "config/tasks.h"
 
 namespace braid::config::keys {
 namespace {
@@ -99,7 +100,7 @@ void fill_in_swift(Importer& importer, const Entry& /*file*/) {
                                      {"recompute", "true"},
                                      {"lora_r", "8"},
                                      {"lora_alpha", "32"}});
-  if (settings.options().task == "sft") importer.add_defaults("ms-swift", {{"lora_dropout", "0.05"}});
+  if (task_of(settings.options()).applies_dropout) importer.add_defaults("ms-swift", {{"lora_dropout", "0.05"}});
 }
 
 }  // namespace braid::config::keys

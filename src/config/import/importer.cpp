@@ -5,6 +5,7 @@
 
 #include "base/json.h"
 #include "base/suggest.h"
+#include "config/tasks.h"
 #include "config/words.h"
 
 namespace braid::config {
@@ -45,7 +46,7 @@ constexpr std::array kInapplicableOptions{
                         "a constant learning rate has no warm-up"},
     InapplicableOptions{"num_train_epochs", [](const Options& options) { return options.max_steps.has_value(); },
                         "max_steps replaces it"},
-    InapplicableOptions{"row_shapes", [](const Options& options) { return options.task != "sft"; },
+    InapplicableOptions{"row_shapes", [](const Options& options) { return task_of(options).rows != RowKind::answer; },
                         "Braid tells the parts of pairs and prompts by their fields"},
     InapplicableOptions{"completion_only_loss", [](const Options& options) { return options.train_on != "all"; },
                         "only answers are trained"},

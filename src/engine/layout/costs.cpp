@@ -35,9 +35,9 @@ data::RowCost measure_row_cost(const nn::Model& model, int ranks) {
 }
 
 std::vector<int64_t> measure_unit_costs(const nn::Model& model, const data::RowProfile& rows,
-                                        const config::Options& options) {
-  if (options.pipeline_stages <= 1) return {};
-  const Strategy strategy{.recompute = options.recompute.value_or(false) && !options.recompute_blocks};
+                                        const LayoutConfig& layout) {
+  if (layout.pipeline_stages <= 1) return {};
+  const Strategy strategy{.recompute = layout.recompute.value_or(false) && !layout.recompute_blocks};
   return flops_by_unit(model, train_program(model.spec, strategy, 0, 1), data::typical_micro_batch(rows).batch());
 }
 

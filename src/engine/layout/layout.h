@@ -4,23 +4,22 @@
 #include <span>
 #include <string>
 
-#include "base/files.h"
 #include "base/specs/strategy.h"
-#include "config/options.h"
 #include "data/packing/packing.h"
+#include "engine/layout/config.h"
 
-// Turns the parallelism options into a Strategy. Nothing here needs a device or any weights.
+// Turns a LayoutConfig into a Strategy. Nothing here needs a device or any weights.
 namespace braid::engine {
 
-// Lists the reasons why the options cannot work on this many ranks, or would have no effect. If they cannot work, the
+// Lists the reasons why the layout cannot work on this many ranks, or would have no effect. If it cannot work, the
 // last entry suggests the nearest layout that can. `model` is null if it is not known yet.
-std::vector<std::string> layout_problems(const config::Options& options, int ranks, const ModelSpec* model);
+std::vector<std::string> layout_problems(const LayoutConfig& layout, int ranks, const ModelSpec* model);
 
 // Warns about options that are valid but do less than they seem to.
-void warn_of_ineffective_layout(const config::Options& options, int ranks);
+void warn_of_ineffective_layout(const LayoutConfig& layout, int ranks);
 
 // The data-parallel size: how many ranks read different dataset rows.
-int64_t data_ranks(const config::Options& options, int ranks);
+int64_t data_ranks(const LayoutConfig& layout, int ranks);
 
 // On CPU, GEMMs reach full speed by 1,024 tokens, and more only costs memory.
 constexpr int64_t default_micro_batch_tokens(bool on_cpu) {
@@ -34,11 +33,8 @@ constexpr int micro_batches_at_once(const Mesh& mesh) {
 
 data::PackingOptions sharing_on(const Mesh& mesh, int rank, data::RowCost cost);
 
-Path offload_folder(const config::Options& options);
-
-// The options must have passed layout_problems(). Unset options take their simplest value, which is usually off.
-// `unit_costs` is needed only for a pipeline.
-Strategy choose_strategy(const config::Options& options, DType precision, int ranks, int ranks_per_node,
-                         std::span<const int64_t> unit_costs);
+// The layout must have passed layout_problems(). `unit_costs` is needed only for a pipeline.
+Strategy choose_strategy(const LayoutConfig& layout, const StepConfig& step, DType precision, int ranks,
+                         int ranks_per_node, std::span<const int64_t> unit_costs);
 
 }  // namespace braid::engine

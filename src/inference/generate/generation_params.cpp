@@ -12,18 +12,6 @@ constexpr size_t kMaxStopStrings = 16;
 constexpr size_t kMaxStopBytes = 256;
 constexpr int64_t kMaxCount = std::numeric_limits<int32_t>::max();
 
-std::vector<std::string> checked_stops(const Json& given) {
-  const auto is_valid = [](const Json& stop) {
-    const auto* text = stop.get_ptr<const std::string*>();
-    return text != nullptr && !text->empty() && text->size() <= kMaxStopBytes &&
-           text::tokenizer::valid_length(*text) == text->size();
-  };
-  const Json stops = given.is_array() ? given : Json::array({given});
-  if (stops.size() <= kMaxStopStrings && std::ranges::all_of(stops, is_valid)) return stops;
-  throw FieldError(
-      "stop", fmt::format("must be up to {} strings, each of 1 to {} bytes of UTF-8", kMaxStopStrings, kMaxStopBytes));
-}
-
 std::map<int32_t, float> read_logit_bias(Fields& fields, int64_t vocabulary) {
   const Json* given = fields.find("logit_bias");
   if (given == nullptr) return {};
@@ -42,24 +30,16 @@ std::map<int32_t, float> read_logit_bias(Fields& fields, int64_t vocabulary) {
 
 }  // namespace
 
-void check_sampling_settings(const config::Settings& settings) {
-  for (const char* name : {"top_k", "top_p", "min_p"}) {
-    if (settings.is_set(name) && settings.options().temperature == 0)
-      throw InputError("{} has no effect at temperature 0, which takes the likeliest token", name);
-  }
-}
-
-GenerationParams generation_params_of(const config::Options& options) {
-  return {.max_tokens = options.max_tokens,
-          .sampling = {.repetition_penalty = options.repetition_penalty,
-                       .presence_penalty = options.presence_penalty,
-                       .frequency_penalty = options.frequency_penalty,
-                       .temperature = options.temperature,
-                       .top_k = options.top_k,
-                       .top_p = options.top_p,
-                       .min_p = options.min_p},
-          .stop = checked_stops(options.stop),
-          .seed = options.seed};
+std::vector<std::string> checked_stops(const Json& given) {
+  const auto is_valid = [](const Json& stop) {
+    const auto* text = stop.get_ptr<const std::string*>();
+    return text != nullptr && !text->empty() && text->size() <= kMaxStopBytes &&
+           text::tokenizer::valid_length(*text) == text->size();
+  };
+  const Json stops = given.is_array() ? given : Json::array({given});
+  if (stops.size() <= kMaxStopStrings && std::ranges::all_of(stops, is_valid)) return stops;
+  throw FieldError(
+      "stop", fmt::format("must be up to {} strings, each of 1 to {} bytes of UTF-8", kMaxStopStrings, kMaxStopBytes));
 }
 
 GenerationParams read_generation_params(Fields& fields, GenerationParams defaults, int64_t vocabulary) {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "config/settings.h"
 #include "inference/generate/fields.h"
 #include "inference/generate/sampler.h"
 
@@ -15,10 +14,8 @@ struct GenerationParams {
   bool ignore_eos = false;
 };
 
-// Refuses top_k, top_p and min_p at temperature 0, where they have no effect.
-void check_sampling_settings(const config::Settings& settings);
-
-GenerationParams generation_params_of(const config::Options& options);
+// Returns the stop sequences in `given`, which is a string or a list of them. Throws a FieldError if any is invalid.
+std::vector<std::string> checked_stops(const Json& given);
 
 // Reads the parameters from JSON. The fields are named as in OpenAI's API or, where that has none, as in vLLM.
 GenerationParams read_generation_params(Fields& fields, GenerationParams defaults, int64_t vocabulary);

@@ -24,16 +24,16 @@ int64_t bytes_for_cache(const engine::Engine& engine) {
   return (usable_memory_bytes() / engine.world.ranks_on_own_node() - resident_bytes()) / 2;
 }
 
-int64_t cache_tokens_that_fit(engine::Engine& engine, const config::Options& options) {
+int64_t cache_tokens_that_fit(engine::Engine& engine, const GeneratorConfig& config) {
   const int64_t token_bytes =
       std::max<int64_t>(engine::cache_bytes_of_token(engine.spec(), engine.strategy, engine.stage()), 1);
   const int64_t cache_bytes = bytes_for_cache(engine);
-  if (options.cache_tokens) {
+  if (config.cache_tokens) {
     const c10::Device device = engine.context.device();
     const int64_t free = device.is_cpu() ? 2 * cache_bytes : ops::free_memory_bytes(device);
-    if (*options.cache_tokens <= free / token_bytes) return *options.cache_tokens;
-    throw InputError("cache_tokens: {} need {}, and {} is left beside the weights", *options.cache_tokens,
-                     log::bytes(*options.cache_tokens * token_bytes), log::bytes(std::max<int64_t>(free, 0)));
+    if (*config.cache_tokens <= free / token_bytes) return *config.cache_tokens;
+    throw InputError("cache_tokens: {} need {}, and {} is left beside the weights", *config.cache_tokens,
+                     log::bytes(*config.cache_tokens * token_bytes), log::bytes(std::max<int64_t>(free, 0)));
   }
   const auto tokens_per_rank =
       comm::all_gather(engine.world.everyone(), cache_bytes / token_bytes).get<std::vector<int64_t>>();
@@ -42,31 +42,31 @@ int64_t cache_tokens_that_fit(engine::Engine& engine, const config::Options& opt
 
 }  // namespace
 
-engine::GeneratorLimits choose_limits(engine::Engine& engine, const config::Options& options, int64_t context,
+engine::GeneratorLimits choose_limits(engine::Engine& engine, const GeneratorConfig& config, int64_t context,
                                       int64_t sequences) {
   const bool on_cpu = engine.context.device().is_cpu();
   engine::GeneratorLimits limits{
-      .sequences = std::min(sequences, options.max_sequences.value_or(engine::default_max_sequences(on_cpu))),
-      .pass_tokens = options.micro_batch_tokens.value_or(on_cpu ? kPassTokensOnCpu : kPassTokensElsewhere)};
+      .sequences = std::min(sequences, config.max_sequences.value_or(engine::default_max_sequences(on_cpu))),
+      .pass_tokens = config.micro_batch_tokens.value_or(on_cpu ? kPassTokensOnCpu : kPassTokensElsewhere)};
   // Prefill is chunked finely only so that it does not stall other sequences.
   if (limits.sequences == 1) limits.pass_tokens = engine.micro_batch_tokens;
-  limits.cache_tokens = cache_tokens_that_fit(engine, options);
-  if (!options.cache_tokens)
+  limits.cache_tokens = cache_tokens_that_fit(engine, config);
+  if (!config.cache_tokens)
     limits.cache_tokens = std::min(limits.cache_tokens, limits.sequences * round_up(context, kPageTokens));
   limits.context = std::min(context, limits.cache_tokens);
-  if (options.max_context > limits.cache_tokens) {
-    throw InputError("max_context is {}, and the cache has room for {} tokens", *options.max_context,
+  if (config.max_context > limits.cache_tokens) {
+    throw InputError("max_context is {}, and the cache has room for {} tokens", *config.max_context,
                      limits.cache_tokens);
   }
   return limits;
 }
 
-int64_t context_of(const model::Pretrained& pretrained, const config::Options& options) {
+int64_t context_of(const model::Pretrained& pretrained, const GeneratorConfig& config) {
   model::ConfigReader reader(pretrained.config_json, pretrained.source.base / "config.json");
   const int64_t trained = reader.count("max_position_embeddings", kDefaultContext);
-  if (options.max_context > trained)
-    log::warn("max_context is {}, and the model's max_position_embeddings {}", *options.max_context, trained);
-  return options.max_context.value_or(trained);
+  if (config.max_context > trained)
+    log::warn("max_context is {}, and the model's max_position_embeddings {}", *config.max_context, trained);
+  return config.max_context.value_or(trained);
 }
 
 Batch worst_case_batch(const engine::GeneratorLimits& limits) {

@@ -8,7 +8,7 @@
 namespace braid::inference {
 namespace {
 
-Question question_of(data::Conversation chat, const PromptEncoder& prompt_encoder, const config::Options& /*options*/) {
+Question question_of(data::Conversation chat, const PromptEncoder& prompt_encoder, const QuestionConfig& /*config*/) {
   Question question;
   if (chat.turns.size() > 1 && chat.turns.back().is_answer()) {
     question.reference = std::move(chat.turns.back().content);
@@ -18,66 +18,66 @@ Question question_of(data::Conversation chat, const PromptEncoder& prompt_encode
   return question;
 }
 
-void refuse_system_prompt(const config::Options& options) {
-  if (options.system_prompt) throw InputError("system_prompt cannot be added to a prompt that is not a chat");
+void refuse_system_prompt(const QuestionConfig& config) {
+  if (config.has_system_prompt) throw InputError("system_prompt cannot be added to a prompt that is not a chat");
 }
 
-Question question_of(const data::PlainText& text, const PromptEncoder& prompt_encoder, const config::Options& options) {
-  refuse_system_prompt(options);
+Question question_of(const data::PlainText& text, const PromptEncoder& prompt_encoder, const QuestionConfig& config) {
+  refuse_system_prompt(config);
   if (text.prompt.empty()) return {.prompt = prompt_encoder.plain_prompt(text.completion)};
   return {.prompt = prompt_encoder.plain_prompt(text.prompt), .reference = text.completion};
 }
 
 Question question_of(const data::LabelledTokens& row, const PromptEncoder& prompt_encoder,
-                     const config::Options& options) {
-  refuse_system_prompt(options);
+                     const QuestionConfig& config) {
+  refuse_system_prompt(config);
   Question question{.prompt = prompt_encoder.checked(row.tokens)};
   return row.labels == row.tokens ? question : split_prompt({row.tokens, row.labels}, prompt_encoder.tokenizer());
 }
 
 // Turns a single-turn chat into plain text if it came from a string prompt, if raw_prompt is set, or if the model has
 // no chat template.
-data::Row as_text_if_needed(data::Row row, const PromptEncoder& prompt_encoder, const config::Options& options) {
+data::Row as_text_if_needed(data::Row row, const PromptEncoder& prompt_encoder, const QuestionConfig& config) {
   const auto* chat = std::get_if<data::Conversation>(&row);
   if (chat == nullptr) return row;
   const std::vector<data::Turn>& turns = chat->turns;
   const bool has_answer = turns.size() == 2 && turns[1].is_answer();
   if ((turns.size() > 1 && !has_answer) || !chat->tools.is_null()) {
-    if (options.raw_prompt) throw InputError("raw_prompt takes one text, and this is a whole chat");
+    if (config.raw_prompt) throw InputError("raw_prompt takes one text, and this is a whole chat");
     return row;
   }
   // The template of a model that was trained on plain text has a place for a system prompt.
-  if (options.system_prompt && prompt_encoder.text().defaults.layout == "plain") return row;
+  if (config.has_system_prompt && prompt_encoder.text().defaults.layout == "plain") return row;
   const bool was_string = data::fold_name(turns[0].field) == "prompt";
-  const bool has_no_template = !prompt_encoder.chat_template() && options.prompt_format != "chat";
-  if (!options.raw_prompt && !has_no_template && !was_string) return row;
-  if (turns[0].content.empty() && !options.raw_prompt && !has_no_template) return row;
+  const bool has_no_template = !prompt_encoder.chat_template() && !config.requires_chat;
+  if (!config.raw_prompt && !has_no_template && !was_string) return row;
+  if (turns[0].content.empty() && !config.raw_prompt && !has_no_template) return row;
   if (turns[0].content.empty()) return data::PlainText{.field = chat->field};
   return data::PlainText{
       .field = chat->field, .prompt = turns[0].content, .completion = has_answer ? turns[1].content : ""};
 }
 
 Question question_for(data::Row row, const data::PromptRule& rule, const PromptEncoder& prompt_encoder,
-                      const config::Options& options) {
-  row = as_text_if_needed(std::move(row), prompt_encoder, options);
+                      const QuestionConfig& config) {
+  row = as_text_if_needed(std::move(row), prompt_encoder, config);
   data::DataReport unused;
-  if (!options.raw_prompt) row = rule.with_answer(std::move(row), unused);
-  return std::visit([&](const auto& shaped) { return question_of(shaped, prompt_encoder, options); }, row);
+  if (!config.raw_prompt) row = rule.with_answer(std::move(row), unused);
+  return std::visit([&](const auto& shaped) { return question_of(shaped, prompt_encoder, config); }, row);
 }
 
 }  // namespace
 
-std::vector<Question> read_questions(const PromptEncoder& prompt_encoder, const config::Options& options) {
-  if (!options.raw_prompt && !prompt_encoder.chat_template())
+std::vector<Question> read_questions(const PromptEncoder& prompt_encoder, const QuestionConfig& config) {
+  if (!config.raw_prompt && !prompt_encoder.chat_template())
     log::warn("the model has no chat_template, so the prompt is continued as plain text");
-  if (options.prompt) {
+  if (config.prompt) {
     const data::Conversation chat{.field = "prompt",
-                                  .turns = {{.field = "prompt", .role = "user", .content = *options.prompt}}};
+                                  .turns = {{.field = "prompt", .role = "user", .content = *config.prompt}}};
     Json no_fields = Json::object();
-    return {question_for(chat, data::PromptRule(&prompt_encoder.text(), no_fields), prompt_encoder, options)};
+    return {question_for(chat, data::PromptRule(&prompt_encoder.text(), no_fields), prompt_encoder, config)};
   }
   std::vector<Question> questions;
-  const data::ReadOptions reading = data::read_options_of(options);
+  const data::ReadOptions& reading = config.reading;
   const data::Inputs inputs(reading);
   data::RowStream stream(reading, inputs);
   data::DataReport report;
@@ -90,7 +90,7 @@ std::vector<Question> read_questions(const PromptEncoder& prompt_encoder, const 
       data::Row read = data::recognise_question(row);
       data::check_unread_columns(row, {&read, 1}, others, report);
       std::string origin = inputs.origin(record->file, record->line);
-      questions.push_back(question_for(std::move(read), rule, prompt_encoder, options));
+      questions.push_back(question_for(std::move(read), rule, prompt_encoder, config));
       questions.back().origin = std::move(origin);
     });
   }

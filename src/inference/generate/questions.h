@@ -1,6 +1,7 @@
 #pragma once
 
 #include "data/dataset.h"
+#include "data/row_stream.h"
 #include "inference/generate/prompt_encoder.h"
 
 namespace braid::inference {
@@ -12,8 +13,17 @@ struct Question {
   std::string reference;
 };
 
-// Returns the `prompt` option as one question, or else a question for each row of the data.
-std::vector<Question> read_questions(const PromptEncoder& prompt_encoder, const config::Options& options);
+// Where the questions come from, and how they are formatted.
+struct QuestionConfig {
+  std::optional<std::string> prompt{};
+  data::ReadOptions reading{};  // used if there is no prompt
+  bool raw_prompt = false;      // continue each prompt as plain text, with no chat template
+  bool has_system_prompt = false;
+  bool requires_chat = false;  // a model with no chat template is an error, and is not given plain text
+};
+
+// Returns the config's prompt as one question, or else a question for each row of the data.
+std::vector<Question> read_questions(const PromptEncoder& prompt_encoder, const QuestionConfig& config);
 
 // Splits a training row into a prompt and a reference, which is its last labelled span. If the whole row is labelled,
 // the reference is its second half.

@@ -69,12 +69,12 @@ void add_cors_headers(const httplib::Request& request, httplib::Response& respon
 
 }  // namespace
 
-Access::Access(const config::Options& options)
-    : key_(options.api_key.value_or(variable("BRAID_API_KEY"))),
+Access::Access(const ServerConfig& config)
+    : key_(config.api_key.value_or(variable("BRAID_API_KEY"))),
       // A page can reach loopback under its own name by DNS rebinding, but that does not give it the key.
-      checks_host_(key_.empty() && launch::is_loopback(options.host)) {
-  if (options.api_key == "") throw InputError("api_key is empty; leave it out to serve with no key");
-  for (const std::string& given : options.allowed_origins) {
+      checks_host_(key_.empty() && launch::is_loopback(config.host)) {
+  if (config.api_key == "") throw InputError("api_key is empty; leave it out to serve with no key");
+  for (const std::string& given : config.allowed_origins) {
     if (given == "*") {
       origins_.insert(given);
       continue;

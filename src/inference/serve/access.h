@@ -3,7 +3,7 @@
 #include <set>
 #include <string>
 
-#include "config/options.h"
+#include "inference/serve/config.h"
 
 namespace httplib {
 struct Request;
@@ -17,7 +17,7 @@ namespace braid::inference {
 class Access {
  public:
   // Throws an InputError if api_key or allowed_origins is invalid.
-  explicit Access(const config::Options& options);
+  explicit Access(const ServerConfig& config);
 
   bool has_key() const { return !key_.empty(); }
 

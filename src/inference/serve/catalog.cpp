@@ -7,13 +7,13 @@
 
 namespace braid::inference {
 
-Catalog::Catalog(model::Pretrained& base, const config::Options& options) {
-  add(options.served_model_name.value_or(options.model), base);
-  for (const std::string& adapter : options.adapter) {
+Catalog::Catalog(model::Pretrained& base, const model::ModelRequest& request, const ServerConfig& config) {
+  add(config.served_model_name.value_or(request.model), base);
+  for (const std::string& adapter : config.adapters) {
     const size_t equals = adapter.find('=');
     if (equals == std::string::npos || equals + 1 == adapter.size())
       throw InputError("adapter must be NAME=DIR, not '{}'", adapter);
-    add(adapter.substr(0, equals), model::add_served_adapter(base, adapter.substr(equals + 1), options));
+    add(adapter.substr(0, equals), model::add_served_adapter(base, adapter.substr(equals + 1), request));
   }
 }
 

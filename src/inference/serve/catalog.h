@@ -1,6 +1,7 @@
 #pragma once
 
 #include "inference/generate/prompt_encoder.h"
+#include "inference/serve/config.h"
 #include "text/tool_calls.h"
 
 namespace braid::inference {
@@ -14,8 +15,8 @@ struct ServedModel {
 // The model and its adapters, by the names that requests use.
 class Catalog {
  public:
-  // Adds the options' adapters to `base`.
-  Catalog(model::Pretrained& base, const config::Options& options);
+  // Adds the config's adapters to `base`, which `request` has opened.
+  Catalog(model::Pretrained& base, const model::ModelRequest& request, const ServerConfig& config);
 
   // Returns the base model if there is no name. An unknown name is an ApiError.
   const ServedModel& find(const std::optional<std::string>& name) const;

@@ -171,14 +171,14 @@ std::string Routes::read_body(const httplib::Request& request, const httplib::Re
   if (complete) return body;
   if (response.status != 413) throw InputError("the request's body could not be read");
   throw ApiError(413, "request_too_large",
-                 fmt::format("the request is larger than {} (max_body)", log::bytes(options_.max_body.bytes)));
+                 fmt::format("the request is larger than {} (max_body)", log::bytes(config_.max_body_bytes)));
 }
 
 void Routes::handle_completion(Route route, const httplib::Request& request, httplib::Response& response,
                                const httplib::ContentReader& reader) {
   const uint64_t call_number = calls_++;
   const CallEnvironment environment{
-      .catalog = catalog_, .context = context_, .seed = sampling_key(options_.seed).with("unseeded").with(call_number)};
+      .catalog = catalog_, .context = context_, .seed = sampling_key(config_.seed).with("unseeded").with(call_number)};
   HeapTrimmer trimmer;
   const auto active_call = std::make_shared<ActiveCall>(
       dispatcher_, route, trimmer.watch(read_body(request, response, reader)), environment);

@@ -12,9 +12,9 @@ namespace braid::inference {
 class Routes {
  public:
   // The arguments must outlive this object, which must outlive the server's threads.
-  Routes(const config::Options& options, const Access& access, const Catalog& catalog, int64_t context,
+  Routes(const ServerConfig& config, const Access& access, const Catalog& catalog, int64_t context,
          Dispatcher& dispatcher, Metrics& metrics)
-      : options_(options),
+      : config_(config),
         access_(access),
         catalog_(catalog),
         context_(context),
@@ -30,7 +30,7 @@ class Routes {
                          const httplib::ContentReader& reader);
   Json model_object(const std::string& name) const;
 
-  const config::Options& options_;
+  const ServerConfig& config_;
   const Access& access_;
   const Catalog& catalog_;
   int64_t context_;

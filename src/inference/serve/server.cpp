@@ -38,44 +38,44 @@ class ListenerThread {
 
 }  // namespace
 
-Server::Server(const config::Options& options)
-    : options_(options), access_(options), http_(std::make_unique<httplib::Server>()) {
-  if (options.max_body.bytes == 0) throw InputError("max_body must be a size, such as 8MiB");
+Server::Server(const ServerConfig& config)
+    : config_(config), access_(config), http_(std::make_unique<httplib::Server>()) {
+  if (config.max_body_bytes == 0) throw InputError("max_body must be a size, such as 8MiB");
   http_->set_socket_options(allow_quick_restart);
   http_->set_tcp_nodelay(true);
-  http_->set_payload_max_length(options.max_body.bytes);
+  http_->set_payload_max_length(config.max_body_bytes);
   http_->set_read_timeout(kClientTimeout);
   http_->set_write_timeout(kClientTimeout);
-  port_ = static_cast<int>(options.port);
+  port_ = static_cast<int>(config.port);
   errno = 0;
   bool bound = false;
-  if (options.port == 0) {
-    port_ = http_->bind_to_any_port(options.host);
+  if (config.port == 0) {
+    port_ = http_->bind_to_any_port(config.host);
     bound = port_ >= 0;
   } else {
-    bound = http_->bind_to_port(options.host, port_);
+    bound = http_->bind_to_port(config.host, port_);
   }
   if (!bound) {
     const bool by_socket = errno == EADDRINUSE || errno == EADDRNOTAVAIL || errno == EACCES;
-    throw InputError("cannot listen on host {} and port {}: {}", options.host, options.port,
+    throw InputError("cannot listen on host {} and port {}: {}", config.host, config.port,
                      by_socket ? std::strerror(errno) : "no such host");
   }
-  if (!access_.has_key() && !launch::is_loopback(options.host))
-    log::warn("anyone who can reach {} can use the model, since there is no api_key", options.host);
+  if (!access_.has_key() && !launch::is_loopback(config.host))
+    log::warn("anyone who can reach {} can use the model, since there is no api_key", config.host);
 }
 
 Server::~Server() = default;
 
 std::string Server::url() const {
-  const std::string& host = options_.host;
+  const std::string& host = config_.host;
   return fmt::format("http://{}:{}/v1", host.find(':') == std::string::npos ? host : "[" + host + "]", port_);
 }
 
 void Server::run(Generator& generator, const Catalog& catalog, const std::function<bool()>& should_stop) {
-  const int64_t max_calls = generator.limits().sequences + options_.max_queue;
+  const int64_t max_calls = generator.limits().sequences + config_.max_queue;
   Metrics metrics;
   Dispatcher dispatcher(generator, max_calls, metrics);
-  Routes routes(options_, access_, catalog, generator.limits().context, dispatcher, metrics);
+  Routes routes(config_, access_, catalog, generator.limits().context, dispatcher, metrics);
   routes.add_to(*http_);
   http_->new_task_queue = [&] { return new ConnectionThreads(max_calls + kMaxOtherConnections); };
   const ListenerThread listener(*http_);

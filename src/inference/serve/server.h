@@ -14,7 +14,7 @@ namespace braid::inference {
 class Server {
  public:
   // Binds the port. Clients that connect wait until run() is called.
-  explicit Server(const config::Options& options);
+  explicit Server(const ServerConfig& config);
   ~Server();
 
   std::string url() const;
@@ -23,7 +23,7 @@ class Server {
   void run(Generator& generator, const Catalog& catalog, const std::function<bool()>& should_stop);
 
  private:
-  const config::Options& options_;
+  ServerConfig config_;
   Access access_;
   std::unique_ptr<httplib::Server> http_;
   int port_ = 0;

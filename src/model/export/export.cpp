@@ -289,7 +289,7 @@ DType precision_of_run(const ModelSource& source) {
 DType stored_dtype(const Pretrained& pretrained) {
   const ModelSource& source = pretrained.source;
   if (!source.checkpoint.empty())
-    return export_type({.save_dtype = source.run.at("options").at("save_dtype")}, precision_of_run(source));
+    return export_type(source.run.at("options").at("save_dtype").get<std::string>(), precision_of_run(source));
   const bool all_bf16 = std::ranges::all_of(pretrained.stored, [&](const auto& entry) {
     return entry.second.dtype() == DType::bf16 || entry.first.ends_with(kRouterBiasSuffix) ||
            (source.has_adapter() && !pretrained.adapter_keys.contains(entry.first));
@@ -297,14 +297,14 @@ DType stored_dtype(const Pretrained& pretrained) {
   return all_bf16 ? DType::bf16 : DType::f32;
 }
 
-DType export_type(const config::Options& options, DType precision) {
-  const bool bf16 = options.save_dtype == "bf16" || (options.save_dtype == "auto" && precision == DType::bf16);
+DType export_type(std::string_view save_dtype, DType precision) {
+  const bool bf16 = save_dtype == "bf16" || (save_dtype == "auto" && precision == DType::bf16);
   return bf16 ? DType::bf16 : DType::f32;
 }
 
-ExportRequest export_request(const ModelSource& source, const config::Options& options, DType precision) {
-  ExportRequest request{.folder = options.output_dir,
-                        .dtype = export_type(options, precision),
+ExportRequest export_request(const ModelSource& source, const Path& folder, DType dtype) {
+  ExportRequest request{.folder = folder,
+                        .dtype = dtype,
                         .chat_templates = exported_templates(source),
                         .stop_ids = stop_ids_of_run(source),
                         .special_tokens = source.text.special_tokens};

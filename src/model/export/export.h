@@ -14,10 +14,10 @@ struct ExportRequest {
   ModelCard card{};
 };
 
-DType export_type(const config::Options& options, DType precision);
+DType export_type(std::string_view save_dtype, DType precision);
 // Returns the smallest dtype that holds the stored weights, or for a checkpoint, the dtype that its run exports.
 DType stored_dtype(const Pretrained& pretrained);
-ExportRequest export_request(const ModelSource& source, const config::Options& options, DType precision);
+ExportRequest export_request(const ModelSource& source, const Path& folder, DType dtype);
 
 // Writes what was trained: a model as transformers loads it, or an adapter as PEFT does. Every rank calls this. Rank 0
 // writes, and the others send it their shards, one tensor at a time.

@@ -14,7 +14,7 @@ constexpr std::string_view kModelfile = "Modelfile";
 constexpr uint32_t kQuantisationVersion = 2;
 
 // bf16 holds bf16 weights exactly. For any others, f16 keeps three more bits of what training changed.
-const TensorType& chosen_type(const model::Pretrained& pretrained, const config::Options& options) {
+const TensorType& chosen_type(const model::Pretrained& pretrained, const ExportOptions& options) {
   if (options.type != "auto") return tensor_type_named(options.type);
   return !pretrained.source.has_adapter() && model::stored_dtype(pretrained) == DType::bf16 ? kBf16 : kF16;
 }
@@ -31,7 +31,7 @@ void check_nothing_is_lost(const Path& folder, bool overwrite) {
 
 }  // namespace
 
-void export_gguf(const model::Pretrained& pretrained, const config::Options& options) {
+void export_gguf(const model::Pretrained& pretrained, const ExportOptions& options) {
   const model::ModelSource& source = pretrained.source;
   const Path folder = options.output_dir;
   check_nothing_is_lost(folder, options.overwrite_output_dir);

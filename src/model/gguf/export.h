@@ -4,8 +4,15 @@
 
 namespace braid::gguf {
 
+struct ExportOptions {
+  std::string model;  // as the user named it, for messages
+  Path output_dir;
+  bool overwrite_output_dir = false;
+  std::string type = "auto";
+};
+
 // Writes model.gguf and its Modelfile to output_dir, and touches no other model files. An adapter is merged into its
 // base. If this fails, the existing files are unchanged.
-void export_gguf(const model::Pretrained& pretrained, const config::Options& options);
+void export_gguf(const model::Pretrained& pretrained, const ExportOptions& options);
 
 }  // namespace braid::gguf

@@ -167,16 +167,15 @@ void add_ids(std::set<int32_t>& ids, const Json& config, const Path& path) {
 
 }  // namespace
 
-ModelSource find_model(const config::Options& options, const Commits& pinned) {
+ModelSource find_model(const ModelRequest& request, const Commits& pinned) {
   const std::function<void()> check_config = [&] {
-    config_of(find_model(options, hub::Files::without_weights, pinned));
+    config_of(find_model(request, hub::Files::without_weights, pinned));
   };
-  if (options.init != "random")
-    return find_model(options, {.has_weights = true, .check_config = &check_config}, pinned);
+  if (!request.random_seed) return find_model(request, {.has_weights = true, .check_config = &check_config}, pinned);
   try {
-    return find_model(options, hub::Files::without_weights, pinned);
+    return find_model(request, hub::Files::without_weights, pinned);
   } catch (const std::runtime_error& error) {
-    const std::optional<ModelSource> carried = recipe_model(options);
+    const std::optional<ModelSource> carried = recipe_model(request);
     if (!carried) throw;
     log::warn("going by the recipe's dimensions, with no tokenizer: {}", first_line(error.what()));
     return *carried;

@@ -24,8 +24,8 @@ struct Pretrained {
   std::map<std::string, std::string> adapter_keys;
 };
 
-// Finds or downloads the files that `options` needs. Under `init random`, that excludes the weights.
-ModelSource find_model(const config::Options& options, const Commits& pinned = {});
+// Finds or downloads the files that `request` needs. With a random seed, that excludes the weights.
+ModelSource find_model(const ModelRequest& request, const Commits& pinned = {});
 
 // The source's own adapter, if it has one.
 std::optional<AdapterConfig> read_adapter(const ModelSource& source);

@@ -5,16 +5,16 @@
 
 namespace braid::model {
 
-Pretrained add_served_adapter(Pretrained& base, const std::string& name_or_folder, config::Options options) {
+Pretrained add_served_adapter(Pretrained& base, const std::string& name_or_folder, ModelRequest request) {
   if (base.tuning.adapter || !base.source.checkpoint.empty()) {
-    throw InputError("adapter: the model must be a plain one, and {} is {}", options.model,
+    throw InputError("adapter: the model must be a plain one, and {} is {}", request.model,
                      base.tuning.adapter ? "an adapter; name its base" : "a checkpoint; export it");
   }
-  options.model = name_or_folder;
-  options.base_model = base.source.base;
-  options.model_revision.clear();
-  options.quantize = kQuantTypeNames[static_cast<int>(base.source.quant_type)];
-  ModelSource found = find_model(options);
+  request.model = name_or_folder;
+  request.base_model = base.source.base;
+  request.revision.clear();
+  request.quantize = base.source.quant_type;
+  ModelSource found = find_model(request);
   found.is_served_beside_base = true;
   found.base_hash = base.source.base_hash;
   Tuning tuning{.adapter = read_adapter(found)};

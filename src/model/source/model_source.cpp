@@ -6,9 +6,8 @@
 #include "base/error.h"
 #include "checkpoint/storage/manifest.h"
 #include "config/recipes.h"
-#include "config/settings.h"
-#include "data/formats/row_shapes.h"
 #include "hub/names.h"
+#include "model/source/from_options.h"
 #include "model/source/model_folder.h"
 
 namespace braid::model {
@@ -48,12 +47,11 @@ void read_changes_to_base(ModelSource& source) {
   }
 }
 
-void find_base_of_adapter(ModelSource& source, const config::Options& options, hub::Files files,
-                          const Commits& pinned) {
+void find_base_of_adapter(ModelSource& source, const ModelRequest& request, hub::Files files, const Commits& pinned) {
   const Path config_path = source.adapter / "adapter_config.json";
   const Json config = read_json_object(config_path);
-  const bool recorded = options.base_model.empty();
-  source.base_name = recorded ? text_member(config, "base_model_name_or_path") : options.base_model;
+  const bool recorded = request.base_model.empty();
+  source.base_name = recorded ? text_member(config, "base_model_name_or_path") : request.base_model;
   source.base_is_named = !recorded;
   // A local folder with the base's hub name is checked by its recorded contents, so the revision is ignored.
   const bool has_revision =
@@ -72,10 +70,8 @@ void find_base_of_adapter(ModelSource& source, const config::Options& options, h
     source.text.chat_template = source.adapter / "chat_template.jinja";
 }
 
-ModelSource named_source(const config::Options& options) {
-  ModelSource source{.base_name = options.model, .base_revision = options.model_revision};
-  if (options.init == "random") source.random_seed = options.seed;
-  return source;
+ModelSource named_source(const ModelRequest& request) {
+  return {.base_name = request.model, .base_revision = request.revision, .random_seed = request.random_seed};
 }
 
 // Whether `name` just means the model's own chat template. Other tools' configs name it by the model family.
@@ -86,29 +82,19 @@ bool names_own_template(const std::string& name, const Json& config) {
                    text_member(config, "model_type"));
 }
 
-void apply_changes(ModelSource& source, const config::Options& options) {
-  if (!options.model_overrides.text.empty()) source.overrides.update(Json::parse(options.model_overrides.text));
-  const std::string& name = options.chat_template;
+void apply_changes(ModelSource& source, const ModelRequest& request) {
+  source.overrides.update(request.overrides);
+  const std::string& name = request.chat_template;
   if (!name.empty() && !names_own_template(name, source.config)) {
     source.text.chat_template = name;
     source.text.trained.reset();
   }
-  source.text.system_prompt = options.system_prompt;
-  source.text.prompt_format = options.prompt_format;
-  source.text.alpaca_prompt = options.alpaca_prompt;
-  if (!options.chat_template_kwargs.text.empty())
-    source.text.variables = Json::parse(options.chat_template_kwargs.text);
-  if (!options.special_tokens.text.empty()) source.text.special_tokens = Json::parse(options.special_tokens.text);
-  source.quant_type = options.quantize.empty() ? source.trained_on : quant_type_named(options.quantize);
-}
-
-config::Options original_options_of(const Json& run) {
-  config::Options original;
-  for (const char* name : {"model", "base_model", "model_revision", "model_overrides", "init", "seed", "chat_template",
-                           "special_tokens", "quantize"}) {
-    config::restore_option(original, config::find_option(name, config::kTrain, name), run.at("options"));
-  }
-  return original;
+  source.text.system_prompt = request.system_prompt;
+  source.text.prompt_format = request.prompt_format;
+  source.text.alpaca_prompt = request.alpaca_prompt;
+  if (!request.chat_template_kwargs.is_null()) source.text.variables = request.chat_template_kwargs;
+  if (!request.special_tokens.is_null()) source.text.special_tokens = request.special_tokens;
+  source.quant_type = request.quantize.value_or(source.trained_on);
 }
 
 // If the checkpoint does not record its prompt defaults, they are rebuilt from its options.
@@ -132,35 +118,35 @@ text::PromptDefaults prompt_defaults_of(const Json& run, const ModelSource& sour
 
 // A checkpoint holds only the trained tensors. The tokenizer, and an adapter's base, come from the model that its run
 // started from.
-ModelSource find_checkpoint(const config::Options& options, hub::Files files) {
-  if (options.init == "random" || !options.model_revision.empty())
-    throw InputError("{} is a checkpoint, so init and model_revision have no effect", options.model);
-  const Json run = checkpoint::read_manifest(options.model).at("run");
-  config::Options original = original_options_of(run);
-  if (!options.base_model.empty()) {
-    original.model = options.base_model;
-    original.model_revision = "";
+ModelSource find_checkpoint(const ModelRequest& request, hub::Files files) {
+  if (request.random_seed || !request.revision.empty())
+    throw InputError("{} is a checkpoint, so init and model_revision have no effect", request.model);
+  const Json run = checkpoint::read_manifest(request.model).at("run");
+  ModelRequest original = model_request_of_run(run);
+  if (!request.base_model.empty()) {
+    original.model = request.base_model;
+    original.revision = "";
     original.base_model = "";
   }
-  const bool needs_base_weights = run.contains("adapter_config") && original.init != "random";
+  const bool needs_base_weights = run.contains("adapter_config") && !original.random_seed;
   ModelSource source;
   try {
-    const Json* commits = options.base_model.empty() ? find_member(run, "commits") : nullptr;
+    const Json* commits = request.base_model.empty() ? find_member(run, "commits") : nullptr;
     source = find_model(original, needs_base_weights ? files : hub::Files::without_weights,
                         commits == nullptr ? Commits() : commits->get<Commits>());
   } catch (const InputError& error) {
     throw InputError("{}\nThat is the model that the checkpoint {} began from; --base-model names another",
-                     error.what(), options.model);
+                     error.what(), request.model);
   }
   if (!source.checkpoint.empty())
     throw InputError("{} is a checkpoint, so it cannot be another's base", original.model);
-  source.checkpoint = options.model;
-  source.base_is_named = !options.base_model.empty();
+  source.checkpoint = request.model;
+  source.base_is_named = !request.base_model.empty();
   source.run = run;
   source.config = run.at("config");
   source.trained_on = source.quant_type;
   source.text.trained = prompt_defaults_of(run, source);
-  apply_changes(source, options);
+  apply_changes(source, request);
   return source;
 }
 
@@ -195,16 +181,16 @@ Path ModelSource::file(std::string_view name) const {
   return !adapter.empty() && exists(adapter / name) ? adapter / name : base / name;
 }
 
-ModelSource find_model(const config::Options& options, hub::Files files, const Commits& pinned) {
-  if (exists(Path(options.model) / checkpoint::kManifestFile) && !exists(Path(options.model) / "config.json") &&
-      !holds_adapter(options.model))
-    return find_checkpoint(options, files);
-  ModelSource source = named_source(options);
-  source.base = folder_of_model(source, options.model, options.model_revision, files, pinned);
+ModelSource find_model(const ModelRequest& request, hub::Files files, const Commits& pinned) {
+  if (exists(Path(request.model) / checkpoint::kManifestFile) && !exists(Path(request.model) / "config.json") &&
+      !holds_adapter(request.model))
+    return find_checkpoint(request, files);
+  ModelSource source = named_source(request);
+  source.base = folder_of_model(source, request.model, request.revision, files, pinned);
   if (holds_adapter(source.base)) {
     source.adapter = source.base;
-    find_base_of_adapter(source, options, files, pinned);
-  } else if (!options.base_model.empty()) {
+    find_base_of_adapter(source, request, files, pinned);
+  } else if (!request.base_model.empty()) {
     throw InputError("base_model is for adapters, and {} has no adapter_config.json", source.base);
   }
   if (source.commits.contains(source.base_name)) source.base_revision = source.commits.at(source.base_name);
@@ -214,18 +200,17 @@ ModelSource find_model(const config::Options& options, hub::Files files, const C
   source.config = read_json_object(source.base / "config.json");
   if (const auto rows = source.adapter.empty() ? std::nullopt : vocabulary_of_adapter(source.adapter))
     source.config["vocab_size"] = *rows;
-  apply_changes(source, options);
+  apply_changes(source, request);
   return source;
 }
 
-std::optional<ModelSource> recipe_model(const config::Options& options) {
-  const std::optional<std::string_view> config = config::builtin_model_config(options.model);
-  if (options.recipe.empty() || !config || !options.model_revision.empty() || exists(options.model))
-    return std::nullopt;
-  ModelSource source = named_source(options);
-  source.base = options.model;
+std::optional<ModelSource> recipe_model(const ModelRequest& request) {
+  const std::optional<std::string_view> config = config::builtin_model_config(request.model);
+  if (!request.is_from_recipe || !config || !request.revision.empty() || exists(request.model)) return std::nullopt;
+  ModelSource source = named_source(request);
+  source.base = request.model;
   source.config = Json::parse(*config);
-  apply_changes(source, options);
+  apply_changes(source, request);
   return source;
 }
 
@@ -247,29 +232,13 @@ std::map<std::string, std::string> exported_templates(const ModelSource& source,
   return text::chat_template_files(source.tokenizer_folder(), changes);
 }
 
-data::DataRequest data_request(const ModelSource& source, const config::Options& options) {
+data::ModelLimits limits_of(const ModelSource& source) {
   const Json* vocab_size =
       find_member(source.overrides.contains("vocab_size") ? source.overrides : source.config, "vocab_size");
   if (vocab_size == nullptr || !vocab_size->is_number() || *vocab_size < 1) {
     throw InputError("{}: vocab_size must be a whole number", source.base / "config.json");
   }
-  data::DataRequest request{.reading = data::read_options_of(options),
-                            .max_length = options.max_length.value_or(max_context_length(source)),
-                            .vocab_size = vocab_size->get<int64_t>(),
-                            .system_prompt = options.system_prompt,
-                            .drop_long_rows = options.drop_long_rows,
-                            .alpaca_prompt = options.alpaca_prompt,
-                            .row_shapes = options.row_shapes};
-  data::check_shape_names(options.row_shapes);
-  if (options.completion_only_loss && options.train_on != "all")
-    throw InputError("completion_only_loss has no effect unless train_on is all");
-  if (options.train_on == "last") request.train_on = data::TrainOn::last;
-  if (options.train_on == "all")
-    request.train_on = options.completion_only_loss ? data::TrainOn::all_but_prompt : data::TrainOn::all;
-  if ((options.alpaca_prompt || !options.row_shapes.empty()) && options.task != "sft")
-    throw InputError("alpaca_prompt and row_shapes are for task sft");
-  if (options.task != "sft") request.kind = options.task == "dpo" ? data::RowKind::pair : data::RowKind::prompt;
-  return request;
+  return {.context_length = max_context_length(source), .vocab_size = vocab_size->get<int64_t>()};
 }
 
 }  // namespace braid::model

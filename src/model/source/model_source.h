@@ -5,7 +5,6 @@
 
 #include "base/json.h"
 #include "base/specs/dtype.h"
-#include "config/options.h"
 #include "data/data_request.h"
 #include "hub/hub.h"
 #include "text/text_format.h"
@@ -18,6 +17,25 @@ constexpr std::string_view kChangedBaseFile = "braid_base.json";
 
 // The commit that each hub name resolved to.
 using Commits = std::map<std::string, std::string>;
+
+// Which model to open, and what to change in it.
+struct ModelRequest {
+  std::string model;         // a model, an adapter or a checkpoint, as a folder or a hub name
+  std::string base_model{};  // replaces the base that an adapter or a checkpoint records
+  std::string revision{};
+  Json overrides = Json::object();       // replace fields of config.json
+  std::optional<int64_t> random_seed{};  // if set, the weights are random and none are read
+  std::optional<QuantType> quantize{};   // if unset, the type that the adapter was trained with
+  bool is_from_recipe = false;           // the recipe's dimensions may stand in for the model's files
+
+  // How text becomes tokens. An empty or null field keeps what the model has.
+  std::string chat_template{};
+  Json chat_template_kwargs{};
+  Json special_tokens{};
+  std::optional<std::string> system_prompt{};
+  std::string prompt_format = "auto";
+  bool alpaca_prompt = false;
+};
 
 // What `--model` names, once its files are on this machine.
 struct ModelSource {
@@ -51,11 +69,11 @@ struct ModelSource {
 };
 
 // A hub name that is in `pinned` resolves to that commit.
-ModelSource find_model(const config::Options& options, hub::Files files, const Commits& pinned = {});
+ModelSource find_model(const ModelRequest& request, hub::Files files, const Commits& pinned = {});
 
 // Returns the recipe's model, built from the dimensions that the recipe includes and with no files. Returns nothing for
 // any other model.
-std::optional<ModelSource> recipe_model(const config::Options& options);
+std::optional<ModelSource> recipe_model(const ModelRequest& request);
 
 // The text format for serving requests. Its chat template is the one that an export would have.
 text::TextFormat text_format_of(const ModelSource& source, std::time_t now);
@@ -67,6 +85,6 @@ std::optional<text::TextFormat> find_text_format(const ModelSource& source, std:
 std::map<std::string, std::string> exported_templates(const ModelSource& source,
                                                       const std::optional<text::PromptDefaults>& trained = {});
 
-data::DataRequest data_request(const ModelSource& source, const config::Options& options);
+data::ModelLimits limits_of(const ModelSource& source);
 
 }  // namespace braid::model

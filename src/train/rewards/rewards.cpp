@@ -4,7 +4,7 @@
 #include <filesystem>
 
 #include "base/log.h"
-#include "config/settings.h"
+#include "config/words.h"
 #include "data/formats/prompts.h"
 #include "train/rewards/built_in.h"
 #include "train/rewards/programs.h"
@@ -34,10 +34,6 @@ struct RewardSpec {
   std::string file;
 };
 
-std::vector<double> weights_of(const config::Options& options) {
-  return config::weights_for(options.reward_weights, "reward_weights", options.reward.size(), "reward");
-}
-
 auto with_reward_in_error(const std::string& given, const auto& work) {
   try {
     return work();
@@ -59,10 +55,9 @@ std::set<std::string> columns_of(std::span<const data::Dataset* const> datasets)
 
 }  // namespace
 
-void check_reward_options(const config::Options& options) {
-  weights_of(options);
+void check_rewards(const RewardConfig& config) {
   bool runs_a_program = false;
-  for (const std::string& given : options.reward) {
+  for (const std::string& given : config.rewards) {
     const RewardSpec reward(given);
     if (reward.file.empty() && !reward.is_command()) {
       with_reward_in_error(given, [&] { return built_in_reward(reward.name, reward.argument); });
@@ -70,15 +65,15 @@ void check_reward_options(const config::Options& options) {
       runs_a_program = true;
     }
   }
-  if (options.reward_timeout && !runs_a_program)
+  if (config.timeout_seconds && !runs_a_program)
     throw InputError("reward_timeout has no effect without a reward of your own");
 }
 
-Rewards::Rewards(const config::Options& options, std::span<const data::Dataset* const> prompts) {
-  const double timeout = options.reward_timeout.value_or(config::Duration{kDefaultTimeoutSeconds}).seconds;
-  const std::vector<double> weights = weights_of(options);
+Rewards::Rewards(const RewardConfig& config, std::span<const data::Dataset* const> prompts) {
+  const double timeout = config.timeout_seconds.value_or(kDefaultTimeoutSeconds);
+
   std::map<std::string, int> name_counts;
-  for (const std::string& given : options.reward) {
+  for (const std::string& given : config.rewards) {
     const RewardSpec spec(given);
     std::unique_ptr<Reward> reward = with_reward_in_error(given, [&] {
       if (spec.is_command()) return command_reward(*spec.argument, timeout);
@@ -91,7 +86,7 @@ Rewards::Rewards(const config::Options& options, std::span<const data::Dataset* 
     const int count = ++name_counts[spec.name];
     entries_.push_back({.given = given,
                         .name = count > 1 ? fmt::format("{} {}", spec.name, count) : spec.name,
-                        .weight = weights[entries_.size()],
+                        .weight = config.weights[entries_.size()],
                         .reward = std::move(reward)});
   }
   for (const data::Dataset* dataset : prompts) check_references(*dataset);

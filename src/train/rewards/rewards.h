@@ -2,20 +2,25 @@
 
 #include <memory>
 
-#include "config/options.h"
 #include "data/dataset.h"
 #include "train/rewards/reward.h"
 
 namespace braid::train {
 
-// Rejects invalid reward names and weights. Starts no subprocess.
-void check_reward_options(const config::Options& options);
+struct RewardConfig {
+  std::vector<std::string> rewards{};  // as the `reward` option spells them
+  std::vector<double> weights{};       // one for each reward
+  std::optional<double> timeout_seconds{};
+};
 
-// The rewards that the options name, with their weights.
+// Rejects invalid reward names. Starts no subprocess.
+void check_rewards(const RewardConfig& config);
+
+// The rewards that the config names, with their weights.
 class Rewards {
  public:
   // `prompts` has every row that the rewards will be asked to grade.
-  Rewards(const config::Options& options, std::span<const data::Dataset* const> prompts);
+  Rewards(const RewardConfig& config, std::span<const data::Dataset* const> prompts);
 
   // Returns an object with two fields. `verdicts` has an object for each completion: `reward` is the weighted sum, or
   // null if no reward applies, `rewards` has each reward by name, and `logged` has the columns that reward functions

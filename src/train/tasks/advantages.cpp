@@ -20,14 +20,14 @@ MeanStd mean_std(std::span<const std::optional<double>> values) {
 }
 
 std::vector<double> advantages_of(std::span<const std::optional<double>> rewards, size_t group_size,
-                                  std::string_view scale) {
+                                  RewardScale scale) {
   constexpr double kStdEpsilon = 1e-4;
   const MeanStd batch = mean_std(rewards);
   std::vector<double> advantages;
   for (; !rewards.empty(); rewards = rewards.subspan(group_size)) {
     const MeanStd group = mean_std(rewards.first(group_size));
-    const double deviation = scale == "batch" ? batch.deviation : group.deviation;
-    const double divisor = scale == "none" ? 1 : deviation + kStdEpsilon;
+    const double deviation = scale == RewardScale::batch ? batch.deviation : group.deviation;
+    const double divisor = scale == RewardScale::none ? 1 : deviation + kStdEpsilon;
     for (const std::optional<double>& reward : rewards.first(group_size))
       advantages.push_back(reward && *reward != group.mean ? (*reward - group.mean) / divisor : 0);
   }

@@ -2,7 +2,6 @@
 
 #include <optional>
 #include <span>
-#include <string_view>
 #include <vector>
 
 namespace braid::train {
@@ -16,9 +15,11 @@ struct MeanStd {
 // If all values are equal, the mean is exactly that value and the deviation is exactly 0.
 MeanStd mean_std(std::span<const std::optional<double>> values);
 
-// Computes GRPO advantages as TRL does, for consecutive groups of `group_size` rewards. `scale` is the scale_rewards
-// option. A missing reward gets an advantage of 0.
-std::vector<double> advantages_of(std::span<const std::optional<double>> rewards, size_t group_size,
-                                  std::string_view scale);
+// Which standard deviation of the rewards divides the advantages.
+enum class RewardScale { group, batch, none };
+
+// Computes GRPO advantages as TRL does, for consecutive groups of `group_size` rewards. A missing reward gets an
+// advantage of 0.
+std::vector<double> advantages_of(std::span<const std::optional<double>> rewards, size_t group_size, RewardScale scale);
 
 }  // namespace braid::train

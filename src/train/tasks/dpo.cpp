@@ -1,17 +1,23 @@
-#include "train/tasks/dpo.h"
+// Direct preference optimisation. Rows come in pairs, with the chosen one first. The reference log-probs are computed
+// before the first step, so no second copy of the weights is ever held.
 
-#include <chrono>
 #include <cmath>
 #include <numeric>
 
-#include "base/hash.h"
-#include "base/log.h"
+#include "config/options.h"
 #include "train/tasks/evaluate.h"
+#include "train/tasks/reference.h"
 #include "train/tasks/scores.h"
+#include "train/tasks/task.h"
 
 namespace braid::train {
 
 namespace {
+
+struct DpoConfig {
+  double beta = 0;
+  bool is_ipo = false;
+};
 
 // The loss of one preference pair, as TRL computes it.
 struct PairLoss {
@@ -21,15 +27,15 @@ struct PairLoss {
 };
 
 struct DpoLoss {
-  const config::Options& options;
+  DpoConfig config;
   const data::Dataset& pairs;
   std::span<const double> reference;
 
   PairLoss of(int64_t chosen, const auto& log_prob_of) const {
-    const double beta = *options.beta;
+    const double beta = config.beta;
     const auto log_ratio = [&](int side) { return log_prob_of(chosen + side) - reference[chosen + side]; };
     const std::array rewards{beta * log_ratio(0), beta * log_ratio(1)};
-    if (options.loss_type == "ipo") {
+    if (config.is_ipo) {
       const auto per_token = [&](int side) { return 1.0 / static_cast<double>(pairs[chosen + side].label_count()); };
       const double residual = log_ratio(0) * per_token(0) - log_ratio(1) * per_token(1) - 1 / (2 * beta);
       return {rewards, residual * residual, {2 * residual * per_token(0), -2 * residual * per_token(1)}};
@@ -62,41 +68,48 @@ struct DpoLoss {
   }
 };
 
-}  // namespace
+class Dpo final : public Task {
+ public:
+  Dpo(DpoConfig config, const TrainingData& training_data, engine::Engine& engine)
+      : Task(training_data, engine), config_(config) {}
+
+  Json score_reference(const Json& cached) override;
+  StepBatch step_batch(const StepInfo& step_info) override;
+  StepLoss train_on_batch(double loss_scale, const std::function<void(nn::Objective&)>& run) override;
+  Json evaluate(const StepInfo& step_info) override;
+
+ private:
+  ReferenceScoring scoring_of(const data::Dataset& pairs, std::span<const std::vector<int64_t>> parts,
+                              std::string description) const;
+
+  DpoConfig config_;
+  // Each row's log-prob under the reference model.
+  std::vector<double> train_reference_;
+  std::vector<double> eval_reference_;
+  std::vector<int64_t> rows_;
+};
 
 Json Dpo::score_reference(const Json& cached) {
   // Rows are batched as in the first epoch, so that each log-ratio starts at exactly 0.
-  std::vector<std::vector<int64_t>> steps(std::min(training_data_.total_steps(), training_data_.steps_per_epoch()));
+  std::vector<std::vector<int64_t>> steps(std::min(training_data_.total_steps, training_data_.steps_per_epoch));
   for (int64_t step = 0; step < std::ssize(steps); ++step) steps[step] = rows_of(step);
-  const auto earlier = [&](const char* name) { return cached.contains(name) ? cached[name] : Json(); };
-  Json scored{
-      {"train", reference_of(training_data_.train_rows, steps, earlier("train"))},
-      {"eval", reference_of(training_data_.eval_rows, split_into_parts(training_data_.eval_rows, engine_.world.size()),
-                            earlier("eval"))}};
+  const std::vector<std::vector<int64_t>> eval_parts = split_into_parts(training_data_.eval_rows, engine_.world.size());
+  const ReferenceScoring for_training = scoring_of(training_data_.train_rows, steps, "training pairs");
+  const ReferenceScoring for_evaluation = scoring_of(training_data_.eval_rows, eval_parts, "evaluation's pairs");
+  Json scored{{"train", cached_reference(engine_, for_training, cached, "train")},
+              {"eval", cached_reference(engine_, for_evaluation, cached, "eval")}};
   scored["train"]["log_probs"].get_to(train_reference_);
   scored["eval"]["log_probs"].get_to(eval_reference_);
   return scored;
 }
 
-Json Dpo::reference_of(const data::Dataset& dataset, std::span<const std::vector<int64_t>> parts, const Json& cached) {
-  // The checksum covers the log-probs and their inputs, so one comparison detects both corruption and changed rows.
-  const auto checksum = [&](const Json& log_probs) {
-    Hash hash;
-    hash.add(dataset.fingerprint()).add(name_of(engine_.strategy.precision)).add(to_line(log_probs));
-    for (const std::vector<int64_t>& rows : parts) hash.add_numbers(std::span(rows));
-    return hash.hex();
-  };
-  if (cached.contains("log_probs") && cached.value("checksum", Json()) == checksum(cached["log_probs"])) return cached;
-  const auto start = std::chrono::steady_clock::now();
-  const std::vector<double> log_probs = row_log_probs(engine_, dataset, parts, "scoring the reference");
-  const double seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-  if (const auto bad = std::ranges::find_if_not(log_probs, [](double sum) { return std::isfinite(sum); });
-      bad != log_probs.end())
-    throw RunError("{}: {}", dataset.origin(bad - log_probs.begin()), inference::kNotFinite);
-  if (!parts.empty())
-    log::note("Scored the {} pairs on the starting weights in {}.",
-              &dataset == &training_data_.eval_rows ? "evaluation's" : "training", log::duration(seconds));
-  return {{"seconds", seconds}, {"checksum", checksum(log_probs)}, {"log_probs", log_probs}};
+ReferenceScoring Dpo::scoring_of(const data::Dataset& pairs, std::span<const std::vector<int64_t>> parts,
+                                 std::string description) const {
+  return {.dataset = pairs,
+          .parts = parts,
+          .fingerprint = pairs.fingerprint(),
+          .description = std::move(description),
+          .score = [this, &pairs, parts] { return row_log_probs(engine_, pairs, parts, "scoring the reference"); }};
 }
 
 StepBatch Dpo::step_batch(const StepInfo& step_info) {
@@ -105,7 +118,7 @@ StepBatch Dpo::step_batch(const StepInfo& step_info) {
 }
 
 StepLoss Dpo::train_on_batch(double loss_scale, const std::function<void(nn::Objective&)>& run) {
-  const DpoLoss dpo_loss{options_, training_data_.train_rows, train_reference_};
+  const DpoLoss dpo_loss{config_, training_data_.train_rows, train_reference_};
   TokenLogProbs recorded(training_data_.train_rows, rows_);
   // All of a row's labels have the same gradient and are consecutive, so it is computed once for each row.
   const auto gradient = [&, last_row = int64_t{-1}, row_gradient = 0.0](Label label, double /*log_prob*/,
@@ -129,10 +142,18 @@ Json Dpo::evaluate(const StepInfo& step_info) {
   std::vector<int64_t> rows(pairs.size());
   std::iota(rows.begin(), rows.end(), 0);
   const StepLoss mean =
-      DpoLoss{options_, pairs, eval_reference_}.mean_of(rows, [&](int64_t row) { return -scored.rows[row].sum; });
+      DpoLoss{config_, pairs, eval_reference_}.mean_of(rows, [&](int64_t row) { return -scored.rows[row].sum; });
   Json metrics{{"loss", mean.value}, {"label_tokens", scored.total.labels}};
   metrics.update(mean.metrics);
   return metrics;
+}
+
+}  // namespace
+
+std::unique_ptr<Task> make_dpo(const config::Options& options, const TrainingData& training_data,
+                               engine::Engine& engine) {
+  const DpoConfig config{.beta = *options.beta, .is_ipo = options.loss_type == "ipo"};
+  return std::make_unique<Dpo>(config, training_data, engine);
 }
 
 }  // namespace braid::train

@@ -11,13 +11,10 @@ namespace {
 
 constexpr int64_t kDefaultSamples = 16;
 
-inference::GenerationParams rules_for_samples(const config::Options& options, int64_t vocabulary) {
-  const std::string& text = options.eval_generation_config.text;
-  const Json config = text.empty() ? Json::object() : Json::parse(text);
+inference::GenerationParams rules_for_samples(const GenerationEvalConfig& config, int64_t vocabulary) {
   try {
-    inference::Fields fields(config);
-    inference::GenerationParams defaults = inference::generation_params_of(options);
-    if (options.max_completion_length) defaults.max_tokens = options.max_completion_length;
+    inference::Fields fields(config.overrides);
+    inference::GenerationParams defaults = config.defaults;
     const std::optional<bool> do_sample = fields.flag("do_sample");
     if (do_sample == true) defaults.sampling.temperature = 1;
     inference::GenerationParams rules = inference::read_generation_params(fields, std::move(defaults), vocabulary);
@@ -35,17 +32,13 @@ inference::GenerationParams rules_for_samples(const config::Options& options, in
 
 }  // namespace
 
-bool GenerationEval::are_asked_for(const config::Options& options) {
-  return options.eval_limit || !options.eval_generation_config.text.empty() || !options.reward.empty();
-}
-
-GenerationEval::GenerationEval(const config::Options& options, inference::PromptEncoder prompt_encoder,
+GenerationEval::GenerationEval(const GenerationEvalConfig& config, inference::PromptEncoder prompt_encoder,
                                const data::Dataset& rows, std::set<int32_t> stop_ids)
-    : prompt_encoder_(std::move(prompt_encoder)), rules_(rules_for_samples(options, prompt_encoder_.vocabulary())) {
+    : prompt_encoder_(std::move(prompt_encoder)), rules_(rules_for_samples(config, prompt_encoder_.vocabulary())) {
   if (!rules_.ignore_eos) stop_ids_ = std::move(stop_ids);
-  const bool rewarded = !options.reward.empty();
+
   const int64_t count =
-      std::min(rows.groups(), options.eval_limit.value_or(rewarded ? rows.groups() : kDefaultSamples));
+      std::min(rows.groups(), config.limit.value_or(config.is_rewarded ? rows.groups() : kDefaultSamples));
   std::vector<int64_t> rewarded_rows;
   for (int64_t group = 0; group < count; ++group) {
     // The row is a preference pair's chosen side, or the sequence that has a chat's last answer.
@@ -54,7 +47,7 @@ GenerationEval::GenerationEval(const config::Options& options, inference::Prompt
     inference::Question& question =
         questions_.emplace_back(inference::split_prompt(rows[row], prompt_encoder_.tokenizer()));
     question.origin = rows.origin(row);
-    if (!rewarded) continue;
+    if (!config.is_rewarded) continue;
     question.reference = data::recognise_prompt(rows.fields(row)).reference;
     rewarded_rows.push_back(row);
   }

@@ -5,13 +5,18 @@
 
 namespace braid::train {
 
+struct GenerationEvalConfig {
+  inference::GenerationParams defaults{};
+  Json overrides = Json::object();  // eval_generation_config
+  std::optional<int64_t> limit{};   // how many rows to generate for
+  bool is_rewarded = false;
+};
+
 // Evaluation by generation: the model generates a completion for each of a dataset's first rows.
 class GenerationEval {
  public:
-  static bool are_asked_for(const config::Options& options);
-
   // With a reward, `rows` must be prompts that have kept their other fields.
-  GenerationEval(const config::Options& options, inference::PromptEncoder prompt_encoder, const data::Dataset& rows,
+  GenerationEval(const GenerationEvalConfig& config, inference::PromptEncoder prompt_encoder, const data::Dataset& rows,
                  std::set<int32_t> stop_ids = {});
 
   engine::GenerationLoad load() const;

@@ -1,13 +1,28 @@
-#include "train/tasks/grpo.h"
+// Group-relative policy optimisation. Each rollout serves num_iterations steps.
 
 #include <algorithm>
 #include <cmath>
 
 #include "base/log.h"
+#include "config/options.h"
+#include "train/tasks/rollout.h"
 
 namespace braid::train {
 
 namespace {
+
+// What the token losses are divided by. The names are those of loss_type.
+enum class GrpoLossType { dapo, grpo, dr_grpo };
+
+struct GrpoConfig {
+  RolloutConfig rollout;
+  int64_t steps_per_rollout = 1;
+  GrpoLossType loss_type = GrpoLossType::dapo;
+  double beta = 0;
+  double epsilon_low = 0;
+  double epsilon_high = 0;
+  bool has_sequence_ratios = false;  // one importance ratio for each completion, and not for each token
+};
 
 struct TokenLoss {
   double loss;      // already multiplied by the token's weight in the step
@@ -21,8 +36,8 @@ struct TokenLoss {
 // of micro-batches and ranks only need to be summed.
 class PolicyLoss {
  public:
-  PolicyLoss(const config::Options& options, const Rollout& rollout, bool on_policy)
-      : options_(options),
+  PolicyLoss(const GrpoConfig& config, const Rollout& rollout, bool on_policy)
+      : config_(config),
         rollout_(rollout),
         on_policy_(on_policy),
         weights_(rollout.answers.size()),
@@ -30,14 +45,15 @@ class PolicyLoss {
     for (const int64_t row : rollout.counted) tokens_ += length(row);
     const auto rows = static_cast<double>(rollout.answers.size());
     for (const int64_t row : rollout.trained) {
-      if (options.loss_type == "dapo") {
+      if (config.loss_type == GrpoLossType::dapo) {
         weights_[row] = 1 / tokens_;
       } else {
-        weights_[row] = 1 / (rows * (options.loss_type == "grpo" ? length(row) : *options.max_completion_length));
+        const bool by_own_length = config.loss_type == GrpoLossType::grpo;
+        weights_[row] = 1 / (rows * (by_own_length ? length(row) : config.rollout.max_completion_length));
       }
       old_log_prob_sums_[row] = rollout.old_log_probs.sum(row);
     }
-    by_sequence_ = options.importance_sampling_level == "sequence" && !on_policy;
+    by_sequence_ = config.has_sequence_ratios && !on_policy;
   }
 
   // `row_sum` returns the sum of the row's log-probs. It is called only for sequence-level importance sampling.
@@ -46,9 +62,9 @@ class PolicyLoss {
     const double token_ratio = on_policy_ ? 1 : std::exp(log_prob - rollout_.old_log_probs.of(row)[index]);
     const double ratio = by_sequence_ ? std::exp((row_sum() - old_log_prob_sums_[row]) / length(row)) : token_ratio;
     const double advantage = rollout_.advantages[row];
-    const double clamped_ratio = std::clamp(ratio, 1 - *options_.epsilon, 1 + *options_.epsilon_high);
+    const double clamped_ratio = std::clamp(ratio, 1 - config_.epsilon_low, 1 + config_.epsilon_high);
     const bool clipped = clamped_ratio * advantage < ratio * advantage;
-    const double beta = *options_.beta;
+    const double beta = config_.beta;
     const double ref_log_ratio = beta > 0 ? rollout_.reference_log_probs.of(row)[index] - log_prob : 0;
     const double kl = beta > 0 ? (std::expm1(ref_log_ratio) - ref_log_ratio) * token_ratio : 0;
     const double kl_gradient = beta > 0 ? -ref_log_ratio * token_ratio : 0;
@@ -80,7 +96,7 @@ class PolicyLoss {
       trained_tokens += length(row);
     }
     Json metrics = rollout_.metrics;
-    if (options_.beta > 0) metrics["kl"] = kl / std::max(tokens_, 1.0);
+    if (config_.beta > 0) metrics["kl"] = kl / std::max(tokens_, 1.0);
     metrics["clip_fraction"] = clipped / (by_sequence_ ? static_cast<double>(weights_.size()) : std::max(tokens_, 1.0));
     metrics["ratio"] = trained_tokens > 0 ? ratios / trained_tokens : 1;
     if (on_policy_) metrics["sampler_gap"] = sampler_gap / std::max(trained_tokens, 1.0);
@@ -90,7 +106,7 @@ class PolicyLoss {
  private:
   double length(int64_t row) const { return static_cast<double>(rollout_.answers[row].tokens.size()); }
 
-  const config::Options& options_;
+  const GrpoConfig& config_;
   const Rollout& rollout_;
   bool on_policy_;
   bool by_sequence_;
@@ -99,15 +115,30 @@ class PolicyLoss {
   std::vector<double> old_log_prob_sums_;
 };
 
-}  // namespace
+class Grpo final : public Task {
+ public:
+  Grpo(const GrpoConfig& config, const TrainingData& training_data, engine::Engine& engine)
+      : Task(training_data, engine), config_(config) {}
+
+  StepBatch step_batch(const StepInfo& step_info) override;
+  StepLoss train_on_batch(double loss_scale, const std::function<void(nn::Objective&)>& run) override;
+  Json unfinished_work(int64_t steps_done) const override;
+  void resume(const Json& unfinished) override;
+
+ private:
+  GrpoConfig config_;
+  Rollout rollout_;
+  bool is_first_step_ = true;  // whether this is the first step on the current rollout
+};
 
 StepBatch Grpo::step_batch(const StepInfo& step_info) {
   // A run that resumes with different data has no saved rollout, so it generates a new one.
-  is_first_step_ = step_info.step % *options_.num_iterations == 0 || rollout_.prompts.empty();
+  is_first_step_ = step_info.step % config_.steps_per_rollout == 0 || rollout_.prompts.empty();
   if (is_first_step_) {
-    rollout_ = Rollout::make(training_data_, engine_, rows_of(step_info.step / *options_.num_iterations), step_info);
+    rollout_ = Rollout::make(config_.rollout, training_data_, engine_,
+                             rows_of(step_info.step / config_.steps_per_rollout), step_info);
     log::enter_stage(fmt::format("training step {}", step_info.step + 1));
-    if (options_.beta > 0)
+    if (config_.beta > 0)
       rollout_.reference_log_probs = score_rows(engine_, rollout_.rows, rollout_.trained, Policy::reference);
   }
   StepBatch step_batch{.micro_batches = engine_.share_of(rollout_.rows, rollout_.trained),
@@ -121,7 +152,7 @@ StepBatch Grpo::step_batch(const StepInfo& step_info) {
 }
 
 StepLoss Grpo::train_on_batch(double loss_scale, const std::function<void(nn::Objective&)>& run) {
-  const PolicyLoss loss(options_, rollout_, is_first_step_);
+  const PolicyLoss loss(config_, rollout_, is_first_step_);
   TokenLogProbs recorded(rollout_.rows, rollout_.trained);
   const auto gradient = [&](Label label, double log_prob, const HostObjective::RowSums& sums) {
     return loss.of(label, log_prob, [&] { return sums.at(label.sample); }).gradient;
@@ -135,11 +166,40 @@ StepLoss Grpo::train_on_batch(double loss_scale, const std::function<void(nn::Ob
 }
 
 Json Grpo::unfinished_work(int64_t steps_done) const {
-  return steps_done % *options_.num_iterations == 0 ? Json() : rollout_.to_json();
+  return steps_done % config_.steps_per_rollout == 0 ? Json() : rollout_.to_json();
 }
 
 void Grpo::resume(const Json& unfinished) {
-  if (!unfinished.is_null()) rollout_ = Rollout::from_json(training_data_, unfinished);
+  if (!unfinished.is_null()) rollout_ = Rollout::from_json(config_.rollout, training_data_, unfinished);
+}
+
+RewardScale reward_scale_named(std::string_view name) {
+  if (name == "group") return RewardScale::group;
+  return name == "batch" ? RewardScale::batch : RewardScale::none;
+}
+
+GrpoLossType grpo_loss_named(std::string_view name) {
+  if (name == "dapo") return GrpoLossType::dapo;
+  return name == "grpo" ? GrpoLossType::grpo : GrpoLossType::dr_grpo;
+}
+
+}  // namespace
+
+std::unique_ptr<Task> make_grpo(const config::Options& options, const TrainingData& training_data,
+                                engine::Engine& engine) {
+  const GrpoConfig config{.rollout = {.group_size = *options.num_generations,
+                                      .max_completion_length = *options.max_completion_length,
+                                      .temperature = *options.rollout_temperature,
+                                      .reward_scale = reward_scale_named(options.scale_rewards),
+                                      .masks_truncated = options.mask_truncated_completions,
+                                      .has_reference = *options.beta > 0},
+                          .steps_per_rollout = *options.num_iterations,
+                          .loss_type = grpo_loss_named(options.loss_type),
+                          .beta = *options.beta,
+                          .epsilon_low = *options.epsilon,
+                          .epsilon_high = *options.epsilon_high,
+                          .has_sequence_ratios = options.importance_sampling_level == "sequence"};
+  return std::make_unique<Grpo>(config, training_data, engine);
 }
 
 }  // namespace braid::train

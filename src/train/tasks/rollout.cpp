@@ -33,14 +33,13 @@ double zero_advantage_fraction(std::span<const double> advantages, size_t group_
 
 }  // namespace
 
-Rollout Rollout::make(const TrainingData& training_data, engine::Engine& engine, std::vector<int64_t> prompts,
-                      const StepInfo& step_info) {
-  const config::Options& options = training_data.options;
+Rollout Rollout::make(const RolloutConfig& config, const TrainingData& training_data, engine::Engine& engine,
+                      std::vector<int64_t> prompts, const StepInfo& step_info) {
   const data::Dataset& data = training_data.train_rows;
   const inference::PromptEncoder& prompt_encoder = *training_data.prompt_encoder;
-  const int64_t group_size = *options.num_generations;
-  const inference::GenerationParams rules{options.max_completion_length, {.temperature = *options.rollout_temperature}};
-  const RandomKey seed = RandomKey(options.seed).with("rollout").with(step_info.step);
+  const int64_t group_size = config.group_size;
+  const inference::GenerationParams rules{config.max_completion_length, {.temperature = config.temperature}};
+  const RandomKey seed = RandomKey(training_data.seed).with("rollout").with(step_info.step);
   const auto request_for = [&](int64_t index) {
     const int64_t row = prompts[index / group_size];
     return prompt_encoder.request({data[row].tokens.begin(), data[row].tokens.end()}, rules,
@@ -48,7 +47,7 @@ Rollout Rollout::make(const TrainingData& training_data, engine::Engine& engine,
   };
   Rollout rollout;
   log::enter_stage(fmt::format("generating for step {}", step_info.step + 1));
-  rollout.answers = generate_completions(engine, engine.limits_for(*training_data.rollout_load()),
+  rollout.answers = generate_completions(engine, engine.limits_for(*training_data.rollout_load),
                                          std::ssize(prompts) * group_size, request_for, step_info);
   if (std::ranges::count(rollout.answers, inference::Finish::not_finite, &inference::GeneratedText::finish) > 0)
     throw RunError("the model's logits are not finite. The learning rate may be too high, or the weights damaged");
@@ -62,7 +61,7 @@ Rollout Rollout::make(const TrainingData& training_data, engine::Engine& engine,
     rewards.push_back(record["reward"].is_null() ? std::nullopt : std::optional(record["reward"].get<double>()));
   if (std::ranges::none_of(rewards, &std::optional<double>::has_value))
     log::warn("step {}: no reward applies to any completion", step_info.step + 1);
-  rollout.advantages = advantages_of(rewards, group_size, options.scale_rewards);
+  rollout.advantages = advantages_of(rewards, group_size, config.reward_scale);
   rollout.metrics = results.metrics;
   rollout.metrics["zero_advantage_fraction"] = zero_advantage_fraction(rollout.advantages, group_size);
   rollout.metrics.update(length_metrics(rollout.answers));
@@ -76,13 +75,12 @@ Rollout Rollout::make(const TrainingData& training_data, engine::Engine& engine,
     line.update(results.rewards[member]);
   }
   rollout.prompts = std::move(prompts);
-  rollout.build_rows(training_data);
+  rollout.build_rows(config, training_data);
   return rollout;
 }
 
-void Rollout::build_rows(const TrainingData& training_data) {
-  const config::Options& options = training_data.options;
-  const int64_t group_size = *options.num_generations;
+void Rollout::build_rows(const RolloutConfig& config, const TrainingData& training_data) {
+  const int64_t group_size = config.group_size;
   rows = data::Dataset({.size = group_size, .divisible = true});
   for (int64_t index = 0; index < std::ssize(answers); ++index) {
     const auto [prompt, no_labels] = training_data.train_rows[prompts[index / group_size]];
@@ -91,12 +89,12 @@ void Rollout::build_rows(const TrainingData& training_data) {
     for (auto* ids : {&tokens, &labels})
       ids->insert(ids->end(), answers[index].tokens.begin(), answers[index].tokens.end());
     rows.add({{tokens, labels}});
-    if (options.mask_truncated_completions && answers[index].finish == inference::Finish::length) continue;
+    if (config.masks_truncated && answers[index].finish == inference::Finish::length) continue;
     counted.push_back(index);
-    if (advantages[index] != 0 || options.beta > 0) trained.push_back(index);
+    if (advantages[index] != 0 || config.has_reference) trained.push_back(index);
   }
   old_log_probs = TokenLogProbs(rows, trained);
-  if (options.beta > 0) reference_log_probs = old_log_probs;
+  if (config.has_reference) reference_log_probs = old_log_probs;
 }
 
 Json Rollout::to_json() const {
@@ -111,7 +109,7 @@ Json Rollout::to_json() const {
           {"reference_scores", reference_log_probs.to_json()}};
 }
 
-Rollout Rollout::from_json(const TrainingData& training_data, const Json& saved) {
+Rollout Rollout::from_json(const RolloutConfig& config, const TrainingData& training_data, const Json& saved) {
   Rollout rollout;
   saved.at("prompts").get_to(rollout.prompts);
   for (const Json& completion : saved.at("completions"))
@@ -120,7 +118,7 @@ Rollout Rollout::from_json(const TrainingData& training_data, const Json& saved)
          .finish = completion.at("truncated") ? inference::Finish::length : inference::Finish::stop_token});
   saved.at("advantages").get_to(rollout.advantages);
   rollout.metrics = saved.at("figures");
-  rollout.build_rows(training_data);
+  rollout.build_rows(config, training_data);
   rollout.old_log_probs.restore(saved.at("first_scores"));
   rollout.reference_log_probs.restore(saved.at("reference_scores"));
   return rollout;

@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "config/tasks.h"
 #include "data/packing/batch_sampler.h"
 #include "engine/engine.h"
 #include "inference/generate/prompt_encoder.h"
@@ -10,20 +11,20 @@
 
 namespace braid::train {
 
-// A run's options, datasets and rewards, loaded and validated.
+// A run's datasets and rewards, and how its steps go through them. What it refers to must outlive the task.
 struct TrainingData {
-  config::Options options;  // resolved
-  data::Dataset train_rows;
-  data::Dataset eval_rows;
-  std::optional<inference::PromptEncoder> prompt_encoder;  // only if the run generates text
-  std::unique_ptr<Rewards> rewards;
+  const data::Dataset& train_rows;
+  const data::Dataset& eval_rows;
+  int64_t batch_size = 1;  // in groups of rows
+  bool shuffle = true;
+  int64_t seed = 0;
+  int64_t steps_per_epoch = 1;
+  int64_t total_steps = 1;
 
-  // Describes the row lengths of a step. Without data, every row is assumed to have max_length tokens.
-  data::RowProfile step_rows(data::RowCost cost = {}) const;
-  std::optional<engine::GenerationLoad> rollout_load() const;
-  int64_t steps_per_epoch() const;
-  int64_t total_steps() const;
-  int64_t steps_in(const config::Interval& interval) const;
+  // These are set only if the run generates text.
+  const inference::PromptEncoder* prompt_encoder = nullptr;
+  Rewards* rewards = nullptr;
+  std::optional<engine::GenerationLoad> rollout_load{};
 };
 
 // One step's work.
@@ -41,11 +42,10 @@ struct StepLoss {
   Json metrics = Json::object();
 };
 
-// The training objective: SFT, DPO or GRPO. Every rank makes the same calls and gets the same metrics. Steps count from
-// 0.
+// A training method. Every rank makes the same calls and gets the same metrics. Steps count from 0.
 class Task {
  public:
-  // Both arguments must outlive the task.
+  // The engine must outlive the task.
   Task(const TrainingData& training_data, engine::Engine& engine);
   virtual ~Task() = default;
 
@@ -69,14 +69,15 @@ class Task {
   std::vector<int64_t> rows_of(int64_t batch) { return training_data_.train_rows.rows_of(order_.rows_of(batch)); }
   StepBatch step_batch_on(const data::Dataset& dataset, const std::vector<int64_t>& rows) const;
 
-  const TrainingData& training_data_;
-  const config::Options& options_;
+  const TrainingData training_data_;
   engine::Engine& engine_;
 
  private:
   data::BatchSampler order_;
 };
 
-std::unique_ptr<Task> make_task(const TrainingData& training_data, engine::Engine& engine);
+// Makes the task that the options name. They must have the task's defaults filled in.
+std::unique_ptr<Task> make_task(const config::Options& options, const TrainingData& training_data,
+                                engine::Engine& engine);
 
 }  // namespace braid::train

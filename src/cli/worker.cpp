@@ -1,4 +1,4 @@
-#include "train/worker.h"
+#include "cli/worker.h"
 
 #include <array>
 
@@ -13,10 +13,12 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "launch/cpus.h"
+#include "launch/from_options.h"
 #include "launch/gpus.h"
+#include "launch/launcher.h"
 #include "launch/watchdog.h"
 
-namespace braid::train {
+namespace braid::cli {
 namespace {
 
 constexpr const char* kNoticeKey = "braid/notice";
@@ -135,6 +137,27 @@ NodePlan plan_node(const config::Options& options, const std::optional<launch::R
   return {ranks, false};
 }
 
+std::optional<std::string> piped_input(const config::Settings& settings) {
+  const config::Options& options = settings.options();
+  for (const auto& inputs : {options.data,
+                             options.eval_data,
+                             {options.chat_template, options.deepspeed, options.accelerate_config, settings.file()}}) {
+    for (const std::string& input : inputs) {
+      if (std::filesystem::is_other(input)) return input;
+    }
+  }
+  return std::nullopt;
+}
+
+ExitStatus run_as_launcher(const config::Settings& settings, int ranks) {
+  if (const auto pipe = piped_input(settings))
+    throw InputError("{} can be read only once, and each rank reads it. Save it as a file", *pipe);
+  const config::Options& options = settings.options();
+  std::optional<launch::Recovery> recovery;
+  if (settings.command() == config::kTrain) recovery = {options.output_dir, options.max_restarts};
+  return static_cast<ExitStatus>(launch::launch_workers(launch::launch_config(options), ranks, recovery));
+}
+
 void run_as_worker(config::Settings settings, const launch::RankEnv& rank_env, const RankWork& work) {
   // c10d would print a page of its own about each lost connection.
   ops::keep_libtorch_quiet();
@@ -170,4 +193,4 @@ void run_as_worker(config::Settings settings, const launch::RankEnv& rank_env, c
   }
 }
 
-}  // namespace braid::train
+}  // namespace braid::cli

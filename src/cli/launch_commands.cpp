@@ -1,4 +1,4 @@
-#include "launch/commands.h"
+#include "cli/launch_commands.h"
 
 #include <algorithm>
 #include <set>
@@ -8,7 +8,7 @@
 #include "base/json.h"
 #include "launch/rank_env.h"
 
-namespace braid::launch {
+namespace braid::cli {
 namespace {
 
 std::string shell_quote(const std::string& word) {
@@ -58,7 +58,8 @@ std::string launch_commands(const config::Settings& settings, int ranks, bool on
   const bool port_given = options.master_port > 0;
   // Formats a launcher's own rendezvous flags. A single-node job needs only the port, and only if the user chose one.
   const auto rendezvous_flags = [&](std::string_view multi_node_flags, std::string_view port_flag) {
-    const std::string port = fmt::format(" {} {}", port_flag, port_given ? *options.master_port : kDefaultMasterPort);
+    const std::string port =
+        fmt::format(" {} {}", port_flag, port_given ? *options.master_port : launch::kDefaultMasterPort);
     if (nodes == 1) return port_given ? port : "";
     return fmt::format(fmt::runtime(multi_node_flags), fmt::arg("nodes", nodes),
                        fmt::arg("master", shell_quote(options.master_addr)),
@@ -103,4 +104,4 @@ std::string launch_commands(const config::Settings& settings, int ranks, bool on
   return listing;
 }
 
-}  // namespace braid::launch
+}  // namespace braid::cli

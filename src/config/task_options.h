@@ -1,0 +1,20 @@
+#pragma once
+
+#include "config/options.h"
+
+// Checks and completes the options by the task's row in the table of tasks.
+namespace braid::config {
+
+// Returns one message for each setting that this task rejects, or needs and lacks.
+std::vector<std::string> task_problems(const Options& options);
+
+// Warns about options that the task accepts, but that have no effect given the other options.
+void warn_of_unused_task_options(const Options& options);
+
+// Fills in the task's defaults for its post-training options.
+Options with_task_defaults(Options options);
+
+// Whether an evaluation generates completions. Every task that trains on rewards does so.
+bool evaluates_by_generating(const Options& options);
+
+}  // namespace braid::config

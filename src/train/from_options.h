@@ -1,0 +1,21 @@
+#pragma once
+
+#include "train/tasks/generation_eval.h"
+#include "train/train_step.h"
+
+// Makes the configs of training's parts from the flat options.
+namespace braid::train {
+
+// Returns one message for each error in lr_scheduler_kwargs.
+std::vector<std::string> schedule_problems(const config::Options& options);
+
+// The options must be resolved.
+TrainStepConfig train_step_config(const config::Options& options, int64_t total_steps);
+
+RewardConfig reward_config(const config::Options& options);
+GenerationEvalConfig generation_eval_config(const config::Options& options);
+
+// Returns the file that the `trace` option asks for, or an empty path if it is off.
+Path trace_path(const config::Options& options, const Path& output_dir);
+
+}  // namespace braid::train

@@ -16,9 +16,11 @@ namespace {
 
 constexpr int64_t kRowsOnTerminal = 5;
 
-void print_json(const data::Dataset& dataset) {
+void print_json(const data::Dataset& dataset, data::RowKind kind) {
   const auto line_of = [&](int64_t row) {
-    return Json{{"input_ids", dataset[row].tokens}, {"labels", dataset[row].labels}};
+    Json line{{"input_ids", dataset[row].tokens}, {"labels", dataset[row].labels}};
+    if (kind == data::RowKind::unpaired) line["label"] = dataset.row(row).feedback.is_desirable;
+    return line;
   };
   const int64_t sides = dataset.grouping().size;
   for (int64_t row = 0; row < dataset.size(); row += sides)
@@ -26,7 +28,8 @@ void print_json(const data::Dataset& dataset) {
                to_line(sides == 1 ? line_of(row) : Json{{"chosen", line_of(row)}, {"rejected", line_of(row + 1)}}));
 }
 
-void print_views(const data::Dataset& dataset, const text::Tokenizer* tokenizer, bool all_asked_for) {
+void print_views(const data::Dataset& dataset, data::RowKind kind, const text::Tokenizer* tokenizer,
+                 bool all_asked_for) {
   const bool on_terminal = isatty(STDOUT_FILENO) != 0;
   const bool colour = on_terminal && std::getenv("NO_COLOR") == nullptr;
   const int64_t shown = on_terminal && !all_asked_for
@@ -35,7 +38,9 @@ void print_views(const data::Dataset& dataset, const text::Tokenizer* tokenizer,
   for (int64_t row = 0; row < shown; ++row) {
     const data::Sample sample = dataset[row];
     const char* side = "";
-    if (dataset.grouping().size != 1) side = row % 2 == 0 ? ", chosen" : ", rejected";
+    if (kind == data::RowKind::pair) side = row % 2 == 0 ? ", chosen" : ", rejected";
+    if (kind == data::RowKind::unpaired)
+      side = dataset.row(row).feedback.is_desirable ? ", desirable" : ", undesirable";
     fmt::print("--- {}{}: {} tokens, {} trained\n{}\n", dataset.origin(row), side, sample.tokens.size(),
                sample.label_count(), data::view_sample(sample, tokenizer, colour));
   }
@@ -57,10 +62,10 @@ ExitStatus data(const config::Settings& settings) {
   data::refuse_unused_options(request, report);
   const data::Dataset dataset = data::mix_sources(in_file_order, request.reading);
   if (options.json) {
-    print_json(dataset);
+    print_json(dataset, request.kind);
     log::line(report.summary(in_file_order));
   } else {
-    print_views(dataset, text ? &text->tokenizer : nullptr, options.max_samples.has_value());
+    print_views(dataset, request.kind, text ? &text->tokenizer : nullptr, options.max_samples.has_value());
     fmt::print("{}\n", report.summary(in_file_order));
     for (const int32_t id : report.stop_ids) {
       fmt::print("The model learns to stop at {} (id {})\n", data::printable(text->tokenizer.decode({&id, 1}, false)),

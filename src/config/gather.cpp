@@ -2,6 +2,7 @@
 
 #include "config/import/tools.h"
 #include "config/recipes.h"
+#include "config/tasks.h"
 #include "config/words.h"
 
 namespace braid::config {
@@ -43,29 +44,43 @@ std::string format_of(const Entry& file) {
   return has_any(file, "dataset_name datasets use_peft assistant_only_loss reward_funcs") ? "trl" : "braid";
 }
 
-// RLOO has the same keys as GRPO, and KTO and similar methods the same as DPO. Only the names of the file and of its
-// run tell them apart.
-void refuse_other_methods(const Entry& file, const Path& config, const Options& options, bool has_rollouts) {
+struct MethodInName {
+  std::string method;
+  std::string name;
+};
+
+// Returns the first of `methods` that is a word in the name of the file or of its run.
+std::optional<MethodInName> method_in_names(const Entry& file, const Path& config, const Options& options,
+                                            std::string_view methods) {
   std::vector<std::string> names{config.filename().string(), Path(options.output_dir).filename().string()};
   for (const char* key : {"output_dir", "run_name", "hub_model_id"}) {
     if (const Entry* entry = file.find(key)) names.push_back(entry->word);
   }
-  const std::string guess = has_rollouts ? "grpo" : "dpo";
   for (const std::string& name : names) {
     std::string spaced = lower(name);
     std::ranges::replace_if(spaced, [](char c) { return c < 'a' || c > 'z'; }, ' ');
     const std::vector<std::string> words = split_words(spaced);
-    if (std::ranges::count(words, guess) > 0) return;
-    for (const std::string& method : split_words(has_rollouts ? "rloo ppo" : "kto orpo cpo simpo bco")) {
-      if (std::ranges::count(words, method) == 0) continue;
-      std::string acronym = method;
-      for (char& c : acronym) c -= 'a' - 'A';
-      throw InputError(
-          "the config names no task, and {} says that it is for {}, which Braid does not train. To train it as {} "
-          "instead, add --task {}",
-          name, acronym, has_rollouts ? "GRPO" : "DPO", guess);
+    for (const std::string& method : split_words(methods)) {
+      if (std::ranges::count(words, method) > 0) return MethodInName{method, name};
     }
   }
+  return std::nullopt;
+}
+
+// RLOO has the same keys as GRPO, and KTO and similar methods the same as DPO. Only the names of the file and of its
+// run tell them apart.
+std::string task_by_names(const Entry& file, const Path& config, const Options& options, bool has_rollouts) {
+  const char* guess = has_rollouts ? "grpo" : "dpo";
+  const std::optional<MethodInName> found =
+      method_in_names(file, config, options, has_rollouts ? "grpo rloo ppo" : "dpo kto orpo cpo simpo bco");
+  if (!found) return guess;
+  if (std::ranges::count(task_table(), found->method, &TaskSpec::name) > 0) return found->method;
+  std::string acronym = found->method;
+  for (char& c : acronym) c -= 'a' - 'A';
+  throw InputError(
+      "the config names no task, and {} says that it is for {}, which Braid does not train. To train it as {} "
+      "instead, add --task {}",
+      found->name, acronym, has_rollouts ? "GRPO" : "DPO", guess);
 }
 
 // Infers the task from the keys, since TRL names it on the command line and not in the config.
@@ -77,9 +92,12 @@ void guess_task(Importer& importer, const Entry& file, const Path& config) {
   const Entry* loss = file.find("loss_type");
   const bool has_pairs = settings.is_set("beta") || has_value_for_any(file, "beta precompute_ref_log_probs") ||
                          (has_value_for_any(file, "loss_type") && !loss->word.ends_with("nll") && loss->word != "dft");
-  if (!has_rollouts && !has_pairs) return;
-  refuse_other_methods(file, config, settings.options(), has_rollouts);
-  settings.set(find_option("task", kTrain, "task"), {has_rollouts ? "grpo" : "dpo"}, "the keys of TRL's config");
+  const bool has_kto_keys = settings.is_set("desirable_weight") || settings.is_set("undesirable_weight") ||
+                            has_value_for_any(file, "desirable_weight undesirable_weight") ||
+                            (loss != nullptr && lower(loss->word) == "kto");
+  if (!has_rollouts && !has_pairs && !has_kto_keys) return;
+  const std::string task = has_kto_keys ? "kto" : task_by_names(file, config, settings.options(), has_rollouts);
+  settings.set(find_option("task", kTrain, "task"), {task}, "the keys of TRL's config");
 }
 
 std::string defaults_warning(std::string_view tool, std::string_view format) {

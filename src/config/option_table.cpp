@@ -54,7 +54,8 @@ std::vector<Option> job_options() {
       OPTION(init, kRunsModel, "How the weights are initialised; random needs only a config",
              one_of({"pretrained", "random"})),
       OPTION(task, kTrain | kData,
-             "The training method: supervised fine-tuning on answers, DPO on preference pairs, or GRPO on rewards",
+             "The training method: supervised fine-tuning on answers, DPO on preference pairs, GRPO on rewards, or KTO "
+             "on completions that are labelled as desirable or not",
              one_of(task_names())),
       OPTION(output_dir, kTrain | kMerge | kExport | kMeasure | kReport, "The output folder"),
       OPTION(recipe, kTrain | kRecipes,
@@ -132,7 +133,7 @@ std::vector<Option> optimisation_options() {
       OPTION(num_train_epochs, kTrain, "The number of training epochs; may be a fraction", at_least(1e-9)),
       OPTION(max_steps, kTrain, "The number of optimizer steps, instead of num_train_epochs", at_least(1)),
       OPTION(learning_rate, kTrain,
-             "The peak learning rate; if unset, 2e-5, or 1e-6 under dpo and grpo, and ten times that for a LoRA "
+             "The peak learning rate; if unset, 2e-5, or 1e-6 under dpo, grpo and kto, and ten times that for a LoRA "
              "adapter"),
       OPTION(lr_scheduler_type, kTrain,
              "The learning rate schedule after warmup. Those that start with deepspeed are DeepSpeed's own "
@@ -234,7 +235,7 @@ std::vector<Option> post_training_options() {
        {.least = 0.01, .below = 100 + 1e-9}},
       OPTION(beta, kTrain,
              "The strength of the KL penalty toward the reference model, which is the initial policy; if unset, 0 "
-             "under grpo and 0.1 under dpo"),
+             "under grpo and 0.1 under dpo and kto"),
       OPTION(loss_type, kTrain,
              "The loss variant: dapo, grpo or dr_grpo for grpo, and sigmoid or ipo for dpo. If unset, dapo or "
              "sigmoid",
@@ -251,6 +252,9 @@ std::vector<Option> post_training_options() {
       OPTION(importance_sampling_level, kTrain,
              "GRPO: an importance ratio per token, or their geometric mean per sequence; token if unset",
              one_of({"token", "sequence"})),
+      OPTION(desirable_weight, kTrain, "KTO: the weight of a desirable completion's loss; 1 if unset", at_least(1e-9)),
+      OPTION(undesirable_weight, kTrain, "KTO: the weight of an undesirable completion's loss; 1 if unset",
+             at_least(1e-9)),
   };
 }
 

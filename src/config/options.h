@@ -125,6 +125,8 @@ struct Options {
   std::optional<int64_t> num_iterations;
   bool mask_truncated_completions = false;
   std::string importance_sampling_level;
+  std::optional<double> desirable_weight;
+  std::optional<double> undesirable_weight;
   std::optional<Duration> reward_timeout;
 
   std::string device = "auto";

@@ -13,9 +13,10 @@ struct Options;
 
 // What a row of the data holds.
 enum class RowKind {
-  answer,  // text or a chat, with the tokens to imitate
-  pair,    // a prompt with a chosen and a rejected completion
-  prompt,  // a prompt for the model to complete
+  answer,    // text or a chat, with the tokens to imitate
+  pair,      // a prompt with a chosen and a rejected completion
+  prompt,    // a prompt for the model to complete
+  unpaired,  // a prompt with one completion, which is labelled as desirable or not
 };
 
 // Where a task gets its reference log-probs. The reference model is the policy that the run starts from.
@@ -40,7 +41,8 @@ struct TaskOption {
 struct TaskSpec {
   std::string_view name;
   RowKind rows = RowKind::answer;
-  bool scores_sequences = false;  // the loss needs the sum of a row's log-probs before it has any gradient
+  bool scores_sequences = false;        // the loss needs the sum of a row's log-probs before it has any gradient
+  bool scores_mismatched_rows = false;  // a step also scores each prompt with the completion of another of its rows
   Reference reference = Reference::none;
   bool generates = false;  // it trains on completions that it samples
   bool trains_on_rewards = false;

@@ -17,7 +17,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DataReport, rows_read, rows_skipped, bad_rows
                                    alpaca_prompts, alpaca_inputs, identical_pairs, labels_cut, texts_split, chunks,
                                    chats_split, chats_opened_by_answer, chats_given_system, chats_with_own_system,
                                    stop_ids, unusual_roles, used_columns, unread_columns, reward_columns,
-                                   pairs_same_once_cut)
+                                   pairs_same_once_cut, desirable_rows, undesirable_rows)
 
 namespace {
 
@@ -85,6 +85,8 @@ void DataReport::add(const DataReport& more) {
                            &DataReport::rendered_prompts,
                            &DataReport::alpaca_prompts,
                            &DataReport::alpaca_inputs,
+                           &DataReport::desirable_rows,
+                           &DataReport::undesirable_rows,
                            &DataReport::identical_pairs,
                            &DataReport::pairs_same_once_cut,
                            &DataReport::labels_cut,
@@ -120,6 +122,8 @@ std::string DataReport::summary(const Dataset& dataset) const {
     text += sources_of(dataset, *dataset.inputs());
     for (const std::string& note : dataset.inputs()->notes) text += "\n" + note;
   }
+  if (desirable_rows + undesirable_rows > 0)
+    text += fmt::format("\nCompletions: {} desirable, {} undesirable", desirable_rows, undesirable_rows);
   if (labels_cut > 0) text += fmt::format("\nmax_length leaves out {}", describe_labels_cut(dataset));
   if (texts_split > 0) {
     text += fmt::format("\n{} split into {} chunks, each of which counts as a row in a batch",

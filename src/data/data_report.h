@@ -31,7 +31,9 @@ struct DataReport {
   int64_t plain_prompts = 0;
   int64_t rendered_prompts = 0;  // plain text that a chat template has already rendered
   int64_t alpaca_prompts = 0;
-  int64_t alpaca_inputs = 0;  // Alpaca prompts that have an input
+  int64_t alpaca_inputs = 0;   // Alpaca prompts that have an input
+  int64_t desirable_rows = 0;  // these two count the unpaired rows that are kept
+  int64_t undesirable_rows = 0;
   int64_t identical_pairs = 0;
   int64_t pairs_same_once_cut = 0;  // dropped
   int64_t labels_cut = 0;           // labels lost to max_length, including those of dropped rows

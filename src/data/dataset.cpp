@@ -65,6 +65,28 @@ Dataset Dataset::pick(std::vector<int64_t> rows, Grouping grouping) const {
   return picked;
 }
 
+Dataset Dataset::unpaired() const {
+  constexpr int64_t kGroupsInBlock = 1000;
+  std::vector<int64_t> rows(size());
+  std::iota(rows.begin(), rows.end(), 0);
+  for (int64_t group = 0; group < groups(); group += kGroupsInBlock) {
+    const int64_t end = std::min(group + kGroupsInBlock, groups());
+    std::stable_partition(rows.begin() + first_row_of(group), rows.begin() + first_row_of(end),
+                          [&](int64_t index) { return !row(index).continues; });
+  }
+  Dataset separate = pick(std::move(rows), {});
+  separate.group_starts_.clear();
+  return separate;
+}
+
+Dataset Dataset::desirable_rows() const {
+  std::vector<int64_t> rows;
+  for (int64_t index = 0; index < size(); ++index) {
+    if (row(index).feedback.is_desirable) rows.push_back(index);
+  }
+  return pick(std::move(rows), {});
+}
+
 int64_t Dataset::size() const {
   if (picked_) return std::ssize(*picked_);
   return file_ ? file_->rows() : std::ssize(own_);
@@ -128,6 +150,12 @@ std::string Dataset::fingerprint() const {
   for (int64_t index = 0; index < size(); ++index) hash.add_numbers(row(index).sample.tokens);
   for (int64_t index = 0; index < size(); ++index) hash.add_numbers(row(index).sample.labels);
   for (int64_t index = 0; index < size(); ++index) hash.add(row(index).fields);
+  for (int64_t index = 0; index < size(); ++index) {
+    const auto [is_desirable, cut_off] = row(index).feedback;
+    if (is_desirable && cut_off.tokens.empty()) continue;
+    hash.add_numbers<int64_t>({&index, 1}).add(is_desirable ? "desirable" : "undesirable");
+    hash.add_numbers(cut_off.tokens).add_numbers(cut_off.labels);
+  }
   return hash.hex();
 }
 

@@ -24,12 +24,20 @@ struct Sample {
   int64_t label_count() const;  // not counting labels[0]
 };
 
+// What an unpaired row has besides its sample. Rows of other kinds have the defaults.
+struct Feedback {
+  bool is_desirable = true;
+  // The end of the completion that max_length has cut off. It may fit again after another row's prompt.
+  Sample cut_off{};
+};
+
 struct StoredRow {
   Sample sample;
   std::string_view fields{};  // the original row as JSON, kept only if a reward needs it
   int file = 0;
   int64_t line = 0;
-  bool continues = false;  // whether this is a further sequence of the same chat as the previous row
+  bool continues = false;  // whether this is a further sequence of the same chat or pair as the previous row
+  Feedback feedback{};
 };
 
 // Each `size` consecutive rows share a prompt: the two sides of a preference pair, or a rollout's completions.
@@ -46,11 +54,16 @@ class Dataset {
   explicit Dataset(Grouping grouping, std::shared_ptr<const Inputs> inputs = nullptr,
                    std::shared_ptr<const TokenFile> file = nullptr);
 
-  // Appends a row. Only for an in-memory dataset.
+  // Appends a row. Only for an in-memory dataset, which holds no feedback.
   void add(const StoredRow& row);
   // Returns a dataset of these rows, in this order. A row may be repeated.
   Dataset pick(std::vector<int64_t> rows, Grouping grouping) const;
   Dataset pick_groups(std::span<const int64_t> groups) const { return pick(rows_of(groups), grouping_); }
+
+  // Returns a dataset in which the two sides of each pair of unpaired rows are groups of their own. As in TRL, the
+  // chosen sides of a thousand pairs come before their rejected sides, so that neighbours have different prompts.
+  Dataset unpaired() const;
+  Dataset desirable_rows() const;
 
   Grouping grouping() const { return grouping_; }
   int64_t size() const;

@@ -44,6 +44,7 @@ ReadOptions read_options_of(const config::Options& options) {
           .columns = options.columns.text.empty() ? "{}" : options.columns.text,
           .for_rewards = config::task_of(options).trains_on_rewards || !options.reward.empty(),
           .has_own_reward = std::ranges::any_of(options.reward, is_own_reward),
+          .has_feedback = config::task_of(options).rows == RowKind::unpaired,
           .skip_bad_rows = options.skip_bad_rows,
           .text_unit = text_unit_named(options.text_unit),
           .dataset_config = options.dataset_config,

@@ -43,8 +43,8 @@ bool can_be_cached(const DataRequest& request, const Inputs& inputs) {
 std::string cache_key(const DataRequest& request, const Inputs& inputs, const text::TextFormat* text) {
   const auto& [reading, max_length, vocab_size, train_on, kind, system_prompt, drop_long_rows, alpaca_prompt,
                row_shapes] = request;
-  const auto& [sources, shares, max_samples, columns, for_rewards, has_own_reward, skip_bad_rows, text_unit,
-               dataset_config, held_out, for_evaluation] = reading;
+  const auto& [sources, shares, max_samples, columns, for_rewards, has_own_reward, has_feedback, skip_bad_rows,
+               text_unit, dataset_config, held_out, for_evaluation] = reading;
   Json key{getuid(),
            stamp_of({{{"/proc/self/exe"}}}),
            text != nullptr ? text->fingerprint : "",
@@ -61,6 +61,7 @@ std::string cache_key(const DataRequest& request, const Inputs& inputs, const te
            columns,
            for_rewards,
            has_own_reward,
+           has_feedback,
            skip_bad_rows,
            text_unit,
            inputs.source_of_file};

@@ -68,7 +68,7 @@ ReadOptions eval_read_options(const ReadOptions& for_training, const Inputs& tra
 }
 
 void refuse_unused_columns(const ReadOptions& reading, const DataReport& report) {
-  Columns(Json::parse(reading.columns), reading.for_rewards).refuse_unused(report.used_columns);
+  Columns(Json::parse(reading.columns), reading.for_rewards, reading.has_feedback).refuse_unused(report.used_columns);
 }
 
 Inputs::Inputs(const ReadOptions& reading) : sources(reading.sources) {
@@ -106,7 +106,7 @@ Inputs::Inputs(const ReadOptions& reading) : sources(reading.sources) {
 RowStream::RowStream(const ReadOptions& reading, const Inputs& inputs)
     : reading_(reading),
       inputs_(inputs),
-      columns_(Json::parse(reading.columns), reading.for_rewards),
+      columns_(Json::parse(reading.columns), reading.for_rewards, reading.has_feedback),
       rows_by_source_(inputs.sources.size()) {}
 
 // Whether max_samples is reached. Each weighted source supplies its own share of max_samples.

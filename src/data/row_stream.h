@@ -19,6 +19,7 @@ struct ReadOptions {
   std::string columns = "{}";
   bool for_rewards = false;
   bool has_own_reward = false;  // whether a user's function or program is a reward; it gets every column
+  bool has_feedback = false;    // the rows are unpaired, so `label` is a column that is read
   bool skip_bad_rows = false;
   TextUnit text_unit = TextUnit::document;
   std::string dataset_config{};

@@ -31,13 +31,17 @@ void append(File& file, std::string_view bytes) {
 }  // namespace
 
 void TokenBlock::add(const StoredRow& row) {
+  const Sample cut_off = row.feedback.cut_off;
   entries_.push_back({.offset = std::ssize(bytes_),
                       .line = row.line,
                       .tokens = static_cast<int32_t>(row.sample.tokens.size()),
+                      .cut_off_tokens = static_cast<int32_t>(cut_off.tokens.size()),
                       .field_bytes = static_cast<int32_t>(row.fields.size()),
                       .file = row.file,
-                      .continues = row.continues ? 1 : 0});
-  bytes_.append(as_text(row.sample.tokens)).append(as_text(row.sample.labels)).append(row.fields);
+                      .continues = row.continues ? 1 : 0,
+                      .is_desirable = row.feedback.is_desirable ? 1 : 0});
+  bytes_.append(as_text(row.sample.tokens)).append(as_text(row.sample.labels));
+  bytes_.append(as_text(cut_off.tokens)).append(as_text(cut_off.labels)).append(row.fields);
   bytes_.resize(round_up(std::ssize(bytes_), alignof(Entry)));
 }
 
@@ -104,13 +108,16 @@ StoredRow TokenFile::row(int64_t index) const {
   const auto& entry =
       *reinterpret_cast<const Entry*>(touch(note_offset() - (rows() - index) * sizeof(Entry), sizeof(Entry)));
   const size_t count = entry.tokens;
+  const size_t cut = entry.cut_off_tokens;
   const auto* tokens =
-      reinterpret_cast<const int32_t*>(touch(entry.offset, 2 * count * sizeof(int32_t) + entry.field_bytes));
+      reinterpret_cast<const int32_t*>(touch(entry.offset, 2 * (count + cut) * sizeof(int32_t) + entry.field_bytes));
+  const int32_t* cut_off = tokens + 2 * count;
   return {.sample = {.tokens = {tokens, count}, .labels = {tokens + count, count}},
-          .fields = {reinterpret_cast<const char*>(tokens + 2 * count), static_cast<size_t>(entry.field_bytes)},
+          .fields = {reinterpret_cast<const char*>(cut_off + 2 * cut), static_cast<size_t>(entry.field_bytes)},
           .file = entry.file,
           .line = entry.line,
-          .continues = entry.continues != 0};
+          .continues = entry.continues != 0,
+          .feedback = {.is_desirable = entry.is_desirable != 0, .cut_off = {{cut_off, cut}, {cut_off + cut, cut}}}};
 }
 
 int64_t TokenFile::resident_bytes() const {

@@ -6,8 +6,9 @@
 #include "base/hash.h"
 #include "data/dataset.h"
 
-// Tokenized rows in a file: each row's tokens, labels and fields; an entry for each row; a note; and a footer with
-// their sizes and a checksum. Only the program that wrote one reads it, so the format has no version.
+// Tokenized rows in a file: each row's tokens and labels, those that were cut off, and its fields; an entry for each
+// row; a note; and a footer with their sizes and a checksum. Only the program that wrote one reads it, so the format
+// has no version.
 namespace braid::data {
 
 // A block of rows in the file's layout.
@@ -23,9 +24,11 @@ class TokenBlock {
     int64_t offset;
     int64_t line;
     int32_t tokens;
+    int32_t cut_off_tokens;
     int32_t field_bytes;
     int32_t file;
     int32_t continues;
+    int32_t is_desirable;
   };
 
   std::string bytes_;

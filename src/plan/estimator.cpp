@@ -188,6 +188,8 @@ Estimate Estimator::estimate(const LayoutConfig& layout) {
   const std::optional<Packing> scoring =
       problem_.eval_rows ? std::optional(packing_of(*problem_.eval_rows, layout, mesh)) : std::nullopt;
 
+  const std::optional<Packing> mismatched =
+      problem_.mismatched_rows ? std::optional(packing_of(*problem_.mismatched_rows, layout, mesh)) : std::nullopt;
   Estimate estimate{layout, strategy};
   std::vector<PerTier<MemoryBreakdown>> stages = param_store_memory(model, strategy, on_cpu);
   const std::vector<int64_t> saved_bytes = checkpoint_bytes_of(model, strategy);
@@ -201,11 +203,13 @@ Estimate Estimator::estimate(const LayoutConfig& layout) {
     const engine::Simulated step = run(engine::train_program, model, stage, training);
     const engine::Simulated evaluation =
         scoring ? run(engine::forward_program, model, stage, *scoring) : engine::Simulated();
+    const engine::Simulated mismatched_pass =
+        mismatched ? run(engine::forward_program, model, stage, *mismatched) : engine::Simulated();
     const engine::Simulated reference =
         strategy.keeps_reference ? run(engine::forward_program, model.frozen(), stage, training) : engine::Simulated();
-    peaks[stage] =
-        std::ranges::max({step, evaluation, reference, engine::Simulated{.buffer_bytes = file_buffer_bytes(model)}}, {},
-                         &engine::Simulated::peak_bytes);
+    peaks[stage] = std::ranges::max(
+        {step, evaluation, mismatched_pass, reference, engine::Simulated{.buffer_bytes = file_buffer_bytes(model)}}, {},
+        &engine::Simulated::peak_bytes);
     PerTier<MemoryBreakdown>& held = stages[stage];
     held[strategy.activations].activations += step.offloaded_activation_bytes;
     if (problem_.saves_while_training && saving_needs_buffers) held[Tier::device].buffers += file_buffer_bytes(model);
@@ -217,6 +221,7 @@ Estimate Estimator::estimate(const LayoutConfig& layout) {
     engine::Simulated::Totals totals = extrapolated(step, strategy, training.micro_batches);
     if (strategy.keeps_reference)
       totals.seconds += extrapolated(reference, strategy, training.micro_batches).seconds / iterations;
+    if (mismatched) totals.seconds += extrapolated(mismatched_pass, strategy, mismatched->micro_batches).seconds;
     if (totals.seconds < estimate.step_seconds) continue;
     estimate.step_seconds = totals.seconds;
     estimate.offload_bytes = totals.offload_bytes;

@@ -40,6 +40,7 @@ struct Problem {
   ops::Context context;  // dry runs use its kernels
   data::RowProfile rows;
   std::optional<data::RowProfile> eval_rows;
+  std::optional<data::RowProfile> mismatched_rows;  // each step also runs these, forward only
   std::optional<engine::GenerationLoad> rollout;
   std::optional<engine::GenerationLoad> samples;  // what an evaluation generates
   int64_t data_bytes = 0;

@@ -116,6 +116,7 @@ class Suggestions {
       changed.rows = data::RowProfile(problem_.rows.rows_per_prompt * length, rows, cost);
       changed.rows.rows_per_prompt = problem_.rows.rows_per_prompt;
       if (changed.eval_rows) changed.eval_rows = changed.rows;
+      if (changed.mismatched_rows) changed.mismatched_rows = changed.rows;
       return changed;
     };
     constexpr int64_t kShortest = 128;

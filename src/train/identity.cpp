@@ -236,6 +236,7 @@ Json describe_files(const data::Dataset& rows) {
     auto& [count, hash] = files[rows.inputs()->files[row.file].name];
     ++count;
     hash.add_numbers(row.sample.tokens).add_numbers(row.sample.labels);
+    if (!row.feedback.is_desirable) hash.add("undesirable");
   }
   Json described = Json::object();
   for (const auto& [file, seen] : files)

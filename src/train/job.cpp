@@ -13,6 +13,7 @@
 #include "data/from_options.h"
 #include "data/load_data.h"
 #include "data/packing/batch_sampler.h"
+#include "data/packing/mismatch.h"
 #include "data/packing/mix.h"
 #include "data/restart_tokens.h"
 #include "launch/origin.h"
@@ -39,6 +40,7 @@ Json load_rows(Job& job, const model::Pretrained& pretrained) {
   log::note("Data: {}", loaded.report.summary(loaded.dataset));
   job.tokens_cut = loaded.report.describe_labels_cut(loaded.dataset);
   job.train_rows = std::move(loaded.dataset);
+  job.max_length = request.max_length;
   Json files = describe_files(job.train_rows);
   if (format) job.prompt_defaults = data::defaults_after_training(*format, loaded.report);
   for (const int32_t id : loaded.report.stop_ids) job.stop_tokens[id] = format->tokenizer.decode({&id, 1}, false);
@@ -64,12 +66,22 @@ Json load_rows(Job& job, const model::Pretrained& pretrained) {
   }
   // Sources are mixed after the split, or a repeated row could be in both the training and evaluation sets.
   job.train_rows = data::mix_sources(std::move(job.train_rows), request.reading);
+  if (request.kind == data::RowKind::unpaired) {
+    job.train_rows = job.train_rows.unpaired();
+    job.eval_rows = job.eval_rows.unpaired();
+  }
   if (!config::evaluates_by_generating(options)) return files;
-  // A reward is given the row's prompt and its other fields.
+  // A generated completion is compared with the row's own, so that must not be one to avoid.
   std::optional<data::Dataset> prompts;
+  if (request.kind == data::RowKind::unpaired) {
+    prompts = job.eval_rows.desirable_rows();
+    if (prompts->size() == 0)
+      throw InputError("an evaluation generates for the rows whose completion is desirable, and its data has none");
+  }
+  // A reward is given the row's prompt and its other fields.
   if (!options.reward.empty() && request.kind != data::RowKind::prompt) {
     request.kind = data::RowKind::prompt;
-    prompts = data::retokenize(job.eval_rows, request, text).dataset;
+    prompts = data::retokenize(prompts ? *prompts : job.eval_rows, request, text).dataset;
   }
   format.reset();
   job.prompt_encoder.emplace(pretrained);
@@ -156,6 +168,21 @@ data::RowProfile Job::step_rows(data::RowCost cost) const {
   return task().generates ? rows.with_completions(*options.num_generations, *options.max_completion_length) : rows;
 }
 
+std::optional<data::RowProfile> Job::mismatched_rows(data::RowCost cost) const {
+  if (!task().scores_mismatched_rows) return std::nullopt;
+  const data::RowProfile own = step_rows(cost);
+  if (train_rows.size() == 0) return own;
+  const int64_t longest = std::max(data::longest_mismatched_row(train_rows, max_length),
+                                   data::longest_mismatched_row(eval_rows, max_length));
+  const int64_t rows = std::min(*options.global_batch_size, std::max(train_rows.size(), eval_rows.size()));
+  data::RowProfile bound(longest, rows, cost);
+  bound.shortest = 2;
+  // A step's mismatched rows are made of the same prompts and completions as its own.
+  bound.mean_tokens = own.mean_tokens;
+  bound.mean_labels = own.mean_labels;
+  return bound;
+}
+
 std::optional<engine::GenerationLoad> Job::rollout_load() const {
   if (!task().generates) return std::nullopt;
   const data::RowProfile rows = step_rows();
@@ -187,6 +214,7 @@ TrainingData Job::training_data() const {
           .seed = options.seed,
           .steps_per_epoch = steps_per_epoch(),
           .total_steps = total_steps(),
+          .max_length = max_length,
           .prompt_encoder = prompt_encoder ? &*prompt_encoder : nullptr,
           .rewards = rewards.get(),
           .rollout_load = rollout_load()};

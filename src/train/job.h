@@ -12,6 +12,7 @@ struct Job {
   config::Options options;  // resolved
   data::Dataset train_rows;
   data::Dataset eval_rows;
+  int64_t max_length = 0;  // that the rows were read with, which is the model's context length unless the options say
   std::optional<inference::PromptEncoder> prompt_encoder;  // only if the run generates text
   std::unique_ptr<Rewards> rewards;
   std::time_t started = 0;
@@ -28,6 +29,8 @@ struct Job {
 
   // Describes the row lengths of a step. Without data, every row is assumed to have max_length tokens.
   data::RowProfile step_rows(data::RowCost cost = {}) const;
+  // Bounds the mismatched rows of a step or an evaluation batch, if the task scores any.
+  std::optional<data::RowProfile> mismatched_rows(data::RowCost cost) const;
   std::optional<engine::GenerationLoad> rollout_load() const;
 
   int64_t steps_per_epoch() const;

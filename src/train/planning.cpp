@@ -171,6 +171,7 @@ plan::Problem problem_of(const PreparedJob& prepared, plan::Machine machine, ops
                         .rows = job.step_rows(cost)};
   if (job.eval_rows.size() > 0 && job.task().has_eval_loss())
     problem.eval_rows.emplace(job.eval_rows, job.eval_rows.size(), cost);
+  problem.mismatched_rows = job.mismatched_rows(cost);
   problem.rollout = job.rollout_load();
   if (job.samples) problem.samples = job.samples->load();
   problem.data_bytes = job.train_rows.memory_bytes() + job.eval_rows.memory_bytes();

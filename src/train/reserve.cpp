@@ -52,10 +52,13 @@ engine::StepCost worst_step(const engine::Engine& engine, const Job& job) {
     raise_peak(
         engine.dry_run(engine.reference_program(std::ssize(batches)), {.micro_batches = batches, .on_reference = true})
             .peak_bytes);
-  if (job.eval_rows.size() > 0 && job.task().has_eval_loss()) {
-    batches = engine.worst_case_micro_batches({job.eval_rows, job.eval_rows.size(), engine.row_cost()});
+  const auto raise_peak_for_scoring = [&](const data::RowProfile& rows) {
+    batches = engine.worst_case_micro_batches(rows);
     raise_peak(engine.dry_run(engine.forward_program(std::ssize(batches)), {.micro_batches = batches}).peak_bytes);
-  }
+  };
+  if (job.eval_rows.size() > 0 && job.task().has_eval_loss())
+    raise_peak_for_scoring({job.eval_rows, job.eval_rows.size(), engine.row_cost()});
+  if (const auto mismatched = job.mismatched_rows(engine.row_cost())) raise_peak_for_scoring(*mismatched);
   if (job.samples) raise_peak(peak_of_generation(engine, job.samples->load()));
   if (const auto rollout = job.rollout_load()) raise_peak(peak_of_generation(engine, *rollout));
   return cost;

@@ -209,6 +209,10 @@ void check_training_settings(const config::Settings& settings, int ranks) {
                   options.global_batch_size.value_or(0),
                   data_parallel_size > 1 ? fmt::format(" x {} ranks", data_parallel_size) : "", product.value_or(0),
                   per_prompt > 1 ? fmt::format(" completions, of {} for each prompt", per_prompt) : ""));
+  refuse_if(task.scores_mismatched_rows && options.global_batch_size.value_or(product.value_or(kDefaultBatchSize)) < 2,
+            fmt::format("task {} needs a global batch size of at least 2, since it scores each prompt with the "
+                        "completion of another row",
+                        task.name));
   const auto packs = [](const config::TaskSpec& one) { return one.rows == config::RowKind::answer; };
   refuse_if(options.packing && !packs(task), fmt::format("packing is for task {}", config::tasks_where(packs)));
   const double warmup_steps = options.warmup_steps.value_or(0);

@@ -292,12 +292,33 @@ def test_rewards_by_trls_names(here):
         ("rloo.yaml", "reward_funcs: think_format_reward", "RLOO"),
         ("job.yaml", "reward_funcs: think_format_reward\noutput_dir: Qwen-RLOO", "RLOO"),
         ("job.yaml", "reward_funcs: think_format_reward\nnormalize_advantages: true", "RLOO"),
-        ("kto_config.yaml", "beta: 0.1", "KTO"),
-        ("job.yaml", "beta: 0.1\ndesirable_weight: 1.0", "KTO"),
+        ("orpo_config.yaml", "beta: 0.1", "ORPO"),
     ],
 )
 def test_a_file_for_another_of_trls_trainers_is_not_taken_for_grpo_or_dpo(name, keys, method, here):
     assert f"for {method}" in refusal("config", write(Path(name), f"model_name_or_path: model\n{keys}\n"))
+
+
+@pytest.mark.parametrize(
+    "name, keys, expected",
+    [
+        ("kto_config.yaml", "model_name_or_path: model\nbeta: 0.2\nuse_peft: true", dict(beta=0.2, lora_r=16)),
+        ("job.yaml", "model_name_or_path: model\ndesirable_weight: 1.5", dict(desirable_weight=1.5)),
+        ("job.yaml", "model_name_or_path: model\nloss_type: kto\ntrain_sampling_strategy: sequential", dict()),
+        (
+            "job.yaml",
+            "base_model: model\nmicro_batch_size: 2\nrl: kto\nrl_beta: 0.2\nkto_desirable_weight: 2\n"
+            "kto_undesirable_weight: 3",
+            dict(beta=0.2, desirable_weight=2, undesirable_weight=3),
+        ),
+        ("job.yaml", "base: model\ntask: kto\ntraining:\n  kto_beta: 0.2\n  dpo_beta: 0.4", dict(beta=0.2)),
+    ],
+    ids=["trl by name", "trl by weight", "trl by loss", "axolotl", "soup"],
+)
+def test_a_kto_config_becomes_task_kto(name, keys, expected, here):
+    found = native(write(Path(name), keys + "\n"))
+    assert found.items() >= (expected | dict(task="kto")).items()
+    assert not found.keys() & {"shuffle", "lora_dropout", "loss_type"}
 
 
 def test_a_task_that_is_named_beats_the_files_name(here):
@@ -314,7 +335,7 @@ def test_a_task_that_is_named_beats_the_files_name(here):
         (TRL, dict(fp16=True), ["bf16", "fp16"]),
         (
             AXOLOTL,
-            dict(rl="kto", relora_steps=150, tokens=["<new>"], tensor_parallel_size=2, plugins=["a.Spectrum"]),
+            dict(rl="orpo", relora_steps=150, tokens=["<new>"], tensor_parallel_size=2, plugins=["a.Spectrum"]),
             None,
         ),
         (AXOLOTL, dict(adapter="qlora", load_in_8bit=True), None),
@@ -325,7 +346,7 @@ def test_a_task_that_is_named_beats_the_files_name(here):
         ),
         (
             SOUP,
-            dict(task="kto", training=dict(quantization="gptq", use_galore=True, lora=dict(use_vera=True, rank=3))),
+            dict(task="orpo", training=dict(quantization="gptq", use_galore=True, lora=dict(use_vera=True, rank=3))),
             ["task", "training.quantization", "training.use_galore", "training.lora.use_vera", "training.lora.rank"],
         ),
     ],

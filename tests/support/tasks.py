@@ -1,10 +1,11 @@
-"""Tiny jobs for GRPO and DPO."""
+"""Tiny jobs for GRPO, DPO and KTO."""
 
+import itertools
 import random
 
 from tests.support.layouts import THREE_STEPS
 from tests.support.models import CHATML, edit_json, make_text_model
-from tests.support.programs import ROOT, write_rows
+from tests.support.programs import ROOT, json_lines, write_rows
 from tests.support.tokenizers import SENTENCES
 
 WORDS = [word for sentence in SENTENCES for word in sentence.split() if word.isascii() and word.isalpha()]
@@ -41,5 +42,15 @@ def write_pairs(path, count=11, chat=True):
 
     rows = [
         dict(prompt=part("user", 30), chosen=part("assistant", 9), rejected=part("assistant", 20)) for _ in range(count)
+    ]
+    return write_rows(path, rows)
+
+
+def write_unpaired(path, count=11, chat=True, labels=(True, False, True)):
+    """Writes prompts with one completion each. The labels repeat in the given order."""
+    pairs = json_lines(write_pairs(path, count, chat).read_text())
+    rows = [
+        dict(prompt=pair["prompt"], completion=pair["rejected"], label=label)
+        for pair, label in zip(pairs, itertools.cycle(labels))
     ]
     return write_rows(path, rows)

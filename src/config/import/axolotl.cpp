@@ -137,10 +137,12 @@ KeyTable axolotl() {
           {"tokens added_tokens_overrides resize_token_embeddings_to_32x", unsupported("Braid adds no tokens")},
           {"rl",
            [](const Key& key) {
-             key.set("task", choose(key, {{"dpo ipo", "dpo"}, {"grpo", "grpo"}}));
+             key.set("task", choose(key, {{"dpo ipo", "dpo"}, {"grpo", "grpo"}, {"kto", "kto"}}));
              if (key.word() == "ipo") key.set("loss_type", "ipo");
            }},
           {"rl_beta dpo_beta", to("beta")},
+          {"kto_desirable_weight", to("desirable_weight")},
+          {"kto_undesirable_weight", to("undesirable_weight")},
           {"trl", section(trl())},
 
           {"datasets", [](const Key& key) { read_datasets(key, "data", dataset_keys()); }},

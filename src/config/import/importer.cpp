@@ -38,6 +38,8 @@ constexpr std::array kInapplicableOptions{
                         [](const Options& options) { return options.lora_r == 0; }, "no adapter is asked for"},
     InapplicableOptions{"lora_dropout", [](const Options& options) { return options.task == "dpo"; },
                         "DPO runs with no dropout"},
+    InapplicableOptions{"lora_dropout", [](const Options& options) { return options.task == "kto"; },
+                        "KTO runs with no dropout"},
     InapplicableOptions{"eval_steps",
                         [](const Options& options) { return options.eval_data.empty() && options.val_split == 0; },
                         "nothing is evaluated"},

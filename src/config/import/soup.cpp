@@ -7,7 +7,7 @@ namespace braid::config::keys {
 namespace {
 
 void read_soup_task(const Key& key) {
-  key.set("task", choose(key, {{"sft pretrain", "sft"}, {"dpo ipo", "dpo"}, {"grpo", "grpo"}}));
+  key.set("task", choose(key, {{"sft pretrain", "sft"}, {"dpo ipo", "dpo"}, {"grpo", "grpo"}, {"kto", "kto"}}));
   if (key.word() == "ipo") key.set("loss_type", "ipo");
 }
 
@@ -41,7 +41,7 @@ void read_soup_format(const Key& key) {
                                          {"sharegpt", "conversations"},
                                          {"chatml tool-calling", "messages"},
                                          {"plaintext", "text"},
-                                         {"auto dpo pre_tokenized", ""}});
+                                         {"auto dpo kto pre_tokenized", ""}});
   if (shape.empty()) {
     key.ignore("Braid tells each row's shape by its fields");
   } else {
@@ -166,7 +166,8 @@ KeyTable soup_training() {
           {"reward_fn", under_task("grpo", "", read_soup_rewards)},
           {"grpo_variant",
            under_task("grpo", "", to("loss_type", {{"standard dapo", "dapo"}, {"dr_grpo", "dr_grpo"}}))},
-          {"kto_beta orpo_beta simpo_gamma cpo_alpha bco_beta ppo_*", ignored(kAny, "it is for another task")},
+          {"kto_beta", under_task("kto", "", to("beta"))},
+          {"orpo_beta simpo_gamma cpo_alpha bco_beta ppo_*", ignored(kAny, "it is for another task")},
 
           {"neftune_alpha rope_scaling_type loraplus_lr_ratio use_galore use_lorafa use_longlora use_mod lisa_enabled "
            "relora_steps freeze_layers freeze_ratio unfrozen_parameters lr_groups curriculum quantization_aware "
@@ -210,7 +211,8 @@ void fill_in_soup(Importer& importer, const Entry& /*file*/) {
     importer.add_defaults("Soup", {{"quantize", "nf4"}});
     add_lora_defaults(importer, "Soup", "16", "0.05");
   }
-  if (settings.options().task == "dpo") importer.add_defaults("Soup", {{"prompt_format", "plain"}});
+  if (settings.options().task == "dpo" || settings.options().task == "kto")
+    importer.add_defaults("Soup", {{"prompt_format", "plain"}});
   if (settings.options().task != "grpo") return;
   importer.add_defaults(
       "Soup", {{"beta", "0.1"}, {"num_generations", "4"}, {"reward", "numeric"}, {"max_completion_length", "2048"}});

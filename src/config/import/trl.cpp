@@ -49,6 +49,7 @@ void read_rank(const Key& key) {
 
 void read_loss_type(const Key& key) {
   if (key.options().task == "sft") return only("nll chunked_nll", "Braid's loss for SFT is nll")(key);
+  if (key.options().task == "kto") return only("kto", "Braid's KTO has no other loss")(key);
   if (key.items().size() != 1) key.refuse("Braid takes one loss");
   key.set("loss_type", key.items()[0].text());
 }
@@ -83,6 +84,11 @@ void read_shuffle(const Key& key) {
   if (key.options().task == "grpo") return key.pass_to("shuffle");
   if (key.on()) return key.set("shuffle", "true");
   key.ignore("the Trainer shuffles anyway, unless train_sampling_strategy is sequential");
+}
+
+void read_sampling_strategy(const Key& key) {
+  if (key.options().task == "kto") return only("sequential", "KTO shuffles once, and then keeps that order")(key);
+  to("shuffle", {{"random", "true"}, {"sequential", "false"}})(key);
 }
 
 void read_steps_per_generation(const Key& key) {
@@ -153,11 +159,11 @@ KeyTable trl() {
           {"normalize_advantages reward_clip_range rloo_k",
            unsupported(
                "this is a file for RLOO, which Braid does not train; for GRPO, remove this and add --task grpo")},
-          {"desirable_weight undesirable_weight", unsupported("this is a file for KTO, which Braid does not train")},
+          {"train_sampling_strategy", read_sampling_strategy},
           {"center_rewards_coefficient", unsupported("this is a file for a reward model, which Braid does not train")},
           {"steps_per_generation", read_steps_per_generation},
           {"ds3_gather_for_generation", ignored(kSwitch, "the planner chooses gather_for_generation")},
-          {"disable_dropout", ignored(kSwitch, "DPO and GRPO run with no dropout")},
+          {"disable_dropout", ignored(kSwitch, "DPO, GRPO and KTO run with no dropout")},
           {"top_p repetition_penalty top_entropy_quantile", only("1", "Braid's GRPO has no such setting")},
           {"top_k", only("0 -1", "Braid's GRPO samples from all tokens")},
           {"use_bias_correction_kl", only("true", "Braid weights the KL by the ratio")},

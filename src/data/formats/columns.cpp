@@ -97,21 +97,21 @@ void decode_cell(const std::string& name, Json& cell) {
 
 }  // namespace
 
-Columns::Columns(const Json& renamings, bool any_name) {
+Columns::Columns(const Json& renamings, bool any_name, bool has_feedback) : own_(kOwnColumns) {
+  if (has_feedback) own_.insert({"label", "kto_tag"});
   for (const auto& [key, value] : renamings.items()) {
     if (!value.is_string() && !value.is_null())
       throw InputError("columns: {} must be given a name, or null to leave it out, not {}", key, excerpt(value));
     const std::string name = value.is_null() ? "" : value.get<std::string>();
-    if (value.is_null() || kOwnColumns.contains(fold_name(name)) ||
-        (any_name && !kOwnColumns.contains(fold_name(key)))) {
+    if (value.is_null() || own_.contains(fold_name(name)) || (any_name && !own_.contains(fold_name(key)))) {
       renamings_.push_back({.key = key, .from = fold_name(key), .to = name});
-    } else if (kOwnColumns.contains(fold_name(key))) {
+    } else if (own_.contains(fold_name(key))) {
       // The mapping is reversed, as in LLaMA-Factory: the key is Braid's name, and the value is the file's.
       renamings_.push_back({.key = key, .from = fold_name(name), .to = key});
       if (any_name && kJoinedToQuestion.contains(fold_name(key))) renamings_.back().name_for_rewards = name;
     } else {
       throw InputError("columns: neither {} nor {} is a column that Braid reads{}", key, name,
-                       suggestion(name, std::vector(kOwnColumns.begin(), kOwnColumns.end())));
+                       suggestion(name, std::vector(own_.begin(), own_.end())));
     }
     const Renaming& last = renamings_.back();
     const auto clashes = [&](const Renaming& other) {
@@ -123,7 +123,7 @@ Columns::Columns(const Json& renamings, bool any_name) {
 }
 
 KnownColumns Columns::known() const {
-  KnownColumns names = kOwnColumns;
+  KnownColumns names = own_;
   for (const Renaming& renaming : renamings_) names.insert(renaming.from);
   names.erase("");
   return names;

@@ -13,9 +13,9 @@ namespace braid::data {
 // Renames a file's columns, and decodes a table's cells, into the names and types that the row shapes expect.
 class Columns {
  public:
-  Columns() = default;
-  // `renamings` is the `columns` option. With `any_name`, a column may get a name that only a reward knows.
-  Columns(const Json& renamings, bool any_name);
+  // `renamings` is the `columns` option. With `any_name`, a column may get a name that only a reward knows. With
+  // `has_feedback`, `label` is one of Braid's own names.
+  Columns(const Json& renamings, bool any_name, bool has_feedback);
 
   // Returns Braid's own column names, and those that the user renames.
   KnownColumns known() const;
@@ -37,6 +37,7 @@ class Columns {
   // A column that is dropped from the rows is dropped from their messages too.
   void leave_out_of_message(Json& message, std::set<std::string>& used) const;
 
+  KnownColumns own_;
   std::vector<Renaming> renamings_;
 };
 

@@ -54,9 +54,10 @@ std::vector<LabelledTokens> label_chat(const Conversation& chat, const text::Tex
         chat.field);
   }
   const bool is_side = request.kind == RowKind::pair;
+  const bool is_scored_whole = is_side || request.kind == RowKind::unpaired;
   const bool every_token = request.train_on >= TrainOn::all;
   std::vector<ChatSequence> sequences = chat_sequences(chat, trained_answers(chat, request.train_on), format,
-                                                       {.one_sequence = is_side, .every_turn = every_token});
+                                                       {.one_sequence = is_scored_whole, .every_turn = every_token});
   if (ChatSequence& first = sequences[0]; request.train_on == TrainOn::all_but_prompt && chat.prompt_turns > 0)
     first.first_new = first.answers.empty() ? first.text.size() : first.answers[0].begin;
   std::vector<LabelledTokens> rows;
@@ -65,11 +66,11 @@ std::vector<LabelledTokens> label_chat(const Conversation& chat, const text::Tex
     std::ranges::move(label_sequence(sequence, format.tokenizer, every_token), std::back_inserter(rows));
   }
   for (LabelledTokens& row : rows) row.field = chat.field;
-  if (is_side && rows.size() > 1) {
+  if (is_scored_whole && rows.size() > 1) {
     throw InputError(
-        "field {}: a side of a pair is scored as one sequence, but the chat template writes its earlier answers "
+        "field {}: {} is scored as one sequence, but the chat template writes its earlier answers "
         "differently once another follows; set train_on to last, or chat_template to one that keeps them",
-        chat.field);
+        chat.field, is_side ? "a side of a pair" : "a completion");
   }
   const auto opening = std::ranges::find_if(chat.turns, [](const Turn& turn) { return turn.role != "system"; });
   if (opening != chat.turns.end() && opening->is_answer()) report.chats_opened_by_answer = 1;

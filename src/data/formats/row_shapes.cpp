@@ -97,8 +97,8 @@ void refuse_rows_of_other_tasks(const Field& row) {
   const Json& value = label->value();
   if (value == Json(false) || value == 0 || (value.is_string() && fold_case(label->text()) == "false")) {
     label->fail(
-        "marks this completion as one to avoid, and fine-tuning would teach it. Such rows are for KTO, which Braid "
-        "does not train; remove them, or pass over them with --skip-bad-rows");
+        "marks this completion as one to avoid, and fine-tuning would teach it. Such rows are for KTO (--task kto). "
+        "To fine-tune on the others, remove them, or pass over them with --skip-bad-rows");
   }
 }
 

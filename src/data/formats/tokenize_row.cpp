@@ -10,6 +10,7 @@
 #include "data/formats/prompt_rule.h"
 #include "data/formats/prompts.h"
 #include "data/formats/row_shapes.h"
+#include "data/formats/unpaired.h"
 #include "data/formats/unread_columns.h"
 #include "text/text_format.h"
 
@@ -29,6 +30,21 @@ void label_from_same_token(std::span<LabelledTokens, 2> pair) {
   };
   const int64_t first = std::min(first_label(pair[0]), first_label(pair[1]));
   for (LabelledTokens& row : pair) std::copy(row.tokens.begin() + first, row.tokens.end(), row.labels.begin() + first);
+}
+
+// An unpaired row's completion, with the row's feedback on it.
+struct JudgedCompletion {
+  LabelledTokens kept;
+  LabelledTokens cut_off;
+  bool is_desirable;
+};
+
+// Returns the tokens past max_length, but no more of them than could fit after another prompt.
+LabelledTokens cut_off_end(const LabelledTokens& sequence, int64_t max_length) {
+  const int64_t begin = std::min(max_length, std::ssize(sequence.tokens));
+  const int64_t end = std::min(2 * max_length, std::ssize(sequence.tokens));
+  return {.tokens = {sequence.tokens.begin() + begin, sequence.tokens.begin() + end},
+          .labels = {sequence.labels.begin() + begin, sequence.labels.begin() + end}};
 }
 
 struct RowTokenizer {
@@ -64,6 +80,35 @@ struct RowTokenizer {
     if (is_plain) label_from_same_token(std::span(sides).first<2>());
     report.identical_pairs = sides[0].tokens == sides[1].tokens ? 1 : 0;
     return cut_to_length(std::move(sides), request, report);
+  }
+
+  // A preference pair gives two completions: the chosen one is desirable, and the rejected one is not.
+  std::vector<JudgedCompletion> unpaired(Json row) {
+    const bool is_pair = has_pair(Field(row));
+    const bool is_first_desirable = is_pair || take_feedback(row);
+    const PromptRule rule(text, row);
+    std::vector<Row> read;
+    if (is_pair) {
+      std::ranges::move(recognise_pair(row), std::back_inserter(read));
+    } else {
+      read.push_back(recognise_completion(row));
+    }
+    account_for(std::move(row), read, rule);
+
+    std::vector<JudgedCompletion> completions;
+    for (size_t side = 0; side < read.size(); ++side) {
+      std::vector<LabelledTokens> sequences = labelled(rule.with_answer(std::move(read[side]), report));
+      LabelledTokens cut_off = cut_off_end(sequences[0], request.max_length);
+      DataReport of_side;
+      sequences = cut_to_length(std::move(sequences), request, of_side);
+      report.add(of_side);
+      if (sequences.empty()) continue;
+      const bool is_desirable = is_first_desirable && side == 0;
+      completions.push_back({std::move(sequences[0]), std::move(cut_off), is_desirable});
+    }
+    report.desirable_rows = std::ranges::count(completions, true, &JudgedCompletion::is_desirable);
+    report.undesirable_rows = std::ssize(completions) - report.desirable_rows;
+    return completions;
   }
 
   // A prompt that is too long is dropped, since truncating it would change the question.
@@ -119,6 +164,20 @@ void tokenize_row(Json row, const DataRequest& request, const text::TextFormat* 
                   const std::function<void(StoredRow row)>& keep) {
   const std::string fields = request.keeps_fields() ? to_line(row) : "";
   RowTokenizer tokenizer{request, text};
+  if (request.kind == RowKind::unpaired) {
+    // The sides of a pair stay one group until Dataset::unpaired(), so that a validation split never parts them.
+    const std::vector<JudgedCompletion> completions = tokenizer.unpaired(std::move(row));
+    for (size_t index = 0; index < completions.size(); ++index) {
+      const auto& [kept, cut_off, is_desirable] = completions[index];
+      keep({.sample = {kept.tokens, kept.labels},
+            .fields = fields,
+            .continues = index > 0,
+            .feedback = {.is_desirable = is_desirable, .cut_off = {cut_off.tokens, cut_off.labels}}});
+    }
+    report.add(tokenizer.report);
+    return;
+  }
+
   constexpr std::array kByKind{&RowTokenizer::answer, &RowTokenizer::pair, &RowTokenizer::prompt};
   const auto tokenize_kind = kByKind[static_cast<int>(request.kind)];
   const std::vector<LabelledTokens> kept = (tokenizer.*tokenize_kind)(std::move(row));

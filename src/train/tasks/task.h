@@ -20,6 +20,7 @@ struct TrainingData {
   int64_t seed = 0;
   int64_t steps_per_epoch = 1;
   int64_t total_steps = 1;
+  int64_t max_length = 0;
 
   // These are set only if the run generates text.
   const inference::PromptEncoder* prompt_encoder = nullptr;

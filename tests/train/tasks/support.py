@@ -1,4 +1,4 @@
-"""Runs a GRPO or DPO job in TRL, as a reference."""
+"""Runs a GRPO, DPO or KTO job in TRL, as a reference."""
 
 import torch
 from datasets import Dataset

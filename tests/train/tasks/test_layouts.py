@@ -1,4 +1,4 @@
-"""Neither the parallel layout nor a kill changes the result of a GRPO or DPO run."""
+"""Neither the parallel layout nor a kill changes the result of a GRPO, DPO or KTO run."""
 
 import json
 import signal
@@ -12,7 +12,7 @@ from tests.support.oracle import assert_tensors_close, checkpoint_tensors, colum
 from tests.support.processes import ending, largest_peak_bytes, running
 from tests.support.programs import NO_GENERATED_GEMMS, braid, command, probe, write_rows
 from tests.support.saves import at_point, result_of, steps_saved, undisturbed
-from tests.support.tasks import STEPS, make_policy, write_pairs, write_prompts
+from tests.support.tasks import STEPS, make_policy, write_pairs, write_prompts, write_unpaired
 
 GRPO = dict(task="grpo", reward="length:20", num_generations=5, max_completion_length=20, global_batch_size=2)
 TASKS = {
@@ -27,6 +27,7 @@ TASKS = {
         mask_truncated_completions=True,
     ),
     "dpo": dict(task="dpo", global_batch_size=5),
+    "kto": dict(task="kto", global_batch_size=5, beta=0.5, undesirable_weight=0.5),
 }
 LAYOUTS = [
     (1, dict(micro_batch_tokens=1, max_sequences=1, recompute=True, tiled_vocabulary=True)),
@@ -46,7 +47,7 @@ def make_job(task, folder, adapter=False, **sizes):
     model = make_policy(folder / "model", **sizes)
     if adapter:
         make_adapter(folder / "adapter", model, modules_to_save=["post_attention_layernorm"])
-    data = (write_pairs if task == "dpo" else write_prompts)(folder / "rows.jsonl")
+    data = dict(dpo=write_pairs, kto=write_unpaired).get(task, write_prompts)(folder / "rows.jsonl")
     return (
         STEPS | TASKS[task] | dict(model=folder / "adapter" if adapter else model, data=data, output_dir=folder / "out")
     )
@@ -65,7 +66,7 @@ def assert_same_run(folder, reference):
 def test_every_layout_gives_the_same_run(task, adapter, tmp_path):
     job = make_job(task, tmp_path, adapter)
     job |= dict(eval_data=job["data"])
-    idle = dict(max_sequences=None, gather_for_generation=None) if task == "dpo" else {}
+    idle = dict(max_sequences=None, gather_for_generation=None) if task in ("dpo", "kto") else {}
     train_in_process(
         request(1, job),
         *(
@@ -74,17 +75,23 @@ def test_every_layout_gives_the_same_run(task, adapter, tmp_path):
         ),
     )
     alone = job["output_dir"]
+    assert task != "kto" or max(column(metrics(alone), "kl")) > 0.1
     for index in range(len(LAYOUTS)):
         folder = tmp_path / str(index)
         assert_same_run(folder, alone)
         assert_tensors_close(first_gradients(folder), first_gradients(alone), 1e-5)
-        key = "loss" if task == "dpo" else "reward"
+        key = "loss" if task in ("dpo", "kto") else "reward"
         assert column(metrics(folder, "eval.jsonl"), key) == approx(column(metrics(alone, "eval.jsonl"), key), rel=1e-3)
 
 
 @pytest.mark.parametrize(
     ("task", "variant"),
-    [("grpo by sequence", "deepseek_v3"), ("grpo with fewer members than ranks", "qwen3_moe"), ("dpo", "qwen2_moe")],
+    [
+        ("grpo by sequence", "deepseek_v3"),
+        ("grpo with fewer members than ranks", "qwen3_moe"),
+        ("dpo", "qwen2_moe"),
+        ("kto", "qwen3_moe"),
+    ],
 )
 def test_every_expert_parallel_layout_gives_the_same_run(task, variant, tmp_path):
     """A shared prompt counts toward the balance loss once per row, as it does when the rows are run separately."""
@@ -134,7 +141,7 @@ def test_generation_ends_on_every_mesh_with_experts(task, tmp_path):
         assert metrics(tmp_path / str(index), "samples.jsonl") == expected
 
 
-@pytest.mark.parametrize("task", ["grpo by sequence", "dpo"])
+@pytest.mark.parametrize("task", ["grpo by sequence", "dpo", "kto"])
 def test_a_killed_run_resumes_bitwise_exactly_and_also_resumes_on_other_ranks(task, tmp_path):
     job = make_job(task, tmp_path) | dict(ranks=2, zero=3, threads=1, max_steps=5)
     # Under GRPO, this kill leaves the last complete save between two steps on the same rollout.
@@ -151,7 +158,7 @@ def test_a_killed_run_resumes_bitwise_exactly_and_also_resumes_on_other_ranks(ta
     assert_same_run(tmp_path / "resized", job["output_dir"])
 
 
-@pytest.mark.parametrize("task", ["grpo by sequence", "dpo"])
+@pytest.mark.parametrize("task", ["grpo by sequence", "dpo", "kto"])
 @pytest.mark.counts_memory
 def test_the_plans_peak_is_the_measured_one(task, tmp_path):
     sizes = dict(hidden_size=384, intermediate_size=1024, num_hidden_layers=10, vocab_size=8000, initializer_range=0.05)

@@ -10,8 +10,8 @@ endif()
 
 if(BRAID_ENGINE)
   target_sources(braid PRIVATE train.cpp plan.cpp config.cpp measure.cpp eval.cpp merge.cpp export.cpp doctor.cpp
-                              export_folder.cpp generate.cpp chat.cpp serve.cpp printed_answer.cpp stages.cpp hardware.cpp
-                              worker.cpp launch_commands.cpp)
+                              export_folder.cpp generate.cpp chat.cpp serve.cpp printed_answer.cpp stages.cpp
+                              hardware.cpp worker.cpp launch_commands.cpp)
   target_link_libraries(braid PRIVATE braid_train braid_doctor braid_gguf braid_serve)
   target_compile_definitions(braid PRIVATE BRAID_ENGINE)
 endif()

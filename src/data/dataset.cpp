@@ -40,6 +40,7 @@ void Dataset::add(const StoredRow& row) {
   const auto [tokens, labels] = row.sample;
   expect(!file_ && tokens.size() == labels.size(), "a sample in memory has as many labels as tokens");
   expect(row.sample.label_count() > 0 || !row.fields.empty(), "a sample trains something, or is a prompt");
+  expect(row.feedback.is_desirable && row.feedback.cut_off.tokens.empty(), "a sample in memory has no feedback");
   own_.push_back({.tokens = {tokens.begin(), tokens.end()},
                   .labels = {labels.begin(), labels.end()},
                   .fields = std::string(row.fields),

@@ -60,8 +60,8 @@ class Dataset {
   Dataset pick(std::vector<int64_t> rows, Grouping grouping) const;
   Dataset pick_groups(std::span<const int64_t> groups) const { return pick(rows_of(groups), grouping_); }
 
-  // Returns a dataset in which the two sides of each pair of unpaired rows are groups of their own. As in TRL, the
-  // chosen sides of a thousand pairs come before their rejected sides, so that neighbours have different prompts.
+  // For rows of the unpaired kind: makes each side of a preference pair a group of its own. As in TRL, the chosen
+  // sides of a thousand pairs come before their rejected sides, so that neighbours have different prompts.
   Dataset unpaired() const;
   Dataset desirable_rows() const;
 

@@ -12,7 +12,7 @@ struct Job {
   config::Options options;  // resolved
   data::Dataset train_rows;
   data::Dataset eval_rows;
-  int64_t max_length = 0;  // that the rows were read with, which is the model's context length unless the options say
+  int64_t max_length = 0;  // the option or, if that is unset, the model's context length
   std::optional<inference::PromptEncoder> prompt_encoder;  // only if the run generates text
   std::unique_ptr<Rewards> rewards;
   std::time_t started = 0;

@@ -14,7 +14,6 @@
 #include "train/from_options.h"
 
 namespace braid::train {
-
 namespace {
 
 using Clock = std::chrono::steady_clock;
@@ -153,10 +152,8 @@ void Trainer::run_pending_evaluation() {
   if (job_.eval_rows.size() == 0) return;
   run_evaluation();
   // The best step needs a checkpoint in this folder, and the run may have resumed from another.
-  if (kept_step() == state_.step &&
-      !comm::broadcast(everyone_,
-                       std::filesystem::exists(checkpoint::CheckpointFolders(folder_.stable_path()).path(state_.step))))
-    save(Save::checkpoint);
+  const Path saved = checkpoint::CheckpointFolders(folder_.stable_path()).path(state_.step);
+  if (kept_step() == state_.step && !comm::broadcast(everyone_, std::filesystem::exists(saved))) save(Save::checkpoint);
 }
 
 StepInfo Trainer::step_info() const {

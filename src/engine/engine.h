@@ -12,7 +12,7 @@ namespace braid::engine {
 
 // Everything about an Engine but its model. The defaults run on the fastest device, with nothing offloaded.
 struct EngineConfig {
-  ops::DeviceRequest device{.name = "auto"};
+  ops::DeviceRequest device{};
   std::optional<int64_t> threads{};  // one for each core if unset
   int64_t seed = 42;                 // for the tensors that start out random, such as a new adapter's
   LayoutConfig layout{};

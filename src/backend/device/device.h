@@ -27,7 +27,7 @@ Accelerators find_accelerators(const std::string& name);
 
 // The user's device options.
 struct DeviceRequest {
-  std::string name;
+  std::string name = "auto";
   KernelChoice kernels = KernelChoice::fastest;
   std::optional<DType> precision;  // unset for the fastest
   bool deterministic = false;

@@ -38,7 +38,7 @@ endif()
 include(cmake/folders.cmake)
 find_package(PkgConfig REQUIRED)
 
-set(folders base config hub text data/readers data model/source backend/disk backend/kernels engine/schedule
+set(folders base config hub text data/readers data model/specs model/architectures model/source backend/disk backend/kernels engine/schedule
   checkpoint/storage train/report train/rewards launch)
 if(BRAID_ARROW)
   list(APPEND folders data/convert)
@@ -46,9 +46,9 @@ endif()
 if(BRAID_ENGINE)
   include(cmake/libtorch.cmake)
   include(cmake/cuda.cmake)
-  list(APPEND folders backend/ops backend/comm model/layers model/architectures checkpoint/safetensors
+  list(APPEND folders backend/ops backend/comm model/layers model/builder checkpoint/safetensors
     engine/parameters engine/optimizer engine/executor checkpoint model/hf engine model/export model/gguf plan
-    inference/generate inference/serve train/tasks train cli/doctor)
+    inference/generate inference/serve engine/session train/tasks train cli/doctor)
 endif()
 foreach(folder ${folders})
   add_subdirectory(src/${folder})
@@ -60,6 +60,7 @@ if(BRAID_TESTS)
   find_package(GTest REQUIRED)
   add_subdirectory(tests)
   add_subdirectory(bench)
+  add_subdirectory(examples)
 elseif(BRAID_FUZZ)
   add_subdirectory(tests/fuzz)
 endif()

@@ -29,6 +29,9 @@ class PeerLost : public RunError {
   using RunError::RunError;
 };
 
+// Thrown when work is abandoned because it was asked to stop. The work has changed nothing.
+struct Interrupted : std::exception {};
+
 enum ExitStatus : int { kDone = 0, kFailed = 1, kBadInput = 2, kStoppedAndSaved = 75 };
 
 inline ExitStatus status_of(const std::exception& error) {

@@ -8,8 +8,8 @@
 #include "engine/from_options.h"
 #include "engine/layout/layout.h"
 #include "launch/from_options.h"
-#include "model/architectures/architectures.h"
 #include "model/source/from_options.h"
+#include "model/specs/architecture.h"
 #include "plan/search.h"
 #include "train/resolve.h"
 

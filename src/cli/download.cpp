@@ -1,22 +1,17 @@
 #include "cli/commands.h"
+#include "model/architectures/read_config.h"
 #include "model/source/from_options.h"
-
-#ifdef BRAID_ENGINE
-#include "model/architectures/architectures.h"
-#endif
 
 namespace braid::cli {
 namespace {
 
 // Checks only the architecture. The rest of the config is left to the command that opens the model, whose options may
 // change it.
-void refuse_unknown_architecture([[maybe_unused]] const config::Options& options) {
-#ifdef BRAID_ENGINE
+void refuse_unknown_architecture(const config::Options& options) {
   const model::ModelSource source = model::find_model(model::model_request(options), hub::Files::without_weights);
   const Json config = model::overridden(source.config, source.overrides);
   model::ConfigReader reader(config, source.base / "config.json");
   if (config.contains("model_type")) model::find_architecture(reader);
-#endif
 }
 
 }  // namespace

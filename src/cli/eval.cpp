@@ -71,8 +71,8 @@ EvalRows read_rows(const model::ModelSource& source, const config::Options& opti
   return rows;
 }
 
-void add_loss(Json& result, engine::Engine& engine, const data::Dataset& dataset, const config::Options& options) {
-  const train::Evaluation evaluation = train::evaluate(engine, dataset);
+void add_loss(Json& result, engine::Session& session, const data::Dataset& dataset, const config::Options& options) {
+  const train::Evaluation evaluation = train::evaluate(session, dataset);
   if (!std::isfinite(evaluation.total.sum)) throw RunError("the loss is not finite; are the model's weights damaged?");
   result.update(evaluation.to_json());
   for (int64_t group = 0; options.per_row && group < dataset.groups(); ++group) {
@@ -92,15 +92,15 @@ void add_loss(Json& result, engine::Engine& engine, const data::Dataset& dataset
   fmt::print("{}\n", format_loss(evaluation.total));
 }
 
-void add_reward(Json& result, engine::Engine& engine, const train::GenerationEval& samples, train::Rewards& rewards,
+void add_reward(Json& result, engine::Session& session, const train::GenerationEval& samples, train::Rewards& rewards,
                 const config::Options& options) {
   const engine::GenerationLoad load = samples.load();
   const engine::GeneratorLimits limits =
-      inference::choose_limits(engine, inference::generator_config(options), load.context(), load.prompts);
+      inference::choose_limits(session.engine(), inference::generator_config(options), load.context(), load.prompts);
   if (limits.context < load.context())
     throw InputError("a prompt and its answer may have {} tokens, and memory has room for {}; lower max_tokens",
                      load.context(), limits.context);
-  const auto [lines, metrics] = samples.answer(engine, limits, &rewards);
+  const auto [lines, metrics] = samples.answer(session, limits, &rewards);
   result.update(metrics);
   if (options.per_row) result["answers"] = lines;
   if (options.json) return;
@@ -125,10 +125,11 @@ ExitStatus eval(const config::Settings& settings) {
   }
 
   comm::World single_rank;
-  engine::Engine engine(std::move(pretrained), engine::engine_config(options), single_rank);
+  ops::start_host(options.threads);
+  engine::Session session(std::move(pretrained), {engine::engine_config(options)}, single_rank);
   Json result = Json::object();
-  if (rows.labelled.size() > 0) add_loss(result, engine, rows.labelled, options);
-  if (samples) add_reward(result, engine, *samples, *rewards, options);
+  if (rows.labelled.size() > 0) add_loss(result, session, rows.labelled, options);
+  if (samples) add_reward(result, session, *samples, *rewards, options);
   if (options.json) fmt::print("{}\n", to_line(result));
   return kDone;
 }

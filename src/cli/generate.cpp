@@ -67,6 +67,7 @@ void generate_on_rank(const config::Settings& settings, comm::World& world) {
               context);
 
   log::enter_stage("loading the weights");
+  ops::start_host(options.threads);
   engine::Engine engine(std::move(pretrained), engine::engine_config(options), world);
   const engine::GeneratorLimits limits = inference::choose_limits(
       engine, generator_config, std::ssize(longest.prompt) + options.max_tokens, std::ssize(questions));

@@ -25,6 +25,7 @@ void serve_on_rank(const config::Settings& settings, comm::World& world) {
   const int64_t context = inference::context_of(pretrained, generator_config);
 
   log::enter_stage("loading the weights");
+  ops::start_host(options.threads);
   engine::Engine engine(std::move(pretrained), engine::engine_config(options), world);
   inference::Generator generator(
       engine, inference::choose_limits(engine, generator_config, context, std::numeric_limits<int32_t>::max()));

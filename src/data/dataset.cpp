@@ -38,8 +38,11 @@ int64_t Dataset::first_row_of(int64_t group) const {
 
 void Dataset::add(const StoredRow& row) {
   const auto [tokens, labels] = row.sample;
-  expect(!file_ && tokens.size() == labels.size(), "a sample in memory has as many labels as tokens");
-  expect(row.sample.label_count() > 0 || !row.fields.empty(), "a sample trains something, or is a prompt");
+  expect(!file_, "rows are added only to a dataset in memory");
+  if (tokens.size() != labels.size())
+    throw InputError("row {} has {} tokens and {} labels", size(), tokens.size(), labels.size());
+  if (tokens.empty() || (row.sample.label_count() == 0 && row.fields.empty()))
+    throw InputError("row {} has no label after its first token", size());
   expect(row.feedback.is_desirable && row.feedback.cut_off.tokens.empty(), "a sample in memory has no feedback");
   own_.push_back({.tokens = {tokens.begin(), tokens.end()},
                   .labels = {labels.begin(), labels.end()},

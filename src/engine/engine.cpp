@@ -49,7 +49,6 @@ Engine::Engine(model::Pretrained opened, const EngineConfig& config, comm::World
                const std::optional<data::RowProfile>& rows)
     : pretrained(std::move(opened)),
       world(joined),
-      threads(ops::start_host(config.threads)),
       context(ops::open_context(config.device)),
       strategy(lay_out(pretrained, config, context.precision(), world, rows)),
       store(context, spec(), strategy, world.rank(), pretrained.stored,
@@ -63,6 +62,14 @@ Engine::Engine(model::Pretrained opened, const EngineConfig& config, comm::World
   // Ranks may take very different times to load, and the barrier is the only collective with no timeout.
   comm::barrier(world.everyone());
   world.form(strategy.mesh, context.device(), strategy.uses(Tier::host) || strategy.uses(Tier::disk));
+}
+
+Program Engine::backward_program(int micro_batches, Accumulation accumulation) const {
+  return engine::backward_program(spec(), strategy, stage(), micro_batches, accumulation);
+}
+
+Program Engine::update_program(bool gradients_are_final) const {
+  return engine::update_program(spec(), strategy, stage(), gradients_are_final);
 }
 
 Program Engine::train_program(int micro_batches) const {

@@ -13,14 +13,14 @@ namespace braid::engine {
 // Everything about an Engine but its model. The defaults run on the fastest device, with nothing offloaded.
 struct EngineConfig {
   ops::DeviceRequest device{};
-  std::optional<int64_t> threads{};  // one for each core if unset
-  int64_t seed = 42;                 // for the tensors that start out random, such as a new adapter's
+  int64_t seed = 42;  // for the tensors that start out random, such as a new adapter's
   LayoutConfig layout{};
   StepConfig step{};
   Path offload_dir = ".";  // used only if the layout offloads to disk
 };
 
-// One rank's shard of a model, with its weights loaded, ready to run programs.
+// One rank's shard of a model, with its weights loaded, ready to run programs. It changes nothing about its process:
+// the program calls ops::start_host() first, to set up the threads and the allocator.
 class Engine {
  public:
   // Pipeline stages are balanced by each unit's FLOPs on `rows`, or without `rows`, by the size of its weights.
@@ -36,6 +36,8 @@ class Engine {
 
   const ModelSpec& spec() const { return pretrained.model.spec; }
   int stage() const { return strategy.mesh.index(Axis::stage, world.rank()); }
+  Program backward_program(int micro_batches, Accumulation accumulation) const;
+  Program update_program(bool gradients_are_final) const;
   Program train_program(int micro_batches) const;
   Program forward_program(int micro_batches) const;
   Program reference_program(int micro_batches) const;
@@ -56,7 +58,6 @@ class Engine {
 
   model::Pretrained pretrained;
   comm::World& world;
-  int threads;
   ops::Context context;
   Strategy strategy;
   ParamStore store;

@@ -116,7 +116,6 @@ Path offload_folder(const config::Options& options) {
 
 EngineConfig engine_config(const config::Options& options) {
   return {.device = device_request(options),
-          .threads = options.threads,
           .seed = options.seed,
           .layout = layout_config(options),
           .step = step_config(options),

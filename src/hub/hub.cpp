@@ -52,6 +52,9 @@ std::optional<std::string> obtain_model_files(const Path& snapshot, Files files,
   const bool is_adapter = obtain("adapter_config.json");
   if (is_adapter) obtain("braid_base.json");
   if (!obtain("config.json") && !is_adapter) return "config.json or adapter_config.json";
+  if (try_read_json(snapshot / "config.json").contains("vision_config")) {
+    for (const char* file : {"preprocessor_config.json", "processor_config.json", "chat_template.json"}) obtain(file);
+  }
   if (files == Files::without_weights) return std::nullopt;
   if (is_adapter) {
     if (obtain("adapter_model.safetensors")) return std::nullopt;

@@ -74,7 +74,7 @@ std::vector<LayoutConfig> parallel_configs(const Problem& problem, bool search_a
     expand(layouts, &LayoutConfig::pipeline_stages,
            [&](const LayoutConfig&) { return unset_and_divisors(ranks, kMaxStages); });
   expand(layouts, &LayoutConfig::sequence_parallel, [&](const LayoutConfig& layout) {
-    return unset_and_divisors(stage_ranks(layout), problem.pretrained->config.query_heads);
+    return unset_and_divisors(stage_ranks(layout), problem.pretrained->model.spec.most_sequence_ranks());
   });
   const ModelSpec& model = problem.pretrained->model.spec;
   if (may_regroup && model.experts > 0) {

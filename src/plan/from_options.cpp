@@ -18,7 +18,9 @@ PlanConfig plan_config(const config::Options& options) {
 }
 
 MeasureConfig measure_config(const config::Options& options) {
-  return {.engine = engine::engine_config(options), .has_offload_dir = !options.offload_dir.empty()};
+  return {.engine = engine::engine_config(options),
+          .threads = options.threads,
+          .has_offload_dir = !options.offload_dir.empty()};
 }
 
 }  // namespace braid::plan

@@ -16,7 +16,7 @@ int64_t bytes_beside_layers(const Problem& problem, const engine::GeneratorLimit
   const int64_t value_bytes = size_of(problem.context.precision());
   const int64_t logit_bytes = problem.machine.on_cpu() ? 3 * size_of(DType::f32) : value_bytes;
   const int64_t kv_elements_per_token =
-      std::ranges::max(model.units, {}, &UnitSpec::kv_elements_per_token).kv_elements_per_token;
+      std::ranges::max(model.units, {}, &UnitSpec::cache_elements_per_token).cache_elements_per_token();
   return logit_bytes * limits.sequences * problem.pretrained->config.vocabulary +
          limits.context * kv_elements_per_token * value_bytes;
 }
@@ -96,7 +96,7 @@ void Estimator::simulate_load(std::span<GenerationPlan> candidates, const engine
     for (GenerationPlan& candidate : candidates) {
       const engine::GeneratorLimits limits = limits_of(candidate);
       const int64_t kv_cache_bytes =
-          (limits.pages() + 1) * kPageTokens * engine::cache_bytes_of_token(model, strategy, stage);
+          engine::cache_bytes_on_stage(model, strategy, stage).of(engine::cache_capacity(limits));
       const engine::Simulated peak{
           .activation_bytes = pass.activation_bytes + bytes_beside_layers(problem_, limits, model) + kv_cache_bytes,
           .buffer_bytes = pass.buffer_bytes + gathering.buffer_bytes};

@@ -225,7 +225,7 @@ std::string run_braid_command(std::vector<std::string> arguments) {
 }  // namespace
 
 Machine measure_machine(const MeasureConfig& config) {
-  const int threads = ops::start_host(config.engine.threads);
+  const int threads = ops::start_host(config.threads);
   ops::DeviceRequest request = config.engine.device;
   const ops::Context default_context = ops::open_context(request);
   const bool on_cpu = default_context.device().is_cpu();
@@ -267,7 +267,7 @@ Machine measure_machine(const MeasureConfig& config) {
 }
 
 Machine this_machine(const MeasureConfig& config) {
-  const int threads = ops::start_host(config.engine.threads);
+  const int threads = ops::start_host(config.threads);
   const Path file = cache_file(config, threads);
   std::error_code unwritable;
   std::filesystem::create_directories(file.parent_path(), unwritable);

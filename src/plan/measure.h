@@ -7,7 +7,8 @@ namespace braid::plan {
 
 struct MeasureConfig {
   engine::EngineConfig engine{};
-  bool has_offload_dir = false;  // the user named the offload folder, so it is not just the default
+  std::optional<int64_t> threads{};  // one for each core if unset
+  bool has_offload_dir = false;      // the user named the offload folder, so it is not just the default
 };
 
 // Benchmarks one rank of this machine with the config's device, kernels, threads and offload folder, and caches the

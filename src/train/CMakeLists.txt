@@ -1,1 +1,1 @@
-braid_folder(train USES tasks plan report export)
+braid_folder(train USES tasks plan report)

@@ -15,11 +15,11 @@ std::string summary_of(const Json& metrics) {
 
 }  // namespace
 
-EvalResult evaluate_job(const Job& job, Task& task, engine::Engine& engine, const StepInfo& step_info) {
+EvalResult evaluate_job(const Job& job, Task& task, engine::Session& session, const StepInfo& step_info) {
   EvalResult result{.log_line = task.evaluate(step_info)};
   if (job.samples) {
     GenerationEval::Generated generated =
-        job.samples->answer(engine, engine.limits_for(job.samples->load()), job.rewards.get(), step_info);
+        job.samples->answer(session, session.engine().limits_for(job.samples->load()), job.rewards.get(), step_info);
     result.samples = std::move(generated.lines);
     result.log_line.update(generated.metrics);
   }

@@ -12,6 +12,6 @@ struct EvalResult {
 };
 
 // Evaluates the current weights by the task's loss and, if the job asks for it, by generating. Every rank calls this.
-EvalResult evaluate_job(const Job& job, Task& task, engine::Engine& engine, const StepInfo& step_info);
+EvalResult evaluate_job(const Job& job, Task& task, engine::Session& session, const StepInfo& step_info);
 
 }  // namespace braid::train

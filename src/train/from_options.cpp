@@ -38,19 +38,6 @@ DeepSpeedSchedule deepspeed_schedule(const Json& kwargs) {
   return params;
 }
 
-LearningRateSchedule schedule_of(const config::Options& options, int64_t total_steps) {
-  const double warmup = options.warmup_ratio.value_or(options.warmup_steps.value_or(0));
-  const bool is_share = options.warmup_ratio || warmup < 1;
-  const double peak = *options.learning_rate;
-  const Json kwargs = object_in(options.lr_scheduler_kwargs);
-  return {.scheduler = scheduler_named(options.lr_scheduler_type),
-          .peak = peak,
-          .warmup_steps = is_share ? std::ceil(warmup * static_cast<double>(total_steps)) : warmup,
-          .total_steps = total_steps,
-          .min_ratio = kwargs.value("min_lr_rate", peak > 0 ? kwargs.value("min_lr", 0.0) / peak : 0),
-          .deepspeed = deepspeed_schedule(kwargs)};
-}
-
 }  // namespace
 
 std::vector<std::string> schedule_problems(const config::Options& options) {
@@ -79,16 +66,26 @@ std::vector<std::string> schedule_problems(const config::Options& options) {
   return problems;
 }
 
-TrainStepConfig train_step_config(const config::Options& options, int64_t total_steps) {
-  return {.optimizer = {.beta1 = options.adam_beta1,
-                        .beta2 = options.adam_beta2,
-                        .epsilon = options.adam_epsilon,
-                        .weight_decay = options.weight_decay,
-                        .max_grad_norm = options.max_grad_norm,
-                        .decays_norms_and_biases = options.decay_norms_and_biases},
-          .schedule = schedule_of(options, total_steps),
-          .seed = options.seed,
-          .applies_dropout = config::task_of(options).applies_dropout,
+LearningRateSchedule learning_rate_schedule(const config::Options& options, int64_t total_steps) {
+  const double warmup = options.warmup_ratio.value_or(options.warmup_steps.value_or(0));
+  const bool is_share = options.warmup_ratio || warmup < 1;
+  const double peak = *options.learning_rate;
+  const Json kwargs = object_in(options.lr_scheduler_kwargs);
+  return {.scheduler = scheduler_named(options.lr_scheduler_type),
+          .peak = peak,
+          .warmup_steps = is_share ? std::ceil(warmup * static_cast<double>(total_steps)) : warmup,
+          .total_steps = total_steps,
+          .min_ratio = kwargs.value("min_lr_rate", peak > 0 ? kwargs.value("min_lr", 0.0) / peak : 0),
+          .deepspeed = deepspeed_schedule(kwargs)};
+}
+
+engine::OptimizerConfig optimizer_config(const config::Options& options) {
+  return {.beta1 = options.adam_beta1,
+          .beta2 = options.adam_beta2,
+          .epsilon = options.adam_epsilon,
+          .weight_decay = options.weight_decay,
+          .max_grad_norm = options.max_grad_norm,
+          .decays_norms_and_biases = options.decay_norms_and_biases,
           .moe_bias_update_rate = options.moe_bias_update_rate};
 }
 

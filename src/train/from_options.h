@@ -1,7 +1,7 @@
 #pragma once
 
+#include "train/learning_rate.h"
 #include "train/tasks/generation_eval.h"
-#include "train/train_step.h"
 
 // Makes the configs of training's parts from the flat options.
 namespace braid::train {
@@ -10,7 +10,8 @@ namespace braid::train {
 std::vector<std::string> schedule_problems(const config::Options& options);
 
 // The options must be resolved.
-TrainStepConfig train_step_config(const config::Options& options, int64_t total_steps);
+LearningRateSchedule learning_rate_schedule(const config::Options& options, int64_t total_steps);
+engine::OptimizerConfig optimizer_config(const config::Options& options);
 
 RewardConfig reward_config(const config::Options& options);
 GenerationEvalConfig generation_eval_config(const config::Options& options);

@@ -141,12 +141,7 @@ PreparedJob open_job(const config::Settings& settings, model::ModelSource source
   } else if (adapter) {
     check_new_adapter(options, *adapter, pretrained.config);
   }
-  for (const auto& [field, noise] : {std::pair{"attention_dropout", pretrained.config.attention_dropout},
-                                     std::pair{"router_jitter_noise", pretrained.config.router_jitter}}) {
-    if (noise == 0) continue;
-    throw InputError(R"({0}: {1} is not implemented; train without it by --model-overrides '{{"{1}": 0}}')",
-                     pretrained.source.base / "config.json", field);
-  }
+  model::refuse_training_noise(pretrained);
   return {{.options = std::move(options)}, std::move(pretrained)};
 }
 

@@ -3,6 +3,7 @@
 #include "backend/comm/messages.h"
 #include "backend/device/host_pool.h"
 #include "base/memory.h"
+#include "engine/layout/costs.h"
 #include "engine/schedule/passes.h"
 #include "engine/schedule/verifier.h"
 #include "inference/generate/limits.h"
@@ -34,7 +35,7 @@ int64_t peak_of_generation(const engine::Engine& engine, const engine::Generatio
   const engine::StepCost gathering = engine.dry_run(engine.gather_program(), {});
   int64_t held_bytes = 0;
   for (const auto& [group, weights] : gathering.held) held_bytes += static_cast<int64_t>(weights.nbytes());
-  nn::DecodeState state{.pages = limits.pages() + 1};
+  nn::DecodeState state{engine::cache_capacity(limits)};
   const std::vector batches(engine.strategy.mesh.stages, inference::worst_case_batch(limits));
   const engine::StepCost pass =
       engine.dry_run(engine.decode_program(), {.micro_batches = batches, .decode = &state, .held = &gathering.held});
@@ -112,16 +113,17 @@ Json layout_of(const engine::Engine& engine) {
           {"precision", name_of(strategy.precision)},
           {"ranks", mesh.ranks},
           {"shard_nodes", mesh.shard_nodes},
-          {"threads", engine.threads},
+          {"threads", ops::host_threads()},
           {"parameters", parameters},
           {"trained_parameters", trained}};
 }
 
 }  // namespace
 
-Json prepare_engine(engine::Engine& engine, const Job& job) {
+Json prepare_session(engine::Session& session, const Job& job) {
+  engine::Engine& engine = session.engine();
   if (engine.world.is_first()) verify_programs(engine.spec(), engine.strategy);
-  engine.store.prepare_to_train(engine.context);
+  session.prepare_to_train();
   const engine::StepCost cost = worst_step(engine, job);
   reserve_memory(engine, cost);
   Json plan = layout_of(engine);

@@ -15,7 +15,7 @@
 #include "config/words.h"
 #include "engine/from_options.h"
 #include "engine/layout/layout.h"
-#include "model/architectures/architectures.h"
+#include "model/builder/moe_builder.h"
 #include "train/from_options.h"
 #include "train/rewards/rewards.h"
 
@@ -51,13 +51,10 @@ std::vector<std::string> module_names(const std::vector<std::string>& words, con
 std::map<std::string, bool> modules_of(const model::ModelConfig& config) {
   std::map<std::string, bool> modules{{model::kHeadModule, true}};
   for (const GroupSpec& group : model::build_model(config, {}).spec.groups) {
-    for (const TensorSpec& tensor : group.tensors) {
-      const std::string module = tensor.name.substr(0, tensor.name.rfind('.'));
-      modules[module] |= tensor.shape.size() == 2 && module != model::kEmbeddingModule;
-    }
+    for (const TensorSpec& tensor : group.tensors) modules[tensor.module()] |= tensor.kind == TensorKind::linear;
   }
   for (const model::ExpertMatrices& matrices : model::all_expert_matrices(config)) {
-    for (const char* name : matrices.projections) modules[fmt::format("{}.{}", matrices.module(), name)] = true;
+    for (const std::string& name : matrices.projections) modules[fmt::format("{}.{}", matrices.module(), name)] = true;
   }
   return modules;
 }
@@ -66,7 +63,7 @@ std::map<std::string, bool> modules_of(const model::ModelConfig& config) {
 // target names that adapt nothing are dropped.
 std::vector<std::string> target_names(const config::Options& options, const model::ModelConfig& config) {
   std::vector<std::string> names = module_names(options.lora_target_modules, config);
-  if (!config.moe) return names;
+  if (config.first<model::MoeSpec>() == nullptr) return names;
   const std::vector<std::string> saved = module_names(options.modules_to_save, config);
   const std::map<std::string, bool> modules = modules_of(config);
   std::erase_if(names, [&](const std::string& name) {
@@ -154,11 +151,12 @@ void refuse_unused_moe_options(const config::Options& options, const model::Mode
                                                {"router_aux_loss_coef", options.router_aux_loss_coef > 0},
                                                {"router_z_loss_coef", options.router_z_loss_coef > 0},
                                                {"moe_bias_update_rate", options.moe_bias_update_rate > 0}};
+  const auto* moe = config.first<model::MoeSpec>();
   for (const auto& [name, is_used] : used) {
-    if (is_used && !config.moe) throw InputError("{} has no effect on this model, which has no experts", name);
+    if (is_used && moe == nullptr) throw InputError("{} has no effect on this model, which has no experts", name);
   }
   if (options.moe_bias_update_rate == 0) return;
-  if (!config.moe.has_bias)
+  if (moe == nullptr || !moe->has_router_bias)
     throw InputError("moe_bias_update_rate has no effect on this model, whose routers have no bias as DeepSeek's do");
   for (const model::ExpertMatrices& matrices : model::all_expert_matrices(config)) {
     if (tuning.adapter && !tuning.adapter->saves(matrices.moe + ".gate"))
@@ -171,8 +169,11 @@ void refuse_unused_moe_options(const config::Options& options, const model::Mode
 nn::Balancing resolve_balancing(config::Options& options, const model::ModelConfig& config,
                                 const model::Tuning& tuning) {
   refuse_unused_moe_options(options, config, tuning);
-  options.router_aux_loss_coef =
-      config.moe ? std::optional(options.router_aux_loss_coef.value_or(config.moe.balance_coefficient)) : std::nullopt;
+  if (const auto* moe = config.first<model::MoeSpec>()) {
+    options.router_aux_loss_coef = options.router_aux_loss_coef.value_or(moe->balance_coefficient);
+  } else {
+    options.router_aux_loss_coef.reset();
+  }
   if (options.moe_capacity_factor && options.moe_drop_policy.empty()) options.moe_drop_policy = "probs";
   return {.balance_coefficient = options.router_aux_loss_coef.value_or(0),
           .z_coefficient = options.router_z_loss_coef,

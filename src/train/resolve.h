@@ -2,7 +2,7 @@
 
 #include "config/settings.h"
 #include "data/dataset.h"
-#include "model/architectures/builder.h"
+#include "model/builder/builder.h"
 
 namespace braid::train {
 

@@ -172,11 +172,12 @@ Outcome train(const config::Settings& asked, comm::World& world, const std::opti
   const launch::StepDeadline deadline(timeout_outside_steps(prepared.pretrained.model.spec, given, plan, world.size()),
                                       launch::StepDeadline::kEachPass);
   log::enter_stage("loading the weights");
-  engine::EngineConfig engine_config = engine::engine_config(job.options);
-  engine_config.layout = plan.layout;
-  engine::Engine engine(std::move(prepared.pretrained), engine_config, world, job.step_rows());
-  plan.record = full_record(prepare_engine(engine, job), plan.record, job.total_steps());
-  Trainer trainer(job, engine, folder, plan);
+  engine::SessionConfig session_config{engine::engine_config(job.options), optimizer_config(job.options)};
+  session_config.engine.layout = plan.layout;
+  engine::Session session(std::move(prepared.pretrained), session_config, world, job.step_rows());
+  const engine::Engine& engine = session.engine();
+  plan.record = full_record(prepare_session(session, job), plan.record, job.total_steps());
+  Trainer trainer(job, session, folder, plan);
   if (start.checkpoint) trainer.restore(*start.checkpoint);
   Json record = job.identity.to_json();
   if (!job.tokens_cut.empty()) record["tokens_cut"] = job.tokens_cut;

@@ -4,7 +4,6 @@
 
 #include "backend/comm/messages.h"
 #include "backend/device/device.h"
-#include "train/balancing.h"
 
 namespace braid::train {
 namespace {
@@ -25,74 +24,46 @@ void add_stats_of_all_ranks(comm::Comm& everyone, const RankStats& own, StepMetr
   }
 }
 
-}  // namespace
-
-StepMetrics TrainStep::run(const StepBatch& batch, LossScale& loss_scale) const {
-  StepMetrics metrics{.step = step + 1,
-                      .learning_rate = config.schedule.at(step),
-                      .tokens = batch.tokens,
-                      .label_tokens = batch.label_tokens};
-  if (engine.strategy.precision != DType::f16) {
-    attempt(batch, 1, metrics);
-    return metrics;
-  }
-
-  // A step that overflows is retried with a lower loss scale, so no batch is lost to finding the scale.
-  LossScale tried = loss_scale;
-  do {
-    metrics.loss_scale = tried.value;
-    attempt(batch, tried.value, metrics);
-  } while (metrics.skipped() && std::isfinite(metrics.loss) && tried.lower_after_overflow());
-  if (!metrics.skipped()) {
-    loss_scale = tried;
-    loss_scale.count_good_step();
-  }
-  return metrics;
+void add_routing(const engine::RoutingMetrics& routing, const nn::Balancing& balancing, StepMetrics& metrics) {
+  metrics.loss += routing.weighted_loss;
+  if (balancing.balance_coefficient > 0) metrics.task_metrics["aux_loss"] = routing.aux_loss;
+  if (balancing.z_coefficient > 0) metrics.task_metrics["z_loss"] = routing.z_loss;
+  metrics.task_metrics["max_expert_load"] = routing.max_expert_load;
+  metrics.task_metrics["dropped_share"] = routing.dropped_share;
+  for (const auto& [unit, loads] : routing.loads) metrics.expert_loads[unit] = loads;
 }
 
-engine::AdamW TrainStep::optimizer(double learning_rate, double loss_scale) const {
-  const OptimizerConfig& adam = config.optimizer;
-  return {.learning_rate = learning_rate,
-          .beta1 = adam.beta1,
-          .beta2 = adam.beta2,
-          .epsilon = adam.epsilon,
-          .weight_decay = adam.weight_decay,
-          .max_norm = adam.max_grad_norm,
-          .number = updates + 1,
-          .loss_scale = loss_scale,
-          .dither = RandomKey(config.seed).with("moments").with(updates),
-          .decays_all = adam.decays_norms_and_biases};
-}
+void attempt_step(engine::Session& session, Task& task, bool applies_dropout, StepMetrics& metrics) {
+  const engine::Engine& engine = session.engine();
+  const comm::BytesSent before = engine.world.bytes_sent();
+  task.forward_backward({.is_last = true, .applies_dropout = applies_dropout, .dropout_step = metrics.step - 1});
+  const engine::UpdateResult update = session.optim_step(metrics.learning_rate);
+  const comm::BytesSent after = engine.world.bytes_sent();
+  const RankStats stats{.peak_memory_bytes = ops::peak_memory_bytes(engine.context.device()),
+                        .sent_inside_nodes = after.inside_nodes - before.inside_nodes,
+                        .sent_across_nodes = after.across_nodes - before.across_nodes};
 
-void TrainStep::attempt(const StepBatch& batch, double loss_scale, StepMetrics& metrics) const {
-  engine::StepInputs inputs{.micro_batches = batch.micro_batches,
-                            .optimizer = optimizer(metrics.learning_rate, loss_scale),
-                            .before_changing_state = wait_for_save,
-                            .trace = trace};
-  if (config.applies_dropout) inputs.noise = RandomKey(config.seed).with("dropout").with(step);
-  std::optional<RoutingStep> routing;
-  if (engine.spec().experts > 0) {
-    routing.emplace(engine, batch.trained_tokens, loss_scale);
-    inputs.routing = &routing->tally();
-  }
-
-  RankStats stats;
-  StepLoss loss = task.train_on_batch(loss_scale, [&](nn::Objective& objective) {
-    inputs.objective = &objective;
-    const comm::BytesSent before = engine.world.bytes_sent();
-    metrics.grad_norm = engine.run(engine.train_program(std::ssize(batch.micro_batches)), inputs).gradient_norm;
-    // A rank with nothing to update has not waited for the copy yet. No step may end before every rank has written the
-    // previous snapshot's commit marker.
-    wait_for_save();
-    const comm::BytesSent after = engine.world.bytes_sent();
-    stats = {.peak_memory_bytes = ops::peak_memory_bytes(engine.context.device()),
-             .sent_inside_nodes = after.inside_nodes - before.inside_nodes,
-             .sent_across_nodes = after.across_nodes - before.across_nodes};
-  });
+  StepLoss loss = task.step_loss();
   metrics.loss = loss.value;
   metrics.task_metrics = std::move(loss.metrics);
-  if (routing) routing->finish(config.moe_bias_update_rate, metrics);
-  add_stats_of_all_ranks(engine.world.everyone(), stats, metrics);
+  metrics.grad_norm = update.grad_norm;
+  if (update.routing) add_routing(*update.routing, engine.pretrained.tuning.balancing, metrics);
+  add_stats_of_all_ranks(session.everyone(), stats, metrics);
+}
+
+}  // namespace
+
+void train_on_batch(engine::Session& session, Task& task, bool applies_dropout, StepMetrics& metrics) {
+  if (session.engine().strategy.precision != DType::f16) return attempt_step(session, task, applies_dropout, metrics);
+
+  // A step that overflows is retried with a lower loss scale, so no batch is lost to finding the scale.
+  const engine::LossScale first_scale = session.optimizer_state.loss_scale;
+  do {
+    metrics.loss_scale = session.loss_scale();
+    attempt_step(session, task, applies_dropout, metrics);
+  } while (metrics.skipped() && std::isfinite(metrics.loss) && session.loss_scale() < metrics.loss_scale);
+  // If no scale has helped, the scale was not the cause.
+  if (metrics.skipped()) session.optimizer_state.loss_scale = first_scale;
 }
 
 }  // namespace braid::train

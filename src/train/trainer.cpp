@@ -38,24 +38,27 @@ Json score_reference(Task& task, const Job& job, const RunFolder& folder, comm::
 
 }  // namespace
 
-Trainer::Trainer(const Job& job, engine::Engine& engine, RunFolder& folder, const JobPlan& plan)
+Trainer::Trainer(const Job& job, engine::Session& session, RunFolder& folder, const JobPlan& plan)
     : job_(job),
       options_(job.options),
-      engine_(engine),
-      everyone_(engine.world.everyone()),
+      session_(session),
+      engine_(session.engine()),
+      everyone_(session.everyone()),
       folder_(folder),
-      task_(make_task(options_, job.training_data(), engine)),
+      task_(make_task(options_, job.training_data(), session)),
       total_steps_(job.total_steps()),
-      trace_(trace_path(options_, folder.stable_path()), engine.world, engine.context.device()),
+      trace_(trace_path(options_, folder.stable_path()), engine_.world, engine_.context.device()),
       plan_(plan),
-      step_config_(train_step_config(options_, total_steps_)),
+      schedule_(learning_rate_schedule(options_, total_steps_)),
       state_{.eval_fingerprint = job.eval_rows.fingerprint()},
-      saver_(engine.store, engine.world, engine.context.device(), folder, options_.save_total_limit),
+      saver_(engine_.store, engine_.world, engine_.context.device(), folder, options_.save_total_limit),
       timeouts_(asked_step_timeout(options_), plan.step_seconds, saver_.shard_bytes() * everyone_.size()) {
   if (options_.warmup_steps >= total_steps_) log::warn("the run's {} steps end before its warm-up does", total_steps_);
 
   log::enter_stage("scoring the reference");
   reference_ = score_reference(*task_, job, folder, everyone_);
+  // This also keeps a step from ending before every rank has written the previous snapshot's commit marker.
+  session_.before_changing_state = [this] { saver_.wait_for_copy(); };
 }
 
 bool Trainer::run(std::function<void()> claim_folder_callback) {
@@ -168,21 +171,18 @@ StepMetrics Trainer::train_step() {
   const double reward_timeout = job_.task().trains_on_rewards ? job_.rewards->timeout_seconds() : 0;
   const launch::StepDeadline deadline(timeouts_.for_step(reward_timeout));
   const StepBatch step_batch = task_->step_batch(step_info());
-  const TrainStep step{.engine = engine_,
-                       .task = *task_,
-                       .config = step_config_,
-                       .step = state_.step,
-                       .updates = state_.updates,
-                       .wait_for_save = [this] { saver_.wait_for_copy(); },
-                       .trace = trace_.recording()};
-  StepMetrics metrics = step.run(step_batch, state_.loss_scale);
+  StepMetrics metrics{.step = state_.step + 1,
+                      .learning_rate = schedule_.at(state_.step),
+                      .tokens = step_batch.tokens,
+                      .label_tokens = step_batch.label_tokens};
+  session_.trace = trace_.recording();
+  train_on_batch(session_, *task_, job_.task().applies_dropout, metrics);
 
   ++state_.step;
   track_reward_signal(step_batch.has_signal);
   log_lines(checkpoint::kCompletionsFile, step_batch.completions);
   if (!metrics.expert_loads.is_null())
     log_lines(checkpoint::kExpertsFile, std::array{Json{{"loads", metrics.expert_loads}}});
-  if (!metrics.skipped()) ++state_.updates;
   return metrics;
 }
 
@@ -205,7 +205,7 @@ void Trainer::run_evaluation() {
   const double reward_timeout = job_.rewards ? job_.rewards->timeout_seconds() : 0;
   const launch::StepDeadline deadline(timeouts_.for_step(reward_timeout), launch::StepDeadline::kEachPass);
   checkpoint::fault_point("evaluating");
-  const EvalResult result = evaluate_job(job_, *task_, engine_, step_info());
+  const EvalResult result = evaluate_job(job_, *task_, session_, step_info());
   log_lines(checkpoint::kSamplesFile, result.samples);
   state_.evaluation_due = false;
 

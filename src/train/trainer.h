@@ -3,8 +3,9 @@
 #include <chrono>
 
 #include "checkpoint/checkpoint.h"
-#include "engine/engine.h"
+#include "engine/session/session.h"
 #include "train/job.h"
+#include "train/learning_rate.h"
 #include "train/planning.h"
 #include "train/run_folder.h"
 #include "train/saver.h"
@@ -17,8 +18,7 @@ namespace braid::train {
 // The training loop's state, apart from the weights and optimizer state. The data order and the learning rate follow
 // from `step`.
 struct TrainerState {
-  int64_t step = 0;     // steps done
-  int64_t updates = 0;  // steps whose optimizer update was not skipped
+  int64_t step = 0;  // steps done
   int64_t skipped_in_a_row = 0;
   int64_t without_signal_in_a_row = 0;
   int64_t best_step = 0;  // 0 until an evaluation has a finite loss
@@ -26,14 +26,15 @@ struct TrainerState {
   int64_t evaluations_since_best = 0;
   bool evaluation_due = false;  // this step's evaluation was interrupted
   std::string eval_fingerprint;
-  LossScale loss_scale;
 };
 
 // The training loop, for any task. Every rank runs it, and bases each decision on values that all ranks share.
 class Trainer {
  public:
-  // The engine must have been through prepare_engine(). The arguments must outlive the trainer.
-  Trainer(const Job& job, engine::Engine& engine, RunFolder& folder, const JobPlan& plan);
+  // The session must have been through prepare_session(). The arguments must outlive the trainer.
+  Trainer(const Job& job, engine::Session& session, RunFolder& folder, const JobPlan& plan);
+  Trainer(const Trainer&) = delete;
+  ~Trainer() { session_.before_changing_state = nullptr; }
 
   int64_t step() const { return state_.step; }
   void restore(const checkpoint::Checkpoint& checkpoint);
@@ -42,7 +43,7 @@ class Trainer {
   void take_over_history(const Path& named_checkpoint);
   Saver& saver() { return saver_; }
 
-  // Trains, and leaves the weights to export in the engine. Returns false if it was asked to stop and has saved.
+  // Trains, and leaves the weights to export in the session. Returns false if it was asked to stop and has saved.
   // `claim_folder_callback` is for a run that replaces another and has not yet touched the folder. It is called once a
   // step has succeeded, or there is something to save.
   bool run(std::function<void()> claim_folder_callback = {});
@@ -80,6 +81,7 @@ class Trainer {
 
   const Job& job_;
   const config::Options& options_;
+  engine::Session& session_;
   engine::Engine& engine_;
   comm::Comm& everyone_;
   RunFolder& folder_;
@@ -87,7 +89,7 @@ class Trainer {
   int64_t total_steps_;
   TraceFile trace_;
   const JobPlan& plan_;
-  TrainStepConfig step_config_;
+  LearningRateSchedule schedule_;
   Json reference_;  // reference log-probs, held until they are written to the folder
   TrainerState state_;
   std::function<void()> claim_folder_;

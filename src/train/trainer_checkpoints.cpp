@@ -10,10 +10,9 @@
 
 namespace braid::train {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LossScale, value, steps_without_overflow)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(TrainerState, step, updates, skipped_in_a_row, without_signal_in_a_row,
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(TrainerState, step, skipped_in_a_row, without_signal_in_a_row,
                                                 best_step, best_loss, evaluations_since_best, evaluation_due,
-                                                eval_fingerprint, loss_scale)
+                                                eval_fingerprint)
 
 namespace {
 
@@ -68,6 +67,7 @@ void Trainer::save(Save kind) {
   if (engine_.world.is_first()) {
     run = job_.identity.to_json();
     run.update({{"started", job_.started}, {"plan", plan_.record}, {"stop_ids", job_.stop_ids()}, {"trainer", state_}});
+    run["trainer"].update(session_.optimizer_state.to_json());
     run["prompt_defaults"] = job_.prompt_defaults.to_json();
     if (const auto& adapter = engine_.pretrained.tuning.adapter) run["adapter_config"] = adapter->fields();
     if (Json unfinished = task_->unfinished_work(state_.step); !unfinished.is_null())
@@ -114,15 +114,13 @@ void Trainer::finish_saving() {
 }
 
 void Trainer::restore(const checkpoint::Checkpoint& checkpoint) {
-  checkpoint.restore(engine_.store);
   state_ = checkpoint.run().at("trainer");
   first_step_ = step_on_disk_ = state_.step;
   // A saved rollout refers to its prompts by row index, so it is valid only for the same data.
   if (checkpoint.run().at("data_fingerprint") == job_.identity.data)
     task_->resume(checkpoint.run().value("rollout", Json()));
   log::note("Resuming after step {}, from {}.", state_.step, checkpoint.folder());
-  if (comm::on_any_rank(everyone_, !checkpoint.restore_residuals(engine_.store, everyone_.rank())))
-    log::note("It has no error feedback from this layout and precision, so that starts again from zero.");
+  session_.load(checkpoint);
 }
 
 void Trainer::take_over_history(const Path& named_checkpoint) {

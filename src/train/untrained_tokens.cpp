@@ -51,7 +51,7 @@ std::set<int64_t> indistinct_among(const checkpoint::StoredTensor& table, const 
 // Returns the embedding and the LM head, leaving out one that the adapter already trains or that is tied to the other.
 std::vector<std::string> frozen_tables(const model::Pretrained& pretrained) {
   std::vector<std::string> modules;
-  for (const std::string& module : {model::kEmbeddingModule, model::kHeadModule}) {
+  for (const std::string& module : {pretrained.config.embedding_module(), model::kHeadModule}) {
     if (!pretrained.stored.contains(module + ".weight") || pretrained.tuning.adapter->adapts(module)) continue;
     if (!pretrained.model.spec.find(module + ".weight").first.trainable) modules.push_back(module);
   }

@@ -22,7 +22,7 @@ Engine random_qwen3(model::Tuning tuning, EngineConfig engine_config = {.device 
       {"model_type", "qwen3"},  {"vocab_size", kVocabulary}, {"hidden_size", kHidden},   {"intermediate_size", 300},
       {"num_hidden_layers", 3}, {"num_attention_heads", 4},  {"num_key_value_heads", 2}, {"head_dim", 32}};
   engine_config.device.name = "cpu";
-  engine_config.threads = 2;
+  ops::start_host(2);
   data::Dataset rows;
   const std::vector<int32_t> tokens(50);
   rows.add({{tokens, tokens}});
@@ -106,6 +106,23 @@ TEST(DryRun, OfAUnitShowsWhatRecomputeSavesAndCosts) {
   EXPECT_GT(recomputed.transient_bytes, plain.saved_bytes);
   // Neither attention nor the last projection runs twice.
   EXPECT_EQ(recomputed.flops - plain.flops, 2 * kTokens * kHidden * (2 * 128 + 2 * 64 + 2 * 300));
+}
+
+TEST(DryRun, TakesOneBlockForAnotherOnlyIfTheirSpecsAreEqual) {
+  using Change = void (*)(model::AttentionSpec&, model::MlpSpec&);
+  const std::vector<Change> changes{
+      [](model::AttentionSpec& attention, model::MlpSpec&) { attention.rope.reset(); },
+      [](model::AttentionSpec& attention, model::MlpSpec&) { attention.scores.softcap = 30; },
+      [](model::AttentionSpec& attention, model::MlpSpec&) { attention.qk_norm->q.offset = 1; },
+      [](model::AttentionSpec&, model::MlpSpec& mlp) { mlp.activation = Activation::gelu_tanh; }};
+  for (const Change change : changes) {
+    model::ModelConfig config = random_qwen3({.everything = true}).pretrained.config;
+    model::BlockSpec& second = config.blocks[1];
+    change(std::get<model::AttentionSpec>(second[0].layer), std::get<model::MlpSpec>(second[1].layer));
+    const std::vector<UnitSpec> units = model::build_model(config, {.everything = true}).spec.units;
+    EXPECT_EQ(units[2].same_work_as, 2);
+    EXPECT_EQ(units[3].same_work_as, 1);
+  }
 }
 
 TEST(DryRun, CountsTheModelsFlops) {

@@ -3,45 +3,12 @@
 import pytest
 import torch
 from peft import PeftModel
-from pytest import approx
 
-from tests.support.models import VARIANTS, load_model, make_adapter, make_model
-from tests.support.oracle import (
-    assert_tensors_close,
-    checkpoint_tensors,
-    column,
-    first_gradients,
-    label_count,
-    metrics,
-    reference_run,
-)
+from tests.support.models import load_model, make_adapter, make_model
+from tests.support.oracle import assert_same_metrics, assert_trains_like, column, label_count, metrics, reference_run
 from tests.support.programs import ROOT, braid, json_lines
 
 KERNELS = ["auto", "portable"]
-
-
-def assert_same_metrics(folder, expected, loss=1e-5, norm=1e-4):
-    lines = metrics(folder)
-    assert column(lines, "loss") == approx(column(expected, "loss"), rel=loss)
-    assert column(lines, "grad_norm") == approx(column(expected, "grad_norm"), rel=norm)
-    assert column(lines, "learning_rate") == approx(column(expected, "learning_rate"), rel=1e-9)
-
-
-def assert_trains_like(model, job, rows, **options):
-    braid("train", **job, max_steps=5, shuffle=False, weight_decay=0.1, save_steps=1, save_total_limit=0, **options)
-    expected, gradients, weights = reference_run(model, rows, 5, 4, 1e-3, weight_decay=0.1)
-    assert expected[0]["grad_norm"] > 1, "clipping must be active"
-    assert_same_metrics(job["output_dir"], expected)
-    assert_tensors_close(first_gradients(job["output_dir"]), gradients, 1e-5)
-    assert_tensors_close(checkpoint_tensors(job["output_dir"], 5), weights, 1e-4)
-
-
-@pytest.mark.gpu_too
-@pytest.mark.parametrize("kernels", KERNELS)
-@pytest.mark.parametrize("variant", VARIANTS)
-def test_packed_full_training_equals_transformers_on_single_rows(variant, kernels, job, rows, tmp_path):
-    job["model"] = make_model(tmp_path / "model", variant)
-    assert_trains_like(load_model(job["model"]), job, rows, kernels=kernels)
 
 
 ADAPTERS = {

@@ -21,7 +21,7 @@ def test_each_disabled_kernel_falls_back_to_the_next_and_never_runs(job, card, t
     for off, expected in [("gpu cudnn_attention", {"flash"}), ("cudnn_attention,flash_attention", {"efficient"})]:
         card.run("train", **job | dict(output_dir=tmp_path / off), disable_kernels=[off, "swiglu"])
         assert attention_in(card.worker.steps()[-1]) == expected
-        assert not [line for log in card.logs for line in log.lines if "cudnn" in line or "swiglu" in line]
+        assert not [line for log in card.logs for line in log.lines if "cudnn" in line or "glu" in line]
 
 
 def test_every_name_that_doctor_prints_can_be_disabled(job, card):
@@ -61,7 +61,7 @@ def test_kernels_that_give_wrong_results_are_replaced(job, card):
     assert not [name for name in card.worker.steps()[-1].of_kind("launch") if "braid" in name or "cudnn" in name]
 
 
-@pytest.mark.parametrize(("kernel", "name"), [("cudnn backward", "cudnn_attention"), ("swiglu", "swiglu")])
+@pytest.mark.parametrize(("kernel", "name"), [("cudnn backward", "cudnn_attention"), ("glu", "swiglu")])
 def test_a_kernel_that_crashes_in_its_check_is_replaced_by_a_restart(kernel, name, job, card):
     said = braid("train", **job, env=card.variables(crash=kernel)).stderr
     assert f"THE FUSED {name} FAILED ITS CHECK on cuda:0: it crashed" in said and "restart 1 of" in said

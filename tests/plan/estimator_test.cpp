@@ -24,7 +24,7 @@ Case drawn_case(uint64_t seed) {
   uint64_t draws = 0;
   const auto below = [&](int count) { return static_cast<int>(RandomKey(seed).bits(draws++) % count); };
   const auto tier = [&] { return std::array{Tier::device, Tier::device, Tier::host, Tier::disk}[below(4)]; };
-  Case drawn{{.device = {.name = "cpu", .precision = below(3) == 0 ? DType::bf16 : DType::f32}, .threads = 1}};
+  Case drawn{{.device = {.name = "cpu", .precision = below(3) == 0 ? DType::bf16 : DType::f32}}};
   LayoutConfig& layout = drawn.config.layout;
   layout.pipeline_stages = 1 + below(3) / 2;
   layout.pipeline_interleave = 1 + below(*layout.pipeline_stages);
@@ -87,6 +87,7 @@ PerTier<int64_t> really_held(const Case& drawn, const data::Dataset& rows) {
   std::mutex mutex;
   comm::run_ranks_in_process(drawn.ranks, [&](comm::World& world) {
     log::silence_this_thread();
+    ops::start_host(1);
     engine::Engine engine(small_qwen3(drawn), drawn.config, world, data::RowProfile(rows, 1));
     engine.store.prepare_to_train(engine.context);
     const std::vector<Batch> batches = engine.worst_case_micro_batches({rows, kRows, engine.row_cost()});

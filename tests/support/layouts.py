@@ -169,4 +169,6 @@ def assert_same_result(folder, reference):
     if (reference / "experts.jsonl").exists():
         assert metrics(folder, "experts.jsonl") == metrics(reference, "experts.jsonl")
         for key in ("aux_loss", "z_loss", "dropped_share"):
+            if key not in theirs[0]:
+                continue
             assert column(ours, key) == approx(column(theirs, key), rel=1e-5)

@@ -9,6 +9,7 @@ from peft import LoraConfig, get_peft_model
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from tests.support.tokenizers import write_tokenizer
+from tests.support.variants import VARIANTS
 
 VOCABULARY = 203
 # No size is a multiple of the SIMD width, so every kernel's tail handling runs.
@@ -27,56 +28,8 @@ GPU_SIZES = dict(
     hidden_size=192, intermediate_size=320, head_dim=64, vocab_size=264, max_position_embeddings=1024,
     initializer_range=0.05,
 )  # fmt: skip
-YARN = {"rope_type": "yarn", "rope_theta": 500.0, "factor": 4.0, "original_max_position_embeddings": 64}
-LLAMA3 = YARN | {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0}
-# The load-balancing loss is off, as in transformers' own forward. Together the variants cover top-1 routing, dense
-# layers before and after MoE layers, normalised and raw routing weights, queries with and without a latent projection,
-# and value heads both shorter and longer than the keys.
-EXPERTS = dict(num_experts=6, moe_intermediate_size=16, router_aux_loss_coef=0.0)
-DEEPSEEK = dict(
-    num_key_value_heads=6, n_routed_experts=12, n_group=4, topk_group=2, num_experts_per_tok=3, n_shared_experts=2,
-    moe_intermediate_size=16, first_k_dense_replace=1, q_lora_rank=22, kv_lora_rank=18, qk_nope_head_dim=10,
-    qk_rope_head_dim=6, v_head_dim=12, rms_norm_eps=1e-3, rope_parameters=YARN | dict(mscale=1.0, mscale_all_dim=0.7),
-)  # fmt: skip
-MIXTURES = {
-    "qwen2_moe": (
-        "qwen2_moe",
-        EXPERTS
-        | dict(num_experts_per_tok=1, shared_expert_intermediate_size=29, use_sliding_window=True, sliding_window=20),
-    ),
-    "qwen3_moe": (
-        "qwen3_moe",
-        EXPERTS | dict(num_experts_per_tok=3, norm_topk_prob=True, mlp_only_layers=[1], head_dim=24),
-    ),
-    "mixtral": ("mixtral", dict(num_local_experts=4, sliding_window=9, router_aux_loss_coef=0.0)),
-    "deepseek_v3": ("deepseek_v3", DEEPSEEK | dict(attention_bias=True)),
-    "deepseek_lite": (
-        "deepseek_v3",
-        DEEPSEEK
-        | dict(q_lora_rank=None, v_head_dim=21, rope_interleave=False, norm_topk_prob=False, first_k_dense_replace=0),
-    ),
-}
-VARIANTS = {
-    "llama": ("llama", dict(tie_word_embeddings=True, pad_token_id=5)),
-    "llama3": ("llama", dict(rope_parameters=LLAMA3, attention_bias=True, mlp_bias=True, head_dim=34, pad_token_id=5)),
-    "mistral": (
-        "mistral",
-        dict(sliding_window=9, rope_parameters={"rope_type": "linear", "rope_theta": 100.0, "factor": 3.0}),
-    ),
-    "qwen2": ("qwen2", dict(use_sliding_window=True, sliding_window=20, max_window_layers=1, rope_parameters=YARN)),
-    "qwen3": ("qwen3", dict(head_dim=24, tie_word_embeddings=True, num_key_value_heads=3)),
-    "smollm3": (
-        "smollm3",
-        dict(
-            no_rope_layer_interval=2,
-            use_sliding_window=True,
-            sliding_window=9,
-            pad_token_id=5,
-            bos_token_id=1,
-            eos_token_id=2,
-        ),
-    ),
-} | MIXTURES
+# Wide enough for the small-batch kernels, with output sizes that exercise their tail handling.
+WIDE = dict(hidden_size=192, intermediate_size=128, max_position_embeddings=512)
 # A vocabulary larger than any small tokenizer's, and widths that are multiples of Q8_0's block size.
 TEXT_SIZES = dict(vocab_size=730, hidden_size=96, intermediate_size=64, bos_token_id=None, eos_token_id=None)
 CHATML = (
@@ -85,12 +38,25 @@ CHATML = (
 )
 
 
+VISION_SIZES = dict(hidden_size=8, intermediate_size=8, num_hidden_layers=1, num_attention_heads=1, image_size=32)
+
+
+def make_config(variant, **fields):
+    """In a model with a vision tower, the fields are those of the text model."""
+    kind, own_fields = VARIANTS[variant]
+    if callable(own_fields):
+        own_fields = own_fields(SIZES | fields)
+    text = json.loads(json.dumps(SIZES | own_fields | fields))
+    if hasattr(AutoConfig.for_model(kind), "text_config"):
+        wrapper = dict(initializer_range=text["initializer_range"], mm_tokens_per_image=4)
+        return AutoConfig.for_model(kind, text_config=text, vision_config=VISION_SIZES, **wrapper)
+    return AutoConfig.for_model(kind, **text)
+
+
 def make_model(folder, variant="llama", dtype=torch.float32, shard_size="1GB", idle_experts=0, **fields):
     """The last `idle_experts` of a DeepSeek layer get a routing bias that keeps every token away from them."""
-    kind, own_fields = VARIANTS[variant]
     torch.manual_seed(0)
-    config = AutoConfig.for_model(kind, **json.loads(json.dumps(SIZES | own_fields | fields)))
-    model = AutoModelForCausalLM.from_config(config)
+    model = AutoModelForCausalLM.from_config(make_config(variant, **fields))
     with torch.no_grad():
         # Norms start at one and biases at zero, which would hide a mix-up of either.
         for parameter in model.parameters():
@@ -119,6 +85,9 @@ def make_text_model(folder, variant="llama", family="smollm2", template=CHATML, 
 
 def load_model(folder, dtype=torch.float32, **options):
     """Loads the model with transformers' loop over experts, since its grouped GEMMs refuse odd sizes."""
+    # Only the eager attention applies a softcap.
+    if json.loads((folder / "config.json").read_text()).get("attn_logit_softcapping"):
+        options["attn_implementation"] = "eager"
     model, report = AutoModelForCausalLM.from_pretrained(
         folder, dtype=dtype, experts_implementation="eager", output_loading_info=True, **options
     )
@@ -140,8 +109,13 @@ def make_adapter(folder, base, dtype=torch.float32, **fields):
 
 
 def edit_json(path, drop=(), **fields):
-    kept = {key: value for key, value in json.loads(path.read_text()).items() if key not in drop}
-    path.write_text(json.dumps(kept | fields))
+    """In the config of a model with a vision tower, this edits the text model's fields."""
+    whole = json.loads(path.read_text())
+    section = whole.get("text_config", whole)
+    for key in drop:
+        section.pop(key, None)
+    section.update(fields)
+    path.write_text(json.dumps(whole))
 
 
 def uneven_rows(count, seed=0, longest=130):

@@ -1,8 +1,10 @@
 """Reference training with transformers and torch, one row at a time, and readers for Braid's output files."""
 
 import json
+import re
 
 import torch
+from pytest import approx
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, get_scheduler
 
@@ -65,6 +67,7 @@ def reference_run(
 ):
     """Returns each step's metrics, the first step's gradients and the final weights. `routers` is a Routers."""
     trained = {plain_name(name): value for name, value in model.named_parameters() if value.requires_grad}
+    trained = {name: value for name, value in trained.items() if not re.search("vision_tower|multi_modal", name)}
     groups = [
         {"params": [value for name, value in trained.items() if not (name.endswith("bias") or "norm" in name)]},
         {
@@ -156,6 +159,22 @@ def assert_tensors_close(ours, theirs, tolerance):
     assert ours.keys() == theirs.keys()
     errors = {name: distance(ours[name], theirs[name]) for name in theirs}
     assert not {name: error for name, error in errors.items() if not error <= tolerance}
+
+
+def assert_same_metrics(folder, expected, loss=1e-5, norm=1e-4):
+    lines = metrics(folder)
+    assert column(lines, "loss") == approx(column(expected, "loss"), rel=loss)
+    assert column(lines, "grad_norm") == approx(column(expected, "grad_norm"), rel=norm)
+    assert column(lines, "learning_rate") == approx(column(expected, "learning_rate"), rel=1e-9)
+
+
+def assert_trains_like(model, job, rows, **options):
+    braid("train", **job, max_steps=5, shuffle=False, weight_decay=0.1, save_steps=1, save_total_limit=0, **options)
+    expected, gradients, weights = reference_run(model, rows, 5, 4, 1e-3, weight_decay=0.1)
+    assert expected[0]["grad_norm"] > 1, "clipping must be active"
+    assert_same_metrics(job["output_dir"], expected)
+    assert_tensors_close(first_gradients(job["output_dir"]), gradients, 1e-5)
+    assert_tensors_close(checkpoint_tensors(job["output_dir"], 5), weights, 1e-4)
 
 
 def snapshot(folder):

@@ -17,6 +17,9 @@ TEKKEN = (
     rf"[^\r\n\p{{L}}\p{{N}}]?{UPPER}*{LOWER}+|[^\r\n\p{{L}}\p{{N}}]?{UPPER}+{LOWER}*"
     r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|" + SPACES
 )
+O200K = TEKKEN.replace(f"{LOWER}+|", f"{LOWER}+{CONTRACTIONS}?|").replace(
+    rf"{LOWER}*|\p{{N}}", rf"{LOWER}*{CONTRACTIONS}?|\p{{N}}{{1,3}}"
+)
 DEEPSEEK = [
     r"\p{N}{1,3}",
     "[一-龥\u3040-ゟ゠-ヿ]+",
@@ -51,6 +54,12 @@ class Family:
 def byte_level(*patterns):
     splits = [pre_tokenizers.Split(Regex(pattern), "isolated") for pattern in patterns]
     return pre_tokenizers.Sequence([*splits, pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)])
+
+
+def matches_of(pattern):
+    """The same pieces as byte_level gives, spelt as the tokenizers that were converted from tiktoken spell them."""
+    split = pre_tokenizers.Split(Regex(pattern), "removed", invert=True)
+    return pre_tokenizers.Sequence([split, pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)])
 
 
 MARK_SPACES = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
@@ -105,6 +114,22 @@ FAMILIES = {
         normalizer=MARK_SPACES,
         byte_level=False,
         rstrip=True,
+    ),
+    "phi4": Family(None, "<|im_end|>", [*CHATML, "<|im_sep|>"], pre_tokenizer=matches_of(LLAMA3)),
+    "phi4_mini": Family(
+        None,
+        "<|endoftext|>",
+        ["<|endoftext|>", "<|system|>", "<|user|>", "<|assistant|>", "<|end|>"],
+        pre_tokenizer=matches_of(O200K),
+    ),
+    "gemma": Family(
+        "<bos>",
+        "<eos>",
+        ["<unk>", "<bos>", "<eos>", "<start_of_turn>", "<end_of_turn>"],
+        normalizer=normalizers.Replace(" ", "▁"),
+        pre_tokenizer=pre_tokenizers.Split(" ", "merged_with_previous"),
+        byte_level=False,
+        adds_bos=True,
     ),
     "deepseek": Family(
         "<｜begin▁of▁sentence｜>",

@@ -6,9 +6,10 @@ import math
 import pytest
 from pytest import approx
 
-from tests.support.models import VARIANTS, load_model, make_model, uneven_rows
+from tests.support.models import load_model, make_model, uneven_rows
 from tests.support.oracle import braid_row_losses, checkpoint_folder, column, label_count, metrics, row_losses
 from tests.support.programs import braid, write_rows
+from tests.support.variants import VARIANTS
 
 
 @pytest.mark.parametrize("variant", VARIANTS)

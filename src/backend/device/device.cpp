@@ -101,6 +101,10 @@ int start_host(std::optional<int64_t> threads) {
   at::globalContext().setFlushDenormal(true);
   // LLVM's and Intel's OpenMP use this shared memory to detect a duplicate runtime. A killed process would leak it.
   shm_unlink(fmt::format("/__KMP_REGISTERED_LIB_{}_{}", getpid(), getuid()).c_str());
+  return host_threads();
+}
+
+int host_threads() {
   return at::get_num_threads();
 }
 

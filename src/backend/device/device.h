@@ -10,7 +10,8 @@
 namespace braid::ops {
 
 // Sets up the host's allocator and threads, before any large tensor is made. Returns the thread count in force.
-int start_host(std::optional<int64_t> threads);
+int start_host(std::optional<int64_t> threads = std::nullopt);
+int host_threads();
 
 // Silences LibTorch's logging. Its failures still arrive as exceptions. TORCH_CPP_LOG_LEVEL overrides this.
 void keep_libtorch_quiet();

@@ -25,20 +25,53 @@ BRAID_FORMULA Vec sigmoid(Vec x) {
   return IfThenElse(Lt(x, splat(0)), small, splat(1)) / (splat(1) + small);
 }
 
-BRAID_FORMULA Vec gated(Vec gate, Vec up) {
-  return gate * sigmoid(gate) * up;
+// Near 0, where 1 - e^-2x would lose most of its bits, this uses the Taylor series.
+BRAID_FORMULA Vec hyperbolic_tangent(Vec x) {
+  const Vec square = x * x;
+  Vec series = MulAdd(square, splat(62.F / 2835), splat(-17.F / 315));
+  series = MulAdd(square, series, splat(2.F / 15));
+  series = MulAdd(square, series, splat(-1.F / 3));
+  const Vec decay = exp_of_negative(Abs(x) * splat(-2));
+  const Vec far_from_zero = CopySign((splat(1) - decay) / (splat(1) + decay), x);
+  return IfThenElse(Lt(Abs(x), splat(0.25F)), MulAdd(series * square, x, x), far_from_zero);
 }
 
-// Returns SwiGLU's gradients for the gate and for the up projection.
-BRAID_FORMULA VecPair gated_gradients(Vec gradient, Vec gate, Vec up) {
-  const Vec gate_sigmoid = sigmoid(gate);
+BRAID_FORMULA Vec softcapped(Vec x, float cap) {
+  return hyperbolic_tangent(x * splat(1 / cap)) * splat(cap);
+}
+
+// Returns the derivative of softcapped(), from its result.
+BRAID_FORMULA Vec softcap_derivative(Vec capped, float cap) {
+  const Vec tangent = capped * splat(1 / cap);
+  return NegMulAdd(tangent, tangent, splat(1));
+}
+
+// Each activation is x * sigmoid(z) for some z. This returns z, and x times its derivative.
+BRAID_FORMULA VecPair sigmoid_argument(Activation activation, Vec x) {
+  if (activation == Activation::silu) return {x, x};
+  // In GELU's approximation, (1 + tanh(y)) / 2 is sigmoid(2y), where y is sqrt(2 / pi) (x + 0.044715 x^3).
+  const Vec linear = x * splat(1.59576912F);
+  const Vec cubic = linear * x * x * splat(0.044715F);
+  return {linear + cubic, MulAdd(cubic, splat(3), linear)};
+}
+
+BRAID_FORMULA Vec gated(Activation activation, Vec gate, Vec up) {
+  return gate * sigmoid(sigmoid_argument(activation, gate).first) * up;
+}
+
+// Returns the gradients of the gate and of the up projection.
+BRAID_FORMULA VecPair gated_gradients(Activation activation, Vec gradient, Vec gate, Vec up) {
+  const VecPair argument = sigmoid_argument(activation, gate);
+  const Vec gate_sigmoid = sigmoid(argument.first);
   const Vec passed = gradient * gate_sigmoid;
-  return {passed * up * MulAdd(gate, splat(1) - gate_sigmoid, splat(1)), passed * gate};
+  return {passed * up * MulAdd(argument.second, splat(1) - gate_sigmoid, splat(1)), passed * gate};
 }
 
 // `onehot` is 1 at the target. The result is rounded only once: 1 - p would be lost if p were first rounded to 16 bits.
-BRAID_FORMULA Vec logit_gradient(Vec logit, Vec onehot, Vec lse, Vec log_prob_gradient) {
-  return (onehot - exp_of_negative(logit - lse)) * log_prob_gradient;
+// If `softcap` is not 0, the logit is a capped one, and the result is the gradient from before the cap.
+BRAID_FORMULA Vec logit_gradient(Vec logit, Vec onehot, Vec lse, Vec log_prob_gradient, float softcap) {
+  const Vec gradient = (onehot - exp_of_negative(logit - lse)) * log_prob_gradient;
+  return softcap == 0 ? gradient : gradient * softcap_derivative(logit, softcap);
 }
 
 BRAID_FORMULA VecPair next_moments(const AdamWStep& step, Vec raw_gradient, VecPair moments) {

@@ -17,14 +17,14 @@ using RmsNorm = void(Rows x, Rows branch, NormWeight weight, Rows out);
 using RmsNormBackward = void(Rows gradient, Rows x, NormWeight weight, Rows residual, Matrix partials);
 
 // Normalises each head if there is a weight, then rotates it. `cos_sin` holds a token's cosines, then its sines.
-// `out` may be x.
+// `out` may be x. Without a weight, and in place, `cos_sin` may cover only the first elements of a head.
 using Rope = void(Heads x, NormWeight weight, Matrix cos_sin, Heads out);
 using RopeBackward = void(Heads gradient, Heads x, NormWeight weight, Matrix cos_sin, Matrix partials);
 
-// Each row is multiplied by its MoE routing weight, if those are given.
-using Swiglu = void(Rows gate_up, const float* routing_weights, Rows out);
+// A gated linear unit: activation(gate) x up. Each row is multiplied by its MoE routing weight, if those are given.
+using Glu = void(Activation activation, Rows gate_up, const float* routing_weights, Rows out);
 // Replaces `gate_up` and `routing_weights` with their gradients.
-using SwigluBackward = void(Rows gradient, Rows gate_up, float* routing_weights);
+using GluBackward = void(Activation activation, Rows gradient, Rows gate_up, float* routing_weights);
 
 // Each row of `out` gets the sum of the `count` table rows that its `picks` index. Negative indices are skipped.
 using SumPickedRows = void(Rows table, const int64_t* picks, int64_t count, Rows out);
@@ -33,7 +33,7 @@ using SumPickedRows = void(Rows table, const int64_t* picks, int64_t count, Rows
 using LogProbs = void(Rows logits, const int64_t* targets, float* log_sum_exps, float* out);
 // Replaces the logits with their gradient, (onehot - softmax) times the gradient of the row's log-prob.
 using LogProbsBackward = void(Rows logits, const int64_t* targets, const float* log_sum_exps,
-                              const float* log_prob_gradients);
+                              const float* log_prob_gradients, float softcap);
 
 // The embedding's backward: adds row order[i] of `addends` to the table's row sorted[i], unless that is `skipped`. The
 // table may have a different dtype.
@@ -72,8 +72,8 @@ struct Table {
   RmsNormBackward* rms_norm_backward = nullptr;
   Rope* rope = nullptr;
   RopeBackward* rope_backward = nullptr;
-  Swiglu* swiglu = nullptr;
-  SwigluBackward* swiglu_backward = nullptr;
+  Glu* glu = nullptr;
+  GluBackward* glu_backward = nullptr;
   SumPickedRows* sum_picked_rows = nullptr;
   LogProbs* log_probs = nullptr;
   LogProbsBackward* log_probs_backward = nullptr;

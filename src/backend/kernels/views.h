@@ -7,6 +7,7 @@
 
 #include "base/specs/batch.h"
 #include "base/specs/dtype.h"
+#include "base/specs/op_specs.h"
 
 // What kernels take in place of tensors. Strides count elements. A view with null data is an absent argument.
 // What is constexpr here can be called on a GPU.
@@ -87,6 +88,7 @@ struct StoredMatrix {
 struct NormWeight {
   Rows values;  // one row, in the activations' type
   float epsilon = 0;
+  float offset = 0;  // added to each value, in fp32
 };
 
 // Queries and the keys that they attend to, causally: the last query sees the last key.
@@ -110,6 +112,8 @@ struct AttentionProblem {
   Matrix log_sum_exps;  // [tokens, heads]
   std::span<const AttentionSpan> spans;
   int64_t window;  // 0 for none
+  float scale;
+  float softcap;  // 0 for none
 };
 
 // Decode attention: one query for each row, over that row's pages of the KV cache. A row's keys are split into parts
@@ -123,7 +127,9 @@ struct PagedProblem {
   int64_t pages_stride;
   const int64_t* positions;  // of each query, and so of the last key that it sees
   int64_t window;            // 0 for none
-  int64_t parts;             // a multiple of kPagedPartsAtOnce
+  float scale;
+  float softcap;  // 0 for none
+  int64_t parts;  // a multiple of kPagedPartsAtOnce
   Matrix partials;
 
   constexpr int64_t first_key(int64_t row) const {

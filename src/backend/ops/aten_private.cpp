@@ -52,7 +52,7 @@ bool suits_flash(const Qkv& qkv, const AttentionMask& mask) {
 
 // Flash attention's window counts only the keys before the query's own.
 std::optional<int64_t> flash_window(const AttentionMask& mask) {
-  return mask.hides_early_keys() ? std::optional(mask.window - 1) : std::nullopt;
+  return mask.hides_early_keys() ? std::optional(mask.scores.window - 1) : std::nullopt;
 }
 
 AttentionOutput flash_forward(Context& context, const Qkv& qkv, const AttentionMask& mask) {
@@ -60,7 +60,7 @@ AttentionOutput flash_forward(Context& context, const Qkv& qkv, const AttentionM
   if (context.dry()) return empty_attended(context, qkv);
   const auto results =
       at::_flash_attention_forward(qkv.q, qkv.k, qkv.v, starts.queries, starts.keys, starts.max_queries,
-                                   starts.max_keys, 0, true, false, std::nullopt, flash_window(mask), 0);
+                                   starts.max_keys, 0, true, false, mask.scores.scale, flash_window(mask), 0);
   return {context.adopt(std::get<0>(results).contiguous()), context.adopt(std::get<1>(results))};
 }
 
@@ -78,7 +78,7 @@ void flash_backward(Context& context, const Qkv& qkv, const AttentionMask& mask,
   const Tensor seed = qkv.q.new_empty({2}, at::kUInt64);
   const auto [q, k, v] = at::_flash_attention_backward(
       out_gradient, qkv.q, qkv.k, qkv.v, attended.out, attended.log_sum_exps, starts.queries, starts.keys,
-      starts.max_queries, starts.max_keys, 0, true, seed, seed, std::nullopt, flash_window(mask), 0);
+      starts.max_queries, starts.max_keys, 0, true, seed, seed, mask.scores.scale, flash_window(mask), 0);
   gradients.q.copy_(q);
   gradients.k.copy_(k);
   gradients.v.copy_(v);
@@ -103,7 +103,7 @@ Qkv repeat_kv_heads(Context& context, const Qkv& qkv) {
 }
 
 std::optional<int64_t> efficient_window(const AttentionMask& mask) {
-  return mask.hides_early_keys() ? std::optional(mask.window) : std::nullopt;
+  return mask.hides_early_keys() ? std::optional(mask.scores.window) : std::nullopt;
 }
 
 AttentionOutput efficient_forward(Context& context, const Qkv& grouped, const AttentionMask& mask) {
@@ -115,8 +115,8 @@ AttentionOutput efficient_forward(Context& context, const Qkv& grouped, const At
   }
   const auto results = at::_efficient_attention_forward(qkv.q.unsqueeze(0), qkv.k.unsqueeze(0), qkv.v.unsqueeze(0),
                                                         std::nullopt, starts.queries, starts.keys, starts.max_queries,
-                                                        starts.max_keys, 0, kCausalFromBottomRight, true, std::nullopt,
-                                                        std::nullopt, efficient_window(mask));
+                                                        starts.max_keys, 0, kCausalFromBottomRight, true,
+                                                        mask.scores.scale, std::nullopt, efficient_window(mask));
   return {context.adopt(std::get<0>(results))[0], context.adopt(std::get<1>(results))};
 }
 
@@ -137,7 +137,7 @@ void efficient_backward(Context& context, const Qkv& grouped, const AttentionMas
   const Qkv qkv = repeat_kv_heads(context, grouped);
   for (size_t first = 0, count = 0; first < mask.spans.size(); first += count) {
     count = spans_in_call(mask.spans, first, max_rows);
-    const AttentionMask part{mask.spans.subspan(first, count), mask.window};
+    const AttentionMask part{mask.spans.subspan(first, count), mask.scores};
     const SpanStarts starts(context, part);
     context.count_workspace(backward_bytes(grouped, max_rows));
     if (context.dry()) continue;
@@ -153,7 +153,7 @@ void efficient_backward(Context& context, const Qkv& grouped, const AttentionMas
     const auto [q, k, v, bias] = at::_efficient_attention_backward(
         queries(out_gradient), queries(qkv.q), keys(qkv.k), keys(qkv.v), std::nullopt, queries(attended.out),
         starts.queries, starts.keys, starts.max_queries, starts.max_keys, attended.log_sum_exps.narrow(0, first, count),
-        0, seed, seed, kCausalFromBottomRight, false, std::nullopt, std::nullopt, efficient_window(part));
+        0, seed, seed, kCausalFromBottomRight, false, mask.scores.scale, std::nullopt, efficient_window(part));
     const auto summed = [&](const Tensor& x) { return x.unflatten(2, {grouped.k.size(1), -1}).sum(3); };
     queries(gradients.q).copy_(q);
     keys(gradients.k).copy_(summed(k));

@@ -10,8 +10,8 @@ namespace {
 int64_t visible_pairs(const AttentionMask& mask) {
   // The pairs of the first `keys` positions: each query sees one more key than the last, until the window is full.
   const auto up_to = [&](int64_t keys) {
-    const int64_t growing = mask.window > 0 ? std::min(keys, mask.window) : keys;
-    return growing * (growing + 1) / 2 + (keys - growing) * mask.window;
+    const int64_t growing = mask.scores.window > 0 ? std::min(keys, mask.scores.window) : keys;
+    return growing * (growing + 1) / 2 + (keys - growing) * mask.scores.window;
   };
   int64_t pairs = 0;
   for (const AttentionSpan& span : mask.spans) pairs += up_to(span.keys) - up_to(span.keys - span.queries);
@@ -52,7 +52,7 @@ bool suits_gpu_kernels(const Qkv& qkv, const AttentionMask& mask) {
   const auto is_aligned = [](const Tensor& x) {
     return (x.storage_offset() | x.stride(0) | x.size(2)) * x.element_size() % 16 == 0;
   };
-  return qkv.q.numel() > 0 && is_aligned(qkv.q) && is_aligned(qkv.k) && is_aligned(qkv.v);
+  return qkv.q.numel() > 0 && mask.scores.softcap == 0 && is_aligned(qkv.q) && is_aligned(qkv.k) && is_aligned(qkv.v);
 }
 
 const AttentionKernel& attention_kernel(const KernelSet& kernel_set, const Qkv& qkv, const AttentionMask& mask) {

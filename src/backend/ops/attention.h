@@ -17,11 +17,11 @@ struct Qkv {
 // Attention is causal within each span, and does not cross spans.
 struct AttentionMask {
   std::span<const AttentionSpan> spans;
-  int64_t window = 0;       // how many keys a query sees, its own included; 0 for all
+  AttentionScores scores{};
   bool is_prefill = false;  // true for a prompt in generation, where a request is waiting for it
 
   int64_t longest(int64_t AttentionSpan::* count) const;
-  bool hides_early_keys() const { return window > 0 && window < longest(&AttentionSpan::keys); }
+  bool hides_early_keys() const { return scores.window > 0 && scores.window < longest(&AttentionSpan::keys); }
 };
 
 struct AttentionOutput {

@@ -22,7 +22,8 @@ extern const AttentionKernel kEfficientAttention;
 
 const AttentionKernel& attention_kernel(const KernelSet& kernel_set, const Qkv& qkv, const AttentionMask& mask);
 
-// Whether there are queries, the spans are consecutive from token 0, and every head is 16-byte aligned.
+// Whether there are queries, the scores have no softcap, the spans are consecutive from token 0, and every head is
+// 16-byte aligned.
 bool suits_gpu_kernels(const Qkv& qkv, const AttentionMask& mask);
 
 // Allocates attention's outputs, with log-sum-exps of [tokens, heads].
@@ -38,7 +39,9 @@ inline kernels::AttentionProblem problem_of(const Qkv& qkv, const AttentionMask&
           .out = heads(attended.out),
           .log_sum_exps = matrix(attended.log_sum_exps),
           .spans = mask.spans,
-          .window = mask.window};
+          .window = mask.scores.window,
+          .scale = mask.scores.scale_for(qkv.q.size(2)),
+          .softcap = static_cast<float>(mask.scores.softcap)};
 }
 
 }  // namespace braid::ops

@@ -17,8 +17,8 @@ struct Records {
   }
 
   Tensor read() const {
-    if (bits == 8) return wide(codes.view(at::kChar)) * scales;
-    return (wide(at::cat({codes.bitwise_and(15), codes.bitwise_right_shift(4)}, 1)) - 8) * scales;
+    if (bits == 8) return upcast(codes.view(at::kChar)) * scales;
+    return (upcast(at::cat({codes.bitwise_and(15), codes.bitwise_right_shift(4)}, 1)) - 8) * scales;
   }
 
   void write(const Tensor& values) const {
@@ -48,7 +48,7 @@ void BlockCodec::encode(const Tensor& values, const Tensor& records, const Tenso
   expect(values.numel() % kQuantBlock == 0 && records.numel() == bytes(values.numel()), "values fill whole records");
   if (encode_ != nullptr) return encode_(rows(values), bits_, bytes_of(records), bytes_of(residuals));
   const Records encoded(records, bits_);
-  const Tensor blocks = wide(values).view({-1, kQuantBlock});
+  const Tensor blocks = upcast(values).view({-1, kQuantBlock});
   if (!residuals.defined()) return encoded.write(blocks);
   const Records error_feedback(residuals, kernels::kResidualBits);
   const Tensor compensated = blocks + error_feedback.read();

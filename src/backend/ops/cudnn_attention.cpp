@@ -17,7 +17,9 @@ constexpr int64_t kShortestForCudnn = 256;
 // cuDNN's backward uses atomics, so it is not deterministic. A prefill would have to wait while a graph compiles. A
 // sliding window is refused even where it masks nothing, since the plan is for the longest sequences, where it does.
 bool suits_cudnn(const Qkv& qkv, const AttentionMask& mask) {
-  if (at::globalContext().deterministicAlgorithms() || mask.is_prefill || mask.window > 0) return false;
+  if (at::globalContext().deterministicAlgorithms() || mask.is_prefill || mask.scores.window > 0) return false;
+  // The graphs are built with the default scale.
+  if (mask.scores.scale) return false;
   const int64_t size = qkv.q.size(2);
   return suits_gpu_kernels(qkv, mask) && size % 16 == 0 && size <= 128 &&
          mask.longest(&AttentionSpan::queries) >= kShortestForCudnn &&

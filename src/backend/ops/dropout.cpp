@@ -35,7 +35,7 @@ Tensor dropout(Context& context, const Tensor& x, const Tensor& row_keys, uint64
     const Tensor keys = mix(row_keys.bitwise_xor(static_cast<int64_t>(salt))).unsqueeze(1);
     const Tensor steps = at::arange(1, x.size(1) + 1, row_keys.options()) * static_cast<int64_t>(RandomKey::kStep);
     const Tensor kept = shift_right(mix(keys + steps), 11) >= static_cast<int64_t>(std::ceil(rate * 0x1p53));
-    out.copy_(wide(x) * kept * (1 / (1 - rate)));
+    out.copy_(upcast(x) * kept * (1 / (1 - rate)));
   }
   return out;
 }

@@ -8,6 +8,7 @@
 #include "backend/ops/block_codec.h"
 #include "backend/ops/draw.h"
 #include "backend/ops/dropout.h"
+#include "backend/ops/glu.h"
 #include "backend/ops/grouped_matmul.h"
 #include "backend/ops/log_probs.h"
 #include "backend/ops/matmul.h"
@@ -16,7 +17,6 @@
 #include "backend/ops/paged_attention.h"
 #include "backend/ops/permute.h"
 #include "backend/ops/rows.h"
-#include "backend/ops/swiglu.h"
 #include "backend/ops/weight_cast.h"
 #include "backend/ops/weight_matrix.h"
 
@@ -73,8 +73,8 @@ Outputs try_attention(CaseInputs& inputs) {
   Outputs outputs;
   attend_forward_and_backward(inputs, {plain}, 128, false, outputs);
   attend_forward_and_backward(inputs, {prefixed}, 64, true, outputs);
-  attend_forward_and_backward(inputs, {plain, 7}, 64, false, outputs);
-  attend_forward_and_backward(inputs, {prefixed, 7}, 64, true, outputs);
+  attend_forward_and_backward(inputs, {plain, {.window = 7, .scale = 0.1}}, 64, false, outputs);
+  attend_forward_and_backward(inputs, {prefixed, {.window = 7}}, 64, true, outputs);
   attend_with_low_scores(inputs, outputs);
   return outputs;
 }
@@ -85,8 +85,8 @@ Outputs try_paged_attention(CaseInputs& inputs) {
   Outputs outputs;
   for (const int64_t size : {64, 128}) {
     const KeyValueCache cache{inputs({7 * kPageTokens, 2, size}), inputs({7 * kPageTokens, 2, size})};
-    outputs.push_back(
-        paged_attention(inputs.context, inputs({3, 6, size}), cache, pages, positions, size == 64 ? 20 : 0));
+    const AttentionScores scores = size == 64 ? AttentionScores{.window = 20, .softcap = 3} : AttentionScores();
+    outputs.push_back(paged_attention(inputs.context, inputs({3, 6, size}), cache, pages, positions, scores));
   }
   return outputs;
 }
@@ -97,7 +97,7 @@ Outputs try_few_rows(CaseInputs& inputs) {
 
 Outputs try_rms_norm(CaseInputs& inputs) {
   const Outputs rows{inputs({9, 320}), inputs({9, 320}), inputs({9, 320}), inputs.random(DType::f32, {320})};
-  const NormWeight weight{inputs({320}), 1e-5};
+  const NormWeight weight{inputs({320}), 1e-5, 1};
   rms_norm_backward(inputs.context, rows[2], rows[0], weight, {rows[3]}, rows[1]);
   return {rms_norm(inputs.context, rows[0], weight, rows[1]), rows[1], rows[2], rows[3]};
 }
@@ -110,11 +110,12 @@ Outputs try_rope(CaseInputs& inputs) {
   return {rope(inputs.context, given[0], given[2], weight), given[1], given[3]};
 }
 
-Outputs try_swiglu(CaseInputs& inputs) {
+Outputs try_glu(CaseInputs& inputs) {
   const Tensor gate_up = inputs({9, 640});
   const Tensor routing_weights = inputs.random(DType::f32, {9, 1});
-  const Outputs out{swiglu(inputs.context, gate_up), swiglu(inputs.context, gate_up, routing_weights)};
-  swiglu_backward(inputs.context, inputs({9, 320}), gate_up, routing_weights);
+  const Outputs out{glu(inputs.context, Activation::gelu_tanh, gate_up),
+                    glu(inputs.context, Activation::silu, gate_up, routing_weights)};
+  glu_backward(inputs.context, Activation::silu, inputs({9, 320}), gate_up, routing_weights);
   return {out[0], out[1], gate_up, routing_weights};
 }
 
@@ -233,7 +234,7 @@ constexpr std::array kCases{
     case_of<&KernelSet::multiply_few_rows>("few_rows", try_few_rows),
     case_of<&KernelSet::rms_norm, &KernelSet::rms_norm_backward>("rms_norm", try_rms_norm),
     case_of<&KernelSet::rope, &KernelSet::rope_backward>("rope", try_rope),
-    case_of<&KernelSet::swiglu, &KernelSet::swiglu_backward>("swiglu", try_swiglu),
+    case_of<&KernelSet::glu, &KernelSet::glu_backward>("swiglu", try_glu),
     case_of<&KernelSet::sum_picked_rows>("permute", try_permute),
     case_of<&KernelSet::log_probs, &KernelSet::log_probs_backward>("cross_entropy", try_cross_entropy),
     case_of<&KernelSet::add_sorted_rows>("embedding_backward", try_embedding_backward),

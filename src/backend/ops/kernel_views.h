@@ -36,7 +36,7 @@ inline kernels::Heads heads(const Tensor& tensor) {
 }
 
 // The portable implementations compute in fp32 too, whatever the dtype of their tensors.
-inline Tensor wide(const Tensor& tensor) {
+inline Tensor upcast(const Tensor& tensor) {
   return tensor.to(at::kFloat);
 }
 

@@ -31,7 +31,7 @@ LogProbs log_probs(Context& context, const Tensor& logits, const Tensor& targets
     fused(rows(logits), columns.const_data_ptr<int64_t>(), floats(out.log_sum_exps), floats(out.of_targets));
   } else {
     const auto [nearest, is_target] = nearest_columns(logits, columns);
-    out.log_sum_exps.copy_(wide(logits).logsumexp(1));
+    out.log_sum_exps.copy_(upcast(logits).logsumexp(1));
     out.of_targets.copy_((logits.gather(1, nearest) - out.log_sum_exps.unsqueeze(1)).where(is_target, 0).squeeze(1));
   }
   return out;
@@ -47,17 +47,27 @@ LogProbs join_parts(Context& context, const LogProbs& parts, const Tensor& targe
   return out;
 }
 
+void softcap_logits(Context& context, const Tensor& logits, double cap) {
+  if (!context.dry()) logits.div_(cap).tanh_().mul_(cap);
+}
+
 void log_probs_backward(Context& context, const Tensor& logits, const Tensor& targets, const Tensor& log_sum_exps,
-                        const Tensor& log_prob_gradients, int64_t first) {
+                        const Tensor& log_prob_gradients, int64_t first, double softcap) {
   const Tensor columns = columns_of(context, targets, first);
-  if (context.kernel_set().log_probs_backward == nullptr) count_temporaries(context, logits, 0);
+  if (context.kernel_set().log_probs_backward == nullptr) count_temporaries(context, logits, softcap != 0 ? 1 : 0);
   if (context.dry()) return;
   if (auto* fused = context.kernel_set().log_probs_backward) {
-    fused(rows(logits), columns.const_data_ptr<int64_t>(), floats(log_sum_exps), floats(log_prob_gradients));
+    fused(rows(logits), columns.const_data_ptr<int64_t>(), floats(log_sum_exps), floats(log_prob_gradients),
+          static_cast<float>(softcap));
   } else {
     const auto [nearest, is_target] = nearest_columns(logits, columns);
-    const Tensor gradient = wide(logits).sub_(log_sum_exps.unsqueeze(1)).exp_().mul_(-log_prob_gradients.unsqueeze(1));
-    logits.copy_(gradient.scatter_add_(1, nearest, log_prob_gradients.unsqueeze(1) * is_target));
+    const Tensor derivative =
+        softcap != 0 ? logits.to(at::kFloat, false, true).div_(softcap).square_().neg_().add_(1) : Tensor();
+    const Tensor gradient =
+        upcast(logits).sub_(log_sum_exps.unsqueeze(1)).exp_().mul_(-log_prob_gradients.unsqueeze(1));
+    gradient.scatter_add_(1, nearest, log_prob_gradients.unsqueeze(1) * is_target);
+    if (derivative.defined()) gradient.mul_(derivative);
+    logits.copy_(gradient);
   }
 }
 

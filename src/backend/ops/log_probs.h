@@ -15,9 +15,13 @@ LogProbs log_probs(Context& context, const Tensor& logits, const Tensor& targets
 // Combines the [parts, rows] results of vocabulary slices, each `width` tokens wide, into those of the whole.
 LogProbs join_parts(Context& context, const LogProbs& parts, const Tensor& targets, int64_t width);
 
-// Replaces the logits with their gradient, given the gradient of each row's log-prob.
+// Replaces each logit with cap * tanh(logit / cap).
+void softcap_logits(Context& context, const Tensor& logits, double cap);
+
+// Replaces the logits with their gradient, given the gradient of each row's log-prob. With `softcap`, the logits come
+// from softcap_logits, and the gradient is that of its input.
 void log_probs_backward(Context& context, const Tensor& logits, const Tensor& targets, const Tensor& log_sum_exps,
-                        const Tensor& log_prob_gradients, int64_t first = 0);
+                        const Tensor& log_prob_gradients, int64_t first = 0, double softcap = 0);
 
 // Cut Cross-Entropy's gradient filter: zeroes the logits' gradient in each tile of 128 columns where softmax is within
 // 2^-12 of onehot in every row. Returns the indices of the other columns, and waits for the device to count them.

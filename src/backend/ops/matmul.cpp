@@ -23,14 +23,16 @@ constexpr int64_t kUpcastColumns = 8192;
 
 void portable_matmul(Context& context, const Tensor& a, const Tensor& b, const Destination& out) {
   const int64_t step = b.scalar_type() == at::kFloat ? b.size(1) : balanced_chunk_size(b.size(1), kUpcastColumns);
-  const auto upcast = [](const Tensor& x, int64_t elements) { return x.scalar_type() == at::kFloat ? 0 : elements; };
-  context.count_workspace(size_of(DType::f32) *
-                          (upcast(a, a.numel()) + upcast(b, b.size(0) * step) + upcast(out.tensor, a.size(0) * step)));
+  const auto upcast_elements = [](const Tensor& x, int64_t elements) {
+    return x.scalar_type() == at::kFloat ? 0 : elements;
+  };
+  context.count_workspace(size_of(DType::f32) * (upcast_elements(a, a.numel()) + upcast_elements(b, b.size(0) * step) +
+                                                 upcast_elements(out.tensor, a.size(0) * step)));
   if (context.dry()) return;
-  const Tensor left = wide(a);
+  const Tensor left = upcast(a);
   for (int64_t column = 0; column < b.size(1); column += step) {
     const Tensor part = out.tensor.slice(1, column, column + step);
-    part.copy_(wide(part).addmm_(left, wide(b.slice(1, column, column + step)), out.accumulate ? 1 : 0));
+    part.copy_(upcast(part).addmm_(left, upcast(b.slice(1, column, column + step)), out.accumulate ? 1 : 0));
   }
 }
 

@@ -37,8 +37,8 @@ Tensor Moment::fraction_of(const Tensor& codes) const {
 }
 
 Tensor Moment::decoded() const {
-  if (!absmax_.defined()) return wide(values_);
-  const Tensor codes = wide(values_).view({-1, kQuantBlock});
+  if (!absmax_.defined()) return upcast(values_);
+  const Tensor codes = upcast(values_).view({-1, kQuantBlock});
   return (fraction_of(codes) * absmax_.unsqueeze(1)).copysign(codes).view(-1);
 }
 
@@ -56,9 +56,10 @@ void Moment::write(const Tensor& values, const Tensor& random_bits) const {
   const Tensor below = (root * code().max_code).floor().clamp_max(code().max_code - 1);
   const Tensor lower = fraction_of(below);
   const Tensor gap = fraction_of(below + 1) - lower;
-  const Tensor threshold = lower + (random_bits.defined() ? wide(top_bits(random_bits, 23)) * 0x1p-23 * gap : gap / 2);
+  const Tensor threshold =
+      lower + (random_bits.defined() ? upcast(top_bits(random_bits, 23)) * 0x1p-23 * gap : gap / 2);
   const Tensor codes = (below + (fraction > threshold)).masked_fill(fraction >= 1, code().max_code);
-  values_.copy_(kind_ == first ? codes.copysign(blocks.view(-1)) : codes.maximum(wide(blocks.view(-1) > 0)));
+  values_.copy_(kind_ == first ? codes.copysign(blocks.view(-1)) : codes.maximum(upcast(blocks.view(-1) > 0)));
 }
 
 }  // namespace braid::ops

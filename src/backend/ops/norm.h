@@ -7,6 +7,7 @@ namespace braid::ops {
 struct NormWeight {
   Tensor values;  // in any stored type
   double epsilon = 0;
+  double offset = 0;  // the normalised values are multiplied by offset + weight
 };
 
 // With `branch`, first adds x to it, and normalises that sum: a residual connection in the same pass.
@@ -16,16 +17,13 @@ Tensor rms_norm(Context& context, const Tensor& x, const NormWeight& weight, con
 void rms_norm_backward(Context& context, const Tensor& gradient, const Tensor& x, const NormWeight& weight,
                        const Destination& weight_gradient, const Tensor& residual = {});
 
-struct RopeFrequencies {
-  std::vector<float> radians_per_token;  // one for each pair of a head's elements
-  float amplitude = 1;                   // YaRN's attention scaling factor
-};
-
-// For each position, the cosines and then the sines: [positions, head size].
-Tensor rope_cos_sin(Context& context, const RopeFrequencies& frequencies, const Tensor& positions);
+// Returns each token's cosines and then its sines, as [tokens, rotated size]. `sequence_lengths` has the length of each
+// token's whole sequence, and is read only if the frequencies depend on that.
+Tensor rope_cos_sin(Context& context, const RopeFrequencies& frequencies, const std::vector<int64_t>& positions,
+                    const std::vector<int64_t>& sequence_lengths);
 
 // Rotates [tokens, heads, size] in place and returns it. With a weight, normalises each head first, and returns a new
-// tensor, because backward then needs x.
+// tensor, because backward then needs x. Only without a weight may `cos_sin` cover just a head's first elements.
 Tensor rope(Context& context, const Tensor& x, const Tensor& cos_sin, const NormWeight& weight);
 
 // Replaces `gradient` with that of x, which is read only if there is a weight.

@@ -10,7 +10,7 @@ namespace braid::ops {
 namespace {
 
 void portable_adamw(const kernels::AdamWStep& step, const Tensor& gradients, const AdamWState& state) {
-  const Tensor gradient = wide(gradients) * step.gradient_scale;
+  const Tensor gradient = upcast(gradients) * step.gradient_scale;
   const Tensor mean = state.first.decoded().lerp_(gradient, step.one_minus_beta1);
   const Tensor square = state.second.decoded().mul_(step.beta2).addcmul_(gradient, gradient, step.one_minus_beta2);
   const Tensor denominator = square.sqrt().mul_(step.inverse_root_bias).add_(step.epsilon);
@@ -29,7 +29,7 @@ void sum_of_squares(Context& context, const Tensor& values, const Tensor& out) {
   if (context.dry()) return;
   if (auto* fused = context.kernel_set().sum_of_squares) return fused(rows(values), floats(parts), floats(out));
   out.zero_();
-  for (const Tensor& chunk : values.split(portable_chunk(values))) out.add_(wide(chunk).square().sum());
+  for (const Tensor& chunk : values.split(portable_chunk(values))) out.add_(upcast(chunk).square().sum());
 }
 
 void adamw(Context& context, const kernels::AdamWStep& step, const Tensor& gradients, const AdamWState& state) {

@@ -24,7 +24,8 @@ int64_t parts_of_row(const Context& context, int64_t rows) {
 }
 
 void portable_paged_attention(const Tensor& q, const KeyValueCache& cache, const Tensor& pages, const Tensor& positions,
-                              int64_t window, const Tensor& out) {
+                              const AttentionScores& scores, const Tensor& out) {
+  const int64_t window = scores.window;
   const Tensor key_index = at::arange(pages.size(1) * kPageTokens, positions.options());
   for (int64_t row = 0; row < q.size(0); ++row) {
     const Tensor distance = positions[row] - key_index;
@@ -32,10 +33,12 @@ void portable_paged_attention(const Tensor& q, const KeyValueCache& cache, const
     // Gathers this row's keys or values as [head, key, size], with masked slots zeroed.
     const auto gather_visible = [&](const Tensor& slots) {
       const Tensor own = slots.unflatten(0, {-1, kPageTokens}).index_select(0, pages[row]).flatten(0, 1);
-      return wide(own).transpose(0, 1).masked_fill(masked.unsqueeze(1), 0);
+      return upcast(own).transpose(0, 1).masked_fill(masked.unsqueeze(1), 0);
     };
-    const Tensor queries = wide(q[row]).unflatten(0, {cache.k.size(1), -1}) / std::sqrt(q.size(2));
-    const Tensor weights = queries.matmul(gather_visible(cache.k).mT()).masked_fill_(masked, -INFINITY).softmax(-1);
+    const Tensor queries = upcast(q[row]).unflatten(0, {cache.k.size(1), -1}) / scores.divisor_for(q.size(2));
+    const Tensor all = queries.matmul(gather_visible(cache.k).mT());
+    if (scores.softcap != 0) all.div_(scores.softcap).tanh_().mul_(scores.softcap);
+    const Tensor weights = all.masked_fill_(masked, -INFINITY).softmax(-1);
     out[row].copy_(weights.matmul(gather_visible(cache.v)).flatten(0, 1));
   }
 }
@@ -64,11 +67,11 @@ void store_in_cache(Context& context, const KeyValueCache& cache, const Tensor& 
 }
 
 Tensor paged_attention(Context& context, const Tensor& q, const KeyValueCache& cache, const Tensor& pages,
-                       const Tensor& positions, int64_t window) {
+                       const Tensor& positions, const AttentionScores& scores) {
   Tensor out = context.activations(q.sizes());
   auto* fused = context.kernel_set().paged_attention;
   if (fused == nullptr || !suits_paged_kernel(q)) {
-    if (!context.dry()) portable_paged_attention(q, cache, pages, positions, window, out);
+    if (!context.dry()) portable_paged_attention(q, cache, pages, positions, scores, out);
     return out;
   }
   const int64_t parts = parts_of_row(context, q.size(0));
@@ -81,7 +84,9 @@ Tensor paged_attention(Context& context, const Tensor& q, const KeyValueCache& c
          .pages = pages.const_data_ptr<int32_t>(),
          .pages_stride = pages.stride(0),
          .positions = positions.const_data_ptr<int64_t>(),
-         .window = window,
+         .window = scores.window,
+         .scale = scores.scale_for(q.size(2)),
+         .softcap = static_cast<float>(scores.softcap),
          .parts = parts,
          .partials = matrix(partials)});
   return out;

@@ -14,7 +14,7 @@ constexpr int64_t kPortableQueries = 256;
 // Some of a span's queries with the keys that they see, as views of [KV head, group, token, ...].
 struct PortableBlock {
   AttentionSpan span;
-  int64_t window;
+  AttentionScores rule;
   int64_t kv_heads;
 
   Tensor queries(const Tensor& x) const {
@@ -25,8 +25,10 @@ struct PortableBlock {
   Tensor scores(const Qkv& qkv) const {
     const Tensor key_index = at::arange(span.keys, qkv.q.options().dtype(at::kLong));
     const Tensor distance = key_index.narrow(0, span.keys - span.queries, span.queries).unsqueeze(1) - key_index;
-    const Tensor masked = (distance < 0).logical_or(distance >= (window > 0 ? window : span.keys));
-    return queries(qkv.q).matmul(keys(qkv.k).mT()).div_(std::sqrt(qkv.q.size(2))).masked_fill_(masked, -INFINITY);
+    const Tensor masked = (distance < 0).logical_or(distance >= (rule.window > 0 ? rule.window : span.keys));
+    const Tensor all = queries(qkv.q).matmul(keys(qkv.k).mT()).div_(rule.divisor_for(qkv.q.size(2)));
+    if (rule.softcap != 0) all.div_(rule.softcap).tanh_().mul_(rule.softcap);
+    return all.masked_fill_(masked, -INFINITY);
   }
 };
 
@@ -36,9 +38,9 @@ std::vector<PortableBlock> portable_blocks(const Qkv& qkv, const AttentionMask& 
     for (int64_t done = 0; done < span.queries; done += kPortableQueries) {
       const int64_t queries = std::min(kPortableQueries, span.queries - done);
       const int64_t earlier = span.keys - span.queries + done;
-      const int64_t skipped = mask.window > 0 ? std::max<int64_t>(0, earlier - mask.window + 1) : 0;
+      const int64_t skipped = mask.scores.window > 0 ? std::max<int64_t>(0, earlier - mask.scores.window + 1) : 0;
       blocks.push_back({{span.query_begin + done, queries, span.key_begin + skipped, earlier + queries - skipped},
-                        mask.window,
+                        mask.scores,
                         qkv.k.size(1)});
     }
   }
@@ -46,7 +48,7 @@ std::vector<PortableBlock> portable_blocks(const Qkv& qkv, const AttentionMask& 
 }
 
 Qkv upcast_qkv(const Qkv& qkv) {
-  return {wide(qkv.q), wide(qkv.k), wide(qkv.v)};
+  return {upcast(qkv.q), upcast(qkv.k), upcast(qkv.v)};
 }
 
 // The widest block holds several copies of its scores, its mask in int64, and keys and values repeated for each query
@@ -54,11 +56,11 @@ Qkv upcast_qkv(const Qkv& qkv) {
 void count_attention_temporaries(Context& context, const Qkv& qkv, const AttentionMask& mask, bool is_backward) {
   const int64_t queries = std::min(kPortableQueries, mask.longest(&AttentionSpan::queries));
   const int64_t longest = mask.longest(&AttentionSpan::keys);
-  const int64_t keys = mask.window > 0 ? std::min(longest, mask.window + queries) : longest;
+  const int64_t keys = mask.scores.window > 0 ? std::min(longest, mask.scores.window + queries) : longest;
   const int64_t copies = is_backward ? 5 : 3;
   const int64_t of_block = keys * (qkv.q.size(1) * (copies * queries + 2 * qkv.q.size(2)) + 3 * queries);
-  const int64_t upcast = qkv.q.scalar_type() == at::kFloat ? 0 : qkv.q.numel() + 2 * qkv.k.numel();
-  context.count_workspace(size_of(DType::f32) * (of_block + upcast + (is_backward ? 2 * qkv.k.numel() : 0)));
+  const int64_t upcast_elements = qkv.q.scalar_type() == at::kFloat ? 0 : qkv.q.numel() + 2 * qkv.k.numel();
+  context.count_workspace(size_of(DType::f32) * (of_block + upcast_elements + (is_backward ? 2 * qkv.k.numel() : 0)));
 }
 
 AttentionOutput portable_attention(Context& context, const Qkv& inputs, const AttentionMask& mask) {
@@ -84,10 +86,13 @@ void portable_attention_backward(Context& context, const Qkv& inputs, const Atte
   const Tensor value_sums = qkv.v.new_zeros(qkv.v.sizes());
   for (const PortableBlock& block : portable_blocks(qkv, mask)) {
     const Tensor weights = block.scores(qkv).softmax(-1);
-    const Tensor incoming = wide(block.queries(out_gradient));
+    const Tensor incoming = upcast(block.queries(out_gradient));
     const Tensor weight_gradients = incoming.matmul(block.keys(qkv.v).mT());
     const Tensor means = (weights * weight_gradients).sum(-1, true);
-    const Tensor score_gradients = weights * (weight_gradients - means) / std::sqrt(qkv.q.size(2));
+    const Tensor score_gradients = weights * (weight_gradients - means) / mask.scores.divisor_for(qkv.q.size(2));
+    // The clamp turns a masked score, which is -inf, into one whose derivative is 0.
+    if (const double cap = mask.scores.softcap; cap != 0)
+      score_gradients.mul_(block.scores(qkv).div_(cap).clamp_min_(-1).square_().neg_().add_(1));
     block.queries(gradients.q).copy_(score_gradients.matmul(block.keys(qkv.k)));
     block.keys(key_sums).add_(score_gradients.mT().matmul(block.queries(qkv.q)).sum(1, true));
     block.keys(value_sums).add_(weights.mT().matmul(incoming).sum(1, true));

@@ -6,18 +6,6 @@
 // small and fp32, so there are no fused kernels. A choice is an expert's index, or `experts` if it was dropped.
 namespace braid::ops {
 
-struct RoutingRule {
-  int64_t experts = 0;
-  int64_t chosen = 0;       // experts per token (top-k)
-  bool sigmoid = false;     // scores come from a sigmoid instead of a softmax
-  bool normalised = false;  // a token's routing weights add up to `scale`
-  double scale = 1;
-  // Group-limited routing: the experts form `groups` contiguous groups, and a token chooses only within the
-  // `chosen_groups` whose top two scores have the highest sum.
-  int64_t groups = 1;
-  int64_t chosen_groups = 1;
-};
-
 // Returns each token's top-k experts. `bias`, if defined, affects the selection but not the routing weights.
 Tensor choose_experts(Context& context, const RoutingRule& rule, const Tensor& logits, const Tensor& bias);
 

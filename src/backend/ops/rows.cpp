@@ -23,6 +23,12 @@ void copy(Context& context, const Tensor& from, const Tensor& to) {
   if (!context.dry()) to.copy_(from);
 }
 
+Tensor cloned(Context& context, const Tensor& x) {
+  Tensor out = context.empty(x.sizes(), x.scalar_type());
+  copy(context, x, out);
+  return out;
+}
+
 void add(Context& context, const Tensor& x, const Tensor& addend, double factor) {
   const Tensor alike = converted(context, addend, dtype_of(x));
   if (!context.dry()) x.add_(alike, factor);
@@ -30,6 +36,13 @@ void add(Context& context, const Tensor& x, const Tensor& addend, double factor)
 
 void scale(Context& context, const Tensor& x, double factor) {
   if (!context.dry()) x.mul_(factor);
+}
+
+double rounded_to_precision(const Context& context, double value) {
+  const auto single = static_cast<float>(value);
+  if (context.precision() == DType::bf16) return c10::BFloat16(single);
+  if (context.precision() == DType::f16) return c10::Half(single);
+  return single;
 }
 
 Tensor multiplied(Context& context, const Tensor& x, const Tensor& factors) {

@@ -8,9 +8,13 @@ namespace braid::ops {
 Tensor filled(Context& context, int64_t count, double value);
 void clear(Context& context, const Tensor& x);
 void copy(Context& context, const Tensor& from, const Tensor& to);
+// Returns a contiguous copy.
+Tensor cloned(Context& context, const Tensor& x);
 // `addend` has x's shape, or that of one row, and any stored type.
 void add(Context& context, const Tensor& x, const Tensor& addend, double factor = 1);
 void scale(Context& context, const Tensor& x, double factor);
+// Returns the value as the context's precision holds it.
+double rounded_to_precision(const Context& context, double value);
 // Returns the product in x's dtype. `factors` is fp32, and has x's shape or that of one row.
 Tensor multiplied(Context& context, const Tensor& x, const Tensor& factors);
 // These two take fp32 tensors.

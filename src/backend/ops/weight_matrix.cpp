@@ -35,7 +35,7 @@ Tensor codes_of(QuantType quant_type, const Tensor& scaled) {
 
 Tensor levels_of(QuantType quant_type, const Tensor& codes) {
   if (quant_type != QuantType::nf4)
-    return wide(codes.view(quant_type == QuantType::int8 ? at::kChar : at::kFloat8_e4m3fn));
+    return upcast(codes.view(quant_type == QuantType::int8 ? at::kChar : at::kFloat8_e4m3fn));
   return nf4_levels(codes.device())
       .take(at::cat({codes.bitwise_and(15), codes.bitwise_right_shift(4)}, 1).to(at::kLong));
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -15,9 +16,10 @@ constexpr int32_t kScratchPage = 0;
 struct Segment {
   int64_t begin = 0;
   int64_t length = 0;
-  int64_t first_position = 0;  // the number of earlier tokens: in its shared prefix, or already decoded
-  int64_t sample = -1;         // the dataset row, if the segment belongs to just one
-  int64_t prefix = -1;         // the shared prefix: an earlier segment that this one continues
+  int64_t first_position = 0;   // the number of earlier tokens: in its shared prefix, or already decoded
+  int64_t sample = -1;          // the dataset row, if the segment belongs to just one
+  int64_t prefix = -1;          // the shared prefix: an earlier segment that this one continues
+  int64_t sequence_length = 0;  // the length of its whole sequence, if that goes on after this segment
   // When generating:
   int adapter = 0;               // which served LoRA adapter, counting from 1
   std::vector<int32_t> pages{};  // the KV cache pages of the whole sequence so far
@@ -34,6 +36,9 @@ struct TokenShard {
   int64_t count_of(int64_t rows) const { return (rows + ranks - 1 - rank) / ranks; }
 };
 
+// What a matrix of activations has one row for.
+enum class RowKind { tokens, scored_tokens };
+
 // Identifies the label that a scored token predicts: its sample, and its index among that sample's labels.
 struct Label {
   int64_t sample;
@@ -49,6 +54,12 @@ struct Batch {
   std::vector<int64_t> targets;      // the token that should follow each scored one
 
   int64_t rows() const { return static_cast<int64_t>(tokens.size()); }
+
+  // Returns how many rows of this kind are in `share`.
+  int64_t count(RowKind kind, TokenShard share) const {
+    if (kind == RowKind::tokens) return share.count_of(rows());
+    return std::ranges::count_if(scored_rows, [&](int64_t row) { return share.has(row); });
+  }
 
   // Returns the labels of the scored tokens that are in `share`.
   std::vector<Label> labels(TokenShard share = {}) const {

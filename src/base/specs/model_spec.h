@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <cstdint>
 #include <functional>
+#include <limits>
 #include <numeric>
 #include <stdexcept>
 #include <string>
 #include <vector>
 
+#include "base/specs/batch.h"
 #include "base/specs/dtype.h"
 
 // A model as the scheduler and the parameter store see it: no layers, no tensors.
@@ -27,8 +29,20 @@ struct Init {
   std::string matrix{};   // for row_norms: the matrix whose row norms are the initial values
 };
 
+enum class TensorKind {
+  linear,     // a linear layer's weight: [outputs, inputs]
+  embedding,  // [tokens, hidden size]
+  norm,
+  bias,
+  experts,      // one projection of all of a layer's experts: [experts, outputs, inputs]
+  lora,         // a linear layer's lora_A or lora_B, or DoRA's magnitudes
+  expert_lora,  // the lora_A or lora_B of all of a layer's experts, with the experts first
+  token_rows,   // the trained rows of a frozen embedding or LM head
+};
+
 struct TensorSpec {
-  std::string name;  // as in the model's safetensors
+  std::string name;  // the parameter's name in transformers
+  TensorKind kind = TensorKind::linear;
   Shape shape;
   Init init;
   int64_t offset = 0;  // in its group, in elements
@@ -36,8 +50,11 @@ struct TensorSpec {
 
   int64_t elements() const { return element_count(shape); }
   int64_t slice_elements() const { return elements() / slices; }
-  // Biases and norms get no weight decay.
-  bool decays() const { return shape.size() > 1 || init.kind == Init::row_norms; }
+  std::string module() const { return name.substr(0, name.rfind('.')); }
+  bool has_weight_decay() const { return kind != TensorKind::norm && kind != TensorKind::bias; }
+  bool is_lora() const { return kind == TensorKind::lora || kind == TensorKind::expert_lora; }
+  // Whether the tensor exists only in an adapter, and not in a merged model.
+  bool is_only_in_adapter() const { return is_lora() || kind == TensorKind::token_rows; }
 };
 
 // Tensors and shards are aligned to quantisation blocks, so a block holds the same elements in every parallel layout.
@@ -60,21 +77,65 @@ struct GroupSpec {
   bool changes() const { return trainable || updated_without_gradient; }
 };
 
-// A top-level layer. It refers to parameter groups and owns none, so tied weights are one group that two units use.
+// A matrix that one unit produces and later units read. It has the dtype of the run's precision.
+struct ActivationSpec {
+  std::string name;
+  int64_t width = 0;
+  RowKind rows = RowKind::tokens;
+
+  bool operator==(const ActivationSpec&) const = default;
+};
+
+constexpr int64_t kAnyLength = std::numeric_limits<int64_t>::max();
+
+// What the rest of the engine must know of a sequence mixer: a layer, such as attention, that passes information
+// between the tokens of a sequence.
+struct MixerSpec {
+  // The size of the cache that it keeps in generation.
+  int64_t cache_elements_per_token = 0;  // in the dtype of the run's precision
+  int64_t cache_bytes_per_sequence = 0;
+  // A sequence of up to this many tokens may continue from a prefix that was computed for another. A longer one is
+  // computed from its own start, and a sequence that grows past this length is computed again.
+  int64_t longest_forked_sequence = 0;
+  int64_t heads = 1;  // the most sequence-parallel ranks that can share its work
+};
+
+enum class UnitKind {
+  embedding,  // reads only the batch, so its backward needs no weights and saves no memory worth offloading
+  block,
+  head,  // gets its gradient from the objective, and does its work in backward
+};
+
+// A top-level layer: the step by which a model is pipelined, recomputed, gathered and offloaded. It refers to parameter
+// groups and owns none, so tied weights are one group that two units use.
 struct UnitSpec {
   std::string name;
+  UnitKind kind = UnitKind::block;
   std::vector<int> groups;
-  bool has_attention = false;         // it mixes tokens, as attention does, so sequence-parallel ranks run it together
-  int like = 0;                       // the first unit that does the same work on tensors of the same shapes
-  int64_t kv_elements_per_token = 0;  // KV cache elements for each token of a sequence
-  bool routes = false;                // it routes tokens to experts, so expert-parallel ranks run it together
+  std::vector<MixerSpec> mixers{};  // sequence-parallel ranks run a unit together if it has any
+  bool routes = false;              // it routes tokens to experts, so expert-parallel ranks run it together
+  // An input is the latest earlier output of its name, however many units back that is.
+  std::vector<ActivationSpec> inputs{};
+  std::vector<ActivationSpec> outputs{};
+  std::vector<ActivationSpec> passed_on{};  // earlier outputs that later units read; ModelSpec::connect() sets this
+  int same_work_as = 0;                     // the first unit that does the same work on tensors of the same shapes
+
+  // Returns all that reaches this unit from earlier ones: its inputs and what it passes on, sorted by name.
+  std::vector<ActivationSpec> entering() const;
+  int64_t cache_elements_per_token() const;
 };
 
 struct ModelSpec {
   std::vector<GroupSpec> groups;
   std::vector<UnitSpec> units;
-  int64_t width = 0;    // the hidden size of the activations that pass from one unit to the next
   int64_t experts = 0;  // the number of experts in each MoE unit
+
+  // Matches each unit's inputs to earlier outputs, and sets what the units between them pass on.
+  void connect();
+
+  // The limits that all the mixers together allow. See MixerSpec.
+  int64_t longest_forked_sequence() const;
+  int64_t most_sequence_ranks() const;
 
   int64_t routing_units() const { return std::ranges::count(units, true, &UnitSpec::routes); }
 

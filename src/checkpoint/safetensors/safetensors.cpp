@@ -16,7 +16,7 @@ static_assert(std::endian::native == std::endian::little);
 constexpr std::string_view kIndexName = "model.safetensors.index.json";
 
 DType written_type(const TensorToWrite& tensor, DType dtype) {
-  return tensor.exact ? DType::f32 : dtype;
+  return tensor.own_dtype.value_or(dtype);
 }
 
 int64_t bytes_of(const TensorToWrite& tensor, DType dtype) {

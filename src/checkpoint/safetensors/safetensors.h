@@ -14,7 +14,8 @@ struct TensorToWrite {
   std::string name;
   Shape shape;
   std::function<void(const TensorSink&)> produce;  // streams the values when the tensor is written
-  bool exact = false;  // written in fp32 whatever the file's dtype. Such tensors must go first, to stay aligned
+  // Its dtype, if that is not the file's. Tensors of wider types must go first, so that all stay aligned.
+  std::optional<DType> own_dtype{};
 };
 
 using ByteSink = std::function<void(std::string_view next)>;

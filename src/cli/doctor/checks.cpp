@@ -113,7 +113,7 @@ std::string gpu_direct_storage() {
 }  // namespace
 
 std::vector<Check> check_kernels() {
-  ops::start_host(std::nullopt);
+  ops::start_host();
   std::vector<Check> checks;
   add_kernel_checks(checks, c10::kCPU, {DType::f32});
   for (const DType type : {DType::bf16, DType::f16})

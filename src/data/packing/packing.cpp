@@ -19,9 +19,10 @@ bool is_label(int32_t label) {
 
 // Returns the length of the prefix that the rows share, such as a system prompt, or 0 if it is not worth sharing. The
 // prefix stops short of any token that predicts a label.
-int64_t shared_prefix(const Dataset& dataset, const std::vector<int64_t>& rows) {
+int64_t shared_prefix(const Dataset& dataset, const std::vector<int64_t>& rows, RowCost cost) {
   std::span<const int32_t> shared = dataset[rows[0]].tokens;
   for (const int64_t row : rows) {
+    if (std::ssize(dataset[row].tokens) > cost.longest_forked_sequence) return 0;
     const auto next = dataset[row].labels.subspan(1);
     const auto unscored = dataset[row].tokens.first(std::ranges::find_if(next, is_label) - next.begin());
     shared = {shared.begin(), std::ranges::mismatch(shared, unscored).in1};
@@ -31,7 +32,7 @@ int64_t shared_prefix(const Dataset& dataset, const std::vector<int64_t>& rows) 
 
 void add_with_one_prefix(Batch& batch, const Dataset& dataset, const std::vector<int64_t>& rows,
                          const PackingOptions& sharing) {
-  const int64_t shared = sharing.shares_prefixes ? shared_prefix(dataset, rows) : 0;
+  const int64_t shared = sharing.shares_prefixes ? shared_prefix(dataset, rows, sharing.cost) : 0;
   const int64_t prefix = shared > 0 ? std::ssize(batch.segments) : -1;
   if (shared > 0) batch.add(dataset[rows[0]].tokens.first(shared), {});
   for (const int64_t row : rows) {
@@ -39,7 +40,8 @@ void add_with_one_prefix(Batch& batch, const Dataset& dataset, const std::vector
     const auto [tokens, labels] = dataset[row];
     const int64_t count = std::find_if(labels.rbegin(), labels.rend(), is_label).base() - labels.begin() - 1 - shared;
     batch.add(tokens.subspan(shared, sharing.whole_rows ? std::dynamic_extent : count),
-              labels.subspan(shared + 1, count), {.first_position = shared, .sample = row, .prefix = prefix});
+              labels.subspan(shared + 1, count),
+              {.first_position = shared, .sample = row, .prefix = prefix, .sequence_length = std::ssize(tokens)});
   }
 }
 
@@ -74,7 +76,7 @@ struct Bin {
 
 // Bundles rows of one group. Their shared prefix counts once.
 Bin bundle_of(const Dataset& dataset, std::vector<int64_t> rows, RowCost cost) {
-  const int64_t shared = shared_prefix(dataset, rows);
+  const int64_t shared = shared_prefix(dataset, rows, cost);
   const int64_t saved_copies = std::ssize(rows) - 1;
   Bin bundle{.rows = std::move(rows), .tokens = -saved_copies * shared, .cost = -saved_copies * cost.of(shared, 0)};
   for (const int64_t row : bundle.rows) {
@@ -178,7 +180,9 @@ std::vector<Batch> pack(const Dataset& dataset, const std::vector<int64_t>& rows
 }
 
 RowProfile::RowProfile(const Dataset& dataset, int64_t batch_size, RowCost cost)
-    : longest(dataset.size() / dataset.grouping().size), rows_per_prompt(dataset.grouping().size) {
+    : longest(dataset.size() / dataset.grouping().size),
+      rows_per_prompt(dataset.grouping().size),
+      longest_forked_sequence(cost.longest_forked_sequence) {
   const int64_t count = std::ssize(longest);
   std::vector<int64_t> costs(count);
   for (int64_t index = 0; index < count; ++index) {
@@ -200,7 +204,11 @@ RowProfile::RowProfile(const Dataset& dataset, int64_t batch_size, RowCost cost)
 }
 
 RowProfile::RowProfile(int64_t length, int64_t batch_size, RowCost cost)
-    : longest(batch_size, length), shortest(length), mean_tokens(length), mean_labels(length - 1) {
+    : longest(batch_size, length),
+      shortest(length),
+      mean_tokens(length),
+      mean_labels(length - 1),
+      longest_forked_sequence(cost.longest_forked_sequence) {
   most_cost =
       1.0 * batch_size * (length * (1.0 * cost.token + cost.label + cost.pair * (length + 1) / 2.0)) / cost.token;
 }
@@ -216,6 +224,7 @@ RowProfile RowProfile::with_completions(int64_t count, int64_t length) const {
   rollout.mean_labels = length;
   rollout.rows_per_prompt = count;
   rollout.most_prompt_tokens = std::accumulate(longest.begin(), longest.end(), int64_t{0});
+  if (rollout.longest[0] > longest_forked_sequence) return rollout;
   // Each completion repeats the prompt's last token, or the whole prompt if that is too short to share.
   rollout.most_tokens = rollout.most_prompt_tokens + rollout.rows() * (length + kShortestSharedPrefix);
   return rollout;

@@ -12,6 +12,8 @@ struct RowCost {
   int64_t token = 1;
   int64_t label = 0;
   int64_t pair = 0;
+  // A longer row shares no prefix, and so costs all its tokens. See MixerSpec.
+  int64_t longest_forked_sequence = std::numeric_limits<int64_t>::max();
 
   int64_t of(int64_t tokens, int64_t labels) const;
   int64_t of(const Sample& sample) const { return of(std::ssize(sample.tokens), sample.label_count()); }
@@ -55,6 +57,7 @@ struct RowProfile {
   int64_t mean_tokens = 0;
   int64_t mean_labels = 0;
   int64_t rows_per_prompt = 1;  // the number of rows that share one prompt
+  int64_t longest_forked_sequence;
   // Upper bounds for one step, with each prompt counted once:
   int64_t most_tokens = std::numeric_limits<int64_t>::max();
   int64_t most_prompt_tokens = std::numeric_limits<int64_t>::max();

@@ -7,7 +7,6 @@
 #include "base/passes_done.h"
 #include "engine/executor/offloaded_activations.h"
 #include "engine/optimizer/offloaded_update.h"
-#include "model/layers/recompute.h"
 
 namespace braid::engine {
 namespace {
@@ -24,7 +23,8 @@ class Executor {
         groups_(inputs.on_reference ? store.reference_groups() : store.groups()),
         world_(world),
         inputs_(inputs),
-        moves_(context, store, world) {}
+        moves_(context, store, world),
+        squares_(inputs.gradient_squares) {}
 
   StepOutputs run(const Program& program) {
     const std::vector<std::vector<int>> waits = waits_of(program);
@@ -44,14 +44,11 @@ class Executor {
     }
     for (const ops::Stream::Fence& fence : fences) fence.wait();
 
-    StepOutputs outputs{.gradient_norm = norm_, .offloaded_activation_bytes = offloaded_activation_bytes_};
-    for (const auto& [resource, tensor] : tensors_) {
-      if (resource.kind == gathered) {
-        outputs.held[resource.index] = tensor;
-      } else {
-        outputs.outputs.push_back(tensor);
-      }
-    }
+    StepOutputs outputs{.gradient_norm = norm_,
+                        .gradient_squares = squares_,
+                        .offloaded_activation_bytes = offloaded_activation_bytes_};
+    for (const auto& [resource, tensor] : tensors_) outputs.held[resource.index] = tensor;
+    for (const auto& [resource, tensors] : activations_) outputs.outputs.push_back(tensors.at(nn::kModelOutput));
     return outputs;
   }
 
@@ -106,7 +103,7 @@ class Executor {
         return fetch(instruction);
       case Instruction::evict:
         return evict(instruction);
-      case Instruction::measure:
+      case Instruction::sum_squares:
         return [&] { sum_gradient_squares(instruction.target); };
       case Instruction::clip:
         return [&] { clip(); };
@@ -123,44 +120,44 @@ class Executor {
   // Generation does not use sequence parallelism.
   comm::Comm& sequence_ranks() { return inputs_.decode != nullptr ? world_.alone() : world_.comm(Axis::sequence); }
 
+  nn::Mode mode() const {
+    if (inputs_.decode != nullptr) return nn::Mode::decode;
+    return inputs_.objective != nullptr ? nn::Mode::train : nn::Mode::score;
+  }
+
   void load(int micro_batch) {
     const Resource into{batch, 0, micro_batch};
-    const auto loaded = inputs_.loaded != nullptr
-                            ? batches_.try_emplace(into, *inputs_.loaded)
-                            : batches_.try_emplace(into, context_, inputs_.micro_batches[micro_batch], sequence_ranks(),
-                                                   model_.rope, inputs_.noise);
-    tensors_[{activation, 0, micro_batch}] = loaded.first->second.tokens;
+    if (inputs_.loaded != nullptr) {
+      batches_.try_emplace(into, *inputs_.loaded);
+    } else {
+      batches_.try_emplace(into, context_, inputs_.micro_batches[micro_batch], sequence_ranks(), model_.ropes,
+                           inputs_.noise);
+    }
+    activations_[{activation, 0, micro_batch}] = {};
   }
 
   void forward(const Instruction& instruction) {
     const int unit = instruction.target;
     const int micro_batch = instruction.micro_batch;
     const Resource saved_key{saved, unit, micro_batch};
-    nn::SavedTensors discarded(false);
-    nn::SavedTensors& unit_saved =
-        instruction.writes_to(saved_key) ? saved_tensors_.try_emplace(saved_key, true).first->second : discarded;
-    tensors_[{activation, unit + 1, micro_batch}] =
-        run_unit(&nn::Layer::forward, instruction, unit_saved, tensors_.at({activation, unit, micro_batch}));
+    nn::SavedTensors discarded = nn::SavedTensors::discarding();
+    const nn::Pass pass =
+        make_pass(instruction, instruction.writes_to(saved_key) ? saved_tensors_[saved_key] : discarded);
+    const nn::NamedTensors& entering = activations_.at({activation, unit, micro_batch});
+    activations_[{activation, unit + 1, micro_batch}] = model_.forward(unit, pass, entering, instruction.recompute);
+    params_.take_back();
   }
 
   void backward(const Instruction& instruction) {
     const int unit = instruction.target;
     const int micro_batch = instruction.micro_batch;
-    // The last unit has no incoming gradient: it gets one from the objective.
-    const Resource* incoming = find_kind(instruction.reads, activation_gradient);
     const Resource::Kind saved_kind = find_kind(instruction.reads, saved) != nullptr ? saved : restored;
-    tensors_[{activation_gradient, unit, micro_batch}] =
-        run_unit(&nn::Layer::backward, instruction, saved_tensors_.at({saved_kind, unit, micro_batch}),
-                 incoming != nullptr ? tensors_.at(*incoming) : Tensor());
-  }
-
-  Tensor run_unit(decltype(&nn::Layer::forward) direction, const Instruction& instruction, nn::SavedTensors& unit_saved,
-                  const Tensor& input) {
-    const nn::Layer& unit = *model_.units[instruction.target];
-    const nn::Recompute recomputed(unit);
-    Tensor output = ((instruction.recompute ? recomputed : unit).*direction)(make_pass(instruction, unit_saved), input);
+    const nn::Pass pass = make_pass(instruction, saved_tensors_.at({saved_kind, unit, micro_batch}));
+    // The head has no incoming gradient: it gets one from the objective.
+    const Resource* incoming = find_kind(instruction.reads, activation_gradient);
+    activations_[{activation_gradient, unit, micro_batch}] = model_.backward(
+        unit, pass, incoming != nullptr ? activations_.at(*incoming) : nn::NamedTensors(), instruction.recompute);
     params_.take_back();
-    return output;
   }
 
   const Tensor& whole_weights(int group) const {
@@ -174,13 +171,16 @@ class Executor {
       if (read.kind == gathered) params_.lend_weights(read.index, tensors_.at(read));
     }
     for (const Resource& written : instruction.writes) {
-      if (written.kind == gradients) params_.lend_gradients(written.index, groups_[written.index].whole_gradients);
+      if (written.kind == gradients)
+        params_.lend_gradients(written.index,
+                               {groups_[written.index].whole_gradients, instruction.reads_from(written)});
       if (written.kind != unreduced) continue;
       tensors_[written] = groups_[written.index].new_whole_gradients(context_);
-      params_.lend_gradients(written.index, tensors_[written]);
+      params_.lend_gradients(written.index, {tensors_[written]});
       params_.restart_gradients(written.index);
     }
-    return {.context = context_,
+    return {.mode = mode(),
+            .context = context_,
             .batch = batches_.at({batch, 0, instruction.micro_batch}),
             .params = params_,
             .saved = unit_saved,
@@ -197,12 +197,15 @@ class Executor {
     const TokenShard share = sequence_ranks().token_shard();
     comm::Comm::Transfers sends;
     comm::Comm::Transfers receives;
-    for (const Resource& sent : instruction.reads)
-      sends.push_back({sent.stage_after(stages.rank(), stages.size()), tensors_.at(sent)});
+    for (const Resource& sent : instruction.reads) {
+      for (const auto& [name, tensor] : activations_.at(sent))
+        sends.push_back({sent.stage_after(stages.rank(), stages.size()), tensor});
+    }
     for (const Resource& received : instruction.writes) {
-      const int64_t rows = share.count_of(inputs_.micro_batches[received.instance].rows());
-      tensors_[received] = context_.activations({rows, model_.spec.width});
-      receives.push_back({received.stage_before(stages.rank(), stages.size()), tensors_[received]});
+      activations_[received] = nn::new_activations(context_, model_.spec.units[received.index].entering(),
+                                                   inputs_.micro_batches[received.instance], share);
+      for (const auto& [name, tensor] : activations_[received])
+        receives.push_back({received.stage_before(stages.rank(), stages.size()), tensor});
     }
     return [&stages, sends = std::move(sends), receives = std::move(receives)] { stages.exchange(sends, receives); };
   }
@@ -241,9 +244,11 @@ class Executor {
     const Resource& into = instruction.writes[0];
     if (instruction.moves_saved_tensors()) {
       const auto& [layout, offload_buffer] = offloaded_activations_.at(instruction.reads[0].index);
-      return layout.fetch(context_, saved_tensors_.try_emplace(into, true).first->second, offload_buffer);
+      return layout.fetch(context_, saved_tensors_[into], offload_buffer);
     }
     const ParamGroup& group = groups_[instruction.target];
+    if (instruction.starts_gradient_buffer())
+      tensors_[into] = context_.zeros({group.placement.whole_elements()}, group.gradients.type());
     if (into.kind == unreduced) return moves_.fetch_gradients(group, tensors_.at(into));
     tensors_[into] = new_layer_weights(context_, group.spec, group.placement.shard_elements);
     return [offload_buffer = group.weights_to_gather(), shard = tensors_[into]] { offload_buffer.read(0, shard); };
@@ -305,6 +310,7 @@ class Executor {
   void release(const Instruction& instruction) {
     for (const Resource& resource : instruction.writes) {
       batches_.erase(resource);
+      activations_.erase(resource);
       tensors_.erase(resource);
       saved_tensors_.erase(resource);
     }
@@ -319,7 +325,8 @@ class Executor {
   ShardMoves moves_;
   nn::Params params_;
   std::map<Resource, nn::DeviceBatch> batches_;
-  std::map<Resource, Tensor> tensors_;
+  std::map<Resource, nn::NamedTensors> activations_;  // and their gradients
+  std::map<Resource, Tensor> tensors_;                // the transient buffers of parameter groups
   std::map<Resource, nn::SavedTensors> saved_tensors_;
   std::map<int, std::pair<OffloadedActivations, ops::OffloadBuffer>> offloaded_activations_;  // by slot
   std::map<int, int64_t> offloaded_activation_bytes_;

@@ -4,7 +4,7 @@
 #include "engine/optimizer/adamw.h"
 #include "engine/parameters/param_store.h"
 #include "engine/schedule/program.h"
-#include "model/layers/layer.h"
+#include "model/layers/model.h"
 
 namespace braid::engine {
 
@@ -18,6 +18,7 @@ struct StepInputs {
   std::optional<RandomKey> noise;
   AdamW optimizer;
   const nn::RoutingTally* routing = nullptr;
+  Tensor gradient_squares;  // for an update program: what the last backward program returned
   // Called before the first instruction that changes what a checkpoint holds.
   std::function<void()> before_changing_state;
   // For scoring:
@@ -34,6 +35,7 @@ struct StepInputs {
 struct StepOutputs {
   std::vector<Tensor> outputs;  // the last unit's output per micro-batch; only on a forward program's last stage
   double gradient_norm = 0;     // before clipping; if it is not finite, nothing was updated
+  Tensor gradient_squares;      // each group's sum of squared gradients, once those are final
   std::map<int, int64_t> offloaded_activation_bytes;  // the peak size of each activation offload slot
   HeldWeights held;                                   // the weights that a gather program all-gathered
 };

@@ -2,7 +2,6 @@
 
 #include "base/error.h"
 #include "engine/executor/offloaded_activations.h"
-#include "model/layers/recompute.h"
 
 namespace braid::engine {
 namespace {
@@ -26,23 +25,30 @@ RunFootprint measure_run(ops::Context& dry, const std::function<void()>& run) {
   return {dry.peak_bytes() - live, dry.op_cost().since(earlier)};
 }
 
-// `pass` must be a training pass. The first unit takes token ids, and the last has no incoming gradient.
-UnitFootprint footprint_of(const nn::Layer& layer, const nn::Pass& pass, const ModelSpec& model, int unit) {
+// `pass` must be a training pass on `batch`.
+UnitFootprint footprint_of(const nn::Model& model, int unit, bool recompute, const nn::Pass& pass, const Batch& batch) {
   ops::Context& dry = pass.context;
-  const auto rows = [&] { return dry.activations({pass.batch.rows, model.width}); };
+  const UnitSpec& spec = model.spec.units[unit];
+  const TokenShard share = pass.batch.sequence.token_shard();
   const int64_t bytes_before = dry.live_bytes();
-  Tensor x = unit == 0 ? pass.batch.tokens : rows();
-  nn::SavedTensors discarded(false);
+  nn::NamedTensors entering = nn::new_activations(dry, spec.entering(), batch, share);
+  UnitFootprint footprint{.entering_bytes = dry.live_bytes() - bytes_before};
+
+  nn::SavedTensors discarded = nn::SavedTensors::discarding();
   nn::Pass scoring = pass.with_saved(discarded);
-  scoring.objective = nullptr;
-  UnitFootprint footprint{.scoring = measure_run(dry, [&] { layer.forward(scoring, x); }),
-                          .forward = measure_run(dry, [&] { layer.forward(pass, x); })};
-  x = Tensor();
+  scoring.mode = nn::Mode::score;
+  footprint.scoring = measure_run(dry, [&] { model.forward(unit, scoring, entering, recompute); });
+  footprint.forward = measure_run(dry, [&] { model.forward(unit, pass, entering, recompute); });
+  entering.clear();
   footprint.saved_bytes = dry.live_bytes() - bytes_before;
   footprint.offloaded_activation_bytes = OffloadedActivations(pass.saved).bytes();
-  const Tensor gradient = unit + 1 < std::ssize(model.units) ? rows() : Tensor();
-  if (unit > 0 || model.groups[model.units[0].groups[0]].trainable)
-    footprint.backward = measure_run(dry, [&] { layer.backward(pass, gradient); });
+
+  const auto is_trainable = [&](int group) { return model.spec.groups[group].trainable; };
+  if (spec.kind == UnitKind::embedding && std::ranges::none_of(spec.groups, is_trainable)) return footprint;
+  nn::NamedTensors gradients;
+  if (spec.kind != UnitKind::head)
+    gradients = nn::new_activations(dry, model.spec.units[unit + 1].entering(), batch, share);
+  footprint.backward = measure_run(dry, [&] { model.backward(unit, pass, gradients, recompute); });
   return footprint;
 }
 
@@ -54,22 +60,22 @@ Footprints measure_footprints(const nn::Model& model, const ops::Context& like, 
   const int units = static_cast<int>(spec.units.size());
   ops::Context dry = like.fork_dry();
   DryRunComm sequence(strategy.mesh.sequence);
-  const nn::DeviceBatch loaded(dry, batch, sequence, model.rope, RandomKey(0));
+  const nn::DeviceBatch loaded(dry, batch, sequence, model.ropes, RandomKey(0));
   Footprints footprints{.batch_bytes = dry.live_bytes(),
-                        .rows_bytes = loaded.rows * spec.width * size_of(dry.precision()),
                         .kept = std::vector<UnitFootprint>(units),
                         .recomputed = std::vector<UnitFootprint>(units)};
   for (int unit = 0; unit < units; ++unit) {
-    if (spec.units[unit].like != unit) continue;
+    if (spec.units[unit].same_work_as != unit) continue;
     nn::Params params;
     for (const int group : spec.units[unit].groups) {
       const int64_t elements = spec.groups[group].elements;
       params.lend_weights(group, new_layer_weights(dry, spec.groups[group], elements));
-      params.lend_gradients(group, dry.empty({elements}, ops::scalar_type(strategy.gradient_type)));
+      params.lend_gradients(group, {dry.empty({elements}, ops::scalar_type(strategy.gradient_type))});
     }
-    nn::SavedTensors saved(true);
+    nn::SavedTensors saved;
     nn::NextTokenLoss objective(1);
-    const nn::Pass pass{.context = dry,
+    const nn::Pass pass{.mode = nn::Mode::train,
+                        .context = dry,
                         .batch = loaded,
                         .params = params,
                         .saved = saved,
@@ -77,12 +83,12 @@ Footprints measure_footprints(const nn::Model& model, const ops::Context& like, 
                         .savings = strategy.savings,
                         .scoring = strategy.scoring,
                         .experts = {.skewed = skewed}};
-    footprints.kept[unit] = footprint_of(*model.units[unit], pass, spec, unit);
+    footprints.kept[unit] = footprint_of(model, unit, false, pass, batch);
     // A second run accumulates into the gradients, for which oneDNN may need more workspace.
     int64_t& peak = footprints.kept[unit].backward.peak_bytes;
-    peak = std::max(peak, footprint_of(*model.units[unit], pass, spec, unit).backward.peak_bytes);
-    if (unit > 0 && unit + 1 < units)
-      footprints.recomputed[unit] = footprint_of(nn::Recompute(*model.units[unit]), pass, spec, unit);
+    peak = std::max(peak, footprint_of(model, unit, false, pass, batch).backward.peak_bytes);
+    if (spec.units[unit].kind == UnitKind::block)
+      footprints.recomputed[unit] = footprint_of(model, unit, true, pass, batch);
   }
   footprints.gemm_shapes = std::ssize(dry.gemm_shapes());
   return footprints;

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/schedule/simulator.h"
-#include "model/layers/layer.h"
+#include "model/layers/model.h"
 
 namespace braid::engine {
 

@@ -5,13 +5,14 @@
 namespace braid::engine {
 
 OffloadedActivations::OffloadedActivations(const nn::SavedTensors& saved) {
-  for (const Tensor& tensor : saved.tensors()) {
+  for (const nn::SavedTensors::Entry& entry : saved.entries()) {
+    const Tensor& tensor = entry.tensor;
     if (!tensor.defined()) {
-      views_.emplace_back();
+      views_.push_back({entry.name});
       continue;
     }
     const auto shares_storage = [&](const Buffer& buffer) {
-      return tensor.is_alias_of(saved.tensors()[buffer.first_view]);
+      return tensor.is_alias_of(saved.entries()[buffer.first_view].tensor);
     };
     const size_t index = std::ranges::find_if(buffers_, shares_storage) - buffers_.begin();
     if (index == buffers_.size()) {
@@ -22,7 +23,7 @@ OffloadedActivations::OffloadedActivations(const nn::SavedTensors& saved) {
                           .offset = bytes_});
       bytes_ += round_up(size, kDiskBlock);
     }
-    views_.push_back({index, tensor.sizes().vec(), tensor.strides().vec(), tensor.storage_offset()});
+    views_.push_back({entry.name, index, tensor.sizes().vec(), tensor.strides().vec(), tensor.storage_offset()});
   }
 }
 
@@ -30,7 +31,8 @@ Work OffloadedActivations::evict(const nn::SavedTensors& saved, const ops::Offlo
   std::vector<std::pair<int64_t, Tensor>> transfers;
   transfers.reserve(buffers_.size());
   for (const Buffer& buffer : buffers_)
-    transfers.emplace_back(buffer.offset, saved.tensors()[buffer.first_view].as_strided({buffer.elements}, {1}, 0));
+    transfers.emplace_back(buffer.offset,
+                           saved.entries()[buffer.first_view].tensor.as_strided({buffer.elements}, {1}, 0));
   return [offload_buffer, transfers = std::move(transfers)] {
     for (const auto& [offset, tensor] : transfers) offload_buffer.write(offset, tensor);
   };
@@ -42,8 +44,8 @@ Work OffloadedActivations::fetch(ops::Context& context, nn::SavedTensors& saved,
   transfers.reserve(buffers_.size());
   for (const Buffer& buffer : buffers_)
     transfers.emplace_back(buffer.offset, context.empty({buffer.elements}, buffer.type));
-  for (const auto& [buffer, sizes, strides, offset] : views_)
-    saved.push(buffer ? transfers[*buffer].second.as_strided(sizes, strides, offset) : Tensor());
+  for (const auto& [name, buffer, sizes, strides, offset] : views_)
+    saved.push(name, buffer ? transfers[*buffer].second.as_strided(sizes, strides, offset) : Tensor());
   return [offload_buffer, transfers = std::move(transfers)] {
     for (const auto& [offset, tensor] : transfers) offload_buffer.read(offset, tensor);
   };

@@ -2,7 +2,7 @@
 
 #include "backend/device/offload_buffer.h"
 #include "engine/executor/shard_moves.h"
-#include "model/layers/layer.h"
+#include "model/layers/saved_tensors.h"
 
 namespace braid::engine {
 
@@ -28,6 +28,7 @@ class OffloadedActivations {
   };
 
   struct View {
+    std::string_view name;
     std::optional<size_t> buffer;  // none for an undefined tensor
     Shape sizes;
     Shape strides;

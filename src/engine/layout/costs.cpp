@@ -19,7 +19,8 @@ std::vector<int64_t> flops_by_unit(const nn::Model& model, const Program& progra
 
 // Four dry runs solve for the per-token, per-label and per-attention-pair terms, and cancel the constant term.
 data::RowCost measure_row_cost(const nn::Model& model, int ranks) {
-  if (ranks == 1) return {};
+  const int64_t longest_forked = model.spec.longest_forked_sequence();
+  if (ranks == 1) return {.longest_forked_sequence = longest_forked};
   const Program program = forward_program(model.spec, {}, 0, 1);
   const auto flops = [&](int64_t length, bool scored) {
     const std::vector<int32_t> tokens(length);
@@ -31,7 +32,10 @@ data::RowCost measure_row_cost(const nn::Model& model, int ranks) {
   const int64_t one = flops(1, false);
   const int64_t two = flops(2, false);
   const int64_t pair = flops(3, false) - 2 * two + one;
-  return {.token = two - one - 2 * pair, .label = flops(1, true) - one, .pair = pair};
+  return {.token = two - one - 2 * pair,
+          .label = flops(1, true) - one,
+          .pair = pair,
+          .longest_forked_sequence = longest_forked};
 }
 
 std::vector<int64_t> measure_unit_costs(const nn::Model& model, const data::RowProfile& rows,
@@ -41,12 +45,20 @@ std::vector<int64_t> measure_unit_costs(const nn::Model& model, const data::RowP
   return flops_by_unit(model, train_program(model.spec, strategy, 0, 1), data::typical_micro_batch(rows).batch());
 }
 
-int64_t cache_bytes_of_token(const ModelSpec& model, const Strategy& strategy, int stage) {
-  int64_t values = 0;
+CacheBytes cache_bytes_on_stage(const ModelSpec& model, const Strategy& strategy, int stage) {
+  CacheBytes bytes;
   for (int unit = 0; unit < std::ssize(model.units); ++unit) {
-    if (strategy.stage_of(unit) == stage) values += model.units[unit].kv_elements_per_token;
+    if (strategy.stage_of(unit) != stage) continue;
+    for (const MixerSpec& mixer : model.units[unit].mixers) {
+      bytes.per_token += mixer.cache_elements_per_token * size_of(strategy.precision);
+      bytes.per_sequence += mixer.cache_bytes_per_sequence;
+    }
   }
-  return values * size_of(strategy.precision);
+  return bytes;
+}
+
+nn::CacheCapacity cache_capacity(const GeneratorLimits& limits) {
+  return {.pages = limits.pages() + 1, .sequences = limits.sequences};
 }
 
 }  // namespace braid::engine

@@ -1,21 +1,33 @@
 #pragma once
 
 #include "data/packing/packing.h"
+#include "engine/generation_load.h"
 #include "engine/layout/config.h"
-#include "model/layers/layer.h"
+#include "model/layers/model.h"
 
 // FLOP counts from dry runs on one simulated rank. They therefore work for any architecture, and every rank gets the
 // same numbers, whichever shard it holds.
 namespace braid::engine {
 
-// The cost model that balances dataset rows across ranks. With a single rank, nothing is measured.
+// The cost model that balances dataset rows across ranks. With a single rank, no FLOPs are counted.
 data::RowCost measure_row_cost(const nn::Model& model, int ranks);
 
 // Each unit's forward and backward FLOPs on a typical row, for balancing pipeline stages. Empty without a pipeline.
 std::vector<int64_t> measure_unit_costs(const nn::Model& model, const data::RowProfile& rows,
                                         const LayoutConfig& layout);
 
-// The KV cache bytes that one token takes on the stage.
-int64_t cache_bytes_of_token(const ModelSpec& model, const Strategy& strategy, int stage);
+// The size of the caches that a stage's mixers keep in generation.
+struct CacheBytes {
+  int64_t per_token = 0;
+  int64_t per_sequence = 0;
+
+  int64_t of(const nn::CacheCapacity& capacity) const {
+    return capacity.pages * kPageTokens * per_token + capacity.sequences * per_sequence;
+  }
+};
+CacheBytes cache_bytes_on_stage(const ModelSpec& model, const Strategy& strategy, int stage);
+
+// Returns what the caches must have room for, which is the generator's pages and the scratch page.
+nn::CacheCapacity cache_capacity(const GeneratorLimits& limits);
 
 }  // namespace braid::engine

@@ -20,9 +20,9 @@ void AdamW::update(ops::Context& context, const ShardSlice& slice, double norm) 
   // One kernel launch covers each run of consecutive tensors with the same weight decay.
   const std::vector<ShardPiece> pieces = group.pieces_within(slice.begin, slice.end);
   for (auto first = pieces.begin(); first != pieces.end();) {
-    const bool decays = first->tensor->decays();
+    const bool decays = first->tensor->has_weight_decay();
     const auto next = std::find_if(first + 1, pieces.end(), [&](const ShardPiece& piece) {
-      return piece.tensor->decays() != decays || group.spec.of_experts;
+      return piece.tensor->has_weight_decay() != decays || group.spec.of_experts;
     });
     const int64_t begin = first->offset - slice.begin;
     const int64_t end = (next == pieces.end() ? slice.end : next->offset) - slice.begin;

@@ -10,7 +10,7 @@ namespace {
 // as near the head, offloading would save no memory.
 constexpr int kFewestUnitsBetween = 3;
 
-std::set<Resource> long_lived_saved_tensors(const Program& program) {
+std::set<Resource> long_lived_saved_tensors(const Program& program, const ModelSpec& model) {
   std::map<Resource, int> forward_at;
   std::set<Resource> found;
   int units_run = 0;
@@ -19,8 +19,8 @@ std::set<Resource> long_lived_saved_tensors(const Program& program) {
     const Resource unit_saved{Resource::saved, instruction.target, instruction.micro_batch};
     ++units_run;
     if (instruction.op == Instruction::forward) forward_at[unit_saved] = units_run;
-    // The first unit saves only token ids.
-    if (instruction.target > 0 && units_run - forward_at[unit_saved] > kFewestUnitsBetween) found.insert(unit_saved);
+    if (model.units[instruction.target].kind == UnitKind::embedding) continue;
+    if (units_run - forward_at[unit_saved] > kFewestUnitsBetween) found.insert(unit_saved);
   }
   return found;
 }
@@ -28,7 +28,7 @@ std::set<Resource> long_lived_saved_tensors(const Program& program) {
 }  // namespace
 
 void offload_activations(Program& program, const ModelSpec& model) {
-  const std::set<Resource> offloaded_activations = long_lived_saved_tensors(program);
+  const std::set<Resource> offloaded_activations = long_lived_saved_tensors(program, model);
   // Each offload slot serves saved tensors of one size. Otherwise, in a long step, every slot would grow to the largest
   // size.
   using Slot = std::tuple<int, bool, std::optional<Resource>>;
@@ -44,8 +44,8 @@ void offload_activations(Program& program, const ModelSpec& model) {
     }
     // A forward takes the first free slot, and its backward finds that slot again and frees it.
     const bool is_forward = instruction.op == Instruction::forward;
-    const Slot free{model.units[unit].like, instruction.recompute, std::nullopt};
-    const Slot taken{model.units[unit].like, instruction.recompute, unit_saved};
+    const Slot free{model.units[unit].same_work_as, instruction.recompute, std::nullopt};
+    const Slot taken{model.units[unit].same_work_as, instruction.recompute, unit_saved};
     const auto slot_index = std::ranges::find(slots, is_forward ? free : taken) - slots.begin();
     if (slot_index == std::ssize(slots)) slots.emplace_back();
     slots[slot_index] = is_forward ? taken : free;

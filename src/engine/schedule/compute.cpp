@@ -19,9 +19,9 @@ class ActionWriter {
       return trains && std::ranges::any_of(unit.groups, [&](int group) { return model.groups[group].trainable; });
     };
     lowest_trained_ = static_cast<int>(std::ranges::find_if(model.units, is_trained) - model.units.begin());
-    // The first unit saves only token ids and the last already does its work in backward, so neither is recomputed.
     std::vector<int> blocks_in_stage(strategy.mesh.stages);
-    for (int unit = std::max(lowest_trained_, 1); strategy.recompute && unit + 1 < units_; ++unit) {
+    for (int unit = lowest_trained_; strategy.recompute && unit < units_; ++unit) {
+      if (model.units[unit].kind != UnitKind::block) continue;
       int& blocks = blocks_in_stage[strategy.stage_of(unit)];
       recomputed_[unit] = blocks < strategy.recompute_blocks;
       ++blocks;
@@ -50,6 +50,7 @@ class ActionWriter {
   }
 
  private:
+  bool is(UnitKind kind, int unit) const { return model_.units[unit].kind == kind; }
   int begin_of(const PipelineAction& action) const { return action.chunk == 0 ? 0 : strategy_.cuts[action.chunk - 1]; }
   int end_of(const PipelineAction& action) const {
     return action.chunk + 1 == strategy_.chunks() ? units_ : strategy_.cuts[action.chunk];
@@ -58,8 +59,9 @@ class ActionWriter {
   Instruction unit_instruction(Instruction::Op op, int unit, int micro_batch) const {
     Instruction instruction{op, unit, micro_batch, {{batch, 0, micro_batch}}};
     for (const int group : model_.units[unit].groups) instruction.reads.push_back({weights, group});
-    const bool gathers_log_probs = strategy_.scoring.by_sequence && op == Instruction::backward && unit + 1 == units_;
-    if (strategy_.mesh.sequence > 1 && (model_.units[unit].has_attention || gathers_log_probs))
+    const bool gathers_log_probs =
+        strategy_.scoring.by_sequence && op == Instruction::backward && is(UnitKind::head, unit);
+    if (strategy_.mesh.sequence > 1 && (!model_.units[unit].mixers.empty() || gathers_log_probs))
       instruction.among = Axis::sequence;
     // Both axes group consecutive ranks, so a block that uses both synchronises on the larger group.
     if (model_.units[unit].routes && strategy_.mesh.experts > (instruction.among ? strategy_.mesh.sequence : 1))
@@ -80,9 +82,10 @@ class ActionWriter {
     Instruction instruction = unit_instruction(Instruction::backward, unit, micro_batch);
     // The embedding returns no input gradient, so its backward needs no weights. That saves all-gathering the largest
     // group.
-    if (unit == 0) std::erase_if(instruction.reads, [](const Resource& read) { return read.kind == weights; });
+    if (is(UnitKind::embedding, unit))
+      std::erase_if(instruction.reads, [](const Resource& read) { return read.kind == weights; });
     instruction.reads.push_back({saved, unit, micro_batch});
-    if (unit + 1 < units_) instruction.reads.push_back({activation_gradient, unit + 1, micro_batch});
+    if (!is(UnitKind::head, unit)) instruction.reads.push_back({activation_gradient, unit + 1, micro_batch});
     instruction.writes.push_back({activation_gradient, unit, micro_batch});
     for (const int group : model_.units[unit].groups) {
       if (model_.groups[group].trainable) instruction.writes.push_back({gradients, group});

@@ -12,23 +12,32 @@ namespace {
 
 using enum Resource::Kind;
 
-// Gradient clipping uses the exact global norm, so no group is updated until every group's norm is known.
-void add_update(Program& program, const ModelSpec& model, const Strategy& strategy) {
+// Returns the trainable groups that the stage's units use.
+std::set<int> trained_groups(const ModelSpec& model, const Strategy& strategy, int stage) {
   std::set<int> trained;
-  std::set<int> measured;
-  for (const Instruction& instruction : program) {
-    for (const Resource& written : instruction.writes) {
-      if (written.kind == gradients) trained.insert(written.index);
-      if (written.kind == squares) measured.insert(written.index);
+  for (int unit = 0; unit < std::ssize(model.units); ++unit) {
+    if (strategy.stage_of(unit) != stage) continue;
+    for (const int group : model.units[unit].groups) {
+      if (model.groups[group].trainable) trained.insert(group);
     }
   }
-  Instruction clip{Instruction::clip, 0, 0, {}, {{norm}}, Axis::everyone};
-  // Reverse order is the order in which the gradient reductions finish.
-  for (const int group : trained | std::views::reverse) {
-    if (!measured.contains(group))
-      program.push_back({Instruction::measure, group, 0, {{gradients, group}}, {{squares, group}}});
-    clip.reads.push_back({squares, group});
+  return trained;
+}
+
+// Sums the squares of each group's final gradients, unless evicting them has done that.
+void add_gradient_squares(Program& program, std::set<int> groups) {
+  for (const Instruction& instruction : program) {
+    if (const Resource* summed = find_kind(instruction.writes, squares)) groups.erase(summed->index);
   }
+  // Reverse order is the order in which the gradient reductions finish.
+  for (const int group : groups | std::views::reverse)
+    program.push_back({Instruction::sum_squares, group, 0, {{gradients, group}}, {{squares, group}}});
+}
+
+// Gradient clipping uses the exact global norm, so no group is updated until every group's norm is known.
+void add_update(Program& program, const std::set<int>& trained, const ModelSpec& model, const Strategy& strategy) {
+  Instruction clip{Instruction::clip, 0, 0, {}, {{norm}}, Axis::everyone};
+  for (const int group : trained) clip.reads.push_back({squares, group});
   program.push_back(clip);
   Instruction offloaded_update{Instruction::update_offloaded, 0, 0, {{norm}}};
   for (const int group : trained) {
@@ -52,7 +61,8 @@ size_t release_point(const Program& program, size_t last_use) {
   if (!program[last_use].in_background()) return last_use;
   const bool was_sent = sends(program[last_use]);
   const auto next = std::find_if(program.begin() + last_use + 1, program.end(), [&](const Instruction& instruction) {
-    return (was_sent ? sends(instruction) : instruction.runs_unit()) || instruction.op == Instruction::clip;
+    if (instruction.op == Instruction::clip) return true;
+    return was_sent ? sends(instruction) : instruction.runs_unit() || instruction.starts_gradient_buffer();
   });
   return std::min<size_t>(next - program.begin(), program.size() - 1);
 }
@@ -88,14 +98,33 @@ Program release_all_but_outputs(Program program, const ModelSpec& model, int mic
 
 }  // namespace
 
-Program train_program(const ModelSpec& model, const Strategy& strategy, int stage, int micro_batches) {
+Program backward_program(const ModelSpec& model, const Strategy& strategy, int stage, int micro_batches,
+                         Accumulation accumulation) {
   Program program = order_compute(model, strategy, stage, micro_batches, true);
   add_gathers(program, model, strategy);
-  add_reductions(program, model, strategy);
+  add_reductions(program, model, strategy, accumulation);
   if (strategy.activations != Tier::device) offload_activations(program, model);
-  add_update(program, model, strategy);
+  if (accumulation.is_last) add_gradient_squares(program, trained_groups(model, strategy, stage));
   hoist_prefetches(program, model, strategy);
   add_releases(program);
+  return program;
+}
+
+Program update_program(const ModelSpec& model, const Strategy& strategy, int stage, bool gradients_are_final) {
+  const std::set<int> trained = trained_groups(model, strategy, stage);
+  Program program;
+  if (!gradients_are_final) {
+    program = deferred_reductions(trained, model, strategy);
+    add_gradient_squares(program, trained);
+  }
+  add_update(program, trained, model, strategy);
+  add_releases(program);
+  return program;
+}
+
+Program train_program(const ModelSpec& model, const Strategy& strategy, int stage, int micro_batches) {
+  Program program = backward_program(model, strategy, stage, micro_batches, {});
+  std::ranges::move(update_program(model, strategy, stage, true), std::back_inserter(program));
   return program;
 }
 

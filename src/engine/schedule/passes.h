@@ -5,7 +5,16 @@
 
 namespace braid::engine {
 
-// One optimizer step. All ranks of a stage run the same program, so the order of collectives never depends on data.
+// Runs micro-batches forward and backward. All ranks of a stage run the same program, so the order of collectives never
+// depends on data.
+Program backward_program(const ModelSpec& model, const Strategy& strategy, int stage, int micro_batches,
+                         Accumulation accumulation);
+
+// Clips the gradients and runs the optimizer. They are final if the latest backward program was the last of its step.
+// Otherwise this program first finishes their reduction.
+Program update_program(const ModelSpec& model, const Strategy& strategy, int stage, bool gradients_are_final);
+
+// One whole optimizer step, for the planner and for dry runs: a backward program and then its update.
 Program train_program(const ModelSpec& model, const Strategy& strategy, int stage, int micro_batches);
 
 // Runs micro-batches forward through every unit, and keeps only the last unit's outputs.

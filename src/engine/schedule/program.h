@@ -16,8 +16,8 @@ struct Resource {
   enum Kind {
     // Transient kinds live from their first write to a release. These belong to one micro-batch:
     batch,
-    activation,           // the input of unit `index`
-    activation_gradient,  // the gradient of that input
+    activation,           // all the activations that enter unit `index`
+    activation_gradient,  // their gradients
     saved,                // the tensors that unit `index` saves for backward
     restored,             // those tensors, fetched back after activation offload
     // These transient kinds belong to parameter group `index`:
@@ -48,18 +48,18 @@ struct Resource {
 
 struct Instruction {
   enum Op {
-    load,        // puts a micro-batch on the device
-    forward,     // runs the forward of unit `target`
-    backward,    // runs the backward of unit `target`
-    exchange,    // sends what it reads to other stages, and at the same time receives what it writes
-    gather,      // all-gathers group `target`'s weights over one hop (within a node, or between nodes)
-    reduce,      // reduce-scatters group `target`'s gradients over one hop
-    all_reduce,  // sums a shard's gradients over its replicas, or over the stages that it is tied across
-    fetch,       // brings offloaded saved tensors or weights to the device, or adds offloaded gradients to new ones
-    evict,       // offloads saved tensors or a gradient shard; for final gradients, also sums their squares
-    measure,     // sums the squares of a shard's gradients, for the gradient norm
-    clip,        // computes the global gradient norm, which sets the clipping scale
-    update,      // runs the optimizer on group `target`
+    load,         // puts a micro-batch on the device
+    forward,      // runs the forward of unit `target`
+    backward,     // runs the backward of unit `target`
+    exchange,     // sends what it reads to other stages, and at the same time receives what it writes
+    gather,       // all-gathers group `target`'s weights over one hop (within a node, or between nodes)
+    reduce,       // reduce-scatters group `target`'s gradients over one hop
+    all_reduce,   // sums a shard's gradients over its replicas, or over the stages that it is tied across
+    fetch,        // brings offloaded saved tensors or weights to the device, or adds offloaded gradients to new ones
+    evict,        // offloads saved tensors or a gradient shard; for final gradients, also sums their squares
+    sum_squares,  // sums the squares of a shard's gradients, for the gradient norm
+    clip,         // computes the global gradient norm, which sets the clipping scale
+    update,       // runs the optimizer on group `target`
     update_offloaded,  // updates the offloaded groups that it writes, a slice at a time
     release,           // frees what it writes
   };
@@ -81,6 +81,10 @@ struct Instruction {
   bool moves_saved_tensors() const {
     return (op == fetch && writes[0].kind == Resource::restored) || (op == evict && reads[0].kind == Resource::saved);
   }
+  // Whether it fetches offloaded gradients into a new buffer, in place of adding them to one that a backward wrote.
+  bool starts_gradient_buffer() const {
+    return op == fetch && writes[0].kind == Resource::unreduced && !reads_from(writes[0]);
+  }
   bool runs_unit() const { return op == forward || op == backward; }
   bool reads_from(const Resource& resource) const { return std::ranges::find(reads, resource) != reads.end(); }
   bool writes_to(const Resource& resource) const { return std::ranges::find(writes, resource) != writes.end(); }
@@ -91,6 +95,12 @@ inline const Resource* find_kind(const std::vector<Resource>& resources, Resourc
   const auto found = std::ranges::find(resources, kind, &Resource::kind);
   return found == resources.end() ? nullptr : &*found;
 }
+
+// The place of a backward program among those whose gradients one optimizer step uses.
+struct Accumulation {
+  bool is_first = true;  // it overwrites the gradients of the previous step
+  bool is_last = true;   // it finishes the gradients' reduction, overlapped with its compute
+};
 
 // A step, as a list of instructions. An instruction can access only the resources that it declares.
 using Program = std::vector<Instruction>;

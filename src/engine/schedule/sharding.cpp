@@ -56,23 +56,22 @@ class GatherWriter {
 struct ReductionWriter {
   Resource whole;
   Placement placement;
-  int micro_batch;
+  int micro_batch = 0;
+  bool adds_to_shard = false;  // the shard already holds gradients of this step
 
   Resource shard_gradients() const { return {gradients, whole.index}; }
   bool is_offloaded() const { return placement.gradients_tier != Tier::device; }
   // Offloaded gradients finish their reduction inside the unsharded buffer, and are evicted from there.
   Resource latest() const { return is_offloaded() ? whole : shard_gradients(); }
 
-  // For any buffer but the group's first, the shard already holds gradients, which must be added in.
   void reduce_into_shard(Program& out) const {
-    const bool later = whole.instance > 0;
     if (placement.nodes > 1)
       out.push_back({Instruction::reduce, whole.index, micro_batch, {whole}, {whole}, Axis::shard});
     if (placement.shards() > 1) {
       out.push_back({Instruction::reduce, whole.index, micro_batch, {whole}, {latest()}, placement.shard_hop()});
-      if (later && !is_offloaded()) out.back().reads.push_back(shard_gradients());
+      if (adds_to_shard && !is_offloaded()) out.back().reads.push_back(shard_gradients());
     }
-    if (later && is_offloaded())
+    if (adds_to_shard && is_offloaded())
       out.push_back({Instruction::fetch, whole.index, micro_batch, {shard_gradients(), whole}, {whole}});
   }
 
@@ -86,6 +85,20 @@ struct ReductionWriter {
     if (final) out.back().writes.push_back({squares, whole.index});
   }
 };
+
+// Emits the instructions that make a group's gradient shard final: the sums over its replicas and its tied stages.
+//
+// The all-reduces of tied weights cannot finish before the first stage's last backward, so they go in `at_end`. If the
+// last stage started one sooner, it would block a GPU that synchronises all its streams (as it does to load a kernel),
+// and the first stage would never get that far.
+void finish_reduction(const ReductionWriter& writer, const ModelSpec& model, const Strategy& strategy, Program& next,
+                      Program& at_end) {
+  const Axis replicas = writer.placement.replica_axis();
+  if (strategy.mesh.size(replicas) > 1) writer.all_reduce_over(replicas, next);
+  const bool tied = strategy.mesh.stages > 1 && stages_holding(writer.whole.index, model, strategy).size() > 1;
+  if (tied) writer.all_reduce_over(Axis::ends, at_end);
+  writer.evict_if_offloaded(true, tied ? at_end : next);
+}
 
 // Moves each chosen instruction to just before the forward or backward that precedes it.
 void hoist_by_one_unit(Program::iterator begin, Program::iterator end, const auto& is_chosen) {
@@ -114,7 +127,7 @@ void add_gathers(Program& program, const ModelSpec& model, const Strategy& strat
   program = std::move(out);
 }
 
-void add_reductions(Program& program, const ModelSpec& model, const Strategy& strategy) {
+void add_reductions(Program& program, const ModelSpec& model, const Strategy& strategy, Accumulation accumulation) {
   std::map<int, int> writes_left;
   for (const Instruction& instruction : program) {
     for (const Resource& written : instruction.writes) {
@@ -122,38 +135,54 @@ void add_reductions(Program& program, const ModelSpec& model, const Strategy& st
     }
   }
   std::map<int, int> buffers;
-  // The all-reduces of tied weights cannot finish before the first stage's last backward, so they go at the end. If the
-  // last stage started one sooner, it would block a GPU that synchronises all its streams (as it does to load a
-  // kernel), and the first stage would never get that far.
   Program tied_reductions;
   Program out;
   for (Instruction& instruction : program) {
     Program after;
     for (Resource& written : instruction.writes) {
       if (written.kind != gradients) continue;
-      const Resource shard_gradients = written;
-      const int group = shard_gradients.index;
+      const int group = written.index;
       const Placement placement = place(model.groups[group], strategy);
       --writes_left[group];
-      const bool last = writes_left[group] == 0;
+      const bool is_final = accumulation.is_last && writes_left[group] == 0;
       if (placement.gradients == Lifetime::use) {
         written = {unreduced, group, buffers[group]};
         ++buffers[group];
+      } else {
+        // A persistent buffer accumulates in place, and is reduced only once.
+        if (!accumulation.is_first) instruction.reads.push_back(written);
+        if (!is_final) continue;
       }
-      if (!last && written == shard_gradients) continue;
-      const ReductionWriter writer{written, placement, instruction.micro_batch};
+      const bool adds_to_shard = written.transient() && (written.instance > 0 || !accumulation.is_first);
+      const ReductionWriter writer{written, placement, instruction.micro_batch, adds_to_shard};
       writer.reduce_into_shard(after);
-      if (last && strategy.mesh.size(placement.replica_axis()) > 1)
-        writer.all_reduce_over(placement.replica_axis(), after);
-      const bool tied = last && strategy.mesh.stages > 1 && stages_holding(group, model, strategy).size() > 1;
-      if (tied) writer.all_reduce_over(Axis::ends, tied_reductions);
-      writer.evict_if_offloaded(last, tied ? tied_reductions : after);
+      if (is_final) {
+        finish_reduction(writer, model, strategy, after, tied_reductions);
+      } else {
+        writer.evict_if_offloaded(false, after);
+      }
     }
     out.push_back(std::move(instruction));
     std::ranges::move(after, std::back_inserter(out));
   }
   std::ranges::move(tied_reductions, std::back_inserter(out));
   program = std::move(out);
+}
+
+Program deferred_reductions(const std::set<int>& groups, const ModelSpec& model, const Strategy& strategy) {
+  Program program;
+  Program tied_reductions;
+  for (const int group : groups) {
+    ReductionWriter writer{.whole = {gradients, group}, .placement = place(model.groups[group], strategy)};
+    if (writer.placement.gradients == Lifetime::run) writer.reduce_into_shard(program);
+    if (writer.is_offloaded()) {
+      writer.whole = {unreduced, group};
+      program.push_back({Instruction::fetch, group, 0, {writer.shard_gradients()}, {writer.whole}});
+    }
+    finish_reduction(writer, model, strategy, program, tied_reductions);
+  }
+  std::ranges::move(tied_reductions, std::back_inserter(program));
+  return program;
 }
 
 void hoist_prefetches(Program& program, const ModelSpec& model, const Strategy& strategy) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "base/specs/strategy.h"
 #include "engine/schedule/program.h"
 
@@ -11,7 +13,10 @@ namespace braid::engine {
 void add_gathers(Program& program, const ModelSpec& model, const Strategy& strategy);
 
 // Inserts the gradient reductions over ranks and tied stages, each right after its buffer's last write.
-void add_reductions(Program& program, const ModelSpec& model, const Strategy& strategy);
+void add_reductions(Program& program, const ModelSpec& model, const Strategy& strategy, Accumulation accumulation);
+
+// Returns the reductions that are still to do for these groups, when no backward program was the last of its step.
+Program deferred_reductions(const std::set<int>& groups, const ModelSpec& model, const Strategy& strategy);
 
 // Moves all-gathers and fetches earlier, so that they overlap with the compute of earlier units.
 void hoist_prefetches(Program& program, const ModelSpec& model, const Strategy& strategy);

@@ -16,9 +16,11 @@ class MemoryTracker {
   int64_t bytes_of(const Resource& resource) const {
     if (resource.kind == Resource::batch) return footprints_.batch_bytes;
     if (resource.kind == Resource::saved || resource.kind == Resource::restored) return unit_of(resource).saved_bytes;
-    // Token ids are counted with the batch, and the last unit's output is only one number per token.
-    if (is_activation(resource))
-      return resource.index > 0 && resource.index < std::ssize(model_.units) ? footprints_.rows_bytes : 0;
+    if (is_activation(resource)) {
+      // The last unit's output is only one number per token.
+      if (resource.index == std::ssize(model_.units)) return 0;
+      return footprints_.of(model_.units[resource.index], false).entering_bytes;
+    }
     const GroupSpec& group = model_.groups[resource.index];
     const Placement placement = place(group, strategy_);
     if (resource.kind == Resource::unreduced) return placement.whole_elements() * size_of(strategy_.gradient_type);
@@ -115,7 +117,7 @@ class TimeEstimator {
       case Instruction::fetch:
       case Instruction::evict:
         return offload(instruction);
-      case Instruction::measure:
+      case Instruction::sum_squares:
         return compute({.traffic_bytes = gradient_bytes(placement_of(instruction.target)), .tensors = 1});
       case Instruction::update:
         return compute({.traffic_bytes = update_traffic(placement_of(instruction.target)), .tensors = 1});
@@ -151,8 +153,11 @@ class TimeEstimator {
   }
 
   Duration exchange(const Instruction& instruction) {
-    const Duration sending = send(Axis::stage, 1.0 * std::ssize(instruction.reads) * typical_.rows_bytes);
-    return instruction.reads.empty() ? Duration{speeds_.to_ranks[Axis::stage].seconds(typical_.rows_bytes)} : sending;
+    if (instruction.reads.empty())
+      return {speeds_.to_ranks[Axis::stage].seconds(sizes_.bytes_of(instruction.writes[0]))};
+    int64_t bytes = 0;
+    for (const Resource& sent : instruction.reads) bytes += sizes_.bytes_of(sent);
+    return send(Axis::stage, bytes);
   }
 
   Duration collective(const Instruction& instruction) {

@@ -17,20 +17,20 @@ struct UnitFootprint {
   RunFootprint scoring;  // a forward that saves nothing for backward
   RunFootprint forward;
   RunFootprint backward;
+  int64_t entering_bytes = 0;  // the activations that reach it from earlier units
   int64_t saved_bytes = 0;
   int64_t offloaded_activation_bytes = 0;  // the saved tensors' size when offloaded, padded to disk blocks
 };
 
 struct Footprints {
   int64_t batch_bytes = 0;
-  int64_t rows_bytes = 0;  // the hidden states that pass from one unit to the next
-  // Both are indexed by UnitSpec::like.
+  // Both are indexed by UnitSpec::same_work_as.
   std::vector<UnitFootprint> kept;
   std::vector<UnitFootprint> recomputed;
   int64_t gemm_shapes = 0;
 
   const UnitFootprint& of(const UnitSpec& unit, bool recompute) const {
-    return (recompute ? recomputed : kept)[unit.like];
+    return (recompute ? recomputed : kept)[unit.same_work_as];
   }
   // The instruction must be a forward or a backward.
   const RunFootprint& of(const Instruction& instruction, const ModelSpec& model) const;

@@ -74,7 +74,7 @@ void CudaGraphs::drop_stale_recordings() {
 }
 
 nn::DeviceBatch CudaGraphs::load(const Batch& batch) {
-  return {engine_.context, batch, engine_.world.alone(), engine_.pretrained.model.rope, std::nullopt};
+  return {engine_.context, batch, engine_.world.alone(), engine_.pretrained.model.ropes, std::nullopt};
 }
 
 Tensor CudaGraphs::compute(const nn::DeviceBatch& input) {

@@ -31,7 +31,10 @@ Batch batch_of(std::span<Slice> slices) {
   for (const Slice& slice : slices) {
     const Sequence& sequence = *slice.sequence;
     batch.add(std::span(sequence.tokens).subspan(slice.first, slice.count), {},
-              {.first_position = slice.first, .adapter = sequence.adapter, .pages = sequence.pages});
+              {.first_position = slice.first,
+               .sequence_length = std::ssize(sequence.tokens),
+               .adapter = sequence.adapter,
+               .pages = sequence.pages});
     if (slice.reaches_end()) batch.scored_rows.push_back(batch.rows() - 1);
   }
   return batch;
@@ -40,7 +43,9 @@ Batch batch_of(std::span<Slice> slices) {
 }  // namespace
 
 Generator::Generator(engine::Engine& engine, const engine::GeneratorLimits& limits)
-    : limits_(limits), runner_(engine, limits), scheduler_(limits.pages(), limits.sequences, limits.pass_tokens) {}
+    : limits_(limits),
+      runner_(engine, limits),
+      scheduler_(limits.pages(), limits.sequences, limits.pass_tokens, engine.spec().longest_forked_sequence()) {}
 
 void Generator::submit(Request request) {
   expect(is_leader() && !request.prompt.empty() && request.max_tokens > 0 && request.most_tokens() <= limits_.context,

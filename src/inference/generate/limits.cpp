@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "engine/layout/costs.h"
+#include "model/architectures/read_config.h"
 
 namespace braid::inference {
 namespace {
@@ -24,19 +25,20 @@ int64_t bytes_for_cache(const engine::Engine& engine) {
   return (usable_memory_bytes() / engine.world.ranks_on_own_node() - resident_bytes()) / 2;
 }
 
-int64_t cache_tokens_that_fit(engine::Engine& engine, const GeneratorConfig& config) {
-  const int64_t token_bytes =
-      std::max<int64_t>(engine::cache_bytes_of_token(engine.spec(), engine.strategy, engine.stage()), 1);
+int64_t cache_tokens_that_fit(engine::Engine& engine, const GeneratorConfig& config, int64_t sequences) {
+  const engine::CacheBytes needed = engine::cache_bytes_on_stage(engine.spec(), engine.strategy, engine.stage());
+  const int64_t token_bytes = std::max<int64_t>(needed.per_token, 1);
+  const int64_t state_bytes = sequences * needed.per_sequence;
   const int64_t cache_bytes = bytes_for_cache(engine);
   if (config.cache_tokens) {
     const c10::Device device = engine.context.device();
-    const int64_t free = device.is_cpu() ? 2 * cache_bytes : ops::free_memory_bytes(device);
+    const int64_t free = (device.is_cpu() ? 2 * cache_bytes : ops::free_memory_bytes(device)) - state_bytes;
     if (*config.cache_tokens <= free / token_bytes) return *config.cache_tokens;
     throw InputError("cache_tokens: {} need {}, and {} is left beside the weights", *config.cache_tokens,
                      log::bytes(*config.cache_tokens * token_bytes), log::bytes(std::max<int64_t>(free, 0)));
   }
   const auto tokens_per_rank =
-      comm::all_gather(engine.world.everyone(), cache_bytes / token_bytes).get<std::vector<int64_t>>();
+      comm::all_gather(engine.world.everyone(), (cache_bytes - state_bytes) / token_bytes).get<std::vector<int64_t>>();
   return std::max(std::ranges::min(tokens_per_rank) / kPageTokens, int64_t{1}) * kPageTokens;
 }
 
@@ -50,7 +52,7 @@ engine::GeneratorLimits choose_limits(engine::Engine& engine, const GeneratorCon
       .pass_tokens = config.micro_batch_tokens.value_or(on_cpu ? kPassTokensOnCpu : kPassTokensElsewhere)};
   // Prefill is chunked finely only so that it does not stall other sequences.
   if (limits.sequences == 1) limits.pass_tokens = engine.micro_batch_tokens;
-  limits.cache_tokens = cache_tokens_that_fit(engine, config);
+  limits.cache_tokens = cache_tokens_that_fit(engine, config, limits.sequences);
   if (!config.cache_tokens)
     limits.cache_tokens = std::min(limits.cache_tokens, limits.sequences * round_up(context, kPageTokens));
   limits.context = std::min(context, limits.cache_tokens);
@@ -62,7 +64,8 @@ engine::GeneratorLimits choose_limits(engine::Engine& engine, const GeneratorCon
 }
 
 int64_t context_of(const model::Pretrained& pretrained, const GeneratorConfig& config) {
-  model::ConfigReader reader(pretrained.config_json, pretrained.source.base / "config.json");
+  const Json text_config = model::text_config_with_defaults(pretrained.config_json);
+  model::ConfigReader reader(text_config, pretrained.source.base / "config.json");
   const int64_t trained = reader.count("max_position_embeddings", kDefaultContext);
   if (config.max_context > trained)
     log::warn("max_context is {}, and the model's max_position_embeddings {}", *config.max_context, trained);

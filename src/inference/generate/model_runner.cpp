@@ -1,6 +1,7 @@
 #include "inference/generate/model_runner.h"
 
 #include "backend/comm/messages.h"
+#include "engine/layout/costs.h"
 
 namespace braid::inference {
 namespace {
@@ -9,8 +10,8 @@ Json as_message(const Batch& batch) {
   Json segments = Json::array();
   for (const Segment& segment : batch.segments) {
     const auto first = batch.tokens.begin() + segment.begin;
-    segments.push_back(
-        {std::vector(first, first + segment.length), segment.first_position, segment.adapter, segment.pages});
+    segments.push_back({std::vector(first, first + segment.length), segment.first_position, segment.sequence_length,
+                        segment.adapter, segment.pages});
   }
   return Json::array({segments, batch.scored_rows});
 }
@@ -18,8 +19,9 @@ Json as_message(const Batch& batch) {
 Batch from_message(const Json& message) {
   Batch batch;
   for (const Json& segment : message[0]) {
-    batch.add(segment[0].get<std::vector<int32_t>>(), {},
-              {.first_position = segment[1], .adapter = segment[2], .pages = segment[3]});
+    batch.add(
+        segment[0].get<std::vector<int32_t>>(), {},
+        {.first_position = segment[1], .sequence_length = segment[2], .adapter = segment[3], .pages = segment[4]});
   }
   message[1].get_to(batch.scored_rows);
   return batch;
@@ -30,7 +32,7 @@ Batch from_message(const Json& message) {
 ModelRunner::ModelRunner(engine::Engine& engine, const engine::GeneratorLimits& limits)
     : engine_(engine),
       leader_(engine.strategy.mesh.members(Axis::stage, engine.world.rank()).back()),
-      state_{.pages = limits.pages() + 1},
+      state_{engine::cache_capacity(limits)},
       held_(engine.run(engine.gather_program(), {}).held),
       inputs_{.decode = &state_, .held = &held_},
       program_(engine.decode_program()),

@@ -36,6 +36,7 @@ void Scheduler::remove(Sequence& sequence) {
 }
 
 std::vector<Slice> Scheduler::next_pass() {
+  restart_outgrown_sequences();
   make_room_for_running();
   make_room_for_next_group();
   std::vector<Slice> slices;
@@ -78,6 +79,13 @@ void Scheduler::preempt(Sequence& sequence) {
   --group.running;
   // A group that has lost its last slot goes before those that have not started yet.
   if (group.running == 0) group.turn = -preemptions_;
+}
+
+// The cached tokens of a sequence that has grown too long to fork were computed for a short one.
+void Scheduler::restart_outgrown_sequences() {
+  for (Sequence* sequence : std::vector(running_.rbegin(), running_.rend())) {
+    if (sequence->uses_prefix_cache && !can_fork(*sequence)) preempt(*sequence);
+  }
 }
 
 void Scheduler::make_room_for_running() {
@@ -125,6 +133,8 @@ Sequence& Scheduler::admit_from(Group& group) {
 }
 
 void Scheduler::reuse_cached_prefix(Sequence& sequence) {
+  sequence.uses_prefix_cache = can_fork(sequence);
+  if (!sequence.uses_prefix_cache) return;
   // The last token is always computed, since its logits are needed.
   sequence.pages =
       pool_.acquire_cached_prefix(sequence.adapter, std::span(sequence.tokens).first(sequence.tokens.size() - 1));
@@ -144,6 +154,7 @@ Slice Scheduler::advance(Sequence& sequence, int64_t budget) {
                     .first = sequence.computed,
                     .count = std::min(budget, std::ssize(sequence.tokens) - sequence.computed)};
   sequence.computed += slice.count;
+  if (!sequence.uses_prefix_cache) return slice;
   // Cache the full pages before the pass has run, so that prompts that arrive together share their prefix.
   for (int64_t full = slice.first / kPageTokens + 1; full <= sequence.computed / kPageTokens; ++full)
     pool_.cache_full_page(sequence.adapter, std::span(sequence.pages).first(full), sequence.tokens);

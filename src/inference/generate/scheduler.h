@@ -3,6 +3,7 @@
 #include <deque>
 #include <map>
 
+#include "base/specs/model_spec.h"
 #include "inference/generate/page_pool.h"
 
 namespace braid::inference {
@@ -14,6 +15,7 @@ struct Sequence {
   // The scheduler sets these:
   std::vector<int32_t> pages{};
   int64_t computed = 0;                    // tokens whose keys and values are in the pages, once the pass has run
+  bool uses_prefix_cache = true;           // since it last started
   std::optional<int64_t> reused_tokens{};  // prompt tokens found in the prefix cache when it first started
 };
 
@@ -41,8 +43,9 @@ struct SchedulerStats {
 // sequence always makes progress.
 class Scheduler {
  public:
-  Scheduler(int64_t pages, int64_t max_running, int64_t pass_tokens)
-      : pool_(pages), max_running_(max_running), pass_tokens_(pass_tokens) {}
+  // A sequence of more than `longest_forked` tokens neither reads nor fills the prefix cache. See MixerSpec.
+  Scheduler(int64_t pages, int64_t max_running, int64_t pass_tokens, int64_t longest_forked = kAnyLength)
+      : pool_(pages), max_running_(max_running), pass_tokens_(pass_tokens), longest_forked_(longest_forked) {}
 
   // The sequence must keep its address until it is removed, and must fit in the pool on its own.
   void add(Sequence& sequence);
@@ -64,6 +67,8 @@ class Scheduler {
   Group& next_group();
   Sequence& next_to_preempt();
   void preempt(Sequence& sequence);
+  bool can_fork(const Sequence& sequence) const { return std::ssize(sequence.tokens) <= longest_forked_; }
+  void restart_outgrown_sequences();
   void make_room_for_running();
   void make_room_for_next_group();
   bool has_room_for(Sequence& sequence);
@@ -76,6 +81,7 @@ class Scheduler {
   PagePool pool_;
   int64_t max_running_;
   int64_t pass_tokens_;
+  int64_t longest_forked_;
   std::vector<Sequence*> running_;  // the oldest first; only the last can be in the middle of its prefill
   std::map<int64_t, Group> groups_;
   int64_t waiting_ = 0;

@@ -10,10 +10,10 @@
 #include "checkpoint/safetensors/safetensors.h"
 #include "checkpoint/storage/points.h"
 #include "checkpoint/storage/written_files.h"
-#include "model/architectures/architectures.h"
-#include "model/architectures/rope_config.h"
+#include "model/architectures/read_config.h"
 #include "model/export/exported_values.h"
 #include "model/export/lockstep_write.h"
+#include "model/export/towers.h"
 #include "model/hf/adapter_tensors.h"
 #include "model/hf/base_record.h"
 #include "model/hf/expert_files.h"
@@ -23,9 +23,11 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::array<std::string_view, 8> kTokenizerFiles{
-    "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "vocab.json",
-    "merges.txt",     "tokenizer.model",       "chat_template.jinja"};
+// The files of the tokenizer, and of a wrapper's processor.
+constexpr auto kTokenizerFiles = std::to_array<std::string_view>(
+    {"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "vocab.json",
+     "merges.txt", "tokenizer.model", "chat_template.jinja", "chat_template.json", "preprocessor_config.json",
+     "processor_config.json"});
 constexpr std::array<std::string_view, 6> kModelFiles{
     "config.json",         "generation_config.json",    "model.safetensors.index.json",
     "adapter_config.json", "adapter_model.safetensors", kChangedBaseFile};
@@ -55,9 +57,11 @@ void write_chat_templates(const Path& folder, const std::map<std::string, std::s
     fs::create_directories((folder / name).parent_path());
     write_file_atomically(folder / name, text);
   }
-  // Some programs prefer the template in this file, so it must not keep an older one.
+  if (templates.empty()) return;
+  // Some programs prefer the template in these two files, so they must not keep an older one.
+  fs::remove(folder / "chat_template.json");
   const Path config_path = folder / "tokenizer_config.json";
-  if (templates.empty() || !fs::exists(config_path)) return;
+  if (!fs::exists(config_path)) return;
   if (Json config = read_json_object(config_path); config.erase("chat_template") > 0) write_json(config_path, config);
 }
 
@@ -110,25 +114,17 @@ std::string origin_of_weights(const Pretrained& pretrained, const ExportRequest&
 void write_model(const Pretrained& pretrained, const ExportRequest& request,
                  const std::vector<checkpoint::TensorToWrite>& tensors,
                  const checkpoint::StoredTensors* before_training = nullptr) {
-  Json config = pretrained.config_json;
-  config.erase("quantization_config");
-  // _name_or_path is often a folder on the machine that saved the base.
-  config.erase("_name_or_path");
-  if (pretrained.config.latent) {
-    // Neither the multi-token head nor DeepSeek's own code is copied.
-    config["num_nextn_predict_layers"] = 0;
-    config.erase("auto_map");
+  Json config = exported_config(pretrained.config_json, pretrained.config);
+  for (const char* key : {"dtype", "torch_dtype"}) {
+    const char* name = request.dtype == DType::bf16 ? "bfloat16" : "float32";
+    config[key] = name;
+    text_section(config)[key] = name;
   }
-  use_both_rope_spellings(config);
-  config["architectures"] = {pretrained.config.architecture->class_name};
-  config["tie_word_embeddings"] = pretrained.config.tied;
-  config["dtype"] = request.dtype == DType::bf16 ? "bfloat16" : "float32";
-  config["torch_dtype"] = config["dtype"];
-  write_folder(pretrained, request, "config.json", config, [&](const Path& folder) {
-    checkpoint::write_model_weights(
-        folder, checked_and_downcast(tensors, request.dtype, origin_of_weights(pretrained, request), before_training),
-        request.dtype);
-  });
+  const std::vector<checkpoint::TensorToWrite> all =
+      with_towers(checked_and_downcast(tensors, request.dtype, origin_of_weights(pretrained, request), before_training),
+                  request.dtype, pretrained);
+  write_folder(pretrained, request, "config.json", config,
+               [&](const Path& folder) { checkpoint::write_model_weights(folder, all, request.dtype); });
 }
 
 bool trains_tied_matrix(const Pretrained& pretrained) {
@@ -159,7 +155,7 @@ checkpoint::TensorToWrite to_write(const ModelSpec& model, int group, const Tens
     read(group, tensor, part, [&](const Tensor& run) { runs.push_back(run.cpu()); });
     sink(at::cat(runs).view({tensor.shape[0], -1}).t().contiguous());
   };
-  return {part.name, part.shape, produce, model.groups[group].exact};
+  return {part.name, part.shape, produce, model.groups[group].exact ? std::optional(DType::f32) : std::nullopt};
 }
 
 std::vector<checkpoint::TensorToWrite> tensors_of_model(const Pretrained& pretrained, const ReadPart& read) {
@@ -167,7 +163,7 @@ std::vector<checkpoint::TensorToWrite> tensors_of_model(const Pretrained& pretra
   std::vector<checkpoint::TensorToWrite> tensors;
   for (int group = 0; group < std::ssize(model.groups); ++group) {
     for (const TensorSpec& tensor : model.groups[group].tensors) {
-      if (is_only_in_adapter(tensor)) continue;
+      if (tensor.is_only_in_adapter()) continue;
       for (const FilePart& part : parts_in_model_files(tensor, pretrained.config))
         tensors.push_back(to_write(model, group, tensor, part, read));
     }
@@ -196,7 +192,7 @@ std::vector<checkpoint::TensorToWrite> tensors_of_adapter(const Pretrained& pret
         add(key_of_carried_tensor(pretrained, tensor.name), as_loaded);
       }
       // PEFT gives each use of a tied matrix its own copy.
-      if (trains_tied_matrix(pretrained) && tensor.name == kEmbeddingModule + ".weight")
+      if (trains_tied_matrix(pretrained) && tensor.kind == TensorKind::embedding)
         add(kAdapterKeyPrefix + kHeadModule + ".weight", read_trained);
     }
   }
@@ -208,7 +204,8 @@ std::vector<checkpoint::TensorToWrite> tensors_to_export(const Pretrained& pretr
                                                          const ReadPart& read) {
   std::vector<checkpoint::TensorToWrite> tensors =
       as_adapter ? tensors_of_adapter(pretrained, read) : tensors_of_model(pretrained, read);
-  std::ranges::stable_partition(tensors, &checkpoint::TensorToWrite::exact);
+  std::ranges::stable_partition(tensors,
+                                [](const checkpoint::TensorToWrite& tensor) { return tensor.own_dtype.has_value(); });
   return tensors;
 }
 
@@ -218,14 +215,15 @@ void write_adapter(const Pretrained& pretrained, const ExportRequest& request,
   config["base_model_name_or_path"] = pretrained.source.base_name;
   config["revision"] = pretrained.source.base_revision.empty() ? Json() : Json(pretrained.source.base_revision);
   // PEFT loads only the copies that the config names.
-  for (const std::string& module : {kEmbeddingModule, kHeadModule}) {
+  for (const std::string& module : {pretrained.config.embedding_module(), kHeadModule}) {
     if (trains_tied_matrix(pretrained) && !pretrained.tuning.adapter->saves(module))
       config["modules_to_save"].push_back(module);
   }
+  exclude_towers(config, pretrained);
+  const std::vector<checkpoint::TensorToWrite> all = with_adapter_of_towers(
+      checked_and_downcast(tensors, request.dtype, origin_of_weights(pretrained, request)), request.dtype, pretrained);
   write_folder(pretrained, request, "adapter_config.json", config, [&](const Path& folder) {
-    checkpoint::write_safetensors(folder / "adapter_model.safetensors",
-                                  checked_and_downcast(tensors, request.dtype, origin_of_weights(pretrained, request)),
-                                  request.dtype);
+    checkpoint::write_safetensors(folder / "adapter_model.safetensors", all, request.dtype);
     write_json(folder / kChangedBaseFile, record_of_base(pretrained));
   });
 }
@@ -243,38 +241,38 @@ class ExpertMerger {
 
   Tensor merged(const TensorSpec& tensor, const FilePart& part, QuantType quant_type) {
     Tensor weight = base_part(pretrained_, tensor, part, quant_type);
-    const auto lora_a = pretrained_.stored.find(tensor.name + ".lora_A.weight");
+    const auto lora_a = pretrained_.stored.find(tensor.name + kLoraASuffix);
     if (lora_a == pretrained_.stored.end()) return weight;
     if (name_ != tensor.name) {
       name_ = tensor.name;
-      lora_b_ = pretrained_.stored.at(tensor.name + ".lora_B.weight").read_all().flatten(0, 1);
+      lora_b_ = pretrained_.stored.at(tensor.name + kLoraBSuffix).read_all().flatten(0, 1);
+      const ExpertMatrices matrices = matrices_of(tensor, pretrained_.config);
+      scale_ = pretrained_.tuning.adapter->of_experts(matrices.name, matrices.projections)->scale;
     }
     const int64_t first_row = part.begin / tensor.shape[2];
-    const ExpertMatrices matrices = matrices_of(tensor, pretrained_.config);
     return weight.addmm_(lora_b_.narrow(0, first_row, part.shape[0]),
-                         lora_a->second.read_rows(first_row / tensor.shape[1], 1)[0], 1,
-                         pretrained_.tuning.adapter->of_experts(matrices.name, matrices.projections)->scale);
+                         lora_a->second.read_rows(first_row / tensor.shape[1], 1)[0], 1, scale_);
   }
 
  private:
   const Pretrained& pretrained_;
   std::string name_;
   Tensor lora_b_;
+  double scale_ = 1;
 };
 
 Tensor merged(const Pretrained& pretrained, const TensorSpec& tensor, const FilePart& part, QuantType quant_type) {
-  const std::string& name = tensor.name;
   Tensor weight = base_part(pretrained, tensor, part, quant_type);
-  const std::string module = name.substr(0, name.rfind('.'));
+  const std::string module = tensor.module();
   if (const auto rows = pretrained.stored.find(module + kTokenRowsSuffix); rows != pretrained.stored.end()) {
     for (int64_t row = 0; const int64_t id : pretrained.tuning.adapter->token_ids(module)) {
       rows->second.read(row * weight.size(1), weight[id]);
       ++row;
     }
   }
-  const auto lora_a = pretrained.stored.find(module + ".lora_A.weight");
-  if (!name.ends_with(".weight") || lora_a == pretrained.stored.end()) return weight;
-  const Tensor lora_b = pretrained.stored.at(module + ".lora_B.weight").read_all();
+  const auto lora_a = pretrained.stored.find(module + kLoraASuffix);
+  if (tensor.kind != TensorKind::linear || lora_a == pretrained.stored.end()) return weight;
+  const Tensor lora_b = pretrained.stored.at(module + kLoraBSuffix).read_all();
   weight.addmm_(lora_b, lora_a->second.read_all(), 1, pretrained.tuning.adapter->scale(module));
   if (!pretrained.tuning.adapter->is_dora()) return weight;
   return weight.mul_(pretrained.stored.at(module + kMagnitudeSuffix).read_all().div_(weight.norm(2, 1)).unsqueeze(1));
@@ -343,11 +341,12 @@ void export_stored(const Pretrained& pretrained, const ExportRequest& request) {
 }
 
 void export_merged(const Pretrained& pretrained, const ExportRequest& request) {
+  check_towers_are_unchanged(pretrained);
   ExpertMerger experts(pretrained);
   const auto read = [&](int group, const TensorSpec& tensor, const FilePart& part, const checkpoint::TensorSink& sink) {
     const QuantType quant_type = pretrained.model.spec.groups[group].quant_type;
-    sink(tensor.shape.size() == 3 ? experts.merged(tensor, part, quant_type)
-                                  : merged(pretrained, tensor, part, quant_type));
+    sink(tensor.kind == TensorKind::experts ? experts.merged(tensor, part, quant_type)
+                                            : merged(pretrained, tensor, part, quant_type));
   };
   write_model(pretrained, request, tensors_to_export(pretrained, false, read));
 }

@@ -47,7 +47,7 @@ std::vector<checkpoint::TensorToWrite> checked_and_downcast(std::vector<checkpoi
                                                             const std::string& origin,
                                                             const checkpoint::StoredTensors* before_training) {
   for (checkpoint::TensorToWrite& tensor : tensors) {
-    const DType type = tensor.exact ? DType::f32 : dtype;
+    const DType type = tensor.own_dtype.value_or(dtype);
     tensor.produce = [produce = tensor.produce, name = tensor.name, type, origin,
                       before_training](const checkpoint::TensorSink& sink) {
       int64_t begin = 0;

@@ -4,99 +4,163 @@
 #include <limits>
 
 #include "base/log.h"
-#include "model/architectures/architectures.h"
-#include "model/architectures/rope_config.h"
+#include "model/architectures/read_config.h"
 
 namespace braid::gguf {
 namespace {
 
-std::string name_in_llama_cpp(const model::ModelConfig& config, model::ConfigReader& reader) {
-  const std::string_view type = config.architecture->model_type;
-  if (type == "llama" || type == "mistral") return "llama";
-  if (type == "qwen2" && config.query_heads * config.head_size != config.hidden)
-    reader.refuse("head_dim", "llama.cpp's qwen2 needs heads that add up to hidden_size");
-  if (type == "qwen3" && config.out_bias) reader.refuse("attention_bias", "llama.cpp's qwen3 has no output bias");
-  if (type != "qwen2" && type != "qwen3") reader.refuse("model_type", "its export as GGUF is not implemented");
-  return std::string(type);
-}
+using model::AttentionSpec;
+using model::RopeSpec;
+using model::RopeType;
 
 uint32_t as_count(double value) {
   return static_cast<uint32_t>(std::min<double>(value, std::numeric_limits<int32_t>::max()));
 }
 
-// llama.cpp ignores the sliding window, which makes no difference as long as the context fits in the window.
-uint32_t context_length(const model::ModelConfig& config, const model::RopeScaling& rope, model::ConfigReader& reader) {
-  double context = static_cast<double>(reader.count("max_position_embeddings"));
-  if (rope.type == "yarn") context = std::max(context, rope.original_context * rope.factor);
-  const int64_t window = std::ranges::max(config.windows);
-  if (window == 0 || window >= as_count(context)) return as_count(context);
-  log::warn("llama.cpp ignores this model's sliding_window, so the file's context is {} tokens, and not {}", window,
-            as_count(context));
-  return window;
-}
-
-Metadata shape_keys(const model::ModelConfig& config) {
-  Metadata keys{{"attention.layer_norm_rms_epsilon", static_cast<float>(config.norm_epsilon)}};
-  const std::map<std::string, int64_t> counts{{"vocab_size", config.vocabulary},
-                                              {"block_count", config.layers},
-                                              {"embedding_length", config.hidden},
-                                              {"feed_forward_length", config.intermediate},
-                                              {"attention.head_count", config.query_heads},
-                                              {"attention.head_count_kv", config.kv_heads},
-                                              {"attention.key_length", config.head_size},
-                                              {"attention.value_length", config.head_size},
-                                              {"rope.dimension_count", config.head_size}};
-  for (const auto& [key, count] : counts) keys[key] = static_cast<uint32_t>(count);
-  return keys;
-}
-
-bool keys_describe(const model::RopeScaling& rope) {
-  return rope.type == "yarn" ? rope.has_usual_band : rope.type != "llama3";
-}
-
-Metadata rope_keys(const model::ModelConfig& config, const model::RopeScaling& rope) {
-  Metadata keys{{"rope.freq_base", static_cast<float>(rope.theta)}};
-  double own_gain = 1;  // the attention factor that llama.cpp applies by itself
-  if (rope.type != "default" && keys_describe(rope)) {
-    keys["rope.scaling.type"] = rope.type;
-    keys["rope.scaling.factor"] = static_cast<float>(rope.factor);
-    if (rope.type == "yarn") {
-      keys["rope.scaling.original_context_length"] = as_count(rope.original_context);
-      own_gain = 1 + 0.1 * std::log(std::max(rope.factor, 1.0));
-    }
-  }
-  if (const double gain = config.rope.amplitude / own_gain; std::abs(gain - 1) > 1e-6)
-    keys["rope.scaling.attn_factor"] = static_cast<float>(gain);
-  return keys;
-}
-
-std::vector<float> divisors_of(const model::ModelConfig& config, double theta) {
-  std::vector<float> divisors = model::unscaled_rope(theta, config.head_size).radians_per_token;
-  for (size_t pair = 0; pair < divisors.size(); ++pair) divisors[pair] /= config.rope.radians_per_token[pair];
+std::vector<float> divisors_of(const RopeSpec& rope, const std::vector<float>& frequencies) {
+  std::vector<float> divisors = model::unscaled_rope(rope.theta, rope.frequencies.rotated_size()).radians_per_token;
+  for (size_t pair = 0; pair < divisors.size(); ++pair) divisors[pair] /= frequencies[pair];
   return divisors;
 }
+
+// Writes the keys that describe a model's layers. GGUF has one value of each for the whole model.
+class KeyWriter {
+ public:
+  KeyWriter(const model::ModelConfig& model, model::ConfigReader& config, TargetArchitecture& target)
+      : model_(model), config_(config), target_(target), layers_(model.all<AttentionSpec>()) {
+    for (const AttentionSpec* layer : layers_) window_ = std::max(window_, layer->scores.window);
+  }
+
+  void write() {
+    check_what_llama_cpp_assumes();
+    write_sizes();
+    write_rope();
+    write_context();
+    if (target_.map.sliding_period > 0) write_sliding_layers();
+  }
+
+ private:
+  const std::string& name() const { return target_.map.architecture; }
+  void set(std::string_view key, Value value) {
+    target_.metadata[fmt::format("{}.{}", name(), key)] = std::move(value);
+  }
+  void set_count(std::string_view key, double count) { set(key, as_count(count)); }
+  void set_number(std::string_view key, double number) { set(key, static_cast<float>(number)); }
+
+  // Returns the RoPE of the full layers, or if there are none, of the sliding ones.
+  const RopeSpec& main_rope() const {
+    const auto full = std::ranges::find(layers_, 0, [](const AttentionSpec* layer) { return layer->scores.window; });
+    return *(full != layers_.end() ? *full : layers_.front())->rope;
+  }
+
+  void check_what_llama_cpp_assumes() const {
+    const model::GgufMap& map = target_.map;
+    if ((model_.first<model::MlpSpec>()->activation == Activation::gelu_tanh) != map.gelu) {
+      config_.refuse(config_.find("hidden_activation") != nullptr ? "hidden_activation" : "hidden_act",
+                     fmt::format("llama.cpp's {} always uses {}", name(), map.gelu ? "GELU" : "SiLU"));
+    }
+    const AttentionSpec& attention = *layers_.front();
+    const double scale = map.score_scale > 0 ? map.score_scale : 1 / std::sqrt(attention.head_size);
+    if (std::abs(scale * attention.scores.divisor_for(attention.head_size) - 1) > 1e-6) {
+      config_.refuse("query_pre_attn_scalar",
+                     fmt::format("llama.cpp's {} would take it to be {:g}", name(), 1 / (scale * scale)));
+    }
+  }
+
+  void write_sizes() {
+    const AttentionSpec& attention = *layers_.front();
+    set_count("vocab_size", model_.vocabulary);
+    set_count("block_count", model_.layers());
+    set_count("embedding_length", model_.hidden);
+    set_count("feed_forward_length", model_.first<model::MlpSpec>()->intermediate);
+    set_count("attention.head_count", attention.query_heads);
+    set_count("attention.head_count_kv", attention.kv_heads);
+    set_count("attention.key_length", attention.head_size);
+    set_count("attention.value_length", attention.head_size);
+    set_number("attention.layer_norm_rms_epsilon", model_.final_norm.epsilon);
+    if (attention.scores.softcap > 0) set_number("attn_logit_softcapping", attention.scores.softcap);
+    if (model_.logit_softcap > 0) set_number("final_logit_softcapping", model_.logit_softcap);
+  }
+
+  void write_rope() {
+    const RopeSpec& rope = main_rope();
+    const RopeFrequencies& frequencies = rope.frequencies;
+    set_count("rope.dimension_count", frequencies.rotated_size());
+    set_number("rope.freq_base", rope.theta);
+    double own_gain = 1;  // the attention factor that llama.cpp applies by itself
+    if (rope.type == RopeType::linear) {
+      set("rope.scaling.type", std::string("linear"));
+      set_number("rope.scaling.factor", rope.factor);
+    } else if (rope.type == RopeType::yarn && rope.has_usual_band) {
+      set("rope.scaling.type", std::string("yarn"));
+      set_number("rope.scaling.factor", rope.factor);
+      set_count("rope.scaling.original_context_length", rope.original_context);
+      own_gain = 1 + 0.1 * std::log(std::max(rope.factor, 1.0));
+    } else if (rope.type == RopeType::longrope) {
+      set_count("rope.scaling.original_context_length", rope.original_context);
+      target_.rope_divisors["rope_factors_short.weight"] = divisors_of(rope, frequencies.radians_per_token);
+      target_.rope_divisors["rope_factors_long.weight"] = divisors_of(rope, frequencies.long_radians_per_token);
+      log::note(
+          "llama.cpp uses the RoPE for long sequences whenever its context is above {0} tokens. For shorter "
+          "ones, run it with a context of {0}.",
+          as_count(rope.original_context));
+    } else if (rope.type != RopeType::unscaled) {
+      if (!target_.map.reads_rope_divisors) {
+        throw InputError("{}: llama.cpp's {} cannot scale RoPE by {}", config_.origin(), name(),
+                         rope.type == RopeType::yarn ? "yarn with another beta_fast, beta_slow or truncate" : "llama3");
+      }
+      target_.rope_divisors["rope_freqs.weight"] = divisors_of(rope, frequencies.radians_per_token);
+    }
+    if (const double gain = frequencies.amplitude / own_gain; std::abs(gain - 1) > 1e-6)
+      set_number("rope.scaling.attn_factor", gain);
+  }
+
+  // Where llama.cpp ignores the sliding window, that makes no difference as long as the context fits in the window.
+  void write_context() {
+    const RopeSpec& rope = main_rope();
+    auto context = static_cast<double>(config_.count("max_position_embeddings"));
+    if (rope.type == RopeType::yarn) context = std::max(context, rope.original_context * rope.factor);
+    if (target_.map.sliding_period == 0 && window_ > 0 && window_ < as_count(context)) {
+      log::warn("llama.cpp ignores this model's sliding_window, so the file's context is {} tokens, and not {}",
+                window_, as_count(context));
+      context = static_cast<double>(window_);
+    }
+    set_count("context_length", context);
+  }
+
+  void write_sliding_layers() {
+    const int64_t period = target_.map.sliding_period;
+    for (int64_t layer = 0; layer < std::ssize(layers_); ++layer) {
+      if ((layers_[layer]->scores.window > 0) != ((layer + 1) % period != 0))
+        config_.refuse("layer_types",
+                       fmt::format("in llama.cpp's {}, only the last of each {} layers is full", name(), period));
+    }
+    const RopeSpec& rope = *layers_.front()->rope;
+    if (rope.type != RopeType::unscaled)
+      config_.refuse("rope_parameters", fmt::format("llama.cpp's {} cannot scale the RoPE of sliding layers", name()));
+    set_count("attention.sliding_window", window_);
+    set_number("rope.freq_base_swa", rope.theta);
+  }
+
+  const model::ModelConfig& model_;
+  model::ConfigReader& config_;
+  TargetArchitecture& target_;
+  std::vector<const AttentionSpec*> layers_;
+  int64_t window_ = 0;
+};
 
 }  // namespace
 
 TargetArchitecture target_architecture(const model::Pretrained& pretrained) {
-  const model::ModelConfig& config = pretrained.config;
-  const Path path = pretrained.source.base / "config.json";
-  model::ConfigReader reader(pretrained.config_json, path);
-  const std::string name = name_in_llama_cpp(config, reader);
-  const model::RopeScaling rope = model::read_rope_scaling(reader);
+  const Json text_config = model::text_config_with_defaults(pretrained.config_json);
+  model::ConfigReader config(text_config, pretrained.source.base / "config.json");
+  const model::Architecture& architecture = pretrained.config.architecture->text_architecture();
+  if (architecture.gguf == nullptr) config.refuse("model_type", "its export as GGUF is not implemented");
+  if (!pretrained.config.architecture->towers.empty()) log::note("The GGUF file holds only the text model.");
 
-  TargetArchitecture target{.metadata = {{"general.architecture", name}}, .pairs_neighbours = name == "llama"};
-  if (!keys_describe(rope)) {
-    if (name != "llama") {
-      throw InputError("{}: llama.cpp's {} cannot scale RoPE by {}", path, name,
-                       rope.type == "yarn" ? "yarn with another beta_fast, beta_slow or truncate" : rope.type);
-    }
-    target.rope_divisors = divisors_of(config, rope.theta);
-  }
-  Metadata keys = shape_keys(config);
-  keys.merge(rope_keys(config, rope));
-  keys["context_length"] = context_length(config, rope, reader);
-  for (const auto& [key, value] : keys) target.metadata[fmt::format("{}.{}", name, key)] = value;
+  TargetArchitecture target{.map = architecture.gguf(config, pretrained.config)};
+  target.metadata["general.architecture"] = target.map.architecture;
+  KeyWriter(pretrained.config, config, target).write();
   return target;
 }
 

@@ -2,16 +2,16 @@
 
 #include "model/gguf/metadata.h"
 #include "model/hf/pretrained.h"
+#include "model/specs/gguf_map.h"
 
 namespace braid::gguf {
 
 // A model's config, in the terms of one of llama.cpp's architectures.
 struct TargetArchitecture {
+  model::GgufMap map;
   Metadata metadata;
-  // Whether its RoPE rotates adjacent elements of a head together. transformers pairs the two halves.
-  bool pairs_neighbours = false;
-  // The divisor of each RoPE frequency, for a scaling that no GGUF key describes. Otherwise empty.
-  std::vector<float> rope_divisors;
+  // The tensors of RoPE frequency divisors, by name, for a scaling that no GGUF key describes.
+  std::map<std::string, std::vector<float>> rope_divisors;
 };
 
 // A field that llama.cpp would ignore or fail on is an error that names it.

@@ -9,38 +9,33 @@
 namespace braid::gguf {
 namespace {
 
-constexpr std::string_view kBlockPrefix = "model.layers.";
-
-const std::map<std::string_view, std::string_view> kModuleNames{
-    {"model.embed_tokens", "token_embd"},
-    {"model.norm", "output_norm"},
-    {"lm_head", "output"},
-    // Within a block.
-    {"input_layernorm", "attn_norm"},
-    {"self_attn.q_proj", "attn_q"},
-    {"self_attn.k_proj", "attn_k"},
-    {"self_attn.v_proj", "attn_v"},
-    {"self_attn.o_proj", "attn_output"},
-    {"self_attn.q_norm", "attn_q_norm"},
-    {"self_attn.k_norm", "attn_k_norm"},
-    {"post_attention_layernorm", "ffn_norm"},
-    {"mlp.gate_proj", "ffn_gate"},
-    {"mlp.up_proj", "ffn_up"},
+// llama.cpp's names for the modules of a Llama block, and for QK-norm.
+const std::map<std::string, std::string> kBlockModules{
+    {"input_layernorm", "attn_norm"},    {"self_attn.q_proj", "attn_q"},
+    {"self_attn.k_proj", "attn_k"},      {"self_attn.v_proj", "attn_v"},
+    {"self_attn.o_proj", "attn_output"}, {"self_attn.q_norm", "attn_q_norm"},
+    {"self_attn.k_norm", "attn_k_norm"}, {"post_attention_layernorm", "ffn_norm"},
+    {"mlp.gate_proj", "ffn_gate"},       {"mlp.up_proj", "ffn_up"},
     {"mlp.down_proj", "ffn_down"},
 };
 
 // For example, model.layers.3.mlp.up_proj.bias becomes blk.3.ffn_up.bias.
-std::string name_in_file(std::string_view name) {
-  const std::string_view suffix = name.substr(name.rfind('.'));
-  std::string_view module = name.substr(0, name.rfind('.'));
-  std::string block;
-  if (module.starts_with(kBlockPrefix)) {
-    module.remove_prefix(kBlockPrefix.size());
-    block = fmt::format("blk.{}.", module.substr(0, module.find('.')));
-    module.remove_prefix(module.find('.') + 1);
-  }
-  expect(kModuleNames.contains(module), "every module has a name in GGUF");
-  return fmt::format("{}{}{}", block, kModuleNames.at(module), suffix);
+std::string name_in_file(const TensorSpec& tensor, const model::ModelConfig& config, const model::GgufMap& map) {
+  const std::string module = tensor.module();
+  const std::string suffix = tensor.name.substr(module.size());
+  if (tensor.kind == TensorKind::embedding) return "token_embd" + suffix;
+  if (module == model::kHeadModule) return "output" + suffix;
+  const std::string blocks = config.body_module + ".layers.";
+  if (!module.starts_with(blocks)) return "output_norm" + suffix;
+
+  const size_t end_of_number = module.find('.', blocks.size());
+  const std::string in_block = module.substr(end_of_number + 1);
+  const std::map<std::string, std::string>& names = map.modules.contains(in_block) ? map.modules : kBlockModules;
+  if (!names.contains(in_block))
+    throw std::logic_error(
+        fmt::format("internal error: the GgufMap of {} has no name for {}", map.architecture, in_block));
+  return fmt::format("blk.{}.{}{}", module.substr(blocks.size(), end_of_number - blocks.size()), names.at(in_block),
+                     suffix);
 }
 
 bool feeds_rope(std::string_view name) {
@@ -62,15 +57,20 @@ void check_range(const model::Pretrained& pretrained, const std::string& name, c
 }
 
 FileTensor file_tensor(const model::Pretrained& pretrained, const TensorSpec& tensor, const TensorType& type,
-                       DType exported_as, bool interleave) {
+                       DType exported_as, const model::GgufMap& map) {
+  const bool interleave = map.interleaves_rope && feeds_rope(tensor.name);
   const auto produce = [&pretrained, &tensor, &type, exported_as, interleave](const RowSink& sink) {
     Tensor values = model::whole_model_tensor(pretrained, tensor.name, exported_as);
-    if (interleave) values = with_halves_interleaved(values, pretrained.config.head_size);
+    if (interleave)
+      values = with_halves_interleaved(values, pretrained.config.first<model::AttentionSpec>()->head_size);
+    // llama.cpp's norms have no offset.
+    const double offset = pretrained.config.final_norm.offset;
+    if (tensor.kind == TensorKind::norm && offset != 0) values.add_(offset);
     const std::span<const float> rows(values.const_data_ptr<float>(), values.numel());
     check_range(pretrained, tensor.name, type, largest_magnitude(rows));
     sink(rows);
   };
-  return {name_in_file(tensor.name), tensor.shape, &type, produce};
+  return {name_in_file(tensor, pretrained.config, map), tensor.shape, &type, produce};
 }
 
 // llama.cpp adds and multiplies vectors in fp32 only, and a block cannot span two rows.
@@ -93,16 +93,14 @@ void warn_of_other_types(const std::vector<FileTensor>& tensors, const TensorTyp
 std::vector<FileTensor> file_tensors(const model::Pretrained& pretrained, const TargetArchitecture& target,
                                      const TensorType& type) {
   std::vector<FileTensor> tensors;
-  if (!target.rope_divisors.empty()) {
-    const auto produce = [divisors = target.rope_divisors](const RowSink& sink) { sink(divisors); };
-    tensors.push_back({"rope_freqs.weight", {std::ssize(target.rope_divisors)}, &kF32, produce});
-  }
+  tensors.reserve(target.rope_divisors.size());
+  for (const auto& [name, divisors] : target.rope_divisors)
+    tensors.push_back({name, {std::ssize(divisors)}, &kF32, [&divisors](const RowSink& sink) { sink(divisors); }});
   const DType exported_as = &type == &kBf16 ? DType::bf16 : DType::f32;
   for (const GroupSpec& group : pretrained.model.spec.groups) {
     for (const TensorSpec& tensor : group.tensors) {
-      if (model::is_only_in_adapter(tensor)) continue;
-      tensors.push_back(file_tensor(pretrained, tensor, *type_for(tensor.shape, &type), exported_as,
-                                    target.pairs_neighbours && feeds_rope(tensor.name)));
+      if (tensor.is_only_in_adapter()) continue;
+      tensors.push_back(file_tensor(pretrained, tensor, *type_for(tensor.shape, &type), exported_as, target.map));
     }
   }
   warn_of_other_types(tensors, type);

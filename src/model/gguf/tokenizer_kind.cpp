@@ -27,9 +27,12 @@ std::vector<KnownSplitting> known_splittings() {
                        R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+)", numbers, spaces);
   };
   const std::string three_digits = R"(\p{N}{1,3})";
-  const std::string by_case =
-      fmt::format(R"({0}{1}*{2}+|{0}{1}+{2}*|\p{{N}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|{3})", R"([^\r\n\p{L}\p{N}]?)",
-                  R"([\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}])", R"([\p{Ll}\p{Lm}\p{Lo}\p{M}])", spaces);
+  // Words are split where their case changes, and may end in `suffix`.
+  const auto by_case = [&](std::string_view suffix, std::string_view numbers) {
+    return fmt::format(R"({0}{1}*{2}+{3}|{0}{1}+{2}*{3}|{4}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|{5})",
+                       R"([^\r\n\p{L}\p{N}]?)", R"([\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}])", R"([\p{Ll}\p{Lm}\p{Lo}\p{M}])",
+                       suffix, numbers, spaces);
+  };
   const std::string by_punctuation = R"([!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+|)"
                                      R"([^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+| ?[\p{P}\p{S}]+[\r\n]*|)";
   return {{"gpt-2", {kByteLevelPattern}},
@@ -37,7 +40,8 @@ std::vector<KnownSplitting> known_splittings() {
           {"llama-bpe", {with_numbers(three_digits)}, true},
           {"dbrx", {with_numbers(three_digits)}},
           {"qwen2", {with_numbers(kDigitPattern)}},
-          {"tekken", {by_case}, true},
+          {"tekken", {by_case("", kDigitPattern)}, true},
+          {"gpt-4o", {by_case("(?i:'s|'t|'re|'ve|'m|'ll|'d)?", three_digits)}},
           {"deepseek-v3", {three_digits, "[\u4E00-\u9FA5\u3040-\u309F\u30A0-\u30FF]+", by_punctuation + spaces}}};
 }
 
@@ -50,17 +54,20 @@ std::vector<Part> steps_of(const Part& file, std::string_view stage, std::string
   step.refuse(fmt::format("llama.cpp has no match for this {}, and would give other ids", step.type()));
 }
 
-std::string pattern_of(const Part& step) {
+std::string pattern_of(const Part& step, bool is_only_split) {
   if (step.type() == "Digits" && step.flag("individual_digits", false)) return kDigitPattern;
-  if (step.type() != "Split" || step["behavior"].text() != "Isolated" || !step["pattern"].find("Regex"))
-    refuse_step(step);
+  if (step.type() != "Split" || !step["pattern"].find("Regex")) refuse_step(step);
+  // Keeping only the matches is the same as isolating them, if the pattern matches all text.
+  const bool keeps_matches = step["behavior"].text() == "Removed" && step.flag("invert", false) && is_only_split;
+  if (step["behavior"].text() != "Isolated" && !keeps_matches) refuse_step(step);
   // Some files have literal line breaks in the pattern, and others have their escapes.
   return text::jinja::replace(text::jinja::replace(step["pattern"]["Regex"].text(), "\r", "\\r", -1), "\n", "\\n", -1);
 }
 
 TokenizerKind byte_level_kind(const Part& file, const std::vector<Part>& steps) {
   std::vector<std::string> patterns;
-  for (size_t i = 0; i + 1 < steps.size(); ++i) patterns.push_back(pattern_of(steps[i]));
+  for (size_t i = 0; i + 1 < steps.size(); ++i)
+    patterns.push_back(pattern_of(steps[i], steps.size() == 2 && !steps.back().flag("use_regex", true)));
   if (steps.back().flag("add_prefix_space", true)) steps.back().refuse("llama.cpp has no match for add_prefix_space");
   if (steps.back().flag("use_regex", true)) patterns.push_back(kByteLevelPattern);
 
@@ -96,6 +103,9 @@ TokenizerKind sentencepiece_kind(const Part& file, const std::vector<Part>& norm
     }
   }
   for (const Part& step : steps) {
+    // Gemma's file splits at spaces, of which the normalizer has left none.
+    const bool splits_at_spaces = step.type() == "Split" && step["pattern"].json() == nlohmann::json{{"String", " "}};
+    if (marked && splits_at_spaces && !step.flag("invert", false)) continue;
     if (step.type() != "Metaspace" || step["replacement"].text() != kSpaceMark || kind.metaspace) refuse_step(step);
     if (step.flag("split", true)) step.refuse("llama.cpp has no match for a Metaspace that splits");
     kind.metaspace = text::tokenizer::Metaspace(step).prepend;
@@ -118,7 +128,7 @@ TokenizerKind tokenizer_kind(const Part& file) {
   if (steps.empty() || steps.back().type() != "ByteLevel") return sentencepiece_kind(file, normalizers, steps);
   if (!normalizers.empty()) refuse_step(normalizers.front());
   TokenizerKind kind = byte_level_kind(file, steps);
-  if (kind.splitting == "tekken")
+  if (kind.splitting == "tekken" || kind.splitting == "gpt-4o")
     log::note("llama.cpp gives other ids for words with combining marks, or with capitals outside ASCII inside them.");
   return kind;
 }

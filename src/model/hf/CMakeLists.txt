@@ -1,1 +1,1 @@
-braid_folder(hf USES source architectures checkpoint)
+braid_folder(hf USES source builder checkpoint)

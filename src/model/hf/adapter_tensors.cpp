@@ -5,6 +5,7 @@
 #include "checkpoint/safetensors/safetensors.h"
 #include "model/hf/expert_files.h"
 #include "model/hf/fp8_weights.h"
+#include "model/hf/tensor_names.h"
 
 namespace braid::model {
 namespace {
@@ -17,7 +18,8 @@ std::string without_part(std::string key, std::string_view part) {
 // PEFT's wrapper for modules_to_save holds a trained copy and the original, and some files store both under the
 // wrapper's names. As in PEFT, a tensor under its plain name takes precedence. The original matters only for a tied
 // matrix, whose other use still reads it.
-void unwrap_saved_modules(checkpoint::StoredTensors& tensors, bool tied) {
+void unwrap_saved_modules(checkpoint::StoredTensors& tensors, const ModelConfig& config) {
+  const bool tied = config.tied;
   for (const std::string_view wrapper : {".modules_to_save.default", ".modules_to_save", ".original_module"}) {
     checkpoint::StoredTensors unwrapped;
     std::erase_if(tensors, [&](const auto& entry) {
@@ -25,10 +27,10 @@ void unwrap_saved_modules(checkpoint::StoredTensors& tensors, bool tied) {
       if (name == entry.first) return false;
       if (wrapper != ".original_module") {
         unwrapped[name] = entry.second;
-      } else if (tied && name == kEmbeddingModule + ".weight") {
+      } else if (tied && name == config.embedding_module() + ".weight") {
         unwrapped[kHeadModule + ".weight"] = entry.second;
       } else if (tied && name == kHeadModule + ".weight") {
-        unwrapped[kEmbeddingModule + ".weight"] = entry.second;
+        unwrapped[config.embedding_module() + ".weight"] = entry.second;
       }
       return true;
     });
@@ -46,8 +48,10 @@ checkpoint::StoredTensors read_adapter_tensors(Pretrained& pretrained) {
     if (key.find(".trainable_tokens_original") != std::string::npos) continue;
     in_file[key.substr(kAdapterKeyPrefix.size())] = std::move(tensor);
   }
-  unwrap_saved_modules(in_file, pretrained.config.tied);
   scale_fp8_weights(in_file, {});
+  pretrained.adapter_of_towers = take_towers(in_file, *pretrained.config.architecture);
+  rename_to_modules(in_file, *pretrained.config.architecture);
+  unwrap_saved_modules(in_file, pretrained.config);
   fuse_expert_adapters(in_file, pretrained.config, *pretrained.tuning.adapter);
   checkpoint::StoredTensors tensors;
   for (auto& [key, tensor] : in_file) {
@@ -59,25 +63,25 @@ checkpoint::StoredTensors read_adapter_tensors(Pretrained& pretrained) {
 }
 
 // Whether PEFT gives a tied head the trained rows that the embedding has.
-bool ties_token_rows(const AdapterConfig& adapter) {
+bool ties_token_rows(const AdapterConfig& adapter, const ModelConfig& config) {
   const std::vector<int64_t> head_ids = adapter.token_ids(kHeadModule);
-  return head_ids.empty() || head_ids == adapter.token_ids(kEmbeddingModule);
+  return head_ids.empty() || head_ids == adapter.token_ids(config.embedding_module());
 }
 
 }  // namespace
 
 // PEFT trains separate copies of a tied matrix, and leaves unchanged the one that modules_to_save does not name.
 void lay_adapter_over_base(Pretrained& pretrained) {
-  const std::string embedding = kEmbeddingModule + ".weight";
+  const std::string embedding = pretrained.config.embedding_module() + ".weight";
   const std::string head = kHeadModule + ".weight";
   const AdapterConfig& adapter = *pretrained.tuning.adapter;
   checkpoint::StoredTensors& stored = pretrained.stored;
   checkpoint::StoredTensors own = read_adapter_tensors(pretrained);
-  const bool may_untie =
-      pretrained.config.tied && (own.contains(embedding) || own.contains(head) || !ties_token_rows(adapter));
+  const bool rows_are_tied = ties_token_rows(adapter, pretrained.config);
+  const bool may_untie = pretrained.config.tied && (own.contains(embedding) || own.contains(head) || !rows_are_tied);
   if (may_untie) {
     // If modules_to_save names neither, the adapter's embedding is loaded into the one matrix that both use.
-    const bool copies = adapter.saves(kEmbeddingModule) || adapter.saves(kHeadModule);
+    const bool copies = adapter.saves(pretrained.config.embedding_module()) || adapter.saves(kHeadModule);
     const checkpoint::StoredTensors& shared = !copies && own.contains(embedding) ? own : stored;
     if (shared.contains(embedding)) stored[head] = shared.at(embedding);
   }
@@ -87,9 +91,9 @@ void lay_adapter_over_base(Pretrained& pretrained) {
     stored.erase(name);
     pretrained.adapter_keys.erase(name);
   };
-  if (pretrained.config.tied && ties_token_rows(adapter)) drop(kHeadModule + kTokenRowsSuffix);
+  if (pretrained.config.tied && rows_are_tied) drop(kHeadModule + kTokenRowsSuffix);
   if (!may_untie) return;
-  if (ties_token_rows(adapter) && stored.contains(head) && stored.contains(embedding) &&
+  if (rows_are_tied && stored.contains(head) && stored.contains(embedding) &&
       checkpoint::same_values(stored[head], stored[embedding])) {
     drop(head);
   } else {

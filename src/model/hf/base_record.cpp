@@ -5,7 +5,7 @@
 #include "base/log.h"
 #include "checkpoint/safetensors/safetensors.h"
 #include "checkpoint/safetensors/weight_hash.h"
-#include "model/architectures/config_reader.h"
+#include "model/architectures/read_config.h"
 
 namespace braid::model {
 namespace {
@@ -13,11 +13,9 @@ namespace {
 // Returns the fields of the base's config that determine what it computes. Token ids, the vocabulary size and the
 // context length are left out, since people edit those without changing the model.
 Json computing_fields(const Pretrained& pretrained) {
-  ConfigReader reader(pretrained.config_json, "config.json");
-  read_model_config(reader);
   Json fields = Json::object();
-  for (const std::string& key : reader.asked()) {
-    const Json* value = find_member(pretrained.source.config, key);
+  for (const std::string& key : pretrained.config.fields_read) {
+    const Json* value = find_member(text_section(pretrained.source.config), key);
     if (value != nullptr && !key.ends_with("_token_id") && key != "max_position_embeddings" && key != "vocab_size")
       fields[key] = *value;
   }
@@ -28,7 +26,7 @@ Json computing_fields(const Pretrained& pretrained) {
 std::string change_since_adapter(ModelSource& source) {
   if (const Json* fields = find_member(source.base_record, "config"); fields != nullptr && fields->is_object()) {
     for (const auto& [key, before] : fields->items()) {
-      const Json* now = find_member(source.config, key);
+      const Json* now = find_member(text_section(source.config), key);
       if (now != nullptr && nlohmann::json(*now) != nlohmann::json(before))
         return fmt::format("its {} was {} and is now {}", key, excerpt(before), excerpt(*now));
     }

@@ -5,26 +5,10 @@
 
 #include "base/arithmetic.h"
 #include "base/error.h"
-#include "model/architectures/architectures.h"
+#include "model/hf/tensor_names.h"
 
 namespace braid::model {
 namespace {
-
-const std::string kLoraA = ".lora_A.weight";
-const std::string kLoraB = ".lora_B.weight";
-
-std::string with_module_renamed(std::string name, std::string_view from, std::string_view to) {
-  const size_t at = name.find(fmt::format(".{}.", from));
-  return at == std::string::npos ? name : name.replace(at + 1, from.size(), to);
-}
-
-void rename_moe_layers(checkpoint::StoredTensors& stored, const ModelConfig& config) {
-  for (auto& [name, tensor] : std::exchange(stored, {})) {
-    const std::string own_name = with_module_renamed(name, config.architecture->expert_names.moe, "mlp");
-    if (!stored.emplace(own_name, tensor).second)
-      throw InputError("{}: has {} under two names", tensor.path(), own_name);
-  }
-}
 
 // Removes each expert's `suffix` tensor of each projection from `stored`, and returns them fused. `adjust` is called on
 // each, with its module name and its projection's index.
@@ -67,9 +51,17 @@ void put_on_diagonal(checkpoint::StoredTensor& lora_b, int64_t block, int64_t bl
   lora_b.shape[1] *= blocks;
 }
 
+// `name` is that of the matrices, or of a LoRA matrix of theirs.
+ExpertMatrices matrices_named(const std::string& name, const ModelConfig& config) {
+  for (const ExpertMatrices& matrices : all_expert_matrices(config)) {
+    if (name.starts_with(matrices.name)) return matrices;
+  }
+  throw std::logic_error("internal error: the model has no experts named " + name);
+}
+
 // PEFT wraps the experts' module once for each adapted parameter, and down_proj is the outer wrapper.
 std::string module_in_peft(const ExpertMatrices& matrices, const ModelConfig& config, const AdapterConfig& adapter) {
-  const ExpertMatrices down = expert_matrices(config, matrices.moe)[1];
+  const ExpertMatrices down = matrices_named(matrices.module() + ".down_proj", config);
   const bool is_inner = matrices.name != down.name && adapter.of_experts(down.name, down.projections);
   return matrices.module() + (is_inner ? ".base_layer" : "");
 }
@@ -81,7 +73,7 @@ std::optional<checkpoint::StoredTensor> take_from_peft(checkpoint::StoredTensors
   auto found = stored.extract(name);
   if (!found) return std::nullopt;
   checkpoint::StoredTensor tensor = found.mapped();
-  const bool is_lora_b = name.ends_with(kLoraB);
+  const bool is_lora_b = name.ends_with(kLoraBSuffix);
   if (tensor.shape.size() != 2 || tensor.shape[is_lora_b ? 1 : 0] % experts != 0)
     throw InputError("{}: {} has the shape {}, which is not for {} experts", tensor.path(), name, tensor.shape,
                      experts);
@@ -107,13 +99,10 @@ void put_fused(checkpoint::StoredTensors& stored, const std::string& name,
 }  // namespace
 
 ExpertMatrices matrices_of(const TensorSpec& tensor, const ModelConfig& config) {
-  const auto both = expert_matrices(config, tensor.name.substr(0, tensor.name.find(".experts.")));
-  return both[tensor.name.starts_with(both[0].name) ? 0 : 1];
+  return matrices_named(tensor.name, config);
 }
 
 void fuse_expert_weights(checkpoint::StoredTensors& stored, const ModelConfig& config) {
-  if (!config.moe) return;
-  rename_moe_layers(stored, config);
   for (const ExpertMatrices& matrices : all_expert_matrices(config))
     put_fused(stored, matrices.name, take_per_expert(stored, matrices, ".weight"));
 }
@@ -124,28 +113,27 @@ void fuse_expert_adapters(checkpoint::StoredTensors& stored, const ModelConfig& 
     const std::optional<LoraShape> lora = adapter.of_experts(matrices.name, matrices.projections);
     if (!lora) continue;
     const std::string module = module_in_peft(matrices, config, adapter);
-    for (const std::string& half : {kLoraA, kLoraB})
+    for (const std::string& half : {kLoraASuffix, kLoraBSuffix})
       put_fused(stored, matrices.name + half, take_from_peft(stored, module + half, matrices.shape[0]));
-    put_fused(stored, matrices.name + kLoraA, take_per_expert(stored, matrices, kLoraA));
+    put_fused(stored, matrices.name + kLoraASuffix, take_per_expert(stored, matrices, kLoraASuffix));
     const auto pad_to_block_diagonal = [&](checkpoint::StoredTensor& lora_b, const std::string& own_module,
                                            int64_t block) {
       const double gain = lora->scale > 0 ? adapter.scale(own_module) / lora->scale : 1;
       put_on_diagonal(lora_b, block, std::ssize(matrices.projections), gain);
     };
-    put_fused(stored, matrices.name + kLoraB, take_per_expert(stored, matrices, kLoraB, pad_to_block_diagonal));
+    put_fused(stored, matrices.name + kLoraBSuffix,
+              take_per_expert(stored, matrices, kLoraBSuffix, pad_to_block_diagonal));
   }
 }
 
 std::vector<FilePart> parts_in_model_files(const TensorSpec& tensor, const ModelConfig& config) {
-  const auto in_files = [&](std::string name) {
-    return with_module_renamed(std::move(name), "mlp", config.moe ? config.architecture->expert_names.moe : "mlp");
-  };
-  if (tensor.shape.size() < 3) return {{in_files(tensor.name), tensor.shape}};
+  const auto in_files = [&](std::string name) { return name_in_files(std::move(name), *config.architecture); };
+  if (tensor.kind != TensorKind::experts) return {{in_files(tensor.name), tensor.shape}};
   const ExpertMatrices matrices = matrices_of(tensor, config);
   const Shape shape{tensor.shape[1] / std::ssize(matrices.projections), tensor.shape[2]};
   std::vector<FilePart> parts;
   for (int64_t expert = 0; expert < tensor.shape[0]; ++expert) {
-    for (const char* projection : matrices.projections) {
+    for (const std::string& projection : matrices.projections) {
       parts.push_back({in_files(fmt::format("{}.{}.{}.weight", matrices.module(), expert, projection)), shape,
                        std::ssize(parts) * element_count(shape)});
     }
@@ -155,10 +143,10 @@ std::vector<FilePart> parts_in_model_files(const TensorSpec& tensor, const Model
 
 FilePart part_in_adapter_file(const TensorSpec& tensor, const ModelConfig& config, const AdapterConfig& adapter) {
   const Shape& shape = tensor.shape;
-  if (shape.size() < 3 || !is_lora(tensor)) return {tensor.name, shape};
+  if (tensor.kind != TensorKind::expert_lora) return {tensor.name, shape};
   const std::string module = module_in_peft(matrices_of(tensor, config), config, adapter);
-  if (tensor.name.ends_with(kLoraA)) return {module + kLoraA, {shape[0] * shape[1], shape[2]}};
-  return {.name = module + kLoraB, .shape = {shape[1], shape[2] * shape[0]}, .experts_last = true};
+  if (tensor.name.ends_with(kLoraASuffix)) return {module + kLoraASuffix, {shape[0] * shape[1], shape[2]}};
+  return {.name = module + kLoraBSuffix, .shape = {shape[1], shape[2] * shape[0]}, .experts_last = true};
 }
 
 }  // namespace braid::model

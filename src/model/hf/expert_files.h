@@ -1,16 +1,16 @@
 #pragma once
 
 #include "checkpoint/safetensors/stored_tensor.h"
-#include "model/architectures/builder.h"
+#include "model/builder/moe_builder.h"
 
 // Braid stores one projection of all of a layer's experts as one tensor, [experts, outputs, inputs], and does the same
 // for its LoRA A and B. These functions convert to and from the layouts that files use.
 namespace braid::model {
 
-// Returns the expert matrices that a 3-D tensor holds, or is a LoRA matrix of.
+// Returns the expert matrices that a tensor holds, or is a LoRA matrix of.
 ExpertMatrices matrices_of(const TensorSpec& tensor, const ModelConfig& config);
 
-// Renames and fuses a model's expert tensors into Braid's layout. They may be fused already.
+// Fuses a model's expert tensors into Braid's layout. They may be fused already.
 void fuse_expert_weights(checkpoint::StoredTensors& stored, const ModelConfig& config);
 // Does the same for an adapter, which PEFT may have saved for fused experts or for each expert separately.
 void fuse_expert_adapters(checkpoint::StoredTensors& stored, const ModelConfig& config, const AdapterConfig& adapter);

@@ -8,30 +8,33 @@
 #include "base/log.h"
 #include "base/suggest.h"
 #include "checkpoint/checkpoint.h"
-#include "model/architectures/architectures.h"
+#include "model/architectures/read_config.h"
 #include "model/hf/adapter_tensors.h"
 #include "model/hf/base_record.h"
 #include "model/hf/expert_files.h"
 #include "model/hf/fp8_weights.h"
+#include "model/hf/tensor_names.h"
 
 namespace braid::model {
 namespace {
 
-const std::string kEmbedding = kEmbeddingModule + ".weight";
 const std::string kHead = kHeadModule + ".weight";
+
+std::string embedding_name(const Pretrained& pretrained) {
+  return pretrained.config.embedding_module() + ".weight";
+}
 
 void read_config(Pretrained& pretrained) {
   const ModelSource& source = pretrained.source;
   pretrained.config_json = overridden(source.config, source.overrides);
   const Path path = source.base / "config.json";
-  ConfigReader reader(pretrained.config_json,
-                      source.overrides.empty() ? path.native() : path.native() + " with model_overrides");
-  pretrained.config = read_model_config(reader);
+  const std::string origin = source.overrides.empty() ? path.native() : path.native() + " with model_overrides";
+  pretrained.config = read_model_config(pretrained.config_json, origin);
 
   std::vector<std::string> known{"bos_token_id", "eos_token_id", "max_position_embeddings"};
-  known.insert(known.end(), reader.asked().begin(), reader.asked().end());
+  known.insert(known.end(), pretrained.config.fields_read.begin(), pretrained.config.fields_read.end());
   for (const auto& [key, value] : source.overrides.items()) {
-    if (source.config.contains(key) || std::ranges::find(known, key) != known.end()) continue;
+    if (text_section(source.config).contains(key) || std::ranges::find(known, key) != known.end()) continue;
     throw InputError("model_overrides: {} would have no effect on this model{}", key, suggestion(key, known));
   }
 }
@@ -41,11 +44,12 @@ void read_config(Pretrained& pretrained) {
 void resolve_base_tying(Pretrained& pretrained) {
   checkpoint::StoredTensors& stored = pretrained.stored;
   const bool user_chose = pretrained.source.overrides.contains("tie_word_embeddings");
+  const std::string embedding = embedding_name(pretrained);
   bool& tied = pretrained.config.tied;
-  if (tied && stored.contains(kHead) && !stored.contains(kEmbedding)) stored[kEmbedding] = stored[kHead];
-  if (!tied && user_chose && !stored.contains(kHead) && stored.contains(kEmbedding)) stored[kHead] = stored[kEmbedding];
+  if (tied && stored.contains(kHead) && !stored.contains(embedding)) stored[embedding] = stored[kHead];
+  if (!tied && user_chose && !stored.contains(kHead) && stored.contains(embedding)) stored[kHead] = stored[embedding];
   if (!tied || !stored.contains(kHead)) return;
-  if (checkpoint::same_values(stored[kHead], stored[kEmbedding])) {
+  if (checkpoint::same_values(stored[kHead], stored[embedding])) {
     stored.erase(kHead);
   } else if (user_chose) {
     throw InputError("model_overrides: tie_word_embeddings would lose {}, which differs from the embedding", kHead);
@@ -55,23 +59,34 @@ void resolve_base_tying(Pretrained& pretrained) {
   }
 }
 
-checkpoint::StoredTensors read_base_tensors(const Pretrained& pretrained) {
+void read_base_tensors(Pretrained& pretrained) {
   const ModelConfig& config = pretrained.config;
-  checkpoint::StoredTensors stored = checkpoint::read_model_weights(pretrained.source.base);
+  checkpoint::StoredTensors& stored = pretrained.stored;
+  stored = checkpoint::read_model_weights(pretrained.source.base);
+  pretrained.towers = take_towers(stored, *config.architecture);
+  rename_to_modules(stored, *config.architecture);
   const auto is_skipped = [&](const auto& entry) {
-    const auto lies_in = [&](int64_t layer) { return entry.first.starts_with(fmt::format("model.layers.{}.", layer)); };
-    return std::ranges::any_of(std::views::iota(config.layers, config.layers + config.skipped_layers), lies_in);
+    const auto lies_in = [&](int64_t layer) { return entry.first.starts_with(config.block_module(layer) + "."); };
+    return std::ranges::any_of(std::views::iota(config.layers(), config.layers() + config.prediction_blocks), lies_in);
   };
   if (!pretrained.source.overrides.contains("num_hidden_layers") && std::erase_if(stored, is_skipped) > 0)
     log::note("The model's multi-token prediction head is skipped.");
   scale_fp8_weights(stored, config.fp8_block);
+  scale_fp8_weights(pretrained.towers, {});
   fuse_expert_weights(stored, config);
-  return stored;
+}
+
+// A checkpoint has no towers, so they come from its base, if the base's weights are still there.
+void read_towers_of_base(Pretrained& pretrained) {
+  const Architecture& architecture = *pretrained.config.architecture;
+  if (architecture.towers.empty() || !checkpoint::has_model_weights(pretrained.source.base)) return;
+  checkpoint::StoredTensors base = checkpoint::read_model_weights(pretrained.source.base);
+  pretrained.towers = take_towers(base, architecture);
 }
 
 void check_tensor(const Pretrained& pretrained, const TensorSpec& tensor, bool trainable) {
   const ModelSource& source = pretrained.source;
-  const bool shared = pretrained.config.tied && tensor.name == kEmbedding;
+  const bool shared = pretrained.config.tied && tensor.name == embedding_name(pretrained);
   const bool from_adapter = trainable && !source.adapter.empty() && source.checkpoint.empty();
   if (from_adapter && !shared && !pretrained.adapter_keys.contains(tensor.name)) {
     throw InputError("{}: has no {}{}, which its config calls for", source.adapter / "adapter_model.safetensors",
@@ -79,7 +94,7 @@ void check_tensor(const Pretrained& pretrained, const TensorSpec& tensor, bool t
   }
   const auto found = pretrained.stored.find(tensor.name);
   if (found == pretrained.stored.end()) {
-    if (source.random_seed || is_lora(tensor)) return;
+    if (source.random_seed || tensor.is_lora()) return;
     throw InputError("{}: the weights have no {}, which the config calls for", source.base, tensor.name);
   }
   if (found->second.shape != tensor.shape) {
@@ -203,8 +218,9 @@ Pretrained open_pretrained(ModelSource source, Tuning tuning) {
     pretrained.stored.swap(trained);
     // The checkpoint's run may have untied a model whose config says that it is tied.
     pretrained.config.tied = !pretrained.stored.contains(kHead);
+    if (!found.random_seed) read_towers_of_base(pretrained);
   } else if (!found.random_seed) {
-    pretrained.stored = read_base_tensors(pretrained);
+    read_base_tensors(pretrained);
   }
   resolve_base_tying(pretrained);
   if (!found.adapter.empty()) lay_adapter_over_base(pretrained);
@@ -226,6 +242,12 @@ Pretrained open_for_planning(ModelSource source, Tuning tuning) {
   return pretrained;
 }
 
+void refuse_training_noise(const Pretrained& pretrained) {
+  if (pretrained.config.training_noise.empty()) return;
+  throw InputError(R"({0}: {1} is not implemented; train without it by --model-overrides '{{"{1}": 0}}')",
+                   pretrained.source.base / "config.json", pretrained.config.training_noise.front());
+}
+
 nn::Model regrouped(const Pretrained& pretrained, const Strategy& strategy) {
   nn::Model model = build_model(pretrained.config, pretrained.tuning, strategy);
   for (GroupSpec& group : model.spec.groups) group.stored_as = stored_type(pretrained, group);
@@ -240,7 +262,8 @@ std::set<int32_t> stop_ids(const Pretrained& pretrained, const text::TextFormat*
   std::set<int32_t> ids;
   const Path generation = pretrained.source.file("generation_config.json");
   if (std::filesystem::exists(generation)) add_ids(ids, read_json_object(generation), generation);
-  add_ids(ids, pretrained.config_json, pretrained.source.base / "config.json");
+  for (const Json* section : {&pretrained.config_json, &text_section(pretrained.config_json)})
+    add_ids(ids, *section, pretrained.source.base / "config.json");
   ids.merge(stop_ids_of_run(pretrained.source));
   if (text != nullptr && text->eos_id) ids.insert(*text->eos_id);
   return ids;

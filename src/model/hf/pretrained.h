@@ -3,7 +3,7 @@
 #include <set>
 
 #include "checkpoint/safetensors/stored_tensor.h"
-#include "model/architectures/builder.h"
+#include "model/builder/builder.h"
 #include "model/source/model_source.h"
 
 namespace braid::model {
@@ -20,6 +20,9 @@ struct Pretrained {
   nn::Model model;
   // The base's tensors, overlaid with the adapter's. A tensor that is missing here is initialised from the seed.
   checkpoint::StoredTensors stored;
+  // The tensors of a wrapper's towers, under the names that the base's and the adapter's files give them.
+  checkpoint::StoredTensors towers{};
+  checkpoint::StoredTensors adapter_of_towers{};
   // For each tensor that came from the adapter, its key in the adapter's file.
   std::map<std::string, std::string> adapter_keys;
 };
@@ -37,6 +40,9 @@ ModelConfig config_of(const ModelSource& source);
 Pretrained open_pretrained(ModelSource source, Tuning tuning);
 // For planning: the same as open_pretrained if the weight files are present, and otherwise built from the config alone.
 Pretrained open_for_planning(ModelSource source, Tuning tuning);
+
+// Throws if the config asks for a kind of dropout that is not implemented. That matters only in training.
+void refuse_training_noise(const Pretrained& pretrained);
 
 // Rebuilds the model with its adapters grouped by the strategy's stages, and with one rank's share of the experts.
 nn::Model regrouped(const Pretrained& pretrained, const Strategy& strategy);

@@ -28,7 +28,7 @@ Pretrained add_served_adapter(Pretrained& base, const std::string& name_or_folde
   if (adapted.config_json != base.config_json || adapted.source.random_seed != base.source.random_seed)
     refuse("was trained with other model_overrides or init");
   for (const auto& [name, key] : adapted.adapter_keys) {
-    if (!is_lora({name})) refuse(fmt::format("has a {} of its own", name));
+    if (!is_lora_name(name)) refuse(fmt::format("has a {} of its own", name));
   }
 
   const ModelSource& source = adapted.source;
@@ -42,7 +42,7 @@ Pretrained add_served_adapter(Pretrained& base, const std::string& name_or_folde
   const std::string prefix = served_prefix(base.tuning.served.size());
   for (const GroupSpec& group : adapted.model.spec.groups) {
     for (const TensorSpec& tensor : group.tensors) {
-      if (group.trainable && !is_lora(tensor)) refuse(fmt::format("has a {} of its own", tensor.name));
+      if (group.trainable && !tensor.is_lora()) refuse(fmt::format("has a {} of its own", tensor.name));
       if (group.trainable) base.stored[prefix + tensor.name] = adapted.stored.at(tensor.name);
     }
   }

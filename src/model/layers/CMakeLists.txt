@@ -1,1 +1,1 @@
-braid_folder(layers USES comm)
+braid_folder(layers USES comm specs)

@@ -7,12 +7,14 @@
 namespace braid::nn {
 
 // Saves the tensors that attend_backward needs.
-Tensor attend(const Pass& pass, const ops::Qkv& qkv, int64_t window);
+Tensor attend(const Pass& pass, const ops::Qkv& qkv, const AttentionScores& scores);
 
 // Appends the tokens' keys and values to the KV cache, and attends to everything cached for each token's sequence.
-Tensor attend_through_cache(const Pass& pass, const ops::KeyValueCache& cache, const ops::Qkv& qkv, int64_t window);
+Tensor attend_through_cache(const Pass& pass, const ops::KeyValueCache& cache, const ops::Qkv& qkv,
+                            const AttentionScores& scores);
 
 // Overwrites `gradients`.
-void attend_backward(const Pass& pass, int64_t window, const Tensor& out_gradient, const ops::Qkv& gradients);
+void attend_backward(const Pass& pass, const AttentionScores& scores, const Tensor& out_gradient,
+                     const ops::Qkv& gradients);
 
 }  // namespace braid::nn

@@ -1,32 +1,37 @@
 #include "model/layers/attention.h"
 
-#include "model/layers/attend.h"
-#include "model/layers/ulysses.h"
+#include "backend/ops/rows.h"
 
 namespace braid::nn {
+namespace {
+
+bool covers_all_heads(const RmsNorm& norm, const Tensor& heads) {
+  return norm.size() == heads.size(1) * heads.size(2);
+}
+
+// Returns the heads with a row for each vector that the norm covers. Single heads are copied, since they are not evenly
+// spaced in the fused projection.
+Tensor as_norm_rows(const Pass& pass, const RmsNorm& norm, const Tensor& heads) {
+  if (covers_all_heads(norm, heads)) return heads.flatten(1);
+  return ops::cloned(pass.context, heads).flatten(0, 1);
+}
+
+}  // namespace
 
 Tensor Attention::forward(const Pass& pass, const Tensor& x) const {
-  const Tensor fused = qkv_projection.forward(pass.with_only_saving(false), x);
-  if (q_norm.scale) pass.saved.push(fused);
-  ops::Qkv qkv = split(fused);
-  if (rotates) {
-    qkv.q = ops::rope(pass.context, qkv.q, pass.batch.cos_sin, q_norm.weight(pass));
-    qkv.k = ops::rope(pass.context, qkv.k, pass.batch.cos_sin, k_norm.weight(pass));
-  }
-  return out_projection.forward(pass, attend_in(pass, *this, qkv, window).flatten(1));
+  ops::Qkv qkv = split(qkv_projection.forward(pass.with_only_saving(false), x));
+  qkv.q = normalise_and_rotate(pass, q_norm, qkv.q);
+  qkv.k = normalise_and_rotate(pass, k_norm, qkv.k);
+  return out_projection.forward(pass, mix(pass, qkv).flatten(1));
 }
 
 Tensor Attention::backward(const Pass& pass, const Tensor& gradient) const {
   const Tensor out_gradient = out_projection.backward(pass, gradient).unflatten(1, {query_heads, head_size});
   const Tensor fused_gradient = pass.context.activations({gradient.size(0), qkv_projection.outputs});
   const ops::Qkv gradients = split(fused_gradient);
-  attend_backward_in(pass, window, out_gradient, gradients);
-  if (!rotates) return qkv_projection.backward(pass, fused_gradient);
-  const ops::Qkv projected = q_norm.scale ? split(pass.saved.pop()) : ops::Qkv();
-  ops::rope_backward(pass.context, gradients.q, projected.q, pass.batch.cos_sin, q_norm.weight(pass),
-                     pass.params.gradient(q_norm.scale));
-  ops::rope_backward(pass.context, gradients.k, projected.k, pass.batch.cos_sin, k_norm.weight(pass),
-                     pass.params.gradient(k_norm.scale));
+  mix_backward(pass, out_gradient, gradients);
+  normalise_and_rotate_backward(pass, k_norm, gradients.k);
+  normalise_and_rotate_backward(pass, q_norm, gradients.q);
   return qkv_projection.backward(pass, fused_gradient);
 }
 
@@ -36,21 +41,30 @@ ops::Qkv Attention::split(const Tensor& fused) const {
   return {parts[0], parts[1], parts[2]};
 }
 
-Tensor attend_in(const Pass& pass, const Layer& layer, const ops::Qkv& qkv, int64_t window) {
-  if (pass.decode == nullptr)
-    return pass.batch.is_divided() ? attend_over_ranks(pass, qkv, window) : attend(pass, qkv, window);
-  Tensor& kv_cache = pass.decode->of_layer[&layer];
-  if (!kv_cache.defined())
-    kv_cache = pass.context.activations({2, pass.decode->pages * kPageTokens, qkv.k.size(1), qkv.k.size(2)});
-  return attend_through_cache(pass, {kv_cache[0], kv_cache[1]}, qkv, window);
+// The RoPE kernel can normalise in the same pass, if both cover exactly one head.
+bool Attention::is_fused_with_rope(const Pass& pass, const RmsNorm& norm) const {
+  return norm && rope_table && norm.size() == head_size && cos_sin(pass).size(1) == head_size;
 }
 
-void attend_backward_in(const Pass& pass, int64_t window, const Tensor& out_gradient, const ops::Qkv& gradients) {
-  if (pass.batch.is_divided()) {
-    attend_over_ranks_backward(pass, window, out_gradient, gradients);
-  } else {
-    attend_backward(pass, window, out_gradient, gradients);
+Tensor Attention::normalise_and_rotate(const Pass& pass, const RmsNorm& norm, const Tensor& heads) const {
+  if (is_fused_with_rope(pass, norm)) {
+    pass.saved.push("projected heads", heads);
+    return ops::rope(pass.context, heads, cos_sin(pass), norm.weight(pass));
   }
+  const Tensor normed = norm ? norm.forward(pass, as_norm_rows(pass, norm, heads)).view(heads.sizes()) : heads;
+  return rope_table ? ops::rope(pass.context, normed, cos_sin(pass), {}) : normed;
+}
+
+void Attention::normalise_and_rotate_backward(const Pass& pass, const RmsNorm& norm, const Tensor& gradient) const {
+  if (is_fused_with_rope(pass, norm)) {
+    ops::rope_backward(pass.context, gradient, pass.saved.pop("projected heads"), cos_sin(pass), norm.weight(pass),
+                       pass.params.gradient(norm.scale));
+    return;
+  }
+  if (rope_table) ops::rope_backward(pass.context, gradient, {}, cos_sin(pass), {}, {});
+  if (!norm) return;
+  const Tensor rows_gradient = norm.backward(pass, as_norm_rows(pass, norm, gradient));
+  if (!covers_all_heads(norm, gradient)) ops::copy(pass.context, rows_gradient.view(gradient.sizes()), gradient);
 }
 
 }  // namespace braid::nn

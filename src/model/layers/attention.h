@@ -1,32 +1,29 @@
 #pragma once
 
-#include "backend/ops/paged_attention.h"
+#include "model/layers/attention_mixer.h"
 #include "model/layers/linear.h"
 #include "model/layers/rms_norm.h"
 
 namespace braid::nn {
 
-// Causal grouped-query self-attention, usually with RoPE.
-struct Attention final : Layer {
-  int64_t query_heads = 0;
-  int64_t kv_heads = 0;
-  int64_t head_size = 0;
-  int64_t window = 0;  // the sliding window, or 0 for none
-  bool rotates = true;
-  Linear qkv_projection;
-  Linear out_projection;
-  RmsNorm q_norm;  // applied to each head; absent in most models
-  RmsNorm k_norm;
-
+// Causal grouped-query self-attention, with or without RoPE and QK-norm.
+class Attention final : public AttentionMixer {
+ public:
   Tensor forward(const Pass& pass, const Tensor& x) const override;
   Tensor backward(const Pass& pass, const Tensor& gradient) const override;
 
+  Linear qkv_projection;
+  Linear out_projection;
+  // Absent in most models. A norm covers one head or all of a token's heads, according to the size of its weight.
+  RmsNorm q_norm;
+  RmsNorm k_norm;
+
  private:
   ops::Qkv split(const Tensor& fused) const;
+  bool is_fused_with_rope(const Pass& pass, const RmsNorm& norm) const;
+  Tensor normalise_and_rotate(const Pass& pass, const RmsNorm& norm, const Tensor& heads) const;
+  // Overwrites `gradient`.
+  void normalise_and_rotate_backward(const Pass& pass, const RmsNorm& norm, const Tensor& gradient) const;
 };
-
-// These choose the attention that the pass needs: local, sequence-parallel (Ulysses), or through the layer's KV cache.
-Tensor attend_in(const Pass& pass, const Layer& layer, const ops::Qkv& qkv, int64_t window);
-void attend_backward_in(const Pass& pass, int64_t window, const Tensor& out_gradient, const ops::Qkv& gradients);
 
 }  // namespace braid::nn

@@ -21,6 +21,15 @@ std::vector<int64_t> dropout_keys(const Batch& batch, RandomKey noise) {
   return keys;
 }
 
+// Returns the length of each token's whole sequence.
+std::vector<int64_t> sequence_lengths(const Batch& batch) {
+  std::vector<int64_t> lengths;
+  for (const Segment& segment : batch.segments)
+    lengths.insert(lengths.end(), segment.length,
+                   std::max(segment.sequence_length, segment.first_position + segment.length));
+  return lengths;
+}
+
 std::vector<int64_t> own_rows_of(const std::vector<int64_t>& values, TokenShard share) {
   std::vector<int64_t> own;
   for (int64_t row = share.rank; row < std::ssize(values); row += share.ranks) own.push_back(values[row]);
@@ -70,12 +79,14 @@ void add_run(std::vector<AdapterRun>& runs, AdapterRun run) {
 }  // namespace
 
 DeviceBatch::DeviceBatch(ops::Context& context, const Batch& batch, comm::Comm& sequence_ranks,
-                         const ops::RopeFrequencies& rope, std::optional<RandomKey> noise)
+                         std::span<const RopeFrequencies> ropes, std::optional<RandomKey> noise)
     : sequence(sequence_ranks), all_rows(batch.rows()) {
   const TokenShard share = sequence.token_shard();
   rows = share.count_of(all_rows);
   tokens = context.upload(own_rows_of(batch.tokens, share));
-  cos_sin = ops::rope_cos_sin(context, rope, context.upload(own_rows_of(batch.positions, share)));
+  const std::vector<int64_t> positions = own_rows_of(batch.positions, share);
+  const std::vector<int64_t> lengths = own_rows_of(sequence_lengths(batch), share);
+  for (const RopeFrequencies& rope : ropes) cos_sin.push_back(ops::rope_cos_sin(context, rope, positions, lengths));
 
   // Each token already has its target, so splitting the tokens across ranks loses no label at a boundary.
   std::vector<int64_t> own_scored;
@@ -123,7 +134,7 @@ DeviceBatch::DeviceBatch(ops::Context& context, const Batch& batch, comm::Comm& 
 
 void DeviceBatch::refill(ops::Context& context, const DeviceBatch& other) const {
   ops::copy(context, other.tokens, tokens);
-  ops::copy(context, other.cos_sin, cos_sin);
+  for (size_t table = 0; table < cos_sin.size(); ++table) ops::copy(context, other.cos_sin[table], cos_sin[table]);
   ops::copy(context, other.cache.slots, cache.slots);
   ops::copy(context, other.cache.pages, cache.pages.narrow(1, 0, other.cache.pages.size(1)));
   ops::copy(context, other.cache.positions, cache.positions);

@@ -48,8 +48,8 @@ struct RoutedSizes {
 // sequence-parallel rank's tokens, except those for attention, which cover all.
 struct DeviceBatch {
   // `noise` is the step's key for dropout. Without one there is no dropout.
-  DeviceBatch(ops::Context& context, const Batch& batch, comm::Comm& sequence_ranks, const ops::RopeFrequencies& rope,
-              std::optional<RandomKey> noise);
+  DeviceBatch(ops::Context& context, const Batch& batch, comm::Comm& sequence_ranks,
+              std::span<const RopeFrequencies> ropes, std::optional<RandomKey> noise);
 
   bool is_divided() const { return sequence.size() > 1; }
 
@@ -62,7 +62,7 @@ struct DeviceBatch {
   std::vector<ops::AttentionSpan> spans;
   std::vector<int64_t> prefixes;  // each span's Segment::prefix
   Tensor tokens;
-  Tensor cos_sin;
+  std::vector<Tensor> cos_sin;  // for each of the model's RoPE tables
   Tensor scored_rows;
   Tensor targets;
   std::vector<Label> labels;

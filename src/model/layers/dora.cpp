@@ -15,8 +15,7 @@ Pass without_dropout(const Pass& pass) {
 }
 
 Tensor difference(ops::Context& context, const Tensor& a, const Tensor& b) {
-  Tensor out = context.activations(a.sizes());
-  ops::copy(context, a, out);
+  Tensor out = ops::cloned(context, a);
   ops::add(context, out, b, -1);
   return out;
 }
@@ -58,9 +57,9 @@ Tensor Linear::cached_dora_factors(const Pass& pass) const {
 Tensor Linear::dora_forward(const Pass& pass, const Tensor& x) const {
   const Tensor x_dropped = apply_dropout(pass, x);
   const Tensor unscaled = project(without_dropout(pass), x_dropped);
-  const Tensor factors = pass.decode != nullptr ? cached_dora_factors(pass) : dora_factors(pass);
-  pass.saved.push(unscaled);
-  pass.saved.push(factors);
+  const Tensor factors = pass.mode == Mode::decode ? cached_dora_factors(pass) : dora_factors(pass);
+  pass.saved.push("DoRA output", unscaled);
+  pass.saved.push("DoRA factors", factors);
   if (pass.only_saves) return {};
   Tensor y = ops::multiplied(pass.context, unscaled, factors[0]);
   if (uses_dropout(pass)) fused_weights_forward(pass, difference(pass.context, x, x_dropped), {y, true});
@@ -69,11 +68,12 @@ Tensor Linear::dora_forward(const Pass& pass, const Tensor& x) const {
 
 Tensor Linear::dora_backward(const Pass& pass, const Tensor& gradient, const Tensor& x) const {
   ops::Context& context = pass.context;
-  const Tensor factors = pass.saved.pop();
+  const Tensor factors = pass.saved.pop("DoRA factors");
   const Tensor magnitude_gradient = context.empty({1, outputs});
   // Upcast to fp32, since the product of two fp16 values may not fit in fp16.
   const auto upcast = [&](const Tensor& values) { return ops::converted(context, values, DType::f32); };
-  ops::sum_rows(context, ops::multiplied(context, upcast(gradient), upcast(pass.saved.pop())), {magnitude_gradient[0]});
+  ops::sum_rows(context, ops::multiplied(context, upcast(gradient), upcast(pass.saved.pop("DoRA output"))),
+                {magnitude_gradient[0]});
   ops::divide(context, magnitude_gradient, factors[1]);
   for (const Adapter& adapter : adapters)
     ops::sum_rows(context, adapter.outputs_in(magnitude_gradient), pass.params.gradient(adapter.magnitude));

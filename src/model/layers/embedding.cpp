@@ -4,19 +4,24 @@
 
 namespace braid::nn {
 
-Tensor Embedding::forward(const Pass& pass, const Tensor& tokens) const {
-  pass.saved.push(tokens);
-  Tensor embeddings = ops::gather_rows(pass.context, pass.params.weight(table), tokens);
+NamedTensors Embedding::forward(const Pass& pass, const NamedTensors& /*inputs*/) const {
+  const Tensor& tokens = pass.batch.tokens;
+  const Tensor embeddings = ops::gather_rows(pass.context, pass.params.weight(table), tokens);
   if (token_rows) token_rows.replace_embeddings(pass, tokens, embeddings);
-  return embeddings;
+  if (scale != 1) ops::scale(pass.context, embeddings, ops::rounded_to_precision(pass.context, scale));
+  return {{kHiddenStates, embeddings}};
 }
 
-Tensor Embedding::backward(const Pass& pass, const Tensor& gradient) const {
-  const Tensor tokens = pass.saved.pop();
+NamedTensors Embedding::backward(const Pass& pass, const NamedTensors& gradients) const {
+  Tensor gradient = gradients.at(kHiddenStates);
+  if (scale != 1) {
+    gradient = ops::cloned(pass.context, gradient);
+    ops::scale(pass.context, gradient, ops::rounded_to_precision(pass.context, scale));
+  }
   if (token_rows) {
-    token_rows.embeddings_backward(pass, tokens, gradient, padding_id);
+    token_rows.embeddings_backward(pass, pass.batch.tokens, gradient, padding_id);
   } else {
-    ops::scatter_rows(pass.context, gradient, tokens, pass.params.gradient(table), padding_id);
+    ops::scatter_rows(pass.context, gradient, pass.batch.tokens, pass.params.gradient(table), padding_id);
   }
   return {};
 }

@@ -83,7 +83,7 @@ Tensor experts_over_ranks(const Pass& pass, const Experts& own, int64_t ranks, c
   const ops::RankChoices wanted = ops::choose_ranks(context, tokens.choices, runs);
   const ops::Permutation order = ops::permute(context, wanted.ranks, ranks, tokens.x.size(0) * std::min(chosen, ranks));
   SplitSizes& splits = pass.batch.routed[&own].splits;
-  if (pass.replayed == nullptr)
+  if (!pass.recomputation.replays())
     splits = context.dry() ? dry_run_splits(pass, own, ranks, chosen) : exchange_splits(pass, wanted.counts);
 
   const Tensor token_of_row = order.token_of_row.narrow(0, 0, total_of(splits.sent));
@@ -96,8 +96,8 @@ Tensor experts_over_ranks(const Pass& pass, const Experts& own, int64_t ranks, c
   const Tensor own_choices =
       ops::choices_within(context, incoming[1], runs, context.dry() ? 0 : pass.experts.ranks->rank());
   const Tensor sums = own.forward(pass, {incoming[0], own_choices, incoming[2]}, splits.received_choices);
-  pass.saved.push(order.row_of_choice);
-  pass.saved.push(token_of_row);
+  pass.saved.push("row of choice", order.row_of_choice);
+  pass.saved.push("token of row", token_of_row);
   if (pass.only_saves) return {};
   return ops::sum_picked_rows(context, all_to_all_rows(pass, {sums}, splits.received, splits.sent)[0],
                               order.row_of_choice);
@@ -106,8 +106,8 @@ Tensor experts_over_ranks(const Pass& pass, const Experts& own, int64_t ranks, c
 RoutedGradients experts_over_ranks_backward(const Pass& pass, const Experts& own, const Tensor& gradient) {
   ops::Context& context = pass.context;
   const SplitSizes& splits = pass.batch.routed.at(&own).splits;
-  const Tensor token_of_row = pass.saved.pop();
-  const Tensor row_of_choice = pass.saved.pop();
+  const Tensor token_of_row = pass.saved.pop("token of row");
+  const Tensor row_of_choice = pass.saved.pop("row of choice");
   const Tensor incoming =
       all_to_all_rows(pass, {ops::sum_picked_rows(context, gradient, token_of_row)}, splits.sent, splits.received)[0];
   const RoutedGradients local_gradients = own.backward(pass, incoming);

@@ -1,7 +1,7 @@
 #include "model/layers/experts.h"
 
+#include "backend/ops/glu.h"
 #include "backend/ops/rows.h"
-#include "backend/ops/swiglu.h"
 
 namespace braid::nn {
 namespace {
@@ -64,10 +64,10 @@ Tensor ExpertLinear::backward(const Pass& pass, const ExpertRows& rows, const Te
 // experts' outputs, which would be as large as x for each choice.
 Tensor Experts::forward(const Pass& pass, const RoutedTokens& tokens, int64_t most_choices) const {
   ops::Context& context = pass.context;
-  const int64_t granule = pass.decode != nullptr ? 1 : ops::group_alignment(context);
+  const int64_t granule = pass.mode == Mode::decode ? 1 : ops::group_alignment(context);
   const ops::Permutation order = ops::permute(context, tokens.choices, count, most_choices, granule);
   ops::HostCounts& ends = pass.batch.routed[this].ends;
-  if (pass.replayed == nullptr) ends = {context, order.ends};
+  if (!pass.recomputation.replays()) ends = {context, order.ends};
   const ExpertRows rows{order, {order.ends, ends}};
 
   const Tensor routing_weights =
@@ -76,32 +76,36 @@ Tensor Experts::forward(const Pass& pass, const RoutedTokens& tokens, int64_t mo
   Tensor projected;
   if (keeps_projected || !pass.only_saves)
     projected = gate_up.forward(pass, rows, ops::sum_picked_rows(context, tokens.x, order.token_of_row));
-  for (const Tensor& kept :
-       {keeps_projected ? projected : Tensor(), gate_up.is_trainable() || !keeps_projected ? tokens.x : Tensor(),
-        routing_weights, order.ends, order.row_of_choice, order.token_of_row})
-    pass.saved.push(kept);
+  pass.saved.push("gate and up", keeps_projected ? projected : Tensor());
+  pass.saved.push("experts' input", gate_up.is_trainable() || !keeps_projected ? tokens.x : Tensor());
+  pass.saved.push("routing weights", routing_weights);
+  pass.saved.push("ends", order.ends);
+  pass.saved.push("row of choice", order.row_of_choice);
+  pass.saved.push("token of row", order.token_of_row);
   if (pass.only_saves) return {};
-  const Tensor gated = ops::swiglu(context, std::exchange(projected, {}), routing_weights);
+  const Tensor gated = ops::glu(context, activation, std::exchange(projected, {}), routing_weights);
   return ops::sum_picked_rows(context, down.forward(pass, rows, gated), order.row_of_choice);
 }
 
 RoutedGradients Experts::backward(const Pass& pass, const Tensor& gradient) const {
   ops::Context& context = pass.context;
-  const ops::Permutation order{
-      .token_of_row = pass.saved.pop(), .row_of_choice = pass.saved.pop(), .ends = pass.saved.pop()};
+  const ops::Permutation order{.token_of_row = pass.saved.pop("token of row"),
+                               .row_of_choice = pass.saved.pop("row of choice"),
+                               .ends = pass.saved.pop("ends")};
   const ExpertRows rows{order, {order.ends, pass.batch.routed.at(this).ends}};
-  const Tensor routing_weights = pass.saved.pop();
-  const Tensor x = pass.saved.pop();
+  const Tensor routing_weights = pass.saved.pop("routing weights");
+  const Tensor x = pass.saved.pop("experts' input");
   const auto dispatch = [&](const Tensor& per_token) {
     return ops::sum_picked_rows(context, per_token, order.token_of_row);
   };
-  Tensor projected = pass.saved.pop();
+  Tensor projected = pass.saved.pop("gate and up");
   if (!projected.defined()) projected = gate_up.forward(pass, rows, dispatch(x));
 
   Tensor gated_gradient = dispatch(gradient);
-  gated_gradient = down.backward(pass, rows, gated_gradient,
-                                 down.is_trainable() ? ops::swiglu(context, projected, routing_weights) : Tensor());
-  ops::swiglu_backward(context, std::exchange(gated_gradient, {}), projected, routing_weights);
+  gated_gradient =
+      down.backward(pass, rows, gated_gradient,
+                    down.is_trainable() ? ops::glu(context, activation, projected, routing_weights) : Tensor());
+  ops::glu_backward(context, activation, std::exchange(gated_gradient, {}), projected, routing_weights);
   const Tensor rows_gradient = gate_up.backward(pass, rows, projected, gate_up.is_trainable() ? dispatch(x) : Tensor());
   return {ops::sum_picked_rows(context, rows_gradient, order.row_of_choice),
           ops::sum_picked_rows(context, routing_weights, order.row_of_choice.flatten().unsqueeze(1))

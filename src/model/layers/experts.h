@@ -40,6 +40,7 @@ struct RoutedGradients {
 // routing weight.
 struct Experts {
   int64_t count = 0;
+  Activation activation = Activation::silu;
   ExpertLinear gate_up;
   ExpertLinear down;
 

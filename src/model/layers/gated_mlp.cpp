@@ -1,8 +1,8 @@
 #include "model/layers/gated_mlp.h"
 
+#include "backend/ops/glu.h"
 #include "backend/ops/routing.h"
 #include "backend/ops/rows.h"
-#include "backend/ops/swiglu.h"
 
 namespace braid::nn {
 
@@ -12,22 +12,22 @@ Tensor GatedMlp::forward(const Pass& pass, const Tensor& x) const {
   Tensor y;
   if (!pass.only_saves || !down.adapters.empty()) {
     const Tensor routing_weights = output_gate ? ops::sigmoid(pass.context, logit) : Tensor();
-    y = down.forward_without_saving_input(pass, ops::swiglu(pass.context, projected, routing_weights));
+    y = down.forward_without_saving_input(pass, ops::glu(pass.context, activation, projected, routing_weights));
   }
-  pass.saved.push(projected);
-  if (output_gate) pass.saved.push(logit);
+  pass.saved.push("gate and up", projected);
+  if (output_gate) pass.saved.push("output gate", logit);
   return y;
 }
 
-// The SwiGLU output is recomputed: it would be a fifth of a block's saved tensors, and takes only one kernel.
+// The GLU's output is recomputed: it would be a fifth of a block's saved tensors, and takes only one kernel.
 Tensor GatedMlp::backward(const Pass& pass, const Tensor& gradient) const {
   ops::Context& context = pass.context;
-  const Tensor logit = output_gate ? pass.saved.pop() : Tensor();
+  const Tensor logit = output_gate ? pass.saved.pop("output gate") : Tensor();
   const Tensor routing_weights = output_gate ? ops::sigmoid(context, logit) : Tensor();
-  const Tensor projected = pass.saved.pop();
+  const Tensor projected = pass.saved.pop("gate and up");
   const Tensor gated_gradient = down.backward_given_input(
-      pass, gradient, down.is_trainable() ? ops::swiglu(context, projected, routing_weights) : Tensor());
-  ops::swiglu_backward(context, gated_gradient, projected, routing_weights);
+      pass, gradient, down.is_trainable() ? ops::glu(context, activation, projected, routing_weights) : Tensor());
+  ops::glu_backward(context, activation, gated_gradient, projected, routing_weights);
   Tensor x_gradient = gate_up.backward(pass, projected);
   if (output_gate)
     ops::add(context, x_gradient, output_gate->backward(pass, ops::sigmoid_backward(context, routing_weights, logit)));

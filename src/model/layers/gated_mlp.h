@@ -6,7 +6,9 @@
 
 namespace braid::nn {
 
+// down(activation(gate(x)) * up(x)).
 struct GatedMlp final : Layer {
+  Activation activation = Activation::silu;
   Linear gate_up;
   Linear down;
   std::optional<Linear> output_gate;  // a shared expert's gate: one logit, whose sigmoid scales the output

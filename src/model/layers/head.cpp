@@ -19,11 +19,11 @@ int64_t tile_side(const Pass& pass) {
 
 // The projection's backward, over only those vocabulary columns that have gradients left after cce_filter.
 Tensor filtered_backward(const Pass& pass, const Linear& projection, const Tensor& gradient,
-                         const Tensor& coefficients) {
+                         const Tensor& log_prob_gradients) {
   ops::Context& context = pass.context;
-  const Tensor columns = ops::filter_gradient(context, gradient, coefficients);
+  const Tensor columns = ops::filter_gradient(context, gradient, log_prob_gradients);
   if (projection.lora_a) return projection.backward(pass, gradient);
-  const Tensor hidden = pass.saved.pop();
+  const Tensor hidden = pass.saved.pop(Linear::kSavedInput);
   const Param& weight = projection.fused_weights[0].weight;
   const ops::Destination weight_gradient = pass.params.gradient(weight);
   if (weight_gradient && !weight_gradient.accumulate) ops::clear(context, weight_gradient.tensor);
@@ -74,15 +74,22 @@ int64_t Head::tile_columns(const Pass& pass) const {
   return std::min(tile_side(pass), round_up(ceil_div(projection.outputs, 4), 8));
 }
 
+// The temperature divides the capped logits. That is the same as dividing both the hidden states and the cap. In
+// generation the sampler applies it.
+double Head::softcap_at_temperature(const Pass& pass) const {
+  return pass.mode == Mode::decode ? softcap : softcap / pass.scoring.temperature;
+}
+
 Tensor Head::logits_of(const Pass& pass, const Linear& part, const Tensor& hidden, int64_t first_id) const {
   Tensor logits = part.forward(pass, hidden);
   token_rows.replace_logits(pass, hidden, logits, first_id);
+  if (softcap != 0) ops::softcap_logits(pass.context, logits, softcap_at_temperature(pass));
   return logits;
 }
 
 ops::LogProbs Head::score(const Pass& pass, const Tensor& hidden, const Tensor& targets) const {
   ops::Context& context = pass.context;
-  SavedTensors discarded(false);
+  SavedTensors discarded = SavedTensors::discarding();
   const Pass scoring = pass.with_saved(discarded);
   const int64_t width = tile_columns(pass);
   if (width >= projection.outputs) return ops::log_probs(context, logits_of(scoring, projection, hidden, 0), targets);
@@ -116,12 +123,13 @@ Tensor Head::tile_backward(const Pass& pass, const Tensor& hidden, const Tensor&
   const Tensor full_logits = width >= projection.outputs ? logits_of(pass, projection, hidden, 0) : Tensor();
   const ops::LogProbs scores =
       full_logits.defined() ? ops::log_probs(context, full_logits, targets) : score(pass, hidden, targets);
-  const Tensor coefficients = pass.objective->coefficients(context, labels, scores.of_targets);
+  const Tensor log_prob_gradients = pass.objective->coefficients(context, labels, scores.of_targets);
   const auto part_backward = [&](const Linear& part, const Tensor& logits, int64_t first) {
-    ops::log_probs_backward(context, logits, targets, scores.log_sum_exps, coefficients, first);
+    ops::log_probs_backward(context, logits, targets, scores.log_sum_exps, log_prob_gradients, first,
+                            softcap_at_temperature(pass));
     const Tensor token_rows_gradient = token_rows ? token_rows.logits_backward(pass, hidden, logits, first) : Tensor();
-    Tensor gradient =
-        pass.savings.cce_filter ? filtered_backward(pass, part, logits, coefficients) : part.backward(pass, logits);
+    Tensor gradient = pass.savings.cce_filter ? filtered_backward(pass, part, logits, log_prob_gradients)
+                                              : part.backward(pass, logits);
     if (token_rows) ops::add(context, gradient, token_rows_gradient);
     return gradient;
   };
@@ -134,23 +142,24 @@ Tensor Head::tile_backward(const Pass& pass, const Tensor& hidden, const Tensor&
   return sums;
 }
 
-Tensor Head::forward(const Pass& pass, const Tensor& x) const {
+NamedTensors Head::forward(const Pass& pass, const NamedTensors& inputs) const {
+  const Tensor& x = inputs.at(kHiddenStates);
   const Tensor hidden = norm.forward(pass, ops::gather_rows(pass.context, x, pass.batch.scored_rows));
-  if (pass.decode != nullptr) {
+  if (pass.mode == Mode::decode) {
     Pass on_scored = pass;
     on_scored.adapter_runs = pass.batch.scored_adapter_runs;
-    return logits_of(on_scored, projection, hidden, 0);
+    return {{kModelOutput, logits_of(on_scored, projection, hidden, 0)}};
   }
   divide_by_temperature(pass, hidden);
-  if (pass.objective != nullptr) {
-    pass.saved.push(hidden);
+  if (pass.mode == Mode::train) {
+    pass.saved.push("head input", hidden);
     return {};
   }
-  return score_all(pass, hidden);
+  return {{kModelOutput, score_all(pass, hidden)}};
 }
 
-Tensor Head::backward(const Pass& pass, const Tensor& /*gradient*/) const {
-  const Tensor hidden = pass.saved.pop();
+NamedTensors Head::backward(const Pass& pass, const NamedTensors& /*gradients*/) const {
+  const Tensor hidden = pass.saved.pop("head input");
   if (pass.scoring.by_sequence)
     pass.objective->preview(pass.batch.all_labels, all_gather_log_probs(pass, score_all(pass, hidden)));
   const Tensor hidden_gradient = pass.context.activations(hidden.sizes());
@@ -166,9 +175,9 @@ Tensor Head::backward(const Pass& pass, const Tensor& /*gradient*/) const {
               tile(hidden_gradient));
   }
   divide_by_temperature(pass, hidden_gradient);
-  Tensor x_gradient = pass.context.activations({pass.batch.rows, hidden.size(1)});
+  const Tensor x_gradient = pass.context.activations({pass.batch.rows, hidden.size(1)});
   ops::scatter_rows(pass.context, norm.backward(pass, hidden_gradient), pass.batch.scored_rows, {x_gradient});
-  return x_gradient;
+  return {{kHiddenStates, x_gradient}};
 }
 
 }  // namespace braid::nn

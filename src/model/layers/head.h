@@ -4,6 +4,7 @@
 #include "model/layers/linear.h"
 #include "model/layers/rms_norm.h"
 #include "model/layers/token_rows.h"
+#include "model/layers/unit.h"
 
 namespace braid::nn {
 
@@ -13,17 +14,19 @@ namespace braid::nn {
 // backward computes each tile's logits, gets the log-probs' gradients from the objective, and turns the logits into
 // their gradient in place. Under tiled_vocabulary a tile covers only part of the vocabulary, so backward scores all the
 // parts and then recomputes each. For a sequence-level objective, backward first scores all the tiles.
-struct Head final : Layer {
+struct Head final : Unit {
   RmsNorm norm;
   Linear projection;
   TokenRows token_rows;
+  double softcap = 0;  // if not 0, a logit becomes softcap * tanh(logit / softcap)
 
-  Tensor forward(const Pass& pass, const Tensor& x) const override;
-  Tensor backward(const Pass& pass, const Tensor& /*gradient*/) const override;
+  NamedTensors forward(const Pass& pass, const NamedTensors& inputs) const override;
+  NamedTensors backward(const Pass& pass, const NamedTensors& /*gradients*/) const override;
 
  private:
   // `part` is the projection onto the token ids from `first_id` on.
   Tensor logits_of(const Pass& pass, const Linear& part, const Tensor& hidden, int64_t first_id) const;
+  double softcap_at_temperature(const Pass& pass) const;
   int64_t tile_rows(const Pass& pass, int64_t scored) const;
   int64_t tile_columns(const Pass& pass) const;
   ops::LogProbs score(const Pass& pass, const Tensor& hidden, const Tensor& targets) const;

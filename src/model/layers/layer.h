@@ -7,36 +7,22 @@
 #include "model/layers/device_batch.h"
 #include "model/layers/objective.h"
 #include "model/layers/params.h"
+#include "model/layers/saved_tensors.h"
 
 namespace braid::nn {
 
 class Layer;
 
-// The stack of tensors that forward saves for backward. If no backward follows, it discards what is pushed.
-class SavedTensors {
- public:
-  explicit SavedTensors(bool keeps) : keeps_(keeps) {}
-
-  void push(const Tensor& tensor) {
-    if (keeps_) tensors_.push_back(tensor);
-  }
-  Tensor pop() {
-    Tensor tensor = std::move(tensors_.back());
-    tensors_.pop_back();
-    return tensor;
-  }
-
-  const std::vector<Tensor>& tensors() const { return tensors_; }
-
- private:
-  bool keeps_;
-  std::vector<Tensor> tensors_;
+// What the mixers' caches have room for.
+struct CacheCapacity {
+  int64_t pages = 0;  // of kPageTokens tokens each, including the scratch page
+  int64_t sequences = 0;
 };
 
 // The state that layers keep between generation passes, such as the KV cache. Each layer defines its own entry.
 struct DecodeState {
-  int64_t pages = 0;  // pages in each layer's KV cache, including the scratch page
-  std::map<const Layer*, Tensor> of_layer;
+  CacheCapacity capacity;
+  std::map<const Layer*, Tensor> of_layer{};
 };
 
 // The routing statistics that one rank accumulates over a training step.
@@ -53,28 +39,48 @@ struct ExpertScope {
   bool skewed = true;  // a dry run assumes the worst-case load on this rank if true, else an even load
 };
 
-// Everything that a layer can access while it runs. With an objective the pass trains, with a decode state it
-// generates, and with neither it computes log-probs.
+enum class Mode {
+  train,   // a backward may follow, which gets its gradient from the objective
+  score,   // forward only, for the targets' log-probs
+  decode,  // forward only and through the caches, for the logits
+};
+
+// Activation checkpointing runs a forward twice. The first run may record results that are expensive, or that must not
+// change, and the second replays them in the same order.
+struct Recomputation {
+  enum Phase { none, first_run, second_run };
+
+  Phase phase = none;
+  SavedTensors* results = nullptr;
+
+  bool replays() const { return phase == second_run; }
+  void record(std::string_view name, const Tensor& result) const {
+    if (phase == first_run) results->push(name, result);
+  }
+  Tensor replay(std::string_view name) const { return results->pop(name); }
+};
+
+// Everything that a layer can access while it runs.
 struct Pass {
+  Mode mode;
   ops::Context& context;
   const DeviceBatch& batch;
   Params& params;
   SavedTensors& saved;
-  Objective* objective = nullptr;
-  DecodeState* decode = nullptr;
+  Objective* objective = nullptr;  // set in Mode::train
+  DecodeState* decode = nullptr;   // set in Mode::decode
   MemoryOptions savings{};
   Scoring scoring{};
   ExpertScope experts{};
   Tensor row_keys = batch.row_keys;  // the dropout keys of the current tokens
-  // Under Recompute, the first forward may record expensive results, and the second replays them in the same order.
-  std::vector<Tensor>* recorded = nullptr;
-  SavedTensors* replayed = nullptr;
+  Recomputation recomputation{};
   bool only_saves = false;                                        // only the saved tensors are needed, not the output
   std::span<const AdapterRun> adapter_runs = batch.adapter_runs;  // the served adapters of the current tokens
 
   // Returns a pass that saves to `other`, for a layer that runs twice. The fields after row_keys are reset.
   Pass with_saved(SavedTensors& other) const {
-    return {.context = context,
+    return {.mode = mode,
+            .context = context,
             .batch = batch,
             .params = params,
             .saved = other,
@@ -103,12 +109,6 @@ class Layer {
 
   // Pops what forward saved, writes the weights' gradients, and returns the input's gradient.
   virtual Tensor backward(const Pass& pass, const Tensor& gradient) const = 0;
-};
-
-struct Model {
-  ModelSpec spec;
-  std::vector<std::unique_ptr<Layer>> units;  // in the order of spec.units
-  ops::RopeFrequencies rope;
 };
 
 }  // namespace braid::nn

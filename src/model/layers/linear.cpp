@@ -15,12 +15,12 @@ Tensor adapter_columns(const Linear::Adapter& adapter, const Tensor& low_rank) {
 
 Tensor Linear::forward(const Pass& pass, const Tensor& x) const {
   Tensor y = forward_without_saving_input(pass, x);
-  pass.saved.push(is_trainable() ? x : Tensor());
+  pass.saved.push(kSavedInput, is_trainable() ? x : Tensor());
   return y;
 }
 
 Tensor Linear::backward(const Pass& pass, const Tensor& gradient) const {
-  return backward_given_input(pass, gradient, pass.saved.pop());
+  return backward_given_input(pass, gradient, pass.saved.pop(kSavedInput));
 }
 
 bool Linear::is_trainable() const {
@@ -114,7 +114,7 @@ void Linear::adapters_forward(const Pass& pass, const Tensor& x, const ops::Dest
     ops::matmul(pass.context, columns, pass.params.weight(adapter.lora_b).t(),
                 {adapter.outputs_in(y.tensor), y.accumulate});
   }
-  pass.saved.push(low_rank);
+  pass.saved.push("lora_A output", low_rank);
 }
 
 void Linear::served_forward(const Pass& pass, const Tensor& x, const Tensor& y) const {
@@ -130,7 +130,7 @@ void Linear::served_forward(const Pass& pass, const Tensor& x, const Tensor& y) 
 
 void Linear::adapters_backward(const Pass& pass, const Tensor& gradient, const Tensor& x,
                                const ops::Destination& x_gradient) const {
-  const Tensor low_rank = pass.saved.pop();
+  const Tensor low_rank = pass.saved.pop("lora_A output");
   const Tensor low_rank_gradient = pass.context.activations(low_rank.sizes());
   for (const Adapter& adapter : adapters) {
     const Tensor part = adapter.outputs_in(gradient);

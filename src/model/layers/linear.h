@@ -29,6 +29,8 @@ struct Linear final : Layer {
     Tensor outputs_in(const Tensor& y) const { return y.narrow(-1, first_output, lora_b.shape[0]); }
   };
 
+  static constexpr std::string_view kSavedInput = "linear input";
+
   int64_t outputs = 0;
   std::vector<FusedWeight> fused_weights;
   std::vector<Adapter> adapters;

@@ -50,7 +50,7 @@ ops::Destination Params::gradient(const Param& param) {
   const auto group = gradients_.find(param.group);
   expect(group != gradients_.end(), "gradients are written only where the program says so");
   const bool first_write = written_.emplace(param.group, param.offset).second;
-  return {view_of(param, group->second), !first_write};
+  return {view_of(param, group->second.tensor), group->second.accumulate || !first_write};
 }
 
 }  // namespace braid::nn

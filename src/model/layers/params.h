@@ -22,11 +22,12 @@ struct Param {
   Param narrowed(int64_t first, int64_t count) const;
 };
 
-// The unsharded, flat parameter groups that the executor lends to the running unit. A Params lives for one step.
+// The unsharded, flat parameter groups that the executor lends to the running unit. A Params lives for one program.
 class Params {
  public:
   void lend_weights(int group, const Tensor& flat) { weights_[group] = flat; }
-  void lend_gradients(int group, const Tensor& flat) { gradients_[group] = flat; }
+  // If `flat.accumulate` is set, the buffer holds gradients from before this Params, and no write overwrites them.
+  void lend_gradients(int group, const ops::Destination& flat) { gradients_[group] = flat; }
   void take_back();
 
   // Call this when the group has a new gradient buffer, so that the next write to each gradient overwrites it.
@@ -43,7 +44,7 @@ class Params {
 
  private:
   std::map<int, Tensor> weights_;
-  std::map<int, Tensor> gradients_;
+  std::map<int, ops::Destination> gradients_;
   std::set<std::pair<int, int64_t>> written_;
 };
 

@@ -1,20 +1,24 @@
 #pragma once
 
-#include "model/layers/layer.h"
+#include "model/layers/unit.h"
 
 namespace braid::nn {
 
-// Activation checkpointing: saves the layer's input in place of its intermediate tensors, and runs its forward again at
+// Activation checkpointing: saves the unit's inputs in place of its intermediate tensors, and runs its forward again at
 // the start of backward.
-class Recompute final : public Layer {
+class Recompute final : public Unit {
  public:
-  explicit Recompute(const Layer& inner) : inner_(inner) {}
+  // `spec` is the inner unit's, and must outlive the saved tensors, which refer to its names.
+  Recompute(const Unit& inner, const UnitSpec& spec) : inner_(inner), inputs_(spec.inputs) {}
 
-  Tensor forward(const Pass& pass, const Tensor& x) const override;
-  Tensor backward(const Pass& pass, const Tensor& gradient) const override;
+  NamedTensors forward(const Pass& pass, const NamedTensors& inputs) const override;
+  NamedTensors backward(const Pass& pass, const NamedTensors& gradients) const override;
 
  private:
-  const Layer& inner_;
+  NamedTensors pop_inputs(const Pass& pass) const;
+
+  const Unit& inner_;
+  const std::vector<ActivationSpec>& inputs_;
 };
 
 }  // namespace braid::nn

@@ -4,7 +4,7 @@
 
 namespace braid::nn {
 
-// A transformer block: x += branch(norm(x)) for each branch in turn.
+// A transformer block: x += layer(norm(x)) for each branch in turn. A branch may have no norm.
 struct Residual final : Layer {
   struct Branch {
     RmsNorm norm;

@@ -6,21 +6,24 @@ namespace braid::nn {
 
 // RMSNorm is not a Layer, because it works in place and is fused with the residual add.
 struct RmsNorm {
-  Param scale;
+  Param scale;  // absent if the layer has no such norm
   double epsilon = 0;
+  double offset = 0;  // added to the scale; 1 in Gemma
 
-  ops::NormWeight weight(const Pass& pass) const { return {pass.params.weight(scale), epsilon}; }
+  explicit operator bool() const { return static_cast<bool>(scale); }
+  int64_t size() const { return scale.shape[0]; }
+  ops::NormWeight weight(const Pass& pass) const { return {pass.params.weight(scale), epsilon, offset}; }
 
   // If `branch` is defined, adds x to it in place and normalises that sum.
   Tensor forward(const Pass& pass, const Tensor& x, const Tensor& branch = {}) const {
-    pass.saved.push(branch.defined() ? branch : x);
+    pass.saved.push("norm input", branch.defined() ? branch : x);
     return ops::rms_norm(pass.context, x, weight(pass), branch);
   }
 
   // Overwrites `gradient` with the input's gradient, plus `residual` if given, and returns it.
   Tensor backward(const Pass& pass, Tensor gradient, const Tensor& residual = {}) const {
-    ops::rms_norm_backward(pass.context, gradient, pass.saved.pop(), weight(pass), pass.params.gradient(scale),
-                           residual);
+    ops::rms_norm_backward(pass.context, gradient, pass.saved.pop("norm input"), weight(pass),
+                           pass.params.gradient(scale), residual);
     return gradient;
   }
 };

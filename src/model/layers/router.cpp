@@ -8,41 +8,48 @@ namespace braid::nn {
 RoutedTokens Router::forward(const Pass& pass, const Tensor& x) const {
   const ops::Routes routes = choose_or_replay(pass, projection.forward(pass.with_only_saving(false), x));
   RoutedTokens routed{x, routes.kept, ops::compute_routing_weights(pass.context, rule, routes)};
-  if (pass.objective == nullptr) return routed;
+  if (pass.mode != Mode::train) return routed;
 
   const SequenceLoads loads(pass, rule, routes.chosen);
   const ops::RouterAuxLosses aux_losses =
       penalties(pass, balancing.balance_coefficient > 0 ? loads.load_factors() : Tensor(),
                 balancing.z_coefficient > 0 ? loads.repeats() : Tensor());
   // Recompute's second forward must not count the same tokens again.
-  if (const RoutingTally* tally = pass.experts.tally; tally != nullptr && pass.replayed == nullptr) {
+  if (const RoutingTally* tally = pass.experts.tally; tally != nullptr && !pass.recomputation.replays()) {
     loads.add_to(tally->loads[layer_index], routes.kept);
     ops::add_router_penalties(pass.context, rule, routes.logits, aux_losses, tally->penalties);
   }
-  for (const Tensor& kept : {aux_losses.repeats, aux_losses.load_factors, routes.kept, routes.chosen, routes.logits})
-    pass.saved.push(kept);
+  pass.saved.push("repeats", aux_losses.repeats);
+  pass.saved.push("load factors", aux_losses.load_factors);
+  pass.saved.push("kept experts", routes.kept);
+  pass.saved.push("chosen experts", routes.chosen);
+  pass.saved.push("router logits", routes.logits);
   return routed;
 }
 
 Tensor Router::backward(const Pass& pass, const Tensor& routing_weights_gradient) const {
-  const ops::Routes routes{pass.saved.pop(), pass.saved.pop(), pass.saved.pop()};
-  Tensor load_factors = pass.saved.pop();
-  const ops::RouterAuxLosses aux_losses = penalties(pass, std::move(load_factors), pass.saved.pop());
+  const ops::Routes routes{pass.saved.pop("router logits"), pass.saved.pop("chosen experts"),
+                           pass.saved.pop("kept experts")};
+  Tensor load_factors = pass.saved.pop("load factors");
+  const ops::RouterAuxLosses aux_losses = penalties(pass, std::move(load_factors), pass.saved.pop("repeats"));
   return projection.backward(pass,
                              ops::routing_backward(pass.context, rule, routes, routing_weights_gradient, aux_losses));
 }
 
 // Recomputation replays the choices, since rounding could change them and other ranks expect the same tokens.
 ops::Routes Router::choose_or_replay(const Pass& pass, const Tensor& logits) const {
-  if (pass.replayed != nullptr) return {logits, pass.replayed->pop(), pass.replayed->pop()};
+  const Recomputation& recomputation = pass.recomputation;
+  if (recomputation.replays())
+    return {logits, recomputation.replay("chosen experts"), recomputation.replay("kept experts")};
   const Tensor chosen = ops::choose_experts(pass.context, rule, logits, pass.params.weight(bias));
   ops::Routes routes{logits, chosen, chosen};
-  if (balancing.capacity_factor > 0 && pass.objective != nullptr) {
+  if (balancing.capacity_factor > 0 && pass.mode == Mode::train) {
     routes.kept = within_capacities(
         pass, rule, balancing.capacity_factor, chosen,
         balancing.keeps_likeliest ? ops::probabilities_of_choices(pass.context, rule, logits, chosen) : Tensor());
   }
-  if (pass.recorded != nullptr) pass.recorded->insert(pass.recorded->end(), {routes.chosen, routes.kept});
+  recomputation.record("chosen experts", routes.chosen);
+  recomputation.record("kept experts", routes.kept);
   return routes;
 }
 

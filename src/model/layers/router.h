@@ -22,7 +22,7 @@ struct RoutedTokens {
 
 // A router is not a Layer: it returns expert choices, and its backward takes the routing weights' gradient.
 struct Router {
-  ops::RoutingRule rule;
+  RoutingRule rule;
   Balancing balancing;
   Linear projection;
   Param bias;               // DeepSeek's bias, which affects only the choice of experts

@@ -48,7 +48,7 @@ Tensor all_gather_tokens(const Pass& pass, const Tensor& own) {
 
 }  // namespace
 
-SequenceLoads::SequenceLoads(const Pass& pass, const ops::RoutingRule& rule, const Tensor& chosen)
+SequenceLoads::SequenceLoads(const Pass& pass, const RoutingRule& rule, const Tensor& chosen)
     : pass_(pass), rule_(rule), segment_of_token_(segment_of_each_row(pass, pass.batch.sequence.token_shard())) {
   const std::vector<int64_t>& prefixes = pass.batch.prefixes;
   const std::set<int64_t> continued(prefixes.begin(), prefixes.end());
@@ -97,7 +97,7 @@ void SequenceLoads::add_to(const Tensor& loads, const Tensor& kept) const {
   ops::sum_rows(context, kept_counts.slice(1, rule_.experts), {loads.slice(0, rule_.experts), true});
 }
 
-Tensor within_capacities(const Pass& pass, const ops::RoutingRule& rule, double factor, const Tensor& chosen,
+Tensor within_capacities(const Pass& pass, const RoutingRule& rule, double factor, const Tensor& chosen,
                          const Tensor& probabilities) {
   expect(!pass.batch.attended_rows.defined(), "sequences that drop tokens share none");
   std::vector<int64_t> capacities(pass.batch.spans.size());

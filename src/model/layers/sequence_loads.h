@@ -10,7 +10,7 @@ namespace braid::nn {
 // How often each sequence of a batch chose each expert. A prefix counts in every sequence that continues it.
 class SequenceLoads {
  public:
-  SequenceLoads(const Pass& pass, const ops::RoutingRule& rule, const Tensor& chosen);
+  SequenceLoads(const Pass& pass, const RoutingRule& rule, const Tensor& chosen);
 
   // Returns [tokens, experts], the load-balancing loss's factor for each probability: the number of experts times that
   // expert's fraction of the choices, summed over the sequences that contain the token.
@@ -22,7 +22,7 @@ class SequenceLoads {
 
  private:
   const Pass& pass_;
-  const ops::RoutingRule& rule_;
+  const RoutingRule& rule_;
   // Two entries for each sequence: its own segment, and its prefix's segment or -1.
   std::vector<int64_t> segments_;
   Tensor segment_of_token_;
@@ -31,7 +31,7 @@ class SequenceLoads {
 
 // Returns `chosen` with the choices dropped that exceed an expert's capacity for their sequence. No segment may have a
 // prefix.
-Tensor within_capacities(const Pass& pass, const ops::RoutingRule& rule, double factor, const Tensor& chosen,
+Tensor within_capacities(const Pass& pass, const RoutingRule& rule, double factor, const Tensor& chosen,
                          const Tensor& probabilities);
 
 }  // namespace braid::nn

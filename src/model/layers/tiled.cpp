@@ -21,10 +21,10 @@ void for_each_row_tile(const Pass& pass, SavedTensors& saved, const Tensor& x, c
 
 Tensor Tiled::forward(const Pass& pass, const Tensor& x) const {
   if (!pass.savings.tiled_mlp) return inner_->forward(pass, x);
-  pass.saved.push(x);
+  pass.saved.push("tiled input", x);
   if (pass.only_saves) return {};
   Tensor y = pass.context.activations(x.sizes());
-  SavedTensors discarded(false);
+  SavedTensors discarded = SavedTensors::discarding();
   for_each_row_tile(pass, discarded, x, [&](const Pass& tile_pass, const auto& tile) {
     ops::copy(pass.context, inner_->forward(tile_pass, tile(x)), tile(y));
   });
@@ -33,12 +33,13 @@ Tensor Tiled::forward(const Pass& pass, const Tensor& x) const {
 
 Tensor Tiled::backward(const Pass& pass, const Tensor& gradient) const {
   if (!pass.savings.tiled_mlp) return inner_->backward(pass, gradient);
-  const Tensor x = pass.saved.pop();
+  const Tensor x = pass.saved.pop("tiled input");
   Tensor x_gradient = pass.context.activations(x.sizes());
-  SavedTensors rebuilt(true);
+  SavedTensors rebuilt;
   for_each_row_tile(pass, rebuilt, x, [&](const Pass& tile_pass, const auto& tile) {
     inner_->forward(tile_pass.with_only_saving(true), tile(x));
     ops::copy(pass.context, inner_->backward(tile_pass, tile(gradient)), tile(x_gradient));
+    rebuilt.expect_all_used();
   });
   return x_gradient;
 }

@@ -110,7 +110,7 @@ class AllToAll {
 
 }  // namespace
 
-Tensor attend_over_ranks(const Pass& pass, const ops::Qkv& qkv, int64_t window) {
+Tensor attend_over_ranks(const Pass& pass, const ops::Qkv& qkv, const AttentionScores& scores) {
   const std::vector<HeadRun> runs = partition_heads(qkv, pass.batch.sequence.size());
   AllToAll inputs(pass);
   std::vector<ops::Qkv> whole(runs.size());
@@ -121,12 +121,12 @@ Tensor attend_over_ranks(const Pass& pass, const ops::Qkv& qkv, int64_t window) 
   AllToAll outputs(pass);
   for (size_t i = 0; i < runs.size(); ++i)
     outputs.pair(runs[i].rank, runs[i].queries_of(out),
-                 whole[i].q.defined() ? attend(pass, whole[i], window) : Tensor());
+                 whole[i].q.defined() ? attend(pass, whole[i], scores) : Tensor());
   outputs.to_tokens(false);
   return out;
 }
 
-void attend_over_ranks_backward(const Pass& pass, int64_t window, const Tensor& out_gradient,
+void attend_over_ranks_backward(const Pass& pass, const AttentionScores& scores, const Tensor& out_gradient,
                                 const ops::Qkv& gradients) {
   const std::vector<HeadRun> runs = partition_heads(gradients, pass.batch.sequence.size());
   AllToAll outputs(pass);
@@ -137,7 +137,7 @@ void attend_over_ranks_backward(const Pass& pass, int64_t window, const Tensor& 
   AllToAll inputs(pass);
   for (size_t i = runs.size(); i-- > 0;) {
     const ops::Qkv whole_gradients = inputs.pair(runs[i], gradients);
-    if (whole[i].defined()) attend_backward(pass, window, whole[i], whole_gradients);
+    if (whole[i].defined()) attend_backward(pass, scores, whole[i], whole_gradients);
   }
   // A KV head that several runs used gets the sum of their gradients.
   for (const Tensor& gradient : {gradients.q, gradients.k, gradients.v}) ops::clear(pass.context, gradient);

@@ -7,8 +7,8 @@
 // and attend_backward.
 namespace braid::nn {
 
-Tensor attend_over_ranks(const Pass& pass, const ops::Qkv& qkv, int64_t window);
-void attend_over_ranks_backward(const Pass& pass, int64_t window, const Tensor& out_gradient,
+Tensor attend_over_ranks(const Pass& pass, const ops::Qkv& qkv, const AttentionScores& scores);
+void attend_over_ranks_backward(const Pass& pass, const AttentionScores& scores, const Tensor& out_gradient,
                                 const ops::Qkv& gradients);
 
 }  // namespace braid::nn

@@ -1,1 +1,1 @@
-braid_folder(source USES data)
+braid_folder(source USES data architectures)

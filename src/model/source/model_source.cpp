@@ -7,6 +7,7 @@
 #include "checkpoint/storage/manifest.h"
 #include "config/recipes.h"
 #include "hub/names.h"
+#include "model/architectures/read_config.h"
 #include "model/source/from_options.h"
 #include "model/source/model_folder.h"
 
@@ -122,6 +123,8 @@ ModelSource find_checkpoint(const ModelRequest& request, hub::Files files) {
   if (request.random_seed || !request.revision.empty())
     throw InputError("{} is a checkpoint, so init and model_revision have no effect", request.model);
   const Json run = checkpoint::read_manifest(request.model).at("run");
+  if (!run.contains("options"))
+    throw InputError("{} is the optimizer state of a Session. Name the folder that it was saved to", request.model);
   ModelRequest original = model_request_of_run(run);
   if (!request.base_model.empty()) {
     original.model = request.base_model;
@@ -150,11 +153,16 @@ ModelSource find_checkpoint(const ModelRequest& request, hub::Files files) {
   return source;
 }
 
-// Returns the model's maximum context length. YaRN extends it without always updating max_position_embeddings.
-int64_t max_context_length(const ModelSource& source) {
-  constexpr double kNoLimit = std::numeric_limits<int32_t>::max();
-  Json config = source.config;
+// Returns the text model's fields, with the overrides applied.
+Json text_config_of(const ModelSource& source) {
+  Json config = text_config_with_defaults(source.config);
   config.update(source.overrides);
+  return config;
+}
+
+// Returns the model's maximum context length. YaRN extends it without always updating max_position_embeddings.
+int64_t max_context_length(const Json& config) {
+  constexpr double kNoLimit = std::numeric_limits<int32_t>::max();
   const auto number = [](const Json& object, const char* key, double otherwise) {
     const Json* value = find_member(object, key);
     return value != nullptr && value->is_number() ? value->get<double>() : otherwise;
@@ -199,7 +207,7 @@ ModelSource find_model(const ModelRequest& request, hub::Files files, const Comm
   }
   source.config = read_json_object(source.base / "config.json");
   if (const auto rows = source.adapter.empty() ? std::nullopt : vocabulary_of_adapter(source.adapter))
-    source.config["vocab_size"] = *rows;
+    text_section(source.config)["vocab_size"] = *rows;
   apply_changes(source, request);
   return source;
 }
@@ -233,12 +241,12 @@ std::map<std::string, std::string> exported_templates(const ModelSource& source,
 }
 
 data::ModelLimits limits_of(const ModelSource& source) {
-  const Json* vocab_size =
-      find_member(source.overrides.contains("vocab_size") ? source.overrides : source.config, "vocab_size");
+  const Json config = text_config_of(source);
+  const Json* vocab_size = find_member(config, "vocab_size");
   if (vocab_size == nullptr || !vocab_size->is_number() || *vocab_size < 1) {
     throw InputError("{}: vocab_size must be a whole number", source.base / "config.json");
   }
-  return {.context_length = max_context_length(source), .vocab_size = vocab_size->get<int64_t>()};
+  return {.context_length = max_context_length(config), .vocab_size = vocab_size->get<int64_t>()};
 }
 
 }  // namespace braid::model

@@ -28,9 +28,6 @@ struct StepInfo {
   std::function<bool()> should_stop = [] { return false; };
 };
 
-// Thrown when work is abandoned because of a stop signal. The work has changed nothing.
-struct Interrupted : std::exception {};
-
 class RewardFailed : public RunError {
  public:
   using RunError::RunError;

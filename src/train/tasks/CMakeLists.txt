@@ -1,1 +1,1 @@
-braid_folder(tasks USES generate rewards)
+braid_folder(tasks USES session rewards)

@@ -1,50 +1,13 @@
 #include "train/tasks/answers.h"
 
 #include "backend/comm/messages.h"
-#include "base/log.h"
+#include "base/arithmetic.h"
 #include "data/formats/prompts.h"
-#include "inference/generate/generator.h"
 #include "train/tasks/advantages.h"
 
 namespace braid::train {
 
 namespace {
-
-// Ranks that generate independently synchronise only once in this many forward passes.
-constexpr int kPassesBetweenSyncs = 8;
-
-// Splits `count` items into contiguous ranges, and returns the range of one part.
-std::pair<int64_t, int64_t> partition_range(int64_t count, int64_t part, int64_t parts) {
-  return {count * part / parts, count * (part + 1) / parts};
-}
-
-// Generates this rank's completions. The generator's KV cache and any all-gathered weights are freed on return.
-std::vector<inference::GeneratedText> generate_local_share(
-    engine::Engine& engine, const engine::GeneratorLimits& limits, int64_t count,
-    const std::function<inference::Request(int64_t index)>& request_for, const StepInfo& step_info) {
-  inference::Generator generator(engine, limits);
-  const int pipelines = engine.strategy.mesh.stage_ranks();
-  const auto [begin, end] =
-      partition_range(generator.is_leader() ? count : 0, engine.world.rank() % pipelines, pipelines);
-  std::vector<inference::GeneratedText> local(end - begin);
-  for (int64_t index = begin; index < end; ++index) {
-    inference::Request request = request_for(index);
-    request.on_token = [&answer = local[index - begin]](const inference::TokenOutput& piece) { answer.add(piece); };
-    generator.submit(std::move(request));
-  }
-  for (int64_t left = count; left > 0;) {
-    log::status(fmt::format("generating {} {}/{}", log::bar(1 - 1.0 * left / count, 20), count - left, count));
-    generator.advance(engine.world.size() > 1 ? kPassesBetweenSyncs : 1);
-    const inference::SchedulerStats load = generator.load();
-    const std::vector<double> sums =
-        comm::sum_over_ranks(engine.world.everyone(),
-                             {static_cast<double>(load.running + load.waiting), step_info.should_stop() ? 1.0 : 0.0});
-    if (sums[1] > 0) throw Interrupted();
-    left = static_cast<int64_t>(sums[0]);
-  }
-  log::status("");
-  return local;
-}
 
 Json try_grade(Rewards& rewards, std::span<const Completion> completions, const StepInfo& step_info) {
   try {
@@ -77,20 +40,6 @@ Json reward_metrics(std::span<const Json> reward_records, const Json& logged) {
 }
 
 }  // namespace
-
-std::vector<inference::GeneratedText> generate_completions(
-    engine::Engine& engine, const engine::GeneratorLimits& limits, int64_t count,
-    const std::function<inference::Request(int64_t index)>& request_for, const StepInfo& step_info) {
-  Json local = Json::array();
-  for (const inference::GeneratedText& answer : generate_local_share(engine, limits, count, request_for, step_info))
-    local.push_back(Json::array({answer.text, answer.tokens, answer.drawn_log_probs, answer.finish}));
-  std::vector<inference::GeneratedText> answers;
-  for (const Json& rank_result : comm::all_gather(engine.world.everyone(), local)) {
-    for (const Json& answer : rank_result)
-      answers.push_back({.text = answer[0], .tokens = answer[1], .drawn_log_probs = answer[2], .finish = answer[3]});
-  }
-  return answers;
-}
 
 RewardResults compute_rewards(Rewards& rewards, comm::Comm& everyone, const text::TextFormat& text,
                               const data::Dataset& prompts, std::span<const int64_t> rows,

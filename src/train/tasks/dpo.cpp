@@ -7,7 +7,6 @@
 #include "config/options.h"
 #include "train/tasks/evaluate.h"
 #include "train/tasks/reference.h"
-#include "train/tasks/scores.h"
 #include "train/tasks/task.h"
 
 namespace braid::train {
@@ -70,12 +69,13 @@ struct DpoLoss {
 
 class Dpo final : public Task {
  public:
-  Dpo(DpoConfig config, const TrainingData& training_data, engine::Engine& engine)
-      : Task(training_data, engine), config_(config) {}
+  Dpo(DpoConfig config, const TrainingData& training_data, engine::Session& session)
+      : Task(training_data, session), config_(config) {}
 
   Json score_reference(const Json& cached) override;
   StepBatch step_batch(const StepInfo& step_info) override;
-  StepLoss train_on_batch(double loss_scale, const std::function<void(nn::Objective&)>& run) override;
+  void forward_backward(const engine::BackwardOptions& options) override;
+  StepLoss step_loss() override;
   Json evaluate(const StepInfo& step_info) override;
 
  private:
@@ -87,17 +87,19 @@ class Dpo final : public Task {
   std::vector<double> train_reference_;
   std::vector<double> eval_reference_;
   std::vector<int64_t> rows_;
+  engine::TokenLogProbs log_probs_;
 };
 
 Json Dpo::score_reference(const Json& cached) {
   // Rows are batched as in the first epoch, so that each log-ratio starts at exactly 0.
   std::vector<std::vector<int64_t>> steps(std::min(training_data_.total_steps, training_data_.steps_per_epoch));
   for (int64_t step = 0; step < std::ssize(steps); ++step) steps[step] = rows_of(step);
-  const std::vector<std::vector<int64_t>> eval_parts = split_into_parts(training_data_.eval_rows, engine_.world.size());
+  const std::vector<std::vector<int64_t>> eval_parts =
+      split_into_parts(training_data_.eval_rows, session_.everyone().size());
   const ReferenceScoring for_training = scoring_of(training_data_.train_rows, steps, "training pairs");
   const ReferenceScoring for_evaluation = scoring_of(training_data_.eval_rows, eval_parts, "evaluation's pairs");
-  Json scored{{"train", cached_reference(engine_, for_training, cached, "train")},
-              {"eval", cached_reference(engine_, for_evaluation, cached, "eval")}};
+  Json scored{{"train", cached_reference(session_.engine(), for_training, cached, "train")},
+              {"eval", cached_reference(session_.engine(), for_evaluation, cached, "eval")}};
   scored["train"]["log_probs"].get_to(train_reference_);
   scored["eval"]["log_probs"].get_to(eval_reference_);
   return scored;
@@ -109,36 +111,36 @@ ReferenceScoring Dpo::scoring_of(const data::Dataset& pairs, std::span<const std
           .parts = parts,
           .fingerprint = pairs.fingerprint(),
           .description = std::move(description),
-          .score = [this, &pairs, parts] { return row_log_probs(engine_, pairs, parts, "scoring the reference"); }};
+          .score = [this, &pairs, parts] { return row_log_probs(session_, pairs, parts, "scoring the reference"); }};
 }
 
 StepBatch Dpo::step_batch(const StepInfo& step_info) {
   rows_ = rows_of(step_info.step);
-  return step_batch_on(training_data_.train_rows, rows_);
+  return StepBatch::of(training_data_.train_rows, rows_);
 }
 
-StepLoss Dpo::train_on_batch(double loss_scale, const std::function<void(nn::Objective&)>& run) {
-  const DpoLoss dpo_loss{config_, training_data_.train_rows, train_reference_};
-  TokenLogProbs recorded(training_data_.train_rows, rows_);
+void Dpo::forward_backward(const engine::BackwardOptions& options) {
+  const DpoLoss loss{config_, training_data_.train_rows, train_reference_};
   // All of a row's labels have the same gradient and are consecutive, so it is computed once for each row.
-  const auto gradient = [&, last_row = int64_t{-1}, row_gradient = 0.0](Label label, double /*log_prob*/,
-                                                                        const HostObjective::RowSums& sums) mutable {
-    const int64_t side = label.sample % 2;
-    if (last_row != label.sample) {
-      last_row = label.sample;
-      row_gradient = dpo_loss.of(label.sample - side, [&](int64_t row) { return sums.at(row); }).gradients[side];
+  const auto gradient = [&, last_row = int64_t{-1}, row_gradient = 0.0](const engine::ScoredToken& token) mutable {
+    const int64_t side = token.label.sample % 2;
+    if (last_row != token.label.sample) {
+      last_row = token.label.sample;
+      row_gradient = loss.of(last_row - side, [&](int64_t row) { return token.row_log_prob(row); }).gradients[side];
     }
     return 2 * row_gradient / static_cast<double>(rows_.size());
   };
-  HostObjective objective(gradient, loss_scale, recorded);
-  run(objective);
-  recorded.all_reduce(engine_.world.everyone());
-  return dpo_loss.mean_of(rows_, [&](int64_t row) { return recorded.sum(row); });
+  log_probs_ = session_.forward_backward(training_data_.train_rows, rows_, gradient, options);
+}
+
+StepLoss Dpo::step_loss() {
+  const DpoLoss loss{config_, training_data_.train_rows, train_reference_};
+  return loss.mean_of(rows_, [&](int64_t row) { return log_probs_.sum(row); });
 }
 
 Json Dpo::evaluate(const StepInfo& step_info) {
   const data::Dataset& pairs = training_data_.eval_rows;
-  const Evaluation scored = train::evaluate(engine_, pairs, step_info.should_stop);
+  const Evaluation scored = train::evaluate(session_, pairs, step_info.should_stop);
   std::vector<int64_t> rows(pairs.size());
   std::iota(rows.begin(), rows.end(), 0);
   const StepLoss mean =
@@ -151,9 +153,9 @@ Json Dpo::evaluate(const StepInfo& step_info) {
 }  // namespace
 
 std::unique_ptr<Task> make_dpo(const config::Options& options, const TrainingData& training_data,
-                               engine::Engine& engine) {
+                               engine::Session& session) {
   const DpoConfig config{.beta = *options.beta, .is_ipo = options.loss_type == "ipo"};
-  return std::make_unique<Dpo>(config, training_data, engine);
+  return std::make_unique<Dpo>(config, training_data, session);
 }
 
 }  // namespace braid::train

@@ -5,7 +5,6 @@
 #include "base/log.h"
 #include "data/packing/batch_sampler.h"
 #include "train/rewards/reward.h"
-#include "train/tasks/scores.h"
 
 namespace braid::train {
 
@@ -15,18 +14,19 @@ Json Evaluation::to_json() const {
   return metrics;
 }
 
-std::vector<double> row_log_probs(engine::Engine& engine, const data::Dataset& dataset,
+std::vector<double> row_log_probs(engine::Session& session, const data::Dataset& dataset,
                                   std::span<const std::vector<int64_t>> parts, std::string_view purpose,
                                   const std::function<bool()>& should_stop) {
   int64_t total = 0;
   for (const std::vector<int64_t>& rows : parts) total += std::ssize(rows);
   std::vector<double> sums(dataset.size());
   for (int64_t before = 0; const std::vector<int64_t>& rows : parts) {
-    if (should_stop && comm::on_any_rank(engine.world.everyone(), should_stop())) throw Interrupted();
-    const TokenLogProbs scores = score_rows(engine, dataset, rows, Policy::in_training, [&](double share_done) {
-      const auto done = before + static_cast<int64_t>(share_done * std::ssize(rows));
-      log::status(fmt::format("{} {} {}/{} rows", purpose, log::bar(1.0 * done / total, 20), done, total));
-    });
+    if (should_stop && comm::on_any_rank(session.everyone(), should_stop())) throw Interrupted();
+    const engine::TokenLogProbs scores =
+        session.forward(dataset, rows, engine::Policy::in_training, [&](double share_done) {
+          const auto done = before + static_cast<int64_t>(share_done * std::ssize(rows));
+          log::status(fmt::format("{} {} {}/{} rows", purpose, log::bar(1.0 * done / total, 20), done, total));
+        });
     for (const int64_t row : rows) sums[row] = scores.sum(row);
     before += std::ssize(rows);
   }
@@ -42,10 +42,10 @@ std::vector<std::vector<int64_t>> split_into_parts(const data::Dataset& dataset,
   return parts;
 }
 
-Evaluation evaluate(engine::Engine& engine, const data::Dataset& dataset, const std::function<bool()>& should_stop) {
+Evaluation evaluate(engine::Session& session, const data::Dataset& dataset, const std::function<bool()>& should_stop) {
   Evaluation evaluation{SourceLosses(dataset)};
-  for (const double sum :
-       row_log_probs(engine, dataset, split_into_parts(dataset, engine.world.size()), "evaluating", should_stop)) {
+  for (const double sum : row_log_probs(session, dataset, split_into_parts(dataset, session.everyone().size()),
+                                        "evaluating", should_stop)) {
     const int64_t index = std::ssize(evaluation.rows);
     const LossSum& row = evaluation.rows.emplace_back(-sum, dataset[index].label_count());
     evaluation.by_source.add(index, row);

@@ -61,17 +61,16 @@ engine::GenerationLoad GenerationEval::load() const {
   return load;
 }
 
-GenerationEval::Generated GenerationEval::answer(engine::Engine& engine, const engine::GeneratorLimits& limits,
+GenerationEval::Generated GenerationEval::answer(engine::Session& session, const engine::GeneratorLimits& limits,
                                                  Rewards* rewards, const StepInfo& step_info) const {
-  const std::vector<inference::GeneratedText> answers = generate_completions(
-      engine, limits, std::ssize(questions_),
-      [&](int64_t row) {
-        inference::Request request = prompt_encoder_.request(questions_[row].prompt, rules_,
-                                                             inference::sampling_key(rules_.seed.value_or(0), row));
-        request.stop_ids.insert(stop_ids_.begin(), stop_ids_.end());
-        return request;
-      },
-      step_info);
+  const auto request_for = [&](int64_t row) {
+    inference::Request request =
+        prompt_encoder_.request(questions_[row].prompt, rules_, inference::sampling_key(rules_.seed.value_or(0), row));
+    request.stop_ids.insert(stop_ids_.begin(), stop_ids_.end());
+    return request;
+  };
+  const std::vector<inference::GeneratedText> answers =
+      session.sample(std::ssize(questions_), request_for, limits, step_info.should_stop);
   Generated result;
   double matches = 0;
   for (size_t row = 0; row < answers.size(); ++row) {
@@ -88,7 +87,7 @@ GenerationEval::Generated GenerationEval::answer(engine::Engine& engine, const e
   std::vector<int64_t> rows(answers.size());
   std::iota(rows.begin(), rows.end(), 0);
   const RewardResults graded =
-      compute_rewards(*rewards, engine.world.everyone(), prompt_encoder_.text(), prompts_, rows, answers, step_info);
+      compute_rewards(*rewards, session.everyone(), prompt_encoder_.text(), prompts_, rows, answers, step_info);
   for (const int64_t row : rows) result.lines[row].update(graded.rewards[row]);
   result.metrics.update(graded.metrics);
   return result;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "inference/generate/questions.h"
+#include "engine/session/session.h"
 #include "train/tasks/answers.h"
 
 namespace braid::train {
@@ -27,7 +27,7 @@ class GenerationEval {
     Json metrics;
   };
   // Every rank calls this. `rewards` may be null.
-  Generated answer(engine::Engine& engine, const engine::GeneratorLimits& limits, Rewards* rewards,
+  Generated answer(engine::Session& session, const engine::GeneratorLimits& limits, Rewards* rewards,
                    const StepInfo& step_info = {}) const;
 
  private:

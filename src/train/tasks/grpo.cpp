@@ -75,7 +75,7 @@ class PolicyLoss {
             .clipped = clipped};
   }
 
-  StepLoss of_step(const TokenLogProbs& scores) const {
+  StepLoss of_step(const engine::TokenLogProbs& scores) const {
     double loss = 0;
     double kl = 0;
     double clipped = 0;
@@ -117,17 +117,19 @@ class PolicyLoss {
 
 class Grpo final : public Task {
  public:
-  Grpo(const GrpoConfig& config, const TrainingData& training_data, engine::Engine& engine)
-      : Task(training_data, engine), config_(config) {}
+  Grpo(const GrpoConfig& config, const TrainingData& training_data, engine::Session& session)
+      : Task(training_data, session), config_(config) {}
 
   StepBatch step_batch(const StepInfo& step_info) override;
-  StepLoss train_on_batch(double loss_scale, const std::function<void(nn::Objective&)>& run) override;
+  void forward_backward(const engine::BackwardOptions& options) override;
+  StepLoss step_loss() override;
   Json unfinished_work(int64_t steps_done) const override;
   void resume(const Json& unfinished) override;
 
  private:
   GrpoConfig config_;
   Rollout rollout_;
+  engine::TokenLogProbs log_probs_;
   bool is_first_step_ = true;  // whether this is the first step on the current rollout
 };
 
@@ -135,34 +137,31 @@ StepBatch Grpo::step_batch(const StepInfo& step_info) {
   // A run that resumes with different data has no saved rollout, so it generates a new one.
   is_first_step_ = step_info.step % config_.steps_per_rollout == 0 || rollout_.prompts.empty();
   if (is_first_step_) {
-    rollout_ = Rollout::make(config_.rollout, training_data_, engine_,
+    rollout_ = Rollout::make(config_.rollout, training_data_, session_,
                              rows_of(step_info.step / config_.steps_per_rollout), step_info);
     log::enter_stage(fmt::format("training step {}", step_info.step + 1));
     if (config_.beta > 0)
-      rollout_.reference_log_probs = score_rows(engine_, rollout_.rows, rollout_.trained, Policy::reference);
+      rollout_.reference_log_probs = session_.forward(rollout_.rows, rollout_.trained, engine::Policy::reference);
   }
-  StepBatch step_batch{.micro_batches = engine_.share_of(rollout_.rows, rollout_.trained),
-                       .completions = std::exchange(rollout_.examples, {})};
+  StepBatch step_batch{.completions = std::exchange(rollout_.examples, {})};
   for (int64_t row = 0; row < rollout_.rows.size(); ++row) step_batch.tokens += std::ssize(rollout_.rows[row].tokens);
-  for (const int64_t row : rollout_.trained) step_batch.trained_tokens += std::ssize(rollout_.rows[row].tokens);
   for (const int64_t row : rollout_.counted) step_batch.label_tokens += std::ssize(rollout_.answers[row].tokens);
   step_batch.has_signal =
       std::ranges::any_of(rollout_.counted, [&](int64_t row) { return rollout_.advantages[row] != 0; });
   return step_batch;
 }
 
-StepLoss Grpo::train_on_batch(double loss_scale, const std::function<void(nn::Objective&)>& run) {
+void Grpo::forward_backward(const engine::BackwardOptions& options) {
   const PolicyLoss loss(config_, rollout_, is_first_step_);
-  TokenLogProbs recorded(rollout_.rows, rollout_.trained);
-  const auto gradient = [&](Label label, double log_prob, const HostObjective::RowSums& sums) {
-    return loss.of(label, log_prob, [&] { return sums.at(label.sample); }).gradient;
+  const auto gradient = [&](const engine::ScoredToken& token) {
+    return loss.of(token.label, token.log_prob, [&] { return token.row_log_prob(token.label.sample); }).gradient;
   };
-  HostObjective objective(gradient, loss_scale, recorded);
-  run(objective);
-  recorded.all_reduce(engine_.world.everyone());
-  StepLoss result = loss.of_step(recorded);
-  if (is_first_step_) rollout_.old_log_probs = std::move(recorded);
-  return result;
+  log_probs_ = session_.forward_backward(rollout_.rows, rollout_.trained, gradient, options);
+  if (is_first_step_) rollout_.old_log_probs = log_probs_;
+}
+
+StepLoss Grpo::step_loss() {
+  return PolicyLoss(config_, rollout_, is_first_step_).of_step(log_probs_);
 }
 
 Json Grpo::unfinished_work(int64_t steps_done) const {
@@ -186,7 +185,7 @@ GrpoLossType grpo_loss_named(std::string_view name) {
 }  // namespace
 
 std::unique_ptr<Task> make_grpo(const config::Options& options, const TrainingData& training_data,
-                                engine::Engine& engine) {
+                                engine::Session& session) {
   const GrpoConfig config{.rollout = {.group_size = *options.num_generations,
                                       .max_completion_length = *options.max_completion_length,
                                       .temperature = *options.rollout_temperature,
@@ -199,7 +198,7 @@ std::unique_ptr<Task> make_grpo(const config::Options& options, const TrainingDa
                           .epsilon_low = *options.epsilon,
                           .epsilon_high = *options.epsilon_high,
                           .has_sequence_ratios = options.importance_sampling_level == "sequence"};
-  return std::make_unique<Grpo>(config, training_data, engine);
+  return std::make_unique<Grpo>(config, training_data, session);
 }
 
 }  // namespace braid::train

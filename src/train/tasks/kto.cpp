@@ -16,7 +16,6 @@
 #include "data/packing/mismatch.h"
 #include "train/tasks/evaluate.h"
 #include "train/tasks/reference.h"
-#include "train/tasks/scores.h"
 #include "train/tasks/task.h"
 
 namespace braid::train {
@@ -126,8 +125,11 @@ void warn_of_unbalanced_labels(const KtoConfig& config, const data::Dataset& row
 
 class Kto final : public Task {
  public:
-  Kto(const KtoConfig& config, const TrainingData& training_data, engine::Engine& engine)
-      : Task(training_data, engine), config_(config), train_{training_data.train_rows}, eval_{training_data.eval_rows} {
+  Kto(const KtoConfig& config, const TrainingData& training_data, engine::Session& session)
+      : Task(training_data, session),
+        config_(config),
+        train_{training_data.train_rows},
+        eval_{training_data.eval_rows} {
     const int64_t train_batches = std::min(training_data.total_steps, training_data.steps_per_epoch);
     for (int64_t batch = 0; batch < train_batches; ++batch) train_.batches.push_back(rows_of(batch));
     data::BatchSampler in_order(eval_.dataset.size(), training_data.batch_size, false, RandomKey(0));
@@ -146,31 +148,31 @@ class Kto final : public Task {
   StepBatch step_batch(const StepInfo& step_info) override {
     batch_ = train_.batches[step_info.step % training_data_.steps_per_epoch];
     kl_ = train_.kl_estimate(batch_, mismatched_log_probs(train_, batch_));
-    return step_batch_on(train_.dataset, batch_);
+    return StepBatch::of(train_.dataset, batch_);
   }
 
-  StepLoss train_on_batch(double loss_scale, const std::function<void(nn::Objective&)>& run) override {
-    const auto gradient = [&](Label label, double /*log_prob*/, const HostObjective::RowSums& sums) {
-      const CompletionLoss completion = completion_loss(config_, train_, label.sample, sums.at(label.sample), kl_);
+  void forward_backward(const engine::BackwardOptions& options) override {
+    const auto gradient = [&](const engine::ScoredToken& token) {
+      const int64_t row = token.label.sample;
+      const CompletionLoss completion = completion_loss(config_, train_, row, token.row_log_prob(row), kl_);
       return completion.gradient / static_cast<double>(batch_.size());
     };
-    TokenLogProbs recorded(train_.dataset, batch_);
-    HostObjective objective(gradient, loss_scale, recorded);
-    run(objective);
-    recorded.all_reduce(engine_.world.everyone());
+    log_probs_ = session_.forward_backward(train_.dataset, batch_, gradient, options);
+  }
 
+  StepLoss step_loss() override {
     KtoMeans means(train_);
-    for (const int64_t row : batch_) means.add(row, completion_loss(config_, train_, row, recorded.sum(row), kl_));
+    for (const int64_t row : batch_) means.add(row, completion_loss(config_, train_, row, log_probs_.sum(row), kl_));
     return means.result();
   }
 
   Json evaluate(const StepInfo& step_info) override {
     const std::vector<double> log_probs =
-        row_log_probs(engine_, eval_.dataset, eval_.batches, "evaluating", step_info.should_stop);
+        row_log_probs(session_, eval_.dataset, eval_.batches, "evaluating", step_info.should_stop);
     KtoMeans means(eval_);
     int64_t labels = 0;
     for (const std::vector<int64_t>& batch : eval_.batches) {
-      if (comm::on_any_rank(engine_.world.everyone(), step_info.should_stop())) throw Interrupted();
+      if (comm::on_any_rank(session_.everyone(), step_info.should_stop())) throw Interrupted();
       const double kl = eval_.kl_estimate(batch, mismatched_log_probs(eval_, batch));
       for (const int64_t row : batch) {
         means.add(row, completion_loss(config_, eval_, row, log_probs[row], kl));
@@ -189,7 +191,7 @@ class Kto final : public Task {
     const data::Dataset mismatched = data::mismatched_rows(rows.dataset, batch, training_data_.max_length);
     std::vector<int64_t> all(batch.size());
     std::iota(all.begin(), all.end(), 0);
-    const TokenLogProbs scores = score_rows(engine_, mismatched, all);
+    const engine::TokenLogProbs scores = session_.forward(mismatched, all);
     std::vector<double> sums(all.size());
     for (const int64_t row : all) sums[row] = scores.sum(row);
     return sums;
@@ -217,14 +219,14 @@ class Kto final : public Task {
         .parts = rows.batches,
         .fingerprint = fmt::format("{} {}", rows.dataset.fingerprint(), training_data_.max_length),
         .description = fmt::format("{} rows", whose),
-        .score = [&] { return row_log_probs(engine_, rows.dataset, rows.batches, "scoring the reference"); }};
-    scored[name] = cached_reference(engine_, scoring, cached, name);
+        .score = [&] { return row_log_probs(session_, rows.dataset, rows.batches, "scoring the reference"); }};
+    scored[name] = cached_reference(session_.engine(), scoring, cached, name);
     scored[name]["log_probs"].get_to(rows.reference);
 
     const std::string mismatched_name = name + "_mismatched";
     scoring.description = fmt::format("{} mismatched rows", whose);
     scoring.score = [&] { return all_mismatched_log_probs(rows); };
-    scored[mismatched_name] = cached_reference(engine_, scoring, cached, mismatched_name);
+    scored[mismatched_name] = cached_reference(session_.engine(), scoring, cached, mismatched_name);
     scored[mismatched_name]["log_probs"].get_to(rows.mismatched_reference);
   }
 
@@ -233,16 +235,17 @@ class Kto final : public Task {
   KtoRows eval_;
   std::vector<int64_t> batch_;  // the current step's rows
   double kl_ = 0;               // and their baseline
+  engine::TokenLogProbs log_probs_;
 };
 
 }  // namespace
 
 std::unique_ptr<Task> make_kto(const config::Options& options, const TrainingData& training_data,
-                               engine::Engine& engine) {
+                               engine::Session& session) {
   const KtoConfig config{.beta = *options.beta,
                          .desirable_weight = *options.desirable_weight,
                          .undesirable_weight = *options.undesirable_weight};
-  return std::make_unique<Kto>(config, training_data, engine);
+  return std::make_unique<Kto>(config, training_data, session);
 }
 
 }  // namespace braid::train

@@ -33,7 +33,7 @@ double zero_advantage_fraction(std::span<const double> advantages, size_t group_
 
 }  // namespace
 
-Rollout Rollout::make(const RolloutConfig& config, const TrainingData& training_data, engine::Engine& engine,
+Rollout Rollout::make(const RolloutConfig& config, const TrainingData& training_data, engine::Session& session,
                       std::vector<int64_t> prompts, const StepInfo& step_info) {
   const data::Dataset& data = training_data.train_rows;
   const inference::PromptEncoder& prompt_encoder = *training_data.prompt_encoder;
@@ -47,14 +47,14 @@ Rollout Rollout::make(const RolloutConfig& config, const TrainingData& training_
   };
   Rollout rollout;
   log::enter_stage(fmt::format("generating for step {}", step_info.step + 1));
-  rollout.answers = generate_completions(engine, engine.limits_for(*training_data.rollout_load),
-                                         std::ssize(prompts) * group_size, request_for, step_info);
+  rollout.answers = session.sample(std::ssize(prompts) * group_size, request_for,
+                                   session.engine().limits_for(*training_data.rollout_load), step_info.should_stop);
   if (std::ranges::count(rollout.answers, inference::Finish::not_finite, &inference::GeneratedText::finish) > 0)
     throw RunError("the model's logits are not finite. The learning rate may be too high, or the weights damaged");
 
   log::enter_stage(fmt::format("rewarding step {}", step_info.step + 1));
-  const RewardResults results = compute_rewards(*training_data.rewards, engine.world.everyone(), prompt_encoder.text(),
-                                                data, prompts, rollout.answers, step_info);
+  const RewardResults results = compute_rewards(*training_data.rewards, session.everyone(), prompt_encoder.text(), data,
+                                                prompts, rollout.answers, step_info);
   std::vector<std::optional<double>> rewards;
   rewards.reserve(results.rewards.size());
   for (const Json& record : results.rewards)
@@ -93,7 +93,7 @@ void Rollout::build_rows(const RolloutConfig& config, const TrainingData& traini
     counted.push_back(index);
     if (advantages[index] != 0 || config.has_reference) trained.push_back(index);
   }
-  old_log_probs = TokenLogProbs(rows, trained);
+  old_log_probs = engine::TokenLogProbs(rows, trained);
   if (config.has_reference) reference_log_probs = old_log_probs;
 }
 

@@ -2,7 +2,6 @@
 
 #include "inference/generate/questions.h"
 #include "train/tasks/advantages.h"
-#include "train/tasks/scores.h"
 #include "train/tasks/task.h"
 
 namespace braid::train {
@@ -20,7 +19,7 @@ struct RolloutConfig {
 struct Rollout {
   // Generates completions and computes their rewards. Each completion depends only on the weights, the seed, the step,
   // its prompt and its index in the group.
-  static Rollout make(const RolloutConfig& config, const TrainingData& training_data, engine::Engine& engine,
+  static Rollout make(const RolloutConfig& config, const TrainingData& training_data, engine::Session& session,
                       std::vector<int64_t> prompts, const StepInfo& step_info);
 
   // What a checkpoint keeps between two steps on one rollout.
@@ -39,8 +38,8 @@ struct Rollout {
   std::vector<int64_t> trained;  // the counted rows, minus those whose loss terms are all 0
 
   // Token log-probs of the trained rows.
-  TokenLogProbs old_log_probs;  // under the policy that generated them, recorded in the first step
-  TokenLogProbs reference_log_probs;
+  engine::TokenLogProbs old_log_probs;  // under the policy that generated them, recorded in the first step
+  engine::TokenLogProbs reference_log_probs;
 
  private:
   void build_rows(const RolloutConfig& config, const TrainingData& training_data);

@@ -4,9 +4,8 @@
 
 #include "config/tasks.h"
 #include "data/packing/batch_sampler.h"
-#include "engine/engine.h"
+#include "engine/session/session.h"
 #include "inference/generate/prompt_encoder.h"
-#include "model/layers/objective.h"
 #include "train/rewards/rewards.h"
 
 namespace braid::train {
@@ -28,14 +27,14 @@ struct TrainingData {
   std::optional<engine::GenerationLoad> rollout_load{};
 };
 
-// One step's work.
+// What the log says of one step's batch.
 struct StepBatch {
-  std::vector<Batch> micro_batches;  // this rank's
   int64_t tokens = 0;
   int64_t label_tokens = 0;
-  int64_t trained_tokens = 0;       // tokens of the rows that are in any rank's micro-batches
   std::vector<Json> completions{};  // example completions, for the log
   bool has_signal = true;           // false if every advantage is zero, so that there is nothing to learn
+
+  static StepBatch of(const data::Dataset& dataset, const std::vector<int64_t>& rows);
 };
 
 struct StepLoss {
@@ -46,19 +45,20 @@ struct StepLoss {
 // A training method. Every rank makes the same calls and gets the same metrics. Steps count from 0.
 class Task {
  public:
-  // The engine must outlive the task.
-  Task(const TrainingData& training_data, engine::Engine& engine);
+  // The session must outlive the task.
+  Task(const TrainingData& training_data, engine::Session& session);
   virtual ~Task() = default;
 
-  // Computes the reference log-probs, while the engine still has the starting weights. `cached` is what an earlier
+  // Computes the reference log-probs, while the session still has the starting weights. `cached` is what an earlier
   // start returned, or null.
   virtual Json score_reference(const Json& /*cached*/) { return nullptr; }
 
   // Builds the step's batch. If it throws Interrupted or RewardFailed, it has changed nothing.
   virtual StepBatch step_batch(const StepInfo& step_info) = 0;
-  // Trains on the latest step_batch() and returns its loss. `run` executes the step with the given objective. This may
-  // be called again for the same batch, after an fp16 overflow.
-  virtual StepLoss train_on_batch(double loss_scale, const std::function<void(nn::Objective&)>& run) = 0;
+  // Computes the gradients of the latest step_batch(). It may be called again for that batch, after an fp16 overflow.
+  virtual void forward_backward(const engine::BackwardOptions& options) = 0;
+  // Returns the loss of the latest forward_backward(). It is called after the update, when no device has to be awaited.
+  virtual StepLoss step_loss() = 0;
   // Returns the evaluation metrics that need no generation.
   virtual Json evaluate(const StepInfo& /*step_info*/) { return Json::object(); }
 
@@ -68,10 +68,9 @@ class Task {
 
  protected:
   std::vector<int64_t> rows_of(int64_t batch) { return training_data_.train_rows.rows_of(order_.rows_of(batch)); }
-  StepBatch step_batch_on(const data::Dataset& dataset, const std::vector<int64_t>& rows) const;
 
   const TrainingData training_data_;
-  engine::Engine& engine_;
+  engine::Session& session_;
 
  private:
   data::BatchSampler order_;
@@ -79,6 +78,6 @@ class Task {
 
 // Makes the task that the options name. They must have the task's defaults filled in.
 std::unique_ptr<Task> make_task(const config::Options& options, const TrainingData& training_data,
-                                engine::Engine& engine);
+                                engine::Session& session);
 
 }  // namespace braid::train

@@ -1,5 +1,5 @@
 #include "backend/ops/attention_kernels.h"
-#include "tests/backend/ops/both_kernels.h"
+#include "tests/backend/ops/subjects.h"
 
 namespace braid::ops {
 namespace {
@@ -8,10 +8,10 @@ struct AttentionCase {
   int64_t query_heads;
   int64_t kv_heads;
   int64_t size;
-  int64_t window;
+  AttentionScores scores{};
 };
 
-// Each form alone, since the first that suits a call would hide the others.
+// Each kernel alone, since the first that suits a call would hide the others.
 std::vector<Subject> attention_subjects() {
   const std::pair<const char*, const AttentionKernel * KernelSet::*> members[] = {
       {" cpu", &KernelSet::cpu_attention},
@@ -55,18 +55,19 @@ class FusedAttention : public testing::TestWithParam<AttentionCase> {
     const auto compute = [&](Context& context) {
       const Qkv qkv = random_qkv(context, queries, keys);
       const Qkv gradients = random_qkv(context, queries, keys);
-      const AttentionMask mask{spans, GetParam().window};
+      const AttentionMask mask{spans, GetParam().scores};
       const AttentionOutput attended = attention(context, qkv, mask);
       attention_backward(context, qkv, mask, attended, random_qkv(context, queries, 0).q.contiguous(), gradients);
       return Results{attended.out, gradients.v, gradients.q + qkv.q, gradients.k + qkv.k};
     };
-    expect_same_in_both_forms(compute, 1e-5, attention_subjects());
+    expect_matches_portable(compute, 1e-5, attention_subjects());
   }
 };
 INSTANTIATE_TEST_SUITE_P(Shapes, FusedAttention,
-                         testing::Values(AttentionCase{9, 3, 64, 0}, AttentionCase{2, 2, 10, 0},
-                                         AttentionCase{2, 2, 128, 0}, AttentionCase{7, 1, 128, 100},
-                                         AttentionCase{1, 1, 82, 3}, AttentionCase{4, 2, 48, 1}));
+                         testing::Values(AttentionCase{9, 3, 64}, AttentionCase{2, 2, 10}, AttentionCase{2, 2, 128},
+                                         AttentionCase{7, 1, 128, {.window = 100, .scale = 0.05}},
+                                         AttentionCase{1, 1, 82, {.window = 3}}, AttentionCase{4, 2, 48, {.window = 1}},
+                                         AttentionCase{2, 1, 256, {.window = 120, .softcap = 3}}));
 
 TEST_P(FusedAttention, PackedRows) {
   expect_same_both_ways({{1, 0}, {97, 0}, {2, 0}, {270, 0}, {64, 0}});
@@ -81,14 +82,14 @@ TEST_P(FusedAttention, QueriesAfterCachedKeys) {
        {std::vector<AttentionSpan>{{0, 1, 0, 200}, {1, 70, 210, 170}}, {{0, 1, 0, 333}}}) {
     const int64_t queries = spans.back().query_begin + spans.back().queries;
     const auto compute = [&](Context& context) {
-      return Results{attention(context, random_qkv(context, queries, 400), {spans, GetParam().window}).out};
+      return Results{attention(context, random_qkv(context, queries, 400), {spans, GetParam().scores}).out};
     };
-    expect_same_in_both_forms(compute, 1e-5, attention_subjects());
+    expect_matches_portable(compute, 1e-5, attention_subjects());
   }
 }
 
 // cuDNN is asked for its workspace with them.
-TEST(AttentionForms, CanDescribeADryRunsTensors) {
+TEST(AttentionKernels, CanDescribeADryRunsTensors) {
   Context dry = Context(c10::kCPU, KernelChoice::portable, DType::bf16).fork_dry();
   const Tensor fused = dry.activations({300, 4, 64});
   const Qkv qkv{fused.narrow(1, 0, 2), fused.narrow(1, 2, 1), fused.narrow(1, 3, 1)};
@@ -98,7 +99,7 @@ TEST(AttentionForms, CanDescribeADryRunsTensors) {
 }
 
 // Else the tests above would hold the portable implementation up to itself.
-TEST(AttentionForms, EachSuitsARealModelsRows) {
+TEST(AttentionKernels, EachSuitsARealModelsRows) {
   const std::vector<AttentionSpan> spans{{0, 300, 0, 300}};
   for (const Subject& subject : attention_subjects()) {
     const Context context = subject.context(DType::f16);

@@ -4,7 +4,7 @@
 #include <ATen/ops/randint.h>
 
 #include "backend/ops/permute.h"
-#include "tests/backend/ops/both_kernels.h"
+#include "tests/backend/ops/subjects.h"
 
 namespace braid::ops {
 namespace {
@@ -58,7 +58,7 @@ void expect_a_product_for_each_token(Context& context, int64_t granule) {
 
 TEST(GroupedMatmul, GivesEachTokenItsExpertsProduct) {
   current_spacing = Spacing::dense;
-  for (const Subject& subject : every_form()) {
+  for (const Subject& subject : subjects_and_portable()) {
     for (const DType precision : {DType::f32, DType::bf16}) {
       SCOPED_TRACE(subject.name + " in " + std::string(name_of(precision)));
       Context context = subject.context(precision);

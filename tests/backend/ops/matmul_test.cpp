@@ -2,8 +2,8 @@
 
 #include <ATen/ops/full.h>
 
-#include "backend/ops/swiglu.h"
-#include "tests/backend/ops/both_kernels.h"
+#include "backend/ops/glu.h"
+#include "tests/backend/ops/subjects.h"
 
 namespace braid::ops {
 namespace {
@@ -26,7 +26,7 @@ TEST_P(Matmul, InAnyTypes) {
       return Results{matmul(context, x, weight.t()), sum, first_write, wide_sum};
     };
     // Rounding grows with the root of a sum's length.
-    expect_same_in_both_forms(compute, columns > 1000 ? 6e-6 : 2e-6);
+    expect_matches_portable(compute, columns > 1000 ? 6e-6 : 2e-6);
   }
 }
 
@@ -34,7 +34,7 @@ TEST_P(Matmul, InAnyTypes) {
 TEST(Fp16, AnOverflowStaysInfinite) {
   for (const Subject& subject : subjects()) {
     Context context = subject.context(DType::f16);
-    const Tensor overflowed = swiglu(context, on(context, at::full({8, 40}, 300, at::kHalf)));
+    const Tensor overflowed = glu(context, Activation::silu, on(context, at::full({8, 40}, 300, at::kHalf)));
     EXPECT_TRUE(overflowed.isinf().all().item<bool>()) << subject.name;
     EXPECT_FALSE(
         matmul(context, overflowed, on(context, at::full({20, 8}, 1e-3, at::kHalf))).isfinite().any().item<bool>())

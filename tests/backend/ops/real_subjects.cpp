@@ -2,7 +2,7 @@
 #include <hwy/targets.h>
 
 #include "backend/device/device.h"
-#include "tests/backend/ops/both_kernels.h"
+#include "tests/backend/ops/subjects.h"
 
 namespace braid::ops {
 

@@ -20,9 +20,9 @@ TEST(TrainProgram, StopsBackwardAtTheLowestTrainedUnit) {
   EXPECT_EQ(targets_of(train_program(tied_model(false), {}, 0, 2), backward), (std::vector{3, 2, 3, 2}));
 }
 
-TEST(TrainProgram, MeasuresAndUpdatesATiedGroupOnce) {
+TEST(TrainProgram, CountsAndUpdatesATiedGroupOnce) {
   const Program program = train_program(tied_model(true), zero(3), 0, 2);
-  EXPECT_EQ(targets_of(program, measure), (std::vector{2, 0}));
+  EXPECT_EQ(targets_of(program, sum_squares), (std::vector{2, 0}));
   EXPECT_EQ(targets_of(program, update), (std::vector{0, 2}));
 }
 
@@ -73,7 +73,7 @@ TEST(TrainProgram, RecomputesTheFirstBlocksOfEachStage) {
   }
 }
 
-TEST(Offload, StashesLeaveWhileTheNextUnitRunsAndReturnOneAhead) {
+TEST(Offload, SavedTensorsLeaveWhileTheNextUnitRunsAndReturnOneAhead) {
   Program program = train_program(deep_model(20), {.activations = Tier::disk}, 0, 3);
   // The embedding's and the head's are small.
   EXPECT_EQ(most_alive(program, saved), 3);
@@ -91,6 +91,24 @@ TEST(Offload, OnlyTheUnitAtHandAndItsNeighbourAreOnTheDevice) {
   EXPECT_LT(first(program, fetch, 5), first(program, forward, 4));
   EXPECT_TRUE(targets_of(program, update).empty());
   EXPECT_EQ(targets_of(program, update_offloaded).size(), 1);
+}
+
+TEST(Accumulation, PersistentGradientsAreReducedOnceHoweverManyBackwardsThereAre) {
+  const ModelSpec model = tied_model(true);
+  for (const int stage : {0, 1}) {
+    const Instruction::Op reduction = stage == 0 ? all_reduce : reduce;
+    EXPECT_TRUE(targets_of(backward_program(model, zero(stage), 0, 2, {.is_last = false}), reduction).empty());
+    EXPECT_EQ(targets_of(update_program(model, zero(stage), 0, false), reduction).size(), 2);
+    EXPECT_TRUE(targets_of(update_program(model, zero(stage), 0, true), reduction).empty());
+  }
+}
+
+TEST(Accumulation, FinishingOffloadedGradientsHoldsTwoGroupsAtATime) {
+  Strategy strategy = zero(0);
+  strategy.optimizer = Tier::disk;
+  const Program program = update_program(deep_model(20), strategy, 0, false);
+  EXPECT_EQ(targets_of(program, all_reduce).size(), 21);
+  EXPECT_EQ(most_alive(program, unreduced), 2);
 }
 
 TEST(Pipeline, AStageHoldsOneMicroBatchForItselfAndEachLaterStage) {
@@ -123,7 +141,7 @@ TEST(Pipeline, MoreMicroBatchesHoldNoMore) {
   }
 }
 
-TEST(Pipeline, MoreMicroBatchesParkNoMore) {
+TEST(Pipeline, MoreMicroBatchesOffloadNoMore) {
   const ModelSpec model = deep_model(30);
   for (int choice = 0; choice < 18; ++choice) {
     const int stages = 2 + choice % 3;

@@ -8,22 +8,29 @@
 
 namespace braid::engine {
 
+inline UnitSpec block_unit(std::string name, int group) {
+  return {.name = std::move(name), .groups = {group}, .mixers = {MixerSpec()}};
+}
+
+inline const UnitSpec kEmbeddingUnit{"embedding", UnitKind::embedding, {0}};
+inline const UnitSpec kTiedHeadUnit{"head", UnitKind::head, {0}};
+
 // An embedding, two blocks, and a head tied to the embedding.
 inline ModelSpec tied_model(bool embedding_trains) {
   return {.groups = {{"embedding", embedding_trains, false, 100},
                      {"block 0", false, false, 100},
                      {"block 1", true, false, 100}},
-          .units = {{"embedding", {0}}, {"block 0", {1}, true}, {"block 1", {2}, true}, {"head", {0}}}};
+          .units = {kEmbeddingUnit, block_unit("block 0", 1), block_unit("block 1", 2), kTiedHeadUnit}};
 }
 
 // Tied too, and all trained.
 inline ModelSpec deep_model(int blocks) {
-  ModelSpec model{.groups = {{"embedding", true, false, 100}}, .units = {{"embedding", {0}}}};
+  ModelSpec model{.groups = {{"embedding", true, false, 100}}, .units = {kEmbeddingUnit}};
   for (int block = 0; block < blocks; ++block) {
     model.groups.push_back({"block " + std::to_string(block), true, false, 100});
-    model.units.push_back({model.groups.back().name, {block + 1}, true});
+    model.units.push_back(block_unit(model.groups.back().name, block + 1));
   }
-  model.units.push_back({"head", {0}});
+  model.units.push_back(kTiedHeadUnit);
   return model;
 }
 

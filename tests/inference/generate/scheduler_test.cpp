@@ -114,6 +114,24 @@ TEST(Scheduler, GroupsShareTheSlotsAndThePagesEvenly) {
   }
 }
 
+TEST(Scheduler, ASequenceThatOutgrowsForkingStartsAgainAndSharesNothing) {
+  constexpr int64_t kLongest = 2 * kPageTokens + 3;
+  Scheduler scheduler(100, 4, 1000, kLongest);
+  Sequence growing{counting(kLongest - 1)};
+  scheduler.add(growing);
+  for (const int64_t first_computed : {int64_t{0}, kLongest - 1, int64_t{0}, kLongest + 1}) {
+    EXPECT_EQ(scheduler.next_pass().at(0).first, first_computed);
+    growing.tokens.push_back(0);
+  }
+  Sequence long_prompt{counting(kLongest + 1)};
+  Sequence short_prompt{counting(kLongest)};
+  scheduler.add(long_prompt);
+  scheduler.add(short_prompt);
+  scheduler.next_pass();
+  EXPECT_EQ(long_prompt.reused_tokens, 0);
+  EXPECT_EQ(short_prompt.reused_tokens, 2 * kPageTokens);
+}
+
 TEST(Scheduler, PromptsThatArriveTogetherShareTheirStart) {
   Scheduler scheduler(100, 4, 1000);
   std::vector<Sequence> same(3, {counting(4 * kPageTokens + 2)});

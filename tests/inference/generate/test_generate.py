@@ -7,8 +7,9 @@ import pytest
 import torch
 from transformers import AutoTokenizer
 
-from tests.support.models import VARIANTS, edit_json, load_model, make_adapter, make_chat_model
+from tests.support.models import edit_json, load_model, make_adapter, make_chat_model
 from tests.support.programs import REAL_MODEL, braid
+from tests.support.variants import VARIANTS
 
 
 def greedy(model, folder, prompt, count, raw=False):

@@ -15,13 +15,10 @@ from transformers import (
 )
 
 from tests.support.greedy import assert_greedy, greedy_log_probs, log_probs_of, prompts
-from tests.support.models import VARIANTS, edit_json, load_model, make_adapter, make_text_model
+from tests.support.models import WIDE, edit_json, load_model, make_adapter, make_text_model
 from tests.support.processes import ending
 from tests.support.programs import WHOLE_CPU, braid, refusal
 from tests.support.server import serving
-
-# Wide enough for the small-batch kernels, with output sizes that exercise their tail handling.
-WIDE = dict(hidden_size=192, intermediate_size=128, max_position_embeddings=512)
 
 
 @pytest.fixture(scope="module")
@@ -33,18 +30,6 @@ def model(tmp_path_factory):
 def server(model):
     with serving(model=model) as running:
         yield running
-
-
-@pytest.mark.sampled(5)
-@pytest.mark.parametrize("kernels", ["auto", "portable"])
-@pytest.mark.parametrize("variant", VARIANTS)
-def test_batched_split_shared_and_preempted_answers_equal_transformers(variant, kernels, tmp_path):
-    folder = make_text_model(tmp_path, variant, **WIDE)
-    asked = prompts(7)
-    with serving(model=folder, kernels=kernels, micro_batch_tokens=37, cache_tokens=288) as server:
-        assert_greedy(server.complete(asked, max_tokens=50), load_model(folder), asked, 50, 1e-3)
-        assert server.metric("preemptions_total") > 0 and server.metric("cached_prompt_tokens_total") > 0
-        server.wait_for(cache_pages_held=0)
 
 
 def test_cached_and_uncached_log_probs_agree(server):

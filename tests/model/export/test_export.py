@@ -2,37 +2,13 @@
 
 import json
 
-import pytest
 import torch
-from pytest import approx
 from safetensors.torch import load_file
 from transformers import AutoTokenizer
 
-from tests.support.models import VARIANTS, edit_json, load_model, make_model
-from tests.support.oracle import braid_row_losses, checkpoint_tensors, row_losses
+from tests.support.models import load_model
+from tests.support.oracle import checkpoint_tensors
 from tests.support.programs import ROOT, braid
-
-
-@pytest.mark.sampled(3)
-@pytest.mark.parametrize("variant", VARIANTS)
-def test_the_export_is_the_trained_model_to_readers_of_either_rope_spelling(variant, job, rows, data, tmp_path):
-    out = job["output_dir"]
-    job["model"] = make_model(tmp_path / "base", variant, torch.bfloat16)
-    braid("train", **job, max_steps=2)
-    trained, saved = checkpoint_tensors(out, 2), load_model(out).state_dict()
-    torch.testing.assert_close({name: saved[name] for name in trained}, trained, rtol=0, atol=0)
-    assert sum(map(torch.numel, load_file(out / "model.safetensors").values())) == sum(
-        map(torch.numel, trained.values())
-    )
-    ours = approx(braid_row_losses(out, data), rel=1e-5)
-    written = (out / "config.json").read_text()
-    for unknown in ([], ["rope_parameters"], ["rope_theta", "rope_scaling"]):
-        (out / "config.json").write_text(written)
-        edit_json(out / "config.json", drop=unknown)
-        model = load_model(out)
-        assert model.config.rope_parameters == load_model(job["model"]).config.rope_parameters
-        assert row_losses(model, rows) == ours
-    assert (model.lm_head.weight is model.model.embed_tokens.weight) == model.config.tie_word_embeddings
 
 
 def test_save_dtype(job):

@@ -20,18 +20,26 @@ from tests.model.gguf.support import (
     llama_server,
     read_gguf,
 )
-from tests.support.models import YARN, load_model, make_adapter, make_text_model
+from tests.support.models import load_model, make_adapter, make_text_model
 from tests.support.oracle import checkpoint_folder
 from tests.support.programs import WHOLE_CPU, braid
 from tests.support.tokenizers import SENTENCES
+from tests.support.variants import YARN
 
-# The models' own sliding windows are shorter than these prompts.
+GEMMA3 = dict(family="gemma", template=None, query_pre_attn_scalar=12, num_hidden_layers=7, sliding_window_pattern=6)
+# Where llama.cpp ignores a sliding window, it is made longer than these prompts.
 CASES = {
     "llama": dict(variant="llama"),
     "llama3": dict(variant="llama3", family="llama3", template=None),
     "mistral": dict(variant="mistral", family="mistral", template=None, sliding_window=128),
     "qwen2": dict(variant="qwen2", family="qwen2", sliding_window=128),
     "qwen3": dict(variant="qwen3", family="qwen3"),
+    "gemma2": dict(variant="gemma2", family="gemma", template=None, query_pre_attn_scalar=12),
+    "gemma3_text": GEMMA3 | dict(variant="gemma3_text", attention_bias=False),
+    "gemma3": GEMMA3 | dict(variant="gemma3"),
+    "phi3": dict(variant="phi3", family="phi3", template=None, sliding_window=128),
+    "phi4_mini, long": dict(variant="phi4_mini", family="phi4_mini"),
+    "phi4_mini, short": dict(variant="phi4_mini", family="phi4_mini", original_max_position_embeddings=256),
     "own yarn gain": dict(variant="qwen3", family="qwen3", rope_parameters=YARN | {"attention_factor": 1.5}),
     "own yarn band": dict(variant="llama", rope_parameters=YARN | {"beta_fast": 4.0, "truncate": False}),
 }

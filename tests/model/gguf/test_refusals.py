@@ -7,9 +7,10 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from tests.model.gguf.support import BF16, F16, edit_tokenizer, export, read_gguf
-from tests.support.models import LLAMA3, YARN, edit_json, make_text_model
+from tests.support.models import edit_json, make_text_model
 from tests.support.oracle import checkpoint_folder
 from tests.support.programs import braid, refusal
+from tests.support.variants import LLAMA3, YARN
 
 
 @pytest.fixture
@@ -104,6 +105,10 @@ def test_folders_and_checkpoints_that_cannot_be_used(model, job):
         (dict(variant="qwen2", head_dim=8), "head_dim"),
         (dict(variant="qwen3", rope_parameters=LLAMA3), "qwen3 cannot scale RoPE by llama3"),
         (dict(variant="qwen2", rope_parameters=YARN | {"beta_fast": 4.0}), "another beta_fast"),
+        (dict(hidden_act="gelu_pytorch_tanh"), "llama always uses SiLU"),
+        (dict(variant="gemma2"), "query_pre_attn_scalar is 20; llama.cpp's gemma2 would take it to be 12"),
+        (dict(variant="gemma2", final_logit_softcapping=None), "always applies this cap"),
+        (dict(variant="gemma3", query_pre_attn_scalar=12), "only the last of each 6 layers is full"),
         (dict(vocab_size=300), "the model's vocab_size is 300"),
         (dict(eos_token_id=730), "eos_token_id of its configs is 730"),
     ],

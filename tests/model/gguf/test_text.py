@@ -38,7 +38,7 @@ def assert_same_ids(request, folder, texts):
         assert request("/tokenize", content=text, add_special=True)["tokens"] == tokenizer.encode(text).ids, text
 
 
-@pytest.mark.parametrize("family", ["llama2", "llama3", "qwen3", "smollm2", "deepseek"])
+@pytest.mark.parametrize("family", ["llama2", "llama3", "qwen3", "smollm2", "deepseek", "gemma", "phi4"])
 def test_each_family_gives_the_same_ids(family, tmp_path):
     folder = make_text_model(tmp_path / "model", family=family, template=None)
     with llama_server(export(folder, tmp_path / "out")[0]) as request:

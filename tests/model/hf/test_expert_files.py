@@ -10,7 +10,7 @@ from pytest import approx
 from safetensors.torch import load_file, save_file
 
 from tests.support.layouts import exported
-from tests.support.models import MIXTURES, edit_json, load_model, make_adapter, make_model
+from tests.support.models import edit_json, load_model, make_adapter, make_model
 from tests.support.oracle import (
     assert_tensors_close,
     braid_row_losses,
@@ -20,6 +20,7 @@ from tests.support.oracle import (
     row_losses,
 )
 from tests.support.programs import WHOLE_CPU, braid, refusal
+from tests.support.variants import MIXTURES
 
 BIAS = "model.layers.1.mlp.gate.e_score_correction_bias"
 FP8 = dict(quant_method="fp8", fmt="e4m3", activation_scheme="dynamic", weight_block_size=[8, 16])

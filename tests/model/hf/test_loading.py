@@ -9,9 +9,10 @@ import torch
 from pytest import approx
 from safetensors.torch import load_file, save_file
 
-from tests.support.models import LLAMA3, YARN, edit_json, load_model, make_model
+from tests.support.models import edit_json, load_model, make_model
 from tests.support.oracle import braid_row_losses, row_losses
 from tests.support.programs import braid, refusal
+from tests.support.variants import LLAMA3, YARN
 
 
 @pytest.fixture
@@ -50,10 +51,12 @@ def test_both_spellings_of_rope(scaling, rows, data, tmp_path):
     assert braid_row_losses(model, data) == expected
 
 
-@pytest.mark.parametrize("variant", ["llama3", "mistral", "qwen2", "qwen3"])
+@pytest.mark.parametrize("variant", ["llama3", "mistral", "qwen2", "qwen3", "gemma2", "gemma3_text", "phi3"])
 def test_fields_that_a_config_leaves_out_take_transformers_defaults(variant, rows, data, tmp_path):
-    model = make_model(tmp_path, variant, **(dict(head_dim=128) if variant == "qwen3" else {}))
-    absent = ["layer_types", "rms_norm_eps", "hidden_act", "sliding_window", "rope_parameters"]
+    head_size = dict(qwen3=128, gemma2=256, gemma3_text=256).get(variant)
+    model = make_model(tmp_path, variant, **(dict(head_dim=head_size) if head_size else {}))
+    absent = ["layer_types", "rms_norm_eps", "hidden_act", "sliding_window", "rope_parameters", "hidden_activation"]
+    absent += ["query_pre_attn_scalar", "sliding_window_pattern", "final_logit_softcapping"]
     edit_json(model / "config.json", drop=absent + ["head_dim"] * (variant != "llama3"))
     assert braid_row_losses(model, data) == approx(row_losses(load_model(model), rows), rel=1e-5)
 
@@ -66,6 +69,8 @@ def test_fields_that_a_config_leaves_out_take_transformers_defaults(variant, row
         (dict(hidden_act="gelu"), "hidden_act"),
         (dict(partial_rotary_factor=0.5), "partial_rotary_factor"),
         (dict(rope_parameters={"rope_type": "longrope", "rope_theta": 1e4}), "longrope"),
+        (dict(model_type="gemma3", architectures=None), "text_config"),
+        (dict(model_type="phi3", architectures=None, rope_scaling={"type": "su", "long_factor": [1]}), "short_factor"),
         (dict(rope_scaling={"type": "dynamic", "factor": 2}), "dynamic"),
         (dict(rope_theta=5.0), "rope_theta"),
         (dict(quantization_config={"quant_method": "bitsandbytes"}), "quantization_config"),

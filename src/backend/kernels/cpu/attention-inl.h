@@ -127,6 +127,13 @@ HWY_INLINE void store_columns(const QueryBlock& block, float* from, const float*
   });
 }
 
+HWY_INLINE void apply_softcap(Matrix scores, float softcap) {
+  for (int64_t key = 0; key < scores.rows; ++key) {
+    for (float* score = scores.row(key); score < scores.row(key) + scores.columns; score += kLanes)
+      FullVector{}.store(softcapped(FullVector{}.load(score), softcap), score);
+  }
+}
+
 // Applies the causal mask and the sliding window.
 HWY_INLINE void apply_mask(const QueryBlock& block, int64_t first, int64_t count, int64_t width, float* scores) {
   for (int64_t key = first; key < first + count; ++key, scores += kStride) {

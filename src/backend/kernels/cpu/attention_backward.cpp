@@ -15,15 +15,19 @@ namespace braid::kernels::cpu::HWY_NAMESPACE {
 
 // Replaces the scores with attention probabilities, and the probabilities' gradients with the scores' gradients.
 HWY_INLINE void softmax_backward(float* scores, float* gradients, int64_t keys, int64_t width,
-                                 const float* log_sum_exps, const float* means) {
+                                 const float* log_sum_exps, const float* means, float softcap) {
   constexpr FullVector lanes;
   for (int64_t column = 0; column < width; column += kLanes) {
     const Vec lse = lanes.load(log_sum_exps + column);
     const Vec mean = lanes.load(means + column);
     for (int64_t at = column; at < keys * kStride; at += kStride) {
-      const Vec weight = exp_of_negative(lanes.load(scores + at) - lse);
+      const Vec score = lanes.load(scores + at);
+      const Vec weight = exp_of_negative(score - lse);
+      Vec gradient = weight * (lanes.load(gradients + at) - mean);
+      // A masked score is -inf, which would make its zero gradient NaN.
+      if (softcap != 0) gradient = gradient * softcap_derivative(hn::Max(score, splat(-softcap)), softcap);
       lanes.store(weight, scores + at);
-      lanes.store(weight * (lanes.load(gradients + at) - mean), gradients + at);
+      lanes.store(gradient, gradients + at);
     }
   }
 }
@@ -37,7 +41,7 @@ void backward_block(const AttentionProblem& problem, const AttentionGradients& g
   const QueryBlock block(problem, span, kv_head, first_column);
   const int64_t width = round_up(block.columns, kLanes);
 
-  transpose(load_columns(block, problem.q, score_scale(size), scratch.queries), scratch.queries_t, kStride);
+  transpose(load_columns(block, problem.q, problem.scale, scratch.queries), scratch.queries_t, kStride);
   transpose(load_columns(block, gradients.out, 1, scratch.out_gradients), scratch.out_gradients_t, kStride);
   load_columns(block, problem.out, 1, scratch.staged);
   float log_sum_exps[kColumns] = {};
@@ -55,8 +59,9 @@ void backward_block(const AttentionProblem& problem, const AttentionGradients& g
     load_keys(problem, span.key_begin + key, keys, kv_head, scratch);
     multiply({scratch.keys, size, 1}, {scratch.queries_t, size, width, kStride}, scores, false);
     multiply({scratch.values, size, 1}, {scratch.out_gradients_t, size, width, kStride}, score_gradients, false);
+    if (problem.softcap != 0) apply_softcap(scores, problem.softcap);
     apply_mask(block, key, keys, width, scores.data);
-    softmax_backward(scores.data, score_gradients.data, keys, width, log_sum_exps, means);
+    softmax_backward(scores.data, score_gradients.data, keys, width, log_sum_exps, means, problem.softcap);
     multiply({scores.data, kStride, 1}, {scratch.out_gradients, block.columns, padded, padded},
              {value_sums + key * padded, keys, padded, padded}, true);
     multiply({score_gradients.data, kStride, 1}, {scratch.queries, block.columns, padded, padded},
@@ -65,7 +70,7 @@ void backward_block(const AttentionProblem& problem, const AttentionGradients& g
   }
 
   float scales[kColumns];
-  std::fill_n(scales, kColumns, score_scale(size));
+  std::fill_n(scales, kColumns, problem.scale);
   store_columns(block, query_gradients.data, scales, scratch.staged, gradients.q);
 }
 

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <cmath>
 
 #include "backend/kernels/cpu/kernels.h"
 #include "base/arithmetic.h"
@@ -20,10 +19,6 @@ constexpr int64_t kStride = kColumns + kWidestVector;
 
 inline int64_t padded_size(int64_t head_size) {
   return round_up(head_size, kWidestVector);
-}
-
-inline float score_scale(int64_t head_size) {
-  return 1 / std::sqrt(static_cast<float>(head_size));
 }
 
 inline int64_t block_count(const AttentionProblem& problem, const AttentionSpan& span) {

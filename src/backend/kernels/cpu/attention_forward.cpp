@@ -52,13 +52,14 @@ void attend_block(const AttentionProblem& problem, const AttentionSpan& span, in
   std::fill_n(maxima, kColumns, -1e30F);
   float sums[kColumns] = {};
   std::fill_n(outputs, size * kStride, 0.F);
-  transpose(load_columns(block, problem.q, score_scale(size), scratch.queries), scratch.queries_t, kStride);
+  transpose(load_columns(block, problem.q, problem.scale, scratch.queries), scratch.queries_t, kStride);
 
   for (int64_t key = block.key_begin(); key < block.key_end(); key += kKeys) {
     const int64_t keys = std::min(kKeys, block.key_end() - key);
     load_keys(problem, span.key_begin + key, keys, kv_head, scratch);
     multiply({scratch.keys, size, 1}, {scratch.queries_t, size, width, kStride}, {scratch.scores, keys, width, kStride},
              false);
+    if (problem.softcap != 0) apply_softcap({scratch.scores, keys, width, kStride}, problem.softcap);
     apply_mask(block, key, keys, width, scratch.scores);
     online_softmax_step(scratch.scores, keys, width, maxima, sums, outputs, size);
     multiply({scratch.values, 1, size}, {scratch.scores, keys, width, kStride}, {outputs, size, width, kStride}, true);

@@ -41,14 +41,15 @@ void score_row(Rows logits, int64_t row, int64_t target, float& lse, float& log_
   });
 }
 
-void score_row_backward(Rows logits, int64_t row, int64_t target, float lse, float log_prob_gradient) {
+void score_row_backward(Rows logits, int64_t row, int64_t target, float lse, float log_prob_gradient, float softcap) {
   with_type(logits.dtype, [&]<typename T>(T) HWY_ATTR {
     T* values = logits.row<T>(row);
     const bool has_target = logits.has_column(target);
     const Vec logit = has_target ? Tail{1}.load(values + target) : splat(0);
-    const Vec at_target = logit_gradient(logit, splat(1), splat(lse), splat(log_prob_gradient));
+    const Vec at_target = logit_gradient(logit, splat(1), splat(lse), splat(log_prob_gradient), softcap);
     for_lanes(logits.columns, [&](int64_t i, auto lanes) HWY_ATTR {
-      lanes.store(logit_gradient(lanes.load(values + i), splat(0), splat(lse), splat(log_prob_gradient)), values + i);
+      lanes.store(logit_gradient(lanes.load(values + i), splat(0), splat(lse), splat(log_prob_gradient), softcap),
+                  values + i);
     });
     if (has_target) Tail{1}.store(at_target, values + target);
   });
@@ -69,10 +70,11 @@ void log_probs(Rows logits, const int64_t* targets, float* log_sum_exps, float* 
   });
 }
 
-void log_probs_backward(Rows logits, const int64_t* targets, const float* log_sum_exps,
-                        const float* log_prob_gradients) {
+void log_probs_backward(Rows logits, const int64_t* targets, const float* log_sum_exps, const float* log_prob_gradients,
+                        float softcap) {
   parallel_tasks(logits.rows, [&](int, int64_t row) {
-    HWY_DYNAMIC_DISPATCH(score_row_backward)(logits, row, targets[row], log_sum_exps[row], log_prob_gradients[row]);
+    HWY_DYNAMIC_DISPATCH(score_row_backward)(logits, row, targets[row], log_sum_exps[row], log_prob_gradients[row],
+                                             softcap);
   });
 }
 

@@ -17,11 +17,16 @@ HWY_INLINE float inverse_rms(const T* x, int64_t size, float epsilon) {
   return 1 / std::sqrt(dot(x, x, size) / size + epsilon);
 }
 
+template <typename T, typename Lanes>
+HWY_INLINE Vec load_weights(NormWeight weight, int64_t first, Lanes lanes) {
+  return lanes.load(weight.values.row<T>(0) + first) + splat(weight.offset);
+}
+
 template <typename T>
 HWY_INLINE void normalise(const T* x, int64_t size, NormWeight weight, T* out) {
   const Vec scale = splat(inverse_rms(x, size, weight.epsilon));
   for_lanes(size, [&](int64_t i, auto lanes) HWY_ATTR {
-    lanes.store(normalised(lanes.load(x + i), scale, lanes.load(weight.values.row<T>(0) + i)), out + i);
+    lanes.store(normalised(lanes.load(x + i), scale, load_weights<T>(weight, i, lanes)), out + i);
   });
 }
 
@@ -30,17 +35,16 @@ template <typename T>
 HWY_INLINE void normalise_backward(T* gradient, const T* x, int64_t size, NormWeight weight, const T* residual,
                                    float* weight_gradient) {
   const Vec scale = splat(inverse_rms(x, size, weight.epsilon));
-  const T* weights = weight.values.row<T>(0);
   Vec dot_with_x = splat(0);
   for_lanes(size, [&](int64_t i, auto lanes) HWY_ATTR {
     const Vec product = lanes.load(gradient + i) * (lanes.load(x + i) * scale);
-    dot_with_x = hn::MulAdd(product, lanes.load(weights + i), dot_with_x);
+    dot_with_x = hn::MulAdd(product, load_weights<T>(weight, i, lanes), dot_with_x);
     if (weight_gradient != nullptr) lanes.store(lanes.load(weight_gradient + i) + product, weight_gradient + i);
   });
   const Vec correction = splat(hn::ReduceSum(kFloats, dot_with_x) / size) * scale;
   for_lanes(size, [&](int64_t i, auto lanes) HWY_ATTR {
-    const Vec own =
-        norm_gradient(lanes.load(gradient + i), lanes.load(x + i), scale, lanes.load(weights + i), correction);
+    const Vec own = norm_gradient(lanes.load(gradient + i), lanes.load(x + i), scale, load_weights<T>(weight, i, lanes),
+                                  correction);
     lanes.store(residual != nullptr ? own + lanes.load(residual + i) : own, gradient + i);
   });
 }
@@ -92,7 +96,7 @@ void rope_rows(Heads x, NormWeight weight, Matrix cos_sin, Heads out, int64_t be
           normalise(input, x.size, weight, output);
           input = output;
         }
-        rotate(input, x.size, cos_sin.row(token), 1, output);
+        rotate(input, cos_sin.columns, cos_sin.row(token), 1, output);
       }
     }
   });
@@ -104,7 +108,7 @@ void rope_backward_rows(Heads gradient, Heads x, NormWeight weight, Matrix cos_s
     for (int64_t token = begin; token < end; ++token) {
       for (int64_t head = 0; head < gradient.heads; ++head) {
         T* values = gradient.at<T>(token, head);
-        rotate(values, gradient.size, cos_sin.row(token), -1, values);
+        rotate(values, cos_sin.columns, cos_sin.row(token), -1, values);
         if (!weight.values) continue;
         normalise_backward<T>(values, x.at<T>(token, head), x.size, weight, nullptr, partial);
       }

@@ -36,9 +36,15 @@ struct PageOfHead {
   }
 
   // One step of the online softmax: adds this page to `partial`, which is rescaled as its maximum score rises.
-  HWY_INLINE void add_to(float* partial, const T* query, Vec scale) const {
+  HWY_INLINE void add_to(float* partial, const T* query, Vec scale, float softcap) const {
     HWY_ALIGN float weights[kPageTokens];
     score(query, weights);
+    if (softcap != 0) {
+      for_lanes(count, [&](int64_t i, auto lanes) HWY_ATTR {
+        lanes.store(softcapped(lanes.load(weights + i) * scale, softcap), weights + i);
+      });
+      scale = splat(1);
+    }
     Vec max_score = splat(partial[size]);
     for_lanes(count, [&](int64_t i, auto lanes) HWY_ATTR {
       max_score = hn::Max(max_score, lanes.load_or(splat(-INFINITY), weights + i) * scale);
@@ -80,7 +86,7 @@ void attend_to_pages(const PagedProblem& problem, int64_t row, int64_t part) {
   const int64_t pages = problem.positions[row] / kPageTokens + 1 - first_page;
   const int64_t end_page = first_page + pages * (part + 1) / problem.parts;
   const int64_t page_bytes = kPageTokens * k.stride * static_cast<int64_t>(sizeof(T));
-  const Vec scale = splat(1 / std::sqrt(static_cast<float>(q.size)));
+  const Vec scale = splat(problem.scale);
   for (int64_t page = first_page + pages * part / problem.parts; page < end_page; ++page) {
     const int64_t begin = std::max(first_key, page * kPageTokens);
     const int64_t count = std::min(problem.positions[row] + 1, (page + 1) * kPageTokens) - begin;
@@ -91,7 +97,7 @@ void attend_to_pages(const PagedProblem& problem, int64_t row, int64_t part) {
         prefetch_bytes(cached->at<T>(next_slot, 0), page_bytes * head / q.heads, page_bytes * (head + 1) / q.heads);
       const int64_t kv_head = head / (q.heads / k.heads);
       const PageOfHead<T> own{k.at<T>(slot, kv_head), v.at<T>(slot, kv_head), count, k.stride, q.size};
-      own.add_to(problem.partial(row, head, part), q.at<T>(row, head), scale);
+      own.add_to(problem.partial(row, head, part), q.at<T>(row, head), scale, problem.softcap);
     }
   }
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backend/kernels/cuda/embedding.h"
+#include "backend/kernels/cuda/glu.h"
 #include "backend/kernels/cuda/log_probs.h"
 #include "backend/kernels/cuda/optimizer.h"
 #include "backend/kernels/cuda/paged_attention.h"
@@ -8,7 +9,6 @@
 #include "backend/kernels/cuda/quantisers.h"
 #include "backend/kernels/cuda/random.h"
 #include "backend/kernels/cuda/rope.h"
-#include "backend/kernels/cuda/swiglu.h"
 
 namespace braid::kernels::cuda {
 
@@ -17,8 +17,8 @@ constexpr Table kAllKernels{.partial_rows = partial_rows,
                             .rms_norm_backward = rms_norm_backward,
                             .rope = rope,
                             .rope_backward = rope_backward,
-                            .swiglu = swiglu,
-                            .swiglu_backward = swiglu_backward,
+                            .glu = glu,
+                            .glu_backward = glu_backward,
                             .sum_picked_rows = sum_picked_rows,
                             .log_probs = log_probs,
                             .log_probs_backward = log_probs_backward,

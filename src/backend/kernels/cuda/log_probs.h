@@ -30,7 +30,7 @@ __global__ void log_probs_kernel(Rows logits, const int64_t* targets, float* log
 
 template <typename T, int N>
 __global__ void log_probs_backward_kernel(Rows logits, const int64_t* targets, const float* log_sum_exps,
-                                          const float* log_prob_gradients) {
+                                          const float* log_prob_gradients, float softcap) {
   const int64_t row = blockIdx.x;
   const int64_t target = targets[row];
   const float lse = log_sum_exps[row];
@@ -38,8 +38,9 @@ __global__ void log_probs_backward_kernel(Rows logits, const int64_t* targets, c
   for_packs<N>(logits.columns, [&](int64_t column) {
     T* place = logits.row<T>(row) + column;
     const Floats<N> values = load<N>(place);
-    store<N>(place,
-             [&](int i) { return logit_gradient(values[i], target - column == i ? 1 : 0, lse, log_prob_gradient); });
+    store<N>(place, [&](int i) {
+      return logit_gradient(values[i], target - column == i ? 1 : 0, lse, log_prob_gradient, softcap);
+    });
   });
 }
 
@@ -50,10 +51,10 @@ inline void log_probs(Rows logits, const int64_t* targets, float* log_sum_exps, 
 }
 
 inline void log_probs_backward(Rows logits, const int64_t* targets, const float* log_sum_exps,
-                               const float* log_prob_gradients) {
+                               const float* log_prob_gradients, float softcap) {
   with_packs(logits.dtype, std::tie(logits), [&]<typename T, int N>() {
     launch(log_probs_backward_kernel<T, N>, logits.rows, threads_for(logits.columns / N), logits, targets, log_sum_exps,
-           log_prob_gradients);
+           log_prob_gradients, softcap);
   });
 }
 

@@ -6,6 +6,13 @@
 namespace braid::kernels::cuda {
 
 template <typename T, int N>
+__device__ Floats<N> load_weights(const NormWeight& weight, int64_t column) {
+  Floats<N> weights = load<N>(weight.values.row<T>(0) + column);
+  each<N>([&](int i) { weights[i] += weight.offset; });
+  return weights;
+}
+
+template <typename T, int N>
 __global__ void rms_norm_kernel(Rows x, Rows branch, NormWeight weight, Rows out) {
   const int64_t row = blockIdx.x;
   float squares = 0;
@@ -21,7 +28,7 @@ __global__ void rms_norm_kernel(Rows x, Rows branch, NormWeight weight, Rows out
   const T* input = branch ? branch.row<T>(row) : x.row<T>(row);
   for_packs<N>(x.columns, [&](int64_t column) {
     const Floats<N> values = load<N>(input + column);
-    const Floats<N> weights = load<N>(weight.values.row<T>(0) + column);
+    const Floats<N> weights = load_weights<T, N>(weight, column);
     store<N>(out.row<T>(row) + column, [&](int i) { return normalised(values[i], scale, weights[i]); });
   });
 }
@@ -55,7 +62,7 @@ __global__ void rms_norm_backward_kernel(Rows gradient, Rows x, NormWeight weigh
     const auto for_operands = [&](const auto& body) {
       for_packs<N>(x.columns, [&](int64_t column) {
         body(column, load<N>(gradient.row<T>(row) + column), load<N>(x.row<T>(row) + column),
-             load<N>(weight.values.row<T>(0) + column));
+             load_weights<T, N>(weight, column));
       });
     };
     NormSums sums;

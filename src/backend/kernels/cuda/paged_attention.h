@@ -21,7 +21,6 @@ __global__ void paged_parts_kernel(PagedProblem problem, int lanes) {
   const int64_t last = problem.positions[row];
 
   const Floats<kWide> query = has_columns ? load<kWide>(q.at<T>(row, head) + column) : Floats<kWide>{};
-  const float scale = 1 / sqrtf(static_cast<float>(q.size));
   Floats<kWide> sums{};
   float max_score = -INFINITY;
   float total = 0;
@@ -32,8 +31,9 @@ __global__ void paged_parts_kernel(PagedProblem problem, int lanes) {
     const Floats<kWide> value = reads ? load<kWide>(problem.v.at<T>(slot, kv_head) + column) : Floats<kWide>{};
     float product = 0;
     each<kWide>([&](int i) { product = fmaf(query[i], key[i], product); });
-    const float score = team_reduce(lanes, product, Sum()) * scale;
+    float score = team_reduce(lanes, product, Sum()) * problem.scale;
     if (!reads) continue;
+    if (problem.softcap != 0) score = softcapped(score, problem.softcap);
     const float new_max = fmaxf(max_score, score);
     const float rescale = expf(max_score - new_max);
     const float weight = expf(score - new_max);

@@ -38,8 +38,11 @@ struct Halves {
 // The head that a lane works on. A lane past the last head has no columns, but still joins its warp's reductions.
 template <int N>
 struct HeadLane {
-  __device__ HeadLane(const Heads& x, int64_t index, int team_size)
-      : token(index / x.heads), head(index % x.heads), half(token < x.tokens ? x.size / 2 : 0), lanes(team_size) {}
+  __device__ HeadLane(const Heads& x, const Matrix& cos_sin, int64_t index, int team_size)
+      : token(index / x.heads),
+        head(index % x.heads),
+        half(token < x.tokens ? cos_sin.columns / 2 : 0),
+        lanes(team_size) {}
 
   template <typename Body>
   __device__ void for_columns(const Body& body) const {
@@ -51,6 +54,11 @@ struct HeadLane {
     return Halves<N>::at(x.at<T>(token, head) + column, half);
   }
 
+  template <typename T>
+  __device__ Halves<N> weights(const NormWeight& weight, int64_t column) const {
+    return {load_weights<T, N>(weight, column), load_weights<T, N>(weight, half + column)};
+  }
+
   int64_t token;
   int64_t head;
   int64_t half;
@@ -59,7 +67,7 @@ struct HeadLane {
 
 template <typename T, int N>
 __global__ void rope_kernel(Heads x, NormWeight weight, Matrix cos_sin, Heads out, int lanes) {
-  const HeadLane<N> lane(x, thread_in_grid() / lanes, lanes);
+  const HeadLane<N> lane(x, cos_sin, thread_in_grid() / lanes, lanes);
   float scale = 1;
   if (weight.values) {
     float squares = 0;
@@ -72,7 +80,7 @@ __global__ void rope_kernel(Heads x, NormWeight weight, Matrix cos_sin, Heads ou
   lane.for_columns([&](int64_t column) {
     Halves<N> values = lane.template of<T>(x, column);
     if (weight.values) {
-      const auto weights = Halves<N>::at(weight.values.row<T>(0) + column, lane.half);
+      const auto weights = lane.template weights<T>(weight, column);
       each<N>([&](int i) {
         values.first[i] = normalised(values.first[i], scale, weights.first[i]);
         values.second[i] = normalised(values.second[i], scale, weights.second[i]);
@@ -97,8 +105,7 @@ __device__ void rope_head_backward(const HeadLane<N>& lane, const Heads& gradien
 
   const auto for_operands = [&](const auto& body) {
     lane.for_columns([&](int64_t column) {
-      body(column, unrotated(column), lane.template of<T>(x, column),
-           Halves<N>::at(weight.values.row<T>(0) + column, lane.half));
+      body(column, unrotated(column), lane.template of<T>(x, column), lane.template weights<T>(weight, column));
     });
   };
   NormSums sums;
@@ -133,7 +140,7 @@ __global__ void rope_backward_kernel(Heads gradient, Heads x, NormWeight weight,
   const int64_t team = thread_in_grid() / lanes;
   float* partial = partials && team < teams ? partials.row(team) : nullptr;
   for (int64_t done = 0; done < heads; done += teams) {
-    const HeadLane<N> lane(gradient, team < teams ? done + team : heads, lanes);
+    const HeadLane<N> lane(gradient, cos_sin, team < teams ? done + team : heads, lanes);
     rope_head_backward<T>(lane, gradient, x, weight, cos_sin, partial);
   }
 }
@@ -144,17 +151,25 @@ inline int lanes_for(int64_t packs) {
   return static_cast<int>(std::min<uint64_t>(std::bit_ceil<uint64_t>(packs), kWarp));
 }
 
+// Returns the part of each head that is rotated, only for checking its alignment.
+inline Heads rotated_part(Heads x, const Matrix& cos_sin) {
+  x.size = cos_sin.columns;
+  return x;
+}
+
 inline void rope(Heads x, NormWeight weight, Matrix cos_sin, Heads out) {
-  with_packs(x.dtype, std::tie(x, weight.values, cos_sin, out), [&]<typename T, int N>() {
-    const int lanes = lanes_for(x.size / 2 / N);
+  const Heads part = rotated_part(x, cos_sin);
+  with_packs(x.dtype, std::tie(x, part, weight.values, cos_sin, out), [&]<typename T, int N>() {
+    const int lanes = lanes_for(part.size / 2 / N);
     launch(rope_kernel<T, N>, ceil_div(x.tokens * x.heads * lanes, kRopeThreads), kRopeThreads, x, weight, cos_sin, out,
            lanes);
   });
 }
 
 inline void rope_backward(Heads gradient, Heads x, NormWeight weight, Matrix cos_sin, Matrix partials) {
-  with_packs(gradient.dtype, std::tie(gradient, x, weight.values, cos_sin, partials), [&]<typename T, int N>() {
-    const int lanes = lanes_for(gradient.size / 2 / N);
+  const Heads part = rotated_part(gradient, cos_sin);
+  with_packs(gradient.dtype, std::tie(gradient, part, x, weight.values, cos_sin, partials), [&]<typename T, int N>() {
+    const int lanes = lanes_for(part.size / 2 / N);
     const int64_t teams = partials ? partials.rows : gradient.tokens * gradient.heads;
     launch(rope_backward_kernel<T, N>, ceil_div(teams * lanes, kRopeThreads), kRopeThreads, gradient, x, weight,
            cos_sin, partials, lanes, teams);

@@ -1,6 +1,6 @@
 #include "backend/ops/block_codec.h"
 
-#include "tests/backend/ops/both_kernels.h"
+#include "tests/backend/ops/subjects.h"
 
 namespace braid::ops {
 namespace {
@@ -17,7 +17,7 @@ Tensor round_trip(const BlockCodec& codec, const Tensor& values, const Tensor& r
 
 TEST(BlockCodec, FusedFormReadsAndWritesThePortableOnesRecords) {
   for (const int bits : {8, 4}) {
-    expect_same_in_both_forms([&](Context& context) {
+    expect_matches_portable([&](Context& context) {
       const BlockCodec codec(context, bits);
       const BlockCodec portable(Context(context.device(), KernelChoice::portable), bits);
       const Tensor values = strided(context, 1, kValues)[0];
@@ -34,7 +34,7 @@ TEST(BlockCodec, FusedFormReadsAndWritesThePortableOnesRecords) {
 }
 
 TEST(BlockCodec, EachBlockHasItsOwnScaleAndKeepsZerosAndWhatIsNotFinite) {
-  for (const Subject& subject : every_form()) {
+  for (const Subject& subject : subjects_and_portable()) {
     for (const int bits : {8, 4}) {
       const Tensor values = at::randn({7, kQuantBlock});
       values[1].mul_(1e-20);

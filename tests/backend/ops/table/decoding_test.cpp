@@ -3,12 +3,12 @@
 
 #include "backend/ops/paged_attention.h"
 #include "backend/ops/weight_matrix.h"
-#include "tests/backend/ops/both_kernels.h"
+#include "tests/backend/ops/subjects.h"
 
 namespace braid::ops {
 namespace {
 
-TEST(FewRows, MultiplyEachStoredTypeAsThePortableFormDoes) {
+TEST(FewRows, MultiplyEachStoredTypeAsThePortableImplementationDoes) {
   const auto product = [](Context& context, const Tensor& stored, QuantType quant_type, int64_t rows) {
     const Tensor y = strided(context, rows, 37);
     WeightMatrix{on(context, stored), quant_type, 37, 192}.forward(context, strided(context, rows, 192),
@@ -19,7 +19,7 @@ TEST(FewRows, MultiplyEachStoredTypeAsThePortableFormDoes) {
   std::erase_if(tested,
                 [](const Subject& subject) { return subject.kernel_set(DType::f32).multiply_few_rows == nullptr; });
   for (const int64_t rows : {1, 2, 3, 4, 7, 32}) {
-    expect_same_in_both_forms(
+    expect_matches_portable(
         [&](Context& context) {
           Results results;
           for (const auto type : {at::kFloat, at::kBFloat16, at::kHalf})
@@ -78,21 +78,22 @@ struct Paged {
 TEST(PagedAttention, IsAttentionOverEachRowsOwnPages) {
   Context context(c10::kCPU, KernelChoice::portable);
   const Paged paged(context, {1, 16, 17, 80}, 8);
-  for (const int64_t window : {0, 20}) {
-    const Tensor out = paged_attention(context, paged.q, paged.cache, paged.pages, paged.positions, window);
+  for (const AttentionScores& scores : {AttentionScores(), {.window = 20, .scale = 0.7, .softcap = 2}}) {
+    const Tensor out = paged_attention(context, paged.q, paged.cache, paged.pages, paged.positions, scores);
     for (int64_t row = 0; row < 4; ++row) {
       const std::vector<AttentionSpan> spans{{0, 1, 0, paged.dense[row].k.size(0)}};
-      EXPECT_TRUE(out[row].allclose(attention(context, paged.dense[row], {spans, window}).out[0], 1e-5, 1e-5));
+      EXPECT_TRUE(out[row].allclose(attention(context, paged.dense[row], {spans, scores}).out[0], 1e-5, 1e-5));
     }
   }
 }
 
-TEST(PagedAttention, IsTheSameInBothForms) {
+TEST(PagedAttention, MatchesThePortableImplementation) {
   for (const int64_t size : {8, 12, 64, 72, 256}) {
-    expect_same_in_both_forms([&](Context& context) {
+    expect_matches_portable([&](Context& context) {
       const Paged paged(context, size == 64 ? std::vector<int64_t>{1, 16, 17, 80} : std::vector<int64_t>{35}, size);
-      return Results{paged_attention(context, paged.q, paged.cache, paged.pages, paged.positions, 0),
-                     paged_attention(context, paged.q, paged.cache, paged.pages, paged.positions, 20)};
+      return Results{paged_attention(context, paged.q, paged.cache, paged.pages, paged.positions, {}),
+                     paged_attention(context, paged.q, paged.cache, paged.pages, paged.positions,
+                                     {.window = 20, .scale = 0.2, .softcap = 2})};
     });
   }
 }

@@ -4,14 +4,14 @@
 
 #include "backend/ops/draw.h"
 #include "backend/ops/dropout.h"
+#include "backend/ops/glu.h"
 #include "backend/ops/log_probs.h"
 #include "backend/ops/norm.h"
 #include "backend/ops/optimizer.h"
 #include "backend/ops/permute.h"
 #include "backend/ops/rows.h"
-#include "backend/ops/swiglu.h"
 #include "base/arithmetic.h"
-#include "tests/backend/ops/both_kernels.h"
+#include "tests/backend/ops/subjects.h"
 
 namespace braid::ops {
 namespace {
@@ -20,10 +20,10 @@ using FusedOp = WithShapes;
 INSTANTIATE_TEST_SUITE_P(Shapes, FusedOp, WithShapes::all());
 
 TEST_P(FusedOp, RmsNorm) {
-  expect_same_in_both_forms([&](Context& context) {
+  expect_matches_portable([&](Context& context) {
     const Tensor x = strided(context, rows, columns);
     const Tensor branch = strided(context, rows, columns);
-    const NormWeight weight{on(context, at::randn({columns}).to(at::kBFloat16)), 1e-2};
+    const NormWeight weight{on(context, at::randn({columns}).to(at::kBFloat16)), 1e-2, static_cast<double>(rows % 2)};
     Results results{
         rms_norm(context, x, weight),          rms_norm(context, x, weight, branch), branch,
         on(context, at::full({columns}, NAN)), strided(context, rows, columns),      strided(context, rows, columns),
@@ -37,12 +37,12 @@ TEST_P(FusedOp, RmsNorm) {
 
 TEST_P(FusedOp, Rope) {
   for (const bool normalised : {false, true}) {
-    expect_same_in_both_forms([&](Context& context) {
+    expect_matches_portable([&](Context& context) {
       const auto three_heads = [&] { return strided(context, rows, 3 * columns).unflatten(1, {3, columns}); };
       const Tensor x = three_heads();
       const Tensor gradient = three_heads();
       const Tensor cos_sin = on(context, at::randn({rows, columns}));
-      const NormWeight weight{normalised ? on(context, at::randn({columns})) : Tensor(), 1e-2};
+      const NormWeight weight{normalised ? on(context, at::randn({columns})) : Tensor(), 1e-2, 1};
       const Tensor weight_gradient = on(context, at::randn({columns}));
       rope_backward(context, gradient, x, cos_sin, weight, {normalised ? weight_gradient : Tensor()});
       return Results{rope(context, x, cos_sin, weight), x, gradient, weight_gradient};
@@ -50,29 +50,43 @@ TEST_P(FusedOp, Rope) {
   }
 }
 
-TEST_P(FusedOp, Swiglu) {
-  for (const double spread : {1, 30}) {
-    expect_same_in_both_forms([&](Context& context) {
-      const Tensor gate_up = strided(context, rows, 2 * columns).mul_(spread);
-      const Tensor out = swiglu(context, gate_up);
-      swiglu_backward(context, strided(context, rows, columns), gate_up);
-      return Results{out, gate_up};
+TEST_P(FusedOp, RopeOnPartOfAHead) {
+  for (const int64_t rotated : {std::max<int64_t>(2, columns / 4 * 2), std::max<int64_t>(2, columns - 8)}) {
+    expect_matches_portable([&](Context& context) {
+      const auto three_heads = [&] { return strided(context, rows, 3 * columns).unflatten(1, {3, columns}); };
+      const Tensor gradient = three_heads();
+      const Tensor cos_sin = on(context, at::randn({rows, rotated}));
+      rope_backward(context, gradient, {}, cos_sin, {}, {});
+      return Results{rope(context, three_heads(), cos_sin, {}), gradient};
     });
   }
 }
 
-TEST_P(FusedOp, SwigluWithGains) {
-  expect_same_in_both_forms([&](Context& context) {
+TEST_P(FusedOp, Glu) {
+  for (const Activation activation : {Activation::silu, Activation::gelu_tanh}) {
+    for (const double spread : {1, 30}) {
+      expect_matches_portable([&](Context& context) {
+        const Tensor gate_up = strided(context, rows, 2 * columns).mul_(spread);
+        const Tensor out = glu(context, activation, gate_up);
+        glu_backward(context, activation, strided(context, rows, columns), gate_up);
+        return Results{out, gate_up};
+      });
+    }
+  }
+}
+
+TEST_P(FusedOp, GluWithRoutingWeights) {
+  expect_matches_portable([&](Context& context) {
     const Tensor gate_up = strided(context, rows, 2 * columns);
     const Tensor routing_weights = on(context, at::randn({rows, 1}));
-    const Tensor out = swiglu(context, gate_up, routing_weights);
-    swiglu_backward(context, strided(context, rows, columns), gate_up, routing_weights);
+    const Tensor out = glu(context, Activation::silu, gate_up, routing_weights);
+    glu_backward(context, Activation::silu, strided(context, rows, columns), gate_up, routing_weights);
     return Results{out, gate_up, routing_weights};
   });
 }
 
 TEST_P(FusedOp, SumPickedRows) {
-  expect_same_in_both_forms([&](Context& context) {
+  expect_matches_portable([&](Context& context) {
     const auto picks = [&](int64_t table_rows, int64_t count) {
       return on(context, at::randint(-1, table_rows, {rows, count}, at::kLong));
     };
@@ -84,7 +98,7 @@ TEST_P(FusedOp, SumPickedRows) {
 
 TEST_P(FusedOp, LogProbs) {
   for (const double offset : {-300, 0, 300}) {
-    expect_same_in_both_forms(
+    expect_matches_portable(
         [&](Context& context) {
           const Tensor logits = strided(context, rows, 9 * columns).mul_(20).add_(offset);
           const Tensor targets = on(context, at::randint(9 * columns, {rows}, at::kLong));
@@ -96,8 +110,19 @@ TEST_P(FusedOp, LogProbs) {
   }
 }
 
+TEST_P(FusedOp, LogProbsOfSoftcappedLogits) {
+  expect_matches_portable([&](Context& context) {
+    const Tensor logits = strided(context, rows, columns).mul_(4);
+    const Tensor targets = on(context, at::randint(columns, {rows}, at::kLong));
+    softcap_logits(context, logits, 4);
+    const LogProbs scores = log_probs(context, logits, targets);
+    log_probs_backward(context, logits, targets, scores.log_sum_exps, on(context, at::randn({rows})), 0, 4);
+    return Results{logits};
+  });
+}
+
 TEST(LogProbs, InPartsOfTheVocabularyEqualThoseOfTheWhole) {
-  for (const Subject& subject : every_form()) {
+  for (const Subject& subject : subjects_and_portable()) {
     Context context = subject.context();
     const Tensor whole = on(context, at::randn({9, 200}) * 5);
     const Tensor cut = whole.clone();
@@ -120,7 +145,7 @@ TEST(LogProbs, InPartsOfTheVocabularyEqualThoseOfTheWhole) {
 }
 
 TEST_P(FusedOp, Dropout) {
-  expect_same_in_both_forms([&](Context& context) {
+  expect_matches_portable([&](Context& context) {
     const Tensor keys = on(context, at::randint(-(1LL << 62), 1LL << 62, {rows}, at::kLong));
     return Results{dropout(context, strided(context, rows, columns), keys, ~0ULL, 0.3)};
   });
@@ -145,11 +170,11 @@ TEST(Norms, SumAWeightsGradientOverFewPartials) {
                   {results[2]});
     return results;
   };
-  expect_same_in_both_forms(compute, 2e-6, few);
+  expect_matches_portable(compute, 2e-6, few);
 }
 
 TEST_P(FusedOp, EmbeddingBackward) {
-  expect_same_in_both_forms([&](Context& context) {
+  expect_matches_portable([&](Context& context) {
     const Tensor addends = strided(context, rows, columns);
     const Tensor indices = on(context, at::randint(9, {rows}, at::kLong));
     Results tables{on(context, at::full({9, columns}, NAN)), on(context, at::randn({9, columns})),
@@ -162,7 +187,7 @@ TEST_P(FusedOp, EmbeddingBackward) {
 }
 
 TEST_P(FusedOp, Draw) {
-  expect_same_in_both_forms([&](Context& context) {
+  expect_matches_portable([&](Context& context) {
     const Tensor values = strided(context, 2, columns);
     draw(context, RandomKey(3), int64_t{5} << 32, Distribution::normal, 0.5, values[0]);
     draw(context, RandomKey(3), rows, Distribution::uniform, 2, values[1]);
@@ -196,14 +221,14 @@ TEST_P(FusedOp, AdamW) {
                      state.rounded.defined() ? state.rounded : squares};
     };
     // The two forms may round a rare moment to different sides.
-    expect_same_in_both_forms(compute, type == MomentType::f32 ? 2e-6 : 1e-3);
+    expect_matches_portable(compute, type == MomentType::f32 ? 2e-6 : 1e-3);
   }
 }
 
 // Rounded to the nearest, a moment would never decay by so little.
 TEST(NarrowMoments, DecayAsExactOnesDoAndSurviveACheckpoint) {
   constexpr int64_t kCount = 32 * kQuantBlock;
-  for (const Subject& subject : every_form()) {
+  for (const Subject& subject : subjects_and_portable()) {
     for (const MomentType type : {MomentType::bf16, MomentType::int8}) {
       at::manual_seed(0);
       Context context = subject.context();

@@ -2,7 +2,7 @@
 
 #include <ATen/ops/empty.h>
 
-#include "tests/backend/ops/both_kernels.h"
+#include "tests/backend/ops/subjects.h"
 
 namespace braid::ops {
 namespace {
@@ -28,7 +28,7 @@ TEST(WeightCast, BothFormsGiveTheSameBits) {
 
 TEST(WeightCast, KeepsWhatIsExactAndShowsSmallStepsOnAverage) {
   at::manual_seed(0);
-  for (const Subject& subject : every_form()) {
+  for (const Subject& subject : subjects_and_portable()) {
     for (const DType type : {DType::bf16, DType::f16}) {
       const Context context = subject.context(type);
       const Tensor start = (at::randn({200'000}) * 0.01 + 0.19).to(scalar_type(type)).to(at::kFloat);

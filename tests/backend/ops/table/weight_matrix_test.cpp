@@ -3,16 +3,16 @@
 #include <ATen/ops/arange.h>
 
 #include "base/arithmetic.h"
-#include "tests/backend/ops/both_kernels.h"
+#include "tests/backend/ops/subjects.h"
 
 namespace braid::ops {
 namespace {
 
 constexpr std::array kCodings{QuantType::nf4, QuantType::int8, QuantType::fp8};
 
-TEST(WeightMatrix, EveryCodeDecodesAsInThePortableForm) {
+TEST(WeightMatrix, EveryCodeDecodesAsInThePortableImplementation) {
   for (const QuantType quant_type : kCodings) {
-    expect_same_in_both_forms(
+    expect_matches_portable(
         [&](Context& context) {
           const Tensor records = encode_weights(quant_type, at::randn({8 * kQuantBlock})).view({8, -1});
           const Tensor codes = records.slice(1, kScaleBytes);

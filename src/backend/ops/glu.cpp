@@ -1,0 +1,56 @@
+#include "backend/ops/glu.h"
+
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/gelu.h>
+#include <ATen/ops/gelu_backward.h>
+#include <ATen/ops/silu.h>
+#include <ATen/ops/silu_backward.h>
+
+#include "backend/ops/kernel_views.h"
+
+namespace braid::ops {
+namespace {
+
+Tensor activate(Activation activation, const Tensor& x) {
+  return activation == Activation::silu ? at::silu(x) : at::gelu(x, "tanh");
+}
+
+Tensor activate_backward(Activation activation, const Tensor& gradient, const Tensor& x) {
+  return activation == Activation::silu ? at::silu_backward(gradient, x) : at::gelu_backward(gradient, x, "tanh");
+}
+
+}  // namespace
+
+Tensor glu(Context& context, Activation activation, const Tensor& gate_up, const Tensor& routing_weights) {
+  Tensor out = context.activations({gate_up.size(0), gate_up.size(1) / 2});
+  if (context.kernel_set().glu == nullptr) count_temporaries(context, out, context.precision() == DType::f32 ? 1 : 2);
+  if (context.dry()) return out;
+  if (auto* fused = context.kernel_set().glu) {
+    fused(activation, rows(gate_up), floats(routing_weights), rows(out));
+  } else {
+    const std::vector<Tensor> halves = upcast(gate_up).chunk(2, 1);
+    const Tensor gated = activate(activation, halves[0]).mul_(halves[1]);
+    if (routing_weights.defined()) gated.mul_(routing_weights);
+    out.copy_(gated);
+  }
+  return out;
+}
+
+void glu_backward(Context& context, Activation activation, const Tensor& gradient, const Tensor& gate_up,
+                  const Tensor& routing_weights) {
+  if (context.kernel_set().glu_backward == nullptr)
+    count_temporaries(context, gradient, routing_weights.defined() ? 5 : 4);
+  if (context.dry()) return;
+  if (auto* fused = context.kernel_set().glu_backward)
+    return fused(activation, rows(gradient), rows(gate_up), floats(routing_weights));
+  const std::vector<Tensor> halves = gate_up.chunk(2, 1);
+  const Tensor gate = upcast(halves[0]);
+  const Tensor passed = routing_weights.defined() ? gradient * routing_weights : upcast(gradient);
+  const Tensor gate_gradient = activate_backward(activation, passed * halves[1], gate);
+  if (routing_weights.defined())
+    routing_weights.copy_((activate(activation, gate) * halves[1] * gradient).sum(1, true));
+  halves[1].copy_(passed * activate(activation, gate));
+  halves[0].copy_(gate_gradient);
+}
+
+}  // namespace braid::ops

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+// The values that say what an op computes. An architecture sets them, and they pass unchanged through the layers to
+// the kernels.
+namespace braid {
+
+// The activation of a gated MLP's gate.
+enum class Activation { silu, gelu_tanh };
+
+// How attention turns queries and keys into scores.
+struct AttentionScores {
+  int64_t window = 0;             // how many keys a query sees, its own included; 0 for all
+  std::optional<double> scale{};  // unset for 1 / sqrt(head size)
+  double softcap = 0;             // if not 0, a score becomes softcap * tanh(score / softcap)
+
+  float scale_for(int64_t head_size) const {
+    return scale ? static_cast<float>(*scale) : 1 / std::sqrt(static_cast<float>(head_size));
+  }
+  double divisor_for(int64_t head_size) const { return scale ? 1 / *scale : std::sqrt(head_size); }
+  bool operator==(const AttentionScores&) const = default;
+};
+
+// RoPE rotates as many pairs of a head's first elements as there are frequencies, and leaves the rest as they are.
+struct RopeFrequencies {
+  std::vector<float> radians_per_token;
+  float amplitude = 1;  // the attention factor of YaRN and LongRoPE
+  // LongRoPE: every token of a sequence of more than `long_after` tokens uses these frequencies instead.
+  std::vector<float> long_radians_per_token{};
+  int64_t long_after = 0;
+
+  int64_t rotated_size() const { return 2 * std::ssize(radians_per_token); }
+  bool depends_on_length() const { return !long_radians_per_token.empty(); }
+  bool operator==(const RopeFrequencies&) const = default;
+};
+
+// How an MoE router chooses experts and weighs them.
+struct RoutingRule {
+  int64_t experts = 0;
+  int64_t chosen = 0;       // experts per token (top-k)
+  bool sigmoid = false;     // scores come from a sigmoid instead of a softmax
+  bool normalised = false;  // a token's routing weights add up to `scale`
+  double scale = 1;
+  // Group-limited routing: the experts form `groups` contiguous groups, and a token chooses only within the
+  // `chosen_groups` whose top two scores have the highest sum.
+  int64_t groups = 1;
+  int64_t chosen_groups = 1;
+
+  bool operator==(const RoutingRule&) const = default;
+};
+
+}  // namespace braid

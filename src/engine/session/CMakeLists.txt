@@ -1,0 +1,1 @@
+braid_folder(session USES generate export)

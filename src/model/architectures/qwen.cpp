@@ -1,0 +1,127 @@
+// Qwen2 is Llama with biases on the queries, keys and values, and Qwen3 has QK-norm in their place. Each also comes as
+// a mixture of experts.
+
+#include "model/specs/decoder.h"
+#include "model/specs/moe_config.h"
+
+namespace braid::model {
+namespace {
+
+int64_t read_window(ConfigReader& config) {
+  return config.flag("use_sliding_window", false) ? config.count("sliding_window", 0) : 0;
+}
+
+AttentionSpec read_qwen3_attention(ConfigReader& config, const ModelConfig& model) {
+  AttentionSpec attention = read_attention_with_bias(config, model);
+  attention.qk_norm = {.q = norm_named(model, "q_norm"), .k = norm_named(model, "k_norm")};
+  return attention;
+}
+
+// The layers from max_window_layers on have the sliding window.
+void describe_dense(ConfigReader& config, ModelConfig& model, const AttentionSpec& full) {
+  const int64_t first_sliding = config.count("max_window_layers", 28, 0);
+  const std::vector<AttentionSpec> attention =
+      read_layer_types(config, model, full, read_window(config), [&](int64_t layer) { return layer >= first_sliding; });
+  const MlpSpec mlp = read_mlp(config);
+  for (int64_t layer = 0; layer < model.layers(); ++layer)
+    model.blocks[layer] = pre_norm_block(model, attention[layer], mlp);
+}
+
+void describe_qwen2(ConfigReader& config, ModelConfig& model) {
+  AttentionSpec attention = read_attention(config, model);
+  attention.qkv_bias = true;
+  describe_dense(config, model, attention);
+}
+
+void describe_qwen3(ConfigReader& config, ModelConfig& model) {
+  describe_dense(config, model, read_qwen3_attention(config, model));
+}
+
+MoeSpec read_moe(ConfigReader& config, int64_t default_experts) {
+  MoeSpec moe{.rule = read_routing_rule(config, "num_experts", default_experts),
+              .expert = read_mlp(config),
+              .balance_coefficient = config.number("router_aux_loss_coef", 0.001)};
+  moe.rule.normalised = config.flag("norm_topk_prob", false);
+  moe.expert.intermediate = config.count("moe_intermediate_size");
+  return moe;
+}
+
+// Every decoder_sparse_step-th layer has the experts, unless mlp_only_layers lists it.
+void describe_sparse(ConfigReader& config, ModelConfig& model, const std::vector<AttentionSpec>& attention,
+                     const MoeSpec& moe) {
+  const MlpSpec mlp = read_mlp(config);
+  const int64_t step = config.count("decoder_sparse_step", 1);
+  const std::vector<int64_t> dense = config.counts("mlp_only_layers", 0);
+  for (int64_t layer = 0; layer < model.layers(); ++layer) {
+    const bool is_sparse = moe.rule.experts > 0 && (layer + 1) % step == 0 && std::ranges::count(dense, layer) == 0;
+    model.blocks[layer] = pre_norm_block(model, attention[layer], is_sparse ? LayerSpec(moe) : mlp);
+  }
+}
+
+void describe_qwen2_moe(ConfigReader& config, ModelConfig& model) {
+  AttentionSpec full = read_attention(config, model);
+  full.qkv_bias = config.flag("qkv_bias", true);
+  const int64_t end = config.count("max_window_layers", 28, 0);
+  const auto slides = [&](int64_t layer) { return layer % 2 == 0 && layer < end; };
+
+  MoeSpec moe = read_moe(config, 60);
+  moe.shared = {.module = "shared_expert",
+                .intermediate = config.count("shared_expert_intermediate_size"),
+                .activation = moe.expert.activation};
+  moe.shared_gate = "shared_expert_gate";
+  describe_sparse(config, model, read_layer_types(config, model, full, read_window(config), slides), moe);
+}
+
+void describe_qwen3_moe(ConfigReader& config, ModelConfig& model) {
+  AttentionSpec attention = read_qwen3_attention(config, model);
+  attention.scores.window = read_window(config);
+  describe_sparse(config, model, std::vector(model.layers(), attention), read_moe(config, 128));
+}
+
+GgufMap gguf_of_qwen2(ConfigReader& config, const ModelConfig& model) {
+  const AttentionSpec& attention = *model.first<AttentionSpec>();
+  if (attention.query_heads * attention.head_size != model.hidden)
+    config.refuse("head_dim", "llama.cpp's qwen2 needs heads that add up to hidden_size");
+  return {.architecture = "qwen2"};
+}
+
+GgufMap gguf_of_qwen3(ConfigReader& config, const ModelConfig& model) {
+  if (model.first<AttentionSpec>()->out_bias) config.refuse("attention_bias", "llama.cpp's qwen3 has no output bias");
+  return {.architecture = "qwen3"};
+}
+
+}  // namespace
+
+extern const Architecture kQwen2{
+    .model_type = "qwen2",
+    .class_name = "Qwen2ForCausalLM",
+    .defaults = R"({"num_key_value_heads": 32, "sliding_window": 4096})",
+    .describe = describe_qwen2,
+    .gguf = gguf_of_qwen2,
+};
+
+extern const Architecture kQwen3{
+    .model_type = "qwen3",
+    .class_name = "Qwen3ForCausalLM",
+    .defaults = R"({"num_key_value_heads": 32, "head_dim": 128, "sliding_window": 4096})",
+    .describe = describe_qwen3,
+    .gguf = gguf_of_qwen3,
+};
+
+extern const Architecture kQwen2Moe{
+    .model_type = "qwen2_moe",
+    .class_name = "Qwen2MoeForCausalLM",
+    .defaults = R"({"num_key_value_heads": 16, "sliding_window": 4096, "num_experts_per_tok": 4,
+                    "moe_intermediate_size": 1408, "shared_expert_intermediate_size": 5632})",
+    .describe = describe_qwen2_moe,
+};
+
+extern const Architecture kQwen3Moe{
+    .model_type = "qwen3_moe",
+    .class_name = "Qwen3MoeForCausalLM",
+    .defaults = R"({"num_key_value_heads": 4, "sliding_window": 4096, "num_experts_per_tok": 8,
+                    "moe_intermediate_size": 768})",
+    .describe = describe_qwen3_moe,
+};
+
+}  // namespace braid::model

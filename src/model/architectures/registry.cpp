@@ -1,0 +1,20 @@
+#include "model/architectures/registry.h"
+
+#include <array>
+
+namespace braid::model {
+
+// Each is defined in its family's file.
+extern const Architecture kLlama, kMistral, kMixtral, kSmolLm3;
+extern const Architecture kQwen2, kQwen3, kQwen2Moe, kQwen3Moe;
+extern const Architecture kDeepseekV3;
+extern const Architecture kGemma2, kGemma3Text, kGemma3;
+extern const Architecture kPhi3;
+
+std::span<const Architecture* const> architectures() {
+  static const std::array all{&kLlama,    &kMistral,    &kMixtral, &kSmolLm3,    &kQwen2,  &kQwen3, &kQwen2Moe,
+                              &kQwen3Moe, &kDeepseekV3, &kGemma2,  &kGemma3Text, &kGemma3, &kPhi3};
+  return all;
+}
+
+}  // namespace braid::model

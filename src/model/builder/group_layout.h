@@ -1,0 +1,49 @@
+#pragma once
+
+#include <map>
+
+#include "base/specs/strategy.h"
+#include "model/layers/params.h"
+
+namespace braid::model {
+
+// Assigns each tensor a parameter group and an offset in it. A unit has one group for each role among its tensors. A
+// pipeline stage's adapters are small, and share one group. Experts and their adapters have separate groups.
+class GroupLayout {
+ public:
+  enum class Role { frozen, quantised, trained, adapter };
+
+  GroupLayout(QuantType quant_type, const Strategy& strategy) : quant_type_(quant_type), strategy_(strategy) {}
+
+  int64_t expert_ranks() const { return strategy_.mesh.experts; }
+
+  // Units of one kind get the same `description` only if their layer specs are equal. With their tensors' roles and
+  // shapes, that decides which units the planner may measure as one.
+  void begin_unit(UnitSpec unit, int64_t description = 0);
+  void add_mixer(const MixerSpec& mixer) { spec_.units.back().mixers.push_back(mixer); }
+
+  // Stores the tensors contiguously, so that one Param covers them all. They may differ only in dimension 0.
+  nn::Param add(std::vector<TensorSpec> fused, Role role);
+
+  // Adds a tensor of [experts, outputs, inputs]. The Param covers one rank's experts, stacked along dimension 0.
+  nn::Param add_experts(TensorSpec matrices, Role role);
+  // Adds a tensor that stays in fp32 and has no gradient, such as a router's bias.
+  nn::Param add_exact(TensorSpec tensor, bool updated_without_gradient);
+  // Lets the current unit use another unit's tensor.
+  nn::Param share(const nn::Param& param);
+
+  ModelSpec finish();
+
+ private:
+  enum class Kind { plain, experts, exact };
+
+  nn::Param add_to(Kind kind, Role role, std::vector<TensorSpec> fused);
+
+  ModelSpec spec_;
+  QuantType quant_type_;
+  const Strategy& strategy_;
+  std::vector<Shape> signatures_;                      // per unit: everything that determines its compute
+  std::map<std::tuple<Kind, Role, int>, int> groups_;  // the key's int is the unit, or for adapters the stage
+};
+
+}  // namespace braid::model

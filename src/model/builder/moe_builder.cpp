@@ -1,0 +1,125 @@
+#include "model/builder/moe_builder.h"
+
+#include <cmath>
+
+#include "base/error.h"
+#include "model/layers/moe.h"
+#include "model/layers/tiled.h"
+
+namespace braid::model {
+namespace {
+
+// PEFT adapts experts and routers as bare parameters, by adding to the weight itself, so only plain LoRA works.
+[[noreturn]] void refuse_more_than_plain_lora(std::string_view feature, const std::string& name) {
+  throw InputError(
+      "PEFT has no {} for experts or a router, such as {}, and could not load the adapter. Train without it, or name "
+      "only attention's layers in lora_target_modules",
+      feature, name);
+}
+
+std::array<ExpertMatrices, 2> expert_matrices(const std::string& moe, const MoeSpec& spec, int64_t hidden) {
+  const MlpSpec& expert = spec.expert;
+  const int64_t experts = spec.rule.experts;
+  return {{{moe, moe + ".experts.gate_up_proj", {experts, 2 * expert.intermediate, hidden}, expert.gate_up_modules},
+           {moe, moe + ".experts.down_proj", {experts, hidden, expert.intermediate}, {expert.down_module}}}};
+}
+
+// Router and gate logits are cheap and sensitive to rounding, so they get no quantisation and no fp8, and are fp32.
+nn::Linear gate_linear(WeightBuilder& weights, const std::string& module, int64_t outputs) {
+  nn::Linear projection = weights.linear({{module, outputs, false}}, weights.config.hidden, false);
+  projection.may_round = false;
+  projection.in_fp32 = true;
+  return projection;
+}
+
+nn::Router build_router(WeightBuilder& weights, const std::string& module, const MoeSpec& spec, int64_t index) {
+  if (weights.adapts(module) && weights.tuning.adapter->is_dora()) refuse_more_than_plain_lora("DoRA", module);
+  nn::Router router{.rule = spec.rule,
+                    .balancing = weights.tuning.balancing,
+                    .projection = gate_linear(weights, module, spec.rule.experts),
+                    .layer_index = index};
+  if (spec.has_router_bias) {
+    router.bias = weights.layout.add_exact({module + kRouterBiasSuffix, TensorKind::bias, {spec.rule.experts}},
+                                           weights.role(module) == GroupLayout::Role::trained);
+  }
+  return router;
+}
+
+nn::ExpertLinear::Adapter expert_adapter(GroupLayout& layout, const ExpertMatrices& matrices,
+                                         const AdapterConfig& adapter, const std::string& prefix) {
+  const std::optional<LoraShape> lora = adapter.of_experts(matrices.name, matrices.projections);
+  if (!lora) return {};
+  if (adapter.is_dora()) refuse_more_than_plain_lora("DoRA", matrices.name);
+  const Shape& shape = matrices.shape;
+  const TensorSpec lora_a{prefix + matrices.name + kLoraASuffix,
+                          TensorKind::expert_lora,
+                          {shape[0], lora->rank, shape[2]},
+                          {Init::uniform, 1 / std::sqrt(shape[2])}};
+  const TensorSpec lora_b{
+      prefix + matrices.name + kLoraBSuffix, TensorKind::expert_lora, {shape[0], shape[1], lora->rank}};
+  return {.lora_a = layout.add_experts(lora_a, GroupLayout::Role::adapter),
+          .lora_b = layout.add_experts(lora_b, GroupLayout::Role::adapter),
+          .scale = lora->scale};
+}
+
+nn::ExpertLinear expert_linear(WeightBuilder& weights, const ExpertMatrices& matrices) {
+  const Tuning& tuning = weights.tuning;
+  GroupLayout::Role role = weights.role(matrices.module());
+  if (role == GroupLayout::Role::frozen && tuning.quant_type != QuantType::none) {
+    role = GroupLayout::Role::quantised;
+    const int64_t values = matrices.shape[1] * matrices.shape[2] / std::ssize(matrices.projections);
+    if (values % kQuantBlock != 0)
+      throw InputError("quantize: an expert's matrices have {} values, and must be whole blocks of {}", values,
+                       kQuantBlock);
+  }
+  const TensorSpec weight{
+      matrices.name, TensorKind::experts, matrices.shape, {Init::normal, weights.config.init_deviation}};
+  nn::ExpertLinear linear{.outputs = matrices.shape[1], .weight = weights.layout.add_experts(weight, role)};
+  if (tuning.adapter) linear.adapter = expert_adapter(weights.layout, matrices, *tuning.adapter, "");
+  for (size_t i = 0; i < tuning.served.size(); ++i)
+    linear.served.push_back(expert_adapter(weights.layout, matrices, tuning.served[i], served_prefix(i)));
+  return linear;
+}
+
+}  // namespace
+
+std::vector<ExpertMatrices> all_expert_matrices(const ModelConfig& config) {
+  std::vector<ExpertMatrices> all;
+  for (int64_t layer = 0; layer < config.layers(); ++layer) {
+    for (const ResidualSpec& branch : config.blocks[layer]) {
+      const MoeSpec* moe = std::get_if<MoeSpec>(&branch.layer);
+      if (moe == nullptr) continue;
+      const std::string module = fmt::format("{}.{}", config.block_module(layer), moe->module);
+      std::ranges::move(expert_matrices(module, *moe, config.hidden), std::back_inserter(all));
+    }
+  }
+  return all;
+}
+
+void refuse_dropout_on_experts(const AdapterConfig& adapter, const ModelConfig& config) {
+  if (adapter.dropout() == 0) return;
+  for (const ExpertMatrices& matrices : all_expert_matrices(config)) {
+    if (adapter.of_experts(matrices.name, matrices.projections))
+      refuse_more_than_plain_lora("lora_dropout", matrices.name);
+    if (const std::string router = matrices.moe + ".gate"; adapter.adapts(router))
+      refuse_more_than_plain_lora("lora_dropout", router);
+  }
+}
+
+std::unique_ptr<nn::Layer> build_moe(WeightBuilder& weights, const std::string& module, const MoeSpec& spec,
+                                     int64_t router_index) {
+  const auto [gate_up, down] = expert_matrices(module, spec, weights.config.hidden);
+  auto layer = std::make_unique<nn::Moe>();
+  layer->router = build_router(weights, module + ".gate", spec, router_index);
+  layer->experts = {.count = spec.rule.experts / weights.layout.expert_ranks(),
+                    .activation = spec.expert.activation,
+                    .gate_up = expert_linear(weights, gate_up),
+                    .down = expert_linear(weights, down)};
+  if (!spec.shared) return layer;
+  std::unique_ptr<nn::GatedMlp> shared = weights.gated_mlp(module + "." + spec.shared->module, *spec.shared);
+  if (!spec.shared_gate.empty()) shared->output_gate = gate_linear(weights, module + "." + spec.shared_gate, 1);
+  layer->shared = std::make_unique<nn::Tiled>(std::move(shared));
+  return layer;
+}
+
+}  // namespace braid::model

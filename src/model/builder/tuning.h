@@ -1,0 +1,43 @@
+#pragma once
+
+#include "model/builder/adapter_config.h"
+#include "model/layers/router.h"
+
+namespace braid::model {
+
+// The suffixes that PEFT gives an adapter's tensors, after the name of the module or parameter.
+inline const std::string kLoraASuffix = ".lora_A.weight";
+inline const std::string kLoraBSuffix = ".lora_B.weight";
+inline const std::string kMagnitudeSuffix = ".lora_magnitude_vector";
+// PEFT calls this tensor a delta, but it holds the trained rows themselves.
+inline const std::string kTokenRowsSuffix = ".token_adapter.trainable_tokens_delta";
+
+inline bool is_lora_name(std::string_view name) {
+  return name.ends_with(kLoraASuffix) || name.ends_with(kLoraBSuffix) || name.ends_with(kMagnitudeSuffix);
+}
+
+// The prefix of a served adapter's tensor names.
+inline std::string served_prefix(size_t index) {
+  return "served." + std::to_string(index) + ".";
+}
+
+// Which parameters are trainable: those that the adapter names, or without an adapter, all or none.
+struct Tuning {
+  bool everything = false;
+  std::optional<AdapterConfig> adapter;
+  QuantType quant_type = QuantType::none;  // the quantisation of the blocks' frozen matrices
+  std::vector<AdapterConfig> served{};     // in place of `adapter`: several, of which each request chooses one
+  nn::Balancing balancing{};
+};
+
+// Returns the tuning of a new LoRA adapter on all the blocks' linear layers, with a lora_alpha of twice its rank.
+inline Tuning lora(int64_t rank) {
+  const Json fields{{"peft_type", "LORA"},
+                    {"task_type", "CAUSAL_LM"},
+                    {"r", rank},
+                    {"lora_alpha", 2 * rank},
+                    {"target_modules", "all-linear"}};
+  return {.adapter = AdapterConfig(fields, "lora()")};
+}
+
+}  // namespace braid::model

@@ -1,0 +1,34 @@
+#include "model/layers/attention_mixer.h"
+
+#include "model/layers/attend.h"
+#include "model/layers/ulysses.h"
+
+namespace braid::nn {
+
+MixerSpec AttentionMixer::spec() const {
+  return {.cache_elements_per_token = 2 * kv_heads * head_size,
+          .longest_forked_sequence = longest_forked_sequence,
+          .heads = query_heads};
+}
+
+Tensor AttentionMixer::new_cache(ops::Context& context, const CacheCapacity& capacity) const {
+  return context.activations({2, capacity.pages * kPageTokens, kv_heads, head_size});
+}
+
+Tensor AttentionMixer::mix(const Pass& pass, const ops::Qkv& qkv) const {
+  if (pass.mode == Mode::decode) {
+    const Tensor& keys_and_values = cache(pass);
+    return attend_through_cache(pass, {keys_and_values[0], keys_and_values[1]}, qkv, scores);
+  }
+  return pass.batch.is_divided() ? attend_over_ranks(pass, qkv, scores) : attend(pass, qkv, scores);
+}
+
+void AttentionMixer::mix_backward(const Pass& pass, const Tensor& out_gradient, const ops::Qkv& gradients) const {
+  if (pass.batch.is_divided()) {
+    attend_over_ranks_backward(pass, scores, out_gradient, gradients);
+  } else {
+    attend_backward(pass, scores, out_gradient, gradients);
+  }
+}
+
+}  // namespace braid::nn

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+namespace braid::model {
+
+// How a model becomes one of llama.cpp's architectures. The sizes, the RoPE parameters and the softcaps are written
+// from the model's layers, so only what differs between architectures is here.
+struct GgufMap {
+  std::string architecture;
+  // llama.cpp's names for a block's modules, such as {"mlp.up_proj", "ffn_up"}, where they are not the same as in
+  // Llama.
+  std::map<std::string, std::string> modules{};
+  // Whether llama.cpp's RoPE rotates adjacent elements of a head together. transformers pairs the two halves.
+  bool interleaves_rope = false;
+  // Whether llama.cpp reads a tensor of RoPE frequency divisors, which can express any scaling.
+  bool reads_rope_divisors = false;
+  // llama.cpp makes the last of each so many layers a full one, and gives the others the sliding window and an
+  // unscaled RoPE of their own. If 0, it ignores the window.
+  int64_t sliding_period = 0;
+  // What llama.cpp computes, whatever the file says. A model that differs is refused.
+  bool gelu = false;
+  double score_scale = 0;  // 0 for 1 / sqrt(head size)
+};
+
+}  // namespace braid::model

@@ -1,0 +1,130 @@
+#pragma once
+
+#include <string>
+#include <variant>
+
+#include "base/specs/op_specs.h"
+
+// Layers described by values. An architecture lists them, and the builder turns them into layers with weights. A
+// `module` is the name that transformers gives the layer within its parent, and the defaults are Llama's.
+namespace braid::model {
+
+// RMSNorm: x / rms(x) * (offset + weight).
+struct NormSpec {
+  std::string module;
+  double epsilon = 0;
+  double offset = 0;
+
+  bool operator==(const NormSpec&) const = default;
+};
+
+enum class RopeType { unscaled, linear, llama3, yarn, longrope };
+
+// A RoPE table, and the parameters that it was computed from, which GGUF stores in its place.
+struct RopeSpec {
+  RopeFrequencies frequencies;
+  RopeType type = RopeType::unscaled;
+  double theta = 0;
+  double factor = 1;
+  double original_context = 0;  // original_max_position_embeddings, for YaRN and LongRoPE
+  bool has_usual_band = true;   // YaRN's beta_fast, beta_slow and truncate are the defaults
+  double score_gain = 1;        // YaRN's mscale_all_dim, which latent attention applies to its whole scores
+
+  bool operator==(const RopeSpec&) const = default;
+};
+
+// The RMSNorms of the queries and keys, which come before RoPE.
+struct QkNormSpec {
+  NormSpec q;
+  NormSpec k;
+  bool across_heads = false;  // one norm covers all of a token's heads; otherwise each head is normalised alone
+
+  bool operator==(const QkNormSpec&) const = default;
+};
+
+// Causal grouped-query self-attention.
+struct AttentionSpec {
+  std::string module = "self_attn";
+  int64_t query_heads = 0;
+  int64_t kv_heads = 0;
+  int64_t head_size = 0;
+  AttentionScores scores{};  // the sliding window, the scale and the softcap
+  std::optional<RopeSpec> rope{};
+  std::optional<QkNormSpec> qk_norm{};
+  bool qkv_bias = false;
+  bool out_bias = false;
+  std::vector<std::string> qkv_modules{"q_proj", "k_proj", "v_proj"};  // or one module that holds all three
+  std::string out_module = "o_proj";
+
+  bool operator==(const AttentionSpec&) const = default;
+};
+
+struct LatentSizes {
+  int64_t query_rank = 0;  // 0 if queries are projected in one step
+  int64_t kv_rank = 0;
+  // Sizes of one head:
+  int64_t plain = 0;  // the part of its query and key without RoPE (qk_nope_head_dim)
+  int64_t rotated = 0;
+  int64_t value = 0;
+  bool interleaved = false;  // RoPE pairs adjacent elements, not the two halves
+  double score_scale = 1;
+
+  int64_t query() const { return plain + rotated; }
+  // The kernels need one head size for queries, keys and values, so the shorter ones are zero-padded.
+  int64_t padded() const { return std::max(query(), value); }
+  bool operator==(const LatentSizes&) const = default;
+};
+
+// DeepSeek's multi-head latent attention (MLA).
+struct LatentAttentionSpec {
+  std::string module = "self_attn";
+  int64_t heads = 0;
+  LatentSizes sizes;
+  RopeSpec rope;
+  double norm_epsilon = 0;  // for the norms of the latents
+  bool bias = false;
+
+  bool operator==(const LatentAttentionSpec&) const = default;
+};
+
+// down(activation(gate(x)) * up(x)).
+struct MlpSpec {
+  std::string module = "mlp";
+  int64_t intermediate = 0;
+  Activation activation = Activation::silu;
+  bool bias = false;
+  std::vector<std::string> gate_up_modules{"gate_proj", "up_proj"};  // or one module that holds both
+  std::string down_module = "down_proj";
+
+  bool operator==(const MlpSpec&) const = default;
+};
+
+// A mixture of experts, each of which is a gated MLP.
+struct MoeSpec {
+  std::string module = "mlp";
+  RoutingRule rule;
+  // One expert. Its module names are those of files that store each expert separately, and of PEFT's target_modules.
+  MlpSpec expert;
+  bool has_router_bias = false;     // a bias that affects only the choice of experts
+  double balance_coefficient = 0;   // the load-balancing loss coefficient in the model's config
+  std::optional<MlpSpec> shared{};  // an expert that every token goes through
+  std::string shared_gate{};        // if set, the module of one logit whose sigmoid scales the shared expert
+
+  bool operator==(const MoeSpec&) const = default;
+};
+
+using LayerSpec = std::variant<AttentionSpec, LatentAttentionSpec, MlpSpec, MoeSpec>;
+
+// x += post_norm(layer(pre_norm(x))), where either norm may be absent.
+struct ResidualSpec {
+  std::optional<NormSpec> pre_norm{};
+  LayerSpec layer;
+  std::optional<NormSpec> post_norm{};
+
+  bool operator==(const ResidualSpec&) const = default;
+};
+
+// A transformer block: its residual branches, in order.
+using BlockSpec = std::vector<ResidualSpec>;
+
+}  // namespace braid::model

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "model/specs/config_reader.h"
+#include "model/specs/layer_specs.h"
+
+// The config fields that MoE architectures share.
+namespace braid::model {
+
+// Reads the number of experts, which may be 0, and the top-k. transformers accepts the former under either
+// `experts_key` or num_local_experts.
+RoutingRule read_routing_rule(ConfigReader& config, const char* experts_key, int64_t default_experts);
+
+// Reads n_group and topk_group, for group-limited routing.
+void read_expert_groups(ConfigReader& config, RoutingRule& rule);
+
+}  // namespace braid::model

@@ -1,0 +1,111 @@
+"""The tiny configs that each architecture is tested with.
+
+Every architecture in src/model/architectures has a variant. One that is not listed here gets its config class's
+defaults at a tiny size. List a variant to turn on features that those defaults leave off.
+"""
+
+import re
+
+from transformers import AutoConfig
+
+from tests.support.programs import ROOT
+
+YARN = {"rope_type": "yarn", "rope_theta": 500.0, "factor": 4.0, "original_max_position_embeddings": 64}
+LLAMA3 = YARN | {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+# The load-balancing loss is off, as in transformers' own forward. Together the variants cover top-1 routing, dense
+# layers before and after MoE layers, normalised and raw routing weights, queries with and without a latent projection,
+# and value heads both shorter and longer than the keys.
+EXPERTS = dict(num_experts=6, moe_intermediate_size=16, router_aux_loss_coef=0.0)
+DEEPSEEK = dict(
+    num_key_value_heads=6, n_routed_experts=12, n_group=4, topk_group=2, num_experts_per_tok=3, n_shared_experts=2,
+    moe_intermediate_size=16, first_k_dense_replace=1, q_lora_rank=22, kv_lora_rank=18, qk_nope_head_dim=10,
+    qk_rope_head_dim=6, v_head_dim=12, rms_norm_eps=1e-3, rope_parameters=YARN | dict(mscale=1.0, mscale_all_dim=0.7),
+)  # fmt: skip
+MIXTURES = {
+    "qwen2_moe": (
+        "qwen2_moe",
+        EXPERTS
+        | dict(num_experts_per_tok=1, shared_expert_intermediate_size=29, use_sliding_window=True, sliding_window=20),
+    ),
+    "qwen3_moe": (
+        "qwen3_moe",
+        EXPERTS | dict(num_experts_per_tok=3, norm_topk_prob=True, mlp_only_layers=[1], head_dim=24),
+    ),
+    "mixtral": ("mixtral", dict(num_local_experts=4, sliding_window=9, router_aux_loss_coef=0.0)),
+    "deepseek_v3": ("deepseek_v3", DEEPSEEK | dict(attention_bias=True)),
+    "deepseek_lite": (
+        "deepseek_v3",
+        DEEPSEEK
+        | dict(q_lora_rank=None, v_head_dim=21, rope_interleave=False, norm_topk_prob=False, first_k_dense_replace=0),
+    ),
+}
+TOKEN_IDS = dict(pad_token_id=5, bos_token_id=1, eos_token_id=2)
+GEMMA = TOKEN_IDS | dict(head_dim=12, query_pre_attn_scalar=20, sliding_window=9)
+GEMMA3_ROPE = {
+    "full_attention": {"rope_type": "linear", "rope_theta": 900.0, "factor": 2.0},
+    "sliding_attention": {"rope_type": "default", "rope_theta": 30.0},
+}
+GEMMA3 = GEMMA | dict(sliding_window_pattern=2, rope_parameters=GEMMA3_ROPE)
+
+
+def phi4_mini(sizes):
+    """RoPE leaves out each head's last pair, and the tests' sequences fall on both sides of LongRoPE's 64 tokens."""
+    head_size = sizes["hidden_size"] // sizes["num_attention_heads"]
+    pairs = range(head_size // 2 - 1)
+    rope = dict(
+        rope_type="longrope", rope_theta=300.0, partial_rotary_factor=(head_size - 1.5) / head_size,
+        short_factor=[1 + pair / 10 for pair in pairs], long_factor=[1.5 + pair for pair in pairs],
+    )  # fmt: skip
+    return TOKEN_IDS | dict(rope_parameters=rope, original_max_position_embeddings=64, tie_word_embeddings=True)
+
+
+LISTED = {
+    "llama": ("llama", dict(tie_word_embeddings=True, pad_token_id=5)),
+    "llama3": ("llama", dict(rope_parameters=LLAMA3, attention_bias=True, mlp_bias=True, head_dim=34, pad_token_id=5)),
+    "mistral": (
+        "mistral",
+        dict(sliding_window=9, rope_parameters={"rope_type": "linear", "rope_theta": 100.0, "factor": 3.0}),
+    ),
+    "qwen2": ("qwen2", dict(use_sliding_window=True, sliding_window=20, max_window_layers=1, rope_parameters=YARN)),
+    "qwen3": ("qwen3", dict(head_dim=24, tie_word_embeddings=True, num_key_value_heads=3)),
+    "smollm3": (
+        "smollm3",
+        dict(
+            no_rope_layer_interval=2,
+            use_sliding_window=True,
+            sliding_window=9,
+            pad_token_id=5,
+            bos_token_id=1,
+            eos_token_id=2,
+        ),
+    ),
+    "gemma2": ("gemma2", GEMMA | dict(attn_logit_softcapping=2.0, final_logit_softcapping=3.0)),
+    "gemma3_text": ("gemma3_text", GEMMA3 | dict(attention_bias=True, tie_word_embeddings=False)),
+    "gemma3": ("gemma3", GEMMA3),
+    "phi3": ("phi3", TOKEN_IDS | dict(sliding_window=9)),
+    "phi4_mini": ("phi3", phi4_mini),
+} | MIXTURES
+
+
+def registered_model_types():
+    sources = sorted((ROOT / "src" / "model" / "architectures").glob("*.cpp"))
+    return [name for path in sources for name in re.findall(r'\.model_type = "(\w+)"', path.read_text())]
+
+
+def default_fields(model_type):
+    """Keeps the token ids within the vocabulary, and makes a sliding window short enough to matter."""
+
+    def fields(sizes):
+        defaults = AutoConfig.for_model(model_type).get_text_config()
+        found = TOKEN_IDS | (dict(sliding_window=9) if getattr(defaults, "sliding_window", None) else {})
+        if kinds := list(dict.fromkeys(getattr(defaults, "layer_types", None) or [])):
+            found["layer_types"] = [kinds[layer % len(kinds)] for layer in range(sizes["num_hidden_layers"])]
+        return found
+
+    return fields
+
+
+# Each variant is a model_type, and its fields or a function from the model's sizes to its fields.
+VARIANTS = LISTED | {
+    name: (name, default_fields(name)) for name in registered_model_types() if name not in dict(LISTED.values())
+}

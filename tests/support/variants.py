@@ -46,6 +46,24 @@ GEMMA3_ROPE = {
     "sliding_attention": {"rope_type": "default", "rope_theta": 30.0},
 }
 GEMMA3 = GEMMA | dict(sliding_window_pattern=2, rope_parameters=GEMMA3_ROPE)
+# The published models' YaRN, from a shorter original context.
+OLMO3_YARN = dict(
+    rope_type="yarn", factor=8.0, original_max_position_embeddings=32, attention_factor=1.2079441541679836,
+    beta_fast=32, beta_slow=1,
+)  # fmt: skip
+
+
+def olmo3_rope(full_theta=5e5, **scaling):
+    return {
+        "full_attention": OLMO3_YARN | scaling | {"rope_theta": full_theta},
+        "sliding_attention": {"rope_type": "default", "rope_theta": 5e5},
+    }
+
+
+def olmo3(sizes):
+    """Every second layer is a full one, since the default of every fourth would leave a tiny model with none."""
+    kinds = [["sliding_attention", "full_attention"][layer % 2] for layer in range(sizes["num_hidden_layers"])]
+    return TOKEN_IDS | dict(sliding_window=9, layer_types=kinds, rope_parameters=olmo3_rope(), attention_bias=True)
 
 
 def phi4_mini(sizes):
@@ -84,6 +102,7 @@ LISTED = {
     "gemma3": ("gemma3", GEMMA3),
     "phi3": ("phi3", TOKEN_IDS | dict(sliding_window=9)),
     "phi4_mini": ("phi3", phi4_mini),
+    "olmo3": ("olmo3", olmo3),
 } | MIXTURES
 
 

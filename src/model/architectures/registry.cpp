@@ -10,10 +10,11 @@ extern const Architecture kQwen2, kQwen3, kQwen2Moe, kQwen3Moe;
 extern const Architecture kDeepseekV3;
 extern const Architecture kGemma2, kGemma3Text, kGemma3;
 extern const Architecture kPhi3;
+extern const Architecture kOlmo3;
 
 std::span<const Architecture* const> architectures() {
   static const std::array all{&kLlama,    &kMistral,    &kMixtral, &kSmolLm3,    &kQwen2,  &kQwen3, &kQwen2Moe,
-                              &kQwen3Moe, &kDeepseekV3, &kGemma2,  &kGemma3Text, &kGemma3, &kPhi3};
+                              &kQwen3Moe, &kDeepseekV3, &kGemma2,  &kGemma3Text, &kGemma3, &kPhi3,  &kOlmo3};
   return all;
 }
 

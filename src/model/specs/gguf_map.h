@@ -17,7 +17,7 @@ struct GgufMap {
   // Whether llama.cpp reads a tensor of RoPE frequency divisors, which can express any scaling.
   bool reads_rope_divisors = false;
   // llama.cpp makes the last of each so many layers a full one, and gives the others the sliding window and an
-  // unscaled RoPE of their own. If 0, it ignores the window.
+  // unscaled RoPE, whose base only some architectures read. If 0, it ignores the window.
   int64_t sliding_period = 0;
   // What llama.cpp computes, whatever the file says. A model that differs is refused.
   bool gelu = false;

@@ -24,9 +24,10 @@ from tests.support.models import load_model, make_adapter, make_text_model
 from tests.support.oracle import checkpoint_folder
 from tests.support.programs import WHOLE_CPU, braid
 from tests.support.tokenizers import SENTENCES
-from tests.support.variants import YARN
+from tests.support.variants import YARN, olmo3_rope
 
 GEMMA3 = dict(family="gemma", template=None, query_pre_attn_scalar=12, num_hidden_layers=7, sliding_window_pattern=6)
+OLMO3 = dict(variant="olmo3", family="phi4", num_hidden_layers=5, layer_types=None, attention_bias=False)
 # Where llama.cpp ignores a sliding window, it is made longer than these prompts.
 CASES = {
     "llama": dict(variant="llama"),
@@ -40,6 +41,9 @@ CASES = {
     "phi3": dict(variant="phi3", family="phi3", template=None, sliding_window=128),
     "phi4_mini, long": dict(variant="phi4_mini", family="phi4_mini"),
     "phi4_mini, short": dict(variant="phi4_mini", family="phi4_mini", original_max_position_embeddings=256),
+    "olmo3": OLMO3,
+    "olmo3, own yarn gain": OLMO3 | dict(rope_parameters=olmo3_rope(attention_factor=1.5)),
+    "olmo3, linear": OLMO3 | dict(rope_parameters={"full_attention": {"rope_type": "linear", "factor": 2.0}}),
     "own yarn gain": dict(variant="qwen3", family="qwen3", rope_parameters=YARN | {"attention_factor": 1.5}),
     "own yarn band": dict(variant="llama", rope_parameters=YARN | {"beta_fast": 4.0, "truncate": False}),
 }

@@ -10,7 +10,9 @@ from tests.model.gguf.support import BF16, F16, edit_tokenizer, export, read_ggu
 from tests.support.models import edit_json, make_text_model
 from tests.support.oracle import checkpoint_folder
 from tests.support.programs import braid, refusal
-from tests.support.variants import LLAMA3, YARN
+from tests.support.variants import LLAMA3, YARN, olmo3_rope
+
+OLMO3 = dict(variant="olmo3", attention_bias=False)
 
 
 @pytest.fixture
@@ -109,6 +111,11 @@ def test_folders_and_checkpoints_that_cannot_be_used(model, job):
         (dict(variant="gemma2"), "query_pre_attn_scalar is 20; llama.cpp's gemma2 would take it to be 12"),
         (dict(variant="gemma2", final_logit_softcapping=None), "always applies this cap"),
         (dict(variant="gemma3", query_pre_attn_scalar=12), "only the last of each 6 layers is full"),
+        (OLMO3 | dict(attention_bias=True), "olmo2 has no biases"),
+        (OLMO3 | dict(head_dim=8), "olmo2 needs heads that add up to hidden_size"),
+        (OLMO3 | dict(tie_word_embeddings=True), "olmo2 needs a head of its own"),
+        (OLMO3 | dict(rope_parameters=olmo3_rope(full_theta=900.0)), "olmo2 needs the same RoPE base"),
+        (OLMO3, "only the last of each 4 layers is full"),
         (dict(vocab_size=300), "the model's vocab_size is 300"),
         (dict(eos_token_id=730), "eos_token_id of its configs is 730"),
     ],

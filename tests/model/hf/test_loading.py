@@ -12,7 +12,7 @@ from safetensors.torch import load_file, save_file
 from tests.support.models import edit_json, load_model, make_model
 from tests.support.oracle import braid_row_losses, row_losses
 from tests.support.programs import braid, refusal
-from tests.support.variants import LLAMA3, YARN
+from tests.support.variants import LLAMA3, OLMO3_YARN, YARN, olmo3_rope
 
 
 @pytest.fixture
@@ -51,7 +51,19 @@ def test_both_spellings_of_rope(scaling, rows, data, tmp_path):
     assert braid_row_losses(model, data) == expected
 
 
-@pytest.mark.parametrize("variant", ["llama3", "mistral", "qwen2", "qwen3", "gemma2", "gemma3_text", "phi3"])
+@pytest.mark.parametrize("theta", [500000, 900], ids=["published", "another base"])
+def test_both_spellings_of_olmo3s_yarn_reach_only_the_full_layers(theta, rows, data, tmp_path):
+    model = make_model(tmp_path, "olmo3", num_hidden_layers=5, layer_types=None, rope_parameters=olmo3_rope(theta))
+    expected = approx(row_losses(load_model(model), rows), rel=1e-5)
+    assert braid_row_losses(model, data) == expected
+    edit_json(model / "config.json", drop=["rope_parameters", "layer_types"], rope_theta=theta, rope_scaling=OLMO3_YARN)
+    assert row_losses(load_model(model), rows) == expected
+    assert braid_row_losses(model, data) == expected
+    edit_json(model / "config.json", drop=["rope_scaling"])
+    assert braid_row_losses(model, data) != expected
+
+
+@pytest.mark.parametrize("variant", ["llama3", "mistral", "qwen2", "qwen3", "gemma2", "gemma3_text", "phi3", "olmo3"])
 def test_fields_that_a_config_leaves_out_take_transformers_defaults(variant, rows, data, tmp_path):
     head_size = dict(qwen3=128, gemma2=256, gemma3_text=256).get(variant)
     model = make_model(tmp_path, variant, **(dict(head_dim=head_size) if head_size else {}))
@@ -71,6 +83,7 @@ def test_fields_that_a_config_leaves_out_take_transformers_defaults(variant, row
         (dict(rope_parameters={"rope_type": "longrope", "rope_theta": 1e4}), "longrope"),
         (dict(model_type="gemma3", architectures=None), "text_config"),
         (dict(model_type="phi3", architectures=None, rope_scaling={"type": "su", "long_factor": [1]}), "short_factor"),
+        (dict(model_type="olmo3", architectures=None, rope_parameters=YARN), "an entry for full_attention"),
         (dict(rope_scaling={"type": "dynamic", "factor": 2}), "dynamic"),
         (dict(rope_theta=5.0), "rope_theta"),
         (dict(quantization_config={"quant_method": "bitsandbytes"}), "quantization_config"),

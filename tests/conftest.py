@@ -1,3 +1,4 @@
+import importlib.util
 import itertools
 import os
 from collections import defaultdict
@@ -15,6 +16,8 @@ os.environ["OMP_WAIT_POLICY"] = "passive"
 os.environ["TORCHDYNAMO_DISABLE"] = "1"
 # Hides bf16 from oneDNN, so `precision auto` is fp32 on every machine. The 16-bit tests unset this.
 os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX512_CORE"
+
+NO_PUBLIC_DATA = "BRAID_TEST_DATA is not set"
 
 
 def pytest_addoption(parser):
@@ -58,6 +61,11 @@ def pytest_collection_modifyitems(config, items):
     items[:] = filter(is_wanted, items)
 
 
+def pytest_terminal_summary(terminalreporter):
+    if count := sum(NO_PUBLIC_DATA in str(report.longrepr) for report in terminalreporter.stats.get("skipped", [])):
+        terminalreporter.line(f"{count} tests were skipped for want of public data: see docs/building.md#tests-and-ci")
+
+
 @pytest.fixture(scope="session")
 def gpu(pytestconfig):
     """The device that the GPU tests run on."""
@@ -75,8 +83,19 @@ def public_data():
     """The folder of public datasets, templates and tokenizer vectors, which are not part of the repository."""
     folder = os.environ.get("BRAID_TEST_DATA")
     if not folder:
-        pytest.skip("BRAID_TEST_DATA is not set")
+        pytest.skip(NO_PUBLIC_DATA)
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def public_template(request):
+    """Returns a function from a chat template's name to its file. TRL ships most, and the rest are public data."""
+
+    def find(name):
+        shipped = Path(importlib.util.find_spec("trl").origin).with_name("chat_templates") / f"{name}.jinja"
+        return shipped if shipped.exists() else request.getfixturevalue("public_data") / "templates" / shipped.name
+
+    return find
 
 
 @pytest.fixture(scope="session")

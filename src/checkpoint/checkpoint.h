@@ -4,6 +4,8 @@
 #include "checkpoint/storage/manifest.h"
 #include "engine/parameters/param_store.h"
 
+// What a checkpoint holds, and how it is read. storage/staging.h writes and commits the shard files, for train/saver.h
+// in the background and for Session::save at once.
 namespace braid::checkpoint {
 
 // One rank's shard file in a checkpoint. Data-parallel replicas hold the same shard, so each saves a part of it.

@@ -19,9 +19,9 @@ def smollm2(real_model, tmp_path):
 
 
 @pytest.fixture
-def stock(public_data, tmp_path):
+def stock(public_template, tmp_path):
     """Returns a function that makes a model from a family's small tokenizer and a public chat template."""
-    return lambda family, name: Model.small(tmp_path, family, (public_data / "templates" / f"{name}.jinja").read_text())
+    return lambda family, name: Model.small(tmp_path, family, public_template(name).read_text())
 
 
 @pytest.fixture

@@ -62,6 +62,14 @@ def test_stock_templates_train_each_answer_through_its_end_of_turn(stock, name):
         assert model.samples([{"messages": t} for t in chats]) == [model.expected(t, answer=answer) for t in chats]
 
 
+@pytest.mark.parametrize(
+    ("family", "name", "end"),
+    [("gemma", "gemma3", "<end_of_turn>"), ("phi4", "phi4", "<|im_end|>"), ("phi4_mini", "phi4_mini", "<|end|>")],
+)
+def test_answers_end_with_the_templates_end_of_turn_and_not_the_eos(stock, family, name, end):
+    assert stock(family, name).trained({"messages": chat("One", "Two", "Three", "Four")}) == ["Two" + end, "Four" + end]
+
+
 @pytest.mark.parametrize("name", ["qwen2_5", "qwen3", "qwen3_training", "llama3_1", "deepseekv3", NEMO])
 def test_tool_calls_are_trained_with_arguments_as_a_string_or_an_object(stock, name):
     family, answer = STOCK[name]

@@ -15,14 +15,16 @@ TRL_TEMPLATES = Path(importlib.util.find_spec("trl").origin).with_name("chat_tem
 # Maps template name patterns to a tokenizer family that has the templates' special tokens.
 FAMILY_OF = {
     r"llama3.*": "llama3",
-    r"mistral(_v\d)?(_training)?|mistralai-.*": "mistral",
+    r"mistral(_v\d)?(_training)?": "mistral",
     r"qwen2(?!.*_vl).*": "qwen2",
     r"qwen3(?!_\d|_vl).*": "qwen3",
     r"smollm\d.*": "smollm2",
     r"deepseekv3.*|deepseek_r1.*": "deepseek",
+    r"gemma3?(_training)?": "gemma",
+    r"phi3.*": "phi3",
+    r"phi4(_training)?|olmo3.*": "phi4",
+    r"phi4_mini.*": "phi4_mini",
 }
-PUBLIC = ["deepseekv3", "llama3", "llama3_1", "mistralai-Mistral-Nemo-Instruct-2407", "qwen2_5", "qwen3"]
-PUBLIC += ["qwen3_training"]
 
 PLAIN = [
     chat("Name a grain.", "Barley."),
@@ -92,7 +94,7 @@ def check_round_trip(model, template):
         rows = [{"messages": turns, "tools": tools}, {"messages": PLAIN[0]}]
         result = model.run(rows, json=True, skip_bad_rows=True)
         if "skipped as bad" in result.stderr:
-            by_the_template = "must alternate|Unexpected role 'tool'"
+            by_the_template = "must alternate|Unexpected role 'tool'|System role not supported"
             by_braid = "chat template (drops|does not render)|closes the think block"
             assert re.search(f"{by_braid}|{by_the_template}", result.stderr)
         else:
@@ -104,10 +106,9 @@ def test_answers_follow_their_generation_prompts_under_trls_templates(name, tmp_
     check_round_trip(Model.small(tmp_path, family_of(name), trl_template(name)), trl_template(name))
 
 
-@pytest.mark.parametrize("name", PUBLIC)
-def test_answers_follow_their_generation_prompts_under_public_templates(name, public_data, tmp_path):
-    template = (public_data / "templates" / f"{name}.jinja").read_text()
-    check_round_trip(Model.small(tmp_path, family_of(name), template), template)
+def test_so_do_answers_under_mistral_nemos_template(public_template, tmp_path):
+    template = public_template("mistralai-Mistral-Nemo-Instruct-2407").read_text()
+    check_round_trip(Model.small(tmp_path, "mistral", template), template)
 
 
 @pytest.fixture

@@ -60,9 +60,9 @@ def test_a_named_template_and_the_eos_are_exported(base, tmp_path):
     )
 
 
-def test_llama3_by_name_is_metas_template(public_data, tmp_path):
+def test_llama3_by_name_is_metas_template(public_template, tmp_path):
     model = make_text_model(tmp_path / "model", family="llama3", template=None)
-    theirs = shown(model, chats(3), tmp_path, chat_template=public_data / "templates" / "llama3.jinja")
+    theirs = shown(model, chats(3), tmp_path, chat_template=public_template("llama3"))
     assert shown(model, chats(3), tmp_path, chat_template="llama3") == theirs
 
 

@@ -45,8 +45,7 @@ def test_so_does_training_with_the_portable_kernels(variant, job, rows, tmp_path
 @each_variant
 def test_lora_equals_peft_and_merges(variant, job, rows, tmp_path):
     base = make_model(tmp_path / "base", variant)
-    # The gradients must be large enough to be clipped, and a norm after each layer makes an adapter's smaller.
-    make_adapter(tmp_path / "adapter", base, lora_alpha=10, exclude_modules=r".*vision_tower.*")
+    make_adapter(tmp_path / "adapter", base, exclude_modules=r".*vision_tower.*")
     job["model"] = tmp_path / "adapter"
     theirs = PeftModel.from_pretrained(load_model(base), job["model"], is_trainable=True)
     assert_trains_like(theirs, job, rows)
@@ -79,9 +78,12 @@ def test_no_layout_changes_the_result(variant, job, tmp_path):
 
 def assert_serves_like_transformers(variant, tmp_path, **options):
     folder = make_text_model(tmp_path, variant, **WIDE)
-    asked = prompts(7)
+    model, asked = load_model(folder), prompts(7)
     with serving(model=folder, micro_batch_tokens=37, cache_tokens=288, **options) as server:
-        assert_greedy(server.complete(asked, max_tokens=50), load_model(folder), asked, 50, 1e-3)
+        assert_greedy(server.complete(asked, max_tokens=50), model, asked, 50, 1e-3)
+        # These share their pages even under LongRoPE, until they grow past its original context.
+        short = [asked[1][:58], asked[1][:60]]
+        assert_greedy(server.complete(short, max_tokens=8), model, short, 8, 1e-3)
         assert server.metric("preemptions_total") > 0 and server.metric("cached_prompt_tokens_total") > 0
         server.wait_for(cache_pages_held=0)
 

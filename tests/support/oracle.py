@@ -152,6 +152,8 @@ def first_gradients(folder, beta1=0.9, max_norm=1.0):
 
 def distance(ours, theirs):
     """The relative L2 distance."""
+    if torch.equal(ours, theirs):
+        return 0.0
     return ((ours - theirs).norm() / theirs.norm()).item()
 
 
@@ -169,11 +171,13 @@ def assert_same_metrics(folder, expected, loss=1e-5, norm=1e-4):
 
 
 def assert_trains_like(model, job, rows, **options):
-    braid("train", **job, max_steps=5, shuffle=False, weight_decay=0.1, save_steps=1, save_total_limit=0, **options)
-    expected, gradients, weights = reference_run(model, rows, 5, 4, 1e-3, weight_decay=0.1)
-    assert expected[0]["grad_norm"] > 1, "clipping must be active"
+    max_norm = 0.25
+    options |= dict(max_steps=5, shuffle=False, weight_decay=0.1, save_steps=1, save_total_limit=0)
+    braid("train", **job, **options, max_grad_norm=max_norm)
+    expected, gradients, weights = reference_run(model, rows, 5, 4, 1e-3, weight_decay=0.1, max_norm=max_norm)
+    assert expected[0]["grad_norm"] > max_norm, "clipping must be active"
     assert_same_metrics(job["output_dir"], expected)
-    assert_tensors_close(first_gradients(job["output_dir"]), gradients, 1e-5)
+    assert_tensors_close(first_gradients(job["output_dir"], max_norm=max_norm), gradients, 1e-5)
     assert_tensors_close(checkpoint_tensors(job["output_dir"], 5), weights, 1e-4)
 
 

@@ -220,9 +220,9 @@ def test_template_that_is_not_utf8(tmp_path):
     assert "chat_template.jinja: the template is not UTF-8" in load(tmp_path)["error"]
 
 
-def test_long_conversation_is_within_the_limits(public_data):
+def test_long_conversation_is_within_the_limits(public_template):
     messages = [QUESTION, turn("assistant", "<think>" + "é" * 500 + "</think>" + "a" * 1000)] * 5000
     request = {"messages": messages, "tools": None, "add_generation_prompt": False}
-    source = (public_data / "templates" / "qwen3.jinja").read_text()
+    source = public_template("qwen3").read_text()
     expected = oracle(PreTrainedTokenizerFast(tokenizer_object=backend()), request, source)
     assert probe("template_probe", [request | {"source": source}]) == [{"text": expected}]

@@ -136,13 +136,13 @@ def test_real_gpt2(public_data):
     check_vectors(path, public_data, "gpt-2")
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-def test_the_vectors_texts_under_each_pipeline(family, public_data, tmp_path):
-    oracle, texts = small_tokenizer(family), vector_texts(public_data, "qwen2")
-    answers = ask(save(oracle, tmp_path), [{"encode": text} for text in texts])
-    assert [answer["ids"] for answer in answers] == [
-        oracle.encode(text, add_special_tokens=False).ids for text in texts
-    ]
+def test_the_vectors_texts_under_each_pipeline(public_data, tmp_path):
+    texts = vector_texts(public_data, "qwen2")
+    for family in FAMILIES:
+        oracle = small_tokenizer(family)
+        answers = ask(save(oracle, tmp_path), [{"encode": text} for text in texts])
+        expected = [oracle.encode(text, add_special_tokens=False).ids for text in texts]
+        assert [answer["ids"] for answer in answers] == expected, family
 
 
 @pytest.mark.parametrize("behavior", ["removed", "isolated", "merged_with_previous", "merged_with_next", "contiguous"])

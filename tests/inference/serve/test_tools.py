@@ -10,9 +10,9 @@ from tests.support.programs import braid, write_rows
 from tests.support.server import serving
 
 TEMPLATES = {
-    "qwen2": "qwen2_5.jinja",
-    "llama3": "llama3_1.jinja",
-    "nemo": "mistralai-Mistral-Nemo-Instruct-2407.jinja",
+    "qwen2": "qwen2_5",
+    "llama3": "llama3_1",
+    "nemo": "mistralai-Mistral-Nemo-Instruct-2407",
 }
 PARAMETERS = {"type": "object", "properties": {"city": {"type": "string"}}}
 TOOLS = [{"type": "function", "function": {"name": "get_weather", "description": "Weather", "parameters": PARAMETERS}}]
@@ -26,9 +26,9 @@ def result_of(call_id):
 
 
 @pytest.fixture(scope="module", params=TEMPLATES)
-def server(request, public_data, tmp_path_factory):
+def server(request, public_template, tmp_path_factory):
     folder = tmp_path_factory.mktemp("tools")
-    template = (public_data / "templates" / TEMPLATES[request.param]).read_text()
+    template = public_template(TEMPLATES[request.param]).read_text()
     sizes = dict(max_position_embeddings=2048, initializer_range=0.05)
     model = make_text_model(folder / "base", family=request.param, template=template, **sizes)
     called = [ASK, {"role": "assistant", "tool_calls": [CALL]}, result_of(CALL["id"])]

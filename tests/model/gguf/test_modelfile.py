@@ -110,8 +110,8 @@ def assert_same_prompts(chat, folder, takes_whole_words=False):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", FAMILY_OF_TEMPLATE)
-def test_ollama_builds_the_prompts_of_each_public_template(name, ollama, public_data, tmp_path):
-    template = (public_data / "templates" / f"{name}.jinja").read_text()
+def test_ollama_builds_the_prompts_of_each_public_template(name, ollama, public_template, tmp_path):
+    template = public_template(name).read_text()
     family = FAMILY_OF_TEMPLATE[name]
     variant = "qwen3" if family == "qwen3" else "llama"
     folder = make_text_model(tmp_path / "model", variant, family, template, max_position_embeddings=2048, head_dim=32)

@@ -71,7 +71,8 @@ def as_llama_cpp_rounds(folder, name, tmp_path):
 def test_each_architecture_gives_the_same_output(case, tmp_path):
     folder = make_text_model(tmp_path / "model", **CASES[case])
     gguf, _ = export(folder, tmp_path / "out", type="fp32")
-    assert_runs_as(gguf, load_model(folder), folder, 1e-3)
+    # llama.cpp looks GELU up in an fp16 table. The same rounding in transformers moves its log-probs by up to 2e-3.
+    assert_runs_as(gguf, load_model(folder), folder, 4e-3 if "gemma" in case else 1e-3)
 
 
 @pytest.mark.parametrize(("name", "kind", "tolerance"), [("f16", F16, 0.03), ("bf16", BF16, 0.25), ("q8_0", Q8_0, 0.5)])

@@ -43,14 +43,16 @@ def pytest_ignore_collect(collection_path, config):
         return True
 
 
+@pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
+    """This runs after -k has chosen, so a sample is taken from the cases that were asked for."""
     counters = defaultdict(itertools.count)
     case_number = {item: next(counters[item.function]) for item in items}
 
     def is_wanted(item):
         marks = {mark.name for mark in item.iter_markers()}
         on_this_device = marks & {"gpu", "gpu_too"} if config.getoption("--gpu") else "gpu" not in marks
-        # A trial run on the CPU takes only one case of each test that CI runs on the CPU anyway.
+        # A trial run on the CPU takes only one case of each test that runs on the CPU anyway.
         if config.getoption("--rehearse") and "gpu_too" in marks and case_number[item] > 0:
             return False
         sampled = None if config.getoption("--gpu") else item.get_closest_marker("sampled")

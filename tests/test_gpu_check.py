@@ -1,4 +1,4 @@
-"""How gpu-check runs and judges its steps. CI runs the real parts on the CPU with ./dev gpu-check --device cpu."""
+"""How gpu-check runs and judges its steps. `./dev gpu-check --device cpu` runs the real parts on the CPU."""
 
 import gzip
 import json

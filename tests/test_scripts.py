@@ -21,6 +21,7 @@ def test_the_demo_changes_every_answer(tmp_path):
     assert "Ahoy" not in before and after.count("Ahoy, matey!") == 3 and "Paris" in after
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="two ranks need two CPUs")
 @pytest.mark.parametrize(
     ("works", "names"),

@@ -39,6 +39,7 @@ def test_a_run_that_stops_after_each_step_and_changes_its_layout_has_the_same_re
     assert_same_result(job["output_dir"], tmp_path / "alone")
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("journey", JOURNEYS)
 def test_a_killed_run_resumes_from_snapshots_on_other_layouts_with_the_same_result(journey, job):
     out = job["output_dir"]
@@ -51,6 +52,7 @@ def test_a_killed_run_resumes_from_snapshots_on_other_layouts_with_the_same_resu
     assert_same_longer_result(out, job | dict(per_device_train_batch_size=4))
 
 
+@pytest.mark.slow
 def test_repartitioning_experts_on_resume_gives_the_same_result(job, tmp_path):
     job |= EXPERT_OPTIONS["idle_experts"] | dict(model=make_model(tmp_path / "model", "deepseek_v3"), max_steps=10)
     for ranks in (2, 3):
@@ -60,6 +62,7 @@ def test_repartitioning_experts_on_resume_gives_the_same_result(job, tmp_path):
     assert metrics(job["output_dir"], "experts.jsonl") == metrics(tmp_path / "undisturbed", "experts.jsonl")
 
 
+@pytest.mark.slow
 def test_on_the_same_hardware_a_run_keeps_its_layout(job, tmp_path):
     job |= dict(
         ranks=2, max_runtime=0.001, model_overrides=dict(hidden_size=600, intermediate_size=4000), init="random"
@@ -136,6 +139,7 @@ def test_a_node_leaves_torchrun_and_rejoins(job, tmp_path):
     assert_same_longer_result(job["output_dir"], job)
 
 
+@pytest.mark.slow
 def test_a_restart_by_torchrun_through_a_script_does_not_replace_its_own_run(job, tmp_path):
     job |= dict(max_steps=50, snapshot_steps=1, resume="never", overwrite_output_dir=True)
     (tmp_path / "run.sh").write_text(f"{shlex.join(command('train', **job))}\nexit $?")
@@ -176,6 +180,7 @@ def test_a_worker_is_killed_under_dlrover(job, tmp_path):
     assert result_of(job["output_dir"]) == undisturbed(job | dict(ranks=2))
 
 
+@pytest.mark.slow
 def test_a_cut_network_ends_both_nodes_and_their_launchers_commit_the_last_snapshot(job, tmp_path):
     job |= dict(max_steps=100, snapshot_steps=1, save_steps=0, zero=3)
     words = shlex.join(command("train", **job, nnodes=2, master_addr="10.7.0.1", heartbeat_timeout=3))

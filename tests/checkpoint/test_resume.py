@@ -54,7 +54,7 @@ def test_resuming_at_or_after_an_epoch_boundary_is_bitwise_exact(options, saving
         assert result_of(out) == expected
 
 
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(6)
 @pytest.mark.parametrize(
     "stop, status", [(signal.SIGKILL, -signal.SIGKILL), (signal.SIGTERM, 75), (signal.SIGINT, 75), (signal.SIGHUP, 75)]
 )

@@ -23,6 +23,7 @@ from tests.support.saves import (
 )
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_a_stopped_worker_is_killed_and_started_again(ranks, job, tmp_path):
     job |= dict(ranks=ranks, snapshot_steps=1, heartbeat_timeout=3)
@@ -56,6 +57,7 @@ def test_a_stop_does_not_wait_for_an_evaluation(job, tmp_path):
     assert [line["step"] for line in json_lines(evaluations.read_text())] == [1, 2]
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_a_step_that_hangs_despite_a_live_heartbeat_is_ended(ranks, job, tmp_path):
     job |= dict(ranks=ranks, snapshot_steps=1, step_timeout="3s")
@@ -172,6 +174,7 @@ def test_a_disk_with_no_room_to_spare_is_enough_to_recover_on(snapshot_steps, jo
     assert status == 0 and f"Resuming after step {11 if snapshot_steps else 4}," in said and "needs" not in said, said
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("snapshot_steps", [0, 1])
 def test_a_disk_that_fills_ends_the_run_with_its_last_checkpoint_whole(snapshot_steps, job, tmp_path):
     disk = tmp_path / "disk"

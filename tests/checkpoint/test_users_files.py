@@ -66,6 +66,7 @@ def test_every_command_leaves_a_users_files_intact(overwrite, finished, job):
     assert snapshot(out) == before
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("name", MODEL_FILES + RUN_FILES)
 def test_one_file_in_the_way_is_named(name, job):
     files = fill(job["output_dir"], [name])
@@ -73,6 +74,7 @@ def test_one_file_in_the_way_is_named(name, job):
     assert snapshot(job["output_dir"]) == files
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("filled_first", [True, False])
 def test_training_resuming_and_overwriting_go_around_files_that_are_not_in_the_way(filled_first, job):
     out = job["output_dir"]

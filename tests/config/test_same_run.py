@@ -50,6 +50,7 @@ def test_a_trl_config_gives_trls_losses_and_learning_rates(tmp_path):
     assert column(ours, "loss")[:2] == approx(column(evaluations, "eval_loss")[:2], rel=1e-4)
 
 
+@pytest.mark.slow
 def test_a_deepspeed_config_gives_deepspeeds_losses_and_learning_rates(tmp_path):
     """DeepSpeed also applies weight decay to norms, and its warmup is logarithmic. TRL masks these rows' prompts."""
     deepspeed = {

@@ -73,6 +73,7 @@ def from_hub(hub, chatml, tmp_path):
     return run
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("pattern", CHOICES)
 def test_a_folder_or_glob_names_the_same_files_here_and_on_the_hub(chatml, folder, from_hub, pattern):
     for data, cwd in [(f"{folder}{pattern}", None), (f"rows{pattern}", folder.parent)]:

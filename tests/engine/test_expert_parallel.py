@@ -61,6 +61,7 @@ RESUMED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["idle_experts", "expert_lora"])
 def test_a_checkpoint_resumes_on_any_number_of_expert_ranks(model, jobs, tmp_path):
     job, alone = jobs[model] | dict(eval_data=None), jobs[model]["output_dir"]

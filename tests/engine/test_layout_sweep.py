@@ -35,21 +35,34 @@ CASES = [(*layout, stressed) for layout in layouts() for stressed in (False, Tru
 CASES += [(*layout, index % 2 == 1) for index, layout in enumerate(expert_layouts())]
 
 
+def calm_twin(index):
+    """Returns the case that has the same layout with no stress, which may be the case itself."""
+    return index - 1 if CASES[index][3] and CASES[index - 1][:3] == CASES[index][:3] else index
+
+
 @pytest.fixture(scope="module")
-def swept(jobs, tmp_path_factory):
+def selected(request):
+    return {item.callspec.params["index"] for item in request.session.items if "swept" in item.fixturenames}
+
+
+@pytest.fixture(scope="module")
+def swept(jobs, tmp_path_factory, selected):
     """Each case's folder and error. Stress mode adds random delays to streams and fills freed buffers with NaN."""
-    folders = [tmp_path_factory.mktemp("case") for _ in CASES]
-    requests = [
-        request(ranks, jobs[model] | options | dict(output_dir=folder), **(dict(stress_seed=seed) if stressed else {}))
-        for seed, ((model, ranks, options, stressed), folder) in enumerate(zip(CASES, folders, strict=True))
-    ]
+    folders = {index: tmp_path_factory.mktemp("case") for index in sorted(selected | set(map(calm_twin, selected)))}
+    requests = []
+    for index, folder in folders.items():
+        model, ranks, options, stressed = CASES[index]
+        stress = dict(stress_seed=index) if stressed else {}
+        requests.append(request(ranks, jobs[model] | options | dict(output_dir=folder), **stress))
     # Disable GEMM code generation: repeating it on every rank of every case takes longer than the training.
-    return list(zip(folders, probe("ranks_probe", requests, env=NO_GENERATED_GEMMS), strict=True))
+    answers = probe("ranks_probe", requests, env=NO_GENERATED_GEMMS)
+    return {index: (folder, answer) for (index, folder), answer in zip(folders.items(), answers, strict=True)}
 
 
+@pytest.mark.sampled(5)
 @pytest.mark.parametrize("index", range(len(CASES)), ids=[json.dumps(case) for case in CASES])
 def test_in_process_ranks_give_one_ranks_result(index, swept, jobs):
-    model, ranks, options, stressed = CASES[index]
+    model, ranks, options, _ = CASES[index]
     folder, answer = swept[index]
     alone = jobs[model]["output_dir"]
     assert answer["error"] is None
@@ -60,8 +73,8 @@ def test_in_process_ranks_give_one_ranks_result(index, swept, jobs):
     assert plan["shard_nodes"] == (plan["shard_size"] // together if two_hops else 1)
     assert_same_result(folder, alone)
     assert metrics(folder, "eval.jsonl") == [approx(line, rel=1e-4) for line in metrics(alone, "eval.jsonl")]
-    if stressed and CASES[index - 1][:3] == CASES[index][:3]:
-        assert_tensors_close(exported(folder), exported(swept[index - 1][0]), 0)
+    if calm_twin(index) != index:
+        assert_tensors_close(exported(folder), exported(swept[calm_twin(index)][0]), 0)
 
 
 @pytest.mark.sampled(3)
@@ -144,6 +157,7 @@ RESUMED = {
 }
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("model", ["tied", "untied_lora_and_head"])
 def test_a_checkpoint_resumes_on_any_layout(model, jobs, tmp_path):
     job, alone = jobs[model] | dict(eval_data=None), jobs[model]["output_dir"]

@@ -20,6 +20,7 @@ def train(job, name, **options):
     return folder
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize(
     ("options", "tolerance"),
     [

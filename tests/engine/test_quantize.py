@@ -75,6 +75,7 @@ def test_nf4_gives_bitsandbytes_values_for_the_real_model(real_model, data, tmp_
         assert torch.equal(weight, decoded(exact, "nf4") if name.endswith("_proj.weight") else exact), name
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("coding", ["nf4", "fp8"])
 def test_sharded_quantised_weights_give_one_ranks_result(coding, jobs, tmp_path):
     job = jobs["tied_lora"] | dict(quantize=coding)

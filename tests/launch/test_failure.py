@@ -77,7 +77,7 @@ def test_ranks_with_different_settings_are_refused(change, words, job, tmp_path)
     assert status == 2 and words in said
 
 
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(6)
 @pytest.mark.parametrize(
     ("victim", "layout"),
     [(0, dict(ranks=3)), (2, dict(ranks=3)), (3, dict(ranks=4, pipeline_stages=2, sequence_parallel=2))],

@@ -17,6 +17,7 @@ struct Case {
   engine::EngineConfig config;
   int ranks;
   model::Tuning tuning;
+  std::string model_type = "qwen3";
   bool has_experts = false;
 };
 
@@ -68,11 +69,11 @@ Case with_experts(Case drawn, uint64_t seed) {
   return drawn;
 }
 
-model::Pretrained small_qwen3(const Case& drawn) {
+model::Pretrained small_model(const Case& drawn) {
   const model::Tuning& tuning = drawn.tuning;
-  Json config{{"model_type", "qwen3"},    {"vocab_size", 500},      {"hidden_size", 64},
-              {"intermediate_size", 160}, {"num_hidden_layers", 6}, {"num_attention_heads", 4},
-              {"num_key_value_heads", 2}, {"head_dim", 16},         {"tie_word_embeddings", true}};
+  Json config{{"model_type", drawn.model_type}, {"vocab_size", 500},      {"hidden_size", 64},
+              {"intermediate_size", 160},       {"num_hidden_layers", 6}, {"num_attention_heads", 4},
+              {"num_key_value_heads", 2},       {"head_dim", 16},         {"tie_word_embeddings", true}};
   // Blocks stay as small, or the buffers for loading one, which are not counted here, would be the peak.
   if (drawn.has_experts) {
     config.update(
@@ -88,7 +89,7 @@ PerTier<int64_t> really_held(const Case& drawn, const data::Dataset& rows) {
   comm::run_ranks_in_process(drawn.ranks, [&](comm::World& world) {
     log::silence_this_thread();
     ops::start_host(1);
-    engine::Engine engine(small_qwen3(drawn), drawn.config, world, data::RowProfile(rows, 1));
+    engine::Engine engine(small_model(drawn), drawn.config, world, data::RowProfile(rows, 1));
     engine.store.prepare_to_train(engine.context);
     const std::vector<Batch> batches = engine.worst_case_micro_batches({rows, kRows, engine.row_cost()});
     nn::NextTokenLoss objective(1);
@@ -110,10 +111,11 @@ TEST(Estimator, CountsWhatRanksReallyHoldOnDrawnLayouts) {
   for (int64_t row = 0; row < kRows; ++row) rows.add({{tokens, tokens}});
   // The tokens are all alike, and so choose the same experts.
   for (uint64_t seed = 0; seed < 90; ++seed) {
-    const Case drawn = seed < 60 ? drawn_case(seed) : with_experts(drawn_case(seed), seed);
+    Case drawn = seed < 60 ? drawn_case(seed) : with_experts(drawn_case(seed), seed);
+    if (seed >= 30) drawn.model_type = std::array{"gemma2", "gemma3_text", "phi3", "olmo3"}[seed % 4];
     const PerTier<int64_t> held = really_held(drawn, rows);
     ops::start_host(1);
-    const model::Pretrained pretrained = small_qwen3(drawn);
+    const model::Pretrained pretrained = small_model(drawn);
     Machine machine = described_machine("laptop");
     machine.ranks_per_node = drawn.ranks;
     machine.host_runtime_bytes = 0;

@@ -63,6 +63,7 @@ def test_the_portable_ops_keep_within_the_least_limit_that_fits(options, tmp_pat
     assert 0.85 * limit < largest_peak_bytes(**job, memory_limit=limit) <= limit
 
 
+@pytest.mark.slow
 def test_a_limit_holds_through_loading_evaluating_saving_and_resuming(big_job, tmp_path):
     job = big_job | dict(max_steps=3, save_steps=1, save_total_limit=0, eval_data=big_job["data"], max_samples=6)
     free = largest_peak_bytes(**job, output_dir=tmp_path / "free")
@@ -74,6 +75,7 @@ def test_a_limit_holds_through_loading_evaluating_saving_and_resuming(big_job, t
     assert largest_peak_bytes(**job, output_dir=tmp_path / "resumed", memory_limit=limit, resume=resume) <= limit
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_a_job_that_cannot_fit_is_refused_before_any_weight_loads(ranks, big_job, tmp_path):
     """The model's weights would take 25 GiB."""

@@ -3,6 +3,7 @@
 import json
 import random
 import shutil
+from pathlib import Path
 
 import torch
 from peft import LoraConfig, get_peft_model
@@ -86,7 +87,7 @@ def make_text_model(folder, variant="llama", family="smollm2", template=CHATML, 
 def load_model(folder, dtype=torch.float32, **options):
     """Loads the model with transformers' loop over experts, since its grouped GEMMs refuse odd sizes."""
     # Only the eager attention applies a softcap.
-    if json.loads((folder / "config.json").read_text()).get("attn_logit_softcapping"):
+    if json.loads(Path(folder, "config.json").read_text()).get("attn_logit_softcapping"):
         options["attn_implementation"] = "eager"
     model, report = AutoModelForCausalLM.from_pretrained(
         folder, dtype=dtype, experts_implementation="eager", output_loading_info=True, **options

@@ -12,6 +12,7 @@ from tests.support.programs import braid, write_rows
 from tests.support.variants import VARIANTS
 
 
+@pytest.mark.sampled(4)
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_each_rows_loss_equals_transformers(variant, rows, data, tmp_path):
     model = make_model(tmp_path, variant)

@@ -28,7 +28,7 @@ def test_the_real_model_by_its_hub_name(prompt, real_model):
     )
 
 
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(9)
 @pytest.mark.parametrize("kernels", ["auto", "portable"])
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_cached_decoding_of_each_architecture(variant, kernels, real_model, tmp_path):

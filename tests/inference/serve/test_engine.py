@@ -89,6 +89,7 @@ def test_the_likeliest_tokens_are_listed(server, model):
     assert [entry.logprob for entry in reply.choices[0].logprobs.content[0].top_logprobs] == approx(expected, abs=1e-4)
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize(("variant", "stages"), [("llama", 1), ("llama", 3), ("qwen2_moe", 2)])
 def test_several_adapters_answer_at_once(variant, stages, tmp_path):
     model = make_text_model(tmp_path / "model", variant, num_hidden_layers=3, **WIDE)

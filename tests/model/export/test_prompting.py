@@ -79,6 +79,7 @@ def trained(request, base, tmp_path_factory):
     )
 
 
+@pytest.mark.sampled(2)
 def test_transformers_prompts_as_training_did(trained, tmp_path):
     run, _, prompt = trained
     braid("merge", model=run, output_dir=tmp_path / "merged")
@@ -87,6 +88,7 @@ def test_transformers_prompts_as_training_did(trained, tmp_path):
         assert asked(folder) == prompt
 
 
+@pytest.mark.sampled(2)
 def test_braids_commands_prompt_as_training_did(trained, tmp_path):
     run, row, prompt = trained
     with serving(model=run) as server:

@@ -137,6 +137,7 @@ def test_a_checkpoint_and_its_run_give_one_file(options, kind, job, tmp_path):
         assert export(tmp_path / "merged", tmp_path / "of_merge")[0].read_bytes() == gguf.read_bytes()
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize(
     ("name", "tolerance"),
     [("f16", 0.1), pytest.param("bf16", 0.3, marks=pytest.mark.slow), ("q8_0", 1.5)],

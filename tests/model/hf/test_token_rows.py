@@ -40,6 +40,7 @@ def test_pefts_trainable_tokens_load_and_merge(variant, indices, rows, data, tmp
     assert_merges_to(theirs, adapter, rows)
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize(
     "variant, options",
     [
@@ -64,6 +65,7 @@ def test_trainable_tokens_train_as_in_peft(variant, options, job, rows, data, tm
     assert row_losses(exported, rows) == approx(row_losses(theirs, rows), rel=1e-4)
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("variant", [TIED, UNTIED])
 @pytest.mark.parametrize(
     "fields",

@@ -61,6 +61,7 @@ def assert_same_run(folder, reference):
     assert_tensors_close(checkpoint_tensors(folder, 3), checkpoint_tensors(reference, 3), 1e-4)
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("adapter", [False, True], ids=["full", "lora"])
 @pytest.mark.parametrize("task", TASKS)
 def test_every_layout_gives_the_same_run(task, adapter, tmp_path):
@@ -84,6 +85,7 @@ def test_every_layout_gives_the_same_run(task, adapter, tmp_path):
         assert column(metrics(folder, "eval.jsonl"), key) == approx(column(metrics(alone, "eval.jsonl"), key), rel=1e-3)
 
 
+@pytest.mark.sampled(4)
 @pytest.mark.parametrize(
     ("task", "variant"),
     [
@@ -117,6 +119,7 @@ def test_every_expert_parallel_layout_gives_the_same_run(task, variant, tmp_path
         assert metrics(folder, "experts.jsonl") == metrics(job["output_dir"], "experts.jsonl")
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("task", ["sft", "grpo", "dpo"])
 def test_generation_ends_on_every_mesh_with_experts(task, tmp_path):
     """Three completions leave some ranks idle and the rest with unequal work, which could deadlock the collectives."""
@@ -141,6 +144,7 @@ def test_generation_ends_on_every_mesh_with_experts(task, tmp_path):
         assert metrics(tmp_path / str(index), "samples.jsonl") == expected
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("task", ["grpo by sequence", "dpo", "kto"])
 def test_a_killed_run_resumes_bitwise_exactly_and_also_resumes_on_other_ranks(task, tmp_path):
     job = make_job(task, tmp_path) | dict(ranks=2, zero=3, threads=1, max_steps=5)
@@ -158,6 +162,7 @@ def test_a_killed_run_resumes_bitwise_exactly_and_also_resumes_on_other_ranks(ta
     assert_same_run(tmp_path / "resized", job["output_dir"])
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("task", ["grpo by sequence", "dpo", "kto"])
 @pytest.mark.counts_memory
 def test_the_plans_peak_is_the_measured_one(task, tmp_path):

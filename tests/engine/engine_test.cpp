@@ -125,6 +125,16 @@ TEST(DryRun, TakesOneBlockForAnotherOnlyIfTheirSpecsAreEqual) {
   }
 }
 
+TEST(Groups, KeepTheOrderInWhichCheckpointsStoreErrorFeedback) {
+  const Engine engine = random_qwen3({.everything = true});
+  std::string modules;
+  for (const TensorSpec& tensor : engine.spec().find("model.layers.0.mlp.up_proj.weight").first.tensors)
+    modules += tensor.module().substr(tensor.module().rfind('.'));
+  EXPECT_EQ(modules,
+            ".q_proj.k_proj.v_proj.o_proj.q_norm.k_norm.input_layernorm"
+            ".gate_proj.up_proj.down_proj.post_attention_layernorm");
+}
+
 TEST(DryRun, CountsTheModelsFlops) {
   const Engine engine = random_qwen3({.everything = true});
   const int64_t matrices = 3 * kHidden * (2 * 128 + 2 * 64 + 3 * 300);

@@ -57,13 +57,14 @@ class ModelBuilder {
     const BlockSpec& spec = config_.blocks[index];
     const int64_t first_equal_block = std::ranges::find(config_.blocks, spec) - config_.blocks.begin();
     layout_.begin_unit({.name = module, .inputs = {hidden_states()}, .outputs = {hidden_states()}}, first_equal_block);
+    // The order of a group's tensors must not change: a checkpoint's error feedback is stored in it.
     auto residual = std::make_unique<nn::Residual>();
     for (const ResidualSpec& branch : spec) {
-      const nn::RmsNorm pre_norm =
-          branch.pre_norm ? weights_.norm(module, *branch.pre_norm, config_.hidden) : nn::RmsNorm();
       std::unique_ptr<nn::Layer> layer =
           std::visit([&](const auto& own) { return make_layer(module + "." + own.module, own); }, branch.layer);
       if (const auto* mixer = dynamic_cast<const nn::Mixer*>(layer.get())) layout_.add_mixer(mixer->spec());
+      const nn::RmsNorm pre_norm =
+          branch.pre_norm ? weights_.norm(module, *branch.pre_norm, config_.hidden) : nn::RmsNorm();
       if (branch.post_norm)
         layer =
             std::make_unique<nn::PostNorm>(std::move(layer), weights_.norm(module, *branch.post_norm, config_.hidden));

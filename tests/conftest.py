@@ -22,7 +22,7 @@ NO_PUBLIC_DATA = "BRAID_TEST_DATA is not set"
 
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the tests that take minutes")
-    parser.addoption("--kills", type=int, default=15, help="how many kills come at seeded moments")
+    parser.addoption("--kills", type=int, default=10, help="how many kills come at seeded moments")
     parser.addoption("--gpu", action="store_true", help="run the tests for a GPU in place of the others")
     parser.addoption("--rehearse", action="store_true", help="with --gpu, run those tests on the CPU")
     parser.addoption("--null-gpu", action="store_true", help="run the tests over the null GPU in place of the others")

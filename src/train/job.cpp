@@ -165,7 +165,7 @@ data::RowProfile Job::step_rows(data::RowCost cost) const {
 
 std::optional<data::RowProfile> Job::mismatched_rows(data::RowCost cost) const {
   if (!task().scores_mismatched_rows) return std::nullopt;
-  const data::RowProfile own = step_rows(cost);
+  data::RowProfile own = step_rows(cost);
   if (train_rows.size() == 0) return own;
   const int64_t longest = std::max(data::longest_mismatched_row(train_rows, max_length),
                                    data::longest_mismatched_row(eval_rows, max_length));

@@ -20,6 +20,7 @@ def append_a_row(path):
     path.write_text(path.read_text() + '{"input_ids": [1, 2, 3]}\n')
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize(("change", "options"), [(append_a_row, {}), (os.remove, dict(max_samples=1000))])
 def test_a_restart_continues_with_the_original_tokens(job, tmp_path, change, options):
     job |= dict(snapshot_steps=1, **options)

@@ -25,7 +25,7 @@ def loss_of(model, data, **options):
     return json.loads(braid("eval", model=model, data=data, json=True, **options).stdout)["loss"]
 
 
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(6)
 @pytest.mark.parametrize(
     "options",
     [
@@ -54,6 +54,7 @@ def test_a_checkpoint_evaluates_and_exports_as_its_run_did(options, job, tmp_pat
     assert files_of(tmp_path / "exported") == {name: data for name, data in files_of(out).items() if name not in own}
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("lora_r", [0, 2])
 def test_transformers_and_peft_load_an_export_of_a_step_in_the_middle(lora_r, job, tmp_path):
     braid("train", **job, lora_r=lora_r, save_steps=4)

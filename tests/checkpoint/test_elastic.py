@@ -29,6 +29,7 @@ def assert_same_longer_result(folder, job):
     assert_tensors_close(exported(folder), exported(folder.with_name("undisturbed")), 1e-3)
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("journey", JOURNEYS)
 def test_a_run_that_stops_after_each_step_and_changes_its_layout_has_the_same_result(journey, job, tmp_path):
     job |= THREE_STEPS

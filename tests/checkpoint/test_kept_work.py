@@ -77,6 +77,7 @@ def test_a_truncated_export_is_written_again(name, job):
     assert name in said and "Resuming after step 1" in said and path.read_bytes() == whole
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("snapshot_steps", [0, 1])
 def test_a_run_keeps_writing_to_its_folder_after_it_is_moved(snapshot_steps, job, tmp_path):
     out, moved, gate = job["output_dir"], tmp_path / "out.old", tmp_path / "gate"
@@ -110,6 +111,7 @@ def test_a_restart_does_not_overwrite_the_run_that_has_taken_its_folders_name(jo
     assert status == 2 and "holds another run" in said and snapshot(out) == before
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("layout", [{}, dict(ranks=2, zero=3)])
 def test_the_state_outlives_a_failed_export(layout, job, tmp_path):
     out, gate = job["output_dir"], tmp_path / "gate"
@@ -127,6 +129,7 @@ def test_the_state_outlives_a_failed_export(layout, job, tmp_path):
     assert result_of(out) == undisturbed(job)
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize(
     "ranks, point, sign", [(1, "export written", "*/generation_config.json"), (2, "step ended", "metrics.jsonl")]
 )
@@ -176,6 +179,7 @@ def test_a_full_braid_home_is_a_warning(job, tmp_path):
     assert column(metrics(job["output_dir"]), "step") == [1, 2]
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("snapshot_steps", [0, 1])
 def test_timed_saves_do_not_displace_step_checkpoints(snapshot_steps, job, tmp_path):
     out = job["output_dir"]

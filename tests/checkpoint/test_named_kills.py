@@ -26,7 +26,7 @@ def test_every_point_is_listed():
     assert set(named) == {*IN_MEMORY, *ON_DISK, *AT_THE_END, *STRAIGHT_TO_DISK, "evaluating"}
 
 
-@pytest.mark.sampled(10)
+@pytest.mark.sampled(20)
 @pytest.mark.parametrize("action", ["kill", "kill-job"])
 @pytest.mark.parametrize(
     "point, snapshot_steps",

@@ -43,6 +43,7 @@ def saving_job(job):
     return job | dict(num_train_epochs=3, lr_scheduler_type="cosine", warmup_steps=2, save_steps=1, save_total_limit=0)
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("options", [{}, dict(lora_r=2, lora_dropout=0.1, modules_to_save="norm", val_split=0.1)])
 def test_resuming_at_or_after_an_epoch_boundary_is_bitwise_exact(options, saving_job):
     out = saving_job["output_dir"]
@@ -116,6 +117,7 @@ def test_a_resharded_checkpoint_resumes_bitwise_exactly(saving_job):
     assert result_of(out) == expected
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("file", ["rank-00000.safetensors", "manifest.json"])
 def test_a_damaged_checkpoint_is_named_and_the_one_before_it_used(file, saving_job):
     out = saving_job["output_dir"]

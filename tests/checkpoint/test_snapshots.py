@@ -50,6 +50,7 @@ def test_snapshots_are_private_and_the_next_start_resumes_from_the_last_complete
     assert_tidy(out)
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_the_launcher_writes_the_last_complete_snapshot_to_disk_when_a_worker_dies(ranks, job, tmp_path):
     out, job = job["output_dir"], job | dict(ranks=ranks)
@@ -61,7 +62,7 @@ def test_the_launcher_writes_the_last_complete_snapshot_to_disk_when_a_worker_di
     assert result_of(out) == undisturbed(job)
 
 
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(6)
 @pytest.mark.parametrize("point", ["piece begun", "piece marked", "manifest written", "committed"])
 def test_a_killed_rescue_is_retried(point, job, tmp_path):
     leave_snapshots(job, 5)
@@ -74,6 +75,7 @@ def test_a_killed_rescue_is_retried(point, job, tmp_path):
     assert_tidy(job["output_dir"])
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("kind", ["safetensors", "json"])
 def test_a_corrupt_snapshot_falls_back_to_the_disk_checkpoint(kind, job):
     out, job = job["output_dir"], job | dict(save_steps=2)
@@ -188,6 +190,7 @@ def test_a_slow_disk_saves_the_scheduled_step_and_blocks_no_snapshot(ranks, poin
     assert pieces_saved(job["output_dir"]).items() >= pieces_saved(tmp_path / "plain").items()
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize(
     "layout", [{}, dict(offload_optimizer="disk"), dict(ranks=2, zero=2, zero_quantized_gradients=True)]
 )

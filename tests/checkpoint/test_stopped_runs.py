@@ -26,7 +26,7 @@ def job_of(run, here, **changes):
     return JOBS[run]["options"] | dict(output_dir=here / "runs" / run, cwd=here) | changes
 
 
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(4)
 @pytest.mark.parametrize("run", JOBS)
 def test_it_says_what_changed_and_ends_at_the_step_that_was_planned(run, here):
     said = braid("train", **job_of(run, here, max_runtime=0.001), status=75 if JOBS[run]["steps"] > 2 else 0).stderr

@@ -133,6 +133,7 @@ def test_max_runtime_counts_from_each_commands_start(job):
     assert result_of(out) == undisturbed(job)
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("whom", ["launcher", "worker"])
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1])
 def test_a_second_signal_stops_at_once(number, whom, job, tmp_path):

@@ -49,6 +49,7 @@ def finished(tmp_path_factory):
     return folder / "run"
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("overwrite", [None, True])
 def test_every_command_leaves_a_users_files_intact(overwrite, finished, job):
     out = job["output_dir"]

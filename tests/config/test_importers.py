@@ -200,7 +200,7 @@ def part_of(options, expected):
     return {name: options.get(name) for name in expected}
 
 
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(6)
 @pytest.mark.parametrize(
     "text, changes, expected",
     [
@@ -375,6 +375,7 @@ def test_no_key_is_silently_ignored(text, here):
     assert set(leaves(yaml.safe_load(text))) - words == set()
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize(
     "text, changes",
     [

@@ -84,6 +84,7 @@ def rates_of(scheduler, optimizer, steps):
         scheduler.step()
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize(
     "kind, params",
     [

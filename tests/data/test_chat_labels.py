@@ -49,7 +49,7 @@ def closed_block(name):
     return "\n</think>\n\n" if name == "deepseekv3" else ""
 
 
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(6)
 @pytest.mark.parametrize("name", STOCK)
 def test_stock_templates_train_each_answer_through_its_end_of_turn(stock, name):
     family, answer = STOCK[name]
@@ -70,6 +70,7 @@ def test_answers_end_with_the_templates_end_of_turn_and_not_the_eos(stock, famil
     assert stock(family, name).trained({"messages": chat("One", "Two", "Three", "Four")}) == ["Two" + end, "Four" + end]
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("name", ["qwen2_5", "qwen3", "qwen3_training", "llama3_1", "deepseekv3", NEMO])
 def test_tool_calls_are_trained_with_arguments_as_a_string_or_an_object(stock, name):
     family, answer = STOCK[name]

@@ -28,6 +28,7 @@ def numbers_in(result):
     return [sample["input_ids"][1] for sample in json_lines(result.stdout)]
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("name", ["story.txt", "story.md", "story.py", "story.txt.gz"])
 def test_a_text_file_is_one_document_with_its_line_breaks(chatml, tmp_path, name):
     saved = ("\ufeff" + STORY.replace("\n", "\r\n")).encode()
@@ -58,6 +59,7 @@ def test_a_folder_from_save_to_disk_is_named_as_one(chatml, tmp_path):
     assert "load_from_disk(FOLDER).to_parquet" in chatml.refusal(folder / "train")
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("data", ["d", "d/*.jsonl", ["d/eval.jsonl", "./d/train.jsonl"]])
 def test_a_file_that_is_evaluated_is_not_trained(job, tmp_path, data):
     folder = fill(tmp_path / "d", {"train.jsonl": row(3) * 2, "eval.jsonl": row(4) * 3})

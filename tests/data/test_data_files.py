@@ -27,6 +27,7 @@ SAVED_AS = {
 }
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("form", SAVED_AS)
 def test_how_a_file_is_saved_does_not_change_its_tokens(chatml, form):
     clean = chatml.samples(ROWS)

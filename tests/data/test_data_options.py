@@ -57,6 +57,7 @@ def test_template_variables_render_as_in_transformers(stock):
         assert cause in llama.refusal(SHAPES["messages"], chat_template_kwargs={name: False})
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize(
     ("row", "columns"),
     [

@@ -101,7 +101,7 @@ def check_round_trip(model, template):
             check([turns], json_lines(result.stdout)[:-1], tools)
 
 
-@pytest.mark.sampled(5)
+@pytest.mark.sampled(15)
 @pytest.mark.parametrize("name", sorted(path.stem for path in TRL_TEMPLATES.glob("*.jinja") if family_of(path.stem)))
 def test_answers_follow_their_generation_prompts_under_trls_templates(name, tmp_path):
     check_round_trip(Model.small(tmp_path, family_of(name), trl_template(name)), trl_template(name))

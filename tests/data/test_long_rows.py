@@ -16,6 +16,7 @@ def trained_ids(samples):
     return [label for sample in samples for label in sample["labels"][1:] if label != NO_LABEL]
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("family", ["qwen2", "llama3"])
 @pytest.mark.parametrize("length", [2, 3, 64])
 def test_every_token_of_a_long_text_is_trained_once(family, length, tmp_path):

@@ -15,6 +15,7 @@ def rows_of(task, prompt="Who runs it?"):
     return [{"prompt": prompt} | answers], [{"prompt": chat(prompt)} | as_turns]
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("task", ANSWERS)
 def test_a_string_is_a_users_turn_where_the_model_has_a_template(chatml, task):
     strings, messages = rows_of(task)
@@ -24,6 +25,7 @@ def test_a_string_is_a_users_turn_where_the_model_has_a_template(chatml, task):
     assert with_system == chatml.samples(messages, task=task, system_prompt="Be brief.")
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("task", ANSWERS)
 def test_a_string_stays_plain_when_told_or_rendered_or_with_no_template(chatml, task, tmp_path):
     bare = Model.small(tmp_path / "bare", "smollm2")

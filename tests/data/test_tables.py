@@ -73,7 +73,7 @@ def parquet(tmp_path):
     return write
 
 
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(9)
 @pytest.mark.parametrize("name", SAVED_AS)
 def test_how_a_table_is_saved_does_not_change_its_tokens(chatml, save, name):
     clean = chatml.samples(ROWS)
@@ -142,6 +142,7 @@ def test_a_text_file_is_a_table_only_with_a_real_header(chatml, save):
     assert chatml.samples(save("a.txt", "id\ttext\n1\tHi")) == chatml.samples([{"text": "Hi"}])
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize(
     ("task", "row"),
     [

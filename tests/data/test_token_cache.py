@@ -65,6 +65,7 @@ CHANGES = {
 }
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("change", CHANGES)
 def test_whatever_changes_a_token_is_in_the_key(cached, change, tmp_path):
     before = cached.run().stdout

@@ -256,7 +256,7 @@ EXTRAS = [
 FOR_REWARDS = {"target", "label", "ground_truth", "response", "goldAnswer", "reasoning"}
 
 
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(12)
 @pytest.mark.parametrize("number", range(len(SHAPES)), ids=[f"{task}-{'-'.join(shape)}" for task, shape in SHAPES])
 def test_each_piece_of_content_is_in_the_tokens_or_named_in_a_refusal(chatml, number):
     """Leaves out each column that a refusal names, until the row loads with all the rest."""

@@ -30,6 +30,7 @@ def wide_model(tmp_path_factory):
     return folder
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("tiled", [False, True])
 def test_only_the_filter_drops_small_gradients(tiled, wide_model, job, rows, tmp_path):
     job |= dict(model=wide_model, max_steps=1, shuffle=False, tiled_vocabulary=tiled, micro_batch_tokens=1)

@@ -22,6 +22,7 @@ def test_each_disabled_kernel_falls_back_to_the_portable_implementation(job, tmp
     assert_same_result(tmp_path / "one", tmp_path / "fused")
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize(
     ("options", "cause"),
     [

@@ -30,6 +30,7 @@ def autograd(jobs):
     )
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize(("zero", "experts"), [(0, 2), (1, 2), (2, 2), (2, 4), (3, 2)])
 def test_gradient_norm_gradients_and_idle_experts_match_autograd(zero, experts, jobs, autograd, tmp_path):
     """The gradient norm counts each element once, and no gradient is scaled by the number of expert ranks.

@@ -22,6 +22,7 @@ from tests.support.routers import Routers, gate_by_deepspeed
 SAVED = dict(shuffle=False, save_steps=1, save_total_limit=0)
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.gpu_too
 @pytest.mark.parametrize(
     ("variant", "balancing", "layout"),

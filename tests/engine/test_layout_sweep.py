@@ -77,7 +77,7 @@ def test_in_process_ranks_give_one_ranks_result(index, swept, jobs):
         assert_tensors_close(exported(folder), exported(swept[calm_twin(index)][0]), 0)
 
 
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(6)
 @pytest.mark.parametrize(
     ("model", "layout"),
     [
@@ -110,7 +110,7 @@ def test_an_adapter_trained_under_zero_3_loads_complete_in_peft(jobs, tmp_path):
     assert total / sum(counts) == approx(metrics(tmp_path, "eval.jsonl")[-1]["loss"], rel=1e-5)
 
 
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(6)
 @pytest.mark.threads
 @pytest.mark.parametrize(
     ("model", "layout"),
@@ -179,7 +179,7 @@ def test_a_checkpoint_resumes_on_any_layout(model, jobs, tmp_path):
             assert_tensors_close(exported(folder), exported(tmp_path / saver), 0)
 
 
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(6)
 @pytest.mark.threads
 @pytest.mark.parametrize(
     ("layout", "lanes_used", "pairs"),

@@ -44,6 +44,7 @@ def test_gradients_are_exact_while_every_buffer_is_reused(wide_job, tmp_path):
         assert_same_result(tmp_path / str(index), tmp_path / "0")
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("moments", ["bf16", "int8"])
 def test_slices_round_as_whole_shards_do_also_after_a_resume(moments, wide_job, tmp_path):
     job = wide_job | dict(precision="bf16", optimizer_state_dtype=moments, micro_batch_tokens=10_000)
@@ -88,6 +89,7 @@ def test_the_file_bypasses_the_page_cache_and_is_removed_with_its_process(job, t
     assert not list(folder.iterdir())
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("env", [{}, NO_RING], ids=["ring", "threads"])
 def test_a_disk_that_fails_mid_run_is_named_and_the_run_resumes(env, job, tmp_path):
     out = job["output_dir"]

@@ -10,6 +10,7 @@ from tests.support.programs import braid, refusal
 BYTES = {"bf16": 4, "int8": 2.125}
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.gpu_too
 @pytest.mark.parametrize("dtype", BYTES)
 def test_low_precision_moments_learn_like_fp32_in_less_memory_and_resume_exactly(dtype, job, tmp_path):

@@ -38,7 +38,7 @@ ADAPTERS = {
 }
 
 
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(9)
 @pytest.mark.gpu_too
 @pytest.mark.parametrize("kernels", KERNELS)
 @pytest.mark.parametrize("case", ADAPTERS)
@@ -52,6 +52,7 @@ def test_continuing_an_adapter_equals_peft(case, kernels, job, rows, tmp_path):
     )
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize(
     "schedule, warmup, options",
     [

@@ -86,6 +86,7 @@ def test_per_device_batch_size_counts_data_parallel_ranks_only(job):
     assert plan_of(job["output_dir"])["steps"] == 2
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize(
     ("ranks", "layout", "cause", "nearest"),
     [

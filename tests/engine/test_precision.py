@@ -20,7 +20,7 @@ def train(job, name, **options):
     return folder
 
 
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(4)
 @pytest.mark.parametrize(
     ("options", "tolerance"),
     [
@@ -105,6 +105,7 @@ def test_fp16_doubles_its_scale_after_a_thousand_good_steps(job, tmp_path):
     assert after == 2 * before
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 def test_one_ranks_bad_gradient_makes_all_skip(precision, job, rows, tmp_path):
     model = make_model(tmp_path / "model", "mistral")
@@ -126,6 +127,7 @@ def test_one_ranks_bad_gradient_makes_all_skip(precision, job, rows, tmp_path):
     assert "not finite in 5 steps in a row" in braid("train", status=1, **job | always).stderr
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 def test_evaluation_and_generation_take_16_bits(precision, real_model):
     question, answer = "What is the capital of France?", "The capital of France is Paris."

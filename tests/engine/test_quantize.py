@@ -44,6 +44,7 @@ def decoded_model(folder, coding):
     return model
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("kernels", ["auto", "portable"])
 @pytest.mark.parametrize(
     ("coding", "variant", "fields"),

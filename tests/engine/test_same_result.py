@@ -10,6 +10,7 @@ from tests.support.oracle import assert_tensors_close, checkpoint_tensors, colum
 from tests.support.programs import braid
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("lora", [False, True])
 def test_micro_batch_tokens_threads_and_kernels_change_nothing(lora, job, tmp_path):
     if lora:
@@ -54,6 +55,7 @@ def test_gradient_accumulation_is_only_a_way_to_say_the_batch_size(job):
     assert weights_of(job, "parts", **parts) == weights_of(job, "whole")
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize(
     "options", [{}, dict(kernels="portable"), dict(init="random"), dict(lora_r=2, lora_dropout=0.1)]
 )
@@ -63,6 +65,7 @@ def test_the_same_command_gives_the_same_bits_and_another_seed_does_not(options,
     assert weights_of(job, "other", seed=7, **options) != first
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize(
     "change",
     [

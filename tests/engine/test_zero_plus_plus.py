@@ -74,7 +74,7 @@ def test_error_feedback_gives_back_what_int4_rounds_away(jobs, tmp_path):
         assert 0.03 < errors[0] < 0.2 and errors[1] < errors[0] / 6
 
 
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(4)
 @pytest.mark.parametrize(
     ("model", "ranks", "layout"),
     [

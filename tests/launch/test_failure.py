@@ -29,6 +29,7 @@ def small_files():
     resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize(
     ("culprit", "save_steps", "stage"), [(1, 2, "saving step 2"), (0, 2, "saving step 2"), (0, 0, "exporting")]
 )

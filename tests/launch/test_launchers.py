@@ -46,7 +46,7 @@ def run_isolated(script):
     return result
 
 
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(6)
 @pytest.mark.parametrize("launcher", ["braid", "torchrun", "accelerate", "deepspeed", "mpirun"])
 def test_the_printed_command_trains_under_its_launcher(launcher, job, alone, tmp_path):
     job["output_dir"] = tmp_path / "it's a $folder; `here`"

@@ -42,7 +42,7 @@ def test_so_does_training_with_the_portable_kernels(variant, job, rows, tmp_path
     assert_trains_like(load_model(job["model"]), job, rows, kernels="portable")
 
 
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(9)
 @each_variant
 def test_lora_equals_peft_and_merges(variant, job, rows, tmp_path):
     base = make_model(tmp_path / "base", variant)
@@ -89,19 +89,19 @@ def assert_serves_like_transformers(variant, tmp_path, **options):
         server.wait_for(cache_pages_held=0)
 
 
-@pytest.mark.sampled(5)
+@pytest.mark.sampled(10)
 @each_variant
 def test_batched_split_shared_and_preempted_answers_equal_transformers(variant, tmp_path):
     assert_serves_like_transformers(variant, tmp_path)
 
 
-@pytest.mark.sampled(6)
+@pytest.mark.sampled(12)
 @each_variant
 def test_so_do_answers_from_the_portable_kernels(variant, tmp_path):
     assert_serves_like_transformers(variant, tmp_path, kernels="portable")
 
 
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(9)
 @each_variant
 def test_the_export_is_the_trained_model_to_readers_of_either_rope_spelling(variant, job, rows, data, tmp_path):
     out = job["output_dir"]

@@ -35,6 +35,7 @@ def big_job(tmp_path_factory):
     return dict(model=model, data=data, global_batch_size=2, max_steps=1, learning_rate=1e-3, shuffle=False)
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize(
     "options",
     [{}, dict(ranks=2, zero=3, recompute=True), dict(lora_r=8, quantize="nf4", offload_activations="disk")],
@@ -52,6 +53,7 @@ def test_the_plan_matches_training_and_its_measured_peak(options, big_job, tmp_p
     )
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("options", [{}, dict(precision="bf16", lora_r=8, lora_dropout=0.1)], ids=["full", "lora"])
 def test_the_portable_ops_keep_within_the_least_limit_that_fits(options, tmp_path):
     sizes = dict(hidden_size=256, intermediate_size=1024, num_attention_heads=8, vocab_size=16000)

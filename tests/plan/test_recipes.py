@@ -37,7 +37,7 @@ def test_recipes_are_listed_with_their_hardware():
     assert "the nearest is qwen3-8b-qlora" in refusal("recipes", "qwen3-8b-qlorra")
 
 
-@pytest.mark.sampled(6)
+@pytest.mark.sampled(12)
 @pytest.mark.parametrize("name", NAMES)
 def test_each_recipe_fits_its_hardware_offline_and_trains_shrunken(name, data, tmp_path):
     found = json.loads(braid("plan", recipe=name, json=True, env=OFFLINE).stdout)

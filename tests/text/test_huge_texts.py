@@ -34,6 +34,7 @@ def model(tmp_path_factory):
     return make_text_model(tmp_path_factory.mktemp("model"))
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("shape", [lambda text: {"text": text}, lambda text: {"messages": chat("Go.", text)}])
 def test_huge_row_takes_little_memory(model, shape, tmp_path):
     def peak_with(text, name):

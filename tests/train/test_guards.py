@@ -35,6 +35,7 @@ def poisoned(job, tmp_path):
     return job, {"input_ids": [1, VOCABULARY - 1, 2, 3]}
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("kernels", ["auto", "portable"])
 def test_a_non_finite_gradient_skips_its_step_and_says_so(kernels, poisoned, tmp_path):
     job, bad = poisoned

@@ -15,6 +15,7 @@ ModelConfig read_model_config(const Json& config, const std::string& origin);
 // Returns the object that holds the text model's fields: a wrapper's text_config, or else the config itself.
 Json& text_section(Json& config);
 const Json& text_section(const Json& config);
+const Json& text_section(Json&& config) = delete;
 // Returns that object with the architecture's defaults filled in, if the architecture is known.
 Json text_config_with_defaults(const Json& config);
 

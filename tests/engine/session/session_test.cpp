@@ -20,11 +20,11 @@ constexpr int64_t kHidden = 48;
 const Rows kAllRows{0, 1, 2, 3, 4, 5, 6, 7, 8};
 
 data::Dataset uneven_rows() {
-  std::mt19937 random(0);
+  uint64_t draws = 0;
   data::Dataset dataset;
   for (const int64_t row : kAllRows) {
     std::vector<int32_t> tokens(3 + row * 7 % 31);
-    for (int32_t& token : tokens) token = static_cast<int32_t>(random() % kVocabulary);
+    for (int32_t& token : tokens) token = static_cast<int32_t>(RandomKey(0).bits(draws++) % kVocabulary);
     dataset.add({{tokens, tokens}});
   }
   return dataset;

@@ -21,6 +21,7 @@ def greedy(model, folder, prompt, count, raw=False):
     return tokenizer.decode(answer[0, ids.shape[1] :], skip_special_tokens=True) + "\n"
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("prompt", ["What is the capital of France?", "Repeat this: 你好 🙂 café"])
 def test_the_real_model_by_its_hub_name(prompt, real_model):
     assert braid("generate", model=REAL_MODEL, prompt=prompt, max_tokens=24).stdout == greedy(
@@ -28,7 +29,7 @@ def test_the_real_model_by_its_hub_name(prompt, real_model):
     )
 
 
-@pytest.mark.sampled(9)
+@pytest.mark.sampled(18)
 @pytest.mark.parametrize("kernels", ["auto", "portable"])
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_cached_decoding_of_each_architecture(variant, kernels, real_model, tmp_path):

@@ -88,7 +88,7 @@ def test_transformers_prompts_as_training_did(trained, tmp_path):
         assert asked(folder) == prompt
 
 
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(4)
 def test_braids_commands_prompt_as_training_did(trained, tmp_path):
     run, row, prompt = trained
     with serving(model=run) as server:

@@ -52,7 +52,7 @@ CASES = {
 def assert_runs_as(gguf, model, folder, tolerance):
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
     # The server reports nothing for a token that ends or starts inside a character.
-    texts = {token: tokenizer.decode([token]) for token in range(model.config.vocab_size)}
+    texts = {token: tokenizer.decode([token]) for token in range(model.config.get_text_config().vocab_size)}
     banned = [token for token, text in texts.items() if not text or "\ufffd" in text]
     prompt = random.Random(0).choices(range(tokenizer.get_vocab_size()), k=90)
     with exact_llama_server(gguf) as request:
@@ -116,6 +116,7 @@ def test_an_adapter_is_folded_in(fields, tmp_path):
     assert_runs_as(gguf, adapted, folder, 1e-3)
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize(
     ("options", "kind"),
     [
@@ -137,7 +138,7 @@ def test_a_checkpoint_and_its_run_give_one_file(options, kind, job, tmp_path):
         assert export(tmp_path / "merged", tmp_path / "of_merge")[0].read_bytes() == gguf.read_bytes()
 
 
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(4)
 @pytest.mark.parametrize(
     ("name", "tolerance"),
     [("f16", 0.1), pytest.param("bf16", 0.3, marks=pytest.mark.slow), ("q8_0", 1.5)],

@@ -44,7 +44,7 @@ def adapter(tiny_model, tmp_path):
     return tmp_path / "adapter"
 
 
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(4)
 @pytest.mark.parametrize(
     "variant, options",
     [
@@ -71,7 +71,7 @@ def test_braids_adapter_loads_in_peft_and_merges(variant, options, job, rows, da
     assert assert_merges_to(theirs, out, rows)["tie_word_embeddings"] == theirs.config.tie_word_embeddings
 
 
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(6)
 @pytest.mark.parametrize(
     "fields, tied",
     [

@@ -54,6 +54,7 @@ def test_fused_and_separate_experts_are_one_model_and_export_as_published(varian
         assert_tensors_close(exported(tmp_path / f"{layout}-out"), exported(whole), 0)
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("fused", [False, True])
 def test_block_scaled_fp8_is_read_and_the_multi_token_head_skipped(fused, job, rows, tmp_path):
     plain = make_model(tmp_path / "plain", "deepseek_v3")
@@ -107,7 +108,7 @@ def test_the_routing_bias_stays_in_fp32(job, tmp_path):
     assert_tensors_close(exported(tmp_path / "again"), ours, 0)
 
 
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(6)
 @pytest.mark.parametrize(
     ("variant", "options"),
     [
@@ -136,6 +137,7 @@ def test_a_new_adapter_is_the_same_in_peft_and_merged(variant, options, job, row
         assert shapes[0] == shapes[1]
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("coding", ["nf4", "fp8"])
 def test_quantised_experts_train_as_the_model_that_merging_gives(coding, job, rows, tmp_path):
     job |= dict(model=make_model(tmp_path / "model", "deepseek_v3"), shuffle=False, lora_r=2, max_steps=2, save_steps=1)

@@ -22,6 +22,7 @@ IDS = [9, 4, 5, 6, 55, 56, 200]
 TIED, UNTIED = "llama", "llama3"
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize(
     "variant, indices",
     [
@@ -40,7 +41,7 @@ def test_pefts_trainable_tokens_load_and_merge(variant, indices, rows, data, tmp
     assert_merges_to(theirs, adapter, rows)
 
 
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(4)
 @pytest.mark.parametrize(
     "variant, options",
     [
@@ -119,6 +120,7 @@ def test_a_trainable_token_beyond_the_vocabulary_is_refused(tiny_model, data, tm
     assert f"has the id {VOCABULARY}" in refusal("eval", model=tmp_path / "adapter", data=data)
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("variant", [TIED, UNTIED])
 def test_lora_teaches_a_base_with_untrained_chat_tokens_to_stop(variant, job, tmp_path):
     base, out = make_text_model(tmp_path / "base", variant), job["output_dir"]

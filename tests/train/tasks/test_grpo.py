@@ -96,6 +96,7 @@ def test_text_prompts_equal_reward_groups_and_missing_rewards_match_trl(job):
     ] == approx(1 / 3)
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("temperature", [0.3, 1, 2.5])
 @pytest.mark.parametrize("tuning", [dict(), dict(lora_r=2, use_dora=True, tiled_vocabulary=True)], ids=["full", "dora"])
 def test_the_sampler_and_the_trainer_have_one_policy_at_any_temperature(temperature, tuning, job):
@@ -135,6 +136,7 @@ def test_the_plans_options_are_a_config_and_per_device_batch_size_counts_complet
     )
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -61,7 +61,7 @@ def assert_same_run(folder, reference):
     assert_tensors_close(checkpoint_tensors(folder, 3), checkpoint_tensors(reference, 3), 1e-4)
 
 
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(6)
 @pytest.mark.parametrize("adapter", [False, True], ids=["full", "lora"])
 @pytest.mark.parametrize("task", TASKS)
 def test_every_layout_gives_the_same_run(task, adapter, tmp_path):

@@ -29,6 +29,7 @@ def job(policy, tmp_path):
     )  # fmt: skip
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize(
     "reward, edited",
     [("function.py:score", "function.py"), ("function.py:score", "scale.py"), ("exec:PYTHON program.py", "program.py")],

@@ -163,7 +163,7 @@ for line in sys.stdin:
 HANG = "open('sleeper', 'w').write(str(subprocess.Popen(['sleep', '600']).pid)); time.sleep(600)"
 
 
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(6)
 @pytest.mark.parametrize(
     ("kind", "fault", "message"),
     [
@@ -193,6 +193,7 @@ def test_a_reward_that_fails_on_one_rank_stops_all_with_the_work_saved(kind, fau
         assert result_of(job["output_dir"]) == result_of(tmp_path / "whole")
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("elsewhere", [False, True])
 @pytest.mark.parametrize("failing_step", [2, 4])
 def test_an_evaluation_that_a_reward_has_cut_short_is_done_on_resuming(failing_step, elsewhere, job, tmp_path):
@@ -248,6 +249,7 @@ def test_rewards_that_cannot_start_are_refused_before_anything_is_written(job, t
     )
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("snapshots", [0, 1])
 def test_a_stop_signal_does_not_wait_for_a_slow_reward(snapshots, job, tmp_path):
     job |= dict(reward=function(tmp_path, FUNCTION.replace("FAULT", HANG)), ranks=2, snapshot_steps=snapshots)
@@ -268,6 +270,7 @@ def test_a_rewards_child_processes_end_with_a_killed_run(job, tmp_path):
     wait_until(lambda: not is_alive(sleeper.read_text()))
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("layout", [dict(), dict(ranks=2, zero=3), dict(ranks=2, pipeline_stages=2)], ids=json.dumps)
 def test_a_stop_signal_does_not_wait_for_a_long_rollout(layout, job, tmp_path):
     # With no EOS token, the rollout would take hours.

@@ -23,6 +23,7 @@ def losses_in_transformers(folder, sources):
     return {name: approx(sums[name] / label_count(rows), rel=1e-5) for name, rows in sources.items()}
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize(
     "layout", [{}, dict(ranks=2), dict(ranks=2, pipeline_stages=2), dict(ranks=2, sequence_parallel=2)]
 )

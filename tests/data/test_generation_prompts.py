@@ -1,23 +1,23 @@
 """Each answer is trained after exactly the prompt tokens that it would get in generation."""
 
-import importlib.util
 import json
 import re
-from pathlib import Path
 
 import pytest
 
 from tests.support.models import make_text_model
 from tests.support.programs import braid, json_lines, write_rows
 from tests.support.rows import NO_LABEL, WEATHER, Model, chat, tool_chat, turn
+from tests.support.templates import trl_template, trl_template_names
 
-TRL_TEMPLATES = Path(importlib.util.find_spec("trl").origin).with_name("chat_templates")
 # Maps template name patterns to a tokenizer family that has the templates' special tokens.
 FAMILY_OF = {
     r"llama3.*": "llama3",
     r"mistral(_v\d)?(_training)?": "mistral",
     r"qwen2(?!.*_vl).*": "qwen2",
-    r"qwen3(?!_\d|_vl).*": "qwen3",
+    r"qwen3(?!_vl).*": "qwen3",
+    r"nemotron_3.*": "nemotron",
+    r"lfm\d.*": "lfm2",
     r"smollm\d.*": "smollm2",
     r"deepseekv3.*|deepseek_r1.*": "deepseek",
     r"gemma3?(_training)?": "gemma",
@@ -40,10 +40,6 @@ WITH_TOOLS = [*tool_chat({"city": "Paris"}), *chat("And Rome?", "Warmer.")]
 
 def family_of(name):
     return next((family for pattern, family in FAMILY_OF.items() if re.fullmatch(pattern, name)), None)
-
-
-def trl_template(name):
-    return (TRL_TEMPLATES / f"{name}.jinja").read_text()
 
 
 def answers_in(samples):
@@ -102,7 +98,7 @@ def check_round_trip(model, template):
 
 
 @pytest.mark.sampled(15)
-@pytest.mark.parametrize("name", sorted(path.stem for path in TRL_TEMPLATES.glob("*.jinja") if family_of(path.stem)))
+@pytest.mark.parametrize("name", trl_template_names("|".join(FAMILY_OF)))
 def test_answers_follow_their_generation_prompts_under_trls_templates(name, tmp_path):
     check_round_trip(Model.small(tmp_path, family_of(name), trl_template(name)), trl_template(name))
 

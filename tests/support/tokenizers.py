@@ -65,6 +65,7 @@ def matches_of(pattern):
 MARK_SPACES = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
 CHATML = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
 QWEN_TOOLS = ["<tool_call>", "</tool_call>"]
+LFM_TOOLS = [f"<|tool_{part}_{end}|>" for part in ["list", "call", "response"] for end in ["start", "end"]]
 MISTRAL = ["<unk>", "<s>", "</s>", "[INST]", "[/INST]", "[TOOL_CALLS]", "[AVAILABLE_TOOLS]", "[/AVAILABLE_TOOLS]"]
 MISTRAL += ["[TOOL_RESULTS]", "[/TOOL_RESULTS]"]
 LLAMA3_NAMES = ["begin_of_text", "end_of_text", "start_header_id", "end_header_id", "eom_id", "eot_id", "python_tag"]
@@ -98,6 +99,21 @@ FAMILIES = {
         [*QWEN_TOOLS, "<tool_response>", "</tool_response>", "<think>", "</think>"],
         normalizers.NFC(),
         byte_level(QWEN),
+    ),
+    "nemotron": Family(
+        "<s>",
+        "<|im_end|>",
+        [*MISTRAL[:3], *CHATML[1:]],
+        [*QWEN_TOOLS, "<tool_response>", "</tool_response>", "<think>", "</think>"],
+        pre_tokenizer=byte_level(TEKKEN),
+        ignore_merges=True,
+    ),
+    "lfm2": Family(
+        "<|startoftext|>",
+        "<|im_end|>",
+        ["<|startoftext|>", *CHATML, *LFM_TOOLS, "<think>", "</think>"],
+        pre_tokenizer=byte_level(LLAMA3),
+        adds_bos=True,
     ),
     "smollm2": Family(
         "<|im_start|>",

@@ -34,7 +34,7 @@ size_t partial_match_length(std::string_view text, std::string_view marker) {
 }
 
 std::string StreamingDetokenizer::add(int32_t token) {
-  if (tokenizer_->is_special(token) && token != rules_.kept_special_token) return "";
+  if (tokenizer_->is_special(token) && !rules_.kept_special_tokens.contains(token)) return "";
   const bool is_first_token = std::exchange(starts_text_, false);
   pending_bytes_ += tokenizer_->bytes_of(token, is_first_token);
   return release(incomplete_suffix_length(pending_bytes_), false);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <string>
 #include <vector>
 
@@ -15,8 +16,8 @@ size_t partial_match_length(std::string_view text, std::string_view marker);
 class StreamingDetokenizer {
  public:
   struct Rules {
-    std::vector<std::string> stop{};              // the text ends before the first of these
-    std::optional<int32_t> kept_special_token{};  // the only special token that is decoded; the others are skipped
+    std::vector<std::string> stop{};          // the text ends before the first of these
+    std::set<int32_t> kept_special_tokens{};  // the only special tokens that are decoded; the others are skipped
     bool continues_text = false;
   };
 

@@ -1,10 +1,11 @@
 #include "text/tool_calls.h"
 
-#include <sstream>
-
 #include <fmt/format.h>
 
+#include "text/json_calls.h"
+#include "text/python_calls.h"
 #include "text/text_stream.h"
+#include "text/xml_calls.h"
 
 namespace braid::text {
 namespace {
@@ -14,38 +15,20 @@ constexpr ToolFormat kQwen{
 constexpr ToolFormat kMistral{
     .opener = "[TOOL_CALLS]", .closer = "", .before_object = "[", .arguments_key = "arguments"};
 constexpr ToolFormat kLlama{.opener = "", .closer = ";", .before_object = "", .arguments_key = "parameters"};
-
-constexpr std::string_view kSpaces = " \n\r\t";
-
-void skip_spaces(std::string_view& text) {
-  text.remove_prefix(std::min(text.find_first_not_of(kSpaces), text.size()));
-}
-
-bool skip_marker(std::string_view& text, std::string_view marker) {
-  skip_spaces(text);
-  if (!text.starts_with(marker)) return false;
-  text.remove_prefix(marker.size());
-  skip_spaces(text);
-  return true;
-}
-
-// Consumes and returns the JSON object or array at the start of `text`. Returns null if there is none.
-Json take_json(std::string_view& text) {
-  if (!text.starts_with('{') && !text.starts_with('[')) return nullptr;
-  std::istringstream stream{std::string(text)};
-  Json value;
-  try {
-    stream >> value;
-  } catch (const Json::exception&) {
-    return nullptr;
-  }
-  text.remove_prefix(stream.tellg());
-  return value;
-}
+constexpr ToolFormat kQwenXml{.syntax = CallSyntax::xml, .opener = kQwen.opener, .closer = kQwen.closer};
+constexpr ToolFormat kLfm{.syntax = CallSyntax::python, .opener = "<|tool_call_start|>", .closer = "<|tool_call_end|>"};
+constexpr ToolFormat kLfmUnescaped{
+    .syntax = CallSyntax::python, .opener = kLfm.opener, .closer = kLfm.closer, .raw_strings = true};
+constexpr ToolFormat kLfmInContent{
+    .syntax = CallSyntax::python, .opener = kLfm.opener, .closer = kLfm.closer, .template_drops_calls = true};
 
 }  // namespace
 
 std::string ToolFormat::start_of_call(const std::optional<std::string>& tool) const {
+  // With no name, these stop short of the "=" or "[" that tokenizers join to the start of a name.
+  if (syntax == CallSyntax::xml)
+    return tool ? fmt::format("{}\n<function={}>\n", opener, *tool) : fmt::format("{}\n<function", opener);
+  if (syntax == CallSyntax::python) return tool ? fmt::format("{}[{}(", opener, *tool) : std::string(opener);
   const std::string start = fmt::format(R"({}{}{{"name": )", opener, before_object);
   return tool ? fmt::format(R"({}{}, "{}":)", start, to_line(*tool), arguments_key) : start + '"';
 }
@@ -54,8 +37,12 @@ const ToolFormat* tool_format_of(const ChatTemplate& chat_template) {
   const std::string& tool_use = chat_template.tool_use_source();
   const std::string& source = tool_use.empty() ? chat_template.source() : tool_use;
   const auto has = [&](std::string_view text) { return source.find(text) != std::string::npos; };
-  // Later Qwen and Mistral models use the same opener, but do not follow it with a JSON object.
-  if (has(kQwen.opener)) return has("<function=") || has("<arg_key>") ? nullptr : &kQwen;
+  // GLM and later Mistral models use a known opener, but follow it with a syntax of their own.
+  if (has(kQwen.opener) && has("<arg_key>")) return nullptr;
+  if (has(kQwen.opener)) return has("<function=") ? &kQwenXml : &kQwen;
+  if (has(kLfm.opener))
+    return has(R"("'" + arg_value + "'")") || has(R"('"' + arg_value + '"')") ? &kLfmUnescaped : &kLfm;
+  if (has("List of tools: ") && has("<|im_start|>") && !has("tool_calls")) return &kLfmInContent;
   if (has(kMistral.opener)) return has("[ARGS]") ? nullptr : &kMistral;
   return has(R"("parameters": )") && has("ipython") ? &kLlama : nullptr;
 }
@@ -64,11 +51,11 @@ const ToolFormat* tool_format_of(const ChatTemplate& chat_template) {
 size_t ToolCallParser::start_of_possible_calls() const {
   const std::string_view opener = format_->opener;
   if (opener.empty()) {
-    const size_t first = pending_.find_first_not_of(kSpaces);
+    const size_t first = pending_.find_first_not_of(kCallSpaces);
     return !emitted_content_ && (first == std::string::npos || pending_[first] == '{') ? 0 : pending_.size();
   }
   const size_t start = std::min(pending_.find(opener), pending_.size() - partial_match_length(pending_, opener));
-  return std::string_view(pending_).substr(0, start).find_last_not_of(kSpaces) + 1;
+  return std::string_view(pending_).substr(0, start).find_last_not_of(kCallSpaces) + 1;
 }
 
 std::string ToolCallParser::add(std::string_view text) {
@@ -82,26 +69,19 @@ std::string ToolCallParser::add(std::string_view text) {
 std::string ToolCallParser::finish() {
   std::string_view rest = pending_;
   for (std::string_view next = rest; skip_marker(next, format_->opener); rest = next) {
-    const Json value = take_json(next);
-    const Json found = value.is_array() ? value : Json::array({value});
-    const size_t before = calls_.size();
-    if (found.empty() || !std::ranges::all_of(found, [&](const Json& call) { return try_add_call(call); })) {
-      calls_.resize(before);
-      break;
-    }
+    const std::vector<CalledTool> found = take_calls(next);
+    const auto is_offered = [&](const CalledTool& call) { return offered_->contains(call.name); };
+    if (found.empty() || !std::ranges::all_of(found, is_offered)) break;
+    calls_.insert(calls_.end(), found.begin(), found.end());
     skip_marker(next, format_->closer);
   }
   return std::string(rest);
 }
 
-bool ToolCallParser::try_add_call(const Json& call) {
-  const Json* name = call.is_object() ? find_member(call, "name") : nullptr;
-  if (name == nullptr || !name->is_string() || !offered_.contains(*name)) return false;
-  // Models confuse the two keys, so both are accepted.
-  const Json arguments = call.value("arguments", call.value("parameters", Json::object()));
-  if (!arguments.is_object()) return false;
-  calls_.push_back({.name = *name, .arguments = to_line(arguments)});
-  return true;
+std::vector<CalledTool> ToolCallParser::take_calls(std::string_view& text) const {
+  if (format_->syntax == CallSyntax::xml) return take_xml_call(text, *offered_);
+  if (format_->syntax == CallSyntax::python) return take_python_calls(text, format_->raw_strings);
+  return take_json_calls(text);
 }
 
 }  // namespace braid::text

@@ -1,19 +1,25 @@
 #pragma once
 
-#include <set>
+#include <memory>
+#include <optional>
 #include <vector>
 
-#include "base/json.h"
+#include "text/call_syntax.h"
 #include "text/chat_template.h"
 
 namespace braid::text {
 
-// How a model family writes tool calls. Each call is a JSON object with a name and arguments.
+enum class CallSyntax { json, xml, python };
+
+// How a model family writes tool calls.
 struct ToolFormat {
+  CallSyntax syntax = CallSyntax::json;
   std::string_view opener;  // if empty, the tool calls are the whole completion
   std::string_view closer;
-  std::string_view before_object;
-  std::string_view arguments_key;
+  std::string_view before_object{};   // JSON only
+  std::string_view arguments_key{};   // JSON only
+  bool raw_strings = false;           // Python only: the template quotes a string without escaping it
+  bool template_drops_calls = false;  // Python only: the template expects earlier calls as text in the content
 
   // Returns a prefix that forces the completion to continue with a call of `tool`, or of any tool if none is given.
   std::string start_of_call(const std::optional<std::string>& tool) const;
@@ -22,16 +28,11 @@ struct ToolFormat {
 // Returns null if the template's tool-call format is not a known one.
 const ToolFormat* tool_format_of(const ChatTemplate& chat_template);
 
-struct CalledTool {
-  std::string name;
-  std::string arguments;  // a JSON object
-};
-
 // Splits a streamed completion into content and tool calls. Text that only looked like a tool call ends up as content.
 class ToolCallParser {
  public:
-  ToolCallParser(const ToolFormat& format, std::set<std::string> offered)
-      : format_(&format), offered_(std::move(offered)) {}
+  ToolCallParser(const ToolFormat& format, OfferedTools offered)
+      : format_(&format), offered_(std::make_shared<const OfferedTools>(std::move(offered))) {}
 
   // add() and finish() return the text that is now known to be content.
   std::string add(std::string_view text);
@@ -42,10 +43,10 @@ class ToolCallParser {
 
  private:
   size_t start_of_possible_calls() const;
-  bool try_add_call(const Json& call);
+  std::vector<CalledTool> take_calls(std::string_view& text) const;
 
   const ToolFormat* format_;
-  std::set<std::string> offered_;
+  std::shared_ptr<const OfferedTools> offered_;  // shared by the copies that read a request's completions
   std::string pending_;
   bool emitted_content_ = false;
   std::vector<CalledTool> calls_;

@@ -9,11 +9,17 @@ const ToolFormat* format_of(const std::string& source) {
   return tool_format_of(ChatTemplate(source, "test", Json::object(), 0));
 }
 
+const Json kSchema = Json::parse(R"({
+  "properties": {"s": {"type": "string"}, "n": {"type": "integer"}, "b": {"type": "boolean"},
+                 "maybe": {"anyOf": [{"type": "string"}, {"type": "null"}]}, "choice": {"enum": [1, 2]},
+                 "ref": {"$ref": "#/$defs/point"}, "loop": {"$ref": "#/properties/loop"}, "lost": {"$ref": "#x"}},
+  "$defs": {"point": {"type": ["object", "null"]}}})");
+
 // The content, and then each call. However the text is cut up, that must be the same.
 std::vector<std::string> parts_of(const std::string& source, std::string_view answer) {
   std::vector<std::string> first;
   for (size_t step = 1; step <= answer.size(); ++step) {
-    ToolCallParser reader(*format_of(source), {"f", "g"});
+    ToolCallParser reader(*format_of(source), {{"f", kSchema}, {"g", Json()}});
     std::vector<std::string> parts(1);
     for (size_t at = 0; at < answer.size(); at += step) parts[0] += reader.add(answer.substr(at, step));
     parts[0] += reader.finish();
@@ -28,6 +34,12 @@ using Parts = std::vector<std::string>;
 const std::string kQwen = "<tool_call>";
 const std::string kMistral = "[TOOL_CALLS]";
 const std::string kLlama = R"(ipython "parameters": )";
+const std::string kXml = "<tool_call><function=";
+const std::string kLfm = "<|tool_call_start|>";
+
+std::string xml_call(const std::string& key, const std::string& value) {
+  return "<tool_call>\n<function=f>\n<parameter=" + key + ">\n" + value + "\n</parameter>\n</function>\n</tool_call>";
+}
 
 TEST(ToolCalls, QwenWritesEachBetweenMarkers) {
   EXPECT_EQ(parts_of(kQwen,
@@ -46,6 +58,42 @@ TEST(ToolCalls, LlamaWritesNothingElse) {
             (Parts{"", R"(f{"a":1})", "g{}"}));
 }
 
+TEST(ToolCalls, TheSchemaGivesAnXmlValueItsType) {
+  for (const auto& [key, text, value] : std::vector<std::array<std::string, 3>>{
+           {"s", "12", R"("12")"},
+           {"s", "null", R"("null")"},
+           {"s", "\n a </parameter> b\n", R"("\n a </parameter> b\n")"},
+           {"n", "12", "12"},
+           {"n", "12 or so", R"("12 or so")"},
+           {"n", "None", "null"},
+           {"b", "True", "true"},
+           {"maybe", "null", "null"},
+           {"maybe", "1", R"("1")"},
+           {"choice", "2", "2"},
+           {"ref", "{'x': [1, null]}", R"({"x":[1,null]})"},
+           {"loop", "1", R"("1")"},
+           {"lost", "1", R"("1")"},
+           {"unknown", "1", R"("1")"},
+       })
+    EXPECT_EQ(parts_of(kXml, "So.\n\n" + xml_call(key, text)), (Parts{"So.", "f{\"" + key + "\":" + value + "}"}));
+}
+
+TEST(ToolCalls, LfmWritesAPythonList) {
+  EXPECT_EQ(
+      parts_of(kLfm, kLfm + R"x([f(a='it\'s\n', b=("\ud83d\ude42\xe9\d", -1.5, None,)), g()]<|tool_call_end|>So.)x"),
+      (Parts{"So.", R"(f{"a":"it's\n","b":["🙂é\\d",-1.5,null]})", "g{}"}));
+}
+
+TEST(ToolCalls, ACallThatIsCutOffAnywhereStaysContent) {
+  for (const auto& [source, call] : std::vector<std::pair<std::string, std::string>>{
+           {kXml, "<tool_call>\n<function=f>\n<parameter=s>\nx\n</parameter>\n</function>"},
+           {kLfm, kLfm + R"([f(a='\u00e9', b={"c": [1]}), g()])"},
+       }) {
+    for (size_t size = 1; size < call.size(); ++size)
+      EXPECT_EQ(parts_of(source, call.substr(0, size)), Parts{call.substr(0, size)});
+  }
+}
+
 TEST(ToolCalls, WhatIsNoCallStaysContent) {
   for (const auto& [source, answer] : std::vector<std::pair<std::string, std::string>>{
            {kQwen, "a < b, <tool \n"},
@@ -54,6 +102,14 @@ TEST(ToolCalls, WhatIsNoCallStaysContent) {
            {kQwen, R"(<tool_call>{"name": "f", "arguments": 1e999}</tool_call>)"},
            {kMistral, R"([TOOL_CALLS][{"name": "f"}, 3])"},
            {kMistral, "[TOOL_CALLS][]"},
+           {kXml, "<tool_call><function=other></function></tool_call>"},
+           {kXml, xml_call("s", "never closed\n<parameter=n>\n1")},
+           {kLfm, kLfm + "[f(), other()]"},
+           {kLfm, kLfm + "[f(1)]"},
+           {kLfm, kLfm + "[f(a=b)]"},
+           {kLfm, kLfm + "[f(a=1 b=2)]"},
+           {kLfm, kLfm + R"([f(a='\ud83d')])"},
+           {kLfm, kLfm + "[f(a=" + std::string(200, '[') + std::string(200, ']') + ")]"},
            {kLlama, R"({"city": "Paris"})"},
            {kLlama, R"(Write {"name": "f", "parameters": {}})"},
        })
@@ -61,7 +117,7 @@ TEST(ToolCalls, WhatIsNoCallStaysContent) {
 }
 
 TEST(ToolCalls, OtherFormatsAreNotGuessed) {
-  for (const char* source : {"plain", "<tool_call><function=", "[TOOL_CALLS][ARGS]"})
+  for (const char* source : {"plain", "<tool_call><arg_key>", "[TOOL_CALLS][ARGS]"})
     EXPECT_EQ(format_of(source), nullptr);
 }
 

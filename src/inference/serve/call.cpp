@@ -86,7 +86,13 @@ int64_t resolve_max_tokens(const GenerationParams& rules, Route route, int64_t p
 text::StreamingDetokenizer::Rules text_rules_of(const Call& call) {
   text::StreamingDetokenizer::Rules rules{.continues_text =
                                               call.route == Route::completions || !call.answer_start.empty()};
-  if (call.tools) rules.kept_special_token = call.model->prompt_encoder.tokenizer().id_of(call.model->tools->opener);
+  const auto keep = [&](std::string_view opener, std::string_view closer) {
+    for (const std::string_view marker : {opener, closer}) {
+      if (const auto id = call.model->prompt_encoder.tokenizer().id_of(marker)) rules.kept_special_tokens.insert(*id);
+    }
+  };
+  if (call.tools) keep(call.model->tools->opener, call.model->tools->closer);
+  if (call.think_block != text::ThinkBlock::none) keep(text::kReasoningOpener, text::kReasoningCloser);
   return rules;
 }
 

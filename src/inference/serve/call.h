@@ -1,6 +1,7 @@
 #pragma once
 
 #include "inference/serve/catalog.h"
+#include "text/reasoning.h"
 
 namespace braid::inference {
 
@@ -20,6 +21,7 @@ struct Call {
   std::optional<text::ToolCallParser> tools{};
   std::string answer_start{};  // text that the completion is forced to start with
   bool one_tool_call = false;
+  text::ThinkBlock think_block = text::ThinkBlock::none;
 };
 
 // What the server provides for reading a call.

@@ -1,6 +1,9 @@
 #include "inference/serve/chat_fields.h"
 
+#include <fmt/ranges.h>
+
 #include "data/formats/turns.h"
+#include "text/python_calls.h"
 
 namespace braid::inference {
 namespace {
@@ -24,7 +27,18 @@ void check_message(const Json& message, size_t index) {
     refuse("content", "must be a string or parts of type text: the model takes text only");
 }
 
-std::vector<data::Turn> read_messages(Fields& fields) {
+// Writes a turn's calls into its content, as the model wrote them.
+void move_calls_to_content(data::Turn& turn, const text::ToolFormat& format) {
+  if (turn.tool_calls.empty()) return;
+  std::vector<std::string> calls;
+  for (const data::ToolCall& tool_call : std::exchange(turn.tool_calls, {})) {
+    const Json& function = tool_call.call.at("function");
+    calls.push_back(text::python_call(function.at("name").get<std::string>(), function.at("arguments")));
+  }
+  turn.content += fmt::format("{}[{}]{}", format.opener, fmt::join(calls, ", "), format.closer);
+}
+
+std::vector<data::Turn> read_messages(Fields& fields, const text::ToolFormat* format) {
   const Json* messages = fields.find("messages");
   if (messages == nullptr || !messages->is_array() || messages->empty())
     fields.refuse("messages", "a list of messages");
@@ -32,6 +46,7 @@ std::vector<data::Turn> read_messages(Fields& fields) {
   std::vector<data::Turn> turns = data::read_turns(data::Field(Json{{"messages", *messages}}).get({"messages"}));
   for (data::Turn& turn : turns) {
     if (turn.role == "developer") turn.role = "system";
+    if (format != nullptr && format->template_drops_calls) move_calls_to_content(turn, *format);
   }
   return turns;
 }
@@ -42,51 +57,68 @@ std::optional<std::string> function_name(const Json& tool) {
   return name.get<std::string>();
 }
 
-std::set<std::string> read_tool_names(Fields& fields, const Json& tools) {
+text::OfferedTools read_offered_tools(Fields& fields, const Json& tools) {
   const std::string_view expected = R"(a list of {"type": "function", "function": {"name": ...}})";
   if (!tools.is_array()) fields.refuse("tools", expected);
-  std::set<std::string> names;
+  text::OfferedTools offered;
   for (const Json& tool : tools) {
     const std::optional<std::string> name = function_name(tool);
     if (!name) fields.refuse("tools", expected);
     if (value_at(tool, "/function/strict") == Json(true))
       throw FieldError("tools", "strict is not supported: arguments are not constrained to their schema");
-    names.insert(*name);
+    offered.emplace(*name, value_at(tool, "/function/parameters"));
   }
-  return names;
+  return offered;
 }
 
 // Returns the tools to pass to the chat template, or null.
 Json read_tools(Fields& fields, Call& call) {
   const Json* tools = fields.find("tools");
-  std::set<std::string> names = tools != nullptr ? read_tool_names(fields, *tools) : std::set<std::string>();
+  text::OfferedTools offered = tools != nullptr ? read_offered_tools(fields, *tools) : text::OfferedTools();
   call.one_tool_call = !fields.flag("parallel_tool_calls").value_or(true);
   const Json* given_choice = fields.find("tool_choice");
   const Json choice = given_choice != nullptr ? *given_choice : Json("auto");
   const std::optional<std::string> named = function_name(choice);
-  const bool forced = named ? names.contains(*named) : choice == "required" && !names.empty();
+  const bool forced = named ? offered.contains(*named) : choice == "required" && !offered.empty();
   if (!forced && choice != "auto" && choice != "none")
     fields.refuse("tool_choice", "none, auto or, of the tools given, required or one function");
-  if (names.empty() || choice == "none") return nullptr;
+  if (offered.empty() || choice == "none") return nullptr;
 
   const text::ToolFormat* format = call.model->tools;
   if (format == nullptr) {
-    throw FieldError("tools",
-                     "the model's chat template does not write tool calls as Qwen's, Llama 3.1's or Mistral's does");
+    throw FieldError(
+        "tools", "the model's chat template does not write tool calls as Qwen's, Llama 3.1's, Mistral's or LFM's does");
   }
   if (forced) call.answer_start = format->start_of_call(named);
   call.one_tool_call = call.one_tool_call || named;
-  call.tools.emplace(*format, std::move(names));
+  call.tools.emplace(*format, std::move(offered));
   return *tools;
+}
+
+// Returns the text of a prompt's last tokens, which are enough to hold a think tag even with one token for each byte.
+std::string end_of_prompt(std::span<const int32_t> prompt, const text::Tokenizer& tokenizer) {
+  constexpr size_t kTokens = 32;
+  return tokenizer.decode(prompt.last(std::min(prompt.size(), kTokens)), false);
 }
 
 }  // namespace
 
 std::vector<int32_t> read_chat_prompt(Fields& fields, Call& call) {
-  const data::Conversation chat{.field = "messages", .turns = read_messages(fields), .tools = read_tools(fields, call)};
+  const data::Conversation chat{
+      .field = "messages", .turns = read_messages(fields, call.model->tools), .tools = read_tools(fields, call)};
   const Json* variables = fields.find("chat_template_kwargs");
   if (variables != nullptr && !variables->is_object()) fields.refuse("chat_template_kwargs", "an object");
-  return call.model->prompt_encoder.chat_prompt(chat, call.answer_start, variables);
+  const PromptEncoder& encoder = call.model->prompt_encoder;
+  std::vector<int32_t> prompt = encoder.chat_prompt(chat, "", variables);
+  const std::string end = end_of_prompt(prompt, encoder.tokenizer());
+  const text::ThinkBlock block = text::think_block_after(encoder.chat_template().value(), end);
+  if (call.answer_start.empty()) {
+    call.think_block = block;
+    return prompt;
+  }
+  // A forced call starts at once, so a block that the prompt has opened is closed before it.
+  const std::string closing = block == text::ThinkBlock::open ? text::empty_reasoning_after(end) : "";
+  return encoder.chat_prompt(chat, closing + call.answer_start, variables);
 }
 
 }  // namespace braid::inference

@@ -4,7 +4,7 @@
 
 namespace braid::inference {
 
-// Returns the prompt for a chat's messages and tools, and sets up `call` to parse tool calls.
+// Returns the prompt for a chat's messages and tools, and sets up `call` to parse reasoning and tool calls.
 std::vector<int32_t> read_chat_prompt(Fields& fields, Call& call);
 
 }  // namespace braid::inference

@@ -42,7 +42,9 @@ Json chat_log_prob(const text::Tokenizer& tokenizer, ScoredToken token) {
 }  // namespace
 
 Reply::Reply(const Call& call, size_t completions)
-    : call_(call), completions_(completions, {call.tools}), ids_(fresh_key()) {
+    : call_(call),
+      completions_(completions, {text::ReasoningSplitter(call.think_block), call.tools}),
+      ids_(fresh_key()) {
   for (size_t i = 0; i < completions; ++i) {
     CompletionState& completion = completions_[i];
     if (completion.tools) completion.unsent.text = completion.tools->add(call.answer_start);
@@ -64,9 +66,12 @@ std::optional<Json> Reply::add(size_t index, const TokenOutput& piece) {
   // Count the token's own characters. The piece's text holds back what may be the start of a stop string.
   if (call_.has_log_probs)
     completion.characters += characters_in(call_.model->prompt_encoder.tokenizer().bytes_of(piece.choice.token.id));
-  unsent.text += completion.tools ? completion.tools->add(piece.text) : piece.text;
+  const auto [reasoning, answer] = completion.splitter.add(piece.text, finished);
+  unsent.reasoning += reasoning;
+  unsent.text += completion.tools ? completion.tools->add(answer) : answer;
   if (completion.tools && finished) unsent.text += completion.tools->finish();
-  if (!call_.streams || (completion.started && !finished && unsent.text.empty())) return std::nullopt;
+  const bool has_text = !unsent.reasoning.empty() || !unsent.text.empty();
+  if (!call_.streams || (completion.started && !finished && !has_text)) return std::nullopt;
   return envelope(Json::array({flush_choice(index)}));
 }
 
@@ -104,10 +109,10 @@ Json Reply::usage() const {
 // Returns an entry of "choices" with all of a completion's unsent output, which then counts as sent.
 Json Reply::flush_choice(size_t index) {
   CompletionState& completion = completions_[index];
-  auto [text, scored] = std::exchange(completion.unsent, {});
+  auto [reasoning, text, scored] = std::exchange(completion.unsent, {});
   Json choice{{"index", index}};
   if (call_.route == Route::chat) {
-    choice[call_.streams ? "delta" : "message"] = message(index, std::move(text));
+    choice[call_.streams ? "delta" : "message"] = message(index, std::move(reasoning), std::move(text));
   } else {
     choice["text"] = std::move(text);
   }
@@ -120,7 +125,7 @@ Json Reply::flush_choice(size_t index) {
   return choice;
 }
 
-Json Reply::message(size_t index, std::string content) const {
+Json Reply::message(size_t index, std::string reasoning, std::string content) const {
   const CompletionState& completion = completions_[index];
   size_t calls = completion.tools ? completion.tools->calls().size() : 0;
   if (call_.one_tool_call) calls = std::min<size_t>(calls, 1);
@@ -130,6 +135,7 @@ Json Reply::message(size_t index, std::string content) const {
         content.empty() && (calls > 0 || (completion.tools && completion.finish == Finish::not_yet));
     message["content"] = only_calls ? Json() : Json(std::move(content));
   }
+  if (!reasoning.empty()) message["reasoning_content"] = std::move(reasoning);
   for (size_t i = 0; i < calls; ++i) {
     const auto& [name, arguments] = completion.tools->calls()[i];
     // Mistral's chat template accepts only ids of 9 characters.

@@ -25,10 +25,12 @@ class Reply {
   };
   // Output that has not been sent to the client yet.
   struct Unsent {
+    std::string reasoning;
     std::string text;
     std::vector<Scored> scored;
   };
   struct CompletionState {
+    text::ReasoningSplitter splitter;
     std::optional<text::ToolCallParser> tools;
     Unsent unsent;
     int64_t characters = 0;
@@ -39,7 +41,7 @@ class Reply {
   Json envelope(Json choices) const;
   Json usage() const;
   Json flush_choice(size_t index);
-  Json message(size_t index, std::string content) const;
+  Json message(size_t index, std::string reasoning, std::string content) const;
   Json log_probs(const std::vector<Scored>& scored) const;
 
   const Call& call_;

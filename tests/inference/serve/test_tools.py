@@ -81,3 +81,16 @@ def test_tool_choice(server):
     assert ask(server, ASK, tool_choice="none").choices[0].message.tool_calls is None
     with pytest.raises(openai.BadRequestError, match="tool_choice"):
         ask(server, ASK, tool_choice=named | {"function": {"name": "other"}})
+
+
+@pytest.mark.parametrize("name", ["lfm2", "lfm2_v3"])
+def test_earlier_calls_become_content_under_a_template_that_drops_them(name, public_template, tmp_path):
+    template = public_template(name).read_text()
+    model = make_text_model(tmp_path / "model", family="lfm2", template=template, max_position_embeddings=2048)
+    written = '<|tool_call_start|>[get_weather(city="Paris")]<|tool_call_end|>'
+    with serving(model=model) as running:
+        as_call, as_text = (
+            ask(running, ASK, {"role": "assistant", **fields}, result_of(CALL["id"]), max_tokens=1)
+            for fields in [{"tool_calls": [CALL]}, {"content": written}]
+        )
+    assert as_call.usage.prompt_tokens == as_text.usage.prompt_tokens

@@ -1,0 +1,103 @@
+#include "text/xml_calls.h"
+
+#include <set>
+
+#include "text/python_literal.h"
+
+namespace braid::text {
+namespace {
+
+constexpr std::string_view kParameterStart = "<parameter=";
+constexpr std::string_view kParameterEnd = "</parameter>";
+constexpr std::string_view kFunctionEnd = "</function>";
+
+// Returns the schema that a "$ref" within `root` names, or null.
+const Json* referenced_schema(const Json& reference, const Json& root) {
+  if (!reference.is_string() || !reference.get_ref<const std::string&>().starts_with('#')) return nullptr;
+  try {
+    return &root.at(Json::json_pointer(reference.get<std::string>().substr(1)));
+  } catch (const Json::exception&) {
+    return nullptr;
+  }
+}
+
+// Returns the types that a part of the schema `root` allows, by the names that Json::type_name() gives them.
+std::set<std::string> allowed_types(const Json* schema, const Json& root) {
+  std::set<std::string> types;
+  std::set<const Json*> seen;  // references may form a cycle
+  for (std::vector<const Json*> waiting{schema}; !waiting.empty();) {
+    const Json* part = waiting.back();
+    waiting.pop_back();
+    if (part == nullptr || !part->is_object() || !seen.insert(part).second) continue;
+    for (const auto& [key, value] : part->items()) {
+      if (key == "$ref") waiting.push_back(referenced_schema(value, root));
+      if (key == "const") types.insert(value.type_name());
+      // A value that is not a list is iterated as a list of one.
+      for (const Json& item : value) {
+        if (key == "anyOf" || key == "oneOf" || key == "allOf") waiting.push_back(&item);
+        if (key == "enum") types.insert(item.type_name());
+        if (key == "type" && item.is_string()) types.insert(item == "integer" ? "number" : item.get<std::string>());
+      }
+    }
+  }
+  return types;
+}
+
+// Returns the value that `text` spells if the schema allows its type, and otherwise the text itself.
+Json typed_value(std::string_view text, const std::string& key, const Json& schema) {
+  const Json* properties = find_member(schema, "properties");
+  const std::set<std::string> types =
+      allowed_types(properties != nullptr ? find_member(*properties, key) : nullptr, schema);
+  std::string_view rest = text;
+  std::optional<Json> value = take_python_literal(rest);
+  skip_spaces(rest);
+  if (!value || !rest.empty() || value->is_string()) return std::string(text);
+  // Models write a null for an optional parameter, whether or not its schema lists that type.
+  const bool is_left_out = value->is_null() && !types.empty() && !types.contains("string");
+  if (is_left_out || types.contains(value->type_name())) return std::move(*value);
+  return std::string(text);
+}
+
+// Consumes `start`, a name and ">". Returns the name, or an empty one if `text` has no such tag.
+std::string take_tag_name(std::string_view& text, std::string_view start) {
+  if (!skip_marker(text, start)) return "";
+  const size_t end = text.find_first_of("<>\n");
+  if (end == std::string_view::npos || text[end] != '>') return "";
+  std::string name(text.substr(0, end));
+  text.remove_prefix(end + 1);
+  return name;
+}
+
+// Consumes a value and its closing tag. Values are not escaped, so the tag counts only if the call goes on after it.
+std::optional<std::string_view> take_parameter_text(std::string_view& text) {
+  for (size_t end = text.find(kParameterEnd); end != std::string_view::npos; end = text.find(kParameterEnd, end + 1)) {
+    std::string_view rest = text.substr(end + kParameterEnd.size());
+    skip_spaces(rest);
+    if (!rest.starts_with(kParameterStart) && !rest.starts_with(kFunctionEnd)) continue;
+    std::string_view value = text.substr(0, end);
+    // This parameter was never closed, and the tag belongs to a later one.
+    if (value.find("\n<parameter=") != std::string_view::npos) break;
+    if (value.starts_with('\n')) value.remove_prefix(1);
+    if (value.ends_with('\n')) value.remove_suffix(1);
+    text = rest;
+    return value;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::vector<CalledTool> take_xml_call(std::string_view& text, const OfferedTools& offered) {
+  const auto tool = offered.find(take_tag_name(text, "<function="));
+  if (tool == offered.end()) return {};
+  Json arguments = Json::object();
+  while (!skip_marker(text, kFunctionEnd)) {
+    const std::string key = take_tag_name(text, kParameterStart);
+    const std::optional<std::string_view> value = take_parameter_text(text);
+    if (key.empty() || !value) return {};
+    arguments[key] = typed_value(*value, key, tool->second);
+  }
+  return {{.name = tool->first, .arguments = to_line(arguments)}};
+}
+
+}  // namespace braid::text

@@ -1,0 +1,117 @@
+"""Reasoning and the tool calls after it, on tiny models that Braid has trained with each family's real template."""
+
+import json
+
+import pytest
+
+from tests.support.models import make_text_model
+from tests.support.programs import braid, write_rows
+from tests.support.server import serving
+from tests.support.templates import trl_template
+
+# Under Qwen3's template the model opens the think block, and under the others the prompt does.
+FAMILY_OF = {"lfm2_2_5_v3": "lfm2", "qwen3": "qwen3", "qwen3_5_think": "qwen3", "nemotron_3_nano": "nemotron"}
+PARAMETERS = {"properties": {"a": {"type": "string"}, "b": {"type": "integer"}}}
+TOOLS = [{"type": "function", "function": {"name": "add", "parameters": PARAMETERS}}]
+ARGUMENTS = {"a": "1", "b": 2}
+CALLS = [{"type": "function", "function": {"name": "add", "arguments": ARGUMENTS}}]
+ASK = {"role": "user", "content": "Add them."}
+GREET = {"role": "user", "content": "Hello!"}
+RESULT = {"role": "tool", "content": "3"}
+CALLED = {"role": "assistant", "content": "", "reasoning_content": "I need the tool.", "tool_calls": CALLS}
+ANSWERED = {"role": "assistant", "content": "It is 3.", "reasoning_content": "Now I know."}
+GREETED = {"role": "assistant", "content": "Good day.", "reasoning_content": "The user greets me."}
+
+
+@pytest.fixture(
+    scope="module",
+    params=[pytest.param(name, marks=[] if name.startswith("lfm") else [pytest.mark.slow]) for name in FAMILY_OF],
+)
+def name(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def model(name, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("reasoning")
+    sizes = dict(max_position_embeddings=2048, initializer_range=0.05)
+    base = make_text_model(folder / "base", family=FAMILY_OF[name], template=trl_template(name), **sizes)
+    rows = [{"messages": [ASK, CALLED, RESULT, ANSWERED], "tools": TOOLS}, {"messages": [GREET, GREETED]}]
+    data = write_rows(folder / "rows.jsonl", rows)
+    braid("train", model=base, data=data, output_dir=folder / "out", max_steps=150, learning_rate=4e-3, save_steps=0)
+    return folder / "out"
+
+
+@pytest.fixture(scope="module")
+def server(model):
+    with serving(model=model) as running:
+        yield running
+
+
+def ask(server, *messages, **fields):
+    usual = dict(model="m", messages=list(messages), temperature=0, max_tokens=150)
+    return server.client.chat.completions.create(**usual | fields)
+
+
+def prompt_of(model, messages, tools=None, answer_start=""):
+    from transformers import PreTrainedTokenizerFast
+
+    tokenizer = PreTrainedTokenizerFast.from_pretrained(model)
+    text = tokenizer.apply_chat_template(messages, tools=tools, add_generation_prompt=True, tokenize=False)
+    return tokenizer.encode(text + answer_start, add_special_tokens=False)
+
+
+def assert_is_the_call(choice):
+    [call] = choice.message.tool_calls
+    assert (call.function.name, json.loads(call.function.arguments)) == ("add", ARGUMENTS)
+    assert (choice.message.reasoning_content, choice.finish_reason) == (CALLED["reasoning_content"], "tool_calls")
+    assert not choice.message.content
+
+
+def test_reasoning_and_a_call_go_round(server, model):
+    [choice] = ask(server, ASK, tools=TOOLS).choices
+    assert_is_the_call(choice)
+    final = ask(server, ASK, choice.message, RESULT, tools=TOOLS)
+    assert final.usage.prompt_tokens == len(prompt_of(model, [ASK, CALLED, RESULT], TOOLS))
+    assert final.choices[0].message.to_dict() == ANSWERED
+
+
+def test_the_client_puts_streamed_reasoning_and_a_call_together(server):
+    with server.client.chat.completions.stream(model="m", messages=[ASK], tools=TOOLS, temperature=0) as stream:
+        assert_is_the_call(stream.get_final_completion().choices[0])
+
+
+def test_reasoning_and_the_answer_stream_in_pieces(server):
+    deltas = [chunk.choices[0].delta.to_dict() for chunk in ask(server, GREET, stream=True)]
+    for key in ["reasoning_content", "content"]:
+        pieces = [delta[key] for delta in deltas if delta.get(key)]
+        assert "".join(pieces) == GREETED[key] and len(pieces) > 2
+
+
+def test_reasoning_that_is_cut_off_is_all_reasoning(server):
+    [choice] = ask(server, GREET, max_tokens=5).choices
+    assert (choice.message.content, choice.finish_reason) == ("", "length")
+    assert GREETED["reasoning_content"].startswith(choice.message.reasoning_content)
+
+
+def test_a_block_that_the_prompt_closes_has_no_reasoning(server, name):
+    if "enable_thinking" in trl_template(name):
+        [choice] = ask(server, GREET, extra_body={"chat_template_kwargs": {"enable_thinking": False}}).choices
+        assert "reasoning_content" not in choice.message.to_dict()
+
+
+def test_a_forced_call_starts_after_the_block(server, model, name):
+    closing, start = {
+        "lfm2_2_5_v3": ("</think>", "<|tool_call_start|>[add("),
+        "qwen3": ("", '<tool_call>\n{"name": "add", "arguments":'),
+    }.get(name, ("\n</think>\n\n", "<tool_call>\n<function=add>\n"))
+    named = ask(server, ASK, tools=TOOLS, tool_choice={"type": "function", "function": {"name": "add"}}, max_tokens=1)
+    assert named.usage.prompt_tokens == len(prompt_of(model, [ASK], TOOLS, closing + start))
+    assert named.choices[0].message.content.startswith(start)
+    [required] = ask(server, ASK, tools=TOOLS, tool_choice="required", max_tokens=1).choices
+    assert required.message.content.startswith(start[:11]) and "reasoning_content" not in required.message.to_dict()
+
+
+def test_plain_completions_are_not_split(server, model):
+    [choice] = server.complete(prompt_of(model, [GREET]), max_tokens=50, ignore_eos=False)["choices"]
+    assert GREETED["reasoning_content"] in choice["text"] and choice["text"].endswith(GREETED["content"])

@@ -1,0 +1,54 @@
+"""The calls that each family's template renders are read back as the same calls."""
+
+import json
+
+import pytest
+from transformers.utils.chat_template_utils import render_jinja_template
+
+from tests.support.programs import probe
+from tests.support.templates import trl_template, trl_template_names
+
+TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", dict: "object", list: "array"}
+ARGUMENTS = {
+    "nested": {"a": [1, {"b": None, "c": True}], "it's": 'a "b"\n\\ é'},
+    "items": ["it's", "two\nlines\x01", 2.5, False, None, {"東": []}],
+    "code": "\n  if a < b:\n\tprint(\"it's\", 'C:\\new')\r\n\n",
+    "digits": "12",
+    "zip": "007",
+    "word": "true",
+    "json": '{"a": 1}',
+    "empty": "",
+    "place": "Zürich, 東京 🙂",
+    "count": -12,
+    "margin": 1e-05,
+    "exact": True,
+    "unit": None,
+}
+SCHEMA = {
+    "type": "object",
+    "properties": {key: {"type": TYPES.get(type(value), ["string", "null"])} for key, value in ARGUMENTS.items()},
+}
+SCHEMAS = {"get-weather": SCHEMA, "now": {"type": "object", "properties": {}}}
+CALLS = [
+    {"name": "get-weather", "arguments": ARGUMENTS},
+    {"name": "now", "arguments": {}},
+    {"name": "get-weather", "arguments": {"place": "last"}},
+]
+# The templates of LFM2 that are left out do not render calls.
+NAMES = trl_template_names(r"(qwen3(_\d.*|_coder.*|_.*_2507)?|nemotron_3.*|lfm2_(2_5.*|v2))(?<!_training)")
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_rendered_calls_are_read_back(name):
+    template = trl_template(name)
+    tools = [
+        {"type": "function", "function": {"name": tool, "description": "A tool", "parameters": schema}}
+        for tool, schema in SCHEMAS.items()
+    ]
+    calls = [{"type": "function", "function": call} for call in CALLS]
+    chat = [{"role": "user", "content": "Go."}, {"role": "assistant", "content": "Looking.", "tool_calls": calls}]
+    [text], _ = render_jinja_template([chat], tools=tools, chat_template=template, bos_token="")
+    answer = text[: text.rindex("<|im_end|>")].split("assistant\n")[-1].split("</think>")[-1].lstrip()
+    [read] = probe("tool_calls_probe", [{"template": template, "tools": SCHEMAS, "answer": answer}])
+    # JSON text is compared, since True equals 1 in Python.
+    assert json.dumps(read) == json.dumps({"content": "Looking.", "calls": CALLS})

@@ -16,6 +16,8 @@ struct GeneratorLimits {
   int64_t cache_tokens = 1;  // KV cache size; at least `context`
 
   int64_t pages() const { return ceil_div(cache_tokens, kPageTokens); }  // excludes the scratch page
+  // A pass may read one slot of a sequence's recurrent states and write another. Unused slots hold cached prefixes.
+  int64_t state_slots() const { return 2 * sequences + 2; }
 };
 
 constexpr int64_t default_max_sequences(bool on_cpu) {

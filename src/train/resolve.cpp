@@ -54,7 +54,8 @@ std::map<std::string, bool> modules_of(const model::ModelConfig& config) {
     for (const TensorSpec& tensor : group.tensors) modules[tensor.module()] |= tensor.kind == TensorKind::linear;
   }
   for (const model::ExpertMatrices& matrices : model::all_expert_matrices(config)) {
-    for (const std::string& name : matrices.projections) modules[fmt::format("{}.{}", matrices.module(), name)] = true;
+    for (const std::string& name : matrices.targets) modules[fmt::format("{}.{}", matrices.module(), name)] = true;
+    if (matrices.targets.empty()) modules[matrices.moe + ".gate"] = false;
   }
   return modules;
 }
@@ -111,7 +112,7 @@ auto effects_of(const model::AdapterConfig& adapter, const model::ModelConfig& c
         adapted ? std::optional(model::LoraShape{adapter.rank(module), adapter.scale(module)}) : std::nullopt);
   }
   for (const model::ExpertMatrices& matrices : model::all_expert_matrices(config))
-    effects.emplace_back(false, adapter.of_experts(matrices.name, matrices.projections));
+    effects.emplace_back(false, adapter.of_experts(matrices.name, matrices.targets));
   return std::pair(adapter.is_dora(), effects);
 }
 

@@ -46,7 +46,7 @@ def test_so_does_training_with_the_portable_kernels(variant, job, rows, tmp_path
 @each_variant
 def test_lora_equals_peft_and_merges(variant, job, rows, tmp_path):
     base = make_model(tmp_path / "base", variant)
-    make_adapter(tmp_path / "adapter", base, exclude_modules=r".*vision_tower.*")
+    make_adapter(tmp_path / "adapter", base, exclude_modules=r".*(vision_tower|visual).*")
     job["model"] = tmp_path / "adapter"
     theirs = PeftModel.from_pretrained(load_model(base), job["model"], is_trainable=True)
     assert_trains_like(theirs, job, rows)

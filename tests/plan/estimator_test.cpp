@@ -74,7 +74,18 @@ model::Pretrained small_model(const Case& drawn) {
   Json config{{"model_type", drawn.model_type}, {"vocab_size", 500},      {"hidden_size", 64},
               {"intermediate_size", 160},       {"num_hidden_layers", 6}, {"num_attention_heads", 4},
               {"num_key_value_heads", 2},       {"head_dim", 16},         {"tie_word_embeddings", true}};
+  config.update({{"linear_num_key_heads", 2},
+                 {"linear_num_value_heads", 4},
+                 {"linear_key_head_dim", 16},
+                 {"linear_value_head_dim", 16},
+                 {"mamba_n_heads", 4},
+                 {"mamba_d_state", 16},
+                 {"shared_intermediate_size", 160},
+                 {"block_multiple_of", 32},
+                 {"full_attn_idxs", {1, 4}}});
+  if (drawn.model_type == "granitemoehybrid" && !drawn.has_experts) config["num_local_experts"] = 0;
   // Blocks stay as small, or the buffers for loading one, which are not counted here, would be the peak.
+  if (drawn.model_type == "qwen3_5_text") config["intermediate_size"] = 64;
   if (drawn.has_experts) {
     config.update(
         {{"model_type", "qwen3_moe"}, {"num_experts", 8}, {"num_experts_per_tok", 2}, {"moe_intermediate_size", 20}});
@@ -112,7 +123,9 @@ TEST(Estimator, CountsWhatRanksReallyHoldOnDrawnLayouts) {
   // The tokens are all alike, and so choose the same experts.
   for (uint64_t seed = 0; seed < 90; ++seed) {
     Case drawn = seed < 60 ? drawn_case(seed) : with_experts(drawn_case(seed), seed);
-    if (seed >= 30) drawn.model_type = std::array{"gemma2", "gemma3_text", "phi3", "olmo3"}[seed % 4];
+    if (seed >= 30)
+      drawn.model_type =
+          std::array{"gemma2", "gemma3_text", "phi3", "olmo3", "qwen3_5_text", "granitemoehybrid", "lfm2"}[seed % 7];
     const PerTier<int64_t> held = really_held(drawn, rows);
     ops::start_host(1);
     const model::Pretrained pretrained = small_model(drawn);

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 from peft import LoraConfig, get_peft_model
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 
 from tests.support.tokenizers import write_tokenizer
 from tests.support.variants import VARIANTS
@@ -48,19 +48,33 @@ def make_config(variant, **fields):
     if callable(own_fields):
         own_fields = own_fields(SIZES | fields)
     text = json.loads(json.dumps(SIZES | own_fields | fields))
+    if kind.startswith("qwen") and hasattr(AutoConfig.for_model(kind), "text_config"):
+        vision = dict(depth=1, hidden_size=8, intermediate_size=8, num_heads=1, patch_size=2, num_position_embeddings=4)
+        return AutoConfig.for_model(
+            kind, text_config=text, vision_config=vision | dict(out_hidden_size=text["hidden_size"])
+        )
     if hasattr(AutoConfig.for_model(kind), "text_config"):
         wrapper = dict(initializer_range=text["initializer_range"], mm_tokens_per_image=4)
         return AutoConfig.for_model(kind, text_config=text, vision_config=VISION_SIZES, **wrapper)
     return AutoConfig.for_model(kind, **text)
 
 
+def auto_class(config):
+    """AutoModelForCausalLM would leave out some wrappers' vision tower, and rename their text model."""
+    return AutoModelForImageTextToText if "vision_config" in config else AutoModelForCausalLM
+
+
 def make_model(folder, variant="llama", dtype=torch.float32, shard_size="1GB", idle_experts=0, **fields):
     """The last `idle_experts` of a DeepSeek layer get a routing bias that keeps every token away from them."""
     torch.manual_seed(0)
-    model = AutoModelForCausalLM.from_config(make_config(variant, **fields))
+    config = make_config(variant, **fields)
+    model = auto_class(config.to_dict()).from_config(config)
     with torch.no_grad():
         # Norms start at one and biases at zero, which would hide a mix-up of either.
-        for parameter in model.parameters():
+        for name, parameter in model.named_parameters():
+            # transformers' initial decays are so strong that no state would outlast a chunk.
+            if name.endswith("A_log"):
+                parameter.copy_(torch.linspace(-5, 0, len(parameter)))
             if parameter.dim() == 1:
                 parameter.add_(0.2 * torch.randn_like(parameter))
         for name, bias in model.named_buffers():
@@ -86,10 +100,11 @@ def make_text_model(folder, variant="llama", family="smollm2", template=CHATML, 
 
 def load_model(folder, dtype=torch.float32, **options):
     """Loads the model with transformers' loop over experts, since its grouped GEMMs refuse odd sizes."""
+    config = json.loads(Path(folder, "config.json").read_text())
     # Only the eager attention applies a softcap.
-    if json.loads(Path(folder, "config.json").read_text()).get("attn_logit_softcapping"):
+    if config.get("attn_logit_softcapping"):
         options["attn_implementation"] = "eager"
-    model, report = AutoModelForCausalLM.from_pretrained(
+    model, report = auto_class(config).from_pretrained(
         folder, dtype=dtype, experts_implementation="eager", output_loading_info=True, **options
     )
     assert not any(report.values()), report

@@ -67,7 +67,7 @@ def reference_run(
 ):
     """Returns each step's metrics, the first step's gradients and the final weights. `routers` is a Routers."""
     trained = {plain_name(name): value for name, value in model.named_parameters() if value.requires_grad}
-    trained = {name: value for name, value in trained.items() if not re.search("vision_tower|multi_modal", name)}
+    trained = {name: value for name, value in trained.items() if not re.search("vision_tower|multi_modal|visual", name)}
     groups = [
         {"params": [value for name, value in trained.items() if not (name.endswith("bias") or "norm" in name)]},
         {

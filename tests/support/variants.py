@@ -77,33 +77,78 @@ def phi4_mini(sizes):
     return TOKEN_IDS | dict(rope_parameters=rope, original_max_position_embeddings=64, tie_word_embeddings=True)
 
 
-LISTED = {
-    "llama": ("llama", dict(tie_word_embeddings=True, pad_token_id=5)),
-    "llama3": ("llama", dict(rope_parameters=LLAMA3, attention_bias=True, mlp_bias=True, head_dim=34, pad_token_id=5)),
-    "mistral": (
-        "mistral",
-        dict(sliding_window=9, rope_parameters={"rope_type": "linear", "rope_theta": 100.0, "factor": 3.0}),
+# One layer in two is recurrent. Three value heads share each key head, so sequence-parallel ranks split those groups.
+DELTA = dict(
+    full_attention_interval=2, head_dim=16, linear_num_key_heads=2, linear_num_value_heads=6, linear_key_head_dim=10,
+    linear_value_head_dim=14,
+)  # fmt: skip
+DELTA_EXPERTS = DELTA | EXPERTS | dict(num_experts_per_tok=2, shared_expert_intermediate_size=29)
+GRANITE = dict(
+    num_local_experts=0, shared_intermediate_size=64, mamba_n_heads=6, mamba_d_state=10, embedding_multiplier=3.0,
+    attention_multiplier=0.2, residual_multiplier=0.6, logits_scaling=1.5,
+)  # fmt: skip
+
+
+def alternating(*kinds, **fields):
+    """Returns a variant's fields, with layer_types that take the kinds in turn."""
+    return lambda sizes: fields | dict(layer_types=[kinds[i % len(kinds)] for i in range(sizes["num_hidden_layers"])])
+
+
+HYBRIDS = {
+    "qwen3_5": ("qwen3_5", DELTA),
+    "qwen3_5_text": (
+        "qwen3_5_text",
+        DELTA | dict(linear_num_value_heads=2, attention_bias=True, tie_word_embeddings=True),
     ),
-    "qwen2": ("qwen2", dict(use_sliding_window=True, sliding_window=20, max_window_layers=1, rope_parameters=YARN)),
-    "qwen3": ("qwen3", dict(head_dim=24, tie_word_embeddings=True, num_key_value_heads=3)),
-    "smollm3": (
-        "smollm3",
-        dict(
-            no_rope_layer_interval=2,
-            use_sliding_window=True,
-            sliding_window=9,
-            pad_token_id=5,
-            bos_token_id=1,
-            eos_token_id=2,
+    "qwen3_5_moe": ("qwen3_5_moe", DELTA_EXPERTS),
+    "qwen3_5_moe_text": ("qwen3_5_moe_text", DELTA_EXPERTS | dict(linear_conv_kernel_dim=2)),
+    "qwen3_next": ("qwen3_next", DELTA_EXPERTS | dict(mlp_only_layers=[1])),
+    "lfm2": ("lfm2", TOKEN_IDS | dict(full_attn_idxs=[1], conv_bias=True, block_multiple_of=32)),
+    "granite4": (
+        "granitemoehybrid",
+        alternating("linear_attention", "full_attention", **GRANITE, mamba_n_groups=2, mamba_proj_bias=True),
+    ),
+    "granite4_rope": (
+        "granitemoehybrid",
+        alternating(
+            "full_attention", "linear_attention", **GRANITE, position_embedding_type="rope", mamba_conv_bias=False
         ),
     ),
-    "gemma2": ("gemma2", GEMMA | dict(attn_logit_softcapping=2.0, final_logit_softcapping=3.0)),
-    "gemma3_text": ("gemma3_text", GEMMA3 | dict(attention_bias=True, tie_word_embeddings=False)),
-    "gemma3": ("gemma3", GEMMA3),
-    "phi3": ("phi3", TOKEN_IDS | dict(sliding_window=9)),
-    "phi4_mini": ("phi3", phi4_mini),
-    "olmo3": ("olmo3", olmo3),
-} | MIXTURES
+}
+LISTED = (
+    {
+        "llama": ("llama", dict(tie_word_embeddings=True, pad_token_id=5)),
+        "llama3": (
+            "llama",
+            dict(rope_parameters=LLAMA3, attention_bias=True, mlp_bias=True, head_dim=34, pad_token_id=5),
+        ),
+        "mistral": (
+            "mistral",
+            dict(sliding_window=9, rope_parameters={"rope_type": "linear", "rope_theta": 100.0, "factor": 3.0}),
+        ),
+        "qwen2": ("qwen2", dict(use_sliding_window=True, sliding_window=20, max_window_layers=1, rope_parameters=YARN)),
+        "qwen3": ("qwen3", dict(head_dim=24, tie_word_embeddings=True, num_key_value_heads=3)),
+        "smollm3": (
+            "smollm3",
+            dict(
+                no_rope_layer_interval=2,
+                use_sliding_window=True,
+                sliding_window=9,
+                pad_token_id=5,
+                bos_token_id=1,
+                eos_token_id=2,
+            ),
+        ),
+        "gemma2": ("gemma2", GEMMA | dict(attn_logit_softcapping=2.0, final_logit_softcapping=3.0)),
+        "gemma3_text": ("gemma3_text", GEMMA3 | dict(attention_bias=True, tie_word_embeddings=False)),
+        "gemma3": ("gemma3", GEMMA3),
+        "phi3": ("phi3", TOKEN_IDS | dict(sliding_window=9)),
+        "phi4_mini": ("phi3", phi4_mini),
+        "olmo3": ("olmo3", olmo3),
+    }
+    | MIXTURES
+    | HYBRIDS
+)
 
 
 def registered_model_types():

@@ -67,6 +67,14 @@ BRAID_FORMULA VecPair gated_gradients(Activation activation, Vec gradient, Vec g
   return {passed * up * MulAdd(argument.second, splat(1) - gate_sigmoid, splat(1)), passed * gate};
 }
 
+// Returns what a gate's input becomes, and the derivative of that.
+BRAID_FORMULA VecPair opened(Gate gate, Vec x) {
+  if (gate == Gate::linear) return {x, splat(1)};
+  const Vec share = sigmoid(x);
+  if (gate == Gate::sigmoid) return {share, share * (splat(1) - share)};
+  return {x * share, share * MulAdd(x, splat(1) - share, splat(1))};
+}
+
 // `onehot` is 1 at the target. The result is rounded only once: 1 - p would be lost if p were first rounded to 16 bits.
 // If `softcap` is not 0, the logit is a capped one, and the result is the gradient from before the cap.
 BRAID_FORMULA Vec logit_gradient(Vec logit, Vec onehot, Vec lse, Vec log_prob_gradient, float softcap) {

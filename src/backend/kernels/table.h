@@ -26,6 +26,19 @@ using Glu = void(Activation activation, Rows gate_up, const float* routing_weigh
 // Replaces `gate_up` and `routing_weights` with their gradients.
 using GluBackward = void(Activation activation, Rows gradient, Rows gate_up, float* routing_weights);
 
+using GatedProduct = void(Gate gate, Rows gates, Rows x, Rows out);
+// Either of the last two may be `gradient` itself.
+using GatedProductBackward = void(Gate gate, Rows gradient, Rows gates, Rows x, Rows gates_gradient, Rows x_gradient);
+
+using CausalConv = void(const ConvProblem& problem, Rows out);
+// Adds to `weight_gradients`, if given, which has a row for each tap and then one for the bias.
+using CausalConvBackward = void(const ConvProblem& problem, Rows gradient, Rows x_gradient, Matrix weight_gradients);
+
+// Returns the workspace's size in floats. `longest_sequence` is 0 for a forward.
+using ScanWorkspace = int64_t(int64_t key_size, int64_t value_size, int64_t longest_sequence);
+using Scan = void(const ScanProblem& problem, Heads out, std::span<float> workspace);
+using ScanBackward = void(const ScanProblem& problem, const ScanGradients& gradients, std::span<float> workspace);
+
 // Each row of `out` gets the sum of the `count` table rows that its `picks` index. Negative indices are skipped.
 using SumPickedRows = void(Rows table, const int64_t* picks, int64_t count, Rows out);
 
@@ -74,6 +87,13 @@ struct Table {
   RopeBackward* rope_backward = nullptr;
   Glu* glu = nullptr;
   GluBackward* glu_backward = nullptr;
+  GatedProduct* gated_product = nullptr;
+  GatedProductBackward* gated_product_backward = nullptr;
+  CausalConv* causal_conv = nullptr;
+  CausalConvBackward* causal_conv_backward = nullptr;
+  ScanWorkspace* scan_workspace = nullptr;
+  Scan* scan = nullptr;
+  ScanBackward* scan_backward = nullptr;
   SumPickedRows* sum_picked_rows = nullptr;
   LogProbs* log_probs = nullptr;
   LogProbsBackward* log_probs_backward = nullptr;

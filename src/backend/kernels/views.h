@@ -153,6 +153,61 @@ struct AttentionGradients {
   Heads v;
 };
 
+// Consecutive tokens of one sequence, for a layer that carries a state from token to token. The state starts as zeros,
+// unless the span continues a prefix or a cached state.
+struct RecurrentSpan {
+  int64_t begin = 0;
+  int64_t tokens = 0;
+  int64_t prefix = -1;      // an earlier span, which has no prefix itself
+  int64_t state_from = -1;  // in generation, the slot of the state to start from
+  int64_t state_to = -1;    // and the slot that gets the final state, which may be the same
+};
+
+// Generation's cached states: an fp32 matrix for each slot.
+struct States {
+  float* data = nullptr;
+  int64_t slot_stride = 0;
+  int64_t row_stride = 0;
+
+  // Returns null for the slot -1.
+  constexpr float* row(int64_t slot, int64_t index) const {
+    return slot < 0 ? nullptr : data + slot * slot_stride + index * row_stride;
+  }
+};
+
+// A causal depthwise convolution. Its last tap is for the token itself, and its state is the taps - 1 inputs before.
+struct ConvProblem {
+  Rows x;
+  Matrix taps;        // [taps, channels]
+  const float* bias;  // may be null
+  bool applies_silu;
+  std::span<const RecurrentSpan> spans;
+  States states;
+};
+constexpr int64_t kMostTaps = 8;
+
+// Each of v's heads has a state of [key size, value size]. Neighbouring ones share a head of q and k.
+struct ScanProblem {
+  ScanRule rule;
+  Heads q;
+  Heads k;
+  Heads v;
+  Matrix log_decays;  // [tokens, value heads]
+  Matrix strengths;
+  float scale;  // of q
+  std::span<const RecurrentSpan> spans;
+  States states;  // a row for each value head
+};
+
+struct ScanGradients {
+  Heads out;
+  Heads q;  // this and k have a head for each value head, and may have another dtype than the rest
+  Heads k;
+  Heads v;
+  Matrix log_decays;
+  Matrix strengths;
+};
+
 // A record is a block's fp32 scale followed by its codes, the quantised values. A byte holds one 8-bit code, or the
 // 4-bit codes i (low nibble) and i + 32. Integer codes are signed, and in 4 bits have 8 added. The scale of a block
 // that is not finite is NaN.

@@ -3,6 +3,7 @@
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/gelu.h>
 #include <ATen/ops/gelu_backward.h>
+#include <ATen/ops/sigmoid_backward.h>
 #include <ATen/ops/silu.h>
 #include <ATen/ops/silu_backward.h>
 
@@ -17,6 +18,16 @@ Tensor activate(Activation activation, const Tensor& x) {
 
 Tensor activate_backward(Activation activation, const Tensor& gradient, const Tensor& x) {
   return activation == Activation::silu ? at::silu_backward(gradient, x) : at::gelu_backward(gradient, x, "tanh");
+}
+
+Tensor opened(Gate gate, const Tensor& x) {
+  if (gate == Gate::linear) return x;
+  return gate == Gate::sigmoid ? x.sigmoid() : at::silu(x);
+}
+
+Tensor opened_backward(Gate gate, const Tensor& gradient, const Tensor& x) {
+  if (gate == Gate::linear) return gradient;
+  return gate == Gate::sigmoid ? at::sigmoid_backward(gradient, x.sigmoid()) : at::silu_backward(gradient, x);
 }
 
 }  // namespace
@@ -51,6 +62,28 @@ void glu_backward(Context& context, Activation activation, const Tensor& gradien
     routing_weights.copy_((activate(activation, gate) * halves[1] * gradient).sum(1, true));
   halves[1].copy_(passed * activate(activation, gate));
   halves[0].copy_(gate_gradient);
+}
+
+Tensor gated_product(Context& context, Gate gate, const Tensor& gates, const Tensor& x) {
+  Tensor out = context.activations(x.sizes());
+  auto* fused = context.kernel_set().gated_product;
+  if (fused == nullptr) count_temporaries(context, x, 2);
+  if (context.dry()) return out;
+  if (fused == nullptr) return out.copy_(opened(gate, upcast(gates)) * x);
+  fused(gate, rows(gates), rows(x), rows(out));
+  return out;
+}
+
+void gated_product_backward(Context& context, Gate gate, const Tensor& gradient, const Tensor& gates, const Tensor& x,
+                            const Tensor& gates_gradient, const Tensor& x_gradient) {
+  auto* fused = context.kernel_set().gated_product_backward;
+  if (fused == nullptr) count_temporaries(context, x, 4);
+  if (context.dry()) return;
+  if (fused != nullptr)
+    return fused(gate, rows(gradient), rows(gates), rows(x), rows(gates_gradient), rows(x_gradient));
+  const Tensor of_gates = opened_backward(gate, upcast(gradient) * x, upcast(gates));
+  x_gradient.copy_(opened(gate, upcast(gates)) * gradient);
+  gates_gradient.copy_(of_gates);
 }
 
 }  // namespace braid::ops

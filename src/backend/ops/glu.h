@@ -12,4 +12,10 @@ Tensor glu(Context& context, Activation activation, const Tensor& gate_up, const
 void glu_backward(Context& context, Activation activation, const Tensor& gradient, const Tensor& gate_up,
                   const Tensor& routing_weights = {});
 
+// Returns x times what `gate` makes of `gates`. All the tensors here are [tokens, width].
+Tensor gated_product(Context& context, Gate gate, const Tensor& gates, const Tensor& x);
+// Either of the last two may be `gradient` itself.
+void gated_product_backward(Context& context, Gate gate, const Tensor& gradient, const Tensor& gates, const Tensor& x,
+                            const Tensor& gates_gradient, const Tensor& x_gradient);
+
 }  // namespace braid::ops

@@ -6,6 +6,7 @@
 
 #include "backend/ops/attention.h"
 #include "backend/ops/block_codec.h"
+#include "backend/ops/causal_conv.h"
 #include "backend/ops/draw.h"
 #include "backend/ops/dropout.h"
 #include "backend/ops/glu.h"
@@ -17,6 +18,7 @@
 #include "backend/ops/paged_attention.h"
 #include "backend/ops/permute.h"
 #include "backend/ops/rows.h"
+#include "backend/ops/scan.h"
 #include "backend/ops/weight_cast.h"
 #include "backend/ops/weight_matrix.h"
 
@@ -212,6 +214,41 @@ Outputs try_quantised_weights(CaseInputs& inputs) {
   return outputs;
 }
 
+Outputs try_gated_product(CaseInputs& inputs) {
+  const Outputs given{inputs({9, 72}), inputs({9, 72}), inputs({9, 72}), inputs({9, 72})};
+  gated_product_backward(inputs.context, Gate::silu, given[2], given[0], given[1], given[3], given[2]);
+  return {gated_product(inputs.context, Gate::sigmoid, given[0], given[1]), given[2], given[3]};
+}
+
+// A sequence, and then a prefix that two others continue.
+constexpr std::array<RecurrentSpan, 4> kRecurrentSpans{{{0, 70}, {70, 7}, {77, 2, 1}, {79, 41, 1}}};
+constexpr int64_t kRecurrentTokens = 120;
+
+Outputs try_causal_conv(CaseInputs& inputs) {
+  const Outputs rows{inputs({kRecurrentTokens, 72}), inputs({kRecurrentTokens, 72}), inputs({kRecurrentTokens, 72})};
+  const Conv conv{inputs({72, 4}), inputs({72}), true};
+  const Conv gradients{inputs.random(DType::f32, {72, 4}), inputs.random(DType::f32, {72})};
+  causal_conv_backward(inputs.context, rows[1], rows[0], conv, kRecurrentSpans, rows[2], gradients);
+  return {causal_conv(inputs.context, rows[0], conv, kRecurrentSpans), rows[2], gradients.weight, gradients.bias};
+}
+
+Outputs try_scan(CaseInputs& inputs) {
+  const auto fractions = [&] { return inputs.random(DType::f32, {kRecurrentTokens, 4}).sigmoid_(); };
+  const ScanTensors given{.q = inputs({kRecurrentTokens, 2, 64}),
+                          .k = inputs({kRecurrentTokens, 2, 64}).div_(16),
+                          .v = inputs({kRecurrentTokens, 4, 64}),
+                          .log_decays = fractions().div_(-8),
+                          .strengths = fractions()};
+  Outputs outputs;
+  for (const ScanRule rule : {ScanRule::delta, ScanRule::additive}) {
+    const ScanSettings settings{.rule = rule, .scale = 0.125, .spans = kRecurrentSpans};
+    const auto [q, k, v, log_decays, strengths] =
+        scan_backward(inputs.context, given, settings, inputs(given.v.sizes()));
+    outputs.insert(outputs.end(), {scan(inputs.context, given, settings), q, k, v, log_decays, strengths});
+  }
+  return outputs;
+}
+
 template <auto... kMembers>
 constexpr KernelCase case_of(const char* name, Outputs (*compute)(CaseInputs&), double tolerance = 0) {
   return {name, compute,
@@ -235,6 +272,9 @@ constexpr std::array kCases{
     case_of<&KernelSet::rms_norm, &KernelSet::rms_norm_backward>("rms_norm", try_rms_norm),
     case_of<&KernelSet::rope, &KernelSet::rope_backward>("rope", try_rope),
     case_of<&KernelSet::glu, &KernelSet::glu_backward>("swiglu", try_glu),
+    case_of<&KernelSet::gated_product, &KernelSet::gated_product_backward>("gated_product", try_gated_product),
+    case_of<&KernelSet::causal_conv, &KernelSet::causal_conv_backward>("causal_conv", try_causal_conv),
+    case_of<&KernelSet::scan, &KernelSet::scan_backward, &KernelSet::scan_workspace>("scan", try_scan),
     case_of<&KernelSet::sum_picked_rows>("permute", try_permute),
     case_of<&KernelSet::log_probs, &KernelSet::log_probs_backward>("cross_entropy", try_cross_entropy),
     case_of<&KernelSet::add_sorted_rows>("embedding_backward", try_embedding_backward),

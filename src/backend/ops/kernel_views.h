@@ -35,6 +35,12 @@ inline kernels::Heads heads(const Tensor& tensor) {
   return {tensor.data_ptr(), dtype_of(tensor), tensor.size(0), tensor.size(1), tensor.size(2), tensor.stride(0)};
 }
 
+// The tensor is [slots, rows, columns].
+inline kernels::States states(const Tensor& tensor) {
+  if (!tensor.defined()) return {};
+  return {floats(tensor), tensor.stride(0), tensor.stride(1)};
+}
+
 // The portable implementations compute in fp32 too, whatever the dtype of their tensors.
 inline Tensor upcast(const Tensor& tensor) {
   return tensor.to(at::kFloat);

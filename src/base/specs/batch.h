@@ -23,6 +23,8 @@ struct Segment {
   // When generating:
   int adapter = 0;               // which served LoRA adapter, counting from 1
   std::vector<int32_t> pages{};  // the KV cache pages of the whole sequence so far
+  int32_t state_from = -1;       // the slot of the recurrent states before its first token; -1 if they are zeros
+  int32_t state_to = -1;         // the slot that gets the states after its last token, if any
 };
 
 // One sequence-parallel rank's share of a batch's tokens (rows). Tokens are split round-robin, so that labels, which

@@ -53,4 +53,10 @@ int64_t ModelSpec::most_sequence_ranks() const {
   return least_over_mixers(*this, &MixerSpec::heads);
 }
 
+bool ModelSpec::is_recurrent() const {
+  return std::ranges::any_of(units, [](const UnitSpec& unit) {
+    return std::ranges::any_of(unit.mixers, [](const MixerSpec& mixer) { return mixer.state_bytes > 0; });
+  });
+}
+
 }  // namespace braid

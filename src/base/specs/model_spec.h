@@ -34,6 +34,7 @@ enum class TensorKind {
   embedding,  // [tokens, hidden size]
   norm,
   bias,
+  small,        // any other weight, such as a convolution's or a decay rate
   experts,      // one projection of all of a layer's experts: [experts, outputs, inputs]
   lora,         // a linear layer's lora_A or lora_B, or DoRA's magnitudes
   expert_lora,  // the lora_A or lora_B of all of a layer's experts, with the experts first
@@ -93,7 +94,7 @@ constexpr int64_t kAnyLength = std::numeric_limits<int64_t>::max();
 struct MixerSpec {
   // The size of the cache that it keeps in generation.
   int64_t cache_elements_per_token = 0;  // in the dtype of the run's precision
-  int64_t cache_bytes_per_sequence = 0;
+  int64_t state_bytes = 0;               // of a recurrent state, which stands for all of a sequence's tokens so far
   // A sequence of up to this many tokens may continue from a prefix that was computed for another. A longer one is
   // computed from its own start, and a sequence that grows past this length is computed again.
   int64_t longest_forked_sequence = 0;
@@ -136,6 +137,7 @@ struct ModelSpec {
   // The limits that all the mixers together allow. See MixerSpec.
   int64_t longest_forked_sequence() const;
   int64_t most_sequence_ranks() const;
+  bool is_recurrent() const;  // whether any mixer has a state
 
   int64_t routing_units() const { return std::ranges::count(units, true, &UnitSpec::routes); }
 

@@ -12,6 +12,15 @@ namespace braid {
 // The activation of a gated MLP's gate.
 enum class Activation { silu, gelu_tanh };
 
+// What a gate passes through before it multiplies a value.
+enum class Gate { linear, sigmoid, silu };
+
+// How a scan's state S changes with each token, whose output is then S^T q. S first decays, and then gains k u^T.
+enum class ScanRule {
+  delta,     // the gated delta rule: u = strength (v - S^T k)
+  additive,  // Mamba-2's: u = strength v
+};
+
 // How attention turns queries and keys into scores.
 struct AttentionScores {
   int64_t window = 0;             // how many keys a query sees, its own included; 0 for all

@@ -32,7 +32,7 @@ Placement place(const GroupSpec& group, const Strategy& strategy) {
     placement.gradients_tier = placement.moments_tier;
   }
 
-  const bool mixed_precision = group.trainable && strategy.precision != DType::f32;
+  const bool mixed_precision = group.trainable && layer_type(group, strategy.precision) != DType::f32;
   const bool gathered_per_use = strategy.zero == 3 && !group.resident && (mixed_precision || sharded);
   // A trainable shard must stay exact, so it cannot be a view into full weights that were quantised for the all-gather.
   if (group.trainable && strategy.int8_weights && sharded) placement.weights = Lifetime::step;

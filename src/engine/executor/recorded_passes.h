@@ -25,15 +25,15 @@ struct CapturedGraphs {
 };
 
 // A decode program can be captured in a CUDA graph only if no other stream or rank takes part. MoE is excluded because
-// each expert's token count varies between passes, and portable attention because it would read the longest context for
-// every sequence.
+// each expert's token count varies between passes, recurrent layers because the host chooses their states' slots, and
+// portable attention because it would read the longest context for every sequence.
 inline bool can_capture(const Program& program, const ModelSpec& model, const ops::KernelSet& kernel_set) {
   const auto only_computes = [](const Instruction& instruction) {
     const Instruction::Op op = instruction.op;
     return op == Instruction::load || op == Instruction::forward || op == Instruction::release;
   };
-  return model.experts == 0 && kernel_set.record != nullptr && kernel_set.paged_attention != nullptr &&
-         std::ranges::all_of(program, only_computes);
+  return model.experts == 0 && !model.is_recurrent() && kernel_set.record != nullptr &&
+         kernel_set.paged_attention != nullptr && std::ranges::all_of(program, only_computes);
 }
 
 }  // namespace braid::engine

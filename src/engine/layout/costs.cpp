@@ -51,14 +51,14 @@ CacheBytes cache_bytes_on_stage(const ModelSpec& model, const Strategy& strategy
     if (strategy.stage_of(unit) != stage) continue;
     for (const MixerSpec& mixer : model.units[unit].mixers) {
       bytes.per_token += mixer.cache_elements_per_token * size_of(strategy.precision);
-      bytes.per_sequence += mixer.cache_bytes_per_sequence;
+      bytes.per_state += mixer.state_bytes;
     }
   }
   return bytes;
 }
 
 nn::CacheCapacity cache_capacity(const GeneratorLimits& limits) {
-  return {.pages = limits.pages() + 1, .sequences = limits.sequences};
+  return {.pages = limits.pages() + 1, .states = limits.state_slots()};
 }
 
 }  // namespace braid::engine

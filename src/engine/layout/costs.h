@@ -19,15 +19,15 @@ std::vector<int64_t> measure_unit_costs(const nn::Model& model, const data::RowP
 // The size of the caches that a stage's mixers keep in generation.
 struct CacheBytes {
   int64_t per_token = 0;
-  int64_t per_sequence = 0;
+  int64_t per_state = 0;
 
   int64_t of(const nn::CacheCapacity& capacity) const {
-    return capacity.pages * kPageTokens * per_token + capacity.sequences * per_sequence;
+    return capacity.pages * kPageTokens * per_token + capacity.states * per_state;
   }
 };
 CacheBytes cache_bytes_on_stage(const ModelSpec& model, const Strategy& strategy, int stage);
 
-// Returns what the caches must have room for, which is the generator's pages and the scratch page.
+// Returns what the caches must have room for, which is the generator's pages and states, and the scratch page.
 nn::CacheCapacity cache_capacity(const GeneratorLimits& limits);
 
 }  // namespace braid::engine

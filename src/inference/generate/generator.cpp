@@ -34,7 +34,9 @@ Batch batch_of(std::span<Slice> slices) {
               {.first_position = slice.first,
                .sequence_length = std::ssize(sequence.tokens),
                .adapter = sequence.adapter,
-               .pages = sequence.pages});
+               .pages = sequence.pages,
+               .state_from = slice.state_from,
+               .state_to = slice.state_to});
     if (slice.reaches_end()) batch.scored_rows.push_back(batch.rows() - 1);
   }
   return batch;
@@ -45,7 +47,8 @@ Batch batch_of(std::span<Slice> slices) {
 Generator::Generator(engine::Engine& engine, const engine::GeneratorLimits& limits)
     : limits_(limits),
       runner_(engine, limits),
-      scheduler_(limits.pages(), limits.sequences, limits.pass_tokens, engine.spec().longest_forked_sequence()) {}
+      scheduler_(limits.pages(), limits.sequences, limits.pass_tokens, engine.spec().longest_forked_sequence(),
+                 engine.spec().is_recurrent() ? limits.state_slots() : 0) {}
 
 void Generator::submit(Request request) {
   expect(is_leader() && !request.prompt.empty() && request.max_tokens > 0 && request.most_tokens() <= limits_.context,

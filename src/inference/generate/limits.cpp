@@ -25,10 +25,21 @@ int64_t bytes_for_cache(const engine::Engine& engine) {
   return (usable_memory_bytes() / engine.world.ranks_on_own_node() - resident_bytes()) / 2;
 }
 
-int64_t cache_tokens_that_fit(engine::Engine& engine, const GeneratorConfig& config, int64_t sequences) {
+// Returns how many sequences may run at once by default. Their recurrent states get at most half of the cache's memory.
+int64_t default_sequences(engine::Engine& engine) {
+  const int64_t most = engine::default_max_sequences(engine.context.device().is_cpu());
+  if (!engine.spec().is_recurrent()) return most;
+  const int64_t state_bytes = engine::cache_bytes_on_stage(engine.spec(), engine.strategy, engine.stage()).per_state;
+  engine::GeneratorLimits limits{.sequences = most};
+  while (limits.sequences > 1 && 2 * limits.state_slots() * state_bytes > bytes_for_cache(engine))
+    limits.sequences /= 2;
+  return std::ranges::min(comm::all_gather(engine.world.everyone(), limits.sequences).get<std::vector<int64_t>>());
+}
+
+int64_t cache_tokens_that_fit(engine::Engine& engine, const GeneratorConfig& config, int64_t state_slots) {
   const engine::CacheBytes needed = engine::cache_bytes_on_stage(engine.spec(), engine.strategy, engine.stage());
   const int64_t token_bytes = std::max<int64_t>(needed.per_token, 1);
-  const int64_t state_bytes = sequences * needed.per_sequence;
+  const int64_t state_bytes = state_slots * needed.per_state;
   const int64_t cache_bytes = bytes_for_cache(engine);
   if (config.cache_tokens) {
     const c10::Device device = engine.context.device();
@@ -48,11 +59,11 @@ engine::GeneratorLimits choose_limits(engine::Engine& engine, const GeneratorCon
                                       int64_t sequences) {
   const bool on_cpu = engine.context.device().is_cpu();
   engine::GeneratorLimits limits{
-      .sequences = std::min(sequences, config.max_sequences.value_or(engine::default_max_sequences(on_cpu))),
+      .sequences = std::min(sequences, config.max_sequences ? *config.max_sequences : default_sequences(engine)),
       .pass_tokens = config.micro_batch_tokens.value_or(on_cpu ? kPassTokensOnCpu : kPassTokensElsewhere)};
   // Prefill is chunked finely only so that it does not stall other sequences.
   if (limits.sequences == 1) limits.pass_tokens = engine.micro_batch_tokens;
-  limits.cache_tokens = cache_tokens_that_fit(engine, config, limits.sequences);
+  limits.cache_tokens = cache_tokens_that_fit(engine, config, limits.state_slots());
   if (!config.cache_tokens)
     limits.cache_tokens = std::min(limits.cache_tokens, limits.sequences * round_up(context, kPageTokens));
   limits.context = std::min(context, limits.cache_tokens);

@@ -11,7 +11,7 @@ Json as_message(const Batch& batch) {
   for (const Segment& segment : batch.segments) {
     const auto first = batch.tokens.begin() + segment.begin;
     segments.push_back({std::vector(first, first + segment.length), segment.first_position, segment.sequence_length,
-                        segment.adapter, segment.pages});
+                        segment.adapter, segment.pages, segment.state_from, segment.state_to});
   }
   return Json::array({segments, batch.scored_rows});
 }
@@ -19,9 +19,13 @@ Json as_message(const Batch& batch) {
 Batch from_message(const Json& message) {
   Batch batch;
   for (const Json& segment : message[0]) {
-    batch.add(
-        segment[0].get<std::vector<int32_t>>(), {},
-        {.first_position = segment[1], .sequence_length = segment[2], .adapter = segment[3], .pages = segment[4]});
+    batch.add(segment[0].get<std::vector<int32_t>>(), {},
+              {.first_position = segment[1],
+               .sequence_length = segment[2],
+               .adapter = segment[3],
+               .pages = segment[4],
+               .state_from = segment[5],
+               .state_to = segment[6]});
   }
   message[1].get_to(batch.scored_rows);
   return batch;

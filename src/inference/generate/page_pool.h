@@ -11,6 +11,9 @@
 
 namespace braid::inference {
 
+// Identifies a full page's tokens and all those before them. An id is never reused for other tokens.
+using PrefixId = int64_t;
+
 // Allocates the pages of the KV cache, with reference counts and prefix caching. A full page is indexed by its tokens
 // and all those before them, so sequences with a shared prefix share it. A cached page that no sequence holds stays
 // until it is evicted for a new one.
@@ -33,10 +36,10 @@ class PagePool {
   // Adds the last of `pages`, which must be full, to the prefix cache. The earlier ones must have been added. `tokens`
   // are the whole sequence's.
   void cache_full_page(int adapter, std::span<const int32_t> pages, std::span<const int32_t> tokens);
+  // The page must have been added to the prefix cache.
+  PrefixId prefix_of(int32_t page) const { return pages_[page].prefix; }
 
  private:
-  // Identifies a page's tokens and all those before them. An id is never reused for other tokens.
-  using PrefixId = int64_t;
   using Key = std::pair<PrefixId, std::array<int32_t, kPageTokens>>;
   using Index = std::map<Key, int32_t>;
 

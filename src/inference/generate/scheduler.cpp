@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <tuple>
+#include <utility>
 
 #include "base/arithmetic.h"
 
@@ -36,6 +37,7 @@ void Scheduler::remove(Sequence& sequence) {
 }
 
 std::vector<Slice> Scheduler::next_pass() {
+  finish_last_pass();
   restart_outgrown_sequences();
   make_room_for_running();
   make_room_for_next_group();
@@ -45,10 +47,13 @@ std::vector<Slice> Scheduler::next_pass() {
     slices.push_back(advance(sequence, budget));
     budget -= slices.back().count;
   };
-  for (size_t i = 0; i < running_.size() && budget > 0; ++i) schedule(*running_[i]);
+  std::vector<Sequence*> decoding_first = running_;
+  std::ranges::stable_partition(decoding_first,
+                                [](const Sequence* one) { return one->computed + 1 == std::ssize(one->tokens); });
+  for (size_t i = 0; i < decoding_first.size() && budget > 0; ++i) schedule(*decoding_first[i]);
   while (waiting_ > 0 && budget > 0) {
     Group& group = next_group();
-    if (!has_room_for(*group.waiting.front())) break;
+    if (awaits_snapshot(*group.waiting.front()) || !has_room_for(*group.waiting.front())) break;
     Sequence& admitted = admit_from(group);
     schedule(admitted);
   }
@@ -125,19 +130,40 @@ Sequence& Scheduler::admit_from(Group& group) {
   group.waiting.pop_front();
   --waiting_;
   ++group.running;
-  reuse_cached_prefix(sequence);
+  const int64_t cached_tokens = reuse_cached_prefix(sequence);
   sequence.computed = std::ssize(sequence.pages) * kPageTokens;
+  if (states_ && sequence.uses_prefix_cache) {
+    if (!sequence.pages.empty()) sequence.state = states_->acquire(pool_.prefix_of(sequence.pages.back()));
+    sequence.snapshot_points = {cached_tokens, (std::ssize(sequence.tokens) - 1) / kPageTokens * kPageTokens};
+  }
   if (!sequence.reused_tokens) sequence.reused_tokens = sequence.computed;
   allocate_missing_pages(sequence);
   return sequence;
 }
 
-void Scheduler::reuse_cached_prefix(Sequence& sequence) {
+// Gives the sequence the cached pages that it can continue from. Returns how many of its tokens are in cached pages,
+// which in a recurrent model may be more.
+int64_t Scheduler::reuse_cached_prefix(Sequence& sequence) {
   sequence.uses_prefix_cache = can_fork(sequence);
-  if (!sequence.uses_prefix_cache) return;
+  if (!sequence.uses_prefix_cache) return 0;
   // The last token is always computed, since its logits are needed.
-  sequence.pages =
-      pool_.acquire_cached_prefix(sequence.adapter, std::span(sequence.tokens).first(sequence.tokens.size() - 1));
+  std::vector<int32_t>& pages = sequence.pages;
+  pages = pool_.acquire_cached_prefix(sequence.adapter, std::span(sequence.tokens).first(sequence.tokens.size() - 1));
+  const int64_t cached_tokens = std::ssize(pages) * kPageTokens;
+  while (states_ && !pages.empty() && !states_->has(pool_.prefix_of(pages.back()))) {
+    pool_.release(std::span(pages).last(1));
+    pages.pop_back();
+  }
+  return cached_tokens;
+}
+
+// Whether the sequence would continue from a snapshot that this very pass writes. It then waits for the next.
+bool Scheduler::awaits_snapshot(Sequence& sequence) {
+  if (unwritten_snapshots_.empty()) return false;
+  reuse_cached_prefix(sequence);
+  const bool awaits = !sequence.pages.empty() && unwritten_snapshots_.contains(pool_.prefix_of(sequence.pages.back()));
+  release_pages(sequence);
+  return awaits;
 }
 
 void Scheduler::allocate_missing_pages(Sequence& sequence) {
@@ -147,18 +173,45 @@ void Scheduler::allocate_missing_pages(Sequence& sequence) {
 void Scheduler::release_pages(Sequence& sequence) {
   pool_.release(sequence.pages);
   sequence.pages.clear();
+  if (sequence.state >= 0) states_->release(sequence.state);
+  sequence.state = -1;
 }
 
 Slice Scheduler::advance(Sequence& sequence, int64_t budget) {
-  const Slice slice{.sequence = &sequence,
-                    .first = sequence.computed,
-                    .count = std::min(budget, std::ssize(sequence.tokens) - sequence.computed)};
+  const auto next_snapshot = sequence.snapshot_points.upper_bound(sequence.computed);
+  const int64_t end = next_snapshot != sequence.snapshot_points.end() ? *next_snapshot : std::ssize(sequence.tokens);
+  Slice slice{.sequence = &sequence, .first = sequence.computed, .count = std::min(budget, end - sequence.computed)};
   sequence.computed += slice.count;
-  if (!sequence.uses_prefix_cache) return slice;
   // Cache the full pages before the pass has run, so that prompts that arrive together share their prefix.
-  for (int64_t full = slice.first / kPageTokens + 1; full <= sequence.computed / kPageTokens; ++full)
+  const int64_t full_pages = sequence.uses_prefix_cache ? sequence.computed / kPageTokens : 0;
+  for (int64_t full = slice.first / kPageTokens + 1; full <= full_pages; ++full)
     pool_.cache_full_page(sequence.adapter, std::span(sequence.pages).first(full), sequence.tokens);
+  if (states_) advance_state(sequence, slice);
   return slice;
+}
+
+// A sequence updates its states in place, unless they are a snapshot. So taking one costs no copy.
+void Scheduler::advance_state(Sequence& sequence, Slice& slice) {
+  slice.state_from = sequence.state;
+  if (sequence.state < 0 || states_->is_snapshot(sequence.state)) {
+    if (sequence.state >= 0) slots_being_read_.push_back(sequence.state);
+    sequence.state = states_->allocate();
+  }
+  slice.state_to = sequence.state;
+  if (!sequence.uses_prefix_cache || sequence.computed % kPageTokens != 0) return;
+  const PrefixId prefix = pool_.prefix_of(sequence.pages[sequence.computed / kPageTokens - 1]);
+  if (states_->has(prefix)) return;
+  states_->keep(sequence.state, prefix);
+  unwritten_snapshots_.insert(prefix);
+  if (sequence.snapshot_points.contains(sequence.computed)) return;
+  if (sequence.last_passing_snapshot) replaced_snapshots_.push_back(*sequence.last_passing_snapshot);
+  sequence.last_passing_snapshot = prefix;
+}
+
+void Scheduler::finish_last_pass() {
+  unwritten_snapshots_.clear();
+  for (const int32_t slot : std::exchange(slots_being_read_, {})) states_->release(slot);
+  for (const PrefixId prefix : std::exchange(replaced_snapshots_, {})) states_->forget(prefix);
 }
 
 }  // namespace braid::inference

@@ -2,9 +2,10 @@
 
 #include <deque>
 #include <map>
+#include <set>
 
 #include "base/specs/model_spec.h"
-#include "inference/generate/page_pool.h"
+#include "inference/generate/state_pool.h"
 
 namespace braid::inference {
 
@@ -17,6 +18,10 @@ struct Sequence {
   int64_t computed = 0;                    // tokens whose keys and values are in the pages, once the pass has run
   bool uses_prefix_cache = true;           // since it last started
   std::optional<int64_t> reused_tokens{};  // prompt tokens found in the prefix cache when it first started
+  // In a recurrent model:
+  int32_t state = -1;                   // the slot of the states after `computed` tokens
+  std::set<int64_t> snapshot_points{};  // the lengths at which other sequences are likely to continue from it
+  std::optional<PrefixId> last_passing_snapshot{};  // its latest snapshot elsewhere, which the next one replaces
 };
 
 // The tokens of one sequence that one forward pass computes: a decode token, or a chunk of a prefill.
@@ -24,6 +29,8 @@ struct Slice {
   Sequence* sequence;
   int64_t first;
   int64_t count;
+  int32_t state_from = -1;
+  int32_t state_to = -1;
 
   bool reaches_end() const { return first + count == std::ssize(sequence->tokens); }
 };
@@ -41,11 +48,19 @@ struct SchedulerStats {
 // Groups share the slots evenly, and a group's sequences start in order of arrival. When slots or pages run short, the
 // newest sequence of the group that runs the most is preempted: it frees its pages and is recomputed later. The oldest
 // sequence always makes progress.
+//
+// In a recurrent model, a cached prefix is of use only up to a snapshot of the states. Snapshots are taken at the ends
+// of pages: at a prompt's last full one, where a prompt leaves a cached prefix that has none, and at the latest that a
+// sequence has filled, from which it resumes after a preemption or in a chat's next turn.
 class Scheduler {
  public:
   // A sequence of more than `longest_forked` tokens neither reads nor fills the prefix cache. See MixerSpec.
-  Scheduler(int64_t pages, int64_t max_running, int64_t pass_tokens, int64_t longest_forked = kAnyLength)
-      : pool_(pages), max_running_(max_running), pass_tokens_(pass_tokens), longest_forked_(longest_forked) {}
+  // `state_slots` is 0 unless the model is recurrent, and otherwise at least twice `max_running`.
+  Scheduler(int64_t pages, int64_t max_running, int64_t pass_tokens, int64_t longest_forked = kAnyLength,
+            int64_t state_slots = 0)
+      : pool_(pages), max_running_(max_running), pass_tokens_(pass_tokens), longest_forked_(longest_forked) {
+    if (state_slots > 0) states_.emplace(state_slots);
+  }
 
   // The sequence must keep its address until it is removed, and must fit in the pool on its own.
   void add(Sequence& sequence);
@@ -73,16 +88,24 @@ class Scheduler {
   void make_room_for_next_group();
   bool has_room_for(Sequence& sequence);
   Sequence& admit_from(Group& group);
-  void reuse_cached_prefix(Sequence& sequence);
+  int64_t reuse_cached_prefix(Sequence& sequence);
+  bool awaits_snapshot(Sequence& sequence);
   void allocate_missing_pages(Sequence& sequence);
   void release_pages(Sequence& sequence);
   Slice advance(Sequence& sequence, int64_t budget);
+  void advance_state(Sequence& sequence, Slice& slice);
+  void finish_last_pass();
 
   PagePool pool_;
   int64_t max_running_;
   int64_t pass_tokens_;
   int64_t longest_forked_;
-  std::vector<Sequence*> running_;  // the oldest first; only the last can be in the middle of its prefill
+  std::vector<Sequence*> running_;  // the oldest first
+  std::optional<StatePool> states_;
+  // What the latest pass does to the states: the snapshots that it writes, and those that it reads or makes obsolete.
+  std::set<PrefixId> unwritten_snapshots_;
+  std::vector<int32_t> slots_being_read_;
+  std::vector<PrefixId> replaced_snapshots_;
   std::map<int64_t, Group> groups_;
   int64_t waiting_ = 0;
   int64_t turns_ = 0;

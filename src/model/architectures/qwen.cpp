@@ -37,25 +37,11 @@ void describe_qwen3(ConfigReader& config, ModelConfig& model) {
   describe_dense(config, model, read_qwen3_attention(config, model));
 }
 
-MoeSpec read_moe(ConfigReader& config, int64_t default_experts) {
-  MoeSpec moe{.rule = read_routing_rule(config, "num_experts", default_experts),
-              .expert = read_mlp(config),
-              .balance_coefficient = config.number("router_aux_loss_coef", 0.001)};
-  moe.rule.normalised = config.flag("norm_topk_prob", false);
-  moe.expert.intermediate = config.count("moe_intermediate_size");
-  return moe;
-}
-
-// Every decoder_sparse_step-th layer has the experts, unless mlp_only_layers lists it.
 void describe_sparse(ConfigReader& config, ModelConfig& model, const std::vector<AttentionSpec>& attention,
                      const MoeSpec& moe) {
-  const MlpSpec mlp = read_mlp(config);
-  const int64_t step = config.count("decoder_sparse_step", 1);
-  const std::vector<int64_t> dense = config.counts("mlp_only_layers", 0);
-  for (int64_t layer = 0; layer < model.layers(); ++layer) {
-    const bool is_sparse = moe.rule.experts > 0 && (layer + 1) % step == 0 && std::ranges::count(dense, layer) == 0;
-    model.blocks[layer] = pre_norm_block(model, attention[layer], is_sparse ? LayerSpec(moe) : mlp);
-  }
+  const std::vector<LayerSpec> mlps = read_sparse_layers(config, model.layers(), moe);
+  for (int64_t layer = 0; layer < model.layers(); ++layer)
+    model.blocks[layer] = pre_norm_block(model, attention[layer], mlps[layer]);
 }
 
 void describe_qwen2_moe(ConfigReader& config, ModelConfig& model) {
@@ -63,19 +49,14 @@ void describe_qwen2_moe(ConfigReader& config, ModelConfig& model) {
   full.qkv_bias = config.flag("qkv_bias", true);
   const int64_t end = config.count("max_window_layers", 28, 0);
   const auto slides = [&](int64_t layer) { return layer % 2 == 0 && layer < end; };
-
-  MoeSpec moe = read_moe(config, 60);
-  moe.shared = {.module = "shared_expert",
-                .intermediate = config.count("shared_expert_intermediate_size"),
-                .activation = moe.expert.activation};
-  moe.shared_gate = "shared_expert_gate";
+  const MoeSpec moe = read_qwen_moe(config, 60, true);
   describe_sparse(config, model, read_layer_types(config, model, full, read_window(config), slides), moe);
 }
 
 void describe_qwen3_moe(ConfigReader& config, ModelConfig& model) {
   AttentionSpec attention = read_qwen3_attention(config, model);
   attention.scores.window = read_window(config);
-  describe_sparse(config, model, std::vector(model.layers(), attention), read_moe(config, 128));
+  describe_sparse(config, model, std::vector(model.layers(), attention), read_qwen_moe(config, 128, false));
 }
 
 GgufMap gguf_of_qwen2(ConfigReader& config, const ModelConfig& model) {

@@ -48,7 +48,8 @@ void drop_derived_fields(Json& config, const Json& overrides, const RopeRules& r
   for (const char* section : {"rope_scaling", "rope_parameters"}) {
     if (overrides.contains(section) && overrides[section].contains("rope_theta")) config.erase("rope_theta");
   }
-  if (overrides_any({"num_hidden_layers", "use_sliding_window", "max_window_layers", "sliding_window_pattern"}))
+  if (overrides_any({"num_hidden_layers", "use_sliding_window", "max_window_layers", "sliding_window_pattern",
+                     "full_attention_interval", "full_attn_idxs"}))
     config.erase("layer_types");
   if (overrides.contains("no_rope_layer_interval")) config.erase("no_rope_layers");
   if (overrides_any({"num_experts", "n_routed_experts"})) config.erase("num_local_experts");

@@ -2,12 +2,14 @@
 
 #include "base/error.h"
 #include "model/builder/moe_builder.h"
+#include "model/builder/recurrent_builder.h"
 #include "model/layers/attention.h"
 #include "model/layers/embedding.h"
 #include "model/layers/head.h"
 #include "model/layers/latent_attention.h"
 #include "model/layers/post_norm.h"
 #include "model/layers/residual.h"
+#include "model/layers/scaled.h"
 #include "model/layers/tiled.h"
 
 namespace braid::model {
@@ -68,6 +70,7 @@ class ModelBuilder {
       if (branch.post_norm)
         layer =
             std::make_unique<nn::PostNorm>(std::move(layer), weights_.norm(module, *branch.post_norm, config_.hidden));
+      if (branch.scale != 1) layer = std::make_unique<nn::Scaled>(std::move(layer), branch.scale);
       residual->branches.push_back({pre_norm, std::move(layer)});
     }
     model_.units.push_back(std::make_unique<nn::Block>(std::move(residual)));
@@ -94,6 +97,7 @@ class ModelBuilder {
       unit->token_rows = weights_.token_rows(kHeadModule, unit->projection.fused_weights[0].weight);
     }
     unit->projection.may_round = false;
+    unit->logit_divisor = config_.logit_divisor;
     unit->softcap = config_.logit_softcap;
     model_.units.push_back(std::move(unit));
   }
@@ -113,9 +117,11 @@ class ModelBuilder {
     layer->kv_heads = spec.kv_heads;
     layer->head_size = spec.head_size;
     layer->scores = spec.scores;
+    layer->has_output_gate = spec.has_output_gate;
+    const std::vector<int64_t> widths{spec.has_output_gate ? 2 * queries : queries, keys, keys};
     if (spec.rope) set_rope(*layer, spec.rope->frequencies);
     layer->qkv_projection =
-        weights_.linear(projections_of(module, spec.qkv_modules, {queries, keys, keys}), config_.hidden, spec.qkv_bias);
+        weights_.linear(projections_of(module, spec.qkv_modules, widths), config_.hidden, spec.qkv_bias);
     layer->out_projection = weights_.linear({{module + "." + spec.out_module, config_.hidden}}, queries, spec.out_bias);
     if (const std::optional<QkNormSpec>& norms = spec.qk_norm) {
       layer->q_norm = weights_.norm(module, norms->q, norms->across_heads ? queries : spec.head_size);
@@ -147,6 +153,10 @@ class ModelBuilder {
     layer->out_projection =
         weights_.linear({{module + ".o_proj", config_.hidden}}, spec.heads * sizes.value, spec.bias);
     return layer;
+  }
+
+  std::unique_ptr<nn::Layer> make_layer(const std::string& module, const auto& recurrent_spec) {
+    return build_recurrent(weights_, module, recurrent_spec);
   }
 
   std::unique_ptr<nn::Layer> make_layer(const std::string& module, const MlpSpec& spec) {
@@ -182,8 +192,10 @@ std::vector<std::string> linear_names(const ModelConfig& config) {
         names.insert(module.substr(module.rfind('.') + 1));
     }
   }
-  for (const ExpertMatrices& matrices : all_expert_matrices(config))
-    names.insert(matrices.projections.begin(), matrices.projections.end());
+  for (const ExpertMatrices& matrices : all_expert_matrices(config)) {
+    names.insert(matrices.targets.begin(), matrices.targets.end());
+    if (matrices.targets.empty()) names.erase("gate");
+  }
   return {names.begin(), names.end()};
 }
 

@@ -22,14 +22,19 @@ nn::Param GroupLayout::add_experts(TensorSpec matrices, Role role) {
   return param;
 }
 
-nn::Param GroupLayout::add_exact(TensorSpec tensor, bool updated_without_gradient) {
-  nn::Param param = add_to(Kind::exact, Role::frozen, {std::move(tensor)});
+nn::Param GroupLayout::add_exact(TensorSpec tensor, Role role) {
+  return add_to(Kind::exact, role, {std::move(tensor)});
+}
+
+nn::Param GroupLayout::add_buffer(TensorSpec tensor, bool updated_without_gradient) {
+  nn::Param param = add_to(Kind::buffer, Role::frozen, {std::move(tensor)});
   spec_.groups[param.group].updated_without_gradient = updated_without_gradient;
   return param;
 }
 
 nn::Param GroupLayout::add_to(Kind kind, Role role, std::vector<TensorSpec> fused) {
   const bool adapter = role == Role::adapter;
+  const bool is_exact = kind == Kind::exact || kind == Kind::buffer;
   const int unit = static_cast<int>(spec_.units.size()) - 1;
   const auto [entry, is_new] = groups_.try_emplace({kind, role, adapter ? strategy_.stage_of(unit) : unit},
                                                    static_cast<int>(spec_.groups.size()));
@@ -37,10 +42,10 @@ nn::Param GroupLayout::add_to(Kind kind, Role role, std::vector<TensorSpec> fuse
     spec_.groups.push_back(
         {.name = adapter ? "adapters" : spec_.units.back().name + (kind == Kind::experts ? " experts" : ""),
          .trainable = adapter || role == Role::trained,
-         .resident = adapter || kind == Kind::exact,
+         .resident = adapter || is_exact,
          .quant_type = role == Role::quantised ? quant_type_ : QuantType::none,
          .of_experts = kind == Kind::experts,
-         .exact = kind == Kind::exact});
+         .exact = is_exact});
   }
   GroupSpec& group = spec_.groups[entry->second];
   group.elements = round_up(group.elements, kGroupAlignment);

@@ -27,15 +27,17 @@ class GroupLayout {
 
   // Adds a tensor of [experts, outputs, inputs]. The Param covers one rank's experts, stacked along dimension 0.
   nn::Param add_experts(TensorSpec matrices, Role role);
-  // Adds a tensor that stays in fp32 and has no gradient, such as a router's bias.
-  nn::Param add_exact(TensorSpec tensor, bool updated_without_gradient);
+  // Adds a small tensor that layers get in fp32 under any precision, such as a decay rate.
+  nn::Param add_exact(TensorSpec tensor, Role role);
+  // The same for one that has no gradient, such as a router's bias.
+  nn::Param add_buffer(TensorSpec tensor, bool updated_without_gradient);
   // Lets the current unit use another unit's tensor.
   nn::Param share(const nn::Param& param);
 
   ModelSpec finish();
 
  private:
-  enum class Kind { plain, experts, exact };
+  enum class Kind { plain, experts, exact, buffer };
 
   nn::Param add_to(Kind kind, Role role, std::vector<TensorSpec> fused);
 

@@ -20,8 +20,12 @@ namespace {
 std::array<ExpertMatrices, 2> expert_matrices(const std::string& moe, const MoeSpec& spec, int64_t hidden) {
   const MlpSpec& expert = spec.expert;
   const int64_t experts = spec.rule.experts;
-  return {{{moe, moe + ".experts.gate_up_proj", {experts, 2 * expert.intermediate, hidden}, expert.gate_up_modules},
-           {moe, moe + ".experts.down_proj", {experts, hidden, expert.intermediate}, {expert.down_module}}}};
+  const auto matrices = [&](const char* name, const Shape& shape, const std::vector<std::string>& projections) {
+    return ExpertMatrices{moe, moe + ".experts." + name, shape, projections,
+                          spec.in_target_modules ? projections : std::vector<std::string>()};
+  };
+  return {matrices("gate_up_proj", {experts, 2 * expert.intermediate, hidden}, expert.gate_up_modules),
+          matrices("down_proj", {experts, hidden, expert.intermediate}, {expert.down_module})};
 }
 
 // Router and gate logits are cheap and sensitive to rounding, so they get no quantisation and no fp8, and are fp32.
@@ -39,15 +43,16 @@ nn::Router build_router(WeightBuilder& weights, const std::string& module, const
                     .projection = gate_linear(weights, module, spec.rule.experts),
                     .layer_index = index};
   if (spec.has_router_bias) {
-    router.bias = weights.layout.add_exact({module + kRouterBiasSuffix, TensorKind::bias, {spec.rule.experts}},
-                                           weights.role(module) == GroupLayout::Role::trained);
+    router.bias =
+        weights.layout.add_buffer({module + ".e_score_correction_bias", TensorKind::bias, {spec.rule.experts}},
+                                  weights.role(module) == GroupLayout::Role::trained);
   }
   return router;
 }
 
 nn::ExpertLinear::Adapter expert_adapter(GroupLayout& layout, const ExpertMatrices& matrices,
                                          const AdapterConfig& adapter, const std::string& prefix) {
-  const std::optional<LoraShape> lora = adapter.of_experts(matrices.name, matrices.projections);
+  const std::optional<LoraShape> lora = adapter.of_experts(matrices.name, matrices.targets);
   if (!lora) return {};
   if (adapter.is_dora()) refuse_more_than_plain_lora("DoRA", matrices.name);
   const Shape& shape = matrices.shape;
@@ -99,8 +104,7 @@ std::vector<ExpertMatrices> all_expert_matrices(const ModelConfig& config) {
 void refuse_dropout_on_experts(const AdapterConfig& adapter, const ModelConfig& config) {
   if (adapter.dropout() == 0) return;
   for (const ExpertMatrices& matrices : all_expert_matrices(config)) {
-    if (adapter.of_experts(matrices.name, matrices.projections))
-      refuse_more_than_plain_lora("lora_dropout", matrices.name);
+    if (adapter.of_experts(matrices.name, matrices.targets)) refuse_more_than_plain_lora("lora_dropout", matrices.name);
     if (const std::string router = matrices.moe + ".gate"; adapter.adapts(router))
       refuse_more_than_plain_lora("lora_dropout", router);
   }

@@ -4,14 +4,13 @@
 
 namespace braid::model {
 
-inline const std::string kRouterBiasSuffix = ".e_score_correction_bias";
-
 // One tensor that has a matrix for each expert, as transformers fuses them.
 struct ExpertMatrices {
   std::string moe;  // the MoE module, such as model.layers.0.mlp
   std::string name;
   Shape shape;                           // [experts, outputs, inputs]
   std::vector<std::string> projections;  // the projections that are fused along the outputs
+  std::vector<std::string> targets;      // the names by which target_modules can adapt it
 
   std::string module() const { return moe + ".experts"; }
 };

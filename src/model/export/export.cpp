@@ -98,7 +98,8 @@ void write_folder(const Pretrained& pretrained, const ExportRequest& request, st
     fs::rename(file, target);
   }
   checkpoint::fault_point("export moved");
-  request.card.write(request.folder, config_name == "adapter_config.json");
+  request.card.write(request.folder, config_name == "adapter_config.json",
+                     pretrained.config.architecture->text != nullptr);
   write_json(request.folder / config_name, config);
   written.forget_missing();
 }
@@ -247,7 +248,7 @@ class ExpertMerger {
       name_ = tensor.name;
       lora_b_ = pretrained_.stored.at(tensor.name + kLoraBSuffix).read_all().flatten(0, 1);
       const ExpertMatrices matrices = matrices_of(tensor, pretrained_.config);
-      scale_ = pretrained_.tuning.adapter->of_experts(matrices.name, matrices.projections)->scale;
+      scale_ = pretrained_.tuning.adapter->of_experts(matrices.name, matrices.targets)->scale;
     }
     const int64_t first_row = part.begin / tensor.shape[2];
     return weight.addmm_(lora_b_.narrow(0, first_row, part.shape[0]),
@@ -288,8 +289,14 @@ DType stored_dtype(const Pretrained& pretrained) {
   const ModelSource& source = pretrained.source;
   if (!source.checkpoint.empty())
     return export_type(source.run.at("options").at("save_dtype").get<std::string>(), precision_of_run(source));
+  std::set<std::string> always_fp32;
+  for (const GroupSpec& group : pretrained.model.spec.groups) {
+    for (const TensorSpec& tensor : group.tensors) {
+      if (group.exact) always_fp32.insert(tensor.name);
+    }
+  }
   const bool all_bf16 = std::ranges::all_of(pretrained.stored, [&](const auto& entry) {
-    return entry.second.dtype() == DType::bf16 || entry.first.ends_with(kRouterBiasSuffix) ||
+    return entry.second.dtype() == DType::bf16 || always_fp32.contains(entry.first) ||
            (source.has_adapter() && !pretrained.adapter_keys.contains(entry.first));
   });
   return all_bf16 ? DType::bf16 : DType::f32;

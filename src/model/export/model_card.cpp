@@ -89,18 +89,31 @@ bool has_chat_template(const Path& folder) {
 }
 
 // Python that loads the export in `folder` and, if it has a tokenizer, answers a prompt.
-std::string usage_of(const Path& folder, bool of_adapter) {
+std::string usage_of(const Path& folder, bool of_adapter, bool is_wrapper) {
   const bool has_tokenizer = std::filesystem::exists(folder / "tokenizer.json");
-  std::string code = of_adapter ? "from peft import AutoPeftModelForCausalLM\n" : "";
-  std::set<std::string_view> imports{of_adapter ? "GenerationConfig" : "AutoModelForCausalLM"};
+  // The classes for causal LMs may load only a wrapper's text model, whose modules an adapter's names would not match.
+  const char* auto_class = is_wrapper ? "AutoModelForImageTextToText" : "AutoModelForCausalLM";
+  std::set<std::string_view> imports;
+  if (!of_adapter || is_wrapper) imports.insert(auto_class);
+  if (of_adapter) imports.insert("GenerationConfig");
   if (has_tokenizer) imports.insert("AutoTokenizer");
+  std::string code;
+  if (of_adapter)
+    code = is_wrapper ? "from peft import PeftConfig, PeftModel\n" : "from peft import AutoPeftModelForCausalLM\n";
   code +=
       fmt::format("from transformers import {}\n\nname = \"THIS FOLDER OR REPOSITORY\"\n", fmt::join(imports, ", "));
-  code += of_adapter ? R"(model = AutoPeftModelForCausalLM.from_pretrained(name)
-# PEFT would take the base's stop tokens, and these include the ones that training added.
-model.generation_config = GenerationConfig.from_pretrained(name)
+  if (!of_adapter) {
+    code += fmt::format("model = {}.from_pretrained(name)\n", auto_class);
+  } else {
+    code += is_wrapper ? R"(adapter = PeftConfig.from_pretrained(name)
+base = AutoModelForImageTextToText.from_pretrained(adapter.base_model_name_or_path, revision=adapter.revision)
+model = PeftModel.from_pretrained(base, name)
 )"
-                     : "model = AutoModelForCausalLM.from_pretrained(name)\n";
+                       : "model = AutoPeftModelForCausalLM.from_pretrained(name)\n";
+    code += R"(# PEFT would take the base's stop tokens, and these include the ones that training added.
+model.generation_config = GenerationConfig.from_pretrained(name)
+)";
+  }
   if (!has_tokenizer) return code;
   code += "tokenizer = AutoTokenizer.from_pretrained(name)\n\n";
   code += has_chat_template(folder) ? R"(messages = [{"role": "user", "content": "Hello!"}]
@@ -133,7 +146,7 @@ void ModelCard::remove_from(const Path& folder) {
   if (is_own_card(folder / kCardFile)) std::filesystem::remove(folder / kCardFile);
 }
 
-void ModelCard::write(const Path& folder, bool of_adapter) const {
+void ModelCard::write(const Path& folder, bool of_adapter, bool is_wrapper) const {
   const Path path = folder / kCardFile;
   if (std::filesystem::exists(path) && !is_own_card(path)) {
     log::warn("there is no model card, because the folder has a {} that Braid did not write", kCardFile);
@@ -165,7 +178,7 @@ The licences and limits of the base model and the data hold for it too.
                         front_matter(*this, of_adapter), kCardMark, of_adapter ? "A LoRA adapter" : "A language model",
                         options.is_null() ? "Braid wrote it from this model, which came with no record of its training:"
                                           : origin,
-                        settings_of(*this), usage_of(folder, of_adapter)));
+                        settings_of(*this), usage_of(folder, of_adapter, is_wrapper)));
 }
 
 }  // namespace braid::model

@@ -14,7 +14,7 @@ struct ModelCard {
   // Builds the card from the source's checkpoint, or from the run whose folder holds the source.
   static ModelCard of_stored(const ModelSource& source);
 
-  void write(const Path& folder, bool of_adapter) const;
+  void write(const Path& folder, bool of_adapter, bool is_wrapper) const;
   static void remove_from(const Path& folder);
 };
 

@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "model/architectures/read_config.h"
+#include "model/gguf/recurrent.h"
 
 namespace braid::gguf {
 namespace {
@@ -32,9 +33,12 @@ class KeyWriter {
   }
 
   void write() {
+    if (layers_.empty()) config_.refuse("layer_types", "the export as GGUF needs at least one attention layer");
     check_what_llama_cpp_assumes();
     write_sizes();
-    write_rope();
+    if (layers_.front()->rope) write_rope();
+    if (target_.map.is_hybrid) write_hybrid_layers();
+    if (target_.map.reads_scales) write_scales();
     write_context();
     if (target_.map.sliding_period > 0) write_sliding_layers();
   }
@@ -59,6 +63,7 @@ class KeyWriter {
       config_.refuse(config_.find("hidden_activation") != nullptr ? "hidden_activation" : "hidden_act",
                      fmt::format("llama.cpp's {} always uses {}", name(), map.gelu ? "GELU" : "SiLU"));
     }
+    if (map.reads_scales) return;
     const AttentionSpec& attention = *layers_.front();
     const double scale = map.score_scale > 0 ? map.score_scale : 1 / std::sqrt(attention.head_size);
     if (std::abs(scale * attention.scores.divisor_for(attention.head_size) - 1) > 1e-6) {
@@ -87,6 +92,11 @@ class KeyWriter {
     const RopeFrequencies& frequencies = rope.frequencies;
     set_count("rope.dimension_count", frequencies.rotated_size());
     set_number("rope.freq_base", rope.theta);
+    if (target_.map.has_three_position_axes) {
+      // The axes take the frequencies in turn. In text they are equal, so the split does not affect the result.
+      const auto pairs = static_cast<int32_t>(frequencies.rotated_size() / 2);
+      set("rope.dimension_sections", std::vector{(pairs + 2) / 3, (pairs + 1) / 3, pairs / 3, 0});
+    }
     double own_gain = 1;  // the attention factor that llama.cpp applies by itself
     if (rope.type == RopeType::linear) {
       set("rope.scaling.type", std::string("linear"));
@@ -117,7 +127,7 @@ class KeyWriter {
 
   // Where llama.cpp ignores the sliding window, that makes no difference as long as the context fits in the window.
   void write_context() {
-    const RopeSpec& rope = main_rope();
+    const RopeSpec rope = layers_.front()->rope ? main_rope() : RopeSpec();
     auto context = static_cast<double>(config_.count("max_position_embeddings"));
     if (rope.type == RopeType::yarn) context = std::max(context, rope.original_context * rope.factor);
     if (target_.map.sliding_period == 0 && window_ > 0 && window_ < as_count(context)) {
@@ -126,6 +136,35 @@ class KeyWriter {
       context = static_cast<double>(window_);
     }
     set_count("context_length", context);
+  }
+
+  void write_hybrid_layers() {
+    const Metadata keys = recurrent_keys(model_);
+    if (keys.empty()) config_.refuse("layer_types", fmt::format("llama.cpp's {} needs a recurrent layer", name()));
+    for (const auto& [key, value] : keys) set(key, value);
+    const int64_t period = target_.map.attention_period;
+    std::vector<int32_t> kv_heads;
+    for (const model::BlockSpec& block : model_.blocks) {
+      const auto* attention = std::get_if<AttentionSpec>(&block[0].layer);
+      kv_heads.push_back(attention != nullptr ? static_cast<int32_t>(attention->kv_heads) : 0);
+      if (period > 0 && (attention != nullptr) != (std::ssize(kv_heads) % period == 0))
+        config_.refuse("layer_types", fmt::format("llama.cpp's {} needs attention at a fixed interval", name()));
+    }
+    if (period > 0) {
+      set_count("full_attention_interval", period);
+    } else {
+      set("attention.head_count_kv", kv_heads);
+    }
+  }
+
+  void write_scales() {
+    const AttentionSpec& attention = *layers_.front();
+    set_number("embedding_scale", model_.embedding_scale);
+    set_number("attention.scale", attention.scores.scale_for(attention.head_size));
+    set_number("residual_scale", model_.blocks[0][0].scale);
+    set_number("logit_scale", model_.logit_divisor);
+    // llama.cpp's Granite takes this key to say whether there is any RoPE.
+    set("rope.scaling.finetuned", attention.rope.has_value());
   }
 
   void write_sliding_layers() {
@@ -156,7 +195,7 @@ TargetArchitecture target_architecture(const model::Pretrained& pretrained) {
   model::ConfigReader config(text_config, pretrained.source.base / "config.json");
   const model::Architecture& architecture = pretrained.config.architecture->text_architecture();
   if (architecture.gguf == nullptr) config.refuse("model_type", "its export as GGUF is not implemented");
-  if (!pretrained.config.architecture->towers.empty()) log::note("The GGUF file holds only the text model.");
+  if (!pretrained.towers.empty()) log::note("The GGUF file holds only the text model.");
 
   TargetArchitecture target{.map = architecture.gguf(config, pretrained.config)};
   target.metadata["general.architecture"] = target.map.architecture;

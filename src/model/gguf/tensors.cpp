@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "model/export/export.h"
+#include "model/gguf/recurrent.h"
 
 namespace braid::gguf {
 namespace {
@@ -19,23 +20,29 @@ const std::map<std::string, std::string> kBlockModules{
     {"mlp.down_proj", "ffn_down"},
 };
 
-// For example, model.layers.3.mlp.up_proj.bias becomes blk.3.ffn_up.bias.
-std::string name_in_file(const TensorSpec& tensor, const model::ModelConfig& config, const model::GgufMap& map) {
+// For example, model.layers.3.mlp.up_proj.bias becomes blk.3.ffn_up.bias. A tensor that llama.cpp stores in halves has
+// two names.
+std::vector<std::string> names_in_file(const TensorSpec& tensor, const model::ModelConfig& config,
+                                       const model::GgufMap& map) {
   const std::string module = tensor.module();
   const std::string suffix = tensor.name.substr(module.size());
-  if (tensor.kind == TensorKind::embedding) return "token_embd" + suffix;
-  if (module == model::kHeadModule) return "output" + suffix;
+  if (tensor.kind == TensorKind::embedding) return {"token_embd" + suffix};
+  if (module == model::kHeadModule) return {"output" + suffix};
   const std::string blocks = config.body_module + ".layers.";
-  if (!module.starts_with(blocks)) return "output_norm" + suffix;
+  if (!module.starts_with(blocks)) return {map.final_norm + suffix};
 
   const size_t end_of_number = module.find('.', blocks.size());
+  const std::string block = "blk." + module.substr(blocks.size(), end_of_number - blocks.size()) + ".";
+  if (const std::optional<std::string> name = scan_weight_name(tensor)) return {block + *name};
   const std::string in_block = module.substr(end_of_number + 1);
   const std::map<std::string, std::string>& names = map.modules.contains(in_block) ? map.modules : kBlockModules;
   if (!names.contains(in_block))
     throw std::logic_error(
         fmt::format("internal error: the GgufMap of {} has no name for {}", map.architecture, in_block));
-  return fmt::format("blk.{}.{}{}", module.substr(blocks.size(), end_of_number - blocks.size()), names.at(in_block),
-                     suffix);
+  const std::string& name = names.at(in_block);
+  const size_t plus = name.find('+');
+  if (plus == std::string::npos) return {block + name + suffix};
+  return {block + name.substr(0, plus) + suffix, block + name.substr(plus + 1) + suffix};
 }
 
 bool feeds_rope(std::string_view name) {
@@ -56,31 +63,37 @@ void check_range(const model::Pretrained& pretrained, const std::string& name, c
                    kBf16.holds(largest) ? kBf16.name : kF32.name);
 }
 
-FileTensor file_tensor(const model::Pretrained& pretrained, const TensorSpec& tensor, const TensorType& type,
-                       DType exported_as, const model::GgufMap& map) {
-  const bool interleave = map.interleaves_rope && feeds_rope(tensor.name);
-  const auto produce = [&pretrained, &tensor, &type, exported_as, interleave](const RowSink& sink) {
-    Tensor values = model::whole_model_tensor(pretrained, tensor.name, exported_as);
-    if (interleave)
-      values = with_halves_interleaved(values, pretrained.config.first<model::AttentionSpec>()->head_size);
-    // llama.cpp's norms have no offset.
-    const double offset = pretrained.config.final_norm.offset;
-    if (tensor.kind == TensorKind::norm && offset != 0) values.add_(offset);
-    const std::span<const float> rows(values.const_data_ptr<float>(), values.numel());
-    check_range(pretrained, tensor.name, type, largest_magnitude(rows));
-    sink(rows);
-  };
-  return {name_in_file(tensor, pretrained.config, map), tensor.shape, &type, produce};
+// llama.cpp has only GEMMs and lookups for other types than fp32, and a block cannot span two rows.
+const TensorType* type_for(const TensorSpec& tensor, const TensorType* asked) {
+  if (tensor.kind != TensorKind::linear && tensor.kind != TensorKind::embedding) return &kF32;
+  return tensor.shape.back() % asked->block_values == 0 ? asked : &kF16;
 }
 
-// llama.cpp adds and multiplies vectors in fp32 only, and a block cannot span two rows.
-const TensorType* type_for(const Shape& shape, const TensorType* asked) {
-  if (shape.size() == 1) return &kF32;
-  return shape.back() % asked->block_values == 0 ? asked : &kF16;
+void add_file_tensors(std::vector<FileTensor>& tensors, const model::Pretrained& pretrained, const TensorSpec& tensor,
+                      const TensorType& type, DType exported_as, const model::GgufMap& map) {
+  const model::ModelConfig& config = pretrained.config;
+  const bool interleave = map.interleaves_rope && feeds_rope(tensor.name);
+  const std::vector<std::string> names = names_in_file(tensor, config, map);
+  const int64_t parts = std::ssize(names);
+  Shape shape = shape_in_file(tensor, config);
+  shape[0] /= parts;
+  for (int64_t part = 0; part < parts; ++part) {
+    const auto produce = [=, &pretrained, &config, &tensor, &type](const RowSink& sink) {
+      Tensor values = values_in_file(tensor, config, model::whole_model_tensor(pretrained, tensor.name, exported_as));
+      if (interleave) values = with_halves_interleaved(values, config.first<model::AttentionSpec>()->head_size);
+      // llama.cpp's norms have no offset. A norm's offset is what its initial weight lacks of 1.
+      if (tensor.kind == TensorKind::norm && tensor.init.scale != 1) values.add_(1 - tensor.init.scale);
+      values = values.chunk(parts)[part];
+      const std::span<const float> rows(values.const_data_ptr<float>(), values.numel());
+      check_range(pretrained, tensor.name, type, largest_magnitude(rows));
+      sink(rows);
+    };
+    tensors.push_back({names[part], shape, &type, produce});
+  }
 }
 
 void warn_of_other_types(const std::vector<FileTensor>& tensors, const TensorType& asked) {
-  const auto differs = [&](const FileTensor& tensor) { return tensor.shape.size() > 1 && tensor.type != &asked; };
+  const auto differs = [&](const FileTensor& tensor) { return tensor.type != &kF32 && tensor.type != &asked; };
   const auto first = std::ranges::find_if(tensors, differs);
   if (first == tensors.end()) return;
   log::warn("{} needs a multiple of {} columns, so {} matrices are {}, such as {} with {}", asked.name,
@@ -100,7 +113,8 @@ std::vector<FileTensor> file_tensors(const model::Pretrained& pretrained, const 
   for (const GroupSpec& group : pretrained.model.spec.groups) {
     for (const TensorSpec& tensor : group.tensors) {
       if (tensor.is_only_in_adapter()) continue;
-      tensors.push_back(file_tensor(pretrained, tensor, *type_for(tensor.shape, &type), exported_as, target.map));
+      add_file_tensors(tensors, pretrained, tensor, *type_for(tensor, &type), group.exact ? DType::f32 : exported_as,
+                       target.map);
     }
   }
   warn_of_other_types(tensors, type);

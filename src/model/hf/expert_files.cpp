@@ -62,7 +62,7 @@ ExpertMatrices matrices_named(const std::string& name, const ModelConfig& config
 // PEFT wraps the experts' module once for each adapted parameter, and down_proj is the outer wrapper.
 std::string module_in_peft(const ExpertMatrices& matrices, const ModelConfig& config, const AdapterConfig& adapter) {
   const ExpertMatrices down = matrices_named(matrices.module() + ".down_proj", config);
-  const bool is_inner = matrices.name != down.name && adapter.of_experts(down.name, down.projections);
+  const bool is_inner = matrices.name != down.name && adapter.of_experts(down.name, down.targets);
   return matrices.module() + (is_inner ? ".base_layer" : "");
 }
 
@@ -110,7 +110,7 @@ void fuse_expert_weights(checkpoint::StoredTensors& stored, const ModelConfig& c
 void fuse_expert_adapters(checkpoint::StoredTensors& stored, const ModelConfig& config, const AdapterConfig& adapter) {
   fuse_expert_weights(stored, config);
   for (const ExpertMatrices& matrices : all_expert_matrices(config)) {
-    const std::optional<LoraShape> lora = adapter.of_experts(matrices.name, matrices.projections);
+    const std::optional<LoraShape> lora = adapter.of_experts(matrices.name, matrices.targets);
     if (!lora) continue;
     const std::string module = module_in_peft(matrices, config, adapter);
     for (const std::string& half : {kLoraASuffix, kLoraBSuffix})

@@ -22,7 +22,9 @@ void rename_to_modules(checkpoint::StoredTensors& stored, const Architecture& ar
 }
 
 std::string name_in_files(std::string name, const Architecture& architecture) {
-  for (const Rename& rename : architecture.renames) replace_part(name, rename.in_modules, rename.in_files);
+  for (const Rename& rename : architecture.renames) {
+    if (rename.is_exported) replace_part(name, rename.in_modules, rename.in_files);
+  }
   return name;
 }
 

@@ -1,5 +1,6 @@
 #include "model/layers/attention.h"
 
+#include "backend/ops/glu.h"
 #include "backend/ops/rows.h"
 
 namespace braid::nn {
@@ -19,26 +20,49 @@ Tensor as_norm_rows(const Pass& pass, const RmsNorm& norm, const Tensor& heads) 
 }  // namespace
 
 Tensor Attention::forward(const Pass& pass, const Tensor& x) const {
-  ops::Qkv qkv = split(qkv_projection.forward(pass.with_only_saving(false), x));
+  ops::Context& context = pass.context;
+  auto [qkv, gates] = split(qkv_projection.forward(pass.with_only_saving(false), x));
+  // Kernels need a token's heads side by side. With all four parts copied, the projection need not be kept.
+  for (Tensor* part : {&qkv.q, &qkv.k, &qkv.v, &gates}) {
+    if (has_output_gate) *part = ops::cloned(context, *part);
+  }
   qkv.q = normalise_and_rotate(pass, q_norm, qkv.q);
   qkv.k = normalise_and_rotate(pass, k_norm, qkv.k);
-  return out_projection.forward(pass, mix(pass, qkv).flatten(1));
+  const Tensor mixed = mix(pass, qkv).flatten(1);
+  if (!has_output_gate) return out_projection.forward(pass, mixed);
+  pass.saved.push("ungated output", mixed);
+  pass.saved.push("output gates", gates);
+  return out_projection.forward(pass, ops::gated_product(context, Gate::sigmoid, gates.flatten(1), mixed));
 }
 
 Tensor Attention::backward(const Pass& pass, const Tensor& gradient) const {
-  const Tensor out_gradient = out_projection.backward(pass, gradient).unflatten(1, {query_heads, head_size});
-  const Tensor fused_gradient = pass.context.activations({gradient.size(0), qkv_projection.outputs});
-  const ops::Qkv gradients = split(fused_gradient);
-  mix_backward(pass, out_gradient, gradients);
+  ops::Context& context = pass.context;
+  const Tensor out_gradient = out_projection.backward(pass, gradient);
+  const Tensor fused_gradient = context.activations({gradient.size(0), qkv_projection.outputs});
+  const auto [in_fused, gates_in_fused] = split(fused_gradient);
+  ops::Qkv gradients = in_fused;
+  if (has_output_gate) {
+    gradients.q = context.activations(in_fused.q.sizes());
+    const Tensor gates = pass.saved.pop("output gates");
+    // The gates' gradient passes through the queries' buffer, which is still free.
+    ops::gated_product_backward(context, Gate::sigmoid, out_gradient, gates.flatten(1),
+                                pass.saved.pop("ungated output"), gradients.q.flatten(1), out_gradient);
+    ops::copy(context, gradients.q, gates_in_fused);
+  }
+  mix_backward(pass, out_gradient.unflatten(1, {query_heads, head_size}), gradients);
   normalise_and_rotate_backward(pass, k_norm, gradients.k);
   normalise_and_rotate_backward(pass, q_norm, gradients.q);
+  if (has_output_gate) ops::copy(context, gradients.q, in_fused.q);
   return qkv_projection.backward(pass, fused_gradient);
 }
 
-ops::Qkv Attention::split(const Tensor& fused) const {
-  const Tensor heads = fused.view({fused.size(0), query_heads + 2 * kv_heads, head_size});
-  const std::vector<Tensor> parts = heads.split_with_sizes({query_heads, kv_heads, kv_heads}, 1);
-  return {parts[0], parts[1], parts[2]};
+std::pair<ops::Qkv, Tensor> Attention::split(const Tensor& fused) const {
+  const int64_t first_heads = has_output_gate ? 2 * query_heads : query_heads;
+  const Tensor heads = fused.view({fused.size(0), first_heads + 2 * kv_heads, head_size});
+  const std::vector<Tensor> parts = heads.split_with_sizes({first_heads, kv_heads, kv_heads}, 1);
+  if (!has_output_gate) return {{parts[0], parts[1], parts[2]}, {}};
+  const Tensor pairs = parts[0].unflatten(1, {query_heads, 2});
+  return {{pairs.select(2, 0), parts[1], parts[2]}, pairs.select(2, 1)};
 }
 
 // The RoPE kernel can normalise in the same pass, if both cover exactly one head.

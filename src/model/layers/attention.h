@@ -17,9 +17,12 @@ class Attention final : public AttentionMixer {
   // Absent in most models. A norm covers one head or all of a token's heads, according to the size of its weight.
   RmsNorm q_norm;
   RmsNorm k_norm;
+  // Whether the projection gives each query head a gate after it, whose sigmoid multiplies the head's output.
+  bool has_output_gate = false;
 
  private:
-  ops::Qkv split(const Tensor& fused) const;
+  // Returns views of the projection's q, k and v, and of its gates if it has any.
+  std::pair<ops::Qkv, Tensor> split(const Tensor& fused) const;
   bool is_fused_with_rope(const Pass& pass, const RmsNorm& norm) const;
   Tensor normalise_and_rotate(const Pass& pass, const RmsNorm& norm, const Tensor& heads) const;
   // Overwrites `gradient`.

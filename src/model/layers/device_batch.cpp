@@ -109,6 +109,7 @@ DeviceBatch::DeviceBatch(ops::Context& context, const Batch& batch, comm::Comm& 
   for (const Segment& segment : batch.segments) {
     spans.push_back({segment.begin, segment.length, std::ssize(attended), segment.first_position + segment.length});
     prefixes.push_back(segment.prefix);
+    recurrent_spans.push_back({segment.begin, segment.length, segment.prefix, segment.state_from, segment.state_to});
     if (segment.prefix >= 0) attend_to(batch.segments[segment.prefix]);
     attend_to(segment);
   }

@@ -45,7 +45,7 @@ struct RoutedSizes {
 };
 
 // The device-side form of a Batch, built once per micro-batch. A row is one token. The tensors cover only this
-// sequence-parallel rank's tokens, except those for attention, which cover all.
+// sequence-parallel rank's tokens, except those for mixers, which cover all.
 struct DeviceBatch {
   // `noise` is the step's key for dropout. Without one there is no dropout.
   DeviceBatch(ops::Context& context, const Batch& batch, comm::Comm& sequence_ranks,
@@ -61,6 +61,7 @@ struct DeviceBatch {
   int64_t rows;
   std::vector<ops::AttentionSpan> spans;
   std::vector<int64_t> prefixes;  // each span's Segment::prefix
+  std::vector<kernels::RecurrentSpan> recurrent_spans;
   Tensor tokens;
   std::vector<Tensor> cos_sin;  // for each of the model's RoPE tables
   Tensor scored_rows;

@@ -40,8 +40,8 @@ Tensor filtered_backward(const Pass& pass, const Linear& projection, const Tenso
 }
 
 // The projection is linear, so scaling the hidden states scales the logits, and touches far fewer values.
-void divide_by_temperature(const Pass& pass, const Tensor& rows) {
-  if (pass.scoring.temperature != 1) ops::scale(pass.context, rows, 1 / pass.scoring.temperature);
+void divide_logits(const Pass& pass, const Tensor& rows, double divisor) {
+  if (divisor != 1) ops::scale(pass.context, rows, 1 / divisor);
 }
 
 // Gathers the log-probs of all sequence-parallel ranks with an all-reduce. It is exact, since the other ranks add
@@ -146,11 +146,12 @@ NamedTensors Head::forward(const Pass& pass, const NamedTensors& inputs) const {
   const Tensor& x = inputs.at(kHiddenStates);
   const Tensor hidden = norm.forward(pass, ops::gather_rows(pass.context, x, pass.batch.scored_rows));
   if (pass.mode == Mode::decode) {
+    divide_logits(pass, hidden, logit_divisor);
     Pass on_scored = pass;
     on_scored.adapter_runs = pass.batch.scored_adapter_runs;
     return {{kModelOutput, logits_of(on_scored, projection, hidden, 0)}};
   }
-  divide_by_temperature(pass, hidden);
+  divide_logits(pass, hidden, logit_divisor * pass.scoring.temperature);
   if (pass.mode == Mode::train) {
     pass.saved.push("head input", hidden);
     return {};
@@ -174,7 +175,7 @@ NamedTensors Head::backward(const Pass& pass, const NamedTensors& /*gradients*/)
     ops::copy(pass.context, tile_backward(tile_pass, tile(hidden), tile(pass.batch.targets), labels),
               tile(hidden_gradient));
   }
-  divide_by_temperature(pass, hidden_gradient);
+  divide_logits(pass, hidden_gradient, logit_divisor * pass.scoring.temperature);
   const Tensor x_gradient = pass.context.activations({pass.batch.rows, hidden.size(1)});
   ops::scatter_rows(pass.context, norm.backward(pass, hidden_gradient), pass.batch.scored_rows, {x_gradient});
   return {{kHiddenStates, x_gradient}};

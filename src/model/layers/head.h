@@ -18,6 +18,7 @@ struct Head final : Unit {
   RmsNorm norm;
   Linear projection;
   TokenRows token_rows;
+  double logit_divisor = 1;
   double softcap = 0;  // if not 0, a logit becomes softcap * tanh(logit / softcap)
 
   NamedTensors forward(const Pass& pass, const NamedTensors& inputs) const override;

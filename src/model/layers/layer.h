@@ -15,8 +15,8 @@ class Layer;
 
 // What the mixers' caches have room for.
 struct CacheCapacity {
-  int64_t pages = 0;  // of kPageTokens tokens each, including the scratch page
-  int64_t sequences = 0;
+  int64_t pages = 0;   // of kPageTokens tokens each, including the scratch page
+  int64_t states = 0;  // slots for recurrent states
 };
 
 // The state that layers keep between generation passes, such as the KV cache. Each layer defines its own entry.

@@ -1,5 +1,6 @@
 #include "model/layers/params.h"
 
+#include "backend/ops/rows.h"
 #include "base/error.h"
 
 namespace braid::nn {
@@ -9,6 +10,7 @@ Tensor view_of(const Param& param, const Tensor& flat) {
   if (param.quant_type != QuantType::none)
     return flat.narrow(0, quantized_bytes(param.quant_type, param.offset),
                        quantized_bytes(param.quant_type, element_count(param.shape)));
+  if (param.shape.size() > 2) return flat.narrow(0, param.offset, element_count(param.shape)).view(param.shape);
   // A single as_strided call, since decoding one token makes hundreds of these views.
   const int64_t strides[] = {param.shape.back(), 1};
   return flat.as_strided(param.shape, at::IntArrayRef(strides).slice(2 - param.shape.size()),
@@ -51,6 +53,12 @@ ops::Destination Params::gradient(const Param& param) {
   expect(group != gradients_.end(), "gradients are written only where the program says so");
   const bool first_write = written_.emplace(param.group, param.offset).second;
   return {view_of(param, group->second.tensor), group->second.accumulate || !first_write};
+}
+
+Tensor Params::gradient_sums(ops::Context& context, const Param& param) {
+  const ops::Destination destination = gradient(param);
+  if (destination && !destination.accumulate) ops::clear(context, destination.tensor);
+  return destination.tensor;
 }
 
 }  // namespace braid::nn

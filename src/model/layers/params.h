@@ -41,6 +41,8 @@ class Params {
   // Returns where to write the gradient, or an empty destination for an absent or frozen param. The caller must write
   // to it, because the first call for a buffer overwrites and all later ones accumulate.
   ops::Destination gradient(const Param& param);
+  // The same for a caller that only adds, and perhaps to a part. The first call for a buffer clears it.
+  Tensor gradient_sums(ops::Context& context, const Param& param);
 
  private:
   std::map<int, Tensor> weights_;

@@ -2,8 +2,7 @@
 
 #include "model/layers/layer.h"
 
-// Ulysses sequence parallelism. Each rank has some tokens of every head, and attention needs all tokens of some heads,
-// so an all-to-all runs before it and after it. These take and return this rank's tokens, and otherwise match attend
+// Attention under Ulysses sequence parallelism. These take and return this rank's tokens, and otherwise match attend
 // and attend_backward.
 namespace braid::nn {
 

@@ -12,6 +12,7 @@ namespace braid::model {
 struct Rename {
   std::string in_files;
   std::string in_modules;
+  bool is_exported = true;  // if false, files may have either spelling, and an export has the modules'
 };
 
 // One model_type of transformers.

@@ -8,6 +8,7 @@ namespace braid::model {
 namespace {
 
 constexpr int64_t kMaxLayers = 4096;
+constexpr int64_t kMaxConvTaps = 256;
 constexpr int64_t kMaxHeadSize = 4096;
 
 // A negative id counts from the end, as an index into torch's Embedding does.
@@ -84,8 +85,36 @@ std::vector<AttentionSpec> read_layer_types(ConfigReader& config, const ModelCon
   return layers;
 }
 
-MlpSpec read_mlp(ConfigReader& config, const char* activation_key) {
-  return {.intermediate = config.count("intermediate_size"), .activation = read_activation(config, activation_key)};
+std::vector<bool> read_recurrent_layers(ConfigReader& config, const ModelConfig& model,
+                                        std::initializer_list<std::string_view> recurrent,
+                                        const std::function<bool(int64_t)>& by_default) {
+  const std::vector<std::string> types = config.texts("layer_types");
+  if (!types.empty() && std::ssize(types) != model.layers())
+    config.refuse("layer_types", "it must have one entry for each layer");
+  std::vector<bool> is_recurrent(model.layers());
+  for (int64_t layer = 0; layer < model.layers(); ++layer) {
+    is_recurrent[layer] = types.empty() ? by_default(layer) : std::ranges::count(recurrent, types[layer]) > 0;
+    if (types.empty() || is_recurrent[layer] || types[layer] == "full_attention" || types[layer] == "attention")
+      continue;
+    config.refuse("layer_types", fmt::format("only full_attention and {} are implemented", *recurrent.begin()));
+  }
+  return is_recurrent;
+}
+
+void refuse_step_limits(ConfigReader& config) {
+  // This is how transformers writes an infinity.
+  const Json infinity{{"__float__", "Infinity"}};
+  config.refuse_unless("time_step_limit", Json::array({0, infinity}));
+}
+
+int64_t read_conv_taps(ConfigReader& config, const char* key, int64_t fallback) {
+  const int64_t taps = config.count(key, fallback, 2);
+  if (taps > kMaxConvTaps) config.refuse(key, fmt::format("the limit is {}", kMaxConvTaps));
+  return taps;
+}
+
+MlpSpec read_mlp(ConfigReader& config, const char* activation_key, const char* size_key) {
+  return {.intermediate = config.count(size_key), .activation = read_activation(config, activation_key)};
 }
 
 void read_training_noise(ConfigReader& config, ModelConfig& model, const char* key) {

@@ -22,7 +22,20 @@ AttentionSpec read_attention_with_bias(ConfigReader& config, const ModelConfig& 
 std::vector<AttentionSpec> read_layer_types(ConfigReader& config, const ModelConfig& model, const AttentionSpec& full,
                                             int64_t window, const std::function<bool(int64_t)>& slides_by_default);
 
-MlpSpec read_mlp(ConfigReader& config, const char* activation_key = "hidden_act");
+// Returns whether layer_types gives each layer one of the `recurrent` types, and not attention. Without that field,
+// `by_default` decides.
+std::vector<bool> read_recurrent_layers(ConfigReader& config, const ModelConfig& model,
+                                        std::initializer_list<std::string_view> recurrent,
+                                        const std::function<bool(int64_t)>& by_default);
+
+// Throws unless Mamba-2's time_step_limit is the usual one, from 0 to infinity.
+void refuse_step_limits(ConfigReader& config);
+
+// Reads the length of a causal convolution.
+int64_t read_conv_taps(ConfigReader& config, const char* key, int64_t fallback);
+
+MlpSpec read_mlp(ConfigReader& config, const char* activation_key = "hidden_act",
+                 const char* size_key = "intermediate_size");
 
 // Reads a dropout probability that Braid does not apply. A model that has one can be run, and not trained.
 void read_training_noise(ConfigReader& config, ModelConfig& model, const char* key);

@@ -10,8 +10,9 @@ namespace braid::model {
 struct GgufMap {
   std::string architecture;
   // llama.cpp's names for a block's modules, such as {"mlp.up_proj", "ffn_up"}, where they are not the same as in
-  // Llama.
+  // Llama. A module that is two of llama.cpp's has both names, as in "ffn_gate+ffn_up".
   std::map<std::string, std::string> modules{};
+  std::string final_norm = "output_norm";
   // Whether llama.cpp's RoPE rotates adjacent elements of a head together. transformers pairs the two halves.
   bool interleaves_rope = false;
   // Whether llama.cpp reads a tensor of RoPE frequency divisors, which can express any scaling.
@@ -19,6 +20,12 @@ struct GgufMap {
   // llama.cpp makes the last of each so many layers a full one, and gives the others the sliding window and an
   // unscaled RoPE, whose base only some architectures read. If 0, it ignores the window.
   int64_t sliding_period = 0;
+  bool is_hybrid = false;  // it has both attention and recurrent layers
+  // In a hybrid model, llama.cpp makes the last of each so many layers attention. If 0, it reads a list.
+  int64_t attention_period = 0;
+  bool has_three_position_axes = false;
+  // Whether llama.cpp reads the constants that scale the embedding, the scores, the branches and the logits.
+  bool reads_scales = false;
   // What llama.cpp computes, whatever the file says. A model that differs is refused.
   bool gelu = false;
   double score_scale = 0;  // 0 for 1 / sqrt(head size)

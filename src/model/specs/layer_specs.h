@@ -51,6 +51,7 @@ struct AttentionSpec {
   AttentionScores scores{};  // the sliding window, the scale and the softcap
   std::optional<RopeSpec> rope{};
   std::optional<QkNormSpec> qk_norm{};
+  bool has_output_gate = false;  // q_proj gives each head a gate too, whose sigmoid multiplies the head's output
   bool qkv_bias = false;
   bool out_bias = false;
   std::vector<std::string> qkv_modules{"q_proj", "k_proj", "v_proj"};  // or one module that holds all three
@@ -87,6 +88,51 @@ struct LatentAttentionSpec {
   bool operator==(const LatentAttentionSpec&) const = default;
 };
 
+// The heads of a scan. Neighbouring value heads share a key head, which has the queries too.
+struct ScanSizes {
+  int64_t key_heads = 0;
+  int64_t value_heads = 0;
+  int64_t key_size = 0;
+  int64_t value_size = 0;
+
+  int64_t keys() const { return key_heads * key_size; }
+  int64_t values() const { return value_heads * value_size; }
+  int64_t state_elements() const { return values() * key_size; }
+  bool operator==(const ScanSizes&) const = default;
+};
+
+// Linear attention by the gated delta rule, after a short convolution.
+struct GatedDeltaSpec {
+  std::string module = "linear_attn";
+  ScanSizes sizes;
+  int64_t conv_taps = 0;
+  double norm_epsilon = 0;
+  bool is_grouped_by_key_head = false;  // it has in_proj_qkvz and in_proj_ba, as Qwen3-Next does
+
+  bool operator==(const GatedDeltaSpec&) const = default;
+};
+
+// Mamba-2. Its groups are the key heads, and its state size is the key size.
+struct Mamba2Spec {
+  std::string module = "mamba";
+  ScanSizes sizes;
+  int64_t conv_taps = 0;
+  double norm_epsilon = 0;
+  bool conv_bias = false;
+  bool projection_bias = false;
+
+  bool operator==(const Mamba2Spec&) const = default;
+};
+
+// LFM's gated short convolution.
+struct ShortConvSpec {
+  std::string module = "conv";
+  int64_t conv_taps = 0;
+  bool bias = false;
+
+  bool operator==(const ShortConvSpec&) const = default;
+};
+
 // down(activation(gate(x)) * up(x)).
 struct MlpSpec {
   std::string module = "mlp";
@@ -109,17 +155,21 @@ struct MoeSpec {
   double balance_coefficient = 0;   // the load-balancing loss coefficient in the model's config
   std::optional<MlpSpec> shared{};  // an expert that every token goes through
   std::string shared_gate{};        // if set, the module of one logit whose sigmoid scales the shared expert
+  // Whether PEFT's target_modules reach the experts and the router. If not, only its target_parameters do.
+  bool in_target_modules = true;
 
   bool operator==(const MoeSpec&) const = default;
 };
 
-using LayerSpec = std::variant<AttentionSpec, LatentAttentionSpec, MlpSpec, MoeSpec>;
+using LayerSpec =
+    std::variant<AttentionSpec, LatentAttentionSpec, GatedDeltaSpec, Mamba2Spec, ShortConvSpec, MlpSpec, MoeSpec>;
 
-// x += post_norm(layer(pre_norm(x))), where either norm may be absent.
+// x += scale * post_norm(layer(pre_norm(x))), where either norm may be absent.
 struct ResidualSpec {
   std::optional<NormSpec> pre_norm{};
   LayerSpec layer;
   std::optional<NormSpec> post_norm{};
+  double scale = 1;
 
   bool operator==(const ResidualSpec&) const = default;
 };

@@ -23,6 +23,7 @@ struct ModelConfig {
   std::vector<BlockSpec> blocks;
   NormSpec final_norm;
   double logit_softcap = 0;  // if not 0, a logit becomes softcap * tanh(logit / softcap)
+  double logit_divisor = 1;
   bool tied = false;
 
   double init_deviation = 0;

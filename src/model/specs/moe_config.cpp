@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "model/specs/decoder.h"
+
 namespace braid::model {
 
 RoutingRule read_routing_rule(ConfigReader& config, const char* experts_key, int64_t default_experts) {
@@ -15,6 +17,30 @@ RoutingRule read_routing_rule(ConfigReader& config, const char* experts_key, int
   if (rule.experts > 0 && rule.chosen > rule.experts)
     config.refuse("num_experts_per_tok", fmt::format("there are only {} experts to choose from", rule.experts));
   return rule;
+}
+
+MoeSpec read_qwen_moe(ConfigReader& config, int64_t default_experts, bool has_shared_expert) {
+  MoeSpec moe{.rule = read_routing_rule(config, "num_experts", default_experts),
+              .expert = read_mlp(config, "hidden_act", "moe_intermediate_size"),
+              .balance_coefficient = config.number("router_aux_loss_coef", 0.001)};
+  moe.rule.normalised = config.flag("norm_topk_prob", false);
+  if (!has_shared_expert) return moe;
+  moe.shared = read_mlp(config, "hidden_act", "shared_expert_intermediate_size");
+  moe.shared->module = "shared_expert";
+  moe.shared_gate = "shared_expert_gate";
+  return moe;
+}
+
+std::vector<LayerSpec> read_sparse_layers(ConfigReader& config, int64_t layers, const MoeSpec& moe) {
+  const MlpSpec mlp = read_mlp(config);
+  const int64_t step = config.count("decoder_sparse_step", 1);
+  const std::vector<int64_t> dense = config.counts("mlp_only_layers", 0);
+  std::vector<LayerSpec> specs;
+  for (int64_t layer = 0; layer < layers; ++layer) {
+    const bool is_sparse = moe.rule.experts > 0 && (layer + 1) % step == 0 && std::ranges::count(dense, layer) == 0;
+    specs.push_back(is_sparse ? LayerSpec(moe) : mlp);
+  }
+  return specs;
 }
 
 void read_expert_groups(ConfigReader& config, RoutingRule& rule) {

@@ -10,6 +10,11 @@ namespace braid::model {
 // `experts_key` or num_local_experts.
 RoutingRule read_routing_rule(ConfigReader& config, const char* experts_key, int64_t default_experts);
 
+// Reads the experts of Qwen's models. With `has_shared_expert`, they have a shared one too, behind a gate.
+MoeSpec read_qwen_moe(ConfigReader& config, int64_t default_experts, bool has_shared_expert);
+// Returns each layer's MLP: every decoder_sparse_step-th layer has the experts, unless mlp_only_layers lists it.
+std::vector<LayerSpec> read_sparse_layers(ConfigReader& config, int64_t layers, const MoeSpec& moe);
+
 // Reads n_group and topk_group, for group-limited routing.
 void read_expert_groups(ConfigReader& config, RoutingRule& rule);
 

@@ -190,7 +190,7 @@ int64_t read_rotated_size(RopeFields& fields, int64_t head_size) {
     for (ConfigReader* holder : {&fields.config, &fields.scaling()}) holder->refuse_unless(kPartialFactor, 1);
     return head_size;
   }
-  const double factor = fields.agreed(kPartialFactor, 1);
+  const double factor = fields.agreed(kPartialFactor, fields.rules.default_partial_factor);
   const auto size = static_cast<int64_t>(static_cast<double>(head_size) * std::min(factor, 2.0));
   if (size == 0 || size % 2 != 0 || size > head_size) {
     ConfigReader& holder = fields.config.find(kPartialFactor) != nullptr ? fields.config : fields.scaling();
@@ -249,7 +249,7 @@ void use_old_rope_spelling(Json& config, const RopeRules& rules) {
   }
   config["rope_scaling"] = scaling;
   config["rope_theta"] = fields.agreed("rope_theta", rules.theta);
-  if (rules.partial) config[kPartialFactor] = fields.agreed(kPartialFactor, 1);
+  if (rules.partial) config[kPartialFactor] = fields.agreed(kPartialFactor, rules.default_partial_factor);
   if (rules.by_layer_type() && find_member(config, "rope_parameters") != nullptr) {
     config["rope_parameters"].erase(kFullLayers);
   } else {

@@ -14,7 +14,8 @@ struct RopeRules {
   // that holds it in the older spelling. There, rope_theta and rope_scaling apply only to the full layers.
   double sliding_theta = 0;
   const char* sliding_theta_key = nullptr;
-  bool partial = false;   // it follows partial_rotary_factor
+  bool partial = false;  // it follows partial_rotary_factor
+  double default_partial_factor = 1;
   bool longrope = false;  // its only scaling is LongRoPE, which older configs call su or yarn
 
   bool by_layer_type() const { return sliding_theta > 0; }

@@ -132,6 +132,85 @@ TEST(Scheduler, ASequenceThatOutgrowsForkingStartsAgainAndSharesNothing) {
   EXPECT_EQ(short_prompt.reused_tokens, 2 * kPageTokens);
 }
 
+// Stands in for a recurrent model. A slot holds the tokens that its state has seen.
+struct FakeStates {
+  std::map<int32_t, std::vector<int32_t>> slots;
+  int64_t computed_tokens = 0;
+
+  // A pass's slices run at once, so none may use a slot that another writes.
+  void run(const std::vector<Slice>& slices) {
+    for (const Slice& slice : slices) {
+      const auto uses_its_slot = [&](const Slice& other) {
+        return other.state_from == slice.state_to || other.state_to == slice.state_to;
+      };
+      ASSERT_EQ(std::ranges::count_if(slices, uses_its_slot), 1);
+      const auto start = slice.sequence->tokens.begin();
+      ASSERT_EQ(slice.state_from < 0 ? std::vector<int32_t>() : slots.at(slice.state_from),
+                std::vector(start, start + slice.first));
+      slots[slice.state_to] = std::vector(start, start + slice.first + slice.count);
+      computed_tokens += slice.count;
+    }
+  }
+};
+
+// Runs until each sequence has `length` tokens, whose values depend on the sequence.
+void generate_with_states(Scheduler& scheduler, FakeStates& states, std::list<Sequence>& sequences, size_t length) {
+  for (Sequence& sequence : sequences) scheduler.add(sequence);
+  for (int32_t drawn = 1000; scheduler.load().running + scheduler.load().waiting > 0;) {
+    const std::vector<Slice> slices = scheduler.next_pass();
+    ASSERT_FALSE(slices.empty());
+    ASSERT_NO_FATAL_FAILURE(states.run(slices));
+    for (const Slice& slice : slices) {
+      if (!slice.reaches_end()) continue;
+      slice.sequence->tokens.push_back(++drawn);
+      if (slice.sequence->tokens.size() >= length) scheduler.remove(*slice.sequence);
+    }
+  }
+}
+
+TEST(Scheduler, EverySliceOfARecurrentModelStartsFromItsOwnPrefixsState) {
+  int64_t preemptions = 0;
+  for (uint64_t seed = 0; seed < 100; ++seed) {
+    uint64_t draws = 0;
+    const auto draw = [&](int count) { return static_cast<int>(RandomKey(seed).bits(draws++) % count); };
+    const int running = 1 + draw(5);
+    Scheduler scheduler(8 + draw(20), running, running + draw(60), kAnyLength, 2L * running);
+    FakeStates states;
+    std::list<Sequence> sequences;
+    for (int i = 0; i < 20; ++i) {
+      Sequence& sequence = sequences.emplace_back(Sequence{counting(1 + draw(70), draw(2)), 0, draw(3)});
+      sequence.tokens.resize(sequence.tokens.size() + draw(20), 500 + draw(2));
+    }
+    ASSERT_NO_FATAL_FAILURE(generate_with_states(scheduler, states, sequences, 100)) << seed;
+    EXPECT_LE(std::ssize(states.slots), 2 * running);
+    preemptions += scheduler.load().preemptions;
+  }
+  EXPECT_GT(preemptions, 0);
+}
+
+TEST(Scheduler, ARecurrentModelComputesASharedPromptOnceAndResumesAChat) {
+  Scheduler scheduler(100, 4, 1000, kAnyLength, 10);
+  FakeStates states;
+  std::list<Sequence> group(4, {counting(3 * kPageTokens + 2)});
+  generate_with_states(scheduler, states, group, 3 * kPageTokens + 3);
+  EXPECT_EQ(states.computed_tokens, 3 * kPageTokens + 4L * 2);
+
+  std::list<Sequence> first_turn{{counting(5, 200)}};
+  generate_with_states(scheduler, states, first_turn, 20 * kPageTokens + 5);
+  std::list<Sequence> later{{first_turn.front().tokens}, {counting(3 * kPageTokens + 9)}};
+  generate_with_states(scheduler, states, later, 1);
+  EXPECT_EQ(later.front().reused_tokens, 20 * kPageTokens);
+  EXPECT_EQ(later.back().reused_tokens, 3 * kPageTokens) << "a long completion does not evict a prompt's snapshot";
+
+  // These leave that prompt where it has no snapshot, so the first takes one for the second.
+  std::list<Sequence> branches(2, {counting(2 * kPageTokens)});
+  branches.front().tokens.resize(5 * kPageTokens, 700);
+  branches.back().tokens.resize(5 * kPageTokens, 800);
+  generate_with_states(scheduler, states, branches, 1);
+  EXPECT_EQ(branches.front().reused_tokens, 0);
+  EXPECT_EQ(branches.back().reused_tokens, 2 * kPageTokens);
+}
+
 TEST(Scheduler, PromptsThatArriveTogetherShareTheirStart) {
   Scheduler scheduler(100, 4, 1000);
   std::vector<Sequence> same(3, {counting(4 * kPageTokens + 2)});

@@ -28,6 +28,7 @@ from tests.support.variants import YARN, olmo3_rope
 
 GEMMA3 = dict(family="gemma", template=None, query_pre_attn_scalar=12, num_hidden_layers=7, sliding_window_pattern=6)
 OLMO3 = dict(variant="olmo3", family="phi4", num_hidden_layers=5, layer_types=None, attention_bias=False)
+SQUARE_STATE = dict(linear_key_head_dim=16, linear_value_head_dim=16)
 # Where llama.cpp ignores a sliding window, it is made longer than these prompts.
 CASES = {
     "llama": dict(variant="llama"),
@@ -44,6 +45,11 @@ CASES = {
     "olmo3": OLMO3,
     "olmo3, own yarn gain": OLMO3 | dict(rope_parameters=olmo3_rope(attention_factor=1.5)),
     "olmo3, linear": OLMO3 | dict(rope_parameters={"full_attention": {"rope_type": "linear", "factor": 2.0}}),
+    "qwen3_5": dict(variant="qwen3_5", family="qwen3", num_hidden_layers=4, **SQUARE_STATE),
+    "qwen3_5_text": dict(variant="qwen3_5_text", family="qwen3", attention_bias=False, **SQUARE_STATE),
+    "lfm2": dict(variant="lfm2", family="llama3", template=None, conv_bias=False),
+    "granite4": dict(variant="granite4", mamba_proj_bias=False, mamba_d_state=16),
+    "granite4_rope": dict(variant="granite4_rope", mamba_conv_bias=True, mamba_d_state=16),
     "own yarn gain": dict(variant="qwen3", family="qwen3", rope_parameters=YARN | {"attention_factor": 1.5}),
     "own yarn band": dict(variant="llama", rope_parameters=YARN | {"beta_fast": 4.0, "truncate": False}),
 }

@@ -149,7 +149,7 @@ TEST_P(AttentionTest, ItsCacheHasTheSizeThatItDeclares) {
   const Attention layer = attention();
   batch = {};
   batch.add(std::vector<int32_t>(3), {}, {.pages = {1}});
-  DecodeState state{.capacity = {.pages = 5, .sequences = 2}};
+  DecodeState state{.capacity = {.pages = 5}};
   SavedTensors discarded = SavedTensors::discarding();
   Pass pass = make_pass().with_saved(discarded);
   pass.mode = Mode::decode;

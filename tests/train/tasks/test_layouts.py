@@ -85,6 +85,29 @@ def test_every_layout_gives_the_same_run(task, adapter, tmp_path):
         assert column(metrics(folder, "eval.jsonl"), key) == approx(column(metrics(alone, "eval.jsonl"), key), rel=1e-3)
 
 
+@pytest.mark.sampled(3)
+@pytest.mark.parametrize(
+    ("task", "variant"),
+    [("grpo by sequence", "qwen3_5_text"), ("dpo", "granite4"), ("kto", "lfm2"), ("dpo", "qwen3_5")],
+)
+def test_a_recurrent_state_forks_at_a_shared_prompt_on_any_layout(task, variant, tmp_path):
+    """With one token to a micro-batch, GRPO's completions share nothing."""
+    job = make_job(task, tmp_path, variant=variant)
+    layouts = [
+        (1, dict(micro_batch_tokens=1, recompute=True)),
+        (3, dict(sequence_parallel=3, zero=3)),
+        (4, dict(pipeline_stages=2, sequence_parallel=2, kernels="portable")),
+    ]
+    folders = [tmp_path / str(index) for index in range(len(layouts))]
+    train_in_process(
+        request(1, job),
+        *(request(ranks, job | own | dict(output_dir=to)) for (ranks, own), to in zip(layouts, folders, strict=True)),
+    )
+    for folder in folders:
+        assert_same_run(folder, job["output_dir"])
+        assert_tensors_close(first_gradients(folder), first_gradients(job["output_dir"]), 1e-5)
+
+
 @pytest.mark.sampled(4)
 @pytest.mark.parametrize(
     ("task", "variant"),

@@ -45,6 +45,31 @@ void glu_backward_rows(Activation activation, Rows gradient, Rows gate_up, float
   });
 }
 
+void gated_product_rows(Gate gate, Rows gates, Rows x, Rows out, int64_t begin, int64_t end) {
+  with_type(out.dtype, [&]<typename T>(T) HWY_ATTR {
+    for (int64_t row = begin; row < end; ++row) {
+      for_lanes(out.columns, [&](int64_t i, auto lanes) HWY_ATTR {
+        const Vec factor = opened(gate, lanes.load(gates.row<T>(row) + i)).first;
+        lanes.store(factor * lanes.load(x.row<T>(row) + i), out.row<T>(row) + i);
+      });
+    }
+  });
+}
+
+void gated_product_backward_rows(Gate gate, Rows gradient, Rows gates, Rows x, Rows gates_gradient, Rows x_gradient,
+                                 int64_t begin, int64_t end) {
+  with_type(x.dtype, [&]<typename T>(T) HWY_ATTR {
+    for (int64_t row = begin; row < end; ++row) {
+      for_lanes(x.columns, [&](int64_t i, auto lanes) HWY_ATTR {
+        const Vec passed = lanes.load(gradient.row<T>(row) + i);
+        const VecPair factor = opened(gate, lanes.load(gates.row<T>(row) + i));
+        lanes.store(passed * factor.second * lanes.load(x.row<T>(row) + i), gates_gradient.row<T>(row) + i);
+        lanes.store(passed * factor.first, x_gradient.row<T>(row) + i);
+      });
+    }
+  });
+}
+
 }  // namespace braid::kernels::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -53,6 +78,8 @@ namespace braid::kernels::cpu {
 
 HWY_EXPORT(glu_rows);
 HWY_EXPORT(glu_backward_rows);
+HWY_EXPORT(gated_product_rows);
+HWY_EXPORT(gated_product_backward_rows);
 
 void glu(Activation activation, Rows gate_up, const float* routing_weights, Rows out) {
   parallel_ranges(out.rows, [&](int, int64_t begin, int64_t end) {
@@ -63,6 +90,18 @@ void glu(Activation activation, Rows gate_up, const float* routing_weights, Rows
 void glu_backward(Activation activation, Rows gradient, Rows gate_up, float* routing_weights) {
   parallel_ranges(gradient.rows, [&](int, int64_t begin, int64_t end) {
     HWY_DYNAMIC_DISPATCH(glu_backward_rows)(activation, gradient, gate_up, routing_weights, begin, end);
+  });
+}
+
+void gated_product(Gate gate, Rows gates, Rows x, Rows out) {
+  parallel_ranges(out.rows, [&](int, int64_t begin, int64_t end) {
+    HWY_DYNAMIC_DISPATCH(gated_product_rows)(gate, gates, x, out, begin, end);
+  });
+}
+
+void gated_product_backward(Gate gate, Rows gradient, Rows gates, Rows x, Rows gates_gradient, Rows x_gradient) {
+  parallel_ranges(x.rows, [&](int, int64_t begin, int64_t end) {
+    HWY_DYNAMIC_DISPATCH(gated_product_backward_rows)(gate, gradient, gates, x, gates_gradient, x_gradient, begin, end);
   });
 }
 

@@ -1,0 +1,71 @@
+#include "model/gguf/recurrent.h"
+
+namespace braid::gguf {
+namespace {
+
+Metadata scan_keys(const model::ScanSizes& sizes, int64_t conv_taps) {
+  return {{"ssm.conv_kernel", static_cast<uint32_t>(conv_taps)},
+          {"ssm.inner_size", static_cast<uint32_t>(sizes.values())},
+          {"ssm.state_size", static_cast<uint32_t>(sizes.key_size)},
+          {"ssm.time_step_rank", static_cast<uint32_t>(sizes.value_heads)},
+          {"ssm.group_count", static_cast<uint32_t>(sizes.key_heads)}};
+}
+
+// Returns the tensor's name within `layer`, or "" if it is not in such a layer.
+template <typename Spec>
+std::string_view name_within(const TensorSpec& tensor, const Spec* layer) {
+  if (layer == nullptr) return "";
+  const std::string module = "." + layer->module + ".";
+  const size_t at = tensor.name.find(module);
+  return at == std::string::npos ? "" : std::string_view(tensor.name).substr(at + module.size());
+}
+
+// In transformers, the value heads of one key head are neighbours. llama.cpp has each key head's first, then each one's
+// second, and so on.
+void tile_value_heads(const Tensor& values, int64_t dim, const model::ScanSizes& sizes) {
+  const Tensor grouped = values.unflatten(dim, {sizes.key_heads, sizes.value_heads / sizes.key_heads, -1});
+  values.copy_(grouped.transpose(dim, dim + 1).clone().flatten(dim, dim + 2));
+}
+
+}  // namespace
+
+Metadata recurrent_keys(const model::ModelConfig& config) {
+  if (const auto* delta = config.first<model::GatedDeltaSpec>()) return scan_keys(delta->sizes, delta->conv_taps);
+  if (const auto* mamba = config.first<model::Mamba2Spec>()) return scan_keys(mamba->sizes, mamba->conv_taps);
+  if (const auto* conv = config.first<model::ShortConvSpec>())
+    return {{"shortconv.l_cache", static_cast<uint32_t>(conv->conv_taps)}};
+  return {};
+}
+
+std::optional<std::string> scan_weight_name(const TensorSpec& tensor) {
+  if (tensor.name.ends_with(".A_log")) return "ssm_a";
+  if (tensor.name.ends_with(".D")) return "ssm_d";
+  if (tensor.name.ends_with(".dt_bias")) return "ssm_dt.bias";
+  return std::nullopt;
+}
+
+Shape shape_in_file(const TensorSpec& tensor, const model::ModelConfig& config) {
+  const Shape& shape = tensor.shape;
+  if (tensor.kind == TensorKind::small && shape.size() == 3) return {shape[0], shape[2]};
+  const auto* mamba = config.first<model::Mamba2Spec>();
+  const std::string_view name = name_within(tensor, mamba);
+  if (name == "A_log" || name == "D") return {shape[0], 1};
+  if (name == "norm.weight") return {mamba->sizes.key_heads, shape[0] / mamba->sizes.key_heads};
+  return shape;
+}
+
+Tensor values_in_file(const TensorSpec& tensor, const model::ModelConfig& config, Tensor values) {
+  if (tensor.name.ends_with(".A_log")) values.exp_().neg_();
+  const auto* delta = config.first<model::GatedDeltaSpec>();
+  const std::string_view name = name_within(tensor, delta);
+  if (name.empty() || name == "norm.weight") return values;
+  if (name == "out_proj.weight") {
+    tile_value_heads(values, 1, delta->sizes);
+  } else {
+    const bool has_q_and_k = name == "in_proj_qkv.weight" || name == "conv1d.weight";
+    tile_value_heads(values.slice(0, has_q_and_k ? 2 * delta->sizes.keys() : 0), 0, delta->sizes);
+  }
+  return values;
+}
+
+}  // namespace braid::gguf

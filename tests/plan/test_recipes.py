@@ -15,7 +15,13 @@ from tests.support.programs import ROOT, braid, refusal
 NAMES = sorted(path.stem for path in (ROOT / "recipes").glob("*.yaml"))
 OFFLINE = dict(HF_HUB_OFFLINE=1, HF_HUB_CACHE="/nonexistent")
 SHRUNKEN = dict(num_hidden_layers=2, hidden_size=64, intermediate_size=96, head_dim=8, vocab_size=256)
+SHRUNKEN_HYBRID = dict(
+    num_hidden_layers=4, hidden_size=64, head_dim=8, vocab_size=256, linear_key_head_dim=8, linear_value_head_dim=8,
+)  # fmt: skip
 SHRUNKEN_OTHERWISE = {
+    "qwen3.5-0.8b-lora": SHRUNKEN_HYBRID | dict(intermediate_size=96),
+    "qwen3.5-9b-qlora": SHRUNKEN_HYBRID | dict(intermediate_size=96),
+    "qwen3.5-35b-a3b-full": SHRUNKEN_HYBRID | dict(moe_intermediate_size=16, num_experts=16),
     "qwen3-30b-a3b-full": SHRUNKEN | dict(moe_intermediate_size=16, num_experts=16),
     "deepseek-v3-pipeline": dict(
         num_hidden_layers=6, hidden_size=64, intermediate_size=96, vocab_size=256, moe_intermediate_size=16,
@@ -55,12 +61,22 @@ def test_each_recipe_fits_its_hardware_offline_and_trains_shrunken(name, data, t
     assert json.loads((tmp_path / "run.json").read_text())["options"].items() >= stated.items()
 
 
-@pytest.mark.parametrize("name", SHRUNKEN_OTHERWISE)
-def test_a_recipes_moe_model_has_the_published_size(name):
+@pytest.mark.parametrize(
+    ("name", "parameters", "tolerance"),
+    [
+        ("deepseek-v3-pipeline", 671e9, 2e-3),
+        ("qwen3-30b-a3b-full", 30.5e9, 2e-3),
+        # These sizes are the ones in the models' names, which count the vision tower too.
+        ("qwen3.5-0.8b-lora", 0.8e9, 0.07),
+        ("qwen3.5-9b-qlora", 9e9, 0.02),
+        ("qwen3.5-35b-a3b-full", 35e9, 0.02),
+    ],
+)
+def test_a_recipes_model_has_the_published_size(name, parameters, tolerance):
     with torch.device("meta"):
         config = json.loads((ROOT / "recipes" / "models" / f"{options_of(name)['model']}.json").read_text())
-        model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**config))
-    assert model.num_parameters() == pytest.approx(671e9 if "deepseek" in name else 30.5e9, rel=2e-3)
+        model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**config).get_text_config())
+    assert model.num_parameters() == pytest.approx(parameters, rel=tolerance)
 
 
 def test_a_file_overrides_its_recipe_and_flags_override_both(job, tmp_path):

@@ -1,13 +1,12 @@
 """Benchmarks an MoE model against transformers, and under expert parallelism."""
 
 import argparse
-import json
 from collections.abc import Iterator
 from pathlib import Path
 
 from bench.layouts import Layout, Layouts
 from bench.peers import Peers, Work
-from bench.runs import Row, Runner, output_of
+from bench.runs import Row, Runner, with_random_model
 
 # Qwen3-30B-A3B's proportions, in 298M parameters.
 SHAPE = dict(
@@ -20,16 +19,9 @@ PEERS = tuple(f"{batches} {experts}" for batches in ("padded", "one-row") for ex
 
 def with_experts(arguments: argparse.Namespace, scratch: Path) -> argparse.Namespace:
     """Returns the arguments, with a model of SHAPE in place of theirs unless that is already an MoE."""
-    runner = Runner(arguments, scratch)
-    if "num_experts_per_tok" in runner.config:
+    if "num_experts_per_tok" in Runner(arguments, scratch).config:
         return arguments
-    shape, stored = scratch / "experts-shape", scratch / "experts"
-    if not stored.exists():
-        shape.mkdir()
-        (shape / "config.json").write_text(json.dumps(SHAPE))
-        runner.write_rows([[1, 2]])
-        output_of(*runner.command(model=shape, init="random", output_dir=stored, max_steps=1, learning_rate=0))
-    return argparse.Namespace(**vars(arguments) | dict(model=stored))
+    return with_random_model(arguments, scratch, "experts", SHAPE)
 
 
 def beside_transformers(arguments: argparse.Namespace, scratch: Path) -> Row:

@@ -45,13 +45,21 @@ WORKS = {
 }
 
 
-def flops_per_token(config: dict[str, int]) -> float:
-    """FLOPs per token of full fine-tuning at ROW_LENGTH: three GEMMs per matrix, and the causal half of attention."""
-    hidden, heads = config["hidden_size"], config["num_attention_heads"]
+def flops_per_token(config: dict[str, int], trains_matrices: bool = True) -> float:
+    """FLOPs per token at ROW_LENGTH: three GEMMs per trained matrix, two per frozen one, and the token mixing."""
+    hidden, heads, layers = config["hidden_size"], config["num_attention_heads"], config["num_hidden_layers"]
     head_size = config.get("head_dim") or hidden // heads
-    block = hidden * (2 * (heads + config["num_key_value_heads"]) * head_size + 3 * config["intermediate_size"])
-    attention = 2 * heads * head_size * (ROW_LENGTH + 1) / 2
-    return 6 * (config["num_hidden_layers"] * (block + attention) + hidden * config["vocab_size"])
+    recurrent = layers - layers // config.get("full_attention_interval", 1)
+    # A hybrid model's attention has a gate for each query.
+    widths = (3 if recurrent else 2) * heads + 2 * config["num_key_value_heads"]
+    matrices = hidden * ((layers - recurrent) * widths * head_size + layers * 3 * config["intermediate_size"])
+    mixing = (layers - recurrent) * heads * head_size * (ROW_LENGTH + 1)
+    if recurrent:
+        keys = config["linear_num_key_heads"] * config["linear_key_head_dim"]
+        values = config["linear_num_value_heads"] * config["linear_value_head_dim"]
+        matrices += recurrent * hidden * (2 * keys + 3 * values)
+        mixing += recurrent * 3 * values * config["linear_key_head_dim"]
+    return (6 if trains_matrices else 4) * (matrices + hidden * config["vocab_size"]) + 6 * mixing
 
 
 def with_tcmalloc() -> dict[str, str]:
@@ -99,7 +107,7 @@ class Peers(Runner):
     def has_bf16(self) -> bool:
         return bool(json.loads(output_of(self.braid, "doctor", "--json"))["kernels"]["cpu bf16 in hardware"]["works"])
 
-    def gemm_limit(self, precision: str = "fp32") -> float:
+    def gemm_limit(self, precision: str = "fp32", lora_r: int = 0) -> float:
         """Returns the tokens per second that this machine's GEMM throughput allows."""
         threads = self.arguments.threads
         rates = json.loads(
@@ -107,7 +115,7 @@ class Peers(Runner):
         )
         rates |= json.loads(self.peer("gemm", "--threads", threads, "--precision", precision))
         print("  GFLOP/s: " + ", ".join(f"{name} {rate:.0f}" for name, rate in rates.items()), file=sys.stderr)
-        return float(max(rates.values())) * 1e9 / flops_per_token(self.config)
+        return float(max(rates.values())) * 1e9 / flops_per_token(self.config, lora_r == 0)
 
     def compare(self, work: Work) -> tuple[str, bool]:
         """Returns a table row, and whether it meets its targets."""
@@ -117,10 +125,10 @@ class Peers(Runner):
         shares = []
         peer_mib = float("inf")
         for _ in range(self.arguments.rounds):
-            before = self.gemm_limit(work.precision) if work.gemm_target else 0
+            before = self.gemm_limit(work.precision, work.lora_r) if work.gemm_target else 0
             ours = self.run_braid(work)
             if work.gemm_target:
-                shares.append(ours.tokens_per_second / max(before, self.gemm_limit(work.precision)))
+                shares.append(ours.tokens_per_second / max(before, self.gemm_limit(work.precision, work.lora_r)))
             peers = {mode: self.run_peer(work, mode) for mode in modes}
             print(f"{work.name}: Braid {ours}, peer {peers}", file=sys.stderr)
             modes = [max(peers, key=lambda mode: peers[mode].tokens_per_second)]

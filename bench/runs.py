@@ -7,6 +7,7 @@ import random
 import statistics
 import subprocess
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -99,3 +100,17 @@ class Runner:
         """Runs training, with the threads divided among the ranks."""
         output_of(*self.command(ranks=ranks, threads=self.arguments.threads // ranks, **options))
         return Run.from_metrics(self.metrics())
+
+
+def with_random_model(
+    arguments: argparse.Namespace, scratch: Path, name: str, config: Mapping[str, object]
+) -> argparse.Namespace:
+    """Returns the arguments, with a model of that config in place of theirs. It is stored, for the baseline to load."""
+    shape, stored = scratch / f"{name}-shape", scratch / name
+    if not stored.exists():
+        shape.mkdir()
+        (shape / "config.json").write_text(json.dumps(config))
+        runner = Runner(arguments, scratch)
+        runner.write_rows([[1, 2]])
+        output_of(*runner.command(model=shape, init="random", output_dir=stored, max_steps=1, learning_rate=0))
+    return argparse.Namespace(**vars(arguments) | dict(model=stored))

@@ -7,12 +7,12 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from bench import experts, generation, layouts, memory, peers, planner, post_training, saving, tokenizing
+from bench import experts, generation, hybrids, layouts, memory, peers, planner, post_training, saving, tokenizing
 from bench.runs import Row
 
 PLANNED = memory.MEASURES | planner.MEASURES
-BESIDE_PEERS = [*peers.WORKS, *post_training.WORKS, "experts"]
-BETWEEN_LAYOUTS = [*layouts.LAYOUTS, "expert-ranks", *layouts.MEASURES]
+BESIDE_PEERS = [*peers.WORKS, *post_training.WORKS, "experts", *hybrids.WORKS]
+BETWEEN_LAYOUTS = [*layouts.LAYOUTS, "expert-ranks", "hybrid-lengths", *layouts.MEASURES]
 ALL_WORKS = [*BESIDE_PEERS, *BETWEEN_LAYOUTS, *PLANNED, *saving.MEASURES, "generate", "tokenize"]
 
 
@@ -56,6 +56,8 @@ def rows_of(arguments: argparse.Namespace, scratch: Path) -> Iterator[Row]:
         yield from (beside_peers.compare(peers.WORKS[work]) for work in works if work in peers.WORKS)
         if "experts" in works:
             yield experts.beside_transformers(arguments, scratch)
+        for work in filter(hybrids.WORKS.__contains__, works):
+            yield hybrids.beside_transformers(hybrids.WORKS[work], arguments, scratch)
         beside_trl = post_training.PostTraining(arguments, scratch)
         yield from (post_training.WORKS[work](beside_trl) for work in works if work in post_training.WORKS)
     if set(works) - set(BESIDE_PEERS):
@@ -64,6 +66,8 @@ def rows_of(arguments: argparse.Namespace, scratch: Path) -> Iterator[Row]:
         yield from between_layouts.speeds([layouts.LAYOUTS[work] for work in works if work in layouts.LAYOUTS])
     if "expert-ranks" in works:
         yield from experts.over_ranks(arguments, scratch)
+    if "hybrid-lengths" in works:
+        yield hybrids.over_lengths(arguments, scratch)
     yield from (layouts.MEASURES[work](between_layouts) for work in works if work in layouts.MEASURES)
     within_limits = planner.Planner(arguments, scratch)
     for work in filter(PLANNED.__contains__, works):

@@ -1,0 +1,42 @@
+"""Benchmarks a hybrid model against transformers, and how its recurrent layers scale with a sequence's length."""
+
+import argparse
+import statistics
+from pathlib import Path
+
+from bench.peers import Peers, Work
+from bench.runs import Row, Runner, with_random_model
+
+# Qwen3.5-0.8B's text model.
+SHAPE = dict(
+    model_type="qwen3_5_text", num_hidden_layers=24, hidden_size=1024, intermediate_size=3584, num_attention_heads=8,
+    num_key_value_heads=2, head_dim=256, linear_num_key_heads=16, linear_num_value_heads=16, linear_key_head_dim=128,
+    linear_value_head_dim=128, full_attention_interval=4, vocab_size=248320, tie_word_embeddings=True,
+)  # fmt: skip
+WORKS = {
+    "hybrid-lora": Work("Qwen3.5-0.8B, LoRA rank 16, 2 x 512", 2, 16, 2.0, 1.0, 0.70),
+    "hybrid-full": Work("Qwen3.5-0.8B, full, 2 x 512", 2, 0, 2.0, 1.0, 0.70),
+}
+SHORT, LONG = 1024, 16384
+
+
+def beside_transformers(work: Work, arguments: argparse.Namespace, scratch: Path) -> Row:
+    return Peers(with_random_model(arguments, scratch, "hybrid", SHAPE), scratch).compare(work)
+
+
+def over_lengths(arguments: argparse.Namespace, scratch: Path) -> Row:
+    """Trains two gated delta layers, with next to no MLP or vocabulary, on the same tokens as short and long rows."""
+    shape = SHAPE | dict(num_hidden_layers=2, intermediate_size=64, vocab_size=256)
+    runner = Runner(with_random_model(arguments, scratch, "recurrent", shape), scratch)
+
+    def speed(length: int) -> float:
+        runner.write_random_rows(LONG // length * arguments.steps, length)
+        return runner.train(
+            global_batch_size=LONG // length, max_length=LONG, micro_batch_tokens=LONG
+        ).tokens_per_second
+
+    rounds = [(speed(LONG), speed(SHORT)) for _ in range(arguments.rounds)]
+    long, short = map(statistics.median, zip(*rounds, strict=True))
+    ratio = statistics.median(ours / theirs for ours, theirs in rounds)
+    name = f"Gated delta layers, 1 x {LONG:,}"
+    return f"| {name} | {long:.0f} tokens/s | {short:.0f} at 16 x {SHORT:,} | {ratio:.0%} (95%) |", ratio >= 0.95

@@ -10,7 +10,8 @@ namespace {
 
 std::optional<uint32_t> take_hex_digits(std::string_view& text, size_t digits) {
   uint32_t code = 0;
-  if (text.size() < digits || std::from_chars(text.data(), text.data() + digits, code, 16).ptr != text.data() + digits)
+  const std::string_view hex = text.substr(0, digits);
+  if (hex.size() < digits || std::from_chars(hex.data(), hex.data() + hex.size(), code, 16).ptr != hex.data() + digits)
     return std::nullopt;
   text.remove_prefix(digits);
   return code;

@@ -1,5 +1,6 @@
 #include "text/tool_calls.h"
 
+#include <fmt/format.h>
 #include <gtest/gtest.h>
 
 namespace braid::text {
@@ -75,7 +76,8 @@ TEST(ToolCalls, TheSchemaGivesAnXmlValueItsType) {
            {"lost", "1", R"("1")"},
            {"unknown", "1", R"("1")"},
        })
-    EXPECT_EQ(parts_of(kXml, "So.\n\n" + xml_call(key, text)), (Parts{"So.", "f{\"" + key + "\":" + value + "}"}));
+    EXPECT_EQ(parts_of(kXml, "So.\n\n" + xml_call(key, text)),
+              (Parts{"So.", fmt::format(R"(f{{"{}":{}}})", key, value)}));
 }
 
 TEST(ToolCalls, LfmWritesAPythonList) {

@@ -70,7 +70,7 @@ struct ConvCall {
       for (int64_t tap = 0; tap <= earlier; ++tap) sums[tap].add_((passed * inputs.narrow(0, tap, span.tokens)).sum(0));
       sums[earlier + 1].add_(passed.sum(0));
     }
-    const Tensor of_inputs = inputs.zero_();
+    const Tensor& of_inputs = inputs.zero_();
     for (int64_t tap = 0; tap <= earlier; ++tap) of_inputs.narrow(0, tap, span.tokens).addcmul_(passed, taps[tap]);
     x_gradient.narrow(0, span.begin, span.tokens).copy_(of_inputs.narrow(0, earlier, span.tokens));
     if (span.prefix < 0) return;

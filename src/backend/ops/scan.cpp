@@ -131,7 +131,7 @@ void add_scaled_heads(Context& context, const Tensor& x, const Tensor& weights, 
 
 void add_head_products(Context& context, const Tensor& a, const Tensor& b, const Tensor& sums) {
   count_temporaries(context, a, a.scalar_type() == at::kFloat ? 1 : 2);
-  if (!context.dry()) sums.add_((upcast(a) * b).sum({0, 2}));
+  if (!context.dry()) sums.add_((upcast(a) * b).sum(at::IntArrayRef{0, 2}));
 }
 
 }  // namespace braid::ops

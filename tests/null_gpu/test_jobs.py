@@ -14,6 +14,11 @@ from tests.support.programs import ROOT, command, json_lines, write_rows
 from tests.support.server import serving
 
 EXPERTS = dict(model_type="qwen3_moe", num_experts=24, num_experts_per_tok=2, moe_intermediate_size=64)
+HYBRIDS = dict(
+    qwen3_5_text=dict(full_attention_interval=2, head_dim=256, linear_num_key_heads=2, linear_num_value_heads=4),
+    granitemoehybrid=dict(num_local_experts=0, mamba_n_heads=4, layer_types=["mamba", "attention"]),
+    lfm2=dict(full_attn_idxs=[1]),
+)
 TUNINGS = dict(full={}, lora=dict(lora_r=8, lora_dropout=0.1), qlora=dict(lora_r=8, quantize="nf4", recompute=True))
 
 
@@ -60,6 +65,13 @@ def test_experts(options, job, card):
     step = card.worker.steps()[-1]
     assert (launches(step, "cutlass") > 0) == (not options), "bf16 multiplies by all the experts in one launch"
     assert launches(step, "gemm") > 24 * 2 * 2
+
+
+@pytest.mark.parametrize("model_type", HYBRIDS)
+def test_hybrid_models_generate_without_cuda_graphs_and_train(model_type, grpo, card):
+    card.run("train", **grpo | dict(max_steps=1), model_overrides=dict(model_type=model_type, **HYBRIDS[model_type]))
+    (step,) = card.worker.steps()
+    assert step.counts()["capture"] == 0 < launches(step, "paged")
 
 
 def test_dpo(job, card):

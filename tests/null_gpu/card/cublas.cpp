@@ -126,6 +126,25 @@ cublasStatus_t cublasSgemm_v2(cublasHandle_t handle, cublasOperation_t a_op, cub
                                    c_leading, 0, 1);
 }
 
+// A triangular solve reads and writes the same matrices as the product that it undoes.
+cublasStatus_t cublasStrsm_v2(cublasHandle_t handle, cublasSideMode_t side, cublasFillMode_t /*triangle*/,
+                              cublasOperation_t /*a_op*/, cublasDiagType_t /*diagonal*/, int m, int n,
+                              const float* alpha, const float* a, int a_leading, float* b, int b_leading) {
+  if (side == CUBLAS_SIDE_LEFT)
+    return cublasSgemm_v2(handle, CUBLAS_OP_N, CUBLAS_OP_N, m, n, m, alpha, a, a_leading, b, b_leading, alpha, b,
+                          b_leading);
+  return cublasSgemm_v2(handle, CUBLAS_OP_N, CUBLAS_OP_N, m, n, n, alpha, b, b_leading, a, a_leading, alpha, b,
+                        b_leading);
+}
+
+// The matrices' addresses are in device memory, which holds no values here, so they cannot be checked.
+cublasStatus_t cublasStrsmBatched(cublasHandle_t /*handle*/, cublasSideMode_t /*side*/, cublasFillMode_t /*triangle*/,
+                                  cublasOperation_t /*a_op*/, cublasDiagType_t /*diagonal*/, int /*m*/, int /*n*/,
+                                  const float* /*alpha*/, const float* const* /*a*/, int /*a_leading*/,
+                                  float* const* /*b*/, int /*b_leading*/, int /*batches*/) {
+  return CUBLAS_STATUS_SUCCESS;
+}
+
 // cuBLASLt, for fp8. Its descriptors need no card, so they are the real library's.
 
 cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t /*operation*/,

@@ -39,10 +39,9 @@ void portable_matmul(Context& context, const Tensor& a, const Tensor& b, const D
 void onednn_matmul(Context& context, const Tensor& a, const Tensor& b, const Destination& out) {
   if constexpr (kernels::cpu::kHasOneDnn) {
     const kernels::cpu::Gemm gemm{factor(a), factor(b), rows(out.tensor), out.accumulate};
-    const int64_t bytes = gemm.workspace_bytes();
+    const int64_t bytes = gemm.workspace_bytes(context.dry() ? &context.gemm_shapes() : nullptr);
     const Tensor workspace = bytes > 0 ? context.empty({bytes}, at::kByte) : Tensor();
-    if (!context.dry()) return gemm.run(bytes > 0 ? workspace.data_ptr() : nullptr);
-    context.gemm_shapes().insert({a.size(0), a.size(1), b.size(1), a.stride(0), b.stride(0), out.accumulate ? 1 : 0});
+    if (!context.dry()) gemm.run(bytes > 0 ? workspace.data_ptr() : nullptr);
   }
 }
 

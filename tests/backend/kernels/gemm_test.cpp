@@ -87,6 +87,11 @@ TEST(Gemm, EachRouteLayoutAndTypeRoundsOnce) {
   }
 }
 
+TEST(Gemm, WideAndUnevenProductsAreCutByColumnsAndRows) {
+  for (const bool accumulate : {false, true})
+    expect_exact({330, 1100, 130}, {f32, f32, f32}, false, accumulate, accumulate);
+}
+
 TEST(Gemm, LargeMatricesAreCutIntoPanelsAndByDepth) {
   for (const Sizes sizes : {Sizes{5, 4300, 500}, Sizes{5, 500, 4300}, Sizes{500, 5, 4300}, Sizes{4300, 500, 5}}) {
     expect_exact(sizes, {f32, bf16, f32}, false, true, false);

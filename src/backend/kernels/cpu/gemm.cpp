@@ -19,6 +19,9 @@ namespace {
 
 constexpr int64_t kMaxDepth = 4096;        // the primitive is half as fast at a whole vocabulary's depth
 constexpr int64_t kPanelFloats = 1 << 21;  // an upcast panel is still in L3 when it is multiplied
+// In fp32, the primitive loses up to 40% on a wider result, and up to 25% on a row count that it cannot block evenly.
+constexpr int64_t kMaxFp32Columns = 1024;
+constexpr int64_t kFp32RowBlock = 256;
 
 const dnnl::engine& engine() {
   static const dnnl::engine cpu(dnnl::engine::kind::cpu, 0);
@@ -133,11 +136,27 @@ void for_each_panel(const Gemm& gemm, Axis cut, Axis kept, const Visit& visit) {
   for_each_part(gemm, cut, balanced_chunk_size(length_of(gemm, cut), max_length), visit);
 }
 
+// Returns the axis and the part size into which the product should be split, if it is too large for one primitive.
+std::optional<std::pair<Axis, int64_t>> cut_for_primitive(const Gemm& gemm) {
+  const int64_t rows = gemm.a.rows;
+  const int64_t depth = gemm.b.rows;
+  if (depth > kMaxDepth) return {{Axis::depth, round_up(balanced_chunk_size(depth, kMaxDepth), 64)}};
+  // A thin product, such as an adapter's, is bound by memory, and gains nothing.
+  const bool is_thin = std::min({rows, depth, gemm.b.columns}) < kFp32RowBlock / 2;
+  if (gemm.b.dtype != DType::f32 || is_thin) return std::nullopt;
+  if (gemm.b.columns > kMaxFp32Columns)
+    return {{Axis::columns, round_up(balanced_chunk_size(gemm.b.columns, kMaxFp32Columns), 64)}};
+  if (!gemm.a.transposed() && rows > kFp32RowBlock && rows % kFp32RowBlock >= kFp32RowBlock / 4)
+    return {{Axis::rows, rows / kFp32RowBlock * kFp32RowBlock}};
+  return std::nullopt;
+}
+
 // Decomposes a GEMM into calls that this CPU is fast at. If `runs` is false, it only measures the workspace.
 struct GemmDriver {
   bool runs;
   char* workspace = nullptr;
   int64_t peak_bytes = 0;
+  std::set<std::array<int64_t, 6>>* shapes = nullptr;
 
   // `used` is how many bytes of the workspace the enclosing calls occupy.
   void multiply(const Gemm& gemm, int64_t used) {
@@ -150,14 +169,17 @@ struct GemmDriver {
   }
 
   bool try_primitive(const Gemm& gemm, int64_t used) {
-    if (gemm.b.rows > kMaxDepth) {
-      const int64_t depth = round_up(balanced_chunk_size(gemm.b.rows, kMaxDepth), 64);
-      for_each_part(gemm, Axis::depth, depth, [&](const Gemm& part) { multiply(part, used); });
+    if (const auto cut = cut_for_primitive(gemm)) {
+      for_each_part(gemm, cut->first, cut->second, [&](const Gemm& part) { multiply(part, used); });
       return true;
     }
     Primitive& primitive = primitive_for(gemm);
     if (!primitive.description) return false;
     peak_bytes = std::max<int64_t>(peak_bytes, used + primitive.description.scratchpad_desc().get_size());
+    if (shapes != nullptr) {
+      shapes->insert(
+          {gemm.a.rows, gemm.a.columns, gemm.b.columns, gemm.a.row_stride, gemm.b.row_stride, gemm.accumulate ? 1 : 0});
+    }
     if (runs) run_primitive(gemm, primitive, workspace + used);
     return true;
   }
@@ -208,8 +230,8 @@ bool multiplies_natively(DType type) {
          includes(type == DType::bf16 ? dnnl::cpu_isa::avx512_core_bf16 : dnnl::cpu_isa::avx512_core_amx_fp16);
 }
 
-int64_t Gemm::workspace_bytes() const {
-  GemmDriver driver{.runs = false};
+int64_t Gemm::workspace_bytes(std::set<std::array<int64_t, 6>>* shapes) const {
+  GemmDriver driver{.runs = false, .shapes = shapes};
   driver.multiply(*this, 0);
   return driver.peak_bytes;
 }

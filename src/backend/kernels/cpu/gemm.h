@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "backend/kernels/views.h"
 
 namespace braid::kernels::cpu {
@@ -33,7 +35,8 @@ struct Gemm {
   bool accumulate = false;
   GemmRoute route = fastest_gemm_route();
 
-  int64_t workspace_bytes() const;  // reads no data
+  // This reads no data. It adds to `shapes`, if given, those of the calls for which oneDNN would generate code.
+  int64_t workspace_bytes(std::set<std::array<int64_t, 6>>* shapes = nullptr) const;
   void run(void* workspace) const;
 };
 

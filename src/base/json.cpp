@@ -44,6 +44,13 @@ Json parse_with_key_limit(size_t max_keys, std::string_view text, std::string_vi
   }
 }
 
+// The key count is not limited, since a model's safetensors index has a key for each tensor.
+Json parse_object(std::string_view text, const Path& path) {
+  Json value = parse_with_key_limit(SIZE_MAX, text, path.native());
+  if (!value.is_object()) throw InputError("{}: expected a JSON object, found {}", path, excerpt(value));
+  return value;
+}
+
 }  // namespace
 
 Json parse_json(std::string_view text, std::string_view origin) {
@@ -52,10 +59,24 @@ Json parse_json(std::string_view text, std::string_view origin) {
 }
 
 Json read_json_object(const Path& path) {
-  // The key count is not limited, since a model's safetensors index has a key for each tensor.
-  Json value = parse_with_key_limit(SIZE_MAX, read_file(path), path.native());
-  if (!value.is_object()) throw InputError("{}: expected a JSON object, found {}", path, excerpt(value));
-  return value;
+  return parse_object(read_file(path), path);
+}
+
+Json read_python_json_object(const Path& path) {
+  constexpr std::string_view kInfinity = "Infinity";
+  constexpr std::string_view kAsObject = R"({"__float__": "Infinity"})";
+  std::string text = read_file(path);
+  bool in_string = false;
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (text[i] == '"') {
+      in_string = !in_string;
+    } else if (in_string) {
+      if (text[i] == '\\') ++i;
+    } else if (text.compare(i, kInfinity.size(), kInfinity) == 0) {
+      text.replace(i, kInfinity.size(), kAsObject);
+    }
+  }
+  return parse_object(text, path);
 }
 
 Json try_read_json(const Path& file) {

@@ -17,6 +17,8 @@ Json parse_json(std::string_view text, std::string_view origin);
 
 // Reads a file that must hold one JSON object.
 Json read_json_object(const Path& path);
+// The same for a file that may have Python's bare Infinity, which becomes what transformers 5 writes for it.
+Json read_python_json_object(const Path& path);
 
 // Reads a JSON file that may be missing or truncated. Returns null if it is missing, and a discarded value if it does
 // not parse.

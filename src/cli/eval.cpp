@@ -95,6 +95,7 @@ void add_loss(Json& result, engine::Session& session, const data::Dataset& datas
 void add_reward(Json& result, engine::Session& session, const train::GenerationEval& samples, train::Rewards& rewards,
                 const config::Options& options) {
   const engine::GenerationLoad load = samples.load();
+  inference::check_length_limit(session.engine().pretrained, load.context());
   const engine::GeneratorLimits limits =
       inference::choose_limits(session.engine(), inference::generator_config(options), load.context(), load.prompts);
   if (limits.context < load.context())

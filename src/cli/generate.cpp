@@ -3,6 +3,7 @@
 #include "cli/stages.h"
 #include "engine/from_options.h"
 #include "inference/generate/from_options.h"
+#include "model/architectures/read_config.h"
 
 namespace braid::cli {
 namespace {
@@ -61,6 +62,8 @@ void generate_on_rank(const config::Settings& settings, comm::World& world) {
       *std::ranges::max_element(questions, {}, [](const inference::Question& q) { return q.prompt.size(); });
   const std::string origin = options.prompt ? "prompt" : longest.origin;
   const inference::GeneratorConfig generator_config = inference::generator_config(options);
+  model::length_limit_of(pretrained.config_json)
+      .check(std::ssize(longest.prompt) + 1, origin + ": with its first new token, it", "Shorten it");
   if (const int64_t context = inference::context_of(pretrained, generator_config);
       std::ssize(longest.prompt) >= context)
     log::warn("{}: it has {} tokens, and the model's max_position_embeddings is {}", origin, longest.prompt.size(),

@@ -191,6 +191,9 @@ std::vector<Option> adapter_options() {
       OPTION(lora_target_modules, kTrain,
              "The layers that get LoRA, by name suffix, such as q_proj; all linear layers except the LM head if "
              "unset"),
+      OPTION(lora_target_parameters, kTrain,
+             "The fused experts that get LoRA, such as experts.down_proj, in a model whose experts lora_target_modules "
+             "does not reach"),
       OPTION(modules_to_save, kTrain, "Modules to train in full alongside the LoRA adapter, such as embed_tokens"),
       OPTION(use_rslora, kTrain, "Use rank-stabilised LoRA, which scales by lora_alpha / sqrt(lora_r)"),
       OPTION(use_dora, kTrain,

@@ -102,6 +102,7 @@ struct Options {
   std::optional<double> lora_alpha;
   double lora_dropout = 0;
   std::vector<std::string> lora_target_modules;
+  std::vector<std::string> lora_target_parameters;
   std::vector<std::string> modules_to_save;
   bool use_rslora = false;
   bool use_dora = false;

@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 
+#include "base/specs/length_limit.h"
 #include "config/tasks.h"
 #include "data/row_stream.h"
 
@@ -17,9 +18,10 @@ using config::RowKind;
 struct ModelLimits {
   int64_t context_length = 0;
   int64_t vocab_size = 0;
+  LengthLimit length_limit{};
 };
 
-// Every field must be part of the token cache's key: see cache_key in load_data.cpp.
+// Every field that affects the tokens must be part of the token cache's key: see cache_key in load_data.cpp.
 struct DataRequest {
   ReadOptions reading;
   int64_t max_length = 0;
@@ -30,6 +32,7 @@ struct DataRequest {
   bool drop_long_rows = false;
   bool alpaca_prompt = false;
   std::vector<std::string> row_shapes{};
+  LengthLimit length_limit{};
 
   bool keeps_fields() const { return reading.for_rewards; }
   int64_t group_size() const { return kind == RowKind::pair ? 2 : 1; }

@@ -61,7 +61,8 @@ DataRequest data_request(const config::Options& options, ModelLimits model) {
                       .system_prompt = options.system_prompt,
                       .drop_long_rows = options.drop_long_rows,
                       .alpaca_prompt = options.alpaca_prompt,
-                      .row_shapes = options.row_shapes};
+                      .row_shapes = options.row_shapes,
+                      .length_limit = model.length_limit};
   check_shape_names(options.row_shapes);
   if ((options.alpaca_prompt || !options.row_shapes.empty()) && !reads_answers(task))
     throw InputError("alpaca_prompt and row_shapes are for task {}", config::tasks_where(reads_answers));

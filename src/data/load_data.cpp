@@ -39,10 +39,11 @@ bool can_be_cached(const DataRequest& request, const Inputs& inputs) {
   return (most == 0 || most > kFewRows) && std::ranges::all_of(inputs.files, is_file);
 }
 
-// Hashes everything that the tokens depend on, including this executable. File paths are not part of the key.
+// Hashes everything that the tokens depend on, including this executable. File paths and the length limit are not part
+// of the key.
 std::string cache_key(const DataRequest& request, const Inputs& inputs, const text::TextFormat* text) {
   const auto& [reading, max_length, vocab_size, train_on, kind, system_prompt, drop_long_rows, alpaca_prompt,
-               row_shapes] = request;
+               row_shapes, length_limit] = request;
   const auto& [sources, shares, max_samples, columns, for_rewards, has_own_reward, has_feedback, skip_bad_rows,
                text_unit, dataset_config, held_out, for_evaluation] = reading;
   Json key{getuid(),
@@ -143,6 +144,15 @@ void refuse_if_empty(const LoadedData& data, const DataRequest& request) {
   throw InputError("{}: no row has a label to train on: {}\n{}", sources, cause, data.report.summary(data.dataset));
 }
 
+void refuse_rows_past_limit(const Dataset& dataset, const DataRequest& request) {
+  const LengthLimit& limit = request.length_limit;
+  const std::string remedy = fmt::format("To cut longer rows, use --max-length {}", limit.tokens);
+  for (int64_t row = 0; request.max_length > limit.tokens && row < dataset.size(); ++row) {
+    if (const int64_t length = std::ssize(dataset[row].tokens); length > limit.tokens)
+      limit.check(length, dataset.origin(row) + ": the row", remedy);
+  }
+}
+
 }  // namespace
 
 LoadedData load_data(const DataRequest& request, const text::TextFormat* text) {
@@ -168,6 +178,7 @@ LoadedData load_data(const DataRequest& request, const text::TextFormat* text) {
   const auto& file = tokens.file;
   LoadedData data{Dataset({request.group_size()}, inputs, file), DataReport::from_bytes(file->note())};
   refuse_if_empty(data, request);
+  refuse_rows_past_limit(data.dataset, request);
   return data;
 }
 
@@ -188,6 +199,7 @@ LoadedData retokenize(const Dataset& kept, const DataRequest& request, const tex
     }
   }
   refuse_if_empty(data, request);
+  refuse_rows_past_limit(data.dataset, request);
   return data;
 }
 

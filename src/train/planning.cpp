@@ -10,6 +10,7 @@
 #include "config/task_options.h"
 #include "engine/from_options.h"
 #include "engine/layout/costs.h"
+#include "inference/generate/limits.h"
 #include "model/export/export.h"
 #include "plan/from_options.h"
 #include "plan/measure.h"
@@ -174,6 +175,9 @@ plan::Problem problem_of(const PreparedJob& prepared, plan::Machine machine, ops
   problem.mismatched_rows = job.mismatched_rows(cost);
   problem.rollout = job.rollout_load();
   if (job.samples) problem.samples = job.samples->load();
+  for (const auto& load : {problem.rollout, problem.samples}) {
+    if (load) inference::check_length_limit(*problem.pretrained, load->context());
+  }
   problem.data_bytes = job.train_rows.memory_bytes() + job.eval_rows.memory_bytes();
   problem.saves_while_training =
       checkpoints_written(job) > 1 || options.snapshot_steps > 0 || options.load_best_model_at_end;

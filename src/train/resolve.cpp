@@ -16,6 +16,7 @@
 #include "engine/from_options.h"
 #include "engine/layout/layout.h"
 #include "model/builder/moe_builder.h"
+#include "model/specs/architecture.h"
 #include "train/from_options.h"
 #include "train/rewards/rewards.h"
 
@@ -55,7 +56,7 @@ std::map<std::string, bool> modules_of(const model::ModelConfig& config) {
   }
   for (const model::ExpertMatrices& matrices : model::all_expert_matrices(config)) {
     for (const std::string& name : matrices.targets) modules[fmt::format("{}.{}", matrices.module(), name)] = true;
-    if (matrices.targets.empty()) modules[matrices.moe + ".gate"] = false;
+    if (matrices.targets.empty()) modules[matrices.router] = false;
   }
   return modules;
 }
@@ -80,27 +81,32 @@ std::vector<std::string> target_names(const config::Options& options, const mode
 Json adapter_fields(const config::Options& options, const model::ModelConfig& config) {
   // PEFT's lora_alpha is an integer wherever it can be.
   const double alpha = options.lora_alpha.value_or(0);
-  return {{"peft_type", "LORA"},
-          {"task_type", "CAUSAL_LM"},
-          {"r", options.lora_r},
-          {"lora_alpha", alpha == std::floor(alpha) ? Json(static_cast<int64_t>(alpha)) : Json(alpha)},
-          {"lora_dropout", options.lora_dropout},
-          {"target_modules", target_names(options, config)},
-          {"modules_to_save",
-           options.modules_to_save.empty() ? Json() : Json(module_names(options.modules_to_save, config))},
-          {"use_rslora", options.use_rslora},
-          {"use_dora", options.use_dora},
-          {"bias", "none"},
-          {"inference_mode", true}};
+  Json fields{{"peft_type", "LORA"},
+              {"task_type", "CAUSAL_LM"},
+              {"r", options.lora_r},
+              {"lora_alpha", alpha == std::floor(alpha) ? Json(static_cast<int64_t>(alpha)) : Json(alpha)},
+              {"lora_dropout", options.lora_dropout},
+              {"target_modules", target_names(options, config)},
+              {"modules_to_save",
+               options.modules_to_save.empty() ? Json() : Json(module_names(options.modules_to_save, config))},
+              {"use_rslora", options.use_rslora},
+              {"use_dora", options.use_dora},
+              {"bias", "none"},
+              {"inference_mode", true}};
+  if (!options.lora_target_parameters.empty())
+    fields["target_parameters"] = module_names(options.lora_target_parameters, config);
+  return fields;
 }
 
 // The options that give an adapter its shape, and their keys in its config.
-constexpr std::array<std::pair<const char*, const char*>, 6> kShapeOptions{{{"lora_r", "r"},
-                                                                            {"lora_alpha", "lora_alpha"},
-                                                                            {"lora_target_modules", "target_modules"},
-                                                                            {"modules_to_save", "modules_to_save"},
-                                                                            {"use_rslora", "use_rslora"},
-                                                                            {"use_dora", "use_dora"}}};
+constexpr std::array<std::pair<const char*, const char*>, 7> kShapeOptions{
+    {{"lora_r", "r"},
+     {"lora_alpha", "lora_alpha"},
+     {"lora_target_modules", "target_modules"},
+     {"lora_target_parameters", "target_parameters"},
+     {"modules_to_save", "modules_to_save"},
+     {"use_rslora", "use_rslora"},
+     {"use_dora", "use_dora"}}};
 
 // Returns the full effect of an adapter config on a model: for each module, whether it is saved, and its LoRA shape.
 auto effects_of(const model::AdapterConfig& adapter, const model::ModelConfig& config) {
@@ -128,6 +134,7 @@ void copy_adapter_options(const model::AdapterConfig& adapter, config::Options& 
   options.lora_alpha = fields["lora_alpha"].get<double>();
   options.lora_dropout = adapter.dropout();
   options.lora_target_modules = names("target_modules");
+  options.lora_target_parameters = names("target_parameters");
   options.modules_to_save = names("modules_to_save");
   options.use_rslora = fields.value("use_rslora", Json()) == true;
   options.use_dora = adapter.is_dora();
@@ -138,6 +145,7 @@ void refuse_adapter_options(const config::Settings& settings) {
   const std::pair<const char*, bool> used[] = {{"lora_alpha", options.lora_alpha.has_value()},
                                                {"lora_dropout", options.lora_dropout > 0},
                                                {"lora_target_modules", !options.lora_target_modules.empty()},
+                                               {"lora_target_parameters", !options.lora_target_parameters.empty()},
                                                {"modules_to_save", !options.modules_to_save.empty()},
                                                {"use_rslora", options.use_rslora},
                                                {"use_dora", options.use_dora}};
@@ -157,12 +165,30 @@ void refuse_unused_moe_options(const config::Options& options, const model::Mode
     if (is_used && moe == nullptr) throw InputError("{} has no effect on this model, which has no experts", name);
   }
   if (options.moe_bias_update_rate == 0) return;
-  if (moe == nullptr || !moe->has_router_bias)
+  if (moe == nullptr || moe->router_bias.empty())
     throw InputError("moe_bias_update_rate has no effect on this model, whose routers have no bias as DeepSeek's do");
   for (const model::ExpertMatrices& matrices : model::all_expert_matrices(config)) {
-    if (tuning.adapter && !tuning.adapter->saves(matrices.moe + ".gate"))
+    const std::string holder = TensorSpec{matrices.moe + "." + moe->router_bias}.module();
+    if (tuning.adapter && !tuning.adapter->saves(holder)) {
       throw InputError(
-          "moe_bias_update_rate changes the routers, and an adapter holds those only with --modules-to-save gate");
+          "moe_bias_update_rate changes the routers, and an adapter holds those only with --modules-to-save {}",
+          holder.substr(holder.rfind('.') + 1));
+    }
+  }
+}
+
+void check_target_parameters(const config::Options& options, const model::ModelConfig& config) {
+  const std::vector<model::ExpertMatrices> all = model::all_expert_matrices(config);
+  for (const std::string& name : module_names(options.lora_target_parameters, config)) {
+    if (all.empty()) throw InputError("lora_target_parameters has no effect on this model, which has no experts");
+    if (!all[0].targets.empty())
+      throw InputError("lora_target_parameters: this model's experts are named in lora_target_modules, as {} and {}",
+                       fmt::join(all[0].targets, ", "), all[1].targets[0]);
+    if (std::ranges::any_of(all, [&](const auto& matrices) { return model::names_module(name, matrices.name); }))
+      continue;
+    const size_t parent = all[0].moe.size() + 1;
+    throw InputError("lora_target_parameters: no parameter of the experts ends in {}. It has: {}, {}", name,
+                     all[0].name.substr(parent), all[1].name.substr(parent));
   }
 }
 
@@ -356,7 +382,12 @@ void check_new_adapter(const config::Options& resolved, const model::AdapterConf
     if (std::ranges::any_of(modules, holds)) continue;
     throw InputError("modules_to_save: the model has no {}{}", name, suggestion(name, suffixes));
   }
+  check_target_parameters(resolved, config);
   for (const std::string& name : resolved.lora_target_modules) {
+    if (const std::string_view refused = config.architecture->refused_by_peft;
+        !refused.empty() && model::names_module(refused, name))
+      throw InputError("lora_target_modules: PEFT allows no LoRA on this model's {}, and could not load the adapter",
+                       refused);
     if (std::ranges::any_of(linear, [&](const std::string& module) { return model::names_module(name, module); }))
       continue;
     const std::vector<std::string> names = model::linear_names(config);

@@ -79,9 +79,9 @@ Json indices_with(const model::Pretrained& pretrained, const std::set<int64_t>& 
     for (const int64_t id : more) {
       if (std::ranges::count(ids, id) == 0) ids.push_back(id);
     }
-    indices[module == model::kHeadModule ? "lm_head" : "embed_tokens"] = ids;
+    indices[module == model::kHeadModule ? module : pretrained.config.embedding] = ids;
   }
-  return pretrained.config.tied ? indices.at("embed_tokens") : indices;
+  return pretrained.config.tied ? indices.at(pretrained.config.embedding) : indices;
 }
 
 // New trainable rows are initialised from the base table, and follow the rows that the adapter already had.

@@ -19,6 +19,7 @@
 #define __float_as_uint std::bit_cast<uint32_t>
 #define __uint_as_float std::bit_cast<float>
 // NOLINTEND(bugprone-reserved-identifier)
+#define BRAID_IN_BOUNDS [[gnu::no_sanitize("address", "undefined")]]
 
 namespace braid::kernels::cuda {
 
@@ -36,6 +37,21 @@ inline uint8_t to_fp8(float value) {
 
 inline void store_16_bytes(void* to, const void* from) {
   *static_cast<__int128*>(to) = *static_cast<const __int128*>(from);
+}
+
+constexpr bool kHasTf32 = true;
+
+inline float to_tf32(float value) {
+  return std::bit_cast<float>((std::bit_cast<uint32_t>(value) + 0x1000) & ~0x1FFFU);
+}
+
+BRAID_IN_BOUNDS inline void add_tf32_products(const float* a, const float* b, int stride, float (&sums)[4]) {
+  const int lane = static_cast<int>(threadIdx.x % 32);
+  for (int i = 0; i < 4; ++i) {
+    const int in_a = (lane / 4 + i / 2 * 8) * stride;
+    const int in_b = (lane % 4 * 2 + i % 2) * stride;
+    for (int depth = 0; depth < 8; ++depth) sums[i] += a[in_a + depth] * b[in_b + depth];
+  }
 }
 
 template <typename... Parameters, typename... Arguments>

@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 
 from tests.support.greedy import assert_greedy, prompts
 from tests.support.layouts import THREE_STEPS, assert_same_result, request, train_in_process
-from tests.support.models import WIDE, edit_json, load_model, make_adapter, make_model, make_text_model
+from tests.support.models import TOWERS, WIDE, edit_json, load_model, make_adapter, make_model, make_text_model
 from tests.support.oracle import assert_trains_like, braid_row_losses, checkpoint_tensors, row_losses
 from tests.support.programs import NO_GENERATED_GEMMS, braid, refusal
 from tests.support.server import serving
@@ -46,7 +46,7 @@ def test_so_does_training_with_the_portable_kernels(variant, job, rows, tmp_path
 @each_variant
 def test_lora_equals_peft_and_merges(variant, job, rows, tmp_path):
     base = make_model(tmp_path / "base", variant)
-    make_adapter(tmp_path / "adapter", base, exclude_modules=r".*(vision_tower|visual).*")
+    make_adapter(tmp_path / "adapter", base, exclude_modules=f".*({TOWERS}).*")
     job["model"] = tmp_path / "adapter"
     theirs = PeftModel.from_pretrained(load_model(base), job["model"], is_trainable=True)
     assert_trains_like(theirs, job, rows)

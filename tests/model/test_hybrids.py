@@ -10,7 +10,7 @@ from pytest import approx
 from safetensors.torch import load_file, save_file
 
 from tests.support.layouts import THREE_STEPS, plan_of, request, train_in_process
-from tests.support.models import VOCABULARY, edit_json, load_model, make_adapter, make_model, make_text_model
+from tests.support.models import VOCABULARY, edit_json, load_model, make_model, make_text_model
 from tests.support.oracle import (
     assert_tensors_close,
     assert_trains_like,
@@ -34,7 +34,7 @@ def as_published(folder):
     return folder
 
 
-@pytest.mark.parametrize("variant", ["qwen3_5_moe", "qwen3_5"])
+@pytest.mark.parametrize("variant", ["qwen3_5_moe", "qwen3_5", "qwen4"])
 def test_a_published_models_tower_and_multi_token_head_reach_the_export(variant, job, rows, data, tmp_path):
     base, out = as_published(make_model(tmp_path / "base", variant)), job["output_dir"]
     assert braid_row_losses(base, data) == approx(row_losses(load_model(base), rows), rel=1e-5)
@@ -47,20 +47,69 @@ def test_a_published_models_tower_and_multi_token_head_reach_the_export(variant,
         return {
             name: value
             for name, value in load_file(folder / "model.safetensors").items()
-            if re.search("mtp|visual", name)
+            if re.search("mtp|visual|indexer", name)
         }
 
     torch.testing.assert_close(carried(tmp_path / "merged"), carried(base), rtol=0, atol=0, check_dtype=True)
 
 
-def test_qwen3_5s_experts_are_adapted_only_by_target_parameters(job, rows, tmp_path):
-    base = make_model(tmp_path / "base", "qwen3_5_moe_text")
-    message = refusal("train", **job | dict(model=base), lora_r=2, lora_target_modules="gate")
-    assert "no linear layer's name ends in gate" in message
-    experts = ["mlp.experts.gate_up_proj", "mlp.experts.down_proj"]
-    make_adapter(tmp_path / "adapter", base, target_modules=["up_proj"], target_parameters=experts)
-    job["model"] = tmp_path / "adapter"
-    assert_trains_like(PeftModel.from_pretrained(load_model(base), job["model"], is_trainable=True), job, rows)
+@pytest.mark.sampled(2)
+@pytest.mark.parametrize("variant", ["qwen3_5_moe_text", "lfm2_moe", "granite4_moe", "nemotron_latent"])
+def test_these_experts_are_adapted_by_target_parameters(variant, job, rows, data, tmp_path):
+    base, out = make_model(tmp_path / "base", variant), job["output_dir"]
+    job |= dict(model=base, lora_r=2)
+    assert "no linear layer's name ends in gate" in refusal("train", **job, lora_target_modules="gate")
+    assert "no parameter of the experts ends in w1" in refusal("train", **job, lora_target_parameters="w1")
+    experts = ["experts.up_proj" if "nemotron" in variant else "experts.gate_up_proj", "experts.down_proj"]
+    braid("train", **job | dict(learning_rate=0.02), max_steps=2, lora_target_parameters=experts)
+    assert any("experts" in name and "shared" not in name for name in load_file(out / "adapter_model.safetensors"))
+    theirs = PeftModel.from_pretrained(load_model(base), out, is_trainable=True)
+    assert braid_row_losses(out, data) == approx(row_losses(theirs, rows), rel=1e-5)
+    assert_trains_like(theirs, job | dict(model=out, lora_r=None, output_dir=tmp_path / "continued"), rows)
+
+
+def test_nemotrons_adapter_leaves_out_what_peft_refuses(job, rows, data, tmp_path):
+    base, out = make_model(tmp_path / "base", "nemotron_h"), job["output_dir"]
+    job |= dict(model=base, lora_r=2)
+    assert "PEFT allows no LoRA on this model's out_proj" in refusal("train", **job, lora_target_modules="out_proj")
+    braid("train", **job, max_steps=2, modules_to_save="embeddings")
+    theirs = PeftModel.from_pretrained(load_model(base), out)
+    assert braid_row_losses(out, data) == approx(row_losses(theirs, rows), rel=1e-5)
+
+
+def test_nemotrons_config_may_be_as_it_was_first_published(job, rows, data, tmp_path):
+    path = make_model(tmp_path / "base", "nemotron_h") / "config.json"
+    expected = approx(row_losses(load_model(path.parent), rows), rel=1e-5)
+    fields = dict(hybrid_override_pattern="M-*-", num_hidden_layers=4, time_step_limit=[0.0, float("inf")])
+    edit_json(path, drop=["layers_block_type"], **fields, note='"Infinity"')
+    assert "0.0, Infinity]" in path.read_text()
+    assert braid_row_losses(path.parent, data) == expected
+    braid("train", **job | dict(model=path.parent, learning_rate=0), max_steps=1)
+    exported = load_model(job["output_dir"])
+    assert row_losses(exported, rows) == expected and exported.config.note == '"Infinity"'
+
+
+def test_lfm3_follows_each_layer_types_rope(rows, data, tmp_path):
+    rope = dict(
+        full_attention=dict(rope_type="proportional", rope_theta=50.0, partial_rotary_factor=0.3, factor=2.0),
+        sliding_attention=dict(rope_type="default", rope_theta=20.0),
+    )
+    make_model(tmp_path, "lfm3", num_hidden_layers=3, sliding_window=9, rope_parameters=rope)
+    assert braid_row_losses(tmp_path, data) == approx(row_losses(load_model(tmp_path), rows), rel=1e-5)
+
+
+def test_qwen4_is_exact_within_its_indexers_budget_and_refuses_more(job, rows, data, tmp_path):
+    model = make_text_model(tmp_path / "model", "qwen4_text", indexer_budget=64)
+    said = refusal("train", **job | dict(model=model))
+    assert re.search(r"jsonl:2: the row has 130 tokens, and the model's indexer_budget is 64.*--max-length 64", said)
+    within = [dict.fromkeys(["input_ids", "labels"], rows[1]["input_ids"][:64])]
+    found = braid_row_losses(model, write_rows(tmp_path / "within.jsonl", within))
+    assert found == approx(row_losses(load_model(model), within), rel=1e-5)
+    assert "indexer_budget is 64" in refusal("generate", model=model, prompt="one two " * 40)
+    assert "indexer_budget is 64" in refusal("serve", model=model, max_context=65, port=0)
+    prompts = write_rows(tmp_path / "prompts.jsonl", [{"prompt": "one"}] * 8)
+    grpo = dict(task="grpo", data=prompts, reward="length:5", max_completion_length=64, output_dir=tmp_path / "grpo")
+    assert "indexer_budget is 64" in refusal("train", model=model, **grpo)
 
 
 def test_a_text_model_may_keep_the_tensor_names_of_its_wrapper(rows, data, tmp_path):
@@ -114,6 +163,9 @@ def test_a_rows_loss_does_not_depend_on_its_neighbours(variant, tmp_path):
         ("qwen3_5", dict(precision="bf16", zero=3, sequence_parallel=2, recompute=True)),
         ("granite4", dict(precision="fp16", zero=1, pipeline_stages=2, offload_optimizer="disk")),
         ("qwen3_next", dict(precision="bf16", zero=3, quantize="nf4", lora_r=4, expert_parallel=2)),
+        ("qwen4_text", dict(precision="bf16", zero=3, pipeline_stages=2, quantize="int8", lora_r=4, recompute=True)),
+        ("nemotron_latent", dict(precision="bf16", zero=1, expert_parallel=2, tiled_mlp=True)),
+        ("lfm3", dict(precision="fp16", zero=2, sequence_parallel=2)),
         ("lfm2", dict(precision="bf16", zero=2, kernels="portable", sequence_parallel=4)),
     ],
 )
@@ -134,7 +186,10 @@ def test_16_bit_and_quantised_training_stay_close_and_resume_exactly(variant, la
         ("qwen3_5", dict(layer_types=["linear_attention", "sliding_attention"]), "only full_attention and linear_att"),
         ("qwen3_5_text", dict(linear_num_value_heads=3), "a multiple of linear_num_key_heads"),
         ("granite4", dict(time_step_limit=[0.0, 0.5]), "time_step_limit"),
-        ("granite4", dict(num_local_experts=4), "without experts"),
+        ("qwen4", dict(output_gate_type="tanh"), "output_gate_type"),
+        ("nemotron_h", dict(num_hidden_layers=3), "layers_block_type has 4 layers"),
+        ("nemotron_h", dict(layers_block_type=None, hybrid_override_pattern="M?"), "letters must be M, *, - or E"),
+        ("lfm3", dict(rope_theta=5e5), "rope_theta"),
         ("lfm2", dict(conv_L_cache=1), "conv_L_cache"),
     ],
 )

@@ -18,6 +18,7 @@ HYBRIDS = dict(
     qwen3_5_text=dict(full_attention_interval=2, head_dim=256, linear_num_key_heads=2, linear_num_value_heads=4),
     granitemoehybrid=dict(num_local_experts=0, mamba_n_heads=4, layer_types=["mamba", "attention"]),
     lfm2=dict(full_attn_idxs=[1]),
+    qwen4_text=dict(full_attention_interval=2, head_dim=256, linear_num_key_heads=2, linear_num_value_heads=4),
 )
 TUNINGS = dict(full={}, lora=dict(lora_r=8, lora_dropout=0.1), qlora=dict(lora_r=8, quantize="nf4", recompute=True))
 
@@ -68,10 +69,26 @@ def test_experts(options, job, card):
 
 
 @pytest.mark.parametrize("model_type", HYBRIDS)
-def test_hybrid_models_generate_without_cuda_graphs_and_train(model_type, grpo, card):
-    card.run("train", **grpo | dict(max_steps=1), model_overrides=dict(model_type=model_type, **HYBRIDS[model_type]))
-    (step,) = card.worker.steps()
-    assert step.counts()["capture"] == 0 < launches(step, "paged")
+def test_hybrid_models_run_on_fused_kernels_and_cuda_graphs(model_type, grpo, card):
+    card.run("train", **grpo | dict(max_steps=2), model_overrides=dict(model_type=model_type, **HYBRIDS[model_type]))
+    first, second = card.worker.steps()
+    assert first.counts()["capture"] > 0 and second.counts()["replay"] > 0
+    assert launches(second, "conv_input_gradient") > 0 and launches(second, "flash_bwd") > 0
+    assert (launches(second, "scan_gradients") > 0) == (model_type != "lfm2")
+    assert launches(second, "trsm") == launches(second, "fmha") == 0
+
+
+def test_a_hybrid_steps_launches_do_not_grow_with_its_rows_length(job, card, tmp_path):
+    counts = []
+    for length in (300, 1200):
+        write_rows(job["data"], [dict(input_ids=[3 + n] * length) for n in range(2)])
+        overrides = dict(model_type="qwen3_5_text", **HYBRIDS["qwen3_5_text"])
+        options = dict(output_dir=tmp_path / str(length), global_batch_size=2, micro_batch_tokens=2 * length)
+        card.run("train", **job | options, model_overrides=overrides)
+        step = card.worker.steps()[-1]
+        assert step.of_kind("wait") == ["cudaEventSynchronize"]
+        counts.append(launches(step, "scan_") + launches(step, "conv_"))
+    assert counts[0] == counts[1] > 0
 
 
 def test_dpo(job, card):

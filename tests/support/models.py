@@ -13,6 +13,8 @@ from tests.support.tokenizers import write_tokenizer
 from tests.support.variants import VARIANTS
 
 VOCABULARY = 203
+TOWERS = "vision_tower|multi_modal|visual|indexer"
+ROUTER_BIASES = ("e_score_correction_bias", "expert_bias")
 # No size is a multiple of the SIMD width, so every kernel's tail handling runs.
 SIZES = dict(
     vocab_size=VOCABULARY,
@@ -78,7 +80,7 @@ def make_model(folder, variant="llama", dtype=torch.float32, shard_size="1GB", i
             if parameter.dim() == 1:
                 parameter.add_(0.2 * torch.randn_like(parameter))
         for name, bias in model.named_buffers():
-            if name.endswith("e_score_correction_bias"):
+            if name.endswith(ROUTER_BIASES):
                 bias.add_(0.1 * torch.randn_like(bias))[len(bias) - idle_experts :] = -10
     model.to(dtype).save_pretrained(folder, max_shard_size=shard_size)
     return folder
@@ -114,8 +116,11 @@ def load_model(folder, dtype=torch.float32, **options):
 def make_adapter(folder, base, dtype=torch.float32, **fields):
     """Saves a PEFT adapter in which every trainable tensor is perturbed, and returns the PEFT model."""
     torch.manual_seed(1)
-    config = LoraConfig(**(dict(r=3, lora_alpha=5, target_modules="all-linear", task_type="CAUSAL_LM") | fields))
-    model = get_peft_model(load_model(base), config)
+    model = load_model(base)
+    # PEFT refuses this model's out_proj.
+    targets = r".*\.(?!out_|fc)\w+_proj" if model.config.model_type == "nemotron_h" else "all-linear"
+    config = LoraConfig(**(dict(r=3, lora_alpha=5, target_modules=targets, task_type="CAUSAL_LM") | fields))
+    model = get_peft_model(model, config)
     with torch.no_grad():
         for parameter in model.parameters():
             if parameter.requires_grad:

@@ -8,6 +8,7 @@ from pytest import approx
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, get_scheduler
 
+from tests.support.models import ROUTER_BIASES, TOWERS
 from tests.support.programs import braid, json_lines
 
 
@@ -67,7 +68,7 @@ def reference_run(
 ):
     """Returns each step's metrics, the first step's gradients and the final weights. `routers` is a Routers."""
     trained = {plain_name(name): value for name, value in model.named_parameters() if value.requires_grad}
-    trained = {name: value for name, value in trained.items() if not re.search("vision_tower|multi_modal|visual", name)}
+    trained = {name: value for name, value in trained.items() if not re.search(TOWERS, name)}
     groups = [
         {"params": [value for name, value in trained.items() if not (name.endswith("bias") or "norm" in name)]},
         {
@@ -96,7 +97,7 @@ def reference_run(
         optimizer.step()
         scheduler.step()
         optimizer.zero_grad()
-    biases = {plain_name(name): bias for name, bias in model.named_buffers() if name.endswith("correction_bias")}
+    biases = {plain_name(name): bias for name, bias in model.named_buffers() if name.endswith(ROUTER_BIASES)}
     weights = {name: value.detach() for name, value in trained.items()} | (
         biases if "lora" not in str(trained.keys()) else {}
     )

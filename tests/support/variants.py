@@ -88,6 +88,19 @@ GRANITE = dict(
     attention_multiplier=0.2, residual_multiplier=0.6, logits_scaling=1.5,
 )  # fmt: skip
 
+STREAMS = DELTA | dict(hc_count=3, hc_lowrank=11, indexer_n_heads=2, indexer_head_dim=16, indexer_budget=512)
+QUARTER_ROTATED = dict(rope_type="default", rope_theta=1e4, partial_rotary_factor=0.25)
+NEMOTRON = dict(head_dim=12, mamba_num_heads=6, mamba_head_dim=14, ssm_state_size=12, n_groups=2)
+NEMOTRON_EXPERTS = NEMOTRON | dict(
+    n_routed_experts=12, n_group=4, topk_group=2, num_experts_per_tok=3, moe_intermediate_size=16,
+    moe_shared_expert_intermediate_size=29, routed_scaling_factor=2.5,
+)  # fmt: skip
+
+
+def nemotron(pattern, **fields):
+    """A block of this model is half of another's, so it gets two letters of the pattern for each layer."""
+    return lambda sizes: fields | dict(hybrid_override_pattern=(pattern * 8)[: 2 * sizes["num_hidden_layers"]])
+
 
 def alternating(*kinds, **fields):
     """Returns a variant's fields, with layer_types that take the kinds in turn."""
@@ -103,6 +116,44 @@ HYBRIDS = {
     "qwen3_5_moe": ("qwen3_5_moe", DELTA_EXPERTS),
     "qwen3_5_moe_text": ("qwen3_5_moe_text", DELTA_EXPERTS | dict(linear_conv_kernel_dim=2)),
     "qwen3_next": ("qwen3_next", DELTA_EXPERTS | dict(mlp_only_layers=[1])),
+    "qwen4": ("qwen4", STREAMS | dict(rope_parameters=QUARTER_ROTATED)),
+    "qwen4_text": ("qwen4_text", STREAMS | dict(hc_count=2, output_gate_type="sigmoid", tie_word_embeddings=True)),
+    "lfm2_moe": (
+        "lfm2_moe",
+        alternating(
+            "full_attention",
+            "conv",
+            **TOKEN_IDS,
+            num_experts=6,
+            moe_intermediate_size=16,
+            num_experts_per_tok=2,
+            num_dense_layers=1,
+            routed_scaling_factor=1.5,
+        ),
+    ),
+    "lfm3": ("lfm3", alternating("conv", "full_attention", "sliding_attention", **TOKEN_IDS, head_dim=16)),
+    "lfm3_plain": (
+        "lfm3",
+        alternating(
+            "sliding_attention",
+            "conv",
+            **TOKEN_IDS,
+            head_dim=16,
+            sliding_window=9,
+            use_sandwich_norm=False,
+            use_attention_gate=False,
+            attention_bias=True,
+        ),
+    ),
+    "nemotron_h": ("nemotron_h", nemotron("M-*-", **NEMOTRON, mlp_bias=True, use_bias=True)),
+    "nemotron_moe": ("nemotron_h", nemotron("ME*E", **NEMOTRON_EXPERTS)),
+    "nemotron_latent": ("nemotron_h", nemotron("*EM-", **NEMOTRON_EXPERTS, moe_latent_size=22, mlp_bias=True)),
+    "granite4_moe": (
+        "granitemoehybrid",
+        alternating(
+            "linear_attention", "full_attention", **GRANITE | dict(num_local_experts=4, router_aux_loss_coef=0.0)
+        ),
+    ),
     "lfm2": ("lfm2", TOKEN_IDS | dict(full_attn_idxs=[1], conv_bias=True, block_multiple_of=32)),
     "granite4": (
         "granitemoehybrid",

@@ -46,7 +46,7 @@ BRAID_FORMULA Vec softcap_derivative(Vec capped, float cap) {
   return NegMulAdd(tangent, tangent, splat(1));
 }
 
-// Each activation is x * sigmoid(z) for some z. This returns z, and x times its derivative.
+// Each activation with a gate is x * sigmoid(z) for some z. This returns z, and x times its derivative.
 BRAID_FORMULA VecPair sigmoid_argument(Activation activation, Vec x) {
   if (activation == Activation::silu) return {x, x};
   // In GELU's approximation, (1 + tanh(y)) / 2 is sigmoid(2y), where y is sqrt(2 / pi) (x + 0.044715 x^3).
@@ -55,12 +55,19 @@ BRAID_FORMULA VecPair sigmoid_argument(Activation activation, Vec x) {
   return {linear + cubic, MulAdd(cubic, splat(3), linear)};
 }
 
+// Under a squared ReLU, one projection is both the gate and the up projection.
 BRAID_FORMULA Vec gated(Activation activation, Vec gate, Vec up) {
+  if (activation == Activation::squared_relu) return Max(gate, splat(0)) * up;
   return gate * sigmoid(sigmoid_argument(activation, gate).first) * up;
 }
 
-// Returns the gradients of the gate and of the up projection.
+// Returns the gradients of the gate and of the up projection. Where they are one projection, the first is its whole
+// gradient.
 BRAID_FORMULA VecPair gated_gradients(Activation activation, Vec gradient, Vec gate, Vec up) {
+  if (activation == Activation::squared_relu) {
+    const Vec half = gradient * Max(gate, splat(0));
+    return {half + half, half};
+  }
   const VecPair argument = sigmoid_argument(activation, gate);
   const Vec gate_sigmoid = sigmoid(argument.first);
   const Vec passed = gradient * gate_sigmoid;

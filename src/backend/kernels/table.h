@@ -7,7 +7,7 @@
 // they compute, and they are tested against those.
 namespace braid::kernels {
 
-// Returns how many rows of `partials` the RMSNorm and RoPE backward kernels need, for `vectors` vectors of `size`.
+// Returns how many rows of `partials` a backward kernel needs, for `vectors` vectors of `size`.
 using PartialRows = int64_t(int64_t vectors, int64_t size);
 
 // With `branch`, first adds x to it and normalises that sum.
@@ -21,21 +21,22 @@ using RmsNormBackward = void(Rows gradient, Rows x, NormWeight weight, Rows resi
 using Rope = void(Heads x, NormWeight weight, Matrix cos_sin, Heads out);
 using RopeBackward = void(Heads gradient, Heads x, NormWeight weight, Matrix cos_sin, Matrix partials);
 
-// A gated linear unit: activation(gate) x up. Each row is multiplied by its MoE routing weight, if those are given.
+// An MLP's activation, such as activation(gate) x up. Each row is multiplied by its MoE routing weight, if those are
+// given.
 using Glu = void(Activation activation, Rows gate_up, const float* routing_weights, Rows out);
 // Replaces `gate_up` and `routing_weights` with their gradients.
 using GluBackward = void(Activation activation, Rows gradient, Rows gate_up, float* routing_weights);
 
 using GatedProduct = void(Gate gate, Rows gates, Rows x, Rows out);
-// Either of the last two may be `gradient` itself.
+// Either of the last two may be `gradient` itself, and the first of them may be `gates`.
 using GatedProductBackward = void(Gate gate, Rows gradient, Rows gates, Rows x, Rows gates_gradient, Rows x_gradient);
 
 using CausalConv = void(const ConvProblem& problem, Rows out);
-// Adds to `weight_gradients`, if given, which has a row for each tap and then one for the bias.
+// Adds to `weight_gradients`, if given. Each of its rows is a partial sum: of each tap's channels, then of the bias.
 using CausalConvBackward = void(const ConvProblem& problem, Rows gradient, Rows x_gradient, Matrix weight_gradients);
 
-// Returns the workspace's size in floats. `longest_sequence` is 0 for a forward.
-using ScanWorkspace = int64_t(int64_t key_size, int64_t value_size, int64_t longest_sequence);
+// Returns the workspace's size in floats. It reads only the problem's sizes and its spans on the host.
+using ScanWorkspace = int64_t(const ScanProblem& problem, bool is_backward);
 using Scan = void(const ScanProblem& problem, Heads out, std::span<float> workspace);
 using ScanBackward = void(const ScanProblem& problem, const ScanGradients& gradients, std::span<float> workspace);
 

@@ -154,7 +154,7 @@ struct AttentionGradients {
 };
 
 // Consecutive tokens of one sequence, for a layer that carries a state from token to token. The state starts as zeros,
-// unless the span continues a prefix or a cached state.
+// unless the span continues a prefix or a cached state. A batch's spans cover its tokens in order.
 struct RecurrentSpan {
   int64_t begin = 0;
   int64_t tokens = 0;
@@ -162,6 +162,13 @@ struct RecurrentSpan {
   int64_t state_from = -1;  // in generation, the slot of the state to start from
   int64_t state_to = -1;    // and the slot that gets the final state, which may be the same
 };
+
+inline int64_t longest_sequence(std::span<const RecurrentSpan> spans) {
+  int64_t longest = 1;
+  for (const RecurrentSpan& span : spans)
+    longest = std::max(longest, span.tokens + (span.prefix >= 0 ? spans[span.prefix].tokens : 0));
+  return longest;
+}
 
 // Generation's cached states: an fp32 matrix for each slot.
 struct States {
@@ -182,9 +189,9 @@ struct ConvProblem {
   const float* bias;  // may be null
   bool applies_silu;
   std::span<const RecurrentSpan> spans;
+  const RecurrentSpan* spans_on_device;
   States states;
 };
-constexpr int64_t kMostTaps = 8;
 
 // Each of v's heads has a state of [key size, value size]. Neighbouring ones share a head of q and k.
 struct ScanProblem {
@@ -196,6 +203,7 @@ struct ScanProblem {
   Matrix strengths;
   float scale;  // of q
   std::span<const RecurrentSpan> spans;
+  const RecurrentSpan* spans_on_device;
   States states;  // a row for each value head
 };
 

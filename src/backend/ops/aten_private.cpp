@@ -45,9 +45,9 @@ int64_t backward_bytes(const Qkv& qkv, int64_t summed_rows) {
   return row * (summed_rows * 4 + (qkv.q.size(0) + 3 * qkv.k.size(0)) * qkv.q.element_size());
 }
 
-// Above a head size of 192, backward needs more shared memory than most GPUs have.
+// Between these head sizes, backward needs more shared memory than most GPUs have. At 256 it has smaller tiles.
 bool suits_flash(const Qkv& qkv, const AttentionMask& mask) {
-  return suits_gpu_kernels(qkv, mask) && qkv.q.size(2) <= 192;
+  return suits_gpu_kernels(qkv, mask) && (qkv.q.size(2) <= 192 || qkv.q.size(2) == 256);
 }
 
 // Flash attention's window counts only the keys before the query's own.

@@ -12,26 +12,25 @@ namespace {
 
 // A convolution's inputs, with its weights in fp32 and a row for each tap.
 struct ConvCall {
-  ConvCall(Context& context, const Tensor& input, const Conv& conv, std::span<const RecurrentSpan> all,
-           const Tensor& cached)
+  ConvCall(Context& context, const Tensor& input, const Conv& conv, const RecurrentSpans& all, const Tensor& cached)
       : x(input),
         taps(context.empty({conv.weight.size(1), conv.weight.size(0)})),
         bias(converted(context, conv.bias, DType::f32)),
         applies_silu(conv.applies_silu),
-        spans(all),
+        spans(all.uploaded(context)),
         cached_states(cached),
         earlier(taps.size(0) - 1) {
     copy(context, conv.weight.t(), taps);
   }
 
-  bool fits_kernel() const { return taps.size(0) <= kernels::kMostTaps; }
   kernels::ConvProblem problem() const {
-    return {rows(x), matrix(taps), floats(bias), applies_silu, spans, states(cached_states)};
+    return {rows(x),       matrix(taps),        floats(bias),         applies_silu,
+            spans.on_host, spans.device_data(), states(cached_states)};
   }
 
   // Returns the tokens of `all` that the span's first taps reach in its prefix.
   Tensor end_of_prefix(const Tensor& all, const RecurrentSpan& span) const {
-    const RecurrentSpan& prefix = spans[span.prefix];
+    const RecurrentSpan& prefix = spans.on_host[span.prefix];
     const int64_t count = std::min(earlier, prefix.tokens);
     return all.narrow(0, prefix.begin + prefix.tokens - count, count);
   }
@@ -82,43 +81,48 @@ struct ConvCall {
   Tensor taps;
   Tensor bias;
   bool applies_silu;
-  std::span<const RecurrentSpan> spans;
+  RecurrentSpans spans;
   Tensor cached_states;
   int64_t earlier;
 };
 
 }  // namespace
 
-Tensor causal_conv(Context& context, const Tensor& x, const Conv& conv, std::span<const RecurrentSpan> spans,
+Tensor causal_conv(Context& context, const Tensor& x, const Conv& conv, const RecurrentSpans& spans,
                    const Tensor& cached_states) {
   Tensor out = context.activations(x.sizes());
   const ConvCall call(context, x, conv, spans, cached_states);
-  auto* fused = call.fits_kernel() ? context.kernel_set().causal_conv : nullptr;
+  auto* fused = context.kernel_set().causal_conv;
   if (fused == nullptr) count_temporaries(context, x, 2);
   if (context.dry()) return out;
   if (fused != nullptr) {
     fused(call.problem(), rows(out));
   } else {
-    for (const RecurrentSpan& span : spans) call.forward(span, out);
+    for (const RecurrentSpan& span : spans.on_host) call.forward(span, out);
   }
   return out;
 }
 
 void causal_conv_backward(Context& context, const Tensor& gradient, const Tensor& x, const Conv& conv,
-                          std::span<const RecurrentSpan> spans, const Tensor& x_gradient,
-                          const Conv& weight_gradients) {
+                          const RecurrentSpans& spans, const Tensor& x_gradient, const Conv& weight_gradients) {
   const ConvCall call(context, x, conv, spans, {});
   const int64_t taps = conv.weight.size(1);
-  const Tensor sums = weight_gradients.weight.defined() ? context.zeros({taps + 1, x.size(1)}) : Tensor();
-  auto* fused = call.fits_kernel() ? context.kernel_set().causal_conv_backward : nullptr;
+  const int64_t summed = (taps + 1) * x.size(1);
+  auto* fused = context.kernel_set().causal_conv_backward;
+  Tensor partials;
+  if (weight_gradients.weight.defined())
+    partials = context.zeros({fused != nullptr ? context.kernel_set().partial_rows(x.size(0), summed) : 1, summed});
   if (fused == nullptr) count_temporaries(context, x, 3);
   if (context.dry()) return;
+  const auto by_tap = [&](const Tensor& sums) { return sums.defined() ? sums.view({taps + 1, x.size(1)}) : sums; };
   if (fused != nullptr) {
-    fused(call.problem(), rows(gradient), rows(x_gradient), matrix(sums));
+    fused(call.problem(), rows(gradient), rows(x_gradient), matrix(partials));
   } else {
-    for (const RecurrentSpan& span : spans) call.backward(span, gradient, x_gradient, sums);
+    for (const RecurrentSpan& span : spans.on_host) call.backward(span, gradient, x_gradient, by_tap(partials));
   }
-  if (sums.defined()) weight_gradients.weight.add_(sums.narrow(0, 0, taps).t());
+  if (!partials.defined()) return;
+  const Tensor sums = by_tap(partials.sum(0));
+  weight_gradients.weight.add_(sums.narrow(0, 0, taps).t());
   if (weight_gradients.bias.defined()) weight_gradients.bias.add_(sums[taps]);
 }
 

@@ -3,6 +3,7 @@
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/gelu.h>
 #include <ATen/ops/gelu_backward.h>
+#include <ATen/ops/mul.h>
 #include <ATen/ops/sigmoid_backward.h>
 #include <ATen/ops/silu.h>
 #include <ATen/ops/silu_backward.h>
@@ -12,11 +13,14 @@
 namespace braid::ops {
 namespace {
 
+// A squared ReLU is the ReLU of a projection times that same projection.
 Tensor activate(Activation activation, const Tensor& x) {
+  if (activation == Activation::squared_relu) return x.relu();
   return activation == Activation::silu ? at::silu(x) : at::gelu(x, "tanh");
 }
 
 Tensor activate_backward(Activation activation, const Tensor& gradient, const Tensor& x) {
+  if (activation == Activation::squared_relu) return 2 * gradient * (x > 0);
   return activation == Activation::silu ? at::silu_backward(gradient, x) : at::gelu_backward(gradient, x, "tanh");
 }
 
@@ -33,14 +37,14 @@ Tensor opened_backward(Gate gate, const Tensor& gradient, const Tensor& x) {
 }  // namespace
 
 Tensor glu(Context& context, Activation activation, const Tensor& gate_up, const Tensor& routing_weights) {
-  Tensor out = context.activations({gate_up.size(0), gate_up.size(1) / 2});
+  Tensor out = context.activations({gate_up.size(0), gate_up.size(1) / projections_into(activation)});
   if (context.kernel_set().glu == nullptr) count_temporaries(context, out, context.precision() == DType::f32 ? 1 : 2);
   if (context.dry()) return out;
   if (auto* fused = context.kernel_set().glu) {
     fused(activation, rows(gate_up), floats(routing_weights), rows(out));
   } else {
-    const std::vector<Tensor> halves = upcast(gate_up).chunk(2, 1);
-    const Tensor gated = activate(activation, halves[0]).mul_(halves[1]);
+    const std::vector<Tensor> parts = upcast(gate_up).chunk(projections_into(activation), 1);
+    const Tensor gated = activate(activation, parts.front()).mul_(parts.back());
     if (routing_weights.defined()) gated.mul_(routing_weights);
     out.copy_(gated);
   }
@@ -54,14 +58,14 @@ void glu_backward(Context& context, Activation activation, const Tensor& gradien
   if (context.dry()) return;
   if (auto* fused = context.kernel_set().glu_backward)
     return fused(activation, rows(gradient), rows(gate_up), floats(routing_weights));
-  const std::vector<Tensor> halves = gate_up.chunk(2, 1);
-  const Tensor gate = upcast(halves[0]);
+  const std::vector<Tensor> parts = gate_up.chunk(projections_into(activation), 1);
+  const Tensor gate = upcast(parts.front());
   const Tensor passed = routing_weights.defined() ? gradient * routing_weights : upcast(gradient);
-  const Tensor gate_gradient = activate_backward(activation, passed * halves[1], gate);
+  const Tensor gate_gradient = activate_backward(activation, passed * parts.back(), gate);
   if (routing_weights.defined())
-    routing_weights.copy_((activate(activation, gate) * halves[1] * gradient).sum(1, true));
-  halves[1].copy_(passed * activate(activation, gate));
-  halves[0].copy_(gate_gradient);
+    routing_weights.copy_((activate(activation, gate) * parts.back() * gradient).sum(1, true));
+  if (parts.size() == 2) parts.back().copy_(passed * activate(activation, gate));
+  parts.front().copy_(gate_gradient);
 }
 
 Tensor gated_product(Context& context, Gate gate, const Tensor& gates, const Tensor& x) {
@@ -84,6 +88,29 @@ void gated_product_backward(Context& context, Gate gate, const Tensor& gradient,
   const Tensor of_gates = opened_backward(gate, upcast(gradient) * x, upcast(gates));
   x_gradient.copy_(opened(gate, upcast(gates)) * gradient);
   gates_gradient.copy_(of_gates);
+}
+
+Tensor gated_heads(Context& context, const Tensor& gates, const Tensor& x) {
+  Tensor out = context.activations(x.sizes());
+  count_temporaries(context, gates, 2);
+  return context.dry() ? out : at::mul_out(out, x, gates.sigmoid().unsqueeze(2));
+}
+
+void gated_heads_backward(Context& context, const Tensor& gradient, const Tensor& gates, const Tensor& x,
+                          const Tensor& gates_gradient, Tensor x_gradient) {
+  count_temporaries(context, gradient, 1);
+  if (context.dry()) return;
+  gates_gradient.copy_(at::sigmoid_backward((upcast(gradient) * x).sum(2), upcast(gates).sigmoid()));
+  at::mul_out(x_gradient, gradient, gates.sigmoid().unsqueeze(2));
+}
+
+Tensor silu(Context& context, const Tensor& x) {
+  Tensor out = context.activations(x.sizes());
+  return context.dry() ? out : at::silu_out(out, x);
+}
+
+void silu_backward(Context& context, const Tensor& gradient, const Tensor& x, Tensor x_gradient) {
+  if (!context.dry()) at::silu_backward_out(x_gradient, gradient, x);
 }
 
 }  // namespace braid::ops

@@ -77,6 +77,7 @@ Outputs try_attention(CaseInputs& inputs) {
   attend_forward_and_backward(inputs, {prefixed}, 64, true, outputs);
   attend_forward_and_backward(inputs, {plain, {.window = 7, .scale = 0.1}}, 64, false, outputs);
   attend_forward_and_backward(inputs, {prefixed, {.window = 7}}, 64, true, outputs);
+  attend_forward_and_backward(inputs, {std::span(plain).first(3)}, 256, true, outputs);
   attend_with_low_scores(inputs, outputs);
   return outputs;
 }
@@ -116,9 +117,10 @@ Outputs try_glu(CaseInputs& inputs) {
   const Tensor gate_up = inputs({9, 640});
   const Tensor routing_weights = inputs.random(DType::f32, {9, 1});
   const Outputs out{glu(inputs.context, Activation::gelu_tanh, gate_up),
-                    glu(inputs.context, Activation::silu, gate_up, routing_weights)};
+                    glu(inputs.context, Activation::silu, gate_up, routing_weights),
+                    glu(inputs.context, Activation::squared_relu, gate_up)};
   glu_backward(inputs.context, Activation::silu, inputs({9, 320}), gate_up, routing_weights);
-  return {out[0], out[1], gate_up, routing_weights};
+  return {out[0], out[1], out[2], gate_up, routing_weights};
 }
 
 Outputs try_permute(CaseInputs& inputs) {
@@ -222,14 +224,22 @@ Outputs try_gated_product(CaseInputs& inputs) {
 
 // A sequence, and then a prefix that two others continue.
 constexpr std::array<RecurrentSpan, 4> kRecurrentSpans{{{0, 70}, {70, 7}, {77, 2, 1}, {79, 41, 1}}};
+// In generation: a decoded token, and then a prefill from a cached state.
+constexpr std::array<RecurrentSpan, 2> kGenerationSpans{{{0, 1, -1, 0, 0}, {1, 119, -1, 1, 2}}};
 constexpr int64_t kRecurrentTokens = 120;
 
 Outputs try_causal_conv(CaseInputs& inputs) {
   const Outputs rows{inputs({kRecurrentTokens, 72}), inputs({kRecurrentTokens, 72}), inputs({kRecurrentTokens, 72})};
   const Conv conv{inputs({72, 4}), inputs({72}), true};
   const Conv gradients{inputs.random(DType::f32, {72, 4}), inputs.random(DType::f32, {72})};
-  causal_conv_backward(inputs.context, rows[1], rows[0], conv, kRecurrentSpans, rows[2], gradients);
-  return {causal_conv(inputs.context, rows[0], conv, kRecurrentSpans), rows[2], gradients.weight, gradients.bias};
+  causal_conv_backward(inputs.context, rows[1], rows[0], conv, {kRecurrentSpans}, rows[2], gradients);
+  const Tensor states = inputs.random(DType::f32, {3, 3, 72});
+  return {causal_conv(inputs.context, rows[0], conv, {kRecurrentSpans}),
+          causal_conv(inputs.context, rows[0], conv, {kGenerationSpans}, states),
+          states,
+          rows[2],
+          gradients.weight,
+          gradients.bias};
 }
 
 Outputs try_scan(CaseInputs& inputs) {
@@ -241,11 +251,14 @@ Outputs try_scan(CaseInputs& inputs) {
                           .strengths = fractions()};
   Outputs outputs;
   for (const ScanRule rule : {ScanRule::delta, ScanRule::additive}) {
-    const ScanSettings settings{.rule = rule, .scale = 0.125, .spans = kRecurrentSpans};
+    const ScanSettings settings{.rule = rule, .scale = 0.125, .spans = {kRecurrentSpans}};
     const auto [q, k, v, log_decays, strengths] =
         scan_backward(inputs.context, given, settings, inputs(given.v.sizes()));
     outputs.insert(outputs.end(), {scan(inputs.context, given, settings), q, k, v, log_decays, strengths});
   }
+  const Tensor states = inputs.random(DType::f32, {3, 4, 64L * 64});
+  outputs.insert(outputs.end(),
+                 {scan(inputs.context, given, {ScanRule::delta, 0.125, {kGenerationSpans}}, states), states});
   return outputs;
 }
 

@@ -3,6 +3,7 @@
 #include "backend/device/cuda/cuda.h"
 #include "backend/kernels/cpu/gemm.h"
 #include "backend/kernels/cpu/kernels.h"
+#include "backend/kernels/cuda/scan_records.h"
 #include "backend/ops/attention_kernels.h"
 
 namespace braid::ops {
@@ -39,13 +40,7 @@ KernelSet dry_run_gpu_kernels(int capability, DType precision, bool fp8) {
   kernels.add_sorted_rows = kNever;
   kernels.encode_rows = kNever;
   kernels.multiply_few_rows = nullptr;
-  kernels.gated_product = nullptr;
-  kernels.gated_product_backward = nullptr;
-  kernels.causal_conv = nullptr;
-  kernels.causal_conv_backward = nullptr;
-  kernels.scan_workspace = nullptr;
-  kernels.scan = nullptr;
-  kernels.scan_backward = nullptr;
+  kernels.scan_workspace = kernels::cuda::scan_workspace;
   KernelSet kernel_set = nvidia_kernels(kernels, capability, precision, fp8);
   kernel_set.record = [](const std::function<void()>& work) { return work; };
   return kernel_set;

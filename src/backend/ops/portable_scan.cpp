@@ -138,26 +138,26 @@ struct PortableScan {
 
   // Scans a span and those that continue it, and returns its final state.
   Tensor forward(int64_t span_index, Tensor state, const Tensor& out) const {
-    const RecurrentSpan& span = settings.spans[span_index];
+    const RecurrentSpan& span = settings.spans.on_host[span_index];
     for (int64_t index = 0; index < ceil_div(span.tokens, kPortableChunk); ++index) {
       const ScanChunk chunk(inputs, settings, span, index, state);
       chunk.part_of(out).copy_(chunk.outputs());
       state = chunk.next_state();
     }
-    for (const int64_t next : continuations_of(settings.spans, span_index)) forward(next, state, out);
+    for (const int64_t next : continuations_of(settings.spans.on_host, span_index)) forward(next, state, out);
     return state;
   }
 
   // The same in backward. It returns the gradient of the initial state.
   Tensor backward(int64_t span_index, const Tensor& state, const Tensor& out_gradient,
                   const ScanTensors& gradients) const {
-    const RecurrentSpan& span = settings.spans[span_index];
+    const RecurrentSpan& span = settings.spans.on_host[span_index];
     const int64_t chunks = ceil_div(span.tokens, kPortableChunk);
     std::vector states{state};
     for (int64_t index = 0; index < chunks; ++index)
       states.push_back(ScanChunk(inputs, settings, span, index, states.back()).next_state());
     Tensor state_gradient = zero_state(inputs);
-    for (const int64_t next : continuations_of(settings.spans, span_index))
+    for (const int64_t next : continuations_of(settings.spans.on_host, span_index))
       state_gradient.add_(backward(next, states.back(), out_gradient, gradients));
     for (int64_t index = chunks - 1; index >= 0; --index) {
       const ScanChunk chunk(inputs, settings, span, index, states[index]);
@@ -181,8 +181,8 @@ void portable_scan(const ScanTensors& inputs, const ScanSettings& settings, cons
                    const Tensor& out) {
   const Tensor zeros = zero_state(inputs);
   const auto cached = [&](int64_t slot) { return cached_states[slot].view(zeros.sizes()); };
-  for (const int64_t index : continuations_of(settings.spans, -1)) {
-    const RecurrentSpan& span = settings.spans[index];
+  for (const int64_t index : continuations_of(settings.spans.on_host, -1)) {
+    const RecurrentSpan& span = settings.spans.on_host[index];
     const Tensor state =
         PortableScan{inputs, settings}.forward(index, span.state_from < 0 ? zeros : cached(span.state_from), out);
     if (span.state_to >= 0) cached(span.state_to).copy_(state);
@@ -191,7 +191,7 @@ void portable_scan(const ScanTensors& inputs, const ScanSettings& settings, cons
 
 void portable_scan_backward(const ScanTensors& inputs, const ScanSettings& settings, const Tensor& out_gradient,
                             const ScanTensors& gradients) {
-  for (const int64_t index : continuations_of(settings.spans, -1))
+  for (const int64_t index : continuations_of(settings.spans.on_host, -1))
     PortableScan{inputs, settings}.backward(index, zero_state(inputs), out_gradient, gradients);
 }
 

@@ -43,6 +43,7 @@ struct Shares {
   Shares(const RoutingRule& rule, const Routes& routes, const Tensor& scores)
       : is_kept(routes.kept < rule.experts), of_choices(scores.gather(1, routes.chosen)) {
     kept_total = total_of_row(of_choices * is_kept);
+    if (rule.sum_epsilon > 0) kept_total.add_(rule.sum_epsilon);
     shares = of_choices * is_kept / kept_total;
     whole = rule.normalised ? kept_total.new_ones({1}) : of_choices.sum(1, true);
   }

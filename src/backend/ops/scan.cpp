@@ -12,7 +12,7 @@
 namespace braid::ops {
 namespace {
 
-kernels::ScanProblem scan_problem(const ScanTensors& inputs, const ScanSettings& settings,
+kernels::ScanProblem scan_problem(const ScanTensors& inputs, const ScanSettings& settings, const RecurrentSpans& spans,
                                   const Tensor& cached_states) {
   return {.rule = settings.rule,
           .q = heads(inputs.q),
@@ -21,24 +21,14 @@ kernels::ScanProblem scan_problem(const ScanTensors& inputs, const ScanSettings&
           .log_decays = matrix(inputs.log_decays),
           .strengths = matrix(inputs.strengths),
           .scale = static_cast<float>(settings.scale),
-          .spans = settings.spans,
+          .spans = spans.on_host,
+          .spans_on_device = spans.device_data(),
           .states = states(cached_states)};
 }
 
 // Counts the products with the state that the recurrence itself needs. The chunked form does about a third more.
 int64_t scan_flops(const ScanTensors& inputs, ScanRule rule) {
   return (rule == ScanRule::delta ? 6 : 4) * inputs.v.numel() * inputs.k.size(2);
-}
-
-int64_t longest_scanned_sequence(std::span<const RecurrentSpan> spans) {
-  int64_t longest = 1;
-  for (const RecurrentSpan& span : spans)
-    longest = std::max(longest, span.tokens + (span.prefix >= 0 ? spans[span.prefix].tokens : 0));
-  return longest;
-}
-
-Tensor new_scan_workspace(Context& context, const ScanTensors& inputs, int64_t longest_sequence) {
-  return context.empty({context.kernel_set().scan_workspace(inputs.k.size(2), inputs.v.size(2), longest_sequence)});
 }
 
 // Sums the gradients that the value heads give their key head.
@@ -55,9 +45,10 @@ Tensor scan(Context& context, const ScanTensors& inputs, const ScanSettings& set
   Tensor out = context.activations(inputs.v.sizes());
   context.op_cost().flops += scan_flops(inputs, settings.rule);
   if (auto* fused = context.kernel_set().scan) {
-    const Tensor workspace = new_scan_workspace(context, inputs, 0);
-    if (context.dry()) return out;
-    fused(scan_problem(inputs, settings, cached_states), heads(out), std::span(floats(workspace), workspace.numel()));
+    const RecurrentSpans spans = settings.spans.uploaded(context);
+    const kernels::ScanProblem problem = scan_problem(inputs, settings, spans, cached_states);
+    const Tensor workspace = context.empty({context.kernel_set().scan_workspace(problem, false)});
+    if (!context.dry()) fused(problem, heads(out), std::span(floats(workspace), workspace.numel()));
   } else {
     context.count_workspace(portable_scan_bytes(inputs, 0));
     if (!context.dry()) portable_scan(inputs, settings, cached_states, out);
@@ -76,17 +67,18 @@ ScanTensors scan_backward(Context& context, const ScanTensors& inputs, const Sca
                         .log_decays = context.empty(inputs.log_decays.sizes()),
                         .strengths = context.empty(inputs.strengths.sizes())};
   context.op_cost().flops += 2 * scan_flops(inputs, settings.rule);
-  const int64_t longest = longest_scanned_sequence(settings.spans);
   if (auto* fused = context.kernel_set().scan_backward) {
-    const Tensor workspace = new_scan_workspace(context, inputs, longest);
+    const RecurrentSpans spans = settings.spans.uploaded(context);
+    const kernels::ScanProblem problem = scan_problem(inputs, settings, spans, {});
+    const Tensor workspace = context.empty({context.kernel_set().scan_workspace(problem, true)});
     if (!context.dry()) {
-      fused(scan_problem(inputs, settings, {}),
+      fused(problem,
             {heads(out_gradient), heads(gradients.q), heads(gradients.k), heads(gradients.v),
              matrix(gradients.log_decays), matrix(gradients.strengths)},
             std::span(floats(workspace), workspace.numel()));
     }
   } else {
-    context.count_workspace(portable_scan_bytes(inputs, longest));
+    context.count_workspace(portable_scan_bytes(inputs, kernels::longest_sequence(settings.spans.on_host)));
     if (!context.dry()) portable_scan_backward(inputs, settings, out_gradient, gradients);
   }
   gradients.q = summed_by_key_head(context, gradients.q, key_heads);

@@ -1,12 +1,10 @@
 #pragma once
 
-#include "backend/device/context.h"
+#include "backend/ops/recurrent_spans.h"
 
 // The scans of linear attention, over packed sequences. Each value head has an fp32 state S of [key size, value size],
 // which starts as zeros in each sequence. ScanRule says how a token changes it.
 namespace braid::ops {
-
-using kernels::RecurrentSpan;
 
 // A scan's inputs, or their gradients.
 struct ScanTensors {
@@ -20,7 +18,7 @@ struct ScanTensors {
 struct ScanSettings {
   ScanRule rule;
   double scale;  // of q
-  std::span<const RecurrentSpan> spans;
+  RecurrentSpans spans;
 };
 
 // In generation, `cached_states` is [slots, value heads, key size x value size], in fp32.

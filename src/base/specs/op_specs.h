@@ -9,11 +9,18 @@
 // the kernels.
 namespace braid {
 
-// The activation of a gated MLP's gate.
-enum class Activation { silu, gelu_tanh };
+// An MLP's activation. Most apply to a gate projection, and multiply the up projection.
+enum class Activation { silu, gelu_tanh, squared_relu };
+
+// A squared ReLU applies to the up projection itself, and its MLP has no gate.
+constexpr int64_t projections_into(Activation activation) {
+  return activation == Activation::squared_relu ? 1 : 2;
+}
 
 // What a gate passes through before it multiplies a value.
 enum class Gate { linear, sigmoid, silu };
+
+constexpr int64_t kMostTaps = 8;  // of a causal convolution
 
 // How a scan's state S changes with each token, whose output is then S^T q. S first decays, and then gains k u^T.
 enum class ScanRule {
@@ -54,6 +61,7 @@ struct RoutingRule {
   bool sigmoid = false;     // scores come from a sigmoid instead of a softmax
   bool normalised = false;  // a token's routing weights add up to `scale`
   double scale = 1;
+  double sum_epsilon = 0;  // added to the sum that normalises them
   // Group-limited routing: the experts form `groups` contiguous groups, and a token chooses only within the
   // `chosen_groups` whose top two scores have the highest sum.
   int64_t groups = 1;

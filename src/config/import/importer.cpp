@@ -34,8 +34,9 @@ struct InapplicableOptions {
 };
 
 constexpr std::array kInapplicableOptions{
-    InapplicableOptions{"lora_alpha lora_dropout lora_target_modules modules_to_save use_rslora use_dora",
-                        [](const Options& options) { return options.lora_r == 0; }, "no adapter is asked for"},
+    InapplicableOptions{
+        "lora_alpha lora_dropout lora_target_modules lora_target_parameters modules_to_save use_rslora use_dora",
+        [](const Options& options) { return options.lora_r == 0; }, "no adapter is asked for"},
     InapplicableOptions{"lora_dropout", [](const Options& options) { return options.task == "dpo"; },
                         "DPO runs with no dropout"},
     InapplicableOptions{"lora_dropout", [](const Options& options) { return options.task == "kto"; },

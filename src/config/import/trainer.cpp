@@ -178,7 +178,7 @@ KeyTable trainer() {
            unsupported("Braid keeps the batch size, and fits it by micro-batches; remove this")},
           {"push_to_hub", unsupported(kNoUpload)},
           {"label_smoothing_factor neftune_noise_alpha optim_args optim_target_modules dataloader_drop_last "
-           "greater_is_better eval_delay ignore_data_skip lora_target_parameters parallelism_config "
+           "greater_is_better eval_delay ignore_data_skip parallelism_config "
            "accelerator_config",
            unsupported(kNotImplemented)},
 

@@ -32,8 +32,10 @@ inline bool can_capture(const Program& program, const ModelSpec& model, const op
     const Instruction::Op op = instruction.op;
     return op == Instruction::load || op == Instruction::forward || op == Instruction::release;
   };
-  return model.experts == 0 && !model.is_recurrent() && kernel_set.record != nullptr &&
-         kernel_set.paged_attention != nullptr && std::ranges::all_of(program, only_computes);
+  // The portable forms of these read the states' slots on the host.
+  if (model.is_recurrent() && (kernel_set.scan == nullptr || kernel_set.causal_conv == nullptr)) return false;
+  return model.experts == 0 && kernel_set.record != nullptr && kernel_set.paged_attention != nullptr &&
+         std::ranges::all_of(program, only_computes);
 }
 
 }  // namespace braid::engine

@@ -52,9 +52,11 @@ data::Dataset Session::load_data(const std::string& source) {
   model::ModelSource& model = engine_.pretrained.source;
   const std::optional<text::TextFormat> format = model::find_text_format(model, std::time(nullptr));
   const data::ModelLimits limits = model::limits_of(model);
-  data::LoadedData loaded = data::load_data(
-      {.reading = {.sources = {source}}, .max_length = limits.context_length, .vocab_size = limits.vocab_size},
-      format ? &*format : nullptr);
+  data::LoadedData loaded = data::load_data({.reading = {.sources = {source}},
+                                             .max_length = limits.context_length,
+                                             .vocab_size = limits.vocab_size,
+                                             .length_limit = limits.length_limit},
+                                            format ? &*format : nullptr);
   log::note("Data: {}", loaded.report.summary(loaded.dataset));
   stop_ids_.insert(loaded.report.stop_ids.begin(), loaded.report.stop_ids.end());
   if (format) model.text.trained = data::defaults_after_training(*format, loaded.report);

@@ -18,6 +18,12 @@ void check_same_logits(std::span<const float> replayed, std::span<const float> c
   }
 }
 
+// Running a pass twice writes the same keys and values, but would advance a recurrent state by two tokens.
+Batch without_state_updates(Batch batch) {
+  for (Segment& segment : batch.segments) segment.state_to = -1;
+  return batch;
+}
+
 }  // namespace
 
 CudaGraphs::CudaGraphs(engine::Engine& engine, const engine::Program& program, const engine::StepInputs& inputs,
@@ -38,13 +44,13 @@ std::optional<std::vector<float>> CudaGraphs::run(Batch batch) {
     return std::nullopt;
 
   while (!std::has_single_bit<uint64_t>(batch.rows())) add_filler_row(batch, adapter);
-  const nn::DeviceBatch input = load(batch);
   if (checked_.empty()) drop_stale_recordings();
   Recording& recording = recorded.by_rows_and_adapter[{batch.rows(), adapter}];
   const bool is_first_use = checked_.insert(&recording).second;
   if (is_first_use) {
     try {
       if (!recording.replay) record(recording, batch.rows(), adapter);
+      const nn::DeviceBatch input = load(without_state_updates(batch));
       // Replay first. Otherwise a broken graph could pass the check by reading what the eager pass wrote to the KV
       // cache.
       const std::vector<float> replayed = replay(recording, input);
@@ -56,7 +62,7 @@ std::optional<std::vector<float>> CudaGraphs::run(Batch batch) {
       return std::nullopt;
     }
   }
-  std::vector<float> logits = replay(recording, input);
+  std::vector<float> logits = replay(recording, load(batch));
   logits.resize(logits.size() / batch.rows() * batch_size);
   return logits;
 }

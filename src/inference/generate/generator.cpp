@@ -48,7 +48,9 @@ Generator::Generator(engine::Engine& engine, const engine::GeneratorLimits& limi
     : limits_(limits),
       runner_(engine, limits),
       scheduler_(limits.pages(), limits.sequences, limits.pass_tokens, engine.spec().longest_forked_sequence(),
-                 engine.spec().is_recurrent() ? limits.state_slots() : 0) {}
+                 engine.spec().is_recurrent() ? limits.state_slots() : 0) {
+  check_length_limit(engine.pretrained, limits.context);
+}
 
 void Generator::submit(Request request) {
   expect(is_leader() && !request.prompt.empty() && request.max_tokens > 0 && request.most_tokens() <= limits_.context,

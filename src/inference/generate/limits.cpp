@@ -58,6 +58,7 @@ int64_t cache_tokens_that_fit(engine::Engine& engine, const GeneratorConfig& con
 engine::GeneratorLimits choose_limits(engine::Engine& engine, const GeneratorConfig& config, int64_t context,
                                       int64_t sequences) {
   const bool on_cpu = engine.context.device().is_cpu();
+  context = std::min(context, model::length_limit_of(engine.pretrained.config_json).tokens);
   engine::GeneratorLimits limits{
       .sequences = std::min(sequences, config.max_sequences ? *config.max_sequences : default_sequences(engine)),
       .pass_tokens = config.micro_batch_tokens.value_or(on_cpu ? kPassTokensOnCpu : kPassTokensElsewhere)};
@@ -78,9 +79,16 @@ int64_t context_of(const model::Pretrained& pretrained, const GeneratorConfig& c
   const Json text_config = model::text_config_with_defaults(pretrained.config_json);
   model::ConfigReader reader(text_config, pretrained.source.base / "config.json");
   const int64_t trained = reader.count("max_position_embeddings", kDefaultContext);
+  const LengthLimit limit = model::length_limit_of(pretrained.config_json);
+  limit.check(config.max_context.value_or(0), "max_context", "Lower it");
   if (config.max_context > trained)
     log::warn("max_context is {}, and the model's max_position_embeddings {}", *config.max_context, trained);
-  return config.max_context.value_or(trained);
+  return config.max_context.value_or(std::min(trained, limit.tokens));
+}
+
+void check_length_limit(const model::Pretrained& pretrained, int64_t context) {
+  model::length_limit_of(pretrained.config_json)
+      .check(context, "the longest prompt with its completion", "Allow fewer tokens in a completion");
 }
 
 Batch worst_case_batch(const engine::GeneratorLimits& limits) {

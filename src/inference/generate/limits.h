@@ -21,6 +21,8 @@ engine::GeneratorLimits choose_limits(engine::Engine& engine, const GeneratorCon
 
 // Returns max_context if it is set, and otherwise the model's max_position_embeddings.
 int64_t context_of(const model::Pretrained& pretrained, const GeneratorConfig& config);
+// Throws an InputError if sequences of this length would pass the model's LengthLimit.
+void check_length_limit(const model::Pretrained& pretrained, int64_t context);
 
 // Returns a batch that needs at least as much memory as any forward pass within the limits.
 Batch worst_case_batch(const engine::GeneratorLimits& limits);

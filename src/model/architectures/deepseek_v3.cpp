@@ -44,7 +44,7 @@ MoeSpec read_moe(ConfigReader& config) {
   shared.intermediate *= config.count("n_shared_experts", 1);
   return {.rule = rule,
           .expert = expert,
-          .has_router_bias = true,
+          .router_bias = "gate.e_score_correction_bias",
           .balance_coefficient = config.number("router_aux_loss_coef", config.number("aux_loss_alpha", 0)),
           .shared = shared};
 }

@@ -53,7 +53,7 @@ GgufMap gguf_of(ConfigReader& config, const ModelConfig& model, const char* name
                       {"pre_feedforward_layernorm", "ffn_norm"},
                       {"post_feedforward_layernorm", "post_ffw_norm"}},
           .sliding_period = period,
-          .gelu = true,
+          .activation = Activation::gelu_tanh,
           .score_scale = 1 / std::sqrt(scalar)};
 }
 

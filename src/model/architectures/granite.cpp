@@ -1,7 +1,8 @@
-// Granite 4. A layer is Mamba-2 or attention, which may have no RoPE. Constants scale the embedding, the scores, each
-// residual branch and the logits.
+// Granite 4. A layer is Mamba-2 or attention, which may have no RoPE. Its MLP may have experts beside it. Constants
+// scale the embedding, the scores, each residual branch and the logits.
 
 #include "model/specs/decoder.h"
+#include "model/specs/moe_config.h"
 
 namespace braid::model {
 namespace {
@@ -24,24 +25,40 @@ Mamba2Spec read_mamba(ConfigReader& config, const ModelConfig& model) {
           .projection_bias = config.flag("mamba_proj_bias", false)};
 }
 
+LayerSpec read_mlp_and_experts(ConfigReader& config) {
+  MlpSpec mlp = read_mlp(config, "hidden_act", "shared_intermediate_size");
+  mlp.module = "shared_mlp";
+  mlp.gate_up_modules = {"input_linear"};
+  mlp.down_module = "output_linear";
+  RoutingRule rule = read_routing_rule(config, "num_local_experts", 0);
+  if (rule.experts == 0) return mlp;
+  // A softmax over the chosen experts equals one over all of them that is normalised again.
+  rule.normalised = true;
+  return MoeSpec{.module = "block_sparse_moe",
+                 .rule = rule,
+                 .expert = read_mlp(config),
+                 .router = "router",
+                 .balance_coefficient = config.number("router_aux_loss_coef", 0.001),
+                 .shared = mlp,
+                 .is_shared_outside = true,
+                 .is_stacked_in_files = true,
+                 .in_target_modules = false};
+}
+
 void describe(ConfigReader& config, ModelConfig& model) {
-  if (config.count("num_local_experts", 0, 0) > 0)
-    config.refuse("num_local_experts", "only the Granite 4 models without experts are implemented");
   model.embedding_scale = config.positive("embedding_multiplier", 1);
   model.logit_divisor = config.positive("logits_scaling", 1);
   AttentionSpec attention = read_attention_with_bias(config, model);
   attention.scores.scale = config.positive("attention_multiplier", 1);
   if (config.text("position_embedding_type", "nope") != "rope") attention.rope.reset();
-  MlpSpec mlp = read_mlp(config, "hidden_act", "shared_intermediate_size");
-  mlp.module = "shared_mlp";
-  mlp.gate_up_modules = {"input_linear"};
-  mlp.down_module = "output_linear";
+  const LayerSpec mlp = read_mlp_and_experts(config);
 
-  const std::vector<bool> is_mamba =
-      read_recurrent_layers(config, model, {"linear_attention", "mamba"}, [](int64_t /*layer*/) { return true; });
+  const std::vector<LayerSpec> mixers = read_layers(
+      config, model,
+      {{"full_attention", [&] { return attention; }}, {"linear_attention", [&] { return read_mamba(config, model); }}},
+      [](int64_t /*layer*/) { return "linear_attention"; });
   for (int64_t layer = 0; layer < model.layers(); ++layer) {
-    model.blocks[layer] =
-        pre_norm_block(model, is_mamba[layer] ? LayerSpec(read_mamba(config, model)) : attention, mlp);
+    model.blocks[layer] = pre_norm_block(model, mixers[layer], mlp);
     for (ResidualSpec& branch : model.blocks[layer]) branch.scale = config.positive("residual_multiplier", 1);
   }
 }
@@ -67,9 +84,14 @@ GgufMap gguf(ConfigReader& config, const ModelConfig& /*model*/) {
 extern const Architecture kGranite4{
     .model_type = "granitemoehybrid",
     .class_name = "GraniteMoeHybridForCausalLM",
-    .defaults = R"({"num_local_experts": 8, "shared_intermediate_size": 1024})",
+    .defaults = R"({"num_local_experts": 8, "num_experts_per_tok": 2, "shared_intermediate_size": 1024})",
     .describe = describe,
     .gguf = gguf,
+    .renames = {{.in_files = ".block_sparse_moe.input_linear.weight",
+                 .in_modules = ".block_sparse_moe.experts.gate_up_proj"},
+                {.in_files = ".block_sparse_moe.output_linear.weight",
+                 .in_modules = ".block_sparse_moe.experts.down_proj"},
+                {.in_files = ".router.layer.weight", .in_modules = ".router.weight"}},
 };
 
 }  // namespace braid::model

@@ -51,6 +51,9 @@ void drop_derived_fields(Json& config, const Json& overrides, const RopeRules& r
   if (overrides_any({"num_hidden_layers", "use_sliding_window", "max_window_layers", "sliding_window_pattern",
                      "full_attention_interval", "full_attn_idxs"}))
     config.erase("layer_types");
+  if (overrides.contains("hybrid_override_pattern")) {
+    for (const char* key : {"layers_block_type", "num_hidden_layers"}) config.erase(key);
+  }
   if (overrides.contains("no_rope_layer_interval")) config.erase("no_rope_layers");
   if (overrides_any({"num_experts", "n_routed_experts"})) config.erase("num_local_experts");
   if (overrides.contains("num_local_experts")) {
@@ -106,6 +109,14 @@ Json text_config_with_defaults(const Json& config) {
   Json filled = architecture != nullptr ? Json::parse(architecture->text_architecture().defaults) : Json::object();
   filled.update(text_section(config));
   return filled;
+}
+
+LengthLimit length_limit_of(const Json& config) {
+  const Architecture* architecture = known_architecture(config);
+  const char* field = architecture != nullptr ? architecture->text_architecture().length_limit : nullptr;
+  if (field == nullptr) return {};
+  const Json text_config = text_config_with_defaults(config);
+  return {ConfigReader(text_config, "config.json").count(field), field};
 }
 
 Json overridden(Json config, const Json& overrides) {

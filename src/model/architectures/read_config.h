@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/specs/length_limit.h"
 #include "model/specs/architecture.h"
 
 // From a config.json to the description of a model, and back. A wrapper keeps the text model's fields in text_config.
@@ -18,6 +19,8 @@ const Json& text_section(const Json& config);
 const Json& text_section(Json&& config) = delete;
 // Returns that object with the architecture's defaults filled in, if the architecture is known.
 Json text_config_with_defaults(const Json& config);
+
+LengthLimit length_limit_of(const Json& config);
 
 // Returns the config with `overrides` applied, and without the fields that were derived from overridden ones. In a
 // wrapper they apply to the text model.

@@ -31,7 +31,7 @@ bool names_any(const std::vector<std::string>& names, const std::string& module)
 std::function<bool(const std::string&)> read_modules(ConfigReader& reader, const std::string& key) {
   const Json* value = reader.find(key);
   if (value != nullptr && *value == "all-linear")
-    return [](const std::string& module) { return module.find(".layers.") != std::string::npos; };
+    return [](const std::string& module) { return module != "lm_head" && !is_embedding(module); };
   if (value != nullptr && value->is_string()) return whole_match(reader.text(key), reader, key);
   return [names = reader.texts(key)](const std::string& module) { return names_any(names, module); };
 }
@@ -58,8 +58,7 @@ std::map<std::string, std::vector<int64_t>> read_token_ids(ConfigReader& reader)
   const auto is_id = [](const Json& id) { return id.is_number_integer() && id.get<int64_t>() >= 0; };
   std::map<std::string, std::vector<int64_t>> ids;
   for (const auto& [name, list] : lists.items()) {
-    if (!names_module("embed_tokens", name) && name != "lm_head")
-      reader.refuse(key, "it may name only embed_tokens and lm_head");
+    if (!is_embedding(name) && name != "lm_head") reader.refuse(key, "it may name only the embedding and lm_head");
     if (!list.is_array() || !std::all_of(list.begin(), list.end(), is_id)) reader.refuse(key, "it must list token ids");
     if (list.get<std::set<int64_t>>().size() != list.size()) reader.refuse(key, "it lists a token twice");
     ids[name] = list.get<std::vector<int64_t>>();
@@ -99,6 +98,10 @@ bool names_module(std::string_view name, std::string_view module) {
 
 bool holds_module(std::string_view name, std::string_view module) {
   return fmt::format(".{}.", module).find(fmt::format(".{}.", name)) != std::string::npos;
+}
+
+bool is_embedding(std::string_view module) {
+  return names_module("embed_tokens", module) || names_module("embeddings", module);
 }
 
 AdapterConfig::AdapterConfig(Json fields, const std::string& origin) : fields_(std::move(fields)) {
@@ -143,7 +146,7 @@ bool AdapterConfig::saves(const std::string& module) const {
 
 std::vector<int64_t> AdapterConfig::token_ids(const std::string& module) const {
   for (const auto& [name, ids] : token_ids_) {
-    if (names_module(name, module)) return ids;
+    if (names_module(name, module) || (is_embedding(name) && is_embedding(module))) return ids;
   }
   return {};
 }

@@ -62,5 +62,7 @@ class AdapterConfig {
 bool names_module(std::string_view name, std::string_view module);
 // Whether `name` names the module or one of its parents.
 bool holds_module(std::string_view name, std::string_view module);
+// Whether the module has one of the names that architectures give their token embedding.
+bool is_embedding(std::string_view module);
 
 }  // namespace braid::model

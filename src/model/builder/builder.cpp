@@ -11,6 +11,7 @@
 #include "model/layers/residual.h"
 #include "model/layers/scaled.h"
 #include "model/layers/tiled.h"
+#include "model/specs/architecture.h"
 
 namespace braid::model {
 namespace {
@@ -33,7 +34,7 @@ class ModelBuilder {
  private:
   using Role = GroupLayout::Role;
 
-  ActivationSpec hidden_states() const { return {nn::kHiddenStates, config_.hidden}; }
+  ActivationSpec hidden_states() const { return {nn::kHiddenStates, config_.streams * config_.hidden}; }
 
   void add_embedding() {
     const std::string module = config_.embedding_module();
@@ -50,6 +51,7 @@ class ModelBuilder {
     unit->token_rows = weights_.token_rows(module, unit->table);
     unit->padding_id = config_.padding_id;
     unit->scale = config_.embedding_scale;
+    unit->streams = config_.streams;
     embedding_ = unit.get();
     model_.units.push_back(std::move(unit));
   }
@@ -59,21 +61,56 @@ class ModelBuilder {
     const BlockSpec& spec = config_.blocks[index];
     const int64_t first_equal_block = std::ranges::find(config_.blocks, spec) - config_.blocks.begin();
     layout_.begin_unit({.name = module, .inputs = {hidden_states()}, .outputs = {hidden_states()}}, first_equal_block);
-    // The order of a group's tensors must not change: a checkpoint's error feedback is stored in it.
-    auto residual = std::make_unique<nn::Residual>();
+    model_.units.push_back(
+        std::make_unique<nn::Block>(config_.streams > 1 ? hyper_residual(module, spec) : residual(module, spec)));
+  }
+
+  std::unique_ptr<nn::Layer> layer_of(const std::string& block, const ResidualSpec& branch) {
+    std::unique_ptr<nn::Layer> layer =
+        std::visit([&](const auto& own) { return make_layer(block + "." + own.module, own); }, branch.layer);
+    if (const auto* mixer = dynamic_cast<const nn::Mixer*>(layer.get())) layout_.add_mixer(mixer->spec());
+    return layer;
+  }
+
+  // The order of a group's tensors must not change: a checkpoint's error feedback is stored in it.
+  std::unique_ptr<nn::Layer> residual(const std::string& module, const BlockSpec& spec) {
+    auto block = std::make_unique<nn::Residual>();
     for (const ResidualSpec& branch : spec) {
-      std::unique_ptr<nn::Layer> layer =
-          std::visit([&](const auto& own) { return make_layer(module + "." + own.module, own); }, branch.layer);
-      if (const auto* mixer = dynamic_cast<const nn::Mixer*>(layer.get())) layout_.add_mixer(mixer->spec());
+      std::unique_ptr<nn::Layer> layer = layer_of(module, branch);
       const nn::RmsNorm pre_norm =
           branch.pre_norm ? weights_.norm(module, *branch.pre_norm, config_.hidden) : nn::RmsNorm();
       if (branch.post_norm)
         layer =
             std::make_unique<nn::PostNorm>(std::move(layer), weights_.norm(module, *branch.post_norm, config_.hidden));
       if (branch.scale != 1) layer = std::make_unique<nn::Scaled>(std::move(layer), branch.scale);
-      residual->branches.push_back({pre_norm, std::move(layer)});
+      block->branches.push_back({pre_norm, std::move(layer)});
     }
-    model_.units.push_back(std::make_unique<nn::Block>(std::move(residual)));
+    return block;
+  }
+
+  std::unique_ptr<nn::Layer> hyper_residual(const std::string& module, const BlockSpec& spec) {
+    auto block = std::make_unique<nn::HyperResidual>();
+    for (const ResidualSpec& branch : spec) {
+      expect(branch.connection && !branch.pre_norm && !branch.post_norm && branch.scale == 1,
+             "a branch on several streams has only a hyper-connection");
+      block->branches.push_back({hyper_connection(module, *branch.connection, true), layer_of(module, branch)});
+    }
+    return block;
+  }
+
+  // These weights are few, and every stream passes through them, so they are not quantised or rounded to fp8.
+  nn::HyperConnection hyper_connection(const std::string& parent, const HyperConnectionSpec& spec, bool injects) {
+    const std::string module = parent + "." + spec.module;
+    const int64_t width = config_.streams * config_.hidden;
+    std::vector<Projection> down{{module + ".input_mix_weight_down", spec.rank, false}};
+    if (injects) down.push_back({module + ".block_inject_weight", config_.streams, false});
+    nn::HyperConnection connection{
+        .norm = {weights_.norm(module, spec.norm, width), config_.streams},
+        .down = weights_.linear(down, width, false),
+        .up = weights_.linear({{module + ".input_mix_weight_up", width, false}}, spec.rank, false)};
+    connection.down.may_round = false;
+    connection.up.may_round = false;
+    return connection;
   }
 
   void add_head() {
@@ -86,7 +123,11 @@ class ModelBuilder {
                         .inputs = {hidden_states()},
                         .outputs = {{nn::kModelOutput, config_.vocabulary, RowKind::scored_tokens}}});
     auto unit = std::make_unique<nn::Head>();
-    unit->norm = weights_.norm(config_.body_module, config_.final_norm, config_.hidden);
+    if (config_.final_connection) {
+      unit->connection = hyper_connection(config_.body_module, *config_.final_connection, false);
+    } else {
+      unit->norm = weights_.norm(config_.body_module, config_.final_norm, config_.hidden);
+    }
     if (config_.tied) {
       unit->projection.outputs = config_.vocabulary;
       unit->projection.fused_weights.push_back({layout_.share(embedding_->table)});
@@ -117,8 +158,9 @@ class ModelBuilder {
     layer->kv_heads = spec.kv_heads;
     layer->head_size = spec.head_size;
     layer->scores = spec.scores;
-    layer->has_output_gate = spec.has_output_gate;
-    const std::vector<int64_t> widths{spec.has_output_gate ? 2 * queries : queries, keys, keys};
+    layer->output_gate = spec.output_gate;
+    std::vector<int64_t> widths{spec.output_gate == OutputGate::per_element ? 2 * queries : queries, keys, keys};
+    if (spec.output_gate == OutputGate::per_head) widths.push_back(spec.query_heads);
     if (spec.rope) set_rope(*layer, spec.rope->frequencies);
     layer->qkv_projection =
         weights_.linear(projections_of(module, spec.qkv_modules, widths), config_.hidden, spec.qkv_bias);
@@ -194,8 +236,9 @@ std::vector<std::string> linear_names(const ModelConfig& config) {
   }
   for (const ExpertMatrices& matrices : all_expert_matrices(config)) {
     names.insert(matrices.targets.begin(), matrices.targets.end());
-    if (matrices.targets.empty()) names.erase("gate");
+    if (matrices.targets.empty()) names.erase(matrices.router.substr(matrices.router.rfind('.') + 1));
   }
+  names.erase(std::string(config.architecture->refused_by_peft));
   return {names.begin(), names.end()};
 }
 

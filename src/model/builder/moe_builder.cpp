@@ -21,11 +21,18 @@ std::array<ExpertMatrices, 2> expert_matrices(const std::string& moe, const MoeS
   const MlpSpec& expert = spec.expert;
   const int64_t experts = spec.rule.experts;
   const auto matrices = [&](const char* name, const Shape& shape, const std::vector<std::string>& projections) {
-    return ExpertMatrices{moe, moe + ".experts." + name, shape, projections,
+    return ExpertMatrices{moe,
+                          moe + "." + spec.router,
+                          moe + ".experts." + name,
+                          shape,
+                          projections,
                           spec.in_target_modules ? projections : std::vector<std::string>()};
   };
-  return {matrices("gate_up_proj", {experts, 2 * expert.intermediate, hidden}, expert.gate_up_modules),
-          matrices("down_proj", {experts, hidden, expert.intermediate}, {expert.down_module})};
+  const int64_t width = spec.latent_size > 0 ? spec.latent_size : hidden;
+  const int64_t parts = projections_into(expert.activation);
+  return {matrices(parts == 2 ? "gate_up_proj" : "up_proj", {experts, parts * expert.intermediate, width},
+                   expert.gate_up_modules),
+          matrices("down_proj", {experts, width, expert.intermediate}, {expert.down_module})};
 }
 
 // Router and gate logits are cheap and sensitive to rounding, so they get no quantisation and no fp8, and are fp32.
@@ -36,16 +43,16 @@ nn::Linear gate_linear(WeightBuilder& weights, const std::string& module, int64_
   return projection;
 }
 
-nn::Router build_router(WeightBuilder& weights, const std::string& module, const MoeSpec& spec, int64_t index) {
+nn::Router build_router(WeightBuilder& weights, const std::string& moe, const MoeSpec& spec, int64_t index) {
+  const std::string module = moe + "." + spec.router;
   if (weights.adapts(module) && weights.tuning.adapter->is_dora()) refuse_more_than_plain_lora("DoRA", module);
   nn::Router router{.rule = spec.rule,
                     .balancing = weights.tuning.balancing,
                     .projection = gate_linear(weights, module, spec.rule.experts),
                     .layer_index = index};
-  if (spec.has_router_bias) {
-    router.bias =
-        weights.layout.add_buffer({module + ".e_score_correction_bias", TensorKind::bias, {spec.rule.experts}},
-                                  weights.role(module) == GroupLayout::Role::trained);
+  if (!spec.router_bias.empty()) {
+    const TensorSpec bias{moe + "." + spec.router_bias, TensorKind::bias, {spec.rule.experts}};
+    router.bias = weights.layout.add_buffer(bias, weights.role(bias.module()) == GroupLayout::Role::trained);
   }
   return router;
 }
@@ -105,8 +112,7 @@ void refuse_dropout_on_experts(const AdapterConfig& adapter, const ModelConfig& 
   if (adapter.dropout() == 0) return;
   for (const ExpertMatrices& matrices : all_expert_matrices(config)) {
     if (adapter.of_experts(matrices.name, matrices.targets)) refuse_more_than_plain_lora("lora_dropout", matrices.name);
-    if (const std::string router = matrices.moe + ".gate"; adapter.adapts(router))
-      refuse_more_than_plain_lora("lora_dropout", router);
+    if (adapter.adapts(matrices.router)) refuse_more_than_plain_lora("lora_dropout", matrices.router);
   }
 }
 
@@ -114,13 +120,19 @@ std::unique_ptr<nn::Layer> build_moe(WeightBuilder& weights, const std::string& 
                                      int64_t router_index) {
   const auto [gate_up, down] = expert_matrices(module, spec, weights.config.hidden);
   auto layer = std::make_unique<nn::Moe>();
-  layer->router = build_router(weights, module + ".gate", spec, router_index);
+  layer->router = build_router(weights, module, spec, router_index);
   layer->experts = {.count = spec.rule.experts / weights.layout.expert_ranks(),
                     .activation = spec.expert.activation,
                     .gate_up = expert_linear(weights, gate_up),
                     .down = expert_linear(weights, down)};
+  if (spec.latent_size > 0) {
+    const int64_t hidden = weights.config.hidden;
+    layer->to_latent = weights.linear({{module + ".fc1_latent_proj", spec.latent_size}}, hidden, spec.expert.bias);
+    layer->from_latent = weights.linear({{module + ".fc2_latent_proj", hidden}}, spec.latent_size, spec.expert.bias);
+  }
   if (!spec.shared) return layer;
-  std::unique_ptr<nn::GatedMlp> shared = weights.gated_mlp(module + "." + spec.shared->module, *spec.shared);
+  const std::string parent = spec.is_shared_outside ? module.substr(0, module.rfind('.')) : module;
+  std::unique_ptr<nn::GatedMlp> shared = weights.gated_mlp(parent + "." + spec.shared->module, *spec.shared);
   if (!spec.shared_gate.empty()) shared->output_gate = gate_linear(weights, module + "." + spec.shared_gate, 1);
   layer->shared = std::make_unique<nn::Tiled>(std::move(shared));
   return layer;

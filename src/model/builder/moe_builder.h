@@ -7,6 +7,7 @@ namespace braid::model {
 // One tensor that has a matrix for each expert, as transformers fuses them.
 struct ExpertMatrices {
   std::string moe;  // the MoE module, such as model.layers.0.mlp
+  std::string router;
   std::string name;
   Shape shape;                           // [experts, outputs, inputs]
   std::vector<std::string> projections;  // the projections that are fused along the outputs
@@ -15,7 +16,7 @@ struct ExpertMatrices {
   std::string module() const { return moe + ".experts"; }
 };
 
-// Returns the gate_up tensor and then the down tensor of each MoE layer.
+// Returns the gate_up tensor (or without a gate, the up tensor) and then the down tensor of each MoE layer.
 std::vector<ExpertMatrices> all_expert_matrices(const ModelConfig& config);
 
 // Only training calls this. An adapter that an older PEFT trained with dropout on experts can still be loaded.

@@ -48,6 +48,7 @@ std::unique_ptr<nn::Layer> build_recurrent(WeightBuilder& weights, const std::st
                                          {in + "a", sizes.value_heads}};
   auto layer = std::make_unique<nn::GatedDeltaNet>();
   layer->sizes = sizes;
+  layer->output_gate = spec.output_gate;
   layer->is_grouped_by_key_head = spec.is_grouped_by_key_head;
   layer->in_projection = weights.linear(spec.is_grouped_by_key_head ? grouped : separate, weights.config.hidden, false);
   layer->conv = depthwise_conv(weights, module + ".conv1d", convolved, spec.conv_taps, false);
@@ -71,7 +72,7 @@ std::unique_ptr<nn::Layer> build_recurrent(WeightBuilder& weights, const std::st
   add_scan_weights(weights, module, *layer);
   layer->skip = weights.layout.add_exact({module + ".D", TensorKind::small, {sizes.value_heads}, {Init::constant, 1}},
                                          weights.role(module));
-  layer->norm = gated_norm(weights, module, sizes.values(), spec.norm_epsilon);
+  layer->norm = {gated_norm(weights, module, sizes.values(), spec.norm_epsilon), sizes.key_heads};
   layer->out_projection = weights.linear({{module + ".out_proj", hidden}}, sizes.values(), spec.projection_bias);
   return layer;
 }

@@ -32,8 +32,8 @@ nn::RmsNorm WeightBuilder::norm(const std::string& parent, const NormSpec& spec,
 std::unique_ptr<nn::GatedMlp> WeightBuilder::gated_mlp(const std::string& module, const MlpSpec& spec) {
   auto layer = std::make_unique<nn::GatedMlp>();
   layer->activation = spec.activation;
-  layer->gate_up = linear(projections_of(module, spec.gate_up_modules, {spec.intermediate, spec.intermediate}),
-                          config.hidden, spec.bias);
+  const std::vector widths(projections_into(spec.activation), spec.intermediate);
+  layer->gate_up = linear(projections_of(module, spec.gate_up_modules, widths), config.hidden, spec.bias);
   layer->down = linear({{module + "." + spec.down_module, config.hidden}}, spec.intermediate, spec.bias);
   return layer;
 }

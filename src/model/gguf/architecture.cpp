@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "model/architectures/read_config.h"
+#include "model/gguf/experts.h"
 #include "model/gguf/recurrent.h"
 
 namespace braid::gguf {
@@ -24,6 +25,12 @@ std::vector<float> divisors_of(const RopeSpec& rope, const std::vector<float>& f
   return divisors;
 }
 
+// Returns a dense layer's MLP or one expert, or null for another kind of layer.
+const model::MlpSpec* mlp_in(const model::LayerSpec& layer) {
+  const auto* moe = std::get_if<model::MoeSpec>(&layer);
+  return moe != nullptr ? &moe->expert : std::get_if<model::MlpSpec>(&layer);
+}
+
 // Writes the keys that describe a model's layers. GGUF has one value of each for the whole model.
 class KeyWriter {
  public:
@@ -36,6 +43,7 @@ class KeyWriter {
     if (layers_.empty()) config_.refuse("layer_types", "the export as GGUF needs at least one attention layer");
     check_what_llama_cpp_assumes();
     write_sizes();
+    for (const auto& [key, value] : expert_keys(model_)) set(key, value);
     if (layers_.front()->rope) write_rope();
     if (target_.map.is_hybrid) write_hybrid_layers();
     if (target_.map.reads_scales) write_scales();
@@ -57,11 +65,17 @@ class KeyWriter {
     return *(full != layers_.end() ? *full : layers_.front())->rope;
   }
 
+  const model::MlpSpec& main_mlp() const {
+    const auto* dense = model_.first<model::MlpSpec>();
+    return dense != nullptr ? *dense : model_.first<model::MoeSpec>()->expert;
+  }
+
   void check_what_llama_cpp_assumes() const {
     const model::GgufMap& map = target_.map;
-    if ((model_.first<model::MlpSpec>()->activation == Activation::gelu_tanh) != map.gelu) {
-      config_.refuse(config_.find("hidden_activation") != nullptr ? "hidden_activation" : "hidden_act",
-                     fmt::format("llama.cpp's {} always uses {}", name(), map.gelu ? "GELU" : "SiLU"));
+    if (main_mlp().activation != map.activation) {
+      config_.refuse(
+          config_.find("hidden_activation") != nullptr ? "hidden_activation" : "hidden_act",
+          fmt::format("llama.cpp's {} always uses {}", name(), map.activation == Activation::silu ? "SiLU" : "GELU"));
     }
     if (map.reads_scales) return;
     const AttentionSpec& attention = *layers_.front();
@@ -77,7 +91,7 @@ class KeyWriter {
     set_count("vocab_size", model_.vocabulary);
     set_count("block_count", model_.layers());
     set_count("embedding_length", model_.hidden);
-    set_count("feed_forward_length", model_.first<model::MlpSpec>()->intermediate);
+    set_count("feed_forward_length", main_mlp().intermediate);
     set_count("attention.head_count", attention.query_heads);
     set_count("attention.head_count_kv", attention.kv_heads);
     set_count("attention.key_length", attention.head_size);
@@ -142,14 +156,21 @@ class KeyWriter {
     const Metadata keys = recurrent_keys(model_);
     if (keys.empty()) config_.refuse("layer_types", fmt::format("llama.cpp's {} needs a recurrent layer", name()));
     for (const auto& [key, value] : keys) set(key, value);
+    if (const auto* mamba = model_.first<model::Mamba2Spec>();
+        mamba != nullptr && mamba->sizes.values() % mamba->sizes.key_size != 0)
+      throw InputError("{}: llama.cpp's Mamba-2 needs the state size to divide the layer's width", config_.origin());
     const int64_t period = target_.map.attention_period;
     std::vector<int32_t> kv_heads;
+    std::vector<int32_t> mlp_widths;
     for (const model::BlockSpec& block : model_.blocks) {
+      const model::MlpSpec* mlp = mlp_in(block.back().layer);
+      mlp_widths.push_back(mlp != nullptr ? static_cast<int32_t>(mlp->intermediate) : 0);
       const auto* attention = std::get_if<AttentionSpec>(&block[0].layer);
       kv_heads.push_back(attention != nullptr ? static_cast<int32_t>(attention->kv_heads) : 0);
       if (period > 0 && (attention != nullptr) != (std::ssize(kv_heads) % period == 0))
         config_.refuse("layer_types", fmt::format("llama.cpp's {} needs attention at a fixed interval", name()));
     }
+    if (std::ranges::count(mlp_widths, 0) > 0) set("feed_forward_length", mlp_widths);
     if (period > 0) {
       set_count("full_attention_interval", period);
     } else {

@@ -20,8 +20,8 @@ std::string_view name_within(const TensorSpec& tensor, const Spec* layer) {
   return at == std::string::npos ? "" : std::string_view(tensor.name).substr(at + module.size());
 }
 
-// In transformers, the value heads of one key head are neighbours. llama.cpp has each key head's first, then each one's
-// second, and so on.
+// In transformers, the value heads of one key head are neighbours. llama.cpp's Qwen3.5 has each key head's first, then
+// each one's second, and so on.
 void tile_value_heads(const Tensor& values, int64_t dim, const model::ScanSizes& sizes) {
   const Tensor grouped = values.unflatten(dim, {sizes.key_heads, sizes.value_heads / sizes.key_heads, -1});
   values.copy_(grouped.transpose(dim, dim + 1).clone().flatten(dim, dim + 2));
@@ -58,7 +58,7 @@ Tensor values_in_file(const TensorSpec& tensor, const model::ModelConfig& config
   if (tensor.name.ends_with(".A_log")) values.exp_().neg_();
   const auto* delta = config.first<model::GatedDeltaSpec>();
   const std::string_view name = name_within(tensor, delta);
-  if (name.empty() || name == "norm.weight") return values;
+  if (name.empty() || name == "norm.weight" || delta->is_grouped_by_key_head) return values;
   if (name == "out_proj.weight") {
     tile_value_heads(values, 1, delta->sizes);
   } else {

@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "model/export/export.h"
+#include "model/gguf/experts.h"
 #include "model/gguf/recurrent.h"
 
 namespace braid::gguf {
@@ -20,6 +21,12 @@ const std::map<std::string, std::string> kBlockModules{
     {"mlp.down_proj", "ffn_down"},
 };
 
+std::vector<std::string> split_at_plus(const std::string& prefix, const std::string& name, const std::string& suffix) {
+  const size_t plus = name.find('+');
+  if (plus == std::string::npos) return {prefix + name + suffix};
+  return {prefix + name.substr(0, plus) + suffix, prefix + name.substr(plus + 1) + suffix};
+}
+
 // For example, model.layers.3.mlp.up_proj.bias becomes blk.3.ffn_up.bias. A tensor that llama.cpp stores in halves has
 // two names.
 std::vector<std::string> names_in_file(const TensorSpec& tensor, const model::ModelConfig& config,
@@ -34,15 +41,17 @@ std::vector<std::string> names_in_file(const TensorSpec& tensor, const model::Mo
   const size_t end_of_number = module.find('.', blocks.size());
   const std::string block = "blk." + module.substr(blocks.size(), end_of_number - blocks.size()) + ".";
   if (const std::optional<std::string> name = scan_weight_name(tensor)) return {block + *name};
+  if (const auto* moe = config.first<model::MoeSpec>()) {
+    const std::map<std::string, std::string> of_experts = expert_tensor_names(*moe);
+    const auto found = of_experts.find(tensor.name.substr(end_of_number + 1));
+    if (found != of_experts.end()) return split_at_plus(block, found->second, "");
+  }
   const std::string in_block = module.substr(end_of_number + 1);
   const std::map<std::string, std::string>& names = map.modules.contains(in_block) ? map.modules : kBlockModules;
   if (!names.contains(in_block))
     throw std::logic_error(
         fmt::format("internal error: the GgufMap of {} has no name for {}", map.architecture, in_block));
-  const std::string& name = names.at(in_block);
-  const size_t plus = name.find('+');
-  if (plus == std::string::npos) return {block + name + suffix};
-  return {block + name.substr(0, plus) + suffix, block + name.substr(plus + 1) + suffix};
+  return split_at_plus(block, names.at(in_block), suffix);
 }
 
 bool feeds_rope(std::string_view name) {
@@ -63,27 +72,33 @@ void check_range(const model::Pretrained& pretrained, const std::string& name, c
                    kBf16.holds(largest) ? kBf16.name : kF32.name);
 }
 
-// llama.cpp has only GEMMs and lookups for other types than fp32, and a block cannot span two rows.
-const TensorType* type_for(const TensorSpec& tensor, const TensorType* asked) {
-  if (tensor.kind != TensorKind::linear && tensor.kind != TensorKind::embedding) return &kF32;
+// llama.cpp has only GEMMs and lookups for other types than fp32, and a block cannot span two rows. As in its own
+// quantiser, routers stay in fp32.
+const TensorType* type_for(const TensorSpec& tensor, const std::string& name, const TensorType* asked) {
+  const bool is_matrix =
+      tensor.kind == TensorKind::linear || tensor.kind == TensorKind::embedding || tensor.kind == TensorKind::experts;
+  if (!is_matrix || name.find(".ffn_gate_inp") != std::string::npos) return &kF32;
   return tensor.shape.back() % asked->block_values == 0 ? asked : &kF16;
 }
 
 void add_file_tensors(std::vector<FileTensor>& tensors, const model::Pretrained& pretrained, const TensorSpec& tensor,
-                      const TensorType& type, DType exported_as, const model::GgufMap& map) {
+                      const TensorType& asked, DType exported_as, const model::GgufMap& map) {
   const model::ModelConfig& config = pretrained.config;
   const bool interleave = map.interleaves_rope && feeds_rope(tensor.name);
   const std::vector<std::string> names = names_in_file(tensor, config, map);
   const int64_t parts = std::ssize(names);
   Shape shape = shape_in_file(tensor, config);
-  shape[0] /= parts;
+  const int64_t outputs_dim = tensor.kind == TensorKind::experts ? 1 : 0;
+  shape[outputs_dim] /= parts;
+  if (names[0].ends_with(".ffn_gate_inp_shexp.weight")) shape = {shape[1]};
+  const TensorType& type = *type_for(tensor, names[0], &asked);
   for (int64_t part = 0; part < parts; ++part) {
     const auto produce = [=, &pretrained, &config, &tensor, &type](const RowSink& sink) {
       Tensor values = values_in_file(tensor, config, model::whole_model_tensor(pretrained, tensor.name, exported_as));
       if (interleave) values = with_halves_interleaved(values, config.first<model::AttentionSpec>()->head_size);
       // llama.cpp's norms have no offset. A norm's offset is what its initial weight lacks of 1.
       if (tensor.kind == TensorKind::norm && tensor.init.scale != 1) values.add_(1 - tensor.init.scale);
-      values = values.chunk(parts)[part];
+      values = values.chunk(parts, outputs_dim)[part].contiguous();
       const std::span<const float> rows(values.const_data_ptr<float>(), values.numel());
       check_range(pretrained, tensor.name, type, largest_magnitude(rows));
       sink(rows);
@@ -113,8 +128,7 @@ std::vector<FileTensor> file_tensors(const model::Pretrained& pretrained, const 
   for (const GroupSpec& group : pretrained.model.spec.groups) {
     for (const TensorSpec& tensor : group.tensors) {
       if (tensor.is_only_in_adapter()) continue;
-      add_file_tensors(tensors, pretrained, tensor, *type_for(tensor, &type), group.exact ? DType::f32 : exported_as,
-                       target.map);
+      add_file_tensors(tensors, pretrained, tensor, type, group.exact ? DType::f32 : exported_as, target.map);
     }
   }
   warn_of_other_types(tensors, type);

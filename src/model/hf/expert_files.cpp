@@ -128,7 +128,8 @@ void fuse_expert_adapters(checkpoint::StoredTensors& stored, const ModelConfig& 
 
 std::vector<FilePart> parts_in_model_files(const TensorSpec& tensor, const ModelConfig& config) {
   const auto in_files = [&](std::string name) { return name_in_files(std::move(name), *config.architecture); };
-  if (tensor.kind != TensorKind::experts) return {{in_files(tensor.name), tensor.shape}};
+  if (tensor.kind != TensorKind::experts || config.first<MoeSpec>()->is_stacked_in_files)
+    return {{in_files(tensor.name), tensor.shape}};
   const ExpertMatrices matrices = matrices_of(tensor, config);
   const Shape shape{tensor.shape[1] / std::ssize(matrices.projections), tensor.shape[2]};
   std::vector<FilePart> parts;

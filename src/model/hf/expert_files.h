@@ -25,7 +25,7 @@ struct FilePart {
   int64_t end() const { return begin + element_count(shape); }
 };
 
-// Splits a tensor into a matrix for each expert and projection, as models are published and as transformers saves them.
+// Splits a tensor into a matrix for each expert and projection, if transformers saves the model's experts that way.
 std::vector<FilePart> parts_in_model_files(const TensorSpec& tensor, const ModelConfig& config);
 FilePart part_in_adapter_file(const TensorSpec& tensor, const ModelConfig& config, const AdapterConfig& adapter);
 

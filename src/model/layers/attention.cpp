@@ -6,6 +6,8 @@
 namespace braid::nn {
 namespace {
 
+using model::OutputGate;
+
 bool covers_all_heads(const RmsNorm& norm, const Tensor& heads) {
   return norm.size() == heads.size(1) * heads.size(2);
 }
@@ -24,43 +26,54 @@ Tensor Attention::forward(const Pass& pass, const Tensor& x) const {
   auto [qkv, gates] = split(qkv_projection.forward(pass.with_only_saving(false), x));
   // Kernels need a token's heads side by side. With all four parts copied, the projection need not be kept.
   for (Tensor* part : {&qkv.q, &qkv.k, &qkv.v, &gates}) {
-    if (has_output_gate) *part = ops::cloned(context, *part);
+    if (output_gate == OutputGate::per_element) *part = ops::cloned(context, *part);
   }
   qkv.q = normalise_and_rotate(pass, q_norm, qkv.q);
   qkv.k = normalise_and_rotate(pass, k_norm, qkv.k);
-  const Tensor mixed = mix(pass, qkv).flatten(1);
-  if (!has_output_gate) return out_projection.forward(pass, mixed);
+  const Tensor mixed = mix(pass, qkv);
+  if (output_gate == OutputGate::none) return out_projection.forward(pass, mixed.flatten(1));
+  const Tensor gated = output_gate == OutputGate::per_head
+                           ? ops::gated_heads(context, gates, mixed).flatten(1)
+                           : ops::gated_product(context, Gate::sigmoid, gates.flatten(1), mixed.flatten(1));
   pass.saved.push("ungated output", mixed);
   pass.saved.push("output gates", gates);
-  return out_projection.forward(pass, ops::gated_product(context, Gate::sigmoid, gates.flatten(1), mixed));
+  return out_projection.forward(pass, gated);
 }
 
 Tensor Attention::backward(const Pass& pass, const Tensor& gradient) const {
   ops::Context& context = pass.context;
-  const Tensor out_gradient = out_projection.backward(pass, gradient);
+  const Tensor out_gradient = out_projection.backward(pass, gradient).unflatten(1, {query_heads, head_size});
   const Tensor fused_gradient = context.activations({gradient.size(0), qkv_projection.outputs});
   const auto [in_fused, gates_in_fused] = split(fused_gradient);
   ops::Qkv gradients = in_fused;
-  if (has_output_gate) {
-    gradients.q = context.activations(in_fused.q.sizes());
-    const Tensor gates = pass.saved.pop("output gates");
-    // The gates' gradient passes through the queries' buffer, which is still free.
-    ops::gated_product_backward(context, Gate::sigmoid, out_gradient, gates.flatten(1),
-                                pass.saved.pop("ungated output"), gradients.q.flatten(1), out_gradient);
-    ops::copy(context, gradients.q, gates_in_fused);
-  }
-  mix_backward(pass, out_gradient.unflatten(1, {query_heads, head_size}), gradients);
+  if (output_gate == OutputGate::per_element) gradients.q = context.activations(in_fused.q.sizes());
+  if (output_gate != OutputGate::none) gate_backward(pass, out_gradient, gates_in_fused, gradients.q);
+  mix_backward(pass, out_gradient, gradients);
   normalise_and_rotate_backward(pass, k_norm, gradients.k);
   normalise_and_rotate_backward(pass, q_norm, gradients.q);
-  if (has_output_gate) ops::copy(context, gradients.q, in_fused.q);
+  if (output_gate == OutputGate::per_element) ops::copy(context, gradients.q, in_fused.q);
   return qkv_projection.backward(pass, fused_gradient);
 }
 
+void Attention::gate_backward(const Pass& pass, const Tensor& gradient, const Tensor& gates_gradient,
+                              const Tensor& spare) const {
+  const Tensor gates = pass.saved.pop("output gates");
+  const Tensor ungated = pass.saved.pop("ungated output");
+  if (output_gate == OutputGate::per_head)
+    return ops::gated_heads_backward(pass.context, gradient, gates, ungated, gates_gradient, gradient);
+  ops::gated_product_backward(pass.context, Gate::sigmoid, gradient.flatten(1), gates.flatten(1), ungated.flatten(1),
+                              spare.flatten(1), gradient.flatten(1));
+  ops::copy(pass.context, spare, gates_gradient);
+}
+
 std::pair<ops::Qkv, Tensor> Attention::split(const Tensor& fused) const {
-  const int64_t first_heads = has_output_gate ? 2 * query_heads : query_heads;
-  const Tensor heads = fused.view({fused.size(0), first_heads + 2 * kv_heads, head_size});
+  const int64_t first_heads = output_gate == OutputGate::per_element ? 2 * query_heads : query_heads;
+  const int64_t all_heads = first_heads + 2 * kv_heads;
+  const Tensor heads = fused.as_strided({fused.size(0), all_heads, head_size}, {fused.stride(0), head_size, 1});
   const std::vector<Tensor> parts = heads.split_with_sizes({first_heads, kv_heads, kv_heads}, 1);
-  if (!has_output_gate) return {{parts[0], parts[1], parts[2]}, {}};
+  if (output_gate == OutputGate::none) return {{parts[0], parts[1], parts[2]}, {}};
+  if (output_gate == OutputGate::per_head)
+    return {{parts[0], parts[1], parts[2]}, fused.slice(1, all_heads * head_size)};
   const Tensor pairs = parts[0].unflatten(1, {query_heads, 2});
   return {{pairs.select(2, 0), parts[1], parts[2]}, pairs.select(2, 1)};
 }

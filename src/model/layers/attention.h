@@ -3,6 +3,7 @@
 #include "model/layers/attention_mixer.h"
 #include "model/layers/linear.h"
 #include "model/layers/rms_norm.h"
+#include "model/specs/layer_specs.h"
 
 namespace braid::nn {
 
@@ -17,12 +18,13 @@ class Attention final : public AttentionMixer {
   // Absent in most models. A norm covers one head or all of a token's heads, according to the size of its weight.
   RmsNorm q_norm;
   RmsNorm k_norm;
-  // Whether the projection gives each query head a gate after it, whose sigmoid multiplies the head's output.
-  bool has_output_gate = false;
+  model::OutputGate output_gate = model::OutputGate::none;
 
  private:
   // Returns views of the projection's q, k and v, and of its gates if it has any.
   std::pair<ops::Qkv, Tensor> split(const Tensor& fused) const;
+  // Replaces the gradient of the gated output with that of the ungated one. `spare` has the output's size.
+  void gate_backward(const Pass& pass, const Tensor& gradient, const Tensor& gates_gradient, const Tensor& spare) const;
   bool is_fused_with_rope(const Pass& pass, const RmsNorm& norm) const;
   Tensor normalise_and_rotate(const Pass& pass, const RmsNorm& norm, const Tensor& heads) const;
   // Overwrites `gradient`.

@@ -20,7 +20,7 @@ Tensor DepthwiseConv::forward(const Pass& pass, const Tensor& x, int64_t first_c
       states.defined() ? states.unflatten(1, {weight.shape[2] - 1, channels()}).narrow(2, first_channel, x.size(1))
                        : Tensor();
   return ops::causal_conv(pass.context, x, some_channels(weights_of(pass, *this), first_channel, x.size(1)),
-                          pass.batch.recurrent_spans, own_states);
+                          pass.batch.recurrent(), own_states);
 }
 
 ops::Conv DepthwiseConv::gradient_sums(const Pass& pass) const {
@@ -30,7 +30,7 @@ ops::Conv DepthwiseConv::gradient_sums(const Pass& pass) const {
 void DepthwiseConv::backward(const Pass& pass, const Tensor& gradient, const Tensor& x, int64_t first_channel,
                              const Tensor& x_gradient, const ops::Conv& sums) const {
   ops::causal_conv_backward(pass.context, gradient, x, some_channels(weights_of(pass, *this), first_channel, x.size(1)),
-                            pass.batch.recurrent_spans, x_gradient, some_channels(sums, first_channel, x.size(1)));
+                            pass.batch.recurrent(), x_gradient, some_channels(sums, first_channel, x.size(1)));
 }
 
 }  // namespace braid::nn

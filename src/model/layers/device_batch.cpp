@@ -114,7 +114,10 @@ DeviceBatch::DeviceBatch(ops::Context& context, const Batch& batch, comm::Comm& 
     attend_to(segment);
   }
   if (std::ssize(attended) > all_rows) attended_rows = context.upload(attended);
-  if (!batch.segments.empty() && !batch.segments[0].pages.empty()) cache = cache_places(context, batch);
+  if (!batch.segments.empty() && !batch.segments[0].pages.empty()) {
+    cache = cache_places(context, batch);
+    cache.recurrent_spans = recurrent().uploaded(context).on_device;
+  }
   const auto scored_before = [&](int64_t row) {
     return std::ranges::lower_bound(batch.scored_rows, row) - batch.scored_rows.begin();
   };
@@ -139,6 +142,7 @@ void DeviceBatch::refill(ops::Context& context, const DeviceBatch& other) const 
   ops::copy(context, other.cache.slots, cache.slots);
   ops::copy(context, other.cache.pages, cache.pages.narrow(1, 0, other.cache.pages.size(1)));
   ops::copy(context, other.cache.positions, cache.positions);
+  ops::copy(context, other.cache.recurrent_spans, cache.recurrent_spans);
 }
 
 }  // namespace braid::nn

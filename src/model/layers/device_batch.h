@@ -7,6 +7,7 @@
 #include "backend/ops/attention.h"
 #include "backend/ops/grouped_matmul.h"
 #include "backend/ops/norm.h"
+#include "backend/ops/recurrent_spans.h"
 #include "base/random.h"
 #include "base/specs/batch.h"
 
@@ -28,6 +29,7 @@ struct CachePlaces {
   Tensor positions;
   // For each prefill segment, the slots of its whole sequence so far:
   std::vector<Tensor> key_slots;
+  Tensor recurrent_spans;  // on a GPU, the spans with their slots of recurrent states
 };
 
 // The all-to-all split sizes: how many tokens this rank sends to and receives from each expert-parallel rank.
@@ -52,6 +54,7 @@ struct DeviceBatch {
               std::span<const RopeFrequencies> ropes, std::optional<RandomKey> noise);
 
   bool is_divided() const { return sequence.size() > 1; }
+  ops::RecurrentSpans recurrent() const { return {recurrent_spans, cache.recurrent_spans}; }
 
   // Copies the values of another decode batch with the same number of sequences into this one's existing tensors.
   void refill(ops::Context& context, const DeviceBatch& other) const;

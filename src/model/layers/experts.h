@@ -36,7 +36,7 @@ struct RoutedGradients {
   Tensor routing_weights;
 };
 
-// The gated MLP experts that one rank holds. A token's output is the sum over its chosen experts, each scaled by its
+// The MLP experts that one rank holds. A token's output is the sum over its chosen experts, each scaled by its
 // routing weight.
 struct Experts {
   int64_t count = 0;

@@ -11,7 +11,7 @@ Tensor GatedDeltaNet::forward(const Pass& pass, const Tensor& x) const {
   const auto [parts, z] = split(projected);
   const Tensor mixed = mix(pass, parts);
   Tensor y = out_projection.forward_without_saving_input(
-      pass, ops::gated_product(pass.context, Gate::silu, z, normalised(pass, mixed)));
+      pass, ops::gated_product(pass.context, output_gate, z, normalised(pass, mixed)));
   pass.saved.push("projected", projected);
   pass.saved.push("scan output", mixed);
   return y;
@@ -25,11 +25,11 @@ Tensor GatedDeltaNet::backward(const Pass& pass, const Tensor& gradient) const {
   const auto [parts, z] = split(projected);
   Tensor normed = normalised(pass, mixed);
   const Tensor mixed_gradient = out_projection.backward_given_input(
-      pass, gradient, out_projection.is_trainable() ? ops::gated_product(context, Gate::silu, z, normed) : Tensor());
+      pass, gradient, out_projection.is_trainable() ? ops::gated_product(context, output_gate, z, normed) : Tensor());
 
   const Tensor projected_gradient = context.activations(projected.sizes());
   const auto [part_gradients, z_gradient] = split(projected_gradient);
-  ops::gated_product_backward(context, Gate::silu, mixed_gradient, z, normed, z_gradient, mixed_gradient);
+  ops::gated_product_backward(context, output_gate, mixed_gradient, z, normed, z_gradient, mixed_gradient);
   normed.reset();
   ops::rms_norm_backward(context, by_head(mixed_gradient), by_head(mixed), norm.weight(pass),
                          pass.params.gradient(norm.scale));

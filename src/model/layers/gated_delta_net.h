@@ -6,7 +6,7 @@
 
 namespace braid::nn {
 
-// Qwen3.5's linear attention. The scan's output is normalised by head, and then gated by SiLU(z).
+// Qwen3.5's linear attention. The scan's output is normalised by head, and then gated by z.
 class GatedDeltaNet final : public ScanMixer {
  public:
   GatedDeltaNet() : ScanMixer(ScanRule::delta) {}
@@ -18,6 +18,7 @@ class GatedDeltaNet final : public ScanMixer {
   // Whether the first four of those come for one key head after another, and then the last two, as in Qwen3-Next.
   bool is_grouped_by_key_head = false;
   RmsNorm norm;
+  Gate output_gate = Gate::silu;
   Linear out_projection;
 
  private:

@@ -6,7 +6,7 @@
 
 namespace braid::nn {
 
-// down(activation(gate(x)) * up(x)).
+// down(activation(gate(x)) * up(x)), or down(activation(up(x))) if the activation has no gate.
 struct GatedMlp final : Layer {
   Activation activation = Activation::silu;
   Linear gate_up;

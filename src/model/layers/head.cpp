@@ -11,6 +11,8 @@ namespace {
 // allows.
 constexpr int64_t kTileLogitsOnCpu = 24 << 20;
 constexpr int64_t kTileLogitsOnGpu = 640 << 20;
+// With fewer tokens than this in a tile, a large vocabulary's GEMMs wait for memory.
+constexpr int64_t kTileRowsAtFullSpeed = 256;
 
 // Under tiled_vocabulary a tile is square, and about the smallest size at which GEMMs are still fast.
 int64_t tile_side(const Pass& pass) {
@@ -44,6 +46,13 @@ void divide_logits(const Pass& pass, const Tensor& rows, double divisor) {
   if (divisor != 1) ops::scale(pass.context, rows, 1 / divisor);
 }
 
+Pass on_scored_rows(const Pass& pass) {
+  Pass scored = pass.with_only_saving(false);
+  if (pass.row_keys.defined()) scored.row_keys = pass.batch.scored_row_keys;
+  scored.adapter_runs = pass.batch.scored_adapter_runs;
+  return scored;
+}
+
 // Gathers the log-probs of all sequence-parallel ranks with an all-reduce. It is exact, since the other ranks add
 // zeros.
 std::vector<float> all_gather_log_probs(const Pass& pass, const Tensor& log_probs) {
@@ -64,8 +73,11 @@ std::vector<float> all_gather_log_probs(const Pass& pass, const Tensor& log_prob
 // because the largest micro-batch must be the one that needs the most memory.
 int64_t Head::tile_rows(const Pass& pass, int64_t scored) const {
   if (pass.savings.tiled_vocabulary) return tile_side(pass);
+  const int64_t max_logits = pass.context.device().is_cpu() ? kTileLogitsOnCpu : kTileLogitsOnGpu;
+  // The logits may exceed that, up to a quarter of the weight's size.
+  const int64_t hidden = projection.fused_weights[0].weight.shape[1];
   const int64_t max_rows =
-      ceil_div(pass.context.device().is_cpu() ? kTileLogitsOnCpu : kTileLogitsOnGpu, projection.outputs);
+      std::max(ceil_div(max_logits, projection.outputs), std::min(kTileRowsAtFullSpeed, hidden / 4));
   return std::clamp(ceil_div(scored, 2), ceil_div(max_rows, 2), max_rows);
 }
 
@@ -143,13 +155,13 @@ Tensor Head::tile_backward(const Pass& pass, const Tensor& hidden, const Tensor&
 }
 
 NamedTensors Head::forward(const Pass& pass, const NamedTensors& inputs) const {
-  const Tensor& x = inputs.at(kHiddenStates);
-  const Tensor hidden = norm.forward(pass, ops::gather_rows(pass.context, x, pass.batch.scored_rows));
+  const Tensor hidden = [&] {
+    const Tensor x = ops::gather_rows(pass.context, inputs.at(kHiddenStates), pass.batch.scored_rows);
+    return connection ? connection->forward(on_scored_rows(pass), x).input : norm.forward(pass, x);
+  }();
   if (pass.mode == Mode::decode) {
     divide_logits(pass, hidden, logit_divisor);
-    Pass on_scored = pass;
-    on_scored.adapter_runs = pass.batch.scored_adapter_runs;
-    return {{kModelOutput, logits_of(on_scored, projection, hidden, 0)}};
+    return {{kModelOutput, logits_of(on_scored_rows(pass), projection, hidden, 0)}};
   }
   divide_logits(pass, hidden, logit_divisor * pass.scoring.temperature);
   if (pass.mode == Mode::train) {
@@ -176,8 +188,12 @@ NamedTensors Head::backward(const Pass& pass, const NamedTensors& /*gradients*/)
               tile(hidden_gradient));
   }
   divide_logits(pass, hidden_gradient, logit_divisor * pass.scoring.temperature);
-  const Tensor x_gradient = pass.context.activations({pass.batch.rows, hidden.size(1)});
-  ops::scatter_rows(pass.context, norm.backward(pass, hidden_gradient), pass.batch.scored_rows, {x_gradient});
+  const int64_t streams = connection ? connection->norm.groups : 1;
+  const Tensor x_gradient = pass.context.activations({pass.batch.rows, streams * hidden.size(1)});
+  ops::scatter_rows(
+      pass.context,
+      connection ? connection->backward(on_scored_rows(pass), {hidden_gradient}) : norm.backward(pass, hidden_gradient),
+      pass.batch.scored_rows, {x_gradient});
   return {{kHiddenStates, x_gradient}};
 }
 

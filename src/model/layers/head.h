@@ -1,8 +1,7 @@
 #pragma once
 
 #include "backend/ops/log_probs.h"
-#include "model/layers/linear.h"
-#include "model/layers/rms_norm.h"
+#include "model/layers/hyper_connection.h"
 #include "model/layers/token_rows.h"
 #include "model/layers/unit.h"
 
@@ -16,6 +15,7 @@ namespace braid::nn {
 // parts and then recomputes each. For a sequence-level objective, backward first scores all the tiles.
 struct Head final : Unit {
   RmsNorm norm;
+  std::optional<HyperConnection> connection;  // in place of the norm, in a model with several residual streams
   Linear projection;
   TokenRows token_rows;
   double logit_divisor = 1;

@@ -45,4 +45,24 @@ class AllToAll {
   comm::Comm::Transfers by_heads_;
 };
 
+// Runs a mixer's work on all the tokens of this rank's heads, and returns this rank's tokens of all the results, which
+// have `shape`. pair(exchange, run) returns a run's inputs, and work(run, inputs) its result.
+template <typename Pair, typename Work>
+Tensor on_own_heads(const Pass& pass, at::IntArrayRef shape, int64_t shared_heads, const Pair& pair, const Work& work) {
+  const std::vector<HeadRun> runs = partition_heads(shape[1], shared_heads, pass.batch.sequence.size());
+  AllToAll inputs(pass);
+  std::vector<decltype(pair(inputs, runs[0]))> whole(runs.size());
+  for (size_t i = 0; i < runs.size(); ++i) whole[i] = pair(inputs, runs[i]);
+  inputs.to_heads();
+
+  Tensor out = pass.context.activations(shape);
+  AllToAll outputs(pass);
+  for (size_t i = 0; i < runs.size(); ++i) {
+    const bool is_own = runs[i].rank == pass.batch.sequence.rank();
+    outputs.pair(runs[i].rank, runs[i].heads_of(out), is_own ? work(runs[i], whole[i]) : Tensor());
+  }
+  outputs.to_tokens(false);
+  return out;
+}
+
 }  // namespace braid::nn

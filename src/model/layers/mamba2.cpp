@@ -1,7 +1,6 @@
 #include "model/layers/mamba2.h"
 
 #include "backend/ops/glu.h"
-#include "backend/ops/rows.h"
 
 namespace braid::nn {
 
@@ -10,7 +9,7 @@ Tensor Mamba2::forward(const Pass& pass, const Tensor& x) const {
   const auto [parts, z] = split(projected);
   const Tensor mixed = mix(pass, parts);
   Tensor y = out_projection.forward_without_saving_input(
-      pass, normalised(pass, ops::gated_product(pass.context, Gate::silu, z, mixed)));
+      pass, norm.forward(pass, ops::gated_product(pass.context, Gate::silu, z, mixed)));
   pass.saved.push("projected", projected);
   pass.saved.push("scan output", mixed);
   return y;
@@ -24,13 +23,8 @@ Tensor Mamba2::backward(const Pass& pass, const Tensor& gradient) const {
   const auto [parts, z] = split(projected);
   Tensor gated = ops::gated_product(context, Gate::silu, z, mixed);
   const Tensor mixed_gradient = out_projection.backward_given_input(
-      pass, gradient, out_projection.is_trainable() ? normalised(pass, gated) : Tensor());
-  for (int64_t group = 0; group < sizes.key_heads; ++group) {
-    const RmsNorm own = norm_of_group(group);
-    const auto columns = [&](const Tensor& all) { return all.narrow(1, group * own.size(), own.size()); };
-    ops::rms_norm_backward(context, columns(mixed_gradient), columns(gated), own.weight(pass),
-                           pass.params.gradient(own.scale));
-  }
+      pass, gradient, out_projection.is_trainable() ? norm.forward(pass, gated) : Tensor());
+  norm.backward(pass, mixed_gradient, gated);
   gated.reset();
 
   const Tensor projected_gradient = context.activations(projected.sizes());
@@ -44,22 +38,6 @@ std::pair<ScanMixer::Projected, Tensor> Mamba2::split(const Tensor& projected) c
   const std::vector<Tensor> parts =
       projected.split_with_sizes({sizes.values(), sizes.values(), sizes.keys(), sizes.keys(), sizes.value_heads}, 1);
   return {{.q = parts[3], .k = parts[2], .v = parts[1], .step_logits = parts[4]}, parts[0]};
-}
-
-RmsNorm Mamba2::norm_of_group(int64_t group) const {
-  const int64_t width = sizes.values() / sizes.key_heads;
-  return {norm.scale.narrowed(group * width, width), norm.epsilon};
-}
-
-Tensor Mamba2::normalised(const Pass& pass, const Tensor& gated) const {
-  if (sizes.key_heads == 1) return ops::rms_norm(pass.context, gated, norm.weight(pass));
-  Tensor normed = pass.context.activations(gated.sizes());
-  for (int64_t group = 0; group < sizes.key_heads; ++group) {
-    const RmsNorm own = norm_of_group(group);
-    const auto columns = [&](const Tensor& all) { return all.narrow(1, group * own.size(), own.size()); };
-    ops::copy(pass.context, ops::rms_norm(pass.context, columns(gated), own.weight(pass)), columns(normed));
-  }
-  return normed;
 }
 
 }  // namespace braid::nn

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "model/layers/grouped_norm.h"
 #include "model/layers/linear.h"
-#include "model/layers/rms_norm.h"
 #include "model/layers/scan_mixer.h"
 
 namespace braid::nn {
@@ -16,14 +16,12 @@ class Mamba2 final : public ScanMixer {
   Tensor backward(const Pass& pass, const Tensor& gradient) const override;
 
   Linear in_projection;  // gives z, x, B, C and the step logits
-  RmsNorm norm;          // its weight covers all the groups
+  GroupedNorm norm;
   Linear out_projection;
 
  private:
   // Returns the parts that the scan takes, and z.
   std::pair<Projected, Tensor> split(const Tensor& projected) const;
-  RmsNorm norm_of_group(int64_t group) const;
-  Tensor normalised(const Pass& pass, const Tensor& gated) const;
 };
 
 }  // namespace braid::nn

@@ -6,9 +6,12 @@
 namespace braid::nn {
 
 Tensor Moe::forward(const Pass& pass, const Tensor& x) const {
-  const RoutedTokens tokens = router.forward(pass, x);
-  Tensor y = ranks() > 1 ? experts_over_ranks(pass, experts, ranks(), tokens)
-                         : experts.forward(pass, tokens, tokens.choices.numel());
+  RoutedTokens tokens = router.forward(pass, x);
+  const Pass routed_pass = pass.with_only_saving(pass.only_saves && !to_latent);
+  if (to_latent) tokens.x = to_latent->forward(routed_pass, x);
+  Tensor y = ranks() > 1 ? experts_over_ranks(routed_pass, experts, ranks(), tokens)
+                         : experts.forward(routed_pass, tokens, tokens.choices.numel());
+  if (from_latent) y = from_latent->forward(pass, y);
   if (!shared) return y;
   const Tensor shared_output = shared->forward(pass, x);
   if (!pass.only_saves) ops::add(pass.context, y, shared_output);
@@ -17,8 +20,10 @@ Tensor Moe::forward(const Pass& pass, const Tensor& x) const {
 
 Tensor Moe::backward(const Pass& pass, const Tensor& gradient) const {
   const Tensor shared_gradient = shared ? shared->backward(pass, gradient) : Tensor();
-  const RoutedGradients routed =
-      ranks() > 1 ? experts_over_ranks_backward(pass, experts, gradient) : experts.backward(pass, gradient);
+  const Tensor sums_gradient = from_latent ? from_latent->backward(pass, gradient) : gradient;
+  RoutedGradients routed =
+      ranks() > 1 ? experts_over_ranks_backward(pass, experts, sums_gradient) : experts.backward(pass, sums_gradient);
+  if (to_latent) routed.x = to_latent->backward(pass, routed.x);
   if (shared) ops::add(pass.context, routed.x, shared_gradient);
   ops::add(pass.context, routed.x, router.backward(pass, routed.routing_weights));
   return routed.x;

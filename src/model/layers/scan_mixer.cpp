@@ -59,7 +59,7 @@ ops::StepSizeInputs ScanMixer::step_inputs(const Pass& pass, const Projected& pr
 
 ops::ScanSettings ScanMixer::settings(const Pass& pass) const {
   const double scale = rule_ == ScanRule::delta ? 1 / std::sqrt(sizes.key_size) : 1;
-  return {.rule = rule_, .scale = scale, .spans = pass.batch.recurrent_spans};
+  return {.rule = rule_, .scale = scale, .spans = pass.batch.recurrent()};
 }
 
 // The delta layer's channels are q, k and v. Mamba-2's are x, B and C, which are v, k and q.
@@ -155,19 +155,10 @@ ops::ScanTensors ScanMixer::scan_run_backward(const Pass& pass, const HeadRun& r
 }
 
 Tensor ScanMixer::mix_over_ranks(const Pass& pass, const ops::ScanTensors& inputs) const {
-  const std::vector<HeadRun> runs = partition_heads(sizes.value_heads, sizes.key_heads, pass.batch.sequence.size());
-  AllToAll to_heads(pass);
-  std::vector<ops::ScanTensors> whole(runs.size());
-  for (size_t i = 0; i < runs.size(); ++i) whole[i] = pair_heads(to_heads, runs[i], inputs);
-  to_heads.to_heads();
-
-  Tensor out = pass.context.activations(inputs.v.sizes());
-  AllToAll to_tokens(pass);
-  for (size_t i = 0; i < runs.size(); ++i)
-    to_tokens.pair(runs[i].rank, runs[i].heads_of(out),
-                   whole[i].v.defined() ? scan_run(pass, runs[i], whole[i]) : Tensor());
-  to_tokens.to_tokens(false);
-  return out;
+  return on_own_heads(
+      pass, inputs.v.sizes(), sizes.key_heads,
+      [&](AllToAll& exchange, const HeadRun& run) { return pair_heads(exchange, run, inputs); },
+      [&](const HeadRun& run, const ops::ScanTensors& whole) { return scan_run(pass, run, whole); });
 }
 
 ops::ScanTensors ScanMixer::mix_over_ranks_backward(const Pass& pass, const Tensor& out_gradient,

@@ -10,19 +10,10 @@ namespace {
 // channel's index, and exchanges the result back.
 Tensor on_own_channels(const Pass& pass, const Tensor& x, const std::function<Tensor(const Tensor&, int64_t)>& work) {
   if (!pass.batch.is_divided()) return work(x, 0);
-  const std::vector<HeadRun> runs = partition_heads(x.size(1), x.size(1), pass.batch.sequence.size());
-  AllToAll to_heads(pass);
-  std::vector<Tensor> whole(runs.size());
-  for (size_t i = 0; i < runs.size(); ++i) whole[i] = to_heads.pair(runs[i].rank, runs[i].heads_of(x));
-  to_heads.to_heads();
-
-  Tensor out = pass.context.activations(x.sizes());
-  AllToAll to_tokens(pass);
-  for (size_t i = 0; i < runs.size(); ++i)
-    to_tokens.pair(runs[i].rank, runs[i].heads_of(out),
-                   whole[i].defined() ? work(whole[i], runs[i].first_head) : Tensor());
-  to_tokens.to_tokens(false);
-  return out;
+  return on_own_heads(
+      pass, x.sizes(), x.size(1),
+      [&](AllToAll& exchange, const HeadRun& run) { return exchange.pair(run.rank, run.heads_of(x)); },
+      [&](const HeadRun& run, const Tensor& whole) { return work(whole, run.first_head); });
 }
 
 }  // namespace

@@ -15,18 +15,10 @@ ops::Qkv pair_heads(AllToAll& exchange, const HeadRun& run, const ops::Qkv& own_
 }  // namespace
 
 Tensor attend_over_ranks(const Pass& pass, const ops::Qkv& qkv, const AttentionScores& scores) {
-  const std::vector<HeadRun> runs = partition_heads(qkv.q.size(1), qkv.k.size(1), pass.batch.sequence.size());
-  AllToAll inputs(pass);
-  std::vector<ops::Qkv> whole(runs.size());
-  for (size_t i = 0; i < runs.size(); ++i) whole[i] = pair_heads(inputs, runs[i], qkv);
-  inputs.to_heads();
-
-  Tensor out = pass.context.activations(qkv.q.sizes());
-  AllToAll outputs(pass);
-  for (size_t i = 0; i < runs.size(); ++i)
-    outputs.pair(runs[i].rank, runs[i].heads_of(out), whole[i].q.defined() ? attend(pass, whole[i], scores) : Tensor());
-  outputs.to_tokens(false);
-  return out;
+  return on_own_heads(
+      pass, qkv.q.sizes(), qkv.k.size(1),
+      [&](AllToAll& exchange, const HeadRun& run) { return pair_heads(exchange, run, qkv); },
+      [&](const HeadRun& /*run*/, const ops::Qkv& whole) { return attend(pass, whole, scores); });
 }
 
 void attend_over_ranks_backward(const Pass& pass, const AttentionScores& scores, const Tensor& out_gradient,

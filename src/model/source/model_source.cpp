@@ -205,7 +205,7 @@ ModelSource find_model(const ModelRequest& request, hub::Files files, const Comm
   if (std::filesystem::is_directory(source.base_name)) {
     source.base_name = std::filesystem::absolute(source.base_name).lexically_normal();
   }
-  source.config = read_json_object(source.base / "config.json");
+  source.config = read_python_json_object(source.base / "config.json");
   if (const auto rows = source.adapter.empty() ? std::nullopt : vocabulary_of_adapter(source.adapter))
     text_section(source.config)["vocab_size"] = *rows;
   apply_changes(source, request);
@@ -246,7 +246,9 @@ data::ModelLimits limits_of(const ModelSource& source) {
   if (vocab_size == nullptr || !vocab_size->is_number() || *vocab_size < 1) {
     throw InputError("{}: vocab_size must be a whole number", source.base / "config.json");
   }
-  return {.context_length = max_context_length(config), .vocab_size = vocab_size->get<int64_t>()};
+  return {.context_length = max_context_length(config),
+          .vocab_size = vocab_size->get<int64_t>(),
+          .length_limit = length_limit_of(overridden(source.config, source.overrides))};
 }
 
 }  // namespace braid::model

@@ -31,9 +31,12 @@ struct Architecture {
   // A wrapper, such as a ...ForConditionalGeneration, sets these in place of the four fields above.
   const Architecture* text = nullptr;  // the architecture of its text_config
   std::string_view text_module{};      // the text model's module within the wrapper
-  std::vector<std::string> towers{};   // modules that text never reaches, whose tensors are exported untouched
 
+  std::vector<std::string> towers{};  // modules that do not affect the result on text, and are exported untouched
   std::vector<Rename> renames{};
+  int64_t (*count_layers)(ConfigReader& config) = nullptr;  // for a config that may lack num_hidden_layers
+  const char* length_limit = nullptr;                       // the field that is its LengthLimit, if it has one
+  std::string_view refused_by_peft{};                       // a linear module on which PEFT allows no LoRA
 
   const Architecture& text_architecture() const { return text != nullptr ? *text : *this; }
 };

@@ -1,6 +1,8 @@
 #include "model/specs/decoder.h"
 
-#include <fmt/format.h>
+#include <ranges>
+
+#include <fmt/ranges.h>
 
 #include "base/json.h"
 
@@ -8,7 +10,6 @@ namespace braid::model {
 namespace {
 
 constexpr int64_t kMaxLayers = 4096;
-constexpr int64_t kMaxConvTaps = 256;
 constexpr int64_t kMaxHeadSize = 4096;
 
 // A negative id counts from the end, as an index into torch's Embedding does.
@@ -31,7 +32,8 @@ Activation read_activation(ConfigReader& config, const char* key) {
 ModelConfig read_decoder(ConfigReader& config, const Architecture& architecture) {
   config.refuse_unless("rope_interleaved", false);
   config.refuse_unless("is_causal", true);
-  const int64_t layers = config.count("num_hidden_layers");
+  const auto count_layers = architecture.text_architecture().count_layers;
+  const int64_t layers = count_layers != nullptr ? count_layers(config) : config.count("num_hidden_layers");
   if (layers > kMaxLayers) config.refuse("num_hidden_layers", fmt::format("the limit is {}", kMaxLayers));
   ModelConfig model{.architecture = &architecture,
                     .hidden = config.count("hidden_size"),
@@ -85,31 +87,32 @@ std::vector<AttentionSpec> read_layer_types(ConfigReader& config, const ModelCon
   return layers;
 }
 
-std::vector<bool> read_recurrent_layers(ConfigReader& config, const ModelConfig& model,
-                                        std::initializer_list<std::string_view> recurrent,
-                                        const std::function<bool(int64_t)>& by_default) {
-  const std::vector<std::string> types = config.texts("layer_types");
+std::vector<LayerSpec> read_layers(ConfigReader& config, const ModelConfig& model, const NamedLayers& known,
+                                   const std::function<std::string(int64_t)>& by_default, const char* key) {
+  const std::vector<std::string> types = config.texts(key);
   if (!types.empty() && std::ssize(types) != model.layers())
-    config.refuse("layer_types", "it must have one entry for each layer");
-  std::vector<bool> is_recurrent(model.layers());
+    config.refuse(key, "it must have one entry for each layer");
+  const std::map<std::string, std::string> older_names{{"attention", "full_attention"}, {"mamba", "linear_attention"}};
+  std::vector<LayerSpec> layers;
   for (int64_t layer = 0; layer < model.layers(); ++layer) {
-    is_recurrent[layer] = types.empty() ? by_default(layer) : std::ranges::count(recurrent, types[layer]) > 0;
-    if (types.empty() || is_recurrent[layer] || types[layer] == "full_attention" || types[layer] == "attention")
-      continue;
-    config.refuse("layer_types", fmt::format("only full_attention and {} are implemented", *recurrent.begin()));
+    const std::string type = types.empty() ? by_default(layer) : types[layer];
+    const auto found = known.find(older_names.contains(type) ? older_names.at(type) : type);
+    if (found == known.end())
+      config.refuse(key, fmt::format("only {} are implemented", fmt::join(std::views::keys(known), " and ")));
+    layers.push_back(found->second());
   }
-  return is_recurrent;
+  return layers;
 }
 
-void refuse_step_limits(ConfigReader& config) {
+void refuse_step_limits(ConfigReader& config, const char* key) {
   // This is how transformers writes an infinity.
   const Json infinity{{"__float__", "Infinity"}};
-  config.refuse_unless("time_step_limit", Json::array({0, infinity}));
+  config.refuse_unless(key, Json::array({0, infinity}));
 }
 
 int64_t read_conv_taps(ConfigReader& config, const char* key, int64_t fallback) {
   const int64_t taps = config.count(key, fallback, 2);
-  if (taps > kMaxConvTaps) config.refuse(key, fmt::format("the limit is {}", kMaxConvTaps));
+  if (taps > kMostTaps) config.refuse(key, fmt::format("the limit is {}", kMostTaps));
   return taps;
 }
 

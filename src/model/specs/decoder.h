@@ -22,14 +22,15 @@ AttentionSpec read_attention_with_bias(ConfigReader& config, const ModelConfig& 
 std::vector<AttentionSpec> read_layer_types(ConfigReader& config, const ModelConfig& model, const AttentionSpec& full,
                                             int64_t window, const std::function<bool(int64_t)>& slides_by_default);
 
-// Returns whether layer_types gives each layer one of the `recurrent` types, and not attention. Without that field,
-// `by_default` decides.
-std::vector<bool> read_recurrent_layers(ConfigReader& config, const ModelConfig& model,
-                                        std::initializer_list<std::string_view> recurrent,
-                                        const std::function<bool(int64_t)>& by_default);
+// How to read each type of layer that a hybrid model has. A type that no layer has is never read.
+using NamedLayers = std::map<std::string, std::function<LayerSpec()>>;
+// Returns a layer of the type that `key` lists for each block. Without that field, `by_default` names the type.
+std::vector<LayerSpec> read_layers(ConfigReader& config, const ModelConfig& model, const NamedLayers& known,
+                                   const std::function<std::string(int64_t)>& by_default,
+                                   const char* key = "layer_types");
 
-// Throws unless Mamba-2's time_step_limit is the usual one, from 0 to infinity.
-void refuse_step_limits(ConfigReader& config);
+// Throws unless the range of Mamba-2's step sizes is the usual one, from 0 to infinity.
+void refuse_step_limits(ConfigReader& config, const char* key = "time_step_limit");
 
 // Reads the length of a causal convolution.
 int64_t read_conv_taps(ConfigReader& config, const char* key, int64_t fallback);

@@ -3,6 +3,8 @@
 #include <map>
 #include <string>
 
+#include "base/specs/op_specs.h"
+
 namespace braid::model {
 
 // How a model becomes one of llama.cpp's architectures. The sizes, the RoPE parameters and the softcaps are written
@@ -27,7 +29,7 @@ struct GgufMap {
   // Whether llama.cpp reads the constants that scale the embedding, the scores, the branches and the logits.
   bool reads_scales = false;
   // What llama.cpp computes, whatever the file says. A model that differs is refused.
-  bool gelu = false;
+  Activation activation = Activation::silu;
   double score_scale = 0;  // 0 for 1 / sqrt(head size)
 };
 

@@ -18,7 +18,7 @@ struct NormSpec {
   bool operator==(const NormSpec&) const = default;
 };
 
-enum class RopeType { unscaled, linear, llama3, yarn, longrope };
+enum class RopeType { unscaled, linear, llama3, yarn, longrope, proportional };
 
 // A RoPE table, and the parameters that it was computed from, which GGUF stores in its place.
 struct RopeSpec {
@@ -42,6 +42,13 @@ struct QkNormSpec {
   bool operator==(const QkNormSpec&) const = default;
 };
 
+// Logits whose sigmoids multiply attention's output.
+enum class OutputGate {
+  none,
+  per_element,  // q_proj gives each head its gates after its query
+  per_head,     // a fourth projection gives each head one
+};
+
 // Causal grouped-query self-attention.
 struct AttentionSpec {
   std::string module = "self_attn";
@@ -51,10 +58,10 @@ struct AttentionSpec {
   AttentionScores scores{};  // the sliding window, the scale and the softcap
   std::optional<RopeSpec> rope{};
   std::optional<QkNormSpec> qk_norm{};
-  bool has_output_gate = false;  // q_proj gives each head a gate too, whose sigmoid multiplies the head's output
+  OutputGate output_gate = OutputGate::none;
   bool qkv_bias = false;
   bool out_bias = false;
-  std::vector<std::string> qkv_modules{"q_proj", "k_proj", "v_proj"};  // or one module that holds all three
+  std::vector<std::string> qkv_modules{"q_proj", "k_proj", "v_proj"};  // or one module that holds them all
   std::string out_module = "o_proj";
 
   bool operator==(const AttentionSpec&) const = default;
@@ -107,6 +114,7 @@ struct GatedDeltaSpec {
   ScanSizes sizes;
   int64_t conv_taps = 0;
   double norm_epsilon = 0;
+  Gate output_gate = Gate::silu;
   bool is_grouped_by_key_head = false;  // it has in_proj_qkvz and in_proj_ba, as Qwen3-Next does
 
   bool operator==(const GatedDeltaSpec&) const = default;
@@ -133,7 +141,7 @@ struct ShortConvSpec {
   bool operator==(const ShortConvSpec&) const = default;
 };
 
-// down(activation(gate(x)) * up(x)).
+// down(activation(gate(x)) * up(x)), or down(activation(up(x))) if the activation has no gate.
 struct MlpSpec {
   std::string module = "mlp";
   int64_t intermediate = 0;
@@ -145,16 +153,20 @@ struct MlpSpec {
   bool operator==(const MlpSpec&) const = default;
 };
 
-// A mixture of experts, each of which is a gated MLP.
+// A mixture of experts, each of which is an MLP.
 struct MoeSpec {
   std::string module = "mlp";
   RoutingRule rule;
   // One expert. Its module names are those of files that store each expert separately, and of PEFT's target_modules.
   MlpSpec expert;
-  bool has_router_bias = false;     // a bias that affects only the choice of experts
+  std::string router = "gate";
+  std::string router_bias{};        // if set, the name of a bias that affects only the choice of experts
   double balance_coefficient = 0;   // the load-balancing loss coefficient in the model's config
   std::optional<MlpSpec> shared{};  // an expert that every token goes through
   std::string shared_gate{};        // if set, the module of one logit whose sigmoid scales the shared expert
+  bool is_shared_outside = false;   // the shared expert's module is beside this one, in the block
+  int64_t latent_size = 0;          // if not 0, the routed experts work at this width, between two projections
+  bool is_stacked_in_files = false;
   // Whether PEFT's target_modules reach the experts and the router. If not, only its target_parameters do.
   bool in_target_modules = true;
 
@@ -164,9 +176,20 @@ struct MoeSpec {
 using LayerSpec =
     std::variant<AttentionSpec, LatentAttentionSpec, GatedDeltaSpec, Mamba2Spec, ShortConvSpec, MlpSpec, MoeSpec>;
 
+// In a model with several residual streams, this takes the place of a norm. It gives its layer a weighted mean of the
+// normalised streams, and decides how much of the layer's output each stream gets.
+struct HyperConnectionSpec {
+  std::string module;
+  NormSpec norm;
+  int64_t rank = 0;  // of the two projections that compute the mean's weights
+
+  bool operator==(const HyperConnectionSpec&) const = default;
+};
+
 // x += scale * post_norm(layer(pre_norm(x))), where either norm may be absent.
 struct ResidualSpec {
   std::optional<NormSpec> pre_norm{};
+  std::optional<HyperConnectionSpec> connection{};
   LayerSpec layer;
   std::optional<NormSpec> post_norm{};
   double scale = 1;

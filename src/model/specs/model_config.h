@@ -18,11 +18,14 @@ struct ModelConfig {
   int64_t vocabulary = 0;
 
   std::string body_module = "model";  // the parent of the embedding, the blocks and the final norm
+  std::string embedding = "embed_tokens";
   double embedding_scale = 1;
   int64_t padding_id = -1;
+  int64_t streams = 1;  // residual streams; if there are several, every branch has a hyper-connection
   std::vector<BlockSpec> blocks;
   NormSpec final_norm;
-  double logit_softcap = 0;  // if not 0, a logit becomes softcap * tanh(logit / softcap)
+  std::optional<HyperConnectionSpec> final_connection{};  // in place of the final norm
+  double logit_softcap = 0;                               // if not 0, a logit becomes softcap * tanh(logit / softcap)
   double logit_divisor = 1;
   bool tied = false;
 
@@ -34,7 +37,7 @@ struct ModelConfig {
   std::set<std::string> fields_read;
 
   int64_t layers() const { return std::ssize(blocks); }
-  std::string embedding_module() const { return body_module + ".embed_tokens"; }
+  std::string embedding_module() const { return body_module + "." + embedding; }
   std::string block_module(int64_t layer) const { return body_module + ".layers." + std::to_string(layer); }
 
   // Returns the model's layers of one kind, in order.

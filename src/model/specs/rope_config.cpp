@@ -144,6 +144,16 @@ void scale_longrope(RopeSpec& rope, ConfigReader& scaling) {
                       .long_after = static_cast<int64_t>(rope.original_context)};
 }
 
+void scale_proportional(RopeSpec& rope, ConfigReader& scaling) {
+  const double share = scaling.positive(kPartialFactor, 1);
+  if (share > 1) scaling.refuse(kPartialFactor, "it must be at most 1");
+  rope.factor = scaling.positive("factor", 1);
+  scale_frequencies(rope, [](size_t) { return 1; });
+  std::vector<float>& frequencies = rope.frequencies.radians_per_token;
+  const auto turning = static_cast<int64_t>(share * static_cast<double>(frequencies.size()));
+  std::fill(frequencies.begin() + turning, frequencies.end(), 0.F);
+}
+
 RopeType read_rope_type(ConfigReader& scaling, const RopeRules& rules) {
   const std::string key = scaling.find("rope_type") != nullptr ? "rope_type" : "type";
   const std::string name = scaling.text(key, "default");
@@ -152,6 +162,7 @@ RopeType read_rope_type(ConfigReader& scaling, const RopeRules& rules) {
     if (name == "longrope" || name == "su" || name == "yarn") return RopeType::longrope;
     scaling.refuse(key, "this model has only default and longrope");
   }
+  if (name == "proportional" && rules.proportional) return RopeType::proportional;
   if (name == "linear") return RopeType::linear;
   if (name == "llama3") return RopeType::llama3;
   if (name == "yarn") return RopeType::yarn;
@@ -179,6 +190,9 @@ RopeSpec scaled_rope(ConfigReader& config, ConfigReader& scaling, const RopeRule
       read_extension(rope, config, scaling);
       scale_longrope(rope, scaling);
       break;
+    case RopeType::proportional:
+      scale_proportional(rope, scaling);
+      break;
   }
   const double gain = yarn_mscale(rope.factor, scaling.number("mscale_all_dim", 0));
   rope.score_gain = gain * gain;
@@ -186,6 +200,7 @@ RopeSpec scaled_rope(ConfigReader& config, ConfigReader& scaling, const RopeRule
 }
 
 int64_t read_rotated_size(RopeFields& fields, int64_t head_size) {
+  if (read_rope_type(fields.scaling(), fields.rules) == RopeType::proportional) return head_size;
   if (!fields.rules.partial) {
     for (ConfigReader* holder : {&fields.config, &fields.scaling()}) holder->refuse_unless(kPartialFactor, 1);
     return head_size;
@@ -232,11 +247,12 @@ RopeSpec read_rope(ConfigReader& config, const RopeRules& rules, int64_t head_si
 
 RopeSpec read_sliding_rope(ConfigReader& config, const RopeRules& rules, int64_t head_size) {
   ConfigReader sliding = config.section("rope_parameters").section(kSlidingLayers);
-  sliding.refuse_unless(kPartialFactor, 1);
+  if (read_rope_type(sliding, rules) != RopeType::proportional) sliding.refuse_unless(kPartialFactor, 1);
   return scaled_rope(config, sliding, rules, read_sliding_theta(config, rules), head_size);
 }
 
 void use_old_rope_spelling(Json& config, const RopeRules& rules) {
+  if (!rules.has_old_spelling) return;
   const Json before = config;
   ConfigReader reader(before, "config.json");
   RopeFields fields{reader, rules};
@@ -258,6 +274,7 @@ void use_old_rope_spelling(Json& config, const RopeRules& rules) {
 }
 
 void use_both_rope_spellings(Json& config, const RopeRules& rules) {
+  if (!rules.has_old_spelling) return;
   use_old_rope_spelling(config, rules);
   const Json before = config;
   ConfigReader reader(before, "config.json");

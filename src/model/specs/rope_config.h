@@ -16,7 +16,9 @@ struct RopeRules {
   const char* sliding_theta_key = nullptr;
   bool partial = false;  // it follows partial_rotary_factor
   double default_partial_factor = 1;
-  bool longrope = false;  // its only scaling is LongRoPE, which older configs call su or yarn
+  bool longrope = false;      // its only scaling is LongRoPE, which older configs call su or yarn
+  bool proportional = false;  // it may have that type, which stops the slowest frequencies and leaves their pairs
+  bool has_old_spelling = true;
 
   bool by_layer_type() const { return sliding_theta > 0; }
 };

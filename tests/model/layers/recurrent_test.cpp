@@ -119,7 +119,7 @@ TEST_P(RecurrentTest, Mamba2) {
   layer.in_projection = linear(kWidth, 2 * (keys + values) + heads, true);
   add_scan(layer, true);
   layer.skip = weight({heads});
-  layer.norm = norm(values);
+  layer.norm = {norm(values), kScanSizes.key_heads};
   layer.out_projection = linear(values, kWidth);
   const Formula formula = [&](const Tensor& x) {
     const auto parts = apply(layer.in_projection, x).split_with_sizes({values, values + 2 * keys, heads}, 1);
@@ -131,8 +131,8 @@ TEST_P(RecurrentTest, Mamba2) {
                                   .strengths = steps};
     const Tensor mixed = recur(layer, ScanRule::additive, inputs, steps) + inputs.v * leaf(layer.skip).unsqueeze(1);
     const Tensor groups = (mixed.flatten(1) * at::silu(parts[0])).unflatten(1, {kScanSizes.key_heads, -1});
-    const Tensor normed = groups / (groups.square().mean(-1, true) + layer.norm.epsilon).sqrt();
-    return apply(layer.out_projection, normed.flatten(1) * leaf(layer.norm.scale));
+    const Tensor normed = groups / (groups.square().mean(-1, true) + layer.norm.whole.epsilon).sqrt();
+    return apply(layer.out_projection, normed.flatten(1) * leaf(layer.norm.whole.scale));
   };
   expect_matches_autograd(layer, [&](const Tensor& x) { return by_sequence(x, formula); });
 }

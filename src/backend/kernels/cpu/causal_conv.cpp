@@ -1,6 +1,8 @@
 // The causal depthwise convolution. A task takes one strip of channels through all the tokens in order, and keeps the
 // latest inputs in a ring, so it reads each input once and needs no padded copy.
 
+#include <hwy/cache_control.h>
+
 #include "backend/kernels/cpu/kernels.h"
 #include "backend/kernels/cpu/parallel.h"
 #include "base/arithmetic.h"
@@ -53,6 +55,13 @@ struct Strip {
     return prefix.tokens + index < 0 ? -1 : prefix.begin + prefix.tokens + index;
   }
 
+  // A strip's rows are too far apart for the CPU to predict.
+  HWY_INLINE void prefetch_after(const Rows& rows, int64_t token) const {
+    constexpr int64_t kTokensAhead = 2;
+    const T* ahead = rows.row<T>(std::min(token + kTokensAhead, rows.rows - 1)) + first;
+    for (int64_t i = 0; i < width; i += 64 / sizeof(T)) hwy::Prefetch(ahead + i);
+  }
+
   HWY_INLINE void load(const RecurrentSpan& span, int64_t position) {
     if (const int64_t token = token_at(span, position); token >= 0) {
       convert(problem.x.row<T>(token) + first, width, inputs.at(position));
@@ -75,6 +84,7 @@ struct Strip {
     for (int64_t position = 0; position < taps - 1; ++position) load(span, position);
     for (int64_t index = 0; index < span.tokens; ++index) {
       load(span, index + taps - 1);
+      for (const Rows& rows : {problem.x, out}) prefetch_after(rows, span.begin + index);
       const auto window = inputs.window(index);
       T* outputs = out.row<T>(span.begin + index) + first;
       for_lanes(width, [&](int64_t i, auto lanes) HWY_ATTR {
@@ -107,6 +117,7 @@ struct Strip {
     for (int64_t index = 0; index < span.tokens; ++index) {
       load(span, index + taps - 1);
       gradients.clear(index + taps - 1);
+      for (const Rows& rows : {problem.x, gradient, x_gradient}) prefetch_after(rows, span.begin + index);
       const auto window = inputs.window(index);
       const auto window_gradients = gradients.window(index);
       const T* out_gradients = gradient.row<T>(span.begin + index) + first;
@@ -159,7 +170,9 @@ void causal_conv(const ConvProblem& problem, Rows out) {
                  [&](int, int64_t strip) { HWY_DYNAMIC_DISPATCH(conv_strip)(problem, strip, out); });
 }
 
-void causal_conv_backward(const ConvProblem& problem, Rows gradient, Rows x_gradient, Matrix weight_gradients) {
+void causal_conv_backward(const ConvProblem& problem, Rows gradient, Rows x_gradient, Matrix partial_sums) {
+  // Tasks have their own channels, so they all use the first partial sum.
+  const Matrix weight_gradients{partial_sums.data, problem.taps.rows + 1, gradient.columns, gradient.columns};
   parallel_tasks(ceil_div(gradient.columns, HWY_NAMESPACE::kStripChannels), [&](int, int64_t strip) {
     HWY_DYNAMIC_DISPATCH(conv_strip_backward)(problem, strip, gradient, x_gradient, weight_gradients);
   });

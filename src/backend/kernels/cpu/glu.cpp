@@ -14,7 +14,7 @@ void glu_rows(Activation activation, Rows gate_up, const float* routing_weights,
   with_type(out.dtype, [&]<typename T>(T) HWY_ATTR {
     for (int64_t row = begin; row < end; ++row) {
       const T* gates = gate_up.row<T>(row);
-      const T* ups = gates + out.columns;
+      const T* ups = gates + gate_up.columns - out.columns;
       T* outputs = out.row<T>(row);
       const Vec routing_weight = splat(routing_weights != nullptr ? routing_weights[row] : 1);
       for_lanes(out.columns, [&](int64_t i, auto lanes) HWY_ATTR {
@@ -29,7 +29,7 @@ void glu_backward_rows(Activation activation, Rows gradient, Rows gate_up, float
   with_type(gradient.dtype, [&]<typename T>(T) HWY_ATTR {
     for (int64_t row = begin; row < end; ++row) {
       T* gates = gate_up.row<T>(row);
-      T* ups = gates + gradient.columns;
+      T* ups = gates + gate_up.columns - gradient.columns;
       const T* gradients = gradient.row<T>(row);
       const Vec routing_weight = splat(routing_weights != nullptr ? routing_weights[row] : 1);
       Vec routing_weight_gradient = splat(0);
@@ -38,7 +38,7 @@ void glu_backward_rows(Activation activation, Rows gradient, Rows gate_up, float
         const VecPair both = gated_gradients(activation, lanes.load(gradients + i), lanes.load(gates + i), up);
         routing_weight_gradient = hn::MulAdd(both.second, up, routing_weight_gradient);
         lanes.store(both.first * routing_weight, gates + i);
-        lanes.store(both.second * routing_weight, ups + i);
+        if (ups != gates) lanes.store(both.second * routing_weight, ups + i);
       });
       if (routing_weights != nullptr) routing_weights[row] = hn::ReduceSum(kFloats, routing_weight_gradient);
     }

@@ -89,9 +89,9 @@ namespace braid::kernels::cpu {
 HWY_EXPORT(scan_tree);
 
 // Backward keeps the state before each chunk of a prefix and of one continuation, and the one after the last.
-int64_t scan_workspace(int64_t key_size, int64_t value_size, int64_t longest_sequence) {
-  const ScanScratch sizes(nullptr, key_size, value_size);
-  const int64_t kept_states = longest_sequence > 0 ? ceil_div(longest_sequence, kScanChunk) + 2 : 0;
+int64_t scan_workspace(const ScanProblem& problem, bool is_backward) {
+  const ScanScratch sizes(nullptr, problem.k.size, problem.v.size);
+  const int64_t kept_states = is_backward ? ceil_div(longest_sequence(problem.spans), kScanChunk) + 2 : 0;
   return thread_count() * (sizes.floats() + kept_states * sizes.state_floats());
 }
 

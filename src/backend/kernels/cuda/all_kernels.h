@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backend/kernels/cuda/causal_conv.h"
 #include "backend/kernels/cuda/embedding.h"
 #include "backend/kernels/cuda/glu.h"
 #include "backend/kernels/cuda/log_probs.h"
@@ -9,6 +10,7 @@
 #include "backend/kernels/cuda/quantisers.h"
 #include "backend/kernels/cuda/random.h"
 #include "backend/kernels/cuda/rope.h"
+#include "backend/kernels/cuda/scan_backward.h"
 
 namespace braid::kernels::cuda {
 
@@ -19,6 +21,13 @@ constexpr Table kAllKernels{.partial_rows = partial_rows,
                             .rope_backward = rope_backward,
                             .glu = glu,
                             .glu_backward = glu_backward,
+                            .gated_product = gated_product,
+                            .gated_product_backward = gated_product_backward,
+                            .causal_conv = causal_conv,
+                            .causal_conv_backward = causal_conv_backward,
+                            .scan_workspace = scan_workspace,
+                            .scan = scan,
+                            .scan_backward = scan_backward,
                             .sum_picked_rows = sum_picked_rows,
                             .log_probs = log_probs,
                             .log_probs_backward = log_probs_backward,

@@ -99,6 +99,22 @@ __device__ inline int64_t thread_in_grid() {
   return int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
 }
 
+// Returns the last index below `count` for which holds() is true. It must be true for 0, and then false from some index
+// on.
+template <typename Holds>
+__device__ int64_t last_where(int64_t count, const Holds& holds) {
+  int64_t found = 0;
+  while (count - found > 1) {
+    const int64_t middle = (found + count) / 2;
+    if (holds(middle)) {
+      found = middle;
+    } else {
+      count = middle;
+    }
+  }
+  return found;
+}
+
 struct Sum {
   __device__ float operator()(float a, float b) const { return a + b; }
 };

@@ -11,6 +11,9 @@
 #include <cuda_fp16.h>
 #include <cuda_fp8.h>
 
+// Marks a hot function whose accesses have constant bounds, so that the emulator need not check them.
+#define BRAID_IN_BOUNDS
+
 namespace braid::kernels::cuda {
 
 using Bf16 = __nv_bfloat16;
@@ -23,6 +26,35 @@ __device__ inline uint8_t to_fp8(float value) {
 // With a plain assignment, nvcc sometimes splits the 16-byte store.
 __device__ inline void store_16_bytes(void* to, const void* from) {
   __stwb(static_cast<uint4*>(to), *static_cast<const uint4*>(from));
+}
+
+#if __CUDA_ARCH__ >= 800
+constexpr bool kHasTf32 = true;
+#else
+constexpr bool kHasTf32 = false;
+#endif
+
+__device__ inline float to_tf32(float value) {
+  uint32_t bits = 0;
+#if __CUDA_ARCH__ >= 800
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
+#endif
+  return __uint_as_float(bits);
+}
+
+// One tensor-core instruction of the whole warp. It multiplies 16 rows of `a` with 8 rows of `b`, each of which has 8
+// TF32 values. Lane 4g + t adds to `sums` the products of a's rows g and g + 8 with b's rows 2t and 2t + 1.
+__device__ inline void add_tf32_products(const float* a, const float* b, int stride, float (&sums)[4]) {
+#if __CUDA_ARCH__ >= 800
+  const int own = threadIdx.x % 32 / 4 * stride + threadIdx.x % 4;
+  const auto bits = [&](const float* rows, int offset) { return __float_as_uint(rows[own + offset]); };
+  asm volatile(
+      "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
+      "{%0, %1, %2, %3};"
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+      : "r"(bits(a, 0)), "r"(bits(a, 8 * stride)), "r"(bits(a, 4)), "r"(bits(a, 8 * stride + 4)), "r"(bits(b, 0)),
+        "r"(bits(b, 4)));
+#endif
 }
 
 inline cudaStream_t (*current_stream)() = nullptr;

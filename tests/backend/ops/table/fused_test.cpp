@@ -63,10 +63,10 @@ TEST_P(FusedOp, RopeOnPartOfAHead) {
 }
 
 TEST_P(FusedOp, Glu) {
-  for (const Activation activation : {Activation::silu, Activation::gelu_tanh}) {
+  for (const Activation activation : {Activation::silu, Activation::gelu_tanh, Activation::squared_relu}) {
     for (const double spread : {1, 30}) {
       expect_matches_portable([&](Context& context) {
-        const Tensor gate_up = strided(context, rows, 2 * columns).mul_(spread);
+        const Tensor gate_up = strided(context, rows, projections_into(activation) * columns).mul_(spread);
         const Tensor out = glu(context, activation, gate_up);
         glu_backward(context, activation, strided(context, rows, columns), gate_up);
         return Results{out, gate_up};

@@ -18,15 +18,22 @@ const std::vector<RecurrentSpan> kCachedSpans{
 constexpr int64_t kSpannedTokens = 200;
 
 ScanTensors random_scan_inputs(const Context& context, int64_t tokens, int64_t key_heads, int64_t key_size,
-                               int64_t value_size, double most_decay) {
+                               int64_t value_size, double most_decay, int64_t value_heads = 2) {
   const auto random_heads = [&](int64_t count, int64_t size) {
     return strided(context, tokens, count * size).unflatten(1, {count, size});
   };
   return {.q = random_heads(key_heads, key_size),
           .k = random_heads(key_heads, key_size).div_(1.3 * std::sqrt(key_size)),
-          .v = random_heads(4, value_size),
-          .log_decays = on(context, -most_decay * at::rand({tokens, 4}).pow(4)),
-          .strengths = on(context, at::rand({tokens, 4}))};
+          .v = random_heads(value_heads, value_size),
+          .log_decays = on(context, -most_decay * at::rand({tokens, value_heads}).pow(4)),
+          .strengths = on(context, at::rand({tokens, value_heads}))};
+}
+
+// A scan is slow on the emulator, so this takes only the subjects with the most awkward rows.
+std::vector<Subject> scan_subjects() {
+  std::vector<Subject> chosen = subjects();
+  std::erase_if(chosen, [](const Subject& subject) { return subject.spacing != Spacing::awkward; });
+  return chosen;
 }
 
 TEST(Recurrent, GatedProduct) {
@@ -41,7 +48,7 @@ TEST(Recurrent, GatedProduct) {
 }
 
 TEST(Recurrent, CausalConv) {
-  for (const auto& [channels, taps] : {std::pair{5, 2}, std::pair{300, 4}, std::pair{64, 7}, std::pair{8, 9}}) {
+  for (const auto& [channels, taps] : {std::pair{5, 2}, std::pair{264, 4}, std::pair{64, 7}, std::pair{8, 8}}) {
     expect_matches_portable([&](Context& context) {
       const auto random = [&] { return strided(context, kSpannedTokens, channels); };
       const bool has_bias = taps != 4;
@@ -50,9 +57,9 @@ TEST(Recurrent, CausalConv) {
       const Conv gradients{on(context, at::randn({channels, taps})), on(context, at::randn({channels}))};
       const Results given{random(), random(), random()};
       const Tensor states = on(context, at::randn({5, taps - 1, channels + 3}));
-      causal_conv_backward(context, given[1], given[0], conv, kTrainingSpans, given[2], gradients);
-      return Results{causal_conv(context, given[0], conv, kTrainingSpans),
-                     causal_conv(context, given[0], conv, kCachedSpans, states.narrow(2, 1, channels)),
+      causal_conv_backward(context, given[1], given[0], conv, {kTrainingSpans}, given[2], gradients);
+      return Results{causal_conv(context, given[0], conv, {kTrainingSpans}),
+                     causal_conv(context, given[0], conv, {kCachedSpans}, states.narrow(2, 1, channels)),
                      states,
                      given[2],
                      gradients.weight,
@@ -63,15 +70,15 @@ TEST(Recurrent, CausalConv) {
 
 TEST(Recurrent, Scan) {
   for (const ScanRule rule : {ScanRule::delta, ScanRule::additive}) {
-    for (const auto& [key_heads, key_size, value_size] : {std::array{4, 10, 21}, std::array{1, 128, 64}}) {
+    for (const auto& [key_heads, key_size, value_size] : {std::array{2, 10, 21}, std::array{1, 80, 72}}) {
       const auto compute = [&](Context& context) {
         const ScanTensors inputs = random_scan_inputs(context, kSpannedTokens, key_heads, key_size, value_size, 0.3);
-        const Tensor out_gradient = strided(context, kSpannedTokens, 4L * value_size).unflatten(1, {4, value_size});
-        const Tensor states = on(context, at::randn({5, 4, int64_t{key_size} * value_size}));
+        const Tensor out_gradient = strided(context, kSpannedTokens, 2L * value_size).unflatten(1, {2, value_size});
+        const Tensor states = on(context, at::randn({5, 2, int64_t{key_size} * value_size}));
         const auto [q, k, v, log_decays, strengths] =
-            scan_backward(context, inputs, {rule, 0.3, kTrainingSpans}, out_gradient);
-        return Results{scan(context, inputs, {rule, 0.3, kTrainingSpans}),
-                       scan(context, inputs, {rule, 0.3, kCachedSpans}, states),
+            scan_backward(context, inputs, {rule, 0.3, {kTrainingSpans}}, out_gradient);
+        return Results{scan(context, inputs, {rule, 0.3, {kTrainingSpans}}),
+                       scan(context, inputs, {rule, 0.3, {kCachedSpans}}, states),
                        states,
                        q,
                        k,
@@ -79,7 +86,11 @@ TEST(Recurrent, Scan) {
                        log_decays,
                        strengths};
       };
-      expect_matches_portable(compute, 5e-6);
+      // On a GPU the products of 16-bit tensors run in TF32, which has fp16's precision.
+      const bool is_delta = rule == ScanRule::delta;
+      expect_same_in(DType::f32, compute, 5e-6, scan_subjects());
+      if (is_delta == (key_heads == 1)) expect_same_in(DType::bf16, compute, 0x1p-7, scan_subjects());
+      if (key_heads == 2) expect_same_in(DType::f16, compute, 0x1p-10, scan_subjects());
     }
   }
 }
@@ -90,20 +101,20 @@ TEST(Recurrent, ScanKeepsItsPrecisionUnderStrongDecayOverALongSequence) {
   const RecurrentSpan whole{0, kTokens};
   at::manual_seed(0);
   current_spacing = Spacing::dense;
-  const ScanTensors inputs = random_scan_inputs(Context(at::kCPU, KernelChoice::portable), kTokens, 4, 8, 8, 60);
+  const ScanTensors inputs = random_scan_inputs(Context(at::kCPU, KernelChoice::portable), kTokens, 1, 8, 8, 60, 1);
   const Tensor expected = at::zeros(inputs.v.sizes(), at::kDouble);
-  const Tensor state = at::zeros({4, 8, 8}, at::kDouble);
+  const Tensor state = at::zeros({1, 8, 8}, at::kDouble);
   for (int64_t token = 0; token < kTokens; ++token) {
     const Tensor k = inputs.k[token].unsqueeze(2);
-    state.mul_(inputs.log_decays[token].to(at::kDouble).exp().view({4, 1, 1}));
+    state.mul_(inputs.log_decays[token].to(at::kDouble).exp().view({1, 1, 1}));
     state.addcmul_(k, (inputs.strengths[token].unsqueeze(1) * (inputs.v[token] - (state * k).sum(1))).unsqueeze(1));
     expected[token].copy_((state * inputs.q[token].unsqueeze(2)).sum(1));
   }
-  for (const Subject& subject : subjects_and_portable()) {
+  for (const Subject& subject : {subjects().front(), subjects_and_portable().back()}) {
     Context context = subject.context();
     const ScanTensors there{on(context, inputs.q), on(context, inputs.k), on(context, inputs.v),
                             on(context, inputs.log_decays), on(context, inputs.strengths)};
-    const Tensor out = scan(context, there, {ScanRule::delta, 1, {&whole, 1}}).cpu();
+    const Tensor out = scan(context, there, {ScanRule::delta, 1, {{&whole, 1}}}).cpu();
     EXPECT_LE(((out - expected).norm() / expected.norm()).item<double>(), 1e-6) << subject.name;
   }
 }

@@ -87,7 +87,7 @@ class Generation(Runner):
         program = self.arguments.build_dir / "bench" / "read_rate"
         return float(output_of(program, weights, OMP_NUM_THREADS=str(self.arguments.threads))) / weights
 
-    def speed(self, streams: int) -> Iterator[Row]:
+    def speed(self, streams: int, target: float, name: str = "Generation") -> Iterator[Row]:
         python = Path(os.environ["BRAID_LLAMA_CPP_PYTHON"]) / "bin" / "python"
         trials = [(self.peer_speed(python, streams, settings), settings) for settings in self.llama_cpp_settings()]
         print(f"llama.cpp's settings: {trials}", file=sys.stderr)
@@ -105,10 +105,10 @@ class Generation(Runner):
         ours, theirs, limit = (statistics.median(side) for side in zip(*rounds, strict=True))
         ratio = statistics.median(ours / theirs for ours, theirs, _ in rounds)
         share = statistics.median(ours / limit for ours, _, limit in rounds)
-        name, target = (f"{streams} streams", 1.3) if streams > 1 else ("1 stream", 1)
+        name += f", {streams} streams" if streams > 1 else ", 1 stream"
         met = ratio > target or (streams == 1 and share >= 0.85)
         cell = f"{ours:.0f} tokens/s"
-        yield f"| Generation, {name} | {cell} | {theirs:.0f} in llama.cpp | {ratio:.2f}x ({target}x) |", met
+        yield f"| {name} | {cell} | {theirs:.0f} in llama.cpp | {ratio:.2f}x ({target}x) |", met
         yield f"| | | {transformers:.0f} in transformers | {ours / transformers:.1f}x |", True
         yield f"| | | {limit:.0f} at the memory's bandwidth | {share:.0%}{' (or 85%)' * (streams == 1)} |", True
 
@@ -137,4 +137,4 @@ class Generation(Runner):
         yield f"| {name} | {split:.0f} ms | {whole:.0f} ms with the prompt whole | {split / whole:.2f}x |", True
 
     def all_rows(self) -> Iterator[Row]:
-        return itertools.chain(self.speed(1), self.speed(8), self.gaps())
+        return itertools.chain(self.speed(1, target=1), self.speed(8, target=1.3), self.gaps())

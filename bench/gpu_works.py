@@ -9,6 +9,7 @@ from pathlib import Path
 
 import tokenizers
 
+from bench.hybrids import SHAPE as QWEN35_08B
 from bench.runs import Runner
 
 
@@ -40,6 +41,8 @@ class Work:
         """Returns the same kind of job, small enough for a trial run on a CPU."""
         sizes = dict(num_hidden_layers=2, hidden_size=64, intermediate_size=128, head_dim=16, vocab_size=512)
         experts = dict(moe_intermediate_size=64, num_experts=16) if "num_experts" in self.config else {}
+        if "linear_num_key_heads" in self.config:
+            sizes |= dict(full_attention_interval=2, linear_key_head_dim=8, linear_value_head_dim=8)
         options = {name: value for name, value in self.options.items() if name != "fp8_gemm"}
         return replace(
             self, config=self.config | sizes | experts, options=options, row_length=32, rows_a_step=4, micro_batch=2,
@@ -57,6 +60,7 @@ WORKS = {
     "0.6b": Work("Qwen3-0.6B, LoRA 16", QWEN3_06B, 16, 2048, 32, 8, {}, (8,), 1.5),
     "8b": Work("Qwen3-8B, LoRA 16", QWEN3_8B, 16, 2048, 16, 4, {}, (2, 4), 1.2),
     "1.5b": Work("Qwen2.5-1.5B, full", QWEN25_15B, 0, 1024, 32, 4, {}, (8, 16), 1.2, 0.7),
+    "hybrid": Work("Qwen3.5-0.8B, LoRA 16", QWEN35_08B, 16, 2048, 16, 4, {}, (2, 4), 2.0),
     "qlora": Work("Qwen3-0.6B, QLoRA 16", QWEN3_06B, 16, 2048, 32, 8, dict(quantize="nf4")),
     "fp8": Work("Qwen3-0.6B, LoRA 16, fp8", QWEN3_06B, 16, 2048, 32, 8, dict(fp8_gemm=True)),
     "experts": Work("Two layers of Qwen3-30B-A3B, full", QWEN3_MOE, 0, 2048, 8, 4),

@@ -1,10 +1,14 @@
-"""Benchmarks a hybrid model against transformers, and how its recurrent layers scale with a sequence's length."""
+"""Benchmarks a hybrid model: beside transformers and llama.cpp, over row lengths, and against its planned memory."""
 
 import argparse
+import shutil
 import statistics
+from collections.abc import Iterator
 from pathlib import Path
 
+from bench.generation import Generation
 from bench.peers import Peers, Work
+from bench.planner import SETTINGS, Planner
 from bench.runs import Row, Runner, with_random_model
 
 # Qwen3.5-0.8B's text model.
@@ -24,7 +28,7 @@ def beside_transformers(work: Work, arguments: argparse.Namespace, scratch: Path
     return Peers(with_random_model(arguments, scratch, "hybrid", SHAPE), scratch).compare(work)
 
 
-def over_lengths(arguments: argparse.Namespace, scratch: Path) -> Row:
+def over_lengths(arguments: argparse.Namespace, scratch: Path) -> Iterator[Row]:
     """Trains two gated delta layers, with next to no MLP or vocabulary, on the same tokens as short and long rows."""
     shape = SHAPE | dict(num_hidden_layers=2, intermediate_size=64, vocab_size=256)
     runner = Runner(with_random_model(arguments, scratch, "recurrent", shape), scratch)
@@ -39,4 +43,25 @@ def over_lengths(arguments: argparse.Namespace, scratch: Path) -> Row:
     long, short = map(statistics.median, zip(*rounds, strict=True))
     ratio = statistics.median(ours / theirs for ours, theirs in rounds)
     name = f"Gated delta layers, 1 x {LONG:,}"
-    return f"| {name} | {long:.0f} tokens/s | {short:.0f} at 16 x {SHORT:,} | {ratio:.0%} (95%) |", ratio >= 0.95
+    yield f"| {name} | {long:.0f} tokens/s | {short:.0f} at 16 x {SHORT:,} | {ratio:.0%} (95%) |", ratio >= 0.95
+
+
+def decoding(arguments: argparse.Namespace, scratch: Path) -> Iterator[Row]:
+    """The weights are bf16, as published. A GGUF file needs a tokenizer, so the model borrows the benchmark's."""
+    own = with_random_model(arguments, scratch, "hybrid-bf16", SHAPE, save_dtype="bf16")
+    for name in ("tokenizer.json", "tokenizer_config.json"):
+        shutil.copy(Runner(arguments, scratch).model / name, own.model)
+    generation = Generation(own, scratch)
+    for streams in (1, 8):
+        yield from generation.speed(streams, name="Qwen3.5-0.8B", target=1)
+
+
+def predicted_memory(arguments: argparse.Namespace, scratch: Path) -> Iterator[Row]:
+    shape = SHAPE | dict(num_hidden_layers=4, vocab_size=32768)
+    planner = Planner(with_random_model(arguments, scratch, "hybrid-cut", shape, save_dtype="bf16"), scratch)
+    planner.write_random_rows(2, 256)
+    errors = [planner.prediction_error(options) for options in SETTINGS]
+    yield planner.row_of_errors(f"{len(SETTINGS)} settings of Qwen3.5", errors)
+
+
+MEASURES = {"hybrid-lengths": over_lengths, "hybrid-generate": decoding, "hybrid-predicted": predicted_memory}

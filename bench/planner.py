@@ -64,22 +64,27 @@ def in_words(options: Options) -> str:
 
 
 class Planner(Memory):
+    def prediction_error(self, options: Options) -> float:
+        """Returns the planned peak's relative error, for a run that also saves and evaluates."""
+        options = options | dict(global_batch_size=2, max_steps=1, save_steps=1, eval_data=self.data)
+        planned, measured = self.plan(**options)["peak_memory_bytes"], self.peak_bytes(**options)
+        print(f"{planned / MIB:.0f} planned, {measured / MIB:.0f} measured: {in_words(options)}", file=sys.stderr)
+        return float(planned / measured - 1)
+
+    @staticmethod
+    def row_of_errors(name: str, errors: list[float]) -> Row:
+        cells = f"{min(errors):+.1%} to {max(errors):+.1%} | the measured one | {max(map(abs, errors)):.1%} (5%)"
+        return f"| Predicted peak, {name} | {cells} |", max(map(abs, errors)) <= 0.05
+
     def predictions(self) -> Iterator[Row]:
-        """Checks predictions on two model shapes, cut to a few layers. Each run also saves and evaluates."""
+        """Checks predictions on two model shapes, cut to a few layers."""
         errors = []
         shapes: list[tuple[Path, int, int]] = [(self.model, 8, 256), (self.qwen, 2, 128)]
         for model, layers, length in shapes:
             self.write_random_rows(2, length)
-            job = dict(model=model, model_overrides=json.dumps(dict(num_hidden_layers=layers)), global_batch_size=2)
-            for options in SETTINGS:
-                options = job | options | dict(max_steps=1, save_steps=1, eval_data=self.data)
-                planned, measured = self.plan(**options)["peak_memory_bytes"], self.peak_bytes(**options)
-                errors.append(planned / measured - 1)
-                print(
-                    f"{planned / MIB:.0f} planned, {measured / MIB:.0f} measured: {in_words(options)}", file=sys.stderr
-                )
-        cells = f"{min(errors):+.1%} to {max(errors):+.1%} | the measured one | {max(map(abs, errors)):.1%} (5%)"
-        yield f"| Predicted peak, {len(SETTINGS)} settings x 2 shapes | {cells} |", max(map(abs, errors)) <= 0.05
+            job: Options = dict(model=model, model_overrides=json.dumps(dict(num_hidden_layers=layers)))
+            errors += [self.prediction_error(job | options) for options in SETTINGS]
+        yield self.row_of_errors(f"{len(SETTINGS)} settings x 2 shapes", errors)
 
     def beside_rivals(self, name: str, job: Options, rivals: list[Options]) -> Row:
         """Runs each alternative config that fits once, then alternates the fastest with the planner's choice."""

@@ -103,7 +103,7 @@ class Runner:
 
 
 def with_random_model(
-    arguments: argparse.Namespace, scratch: Path, name: str, config: Mapping[str, object]
+    arguments: argparse.Namespace, scratch: Path, name: str, config: Mapping[str, object], **options: object
 ) -> argparse.Namespace:
     """Returns the arguments, with a model of that config in place of theirs. It is stored, for the baseline to load."""
     shape, stored = scratch / f"{name}-shape", scratch / name
@@ -112,5 +112,7 @@ def with_random_model(
         (shape / "config.json").write_text(json.dumps(config))
         runner = Runner(arguments, scratch)
         runner.write_rows([[1, 2]])
-        output_of(*runner.command(model=shape, init="random", output_dir=stored, max_steps=1, learning_rate=0))
+        output_of(
+            *runner.command(model=shape, init="random", output_dir=stored, max_steps=1, learning_rate=0, **options)
+        )
     return argparse.Namespace(**vars(arguments) | dict(model=stored))

@@ -12,7 +12,7 @@ from bench.runs import Row
 
 PLANNED = memory.MEASURES | planner.MEASURES
 BESIDE_PEERS = [*peers.WORKS, *post_training.WORKS, "experts", *hybrids.WORKS]
-BETWEEN_LAYOUTS = [*layouts.LAYOUTS, "expert-ranks", "hybrid-lengths", *layouts.MEASURES]
+BETWEEN_LAYOUTS = [*layouts.LAYOUTS, "expert-ranks", *hybrids.MEASURES, *layouts.MEASURES]
 ALL_WORKS = [*BESIDE_PEERS, *BETWEEN_LAYOUTS, *PLANNED, *saving.MEASURES, "generate", "tokenize"]
 
 
@@ -66,8 +66,8 @@ def rows_of(arguments: argparse.Namespace, scratch: Path) -> Iterator[Row]:
         yield from between_layouts.speeds([layouts.LAYOUTS[work] for work in works if work in layouts.LAYOUTS])
     if "expert-ranks" in works:
         yield from experts.over_ranks(arguments, scratch)
-    if "hybrid-lengths" in works:
-        yield hybrids.over_lengths(arguments, scratch)
+    for work in filter(hybrids.MEASURES.__contains__, works):
+        yield from hybrids.MEASURES[work](arguments, scratch)
     yield from (layouts.MEASURES[work](between_layouts) for work in works if work in layouts.MEASURES)
     within_limits = planner.Planner(arguments, scratch)
     for work in filter(PLANNED.__contains__, works):

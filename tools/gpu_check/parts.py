@@ -87,7 +87,7 @@ def one_step(setting: Setting, name: str) -> list[object]:
 
 
 def train(setting: Setting) -> list[Step]:
-    """Braid alone on the three benchmark jobs, with traces"""
+    """Braid alone on the four benchmark jobs, with traces"""
     return [traced(setting, work, 150) for work in BESIDE_PEER]
 
 
@@ -140,7 +140,7 @@ def profile(setting: Setting) -> list[Step]:
 
 
 def peer(setting: Setting) -> list[Step]:
-    """the three benchmark jobs against transformers, eager and compiled"""
+    """the four benchmark jobs against transformers, eager and compiled"""
     return [benchmark(setting, work, 220, "--peer") for work in BESIDE_PEER]
 
 

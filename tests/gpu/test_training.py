@@ -9,7 +9,7 @@ from tokenizers import Tokenizer
 
 from bench.gpu_works import write_byte_tokenizer
 from tests.support.layouts import THREE_STEPS, exported, plan_of, request, train_in_process
-from tests.support.models import GPU_SIZES, load_model, make_adapter, make_model, uneven_rows
+from tests.support.models import GPU_SIZES, TOWERS, load_model, make_adapter, make_model, uneven_rows
 from tests.support.oracle import (
     assert_tensors_close,
     braid_row_losses,
@@ -54,13 +54,17 @@ def test_every_kernel_passes_its_check(real_gpu):
         ("qwen3", True, dict(precision="bf16", recompute=True), 0.04),
         ("llama", False, dict(precision="fp16", full_determinism=True), 0.005),
         ("llama", True, dict(precision="fp16"), 0.005),
+        ("qwen3_5_text", False, dict(precision="fp32"), 1e-4),
+        ("qwen3_5", True, dict(precision="bf16"), 0.04),
+        ("nemotron_h", True, dict(precision="bf16"), 0.04),
+        ("lfm3", False, dict(precision="bf16"), 0.04),
     ],
 )
 def test_training_equals_transformers_in_fp32_but_for_rounding(variant, lora, options, tolerance, job, tmp_path):
     job["model"] = make_model(tmp_path / "base", variant, **GPU_SIZES)
     model = load_model(job["model"])
     if lora:
-        make_adapter(tmp_path / "adapter", job["model"], r=8)
+        make_adapter(tmp_path / "adapter", job["model"], r=8, exclude_modules=f".*({TOWERS}).*")
         job["model"] = tmp_path / "adapter"
         model = PeftModel.from_pretrained(model, job["model"], is_trainable=True)
     assert "warning" not in braid("train", **job, **options).stderr

@@ -82,10 +82,18 @@ model::Pretrained small_model(const Case& drawn) {
                  {"mamba_d_state", 16},
                  {"shared_intermediate_size", 160},
                  {"block_multiple_of", 32},
-                 {"full_attn_idxs", {1, 4}}});
+                 {"full_attn_idxs", {1, 4}},
+                 {"hc_count", 2},
+                 {"hc_lowrank", 16},
+                 {"mamba_num_heads", 4},
+                 {"mamba_head_dim", 16},
+                 {"ssm_state_size", 16},
+                 {"n_groups", 2},
+                 {"hybrid_override_pattern", "M-*-M-"},
+                 {"pad_token_id", nullptr}});
   if (drawn.model_type == "granitemoehybrid" && !drawn.has_experts) config["num_local_experts"] = 0;
   // Blocks stay as small, or the buffers for loading one, which are not counted here, would be the peak.
-  if (drawn.model_type == "qwen3_5_text") config["intermediate_size"] = 64;
+  if (drawn.model_type == "qwen3_5_text" || drawn.model_type == "qwen4_text") config["intermediate_size"] = 64;
   if (drawn.has_experts) {
     config.update(
         {{"model_type", "qwen3_moe"}, {"num_experts", 8}, {"num_experts_per_tok", 2}, {"moe_intermediate_size", 20}});
@@ -124,8 +132,8 @@ TEST(Estimator, CountsWhatRanksReallyHoldOnDrawnLayouts) {
   for (uint64_t seed = 0; seed < 90; ++seed) {
     Case drawn = seed < 60 ? drawn_case(seed) : with_experts(drawn_case(seed), seed);
     if (seed >= 30)
-      drawn.model_type =
-          std::array{"gemma2", "gemma3_text", "phi3", "olmo3", "qwen3_5_text", "granitemoehybrid", "lfm2"}[seed % 7];
+      drawn.model_type = std::array{"gemma2",           "gemma3_text", "phi3",       "olmo3", "qwen3_5_text",
+                                    "granitemoehybrid", "lfm2",        "qwen4_text", "lfm3",  "nemotron_h"}[seed % 10];
     const PerTier<int64_t> held = really_held(drawn, rows);
     ops::start_host(1);
     const model::Pretrained pretrained = small_model(drawn);

@@ -88,7 +88,15 @@ def test_every_layout_gives_the_same_run(task, adapter, tmp_path):
 @pytest.mark.sampled(3)
 @pytest.mark.parametrize(
     ("task", "variant"),
-    [("grpo by sequence", "qwen3_5_text"), ("dpo", "granite4"), ("kto", "lfm2"), ("dpo", "qwen3_5")],
+    [
+        ("grpo by sequence", "qwen3_5_text"),
+        ("dpo", "granite4"),
+        ("kto", "lfm2"),
+        ("dpo", "qwen3_5"),
+        ("grpo by sequence", "qwen4_text"),
+        ("dpo", "nemotron_h"),
+        ("kto", "lfm3"),
+    ],
 )
 def test_a_recurrent_state_forks_at_a_shared_prompt_on_any_layout(task, variant, tmp_path):
     """With one token to a micro-batch, GRPO's completions share nothing."""

@@ -117,13 +117,15 @@ class Tile {
   // Neighbouring threads read neighbouring elements, whichever way the operand is stored.
   template <typename From, bool kTransposed>
   __device__ static void stage(const Operand<From, kTransposed>& from, int first, int done, float* to) {
-    each<kTileSide * kTileDepth / kTileThreads>([&](int i) {
-      const int index = i * kTileThreads + static_cast<int>(threadIdx.x);
-      const int row = kTransposed ? index % kTileSide : index / kTileDepth;
-      const int depth = kTransposed ? index / kTileSide : index % kTileDepth;
-      const float value = kTransposed ? from.value(done + depth, first + row) : from.value(first + row, done + depth);
-      to[row * kTileStride + depth] = kUsesTensorCores ? to_tf32(value) : value;
-    });
+    constexpr int kInLine = kTransposed ? kTileSide : kTileDepth;
+    const int own = static_cast<int>(threadIdx.x) % kInLine;
+    // Unrolled in full, the addresses of a kernel's many products would not fit in the registers.
+#pragma unroll 4
+    for (int line = static_cast<int>(threadIdx.x) / kInLine; line < kTileSide * kTileDepth / kInLine;
+         line += kTileThreads / kInLine) {
+      const float value = kTransposed ? from.value(done + line, first + own) : from.value(first + line, done + own);
+      to[kTransposed ? own * kTileStride + line : line * kTileStride + own] = kUsesTensorCores ? to_tf32(value) : value;
+    }
   }
 
   __device__ void multiply(const float* rows, const float* columns) {

@@ -391,8 +391,11 @@ void check_new_adapter(const config::Options& resolved, const model::AdapterConf
     if (std::ranges::any_of(linear, [&](const std::string& module) { return model::names_module(name, module); }))
       continue;
     const std::vector<std::string> names = model::linear_names(config);
-    throw InputError("lora_target_modules: no linear layer's name ends in {}{}. It has: {}", name,
-                     suggestion(name, names), fmt::join(names, ", "));
+    const auto* moe = config.first<model::MoeSpec>();
+    throw InputError(
+        "lora_target_modules: no linear layer's name ends in {}{}. It has: {}{}", name, suggestion(name, names),
+        fmt::join(names, ", "),
+        moe != nullptr && !moe->in_target_modules ? ". Its routed experts are adapted by lora_target_parameters" : "");
   }
   for (const std::string& name : target_names(resolved, config)) {
     for (const std::string& module : linear) {

@@ -12,6 +12,7 @@
 // NOLINTBEGIN(bugprone-reserved-identifier): the names are CUDA's.
 #define __global__
 #define __device__
+#define __launch_bounds__(threads, blocks)
 #define __shared__ static
 #define __syncthreads emulator::wait_for_block
 #define __syncwarp emulator::wait_for_warp
@@ -37,6 +38,10 @@ inline uint8_t to_fp8(float value) {
 
 inline void store_16_bytes(void* to, const void* from) {
   *static_cast<__int128*>(to) = *static_cast<const __int128*>(from);
+}
+
+inline int not_hoisted(int value) {
+  return value;
 }
 
 constexpr bool kHasTf32 = true;

@@ -5,9 +5,10 @@ import re
 
 import pytest
 import torch
-from peft import PeftModel
+from peft import LoraConfig, PeftModel, get_peft_model
 from pytest import approx
 from safetensors.torch import load_file, save_file
+from transformers import AutoModelForCausalLM
 
 from tests.support.layouts import THREE_STEPS, plan_of, request, train_in_process
 from tests.support.models import VOCABULARY, edit_json, load_model, make_model, make_text_model
@@ -53,7 +54,6 @@ def test_a_published_models_tower_and_multi_token_head_reach_the_export(variant,
     torch.testing.assert_close(carried(tmp_path / "merged"), carried(base), rtol=0, atol=0, check_dtype=True)
 
 
-@pytest.mark.sampled(2)
 @pytest.mark.parametrize("variant", ["qwen3_5_moe_text", "lfm2_moe", "granite4_moe", "nemotron_latent"])
 def test_these_experts_are_adapted_by_target_parameters(variant, job, rows, data, tmp_path):
     base, out = make_model(tmp_path / "base", variant), job["output_dir"]
@@ -65,6 +65,8 @@ def test_these_experts_are_adapted_by_target_parameters(variant, job, rows, data
     assert any("experts" in name and "shared" not in name for name in load_file(out / "adapter_model.safetensors"))
     theirs = PeftModel.from_pretrained(load_model(base), out, is_trainable=True)
     assert braid_row_losses(out, data) == approx(row_losses(theirs, rows), rel=1e-5)
+    braid("merge", model=out, output_dir=tmp_path / "merged")
+    assert row_losses(load_model(tmp_path / "merged"), rows) == approx(row_losses(theirs, rows), rel=1e-5)
     assert_trains_like(theirs, job | dict(model=out, lora_r=None, output_dir=tmp_path / "continued"), rows)
 
 
@@ -118,6 +120,19 @@ def test_a_text_model_may_keep_the_tensor_names_of_its_wrapper(rows, data, tmp_p
     renamed = {name.replace("model.", "model.language_model.", 1): value.clone() for name, value in tensors.items()}
     save_file(renamed, base / "model.safetensors", dict(format="pt"))
     assert braid_row_losses(base, data) == approx(row_losses(load_model(base), rows), rel=1e-5)
+
+
+def test_an_adapter_of_the_text_model_alone_loads_and_a_wrappers_is_never_ignored(job, rows, data, tmp_path):
+    base, out = make_model(tmp_path / "base", "qwen3_5"), job["output_dir"]
+    config = LoraConfig(r=2, target_modules="all-linear", init_lora_weights=False)
+    theirs = get_peft_model(AutoModelForCausalLM.from_pretrained(base), config)
+    theirs.save_pretrained(tmp_path / "adapter")
+    assert braid_row_losses(tmp_path / "adapter", data) == approx(row_losses(theirs, rows), rel=1e-5)
+    braid("train", **job | dict(model=tmp_path / "adapter"), max_steps=1)
+    continued = PeftModel.from_pretrained(load_model(base), out)
+    assert braid_row_losses(out, data) == approx(row_losses(continued, rows), rel=1e-5)
+    with pytest.raises(ValueError, match="exclude"):
+        PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(base), out)
 
 
 def test_a_few_fp32_weights_do_not_make_a_frozen_bf16_model_fp32(job, tmp_path):

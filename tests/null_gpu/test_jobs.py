@@ -73,7 +73,10 @@ def test_hybrid_models_run_on_fused_kernels_and_cuda_graphs(model_type, grpo, ca
     card.run("train", **grpo | dict(max_steps=2), model_overrides=dict(model_type=model_type, **HYBRIDS[model_type]))
     first, second = card.worker.steps()
     assert first.counts()["capture"] > 0 and second.counts()["replay"] > 0
-    assert launches(second, "conv_input_gradient") > 0 and launches(second, "flash_bwd") > 0
+    assert (
+        launches(second, "conv_input_gradient") > 0
+        and launches(second, "flash_bwd") + launches(second, "cudnn backward") > 0
+    )
     assert (launches(second, "scan_gradients") > 0) == (model_type != "lfm2")
     assert launches(second, "trsm") == launches(second, "fmha") == 0
 

@@ -12,8 +12,8 @@ namespace {
 // PEFT adapts experts and routers as bare parameters, by adding to the weight itself, so only plain LoRA works.
 [[noreturn]] void refuse_more_than_plain_lora(std::string_view feature, const std::string& name) {
   throw InputError(
-      "PEFT has no {} for experts or a router, such as {}, and could not load the adapter. Train without it, or name "
-      "only attention's layers in lora_target_modules",
+      "PEFT has no {} for experts or a router, such as {}, and could not load the adapter. Train without it, or leave "
+      "them out of lora_target_modules and lora_target_parameters",
       feature, name);
 }
 

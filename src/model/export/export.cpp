@@ -234,36 +234,7 @@ Tensor base_part(const Pretrained& pretrained, const TensorSpec& tensor, const F
       .view(part.shape);
 }
 
-// Merges LoRA into expert weights. PEFT's file interleaves the experts' B matrices, so B is read once for all of a
-// tensor's parts.
-class ExpertMerger {
- public:
-  explicit ExpertMerger(const Pretrained& pretrained) : pretrained_(pretrained) {}
-
-  Tensor merged(const TensorSpec& tensor, const FilePart& part, QuantType quant_type) {
-    Tensor weight = base_part(pretrained_, tensor, part, quant_type);
-    const auto lora_a = pretrained_.stored.find(tensor.name + kLoraASuffix);
-    if (lora_a == pretrained_.stored.end()) return weight;
-    if (name_ != tensor.name) {
-      name_ = tensor.name;
-      lora_b_ = pretrained_.stored.at(tensor.name + kLoraBSuffix).read_all().flatten(0, 1);
-      const ExpertMatrices matrices = matrices_of(tensor, pretrained_.config);
-      scale_ = pretrained_.tuning.adapter->of_experts(matrices.name, matrices.targets)->scale;
-    }
-    const int64_t first_row = part.begin / tensor.shape[2];
-    return weight.addmm_(lora_b_.narrow(0, first_row, part.shape[0]),
-                         lora_a->second.read_rows(first_row / tensor.shape[1], 1)[0], 1, scale_);
-  }
-
- private:
-  const Pretrained& pretrained_;
-  std::string name_;
-  Tensor lora_b_;
-  double scale_ = 1;
-};
-
-Tensor merged(const Pretrained& pretrained, const TensorSpec& tensor, const FilePart& part, QuantType quant_type) {
-  Tensor weight = base_part(pretrained, tensor, part, quant_type);
+Tensor merged_dense(const Pretrained& pretrained, const TensorSpec& tensor, Tensor weight) {
   const std::string module = tensor.module();
   if (const auto rows = pretrained.stored.find(module + kTokenRowsSuffix); rows != pretrained.stored.end()) {
     for (int64_t row = 0; const int64_t id : pretrained.tuning.adapter->token_ids(module)) {
@@ -278,6 +249,37 @@ Tensor merged(const Pretrained& pretrained, const TensorSpec& tensor, const File
   if (!pretrained.tuning.adapter->is_dora()) return weight;
   return weight.mul_(pretrained.stored.at(module + kMagnitudeSuffix).read_all().div_(weight.norm(2, 1)).unsqueeze(1));
 }
+
+// Returns parts of the base's tensors with the adapter merged in. PEFT's file interleaves the experts' B matrices, so B
+// is read once for all of a tensor's parts.
+class Merger {
+ public:
+  explicit Merger(const Pretrained& pretrained) : pretrained_(pretrained) {}
+
+  Tensor merged(const TensorSpec& tensor, const FilePart& part, QuantType quant_type) {
+    Tensor weight = base_part(pretrained_, tensor, part, quant_type);
+    if (tensor.kind != TensorKind::experts) return merged_dense(pretrained_, tensor, weight);
+    const auto lora_a = pretrained_.stored.find(tensor.name + kLoraASuffix);
+    if (lora_a == pretrained_.stored.end()) return weight;
+    if (name_ != tensor.name) {
+      name_ = tensor.name;
+      lora_b_ = pretrained_.stored.at(tensor.name + kLoraBSuffix).read_all();
+      const ExpertMatrices matrices = matrices_of(tensor, pretrained_.config);
+      scale_ = pretrained_.tuning.adapter->of_experts(matrices.name, matrices.targets)->scale;
+    }
+    // A part has all the experts, or one projection of one.
+    if (part.shape == tensor.shape) return weight.baddbmm_(lora_b_, lora_a->second.read_all(), 1, scale_);
+    const int64_t first_row = part.begin / tensor.shape[2];
+    return weight.addmm_(lora_b_.flatten(0, 1).narrow(0, first_row, part.shape[0]),
+                         lora_a->second.read_rows(first_row / tensor.shape[1], 1)[0], 1, scale_);
+  }
+
+ private:
+  const Pretrained& pretrained_;
+  std::string name_;
+  Tensor lora_b_;
+  double scale_ = 1;
+};
 
 DType precision_of_run(const ModelSource& source) {
   return source.checkpoint.empty() ? DType::f32 : type_named(source.run.at("plan").at("precision").get<std::string>());
@@ -349,18 +351,16 @@ void export_stored(const Pretrained& pretrained, const ExportRequest& request) {
 
 void export_merged(const Pretrained& pretrained, const ExportRequest& request) {
   check_towers_are_unchanged(pretrained);
-  ExpertMerger experts(pretrained);
+  Merger merger(pretrained);
   const auto read = [&](int group, const TensorSpec& tensor, const FilePart& part, const checkpoint::TensorSink& sink) {
-    const QuantType quant_type = pretrained.model.spec.groups[group].quant_type;
-    sink(tensor.kind == TensorKind::experts ? experts.merged(tensor, part, quant_type)
-                                            : merged(pretrained, tensor, part, quant_type));
+    sink(merger.merged(tensor, part, pretrained.model.spec.groups[group].quant_type));
   };
   write_model(pretrained, request, tensors_to_export(pretrained, false, read));
 }
 
 Tensor whole_model_tensor(const Pretrained& pretrained, const std::string& name, DType saved_as) {
   const auto [group, tensor] = pretrained.model.spec.find(name);
-  Tensor values = merged(pretrained, tensor, {name, tensor.shape}, group.quant_type);
+  Tensor values = Merger(pretrained).merged(tensor, {name, tensor.shape}, group.quant_type);
   if (pretrained.source.has_adapter() || saved_as == DType::f32 || saved_as != precision_of_run(pretrained.source))
     return values;
   const Tensor rounded = values.new_empty(values.sizes(), ops::scalar_type(saved_as));

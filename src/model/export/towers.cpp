@@ -53,7 +53,13 @@ void exclude_towers(Json& adapter_config, const Pretrained& pretrained) {
   const std::vector<std::string>& towers = pretrained.config.architecture->towers;
   if (towers.empty() || !pretrained.adapter_of_towers.empty()) return;
   if (find_member(adapter_config, "exclude_modules") != nullptr) return;
-  adapter_config["exclude_modules"] = fmt::format(R"((.*\.)?({})\..*)", fmt::join(towers, "|"));
+  const Architecture& architecture = *pretrained.config.architecture;
+  // PEFT warns if a pattern excludes nothing, and transformers has no module for a multi-token head.
+  if (towers == std::vector<std::string>{"mtp"}) return;
+  // AutoModelForCausalLM loads some wrappers' text model alone, under other names. PEFT would then match none of the
+  // adapter's tensors, and run the untrained model. With those names excluded, it raises an error.
+  adapter_config["exclude_modules"] = fmt::format(R"((.*\.)?({})\..*{})", fmt::join(towers, "|"),
+                                                  architecture.text != nullptr ? R"(|model\.layers\..*)" : "");
 }
 
 void check_towers_are_unchanged(const Pretrained& pretrained) {

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "checkpoint/safetensors/safetensors.h"
+#include "model/architectures/read_config.h"
 #include "model/hf/expert_files.h"
 #include "model/hf/fp8_weights.h"
 #include "model/hf/tensor_names.h"
@@ -38,6 +39,15 @@ void unwrap_saved_modules(checkpoint::StoredTensors& tensors, const ModelConfig&
   }
 }
 
+// An adapter for a wrapper may have been trained on its text model alone, as AutoModelForCausalLM loads that.
+void move_into_wrapper(checkpoint::StoredTensors& tensors, const ModelConfig& config) {
+  const std::string alone = "model.";
+  const std::string wrapped = config.body_module + ".";
+  if (std::ranges::any_of(tensors, [&](const auto& entry) { return entry.first.starts_with(wrapped); })) return;
+  for (auto& [name, tensor] : std::exchange(tensors, {}))
+    tensors[name.starts_with(alone) ? wrapped + name.substr(alone.size()) : name] = std::move(tensor);
+}
+
 checkpoint::StoredTensors read_adapter_tensors(Pretrained& pretrained) {
   const Path path = pretrained.source.adapter / "adapter_model.safetensors";
   checkpoint::StoredTensors in_file;
@@ -51,6 +61,7 @@ checkpoint::StoredTensors read_adapter_tensors(Pretrained& pretrained) {
   scale_fp8_weights(in_file, {});
   pretrained.adapter_of_towers = take_towers(in_file, *pretrained.config.architecture);
   rename_to_modules(in_file, *pretrained.config.architecture);
+  move_into_wrapper(in_file, pretrained.config);
   unwrap_saved_modules(in_file, pretrained.config);
   fuse_expert_adapters(in_file, pretrained.config, *pretrained.tuning.adapter);
   checkpoint::StoredTensors tensors;
@@ -69,6 +80,21 @@ bool ties_token_rows(const AdapterConfig& adapter, const ModelConfig& config) {
 }
 
 }  // namespace
+
+Json with_modules_in_wrapper(Json adapter_config, const Json& model_config) {
+  if (&text_section(model_config) == &model_config) return adapter_config;
+  ConfigReader reader(model_config, "config.json");
+  const std::string blocks = std::string(find_architecture(reader).text_module) + ".layers.";
+  const std::string alone = "model.layers.";
+  for (const char* key : {"target_modules", "exclude_modules", "target_parameters", "modules_to_save"}) {
+    if (!adapter_config.value(key, Json()).is_array()) continue;
+    for (Json& name : adapter_config[key]) {
+      if (name.is_string() && name.get<std::string>().starts_with(alone))
+        name = blocks + name.get<std::string>().substr(alone.size());
+    }
+  }
+  return adapter_config;
+}
 
 // PEFT trains separate copies of a tied matrix, and leaves unchanged the one that modules_to_save does not name.
 void lay_adapter_over_base(Pretrained& pretrained) {

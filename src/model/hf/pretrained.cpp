@@ -202,7 +202,7 @@ std::optional<AdapterConfig> read_adapter(const ModelSource& source) {
     return AdapterConfig(source.run["adapter_config"], source.checkpoint / checkpoint::kManifestFile);
   if (source.adapter.empty()) return std::nullopt;
   const Path path = source.adapter / "adapter_config.json";
-  return AdapterConfig(read_json_object(path), path);
+  return AdapterConfig(with_modules_in_wrapper(read_json_object(path), source.config), path);
 }
 
 ModelConfig config_of(const ModelSource& source) {

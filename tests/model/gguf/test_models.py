@@ -130,6 +130,15 @@ def test_an_adapter_is_folded_in(fields, tmp_path):
     assert_runs_as(gguf, adapted, folder, 1e-3)
 
 
+@pytest.mark.parametrize("case", ["lfm2_moe", "nemotron_latent"])
+def test_so_is_an_adapter_of_experts(case, tmp_path):
+    folder = make_text_model(tmp_path / "model", **CASES[case])
+    experts = ["experts.up_proj" if "nemotron" in case else "experts.gate_up_proj", "experts.down_proj"]
+    adapted = make_adapter(tmp_path / "adapter", folder, target_parameters=experts)
+    gguf, _ = export(tmp_path / "adapter", tmp_path / "out", type="fp32")
+    assert_runs_as(gguf, adapted, folder, 1e-3)
+
+
 @pytest.mark.sampled(2)
 @pytest.mark.parametrize(
     ("options", "kind"),

@@ -28,6 +28,12 @@ __device__ inline void store_16_bytes(void* to, const void* from) {
   __stwb(static_cast<uint4*>(to), *static_cast<const uint4*>(from));
 }
 
+// Hides a value from the optimiser, which would otherwise move all that depends on it out of a loop and into registers.
+__device__ inline int not_hoisted(int value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
 #if __CUDA_ARCH__ >= 800
 constexpr bool kHasTf32 = true;
 #else

@@ -17,7 +17,7 @@ __device__ void add_state_gradient(Tile<T>& tile, const ScanChunk<T>& chunk, con
 // This runs once for the branches, and then for the other spans. A prefix's final state gets the sum of its branches'
 // gradients.
 template <typename T>
-__global__ void scan_state_gradients_kernel(ScanWave wave, Heads out_gradient, bool of_branches) {
+__global__ void BRAID_TILE_BLOCK scan_state_gradients_kernel(ScanWave wave, Heads out_gradient, bool of_branches) {
   const StateBlock<T> block{wave};
   if ((wave.span(block.span).prefix >= 0) != of_branches) return;
   const int64_t last = wave.chunks(block.span) - 1;
@@ -137,7 +137,7 @@ struct ChunkGradients {
 };
 
 template <typename T>
-__global__ void scan_gradients_kernel(ScanWave wave, ScanGradients gradients) {
+__global__ void BRAID_TILE_BLOCK scan_gradients_kernel(ScanWave wave, ScanGradients gradients) {
   __shared__ ChunkSums sums;
   const auto chunk = ScanChunk<T>::of_block(wave);
   if (chunk.tokens <= 0) return;

@@ -78,7 +78,8 @@ struct ScanChunk {
   // Returns the chunk's rows of a tensor that has a head for each value head, or for each group of them.
   template <typename Type = T>
   __device__ Operand<Type> rows_of(const Heads& all) const {
-    return {all.at<Type>(first, head / (problem.v.heads / all.heads)), all.stride, tokens, static_cast<int>(all.size)};
+    return {all.at<Type>(first, head / (problem.v.heads / all.heads)), static_cast<int>(all.stride), tokens,
+            static_cast<int>(all.size)};
   }
   __device__ Operand<T> q() const { return rows_of(problem.q); }
   __device__ Operand<T> k() const { return rows_of(problem.k); }

@@ -54,7 +54,7 @@ __device__ void invert_system(const ScanChunk<T>& chunk) {
 }
 
 template <typename T>
-__global__ void scan_prepare_kernel(ScanWave wave) {
+__global__ void BRAID_TILE_BLOCK scan_prepare_kernel(ScanWave wave) {
   const auto chunk = ScanChunk<T>::of_block(wave);
   if (chunk.tokens <= 0) return;
   find_decays(chunk);
@@ -93,7 +93,7 @@ __device__ void advance_state(const StateBlock<T>& block, const ScanChunk<T>& ch
 
 // This runs once for the spans that start a sequence, and then for the branches, which continue a prefix.
 template <typename T>
-__global__ void scan_states_kernel(ScanWave wave, bool of_branches) {
+__global__ void BRAID_TILE_BLOCK scan_states_kernel(ScanWave wave, bool of_branches) {
   const StateBlock<T> block{wave};
   const RecurrentSpan span = wave.span(block.span);
   if ((span.prefix >= 0) != of_branches) return;
@@ -113,7 +113,7 @@ __global__ void scan_states_kernel(ScanWave wave, bool of_branches) {
 }
 
 template <typename T>
-__global__ void scan_outputs_kernel(ScanWave wave, Heads out) {
+__global__ void BRAID_TILE_BLOCK scan_outputs_kernel(ScanWave wave, Heads out) {
   const auto chunk = ScanChunk<T>::of_block(wave);
   for (int first_column = 0; chunk.tokens > 0 && first_column < chunk.values(); first_column += kTileSide) {
     Tile<T>(0, first_column)

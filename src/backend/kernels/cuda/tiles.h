@@ -13,11 +13,15 @@ constexpr int kTileThreads = 128;
 constexpr int kTileDepth = 32;
 constexpr int kTileStride = kTileDepth + 4;  // gives each lane of a tensor-core load its own bank
 
+// Marks a kernel that uses tiles. Without these bounds, nvcc would spill registers to fit more blocks on a
+// multiprocessor.
+#define BRAID_TILE_BLOCK __launch_bounds__(kTileThreads, 1)
+
 // A matrix with dense rows, each of which may have a factor. It is 0 outside its bounds.
 template <typename T, bool kTransposed = false>
 struct Operand {
   T* data;
-  int64_t stride;
+  int stride;
   int rows;  // this and the next are as stored
   int columns;
   const float* factors = nullptr;
@@ -81,7 +85,10 @@ class Tile {
   // Calls body(row, column, sum) for each of this thread's sums, with its place in the whole result.
   template <typename Body>
   __device__ void for_each(const Body& body) {
-    each<8>([&](int part) { each<4>([&](int i) { body(row_of(i), column_of(part, i), sums_[part][i]); }); });
+    const int row = not_hoisted(row_of(0));
+    const int column = not_hoisted(column_of(0, 0));
+    each<8>(
+        [&](int part) { each<4>([&](int i) { body(row + i / 2 * 8, column + part * 8 + i % 2, sums_[part][i]); }); });
   }
 
   template <typename To>

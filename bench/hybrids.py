@@ -1,6 +1,7 @@
 """Benchmarks a hybrid model: beside transformers and llama.cpp, over row lengths, and against its planned memory."""
 
 import argparse
+import os
 import shutil
 import statistics
 from collections.abc import Iterator
@@ -17,9 +18,12 @@ SHAPE = dict(
     num_key_value_heads=2, head_dim=256, linear_num_key_heads=16, linear_num_value_heads=16, linear_key_head_dim=128,
     linear_value_head_dim=128, full_attention_interval=4, vocab_size=248320, tie_word_embeddings=True,
 )  # fmt: skip
+# With both rows at once, transformers needs about 23 GiB for full fine-tuning.
+HAS_ROOM_TO_PAD = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") > 28 << 30
+FULL_MODES = ("padded", "one-row") if HAS_ROOM_TO_PAD else ("one-row",)
 WORKS = {
     "hybrid-lora": Work("Qwen3.5-0.8B, LoRA rank 16, 2 x 512", 2, 16, 2.0, 1.0, 0.70),
-    "hybrid-full": Work("Qwen3.5-0.8B, full, 2 x 512", 2, 0, 2.0, 1.0, 0.70),
+    "hybrid-full": Work("Qwen3.5-0.8B, full, 2 x 512", 2, 0, 2.0, 1.0, 0.70, peers=FULL_MODES),
 }
 SHORT, LONG = 1024, 16384
 

@@ -51,7 +51,7 @@ ReadOptions read_options_of(const config::Options& options) {
           .held_out = options.eval_data};
 }
 
-DataRequest data_request(const config::Options& options, ModelLimits model) {
+DataRequest data_request(const config::Options& options, const ModelLimits& model) {
   const config::TaskSpec& task = config::task_of(options);
   DataRequest request{.reading = read_options_of(options),
                       .max_length = options.max_length.value_or(model.context_length),

@@ -6,6 +6,6 @@
 namespace braid::data {
 
 ReadOptions read_options_of(const config::Options& options);
-DataRequest data_request(const config::Options& options, ModelLimits model);
+DataRequest data_request(const config::Options& options, const ModelLimits& model);
 
 }  // namespace braid::data

@@ -12,6 +12,7 @@ constexpr int kTileSide = 64;
 constexpr int kTileThreads = 128;
 constexpr int kTileDepth = 32;
 constexpr int kTileStride = kTileDepth + 4;  // gives each lane of a tensor-core load its own bank
+constexpr int kStagedFloats = kTileSide * kTileStride;
 
 // Marks a kernel that uses tiles. Without these bounds, nvcc would spill registers to fit more blocks on a
 // multiprocessor.
@@ -38,7 +39,7 @@ struct Operand {
 
 // Returns the shared memory for one step of a product: 64 rows of its first operand, then 64 columns of its second.
 __device__ inline float* staged_operands() {
-  __shared__ float staged[2 * kTileSide * kTileStride];
+  __shared__ float staged[2 * kStagedFloats];
   return staged;
 }
 
@@ -65,14 +66,15 @@ class Tile {
   template <typename A, bool kTransposedA, typename B, bool kTransposedB>
   __device__ Tile& add(const Operand<A, kTransposedA>& a, const Operand<B, kTransposedB>& b) {
     float* rows = staged_operands();
-    float* columns = rows + kTileSide * kTileStride;
+    float* columns = rows + kStagedFloats;
+    const unsigned in_rows = threadIdx.x / kWarp * 16 * kTileStride;
 #pragma unroll 1
     for (int done = 0; done < (kTransposedA ? a.rows : a.columns); done += kTileDepth) {
       __syncthreads();
       stage(a, first_row_, done, rows);
       stage(b.t(), first_column_, done, columns);
       __syncthreads();
-      multiply(rows + threadIdx.x / kWarp * 16 * kTileStride, columns);
+      multiply(rows + in_rows, columns);
     }
     return *this;
   }

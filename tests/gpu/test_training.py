@@ -57,7 +57,7 @@ def test_every_kernel_passes_its_check(real_gpu):
         ("qwen3_5_text", False, dict(precision="fp32"), 1e-4),
         ("qwen3_5", True, dict(precision="bf16"), 0.04),
         ("nemotron_h", True, dict(precision="bf16"), 0.04),
-        ("lfm3", False, dict(precision="bf16"), 0.04),
+        ("lfm3", False, dict(precision="fp16"), 0.005),
     ],
 )
 def test_training_equals_transformers_in_fp32_but_for_rounding(variant, lora, options, tolerance, job, tmp_path):

@@ -38,7 +38,8 @@ endif()
 include(cmake/folders.cmake)
 find_package(PkgConfig REQUIRED)
 
-set(folders base config hub text data/readers data model/specs model/architectures model/source backend/disk backend/kernels engine/schedule
+set(folders base config hub text data/readers data model/specs model/architectures model/gguf/file
+  model/source backend/disk backend/kernels engine/schedule
   checkpoint/storage train/report train/rewards launch)
 if(BRAID_ARROW)
   list(APPEND folders data/convert)
@@ -47,7 +48,7 @@ if(BRAID_ENGINE)
   include(cmake/libtorch.cmake)
   include(cmake/cuda.cmake)
   list(APPEND folders backend/ops backend/comm model/layers model/builder checkpoint/safetensors
-    engine/parameters engine/optimizer engine/executor checkpoint model/hf engine model/export model/gguf plan
+    engine/parameters engine/optimizer engine/executor checkpoint model/gguf/tensors model/hf engine model/export model/gguf plan
     inference/generate inference/serve engine/session train/tasks train cli/doctor)
 endif()
 foreach(folder ${folders})

@@ -17,6 +17,9 @@ dependencies:
   - nlohmann_json=3.12.*
   - yaml-cpp=0.8.*
   - libparquet>=21
+  - libzip=1.*
+  - pugixml=1.*
+  - llama.cpp=9222=cpu_*
   - xxhash=0.8.*
   - libcurl=8.*
   - cpp-httplib=0.43.*

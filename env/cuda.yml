@@ -25,6 +25,10 @@ dependencies:
   - nlohmann_json=3.12.*
   - yaml-cpp=0.8.*
   - libparquet>=21
+  - libzip=1.*
+  - pugixml=1.*
+  # For ggml. The release in build.yml needs a later MKL than this LibTorch.
+  - llama.cpp=*=cpu_*
   - xxhash=0.8.*
   - libcurl=8.*
   - cpp-httplib=0.43.*

@@ -26,4 +26,7 @@ dependencies:
       - bitsandbytes==0.*
       - xxhash==3.*
       - openai==3.*
+      - openpyxl==3.*
+      - xlsxwriter==3.*
+      - lm-eval[api]==0.4.*
       - tensorboard==2.*

@@ -1,7 +1,7 @@
 """How gpu-check runs and judges its steps. `./dev gpu-check --device cpu` runs the real parts on the CPU."""
 
-import gzip
 import json
+import lzma
 import os
 import random
 import subprocess
@@ -100,12 +100,12 @@ def test_it_fails_where_there_is_no_gpu(tmp_path):
 
 def test_bad_files_are_named(tmp_path):
     (tmp_path / "results.json").write_text('{"train":')
-    (tmp_path / "cut.tar.gz").write_bytes(gzip.compress(random.Random(0).randbytes(9000))[:100])
+    (tmp_path / "cut.tar.xz").write_bytes(lzma.compress(random.Random(0).randbytes(9000))[:100])
     for attempt, cause in [
         (lambda: check.Results(tmp_path), "cannot use .*results.json"),
-        (lambda: check.Results(tmp_path / "cut.tar.gz"), "File exists"),
-        (lambda: check.unpack(tmp_path / "cut.tar.gz", tmp_path / "to"), "cannot unpack .*cut.tar.gz"),
-        (lambda: check.unpack(tmp_path / "none.tar.gz", tmp_path / "to"), "No such file"),
+        (lambda: check.Results(tmp_path / "cut.tar.xz"), "File exists"),
+        (lambda: check.unpack(tmp_path / "cut.tar.xz", tmp_path / "to"), "cannot unpack .*cut.tar.xz"),
+        (lambda: check.unpack(tmp_path / "none.tar.xz", tmp_path / "to"), "No such file"),
     ]:
         with pytest.raises(SystemExit, match=cause):
             attempt()

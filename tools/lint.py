@@ -33,7 +33,7 @@ def declared_libraries() -> tuple[dict[Path, str], dict[str, list[str]]]:
     library_of: dict[Path, str] = {}
     uses: dict[str, list[str]] = {}
     for file in (ROOT / "src").rglob("CMakeLists.txt"):
-        if call := re.search(r"braid_folder\((\w+)(?: USES((?: [a-z]+)+))?(?: WITH ([./a-z]+))?", file.read_text()):
+        if call := re.search(r"braid_folder\((\w+)(?: USES((?: [a-z_]+)+))?(?: WITH ([./a-z]+))?", file.read_text()):
             uses[call[1]] = (call[2] or "").split()
             library_of |= {(file.parent / folder).resolve(): call[1] for folder in (".", call[3] or ".")}
     return library_of, uses

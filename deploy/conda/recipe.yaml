@@ -8,9 +8,13 @@ source:
 
 build:
   script:
+    # rattler-build sets pip up to work offline. XGrammar's source is downloaded through pip, and pinned by its hash.
+    - unset PIP_NO_INDEX PIP_NO_DEPENDENCIES PIP_NO_BUILD_ISOLATION
+    - PIP="$BUILD_PREFIX/bin/pip" tools/build_xgrammar.sh "$SRC_DIR/xgrammar"
     - >
       cmake -S . -B out -G Ninja ${CMAKE_ARGS} -DCMAKE_INSTALL_PREFIX="$PREFIX" -DCMAKE_PREFIX_PATH="$PREFIX"
-      -DBRAID_CUDA=OFF
+      -DBRAID_CUDA=OFF -DXGRAMMAR_LIBRARY="$SRC_DIR/xgrammar/lib/libxgrammar.a"
+      -DXGRAMMAR_INCLUDE_DIR="$SRC_DIR/xgrammar/include"
     - cmake --build out --parallel "$CPU_COUNT" --target braid
     - cmake --install out
 
@@ -22,6 +26,7 @@ requirements:
     - ninja
     - pkg-config
     - git
+    - pip
   host:
     - libtorch 2.14.* cpu_*
     - onednn 3.13.* omp_*
@@ -33,6 +38,9 @@ requirements:
     - yaml-cpp 0.8.*
     - libarrow >=21
     - libparquet >=21
+    - libzip 1.*
+    - pugixml 1.*
+    - llama.cpp 9222.* cpu_*
     - xxhash 0.8.*
     - libcurl 8.*
     - openssl 3.*
@@ -45,6 +53,7 @@ requirements:
     - libtorch 2.14.* cpu_*
     - onednn 3.13.* omp_*
     - gperftools 2.*
+    - llama.cpp 9222.* cpu_*
 
 tests:
   - script:

@@ -96,6 +96,14 @@ std::string to_line(const Json& value) {
   return value.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
+std::string to_spaced_line(const Json& value) {
+  if (!value.is_structured()) return to_line(value);
+  std::string items;
+  for (const auto& [key, item] : value.items())
+    items += (items.empty() ? "" : ", ") + (value.is_object() ? to_line(key) + ": " : "") + to_spaced_line(item);
+  return value.is_object() ? '{' + items + '}' : '[' + items + ']';
+}
+
 std::string excerpt(const Json& value) {
   std::string text = to_line(value);
   size_t end = 120;

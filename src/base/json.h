@@ -32,5 +32,7 @@ const Json* find_member(const Json& object, std::string_view key);
 // to_line writes JSON on one line, and excerpt truncates that for a message. Invalid UTF-8 becomes U+FFFD.
 std::string to_line(const Json& value);
 std::string excerpt(const Json& value);
+// Writes JSON on one line with a space after each comma and colon, as Python does, and so as most models do.
+std::string to_spaced_line(const Json& value);
 
 }  // namespace braid

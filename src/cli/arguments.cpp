@@ -7,6 +7,29 @@
 namespace braid::cli {
 namespace {
 
+constexpr std::string_view kTrainExamples = R"(
+
+Examples:
+  braid train --model HuggingFaceTB/SmolLM2-135M-Instruct --data chats.jsonl --lora-r 16 --output-dir out
+  braid train --model MODEL --data tickets.csv --columns '{"body": "question", "team": "answer"}' \
+      --val-split 0.1 --eval-on-start --output-dir out
+  braid train --model MODEL --task grpo --data sums.jsonl --reward numeric --lora-r 16 --output-dir out
+  braid train config.yaml --learning-rate 1e-4
+
+The same command resumes a run that was stopped, and with more epochs it extends one that has finished.)";
+
+constexpr std::string_view kCommonGroup = "Most runs need only these";
+constexpr std::array kCommonOptions{"model",         "data",
+                                    "output_dir",    "task",
+                                    "recipe",        "columns",
+                                    "system_prompt", "max_length",
+                                    "lora_r",        "quantize",
+                                    "learning_rate", "num_train_epochs",
+                                    "max_steps",     "global_batch_size",
+                                    "val_split",     "eval_data",
+                                    "eval_on_start", "reward",
+                                    "gpus",          "overwrite_output_dir"};
+
 CLI::Option* add_flag(CLI::App& app, const config::Option& option, std::string_view area) {
   CLI::Option* flag = app.add_option(option.flag())->description(config::describe(option))->group(std::string(area));
   flag->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)->option_text(option.is_switch() ? " " : "VALUE");
@@ -81,7 +104,8 @@ void refuse_other_flags(const std::vector<config::Entry>& flags, config::Setting
 
 std::optional<config::Settings> parse_arguments(const CommandEntry& entry, const std::vector<std::string>& words,
                                                 const config::CountRanks& count_ranks) {
-  CLI::App app(std::string(entry.summary), fmt::format("braid {}", entry.name));
+  const bool is_train = entry.name == "train";
+  CLI::App app(is_train ? "" : std::string(entry.summary), fmt::format("braid {}", entry.name));
   app.allow_extras();
   std::string config;
   const bool takes_file = (entry.command & config::kTrain) != 0;
@@ -99,9 +123,15 @@ std::optional<config::Settings> parse_arguments(const CommandEntry& entry, const
   }
 
   std::vector<std::pair<const config::Option*, CLI::Option*>> flags;
+  const std::span<const char* const> common(kCommonOptions.data(), is_train ? kCommonOptions.size() : 0);
+  for (const char* name : common) {
+    const config::Option& option = config::find_option(name, entry.command, name);
+    flags.emplace_back(&option, add_flag(app, option, kCommonGroup));
+  }
   for (const config::OptionArea& area : config::option_table()) {
     for (const config::Option& option : area.options) {
-      if ((option.commands & entry.command) != 0) flags.emplace_back(&option, add_flag(app, option, area.name));
+      if ((option.commands & entry.command) != 0 && std::ranges::count(common, option.name) == 0)
+        flags.emplace_back(&option, add_flag(app, option, area.name));
     }
   }
 
@@ -112,6 +142,8 @@ std::optional<config::Settings> parse_arguments(const CommandEntry& entry, const
   try {
     app.parse(reversed);
   } catch (const CLI::CallForHelp&) {
+    // CLI11 would wrap the examples' lines.
+    if (is_train) fmt::print("{}{}\n", entry.summary, kTrainExamples);
     fmt::print("{}", app.help());
     return std::nullopt;
   } catch (const CLI::ParseError& error) {

@@ -28,7 +28,8 @@ ExitStatus download(const config::Settings& settings) {
   const std::function<void()> check_config = [&] { refuse_unknown_architecture(settings.options()); };
   const model::ModelSource source =
       model::find_model(model::model_request(settings.options()), {.has_weights = true, .check_config = &check_config});
-  fmt::print("{}\n", source.adapter.empty() ? source.base : source.adapter);
+  const Path& base = source.gguf.empty() ? source.base : source.gguf;
+  fmt::print("{}\n", source.adapter.empty() ? base : source.adapter);
   return kDone;
 }
 

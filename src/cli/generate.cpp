@@ -16,7 +16,8 @@ void check_generate_settings(const config::Settings& settings) {
   for (const char* name : {"chat_template", "chat_template_kwargs", "system_prompt", "prompt_format"}) {
     if (options.raw_prompt && settings.is_set(name)) throw InputError("{} has no effect with raw_prompt", name);
   }
-  for (const char* name : {"max_samples", "max_sequences", "columns", "skip_bad_rows"}) {
+  for (const char* name :
+       {"max_samples", "max_sequences", "columns", "prompt_template", "answer_template", "skip_bad_rows"}) {
     if (options.prompt && settings.is_set(name)) throw InputError("{} has no effect without data", name);
   }
   config::check_sampling_settings(settings);
@@ -41,7 +42,7 @@ void generate_for_rows(inference::Generator& generator, const inference::PromptE
       if (unprinted[printed].finish == inference::Finish::not_finite)
         throw RunError("{}: {}", questions[printed].origin, inference::kNotFinite);
       log::status("");
-      print_now(to_line(unprinted[printed].to_json(questions[printed])) + "\n");
+      print_now(to_line(unprinted[printed].to_row(questions[printed])) + "\n");
       unprinted.erase(printed);
       ++printed;
     }

@@ -15,6 +15,7 @@
 #include "cli/hidden_key.h"
 #include "config/reference.h"
 #include "config/schema.h"
+#include "launch/from_options.h"
 #include "launch/rank_env.h"
 
 #ifdef BRAID_ENGINE

@@ -16,7 +16,8 @@ struct ConfigFormat {
 
 constexpr std::array kFormats{
     ConfigFormat{"trl", keys::trl, keys::fill_in_trl}, ConfigFormat{"axolotl", keys::axolotl, keys::fill_in_axolotl},
-    ConfigFormat{"soup", keys::soup, keys::fill_in_soup}, ConfigFormat{"swift", keys::swift, keys::fill_in_swift}};
+    ConfigFormat{"soup", keys::soup, keys::fill_in_soup}, ConfigFormat{"swift", keys::swift, keys::fill_in_swift},
+    ConfigFormat{"llamafactory", keys::llamafactory, keys::fill_in_llamafactory}};
 
 bool has_any(const Entry& file, std::string_view names) {
   return std::ranges::any_of(split_words(names), [&](const std::string& name) { return file.find(name) != nullptr; });
@@ -34,6 +35,7 @@ std::string format_of(const Entry& file) {
   if (const Entry* said = file.find("config_format"); said != nullptr && !said->is_blank() && said->word != "auto")
     return lower(said->word);
   if (has_any(file, "base")) return "soup";
+  if (has_any(file, "stage finetuning_type cutoff_len")) return "llamafactory";
   if (has_any(file, "model_name_or_path")) return "trl";
   const bool is_own = std::ranges::all_of(
       file.items, [](const Entry& entry) { return option_if_any(entry.name, kAnyCommand) != nullptr; });
@@ -112,8 +114,9 @@ std::string defaults_warning(std::string_view tool, std::string_view format) {
 Entry as_one_section(std::vector<Entry> flags, const Entry& file) {
   Entry section{.kind = Entry::Kind::map, .items = std::move(flags)};
   section.fill_from(file);
-  std::ranges::stable_partition(section.items,
-                                [](const Entry& entry) { return entry.name == "task" || entry.name == "rl"; });
+  std::ranges::stable_partition(section.items, [](const Entry& entry) {
+    return std::ranges::count(split_words("task rl rlhf_type stage"), with_underscores(entry.name)) > 0;
+  });
   return section;
 }
 

@@ -43,8 +43,8 @@ std::vector<std::string> loss_types_of_all_tasks() {
 std::vector<Option> job_options() {
   return {
       OPTION(model, kOpensModel | kDownload,
-             "A model or a LoRA adapter, as a folder or a Hugging Face Hub name. Commands other than train also take "
-             "a checkpoint"),
+             "A model or a LoRA adapter, as a folder or a Hugging Face Hub name, or a GGUF file. Commands other than "
+             "train also take a checkpoint"),
       OPTION(base_model, kOpensModel | kDownload,
              "The base model of an adapter or a checkpoint, instead of the one that it records"),
       OPTION(model_revision, kOpensModel | kDownload,
@@ -69,19 +69,27 @@ std::vector<Option> data_options() {
   return {
       OPTION(data, kReadsData | kGenerate,
              "The dataset: a file, a folder, a glob or hf://datasets/OWNER/NAME/GLOB, followed by ::SPLIT to select "
-             "one split. Repeat it for several datasets"),
+             "one split, or by a slice such as ::train[:20%]. Repeat it for several datasets"),
       OPTION(data_weights, kTrain | kData,
              "A mixing weight for each dataset, which sets its share of the training rows"),
-      OPTION(dataset_config, kReadsData | kGenerate, "The subset of a dataset, like the name argument of load_dataset"),
-      OPTION(text_unit, kReadsData | kGenerate, "What counts as one row of a text file",
+      OPTION(dataset_config, kReadsData | kGenerate | kExport,
+             "The subset of a dataset, like the name argument of load_dataset"),
+      OPTION(text_unit, kReadsData | kGenerate | kExport, "What counts as one row of a text file",
              one_of({"document", "paragraph", "line"})),
-      OPTION(columns, kReadsData | kGenerate,
-             "A JSON object that maps a file's column names to Braid's, or to null to drop a column"),
+      OPTION(columns, kReadsData | kGenerate | kExport,
+             "A JSON object that maps a file's column names to Braid's, or to null to drop a column. Several columns "
+             "that map to answer become one JSON answer"),
+      OPTION(prompt_template, kReadsData | kGenerate | kExport,
+             "A Jinja template that builds each row's prompt from its columns, as in 'Ticket: {{ body }}'"),
+      OPTION(answer_template, kReadsData | kGenerate | kExport,
+             "A Jinja template that builds each row's answer from its columns"),
+      OPTION(placeholders, kReadsData | kExport,
+             "A JSON object that maps text in the rows' columns, such as {{NAME}}, to what replaces it"),
       OPTION(row_shapes, kReadsData,
              "Row formats in order of preference, for a row that fits several. Each is named by its first field: "
              "messages, conversations, instruction, question, prompt or text"),
-      OPTION(max_samples, kReadsData | kGenerate, "Read only this many rows of the data", at_least(1)),
-      OPTION(max_length, kReadsData,
+      OPTION(max_samples, kReadsData | kGenerate | kExport, "Read only this many rows of the data", at_least(1)),
+      OPTION(max_length, kReadsData | kExport,
              "The maximum sequence length, in tokens. Longer plain text is split into chunks, other rows are "
              "truncated, and a longer prompt for a reward is dropped. If unset, the longest row, up to the model's "
              "context length",
@@ -99,16 +107,21 @@ std::vector<Option> data_options() {
              one_of({"auto", "chat", "plain"})),
       OPTION(alpaca_prompt, kReadsData,
              "Format Alpaca rows with Stanford Alpaca's plain-text prompt, instead of the chat template"),
+      OPTION(add_tokens, kTrain | kData,
+             "New special tokens. Their rows of the embedding and the LM head start from the mean row, and are "
+             "trained under LoRA too",
+             {.verbatim = true}),
       OPTION(special_tokens, kReadsData,
-             "A JSON object that overrides the tokenizer's bos_token or eos_token with a token of the vocabulary"),
+             "A JSON object that overrides the tokenizer's bos_token or eos_token with a token of the vocabulary or of "
+             "add_tokens"),
       OPTION(chat_template, kReadsData | kGenerates,
-             "The chat template to use instead of the model's: a Jinja file, chatml or llama3. qwen2 and qwen3 mean "
-             "the model's own template, for a model of that family"),
+             "The chat template to use instead of the model's: a Jinja file, another model, chatml or llama3. qwen2, "
+             "qwen3, qwen3_5, gemma3 and phi3 mean the model's own template, for a model of that family"),
       OPTION(chat_template_kwargs, kReadsData | kGenerates,
              "A JSON object of variables for the chat template, such as enable_thinking"),
       OPTION(system_prompt, kReadsData | kGenerates,
              "The system prompt for chats that have none. It becomes the default of the exported chat template"),
-      OPTION(skip_bad_rows, kReadsData | kGenerate,
+      OPTION(skip_bad_rows, kReadsData | kGenerate | kExport,
              "Skip, count and list unusable rows, instead of stopping at the first"),
   };
 }
@@ -147,7 +160,7 @@ std::vector<Option> optimisation_options() {
              "Warmup steps, over which the learning rate rises from 0; a value under 1 is a fraction of the total "
              "steps"),
       OPTION(warmup_ratio, kTrain, "Learning rate warmup as a fraction of the total steps, instead of warmup_steps",
-             {.below = 1 + 1e-9}),
+             {.most = 1}),
       OPTION(weight_decay, kTrain, "AdamW's weight decay, for all parameters except biases and norms"),
       OPTION(decay_norms_and_biases, kTrain,
              "Apply weight decay to norms and biases too, as DeepSpeed's own optimizer does"),
@@ -162,11 +175,12 @@ std::vector<Option> evaluation_options() {
   return {
       OPTION(eval_data, kTrain | kData,
              "The evaluation (validation) dataset; repeat it for several. Its files are left out of the training data"),
-      OPTION(val_split, kTrain, "The fraction of the training data to hold out for validation, instead of eval_data",
-             fraction()),
+      OPTION(val_split, kTrain,
+             "The training rows to hold out for validation, instead of eval_data: a fraction under 1, or a count"),
       OPTION(eval_steps, kTrain,
              "Steps between evaluations; a value under 1 is a fraction of the total steps, and epoch is once per "
              "epoch. The last step is always evaluated"),
+      OPTION(eval_on_start, kTrain, "Evaluate at step 0 too, so that the report shows the model before and after"),
       OPTION(eval_limit, kTrain | kEval,
              "How many evaluation rows to generate completions for; training writes them to samples.jsonl. If unset, "
              "all rows with a reward, 16 with eval_generation_config, and otherwise none",
@@ -228,14 +242,14 @@ std::vector<Option> post_training_options() {
              {.verbatim = true}),
       OPTION(reward_weights, kTrain | kEval, "A weight for each reward function; 1 if unset"),
       OPTION(num_generations, kTrain, "GRPO: the group size, or completions per prompt; 8 if unset",
-             {.least = 2, .below = 4097}),
+             {.least = 2, .most = 4096}),
       OPTION(max_completion_length, kTrain | kEval, "GRPO: the maximum completion length, in tokens; 512 if unset",
              {.least = 1, .below = 1 << 22}),
       {"temperature",
        &Options::rollout_temperature,
        kTrain,
        "GRPO: the policy's temperature, both for sampling rollouts and in training; 1 if unset",
-       {.least = 0.01, .below = 100 + 1e-9}},
+       {.least = 0.01, .most = 100}},
       OPTION(beta, kTrain,
              "The strength of the KL penalty toward the reference model, which is the initial policy; if unset, 0 "
              "under grpo and 0.1 under dpo and kto"),
@@ -249,7 +263,7 @@ std::vector<Option> post_training_options() {
              "GRPO: which standard deviation of the rewards divides the advantages; group if unset. true means "
              "group, and false means none",
              one_of({"group", "batch", "none", "true", "false"})),
-      OPTION(num_iterations, kTrain, "GRPO: optimizer steps on each rollout; 1 if unset", {.least = 1, .below = 4097}),
+      OPTION(num_iterations, kTrain, "GRPO: optimizer steps on each rollout; 1 if unset", {.least = 1, .most = 4096}),
       OPTION(mask_truncated_completions, kTrain,
              "GRPO: mask truncated completions, which did not end by themselves, out of the loss"),
       OPTION(importance_sampling_level, kTrain,
@@ -272,7 +286,7 @@ std::vector<Option> reward_program_options() {
 
 std::vector<Option> hardware_options() {
   return {
-      OPTION(device, kRunsModel | kMeasure,
+      OPTION(device, kRunsModel | kExport | kMeasure,
              "cpu, cuda, cuda:1 or any device that this LibTorch has; auto prefers an accelerator"),
       OPTION(precision, kRunsModel,
              "The compute type, where bf16 and fp16 are mixed precision; auto is bf16 where the hardware supports "
@@ -285,8 +299,8 @@ std::vector<Option> hardware_options() {
       OPTION(disable_kernels, kRunsModel | kMeasure,
              "Fused kernels to turn off, by their names in braid doctor; each falls back to the next best "
              "implementation"),
-      OPTION(threads, kRunsModel | kMeasure, "CPU threads per rank; one for each of the rank's cores if unset",
-             {.least = 1, .below = 4097}),
+      OPTION(threads, kRunsModel | kExport | kMeasure,
+             "CPU threads per rank; one for each of the rank's cores if unset", {.least = 1, .most = 4096}),
       OPTION(memory_limit, kTrain,
              "The memory limit per rank: GPU memory, or on CPU the resident set size. If unset, the rank's share of "
              "the memory"),
@@ -302,7 +316,7 @@ std::vector<Option> hardware_options() {
 }
 
 std::vector<Option> launch_options() {
-  const Allowed count{.least = 1, .below = 4097};
+  const Allowed count{.least = 1, .most = 4096};
   return {
       OPTION(ranks, kTrain,
              "The number of worker processes (ranks) on this node; if unset, one per visible GPU, or one on CPU",
@@ -382,7 +396,7 @@ std::vector<Option> layout_options() {
       OPTION(max_sequences, kTrain | kEval | kGenerate | kServe,
              "The maximum number of sequences that a rank generates at once; if unset, 32 on CPU and 256 elsewhere, "
              "or in training as many of those as fit in memory",
-             {.least = 1, .below = 4097}),
+             {.least = 1, .most = 4096}),
       OPTION(gather_for_generation, kTrain,
              "Keep the full weights during generation, instead of all-gathering or fetching sharded or offloaded "
              "weights for each token"),
@@ -402,6 +416,9 @@ std::vector<Option> lossy_options() {
              one_of({"fp32", "bf16", "int8"})),
       OPTION(fp8_gemm, kTrain,
              "Run the transformer blocks' matrix multiplications in fp8, on an NVIDIA GPU of sm_89 or newer"),
+      OPTION(int8_gemm, kTrain,
+             "Multiply with the frozen matrices in int8, under LoRA. With `backward`, only in the backward pass",
+             one_of({"false", "backward", "true"})),
       OPTION(cce_filter, kTrain,
              "Gradient filtering, as in Cut Cross-Entropy: skip the LM head's backward for tiles of logits whose "
              "gradients are all under 2^-12"),
@@ -448,7 +465,7 @@ std::vector<Option> other_tools_options() {
   return {
       OPTION(config_format, kTrain,
              "Which tool's keys and defaults the config and the flags use; auto detects that from the file's keys",
-             one_of({"auto", "braid", "trl", "axolotl", "soup", "swift"})),
+             one_of({"auto", "braid", "trl", "axolotl", "soup", "swift", "llamafactory"})),
       OPTION(deepspeed, kTrain,
              "A DeepSpeed JSON config, or a preset: zero0 to zero3, zero2_offload, zero3_offload or zero++. It must "
              "agree with the other settings"),
@@ -461,19 +478,21 @@ std::vector<Option> other_tools_options() {
 std::vector<Option> export_options() {
   return {
       OPTION(format, kExport,
-             "The export format: hf is a transformers model or a PEFT adapter, and gguf is one file for llama.cpp "
-             "with a Modelfile for Ollama",
-             one_of({"hf", "gguf"})),
+             "The export format: hf is a transformers model or a PEFT adapter, gguf is one file for llama.cpp "
+             "with a Modelfile for Ollama, and gguf-adapter is a LoRA adapter for them",
+             one_of({"hf", "gguf", "gguf-adapter"})),
       OPTION(type, kExport,
              "The type of the exported weights; auto is their current type, or the one that the checkpoint's run "
-             "exports, except that gguf uses f16 unless that is bf16. f16 and q8_0 are for gguf only",
-             one_of({"auto", "fp32", "bf16", "f16", "q8_0"})),
+             "exports, except that gguf uses f16 unless that is bf16. f16 and the quantised types are for gguf only",
+             one_of({"auto", "fp32", "bf16", "f16", "q8_0", "q6_k", "q5_k_m", "q4_k_m", "q4_0"})),
+      OPTION(check_data, kExport,
+             "Data on which to compare the written model with its source: their losses, KL divergence and top tokens"),
   };
 }
 
 std::vector<Option> generation_options() {
-  const Allowed up_to_one{.below = 1 + 1e-9};
-  const Allowed penalty{.least = -2, .below = 2 + 1e-9};
+  const Allowed up_to_one{.most = 1};
+  const Allowed penalty{.least = -2, .most = 2};
   return {
       OPTION(prompt, kGenerate, "The prompt, as one user turn"),
       OPTION(raw_prompt, kGenerate, "Continue the prompt as plain text, with no chat template"),
@@ -487,12 +506,15 @@ std::vector<Option> generation_options() {
              "Min-p sampling: exclude tokens with less than this fraction of the top token's probability", up_to_one),
       OPTION(repetition_penalty, kSamples,
              "A penalty that divides the logits of tokens already in the prompt or the completion",
-             {.least = 0.01, .below = 100 + 1e-9}),
+             {.least = 0.01, .most = 100}),
       OPTION(presence_penalty, kSamples,
              "A penalty subtracted once from the logit of each token already in the completion", penalty),
       OPTION(frequency_penalty, kSamples,
              "A penalty subtracted from a token's logit for each time that it is already in the completion", penalty),
       OPTION(stop, kSamples, "Stop sequences: a completion ends before the first of these strings", {.verbatim = true}),
+      OPTION(response_format, kSamples,
+             "Structured output: a JSON object that is OpenAI's response_format, or a JSON Schema, which every "
+             "completion then follows"),
       OPTION(max_context, kChat | kServe,
              "The maximum context length, in tokens of prompt plus completion; if unset, the model's limit, or what "
              "the KV cache holds",
@@ -516,14 +538,14 @@ std::vector<Option> server_options() {
       OPTION(adapter, kServe,
              "NAME=DIR: a LoRA adapter to serve alongside the model, under that name; repeat it for several"),
       OPTION(max_queue, kServe, "The maximum number of queued requests; further ones are refused with HTTP 429",
-             {.below = 4097}),
+             {.most = 4096}),
       OPTION(max_body, kServe, "The maximum size of a request body; a larger one is refused with HTTP 413"),
   };
 }
 
 std::vector<Option> output_options() {
   return {
-      OPTION(json, kEval | kData | kDoctor | kPlanAlone, "Print JSON and nothing else"),
+      OPTION(json, kEval | kExport | kData | kDoctor | kPlanAlone, "Print JSON and nothing else"),
       OPTION(per_row, kEval, "Print each row's loss too"),
       OPTION(runs, kReport, "The output_dir of each run to show"),
       OPTION(shell, kCompletion, "The shell to print a completion script for", one_of({"bash", "zsh", "fish"})),

@@ -45,6 +45,7 @@ using OptionField = MemberOfOptions<bool, int64_t, double, std::string, std::opt
 struct Allowed {
   double least = 0;
   double below = std::numeric_limits<int32_t>::max();
+  std::optional<double> most{};  // an upper bound that is itself allowed
   std::vector<std::string> choices{};
   bool verbatim = false;  // the list holds text and not paths, so ~ is not expanded
 };

@@ -58,6 +58,9 @@ struct Options {
   std::string text_unit = "document";
   std::string prompt_format = "auto";
   JsonText columns;
+  std::string prompt_template;
+  std::string answer_template;
+  JsonText placeholders;
   std::vector<std::string> row_shapes;
   std::optional<int64_t> max_samples;
   std::optional<int64_t> max_length;
@@ -66,6 +69,7 @@ struct Options {
   std::string train_on = "assistant";
   bool completion_only_loss = false;
   bool alpaca_prompt = false;
+  std::vector<std::string> add_tokens;
   JsonText special_tokens;
   std::string chat_template;
   JsonText chat_template_kwargs;
@@ -93,6 +97,7 @@ struct Options {
   std::vector<std::string> eval_data;
   double val_split = 0;
   Interval eval_steps{.each_epoch = true};
+  bool eval_on_start = false;
   std::optional<int64_t> eval_limit;
   JsonText eval_generation_config;
   bool load_best_model_at_end = false;
@@ -177,6 +182,7 @@ struct Options {
   std::string grad_accum_dtype = "fp32";
   std::string optimizer_state_dtype = "fp32";
   bool fp8_gemm = false;
+  SwitchOrWord int8_gemm;
   bool cce_filter = false;
   bool zero_quantized_weights = false;
   bool zero_quantized_gradients = false;
@@ -199,6 +205,7 @@ struct Options {
 
   std::string format = "hf";
   std::string type = "auto";
+  std::vector<std::string> check_data;
 
   std::optional<std::string> prompt;
   bool raw_prompt = false;
@@ -211,6 +218,7 @@ struct Options {
   double presence_penalty = 0;
   double frequency_penalty = 0;
   std::vector<std::string> stop;
+  JsonText response_format;
   std::optional<int64_t> max_context;
   std::optional<int64_t> cache_tokens;
 

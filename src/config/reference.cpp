@@ -21,6 +21,7 @@ constexpr std::string_view kIntroduction = R"(# Options
 - `plan`, `config` and `init` take every option that `train` does, and [other tools' flags](other-tools.md).
 - A size has a unit, as in `3GiB` or `500MB`. `K`, `M`, `G` and `T` alone are powers of 1,024.
 - A time is in seconds, or as in `45m`, `1.5h`, `2d` or `HH:MM:SS`.
+- A JSON object is written out, or given as the name of a `.json` file.
 - A switch takes `true` or `false`, or stands alone.
 - A list takes several words, or the flag several times. Module names may also be separated by commas.
 - Paths are relative to the current folder, in a YAML file too, and may start with `~/`.

@@ -14,7 +14,9 @@ struct SchemaAlternatives {
   static Json of_type(const char* type) { return {{"type", type}}; }
   static Json word(const char* text) { return {{"const", text}}; }
   Json in_range(const char* type) const {
-    return {{"type", type}, {"minimum", allowed.least}, {"exclusiveMaximum", allowed.below}};
+    return {{"type", type},
+            {"minimum", allowed.least},
+            {allowed.most ? "maximum" : "exclusiveMaximum", allowed.most.value_or(allowed.below)}};
   }
   // YAML 1.1 reads 1e-4 as a string.
   static Json exponent() { return {{"type", "string"}, {"pattern", "^[0-9.]+[eE][-+]?[0-9]+$"}}; }

@@ -32,6 +32,7 @@ struct ValueReader {
     if (!parse_number(word())) refuse(kind);
     const double value = *parse_number(word());
     if (value < option.allowed.least) refuse(fmt::format("at least {:g}", option.allowed.least));
+    if (value > option.allowed.most.value_or(value)) refuse(fmt::format("at most {:g}", *option.allowed.most));
     if (value >= option.allowed.below) refuse(fmt::format("below {:.6g}", option.allowed.below));
     return value;
   }
@@ -73,8 +74,8 @@ struct ValueReader {
   }
 
   void read(JsonText& value) const {
-    if (!parse_json(word(), source).is_object()) refuse("a JSON object");
-    value.text = word();
+    value.text = word().ends_with(".json") ? to_line(read_json_object(with_home(word()))) : word();
+    if (!parse_json(value.text, source).is_object()) refuse("a JSON object");
   }
 
   void read(Interval& value) const {
@@ -218,8 +219,12 @@ Json option_value(const Options& options, const Option& option) {
 }
 
 void restore_option(Options& options, const Option& option, const Json& recorded) {
-  if (const Json* value = find_member(recorded, option.name))
-    set_option(options, option, {value->is_string() ? value->get<std::string>() : to_line(*value)}, "the run's record");
+  const Json* value = find_member(recorded, option.name);
+  if (value == nullptr || *value == Json::array()) return;
+  std::vector<std::string> words;
+  for (const Json& word : option.is_list() ? *value : Json::array({*value}))
+    words.push_back(word.is_string() ? word.get<std::string>() : to_line(word));
+  set_option(options, option, words, "the run's record");
 }
 
 Json options_to_json(const Options& options, Command command) {

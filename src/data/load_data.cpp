@@ -59,7 +59,10 @@ std::string cache_key(const DataRequest& request, const Inputs& inputs, const te
            row_shapes,
            max_samples,
            max_samples > 0 ? Json(shares) : Json(),
-           columns,
+           columns.renamings,
+           columns.prompt_template,
+           columns.answer_template,
+           columns.placeholders,
            for_rewards,
            has_own_reward,
            has_feedback,
@@ -68,8 +71,9 @@ std::string cache_key(const DataRequest& request, const Inputs& inputs, const te
            inputs.source_of_file};
   for (const DataFile& data : inputs.files) {
     const File file(data.path, File::Mode::read);
-    key.push_back(Hash().add(file, 0, file.size()).hex() + extension_of(data.name));
+    key.push_back(Hash().add(file, 0, file.size()).hex() + extension_of(data.name) + data.sheet);
   }
+  for (const RowSlice& slice : inputs.slices) key.push_back(slice.text());
   return Hash().add(to_line(key)).hex();
 }
 
@@ -198,6 +202,8 @@ LoadedData retokenize(const Dataset& kept, const DataRequest& request, const tex
       throw InputError("{}: {}", kept.origin(index), error.what());
     }
   }
+  const ReadOptions& reading = request.reading;
+  Columns(reading.columns, reading.for_rewards, reading.has_feedback).drop_combined(data.report.unread_columns);
   refuse_if_empty(data, request);
   refuse_rows_past_limit(data.dataset, request);
   return data;

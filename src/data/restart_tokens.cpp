@@ -13,7 +13,8 @@ std::string& own_launch() {
 std::string note_on(const ReadTokens& tokens) {
   const Inputs& inputs = *tokens.inputs;
   Json files = Json::array();
-  for (const DataFile& file : inputs.files) files.push_back({{"path", file.path.native()}, {"name", file.name}});
+  for (const DataFile& file : inputs.files)
+    files.push_back({{"path", file.path.native()}, {"name", file.name}, {"sheet", file.sheet}});
   return to_line({{"key", tokens.key},
                   {"sources", inputs.sources},
                   {"files", files},
@@ -24,10 +25,12 @@ std::string note_on(const ReadTokens& tokens) {
 ReadTokens tokens_in_note(const Json& note) {
   const auto inputs = std::make_shared<Inputs>();
   note.at("sources").get_to(inputs->sources);
+  for (std::string source : inputs->sources) inputs->slices.push_back(RowSlice::take_from(source));
   note.at("source_of_file").get_to(inputs->source_of_file);
   note.at("notes").get_to(inputs->notes);
   for (const Json& file : note.at("files"))
-    inputs->files.push_back({file.at("path").get<std::string>(), file.at("name").get<std::string>()});
+    inputs->files.push_back(
+        {file.at("path").get<std::string>(), file.at("name").get<std::string>(), file.at("sheet").get<std::string>()});
   const auto key = note.at("key").get<std::string>();
   return {inputs, key, tokens_if_cached(key)};
 }

@@ -35,7 +35,7 @@ void leave_out(const FileSet& held_out, const ReadOptions& reading, Inputs& inpu
   std::vector<int> source_of_file;
   std::vector<std::string> shared;
   for (size_t index = 0; index < inputs.files.size(); ++index) {
-    if (held_out.contains(inputs.files[index])) {
+    if (held_out.contains(inputs.files[index]) && !inputs.slices[inputs.source_of_file[index]]) {
       shared.push_back(inputs.files[index].name);
     } else {
       files.push_back(inputs.files[index]);
@@ -63,12 +63,14 @@ ReadOptions eval_read_options(const ReadOptions& for_training, const Inputs& tra
   reading.max_samples = 0;
   reading.for_evaluation = true;
   reading.held_out.clear();
-  for (const DataFile& file : trained.files) reading.held_out.push_back(file.path);
+  for (size_t index = 0; index < trained.files.size(); ++index) {
+    if (!trained.slices[trained.source_of_file[index]]) reading.held_out.push_back(trained.files[index].source());
+  }
   return reading;
 }
 
 void refuse_unused_columns(const ReadOptions& reading, const DataReport& report) {
-  Columns(Json::parse(reading.columns), reading.for_rewards, reading.has_feedback).refuse_unused(report.used_columns);
+  Columns(reading.columns, reading.for_rewards, reading.has_feedback).refuse_unused(report.used_columns);
 }
 
 Inputs::Inputs(const ReadOptions& reading) : sources(reading.sources) {
@@ -84,11 +86,17 @@ Inputs::Inputs(const ReadOptions& reading) : sources(reading.sources) {
   // The evaluation folder may contain a training file that is named as a source of its own.
   FileSet named;
   for (const std::string& source : sources) named.add({source, source});
-  for (const std::string& source : reading.held_out) {
-    for (const DataFile& file : find(source, named).files) held_out.add(file);
+  // A slice says which rows are meant, so it neither holds out its files nor loses them.
+  for (std::string source : reading.held_out) {
+    const bool is_sliced = static_cast<bool>(RowSlice::take_from(source));
+    for (const DataFile& file : find(source, named).files) {
+      if (!is_sliced) held_out.add(file);
+    }
   }
   for (int source = 0; source < std::ssize(sources); ++source) {
-    SourceFiles found = find(sources[source], held_out);
+    std::string whole = sources[source];
+    slices.push_back(RowSlice::take_from(whole));
+    SourceFiles found = find(whole, held_out);
     std::ranges::move(found.files, std::back_inserter(files));
     source_of_file.resize(files.size(), source);
     if (found.passed_over.empty()) continue;
@@ -103,17 +111,47 @@ Inputs::Inputs(const ReadOptions& reading) : sources(reading.sources) {
     throw InputError("text_unit has no effect, since no file's name ends as a text file's does, such as in .txt");
 }
 
+std::string Inputs::origin(int file, int64_t line) const {
+  const DataFile& named = files[file];
+  return fmt::format("{}{}{}:{}", named.name, named.sheet.empty() ? "" : kSplitMark, named.sheet, line);
+}
+
 RowStream::RowStream(const ReadOptions& reading, const Inputs& inputs)
     : reading_(reading),
       inputs_(inputs),
-      columns_(Json::parse(reading.columns), reading.for_rewards, reading.has_feedback),
-      rows_by_source_(inputs.sources.size()) {}
+      columns_(reading.columns, reading.for_rewards, reading.has_feedback),
+      seen_by_source_(inputs.sources.size()),
+      rows_by_source_(inputs.sources.size()) {
+  for (int source = 0; source < std::ssize(inputs.sources); ++source) ranges_.push_back(range_of(source));
+}
 
-// Whether max_samples is reached. Each weighted source supplies its own share of max_samples.
-bool RowStream::reached_max_samples() const {
+// A slice in percent, or from the end, takes a first pass to count the source's rows.
+std::pair<int64_t, int64_t> RowStream::range_of(int source) const {
+  const RowSlice& slice = inputs_.slices[source];
+  if (!slice.needs_row_count()) return slice.range(0);
+  Inputs whole;
+  whole.sources = {inputs_.sources[source]};
+  whole.slices = {{}};
+  for (size_t index = 0; index < inputs_.files.size(); ++index) {
+    if (inputs_.source_of_file[index] != source) continue;
+    const DataFile& file = whole.files.emplace_back(inputs_.files[index]);
+    if (std::filesystem::exists(file.path) && !std::filesystem::is_regular_file(file.path))
+      throw InputError("{}: this slice needs the number of rows, and a pipe can be read only once", whole.sources[0]);
+  }
+  whole.source_of_file.resize(whole.files.size());
+  ReadOptions unlimited = reading_;
+  unlimited.max_samples = 0;
+  int64_t rows = 0;
+  for (RowStream stream(unlimited, whole); stream.next();) ++rows;
+  return slice.range(rows);
+}
+
+// Whether max_samples or the slice's end is reached. Each weighted source supplies its own share of max_samples.
+bool RowStream::has_enough_of_source() const {
+  const int source = inputs_.source_of_file[file_];
+  if (seen_by_source_[source] >= ranges_[source].second) return true;
   if (reading_.max_samples == 0) return false;
   if (reading_.shares.empty()) return rows_ >= reading_.max_samples;
-  const int source = inputs_.source_of_file[file_];
   return static_cast<double>(rows_by_source_[source]) >= reading_.shares[source] * reading_.max_samples - 1e-9;
 }
 
@@ -121,11 +159,11 @@ std::optional<Record> RowStream::open_next_file() {
   ++file_;
   const DataFile& file = inputs_.files[file_];
   reader_ = open_records(file, columns_.known(), reading_.text_unit);
-  if (reached_max_samples()) return std::nullopt;
+  if (has_enough_of_source()) return std::nullopt;
   std::optional<Record> first = reader_->next();
   const int source = inputs_.source_of_file[file_];
   const bool ends_source = file_ + 1 == std::ssize(inputs_.files) || inputs_.source_of_file[file_ + 1] != source;
-  if (!first && ends_source && rows_by_source_[source] == 0)
+  if (!first && ends_source && seen_by_source_[source] == 0)
     throw InputError("{}: is empty: it has no rows", inputs_.sources[source]);
   if (!first) return first;
   try {
@@ -137,16 +175,28 @@ std::optional<Record> RowStream::open_next_file() {
   return reader_->next();
 }
 
-std::optional<FileRecord> RowStream::next() {
-  std::optional<Record> record = reader_ && !reached_max_samples() ? reader_->next() : std::nullopt;
+std::optional<Record> RowStream::next_of_any_file() {
+  std::optional<Record> record = reader_ && !has_enough_of_source() ? reader_->next() : std::nullopt;
   while (!record && file_ + 1 < std::ssize(inputs_.files)) record = open_next_file();
-  if (!record) {
-    reader_.reset();
-    return std::nullopt;
+  return record;
+}
+
+std::optional<FileRecord> RowStream::next() {
+  while (std::optional<Record> record = next_of_any_file()) {
+    const int source = inputs_.source_of_file[file_];
+    ++seen_by_source_[source];
+    if (seen_by_source_[source] <= ranges_[source].first) continue;
+    ++rows_;
+    ++rows_by_source_[source];
+    return FileRecord{*std::move(record), file_};
   }
-  ++rows_;
-  ++rows_by_source_[inputs_.source_of_file[file_]];
-  return FileRecord{*std::move(record), file_};
+  reader_.reset();
+  for (size_t source = 0; source < ranges_.size(); ++source) {
+    const bool was_cut_short = reading_.max_samples > 0 && rows_ >= reading_.max_samples;
+    if (rows_by_source_[source] == 0 && inputs_.slices[source] && !was_cut_short)
+      throw InputError("{}: that slice has no rows", inputs_.sources[source]);
+  }
+  return std::nullopt;
 }
 
 void RowStream::try_row(const FileRecord& record, DataReport& report, const std::function<void(Json row)>& take) const {
@@ -157,12 +207,16 @@ void RowStream::try_row(const FileRecord& record, DataReport& report, const std:
     const BadRow bad{
         .file = record.file, .line = line_at_fault(record, error.what()), .cause = printable(error.what())};
     const bool can_be_skipped = reading_.skip_bad_rows && dynamic_cast<const LostContent*>(&error) == nullptr;
+    // Every row of a table has all its columns, so a misspelt name in `columns` shows at once, and is the real cause.
+    if (record.kind == Record::Kind::cells && inputs_.files.size() == 1 && bad.cause.ends_with("with --columns"))
+      columns_.refuse_unused(report.used_columns);
     if (!can_be_skipped) throw InputError("{}: {}", inputs_.origin(bad.file, bad.line), bad.cause);
     report.add({.rows_skipped = 1, .bad_rows = {bad}});
   }
 }
 
 void RowStream::finish(DataReport& report) const {
+  columns_.drop_combined(report.unread_columns);
   report.used_columns.insert(used_columns_.begin(), used_columns_.end());
   if (report.rows_skipped == report.rows_read) throw InputError("every row is bad:{}", report.list_bad_rows(inputs_));
 }

@@ -5,6 +5,7 @@
 
 #include "data/data_report.h"
 #include "data/formats/columns.h"
+#include "data/readers/row_slice.h"
 #include "data/readers/sources.h"
 
 namespace braid::data {
@@ -16,7 +17,7 @@ struct ReadOptions {
   std::vector<std::string> sources;
   std::vector<double> shares;  // each source's fraction of the mix; empty if they are not weighted
   int64_t max_samples = 0;     // 0 for all
-  std::string columns = "{}";
+  ColumnOptions columns{};
   bool for_rewards = false;
   bool has_own_reward = false;  // whether a user's function or program is a reward; it gets every column
   bool has_feedback = false;    // the rows are unpaired, so `label` is a column that is read
@@ -35,20 +36,21 @@ void refuse_unused_columns(const ReadOptions& reading, const DataReport& report)
 // The files that a list of sources resolves to.
 struct Inputs {
   std::vector<std::string> sources;
+  std::vector<RowSlice> slices;  // one for each source
   std::vector<DataFile> files;
   std::vector<int> source_of_file;
   std::vector<std::string> notes;  // messages for the user about the files that are not read
 
   Inputs() = default;
   explicit Inputs(const ReadOptions& reading);
-  std::string origin(int file, int64_t line) const { return fmt::format("{}:{}", files[file].name, line); }
+  std::string origin(int file, int64_t line) const;
 };
 
 struct FileRecord : Record {
   int file = 0;
 };
 
-// Iterates over the records of all the files in order, up to max_samples.
+// Iterates over the records of all the files in order, within their sources' slices and up to max_samples.
 class RowStream {
  public:
   // Both arguments must outlive the stream.
@@ -64,8 +66,10 @@ class RowStream {
   void finish(DataReport& report) const;
 
  private:
-  bool reached_max_samples() const;
+  bool has_enough_of_source() const;
+  std::pair<int64_t, int64_t> range_of(int source) const;
   std::optional<Record> open_next_file();
+  std::optional<Record> next_of_any_file();
 
   const ReadOptions& reading_;
   const Inputs& inputs_;
@@ -73,6 +77,8 @@ class RowStream {
   std::set<std::string> used_columns_;
   std::unique_ptr<RecordReader> reader_;
   int file_ = -1;
+  std::vector<std::pair<int64_t, int64_t>> ranges_;  // of each source's slice
+  std::vector<int64_t> seen_by_source_;              // this counts the rows outside the slice too
   std::vector<int64_t> rows_by_source_;
   int64_t rows_ = 0;
 };

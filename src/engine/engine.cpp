@@ -56,9 +56,8 @@ Engine::Engine(model::Pretrained opened, const EngineConfig& config, comm::World
       micro_batch_tokens(
           config.layout.micro_batch_tokens.value_or(default_micro_batch_tokens(context.device().is_cpu()))),
       max_sequences_(config.layout.max_sequences.value_or(default_max_sequences(context.device().is_cpu()))),
-      sharing_(sharing_on(strategy.mesh, world.rank(), measure_row_cost(pretrained.model, world.size()))) {
-  sharing_.whole_rows = spec().experts > 0;
-  sharing_.shares_prefixes = pretrained.tuning.balancing.capacity_factor == 0;
+      sharing_(sharing_on(strategy.mesh, world.rank(), measure_row_cost(pretrained, world.size()))) {
+  sharing_.pools_rows = !rows || rows->pools_rows;
   // Ranks may take very different times to load, and the barrier is the only collective with no timeout.
   comm::barrier(world.everyone());
   world.form(strategy.mesh, context.device(), strategy.uses(Tier::host) || strategy.uses(Tier::disk));

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backend/device/device.h"
-#include "data/packing/packing.h"
+#include "data/packing/row_profile.h"
 #include "engine/executor/dry_run.h"
 #include "engine/executor/recorded_passes.h"
 #include "engine/generation_load.h"

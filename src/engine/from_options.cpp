@@ -27,6 +27,12 @@ MomentType moment_type_named(std::string_view name) {
   return name == "bf16" ? MomentType::bf16 : MomentType::int8;
 }
 
+LossyGemm lossy_gemm_of(const config::Options& options) {
+  if (!options.int8_gemm.on) return options.fp8_gemm ? LossyGemm::fp8 : LossyGemm::none;
+  if (options.fp8_gemm) throw InputError("fp8_gemm and int8_gemm both round the same products; set one");
+  return options.int8_gemm.word.empty() ? LossyGemm::int8 : LossyGemm::int8_backward;
+}
+
 // Names may be separated by commas or spaces. "cpu" and "gpu" are dropped: braid doctor prints them before the kernel
 // names, and users may copy them too.
 std::vector<std::string> kernel_names(const std::vector<std::string>& lists) {
@@ -45,7 +51,7 @@ ops::DeviceRequest device_request(const config::Options& options) {
           .kernels = options.kernels == "portable" ? ops::KernelChoice::portable : ops::KernelChoice::fastest,
           .precision = options.precision == "auto" ? std::nullopt : std::optional(type_named(options.precision)),
           .deterministic = options.full_determinism,
-          .fp8_gemm = options.fp8_gemm,
+          .lossy_gemm = lossy_gemm_of(options),
           .disabled_kernels = kernel_names(options.disable_kernels)};
 }
 

@@ -82,11 +82,12 @@ std::pair<Strategy, const ModelSpec&> Estimator::strategy_and_model(const Layout
 
 Estimator::Packing Estimator::packing_of(const data::RowProfile& rows, const LayoutConfig& layout,
                                          const Mesh& mesh) const {
-  const data::PackingOptions sharing = engine::sharing_on(mesh, 0, {});
+  data::PackingOptions sharing = engine::sharing_on(mesh, 0, {});
+  sharing.pools_rows = problem_.rows.pools_rows;
   const int64_t limit = *layout.micro_batch_tokens * mesh.sequence;
   const int64_t own_rows = ceil_div(rows.rows(), sharing.ranks);
-  const int64_t count = std::max(ceil_div(own_rows, std::max<int64_t>(1, limit / rows.mean_tokens)),
-                                 std::min<int64_t>(sharing.rounds, own_rows));
+  const int64_t count =
+      std::max(ceil_div(own_rows, rows.rows_within(limit)), std::min<int64_t>(sharing.rounds, own_rows));
   const int64_t rows_in_each = ceil_div(own_rows, count);
   return {.max_micro_batches = own_rows,
           .micro_batches = 1.0 * own_rows / rows_in_each,
@@ -121,8 +122,8 @@ const engine::Footprints& Estimator::footprints_of(const data::BatchShape& shape
 int64_t Estimator::generated_code_bytes(const Packing& packing, const Strategy& strategy) {
   constexpr auto kMaxPrimitives = static_cast<int64_t>(kernels::cpu::kMostPrimitives);
   const bool even = problem_.pretrained->model.spec.experts == 0 && packing.largest.tokens == packing.typical.tokens;
-  const int64_t shapes =
-      even ? std::min(kMaxPrimitives, footprints_of(packing.typical, strategy).gemm_shapes) : kMaxPrimitives;
+  const int64_t typical = footprints_of(packing.typical, strategy).gemm_shapes;
+  const int64_t shapes = even || typical == 0 ? std::min(kMaxPrimitives, typical) : kMaxPrimitives;
   return problem_.machine.generated_code_bytes * shapes / kMaxPrimitives;
 }
 
@@ -163,8 +164,9 @@ Estimator::QuickEstimate Estimator::quick_estimate(const LayoutConfig& layout) {
   for (int unit = 1; unit < std::ssize(model.units); ++unit) {
     const bool recomputed = strategy.recompute && !layout.recompute_blocks && unit + 1 < std::ssize(model.units);
     const engine::UnitFootprint& footprint = row.of(model.units[unit], recomputed);
-    flops += footprint.forward.op_cost.flops + footprint.backward.op_cost.flops;
+    flops += engine::weighted_flops(footprint.forward.op_cost) + engine::weighted_flops(footprint.backward.op_cost);
   }
+  flops *= 1.0 * packing.typical.tokens / (packing.typical.rows * problem_.rows.mean_tokens);
   const Mesh& mesh = strategy.mesh;
   return {.state_fits = state_only.fits(),
           .flops = flops * packing.max_micro_batches / mesh.stages / mesh.sequence *
@@ -191,6 +193,8 @@ Estimate Estimator::estimate(const LayoutConfig& layout) {
   const std::optional<Packing> mismatched =
       problem_.mismatched_rows ? std::optional(packing_of(*problem_.mismatched_rows, layout, mesh)) : std::nullopt;
   Estimate estimate{layout, strategy};
+  estimate.shared_prefix_share =
+      1 - 1.0 * training.typical.tokens / (training.typical.rows * problem_.rows.mean_unshared_tokens);
   std::vector<PerTier<MemoryBreakdown>> stages = param_store_memory(model, strategy, on_cpu);
   const std::vector<int64_t> saved_bytes = checkpoint_bytes_of(model, strategy);
   estimate.checkpoint_bytes = std::ranges::max(saved_bytes);

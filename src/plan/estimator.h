@@ -15,7 +15,8 @@ struct Estimate {
   int64_t checkpoint_bytes = 0;      // the largest file that any rank writes
   std::optional<int64_t> sequences;  // how many a rank generates at once
   double step_seconds = 0;
-  double bubble_fraction = 0;  // the share of a step that pipeline stages spend idle
+  double bubble_fraction = 0;      // the share of a step that pipeline stages spend idle
+  double shared_prefix_share = 0;  // the share of a step's tokens that shared prefixes save
   // The bytes that the slowest stage's rank moves in a step.
   double sent_inside_nodes = 0;
   double sent_across_nodes = 0;

@@ -10,15 +10,17 @@ namespace braid::plan {
 
 namespace {
 
-// Returns what a forward pass holds besides activations: the logits, and a dense copy of one prompt's KV cache for
-// prefill. On CPU, the sampler's two copies of the logits count against the same memory.
+// Returns what a forward pass holds besides activations: the logits, the sampler's fp32 copy of them, and prefill's
+// dense copy of a part of the KV cache.
 int64_t bytes_beside_layers(const Problem& problem, const engine::GeneratorLimits& limits, const ModelSpec& model) {
   const int64_t value_bytes = size_of(problem.context.precision());
-  const int64_t logit_bytes = problem.machine.on_cpu() ? 3 * size_of(DType::f32) : value_bytes;
+  const int64_t logit_bytes = value_bytes + size_of(DType::f32);
+  const int64_t copied_keys =
+      std::clamp(nn::prefill_keys_at_once(problem.context), limits.context, limits.sequences * limits.context);
   const int64_t kv_elements_per_token =
       std::ranges::max(model.units, {}, &UnitSpec::cache_elements_per_token).cache_elements_per_token();
   return logit_bytes * limits.sequences * problem.pretrained->config.vocabulary +
-         limits.context * kv_elements_per_token * value_bytes;
+         copied_keys * kv_elements_per_token * value_bytes;
 }
 
 // Returns the size of the CUDA graphs' pool. There is a graph for each power-of-two batch size, and each keeps its

@@ -13,6 +13,7 @@
 
 #include "backend/device/host_pool.h"
 #include "backend/device/offload_disk.h"
+#include "backend/kernels/cpu/gemm.h"
 #include "backend/ops/matmul.h"
 #include "backend/ops/rows.h"
 #include "base/environment.h"
@@ -148,8 +149,15 @@ void measure_loopback(Machine& machine) {
 
 // Runs a linear layer's three GEMMs on many shapes, to fill oneDNN's primitive cache. No size is a multiple of a block,
 // since each kind of remainder has its own JIT code.
-void run_many_gemm_shapes(ops::Context context) {
-  const at::ScalarType type = ops::scalar_type(context.precision());
+void run_many_gemm_shapes(const ops::Context& by_default) {
+  DType precision = by_default.precision();
+  // Braid's own GEMM generates no code, but a run in fp32 on the same machine does.
+  if constexpr (kernels::cpu::kHasOneDnn) {
+    if (kernels::cpu::fastest_gemm_route(precision, precision) == kernels::cpu::GemmRoute::own_bf16)
+      precision = DType::f32;
+  }
+  ops::Context context(by_default.device(), by_default.kernel_set(), precision);
+  const at::ScalarType type = ops::scalar_type(precision);
   const Tensor weights = context.zeros({1100, 600}, type);
   for (int64_t rows = 300; rows < 350; ++rows) {
     const Tensor x = context.zeros({rows, weights.size(1)}, type);

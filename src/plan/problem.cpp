@@ -81,15 +81,19 @@ ops::Context dry_context_for(const Machine& machine, const ops::DeviceRequest& r
   // An unknown card is planned as a T4 if it lacks bf16, and else as an H100, whose attention takes the most memory.
   const int assumed = machine.precision == "fp16" ? 75 : 90;
   const int capability = machine.compute_capability > 0 ? static_cast<int>(machine.compute_capability) : assumed;
-  const auto kernel_set_in = [&](DType type, bool fp8) {
+  const auto kernel_set_in = [&](DType type) {
     if (portable || machine.is_mi300x) return ops::KernelSet();
-    return machine.on_cpu() ? ops::fastest_kernels(device, type) : ops::dry_run_gpu_kernels(capability, type, fp8);
+    return machine.on_cpu() ? ops::fastest_kernels(device, type) : ops::dry_run_gpu_kernels(capability, type);
   };
-  ops::KernelSet kernel_set = kernel_set_in(precision, request.fp8_gemm);
-  ops::remove_kernels(kernel_set, request.disabled_kernels, [&](DType type) { return kernel_set_in(type, true); });
-  if (request.fp8_gemm && kernel_set.encode_rows == nullptr)
-    throw InputError("fp8_gemm needs precision bf16 and its fused kernel on sm_89 or later, which {} lacks",
+  ops::KernelSet kernel_set = kernel_set_in(precision);
+  ops::choose_lossy_gemm(kernel_set, request.lossy_gemm);
+  ops::remove_kernels(kernel_set, request.disabled_kernels, kernel_set_in);
+  if (!ops::has_lossy_gemm(kernel_set)) {
+    throw InputError("{} needs {}, which {} lacks", request.lossy_option(),
+                     request.lossy_gemm == LossyGemm::fp8 ? "precision bf16 and its fused kernel on sm_89 or later"
+                                                          : "its fused kernel",
                      machine.name);
+  }
   return ops::Context(device, kernel_set, precision).fork_dry();
 }
 

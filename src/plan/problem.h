@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backend/device/device.h"
-#include "data/packing/packing.h"
+#include "data/packing/row_profile.h"
 #include "engine/generation_load.h"
 #include "engine/layout/config.h"
 #include "engine/schedule/simulator.h"

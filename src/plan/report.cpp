@@ -74,6 +74,12 @@ std::string experts_line(const Problem& problem, const Estimate& estimate) {
       log::bytes(balanced_peak_bytes(problem, estimate)));
 }
 
+std::string prefixes_line(const Estimate& estimate) {
+  if (estimate.shared_prefix_share < 0.01) return "";
+  return fmt::format("Shared prefixes: computing each once saves about {:.0f}% of the tokens.\n",
+                     100 * estimate.shared_prefix_share);
+}
+
 std::string traffic_line(const Estimate& estimate) {
   std::vector<std::string> parts;
   for (const auto& [bytes, where] : {std::pair{estimate.sent_inside_nodes, "inside its node"},
@@ -105,7 +111,7 @@ std::string describe_ranks(const Strategy& strategy) {
 std::string summarise(const Problem& problem, const Estimate& estimate) {
   const int64_t on_disk = estimate.memory[Tier::disk].total();
   return fmt::format(
-      "{}Expect a peak of {} a rank ({}){}, and {} a step.", savings_line(estimate),
+      "{}Expect a peak of {} a rank ({}){}, and {} a step.", prefixes_line(estimate) + savings_line(estimate),
       log::bytes(estimate.memory[Tier::device].total()), problem.limits(estimate.strategy.mesh)[Tier::device].reason,
       on_disk > 0 ? fmt::format(", {} on disk", log::bytes(on_disk)) : "", in_seconds(estimate.step_seconds));
 }
@@ -119,9 +125,9 @@ std::string plan_page(const Problem& problem, const Estimate& estimate) {
       "Time: {} for a step of {} of {} tokens, or {:.0f} tokens a second.\n{}",
       problem.config.model_name, problem.machine.name, name_of(strategy.precision), ranks.empty() ? "one rank" : ranks,
       *estimate.layout.micro_batch_tokens, savings_line(estimate), memory_table(problem, estimate),
-      experts_line(problem, estimate) + traffic_line(estimate), 100 * estimate.bubble_fraction,
-      in_seconds(estimate.step_seconds), log::counted(problem.rows.rows(), "row"), problem.rows.mean_tokens,
-      tokens / estimate.step_seconds,
+      experts_line(problem, estimate) + prefixes_line(estimate) + traffic_line(estimate),
+      100 * estimate.bubble_fraction, in_seconds(estimate.step_seconds), log::counted(problem.rows.rows(), "row"),
+      problem.rows.mean_tokens, tokens / estimate.step_seconds,
       problem.machine.on_cpu() ? "" : "These figures are unchecked: Braid has not yet run on a real GPU.\n");
 }
 
@@ -142,6 +148,7 @@ Json plan_metrics(const Problem& problem, const Estimate& estimate) {
   }
   metrics["model_state_bytes"] = model_state;
   metrics["pipeline_bubble"] = estimate.bubble_fraction;
+  metrics["shared_prefix_share"] = estimate.shared_prefix_share;
   metrics["traffic_bytes"] = {{"inside_nodes", std::llround(estimate.sent_inside_nodes)},
                               {"across_nodes", std::llround(estimate.sent_across_nodes)},
                               {"host", std::llround(estimate.offload_bytes[Tier::host])},

@@ -108,7 +108,7 @@ class Suggestions {
 
   void try_shorter_rows() {
     Problem changed = problem_;
-    const data::RowCost cost = engine::measure_row_cost(problem_.pretrained->model, problem_.ranks());
+    const data::RowCost cost = engine::measure_row_cost(*problem_.pretrained, problem_.ranks());
     const int64_t longest = std::max(problem_.rows.longest[0], problem_.eval_rows ? problem_.eval_rows->longest[0] : 0);
     const auto cut_to = [&](int64_t length) {
       // Text is split into chunks, so a few long rows may come to fill a whole batch.
@@ -154,7 +154,7 @@ class Suggestions {
       const bool lora_fits = offer_tuning("--lora-r 16");
       if (lora_fits) return;
     }
-    if (tuning.quant_type == QuantType::nf4) return;
+    if (tuning.quant_type == QuantType::nf4 || !tuning.kept_types.empty()) return;
     tuning.quant_type = QuantType::nf4;
     offer_tuning("--quantize nf4 (lossy)");
   }

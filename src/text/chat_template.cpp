@@ -2,11 +2,13 @@
 
 #include <array>
 #include <cstdint>
+#include <regex>
 
 #include "base/error.h"
 #include "base/json.h"
 #include "text/jinja/error.h"
 #include "text/jinja/evaluator.h"
+#include "text/jinja/json_value.h"
 #include "text/jinja/limits.h"
 #include "text/jinja/parser.h"
 #include "text/jinja/printing.h"
@@ -17,31 +19,8 @@ namespace {
 using jinja::Arguments;
 using jinja::Entries;
 using jinja::Items;
+using jinja::to_value;
 using jinja::Value;
-
-// The returned value borrows its strings from `json`.
-Value to_value(const Json& json) {
-  if (json.is_string()) return Value::borrow(json.get_ref<const std::string&>());
-  if (json.is_boolean()) return json.get<bool>();
-  if (json.is_number_float()) return json.get<double>();
-  if (json.is_number_unsigned() && json.get<uint64_t>() > INT64_MAX) {
-    throw jinja::Error("the integer {} is too large for a template", json.get<uint64_t>());
-  }
-  if (json.is_number()) return json.get<int64_t>();
-  if (json.is_array()) {
-    Items items;
-    items.reserve(json.size());
-    for (const Json& item : json) items.push_back(to_value(item));
-    return items;
-  }
-  if (json.is_null()) return jinja::None{};
-  Entries entries;
-  entries.reserve(json.size());
-  for (const auto& [key, member] : json.get_ref<const Json::object_t&>()) {
-    entries.emplace_back(Value::borrow(key), to_value(member));
-  }
-  return entries;
-}
 
 // Like transformers, drops a message's null fields, and exposes its reasoning under both names that templates read.
 Value to_message(const Json& message) {
@@ -135,7 +114,23 @@ const std::string& ChatTemplate::tool_use_source() const {
   return compiled_->tool_use.source;
 }
 
-std::string ChatTemplate::render(const Json& messages, const Json& tools, bool add_generation_prompt) const {
+void check_variables(const Json& variables, std::string_view templates) {
+  static const std::regex kVariableName("[A-Za-z_][A-Za-z0-9_]{0,199}");
+  for (const auto& [name, value] : variables.items()) {
+    if (name == "messages" || name == "tools" || name == "add_generation_prompt")
+      throw InputError("chat_template_kwargs: {} comes from each row, and cannot be set", name);
+    if (!std::regex_match(name, kVariableName) || templates.find(name) == std::string_view::npos)
+      throw InputError("chat_template_kwargs: {} has no effect, since {}", name,
+                       templates.empty() ? "the model has no chat template" : "the chat template never reads it");
+  }
+}
+
+void ChatTemplate::check_variables(const Json& own_variables) const {
+  text::check_variables(own_variables, source() + tool_use_source());
+}
+
+std::string ChatTemplate::render(const Json& messages, const Json& tools, bool add_generation_prompt,
+                                 const Json& own_variables) const {
   const ParsedTemplate& program =
       tools.is_null() || tool_use_source().empty() ? compiled_->standard : compiled_->tool_use;
   try {
@@ -154,6 +149,7 @@ std::string ChatTemplate::render(const Json& messages, const Json& tools, bool a
     for (const auto& [name, value] : compiled_->variables.get_ref<const Json::object_t&>()) {
       variables.emplace_back(Value::borrow(name), to_value(value));
     }
+    for (const auto& [name, value] : own_variables.items()) assign(variables, Value::borrow(name), to_value(value));
     return jinja::render(program.body, variables);
   } catch (const jinja::Error& error) {
     refuse(program.origin, error);

@@ -4,7 +4,7 @@
 #include <memory>
 #include <string>
 
-#include "base/json_fwd.h"
+#include "base/json.h"
 
 namespace braid::text {
 
@@ -27,11 +27,17 @@ class ChatTemplate {
   const std::string& tool_use_source() const;
 
   // `tools` is an array or null. If the template raises an exception or fails, throws InputError with the line number.
-  std::string render(const Json& messages, const Json& tools, bool add_generation_prompt) const;
+  std::string render(const Json& messages, const Json& tools, bool add_generation_prompt,
+                     const Json& own_variables = Json()) const;
+  // Throws InputError for one of a row's or a request's own variables that the template never reads.
+  void check_variables(const Json& own_variables) const;
 
  private:
   struct Compiled;
   std::unique_ptr<const Compiled> compiled_;
 };
+
+// The same check, given the source of all of a model's templates.
+void check_variables(const Json& variables, std::string_view templates);
 
 }  // namespace braid::text

@@ -171,7 +171,8 @@ PromptDefaults extract_defaults(std::string& source) {
     return {};
   }
   if (!defaults) return {};
-  const std::string before = lines_before_template(*defaults, TemplateReader::transformers);
+  std::string before = lines_before_template(*defaults, TemplateReader::llama_cpp);
+  if (!source.starts_with(before)) before = lines_before_template(*defaults, TemplateReader::transformers);
   if (!source.starts_with(before)) return {};
   std::string own = source.substr(before.size());
   if (defaults->layout != "chat") {

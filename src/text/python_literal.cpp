@@ -96,7 +96,10 @@ std::optional<Json> take_literal(std::string_view& text, int depth) {
       if (!item->is_string() || !value) return std::nullopt;
       items[item->get<std::string>()] = std::move(*value);
     }
-    if (!skip_marker(text, ",") && !text.starts_with(closer)) return std::nullopt;
+    // NumPy prints an array of dicts with no commas between them.
+    const bool is_array_of_dicts = items.is_array() && items.back().is_object();
+    if (!skip_marker(text, ",") && !text.starts_with(closer) && !(is_array_of_dicts && text.starts_with("{'")))
+      return std::nullopt;
   }
   return items;
 }

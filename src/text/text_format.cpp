@@ -12,6 +12,19 @@
 namespace braid::text {
 namespace {
 
+// Tools are listed in the system turn, and called in the tags that Hermes and Qwen use.
+constexpr std::string_view kChatMl =
+    "{% if tools %}<|im_start|>system\n"
+    "{% if messages[0].role == 'system' %}{{ messages[0].content }}\n\n{% endif %}"
+    "You can call these tools:\n<tools>\n{% for tool in tools %}{{ tool | tojson }}\n{% endfor %}</tools>\n"
+    "To call one, write its name and arguments as JSON between <tool_call> and </tool_call>.<|im_end|>\n{% endif %}"
+    "{% for turn in messages %}{% if not (tools and loop.first and turn.role == 'system') %}"
+    "<|im_start|>{{ turn.role }}\n{{ turn.content }}"
+    "{% for call in turn.tool_calls or [] %}{{ '\\n' if turn.content or not loop.first }}<tool_call>\n"
+    "{\"name\": {{ call.function.name | tojson }}, \"arguments\": {{ call.function.arguments | tojson }}}\n"
+    "</tool_call>{% endfor %}<|im_end|>\n{% endif %}{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}";
+
 Json read_if_present(const Path& path) {
   return std::filesystem::exists(path) ? read_json_object(path) : Json::object();
 }
@@ -98,6 +111,13 @@ TemplateSources templates_in_file(const Path& file) {
 
 // Returns the model's own templates, separated from the defaults that an export has wrapped around them.
 TemplateSources find_templates(const Path& folder, const Json& config, const TextOverrides& changes) {
+  if (const Path& other = changes.chat_template; std::filesystem::is_directory(other)) {
+    TemplateSources sources =
+        find_templates(other, read_if_present(other / "tokenizer_config.json"), {.trained = changes.trained});
+    if (!sources.standard) throw InputError("chat_template: the model in {} has no chat template", other);
+    sources.is_in_config = false;
+    return sources;
+  }
   const Path file = changes.chat_template.empty() ? folder / "chat_template.jinja" : changes.chat_template;
   TemplateSources sources = changes.chat_template.empty() && !std::filesystem::exists(file)
                                 ? templates_in_config(config, folder / "tokenizer_config.json")
@@ -130,17 +150,6 @@ PromptDefaults apply_overrides(PromptDefaults defaults, const TextOverrides& cha
   return defaults;
 }
 
-void check_variables(const Json& variables, std::string_view templates) {
-  static const std::regex kVariableName("[A-Za-z_][A-Za-z0-9_]{0,199}");
-  for (const auto& [name, value] : variables.items()) {
-    if (name == "messages" || name == "tools" || name == "add_generation_prompt")
-      throw InputError("chat_template_kwargs: {} comes from each row, and cannot be set", name);
-    if (!std::regex_match(name, kVariableName) || templates.find(name) == std::string_view::npos)
-      throw InputError("chat_template_kwargs: {} has no effect, since {}", name,
-                       templates.empty() ? "the model has no chat template" : "the chat template never reads it");
-  }
-}
-
 // Returns the part of the current time that the templates can print, for the fingerprint. Most templates that print any
 // of it print only the date.
 std::string time_seen_by(const std::string& templates, std::time_t now) {
@@ -156,10 +165,7 @@ std::string time_seen_by(const std::string& templates, std::time_t now) {
 
 std::string read_chat_template(const Path& name) {
   if (std::filesystem::exists(name) || (name != "chatml" && name != "llama3")) return read_file(name);
-  if (name == "chatml") {
-    return "{% for turn in messages %}<|im_start|>{{ turn.role }}\n{{ turn.content }}<|im_end|>\n{% endfor %}"
-           "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}";
-  }
+  if (name == "chatml") return std::string(kChatMl);
   return "{{ bos_token }}{% for turn in messages %}<|start_header_id|>{{ turn.role }}<|end_header_id|>\n\n"
          "{{ turn.content | trim }}<|eot_id|>{% endfor %}"
          "{% if add_generation_prompt %}<|start_header_id|>assistant<|end_header_id|>\n\n{% endif %}";
@@ -174,6 +180,7 @@ TextFormat load_text_format(const Path& folder, const TextOverrides& changes, st
   const Json config = read_if_present(folder / "tokenizer_config.json");
   Json tokens = special_tokens(folder, config);
   nlohmann::json pipeline = tokenizer_json_of(folder, model_type);
+  add_special_tokens(pipeline, changes.added_tokens);
   TextFormat format{Tokenizer(pipeline, folder / "tokenizer.json")};
   // The fingerprint covers what the other files changed in the tokenizer here, and hashes tokenizer.json itself below.
   const std::string tokenizer_overrides =
@@ -185,7 +192,7 @@ TextFormat load_text_format(const Path& folder, const TextOverrides& changes, st
     if (name != "bos_token" && name != "eos_token")
       throw InputError("special_tokens: takes bos_token and eos_token, not {}", name);
     if (!token.is_string() || !format.tokenizer.id_of(token.get<std::string>()))
-      throw InputError("special_tokens: {} is {}, which is not in the vocabulary, and Braid adds no tokens", name,
+      throw InputError("special_tokens: {} is {}, which is not in the vocabulary; add it with --add-tokens", name,
                        excerpt(token));
     tokens[name] = token;
   }
@@ -208,11 +215,6 @@ TextFormat load_text_format(const Path& folder, const TextOverrides& changes, st
   if (use == TemplateUse::requests) wrap_with_defaults(sources, format.defaults);
   if (standard) format.chat_template.emplace(std::move(*standard), std::move(sources.origin), tokens, now, tool_use());
   return format;
-}
-
-ChatTemplate with_request_variables(const ChatTemplate& chat_template, const Json& variables) {
-  check_variables(variables, chat_template.source() + chat_template.tool_use_source());
-  return chat_template.with_variables(variables);
 }
 
 std::map<std::string, std::string> chat_template_files(const Path& folder, const TextOverrides& changes) {

@@ -27,9 +27,10 @@ struct TextFormat {
 
 // Overrides for the settings in the model's folder.
 struct TextOverrides {
-  Path chat_template{};                  // a file or a built-in name; see read_chat_template
-  Json variables = Json::object();       // the chat template's kwargs
-  Json special_tokens = Json::object();  // bos_token and eos_token
+  Path chat_template{};                           // a model's folder, a file or a built-in name; see read_chat_template
+  Json variables = Json::object();                // the chat template's kwargs
+  Json special_tokens = Json::object();           // bos_token and eos_token
+  std::map<std::string, int32_t> added_tokens{};  // new special tokens, and their ids
 
   std::optional<PromptDefaults> trained{};  // a training run's defaults, which replace those in the template
   std::optional<std::string> system_prompt{};
@@ -52,9 +53,6 @@ std::string read_chat_template(const Path& name);
 // reports. `model_type` comes from config.json; transformers uses it to choose the tokenizer class.
 TextFormat load_text_format(const Path& folder, const TextOverrides& changes, std::time_t now,
                             TemplateUse use = TemplateUse::rows, std::string_view model_type = "");
-
-// Returns the template with one request's chat_template_kwargs. Throws InputError for a variable that it never reads.
-ChatTemplate with_request_variables(const ChatTemplate& chat_template, const Json& variables);
 
 // Returns an export's template files, keyed by relative path. There are none if tokenizer_config.json holds the
 // templates and there are no defaults to add.

@@ -157,4 +157,18 @@ nlohmann::json tokenizer_json_of(const Path& folder, std::string_view model_type
   return json;
 }
 
+void add_special_tokens(nlohmann::json& tokenizer, const std::map<std::string, int32_t>& tokens) {
+  std::map<int32_t, std::string> by_id;
+  for (const auto& [text, id] : tokens) by_id[id] = text;
+  for (const auto& [id, text] : by_id) {
+    tokenizer["added_tokens"].push_back({{"id", id},
+                                         {"content", text},
+                                         {"single_word", false},
+                                         {"lstrip", false},
+                                         {"rstrip", false},
+                                         {"normalized", false},
+                                         {"special", true}});
+  }
+}
+
 }  // namespace braid::text

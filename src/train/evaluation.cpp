@@ -2,6 +2,8 @@
 
 #include <fmt/ranges.h>
 
+#include "train/progress.h"
+
 namespace braid::train {
 namespace {
 
@@ -10,7 +12,7 @@ std::string summary_of(const Json& metrics) {
   for (const char* name : {"loss", "accuracy", "reward"}) {
     if (metrics.contains(name)) parts.push_back(fmt::format("{} {:.4f}", name, metrics[name].get<double>()));
   }
-  return fmt::to_string(fmt::join(parts, ", "));
+  return fmt::to_string(fmt::join(parts, ", ")) + each_reward(metrics);
 }
 
 }  // namespace

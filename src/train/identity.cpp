@@ -194,6 +194,30 @@ Json Identity::to_json() const {
           {"commits", commits}};
 }
 
+Identity Identity::with_length_of(const Identity& other) const {
+  Identity changed = *this;
+  for (const char* name : {"num_train_epochs", "max_steps"}) changed.options[name] = other.options.at(name);
+  return changed;
+}
+
+Identity Identity::with_recipe_of(const Identity& other) const {
+  Identity changed = *this;
+  changed.data = other.data;
+  for (const config::OptionArea& area : config::option_table()) {
+    for (const config::Option& option : area.options) {
+      const bool may_change = area.name == "Data" || area.name == "Optimisation" || option.name == "seed";
+      if (may_change && option.name != "add_tokens") changed.options.erase(option.name);
+    }
+  }
+  return changed;
+}
+
+bool Identity::has_batches_of(const Identity& other) const {
+  return data == other.data &&
+         std::ranges::all_of(std::array{"global_batch_size", "shuffle", "seed"},
+                             [&](const char* name) { return options.at(name) == other.options.at(name); });
+}
+
 std::vector<std::string> Identity::upgrades_from(const Identity& earlier) const {
   if (data == earlier.data && options.at("global_batch_size") == earlier.options.at("global_batch_size")) return {};
   std::vector<std::string> upgrades = compare_options(*this, earlier, /*same_contents=*/true).upgrades;

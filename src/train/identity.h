@@ -30,6 +30,12 @@ struct Identity {
 
   // Returns one line for each difference from `earlier` that makes this a different run.
   std::vector<std::string> differences_from(const Identity& earlier) const;
+  // Returns this run as if it had the other's num_train_epochs and max_steps.
+  Identity with_length_of(const Identity& other) const;
+  // Returns this run as if it had the other's data, seed and optimisation options, which a branch may change.
+  Identity with_recipe_of(const Identity& other) const;
+  // Whether each step has the same rows as in the other run.
+  bool has_batches_of(const Identity& other) const;
   // Returns one line for each difference that is due to an earlier release reading the data differently. These do not
   // prevent resuming.
   std::vector<std::string> upgrades_from(const Identity& earlier) const;

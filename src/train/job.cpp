@@ -50,7 +50,7 @@ Json load_rows(Job& job, const model::Pretrained& pretrained) {
 
   if (options.val_split > 0) {
     const int64_t rows = job.train_rows.groups();
-    const auto count = static_cast<int64_t>(std::ceil(options.val_split * rows - 1e-9));
+    const auto count = static_cast<int64_t>(std::ceil(options.val_split * (options.val_split < 1 ? rows : 1) - 1e-9));
     if (count < 1 || count >= rows)
       throw InputError("val_split {} of {} rows leaves none on one side", options.val_split, rows);
     data::Split split = data::split_rows(job.train_rows, count, RandomKey(options.seed));
@@ -108,7 +108,7 @@ void keep_first_batch_size(Job& job, const Identity& first) {
   }
   if (!job.options.per_device_train_batch_size && !job.options.gradient_accumulation_steps) return;
   kept.options["global_batch_size"] = first.options.at("global_batch_size");
-  if (!kept.differences_from(first).empty()) return;
+  if (!kept.with_length_of(first).differences_from(first).empty()) return;
   job.options.global_batch_size = kept.options["global_batch_size"].get<int64_t>();
   job.identity = std::move(kept);
 }
@@ -132,6 +132,9 @@ PreparedJob open_job(const config::Settings& settings, model::ModelSource source
   auto [options, tuning] = resolve_training(settings, model::config_of(source), model::read_adapter(source), ranks);
   if (source.quant_type != QuantType::none && !tuning.adapter)
     throw InputError("quantize is for a frozen base, so it needs lora_r");
+  if (!source.gguf.empty() && !tuning.adapter)
+    throw InputError("{} is a GGUF file, which is trained only through an adapter. Set lora_r, such as 16",
+                     source.gguf);
   // Normalised, so that leaving quantize unset and naming its default are the same run.
   options.quantize = source.quant_type == QuantType::none ? "" : kQuantTypeNames[static_cast<int>(source.quant_type)];
   model::Pretrained pretrained = open(std::move(source), std::move(tuning));
@@ -160,6 +163,14 @@ data::RowProfile Job::step_rows(data::RowCost cost) const {
                             : data::RowProfile(sides * options.max_length.value_or(config::Options::kFallbackMaxLength),
                                                batch_size, cost);
   rows.rows_per_prompt = sides;
+  if (train_rows.size() > 0) {
+    constexpr int64_t kSampledSteps = 8;
+    data::BatchSampler sampler(train_rows.groups(), batch_size, options.shuffle, RandomKey(0));
+    std::vector<std::vector<int64_t>> steps(std::min(kSampledSteps, sampler.steps_per_epoch()));
+    for (int64_t i = 0; i < std::ssize(steps); ++i)
+      steps[i] = train_rows.rows_of(sampler.rows_of(i * sampler.steps_per_epoch() / std::ssize(steps)));
+    rows.measure_sharing(train_rows, steps, cost);
+  }
   return task().generates ? rows.with_completions(*options.num_generations, *options.max_completion_length) : rows;
 }
 

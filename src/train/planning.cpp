@@ -164,7 +164,7 @@ plan::Problem problem_of(const PreparedJob& prepared, plan::Machine machine, ops
   const auto& [job, pretrained] = prepared;
   const config::Options& options = job.options;
   const data::RowCost cost =
-      engine::measure_row_cost(pretrained.model, static_cast<int>(machine.nodes * machine.ranks_per_node));
+      engine::measure_row_cost(pretrained, static_cast<int>(machine.nodes * machine.ranks_per_node));
   plan::Problem problem{.pretrained = &pretrained,
                         .config = plan::plan_config(options),
                         .machine = std::move(machine),

@@ -26,12 +26,25 @@ Json StepMetrics::to_json() const {
             {"label_tokens", label_tokens},
             {"step_seconds", step_seconds},
             {"peak_memory_bytes", peak_memory_bytes},
+            {"shared_prefix_share", shared_prefix_share},
             {"bytes_sent_inside_nodes", bytes_sent_inside_nodes},
             {"bytes_sent_across_nodes", bytes_sent_across_nodes}};
   line.update(task_metrics);
   if (loss_scale > 0) line["loss_scale"] = loss_scale;
   if (skipped()) line["skipped"] = true;
   return line;
+}
+
+std::string each_reward(const Json& metrics) {
+  const Json* rewards = find_member(metrics, "rewards");
+  if (rewards == nullptr) return "";
+  std::string text;
+  for (const auto& [name, stats] : rewards->items()) {
+    const Json* mean = find_member(stats, "mean");
+    text += fmt::format("{}{}", text.empty() ? "" : ", ", name);
+    if (rewards->size() > 1) text += mean != nullptr ? fmt::format(" {:.3f}", mean->get<double>()) : " none";
+  }
+  return " (" + text + ")";
 }
 
 void Progress::show(const StepMetrics& metrics) {
@@ -45,6 +58,7 @@ void Progress::show(const StepMetrics& metrics) {
     if (const Json* value = find_member(metrics.task_metrics, name))
       summary += fmt::format("  {} {:.3f}", name, value->get<double>());
   }
+  summary += each_reward(metrics.task_metrics);
   const std::string text = fmt::format("step {}/{}  {}  {:.0f} tokens/s  {}  {} left", metrics.step, total_steps_,
                                        summary, tokens_ / seconds_, log::bytes(metrics.peak_memory_bytes),
                                        log::duration(seconds_ / steps_ * (total_steps_ - metrics.step)));

@@ -13,6 +13,7 @@ struct StepMetrics {
   double learning_rate = 0;
   int64_t tokens = 0;
   int64_t label_tokens = 0;
+  double shared_prefix_share = 0;
   double step_seconds = 0;
   int64_t peak_memory_bytes = 0;
   int64_t bytes_sent_inside_nodes = 0;
@@ -24,6 +25,9 @@ struct StepMetrics {
   bool skipped() const;
   Json to_json() const;
 };
+
+// Names the rewards of a step's or an evaluation's metrics, with each one's mean if there are several.
+std::string each_reward(const Json& metrics);
 
 // Shows a progress bar on a terminal, and otherwise prints a plain line every few seconds.
 class Progress {

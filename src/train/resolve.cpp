@@ -255,10 +255,13 @@ void check_training_settings(const config::Settings& settings, int ranks) {
 
   refuse_if(!options.eval_data.empty() && options.val_split > 0,
             "eval_data and val_split both give rows to evaluate on; set one");
+  refuse_if(options.val_split > 1 && options.val_split != std::floor(options.val_split),
+            "val_split must be a fraction under 1, or a whole number of rows");
   const bool evaluates = !options.eval_data.empty() || options.val_split > 0;
   refuse_if(!evaluates && settings.is_set("eval_steps"), "eval_steps has no effect without eval_data or val_split");
   refuse_if(!evaluates && (options.eval_limit || settings.is_set("eval_generation_config")),
             "eval_limit and eval_generation_config need eval_data or val_split");
+  refuse_if(!evaluates && options.eval_on_start, "eval_on_start needs eval_data or val_split");
   refuse_if(!evaluates && options.load_best_model_at_end, "load_best_model_at_end needs eval_data or val_split");
   refuse_if(!evaluates && options.early_stopping_patience, "early_stopping_patience needs eval_data or val_split");
   refuse_if(options.eval_steps.is_never() && options.early_stopping_patience,
@@ -294,6 +297,16 @@ void check_training_settings(const config::Settings& settings, int ranks) {
   if (options.moe_capacity_factor) log::note("moe_capacity_factor is lossy: a full expert drops tokens.");
   if (options.cce_filter) log::note("cce_filter is lossy: the logits' smallest gradients are dropped.");
   if (options.fp8_gemm) log::note("fp8_gemm is lossy: the blocks multiply values that are rounded to fp8.");
+  const bool rounds_forward = options.int8_gemm.on && options.int8_gemm.word.empty();
+  if (options.int8_gemm.on)
+    log::note(
+        "int8_gemm is lossy: {}products with frozen matrices are in int8. That shifts the logged loss, so compare runs "
+        "with braid eval.",
+        rounds_forward ? "" : "the backward pass's ");
+  if (rounds_forward && !task.applies_dropout) {
+    log::warn("{} compares log-probs between passes, and int8_gemm adds noise to their difference; backward does not",
+              task.name);
+  }
   if (options.max_steps && settings.is_set("num_train_epochs")) log::warn("max_steps replaces num_train_epochs");
 }
 
@@ -340,6 +353,8 @@ Resolved resolve_training(const config::Settings& settings, const model::ModelCo
                           const std::optional<model::AdapterConfig>& continued, int ranks) {
   Resolved resolved{with_default_values(settings.options(), ranks, continued || settings.options().lora_r > 0)};
   config::Options& options = resolved.options;
+  if (options.int8_gemm.on && !continued && options.lora_r == 0)
+    throw InputError("int8_gemm is for frozen matrices, and full fine-tuning has none; set lora_r");
   options.lora_target_modules = module_names(options.lora_target_modules, config);
   options.modules_to_save = module_names(options.modules_to_save, config);
 

@@ -26,10 +26,53 @@ bool names_checkpoint(const config::Options& options) {
   return options.resume != "auto" && options.resume != "never";
 }
 
-void check_same_run(const Job& job, const checkpoint::Checkpoint& checkpoint) {
-  const std::vector<std::string> differences = job.identity.differences_from(Identity::from_json(checkpoint.run()));
+// The run may have been extended since the checkpoint was saved.
+void check_same_run(const Identity& run, const checkpoint::Checkpoint& checkpoint) {
+  const Identity saved = Identity::from_json(checkpoint.run());
+  const std::vector<std::string> differences = run.with_length_of(saved).differences_from(saved);
   if (differences.empty()) return;
   throw InputError("the checkpoint {} is from another run:\n  {}", checkpoint.folder(), fmt::join(differences, "\n  "));
+}
+
+int64_t planned_steps(const Json& record) {
+  return record.value("plan", Json::object()).value("steps", int64_t{0});
+}
+
+// Whether the job is the recorded run, with more steps.
+bool extends(const Job& job, const Json& record) {
+  const Identity earlier = Identity::from_json(record);
+  return !job.identity.differences_from(earlier).empty() && job.total_steps() > planned_steps(record) &&
+         job.identity.with_length_of(earlier).differences_from(earlier).empty();
+}
+
+// A finished run is extended only from its last step, or the steps after an earlier checkpoint would be lost.
+void check_can_extend(const StartDecision& start, const Json& record, const RunFolder& folder) {
+  const int64_t saved = start.checkpoint ? start.checkpoint->step() : 0;
+  if (record.value("status", "") == "finished" && saved < planned_steps(record)) {
+    throw InputError(
+        "{0} cannot be extended, since it has no checkpoint of step {1}, which would have the optimizer state. To go "
+        "on "
+        "from its result with a new optimizer, use --model {0} and another output_dir",
+        folder.path(), planned_steps(record));
+  }
+}
+
+// A run that starts from another's checkpoint may have its own data, learning rate, schedule and batch size.
+void start_branch(StartDecision& start, const Job& job, const checkpoint::Checkpoint& checkpoint) {
+  const Identity saved = Identity::from_json(checkpoint.run());
+  const std::vector<std::string> changes = job.identity.differences_from(saved);
+  if (changes.empty()) return;
+  check_same_run(job.identity.with_recipe_of(saved), checkpoint);
+  start.is_on_new_batches = !job.identity.has_batches_of(saved);
+  if (!start.is_on_new_batches && checkpoint.step() >= job.total_steps()) {
+    throw InputError("resume: {} is from step {}, and this run ends at step {}; raise num_train_epochs or max_steps",
+                     checkpoint.folder(), checkpoint.step(), job.total_steps());
+  }
+  log::note("Branching from {}, with its weights and optimizer state:\n  {}\n{}", checkpoint.folder(),
+            fmt::join(changes, "\n  "),
+            start.is_on_new_batches
+                ? "The batches are new, so the steps and the schedule start again."
+                : "The batches are the same, so the run continues at that step of its new schedule.");
 }
 
 // Resumes from a shared-memory snapshot, if there is one newer than `step` that every rank can read in place.
@@ -222,6 +265,8 @@ void check_export_folder(const model::ModelSource& source, const config::Options
 }
 
 void carry_over_upgrade(Job& job, const checkpoint::Checkpoint& checkpoint) {
+  // An extended run, or a branch, has the length that its own options give it.
+  if (!job.identity.differences_from(Identity::from_json(checkpoint.run())).empty()) return;
   const int64_t steps = checkpoint.run().value("plan", Json::object()).value("steps", job.total_steps());
   if (steps != job.total_steps()) job.options.max_steps = steps;
   const std::vector<std::string> upgrades = job.identity.upgrades_from(Identity::from_json(checkpoint.run()));
@@ -236,9 +281,10 @@ StartDecision decide_start(const Job& job, const RunFolder& folder, comm::World&
   const config::Options& options = job.options;
   const Json record = RunFolder::read_record(folder.path());
   std::vector<std::string> differences;
-  if (!record.is_null()) differences = job.identity.differences_from(Identity::from_json(record));
+  const bool is_extended = !record.is_null() && !options.overwrite_output_dir && extends(job, record);
+  if (!record.is_null() && !is_extended) differences = job.identity.differences_from(Identity::from_json(record));
   if (!record.is_null() && options.resume == "never") differences.emplace_back("resume is never");
-  const bool has_finished = !record.is_null() && record.value("status", "") == "finished";
+  const bool has_finished = !record.is_null() && !is_extended && record.value("status", "") == "finished";
   if (has_finished && differences.empty()) {
     // A finished run has nothing to resume, and its data files may have been edited since.
     const std::vector<std::string> upgrades = job.identity.upgrades_from(Identity::from_json(record));
@@ -272,17 +318,22 @@ StartDecision decide_start(const Job& job, const RunFolder& folder, comm::World&
   // A named checkpoint applies only to the command's first start. Rerunning the command resumes from the newest save.
   const bool begun =
       !start.clear_first && (!names_checkpoint(options) || record.value("resumed_from", "") == options.resume);
-  start.finished = begun && record.value("status", "") == "finished" && has_intact_export(folder, world);
+  start.finished = begun && has_finished && has_intact_export(folder, world);
   if (start.finished) {
     warn_of_late_changes(job, record);
     return start;
   }
   if (begun) find_newest_intact_save(start, folder, options.overwrite_output_dir, world);
-  if (names_checkpoint(options) && !start.checkpoint) {
-    start.checkpoint.emplace(options.resume, world.everyone());
+  if (start.checkpoint) {
+    check_same_run(job.identity, *start.checkpoint);
+  } else if (names_checkpoint(options)) {
     start.source = StartDecision::named_checkpoint;
+    start_branch(start, job, start.checkpoint.emplace(options.resume, world.everyone()));
   }
-  if (start.checkpoint) check_same_run(job, *start.checkpoint);
+  if (is_extended) {
+    if (begun) check_can_extend(start, record, folder);
+    log::note("Extending the run from {} steps to {}.", planned_steps(record), job.total_steps());
+  }
   if (start.checkpoint && start.clear_first)
     refuse_to_replace(start.checkpoint->folder(), RunFolder::run_files(folder.path()));
   if (start.checkpoint && !start.clear_first && !begun) refuse_to_go_back(start.checkpoint->step(), folder, world);

@@ -12,6 +12,7 @@ struct StartDecision {
   bool clear_first = false;  // the folder holds something else, which the user allows replacing
   std::optional<checkpoint::Checkpoint> checkpoint;
   enum Source { own_checkpoint, snapshot, named_checkpoint } source = own_checkpoint;
+  bool is_on_new_batches = false;  // a branch that takes the checkpoint's state, and counts its own steps from 0
   int64_t oldest_damaged = std::numeric_limits<int64_t>::max();
   Json reward_code{};  // hashes of the reward code, for run.json
 };

@@ -178,7 +178,8 @@ Outcome train(const config::Settings& asked, comm::World& world, const std::opti
   const engine::Engine& engine = session.engine();
   plan.record = full_record(prepare_session(session, job), plan.record, job.total_steps());
   Trainer trainer(job, session, folder, plan);
-  if (start.checkpoint) trainer.restore(*start.checkpoint);
+  if (start.checkpoint && start.is_on_new_batches) session.load(*start.checkpoint);
+  if (start.checkpoint && !start.is_on_new_batches) trainer.restore(*start.checkpoint);
   Json record = job.identity.to_json();
   if (!job.tokens_cut.empty()) record["tokens_cut"] = job.tokens_cut;
   record.update({{"sources", settings.sources()},
@@ -215,7 +216,8 @@ Outcome train(const config::Settings& asked, comm::World& world, const std::opti
     if (start.clear_first) folder.clear();
     folder.remove_checkpoints_after(last_step_kept);
     status.write("running", {{"pids", pids}});
-    trainer.take_over_history(start.source == StartDecision::named_checkpoint ? given.resume : "");
+    trainer.take_over_history(start.source == StartDecision::named_checkpoint && !start.is_on_new_batches ? given.resume
+                                                                                                          : "");
   };
   try {
     start.checkpoint.reset();

@@ -13,15 +13,23 @@ struct RankStats {
   int64_t peak_memory_bytes = 0;
   int64_t sent_inside_nodes = 0;
   int64_t sent_across_nodes = 0;
+  int64_t computed_tokens = 0;
+  int64_t saved_tokens = 0;
 };
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankStats, peak_memory_bytes, sent_inside_nodes, sent_across_nodes)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankStats, peak_memory_bytes, sent_inside_nodes, sent_across_nodes, computed_tokens,
+                                   saved_tokens)
 
 void add_stats_of_all_ranks(comm::Comm& everyone, const RankStats& own, StepMetrics& metrics) {
+  double saved_tokens = 0;
+  double all_tokens = 0;
   for (const RankStats& rank : comm::all_gather(everyone, own).get<std::vector<RankStats>>()) {
     metrics.peak_memory_bytes = std::max(metrics.peak_memory_bytes, rank.peak_memory_bytes);
     metrics.bytes_sent_inside_nodes += rank.sent_inside_nodes;
     metrics.bytes_sent_across_nodes += rank.sent_across_nodes;
+    saved_tokens += rank.saved_tokens;
+    all_tokens += rank.saved_tokens + rank.computed_tokens;
   }
+  metrics.shared_prefix_share = saved_tokens / std::max(all_tokens, 1.0);
 }
 
 void add_routing(const engine::RoutingMetrics& routing, const nn::Balancing& balancing, StepMetrics& metrics) {
@@ -41,7 +49,9 @@ void attempt_step(engine::Session& session, Task& task, bool applies_dropout, St
   const comm::BytesSent after = engine.world.bytes_sent();
   const RankStats stats{.peak_memory_bytes = ops::peak_memory_bytes(engine.context.device()),
                         .sent_inside_nodes = after.inside_nodes - before.inside_nodes,
-                        .sent_across_nodes = after.across_nodes - before.across_nodes};
+                        .sent_across_nodes = after.across_nodes - before.across_nodes,
+                        .computed_tokens = update.tokens.computed,
+                        .saved_tokens = update.tokens.saved};
 
   StepLoss loss = task.step_loss();
   metrics.loss = loss.value;

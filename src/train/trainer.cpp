@@ -81,6 +81,7 @@ bool Trainer::run(std::function<void()> claim_folder_callback) {
 }
 
 bool Trainer::run_loop() {
+  if (options_.eval_on_start && state_.step == 0) run_evaluation();
   run_pending_evaluation();
   Progress progress(total_steps_);
   for (Clock::time_point last = Clock::now(); !done();) {
@@ -210,8 +211,9 @@ void Trainer::run_evaluation() {
   state_.evaluation_due = false;
 
   const double loss = job_.task().metric.is_maximised ? -result.metric : result.metric;
-  const bool improved = std::isfinite(loss) && (state_.best_step == 0 || loss < state_.best_loss);
-  state_.evaluations_since_best = improved ? 0 : state_.evaluations_since_best + 1;
+  // The evaluation before training is only for comparison.
+  const bool improved = state_.step > 0 && std::isfinite(loss) && (state_.best_step == 0 || loss < state_.best_loss);
+  state_.evaluations_since_best = improved || state_.step == 0 ? 0 : state_.evaluations_since_best + 1;
   if (improved) {
     state_.best_step = state_.step;
     state_.best_loss = loss;

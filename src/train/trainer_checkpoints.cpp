@@ -126,7 +126,7 @@ void Trainer::restore(const checkpoint::Checkpoint& checkpoint) {
 void Trainer::take_over_history(const Path& named_checkpoint) {
   const Path siblings =
       named_checkpoint.empty() || !engine_.world.is_first() ? Path() : fs::canonical(named_checkpoint).parent_path();
-  folder_.open_logs(first_step_, state_.evaluation_due,
+  folder_.open_logs(first_step_, state_.evaluation_due || first_step_ == 0,
                     siblings.empty() ? folder_.stable_path() : siblings.parent_path());
   if (!reference_.is_null()) folder_.write_reference(std::exchange(reference_, nullptr));
   const Path best = checkpoint::CheckpointFolders(folder_.stable_path()).path(state_.best_step);

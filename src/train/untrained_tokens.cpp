@@ -127,6 +127,9 @@ void train_untrained_tokens(model::Pretrained& pretrained, const std::map<int32_
   if (const Json* config = resumed_run.is_null() ? nullptr : find_member(resumed_run, "adapter_config")) {
     if (const Json* indices = find_member(*config, "trainable_token_indices")) set_token_indices(pretrained, *indices);
   }
+  const model::ModelSource& source = pretrained.source;
+  if (!source.new_token_ids.empty() && !frozen_tables(pretrained).empty())
+    set_token_indices(pretrained, indices_with(pretrained, {source.new_token_ids.begin(), source.new_token_ids.end()}));
   const std::set<int64_t> untrained = find_untrained(pretrained, taught);
   if (untrained.empty()) return;
   std::vector<std::string> texts;

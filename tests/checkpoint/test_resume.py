@@ -81,7 +81,7 @@ def test_a_named_checkpoint_resumes_into_another_folder(saving_job, tmp_path):
     assert result_of(tmp_path / "again") == result_of(out)
     rewind(tmp_path / "again", 7)
     assert "Resuming after step 7" in braid("train", **again).stderr
-    assert "seed was 42 and is now 1" in refusal("train", **again | dict(output_dir=tmp_path / "third", seed=1))
+    assert "lora_r was 0 and is now 2" in refusal("train", **again | dict(output_dir=tmp_path / "third", lora_r=2))
     assert "no manifest.json" in refusal("train", **again | dict(output_dir=tmp_path / "third", resume=tmp_path))
 
 

@@ -335,13 +335,13 @@ def test_a_task_that_is_named_beats_the_files_name(here):
         (TRL, dict(fp16=True), ["bf16", "fp16"]),
         (
             AXOLOTL,
-            dict(rl="orpo", relora_steps=150, tokens=["<new>"], tensor_parallel_size=2, plugins=["a.Spectrum"]),
+            dict(rl="orpo", relora_steps=150, qat=True, tensor_parallel_size=2, plugins=["a.Spectrum"]),
             None,
         ),
         (AXOLOTL, dict(adapter="qlora", load_in_8bit=True), None),
         (
             AXOLOTL,
-            dict(datasets=[dict(path="a/b", split="train[:20%]", train_on_eos="none", roles=dict(user=["gpt"]))]),
+            dict(datasets=[dict(path="a/b", split="train+test", train_on_eos="none", roles=dict(user=["gpt"]))]),
             ["datasets[0].split", "datasets[0].train_on_eos", "datasets[0].roles.user"],
         ),
         (
@@ -585,3 +585,72 @@ def test_ms_swifts_defaults_come_when_they_are_asked_for(here):
 def test_a_config_says_which_shape_its_rows_have(text, as_text, here):
     write_rows(Path("both.jsonl"), [dict(instruction="a", input="a", output="a", text="a")])
     assert (" 2 tokens, " in planned(write(Path("job.yaml"), text))[1]) == as_text
+
+
+def test_axolotls_slices_tokens_and_kernel_plugins(here):
+    datasets = [dict(path="splits", split="train[:20%]"), dict(path="chats.jsonl", split="train[-3:]")]
+    changes = dict(tokens=["<a>"], special_tokens=dict(additional_special_tokens=["<b>"]), use_scattermoe=True)
+    options, shown = planned(config(AXOLOTL, datasets=datasets, plugins=["kernels.KernelsPlugin"], **changes))
+    assert options["data"] == ["splits::train[:20%]", "chats.jsonl::[-3:]"] and "7 rows read" in shown
+    assert sorted(options["add_tokens"]) == ["<a>", "<b>"]
+
+
+def test_axolotls_types_of_pairs_name_a_template(here):
+    text = "base_model: model\nrl: dpo\ndatasets: [{path: pairs.jsonl, type: chatml.intel}]"
+    expected = dict(task="dpo", chat_template="chatml", prompt_format="auto")
+    assert part_of(planned(write(Path("job.yaml"), text))[0], expected) == expected
+
+
+def test_ms_swifts_rlhf_type_counts_and_names(here):
+    words = ["--config-format", "swift", "--model", "model", "--model_author", "me", "--model_name", "mine"]
+    options, shown = planned(*words, "--dataset", "chats.jsonl#3", "splits#4")
+    assert options["data"] == ["chats.jsonl::[:3]", "splits::train[:4]"] and "7 rows read" in shown
+    write(Path("self-cognition.jsonl"), '{"query": "Who are you?", "response": "{{NAME}}, by {{AUTHOR}}."}\n')
+    options, _ = planned(*words, "--dataset", "self-cognition.jsonl")
+    assert options["placeholders"] == {"{{AUTHOR}}": "me", "{{NAME}}": "mine"}
+    assert "give one name" in refusal("config", *words, "小黄", "--dataset", "self-cognition.jsonl")
+    options = native(*words, rlhf_type="grpo", dataset="prompts.jsonl", reward="numeric", per_device_train_batch_size=8)
+    expected = dict(task="grpo", beta=0.04, loss_type="grpo", temperature=0.9)
+    assert part_of(options, expected) == expected
+
+
+LLAMA_FACTORY = """
+model_name_or_path: model
+stage: sft
+do_train: true
+finetuning_type: lora
+lora_rank: 4
+lora_target: all
+dataset: chats, renamed
+dataset_dir: .
+template: chatml
+cutoff_len: 100
+max_samples: 6
+overwrite_cache: true
+plot_loss: true
+report_to: none
+per_device_train_batch_size: 1
+gradient_accumulation_steps: 2
+val_size: 2
+resume_from_checkpoint: null
+"""
+
+
+def test_llama_factorys_files(here):
+    write_rows(Path("renamed.jsonl"), [dict(frage="Add 1 and 2", antwort="3")] * 4)
+    tags = dict(role_tag="role", content_tag="content", user_tag="user", assistant_tag="assistant")
+    known = dict(
+        chats=dict(file_name="chats.jsonl", formatting="sharegpt", columns=dict(messages="messages"), tags=tags),
+        renamed=dict(file_name="renamed.jsonl", columns=dict(prompt="frage", response="antwort")),
+        pairs=dict(file_name="pairs.jsonl", ranking=True),
+        swapped=dict(file_name="chats.jsonl", tags=dict(user_tag="gpt")),
+    )
+    write(Path("dataset_info.json"), known)
+    options, shown = planned(config(LLAMA_FACTORY))
+    expected = dict(lora_r=4, lora_alpha=8, lora_target_modules=LINEAR, max_length=100, learning_rate=5e-5, val_split=2)
+    assert part_of(options, expected) == expected and "10 rows read" in shown
+    assert planned(config(LLAMA_FACTORY, finetuning_type="full"))[0]["lora_r"] == 0
+    options, _ = planned(config(LLAMA_FACTORY, stage="dpo", dataset="pairs", pref_beta=0.2, pref_loss="sigmoid"))
+    assert (options["task"], options["beta"]) == ("dpo", 0.2)
+    said = refusal("config", config(LLAMA_FACTORY, stage="ppo", dataset="swapped,absent", use_galore=True))
+    assert all(words in said for words in ("stage: is", "user_tag", "has no dataset absent", "use_galore"))

@@ -134,3 +134,7 @@ def test_help_and_the_reference_page_come_from_the_table():
     assert "--micro-batch-tokens" in braid("train", "--help").stdout
     assert "--learning-rate" not in braid("generate", "--help").stdout
     assert braid("options").stdout == (ROOT / "docs" / "options.md").read_text(), "run: braid options > docs/options.md"
+
+
+def test_a_limit_that_is_itself_allowed_is_named_as_such(tiny_model):
+    assert "top_p must be at most 1" in refusal("generate", model=tiny_model, prompt="a", temperature=1, top_p=90)

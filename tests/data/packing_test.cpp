@@ -1,33 +1,40 @@
-#include "data/packing/packing.h"
-
 #include <algorithm>
 #include <map>
 #include <numeric>
+#include <ranges>
 
 #include <gtest/gtest.h>
 
 #include "base/random.h"
+#include "data/packing/row_profile.h"
 
 namespace braid::data {
 namespace {
 
 // Every label is predicted from the row's own tokens before it, at their own positions.
-void expect_whole(const Sample& sample, const Batch& batch, const Segment& segment) {
-  for (int64_t position = 0; position < segment.first_position + segment.length; ++position) {
-    const bool shared = position < segment.first_position;
-    const int64_t row =
-        position + (shared ? batch.segments.at(segment.prefix).begin : segment.begin - segment.first_position);
-    EXPECT_EQ(batch.tokens[row], sample.tokens[position]);
-    EXPECT_EQ(batch.positions[row], position);
+void expect_whole(const Sample& sample, const Batch& batch, const Segment& leaf) {
+  std::vector<int64_t> rows;
+  for (const int64_t index : batch.path_to(&leaf - batch.segments.data())) {
+    for (int64_t i = 0; i < batch.segments[index].length; ++i) rows.push_back(batch.segments[index].begin + i);
+  }
+  for (int64_t position = 0; position < std::ssize(rows); ++position) {
+    EXPECT_EQ(batch.tokens[rows[position]], sample.tokens[position]);
+    EXPECT_EQ(batch.positions[rows[position]], position);
   }
   int64_t labels = 0;
   for (size_t i = 0; i < batch.targets.size(); ++i) {
-    const int64_t row = batch.scored_rows[i];
-    if (row < segment.begin || row >= segment.begin + segment.length) continue;
-    EXPECT_EQ(batch.targets[i], sample.labels[batch.positions[row] + 1]);
+    if (batch.target_labels[i].sample != leaf.sample) continue;
+    const int64_t position = batch.positions[batch.scored_rows[i]];
+    EXPECT_EQ(batch.scored_rows[i], rows.at(position));
+    EXPECT_EQ(batch.targets[i], sample.labels[position + 1]);
+    EXPECT_EQ(batch.target_labels[i].index, labels);
     ++labels;
   }
   EXPECT_EQ(labels, sample.label_count());
+}
+
+bool ends_a_row(const Segment& segment) {
+  return segment.sample >= 0;
 }
 
 TEST(Pack, HoldsEachRowOnceAndWholeWithinTheLimit) {
@@ -65,7 +72,8 @@ TEST(Pack, HoldsEachRowOnceAndWholeWithinTheLimit) {
       const Batch worst =
           worst_micro_batch({dataset, dataset.size(), {50, 20, 1}}, limit, {0, ranks, {}, rounds}).batch();
       EXPECT_LE(batch.rows(), worst.rows());
-      EXPECT_LE(batch.segments.size(), worst.segments.size() + 1);
+      EXPECT_LE(batch.targets.size(), worst.targets.size());
+      EXPECT_LE(std::ranges::count_if(batch.segments, ends_a_row), std::ssize(worst.segments));
       for (const Segment& segment : batch.segments) {
         if (segment.sample >= 0) packed.push_back(segment.sample);
         if (segment.sample >= 0) expect_whole(dataset[segment.sample], batch, segment);
@@ -103,12 +111,6 @@ GroupedRows drawn_groups(RandomKey random, Grouping grouping) {
   return drawn;
 }
 
-int64_t keys_of(const Batch& batch) {
-  int64_t keys = 0;
-  for (const Segment& segment : batch.segments) keys += segment.first_position + segment.length;
-  return keys;
-}
-
 TEST(Pack, ComputesAGroupsPromptOnceAMicroBatchAndKeepsPairsWhole) {
   for (uint64_t seed = 0; seed < 1000; ++seed) {
     const RandomKey random(seed);
@@ -128,7 +130,7 @@ TEST(Pack, ComputesAGroupsPromptOnceAMicroBatchAndKeepsPairsWhole) {
       EXPECT_FALSE(batches.empty());
       for (const Batch& batch : batches) {
         EXPECT_LE(batch.rows(), worst.rows()) << seed;
-        EXPECT_LE(keys_of(batch), keys_of(worst)) << seed;
+        EXPECT_LE(batch.targets.size(), worst.targets.size()) << seed;
         std::map<int64_t, std::vector<int64_t>> prefixes;
         for (const Segment& segment : batch.segments) {
           if (segment.sample < 0) continue;
@@ -138,14 +140,96 @@ TEST(Pack, ComputesAGroupsPromptOnceAMicroBatchAndKeepsPairsWhole) {
         }
         for (const auto& [group, used] : prefixes) {
           EXPECT_TRUE(grouping.divisible || used.size() == 2);
-          EXPECT_EQ(std::ranges::count(used, used[0]), std::ssize(used));
-          EXPECT_EQ(used[0] >= 0, used.size() > 1 && prompts[group].tokens.size() > 4);
+          const int64_t prompt = std::ssize(prompts[group].tokens);
+          const auto in_prompt = [&](int64_t token) { return token == group; };
+          EXPECT_LT(std::ranges::count_if(batch.tokens, in_prompt), prompt + std::ssize(used) + 4) << seed;
         }
       }
     }
     std::ranges::sort(packed);
     EXPECT_EQ(packed, wanted);
   }
+}
+
+// Rows of a system prompt, one of a few documents, and the turns of a chat so far. Any turn may have labels.
+Dataset drawn_tree(RandomKey random) {
+  Dataset dataset;
+  for (uint64_t row = 0; row <= random.bits(0) % 40; ++row) {
+    const RandomKey own = random.with(row);
+    std::vector<int32_t> tokens;
+    std::vector<int32_t> labels;
+    RandomKey path = random.with("path");
+    const uint64_t depth = 1 + own.bits(0) % 5;
+    for (uint64_t level = 0; level < depth; ++level) {
+      const auto branch = static_cast<int32_t>(level == 0 ? 0 : own.bits(level) % 3);
+      path = path.with(branch);
+      tokens.resize(tokens.size() + 2 + path.bits(0) % 30, static_cast<int32_t>(3 * level) + branch);
+      labels.resize(tokens.size(), level + 1 == depth || own.uniform(10 + level) < 0.1 ? 7 : kNoLabel);
+    }
+    dataset.add({{tokens, labels}});
+  }
+  return dataset;
+}
+
+TEST(Pack, PoolsRowsWithinTheLimitAndTheWorstCaseAtAnyDepth) {
+  int64_t deepest = 0;
+  for (uint64_t seed = 0; seed < 400; ++seed) {
+    const RandomKey random(seed);
+    const Dataset dataset = drawn_tree(random);
+    std::vector<int64_t> rows(dataset.size());
+    std::iota(rows.begin(), rows.end(), 0);
+    const int64_t limit = 1 + random.bits(1) % 400;
+    const RowCost cost{
+        .token = 50, .label = 20, .pair = 1, .nests_prefixes = seed % 3 > 0, .needs_whole_rows = seed % 5 == 0};
+    std::vector<int64_t> packed;
+    for (PackingOptions sharing{0, static_cast<int>(1 + seed % 4), cost, seed % 7 == 0 ? 4 : 1, true};
+         sharing.rank < sharing.ranks; ++sharing.rank) {
+      const BatchShape worst = worst_micro_batch({dataset, dataset.size(), cost}, limit, sharing);
+      for (const Batch& batch : pack(dataset, rows, limit, sharing)) {
+        const int64_t size = std::max<int64_t>(batch.rows(), std::ssize(batch.targets));
+        EXPECT_TRUE(batch.segments.size() == 1 || size <= limit) << seed;
+        EXPECT_LE(size, worst.tokens) << seed;
+        EXPECT_TRUE(batch.rows() > 0 || sharing.ranks > 1) << seed;
+        for (const Segment& segment : batch.segments | std::views::filter(ends_a_row)) {
+          packed.push_back(segment.sample);
+          expect_whole(dataset[segment.sample], batch, segment);
+          const int64_t depth = std::ssize(batch.path_to(&segment - batch.segments.data()));
+          EXPECT_TRUE(cost.nests_prefixes || depth <= 2) << seed;
+          deepest = std::max(deepest, depth);
+        }
+      }
+    }
+    std::ranges::sort(packed);
+    EXPECT_EQ(packed, rows) << seed;
+  }
+  EXPECT_GE(deepest, 5);
+}
+
+TEST(Pack, BringsTheRowsOfADocumentTogether) {
+  Dataset dataset;
+  std::vector<int64_t> rows;
+  for (int32_t row = 0; row < 16; ++row) {
+    std::vector<int32_t> tokens(100, 0);
+    tokens.resize(300, 1 + row % 4);
+    tokens.resize(310, 10 + row);
+    std::vector<int32_t> labels(309, kNoLabel);
+    labels.push_back(0);
+    dataset.add({{tokens, labels}});
+    rows.push_back(row);
+  }
+  const auto computed = [&](int64_t limit, int ranks) {
+    int64_t tokens = 0;
+    for (int rank = 0; rank < ranks; ++rank) {
+      for (const Batch& batch : pack(dataset, rows, limit, {.rank = rank, .ranks = ranks, .pools_rows = true}))
+        tokens += batch.rows();
+    }
+    return tokens;
+  };
+  constexpr int64_t kBesideSystemPrompt = 4 * 200 + 16 * 9;
+  EXPECT_EQ(computed(2000, 1), 100 + kBesideSystemPrompt);
+  EXPECT_EQ(computed(2000, 2), 200 + kBesideSystemPrompt);
+  EXPECT_EQ(computed(600, 1), 200 + kBesideSystemPrompt);
+  EXPECT_EQ(computed(350, 1), 400 + kBesideSystemPrompt);
 }
 
 TEST(Pack, TheWorstMicroBatchIsNearTheRealOnes) {

@@ -50,15 +50,6 @@ def test_a_folders_markdown_is_read_and_the_other_files_are_named(chatml, tmp_pa
     assert f"Passed over 3 files of {folder}: README.md, logo.png, make.py" in chatml.run(folder).stdout
 
 
-def test_a_folder_from_save_to_disk_is_named_as_one(chatml, tmp_path):
-    files = {"dataset_dict.json": "{}", "train/state.json": "{}", "train/data-00000-of-00001.arrow": ""}
-    folder = fill(tmp_path / "saved", files)
-    assert 'save_to_disk, in Arrow\'s own format. Convert it with datasets.load_from_disk(FOLDER)["train"]' in (
-        chatml.refusal(folder)
-    )
-    assert "load_from_disk(FOLDER).to_parquet" in chatml.refusal(folder / "train")
-
-
 @pytest.mark.sampled(2)
 @pytest.mark.parametrize("data", ["d", "d/*.jsonl", ["d/eval.jsonl", "./d/train.jsonl"]])
 def test_a_file_that_is_evaluated_is_not_trained(job, tmp_path, data):

@@ -48,6 +48,15 @@ def test_system_prompt_leaves_a_chats_own_and_reaches_pairs_and_prompts(chatml):
     assert "no row is a chat" in chatml.refusal([{"text": "c"}], system_prompt="Given.")
 
 
+def test_placeholders_are_filled_in_every_column(chatml):
+    names = {"{{NAME}}": "Pip", "<by>": "{{ us }}"}
+    rows = [{"messages": chat("Are you {{NAME}}?", "{{NAME}}, by <by>.")}, {"text": "I am {{NAME}}."}]
+    expected = [{"messages": chat("Are you Pip?", "Pip, by {{ us }}.")}, {"text": "I am Pip."}]
+    assert chatml.samples(rows, placeholders=names) == chatml.samples(expected)
+    assert 'no row has "<by>"' in chatml.refusal(rows[1:], placeholders=names)
+    assert "be mapped to text" in chatml.refusal(rows, placeholders={"<by>": 3})
+
+
 def test_template_variables_render_as_in_transformers(stock):
     llama = stock("llama3", "llama3_1")
     variables = {"date_string": "1 May 2030", "builtin_tools": ["search"]}

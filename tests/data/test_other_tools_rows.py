@@ -92,7 +92,8 @@ def test_all_but_a_prompt(base, tmp_path):
         ("main/train other/train", "/other::train", [1]),
         ("main/train other/train", "::train", "several subsets"),
         ("a b", "::test", "no file is of the split test"),
-        ("a", "/a.jsonl::train", "only a folder or a glob has splits"),
+        ("a", "/a.jsonl::train", [0]),
+        ("a", "/a.jsonl::test", "only a folder or a glob has splits"),
     ],
 )
 def test_a_split_is_told_by_the_files_names(files, source, outcome, base, tmp_path):

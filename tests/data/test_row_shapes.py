@@ -127,7 +127,7 @@ BAD_ROWS = [
     ({"messages": chat([{"type": "image_url"}], "b")}, 'field messages[0].content[0].type: a part of type "image_url"'),
     ({"messages": chat("<image>", "b"), "images": ["cat.png"]}, "field images: only text"),
     ({"messages": chat("a", "b", system="c"), "system": "d"}, "field system: differs from the system turn"),
-    ({"messages": chat("a", "b"), "chat_template_kwargs": {"x": 1}}, "field chat_template_kwargs:"),
+    ({"messages": chat("a", "b"), "chat_template_kwargs": {"x": 1}}, "chat_template_kwargs: x has no effect"),
     ({"messages": [turn("assistant", "a", weight=0.5)]}, "field messages[0].weight: expected 0 or 1"),
     ({"messages": [turn("user", "a", weight=1)]}, "field messages[0].weight: only an assistant turn"),
     ({"messages": tool_chat("{city")}, "field messages[1].tool_calls[0].function.arguments: is a string that"),

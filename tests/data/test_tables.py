@@ -113,7 +113,6 @@ BAD_TABLES = {
     "only a header": ("question,answer\n", ": is empty"),
     "latin-1": ("question,answer\na,Café".encode("latin-1"), ":2: the row is not UTF-8"),
     "utf-16": ("question,answer\na,b".encode("utf-16"), ":1: is UTF-16"),
-    "python's lists": (written([["prompt", "completion"], [chat("a"), "b"]]), ":2: field prompt: is a list as Python"),
     "unwanted answer": ("prompt,completion,label\na,b,FALSE", ":2: field label: marks this completion"),
 }
 

@@ -5,6 +5,7 @@
 #include <ATen/ops/ones.h>
 
 #include "backend/kernels/cuda/all_kernels.h"
+#include "backend/ops/glu.h"
 #include "backend/ops/kernel_views.h"
 #include "backend/ops/norm.h"
 #include "backend/ops/self_check.h"
@@ -19,10 +20,10 @@ extern "C" const char* __asan_default_options() {  // NOLINT(bugprone-reserved-i
 namespace braid::ops {
 namespace {
 
-// ATen cannot multiply fp8 on a CPU, so that kernel has a test of its own.
+// ATen cannot multiply fp8 on a CPU, so those kernels have tests of their own.
 KernelSet emulated_kernels(DType /*precision*/) {
   KernelSet kernel_set{kernels::cuda::kAllKernels};
-  kernel_set.encode_rows = nullptr;
+  kernel_set.drop_fp8_gemm();
   return kernel_set;
 }
 
@@ -38,7 +39,7 @@ TEST(Emulator, CatchesAMisalignedLoad) {
   const Tensor gate_up = at::ones({1, 33});
   const Tensor out = at::ones({1, 16});
   EXPECT_DEATH(kernels::cuda::launch(kernels::cuda::glu_kernel<float, 8>, 1, 32, Activation::silu,
-                                     rows(gate_up.slice(1, 1)), nullptr, rows(out)),
+                                     rows(gate_up.slice(1, 1)), nullptr, rows(out), kernels::Fp8Rows{}),
                "misaligned address");
 }
 
@@ -66,12 +67,57 @@ TEST(EncodeRows, ScalesEachRowToFp8sRange) {
     values[2][4].fill_(INFINITY);
     const Tensor codes = values.to(at::kFloat8_e4m3fn);
     const Tensor scales = at::ones({3});
-    kernels::cuda::encode_rows(rows(values), static_cast<uint8_t*>(codes.data_ptr()), floats(scales));
+    kernels::cuda::encode_fp8_rows(rows(values), static_cast<uint8_t*>(codes.data_ptr()), floats(scales));
     for (int row = 0; row < 2; ++row) {
       EXPECT_EQ(upcast(codes[row]).abs().max().item<float>(), 448);
       EXPECT_TRUE((upcast(codes[row]) * scales[row]).allclose(values[row], 0.0626, scales[row].item<double>() / 512));
     }
     EXPECT_TRUE(scales[2].isnan().item<bool>());
+  }
+}
+
+TEST(EncodeRows, InsideTheNormAndTheGluGivesTheSameCodes) {
+  for (const int64_t columns : {10, 4224}) {
+    Context context(c10::kCPU, KernelSet{kernels::cuda::kAllKernels}, DType::bf16);
+    const Tensor gate_up = at::randn({3, columns}).to(at::kBFloat16);
+    std::array<Fp8Copy, 3> copies;
+    const Results written{rms_norm(context, gate_up, {gate_up[0], 1e-5}, {}, copies.data()),
+                          glu(context, Activation::silu, gate_up, {}, &copies[1]), gate_up};
+    glu_backward(context, Activation::silu, written[1], gate_up, {}, &copies[2]);
+    for (size_t i = 0; i < copies.size(); ++i) {
+      Fp8Copy apart;
+      const auto [codes, scales] = apart.start(context, written[i]);
+      kernels::cuda::encode_fp8_rows(rows(written[i]), codes, scales);
+      EXPECT_TRUE(copies[i].rows.codes.view(at::kByte).equal(apart.rows.codes.view(at::kByte)));
+      EXPECT_TRUE(copies[i].rows.scales.equal(apart.rows.scales));
+      EXPECT_TRUE(copies[i].is_of(written[i].narrow(0, 0, 3)));
+      EXPECT_FALSE(copies[i].is_of(written[i].narrow(0, 1, 2)) || copies[i].is_of(written[i].clone()));
+    }
+  }
+}
+
+TEST(EncodeColumns, TransposesAndRoundsAsATenDoesUnderPowerOfTwoScales) {
+  for (const auto& [height, width] : {std::array<int64_t, 2>{1, 5}, {41, 48}, {300, 136}}) {
+    const Tensor values = at::randn({height, width + 8}).to(at::kBFloat16).narrow(1, 0, width);
+    values.select(1, 1).mul_(1e-9);
+    values[0][2].fill_(NAN);
+    values[height - 1][3].fill_(-INFINITY);
+    const Tensor codes = at::ones({width, round_up(height, 16)}).to(at::kFloat8_e4m3fn);
+    const Tensor scales = at::ones({width});
+    const Tensor largest = scales * 0;
+    kernels::cuda::encode_fp8_columns(rows(values), static_cast<uint8_t*>(codes.data_ptr()), floats(scales),
+                                      static_cast<uint32_t*>(largest.data_ptr()));
+    for (int64_t column = 0; column < width; ++column) {
+      const Tensor own = upcast(values.select(1, column));
+      if (!own.isfinite().all().item<bool>()) {
+        EXPECT_TRUE(scales[column].isnan().item<bool>());
+        continue;
+      }
+      const double scale = std::exp2(std::ceil(std::log2(own.abs().max().item<double>() / 448)));
+      EXPECT_EQ(scales[column].item<double>(), scale);
+      EXPECT_TRUE(upcast(codes[column]).slice(0, 0, height).equal(upcast((own / scale).to(at::kFloat8_e4m3fn))));
+      EXPECT_FALSE(upcast(codes[column]).slice(0, height).any().item<bool>());
+    }
   }
 }
 

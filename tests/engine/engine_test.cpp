@@ -117,11 +117,13 @@ TEST(DryRun, TakesOneBlockForAnotherOnlyIfTheirSpecsAreEqual) {
       [](model::AttentionSpec&, model::MlpSpec& mlp) { mlp.activation = Activation::gelu_tanh; }};
   for (const Change change : changes) {
     model::ModelConfig config = random_qwen3({.everything = true}).pretrained.config;
+    config.blocks.push_back(config.blocks[0]);
     model::BlockSpec& second = config.blocks[1];
     change(std::get<model::AttentionSpec>(second[0].layer), std::get<model::MlpSpec>(second[1].layer));
     const std::vector<UnitSpec> units = model::build_model(config, {.everything = true}).spec.units;
     EXPECT_EQ(units[2].same_work_as, 2);
     EXPECT_EQ(units[3].same_work_as, 1);
+    EXPECT_EQ(units[4].same_work_as, 4) << "the last block runs its MLP on fewer tokens";
   }
 }
 
@@ -143,13 +145,24 @@ TEST(DryRun, CountsTheModelsFlops) {
             6 * (50 * matrices + attention + 50 * kHidden * kVocabulary));
 }
 
+TEST(DryRun, TheLastMlpAndTheHeadComputeOnlyScoredTokens) {
+  const Engine engine = random_qwen3({.everything = true});
+  const auto flops_with = [&](size_t labels) {
+    const std::vector<int32_t> ids(50);
+    Batch batch;
+    batch.add(ids, std::span(ids).first(labels));
+    return engine.dry_run(engine.train_program(1), Step(batch).inputs).flops;
+  };
+  EXPECT_EQ(flops_with(50) - flops_with(10), 40L * 6 * kHidden * (3L * 300 + kVocabulary));
+}
+
 TEST(DryRun, OfAGpusFormsCountsTheSameFlopsAndLaunchesNothing) {
   constexpr auto kNever = [](auto...) { ADD_FAILURE() << "a kernel was launched"; };
   for (const model::Tuning& tuning : {model::Tuning{.everything = true}, lora()}) {
     const Engine engine = random_qwen3(tuning, {.device = {.precision = DType::bf16}});
     const int64_t flops = engine.dry_run(engine.train_program(1), Step(batch_of({200, 31, 2})).inputs).flops;
     for (const ops::AttentionKernel* attention : {&ops::kFlashAttention, &ops::kEfficientAttention}) {
-      ops::KernelSet kernel_set{{.add_sorted_rows = kNever, .encode_rows = kNever}};
+      ops::KernelSet kernel_set{{.add_sorted_rows = kNever, .encode_fp8_rows = kNever}};
       kernel_set.device_gemm = true;
       kernel_set.flash_attention = attention;
       const ops::Context gpu(c10::Device("cuda:0"), kernel_set, DType::bf16);
@@ -191,7 +204,7 @@ TEST(Step, TakesNoMemoryFromTheSystemOnceWarm) {
 #endif
   // Fresh tensors would be about 10,000 pages a step. With AVX-512, oneDNN still maps code for each new row count.
   EXPECT_LT((page_faults() - faults) / kSteps,
-            kernels::cpu::fastest_gemm_route() == kernels::cpu::GemmRoute::sgemm ? 10 : 2000);
+            kernels::cpu::fastest_gemm_route(DType::f32, DType::f32) == kernels::cpu::GemmRoute::sgemm ? 10 : 2000);
 }
 
 }  // namespace

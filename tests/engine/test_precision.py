@@ -51,6 +51,16 @@ def test_16_bit_results_differ_only_by_rounding(options, tolerance, job, tmp_pat
     assert {tensor.dtype for tensor in exported(rounded).values()} == {saved_as}
 
 
+@pytest.mark.parametrize("targets", ["all-linear", ["q_proj", "v_proj", "up_proj"]], ids=["all", "some"])
+def test_adapters_of_the_sizes_that_join_the_base_gemm_differ_only_by_rounding(targets, job, tmp_path):
+    sizes = dict(hidden_size=64, intermediate_size=96, head_dim=16, num_attention_heads=3, num_key_value_heads=1)
+    base = make_model(tmp_path / "model", "qwen3", **sizes)
+    make_adapter(tmp_path / "adapter", base, r=4, target_modules=targets)
+    job["model"] = tmp_path / "adapter"
+    exact, rounded = train(job, "exact", precision="fp32"), train(job, "rounded", precision="bf16")
+    assert_tensors_close(first_gradients(rounded), first_gradients(exact), 0.1)
+
+
 def test_updates_too_small_for_bf16_reach_the_master_weights(job):
     folder = train(job, "small", precision="bf16", learning_rate=1e-5)
     before = load_file(job["model"] / "model.safetensors")["model.norm.weight"]

@@ -125,7 +125,7 @@ def test_a_new_dora_adapter_starts_at_the_quantised_model(job, tmp_path):
     assert metrics(tmp_path / "dora")[0]["loss"] == approx(metrics(tmp_path / "lora")[0]["loss"], rel=1e-6)
 
 
-def test_a_base_of_packed_weights_is_refused(tiny_model, tmp_path):
+def test_packed_weights_without_their_scales_are_refused(tiny_model, tmp_path):
     make_adapter(tmp_path / "adapter", tiny_model)
     packed = shutil.copytree(tiny_model, tmp_path / "packed")
     tensors = load_file(tiny_model / "model.safetensors")

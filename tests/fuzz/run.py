@@ -1,13 +1,17 @@
 """Runs each fuzzer, seeded with cases from the other tests. Run it as ./dev fuzz."""
 
+import io
 import json
 import os
 import re
 import struct
 import subprocess
 import sys
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+import xlsxwriter
 
 from tests.data.test_data_files import BAD_FILES, SAVED_AS
 from tests.support.tokenizers import FAMILIES, SENTENCES, tokenizer_json
@@ -50,7 +54,57 @@ def rows_seeds():
     yield b"Title\n\nquestion;answer\na;b\n"
 
 
-SEEDS = {"jinja": jinja_seeds, "tokenizer": tokenizer_seeds, "safetensors": safetensors_seeds, "rows": rows_seeds}
+def workbook_seeds():
+    for inline in (False, True):
+        with xlsxwriter.Workbook(file := io.BytesIO(), dict(constant_memory=inline)) as book:
+            sheet = book.add_worksheet()
+            sheet.write_row(0, 0, ["question", "answer"])
+            sheet.write_row(1, 0, ["a\rb", 45000.5], book.add_format(dict(num_format="[$-409]d mmm")))
+            sheet.merge_range("B3:B4", "=1+1")
+        archive = zipfile.ZipFile(file)
+        parts = ["_rels/workbook.xml.rels", "workbook.xml", "styles.xml", "sharedStrings.xml", "worksheets/sheet1.xml"]
+        yield b"\0".join(archive.read(f"xl/{part}") if f"xl/{part}" in archive.namelist() else b"" for part in parts)
+
+
+def gguf_value(value):
+    """Returns the value's type and its bytes."""
+    if isinstance(value, str):
+        return 8, struct.pack("<Q", len(value.encode())) + value.encode()
+    if isinstance(value, list):
+        items = [gguf_value(item) for item in value]
+        return 9, struct.pack("<IQ", items[0][0], len(items)) + b"".join(item for _, item in items)
+    return (4, struct.pack("<I", value)) if isinstance(value, int) else (6, struct.pack("<f", value))
+
+
+def gguf_seeds():
+    sizes = {
+        "block_count": 2, "embedding_length": 8, "context_length": 9, "feed_forward_length": [4, 0],
+        "attention.head_count": 2, "attention.head_count_kv": [0, 1], "attention.layer_norm_rms_epsilon": 1e-5,
+        "attention.sliding_window": 4, "rope.scaling.factor": 2.0, "shortconv.l_cache": 3, "expert_count": 2,
+        "expert_used_count": 1, "expert_shared_feed_forward_length": 4, "leading_dense_block_count": 1,
+    }  # fmt: skip
+    sizes |= {f"ssm.{name}": 2 for name in ("time_step_rank", "group_count", "state_size", "inner_size", "conv_kernel")}
+    text = dict(tokens=["a", "b", "ab", "<s>"], token_type=[1, 1, 1, 3], scores=[0.0] * 4, merges=["a b"], pre="qwen2")
+    names = ["llama", "gemma2", "gemma3", "granitehybrid", "lfm2moe", "nemotron_h_moe", "phi3", "qwen35moe"]
+    for name, kind in zip(names, ["gpt2", "llama"] * 4, strict=True):
+        keys = {f"tokenizer.ggml.{key}": value for key, value in (text | dict(model=kind, bos_token_id=3)).items()}
+        keys |= {f"{name}.{key}": value for key, value in sizes.items()} | {"general.architecture": name}
+        header = b"GGUF" + struct.pack("<IQQ", 3, 2, len(keys))
+        for key, value in keys.items():
+            header += gguf_value(key)[1] + struct.pack("<I", gguf_value(value)[0]) + gguf_value(value)[1]
+        header += gguf_value("token_embd.weight")[1] + struct.pack("<IQQIQ", 2, 8, 4, 0, 32)
+        header += gguf_value("rope_freqs.weight")[1] + struct.pack("<IQIQ", 1, 2, 0, 0)
+        yield header + bytes(-len(header) % 32) + struct.pack("<2f", 1, 1)
+
+
+SEEDS = {
+    "gguf": gguf_seeds,
+    "workbook": workbook_seeds,
+    "jinja": jinja_seeds,
+    "tokenizer": tokenizer_seeds,
+    "safetensors": safetensors_seeds,
+    "rows": rows_seeds,
+}
 
 
 def fuzz(name, build, seconds):

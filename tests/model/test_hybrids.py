@@ -188,7 +188,8 @@ def test_16_bit_and_quantised_training_stay_close_and_resume_exactly(variant, la
     job |= THREE_STEPS | dict(model=make_model(tmp_path / "model", variant), lora_r=layout.get("lora_r"))
     first = job | layout | dict(output_dir=tmp_path / "first")
     again = first | dict(output_dir=tmp_path / "again", resume=tmp_path / "first/checkpoints/step-000001")
-    train_in_process(request(1, job), request(4, first), request(4, again, stress_seed=0), env=WHOLE_CPU)
+    exact_run = request(1, job | dict(precision="fp32"))
+    train_in_process(exact_run, request(4, first), request(4, again, stress_seed=0), env=WHOLE_CPU)
     assert_tensors_close(checkpoint_tensors(tmp_path / "again", 3), checkpoint_tensors(tmp_path / "first", 3), 0)
     for key, tolerance in dict(loss=0.01, grad_norm=0.05).items():
         exact = approx(column(metrics(job["output_dir"]), key), rel=tolerance * (5 if "quantize" in layout else 1))

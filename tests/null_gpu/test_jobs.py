@@ -4,11 +4,13 @@ import json
 import os
 import re
 import signal
+from collections import Counter
 from pathlib import Path
 
 import pytest
 from safetensors import safe_open
 
+from bench.null_gpu import Log
 from tests.support.processes import ending, free_port, running
 from tests.support.programs import ROOT, command, json_lines, write_rows
 from tests.support.server import serving
@@ -41,17 +43,53 @@ def test_a_dense_step_waits_for_the_device_once(tuning, precision, job, card):
 @pytest.mark.parametrize(
     ("options", "kernel"),
     [
-        (dict(fp8_gemm=True), "encode_rows"),
+        (dict(fp8_gemm=True), "encode_fp8_columns"),
+        (dict(fp8_gemm=True, lora_r=8), "encode_fp8_rows"),
+        (dict(int8_gemm="true", lora_r=8), "encode_int8_rows"),
         (dict(precision="fp32"), "fmha_cutlassB"),
         (dict(full_determinism=True), "flash_bwd"),
         (dict(lora_r=8, use_dora=True, tiled_mlp=True, tiled_vocabulary=True, optimizer_state_dtype="int8"), "adamw"),
     ],
-    ids=["fp8", "fp32", "deterministic", "dora"],
+    ids=["fp8", "fp8-lora", "int8", "fp32", "deterministic", "dora"],
 )
 def test_other_ways_to_compute(options, kernel, job, card):
     card.run("train", **job, **options)
     step = card.worker.steps()[-1]
     assert launches(step, kernel) > 0 and step.counts()["wait"] == 1
+
+
+def launches_of_a_block(job, card, folder, model_type, **options):
+    """Returns the launches that one more block adds to a step of one micro-batch, by the kernels' names."""
+    write_rows(job["data"], [dict(input_ids=[3 + n] * 300) for n in range(2)])
+    counts = []
+    for layers in (3, 4):
+        overrides = dict(model_type=model_type, num_hidden_layers=layers)
+        sizes = dict(output_dir=folder / str(layers), global_batch_size=2, micro_batch_tokens=600)
+        card.run("train", **job | sizes, model_overrides=overrides, **options)
+        counts.append(Counter(card.worker.steps()[-1].of_kind("launch")))
+    return counts[1] - counts[0]
+
+
+@pytest.mark.parametrize("model_type", ["llama", "qwen2", "qwen3"])
+def test_a_lora_block_takes_at_most_40_launches(model_type, job, card, tmp_path):
+    block = launches_of_a_block(job, card, tmp_path, model_type, lora_r=16)
+    assert 30 < block.total() <= 40, block
+
+
+def test_the_gemm_adds_a_bias(job, card, tmp_path):
+    adds = [
+        sum(count for name, count in launches_of_a_block(job, card, tmp_path / kind, kind).items() if "_add" in name)
+        for kind in ("llama", "qwen2")
+    ]
+    assert adds[0] == adds[1] > 0
+
+
+def test_the_norms_and_the_glu_quantise_their_results_to_fp8(job, card, tmp_path):
+    counts = []
+    for off in ([], ["fp8_activations"]):
+        block = launches_of_a_block(job, card, tmp_path / str(len(off)), "llama", fp8_gemm=True, disable_kernels=off)
+        counts.append(sum(count for name, count in block.items() if "encode_fp8_rows" in name))
+    assert counts[0] == counts[1] - 4
 
 
 def test_the_portable_ops(job, card):
@@ -60,12 +98,22 @@ def test_the_portable_ops(job, card):
     assert launches(step, "gemm") > 0 == launches(step, "braid")
 
 
-@pytest.mark.parametrize("options", [{}, dict(precision="fp16", lora_r=8)], ids=["bf16", "fp16-lora"])
-def test_experts(options, job, card):
-    card.run("train", **job, **options, model_overrides=EXPERTS, card=dict(experts=24, expert_rows=9))
+@pytest.mark.parametrize("tuning", [{}, dict(lora_r=8)], ids=["full", "lora"])
+def test_launches_in_bf16_do_not_grow_with_the_number_of_experts(tuning, job, card, tmp_path):
+    counts = []
+    for experts in (24, 96):
+        options = dict(output_dir=tmp_path / str(experts), model_overrides=EXPERTS | dict(num_experts=experts))
+        card.run("train", **job | options, **tuning, card=dict(experts=experts, expert_rows=2))
+        step = card.worker.steps()[-1]
+        assert launches(step, "cutlass") > 0
+        counts.append(step.counts()["launch"])
+    assert counts[0] == counts[1]
+
+
+def test_experts_in_fp16_are_multiplied_one_by_one(job, card):
+    card.run("train", **job, precision="fp16", lora_r=8, model_overrides=EXPERTS, card=dict(experts=24, expert_rows=9))
     step = card.worker.steps()[-1]
-    assert (launches(step, "cutlass") > 0) == (not options), "bf16 multiplies by all the experts in one launch"
-    assert launches(step, "gemm") > 24 * 2 * 2
+    assert launches(step, "cutlass") == 0 and launches(step, "gemm") > 24 * 2 * 2
 
 
 @pytest.mark.parametrize("model_type", HYBRIDS)
@@ -105,6 +153,34 @@ def test_grpo_captures_its_cuda_graphs_once(grpo, card):
     first, *later = card.worker.steps()
     assert first.counts()["capture"] > 0
     assert all(step.counts()["replay"] >= 3 and step.counts()["capture"] == 0 for step in later[1:])
+
+
+def test_a_rollout_prefills_its_prompts_together_and_downloads_no_logits(grpo, card):
+    card.run("train", **grpo | dict(max_steps=2))
+    config = json.loads((grpo["model"] / "config.json").read_text())
+    step = card.worker.steps()[-1]
+    rollout = Log(step.lines[: max(index for index, line in enumerate(step.lines) if "sample_kernel" in line) + 2])
+    assert launches(rollout, "flash_fwd") == 2 * config["num_hidden_layers"], "the 32 prompts fill two passes"
+    assert 0 < max(map(int, rollout.of_kind("download"))) < 2 * config["vocab_size"]
+
+
+def test_one_sequence_is_decoded_straight_from_quantised_weights(job, card):
+    card.run("train", **job)
+    card.run(
+        "generate", model=job["output_dir"], device="cuda", quantize="nf4", prompt="a", raw_prompt=True, max_tokens=3
+    )
+    lines = card.logs[-1].lines
+    decoding = Log(lines[next(index for index, line in enumerate(lines) if line.startswith("capture")) :])
+    assert launches(decoding, "few_rows") > 0 and launches(decoding, "decode_weights") == 0
+
+
+def test_a_gguf_file_trains_and_generates_in_its_own_types(grpo, card, tmp_path):
+    card.run("train", **grpo | dict(lora_r=None, max_steps=1, device="cpu", global_batch_size=1))
+    card.run("export", model=grpo["output_dir"], format="gguf", type="q4_k_m", output_dir=tmp_path / "file")
+    options = dict(model=tmp_path / "file/model.gguf", init=None, output_dir=tmp_path / "on-file", max_steps=2)
+    card.run("train", **grpo | options)
+    step = card.worker.steps()[-1]
+    assert launches(step, "decode_ggml") > 0 and step.counts()["replay"] > 0
 
 
 def test_serving_replays_graphs_and_never_compiles_for_a_request(job, card, tmp_path):

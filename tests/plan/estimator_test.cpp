@@ -145,7 +145,7 @@ TEST(Estimator, CountsWhatRanksReallyHoldOnDrawnLayouts) {
         {.layout = drawn.config.layout, .step = drawn.config.step, .batch_size = kRows, .has_offload_dir = true},
         machine,
         dry_context_for(machine, drawn.config.device),
-        {rows, kRows, engine::measure_row_cost(pretrained.model, drawn.ranks)}};
+        {rows, kRows, engine::measure_row_cost(pretrained, drawn.ranks)}};
     const Estimate estimate = Estimator(problem).estimate(drawn.config.layout);
     // The estimate is of the worst case: one expert's workspace for all rows, and all chosen experts on one rank.
     const double slack = drawn.config.layout.expert_parallel > 1 ? 1.3 : pretrained.model.spec.experts > 0 ? 1.1 : 1.03;

@@ -115,7 +115,8 @@ HYBRIDS = {
     ),
     "qwen3_5_moe": ("qwen3_5_moe", DELTA_EXPERTS),
     "qwen3_5_moe_text": ("qwen3_5_moe_text", DELTA_EXPERTS | dict(linear_conv_kernel_dim=2)),
-    "qwen3_next": ("qwen3_next", DELTA_EXPERTS | dict(mlp_only_layers=[1])),
+    # One head's first output is nearly zero here. With the default epsilon, its norm would magnify fp32 rounding.
+    "qwen3_next": ("qwen3_next", DELTA_EXPERTS | dict(mlp_only_layers=[1], rms_norm_eps=1e-4)),
     "qwen4": ("qwen4", STREAMS | dict(rope_parameters=QUARTER_ROTATED)),
     "qwen4_text": ("qwen4_text", STREAMS | dict(hc_count=2, output_gate_type="sigmoid", tie_word_embeddings=True)),
     "lfm2_moe": (

@@ -44,13 +44,13 @@ def parse_arguments() -> argparse.Namespace:
 def build_bundle() -> Path:
     if subprocess.run([ROOT / "dev", "bundle"]).returncode != 0:
         sys.exit("gpu-check: the bundle could not be built")
-    return Path(os.environ.get("BRAID_BUILD_DIR", ROOT / "build")) / "bundle.tar.gz"
+    return Path(os.environ.get("BRAID_BUILD_DIR", ROOT / "build")) / "bundle.tar.xz"
 
 
 def unpack(bundle: Path, folder: Path) -> None:
     """Links the programs to this Python's torch, which must be the release that they were built against."""
     try:
-        with tarfile.open(bundle, "r:gz") as archive:
+        with tarfile.open(bundle, "r:xz") as archive:
             archive.extractall(folder, filter="data")
     except (OSError, EOFError, tarfile.TarError) as error:
         sys.exit(f"gpu-check: cannot unpack {bundle}: {error}")

@@ -70,6 +70,11 @@ Tensor Context::zeros(at::IntArrayRef shape, at::ScalarType type) {
   return dry_ ? tensor : tensor.zero_();
 }
 
+uint32_t* Context::counters(int64_t count) {
+  if (!counters_.defined() || counters_.numel() < count) counters_ = allocate({count}, at::kInt, device_).zero_();
+  return static_cast<uint32_t*>(counters_.data_ptr());
+}
+
 Tensor Context::upload(const void* values, int64_t count, at::ScalarType type) {
   Tensor tensor = empty({count}, type);
   if (dry_ || count == 0) return tensor;

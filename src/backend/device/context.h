@@ -2,6 +2,7 @@
 
 #include <array>
 #include <set>
+#include <span>
 #include <vector>
 
 #include <ATen/core/Tensor.h>
@@ -61,10 +62,18 @@ class Context {
   // Counts toward the peak the temporary memory that a library call is about to allocate and free.
   void count_workspace(int64_t bytes) { peak_bytes_ = std::max(peak_bytes_, live_bytes() + bytes); }
 
+  // Returns zeros on the device, with which a kernel's thread blocks count each other. It must leave them as zeros.
+  uint32_t* counters(int64_t count);
+
   // Neither upload() nor start_download() waits for the device.
   template <typename T>
   Tensor upload(const std::vector<T>& values) {
     return upload(values.data(), std::ssize(values), c10::CppTypeToScalarType<T>::value);
+  }
+  // Uploads structs that a kernel reads.
+  template <typename T>
+  Tensor upload_bytes(std::span<const T> structs) {
+    return upload(structs.data(), static_cast<int64_t>(structs.size_bytes()), at::kByte);
   }
   Download start_download(const Tensor& values) const;
 
@@ -97,6 +106,7 @@ class Context {
   DType precision_;
   bool dry_ = false;
   std::vector<Allocation> allocations_;
+  Tensor counters_;
   int64_t peak_bytes_ = 0;
   OpCost op_cost_;
   std::set<std::array<int64_t, 6>> gemm_shapes_;

@@ -44,15 +44,19 @@ void check_dtype_supported(c10::Device device, DType type) {
   }
 }
 
-void check_fp8_supported(const DeviceRequest& request, c10::Device device, DType precision) {
-  if (nvidia_capability(device) < cuda::kFirstWithFp8) {
-    throw InputError("fp8_gemm needs an NVIDIA GPU of sm_{} or later and a CUDA build, and this run is on {}",
-                     cuda::kFirstWithFp8, device.str());
+void check_lossy_gemm_supported(const DeviceRequest& request, c10::Device device, DType precision) {
+  const bool is_portable = request.kernels == KernelChoice::portable;
+  if (request.lossy_gemm == LossyGemm::fp8) {
+    if (nvidia_capability(device) < cuda::kFirstWithFp8) {
+      throw InputError("fp8_gemm needs an NVIDIA GPU of sm_{} or later and a CUDA build, and this run is on {}",
+                       cuda::kFirstWithFp8, device.str());
+    }
+    if (precision != DType::bf16 || is_portable) throw InputError("fp8_gemm needs precision bf16 and kernels auto");
+  } else if (is_portable || (!device.is_cpu() && nvidia_capability(device) == 0)) {
+    throw InputError("int8_gemm needs kernels auto, on a CPU or on an NVIDIA GPU with a CUDA build");
   }
-  if (precision != DType::bf16 || request.kernels == KernelChoice::portable)
-    throw InputError("fp8_gemm needs precision bf16 and kernels auto");
-  if (std::ranges::count(request.disabled_kernels, "fp8_gemm") > 0)
-    throw InputError("fp8_gemm is asked for, and disable_kernels turns it off");
+  if (std::ranges::count(request.disabled_kernels, request.lossy_option()) > 0)
+    throw InputError("{} is asked for, and disable_kernels turns it off", request.lossy_option());
 }
 
 // An accelerator's kernels are checked once in a process, however many ranks it has. A disabled one never runs.
@@ -61,14 +65,15 @@ KernelSet usable_kernels(const DeviceRequest& request, c10::Device device, DType
     if (!request.disabled_kernels.empty()) throw InputError("disable_kernels has no effect with kernels portable");
     return {};
   }
-  KernelSet kernel_set = fastest_kernels(device, precision, request.fp8_gemm);
-  remove_kernels(kernel_set, request.disabled_kernels, [&](DType type) { return fastest_kernels(device, type, true); });
+  KernelSet kernel_set = fastest_kernels(device, precision);
+  choose_lossy_gemm(kernel_set, request.lossy_gemm);
+  remove_kernels(kernel_set, request.disabled_kernels, [&](DType type) { return fastest_kernels(device, type); });
   if (device.is_cpu()) return kernel_set;
 
   static std::mutex mutex;
-  static std::map<std::tuple<std::string, DType, bool, std::vector<std::string>>, KernelSet> checked;
+  static std::map<std::tuple<std::string, DType, LossyGemm, std::vector<std::string>>, KernelSet> checked;
   const std::scoped_lock lock(mutex);
-  const std::tuple key{device.str(), precision, request.fp8_gemm, request.disabled_kernels};
+  const std::tuple key{device.str(), precision, request.lossy_gemm, request.disabled_kernels};
   if (const auto found = checked.find(key); found != checked.end()) return found->second;
   if (device.is_cuda() && !cuda::kBuilt) log::warn("this build has no GPU kernels, so only the portable ops will run");
   kernel_set = verified_kernels(kernel_set, device, precision);
@@ -144,7 +149,7 @@ DType choose_precision(const DeviceRequest& request) {
   const DType precision =
       request.precision.value_or(request.kernels == KernelChoice::fastest ? fastest_precision(device) : DType::f32);
   if (!device.is_cpu()) check_dtype_supported(device, precision);
-  if (request.fp8_gemm) check_fp8_supported(request, device, precision);
+  if (request.lossy_gemm != LossyGemm::none) check_lossy_gemm_supported(request, device, precision);
   return precision;
 }
 
@@ -154,8 +159,7 @@ Context open_context(const DeviceRequest& request) {
   KernelSet kernel_set = usable_kernels(request, device, precision);
   if (device.is_cpu()) return {device, kernel_set, precision};
 
-  if (request.fp8_gemm && kernel_set.encode_rows == nullptr)
-    throw RunError("fp8_gemm does not work on {}", device.str());
+  if (!has_lossy_gemm(kernel_set)) throw RunError("{} does not work on {}", request.lossy_option(), device.str());
   // ATen's deterministic scatter checks its indices on the host, which a CUDA graph cannot capture.
   if (request.deterministic) kernel_set.record = nullptr;
   at::globalContext().setDeterministicAlgorithms(request.deterministic, false);

@@ -32,8 +32,11 @@ struct DeviceRequest {
   KernelChoice kernels = KernelChoice::fastest;
   std::optional<DType> precision;  // unset for the fastest
   bool deterministic = false;
-  bool fp8_gemm = false;
+  LossyGemm lossy_gemm = LossyGemm::none;
   std::vector<std::string> disabled_kernels;
+
+  // Returns the name of the option that sets `lossy_gemm`, which is also its kernel's.
+  std::string lossy_option() const { return lossy_gemm == LossyGemm::fp8 ? "fp8_gemm" : "int8_gemm"; }
 };
 
 // Returns the requested precision. The default is 16 bits where the fused kernels have hardware support for them, and

@@ -1,7 +1,7 @@
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(hwy 1.2 REQUIRED)
 if(NOT BRAID_ONEDNN)
-  set(without_onednn cpu/gemm.cpp cpu/narrow_types.cpp)
+  set(without_onednn cpu/bf16_gemm.cpp cpu/block_product.cpp cpu/gemm.cpp cpu/narrow_types.cpp)
 endif()
 braid_folder(kernels USES base PUBLIC OpenMP::OpenMP_CXX hwy::hwy WITHOUT ${without_onednn} ${without_cudnn})
 
@@ -11,9 +11,14 @@ set(unused SSSE3 SSE4 AVX3_DL AVX3_SPR AVX10_2 SVE SVE2 SVE_256 SVE2_128)
 list(JOIN unused "|HWY_" unused)
 target_compile_definitions(braid_kernels PUBLIC
   "$<$<COMPILE_LANGUAGE:CXX>:HWY_DISABLED_TARGETS=(HWY_${unused}|HWY_AVX3_ZEN4)>")
-# This one has a use for AVX-512's bf16 dot product, which Highway names after the first AMD core to have it.
-set_source_files_properties(cpu/few_rows.cpp PROPERTIES
-  COMPILE_OPTIONS "-UHWY_DISABLED_TARGETS;-DHWY_DISABLED_TARGETS=(HWY_${unused})")
+# These have a use for AVX-512's bf16 dot product, which Highway names after the first AMD core to have it.
+set_source_files_properties(cpu/attention_backward.cpp cpu/attention_forward.cpp cpu/bf16_gemm.cpp cpu/few_rows.cpp
+  cpu/ggml_weights.cpp cpu/glu.cpp cpu/log_probs.cpp
+  PROPERTIES COMPILE_OPTIONS "-UHWY_DISABLED_TARGETS;-DHWY_DISABLED_TARGETS=(HWY_${unused})")
+# And this one for VNNI, which is in the target AVX3_DL.
+string(REPLACE "|HWY_AVX3_DL" "" unused_but_vnni ${unused})
+set_source_files_properties(cpu/int8_matmul.cpp PROPERTIES
+  COMPILE_OPTIONS "-UHWY_DISABLED_TARGETS;-DHWY_DISABLED_TARGETS=(HWY_${unused_but_vnni}|HWY_AVX3_ZEN4)")
 target_compile_options(braid_kernels PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O3>)
 # Highway has each file include itself, once a target.
 set_target_properties(braid_kernels PROPERTIES UNITY_BUILD OFF)

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "backend/kernels/views.h"
-#include "base/random.h"
+#include "backend/kernels/sampling.h"
 
 // The fused kernels that a device may have. None allocates memory. The portable implementations in ops/ define what
 // they compute, and they are tested against those.
@@ -16,10 +15,10 @@ using RmsNorm = void(Rows x, Rows branch, NormWeight weight, Rows out);
 // to each row of `partials`, if given.
 using RmsNormBackward = void(Rows gradient, Rows x, NormWeight weight, Rows residual, Matrix partials);
 
-// Normalises each head if there is a weight, then rotates it. `cos_sin` holds a token's cosines, then its sines.
-// `out` may be x. Without a weight, and in place, `cos_sin` may cover only the first elements of a head.
-using Rope = void(Heads x, NormWeight weight, Matrix cos_sin, Heads out);
-using RopeBackward = void(Heads gradient, Heads x, NormWeight weight, Matrix cos_sin, Matrix partials);
+// Normalises each head if there are norms, then rotates it. `cos_sin` holds a token's cosines, then its sines.
+// `out` may be x. Without norms, and in place, `cos_sin` may cover only the first elements of a head.
+using Rope = void(Heads x, HeadNorms norms, Matrix cos_sin, Heads out);
+using RopeBackward = void(Heads gradient, Heads x, HeadNorms norms, Matrix cos_sin, Matrix partials);
 
 // An MLP's activation, such as activation(gate) x up. Each row is multiplied by its MoE routing weight, if those are
 // given.
@@ -55,8 +54,27 @@ using AddSortedRows = void(Rows addends, const int64_t* sorted, const int64_t* o
 
 using Dropout = void(Rows x, const int64_t* row_keys, uint64_t salt, double rate, Rows out);
 
-// Quantises to fp8, with a scale for each row. `codes` is contiguous.
+// Quantises to fp8 or to rotated int8, with a scale for each row. `codes` is contiguous, and for int8 its rows are
+// padded to whole Hadamard blocks.
 using EncodeRows = void(Rows values, uint8_t* codes, float* scales);
+// These do what their namesakes do, and quantise the result as EncodeRows does, before it leaves the cache.
+using RmsNormToFp8 = void(Rows x, Rows branch, NormWeight weight, Rows out, Fp8Rows copy);
+using GluToFp8 = void(Activation activation, Rows gate_up, const float* routing_weights, Rows out, Fp8Rows copy);
+using GluBackwardToFp8 = void(Activation activation, Rows gradient, Rows gate_up, float* routing_weights, Fp8Rows copy);
+// Quantises each column to fp8 and writes it as a row of `codes`, padded with zeros to a multiple of kFp8Multiple. The
+// scales are powers of two, so a value's rounding depends on the rest of its column only if it underflows. `largest`
+// is workspace, with a zero for each column.
+using EncodeColumns = void(Rows values, uint8_t* codes, float* scales, uint32_t* largest);
+constexpr int64_t kFp8Multiple = 16;  // of a weight's dimensions, and of the depth of any fp8 product
+// out (+)= sums times the scale of their row and of their column.
+using ScaleSums = void(const int32_t* sums, int64_t stride, const float* row_scales, const float* column_scales,
+                       Rows out, bool accumulate);
+// out (+)= x weights^T, with both rotated and quantised to int8 as EncodeRows does.
+using Int8Matmul = void(GemmOperand x, GemmOperand weights, Rows out, bool accumulate, float* workspace);
+
+// thin_tiles.h sizes the workspace and the counters. Those must be zeros, and are zeros again afterwards.
+using ThinProducts = void(std::span<const ThinProduct> products, float* workspace, uint32_t* counters);
+constexpr int kMostThinProducts = 8;
 
 // From here to DecodeWeights, the kernels take a flat array as one long row.
 constexpr int64_t kSquareParts = 1024;
@@ -73,11 +91,19 @@ using DecodeWeights = void(const uint8_t* records, QuantType quant_type, Rows va
 
 // out (+)= x W^T as dot products, straight from the stored weights: for few rows, packing or dequantising them first
 // would cost more than the product. x's rows are whole blocks, and `workspace` has a float per element of x.
-constexpr int64_t kFewRows = 32;
 using MultiplyFewRows = void(Rows x, StoredMatrix weights, Rows out, bool accumulate, float* workspace);
+// Returns the most rows that it takes with weights of this type.
+using FewRowsLimit = int64_t(QuantType quant_type);
+constexpr int64_t kFewRows = 32;
+// On a GPU, plain weights are left to cuBLAS.
+constexpr int64_t few_rows_on_gpu(QuantType quant_type) {
+  return quant_type == QuantType::none ? 0 : 8;
+}
 
 // The head size must be a multiple of 8, up to kLargestPagedHead.
 using PagedAttention = void(const PagedProblem& problem);
+
+using SampleTokens = void(const SamplingProblem& problem);
 
 // One device's kernels. An entry is null if the device has no such kernel.
 struct Table {
@@ -100,7 +126,15 @@ struct Table {
   LogProbsBackward* log_probs_backward = nullptr;
   AddSortedRows* add_sorted_rows = nullptr;
   Dropout* dropout = nullptr;
-  EncodeRows* encode_rows = nullptr;
+  EncodeRows* encode_fp8_rows = nullptr;
+  EncodeColumns* encode_fp8_columns = nullptr;
+  RmsNormToFp8* rms_norm_to_fp8 = nullptr;
+  GluToFp8* glu_to_fp8 = nullptr;
+  GluBackwardToFp8* glu_backward_to_fp8 = nullptr;
+  EncodeRows* encode_int8_rows = nullptr;
+  ScaleSums* scale_sums = nullptr;
+  Int8Matmul* int8_matmul = nullptr;
+  ThinProducts* thin_products = nullptr;
   SumOfSquares* sum_of_squares = nullptr;
   AdamW* adamw = nullptr;
   StochasticRound* stochastic_round = nullptr;
@@ -108,8 +142,10 @@ struct Table {
   EncodeBlocks* encode_blocks = nullptr;
   DecodeBlocks* decode_blocks = nullptr;
   DecodeWeights* decode_weights = nullptr;
+  FewRowsLimit* few_rows_limit = nullptr;
   MultiplyFewRows* multiply_few_rows = nullptr;
   PagedAttention* paged_attention = nullptr;
+  SampleTokens* sample_tokens = nullptr;
 };
 
 }  // namespace braid::kernels

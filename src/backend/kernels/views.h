@@ -78,6 +78,24 @@ struct GemmOperand {
   }
 };
 
+// out (+)= factor a b, where one of the three dimensions is small. a and b have the same 16-bit dtype, and at most one
+// is transposed. `out` has their dtype or fp32. Each matrix's dense axis is in aligned packs of 8 elements.
+struct ThinProduct {
+  GemmOperand a;
+  GemmOperand b;
+  Rows out;
+  bool accumulate = false;
+  float factor = 1;
+};
+
+// Contiguous rows in fp8, with a scale for each.
+struct Fp8Rows {
+  uint8_t* codes = nullptr;
+  float* scales = nullptr;
+
+  constexpr explicit operator bool() const { return codes != nullptr; }
+};
+
 // A layer's [outputs, inputs] weight as it is stored: contiguous rows in any dtype, or quantised records.
 struct StoredMatrix {
   const void* data = nullptr;
@@ -89,6 +107,20 @@ struct NormWeight {
   Rows values;  // one row, in the activations' type
   float epsilon = 0;
   float offset = 0;  // added to each value, in fp32
+};
+
+// QK-norm, for a token's queries and the keys that follow them.
+struct HeadNorms {
+  NormWeight of_queries;
+  NormWeight of_keys;
+  int64_t query_heads = 0;
+
+  constexpr explicit operator bool() const { return static_cast<bool>(of_queries.values); }
+  constexpr NormWeight of(int64_t head) const { return head < query_heads ? of_queries : of_keys; }
+  // A row of partial sums has those of the queries' weight, and then those of the keys'.
+  constexpr float* partial_of(int64_t head, float* row) const {
+    return row == nullptr || head < query_heads ? row : row + of_queries.values.columns;
+  }
 };
 
 // Queries and the keys that they attend to, causally: the last query sees the last key.
@@ -243,6 +275,11 @@ constexpr std::array<float, 16> kNf4Levels{-1.0F,
 constexpr float largest_code(int bits) {
   return static_cast<float>((1 << (bits - 1)) - 1);
 }
+
+// Before an int8 product, both operands are multiplied along the summed axis by Sylvester's Hadamard matrix, in blocks
+// of this size. That spreads an outlier over its block, and leaves the product as it was.
+constexpr int64_t kHadamardSize = 64;
+constexpr float kHadamardNorm = 0.125F;  // makes the matrix orthogonal
 
 constexpr float kLargestFp8 = 448;  // E4M3's
 

@@ -6,6 +6,7 @@
 #include <ATen/ops/_flash_attention_backward.h>
 #include <ATen/ops/_flash_attention_forward.h>
 #include <ATen/ops/_grouped_mm.h>
+#include <ATen/ops/_int_mm.h>
 #include <ATen/ops/_scaled_mm.h>
 #include <ATen/ops/empty.h>
 
@@ -167,10 +168,18 @@ const AttentionKernel kFlashAttention{suits_flash, flash_forward, flash_backward
 const AttentionKernel kEfficientAttention{suits_efficient, efficient_forward, efficient_backward};
 
 Tensor multiply_grouped(const Tensor& rows, const Tensor& matrices, const Tensor& ends) {
-  return at::_grouped_mm(rows, matrices, ends);
+  Tensor product = at::_grouped_mm(rows, matrices, ends);
+  if (matrices.dim() == 3) return product;
+  // On a B200, the sum over a group with no rows is garbage.
+  const Tensor sizes = ends.diff(1, 0, ends.new_zeros({1}));
+  return product.masked_fill_(sizes.eq(0).view({-1, 1, 1}), 0);
 }
 
-void multiply_quantized(const QuantizedRows& a, const QuantizedRows& b, Tensor out) {
+void multiply_int8(const Tensor& a, const Tensor& b, Tensor sums) {
+  at::_int_mm_out(sums, a, b.t());
+}
+
+void multiply_fp8(const QuantizedRows& a, const QuantizedRows& b, Tensor out) {
   at::_scaled_mm_out(out, a.codes, b.codes.t(), a.scales.unsqueeze(1), b.scales.unsqueeze(0), std::nullopt,
                      std::nullopt, at::kBFloat16);
 }

@@ -36,8 +36,14 @@ Tensor opened_backward(Gate gate, const Tensor& gradient, const Tensor& x) {
 
 }  // namespace
 
-Tensor glu(Context& context, Activation activation, const Tensor& gate_up, const Tensor& routing_weights) {
+Tensor glu(Context& context, Activation activation, const Tensor& gate_up, const Tensor& routing_weights,
+           Fp8Copy* copy) {
   Tensor out = context.activations({gate_up.size(0), gate_up.size(1) / projections_into(activation)});
+  if (auto* fused = context.kernel_set().glu_to_fp8; fused != nullptr && copy != nullptr) {
+    const kernels::Fp8Rows codes = copy->start(context, out);
+    if (!context.dry()) fused(activation, rows(gate_up), floats(routing_weights), rows(out), codes);
+    return out;
+  }
   if (context.kernel_set().glu == nullptr) count_temporaries(context, out, context.precision() == DType::f32 ? 1 : 2);
   if (context.dry()) return out;
   if (auto* fused = context.kernel_set().glu) {
@@ -52,7 +58,12 @@ Tensor glu(Context& context, Activation activation, const Tensor& gate_up, const
 }
 
 void glu_backward(Context& context, Activation activation, const Tensor& gradient, const Tensor& gate_up,
-                  const Tensor& routing_weights) {
+                  const Tensor& routing_weights, Fp8Copy* copy) {
+  if (auto* fused = context.kernel_set().glu_backward_to_fp8; fused != nullptr && copy != nullptr) {
+    const kernels::Fp8Rows codes = copy->start(context, gate_up);
+    if (!context.dry()) fused(activation, rows(gradient), rows(gate_up), floats(routing_weights), codes);
+    return;
+  }
   if (context.kernel_set().glu_backward == nullptr)
     count_temporaries(context, gradient, routing_weights.defined() ? 5 : 4);
   if (context.dry()) return;

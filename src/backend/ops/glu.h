@@ -1,16 +1,18 @@
 #pragma once
 
-#include "backend/device/context.h"
+#include "backend/ops/lossy_matmul.h"
 
 namespace braid::ops {
 
 // A gated linear unit, such as SwiGLU or GeGLU: activation(gate) x up, from rows that hold the gate and then the up
 // projection. An activation without a gate takes only the latter. `routing_weights` is a column of fp32 factors.
-Tensor glu(Context& context, Activation activation, const Tensor& gate_up, const Tensor& routing_weights = {});
+// If the run multiplies in fp8, `copy` may get the result in that form too.
+Tensor glu(Context& context, Activation activation, const Tensor& gate_up, const Tensor& routing_weights = {},
+           Fp8Copy* copy = nullptr);
 
 // Replaces `gate_up` and `routing_weights` with their gradients.
 void glu_backward(Context& context, Activation activation, const Tensor& gradient, const Tensor& gate_up,
-                  const Tensor& routing_weights = {});
+                  const Tensor& routing_weights = {}, Fp8Copy* copy = nullptr);
 
 // Returns x times what `gate` makes of `gates`. All the tensors here are [tokens, width].
 Tensor gated_product(Context& context, Gate gate, const Tensor& gates, const Tensor& x);

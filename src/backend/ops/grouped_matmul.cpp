@@ -11,7 +11,7 @@ namespace {
 WeightMatrix matrix_of_group(const WeightMatrix& stacked, int64_t group, int64_t groups) {
   const int64_t height = stacked.stored.size(0) / groups;
   return {stacked.stored.narrow(0, group * height, height), stacked.quant_type, stacked.outputs / groups,
-          stacked.inputs};
+          stacked.inputs, stacked.roundings};
 }
 
 // Calls body(group, rows), where rows(x) is the group's slice of x. A dry run has no counts, so it gives all rows to
@@ -29,22 +29,27 @@ void for_each_group(Context& context, const RowGroups& groups, int64_t all_rows,
   context.op_cost().launches += others;
 }
 
-bool suits_one_launch(const Context& context, const WeightMatrix& stacked, const Tensor& rows, int64_t groups,
-                      bool may_round) {
+bool suits_one_launch(const Context& context, const Tensor& rows, int64_t groups, int64_t outputs, int64_t inputs) {
   constexpr int64_t kAligned = 8;
   constexpr int64_t kMaxGroups = 1023;
-  const int64_t outputs = stacked.outputs / groups;
   return context.kernel_set().grouped_gemm && rows.numel() > 0 && rows.is_contiguous() && groups <= kMaxGroups &&
-         stacked.stored.scalar_type() == at::kBFloat16 && outputs % kAligned == 0 && stacked.inputs % kAligned == 0 &&
-         !(may_round && rounds_to_fp8(context, {outputs, stacked.inputs}));
+         outputs % kAligned == 0 && inputs % kAligned == 0;
 }
 
-void in_one_launch(Context& context, const Tensor& rows, const Tensor& matrices, const Tensor& ends,
-                   const Destination& out) {
-  context.op_cost().flops += 2 * rows.numel() * matrices.size(2);
-  context.op_cost().traffic_bytes += static_cast<int64_t>(matrices.nbytes());
+bool suits_one_launch(const Context& context, const WeightMatrix& stacked, const Tensor& rows, int64_t groups,
+                      Direction direction) {
+  const int64_t outputs = stacked.outputs / groups;
+  return suits_one_launch(context, rows, groups, outputs, stacked.inputs) &&
+         stacked.stored.scalar_type() == at::kBFloat16 &&
+         rounding_of(context, stacked.roundings, direction, {outputs, stacked.inputs}) == QuantType::none;
+}
+
+// If `b` holds a matrix for each group, the groups divide a's rows. Otherwise they divide the summed axis.
+void in_one_launch(Context& context, const Tensor& a, const Tensor& b, const Tensor& ends, const Destination& out) {
+  context.op_cost().flops += 2 * a.numel() * b.size(-1);
+  context.op_cost().traffic_bytes += static_cast<int64_t>(b.nbytes());
   const Tensor product =
-      context.dry() ? context.activations(out.tensor.sizes()) : context.adopt(multiply_grouped(rows, matrices, ends));
+      context.dry() ? context.activations(out.tensor.sizes()) : context.adopt(multiply_grouped(a, b, ends));
   if (out.accumulate) {
     add(context, out.tensor, product);
   } else {
@@ -68,41 +73,46 @@ std::vector<int64_t> HostCounts::values() const {
 
 int64_t group_alignment(const Context& context) {
   if constexpr (kernels::cpu::kHasOneDnn) {
-    if (context.kernel_set().onednn_gemm && kernels::cpu::fastest_gemm_route() == kernels::cpu::GemmRoute::primitive)
+    if (context.kernel_set().onednn_gemm &&
+        kernels::cpu::fastest_gemm_route(context.precision(), context.precision()) ==
+            kernels::cpu::GemmRoute::primitive)
       return 32;
   }
   return 1;
 }
 
 void grouped_forward(Context& context, const RowGroups& groups, const WeightMatrix& stacked, const Tensor& x,
-                     const Destination& y, bool may_round) {
+                     const Destination& y) {
   const int64_t count = groups.ends.size(0);
-  if (suits_one_launch(context, stacked, x, count, may_round))
+  if (suits_one_launch(context, stacked, x, count, Direction::forward))
     return in_one_launch(context, x, stacked.stored.unflatten(0, {count, -1}).mT(), groups.ends, y);
   for_each_group(context, groups, x.size(0), stacked.stored, [&](int64_t group, const auto& rows) {
     if (const Tensor own = rows(x); own.size(0) > 0)
-      matrix_of_group(stacked, group, count).forward(context, own, {rows(y.tensor), y.accumulate}, may_round);
+      matrix_of_group(stacked, group, count).forward(context, own, {rows(y.tensor), y.accumulate});
   });
 }
 
 void grouped_backward(Context& context, const RowGroups& groups, const WeightMatrix& stacked, const Tensor& y_gradient,
-                      const Destination& x_gradient, bool may_round) {
+                      const Destination& x_gradient) {
   const int64_t count = groups.ends.size(0);
-  if (suits_one_launch(context, stacked, y_gradient, count, may_round))
+  if (suits_one_launch(context, stacked, y_gradient, count, Direction::backward))
     return in_one_launch(context, y_gradient, stacked.stored.unflatten(0, {count, -1}), groups.ends, x_gradient);
   for_each_group(context, groups, y_gradient.size(0), stacked.stored, [&](int64_t group, const auto& rows) {
     if (const Tensor own = rows(y_gradient); own.size(0) > 0) {
-      matrix_of_group(stacked, group, count)
-          .backward(context, own, {rows(x_gradient.tensor), x_gradient.accumulate}, may_round);
+      matrix_of_group(stacked, group, count).backward(context, own, {rows(x_gradient.tensor), x_gradient.accumulate});
     }
   });
 }
 
-// A single grouped launch would round the gradients to 16 bits. The loop does not stall, since backward runs long after
-// the counts have reached the host.
+// The single launch rounds a micro-batch's gradient to bf16, as autocast does, before it is added to the step's sum.
+// The loop does not stall, since backward runs long after the counts have reached the host.
 void grouped_weight_gradient(Context& context, const RowGroups& groups, const Tensor& y_gradient, const Tensor& x,
                              const Destination& stacked) {
   const int64_t height = y_gradient.size(1);
+  const int64_t count = groups.ends.size(0);
+  if (y_gradient.is_contiguous() && suits_one_launch(context, x, count, height, x.size(1)))
+    return in_one_launch(context, y_gradient.t(), x, groups.ends,
+                         {stacked.tensor.unflatten(0, {count, height}), stacked.accumulate});
   for_each_group(context, groups, x.size(0), stacked.tensor, [&](int64_t group, const auto& rows) {
     const Tensor sums = stacked.tensor.narrow(0, group * height, height);
     if (const Tensor own = rows(x); own.size(0) > 0) {

@@ -30,9 +30,9 @@ int64_t group_alignment(const Context& context);
 
 // The grouped versions of WeightMatrix::forward and backward.
 void grouped_forward(Context& context, const RowGroups& groups, const WeightMatrix& stacked, const Tensor& x,
-                     const Destination& y, bool may_round = false);
+                     const Destination& y);
 void grouped_backward(Context& context, const RowGroups& groups, const WeightMatrix& stacked, const Tensor& y_gradient,
-                      const Destination& x_gradient, bool may_round = false);
+                      const Destination& x_gradient);
 // The gradient of a group with no rows is zero.
 void grouped_weight_gradient(Context& context, const RowGroups& groups, const Tensor& y_gradient, const Tensor& x,
                              const Destination& stacked);

@@ -12,12 +12,14 @@
 #include "backend/ops/glu.h"
 #include "backend/ops/grouped_matmul.h"
 #include "backend/ops/log_probs.h"
+#include "backend/ops/lossy_matmul.h"
 #include "backend/ops/matmul.h"
 #include "backend/ops/norm.h"
 #include "backend/ops/optimizer.h"
 #include "backend/ops/paged_attention.h"
 #include "backend/ops/permute.h"
 #include "backend/ops/rows.h"
+#include "backend/ops/sampling.h"
 #include "backend/ops/scan.h"
 #include "backend/ops/weight_cast.h"
 #include "backend/ops/weight_matrix.h"
@@ -28,13 +30,52 @@ namespace {
 Outputs try_gemm(CaseInputs& inputs) {
   const Tensor sums = inputs.random(DType::f32, {64, 48});
   matmul(inputs.context, inputs({40, 64}).t(), inputs({40, 48}), {sums, true});
-  return {sums, matmul(inputs.context, inputs({40, 64}), inputs({48, 64}).t())};
+  const Tensor biased = inputs({40, 48});
+  const WeightMatrix weight{inputs({48, 64}), QuantType::none, 48, 64};
+  const Tensor x = inputs({40, 64});
+  weight.forward_with_bias(inputs.context, x, inputs({48}), biased);
+  return {sums, biased, matmul(inputs.context, x, weight.stored.t())};
 }
 
+// These are an adapter's kinds of product. The last is split along its depth, and its second run reuses the counters.
+Outputs try_thin_products(CaseInputs& inputs) {
+  const Outputs outputs{inputs({70, 72}), inputs({70, 16}), inputs.random(DType::f32, {72, 16})};
+  const std::array products{Product{inputs({70, 16}), inputs({72, 16}).t(), {outputs[0]}},
+                            Product{inputs({70, 72}), inputs({72, 16}), {outputs[1]}, 2},
+                            Product{inputs({530, 72}).t(), inputs({530, 16}), {outputs[2], true}}};
+  for (int run = 0; run < 2; ++run) multiply_thin(inputs.context, products);
+  return outputs;
+}
+
+Outputs try_fp8_activations(CaseInputs& inputs) {
+  const Tensor gate_up = inputs({9, 640});
+  std::array<Fp8Copy, 3> copies;
+  Outputs outputs{rms_norm(inputs.context, gate_up, {inputs({640}), 1e-5}, {}, copies.data()),
+                  glu(inputs.context, Activation::silu, gate_up, {}, &copies[1]), gate_up};
+  glu_backward(inputs.context, Activation::silu, inputs({9, 320}), gate_up, {}, &copies[2]);
+  for (size_t i = 0; i < copies.size(); ++i) {
+    const auto& [codes, scales] = copies[i].rows;
+    if (codes.defined()) outputs[i] = codes.cpu().to(at::kFloat) * scales.cpu().unsqueeze(1);
+  }
+  return outputs;
+}
+
+// These are a layer's three products: forward, and the gradients of its input and of its weight.
 Outputs try_fp8_gemm(CaseInputs& inputs) {
-  const Tensor out = inputs({41, 48});
-  fp8_matmul(inputs.context, inputs({41, 64}), inputs({48, 64}).t(), {out});
-  return {out};
+  const Outputs outputs{inputs({41, 48}), inputs({41, 64}), inputs.random(DType::f32, {48, 64})};
+  fp8_matmul(inputs.context, inputs({41, 64}), inputs({48, 64}).t(), {outputs[0]});
+  fp8_matmul(inputs.context, inputs({41, 48}), inputs({48, 64}), {outputs[1]});
+  fp8_matmul(inputs.context, inputs({41, 48}).t(), inputs({41, 64}), {outputs[2], true});
+  return outputs;
+}
+
+// The weights are read in both orientations, as in forward and backward.
+Outputs try_int8_gemm(CaseInputs& inputs) {
+  const Tensor weights = inputs({50, 72});
+  const Outputs outputs{inputs({41, 50}), inputs({41, 72})};
+  int8_matmul(inputs.context, inputs({41, 72}), weights.t(), {outputs[0]});
+  int8_matmul(inputs.context, inputs({41, 50}), weights, {outputs[1], true});
+  return outputs;
 }
 
 // Heads are laid out as in a fused QKV projection's output. A model with QK norm has contiguous queries and keys.
@@ -95,7 +136,22 @@ Outputs try_paged_attention(CaseInputs& inputs) {
 }
 
 Outputs try_few_rows(CaseInputs& inputs) {
-  return {matmul(inputs.context, inputs({5, 128}), inputs({50, 128}).t())};
+  const WeightMatrix quantised{encode_weights(QuantType::nf4, inputs.random(DType::f32, {50L * 128})), QuantType::nf4,
+                               50, 128};
+  const Tensor out = inputs({5, 50});
+  quantised.forward(inputs.context, inputs({5, 128}), {out});
+  return {out, matmul(inputs.context, inputs({5, 128}), inputs({50, 128}).t())};
+}
+
+// The ids are a result of their own, or they would hide an error in the log-probs.
+Outputs try_sampling(CaseInputs& inputs) {
+  const std::vector<kernels::LogitAdjustment> adjustments{{.id = 700, .bias = 9, .repetition_penalty = 2}};
+  const std::vector<kernels::SamplingRule> rules{
+      {.adjustments = 1, .likeliest = 0},
+      {.random = RandomKey(1), .temperature = 1, .likeliest = 2},
+      {.random = RandomKey(2), .temperature = 0.1, .top_k = 50, .top_p = 0.8, .min_p = 0.01}};
+  const Tensor results = sample_tokens(inputs.context, inputs({3, 900}), rules, adjustments);
+  return {results.slice(1, 0, 1), results.slice(1, 1, 3), results.slice(1, 3)};
 }
 
 Outputs try_rms_norm(CaseInputs& inputs) {
@@ -107,10 +163,10 @@ Outputs try_rms_norm(CaseInputs& inputs) {
 
 Outputs try_rope(CaseInputs& inputs) {
   const Outputs given{inputs({9, 3, 64}), inputs({9, 3, 64}), inputs.random(DType::f32, {9, 64}),
-                      inputs.random(DType::f32, {64})};
-  const NormWeight weight{inputs({64}), 1e-5};
-  rope_backward(inputs.context, given[1], given[0], given[2], weight, {given[3]});
-  return {rope(inputs.context, given[0], given[2], weight), given[1], given[3]};
+                      inputs.random(DType::f32, {2, 64})};
+  const HeadNorms norms{{NormWeight{inputs({64}), 1e-5}, NormWeight{inputs({64}), 1e-5}}, 2};
+  rope_backward(inputs.context, given[1], given[0], given[2], norms, {{{given[3][0]}, {given[3][1]}}});
+  return {rope(inputs.context, given[0], given[2], norms), given[1], given[3]};
 }
 
 Outputs try_glu(CaseInputs& inputs) {
@@ -134,7 +190,8 @@ Outputs try_grouped_gemm(CaseInputs& inputs) {
   const Tensor ends = permute(inputs.context, (inputs.indices(21, 3) * 2).unsqueeze(1), 6, 21).ends;
   const RowGroups groups{ends, {inputs.context, ends}};
   const WeightMatrix stacked{inputs({288, 64}), QuantType::none, 288, 64};
-  const Outputs outputs{inputs({21, 48}), inputs({21, 64})};
+  const Outputs outputs{inputs({21, 48}), inputs({21, 64}), inputs.random(DType::f32, {288, 64})};
+  grouped_weight_gradient(inputs.context, groups, inputs({21, 48}), inputs({21, 64}), {outputs[2], true});
   grouped_forward(inputs.context, groups, stacked, inputs({21, 64}), {outputs[0]});
   grouped_backward(inputs.context, groups, stacked, inputs({21, 48}), {outputs[1], true});
   return outputs;
@@ -213,6 +270,11 @@ Outputs try_quantised_weights(CaseInputs& inputs) {
   for (const QuantType quant_type : {QuantType::nf4, QuantType::int8, QuantType::fp8})
     decode_weights(inputs.context, quant_type, encode_weights(quant_type, inputs.random(DType::f32, {640})),
                    outputs.emplace_back(inputs({640})));
+  // With these bits clear, any two bytes are a small, finite fp16 scale.
+  const Tensor bytes = (inputs.indices(544, 256) * 37).bitwise_and(0b1001'1111).to(at::kByte);
+  using enum QuantType;
+  for (const QuantType quant_type : {q4_0, q4_1, q5_0, q5_1, q8_0, q4_k, q5_k, q6_k})
+    decode_weights(inputs.context, quant_type, bytes, outputs.emplace_back(inputs({512})));
   return outputs;
 }
 
@@ -274,14 +336,20 @@ constexpr KernelCase case_of(const char* name, Outputs (*compute)(CaseInputs&), 
 constexpr std::array kCases{
     case_of<&KernelSet::onednn_gemm>("gemm", try_gemm),
     case_of<&KernelSet::device_gemm>("gemm", try_gemm),
+    case_of<&KernelSet::thin_products>("lora", try_thin_products),
     case_of<&KernelSet::grouped_gemm>("grouped_gemm", try_grouped_gemm),
-    case_of<&KernelSet::encode_rows>("fp8_gemm", try_fp8_gemm, 0.05),
+    case_of<&KernelSet::encode_fp8_rows, &KernelSet::encode_fp8_columns>("fp8_gemm", try_fp8_gemm, 0.05),
+    case_of<&KernelSet::rms_norm_to_fp8, &KernelSet::glu_to_fp8, &KernelSet::glu_backward_to_fp8>(
+        "fp8_activations", try_fp8_activations, 0.05),
+    case_of<&KernelSet::int8_matmul>("int8_gemm", try_int8_gemm, 0.02),
+    case_of<&KernelSet::encode_int8_rows, &KernelSet::scale_sums>("int8_gemm", try_int8_gemm, 0.02),
     case_of<&KernelSet::cpu_attention>("attention", try_attention),
     case_of<&KernelSet::cudnn_attention>("cudnn_attention", try_attention),
     case_of<&KernelSet::flash_attention>("flash_attention", try_attention),
     case_of<&KernelSet::efficient_attention>("efficient_attention", try_attention),
     case_of<&KernelSet::paged_attention>("paged_attention", try_paged_attention),
-    case_of<&KernelSet::multiply_few_rows>("few_rows", try_few_rows),
+    case_of<&KernelSet::multiply_few_rows, &KernelSet::few_rows_limit>("few_rows", try_few_rows),
+    case_of<&KernelSet::sample_tokens>("sampling", try_sampling),
     case_of<&KernelSet::rms_norm, &KernelSet::rms_norm_backward>("rms_norm", try_rms_norm),
     case_of<&KernelSet::rope, &KernelSet::rope_backward>("rope", try_rope),
     case_of<&KernelSet::glu, &KernelSet::glu_backward>("swiglu", try_glu),

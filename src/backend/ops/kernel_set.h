@@ -26,15 +26,30 @@ struct KernelSet : kernels::Table {
   const AttentionKernel* flash_attention = nullptr;
   const AttentionKernel* efficient_attention = nullptr;
   Record* record = nullptr;
+  LossyGemm lossy_gemm = LossyGemm::none;
+
+  bool has_int8_gemm() const { return int8_matmul != nullptr || encode_int8_rows != nullptr; }
+  void drop_fp8_gemm() {
+    encode_fp8_rows = nullptr;
+    encode_fp8_columns = nullptr;
+    rms_norm_to_fp8 = nullptr;
+    glu_to_fp8 = nullptr;
+    glu_backward_to_fp8 = nullptr;
+  }
 };
 
-// Returns all of this build's kernels for the device and precision, unchecked. fp8 is lossy, and so only on request.
-KernelSet fastest_kernels(c10::Device device, DType precision, bool fp8 = false);
+// Returns all of this build's kernels for the device and precision, unchecked.
+KernelSet fastest_kernels(c10::Device device, DType precision);
+
+// Sets `lossy_gemm`, and drops the lossy kernels that it does not use, so that they are not checked.
+void choose_lossy_gemm(KernelSet& kernel_set, LossyGemm asked);
+// Whether the set has the kernels of its `lossy_gemm`.
+bool has_lossy_gemm(const KernelSet& kernel_set);
 
 // Returns Braid's own `kernels`, plus those of NVIDIA's libraries that this compute capability supports.
-KernelSet nvidia_kernels(const kernels::Table& kernels, int capability, DType precision, bool fp8);
+KernelSet nvidia_kernels(const kernels::Table& kernels, int capability, DType precision);
 
 // Returns a stand-in for such a GPU's kernels, for dry runs in any build. They must never be launched.
-KernelSet dry_run_gpu_kernels(int capability, DType precision, bool fp8);
+KernelSet dry_run_gpu_kernels(int capability, DType precision);
 
 }  // namespace braid::ops

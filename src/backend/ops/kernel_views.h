@@ -28,6 +28,12 @@ inline kernels::Rows rows(const Tensor& tensor) {
           tensor.stride(0)};
 }
 
+inline kernels::GemmOperand operand(const Tensor& tensor) {
+  expect(tensor.stride(0) == 1 || tensor.stride(1) == 1, "a factor is dense along one axis");
+  return {tensor.const_data_ptr(), dtype_of(tensor), tensor.size(0),
+          tensor.size(1),          tensor.stride(0), tensor.stride(1)};
+}
+
 inline kernels::Heads heads(const Tensor& tensor) {
   if (!tensor.defined()) return {};
   expect(tensor.dim() == 3 && tensor.stride(2) == 1 && (tensor.size(1) == 1 || tensor.stride(1) == tensor.size(2)),

@@ -35,11 +35,9 @@ Tensor portable_rotate(const Tensor& x, const Tensor& cos_sin, double direction)
   return at::cat({halves[0] * cosines - halves[1] * sines, halves[1] * cosines + halves[0] * sines, unrotated}, -1);
 }
 
-// Allocates the partial sums of a norm weight's gradient, a row for each. Undefined if that gradient is not needed.
-Tensor partial_sums(Context& context, bool fused, const Tensor& gradient, const Destination& weight_gradient) {
-  if (!weight_gradient) return {};
-  const int64_t size = gradient.size(-1);
-  return context.zeros({fused ? context.kernel_set().partial_rows(gradient.numel() / size, size) : 1, size});
+// Allocates the rows of partial sums for the gradient of a norm's weight.
+Tensor partial_sums(Context& context, bool fused, int64_t vectors, int64_t size) {
+  return context.zeros({fused ? context.kernel_set().partial_rows(vectors, size) : 1, size});
 }
 
 NormWeight in_precision(Context& context, NormWeight weight) {
@@ -49,6 +47,20 @@ NormWeight in_precision(Context& context, NormWeight weight) {
 
 kernels::NormWeight view(const NormWeight& weight) {
   return {rows(weight.values), static_cast<float>(weight.epsilon), static_cast<float>(weight.offset)};
+}
+
+HeadNorms in_precision(Context& context, HeadNorms norms) {
+  for (NormWeight& weight : norms.weights) weight = in_precision(context, weight);
+  return norms;
+}
+
+kernels::HeadNorms view(const HeadNorms& norms) {
+  return {view(norms.weights[0]), view(norms.weights[1]), norms.query_heads};
+}
+
+// Returns the queries for part 0, and the keys for part 1.
+Tensor heads_of(const HeadNorms& norms, size_t part, const Tensor& x) {
+  return part == 0 ? x.slice(1, 0, norms.query_heads) : x.slice(1, norms.query_heads);
 }
 
 // Returns [1, pairs], or for LongRoPE, [tokens, 1, pairs].
@@ -66,9 +78,14 @@ Tensor frequencies_of_tokens(Context& context, const RopeFrequencies& frequencie
 
 }  // namespace
 
-Tensor rms_norm(Context& context, const Tensor& x, const NormWeight& stored, const Tensor& branch) {
+Tensor rms_norm(Context& context, const Tensor& x, const NormWeight& stored, const Tensor& branch, Fp8Copy* copy) {
   Tensor out = context.activations(x.sizes());
   const NormWeight weight = in_precision(context, stored);
+  if (auto* fused = context.kernel_set().rms_norm_to_fp8; fused != nullptr && copy != nullptr) {
+    const kernels::Fp8Rows codes = copy->start(context, out);
+    if (!context.dry()) fused(rows(x), rows(branch), view(weight), rows(out), codes);
+    return out;
+  }
   if (context.kernel_set().rms_norm == nullptr) count_temporaries(context, x, 2);
   if (context.dry()) return out;
   if (auto* fused = context.kernel_set().rms_norm) {
@@ -84,7 +101,8 @@ void rms_norm_backward(Context& context, const Tensor& gradient, const Tensor& x
                        const Destination& weight_gradient, const Tensor& residual) {
   const NormWeight weight = in_precision(context, stored);
   auto* fused = context.kernel_set().rms_norm_backward;
-  const Tensor partials = partial_sums(context, fused != nullptr, gradient, weight_gradient);
+  const Tensor partials =
+      weight_gradient ? partial_sums(context, fused != nullptr, gradient.size(0), gradient.size(1)) : Tensor();
   if (fused == nullptr) count_temporaries(context, gradient, 5);
   if (!context.dry() && fused != nullptr) {
     fused(rows(gradient), rows(x), view(weight), rows(residual), matrix(partials));
@@ -110,34 +128,51 @@ Tensor rope_cos_sin(Context& context, const RopeFrequencies& frequencies, const 
   return cos_sin.flatten(1);
 }
 
-Tensor rope(Context& context, const Tensor& x, const Tensor& cos_sin, const NormWeight& stored) {
-  const NormWeight weight = in_precision(context, stored);
-  expect(!weight.values.defined() || cos_sin.size(1) == x.size(2), "a norm is fused only with RoPE on the whole head");
-  Tensor out = weight.values.defined() ? context.activations(x.sizes()) : x;
+Tensor rope(Context& context, const Tensor& x, const Tensor& cos_sin, const HeadNorms& stored) {
+  const HeadNorms norms = in_precision(context, stored);
+  expect(!norms || cos_sin.size(1) == x.size(2), "a norm is fused only with RoPE on the whole head");
+  Tensor out = norms ? context.activations(x.sizes()) : x;
   if (context.kernel_set().rope == nullptr) count_temporaries(context, x, 3);
   if (context.dry()) return out;
   if (auto* fused = context.kernel_set().rope) {
-    fused(heads(x), view(weight), matrix(cos_sin), heads(out));
+    fused(heads(x), view(norms), matrix(cos_sin), heads(out));
+  } else if (!norms) {
+    out.copy_(portable_rotate(upcast(x), cos_sin, 1));
   } else {
-    out.copy_(portable_rotate(weight.values.defined() ? portable_norm(upcast(x), weight) : upcast(x), cos_sin, 1));
+    for (size_t part = 0; part < 2; ++part) {
+      const Tensor normed = portable_norm(upcast(heads_of(norms, part, x)), norms.weights[part]);
+      heads_of(norms, part, out).copy_(portable_rotate(normed, cos_sin, 1));
+    }
   }
   return out;
 }
 
 void rope_backward(Context& context, const Tensor& gradient, const Tensor& x, const Tensor& cos_sin,
-                   const NormWeight& stored, const Destination& weight_gradient) {
-  const NormWeight weight = in_precision(context, stored);
+                   const HeadNorms& stored, const std::array<Destination, 2>& weight_gradients) {
+  const HeadNorms norms = in_precision(context, stored);
   auto* fused = context.kernel_set().rope_backward;
-  const Tensor partials = partial_sums(context, fused != nullptr, gradient, weight_gradient);
-  if (fused == nullptr) count_temporaries(context, gradient, weight.values.defined() ? 6 : 2);
+  const int64_t size = gradient.size(2);
+  const Tensor partials = weight_gradients[0] || weight_gradients[1]
+                              ? partial_sums(context, fused != nullptr, gradient.numel() / size, 2 * size)
+                              : Tensor();
+  const auto partials_of = [&](int64_t part) {
+    return partials.defined() ? partials.narrow(1, part * size, size) : Tensor();
+  };
+  if (fused == nullptr) count_temporaries(context, gradient, norms ? 6 : 2);
   if (!context.dry() && fused != nullptr) {
-    fused(heads(gradient), heads(x), view(weight), matrix(cos_sin), matrix(partials));
+    fused(heads(gradient), heads(x), view(norms), matrix(cos_sin), matrix(partials));
+  } else if (!context.dry() && !norms) {
+    gradient.copy_(portable_rotate(upcast(gradient), cos_sin, -1));
   } else if (!context.dry()) {
-    const Tensor unrotated = portable_rotate(upcast(gradient), cos_sin, -1);
-    gradient.copy_(weight.values.defined() ? portable_norm_backward(unrotated, upcast(x), weight, partials)
-                                           : unrotated);
+    for (size_t part = 0; part < 2; ++part) {
+      const Tensor own = heads_of(norms, part, gradient);
+      own.copy_(portable_norm_backward(portable_rotate(upcast(own), cos_sin, -1), upcast(heads_of(norms, part, x)),
+                                       norms.weights[part], partials_of(part)));
+    }
   }
-  if (weight_gradient) sum_rows(context, partials, weight_gradient);
+  for (size_t part = 0; part < 2; ++part) {
+    if (weight_gradients[part]) sum_rows(context, partials_of(part), weight_gradients[part]);
+  }
 }
 
 }  // namespace braid::ops

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backend/device/context.h"
+#include "backend/ops/lossy_matmul.h"
 
 namespace braid::ops {
 
@@ -10,8 +10,10 @@ struct NormWeight {
   double offset = 0;  // the normalised values are multiplied by offset + weight
 };
 
-// With `branch`, first adds x to it, and normalises that sum: a residual connection in the same pass.
-Tensor rms_norm(Context& context, const Tensor& x, const NormWeight& weight, const Tensor& branch = {});
+// With `branch`, first adds x to it, and normalises that sum: a residual connection in the same pass. If the run
+// multiplies in fp8, `copy` may get the result in that form too.
+Tensor rms_norm(Context& context, const Tensor& x, const NormWeight& weight, const Tensor& branch = {},
+                Fp8Copy* copy = nullptr);
 
 // Replaces `gradient` with that of x, plus `residual` if given.
 void rms_norm_backward(Context& context, const Tensor& gradient, const Tensor& x, const NormWeight& weight,
@@ -22,12 +24,20 @@ void rms_norm_backward(Context& context, const Tensor& gradient, const Tensor& x
 Tensor rope_cos_sin(Context& context, const RopeFrequencies& frequencies, const std::vector<int64_t>& positions,
                     const std::vector<int64_t>& sequence_lengths);
 
-// Rotates [tokens, heads, size] in place and returns it. With a weight, normalises each head first, and returns a new
-// tensor, because backward then needs x. Only without a weight may `cos_sin` cover just a head's first elements.
-Tensor rope(Context& context, const Tensor& x, const Tensor& cos_sin, const NormWeight& weight);
+// QK-norm. The first `query_heads` heads of a token have the first weight, and the others have the second.
+struct HeadNorms {
+  std::array<NormWeight, 2> weights{};
+  int64_t query_heads = 0;
 
-// Replaces `gradient` with that of x, which is read only if there is a weight.
+  explicit operator bool() const { return weights[0].values.defined(); }
+};
+
+// Rotates [tokens, heads, size] in place and returns it. With norms, normalises each head first, and returns a new
+// tensor, because backward then needs x. Only without them may `cos_sin` cover just a head's first elements.
+Tensor rope(Context& context, const Tensor& x, const Tensor& cos_sin, const HeadNorms& norms = {});
+
+// Replaces `gradient` with that of x, which is read only if there are norms.
 void rope_backward(Context& context, const Tensor& gradient, const Tensor& x, const Tensor& cos_sin,
-                   const NormWeight& weight, const Destination& weight_gradient);
+                   const HeadNorms& norms = {}, const std::array<Destination, 2>& weight_gradients = {});
 
 }  // namespace braid::ops

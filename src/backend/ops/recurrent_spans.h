@@ -15,9 +15,7 @@ struct RecurrentSpans {
   // Returns these spans with that copy.
   RecurrentSpans uploaded(Context& context) const {
     if (on_device.defined() || context.device().is_cpu()) return *this;
-    std::vector<int64_t> fields(on_host.size_bytes() / sizeof(int64_t));
-    std::memcpy(fields.data(), on_host.data(), on_host.size_bytes());
-    return {on_host, context.upload(fields)};
+    return {on_host, context.upload_bytes(on_host)};
   }
 
   const RecurrentSpan* device_data() const {

@@ -30,7 +30,8 @@ Tensor cloned(Context& context, const Tensor& x) {
 }
 
 void add(Context& context, const Tensor& x, const Tensor& addend, double factor) {
-  const Tensor alike = converted(context, addend, dtype_of(x));
+  // On the CPU, ATen would make this copy internally, where the context cannot count the memory.
+  const Tensor alike = context.device().is_cpu() ? converted(context, addend, dtype_of(x)) : addend;
   if (!context.dry()) x.add_(alike, factor);
 }
 
@@ -57,8 +58,8 @@ void divide(Context& context, const Tensor& x, const Tensor& divisors) {
   if (!context.dry()) x.div_(divisors);
 }
 
-void row_norms(Context& context, const Tensor& x, const Tensor& out) {
-  if (!context.dry()) out.copy_(at::linalg_vector_norm(x, 2, 1));
+void row_norms(Context& context, const Tensor& x, const Tensor& out, double order) {
+  if (!context.dry()) out.copy_(at::linalg_vector_norm(x, order, 1));
 }
 
 Tensor converted(Context& context, const Tensor& tensor, DType type) {

@@ -19,7 +19,7 @@ double rounded_to_precision(const Context& context, double value);
 Tensor multiplied(Context& context, const Tensor& x, const Tensor& factors);
 // These two take fp32 tensors.
 void divide(Context& context, const Tensor& x, const Tensor& divisors);
-void row_norms(Context& context, const Tensor& x, const Tensor& out);
+void row_norms(Context& context, const Tensor& x, const Tensor& out, double order = 2);
 
 // Returns the tensor itself if it has this dtype, and otherwise a converted copy.
 Tensor converted(Context& context, const Tensor& tensor, DType type);

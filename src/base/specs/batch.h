@@ -12,13 +12,13 @@ constexpr int64_t kPageTokens = 16;
 // A KV cache page that belongs to no sequence. Tokens that only pad a batch write to it.
 constexpr int32_t kScratchPage = 0;
 
-// One sequence's tokens in a batch, or a part of them. Attention never crosses segments, except into a shared prefix.
+// One sequence's tokens in a batch, or a part of them. Attention never crosses segments, except into their prefixes.
 struct Segment {
   int64_t begin = 0;
   int64_t length = 0;
-  int64_t first_position = 0;   // the number of earlier tokens: in its shared prefix, or already decoded
-  int64_t sample = -1;          // the dataset row, if the segment belongs to just one
-  int64_t prefix = -1;          // the shared prefix: an earlier segment that this one continues
+  int64_t first_position = 0;   // the number of earlier tokens: in its prefixes, or already decoded
+  int64_t sample = -1;          // the dataset row that ends in this segment, which no other row then shares
+  int64_t prefix = -1;          // an earlier segment that this one continues, and that may continue another
   int64_t sequence_length = 0;  // the length of its whole sequence, if that goes on after this segment
   // When generating:
   int adapter = 0;               // which served LoRA adapter, counting from 1
@@ -52,8 +52,10 @@ struct Batch {
   std::vector<int64_t> tokens;
   std::vector<int64_t> positions;
   std::vector<Segment> segments;
-  std::vector<int64_t> scored_rows;  // the indices of the tokens that the LM head runs on
+  std::vector<int64_t> scored_rows;  // the indices of the tokens that the LM head runs on, once for each label
   std::vector<int64_t> targets;      // the token that should follow each scored one
+  std::vector<Label> target_labels;
+  int64_t saved_tokens = 0;  // how many more tokens it would have if no prefix were shared
 
   int64_t rows() const { return static_cast<int64_t>(tokens.size()); }
 
@@ -66,11 +68,8 @@ struct Batch {
   // Returns the labels of the scored tokens that are in `share`.
   std::vector<Label> labels(TokenShard share = {}) const {
     std::vector<Label> found;
-    auto row = scored_rows.begin();
-    for (const Segment& segment : segments) {
-      for (int64_t index = 0; row != scored_rows.end() && *row < segment.begin + segment.length; ++row, ++index) {
-        if (share.has(*row)) found.push_back({segment.sample, index});
-      }
+    for (size_t i = 0; i < target_labels.size(); ++i) {
+      if (share.has(scored_rows[i])) found.push_back(target_labels[i]);
     }
     return found;
   }
@@ -83,11 +82,26 @@ struct Batch {
     segments.push_back(segment);
     tokens.insert(tokens.end(), ids.begin(), ids.end());
     for (int64_t i = 0; i < segment.length; ++i) positions.push_back(segment.first_position + i);
+    Label label{segment.sample, 0};
+    add_labels(segment.begin, next, label);
+  }
+
+  // Scores the tokens from `first_row` on whose `next` is not negative. `label` is the first one's, and is advanced.
+  void add_labels(int64_t first_row, std::span<const int32_t> next, Label& label) {
     for (size_t i = 0; i < next.size(); ++i) {
       if (next[i] < 0) continue;
-      scored_rows.push_back(segment.begin + i);
+      scored_rows.push_back(first_row + i);
       targets.push_back(next[i]);
+      target_labels.push_back(label);
+      ++label.index;
     }
+  }
+
+  // Returns the segment and all its prefixes, from the start of the sequence on.
+  std::vector<int64_t> path_to(int64_t segment) const {
+    std::vector<int64_t> path;
+    for (; segment >= 0; segment = segments[segment].prefix) path.insert(path.begin(), segment);
+    return path;
   }
 };
 

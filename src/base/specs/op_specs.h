@@ -9,6 +9,14 @@
 // the kernels.
 namespace braid {
 
+// Which GEMMs a run asks to have in fewer bits than its precision.
+enum class LossyGemm {
+  none,
+  fp8,            // the blocks' forward products and input gradients
+  int8_backward,  // the input gradients of frozen matrices
+  int8,           // and their forward products
+};
+
 // An MLP's activation. Most apply to a gate projection, and multiply the up projection.
 enum class Activation { silu, gelu_tanh, squared_relu };
 

@@ -6,6 +6,7 @@
 #include "base/arithmetic.h"
 #include "base/error.h"
 #include "base/json.h"
+#include "checkpoint/safetensors/four_bit_weights.h"
 #include "checkpoint/safetensors/safetensors_header.h"
 
 namespace braid::checkpoint {
@@ -23,9 +24,10 @@ int64_t bytes_of(const TensorToWrite& tensor, DType dtype) {
   return element_count(tensor.shape) * size_of(written_type(tensor, dtype));
 }
 
-}  // namespace
+using Names = std::vector<std::string>;
 
-StoredTensors read_safetensors(const Path& path) {
+// Adds the names of the U8 tensors to `of_bytes`.
+StoredTensors read_tensors(const Path& path, Names& of_bytes) {
   const auto file = std::make_shared<const File>(path, File::Mode::read);
   StoredTensors tensors;
   for (const HeaderEntry& entry : read_safetensors_header(*file)) {
@@ -37,7 +39,51 @@ StoredTensors read_safetensors(const Path& path) {
                             .bytes = entry.bytes,
                             .is_fp8 = entry.is_fp8};
     tensors[entry.name] = {.shape = entry.shape, .pieces = {piece}};
+    if (entry.is_u8) of_bytes.push_back(entry.name);
   }
+  return tensors;
+}
+
+void refuse_bytes(const StoredTensors& tensors, const Names& of_bytes) {
+  for (const std::string& name : of_bytes) {
+    if (tensors.contains(name))
+      throw InputError("{}: tensor {} is U8, and is not part of a 4-bit model of bitsandbytes", tensors.at(name).path(),
+                       name);
+  }
+}
+
+StoredTensors read_shards(const Path& folder, Names& of_bytes) {
+  const Path index_path = folder / kIndexName;
+  if (std::filesystem::exists(folder / "model.safetensors"))
+    return read_tensors(folder / "model.safetensors", of_bytes);
+  if (!std::filesystem::exists(index_path)) {
+    throw InputError("{} has no model.safetensors or {}. Other formats are not read; --init random needs no weights",
+                     folder, kIndexName);
+  }
+  // nlohmann::json has sorted keys. Json's lookups are linear, and DeepSeek-V3 has 92,000 tensors.
+  const auto index = nlohmann::json::parse(read_file(index_path), nullptr, false);
+  if (index.is_discarded()) throw InputError("{}: not valid JSON", index_path);
+  const auto files = index.find("weight_map");
+  if (files == index.end() || !files->is_object()) throw InputError("{}: has no weight_map", index_path);
+  std::map<std::string, StoredTensors> shards;
+  StoredTensors tensors;
+  for (const auto& [name, file] : files->items()) {
+    if (!file.is_string()) throw InputError("{}: weight_map gives {} no file name", index_path, name);
+    const auto [shard, is_new] = shards.try_emplace(file.get<std::string>());
+    if (is_new) shard->second = read_tensors(folder / shard->first, of_bytes);
+    if (!shard->second.contains(name))
+      throw InputError("{}: says that {} is in {}, which lacks it", index_path, name, shard->first);
+    tensors[name] = shard->second[name];
+  }
+  return tensors;
+}
+
+}  // namespace
+
+StoredTensors read_safetensors(const Path& path) {
+  Names of_bytes;
+  StoredTensors tensors = read_tensors(path, of_bytes);
+  refuse_bytes(tensors, of_bytes);
   return tensors;
 }
 
@@ -85,27 +131,11 @@ bool has_model_weights(const Path& folder) {
 }
 
 StoredTensors read_model_weights(const Path& folder) {
-  const Path index_path = folder / kIndexName;
-  if (std::filesystem::exists(folder / "model.safetensors")) return read_safetensors(folder / "model.safetensors");
-  if (!std::filesystem::exists(index_path)) {
-    throw InputError("{} has no model.safetensors or {}. Other formats are not read; --init random needs no weights",
-                     folder, kIndexName);
-  }
-  // nlohmann::json has sorted keys. Json's lookups are linear, and DeepSeek-V3 has 92,000 tensors.
-  const auto index = nlohmann::json::parse(read_file(index_path), nullptr, false);
-  if (index.is_discarded()) throw InputError("{}: not valid JSON", index_path);
-  const auto files = index.find("weight_map");
-  if (files == index.end() || !files->is_object()) throw InputError("{}: has no weight_map", index_path);
-  std::map<std::string, StoredTensors> shards;
-  StoredTensors tensors;
-  for (const auto& [name, file] : files->items()) {
-    if (!file.is_string()) throw InputError("{}: weight_map gives {} no file name", index_path, name);
-    const auto [shard, is_new] = shards.try_emplace(file.get<std::string>());
-    if (is_new) shard->second = read_safetensors(folder / shard->first);
-    if (!shard->second.contains(name))
-      throw InputError("{}: says that {} is in {}, which lacks it", index_path, name, shard->first);
-    tensors[name] = shard->second[name];
-  }
+  Names of_bytes;
+  StoredTensors tensors = read_shards(folder, of_bytes);
+  StoredTensors unpacked = take_four_bit_weights(tensors);
+  refuse_bytes(tensors, of_bytes);
+  tensors.merge(unpacked);
   return tensors;
 }
 

@@ -51,13 +51,14 @@ HeaderEntry read_entry(const File& file, int64_t data_begin, const std::string& 
   }
   const auto type_name = entry["dtype"].get<std::string>();
   const bool is_fp8 = type_name == kSafetensorsFp8;
-  const auto* type = std::ranges::find(kSafetensorsTypes, is_fp8 ? "F32" : type_name);
+  const bool is_u8 = type_name == "U8";
+  const auto* type = std::ranges::find(kSafetensorsTypes, is_fp8 || is_u8 ? "F32" : type_name);
   if (type == kSafetensorsTypes.end()) {
     throw InputError("{}: tensor {} is {}; only {} and {} can be read", file.path(), name, type_name,
                      fmt::join(kSafetensorsTypes, ", "), kSafetensorsFp8);
   }
   const auto dtype = static_cast<DType>(type - kSafetensorsTypes.begin());
-  int64_t bytes = is_fp8 ? 1 : size_of(dtype);
+  int64_t bytes = is_fp8 || is_u8 ? 1 : size_of(dtype);
   bool overflows = false;
   for (const int64_t size : *shape) {
     overflows = __builtin_mul_overflow(bytes, size, &bytes);
@@ -72,7 +73,8 @@ HeaderEntry read_entry(const File& file, int64_t data_begin, const std::string& 
           .dtype = dtype,
           .offset = data_begin + offsets->at(0),
           .bytes = bytes,
-          .is_fp8 = is_fp8};
+          .is_fp8 = is_fp8,
+          .is_u8 = is_u8};
 }
 
 void check_coverage(const File& file, int64_t data_begin, const std::vector<HeaderEntry>& entries) {

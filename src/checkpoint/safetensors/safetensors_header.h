@@ -19,6 +19,7 @@ struct HeaderEntry {
   int64_t offset;  // in the file
   int64_t bytes;
   bool is_fp8;  // stored as one byte per element; `dtype` is then fp32, the type of the dequantised values
+  bool is_u8;   // bytes that only a quantiser can interpret
 };
 
 // Checks that the entries account for every byte of the file exactly once.

@@ -30,7 +30,7 @@ Check run_check(std::string name, const std::function<std::string()>& attempt) {
 // Adds a check for each fused kernel that the device has in any of the precisions.
 void add_kernel_checks(std::vector<Check>& checks, c10::Device device, std::initializer_list<DType> precisions) {
   for (const DType precision : precisions) {
-    ops::KernelSet kernel_set = ops::fastest_kernels(device, precision, true);
+    ops::KernelSet kernel_set = ops::fastest_kernels(device, precision);
     for (const auto& [kernel_name, fault, has_crashed] : ops::check_kernels(kernel_set, device, precision)) {
       const std::string name = fmt::format("{} {}", device.is_cpu() ? "cpu" : "gpu", kernel_name);
       const auto found = std::ranges::find(checks, name, &Check::name);

@@ -7,10 +7,22 @@ namespace braid::config::keys {
 namespace {
 
 void read_dataset_type(const Key& key) {
-  if (key.entry().kind == Entry::Kind::map)
-    key.refuse("Braid has no formats of prompts; give it prompt and completion");
-  const std::string kind = choose(
-      key, {{"chat_template chat_template.default sharegpt", "chat"}, {"alpaca", "alpaca"}, {"completion", "text"}});
+  if (key.entry().kind == Entry::Kind::map) key.refuse("write this format as prompt_template and answer_template");
+  const std::string kind =
+      choose(key, {{"chat_template chat_template.default chat_template.argilla_chat sharegpt", "chat"},
+                   {"alpaca", "alpaca"},
+                   {"completion", "text"},
+                   {"chatml chatml.default chatml.argilla chatml.argilla_chat chatml.icr chatml.intel "
+                    "chatml.prompt_pairs chatml.ultra",
+                    "chatml"},
+                   {"llama3 llama3.default llama3.argilla llama3.argilla_chat llama3.icr llama3.intel "
+                    "llama3.prompt_pairs llama3.ultra",
+                    "llama3"}});
+  // The part after the dot names the columns of a pair, which Braid recognises by itself.
+  if (kind == "chatml" || kind == "llama3") {
+    key.set("chat_template", kind);
+    key.imply("prompt_format", "auto");
+  }
   if (kind == "alpaca") key.set("alpaca_prompt", "true");
   if (kind == "chat") {
     key.ignore("Braid tells each row's shape by its fields");
@@ -22,14 +34,12 @@ void read_dataset_type(const Key& key) {
 }
 
 KeyTable dataset_keys() {
-  constexpr std::string_view kOtherwise = "Braid does not read it so; see its manual's page on data";
-  const KeyTable message{"axolotl",
-                         {{"role", only("role from", kOtherwise)}, {"content", only("content value", kOtherwise)}}};
+  const KeyTable message{"axolotl", {{"role", names_for("role")}, {"content", names_for("content")}}};
   const KeyTable roles{"axolotl",
-                       {{"system", only("system", kOtherwise)},
-                        {"user", only("user human", kOtherwise)},
-                        {"assistant", only("assistant gpt chatgpt model bot ai", kOtherwise)},
-                        {"tool", only("tool observation function", kOtherwise)}}};
+                       {{"system", names_for("system")},
+                        {"user", names_for("user")},
+                        {"assistant", names_for("assistant")},
+                        {"tool", names_for("tool")}}};
   return {
       "axolotl",
       {
@@ -42,10 +52,10 @@ KeyTable dataset_keys() {
           {"field_chosen", column_for("chosen")},
           {"field_rejected", column_for("rejected")},
           {"message_property_mappings", section(message)},
-          {"message_field_role", message.rules[0].apply},
-          {"message_field_content", message.rules[1].apply},
-          {"message_field_training", only("weight train training", kOtherwise)},
-          {"field_thinking template_thinking_key", only("reasoning_content thinking reasoning", kOtherwise)},
+          {"message_field_role", names_for("role")},
+          {"message_field_content", names_for("content")},
+          {"message_field_training", only("weight train training", kReadOtherwise)},
+          {"field_thinking template_thinking_key", only("reasoning_content thinking reasoning", kReadOtherwise)},
           {"roles", section(roles)},
           {"roles_to_train", only("assistant gpt", "Braid trains the assistant's turns, or all with train_on_inputs")},
           {"train_on_eos train_on_eot", only("turn", "Braid trains the end of each trained turn")},
@@ -100,10 +110,16 @@ void read_cosine_floor(const Key& key) {
 
 void read_plugins(const Key& key) {
   for (const std::string& name : key.texts()) {
-    if (!name.ends_with(".LigerPlugin") && !name.ends_with(".CutCrossEntropyPlugin"))
+    constexpr std::array kOnlyKernels{".LigerPlugin", ".CutCrossEntropyPlugin", ".KernelsPlugin",
+                                      ".FlaSm120ShimPlugin"};
+    if (std::ranges::none_of(kOnlyKernels, [&](const char* plugin) { return name.ends_with(plugin); }))
       key.refuse("Braid runs no plugins, and has nothing like {}", name);
   }
   key.ignore(kOwnKernels);
+}
+
+void add_tokens(const Key& key) {
+  for (const std::string& token : key.texts()) key.append_to("add_tokens", token);
 }
 
 }  // namespace
@@ -114,14 +130,15 @@ KeyTable axolotl() {
                                 {{"bos_token eos_token", replace_token},
                                  {"pad_token", ignored(kAny, kNoPadding)},
                                  {"unk_token", ignored(kAny, kOwnLoading)},
-                                 {"additional_special_tokens", unsupported("Braid adds no tokens")}}};
+                                 {"additional_special_tokens", add_tokens}}};
   const KeyTable own{
       "axolotl",
       {
           {"base_model", [](const Key& key) { key.pass_to(key.sibling("lora_model_dir") ? "base_model" : "model"); }},
           {"model_type type_of_model",
            [](const Key& key) {
-             if (!key.text().ends_with("ForCausalLM")) key.refuse("Braid trains causal language models");
+             if (!key.text().ends_with("ForCausalLM") && !key.text().ends_with("ForConditionalGeneration"))
+               key.refuse("Braid trains causal language models");
              key.ignore(kOwnLoading);
            }},
           {"lora_model_dir", to("model")},
@@ -134,7 +151,9 @@ KeyTable axolotl() {
              key.ignore(kOwnLoading);
            }},
           {"special_tokens", section(special_tokens)},
-          {"tokens added_tokens_overrides resize_token_embeddings_to_32x", unsupported("Braid adds no tokens")},
+          {"tokens", add_tokens},
+          {"added_tokens_overrides", unsupported("Braid renames no token; list the new ones in tokens")},
+          {"resize_token_embeddings_to_32x", ignored(kSwitch, "Braid's kernels take a vocabulary of any size")},
           {"rl",
            [](const Key& key) {
              key.set("task", choose(key, {{"dpo ipo", "dpo"}, {"grpo", "grpo"}, {"kto", "kto"}}));
@@ -147,14 +166,7 @@ KeyTable axolotl() {
 
           {"datasets", [](const Key& key) { read_datasets(key, "data", dataset_keys()); }},
           {"test_datasets", [](const Key& key) { read_datasets(key, "eval_data", dataset_keys()); }},
-          {"val_set_size",
-           [](const Key& key) {
-             if (key.number() < 1) {
-               key.pass_to("val_split");
-             } else {
-               key.refuse("Braid takes a share under 1, and no count");
-             }
-           }},
+          {"val_set_size", to("val_split")},
           {"sequence_len", to("max_length")},
           {"excess_length_strategy", to("drop_long_rows", {{"drop", "true"}, {"truncate", "false"}})},
           {"sample_packing", to("packing")},
@@ -179,6 +191,7 @@ KeyTable axolotl() {
              }
            }},
           {"lora_target_modules lora_target_linear", read_targets},
+          {"quantize_moe_experts", ignored(kSwitch, "quantize covers the experts too")},
           {"peft_use_dora", to("use_dora")},
           {"peft_use_rslora", to("use_rslora")},
 
@@ -213,13 +226,15 @@ KeyTable axolotl() {
            unsupported(kNotImplemented)},
 
           {"flash_attention sdp_attention xformers_attention flex_attention eager_attention flash_attn_* flash_optimum "
-           "liger_* lora_*_kernel cut_cross_entropy chunked_cross_entropy deepcompile",
+           "liger_* lora_*_kernel cut_cross_entropy chunked_cross_entropy deepcompile use_kernels use_scattermoe "
+           "use_sonicmoe fused_attn_kernel",
            ignored(kSwitch, kOwnKernels)},
           {"attention flex_attn_compile_kwargs experts_implementation tiled_mlp_* chunked_cross_entropy_num_chunks "
-           "heads_k_stride ring_attn_func gc_steps",
+           "heads_k_stride ring_attn_func gc_steps expert_backend moe_grouped_backend autotune_* nf4_backend",
            ignored(kAny, kOwnKernels)},
           {"tokenizer_type tokenizer_use_fast tokenizer_legacy is_*_derived_model strict "
-           "hf_use_auth_token lora_on_cpu qlora_sharded_model_loading embeddings_skip_upcast eot_tokens",
+           "hf_use_auth_token lora_on_cpu qlora_sharded_model_loading embeddings_skip_upcast eot_tokens "
+           "processor_type experimental_skip_move_to_device",
            ignored(kAny, kOwnLoading)},
           {"dataset_prepared_path dataset_processes dataset_keep_in_memory skip_prepare_dataset streaming "
            "shuffle_merged_datasets shuffle_before_merging_datasets",

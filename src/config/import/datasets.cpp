@@ -12,7 +12,7 @@ namespace fs = std::filesystem;
 
 bool is_hub_name(const std::string& path) {
   static const std::regex kOwnerAndName(R"(\w[\w.-]{0,95}/\w[\w.-]{0,95})");
-  static const std::regex kDataFile(R"(.*\.(jsonl?|ndjson|csv|tsv|txt|parquet|gz|zst))", std::regex::icase);
+  static const std::regex kDataFile(R"(.*\.(jsonl?|ndjson|csv|tsv|txt|parquet|arrow|xlsx|gz|zst))", std::regex::icase);
   return std::regex_match(path, kOwnerAndName) && !std::regex_match(path, kDataFile) && !path_exists(path);
 }
 
@@ -32,21 +32,28 @@ DatasetName name_in(const Key& dataset) {
   return name;
 }
 
-// Turns a split such as train[:1000] into the split train and max_samples 1000.
-void take_slice(const Key& key, DatasetName& name, bool is_all_data) {
+// If a split such as train[:1000] is all the data, it becomes the split train and max_samples 1000.
+void take_first_rows(const Key& key, DatasetName& name) {
   static const std::regex kFirstRows(R"(([\w.-]{1,100})\[0?:(\d{1,12})\])");
-  if (name.split.find_first_of("[+") == std::string::npos) return;
   std::smatch parts;
-  if (!is_all_data || !std::regex_match(name.split, parts, kFirstRows))
-    key.refuse("Braid reads whole splits, not {}; max_samples takes a number of the first rows", name.split);
+  if (!std::regex_match(name.split, parts, kFirstRows)) return;
   key.set("max_samples", parts[2]);
   name.split = parts[1].str();
+}
+
+std::string slice_in(const std::string& split) {
+  return split.substr(std::min(split.find('['), split.size()));
 }
 
 }  // namespace
 
 std::vector<std::string> sources_of(const Key& key, const DatasetName& name) {
   if (key.entry().is_bare) key.refuse("needs a value");
+  if (name.split.find('+') != std::string::npos)
+    key.refuse("is {}; list each of those splits as a dataset", name.split);
+  const std::string slice = slice_in(name.split);
+  if (!slice.empty() && name.files.size() > 1) key.refuse("Braid cannot slice a list of files; name their folder");
+  const std::string after_file = slice.empty() ? "" : "::" + slice;
   const std::string path = with_home(name.path);
   std::error_code reported_by_open;
   const bool is_folder = fs::is_directory(path, reported_by_open);
@@ -56,11 +63,12 @@ std::vector<std::string> sources_of(const Key& key, const DatasetName& name) {
   std::vector<std::string> sources;
   sources.reserve(name.files.size());
   for (const std::string& file : name.files)
-    sources.push_back((is_folder || is_on_hub) && !path_exists(file) ? (Path(root) / file).native() : file);
+    sources.push_back(((is_folder || is_on_hub) && !path_exists(file) ? (Path(root) / file).native() : file) +
+                      after_file);
   if (!sources.empty()) return sources;
   if (!is_folder && !is_on_hub) {
-    if (name.split != "train") key.refuse("{} is not a folder, so it has no split {}", name.path, name.split);
-    return {path};
+    if (name.split != "train" + slice) key.refuse("{} is not a folder, so it has no split {}", name.path, name.split);
+    return {path + after_file};
   }
   const bool has_subset = !name.subset.empty() && name.subset != "default";
   return {fmt::format("{}::{}", has_subset ? (Path(root) / name.subset).native() : root, name.split)};
@@ -75,12 +83,24 @@ void read_datasets(const Key& key, std::string_view option, const KeyTable& more
     if (key.importer().is_overridden_by_flag(key.entry(), option)) continue;
     DatasetName name = name_in(dataset);
     const Key blamed = dataset.child("split").value_or(dataset);
-    take_slice(blamed, name, option == "data" && key.items().size() == 1);
+    if (option == "data" && key.items().size() == 1) take_first_rows(blamed, name);
     // A single file has one split, whatever the config calls it.
-    if (std::error_code error; fs::is_regular_file(with_home(name.path), error)) name.split = "train";
+    if (std::error_code error; fs::is_regular_file(with_home(name.path), error))
+      name.split = "train" + slice_in(name.split);
     std::ranges::move(sources_of(blamed, name), std::back_inserter(sources));
   }
   if (!sources.empty()) key.set_list(option, sources);
+}
+
+Action names_for(std::string_view meaning) {
+  static const std::map<std::string_view, std::string_view> kNames{{"role", "role from"},
+                                                                   {"content", "content value"},
+                                                                   {"system", "system"},
+                                                                   {"user", "user human"},
+                                                                   {"assistant", "assistant gpt chatgpt model bot ai"},
+                                                                   {"tool", "tool observation function"},
+                                                                   {"tool_call", "tool_call function_call"}};
+  return only(kNames.at(meaning), kReadOtherwise);
 }
 
 Action column_for(std::string field) {

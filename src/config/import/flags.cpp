@@ -1,4 +1,5 @@
 #include "base/arithmetic.h"
+#include "base/json.h"
 #include "config/import/datasets.h"
 #include "config/import/tools.h"
 #include "config/tasks.h"
@@ -15,13 +16,15 @@ Action swift_datasets(std::string_view option) {
       const size_t rows = is_plain ? std::string::npos : text.find('#');
       const std::string name = text.substr(0, rows);
       const size_t subset = is_plain ? std::string::npos : name.find(':');
+      DatasetName dataset{name.substr(0, subset), subset == std::string::npos ? "" : name.substr(subset + 1)};
       if (rows != std::string::npos) {
-        if (option != "data" || key.items().size() > 1)
-          key.refuse("Braid takes #ROWS for one data set only; see data_weights");
-        key.set("max_samples", text.substr(rows + 1));
-        key.warn("Braid takes the first rows, where ms-swift draws them");
+        if (option == "data" && key.items().size() == 1) {
+          key.set("max_samples", text.substr(rows + 1));
+        } else {
+          dataset.split += fmt::format("[:{}]", text.substr(rows + 1));
+        }
+        key.warn(fmt::format("Braid takes the first rows of {}, where ms-swift draws or repeats them", name));
       }
-      const DatasetName dataset{name.substr(0, subset), subset == std::string::npos ? "" : name.substr(subset + 1)};
       std::ranges::move(sources_of(key, dataset), std::back_inserter(sources));
     }
     key.set_list(option, sources);
@@ -43,6 +46,21 @@ void read_swift_rank(const Key& key) {
   }
 }
 
+// These fill the placeholders of ms-swift's self-cognition dataset, and do nothing to any other.
+Action identity(std::string_view placeholder) {
+  return [placeholder](const Key& key) {
+    const std::optional<Key> datasets = key.sibling("dataset");
+    const auto has_placeholders = [](const std::string& name) {
+      return name.find("self-cognition") != std::string::npos;
+    };
+    if (!datasets || std::ranges::none_of(datasets->texts(), has_placeholders))
+      return key.ignore("no dataset has a place for it");
+    const std::vector<std::string> names = key.texts();
+    if (names.empty() || names.front() != names.back()) key.refuse("give one name, which Braid uses in every language");
+    key.add_to("placeholders", std::string(placeholder), names.front());
+  };
+}
+
 // ms-swift's flash checkpoints: every checkpoint goes through shared memory.
 void read_flash_checkpoints(const Key& key) {
   if (!key.on()) return key.set("snapshot_steps", "0");
@@ -61,6 +79,10 @@ KeyTable flags() {
                          {"val_dataset", swift_datasets("eval_data")},
                          {"split_dataset_ratio", to("val_split")},
                          {"system", to("system_prompt")},
+                         {"model_author", identity("{{AUTHOR}}")},
+                         {"model_name", identity("{{NAME}}")},
+                         {"rlhf_type", to("task", {{"dpo", "dpo"}, {"grpo", "grpo"}, {"kto", "kto"}})},
+                         {"new_special_tokens", to("add_tokens")},
                          {"train_type tuner_type", read_tuner},
                          {"lora_rank", read_swift_rank},
                          {"target_modules", to("lora_target_modules")},
@@ -89,8 +111,16 @@ void fill_in_swift(Importer& importer, const Entry& /*file*/) {
   // ms-swift accumulates gradients until a step has 16 rows.
   const int64_t rows_per_micro_step =
       settings.options().per_device_train_batch_size.value_or(1) * importer.ranks().ranks;
+  if (settings.options().task == "grpo") {
+    importer.add_defaults("ms-swift", {{"gradient_accumulation_steps", "1"},
+                                       {"beta", "0.04"},
+                                       {"loss_type", "grpo"},
+                                       {"temperature", "0.9"},
+                                       {"max_completion_length", "512"}});
+  } else {
+    importer.add_defaults("ms-swift", {{"drop_long_rows", "true"}});
+  }
   importer.add_defaults("ms-swift", {{"output_dir", "output"},
-                                     {"drop_long_rows", "true"},
                                      {"per_device_train_batch_size", "1"},
                                      {"gradient_accumulation_steps", std::to_string(ceil_div(16, rows_per_micro_step))},
                                      {"learning_rate", is_full ? "1e-5" : "1e-4"},

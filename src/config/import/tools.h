@@ -10,6 +10,7 @@ KeyTable trainer();
 // Handles `bf16: false` or `fp16: false`.
 void rule_out_precision(const Key& key, const std::string& type);
 void read_recompute(const Key& key);
+void read_double_quant(const Key& key);
 void read_optimizer(const Key& key);
 void read_template_name(const Key& key);
 // Adds a tool's LoRA defaults, with the target modules that PEFT uses when none are named.
@@ -23,6 +24,9 @@ void fill_in_axolotl(Importer& importer, const Entry& file);
 
 KeyTable soup();
 void fill_in_soup(Importer& importer, const Entry& file);
+
+KeyTable llamafactory();
+void fill_in_llamafactory(Importer& importer, const Entry& file);
 
 // The command-line flags of ms-swift and Soup, and all of TRL's keys.
 KeyTable flags();

@@ -90,11 +90,11 @@ void read_max_steps(const Key& key) {
   }
 }
 
+}  // namespace
+
 void read_double_quant(const Key& key) {
   if (key.on()) key.warn("Braid's NF4 keeps its blocks' scales exact, for 0.4 bits more a weight");
 }
-
-}  // namespace
 
 void rule_out_precision(const Key& key, const std::string& type) {
   key.deny("precision", type);
@@ -124,8 +124,13 @@ void read_template_name(const Key& key) {
   if (key.word().ends_with(".jinja")) return key.pass_to("chat_template");
   if (key.word() == "jinja" || key.text().find('{') != std::string::npos)
     key.refuse("save the template as a file that ends in .jinja, and name that here");
-  key.set("chat_template",
-          choose(key, {{"chatml", "chatml"}, {"llama3", "llama3"}, {"qwen_25 qwen2.5", "qwen2"}, {"qwen3", "qwen3"}}));
+  key.set("chat_template", choose(key, {{"chatml", "chatml"},
+                                        {"llama3", "llama3"},
+                                        {"qwen_25 qwen2.5", "qwen2"},
+                                        {"qwen3", "qwen3"},
+                                        {"qwen3_5", "qwen3_5"},
+                                        {"gemma3", "gemma3"},
+                                        {"phi_3 phi_35", "phi3"}}));
 }
 
 void add_lora_defaults(Importer& importer, std::string_view tool, const std::string& alpha,
@@ -184,8 +189,6 @@ KeyTable trainer() {
 
           {"logging_steps", ignored(kNumber, kOwnLogs)},
           {"report_to", only("none all tensorboard", kNoTracker)},
-          {"eval_on_start",
-           unsupported("Braid evaluates at eval_steps and at the end; for the start, run braid eval first")},
           {"logging_* log_* run_name project trackio_* wandb_* disable_tqdm debug skip_memory_metrics "
            "include_num_input_tokens_seen include_tokens_per_second",
            ignored(kAny, kOwnLogs)},

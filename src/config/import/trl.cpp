@@ -99,9 +99,9 @@ void read_steps_per_generation(const Key& key) {
 }
 
 void read_template_path(const Key& key) {
-  if (!key.text().ends_with(".jinja") && !key.text().ends_with(".j2"))
-    key.refuse("Braid takes a Jinja file here, and no other model's tokenizer");
   key.pass_to("chat_template");
+  if (!key.text().ends_with(".jinja") && !key.text().ends_with(".j2"))
+    key.warn("Braid takes only that model's template; name the tokens that it needs in add_tokens");
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 pkg_check_modules(parquet REQUIRED IMPORTED_TARGET parquet>=21)
-braid_folder(convert USES readers PUBLIC PkgConfig::parquet WITHOUT main.cpp)
+pkg_check_modules(xlsx REQUIRED IMPORTED_TARGET libzip pugixml)
+braid_folder(convert USES readers PUBLIC PkgConfig::parquet PkgConfig::xlsx WITHOUT main.cpp)
 add_executable(braid-convert main.cpp)
 target_link_libraries(braid-convert PRIVATE braid_convert)
 set_target_properties(braid-convert PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)

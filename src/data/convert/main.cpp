@@ -10,6 +10,7 @@
 
 #include "data/convert/checked.h"
 #include "data/convert/readers.h"
+#include "data/convert/workbook_rows.h"
 #include "data/readers/converted.h"
 #include "data/readers/text_readers.h"
 
@@ -30,7 +31,7 @@ void send_all(const std::unique_ptr<RecordReader>& reader) {
   while (const std::optional<Record> record = reader->next()) send(*record);
 }
 
-void convert(const std::string& name, TextUnit unit, const KnownColumns& known) {
+void convert(const std::string& name, TextUnit unit, const std::string& sheet, const KnownColumns& known) {
   const auto file = checked(arrow::io::ReadableFile::Open(STDIN_FILENO));
   checked(file->Seek(0));
   std::unique_ptr<arrow::util::Codec> codec;
@@ -39,6 +40,12 @@ void convert(const std::string& name, TextUnit unit, const KnownColumns& known) 
   std::string start = read();
   Format format = format_of(name, start, known);
   if (format == Format::parquet) return send_all(read_parquet(file));
+  if (format == Format::arrow) return send_all(read_arrow(file));
+  if (format == Format::workbook) {
+    const std::shared_ptr<arrow::Buffer> bytes = checked(file->ReadAt(0, checked(file->GetSize())));
+    for (const Record& record : rows_of_workbook(std::string_view(*bytes), name, sheet, known)) send(record);
+    return;
+  }
   if (format == Format::gzip || format == Format::zstd) {
     checked(file->Seek(0));
     codec = checked(
@@ -50,21 +57,21 @@ void convert(const std::string& name, TextUnit unit, const KnownColumns& known) 
   if (format == Format::table) return send_all(read_table({start, read}, name, known));
   if (format == Format::json || format == Format::text)
     return send_all(read_json_or_text(format, unit, {start, read}, name));
-  throw InputError("{}: is compressed Parquet, or is compressed twice; unpack it once", name);
+  throw InputError("{}: is a compressed Parquet, Arrow or XLSX file, or is compressed twice; unpack it once", name);
 }
 
 }  // namespace
 }  // namespace braid::data
 
 int main(int argc, char** argv) {
-  if (argc < 4) {
+  if (argc < 5) {
     fputs("braid runs this program to read tables and compressed files. To see a file's rows, use braid data.\n",
           stderr);
     return braid::kBadInput;
   }
   braid::data::Record end{.line = braid::data::Frame::kEnd};
   try {
-    braid::data::convert(argv[1], braid::data::text_unit_named(argv[2]), {argv + 3, argv + argc});
+    braid::data::convert(argv[1], braid::data::text_unit_named(argv[2]), argv[3], {argv + 4, argv + argc});
   } catch (const braid::InputError& error) {
     end.text = error.what();
   } catch (const std::exception& error) {

@@ -14,5 +14,7 @@ namespace braid::data {
 std::unique_ptr<RecordReader> read_table(TextInput input, const std::string& name, const KnownColumns& known);
 
 std::unique_ptr<RecordReader> read_parquet(const std::shared_ptr<arrow::io::RandomAccessFile>& file);
+// Reads Arrow's own format, in which the datasets library's save_to_disk writes.
+std::unique_ptr<RecordReader> read_arrow(const std::shared_ptr<arrow::io::RandomAccessFile>& file);
 
 }  // namespace braid::data

@@ -9,6 +9,7 @@ namespace braid::data {
 
 ChatRenderer::ChatRenderer(const text::ChatTemplate& chat_template, const Conversation& chat)
     : template_(chat_template), chat_(chat) {
+  if (!chat.variables.is_null()) chat_template.check_variables(chat.variables);
   const bool has_calls = std::ranges::any_of(chat.turns, [](const Turn& turn) { return !turn.tool_calls.empty(); });
   arguments_as_text_ = has_calls && prints_arguments_as_they_are();
   try {
@@ -73,7 +74,7 @@ Json ChatRenderer::messages(std::span<const Turn> turns) const {
 std::string ChatRenderer::render_with(const Json& tools, std::span<const Turn> turns,
                                       bool add_generation_prompt) const {
   try {
-    return template_.render(messages(turns), tools, add_generation_prompt);
+    return template_.render(messages(turns), tools, add_generation_prompt, chat_.variables);
   } catch (const InputError& error) {
     throw InputError("field {}: {}", chat_.field, error.what());
   }

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "data/formats/column_kinds.h"
+
 namespace braid::data {
 
 std::optional<Field> Field::find(std::initializer_list<std::string_view> names) const {
@@ -37,6 +39,11 @@ std::string Field::text() const {
   if (value_->is_number()) return to_line(*value_);
   if (!value_->is_string()) fail_expecting("text");
   return value_->get<std::string>();
+}
+
+std::string Field::answer_text() const {
+  const bool is_messages = is_message(value_->is_array() && !value_->empty() ? value_->front() : *value_);
+  return value_->is_structured() && !is_messages ? to_spaced_line(*value_) : text();
 }
 
 std::vector<Field> Field::items() const {

@@ -30,7 +30,8 @@ class Field {
   // The member as text, or "" where it is missing.
   std::string text_of(std::initializer_list<std::string_view> names) const;
 
-  std::string text() const;  // also accepts a number, since data exports turn "42" into one
+  std::string text() const;         // also accepts a number, since data exports turn "42" into one
+  std::string answer_text() const;  // also accepts an object or a list, which is written as JSON
   std::vector<Field> items() const;
   bool is_empty() const;  // a blank string, list or object
 

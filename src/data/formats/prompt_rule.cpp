@@ -43,7 +43,8 @@ PromptRule::PromptRule(const text::TextFormat* text, Json& row) : text_(text) {
   prompt_is_implied_ = !has_column(row, {"prompt"}) && has_pair(fields);
   if (uses_alpaca()) instruction_ = fields.text_of({"instruction"});
   const auto is_filled = [&](std::string_view name) { return find_filled(fields, {name}).has_value(); };
-  if (std::ranges::none_of(kChatFields, is_filled) || !has_column(row, {"completion"})) return;
+  if (std::ranges::none_of(kChatFields, is_filled) || !has_column(row, {"completion", "response", "answer", "output"}))
+    return;
   for (auto& [key, value] : row.get_ref<Json::object_t&>()) {
     if (fold_name(key) != "prompt" || !value.is_string()) continue;
     const std::string prompt = value.get<std::string>();

@@ -19,7 +19,7 @@ std::string stated_reference(const Field& row) {
   if (!answer) return "";
   const Json& value = answer->value();
   const Json& text = value.is_array() && value.back().contains("content") ? value.back()["content"] : value;
-  return text.is_string() ? text.get<std::string>() : to_line(text);
+  return text.is_string() ? text.get<std::string>() : to_spaced_line(text);
 }
 
 // Removes the final answer from the row, and keeps its text as the reference.
@@ -112,7 +112,7 @@ std::optional<Row> stated_prompt(const Field& row) {
 
 Prompt recognise_prompt(Json json) {
   const Field row(std::move(json));
-  refuse_what_cannot_be_rendered(row);
+  refuse_media(row);
   Prompt prompt = prompt_in(row);
   if (std::string reference = stated_reference(row); !reference.empty()) prompt.reference = std::move(reference);
   return prompt;
@@ -132,12 +132,10 @@ std::vector<int32_t> plain_prompt_tokens(const text::TextFormat& format, std::st
 }
 
 std::vector<int32_t> chat_prompt_tokens(const text::TextFormat& format, const Conversation& chat,
-                                        std::string_view answer_start, const Json* variables) {
+                                        std::string_view answer_start) {
   if (!format.chat_template) throw InputError("the model has no chat template; name a file with one in chat_template");
-  std::optional<text::ChatTemplate> changed;
-  if (variables != nullptr) changed.emplace(text::with_request_variables(*format.chat_template, *variables));
   return format.tokenizer.ids_of(
-      ChatRenderer(changed ? *changed : *format.chat_template, chat).render(chat.turns, true).append(answer_start));
+      ChatRenderer(*format.chat_template, chat).render(chat.turns, true).append(answer_start));
 }
 
 }  // namespace braid::data

@@ -23,9 +23,8 @@ std::optional<Row> stated_prompt(const Field& row);
 std::vector<int32_t> prompt_tokens(const text::TextFormat& format, const Row& asked);
 // Tokenizes a plain-text prompt, with the tokenizer's BOS.
 std::vector<int32_t> plain_prompt_tokens(const text::TextFormat& format, std::string_view text);
-// Tokenizes the chat through the template's generation prompt, followed by `answer_start`. `variables` are a request's
-// own template variables, if it has any.
+// Tokenizes the chat through the template's generation prompt, followed by `answer_start`.
 std::vector<int32_t> chat_prompt_tokens(const text::TextFormat& format, const Conversation& chat,
-                                        std::string_view answer_start = "", const Json* variables = nullptr);
+                                        std::string_view answer_start = "");
 
 }  // namespace braid::data

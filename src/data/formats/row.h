@@ -32,6 +32,7 @@ struct Conversation {
   std::vector<Turn> turns;
   Json tools;               // an array, or null
   size_t prompt_turns = 0;  // the number of leading turns that were given as a prompt; their answers are not trained
+  Json variables{};         // the row's own chat_template_kwargs, or null
 };
 
 // Text that needs no template. A `text` row is a completion with no prompt.

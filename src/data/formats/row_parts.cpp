@@ -31,6 +31,17 @@ Json read_tools(const Field& given) {
   return tools.is_empty() ? Json() : tools.value();
 }
 
+// A table gives every row all the keys, so a null is left out.
+Json read_variables(const Field& given) {
+  const Field variables = given.decoded();
+  if (!variables.value().is_object()) variables.fail_expecting("a JSON object");
+  Json kept;
+  for (const auto& [name, value] : variables.value().items()) {
+    if (!value.is_null()) kept[name] = value;
+  }
+  return kept;
+}
+
 // Reads a list of `length` integers, or of any length if that is 0. Each must satisfy `allowed`.
 std::vector<int32_t> read_numbers(const Field& given, size_t length, bool (*allowed)(double),
                                   std::string_view expected) {
@@ -74,7 +85,8 @@ std::optional<Field> first_filled(const Field& row, std::initializer_list<std::s
 
 Turn question_turn(const Field& row, const Field& question) {
   Turn user = text_turn("user", question);
-  if (const auto input = find_filled(row, {"input", "context"})) {
+  const bool is_input = fold_name(question.path()) == "input";
+  if (const auto input = is_input ? find_filled(row, {"context"}) : find_filled(row, {"input", "context"})) {
     user.content += (user.content.empty() ? "" : "\n") + input->text();
   }
   if (const std::string choices = choices_text(row, user.content); !choices.empty()) user.content += '\n' + choices;
@@ -95,6 +107,7 @@ Conversation conversation(const Field& row, const Field& main_field, std::vector
   }
   Conversation chat{.field = main_field.path(), .turns = std::move(turns)};
   if (const auto tools = find_filled(row, {"tools", "functions"})) chat.tools = read_tools(*tools);
+  if (const auto variables = find_filled(row, {"chat_template_kwargs"})) chat.variables = read_variables(*variables);
   return chat;
 }
 
@@ -130,15 +143,9 @@ void refuse_chat_fields(const Field& row) {
 }
 
 void refuse_what_would_be_lost(const Field& row) {
-  refuse_what_cannot_be_rendered(row);
+  refuse_media(row);
   if (const auto weight = row.find({"weight", "loss_weight", "sample_weight"}); weight && weight->value() != 1)
     weight->fail("a row cannot be weighted: every trained token counts the same");
-}
-
-void refuse_what_cannot_be_rendered(const Field& row) {
-  refuse_media(row);
-  if (const auto options = find_filled(row, {"chat_template_kwargs"}))
-    options->fail("a row cannot set the chat template's variables");
 }
 
 std::string list_fields(const Field& row) {

@@ -16,17 +16,18 @@ std::optional<Field> find_filled(const Field& row, std::initializer_list<std::st
 // different values.
 std::optional<Field> first_filled(const Field& row, std::initializer_list<std::string_view> names);
 
-constexpr std::array<std::string_view, 4> kChatFields{"system", "system_prompt", "history", "tools"};
+constexpr std::array<std::string_view, 5> kChatFields{"system", "system_prompt", "history", "tools",
+                                                      "chat_template_kwargs"};
 
 // Builds a user turn from the question, followed by the row's input or context, and then by its choices.
 Turn question_turn(const Field& row, const Field& question);
-// Builds a conversation from `turns` and the row's system prompt, history and tools, which any chat shape may have.
+// Builds a conversation from `turns` and the row's system prompt, history, tools and template variables, which any chat
+// shape may have.
 Conversation conversation(const Field& row, const Field& main_field, std::vector<Turn> turns);
 LabelledTokens read_tokens(const Field& row, const Field& ids);
 
 void refuse_chat_fields(const Field& row);
 void refuse_what_would_be_lost(const Field& row);
-void refuse_what_cannot_be_rendered(const Field& row);
 std::string list_fields(const Field& row);
 
 }  // namespace braid::data

@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <iterator>
+#include <span>
 #include <utility>
 
 #include <fmt/ranges.h>
 
 #include "data/dataset.h"
+#include "data/formats/column_kinds.h"
 #include "data/formats/field.h"
 #include "data/formats/row_parts.h"
 #include "data/formats/turns.h"
@@ -28,12 +30,17 @@ Row read_exchange(const Field& row, const Field& question, const Field& answer) 
 }
 
 Row read_completion(const Field& row, const Field& prompt, const Field& completion) {
-  if (!prompt.value().is_array() && !completion.value().is_array()) {
+  const auto is_messages = [&](const Field& field) {
+    const Json& value = field.value();
+    const bool may_be_json_answer = &field == &completion && fold_name(field.path()) != "completion";
+    return value.is_array() && (!may_be_json_answer || (!value.empty() && is_message(value[0])));
+  };
+  if (!is_messages(prompt) && !is_messages(completion)) {
     refuse_chat_fields(row);
-    return PlainText{.field = completion.path(), .prompt = prompt.text(), .completion = completion.text()};
+    return PlainText{.field = completion.path(), .prompt = prompt.text(), .completion = completion.answer_text()};
   }
-  const auto turns_of = [](const Field& field, const char* role) {
-    return field.value().is_array() ? read_turns(field) : std::vector{text_turn(role, field)};
+  const auto turns_of = [&](const Field& field, const char* role) {
+    return is_messages(field) ? read_turns(field) : std::vector{text_turn(role, field)};
   };
   Conversation chat = conversation(row, prompt, turns_of(prompt, "user"));
   chat.prompt_turns = chat.turns.size();
@@ -82,6 +89,24 @@ constexpr std::array kShapes{
     Shape{"input_ids", "input_ids", read_ids},
 };
 
+// These names are also parts of the shapes above, as `input` is of Alpaca's. So the first of these that fits applies,
+// and only to a row that has the columns of none of those.
+constexpr std::array kLooseShapes{
+    Shape{"prompt", "response", read_completion}, Shape{"prompt", "answer", read_completion},
+    Shape{"prompt", "output", read_completion},   Shape{"instruction", "answer", read_exchange},
+    Shape{"question", "output", read_exchange},   Shape{"query", "response", read_exchange},
+    Shape{"query", "answer", read_exchange},      Shape{"query", "output", read_exchange},
+    Shape{"input", "output", read_exchange},      Shape{"input", "response", read_exchange},
+    Shape{"input", "answer", read_exchange},
+};
+
+const Shape* first_with_columns(const Field& row, std::span<const Shape> shapes) {
+  const auto found = std::ranges::find_if(shapes, [&](const Shape& shape) {
+    return has_column(row.value(), {shape.first}) && has_column(row.value(), {shape.second});
+  });
+  return found != shapes.end() ? &*found : nullptr;
+}
+
 // A DPO or KTO row may fit a shape as well, but fine-tuning would drop the preference, or teach an answer to avoid.
 void refuse_rows_of_other_tasks(const Field& row) {
   const auto side = first_filled(row, {"chosen", "chosen_messages", "chosen_response", "preferred_output", "rejected",
@@ -103,12 +128,12 @@ void refuse_rows_of_other_tasks(const Field& row) {
 }
 
 [[noreturn]] void explain_no_shape(const Field& row) {
-  for (const Shape& shape : kShapes) {
-    if (!has_column(row.value(), {shape.first}) || !has_column(row.value(), {shape.second})) continue;
+  for (const Shape* shape : {first_with_columns(row, kShapes), first_with_columns(row, kLooseShapes)}) {
+    if (shape == nullptr) continue;
     throw InputError(
         "field {}: is missing or null: this row leaves it blank. Fill it in, or pass over such rows with "
         "--skip-bad-rows",
-        row.find({shape.first}) ? shape.second : shape.first);
+        row.find({shape->first}) ? shape->second : shape->first);
   }
   const std::string found = list_fields(row);
   constexpr std::string_view kAdvice = "If yours have other names, give them with --columns";
@@ -133,7 +158,9 @@ const Shape* shape_of(const Field& row) {
     }
     found = &shape;
   }
-  return found;
+  if (found != nullptr || first_with_columns(row, kShapes) != nullptr) return found;
+  found = first_with_columns(row, kLooseShapes);
+  return found != nullptr && row.find({found->first}) && row.find({found->second}) ? found : nullptr;
 }
 
 Row read_shape(const Field& row, const Shape* shape) {
@@ -154,7 +181,7 @@ Row recognise_with_alpaca_prompt(Json json) {
   const Field row(std::move(json));
   refuse_rows_of_other_tasks(row);
   const auto instruction = row.find({"instruction"});
-  const auto answer = instruction ? row.find({"output", "response"}) : std::nullopt;
+  const auto answer = instruction ? row.find({"output", "response", "answer"}) : std::nullopt;
   if (!answer) return read_shape(row, shape_of(row));
   refuse_what_would_be_lost(row);
   refuse_chat_fields(row);
@@ -164,7 +191,7 @@ Row recognise_with_alpaca_prompt(Json json) {
       "\n\n### Instruction:\n{}\n\n{}### Response:\n",
       input ? ", paired with an input that provides further context" : "", instruction->text(),
       input ? fmt::format("### Input:\n{}\n\n", input->text()) : "");
-  return PlainText{.field = answer->path(), .prompt = prompt, .completion = answer->text()};
+  return PlainText{.field = answer->path(), .prompt = prompt, .completion = answer->answer_text()};
 }
 
 Json in_one_shape(Json row, const std::vector<std::string>& shapes) {
@@ -205,12 +232,37 @@ bool has_answer_to_train(Json json) {
 Row recognise_question(Json json) {
   const Field row(std::move(json));
   const Shape* shape = shape_of(row);
-  const auto question = shape != nullptr ? std::nullopt : row.find({"prompt", "question", "instruction"});
+  auto question = shape != nullptr ? std::nullopt : row.find({"prompt", "question", "instruction"});
+  if (shape == nullptr && !question) question = first_filled(row, {"query", "input"});
   if (!question) return read_shape(row, shape);
   refuse_what_would_be_lost(row);
   const Field answer = row.find({"answer", "response", "output"}).value_or(Field(""));
   if (question->value().is_array()) return read_completion(row, *question, answer);
   return read_exchange(row, *question, answer);
+}
+
+Json with_other_answer(const Json& row, const std::string& answer) {
+  static const KnownColumns of_answer{"answer",  "output", "response", "completion", "reasoning", "reasoning_content",
+                                      "thinking"};
+  const bool is_document =
+      has_column(row, {"text"}) && shape_of(Field(row)) == &*std::ranges::find(kShapes, "text", &Shape::first);
+  Json fields = Json::object();
+  for (const auto& [key, value] : row.items()) {
+    const std::string name = fold_name(key);
+    if (of_answer.contains(name)) continue;
+    Json& kept = fields[is_document && name == "text" ? "prompt" : key] = value;
+    if (value.is_null() || (name != "messages" && name != "conversations" && name != "conversation")) continue;
+    kept = Field(value).decoded().value();
+    while (kept.size() > 1 && is_message(kept.back()) && read_turn(Field(kept.back())).is_answer())
+      kept.erase(kept.size() - 1);
+    if (kept.back().contains("human")) {
+      kept.back()["assistant"] = answer;
+    } else {
+      kept.push_back({{"role", "assistant"}, {"content", answer}});
+    }
+  }
+  fields["answer"] = answer;
+  return fields;
 }
 
 }  // namespace braid::data

@@ -23,5 +23,7 @@ bool has_answer_to_train(Json row);
 // Like recognise_row, for a row that the model is to answer, which may therefore lack its answer. A prompt with no
 // completion becomes a user turn.
 Row recognise_question(Json row);
+// Returns the fields of such a row, with `answer` in place of its own answer and reasoning.
+Json with_other_answer(const Json& row, const std::string& answer);
 
 }  // namespace braid::data

@@ -124,7 +124,8 @@ void read_weight(const Field& weight, Turn& turn) {
 
 std::string standard_role(const std::string& role) {
   if (among({"human", "customer"}, role)) return "user";
-  if (among({"gpt", "chatgpt", "model", "bot", "ai", "agent", "function_call", "tool_call"}, role)) return "assistant";
+  if (among({"gpt", "chatgpt", "model", "bot", "chatbot", "ai", "agent", "function_call", "tool_call"}, role))
+    return "assistant";
   if (among({"observation", "function", "function_response", "tool_response"}, role)) return "tool";
   return role;
 }
@@ -183,7 +184,8 @@ std::vector<Turn> read_turns(const Field& messages) {
 }
 
 Turn text_turn(std::string role, const Field& content) {
-  return {.field = content.path(), .role = std::move(role), .content = content.text()};
+  std::string text = role == "assistant" ? content.answer_text() : content.text();
+  return {.field = content.path(), .role = std::move(role), .content = std::move(text)};
 }
 
 void refuse_media(const Field& object) {

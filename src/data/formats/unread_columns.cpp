@@ -52,6 +52,7 @@ bool is_answer_message(const Json& value) {
 bool is_repeated_in(std::string_view text, const Json& value, bool without_answers) {
   const auto is_repeated = [&](const Json& inner) { return is_repeated_in(text, inner, without_answers); };
   if (value.is_null() || (without_answers && is_answer_message(value))) return true;
+  if (value.is_structured() && has_whole(text, to_spaced_line(value))) return true;
   if (value.is_array()) return std::all_of(value.begin(), value.end(), is_repeated);
   if (value.is_object()) {
     return std::ranges::all_of(value.get_ref<const Json::object_t&>(), [&](const auto& member) {
@@ -170,6 +171,10 @@ void account_for_column(const Json& row, const std::string& key, const Json& val
   using Part = ColumnName::Part;
   const std::string name = fold_name(key);
   if (kWeightColumns.contains(name) && value == 1) return;
+  if (name == "chat_template_kwargs") return;
+  // braid generate writes a row's earlier answer here, for comparison.
+  if (name == "reference" && row.contains("finish_reason") && !others.compare_answers)
+    return note_unread_column(key, report);
   if (read.is_tokens && kTokenColumns.contains(name)) return;
   // KTO's label for a good answer asks for what fine-tuning does anyway.
   if (name == "label" && !read.answers.empty() && (value == Json(true) || value == 1)) return;

@@ -50,9 +50,10 @@ pid_t spawn(std::vector<std::string> words, int input, int output) {
 
 class ConvertedReader final : public RecordReader {
  public:
-  ConvertedReader(const File& file, std::string name, const KnownColumns& known, TextUnit unit)
-      : name_(std::move(name)) {
-    std::vector<std::string> words{find_converter(name_), name_, std::string(kTextUnitNames[static_cast<int>(unit)])};
+  ConvertedReader(const File& file, const DataFile& named, const KnownColumns& known, TextUnit unit)
+      : name_(named.name) {
+    std::vector<std::string> words{find_converter(name_), name_, std::string(kTextUnitNames[static_cast<int>(unit)]),
+                                   named.sheet};
     words.insert(words.end(), known.begin(), known.end());
     std::array<int, 2> ends{};
     if (pipe2(ends.data(), O_CLOEXEC) != 0) throw RunError("cannot make a pipe: {}", std::strerror(errno));
@@ -92,9 +93,9 @@ class ConvertedReader final : public RecordReader {
 
 }  // namespace
 
-std::unique_ptr<RecordReader> read_converted(const File& file, const std::string& name, const KnownColumns& known,
+std::unique_ptr<RecordReader> read_converted(const File& file, const DataFile& named, const KnownColumns& known,
                                              TextUnit unit) {
-  return std::make_unique<ConvertedReader>(file, name, known, unit);
+  return std::make_unique<ConvertedReader>(file, named, known, unit);
 }
 
 }  // namespace braid::data

@@ -6,6 +6,7 @@
 #include "data/readers/formats.h"
 #include "data/readers/names.h"
 #include "data/readers/record.h"
+#include "data/readers/sources.h"
 
 // Formats that need Arrow are read by a separate program, braid-convert. Arrow loads over a hundred libraries, which
 // would slow every command's start and stay in every rank's memory.
@@ -22,7 +23,7 @@ struct Frame {
   size_t text_bytes;  // the length of the text that follows the frame
 };
 
-std::unique_ptr<RecordReader> read_converted(const File& file, const std::string& name, const KnownColumns& known,
+std::unique_ptr<RecordReader> read_converted(const File& file, const DataFile& named, const KnownColumns& known,
                                              TextUnit unit);
 
 }  // namespace braid::data

@@ -36,6 +36,8 @@ bool holds_rows(const std::string& file) {
   constexpr std::array kDescriptions{"dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json",
                                      "config.json"};
   const std::string name = fold_case(Path(file).filename().native());
+  // Excel keeps a lock file beside an open workbook, and the datasets library its caches beside its shards.
+  if (name.starts_with("~$") || (name.starts_with("cache-") && name.ends_with(".arrow"))) return false;
   return has_data_extension(name) && std::ranges::count(kNotices, name.substr(0, name.find('.'))) == 0 &&
          std::ranges::count(kDescriptions, name) == 0;
 }
@@ -130,20 +132,11 @@ void refuse_several_splits(const FileQuery& query, Parts paths) {
       query.source, trained[0], held_out[0]);
 }
 
-[[noreturn]] void refuse_no_files(const FileQuery& query, const Parts& reached) {
-  const auto has = [&](std::string_view end) {
-    return std::ranges::any_of(reached, [&](const std::string& path) { return path.ends_with(end); });
-  };
-  if (has("state.json") && has(".arrow")) {
-    throw InputError(
-        "{}: was written by the datasets library's save_to_disk, in Arrow's own format. Convert it with "
-        "datasets.load_from_disk(FOLDER){}.to_parquet(\"rows.parquet\"), and name that file",
-        query.source, has("dataset_dict.json") ? "[\"train\"]" : "");
-  }
+[[noreturn]] void refuse_no_files(const FileQuery& query) {
   if (!query.pattern.empty()) throw InputError("{}: no data file matches", query.source);
   throw InputError(
-      "{}: holds no file that ends in .jsonl, .json, .csv, .tsv, .parquet, .txt or .md. Source code is read by a glob, "
-      "such as '**/*.py'",
+      "{}: holds no file that ends in .jsonl, .json, .csv, .tsv, .xlsx, .parquet, .arrow, .txt or .md. Source code is "
+      "read by a glob, such as '**/*.py'",
       query.source);
 }
 
@@ -189,7 +182,7 @@ FileChoice choose_by_names(const FileQuery& query, Parts paths) {
   Parts reached = matching(pattern, std::move(paths));
   Parts chosen = reached;
   if (pattern.back() == "*" || pattern.back() == "**") std::erase_if(chosen, std::not_fn(holds_rows));
-  if (chosen.empty()) refuse_no_files(query, reached);
+  if (chosen.empty()) refuse_no_files(query);
   if (!query.split.empty()) {
     chosen = files_of_split(query, std::move(chosen));
   } else if (is_folder) {

@@ -13,22 +13,24 @@ namespace {
 
 constexpr int kLinesAboveHeader = 20;
 
-constexpr std::array<std::pair<std::string_view, Format>, 4> kSignatures{{
+constexpr std::array<std::pair<std::string_view, Format>, 6> kSignatures{{
     {"PAR1", Format::parquet},
+    {"ARROW1", Format::arrow},
+    {"\xFF\xFF\xFF\xFF", Format::arrow},
     {"\x1F\x8B", Format::gzip},
     {"\x28\xB5\x2F\xFD", Format::zstd},
     {"\x50\x2A\x4D\x18", Format::zstd},  // pzstd's
 }};
 
-constexpr std::array<std::pair<std::string_view, std::string_view>, 10> kUnreadable{{
+constexpr std::array<std::pair<std::string_view, std::string_view>, 8> kUnreadable{{
     {"\xFF\xFE", "is UTF-16 or UTF-32; save it as UTF-8"},
     {"\xFE\xFF", "is UTF-16; save it as UTF-8"},
-    {"PK\x03\x04", "is a zip archive or a spreadsheet; unpack it, or save it as CSV"},
-    {"\xD0\xCF\x11\xE0", "is an Office document; save it as CSV"},
+    {"PK\x03\x04",
+     "is a zip archive, or a spreadsheet whose name does not end in .xlsx; unpack it, or save it as XLSX or CSV"},
+    {"\xD0\xCF\x11\xE0",
+     "is an old or password-protected Office document; save it as XLSX with no password, or as CSV"},
     {"BZh91AY", "is compressed with bzip2; unpack it, or use gzip or zstd"},
     {"\xFD\x37zXZ", "is compressed with xz; unpack it, or use gzip or zstd"},
-    {"ARROW1", "is in Arrow's own format; save it as Parquet"},
-    {"\xFF\xFF\xFF\xFF", "is in Arrow's own format, as save_to_disk writes it; save it with to_parquet"},
     {"%PDF-", "is a PDF; save its text as .txt"},
     {"version https://git-lfs", "is a Git LFS pointer; fetch the data with `git lfs pull`"},
 }};
@@ -98,7 +100,7 @@ std::string extension_of(std::string_view name) {
 bool has_data_extension(std::string_view name) {
   const std::string extension = extension_of(name);
   return is_json_extension(extension) || is_table_extension(extension) || is_plain_text_extension(extension) ||
-         extension == ".parquet" || has_markup_extension(name);
+         extension == ".parquet" || extension == ".arrow" || has_workbook_extension(name) || has_markup_extension(name);
 }
 
 bool has_text_extension(std::string_view name) {
@@ -108,6 +110,10 @@ bool has_text_extension(std::string_view name) {
 
 bool has_markup_extension(std::string_view name) {
   return is_one_of(extension_of(name), {".md", ".markdown", ".mdx", ".rst"});
+}
+
+bool has_workbook_extension(std::string_view name) {
+  return is_one_of(extension_of(name), {".xlsx", ".xlsm"});
 }
 
 TextUnit text_unit_named(std::string_view name) {
@@ -120,6 +126,7 @@ Format format_of(std::string_view name, std::string_view start, const KnownColum
   for (const auto& [signature, format] : kSignatures) {
     if (start.starts_with(signature)) return format;
   }
+  if (start.starts_with("PK") && has_workbook_extension(name)) return Format::workbook;
   const auto refusal = [&](std::string_view cause) { return InputError("{}:1: {}", name, cause); };
   for (const auto& [signature, cause] : kUnreadable) {
     if (start.starts_with(signature)) throw refusal(cause);

@@ -13,7 +13,7 @@ constexpr size_t kStartBytes = 64 << 10;
 
 constexpr const char* kHoldsNul = "holds a NUL byte: the file is damaged, or is UTF-16 and must be saved as UTF-8";
 
-enum class Format { json, table, text, parquet, gzip, zstd };
+enum class Format { json, table, text, parquet, arrow, workbook, gzip, zstd };
 
 // What a row of a text file is, in the order of kTextUnitNames.
 enum class TextUnit { document, paragraph, line };
@@ -27,6 +27,7 @@ bool has_data_extension(std::string_view name);
 // Whether the extension is that of plain text, markup or source code.
 bool has_text_extension(std::string_view name);
 bool has_markup_extension(std::string_view name);
+bool has_workbook_extension(std::string_view name);
 
 // Detects the format from the file's first bytes, and from its name where those are ambiguous. For an unsupported
 // format, throws an InputError that says what the file is.

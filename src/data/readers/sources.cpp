@@ -16,7 +16,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kSplitMark = "::";
 constexpr const char* kCardFile = "README.md";
 
 std::string split_in(const std::string& source) {
@@ -28,7 +27,7 @@ std::string split_in(const std::string& source) {
 std::string real_name(const DataFile& file) {
   std::error_code has_no_path;
   const Path path = fs::canonical(file.path, has_no_path);
-  return has_no_path ? file.name : path.native();
+  return has_no_path ? file.name : DataFile{path, "", file.sheet}.source();
 }
 
 bool declares(const std::vector<DatasetConfig>& configs, const std::string& name) {
@@ -93,9 +92,11 @@ SourceFiles local_files(const std::string& source, const std::string& config, co
   }
   if (fs::is_directory(name, reported_by_open)) return files_of_folder(name, query, config, held_out);
   if (fs::exists(name, reported_by_open) || !has_wildcard(name.native())) {
-    if (name.native() != source)
+    if (has_workbook_extension(name.native())) return {.files = {{name, name, query.split}}};
+    // As in the datasets library, a file's rows are all in the split `train`.
+    if (name.native() != source && query.split != "train")
       throw InputError("{}: only a folder or a glob has splits, and {} is neither", source, name);
-    return {.files = {{source, source}}};
+    return {.files = {{name, name}}};
   }
   Path root;
   for (const std::string& part : parts_of(name)) {
@@ -151,7 +152,7 @@ SourceFiles hub_files(const std::string& source, const std::string& config, cons
 }  // namespace
 
 void FileSet::add(const DataFile& file) {
-  names_.insert(file.name);
+  if (file.sheet.empty()) names_.insert(file.name);
   names_.insert(real_name(file));
 }
 
@@ -162,7 +163,9 @@ bool FileSet::contains(const DataFile& file) const {
 std::string without_split(const std::string& source) {
   std::error_code reported_by_open;
   const size_t mark = source.rfind(kSplitMark);
-  const bool ends_it = mark != std::string::npos && source.find_first_of("/.", mark) == std::string::npos;
+  const bool ends_it =
+      mark != std::string::npos && (source.find_first_of("/.", mark) == std::string::npos || source.ends_with(']') ||
+                                    has_workbook_extension(source.substr(0, mark)));
   return ends_it && !fs::exists(source, reported_by_open) ? source.substr(0, mark) : source;
 }
 

@@ -13,10 +13,15 @@
 namespace braid::data {
 
 constexpr std::string_view kHubPrefix = "hf://";
+constexpr std::string_view kSplitMark = "::";
 
 struct DataFile {
   Path path;
-  std::string name;  // the name in messages, which differs from the path for a file from the hub
+  std::string name;     // the name in messages, which differs from the path for a file from the hub
+  std::string sheet{};  // of a workbook, if the user has named one
+
+  // Returns a source that names only this.
+  std::string source() const { return sheet.empty() ? path.native() : fmt::format("{}{}{}", path, kSplitMark, sheet); }
 };
 
 // A set of files that recognises a file by any of its paths.

@@ -18,9 +18,14 @@ std::vector<int64_t> flops_by_unit(const nn::Model& model, const Program& progra
 }  // namespace
 
 // Four dry runs solve for the per-token, per-label and per-attention-pair terms, and cancel the constant term.
-data::RowCost measure_row_cost(const nn::Model& model, int ranks) {
-  const int64_t longest_forked = model.spec.longest_forked_sequence();
-  if (ranks == 1) return {.longest_forked_sequence = longest_forked};
+data::RowCost measure_row_cost(const model::Pretrained& pretrained, int ranks) {
+  const nn::Model& model = pretrained.model;
+  // An expert's capacity is for each sequence, so what it drops of a prefix would differ between them.
+  const bool drops_tokens = pretrained.tuning.balancing.capacity_factor != 0;
+  data::RowCost cost{.longest_forked_sequence = drops_tokens ? 0 : model.spec.longest_forked_sequence(),
+                     .nests_prefixes = !model.spec.is_recurrent(),
+                     .needs_whole_rows = model.spec.experts > 0};
+  if (ranks == 1) return cost;
   const Program program = forward_program(model.spec, {}, 0, 1);
   const auto flops = [&](int64_t length, bool scored) {
     const std::vector<int32_t> tokens(length);
@@ -31,11 +36,10 @@ data::RowCost measure_row_cost(const nn::Model& model, int ranks) {
   };
   const int64_t one = flops(1, false);
   const int64_t two = flops(2, false);
-  const int64_t pair = flops(3, false) - 2 * two + one;
-  return {.token = two - one - 2 * pair,
-          .label = flops(1, true) - one,
-          .pair = pair,
-          .longest_forked_sequence = longest_forked};
+  cost.pair = flops(3, false) - 2 * two + one;
+  cost.token = two - one - 2 * cost.pair;
+  cost.label = flops(1, true) - one;
+  return cost;
 }
 
 std::vector<int64_t> measure_unit_costs(const nn::Model& model, const data::RowProfile& rows,

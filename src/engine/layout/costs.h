@@ -1,16 +1,16 @@
 #pragma once
 
-#include "data/packing/packing.h"
+#include "data/packing/row_profile.h"
 #include "engine/generation_load.h"
 #include "engine/layout/config.h"
-#include "model/layers/model.h"
+#include "model/hf/pretrained.h"
 
 // FLOP counts from dry runs on one simulated rank. They therefore work for any architecture, and every rank gets the
 // same numbers, whichever shard it holds.
 namespace braid::engine {
 
 // The cost model that balances dataset rows across ranks. With a single rank, no FLOPs are counted.
-data::RowCost measure_row_cost(const nn::Model& model, int ranks);
+data::RowCost measure_row_cost(const model::Pretrained& pretrained, int ranks);
 
 // Each unit's forward and backward FLOPs on a typical row, for balancing pipeline stages. Empty without a pipeline.
 std::vector<int64_t> measure_unit_costs(const nn::Model& model, const data::RowProfile& rows,

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "base/specs/strategy.h"
-#include "data/packing/packing.h"
+#include "data/packing/row_profile.h"
 #include "engine/layout/config.h"
 
 // Turns a LayoutConfig into a Strategy. Nothing here needs a device or any weights.

@@ -9,6 +9,23 @@
 #include "backend/ops/weight_matrix.h"
 
 namespace braid::engine {
+namespace {
+
+// Fills a shard with its file's own quantised blocks.
+void copy_records(const ParamGroup& group, const checkpoint::StoredTensors& stored, c10::Device device) {
+  const auto bytes = [&](int64_t elements) { return quantized_bytes(group.spec.quant_type, elements); };
+  for (int64_t begin = 0; begin < group.placement.shard_elements; begin += kStagedElements) {
+    const int64_t end = std::min(begin + kStagedElements, group.placement.shard_elements);
+    const Tensor records = at::zeros({bytes(end - begin)}, at::kByte);
+    for (const ShardPiece& piece : group.pieces_within(begin, end)) {
+      const Tensor own = stored.at(piece.tensor->name).pieces[0].records(piece.begin, piece.end - piece.begin);
+      records.narrow(0, bytes(piece.offset - begin), own.numel()).copy_(own);
+    }
+    group.weights.write(begin, records.to(device));
+  }
+}
+
+}  // namespace
 
 ParamStore::ParamStore(ops::Context& context, const ModelSpec& model, const Strategy& strategy, int rank,
                        const checkpoint::StoredTensors& stored, RandomKey seed, const Path& offload_dir)
@@ -41,8 +58,12 @@ ParamGroup ParamStore::load(ops::Context& context, const GroupSpec& spec, int in
                    .is_owner = stages[0] == stage};
   if (std::ranges::count(stages, stage) == 0) return group;
   make_weights(context, group);
-  fill_weights(group,
-               [&](const ShardPiece& piece, const Tensor& into) { initial.read(*piece.tensor, piece.begin, into); });
+  if (is_ggml(spec.quant_type)) {
+    copy_records(group, initial.stored, context.device());
+  } else {
+    fill_weights(group,
+                 [&](const ShardPiece& piece, const Tensor& into) { initial.read(*piece.tensor, piece.begin, into); });
+  }
   return group;
 }
 

@@ -238,7 +238,7 @@ double Speeds::seconds(const OpCost& op_cost) const {
   const auto all_to_all_seconds = [&](Axis axis, int64_t bytes) {
     return bytes > 0 ? to_ranks[axis].seconds(bytes) : 0;
   };
-  return op_cost.flops / flops + op_cost.traffic_bytes / memory_bytes_per_second +
+  return weighted_flops(op_cost) / flops + op_cost.traffic_bytes / memory_bytes_per_second +
          (op_cost.tensors + op_cost.launches) * launch_seconds +
          all_to_all_seconds(Axis::sequence, op_cost.sent_bytes) +
          all_to_all_seconds(Axis::experts, op_cost.routed_bytes);

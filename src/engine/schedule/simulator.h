@@ -45,6 +45,11 @@ struct Link {
   double seconds(double bytes) const { return latency + bytes / bytes_per_second; }
 };
 
+// A product in 8 bits is taken to be twice as fast, and so counts half.
+inline double weighted_flops(const OpCost& op_cost) {
+  return op_cost.flops - 0.5 * op_cost.flops_in_8_bits;
+}
+
 // The hardware speeds of one rank.
 struct Speeds {
   bool on_cpu = true;

@@ -135,6 +135,10 @@ void Session::forward_backward(const data::Dataset& dataset, const std::vector<i
   count_in_step(tokens, options);
 
   const std::vector<Batch> micro_batches = engine_.share_of(dataset, rows);
+  for (const Batch& batch : micro_batches) {
+    step_->own_tokens.computed += batch.rows();
+    step_->own_tokens.saved += batch.saved_tokens;
+  }
   StepInputs inputs{.micro_batches = micro_batches,
                     .objective = &objective,
                     .routing = step_->routing ? &step_->routing->tally() : nullptr,
@@ -193,7 +197,8 @@ UpdateResult Session::optim_step(double learning_rate) {
                           .gradient_squares = step.gradient_squares,
                           .before_changing_state = before_changing_state,
                           .trace = trace};
-  UpdateResult result{engine_.run(engine_.update_program(step.gradients_are_final), inputs).gradient_norm};
+  UpdateResult result{engine_.run(engine_.update_program(step.gradients_are_final), inputs).gradient_norm,
+                      step.own_tokens};
   // A rank with nothing to update has not called this yet.
   if (before_changing_state) before_changing_state();
   if (step.routing)

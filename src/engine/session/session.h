@@ -47,8 +47,15 @@ struct BackwardOptions {
   std::optional<int64_t> step_tokens{};
 };
 
+// The tokens of one rank's micro-batches.
+struct TokenCounts {
+  int64_t computed = 0;
+  int64_t saved = 0;  // by shared prefixes
+};
+
 struct UpdateResult {
   double grad_norm = 0;  // before clipping
+  TokenCounts tokens{};
   std::optional<RoutingMetrics> routing{};
 
   bool skipped() const { return !std::isfinite(grad_norm); }
@@ -122,6 +129,7 @@ class Session {
     bool gradients_are_final = false;
     int64_t tokens = 0;
     int64_t declared_tokens = 0;
+    TokenCounts own_tokens{};
     std::optional<RoutingStep> routing{};
   };
 

@@ -3,6 +3,7 @@
 #include <bit>
 #include <cmath>
 
+#include "backend/ops/rows.h"
 #include "base/arithmetic.h"
 #include "base/error.h"
 #include "base/log.h"
@@ -10,11 +11,17 @@
 namespace braid::inference {
 namespace {
 
-void check_same_logits(std::span<const float> replayed, std::span<const float> computed) {
-  for (size_t i = 0; i < computed.size(); ++i) {
-    if (!std::isfinite(computed[i]) || std::abs(replayed[i] - computed[i]) <= 0.02F * (1 + std::abs(computed[i])))
-      continue;
-    throw RunError("a replay gave the logit {} in place of {}", replayed[i], computed[i]);
+// Compares every logit on the device, and overwrites `computed`.
+void check_same_logits(ops::Context& context, const Tensor& replayed, const Tensor& computed) {
+  const int64_t rows = computed.size(0);
+  const Tensor on_device = context.empty({2, rows});
+  ops::row_norms(context, computed, on_device[0], INFINITY);
+  ops::add(context, computed, replayed, -1);
+  ops::row_norms(context, computed, on_device[1], INFINITY);
+  const std::vector<float> largest = context.download(on_device);
+  for (int64_t row = 0; row < rows; ++row) {
+    if (std::isfinite(largest[row]) && !(largest[rows + row] <= 0.02F * (1 + largest[row])))
+      throw RunError("a replay's logits differ by {}, where the largest is {}", largest[rows + row], largest[row]);
   }
 }
 
@@ -34,7 +41,7 @@ CudaGraphs::CudaGraphs(engine::Engine& engine, const engine::Program& program, c
       max_pages_(ceil_div(limits.context, kPageTokens)),
       can_capture_(engine::can_capture(program, engine.spec(), engine.context.kernel_set())) {}
 
-std::optional<std::vector<float>> CudaGraphs::run(Batch batch) {
+std::optional<Tensor> CudaGraphs::run(Batch batch) {
   const int64_t batch_size = batch.rows();
   const int adapter = batch.segments[0].adapter;
   const auto can_replay = [&](const Segment& segment) { return segment.length == 1 && segment.adapter == adapter; };
@@ -53,8 +60,8 @@ std::optional<std::vector<float>> CudaGraphs::run(Batch batch) {
       const nn::DeviceBatch input = load(without_state_updates(batch));
       // Replay first. Otherwise a broken graph could pass the check by reading what the eager pass wrote to the KV
       // cache.
-      const std::vector<float> replayed = replay(recording, input);
-      check_same_logits(replayed, engine_.context.download(compute(input)));
+      const Tensor replayed = replay(recording, input);
+      check_same_logits(engine_.context, replayed, compute(input));
     } catch (const std::exception& error) {
       log::warn("CUDA GRAPHS CANNOT BE REPLAYED on {}, so generation is slower: {}", engine_.context.device().str(),
                 first_line(error.what()));
@@ -62,9 +69,7 @@ std::optional<std::vector<float>> CudaGraphs::run(Batch batch) {
       return std::nullopt;
     }
   }
-  std::vector<float> logits = replay(recording, load(batch));
-  logits.resize(logits.size() / batch.rows() * batch_size);
-  return logits;
+  return replay(recording, load(batch)).narrow(0, 0, batch_size);
 }
 
 // Drops the graphs if a tensor that they read has moved. The ParamStore's weights never move, which leaves the KV cache
@@ -100,10 +105,10 @@ void CudaGraphs::record(Recording& recording, int64_t batch_size, int adapter) {
       engine_.context.kernel_set().record([this, &recording, &input] { recording.logits = compute(input); });
 }
 
-std::vector<float> CudaGraphs::replay(const Recording& recording, const nn::DeviceBatch& input) {
+Tensor CudaGraphs::replay(const Recording& recording, const nn::DeviceBatch& input) {
   recording.input->refill(engine_.context, input);
   recording.replay();
-  return engine_.context.download(recording.logits);
+  return recording.logits;
 }
 
 }  // namespace braid::inference

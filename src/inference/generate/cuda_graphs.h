@@ -13,7 +13,7 @@ class CudaGraphs {
              const engine::GeneratorLimits& limits);
 
   // Returns the batch's logits, or nothing if the batch has to run eagerly.
-  std::optional<std::vector<float>> run(Batch batch);
+  std::optional<Tensor> run(Batch batch);
 
  private:
   using Recording = engine::CapturedGraphs::Recording;
@@ -22,7 +22,7 @@ class CudaGraphs {
   nn::DeviceBatch load(const Batch& batch);
   Tensor compute(const nn::DeviceBatch& input);
   void record(Recording& recording, int64_t batch_size, int adapter);
-  std::vector<float> replay(const Recording& recording, const nn::DeviceBatch& input);
+  Tensor replay(const Recording& recording, const nn::DeviceBatch& input);
 
   engine::Engine& engine_;
   const engine::Program& program_;

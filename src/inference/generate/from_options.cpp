@@ -2,10 +2,12 @@
 
 #include "config/options.h"
 #include "data/from_options.h"
+#include "inference/generate/json_schema.h"
 
 namespace braid::inference {
 
 GenerationParams generation_params_of(const config::Options& options) {
+  const std::string& format = options.response_format.text;
   return {.max_tokens = options.max_tokens,
           .sampling = {.repetition_penalty = options.repetition_penalty,
                        .presence_penalty = options.presence_penalty,
@@ -15,7 +17,8 @@ GenerationParams generation_params_of(const config::Options& options) {
                        .top_p = options.top_p,
                        .min_p = options.min_p},
           .stop = checked_stops(options.stop),
-          .seed = options.seed};
+          .seed = options.seed,
+          .schema = format.empty() ? Json() : schema_of_response_format(Json::parse(format))};
 }
 
 GeneratorConfig generator_config(const config::Options& options) {

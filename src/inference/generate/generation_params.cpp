@@ -3,6 +3,7 @@
 #include <charconv>
 #include <limits>
 
+#include "inference/generate/json_schema.h"
 #include "text/tokenizer/utf8.h"
 
 namespace braid::inference {
@@ -42,11 +43,12 @@ std::vector<std::string> checked_stops(const Json& given) {
       "stop", fmt::format("must be up to {} strings, each of 1 to {} bytes of UTF-8", kMaxStopStrings, kMaxStopBytes));
 }
 
-GenerationParams read_generation_params(Fields& fields, GenerationParams defaults, int64_t vocabulary) {
+GenerationParams read_generation_params(Fields& fields, GenerationParams defaults, int64_t vocabulary,
+                                        int64_t least_max_tokens) {
   GenerationParams rules = std::move(defaults);
   std::optional<int64_t> max_tokens;
   for (const char* name : {"max_tokens", "max_completion_tokens", "max_new_tokens"}) {
-    const std::optional<int64_t> count = fields.integer(name, 1, kMaxCount);
+    const std::optional<int64_t> count = fields.integer(name, least_max_tokens, kMaxCount);
     if (count && max_tokens && count != max_tokens) throw FieldError(name, "another field gives another limit");
     if (count) max_tokens = count;
   }
@@ -64,6 +66,9 @@ GenerationParams read_generation_params(Fields& fields, GenerationParams default
   using Int64 = std::numeric_limits<int64_t>;
   if (const auto seed = fields.integer("seed", Int64::min(), Int64::max())) rules.seed = seed;
   rules.ignore_eos = fields.flag("ignore_eos").value_or(rules.ignore_eos);
+  if (const Json* format = fields.find("response_format")) rules.schema = schema_of_response_format(*format);
+  if (rules.ignore_eos && !rules.schema.is_null())
+    throw FieldError("ignore_eos", "a completion under response_format ends with its JSON");
   return rules;
 }
 

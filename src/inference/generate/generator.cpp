@@ -1,6 +1,8 @@
 #include "inference/generate/generator.h"
 
-#include "backend/kernels/cpu/parallel.h"
+#include <cmath>
+
+#include "backend/ops/rows.h"
 #include "base/arithmetic.h"
 #include "base/error.h"
 
@@ -23,6 +25,12 @@ std::vector<std::span<Slice>> split_slices(int parts, std::span<Slice> slices) {
   return micro_batches;
 }
 
+// Returns how many of the slice's last tokens need logits.
+int64_t scored_rows(const Slice& slice) {
+  if (slice.sequence->scores_all_tokens) return slice.count;
+  return slice.reaches_end() ? 1 : 0;
+}
+
 // Builds a batch, and sorts `slices` into its order: decode slices before prefill slices, and then by adapter.
 Batch batch_of(std::span<Slice> slices) {
   std::ranges::stable_sort(slices, {},
@@ -37,7 +45,7 @@ Batch batch_of(std::span<Slice> slices) {
                .pages = sequence.pages,
                .state_from = slice.state_from,
                .state_to = slice.state_to});
-    if (slice.reaches_end()) batch.scored_rows.push_back(batch.rows() - 1);
+    for (int64_t row = batch.rows() - scored_rows(slice); row < batch.rows(); ++row) batch.scored_rows.push_back(row);
   }
   return batch;
 }
@@ -45,7 +53,8 @@ Batch batch_of(std::span<Slice> slices) {
 }  // namespace
 
 Generator::Generator(engine::Engine& engine, const engine::GeneratorLimits& limits)
-    : limits_(limits),
+    : context_(engine.context),
+      limits_(limits),
       runner_(engine, limits),
       scheduler_(limits.pages(), limits.sequences, limits.pass_tokens, engine.spec().longest_forked_sequence(),
                  engine.spec().is_recurrent() ? limits.state_slots() : 0) {
@@ -55,8 +64,10 @@ Generator::Generator(engine::Engine& engine, const engine::GeneratorLimits& limi
 void Generator::submit(Request request) {
   expect(is_leader() && !request.prompt.empty() && request.max_tokens > 0 && request.most_tokens() <= limits_.context,
          "a request is checked before it is submitted");
-  sequences_.emplace_back(RequestSequence{{request.prompt, request.adapter, request.group}, std::move(request)});
-  scheduler_.add(sequences_.back());
+  RequestSequence& sequence = sequences_.emplace_back(
+      RequestSequence{{request.prompt, request.adapter, request.group, request.scores_prompt}, std::move(request)});
+  if (sequence.request.grammar.compiled) sequence.cursor.emplace(sequence.request.grammar, sequence.request.stop_ids);
+  scheduler_.add(sequence);
 }
 
 bool Generator::step() {
@@ -89,26 +100,52 @@ void Generator::drop_cancelled() {
 bool Generator::run_pass() {
   std::vector<Slice> slices = scheduler_.next_pass();
   std::vector<Batch> batches;
-  for (const std::span<Slice> part : split_slices(runner_.micro_batches(), slices)) batches.push_back(batch_of(part));
-  std::optional<std::vector<float>> logits = runner_.run(std::move(batches));
+  const std::vector<std::span<Slice>> parts = split_slices(runner_.micro_batches(), slices);
+  batches.reserve(parts.size());
+  for (const std::span<Slice> part : parts) batches.push_back(batch_of(part));
+  const std::optional<std::vector<Tensor>> logits = runner_.run(std::move(batches));
   if (!logits) return false;
-  std::vector<RequestSequence*> scored;
-  for (const Slice& slice : slices) {
-    if (slice.reaches_end()) scored.push_back(static_cast<RequestSequence*>(slice.sequence));
+  for (size_t index = 0; index < parts.size(); ++index) {
+    std::vector<RequestSequence*> at_end;
+    for (const Slice& slice : parts[index]) {
+      if (slice.reaches_end()) at_end.push_back(static_cast<RequestSequence*>(slice.sequence));
+    }
+    const Tensor next = score_prompts(parts[index], (*logits)[index]);
+    if (!at_end.empty()) sample_next_tokens(at_end, next);
   }
-  if (!scored.empty()) sample_next_tokens(scored, *logits);
   return true;
 }
 
-void Generator::sample_next_tokens(std::span<RequestSequence* const> sequences, std::span<float> logits) {
-  const size_t vocabulary = logits.size() / sequences.size();
-  std::vector<std::optional<SampledToken>> choices(sequences.size());
-  kernels::cpu::parallel_tasks(std::ssize(sequences), [&](int /*thread*/, int64_t i) {
-    const std::vector<int32_t>& tokens = sequences[i]->tokens;
-    const Request& request = sequences[i]->request;
-    choices[i] = sample(logits.subspan(i * vocabulary, vocabulary), request.sampling,
-                        {tokens, std::ssize(request.prompt)}, request.seed.with(tokens.size()));
-  });
+// Scores the prompt tokens that the logits predict, and returns the other rows, from which new tokens are sampled.
+Tensor Generator::score_prompts(std::span<const Slice> slices, const Tensor& logits) {
+  std::vector<int64_t> other_rows;
+  for (int64_t row = 0; const Slice& slice : slices) {
+    auto& sequence = static_cast<RequestSequence&>(*slice.sequence);
+    const int64_t count = scored_rows(slice) - (slice.reaches_end() ? 1 : 0);
+    if (count > 0) {
+      // A sequence that was preempted scores its prompt again from the start.
+      sequence.prompt_scores.resize(slice.first);
+      for (const auto& scored :
+           score(context_, logits.narrow(0, row, count), std::span(sequence.tokens).subspan(slice.first + 1, count),
+                 sequence.request.sampling.top_log_probs.value_or(0)))
+        sequence.prompt_scores.push_back(scored.value_or(SampledToken{.token = {.log_prob = NAN}}));
+    }
+    if (slice.reaches_end()) other_rows.push_back(row + count);
+    row += scored_rows(slice);
+  }
+  if (other_rows.empty() || std::ssize(other_rows) == logits.size(0)) return logits;
+  return ops::gather_rows(context_, logits, context_.upload(other_rows));
+}
+
+void Generator::sample_next_tokens(std::span<RequestSequence* const> sequences, const Tensor& logits) {
+  std::vector<SamplingRequest> requests;
+  for (const RequestSequence* sequence : sequences) {
+    const Request& request = sequence->request;
+    requests.push_back({request.sampling, sequence->tokens, std::ssize(request.prompt),
+                        request.seed.with(sequence->tokens.size()),
+                        sequence->cursor ? sequence->cursor->allowed() : std::span<const uint32_t>()});
+  }
+  const std::vector<std::optional<SampledToken>> choices = sample(context_, logits, requests);
   for (size_t i = 0; i < sequences.size(); ++i) {
     TokenOutput piece = next_piece(*sequences[i], choices[i]);
     const bool finished = piece.finish != Finish::not_yet;
@@ -125,7 +162,15 @@ TokenOutput Generator::next_piece(RequestSequence& sequence, const std::optional
   const int32_t token = choice->token.id;
   sequence.tokens.push_back(token);
   TokenOutput piece{.choice = *choice, .reused_tokens = sequence.reused_tokens.value_or(0)};
-  if (std::ssize(sequence.tokens) == request.most_tokens()) piece.finish = Finish::length;
+  piece.prompt_scores = std::exchange(sequence.prompt_scores, {});
+  sequence.scores_all_tokens = false;
+  if (sequence.cursor) {
+    sequence.cursor->accept(token);
+    if (sequence.cursor->is_at_end())
+      piece.finish = sequence.cursor->is_complete() ? Finish::stop_string : Finish::length;
+  }
+  if (piece.finish == Finish::not_yet && std::ssize(sequence.tokens) == request.most_tokens())
+    piece.finish = Finish::length;
   if (request.stop_ids.contains(token)) piece.finish = Finish::stop_token;
   if (!request.text) return piece;
   if (piece.finish != Finish::stop_token) piece.text = request.text->add(token);

@@ -31,13 +31,17 @@ class Generator {
  private:
   struct RequestSequence : Sequence {
     Request request;
+    std::optional<GrammarCursor> cursor{};
+    std::vector<SampledToken> prompt_scores{};
   };
 
   bool run_pass();
   void drop_cancelled();
-  void sample_next_tokens(std::span<RequestSequence* const> sequences, std::span<float> logits);
+  Tensor score_prompts(std::span<const Slice> slices, const Tensor& logits);
+  void sample_next_tokens(std::span<RequestSequence* const> sequences, const Tensor& logits);
   static TokenOutput next_piece(RequestSequence& sequence, const std::optional<SampledToken>& choice);
 
+  ops::Context& context_;
   engine::GeneratorLimits limits_;
   ModelRunner runner_;
   Scheduler scheduler_;

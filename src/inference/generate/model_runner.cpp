@@ -47,11 +47,11 @@ ModelRunner::ModelRunner(engine::Engine& engine, const engine::GeneratorLimits& 
   compute({});
 }
 
-std::optional<std::vector<float>> ModelRunner::run(std::vector<Batch> own_batches) {
+std::optional<std::vector<Tensor>> ModelRunner::run(std::vector<Batch> own_batches) {
   std::optional<std::vector<Batch>> batches = share_leader_batches(std::move(own_batches));
   if (!batches) return std::nullopt;
   if (batches->size() == 1) {
-    if (auto logits = cuda_graphs_.run(batches->front())) return logits;
+    if (const auto logits = cuda_graphs_.run(batches->front())) return std::vector{*logits};
   }
   return compute(std::move(*batches));
 }
@@ -67,15 +67,13 @@ std::optional<std::vector<Batch>> ModelRunner::share_leader_batches(std::vector<
   return batches;
 }
 
-std::vector<float> ModelRunner::compute(std::vector<Batch> batches) {
+std::vector<Tensor> ModelRunner::compute(std::vector<Batch> batches) {
   const size_t outputs_wanted = is_leader() ? batches.size() : 0;
   while (std::ssize(batches) < micro_batches()) add_filler_row(batches.emplace_back());
   engine::StepInputs inputs = inputs_;
   inputs.micro_batches = batches;
-  const std::vector<Tensor> outputs = engine_.run(program_, inputs).outputs;
-  std::vector<float> logits = outputs_wanted > 0 ? engine_.context.download(outputs[0]) : std::vector<float>();
-  for (size_t i = 1; i < outputs_wanted; ++i)
-    std::ranges::copy(engine_.context.download(outputs[i]), std::back_inserter(logits));
+  std::vector<Tensor> logits = engine_.run(program_, inputs).outputs;
+  logits.resize(outputs_wanted);
   return logits;
 }
 

@@ -16,12 +16,13 @@ class ModelRunner {
   // Returns how many micro-batches a pass may have: one for each pipeline stage, to keep them all busy.
   int micro_batches() const { return engine_.strategy.mesh.stages; }
 
-  // Returns the logits of the scored tokens, in order, or nothing if no participating rank has a batch.
-  std::optional<std::vector<float>> run(std::vector<Batch> own_batches);
+  // Returns the logits of each batch's scored tokens, or nothing if no participating rank has a batch. They are valid
+  // until the next pass.
+  std::optional<std::vector<Tensor>> run(std::vector<Batch> own_batches);
 
  private:
   std::optional<std::vector<Batch>> share_leader_batches(std::vector<Batch> own_batches);
-  std::vector<float> compute(std::vector<Batch> batches);
+  std::vector<Tensor> compute(std::vector<Batch> batches);
 
   engine::Engine& engine_;
   int leader_;

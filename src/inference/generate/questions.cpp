@@ -92,6 +92,7 @@ std::vector<Question> read_questions(const PromptEncoder& prompt_encoder, const 
       std::string origin = inputs.origin(record->file, record->line);
       questions.push_back(question_for(std::move(read), rule, prompt_encoder, config));
       questions.back().origin = std::move(origin);
+      questions.back().fields = std::move(row);
     });
   }
   stream.finish(report);
@@ -117,6 +118,13 @@ void GeneratedText::add(const TokenOutput& piece) {
   tokens.push_back(piece.choice.token.id);
   drawn_log_probs.push_back(piece.choice.sampled_log_prob);
   finish = piece.finish;
+}
+
+Json GeneratedText::to_row(const Question& question) const {
+  Json row = data::with_other_answer(question.fields, text);
+  row.erase("reference");
+  row.update(to_json(question));
+  return row;
 }
 
 Json GeneratedText::to_json(const Question& question) const {

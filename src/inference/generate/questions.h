@@ -11,6 +11,7 @@ struct Question {
   std::string origin;
   std::vector<int32_t> prompt;
   std::string reference;
+  Json fields = Json::object();  // the row that it came from
 };
 
 // Where the questions come from, and how they are formatted.
@@ -39,6 +40,9 @@ struct GeneratedText {
   // The caller must report Finish::not_finite.
   void add(const TokenOutput& piece);
   Json to_json(const Question& question) const;
+  // Also has the fields of the question's row, with this completion in place of its answer, so that it is training
+  // data.
+  Json to_row(const Question& question) const;
 };
 
 }  // namespace braid::inference

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "base/random.h"
+#include "inference/generate/grammar.h"
 #include "inference/generate/sampler.h"
 #include "text/text_stream.h"
 
@@ -27,7 +28,8 @@ struct TokenOutput {
   SampledToken choice;
   std::string text;  // the text that is now final; it may be empty, or include earlier tokens' text
   Finish finish = Finish::not_yet;
-  int64_t reused_tokens = 0;  // prompt tokens that were found in the prefix cache
+  int64_t reused_tokens = 0;                  // prompt tokens that were found in the prefix cache
+  std::vector<SampledToken> prompt_scores{};  // with the first token, if asked for: of each prompt token but the first
 };
 
 struct Request {
@@ -40,6 +42,8 @@ struct Request {
   Sampling sampling{};
   RandomKey seed{0};
   std::set<int32_t> stop_ids{};
+  Grammar grammar{};
+  bool scores_prompt = false;  // sampling.top_log_probs must then be set
   std::optional<text::StreamingDetokenizer> text{};
   // Called for each token, on the generator's thread.
   std::function<void(TokenOutput)> on_token{};

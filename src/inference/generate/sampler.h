@@ -8,6 +8,14 @@
 
 #include "base/random.h"
 
+namespace at {
+class Tensor;
+}
+
+namespace braid::ops {
+class Context;
+}
+
 namespace braid::inference {
 
 // Sampling parameters. They are applied in this order, as in transformers.
@@ -36,13 +44,21 @@ struct SampledToken {
   std::vector<ScoredToken> likeliest{};
 };
 
-struct History {
-  std::span<const int32_t> tokens;
+// What one sequence's next token depends on, besides the logits.
+struct SamplingRequest {
+  const Sampling& sampling;
+  std::span<const int32_t> tokens;  // the prompt, and the completion so far
   int64_t prompt_size = 0;
+  RandomKey random{0};
+  std::span<const uint32_t> allowed{};  // a bit for each token that may be drawn, or empty for all
 };
 
-// Samples the next token, or returns nothing if a logit is not finite. Overwrites the logits.
-std::optional<SampledToken> sample(std::span<float> logits, const Sampling& sampling, History history,
-                                   RandomKey random);
+// Samples the next token from each row of logits. A row gets none if one of its logits is not finite.
+std::vector<std::optional<SampledToken>> sample(ops::Context& context, const at::Tensor& logits,
+                                                std::span<const SamplingRequest> requests);
+
+// Returns the log-prob of each of `tokens` under its row of logits, with those of the `likeliest` most likely tokens.
+std::vector<std::optional<SampledToken>> score(ops::Context& context, const at::Tensor& logits,
+                                               std::span<const int32_t> tokens, int64_t likeliest);
 
 }  // namespace braid::inference

@@ -43,9 +43,12 @@ std::vector<Slice> Scheduler::next_pass() {
   make_room_for_next_group();
   std::vector<Slice> slices;
   int64_t budget = pass_tokens_;
+  // Memory is planned for a row of logits for each sequence that may run.
+  int64_t spare_logits = std::max<int64_t>(max_running_ / 4, max_running_ - std::ssize(running_) - waiting_);
   const auto schedule = [&](Sequence& sequence) {
-    slices.push_back(advance(sequence, budget));
+    slices.push_back(advance(sequence, sequence.scores_all_tokens ? std::min(budget, 1 + spare_logits) : budget));
     budget -= slices.back().count;
+    if (sequence.scores_all_tokens) spare_logits -= slices.back().count - 1;
   };
   std::vector<Sequence*> decoding_first = running_;
   std::ranges::stable_partition(decoding_first,
@@ -145,7 +148,7 @@ Sequence& Scheduler::admit_from(Group& group) {
 // which in a recurrent model may be more.
 int64_t Scheduler::reuse_cached_prefix(Sequence& sequence) {
   sequence.uses_prefix_cache = can_fork(sequence);
-  if (!sequence.uses_prefix_cache) return 0;
+  if (!sequence.uses_prefix_cache || sequence.scores_all_tokens) return 0;
   // The last token is always computed, since its logits are needed.
   std::vector<int32_t>& pages = sequence.pages;
   pages = pool_.acquire_cached_prefix(sequence.adapter, std::span(sequence.tokens).first(sequence.tokens.size() - 1));

@@ -13,6 +13,7 @@ struct Sequence {
   std::vector<int32_t> tokens;
   int adapter = 0;
   int64_t group = 0;
+  bool scores_all_tokens = false;  // each token's logits are needed, so none can come from the prefix cache
   // The scheduler sets these:
   std::vector<int32_t> pages{};
   int64_t computed = 0;                    // tokens whose keys and values are in the pages, once the pass has run

@@ -1,5 +1,6 @@
 #include "inference/serve/call.h"
 
+#include "data/formats/prompts.h"
 #include "inference/serve/api_error.h"
 #include "inference/serve/chat_fields.h"
 
@@ -27,7 +28,6 @@ Prompts read_plain_prompts(Fields& fields, Call& call) {
   if (std::ssize(list) * call.n > kMaxCompletions)
     throw FieldError("prompt", fmt::format("with n, that makes more than {} answers", kMaxCompletions));
   const bool echoes = fields.flag("echo").value_or(false);
-  if (echoes && call.has_log_probs) throw FieldError("echo", "a prompt's log-probs are not supported");
   const PromptEncoder& prompt_encoder = call.model->prompt_encoder;
   Prompts prompts;
   for (const Json& prompt : list) {
@@ -38,6 +38,7 @@ Prompts read_plain_prompts(Fields& fields, Call& call) {
       call.echoes.push_back(prompt.is_string() ? prompt.get<std::string>()
                                                : prompt_encoder.tokenizer().decode(prompts.back(), false));
   }
+  if (echoes && call.has_log_probs) call.scored_prompts = prompts;
   return prompts;
 }
 
@@ -56,25 +57,28 @@ void read_streaming(Fields& fields, Call& call) {
   if (!call.streams || !given->is_object()) fields.refuse("stream_options", "an object, and only with stream");
   Fields options(*given);
   call.streams_usage = options.flag("include_usage").value_or(false);
+  options.flag("include_obfuscation");
   options.refuse_others();
 }
 
 // Accepts fields that clients send routinely and that have no effect here. Some may have only their default value.
 void read_ignored_fields(Fields& fields, int64_t n) {
-  for (const char* label : {"user", "metadata", "safety_identifier", "prompt_cache_key"}) fields.find(label);
+  for (const char* label : {"user", "metadata", "safety_identifier", "prompt_cache_key", "prompt_cache_retention",
+                            "store", "service_tier", "prediction", "verbosity"})
+    fields.find(label);
   const auto allow_only = [&](const char* name, const Json& value, std::string_view reason) {
     if (const Json* given = fields.find(name); given != nullptr && *given != value)
       fields.refuse(name, fmt::format("{}: {}", to_line(value), reason));
   };
-  allow_only("store", false, "nothing is stored");
+  allow_only("modalities", Json::array({"text"}), "the model writes only text");
   allow_only("best_of", n, "every answer is returned");
-  allow_only("response_format", {{"type", "text"}}, "structured output is not supported");
 }
 
 int64_t resolve_max_tokens(const GenerationParams& rules, Route route, int64_t prompt_tokens, int64_t context) {
   const int64_t room = context - prompt_tokens;
-  if (rules.max_tokens.value_or(1) <= room)
-    return rules.max_tokens.value_or(route == Route::chat ? room : std::min(room, kDefaultMaxTokens));
+  if (std::max<int64_t>(1, rules.max_tokens.value_or(1)) <= room)
+    return std::max<int64_t>(
+        1, rules.max_tokens.value_or(route == Route::chat ? room : std::min(room, kDefaultMaxTokens)));
   throw ApiError(
       400, "context_length_exceeded",
       fmt::format("This model's maximum context length is {} tokens. The prompt has {}, and the answer needs "
@@ -96,16 +100,30 @@ text::StreamingDetokenizer::Rules text_rules_of(const Call& call) {
   return rules;
 }
 
+Json request_object(std::string_view body) {
+  Json json = parse_json(body, "the request");
+  if (!json.is_object()) throw InputError("the request must be a JSON object");
+  return json;
+}
+
+Grammar grammar_of(const Call& call) {
+  if (call.format.schema.is_null() && call.format.tools.empty()) return {};
+  return call.model->prompt_encoder.grammars().compile(call.format, text_rules_of(call).kept_special_tokens,
+                                                       call.answer_start);
+}
+
 }  // namespace
 
 Call read_call(Route route, std::string_view body, const CallEnvironment& environment) {
-  const Json json = parse_json(body, "the request");
-  if (!json.is_object()) throw InputError("the request must be a JSON object");
+  const Json json = request_object(body);
   Fields fields(json);
   Call call{.route = route, .model = &environment.catalog.find(fields.text("model"))};
   const PromptEncoder& prompt_encoder = call.model->prompt_encoder;
   GenerationParams rules =
-      read_generation_params(fields, {.sampling = {.temperature = 1}}, prompt_encoder.vocabulary());
+      read_generation_params(fields, {.sampling = prompt_encoder.default_sampling()}, prompt_encoder.vocabulary(),
+                             json.value("echo", Json()) == Json(true) ? 0 : 1);
+  call.only_echoes = rules.max_tokens == 0;
+  call.format.schema = std::exchange(rules.schema, nullptr);
   rules.sampling.top_log_probs = read_log_probs(fields, route);
   call.has_log_probs = rules.sampling.top_log_probs.has_value();
   call.n = fields.integer("n", 1, kMaxCompletions).value_or(1);
@@ -114,17 +132,47 @@ Call read_call(Route route, std::string_view body, const CallEnvironment& enviro
   const Prompts prompts =
       route == Route::chat ? Prompts{read_chat_prompt(fields, call)} : read_plain_prompts(fields, call);
   fields.refuse_others();
+  const Grammar grammar = grammar_of(call);
 
   for (const std::vector<int32_t>& prompt : prompts) {
     call.prompt_tokens += std::ssize(prompt);
     const int64_t max_tokens = resolve_max_tokens(rules, route, std::ssize(prompt), environment.context);
     for (int64_t i = 0; i < call.n; ++i) {
       const RandomKey seed = rules.seed ? sampling_key(*rules.seed, i) : environment.seed.with(call.requests.size());
-      call.requests.push_back(prompt_encoder.request(prompt, rules, seed, text_rules_of(call)));
-      call.requests.back().max_tokens = max_tokens;
+      Request& request = call.requests.emplace_back(prompt_encoder.request(prompt, rules, seed, text_rules_of(call)));
+      request.max_tokens = max_tokens;
+      request.grammar = grammar;
+      request.scores_prompt = !call.scored_prompts.empty();
     }
   }
   return call;
+}
+
+Json tokenize(std::string_view body, const CallEnvironment& environment) {
+  const Json json = request_object(body);
+  Fields fields(json);
+  Call call{.route = Route::chat, .model = &environment.catalog.find(fields.text("model"))};
+  const PromptEncoder& encoder = call.model->prompt_encoder;
+  std::vector<int32_t> tokens;
+  if (const std::optional<std::string> prompt = fields.text("prompt")) {
+    const bool adds_bos = fields.flag("add_special_tokens").value_or(true);
+    tokens = adds_bos ? data::plain_prompt_tokens(encoder.text(), *prompt) : encoder.tokenizer().ids_of(*prompt);
+  } else {
+    if (fields.flag("add_generation_prompt") == false) fields.refuse("add_generation_prompt", "true");
+    tokens = read_chat_prompt(fields, call);
+  }
+  fields.refuse_others();
+  return {{"count", tokens.size()}, {"max_model_len", environment.context}, {"tokens", tokens}};
+}
+
+Json detokenize(std::string_view body, const CallEnvironment& environment) {
+  const Json json = request_object(body);
+  Fields fields(json);
+  const PromptEncoder& encoder = environment.catalog.find(fields.text("model")).prompt_encoder;
+  const Json* tokens = fields.find("tokens");
+  if (tokens == nullptr || !is_token_list(*tokens)) fields.refuse("tokens", "a list of token ids");
+  fields.refuse_others();
+  return {{"prompt", tokens->empty() ? "" : encoder.tokenizer().decode(encoder.checked(*tokens), false)}};
 }
 
 }  // namespace braid::inference

@@ -17,11 +17,14 @@ struct Call {
   bool streams = false;
   bool streams_usage = false;
   bool has_log_probs = false;
-  std::vector<std::string> echoes{};  // with `echo`, the text of each prompt
+  std::vector<std::string> echoes{};                   // with `echo`, the text of each prompt
+  std::vector<std::vector<int32_t>> scored_prompts{};  // with log-probs too, the tokens of each
+  bool only_echoes = false;                            // max_tokens is 0
   std::optional<text::ToolCallParser> tools{};
   std::string answer_start{};  // text that the completion is forced to start with
   bool one_tool_call = false;
   text::ThinkBlock think_block = text::ThinkBlock::none;
+  OutputFormat format{};  // unconstrained if it has neither a schema nor tools
 };
 
 // What the server provides for reading a call.
@@ -33,5 +36,9 @@ struct CallEnvironment {
 
 // Parses and validates a request body. A client's mistake is an InputError or an ApiError.
 Call read_call(Route route, std::string_view body, const CallEnvironment& environment);
+
+// These answer vLLM's /tokenize and /detokenize.
+Json tokenize(std::string_view body, const CallEnvironment& environment);
+Json detokenize(std::string_view body, const CallEnvironment& environment);
 
 }  // namespace braid::inference

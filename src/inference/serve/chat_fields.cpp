@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include "data/formats/turns.h"
+#include "inference/generate/json_schema.h"
 #include "text/python_calls.h"
 
 namespace braid::inference {
@@ -64,11 +65,24 @@ text::OfferedTools read_offered_tools(Fields& fields, const Json& tools) {
   for (const Json& tool : tools) {
     const std::optional<std::string> name = function_name(tool);
     if (!name) fields.refuse("tools", expected);
-    if (value_at(tool, "/function/strict") == Json(true))
-      throw FieldError("tools", "strict is not supported: arguments are not constrained to their schema");
     offered.emplace(*name, value_at(tool, "/function/parameters"));
   }
   return offered;
+}
+
+// With a strict tool, or beside a response_format, calls are constrained. A tool that is not strict takes any object.
+void constrain_calls(const Json& tools, Call& call) {
+  const auto is_strict = [](const Json& tool) { return value_at(tool, "/function/strict") == Json(true); };
+  if (call.format.schema.is_null() && std::none_of(tools.begin(), tools.end(), is_strict)) return;
+  if (call.model->tools->syntax == text::CallSyntax::python)
+    throw FieldError("tools", "this model writes calls in Python, which strict and response_format cannot constrain");
+  call.format.tool_format = call.model->tools;
+  call.format.must_call = !call.answer_start.empty();
+  for (const Json& tool : tools) {
+    Json schema = is_strict(tool) ? value_at(tool, "/function/parameters") : Json{{"type", "object"}};
+    if (schema.is_null()) schema = {{"type", "object"}, {"properties", Json::object()}};
+    call.format.tools[function_name(tool).value_or("")] = enforceable_schema(schema, "tools");
+  }
 }
 
 // Returns the tools to pass to the chat template, or null.
@@ -92,33 +106,43 @@ Json read_tools(Fields& fields, Call& call) {
   if (forced) call.answer_start = format->start_of_call(named);
   call.one_tool_call = call.one_tool_call || named;
   call.tools.emplace(*format, std::move(offered));
+  constrain_calls(*tools, call);
   return *tools;
 }
 
-// Returns the text of a prompt's last tokens, which are enough to hold a think tag even with one token for each byte.
-std::string end_of_prompt(std::span<const int32_t> prompt, const text::Tokenizer& tokenizer) {
-  constexpr size_t kTokens = 32;
-  return tokenizer.decode(prompt.last(std::min(prompt.size(), kTokens)), false);
+// reasoning_effort goes to a template that reads it. To one that can only turn thinking on or off, it says which.
+Json read_variables(Fields& fields, const std::optional<text::ChatTemplate>& chat_template) {
+  const Json* given = fields.find("chat_template_kwargs");
+  if (given != nullptr && !given->is_object()) fields.refuse("chat_template_kwargs", "an object");
+  Json variables = given != nullptr ? *given : Json::object();
+  const std::optional<std::string> effort = fields.text("reasoning_effort");
+  if (!effort) return variables;
+  if (!std::set<std::string>{"none", "minimal", "low", "medium", "high", "xhigh"}.contains(*effort))
+    fields.refuse("reasoning_effort", "none, minimal, low, medium, high or xhigh");
+  const auto reads = [&](const char* name) {
+    return chat_template && chat_template->source().find(name) != std::string::npos;
+  };
+  if (reads("reasoning_effort")) variables.emplace("reasoning_effort", *effort);
+  if (reads("enable_thinking")) variables.emplace("enable_thinking", *effort != "none" && *effort != "minimal");
+  return variables;
 }
 
 }  // namespace
 
 std::vector<int32_t> read_chat_prompt(Fields& fields, Call& call) {
-  const data::Conversation chat{
-      .field = "messages", .turns = read_messages(fields, call.model->tools), .tools = read_tools(fields, call)};
-  const Json* variables = fields.find("chat_template_kwargs");
-  if (variables != nullptr && !variables->is_object()) fields.refuse("chat_template_kwargs", "an object");
   const PromptEncoder& encoder = call.model->prompt_encoder;
-  std::vector<int32_t> prompt = encoder.chat_prompt(chat, "", variables);
-  const std::string end = end_of_prompt(prompt, encoder.tokenizer());
-  const text::ThinkBlock block = text::think_block_after(encoder.chat_template().value(), end);
+  const data::Conversation chat{.field = "messages",
+                                .turns = read_messages(fields, call.model->tools),
+                                .tools = read_tools(fields, call),
+                                .variables = read_variables(fields, encoder.chat_template())};
+  std::vector<int32_t> prompt = encoder.chat_prompt(chat);
+  const auto [block, closing] = encoder.think_block_after(prompt);
   if (call.answer_start.empty()) {
-    call.think_block = block;
+    call.think_block = call.format.think_block = block;
     return prompt;
   }
   // A forced call starts at once, so a block that the prompt has opened is closed before it.
-  const std::string closing = block == text::ThinkBlock::open ? text::empty_reasoning_after(end) : "";
-  return encoder.chat_prompt(chat, closing + call.answer_start, variables);
+  return encoder.chat_prompt(chat, closing + call.answer_start);
 }
 
 }  // namespace braid::inference

@@ -1,5 +1,6 @@
 #include "inference/serve/reply.h"
 
+#include <cmath>
 #include <random>
 
 #include "inference/serve/api_error.h"
@@ -56,16 +57,21 @@ std::optional<Json> Reply::add(size_t index, const TokenOutput& piece) {
   if (piece.finish == Finish::not_finite) throw ApiError(500, "not_finite", std::string(kNotFinite));
   CompletionState& completion = completions_[index];
   Unsent& unsent = completion.unsent;
-  completion.finish = piece.finish;
+  completion.finish = call_.only_echoes ? Finish::length : piece.finish;
   const bool finished = piece.finish != Finish::not_yet;
-  ++completion_tokens_;
   if (finished) ++finished_;
   if (finished && index % call_.n == 0) cached_tokens_ += piece.reused_tokens;
-  if (call_.has_log_probs && piece.finish != Finish::stop_token)
-    unsent.scored.push_back({piece.choice, completion.characters});
-  // Count the token's own characters. The piece's text holds back what may be the start of a stop string.
-  if (call_.has_log_probs)
-    completion.characters += characters_in(call_.model->prompt_encoder.tokenizer().bytes_of(piece.choice.token.id));
+  const bool scores_prompt = !call_.scored_prompts.empty();
+  if (scores_prompt && !std::exchange(completion.has_scored_prompt, true)) {
+    // Nothing predicts a prompt's first token.
+    add_score(completion, {.token = {call_.scored_prompts[index / call_.n][0], NAN}});
+    for (const SampledToken& scored : piece.prompt_scores) add_score(completion, scored);
+  }
+  if (call_.only_echoes)
+    return call_.streams ? std::optional(envelope(Json::array({flush_choice(index)}))) : std::nullopt;
+  ++completion_tokens_;
+  // Clients such as lm-eval drop the last log-prob to get the prompt's, so even a stop token needs an entry.
+  if (call_.has_log_probs && (piece.finish != Finish::stop_token || scores_prompt)) add_score(completion, piece.choice);
   const auto [reasoning, answer] = completion.splitter.add(piece.text, finished);
   unsent.reasoning += reasoning;
   unsent.text += completion.tools ? completion.tools->add(answer) : answer;
@@ -73,6 +79,12 @@ std::optional<Json> Reply::add(size_t index, const TokenOutput& piece) {
   const bool has_text = !unsent.reasoning.empty() || !unsent.text.empty();
   if (!call_.streams || (completion.started && !finished && !has_text)) return std::nullopt;
   return envelope(Json::array({flush_choice(index)}));
+}
+
+// This counts the token's own characters. A piece's text holds back what may be the start of a stop string.
+void Reply::add_score(CompletionState& completion, const SampledToken& choice) const {
+  completion.unsent.scored.push_back({choice, completion.characters});
+  completion.characters += characters_in(call_.model->prompt_encoder.tokenizer().bytes_of(choice.token.id));
 }
 
 Json Reply::whole() {
@@ -166,7 +178,7 @@ Json Reply::log_probs(const std::vector<Scored>& scored) const {
     columns["tokens"].push_back(token_name(tokenizer.bytes_of(choice.token.id)));
     columns["token_logprobs"].push_back(choice.token.log_prob);
     columns["text_offset"].push_back(offset);
-    Json& likeliest = columns["top_logprobs"].emplace_back(Json::object());
+    Json& likeliest = columns["top_logprobs"].emplace_back(std::isnan(choice.token.log_prob) ? Json() : Json::object());
     for (const auto [id, log_prob] : choice.likeliest) likeliest.emplace(token_name(tokenizer.bytes_of(id)), log_prob);
   }
   return columns;

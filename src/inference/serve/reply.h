@@ -35,9 +35,11 @@ class Reply {
     Unsent unsent;
     int64_t characters = 0;
     bool started = false;
+    bool has_scored_prompt = false;
     Finish finish = Finish::not_yet;
   };
 
+  void add_score(CompletionState& completion, const SampledToken& choice) const;
   Json envelope(Json choices) const;
   Json usage() const;
   Json flush_choice(size_t index);

@@ -143,6 +143,13 @@ void Routes::add_to(httplib::Server& http) {
       handle_completion(route, request, response, reader);
     });
   }
+  for (const auto& [path, answer] : {std::pair("/tokenize", &tokenize), std::pair("/detokenize", &detokenize)}) {
+    http.Post(path, [this, answer](const Request& request, Response& response, const httplib::ContentReader& reader) {
+      HeapTrimmer trimmer;
+      send_json(response,
+                answer(trimmer.watch(read_body(request, response, reader)), {catalog_, context_, RandomKey(0)}));
+    });
+  }
   http.Get("/v1/models", [this](const Request& /*request*/, Response& response) {
     Json list{{"object", "list"}};
     for (const std::string& name : catalog_.names()) list["data"].push_back(model_object(name));

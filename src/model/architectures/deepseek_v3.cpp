@@ -31,11 +31,7 @@ MoeSpec read_moe(ConfigReader& config) {
   config.refuse_unless_text("scoring_func", "sigmoid");
   config.refuse_unless_text("topk_method", "noaux_tc");
   config.refuse_unless_number("moe_layer_freq", 1);
-  RoutingRule rule = read_routing_rule(config, "n_routed_experts", 256);
-  rule.sigmoid = true;
-  rule.normalised = config.flag("norm_topk_prob", true);
-  rule.scale = config.positive("routed_scaling_factor");
-  read_expert_groups(config, rule);
+  const RoutingRule rule = read_grouped_routing(config, 256, 2.5);
 
   MlpSpec expert = read_mlp(config);
   expert.intermediate = config.count("moe_intermediate_size");
@@ -59,6 +55,25 @@ void describe(ConfigReader& config, ModelConfig& model) {
   model.prediction_blocks = std::min(config.count("num_nextn_predict_layers", 1, 0), model.layers());
 }
 
+GgufMap gguf(ConfigReader& config, const ModelConfig& model) {
+  const LatentAttentionSpec& attention = *model.first<LatentAttentionSpec>();
+  if (attention.bias) config.refuse("attention_bias", "llama.cpp's deepseek2 has no biases");
+  if (!attention.sizes.interleaved) config.refuse("rope_interleave", "llama.cpp's deepseek2 needs it to be true");
+  if (model.first<MoeSpec>() == nullptr) config.refuse("first_k_dense_replace", "llama.cpp's deepseek2 needs experts");
+  if (std::abs(attention.rope.frequencies.amplitude - 1) > 1e-6)
+    config.refuse("rope_parameters", "llama.cpp's deepseek2 needs mscale to equal mscale_all_dim");
+  if (attention.sizes.query_rank > 0 && (model.layers() == 26 || model.layers() == 27))
+    config.refuse("q_lora_rank", "llama.cpp's deepseek2 expects none in a model of 26 or 27 layers");
+  if (model.final_norm.epsilon > 1e-5) config.refuse("rms_norm_eps", "llama.cpp would use it for the latents too");
+  return {.architecture = "deepseek2",
+          .modules = {{"self_attn.q_a_proj", "attn_q_a"},
+                      {"self_attn.q_a_layernorm", "attn_q_a_norm"},
+                      {"self_attn.q_b_proj", "attn_q_b"},
+                      {"self_attn.kv_a_proj_with_mqa", "attn_kv_a_mqa"},
+                      {"self_attn.kv_a_layernorm", "attn_kv_a_norm"},
+                      {"self_attn.kv_b_proj", "attn_kv_b"}}};
+}
+
 }  // namespace
 
 extern const Architecture kDeepseekV3{
@@ -66,8 +81,9 @@ extern const Architecture kDeepseekV3{
     .class_name = "DeepseekV3ForCausalLM",
     .defaults = R"({"num_key_value_heads": 128, "q_lora_rank": 1536, "kv_lora_rank": 512, "qk_nope_head_dim": 128,
                     "qk_rope_head_dim": 64, "v_head_dim": 128, "num_experts_per_tok": 8, "n_group": 8, "topk_group": 4,
-                    "routed_scaling_factor": 2.5, "moe_intermediate_size": 2048})",
+                    "moe_intermediate_size": 2048})",
     .describe = describe,
+    .gguf = gguf,
 };
 
 }  // namespace braid::model

@@ -22,6 +22,10 @@ void describe(ConfigReader& config, ModelConfig& model) {
     block = pre_norm_block(model, attention, moe.rule.experts > 0 ? LayerSpec(moe) : mlp);
 }
 
+GgufMap gguf(ConfigReader& /*config*/, const ModelConfig& /*model*/) {
+  return {.architecture = "llama", .interleaves_rope = true, .reads_rope_divisors = true};
+}
+
 }  // namespace
 
 extern const Architecture kMixtral{
@@ -30,6 +34,7 @@ extern const Architecture kMixtral{
     .defaults = R"({"num_key_value_heads": 8, "rms_norm_eps": 1e-5, "num_experts_per_tok": 2})",
     .rope = {.theta = 1e6},
     .describe = describe,
+    .gguf = gguf,
     .renames = {{.in_files = ".block_sparse_moe.", .in_modules = ".mlp."}},
 };
 

@@ -72,13 +72,8 @@ MlpSpec read_ungated_mlp(ConfigReader& config, std::string module, const char* s
 }
 
 MoeSpec read_moe(ConfigReader& config) {
-  RoutingRule rule = read_routing_rule(config, "n_routed_experts", 8);
-  rule.sigmoid = true;
-  rule.normalised = config.flag("norm_topk_prob", true);
-  rule.scale = config.positive("routed_scaling_factor", 1);
-  read_expert_groups(config, rule);
   return {.module = kMixer,
-          .rule = rule,
+          .rule = read_grouped_routing(config, 8, 1),
           .expert = read_ungated_mlp(config, "", "moe_intermediate_size"),
           .router_bias = "gate.e_score_correction_bias",
           .shared = read_ungated_mlp(config, "shared_experts", "moe_shared_expert_intermediate_size"),

@@ -1,6 +1,8 @@
 // Qwen2 is Llama with biases on the queries, keys and values, and Qwen3 has QK-norm in their place. Each also comes as
 // a mixture of experts.
 
+#include <fmt/format.h>
+
 #include "model/specs/decoder.h"
 #include "model/specs/moe_config.h"
 
@@ -71,6 +73,23 @@ GgufMap gguf_of_qwen3(ConfigReader& config, const ModelConfig& model) {
   return {.architecture = "qwen3"};
 }
 
+GgufMap with_experts(GgufMap map, ConfigReader& config, const ModelConfig& model, bool normalises) {
+  map.architecture += "moe";
+  if (model.first<MlpSpec>() != nullptr)
+    config.refuse("mlp_only_layers", fmt::format("llama.cpp's {} needs experts in every layer", map.architecture));
+  if (model.first<MoeSpec>()->rule.normalised != normalises)
+    config.refuse("norm_topk_prob", fmt::format("llama.cpp's {} takes it to be {}", map.architecture, normalises));
+  return map;
+}
+
+GgufMap gguf_of_qwen2_moe(ConfigReader& config, const ModelConfig& model) {
+  return with_experts(gguf_of_qwen2(config, model), config, model, false);
+}
+
+GgufMap gguf_of_qwen3_moe(ConfigReader& config, const ModelConfig& model) {
+  return with_experts(gguf_of_qwen3(config, model), config, model, true);
+}
+
 }  // namespace
 
 extern const Architecture kQwen2{
@@ -95,6 +114,7 @@ extern const Architecture kQwen2Moe{
     .defaults = R"({"num_key_value_heads": 16, "sliding_window": 4096, "num_experts_per_tok": 4,
                     "moe_intermediate_size": 1408, "shared_expert_intermediate_size": 5632})",
     .describe = describe_qwen2_moe,
+    .gguf = gguf_of_qwen2_moe,
 };
 
 extern const Architecture kQwen3Moe{
@@ -103,6 +123,7 @@ extern const Architecture kQwen3Moe{
     .defaults = R"({"num_key_value_heads": 4, "sliding_window": 4096, "num_experts_per_tok": 8,
                     "moe_intermediate_size": 768})",
     .describe = describe_qwen3_moe,
+    .gguf = gguf_of_qwen3_moe,
 };
 
 }  // namespace braid::model

@@ -26,10 +26,13 @@ bool has_text_config(const Json& config) {
 Shape read_fp8_block(ConfigReader& config) {
   if (config.find("quantization_config") == nullptr) return {};
   ConfigReader section = config.section("quantization_config");
+  // The tensors of bitsandbytes describe themselves.
+  if (section.text("quant_method", "") == "bitsandbytes" && section.flag("load_in_4bit", false)) return {};
   const Json* block = section.find("weight_block_size");
   if (section.text("quant_method", "") != "fp8" || block == nullptr) {
     config.refuse("quantization_config",
-                  "the only quantised checkpoints that Braid reads are block-scaled fp8, so use the original model");
+                  "the only quantised checkpoints that Braid reads are block-scaled fp8 and bitsandbytes' 4-bit, so "
+                  "use the original model");
   }
   section.refuse_unless("fmt", "e4m3");
   section.refuse_unless("activation_scheme", "dynamic");

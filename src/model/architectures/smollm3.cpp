@@ -29,6 +29,15 @@ void describe(ConfigReader& config, ModelConfig& model) {
   }
 }
 
+GgufMap gguf(ConfigReader& config, const ModelConfig& model) {
+  for (int64_t layer = 0; const AttentionSpec* attention : model.all<AttentionSpec>()) {
+    ++layer;
+    if (attention->rope.has_value() == (layer % 4 == 0))
+      config.refuse("no_rope_layers", "in llama.cpp's smollm3, only every fourth layer has no RoPE");
+  }
+  return {.architecture = "smollm3", .interleaves_rope = true};
+}
+
 }  // namespace
 
 extern const Architecture kSmolLm3{
@@ -37,6 +46,7 @@ extern const Architecture kSmolLm3{
     .defaults = R"({"num_key_value_heads": 4, "tie_word_embeddings": true})",
     .rope = {.theta = 2e6},
     .describe = describe,
+    .gguf = gguf,
 };
 
 }  // namespace braid::model

@@ -21,7 +21,7 @@ namespace {
 class ModelBuilder {
  public:
   ModelBuilder(const ModelConfig& config, const Tuning& tuning, const Strategy& strategy)
-      : config_(config), layout_(tuning.quant_type, strategy), weights_(config, tuning, layout_) {}
+      : config_(config), layout_(strategy), weights_(config, tuning, layout_) {}
 
   nn::Model build() {
     add_embedding();
@@ -34,7 +34,16 @@ class ModelBuilder {
  private:
   using Role = GroupLayout::Role;
 
-  ActivationSpec hidden_states() const { return {nn::kHiddenStates, config_.streams * config_.hidden}; }
+  ActivationSpec hidden_states(RowKind rows = RowKind::tokens) const {
+    return {nn::kHiddenStates, config_.streams * config_.hidden, rows};
+  }
+
+  // Nothing reads the last MLP's output for a token that is not scored. An MoE router's losses count every token.
+  RowKind rows_after_last_block() const {
+    const bool ends_in_mlp =
+        config_.layers() > 0 && std::holds_alternative<MlpSpec>(config_.blocks.back().back().layer);
+    return ends_in_mlp && config_.streams == 1 ? RowKind::scored_tokens : RowKind::tokens;
+  }
 
   void add_embedding() {
     const std::string module = config_.embedding_module();
@@ -47,7 +56,8 @@ class ModelBuilder {
                            .shape = {config_.vocabulary, config_.hidden},
                            .init = {Init::normal, config_.init_deviation, config_.padding_id}};
     auto unit = std::make_unique<nn::Embedding>();
-    unit->table = layout_.add({table}, trains_with_head ? Role::trained : weights_.role(module));
+    unit->table = layout_.add({table}, trains_with_head ? Role::trained : weights_.role(module),
+                              weights_.tuning.type_of(table.name, false));
     unit->token_rows = weights_.token_rows(module, unit->table);
     unit->padding_id = config_.padding_id;
     unit->scale = config_.embedding_scale;
@@ -59,10 +69,13 @@ class ModelBuilder {
   void add_block(int64_t index) {
     const std::string module = config_.block_module(index);
     const BlockSpec& spec = config_.blocks[index];
-    const int64_t first_equal_block = std::ranges::find(config_.blocks, spec) - config_.blocks.begin();
-    layout_.begin_unit({.name = module, .inputs = {hidden_states()}, .outputs = {hidden_states()}}, first_equal_block);
+    const RowKind rows = index + 1 == config_.layers() ? rows_after_last_block() : RowKind::tokens;
+    const int64_t first_equal_block =
+        rows == RowKind::tokens ? std::ranges::find(config_.blocks, spec) - config_.blocks.begin() : index;
+    layout_.begin_unit({.name = module, .inputs = {hidden_states()}, .outputs = {hidden_states(rows)}},
+                       first_equal_block);
     model_.units.push_back(
-        std::make_unique<nn::Block>(config_.streams > 1 ? hyper_residual(module, spec) : residual(module, spec)));
+        std::make_unique<nn::Block>(config_.streams > 1 ? hyper_residual(module, spec) : residual(module, spec, rows)));
   }
 
   std::unique_ptr<nn::Layer> layer_of(const std::string& block, const ResidualSpec& branch) {
@@ -73,8 +86,9 @@ class ModelBuilder {
   }
 
   // The order of a group's tensors must not change: a checkpoint's error feedback is stored in it.
-  std::unique_ptr<nn::Layer> residual(const std::string& module, const BlockSpec& spec) {
+  std::unique_ptr<nn::Layer> residual(const std::string& module, const BlockSpec& spec, RowKind output_rows) {
     auto block = std::make_unique<nn::Residual>();
+    block->ends_on_scored_rows = output_rows == RowKind::scored_tokens;
     for (const ResidualSpec& branch : spec) {
       std::unique_ptr<nn::Layer> layer = layer_of(module, branch);
       const nn::RmsNorm pre_norm =
@@ -98,7 +112,7 @@ class ModelBuilder {
     return block;
   }
 
-  // These weights are few, and every stream passes through them, so they are not quantised or rounded to fp8.
+  // These weights are few, and every stream passes through them, so they are not quantised or rounded.
   nn::HyperConnection hyper_connection(const std::string& parent, const HyperConnectionSpec& spec, bool injects) {
     const std::string module = parent + "." + spec.module;
     const int64_t width = config_.streams * config_.hidden;
@@ -108,8 +122,8 @@ class ModelBuilder {
         .norm = {weights_.norm(module, spec.norm, width), config_.streams},
         .down = weights_.linear(down, width, false),
         .up = weights_.linear({{module + ".input_mix_weight_up", width, false}}, spec.rank, false)};
-    connection.down.may_round = false;
-    connection.up.may_round = false;
+    connection.down.roundings = {};
+    connection.up.roundings = {};
     return connection;
   }
 
@@ -120,9 +134,10 @@ class ModelBuilder {
     }
     layout_.begin_unit({.name = kHeadModule,
                         .kind = UnitKind::head,
-                        .inputs = {hidden_states()},
+                        .inputs = {hidden_states(rows_after_last_block())},
                         .outputs = {{nn::kModelOutput, config_.vocabulary, RowKind::scored_tokens}}});
     auto unit = std::make_unique<nn::Head>();
+    unit->input_rows = rows_after_last_block();
     if (config_.final_connection) {
       unit->connection = hyper_connection(config_.body_module, *config_.final_connection, false);
     } else {
@@ -137,7 +152,8 @@ class ModelBuilder {
       unit->projection = weights_.linear({{kHeadModule, config_.vocabulary, false}}, config_.hidden, false);
       unit->token_rows = weights_.token_rows(kHeadModule, unit->projection.fused_weights[0].weight);
     }
-    unit->projection.may_round = false;
+    // Most of a softmax's gradient would round to zero, and that bias costs SmolLM2 1% of its held-out loss.
+    unit->projection.roundings = {.to_int8 = true, .forward_only = true};
     unit->logit_divisor = config_.logit_divisor;
     unit->softcap = config_.logit_softcap;
     model_.units.push_back(std::move(unit));

@@ -9,15 +9,15 @@ void GroupLayout::begin_unit(UnitSpec unit, int64_t description) {
   spec_.units.push_back(std::move(unit));
 }
 
-nn::Param GroupLayout::add(std::vector<TensorSpec> fused, Role role) {
-  return add_to(Kind::plain, role, std::move(fused));
+nn::Param GroupLayout::add(std::vector<TensorSpec> fused, Role role, QuantType quant_type) {
+  return add_to(Kind::plain, role, std::move(fused), quant_type);
 }
 
-nn::Param GroupLayout::add_experts(TensorSpec matrices, Role role) {
+nn::Param GroupLayout::add_experts(TensorSpec matrices, Role role, QuantType quant_type) {
   spec_.units.back().routes = true;
   spec_.experts = matrices.shape[0];
   matrices.slices = strategy_.mesh.experts;
-  nn::Param param = add_to(Kind::experts, role == Role::adapter ? Role::trained : role, {matrices});
+  nn::Param param = add_to(Kind::experts, role == Role::adapter ? Role::trained : role, {matrices}, quant_type);
   param.shape = {matrices.slice_elements() / matrices.shape[2], matrices.shape[2]};
   return param;
 }
@@ -32,18 +32,19 @@ nn::Param GroupLayout::add_buffer(TensorSpec tensor, bool updated_without_gradie
   return param;
 }
 
-nn::Param GroupLayout::add_to(Kind kind, Role role, std::vector<TensorSpec> fused) {
+nn::Param GroupLayout::add_to(Kind kind, Role role, std::vector<TensorSpec> fused, QuantType quant_type) {
+  if (role != Role::frozen) quant_type = QuantType::none;
   const bool adapter = role == Role::adapter;
   const bool is_exact = kind == Kind::exact || kind == Kind::buffer;
   const int unit = static_cast<int>(spec_.units.size()) - 1;
-  const auto [entry, is_new] = groups_.try_emplace({kind, role, adapter ? strategy_.stage_of(unit) : unit},
+  const auto [entry, is_new] = groups_.try_emplace({kind, role, quant_type, adapter ? strategy_.stage_of(unit) : unit},
                                                    static_cast<int>(spec_.groups.size()));
   if (is_new) {
     spec_.groups.push_back(
         {.name = adapter ? "adapters" : spec_.units.back().name + (kind == Kind::experts ? " experts" : ""),
          .trainable = adapter || role == Role::trained,
          .resident = adapter || is_exact,
-         .quant_type = role == Role::quantised ? quant_type_ : QuantType::none,
+         .quant_type = quant_type,
          .of_experts = kind == Kind::experts,
          .exact = is_exact});
   }
@@ -62,7 +63,7 @@ nn::Param GroupLayout::add_to(Kind kind, Role role, std::vector<TensorSpec> fuse
     group.elements += tensor.slice_elements();
     group.tensors.push_back(std::move(tensor));
   }
-  signatures_.back().push_back(static_cast<int64_t>(role));
+  signatures_.back().insert(signatures_.back().end(), {static_cast<int64_t>(role), static_cast<int64_t>(quant_type)});
   signatures_.back().insert(signatures_.back().end(), param.shape.begin(), param.shape.end());
   return share(param);
 }

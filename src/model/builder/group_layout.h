@@ -7,13 +7,14 @@
 
 namespace braid::model {
 
-// Assigns each tensor a parameter group and an offset in it. A unit has one group for each role among its tensors. A
-// pipeline stage's adapters are small, and share one group. Experts and their adapters have separate groups.
+// Assigns each tensor a parameter group and an offset in it. A unit has one group for each role and quantisation among
+// its tensors. A pipeline stage's adapters are small, and share one group. Experts and their adapters have separate
+// groups.
 class GroupLayout {
  public:
-  enum class Role { frozen, quantised, trained, adapter };
+  enum class Role { frozen, trained, adapter };
 
-  GroupLayout(QuantType quant_type, const Strategy& strategy) : quant_type_(quant_type), strategy_(strategy) {}
+  explicit GroupLayout(const Strategy& strategy) : strategy_(strategy) {}
 
   int64_t expert_ranks() const { return strategy_.mesh.experts; }
 
@@ -22,11 +23,12 @@ class GroupLayout {
   void begin_unit(UnitSpec unit, int64_t description = 0);
   void add_mixer(const MixerSpec& mixer) { spec_.units.back().mixers.push_back(mixer); }
 
-  // Stores the tensors contiguously, so that one Param covers them all. They may differ only in dimension 0.
-  nn::Param add(std::vector<TensorSpec> fused, Role role);
+  // Stores the tensors contiguously, so that one Param covers them all. They may differ only in dimension 0. Only
+  // frozen ones are quantised.
+  nn::Param add(std::vector<TensorSpec> fused, Role role, QuantType quant_type = QuantType::none);
 
   // Adds a tensor of [experts, outputs, inputs]. The Param covers one rank's experts, stacked along dimension 0.
-  nn::Param add_experts(TensorSpec matrices, Role role);
+  nn::Param add_experts(TensorSpec matrices, Role role, QuantType quant_type = QuantType::none);
   // Adds a small tensor that layers get in fp32 under any precision, such as a decay rate.
   nn::Param add_exact(TensorSpec tensor, Role role);
   // The same for one that has no gradient, such as a router's bias.
@@ -39,13 +41,13 @@ class GroupLayout {
  private:
   enum class Kind { plain, experts, exact, buffer };
 
-  nn::Param add_to(Kind kind, Role role, std::vector<TensorSpec> fused);
+  nn::Param add_to(Kind kind, Role role, std::vector<TensorSpec> fused, QuantType quant_type = QuantType::none);
 
   ModelSpec spec_;
-  QuantType quant_type_;
   const Strategy& strategy_;
-  std::vector<Shape> signatures_;                      // per unit: everything that determines its compute
-  std::map<std::tuple<Kind, Role, int>, int> groups_;  // the key's int is the unit, or for adapters the stage
+  std::vector<Shape> signatures_;  // per unit: everything that determines its compute
+  std::map<std::tuple<Kind, Role, QuantType, int>, int>
+      groups_;  // the key's int is the unit, or for adapters the stage
 };
 
 }  // namespace braid::model

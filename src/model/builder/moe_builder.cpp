@@ -35,10 +35,11 @@ std::array<ExpertMatrices, 2> expert_matrices(const std::string& moe, const MoeS
           matrices("down_proj", {experts, width, expert.intermediate}, {expert.down_module})};
 }
 
-// Router and gate logits are cheap and sensitive to rounding, so they get no quantisation and no fp8, and are fp32.
+// Router and gate logits are cheap and sensitive to rounding, so they get no quantisation and no 8-bit products, and
+// are fp32.
 nn::Linear gate_linear(WeightBuilder& weights, const std::string& module, int64_t outputs) {
   nn::Linear projection = weights.linear({{module, outputs, false}}, weights.config.hidden, false);
-  projection.may_round = false;
+  projection.roundings = {};
   projection.in_fp32 = true;
   return projection;
 }
@@ -76,9 +77,9 @@ nn::ExpertLinear::Adapter expert_adapter(GroupLayout& layout, const ExpertMatric
 
 nn::ExpertLinear expert_linear(WeightBuilder& weights, const ExpertMatrices& matrices) {
   const Tuning& tuning = weights.tuning;
-  GroupLayout::Role role = weights.role(matrices.module());
-  if (role == GroupLayout::Role::frozen && tuning.quant_type != QuantType::none) {
-    role = GroupLayout::Role::quantised;
+  const GroupLayout::Role role = weights.role(matrices.module());
+  const QuantType quant_type = tuning.type_of(matrices.name, true);
+  if (role == GroupLayout::Role::frozen && quant_type != QuantType::none) {
     const int64_t values = matrices.shape[1] * matrices.shape[2] / std::ssize(matrices.projections);
     if (values % kQuantBlock != 0)
       throw InputError("quantize: an expert's matrices have {} values, and must be whole blocks of {}", values,
@@ -86,7 +87,7 @@ nn::ExpertLinear expert_linear(WeightBuilder& weights, const ExpertMatrices& mat
   }
   const TensorSpec weight{
       matrices.name, TensorKind::experts, matrices.shape, {Init::normal, weights.config.init_deviation}};
-  nn::ExpertLinear linear{.outputs = matrices.shape[1], .weight = weights.layout.add_experts(weight, role)};
+  nn::ExpertLinear linear{.outputs = matrices.shape[1], .weight = weights.layout.add_experts(weight, role, quant_type)};
   if (tuning.adapter) linear.adapter = expert_adapter(weights.layout, matrices, *tuning.adapter, "");
   for (size_t i = 0; i < tuning.served.size(); ++i)
     linear.served.push_back(expert_adapter(weights.layout, matrices, tuning.served[i], served_prefix(i)));

@@ -28,6 +28,13 @@ struct Tuning {
   QuantType quant_type = QuantType::none;  // the quantisation of the blocks' frozen matrices
   std::vector<AdapterConfig> served{};     // in place of `adapter`: several, of which each request chooses one
   nn::Balancing balancing{};
+  std::map<std::string, QuantType> kept_types{};  // of the tensors that are quantised in their file, by name
+
+  // Returns the type in which a frozen matrix is held.
+  QuantType type_of(const std::string& name, bool may_quantise) const {
+    if (const auto kept = kept_types.find(name); kept != kept_types.end()) return kept->second;
+    return may_quantise ? quant_type : QuantType::none;
+  }
 };
 
 // Returns the tuning of a new LoRA adapter on all the blocks' linear layers, with a lora_alpha of twice its rank.

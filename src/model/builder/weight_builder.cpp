@@ -56,15 +56,19 @@ nn::TokenRows WeightBuilder::token_rows(const std::string& module, const nn::Par
 }
 
 nn::Linear WeightBuilder::linear(const std::vector<Projection>& projections, int64_t inputs, bool bias) {
+  const auto type_of = [&](const Projection& projection) {
+    const bool is_frozen = role(projection.module) == Role::frozen;
+    return is_frozen ? tuning.type_of(projection.module + ".weight", projection.may_quantise) : QuantType::none;
+  };
   nn::Linear linear;
   for (auto next = projections.begin(); next != projections.end();) {
     const Role shared_role = role(next->module);
     const int64_t first_output = linear.outputs;
-    const bool quantised = shared_role == Role::frozen && tuning.quant_type != QuantType::none && next->may_quantise;
+    const QuantType quant_type = type_of(*next);
     std::vector<TensorSpec> weights;
     std::vector<TensorSpec> biases;
-    for (; next != projections.end() && role(next->module) == shared_role; ++next) {
-      if (quantised && (linear.outputs - first_output) * inputs % kQuantBlock != 0) break;
+    for (; next != projections.end() && role(next->module) == shared_role && type_of(*next) == quant_type; ++next) {
+      if (quant_type != QuantType::none && (linear.outputs - first_output) * inputs % kQuantBlock != 0) break;
       weights.push_back({next->module + ".weight",
                          TensorKind::linear,
                          {next->outputs, inputs},
@@ -72,7 +76,7 @@ nn::Linear WeightBuilder::linear(const std::vector<Projection>& projections, int
       biases.push_back({next->module + ".bias", TensorKind::bias, {next->outputs}});
       linear.outputs += next->outputs;
     }
-    linear.fused_weights.push_back({layout.add(weights, quantised ? Role::quantised : shared_role),
+    linear.fused_weights.push_back({layout.add(weights, shared_role, quant_type),
                                     bias ? layout.add(biases, shared_role) : nn::Param(), first_output});
   }
   std::vector<nn::Linear> served(tuning.served.size(), linear);

@@ -17,6 +17,7 @@
 #include "model/hf/adapter_tensors.h"
 #include "model/hf/base_record.h"
 #include "model/hf/expert_files.h"
+#include "text/tokenizer_file.h"
 
 namespace braid::model {
 namespace {
@@ -65,6 +66,24 @@ void write_chat_templates(const Path& folder, const std::map<std::string, std::s
   if (Json config = read_json_object(config_path); config.erase("chat_template") > 0) write_json(config_path, config);
 }
 
+void write_added_tokens(const Path& folder, const std::map<std::string, int32_t>& tokens) {
+  if (tokens.empty()) return;
+  nlohmann::json added;
+  text::add_special_tokens(added, tokens);
+  nlohmann::json tokenizer = text::parse_tokenizer_json(folder / "tokenizer.json");
+  text::add_special_tokens(tokenizer, tokens);
+  write_file_atomically(folder / "tokenizer.json", tokenizer.dump());
+  const Path config_path = folder / "tokenizer_config.json";
+  Json config = fs::exists(config_path) ? read_json_object(config_path) : Json();
+  if (!config.contains("added_tokens_decoder")) return;
+  for (Json token : added["added_tokens"]) {
+    const std::string id = token["id"].dump();
+    token.erase("id");
+    config["added_tokens_decoder"][id] = std::move(token);
+  }
+  write_json(config_path, config);
+}
+
 // Everything is written to a staging folder first. The config file, which marks the folder as a model or an adapter, is
 // written last.
 template <typename WriteWeights>
@@ -82,6 +101,7 @@ void write_folder(const Pretrained& pretrained, const ExportRequest& request, st
     fields.update(request.special_tokens);
     write_json(staged.path() / name, fields);
   }
+  write_added_tokens(staged.path(), pretrained.source.text.added_tokens);
   write_chat_templates(staged.path(), request.chat_templates);
   write_json(staged.path() / "generation_config.json", generation_config(pretrained, request.stop_ids));
 

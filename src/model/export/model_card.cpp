@@ -10,6 +10,7 @@
 #include "config/settings.h"
 #include "config/shareable.h"
 #include "data/readers/names.h"
+#include "model/source/model_folder.h"
 
 namespace braid::model {
 namespace {
@@ -88,6 +89,13 @@ bool has_chat_template(const Path& folder) {
          find_member(try_read_json(folder / "tokenizer_config.json"), "chat_template") != nullptr;
 }
 
+// transformers and PEFT cannot open the base that such an adapter names.
+constexpr std::string_view kUsageOverGguf = R"(```sh
+braid chat --model THIS_FOLDER
+braid export --model THIS_FOLDER --format gguf-adapter --output-dir for-llama-cpp
+braid merge --model THIS_FOLDER --output-dir for-transformers
+```)";
+
 // Python that loads the export in `folder` and, if it has a tokenizer, answers a prompt.
 std::string usage_of(const Path& folder, bool of_adapter, bool is_wrapper) {
   const bool has_tokenizer = std::filesystem::exists(folder / "tokenizer.json");
@@ -156,6 +164,9 @@ void ModelCard::write(const Path& folder, bool of_adapter, bool is_wrapper) cons
       is_from_scratch(*this)
           ? "Braid trained it from random weights in this model's shape, on this data, and with these settings:"
           : "Braid trained it from this base, on this data, and with these settings:";
+  const std::string usage = of_adapter && is_gguf_file(base)
+                                ? std::string(kUsageOverGguf)
+                                : fmt::format("```python\n{}```", usage_of(folder, of_adapter, is_wrapper));
   write_file_atomically(
       path, fmt::format(R"(---
 {}---
@@ -170,15 +181,14 @@ void ModelCard::write(const Path& folder, bool of_adapter, bool is_wrapper) cons
 
 ## Use
 
-```python
-{}```
+{}
 
 The licences and limits of the base model and the data hold for it too.
 )",
                         front_matter(*this, of_adapter), kCardMark, of_adapter ? "A LoRA adapter" : "A language model",
                         options.is_null() ? "Braid wrote it from this model, which came with no record of its training:"
                                           : origin,
-                        settings_of(*this), usage_of(folder, of_adapter, is_wrapper)));
+                        settings_of(*this), usage));
 }
 
 }  // namespace braid::model

@@ -36,7 +36,7 @@ std::vector<checkpoint::TensorToWrite> with_towers(std::vector<checkpoint::Tenso
                                                    const Pretrained& pretrained) {
   const ModelSource& source = pretrained.source;
   const std::vector<std::string>& towers = pretrained.config.architecture->towers;
-  if (!towers.empty() && pretrained.towers.empty() && !source.random_seed &&
+  if (!towers.empty() && pretrained.towers.empty() && !source.random_seed && source.gguf.empty() &&
       !checkpoint::has_model_weights(source.base)) {
     throw InputError("the export needs the {} of {}, whose weights are not there. Download them, or give --base-model",
                      fmt::join(towers, " and "), source.base_name);

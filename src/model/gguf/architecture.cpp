@@ -5,8 +5,8 @@
 
 #include "base/log.h"
 #include "model/architectures/read_config.h"
-#include "model/gguf/experts.h"
-#include "model/gguf/recurrent.h"
+#include "model/gguf/tensors/experts.h"
+#include "model/gguf/tensors/recurrent.h"
 
 namespace braid::gguf {
 namespace {
@@ -36,6 +36,12 @@ class KeyWriter {
  public:
   KeyWriter(const model::ModelConfig& model, model::ConfigReader& config, TargetArchitecture& target)
       : model_(model), config_(config), target_(target), layers_(model.all<AttentionSpec>()) {
+    if (latent_ != nullptr) {
+      // To llama.cpp it is plain attention, with heads that are expanded from the latents.
+      expanded_ = {.query_heads = latent_->heads, .kv_heads = latent_->heads, .head_size = latent_->sizes.query()};
+      expanded_.rope = latent_->rope;
+      layers_.push_back(&expanded_);
+    }
     for (const AttentionSpec* layer : layers_) window_ = std::max(window_, layer->scores.window);
   }
 
@@ -45,6 +51,7 @@ class KeyWriter {
     write_sizes();
     for (const auto& [key, value] : expert_keys(model_)) set(key, value);
     if (layers_.front()->rope) write_rope();
+    if (latent_ != nullptr) write_latents();
     if (target_.map.is_hybrid) write_hybrid_layers();
     if (target_.map.reads_scales) write_scales();
     write_context();
@@ -119,7 +126,7 @@ class KeyWriter {
       set("rope.scaling.type", std::string("yarn"));
       set_number("rope.scaling.factor", rope.factor);
       set_count("rope.scaling.original_context_length", rope.original_context);
-      own_gain = 1 + 0.1 * std::log(std::max(rope.factor, 1.0));
+      if (latent_ == nullptr) own_gain = 1 + 0.1 * std::log(std::max(rope.factor, 1.0));
     } else if (rope.type == RopeType::longrope) {
       set_count("rope.scaling.original_context_length", rope.original_context);
       target_.rope_divisors["rope_factors_short.weight"] = divisors_of(rope, frequencies.radians_per_token);
@@ -150,6 +157,18 @@ class KeyWriter {
       context = static_cast<double>(window_);
     }
     set_count("context_length", context);
+  }
+
+  void write_latents() {
+    const model::MoeSpec& moe = *model_.first<model::MoeSpec>();
+    set_count("expert_shared_count",
+              static_cast<double>(moe.shared->intermediate) / static_cast<double>(moe.expert.intermediate));
+    set_count("attention.value_length", latent_->sizes.value);
+    set_count("attention.q_lora_rank", latent_->sizes.query_rank);
+    set_count("attention.kv_lora_rank", latent_->sizes.kv_rank);
+    const RopeSpec& rope = latent_->rope;
+    if (rope.type == RopeType::yarn && rope.factor > 1)
+      set_number("rope.scaling.yarn_log_multiplier", (std::sqrt(rope.score_gain) - 1) / std::log(rope.factor));
   }
 
   void write_hybrid_layers() {
@@ -206,6 +225,8 @@ class KeyWriter {
   model::ConfigReader& config_;
   TargetArchitecture& target_;
   std::vector<const AttentionSpec*> layers_;
+  const model::LatentAttentionSpec* latent_ = model_.first<model::LatentAttentionSpec>();
+  AttentionSpec expanded_;
   int64_t window_ = 0;
 };
 

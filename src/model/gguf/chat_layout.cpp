@@ -26,13 +26,15 @@ Json messages_of(const Turns& turns, std::string_view system) {
   return messages;
 }
 
-std::optional<std::string> try_messages(const text::ChatTemplate& chat, const Json& messages, const Json& tools) {
-  try {
-    return chat.render(messages, tools, true);
-  } catch (const InputError&) {
-    return std::nullopt;
+// A template, with the tools that every trial chat offers.
+struct Trial {
+  const text::ChatTemplate& chat;
+  const OfferedTools& tools;
+
+  std::optional<std::string> prompt(const Turns& turns, std::string_view system) const {
+    return render_offering(chat, messages_of(turns, system), tools);
   }
-}
+};
 
 Turns numbered_turns(int count, std::string_view before, std::string_view after) {
   Turns turns;
@@ -41,27 +43,18 @@ Turns numbered_turns(int count, std::string_view before, std::string_view after)
 }
 
 // Returns the text before each of `count` messages, and after the last. Empty if the template rejects or drops one.
-Turns gaps_in_chat(const text::ChatTemplate& chat, int count, std::string_view system) {
+Turns gaps_in_chat(const Trial& trial, int count, std::string_view system) {
   const Turns turns = numbered_turns(count, "BraidTurn", "Message");
-  std::string rest = try_chat(chat, turns, system).value_or("");
-  Turns gaps;
-  for (const std::string& turn : turns) {
-    const size_t at = rest.find(turn);
-    if (at == std::string::npos) return {};
-    gaps.push_back(rest.substr(0, at));
-    rest.erase(0, at + turn.size());
-  }
-  gaps.push_back(rest);
-  return gaps;
+  return gaps_around(trial.prompt(turns, system), turns);
 }
 
-std::optional<ChatGaps> find_gaps(const text::ChatTemplate& chat, std::string_view system) {
-  const Turns single = gaps_in_chat(chat, 1, system);
-  const Turns several = gaps_in_chat(chat, 5, system);
+std::optional<ChatGaps> find_gaps(const Trial& trial, std::string_view system) {
+  const Turns single = gaps_in_chat(trial, 1, system);
+  const Turns several = gaps_in_chat(trial, 5, system);
   if (single.empty() || several.empty()) return std::nullopt;
   // Ollama drops a long chat's oldest messages, so an answer may come first. If the template rejects that, the answer
   // is treated as following an empty question.
-  const Turns answer_first = gaps_in_chat(chat, 2, system);
+  const Turns answer_first = gaps_in_chat(trial, 2, system);
   return ChatGaps{.only_question = single[0],
                   .first_question = several[0],
                   .later_question = several[2],
@@ -77,59 +70,79 @@ const std::string& gap_before(const ChatGaps& gaps, const Turns& turns, size_t i
   return index == 0 ? gaps.first_question : gaps.later_question;
 }
 
-bool predicts(const text::ChatTemplate& chat, const ChatGaps& gaps, const Turns& turns, std::string_view system) {
+bool predicts(const Trial& trial, const ChatGaps& gaps, const Turns& turns, std::string_view system) {
   std::string prompt;
   for (size_t i = 0; i < turns.size(); ++i) prompt.append(gap_before(gaps, turns, i)).append(turns[i]);
-  return try_chat(chat, turns, system) == text::jinja::replace(prompt + gaps.ending, kSystemMark, system, -1);
+  return trial.prompt(turns, system) == text::jinja::replace(prompt + gaps.ending, kSystemMark, system, -1);
 }
 
 // Checks the gaps on other chat lengths and other text than they were found with.
-bool predicts_ordinary_chats(const text::ChatTemplate& chat, const ChatGaps& gaps, std::string_view system) {
+bool predicts_ordinary_chats(const Trial& trial, const ChatGaps& gaps, std::string_view system) {
   for (int count = 1; count <= kLongestCheckedChat; count += 2) {
     const Turns turns = numbered_turns(count, "Is \"x\" < 'y' & é\\?\n\n  Line ", ".");
-    if (!predicts(chat, gaps, turns, system)) return false;
+    if (!predicts(trial, gaps, turns, system)) return false;
   }
   return true;
 }
 
-std::vector<std::string> omissions_of(const text::ChatTemplate& chat, const ChatGaps& plain) {
+std::vector<std::string> omissions_of(const Trial& trial, const ChatGaps& plain) {
   std::vector<std::string> omissions;
-  if (!predicts(chat, plain, numbered_turns(3, "\n Turn ", " \n"), {}))
+  if (!predicts(trial, plain, numbered_turns(3, "\n Turn ", " \n"), {}))
     omissions.emplace_back("trims the white space around messages");
-  if (!predicts(chat, plain, {"Why?", "<think>\nHm.\n</think>\n\nBecause.", "And?"}, {}))
+  if (!predicts(trial, plain, {"Why?", "<think>\nHm.\n</think>\n\nBecause.", "And?"}, {}))
     omissions.emplace_back("drops the reasoning of earlier answers");
-  const Json tools = Json::parse(R"([{"type": "function", "function": {"name": "now", "description": "The time",
-                                      "parameters": {"type": "object", "properties": {}}}}])");
-  const std::optional<std::string> with_tools = try_messages(chat, messages_of({"When?"}, {}), tools);
-  if (with_tools && with_tools != try_chat(chat, {"When?"})) omissions.emplace_back("offers tools");
-  if (chat.source().find("strftime_now") != std::string::npos) omissions.emplace_back("keeps the date current");
+  if (trial.chat.source().find("strftime_now") != std::string::npos) omissions.emplace_back("keeps the date current");
   return omissions;
 }
 
 }  // namespace
 
 std::optional<std::string> try_chat(const text::ChatTemplate& chat, const Turns& turns, std::string_view system) {
-  return try_messages(chat, messages_of(turns, system), nullptr);
+  return render_offering(chat, messages_of(turns, system), {});
 }
 
-std::optional<ChatLayout> find_chat_layout(const text::ChatTemplate& chat) {
+std::optional<std::string> render_offering(const text::ChatTemplate& chat, const Json& messages,
+                                           const OfferedTools& tools) {
+  try {
+    const std::string prompt = chat.render(messages, tools.tools, true);
+    return tools.as_listed.empty() ? prompt : text::jinja::replace(prompt, tools.as_listed, kToolsMark, -1);
+  } catch (const InputError&) {
+    return std::nullopt;
+  }
+}
+
+Turns gaps_around(const std::optional<std::string>& prompt, const Turns& parts) {
+  std::string rest = prompt.value_or("");
+  Turns gaps;
+  for (const std::string& part : parts) {
+    const size_t at = rest.find(part);
+    if (at == std::string::npos) return {};
+    gaps.push_back(rest.substr(0, at));
+    rest.erase(0, at + part.size());
+  }
+  gaps.push_back(rest);
+  return gaps;
+}
+
+std::optional<ChatLayout> find_chat_layout(const text::ChatTemplate& chat, const OfferedTools& tools) {
   // Ollama's templates cannot split a message.
   std::string own = chat.source();
   if (text::PromptDefaults defaults = text::extract_defaults(own); defaults.splits_input) {
     defaults.splits_input = false;
-    std::optional<ChatLayout> layout = find_chat_layout(chat.with_source(text::with_defaults(own, defaults)));
+    std::optional<ChatLayout> layout = find_chat_layout(chat.with_source(text::with_defaults(own, defaults)), tools);
     if (layout) layout->omissions.emplace_back("takes the lines after a question's first as its Alpaca input");
     return layout;
   }
-  const std::optional<ChatGaps> plain = find_gaps(chat, {});
-  if (!plain || !predicts_ordinary_chats(chat, *plain, {})) return std::nullopt;
-  ChatLayout layout{.plain = *plain, .with_system = *plain, .omissions = omissions_of(chat, *plain)};
-  if (!try_chat(chat, {"Hello"}, kSystemMark)) {
+  const Trial trial{chat, tools};
+  const std::optional<ChatGaps> plain = find_gaps(trial, {});
+  if (!plain || !predicts_ordinary_chats(trial, *plain, {})) return std::nullopt;
+  ChatLayout layout{.plain = *plain, .with_system = *plain, .omissions = omissions_of(trial, *plain)};
+  if (!trial.prompt({"Hello"}, kSystemMark)) {
     layout.omissions.emplace_back("refuses a system message, where this one ignores it");
     return layout;
   }
-  const std::optional<ChatGaps> with_system = find_gaps(chat, kSystemMark);
-  if (!with_system || !predicts_ordinary_chats(chat, *with_system, "Be \"brief\".\nBe kind.")) return std::nullopt;
+  const std::optional<ChatGaps> with_system = find_gaps(trial, kSystemMark);
+  if (!with_system || !predicts_ordinary_chats(trial, *with_system, "Be \"brief\".\nBe kind.")) return std::nullopt;
   layout.with_system = *with_system;
   return layout;
 }

@@ -3,13 +3,16 @@
 #include "base/log.h"
 #include "checkpoint/storage/written_files.h"
 #include "model/export/export.h"
+#include "model/gguf/adapter_tensors.h"
+#include "model/gguf/file_tensors.h"
 #include "model/gguf/modelfile.h"
-#include "model/gguf/tensors.h"
 
 namespace braid::gguf {
 namespace {
 
 constexpr std::string_view kGgufFile = "model.gguf";
+constexpr std::string_view kAdapterFile = "adapter.gguf";
+constexpr std::string_view kTemplateFile = "chat_template.jinja";
 constexpr std::string_view kModelfile = "Modelfile";
 constexpr uint32_t kQuantisationVersion = 2;
 
@@ -19,8 +22,22 @@ const TensorType& chosen_type(const model::Pretrained& pretrained, const ExportO
   return !pretrained.source.has_adapter() && model::stored_dtype(pretrained) == DType::bf16 ? kBf16 : kF16;
 }
 
-void check_nothing_is_lost(const Path& folder, bool overwrite) {
-  for (const std::string_view name : {kGgufFile, kModelfile}) {
+Metadata sampling_keys(const model::SamplingDefaults& sampling) {
+  Metadata keys;
+  for (const auto& [key, value] :
+       {std::pair("temp", sampling.temperature), std::pair("top_p", sampling.top_p), std::pair("min_p", sampling.min_p),
+        std::pair("penalty_repeat", sampling.repetition_penalty)}) {
+    if (value) keys[fmt::format("general.sampling.{}", key)] = static_cast<float>(*value);
+  }
+  if (sampling.top_k) keys["general.sampling.top_k"] = static_cast<int32_t>(*sampling.top_k);
+  return keys;
+}
+
+void check_nothing_is_lost(const model::ModelSource& source, const Path& folder, std::span<const Path> names,
+                           bool overwrite) {
+  for (const Path& name : names) {
+    if (std::error_code missing; std::filesystem::equivalent(source.gguf, folder / name, missing))
+      throw InputError("output_dir: {} is the model being read; choose another", folder / name);
     if (std::filesystem::is_directory(folder / name)) throw InputError("output_dir: {} is a folder", folder / name);
     checkpoint::WrittenFiles(folder).refuse_others(std::array{folder / name});
     if (overwrite || !exists(std::filesystem::symlink_status(folder / name))) continue;
@@ -29,22 +46,33 @@ void check_nothing_is_lost(const Path& folder, bool overwrite) {
   }
 }
 
+// Moves the staged files into place. `names` ends with the Modelfile.
+void commit_files(const StagedFolder& staged, const Path& folder, std::span<const Path> names) {
+  checkpoint::WrittenFiles(folder).add(names);
+  // Remove the old Modelfile first, so that a crash never leaves one model's template beside another's weights.
+  std::filesystem::remove(folder / kModelfile);
+  for (const Path& name : names) commit_rename(staged.path() / name, folder / name);
+}
+
 }  // namespace
 
-void export_gguf(const model::Pretrained& pretrained, const ExportOptions& options) {
+Path export_gguf(const model::Pretrained& pretrained, const ExportOptions& options) {
   const model::ModelSource& source = pretrained.source;
   const Path folder = options.output_dir;
-  check_nothing_is_lost(folder, options.overwrite_output_dir);
+  const std::array names{Path(kGgufFile), Path(kModelfile)};
+  check_nothing_is_lost(source, folder, names, options.overwrite_output_dir);
   if (source.has_adapter() && source.random_seed)
     throw InputError("{} was trained on random weights, so it has no base to be folded into", options.model);
 
   const TargetArchitecture architecture = target_architecture(pretrained);
   const text::TextFormat format = model::text_format_of(source, std::time(nullptr));
   TargetText text = target_text(pretrained, format);
-  const std::string description = modelfile(kGgufFile, format.chat_template, text);
+  const model::SamplingDefaults sampling = model::sampling_defaults(source);
+  const std::string description = modelfile({Path(".") / kGgufFile}, format.chat_template, text, sampling);
   const TensorType& type = chosen_type(pretrained, options);
   Metadata metadata = architecture.metadata;
   metadata.merge(text.metadata);
+  metadata.merge(sampling_keys(sampling));
   metadata["general.file_type"] = type.file_type;
   metadata["general.quantization_version"] = kQuantisationVersion;
 
@@ -54,12 +82,45 @@ void export_gguf(const model::Pretrained& pretrained, const ExportOptions& optio
   const StagedFolder staged(partial_path(folder / "export"));
   const int64_t bytes = write_gguf(staged.path() / kGgufFile, metadata, file_tensors(pretrained, architecture, type));
   write_file_atomically(staged.path() / kModelfile, description);
-  checkpoint::WrittenFiles(folder).add(std::array{Path(kGgufFile), Path(kModelfile)});
-  // Remove the old Modelfile first, so that a crash never leaves one model's template beside another's weights.
-  std::filesystem::remove(folder / kModelfile);
-  for (const std::string_view name : {kGgufFile, kModelfile}) commit_rename(staged.path() / name, folder / name);
+  commit_files(staged, folder, names);
   log::note("Wrote {} ({}, in {}) and its {}.", folder / kGgufFile, log::bytes(static_cast<double>(bytes)), type.name,
             kModelfile);
+  return folder / kGgufFile;
+}
+
+Path export_gguf_adapter(const model::Pretrained& pretrained, const ExportOptions& options) {
+  const model::ModelSource& source = pretrained.source;
+  if (!source.has_adapter()) throw InputError("format: {} is not an adapter. Use --format gguf", options.model);
+  if (source.random_seed) throw InputError("{} was trained on random weights, so it has no base", options.model);
+  const model::GgufMap map = target_architecture(pretrained).map;
+  const TensorType& type = options.type == "auto" ? kF32 : tensor_type_named(options.type);
+  const std::vector<FileTensor> tensors = adapter_tensors(pretrained, map, type);
+  const text::TextFormat format = model::text_format_of(source, std::time(nullptr));
+  const TargetText text = target_text(pretrained, format);
+  const Path folder = options.output_dir;
+  std::vector<Path> names{kAdapterFile, kModelfile};
+  if (format.chat_template) names.insert(names.begin(), kTemplateFile);
+  check_nothing_is_lost(source, folder, names, options.overwrite_output_dir);
+
+  // With an alpha of 0, llama.cpp applies no scale of its own.
+  const Metadata metadata{{"general.architecture", map.architecture},
+                          {"general.type", std::string("adapter")},
+                          {"general.file_type", type.file_type},
+                          {"adapter.type", std::string("lora")},
+                          {"adapter.lora.alpha", 0.F}};
+  const Path base = source.gguf.empty() ? "./base.gguf" : source.gguf;
+  const StagedFolder staged(partial_path(folder / "export"));
+  const int64_t bytes = write_gguf(staged.path() / kAdapterFile, metadata, tensors);
+  write_file_atomically(staged.path() / kModelfile, modelfile({base, Path(".") / kAdapterFile}, format.chat_template,
+                                                              text, model::sampling_defaults(source)));
+  if (format.chat_template)
+    write_file_atomically(staged.path() / kTemplateFile,
+                          std::get<std::string>(text.metadata.at("tokenizer.chat_template")));
+  commit_files(staged, folder, names);
+  log::note("Wrote {} ({}, in {}) and its {}.", folder / kAdapterFile, log::bytes(static_cast<double>(bytes)),
+            type.name, kModelfile);
+  if (source.gguf.empty()) log::note("Ollama needs a GGUF file of {} beside them, as base.gguf.", source.base_name);
+  return folder / kAdapterFile;
 }
 
 }  // namespace braid::gguf

@@ -12,7 +12,10 @@ struct ExportOptions {
 };
 
 // Writes model.gguf and its Modelfile to output_dir, and touches no other model files. An adapter is merged into its
-// base. If this fails, the existing files are unchanged.
-void export_gguf(const model::Pretrained& pretrained, const ExportOptions& options);
+// base. If this fails, the existing files are unchanged. Returns the GGUF file's path.
+Path export_gguf(const model::Pretrained& pretrained, const ExportOptions& options);
+
+// The same for an adapter alone, as adapter.gguf, with the chat template that it was trained with.
+Path export_gguf_adapter(const model::Pretrained& pretrained, const ExportOptions& options);
 
 }  // namespace braid::gguf

@@ -1,12 +1,17 @@
 #pragma once
 
 #include "model/gguf/text.h"
+#include "model/source/sampling_defaults.h"
 
 namespace braid::gguf {
 
-// Returns the Ollama Modelfile for the file `gguf_name` beside it. Any behaviour that its template leaves out is noted
-// in the Modelfile and in the log.
-std::string modelfile(std::string_view gguf_name, const std::optional<text::ChatTemplate>& chat,
-                      const TargetText& text);
+struct WeightFiles {
+  Path model;
+  Path adapter{};
+};
+
+// Returns an Ollama Modelfile. Any behaviour that its template leaves out is noted in the Modelfile and in the log.
+std::string modelfile(const WeightFiles& files, const std::optional<text::ChatTemplate>& chat, const TargetText& text,
+                      const model::SamplingDefaults& sampling);
 
 }  // namespace braid::gguf

@@ -6,18 +6,17 @@
 #include <cstring>
 #include <limits>
 
+#include <ATen/Parallel.h>
 #include <ATen/ops/from_blob.h>
 #include <c10/util/BFloat16.h>
 #include <c10/util/Half.h>
+#include <ggml.h>
 
 #include "base/error.h"
 #include "model/export/exported_values.h"
 
 namespace braid::gguf {
 namespace {
-
-constexpr int64_t kQ8Block = 32;
-constexpr float kQ8Max = 127;
 
 template <typename Stored>
 bool stays_finite(float magnitude) {
@@ -39,28 +38,31 @@ void round_stochastically(std::span<const float> values, char* bytes) {
   model::downcast_weights(weights, at::from_blob(bytes, weights.sizes(), kType));
 }
 
+// A block's scale is an f16, and is at most its largest magnitude over kLevels.
+template <int kLevels>
 bool scale_stays_finite(float magnitude) {
-  return stays_finite<c10::Half>(magnitude / kQ8Max);
+  return stays_finite<c10::Half>(magnitude / kLevels);
 }
 
-// Rounds as std::round does, in a form that vectorises.
-int8_t round_to_int8(float value) {
-  constexpr float kJustBelowHalf = 0x1.fffffep-2F;
-  return static_cast<int8_t>(value + std::copysign(kJustBelowHalf, value));
+// A base's weights lie anywhere between two quantised values, so rounding to nearest already keeps an update on
+// average, with less noise than stochastic rounding.
+template <ggml_type kType>
+void quantise(std::span<const float> values, char* bytes) {
+  const int64_t block = ggml_blck_size(kType);
+  at::parallel_for(0, std::ssize(values) / block, 64, [&](int64_t begin, int64_t end) {
+    ggml_quantize_chunk(kType, values.data(), bytes, begin * block, end - begin, block, nullptr);
+  });
 }
 
-// A Q8_0 block is an f16 scale followed by one signed byte per value. A base's weights lie anywhere between two
-// quantised values, so rounding to nearest already keeps an update on average, with less noise than stochastic
-// rounding.
-void quantise_blocks(std::span<const float> values, char* bytes) {
-  for (size_t first = 0; first < values.size(); first += kQ8Block) {
-    const float scale = largest_magnitude(values.subspan(first, kQ8Block)) / kQ8Max;
-    const float inverse = scale < std::numeric_limits<float>::min() ? 0 : 1 / scale;
-    round_each<c10::Half>({&scale, 1}, bytes);
-    bytes += sizeof(c10::Half);
-    for (int64_t i = 0; i < kQ8Block; ++i) bytes[i] = static_cast<char>(round_to_int8(values[first + i] * inverse));
-    bytes += kQ8Block;
-  }
+template <ggml_type kType, int kLevels = 1>
+TensorType quantised_type(std::string_view name, uint32_t file_type) {
+  return {name,
+          kType,
+          file_type,
+          ggml_blck_size(kType),
+          static_cast<int64_t>(ggml_type_size(kType)),
+          scale_stays_finite<kLevels>,
+          quantise<kType>};
 }
 
 }  // namespace
@@ -86,16 +88,16 @@ const TensorType kBf16{.name = "bf16",
                        .block_bytes = 2,
                        .holds = stays_finite<c10::BFloat16>,
                        .encode = round_stochastically<at::kBFloat16>};
-const TensorType kQ8{.name = "q8_0",
-                     .id = 8,
-                     .file_type = 7,
-                     .block_values = kQ8Block,
-                     .block_bytes = sizeof(c10::Half) + kQ8Block,
-                     .holds = scale_stays_finite,
-                     .encode = quantise_blocks};
+const TensorType kQ8 = quantised_type<GGML_TYPE_Q8_0, 127>("q8_0", 7);
+const TensorType kQ6K = quantised_type<GGML_TYPE_Q6_K>("q6_k", 18);
+const TensorType kQ5K = quantised_type<GGML_TYPE_Q5_K>("q5_k_m", 17);
+const TensorType kQ51 = quantised_type<GGML_TYPE_Q5_1>("q5_1", 9);
+const TensorType kQ50 = quantised_type<GGML_TYPE_Q5_0>("q5_0", 8);
+const TensorType kQ4K = quantised_type<GGML_TYPE_Q4_K>("q4_k_m", 15);
+const TensorType kQ40 = quantised_type<GGML_TYPE_Q4_0>("q4_0", 2);
 
 const TensorType& tensor_type_named(std::string_view name) {
-  for (const TensorType* type : {&kF32, &kF16, &kBf16}) {
+  for (const TensorType* type : {&kF32, &kF16, &kBf16, &kQ6K, &kQ5K, &kQ4K, &kQ40}) {
     if (type->name == name) return *type;
   }
   expect(name == kQ8.name, "the option table allows only types that GGUF has");

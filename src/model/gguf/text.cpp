@@ -13,11 +13,6 @@ namespace {
 
 using text::tokenizer::Part;
 
-// llama.cpp stops at these whatever the file says.
-constexpr std::array<std::string_view, 7> kStopsByName{"<|endoftext|>", "<|end_of_text|>", "<|im_end|>",   "<|eot_id|>",
-                                                       "<|eom_id|>",    "<|end|>",         "<end_of_turn>"};
-constexpr std::array<std::string_view, 3> kNeverStrippedByPhi3{"<unk>", "<s>", "<|endoftext|>"};
-
 // The tokenizer's EOS comes first, since that is what a chat template means by eos_token.
 std::vector<int32_t> ordered_stop_ids(const model::Pretrained& pretrained, const text::TextFormat& text,
                                       const Vocabulary& vocabulary) {
@@ -143,7 +138,7 @@ void add_vocabulary(Metadata& metadata, Vocabulary vocabulary, const TokenizerKi
     metadata["tokenizer.ggml.scores"] = std::move(vocabulary.scores);
     metadata["tokenizer.ggml.add_space_prefix"] = adds_space_prefix(kind, text);
   }
-  if (const auto unknown = std::ranges::find(vocabulary.types, Vocabulary::unknown); unknown != vocabulary.types.end())
+  if (const auto unknown = std::ranges::find(vocabulary.types, kUnknown); unknown != vocabulary.types.end())
     metadata["tokenizer.ggml.unknown_token_id"] = static_cast<uint32_t>(unknown - vocabulary.types.begin());
   metadata["tokenizer.ggml.tokens"] = std::move(vocabulary.tokens);
   metadata["tokenizer.ggml.token_type"] = std::move(vocabulary.types);
@@ -176,7 +171,8 @@ void add_chat_template(Metadata& metadata, const text::ChatTemplate& chat) {
 
 TargetText target_text(const model::Pretrained& pretrained, const text::TextFormat& text) {
   const Path path = pretrained.source.file("tokenizer.json");
-  const nlohmann::json json = text::tokenizer_json_of(path.parent_path(), pretrained.source.model_type());
+  nlohmann::json json = text::tokenizer_json_of(path.parent_path(), pretrained.source.model_type());
+  text::add_special_tokens(json, pretrained.source.text.added_tokens);
   const Part file(json, path.native());
   const TokenizerKind kind = tokenizer_kind(file);
   Vocabulary vocabulary = read_vocabulary(file, text.tokenizer, kind, pretrained.config.vocabulary);

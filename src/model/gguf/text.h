@@ -1,6 +1,6 @@
 #pragma once
 
-#include "model/gguf/metadata.h"
+#include "model/gguf/file/metadata.h"
 #include "model/hf/pretrained.h"
 
 namespace braid::gguf {

@@ -19,28 +19,28 @@ std::pair<std::string, std::string> halves_of(const nlohmann::json& merge) {
 }
 
 void read_tokens(Vocabulary& vocabulary, const Part& file, const text::Tokenizer& tokenizer) {
-  const auto set = [&](int32_t id, const std::string& token, Vocabulary::Type type) {
-    if (vocabulary.types[id] != Vocabulary::unused && vocabulary.tokens[id] != token)
+  const auto set = [&](int32_t id, const std::string& token, TokenType type) {
+    if (vocabulary.types[id] != kUnused && vocabulary.tokens[id] != token)
       file.refuse(fmt::format("'{}' and '{}' both have the id {}", vocabulary.tokens[id], token, id));
     vocabulary.tokens[id] = token;
     vocabulary.types[id] = type;
   };
   const Part own = file["model"]["vocab"];
   for (const auto& [token, id] : own.json().get_ref<const nlohmann::json::object_t&>())
-    set(id.get<int32_t>(), token, Vocabulary::normal);
+    set(id.get<int32_t>(), token, kNormal);
   const std::optional<Part> added = file.find("added_tokens");
   for (const Part& item : added ? added->items() : std::vector<Part>()) {
     const std::string token = item["content"].text();
     if (token.empty()) continue;
     const int32_t id = *tokenizer.id_of(token);
-    set(id, token, tokenizer.is_special(id) ? Vocabulary::control : Vocabulary::user_defined);
+    set(id, token, tokenizer.is_special(id) ? kControl : kUserDefined);
   }
 }
 
 // llama.cpp needs a distinct token for every row of the embedding.
 void name_unused_rows(Vocabulary& vocabulary, const text::Tokenizer& tokenizer) {
   for (size_t id = 0; id < vocabulary.tokens.size(); ++id) {
-    if (vocabulary.types[id] != Vocabulary::unused) continue;
+    if (vocabulary.types[id] != kUnused) continue;
     std::string& name = vocabulary.tokens[id];
     name = fmt::format("[PAD{}]", id);
     while (tokenizer.id_of(name)) name += '_';
@@ -52,11 +52,11 @@ void mark_fallback_tokens(Vocabulary& vocabulary, const Part& model, const text:
     const std::string token = fmt::format("<0x{:02X}>", byte);
     const std::optional<int32_t> id = tokenizer.id_of(token);
     if (!id) model["vocab"].refuse(fmt::format("llama.cpp needs a token for every byte, and {} is missing", token));
-    vocabulary.types[*id] = Vocabulary::byte;
+    vocabulary.types[*id] = kByte;
   }
   if (const std::optional<Part> unknown = model.find("unk_token")) {
     const int32_t id = *tokenizer.id_of(unknown->text());
-    if (tokenizer.is_added(id)) vocabulary.types[id] = Vocabulary::unknown;
+    if (tokenizer.is_added(id)) vocabulary.types[id] = kUnknown;
   }
 }
 
@@ -78,7 +78,7 @@ void score_by_merges(Vocabulary& vocabulary, const Part& merges, const text::Tok
     ++rank;
   }
   for (size_t id = 0; id < vocabulary.tokens.size(); ++id) {
-    if (vocabulary.types[id] != Vocabulary::normal || vocabulary.scores[id] != no_merge_score) continue;
+    if (vocabulary.types[id] != kNormal || vocabulary.scores[id] != no_merge_score) continue;
     if (!joins_two_tokens(vocabulary.tokens[id], tokenizer)) continue;
     log::warn("llama.cpp will use tokens that no merge makes, such as '{}', so some ids will differ",
               vocabulary.tokens[id]);
@@ -96,7 +96,7 @@ Vocabulary read_vocabulary(const Part& file, const text::Tokenizer& tokenizer, c
   }
   Vocabulary vocabulary;
   vocabulary.tokens.resize(rows);
-  vocabulary.types.assign(rows, Vocabulary::unused);
+  vocabulary.types.assign(rows, kUnused);
   read_tokens(vocabulary, file, tokenizer);
   name_unused_rows(vocabulary, tokenizer);
 

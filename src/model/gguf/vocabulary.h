@@ -1,6 +1,7 @@
 #pragma once
 
-#include "model/gguf/metadata.h"
+#include "model/gguf/file/metadata.h"
+#include "model/gguf/file/token_rules.h"
 #include "model/gguf/tokenizer_kind.h"
 #include "text/tokenizer.h"
 
@@ -8,15 +9,12 @@ namespace braid::gguf {
 
 // A token for each row of the embedding, in the order of their ids.
 struct Vocabulary {
-  enum Type : int32_t { normal = 1, unknown, control, user_defined, unused, byte };
-
   std::vector<std::string> tokens;
   std::vector<int32_t> types;
   std::vector<std::string> merges;  // for byte-level BPE
   std::vector<float> scores;        // for a SentencePiece-style tokenizer
 
-  // Whether llama.cpp matches the token in the text as a whole, before splitting.
-  bool is_added(int32_t id) const { return types[id] == unknown || types[id] == control || types[id] == user_defined; }
+  bool is_added(int32_t id) const { return is_added_token(types[id]); }
 };
 
 // `file` is the tokenizer.json that `tokenizer` was read from, so it is known to be valid.

@@ -82,7 +82,7 @@ std::string header_of(const Metadata& metadata, const std::vector<FileTensor>& t
 void write_tensor(File& file, const FileTensor& tensor) {
   std::string encoded;
   int64_t written = 0;
-  tensor.produce([&](std::span<const float> rows) {
+  tensor.produce(*tensor.type, [&](std::span<const float> rows) {
     for (int64_t first = 0; first < std::ssize(rows); first += kValuesPerWrite) {
       const int64_t count = std::min<int64_t>(kValuesPerWrite, std::ssize(rows) - first);
       encoded.resize(tensor.type->bytes_of(count));

@@ -4,7 +4,7 @@
 
 #include "base/files.h"
 #include "base/specs/model_spec.h"
-#include "model/gguf/metadata.h"
+#include "model/gguf/file/metadata.h"
 #include "model/gguf/tensor_type.h"
 
 namespace braid::gguf {
@@ -16,7 +16,7 @@ struct FileTensor {
   std::string name;
   Shape shape;  // outermost dimension first, as in ATen
   const TensorType* type;
-  std::function<void(const RowSink&)> produce;
+  std::function<void(const TensorType& type, const RowSink&)> produce;
 };
 
 // Writes and syncs a GGUF version 3 file, one tensor at a time, and returns its size.

@@ -1,1 +1,1 @@
-braid_folder(hf USES source builder checkpoint)
+braid_folder(hf USES source builder checkpoint gguf_tensors)

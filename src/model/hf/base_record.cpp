@@ -22,6 +22,13 @@ Json computing_fields(const Pretrained& pretrained) {
   return fields;
 }
 
+// A GGUF file is hashed whole, since its header is part of the model too.
+checkpoint::StoredTensors weight_files_of(const ModelSource& source) {
+  if (source.gguf.empty()) return checkpoint::read_model_weights(source.base);
+  const auto file = std::make_shared<const File>(source.gguf, File::Mode::read);
+  return {{"gguf", {.pieces = {{.file = file, .bytes = file->size()}}}}};
+}
+
 // This and change_since_checkpoint describe how the base differs from the record, or return "" if it does not.
 std::string change_since_adapter(ModelSource& source) {
   if (const Json* fields = find_member(source.base_record, "config"); fields != nullptr && fields->is_object()) {
@@ -59,19 +66,20 @@ std::string change_since_checkpoint(const Pretrained& pretrained) {
 
 void hash_base(ModelSource& source, comm::Comm& everyone) {
   if (source.random_seed || !source.base_hash.empty()) return;
-  source.base_hash = checkpoint::combined_weight_hash(
-      checkpoint::hash_weight_files(checkpoint::read_model_weights(source.base), everyone));
+  source.base_hash = checkpoint::combined_weight_hash(checkpoint::hash_weight_files(weight_files_of(source), everyone));
 }
 
 Json record_of_base(const Pretrained& pretrained) {
   ModelSource source = pretrained.source;
   comm::World alone;
   hash_base(source, alone.everyone());
-  return {{"model_overrides", source.overrides},
-          {"random_seed", source.random_seed ? Json(*source.random_seed) : Json()},
-          {"quantize", kQuantTypeNames[static_cast<int>(source.quant_type)]},
-          {"weights_hash", source.base_hash.empty() ? Json() : Json(source.base_hash)},
-          {"config", computing_fields(pretrained)}};
+  Json record{{"model_overrides", source.overrides},
+              {"random_seed", source.random_seed ? Json(*source.random_seed) : Json()},
+              {"quantize", kQuantTypeNames[static_cast<int>(source.quant_type)]},
+              {"weights_hash", source.base_hash.empty() ? Json() : Json(source.base_hash)},
+              {"config", computing_fields(pretrained)}};
+  if (!source.new_token_ids.empty()) record["new_token_ids"] = source.new_token_ids;
+  return record;
 }
 
 void check_base(Pretrained& pretrained) {

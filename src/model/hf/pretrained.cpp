@@ -9,10 +9,12 @@
 #include "base/suggest.h"
 #include "checkpoint/checkpoint.h"
 #include "model/architectures/read_config.h"
+#include "model/gguf/tensors/stored_tensors.h"
 #include "model/hf/adapter_tensors.h"
 #include "model/hf/base_record.h"
 #include "model/hf/expert_files.h"
 #include "model/hf/fp8_weights.h"
+#include "model/hf/new_tokens.h"
 #include "model/hf/tensor_names.h"
 
 namespace braid::model {
@@ -27,7 +29,7 @@ std::string embedding_name(const Pretrained& pretrained) {
 void read_config(Pretrained& pretrained) {
   const ModelSource& source = pretrained.source;
   pretrained.config_json = overridden(source.config, source.overrides);
-  const Path path = source.base / "config.json";
+  const Path path = source.gguf.empty() ? source.base / "config.json" : source.gguf;
   const std::string origin = source.overrides.empty() ? path.native() : path.native() + " with model_overrides";
   pretrained.config = read_model_config(pretrained.config_json, origin);
 
@@ -59,7 +61,7 @@ void resolve_base_tying(Pretrained& pretrained) {
   }
 }
 
-void read_base_tensors(Pretrained& pretrained) {
+void read_safetensors_base(Pretrained& pretrained) {
   const ModelConfig& config = pretrained.config;
   checkpoint::StoredTensors& stored = pretrained.stored;
   stored = checkpoint::read_model_weights(pretrained.source.base);
@@ -74,6 +76,19 @@ void read_base_tensors(Pretrained& pretrained) {
   scale_fp8_weights(stored, config.fp8_block);
   scale_fp8_weights(pretrained.towers, {});
   fuse_expert_weights(stored, config);
+}
+
+void read_base_tensors(Pretrained& pretrained) {
+  const ModelSource& source = pretrained.source;
+  checkpoint::StoredTensors& stored = pretrained.stored;
+  if (source.gguf.empty()) {
+    read_safetensors_base(pretrained);
+  } else {
+    stored = gguf::stored_tensors(source.gguf, read_json_object(source.base / "config.json"));
+  }
+  for (const std::string& name : {embedding_name(pretrained), kHead}) {
+    if (stored.contains(name)) add_mean_rows(stored[name], source.new_token_ids, pretrained.config.vocabulary);
+  }
 }
 
 // A checkpoint has no towers, so they come from its base, if the base's weights are still there.
@@ -226,6 +241,10 @@ Pretrained open_pretrained(ModelSource source, Tuning tuning) {
   if (!found.adapter.empty()) lay_adapter_over_base(pretrained);
   check_base(pretrained);
   for (auto& [name, tensor] : trained) pretrained.stored[name] = std::move(tensor);
+  for (const auto& [name, tensor] : pretrained.stored) {
+    const QuantType kept = tensor.pieces[0].quant_type;
+    if (kept != QuantType::none) pretrained.tuning.kept_types[name] = kept;
+  }
   pretrained.model = regrouped(pretrained, {});
   match_tensors(pretrained);
   return pretrained;
@@ -234,7 +253,7 @@ Pretrained open_pretrained(ModelSource source, Tuning tuning) {
 Pretrained open_for_planning(ModelSource source, Tuning tuning) {
   // A plan does not depend on the weights' values, so they are not read for their hash.
   source.base_record = nullptr;
-  if (checkpoint::has_model_weights(source.base) &&
+  if ((checkpoint::has_model_weights(source.base) || !source.gguf.empty()) &&
       (source.adapter.empty() || exists(source.adapter / "adapter_model.safetensors")))
     return open_pretrained(std::move(source), std::move(tuning));
   Pretrained pretrained = with_config(std::move(source), std::move(tuning));

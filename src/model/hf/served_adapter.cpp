@@ -11,7 +11,7 @@ Pretrained add_served_adapter(Pretrained& base, const std::string& name_or_folde
                      base.tuning.adapter ? "an adapter; name its base" : "a checkpoint; export it");
   }
   request.model = name_or_folder;
-  request.base_model = base.source.base;
+  request.base_model = base.source.gguf.empty() ? base.source.base : base.source.gguf;
   request.revision.clear();
   request.quantize = base.source.quant_type;
   ModelSource found = find_model(request);

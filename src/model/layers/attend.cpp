@@ -5,44 +5,55 @@
 namespace braid::nn {
 namespace {
 
-ops::Qkv gather_keys_and_values(const Pass& pass, const ops::Qkv& qkv, const Tensor& rows) {
+// Returns the call's queries, and the keys and values that they attend to.
+ops::Qkv operands_of(const Pass& pass, const AttentionCall& call, const ops::Qkv& qkv) {
+  if (!call.key_rows.defined()) return qkv;
   const auto gather = [&](const Tensor& heads) {
-    return ops::gather_rows(pass.context, heads.flatten(1), rows).unflatten(1, heads.sizes().slice(1));
+    return ops::gather_rows(pass.context, heads.flatten(1), call.key_rows).unflatten(1, heads.sizes().slice(1));
   };
-  return {qkv.q, gather(qkv.k), gather(qkv.v)};
+  return {call.rows_in(qkv.q), gather(qkv.k), gather(qkv.v)};
 }
 
-// The attention kernel does not support shared prefixes, so a prefix's keys and values are repeated for each sequence
-// that continues it.
-ops::Qkv repeat_prefixes(const Pass& pass, const ops::Qkv& qkv) {
-  return pass.batch.attended_rows.defined() ? gather_keys_and_values(pass, qkv, pass.batch.attended_rows) : qkv;
+// Returns the output, and then each call's log-sum-exps.
+std::vector<Tensor> compute(const Pass& pass, const ops::Qkv& qkv, const AttentionScores& scores) {
+  const std::vector<AttentionCall>& calls = pass.batch.attention_calls;
+  std::vector<Tensor> results{calls.size() > 1 ? pass.context.activations(qkv.q.sizes()) : Tensor()};
+  for (const AttentionCall& call : calls) {
+    const ops::AttentionOutput part = ops::attention(pass.context, operands_of(pass, call, qkv), {call.spans, scores});
+    results.push_back(part.log_sum_exps);
+    if (calls.size() > 1) {
+      ops::copy(pass.context, part.out, call.rows_in(results[0]));
+    } else {
+      results[0] = part.out;
+    }
+  }
+  return results;
 }
 
 // Attention's cost is quadratic in the sequence length and its output only linear, so by default recomputation keeps
 // the output and does not run attention again.
-ops::AttentionOutput compute_or_replay(const Pass& pass, const ops::Qkv& qkv, const AttentionScores& scores) {
-  const bool keeps = !pass.savings.recompute_attention;
+std::vector<Tensor> compute_or_replay(const Pass& pass, const ops::Qkv& qkv, const AttentionScores& scores) {
+  if (pass.savings.recompute_attention) return compute(pass, qkv, scores);
   const Recomputation& recomputation = pass.recomputation;
-  if (keeps && recomputation.replays())
-    return {recomputation.replay("attention output"), recomputation.replay("log-sum-exps")};
-  ops::AttentionOutput attended = ops::attention(pass.context, repeat_prefixes(pass, qkv), {pass.batch.spans, scores});
-  if (keeps) {
-    recomputation.record("attention output", attended.out);
-    recomputation.record("log-sum-exps", attended.log_sum_exps);
+  std::vector<Tensor> results =
+      recomputation.replays() ? std::vector<Tensor>(1 + pass.batch.attention_calls.size()) : compute(pass, qkv, scores);
+  for (Tensor& result : results) {
+    if (recomputation.replays()) result = recomputation.replay("attention's result");
+    recomputation.record("attention's result", result);
   }
-  return attended;
+  return results;
 }
 
 }  // namespace
 
 Tensor attend(const Pass& pass, const ops::Qkv& qkv, const AttentionScores& scores) {
-  const ops::AttentionOutput attended = compute_or_replay(pass, qkv, scores);
-  pass.saved.push("log-sum-exps", attended.log_sum_exps);
-  pass.saved.push("attention output", attended.out);
+  const std::vector<Tensor> results = compute_or_replay(pass, qkv, scores);
+  for (size_t i = results.size() - 1; i > 0; --i) pass.saved.push("log-sum-exps", results[i]);
+  pass.saved.push("attention output", results[0]);
   pass.saved.push("values", qkv.v);
   pass.saved.push("keys", qkv.k);
   pass.saved.push("queries", qkv.q);
-  return attended.out;
+  return results[0];
 }
 
 Tensor attend_through_cache(const Pass& pass, const ops::KeyValueCache& cache, const ops::Qkv& qkv,
@@ -54,7 +65,7 @@ Tensor attend_through_cache(const Pass& pass, const ops::KeyValueCache& cache, c
   const auto attend_decode = [&](const Tensor& q) {
     return ops::paged_attention(context, q, cache, places.pages, places.positions, scores);
   };
-  if (places.key_slots.empty()) return attend_decode(qkv.q);
+  if (places.prefills.empty()) return attend_decode(qkv.q);
 
   Tensor out = context.activations(qkv.q.sizes());
   const int64_t decode_tokens = places.positions.size(0);
@@ -62,31 +73,32 @@ Tensor attend_through_cache(const Pass& pass, const ops::KeyValueCache& cache, c
     ops::copy(context, attend_decode(qkv.q.narrow(0, 0, decode_tokens)), out.narrow(0, 0, decode_tokens));
   // A prefill has enough queries to justify a dense copy of its keys and values, which lets it use the training
   // kernels. Only one copy is held at a time.
-  for (size_t i = 0; i < places.key_slots.size(); ++i) {
-    const ops::AttentionSpan& span = pass.batch.spans[decode_tokens + i];
-    const auto own = [&](const Tensor& rows) { return rows.narrow(0, span.query_begin, span.queries); };
-    const ops::AttentionSpan alone{0, span.queries, 0, span.keys};
-    const ops::Qkv dense = gather_keys_and_values(pass, {own(qkv.q), cache.k, cache.v}, places.key_slots[i]);
-    ops::copy(context, ops::attention(context, dense, {.spans = {&alone, 1}, .scores = scores, .is_prefill = true}).out,
-              own(out));
+  for (const AttentionCall& call : places.prefills) {
+    const ops::Qkv dense = operands_of(pass, call, {qkv.q, cache.k, cache.v});
+    ops::copy(context, ops::attention(context, dense, {.spans = call.spans, .scores = scores, .is_prefill = true}).out,
+              call.rows_in(out));
   }
   return out;
 }
 
 void attend_backward(const Pass& pass, const AttentionScores& scores, const Tensor& out_gradient,
                      const ops::Qkv& gradients) {
-  const ops::Qkv repeated =
-      repeat_prefixes(pass, {pass.saved.pop("queries"), pass.saved.pop("keys"), pass.saved.pop("values")});
-  const ops::AttentionOutput attended{pass.saved.pop("attention output"), pass.saved.pop("log-sum-exps")};
-  // The gradients of a shared prefix's repeats are summed.
-  const Tensor& rows = pass.batch.attended_rows;
-  const ops::Qkv written = rows.defined() ? ops::Qkv{gradients.q, pass.context.activations(repeated.k.sizes()),
-                                                     pass.context.activations(repeated.v.sizes())}
-                                          : gradients;
-  ops::attention_backward(pass.context, repeated, {pass.batch.spans, scores}, attended, out_gradient, written);
-  if (!rows.defined()) return;
-  ops::scatter_rows(pass.context, written.k.flatten(1), rows, {gradients.k.flatten(1)});
-  ops::scatter_rows(pass.context, written.v.flatten(1), rows, {gradients.v.flatten(1)});
+  ops::Context& context = pass.context;
+  const ops::Qkv qkv{pass.saved.pop("queries"), pass.saved.pop("keys"), pass.saved.pop("values")};
+  const Tensor out = pass.saved.pop("attention output");
+  for (const AttentionCall& call : pass.batch.attention_calls) {
+    const ops::Qkv operands = operands_of(pass, call, qkv);
+    const ops::Qkv written = call.key_rows.defined()
+                                 ? ops::Qkv{call.rows_in(gradients.q), context.activations(operands.k.sizes()),
+                                            context.activations(operands.v.sizes())}
+                                 : gradients;
+    ops::attention_backward(context, operands, {call.spans, scores},
+                            {call.rows_in(out), pass.saved.pop("log-sum-exps")}, call.rows_in(out_gradient), written);
+    if (!call.key_rows.defined()) continue;
+    // The gradients of a shared prefix's copies are summed.
+    ops::scatter_rows(context, written.k.flatten(1), call.key_rows, {gradients.k.flatten(1), call.first_row > 0});
+    ops::scatter_rows(context, written.v.flatten(1), call.key_rows, {gradients.v.flatten(1), call.first_row > 0});
+  }
 }
 
 }  // namespace braid::nn

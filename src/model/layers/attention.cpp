@@ -19,6 +19,11 @@ Tensor as_norm_rows(const Pass& pass, const RmsNorm& norm, const Tensor& heads) 
   return ops::cloned(pass.context, heads).flatten(0, 1);
 }
 
+// Returns one view of both, which lie side by side in the fused projection.
+Tensor queries_and_keys(const ops::Qkv& qkv) {
+  return qkv.q.as_strided({qkv.q.size(0), qkv.q.size(1) + qkv.k.size(1), qkv.q.size(2)}, qkv.q.strides());
+}
+
 }  // namespace
 
 Tensor Attention::forward(const Pass& pass, const Tensor& x) const {
@@ -28,8 +33,16 @@ Tensor Attention::forward(const Pass& pass, const Tensor& x) const {
   for (Tensor* part : {&qkv.q, &qkv.k, &qkv.v, &gates}) {
     if (output_gate == OutputGate::per_element) *part = ops::cloned(context, *part);
   }
-  qkv.q = normalise_and_rotate(pass, q_norm, qkv.q);
-  qkv.k = normalise_and_rotate(pass, k_norm, qkv.k);
+  if (rotates_together(pass)) {
+    const Tensor both = queries_and_keys(qkv);
+    if (q_norm) pass.saved.push("projected heads", both);
+    const Tensor rotated = ops::rope(context, both, cos_sin(pass), head_norms(pass));
+    qkv.q = rotated.slice(1, 0, query_heads);
+    qkv.k = rotated.slice(1, query_heads);
+  } else {
+    qkv.q = normalise_and_rotate(pass, q_norm, qkv.q);
+    qkv.k = normalise_and_rotate(pass, k_norm, qkv.k);
+  }
   const Tensor mixed = mix(pass, qkv);
   if (output_gate == OutputGate::none) return out_projection.forward(pass, mixed.flatten(1));
   const Tensor gated = output_gate == OutputGate::per_head
@@ -49,8 +62,14 @@ Tensor Attention::backward(const Pass& pass, const Tensor& gradient) const {
   if (output_gate == OutputGate::per_element) gradients.q = context.activations(in_fused.q.sizes());
   if (output_gate != OutputGate::none) gate_backward(pass, out_gradient, gates_in_fused, gradients.q);
   mix_backward(pass, out_gradient, gradients);
-  normalise_and_rotate_backward(pass, k_norm, gradients.k);
-  normalise_and_rotate_backward(pass, q_norm, gradients.q);
+  if (rotates_together(pass)) {
+    ops::rope_backward(context, queries_and_keys(gradients), q_norm ? pass.saved.pop("projected heads") : Tensor(),
+                       cos_sin(pass), head_norms(pass),
+                       {pass.params.gradient(q_norm.scale), pass.params.gradient(k_norm.scale)});
+  } else {
+    normalise_and_rotate_backward(pass, k_norm, gradients.k);
+    normalise_and_rotate_backward(pass, q_norm, gradients.q);
+  }
   if (output_gate == OutputGate::per_element) ops::copy(context, gradients.q, in_fused.q);
   return qkv_projection.backward(pass, fused_gradient);
 }
@@ -79,26 +98,22 @@ std::pair<ops::Qkv, Tensor> Attention::split(const Tensor& fused) const {
 }
 
 // The RoPE kernel can normalise in the same pass, if both cover exactly one head.
-bool Attention::is_fused_with_rope(const Pass& pass, const RmsNorm& norm) const {
-  return norm && rope_table && norm.size() == head_size && cos_sin(pass).size(1) == head_size;
+bool Attention::rotates_together(const Pass& pass) const {
+  if (!rope_table || output_gate == OutputGate::per_element) return false;
+  return !q_norm || (q_norm.size() == head_size && cos_sin(pass).size(1) == head_size);
+}
+
+ops::HeadNorms Attention::head_norms(const Pass& pass) const {
+  return {{q_norm.weight(pass), k_norm.weight(pass)}, query_heads};
 }
 
 Tensor Attention::normalise_and_rotate(const Pass& pass, const RmsNorm& norm, const Tensor& heads) const {
-  if (is_fused_with_rope(pass, norm)) {
-    pass.saved.push("projected heads", heads);
-    return ops::rope(pass.context, heads, cos_sin(pass), norm.weight(pass));
-  }
   const Tensor normed = norm ? norm.forward(pass, as_norm_rows(pass, norm, heads)).view(heads.sizes()) : heads;
-  return rope_table ? ops::rope(pass.context, normed, cos_sin(pass), {}) : normed;
+  return rope_table ? ops::rope(pass.context, normed, cos_sin(pass)) : normed;
 }
 
 void Attention::normalise_and_rotate_backward(const Pass& pass, const RmsNorm& norm, const Tensor& gradient) const {
-  if (is_fused_with_rope(pass, norm)) {
-    ops::rope_backward(pass.context, gradient, pass.saved.pop("projected heads"), cos_sin(pass), norm.weight(pass),
-                       pass.params.gradient(norm.scale));
-    return;
-  }
-  if (rope_table) ops::rope_backward(pass.context, gradient, {}, cos_sin(pass), {}, {});
+  if (rope_table) ops::rope_backward(pass.context, gradient, {}, cos_sin(pass));
   if (!norm) return;
   const Tensor rows_gradient = norm.backward(pass, as_norm_rows(pass, norm, gradient));
   if (!covers_all_heads(norm, gradient)) ops::copy(pass.context, rows_gradient.view(gradient.sizes()), gradient);

@@ -25,7 +25,10 @@ class Attention final : public AttentionMixer {
   std::pair<ops::Qkv, Tensor> split(const Tensor& fused) const;
   // Replaces the gradient of the gated output with that of the ungated one. `spare` has the output's size.
   void gate_backward(const Pass& pass, const Tensor& gradient, const Tensor& gates_gradient, const Tensor& spare) const;
-  bool is_fused_with_rope(const Pass& pass, const RmsNorm& norm) const;
+  // Whether one kernel normalises and rotates both the queries and the keys.
+  bool rotates_together(const Pass& pass) const;
+  ops::HeadNorms head_norms(const Pass& pass) const;
+  // These are for the queries or the keys alone.
   Tensor normalise_and_rotate(const Pass& pass, const RmsNorm& norm, const Tensor& heads) const;
   // Overwrites `gradient`.
   void normalise_and_rotate_backward(const Pass& pass, const RmsNorm& norm, const Tensor& gradient) const;

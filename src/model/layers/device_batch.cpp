@@ -11,8 +11,9 @@ namespace {
 std::vector<int64_t> dropout_keys(const Batch& batch, RandomKey noise) {
   std::vector<int64_t> keys(batch.rows());
   for (const Segment& segment : batch.segments) {
-    uint64_t key =
-        segment.prefix < 0 ? noise.bits(0) : keys[batch.segments[segment.prefix].begin + segment.first_position - 1];
+    uint64_t key = noise.bits(0);
+    if (segment.prefix >= 0)
+      key = keys[batch.segments[segment.prefix].begin + batch.segments[segment.prefix].length - 1];
     for (int64_t row = segment.begin; row < segment.begin + segment.length; ++row) {
       key = RandomKey(key).bits(batch.tokens[row]);
       keys[row] = key;
@@ -41,6 +42,36 @@ void add_slots(std::vector<int64_t>& slots, const Segment& segment, int64_t from
     slots.push_back(segment.pages[position / kPageTokens] * kPageTokens + position % kPageTokens);
 }
 
+// Divides the segments from `first` on into calls that copy at most `most_keys` keys, unless one segment has more.
+// add_keys(rows, segment) appends where the keys of a segment's whole sequence are.
+std::vector<AttentionCall> calls_with_copies(ops::Context& context, const Batch& batch, size_t first, int64_t most_keys,
+                                             const auto& add_keys) {
+  std::vector<AttentionCall> calls;
+  for (size_t index = first; index < batch.segments.size();) {
+    AttentionCall& call = calls.emplace_back(AttentionCall{.first_row = batch.segments[index].begin});
+    std::vector<int64_t> key_rows;
+    for (; index < batch.segments.size(); ++index) {
+      const Segment& segment = batch.segments[index];
+      const int64_t keys = segment.first_position + segment.length;
+      if (!key_rows.empty() && std::ssize(key_rows) + keys > most_keys) break;
+      call.spans.push_back({call.rows, segment.length, std::ssize(key_rows), keys});
+      call.rows += segment.length;
+      add_keys(key_rows, index);
+    }
+    call.key_rows = context.upload(key_rows);
+  }
+  return calls;
+}
+
+// However many rows share a prefix, a call copies at most twice as many keys as the batch has tokens.
+std::vector<AttentionCall> calls_with_prefixes(ops::Context& context, const Batch& batch) {
+  return calls_with_copies(context, batch, 0, 2 * batch.rows(), [&](std::vector<int64_t>& key_rows, int64_t segment) {
+    for (const int64_t index : batch.path_to(segment)) {
+      for (int64_t i = 0; i < batch.segments[index].length; ++i) key_rows.push_back(batch.segments[index].begin + i);
+    }
+  });
+}
+
 CachePlaces cache_places(ops::Context& context, const Batch& batch) {
   CachePlaces places;
   std::vector<int64_t> slots;
@@ -48,16 +79,15 @@ CachePlaces cache_places(ops::Context& context, const Batch& batch) {
   size_t most_pages = 0;
   for (const Segment& segment : batch.segments) {
     add_slots(slots, segment, segment.first_position);
-    if (segment.length == 1) {
-      expect(places.key_slots.empty(), "segments of one token come first");
-      positions.push_back(segment.first_position);
-      most_pages = std::max(most_pages, segment.pages.size());
-    } else {
-      std::vector<int64_t> all;
-      add_slots(all, segment, 0);
-      places.key_slots.push_back(context.upload(all));
-    }
+    if (segment.length > 1) continue;
+    positions.push_back(segment.first_position);
+    most_pages = std::max(most_pages, segment.pages.size());
   }
+  places.prefills = calls_with_copies(context, batch, positions.size(), prefill_keys_at_once(context),
+                                      [&](std::vector<int64_t>& key_slots, int64_t segment) {
+                                        expect(batch.segments[segment].length > 1, "segments of one token come first");
+                                        add_slots(key_slots, batch.segments[segment], 0);
+                                      });
   std::vector<int32_t> pages(positions.size() * most_pages, kScratchPage);
   for (size_t row = 0; row < positions.size(); ++row)
     std::ranges::copy(batch.segments[row].pages, &pages[row * most_pages]);
@@ -68,7 +98,7 @@ CachePlaces cache_places(ops::Context& context, const Batch& batch) {
 }
 
 void add_run(std::vector<AdapterRun>& runs, AdapterRun run) {
-  if (run.adapter == 0 || run.rows == 0) return;
+  if (run.rows == 0) return;
   if (!runs.empty() && runs.back().adapter == run.adapter && runs.back().begin + runs.back().rows == run.begin) {
     runs.back().rows += run.rows;
   } else {
@@ -102,18 +132,17 @@ DeviceBatch::DeviceBatch(ops::Context& context, const Batch& batch, comm::Comm& 
   labels = batch.labels(share);
   all_labels = batch.labels();
 
-  std::vector<int64_t> attended;
-  const auto attend_to = [&](const Segment& segment) {
-    for (int64_t i = 0; i < segment.length; ++i) attended.push_back(segment.begin + i);
-  };
   for (const Segment& segment : batch.segments) {
-    spans.push_back({segment.begin, segment.length, std::ssize(attended), segment.first_position + segment.length});
-    prefixes.push_back(segment.prefix);
+    paths.push_back(batch.path_to(std::ssize(spans)));
+    spans.push_back({segment.begin, segment.length, segment.begin, segment.first_position + segment.length});
     recurrent_spans.push_back({segment.begin, segment.length, segment.prefix, segment.state_from, segment.state_to});
-    if (segment.prefix >= 0) attend_to(batch.segments[segment.prefix]);
-    attend_to(segment);
   }
-  if (std::ssize(attended) > all_rows) attended_rows = context.upload(attended);
+  const bool has_prefixes = std::ranges::any_of(batch.segments, [](const Segment& one) { return one.prefix >= 0; });
+  if (has_prefixes) {
+    attention_calls = calls_with_prefixes(context, batch);
+  } else {
+    attention_calls.push_back({.rows = all_rows, .spans = spans});
+  }
   if (!batch.segments.empty() && !batch.segments[0].pages.empty()) {
     cache = cache_places(context, batch);
     cache.recurrent_spans = recurrent().uploaded(context).on_device;
@@ -122,6 +151,7 @@ DeviceBatch::DeviceBatch(ops::Context& context, const Batch& batch, comm::Comm& 
     return std::ranges::lower_bound(batch.scored_rows, row) - batch.scored_rows.begin();
   };
   for (const Segment& segment : batch.segments) {
+    if (segment.adapter == 0) continue;
     const int64_t first_scored = scored_before(segment.begin);
     add_run(adapter_runs, {segment.adapter, segment.begin, segment.length});
     add_run(scored_adapter_runs,
@@ -134,6 +164,12 @@ DeviceBatch::DeviceBatch(ops::Context& context, const Batch& batch, comm::Comm& 
   std::ranges::transform(own_scored, scored_keys.begin(), [&](int64_t row) { return keys[row]; });
   row_keys = context.upload(keys);
   scored_row_keys = context.upload(scored_keys);
+}
+
+Tensor DeviceBatch::spread_scored_rows(ops::Context& context, const Tensor& gradient) const {
+  Tensor spread = context.activations({rows, gradient.size(1)});
+  ops::scatter_rows(context, gradient, scored_rows, {spread});
+  return spread;
 }
 
 void DeviceBatch::refill(ops::Context& context, const DeviceBatch& other) const {

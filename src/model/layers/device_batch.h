@@ -20,15 +20,29 @@ struct AdapterRun {
   int64_t rows;
 };
 
+// Consecutive segments that attend in one call. Attention's kernels take each segment's keys side by side, so those
+// that lie elsewhere, in a shared prefix or in the KV cache, are copied for the call.
+struct AttentionCall {
+  int64_t first_row = 0;
+  int64_t rows = 0;
+  std::vector<ops::AttentionSpan> spans{};  // counted from the first row, and within the copy
+  Tensor key_rows{};                        // the token or the cache slot of each key; undefined if none is copied
+
+  Tensor rows_in(const Tensor& all) const { return all.narrow(0, first_row, rows); }
+};
+
+// Returns how many keys a prefill's call may copy, unless a single segment has more. Only a GPU gains from fewer calls.
+inline int64_t prefill_keys_at_once(const ops::Context& context) {
+  return context.device().is_cpu() ? 0 : 32768;
+}
+
 // Where a generation batch's keys and values are in the KV cache. Decode segments (of one token) come before prefill
 // segments.
 struct CachePlaces {
   Tensor slots;  // the slot that each token writes to
-  // For the decode segments:
-  Tensor pages;
+  Tensor pages;  // this and the next are for the decode segments
   Tensor positions;
-  // For each prefill segment, the slots of its whole sequence so far:
-  std::vector<Tensor> key_slots;
+  std::vector<AttentionCall> prefills;
   Tensor recurrent_spans;  // on a GPU, the spans with their slots of recurrent states
 };
 
@@ -56,14 +70,17 @@ struct DeviceBatch {
   bool is_divided() const { return sequence.size() > 1; }
   ops::RecurrentSpans recurrent() const { return {recurrent_spans, cache.recurrent_spans}; }
 
+  // The backward of selecting `scored_rows`.
+  Tensor spread_scored_rows(ops::Context& context, const Tensor& gradient) const;
+
   // Copies the values of another decode batch with the same number of sequences into this one's existing tensors.
   void refill(ops::Context& context, const DeviceBatch& other) const;
 
   comm::Comm& sequence;
   int64_t all_rows;
   int64_t rows;
-  std::vector<ops::AttentionSpan> spans;
-  std::vector<int64_t> prefixes;  // each span's Segment::prefix
+  std::vector<ops::AttentionSpan> spans;    // one for each segment
+  std::vector<std::vector<int64_t>> paths;  // each segment's Batch::path_to()
   std::vector<kernels::RecurrentSpan> recurrent_spans;
   Tensor tokens;
   std::vector<Tensor> cos_sin;  // for each of the model's RoPE tables
@@ -73,10 +90,8 @@ struct DeviceBatch {
   // The labels of all sequence-parallel ranks, and the indices of this rank's among them.
   std::vector<Label> all_labels;
   std::vector<int64_t> label_places;
-  // Defined only if segments share a prefix: the token index of each key that the spans cover, with the prefix repeated
-  // for each segment that continues it.
-  Tensor attended_rows;
-  Tensor row_keys;  // each token's random key for dropout
+  std::vector<AttentionCall> attention_calls;  // in training and scoring
+  Tensor row_keys;                             // each token's random key for dropout
   Tensor scored_row_keys;
   CachePlaces cache;
   std::vector<AdapterRun> adapter_runs;

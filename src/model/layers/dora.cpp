@@ -83,7 +83,7 @@ Tensor Linear::dora_backward(const Pass& pass, const Tensor& gradient, const Ten
       project_backward(without_dropout(pass), ops::multiplied(context, gradient, factors[0]), x_dropped);
   if (!uses_dropout(pass)) return dropped_gradient;
   Tensor x_gradient = context.activations(x.sizes());
-  fused_weights_backward(pass, gradient, difference(context, x, x_dropped), {x_gradient});
+  fused_weights_backward(pass, gradient, difference(context, x, x_dropped), x_gradient);
   ops::add(context, dropped_gradient, x_gradient, -1);
   ops::add(context, x_gradient, apply_dropout(pass, dropped_gradient));
   return x_gradient;

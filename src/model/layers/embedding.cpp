@@ -6,7 +6,7 @@ namespace braid::nn {
 
 NamedTensors Embedding::forward(const Pass& pass, const NamedTensors& /*inputs*/) const {
   const Tensor& tokens = pass.batch.tokens;
-  const Tensor embeddings = ops::gather_rows(pass.context, pass.params.weight(table), tokens);
+  const Tensor embeddings = pass.params.matrix(table).picked_rows(pass.context, tokens);
   if (token_rows) token_rows.replace_embeddings(pass, tokens, embeddings);
   if (scale != 1) ops::scale(pass.context, embeddings, ops::rounded_to_precision(pass.context, scale));
   if (streams == 1) return {{kHiddenStates, embeddings}};

@@ -27,7 +27,7 @@ Tensor served_adapter_mask(const Pass& pass, const ExpertRows& rows, int adapter
 
 Tensor ExpertLinear::forward(const Pass& pass, const ExpertRows& rows, const Tensor& x) const {
   Tensor y = pass.context.activations({x.size(0), outputs});
-  ops::grouped_forward(pass.context, rows.groups, pass.params.matrix(weight), x, {y}, true);
+  ops::grouped_forward(pass.context, rows.groups, pass.base_matrix(weight), x, {y});
   const auto add_lora = [&](const Adapter& lora, const Tensor& low_rank) {
     ops::grouped_forward(pass.context, rows.groups, pass.params.matrix(lora.lora_b), low_rank, {y, true});
   };
@@ -45,8 +45,9 @@ Tensor ExpertLinear::backward(const Pass& pass, const ExpertRows& rows, const Te
   ops::Context& context = pass.context;
   const auto matmul_backward = [&](const Param& matrix, const Tensor& input, const Tensor& output_gradient,
                                    const ops::Destination& input_gradient) {
-    ops::grouped_backward(context, rows.groups, pass.params.matrix(matrix), output_gradient, input_gradient,
-                          &matrix == &weight);
+    ops::grouped_backward(context, rows.groups,
+                          &matrix == &weight ? pass.base_matrix(matrix) : pass.params.matrix(matrix), output_gradient,
+                          input_gradient);
     if (const auto weight_gradient = pass.params.gradient(matrix))
       ops::grouped_weight_gradient(context, rows.groups, output_gradient, input, weight_gradient);
   };

@@ -12,7 +12,10 @@ Tensor GatedMlp::forward(const Pass& pass, const Tensor& x) const {
   Tensor y;
   if (!pass.only_saves || !down.adapters.empty()) {
     const Tensor routing_weights = output_gate ? ops::sigmoid(pass.context, logit) : Tensor();
-    y = down.forward_without_saving_input(pass, ops::glu(pass.context, activation, projected, routing_weights));
+    Pass down_pass = pass;
+    const Tensor gated = ops::glu(pass.context, activation, projected, routing_weights,
+                                  pass.only_saves ? nullptr : down_pass.place_for_fp8());
+    y = down.forward_without_saving_input(down_pass, gated);
   }
   pass.saved.push("gate and up", projected);
   if (output_gate) pass.saved.push("output gate", logit);
@@ -27,8 +30,9 @@ Tensor GatedMlp::backward(const Pass& pass, const Tensor& gradient) const {
   const Tensor projected = pass.saved.pop("gate and up");
   const Tensor gated_gradient = down.backward_given_input(
       pass, gradient, down.is_trainable() ? ops::glu(context, activation, projected, routing_weights) : Tensor());
-  ops::glu_backward(context, activation, gated_gradient, projected, routing_weights);
-  Tensor x_gradient = gate_up.backward(pass, projected);
+  Pass gate_up_pass = pass;
+  ops::glu_backward(context, activation, gated_gradient, projected, routing_weights, gate_up_pass.place_for_fp8());
+  Tensor x_gradient = gate_up.backward(gate_up_pass, projected);
   if (output_gate)
     ops::add(context, x_gradient, output_gate->backward(pass, ops::sigmoid_backward(context, routing_weights, logit)));
   return x_gradient;

@@ -13,6 +13,8 @@ constexpr int64_t kTileLogitsOnCpu = 24 << 20;
 constexpr int64_t kTileLogitsOnGpu = 640 << 20;
 // With fewer tokens than this in a tile, a large vocabulary's GEMMs wait for memory.
 constexpr int64_t kTileRowsAtFullSpeed = 256;
+// cuBLAS computes whole tiles of this many rows, however few of them are needed.
+constexpr int64_t kGemmTileRowsOnGpu = 128;
 
 // Under tiled_vocabulary a tile is square, and about the smallest size at which GEMMs are still fast.
 int64_t tile_side(const Pass& pass) {
@@ -32,7 +34,7 @@ Tensor filtered_backward(const Pass& pass, const Linear& projection, const Tenso
   Tensor hidden_gradient = context.zeros({gradient.size(0), weight.shape[1]});
   for (const Tensor& tokens : columns.split(tile_side(pass))) {
     const Tensor kept_columns = ops::gather_columns(context, gradient, tokens);
-    ops::matmul(context, kept_columns, ops::gather_rows(context, pass.params.weight(weight), tokens),
+    ops::matmul(context, kept_columns, pass.params.matrix(weight).picked_rows(context, tokens),
                 {hidden_gradient, true});
     if (weight_gradient)
       ops::scatter_rows(context, ops::matmul(context, kept_columns.t(), hidden), tokens,
@@ -44,13 +46,6 @@ Tensor filtered_backward(const Pass& pass, const Linear& projection, const Tenso
 // The projection is linear, so scaling the hidden states scales the logits, and touches far fewer values.
 void divide_logits(const Pass& pass, const Tensor& rows, double divisor) {
   if (divisor != 1) ops::scale(pass.context, rows, 1 / divisor);
-}
-
-Pass on_scored_rows(const Pass& pass) {
-  Pass scored = pass.with_only_saving(false);
-  if (pass.row_keys.defined()) scored.row_keys = pass.batch.scored_row_keys;
-  scored.adapter_runs = pass.batch.scored_adapter_runs;
-  return scored;
 }
 
 // Gathers the log-probs of all sequence-parallel ranks with an all-reduce. It is exact, since the other ranks add
@@ -78,7 +73,8 @@ int64_t Head::tile_rows(const Pass& pass, int64_t scored) const {
   const int64_t hidden = projection.fused_weights[0].weight.shape[1];
   const int64_t max_rows =
       std::max(ceil_div(max_logits, projection.outputs), std::min(kTileRowsAtFullSpeed, hidden / 4));
-  return std::clamp(ceil_div(scored, 2), ceil_div(max_rows, 2), max_rows);
+  const int64_t rows = std::clamp(ceil_div(scored, 2), ceil_div(max_rows, 2), max_rows);
+  return pass.context.device().is_cpu() ? rows : round_up(rows, kGemmTileRowsOnGpu);
 }
 
 int64_t Head::tile_columns(const Pass& pass) const {
@@ -156,12 +152,14 @@ Tensor Head::tile_backward(const Pass& pass, const Tensor& hidden, const Tensor&
 
 NamedTensors Head::forward(const Pass& pass, const NamedTensors& inputs) const {
   const Tensor hidden = [&] {
-    const Tensor x = ops::gather_rows(pass.context, inputs.at(kHiddenStates), pass.batch.scored_rows);
-    return connection ? connection->forward(on_scored_rows(pass), x).input : norm.forward(pass, x);
+    const Tensor& given = inputs.at(kHiddenStates);
+    const Tensor x =
+        input_rows == RowKind::tokens ? ops::gather_rows(pass.context, given, pass.batch.scored_rows) : given;
+    return connection ? connection->forward(pass.on_scored_rows(), x).input : norm.forward(pass, x);
   }();
   if (pass.mode == Mode::decode) {
     divide_logits(pass, hidden, logit_divisor);
-    return {{kModelOutput, logits_of(on_scored_rows(pass), projection, hidden, 0)}};
+    return {{kModelOutput, logits_of(pass.on_scored_rows(), projection, hidden, 0)}};
   }
   divide_logits(pass, hidden, logit_divisor * pass.scoring.temperature);
   if (pass.mode == Mode::train) {
@@ -188,13 +186,10 @@ NamedTensors Head::backward(const Pass& pass, const NamedTensors& /*gradients*/)
               tile(hidden_gradient));
   }
   divide_logits(pass, hidden_gradient, logit_divisor * pass.scoring.temperature);
-  const int64_t streams = connection ? connection->norm.groups : 1;
-  const Tensor x_gradient = pass.context.activations({pass.batch.rows, streams * hidden.size(1)});
-  ops::scatter_rows(
-      pass.context,
-      connection ? connection->backward(on_scored_rows(pass), {hidden_gradient}) : norm.backward(pass, hidden_gradient),
-      pass.batch.scored_rows, {x_gradient});
-  return {{kHiddenStates, x_gradient}};
+  const Tensor x_gradient = connection ? connection->backward(pass.on_scored_rows(), {hidden_gradient})
+                                       : norm.backward(pass, hidden_gradient);
+  return {{kHiddenStates,
+           input_rows == RowKind::tokens ? pass.batch.spread_scored_rows(pass.context, x_gradient) : x_gradient}};
 }
 
 }  // namespace braid::nn

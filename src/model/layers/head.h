@@ -14,6 +14,7 @@ namespace braid::nn {
 // their gradient in place. Under tiled_vocabulary a tile covers only part of the vocabulary, so backward scores all the
 // parts and then recomputes each. For a sequence-level objective, backward first scores all the tiles.
 struct Head final : Unit {
+  RowKind input_rows = RowKind::tokens;  // scored_tokens if the last block has selected them
   RmsNorm norm;
   std::optional<HyperConnection> connection;  // in place of the norm, in a model with several residual streams
   Linear projection;

@@ -26,13 +26,13 @@ Tensor by_pairs(const Tensor& heads, bool interleaved) {
 Tensor apply_rope(const Pass& pass, const Tensor& cos_sin, const Tensor& heads, bool interleaved) {
   const Tensor dense = pass.context.activations(heads.sizes());
   ops::copy(pass.context, by_pairs(heads, interleaved), by_pairs(dense, false));
-  return ops::rope(pass.context, dense, cos_sin, {});
+  return ops::rope(pass.context, dense, cos_sin);
 }
 
 // The backward of apply_rope. It overwrites `dense`.
 void apply_rope_backward(const Pass& pass, const Tensor& cos_sin, const Tensor& dense, const Tensor& into,
                          bool interleaved) {
-  ops::rope_backward(pass.context, dense, {}, cos_sin, {}, {});
+  ops::rope_backward(pass.context, dense, {}, cos_sin);
   ops::copy(pass.context, by_pairs(dense, false), by_pairs(into, interleaved));
 }
 

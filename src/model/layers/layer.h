@@ -76,6 +76,7 @@ struct Pass {
   Recomputation recomputation{};
   bool only_saves = false;                                        // only the saved tensors are needed, not the output
   std::span<const AdapterRun> adapter_runs = batch.adapter_runs;  // the served adapters of the current tokens
+  ops::Fp8Copy input_in_fp8{};
 
   // Returns a pass that saves to `other`, for a layer that runs twice. The fields after row_keys are reset.
   Pass with_saved(SavedTensors& other) const {
@@ -90,6 +91,24 @@ struct Pass {
             .scoring = scoring,
             .experts = experts,
             .row_keys = row_keys};
+  }
+
+  // Generation has too few tokens to repay quantising the weights for a product, and so is always exact.
+  ops::WeightMatrix base_matrix(const Param& weight, ops::Roundings roundings = {true, true}) const {
+    ops::WeightMatrix matrix = params.matrix(weight, mode == Mode::decode ? ops::Roundings() : roundings);
+    matrix.input_in_fp8 = input_in_fp8;
+    return matrix;
+  }
+
+  // Returns where the op that computes the next layer's input may leave it in fp8, for that layer's products.
+  ops::Fp8Copy* place_for_fp8() { return mode == Mode::decode ? nullptr : &input_in_fp8; }
+
+  // Returns a pass for a layer whose input has only the batch's scored tokens.
+  Pass on_scored_rows() const {
+    Pass scored = with_only_saving(false);
+    if (row_keys.defined()) scored.row_keys = batch.scored_row_keys;
+    scored.adapter_runs = batch.scored_adapter_runs;
+    return scored;
   }
 
   Pass with_only_saving(bool only) const {

@@ -7,7 +7,8 @@ namespace braid::nn {
 // One or more projections of the same input, such as q, k and v, with their outputs side by side.
 struct Linear final : Layer {
   // Adjacent projections that are stored as one matrix, and so run as one GEMM. They are split only between a trained
-  // and a frozen projection, or where a quantised one ends inside a quantisation block.
+  // and a frozen projection, between two types of quantisation, or where a quantised one ends inside a quantisation
+  // block.
   struct FusedWeight {
     Param weight;  // [outputs, inputs]
     Param bias;
@@ -37,8 +38,8 @@ struct Linear final : Layer {
   Param lora_a;  // the A matrices of all adapters, fused: [sum of ranks, inputs]
   double dropout = 0;
   uint64_t dropout_salt = 0;
-  bool may_round = true;  // may run in fp8 under fp8_gemm; false for the head and routers
-  bool in_fp32 = false;   // outputs are fp32 in any precision, as a router needs
+  ops::Roundings roundings{.to_fp8 = true, .to_int8 = true};
+  bool in_fp32 = false;  // outputs are fp32 in any precision, as a router needs
   // A copy of this layer for each adapter that a generation request may choose. The copies share the base weights,
   // whose GEMM runs once for all tokens.
   std::vector<Linear> served;
@@ -52,23 +53,25 @@ struct Linear final : Layer {
   Tensor backward_given_input(const Pass& pass, const Tensor& gradient, const Tensor& x) const;
   bool is_trainable() const;
 
-  // Returns the layer for the outputs [first, first + count). It must be a single, unquantised projection.
+  // Returns the layer for the outputs [first, first + count). It must be a single projection.
   Linear narrowed(int64_t first, int64_t count) const;
 
  private:
   bool uses_dropout(const Pass& pass) const { return dropout > 0 && pass.row_keys.defined(); }
   Tensor apply_dropout(const Pass& pass, const Tensor& x) const;
-  bool adapters_go_first(const Pass& pass) const;
+  Tensor new_output(const Pass& pass, const Tensor& x) const;
 
   // These leave out the biases.
   Tensor project(const Pass& pass, const Tensor& x) const;
   Tensor project_backward(const Pass& pass, const Tensor& gradient, const Tensor& x) const;
-  void fused_weights_forward(const Pass& pass, const Tensor& x, const ops::Destination& y) const;
-  void fused_weights_backward(const Pass& pass, const Tensor& gradient, const Tensor& x,
-                              const ops::Destination& x_gradient) const;
-  void adapters_forward(const Pass& pass, const Tensor& x, const ops::Destination& y) const;
-  void adapters_backward(const Pass& pass, const Tensor& gradient, const Tensor& x,
-                         const ops::Destination& x_gradient) const;
+  void fused_weights_forward(const Pass& pass, const Tensor& x, const ops::Destination& y,
+                             std::span<const ops::Addend> addends = {}) const;
+  void fused_weights_backward(const Pass& pass, const Tensor& gradient, const Tensor& x, const Tensor& x_gradient,
+                              std::span<const ops::Addend> addends = {}) const;
+  // Multiplies by A, and returns the products with B for the base weight's GEMM to add.
+  std::vector<ops::Addend> adapters_forward(const Pass& pass, const Tensor& x) const;
+  // Writes the gradients of the B matrices, and returns that of A's output.
+  Tensor lora_b_backward(const Pass& pass, const Tensor& gradient) const;
   void served_forward(const Pass& pass, const Tensor& x, const Tensor& y) const;
 
   // In dora.cpp.

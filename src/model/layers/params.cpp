@@ -43,8 +43,9 @@ Tensor Params::weight(const Param& param) const {
   return view_of(param, group->second);
 }
 
-ops::WeightMatrix Params::matrix(const Param& param) const {
-  return {weight(param), param.quant_type, param.shape[0], param.shape[1]};
+ops::WeightMatrix Params::matrix(const Param& param, ops::Roundings roundings) const {
+  roundings.to_int8 = roundings.to_int8 && !param.trainable;
+  return {weight(param), param.quant_type, param.shape[0], param.shape[1], roundings};
 }
 
 ops::Destination Params::gradient(const Param& param) {

@@ -18,7 +18,7 @@ struct Param {
   QuantType quant_type = QuantType::none;
 
   explicit operator bool() const { return group >= 0; }
-  // Returns a slice along dimension 0. The weight must not be quantised.
+  // Returns a slice along dimension 0. If the weight is quantised, its rows must be whole records.
   Param narrowed(int64_t first, int64_t count) const;
 };
 
@@ -35,8 +35,8 @@ class Params {
 
   // Returns an undefined tensor for an absent param.
   Tensor weight(const Param& param) const;
-  // A weight that may be quantised must be accessed through this.
-  ops::WeightMatrix matrix(const Param& param) const;
+  // A weight that may be quantised must be accessed through this. Only a frozen one is rounded to int8.
+  ops::WeightMatrix matrix(const Param& param, ops::Roundings roundings = {}) const;
 
   // Returns where to write the gradient, or an empty destination for an absent or frozen param. The caller must write
   // to it, because the first call for a buffer overwrites and all later ones accumulate.

@@ -12,6 +12,8 @@ struct Residual final : Layer {
   };
 
   std::vector<Branch> branches;
+  // In a model's last block, only the scored tokens go through the last branch, and only they are returned.
+  bool ends_on_scored_rows = false;
 
   Tensor forward(const Pass& pass, const Tensor& x) const override;
   Tensor backward(const Pass& pass, const Tensor& gradient) const override;

@@ -15,9 +15,9 @@ struct RmsNorm {
   ops::NormWeight weight(const Pass& pass) const { return {pass.params.weight(scale), epsilon, offset}; }
 
   // If `branch` is defined, adds x to it in place and normalises that sum.
-  Tensor forward(const Pass& pass, const Tensor& x, const Tensor& branch = {}) const {
+  Tensor forward(const Pass& pass, const Tensor& x, const Tensor& branch = {}, ops::Fp8Copy* copy = nullptr) const {
     pass.saved.push("norm input", branch.defined() ? branch : x);
-    return ops::rms_norm(pass.context, x, weight(pass), branch);
+    return ops::rms_norm(pass.context, x, weight(pass), branch, copy);
   }
 
   // Overwrites `gradient` with the input's gradient, plus `residual` if given, and returns it.

@@ -4,6 +4,7 @@
 
 #include "backend/ops/permute.h"
 #include "backend/ops/rows.h"
+#include "base/arithmetic.h"
 #include "base/error.h"
 
 namespace braid::nn {
@@ -50,15 +51,21 @@ Tensor all_gather_tokens(const Pass& pass, const Tensor& own) {
 
 SequenceLoads::SequenceLoads(const Pass& pass, const RoutingRule& rule, const Tensor& chosen)
     : pass_(pass), rule_(rule), segment_of_token_(segment_of_each_row(pass, pass.batch.sequence.token_shard())) {
-  const std::vector<int64_t>& prefixes = pass.batch.prefixes;
-  const std::set<int64_t> continued(prefixes.begin(), prefixes.end());
-  for (int64_t segment = 0; segment < std::ssize(prefixes); ++segment) {
-    if (!continued.contains(segment)) segments_.insert(segments_.end(), {segment, prefixes[segment]});
+  const std::vector<std::vector<int64_t>>& paths = pass.batch.paths;
+  std::set<int64_t> continued;
+  for (const std::vector<int64_t>& path : paths) {
+    continued.insert(path.begin(), path.end() - 1);
+    depth_ = std::max(depth_, std::ssize(path));
+  }
+  for (const std::vector<int64_t>& path : paths) {
+    if (continued.contains(path.back())) continue;
+    segments_.insert(segments_.end(), path.rbegin(), path.rend());
+    segments_.resize(round_up(std::ssize(segments_), depth_), -1);
   }
   ops::Context& context = pass.context;
   counts_ =
-      ops::sum_picked_rows(context, ops::count_choices(context, rule, chosen, segment_of_token_, std::ssize(prefixes)),
-                           context.upload(segments_).view({std::ssize(segments_) / 2, 2}));
+      ops::sum_picked_rows(context, ops::count_choices(context, rule, chosen, segment_of_token_, std::ssize(paths)),
+                           context.upload(segments_).view({std::ssize(segments_) / depth_, depth_}));
 }
 
 Tensor SequenceLoads::load_factors() const {
@@ -68,8 +75,9 @@ Tensor SequenceLoads::load_factors() const {
   std::vector<int64_t> their_segments;
   for (int64_t at = 0; at < std::ssize(segments_); ++at) {
     if (segments_[at] < 0) continue;
-    if (at % 2 == 0) factors.push_back(1.F * rule_.experts / (rule_.chosen * pass_.batch.spans[segments_[at]].keys));
-    sequences.push_back(at / 2);
+    if (at % depth_ == 0)
+      factors.push_back(1.F * rule_.experts / (rule_.chosen * pass_.batch.spans[segments_[at]].keys));
+    sequences.push_back(at / depth_);
     their_segments.push_back(segments_[at]);
   }
   const Tensor counts = context.empty(counts_.sizes());
@@ -99,7 +107,7 @@ void SequenceLoads::add_to(const Tensor& loads, const Tensor& kept) const {
 
 Tensor within_capacities(const Pass& pass, const RoutingRule& rule, double factor, const Tensor& chosen,
                          const Tensor& probabilities) {
-  expect(!pass.batch.attended_rows.defined(), "sequences that drop tokens share none");
+  expect(!kernels::has_earlier_keys(pass.batch.spans), "sequences that drop tokens share none");
   std::vector<int64_t> capacities(pass.batch.spans.size());
   std::ranges::transform(pass.batch.spans, capacities.begin(), [&](const ops::AttentionSpan& span) {
     // Computed in fp32, to round as DeepSpeed does.

@@ -23,7 +23,8 @@ class SequenceLoads {
  private:
   const Pass& pass_;
   const RoutingRule& rule_;
-  // Two entries for each sequence: its own segment, and its prefix's segment or -1.
+  int64_t depth_ = 1;
+  // `depth_` entries for each sequence: its own segment, those of its prefixes, and then -1.
   std::vector<int64_t> segments_;
   Tensor segment_of_token_;
   Tensor counts_;  // covers only this rank's tokens

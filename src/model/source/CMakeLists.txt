@@ -1,1 +1,1 @@
-braid_folder(source USES data architectures)
+braid_folder(source USES data architectures gguf_file)

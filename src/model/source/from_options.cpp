@@ -18,6 +18,7 @@ ModelRequest model_request(const config::Options& options) {
                        .is_from_recipe = !options.recipe.empty(),
                        .chat_template = options.chat_template,
                        .chat_template_kwargs = parsed_or_null(options.chat_template_kwargs),
+                       .add_tokens = options.add_tokens,
                        .special_tokens = parsed_or_null(options.special_tokens),
                        .system_prompt = options.system_prompt,
                        .prompt_format = options.prompt_format,
@@ -31,7 +32,7 @@ ModelRequest model_request(const config::Options& options) {
 ModelRequest model_request_of_run(const Json& run) {
   config::Options original;
   for (const char* name : {"model", "base_model", "model_revision", "model_overrides", "init", "seed", "chat_template",
-                           "special_tokens", "quantize"}) {
+                           "add_tokens", "special_tokens", "quantize"}) {
     config::restore_option(original, config::find_option(name, config::kTrain, name), run.at("options"));
   }
   return model_request(original);

@@ -5,6 +5,11 @@
 
 namespace braid::model {
 
+bool is_gguf_file(const Path& path) {
+  if (!std::filesystem::is_regular_file(path)) return path.extension() == ".gguf";
+  return path.extension() == ".gguf" || File(path, File::Mode::read).read_up_to(4) == "GGUF";
+}
+
 bool holds_adapter(const Path& folder) {
   if (!exists(folder / "adapter_config.json")) return false;
   if (exists(folder / "model.safetensors") || exists(folder / "model.safetensors.index.json")) {
@@ -27,7 +32,7 @@ bool holds_adapter(const Path& folder) {
   return true;
 }
 
-void refuse_unfinished_run(const Path& folder) {
+void refuse_folder_without_model(const Path& folder) {
   if (exists(folder / "config.json") || exists(folder / "adapter_config.json")) return;
   const checkpoint::CheckpointFolders checkpoints(folder);
   if (const std::vector<int64_t> steps = checkpoints.steps(); !steps.empty()) {
@@ -35,6 +40,10 @@ void refuse_unfinished_run(const Path& folder) {
         "{} holds a run that has not written its model yet. Run its braid train command again to finish it, or use its "
         "latest checkpoint: --model {}",
         folder, checkpoints.path(steps[0]));
+  }
+  for (const Path& file : entries_of(folder)) {
+    if (file.extension() == ".gguf")
+      throw InputError("{} has no config.json. To use its GGUF file, name that: {}", folder, file);
   }
   if (exists(folder / checkpoint::kRecordFile)) {
     throw InputError(

@@ -8,6 +8,7 @@
 #include "config/recipes.h"
 #include "hub/names.h"
 #include "model/architectures/read_config.h"
+#include "model/gguf/file/hf_files.h"
 #include "model/source/from_options.h"
 #include "model/source/model_folder.h"
 
@@ -20,8 +21,13 @@ using std::filesystem::exists;
 Path folder_of_model(ModelSource& source, const std::string& name, const std::string& revision, hub::Files files,
                      const Commits& pinned) {
   const bool is_local = std::filesystem::is_directory(name);
+  if (!is_local && is_gguf_file(name)) {
+    if (!revision.empty()) throw InputError("{} is a file, so it has no revision '{}'", name, revision);
+    source.gguf = std::filesystem::absolute(name).lexically_normal();
+    return gguf::folder_of_hf_files(name);
+  }
   Path folder = hub::model_folder(name, !is_local && pinned.contains(name) ? pinned.at(name) : revision, files);
-  if (is_local) refuse_unfinished_run(folder);
+  if (is_local) refuse_folder_without_model(folder);
   if (!is_local && hub::is_commit(folder.filename().native())) source.commits[name] = folder.filename();
   return folder;
 }
@@ -35,6 +41,11 @@ void read_changes_to_base(ModelSource& source) {
   source.base_record = read_json_object(source.adapter / kChangedBaseFile);
   const Json& changes = source.base_record;
   if (const Json* overrides = find_member(changes, "model_overrides")) source.overrides.update(*overrides);
+  if (const Json* ids = find_member(changes, "new_token_ids")) {
+    if (!ids->is_array() || !std::all_of(ids->begin(), ids->end(), std::mem_fn(&Json::is_number_unsigned)))
+      throw InputError("{}: new_token_ids must be a list of ids", source.adapter / kChangedBaseFile);
+    source.new_token_ids = ids->get<std::vector<int64_t>>();
+  }
   if (const Json* name = find_member(changes, "quantize")) {
     if (std::ranges::count(kQuantTypeNames, text_member(changes, "quantize")) == 0)
       throw InputError("{}: quantize is {}, which is not implemented", source.adapter / kChangedBaseFile,
@@ -77,17 +88,45 @@ ModelSource named_source(const ModelRequest& request) {
 
 // Whether `name` just means the model's own chat template. Other tools' configs name it by the model family.
 bool names_own_template(const std::string& name, const Json& config) {
-  if ((name != "qwen2" && name != "qwen3") || exists(name)) return false;
+  constexpr std::array<std::string_view, 5> kFamilies{"qwen2", "qwen3", "qwen3_5", "gemma3", "phi3"};
+  if (std::ranges::count(kFamilies, name) == 0 || exists(name)) return false;
   if (text_member(config, "model_type").starts_with(name)) return true;
   throw InputError("chat_template: Braid has no template of {} for a model of type {}; name a Jinja file", name,
                    text_member(config, "model_type"));
 }
 
+// Returns a folder for OWNER/NAME on the hub, and any other name as it is.
+Path template_source(const std::string& name) {
+  const Path path = name;
+  const bool may_be_on_hub = std::ranges::count(name, '/') == 1 && !path.is_absolute() && !exists(path.parent_path()) &&
+                             path.extension() != ".jinja" && path.extension() != ".j2";
+  return may_be_on_hub ? hub::model_folder(name, "", hub::Files::without_weights) : path;
+}
+
+// New ids follow the tokenizer's last. Some models have spare rows there, and the others grow.
+void add_tokens(ModelSource& source, const std::vector<std::string>& tokens) {
+  if (tokens.empty()) return;
+  const text::Tokenizer tokenizer =
+      text::load_text_format(source.tokenizer_folder(), {}, 0, text::TemplateUse::rows, source.model_type()).tokenizer;
+  int32_t size = tokenizer.size();
+  for (const std::string& token : tokens) {
+    if (data::trim(token).empty()) throw InputError("add_tokens: a token cannot be blank");
+    const std::optional<int32_t> id = tokenizer.id_of(token);
+    if (source.text.added_tokens.contains(token) || (id && tokenizer.is_added(*id))) continue;
+    source.text.added_tokens[token] = id.value_or(size);
+    if (id) continue;
+    source.new_token_ids.push_back(size);
+    ++size;
+  }
+  if (size > limits_of(source).vocab_size) source.overrides["vocab_size"] = size;
+}
+
 void apply_changes(ModelSource& source, const ModelRequest& request) {
   source.overrides.update(request.overrides);
+  add_tokens(source, request.add_tokens);
   const std::string& name = request.chat_template;
   if (!name.empty() && !names_own_template(name, source.config)) {
-    source.text.chat_template = name;
+    source.text.chat_template = template_source(name);
     source.text.trained.reset();
   }
   source.text.system_prompt = request.system_prompt;
@@ -95,7 +134,9 @@ void apply_changes(ModelSource& source, const ModelRequest& request) {
   source.text.alpaca_prompt = request.alpaca_prompt;
   if (!request.chat_template_kwargs.is_null()) source.text.variables = request.chat_template_kwargs;
   if (!request.special_tokens.is_null()) source.text.special_tokens = request.special_tokens;
-  source.quant_type = request.quantize.value_or(source.trained_on);
+  source.quant_type = request.quantize.value_or(source.gguf.empty() ? source.trained_on : QuantType::none);
+  if (!source.gguf.empty() && source.quant_type != QuantType::none)
+    throw InputError("quantize: {} is a GGUF file, whose matrices keep the types that they have there", source.gguf);
 }
 
 // If the checkpoint does not record its prompt defaults, they are rebuilt from its options.
@@ -202,7 +243,7 @@ ModelSource find_model(const ModelRequest& request, hub::Files files, const Comm
     throw InputError("base_model is for adapters, and {} has no adapter_config.json", source.base);
   }
   if (source.commits.contains(source.base_name)) source.base_revision = source.commits.at(source.base_name);
-  if (std::filesystem::is_directory(source.base_name)) {
+  if (std::filesystem::is_directory(source.base_name) || !source.gguf.empty()) {
     source.base_name = std::filesystem::absolute(source.base_name).lexically_normal();
   }
   source.config = read_python_json_object(source.base / "config.json");

@@ -20,7 +20,7 @@ using Commits = std::map<std::string, std::string>;
 
 // Which model to open, and what to change in it.
 struct ModelRequest {
-  std::string model;         // a model, an adapter or a checkpoint, as a folder or a hub name
+  std::string model;         // a model, an adapter or a checkpoint, as a folder or a hub name, or a GGUF file
   std::string base_model{};  // replaces the base that an adapter or a checkpoint records
   std::string revision{};
   Json overrides = Json::object();       // replace fields of config.json
@@ -31,6 +31,7 @@ struct ModelRequest {
   // How text becomes tokens. An empty or null field keeps what the model has.
   std::string chat_template{};
   Json chat_template_kwargs{};
+  std::vector<std::string> add_tokens{};
   Json special_tokens{};
   std::optional<std::string> system_prompt{};
   std::string prompt_format = "auto";
@@ -39,9 +40,10 @@ struct ModelRequest {
 
 // What `--model` names, once its files are on this machine.
 struct ModelSource {
-  std::string base_name;      // as an adapter should record it: a hub name or an absolute path
-  std::string base_revision;  // the commit, for a hub name
-  Path base;
+  std::string base_name;            // as an adapter should record it: a hub name or an absolute path
+  std::string base_revision;        // the commit, for a hub name
+  Path base;                        // a folder; for a GGUF file, the one in Braid's cache that describes it
+  Path gguf;                        // the file with the base's weights, if it is a GGUF
   Path adapter;                     // empty for a plain model
   Json config;                      // the base's config.json
   Json overrides = Json::object();  // those that the adapter was trained with, then the user's
@@ -50,6 +52,7 @@ struct ModelSource {
   QuantType quant_type = QuantType::none;  // how the base is quantised now
   std::optional<int64_t> random_seed;      // set under `init random`
   text::TextOverrides text;                // the user's changes, or the adapter's chat template
+  std::vector<int64_t> new_token_ids;      // of tokens that the base lacks, from add_tokens now or in the adapter's run
 
   Commits commits;                     // for the model, and for an adapter's base
   Json base_record;                    // the adapter's kChangedBaseFile, if it has one

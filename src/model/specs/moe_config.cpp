@@ -43,7 +43,11 @@ std::vector<LayerSpec> read_sparse_layers(ConfigReader& config, int64_t layers, 
   return specs;
 }
 
-void read_expert_groups(ConfigReader& config, RoutingRule& rule) {
+RoutingRule read_grouped_routing(ConfigReader& config, int64_t default_experts, double default_scale) {
+  RoutingRule rule = read_routing_rule(config, "n_routed_experts", default_experts);
+  rule.sigmoid = true;
+  rule.normalised = config.flag("norm_topk_prob", true);
+  rule.scale = config.positive("routed_scaling_factor", default_scale);
   rule.groups = config.count("n_group");
   rule.chosen_groups = config.count("topk_group");
   if (rule.experts % rule.groups != 0 || rule.experts < 2 * rule.groups)
@@ -52,6 +56,7 @@ void read_expert_groups(ConfigReader& config, RoutingRule& rule) {
     config.refuse("topk_group", fmt::format("it must be at most the {} groups, and enough of them to hold {} experts",
                                             rule.groups, rule.chosen));
   }
+  return rule;
 }
 
 }  // namespace braid::model

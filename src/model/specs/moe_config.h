@@ -15,7 +15,7 @@ MoeSpec read_qwen_moe(ConfigReader& config, int64_t default_experts, bool has_sh
 // Returns each layer's MLP: every decoder_sparse_step-th layer has the experts, unless mlp_only_layers lists it.
 std::vector<LayerSpec> read_sparse_layers(ConfigReader& config, int64_t layers, const MoeSpec& moe);
 
-// Reads n_group and topk_group, for group-limited routing.
-void read_expert_groups(ConfigReader& config, RoutingRule& rule);
+// Reads DeepSeek's routing, which has sigmoid scores and chooses among groups of experts first.
+RoutingRule read_grouped_routing(ConfigReader& config, int64_t default_experts, double default_scale);
 
 }  // namespace braid::model

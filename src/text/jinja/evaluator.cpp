@@ -43,6 +43,8 @@ enum class Flow { next, loop_break, loop_continue };
 
 class Evaluator {
  public:
+  explicit Evaluator(bool is_strict) : is_strict_(is_strict) {}
+
   std::string render(const Body& body, Scope& scope) {
     std::string out;
     run(body, scope, out);
@@ -50,6 +52,8 @@ class Evaluator {
   }
 
  private:
+  bool is_strict_;
+
   // Runs `work` for one syntax node: spends one step of the budget, and adds the node's line to an error that has none.
   template <typename Work>
   auto visit(int line, const Work& work) {
@@ -74,9 +78,12 @@ class Evaluator {
   Flow execute(const Statement& statement, Scope& scope, std::string& out) {
     const std::vector<Expression>& operands = statement.operands;
     switch (statement.type) {
-      case Statement::Type::output:
-        print(out, evaluate(operands[0], scope));
+      case Statement::Type::output: {
+        const Value value = evaluate(operands[0], scope);
+        if (is_strict_) value.refuse_undefined_name();
+        print(out, value);
         break;
+      }
       case Statement::Type::assignment:
         bind(operands[0], evaluate(operands[1], scope), scope);
         break;
@@ -339,11 +346,11 @@ class Evaluator {
 
 }  // namespace
 
-std::string render(const Body& body, const Entries& variables) {
+std::string render(const Body& body, const Entries& variables, bool is_strict) {
   const Budget budget;
   Scope scope{nullptr};
   for (const auto& [name, value] : variables) scope.set(name.text(), value);
-  return Evaluator().render(body, scope);
+  return Evaluator(is_strict).render(body, scope);
 }
 
 }  // namespace braid::text::jinja

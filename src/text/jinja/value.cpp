@@ -76,9 +76,13 @@ int Value::depth() const {
   return is(Kind::function) ? function().depth : 0;
 }
 
-void Value::refuse(std::string_view wanted) const {
+void Value::refuse_undefined_name() const {
   const auto* undefined = std::get_if<Undefined>(&data_);
   if (undefined && !undefined->name.view.empty()) throw Error("'{:.80}' is undefined", undefined->name.view);
+}
+
+void Value::refuse(std::string_view wanted) const {
+  refuse_undefined_name();
   throw Error("expected {}, found {}", wanted, type_name());
 }
 

@@ -97,6 +97,7 @@ class Value {
   bool is_integral() const { return is(Kind::boolean) || is(Kind::integer); }
   bool is_number() const { return is_integral() || is(Kind::real); }
   std::string_view type_name() const;
+  void refuse_undefined_name() const;
   int depth() const;
 
   // Each accessor throws Error for a value of another kind.

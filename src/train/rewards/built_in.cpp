@@ -56,6 +56,16 @@ bool matches_exactly(const Completion& completion) {
   const auto matches = [&](const Json& one) {
     return one.is_string() && data::trim(one.get_ref<const std::string&>()) == generated;
   };
+  // Two JSON objects or lists match whatever their spacing and the order of their keys.
+  const auto as_json = [](std::string_view text) {
+    try {
+      return nlohmann::json(parse_json(text, "a completion"));
+    } catch (const InputError&) {
+      return nlohmann::json();
+    }
+  };
+  if (const auto expected = as_json(completion.reference); expected.is_structured() && as_json(generated) == expected)
+    return true;
   return generated == data::trim(completion.reference) ||
          (accepted != nullptr && accepted->is_array() && std::any_of(accepted->begin(), accepted->end(), matches));
 }

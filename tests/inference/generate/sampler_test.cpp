@@ -4,10 +4,18 @@
 #include <array>
 #include <cmath>
 
+#include <ATen/ops/tensor.h>
 #include <gtest/gtest.h>
+
+#include "backend/device/context.h"
 
 namespace braid::inference {
 namespace {
+
+std::optional<SampledToken> sample_one(std::span<const float> logits, const SamplingRequest& request) {
+  ops::Context context(c10::kCPU, ops::KernelChoice::fastest);
+  return sample(context, at::tensor(at::ArrayRef(logits.data(), logits.size())).unsqueeze(0), {&request, 1})[0];
+}
 
 using Counts = std::array<int, 4>;
 
@@ -16,10 +24,13 @@ Counts counts_of(Sampling sampling, int units) {
   constexpr int kDrawsInAUnit = 1000;
   sampling.temperature = 2;
   Counts counts{};
-  for (int i = 0; i < units * kDrawsInAUnit; ++i) {
-    std::array logits{900.F, 900 + 2 * std::log(2.F), -900.F, 900 + 2 * std::log(5.F)};
-    ++counts[sample(logits, sampling, {}, RandomKey(i)).value_or(SampledToken{{2}}).token.id];
-  }
+  std::vector<SamplingRequest> requests;
+  while (std::ssize(requests) < int64_t{units} * kDrawsInAUnit)
+    requests.push_back({sampling, {}, 0, RandomKey(requests.size())});
+  const Tensor logits = at::tensor({900.F, 900 + 2 * std::log(2.F), -900.F, 900 + 2 * std::log(5.F)});
+  ops::Context context(c10::kCPU, ops::KernelChoice::fastest);
+  for (const auto& drawn : sample(context, logits.expand({std::ssize(requests), 4}), requests))
+    ++counts[drawn.value_or(SampledToken{{2}}).token.id];
   for (int& count : counts) count = count == 0 ? 0 : std::max(1, (count + kDrawsInAUnit / 2) / kDrawsInAUnit);
   return counts;
 }
@@ -50,7 +61,7 @@ TEST(Sample, RoundingInTheLogitsSeldomChangesADraw) {
       rounded[id] = exact[id] + (id < exact.size() / 2 ? 1e-4F : 0);
     }
     const auto id_from = [&](std::span<float> logits) {
-      return sample(logits, {.temperature = 1}, {}, random.with("draw")).value_or(SampledToken{}).token.id;
+      return sample_one(logits, {{.temperature = 1}, {}, 0, random.with("draw")}).value_or(SampledToken{}).token.id;
     };
     changed += id_from(exact) != id_from(rounded) ? 1 : 0;
   }
@@ -58,16 +69,20 @@ TEST(Sample, RoundingInTheLogitsSeldomChangesADraw) {
 }
 
 TEST(Sample, PresenceAndFrequencyCountTheAnswerAlone) {
-  std::array logits{1.F, 1.F, 1.F};
   const std::array tokens{0, 1, 2, 2};
-  sample(logits, {.presence_penalty = 0.5, .frequency_penalty = 0.25}, {tokens, 1}, RandomKey(0));
-  EXPECT_EQ(logits, (std::array{1.F, 0.25F, 0.F}));
+  const std::array penalised{1.F, 0.25F, 0.F};
+  const Sampling sampling{.presence_penalty = 0.5, .frequency_penalty = 0.25, .temperature = 1};
+  for (uint64_t seed = 0; seed < 30; ++seed) {
+    const auto drawn =
+        sample_one(std::array{1.F, 1.F, 1.F}, {sampling, tokens, 1, RandomKey(seed)}).value_or(SampledToken{});
+    EXPECT_NEAR(drawn.sampled_log_prob, penalised[drawn.token.id] - std::log(std::exp(1) + std::exp(0.25) + 1), 1e-6);
+  }
 }
 
 TEST(Sample, RefusesLogitsThatAreNotFinite) {
   for (const float bad : {NAN, INFINITY}) {
     std::array logits{1.F, bad, 2.F};
-    EXPECT_FALSE(sample(logits, {}, {}, RandomKey(0)));
+    EXPECT_FALSE(sample_one(logits, {Sampling()}));
   }
 }
 

@@ -152,7 +152,7 @@ def test_models_by_name(tiny):
         ("stream_options", {"include_usage": True}),
         ("top_logprobs", 3),
         ("logit_bias", {"730": 1}),
-        ("response_format", {"type": "json_object"}),
+        ("response_format", {"type": "yaml"}),
         ("tools", [{"type": "function", "function": {"name": "f"}}]),
         ("tools", [{"name": "f"}]),
         ("tool_choice", "required"),

@@ -15,6 +15,8 @@ from tests.support.processes import free_port, wait_until
 from tests.support.programs import braid
 
 F32, F16, Q8_0, BF16 = 0, 1, 8, 30
+# The others are Q4_0, Q5_0, Q5_1, Q4_K, Q5_K and Q6_K.
+BYTES_OF_256_VALUES = {F32: 1024, F16: 512, BF16: 512, Q8_0: 272, 2: 144, 6: 176, 7: 192, 12: 144, 13: 176, 14: 210}
 
 
 def edit_tokenizer(folder, change):
@@ -53,7 +55,7 @@ def read_gguf(path):
         tensors = {}
         for name, shape, kind, offset in listed:
             file.seek(start + offset)
-            size = torch.Size(shape).numel() * {F32: 128, F16: 64, BF16: 64, Q8_0: 34}[kind] // 32
+            size = torch.Size(shape).numel() * BYTES_OF_256_VALUES[kind] // 256
             tensors[name] = (kind, shape[::-1], file.read(size))
     return metadata, tensors
 
@@ -62,6 +64,14 @@ def installed(variable, program):
     if not os.environ.get(variable):
         pytest.skip(f"{variable} is not set")
     return Path(os.environ[variable]) / "bin" / program
+
+
+def requantised(gguf, name):
+    """Returns a copy in another type, made by llama.cpp. In f32 it has the values that ggml decodes the file to."""
+    copy = gguf.with_stem(f"{gguf.stem}-{name}")
+    words = [installed("BRAID_LLAMA_CPP", "llama-quantize"), "--allow-requantize", gguf, copy, name, "1"]
+    subprocess.run(words, check=True, capture_output=True)
+    return copy
 
 
 @contextmanager
@@ -89,6 +99,20 @@ def serving(words, port, log, ready, env=None):
             process.terminate()
 
 
+@contextmanager
+def ollama_server(home):
+    """Yields a function that imports an export into Ollama and returns a chat function for it."""
+    program, port = installed("BRAID_OLLAMA", "ollama"), free_port()
+    env = dict(PATH=os.environ["PATH"], HOME=home, OLLAMA_HOST=f"127.0.0.1:{port}", OLLAMA_NO_CLOUD="1")
+    with serving([program, "serve"], port, home / "log", "/api/version", env) as request:
+
+        def create(folder):
+            subprocess.run([program, "create", "test", "-f", folder / "Modelfile"], env=env, check=True)
+            return lambda messages, **more: request("/api/chat", model="test", messages=messages, stream=False, **more)
+
+        yield create
+
+
 def llama_server(gguf, *flags):
     port = free_port()
     words = [installed("BRAID_LLAMA_CPP", "llama-server"), "--model", gguf, "--host", "127.0.0.1", "--port", str(port)]
@@ -96,9 +120,9 @@ def llama_server(gguf, *flags):
     return serving(words, port, gguf.parent.with_suffix(".log"), "/health")
 
 
-def exact_llama_server(gguf):
+def exact_llama_server(gguf, *flags):
     """Starts llama-server with an fp32 KV cache and no flash attention, so only the file's types cause rounding."""
-    return llama_server(gguf, "--flash-attn", "off", "--cache-type-k", "f32", "--cache-type-v", "f32")
+    return llama_server(gguf, "--flash-attn", "off", "--cache-type-k", "f32", "--cache-type-v", "f32", *flags)
 
 
 def assert_same_greedy_output(request, model, prompt, tolerance, count=24, banned=()):

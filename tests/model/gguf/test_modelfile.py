@@ -1,15 +1,12 @@
 """The Modelfile, and Ollama's prompts from it."""
 
-import os
-import subprocess
-
 import pytest
 import torch
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
-from tests.model.gguf.support import export, installed, serving
+from tests.model.gguf.support import export, ollama_server
 from tests.support.models import CHATML, load_model, make_text_model
-from tests.support.processes import free_port
+from tests.support.programs import braid, write_rows
 
 FAMILY_OF_TEMPLATE = {
     "llama3": "llama3",
@@ -22,6 +19,11 @@ FAMILY_OF_TEMPLATE = {
 # Characters that a Modelfile or a Go template could mistake for its own syntax.
 AWKWARD = '{{ \'"""\\n{{ .Prompt }} \\\\ \\t\\r\u00a0\u200d#\' }}' + CHATML
 REFUSES_SYSTEM = "{{ raise_exception('No.') if messages[0].role == 'system' }}" + CHATML
+CITY = dict(type="object", required=["city"], properties=dict(city=dict(type="string", description="Its name")))
+TOOLS = [
+    dict(type="function", function=dict(name=name, description="Of a city", parameters=CITY))
+    for name in ("weather", "time")
+]
 
 
 def modelfile_of(template, tmp_path):
@@ -33,7 +35,7 @@ def test_the_modelfile_of_chatml(tmp_path):
     written, said = modelfile_of(CHATML, tmp_path)
     assert said.startswith("Wrote")
     assert written.startswith('FROM ./model.gguf\n\nTEMPLATE """')
-    assert written.endswith('"""\n\nPARAMETER stop "<|im_end|>"\n')
+    assert written.endswith('"""\n\nPARAMETER stop "<|im_end|>"\nPARAMETER repeat_penalty 1\n')
     for gap in [r"<|im_start|>system\n", r"<|im_start|>user\n", r"<|im_end|>\n<|im_start|>assistant\n"]:
         assert '{{- "' + gap + '" }}' in written
 
@@ -59,7 +61,7 @@ def test_a_template_that_cannot_be_translated_is_said(template, tmp_path):
     [
         (CHATML.replace("m.content", "m.content | trim"), "trims the white space around messages"),
         (CHATML.replace("m.content", "m.content.split('</think>')[-1]"), "drops the reasoning of earlier answers"),
-        ("{{ tools | tojson if tools }}" + CHATML, "offers tools"),
+        ("{{ tools | tojson(indent=1) if tools }}" + CHATML, "offers tools"),
         ("{{ strftime_now('%Y') }}" + CHATML, "keeps the date current"),
         (REFUSES_SYSTEM, "refuses a system message, where this one ignores it"),
     ],
@@ -79,15 +81,7 @@ def test_a_model_with_no_template_continues_text(tmp_path):
 
 @pytest.fixture(scope="module")
 def ollama(tmp_path_factory):
-    """Provides a function that imports an export into Ollama and returns a chat function for it."""
-    program, home, port = installed("BRAID_OLLAMA", "ollama"), tmp_path_factory.mktemp("ollama"), free_port()
-    env = dict(PATH=os.environ["PATH"], HOME=home, OLLAMA_HOST=f"127.0.0.1:{port}", OLLAMA_NO_CLOUD="1")
-    with serving([program, "serve"], port, home / "log", "/api/version", env) as request:
-
-        def create(folder):
-            subprocess.run([program, "create", "test", "-f", folder / "Modelfile"], env=env, check=True)
-            return lambda messages, **more: request("/api/chat", model="test", messages=messages, stream=False, **more)
-
+    with ollama_server(tmp_path_factory.mktemp("ollama")) as create:
         yield create
 
 
@@ -118,6 +112,54 @@ def test_ollama_builds_the_prompts_of_each_public_template(name, ollama, public_
     export(folder, tmp_path / "out")
     # For Qwen3, Ollama also uses tokens that no merge produces, and the small vocabulary has some.
     assert_same_prompts(ollama(tmp_path / "out"), folder, takes_whole_words=variant == "qwen3")
+
+
+def tool_chats():
+    def call(city):
+        return dict(type="function", function=dict(name="weather", arguments=dict(city=city)))
+
+    turns = [
+        dict(role="user", content="Rain in Oslo or Rome?"),
+        dict(role="assistant", content="", tool_calls=[call("Oslo"), call("Rome")]),
+        dict(role="tool", content="rain"),
+        dict(role="tool", content="sun"),
+        dict(role="assistant", content="And Paris:", tool_calls=[call('Paris, "Île": \\')]),
+        dict(role="tool", content="fog"),
+        dict(role="assistant", content="In Oslo."),
+        dict(role="user", content="Thanks"),
+    ]
+    for system in [[], [dict(role="system", content="Be brief.")]]:
+        yield from (system + turns[:count] for count in (1, 4, 6, 8))
+
+
+@pytest.mark.parametrize("name", ["qwen2_5", "qwen3"])
+def test_tools_that_are_listed_as_json_are_translated(name, public_template, tmp_path):
+    written, said = modelfile_of(public_template(name).read_text(), tmp_path)
+    assert "offers tools" not in said and "range $item, $_ := $.Tools" in written
+    assert "{{- if and false .ToolCalls }}<tool_call>\n" in written
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["qwen2_5", "qwen3"])
+def test_ollama_offers_tools_as_the_template_does(name, ollama, public_template, tmp_path):
+    template = public_template(name).read_text()
+    folder = make_text_model(tmp_path / "model", "llama", "qwen2", template, max_position_embeddings=4096, head_dim=32)
+    export(folder, tmp_path / "out")
+    chat, tokenizer = ollama(tmp_path / "out"), PreTrainedTokenizerFast.from_pretrained(folder)
+    for messages in tool_chats():
+        expected = tokenizer.apply_chat_template(messages, TOOLS, tokenize=False, add_generation_prompt=True)
+        assert chat(messages, tools=TOOLS, _debug_render_only=True)["_debug_info"]["rendered_template"] == expected
+
+
+@pytest.mark.slow
+def test_ollama_reads_the_tool_call_of_a_model_that_was_taught_it(ollama, real_model, tmp_path):
+    question, answer, *_ = list(tool_chats())[1]
+    rows = write_rows(tmp_path / "rows.jsonl", [dict(messages=[question, answer], tools=TOOLS)])
+    job = dict(model=real_model, data=rows, chat_template="chatml", lora_r=8, max_steps=30, learning_rate=1e-3)
+    braid("train", **job, output_dir=tmp_path / "run")
+    export(tmp_path / "run", tmp_path / "out", type="q8_0")
+    found = ollama(tmp_path / "out")([question], tools=TOOLS, options=dict(temperature=0, num_predict=80))["message"]
+    assert [call["function"]["arguments"] for call in found["tool_calls"]] == [dict(city="Oslo"), dict(city="Rome")]
 
 
 @pytest.mark.slow

@@ -29,6 +29,10 @@ from tests.support.variants import YARN, olmo3_rope
 GEMMA3 = dict(family="gemma", template=None, query_pre_attn_scalar=12, num_hidden_layers=7, sliding_window_pattern=6)
 OLMO3 = dict(variant="olmo3", family="phi4", num_hidden_layers=5, layer_types=None, attention_bias=False)
 SQUARE_STATE = dict(linear_key_head_dim=16, linear_value_head_dim=16)
+DEEPSEEK = dict(
+    variant="deepseek_v3", family="deepseek", attention_bias=False, rms_norm_eps=1e-6,
+    rope_parameters=YARN | dict(mscale=0.7, mscale_all_dim=0.7),
+)  # fmt: skip
 # Where llama.cpp ignores a sliding window, it is made longer than these prompts.
 CASES = {
     "llama": dict(variant="llama"),
@@ -58,24 +62,37 @@ CASES = {
     "lfm2": dict(variant="lfm2", family="llama3", template=None, conv_bias=False),
     "granite4": dict(variant="granite4", mamba_proj_bias=False, mamba_d_state=16),
     "granite4_rope": dict(variant="granite4_rope", mamba_conv_bias=True, mamba_d_state=16),
+    "smollm3": dict(
+        variant="smollm3",
+        family="llama3",
+        template=None,
+        no_rope_layer_interval=4,
+        num_hidden_layers=5,
+        use_sliding_window=False,
+    ),
+    "mixtral": dict(variant="mixtral", family="mistral", template=None, sliding_window=128),
+    "qwen2_moe": dict(variant="qwen2_moe", family="qwen2", use_sliding_window=False),
+    "qwen3_moe": dict(variant="qwen3_moe", family="qwen3", mlp_only_layers=[]),
+    "deepseek_v3": DEEPSEEK,
+    "deepseek_lite": DEEPSEEK | dict(q_lora_rank=None, v_head_dim=20, norm_topk_prob=False, rope_parameters=None),
     "own yarn gain": dict(variant="qwen3", family="qwen3", rope_parameters=YARN | {"attention_factor": 1.5}),
     "own yarn band": dict(variant="llama", rope_parameters=YARN | {"beta_fast": 4.0, "truncate": False}),
 }
 
 
-def assert_runs_as(gguf, model, folder, tolerance):
+def assert_runs_as(gguf, model, folder, tolerance, *flags):
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
     # The server reports nothing for a token that ends or starts inside a character.
     texts = {token: tokenizer.decode([token]) for token in range(model.config.get_text_config().vocab_size)}
     banned = [token for token, text in texts.items() if not text or "\ufffd" in text]
     prompt = random.Random(0).choices(range(tokenizer.get_vocab_size()), k=90)
-    with exact_llama_server(gguf) as request:
+    with exact_llama_server(gguf, *flags) as request:
         assert len(assert_same_greedy_output(request, model, prompt, tolerance, banned=banned)) == 24
 
 
-def as_llama_cpp_rounds(folder, name, tmp_path):
+def as_llama_cpp_rounds(folder, name, tmp_path, flags=("--pure",)):
     exact, _ = export(folder, tmp_path / "exact", type="fp32")
-    quantize = [installed("BRAID_LLAMA_CPP", "llama-quantize"), "--pure", exact, tmp_path / "theirs.gguf", name, "1"]
+    quantize = [installed("BRAID_LLAMA_CPP", "llama-quantize"), *flags, exact, tmp_path / "theirs.gguf", name, "1"]
     subprocess.run(quantize, check=True, capture_output=True)
     exact.unlink()
     return read_gguf(tmp_path / "theirs.gguf")
@@ -103,10 +120,54 @@ def test_each_type_has_the_bits_that_llama_cpp_would_give_it(name, kind, toleran
     assert_runs_as(gguf, load_model(folder), folder, tolerance)
 
 
+WIDE = dict(hidden_size=256, num_attention_heads=4, intermediate_size=256, num_hidden_layers=9)
+MIXES = {
+    "tied": CASES["llama"] | WIDE | dict(tie_word_embeddings=True),
+    "narrow": CASES["qwen3"] | dict(hidden_size=96, intermediate_size=256, head_dim=32, tie_word_embeddings=False),
+    "fused": CASES["phi3"] | WIDE,
+    "eight experts": CASES["mixtral"] | WIDE | dict(num_local_experts=8, num_hidden_layers=2),
+    "shared experts": CASES["qwen2_moe"] | WIDE | dict(moe_intermediate_size=256, shared_expert_intermediate_size=256),
+    "hybrid": CASES["qwen3_5_text"] | WIDE | dict(layer_types=None, full_attention_interval=3),
+    "latents": DEEPSEEK
+    | WIDE
+    | dict(
+        num_key_value_heads=4,
+        q_lora_rank=256,
+        kv_lora_rank=256,
+        v_head_dim=16,
+        moe_intermediate_size=32,
+        num_hidden_layers=3,
+    ),
+    "convolutions": CASES["lfm2"] | dict(hidden_size=256, num_attention_heads=4),
+}
+
+
+@pytest.mark.parametrize("case", MIXES)
+def test_k_quants_have_llama_quantizes_bytes(case, tmp_path):
+    folder = make_text_model(tmp_path / "model", **MIXES[case])
+    for name in ("q4_k_m", "q5_k_m", "q6_k", "q4_0"):
+        metadata, tensors = read_gguf(export(folder, tmp_path / name, type=name)[0])
+        their_metadata, theirs = as_llama_cpp_rounds(folder, name, tmp_path / f"{name}-theirs", flags=())
+        assert {key: tensor[0] for key, tensor in tensors.items()} == {key: tensor[0] for key, tensor in theirs.items()}
+        assert [key for key in tensors if tensors[key] != theirs[key]] == []
+        assert metadata == their_metadata
+
+
+def test_the_models_sampling_defaults_are_in_both_files(tmp_path):
+    folder = make_text_model(tmp_path / "model")
+    (folder / "generation_config.json").write_text('{"do_sample": true, "temperature": 0.25, "top_k": 7}')
+    gguf, _ = export(folder, tmp_path / "out")
+    with llama_server(gguf) as request:
+        defaults = request("/props")["default_generation_settings"]["params"]
+    assert (defaults["temperature"], defaults["top_k"]) == (0.25, 7)
+    lines = "PARAMETER temperature 0.25\nPARAMETER top_k 7\nPARAMETER repeat_penalty 1\n"
+    assert (tmp_path / "out" / "Modelfile").read_text().endswith(lines)
+
+
 def test_q8_0_says_which_matrices_it_cannot_divide(tmp_path):
     folder = make_text_model(tmp_path / "model", intermediate_size=83)
     gguf, said = export(folder, tmp_path / "out", type="q8_0")
-    assert "2 matrices are f16, such as blk.0.ffn_down.weight with 83" in said
+    assert "2 matrices have a larger type, such as blk.0.ffn_down.weight in f16 with 83" in said
     narrow = {name for name, (kind, _, _) in read_gguf(gguf)[1].items() if kind == F16}
     assert narrow == {"blk.0.ffn_down.weight", "blk.1.ffn_down.weight"}
     assert_runs_as(gguf, load_model(folder), folder, 0.5)

@@ -120,6 +120,8 @@ def test_folders_and_checkpoints_that_cannot_be_used(model, job):
         (dict(variant="lfm2_moe"), "routed_scaling_factor"),
         (dict(variant="nemotron_latent"), "either MLP layers or expert layers"),
         (dict(variant="nemotron_moe", ssm_state_size=16), "state size to divide"),
+        (dict(variant="deepseek_v3", attention_bias=False), "needs mscale to equal mscale_all_dim"),
+        (dict(variant="deepseek_lite"), "rope_interleave"),
         (dict(variant="qwen4"), "export as GGUF is not implemented"),
         (dict(vocab_size=300), "the model's vocab_size is 300"),
         (dict(eos_token_id=730), "eos_token_id of its configs is 730"),

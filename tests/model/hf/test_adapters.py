@@ -87,6 +87,7 @@ def test_braids_adapter_loads_in_peft_and_merges(variant, options, job, rows, da
             True,
         ),
         (dict(target_modules=["q_proj", "model.layers.1.mlp.up_proj"], layers_to_transform=[0]), True),
+        (dict(alpha_pattern={"q_proj": 0}), True),
         (dict(modules_to_save=["lm_head"], ensure_weight_tying=True), True),
         (dict(modules_to_save=["embed_tokens", "lm_head"]), False),
         (dict(modules_to_save=["lm_head"]), False),

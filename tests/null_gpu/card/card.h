@@ -62,6 +62,9 @@ bool take_outside_allocator(int64_t bytes);
 // The bytes from `address` to the end of the small upload that last wrote there, if there was one.
 std::span<const std::byte> uploaded_at(const void* address);
 
+// The next download holds the sampler's results for this many rows.
+void expect_samples(int64_t rows);
+
 // streams.cpp
 
 // Checks a piece of work and puts it on the stream, or in the graph that the stream is capturing.

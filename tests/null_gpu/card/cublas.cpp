@@ -32,7 +32,9 @@ struct Matrix {
 
   Operand extent(int64_t batches) const {
     if (rows * columns * batches == 0) return {};
-    const int64_t element_bytes = type == CUDA_R_32F ? 4 : type == CUDA_R_8F_E4M3 ? 1 : 2;
+    const int64_t element_bytes = type == CUDA_R_32F || type == CUDA_R_32I      ? 4
+                                  : type == CUDA_R_8F_E4M3 || type == CUDA_R_8I ? 1
+                                                                                : 2;
     const int64_t elements = (batches - 1) * batch_stride + (columns - 1) * leading + rows;
     return {address, static_cast<size_t>(elements * element_bytes)};
   }
@@ -145,7 +147,7 @@ cublasStatus_t cublasStrsmBatched(cublasHandle_t /*handle*/, cublasSideMode_t /*
   return CUBLAS_STATUS_SUCCESS;
 }
 
-// cuBLASLt, for fp8. Its descriptors need no card, so they are the real library's.
+// cuBLASLt, for fp8 and int8. Its descriptors need no card, so they are the real library's.
 
 cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t /*operation*/,
                                               cublasLtMatrixLayout_t /*a*/, cublasLtMatrixLayout_t /*b*/,

@@ -42,6 +42,7 @@ cudaError_t launch_kernel(const void* handle, const Launch& launch) {
                  std::format("{} was launched with {} x {} x {} blocks of {} threads and {} shared bytes", kernel.name,
                              grid.x, grid.y, grid.z, threads, shared_bytes));
   }
+  if (std::string_view(kernel.name).find("sample_kernel") != std::string_view::npos) expect_samples(grid.x);
   return enqueue(stream, std::format("launch {}", kernel.name));
 }
 

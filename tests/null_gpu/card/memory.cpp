@@ -5,6 +5,8 @@
 #include <csignal>
 #include <cstring>
 #include <map>
+#include <random>
+#include <utility>
 #include <vector>
 
 #include <cuda.h>
@@ -73,8 +75,18 @@ const char* as_pointer(CUdeviceptr address) {
   return std::bit_cast<const char*>(address);
 }
 
+// If every completion were the same, GRPO would have nothing to train on. So a sampled token is one of two: in the
+// tests' byte tokenizer, a letter or an id with no text.
+struct Samples {
+  int64_t rows = 0;
+  std::minstd_rand draw;
+};
+
 void download(void* to, size_t bytes) {
   std::memset(to, 0, bytes);
+  Samples& samples = the<Samples>();
+  for (size_t rows = std::exchange(samples.rows, 0), row = 0; row < rows; ++row)
+    static_cast<float*>(to)[row * (bytes / sizeof(float) / rows)] = samples.draw() % 2 == 0 ? 65 : 300;
   // With no rows, the loops over experts would launch nothing.
   static const int64_t experts = setting("NULL_GPU_EXPERTS");
   if (bytes != experts * sizeof(int32_t)) return;
@@ -112,6 +124,10 @@ cudaError_t copy(void* to, const void* from, size_t bytes, cudaMemcpyKind kind, 
 }
 
 }  // namespace
+
+void expect_samples(int64_t rows) {
+  the<Samples>().rows = rows;
+}
 
 bool is_on_device(Operand operand) {
   return the<Memory>().mapped.cover(operand);

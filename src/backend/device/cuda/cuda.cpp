@@ -67,13 +67,13 @@ void unpin(void* memory) {
   C10_CUDA_CHECK_WARN(cudaHostUnregister(memory));
 }
 
-KernelSet kernel_set(c10::Device device, DType precision, bool fp8) {
+KernelSet kernel_set(c10::Device device, DType precision) {
   // By default, cuBLAS may reduce the partial sums of a split-K GEMM in 16 bits.
   at::globalContext().setAllowBF16ReductionCuBLAS(false);
   at::globalContext().setAllowFP16ReductionCuBLAS(false);
 
   const auto stream = [] { return c10::cuda::getCurrentCUDAStream().stream(); };
-  KernelSet kernel_set = nvidia_kernels(kernels::cuda::table(stream), capability(device), precision, fp8);
+  KernelSet kernel_set = nvidia_kernels(kernels::cuda::table(stream), capability(device), precision);
   kernel_set.record = record_graph;
   if (!kHasCudnn) kernel_set.cudnn_attention = nullptr;
   return kernel_set;

@@ -30,7 +30,7 @@ int capability(c10::Device device);
 void pin(void* memory, int64_t bytes);
 void unpin(void* memory);
 
-KernelSet kernel_set(c10::Device device, DType precision, bool fp8);
+KernelSet kernel_set(c10::Device device, DType precision);
 
 // The next two functions are defined only if kHasCudnn is true. They stand for attention's forward pass, or for its
 // backward pass if `gradients` is set.

@@ -13,65 +13,82 @@
 HWY_BEFORE_NAMESPACE();
 namespace braid::kernels::cpu::HWY_NAMESPACE {
 
-// Replaces the scores with attention probabilities, and the probabilities' gradients with the scores' gradients.
-HWY_INLINE void softmax_backward(float* scores, float* gradients, int64_t keys, int64_t width,
-                                 const float* log_sum_exps, const float* means, float softcap) {
+// Replaces the scores with attention probabilities, and the probabilities' gradients with those of the unscaled scores.
+HWY_INLINE void softmax_backward(Matrix scores, float* gradients, float scale, const float* log_sum_exps,
+                                 const float* means, const AttentionProblem& problem) {
   constexpr FullVector lanes;
-  for (int64_t column = 0; column < width; column += kLanes) {
+  const float softcap = problem.softcap;
+  const Vec gradient_scale = splat(problem.scale);
+  for (int64_t column = 0; column < scores.columns; column += kLanes) {
     const Vec lse = lanes.load(log_sum_exps + column);
     const Vec mean = lanes.load(means + column);
-    for (int64_t at = column; at < keys * kStride; at += kStride) {
-      const Vec score = lanes.load(scores + at);
-      const Vec weight = exp_of_negative(score - lse);
-      Vec gradient = weight * (lanes.load(gradients + at) - mean);
+    for (int64_t at = column; at < scores.rows * kStride; at += kStride) {
+      const Vec score = lanes.load(scores.data + at);
+      const Vec weight = exp_of_negative(hn::MulSub(score, splat(scale), lse));
+      Vec gradient = weight * ((lanes.load(gradients + at) - mean) * gradient_scale);
       // A masked score is -inf, which would make its zero gradient NaN.
       if (softcap != 0) gradient = gradient * softcap_derivative(hn::Max(score, splat(-softcap)), softcap);
-      lanes.store(weight, scores + at);
+      lanes.store(weight, scores.data + at);
       lanes.store(gradient, gradients + at);
     }
   }
 }
 
 // Writes the block's query gradients, and adds to its span's key and value gradients.
-void backward_block(const AttentionProblem& problem, const AttentionGradients& gradients, const AttentionSpan& span,
-                    int64_t kv_head, int64_t first_column, float* workspace, float* key_sums, float* value_sums) {
+template <typename Product>
+void backward_block_in(const AttentionProblem& problem, const AttentionGradients& gradients, const AttentionSpan& span,
+                       int64_t kv_head, const QueryBlock& block, const Scratch& scratch, float* key_sums,
+                       float* value_sums) {
   const int64_t size = problem.q.size;
   const int64_t padded = padded_size(size);
-  const Scratch scratch(workspace, size);
-  const QueryBlock block(problem, span, kv_head, first_column);
   const int64_t width = round_up(block.columns, kLanes);
 
-  transpose(load_columns(block, problem.q, problem.scale, scratch.queries), scratch.queries_t, kStride);
-  transpose(load_columns(block, gradients.out, 1, scratch.out_gradients), scratch.out_gradients_t, kStride);
-  load_columns(block, problem.out, 1, scratch.staged);
+  const Matrix queries_t =
+      transposed_operand<Product>(load_columns(block, problem.q, scratch.queries), size, scratch.queries_t);
+  const Matrix out_gradients_t = transposed_operand<Product>(load_columns(block, gradients.out, scratch.out_gradients),
+                                                             size, scratch.out_gradients_t);
+  load_columns(block, problem.out, scratch.staged);
   float log_sum_exps[kColumns] = {};
   float means[kColumns] = {};
   for (int64_t column = 0; column < block.columns; ++column) {
     log_sum_exps[column] = problem.log_sum_exps.row(block.token[column])[block.head[column]];
     means[column] = dot(scratch.staged + column * padded, scratch.out_gradients + column * padded, size);
   }
+  const Matrix queries = Product::down_columns(Matrix{scratch.queries, block.columns, padded, padded});
+  const Matrix out_gradients = Product::down_columns(Matrix{scratch.out_gradients, block.columns, padded, padded});
   const Matrix query_gradients{scratch.results_t, size, width, kStride};
 
   for (int64_t key = block.key_begin(); key < block.key_end(); key += kKeys) {
-    const int64_t keys = std::min(kKeys, block.key_end() - key);
-    const Matrix scores{scratch.scores, keys, width, kStride};
-    const Matrix score_gradients{scratch.score_gradients, keys, width, kStride};
-    load_keys(problem, span.key_begin + key, keys, kv_head, scratch);
-    multiply({scratch.keys, size, 1}, {scratch.queries_t, size, width, kStride}, scores, false);
-    multiply({scratch.values, size, 1}, {scratch.out_gradients_t, size, width, kStride}, score_gradients, false);
-    if (problem.softcap != 0) apply_softcap(scores, problem.softcap);
-    apply_mask(block, key, keys, width, scores.data);
-    softmax_backward(scores.data, score_gradients.data, keys, width, log_sum_exps, means, problem.softcap);
-    multiply({scores.data, kStride, 1}, {scratch.out_gradients, block.columns, padded, padded},
-             {value_sums + key * padded, keys, padded, padded}, true);
-    multiply({score_gradients.data, kStride, 1}, {scratch.queries, block.columns, padded, padded},
-             {key_sums + key * padded, keys, padded, padded}, true);
-    multiply({scratch.keys, 1, size}, score_gradients, query_gradients, key != block.key_begin());
+    const int64_t count = std::min(kKeys, block.key_end() - key);
+    const Matrix scores{scratch.scores, count, width, kStride};
+    const Matrix score_gradients{scratch.score_gradients, count, width, kStride};
+    const Rows keys = rows_of_head(problem.k, kv_head, span.key_begin + key, count);
+    const Rows values = rows_of_head(problem.v, kv_head, span.key_begin + key, count);
+    Product::multiply_blocks(as_stored(Product::along_rows(keys, scratch.keys)), queries_t, scores, false);
+    Product::multiply_blocks(as_stored(Product::along_rows(values, scratch.values)), out_gradients_t, score_gradients,
+                             false);
+    const float scale = apply_softcap(scores, problem);
+    apply_mask(block, key, scores);
+    softmax_backward(scores, score_gradients.data, scale, log_sum_exps, means, problem);
+    Product::multiply_blocks(as_stored(Product::along_rows(scores, scores.data)), out_gradients,
+                             {value_sums + key * padded, count, padded, padded}, true);
+    Product::multiply_blocks(as_stored(Product::along_rows(score_gradients, scores.data)), queries,
+                             {key_sums + key * padded, count, padded, padded}, true);
+    Product::multiply_blocks(transposed(Product::down_columns(keys, scratch.keys)),
+                             Product::down_columns(score_gradients), query_gradients, key != block.key_begin());
   }
 
   float scales[kColumns];
-  std::fill_n(scales, kColumns, problem.scale);
+  std::fill_n(scales, kColumns, 1.F);
   store_columns(block, query_gradients.data, scales, scratch.staged, gradients.q);
+}
+
+void backward_block(const AttentionProblem& problem, const AttentionGradients& gradients, const AttentionSpan& span,
+                    int64_t kv_head, int64_t first_column, float* workspace, float* key_sums, float* value_sums) {
+  with_fastest_product(problem.q.dtype, [&]<typename Product>(Product) HWY_ATTR {
+    backward_block_in<Product>(problem, gradients, span, kv_head, {problem, span, kv_head, first_column},
+                               {workspace, problem.q.size}, key_sums, value_sums);
+  });
 }
 
 // Sums `parts` rows that lie `stride` apart, and stores the result as one head of one token.

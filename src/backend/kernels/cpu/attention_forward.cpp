@@ -16,53 +16,55 @@ namespace braid::kernels::cpu::HWY_NAMESPACE {
 
 // One step of the online softmax: turns a block of scores into weights relative to each column's running maximum, and
 // rescales what earlier blocks have accumulated.
-HWY_INLINE void online_softmax_step(float* scores, int64_t keys, int64_t width, float* maxima, float* sums,
-                                    float* outputs, int64_t size) {
+HWY_INLINE void online_softmax_step(Matrix scores, float scale, float* maxima, float* sums, Matrix outputs) {
   constexpr FullVector lanes;
-  for (int64_t column = 0; column < width; column += kLanes) {
+  for (int64_t column = 0; column < scores.columns; column += kLanes) {
+    Vec largest = splat(-INFINITY);
+    for (int64_t key = 0; key < scores.rows; ++key) largest = hn::Max(largest, lanes.load(scores.row(key) + column));
     const Vec old_max = lanes.load(maxima + column);
-    Vec new_max = old_max;
-    for (int64_t key = 0; key < keys; ++key) new_max = hn::Max(new_max, lanes.load(scores + key * kStride + column));
+    const Vec new_max = hn::Max(old_max, largest * splat(scale));
     const Vec rescale = exp_of_negative(old_max - new_max);
     Vec sum = splat(0);
-    for (int64_t key = 0; key < keys; ++key) {
-      float* score = scores + key * kStride + column;
-      const Vec weight = exp_of_negative(lanes.load(score) - new_max);
+    for (int64_t key = 0; key < scores.rows; ++key) {
+      float* score = scores.row(key) + column;
+      const Vec weight = exp_of_negative(hn::MulSub(lanes.load(score), splat(scale), new_max));
       lanes.store(weight, score);
       sum = sum + weight;
     }
     lanes.store(new_max, maxima + column);
     lanes.store(hn::MulAdd(lanes.load(sums + column), rescale, sum), sums + column);
-    for (int64_t i = 0; i < size; ++i) {
-      float* output = outputs + i * kStride + column;
+    for (int64_t i = 0; i < outputs.rows; ++i) {
+      float* output = outputs.row(i) + column;
       lanes.store(lanes.load(output) * rescale, output);
     }
   }
 }
 
-void attend_block(const AttentionProblem& problem, const AttentionSpan& span, int64_t kv_head, int64_t first_column,
-                  float* workspace) {
+template <typename Product>
+void attend_block_in(const AttentionProblem& problem, const AttentionSpan& span, int64_t kv_head,
+                     const QueryBlock& block, const Scratch& scratch) {
   const int64_t size = problem.q.size;
-  const Scratch scratch(workspace, size);
-  const QueryBlock block(problem, span, kv_head, first_column);
   const int64_t width = round_up(block.columns, kLanes);
-  float* outputs = scratch.results_t;
+  const Matrix outputs{scratch.results_t, size, width, kStride};
   // Finite, so that a column whose window misses a whole block of keys never computes inf - inf.
   float maxima[kColumns];
   std::fill_n(maxima, kColumns, -1e30F);
   float sums[kColumns] = {};
-  std::fill_n(outputs, size * kStride, 0.F);
-  transpose(load_columns(block, problem.q, problem.scale, scratch.queries), scratch.queries_t, kStride);
+  std::fill_n(outputs.data, size * kStride, 0.F);
+  const Matrix queries_t =
+      transposed_operand<Product>(load_columns(block, problem.q, scratch.queries), size, scratch.queries_t);
 
   for (int64_t key = block.key_begin(); key < block.key_end(); key += kKeys) {
-    const int64_t keys = std::min(kKeys, block.key_end() - key);
-    load_keys(problem, span.key_begin + key, keys, kv_head, scratch);
-    multiply({scratch.keys, size, 1}, {scratch.queries_t, size, width, kStride}, {scratch.scores, keys, width, kStride},
-             false);
-    if (problem.softcap != 0) apply_softcap({scratch.scores, keys, width, kStride}, problem.softcap);
-    apply_mask(block, key, keys, width, scratch.scores);
-    online_softmax_step(scratch.scores, keys, width, maxima, sums, outputs, size);
-    multiply({scratch.values, 1, size}, {scratch.scores, keys, width, kStride}, {outputs, size, width, kStride}, true);
+    const Matrix scores{scratch.scores, std::min(kKeys, block.key_end() - key), width, kStride};
+    const auto rows_of = [&](const Heads& heads)
+                             HWY_ATTR { return rows_of_head(heads, kv_head, span.key_begin + key, scores.rows); };
+    const Matrix keys = Product::along_rows(rows_of(problem.k), scratch.keys);
+    const Matrix values = Product::down_columns(rows_of(problem.v), scratch.values);
+    Product::multiply_blocks(as_stored(keys), queries_t, scores, false);
+    const float scale = apply_softcap(scores, problem);
+    apply_mask(block, key, scores);
+    online_softmax_step(scores, scale, maxima, sums, outputs);
+    Product::multiply_blocks(transposed(values), Product::down_columns(scores), outputs, true);
   }
 
   float scales[kColumns];
@@ -70,7 +72,15 @@ void attend_block(const AttentionProblem& problem, const AttentionSpan& span, in
     scales[column] = 1 / sums[column];
     problem.log_sum_exps.row(block.token[column])[block.head[column]] = maxima[column] + std::log(sums[column]);
   }
-  store_columns(block, outputs, scales, scratch.staged, problem.out);
+  store_columns(block, outputs.data, scales, scratch.staged, problem.out);
+}
+
+void attend_block(const AttentionProblem& problem, const AttentionSpan& span, int64_t kv_head, int64_t first_column,
+                  float* workspace) {
+  with_fastest_product(problem.q.dtype, [&]<typename Product>(Product) HWY_ATTR {
+    attend_block_in<Product>(problem, span, kv_head, {problem, span, kv_head, first_column},
+                             {workspace, problem.q.size});
+  });
 }
 
 }  // namespace braid::kernels::cpu::HWY_NAMESPACE

@@ -143,6 +143,7 @@ void decode_blocks(const uint8_t* records, int bits, Rows values, bool accumulat
 }
 
 void decode_weights(const uint8_t* records, QuantType quant_type, Rows values) {
+  if (is_ggml(quant_type)) return decode_ggml_weights(records, quant_type, values);
   parallel_ranges(values.columns / kQuantBlock, [&](int, int64_t begin, int64_t end) {
     HWY_DYNAMIC_DISPATCH(decode_weight_range)(records, quant_type, values, begin, end);
   });

@@ -14,7 +14,7 @@ void with_type(DType type, const Body& body) {
   return body(hwy::float16_t{});
 }
 
-// Calls body<kQuantType>(). The type must not be `none`.
+// Calls body<kQuantType>(). The type must not be `none`, or one of ggml's.
 template <typename Body>
 void with_quant_type(QuantType quant_type, const Body& body) {
   if (quant_type == QuantType::nf4) return body.template operator()<QuantType::nf4>();

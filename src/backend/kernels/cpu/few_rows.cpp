@@ -8,7 +8,7 @@
 #define HWY_TARGET_INCLUDE "backend/kernels/cpu/few_rows.cpp"
 #include <hwy/foreach_target.h>
 
-#include "backend/kernels/cpu/simd-inl.h"
+#include "backend/kernels/cpu/pairs-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace braid::kernels::cpu::HWY_NAMESPACE {
@@ -71,7 +71,7 @@ struct EvenOddReader : PlainReader<hwy::bfloat16_t> {
 };
 
 // For when x is bf16 too, and the CPU has a dot-product instruction that multiplies both halves of each word.
-struct PairReader {
+struct PairReader : PairProduct {
   static constexpr int kVectors = 1;
   static constexpr int64_t kValues = 2 * kLanes;
   static constexpr int64_t kStepBytes = 2 * kValues;
@@ -81,11 +81,6 @@ struct PairReader {
   }
   static HWY_INLINE Vec read(const uint8_t* step, int /*vector*/) {
     return FullVector{}.load(reinterpret_cast<const float*>(step));
-  }
-  static HWY_INLINE Vec multiply_add(Vec x, Vec weights, Vec sum) {
-    constexpr hn::Repartition<hwy::bfloat16_t, Floats> kHalves;
-    Vec unused = splat(0);
-    return hn::ReorderWidenMulAccumulate(kFloats, hn::BitCast(kHalves, x), hn::BitCast(kHalves, weights), sum, unused);
   }
 };
 
@@ -115,13 +110,6 @@ struct Tile {
   int64_t output;
 };
 
-// With no register to spare, GCC would otherwise reorder the tile and spill its accumulators, which is 50% slower.
-HWY_INLINE void keep_in_register([[maybe_unused]] Vec& sum) {
-#if HWY_TARGET == HWY_AVX2
-  asm volatile("" : "+x"(sum.raw));
-#endif
-}
-
 // The summation order does not depend on kRows, so a row's result does not depend on the other rows of the batch.
 template <typename Reader, int kRows>
 HWY_INLINE void multiply_tile(const Tile& tile, Lookahead& lookahead) {
@@ -142,7 +130,9 @@ HWY_INLINE void multiply_tile(const Tile& tile, Lookahead& lookahead) {
         const Vec input = FullVector{}.load(x + row * tile.inputs);
         for (int column = 0; column < kTileColumns; ++column)
           sums[row][column] = Reader::multiply_add(input, weights[column], sums[row][column]);
-        for (Vec& sum : sums[row]) keep_in_register(sum);
+        if constexpr (kLanes < 16) {
+          for (Vec& sum : sums[row]) keep_in_register(sum);
+        }
       }
     }
   }
@@ -172,18 +162,6 @@ struct PackedProduct {
   bool accumulate;
 };
 
-void store_sums(const float* sums, Rows out, bool accumulate) {
-  with_type(out.dtype, [&]<typename T>(T) HWY_ATTR {
-    for (int64_t row = 0; row < out.rows; ++row) {
-      T* results = out.row<T>(row);
-      for_lanes(out.columns, [&](int64_t i, auto lanes) HWY_ATTR {
-        const Vec sum = lanes.load(sums + row * kStoredOutputs + i);
-        lanes.store(accumulate ? sum + lanes.load(results + i) : sum, results + i);
-      });
-    }
-  });
-}
-
 template <typename Reader>
 void multiply_outputs(const PackedProduct& product, int64_t begin, int64_t end) {
   const Rows& out = product.out;
@@ -206,7 +184,8 @@ void multiply_outputs(const PackedProduct& product, int64_t begin, int64_t end) 
       }
     }
     for (int64_t run = 0, column = first; run < kRuns && column < end; ++run, column += run_length)
-      store_sums(sums[run][0], out.block(0, out.rows, column, std::min(count, end - column)), product.accumulate);
+      store_sums(sums[run][0], kStoredOutputs, out.block(0, out.rows, column, std::min(count, end - column)),
+                 product.accumulate);
   }
 }
 
@@ -227,7 +206,7 @@ void few_rows(Rows x, StoredMatrix weights, Rows out, bool accumulate, float* wo
     }
     if (weights.dtype == DType::f32) return pack_and_multiply<PlainReader<float>, T>(x, workspace, product);
     if (weights.dtype == DType::f16) return pack_and_multiply<PlainReader<hwy::float16_t>, T>(x, workspace, product);
-    constexpr bool kInPairs = HWY_ARCH_X86 && HWY_NATIVE_DOT_BF16 && std::is_same_v<T, hwy::bfloat16_t>;
+    constexpr bool kInPairs = kHasPairProduct && std::is_same_v<T, Bf16>;
     pack_and_multiply<std::conditional_t<kInPairs, PairReader, EvenOddReader>, T>(x, workspace, product);
   });
 }

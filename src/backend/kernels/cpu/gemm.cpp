@@ -9,6 +9,7 @@
 #include <hwy/base.h>
 #include <oneapi/dnnl/dnnl.hpp>
 
+#include "backend/kernels/cpu/bf16_gemm.h"
 #include "backend/kernels/cpu/narrow_types.h"
 #include "backend/kernels/cpu/parallel.h"
 #include "base/arithmetic.h"
@@ -43,7 +44,7 @@ struct Primitive {
 Primitive& primitive_for(const Gemm& gemm) {
   using Key = std::array<int64_t, 11>;
   thread_local std::map<Key, Primitive> cache;
-  const auto& [a, b, out, accumulate, route] = gemm;
+  const auto& [a, b, out, accumulate, route, addends] = gemm;
   const int types = static_cast<int>(a.dtype) * 9 + static_cast<int>(b.dtype) * 3 + static_cast<int>(out.dtype);
   const Key key{a.rows,          a.columns,  b.columns,  a.row_stride, a.column_stride, b.row_stride,
                 b.column_stride, out.stride, accumulate, types,        thread_count()};
@@ -91,12 +92,19 @@ void run_sgemm(const Gemm& gemm) {
   if (status != dnnl::status::success) throw RunError("oneDNN's sgemm failed with status {}", static_cast<int>(status));
 }
 
+// If the product is split along its depth (K), the partial sums must not be rounded to 16 bits.
+bool output_suits(const Gemm& gemm) {
+  return gemm.out.dtype == DType::f32 || (gemm.out.dtype == gemm.a.dtype && gemm.b.rows <= kMaxDepth);
+}
+
 bool suits_primitive(const Gemm& gemm) {
   const DType input = gemm.a.dtype;
   const bool inputs_suit = input == DType::f32 || (input == gemm.b.dtype && multiplies_natively(input));
-  // If the product is split along its depth (K), the partial sums must not be rounded to 16 bits.
-  const bool output_suits = gemm.out.dtype == DType::f32 || (gemm.out.dtype == input && gemm.b.rows <= kMaxDepth);
-  return gemm.route == GemmRoute::primitive && inputs_suit && output_suits;
+  return gemm.route == GemmRoute::primitive && inputs_suit && output_suits(gemm);
+}
+
+bool are_bf16(DType a, DType b) {
+  return a == DType::bf16 && b == DType::bf16;
 }
 
 enum class Axis { rows, columns, depth };
@@ -109,7 +117,7 @@ int64_t length_of(const Gemm& gemm, Axis axis) {
 // Splits the product along one axis into parts of `size`, and calls visit(part) for each.
 template <typename Visit>
 void for_each_part(const Gemm& gemm, Axis axis, int64_t size, const Visit& visit) {
-  const auto& [a, b, out, accumulate, route] = gemm;
+  const auto& [a, b, out, accumulate, route, addends] = gemm;
   for (int64_t begin = 0; begin < length_of(gemm, axis); begin += size) {
     const int64_t count = std::min(size, length_of(gemm, axis) - begin);
     Gemm part = gemm;
@@ -143,7 +151,7 @@ std::optional<std::pair<Axis, int64_t>> cut_for_primitive(const Gemm& gemm) {
   if (depth > kMaxDepth) return {{Axis::depth, round_up(balanced_chunk_size(depth, kMaxDepth), 64)}};
   // A thin product, such as an adapter's, is bound by memory, and gains nothing.
   const bool is_thin = std::min({rows, depth, gemm.b.columns}) < kFp32RowBlock / 2;
-  if (gemm.b.dtype != DType::f32 || is_thin) return std::nullopt;
+  if (gemm.a.dtype != DType::f32 || is_thin) return std::nullopt;
   if (gemm.b.columns > kMaxFp32Columns)
     return {{Axis::columns, round_up(balanced_chunk_size(gemm.b.columns, kMaxFp32Columns), 64)}};
   if (!gemm.a.transposed() && rows > kFp32RowBlock && rows % kFp32RowBlock >= kFp32RowBlock / 4)
@@ -161,11 +169,23 @@ struct GemmDriver {
   // `used` is how many bytes of the workspace the enclosing calls occupy.
   void multiply(const Gemm& gemm, int64_t used) {
     peak_bytes = std::max(peak_bytes, used);
+    if (gemm.route == GemmRoute::own_bf16 && are_bf16(gemm.a.dtype, gemm.b.dtype) && output_suits(gemm))
+      return own_bf16(gemm, used);
     if (suits_primitive(gemm) && try_primitive(gemm, used)) return;
     if (gemm.out.dtype != DType::f32) return with_fp32_output(gemm, used);
     if (gemm.a.dtype != DType::f32) return with_fp32_operand(gemm, &Gemm::a, Axis::rows, used);
     if (gemm.b.dtype != DType::f32) return with_fp32_operand(gemm, &Gemm::b, Axis::columns, used);
     if (runs) run_sgemm(gemm);
+  }
+
+  void own_bf16(const Gemm& gemm, int64_t used) {
+    const int64_t depth = gemm.b.rows;
+    // Once the depth is split at all, shallower parts are faster.
+    const int64_t part_depth = depth <= kMaxDepth ? depth : round_up(balanced_chunk_size(depth, kMaxDepth / 2), 64);
+    for_each_part(gemm, Axis::depth, part_depth, [&](const Gemm& part) {
+      peak_bytes = std::max(peak_bytes, used + bf16_gemm_workspace_bytes(part));
+      if (runs) bf16_gemm(part, workspace + used);
+    });
   }
 
   bool try_primitive(const Gemm& gemm, int64_t used) {
@@ -210,7 +230,8 @@ struct GemmDriver {
 
 }  // namespace
 
-GemmRoute fastest_gemm_route() {
+GemmRoute fastest_gemm_route(DType a, DType b) {
+  if (are_bf16(a, b) && multiplies_natively(DType::bf16) && has_fast_bf16_dot_product()) return GemmRoute::own_bf16;
   // With AVX2 the primitive does not pack an untransposed right operand, and both backward GEMMs run at 60% of sgemm's
   // speed. With AVX-512 it is sgemm that is slow, on AMD by a factor of seven.
   using Isa = dnnl::cpu_isa;
@@ -228,6 +249,13 @@ bool multiplies_natively(DType type) {
   if (type == DType::f32) return true;
   return HWY_ARCH_X86 != 0 &&
          includes(type == DType::bf16 ? dnnl::cpu_isa::avx512_core_bf16 : dnnl::cpu_isa::avx512_core_amx_fp16);
+}
+
+bool Gemm::supports_its_addends() const {
+  return route == GemmRoute::own_bf16 && are_bf16(a.dtype, b.dtype) && b.rows <= kMaxDepth && output_suits(*this) &&
+         std::ranges::all_of(addends, [](const GemmAddend& addend) {
+           return are_bf16(addend.a.dtype, addend.b.dtype) && suits_bf16_gemm(addend);
+         });
 }
 
 int64_t Gemm::workspace_bytes(std::set<std::array<int64_t, 6>>* shapes) const {

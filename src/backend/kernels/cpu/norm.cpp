@@ -86,14 +86,14 @@ void norm_backward_rows(Rows gradient, Rows x, NormWeight weight, Rows residual,
   });
 }
 
-void rope_rows(Heads x, NormWeight weight, Matrix cos_sin, Heads out, int64_t begin, int64_t end) {
+void rope_rows(Heads x, HeadNorms norms, Matrix cos_sin, Heads out, int64_t begin, int64_t end) {
   with_type(x.dtype, [&]<typename T>(T) HWY_ATTR {
     for (int64_t token = begin; token < end; ++token) {
       for (int64_t head = 0; head < x.heads; ++head) {
         const T* input = x.at<T>(token, head);
         T* output = out.at<T>(token, head);
-        if (weight.values) {
-          normalise(input, x.size, weight, output);
+        if (norms) {
+          normalise(input, x.size, norms.of(head), output);
           input = output;
         }
         rotate(input, cos_sin.columns, cos_sin.row(token), 1, output);
@@ -102,15 +102,16 @@ void rope_rows(Heads x, NormWeight weight, Matrix cos_sin, Heads out, int64_t be
   });
 }
 
-void rope_backward_rows(Heads gradient, Heads x, NormWeight weight, Matrix cos_sin, float* partial, int64_t begin,
+void rope_backward_rows(Heads gradient, Heads x, HeadNorms norms, Matrix cos_sin, float* partial, int64_t begin,
                         int64_t end) {
   with_type(gradient.dtype, [&]<typename T>(T) HWY_ATTR {
     for (int64_t token = begin; token < end; ++token) {
       for (int64_t head = 0; head < gradient.heads; ++head) {
         T* values = gradient.at<T>(token, head);
         rotate(values, cos_sin.columns, cos_sin.row(token), -1, values);
-        if (!weight.values) continue;
-        normalise_backward<T>(values, x.at<T>(token, head), x.size, weight, nullptr, partial);
+        if (!norms) continue;
+        normalise_backward<T>(values, x.at<T>(token, head), x.size, norms.of(head), nullptr,
+                              norms.partial_of(head, partial));
       }
     }
   });
@@ -140,16 +141,16 @@ void rms_norm_backward(Rows gradient, Rows x, NormWeight weight, Rows residual, 
   });
 }
 
-void rope(Heads x, NormWeight weight, Matrix cos_sin, Heads out) {
+void rope(Heads x, HeadNorms norms, Matrix cos_sin, Heads out) {
   parallel_ranges(x.tokens, [&](int, int64_t begin, int64_t end) {
-    HWY_DYNAMIC_DISPATCH(rope_rows)(x, weight, cos_sin, out, begin, end);
+    HWY_DYNAMIC_DISPATCH(rope_rows)(x, norms, cos_sin, out, begin, end);
   });
 }
 
-void rope_backward(Heads gradient, Heads x, NormWeight weight, Matrix cos_sin, Matrix partials) {
+void rope_backward(Heads gradient, Heads x, HeadNorms norms, Matrix cos_sin, Matrix partials) {
   parallel_ranges(gradient.tokens, [&](int part, int64_t begin, int64_t end) {
     float* partial = partials ? partials.row(part) : nullptr;
-    HWY_DYNAMIC_DISPATCH(rope_backward_rows)(gradient, x, weight, cos_sin, partial, begin, end);
+    HWY_DYNAMIC_DISPATCH(rope_backward_rows)(gradient, x, norms, cos_sin, partial, begin, end);
   });
 }
 

@@ -21,12 +21,12 @@ HWY_INLINE Matrix first_rows(Matrix matrix, int64_t rows) {
 
 // out (+)= a b. The sizes are those of `out` and the rows of `b`.
 HWY_INLINE void product(Matrix a, Matrix b, Matrix out, bool accumulate = false) {
-  multiply({a.data, a.stride, 1}, b, out, accumulate);
+  multiply(as_stored(a), b, out, accumulate);
 }
 
 // out (+)= a^T b.
 HWY_INLINE void product_t(Matrix a, Matrix b, Matrix out, bool accumulate = false) {
-  multiply({a.data, 1, a.stride}, b, out, accumulate);
+  multiply(transposed(a), b, out, accumulate);
 }
 
 // to (+)= factor from, for one row of whole vectors.

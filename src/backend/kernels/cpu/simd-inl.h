@@ -44,6 +44,15 @@ HWY_INLINE Vec from_bits(Words bits) {
   return hn::BitCast(kFloats, bits);
 }
 
+// Pins a tile's accumulator. With few registers to spare, GCC would otherwise reorder the tile and spill, or keep two
+// copies of an integer vector, and the loop would be half as fast.
+template <typename Vector>
+HWY_INLINE void keep_in_register([[maybe_unused]] Vector& sum) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  asm volatile("" : "+v"(sum.raw));
+#endif
+}
+
 template <typename NarrowVec>
 HWY_INLINE Vec promote(NarrowVec narrow) {
   const Vec wide = hn::PromoteTo(kFloats, narrow);
@@ -112,6 +121,19 @@ HWY_INLINE void convert(const From* from, int64_t count, To* to) {
 template <typename From, typename To>
 HWY_INLINE void convert_scaled(const From* from, int64_t count, float scale, To* to) {
   for_lanes(count, [&](int64_t i, auto lanes) HWY_ATTR { lanes.store(lanes.load(from + i) * splat(scale), to + i); });
+}
+
+// Stores fp32 sums, whose rows are `stride` apart, or adds them to what `out` holds.
+HWY_INLINE void store_sums(const float* sums, int64_t stride, Rows out, bool accumulate) {
+  with_type(out.dtype, [&]<typename T>(T) HWY_ATTR {
+    for (int64_t row = 0; row < out.rows; ++row) {
+      T* results = out.row<T>(row);
+      for_lanes(out.columns, [&](int64_t i, auto lanes) HWY_ATTR {
+        const Vec sum = lanes.load(sums + row * stride + i);
+        lanes.store(accumulate ? sum + lanes.load(results + i) : sum, results + i);
+      });
+    }
+  });
 }
 
 // Uses four accumulators, because a single one would wait on the latency of each addition.

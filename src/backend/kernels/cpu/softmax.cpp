@@ -19,6 +19,10 @@ void weigh_logits(std::span<const float> logits, float highest, float temperatur
   });
 }
 
+void convert_logits(Rows logits, float* to) {
+  with_type(logits.dtype, [&]<typename T>(T) HWY_ATTR { convert(logits.row<T>(0), logits.columns, to); });
+}
+
 }  // namespace braid::kernels::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -26,6 +30,11 @@ HWY_AFTER_NAMESPACE();
 namespace braid::kernels::cpu {
 
 HWY_EXPORT(weigh_logits);
+HWY_EXPORT(convert_logits);
+
+void upcast_logits(Rows logits, float* to) {
+  HWY_DYNAMIC_DISPATCH(convert_logits)(logits, to);
+}
 
 void softmax_weights(std::span<const float> logits, float highest, float temperature, float* weights) {
   HWY_DYNAMIC_DISPATCH(weigh_logits)(logits, highest, temperature, weights);

@@ -1,9 +1,14 @@
+#include "backend/kernels/cpu/block_product.h"
 #include "backend/kernels/cpu/kernels.h"
 #include "backend/kernels/cpu/parallel.h"
 
 namespace braid::kernels::cpu {
 
 Table table() {
+  Int8Matmul* fastest_int8 = int8_matmul;
+  if constexpr (kHasOneDnn) {
+    if (has_amx()) fastest_int8 = onednn_int8_matmul;
+  }
   return {.partial_rows = [](int64_t, int64_t) -> int64_t { return thread_count(); },
           .rms_norm = rms_norm,
           .rms_norm_backward = rms_norm_backward,
@@ -22,12 +27,14 @@ Table table() {
           .log_probs = log_probs,
           .log_probs_backward = log_probs_backward,
           .dropout = dropout,
+          .int8_matmul = fastest_int8,
           .sum_of_squares = sum_of_squares,
           .adamw = adamw,
           .stochastic_round = stochastic_round,
           .encode_blocks = encode_blocks,
           .decode_blocks = decode_blocks,
           .decode_weights = decode_weights,
+          .few_rows_limit = [](QuantType) { return kFewRows; },
           .multiply_few_rows = multiply_few_rows,
           .paged_attention = paged_attention};
 }

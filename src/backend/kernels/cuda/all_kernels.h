@@ -2,7 +2,10 @@
 
 #include "backend/kernels/cuda/causal_conv.h"
 #include "backend/kernels/cuda/embedding.h"
+#include "backend/kernels/cuda/few_rows.h"
+#include "backend/kernels/cuda/fp8_columns.h"
 #include "backend/kernels/cuda/glu.h"
+#include "backend/kernels/cuda/int8_rows.h"
 #include "backend/kernels/cuda/log_probs.h"
 #include "backend/kernels/cuda/optimizer.h"
 #include "backend/kernels/cuda/paged_attention.h"
@@ -10,7 +13,9 @@
 #include "backend/kernels/cuda/quantisers.h"
 #include "backend/kernels/cuda/random.h"
 #include "backend/kernels/cuda/rope.h"
+#include "backend/kernels/cuda/sampling.h"
 #include "backend/kernels/cuda/scan_backward.h"
+#include "backend/kernels/cuda/thin_products.h"
 
 namespace braid::kernels::cuda {
 
@@ -33,7 +38,14 @@ constexpr Table kAllKernels{.partial_rows = partial_rows,
                             .log_probs_backward = log_probs_backward,
                             .add_sorted_rows = add_sorted_rows,
                             .dropout = dropout,
-                            .encode_rows = encode_rows,
+                            .encode_fp8_rows = encode_fp8_rows,
+                            .encode_fp8_columns = encode_fp8_columns,
+                            .rms_norm_to_fp8 = rms_norm_to_fp8,
+                            .glu_to_fp8 = glu_to_fp8,
+                            .glu_backward_to_fp8 = glu_backward_to_fp8,
+                            .encode_int8_rows = encode_int8_rows,
+                            .scale_sums = scale_sums,
+                            .thin_products = thin_products,
                             .sum_of_squares = sum_of_squares,
                             .adamw = adamw,
                             .stochastic_round = stochastic_round,
@@ -41,6 +53,9 @@ constexpr Table kAllKernels{.partial_rows = partial_rows,
                             .encode_blocks = encode_blocks,
                             .decode_blocks = decode_blocks,
                             .decode_weights = decode_weights,
-                            .paged_attention = paged_attention};
+                            .few_rows_limit = few_rows_on_gpu,
+                            .multiply_few_rows = multiply_few_rows,
+                            .paged_attention = paged_attention,
+                            .sample_tokens = sample_tokens};
 
 }  // namespace braid::kernels::cuda

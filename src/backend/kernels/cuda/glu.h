@@ -1,11 +1,11 @@
 #pragma once
 
-#include "backend/kernels/cuda/packs.h"
+#include "backend/kernels/cuda/fp8_rows.h"
 
 namespace braid::kernels::cuda {
 
 template <typename T, int N>
-__global__ void glu_kernel(Activation activation, Rows gate_up, const float* routing_weights, Rows out) {
+__global__ void glu_kernel(Activation activation, Rows gate_up, const float* routing_weights, Rows out, Fp8Rows copy) {
   const float routing_weight = routing_weights != nullptr ? routing_weights[blockIdx.x] : 1;
   const T* gates = gate_up.row<T>(blockIdx.x);
   for_packs<N>(out.columns, [&](int64_t column) {
@@ -14,10 +14,12 @@ __global__ void glu_kernel(Activation activation, Rows gate_up, const float* rou
     store<N>(out.row<T>(blockIdx.x) + column,
              [&](int i) { return gated(activation, gate[i], up[i]) * routing_weight; });
   });
+  if (copy) encode_fp8_row<T, N>(out, copy);
 }
 
 template <typename T, int N>
-__global__ void glu_backward_kernel(Activation activation, Rows gradient, Rows gate_up, float* routing_weights) {
+__global__ void glu_backward_kernel(Activation activation, Rows gradient, Rows gate_up, float* routing_weights,
+                                    Fp8Rows copy) {
   const float routing_weight = routing_weights != nullptr ? routing_weights[blockIdx.x] : 1;
   float routing_weight_gradient = 0;
   T* gates = gate_up.row<T>(blockIdx.x);
@@ -32,6 +34,7 @@ __global__ void glu_backward_kernel(Activation activation, Rows gradient, Rows g
     store<N>(gates + column, [&](int i) { return both[i].first * routing_weight; });
     if (ups != gates) store<N>(ups + column, [&](int i) { return both[i].second * routing_weight; });
   });
+  if (copy) encode_fp8_row<T, N>(gate_up, copy);
   if (routing_weights == nullptr) return;
   routing_weight_gradient = block_reduce(routing_weight_gradient, Sum());
   if (threadIdx.x == 0) routing_weights[blockIdx.x] = routing_weight_gradient;
@@ -61,17 +64,26 @@ __global__ void gated_product_backward_kernel(Gate gate, Rows gradient, Rows gat
   });
 }
 
-inline void glu(Activation activation, Rows gate_up, const float* routing_weights, Rows out) {
+inline void glu_to_fp8(Activation activation, Rows gate_up, const float* routing_weights, Rows out, Fp8Rows copy) {
   with_packs(out.dtype, std::tie(gate_up, out), [&]<typename T, int N>() {
-    launch(glu_kernel<T, N>, out.rows, threads_for(out.columns / N), activation, gate_up, routing_weights, out);
+    launch(glu_kernel<T, N>, out.rows, threads_for(out.columns / N), activation, gate_up, routing_weights, out, copy);
+  });
+}
+
+inline void glu(Activation activation, Rows gate_up, const float* routing_weights, Rows out) {
+  glu_to_fp8(activation, gate_up, routing_weights, out, {});
+}
+
+inline void glu_backward_to_fp8(Activation activation, Rows gradient, Rows gate_up, float* routing_weights,
+                                Fp8Rows copy) {
+  with_packs(gradient.dtype, std::tie(gradient, gate_up), [&]<typename T, int N>() {
+    launch(glu_backward_kernel<T, N>, gradient.rows, threads_for(gradient.columns / N), activation, gradient, gate_up,
+           routing_weights, copy);
   });
 }
 
 inline void glu_backward(Activation activation, Rows gradient, Rows gate_up, float* routing_weights) {
-  with_packs(gradient.dtype, std::tie(gradient, gate_up), [&]<typename T, int N>() {
-    launch(glu_backward_kernel<T, N>, gradient.rows, threads_for(gradient.columns / N), activation, gradient, gate_up,
-           routing_weights);
-  });
+  glu_backward_to_fp8(activation, gradient, gate_up, routing_weights, {});
 }
 
 inline void gated_product(Gate gate, Rows gates, Rows x, Rows out) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backend/kernels/cuda/packs.h"
+#include "backend/kernels/cuda/fp8_rows.h"
 
 // RMSNorm. A thread block handles one row at a time, and its second pass finds the row in cache.
 namespace braid::kernels::cuda {
@@ -13,7 +13,7 @@ __device__ Floats<N> load_weights(const NormWeight& weight, int64_t column) {
 }
 
 template <typename T, int N>
-__global__ void rms_norm_kernel(Rows x, Rows branch, NormWeight weight, Rows out) {
+__global__ void rms_norm_kernel(Rows x, Rows branch, NormWeight weight, Rows out, Fp8Rows copy) {
   const int64_t row = blockIdx.x;
   float squares = 0;
   for_packs<N>(x.columns, [&](int64_t column) {
@@ -31,6 +31,7 @@ __global__ void rms_norm_kernel(Rows x, Rows branch, NormWeight weight, Rows out
     const Floats<N> weights = load_weights<T, N>(weight, column);
     store<N>(out.row<T>(row) + column, [&](int i) { return normalised(values[i], scale, weights[i]); });
   });
+  if (copy) encode_fp8_row<T, N>(out, copy);
 }
 
 // The reductions over a whole vector that RMSNorm's backward needs.
@@ -86,10 +87,14 @@ inline int64_t partial_rows(int64_t vectors, int64_t size) {
   return std::max<int64_t>(1, std::min(vectors, (1 << 21) / size));
 }
 
-inline void rms_norm(Rows x, Rows branch, NormWeight weight, Rows out) {
+inline void rms_norm_to_fp8(Rows x, Rows branch, NormWeight weight, Rows out, Fp8Rows copy) {
   with_packs(x.dtype, std::tie(x, branch, weight.values, out), [&]<typename T, int N>() {
-    launch(rms_norm_kernel<T, N>, x.rows, threads_for(x.columns / N), x, branch, weight, out);
+    launch(rms_norm_kernel<T, N>, x.rows, threads_for(x.columns / N), x, branch, weight, out, copy);
   });
+}
+
+inline void rms_norm(Rows x, Rows branch, NormWeight weight, Rows out) {
+  rms_norm_to_fp8(x, branch, weight, out, {});
 }
 
 inline void rms_norm_backward(Rows gradient, Rows x, NormWeight weight, Rows residual, Matrix partials) {

@@ -15,6 +15,7 @@ namespace braid::kernels::cuda {
 constexpr int kWide = 8;
 constexpr int kWarp = 32;
 constexpr int kMaxThreads = 256;
+constexpr int kLargestBlock = 1024;  // for a kernel that has only a few rows to spread over the GPU
 
 // Scalar versions of the Highway operations that the shared formulas use.
 #define BRAID_FORMULA __device__ inline
@@ -133,7 +134,7 @@ __device__ float team_reduce(int lanes, float value, Combine combine) {
 // Reduces across the thread block, in a fixed order. Every thread gets the result.
 template <typename Combine>
 __device__ float block_reduce(float value, Combine combine) {
-  __shared__ float of_warps[kMaxThreads / kWarp];
+  __shared__ float of_warps[kLargestBlock / kWarp];
   value = team_reduce(kWarp, value, combine);
   if (threadIdx.x % kWarp == 0) of_warps[threadIdx.x / kWarp] = value;
   __syncthreads();

@@ -1,51 +1,89 @@
 #pragma once
 
 #include <bit>
+#include <cfloat>
 
 #include "backend/kernels/cuda/packs.h"
 
 namespace braid::kernels::cuda {
 
-// A team of lanes runs an online softmax over one part of one head's keys, each lane holding kWide of the head's
-// elements. The parts' keys interleave, so the teams of a warp loop equally often, and read adjacent KV cache slots.
-template <typename T>
-__global__ void paged_parts_kernel(PagedProblem problem, int lanes) {
+// One head's online softmax over a part of its keys. Each lane of a team holds kWide of the head's elements.
+struct PartialSoftmax {
+  Floats<kWide> sums{};
+  float max_score = -FLT_MAX;
+  float total = 0;
+
+  template <int kKeys>
+  __device__ void add(const float (&scores)[kKeys], const Floats<kWide> (&values)[kKeys]) {
+    const float old_max = max_score;
+    each<kKeys>([&](int key) { max_score = fmaxf(max_score, scores[key]); });
+    const float rescale = expf(old_max - max_score);
+    total *= rescale;
+    each<kWide>([&](int i) { sums[i] *= rescale; });
+    each<kKeys>([&](int key) {
+      const float weight = expf(scores[key] - max_score);
+      total += weight;
+      each<kWide>([&](int i) { sums[i] = fmaf(weight, values[key][i], sums[i]); });
+    });
+  }
+};
+
+constexpr int kPagedKeysAtOnce = 4;
+constexpr int kMostPagedThreads = kPagedPartsAtOnce * kLargestPagedHead / kWide;
+
+// A team of lanes takes one part of one KV head's keys, and reads them once for kHeads of the query heads that share
+// them. The parts' keys interleave, so the teams of a warp loop equally often, and read adjacent KV cache slots.
+template <typename T, int kHeads>
+__global__ void __launch_bounds__(kMostPagedThreads, 1) paged_parts_kernel(PagedProblem problem, int lanes) {
   const Heads& q = problem.q;
+  const int64_t group = q.heads / problem.k.heads;
+  const int64_t teams_of_group = ceil_div(group, kHeads);
   const int64_t team = thread_in_grid() / lanes;
   const int64_t part = team % problem.parts;
-  const int64_t head = team / problem.parts % q.heads;
-  const int64_t row = team / problem.parts / q.heads;
-  const int64_t kv_head = head / (q.heads / problem.k.heads);
+  const int64_t first_in_group = team / problem.parts % teams_of_group * kHeads;
+  const int64_t kv_head = team / problem.parts / teams_of_group % problem.k.heads;
+  const int64_t row = team / problem.parts / teams_of_group / problem.k.heads;
+  const int64_t first_head = kv_head * group + first_in_group;
   const int64_t column = thread_in_grid() % lanes * kWide;
   const bool has_columns = column < q.size;
+  const auto has_head = [&](int head) { return first_in_group + head < group; };
   const int64_t last = problem.positions[row];
 
-  const Floats<kWide> query = has_columns ? load<kWide>(q.at<T>(row, head) + column) : Floats<kWide>{};
-  Floats<kWide> sums{};
-  float max_score = -INFINITY;
-  float total = 0;
-  for (int64_t first = problem.first_key(row); first <= last; first += problem.parts) {
-    const bool reads = has_columns && first + part <= last;
-    const int64_t slot = reads ? problem.slot(row, first + part) : 0;
-    const Floats<kWide> key = reads ? load<kWide>(problem.k.at<T>(slot, kv_head) + column) : Floats<kWide>{};
-    const Floats<kWide> value = reads ? load<kWide>(problem.v.at<T>(slot, kv_head) + column) : Floats<kWide>{};
-    float product = 0;
-    each<kWide>([&](int i) { product = fmaf(query[i], key[i], product); });
-    float score = team_reduce(lanes, product, Sum()) * problem.scale;
-    if (!reads) continue;
-    if (problem.softcap != 0) score = softcapped(score, problem.softcap);
-    const float new_max = fmaxf(max_score, score);
-    const float rescale = expf(max_score - new_max);
-    const float weight = expf(score - new_max);
-    each<kWide>([&](int i) { sums[i] = fmaf(sums[i], rescale, weight * value[i]); });
-    total = fmaf(total, rescale, weight);
-    max_score = new_max;
+  Floats<kWide> queries[kHeads]{};
+  each<kHeads>([&](int head) {
+    if (has_columns && has_head(head)) queries[head] = load<kWide>(q.at<T>(row, first_head + head) + column);
+  });
+  PartialSoftmax softmax[kHeads];
+  for (int64_t first = problem.first_key(row); first <= last; first += kPagedKeysAtOnce * problem.parts) {
+    Floats<kWide> keys[kPagedKeysAtOnce];
+    Floats<kWide> values[kPagedKeysAtOnce];
+    const auto position_of = [&](int key) { return first + key * problem.parts + part; };
+    // Loads are unconditional, so that all are in flight together. A key past the last gets no weight.
+    each<kPagedKeysAtOnce>([&](int key) {
+      const int64_t slot = problem.slot(row, std::min(position_of(key), last));
+      keys[key] = load<kWide>(problem.k.at<T>(slot, kv_head) + (has_columns ? column : 0));
+      values[key] = load<kWide>(problem.v.at<T>(slot, kv_head) + (has_columns ? column : 0));
+    });
+    each<kHeads>([&](int head) {
+      float scores[kPagedKeysAtOnce];
+      each<kPagedKeysAtOnce>([&](int key) {
+        float product = 0;
+        each<kWide>([&](int i) { product = fmaf(queries[head][i], keys[key][i], product); });
+        float score = team_reduce(lanes, product, Sum()) * problem.scale;
+        if (problem.softcap != 0) score = softcapped(score, problem.softcap);
+        scores[key] = position_of(key) <= last ? score : -INFINITY;
+      });
+      softmax[head].add(scores, values);
+    });
   }
-  float* partial = problem.partial(row, head, part);
-  if (has_columns) each<kWide>([&](int i) { partial[column + i] = sums[i]; });
-  if (column > 0) return;
-  partial[q.size] = max_score;
-  partial[q.size + 1] = total;
+  each<kHeads>([&](int head) {
+    if (!has_head(head)) return;
+    float* partial = problem.partial(row, first_head + head, part);
+    if (has_columns) each<kWide>([&](int i) { partial[column + i] = softmax[head].sums[i]; });
+    if (column > 0) return;
+    partial[q.size] = softmax[head].max_score;
+    partial[q.size + 1] = softmax[head].total;
+  });
 }
 
 template <typename T>
@@ -73,7 +111,9 @@ inline void paged_attention(const PagedProblem& problem) {
   const Heads& q = problem.q;
   const int lanes = std::max<int>(kWarp / kPagedPartsAtOnce, std::bit_ceil<unsigned>(q.size / kWide));
   with_type(q.dtype, [&]<typename T>(T) {
-    launch(paged_parts_kernel<T>, q.tokens * q.heads * problem.parts / kPagedPartsAtOnce,
+    const int64_t group = q.heads / problem.k.heads;
+    const int64_t teams = q.tokens * problem.k.heads * ceil_div(group, group > 2 ? 4 : 2) * problem.parts;
+    launch(group > 2 ? paged_parts_kernel<T, 4> : paged_parts_kernel<T, 2>, teams / kPagedPartsAtOnce,
            lanes * static_cast<int>(kPagedPartsAtOnce), problem, lanes);
     launch(join_parts_kernel<T>, q.tokens * q.heads, threads_for(q.size), problem);
   });

@@ -6,10 +6,12 @@
 
 #include <cstdint>
 #include <stdexcept>
+#include <type_traits>
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #include <cuda_fp8.h>
+#include <mma.h>
 
 // Marks a hot function whose accesses have constant bounds, so that the emulator need not check them.
 #define BRAID_IN_BOUNDS
@@ -61,6 +63,32 @@ __device__ inline void add_tf32_products(const float* a, const float* b, int str
       : "r"(bits(a, 0)), "r"(bits(a, 8 * stride)), "r"(bits(a, 4)), "r"(bits(a, 8 * stride + 4)), "r"(bits(b, 0)),
         "r"(bits(b, 4)));
 #endif
+}
+
+// Tensor cores multiply squares of 16-bit values, which lie in shared memory at 32-byte boundaries. A whole warp makes
+// each call, and its lanes hold the sums among them.
+constexpr int kSquare = 16;
+
+struct SquareSums {
+  __device__ SquareSums() { nvcuda::wmma::fill_fragment(values, 0.F); }
+
+  nvcuda::wmma::fragment<nvcuda::wmma::accumulator, kSquare, kSquare, kSquare, float> values;
+};
+
+template <bool kATransposed, bool kBTransposed, typename T>
+__device__ void add_square_product(const T* a, const T* b, int stride, SquareSums& sums) {
+#if __CUDA_ARCH__ >= 800
+  using namespace nvcuda::wmma;
+  fragment<matrix_a, kSquare, kSquare, kSquare, T, std::conditional_t<kATransposed, col_major, row_major>> left;
+  fragment<matrix_b, kSquare, kSquare, kSquare, T, std::conditional_t<kBTransposed, col_major, row_major>> right;
+  load_matrix_sync(left, a, stride);
+  load_matrix_sync(right, b, stride);
+  mma_sync(sums.values, left, right, sums.values);
+#endif
+}
+
+__device__ inline void store_square(const SquareSums& sums, float* to, int stride) {
+  nvcuda::wmma::store_matrix_sync(to, sums.values, stride, nvcuda::wmma::mem_row_major);
 }
 
 inline cudaStream_t (*current_stream)() = nullptr;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backend/kernels/cuda/packs.h"
+#include "backend/kernels/ggml_blocks.h"
 
 namespace braid::kernels::cuda {
 
@@ -131,20 +132,14 @@ __global__ void decode_weights_kernel(const uint8_t* records, QuantType quant_ty
 }
 
 template <typename T, int N>
-__global__ void encode_rows_kernel(Rows values, uint8_t* codes, float* scales) {
-  const int64_t row = blockIdx.x;
-  AbsMax absmax;
-  for_packs<N>(values.columns, [&](int64_t column) {
-    const Floats<N> loaded = load<N>(values.row<T>(row) + column);
-    each<N>([&](int i) { absmax.include(loaded[i]); });
-  });
-  const float scale =
-      AbsMax{block_reduce(absmax.largest, Largest()), block_reduce(absmax.nan_unless_finite, Sum())}.scale(kLargestFp8);
-  if (threadIdx.x == 0) scales[row] = scale;
-  const float inverse = 1 / scale;
-  for_packs<N>(values.columns, [&](int64_t column) {
-    const Floats<N> loaded = load<N>(values.row<T>(row) + column);
-    store<N>(codes + row * values.columns + column, [&](int i) { return to_fp8(loaded[i] * inverse); });
+__global__ void decode_ggml_kernel(const uint8_t* blocks, QuantType quant_type, Rows values) {
+  const int64_t run = thread_in_grid();
+  if (run >= values.columns / kGgmlRun) return;
+  const int64_t block = run / runs_in_block(quant_type);
+  const GgmlRun own = run_of_block(quant_type, blocks + block * block_bytes(quant_type),
+                                   static_cast<int>(run % runs_in_block(quant_type)));
+  each<kGgmlRun / N>([&](int pack) {
+    store<N>(values.row<T>(0) + run * kGgmlRun + int64_t{pack} * N, [&](int i) { return own.value(pack * N + i); });
   });
 }
 
@@ -168,14 +163,11 @@ inline void decode_blocks(const uint8_t* records, int bits, Rows values, bool ac
 
 inline void decode_weights(const uint8_t* records, QuantType quant_type, Rows values) {
   with_packs(values.dtype, std::tie(values), [&]<typename T, int N>() {
+    if (is_ggml(quant_type))
+      return launch(decode_ggml_kernel<T, N>, ceil_div(values.columns / kGgmlRun, kMaxThreads), kMaxThreads, records,
+                    quant_type, values);
     launch(decode_weights_kernel<T, std::min(N, BlockPart::kQuad)>, blocks_to_code(values), kMaxThreads, records,
            quant_type, values);
-  });
-}
-
-inline void encode_rows(Rows values, uint8_t* codes, float* scales) {
-  with_packs(values.dtype, std::tie(values, codes), [&]<typename T, int N>() {
-    launch(encode_rows_kernel<T, N>, values.rows, threads_for(values.columns / N), values, codes, scales);
   });
 }
 

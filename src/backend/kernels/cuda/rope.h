@@ -66,8 +66,9 @@ struct HeadLane {
 };
 
 template <typename T, int N>
-__global__ void rope_kernel(Heads x, NormWeight weight, Matrix cos_sin, Heads out, int lanes) {
+__global__ void rope_kernel(Heads x, HeadNorms norms, Matrix cos_sin, Heads out, int lanes) {
   const HeadLane<N> lane(x, cos_sin, thread_in_grid() / lanes, lanes);
+  const NormWeight weight = norms.of(lane.head);
   float scale = 1;
   if (weight.values) {
     float squares = 0;
@@ -134,14 +135,14 @@ __device__ void rope_head_backward(const HeadLane<N>& lane, const Heads& gradien
 
 // With `partials` there is one team for each of its rows. Otherwise there is one for each head.
 template <typename T, int N>
-__global__ void rope_backward_kernel(Heads gradient, Heads x, NormWeight weight, Matrix cos_sin, Matrix partials,
+__global__ void rope_backward_kernel(Heads gradient, Heads x, HeadNorms norms, Matrix cos_sin, Matrix partials,
                                      int lanes, int64_t teams) {
   const int64_t heads = gradient.tokens * gradient.heads;
   const int64_t team = thread_in_grid() / lanes;
   float* partial = partials && team < teams ? partials.row(team) : nullptr;
   for (int64_t done = 0; done < heads; done += teams) {
     const HeadLane<N> lane(gradient, cos_sin, team < teams ? done + team : heads, lanes);
-    rope_head_backward<T>(lane, gradient, x, weight, cos_sin, partial);
+    rope_head_backward<T>(lane, gradient, x, norms.of(lane.head), cos_sin, norms.partial_of(lane.head, partial));
   }
 }
 
@@ -157,23 +158,26 @@ inline Heads rotated_part(Heads x, const Matrix& cos_sin) {
   return x;
 }
 
-inline void rope(Heads x, NormWeight weight, Matrix cos_sin, Heads out) {
+inline void rope(Heads x, HeadNorms norms, Matrix cos_sin, Heads out) {
   const Heads part = rotated_part(x, cos_sin);
-  with_packs(x.dtype, std::tie(x, part, weight.values, cos_sin, out), [&]<typename T, int N>() {
-    const int lanes = lanes_for(part.size / 2 / N);
-    launch(rope_kernel<T, N>, ceil_div(x.tokens * x.heads * lanes, kRopeThreads), kRopeThreads, x, weight, cos_sin, out,
-           lanes);
-  });
+  with_packs(x.dtype, std::tie(x, part, norms.of_queries.values, norms.of_keys.values, cos_sin, out),
+             [&]<typename T, int N>() {
+               const int lanes = lanes_for(part.size / 2 / N);
+               launch(rope_kernel<T, N>, ceil_div(x.tokens * x.heads * lanes, kRopeThreads), kRopeThreads, x, norms,
+                      cos_sin, out, lanes);
+             });
 }
 
-inline void rope_backward(Heads gradient, Heads x, NormWeight weight, Matrix cos_sin, Matrix partials) {
+inline void rope_backward(Heads gradient, Heads x, HeadNorms norms, Matrix cos_sin, Matrix partials) {
   const Heads part = rotated_part(gradient, cos_sin);
-  with_packs(gradient.dtype, std::tie(gradient, part, x, weight.values, cos_sin, partials), [&]<typename T, int N>() {
-    const int lanes = lanes_for(part.size / 2 / N);
-    const int64_t teams = partials ? partials.rows : gradient.tokens * gradient.heads;
-    launch(rope_backward_kernel<T, N>, ceil_div(teams * lanes, kRopeThreads), kRopeThreads, gradient, x, weight,
-           cos_sin, partials, lanes, teams);
-  });
+  with_packs(gradient.dtype,
+             std::tie(gradient, part, x, norms.of_queries.values, norms.of_keys.values, cos_sin, partials),
+             [&]<typename T, int N>() {
+               const int lanes = lanes_for(part.size / 2 / N);
+               const int64_t teams = partials ? partials.rows : gradient.tokens * gradient.heads;
+               launch(rope_backward_kernel<T, N>, ceil_div(teams * lanes, kRopeThreads), kRopeThreads, gradient, x,
+                      norms, cos_sin, partials, lanes, teams);
+             });
 }
 
 }  // namespace braid::kernels::cuda

@@ -42,10 +42,12 @@ TEST_P(FusedOp, Rope) {
       const Tensor x = three_heads();
       const Tensor gradient = three_heads();
       const Tensor cos_sin = on(context, at::randn({rows, columns}));
-      const NormWeight weight{normalised ? on(context, at::randn({columns})) : Tensor(), 1e-2, 1};
-      const Tensor weight_gradient = on(context, at::randn({columns}));
-      rope_backward(context, gradient, x, cos_sin, weight, {normalised ? weight_gradient : Tensor()});
-      return Results{rope(context, x, cos_sin, weight), x, gradient, weight_gradient};
+      const auto weight = [&] { return NormWeight{on(context, at::randn({columns})), 1e-2, 1}; };
+      const HeadNorms norms = normalised ? HeadNorms{{weight(), weight()}, 2} : HeadNorms();
+      const Tensor weight_gradients = on(context, at::randn({2, columns}));
+      const auto of_part = [&](int part) { return Destination{normalised ? weight_gradients[part] : Tensor()}; };
+      rope_backward(context, gradient, x, cos_sin, norms, {of_part(0), of_part(1)});
+      return Results{rope(context, x, cos_sin, norms), x, gradient, weight_gradients};
     });
   }
 }
@@ -56,8 +58,8 @@ TEST_P(FusedOp, RopeOnPartOfAHead) {
       const auto three_heads = [&] { return strided(context, rows, 3 * columns).unflatten(1, {3, columns}); };
       const Tensor gradient = three_heads();
       const Tensor cos_sin = on(context, at::randn({rows, rotated}));
-      rope_backward(context, gradient, {}, cos_sin, {}, {});
-      return Results{rope(context, three_heads(), cos_sin, {}), gradient};
+      rope_backward(context, gradient, {}, cos_sin);
+      return Results{rope(context, three_heads(), cos_sin), gradient};
     });
   }
 }
@@ -166,8 +168,9 @@ TEST(Norms, SumAWeightsGradientOverFewPartials) {
     Results results{strided(context, 9, 96), on(context, at::randn({96})), on(context, at::randn({32}))};
     rms_norm_backward(context, results[0], x, {on(context, at::randn({96})), 1e-2}, {results[1]});
     const Tensor cos_sin = on(context, at::randn({9, 32}));
-    rope_backward(context, results[0].unflatten(1, {3, 32}), x.unflatten(1, {3, 32}), cos_sin, {cos_sin[0], 1e-2},
-                  {results[2]});
+    rope_backward(context, results[0].unflatten(1, {3, 32}), x.unflatten(1, {3, 32}), cos_sin,
+                  {{NormWeight{cos_sin[0], 1e-2}, NormWeight{cos_sin[1], 1e-2}}, 1},
+                  {Destination(), Destination{results[2]}});
     return results;
   };
   expect_matches_portable(compute, 2e-6, few);

@@ -18,7 +18,7 @@ const std::vector<RecurrentSpan> kCachedSpans{
 constexpr int64_t kSpannedTokens = 200;
 
 ScanTensors random_scan_inputs(const Context& context, int64_t tokens, int64_t key_heads, int64_t key_size,
-                               int64_t value_size, double most_decay, int64_t value_heads = 2) {
+                               int64_t value_size, double most_decay, int64_t value_heads) {
   const auto random_heads = [&](int64_t count, int64_t size) {
     return strided(context, tokens, count * size).unflatten(1, {count, size});
   };
@@ -29,11 +29,9 @@ ScanTensors random_scan_inputs(const Context& context, int64_t tokens, int64_t k
           .strengths = on(context, at::rand({tokens, value_heads}))};
 }
 
-// A scan is slow on the emulator, so this takes only the subjects with the most awkward rows.
-std::vector<Subject> scan_subjects() {
-  std::vector<Subject> chosen = subjects();
-  std::erase_if(chosen, [](const Subject& subject) { return subject.spacing != Spacing::awkward; });
-  return chosen;
+// A scan is slow on the emulator, which therefore gets fewer and smaller cases.
+bool is_emulated() {
+  return subjects().front().name.starts_with("the emulator");
 }
 
 TEST(Recurrent, GatedProduct) {
@@ -48,7 +46,8 @@ TEST(Recurrent, GatedProduct) {
 }
 
 TEST(Recurrent, CausalConv) {
-  for (const auto& [channels, taps] : {std::pair{5, 2}, std::pair{264, 4}, std::pair{64, 7}, std::pair{8, 8}}) {
+  for (const auto& [channels, taps] :
+       {std::pair{5, 2}, std::pair{264, 4}, std::pair{300, 4}, std::pair{64, 7}, std::pair{8, 8}}) {
     expect_matches_portable([&](Context& context) {
       const auto random = [&] { return strided(context, kSpannedTokens, channels); };
       const bool has_bias = taps != 4;
@@ -69,12 +68,21 @@ TEST(Recurrent, CausalConv) {
 }
 
 TEST(Recurrent, Scan) {
+  std::vector<Subject> tested = subjects();
+  std::vector<std::array<int64_t, 4>> shapes{{2, 2, 10, 21}, {1, 2, 80, 72}};
+  if (is_emulated()) {
+    std::erase_if(tested, [](const Subject& subject) { return subject.spacing != Spacing::awkward; });
+  } else {
+    shapes.insert(shapes.end(), {{4, 4, 10, 21}, {1, 4, 128, 64}});
+  }
   for (const ScanRule rule : {ScanRule::delta, ScanRule::additive}) {
-    for (const auto& [key_heads, key_size, value_size] : {std::array{2, 10, 21}, std::array{1, 80, 72}}) {
+    for (const auto& [key_heads, value_heads, key_size, value_size] : shapes) {
       const auto compute = [&](Context& context) {
-        const ScanTensors inputs = random_scan_inputs(context, kSpannedTokens, key_heads, key_size, value_size, 0.3);
-        const Tensor out_gradient = strided(context, kSpannedTokens, 2L * value_size).unflatten(1, {2, value_size});
-        const Tensor states = on(context, at::randn({5, 2, int64_t{key_size} * value_size}));
+        const ScanTensors inputs =
+            random_scan_inputs(context, kSpannedTokens, key_heads, key_size, value_size, 0.3, value_heads);
+        const Tensor out_gradient =
+            strided(context, kSpannedTokens, value_heads * value_size).unflatten(1, {value_heads, value_size});
+        const Tensor states = on(context, at::randn({5, value_heads, key_size * value_size}));
         const auto [q, k, v, log_decays, strengths] =
             scan_backward(context, inputs, {rule, 0.3, {kTrainingSpans}}, out_gradient);
         return Results{scan(context, inputs, {rule, 0.3, {kTrainingSpans}}),
@@ -88,9 +96,9 @@ TEST(Recurrent, Scan) {
       };
       // On a GPU the products of 16-bit tensors run in TF32, which has fp16's precision.
       const bool is_delta = rule == ScanRule::delta;
-      expect_same_in(DType::f32, compute, 5e-6, scan_subjects());
-      if (is_delta == (key_heads == 1)) expect_same_in(DType::bf16, compute, 0x1p-7, scan_subjects());
-      if (key_heads == 2) expect_same_in(DType::f16, compute, 0x1p-10, scan_subjects());
+      expect_same_in(DType::f32, compute, 5e-6, tested);
+      if (!is_emulated() || is_delta == (key_heads == 1)) expect_same_in(DType::bf16, compute, 0x1p-7, tested);
+      if (!is_emulated() || key_heads == 2) expect_same_in(DType::f16, compute, 0x1p-10, tested);
     }
   }
 }
@@ -101,16 +109,18 @@ TEST(Recurrent, ScanKeepsItsPrecisionUnderStrongDecayOverALongSequence) {
   const RecurrentSpan whole{0, kTokens};
   at::manual_seed(0);
   current_spacing = Spacing::dense;
-  const ScanTensors inputs = random_scan_inputs(Context(at::kCPU, KernelChoice::portable), kTokens, 1, 8, 8, 60, 1);
+  const int64_t heads = is_emulated() ? 1 : 4;
+  const ScanTensors inputs =
+      random_scan_inputs(Context(at::kCPU, KernelChoice::portable), kTokens, heads, 8, 8, 60, heads);
   const Tensor expected = at::zeros(inputs.v.sizes(), at::kDouble);
-  const Tensor state = at::zeros({1, 8, 8}, at::kDouble);
+  const Tensor state = at::zeros({heads, 8, 8}, at::kDouble);
   for (int64_t token = 0; token < kTokens; ++token) {
     const Tensor k = inputs.k[token].unsqueeze(2);
-    state.mul_(inputs.log_decays[token].to(at::kDouble).exp().view({1, 1, 1}));
+    state.mul_(inputs.log_decays[token].to(at::kDouble).exp().view({heads, 1, 1}));
     state.addcmul_(k, (inputs.strengths[token].unsqueeze(1) * (inputs.v[token] - (state * k).sum(1))).unsqueeze(1));
     expected[token].copy_((state * inputs.q[token].unsqueeze(2)).sum(1));
   }
-  for (const Subject& subject : {subjects().front(), subjects_and_portable().back()}) {
+  for (const Subject& subject : is_emulated() ? std::vector{subjects().front()} : subjects_and_portable()) {
     Context context = subject.context();
     const ScanTensors there{on(context, inputs.q), on(context, inputs.k), on(context, inputs.v),
                             on(context, inputs.log_decays), on(context, inputs.strengths)};

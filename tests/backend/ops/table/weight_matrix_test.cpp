@@ -1,6 +1,7 @@
 #include "backend/ops/weight_matrix.h"
 
 #include <ATen/ops/arange.h>
+#include <ATen/ops/randint.h>
 
 #include "base/arithmetic.h"
 #include "tests/backend/ops/subjects.h"
@@ -9,6 +10,21 @@ namespace braid::ops {
 namespace {
 
 constexpr std::array kCodings{QuantType::nf4, QuantType::int8, QuantType::fp8};
+
+// The tests of GGUF files compare the CPU's kernel with ggml itself.
+TEST(GgmlBlocks, DecodeAlikeEverywhereAndByPickedRows) {
+  using enum QuantType;
+  for (const QuantType quant_type : {q4_0, q4_1, q5_0, q5_1, q8_0, q4_k, q5_k, q6_k}) {
+    expect_matches_portable([&](Context& context) {
+      // With this bit clear in every second byte, each scale is small and finite.
+      const Tensor bytes = at::randint(256, {quantized_bytes(quant_type, 5L * 512)}, at::kByte);
+      bytes.slice(0, 1, {}, 2).bitwise_and_(0b1011'1111);
+      const WeightMatrix matrix{on(context, bytes), quant_type, 5, 512};
+      return Results{matrix.rows(context, 1, 3),
+                     matrix.picked_rows(context, on(context, at::randint(5, {7}, at::kLong)))};
+    });
+  }
+}
 
 TEST(WeightMatrix, EveryCodeDecodesAsInThePortableImplementation) {
   for (const QuantType quant_type : kCodings) {
@@ -39,8 +55,8 @@ TEST(WeightMatrix, MultipliesPanelByPanelAsTheDecodedMatrixDoes) {
     const Tensor x = at::randn({5, kInputs});
     const Tensor y = context.empty({5, kOutputs});
     const Tensor x_gradient = x.clone();
-    matrix.forward(context, x, {y}, false);
-    matrix.backward(context, y, {x_gradient, true}, false);
+    matrix.forward(context, x, {y});
+    matrix.backward(context, y, {x_gradient, true});
     EXPECT_TRUE(y.allclose(x.mm(decoded.t()), 1e-4, 1e-3));
     EXPECT_TRUE(x_gradient.allclose(x.addmm(y, decoded), 1e-4, 1e-1));
     EXPECT_TRUE(matrix.rows(context, 3, 2).equal(decoded.narrow(0, 3, 2)));

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "model/gguf/metadata.h"
+#include "model/gguf/file/metadata.h"
 #include "model/specs/model_config.h"
 
 // How llama.cpp stores mixtures of experts.

@@ -9,7 +9,7 @@
 namespace braid::gguf {
 
 // llama.cpp rejects a key whose type is not exactly the one that it expects.
-using Value = std::variant<uint32_t, float, bool, std::string, std::vector<int32_t>, std::vector<float>,
+using Value = std::variant<uint32_t, int32_t, float, bool, std::string, std::vector<int32_t>, std::vector<float>,
                            std::vector<std::string>>;
 using Metadata = std::map<std::string, Value>;
 

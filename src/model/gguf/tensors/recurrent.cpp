@@ -1,4 +1,7 @@
-#include "model/gguf/recurrent.h"
+#include "model/gguf/tensors/recurrent.h"
+
+#include <ATen/ops/arange.h>
+#include <ATen/ops/cat.h>
 
 namespace braid::gguf {
 namespace {
@@ -22,9 +25,10 @@ std::string_view name_within(const TensorSpec& tensor, const Spec* layer) {
 
 // In transformers, the value heads of one key head are neighbours. llama.cpp's Qwen3.5 has each key head's first, then
 // each one's second, and so on.
-void tile_value_heads(const Tensor& values, int64_t dim, const model::ScanSizes& sizes) {
-  const Tensor grouped = values.unflatten(dim, {sizes.key_heads, sizes.value_heads / sizes.key_heads, -1});
-  values.copy_(grouped.transpose(dim, dim + 1).clone().flatten(dim, dim + 2));
+Tensor value_heads_tiled(int64_t first, int64_t end, const model::ScanSizes& sizes) {
+  const Tensor grouped =
+      at::arange(first, end, at::kLong).view({sizes.key_heads, sizes.value_heads / sizes.key_heads, -1});
+  return at::cat({at::arange(first, at::kLong), grouped.transpose(0, 1).flatten()});
 }
 
 }  // namespace
@@ -54,18 +58,17 @@ Shape shape_in_file(const TensorSpec& tensor, const model::ModelConfig& config) 
   return shape;
 }
 
-Tensor values_in_file(const TensorSpec& tensor, const model::ModelConfig& config, Tensor values) {
-  if (tensor.name.ends_with(".A_log")) values.exp_().neg_();
+void order_value_heads(FileForm& form, const TensorSpec& tensor, const model::ModelConfig& config) {
   const auto* delta = config.first<model::GatedDeltaSpec>();
   const std::string_view name = name_within(tensor, delta);
-  if (name.empty() || name == "norm.weight" || delta->is_grouped_by_key_head) return values;
+  if (name.empty() || name == "norm.weight" || delta->is_grouped_by_key_head) return;
+  if (delta->sizes.value_heads == delta->sizes.key_heads) return;
   if (name == "out_proj.weight") {
-    tile_value_heads(values, 1, delta->sizes);
+    form.column_order = value_heads_tiled(0, tensor.shape[1], delta->sizes);
   } else {
     const bool has_q_and_k = name == "in_proj_qkv.weight" || name == "conv1d.weight";
-    tile_value_heads(values.slice(0, has_q_and_k ? 2 * delta->sizes.keys() : 0), 0, delta->sizes);
+    form.row_order = value_heads_tiled(has_q_and_k ? 2 * delta->sizes.keys() : 0, tensor.shape[0], delta->sizes);
   }
-  return values;
 }
 
 }  // namespace braid::gguf

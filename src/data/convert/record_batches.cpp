@@ -1,7 +1,10 @@
 #include <cmath>
 
 #include <arrow/array.h>
+#include <arrow/buffer.h>
 #include <arrow/extension_type.h>
+#include <arrow/io/interfaces.h>
+#include <arrow/ipc/reader.h>
 #include <arrow/record_batch.h>
 #include <arrow/scalar.h>
 #include <arrow/util/utf8.h>
@@ -105,27 +108,15 @@ Json value_at(const arrow::Array& array, int64_t index) {
   return std::move(element.value);
 }
 
-class ParquetReader final : public RecordReader {
+using NextBatch = std::function<std::shared_ptr<arrow::RecordBatch>()>;  // returns null at the end
+
+class BatchReader final : public RecordReader {
  public:
-  explicit ParquetReader(const std::shared_ptr<arrow::io::RandomAccessFile>& file) {
-    arrow::util::InitializeUTF8();
-    // Without streaming, a whole row group would be in memory at once.
-    parquet::ReaderProperties streamed;
-    streamed.enable_buffered_stream();
-    streamed.set_page_checksum_verification(true);
-    parquet::ArrowReaderProperties batched;
-    batched.set_pre_buffer(false);
-    batched.set_batch_size(kRowsAtOnce);
-    batched.set_arrow_extensions_enabled(true);
-    parquet::arrow::FileReaderBuilder builder;
-    checked(builder.Open(file, streamed));
-    file_ = checked(builder.properties(batched)->Build());
-    batches_ = checked(file_->GetRecordBatchReader());
-  }
+  explicit BatchReader(NextBatch next_batch) : next_batch_(std::move(next_batch)) { arrow::util::InitializeUTF8(); }
 
   std::optional<Record> next() override {
     for (; !batch_ || index_ == batch_->num_rows(); index_ = 0) {
-      batch_ = checked(batches_->Next());
+      batch_ = next_batch_();
       if (!batch_) return std::nullopt;
     }
     const int64_t index = index_;
@@ -141,8 +132,7 @@ class ParquetReader final : public RecordReader {
   }
 
  private:
-  std::unique_ptr<parquet::arrow::FileReader> file_;
-  std::unique_ptr<arrow::RecordBatchReader> batches_;
+  NextBatch next_batch_;
   std::shared_ptr<arrow::RecordBatch> batch_;
   int64_t index_ = 0;
   int64_t row_number_ = 0;
@@ -151,7 +141,32 @@ class ParquetReader final : public RecordReader {
 }  // namespace
 
 std::unique_ptr<RecordReader> read_parquet(const std::shared_ptr<arrow::io::RandomAccessFile>& file) {
-  return std::make_unique<ParquetReader>(file);
+  // Without streaming, a whole row group would be in memory at once.
+  parquet::ReaderProperties streamed;
+  streamed.enable_buffered_stream();
+  streamed.set_page_checksum_verification(true);
+  parquet::ArrowReaderProperties batched;
+  batched.set_pre_buffer(false);
+  batched.set_batch_size(kRowsAtOnce);
+  batched.set_arrow_extensions_enabled(true);
+  parquet::arrow::FileReaderBuilder builder;
+  checked(builder.Open(file, streamed));
+  const std::shared_ptr<parquet::arrow::FileReader> reader = checked(builder.properties(batched)->Build());
+  const std::shared_ptr<arrow::RecordBatchReader> batches = checked(reader->GetRecordBatchReader());
+  return std::make_unique<BatchReader>([both = std::pair(reader, batches)] { return checked(both.second->Next()); });
+}
+
+// A Feather file is a stream after its signature, and ends with an index that is not needed here.
+std::unique_ptr<RecordReader> read_arrow(const std::shared_ptr<arrow::io::RandomAccessFile>& file) {
+  constexpr int64_t kSignatureBytes = 8;
+  const bool is_feather = checked(file->ReadAt(0, kSignatureBytes))->ToString().starts_with("ARROW1");
+  checked(file->Seek(is_feather ? kSignatureBytes : 0));
+  return std::make_unique<BatchReader>([batches = checked(arrow::ipc::RecordBatchStreamReader::Open(file))] {
+    std::shared_ptr<arrow::RecordBatch> batch = checked(batches->Next());
+    // Arrow trusts the offsets in a stream unless it is asked to check them.
+    if (batch) checked(batch->ValidateFull());
+    return batch;
+  });
 }
 
 }  // namespace braid::data

@@ -1,4 +1,4 @@
-#include "model/gguf/experts.h"
+#include "model/gguf/tensors/experts.h"
 
 namespace braid::gguf {
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "model/gguf/metadata.h"
-#include "model/hf/pretrained.h"
+#include "model/gguf/file/metadata.h"
+#include "model/gguf/tensors/file_form.h"
 
 // How llama.cpp stores recurrent layers: their sizes, and the tensors that it wants in another form.
 namespace braid::gguf {
@@ -14,6 +14,6 @@ std::optional<std::string> scan_weight_name(const TensorSpec& tensor);
 
 // These change only the tensors of recurrent layers.
 Shape shape_in_file(const TensorSpec& tensor, const model::ModelConfig& config);
-Tensor values_in_file(const TensorSpec& tensor, const model::ModelConfig& config, Tensor values);
+void order_value_heads(FileForm& form, const TensorSpec& tensor, const model::ModelConfig& config);
 
 }  // namespace braid::gguf

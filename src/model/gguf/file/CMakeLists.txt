@@ -1,0 +1,1 @@
+braid_folder(gguf_file USES specs)

@@ -1,5 +1,5 @@
-// Prints the GFLOP/s of oneDNN's two GEMMs in the type that it is given, each on the shape and layout that suits it
-// best.
+// Prints the GFLOP/s of oneDNN's two GEMMs and Braid's own, in the type that it is given, each on the shape and layout
+// that suits it best.
 #include <algorithm>
 #include <array>
 #include <chrono>
@@ -61,6 +61,9 @@ double best_rate(GemmRoute route, DType type) {
 
 int main(int argc, char** argv) {
   const DType type = type_named(argc > 1 ? argv[1] : "fp32");
-  fmt::print("{{\"oneDNN matmul\": {:.1f}, \"oneDNN sgemm\": {:.1f}}}\n", best_rate(GemmRoute::primitive, type),
+  fmt::print("{{\"oneDNN matmul\": {:.1f}, \"oneDNN sgemm\": {:.1f}", best_rate(GemmRoute::primitive, type),
              best_rate(GemmRoute::sgemm, type));
+  if (kernels::cpu::fastest_gemm_route(type, type) == GemmRoute::own_bf16)
+    fmt::print(", \"Braid's own\": {:.1f}", best_rate(GemmRoute::own_bf16, type));
+  fmt::print("}}\n");
 }

@@ -21,6 +21,9 @@ PROMPT_TOKENS = 16
 ANSWER_TOKENS = 128
 LONG_PROMPT_TOKENS = 2000
 PEER = Path(__file__).with_name("generation_peer.py")
+# No answer can finish this list, so each runs to its limit.
+FIELDS = dict(team=dict(enum=["billing", "login"]), count=dict(type="integer"), summary=dict(type="string"))
+SCHEMA = dict(type="array", minItems=32, items=dict(type="object", properties=FIELDS, required=list(FIELDS)))
 
 Settings = dict[str, object]
 
@@ -28,7 +31,7 @@ Settings = dict[str, object]
 @contextmanager
 def completion(port: int, prompt: list[int], **fields: object) -> Iterator[http.client.HTTPResponse]:
     with closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
-        body = dict(prompt=prompt, temperature=0, ignore_eos=True, **fields)
+        body = dict(prompt=prompt, temperature=0, ignore_eos="response_format" not in fields, **fields)
         connection.request("POST", "/v1/completions", json.dumps(body))
         with connection.getresponse() as response:
             if response.status != 200:
@@ -36,8 +39,8 @@ def completion(port: int, prompt: list[int], **fields: object) -> Iterator[http.
             yield response
 
 
-def tokens_made(port: int, prompt: list[int], count: int) -> int:
-    with completion(port, prompt, max_tokens=count) as response:
+def tokens_made(port: int, prompt: list[int], count: int, **fields: object) -> int:
+    with completion(port, prompt, max_tokens=count, **fields) as response:
         return int(json.load(response)["usage"]["completion_tokens"])
 
 
@@ -63,12 +66,13 @@ class Generation(Runner):
             finally:
                 process.terminate()
 
-    def braid_speed(self, port: int, streams: int) -> float:
+    def braid_speed(self, port: int, streams: int, **fields: object) -> float:
         """Each stream is a separate client."""
         with ThreadPoolExecutor(streams) as clients:
-            list(clients.map(lambda prompt: tokens_made(port, prompt, 8), self.prompts(streams)))
+            list(clients.map(lambda prompt: tokens_made(port, prompt, 8, **fields), self.prompts(streams)))
             start = time.perf_counter()
-            made = sum(clients.map(lambda prompt: tokens_made(port, prompt, ANSWER_TOKENS), self.prompts(streams)))
+            prompts = self.prompts(streams)
+            made = sum(clients.map(lambda prompt: tokens_made(port, prompt, ANSWER_TOKENS, **fields), prompts))
             return made / (time.perf_counter() - start)
 
     def peer_speed(self, python: object, streams: int, settings: Settings) -> float:
@@ -135,6 +139,19 @@ class Generation(Runner):
         split, whole = (1000 * statistics.median(side) for side in zip(*pairs, strict=True))
         name = f"Gap between tokens while a prompt of {LONG_PROMPT_TOKENS} arrives, 95th percentile"
         yield f"| {name} | {split:.0f} ms | {whole:.0f} ms with the prompt whole | {split / whole:.2f}x |", True
+
+    def under_a_schema(self) -> Iterator[Row]:
+        wanted = dict(type="json_schema", json_schema=dict(name="tickets", schema=SCHEMA))
+        with self.server() as port:
+            for streams in (1, 8):
+                pairs = [
+                    (self.braid_speed(port, streams, response_format=wanted), self.braid_speed(port, streams))
+                    for _ in range(3 * self.arguments.rounds)
+                ]
+                bound, free = (statistics.median(side) for side in zip(*pairs, strict=True))
+                ratio = statistics.median(bound / free for bound, free in pairs)
+                name = f"Under a JSON schema, {streams} at once"
+                yield f"| {name} | {bound:.0f} tokens/s | {free:.0f} with none | {ratio:.2f}x (0.85x) |", ratio > 0.85
 
     def all_rows(self) -> Iterator[Row]:
         return itertools.chain(self.speed(1, target=1), self.speed(8, target=1.3), self.gaps())

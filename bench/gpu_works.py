@@ -63,6 +63,8 @@ WORKS = {
     "hybrid": Work("Qwen3.5-0.8B, LoRA 16", QWEN35_08B, 16, 2048, 16, 4, {}, (2, 4), 2.0),
     "qlora": Work("Qwen3-0.6B, QLoRA 16", QWEN3_06B, 16, 2048, 32, 8, dict(quantize="nf4")),
     "fp8": Work("Qwen3-0.6B, LoRA 16, fp8", QWEN3_06B, 16, 2048, 32, 8, dict(fp8_gemm=True)),
+    "int8": Work("Qwen3-0.6B, LoRA 16, int8", QWEN3_06B, 16, 2048, 32, 8, dict(int8_gemm="true")),
+    "1.5b-fp8": Work("Qwen2.5-1.5B, full, fp8", QWEN25_15B, 0, 1024, 32, 16, dict(fp8_gemm=True)),
     "experts": Work("Two layers of Qwen3-30B-A3B, full", QWEN3_MOE, 0, 2048, 8, 4),
     "dpo": Work("Qwen3-0.6B, LoRA 16, DPO", QWEN3_06B, 16, 1024, 16, 8, dict(task="dpo")),
     "grpo": Work("Qwen3-0.6B, LoRA 16, GRPO", QWEN3_06B, 16, 64, 32, 256, dict(task="grpo", reward="length:20")),

@@ -40,7 +40,7 @@ WORKS = {
     "lora": Work("LoRA rank 16, 2 x 512 tokens", 2, 16, 1.4, 0.80),
     "chats": Work("Real chats, 8 rows a step", 8, 0, 1.5),
     "fsdp": Work("ZeRO-3, 2 ranks, 2 x 512", 2, 0, 1.6, 0.85, ranks=2, zero=3, peers=("fsdp2", "deepspeed")),
-    "bf16": Work("bf16, 2 x 512", 2, 0, 1.5, gemm_target=0.90, precision="bf16"),
+    "bf16": Work("bf16, 2 x 512", 2, 0, 1.5, precision="bf16"),
     "recompute": Work("Recompute, 1 x 4,096", 1, 0, 1.5, 0.65, row_length=4096, recompute=True, peers=("padded",)),
 }
 
@@ -103,9 +103,6 @@ class Peers(Runner):
         with ThreadPoolExecutor(work.ranks) as pool:
             list(pool.map(run_rank, range(work.ranks)))
         return Run.from_metrics(json_lines(metrics.read_text()))
-
-    def has_bf16(self) -> bool:
-        return bool(json.loads(output_of(self.braid, "doctor", "--json"))["kernels"]["cpu bf16 in hardware"]["works"])
 
     def gemm_limit(self, precision: str = "fp32", lora_r: int = 0) -> float:
         """Returns the tokens per second that this machine's GEMM throughput allows."""

@@ -13,7 +13,7 @@ GENERATIONS = 8
 COMPLETION_TOKENS = 64
 PAIRS_A_STEP = 4
 LEARNING_RATE = 1e-6
-FILES = {"grpo": "gsm8k_test.jsonl", "dpo": "pref_openai_orca.jsonl"}
+FILES = {"grpo": "gsm8k_test.jsonl", "grpo-bf16": "gsm8k_test.jsonl", "dpo": "pref_openai_orca.jsonl"}
 
 Settings = dict[str, object]
 
@@ -36,6 +36,8 @@ class PostTraining(Runner):
         edits = dict.fromkeys(["config.json", "generation_config.json"], {"eos_token_id": None})
         edits |= dict.fromkeys(["tokenizer_config.json", "special_tokens_map.json"], {"eos_token": None})
         folder = self.scratch / "endless"
+        if folder.exists():
+            return folder
         folder.mkdir()
         for file in self.model.iterdir():
             if file.name in edits:
@@ -81,18 +83,25 @@ class PostTraining(Runner):
         ]
         return f"| {' | '.join(cells)} |", speed >= target and our_mib < peer_mib
 
-    def grpo(self) -> Row:
+    def grpo(self, precision: str = "fp32") -> Row:
         self.take_rows("grpo", self.arguments.steps)
         ours = dict(
             model=self.endless_model(), reward="length", global_batch_size=1, num_generations=GENERATIONS,
-            max_completion_length=COMPLETION_TOKENS,
+            max_completion_length=COMPLETION_TOKENS, precision=precision,
         )  # fmt: skip
         theirs = dict(model=self.model, batch_size=GENERATIONS, max_length=COMPLETION_TOKENS)
         ways = {
             f"{size} at once, {cache} cache": theirs | dict(micro_batch_size=size, cache=cache)
             for size, cache in [(8, "dynamic"), (4, "dynamic"), (2, "dynamic"), (4, "static")]
         }
-        return self.compare(f"GRPO, {GENERATIONS} x {COMPLETION_TOKENS} tokens", "grpo", ours, ways, 3)
+        if precision == "bf16":
+            ways |= {
+                f"{size} at once, {mode}": theirs | dict(micro_batch_size=size, cache="dynamic", precision=mode)
+                for size in (8, 4)
+                for mode in ("autocast", "bf16")
+            }
+        name = f"GRPO, {GENERATIONS} x {COMPLETION_TOKENS} tokens, Braid in {precision}"
+        return self.compare(name, "grpo", ours, ways, 6 if precision == "bf16" else 3)
 
     def dpo(self) -> Row:
         self.take_rows("dpo", PAIRS_A_STEP * self.arguments.steps)
@@ -104,4 +113,8 @@ class PostTraining(Runner):
         )
 
 
-WORKS: dict[str, Callable[[PostTraining], Row]] = {"grpo": PostTraining.grpo, "dpo": PostTraining.dpo}
+WORKS: dict[str, Callable[[PostTraining], Row]] = {
+    "grpo": PostTraining.grpo,
+    "grpo-bf16": lambda runner: runner.grpo("bf16"),
+    "dpo": PostTraining.dpo,
+}

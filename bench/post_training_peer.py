@@ -91,19 +91,23 @@ def main() -> None:
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--learning-rate", type=float, required=True)
     parser.add_argument("--cache", choices=["dynamic", "static"])
+    parser.add_argument(
+        "--precision", choices=["fp32", "autocast", "bf16"], default="fp32", help="bf16 casts the model"
+    )
     for name in ("threads", "steps", "batch-size", "micro-batch-size", "max-length"):
         parser.add_argument(f"--{name}", type=int, required=True)
     arguments = parser.parse_args()
     torch.set_num_threads(arguments.threads)
     rows = [json.loads(line) for line in arguments.data.read_text().splitlines()]
+    dtype = torch.bfloat16 if arguments.precision == "bf16" else torch.float32
     with tempfile.TemporaryDirectory() as out, redirect_stdout(sys.stderr):
         settings = dict(
             output_dir=out, max_steps=arguments.steps, learning_rate=arguments.learning_rate,
             per_device_train_batch_size=arguments.micro_batch_size,
             gradient_accumulation_steps=arguments.batch_size // arguments.micro_batch_size,
-            model_init_kwargs=dict(dtype=torch.float32, attn_implementation="sdpa"), optim="adamw_torch_fused",
-            use_cpu=True, bf16=False, gradient_checkpointing=False, logging_steps=1, save_strategy="no",
-            report_to="none", disable_tqdm=True,
+            model_init_kwargs=dict(dtype=dtype, attn_implementation="sdpa"), optim="adamw_torch_fused",
+            use_cpu=True, bf16=arguments.precision == "autocast", gradient_checkpointing=False, logging_steps=1,
+            save_strategy="no", report_to="none", disable_tqdm=True,
         )  # fmt: skip
         trainer = {"grpo": grpo, "dpo": dpo}[arguments.task](arguments, rows, settings)
         trainer.add_callback(timer := Timer())

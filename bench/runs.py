@@ -61,6 +61,9 @@ class Runner:
         self.data = scratch / "rows.jsonl"
         self.out = scratch / "out"
 
+    def has_bf16(self) -> bool:
+        return bool(json.loads(output_of(self.braid, "doctor", "--json"))["kernels"]["cpu bf16 in hardware"]["works"])
+
     def write_rows(self, rows: list[list[int]]) -> None:
         self.data.write_text("".join(json.dumps({"input_ids": row, "labels": row}) + "\n" for row in rows))
 

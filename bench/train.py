@@ -7,13 +7,27 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from bench import experts, generation, hybrids, layouts, memory, peers, planner, post_training, saving, tokenizing
+from bench import (
+    experts,
+    generation,
+    gguf_lora,
+    hybrids,
+    layouts,
+    less_work,
+    memory,
+    peers,
+    planner,
+    post_training,
+    saving,
+    tokenizing,
+)
 from bench.runs import Row
 
 PLANNED = memory.MEASURES | planner.MEASURES
+OWN_MODELS = hybrids.MEASURES | less_work.MEASURES | gguf_lora.MEASURES
 BESIDE_PEERS = [*peers.WORKS, *post_training.WORKS, "experts", *hybrids.WORKS]
-BETWEEN_LAYOUTS = [*layouts.LAYOUTS, "expert-ranks", *hybrids.MEASURES, *layouts.MEASURES]
-ALL_WORKS = [*BESIDE_PEERS, *BETWEEN_LAYOUTS, *PLANNED, *saving.MEASURES, "generate", "tokenize"]
+BETWEEN_LAYOUTS = [*layouts.LAYOUTS, "expert-ranks", *OWN_MODELS, *layouts.MEASURES]
+ALL_WORKS = [*BESIDE_PEERS, *BETWEEN_LAYOUTS, *PLANNED, *saving.MEASURES, "generate", "schema", "tokenize"]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -39,10 +53,11 @@ def parse_arguments() -> argparse.Namespace:
 
 def rows_of(arguments: argparse.Namespace, scratch: Path) -> Iterator[Row]:
     beside_peers, between_layouts = peers.Peers(arguments, scratch), layouts.Layouts(arguments, scratch)
-    lacking = {} if beside_peers.has_bf16() else {"bf16": "this CPU has none"}
+    lacking = {} if beside_peers.has_bf16() else {work: "this CPU has no bf16" for work in ALL_WORKS if "bf16" in work}
     if not arguments.chats.exists():
         lacking |= dict.fromkeys(
-            ["chats", "lossy", "rounding"], f"there is no {arguments.chats}; name a file with --chats"
+            ["chats", "lossy", "rounding", "int8-loss", "gguf-lora"],
+            f"there is no {arguments.chats}; name a file with --chats",
         )
     for work, name in (post_training.FILES | {"tokenize": "gsm8k_test.jsonl"}).items():
         if not (arguments.datasets / name).exists():
@@ -66,8 +81,8 @@ def rows_of(arguments: argparse.Namespace, scratch: Path) -> Iterator[Row]:
         yield from between_layouts.speeds([layouts.LAYOUTS[work] for work in works if work in layouts.LAYOUTS])
     if "expert-ranks" in works:
         yield from experts.over_ranks(arguments, scratch)
-    for work in filter(hybrids.MEASURES.__contains__, works):
-        yield from hybrids.MEASURES[work](arguments, scratch)
+    for work in filter(OWN_MODELS.__contains__, works):
+        yield from OWN_MODELS[work](arguments, scratch)
     yield from (layouts.MEASURES[work](between_layouts) for work in works if work in layouts.MEASURES)
     within_limits = planner.Planner(arguments, scratch)
     for work in filter(PLANNED.__contains__, works):
@@ -76,6 +91,8 @@ def rows_of(arguments: argparse.Namespace, scratch: Path) -> Iterator[Row]:
         yield from saving.MEASURES[work](saving.Saving(arguments, scratch))
     if "generate" in works:
         yield from generation.Generation(arguments, scratch).all_rows()
+    if "schema" in works:
+        yield from generation.Generation(arguments, scratch).under_a_schema()
     if "tokenize" in works:
         yield from tokenizing.Tokenizing(arguments, scratch).all_rows()
 

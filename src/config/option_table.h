@@ -27,11 +27,14 @@ enum Command : unsigned {
   kReport = 1 << 14,
   kCompletion = 1 << 15,
   kInitAlone = 1 << 16,
+  kUpload = 1 << 17,
+  kSweepAlone = 1 << 18,
   kTakesNone = 0,
   // These commands accept all of train's options.
   kPlan = kPlanAlone | kTrain,
   kConfig = kConfigAlone | kTrain,
   kInit = kInitAlone | kTrain,
+  kSweep = kSweepAlone | kTrain,
   kAnyCommand = ~0U,
 };
 

@@ -197,6 +197,14 @@ struct Options {
   int64_t max_restarts = 3;
   std::optional<Duration> max_runtime;
 
+  std::vector<std::string> report_to;
+  std::optional<std::string> run_name;
+  std::optional<Duration> report_timeout;
+  bool push_to_hub = false;
+  std::string hub_model_id;
+  bool hub_private_repo = true;
+  std::vector<std::string> over;
+
   std::string config_format = "auto";
   std::string deepspeed;
   std::string accelerate_config;

@@ -49,7 +49,7 @@ if(BRAID_ENGINE)
   include(cmake/cuda.cmake)
   list(APPEND folders backend/ops backend/comm model/layers model/builder checkpoint/safetensors
     engine/parameters engine/optimizer engine/executor checkpoint model/gguf/tensors model/hf engine model/export model/gguf plan
-    inference/generate inference/serve engine/session train/tasks train cli/doctor)
+    inference/generate inference/serve engine/session train/tasks train train/remote cli/doctor)
 endif()
 foreach(folder ${folders})
   add_subdirectory(src/${folder})

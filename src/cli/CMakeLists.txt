@@ -3,7 +3,7 @@ add_executable(braid main.cpp arguments.cpp completion.cpp data.cpp download.cpp
                      recipes.cpp report.cpp version.cpp ${CMAKE_CURRENT_BINARY_DIR}/commit.cpp)
 target_link_libraries(braid PRIVATE braid_source braid_launch braid_report CLI11::CLI11)
 set_target_properties(braid PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
-braid_embed_folder(braid example_files.inc ${PROJECT_SOURCE_DIR}/examples *.yaml *.jsonl *.py)
+braid_embed_folder(braid example_files.inc ${PROJECT_SOURCE_DIR}/examples *.yaml *.jsonl *.py *.ipynb)
 if(BRAID_ARROW)
   add_dependencies(braid braid-convert)
 endif()
@@ -11,8 +11,8 @@ endif()
 if(BRAID_ENGINE)
   target_sources(braid PRIVATE train.cpp plan.cpp config.cpp measure.cpp eval.cpp merge.cpp export.cpp doctor.cpp
                               export_folder.cpp generate.cpp chat.cpp serve.cpp printed_answer.cpp stages.cpp
-                              hardware.cpp worker.cpp launch_commands.cpp)
-  target_link_libraries(braid PRIVATE braid_train braid_doctor braid_gguf braid_serve)
+                              hardware.cpp worker.cpp launch_commands.cpp session.cpp)
+  target_link_libraries(braid PRIVATE braid_train braid_remote braid_doctor braid_gguf braid_serve)
   target_compile_definitions(braid PRIVATE BRAID_ENGINE)
 endif()
 

@@ -50,6 +50,8 @@ struct ClassifiedArguments {
   std::vector<std::string> configs;
   std::vector<std::string> own;            // Braid's own arguments, with flags spelt with dashes for CLI11
   std::vector<config::Entry> other_flags;  // flags that are not options of this command
+  // The values of the lists that hold text. CLI11 would read one in brackets, such as [PAD], as a list of its own.
+  std::map<const config::Option*, std::vector<std::string>> texts;
 };
 
 // Takes config files and other tools' flags out before CLI11 parses the rest. A config file may come anywhere, but
@@ -77,14 +79,20 @@ ClassifiedArguments classify_arguments(const std::vector<std::string>& words, co
     const config::Option* own = config::option_if_any(name, command);
     const bool needs_value = own != nullptr ? !own->is_switch() : name == "config" || name == "fsdp_config";
     if (needs_value && values.empty() && word != words.end()) values.push_back(*word++);
-    if (own != nullptr) {
+    const auto take_further_values = [&] {
+      while (word != words.end() && !is_flag(*word) && *word != "-h" && *word != "-c" && !is_config(*word))
+        values.push_back(*word++);
+    };
+    if (own != nullptr && own->allowed.verbatim && !values.empty()) {
+      take_further_values();
+      std::ranges::move(values, std::back_inserter(classified.texts[own]));
+    } else if (own != nullptr) {
       classified.own.push_back(own->flag() + (equals == std::string::npos ? "" : text.substr(equals)));
       if (equals == std::string::npos) std::ranges::move(values, std::back_inserter(classified.own));
     } else if (name == "config" && (command & config::kTrain) != 0) {
       std::ranges::move(values, std::back_inserter(classified.configs));
     } else {
-      while (word != words.end() && !is_flag(*word) && *word != "-h" && *word != "-c" && !is_config(*word))
-        values.push_back(*word++);
+      take_further_values();
       std::erase_if(classified.other_flags, [&](const config::Entry& earlier) { return earlier.name == name; });
       classified.other_flags.push_back(config::flag_entry(text.substr(0, equals), values));
     }
@@ -135,7 +143,7 @@ std::optional<config::Settings> parse_arguments(const CommandEntry& entry, const
     }
   }
 
-  auto [configs, own, other_flags] = classify_arguments(words, entry.command);
+  auto [configs, own, other_flags, texts] = classify_arguments(words, entry.command);
   // CLI11 takes the words in reverse.
   std::vector<std::string> reversed(own.rbegin(), own.rend());
   reversed.insert(reversed.end(), configs.rbegin(), configs.rend());
@@ -154,6 +162,7 @@ std::optional<config::Settings> parse_arguments(const CommandEntry& entry, const
 
   config::Settings settings(entry.command);
   if (!operands.empty()) settings.set(*operand_option, operands, "NAME");
+  for (const auto& [option, values] : texts) settings.set(*option, values, option->flag());
   for (const auto& [option, flag] : flags) {
     if (flag->count() == 0) continue;
     if (settings.is_set(option->name))

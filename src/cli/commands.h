@@ -14,6 +14,7 @@ ExitStatus eval(const config::Settings& settings);
 ExitStatus generate(const config::Settings& settings);
 ExitStatus chat(const config::Settings& settings);
 ExitStatus serve(const config::Settings& settings);
+ExitStatus session(const config::Settings& settings);
 ExitStatus doctor(const config::Settings& settings);
 ExitStatus data(const config::Settings& settings);
 ExitStatus merge(const config::Settings& settings);

@@ -13,8 +13,10 @@
 #include "cli/arguments.h"
 #include "cli/completion.h"
 #include "cli/hidden_key.h"
+#include "config/python_types.h"
 #include "config/reference.h"
 #include "config/schema.h"
+#include "launch/caller.h"
 #include "launch/from_options.h"
 #include "launch/rank_env.h"
 
@@ -32,6 +34,11 @@ ExitStatus print_options(const config::Settings& /*settings*/) {
 
 ExitStatus print_schema(const config::Settings& /*settings*/) {
   fmt::print("{}\n", config::config_schema().dump(2));
+  return kDone;
+}
+
+ExitStatus print_python_types(const config::Settings& /*settings*/) {
+  fmt::print("{}", config::python_types());
   return kDone;
 }
 
@@ -53,6 +60,8 @@ constexpr std::array kCommands{
                  doctor},
     CommandEntry{"measure", config::kMeasure, "Measure this machine again for the planner, and print the measurements",
                  measure},
+    // Like plan, a session takes options of train, and needs neither data nor output_dir.
+    CommandEntry{"session", config::kPlan, "Run the ranks of a Session of the Python API", session},
 #endif
     CommandEntry{"data", config::kData, "Show rows as the model will see them, with the trained tokens marked", data},
     CommandEntry{"download", config::kDownload, "Fill the Hugging Face cache, for machines with no network", download,
@@ -63,6 +72,7 @@ constexpr std::array kCommands{
     CommandEntry{"report", config::kReport, "Write one page that compares runs", report, "runs"},
     CommandEntry{"options", config::kTakesNone, "Print the reference of all options", print_options},
     CommandEntry{"schema", config::kTakesNone, "Print a JSON Schema of the YAML config, for editors", print_schema},
+    CommandEntry{"python-types", config::kTakesNone, "Print the options as Python's TypedDicts", print_python_types},
     CommandEntry{"completion", config::kCompletion, "Print a script that completes commands in a shell",
                  print_completion, "shell"},
 };
@@ -81,7 +91,7 @@ config::RankCount count_ranks(const config::Settings& settings) {
 
 std::string usage() {
   std::string text = "Braid fine-tunes Hugging Face language models.\n\nusage: braid COMMAND [OPTIONS]\n\n";
-  for (const CommandEntry& entry : kCommands) text += fmt::format("  {:<12}{}\n", entry.name, entry.summary);
+  for (const CommandEntry& entry : kCommands) text += fmt::format("  {:<14}{}\n", entry.name, entry.summary);
   return text + "\nbraid COMMAND --help lists its options.\n";
 }
 
@@ -131,6 +141,7 @@ int main(int argc, char** argv) {
   // A write past a file size limit should fail with a message, as one to a full disk does.
   std::signal(SIGXFSZ, SIG_IGN);
   allow_many_files();
+  braid::launch::stop_with_caller();
   try {
     const braid::ExitStatus status = run(read_arguments_and_hide_key({argv + 1, argv + argc}));
     if (std::fflush(stdout) != 0) throw braid::RunError("cannot write standard output: {}", std::strerror(errno));

@@ -1,10 +1,12 @@
 #include "train/train.h"
 
 #include "backend/ops/self_check.h"
+#include "base/json.h"
 #include "base/log.h"
 #include "cli/commands.h"
 #include "cli/launch_commands.h"
 #include "cli/worker.h"
+#include "launch/caller.h"
 #include "launch/from_options.h"
 #include "launch/heartbeat.h"
 #include "launch/launcher.h"
@@ -46,6 +48,7 @@ ExitStatus train(const config::Settings& settings) {
   train::check_training_settings(settings, ranks);
   if (!options.print_launch.on) warn_if_restarts_unused(settings, rank_env);
   log::silence_this_thread(false);
+  launch::tell_caller({{"output_dir", options.output_dir}});
 
   if (options.print_launch.on) {
     fmt::print("{}", launch_commands(settings, node.ranks, node.on_cpu));

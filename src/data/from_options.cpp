@@ -22,7 +22,7 @@ std::vector<double> shares_of(const config::Options& options) {
 
 bool is_own_reward(const std::string& reward) {
   const std::string kind = fold_name(reward.substr(0, reward.find(':')));
-  return kind == "exec" || (kind != "regex" && reward.find(".py:") != std::string::npos);
+  return kind == "exec" || kind == "python" || (kind != "regex" && reward.find(".py:") != std::string::npos);
 }
 
 TrainOn train_on_of(const config::Options& options) {

@@ -155,13 +155,15 @@ std::set<int32_t> Job::stop_ids() const {
   return {ids.begin(), ids.end()};
 }
 
+int64_t Job::length_without_data() const {
+  return options.max_length.value_or(config::Options::kFallbackMaxLength);
+}
+
 data::RowProfile Job::step_rows(data::RowCost cost) const {
   const int64_t batch_size = *options.global_batch_size;
   const int64_t sides = task().rows == config::RowKind::pair ? 2 : 1;
-  data::RowProfile rows =
-      train_rows.size() > 0 ? data::RowProfile(train_rows, batch_size, cost)
-                            : data::RowProfile(sides * options.max_length.value_or(config::Options::kFallbackMaxLength),
-                                               batch_size, cost);
+  data::RowProfile rows = train_rows.size() > 0 ? data::RowProfile(train_rows, batch_size, cost)
+                                                : data::RowProfile(sides * length_without_data(), batch_size, cost);
   rows.rows_per_prompt = sides;
   if (train_rows.size() > 0) {
     constexpr int64_t kSampledSteps = 8;
@@ -274,6 +276,26 @@ PreparedJob prepare_job_for_planning(const config::Settings& settings, int ranks
   Job& job = prepared.job;
   load_rows(job, prepared.pretrained);
   if (options.packing) job.options.global_batch_size = rows_in_packed_batch(options, ranks, job.train_rows);
+  return prepared;
+}
+
+PreparedJob prepare_job_for_session(const config::Settings& settings, int ranks) {
+  log::enter_stage("opening the model");
+  ops::open_device(settings.options().device);
+  PreparedJob prepared =
+      open_job(settings, model::find_model(model::model_request(settings.options())), model::open_pretrained, ranks);
+  Job& job = prepared.job;
+  job.started = std::time(nullptr);
+  // A session saves only when it is told to, so the plan needs no room for checkpoints in the background.
+  job.options.save_steps = {};
+  job.options.snapshot_steps = 0;
+  const data::ModelLimits limits = model::limits_of(prepared.pretrained.source);
+  if (!job.options.max_length && limits.context_length < job.length_without_data())
+    job.options.max_length = limits.context_length;
+  const int64_t context = std::min(job.length_without_data(), limits.length_limit.tokens);
+  job.session_samples = {.prompts = ranks * job.options.max_sequences.value_or(engine::default_max_sequences(false)),
+                         .longest_prompt = ceil_div(context, 2),
+                         .answer_tokens = context / 2};
   return prepared;
 }
 

@@ -22,12 +22,15 @@ struct Job {
   // The stop tokens and, when training an adapter, the other added tokens that occur in the labels.
   std::map<int32_t, std::string> taught_tokens;
   std::optional<GenerationEval> samples;
+  std::optional<engine::GenerationLoad> session_samples;  // what a session's plan leaves room to generate
   Identity identity;
 
   const config::TaskSpec& task() const { return config::task_of(options); }
   std::set<int32_t> stop_ids() const;
 
-  // Describes the row lengths of a step. Without data, every row is assumed to have max_length tokens.
+  // The length that a plan assumes for every row, when there is no data.
+  int64_t length_without_data() const;
+  // Describes the row lengths of a step.
   data::RowProfile step_rows(data::RowCost cost = {}) const;
   // Bounds the mismatched rows of a step or an evaluation batch, if the task scores any.
   std::optional<data::RowProfile> mismatched_rows(data::RowCost cost) const;
@@ -56,5 +59,7 @@ struct FirstStart {
 PreparedJob prepare_job(const config::Settings& settings, const FirstStart& first, comm::Comm& everyone);
 // Prepares only what planning needs: it reads no weights, and loads data only if the options name some.
 PreparedJob prepare_job_for_planning(const config::Settings& settings, int ranks);
+// Opens the model for a session, whose rows come later. Every rank calls this.
+PreparedJob prepare_job_for_session(const config::Settings& settings, int ranks);
 
 }  // namespace braid::train

@@ -151,6 +151,13 @@ int64_t measure_outside_allocator(comm::World& world, const Mesh& mesh, c10::Dev
   return round_up(std::ranges::max(per_rank.get<std::vector<int64_t>>()), kGranuleBytes) + kLoadedLaterBytes;
 }
 
+// Generation keeps the tokenizer in memory, and a session keeps another for its rows. Otherwise it is freed, but heap
+// fragmentation from parsing it keeps some of its pages resident.
+int64_t tokenizer_bytes_per_file_byte(const Job& job) {
+  if (job.session_samples) return 11;
+  return config::evaluates_by_generating(job.options) ? 7 : 3;
+}
+
 // The next optimizer step waits for a save's copy, which compute hides if it takes under about half a step.
 bool would_wait_for_disk(const plan::Problem& problem, const plan::Estimate& chosen) {
   constexpr double kNoticeableSeconds = 0.1;
@@ -174,18 +181,16 @@ plan::Problem problem_of(const PreparedJob& prepared, plan::Machine machine, ops
     problem.eval_rows.emplace(job.eval_rows, job.eval_rows.size(), cost);
   problem.mismatched_rows = job.mismatched_rows(cost);
   problem.rollout = job.rollout_load();
-  if (job.samples) problem.samples = job.samples->load();
+  problem.samples = job.samples ? job.samples->load() : job.session_samples;
   for (const auto& load : {problem.rollout, problem.samples}) {
     if (load) inference::check_length_limit(*problem.pretrained, load->context());
   }
   problem.data_bytes = job.train_rows.memory_bytes() + job.eval_rows.memory_bytes();
   problem.saves_while_training =
       checkpoints_written(job) > 1 || options.snapshot_steps > 0 || options.load_best_model_at_end;
-  // Generation keeps the tokenizer in memory. Otherwise it is freed, but heap fragmentation from parsing it keeps some
-  // of its pages resident.
   if (const Path tokenizer = pretrained.source.file("tokenizer.json"); std::filesystem::exists(tokenizer))
-    problem.data_bytes += (config::evaluates_by_generating(options) ? 7 : 3) *
-                          static_cast<int64_t>(std::filesystem::file_size(tokenizer));
+    problem.data_bytes +=
+        tokenizer_bytes_per_file_byte(job) * static_cast<int64_t>(std::filesystem::file_size(tokenizer));
   return problem;
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/json.h"
 #include "base/log.h"
+#include "launch/caller.h"
 
 namespace braid::train {
 namespace {
@@ -48,6 +49,8 @@ std::string each_reward(const Json& metrics) {
 }
 
 void Progress::show(const StepMetrics& metrics) {
+  // The Python API draws a progress bar of its own.
+  if (launch::tell_caller({{"total_steps", total_steps_}, {"metrics", metrics.to_json()}})) return;
   const bool first = steps_ == 0;
   steps_ = steps_ * kDecay + 1;
   tokens_ = tokens_ * kDecay + metrics.tokens;

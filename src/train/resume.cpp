@@ -171,8 +171,11 @@ void refuse_to_remove_additions(const StartDecision& start, const RunFolder& fol
 }
 
 void warn_of_late_changes(const Job& job, const Json& record) {
-  for (const char* name : {"save_dtype", "load_best_model_at_end", "early_stopping_patience", "eval_data", "eval_steps",
-                           "eval_limit", "eval_generation_config"}) {
+  // The same rows may come from another file, as they do whenever the Python API is given them in memory.
+  const bool has_same_rows = record.value("eval_fingerprint", "") == job.eval_rows.fingerprint();
+  for (const std::string_view name : {"save_dtype", "load_best_model_at_end", "early_stopping_patience", "eval_data",
+                                      "eval_steps", "eval_limit", "eval_generation_config"}) {
+    if (name == "eval_data" && has_same_rows) continue;
     if (record["options"].value(name, Json()) != job.identity.options[name])
       log::warn("{} has changed, too late to have any effect", name);
   }

@@ -6,6 +6,7 @@
 #include "base/hash.h"
 #include "base/json.h"
 #include "config/words.h"
+#include "train/rewards/rewards.h"
 
 namespace braid::train {
 namespace {
@@ -55,6 +56,7 @@ void add_with_imports(const Path& script, const Path& root, std::set<Path>& seen
 }
 
 std::vector<Path> scripts_of(std::string reward) {
+  if (reward.starts_with("python:")) return {file_of_python_callables()};
   if (!reward.starts_with("exec:")) {
     const size_t suffix = reward.rfind(".py:");
     if (suffix == std::string::npos) return {};

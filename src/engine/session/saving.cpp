@@ -7,8 +7,10 @@
 #include "base/hash.h"
 #include "base/log.h"
 #include "checkpoint/storage/staging.h"
+#include "checkpoint/storage/written_files.h"
 #include "engine/session/session.h"
 #include "model/export/export.h"
+#include "model/export/lockstep_write.h"
 #include "model/hf/base_record.h"
 
 namespace braid::engine {
@@ -26,6 +28,33 @@ int64_t newest_save(const Path& state_folder, comm::Comm& everyone) {
   return comm::broadcast(everyone, saves.empty() ? 0 : saves.front());
 }
 
+// Returns why a save may not go to `folder`, or null. It may replace only an earlier save.
+Json obstacle_in(const Path& folder) try {
+  if (std::filesystem::exists(folder / checkpoint::kRecordFile))
+    return fmt::format("{} holds a run of braid train; choose another folder", folder);
+  std::vector<Path> files = model::model_files_in(folder);
+  checkpoint::WrittenFiles(folder).refuse_others(files);
+  std::erase_if(files, [](const Path& file) { return !std::filesystem::exists(file); });
+  if (!files.empty() && checkpoint::CheckpointFolders(folder / kStateFolder).steps().empty())
+    return fmt::format("{} holds a model that no session saved; choose another folder", folder);
+  return nullptr;
+} catch (const std::exception& error) {
+  return error.what();
+}
+
+// Runs `write` on every rank. If it fails on any, all throw.
+void write_on_all_ranks(comm::Comm& everyone, const std::function<void()>& write) {
+  Json failure;
+  try {
+    write();
+  } catch (const std::exception& error) {
+    failure = error.what();
+  }
+  for (const Json& message : comm::all_gather(everyone, failure)) {
+    if (message.is_string()) throw model::WriteFailed("{}", message.get<std::string>());
+  }
+}
+
 // Writes a new checkpoint, and removes the earlier ones only once it is committed.
 void write_state(Engine& engine, const Path& state_folder, Json run) {
   comm::World& world = engine.world;
@@ -38,23 +67,27 @@ void write_state(Engine& engine, const Path& state_folder, Json run) {
       .ranks = world.size(),
       .tensors = shard.tensors,
       .run = world.is_first() ? std::move(run) : Json()};
-  const checkpoint::Staging staging(state_folder, marker.generation, marker.step);
-  Hash hash;
-  File file = staging.write_shard_file(world.rank(), shard.image.bytes(), [&](File& into) {
-    shard.image.produce([&](std::string_view bytes) {
-      into.write(bytes);
-      hash.add(bytes);
+  std::optional<checkpoint::Staging> staging;
+  write_on_all_ranks(world.everyone(), [&] {
+    staging.emplace(state_folder, marker.generation, marker.step);
+    Hash hash;
+    File file = staging->write_shard_file(world.rank(), shard.image.bytes(), [&](File& into) {
+      shard.image.produce([&](std::string_view bytes) {
+        into.write(bytes);
+        hash.add(bytes);
+      });
     });
+    marker.hash = hash.hex();
+    staging->mark_shard_file(file, marker);
   });
-  marker.hash = hash.hex();
-  staging.mark_shard_file(file, marker);
-  comm::barrier(world.everyone());
-  if (!world.is_first()) return;
-  if (!staging.commit(world.size()))
-    throw RunError("{}: a rank's shard file is missing. All ranks must see the same folder", state_folder);
-  const checkpoint::CheckpointFolders saves(state_folder);
-  saves.remove_partial(marker.generation);
-  saves.prune(1, 0);
+  write_on_all_ranks(world.everyone(), [&] {
+    if (!world.is_first()) return;
+    if (!staging->commit(world.size()))
+      throw RunError("{}: a rank's shard file is missing. All ranks must see the same folder", state_folder);
+    const checkpoint::CheckpointFolders saves(state_folder);
+    saves.remove_partial(marker.generation);
+    saves.prune(1, 0);
+  });
 }
 
 }  // namespace
@@ -77,14 +110,17 @@ void Session::save(const Path& folder) {
   if (step_) throw InputError("save would lose the gradients of this step; call optim_step first");
   const model::ModelSource& source = engine_.pretrained.source;
   model::check_output_folder(source, folder);
-  if (std::filesystem::exists(folder / checkpoint::kRecordFile))
-    throw InputError("{} holds a run of braid train; choose another folder", folder);
+  const Json obstacle = comm::broadcast(everyone(), engine_.world.is_first() ? obstacle_in(folder) : Json());
+  if (obstacle.is_string()) throw InputError("{}", obstacle.get<std::string>());
   prepare_to_train();
   write_state(engine_, folder / kStateFolder,
-              {{"trainer", optimizer_state}, {"stop_ids", stop_ids_}, {"model", trained_model()}});
+              {{"trainer", optimizer_state},
+               {"stop_ids", stop_ids_},
+               {"prompt_defaults", source.text.trained ? source.text.trained->to_json() : Json()},
+               {"model", trained_model()}});
 
   model::ExportRequest request =
-      model::export_request(source, folder, model::export_type("auto", engine_.strategy.precision));
+      model::export_request(source, folder, model::export_type(save_dtype_, engine_.strategy.precision));
   request.stop_ids.insert(stop_ids_.begin(), stop_ids_.end());
   request.card = {.base = source.base_name, .options = nullptr};
   model::export_trained(engine_, request);
@@ -102,6 +138,8 @@ void Session::load(const Path& folder) {
                      differences[0].at("path").get<std::string>());
   load(saved);
   stop_ids_.merge(saved.run().at("stop_ids").get<std::set<int32_t>>());
+  if (const Json* defaults = find_member(saved.run(), "prompt_defaults"))
+    set_prompt_defaults(text::PromptDefaults::from_json(*defaults));
 }
 
 void Session::load(const checkpoint::Checkpoint& checkpoint) {

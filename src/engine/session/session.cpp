@@ -40,16 +40,18 @@ Session::Session(const model::ModelRequest& request, model::Tuning tuning, const
     : engine_(checked(open_for_training(request, std::move(tuning)), config.engine.layout, 1), config.engine,
               single_rank_),
       optimizer_config_(config.optimizer),
+      save_dtype_(config.save_dtype),
       seed_(config.engine.seed) {}
 
 Session::Session(model::Pretrained pretrained, const SessionConfig& config, comm::World& world,
                  const std::optional<data::RowProfile>& typical_rows)
     : engine_(checked(std::move(pretrained), config.engine.layout, world.size()), config.engine, world, typical_rows),
       optimizer_config_(config.optimizer),
+      save_dtype_(config.save_dtype),
       seed_(config.engine.seed) {}
 
 data::Dataset Session::load_data(const std::string& source) {
-  model::ModelSource& model = engine_.pretrained.source;
+  const model::ModelSource& model = engine_.pretrained.source;
   const std::optional<text::TextFormat> format = model::find_text_format(model, std::time(nullptr));
   const data::ModelLimits limits = model::limits_of(model);
   data::LoadedData loaded = data::load_data({.reading = {.sources = {source}},
@@ -58,10 +60,23 @@ data::Dataset Session::load_data(const std::string& source) {
                                              .length_limit = limits.length_limit},
                                             format ? &*format : nullptr);
   log::note("Data: {}", loaded.report.summary(loaded.dataset));
-  stop_ids_.insert(loaded.report.stop_ids.begin(), loaded.report.stop_ids.end());
-  if (format) model.text.trained = data::defaults_after_training(*format, loaded.report);
-  prompt_encoder_.reset();
+  adopt_format(format ? &*format : nullptr, loaded.report);
   return std::move(loaded.dataset);
+}
+
+void Session::adopt_format(const text::TextFormat* format, const data::DataReport& report) {
+  stop_ids_.insert(report.stop_ids.begin(), report.stop_ids.end());
+  // Documents and pre-tokenized rows teach no format, so one that load() has restored stays.
+  const bool has_prompts = report.chats + report.rendered_prompts + report.plain_prompts + report.alpaca_prompts > 0;
+  if (format != nullptr && (has_prompts || !engine_.pretrained.source.text.trained))
+    set_prompt_defaults(data::defaults_after_training(*format, report));
+}
+
+void Session::set_prompt_defaults(std::optional<text::PromptDefaults> defaults) {
+  std::optional<text::PromptDefaults>& trained = engine_.pretrained.source.text.trained;
+  if (trained == defaults) return;
+  trained = std::move(defaults);
+  prompt_encoder_.reset();
 }
 
 void Session::prepare_to_train() {

@@ -25,6 +25,7 @@ struct OptimizerConfig {
 struct SessionConfig {
   EngineConfig engine{};
   OptimizerConfig optimizer{};
+  std::string save_dtype = "auto";  // as the option of that name
 };
 
 // The optimizer's state, apart from its moments.
@@ -74,9 +75,12 @@ class Session {
           const std::optional<data::RowProfile>& typical_rows = std::nullopt);
   Session(const Session&) = delete;
 
-  // Reads and tokenizes data as `braid train` does by default. Later samples and saves use the same prompt format, and
-  // stop at the tokens that end its completions.
+  // Reads and tokenizes data as `braid train` does by default, and adopts its format.
   data::Dataset load_data(const std::string& source);
+  // Makes later samples and saves use the prompt format of the rows that `report` describes, and stop at the tokens
+  // that end their completions. `format` tokenized those rows, and is null if the model has no tokenizer.
+  void adopt_format(const text::TextFormat* format, const data::DataReport& report);
+  const inference::PromptEncoder& prompt_encoder();
 
   // Returns the log-prob of each label. The same weights give bitwise the same log-probs as in forward_backward().
   TokenLogProbs forward(const data::Dataset& dataset, const std::vector<int64_t>& rows,
@@ -97,13 +101,17 @@ class Session {
   // Generates a completion of each prompt with the current weights, as `braid generate` does.
   std::vector<inference::GeneratedText> sample(const std::vector<std::string>& prompts,
                                                const inference::GenerationParams& params);
+  // The same for tokenized prompts. A completion whose logits are not finite ends with Finish::not_finite.
+  std::vector<inference::GeneratedText> sample_tokens(const std::vector<std::vector<int32_t>>& prompts,
+                                                      const inference::GenerationParams& params);
   // The same for `count` requests. If `should_stop` returns true on any rank, all throw Interrupted.
   std::vector<inference::GeneratedText> sample(int64_t count,
                                                const std::function<inference::Request(int64_t index)>& request_for,
                                                const GeneratorLimits& limits,
                                                const std::function<bool()>& should_stop = nullptr);
 
-  // Writes the model or adapter as transformers and PEFT load it, and beside it all that load() needs.
+  // Writes the model or adapter as transformers and PEFT load it, and beside it all that load() needs. If a write
+  // fails, every rank throws model::WriteFailed, and the session can still be used.
   void save(const Path& folder);
   // Restores the weights and the optimizer from a folder that save() wrote on any layout, and drops the step so far.
   void load(const Path& folder);
@@ -135,6 +143,7 @@ class Session {
 
   void check_rows(const data::Dataset& dataset, const std::vector<int64_t>& rows) const;
   void count_in_step(int64_t tokens, const BackwardOptions& options);
+  void set_prompt_defaults(std::optional<text::PromptDefaults> defaults);
   AdamW optimizer(double learning_rate) const;
   // Describes what is trained and on which base, so that load() can refuse another model's state.
   Json trained_model();
@@ -142,6 +151,7 @@ class Session {
   comm::World single_rank_;
   Engine engine_;
   OptimizerConfig optimizer_config_;
+  std::string save_dtype_;
   RandomKey seed_;
   bool is_prepared_ = false;
   std::optional<StepSoFar> step_;

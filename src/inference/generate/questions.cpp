@@ -67,6 +67,19 @@ Question question_for(data::Row row, const data::PromptRule& rule, const PromptE
 
 }  // namespace
 
+Question question_in_row(const PromptEncoder& prompt_encoder, const QuestionConfig& config, Json row,
+                         data::DataReport& report) {
+  const data::ColumnConsumers others{
+      .compare_answers = true,
+      .chat_template = prompt_encoder.chat_template() ? &*prompt_encoder.chat_template() : nullptr};
+  const data::PromptRule rule(&prompt_encoder.text(), row);
+  data::Row read = data::recognise_question(row);
+  data::check_unread_columns(row, {&read, 1}, others, report);
+  Question question = question_for(std::move(read), rule, prompt_encoder, config);
+  question.fields = std::move(row);
+  return question;
+}
+
 std::vector<Question> read_questions(const PromptEncoder& prompt_encoder, const QuestionConfig& config) {
   if (!config.raw_prompt && !prompt_encoder.chat_template())
     log::warn("the model has no chat_template, so the prompt is continued as plain text");
@@ -81,18 +94,10 @@ std::vector<Question> read_questions(const PromptEncoder& prompt_encoder, const 
   const data::Inputs inputs(reading);
   data::RowStream stream(reading, inputs);
   data::DataReport report;
-  const data::ColumnConsumers others{
-      .compare_answers = true,
-      .chat_template = prompt_encoder.chat_template() ? &*prompt_encoder.chat_template() : nullptr};
   while (const std::optional<data::FileRecord> record = stream.next()) {
     stream.try_row(*record, report, [&](Json row) {
-      const data::PromptRule rule(&prompt_encoder.text(), row);
-      data::Row read = data::recognise_question(row);
-      data::check_unread_columns(row, {&read, 1}, others, report);
-      std::string origin = inputs.origin(record->file, record->line);
-      questions.push_back(question_for(std::move(read), rule, prompt_encoder, config));
-      questions.back().origin = std::move(origin);
-      questions.back().fields = std::move(row);
+      questions.push_back(question_in_row(prompt_encoder, config, std::move(row), report));
+      questions.back().origin = inputs.origin(record->file, record->line);
     });
   }
   stream.finish(report);
@@ -117,6 +122,7 @@ void GeneratedText::add(const TokenOutput& piece) {
   text += piece.text;
   tokens.push_back(piece.choice.token.id);
   drawn_log_probs.push_back(piece.choice.sampled_log_prob);
+  log_probs.push_back(piece.choice.token.log_prob);
   finish = piece.finish;
 }
 

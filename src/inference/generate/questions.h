@@ -26,6 +26,10 @@ struct QuestionConfig {
 // Returns the config's prompt as one question, or else a question for each row of the data.
 std::vector<Question> read_questions(const PromptEncoder& prompt_encoder, const QuestionConfig& config);
 
+// Returns the question in one row, and notes in `report` the columns that are not read.
+Question question_in_row(const PromptEncoder& prompt_encoder, const QuestionConfig& config, Json row,
+                         data::DataReport& report);
+
 // Splits a training row into a prompt and a reference, which is its last labelled span. If the whole row is labelled,
 // the reference is its second half.
 Question split_prompt(data::Sample sample, const text::Tokenizer& tokenizer);
@@ -35,6 +39,7 @@ struct GeneratedText {
   std::string text;
   std::vector<int32_t> tokens;
   std::vector<float> drawn_log_probs;
+  std::vector<float> log_probs;  // the model's own, if the sampling asked for top_log_probs
   Finish finish = Finish::not_yet;
 
   // The caller must report Finish::not_finite.

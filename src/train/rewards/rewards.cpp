@@ -3,6 +3,7 @@
 #include <cmath>
 #include <filesystem>
 
+#include "base/environment.h"
 #include "base/log.h"
 #include "config/words.h"
 #include "data/formats/prompts.h"
@@ -24,6 +25,10 @@ struct RewardSpec {
     if (const size_t suffix = given.rfind(".py:"); name != "exec" && name != "regex" && suffix != std::string::npos) {
       file = given.substr(0, suffix + 3);
       name = given.substr(suffix + 4);
+    } else if (name == "python" && argument) {
+      file = file_of_python_callables();
+      if (file.empty()) throw InputError("reward {} is a function in a Python program, so run it from there", given);
+      name = *argument;
     }
   }
 
@@ -54,6 +59,10 @@ std::set<std::string> columns_of(std::span<const data::Dataset* const> datasets)
 }
 
 }  // namespace
+
+std::string file_of_python_callables() {
+  return variable("BRAID_CALLABLES");
+}
 
 void check_rewards(const RewardConfig& config) {
   bool runs_a_program = false;

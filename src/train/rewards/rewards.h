@@ -44,4 +44,8 @@ class Rewards {
   double timeout_seconds_ = 0;
 };
 
+// The Python API passes a callable as the reward python:NAME, which is the function NAME in this temporary file. So the
+// option's value stays the same when the run resumes. Returns "" outside that API.
+std::string file_of_python_callables();
+
 }  // namespace braid::train

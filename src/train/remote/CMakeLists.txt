@@ -1,0 +1,1 @@
+braid_folder(remote USES train)

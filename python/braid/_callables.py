@@ -1,0 +1,152 @@
+"""Lets the workers call rewards that live in this process, such as a notebook's closures.
+
+Each rank imports a small generated file, as it would any reward's. Its functions send their arguments here over a Unix
+socket, in a folder that only this user can open.
+"""
+
+import asyncio
+import functools
+import hashlib
+import inspect
+import json
+import os
+import re
+import socket
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from types import CodeType, SimpleNamespace
+from typing import Any
+
+_PROXY = Path(__file__).with_name("_reward_proxy.py")
+
+
+def _code_parts(code: CodeType) -> Iterator[Any]:
+    yield code.co_code, code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _code_parts(constant)
+        else:
+            yield sorted(map(repr, constant)) if isinstance(constant, frozenset) else constant
+
+
+def _behaviour(value: Any, seen: set[int]) -> Iterator[Any]:
+    """Yields a function's code, and the numbers, strings and functions of its own module that it refers to."""
+    if isinstance(value, (str, int, float)):
+        yield value
+    elif isinstance(value, functools.partial):
+        for part in (value.func, *value.args, *value.keywords.values()):
+            yield from _behaviour(part, seen)
+    elif inspect.ismethod(value):
+        yield from _behaviour(value.__func__, seen)
+    elif inspect.isfunction(value) and id(value) not in seen:
+        seen.add(id(value))
+        yield from _code_parts(value.__code__)
+        closure = inspect.getclosurevars(value)
+        defaults = [*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
+        own = [
+            used for used in closure.globals.values() if getattr(used, "__module__", None) in (None, value.__module__)
+        ]
+        for used in (*defaults, *closure.nonlocals.values(), *own):
+            yield from _behaviour(used, seen)
+
+
+def _digest(function: Callable[..., Any]) -> str:
+    is_plain = inspect.isroutine(function) or isinstance(function, functools.partial)
+    parts = list(_behaviour(function if is_plain else type(function).__call__, set()))
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
+def _name_of(function: Callable[..., Any]) -> str:
+    inner = function.func if isinstance(function, functools.partial) else function
+    name = getattr(inner, "__name__", type(inner).__name__)
+    return re.sub(r"\W", "", name) or "reward"
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if isinstance(value, (Iterator, range, set)):
+        return list(value)
+    return float(value) if hasattr(value, "__float__") else repr(value)
+
+
+class Callables:
+    """Stands between the workers and the callables among the options."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._functions: dict[str, Callable[..., Any]] = {}
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self.listener: socket.socket | None = None
+        self.variables: dict[str, str] = {}
+        self.last_error: BaseException | None = None
+
+    def as_names(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns the options with a name in place of each callable reward, and starts listening if there is one."""
+        given = options.get("reward")
+        rewards = list(given) if isinstance(given, (list, tuple)) else [given]
+        if not any(map(callable, rewards)):
+            return dict(options)
+        names = [f"python:{self._add(reward)}" if callable(reward) else reward for reward in rewards]
+        # The run records a hash of this file, and so notices when a function has changed.
+        digests = {name: _digest(function) for name, function in self._functions.items()}
+        proxies = self._folder / "callables.py"
+        proxies.write_text(f"{_PROXY.read_text()}\n# {json.dumps(digests)}\n")
+        self.variables = {"BRAID_CALLABLES": str(proxies)}
+        # A socket's path may have only 107 bytes, and the temporary folder's may be longer.
+        folder = os.open(self._folder, os.O_RDONLY)
+        self.listener = socket.socket(socket.AF_UNIX)
+        self.listener.bind(f"/proc/self/fd/{folder}/socket")
+        self.listener.listen()
+        os.close(folder)
+        return {**options, "reward": names}
+
+    def _add(self, function: Callable[..., Any]) -> str:
+        name = _name_of(function)
+        if name in self._functions:
+            name += f"_{len(self._functions) + 1}"
+        self._functions[name] = function
+        return name
+
+    def answer(self) -> None:
+        """Answers one call, on this thread."""
+        assert self.listener is not None
+        with self.listener.accept()[0] as connection:
+            try:
+                with connection.makefile("rb") as requests:
+                    line = requests.readline()
+                if line.endswith(b"\n"):
+                    connection.sendall(self._reply(json.loads(line)).encode() + b"\n")
+            except ConnectionError:
+                pass  # The worker has ended, and its own message says why.
+
+    def _reply(self, request: dict[str, Any]) -> str:
+        arguments = request["arguments"]
+        arguments["trainer_state"] = SimpleNamespace(**arguments["trainer_state"])
+        logged: dict[str, list[Any]] = {"log_extra": [], "log_metric": []}
+        try:
+            rewards = self._functions[request["name"]](
+                **arguments,
+                log_extra=lambda column, values: logged["log_extra"].append([column, list(values)]),
+                log_metric=lambda name, value: logged["log_metric"].append([name, value]),
+            )
+            if inspect.isawaitable(rewards):
+                rewards = self._wait_for(rewards)
+            return json.dumps({"rewards": rewards, **logged}, default=_plain)
+        except Exception as error:
+            self.last_error = error
+            return json.dumps({"error": "".join(traceback.format_exception_only(error)).rstrip()})
+
+    def _wait_for(self, awaitable: Any) -> Any:
+        self._loop = self._loop or asyncio.new_event_loop()
+        # In a notebook, this thread is running an event loop already.
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(self._loop.run_until_complete, awaitable).result()
+
+    def close(self) -> None:
+        if self.listener is not None:
+            self.listener.close()
+        if self._loop is not None and not self._loop.is_running():
+            self._loop.close()

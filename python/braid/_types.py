@@ -1,0 +1,19 @@
+"""The kinds of value that options and rows take."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Protocol, TypeAlias
+
+
+class Table(Protocol):
+    """Rows in memory: a list of dicts, a `datasets.Dataset` or a pandas frame."""
+
+    def __len__(self) -> int: ...
+    def __iter__(self) -> Iterator[Any]: ...
+
+
+Text: TypeAlias = str | os.PathLike[str]
+Words: TypeAlias = Text | float | Sequence[Text | float]
+JsonObject: TypeAlias = Mapping[str, Any] | Text
+Data: TypeAlias = Text | Table | Sequence[Text | Table]
+Rewards: TypeAlias = str | Callable[..., Any] | Sequence[str | Callable[..., Any]]

@@ -18,13 +18,14 @@ from bench import (
     peers,
     planner,
     post_training,
+    python_session,
     saving,
     tokenizing,
 )
 from bench.runs import Row
 
 PLANNED = memory.MEASURES | planner.MEASURES
-OWN_MODELS = hybrids.MEASURES | less_work.MEASURES | gguf_lora.MEASURES
+OWN_MODELS = hybrids.MEASURES | less_work.MEASURES | gguf_lora.MEASURES | python_session.MEASURES
 BESIDE_PEERS = [*peers.WORKS, *post_training.WORKS, "experts", *hybrids.WORKS]
 BETWEEN_LAYOUTS = [*layouts.LAYOUTS, "expert-ranks", *OWN_MODELS, *layouts.MEASURES]
 ALL_WORKS = [*BESIDE_PEERS, *BETWEEN_LAYOUTS, *PLANNED, *saving.MEASURES, "generate", "schema", "tokenize"]

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import braid
 
-BATCH_SIZE, TRIES = 8, 8
+BATCH_SIZE, TRIES, EPOCHS = 8, 8, 2
 model, data, output_dir = sys.argv[1:]
 questions = [json.loads(line) for line in Path(data).read_text().splitlines()]
 
 with braid.Session(model=model, lora_r=16, max_length=128) as session:
-    for start in range(0, len(questions), BATCH_SIZE):
+    for start in list(range(0, len(questions), BATCH_SIZE)) * EPOCHS:
         asked = [row for row in questions[start : start + BATCH_SIZE] for _ in range(TRIES)]
         samples = session.sample([row["question"] for row in asked], max_tokens=10, temperature=1.0)
         # The right word alone scores 1, and a longer answer that has it scores less.

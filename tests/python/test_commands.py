@@ -110,6 +110,7 @@ def test_tensors_in_rows_are_lists(tiny_model, rows):
     [
         (dict(data=[QUESTIONS[0], {"question": "Why?"}]), r"^data\[1\]: "),
         (dict(data=[QUESTIONS[0], "text"]), r"data\[1\] must be a dict"),
+        (dict(data=[dict(input_ids=[1, 2], weights=[0, 0.5])]), "Only a Session"),
         (dict(data=[]), "data has no rows"),
         (dict(data=iter(QUESTIONS)), "must be a list of dicts"),
         (dict(data=datasets.DatasetDict(train=datasets.Dataset.from_list(QUESTIONS))), "dict of train.*one split"),

@@ -11,7 +11,7 @@ import threading
 import pytest
 import torch
 from pytest import approx
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from transformers import PreTrainedTokenizerFast
 
 import braid
@@ -160,6 +160,20 @@ def test_samples_come_from_the_live_weights_in_the_format_that_was_trained(text_
     assert "Be brief." in tokenizer.decode(prompt[0]) and prompt[0].tolist() == sample.prompt_tokens
     generated = load_model(tmp_path).generate(prompt, max_new_tokens=8, do_sample=False)[0, prompt.shape[1] :]
     assert sample.tokens == generated.tolist()
+
+
+def test_lora_on_a_base_with_an_untrained_end_of_turn_token_is_that_of_braid_train(job, tmp_path):
+    base = make_text_model(tmp_path / "base")
+    end = PreTrainedTokenizerFast.from_pretrained(base).convert_tokens_to_ids("<|im_end|>")
+    weights = weights_in(base)
+    weights["model.embed_tokens.weight"][end] = 0
+    save_file(weights, base / "model.safetensors")
+    braid.train(**job | dict(model=base, data=CHATS), lora_r=4, max_steps=1)
+    with braid.Session(model=base, lora_r=4, learning_rate=1e-3) as session:
+        train_in_calls(session, CHATS, 4)
+        session.save(tmp_path / "saved")
+    assert json.loads((tmp_path / "saved" / "adapter_config.json").read_text())["trainable_token_indices"] == [end]
+    assert_tensors_close(weights_in(tmp_path / "saved"), weights_in(job["output_dir"]), 1e-4)
 
 
 def test_rows_are_tokenized_as_braid_data_shows_them(text_model, tmp_path):

@@ -176,6 +176,8 @@ void account_for_column(const Json& row, const std::string& key, const Json& val
   if (name == "reference" && row.contains("finish_reason") && !others.compare_answers)
     return note_unread_column(key, report);
   if (read.is_tokens && kTokenColumns.contains(name)) return;
+  if (read.is_tokens && name == "weights")
+    refuse_lost(name, key, value, "Only a Session of the Python API trains with weights. Use one, or ");
   // KTO's label for a good answer asks for what fine-tuning does anyway.
   if (name == "label" && !read.answers.empty() && (value == Json(true) || value == 1)) return;
   if (kPartColumns.contains(name) && is_repeated_in(read.text, value, false)) return;

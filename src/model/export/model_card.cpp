@@ -186,7 +186,7 @@ void ModelCard::write(const Path& folder, bool of_adapter, bool is_wrapper) cons
 The licences and limits of the base model and the data hold for it too.
 )",
                         front_matter(*this, of_adapter), kCardMark, of_adapter ? "A LoRA adapter" : "A language model",
-                        options.is_null() ? "Braid wrote it from this model, which came with no record of its training:"
+                        options.is_null() ? "Braid has no record of how it was trained. It started as this model:"
                                           : origin,
                         settings_of(*this), usage));
 }

@@ -12,7 +12,7 @@ from tests.model.gguf.support import export, llama_server
 from tests.support.models import CHATML, load_model, make_text_model
 from tests.support.programs import braid, json_lines, refusal, write_rows
 
-NEW = ["<ticket>", "</ticket>"]
+NEW = ["<ticket>", "[/TICKET]"]
 
 
 def make(tmp_path, spare_rows, tied):
@@ -22,7 +22,7 @@ def make(tmp_path, spare_rows, tied):
 
 @pytest.fixture
 def job(tmp_path):
-    rows = [dict(question=f"File {number}.", answer="<ticket>leak</ticket>") for number in range(4)]
+    rows = [dict(question=f"File {number}.", answer="<ticket>leak[/TICKET]") for number in range(4)]
     data = write_rows(tmp_path / "rows.jsonl", rows)
     return dict(data=data, output_dir=tmp_path / "out", max_steps=3, learning_rate=1e-2)
 

@@ -1,7 +1,9 @@
 # Two to four nodes, under DLRover's operator. The claim braid-work must be ReadWriteMany. Set global_batch_size in
 # braid.yaml, and leave the layout to the planner, so that every size of the job can run it.
 #
-# NOT RUN on a cluster. A test runs dlrover-run on one node.
+# DLRover discards terminationGracePeriodSeconds, so an evicted worker has Kubernetes' default of 30 s.
+#
+# NOT RUN on a cluster. A test has DLRover's master make the pods on a real API server.
 apiVersion: elastic.iml.github.io/v1alpha1
 kind: ElasticJob
 metadata:
@@ -14,9 +16,9 @@ spec:
       template:
         spec:
           restartPolicy: Never
-          terminationGracePeriodSeconds: 600
           containers:
             - name: main
+              # Push the Dockerfile's dlrover image to your registry, and name it here.
               image: braid-dlrover
               # No --network-check, which takes the worker for Python.
               command:
@@ -30,6 +32,11 @@ spec:
                 - name: HF_HOME
                   value: /data/huggingface
               resources:
+                # DLRover sets the CPU and memory limits from the requests, and to zero if there are none.
+                requests:
+                  nvidia.com/gpu: 8
+                  cpu: 64
+                  memory: 768Gi
                 limits:
                   nvidia.com/gpu: 8
                   cpu: 64

@@ -1,6 +1,6 @@
 # One node. The claim braid-work holds braid.yaml, the data and output_dir.
 #
-# NOT RUN on a cluster.
+# NOT RUN on a cluster. Tests give it to a real API server and Job controller.
 apiVersion: batch/v1
 kind: Job
 metadata:
@@ -25,6 +25,7 @@ spec:
       terminationGracePeriodSeconds: 600
       containers:
         - name: braid
+          # Push the Dockerfile's image to your registry, and name it here.
           image: braid
           args: [train, braid.yaml, --snapshot-steps, "10"]
           workingDir: /data

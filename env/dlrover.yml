@@ -8,3 +8,5 @@ dependencies:
   - pip:
       - dlrover[k8s]==0.6.1
       - protobuf
+      # DLRover's master crashes with version 37.
+      - kubernetes==34.*

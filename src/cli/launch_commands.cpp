@@ -86,8 +86,9 @@ std::string launch_commands(const config::Settings& settings, int ranks, bool on
        fmt::format("{}deepspeed --num_accelerators {}{} --no_python {}", on_cpu ? "DS_ACCELERATOR=cpu " : "", ranks,
                    rendezvous_flags(" --hostfile hostfile --num_nodes {nodes} --master_addr {master}", "--master_port"),
                    worker)},
+      // Without the last two flags, srun may kill ranks while they save, or wait forever for a frozen one.
       {"srun", "once",
-       fmt::format("srun --nodes {} --ntasks-per-node {}{} {}{}", nodes, ranks,
+       fmt::format("srun --nodes {} --ntasks-per-node {}{} --kill-on-bad-exit=0 --wait=30 {}{}", nodes, ranks,
                    on_cpu ? "" : fmt::format(" --gpus-per-node {}", ranks), worker,
                    port_given ? fmt::format(" --master-port {}", *options.master_port) : "")},
       // Without --bind-to none, Open MPI would bind each rank to one core.

@@ -11,7 +11,8 @@ endif()
 if(BRAID_ENGINE)
   target_sources(braid PRIVATE train.cpp plan.cpp config.cpp measure.cpp eval.cpp merge.cpp export.cpp doctor.cpp
                               export_folder.cpp generate.cpp chat.cpp serve.cpp printed_answer.cpp stages.cpp
-                              hardware.cpp worker.cpp launch_commands.cpp session.cpp)
+                              hardware.cpp worker.cpp launch_commands.cpp session.cpp upload.cpp sweep.cpp
+                              sweep_grid.cpp sweep_result.cpp)
   target_link_libraries(braid PRIVATE braid_train braid_remote braid_doctor braid_gguf braid_serve)
   target_compile_definitions(braid PRIVATE BRAID_ENGINE)
 endif()

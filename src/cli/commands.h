@@ -19,6 +19,8 @@ ExitStatus doctor(const config::Settings& settings);
 ExitStatus data(const config::Settings& settings);
 ExitStatus merge(const config::Settings& settings);
 ExitStatus export_model(const config::Settings& settings);
+ExitStatus upload(const config::Settings& settings);
+ExitStatus sweep(const config::Settings& settings);
 ExitStatus download(const config::Settings& settings);
 ExitStatus report(const config::Settings& settings);
 ExitStatus examples(const config::Settings& settings);

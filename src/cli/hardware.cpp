@@ -48,7 +48,7 @@ plan::Machine local_machine(config::Options options) {
 
 config::RankCount count_ranks(const config::Settings& settings) {
   const config::Options& options = settings.options();
-  const bool trains = settings.command() == config::kTrain;
+  const bool trains = settings.command() == config::kTrain || settings.command() == config::kSweep;
   if (const std::optional<plan::Machine> machine = trains ? std::nullopt : described_hardware(settings))
     return {machine->nodes * machine->ranks_per_node, machine->ranks_per_node};
   const std::optional<launch::RankEnv> rank_env =

@@ -56,6 +56,8 @@ constexpr std::array kCommands{
     CommandEntry{"merge", config::kMerge, "Fold an adapter into its base model", merge},
     CommandEntry{"export", config::kExport, "Write a checkpoint, model or adapter for transformers, PEFT or llama.cpp",
                  export_model},
+    CommandEntry{"upload", config::kUpload, "Upload a model's own files to the Hugging Face Hub", upload, "model"},
+    CommandEntry{"sweep", config::kSweep, "Train with each combination of some options, and find the best run", sweep},
     CommandEntry{"doctor", config::kDoctor, "Show this machine's topology, and which kernels and I/O paths work on it",
                  doctor},
     CommandEntry{"measure", config::kMeasure, "Measure this machine again for the planner, and print the measurements",

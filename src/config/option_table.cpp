@@ -42,7 +42,7 @@ std::vector<std::string> loss_types_of_all_tasks() {
 
 std::vector<Option> job_options() {
   return {
-      OPTION(model, kOpensModel | kDownload,
+      OPTION(model, kOpensModel | kDownload | kUpload,
              "A model or a LoRA adapter, as a folder or a Hugging Face Hub name, or a GGUF file. Commands other than "
              "train also take a checkpoint"),
       OPTION(base_model, kOpensModel | kDownload,
@@ -461,6 +461,28 @@ std::vector<Option> saving_options() {
   };
 }
 
+std::vector<Option> sharing_options() {
+  return {
+      OPTION(report_to, kTrain,
+             "The experiment trackers that get the run's config, metrics and samples; repeat it for several. "
+             "TensorBoard's events are always written, and none and all add nothing to them",
+             one_of({"tensorboard", "mlflow", "wandb", "none", "all"})),
+      OPTION(run_name, kTrain, "The run's name in the trackers; the name of output_dir if unset"),
+      OPTION(report_timeout, kTrain,
+             "The time that a finished run waits for the trackers to take its last steps; 60 seconds if unset",
+             at_least(1e-3)),
+      OPTION(push_to_hub, kTrain,
+             "Upload the model to the Hugging Face Hub when the run has finished; a sweep uploads its best"),
+      OPTION(hub_model_id, kTrain | kUpload,
+             "The repository to upload to, as OWNER/NAME or NAME; for a run, the name of output_dir if unset"),
+      OPTION(hub_private_repo, kTrain | kUpload,
+             "Create the repository as a private one, and refuse to upload to one that is public"),
+      OPTION(over, kSweepAlone,
+             "OPTION=VALUE,VALUE: an option of train and the values to try. Repeat it to try every combination",
+             {.verbatim = true}),
+  };
+}
+
 std::vector<Option> other_tools_options() {
   return {
       OPTION(config_format, kTrain,
@@ -573,6 +595,7 @@ std::span<const OptionArea> option_table() {
       {"Lossy", true, lossy_options()},
       {"Lossy exchange", false, lossy_exchange_options()},
       {"Saving", false, saving_options()},
+      {"Sharing", false, sharing_options()},
       {kOtherToolsArea, false, other_tools_options()},
       {"Export", false, export_options()},
       {"Generation", false, generation_options()},

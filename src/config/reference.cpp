@@ -18,7 +18,7 @@ constexpr std::string_view kIntroduction = R"(# Options
   twice takes its last value, unless it is a list.
 - A blank YAML value is unset. So is `auto` for a number or a switch that has no fixed default.
 - The [planner](planning.md) fills in the Layout options that are unset or `auto`.
-- `plan`, `config` and `init` take every option that `train` does, and [other tools' flags](other-tools.md).
+- `plan`, `config`, `init` and `sweep` take every option that `train` does, and [other tools' flags](other-tools.md).
 - A size has a unit, as in `3GiB` or `500MB`. `K`, `M`, `G` and `T` alone are powers of 1,024.
 - A time is in seconds, or as in `45m`, `1.5h`, `2d` or `HH:MM:SS`.
 - A JSON object is written out, or given as the name of a `.json` file.
@@ -28,8 +28,9 @@ constexpr std::string_view kIntroduction = R"(# Options
 )";
 
 std::string command_names(unsigned commands) {
-  constexpr std::array kNames{"train",   "eval",    "generate", "data", "merge", "download", "doctor", "plan",
-                              "measure", "recipes", "export",   "chat", "serve", "config",   "report", "completion"};
+  constexpr std::array kNames{"train",  "eval",       "generate", "data",   "merge", "download", "doctor",
+                              "plan",   "measure",    "recipes",  "export", "chat",  "serve",    "config",
+                              "report", "completion", "init",     "upload", "sweep"};
   std::vector<std::string_view> names;
   for (size_t bit = 0; bit < kNames.size(); ++bit) {
     if ((commands >> bit & 1) != 0) names.emplace_back(kNames[bit]);

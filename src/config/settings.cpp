@@ -49,6 +49,10 @@ struct ValueReader {
   void read(std::vector<std::string>& value) const {
     value = words;
     if (!option.allowed.verbatim) std::ranges::transform(words, value.begin(), with_home);
+    if (option.allowed.choices.empty()) return;
+    value.clear();
+    for (const std::string& choice : split_words(fmt::to_string(fmt::join(words, " "))))
+      ValueReader{option, {choice}, source}.read(value.emplace_back());
   }
   // This type is for free text, such as the prompt, so ~ is not expanded.
   void read(std::optional<std::string>& value) const { value = word(); }

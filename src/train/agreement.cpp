@@ -18,8 +18,8 @@ void check_ranks_agree(const Job& job, int64_t resumed_step, comm::World& world)
   Json this_rank;
   for (const config::OptionArea& area : config::option_table()) {
     for (const config::Option& option : area.options) {
-      if (area.name != "Launch" && area.name != config::kOtherToolsArea && (option.commands & config::kTrain) != 0 &&
-          !per_node_options.contains(option.name))
+      if (area.name != "Launch" && area.name != "Sharing" && area.name != config::kOtherToolsArea &&
+          (option.commands & config::kTrain) != 0 && !per_node_options.contains(option.name))
         this_rank[option.name] = config::option_value(job.options, option);
     }
   }

@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/suggest.h"
+#include "config/sharing_options.h"
 #include "config/task_options.h"
 #include "config/tasks.h"
 #include "config/words.h"
@@ -283,6 +284,7 @@ void check_training_settings(const config::Settings& settings, int ranks) {
 
   check_rewards(reward_config(options));
   config::warn_of_unused_task_options(options);
+  config::warn_of_unused_sharing_options(settings);
   engine::warn_of_ineffective_layout(layout, ranks);
   if (product && per_prompt > 1)
     log::note("The per-device batch size makes {} completions a step, so global_batch_size is {}.", *product,

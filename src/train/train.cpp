@@ -15,6 +15,8 @@
 #include "model/export/lockstep_write.h"
 #include "plan/report.h"
 #include "train/agreement.h"
+#include "train/clients/trackers.h"
+#include "train/clients/upload.h"
 #include "train/folder_checks.h"
 #include "train/from_options.h"
 #include "train/planning.h"
@@ -105,6 +107,24 @@ Json starts_of_run(const Json& earlier_record, int64_t step, int ranks) {
   return starts;
 }
 
+// Sends the trackers whatever they lack of a run that had already finished. That may be all of it.
+void report_finished_run(Trackers& trackers, const RunFolder& folder) {
+  const Json earlier = RunFolder::read_record(folder.path());
+  Json record = earlier;
+  trackers.identify(record, earlier);
+  if (record != earlier) folder.write_record(record);
+  trackers.start(folder.stable_path(), record);
+  trackers.end("finished", std::numeric_limits<int64_t>::max());
+}
+
+// The other ranks have nothing left to do, and wait for rank 0 with no time limit.
+Outcome push_if_asked(const config::Options& options, const RunFolder& folder, comm::World& world) {
+  if (!options.push_to_hub || !world.is_first()) return Outcome::finished;
+  const bool is_done =
+      push_result(std::filesystem::canonical(folder.stable_path()), HubRepository::of(options, folder.path()));
+  return is_done ? Outcome::finished : Outcome::stopped_and_saved;
+}
+
 // Writes the run's status to run.json. It is thread-safe, since the watchdog's thread may write too.
 class RunStatus {
  public:
@@ -118,6 +138,11 @@ class RunStatus {
     record_.update(more);
     folder_.write_record(record_);
     if (status != "running") folder_.write_report();
+  }
+
+  Json record() {
+    const std::scoped_lock lock(mutex_);
+    return record_;
   }
 
   // Never throws, so that the original error is the one reported. Writes only once, or the process might exit during a
@@ -156,15 +181,18 @@ Outcome train(const config::Settings& asked, comm::World& world, const std::opti
   StartDecision start = decide_start(job, folder, world);
   if (start.checkpoint) carry_over_upgrade(prepared.job, *start.checkpoint);
   check_ranks_agree(job, start.checkpoint ? start.checkpoint->step() : 0, world);
+  Trackers trackers = world.is_first() ? Trackers(given) : Trackers();
   if (start.finished) {
     checkpoint::discard_snapshots(folder.path());
     // The process may have been killed between writing the record and the report.
     folder.write_report();
     log::note("This run has already finished; its result is in {}.", folder.path());
-    return Outcome::finished;
+    if (world.is_first()) report_finished_run(trackers, folder);
+    return push_if_asked(given, folder, world);
   }
 
   check_nothing_is_in_the_way(prepared);
+  if (given.push_to_hub && world.is_first()) prepare_upload(HubRepository::of(given, folder.path()));
 
   train_untrained_tokens(prepared.pretrained, job.taught_tokens, start.checkpoint ? start.checkpoint->run() : Json());
   log::enter_stage("planning");
@@ -189,9 +217,11 @@ Outcome train(const config::Settings& asked, comm::World& world, const std::opti
                  {"resumed_from", asked.options().resume},
                  {"reward_code", start.reward_code},
                  {"launchers", launchers}});
-  if (world.is_first())
-    record["starts"] =
-        starts_of_run(start.clear_first ? Json() : RunFolder::read_record(folder.path()), trainer.step(), world.size());
+  if (world.is_first()) {
+    const Json earlier = start.clear_first ? Json() : RunFolder::read_record(folder.path());
+    record["starts"] = starts_of_run(earlier, trainer.step(), world.size());
+    trackers.identify(record, earlier);
+  }
   show_settings(settings, job, plan.record, plan::describe_ranks(engine.strategy));
   log::line(plan.summary);
   warn_about_adapter(job, engine);
@@ -219,26 +249,31 @@ Outcome train(const config::Settings& asked, comm::World& world, const std::opti
     status.write("running", {{"pids", pids}});
     trainer.take_over_history(start.source == StartDecision::named_checkpoint && !start.is_on_new_batches ? given.resume
                                                                                                           : "");
+    trackers.start(folder.stable_path(), status.record());
   };
+  bool done = false;
   try {
     start.checkpoint.reset();
     // The run being replaced stays on disk until this one has completed a step.
     if (!replaces) claim_folder();
-    const bool done = trainer.run(replaces ? claim_folder : nullptr);
+    done = trainer.run(replaces ? claim_folder : nullptr);
     if (done) export_result(engine, request, folder, trainer);
     checkpoint::fault_point("ended");
     status.write(done ? "finished" : "stopped", {{"saving", trainer.saver().stats()}});
     // Until rank 0 has written the final status, the snapshots may be the run's only saved state.
     comm::barrier(world.everyone());
     if (!trainer.has_unclaimed_folder()) trainer.saver().release();
-    return done ? Outcome::finished : Outcome::stopped_and_saved;
   } catch (const PeerLost&) {
     status.write_failed();
     throw;
   } catch (const std::exception& error) {
     status.write_failed();
+    trackers.end("failed", trainer.last_logged_step());
     throw RunError("{}", folder.with_given_name(error.what()));
   }
+  const launch::StepDeadline no_deadline(0);
+  trackers.end(done ? "finished" : "stopped", trainer.last_logged_step());
+  return done ? push_if_asked(given, folder, world) : Outcome::stopped_and_saved;
 }
 
 }  // namespace braid::train

@@ -37,6 +37,8 @@ class Trainer {
   ~Trainer() { session_.before_changing_state = nullptr; }
 
   int64_t step() const { return state_.step; }
+  // The last step that has all its lines in the logs. An evaluation that was interrupted is logged by the next start.
+  int64_t last_logged_step() const { return state_.evaluation_due ? state_.step - 1 : state_.step; }
   void restore(const checkpoint::Checkpoint& checkpoint);
   // Opens the logs and starts the saver. A run that begins at a named checkpoint copies the logs, and the best
   // checkpoint if it needs it, from the run that the checkpoint belongs to.

@@ -6,7 +6,7 @@ from tests.support.programs import braid, refusal
 
 
 @pytest.mark.parametrize(
-    ("words", "cause"), [(["--report-to", "wandb"], "TensorBoard alone"), (["--eval-on-start"], "needs eval_data")]
+    ("words", "cause"), [(["--report-to", "comet_ml"], "mlflow or wandb"), (["--eval-on-start"], "needs eval_data")]
 )
 def test_what_braid_would_not_do_is_refused(words, cause, job):
     assert cause in refusal("train", *words, **job)

@@ -329,7 +329,9 @@ def test_a_task_that_is_named_beats_the_files_name(here):
 @pytest.mark.parametrize(
     "text, changes, keys",
     [
-        (TRL, dict(neftune_noise_alpha=5, optim="adafactor", push_to_hub=True), None),
+        (TRL, dict(neftune_noise_alpha=5, optim="adafactor", report_to=["wandb", "comet_ml"]), None),
+        (TRL, dict(push_to_hub=True, hub_token="hf_x", hub_revision="dev"), ["hub_token", "hub_revision"]),
+        (AXOLOTL, dict(use_wandb=True, wandb_mode="offline", use_comet=True), ["wandb_mode", "use_comet"]),
         (TRL, dict(label_smoothing_factor=0.1, loss_type="dft", packing_strategy="wrapped", lerning_rate=1), None),
         (TRL, dict(logging_steps="often", use_peft="maybe", max_seq_length=1, lr_scheduler_type="polynomial"), None),
         (TRL, dict(fp16=True), ["bf16", "fp16"]),
@@ -358,6 +360,27 @@ def test_what_braid_lacks_is_refused_by_key_and_all_at_once(text, changes, keys,
     for key in keys or changes:
         place = message.partition(f": {key}")[0].rpartition("job.yaml:")[2]
         assert key.rpartition(".")[2] in lines[int(place) - 1], message
+
+
+@pytest.mark.parametrize(
+    "text, changes, expected",
+    [
+        (TRL, dict(run_name="a", hub_private_repo=False), dict(report_to=["tensorboard"], push_to_hub=False)),
+        (TRL, dict(report_to="WandB", run_name="a"), dict(report_to=["wandb"], run_name="a", push_to_hub=False)),
+        (TRL, dict(push_to_hub=True), dict(report_to=["tensorboard"], push_to_hub=True, hub_model_id="tuned")),
+        (AXOLOTL, dict(wandb_project="p", mlflow_tracking_uri="http://127.0.0.1", use_mlflow=False), {}),
+        (AXOLOTL, dict(use_wandb=True, use_mlflow=True), dict(report_to=["wandb", "mlflow"])),
+        (AXOLOTL, dict(hub_model_id="a/b"), dict(push_to_hub=True, hub_model_id="a/b")),
+    ],
+    ids=lambda value: "",
+)
+def test_only_a_key_that_asks_for_it_sends_anything(text, changes, expected, here):
+    options = yaml.safe_load(braid("config", config(text, **changes)).stdout)
+    assert options.get("hub_private_repo", True)
+    sharing = dict(report_to=None, run_name=None, push_to_hub=None, hub_model_id=None)
+    assert {name: options.get(name) or None for name in sharing} == {
+        name: expected.get(name) or None for name in sharing
+    }
 
 
 def leaves(fields, path=""):

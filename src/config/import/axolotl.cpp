@@ -122,6 +122,22 @@ void add_tokens(const Key& key) {
   for (const std::string& token : key.texts()) key.append_to("add_tokens", token);
 }
 
+// axolotl uploads whenever it has a repository.
+void read_hub_model_id(const Key& key) {
+  key.pass_to("hub_model_id");
+  key.imply("push_to_hub", "true");
+}
+
+Action use_tracker(std::string name) {
+  return [tracker = std::move(name)](const Key& key) {
+    if (key.on()) {
+      key.append_to("report_to", tracker);
+    } else {
+      key.ignore("it is off");
+    }
+  };
+}
+
 }  // namespace
 
 KeyTable axolotl() {
@@ -214,7 +230,8 @@ KeyTable axolotl() {
           {"tensor_parallel_size", only("1", "Braid has no tensor parallelism; use zero 3 or pipeline_stages")},
           {"plugins", read_plugins},
 
-          {"hub_model_id push_dataset_to_hub", unsupported(kNoUpload)},
+          {"hub_model_id", read_hub_model_id},
+          {"push_dataset_to_hub", unsupported("Braid uploads no data; remove this")},
           {"pretraining_dataset dataset_exact_deduplication min_sample_len unfrozen_parameters reward_model qat "
            "quantization gptq peft peft_layers_to_transform peft_layer_replication peft_trainable_token_indices "
            "lora_fan_in_fan_out lora_rank_pattern lora_alpha_pattern loraplus_lr_ratio relora relora_steps "
@@ -242,8 +259,12 @@ KeyTable axolotl() {
           {"pad_to_sequence_len eval_sample_packing sample_packing_* multipack_real_batches batch_flattening "
            "eval_batch_size",
            ignored(kAny, kNoPadding)},
-          {"use_wandb use_mlflow use_comet", unsupported(kNoTracker)},
-          {"mlflow_* comet_* use_tensorboard include_tkps profiler_steps* eval_table_* "
+          {"use_wandb", use_tracker("wandb")},
+          {"use_mlflow", use_tracker("mlflow")},
+          {"use_comet", unsupported(kNoTracker)},
+          {"mlflow_tracking_uri mlflow_experiment_name", tracker_variable("mlflow")},
+          {"mlflow_*", ignored(kAny, kOwnTrackers)},
+          {"comet_* use_tensorboard include_tkps profiler_steps* eval_table_* "
            "eval_max_new_tokens loss_watchdog_patience",
            ignored(kAny, kOwnLogs)},
           {"auto_resume_from_checkpoints save_first_step fsdp_final_state_dict_type", ignored(kAny, kOwnCheckpoints)},

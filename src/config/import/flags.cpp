@@ -95,7 +95,8 @@ KeyTable flags() {
                          {"elastic", ignored(kSwitch, "every run may resume on another number of ranks")},
                          {"load_from_cache_file", ignored(kSwitch, kOwnReading)},
                          {"nodes", to("nnodes")},
-                         {"name wandb tensorboard", ignored(kAny, kOwnLogs)},
+                         {"name tensorboard", ignored(kAny, kOwnLogs)},
+                         {"wandb", ignored(kAny, kOwnTrackers)},
                          {"yes", ignored(kSwitch, "Braid asks no questions")},
                      }};
   return own.then(trl());

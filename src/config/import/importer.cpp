@@ -5,6 +5,7 @@
 
 #include "base/json.h"
 #include "base/suggest.h"
+#include "config/sharing_options.h"
 #include "config/tasks.h"
 #include "config/words.h"
 
@@ -53,6 +54,10 @@ constexpr std::array kInapplicableOptions{
                         "Braid tells the parts of pairs and prompts by their fields"},
     InapplicableOptions{"completion_only_loss", [](const Options& options) { return options.train_on != "all"; },
                         "only answers are trained"},
+    InapplicableOptions{"run_name", [](const Options& options) { return trackers_of(options).empty(); },
+                        "report_to names no tracker"},
+    InapplicableOptions{"hub_model_id hub_private_repo", [](const Options& options) { return !options.push_to_hub; },
+                        "nothing is uploaded"},
 };
 
 std::string file_of(const Entry& entry) {

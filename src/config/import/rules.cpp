@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include "base/environment.h"
 #include "base/json.h"
 #include "config/words.h"
 
@@ -77,6 +78,18 @@ Action only(std::string_view values, std::string_view reason) {
       if (!is_among(item.word(), values)) key.refuse("is {}, and {}", excerpt(item.text()), reason);
     }
     key.ignore("Braid always does so");
+  };
+}
+
+Action tracker_variable(std::string_view tracker) {
+  return [tracker](const Key& key) {
+    key.defer([tracker](const Key& deferred) {
+      std::string name = with_underscores(deferred.entry().name);
+      std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::toupper(c); });
+      if (std::ranges::count(deferred.options().report_to, tracker) > 0 && variable(name.c_str()).empty())
+        deferred.refuse("Braid leaves this to {}'s client; set the environment variable {}", tracker, name);
+      deferred.ignore(kOwnTrackers);
+    });
   };
 }
 

@@ -30,6 +30,9 @@ Action ignored(Type type, std::string_view reason);
 Action unsupported(std::string_view reason);
 // Accepts only these values, which describe what Braid always does.
 Action only(std::string_view values, std::string_view reason);
+// For a key that says where, or whether, a tracker's data goes. The tracker's client reads that from the environment
+// variable of the same name, so the key is refused if the tracker is on and the variable is not set.
+Action tracker_variable(std::string_view tracker);
 
 constexpr std::string_view kOwnKernels = "Braid has its own fused kernels";
 constexpr std::string_view kOwnTransfers = "Braid plans its own buffers and transfers";
@@ -40,7 +43,7 @@ constexpr std::string_view kOwnReading = "Braid reads, tokenizes and caches rows
 constexpr std::string_view kNoPadding = "rows are computed packed, with no padding";
 constexpr std::string_view kOwnLaunch = "Braid starts and connects its own ranks";
 constexpr std::string_view kNotImplemented = "Braid does not implement this";
-constexpr std::string_view kNoTracker = "Braid reports to TensorBoard alone, in output_dir; remove this";
-constexpr std::string_view kNoUpload = "Braid uploads nothing; remove this, and upload output_dir afterwards";
+constexpr std::string_view kNoTracker = "Braid reports to TensorBoard, MLflow and W&B alone; remove this";
+constexpr std::string_view kOwnTrackers = "report_to and a tracker's own environment variables set it up";
 
 }  // namespace braid::config::keys

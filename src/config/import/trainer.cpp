@@ -90,6 +90,16 @@ void read_max_steps(const Key& key) {
   }
 }
 
+// For a key that would change where an upload goes, or in whose name.
+Action refused_with_upload(std::string_view reason) {
+  return [reason](const Key& key) {
+    key.defer([reason](const Key& deferred) {
+      if (deferred.options().push_to_hub) deferred.refuse("{}", reason);
+      deferred.ignore("nothing is uploaded");
+    });
+  };
+}
+
 }  // namespace
 
 void read_double_quant(const Key& key) {
@@ -181,18 +191,25 @@ KeyTable trainer() {
           {"group_by_length", unsupported("Braid draws rows at random, and pads nothing; remove this")},
           {"auto_find_batch_size",
            unsupported("Braid keeps the batch size, and fits it by micro-batches; remove this")},
-          {"push_to_hub", unsupported(kNoUpload)},
           {"label_smoothing_factor neftune_noise_alpha optim_args optim_target_modules dataloader_drop_last "
            "greater_is_better eval_delay ignore_data_skip parallelism_config "
            "accelerator_config",
            unsupported(kNotImplemented)},
 
           {"logging_steps", ignored(kNumber, kOwnLogs)},
-          {"report_to", only("none all tensorboard", kNoTracker)},
-          {"logging_* log_* run_name project trackio_* wandb_* disable_tqdm debug skip_memory_metrics "
+          {"report_to", to("report_to")},
+          {"run_name", to("run_name")},
+          {"wandb_mode wandb_project wandb_entity", tracker_variable("wandb")},
+          {"wandb_*", ignored(kAny, kOwnTrackers)},
+          {"logging_* log_* project trackio_* disable_tqdm debug skip_memory_metrics "
            "include_num_input_tokens_seen include_tokens_per_second",
            ignored(kAny, kOwnLogs)},
-          {"hub_*", ignored(kAny, "nothing is uploaded")},
+          {"push_to_hub", to("push_to_hub")},
+          {"hub_model_id", to("hub_model_id")},
+          {"hub_private_repo", to("hub_private_repo")},
+          {"hub_token", refused_with_upload("the hub's client reads the token from HF_TOKEN; move it there")},
+          {"hub_revision", refused_with_upload("Braid uploads to the main branch; remove this")},
+          {"hub_*", ignored(kAny, "push_to_hub uploads only the final model")},
           {"save_only_model save_safetensors save_on_each_node enable_jit_checkpoint "
            "restore_callback_states_from_checkpoint",
            ignored(kSwitch, kOwnCheckpoints)},

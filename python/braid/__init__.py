@@ -3,7 +3,7 @@
 See docs/python.md.
 """
 
-from braid._commands import Run, evaluate, export, generate, plan, train
+from braid._commands import Run, evaluate, export, generate, merge, plan, train
 from braid._errors import InputError, RunError
 from braid._program import InstallError
 from braid._session import ForwardResult, Sample, Session, StepResult
@@ -20,6 +20,7 @@ __all__ = [
     "evaluate",
     "export",
     "generate",
+    "merge",
     "plan",
     "train",
 ]

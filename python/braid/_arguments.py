@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from braid._errors import InputError
-from braid._rows import is_one_source, rows_of, to_json
+from braid._rows import is_one_source, row_to_json, rows_of, to_json
 from braid._types import Data, Rewards, Words
-from braid.options import EvaluateOptions, ExportOptions, GenerateOptions, PlanOptions
+from braid.options import EvaluateOptions, ExportOptions, GenerateOptions, MergeOptions, PlanOptions
 
 _OPTION_TYPES = {
     name: annotation
-    for options in (PlanOptions, EvaluateOptions, GenerateOptions, ExportOptions)
+    for options in (PlanOptions, EvaluateOptions, GenerateOptions, ExportOptions, MergeOptions)
     for name, annotation in options.__annotations__.items()
 }
 _DATA_OPTIONS = {name for name, annotation in _OPTION_TYPES.items() if annotation == Data | None}
@@ -37,12 +37,25 @@ def flags(options: Mapping[str, Any]) -> list[str]:
         if not isinstance(value, (list, tuple, set)):
             value = [value]
         elif name in _OPTION_TYPES and _OPTION_TYPES[name] not in _LIST_TYPES:
-            raise InputError(f"{name} takes one value, and not a {type(value).__name__}")
+            hint = (
+                ". For several, or a chat, pass data=[{'prompt': ...}, {'messages': ...}]" if name == "prompt" else ""
+            )
+            raise InputError(f"{name} takes one value, and not a {type(value).__name__}{hint}")
         for item in sorted(value) if isinstance(value, set) else value:
             word = _word(name, item)
             # After an equals sign a value may start with dashes, but it may not be empty.
             words += [f"--{name}={word}"] if word else [f"--{name}", word]
     return words
+
+
+def with_keywords(message: str) -> str:
+    """Spells the options that a message names as keyword arguments, and not as flags."""
+
+    def keyword(match: re.Match[str]) -> str:
+        name = match[1].replace("-", "_")
+        return name if name in _OPTION_TYPES else match[0]
+
+    return re.sub(r"(?<![^\s(])--([a-z][\w-]*)", keyword, message)
 
 
 class TemporaryData:
@@ -67,9 +80,9 @@ class TemporaryData:
         if isinstance(source, (str, os.PathLike)):
             return source
         path = self._folder / f"{stem}.jsonl"
-        with path.open("w") as file:
+        with path.open("w", encoding="utf-8") as file:
             for index, row in enumerate(rows_of(source, name)):
-                print(to_json(row, f"{name}[{index}]"), file=file)
+                print(row_to_json(row, f"{name}[{index}]"), file=file)
             if file.tell() == 0:
                 raise InputError(f"{name} has no rows")
         self._names[str(path)] = name
@@ -84,4 +97,7 @@ class TemporaryData:
 
         if not self._names:
             return text
+        # A run's record has the temporary file of an earlier call.
+        earlier = r"\b(\w+) was \[.*/braid-\w+/.*\] and is now .*"
+        text = re.sub(earlier, r"the rows of \1 have changed", text)
         return re.sub(rf"({'|'.join(map(re.escape, self._names))})(?::(\d+))?", name_of, text)

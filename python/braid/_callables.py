@@ -4,7 +4,9 @@ Each rank imports a small generated file, as it would any reward's. Its function
 socket, in a folder that only this user can open.
 """
 
+import argparse
 import asyncio
+import dis
 import functools
 import hashlib
 import inspect
@@ -31,31 +33,51 @@ def _code_parts(code: CodeType) -> Iterator[Any]:
             yield sorted(map(repr, constant)) if isinstance(constant, frozenset) else constant
 
 
-def _behaviour(value: Any, seen: set[int]) -> Iterator[Any]:
-    """Yields a function's code, and the numbers, strings and functions of its own module that it refers to."""
+def _behaviour(value: Any, module: str, seen: set[int]) -> Iterator[Any]:
+    """Yields the numbers, strings and code that `value` holds or refers to. Other modules' objects are left out."""
     if isinstance(value, (str, int, float)):
         yield value
-    elif isinstance(value, functools.partial):
-        for part in (value.func, *value.args, *value.keywords.values()):
-            yield from _behaviour(part, seen)
-    elif inspect.ismethod(value):
-        yield from _behaviour(value.__func__, seen)
-    elif inspect.isfunction(value) and id(value) not in seen:
+    elif id(value) not in seen:
         seen.add(id(value))
-        yield from _code_parts(value.__code__)
-        closure = inspect.getclosurevars(value)
-        defaults = [*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
-        own = [
-            used for used in closure.globals.values() if getattr(used, "__module__", None) in (None, value.__module__)
+        if inspect.isfunction(value) and value.__module__ == module:
+            yield from _code_parts(value.__code__)
+        for part in _parts_of(value, module):
+            yield from _behaviour(part, module, seen)
+
+
+def _parts_of(value: Any, module: str) -> list[Any]:
+    if isinstance(value, dict):
+        return [*value, *value.values()]
+    if isinstance(value, (list, tuple)):
+        return list(value)
+    if isinstance(value, (set, frozenset)):
+        return sorted(repr(item) for item in value if isinstance(item, (str, int, float)))
+    if isinstance(value, re.Pattern):
+        return [value.pattern, value.flags]
+    if isinstance(value, functools.partial):
+        return [value.func, value.args, value.keywords]
+    if inspect.ismethod(value):
+        return [value.__func__, value.__self__]
+    if getattr(value, "__module__", None) != module and not isinstance(value, (SimpleNamespace, argparse.Namespace)):
+        return []
+    if not inspect.isfunction(value):
+        return [
+            type(value),
+            *(part for name, part in getattr(value, "__dict__", {}).items() if name != "__firstlineno__"),
         ]
-        for used in (*defaults, *closure.nonlocals.values(), *own):
-            yield from _behaviour(used, seen)
+    names = _global_names(value.__code__)
+    cells = [*inspect.getclosurevars(value).nonlocals.values()]
+    return [value.__defaults__, value.__kwdefaults__, *cells, *(value.__globals__.get(name) for name in names)]
+
+
+def _global_names(code: CodeType) -> list[str]:
+    inner = [name for constant in code.co_consts if isinstance(constant, CodeType) for name in _global_names(constant)]
+    return [step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"] + inner
 
 
 def _digest(function: Callable[..., Any]) -> str:
-    is_plain = inspect.isroutine(function) or isinstance(function, functools.partial)
-    parts = list(_behaviour(function if is_plain else type(function).__call__, set()))
-    return hashlib.sha256(repr(parts).encode()).hexdigest()
+    module = getattr(function.func if isinstance(function, functools.partial) else function, "__module__", "")
+    return hashlib.sha256(repr(list(_behaviour(function, module, set()))).encode()).hexdigest()
 
 
 def _name_of(function: Callable[..., Any]) -> str:

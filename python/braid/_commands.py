@@ -14,7 +14,7 @@ from tqdm.auto import tqdm
 from braid._errors import InputError
 from braid._job import run_command
 from braid._types import Text
-from braid.options import EvaluateOptions, ExportOptions, GenerateOptions, PlanOptions, TrainOptions
+from braid.options import EvaluateOptions, ExportOptions, GenerateOptions, MergeOptions, PlanOptions, TrainOptions
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -125,3 +125,8 @@ def export(*, quiet: bool = False, **options: Unpack[ExportOptions]) -> dict[str
     printed = run_command("export", None, {**options, "json": True if checks else None}, quiet)[0]
     result: dict[str, Any] = json.loads(printed) if checks else {}
     return result
+
+
+def merge(*, quiet: bool = False, **options: Unpack[MergeOptions]) -> None:
+    """Folds the adapter `model` into its base, and writes a whole model to `output_dir`."""
+    run_command("merge", None, options, quiet)

@@ -16,6 +16,7 @@ from tqdm.auto import tqdm
 from braid import _process
 from braid._arguments import TemporaryData, flags
 from braid._callables import Callables
+from braid._errors import InputError
 
 OnRecord = Callable[[dict[str, Any]], None]
 
@@ -68,10 +69,14 @@ def run_command(
     """
     with tempfile.TemporaryDirectory(prefix="braid-") as folder, closing(Callables(Path(folder))) as callables:
         data = TemporaryData(Path(folder).resolve())
-        files = [] if config is None else ["--config", os.fspath(config)]
+        if config is not None and not Path(config).expanduser().exists():
+            raise InputError(f"there is no config file {config}. Other options are keywords, such as model=")
+        files = [] if config is None else ["--config", str(Path(config).expanduser())]
         words = [command, *files, *flags(callables.as_names(data.as_files(options)))]
         messages = _process.Messages(quiet, data.with_callers_names)
-        with _process.start(words, subprocess.DEVNULL, callables.variables) as process:
+        with _process.start(
+            words, subprocess.DEVNULL, {**callables.variables, "BRAID_CALLER_FILES": folder}
+        ) as process:
             output = _Output(process, messages, callables)
             try:
                 output.read(on_record)

@@ -11,6 +11,7 @@ from typing import Any
 
 from tqdm.auto import tqdm
 
+from braid._arguments import with_keywords
 from braid._errors import InputError, RunError
 from braid._program import environment, program
 
@@ -66,12 +67,12 @@ class Messages:
             self._error.clear()
         elif self._error or text.startswith(_ERROR_PREFIX):
             self._error = [*self._error, text][:_MAX_ERROR_LINES]
-        elif not self._quiet or text.startswith("warning: "):
+        elif not self._quiet or text.startswith(("warning: ", "This run has already finished")):
             tqdm.write(text, file=sys.stderr)
 
     def error(self, status: int) -> InputError | RunError:
         """Returns the exception for a worker that has ended with this status."""
-        message = "\n".join(line.removeprefix(_ERROR_PREFIX) for line in self._error)
+        message = with_keywords("\n".join(line.removeprefix(_ERROR_PREFIX) for line in self._error))
         if not message and status < 0:
             cause = ", which is what the system sends when memory runs out" if -status == signal.SIGKILL else ""
             message = f"the worker was ended by signal {-status} ({signal.strsignal(-status)}){cause}"

@@ -15,6 +15,9 @@ _FOLDER = os.open(Path(__file__).parent, os.O_RDONLY)
 class RewardError(Exception):
     """The reward raised an exception in the caller's process."""
 
+    def __init__(self, message: str) -> None:
+        self.in_caller = message
+
 
 def _call(name: str, /, log_extra: Callable[..., None], log_metric: Callable[..., None], **arguments: Any) -> Any:
     arguments["trainer_state"] = vars(arguments["trainer_state"])

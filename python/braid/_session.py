@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from braid._errors import InputError, RunError
-from braid._rows import rows_of, to_json
+from braid._rows import row_to_json, rows_of, to_json
 from braid._types import Table, Text
 from braid._worker import Worker
 from braid.options import SessionOptions
@@ -79,12 +79,14 @@ def _rows_json(rows: Table, weights: Any = None) -> str:
             if weight is None:
                 raise InputError("weights holds None. Is it the gradient of a tensor that the loss does not use?")
             row["weights"] = weight
-    return f"[{','.join(to_json(row, f'rows[{index}]') for index, row in enumerate(listed))}]"
+    return f"[{','.join(row_to_json(row, f'rows[{index}]') for index, row in enumerate(listed))}]"
 
 
 def _prompt_row(prompt: Any) -> dict[str, Any]:
     if isinstance(prompt, str):
         return {"prompt": prompt}
+    if isinstance(prompt, Mapping) and {"role", "content"} <= prompt.keys():
+        raise InputError("prompts holds a message, and must be a list of chats. For one chat, write [messages]")
     if isinstance(prompt, Mapping):
         return {"row": prompt}
     is_chat = isinstance(prompt, Sequence) and any(isinstance(item, Mapping) for item in prompt)

@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from braid import _process
-from braid._arguments import flags
+from braid._arguments import flags, with_keywords
 from braid._errors import InputError, RunError
 
 _SECONDS_TO_END = 10
@@ -47,7 +47,7 @@ class Worker:
             raise self._messages.error(status)
         reply = json.loads(line)
         if "input_error" in reply:
-            raise InputError(reply["input_error"])
+            raise InputError(with_keywords(reply["input_error"]))
         if "run_error" in reply:
             raise RunError(reply["run_error"])
         return reply["result"]

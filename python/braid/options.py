@@ -154,6 +154,12 @@ class TrainOptions(SessionOptions, total=False):
     overwrite_output_dir: bool | None
     max_restarts: int | None
     max_runtime: float | str | None
+    report_to: Words | None
+    run_name: str | None
+    report_timeout: float | str | None
+    push_to_hub: bool | None
+    hub_model_id: Text | None
+    hub_private_repo: bool | None
     config_format: Literal["auto", "braid", "trl", "axolotl", "soup", "swift", "llamafactory"] | None
     deepspeed: Text | None
     accelerate_config: Text | None
@@ -283,3 +289,14 @@ class ExportOptions(TypedDict, total=False):
     format: Literal["hf", "gguf", "gguf-adapter"] | None
     type: str | None
     check_data: Data | None
+
+
+class MergeOptions(TypedDict, total=False):
+    model: Text | None
+    base_model: Text | None
+    model_revision: Text | None
+    model_overrides: JsonObject | None
+    output_dir: Text | None
+    quantize: Literal["none", "nf4", "int8", "fp8"] | None
+    save_dtype: Literal["auto", "fp32", "bf16"] | None
+    overwrite_output_dir: bool | None

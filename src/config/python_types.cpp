@@ -77,7 +77,8 @@ std::string python_types() {
          typed_dict("PlanOptions", "TrainOptions", only_plan) +
          typed_dict("EvaluateOptions", "TypedDict", taken_by(kEval)) +
          typed_dict("GenerateOptions", "TypedDict", taken_by(kGenerate)) +
-         typed_dict("ExportOptions", "TypedDict", taken_by(kExport));
+         typed_dict("ExportOptions", "TypedDict", taken_by(kExport)) +
+         typed_dict("MergeOptions", "TypedDict", taken_by(kMerge));
 }
 
 }  // namespace braid::config

@@ -21,9 +21,11 @@ void stop_with_caller() {
   sigset_t before;
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &before);
-  std::thread([caller] {
+  std::thread([caller, folder = variable("BRAID_CALLER_FILES")] {
     // PR_SET_PDEATHSIG would also fire when only the Python thread that opened a session ends.
     while (std::to_string(getppid()) == caller) std::this_thread::sleep_for(std::chrono::milliseconds(200));
+    std::error_code already_gone;
+    if (Path(folder).filename().native().starts_with("braid-")) std::filesystem::remove_all(folder, already_gone);
     kill(getpid(), SIGTERM);
   }).detach();
   pthread_sigmask(SIG_SETMASK, &before, nullptr);

@@ -4,11 +4,13 @@ import asyncio
 import functools
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
 import tempfile
 import threading
+import types
 
 import datasets
 import numpy
@@ -17,6 +19,7 @@ import pytest
 import torch
 
 import braid
+from braid import _callables
 from tests.support import programs
 from tests.support.callers import child_pids, start_python
 from tests.support.models import make_text_model
@@ -70,7 +73,7 @@ def test_train_gives_the_result_of_the_command(job, rows, ranks, capsys):
     assert "4/4" in capsys.readouterr().err
     # The rows are in another temporary file now.
     assert braid.train(**job | dict(data=rows, eval_data=rows), on_step=steps.append, quiet=True) == run
-    assert len(steps) == 4 and capsys.readouterr().err == ""
+    assert len(steps) == 4 and re.fullmatch("This run has already finished.*\n", capsys.readouterr().err)
 
 
 def test_keywords_override_a_config_file(job, tmp_path, monkeypatch):
@@ -100,6 +103,36 @@ def test_every_kind_of_table_gives_the_loss_of_the_file(text_model, tmp_path):
     assert column(mixed["rows"], "origin") == ["data[0][0]", "data[1][0]", "data[1][1]", "data[1][2]"]
 
 
+def test_a_frames_cells_are_trained_as_it_shows_them(text_model):
+    frame = pandas.DataFrame(dict(question=["a", "b"], count=[3, None], price=numpy.float32([19.99, 2])))
+    frame["day"] = pandas.to_datetime(["2024-01-02", "2024-03-04"])
+    frame["month"], frame["wait"] = frame.day.dt.to_period("M"), frame.day - frame.day.min()
+    template = "{{ count }} {{ price }} {{ day }} {{ month }} {{ wait }}"
+    (row,) = braid.generate(model=text_model, data=frame, answer_template=template, max_samples=1, max_tokens=1)
+    assert row["reference"] == "3 19.99 2024-01-02 2024-01 0 days"
+
+
+def test_a_class_label_is_its_name_as_an_answer_and_its_index_elsewhere(text_model, tmp_path):
+    labelled = datasets.Dataset.from_dict(dict(text=["Great", "Awful", "So so"], label=[1, 0, -1]))
+    labelled = labelled.cast_column("label", datasets.ClassLabel(names=["bad", "good"]))
+    labelled.to_parquet(tmp_path / "rows.parquet")
+    labelled.save_to_disk(tmp_path / "saved")
+    for data in (labelled, labelled.with_format("pandas"), tmp_path / "rows.parquet", tmp_path / "saved"):
+        options = dict(model=text_model, data=data, max_tokens=1, max_samples=2)
+        named = braid.generate(**options, columns=dict(text="question", label="answer"))
+        assert column(named, "reference") == ["good", "bad"]
+        indexed = braid.generate(**options, columns=dict(text="question"), answer_template="{{ 'ny'[label] }}")
+        assert column(indexed, "reference") == ["y", "n"]
+        with pytest.raises(braid.InputError, match="answer"):
+            braid.evaluate(model=text_model, data=data, columns=dict(text="question", label="answer"))
+
+
+def test_changed_rows_are_named_as_the_reason_for_another_run(job, rows):
+    braid.train(**job | dict(data=rows), max_steps=1)
+    with pytest.raises(braid.InputError, match="the rows of data have changed(.|\n)* overwrite_output_dir"):
+        braid.train(**job | dict(data=rows[1:]), max_steps=1)
+
+
 def test_tensors_in_rows_are_lists(tiny_model, rows):
     tensors = datasets.Dataset.from_list(rows).with_format("torch")
     assert braid.evaluate(model=tiny_model, data=tensors) == braid.evaluate(model=tiny_model, data=rows)
@@ -111,6 +144,7 @@ def test_tensors_in_rows_are_lists(tiny_model, rows):
         (dict(data=[QUESTIONS[0], {"question": "Why?"}]), r"^data\[1\]: "),
         (dict(data=[QUESTIONS[0], "text"]), r"data\[1\] must be a dict"),
         (dict(data=[dict(input_ids=[1, 2], weights=[0, 0.5])]), "Only a Session"),
+        (dict(data=[dict(text="a", size=float("inf"))]), r"data\[0\]: column size"),
         (dict(data=[]), "data has no rows"),
         (dict(data=iter(QUESTIONS)), "must be a list of dicts"),
         (dict(data=datasets.DatasetDict(train=datasets.Dataset.from_list(QUESTIONS))), "dict of train.*one split"),
@@ -156,7 +190,7 @@ def test_an_item_of_a_list_stays_text(text_model):
     assert braid.generate(**options, stop=["--seed", answer[2:4]]) == answer.partition(answer[2:4])[0]
 
 
-def test_plan_and_export_return_what_the_commands_print(text_model, tmp_path):
+def test_plan_export_and_merge_return_what_the_commands_print(text_model, tmp_path):
     options = dict(model=text_model, hardware="8xH100", max_length=128)
     assert braid.plan(**options) == json.loads(programs.braid("plan", **options, json=True).stdout)
     assert not braid.plan(model=text_model, data=QUESTIONS, memory_limit="1MiB")["fits"]
@@ -164,6 +198,10 @@ def test_plan_and_export_return_what_the_commands_print(text_model, tmp_path):
     assert check["loss_before"] == pytest.approx(braid.evaluate(model=text_model, data=QUESTIONS)["loss"], rel=1e-5)
     assert braid.export(model=text_model, output_dir=tmp_path / "b") == {}
     assert (tmp_path / "b" / "model.safetensors").exists()
+    run = braid.train(model=text_model, data=QUESTIONS, lora_r=2, learning_rate=0.01, output_dir=tmp_path / "adapter")
+    braid.merge(model=run.output_dir, output_dir=tmp_path / "merged")
+    apart, merged = (braid.evaluate(model=tmp_path / name, data=QUESTIONS)["loss"] for name in ("adapter", "merged"))
+    assert merged == pytest.approx(apart, rel=1e-5) and merged < check["loss_before"]
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
@@ -227,7 +265,7 @@ def test_a_reward_that_raises_saves_the_run_and_a_changed_one_is_noticed(grpo):
 
         return reward
 
-    with pytest.raises(braid.RunError, match=r"failed on data\[\d\].*KeyError: 'no such key'") as failure:
+    with pytest.raises(braid.RunError, match=r"failed on data\[\d\].*KeyError: 'no such key'$") as failure:
         braid.train(**grpo, reward=make_reward(2))
     assert isinstance(failure.value.__cause__, KeyError)
     steps = []
@@ -236,6 +274,31 @@ def test_a_reward_that_raises_saves_the_run_and_a_changed_one_is_noticed(grpo):
     assert braid.train(**grpo, reward=make_reward(9)).finished
     with pytest.raises(braid.InputError, match="the reward's code has changed"):
         braid.train(**grpo, reward=make_reward(10))
+
+
+def test_a_change_to_anything_that_a_reward_reads_changes_its_digest():
+    def digests(source):
+        found = []
+        for value in (1, 1, 2):
+            names = dict(__name__="notebook", functools=functools, re=re, types=types)
+            exec(source.replace("VALUE", str(value)), names)
+            found.append(_callables._digest(names["reward"]))
+        return found
+
+    for source in [
+        "reward = lambda: VALUE",
+        "W = {'a': [VALUE]}; reward = lambda: [W['a'] for _ in (lambda: W)()]",
+        "W = types.SimpleNamespace(a=VALUE); reward = lambda: (lambda: W.a)()",
+        "P = re.compile('VALUE'); reward = lambda: P",
+        "helper = lambda: {VALUE, 'a', 'b'}; reward = lambda: helper()",
+        "reward = (lambda x: lambda: x)({VALUE})",
+        "reward = functools.partial(lambda x: x, x=VALUE)",
+        "class R:\n def __call__(self): return self.x\nreward = R(); reward.x = VALUE",
+        "class R:\n def score(self): return VALUE\nreward = R().score",
+        "class R:\n def __call__(self): return VALUE\nreward = R()",
+    ]:
+        first, same, changed = digests(source)
+        assert first == same != changed, source
 
 
 def test_an_exception_from_on_step_saves_the_run(job):
@@ -249,7 +312,7 @@ def test_an_exception_from_on_step_saves_the_run(job):
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
-def test_a_stopped_python_saves_the_run_and_leaves_no_worker(grpo, stop):
+def test_a_stopped_python_saves_the_run_and_leaves_no_worker(grpo, stop, tmp_path, monkeypatch):
     """The signal comes while Python is in the reward."""
     grpo |= dict(model=str(grpo["model"]), output_dir=str(grpo["output_dir"]), ranks=2)
     script = f"""
@@ -261,6 +324,8 @@ def test_a_stopped_python_saves_the_run_and_leaves_no_worker(grpo, stop):
 
         braid.train(**{grpo!r}, reward=reward)
     """
+    (temporary := tmp_path / "temporary").mkdir()
+    monkeypatch.setenv("TMPDIR", str(temporary))
     with start_python(script) as python:
         python.stdout.readline()
         workers = child_pids(python.pid)
@@ -268,6 +333,7 @@ def test_a_stopped_python_saves_the_run_and_leaves_no_worker(grpo, stop):
         status, said = ending(python)
     assert status == -stop and ("Stopped after step 2, and saved" in said or stop == signal.SIGKILL), said
     wait_until(lambda: not any(map(is_alive, workers)), seconds=20)
+    assert not list(temporary.rglob("*.jsonl"))
 
     def reward(completions, **_):
         return lengths(completions)

@@ -216,10 +216,13 @@ def test_a_save_continues_on_another_layout_and_a_failed_one_loses_nothing(tiny_
             session.load(tmp_path / "nowhere")
         session.save(tmp_path / "saved")
         expected = [train_in_calls(session, rows[4:8], 4) for _ in range(2)]
-    with braid.Session(**options) as session:
-        assert session.load(tmp_path / "saved") == 1
-        for step in expected:
-            assert train_in_calls(session, rows[4:8], 4) == approx(step, rel=1e-4)
+    for opened in (options, dict(model=tmp_path / "saved", learning_rate=1e-2)):
+        with braid.Session(**opened) as session:
+            assert session.load(tmp_path / "saved") == 1
+            for step in expected:
+                assert train_in_calls(session, rows[4:8], 4) == approx(step, rel=1e-4)
+    with braid.Session(**options, lora_alpha=1) as session, pytest.raises(braid.InputError, match="lora_alpha"):
+        session.load(tmp_path / "saved")
 
 
 def test_a_save_replaces_only_an_earlier_save(session, tmp_path):
@@ -244,17 +247,18 @@ ROW = dict(input_ids=[1, 2, 3])
         (lambda s: s.forward([ROW, dict(input_ids=[1, 999])]), r"rows\[1\]: field input_ids: token 999 is outside"),
         (lambda s: s.forward(ROW), "rows is a dict of input_ids"),
         (lambda s: s.forward(["text"]), r"rows\[0\] must be a dict"),
-        (lambda s: s.forward([dict(text=b"bytes")]), r"rows\[0\]: a value of type bytes"),
-        (lambda s: s.forward([dict(text="\ud800")]), "surrogate"),
+        (lambda s: s.forward([dict(text=b"bytes")]), r"rows\[0\]: column text: a value of type bytes"),
+        (lambda s: s.forward([dict(text="\ud800")]), r"rows\[0\]: column text: .*surrogate"),
         (lambda s: s.forward_backward([ROW], [[1] * 4]), "it has 4 numbers, and the row has 2 labels and 3 tokens"),
         (lambda s: s.forward_backward([ROW], [1, 2]), "weights has 2 items for 1 rows"),
-        (lambda s: s.forward_backward([ROW], math.nan), r"rows\[0\]: Out of range"),
+        (lambda s: s.forward_backward([ROW], math.nan), r"rows\[0\]: column weights: Out of range"),
         (lambda s: s.forward_backward([ROW], [["a", "b"]]), "each must be a finite number"),
         (lambda s: s.forward_backward([ROW], [None]), "weights holds None"),
         (lambda s: s.forward_backward([ROW | dict(weights=1)], 2), "both in the rows and as an argument"),
         (lambda s: s.optim_step(), "call forward_backward first"),
         (lambda s: s.optim_step(-1), "learning_rate"),
         (lambda s: s.sample("Hello"), "prompts must be a list"),
+        (lambda s: s.sample(CHATS[0]["messages"]), r"write \[messages\]"),
         (lambda s: s.sample(["Hello"]), "tokenizer"),
     ],
 )

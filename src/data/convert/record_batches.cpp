@@ -7,6 +7,7 @@
 #include <arrow/ipc/reader.h>
 #include <arrow/record_batch.h>
 #include <arrow/scalar.h>
+#include <arrow/util/key_value_metadata.h>
 #include <arrow/util/utf8.h>
 #include <arrow/visit_array_inline.h>
 #include <parquet/arrow/reader.h>
@@ -108,6 +109,20 @@ Json value_at(const arrow::Array& array, int64_t index) {
   return std::move(element.value);
 }
 
+// Returns the list of names of each ClassLabel column, from the features that the datasets library stores.
+Json class_names_in(const arrow::Schema& schema) {
+  const std::string stored = schema.metadata() ? schema.metadata()->Get("huggingface").ValueOr("") : "";
+  const Json metadata = Json::parse(stored, nullptr, false);
+  const Json::json_pointer features("/info/features");
+  Json names = Json::object();
+  if (!metadata.contains(features)) return names;
+  for (const auto& [column, feature] : metadata[features].items()) {
+    if (feature.contains("names") && feature["names"].is_array() && feature.value("_type", Json()) == "ClassLabel")
+      names[column] = feature["names"];
+  }
+  return names;
+}
+
 using NextBatch = std::function<std::shared_ptr<arrow::RecordBatch>()>;  // returns null at the end
 
 class BatchReader final : public RecordReader {
@@ -118,6 +133,7 @@ class BatchReader final : public RecordReader {
     for (; !batch_ || index_ == batch_->num_rows(); index_ = 0) {
       batch_ = next_batch_();
       if (!batch_) return std::nullopt;
+      if (class_names_.is_null()) class_names_ = class_names_in(*batch_->schema());
     }
     const int64_t index = index_;
     ++index_;
@@ -128,12 +144,19 @@ class BatchReader final : public RecordReader {
     } catch (const InputError& error) {
       return Record{row_number_, Record::Kind::fault, error.what()};
     }
+    for (const auto& [column, names] : class_names_.items()) {
+      const Json label = row.value(column, Json());
+      if (!label.is_number_integer()) continue;
+      const auto position = label.get<int64_t>();
+      row[kClassNamesKey][column] = position >= 0 && position < std::ssize(names) ? names[position] : Json();
+    }
     return Record::of(row_number_, Record::Kind::cells, row);
   }
 
  private:
   NextBatch next_batch_;
   std::shared_ptr<arrow::RecordBatch> batch_;
+  Json class_names_;
   int64_t index_ = 0;
   int64_t row_number_ = 0;
 };

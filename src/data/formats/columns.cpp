@@ -178,8 +178,24 @@ KnownColumns Columns::known() const {
   return names;
 }
 
+// An answer is a class's name. Everywhere else the class stays an index, as it is for KTO's label, for a reward or a
+// template, and for the answer to a list of choices.
+void Columns::name_classes(Json& row) const {
+  const Json names = row.value(kClassNamesKey, Json());
+  row.erase(kClassNamesKey);
+  if (!names.is_object() || has_column(row, {"choices", "options"})) return;
+  for (const auto& [column, name] : names.items()) {
+    const std::string folded = fold_name(column);
+    const auto renaming = std::ranges::find(renamings_, folded, &Renaming::from);
+    const std::string target = renaming == renamings_.end() ? folded : fold_name(renaming->to);
+    const bool is_answer = target == "answer" || target == "response" || target == "output" || target == "completion";
+    if (is_answer || std::ranges::count(answer_columns_, folded, fold_name) > 0) row[column] = name;
+  }
+}
+
 Json Columns::row_of(const Record& record, std::set<std::string>& used) const {
   Json row = record.parse();
+  if (row.contains(kClassNamesKey)) name_classes(row);
   if (!placeholders_.empty()) fill_placeholders(row, used);
   const Json parts = combined(row, used);
   if (!renamings_.empty()) row = renamed(std::move(row), used);

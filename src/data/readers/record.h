@@ -10,6 +10,9 @@
 namespace braid::data {
 
 constexpr size_t kMaxRowBytes = size_t{64} << 20;
+// A ClassLabel column of the datasets library holds indices. This key of a row maps each such column to the name that
+// its index stands for, or to null if the row is unlabelled.
+constexpr const char* kClassNamesKey = "__class_names__";
 
 // One row, cut out of its file and not yet parsed. Each is parsed alone, so that no row's types or keys affect
 // another's, any thread can do it, and an error knows its line.

@@ -42,6 +42,14 @@ Json obstacle_in(const Path& folder) try {
   return error.what();
 }
 
+// An adapter that was opened from a folder names its base in its config, and a new one does not yet. The base is
+// compared by its own record.
+Json comparable(Json trained) {
+  if (!trained.contains("adapter_config")) return trained;
+  for (const char* field : {"base_model_name_or_path", "revision"}) trained["adapter_config"].erase(field);
+  return trained;
+}
+
 // Runs `write` on every rank. If it fails on any, all throw.
 void write_on_all_ranks(comm::Comm& everyone, const std::function<void()>& write) {
   Json failure;
@@ -132,7 +140,7 @@ void Session::load(const Path& folder) {
   const int64_t newest = newest_save(state_folder, everyone());
   if (newest == 0) throw InputError("{} is not a folder that a Session has saved to", folder);
   const checkpoint::Checkpoint saved(checkpoint::CheckpointFolders(state_folder).path(newest), everyone());
-  const Json differences = Json::diff(saved.run().at("model"), trained_model());
+  const Json differences = Json::diff(comparable(saved.run().at("model")), comparable(trained_model()));
   if (!differences.empty())
     throw InputError("{} was saved from another model or tuning: they differ in {}", folder,
                      differences[0].at("path").get<std::string>());

@@ -112,7 +112,8 @@ RemoteSession::RemoteSession(PreparedJob prepared, comm::World& world)
   plan_ = prepare_session(*session_, job);
   plan_.erase("units");
   plan_.update(plan.record);
-  log::line(plan.summary);
+  log::note("The session computes in {} on {}. {}", plan_["precision"].get<std::string>(),
+            plan_["device"].get<std::string>(), plan.summary);
 }
 
 // Every rank throws the errors that are caught here, and at the same point, so the ranks' later collectives match.

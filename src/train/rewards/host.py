@@ -63,6 +63,9 @@ def call(function: Any, request: dict[str, Any], loop: asyncio.AbstractEventLoop
 
 
 def failure(error: BaseException) -> dict[str, Any]:
+    # The Python API's callables run in another process, which has their traceback.
+    if hasattr(error, "in_caller"):
+        return {"error": error.in_caller}
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith("<")]
     lines = traceback.format_exception_only(type(error), error) + traceback.format_list(frames[-8:])
     return {"error": "".join(lines).rstrip()}

@@ -24,7 +24,7 @@ def _plain(value: Any) -> Any:
     """Converts what `json` does not know: arrays, tensors, dates and paths."""
     if hasattr(value, "tolist"):
         return value.tolist()
-    is_of_pandas = type(value).__module__.startswith("pandas.")
+    is_of_pandas = type(value).__module__.partition(".")[0] == "pandas"
     if isinstance(value, (date, time, timedelta, Decimal, UUID)) or (is_of_pandas and not isinstance(value, Sized)):
         return str(value)
     if isinstance(value, os.PathLike):

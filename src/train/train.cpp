@@ -239,7 +239,11 @@ Outcome train(const config::Settings& asked, comm::World& world, const std::opti
   const Json pids = pids_on_first_node(world);
   const int64_t last_step_kept = std::min(trainer.step(), start.oldest_damaged - 1);
   RunStatus status(folder, std::move(record));
-  const launch::FailureCallback last_words([&] { status.write_failed(); });
+  const launch::FailureCallback last_words([&] {
+    status.write_failed();
+    // The watchdog's thread cannot tell whether the newest step is complete.
+    trackers.end("failed", /*last_step=*/0);
+  });
   const std::function<void()> claim_folder = [&] {
     log::enter_stage("preparing output_dir");
     if (start.source != StartDecision::snapshot) checkpoint::discard_snapshots(folder.path());

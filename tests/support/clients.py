@@ -1,6 +1,7 @@
 """Local stand-ins for the services that a run reports and uploads to, and what keeps their clients on this machine."""
 
 import base64
+import gzip
 import hashlib
 import json
 import socket
@@ -35,23 +36,13 @@ def local_only(home):
         )  # fmt: skip
 
 
-class UploadHandler(BaseHTTPRequestHandler):
+class JsonHandler(BaseHTTPRequestHandler):
     def log_message(self, *_):
         pass
 
     def answer(self):
-        hub, path = self.server, urlsplit(self.path).path
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        hub.received += body
-        if hub.broken_path and hub.broken_path in path:
-            status, reply = 500, {"error": "the stand-in is broken"}
-        elif self.command == "PUT":
-            hub.large_files[hashlib.sha256(body).hexdigest()] = body
-            status, reply = 200, {}
-        elif self.headers.get("Authorization") != f"Bearer {TOKEN}":
-            status, reply = 401, {"error": "Invalid credentials"}
-        else:
-            status, reply = hub.route(path, body)
+        status, reply = self.reply_to(urlsplit(self.path).path, body)
         text = json.dumps(reply).encode()
         self.send_response(status)
         self.send_header("Content-Type", "application/json")
@@ -60,6 +51,20 @@ class UploadHandler(BaseHTTPRequestHandler):
         self.wfile.write(text)
 
     do_GET = do_POST = do_PUT = answer
+
+
+class UploadHandler(JsonHandler):
+    def reply_to(self, path, body):
+        hub = self.server
+        hub.received += body
+        if hub.broken_path and hub.broken_path in path:
+            return 500, {"error": "the stand-in is broken"}
+        if self.command == "PUT":
+            hub.large_files[hashlib.sha256(body).hexdigest()] = body
+            return 200, {}
+        if self.headers.get("Authorization") != f"Bearer {TOKEN}":
+            return 401, {"error": "Invalid credentials"}
+        return hub.route(path, body)
 
 
 class UploadHub(ThreadingHTTPServer):
@@ -118,3 +123,45 @@ def upload_hub(home, python):
         hub.env = variables | dict(HF_ENDPOINT=hub.url, HF_TOKEN=TOKEN, BRAID_PYTHON=python)
         yield hub
         hub.shutdown()
+
+
+class WandbHandler(JsonHandler):
+    def reply_to(self, path, body):
+        if self.command == "PUT":
+            return 200, {}
+        asked = json.loads(gzip.decompress(body) if self.headers.get("Content-Encoding") == "gzip" else body)
+        if path == "/graphql":
+            return 200, {"data": self.server.query(asked["query"], asked.get("variables") or {})}
+        if chunk := asked.get("files", {}).get("wandb-history.jsonl"):
+            lines = dict(enumerate(chunk["content"], chunk["offset"]))
+            self.server.runs[path.split("/")[-2]] |= lines
+        return 200, {}
+
+
+class WandbServer(ThreadingHTTPServer):
+    """As much of W&B's API as its client needs to start a run, stream its history and resume it."""
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), WandbHandler)
+        self.url, self.runs = f"http://127.0.0.1:{self.server_port}", {}
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+
+    def history(self):
+        return [json.loads(lines[number]) for lines in self.runs.values() for number in sorted(lines)]
+
+    def query(self, text, variables):
+        project = {"id": "1", "name": "braid", "entity": {"id": "1", "name": "me"}}
+        name = variables.get("name")
+        if "createRunFiles" in text:
+            files = [{"name": file, "uploadUrl": f"{self.url}/files"} for file in variables["files"]]
+            return {"createRunFiles": {"runID": "1", "uploadHeaders": [], "files": files}}
+        if "upsertBucket" in text:
+            lines = self.runs.setdefault(name, {}) if name else {}
+            bucket = dict(id="1", name=name, project=project, historyLineCount=len(lines))
+            return {"upsertBucket": {"bucket": bucket, "inserted": not lines}}
+        if "historyTail" in text and name in self.runs:
+            lines = list(self.runs[name].values())
+            bucket = dict(id="1", name=name, config="{}", summaryMetrics="{}", wandbConfig='{"t": 1}', eventsTail="[]")
+            bucket |= dict(historyLineCount=len(lines), historyTail=json.dumps(lines[-1:]))
+            return {"model": project | {"bucket": bucket | dict(logLineCount=0, eventsLineCount=0)}}
+        return {"viewer": {"id": "1", "entity": "me", "username": "me"}, "model": project}

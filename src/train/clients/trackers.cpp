@@ -64,32 +64,36 @@ void Trackers::identify(Json& record, const Json& earlier_record) const {
   }
 }
 
-void Trackers::start(const Path& folder, const Json& record) try {
+void Trackers::start(const Path& folder, const Json& record) {
+  const std::scoped_lock lock(mutex_);
   if (!client_) return;
-  const Path place = std::filesystem::canonical(folder);
-  // A run that an earlier release finished has no list of starts.
-  const Json only_start{{"time", record.value("started", std::time(nullptr))}, {"step", 0}};
-  const Json request{{"call", "start"},
-                     {"trackers", names_},
-                     {"folder", place},
-                     {"id", record.at(kIdField)},
-                     {"name", run_name_.value_or(place.filename())},
-                     {"config", tracked_config(record)},
-                     {"starts", record.value("starts", Json::array({only_start}))}};
-  client_->ask(request, kSecondsToAnswer, [] { return false; });
-  has_started_ = true;
-} catch (const std::exception& error) {
-  client_.reset();
-  log::warn("report_to: {}. Training continues without {}", error.what(), fmt::join(names_, " and "));
+  try {
+    const Path place = std::filesystem::canonical(folder);
+    // A run that an earlier release finished has no list of starts.
+    const Json only_start{{"time", record.value("started", std::time(nullptr))}, {"step", 0}};
+    const Json request{{"call", "start"},
+                       {"trackers", names_},
+                       {"folder", place},
+                       {"id", record.at(kIdField)},
+                       {"name", run_name_.value_or(place.filename())},
+                       {"config", tracked_config(record)},
+                       {"starts", record.value("starts", Json::array({only_start}))}};
+    client_->ask(request, kSecondsToAnswer, [] { return false; });
+    has_started_ = true;
+  } catch (const std::exception& error) {
+    client_.reset();
+    log::warn("report_to: {}. Training continues without {}", error.what(), fmt::join(names_, " and "));
+  }
 }
 
 void Trackers::end(std::string_view status, int64_t last_step) {
+  const std::scoped_lock lock(mutex_);
   if (!has_started_) return;
   has_started_ = false;
   const bool is_hurried = status != "finished" || launch::stop_requested();
   const double seconds = is_hurried ? std::min(timeout_seconds_, kSecondsAfterStop) : timeout_seconds_;
   const auto warn = [](std::string_view name, std::string_view problem) {
-    log::warn("{} may lack the last steps: {}. The same command sends what is missing", name, problem);
+    log::warn("{} may lack the last steps, which the same command would send: {}", name, problem);
   };
   try {
     const Json reply =

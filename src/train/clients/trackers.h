@@ -1,5 +1,7 @@
 #pragma once
 
+#include <mutex>
+
 #include "base/files.h"
 #include "config/options.h"
 #include "train/clients/python_client.h"
@@ -18,13 +20,15 @@ class Trackers {
   void identify(Json& record, const Json& earlier_record) const;
   // Call this once the logs hold only this run's steps.
   void start(const Path& folder, const Json& record);
-  // Waits, for a limited time, until the trackers have the steps up to `last_step` and the status from run.json.
+  // Waits, for a limited time, until the trackers have the steps up to `last_step` and the status from run.json. Only
+  // the first call counts, and it may come from the watchdog's thread.
   void end(std::string_view status, int64_t last_step);
 
  private:
   std::vector<std::string> names_;
   std::optional<std::string> run_name_;
   double timeout_seconds_ = 0;
+  std::mutex mutex_;
   std::unique_ptr<PythonClient> client_;
   bool has_started_ = false;
 };

@@ -9,6 +9,7 @@ import json
 import os
 import re
 import shutil
+import signal
 import sys
 import threading
 import time
@@ -197,7 +198,6 @@ class Wandb:
         wandb.teardown(exit_code=1)
         # W&B would otherwise record this script, its paths and its packages, as if they were the run's.
         settings = wandb.Settings(
-            silent=True,
             console="off",
             save_code=False,
             disable_git=True,
@@ -213,10 +213,10 @@ class Wandb:
             settings=settings,
         )
         self.run.config.update(run.config, allow_val_change=True)
-        self.last_step = self.run.step - 1
-        self.place = self.run.url or "nothing, since WANDB_MODE is disabled"
         if self.run.offline:
             self.replace_offline_folders(run)
+        else:
+            self.place, self.last_step = self.run.url or "nothing, since WANDB_MODE is disabled", self.run.step - 1
 
     def replace_offline_folders(self, run: Run) -> None:
         """An offline run cannot be resumed, and a kill may have cut its file short. The new folder gets every step."""
@@ -257,9 +257,9 @@ class Reporter(threading.Thread):
                 if not self.problem:
                     say(f"warning: {self.name}: {problem}\nTraining continues, and {self.name} is tried again.")
                 self.problem = problem
-            if self.reported.ended.is_set():
-                time.sleep(POLL_SECONDS)
-            self.reported.ended.wait(min(2**attempt, LONGEST_RETRY_SECONDS))
+            # The run's end cuts one pause short, since little time is left then.
+            pause = time.sleep if self.reported.ended.is_set() else self.reported.ended.wait
+            pause(min(2**attempt, LONGEST_RETRY_SECONDS))
 
     def report(self, run: Run) -> None:
         tracker = Mlflow(run) if self.name == "mlflow" else Wandb(run)
@@ -278,11 +278,16 @@ reporters: list[Reporter] = []
 
 
 def load() -> None:
+    # A job scheduler signals all of a job's processes. This one has to outlast the run's save, and ends with the run.
+    for number in (signal.SIGTERM, signal.SIGUSR1):
+        signal.signal(number, signal.SIG_IGN)
     if "wandb" in sys.modules and os.environ.pop("WANDB_RUN_ID", "") != "":
         say("warning: WANDB_RUN_ID is ignored, since Braid keeps the run's id in run.json")
     # The client's own retries would hide a failure for minutes.
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
     os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
+    # W&B still shows its warnings and errors.
+    os.environ.setdefault("WANDB_SHOW_INFO", "false")
 
 
 def start(trackers: list[str], folder: str, **fields: Any) -> None:

@@ -17,7 +17,7 @@ from urllib.parse import urlencode
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from tests.support.clients import dead_port, local_only
+from tests.support.clients import WandbServer, dead_port, local_only
 from tests.support.models import make_text_model
 from tests.support.oracle import metrics
 from tests.support.processes import ending, free_port, is_alive, running, wait_until
@@ -129,13 +129,16 @@ def assert_same_history(history, folder):
 def wandb_run(folder, variables):
     (file,) = folder.glob("wandb/offline-run-*/*.wandb")
     words = [trackers_program("python"), Path(__file__).with_name("read_wandb.py"), file]
-    held = json.loads(subprocess.check_output(words, env=environment_with(variables)))
-    held["metrics"] = defaultdict(list)
-    for row in held["history"]:
+    return json.loads(subprocess.check_output(words, env=environment_with(variables))) | dict(folder=file.parent)
+
+
+def by_metric(wandb_history):
+    history = defaultdict(list)
+    for row in wandb_history:
         for name in row:
             if name.startswith(("train/", "eval/")):
-                held["metrics"][name].append((row["_step"], row[name]))
-    return held | dict(folder=file.parent)
+                history[name].append((row["_step"], row[name]))
+    return history
 
 
 def answers_by_step(folder):
@@ -181,12 +184,31 @@ def test_each_step_is_there_once_after_a_kill_and_a_resume(text_job, server, env
     held = wandb_run(out, env)
     assert (held["id"], held["name"]) == (record_of(out)["tracker_id"], tracked["run_name"])
     assert (held["exit_code"], held["config"]["learning_rate"], held["config"]["reward"]) == (0, 1e-3, ["exec:..."])
-    assert_same_history(held["metrics"], out)
+    assert_same_history(by_metric(held["history"]), out)
     tables = {row["_step"]: row["samples.path"] for row in held["history"] if "samples.path" in row}
     tables = {step: json.loads((held["folder"] / "files" / path).read_text()) for step, path in tables.items()}
     assert {step: [row[:2] for row in table["data"]] for step, table in tables.items()} == answers_by_step(out)
     assert len(tables) == 7
     assert not any(SECRET.encode() in path.read_bytes() for path in held["folder"].rglob("*") if path.is_file())
+
+
+@pytest.mark.slow
+def test_wandb_resumes_online_after_the_last_step_that_its_server_has(job, offline, tmp_path):
+    job |= dict(eval_data=job["data"], eval_steps=2, save_steps=4, max_steps=12, report_to="wandb")
+    with WandbServer() as stand_in:
+        online = dict(WANDB_MODE="online", WANDB_BASE_URL=stand_in.url, WANDB_API_KEY="k" * 40)
+        variables = offline | online | dict(BRAID_PYTHON=trackers_program("python"))
+        pause = at_point("step ended", "hang", tmp_path / "paused", 7)
+        with running(command("train", **job), variables | pause, start_new_session=True) as launcher:
+            wait_until(lambda: len(stand_in.history()) == 6, 60)
+            processes = descendants(launcher.pid)
+            kill_job(launcher)
+        wait_until(lambda: not any(map(is_alive, processes)), 30)
+        said = braid("train", **job, env=variables).stderr
+        stand_in.shutdown()
+    assert "Resuming after step 4" in said and "warning" not in said
+    assert list(stand_in.runs) == [record_of(job["output_dir"])["tracker_id"]]
+    assert_same_history(by_metric(stand_in.history()), job["output_dir"])
 
 
 @pytest.mark.slow
@@ -222,7 +244,9 @@ def test_a_server_that_freezes_holds_up_no_step_and_then_gets_them_all(job, serv
             server.signal(signal.SIGCONT)
         wait_until(lambda: steps_logged(out) - 1 in server.steps(tmp_path.name))
         os.kill(worker, signal.SIGCONT)
-        run.terminate()
+        # Slurm signals every process of a job.
+        for process in [run.pid, *descendants(run.pid)]:
+            os.kill(process, signal.SIGTERM)
         assert ending(run)[0] == 75
     (stopped,) = server.runs(tmp_path.name)
     assert stopped["info"]["status"] == "KILLED"
@@ -243,8 +267,9 @@ def test_trackers_that_are_down_fail_nothing(job, server, env, tmp_path, accepts
 
 
 @pytest.mark.slow
-def test_a_run_that_diverges_is_marked_as_failed(job, server, env, tmp_path):
-    braid("train", **job | dict(learning_rate=1e9), max_steps=200, report_to="mlflow", status=1, env=env)
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_a_run_that_diverges_is_marked_as_failed(job, server, env, tmp_path, ranks):
+    braid("train", **job | dict(learning_rate=1e9, ranks=ranks), max_steps=200, report_to="mlflow", status=1, env=env)
     assert [run["info"]["status"] for run in server.runs(tmp_path.name)] == ["FAILED"]
 
 

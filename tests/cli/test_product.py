@@ -49,9 +49,10 @@ def test_the_version_names_the_commit_libtorch_and_the_back_ends():
 def test_the_conda_recipe_has_the_builds_version_and_libraries():
     recipe = yaml.safe_load((ROOT / "deploy/conda/recipe.yaml").read_text())
     assert braid("--version").stdout.split()[1] == recipe["package"]["version"]
-    wanted = set(yaml.safe_load((ROOT / "env/build.yml").read_text())["dependencies"])
+    # A recipe must end a version in .* where an environment need not.
+    wanted = set(yaml.safe_load((ROOT / "env/build.yml").read_text().replace(".*", ""))["dependencies"])
     named = [*recipe["requirements"]["build"], *recipe["requirements"]["host"]]
-    spelt = {entry.replace(" >", ">").replace(" ", "=") for entry in named}
+    spelt = {entry.replace(" >", ">").replace(" ", "=").replace(".*", "") for entry in named}
     assert {entry.partition("=")[0] for entry in wanted - spelt} == {"gxx", "ccache", "mold", "gtest"}
 
 

@@ -1,25 +1,17 @@
 #include "train/clients/python_client.h"
 
-#include "base/environment.h"
-
 namespace braid::train {
 namespace {
 
 constexpr std::string_view kServeScript =
 #include "serve_script.inc"
     ;
-// The request and reply pipes move to descriptors 3 and 4, so that a client can neither read nor write them.
-constexpr const char* kStartScript = R"(exec "$0" -u -c "$@" 3<&0 4>&1 0</dev/null 1>&2)";
 constexpr double kSecondsToStart = 300;
-
-std::string python_program() {
-  return variable("BRAID_PYTHON").empty() ? "python3" : variable("BRAID_PYTHON");
-}
 
 }  // namespace
 
 PythonClient::PythonClient(std::string_view script)
-    : child_(kStartScript, {python_program(), std::string(kServeScript), std::string(script)}) {
+    : child_(Subprocess::of_python(kServeScript, {std::string(script)})) {
   try {
     child_.ask("", kSecondsToStart, {});
   } catch (const RewardFailed& error) {

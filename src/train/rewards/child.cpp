@@ -11,6 +11,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/environment.h"
 #include "base/log.h"
 
 namespace braid::train {
@@ -49,6 +50,16 @@ std::array<int, 2> new_pipe() {
 }
 
 }  // namespace
+
+std::string python_program() {
+  return variable("BRAID_PYTHON").empty() ? "python3" : variable("BRAID_PYTHON");
+}
+
+Subprocess Subprocess::of_python(std::string_view source, const std::vector<std::string>& arguments) {
+  std::vector<std::string> words{python_program(), std::string(source)};
+  words.insert(words.end(), arguments.begin(), arguments.end());
+  return {R"(exec "$0" -u -c "$@" 3<&0 4>&1 0</dev/null 1>&2)", words};
+}
 
 Subprocess::Subprocess(const std::string& script, const std::vector<std::string>& arguments) {
   std::vector<const char*> argv{"/bin/sh", "-c", kGuardScript, "sh", script.c_str()};

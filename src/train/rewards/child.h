@@ -8,12 +8,18 @@
 
 namespace braid::train {
 
+// Returns the Python that runs rewards, trackers and uploads.
+std::string python_program();
+
 // A subprocess that answers each request line with one line. It has its own process group, so that Ctrl-C does not kill
 // it before the run has saved, and so that everything it has started ends with the rank.
 class Subprocess {
  public:
   // Runs a shell script with those arguments, from $0 on.
   Subprocess(const std::string& script, const std::vector<std::string>& arguments);
+  // Runs Python source with those arguments. It reads requests from descriptor 3, and writes replies to 4, so that
+  // nothing that it prints can reach them.
+  static Subprocess of_python(std::string_view source, const std::vector<std::string>& arguments);
   Subprocess(const Subprocess&) = delete;
   ~Subprocess();
 

@@ -6,7 +6,6 @@
 
 #include <fmt/ranges.h>
 
-#include "base/environment.h"
 #include "data/formats/field.h"
 #include "train/rewards/child.h"
 
@@ -17,8 +16,6 @@ namespace {
 constexpr const char* kHostScript =
 #include "host_script.inc"
     ;
-// The request and reply pipes move to descriptors 3 and 4, so that Python's stdin and stdout cannot reach them.
-constexpr const char* kStartPython = R"(exec "$0" -u -c "$@" 3<&0 4>&1 0</dev/null 1>&2)";
 // The reward's imports may be slow.
 constexpr double kSecondsToLoad = 300;
 constexpr size_t kMaxRowsNamed = 32;
@@ -55,7 +52,7 @@ class PythonReward final : public Reward {
  public:
   PythonReward(const std::string& file, const std::string& function, std::set<std::string> columns,
                double timeout_seconds)
-      : child_(kStartPython, {python(), kHostScript, file, function}),
+      : child_(Subprocess::of_python(kHostScript, {file, function})),
         columns_(std::move(columns)),
         timeout_seconds_(timeout_seconds) {
     for (const char* name : {"prompt", "completion", "log_extra", "log_metric"}) columns_.erase(name);
@@ -63,7 +60,7 @@ class PythonReward final : public Reward {
       const Json loaded = Json::parse(child_.ask("", std::max(timeout_seconds, kSecondsToLoad), {}));
       if (loaded.contains("error")) throw InputError("{}", loaded["error"].get<std::string>());
     } catch (const RewardFailed& error) {
-      throw InputError("{} did not load it: {}. BRAID_PYTHON names another Python", python(), error.what());
+      throw InputError("{} did not load it: {}. BRAID_PYTHON names another Python", python_program(), error.what());
     }
   }
 
@@ -77,8 +74,6 @@ class PythonReward final : public Reward {
   }
 
  private:
-  static std::string python() { return variable("BRAID_PYTHON").empty() ? "python3" : variable("BRAID_PYTHON"); }
-
   Json request_for(std::span<const Completion> completions, const StepInfo& step_info) const {
     Json request = Json::object();
     Json trl_arguments{{"trainer_state",

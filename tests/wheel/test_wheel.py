@@ -215,7 +215,7 @@ def test_pip_builds_the_same_from_git(wheel, native, job, tmp_path):
     assert {str(file.relative_to(target)) for file in target.glob("braid/**/*") if file.is_file()} == expected
     (record,) = target.glob("braid_llm-*.dist-info/WHEEL")
     assert f"Tag: {wheel.stem.split('-', 2)[2]}" in record.read_text()
-    run(VENV / "bin/python", "-m", "braid", *command("train", **job)[1:], PYTHONPATH=target, cwd=tmp_path)
+    run(VENV / "bin/python", "-m", "braid", *command("train", **job, max_steps=3)[1:], PYTHONPATH=target)
     assert len(losses(job["output_dir"])) == 3
 
 

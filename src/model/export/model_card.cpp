@@ -168,7 +168,8 @@ void ModelCard::write(const Path& folder, bool of_adapter, bool is_wrapper) cons
                                 ? std::string(kUsageOverGguf)
                                 : fmt::format("```python\n{}```", usage_of(folder, of_adapter, is_wrapper));
   write_file_atomically(
-      path, fmt::format(R"(---
+      path,
+      fmt::format(R"(---
 {}---
 {}
 
@@ -185,10 +186,9 @@ void ModelCard::write(const Path& folder, bool of_adapter, bool is_wrapper) cons
 
 The licences and limits of the base model and the data hold for it too.
 )",
-                        front_matter(*this, of_adapter), kCardMark, of_adapter ? "A LoRA adapter" : "A language model",
-                        options.is_null() ? "Braid has no record of how it was trained. It started as this model:"
-                                          : origin,
-                        settings_of(*this), usage));
+                  front_matter(*this, of_adapter), kCardMark, of_adapter ? "A LoRA adapter" : "A language model",
+                  options.is_null() ? "Braid has no record of how it was trained. It started as this model:" : origin,
+                  settings_of(*this), usage));
 }
 
 }  // namespace braid::model

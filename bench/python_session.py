@@ -49,7 +49,7 @@ class PythonSession(Runner):
             seconds.append([statistics.median(step["step_seconds"] for step in run[1:]) for run in (session, train)])
         ours, theirs = map(statistics.median, zip(*seconds, strict=True))
         ratio = statistics.median(ours / theirs for ours, theirs in seconds)
-        cells = f"{ours:.3f} s | {theirs:.3f} s in `braid train` | {ratio:.3f}x"
+        cells = f"{ours:.3f} s | {theirs:.3f} s in `braid train` | {ratio:.3f}x ({1 + MOST_OVERHEAD}x)"
         return f"| A Python `Session`'s step, {name} | {cells} |", ratio < 1 + MOST_OVERHEAD
 
     def all_rows(self) -> Iterator[Row]:

@@ -8,7 +8,6 @@
 
 #include "base/json.h"
 #include "base/log.h"
-#include "checkpoint/storage/checkpoint_folders.h"
 #include "cli/arguments.h"
 #include "cli/export_folder.h"
 #include "cli/hardware.h"
@@ -108,11 +107,6 @@ int run_training(Words words) {
   return WIFEXITED(status) ? WEXITSTATUS(status) : kFailed;
 }
 
-bool has_finished(const Path& run) {
-  const Json record = try_read_json(run / checkpoint::kRecordFile);
-  return record.contains("status") && record["status"] == "finished";
-}
-
 // Returns false if the sweep was stopped. max_runtime is for the whole sweep. Finished runs are only checked, and
 // cannot use it up, or a sweep with many might never reach the next.
 bool train_all(const config::Options& options, const std::vector<GridPoint>& grid, SweepResult& result) {
@@ -159,6 +153,8 @@ ExitStatus sweep(const config::Settings& settings) {
   launch::defer_stop_signals();
   SweepResult result(folder, config::task_of(resolved).metric);
   const bool is_complete = train_all(options, grid, result);
+  const int64_t unfinished = std::ssize(grid) - result.count("finished");
+  result.keep_earlier_runs();
   result.write();
   result.show();
   if (!is_complete) {
@@ -167,8 +163,8 @@ ExitStatus sweep(const config::Settings& settings) {
   }
   const std::optional<Path> best = result.best();
   if (best) fmt::print("{}\n", *best);
-  if (const int64_t unfinished = std::ssize(grid) - result.count("finished"); unfinished > 0) {
-    log::note("braid: {} of {} did not finish{}. The same command tries those again", unfinished,
+  if (unfinished > 0) {
+    log::note("braid: {} of {} did not finish{}, for the reasons above. The same command tries those again", unfinished,
               log::counted(std::ssize(grid), "run"), options.push_to_hub ? ", so nothing is uploaded" : "");
     return result.count("failed") > 0 ? kFailed : kBadInput;
   }

@@ -37,7 +37,16 @@ std::string_view status_of_exit(int exit_status) {
   return exit_status == kBadInput ? "refused" : "failed";
 }
 
+Json evaluated_rows(const Path& run) {
+  return read_json_object(run / checkpoint::kRecordFile).value("eval_fingerprint", Json());
+}
+
 }  // namespace
+
+bool has_finished(const Path& run) {
+  const Json record = try_read_json(run / checkpoint::kRecordFile);
+  return record.contains("status") && record["status"] == "finished";
+}
 
 void SweepResult::check_folder(const Path& folder) {
   namespace fs = std::filesystem;
@@ -56,6 +65,24 @@ void SweepResult::check_folder(const Path& folder) {
 void SweepResult::add(const GridPoint& point, int exit_status) {
   runs_.push_back({point, status_of_exit(exit_status),
                    exit_status == kDone ? score_of_export(folder_ / point.name, metric_) : std::nullopt});
+}
+
+void SweepResult::keep_earlier_runs() {
+  const Json earlier = try_read_json(folder_ / kSweepFile);
+  if (!earlier.contains("runs")) return;
+  const std::optional<Path> newly_scored = best();
+  for (const Json& entry : earlier["runs"]) {
+    const GridPoint point{.name = entry.at("folder"), .values = entry.at("values")};
+    const auto own = std::ranges::find(runs_, point.name, [](const Run& run) { return run.point.name; });
+    const Path run = folder_ / point.name;
+    if ((own != runs_.end() && own->status != "refused") || !has_finished(run)) continue;
+    if (newly_scored && evaluated_rows(run) != evaluated_rows(*newly_scored)) {
+      log::warn("{} is left out, since it was evaluated on other rows", run);
+      continue;
+    }
+    if (own != runs_.end()) runs_.erase(own);
+    add(point, kDone);
+  }
 }
 
 std::optional<Path> SweepResult::best() const {

@@ -6,6 +6,8 @@
 
 namespace braid::cli {
 
+bool has_finished(const Path& run);
+
 // How the runs of a sweep have ended, and which is the best.
 class SweepResult {
  public:
@@ -16,6 +18,10 @@ class SweepResult {
 
   // Records a run from the exit status of its braid train.
   void add(const GridPoint& point, int exit_status);
+
+  // Adds the finished runs of the folder's earlier sweep that this one has not run, or was refused for. So a shorter
+  // list or a mistaken command never hides the best run.
+  void keep_earlier_runs();
 
   // The finished run whose exported model has the best evaluation, if there is one.
   std::optional<Path> best() const;

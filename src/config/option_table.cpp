@@ -474,7 +474,8 @@ std::vector<Option> sharing_options() {
       OPTION(push_to_hub, kTrain,
              "Upload the model to the Hugging Face Hub when the run has finished; a sweep uploads its best"),
       OPTION(hub_model_id, kTrain | kUpload,
-             "The repository to upload to, as OWNER/NAME or NAME; for a run, the name of output_dir if unset"),
+             "The repository to upload to, as OWNER/NAME or NAME. upload needs it, and push_to_hub uses the name of "
+             "output_dir if it is unset"),
       OPTION(hub_private_repo, kTrain | kUpload,
              "Create the repository as a private one, and refuse to upload to one that is public"),
       OPTION(over, kSweepAlone,

@@ -10,7 +10,7 @@ import pytest
 from tests.support.clients import upload_hub
 from tests.support.oracle import metrics
 from tests.support.processes import ending, is_alive, running, wait_until
-from tests.support.programs import braid, command, refusal
+from tests.support.programs import braid, command, refusal, write_rows
 from tests.support.saves import children_of, record_of, result_of, steps_logged
 
 
@@ -76,6 +76,21 @@ def test_max_runtime_is_for_the_whole_sweep_and_each_start_gets_further(job):
         braid("sweep", **job, status=75)
         assert statuses(job["output_dir"]) == ["finished"] * finished
     braid("sweep", **job)
+
+
+def test_a_mistaken_or_shorter_sweep_keeps_the_best_run(job, rows, tmp_path):
+    out = job["output_dir"]
+    braid("sweep", **job, over="learning_rate=1e-3,1e-6", max_steps=2)
+    finished = summary(out)
+    assert str(out / "best") in refusal("eval", model=out, data=job["data"])
+    refusal("sweep", **job, over="learning_rate=1e-3,1e-6", max_steps=1)
+    assert summary(out) == finished
+    braid("sweep", **job, over="learning_rate=1e-7", max_steps=2)
+    assert statuses(out) == ["finished"] * 3 and (out / "best").resolve() == out / "learning_rate=1e-3"
+
+    job |= dict(eval_data=write_rows(tmp_path / "other.jsonl", rows[:3]))
+    assert "evaluated on other rows" in braid("sweep", **job, over="learning_rate=1e-8", max_steps=2).stderr
+    assert statuses(out) == ["finished"]
 
 
 def test_a_run_that_diverges_does_not_end_the_sweep(job):

@@ -34,6 +34,8 @@ bool holds_adapter(const Path& folder) {
 
 void refuse_folder_without_model(const Path& folder) {
   if (exists(folder / "config.json") || exists(folder / "adapter_config.json")) return;
+  if (exists(folder / "sweep.json"))
+    throw InputError("{} is a sweep. Name a run in it, such as {}", folder, folder / "best");
   const checkpoint::CheckpointFolders checkpoints(folder);
   if (const std::vector<int64_t> steps = checkpoints.steps(); !steps.empty()) {
     throw InputError(

@@ -7,7 +7,9 @@ is one line on descriptor 4.
 import importlib
 import json
 import os
+import shutil
 import sys
+import tempfile
 import types
 
 
@@ -30,6 +32,8 @@ def serve(script: types.ModuleType, call: str, needs: list[str], **arguments: ob
 def main() -> None:
     # With -c, the current folder comes first in the path, where a folder named wandb would pass for the package.
     sys.path[:] = filter(None, sys.path)
+    # The clients leave their temporary folders to exit handlers, which do not run here.
+    temporary = tempfile.tempdir = tempfile.mkdtemp()
     script = sys.modules["braid_client"] = types.ModuleType("braid_client")
     exec(sys.argv.pop(), vars(script))
     for descriptor in (3, 4):
@@ -38,6 +42,7 @@ def main() -> None:
         replies.write("{}\n")
         for line in requests:
             replies.write(json.dumps(serve(script, **{"needs": []} | json.loads(line))) + "\n")
+    shutil.rmtree(temporary, ignore_errors=True)
     # A client's threads and exit handlers may wait for a server that is down.
     os._exit(0)
 

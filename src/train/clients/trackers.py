@@ -23,6 +23,7 @@ from typing import Any
 Line = dict[str, Any]
 
 POLL_SECONDS = 1
+QUIET_SECONDS = 3
 LONGEST_RETRY_SECONDS = 30
 STEPS_IN_A_BATCH = 50
 SAMPLE_COLUMNS = ("prompt", "answer", "reference", "reward", "exact_match", "finish_reason")
@@ -304,5 +305,8 @@ def end(status: str, last_step: int, seconds: float) -> Line:
     run.ended.set()
     deadline = time.monotonic() + seconds
     for reporter in reporters:
+        reporter.join(max(0, min(QUIET_SECONDS, deadline - time.monotonic())))
+        if reporter.is_alive() and (left := deadline - time.monotonic()) > QUIET_SECONDS:
+            say(f"Waiting up to {left:.0f} s for {reporter.name} to take the last steps (report_timeout).")
         reporter.join(max(0, deadline - time.monotonic()))
     return {"behind": {reporter.name: reporter.problem for reporter in reporters if reporter.is_alive()}}

@@ -37,6 +37,7 @@ struct UploadedFiles {
 UploadedFiles files_to_upload(const Path& folder) {
   if (!fs::is_directory(folder)) throw InputError("{} is not a folder", folder);
   const auto has = [&](const Path& name) { return fs::is_regular_file(folder / name); };
+  if (has("sweep.json")) throw InputError("{} is a sweep. Name a run in it, such as {}", folder, folder / "best");
   UploadedFiles files{.is_gguf = !has("config.json") && !has("adapter_config.json")};
   if (files.is_gguf) {
     std::ranges::copy_if(kGgufExport, std::back_inserter(files.names), has);
@@ -49,8 +50,7 @@ UploadedFiles files_to_upload(const Path& folder) {
   if (std::ranges::none_of(files.names, is_weights)) {
     throw InputError(
         "{} holds no model, adapter or GGUF export. A run has one once it has finished, and braid export makes one "
-        "from "
-        "a checkpoint",
+        "from a checkpoint",
         folder);
   }
   if (!files.is_gguf && has(checkpoint::kWrittenFilesList)) {

@@ -25,7 +25,9 @@ def hub() -> Iterator[Any]:
     except (HFValidationError, OfflineModeIsEnabled) as error:
         raise PermissionError(error) from error
     except HfHubHTTPError as error:
-        if error.response.status_code in (400, 401, 403, 404):
+        if error.response.status_code == 401:
+            raise PermissionError("the hub refused the token (401). Set HF_TOKEN, or run `hf auth login`") from error
+        if error.response.status_code in (400, 403, 404):
             raise PermissionError(f"the hub refused: {error}") from error
         raise
 

@@ -1,7 +1,7 @@
-"""Lets the workers call rewards that live in this process, such as a notebook's closures.
+"""Lets the workers call rewards and tools that live in this process, such as a notebook's closures.
 
 Each rank imports a small generated file, as it would any reward's. Its functions send their arguments here over a Unix
-socket, in a folder that only this user can open.
+socket, in a folder that only this user can open. In a run with tools, _tool_host.py answers instead, rewards too.
 """
 
 import argparse
@@ -14,12 +14,17 @@ import json
 import os
 import re
 import socket
+import threading
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from types import CodeType, SimpleNamespace
 from typing import Any
+
+from braid._errors import InputError
+from braid._tool_host import ToolHost
 
 _PROXY = Path(__file__).with_name("_reward_proxy.py")
 
@@ -102,28 +107,57 @@ class Callables:
         self._functions: dict[str, Callable[..., Any]] = {}
         self._loop: asyncio.AbstractEventLoop | None = None
         self.listener: socket.socket | None = None
+        self._tool_listener: socket.socket | None = None
         self.variables: dict[str, str] = {}
         self.last_error: BaseException | None = None
 
     def as_names(self, options: Mapping[str, Any]) -> dict[str, Any]:
-        """Returns the options with a name in place of each callable reward, and starts listening if there is one."""
-        given = options.get("reward")
-        rewards = list(given) if isinstance(given, (list, tuple)) else [given]
-        if not any(map(callable, rewards)):
-            return dict(options)
-        names = [f"python:{self._add(reward)}" if callable(reward) else reward for reward in rewards]
+        """Returns the options with a name in place of each callable, and starts listening if there is one."""
+        named = dict(options)
+        if isinstance(options.get("environment_factory"), Mapping):
+            raise InputError("environment_factory is a dict, and a run takes one environment class")
+        for option in ("reward", "tools", "environment_factory"):
+            given = options.get(option)
+            if isinstance(given, (list, tuple)):
+                named[option] = [f"python:{self._add(one)}" if callable(one) else one for one in given]
+            elif callable(given):
+                named[option] = f"python:{self._add(given)}"
+        if not self._functions:
+            return named
         # The run records a hash of this file, and so notices when a function has changed.
         digests = {name: _digest(function) for name, function in self._functions.items()}
         proxies = self._folder / "callables.py"
         proxies.write_text(f"{_PROXY.read_text()}\n# {json.dumps(digests)}\n")
         self.variables = {"BRAID_CALLABLES": str(proxies)}
+        self.listener = self._listen("socket")
+        self._tool_listener = self._listen("tools")
+        threading.Thread(target=self._host_tools, args=[self._tool_listener], daemon=True).start()
+        return named
+
+    def _listen(self, name: str) -> socket.socket:
         # A socket's path may have only 107 bytes, and the temporary folder's may be longer.
         folder = os.open(self._folder, os.O_RDONLY)
-        self.listener = socket.socket(socket.AF_UNIX)
-        self.listener.bind(f"/proc/self/fd/{folder}/socket")
-        self.listener.listen()
+        listener = socket.socket(socket.AF_UNIX)
+        listener.bind(f"/proc/self/fd/{folder}/{name}")
+        listener.listen()
         os.close(folder)
-        return {**options, "reward": names}
+        return listener
+
+    def _host_tools(self, listener: socket.socket) -> None:
+        """Gives each rank of a run with tools a host of its own, until the listener is shut down."""
+
+        def serve(connection: socket.socket) -> None:
+            with (
+                suppress(OSError),
+                connection,
+                connection.makefile("rb") as requests,
+                connection.makefile("wb") as replies,
+            ):
+                ToolHost(self._functions).serve(requests, replies)
+
+        with suppress(OSError), listener:
+            while True:
+                threading.Thread(target=serve, args=[listener.accept()[0]], daemon=True).start()
 
     def _add(self, function: Callable[..., Any]) -> str:
         name = _name_of(function)
@@ -170,5 +204,7 @@ class Callables:
     def close(self) -> None:
         if self.listener is not None:
             self.listener.close()
+        if self._tool_listener is not None:
+            self._tool_listener.shutdown(socket.SHUT_RDWR)
         if self._loop is not None and not self._loop.is_running():
             self._loop.close()

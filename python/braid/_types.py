@@ -16,4 +16,5 @@ Text: TypeAlias = str | os.PathLike[str]
 Words: TypeAlias = Text | float | Sequence[Text | float]
 JsonObject: TypeAlias = Mapping[str, Any] | Text
 Data: TypeAlias = Text | Table | Sequence[Text | Table]
-Rewards: TypeAlias = str | Callable[..., Any] | Sequence[str | Callable[..., Any]]
+Environment: TypeAlias = str | Callable[[], Any]
+Functions: TypeAlias = str | Callable[..., Any] | Sequence[str | Callable[..., Any]]

@@ -5,7 +5,7 @@
 
 from typing import Literal, TypedDict
 
-from braid._types import Data, JsonObject, Rewards, Text, Words
+from braid._types import Data, Environment, Functions, JsonObject, Text, Words
 
 
 class SessionOptions(TypedDict, total=False):
@@ -127,7 +127,7 @@ class TrainOptions(SessionOptions, total=False):
     eval_generation_config: JsonObject | None
     load_best_model_at_end: bool | None
     early_stopping_patience: int | Literal["auto"] | None
-    reward: Rewards | None
+    reward: Functions | None
     reward_weights: Words | None
     num_generations: int | Literal["auto"] | None
     max_completion_length: int | Literal["auto"] | None
@@ -140,9 +140,13 @@ class TrainOptions(SessionOptions, total=False):
     num_iterations: int | Literal["auto"] | None
     mask_truncated_completions: bool | None
     importance_sampling_level: Literal["token", "sequence"] | None
+    tools: Functions | None
+    environment_factory: Environment | None
+    max_tool_calling_iterations: int | Literal["auto"] | None
     desirable_weight: float | Literal["auto"] | None
     undesirable_weight: float | Literal["auto"] | None
     reward_timeout: float | str | None
+    tool_timeout: float | str | None
     trace: bool | Text | None
     print_launch: bool | Text | None
     step_timeout: float | str | None
@@ -198,10 +202,14 @@ class EvaluateOptions(TypedDict, total=False):
     skip_bad_rows: bool | None
     eval_limit: int | Literal["auto"] | None
     eval_generation_config: JsonObject | None
-    reward: Rewards | None
+    reward: Functions | None
     reward_weights: Words | None
     max_completion_length: int | Literal["auto"] | None
+    tools: Functions | None
+    environment_factory: Environment | None
+    max_tool_calling_iterations: int | Literal["auto"] | None
     reward_timeout: float | str | None
+    tool_timeout: float | str | None
     device: Text | None
     precision: Literal["auto", "fp32", "bf16", "fp16"] | None
     kernels: Literal["auto", "portable"] | None

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "cli/commands.h"
+#include "config/task_options.h"
 #include "data/formats/row_shapes.h"
 #include "data/from_options.h"
 #include "data/load_data.h"
@@ -29,7 +30,9 @@ void check_eval_settings(const config::Settings& settings) {
   config::check_sampling_settings(settings);
   if (settings.is_set("max_tokens") && settings.is_set("max_completion_length"))
     throw InputError("max_tokens and max_completion_length say the same; set one");
-  if (settings.is_set("reward")) return;
+  if (const auto problems = config::tool_problems(settings.options()); !problems.empty())
+    throw InputError("{}", problems.front());
+  if (config::has_rewards(settings.options())) return;
   constexpr std::array<std::string_view, 3> kRewardAreas{"Evaluation", config::kPostTrainingArea, "Generation"};
   for (const std::string_view area : kRewardAreas) {
     for (const config::Option& option : config::area_named(area).options) {
@@ -58,10 +61,12 @@ EvalRows read_rows(const model::ModelSource& source, const config::Options& opti
   const std::optional<text::TextFormat> format = model::find_text_format(source, std::time(nullptr));
   const text::TextFormat* text = format ? &*format : nullptr;
   const data::DataRequest for_loss = data::data_request(options, model::limits_of(source));
-  if (options.reward.empty()) return {.labelled = load_and_report(for_loss, text)};
+  if (!config::has_rewards(options)) return {.labelled = load_and_report(for_loss, text)};
   data::DataRequest for_reward = for_loss;
   for_reward.kind = data::RowKind::prompt;
   EvalRows rows{load_and_report(for_reward, text)};
+  // An episode's answer follows its tools' replies, so a loss on the row alone would measure something else.
+  if (config::has_tools(options)) return rows;
   try {
     rows.labelled = load_and_report(for_loss, text, &rows.prompts);
   } catch (const InputError& error) {
@@ -118,11 +123,14 @@ ExitStatus eval(const config::Settings& settings) {
   const config::Options& options = settings.options();
   model::Pretrained pretrained = engine::open_for_inference(model::model_request(options));
   const EvalRows rows = read_rows(pretrained.source, options);
+  std::unique_ptr<train::Agent> agent;
   std::optional<train::GenerationEval> samples;
   std::optional<train::Rewards> rewards;
   if (rows.prompts.size() > 0) {
-    samples.emplace(train::generation_eval_config(options), inference::PromptEncoder(pretrained), rows.prompts);
-    rewards.emplace(train::reward_config(options), std::array{&samples->prompts()});
+    agent = train::start_agent(options, pretrained.source, std::time(nullptr), rows.prompts);
+    samples.emplace(train::generation_eval_config(options), inference::PromptEncoder(pretrained), rows.prompts,
+                    std::set<int32_t>(), agent.get());
+    rewards.emplace(train::reward_config(options), std::array{&samples->prompts()}, agent ? &agent->toolbox : nullptr);
   }
 
   comm::World single_rank;

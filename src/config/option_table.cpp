@@ -269,6 +269,15 @@ std::vector<Option> post_training_options() {
       OPTION(importance_sampling_level, kTrain,
              "GRPO: an importance ratio per token, or their geometric mean per sequence; token if unset",
              one_of({"token", "sequence"})),
+      OPTION(tools, kTrain | kEval,
+             "GRPO: a Python function that the model may call, as FILE.py:FUNCTION. Repeat it for several",
+             {.verbatim = true}),
+      OPTION(environment_factory, kTrain | kEval,
+             "GRPO: a Python class, as FILE.py:CLASS, with an instance for each episode. Its methods are tools, apart "
+             "from reset and get_reward"),
+      OPTION(max_tool_calling_iterations, kTrain | kEval,
+             "GRPO: how many of an episode's turns may call tools; if unset, as many as fit in max_completion_length",
+             at_least(1)),
       OPTION(desirable_weight, kTrain, "KTO: the weight of a desirable completion's loss; 1 if unset", at_least(1e-9)),
       OPTION(undesirable_weight, kTrain, "KTO: the weight of an undesirable completion's loss; 1 if unset",
              at_least(1e-9)),
@@ -280,6 +289,9 @@ std::vector<Option> reward_program_options() {
       OPTION(reward_timeout, kTrain | kEval,
              "The time after which a reward function's batch, or a reward program's line, counts as hung; 5 minutes "
              "if unset",
+             at_least(1e-3)),
+      OPTION(tool_timeout, kTrain | kEval,
+             "The time after which a tool call counts as hung, and the model gets an error; a minute if unset",
              at_least(1e-3)),
   };
 }

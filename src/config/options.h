@@ -131,6 +131,10 @@ struct Options {
   std::optional<int64_t> num_iterations;
   bool mask_truncated_completions = false;
   std::string importance_sampling_level;
+  std::vector<std::string> tools;
+  std::string environment_factory;
+  std::optional<int64_t> max_tool_calling_iterations;
+  std::optional<Duration> tool_timeout;
   std::optional<double> desirable_weight;
   std::optional<double> undesirable_weight;
   std::optional<Duration> reward_timeout;

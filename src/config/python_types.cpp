@@ -15,7 +15,7 @@ constexpr std::string_view kPythonPreamble =
 
 from typing import Literal, TypedDict
 
-from braid._types import Data, JsonObject, Rewards, Text, Words
+from braid._types import Data, Environment, Functions, JsonObject, Text, Words
 )";
 
 // Gives the Python annotation for each option type.
@@ -33,13 +33,14 @@ struct PythonAnnotation {
   std::string operator()(const std::string&) const {
     constexpr size_t kRoomInLine = 80;
     const std::vector<std::string>& choices = option.allowed.choices;
+    if (option.name == "environment_factory") return "Environment";
     if (choices.empty()) return "Text";
     const std::string literal = fmt::format(R"(Literal["{}"])", fmt::join(choices, R"(", ")"));
     const std::string words = literal.size() <= kRoomInLine ? literal : "str";
     return std::ranges::count(choices, "true") > 0 ? "bool | " + words : words;
   }
   std::string operator()(const std::vector<std::string>&) const {
-    if (option.name == "reward") return "Rewards";
+    if (option.name == "reward" || option.name == "tools") return "Functions";
     return option.name == "data" || option.name.ends_with("_data") ? "Data" : "Words";
   }
   std::string operator()(const std::optional<std::string>&) const { return "str"; }

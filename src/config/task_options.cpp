@@ -41,7 +41,8 @@ std::vector<std::string> task_problems(const Options& options) {
   refuse_if(task.reference == Reference::precomputed && options.beta == 0,
             fmt::format("beta must be above 0 under task {}", task.name));
 
-  refuse_if(task.trains_on_rewards && options.reward.empty(), fmt::format("task {} needs a reward", task.name));
+  refuse_if(task.trains_on_rewards && !has_rewards(options), fmt::format("task {} needs a reward", task.name));
+  std::ranges::move(tool_problems(options), std::back_inserter(problems));
   const bool evaluates = !options.eval_data.empty() || options.val_split > 0;
   refuse_if(!task.trains_on_rewards && !evaluates && !options.reward.empty(),
             fmt::format("under task {}, reward only scores evaluations, so it needs eval_data or val_split. To train "
@@ -82,7 +83,20 @@ Options with_task_defaults(Options options) {
 }
 
 bool evaluates_by_generating(const Options& options) {
-  return options.eval_limit || !options.eval_generation_config.text.empty() || !options.reward.empty();
+  return options.eval_limit || !options.eval_generation_config.text.empty() || has_rewards(options);
+}
+
+bool has_tools(const Options& options) {
+  return !options.tools.empty() || !options.environment_factory.empty();
+}
+
+bool has_rewards(const Options& options) {
+  return !options.reward.empty() || !options.environment_factory.empty();
+}
+
+std::vector<std::string> tool_problems(const Options& options) {
+  if (has_tools(options) || (!options.max_tool_calling_iterations && !options.tool_timeout)) return {};
+  return {"max_tool_calling_iterations and tool_timeout have no effect without tools or environment_factory"};
 }
 
 }  // namespace braid::config

@@ -17,4 +17,11 @@ Options with_task_defaults(Options options);
 // Whether an evaluation generates completions. Every task that trains on rewards does so.
 bool evaluates_by_generating(const Options& options);
 
+// Whether completions are episodes, in which the model may call tools.
+bool has_tools(const Options& options);
+// An environment may be its own reward.
+bool has_rewards(const Options& options);
+// Returns a message for each option of episodes that has no effect.
+std::vector<std::string> tool_problems(const Options& options);
+
 }  // namespace braid::config

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "config/settings.h"
+#include "config/task_options.h"
 #include "data/formats/row_shapes.h"
 
 namespace braid::data {
@@ -43,8 +44,8 @@ ReadOptions read_options_of(const config::Options& options) {
           .max_samples = options.max_samples.value_or(0),
           .columns = {options.columns.text.empty() ? "{}" : options.columns.text, options.prompt_template,
                       options.answer_template, options.placeholders.text.empty() ? "{}" : options.placeholders.text},
-          .for_rewards = config::task_of(options).trains_on_rewards || !options.reward.empty(),
-          .has_own_reward = std::ranges::any_of(options.reward, is_own_reward),
+          .for_rewards = config::task_of(options).trains_on_rewards || config::has_rewards(options),
+          .has_own_reward = std::ranges::any_of(options.reward, is_own_reward) || !options.environment_factory.empty(),
           .has_feedback = config::task_of(options).rows == RowKind::unpaired,
           .skip_bad_rows = options.skip_bad_rows,
           .text_unit = text_unit_named(options.text_unit),

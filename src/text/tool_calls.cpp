@@ -70,7 +70,9 @@ std::string ToolCallParser::finish() {
   std::string_view rest = pending_;
   for (std::string_view next = rest; skip_marker(next, format_->opener); rest = next) {
     const std::vector<CalledTool> found = take_calls(next);
-    const auto is_offered = [&](const CalledTool& call) { return offered_->contains(call.name); };
+    const auto is_offered = [&](const CalledTool& call) {
+      return accepts_unknown_tools_ || offered_->contains(call.name);
+    };
     if (found.empty() || !std::ranges::all_of(found, is_offered)) break;
     calls_.insert(calls_.end(), found.begin(), found.end());
     skip_marker(next, format_->closer);

@@ -34,6 +34,9 @@ class ToolCallParser {
   ToolCallParser(const ToolFormat& format, OfferedTools offered)
       : format_(&format), offered_(std::make_shared<const OfferedTools>(std::move(offered))) {}
 
+  // By default, a call of a tool that was not offered is content. An agent is told that the tool does not exist.
+  void accept_unknown_tools() { accepts_unknown_tools_ = true; }
+
   // add() and finish() return the text that is now known to be content.
   std::string add(std::string_view text);
   std::string finish();
@@ -49,6 +52,7 @@ class ToolCallParser {
   std::shared_ptr<const OfferedTools> offered_;  // shared by the copies that read a request's completions
   std::string pending_;
   bool emitted_content_ = false;
+  bool accepts_unknown_tools_ = false;
   std::vector<CalledTool> calls_;
 };
 

@@ -88,16 +88,17 @@ std::optional<std::string_view> take_parameter_text(std::string_view& text) {
 }  // namespace
 
 std::vector<CalledTool> take_xml_call(std::string_view& text, const OfferedTools& offered) {
-  const auto tool = offered.find(take_tag_name(text, "<function="));
-  if (tool == offered.end()) return {};
+  const std::string name = take_tag_name(text, "<function=");
+  if (name.empty()) return {};
+  const Json parameters = offered.contains(name) ? offered.at(name) : Json();
   Json arguments = Json::object();
   while (!skip_marker(text, kFunctionEnd)) {
     const std::string key = take_tag_name(text, kParameterStart);
     const std::optional<std::string_view> value = take_parameter_text(text);
     if (key.empty() || !value) return {};
-    arguments[key] = typed_value(*value, key, tool->second);
+    arguments[key] = typed_value(*value, key, parameters);
   }
-  return {{.name = tool->first, .arguments = to_line(arguments)}};
+  return {{.name = name, .arguments = to_line(arguments)}};
 }
 
 }  // namespace braid::text

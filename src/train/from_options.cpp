@@ -6,6 +6,7 @@
 #include <fmt/ranges.h>
 
 #include "config/settings.h"
+#include "config/task_options.h"
 #include "inference/generate/from_options.h"
 
 namespace braid::train {
@@ -94,7 +95,24 @@ RewardConfig reward_config(const config::Options& options) {
       .rewards = options.reward,
       .weights = config::weights_for(options.reward_weights, "reward_weights", options.reward.size(), "reward")};
   if (options.reward_timeout) rewards.timeout_seconds = options.reward_timeout->seconds;
+  rewards.has_environment = !options.environment_factory.empty();
   return rewards;
+}
+
+std::unique_ptr<Agent> start_agent(const config::Options& options, const model::ModelSource& source, std::time_t now,
+                                   const data::Dataset& prompts) {
+  // What reset will add to a prompt cannot be known. With max_length, there is room for a prompt of that length.
+  constexpr int64_t kDefaultObservationTokens = 256;
+  if (!config::has_tools(options)) return nullptr;
+  ToolConfig tools{options.tools, options.environment_factory, options.max_tool_calling_iterations};
+  if (options.tool_timeout) tools.tool_timeout = options.tool_timeout->seconds;
+  int64_t longest = 0;
+  for (int64_t row = 0; row < prompts.size(); ++row) longest = std::max(longest, std::ssize(prompts[row].tokens));
+  std::optional<text::TextFormat> format = model::find_text_format(source, now);
+  if (!format) throw InputError("episodes need the model's tokenizer.json");
+  const bool limits_prompts = options.max_length && *options.max_length < model::limits_of(source).context_length;
+  return std::make_unique<Agent>(tools, std::move(*format),
+                                 limits_prompts ? *options.max_length - longest : kDefaultObservationTokens);
 }
 
 GenerationEvalConfig generation_eval_config(const config::Options& options) {
@@ -103,7 +121,7 @@ GenerationEvalConfig generation_eval_config(const config::Options& options) {
   return {.defaults = std::move(defaults),
           .overrides = object_in(options.eval_generation_config),
           .limit = options.eval_limit,
-          .is_rewarded = !options.reward.empty()};
+          .is_rewarded = config::has_rewards(options)};
 }
 
 Path trace_path(const config::Options& options, const Path& output_dir) {

@@ -14,6 +14,9 @@ LearningRateSchedule learning_rate_schedule(const config::Options& options, int6
 engine::OptimizerConfig optimizer_config(const config::Options& options);
 
 RewardConfig reward_config(const config::Options& options);
+// Starts the tools, or returns null if the options name none. `prompts` are the rows that episodes will start from.
+std::unique_ptr<Agent> start_agent(const config::Options& options, const model::ModelSource& source, std::time_t now,
+                                   const data::Dataset& prompts);
 GenerationEvalConfig generation_eval_config(const config::Options& options);
 
 // Returns the file that the `trace` option asks for, or an empty path if it is off.

@@ -85,19 +85,21 @@ Json load_rows(Job& job, const model::Pretrained& pretrained) {
   }
   format.reset();
   job.prompt_encoder.emplace(pretrained);
+  job.agent = start_agent(options, source, job.started, job.train_rows);
   if (job.eval_rows.size() > 0)
     job.samples.emplace(generation_eval_config(options), *job.prompt_encoder, prompts ? *prompts : job.eval_rows,
-                        job.stop_ids());
+                        job.stop_ids(), job.agent.get());
   return files;
 }
 
 void start_rewards(Job& job) {
-  if (job.options.reward.empty()) return;
+  if (!config::has_rewards(job.options)) return;
   log::enter_stage("starting the rewards");
   std::vector<const data::Dataset*> prompts;
   if (job.task().trains_on_rewards) prompts.push_back(&job.train_rows);
   if (job.samples) prompts.push_back(&job.samples->prompts());
-  job.rewards = std::make_unique<Rewards>(reward_config(job.options), prompts);
+  job.rewards =
+      std::make_unique<Rewards>(reward_config(job.options), prompts, job.agent ? &job.agent->toolbox : nullptr);
 }
 
 // A per-device batch size is resolved only at the first start, so that the run can resume on any number of ranks.
@@ -173,7 +175,15 @@ data::RowProfile Job::step_rows(data::RowCost cost) const {
       steps[i] = train_rows.rows_of(sampler.rows_of(i * sampler.steps_per_epoch() / std::ssize(steps)));
     rows.measure_sharing(train_rows, steps, cost);
   }
-  return task().generates ? rows.with_completions(*options.num_generations, *options.max_completion_length) : rows;
+  if (!task().generates) return rows;
+  if (!agent) return rows.with_completions(*options.num_generations, *options.max_completion_length);
+  // A group shares its tools' schemas, but each of its episodes may have an observation of its own.
+  for (int64_t& prompt : rows.longest) prompt += agent->schema_tokens;
+  rows.mean_tokens += agent->schema_tokens;
+  rows = rows.with_completions(*options.num_generations, agent->observation_tokens + *options.max_completion_length);
+  // If the chat template rewrites history, an episode has a sequence for each turn.
+  rows.most_tokens = std::numeric_limits<int64_t>::max();
+  return rows;
 }
 
 std::optional<data::RowProfile> Job::mismatched_rows(data::RowCost cost) const {
@@ -225,7 +235,8 @@ TrainingData Job::training_data() const {
           .max_length = max_length,
           .prompt_encoder = prompt_encoder ? &*prompt_encoder : nullptr,
           .rewards = rewards.get(),
-          .rollout_load = rollout_load()};
+          .rollout_load = rollout_load(),
+          .agent = agent.get()};
 }
 
 PreparedJob prepare_job(const config::Settings& settings, const FirstStart& first, comm::Comm& everyone) {

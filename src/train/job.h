@@ -14,6 +14,7 @@ struct Job {
   data::Dataset eval_rows;
   int64_t max_length = 0;  // the option or, if that is unset, the model's context length
   std::optional<inference::PromptEncoder> prompt_encoder;  // only if the run generates text
+  std::unique_ptr<Agent> agent;                            // only if the model has tools
   std::unique_ptr<Rewards> rewards;
   std::time_t started = 0;
   std::map<int32_t, std::string> stop_tokens;  // text of each token that ends a trained answer

@@ -138,13 +138,25 @@ bool has_intact_export(const RunFolder& folder, comm::World& world) {
 }
 
 // Rewards are identified by their position, since a command line may contain a secret.
-std::vector<std::string> changed_rewards(const Json& code, const Json& record) {
+// Returns the rewards, and then the tools and the environment.
+std::vector<std::string> users_code(const config::Options& options) {
+  std::vector<std::string> all = options.reward;
+  all.insert(all.end(), options.tools.begin(), options.tools.end());
+  if (!options.environment_factory.empty()) all.push_back(options.environment_factory);
+  return all;
+}
+
+std::vector<std::string> changed_rewards(const Json& code, const Json& record, const config::Options& options) {
   std::vector<std::string> changes;
   const Json earlier = record.value("reward_code", Json::array());
   for (size_t index = 0; index < std::min(code.size(), earlier.size()); ++index) {
     if (code[index] == earlier[index]) continue;
-    changes.push_back(code.size() == 1 ? "the reward's code has changed"
-                                       : fmt::format("the code of reward {} has changed", index + 1));
+    if (index >= options.reward.size()) {
+      changes.push_back(fmt::format("the code of {} has changed", users_code(options)[index]));
+      continue;
+    }
+    changes.push_back(options.reward.size() == 1 ? "the reward's code has changed"
+                                                 : fmt::format("the code of reward {} has changed", index + 1));
   }
   return changes;
 }
@@ -299,10 +311,10 @@ StartDecision decide_start(const Job& job, const RunFolder& folder, comm::World&
     }
   }
   const Json reward_code =
-      comm::broadcast(world.everyone(), world.is_first() ? hash_reward_code(options.reward) : Json());
+      comm::broadcast(world.everyone(), world.is_first() ? hash_reward_code(users_code(options)) : Json());
   if (!record.is_null() && differences.empty()) {
     // An unfinished run resumes with changed reward code, since fixing the reward is how to recover from its failure.
-    for (const std::string& change : changed_rewards(reward_code, record)) {
+    for (const std::string& change : changed_rewards(reward_code, record, options)) {
       if (has_finished && job.task().trains_on_rewards) {
         differences.push_back(change);
       } else {

@@ -173,7 +173,7 @@ KeyTable trl() {
           {"generation_batch_size", unsupported("Braid's rollouts are each one step's batch; remove this")},
           {"dataset_kwargs min_p generation_kwargs delta entropy_coef use_adaptive_entropy off_policy_mask_threshold "
            "sync_ref_model label_smoothing use_weighting ld_alpha rpo_alpha loss_weights reference_free "
-           "max_tool_calling_iterations vllm_structured_outputs_regex vllm_guided_decoding_regex num_generations_eval",
+           "vllm_structured_outputs_regex vllm_guided_decoding_regex num_generations_eval",
            unsupported(kNotImplemented)},
           {"ref_model_* entropy_coef_* entropy_target sapo_* vespo_* discopop_tau f_alpha_divergence_coef",
            ignored(kNumber, "it tunes a method that is off")},

@@ -140,6 +140,9 @@ constexpr std::array kCharts{
     ChartSpec{"Preference accuracy", "train/accuracy", true},
     ChartSpec{"KL from the reference", "train/kl", true},
     ChartSpec{"Completion length, in tokens", "train/completion_length", true},
+    ChartSpec{"Turns in an episode", "train/turns", true},
+    ChartSpec{"Tool calls in an episode", "train/tool_calls", true},
+    ChartSpec{"Tool calls that fail", "train/tool_failure_fraction", true},
     ChartSpec{"Speed, in tokens a second", "train/tokens_per_second", true},
     ChartSpec{"Peak memory in MiB, with the prediction dashed", "train/peak_memory_bytes", true, kMiB,
               "/plan/predicted/peak_memory_bytes"},
@@ -189,6 +192,21 @@ std::string restarts(const ReportedRuns& runs) {
                         : "<h2>Restarts</h2>\n<p class=\"note\">The charts have them as dotted lines.</p>\n" + tables;
 }
 
+// Writes an episode's messages as text, with a line for each message and each call.
+std::string episode_text(const Json& messages) {
+  std::vector<std::string> lines;
+  for (const Json& message : messages) {
+    const std::string role = message.value("role", "");
+    const Json given = message.value("content", Json(""));
+    const std::string content = given.is_string() ? given.get<std::string>() : to_spaced_line(given);
+    if (!content.empty() || !message.contains("tool_calls")) lines.push_back(fmt::format("{}: {}", role, content));
+    for (const Json& call : message.value("tool_calls", Json())) {
+      lines.push_back(fmt::format("{} calls {}", role, to_spaced_line(call.value("function", call))));
+    }
+  }
+  return fmt::to_string(fmt::join(lines, "\n"));
+}
+
 // Returns a table of the first few samples of the last step that has any.
 std::string samples_in(const Path& log) {
   std::vector<Json> lines;
@@ -197,6 +215,10 @@ std::string samples_in(const Path& log) {
     if (lines.size() < kMaxSamples) lines.push_back(line);
   });
   if (lines.empty()) return "";
+  for (Json& line : lines) {
+    if (line.contains("messages"))
+      line.update({{"prompt", episode_text(line["prompt_messages"])}, {"answer", episode_text(line["messages"])}});
+  }
   std::vector<std::string> columns{"step", "prompt", "answer", "reference", "reward"};
   std::erase_if(columns, [&](const std::string& name) { return !lines[0].contains(name); });
   std::string rows;

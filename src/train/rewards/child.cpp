@@ -118,6 +118,27 @@ std::string Subprocess::ask(std::string_view request, double timeout_seconds, co
   return line;
 }
 
+std::vector<std::string> Subprocess::take_lines(int wait_milliseconds) {
+  std::string_view unsent = posted_;
+  for (int wait = wait_milliseconds; output_buffer_.size() <= kMaxReplyBytes; wait = 0) {
+    const size_t unsent_before = unsent.size();
+    if (!exchange(unsent, wait) && unsent.size() == unsent_before) break;
+  }
+  posted_.erase(0, posted_.size() - unsent.size());
+  std::vector<std::string> lines;
+  size_t begin = 0;
+  for (size_t end = 0; (end = output_buffer_.find('\n', begin)) != std::string::npos; begin = end + 1)
+    lines.push_back(output_buffer_.substr(begin, end - begin));
+  output_buffer_.erase(0, begin);
+  if (!lines.empty()) return lines;
+  if (output_buffer_.size() > kMaxReplyBytes)
+    throw RewardFailed("its answer is longer than {}", log::bytes(kMaxReplyBytes));
+  if (const auto ended = exit_description(closed_ ? kExitWaitMilliseconds : 0))
+    throw RewardFailed("it {} before it answered", *ended);
+  if (closed_) throw RewardFailed("it closed its output before it answered");
+  return lines;
+}
+
 // Writes and reads in one poll, or each side could block on the other. Returns false if nothing was read.
 bool Subprocess::exchange(std::string_view& unsent, int wait_milliseconds) {
   std::array<pollfd, 2> ends{{{stdout_fd_, POLLIN}, {unsent.empty() ? -1 : stdin_fd_, POLLOUT}}};

@@ -27,6 +27,11 @@ class Subprocess {
   // exits, times out or writes without being asked.
   std::string ask(std::string_view request, double timeout_seconds, const StepInfo& step_info);
 
+  // These two are for a program that answers in its own time. take_lines sends what post has queued, and returns the
+  // whole lines that have come. It waits that long if there is none, and throws RewardFailed if the program has ended.
+  void post(std::string_view request) { posted_ += request; }
+  std::vector<std::string> take_lines(int wait_milliseconds);
+
  private:
   bool exchange(std::string_view& unsent, int wait_milliseconds);
   std::optional<std::string> exit_description(int wait_milliseconds) const;
@@ -35,6 +40,7 @@ class Subprocess {
   int stdin_fd_ = -1;
   int stdout_fd_ = -1;
   int lifeline_ = -1;
+  std::string posted_;
   std::string output_buffer_;
   bool closed_ = false;
 };

@@ -50,18 +50,11 @@ std::string name_rows(std::span<const Completion> completions) {
 
 class PythonReward final : public Reward {
  public:
-  PythonReward(const std::string& file, const std::string& function, std::set<std::string> columns,
-               double timeout_seconds)
-      : child_(Subprocess::of_python(kHostScript, {file, function})),
-        columns_(std::move(columns)),
-        timeout_seconds_(timeout_seconds) {
+  // Sends the function's arguments for those completions, and returns its reply.
+  using Ask = std::function<Json(Json arguments, std::span<const Completion>, const StepInfo&)>;
+
+  PythonReward(Ask ask, std::set<std::string> columns) : ask_(std::move(ask)), columns_(std::move(columns)) {
     for (const char* name : {"prompt", "completion", "log_extra", "log_metric"}) columns_.erase(name);
-    try {
-      const Json loaded = Json::parse(child_.ask("", std::max(timeout_seconds, kSecondsToLoad), {}));
-      if (loaded.contains("error")) throw InputError("{}", loaded["error"].get<std::string>());
-    } catch (const RewardFailed& error) {
-      throw InputError("{} did not load it: {}. BRAID_PYTHON names another Python", python_program(), error.what());
-    }
   }
 
   RewardScores grade(std::span<const Completion> completions, const StepInfo& step_info) override {
@@ -82,8 +75,8 @@ class PythonReward final : public Reward {
       for (const std::string& column : columns_) request[column].push_back(completion.row.value(column, Json()));
       const Json message{{"role", "assistant"}, {"content", completion.text}};
       trl_arguments["prompts"].push_back(completion.prompt);
-      trl_arguments["completions"].push_back(completion.prompt.is_array() ? Json::array({message})
-                                                                          : Json(completion.text));
+      const Json alone = completion.prompt.is_array() ? Json::array({message}) : Json(completion.text);
+      trl_arguments["completions"].push_back(completion.messages.is_null() ? alone : completion.messages);
       trl_arguments["completion_ids"].push_back(completion.tokens);
     }
     request.update(trl_arguments);
@@ -92,8 +85,7 @@ class PythonReward final : public Reward {
 
   Json call(std::span<const Completion> completions, const StepInfo& step_info) {
     try {
-      Json reply =
-          Json::parse(child_.ask(to_line(request_for(completions, step_info)) + "\n", timeout_seconds_, step_info));
+      Json reply = ask_(request_for(completions, step_info), completions, step_info);
       if (!reply.contains("error") && reply["rewards"].size() != completions.size())
         reply["error"] =
             fmt::format("it returned {} rewards for {} completions", reply["rewards"].size(), completions.size());
@@ -114,10 +106,39 @@ class PythonReward final : public Reward {
     throw RewardFailed("{}: {}", name_rows(completions), error);
   }
 
-  Subprocess child_;
+  Ask ask_;
   std::set<std::string> columns_;
+};
+
+class EnvironmentReward final : public Reward {
+ public:
+  EnvironmentReward(Toolbox& toolbox, double timeout_seconds) : toolbox_(toolbox), timeout_seconds_(timeout_seconds) {}
+
+  RewardScores grade(std::span<const Completion> completions, const StepInfo& step_info) override {
+    RewardScores grades;
+    for (const Completion& completion : completions) {
+      Json reply;
+      try {
+        reply = toolbox_.ask({{"call", "get_reward"}, {"episode", completion.episode}}, timeout_seconds_, step_info);
+      } catch (const RewardFailed& error) {
+        reply["error"] = error.what();
+      }
+      if (reply.contains("error")) throw RewardFailed("{}: {}", completion.origin, reply["error"].get<std::string>());
+      grades.values.push_back(checked_value(reply["reward"], completion));
+    }
+    return grades;
+  }
+
+ private:
+  Toolbox& toolbox_;
   double timeout_seconds_;
 };
+
+void check_loaded(const std::function<Json()>& load) try {
+  if (const Json loaded = load(); loaded.contains("error")) throw InputError("{}", loaded["error"].get<std::string>());
+} catch (const RewardFailed& error) {
+  throw InputError("{} did not load it: {}. BRAID_PYTHON names another Python", python_program(), error.what());
+}
 
 class CommandReward final : public Reward {
  public:
@@ -156,7 +177,33 @@ class CommandReward final : public Reward {
 
 std::unique_ptr<Reward> python_reward(const std::string& file, const std::string& function,
                                       std::set<std::string> columns, double timeout_seconds) {
-  return std::make_unique<PythonReward>(file, function, std::move(columns), timeout_seconds);
+  const std::shared_ptr<Subprocess> child(new Subprocess(Subprocess::of_python(kHostScript, {file, function})));
+  check_loaded([&] { return Json::parse(child->ask("", std::max(timeout_seconds, kSecondsToLoad), {})); });
+  const auto ask = [child, timeout_seconds](const Json& arguments, std::span<const Completion>,
+                                            const StepInfo& step_info) {
+    return Json::parse(child->ask(to_line(arguments) + "\n", timeout_seconds, step_info));
+  };
+  return std::make_unique<PythonReward>(ask, std::move(columns));
+}
+
+std::unique_ptr<Reward> python_reward(Toolbox& toolbox, const std::string& given, std::set<std::string> columns,
+                                      double timeout_seconds) {
+  check_loaded([&] { return toolbox.ask({{"call", "load_reward"}, {"reward", given}}, kSecondsToLoad, {}); });
+  const auto ask = [&toolbox, given, timeout_seconds](const Json& arguments, std::span<const Completion> completions,
+                                                      const StepInfo& step_info) {
+    Json request{{"call", "reward"}, {"reward", given}, {"arguments", arguments}};
+    for (const Completion& completion : completions) request["episodes"].push_back(completion.episode);
+    return toolbox.ask(std::move(request), timeout_seconds, step_info);
+  };
+  return std::make_unique<PythonReward>(ask, std::move(columns));
+}
+
+std::unique_ptr<Reward> environment_reward(Toolbox& toolbox, double timeout_seconds) {
+  return std::make_unique<EnvironmentReward>(toolbox, timeout_seconds);
+}
+
+std::string_view reward_host_script() {
+  return kHostScript;
 }
 
 std::unique_ptr<Reward> command_reward(const std::string& command, double timeout_seconds) {

@@ -19,6 +19,9 @@ struct Completion {
   std::string reference;
   std::string text;
   std::vector<int32_t> tokens;
+  // Of an episode only: all its messages, and its place among this rank's episodes, which names its environment.
+  Json messages{};
+  int64_t episode = 0;
 };
 
 struct StepInfo {

@@ -65,7 +65,7 @@ std::string file_of_python_callables() {
 }
 
 void check_rewards(const RewardConfig& config) {
-  bool runs_a_program = false;
+  bool runs_a_program = config.has_environment;
   for (const std::string& given : config.rewards) {
     const RewardSpec reward(given);
     if (reward.file.empty() && !reward.is_command()) {
@@ -78,7 +78,7 @@ void check_rewards(const RewardConfig& config) {
     throw InputError("reward_timeout has no effect without a reward of your own");
 }
 
-Rewards::Rewards(const RewardConfig& config, std::span<const data::Dataset* const> prompts) {
+Rewards::Rewards(const RewardConfig& config, std::span<const data::Dataset* const> prompts, Toolbox* toolbox) {
   const double timeout = config.timeout_seconds.value_or(kDefaultTimeoutSeconds);
 
   std::map<std::string, int> name_counts;
@@ -89,6 +89,7 @@ Rewards::Rewards(const RewardConfig& config, std::span<const data::Dataset* cons
       if (spec.file.empty()) return built_in_reward(spec.name, spec.argument);
       const std::string file = config::with_home(spec.file);
       if (!std::filesystem::is_regular_file(file)) throw InputError("there is no file {}", file);
+      if (toolbox != nullptr) return python_reward(*toolbox, given, columns_of(prompts), timeout);
       return python_reward(file, spec.name, columns_of(prompts), timeout);
     });
     if (spec.is_command() || !spec.file.empty()) timeout_seconds_ = timeout;
@@ -97,6 +98,19 @@ Rewards::Rewards(const RewardConfig& config, std::span<const data::Dataset* cons
                         .name = count > 1 ? fmt::format("{} {}", spec.name, count) : spec.name,
                         .weight = config.weights[entries_.size()],
                         .reward = std::move(reward)});
+  }
+  if (toolbox != nullptr) {
+    // An episode with no limit on its turns is allowed this many that hang.
+    constexpr int64_t kHungTurns = 16;
+    const ToolConfig& tools = toolbox->config();
+    timeout_seconds_ = timeout + tools.tool_timeout * tools.max_tool_calling_iterations.value_or(kHungTurns);
+    if (const auto& name = toolbox->reward_name())
+      entries_.push_back({.given = *name + ".get_reward",
+                          .name = *name,
+                          .weight = 1,
+                          .reward = environment_reward(*toolbox, timeout)});
+    if (entries_.empty())
+      throw InputError("{} has no method get_reward, so the run needs a reward", tools.environment_factory);
   }
   for (const data::Dataset* dataset : prompts) check_references(*dataset);
 }

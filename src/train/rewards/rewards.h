@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "data/dataset.h"
-#include "train/rewards/reward.h"
+#include "train/rewards/toolbox.h"
 
 namespace braid::train {
 
@@ -11,6 +11,7 @@ struct RewardConfig {
   std::vector<std::string> rewards{};  // as the `reward` option spells them
   std::vector<double> weights{};       // one for each reward
   std::optional<double> timeout_seconds{};
+  bool has_environment = false;
 };
 
 // Rejects invalid reward names. Starts no subprocess.
@@ -19,15 +20,16 @@ void check_rewards(const RewardConfig& config);
 // The rewards that the config names, with their weights.
 class Rewards {
  public:
-  // `prompts` has every row that the rewards will be asked to grade.
-  Rewards(const RewardConfig& config, std::span<const data::Dataset* const> prompts);
+  // `prompts` has every row that the rewards will be asked to grade. `toolbox`, if the run has tools, must outlive
+  // this.
+  Rewards(const RewardConfig& config, std::span<const data::Dataset* const> prompts, Toolbox* toolbox = nullptr);
 
   // Returns an object with two fields. `verdicts` has an object for each completion: `reward` is the weighted sum, or
   // null if no reward applies, `rewards` has each reward by name, and `logged` has the columns that reward functions
   // added. `metrics` has the metrics that they logged.
   Json grade(std::span<const Completion> completions, const StepInfo& step_info);
 
-  // 0 if all the rewards are built in.
+  // How long the user's code may hold up a step. 0 if all the rewards are built in, and there are no tools.
   double timeout_seconds() const { return timeout_seconds_; }
 
  private:

@@ -58,6 +58,12 @@ RewardResults compute_rewards(Rewards& rewards, comm::Comm& everyone, const text
                              .text = answer.text,
                              .tokens = answer.tokens});
   }
+  return grade_on_all_ranks(rewards, everyone, completions, prompts, rows, step_info);
+}
+
+RewardResults grade_on_all_ranks(Rewards& rewards, comm::Comm& everyone, std::span<const Completion> completions,
+                                 const data::Dataset& prompts, std::span<const int64_t> rows,
+                                 const StepInfo& step_info) {
   const Json per_rank = comm::all_gather(everyone, try_grade(rewards, completions, step_info));
   if (std::ranges::any_of(per_rank, [](const Json& rank_result) { return rank_result.contains("interrupted"); }))
     throw Interrupted();
@@ -70,8 +76,9 @@ RewardResults compute_rewards(Rewards& rewards, comm::Comm& everyone, const text
       std::ranges::copy(values, std::back_inserter(logged[name]));
   }
   results.metrics = reward_metrics(results.rewards, logged);
+  const size_t group_size = results.rewards.size() / rows.size();
   std::map<std::string, std::vector<Json>> by_source;
-  for (size_t index = 0; prompts.sources().size() > 1 && index < answers.size(); ++index)
+  for (size_t index = 0; prompts.sources().size() > 1 && index < results.rewards.size(); ++index)
     by_source[prompts.sources()[prompts.source_of(rows[index / group_size])]].push_back(results.rewards[index]);
   for (const auto& [name, reward_records] : by_source)
     results.metrics["reward_by_source"][name] = mean_std_at(reward_records, Json::json_pointer("/reward")).mean;

@@ -17,4 +17,9 @@ RewardResults compute_rewards(Rewards& rewards, comm::Comm& everyone, const text
                               const data::Dataset& prompts, std::span<const int64_t> rows,
                               std::span<const inference::GeneratedText> answers, const StepInfo& step_info);
 
+// The same, where each rank has chosen the whole groups that it grades. In rank order, they are those of `rows`.
+RewardResults grade_on_all_ranks(Rewards& rewards, comm::Comm& everyone, std::span<const Completion> completions,
+                                 const data::Dataset& prompts, std::span<const int64_t> rows,
+                                 const StepInfo& step_info);
+
 }  // namespace braid::train

@@ -33,8 +33,12 @@ inference::GenerationParams rules_for_samples(const GenerationEvalConfig& config
 }  // namespace
 
 GenerationEval::GenerationEval(const GenerationEvalConfig& config, inference::PromptEncoder prompt_encoder,
-                               const data::Dataset& rows, std::set<int32_t> stop_ids)
-    : prompt_encoder_(std::move(prompt_encoder)), rules_(rules_for_samples(config, prompt_encoder_.vocabulary())) {
+                               const data::Dataset& rows, std::set<int32_t> stop_ids, Agent* agent)
+    : prompt_encoder_(std::move(prompt_encoder)),
+      agent_(agent),
+      rules_(rules_for_samples(config, prompt_encoder_.vocabulary())) {
+  if (agent != nullptr && (rules_.ignore_eos || !rules_.schema.is_null()))
+    throw InputError("ignore_eos and response_format would keep an episode from calling its tools");
   if (!rules_.ignore_eos) stop_ids_ = std::move(stop_ids);
 
   const int64_t count =
@@ -58,19 +62,29 @@ engine::GenerationLoad GenerationEval::load() const {
   engine::GenerationLoad load{.prompts = std::ssize(questions_), .answer_tokens = rules_.max_tokens.value_or(1)};
   for (const inference::Question& question : questions_)
     load.longest_prompt = std::max(load.longest_prompt, std::ssize(question.prompt));
+  if (agent_ != nullptr) load.longest_prompt += agent_->schema_tokens + agent_->observation_tokens;
   return load;
 }
 
 GenerationEval::Generated GenerationEval::answer(engine::Session& session, const engine::GeneratorLimits& limits,
                                                  Rewards* rewards, const StepInfo& step_info) const {
+  std::vector<int64_t> rows(questions_.size());
+  std::iota(rows.begin(), rows.end(), 0);
+  const auto seed_of = [&](int64_t row) { return inference::sampling_key(rules_.seed.value_or(0), row); };
   const auto request_for = [&](int64_t row) {
-    inference::Request request =
-        prompt_encoder_.request(questions_[row].prompt, rules_, inference::sampling_key(rules_.seed.value_or(0), row));
+    inference::Request request = prompt_encoder_.request(questions_[row].prompt, rules_, seed_of(row));
     request.stop_ids.insert(stop_ids_.begin(), stop_ids_.end());
     return request;
   };
-  const std::vector<inference::GeneratedText> answers =
-      session.sample(std::ssize(questions_), request_for, limits, step_info.should_stop);
+  std::vector<inference::GeneratedText> answers;
+  std::optional<GradedEpisodes> episodes;
+  if (agent_ != nullptr) {
+    episodes = run_episodes({prompts_, rows, 1, rules_, seed_of, stop_ids_}, *agent_, *rewards, prompt_encoder_,
+                            session, limits, step_info);
+    std::ranges::transform(episodes->trajectories, std::back_inserter(answers), &Trajectory::sampled);
+  } else {
+    answers = session.sample(std::ssize(questions_), request_for, limits, step_info.should_stop);
+  }
   Generated result;
   double matches = 0;
   for (size_t row = 0; row < answers.size(); ++row) {
@@ -80,14 +94,14 @@ GenerationEval::Generated GenerationEval::answer(engine::Session& session, const
     const bool is_exact = data::trim(answers[row].text) == data::trim(question.reference);
     Json& line = result.lines.emplace_back(answers[row].to_json(question));
     line.update({{"prompt", prompt_encoder_.tokenizer().decode(question.prompt, false)}, {"exact_match", is_exact}});
+    if (episodes) line.update(episodes->log_fields(row));
     matches += is_exact ? 1 : 0;
   }
   result.metrics["exact_match"] = matches / static_cast<double>(answers.size());
   if (rewards == nullptr) return result;
-  std::vector<int64_t> rows(answers.size());
-  std::iota(rows.begin(), rows.end(), 0);
-  const RewardResults graded =
-      compute_rewards(*rewards, session.everyone(), prompt_encoder_.text(), prompts_, rows, answers, step_info);
+  const RewardResults graded = episodes ? episodes->rewards
+                                        : compute_rewards(*rewards, session.everyone(), prompt_encoder_.text(),
+                                                          prompts_, rows, answers, step_info);
   for (const int64_t row : rows) result.lines[row].update(graded.rewards[row]);
   result.metrics.update(graded.metrics);
   return result;

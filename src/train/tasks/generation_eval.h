@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/session/session.h"
-#include "train/tasks/answers.h"
+#include "train/tasks/episodes.h"
 
 namespace braid::train {
 
@@ -15,9 +15,10 @@ struct GenerationEvalConfig {
 // Evaluation by generation: the model generates a completion for each of a dataset's first rows.
 class GenerationEval {
  public:
-  // With a reward, `rows` must be prompts that have kept their other fields.
+  // With a reward, `rows` must be prompts that have kept their other fields. With an agent, which must outlive this,
+  // each completion is an episode.
   GenerationEval(const GenerationEvalConfig& config, inference::PromptEncoder prompt_encoder, const data::Dataset& rows,
-                 std::set<int32_t> stop_ids = {});
+                 std::set<int32_t> stop_ids = {}, Agent* agent = nullptr);
 
   engine::GenerationLoad load() const;
   const data::Dataset& prompts() const { return prompts_; }
@@ -32,6 +33,7 @@ class GenerationEval {
 
  private:
   inference::PromptEncoder prompt_encoder_;
+  Agent* agent_;
   inference::GenerationParams rules_;
   std::set<int32_t> stop_ids_;
   std::vector<inference::Question> questions_;

@@ -32,6 +32,12 @@ struct TokenLoss {
   bool clipped;
 };
 
+std::vector<double> sums_by_answer(const Rollout& rollout, const engine::TokenLogProbs& log_probs) {
+  std::vector<double> sums(rollout.answers.size());
+  for (const int64_t row : rollout.trained) sums[rollout.answer_of(row)] += log_probs.sum(row);
+  return sums;
+}
+
 // The GRPO loss on one rollout, as TRL computes it. Every token's weight comes from the whole rollout, so the gradients
 // of micro-batches and ranks only need to be summed.
 class PolicyLoss {
@@ -41,35 +47,36 @@ class PolicyLoss {
         rollout_(rollout),
         on_policy_(on_policy),
         weights_(rollout.answers.size()),
-        old_log_prob_sums_(weights_.size()) {
-    for (const int64_t row : rollout.counted) tokens_ += length(row);
-    const auto rows = static_cast<double>(rollout.answers.size());
-    for (const int64_t row : rollout.trained) {
+        old_log_prob_sums_(sums_by_answer(rollout, rollout.old_log_probs)) {
+    for (const int64_t answer : rollout.counted) tokens_ += length(answer);
+    const auto answers = static_cast<double>(rollout.answers.size());
+    for (const int64_t answer : rollout.counted) {
       if (config.loss_type == GrpoLossType::dapo) {
-        weights_[row] = 1 / tokens_;
+        weights_[answer] = 1 / tokens_;
       } else {
         const bool by_own_length = config.loss_type == GrpoLossType::grpo;
-        weights_[row] = 1 / (rows * (by_own_length ? length(row) : config.rollout.max_completion_length));
+        weights_[answer] = 1 / (answers * (by_own_length ? length(answer) : config.rollout.max_completion_length));
       }
-      old_log_prob_sums_[row] = rollout.old_log_probs.sum(row);
     }
     by_sequence_ = config.has_sequence_ratios && !on_policy;
   }
 
-  // `row_sum` returns the sum of the row's log-probs. It is called only for sequence-level importance sampling.
-  TokenLoss of(Label label, double log_prob, const auto& row_sum) const {
+  // `answer_sum` returns the sum of the answer's log-probs. It is called only for sequence-level importance sampling.
+  TokenLoss of(Label label, double log_prob, const auto& answer_sum) const {
     const auto [row, index] = label;
+    const int64_t answer = rollout_.answer_of(row);
     const double token_ratio = on_policy_ ? 1 : std::exp(log_prob - rollout_.old_log_probs.of(row)[index]);
-    const double ratio = by_sequence_ ? std::exp((row_sum() - old_log_prob_sums_[row]) / length(row)) : token_ratio;
-    const double advantage = rollout_.advantages[row];
+    const double ratio =
+        by_sequence_ ? std::exp((answer_sum() - old_log_prob_sums_[answer]) / length(answer)) : token_ratio;
+    const double advantage = rollout_.advantages[answer];
     const double clamped_ratio = std::clamp(ratio, 1 - config_.epsilon_low, 1 + config_.epsilon_high);
     const bool clipped = clamped_ratio * advantage < ratio * advantage;
     const double beta = config_.beta;
     const double ref_log_ratio = beta > 0 ? rollout_.reference_log_probs.of(row)[index] - log_prob : 0;
     const double kl = beta > 0 ? (std::expm1(ref_log_ratio) - ref_log_ratio) * token_ratio : 0;
     const double kl_gradient = beta > 0 ? -ref_log_ratio * token_ratio : 0;
-    return {.loss = weights_[row] * (beta * kl - (clipped ? clamped_ratio : ratio) * advantage),
-            .gradient = weights_[row] * (beta * kl_gradient - (clipped ? 0 : ratio * advantage)),
+    return {.loss = weights_[answer] * (beta * kl - (clipped ? clamped_ratio : ratio) * advantage),
+            .gradient = weights_[answer] * (beta * kl_gradient - (clipped ? 0 : ratio * advantage)),
             .ratio = ratio,
             .kl = kl,
             .clipped = clipped};
@@ -82,18 +89,20 @@ class PolicyLoss {
     double ratios = 0;
     double sampler_gap = 0;
     double trained_tokens = 0;
+    const std::vector<double> sums = sums_by_answer(rollout_, scores);
     for (const int64_t row : rollout_.trained) {
       const std::span<const float> log_probs = scores.of(row);
-      const double sum = scores.sum(row);
+      const int64_t answer = rollout_.answer_of(row);
+      const std::vector<float>& drawn = rollout_.answers[answer].drawn_log_probs;
       for (int64_t index = 0; index < std::ssize(log_probs); ++index) {
-        const TokenLoss token = of({row, index}, log_probs[index], [&] { return sum; });
+        const TokenLoss token = of({row, index}, log_probs[index], [&] { return sums[answer]; });
         loss += token.loss;
         kl += token.kl;
         ratios += token.ratio;
-        if (token.clipped) clipped += by_sequence_ ? 1 / length(row) : 1;
-        if (on_policy_) sampler_gap += std::abs(log_probs[index] - rollout_.answers[row].drawn_log_probs[index]);
+        if (token.clipped) clipped += by_sequence_ ? 1 / length(answer) : 1;
+        if (on_policy_) sampler_gap += std::abs(log_probs[index] - drawn[rollout_.first_token[row] + index]);
       }
-      trained_tokens += length(row);
+      trained_tokens += static_cast<double>(log_probs.size());
     }
     Json metrics = rollout_.metrics;
     if (config_.beta > 0) metrics["kl"] = kl / std::max(tokens_, 1.0);
@@ -104,7 +113,7 @@ class PolicyLoss {
   }
 
  private:
-  double length(int64_t row) const { return static_cast<double>(rollout_.answers[row].tokens.size()); }
+  double length(int64_t answer) const { return static_cast<double>(rollout_.answers[answer].tokens.size()); }
 
   const GrpoConfig& config_;
   const Rollout& rollout_;
@@ -143,18 +152,23 @@ StepBatch Grpo::step_batch(const StepInfo& step_info) {
     if (config_.beta > 0)
       rollout_.reference_log_probs = session_.forward(rollout_.rows, rollout_.trained, engine::Policy::reference);
   }
-  StepBatch step_batch{.completions = std::exchange(rollout_.examples, {})};
-  for (int64_t row = 0; row < rollout_.rows.size(); ++row) step_batch.tokens += std::ssize(rollout_.rows[row].tokens);
-  for (const int64_t row : rollout_.counted) step_batch.label_tokens += std::ssize(rollout_.answers[row].tokens);
+  StepBatch step_batch{.tokens = rollout_.tokens, .completions = std::exchange(rollout_.examples, {})};
+  for (const int64_t answer : rollout_.counted) step_batch.label_tokens += std::ssize(rollout_.answers[answer].tokens);
   step_batch.has_signal =
-      std::ranges::any_of(rollout_.counted, [&](int64_t row) { return rollout_.advantages[row] != 0; });
+      std::ranges::any_of(rollout_.counted, [&](int64_t answer) { return rollout_.advantages[answer] != 0; });
   return step_batch;
 }
 
 void Grpo::forward_backward(const engine::BackwardOptions& options) {
   const PolicyLoss loss(config_, rollout_, is_first_step_);
+  // An episode's sequences may be in different micro-batches, so its sum takes a forward pass of its own.
+  const bool needs_sums = config_.has_sequence_ratios && !is_first_step_ && rollout_.rows_per_answer > 1;
+  const std::vector<double> sums =
+      needs_sums ? sums_by_answer(rollout_, session_.forward(rollout_.rows, rollout_.trained)) : std::vector<double>();
   const auto gradient = [&](const engine::ScoredToken& token) {
-    return loss.of(token.label, token.log_prob, [&] { return token.row_log_prob(token.label.sample); }).gradient;
+    const int64_t row = token.label.sample;
+    const auto answer_sum = [&] { return needs_sums ? sums[rollout_.answer_of(row)] : token.row_log_prob(row); };
+    return loss.of(token.label, token.log_prob, answer_sum).gradient;
   };
   log_probs_ = session_.forward_backward(rollout_.rows, rollout_.trained, gradient, options);
   if (is_first_step_) rollout_.old_log_probs = log_probs_;

@@ -4,7 +4,7 @@
 
 #include "base/log.h"
 #include "train/tasks/advantages.h"
-#include "train/tasks/answers.h"
+#include "train/tasks/episodes.h"
 
 namespace braid::train {
 
@@ -31,30 +31,58 @@ double zero_advantage_fraction(std::span<const double> advantages, size_t group_
   return zero_groups * static_cast<double>(group_size) / static_cast<double>(advantages.size());
 }
 
+data::LabelledTokens with_answer(data::Sample prompt, const inference::GeneratedText& answer) {
+  data::LabelledTokens sequence{
+      "", {prompt.tokens.begin(), prompt.tokens.end()}, {prompt.labels.begin(), prompt.labels.end()}};
+  for (auto* ids : {&sequence.tokens, &sequence.labels})
+    ids->insert(ids->end(), answer.tokens.begin(), answer.tokens.end());
+  return sequence;
+}
+
 }  // namespace
 
-Rollout Rollout::make(const RolloutConfig& config, const TrainingData& training_data, engine::Session& session,
-                      std::vector<int64_t> prompts, const StepInfo& step_info) {
+// Fills in the answers and, for the first group, what the examples say of episodes. Returns the rewards.
+RewardResults Rollout::generate(const RolloutConfig& config, const TrainingData& training_data,
+                                engine::Session& session, const StepInfo& step_info) {
   const data::Dataset& data = training_data.train_rows;
   const inference::PromptEncoder& prompt_encoder = *training_data.prompt_encoder;
   const int64_t group_size = config.group_size;
   const inference::GenerationParams rules{config.max_completion_length, {.temperature = config.temperature}};
+  const engine::GeneratorLimits limits = session.engine().limits_for(*training_data.rollout_load);
   const RandomKey seed = RandomKey(training_data.seed).with("rollout").with(step_info.step);
-  const auto request_for = [&](int64_t index) {
-    const int64_t row = prompts[index / group_size];
-    return prompt_encoder.request({data[row].tokens.begin(), data[row].tokens.end()}, rules,
-                                  seed.with(row).with(index % group_size));
-  };
-  Rollout rollout;
+  const auto seed_of = [&](int64_t index) { return seed.with(prompts[index / group_size]).with(index % group_size); };
   log::enter_stage(fmt::format("generating for step {}", step_info.step + 1));
-  rollout.answers = session.sample(std::ssize(prompts) * group_size, request_for,
-                                   session.engine().limits_for(*training_data.rollout_load), step_info.should_stop);
-  if (std::ranges::count(rollout.answers, inference::Finish::not_finite, &inference::GeneratedText::finish) > 0)
-    throw RunError("the model's logits are not finite. The learning rate may be too high, or the weights damaged");
+  examples.resize(group_size, Json::object());
+  if (training_data.agent != nullptr) {
+    GradedEpisodes episodes = run_episodes({data, prompts, group_size, rules, seed_of}, *training_data.agent,
+                                           *training_data.rewards, prompt_encoder, session, limits, step_info);
+    for (int64_t member = 0; member < group_size; ++member) examples[member] = episodes.log_fields(member);
+    for (Trajectory& trajectory : episodes.trajectories) {
+      answers.push_back(std::move(trajectory.sampled));
+      sequences.push_back(std::move(trajectory.sequences));
+    }
+    return std::move(episodes.rewards);
+  }
 
+  const auto request_for = [&](int64_t index) {
+    const std::span<const int32_t> prompt = data[prompts[index / group_size]].tokens;
+    return prompt_encoder.request({prompt.begin(), prompt.end()}, rules, seed_of(index));
+  };
+  answers = session.sample(std::ssize(prompts) * group_size, request_for, limits, step_info.should_stop);
+  if (std::ranges::count(answers, inference::Finish::not_finite, &inference::GeneratedText::finish) > 0)
+    throw RunError("the model's logits are not finite. The learning rate may be too high, or the weights damaged");
   log::enter_stage(fmt::format("rewarding step {}", step_info.step + 1));
-  const RewardResults results = compute_rewards(*training_data.rewards, session.everyone(), prompt_encoder.text(), data,
-                                                prompts, rollout.answers, step_info);
+  return compute_rewards(*training_data.rewards, session.everyone(), prompt_encoder.text(), data, prompts, answers,
+                         step_info);
+}
+
+Rollout Rollout::make(const RolloutConfig& config, const TrainingData& training_data, engine::Session& session,
+                      std::vector<int64_t> prompts, const StepInfo& step_info) {
+  const data::Dataset& data = training_data.train_rows;
+  const int64_t group_size = config.group_size;
+  Rollout rollout;
+  rollout.prompts = std::move(prompts);
+  const RewardResults results = rollout.generate(config, training_data, session, step_info);
   std::vector<std::optional<double>> rewards;
   rewards.reserve(results.rewards.size());
   for (const Json& record : results.rewards)
@@ -66,32 +94,41 @@ Rollout Rollout::make(const RolloutConfig& config, const TrainingData& training_
   rollout.metrics["zero_advantage_fraction"] = zero_advantage_fraction(rollout.advantages, group_size);
   rollout.metrics.update(length_metrics(rollout.answers));
 
-  const std::span<const int32_t> shown = data[prompts[0]].tokens;
-  const inference::Question question{data.origin(prompts[0]), {shown.begin(), shown.end()}};
+  const std::span<const int32_t> shown = data[rollout.prompts[0]].tokens;
+  const inference::Question question{data.origin(rollout.prompts[0]), {shown.begin(), shown.end()}};
   for (int64_t member = 0; member < group_size; ++member) {
-    Json& line = rollout.examples.emplace_back(rollout.answers[member].to_json(question));
-    line.update(
-        {{"prompt", prompt_encoder.tokenizer().decode(shown, false)}, {"advantage", rollout.advantages[member]}});
+    Json line = rollout.answers[member].to_json(question);
+    line.update({{"prompt", training_data.prompt_encoder->tokenizer().decode(shown, false)},
+                 {"advantage", rollout.advantages[member]}});
     line.update(results.rewards[member]);
+    line.update(rollout.examples[member]);
+    rollout.examples[member] = std::move(line);
   }
-  rollout.prompts = std::move(prompts);
   rollout.build_rows(config, training_data);
   return rollout;
 }
 
 void Rollout::build_rows(const RolloutConfig& config, const TrainingData& training_data) {
   const int64_t group_size = config.group_size;
-  rows = data::Dataset({.size = group_size, .divisible = true});
+  for (const auto& of_episode : sequences) rows_per_answer = std::max(rows_per_answer, std::ssize(of_episode));
+  rows = data::Dataset({.size = group_size * rows_per_answer, .divisible = true});
   for (int64_t index = 0; index < std::ssize(answers); ++index) {
-    const auto [prompt, no_labels] = training_data.train_rows[prompts[index / group_size]];
-    std::vector tokens(prompt.begin(), prompt.end());
-    std::vector labels(no_labels.begin(), no_labels.end());
-    for (auto* ids : {&tokens, &labels})
-      ids->insert(ids->end(), answers[index].tokens.begin(), answers[index].tokens.end());
-    rows.add({{tokens, labels}});
-    if (config.masks_truncated && answers[index].finish == inference::Finish::length) continue;
-    counted.push_back(index);
-    if (advantages[index] != 0 || config.has_reference) trained.push_back(index);
+    const bool is_counted = !config.masks_truncated || answers[index].finish != inference::Finish::length;
+    if (is_counted) counted.push_back(index);
+    const std::vector<data::LabelledTokens> own =
+        sequences.empty()
+            ? std::vector{with_answer(training_data.train_rows[prompts[index / group_size]], answers[index])}
+            : sequences[index];
+    for (int64_t labels = 0; const data::LabelledTokens& sequence : own) {
+      if (is_counted && (advantages[index] != 0 || config.has_reference)) trained.push_back(rows.size());
+      tokens += std::ssize(sequence.tokens);
+      first_token.push_back(labels);
+      rows.add({{sequence.tokens, sequence.labels}});
+      labels += std::ranges::count_if(sequence.labels, [](int32_t label) { return label != data::kNoLabel; });
+    }
+    constexpr std::array<int32_t, 2> kFiller{};
+    while (rows.size() % rows_per_answer != 0) rows.add({{kFiller, kFiller}});
+    first_token.resize(rows.size());
   }
   old_log_probs = engine::TokenLogProbs(rows, trained);
   if (config.has_reference) reference_log_probs = old_log_probs;
@@ -101,6 +138,10 @@ Json Rollout::to_json() const {
   Json completions = Json::array();
   for (const inference::GeneratedText& answer : answers)
     completions.push_back({{"tokens", answer.tokens}, {"truncated", answer.finish == inference::Finish::length}});
+  for (size_t index = 0; index < sequences.size(); ++index) {
+    for (const data::LabelledTokens& sequence : sequences[index])
+      completions[index]["sequences"].push_back({{"tokens", sequence.tokens}, {"labels", sequence.labels}});
+  }
   return {{"prompts", prompts},
           {"completions", std::move(completions)},
           {"advantages", advantages},
@@ -116,6 +157,12 @@ Rollout Rollout::from_json(const RolloutConfig& config, const TrainingData& trai
     rollout.answers.push_back(
         {.tokens = completion.at("tokens"),
          .finish = completion.at("truncated") ? inference::Finish::length : inference::Finish::stop_token});
+  for (const Json& completion : saved.at("completions")) {
+    if (!completion.contains("sequences")) continue;
+    std::vector<data::LabelledTokens>& own = rollout.sequences.emplace_back();
+    for (const Json& sequence : completion["sequences"])
+      own.push_back({"", sequence.at("tokens"), sequence.at("labels")});
+  }
   saved.at("advantages").get_to(rollout.advantages);
   rollout.metrics = saved.at("figures");
   rollout.build_rows(config, training_data);

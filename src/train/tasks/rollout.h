@@ -1,7 +1,9 @@
 #pragma once
 
+#include "data/formats/row.h"
 #include "inference/generate/questions.h"
 #include "train/tasks/advantages.h"
+#include "train/tasks/answers.h"
 #include "train/tasks/task.h"
 
 namespace braid::train {
@@ -28,20 +30,29 @@ struct Rollout {
 
   std::vector<int64_t> prompts;  // rows of the training data
   std::vector<inference::GeneratedText> answers;
+  // For each episode, the sequences that its sampled tokens are the labels of. Empty if the model has no tools.
+  std::vector<std::vector<data::LabelledTokens>> sequences;
   std::vector<double> advantages;
   Json metrics;
   std::vector<Json> examples;
 
   // These are derived from the fields above.
   data::Dataset rows;
-  std::vector<int64_t> counted;  // the rows that the loss is over
-  std::vector<int64_t> trained;  // the counted rows, minus those whose loss terms are all 0
+  int64_t tokens = 0;                // of all the sequences
+  int64_t rows_per_answer = 1;       // an episode with fewer sequences has filler rows, which are never trained
+  std::vector<int64_t> first_token;  // for each row, the place of its first label among its answer's tokens
+  std::vector<int64_t> counted;      // the answers that the loss is over
+  std::vector<int64_t> trained;      // their rows, minus those whose loss terms are all 0
+
+  int64_t answer_of(int64_t row) const { return row / rows_per_answer; }
 
   // Token log-probs of the trained rows.
   engine::TokenLogProbs old_log_probs;  // under the policy that generated them, recorded in the first step
   engine::TokenLogProbs reference_log_probs;
 
  private:
+  RewardResults generate(const RolloutConfig& config, const TrainingData& training_data, engine::Session& session,
+                         const StepInfo& step_info);
   void build_rows(const RolloutConfig& config, const TrainingData& training_data);
 };
 

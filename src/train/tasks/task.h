@@ -10,6 +10,8 @@
 
 namespace braid::train {
 
+struct Agent;
+
 // A run's datasets and rewards, and how its steps go through them. What it refers to must outlive the task.
 struct TrainingData {
   const data::Dataset& train_rows;
@@ -25,6 +27,7 @@ struct TrainingData {
   const inference::PromptEncoder* prompt_encoder = nullptr;
   Rewards* rewards = nullptr;
   std::optional<engine::GenerationLoad> rollout_load{};
+  Agent* agent = nullptr;  // only if the model has tools
 };
 
 // What the log says of one step's batch.

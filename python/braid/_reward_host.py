@@ -10,12 +10,13 @@ import math
 import os
 import sys
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 
-def load(path: Path, name: str) -> Any:
+def load_module(path: Path) -> Any:
     root, names = path.parent, [path.stem]
     while (root / "__init__.py").exists():
         root, names = root.parent, [root.name, *names]
@@ -25,7 +26,11 @@ def load(path: Path, name: str) -> Any:
     module = importlib.util.module_from_spec(spec)
     sys.modules.setdefault(spec.name, module)
     spec.loader.exec_module(module)
-    function = getattr(module, name)
+    return module
+
+
+def load(path: Path, name: str) -> Any:
+    function = getattr(load_module(path), name)
     if not callable(function):
         raise TypeError(f"{name} is not callable")
     return function
@@ -43,7 +48,7 @@ def plain(value: Any) -> Any:
     return repr(value)
 
 
-def call(function: Any, request: dict[str, Any], loop: asyncio.AbstractEventLoop) -> dict[str, Any]:
+def call_reward(function: Any, request: dict[str, Any], wait_for: Callable[[Any], Any]) -> dict[str, Any]:
     columns: dict[str, list[Any]] = {}
     metrics: dict[str, list[Any]] = {}
 
@@ -56,7 +61,7 @@ def call(function: Any, request: dict[str, Any], loop: asyncio.AbstractEventLoop
     request["trainer_state"] = SimpleNamespace(**request["trainer_state"])
     rewards = function(**request, log_extra=log_extra, log_metric=log_metric)
     if inspect.isawaitable(rewards):
-        rewards = loop.run_until_complete(rewards)
+        rewards = wait_for(rewards)
     if isinstance(rewards, (str, bytes, dict)) or not hasattr(rewards, "__iter__"):
         return {"error": f"it returned {repr(rewards)[:200]}, and must return a list"}
     return {"rewards": [plain(reward) for reward in rewards], "columns": columns, "metrics": metrics}
@@ -90,9 +95,10 @@ def main() -> None:
         reply({})
         for line in requests:
             try:
-                reply(call(function, json.loads(line), loop))
+                reply(call_reward(function, json.loads(line), loop.run_until_complete))
             except BaseException as error:
                 reply(failure(error))
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -14,6 +14,7 @@ from datasets import Dataset
 from transformers import PreTrainedTokenizerFast, TrainerCallback
 from trl import DPOConfig, DPOTrainer, GRPOConfig, GRPOTrainer
 
+from bench import agent_tools
 from bench.peer import peak_memory_bytes
 
 
@@ -30,6 +31,8 @@ class Timer(TrainerCallback):  # type: ignore[misc]
             return
         now, tokens = time.perf_counter(), int(logs["num_tokens"])
         figures = dict(tokens=tokens - self.tokens, step_seconds=now - self.last, peak_memory_bytes=peak_memory_bytes())
+        if "tools/call_frequency" in logs:
+            figures |= dict(turns=logs["tools/call_frequency"] + 1, completion_length=logs["completions/mean_length"])
         self.lines.append(dict(loss=logs["loss"], **figures))
         self.last, self.tokens = now, tokens
 
@@ -68,6 +71,18 @@ def grpo(arguments: argparse.Namespace, rows: list[dict[str, Any]], settings: di
     return GRPOTrainer(arguments.model, length, config, prompts, processing_class=tokenizer_of(arguments.model))
 
 
+def agents(arguments: argparse.Namespace, rows: list[dict[str, Any]], settings: dict[str, Any]) -> Any:
+    config = GRPOConfig(
+        num_generations=arguments.batch_size,
+        max_completion_length=arguments.max_length,
+        shuffle_dataset=False,
+        cache_implementation=arguments.cache,
+        **settings,
+    )
+    given = dict(processing_class=tokenizer_of(arguments.model), environment_factory=agent_tools.Office)
+    return GRPOTrainer(arguments.model, agent_tools.by_place, config, Dataset.from_list(rows), **given)
+
+
 def dpo(arguments: argparse.Namespace, rows: list[dict[str, Any]], settings: dict[str, Any]) -> Any:
     pairs = [
         dict(prompt=row["input"]["messages"], chosen=row["preferred_output"], rejected=row["non_preferred_output"])
@@ -86,7 +101,7 @@ def dpo(arguments: argparse.Namespace, rows: list[dict[str, Any]], settings: dic
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("task", choices=["grpo", "dpo"])
+    parser.add_argument("task", choices=["grpo", "agents", "dpo"])
     parser.add_argument("--model", required=True)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--learning-rate", type=float, required=True)
@@ -109,7 +124,7 @@ def main() -> None:
             use_cpu=True, bf16=arguments.precision == "autocast", gradient_checkpointing=False, logging_steps=1,
             save_strategy="no", report_to="none", disable_tqdm=True,
         )  # fmt: skip
-        trainer = {"grpo": grpo, "dpo": dpo}[arguments.task](arguments, rows, settings)
+        trainer = {"grpo": grpo, "agents": agents, "dpo": dpo}[arguments.task](arguments, rows, settings)
         trainer.add_callback(timer := Timer())
         trainer.train()
     print(json.dumps(dict(lines=timer.lines, reference_seconds=getattr(trainer, "reference_seconds", 0))))

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from bench import (
+    agents,
     experts,
     generation,
     gguf_lora,
@@ -25,7 +26,7 @@ from bench import (
 from bench.runs import Row
 
 PLANNED = memory.MEASURES | planner.MEASURES
-OWN_MODELS = hybrids.MEASURES | less_work.MEASURES | gguf_lora.MEASURES | python_session.MEASURES
+OWN_MODELS = hybrids.MEASURES | less_work.MEASURES | gguf_lora.MEASURES | python_session.MEASURES | agents.MEASURES
 BESIDE_PEERS = [*peers.WORKS, *post_training.WORKS, "experts", *hybrids.WORKS]
 BETWEEN_LAYOUTS = [*layouts.LAYOUTS, "expert-ranks", *OWN_MODELS, *layouts.MEASURES]
 ALL_WORKS = [*BESIDE_PEERS, *BETWEEN_LAYOUTS, *PLANNED, *saving.MEASURES, "generate", "schema", "tokenize"]

@@ -220,8 +220,7 @@ def test_neither_the_layout_nor_the_tools_delays_change_the_run(job, tmp_path, l
 def test_a_run_that_is_killed_inside_a_rollout_resumes_to_the_same_result(job, rewriting_agent, tmp_path):
     job |= LARGE_REWARDS | dict(model=rewriting_agent, num_iterations=2)
     braid("train", **job | dict(output_dir=tmp_path / "whole"))
-    (tmp_path / "brake").touch()
-    brake = at_point("step ended", "wait", tmp_path / "brake", visit=2)
+    brake = at_point("step ended", "hang", tmp_path / "hung", visit=2)
     with running(command("train", **job), brake, start_new_session=True) as launcher:
         wait_until(lambda: steps_logged(job["output_dir"]) == 2 and steps_saved(job["output_dir"]) == [1])
         kill_job(launcher)

@@ -19,7 +19,8 @@ struct Completion {
   std::string reference;
   std::string text;
   std::vector<int32_t> tokens;
-  // Of an episode only: all its messages, and its place among this rank's episodes, which names its environment.
+  // These two are set only if the completion is an episode. `messages` are those of the assistant and its tools.
+  // `episode` is its index among this rank's episodes, by which the tools' process finds its environment.
   Json messages{};
   int64_t episode = 0;
 };

@@ -58,6 +58,23 @@ def test_other_ways_to_compute(options, kernel, job, card):
     assert launches(step, kernel) > 0 and step.counts()["wait"] == 1
 
 
+@pytest.mark.parametrize(
+    ("overrides", "kernel"),
+    [
+        (dict(model_type="gemma2", attn_logit_softcapping=50.0, query_pre_attn_scalar=128), "tiled_attention_kernel"),
+        (dict(model_type="gemma4_text", head_dim=256, global_head_dim=512, hidden_size_per_layer_input=0), "cutlassB"),
+        (dict(model_type="gpt_oss", head_dim=64, num_local_experts=24, num_experts_per_tok=2), "flash_bwd"),
+    ],
+    ids=["softcap", "heads-of-512", "sinks"],
+)
+def test_no_attention_falls_to_the_portable_form(overrides, kernel, job, card):
+    layers = dict(sliding_window=128, layer_types=["sliding_attention", "full_attention"])
+    card.run("train", **job, model_overrides=overrides | layers, lora_r=8, card=dict(experts=24, expert_rows=2))
+    step = card.worker.steps()[-1]
+    # Only the portable form masks scores that it has stored.
+    assert launches(step, kernel) > 0 == launches(step, "logical_or")
+
+
 def launches_of_a_block(job, card, folder, model_type, **options):
     """Returns the launches that one more block adds to a step of one micro-batch, by the kernels' names."""
     write_rows(job["data"], [dict(input_ids=[3 + n] * 300) for n in range(2)])
@@ -95,7 +112,7 @@ def test_the_norms_and_the_glu_quantise_their_results_to_fp8(job, card, tmp_path
 def test_the_portable_ops(job, card):
     card.run("train", **job, kernels="portable")
     step = card.worker.steps()[-1]
-    assert launches(step, "gemm") > 0 == launches(step, "braid")
+    assert launches(step, "gemm") > 0 == launches(step, "braid") and launches(step, "logical_or") > 0
 
 
 @pytest.mark.parametrize("tuning", [{}, dict(lora_r=8)], ids=["full", "lora"])

@@ -116,6 +116,12 @@ constexpr int64_t few_rows_on_gpu(QuantType quant_type) {
   return quant_type == QuantType::none ? 0 : 8;
 }
 
+// The tiles are on the device, and cover every span. `means` is a workspace of [tokens, heads].
+using TiledAttention = void(const AttentionProblem& problem, std::span<const AttentionTile> query_tiles);
+using TiledAttentionBackward = void(const AttentionProblem& problem, std::span<const AttentionTile> query_tiles,
+                                    std::span<const AttentionTile> key_tiles, const AttentionGradients& gradients,
+                                    float* means);
+
 // The head size must be a multiple of 8, or above half of kLargestPagedHead, of 16.
 using PagedAttention = void(const PagedProblem& problem);
 
@@ -162,6 +168,8 @@ struct Table {
   DecodeWeights* decode_weights = nullptr;
   FewRowsLimit* few_rows_limit = nullptr;
   MultiplyFewRows* multiply_few_rows = nullptr;
+  TiledAttention* tiled_attention = nullptr;
+  TiledAttentionBackward* tiled_attention_backward = nullptr;
   PagedAttention* paged_attention = nullptr;
   SampleTokens* sample_tokens = nullptr;
 };

@@ -123,7 +123,7 @@ struct HeadNorms {
   }
 };
 
-// Queries and the keys that they attend to, causally: the last query sees the last key.
+// Queries and the keys that they attend to. The last key is the last query's own.
 struct AttentionSpan {
   int64_t query_begin = 0;
   int64_t queries = 0;
@@ -146,7 +146,25 @@ struct AttentionProblem {
   int64_t window;  // 0 for none
   float scale;
   float softcap;  // 0 for none
+  bool sees_all = false;
+  const int64_t* ahead = nullptr;  // if not null, how many keys after its own each query sees
+
+  // These take and return indices within the span. Neither falls from one query to the next.
+  constexpr int64_t first_key(const AttentionSpan& span, int64_t query) const {
+    return window > 0 ? std::max<int64_t>(0, query + span.keys - span.queries - window + 1) : 0;
+  }
+  constexpr int64_t last_key(const AttentionSpan& span, int64_t query) const {
+    if (sees_all) return span.keys - 1;
+    return query + span.keys - span.queries + (ahead != nullptr ? ahead[span.query_begin + query] : 0);
+  }
 };
+
+// Up to kAttentionTile of a span's queries, or of its keys.
+struct AttentionTile {
+  AttentionSpan span;
+  int64_t first = 0;
+};
+constexpr int64_t kAttentionTile = 64;
 
 // Decode attention: one query for each row, over that row's pages of the KV cache. A row's keys are split into parts
 // that run in parallel.

@@ -56,12 +56,16 @@ std::optional<int64_t> flash_window(const AttentionMask& mask) {
   return mask.hides_early_keys() ? std::optional(mask.scores.window - 1) : std::nullopt;
 }
 
+std::optional<int64_t> flash_right(const AttentionMask& mask) {
+  return mask.is_causal() ? std::optional(0) : std::nullopt;
+}
+
 AttentionOutput flash_forward(Context& context, const Qkv& qkv, const AttentionMask& mask) {
   const SpanStarts starts(context, mask);
   if (context.dry()) return empty_attended(context, qkv);
-  const auto results =
-      at::_flash_attention_forward(qkv.q, qkv.k, qkv.v, starts.queries, starts.keys, starts.max_queries,
-                                   starts.max_keys, 0, true, false, mask.scores.scale, flash_window(mask), 0);
+  const auto results = at::_flash_attention_forward(qkv.q, qkv.k, qkv.v, starts.queries, starts.keys,
+                                                    starts.max_queries, starts.max_keys, 0, mask.is_causal(), false,
+                                                    mask.scores.scale, flash_window(mask), flash_right(mask));
   return {context.adopt(std::get<0>(results).contiguous()), context.adopt(std::get<1>(results))};
 }
 
@@ -77,15 +81,20 @@ void flash_backward(Context& context, const Qkv& qkv, const AttentionMask& mask,
   if (context.dry()) return;
   // The seed is never read, since there is no dropout.
   const Tensor seed = qkv.q.new_empty({2}, at::kUInt64);
-  const auto [q, k, v] = at::_flash_attention_backward(
-      out_gradient, qkv.q, qkv.k, qkv.v, attended.out, attended.log_sum_exps, starts.queries, starts.keys,
-      starts.max_queries, starts.max_keys, 0, true, seed, seed, mask.scores.scale, flash_window(mask), 0);
+  const auto [q, k, v] = at::_flash_attention_backward(out_gradient, qkv.q, qkv.k, qkv.v, attended.out,
+                                                       attended.log_sum_exps, starts.queries, starts.keys,
+                                                       starts.max_queries, starts.max_keys, 0, mask.is_causal(), seed,
+                                                       seed, mask.scores.scale, flash_window(mask), flash_right(mask));
   gradients.q.copy_(q);
   gradients.k.copy_(k);
   gradients.v.copy_(v);
 }
 
-constexpr int64_t kCausalFromBottomRight = 2;
+int64_t efficient_mask_type(const AttentionMask& mask) {
+  constexpr int64_t kNone = 0;
+  constexpr int64_t kCausalFromBottomRight = 2;
+  return mask.is_causal() ? kCausalFromBottomRight : kNone;
+}
 
 // The memory-efficient backward places a sliding window as if no keys came before the first query.
 bool suits_efficient(const Qkv& qkv, const AttentionMask& mask) {
@@ -116,7 +125,7 @@ AttentionOutput efficient_forward(Context& context, const Qkv& grouped, const At
   }
   const auto results = at::_efficient_attention_forward(qkv.q.unsqueeze(0), qkv.k.unsqueeze(0), qkv.v.unsqueeze(0),
                                                         std::nullopt, starts.queries, starts.keys, starts.max_queries,
-                                                        starts.max_keys, 0, kCausalFromBottomRight, true,
+                                                        starts.max_keys, 0, efficient_mask_type(mask), true,
                                                         mask.scores.scale, std::nullopt, efficient_window(mask));
   return {context.adopt(std::get<0>(results))[0], context.adopt(std::get<1>(results))};
 }
@@ -154,7 +163,7 @@ void efficient_backward(Context& context, const Qkv& grouped, const AttentionMas
     const auto [q, k, v, bias] = at::_efficient_attention_backward(
         queries(out_gradient), queries(qkv.q), keys(qkv.k), keys(qkv.v), std::nullopt, queries(attended.out),
         starts.queries, starts.keys, starts.max_queries, starts.max_keys, attended.log_sum_exps.narrow(0, first, count),
-        0, seed, seed, kCausalFromBottomRight, false, mask.scores.scale, std::nullopt, efficient_window(part));
+        0, seed, seed, efficient_mask_type(mask), false, mask.scores.scale, std::nullopt, efficient_window(part));
     const auto summed = [&](const Tensor& x) { return x.unflatten(2, {grouped.k.size(1), -1}).sum(3); };
     queries(gradients.q).copy_(q);
     keys(gradients.k).copy_(summed(k));

@@ -16,7 +16,8 @@ int64_t visible_pairs(const AttentionMask& mask) {
     return growing * (growing + 1) / 2 + (keys - growing) * mask.scores.window;
   };
   int64_t pairs = 0;
-  for (const AttentionSpan& span : mask.spans) pairs += up_to(span.keys) - up_to(span.keys - span.queries);
+  for (const AttentionSpan& span : mask.spans)
+    pairs += mask.is_causal() ? up_to(span.keys) - up_to(span.keys - span.queries) : span.queries * span.keys;
   return pairs;
 }
 
@@ -32,8 +33,7 @@ void cpu_backward(Context& context, const Qkv& qkv, const AttentionMask& mask, c
   const Tensor workspace =
       context.empty({kernels::cpu::attention_backward_workspace(qkv.k.size(0), qkv.k.size(1), qkv.k.size(2))});
   if (context.dry()) return;
-  kernels::cpu::attention_backward(problem_of(qkv, mask, attended),
-                                   {heads(out_gradient), heads(gradients.q), heads(gradients.k), heads(gradients.v)},
+  kernels::cpu::attention_backward(problem_of(qkv, mask, attended), gradients_of(out_gradient, gradients),
                                    floats(workspace));
 }
 
@@ -90,7 +90,8 @@ bool suits_gpu_kernels(const Qkv& qkv, const AttentionMask& mask) {
   const auto is_aligned = [](const Tensor& x) {
     return (x.storage_offset() | x.stride(0) | x.size(2)) * x.element_size() % 16 == 0;
   };
-  return qkv.q.numel() > 0 && mask.scores.softcap == 0 && is_aligned(qkv.q) && is_aligned(qkv.k) && is_aligned(qkv.v);
+  if (mask.scores.softcap != 0 || mask.ahead.defined()) return false;
+  return qkv.q.numel() > 0 && is_aligned(qkv.q) && is_aligned(qkv.k) && is_aligned(qkv.v);
 }
 
 const AttentionKernel& attention_kernel(const KernelSet& kernel_set, const Qkv& qkv, const AttentionMask& mask) {
@@ -98,7 +99,7 @@ const AttentionKernel& attention_kernel(const KernelSet& kernel_set, const Qkv& 
                                         kernel_set.flash_attention, kernel_set.efficient_attention}) {
     if (kernel != nullptr && kernel->suits(qkv, mask)) return *kernel;
   }
-  return kPortableAttention;
+  return kernel_set.tiled_attention != nullptr ? kTiledAttention : kPortableAttention;
 }
 
 AttentionOutput attention(Context& context, const Qkv& qkv, const AttentionMask& mask) {

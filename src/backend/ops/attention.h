@@ -17,12 +17,14 @@ struct Qkv {
   Tensor sinks{};
 };
 
-// Attention is causal within each span, and does not cross spans.
+// Attention does not cross spans.
 struct AttentionMask {
   std::span<const AttentionSpan> spans;
   AttentionScores scores{};
   bool is_prefill = false;  // true for a prompt in generation, where a request is waiting for it
+  Tensor ahead{};           // if defined, how many keys after its own each query sees, within its span
 
+  bool is_causal() const { return scores.sight != Sight::all; }
   int64_t longest(int64_t AttentionSpan::* count) const;
   bool hides_early_keys() const { return scores.window > 0 && scores.window < longest(&AttentionSpan::keys); }
 };

@@ -24,11 +24,12 @@ extern const AttentionKernel kCpuAttention;
 extern const AttentionKernel kCudnnAttention;
 extern const AttentionKernel kFlashAttention;
 extern const AttentionKernel kEfficientAttention;
+extern const AttentionKernel kTiledAttention;
 
 const AttentionKernel& attention_kernel(const KernelSet& kernel_set, const Qkv& qkv, const AttentionMask& mask);
 
-// Whether there are queries, the scores have no softcap, the spans are consecutive from token 0, and every head is
-// 16-byte aligned.
+// Whether there are queries, the mask has no softcap and no `ahead`, the spans are consecutive from token 0, and every
+// head is 16-byte aligned.
 bool suits_gpu_kernels(const Qkv& qkv, const AttentionMask& mask);
 
 // Allocates attention's outputs, with log-sum-exps of [tokens, heads].
@@ -46,7 +47,13 @@ inline kernels::AttentionProblem problem_of(const Qkv& qkv, const AttentionMask&
           .spans = mask.spans,
           .window = mask.scores.window,
           .scale = mask.scores.scale_for(qkv.q.size(2)),
-          .softcap = static_cast<float>(mask.scores.softcap)};
+          .softcap = static_cast<float>(mask.scores.softcap),
+          .sees_all = !mask.is_causal(),
+          .ahead = mask.ahead.defined() ? static_cast<const int64_t*>(mask.ahead.const_data_ptr()) : nullptr};
+}
+
+inline kernels::AttentionGradients gradients_of(const Tensor& out_gradient, const Qkv& gradients) {
+  return {heads(out_gradient), heads(gradients.q), heads(gradients.k), heads(gradients.v)};
 }
 
 }  // namespace braid::ops

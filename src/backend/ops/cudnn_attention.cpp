@@ -20,6 +20,7 @@ bool suits_cudnn(const Qkv& qkv, const AttentionMask& mask) {
   if (at::globalContext().deterministicAlgorithms() || mask.is_prefill || mask.scores.window > 0) return false;
   // The graphs are built with the default scale. Sinks need log-sum-exps in a known layout, and a fallback has another.
   if (mask.scores.scale || qkv.sinks.defined()) return false;
+  if (!mask.is_causal()) return false;
   const int64_t size = qkv.q.size(2);
   return suits_gpu_kernels(qkv, mask) && size % 16 == 0 && size <= 128 &&
          mask.longest(&AttentionSpan::queries) >= kShortestForCudnn &&
@@ -29,6 +30,11 @@ bool suits_cudnn(const Qkv& qkv, const AttentionMask& mask) {
 
 kernels::Heads dense_like(const Tensor& x) {
   return {nullptr, dtype_of(x), x.size(0), x.size(1), x.size(2), x.size(1) * x.size(2)};
+}
+
+const char* name_of(const AttentionKernel& kernel) {
+  if (&kernel == &kTiledAttention) return "tiled";
+  return &kernel == &kFlashAttention ? "flash" : "memory-efficient";
 }
 
 // Returns the fallback kernel if cuDNN has no plan for these shapes, and otherwise null. The answer for a shape never
@@ -51,8 +57,7 @@ const AttentionKernel* fallback_kernel(const Context& context, const Qkv& qkv, c
   std::call_once(once, [&] {
     // Bypasses the log, which prints only on rank 0.
     fmt::print(stderr, "cuDNN refuses rows of {} tokens, so shapes that it refuses go to {} attention: {}\n",
-               mask.longest(&AttentionSpan::keys), &fallback == &kFlashAttention ? "flash" : "memory-efficient",
-               *refusal);
+               mask.longest(&AttentionSpan::keys), name_of(fallback), *refusal);
   });
   return &fallback;
 }

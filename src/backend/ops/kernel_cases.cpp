@@ -135,9 +135,21 @@ Outputs try_attention(CaseInputs& inputs) {
   attend_forward_and_backward(inputs, {prefixed, {.window = 7}}, 64, true, outputs);
   attend_forward_and_backward(inputs, {std::span(plain).first(3)}, 256, true, outputs);
   attend_forward_and_backward(inputs, {std::span(plain).first(3)}, 512, true, outputs);
+  attend_forward_and_backward(inputs, {plain, {.sight = Sight::all}}, 72, false, outputs);
   attend_with_low_scores(inputs, outputs);
   attend_with_sinks(inputs, {plain}, outputs);
   attend_with_sinks(inputs, {plain, {.window = 7}}, outputs);
+  return outputs;
+}
+
+// These are the masks that only this kernel takes on a GPU. The first 80 tokens are two images.
+Outputs try_tiled_attention(CaseInputs& inputs) {
+  const std::vector<AttentionSpan> spans{{0, 90, 0, 90}, {90, 3, 90, 70}};
+  std::vector<int64_t> ahead(93);
+  for (int64_t token = 0; token < 80; ++token) ahead[token] = 39 - token % 40;
+  Outputs outputs;
+  attend_forward_and_backward(inputs, {spans, {.window = 7, .softcap = 3}}, 72, false, outputs);
+  attend_forward_and_backward(inputs, {.spans = spans, .ahead = inputs.context.upload(ahead)}, 16, true, outputs);
   return outputs;
 }
 
@@ -384,6 +396,7 @@ constexpr std::array kCases{
     case_of<&KernelSet::cudnn_attention>("cudnn_attention", try_attention),
     case_of<&KernelSet::flash_attention>("flash_attention", try_attention),
     case_of<&KernelSet::efficient_attention>("efficient_attention", try_attention),
+    case_of<&KernelSet::tiled_attention, &KernelSet::tiled_attention_backward>("tiled_attention", try_tiled_attention),
     case_of<&KernelSet::paged_attention>("paged_attention", try_paged_attention),
     case_of<&KernelSet::multiply_few_rows, &KernelSet::few_rows_limit>("few_rows", try_few_rows),
     case_of<&KernelSet::sample_tokens>("sampling", try_sampling),

@@ -64,6 +64,8 @@ KernelSet dry_run_gpu_kernels(int capability, DType precision) {
   kernels.int8_matmul = nullptr;
   kernels.few_rows_limit = kernels::few_rows_on_gpu;
   kernels.sample_tokens = kNever;
+  kernels.tiled_attention = kNever;
+  kernels.tiled_attention_backward = kNever;
   kernels.scan_workspace = kernels::cuda::scan_workspace;
   KernelSet kernel_set = nvidia_kernels(kernels, capability, precision);
   kernel_set.record = [](const std::function<void()>& work) { return work; };

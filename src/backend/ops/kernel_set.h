@@ -20,7 +20,7 @@ struct KernelSet : kernels::Table {
   bool onednn_gemm = false;
   bool device_gemm = false;   // 16-bit operands, accumulated in fp32 by the device's BLAS
   bool grouped_gemm = false;  // all experts' GEMMs in one launch
-  // Attention uses the first of these that supports the call.
+  // Attention uses the first of these that supports the call, and otherwise the table's `tiled_attention`.
   const AttentionKernel* cpu_attention = nullptr;
   const AttentionKernel* cudnn_attention = nullptr;
   const AttentionKernel* flash_attention = nullptr;

@@ -16,6 +16,8 @@ struct PortableBlock {
   AttentionSpan span;
   AttentionScores rule;
   int64_t kv_heads;
+  int64_t first_own;  // the index of the first query's own key
+  Tensor ahead;
 
   Tensor queries(const Tensor& x) const {
     return x.narrow(0, span.query_begin, span.queries).unflatten(1, {kv_heads, -1}).movedim(0, 2);
@@ -24,8 +26,11 @@ struct PortableBlock {
 
   Tensor scores(const Qkv& qkv) const {
     const Tensor key_index = at::arange(span.keys, qkv.q.options().dtype(at::kLong));
-    const Tensor distance = key_index.narrow(0, span.keys - span.queries, span.queries).unsqueeze(1) - key_index;
-    const Tensor masked = (distance < 0).logical_or(distance >= (rule.window > 0 ? rule.window : span.keys));
+    const Tensor distance = key_index.narrow(0, first_own, span.queries).unsqueeze(1) - key_index;
+    const Tensor masked = distance >= (rule.window > 0 ? rule.window : span.keys);
+    if (rule.sight != Sight::all)
+      masked.logical_or_(ahead.defined() ? -distance > ahead.narrow(0, span.query_begin, span.queries).unsqueeze(1)
+                                         : distance < 0);
     const Tensor all = queries(qkv.q).matmul(keys(qkv.k).mT()).div_(rule.divisor_for(qkv.q.size(2)));
     if (rule.softcap != 0) all.div_(rule.softcap).tanh_().mul_(rule.softcap);
     return all.masked_fill_(masked, -INFINITY);
@@ -39,9 +44,12 @@ std::vector<PortableBlock> portable_blocks(const Qkv& qkv, const AttentionMask& 
       const int64_t queries = std::min(kPortableQueries, span.queries - done);
       const int64_t earlier = span.keys - span.queries + done;
       const int64_t skipped = mask.scores.window > 0 ? std::max<int64_t>(0, earlier - mask.scores.window + 1) : 0;
-      blocks.push_back({{span.query_begin + done, queries, span.key_begin + skipped, earlier + queries - skipped},
+      const int64_t end = mask.is_causal() && !mask.ahead.defined() ? earlier + queries : span.keys;
+      blocks.push_back({{span.query_begin + done, queries, span.key_begin + skipped, end - skipped},
                         mask.scores,
-                        qkv.k.size(1)});
+                        qkv.k.size(1),
+                        earlier - skipped,
+                        mask.ahead});
     }
   }
   return blocks;
@@ -56,7 +64,8 @@ Qkv upcast_qkv(const Qkv& qkv) {
 void count_attention_temporaries(Context& context, const Qkv& qkv, const AttentionMask& mask, bool is_backward) {
   const int64_t queries = std::min(kPortableQueries, mask.longest(&AttentionSpan::queries));
   const int64_t longest = mask.longest(&AttentionSpan::keys);
-  const int64_t keys = mask.scores.window > 0 ? std::min(longest, mask.scores.window + queries) : longest;
+  const int64_t keys =
+      mask.scores.window > 0 && !mask.ahead.defined() ? std::min(longest, mask.scores.window + queries) : longest;
   const int64_t copies = is_backward ? 5 : 3;
   const int64_t of_block = keys * (qkv.q.size(1) * (copies * queries + 2 * qkv.q.size(2)) + 3 * queries);
   const int64_t upcast_elements = qkv.q.scalar_type() == at::kFloat ? 0 : qkv.q.numel() + 2 * qkv.k.numel();

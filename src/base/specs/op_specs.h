@@ -56,11 +56,15 @@ enum class ScanRule {
   additive,  // Mamba-2's: u = strength v
 };
 
+// Which keys of its sequence a query sees: those up to its own, also the rest of its image, or all.
+enum class Sight { causal, whole_images, all };
+
 // How attention turns queries and keys into scores.
 struct AttentionScores {
   int64_t window = 0;             // how many keys a query sees, its own included; 0 for all
   std::optional<double> scale{};  // unset for 1 / sqrt(head size)
   double softcap = 0;             // if not 0, a score becomes softcap * tanh(score / softcap)
+  Sight sight = Sight::causal;
 
   float scale_for(int64_t head_size) const {
     return scale ? static_cast<float>(*scale) : 1 / std::sqrt(static_cast<float>(head_size));

@@ -21,6 +21,16 @@ std::vector<Subject> attention_subjects() {
       {" efficient", &KernelSet::efficient_attention}};
   std::vector<Subject> all;
   for (const Subject& subject : subjects()) {
+    if (subject.kernel_set(DType::f16).tiled_attention != nullptr) {
+      all.push_back(subject);
+      all.back().name += " tiled";
+      all.back().kernel_set = [kernel_set = subject.kernel_set](DType precision) {
+        KernelSet alone;
+        alone.tiled_attention = kernel_set(precision).tiled_attention;
+        alone.tiled_attention_backward = kernel_set(precision).tiled_attention_backward;
+        return alone;
+      };
+    }
     for (const auto& [name, member] : members) {
       if (subject.kernel_set(DType::f16).*member == nullptr) continue;
       all.push_back(subject);
@@ -54,10 +64,17 @@ class FusedAttention : public testing::TestWithParam<AttentionCase> {
     for (const auto& [count, earlier] : lengths)
       spans.push_back({std::exchange(queries, queries + count), count, std::exchange(keys, keys + earlier + count),
                        earlier + count});
+    // Every other run of 50 tokens is an image.
+    std::vector<int64_t> ahead;
+    for (const AttentionSpan& span : spans) {
+      for (int64_t i = 0; i < span.queries; ++i)
+        ahead.push_back(i / 50 % 2 == 1 ? std::min(49 - i % 50, span.queries - 1 - i) : 0);
+    }
     const auto compute = [&](Context& context) {
       const Qkv qkv = random_qkv(context, queries, keys);
       const Qkv gradients = random_qkv(context, queries, keys);
-      const AttentionMask mask{spans, GetParam().scores};
+      AttentionMask mask{spans, GetParam().scores};
+      if (mask.scores.sight == Sight::whole_images) mask.ahead = context.upload(ahead);
       const AttentionOutput attended = attention(context, qkv, mask);
       attention_backward(context, qkv, mask, attended, random_qkv(context, queries, 0).q.contiguous(), gradients);
       Results results{attended.out, gradients.v, gradients.q + qkv.q, gradients.k + qkv.k};
@@ -73,7 +90,9 @@ INSTANTIATE_TEST_SUITE_P(Shapes, FusedAttention,
                                          AttentionCase{1, 1, 82, {.window = 3}}, AttentionCase{4, 2, 48, {.window = 1}},
                                          AttentionCase{2, 1, 256, {.window = 120, .softcap = 3}},
                                          AttentionCase{2, 1, 512}, AttentionCase{8, 2, 64, {}, true},
-                                         AttentionCase{4, 1, 64, {.window = 30}, true}));
+                                         AttentionCase{4, 1, 64, {.window = 30}, true},
+                                         AttentionCase{2, 2, 72, {.sight = Sight::all}},
+                                         AttentionCase{2, 1, 32, {.window = 20, .sight = Sight::whole_images}}));
 
 TEST_P(FusedAttention, PackedRows) {
   expect_same_both_ways({{1, 0}, {97, 0}, {2, 0}, {270, 0}, {64, 0}});

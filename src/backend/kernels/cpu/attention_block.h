@@ -57,11 +57,10 @@ struct QueryBlock {
     int64_t query = first_column / group;
     int64_t member = first_column % group;
     for (int64_t column = 0; column < kColumns; ++column) {
-      const int64_t own_key = query + span.keys - span.queries;
       token[column] = span.query_begin + query;
       head[column] = kv_head * group + member;
-      last_key[column] = static_cast<int32_t>(own_key);
-      first_key[column] = problem.window > 0 ? std::max<int64_t>(0, own_key - problem.window + 1) : 0;
+      last_key[column] = static_cast<int32_t>(problem.last_key(span, query));
+      first_key[column] = static_cast<int32_t>(problem.first_key(span, query));
       if (column + 1 < columns && ++member == group) {
         member = 0;
         ++query;

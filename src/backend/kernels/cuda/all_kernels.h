@@ -17,6 +17,7 @@
 #include "backend/kernels/cuda/sampling.h"
 #include "backend/kernels/cuda/scan_backward.h"
 #include "backend/kernels/cuda/thin_products.h"
+#include "backend/kernels/cuda/tiled_attention.h"
 
 namespace braid::kernels::cuda {
 
@@ -58,6 +59,8 @@ constexpr Table kAllKernels{.partial_rows = partial_rows,
                             .decode_weights = decode_weights,
                             .few_rows_limit = few_rows_on_gpu,
                             .multiply_few_rows = multiply_few_rows,
+                            .tiled_attention = tiled_attention,
+                            .tiled_attention_backward = tiled_attention_backward,
                             .paged_attention = paged_attention,
                             .sample_tokens = sample_tokens};
 

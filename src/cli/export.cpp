@@ -52,7 +52,8 @@ Path export_as_gguf(const model::Pretrained& pretrained, const config::Options& 
   const gguf::ExportOptions wanted{.model = options.model,
                                    .output_dir = options.output_dir,
                                    .overwrite_output_dir = options.overwrite_output_dir,
-                                   .type = options.type};
+                                   .type = options.type,
+                                   .will_be_read = !options.check_data.empty()};
   return options.format == "gguf" ? gguf::export_gguf(pretrained, wanted)
                                   : gguf::export_gguf_adapter(pretrained, wanted);
 }

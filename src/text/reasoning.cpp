@@ -50,6 +50,11 @@ std::string empty_reasoning_after(const ReasoningTags& tags, std::string_view pr
   return std::string(prompt_end.ends_with('\n') ? tags.empty_ending : tags.closer);
 }
 
+std::string_view without_reasoning(std::string_view text) {
+  const size_t closer = text.find(kThinkTags.closer);
+  return closer == std::string_view::npos ? text : text.substr(closer + kThinkTags.closer.size());
+}
+
 ReasoningSplitter::ReasoningSplitter(ExpectedReasoning expected) : expected_(expected) {
   if (expected.is_possible()) stage_ = Stage::start;
   if (expected.block == ThinkBlock::closed) stage_ = Stage::before_answer;

@@ -44,6 +44,9 @@ ExpectedReasoning reasoning_after(const ChatTemplate& chat_template, std::string
 // Returns the text that closes, with nothing in it, the block that a prompt has opened.
 std::string empty_reasoning_after(const ReasoningTags& tags, std::string_view prompt_end);
 
+// Returns a whole completion's text without the reasoning that ends in </think>, whoever opened it.
+std::string_view without_reasoning(std::string_view text);
+
 // Splits a streamed completion into its reasoning and its answer, and drops the tags and the line breaks beside them.
 class ReasoningSplitter {
  public:

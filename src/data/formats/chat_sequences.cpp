@@ -37,7 +37,7 @@ std::string fit_to_prompt(std::string_view answer, std::string_view header, std:
   if (trim(inside).starts_with(tags.closer)) return std::string(without_tag(inside, tags.closer));
   throw InputError(
       "field {}: this answer has reasoning, but the chat template's prompt for it closes the think block; turn "
-      "thinking on in chat_template_kwargs, or remove the reasoning",
+      "thinking on in chat_template_kwargs, usually with enable_thinking, or remove the reasoning",
       turn.field);
 }
 

@@ -241,7 +241,11 @@ Row recognise_question(Json json) {
   return read_exchange(row, *question, answer);
 }
 
-Json with_other_answer(const Json& row, const std::string& answer) {
+bool has_messages(const Json& row) {
+  return first_filled(Field(row), {"messages", "conversations", "conversation"}).has_value();
+}
+
+Json with_other_answer(const Json& row, const std::string& answer, const Json& tool_calls) {
   static const KnownColumns of_answer{"answer",  "output", "response", "completion", "reasoning", "reasoning_content",
                                       "thinking"};
   const bool is_document =
@@ -259,6 +263,7 @@ Json with_other_answer(const Json& row, const std::string& answer) {
       kept.back()["assistant"] = answer;
     } else {
       kept.push_back({{"role", "assistant"}, {"content", answer}});
+      if (!tool_calls.empty()) kept.back()["tool_calls"] = tool_calls;
     }
   }
   fields["answer"] = answer;

@@ -24,6 +24,9 @@ bool has_answer_to_train(Json row);
 // completion becomes a user turn.
 Row recognise_question(Json row);
 // Returns the fields of such a row, with `answer` in place of its own answer and reasoning.
-Json with_other_answer(const Json& row, const std::string& answer);
+Json with_other_answer(const Json& row, const std::string& answer, const Json& tool_calls);
+
+// Whether the row has a list of messages, which is the only place for an answer's tool calls.
+bool has_messages(const Json& row);
 
 }  // namespace braid::data

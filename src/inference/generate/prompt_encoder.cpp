@@ -15,7 +15,8 @@ PromptEncoder::PromptEncoder(const model::Pretrained& pretrained, int adapter)
       stop_ids_(model::stop_ids(pretrained, text_.get())),
       vocabulary_(pretrained.config.vocabulary),
       adapter_(adapter),
-      grammars_(std::make_shared<GrammarCompiler>(text_->tokenizer, vocabulary_)) {
+      grammars_(std::make_shared<GrammarCompiler>(text_->tokenizer, vocabulary_)),
+      tool_format_(text_->chat_template ? text::tool_format_of(*text_->chat_template) : nullptr) {
   const model::SamplingDefaults defaults = model::sampling_defaults(pretrained.source);
   default_sampling_ = {.repetition_penalty = defaults.repetition_penalty.value_or(1),
                        .temperature = defaults.temperature.value_or(1),
@@ -79,11 +80,20 @@ std::set<int32_t> PromptEncoder::markers_of(const CompletionSyntax& syntax) cons
   return ids;
 }
 
-// Other families mark their reasoning with special tokens. Were those just skipped, it would run into the answer.
-text::StreamingDetokenizer::Rules PromptEncoder::rules_for_think_tags(std::span<const int32_t> prompt) const {
+// Many families mark their reasoning and calls with special tokens. Were those skipped, all would run into the answer.
+text::StreamingDetokenizer::Rules PromptEncoder::rules_for_plain_text(std::span<const int32_t> prompt) const {
   const text::ExpectedReasoning reasoning = reasoning_after(prompt);
-  if (reasoning.tags == &text::kThinkTags || !reasoning.is_possible()) return {};
-  return {.kept_special_tokens = markers_of({.reasoning = reasoning}), .reasoning = text::ReasoningSplitter(reasoning)};
+  if (reasoning.tags == &text::kThinkTags || !reasoning.is_possible())
+    return {.kept_special_tokens = markers_of({.tools = tool_format_})};
+  return {.kept_special_tokens = markers_of({.reasoning = reasoning, .tools = tool_format_}),
+          .reasoning = text::ReasoningSplitter(reasoning)};
+}
+
+std::string PromptEncoder::text_of(std::span<const int32_t> prompt, std::span<const int32_t> completion) const {
+  text::StreamingDetokenizer stream(tokenizer(), rules_for_plain_text(prompt));
+  std::string text;
+  for (const int32_t token : completion) text += stream.add(token);
+  return text + stream.finish();
 }
 
 Request PromptEncoder::request(std::vector<int32_t> prompt, const GenerationParams& rules, RandomKey seed,
@@ -103,12 +113,13 @@ Request PromptEncoder::request(std::vector<int32_t> prompt, const GenerationPara
   std::set<int32_t> stop_ids = stop_ids_;
   if (syntax) {
     text_rules = {.kept_special_tokens = markers_of(*syntax), .continues_text = syntax->continues_text};
-    // Not every model's config lists the token that ends its calls.
-    const std::string_view end_of_calls = syntax->tools != nullptr ? syntax->tools->end_of_turn : "";
-    if (const auto id = tokenizer().id_of(end_of_calls); id && !end_of_calls.empty()) stop_ids.insert(*id);
   } else if (rules.schema.is_null()) {
-    text_rules = rules_for_think_tags(prompt);
+    text_rules = rules_for_plain_text(prompt);
   }
+  // Not every model's config lists the token that ends its calls.
+  const text::ToolFormat* tools = syntax ? syntax->tools : tool_format_;
+  const std::string_view end_of_calls = tools != nullptr ? tools->end_of_turn : "";
+  if (const auto id = tokenizer().id_of(end_of_calls); id && !end_of_calls.empty()) stop_ids.insert(*id);
   text_rules.stop = rules.stop;
   if (rules.ignore_eos) stop_ids.clear();
   return {.prompt = std::move(prompt),

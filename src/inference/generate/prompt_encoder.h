@@ -46,6 +46,11 @@ class PromptEncoder {
   // Returns the special tokens that a completion's text keeps, for its parsers to read.
   std::set<int32_t> markers_of(const CompletionSyntax& syntax) const;
 
+  // Returns the text that a request with no syntax would give for this completion of the prompt.
+  std::string text_of(std::span<const int32_t> prompt, std::span<const int32_t> completion) const;
+  // Null unless the chat template writes tool calls in a known way.
+  const text::ToolFormat* tool_format() const { return tool_format_; }
+
   // `rules.max_tokens` must be set. The request refers to this encoder's tokenizer. Under `rules.schema`, the whole
   // completion is JSON, with no reasoning before it. With no `syntax`, the text has any reasoning in <think> tags.
   Request request(std::vector<int32_t> prompt, const GenerationParams& rules, RandomKey seed,
@@ -54,13 +59,14 @@ class PromptEncoder {
  private:
   std::string end_of(std::span<const int32_t> prompt) const;
   std::string start_of_answer(std::span<const int32_t> prompt) const;
-  text::StreamingDetokenizer::Rules rules_for_think_tags(std::span<const int32_t> prompt) const;
+  text::StreamingDetokenizer::Rules rules_for_plain_text(std::span<const int32_t> prompt) const;
 
   std::shared_ptr<const text::TextFormat> text_;
   std::set<int32_t> stop_ids_;
   int64_t vocabulary_;
   int adapter_;
   std::shared_ptr<const GrammarCompiler> grammars_;
+  const text::ToolFormat* tool_format_;
   Sampling default_sampling_;
 };
 

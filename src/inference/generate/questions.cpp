@@ -15,6 +15,14 @@ Question question_of(data::Conversation chat, const PromptEncoder& prompt_encode
     chat.turns.pop_back();
   }
   question.prompt = prompt_encoder.chat_prompt(chat);
+  if (chat.tools.is_null() || prompt_encoder.tool_format() == nullptr) return question;
+  text::OfferedTools offered;
+  for (const Json& tool : chat.tools) {
+    const Json* function = tool.contains("function") ? &tool["function"] : &tool;
+    if (const Json* name = find_member(*function, "name"); name != nullptr && name->is_string())
+      offered.emplace(name->get<std::string>(), function->value("parameters", Json()));
+  }
+  question.tools.emplace(*prompt_encoder.tool_format(), std::move(offered));
   return question;
 }
 
@@ -32,7 +40,7 @@ Question question_of(const data::LabelledTokens& row, const PromptEncoder& promp
                      const QuestionConfig& config) {
   refuse_system_prompt(config);
   Question question{.prompt = prompt_encoder.checked(row.tokens)};
-  return row.labels == row.tokens ? question : split_prompt({row.tokens, row.labels}, prompt_encoder.tokenizer());
+  return row.labels == row.tokens ? question : split_prompt({row.tokens, row.labels}, prompt_encoder);
 }
 
 // Turns a single-turn chat into plain text if it came from a string prompt, if raw_prompt is set, or if the model has
@@ -107,7 +115,7 @@ std::vector<Question> read_questions(const PromptEncoder& prompt_encoder, const 
   return questions;
 }
 
-Question split_prompt(data::Sample sample, const text::Tokenizer& tokenizer) {
+Question split_prompt(data::Sample sample, const PromptEncoder& prompt_encoder) {
   size_t end = sample.tokens.size();
   while (end > 0 && sample.labels[end - 1] == data::kNoLabel) --end;
   if (end == 0) return {.prompt = {sample.tokens.begin(), sample.tokens.end()}};
@@ -115,7 +123,7 @@ Question split_prompt(data::Sample sample, const text::Tokenizer& tokenizer) {
   while (begin > 1 && sample.labels[begin - 1] != data::kNoLabel) --begin;
   if (begin == 1) begin = (end + 1) / 2;
   return {.prompt = {sample.tokens.begin(), sample.tokens.begin() + begin},
-          .reference = tokenizer.decode(sample.tokens.subspan(begin, end - begin), true)};
+          .reference = prompt_encoder.text_of(sample.tokens.first(begin), sample.tokens.subspan(begin, end - begin))};
 }
 
 void GeneratedText::add(const TokenOutput& piece) {
@@ -127,9 +135,19 @@ void GeneratedText::add(const TokenOutput& piece) {
 }
 
 Json GeneratedText::to_row(const Question& question) const {
-  Json row = data::with_other_answer(question.fields, text);
+  Json line = to_json(question);
+  Json calls = Json::array();
+  if (std::optional<text::ToolCallParser> parser = question.tools; parser && data::has_messages(question.fields)) {
+    const std::string_view answer = text::without_reasoning(text);
+    std::string content = text.substr(0, text.size() - answer.size()) + parser->add(answer);
+    content += parser->finish();
+    for (const text::CalledTool& call : parser->calls())
+      calls.push_back({{"type", "function"}, {"function", {{"name", call.name}, {"arguments", call.arguments}}}});
+    if (!calls.empty()) line["answer"] = std::move(content);
+  }
+  Json row = data::with_other_answer(question.fields, line["answer"].get<std::string>(), calls);
   row.erase("reference");
-  row.update(to_json(question));
+  row.update(line);
   return row;
 }
 

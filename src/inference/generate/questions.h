@@ -11,7 +11,8 @@ struct Question {
   std::string origin;
   std::vector<int32_t> prompt;
   std::string reference;
-  Json fields = Json::object();  // the row that it came from
+  Json fields = Json::object();                 // the row that it came from
+  std::optional<text::ToolCallParser> tools{};  // reads its completion's calls, if it offers tools
 };
 
 // Where the questions come from, and how they are formatted.
@@ -32,7 +33,7 @@ Question question_in_row(const PromptEncoder& prompt_encoder, const QuestionConf
 
 // Splits a training row into a prompt and a reference, which is its last labelled span. If the whole row is labelled,
 // the reference is its second half.
-Question split_prompt(data::Sample sample, const text::Tokenizer& tokenizer);
+Question split_prompt(data::Sample sample, const PromptEncoder& prompt_encoder);
 
 // A completion, accumulated from its pieces.
 struct GeneratedText {

@@ -22,8 +22,7 @@ void Catalog::add(std::string name, const model::Pretrained& pretrained) {
   if (std::ranges::count(models_, name, &ServedModel::name) > 0)
     throw InputError("adapter: two models have the name '{}'", name);
   PromptEncoder prompt_encoder(pretrained, static_cast<int>(models_.size()));
-  const text::ToolFormat* tools =
-      prompt_encoder.chat_template() ? text::tool_format_of(*prompt_encoder.chat_template()) : nullptr;
+  const text::ToolFormat* tools = prompt_encoder.tool_format();
   models_.push_back({std::move(name), std::move(prompt_encoder), tools});
 }
 

@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include "data/formats/chat_renderer.h"
 #include "data/formats/turns.h"
 #include "inference/generate/json_schema.h"
 #include "text/python_calls.h"
@@ -135,6 +136,18 @@ Json read_variables(Fields& fields, const std::optional<text::ChatTemplate>& cha
   return variables;
 }
 
+// Some templates, such as gpt-oss's, render only a system message that comes first.
+void refuse_dropped_system_turns(const text::ChatTemplate& chat_template, const data::Conversation& chat) {
+  constexpr std::string_view kMarker = "BraidSystemMarker";
+  const auto is_system = [](const data::Turn& turn) { return turn.role == "system" && !turn.content.empty(); };
+  const auto later = std::find_if(chat.turns.begin() + 1, chat.turns.end(), is_system);
+  if (later == chat.turns.end()) return;
+  data::Conversation marked = chat;
+  marked.turns[later - chat.turns.begin()].content = kMarker;
+  if (data::ChatRenderer(chat_template, marked).text().find(kMarker) == std::string::npos)
+    throw FieldError(later->field, "the chat template drops a system or developer message unless it is the first");
+}
+
 }  // namespace
 
 std::vector<int32_t> read_chat_prompt(Fields& fields, Call& call) {
@@ -144,6 +157,7 @@ std::vector<int32_t> read_chat_prompt(Fields& fields, Call& call) {
                                 .tools = read_tools(fields, call),
                                 .variables = read_variables(fields, encoder.chat_template())};
   std::vector<int32_t> prompt = encoder.chat_prompt(chat);
+  refuse_dropped_system_turns(*encoder.chat_template(), chat);
   call.reasoning = encoder.reasoning_after(prompt);
   if (!call.answer_start.empty()) {
     // A forced call starts at once, so a block that the prompt has opened is closed before it.

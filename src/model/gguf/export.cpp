@@ -4,6 +4,7 @@
 #include "checkpoint/storage/written_files.h"
 #include "model/export/export.h"
 #include "model/gguf/adapter_tensors.h"
+#include "model/gguf/file/hf_config.h"
 #include "model/gguf/file_tensors.h"
 #include "model/gguf/modelfile.h"
 
@@ -65,6 +66,10 @@ Path export_gguf(const model::Pretrained& pretrained, const ExportOptions& optio
     throw InputError("{} was trained on random weights, so it has no base to be folded into", options.model);
 
   const TargetArchitecture architecture = target_architecture(pretrained);
+  if (options.will_be_read && !reads_architecture(architecture.map.architecture)) {
+    throw InputError("check_data reads the file back, and Braid only writes llama.cpp's {}. Export without it",
+                     architecture.map.architecture);
+  }
   const text::TextFormat format = model::text_format_of(source, std::time(nullptr));
   TargetText text = target_text(pretrained, format);
   const model::SamplingDefaults sampling = model::sampling_defaults(source);

@@ -9,6 +9,7 @@ struct ExportOptions {
   Path output_dir;
   bool overwrite_output_dir = false;
   std::string type = "auto";
+  bool will_be_read = false;  // Braid will read the file back, so an architecture that it only writes is refused
 };
 
 // Writes model.gguf and its Modelfile to output_dir, and touches no other model files. An adapter is merged into its

@@ -33,7 +33,7 @@ std::string template_lines(const std::optional<text::ChatTemplate>& chat, std::s
   std::string lines;
   if (!layout->omissions.empty()) {
     const std::string omissions = fmt::format("{}", fmt::join(layout->omissions, "; "));
-    log::note("Unlike the Modelfile's template for Ollama, the model's own {}.", omissions);
+    log::note("The model's own template does more than the Modelfile's, which Ollama uses. It {}.", omissions);
     lines = fmt::format("# Unlike this template, the model's own {}.\n", omissions);
   }
   return lines + fmt::format("TEMPLATE \"\"\"{}\"\"\"\n", go_template(*layout, tools, added_bos));

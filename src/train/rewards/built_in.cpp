@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "data/formats/field.h"
+#include "text/reasoning.h"
 #include "text/tokenizer/regex.h"
 #include "text/tokenizer/utf8.h"
 #include "train/rewards/final_number.h"
@@ -50,11 +51,15 @@ RuleReward length_rule(const std::string& wanted) {
   });
 }
 
+std::string_view answer_in(std::string_view text) {
+  return data::trim(text::without_reasoning(text));
+}
+
 bool matches_exactly(const Completion& completion) {
-  const std::string_view generated = data::trim(completion.text);
+  const std::string_view generated = answer_in(completion.text);
   const Json* accepted = find_member(completion.row, "answer");
   const auto matches = [&](const Json& one) {
-    return one.is_string() && data::trim(one.get_ref<const std::string&>()) == generated;
+    return one.is_string() && answer_in(one.get_ref<const std::string&>()) == generated;
   };
   // Two JSON objects or lists match whatever their spacing and the order of their keys.
   const auto as_json = [](std::string_view text) {
@@ -66,7 +71,7 @@ bool matches_exactly(const Completion& completion) {
   };
   if (const auto expected = as_json(completion.reference); expected.is_structured() && as_json(generated) == expected)
     return true;
-  return generated == data::trim(completion.reference) ||
+  return generated == answer_in(completion.reference) ||
          (accepted != nullptr && accepted->is_array() && std::any_of(accepted->begin(), accepted->end(), matches));
 }
 

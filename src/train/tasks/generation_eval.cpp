@@ -48,8 +48,7 @@ GenerationEval::GenerationEval(const GenerationEvalConfig& config, inference::Pr
     // The row is a preference pair's chosen side, or the sequence that has a chat's last answer.
     const std::vector<int64_t> members = rows.rows_of({&group, 1});
     const int64_t row = rows.grouping().size > 1 ? members.front() : members.back();
-    inference::Question& question =
-        questions_.emplace_back(inference::split_prompt(rows[row], prompt_encoder_.tokenizer()));
+    inference::Question& question = questions_.emplace_back(inference::split_prompt(rows[row], prompt_encoder_));
     question.origin = rows.origin(row);
     if (!config.is_rewarded) continue;
     question.reference = data::recognise_prompt(rows.fields(row)).reference;
@@ -91,7 +90,8 @@ GenerationEval::Generated GenerationEval::answer(engine::Session& session, const
     const inference::Question& question = questions_[row];
     if (rewards != nullptr && answers[row].finish == inference::Finish::not_finite)
       throw RunError("{}: {}", question.origin, inference::kNotFinite);
-    const bool is_exact = data::trim(answers[row].text) == data::trim(question.reference);
+    const bool is_exact = data::trim(text::without_reasoning(answers[row].text)) ==
+                          data::trim(text::without_reasoning(question.reference));
     Json& line = result.lines.emplace_back(answers[row].to_json(question));
     line.update({{"prompt", prompt_encoder_.tokenizer().decode(question.prompt, false)}, {"exact_match", is_exact}});
     if (episodes) line.update(episodes->log_fields(row));

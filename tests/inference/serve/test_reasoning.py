@@ -2,6 +2,7 @@
 
 import json
 
+import openai
 import pytest
 from tokenizers import Tokenizer
 from transformers.utils import get_json_schema
@@ -9,7 +10,7 @@ from transformers.utils import get_json_schema
 from tests.inference.serve import tools
 from tests.support.models import make_text_model
 from tests.support.oracle import checkpoint_folder
-from tests.support.programs import braid, write_rows
+from tests.support.programs import braid, json_lines, write_rows
 from tests.support.rows import answers_in
 from tests.support.server import serving
 from tests.support.templates import own_syntax_family, trl_template
@@ -172,6 +173,33 @@ def test_generate_writes_every_familys_reasoning_in_think_tags(model, name):
         assert said == f"<think>\n{GREETED['reasoning_content']}\n</think>\n\n{GREETED['content']}\n"
     said = braid("generate", model=model, prompt=GREET["content"], response_format='{"const": 1}').stdout
     assert json.loads(said) == 1
+
+
+def test_what_generate_writes_trains_the_same_tokens_as_the_rows_that_the_model_learnt(model, tmp_path):
+    rows = [{"messages": [ASK, CALLED], "tools": TOOLS}, {"messages": [GREET, GREETED]}]
+    data = write_rows(tmp_path / "rows.jsonl", rows)
+    (tmp_path / "generated.jsonl").write_text(braid("generate", model=model, data=data, temperature=0).stdout)
+    learnt, generated = (
+        braid("data", model=model, data=file, json=True).stdout.replace(file.name, "").splitlines()
+        for file in (data, tmp_path / "generated.jsonl")
+    )
+    assert [json.loads(line) for line in generated] == [json.loads(line) for line in learnt]
+
+
+def test_a_model_that_repeats_its_rows_matches_them_exactly(model, tmp_path):
+    data = write_rows(tmp_path / "rows.jsonl", [{"messages": [GREET, GREETED]}])
+    rewarded = json.loads(braid("eval", model=model, data=data, reward="exact_match", json=True).stdout)
+    assert rewarded["exact_match"] == rewarded["reward"] == 1
+    options = dict(eval_data=data, eval_limit=1, max_steps=1, learning_rate=1e-9, output_dir=tmp_path / "out")
+    braid("train", model=model, data=data, **options)
+    assert json_lines((tmp_path / "out/samples.jsonl").read_text())[-1]["exact_match"]
+
+
+@pytest.mark.parametrize("name", ["gptoss"], indirect=True)
+def test_a_system_message_that_the_template_drops_is_refused(server):
+    messages = [{"role": "system", "content": "Be brief."}, {"role": "developer", "content": "Be kind."}, GREET]
+    with pytest.raises(openai.BadRequestError, match="drops a system or developer message"):
+        ask(server, *messages)
 
 
 def test_an_agent_calls_the_tool_and_each_turn_is_trained_after_its_prompt(model, tmp_path):

@@ -22,7 +22,7 @@ from tests.model.gguf.support import (
 )
 from tests.support.models import load_model, make_adapter, make_text_model
 from tests.support.oracle import checkpoint_folder
-from tests.support.programs import WHOLE_CPU, braid
+from tests.support.programs import WHOLE_CPU, braid, refusal, write_rows
 from tests.support.tokenizers import SENTENCES
 from tests.support.variants import YARN, olmo3_rope
 
@@ -184,6 +184,12 @@ def test_gpt_oss_says_that_llama_cpp_truncates_yarns_band(tmp_path):
     assert "llama.cpp ignores this model's truncate: false" in said
     truncated = make_text_model(tmp_path / "truncated", **CASES["gpt_oss"])
     assert_runs_as(gguf, load_model(truncated), truncated, 1e-3)
+
+
+def test_check_data_is_refused_beforehand_for_a_file_that_braid_cannot_read(tmp_path):
+    folder, rows = make_text_model(tmp_path / "model", **GPT_OSS), write_rows(tmp_path / "rows.jsonl", [{"text": "Hi"}])
+    said = refusal("export", model=folder, format="gguf", check_data=rows, output_dir=tmp_path / "out")
+    assert "only writes llama.cpp's gpt-oss" in said and not list(tmp_path.glob("out/*.gguf"))
 
 
 def test_q8_0_says_which_matrices_it_cannot_divide(tmp_path):

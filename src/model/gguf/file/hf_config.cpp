@@ -336,6 +336,10 @@ const std::map<std::string, Family> kFamilies{{"deepseek2", {"deepseek_v3", add_
 
 }  // namespace
 
+bool reads_architecture(const std::string& name) {
+  return kFamilies.contains(name);
+}
+
 Json hf_config(const File& file, const Header& header) {
   model::ConfigReader general(header.metadata, file.path());
   if (general.text("general.type", "model") == "adapter")

@@ -8,4 +8,6 @@ namespace braid::gguf {
 // key that is missing or malformed, is an InputError that names it.
 Json hf_config(const File& file, const Header& header);
 
+bool reads_architecture(const std::string& name);
+
 }  // namespace braid::gguf

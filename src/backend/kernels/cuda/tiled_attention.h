@@ -12,7 +12,7 @@ namespace braid::kernels::cuda {
 static_assert(kAttentionTile == kTileSide);
 
 // A block sums this many tiles of a result's columns, which is what its registers hold.
-constexpr int kColumnTiles = 4;
+constexpr int kColumnTiles = 2;
 constexpr int kWeightsStride = kTileSide + 1;
 
 // A tile of a span's queries and one of its keys, for one query head.
